@@ -1,0 +1,65 @@
+cmake_minimum_required(VERSION 3.18)
+project(farstack VERSION 0.1.0 LANGUAGES C)
+
+option(FARSTACK_AGENT_ONLY "Build only farstack-agent" OFF)
+option(FARSTACK_TESTS "Build the unit tests, test tools and benchmarks" OFF)
+option(FARSTACK_WERROR "Treat warnings as errors" OFF)
+option(FARSTACK_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE RelWithDebInfo CACHE STRING "" FORCE)
+endif()
+set(CMAKE_C_FLAGS_RELWITHDEBINFO "-O2 -g") # Assertions stay on.
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/bin)
+
+add_compile_definitions(_GNU_SOURCE _FILE_OFFSET_BITS=64 FARSTACK_VERSION="${PROJECT_VERSION}")
+add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers -fstack-protector-strong)
+add_link_options(LINKER:--as-needed)
+include_directories(${CMAKE_SOURCE_DIR})
+if(FARSTACK_WERROR)
+  add_compile_options(-Werror)
+endif()
+if(FARSTACK_SANITIZE)
+  add_compile_options(-O1 -fsanitize=address,undefined -fno-sanitize-recover=all)
+  add_link_options(-fsanitize=address,undefined)
+endif()
+
+find_package(Threads REQUIRED)
+find_package(PkgConfig REQUIRED)
+pkg_search_module(MSGPACK REQUIRED IMPORTED_TARGET msgpack-c msgpack)
+pkg_check_modules(SHARED_LIBS REQUIRED IMPORTED_TARGET
+  libevent_core libevent_pthreads libzstd libxxhash inih)
+
+# A library of every source in a folder but the programs' main.c.
+function(farstack_library folder)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.c)
+  list(FILTER sources EXCLUDE REGEX "/main\\.c$")
+  add_library(farstack_${folder} STATIC ${sources})
+  target_link_libraries(farstack_${folder} PUBLIC ${ARGN})
+endfunction()
+
+function(farstack_program name main library)
+  add_executable(${name} ${main})
+  target_link_libraries(${name} PRIVATE ${library})
+  install(TARGETS ${name})
+endfunction()
+
+farstack_library(shared PkgConfig::MSGPACK PkgConfig::SHARED_LIBS Threads::Threads)
+farstack_library(agent farstack_shared)
+farstack_program(farstack-agent agent/main.c farstack_agent)
+
+if(NOT FARSTACK_AGENT_ONLY)
+  pkg_check_modules(COLLECTOR_LIBS REQUIRED IMPORTED_TARGET
+    libevent_extra libdw libelf sqlite3 libcrypto jansson)
+  find_library(IBERTY iberty REQUIRED)
+  farstack_library(collector farstack_shared PkgConfig::COLLECTOR_LIBS ${IBERTY} m)
+  include(schema/embed.cmake)
+  farstack_program(farstack-collector collector/main.c farstack_collector)
+  farstack_program(farstack collector/cli/main.c farstack_collector)
+endif()
+
+if(FARSTACK_TESTS)
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,128 @@
+/* Reads untrusted little-endian bytes. Failure sticks and yields zeroes; check it before using a
+ * record. */
+#pragma once
+#include <stdbool.h>
+#include <stdint.h>
+#include <string.h>
+
+struct cursor {
+    const uint8_t *at;
+    size_t left;
+    bool failed;
+};
+
+static inline struct cursor cursor_over(const void *bytes, size_t size)
+{
+    return (struct cursor){.at = bytes, .left = size};
+}
+
+static inline void cursor_fail(struct cursor *c)
+{
+    c->failed = true;
+    c->left = 0;
+}
+
+/* Skips n bytes and returns where they start, or NULL. */
+static inline const uint8_t *cursor_take(struct cursor *c, uint64_t n)
+{
+    if (c->failed || n > c->left) {
+        cursor_fail(c);
+        return NULL;
+    }
+    const uint8_t *start = c->at;
+    if (n > 0)
+        c->at += n;
+    c->left -= n;
+    return start;
+}
+
+static inline const uint8_t *cursor_take_array(struct cursor *c, uint64_t count, size_t item_size)
+{
+    if (count > c->left / item_size)
+        cursor_fail(c);
+    return cursor_take(c, count * item_size);
+}
+
+/* A cursor over the bytes from offset on. */
+static inline struct cursor cursor_from(struct cursor whole, uint64_t offset)
+{
+    cursor_take(&whole, offset);
+    return whole;
+}
+
+/* Splits the next n bytes off. */
+static inline struct cursor cursor_split(struct cursor *c, uint64_t n)
+{
+    const uint8_t *start = cursor_take(c, n);
+    return (struct cursor){.at = start, .left = c->failed ? 0 : n, .failed = c->failed};
+}
+
+static inline void cursor_read(struct cursor *c, void *out, size_t n)
+{
+    const uint8_t *start = cursor_take(c, n);
+    if (start)
+        memcpy(out, start, n);
+    else
+        memset(out, 0, n);
+}
+
+/* An unsigned integer of up to eight bytes. */
+static inline uint64_t cursor_uint(struct cursor *c, size_t bytes)
+{
+    uint64_t value = 0;
+    cursor_read(c, &value, bytes);
+    return value;
+}
+
+static inline uint8_t cursor_u8(struct cursor *c)
+{
+    return (uint8_t)cursor_uint(c, 1);
+}
+
+static inline uint16_t cursor_u16(struct cursor *c)
+{
+    return (uint16_t)cursor_uint(c, 2);
+}
+
+static inline uint32_t cursor_u32(struct cursor *c)
+{
+    return (uint32_t)cursor_uint(c, 4);
+}
+
+static inline uint64_t cursor_u64(struct cursor *c)
+{
+    return cursor_uint(c, 8);
+}
+
+/* Unsigned LEB128. */
+static inline uint64_t cursor_varint(struct cursor *c)
+{
+    uint64_t value = 0;
+    for (unsigned shift = 0; shift < 64 && c->left > 0; shift += 7) {
+        uint8_t byte = *c->at++;
+        c->left--;
+        value |= (uint64_t)(byte & 0x7f) << shift;
+        if (byte < 0x80)
+            return value;
+    }
+    cursor_fail(c);
+    return 0;
+}
+
+/* A varint that must be less than limit. */
+static inline uint32_t cursor_index(struct cursor *c, size_t limit)
+{
+    uint64_t value = cursor_varint(c);
+    if (value < limit)
+        return (uint32_t)value;
+    cursor_fail(c);
+    return 0;
+}
+
+/* A NUL-terminated string, or "" if the terminator is missing. */
+static inline const char *cursor_string(struct cursor *c)
+{
+    const uint8_t *end = c->left ? memchr(c->at, 0, c->left) : NULL;
+    const uint8_t *text = cursor_take(c, end ? (size_t)(end - c->at) + 1 : UINT64_MAX);
+    return text ? (const char *)text : "";
+}

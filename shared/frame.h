@@ -1,0 +1,42 @@
+/* Frames on a connection, and the compression inside them. */
+#pragma once
+#include <event2/buffer.h>
+#include <zstd.h>
+
+#include "shared/pack.h"
+#include "shared/wire.h"
+
+struct frame {
+    unsigned type; /* An enum wire_message, or one from a later release. */
+    struct buffer payload;
+    struct document message;
+};
+
+void frame_deinit(struct frame *frame);
+
+enum frame_status {
+    FRAME_READY,
+    FRAME_INCOMPLETE,
+    FRAME_BAD,
+};
+
+/* Takes the next frame off input, if all of it has come, and parses it. */
+enum frame_status frame_read(struct evbuffer *input, size_t max_bytes, struct frame *frame,
+                             struct error *err);
+void frame_write(struct evbuffer *output, enum wire_message type, const struct buffer *payload);
+
+/* Appends one zstd frame. */
+void frame_compress(ZSTD_CCtx *context, const void *bytes, size_t size, int level,
+                    struct buffer *out);
+/* Replaces the contents of out. */
+bool frame_decompress(ZSTD_DCtx *context, struct cursor compressed, size_t max_bytes,
+                      struct buffer *out, struct error *err);
+
+struct wire_uuid wire_uuid_random(void);
+bool wire_uuid_equal(const struct wire_uuid *a, const struct wire_uuid *b);
+/* False unless the field holds exactly 16 bytes. */
+bool wire_uuid_read(struct document *doc, const char *key, struct wire_uuid *uuid);
+
+/* The two fields "run" and "sequence". */
+void batch_id_pack(struct buffer *out, const struct batch_id *id);
+bool batch_id_read(struct document *doc, struct batch_id *id);

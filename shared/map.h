@@ -1,0 +1,64 @@
+/* An open-addressing hash table from 128-bit keys to nonzero 64-bit values.
+ *
+ * Entries are stored inline, so per-sample code neither allocates nor chases pointers, and the
+ * memory in use is known exactly. All zeroes is an empty map. One thread at a time. */
+#pragma once
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+struct map_key {
+    uint64_t high, low;
+};
+
+struct map_entry {
+    struct map_key key;
+    uint64_t value; /* 0 marks a free entry. */
+};
+
+struct map {
+    struct map_entry *entries;
+    size_t count, capacity;
+};
+
+#define MAP_KEY(a, b) ((struct map_key){(uint64_t)(a), (uint64_t)(b)})
+
+/* The map must not change during the loop. */
+#define MAP_EACH(entry, map)                                             \
+    for (struct map_entry *entry = map_next(map, NULL); (entry) != NULL; \
+         (entry) = map_next(map, entry))
+
+/* Keys for longer data: a 128-bit hash, which is treated as free of collisions. */
+struct map_key map_key_of_bytes(const void *bytes, size_t size);
+struct map_key map_key_of_string(const char *text);
+
+void map_deinit(struct map *map);
+void map_clear(struct map *map); /* Keeps the memory. */
+size_t map_bytes(const struct map *map);
+struct map_entry *map_next(const struct map *map, struct map_entry *previous);
+
+uint64_t map_get(const struct map *map, struct map_key key); /* 0 when absent. */
+/* The key's value, to change in place. If it reads 0 the key is new, and the caller must store a
+ * nonzero value before using the map again. */
+uint64_t *map_slot(struct map *map, struct map_key key);
+void map_remove(struct map *map, struct map_key key);
+
+static inline void map_put(struct map *map, struct map_key key, uint64_t value)
+{
+    *map_slot(map, key) = value;
+}
+
+static inline void *map_pointer(uint64_t value)
+{
+    return (void *)(uintptr_t)value;
+}
+
+static inline void *map_get_pointer(const struct map *map, struct map_key key)
+{
+    return map_pointer(map_get(map, key));
+}
+
+static inline void map_put_pointer(struct map *map, struct map_key key, const void *pointer)
+{
+    map_put(map, key, (uintptr_t)pointer);
+}
