@@ -46,8 +46,8 @@ void *array_grow(void *items, size_t *capacity, size_t wanted, size_t item_size)
          : (void)0)
 #define ARRAY_PUSH(array, ...) \
     (ARRAY_RESERVE(array, (array).count + 1), (array).items[(array).count++] = (__VA_ARGS__))
-#define ARRAY_EACH(item, array)                          \
-    for (__typeof__((array).items) item = (array).items; \
+#define ARRAY_EACH(item, array)                            \
+    for (__typeof__(*(array).items) *item = (array).items; \
          (item) && (item) < (array).items + (array).count; (item)++)
 #define ARRAY_SORT(array, compare)                                                          \
     ((array).count > 1                                                                      \

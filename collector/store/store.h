@@ -1,0 +1,62 @@
+/* The collector's database. Opening it locks the data directory and runs the migrations.
+ *
+ * One thread writes, in transactions that hold many jobs. Every function is safe from any thread.
+ */
+#pragma once
+#include "collector/store/model.h"
+
+struct store;
+
+struct store_settings {
+    const char *data_dir; /* Created if absent. */
+    int64_t resolution_s;
+    /* Called on the writer's thread after a commit that left locations to name. */
+    void (*on_unnamed)(void *context);
+    void *context;
+};
+
+/* Fails with ERROR_BUSY if another collector has the directory. */
+struct store *store_create(const struct store_settings *settings, struct error *err);
+void store_destroy(struct store *store); /* Finishes queued jobs first. Accepts NULL. */
+struct wire_uuid store_uuid(const struct store *store);
+
+enum store_job_kind {
+    STORE_JOB_SAMPLES, /* Stores batch under id, unless id was received before. */
+    STORE_JOB_PARK,    /* Records id as received and parked, unless it was received before. */
+    STORE_JOB_UNPARK, /* Stores batch and forgets the parked id; a duplicate if it is not parked. */
+    STORE_JOB_BINARY, /* Saves binary. If its files changed, its locations are named again. */
+    STORE_JOB_NAMES,  /* Saves naming, unless the binary's generation has moved on. */
+};
+
+enum store_outcome {
+    STORE_DONE, /* On disk. */
+    STORE_DUPLICATE,
+    STORE_FAILED, /* Nothing was written, and the cause is logged. It may work later. */
+};
+
+/* The caller embeds this, and keeps it and what it points to alive until done is called. */
+struct store_job {
+    enum store_job_kind kind;
+    struct batch_id id;
+    const struct unwound_batch *batch;
+    const struct binary_record *binary;
+    const struct naming *naming;
+    /* Called on the writer's thread, in order of submission, after the transaction has ended. */
+    void (*done)(struct store_job *job, enum store_outcome outcome);
+    struct store_job *next;
+};
+
+/* Never blocks: callers bound what they have in flight. */
+void store_submit(struct store *store, struct store_job *job);
+/* Submits the job, ignoring its done, has it committed without delay, and waits. */
+enum store_outcome store_run(struct store *store, struct store_job *job);
+
+/* These read what is committed. */
+bool store_each_binary(struct store *store, void (*visit)(void *, const struct binary_record *),
+                       void *context, struct error *err);
+bool store_each_parked(struct store *store, void (*visit)(void *, const struct batch_id *),
+                       void *context, struct error *err);
+/* Fills naming, but for its frames, with up to limit unnamed locations of one binary that has a
+ * file; binaries take turns. Leaves no locations when all are named. */
+bool store_next_unnamed(struct store *store, size_t limit, struct naming *naming,
+                        struct error *err);
