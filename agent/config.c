@@ -1,0 +1,197 @@
+#include "agent/config.h"
+
+#include "agent/live/event_spec.h"
+#include "shared/net.h"
+#include "shared/sampling_options.h"
+#include "shared/text.h"
+#include "shared/units.h"
+
+#define DEFAULT_SPOOL_BYTES (16 * MIB)
+
+enum {
+    DEFAULT_FLUSH_INTERVAL_MS = 10000,
+    MAX_FLUSH_INTERVAL_MS = 3600 * 1000,
+    MAX_LABEL_KEY_BYTES = 255,
+};
+
+static const struct option_spec agent_options[] = {
+    {"collector", "HOST:PORT[,...]",
+     "where to send, tried in order; also unix:PATH "
+     "(default: 127.0.0.1:7420)"},
+    {"spool-size", "SIZE", "memory for batches that wait for a collector (default: 16M)"},
+    {"flush-interval", "TIME", "the longest that a batch is filled (default: 10s)"},
+    {"log-level", "LEVEL", "debug, info (default), warning or error"},
+    {0},
+};
+
+const struct options_syntax config_syntax = {
+    .program = "farstack-agent",
+    .usage = "[OPTIONS] [-p PID[,PID...] | --cgroup PATH | -- COMMAND...]",
+    .summary =
+        "Samples a command, running processes, a cgroup or, without any of these, the whole\n"
+        "host, and sends the samples to a farstack collector.",
+    .groups = {agent_options, live_options, sampling_options},
+    .is_daemon = true,
+    .takes_command = true,
+};
+
+void config_deinit(struct config *config)
+{
+    profile_deinit(&config->profile);
+    target_deinit(&config->target);
+    labels_deinit(&config->environment_labels);
+    ARRAY_EACH (collector, config->collectors)
+        free(*collector);
+    ARRAY_FREE(config->collectors);
+}
+
+typedef bool value_reader(struct config *config, char *text, struct error *err);
+
+/* Hands the reader a copy of each of an option's values. */
+static bool read_each(struct config *config, const struct options *options, const char *name,
+                      value_reader *reader, struct error *err)
+{
+    for (const struct option_value *value = NULL; (value = options_next(options, name, value));) {
+        AUTO_FREE char *text = string_copy(value->text);
+        if (!reader(config, text, err))
+            return error_wrap(err, "%s", value->origin);
+    }
+    return true;
+}
+
+static bool add_label(struct labels *labels, const char *key, const char *value, struct error *err)
+{
+    /* Measured as the collector will store them. */
+    AUTO_FREE char *stored_key = text_copy_utf8(key, strlen(key));
+    AUTO_FREE char *stored_value = text_copy_utf8(value, strlen(value));
+    if (strlen(stored_key) > MAX_LABEL_KEY_BYTES ||
+        strlen(stored_key) + strlen(stored_value) > WIRE_MAX_LABEL_BYTES)
+        return error_set(err, ERROR_USAGE, "a label has at most %d bytes, and its key %d",
+                         WIRE_MAX_LABEL_BYTES, MAX_LABEL_KEY_BYTES);
+    labels_set(labels, key, value);
+    return labels->list.count <= WIRE_MAX_LABELS ||
+           error_set(err, ERROR_USAGE, "there can be at most %d labels", WIRE_MAX_LABELS);
+}
+
+static bool read_label(struct config *config, char *text, struct error *err)
+{
+    if (!strchr(text, '=') || *text == '=')
+        return error_set(err, ERROR_USAGE, "'%s' is not KEY=VALUE, such as region=eu", text);
+    const char *key = strsep(&text, "=");
+    return add_label(&config->profile.labels, key, text, err);
+}
+
+static bool read_environment_label(struct config *config, char *text, struct error *err)
+{
+    const char *equals = strchr(text, '=');
+    if (!equals || equals == text || !equals[1])
+        return error_set(err, ERROR_USAGE, "'%s' is not VARIABLE=KEY, such as APP_VERSION=version",
+                         text);
+    const char *variable = strsep(&text, "=");
+    return add_label(&config->environment_labels, text, variable, err);
+}
+
+static bool read_pids(struct config *config, char *text, struct error *err)
+{
+    for (char *word; (word = strsep(&text, ","));) {
+        uint64_t pid;
+        if (!units_parse_count(text_trim(word), 1, INT32_MAX, &pid, err) ||
+            !target_add_process(&config->target, (uint32_t)pid, err))
+            return false;
+    }
+    return true;
+}
+
+static bool read_target(struct config *config, const struct options *options, struct error *err)
+{
+    const char *cgroup = options_text(options, "cgroup", NULL);
+    if (!!cgroup + !!options_text(options, "pid", NULL) + !!options->operand_count > 1)
+        return error_set(err, ERROR_USAGE, "give only one of -p, --cgroup and a command");
+    if (options->operand_count) {
+        config->command = options->operands;
+        config->target.kind = TARGET_COMMAND;
+    }
+    if (cgroup)
+        return target_set_cgroup(&config->target, cgroup, err);
+    return read_each(config, options, "pid", read_pids, err);
+}
+
+static bool read_collectors(struct config *config, const struct options *options, struct error *err)
+{
+    AUTO_FREE char *list = string_copy(options_text(options, "collector", "127.0.0.1:7420"));
+    /* A path may hold commas, so it runs to the end. */
+    for (char *rest = list; rest;) {
+        char *address =
+            text_starts_with(rest, "unix:") ? TAKE(rest) : text_trim(strsep(&rest, ","));
+        struct net_endpoint endpoint;
+        if (!net_endpoint_parse(&endpoint, address, WIRE_DEFAULT_PORT, err))
+            return options_blame(options, "collector", err);
+        ARRAY_PUSH(config->collectors, string_copy(address));
+    }
+    return true;
+}
+
+static bool read_events(struct profile *profile, const struct options *options, struct error *err)
+{
+    struct event_defaults defaults = {arch_by_name(profile->arch), EVENT_DEFAULT_HZ,
+                                      WIRE_METHOD_DWARF, EVENT_MAX_STACK_BYTES};
+    if (!options_count(options, "frequency", 1, EVENT_MAX_HZ, &defaults.hz, err))
+        return false;
+    if (!event_spec_parse_call_graph(options_text(options, "call-graph", "dwarf"), &defaults, err))
+        return options_blame(options, "call-graph", err);
+    if (options_flag(options, "stitch-lbr"))
+        return error_set(err, ERROR_USAGE, "--stitch-lbr needs an event with LBR call graphs");
+    for (const struct option_value *value = NULL; (value = options_next(options, "event", value));)
+        if (!event_spec_parse(value->text, &defaults, profile, err))
+            return error_wrap(err, "%s", value->origin);
+    return profile->events.count > 0 || event_spec_parse("cpu-clock", &defaults, profile, err);
+}
+
+static bool reject(const struct options *options, const char *name, const char *expected,
+                   struct error *err)
+{
+    error_set(err, ERROR_USAGE, "'%s' is not %s", options_text(options, name, ""), expected);
+    return options_blame(options, name, err);
+}
+
+static bool read_profile(struct profile *profile, const struct options *options, struct error *err)
+{
+    const char *host = options_text(options, "host", NULL);
+    AUTO_FREE char *stored_host = host ? text_copy_utf8(host, strlen(host)) : NULL;
+    if (host && (!*host || strlen(stored_host) > WIRE_MAX_HOST_BYTES))
+        return reject(options, "host", "a name of 1 to 255 bytes", err);
+    string_replace(&profile->host, host);
+    profile_describe_this_host(profile);
+
+    const char *stack_data = options_text(options, "stack-data", "scrubbed");
+    profile->keeps_raw_stacks = strcmp(stack_data, "raw") == 0;
+    if (!profile->keeps_raw_stacks && strcmp(stack_data, "scrubbed") != 0)
+        return reject(options, "stack-data", "scrubbed or raw", err);
+    return read_events(profile, options, err);
+}
+
+static bool read_limits(struct config *config, const struct options *options, struct error *err)
+{
+    int64_t flush_interval_ms = DEFAULT_FLUSH_INTERVAL_MS;
+    config->spool_bytes = DEFAULT_SPOOL_BYTES;
+    if (!options_duration(options, "duration", &config->duration_ms, err) ||
+        !options_duration(options, "flush-interval", &flush_interval_ms, err) ||
+        !options_size(options, "spool-size", &config->spool_bytes, err))
+        return false;
+    if (config->duration_ms == 0 && options_text(options, "duration", NULL))
+        return reject(options, "duration", "longer than zero", err);
+    if (flush_interval_ms == 0 || flush_interval_ms > MAX_FLUSH_INTERVAL_MS)
+        return reject(options, "flush-interval", "between 1s and 1h", err);
+    config->flush_interval_s = (flush_interval_ms + 999) / 1000;
+    return true;
+}
+
+bool config_read(struct config *config, const struct options *options, struct error *err)
+{
+    config->may_upload = !options_flag(options, "no-upload");
+    return options_apply_log_level(options, err) && read_collectors(config, options, err) &&
+           read_limits(config, options, err) && read_profile(&config->profile, options, err) &&
+           read_each(config, options, "label", read_label, err) &&
+           read_each(config, options, "label-from-env", read_environment_label, err) &&
+           read_target(config, options, err);
+}

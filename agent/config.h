@@ -1,0 +1,23 @@
+/* What the user asked the agent to do. */
+#pragma once
+#include "agent/live/target.h"
+#include "agent/pipeline/profile.h"
+#include "shared/options.h"
+
+extern const struct options_syntax config_syntax;
+
+struct config {
+    struct profile profile;
+    struct target target;
+    char **command;                   /* Borrowed from argv; NULL if there is none. */
+    struct labels environment_labels; /* Each value is the name of a variable. */
+    ARRAY(char *) collectors;
+    int64_t duration_ms; /* 0 for no limit. */
+    int64_t flush_interval_s;
+    uint64_t spool_bytes;
+    bool may_upload;
+};
+
+/* config starts as all zeroes, and needs config_deinit even after a failure. */
+bool config_read(struct config *config, const struct options *options, struct error *err);
+void config_deinit(struct config *config);

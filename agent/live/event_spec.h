@@ -1,0 +1,28 @@
+/* Events as users spell them, EVENT[/TERMS/][:MODIFIERS], turned into perf attributes. */
+#pragma once
+#include "agent/pipeline/profile.h"
+#include "shared/arch.h"
+
+enum {
+    EVENT_DEFAULT_HZ = 19,
+    EVENT_MAX_HZ = 100000,
+    EVENT_MAX_STACK_BYTES = 65528, /* The kernel's limit. */
+};
+
+/* What an event's own terms can override. */
+struct event_defaults {
+    const struct arch *arch; /* NULL if its registers are unknown to us. */
+    uint64_t hz;
+    enum wire_method method;
+    uint32_t stack_bytes;
+};
+
+/* Reads the value of --call-graph. */
+bool event_spec_parse_call_graph(const char *text, struct event_defaults *defaults,
+                                 struct error *err);
+
+/* Adds each event of a comma-separated list to the profile. */
+bool event_spec_parse(const char *text, const struct event_defaults *defaults,
+                      struct profile *profile, struct error *err);
+
+bool event_is_clock(const struct perf_event_attr *attr);

@@ -1,0 +1,220 @@
+/* A sample is scrubbed against the mappings of its own moment, so a drain keeps this order: read
+ * the clock, note how far each sample ring is filled, read all the metadata, and only then merge
+ * the samples by time, up to that clock reading. Whatever a sample depends on was written before
+ * it, on whichever CPU, and has therefore been read. */
+#include "agent/live/sampler.h"
+
+#include <limits.h>
+#include <poll.h>
+#include <sys/eventfd.h>
+
+#include "shared/clock.h"
+#include "shared/files.h"
+#include "shared/log.h"
+#include "shared/thread.h"
+
+enum {
+    DRAIN_INTERVAL_MS = 200,
+    /* Our samples start with their header, ip, and pid with tid. */
+    SAMPLE_TIME_OFFSET = 3 * sizeof(uint64_t),
+    LARGEST_METADATA_BYTES = PATH_MAX + 128,
+    /* While samples are backed up, new files must still be opened before their process is gone. */
+    SAMPLES_BETWEEN_METADATA = 64,
+};
+
+/* A ring with samples to merge. */
+struct source {
+    uint64_t time_ns; /* Of its oldest. */
+    struct ring *ring;
+    uint32_t event;
+};
+
+struct sampler {
+    struct streams *streams;
+    struct pipeline *pipeline;
+    void (*before_drain)(void *context);
+    void *context;
+    pthread_t thread;
+    int stop_fd;
+    ARRAY(struct pollfd) polls; /* The first is stop_fd. */
+    ARRAY(struct source) sources;
+    struct buffer scratch;
+};
+
+int64_t sampler_wall_offset_ns(void)
+{
+    /* If we were preempted between the readings, take them again. */
+    for (;;) {
+        int64_t before_ns = clock_read_ns(CLOCK_MONOTONIC), wall_ns = clock_read_ns(CLOCK_REALTIME);
+        if (clock_read_ns(CLOCK_MONOTONIC) - before_ns < 20 * NS_PER_MS)
+            return wall_ns - before_ns;
+    }
+}
+
+static void read_metadata_ring(struct sampler *sampler, const struct stream *stream,
+                               struct ring *ring)
+{
+    bool was_full = ring_snapshot(ring) + LARGEST_METADATA_BYTES > ring->size;
+    uint64_t last_time_ns = 0;
+    while (!ring_is_empty(ring)) {
+        struct cursor bytes = ring_front(ring, &sampler->scratch);
+        struct record record;
+        if (record_parse(&stream->attr, bytes, &record)) {
+            pipeline_add_metadata(sampler->pipeline, &record);
+            last_time_ns = record.time_ns;
+        }
+        ring_pop(ring, bytes);
+    }
+    /* The kernel admits a loss only with the next record, which may be long in coming. */
+    if (was_full) {
+        log_debug("process records may have been lost on CPU %d; reading /proc again", ring->cpu);
+        pipeline_add_metadata(sampler->pipeline,
+                              &(struct record){.type = PERF_RECORD_LOST, .time_ns = last_time_ns});
+    }
+}
+
+static void read_metadata(struct sampler *sampler)
+{
+    struct stream *stream = streams_metadata(sampler->streams);
+    ARRAY_EACH (ring, stream->rings)
+        read_metadata_ring(sampler, stream, ring);
+}
+
+/* False if the ring has nothing up to that time. Other records than samples are due at once. */
+static bool update_source(struct source *source, uint64_t until_ns)
+{
+    if (ring_is_empty(source->ring))
+        return false;
+    struct perf_event_header header;
+    ring_peek(source->ring, 0, &header, sizeof header);
+    source->time_ns = 0;
+    if (header.type == PERF_RECORD_SAMPLE)
+        ring_peek(source->ring, SAMPLE_TIME_OFFSET, &source->time_ns, sizeof source->time_ns);
+    return source->time_ns <= until_ns;
+}
+
+static void take_record(struct sampler *sampler, const struct source *source)
+{
+    struct stream *stream = &sampler->streams->all.items[source->event];
+    struct cursor bytes = ring_front(source->ring, &sampler->scratch);
+    struct record record;
+    if (!record_parse(&stream->attr, bytes, &record)) {
+        pipeline_add_lost(sampler->pipeline, source->event, LOSS_MALFORMED, 1);
+    } else if (record.type == PERF_RECORD_SAMPLE) {
+        pipeline_add_sample(sampler->pipeline, source->event, &record);
+    } else if (record.type == PERF_RECORD_LOST) {
+        pipeline_add_lost(sampler->pipeline, source->event, LOSS_RING_FULL, record.lost_count);
+        stream->reported_lost += record.lost_count;
+    }
+    ring_pop(source->ring, bytes);
+}
+
+static void snapshot_sources(struct sampler *sampler, uint64_t until_ns)
+{
+    sampler->sources.count = 0;
+    for (uint32_t event = 0; event + 1 < sampler->streams->all.count; event++) {
+        ARRAY_EACH (ring, sampler->streams->all.items[event].rings) {
+            struct source source = {.ring = ring, .event = event};
+            ring_snapshot(ring);
+            if (update_source(&source, until_ns))
+                ARRAY_PUSH(sampler->sources, source);
+        }
+    }
+}
+
+static void drain(struct sampler *sampler)
+{
+    sampler->before_drain(sampler->context);
+    pipeline_set_wall_offset(sampler->pipeline, sampler_wall_offset_ns());
+    uint64_t now_ns = (uint64_t)clock_read_ns(CLOCK_MONOTONIC);
+    snapshot_sources(sampler, now_ns);
+    read_metadata(sampler);
+    for (size_t taken = 1; sampler->sources.count > 0; taken++) {
+        struct source *oldest = sampler->sources.items;
+        ARRAY_EACH (source, sampler->sources)
+            if (source->time_ns < oldest->time_ns)
+                oldest = source;
+        take_record(sampler, oldest);
+        if (!update_source(oldest, now_ns))
+            *oldest = sampler->sources.items[--sampler->sources.count];
+        if (taken % SAMPLES_BETWEEN_METADATA == 0)
+            read_metadata(sampler);
+    }
+    pipeline_advance(sampler->pipeline, now_ns);
+}
+
+/* Samples lost at the very end have no later record to report them. */
+static void count_unreported_losses(struct sampler *sampler)
+{
+    for (uint32_t event = 0; event + 1 < sampler->streams->all.count; event++) {
+        const struct stream *stream = &sampler->streams->all.items[event];
+        uint64_t lost = stream_read_lost(stream);
+        if (lost > stream->reported_lost)
+            pipeline_add_lost(sampler->pipeline, event, LOSS_RING_FULL,
+                              lost - stream->reported_lost);
+    }
+}
+
+static void *run_sampler(void *context)
+{
+    struct sampler *sampler = context;
+    while (poll(sampler->polls.items, sampler->polls.count, DRAIN_INTERVAL_MS) <= 0 ||
+           !sampler->polls.items[0].revents)
+        drain(sampler);
+    ARRAY_EACH (stream, sampler->streams->all)
+        stream_set_enabled(stream, false);
+    drain(sampler);
+    count_unreported_losses(sampler);
+    return NULL;
+}
+
+/* Changes are followed before /proc is read, so none falls in between; samples start after it,
+ * since reading it can take longer than a ring lasts. */
+static void enable_streams(struct sampler *sampler, const struct target *target)
+{
+    bool waits_for_exec = target->kind == TARGET_COMMAND;
+    if (!waits_for_exec)
+        stream_set_enabled(streams_metadata(sampler->streams), true);
+    SCOPED(pids) pids = {0};
+    target_list_processes(target, &pids);
+    ARRAY_EACH (pid, pids.list) {
+        pipeline_load_process(sampler->pipeline, *pid);
+        read_metadata(sampler);
+    }
+    ARRAY_EACH (stream, sampler->streams->all)
+        if (stream->event && !waits_for_exec)
+            stream_set_enabled(stream, true);
+}
+
+struct sampler *sampler_start(struct streams *streams, struct pipeline *pipeline,
+                              const struct target *target, void (*before_drain)(void *context),
+                              void *context, struct error *err)
+{
+    int stop_fd = eventfd(0, EFD_CLOEXEC);
+    if (stop_fd < 0) {
+        error_errno(err, "starting the sampler");
+        return NULL;
+    }
+    struct sampler *sampler = NEW(struct sampler);
+    *sampler = (struct sampler){streams, pipeline, before_drain, context, .stop_fd = stop_fd};
+    ARRAY_PUSH(sampler->polls, (struct pollfd){stop_fd, POLLIN});
+    ARRAY_EACH (stream, streams->all)
+        ARRAY_EACH (ring, stream->rings)
+            ARRAY_PUSH(sampler->polls, (struct pollfd){ring->fd, POLLIN});
+    enable_streams(sampler, target);
+    sampler->thread = thread_start("sampler", run_sampler, sampler);
+    return sampler;
+}
+
+void sampler_stop(struct sampler *sampler)
+{
+    if (!sampler)
+        return;
+    eventfd_write(sampler->stop_fd, 1);
+    pthread_join(sampler->thread, NULL);
+    file_close(&sampler->stop_fd);
+    ARRAY_FREE(sampler->polls);
+    ARRAY_FREE(sampler->sources);
+    buffer_deinit(&sampler->scratch);
+    free(sampler);
+}

@@ -1,0 +1,251 @@
+#include "agent/live/streams.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include "agent/live/event_spec.h"
+#include "shared/clock.h"
+#include "shared/files.h"
+#include "shared/log.h"
+
+#define ALL_RINGS_BYTES (256 * MIB)
+#define SAMPLE_RING_MAX_BYTES (16 * MIB)
+#define SAMPLE_RING_MIN_BYTES (64 * KIB)
+#define METADATA_RING_BYTES (256 * KIB)
+#define SMALLEST_RING_BYTES (16 * KIB)
+
+enum {
+    RECORD_BYTES_BESIDE_STACK = 512, /* Typical: registers and a kernel chain. */
+    WANTED_RECORDS = 16,
+    FEWEST_RECORDS = 8,
+    GUESSED_HZ = 2000, /* For an event whose rate only the workload knows. */
+    ATTACH_ATTEMPTS = 5,
+};
+
+struct cpus {
+    ARRAY(int) list;
+};
+
+/* The file reads like "0-3,8". */
+static void list_online_cpus(struct cpus *cpus)
+{
+    AUTO_FREE char *text = file_read_line("/sys/devices/system/cpu/online")
+                               ?: string_format("0-%ld", sysconf(_SC_NPROCESSORS_ONLN) - 1);
+    for (char *rest = text, *range; (range = strsep(&rest, ","));) {
+        long first = strtol(range, &range, 10);
+        long last = *range == '-' ? strtol(range + 1, NULL, 10) : first;
+        for (long cpu = first; cpu <= last; cpu++)
+            ARRAY_PUSH(cpus->list, (int)cpu);
+    }
+}
+
+/* A record takes the full size of its stack copy, however little of that is filled. */
+size_t stream_ring_bytes(const struct perf_event_attr *attr, size_t budget_bytes)
+{
+    uint64_t hz = attr->freq             ? attr->sample_freq
+                  : event_is_clock(attr) ? NS_PER_S / attr->sample_period
+                                         : GUESSED_HZ;
+    size_t record_bytes = MIN(attr->sample_stack_user + RECORD_BYTES_BESIDE_STACK, 64 * KIB);
+    size_t wanted = MAX(hz / 4, WANTED_RECORDS) * record_bytes;
+    size_t size = SMALLEST_RING_BYTES;
+    while (size < MAX(wanted, SAMPLE_RING_MIN_BYTES) && 2 * size <= budget_bytes)
+        size *= 2;
+    return size;
+}
+
+static void close_events(struct streams *streams)
+{
+    ARRAY_EACH (stream, streams->all) {
+        ARRAY_EACH (fd, stream->fds)
+            file_close(fd);
+        ARRAY_FREE(stream->fds);
+    }
+}
+
+static void unmap_rings(struct streams *streams)
+{
+    ARRAY_EACH (stream, streams->all) {
+        ARRAY_EACH (ring, stream->rings)
+            ring_deinit(ring);
+        ARRAY_FREE(stream->rings);
+    }
+}
+
+void streams_deinit(struct streams *streams)
+{
+    close_events(streams);
+    unmap_rings(streams);
+    ARRAY_FREE(streams->all);
+}
+
+static bool map_stream(struct stream *stream, const struct cpus *cpus, size_t budget_bytes)
+{
+    size_t size = stream->event ? stream_ring_bytes(&stream->attr, budget_bytes)
+                                : MIN(METADATA_RING_BYTES, budget_bytes / 2);
+    size = MAX(size, (size_t)getpagesize());
+    for (size_t i = 0; i < cpus->list.count; i++) {
+        struct ring ring;
+        if (!ring_init(&ring, cpus->list.items[i], size, stream->event ? size / 4 : 1))
+            return false;
+        ARRAY_PUSH(stream->rings, ring);
+    }
+    return true;
+}
+
+static bool map_all(struct streams *streams, const struct cpus *cpus, size_t budget_bytes)
+{
+    ARRAY_EACH (stream, streams->all)
+        if (!map_stream(stream, cpus, budget_bytes))
+            return false;
+    return true;
+}
+
+static void fit_stack_copy(struct stream *stream, bool hit_lock_limit)
+{
+    size_t record_bytes = stream->rings.count ? stream->rings.items[0].size / FEWEST_RECORDS : 0;
+    if (record_bytes >= MIN(stream->attr.sample_stack_user + RECORD_BYTES_BESIDE_STACK, 64 * KIB))
+        return;
+    stream->attr.sample_stack_user = (uint32_t)(record_bytes - RECORD_BYTES_BESIDE_STACK);
+    log_warning("%s: copying only %u bytes of each stack, so deep ones will be truncated; %s",
+                stream->event->name, stream->attr.sample_stack_user,
+                hit_lock_limit ? "raise 'ulimit -l' or kernel.perf_event_mlock_kb, or grant "
+                                 "CAP_IPC_LOCK"
+                               : "sample fewer events with --call-graph dwarf");
+}
+
+/* The limit on locked memory depends on what else the user runs, so it is found by trying. */
+static bool map_rings(struct streams *streams, struct error *err)
+{
+    AUTO_FREE struct cpus cpus = {0};
+    list_online_cpus(&cpus);
+    size_t budget_bytes = SAMPLE_RING_MAX_BYTES;
+    while (budget_bytes > SAMPLE_RING_MIN_BYTES &&
+           budget_bytes * cpus.list.count * (streams->all.count - 1) > ALL_RINGS_BYTES)
+        budget_bytes /= 2;
+
+    bool hit_lock_limit = false;
+    for (; !map_all(streams, &cpus, budget_bytes); budget_bytes /= 2) {
+        if (errno != EPERM && errno != ENOMEM)
+            return perf_explain_refusal(NULL, TARGET_COMMAND, 0, err);
+        if (budget_bytes == SMALLEST_RING_BYTES)
+            return error_set(err, ERROR_SYSTEM,
+                             "cannot lock memory for the sample buffers; raise 'ulimit -l' or "
+                             "kernel.perf_event_mlock_kb, or grant CAP_IPC_LOCK");
+        hit_lock_limit = true;
+        unmap_rings(streams);
+    }
+    ARRAY_EACH (stream, streams->all)
+        if (stream->event && stream->attr.sample_stack_user)
+            fit_stack_copy(stream, hit_lock_limit);
+    return true;
+}
+
+/* pid is -1 for the host, and a descriptor for a cgroup. A thread that has gone is no failure. */
+static bool attach(struct streams *streams, enum target_kind kind, int pid, struct error *err)
+{
+    unsigned long flags = kind == TARGET_CGROUP ? PERF_FLAG_PID_CGROUP : 0;
+    ARRAY_EACH (stream, streams->all) {
+        ARRAY_EACH (ring, stream->rings) {
+            int fd = perf_open(&stream->attr, pid, ring->cpu, flags);
+            if (fd < 0)
+                return errno == ESRCH || perf_explain_refusal(stream->event, kind, pid, err);
+            ARRAY_PUSH(stream->fds, fd);
+            if (ioctl(fd, PERF_EVENT_IOC_SET_OUTPUT, ring->fd) != 0)
+                return error_errno(err, "connecting an event to its buffer on CPU %d", ring->cpu);
+        }
+    }
+    return true;
+}
+
+static void list_threads(const struct target *target, struct pids *tids)
+{
+    for (size_t i = 0; i < target->pids.list.count; i++)
+        procfs_list_threads(target->pids.list.items[i], tids);
+}
+
+static bool has_other_threads(const struct target *target, const struct pids *known)
+{
+    SCOPED(pids) current = {0};
+    list_threads(target, &current);
+    ARRAY_EACH (tid, current.list)
+        if (!pids_contain(known, *tid))
+            return true;
+    return false;
+}
+
+/* A new thread inherits its creator's events. For one born while we attach there is no telling
+ * whether it did, and attaching it too could count it twice, so we start over instead. A process
+ * that keeps us from ever finishing is making short-lived threads, and can spare a few. */
+static bool attach_threads(struct streams *streams, const struct target *target, struct error *err)
+{
+    for (int attempt = 1;; attempt++) {
+        SCOPED(pids) tids = {0};
+        list_threads(target, &tids);
+        ARRAY_EACH (tid, tids.list)
+            if (!attach(streams, target->kind, (int)*tid, err))
+                return false;
+        if (attempt == ATTACH_ATTEMPTS || !has_other_threads(target, &tids))
+            return true;
+        close_events(streams);
+    }
+}
+
+static struct perf_event_attr metadata_attr(const struct perf_features *features)
+{
+    struct perf_event_attr attr = perf_dummy_attr();
+    attr.sample_type = PERF_SAMPLE_TID | PERF_SAMPLE_TIME;
+    attr.sample_id_all = true;
+    attr.mmap = attr.mmap2 = attr.comm = attr.comm_exec = attr.task = true;
+    attr.build_id = features->build_ids;
+    return attr;
+}
+
+bool streams_open(struct streams *streams, const struct profile *profile,
+                  const struct target *target, const struct perf_features *features,
+                  struct error *err)
+{
+    for (size_t i = 0; i < profile->events.count; i++) {
+        const struct profile_event *event = &profile->events.items[i];
+        ARRAY_PUSH(streams->all, (struct stream){event, event->attr});
+    }
+    ARRAY_PUSH(streams->all, (struct stream){NULL, metadata_attr(features)});
+    bool follows_tasks = target->kind == TARGET_PROCESSES || target->kind == TARGET_COMMAND;
+    ARRAY_EACH (stream, streams->all) {
+        stream->attr.disabled = stream->attr.use_clockid = true;
+        stream->attr.clockid = CLOCK_MONOTONIC;
+        stream->attr.inherit = follows_tasks;
+        stream->attr.enable_on_exec = target->kind == TARGET_COMMAND;
+        stream->attr.read_format = features->lost_counts ? PERF_FORMAT_LOST : 0;
+    }
+
+    if (!map_rings(streams, err))
+        return false;
+    if (follows_tasks)
+        return attach_threads(streams, target, err);
+    if (target->kind == TARGET_HOST)
+        return attach(streams, target->kind, -1, err);
+    AUTO_CLOSE cgroup_fd = open(target->cgroup_dir, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    return cgroup_fd >= 0 ? attach(streams, target->kind, cgroup_fd, err)
+                          : error_errno(err, "opening %s", target->cgroup_dir);
+}
+
+void stream_set_enabled(const struct stream *stream, bool is_enabled)
+{
+    for (size_t i = 0; i < stream->fds.count; i++)
+        ioctl(stream->fds.items[i], is_enabled ? PERF_EVENT_IOC_ENABLE : PERF_EVENT_IOC_DISABLE, 0);
+}
+
+uint64_t stream_read_lost(const struct stream *stream)
+{
+    uint64_t total = 0;
+    for (size_t i = 0; i < stream->fds.count; i++) {
+        struct {
+            uint64_t value, lost;
+        } counts;
+        if (read(stream->fds.items[i], &counts, sizeof counts) == sizeof counts)
+            total += counts.lost;
+    }
+    return total;
+}

@@ -1,0 +1,38 @@
+/* The kernel's side of sampling: rings, and the events that fill them.
+ *
+ * Each of the profile's events is a stream with a ring on every CPU. One more stream carries
+ * mappings, names, forks and exits, so that bulky samples cannot crowd those out. */
+#pragma once
+#include "agent/live/perf_open.h"
+#include "agent/live/ring.h"
+
+struct stream {
+    const struct profile_event *event; /* NULL for the metadata. */
+    struct perf_event_attr attr;
+    ARRAY(struct ring) rings;
+    ARRAY(int) fds; /* The events that write to them. */
+    uint64_t reported_lost;
+};
+
+struct streams {
+    ARRAY(struct stream) all; /* In the order of the profile's events, then the metadata. */
+};
+
+/* Opens all events, disabled; those on a command enable themselves at its exec. If the rings are
+ * too small for the stack copies that the profile asks for, the copies shrink. */
+bool streams_open(struct streams *streams, const struct profile *profile,
+                  const struct target *target, const struct perf_features *features,
+                  struct error *err);
+void streams_deinit(struct streams *streams);
+
+static inline struct stream *streams_metadata(const struct streams *streams)
+{
+    return &streams->all.items[streams->all.count - 1];
+}
+
+void stream_set_enabled(const struct stream *stream, bool is_enabled);
+/* All the records that it has ever lost, or 0 if the kernel does not tell. */
+uint64_t stream_read_lost(const struct stream *stream);
+
+/* The size wanted for one ring of an event, with a budget for each ring. */
+size_t stream_ring_bytes(const struct perf_event_attr *attr, size_t budget_bytes);

@@ -1,0 +1,15 @@
+#include "agent/run.h"
+#include "shared/log.h"
+
+int main(int argc, char **argv)
+{
+    log_init(config_syntax.program);
+    SCOPED(options) options = {0};
+    SCOPED(config) config = {0};
+    struct error err;
+    if (!options_parse(&options, &config_syntax, argc, argv, &err))
+        return error_report(&err);
+    if (options.answered)
+        return 0;
+    return config_read(&config, &options, &err) ? run_agent(&config) : error_report(&err);
+}

@@ -1,0 +1,251 @@
+#include "agent/pipeline/batch_writer.h"
+
+#include "shared/clock.h"
+#include "shared/frame.h"
+
+enum {
+    COMPRESSION_LEVEL = 3,
+    BODY_KEYS_BESIDE_COLUMNS = 15,
+    /* Keys of binaries are their pointers, or this tag on an instance, or an unmapped kind. */
+    KIND_BITS = 3,
+};
+
+static void start_batch(struct batch_writer *writer)
+{
+    writer->batch = NEW(struct batch);
+    for (size_t i = 0; i < writer->profile->events.count; i++)
+        ARRAY_PUSH(writer->batch->samples_by_event, 0);
+    memset(writer->last_weights, 0xff, sizeof writer->last_weights);
+    writer->threads.count = 0;
+    map_clear(&writer->address_indexes);
+}
+
+void batch_writer_init(struct batch_writer *writer, const struct profile *profile,
+                       struct binaries *binaries)
+{
+    *writer = (struct batch_writer){
+        .profile = profile, .binaries = binaries, .compressor = ZSTD_createCCtx()};
+    start_batch(writer);
+}
+
+static void table_deinit(struct batch_table *table)
+{
+    buffer_deinit(&table->rows);
+    map_deinit(&table->row_by_key);
+}
+
+void batch_writer_deinit(struct batch_writer *writer)
+{
+    batch_destroy(writer->batch);
+    for (size_t i = 0; i < WIRE_COLUMN_COUNT; i++)
+        buffer_deinit(&writer->columns[i]);
+    table_deinit(&writer->process_table);
+    table_deinit(&writer->thread_table);
+    table_deinit(&writer->binary_table);
+    ARRAY_FREE(writer->threads);
+    map_deinit(&writer->address_indexes);
+    buffer_deinit(&writer->packed);
+    ZSTD_freeCCtx(writer->compressor);
+}
+
+/* Numbers keys in order of appearance; true if this one is new. */
+static bool number_key(struct map *numbers, struct map_key key, uint32_t *number)
+{
+    uint64_t *slot = map_slot(numbers, key);
+    bool is_new = *slot == 0;
+    if (is_new)
+        *slot = numbers->count;
+    *number = (uint32_t)(*slot - 1);
+    return is_new;
+}
+
+static uint32_t process_row(struct batch_writer *writer, const struct process *process)
+{
+    struct buffer *out = &writer->process_table.rows;
+    uint32_t row;
+    if (number_key(&writer->process_table.row_by_key, MAP_KEY(0, process->version), &row)) {
+        pack_array(out, 8);
+        pack_uint(out, process->pid);
+        pack_uint(out, process->instance);
+        pack_string(out, process->comm);
+        pack_string(out, process->exe);
+        pack_string(out, process->cgroup);
+        pack_string(out, NULL); /* The service. */
+        pack_string(out, NULL); /* The container. */
+        labels_pack(&process->labels, out);
+    }
+    return row;
+}
+
+struct batch_thread *batch_writer_thread(struct batch_writer *writer, const struct thread *thread)
+{
+    struct buffer *out = &writer->thread_table.rows;
+    struct map_key key = MAP_KEY(thread->process->version, thread->version);
+    uint32_t row;
+    if (number_key(&writer->thread_table.row_by_key, key, &row)) {
+        pack_array(out, 4);
+        pack_uint(out, process_row(writer, thread->process));
+        pack_uint(out, thread->tid);
+        pack_string(out, thread->name);
+        pack_string(out, NULL); /* The off-CPU state. */
+        ARRAY_PUSH(writer->threads, (struct batch_thread){.row = row});
+    }
+    return &writer->threads.items[row];
+}
+
+static void pack_binary(struct buffer *out, enum wire_binary_kind kind, const struct binary_id *id,
+                        const char *name, bool is_available)
+{
+    pack_array(out, 4);
+    pack_uint(out, kind);
+    pack_bytes(out, id->bytes, id->size);
+    pack_string(out, name);
+    pack_bool(out, is_available);
+}
+
+/* Adds the address if it is new. True if its binary is new too, and the caller must add that. */
+static bool add_address(struct batch_writer *writer, uint64_t binary_key, uint64_t offset,
+                        uint32_t *index)
+{
+    if (!number_key(&writer->address_indexes, MAP_KEY(binary_key, offset), index))
+        return false;
+    uint32_t row;
+    bool is_new = number_key(&writer->binary_table.row_by_key, MAP_KEY(0, binary_key), &row);
+    buffer_append_varint(&writer->columns[WIRE_COLUMN_ADDRESSES], row);
+    buffer_append_varint(&writer->columns[WIRE_COLUMN_ADDRESSES], offset);
+    return is_new;
+}
+
+static uint32_t binary_address(struct batch_writer *writer, struct binary *binary, uint64_t offset)
+{
+    uint32_t index;
+    if (add_address(writer, (uintptr_t)binary, offset, &index)) {
+        pack_binary(&writer->binary_table.rows, binary->kind, &binary->id, binary->name,
+                    binaries_announce(writer->binaries, binary));
+        ARRAY_PUSH(writer->batch->binaries, binary_hold(binary));
+    }
+    return index;
+}
+
+static uint32_t anonymous_address(struct batch_writer *writer, const struct process *process,
+                                  uint64_t runtime_addr)
+{
+    uint32_t index;
+    uint64_t key = process->instance << KIND_BITS | WIRE_BINARY_ANONYMOUS;
+    if (add_address(writer, key, runtime_addr, &index)) {
+        struct map_key host = map_key_of_string(writer->profile->host);
+        struct binary_id id =
+            binary_id_from_key(MAP_KEY(host.high ^ process->pid, host.low ^ process->instance));
+        pack_binary(&writer->binary_table.rows, WIRE_BINARY_ANONYMOUS, &id, "[anon]", false);
+    }
+    return index;
+}
+
+static uint32_t unmapped_address(struct batch_writer *writer, enum wire_binary_kind kind,
+                                 uint64_t runtime_addr)
+{
+    uint32_t index;
+    if (add_address(writer, kind, runtime_addr, &index))
+        pack_binary(&writer->binary_table.rows, kind, &(struct binary_id){0}, "[unknown]", false);
+    return index;
+}
+
+uint32_t batch_writer_user_address(struct batch_writer *writer, const struct process *process,
+                                   const struct mapping *mapping, uint64_t runtime_addr)
+{
+    if (!mapping)
+        return unmapped_address(writer, WIRE_BINARY_UNKNOWN, runtime_addr);
+    if (!mapping->binary)
+        return anonymous_address(writer, process, runtime_addr);
+    return binary_address(writer, mapping->binary,
+                          runtime_addr - mapping->start + mapping->file_offset);
+}
+
+uint32_t batch_writer_kernel_address(struct batch_writer *writer, struct binary *binary,
+                                     uint64_t offset)
+{
+    return binary ? binary_address(writer, binary, offset)
+                  : unmapped_address(writer, WIRE_BINARY_UNKNOWN_KERNEL, offset);
+}
+
+size_t batch_writer_bytes(const struct batch_writer *writer)
+{
+    size_t bytes = writer->process_table.rows.size + writer->thread_table.rows.size +
+                   writer->binary_table.rows.size;
+    for (size_t i = 0; i < WIRE_COLUMN_COUNT; i++)
+        bytes += writer->columns[i].size;
+    return bytes;
+}
+
+static void pack_profile(struct buffer *out, const struct profile *profile)
+{
+    pack_string_field(out, "host", profile->host);
+    pack_string_field(out, "arch", profile->arch);
+    pack_string_field(out, "kernel", profile->kernel);
+    pack_string_field(out, "cpu_model", profile->cpu_model);
+    pack_uint_field(out, "cpus", profile->cpu_count);
+    pack_string_field(out, "agent_version", FARSTACK_VERSION);
+    pack_string(out, "labels");
+    labels_pack(&profile->labels, out);
+    pack_string(out, "events");
+    pack_array(out, profile->events.count);
+    ARRAY_EACH (event, profile->events) {
+        pack_array(out, 5);
+        pack_string(out, event->name);
+        pack_uint(out, event->method);
+        pack_uint(out, event->attr.freq ? event->attr.sample_freq : 0);
+        pack_uint(out, event->attr.precise_ip ? WIRE_EVENT_PRECISE : 0);
+        pack_uint(out, 0); /* The LBR's depth. */
+    }
+}
+
+static void pack_losses(struct buffer *out, const struct losses *losses)
+{
+    pack_string(out, "losses");
+    pack_array(out, losses->list.count);
+    ARRAY_EACH (loss, losses->list) {
+        pack_array(out, 4);
+        pack_uint(out, loss->event);
+        pack_int(out, loss->second);
+        pack_string(out, loss_reason_name(loss->reason));
+        pack_uint(out, loss->count);
+    }
+}
+
+static void move_table(struct buffer *out, const char *key, struct batch_table *table)
+{
+    pack_string(out, key);
+    pack_array(out, table->row_by_key.count);
+    buffer_append(out, table->rows.data, table->rows.size);
+    table->rows.size = 0;
+    map_clear(&table->row_by_key);
+}
+
+struct batch *batch_writer_seal(struct batch_writer *writer, int64_t start_s, int64_t seconds)
+{
+    struct batch *batch = writer->batch;
+    struct buffer *out = &writer->packed;
+    out->size = 0;
+    pack_map(out, BODY_KEYS_BESIDE_COLUMNS + WIRE_COLUMN_COUNT);
+    pack_profile(out, writer->profile);
+    pack_int_field(out, "start", start_s);
+    pack_int_field(out, "seconds", seconds);
+    pack_uint_field(out, "count", batch->sample_count);
+    pack_losses(out, &batch->losses);
+    move_table(out, "processes", &writer->process_table);
+    move_table(out, "threads", &writer->thread_table);
+    move_table(out, "binaries", &writer->binary_table);
+    for (size_t i = 0; i < WIRE_COLUMN_COUNT; i++) {
+        struct buffer *column = &writer->columns[i];
+        pack_bytes_field(out, wire_column_names[i], column->data, column->size);
+        column->size = 0;
+    }
+
+    batch->start_s = start_s;
+    frame_compress(writer->compressor, out->data, out->size, COMPRESSION_LEVEL, &batch->body);
+    /* It may wait in the spool for long, and room was made for the worst case. */
+    batch->body.data = memory_resize(batch->body.data, batch->body.size, 1);
+    batch->body.capacity = batch->body.size;
+    start_batch(writer);
+    return batch;
+}

@@ -1,0 +1,50 @@
+/* The binaries that processes have mapped, by id, each with an open descriptor: by the time that
+ * the collector asks for one, the process and the file's name may be gone.
+ *
+ * Mappings, unanswered batches and uploads hold references. A binary without any is kept a little
+ * longer, for programs that run again and for late requests. The pipeline's thread adds binaries;
+ * any thread may hold, release and open them. */
+#pragma once
+#include <stdatomic.h>
+
+#include "agent/pipeline/system.h"
+#include "shared/wire.h"
+
+struct binary {
+    enum wire_binary_kind kind;
+    struct binary_id id;
+    char *name;
+
+    /* Private. */
+    atomic_uint references;
+    atomic_bool was_announced;
+    int fd;
+    struct map_key file_version;
+    int64_t idle_since_ms;
+};
+
+struct binaries;
+
+struct binaries *binaries_create(bool may_upload);
+void binaries_destroy(struct binaries *binaries); /* Accepts NULL. */
+
+/* A reference to the ELF file behind a mapping, or NULL if the code there has no such file. */
+struct binary *binaries_for_mapping(struct binaries *binaries, struct system *system, uint32_t tid,
+                                    const struct record_mapping *mapping);
+/* A reference to the kernel or a module. */
+struct binary *binaries_for_kernel(struct binaries *binaries, enum wire_binary_kind kind,
+                                   const struct binary_id *id, const char *name);
+
+/* Both accept NULL. */
+struct binary *binary_hold(struct binary *binary);
+void binary_release(struct binary *binary);
+
+/* Says whether a batch can offer the binary, and if so permits its upload. */
+bool binaries_announce(struct binaries *binaries, struct binary *binary);
+/* A reference to an announced binary, or NULL. */
+struct binary *binaries_find_announced(struct binaries *binaries, const struct binary_id *id);
+/* A new descriptor for an ELF file, or -1 if it no longer holds what was mapped. */
+int binaries_open(struct binaries *binaries, const struct binary *binary, struct error *err);
+
+/* Forgets those that nothing has referred to for a while. */
+void binaries_expire(struct binaries *binaries, int64_t now_ms);

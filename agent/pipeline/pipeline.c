@@ -1,0 +1,139 @@
+#include "agent/pipeline/pipeline.h"
+
+#include "agent/pipeline/sample_encoder.h"
+#include "shared/clock.h"
+
+/* This also keeps a batch within the wire format's limits on samples, addresses and binaries. */
+#define FULL_BATCH_BYTES MIB
+
+struct pipeline {
+    struct pipeline_setup setup;
+    struct tracker *tracker;
+    struct batch_writer writer;
+    struct sample_encoder encoder;
+    struct pipeline_totals totals;
+    uint64_t now_ns;
+
+    /* Of the batch being filled. */
+    uint64_t opened_ns;
+    int64_t start_s, span_s;
+};
+
+static int64_t current_second(const struct pipeline *pipeline)
+{
+    return (int64_t)(pipeline->now_ns + (uint64_t)pipeline->setup.wall_offset_ns) / NS_PER_S;
+}
+
+struct pipeline *pipeline_create(const struct pipeline_setup *setup)
+{
+    struct pipeline *pipeline = NEW(struct pipeline);
+    pipeline->setup = *setup;
+    pipeline->now_ns = pipeline->opened_ns = setup->start_ns;
+    pipeline->start_s = current_second(pipeline);
+    pipeline->span_s = 1;
+    /* Counting from the time in microseconds keeps instances apart across runs of the agent. */
+    uint64_t first_instance = (setup->start_ns + (uint64_t)setup->wall_offset_ns) / 1000;
+    pipeline->tracker = tracker_create(setup->system, setup->binaries, first_instance);
+    batch_writer_init(&pipeline->writer, setup->profile, setup->binaries);
+    pipeline->encoder = (struct sample_encoder){&pipeline->writer, setup->system,
+                                                arch_by_name(setup->profile->arch)};
+    return pipeline;
+}
+
+void pipeline_destroy(struct pipeline *pipeline)
+{
+    if (!pipeline)
+        return;
+    sample_encoder_deinit(&pipeline->encoder);
+    batch_writer_deinit(&pipeline->writer);
+    tracker_destroy(pipeline->tracker);
+    free(pipeline);
+}
+
+static void seal(struct pipeline *pipeline, int64_t seconds, int64_t next_start_s)
+{
+    struct batch *batch = batch_writer_seal(&pipeline->writer, pipeline->start_s, seconds);
+    pipeline->start_s = next_start_s;
+    pipeline->opened_ns = pipeline->now_ns;
+    binaries_expire(pipeline->setup.binaries, clock_monotonic_ms());
+    pipeline->setup.deliver(pipeline->setup.context, batch);
+}
+
+void pipeline_flush(struct pipeline *pipeline)
+{
+    int64_t second = MAX(current_second(pipeline), pipeline->start_s);
+    seal(pipeline, second - pipeline->start_s + 1, second);
+}
+
+void pipeline_advance(struct pipeline *pipeline, uint64_t time_ns)
+{
+    pipeline->now_ns = MAX(pipeline->now_ns, time_ns);
+    tracker_advance(pipeline->tracker, pipeline->now_ns);
+    int64_t elapsed_s = current_second(pipeline) - pipeline->start_s;
+    if (elapsed_s < pipeline->span_s)
+        return;
+    seal(pipeline, MIN(elapsed_s, WIRE_MAX_SECONDS), pipeline->start_s + elapsed_s);
+    pipeline->span_s = MIN(2 * pipeline->span_s, pipeline->setup.flush_interval_s);
+}
+
+void pipeline_set_wall_offset(struct pipeline *pipeline, int64_t wall_offset_ns)
+{
+    /* Slewing moves both clocks alike, so anything less is the jitter of reading them. */
+    if (llabs(wall_offset_ns - pipeline->setup.wall_offset_ns) < NS_PER_S / 2)
+        return;
+    pipeline_flush(pipeline);
+    pipeline->setup.wall_offset_ns = wall_offset_ns;
+    pipeline->start_s = current_second(pipeline);
+}
+
+void pipeline_load_process(struct pipeline *pipeline, uint32_t pid)
+{
+    tracker_load(pipeline->tracker, pid);
+}
+
+/* The idle task and those outside our PID namespace read as 0, and reaped ones as -1. */
+static bool has_process(const struct record *record)
+{
+    return record->pid != 0 && record->pid != UINT32_MAX;
+}
+
+void pipeline_add_metadata(struct pipeline *pipeline, const struct record *record)
+{
+    if (has_process(record) || record->type == PERF_RECORD_LOST)
+        tracker_note(pipeline->tracker, record);
+}
+
+void pipeline_add_sample(struct pipeline *pipeline, uint32_t event, const struct record *record)
+{
+    if (!has_process(record))
+        return;
+    pipeline_advance(pipeline, record->time_ns);
+    uint32_t tid = record->tid == UINT32_MAX ? record->pid : record->tid;
+    const struct thread *thread =
+        tracker_thread(pipeline->tracker, record->pid, tid, pipeline->opened_ns);
+    sample_encoder_add(&pipeline->encoder, event,
+                       (uint64_t)(current_second(pipeline) - pipeline->start_s), record, thread);
+    pipeline->totals.samples++;
+    if (batch_writer_bytes(&pipeline->writer) >= FULL_BATCH_BYTES)
+        pipeline_flush(pipeline);
+}
+
+void pipeline_add_lost(struct pipeline *pipeline, uint32_t event, enum loss_reason reason,
+                       uint64_t count)
+{
+    losses_add(&pipeline->writer.batch->losses,
+               (struct loss){event, reason, current_second(pipeline), count});
+    pipeline->totals.samples += count;
+    pipeline->totals.lost += count;
+}
+
+void pipeline_carry_losses(struct pipeline *pipeline, const struct losses *losses)
+{
+    ARRAY_EACH (loss, losses->list)
+        losses_add(&pipeline->writer.batch->losses, *loss);
+}
+
+struct pipeline_totals pipeline_totals(const struct pipeline *pipeline)
+{
+    return pipeline->totals;
+}

@@ -1,0 +1,48 @@
+/* What the pipeline may ask the sampled system, beyond its records. A live one answers from /proc.
+ * Any of the functions may be NULL, since a recording cannot answer most questions. They are called
+ * on the pipeline's thread. */
+#pragma once
+#include "agent/pipeline/labels.h"
+#include "agent/pipeline/record.h"
+
+enum {
+    TASK_NAME_BYTES = 64 /* Kernel threads have longer names than the usual 16. */
+};
+
+struct binary;
+
+struct thread_snapshot {
+    uint32_t tid;
+    char name[TASK_NAME_BYTES];
+    bool has_exited; /* A leader that went before its threads. */
+};
+
+/* A process as it is now, with at least one thread. It borrows from the system until the next
+ * read_process. */
+struct process_snapshot {
+    const char *exe;
+    const struct thread_snapshot *threads;
+    size_t thread_count;
+    const struct record_mapping *mappings;
+    size_t mapping_count;
+    uint32_t reader_tid; /* A thread through which the mappings can be reached. */
+};
+
+/* Says whether an open file is the one that was looked for. */
+typedef bool file_check(void *context, int fd);
+
+struct system {
+    bool (*read_process)(struct system *system, uint32_t pid, struct process_snapshot *out);
+    bool (*is_running)(struct system *system, uint32_t pid);
+    /* NULL if unknown; the caller frees it. */
+    char *(*read_cgroup)(struct system *system, uint32_t pid);
+    /* Adds the labels from a process's environment; false if that cannot be read now. */
+    bool (*read_labels)(struct system *system, uint32_t pid, struct labels *out);
+    /* Opens each place where a mapped file may be, and returns the first descriptor that passes
+     * the check, or -1. */
+    int (*open_mapped)(struct system *system, uint32_t tid, const struct record_mapping *mapping,
+                       file_check *check, void *context);
+    /* Borrows the kernel or module at an address and sets the offset, or returns NULL. */
+    struct binary *(*find_kernel_code)(struct system *system, uint64_t runtime_addr,
+                                       uint64_t *offset);
+};

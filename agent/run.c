@@ -1,0 +1,337 @@
+/* Two threads share the work. The sampler owns the pipeline and fills the spool; this one runs the
+ * event loop, with signals, the command and the uplink, and takes the pipeline over at the end. */
+#include "agent/run.h"
+
+#include <event2/thread.h>
+#include <inttypes.h>
+#include <signal.h>
+#include <sys/resource.h>
+
+#include "agent/live/command.h"
+#include "agent/live/live_system.h"
+#include "agent/live/sampler.h"
+#include "agent/uplink/uplink.h"
+#include "shared/clock.h"
+#include "shared/files.h"
+#include "shared/log.h"
+
+enum {
+    TICK_MS = 100,
+    PATIENCE_MS = 30000, /* For a collector that does not answer, once sampling has ended. */
+    PATIENCE_AFTER_SIGNAL_MS = 5000,
+    COMMAND_GRACE_MS = 3000, /* Between SIGTERM and SIGKILL. */
+};
+
+struct run {
+    struct config *config;
+    struct command command;
+    struct binaries *binaries;
+    struct live_system *system;
+    struct streams streams;
+    struct pipeline *pipeline;
+    struct sampler *sampler; /* NULL once sampling has ended. */
+    struct spool *spool;
+    struct uplink *uplink;
+    struct event_base *base;
+    ARRAY(struct event *) events;
+    struct event *tick;
+
+    int64_t stopped_ms, progress_ms, patience_ms;
+    unsigned signal_count;
+    bool has_sent_last_losses;
+};
+
+static void run_deinit(struct run *run)
+{
+    sampler_stop(run->sampler);
+    command_deinit(&run->command);
+    uplink_destroy(run->uplink);
+    ARRAY_EACH (event, run->events)
+        event_free(*event);
+    ARRAY_FREE(run->events);
+    if (run->base)
+        event_base_free(run->base);
+    pipeline_destroy(run->pipeline);
+    spool_destroy(run->spool);
+    streams_deinit(&run->streams);
+    live_system_destroy(run->system);
+    binaries_destroy(run->binaries);
+}
+
+static void deliver(void *context, struct batch *batch)
+{
+    struct run *run = context;
+    spool_add(run->spool, batch);
+    uplink_wake(run->uplink);
+}
+
+static bool carry_losses(struct run *run)
+{
+    SCOPED(losses) losses = {0};
+    bool has_any = spool_take_losses(run->spool, &losses);
+    pipeline_carry_losses(run->pipeline, &losses);
+    return has_any;
+}
+
+static void before_drain(void *context)
+{
+    carry_losses(context);
+}
+
+static void start_ticking(struct run *run)
+{
+    struct timeval interval = clock_timeval(TICK_MS);
+    evtimer_add(run->tick, &interval);
+}
+
+static void stop_sampling(struct run *run)
+{
+    if (!run->sampler)
+        return;
+    sampler_stop(TAKE(run->sampler));
+    command_signal(&run->command, SIGTERM);
+    carry_losses(run);
+    pipeline_flush(run->pipeline);
+    run->stopped_ms = run->progress_ms = clock_monotonic_ms();
+    uplink_hurry(run->uplink);
+    start_ticking(run);
+}
+
+static bool is_all_delivered(struct run *run)
+{
+    return spool_status(run->spool).batches == 0 && uplink_status(run->uplink).pending_uploads == 0;
+}
+
+/* Ends the loop once nothing is left to wait for, or waiting has lasted too long. */
+static void check_finished(struct run *run)
+{
+    if (run->sampler)
+        return;
+    /* The last batches may themselves have been dropped or refused. One more reports that. */
+    if (is_all_delivered(run) && !run->has_sent_last_losses && carry_losses(run)) {
+        run->has_sent_last_losses = true;
+        pipeline_flush(run->pipeline);
+    }
+    int64_t now_ms = clock_monotonic_ms();
+    if (now_ms - run->stopped_ms >= COMMAND_GRACE_MS)
+        command_signal(&run->command, SIGKILL);
+    if ((is_all_delivered(run) && !run->command.pid) ||
+        now_ms - run->progress_ms >= run->patience_ms)
+        event_base_loopbreak(run->base);
+}
+
+static void on_progress(void *context)
+{
+    struct run *run = context;
+    run->progress_ms = clock_monotonic_ms();
+    check_finished(run);
+}
+
+static void on_tick(evutil_socket_t fd, short what, void *context)
+{
+    (void)fd, (void)what;
+    struct run *run = context;
+    if (target_has_ended(&run->config->target))
+        stop_sampling(run);
+    if (!run->sampler && clock_monotonic_ms() - run->stopped_ms >= 1000)
+        log_progress("waiting for the collector to take %zu batches and %zu binaries",
+                     spool_status(run->spool).batches, uplink_status(run->uplink).pending_uploads);
+    check_finished(run);
+}
+
+static void on_duration(evutil_socket_t fd, short what, void *context)
+{
+    (void)fd, (void)what;
+    stop_sampling(context);
+}
+
+static void on_stop_signal(evutil_socket_t signal_number, short what, void *context)
+{
+    (void)signal_number, (void)what;
+    struct run *run = context;
+    /* A terminal and a wrapper often both send one, so only a later signal cuts delivery short. */
+    if (run->signal_count++ > 0 && clock_monotonic_ms() - run->stopped_ms >= 1000)
+        event_base_loopbreak(run->base);
+    run->patience_ms = PATIENCE_AFTER_SIGNAL_MS;
+    stop_sampling(run);
+}
+
+static void on_child(evutil_socket_t signal_number, short what, void *context)
+{
+    (void)signal_number, (void)what;
+    struct run *run = context;
+    if (!run->command.pid || !command_reap(&run->command))
+        return;
+    stop_sampling(run);
+    check_finished(run);
+}
+
+static struct event *add_event(struct run *run, int signal_number, short kind,
+                               event_callback_fn callback)
+{
+    struct event *event = event_new(run->base, signal_number, kind, callback, run);
+    ARRAY_PUSH(run->events, event);
+    if (kind & EV_SIGNAL)
+        evsignal_add(event, NULL);
+    return event;
+}
+
+static bool start_loop(struct run *run, struct error *err)
+{
+    evthread_use_pthreads();
+    run->base = event_base_new();
+    if (!run->base)
+        return error_errno(err, "starting the event loop");
+    signal(SIGPIPE, SIG_IGN);
+    add_event(run, SIGINT, EV_SIGNAL | EV_PERSIST, on_stop_signal);
+    add_event(run, SIGTERM, EV_SIGNAL | EV_PERSIST, on_stop_signal);
+    add_event(run, SIGCHLD, EV_SIGNAL | EV_PERSIST, on_child);
+    run->tick = add_event(run, -1, EV_PERSIST, on_tick);
+
+    /* Whoever started us may have left them blocked. */
+    sigset_t none;
+    sigemptyset(&none);
+    pthread_sigmask(SIG_SETMASK, &none, NULL);
+    return true;
+}
+
+static void raise_limits(void)
+{
+    file_raise_limit();
+    struct rlimit locked;
+    if (getrlimit(RLIMIT_MEMLOCK, &locked) == 0) {
+        locked.rlim_cur = locked.rlim_max;
+        setrlimit(RLIMIT_MEMLOCK, &locked);
+    }
+}
+
+/* Falls back to user code where the kernel's cannot be sampled or named. */
+static bool settle_kernel_sampling(struct run *run, const struct perf_features *features,
+                                   struct error *err)
+{
+    struct profile *profile = &run->config->profile;
+    bool wants_kernel = false;
+    ARRAY_EACH (event, profile->events)
+        wants_kernel |= !event->attr.exclude_kernel;
+    if (!wants_kernel || (features->kernel_samples && live_system_map_kernel(run->system)))
+        return true;
+
+    AUTO_FREE char *reason = perf_explain_user_only(features);
+    ARRAY_EACH (event, profile->events) {
+        if (event->attr.exclude_user)
+            return error_set(err, ERROR_SYSTEM, "cannot sample %s: %s", event->name, reason);
+        event->attr.exclude_kernel = event->attr.exclude_hv = true;
+    }
+    log_info("sampling user frames only: %s", reason);
+    return true;
+}
+
+static bool open_streams(struct run *run, struct error *err)
+{
+    struct config *config = run->config;
+    struct perf_features features;
+    return perf_probe(&features, err) && settle_kernel_sampling(run, &features, err) &&
+           streams_open(&run->streams, &config->profile, &config->target, &features, err);
+}
+
+static void create_stages(struct run *run)
+{
+    const struct config *config = run->config;
+    run->spool = spool_create(config->spool_bytes);
+    run->uplink = uplink_create(&(struct uplink_setup){
+        .base = run->base,
+        .collectors = config->collectors.items,
+        .collector_count = config->collectors.count,
+        .host = config->profile.host,
+        .spool = run->spool,
+        .binaries = run->binaries,
+        .on_progress = on_progress,
+        .context = run,
+    });
+    run->pipeline = pipeline_create(&(struct pipeline_setup){
+        .profile = &config->profile,
+        .system = live_system_interface(run->system),
+        .binaries = run->binaries,
+        .start_ns = (uint64_t)clock_read_ns(CLOCK_MONOTONIC),
+        .wall_offset_ns = sampler_wall_offset_ns(),
+        .flush_interval_s = config->flush_interval_s,
+        .deliver = deliver,
+        .context = run,
+    });
+}
+
+static bool start(struct run *run, struct error *err)
+{
+    struct config *config = run->config;
+    if (config->command) {
+        if (!command_fork(&run->command, config->command, err))
+            return false;
+        ARRAY_PUSH(config->target.pids.list, (uint32_t)run->command.pid);
+    }
+    raise_limits();
+    run->binaries = binaries_create(config->may_upload);
+    run->system = live_system_create(run->binaries, &config->environment_labels);
+    if (!start_loop(run, err) || !open_streams(run, err))
+        return false;
+    create_stages(run);
+    run->sampler =
+        sampler_start(&run->streams, run->pipeline, &config->target, before_drain, run, err);
+    if (!run->sampler || (config->command && !command_release(&run->command, err)))
+        return false;
+
+    if (config->target.kind == TARGET_PROCESSES)
+        start_ticking(run);
+    if (config->duration_ms) {
+        struct timeval duration = clock_timeval(config->duration_ms);
+        evtimer_add(add_event(run, -1, 0, on_duration), &duration);
+    }
+    if (config->command)
+        event_active(add_event(run, -1, 0, on_child), 0, 0); /* It may have died unheard. */
+    else
+        log_info("sampling; stop with Ctrl-C or SIGTERM");
+    return true;
+}
+
+static bool check_delivery(struct run *run, struct error *err)
+{
+    struct spool_status spool = spool_status(run->spool);
+    struct uplink_status uplink = uplink_status(run->uplink);
+    if (spool.batches == 0 && uplink.pending_uploads == 0)
+        return !carry_losses(run) ||
+               error_set(err, ERROR_INPUT,
+                         "the collector refuses every batch; see its log for the reason");
+    const char *cause = *uplink.problem ? uplink.problem
+                        : spool.in_flight || uplink.pending_uploads
+                            ? "it does not answer"
+                            : "they were sent to a collector with another database, which is gone";
+    return error_set(err, ERROR_TIMEOUT,
+                     "%" PRIu64 " samples in %zu batches, and %zu binaries, were not delivered to "
+                     "the collector (%s); check --collector, and that farstack-collector runs",
+                     spool.samples, spool.batches, uplink.pending_uploads, cause);
+}
+
+static void print_summary(struct run *run)
+{
+    struct pipeline_totals totals = pipeline_totals(run->pipeline);
+    struct spool_status spool = spool_status(run->spool);
+    struct uplink_status uplink = uplink_status(run->uplink);
+    log_progress_end();
+    fprintf(stderr,
+            "farstack-agent: %" PRIu64 " samples, %" PRIu64 " lost, %" PRIu64
+            " bytes in batches, %" PRIu64 " bytes in binaries\n",
+            totals.samples, totals.lost + spool.dropped_samples + spool.samples, uplink.batch_bytes,
+            uplink.binary_bytes);
+}
+
+int run_agent(struct config *config)
+{
+    SCOPED(run) run = {.config = config, .patience_ms = PATIENCE_MS};
+    struct error err;
+    if (!start(&run, &err))
+        return error_report(&err);
+    event_base_dispatch(run.base);
+    command_deinit(&run.command);
+    int status = check_delivery(&run, &err) ? 0 : error_report(&err);
+    print_summary(&run);
+    return status;
+}

@@ -1,0 +1,351 @@
+#include "agent/uplink/uplink.h"
+
+#include <errno.h>
+#include <event2/bufferevent.h>
+#include <sys/random.h>
+
+#include "agent/uplink/uploads.h"
+#include "shared/clock.h"
+#include "shared/files.h"
+#include "shared/frame.h"
+#include "shared/log.h"
+#include "shared/net.h"
+
+/* Writing stops at the first mark, and goes on once the socket has taken all but the second. */
+#define OUTPUT_HIGH_BYTES (256 * KIB)
+#define OUTPUT_LOW_BYTES (64 * KIB)
+#define SOCKET_WRITE_BYTES MIB
+
+enum {
+    MAX_IN_FLIGHT = 16,
+    WELCOME_TIMEOUT_MS = 10000,
+    PING_INTERVAL_MS = 30000,
+    SILENCE_TIMEOUT_MS = WIRE_IDLE_TIMEOUT_S * 1000,
+    MAX_SKEW_ROUND_TRIP_MS = 2000, /* A slower answer says little about the collector's clock. */
+    FIRST_BACKOFF_MS = 100,
+    HURRIED_BACKOFF_MS = 1000,
+    MAX_BACKOFF_MS = 30000,
+    ABANDON_AFTER_MS = 10 * 60 * 1000,
+};
+
+struct uplink {
+    struct uplink_setup setup;
+    struct uploads *uploads;
+    struct event *wake, *retry_timer, *ping_timer;
+    uint64_t batch_bytes;
+
+    /* Finding a collector. */
+    size_t collector;
+    struct net_addresses addresses;
+    size_t next_address;
+    int64_t backoff_ms, max_backoff_ms;
+    struct error problem;
+    bool has_complained;
+
+    /* The connection. */
+    struct bufferevent *connection;
+    bool is_welcome;
+    struct wire_uuid store;
+    int64_t asked_time_ms; /* On our wall clock: when we last invited the collector to tell its. */
+    int64_t skew_ms;
+};
+
+static void start_timer(struct event *timer, int64_t delay_ms)
+{
+    struct timeval delay = clock_timeval(delay_ms);
+    evtimer_add(timer, &delay);
+}
+
+static struct evbuffer *output_of(const struct uplink *uplink)
+{
+    return bufferevent_get_output(uplink->connection);
+}
+
+static void close_connection(struct uplink *uplink)
+{
+    if (uplink->connection)
+        bufferevent_free(TAKE(uplink->connection));
+    uplink->is_welcome = false;
+    evtimer_del(uplink->ping_timer);
+    uploads_cancel(uplink->uploads);
+    spool_rewind(uplink->setup.spool);
+}
+
+/* Between half and all of a doubling delay, so that a fleet does not return in step. */
+static int64_t next_backoff_ms(struct uplink *uplink)
+{
+    uplink->backoff_ms = MIN(MAX(2 * uplink->backoff_ms, FIRST_BACKOFF_MS), uplink->max_backoff_ms);
+    uint16_t jitter = 0;
+    getentropy(&jitter, sizeof jitter);
+    return uplink->backoff_ms / 2 + uplink->backoff_ms / 2 * jitter / UINT16_MAX;
+}
+
+/* Goes on to the next address, then the next collector, and after a pause to the first again. */
+static void fail_over(struct uplink *uplink, const char *reason)
+{
+    const struct uplink_setup *setup = &uplink->setup;
+    error_set(&uplink->problem, ERROR_SYSTEM, "%s: %s", setup->collectors[uplink->collector],
+              reason);
+    bool was_connected = uplink->is_welcome;
+    close_connection(uplink);
+    if (was_connected || uplink->next_address >= uplink->addresses.list.count) {
+        net_addresses_deinit(&uplink->addresses);
+        uplink->next_address = 0;
+        uplink->collector = was_connected ? 0 : (uplink->collector + 1) % setup->collector_count;
+    }
+    bool has_tried_all = uplink->collector == 0 && uplink->next_address == 0;
+    log_write(has_tried_all && !uplink->has_complained ? LOG_LEVEL_WARNING : LOG_LEVEL_DEBUG,
+              "%s the collector at %s; keeping samples and trying again",
+              was_connected ? "lost" : "cannot reach", uplink->problem.text);
+    uplink->has_complained |= has_tried_all;
+    start_timer(uplink->retry_timer, has_tried_all ? next_backoff_ms(uplink) : 0);
+}
+
+static bool write_next_batch(struct uplink *uplink)
+{
+    struct spool *spool = uplink->setup.spool;
+    if (spool_status(spool).in_flight >= MAX_IN_FLIGHT)
+        return false;
+    struct batch_id id;
+    const struct batch *batch = spool_next(spool, &uplink->store, clock_monotonic_ms(), &id);
+    if (!batch)
+        return false;
+    SCOPED_BUFFER payload = {0};
+    pack_map(&payload, 4);
+    batch_id_pack(&payload, &id);
+    pack_int_field(&payload, "skew_ms", uplink->skew_ms);
+    pack_bytes_field(&payload, "body", batch->body.data, batch->body.size);
+    frame_write(output_of(uplink), WIRE_BATCH, &payload);
+    uplink->batch_bytes += WIRE_HEADER_BYTES + payload.size;
+    return true;
+}
+
+/* Batches go first: an upload can be long, and can wait. */
+static void fill_output(struct uplink *uplink)
+{
+    while (uplink->is_welcome && evbuffer_get_length(output_of(uplink)) < OUTPUT_HIGH_BYTES) {
+        if (write_next_batch(uplink))
+            continue;
+        if (!uploads_write_next(uplink->uploads, output_of(uplink)))
+            return;
+        uplink->setup.on_progress(uplink->setup.context);
+    }
+}
+
+static void expect_input_within(struct uplink *uplink, int64_t timeout_ms)
+{
+    struct timeval timeout = clock_timeval(timeout_ms);
+    bufferevent_set_timeouts(uplink->connection, &timeout, &timeout);
+}
+
+static void measure_skew(struct uplink *uplink, struct document *message)
+{
+    int64_t round_trip_ms = clock_wall_ms() - uplink->asked_time_ms;
+    int64_t their_time_ms = DOCUMENT_GET(int, message, "time_ms");
+    if (their_time_ms > 0 && round_trip_ms >= 0 && round_trip_ms <= MAX_SKEW_ROUND_TRIP_MS)
+        uplink->skew_ms = uplink->asked_time_ms + round_trip_ms / 2 - their_time_ms;
+}
+
+static bool handle_welcome(struct uplink *uplink, struct document *message, struct error *err)
+{
+    if (!wire_uuid_read(message, "store", &uplink->store))
+        return error_set(err, ERROR_INPUT, "its welcome names no store");
+    log_write(uplink->has_complained ? LOG_LEVEL_INFO : LOG_LEVEL_DEBUG,
+              "connected to the collector at %s", uplink->setup.collectors[uplink->collector]);
+    uplink->is_welcome = true;
+    uplink->has_complained = false;
+    uplink->problem = (struct error){0};
+    measure_skew(uplink, message);
+    expect_input_within(uplink, SILENCE_TIMEOUT_MS);
+    start_timer(uplink->ping_timer, PING_INTERVAL_MS);
+    return true;
+}
+
+static void handle_ack(struct uplink *uplink, struct document *message)
+{
+    struct batch_id id;
+    bool was_refused = DOCUMENT_GET(uint, message, "status") >= WIRE_ACK_REFUSED;
+    if (!batch_id_read(message, &id) || !spool_answer(uplink->setup.spool, &id, was_refused))
+        return;
+    if (was_refused)
+        log_warning("the collector refused a batch, whose samples count as lost: %s",
+                    DOCUMENT_GET(string, message, "reason"));
+    else
+        uplink->backoff_ms = 0; /* Not on a mere welcome, or a sick collector would be hammered. */
+    uplink->setup.on_progress(uplink->setup.context);
+}
+
+static bool handle_frame(struct uplink *uplink, struct frame *frame, struct error *err)
+{
+    struct document *message = &frame->message;
+    if (frame->type == WIRE_GOODBYE)
+        return error_set(err, ERROR_SYSTEM, "it said: %s", DOCUMENT_GET(string, message, "reason"));
+    if (!uplink->is_welcome)
+        return frame->type != WIRE_WELCOME || handle_welcome(uplink, message, err);
+
+    struct binary_id id = DOCUMENT_GET(id, message, "id");
+    switch (frame->type) {
+    case WIRE_ACK:
+        handle_ack(uplink, message);
+        break;
+    case WIRE_WANT:
+        uploads_want(uplink->uploads, &id, output_of(uplink));
+        break;
+    case WIRE_RECEIVED:
+        uploads_received(uplink->uploads, &id, DOCUMENT_GET(string, message, "error"));
+        uplink->setup.on_progress(uplink->setup.context);
+        break;
+    case WIRE_PONG:
+        measure_skew(uplink, message);
+        break;
+    default:
+        break;
+    }
+    if (evbuffer_get_length(output_of(uplink)) > WIRE_MAX_FRAME_BYTES)
+        return error_set(err, ERROR_INPUT, "it asks for more than it reads");
+    return true;
+}
+
+static void on_readable(struct bufferevent *connection, void *context)
+{
+    struct uplink *uplink = context;
+    struct evbuffer *input = bufferevent_get_input(connection);
+    SCOPED(frame) frame = {0};
+    struct error err;
+    enum frame_status status;
+    do
+        status = frame_read(input, WIRE_MAX_FRAME_BYTES, &frame, &err);
+    while (status == FRAME_READY && handle_frame(uplink, &frame, &err));
+    if (status == FRAME_INCOMPLETE)
+        fill_output(uplink);
+    else
+        fail_over(uplink, err.text);
+}
+
+static void on_writable(struct bufferevent *connection, void *context)
+{
+    (void)connection;
+    fill_output(context);
+}
+
+static void send_hello(struct uplink *uplink)
+{
+    SCOPED_BUFFER payload = {0};
+    pack_map(&payload, 2);
+    pack_string_field(&payload, "host", uplink->setup.host);
+    pack_string_field(&payload, "agent_version", FARSTACK_VERSION);
+    frame_write(output_of(uplink), WIRE_HELLO, &payload);
+    uplink->asked_time_ms = clock_wall_ms();
+}
+
+static void on_connection_event(struct bufferevent *connection, short what, void *context)
+{
+    (void)connection;
+    if (what & BEV_EVENT_CONNECTED)
+        send_hello(context);
+    else if (what & BEV_EVENT_TIMEOUT)
+        fail_over(context, "it does not answer");
+    else
+        fail_over(context, what & BEV_EVENT_EOF ? "it closed the connection" : strerror(errno));
+}
+
+static bool resolve(struct uplink *uplink, struct error *err)
+{
+    struct net_endpoint endpoint;
+    return net_endpoint_parse(&endpoint, uplink->setup.collectors[uplink->collector],
+                              WIRE_DEFAULT_PORT, err) &&
+           net_resolve(&endpoint, &uplink->addresses, err);
+}
+
+/* The socket is our own because libevent's would hide why a connection fails at once. */
+static bool start_connecting(struct uplink *uplink, struct error *err)
+{
+    const struct net_address *address = &uplink->addresses.list.items[uplink->next_address++];
+    AUTO_CLOSE fd =
+        socket(address->storage.ss_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    if (fd < 0 || (connect(fd, (const struct sockaddr *)&address->storage, address->length) != 0 &&
+                   errno != EINPROGRESS))
+        return error_set(err, ERROR_SYSTEM, "%s", strerror(errno));
+    net_set_no_delay(fd);
+    struct bufferevent *connection =
+        bufferevent_socket_new(uplink->setup.base, file_take(&fd), BEV_OPT_CLOSE_ON_FREE);
+    uplink->connection = connection;
+    bufferevent_setcb(connection, on_readable, on_writable, on_connection_event, uplink);
+    bufferevent_setwatermark(connection, EV_WRITE, OUTPUT_LOW_BYTES, 0);
+    bufferevent_set_max_single_write(connection, SOCKET_WRITE_BYTES);
+    expect_input_within(uplink, WELCOME_TIMEOUT_MS);
+    bufferevent_socket_connect(connection, NULL, 0);
+    bufferevent_enable(connection, EV_READ | EV_WRITE);
+    return true;
+}
+
+static void on_retry(evutil_socket_t fd, short what, void *context)
+{
+    (void)fd, (void)what;
+    struct uplink *uplink = context;
+    struct error err;
+    if ((uplink->next_address == 0 && !resolve(uplink, &err)) || !start_connecting(uplink, &err))
+        fail_over(uplink, err.text);
+}
+
+static void on_ping(evutil_socket_t fd, short what, void *context)
+{
+    (void)fd, (void)what;
+    struct uplink *uplink = context;
+    SCOPED_BUFFER payload = {0};
+    pack_map(&payload, 0);
+    frame_write(output_of(uplink), WIRE_PING, &payload);
+    uplink->asked_time_ms = clock_wall_ms();
+    spool_abandon(uplink->setup.spool, &uplink->store, clock_monotonic_ms() - ABANDON_AFTER_MS);
+}
+
+static void on_wake(evutil_socket_t fd, short what, void *context)
+{
+    (void)fd, (void)what;
+    fill_output(context);
+}
+
+struct uplink *uplink_create(const struct uplink_setup *setup)
+{
+    struct uplink *uplink = NEW(struct uplink);
+    uplink->setup = *setup;
+    uplink->uploads = uploads_create(setup->binaries);
+    uplink->max_backoff_ms = MAX_BACKOFF_MS;
+    error_set(&uplink->problem, ERROR_SYSTEM, "%s: it does not answer", setup->collectors[0]);
+    uplink->wake = event_new(setup->base, -1, 0, on_wake, uplink);
+    uplink->retry_timer = evtimer_new(setup->base, on_retry, uplink);
+    uplink->ping_timer = event_new(setup->base, -1, EV_PERSIST, on_ping, uplink);
+    start_timer(uplink->retry_timer, 0);
+    return uplink;
+}
+
+void uplink_destroy(struct uplink *uplink)
+{
+    if (!uplink)
+        return;
+    close_connection(uplink);
+    event_free(uplink->wake);
+    event_free(uplink->retry_timer);
+    event_free(uplink->ping_timer);
+    uploads_destroy(uplink->uploads);
+    net_addresses_deinit(&uplink->addresses);
+    free(uplink);
+}
+
+void uplink_wake(struct uplink *uplink)
+{
+    event_active(uplink->wake, 0, 0);
+}
+
+void uplink_hurry(struct uplink *uplink)
+{
+    uplink->max_backoff_ms = HURRIED_BACKOFF_MS;
+    if (!uplink->connection)
+        start_timer(uplink->retry_timer, 0);
+}
+
+struct uplink_status uplink_status(const struct uplink *uplink)
+{
+    return (struct uplink_status){uplink->batch_bytes, uploads_sent_bytes(uplink->uploads),
+                                  uploads_pending(uplink->uploads), uplink->problem.text};
+}

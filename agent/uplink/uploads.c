@@ -1,0 +1,184 @@
+#include "agent/uplink/uploads.h"
+
+#include <sys/stat.h>
+
+#include "agent/live/kernel.h"
+#include "shared/files.h"
+#include "shared/frame.h"
+#include "shared/log.h"
+
+#define CHUNK_BYTES (256 * KIB)
+
+enum {
+    COMPRESSION_LEVEL = 1
+};
+
+/* What the file under way needs; an idle agent holds none of it. */
+struct transfer {
+    int fd;
+    uint64_t offset, size;
+    ZSTD_CCtx *compressor;
+    struct buffer bytes, compressed;
+};
+
+struct uploads {
+    struct binaries *binaries;
+    /* Held, and each at most once. The first sent_count wait for an answer; the next is sent. */
+    ARRAY(struct binary *) queue;
+    size_t sent_count;
+    struct transfer *transfer;
+    uint64_t sent_bytes;
+};
+
+static void transfer_destroy(struct transfer *transfer)
+{
+    if (!transfer)
+        return;
+    file_close(&transfer->fd);
+    ZSTD_freeCCtx(transfer->compressor);
+    buffer_deinit(&transfer->bytes);
+    buffer_deinit(&transfer->compressed);
+    free(transfer);
+}
+
+static struct transfer *transfer_create(struct binaries *binaries, const struct binary *binary,
+                                        struct error *err)
+{
+    AUTO_CLOSE fd = binary->kind == WIRE_BINARY_ELF ? binaries_open(binaries, binary, err)
+                                                    : kernel_open_symbols(binary, err);
+    struct stat file;
+    if (fd < 0)
+        return NULL;
+    if (fstat(fd, &file) != 0 || (uint64_t)file.st_size > WIRE_MAX_UPLOAD_BYTES) {
+        error_set(err, ERROR_INPUT, "%s is too large to upload", binary->name);
+        return NULL;
+    }
+    struct transfer *transfer = NEW(struct transfer);
+    *transfer = (struct transfer){file_take(&fd), 0, (uint64_t)file.st_size, ZSTD_createCCtx()};
+    return transfer;
+}
+
+struct uploads *uploads_create(struct binaries *binaries)
+{
+    struct uploads *uploads = NEW(struct uploads);
+    uploads->binaries = binaries;
+    return uploads;
+}
+
+void uploads_cancel(struct uploads *uploads)
+{
+    transfer_destroy(TAKE(uploads->transfer));
+    ARRAY_EACH (binary, uploads->queue)
+        binary_release(*binary);
+    ARRAY_FREE(uploads->queue);
+    uploads->sent_count = 0;
+}
+
+void uploads_destroy(struct uploads *uploads)
+{
+    if (uploads)
+        uploads_cancel(uploads);
+    free(uploads);
+}
+
+static size_t find_queued(const struct uploads *uploads, const struct binary_id *id)
+{
+    size_t position = 0;
+    while (position < uploads->queue.count &&
+           !binary_id_equal(&uploads->queue.items[position]->id, id))
+        position++;
+    return position;
+}
+
+static void remove_queued(struct uploads *uploads, size_t position)
+{
+    struct binary **slot = &uploads->queue.items[position];
+    binary_release(*slot);
+    memmove(slot, slot + 1, (--uploads->queue.count - position) * sizeof *slot);
+}
+
+static void write_unavailable(struct evbuffer *output, const struct binary_id *id,
+                              const char *reason)
+{
+    SCOPED_BUFFER payload = {0};
+    pack_map(&payload, 2);
+    pack_bytes_field(&payload, "id", id->bytes, id->size);
+    pack_string_field(&payload, "reason", reason);
+    frame_write(output, WIRE_UNAVAILABLE, &payload);
+    log_debug("cannot supply %s: %s", BINARY_ID_HEX(id), reason);
+}
+
+void uploads_want(struct uploads *uploads, const struct binary_id *id, struct evbuffer *output)
+{
+    if (find_queued(uploads, id) < uploads->queue.count)
+        return;
+    struct binary *binary = binaries_find_announced(uploads->binaries, id);
+    if (binary)
+        ARRAY_PUSH(uploads->queue, binary);
+    else
+        write_unavailable(output, id, "the agent did not offer it, or no longer has it");
+}
+
+static bool write_chunk(struct uploads *uploads, const struct binary *binary,
+                        struct evbuffer *output, struct error *err)
+{
+    struct transfer *transfer = uploads->transfer;
+    size_t size = MIN(CHUNK_BYTES, transfer->size - transfer->offset);
+    transfer->bytes.size = transfer->compressed.size = 0;
+    uint8_t *bytes = buffer_reserve(&transfer->bytes, size);
+    if (!file_read_at(transfer->fd, bytes, size, transfer->offset))
+        return error_set(err, ERROR_SYSTEM, "%s can no longer be read", binary->name);
+    frame_compress(transfer->compressor, bytes, size, COMPRESSION_LEVEL, &transfer->compressed);
+
+    struct buffer *payload = &transfer->bytes;
+    pack_map(payload, 4);
+    pack_bytes_field(payload, "id", binary->id.bytes, binary->id.size);
+    pack_uint_field(payload, "offset", transfer->offset);
+    pack_bytes_field(payload, "data", transfer->compressed.data, transfer->compressed.size);
+    transfer->offset += size;
+    pack_bool_field(payload, "last", transfer->offset == transfer->size);
+    frame_write(output, WIRE_CHUNK, payload);
+    uploads->sent_bytes += WIRE_HEADER_BYTES + payload->size;
+    return true;
+}
+
+bool uploads_write_next(struct uploads *uploads, struct evbuffer *output)
+{
+    if (uploads->sent_count == uploads->queue.count)
+        return false;
+    const struct binary *binary = uploads->queue.items[uploads->sent_count];
+    struct error err;
+    if (!uploads->transfer)
+        uploads->transfer = transfer_create(uploads->binaries, binary, &err);
+    if (!uploads->transfer || !write_chunk(uploads, binary, output, &err)) {
+        write_unavailable(output, &binary->id, err.text);
+        transfer_destroy(TAKE(uploads->transfer));
+        remove_queued(uploads, uploads->sent_count);
+    } else if (uploads->transfer->offset == uploads->transfer->size) {
+        log_debug("uploaded %s", binary->name);
+        transfer_destroy(TAKE(uploads->transfer));
+        uploads->sent_count++;
+    }
+    return true;
+}
+
+void uploads_received(struct uploads *uploads, const struct binary_id *id, const char *problem)
+{
+    size_t position = find_queued(uploads, id);
+    if (position >= uploads->sent_count)
+        return;
+    if (*problem)
+        log_warning("the collector rejected %s: %s", uploads->queue.items[position]->name, problem);
+    remove_queued(uploads, position);
+    uploads->sent_count--;
+}
+
+size_t uploads_pending(const struct uploads *uploads)
+{
+    return uploads->queue.count;
+}
+
+uint64_t uploads_sent_bytes(const struct uploads *uploads)
+{
+    return uploads->sent_bytes;
+}
