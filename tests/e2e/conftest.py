@@ -1,0 +1,43 @@
+"""Fixtures. Whatever a test starts through them ends with it."""
+
+import contextlib
+import functools
+
+import pytest
+
+pytest.register_assert_rewrite("harness", "wire")
+from harness import WORKLOADS, Collector, Process, compile_program  # noqa: E402
+
+
+@pytest.fixture
+def cleanup():
+    with contextlib.ExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture
+def start(cleanup):
+    """start(*argv) runs a program in the background."""
+    return lambda *argv, **options: cleanup.enter_context(Process(*argv, **options))
+
+
+@pytest.fixture
+def start_collector(cleanup, tmp_path):
+    """start_collector(*arguments) uses the same data directory each time."""
+    return lambda *arguments, **options: cleanup.enter_context(
+        Collector(tmp_path / "data", *arguments, **options))
+
+
+@pytest.fixture
+def collector(start_collector):
+    return start_collector()
+
+
+@pytest.fixture(scope="session")
+def workload(tmp_path_factory):
+    """workload("spin.c", *flags) is the path of that program of workloads/, compiled once."""
+    @functools.cache
+    def build(name, *flags):
+        source = WORKLOADS / name
+        return compile_program(source, tmp_path_factory.mktemp("workload") / source.stem, *flags)
+    return build
