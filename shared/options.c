@@ -261,7 +261,7 @@ bool options_parse(struct options *options, const struct options_syntax *syntax,
         return true;
     parser.stronger_count = options->values.count;
     ARRAY_EACH (spec, parser.specs)
-        if (!parse_variable(&parser, *spec))
+        if (!options_flag(options, "ignore-environment") && !parse_variable(&parser, *spec))
             return false;
     parser.stronger_count = options->values.count;
     const char *path = options_text(options, "config", NULL);

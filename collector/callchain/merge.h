@@ -1,0 +1,18 @@
+/* Makes one stack of a sample's sources: kernel frames, then the user frames that its own event
+ * asked for. docs/callchains.md gives the rules. */
+#pragma once
+#include "collector/unwind/unwinder.h"
+
+struct event_mode {
+    enum wire_method method;
+    unsigned flags; /* Bits of enum wire_event_flag. */
+    unsigned lbr_depth;
+};
+
+/* Tells the cache which sites merging this sample is likely to need. */
+void callchain_expect(struct rule_cache *cache, const struct event_mode *mode,
+                      const struct sample *sample);
+
+/* Replaces the trace with at least one frame. */
+void callchain_merge(struct rule_cache *cache, const struct event_mode *mode,
+                     const struct sample *sample, struct trace *trace);

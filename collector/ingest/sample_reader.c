@@ -1,0 +1,147 @@
+#include "collector/ingest/sample_reader.h"
+
+void sample_reader_init(struct sample_reader *reader, const struct batch *batch)
+{
+    *reader = (struct sample_reader){.batch = batch};
+    memcpy(reader->columns, batch->columns, sizeof reader->columns);
+    reader->stack_ends = NEW_ARRAY(uint64_t, batch->threads.count);
+}
+
+void sample_reader_deinit(struct sample_reader *reader)
+{
+    free(reader->stack_ends);
+}
+
+static void read_head(struct sample_reader *reader, struct sample *sample)
+{
+    const struct batch *batch = reader->batch;
+    struct cursor *c = &reader->columns[WIRE_COLUMN_HEADS];
+    sample->thread = cursor_index(c, batch->threads.count);
+    sample->event = cursor_index(c, batch->modes.count);
+    sample->second = cursor_index(c, (size_t)batch->unwound.seconds);
+    sample->flags = (uint32_t)cursor_varint(c);
+    uint64_t weight = cursor_varint(c);
+    if (weight > 0)
+        reader->weights[sample->event] = MIN(weight - 1, WIRE_MAX_WEIGHT);
+    sample->weight = reader->weights[sample->event];
+    sample->arch = arch_of_process(batch->arch, sample->flags & WIRE_SAMPLE_32_BIT);
+    sample->word_bytes = sample->flags & WIRE_SAMPLE_32_BIT ? 4 : 8;
+    if (sample->arch && sample->arch->word_bytes != sample->word_bytes)
+        sample->arch = NULL;
+}
+
+static uint32_t read_chain(const struct batch *batch, struct cursor *c, uint32_t *chain)
+{
+    uint32_t depth = cursor_index(c, WIRE_MAX_CHAIN + 1);
+    for (uint32_t i = 0; i < depth; i++)
+        chain[i] = cursor_index(c, batch->addresses.count);
+    return depth;
+}
+
+static inline struct word read_word(const struct batch *batch, struct cursor *c, uint64_t base)
+{
+    uint64_t encoded = cursor_varint(c), payload = encoded >> 2;
+    switch (encoded & 3) {
+    case WIRE_WORD_CODE:
+        if (payload < batch->addresses.count)
+            return (struct word){batch->addresses.items[payload].offset, (uint32_t)payload, true};
+        cursor_fail(c);
+        return WORD_UNKNOWN;
+    case WIRE_WORD_STACK:
+        return WORD_NUMBER(base + zigzag_decode(payload));
+    case WIRE_WORD_SMALL:
+        return WORD_NUMBER(payload);
+    default:
+        return WORD_NUMBER(cursor_varint(c));
+    }
+}
+
+static void read_stack(struct sample_reader *reader, struct sample *sample)
+{
+    sample->sp = sample->copy_bytes = sample->word_count = 0;
+    if (!(sample->flags & WIRE_SAMPLE_STACK))
+        return;
+    struct cursor c = reader->columns[WIRE_COLUMN_STACKS]; /* A local stays in registers. */
+    uint64_t end = reader->stack_ends[sample->thread] += zigzag_decode(cursor_varint(&c));
+    sample->copy_bytes = cursor_index(&c, WIRE_MAX_COPY_BYTES + 1);
+    sample->sp = end - sample->copy_bytes;
+    uint32_t slots = sample->copy_bytes / sample->word_bytes;
+    sample->word_count = cursor_index(&c, slots + 1);
+    for (uint32_t i = 0, slot = 0; i < sample->word_count && !c.failed; i++, slot++) {
+        slot += cursor_index(&c, slots - slot);
+        sample->index_of_slot[slot] = (uint16_t)i;
+        sample->slot_of_index[i] = (uint16_t)slot;
+        sample->words[i] = read_word(reader->batch, &c, sample->sp + slot * sample->word_bytes);
+    }
+    reader->columns[WIRE_COLUMN_STACKS] = c;
+}
+
+static void read_registers(struct sample_reader *reader, struct sample *sample)
+{
+    struct cursor *c = &reader->columns[WIRE_COLUMN_REGISTERS];
+    sample->user_pc = sample->flags & WIRE_SAMPLE_USER_PC
+                          ? cursor_index(c, reader->batch->addresses.count)
+                          : NO_ADDRESS;
+    uint32_t mask =
+        sample->flags & WIRE_SAMPLE_REGISTERS ? cursor_index(c, (size_t)UINT32_MAX + 1) : 0;
+    for (unsigned i = 0; i < ARCH_REGISTER_COUNT; i++)
+        sample->registers[i] =
+            mask >> i & 1 ? read_word(reader->batch, c, sample->sp) : WORD_UNKNOWN;
+}
+
+static void read_branches(struct sample_reader *reader, struct sample *sample)
+{
+    sample->branch_count = 0;
+    sample->branch_hw_index = -1;
+    if (!(sample->flags & WIRE_SAMPLE_BRANCHES))
+        return;
+    struct cursor *c = &reader->columns[WIRE_COLUMN_BRANCHES];
+    bool has_checks = reader->batch->modes.items[sample->event].flags & WIRE_EVENT_STITCH_LBR;
+    sample->branch_count = cursor_index(c, WIRE_MAX_BRANCHES + 1);
+    uint64_t hw_index = cursor_varint(c);
+    if (hw_index <= WIRE_MAX_BRANCHES)
+        sample->branch_hw_index = (int32_t)hw_index - 1;
+    for (uint32_t i = 0; i < sample->branch_count; i++) {
+        sample->branches[i].from = cursor_index(c, reader->batch->addresses.count);
+        sample->branches[i].check = has_checks ? (uint32_t)cursor_varint(c) : 0;
+    }
+}
+
+bool sample_reader_next(struct sample_reader *reader, struct sample *sample)
+{
+    const struct batch *batch = reader->batch;
+    if (reader->position == batch->sample_count)
+        return false;
+    read_head(reader, sample);
+    if (reader->columns[WIRE_COLUMN_HEADS].failed)
+        return false;
+    struct cursor *chains = &reader->columns[WIRE_COLUMN_CHAINS];
+    sample->ip = cursor_index(chains, batch->addresses.count);
+    sample->kernel_depth = read_chain(batch, chains, sample->kernel_chain);
+    sample->user_depth =
+        sample->flags & WIRE_SAMPLE_USER_CHAIN ? read_chain(batch, chains, sample->user_chain) : 0;
+    read_stack(reader, sample);
+    read_registers(reader, sample);
+    read_branches(reader, sample);
+    sample->raw = sample->flags & WIRE_SAMPLE_RAW
+                      ? cursor_take(&reader->columns[WIRE_COLUMN_RAW], sample->copy_bytes)
+                      : NULL;
+    for (size_t i = 0; i < WIRE_COLUMN_COUNT; i++)
+        if (reader->columns[i].failed)
+            return false;
+    reader->position++;
+    return true;
+}
+
+bool sample_reader_check(const struct sample_reader *reader, struct error *err)
+{
+    for (size_t i = WIRE_COLUMN_HEADS; i < WIRE_COLUMN_COUNT; i++)
+        if (reader->columns[i].failed)
+            return error_set(err, ERROR_INPUT, "sample %zu is cut short or out of range in '%s'",
+                             reader->position, wire_column_names[i]);
+    for (size_t i = WIRE_COLUMN_HEADS; i < WIRE_COLUMN_COUNT; i++)
+        if (reader->columns[i].left > 0)
+            return error_set(err, ERROR_INPUT, "'%s' goes on after its last sample",
+                             wire_column_names[i]);
+    return true;
+}

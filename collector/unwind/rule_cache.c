@@ -1,0 +1,210 @@
+#include "collector/unwind/rule_cache.h"
+
+#include "shared/clock.h"
+#include "shared/log.h"
+
+enum {
+    SITES_PER_CALL = 16384,
+    /* A file that crashed or hung the inspector is left alone for this long. */
+    QUARANTINE_MS = 60000,
+};
+
+struct wanted_site {
+    uint64_t binary, offset; /* The sort key. */
+    uint32_t slot;
+};
+
+struct rule_cache {
+    struct inspector *inspector;
+    size_t max_bytes, block_bytes;
+    struct map sites;       /* (version and is_return, offset) -> struct site */
+    struct map rules;       /* hash of an unwind_rule -> struct cached_rule */
+    struct map quarantined; /* version -> until when */
+    ARRAY(void *) blocks;   /* What the sites and rules live in. */
+
+    const struct cache_binary *binaries;
+    const struct code_address *addresses;
+    ARRAY(const struct site *) slots; /* By address * 2 + is_return. */
+    ARRAY(struct wanted_site) wanted;
+    struct site_query query;
+};
+
+static const struct site site_without_binary = {NULL, SITE_NO_OFFSET, SITE_NO_OFFSET};
+/* Also stands in for a site from when it is expected until it is fetched. */
+static const struct site site_unreadable = {NULL, SITE_NO_OFFSET, SITE_NO_OFFSET,
+                                            .has_binary = true};
+
+struct rule_cache *rule_cache_create(struct inspector *inspector, size_t max_bytes)
+{
+    struct rule_cache *cache = NEW(struct rule_cache);
+    cache->inspector = inspector;
+    cache->max_bytes = max_bytes;
+    return cache;
+}
+
+static void forget_all(struct rule_cache *cache)
+{
+    ARRAY_EACH (block, cache->blocks)
+        free(*block);
+    ARRAY_FREE(cache->blocks);
+    map_deinit(&cache->sites);
+    map_deinit(&cache->rules);
+    map_deinit(&cache->quarantined);
+    cache->block_bytes = 0;
+}
+
+void rule_cache_destroy(struct rule_cache *cache)
+{
+    if (!cache)
+        return;
+    forget_all(cache);
+    ARRAY_FREE(cache->slots);
+    ARRAY_FREE(cache->wanted);
+    ARRAY_FREE(cache->query.sites);
+    ARRAY_FREE(cache->query.rules);
+    free(cache);
+}
+
+void rule_cache_begin(struct rule_cache *cache, const struct cache_binary *binaries,
+                      const struct code_address *addresses, size_t address_count)
+{
+    /* Refilling costs a few microseconds a site, so starting over beats keeping ages. */
+    if (cache->block_bytes + map_bytes(&cache->sites) + map_bytes(&cache->rules) > cache->max_bytes)
+        forget_all(cache);
+    cache->binaries = binaries;
+    cache->addresses = addresses;
+    cache->wanted.count = 0;
+    ARRAY_RESERVE(cache->slots, 2 * address_count + 1);
+    memset(cache->slots.items, 0, 2 * address_count * sizeof *cache->slots.items);
+}
+
+static void *allocate(struct rule_cache *cache, size_t bytes)
+{
+    cache->block_bytes += bytes + 4 * sizeof(void *);
+    return ARRAY_PUSH(cache->blocks, memory_zeroed(1, bytes));
+}
+
+static const struct cached_rule *intern_rule(struct rule_cache *cache,
+                                             const struct unwind_rule *rule)
+{
+    uint64_t *slot = map_slot(&cache->rules, map_key_of_bytes(rule, sizeof *rule));
+    if (*slot)
+        return map_pointer(*slot);
+    size_t register_bytes = rule->register_count * sizeof *rule->registers;
+    size_t operation_bytes = rule->operation_count * sizeof *rule->operations;
+    struct cached_rule *cached = allocate(cache, sizeof *cached + register_bytes);
+    cached->cfa = rule->cfa;
+    cached->return_address = rule->return_address;
+    cached->is_signal_frame = rule->is_signal_frame;
+    cached->register_count = rule->register_count;
+    memcpy(cached->registers, rule->registers, register_bytes);
+    if (operation_bytes > 0)
+        cached->operations =
+            memcpy(allocate(cache, operation_bytes), rule->operations, operation_bytes);
+    *slot = (uintptr_t)cached;
+    return cached;
+}
+
+static struct map_key site_key(const struct cache_binary *binary, uint64_t offset, bool is_return)
+{
+    return MAP_KEY(binary->version * 2 + is_return, offset);
+}
+
+void rule_cache_expect(struct rule_cache *cache, uint32_t address, bool is_return)
+{
+    uint32_t slot = address * 2 + is_return;
+    if (cache->slots.items[slot])
+        return;
+    const struct code_address *where = &cache->addresses[address];
+    const struct cache_binary *binary = &cache->binaries[where->binary];
+    const struct site *site = &site_without_binary;
+    if (binary->version)
+        site = map_get_pointer(&cache->sites, site_key(binary, where->offset, is_return));
+    if (!site)
+        ARRAY_PUSH(cache->wanted, (struct wanted_site){where->binary, where->offset, slot});
+    cache->slots.items[slot] = site ? site : &site_unreadable;
+}
+
+static bool ask_inspector(struct rule_cache *cache, const struct cache_binary *binary)
+{
+    struct map_key key = MAP_KEY(binary->version, 0);
+    if ((int64_t)map_get(&cache->quarantined, key) > clock_monotonic_ms())
+        return false;
+    struct error err;
+    if (inspector_describe_sites(cache->inspector, &binary->record, &cache->query, &err))
+        return true;
+    if (err.kind != ERROR_BUSY)
+        log_warning("reading the unwind tables of %s: %s", binary->record.path, err.text);
+    map_put(&cache->quarantined, key, (uint64_t)clock_monotonic_ms() + QUARANTINE_MS);
+    return false;
+}
+
+static void fetch_run(struct rule_cache *cache, const struct wanted_site *wanted, size_t count)
+{
+    const struct cache_binary *binary = &cache->binaries[wanted->binary];
+    struct site_query *query = &cache->query;
+    query->sites.count = 0;
+    for (size_t i = 0; i < count; i++)
+        ARRAY_PUSH(query->sites,
+                   (struct code_site){.offset = wanted[i].offset, .is_return = wanted[i].slot & 1});
+    if (!ask_inspector(cache, binary))
+        return;
+
+    AUTO_FREE const struct cached_rule **rules =
+        NEW_ARRAY(const struct cached_rule *, query->rules.count);
+    for (size_t i = 0; i < query->rules.count; i++)
+        rules[i] = intern_rule(cache, &query->rules.items[i]);
+    struct site *sites = allocate(cache, count * sizeof *sites);
+    for (size_t i = 0; i < count; i++) {
+        const struct code_site *found = &query->sites.items[i];
+        sites[i] = (struct site){
+            .rule = found->rule < 0 ? NULL : rules[found->rule],
+            .function_start = found->function_start,
+            .call_target = found->call_target,
+            .follows_call = found->follows_call,
+            .has_binary = true,
+        };
+        map_put_pointer(&cache->sites, site_key(binary, wanted[i].offset, wanted[i].slot & 1),
+                        &sites[i]);
+        cache->slots.items[wanted[i].slot] = &sites[i];
+    }
+}
+
+static int compare_wanted(const void *left, const void *right)
+{
+    const struct wanted_site *a = left, *b = right;
+    return COMPARE(a->binary, b->binary) ?: COMPARE(a->offset, b->offset);
+}
+
+void rule_cache_fetch(struct rule_cache *cache)
+{
+    ARRAY_SORT(cache->wanted, compare_wanted);
+    const struct wanted_site *wanted = cache->wanted.items;
+    for (size_t first = 0, end = 0; first < cache->wanted.count; first = end) {
+        while (end < cache->wanted.count && end - first < SITES_PER_CALL &&
+               wanted[end].binary == wanted[first].binary)
+            end++;
+        fetch_run(cache, wanted + first, end - first);
+    }
+    cache->wanted.count = 0;
+}
+
+const struct site *rule_cache_site(struct rule_cache *cache, uint32_t address, bool is_return)
+{
+    const struct site **slot = &cache->slots.items[address * 2 + is_return];
+    if (!*slot) {
+        rule_cache_expect(cache, address, is_return);
+        rule_cache_fetch(cache);
+    }
+    return *slot;
+}
+
+const struct code_address *rule_cache_address(const struct rule_cache *cache, uint32_t address)
+{
+    return &cache->addresses[address];
+}
+
+enum wire_binary_kind rule_cache_kind(const struct rule_cache *cache, uint32_t address)
+{
+    return cache->binaries[cache->addresses[address].binary].record.kind;
+}
