@@ -8,6 +8,7 @@
 #include <sys/resource.h>
 
 #include "agent/live/command.h"
+#include "agent/live/event_spec.h"
 #include "agent/live/live_system.h"
 #include "agent/live/sampler.h"
 #include "agent/uplink/uplink.h"
@@ -218,7 +219,7 @@ static bool settle_kernel_sampling(struct run *run, const struct perf_features *
 
     AUTO_FREE char *reason = perf_explain_user_only(features);
     ARRAY_EACH (event, profile->events) {
-        if (event->attr.exclude_user)
+        if (event_needs_kernel(&event->attr))
             return error_set(err, ERROR_SYSTEM, "cannot sample %s: %s", event->name, reason);
         event->attr.exclude_kernel = event->attr.exclude_hv = true;
     }

@@ -54,6 +54,13 @@ bool event_is_clock(const struct perf_event_attr *attr)
            (attr->config == PERF_COUNT_SW_CPU_CLOCK || attr->config == PERF_COUNT_SW_TASK_CLOCK);
 }
 
+bool event_needs_kernel(const struct perf_event_attr *attr)
+{
+    return attr->exclude_user ||
+           (attr->type == PERF_TYPE_SOFTWARE && (attr->config == PERF_COUNT_SW_CONTEXT_SWITCHES ||
+                                                 attr->config == PERF_COUNT_SW_CPU_MIGRATIONS));
+}
+
 static bool parse_method(const char *text, enum wire_method *method, struct error *err)
 {
     if (strcmp(text, "dwarf") == 0)

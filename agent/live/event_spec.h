@@ -26,3 +26,5 @@ bool event_spec_parse(const char *text, const struct event_defaults *defaults,
                       struct profile *profile, struct error *err);
 
 bool event_is_clock(const struct perf_event_attr *attr);
+/* True if it never happens in user code. */
+bool event_needs_kernel(const struct perf_event_attr *attr);

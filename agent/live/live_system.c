@@ -40,11 +40,11 @@ static void cut_deleted_mark(char *path)
         *strrchr(path, ' ') = '\0';
 }
 
-static bool read_proc_file(uint32_t pid, const char *name, struct buffer *out)
+static bool read_proc_file(uint32_t tid, const char *name, struct buffer *out)
 {
     char path[64];
     struct error ignored;
-    snprintf(path, sizeof path, "/proc/%u/%s", pid, name);
+    snprintf(path, sizeof path, "/proc/%u/%s", tid, name);
     return file_read(path, MAX_PROC_FILE_BYTES, out, &ignored) && out->size > 0;
 }
 
@@ -166,11 +166,11 @@ char *live_system_choose_cgroup(char *text)
     return best ? string_copy(best) : NULL;
 }
 
-static char *read_cgroup(struct system *system, uint32_t pid)
+static char *read_cgroup(struct system *system, uint32_t tid)
 {
     (void)system;
     SCOPED_BUFFER text = {0};
-    return read_proc_file(pid, "cgroup", &text) ? live_system_choose_cgroup(buffer_string(&text))
+    return read_proc_file(tid, "cgroup", &text) ? live_system_choose_cgroup(buffer_string(&text))
                                                 : NULL;
 }
 
@@ -185,11 +185,11 @@ static const char *find_variable(struct buffer *environment, const char *variabl
     return NULL;
 }
 
-static bool read_labels(struct system *system, uint32_t pid, struct labels *out)
+static bool read_labels(struct system *system, uint32_t tid, struct labels *out)
 {
     const struct labels *wanted = live_of(system)->environment_labels;
     SCOPED_BUFFER environment = {0};
-    if (!read_proc_file(pid, "environ", &environment))
+    if (!read_proc_file(tid, "environ", &environment))
         return false;
     for (size_t i = 0; i < wanted->list.count; i++) {
         const struct label *label = &wanted->list.items[i];

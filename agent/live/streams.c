@@ -215,6 +215,8 @@ bool streams_open(struct streams *streams, const struct profile *profile,
     ARRAY_EACH (stream, streams->all) {
         stream->attr.disabled = stream->attr.use_clockid = true;
         stream->attr.clockid = CLOCK_MONOTONIC;
+        /* Recent kernels ask for privilege unless the chain leaves the kernel out too. */
+        stream->attr.exclude_callchain_kernel = stream->attr.exclude_kernel;
         stream->attr.inherit = follows_tasks;
         stream->attr.enable_on_exec = target->kind == TARGET_COMMAND;
         stream->attr.read_format = features->lost_counts ? PERF_FORMAT_LOST : 0;

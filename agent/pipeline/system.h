@@ -33,11 +33,11 @@ typedef bool file_check(void *context, int fd);
 
 struct system {
     bool (*read_process)(struct system *system, uint32_t pid, struct process_snapshot *out);
-    bool (*is_running)(struct system *system, uint32_t pid);
+    bool (*is_running)(struct system *system, uint32_t tid);
     /* NULL if unknown; the caller frees it. */
-    char *(*read_cgroup)(struct system *system, uint32_t pid);
+    char *(*read_cgroup)(struct system *system, uint32_t tid);
     /* Adds the labels from a process's environment; false if that cannot be read now. */
-    bool (*read_labels)(struct system *system, uint32_t pid, struct labels *out);
+    bool (*read_labels)(struct system *system, uint32_t tid, struct labels *out);
     /* Opens each place where a mapped file may be, and returns the first descriptor that passes
      * the check, or -1. */
     int (*open_mapped)(struct system *system, uint32_t tid, const struct record_mapping *mapping,

@@ -53,13 +53,11 @@ static void end_thread(const struct tracker *tracker, struct thread *thread)
         return;
     thread->has_exited = true;
     thread->exit_ns = tracker->now_ns;
-    thread->process->running_threads--;
 }
 
 static void free_thread(struct tracker *tracker, struct thread *thread)
 {
     struct process *process = thread->process;
-    end_thread(tracker, thread);
     free(thread);
     if (--process->references > 0)
         return;
@@ -108,7 +106,6 @@ static struct thread *add_thread(struct tracker *tracker, struct process *proces
     struct thread *thread = NEW(struct thread);
     *thread = (struct thread){.process = process, .tid = tid};
     process->references++;
-    process->running_threads++;
     rename_thread(tracker, thread, name);
     struct thread *former = map_get_pointer(&tracker->threads, MAP_KEY(process->pid, tid));
     map_put_pointer(&tracker->threads, MAP_KEY(process->pid, tid), thread);
@@ -151,16 +148,16 @@ static void set_labels(struct tracker *tracker, struct process *process,
     touch(tracker, process);
 }
 
-/* Labels are read only once: servers overwrite their environment to make room for a title. */
-static void describe(struct tracker *tracker, struct process *process)
+/* Asks through a thread that runs, as the leader may not. Labels are read only once: servers
+ * overwrite their environment to make room for a title. */
+static void describe(struct tracker *tracker, struct process *process, uint32_t tid)
 {
     struct system *system = tracker->system;
     process->described_ns = tracker->now_ns;
-    AUTO_FREE char *cgroup = system->read_cgroup ? system->read_cgroup(system, process->pid) : NULL;
+    AUTO_FREE char *cgroup = system->read_cgroup ? system->read_cgroup(system, tid) : NULL;
     set_cgroup(tracker, process, cgroup);
     SCOPED(labels) labels = {0};
-    if (!process->has_labels && system->read_labels &&
-        system->read_labels(system, process->pid, &labels))
+    if (!process->has_labels && system->read_labels && system->read_labels(system, tid, &labels))
         set_labels(tracker, process, &labels);
 }
 
@@ -199,7 +196,7 @@ static void adopt_snapshot(struct tracker *tracker, struct process *process,
         process->exe = string_copy(snapshot->exe);
         touch(tracker, process);
     }
-    describe(tracker, process);
+    describe(tracker, process, snapshot->reader_tid);
 }
 
 /* Replaces what is known of a process with what the system says now, if it still knows it. */
@@ -348,8 +345,8 @@ struct thread *tracker_thread(struct tracker *tracker, uint32_t pid, uint32_t ti
     if (known && known->is_stale)
         load(tracker, pid);
     struct thread *thread = require_thread(tracker, pid, tid);
-    if (thread->process->described_ns < described_since_ns && thread->process->running_threads > 0)
-        describe(tracker, thread->process);
+    if (thread->process->described_ns < described_since_ns && !thread->has_exited)
+        describe(tracker, thread->process, tid);
     return thread;
 }
 

@@ -15,7 +15,7 @@ struct process {
 
     /* Private. */
     bool has_labels, is_stale;
-    unsigned references, running_threads;
+    unsigned references;
     uint64_t described_ns;
 };
 

@@ -87,6 +87,10 @@ static void fail_over(struct uplink *uplink, const char *reason)
     error_set(&uplink->problem, ERROR_SYSTEM, "%s: %s", setup->collectors[uplink->collector],
               reason);
     bool was_connected = uplink->is_welcome;
+    if (uploads_pending(uplink->uploads) > 0)
+        log_warning(
+            "%zu uploads were cut short; the collector asks again when it next sees those binaries",
+            uploads_pending(uplink->uploads));
     close_connection(uplink);
     if (was_connected || uplink->next_address >= uplink->addresses.list.count) {
         net_addresses_deinit(&uplink->addresses);
