@@ -39,19 +39,29 @@ static bool check_header(const struct frame_header *header, size_t max_bytes, st
     return true;
 }
 
-enum frame_status frame_read(struct evbuffer *input, size_t max_bytes, struct frame *frame,
+enum frame_status frame_peek(struct evbuffer *input, size_t max_bytes, size_t *frame_bytes,
                              struct error *err)
 {
     struct frame_header header;
     if (evbuffer_copyout(input, &header, sizeof header) != sizeof header)
         return FRAME_INCOMPLETE;
-    if (!check_header(&header, max_bytes, err))
-        return FRAME_BAD;
-    size_t length = ntohl(header.big_endian_length);
-    if (evbuffer_get_length(input) < sizeof header + length)
+    *frame_bytes = sizeof header + ntohl(header.big_endian_length);
+    return check_header(&header, max_bytes, err) ? FRAME_READY : FRAME_BAD;
+}
+
+enum frame_status frame_read(struct evbuffer *input, size_t max_bytes, struct frame *frame,
+                             struct error *err)
+{
+    size_t frame_bytes = 0;
+    enum frame_status status = frame_peek(input, max_bytes, &frame_bytes, err);
+    if (status != FRAME_READY)
+        return status;
+    if (evbuffer_get_length(input) < frame_bytes)
         return FRAME_INCOMPLETE;
 
-    evbuffer_drain(input, sizeof header);
+    struct frame_header header;
+    size_t length = frame_bytes - sizeof header;
+    evbuffer_remove(input, &header, sizeof header);
     frame->type = header.type;
     frame->payload.size = 0;
     evbuffer_remove(input, buffer_reserve(&frame->payload, length), length);

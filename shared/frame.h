@@ -20,6 +20,9 @@ enum frame_status {
     FRAME_BAD,
 };
 
+/* Checks the next frame's header, if it has come, and gives the frame's whole size. */
+enum frame_status frame_peek(struct evbuffer *input, size_t max_bytes, size_t *frame_bytes,
+                             struct error *err);
 /* Takes the next frame off input, if all of it has come, and parses it. */
 enum frame_status frame_read(struct evbuffer *input, size_t max_bytes, struct frame *frame,
                              struct error *err);

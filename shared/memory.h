@@ -33,9 +33,9 @@ void string_replace(char **slot, const char *text);
 #define NEW_ARRAY(type, count) ((type *)memory_zeroed(count, sizeof(type)))
 
 /* A growing array; all zeroes is an empty one. Pushing may move the items. */
-#define ARRAY(type)             \
+#define ARRAY(...)              \
     struct {                    \
-        type *items;            \
+        __VA_ARGS__ *items;     \
         size_t count, capacity; \
     }
 void *array_grow(void *items, size_t *capacity, size_t wanted, size_t item_size) NEVER_NULL;
