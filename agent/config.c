@@ -21,6 +21,7 @@ static const struct option_spec agent_options[] = {
     {"spool-size", "SIZE", "memory for batches that wait for a collector (default: 16M)"},
     {"flush-interval", "TIME", "the longest that a batch is filled (default: 10s)"},
     {"log-level", "LEVEL", "debug, info (default), warning or error"},
+    {"ignore-environment"},
     {0},
 };
 

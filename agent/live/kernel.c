@@ -37,14 +37,29 @@ static bool next_symbol(FILE *kallsyms, struct kernel_symbol *symbol)
     return false;
 }
 
+/* 0 unless we are privileged. The line reads "FIRST-LAST : Kernel code". */
+static uint64_t read_code_size(void)
+{
+    AUTO_FCLOSE iomem = fopen("/proc/iomem", "re");
+    uint64_t first, last;
+    for (char line[LINE_BYTES]; iomem && fgets(line, sizeof line, iomem);)
+        if (strstr(line, ": Kernel code") &&
+            sscanf(line, "%" SCNx64 "-%" SCNx64, &first, &last) == 2)
+            return last > first ? last - first + 1 : 0;
+    return 0;
+}
+
+/* _stext is among the first symbols, but listing all up to _etext takes a tenth of a second. */
 static bool read_core_range(struct kernel_range *core)
 {
+    uint64_t size = read_code_size();
     AUTO_FCLOSE kallsyms = fopen("/proc/kallsyms", "re");
     for (struct kernel_symbol symbol; next_symbol(kallsyms, &symbol);) {
         if (strcmp(symbol.name, "_stext") == 0) {
             core->start = symbol.runtime_addr;
-            if (core->start == 0)
-                return false;
+            core->end = core->start + size;
+            if (core->start == 0 || size != 0)
+                return core->start != 0;
         } else if (strcmp(symbol.name, "_etext") == 0) {
             core->end = symbol.runtime_addr;
             return core->start != 0;

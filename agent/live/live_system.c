@@ -45,7 +45,7 @@ static bool read_proc_file(uint32_t tid, const char *name, struct buffer *out)
     char path[64];
     struct error ignored;
     snprintf(path, sizeof path, "/proc/%u/%s", tid, name);
-    return file_read(path, MAX_PROC_FILE_BYTES, out, &ignored) && out->size > 0;
+    return file_read(path, MAX_PROC_FILE_BYTES, out, &ignored);
 }
 
 /* Lines read "START-END PERMISSIONS OFFSET MAJOR:MINOR INODE PATH". The mapping borrows its path.
@@ -185,11 +185,19 @@ static const char *find_variable(struct buffer *environment, const char *variabl
     return NULL;
 }
 
+/* The file is also empty during exec and after exit, which says nothing of the environment. */
+static bool read_environment(uint32_t tid, struct buffer *out)
+{
+    bool had_program = procfs_has_program(tid);
+    return read_proc_file(tid, "environ", out) &&
+           (out->size > 0 || (had_program && procfs_has_program(tid)));
+}
+
 static bool read_labels(struct system *system, uint32_t tid, struct labels *out)
 {
     const struct labels *wanted = live_of(system)->environment_labels;
     SCOPED_BUFFER environment = {0};
-    if (!read_proc_file(tid, "environ", &environment))
+    if (!read_environment(tid, &environment))
         return false;
     for (size_t i = 0; i < wanted->list.count; i++) {
         const struct label *label = &wanted->list.items[i];

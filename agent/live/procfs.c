@@ -98,6 +98,17 @@ uint32_t procfs_process_of(uint32_t tid)
     return field ? (uint32_t)strtoul(field + strlen("\nTgid:"), NULL, 10) : 0;
 }
 
+/* The start of the code, which exec sets after the environment, is the file's 26th field. */
+bool procfs_has_program(uint32_t tid)
+{
+    char path[PATH_BYTES], text[1024];
+    snprintf(path, sizeof path, "/proc/%u/stat", tid);
+    const char *field = read_start(path, text, sizeof text) ? strrchr(text, ')') : NULL;
+    for (int number = 2; field && number < 26; number++)
+        field = strchr(field + 1, ' ');
+    return field && strtoull(field, NULL, 10) != 0;
+}
+
 bool procfs_is_running(uint32_t pid)
 {
     struct task_status leader;

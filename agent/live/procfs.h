@@ -26,6 +26,8 @@ struct task_status {
 bool procfs_read_task(uint32_t pid, uint32_t tid, struct task_status *status);
 /* The pid of the process that a thread belongs to, or 0. */
 uint32_t procfs_process_of(uint32_t tid);
+/* False while exec is still setting up the program, and again once the task has exited. */
+bool procfs_has_program(uint32_t tid);
 /* True while any of its threads has not exited. */
 bool procfs_is_running(uint32_t pid);
 

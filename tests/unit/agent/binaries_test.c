@@ -1,0 +1,145 @@
+#include "tests/unit/agent/testing.h"
+
+#include <elf.h>
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "agent/pipeline/binaries.h"
+#include "agent/uplink/uploads.h"
+#include "shared/files.h"
+#include "shared/frame.h"
+
+#define FILE_BYTES (600 * KIB)
+
+static int file_fd;
+static struct binaries *binaries;
+
+static int open_test_file(struct system *system, uint32_t tid, const struct record_mapping *mapping,
+                          file_check *check, void *context)
+{
+    (void)system, (void)tid, (void)mapping;
+    return check(context, file_fd) ? dup(file_fd) : -1;
+}
+
+static struct binary *map_file(struct record_mapping mapping)
+{
+    mapping.path = "/bin/app";
+    return binaries_for_mapping(binaries, &(struct system){.open_mapped = open_test_file}, 1,
+                                &mapping);
+}
+
+static int set_up(__attribute__((unused)) void **state)
+{
+    binaries = binaries_create(true);
+    file_fd = memfd_create("test", 0);
+    return !file_write_all(file_fd, ELFMAG, SELFMAG) || ftruncate(file_fd, FILE_BYTES);
+}
+
+static int tear_down(__attribute__((unused)) void **state)
+{
+    binaries_destroy(binaries);
+    return close(file_fd);
+}
+
+TEST(a_file_with_another_inode_or_build_id_is_not_offered)
+{
+    struct stat file;
+    assert_int_equal(fstat(file_fd, &file), 0);
+    assert_false(
+        binaries_announce(binaries, map_file((struct record_mapping){.inode = file.st_ino + 1})));
+    assert_false(
+        binaries_announce(binaries, map_file((struct record_mapping){.build_id = {2, {1, 2}}})));
+    assert_true(
+        binaries_announce(binaries, map_file((struct record_mapping){.inode = file.st_ino})));
+}
+
+TEST(a_file_that_is_not_elf_counts_as_generated_code)
+{
+    assert_int_equal(pwrite(file_fd, "data", 4, 0), 4);
+    assert_null(map_file((struct record_mapping){0}));
+}
+
+TEST(a_binary_is_kept_while_held_and_for_a_while_after)
+{
+    struct binary *binary = map_file((struct record_mapping){0});
+    struct binary_id id = binary->id;
+    binaries_announce(binaries, binary);
+    binaries_expire(binaries, 1);
+    binaries_expire(binaries, 100000);
+    binary_release(binary);
+    binaries_expire(binaries, 200000);
+    binaries_expire(binaries, 201000);
+    assert_ptr_equal(binaries_find_announced(binaries, &id), binary);
+    binary_release(binary);
+    binaries_expire(binaries, 300000);
+    assert_null(binaries_find_announced(binaries, &id));
+}
+
+/* Asks for a binary. Returns the type of the last frame, and gathers what the chunks held. */
+static unsigned upload(const struct binary_id *id, struct buffer *contents)
+{
+    struct uploads *uploads = uploads_create(binaries);
+    struct evbuffer *wire = evbuffer_new();
+    ZSTD_DCtx *decompressor = ZSTD_createDCtx();
+    uploads_want(uploads, id, wire);
+    uploads_want(uploads, id, wire);
+    while (uploads_write_next(uploads, wire))
+        continue;
+    SCOPED(frame) frame = {0};
+    SCOPED_BUFFER chunk = {0};
+    struct error err;
+    while (frame_read(wire, WIRE_MAX_FRAME_BYTES, &frame, &err) == FRAME_READY &&
+           frame.type == WIRE_CHUNK) {
+        assert_int_equal(DOCUMENT_GET(uint, &frame.message, "offset"), contents->size);
+        assert_true(frame_decompress(decompressor, DOCUMENT_GET(bytes, &frame.message, "data"),
+                                     WIRE_MAX_CHUNK_BYTES, &chunk, &err));
+        buffer_append(contents, chunk.data, chunk.size);
+        assert_int_equal(DOCUMENT_GET(bool, &frame.message, "last"), contents->size == FILE_BYTES);
+    }
+    assert_int_equal(uploads_pending(uploads), frame.type == WIRE_CHUNK);
+    uploads_received(uploads, id, "");
+    assert_int_equal(uploads_pending(uploads), 0);
+    ZSTD_freeDCtx(decompressor);
+    evbuffer_free(wire);
+    uploads_destroy(uploads);
+    return frame.type;
+}
+
+TEST(a_binary_is_uploaded_only_after_it_was_announced_and_once)
+{
+    struct binary *binary = map_file((struct record_mapping){0});
+    SCOPED_BUFFER contents = {0};
+    assert_int_equal(upload(&binary->id, &contents), WIRE_UNAVAILABLE);
+    binaries_announce(binaries, binary);
+    assert_int_equal(upload(&binary->id, &contents), WIRE_CHUNK);
+    assert_int_equal(contents.size, FILE_BYTES);
+    assert_memory_equal(contents.data, ELFMAG, SELFMAG);
+}
+
+TEST(an_overwritten_file_is_not_uploaded)
+{
+    struct binary *binary = map_file((struct record_mapping){0});
+    binaries_announce(binaries, binary);
+    assert_int_equal(pwrite(file_fd, "secret", 6, FILE_BYTES), 6);
+    SCOPED_BUFFER contents = {0};
+    assert_int_equal(upload(&binary->id, &contents), WIRE_UNAVAILABLE);
+    assert_int_equal(contents.size, 0);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test_setup_teardown(a_file_with_another_inode_or_build_id_is_not_offered,
+                                        set_up, tear_down),
+        cmocka_unit_test_setup_teardown(a_file_that_is_not_elf_counts_as_generated_code, set_up,
+                                        tear_down),
+        cmocka_unit_test_setup_teardown(a_binary_is_kept_while_held_and_for_a_while_after, set_up,
+                                        tear_down),
+        cmocka_unit_test_setup_teardown(a_binary_is_uploaded_only_after_it_was_announced_and_once,
+                                        set_up, tear_down),
+        cmocka_unit_test_setup_teardown(an_overwritten_file_is_not_uploaded, set_up, tear_down),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,204 @@
+#include "tests/unit/agent/testing.h"
+
+#include "agent/pipeline/pipeline.h"
+#include "shared/arch.h"
+#include "shared/clock.h"
+#include "shared/frame.h"
+
+#define SP UINT64_C(0x7ffc00000000)
+#define SECRET UINT64_C(0x6472307773736170)
+#define KERNEL_IP UINT64_C(0xffffffff81000010)
+
+enum {
+    START_S = 1000,
+    PID = 10,
+};
+
+static struct profile profile;
+static struct system no_system;
+static struct binaries *binaries;
+static struct pipeline *pipeline;
+
+/* The last batch delivered, and the seconds that each one covered. */
+static struct buffer body_bytes, spans;
+static struct document body;
+
+static void open_batch(void *context, struct batch *batch)
+{
+    (void)context;
+    ZSTD_DCtx *decompressor = ZSTD_createDCtx();
+    struct error err;
+    assert_true(frame_decompress(decompressor, cursor_over(batch->body.data, batch->body.size),
+                                 WIRE_MAX_BODY_BYTES, &body_bytes, &err));
+    document_deinit(&body);
+    body = (struct document){0};
+    assert_true(document_parse(&body, body_bytes.data, body_bytes.size, &err));
+    buffer_printf(&spans, "%d+%d ", (int)DOCUMENT_GET(int, &body, "start"),
+                  (int)DOCUMENT_GET(int, &body, "seconds"));
+    ZSTD_freeDCtx(decompressor);
+    batch_destroy(batch);
+}
+
+/* Each test starts with a process that has just mapped its program. */
+static int set_up(__attribute__((unused)) void **state)
+{
+    profile = (struct profile){string_copy("host"), string_copy("x86_64")};
+    /* ax, bx, bp, sp and ip. */
+    ARRAY_PUSH(profile.events, (struct profile_event){string_copy("cpu-clock"), WIRE_METHOD_DWARF,
+                                                      .attr.sample_regs_user = 0x1c3});
+    binaries = binaries_create(true);
+    pipeline = pipeline_create(&(struct pipeline_setup){&profile, &no_system, binaries, 0,
+                                                        START_S * NS_PER_S, 10, open_batch});
+    pipeline_add_metadata(pipeline, &(struct record){PERF_RECORD_COMM, PERF_RECORD_MISC_COMM_EXEC,
+                                                     PID, PID, .comm = "app"});
+    pipeline_add_metadata(pipeline,
+                          &(struct record){PERF_RECORD_MMAP, 0, PID, PID,
+                                           .mapping = {0x401000, 0x402000, 0x20,
+                                                       .is_executable = true, .path = "/bin/app"}});
+    return 0;
+}
+
+static int tear_down(__attribute__((unused)) void **state)
+{
+    pipeline_destroy(pipeline);
+    binaries_destroy(binaries);
+    profile_deinit(&profile);
+    document_deinit(&body);
+    body = (struct document){0};
+    buffer_deinit(&body_bytes);
+    buffer_deinit(&spans);
+    return 0;
+}
+
+static void add_sample(uint32_t pid, struct record_sample sample)
+{
+    sample.period = 5;
+    pipeline_add_sample(pipeline, 0,
+                        &(struct record){PERF_RECORD_SAMPLE, 0, pid, pid, 1, .sample = sample});
+}
+
+static void add_dwarf_sample(uint64_t ip, uint64_t user_pc)
+{
+    uint64_t registers[] = {SECRET, 3, SP + 16, SP, user_pc};
+    uint64_t stack[] = {SECRET, 0x401010, SP + 24, 0};
+    add_sample(PID, (struct record_sample){.ip = ip,
+                                           .register_abi = PERF_SAMPLE_REGS_ABI_64,
+                                           .registers = cursor_over(registers, sizeof registers),
+                                           .stack = cursor_over(stack, sizeof stack)});
+}
+
+static void assert_column(const char *name, const uint64_t *expected, size_t count)
+{
+    struct cursor column = DOCUMENT_GET(bytes, &body, name);
+    for (size_t i = 0; i < count; i++)
+        assert_int_equal(cursor_varint(&column), expected[i]);
+    assert_true(!column.failed && column.left == 0);
+}
+
+#define ASSERT_COLUMN(name, ...) \
+    assert_column(name, (uint64_t[]){__VA_ARGS__}, COUNT_OF(((uint64_t[]){__VA_ARGS__})))
+
+static bool body_has_secret(void)
+{
+    return memmem(body_bytes.data, body_bytes.size, &(uint64_t){SECRET}, sizeof(uint64_t));
+}
+
+TEST(a_sample_is_scrubbed_and_encoded_as_the_wire_format_says)
+{
+    add_dwarf_sample(0x401001, 0x401001);
+    pipeline_flush(pipeline);
+    ASSERT_COLUMN("addresses", 0, 0x21, 0, 0x30);
+    ASSERT_COLUMN("heads", 0, 0, 0, 64 | 4 | 2, 6);
+    ASSERT_COLUMN("chains", 0, 0);
+    ASSERT_COLUMN("registers", 0, 1 << 3 | 1 << 6, 3 * 4 + 2, 32 * 4 + 1);
+    ASSERT_COLUMN("stacks", 2 * (SP + 32), 32, 2, 1, 1 * 4 + 0, 0, 16 * 4 + 1);
+    assert_false(body_has_secret());
+}
+
+TEST(a_raw_sample_carries_everything)
+{
+    profile.keeps_raw_stacks = true;
+    add_dwarf_sample(0x401001, 0x401001);
+    pipeline_flush(pipeline);
+    ASSERT_COLUMN("registers", 0, 1 | 1 << 3 | 1 << 6, 3, SECRET, 3 * 4 + 2, 32 * 4 + 1);
+    assert_int_equal(DOCUMENT_GET(bytes, &body, "raw").left, 32);
+    assert_true(body_has_secret());
+}
+
+TEST(a_walked_chain_is_cut_where_it_leaves_code)
+{
+    uint64_t chain[] = {
+        PERF_CONTEXT_KERNEL, KERNEL_IP, PERF_CONTEXT_USER, 0x401001, 0x401002, SECRET, 0x401003};
+    add_sample(PID,
+               (struct record_sample){.ip = KERNEL_IP, .chain = cursor_over(chain, sizeof chain)});
+    pipeline_flush(pipeline);
+    ASSERT_COLUMN("addresses", 0, KERNEL_IP, 1, 0x21, 1, 0x22);
+    ASSERT_COLUMN("chains", 0, 1, 0, 2, 1, 2);
+}
+
+TEST(a_sample_inside_exec_has_no_user_part_but_a_later_unmapped_pc_is_sent)
+{
+    add_dwarf_sample(KERNEL_IP, 0x999000);
+    add_dwarf_sample(KERNEL_IP, 0x401001);
+    add_dwarf_sample(KERNEL_IP, 0x999000);
+    pipeline_flush(pipeline);
+    ASSERT_COLUMN("heads", 0, 0, 0, 0, 6, 0, 0, 0, 70, 0, 0, 0, 0, 70, 0);
+}
+
+TEST(totals_count_lost_samples_but_not_those_of_no_process)
+{
+    add_sample(0, (struct record_sample){.ip = KERNEL_IP});
+    add_dwarf_sample(0x401001, 0x401001);
+    pipeline_add_lost(pipeline, 0, LOSS_RING_FULL, 4);
+    pipeline_flush(pipeline);
+    assert_int_equal(pipeline_totals(pipeline).samples, 5);
+    assert_int_equal(pipeline_totals(pipeline).lost, 4);
+    assert_int_equal(DOCUMENT_GET(uint, &body, "count"), 1);
+    const msgpack_object *loss = document_item(&body, document_field(&body, "losses"), 0);
+    assert_int_equal(DOCUMENT_AT(uint, &body, loss, 3), 4);
+}
+
+TEST(empty_batches_grow_longer_and_cover_every_second_once)
+{
+    for (uint64_t time_ns = 0; time_ns < 36 * NS_PER_S; time_ns += 200 * NS_PER_MS)
+        pipeline_advance(pipeline, time_ns);
+    assert_string_equal(buffer_string(&spans), "1000+1 1001+2 1003+4 1007+8 1015+10 1025+10 ");
+}
+
+TEST(a_step_of_the_wall_clock_starts_a_new_batch)
+{
+    pipeline_set_wall_offset(pipeline, 500 * NS_PER_S);
+    add_dwarf_sample(0x401001, 0x401001);
+    pipeline_flush(pipeline);
+    assert_string_equal(buffer_string(&spans), "1000+1 500+1 ");
+}
+
+TEST(a_large_batch_is_sealed_early)
+{
+    while (spans.size == 0 && pipeline_totals(pipeline).samples < WIRE_MAX_SAMPLES)
+        add_sample(PID, (struct record_sample){.ip = 0x401001});
+    assert_int_equal(DOCUMENT_GET(uint, &body, "count"), pipeline_totals(pipeline).samples);
+    assert_in_range(body_bytes.size, MIB, MIB + KIB);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test_setup_teardown(a_sample_is_scrubbed_and_encoded_as_the_wire_format_says,
+                                        set_up, tear_down),
+        cmocka_unit_test_setup_teardown(a_raw_sample_carries_everything, set_up, tear_down),
+        cmocka_unit_test_setup_teardown(a_walked_chain_is_cut_where_it_leaves_code, set_up,
+                                        tear_down),
+        cmocka_unit_test_setup_teardown(
+            a_sample_inside_exec_has_no_user_part_but_a_later_unmapped_pc_is_sent, set_up,
+            tear_down),
+        cmocka_unit_test_setup_teardown(totals_count_lost_samples_but_not_those_of_no_process,
+                                        set_up, tear_down),
+        cmocka_unit_test_setup_teardown(empty_batches_grow_longer_and_cover_every_second_once,
+                                        set_up, tear_down),
+        cmocka_unit_test_setup_teardown(a_step_of_the_wall_clock_starts_a_new_batch, set_up,
+                                        tear_down),
+        cmocka_unit_test_setup_teardown(a_large_batch_is_sealed_early, set_up, tear_down),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,107 @@
+#include "tests/unit/agent/testing.h"
+
+#include "agent/pipeline/scrub.h"
+
+#define SP UINT64_C(0x7ffc00000000)
+
+static struct mappings *map_program(void)
+{
+    struct mappings *mappings = NULL;
+    mappings_add(&mappings, &(struct mapping){0x401000, 0x402000});
+    mappings_add(&mappings, &(struct mapping){0x7f0000001000, 0x7f0000002000});
+    mappings_add(&mappings, &(struct mapping){0x7f0000005000, 0x7f0000006000});
+    return mappings;
+}
+
+TEST(only_code_and_stack_addresses_are_kept)
+{
+    struct mappings *mappings = map_program();
+    struct scrubber scrubber;
+    scrubber_init(&scrubber, &arch_x86_64, mappings, SP);
+    uint64_t stack[] = {0x6472307773736170, 0x401000, 0x402000,  7,       0x7f0000003000,
+                        0x7f0000005fff,     SP + 64,  SP - 4096, SP + GIB};
+    struct scrub_word words[COUNT_OF(stack)];
+    assert_int_equal(scrubber_scan(&scrubber, cursor_over(stack, sizeof stack), words), 3);
+    assert_int_equal(words[0].position, 1);
+    assert_int_equal(words[1].position, 5);
+    assert_non_null(words[1].mapping);
+    assert_int_equal(words[2].position, 6);
+    assert_null(words[2].mapping);
+    mappings_release(mappings);
+}
+
+TEST(an_executable_stack_is_not_code_and_the_copy_ends_at_the_next_code)
+{
+    struct mappings *mappings = map_program();
+    mappings_add(&mappings, &(struct mapping){SP - 0x1000, SP + 0x1000});
+    mappings_add(&mappings, &(struct mapping){SP + 0x2000, SP + 0x3000});
+    struct scrubber scrubber;
+    struct scrub_word word;
+    scrubber_init(&scrubber, &arch_x86_64, mappings, SP);
+    assert_true(scrubber_keep(&scrubber, SP - 8, &word));
+    assert_null(word.mapping);
+    assert_true(scrubber_keep(&scrubber, SP + 0x2000, &word));
+    assert_non_null(word.mapping);
+    static const uint8_t copy[0x4000];
+    assert_int_equal(scrubber_trim(&scrubber, cursor_over(copy, sizeof copy)).left, 0x2000);
+    mappings_release(mappings);
+}
+
+TEST(signed_return_addresses_lose_their_signature)
+{
+    struct mappings *mappings = map_program();
+    struct scrubber scrubber;
+    scrubber_init(&scrubber, &arch_arm64, mappings, SP);
+    uint64_t stack[] = {0x002a000000401010};
+    struct scrub_word word;
+    assert_int_equal(scrubber_scan(&scrubber, cursor_over(stack, sizeof stack), &word), 1);
+    assert_int_equal(word.value, 0x401010);
+    mappings_release(mappings);
+}
+
+TEST(words_of_a_32_bit_process_have_four_bytes)
+{
+    struct mappings *mappings = map_program();
+    struct scrubber scrubber;
+    scrubber_init(&scrubber, &arch_i386, mappings, 0xffd00000);
+    uint32_t stack[] = {0x74786574, 0x401234, 0xffd00010};
+    struct scrub_word words[COUNT_OF(stack)];
+    assert_int_equal(scrubber_scan(&scrubber, cursor_over(stack, sizeof stack), words), 2);
+    assert_int_equal(words[0].value, 0x401234);
+    assert_int_equal(words[1].position, 2);
+    mappings_release(mappings);
+}
+
+TEST(the_vector_filter_equals_the_plain_one)
+{
+    uint64_t seed = 2, passed = 0;
+    for (int round = 0; round < 2000; round++) {
+        struct scrub_range ranges[3];
+        for (size_t i = 0; i < COUNT_OF(ranges); i++)
+            ranges[i] = (struct scrub_range){next_random(&seed) >> (round % 20),
+                                             next_random(&seed) >> (next_random(&seed) % 64)};
+        struct scrub_filter filter = {
+            round % 2 ? UINT64_MAX : arch_arm64.code_mask, {ranges[0], ranges[1]}, ranges[2]};
+        uint64_t words[SCRUB_BLOCK_WORDS];
+        for (size_t i = 0; i < COUNT_OF(words); i++) /* At and beside the ranges' edges. */
+            words[i] =
+                ranges[i % 3].start + (i % 2) * ranges[i % 3].size + next_random(&seed) % 3 - 1;
+        const uint8_t *bytes = (const uint8_t *)words;
+        uint64_t plain = scrub_filter_block_plain(&filter, bytes, COUNT_OF(words), 8);
+        assert_int_equal(scrub_filter_block(&filter, bytes, COUNT_OF(words), 8), plain);
+        passed |= plain;
+    }
+    assert_int_equal(passed, UINT64_MAX);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(only_code_and_stack_addresses_are_kept),
+        cmocka_unit_test(an_executable_stack_is_not_code_and_the_copy_ends_at_the_next_code),
+        cmocka_unit_test(signed_return_addresses_lose_their_signature),
+        cmocka_unit_test(words_of_a_32_bit_process_have_four_bytes),
+        cmocka_unit_test(the_vector_filter_equals_the_plain_one),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
