@@ -112,9 +112,12 @@ static void take_record(struct sampler *sampler, const struct source *source)
 static void snapshot_sources(struct sampler *sampler, uint64_t until_ns)
 {
     sampler->sources.count = 0;
-    for (uint32_t event = 0; event + 1 < sampler->streams->all.count; event++) {
-        ARRAY_EACH (ring, sampler->streams->all.items[event].rings) {
-            struct source source = {.ring = ring, .event = event};
+    ARRAY_EACH (stream, sampler->streams->all) {
+        if (!stream->event)
+            continue;
+        ARRAY_EACH (ring, stream->rings) {
+            struct source source = {.ring = ring,
+                                    .event = (uint32_t)(stream - sampler->streams->all.items)};
             ring_snapshot(ring);
             if (update_source(&source, until_ns))
                 ARRAY_PUSH(sampler->sources, source);

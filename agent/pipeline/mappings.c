@@ -69,12 +69,12 @@ void mappings_add(struct mappings **mappings, const struct mapping *added)
     if (next && !next->binary && !added->binary && next->start <= added->start &&
         added->end <= next->end)
         return;
-    size_t count = *mappings ? (*mappings)->list.count : 0;
-    size_t first = next ? (size_t)(next - (*mappings)->list.items) : count;
 
     *mappings = make_private(*mappings);
-    ARRAY_RESERVE((*mappings)->list, count + 1);
     const struct mapping *items = (*mappings)->list.items;
+    size_t count = (*mappings)->list.count, first = 0;
+    while (first < count && items[first].end <= added->start)
+        first++;
     size_t last = first;
     while (last < count && items[last].start < added->end)
         last++;
