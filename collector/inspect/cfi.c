@@ -1,0 +1,160 @@
+/* libdw runs the CFI programs, but tells only the bounds of a row. The functions' bounds come from
+ * an index of the FDEs, which also answers misses without troubling libdw. */
+#include "collector/inspect/cfi.h"
+
+#include <dwarf.h>
+
+#include "collector/inspect/cfi_row.h"
+
+struct cfi {
+    const struct elf_file *file;
+    Dwarf_CFI *handle;
+    bool is_eh_frame;
+    struct ranges functions;
+};
+
+static uint64_t sign_extend(uint64_t value, unsigned bits)
+{
+    uint64_t sign = UINT64_C(1) << (bits - 1);
+    return (value ^ sign) - sign;
+}
+
+/* Reads a DW_EH_PE value that lies at field_addr. */
+static uint64_t read_encoded(const struct elf_file *file, struct cursor *in, uint8_t encoding,
+                             uint64_t field_addr)
+{
+    uint64_t value = 0;
+    unsigned format = encoding & 0x07;
+    if (format == DW_EH_PE_absptr) {
+        value = cursor_uint(in, gelf_fsize(file->elf, ELF_T_ADDR, 1, EV_CURRENT));
+    } else if (format >= DW_EH_PE_udata2 && format <= DW_EH_PE_udata8) {
+        unsigned bytes = 2U << (format - DW_EH_PE_udata2);
+        value = cursor_uint(in, bytes);
+        if (encoding & DW_EH_PE_signed)
+            value = sign_extend(value, 8 * bytes);
+    } else {
+        cursor_fail(in);
+    }
+    return (encoding & 0x70) == DW_EH_PE_pcrel ? value + field_addr : value;
+}
+
+/* How the FDEs of a CIE encode addresses (LSB Core, "Exception Frames"). */
+static uint8_t address_encoding(const struct elf_file *file, const Dwarf_CIE *cie)
+{
+    struct cursor data = cursor_over(cie->augmentation_data, cie->augmentation_data_size);
+    for (const char *letter = cie->augmentation; *letter; letter++) {
+        if (*letter == 'R')
+            return cursor_u8(&data);
+        if (*letter == 'L')
+            cursor_u8(&data);
+        if (*letter == 'P')
+            read_encoded(file, &data, cursor_u8(&data), 0);
+    }
+    return DW_EH_PE_absptr;
+}
+
+static bool read_entry(const struct cfi *cfi, Elf_Data *table, Dwarf_Off offset, Dwarf_Off *next,
+                       Dwarf_CFI_Entry *entry)
+{
+    return dwarf_next_cfi(cfi->file->header.e_ident, table, cfi->is_eh_frame, offset, next,
+                          entry) == 0;
+}
+
+static void index_functions(struct cfi *cfi, Elf_Data *table, uint64_t table_addr)
+{
+    Dwarf_Off cie_offset = (Dwarf_Off)-1;
+    uint8_t encoding = DW_EH_PE_absptr;
+    for (Dwarf_Off offset = 0, next = 0; offset < table->d_size; offset = next) {
+        Dwarf_CFI_Entry entry, cie;
+        bool readable = read_entry(cfi, table, offset, &next, &entry);
+        if (next <= offset)
+            break;
+        if (!readable || dwarf_cfi_cie_p(&entry))
+            continue;
+        if (entry.fde.CIE_pointer != cie_offset) {
+            Dwarf_Off after_cie;
+            if (!read_entry(cfi, table, entry.fde.CIE_pointer, &after_cie, &cie) ||
+                !dwarf_cfi_cie_p(&cie))
+                continue;
+            cie_offset = entry.fde.CIE_pointer;
+            encoding = address_encoding(cfi->file, &cie.cie);
+        }
+        struct cursor in = cursor_over(entry.fde.start, (size_t)(entry.fde.end - entry.fde.start));
+        uint64_t field_addr = table_addr + (uint64_t)(in.at - (const uint8_t *)table->d_buf);
+        uint64_t start = read_encoded(cfi->file, &in, encoding, field_addr);
+        uint64_t size = read_encoded(cfi->file, &in, encoding & 0x0f, 0);
+        /* The linker leaves the FDEs of discarded functions at address 0. */
+        if (!in.failed && start != 0)
+            ranges_add(&cfi->functions, start, start + size, 0);
+    }
+    ranges_sort(&cfi->functions);
+}
+
+/* Without section headers, only .eh_frame_hdr says where the table is. */
+static struct cursor find_eh_frame(const struct elf_file *file, uint64_t *table_addr)
+{
+    const struct elf_section *section = elf_file_section(file, ".eh_frame");
+    if (section) {
+        *table_addr = section->header.sh_addr;
+        struct cursor rest = cursor_from(file->bytes, section->header.sh_offset);
+        return cursor_split(&rest, section->header.sh_size);
+    }
+    struct cursor header = elf_file_read(file, file->eh_frame_hdr_addr);
+    uint8_t version = cursor_u8(&header);
+    uint8_t encoding = cursor_u8(&header);
+    cursor_u16(&header);
+    *table_addr = read_encoded(file, &header, encoding, file->eh_frame_hdr_addr + 4);
+    if (version != 1 || header.failed)
+        return (struct cursor){.failed = true};
+    return elf_file_read(file, *table_addr);
+}
+
+struct cfi *cfi_create_eh_frame(struct elf_file *file)
+{
+    uint64_t table_addr = 0;
+    struct cursor bytes = find_eh_frame(file, &table_addr);
+    Dwarf_CFI *handle = bytes.failed ? NULL : dwarf_getcfi_elf(file->elf);
+    if (!handle)
+        return NULL;
+    struct cfi *cfi = NEW(struct cfi);
+    *cfi = (struct cfi){.file = file, .handle = handle, .is_eh_frame = true};
+    Elf_Data table = {.d_buf = (void *)bytes.at, .d_size = bytes.left, .d_type = ELF_T_BYTE};
+    index_functions(cfi, &table, table_addr);
+    return cfi;
+}
+
+struct cfi *cfi_create_debug_frame(struct elf_file *file)
+{
+    const struct elf_section *section = elf_file_debug_section(file, "frame");
+    Dwarf_CFI *handle = section ? dwarf_getcfi(elf_file_dwarf(file)) : NULL;
+    /* Opening the DWARF has inflated the section in place. */
+    Elf_Data *table = handle ? elf_getdata(section->handle, NULL) : NULL;
+    if (!table || !table->d_buf)
+        return NULL;
+    struct cfi *cfi = NEW(struct cfi);
+    *cfi = (struct cfi){.file = file, .handle = handle};
+    index_functions(cfi, table, 0);
+    return cfi;
+}
+
+void cfi_destroy(struct cfi *cfi)
+{
+    if (!cfi)
+        return;
+    if (cfi->is_eh_frame) /* The other kind belongs to the DWARF handle. */
+        dwarf_cfi_end(cfi->handle);
+    ranges_deinit(&cfi->functions);
+    free(cfi);
+}
+
+const struct ranges *cfi_functions(const struct cfi *cfi)
+{
+    return &cfi->functions;
+}
+
+bool cfi_rule(struct cfi *cfi, uint64_t elf_addr, struct unwind_rule *rule)
+{
+    AUTO_FREE Dwarf_Frame *row = NULL;
+    return cfi->file->arch && dwarf_cfi_addrframe(cfi->handle, elf_addr, &row) == 0 &&
+           cfi_row_reduce(row, cfi->file->arch, rule);
+}

@@ -1,0 +1,37 @@
+#include "collector/inspect/ranges.h"
+
+void ranges_deinit(struct ranges *ranges)
+{
+    ARRAY_FREE(ranges->list);
+}
+
+void ranges_add(struct ranges *ranges, uint64_t start, uint64_t end, size_t value)
+{
+    if (start < end)
+        ARRAY_PUSH(ranges->list, (struct range){.start = start, .end = end, .value = value});
+}
+
+void ranges_sort(struct ranges *ranges)
+{
+    ARRAY_SORT(ranges->list, sorted_compare);
+    uint64_t reach = 0;
+    ARRAY_EACH (range, ranges->list)
+        range->reach = reach = MAX(reach, range->end);
+}
+
+const struct range *ranges_find(const struct ranges *ranges, uint64_t address)
+{
+    for (size_t i = ARRAY_COUNT_THROUGH(ranges->list, address); i > 0; i--) {
+        const struct range *range = &ranges->list.items[i - 1];
+        if (address < range->end)
+            return range;
+        if (address >= range->reach)
+            break;
+    }
+    return NULL;
+}
+
+size_t ranges_bytes(const struct ranges *ranges)
+{
+    return ranges->list.capacity * sizeof(struct range);
+}

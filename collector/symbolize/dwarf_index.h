@@ -1,0 +1,29 @@
+/* Finds the functions, inlined calls and source lines at an address. Child process only.
+ *
+ * Only the units' ranges are read at the start. A unit is indexed when an address first falls into
+ * it, and a function's inlined calls likewise. */
+#pragma once
+#include "collector/inspect/elf_file.h"
+
+struct source_frame {
+    bool has_function; /* Assembly may have only lines. */
+    Dwarf_Die function;
+    const char *file, *directory; /* Each may be NULL. A relative file is under the directory. */
+    uint32_t line;
+};
+
+struct dwarf_index;
+
+/* NULL if the file's DWARF cannot be opened. The file must outlive the result. */
+struct dwarf_index *dwarf_index_create(struct elf_file *file);
+void dwarf_index_destroy(struct dwarf_index *index); /* Accepts NULL. */
+
+/* Fills frames, innermost first, and returns how many: 0 if no unit covers the address. All but
+ * the last are inlined. Where there are too many, the outermost inlined calls are left out. */
+size_t dwarf_index_find(struct dwarf_index *index, uint64_t elf_addr, struct source_frame *frames,
+                        size_t capacity);
+
+/* Finds the namespace, type or function that a DIE is declared in. False at the top level. */
+bool dwarf_index_parent(struct dwarf_index *index, Dwarf_Die *die, Dwarf_Die *parent);
+
+size_t dwarf_index_bytes(const struct dwarf_index *index);

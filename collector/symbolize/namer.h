@@ -1,0 +1,12 @@
+/* A thread that gives stored locations their names, through an inspector of its own. */
+#pragma once
+
+struct namer;
+struct store;
+
+/* Starts with whatever is unnamed already. The store must outlive the namer. */
+struct namer *namer_create(struct store *store, const char *files_dir);
+void namer_destroy(struct namer *namer); /* Abandons the work in hand. Accepts NULL. */
+
+/* Says that the store has new locations to name. Safe from any thread. */
+void namer_wake(struct namer *namer);

@@ -1,0 +1,22 @@
+/* The function symbols of one binary, by address, with one name for each. Child process only. */
+#pragma once
+#include "collector/inspect/elf_file.h"
+
+struct symbol {
+    uint64_t start, size; /* A size of 0 means that it reaches to the next symbol. */
+    const char *name;     /* Not terminated, since a version or the next line may follow. */
+    uint32_t name_length;
+    bool is_plt_stub; /* Then the name is its target's. */
+    bool is_exported, is_global, is_old_version;
+    uint64_t limit; /* The end of its section. */
+};
+
+struct symbols;
+
+/* Either file may be NULL, and both must outlive the result. A symbol list's addresses are its
+ * offsets. */
+struct symbols *symbols_create(const struct elf_file *code, const struct elf_file *names);
+void symbols_destroy(struct symbols *symbols); /* Accepts NULL. */
+
+const struct symbol *symbols_find(const struct symbols *symbols, uint64_t elf_addr); /* Or NULL. */
+size_t symbols_bytes(const struct symbols *symbols);
