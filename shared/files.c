@@ -170,6 +170,14 @@ bool file_walk(const char *root, bool (*visit)(void *context, const char *path),
     return going;
 }
 
+void file_remove_unlisted(const char *dir, const struct map *names)
+{
+    AUTO_CLOSEDIR stream = opendir(dir);
+    for (const struct dirent *file; stream && (file = readdir(stream));)
+        if (!map_get(names, map_key_of_string(file->d_name)))
+            unlinkat(dirfd(stream), file->d_name, 0);
+}
+
 void file_raise_limit(void)
 {
     struct rlimit limit;

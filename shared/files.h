@@ -5,6 +5,7 @@
 #include <sys/types.h>
 
 #include "shared/buffer.h"
+#include "shared/map.h"
 
 /* Each accepts -1 or NULL, and leaves that behind. */
 void file_close(int *fd);
@@ -45,6 +46,9 @@ bool file_make_dirs(const char *path, mode_t mode, struct error *err);
 /* Calls visit for each regular file at or under root, following links to files but not to
  * directories. Stops early, with false, when visit returns false. */
 bool file_walk(const char *root, bool (*visit)(void *context, const char *path), void *context);
+
+/* Deletes the files in dir whose names are not among the keys (map_key_of_string) of names. */
+void file_remove_unlisted(const char *dir, const struct map *names);
 
 /* Lifts the soft limit on open files to the hard one. */
 void file_raise_limit(void);

@@ -10,11 +10,11 @@ static bool is_kernel(const struct rule_cache *cache, uint32_t address)
 void callchain_expect(struct rule_cache *cache, const struct event_mode *mode,
                       const struct sample *sample)
 {
-    if (mode->method != WIRE_METHOD_DWARF || sample->user_pc == NO_ADDRESS)
+    if (mode->method != WIRE_METHOD_DWARF || sample->user_pc == NOT_CODE)
         return;
     rule_cache_expect(cache, sample->user_pc, false);
     for (uint32_t i = 0; i < sample->word_count; i++)
-        if (sample->words[i].address != NO_ADDRESS)
+        if (sample->words[i].address != NOT_CODE)
             rule_cache_expect(cache, sample->words[i].address, true);
 }
 
@@ -34,7 +34,7 @@ void callchain_merge(struct rule_cache *cache, const struct event_mode *mode,
         push_chain(trace, sample->kernel_chain, sample->kernel_depth);
         if (sample->kernel_depth == 0 && is_kernel(cache, sample->ip))
             trace_push(trace, sample->ip, false);
-        if (mode->method == WIRE_METHOD_DWARF && sample->user_pc != NO_ADDRESS) {
+        if (mode->method == WIRE_METHOD_DWARF && sample->user_pc != NOT_CODE) {
             trace->method = WIRE_METHOD_DWARF;
             unwinder_run(cache, sample, trace);
         } else {

@@ -81,7 +81,7 @@ static void read_registers(struct sample_reader *reader, struct sample *sample)
     struct cursor *c = &reader->columns[WIRE_COLUMN_REGISTERS];
     sample->user_pc = sample->flags & WIRE_SAMPLE_USER_PC
                           ? cursor_index(c, reader->batch->addresses.count)
-                          : NO_ADDRESS;
+                          : NOT_CODE;
     uint32_t mask =
         sample->flags & WIRE_SAMPLE_REGISTERS ? cursor_index(c, (size_t)UINT32_MAX + 1) : 0;
     for (unsigned i = 0; i < ARCH_REGISTER_COUNT; i++)

@@ -30,7 +30,7 @@ static void push(struct machine *m, struct word word)
         m->invalid = true;
         return;
     }
-    if (m->state->sample->word_bytes == 4 && word.address == NO_ADDRESS)
+    if (m->state->sample->word_bytes == 4 && word.address == NOT_CODE)
         word.value &= UINT32_MAX;
     m->stack[m->depth++] = word;
 }

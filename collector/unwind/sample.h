@@ -6,7 +6,7 @@
 #include "shared/cursor.h"
 #include "shared/wire.h"
 
-#define NO_ADDRESS UINT32_MAX
+#define NOT_CODE UINT32_MAX
 
 enum {
     SAMPLE_MAX_SLOTS = WIRE_MAX_COPY_BYTES / 4 + 1
@@ -21,12 +21,12 @@ struct code_address {
  * with the runtime address in the bits below the page size: all that PLT expressions read. */
 struct word {
     uint64_t value;
-    uint32_t address; /* NO_ADDRESS unless it points into code. */
+    uint32_t address; /* NOT_CODE unless it points into code. */
     bool known;
 };
 
-#define WORD_UNKNOWN ((struct word){.address = NO_ADDRESS})
-#define WORD_NUMBER(number) ((struct word){(number), NO_ADDRESS, true})
+#define WORD_UNKNOWN ((struct word){.address = NOT_CODE})
+#define WORD_NUMBER(number) ((struct word){(number), NOT_CODE, true})
 
 struct sample_branch {
     uint32_t from, check;

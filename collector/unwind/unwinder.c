@@ -93,7 +93,7 @@ static bool step_by_rule(struct walk *walk, const struct cached_rule *rule)
     struct word caller = recover(walk, rule, &rule->return_address, arch->lr);
     if (!caller.known)
         return stop(walk, state->why_unknown);
-    if (caller.address == NO_ADDRESS)
+    if (caller.address == NOT_CODE)
         return stop(walk,
                     caller.value == 0 && state->sample->raw ? ENDING_COMPLETE : ENDING_BAD_DATA);
 
@@ -119,7 +119,7 @@ static bool step_by_rule(struct walk *walk, const struct cached_rule *rule)
 /* Whether word is the return address of a direct call to the function that the leaf is in. */
 static bool calls_leaf(struct walk *walk, const struct site *leaf_site, struct word word)
 {
-    if (word.address == NO_ADDRESS)
+    if (word.address == NOT_CODE)
         return false;
     const struct code_address *leaf = rule_cache_address(walk->cache, walk->state.pc.address);
     uint64_t target = rule_cache_site(walk->cache, word.address, true)->call_target;
@@ -159,13 +159,13 @@ static bool step_by_frame_pointer(struct walk *walk)
     const struct sample *sample = state->sample;
     const struct arch *arch = sample->arch;
     struct word fp = state->registers[arch->fp];
-    if (!fp.known || fp.address != NO_ADDRESS || fp.value < state->registers[arch->sp].value)
+    if (!fp.known || fp.address != NOT_CODE || fp.value < state->registers[arch->sp].value)
         return stop(walk, ENDING_NO_UNWIND_INFO);
     uint64_t return_slot = fp.value + arch->word_bytes;
     struct word caller = sample_read(sample, return_slot);
     if (!caller.known && frame_state_explain_miss(sample, return_slot) == ENDING_TRUNCATED)
         return stop(walk, ENDING_TRUNCATED);
-    if (caller.address == NO_ADDRESS)
+    if (caller.address == NOT_CODE)
         return stop(walk, ENDING_NO_UNWIND_INFO);
     const struct site *site = rule_cache_site(walk->cache, caller.address, true);
     if (site->follows_call == SITE_NO && !(site->rule && site->rule->is_signal_frame))

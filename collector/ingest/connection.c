@@ -1,0 +1,326 @@
+/* A connection reads a frame's header, reserves the frame's size from a budget that all share, and
+ * only then reads on. When the budget is spent it waits its turn, and TCP pushes back. */
+#include "collector/ingest/connection.h"
+
+#include <errno.h>
+#include <event2/bufferevent.h>
+#include <event2/listener.h>
+#include <utlist.h>
+
+#include "shared/clock.h"
+#include "shared/log.h"
+
+#define INCOMING_BUDGET_BYTES (96 * MIB)
+#define READ_AHEAD_BYTES (16 * KIB)
+#define MAX_UNSENT_BYTES (8 * MIB)
+
+enum {
+    MAX_BATCHES_IN_FLIGHT = 16,
+    HELLO_TIMEOUT_S = 10,
+    GOODBYE_TIMEOUT_S = 2,
+};
+
+struct connections {
+    struct event_base *base;
+    struct wire_uuid store;
+    struct connection_handlers handlers;
+    ARRAY(struct evconnlistener *) listeners;
+    struct event *resume_accepting;
+    struct map by_serial;
+    struct map by_host; /* The latest to greet with that name. */
+    uint64_t last_serial;
+    size_t reserved_bytes;
+    struct connection *waiting;
+    struct frame frame;
+};
+
+/* Reading goes on from the event loop, so that no handler runs inside another. */
+static void resume(struct connection *connection)
+{
+    bufferevent_enable(connection->socket, EV_READ);
+    bufferevent_trigger(connection->socket, EV_READ,
+                        BEV_TRIG_IGNORE_WATERMARKS | BEV_TRIG_DEFER_CALLBACKS);
+}
+
+static void stop_waiting(struct connection *connection)
+{
+    if (connection->is_waiting)
+        DL_DELETE2(connection->all->waiting, connection, waiting_prev, waiting_next);
+    connection->is_waiting = false;
+}
+
+static void release_bytes(struct connections *all, size_t bytes)
+{
+    all->reserved_bytes -= bytes;
+    while (all->waiting && all->reserved_bytes < INCOMING_BUDGET_BYTES) {
+        struct connection *next = all->waiting;
+        stop_waiting(next);
+        all->reserved_bytes += next->reserved_bytes;
+        resume(next);
+    }
+}
+
+static void release_frame(struct connection *connection)
+{
+    size_t bytes = connection->is_waiting ? 0 : connection->reserved_bytes;
+    stop_waiting(connection);
+    connection->reserved_bytes = 0;
+    release_bytes(connection->all, bytes);
+}
+
+static void retire(struct connection *connection)
+{
+    struct connections *all = connection->all;
+    if (connection->is_closing)
+        return;
+    connection->is_closing = true;
+    release_frame(connection);
+    if (!connection->host)
+        return;
+    if (connections_find_host(all, connection->host) == NULL)
+        map_remove(&all->by_host, map_key_of_string(connection->host));
+    all->handlers.closed(all->handlers.context, connection);
+}
+
+static void destroy(struct connection *connection)
+{
+    retire(connection);
+    map_remove(&connection->all->by_serial, MAP_KEY(connection->serial, 0));
+    bufferevent_free(connection->socket);
+    free(connection->host);
+    free(connection);
+}
+
+void connection_send(struct connection *connection, enum wire_message type,
+                     const struct buffer *payload)
+{
+    frame_write(bufferevent_get_output(connection->socket), type, payload);
+}
+
+static void on_goodbye_sent(struct bufferevent *socket, void *context)
+{
+    if (evbuffer_get_length(bufferevent_get_output(socket)) == 0)
+        destroy(context);
+}
+
+static void on_socket_event(struct bufferevent *socket, short what, void *context)
+{
+    struct connection *connection = context;
+    size_t unread = evbuffer_get_length(bufferevent_get_input(socket));
+    if (!connection->is_closing && what & BEV_EVENT_TIMEOUT)
+        log_info("closing the connection from %s: it is idle", connection->peer.text);
+    else if (!connection->is_closing && unread > 0)
+        log_warning("closing the connection from %s: it ended inside a frame, after %zu bytes",
+                    connection->peer.text, unread);
+    destroy(connection);
+}
+
+void connection_reject(struct connection *connection, const char *reason)
+{
+    if (connection->is_closing)
+        return;
+    log_warning("closing the connection from %s%s%s: %s", connection->host ? connection->host : "",
+                connection->host ? " at " : "", connection->peer.text, reason);
+    SCOPED_BUFFER payload = {0};
+    pack_map(&payload, 1);
+    pack_string_field(&payload, "reason", reason);
+    connection_send(connection, WIRE_GOODBYE, &payload);
+    bufferevent_disable(connection->socket, EV_READ);
+    bufferevent_setcb(connection->socket, NULL, on_goodbye_sent, on_socket_event, connection);
+    bufferevent_set_timeouts(connection->socket, NULL, &(struct timeval){GOODBYE_TIMEOUT_S, 0});
+    retire(connection);
+}
+
+static void set_idle_timeout(struct connection *connection, int seconds)
+{
+    struct timeval timeout = {seconds, 0};
+    bufferevent_set_timeouts(connection->socket, &timeout, &timeout);
+}
+
+static bool greet(struct connection *connection, struct frame *frame, struct error *err)
+{
+    struct connections *all = connection->all;
+    const char *host = DOCUMENT_GET(string, &frame->message, "host");
+    if (frame->type != WIRE_HELLO)
+        return error_set(err, ERROR_INPUT, "its first frame is not hello");
+    if (!*host || strlen(host) > WIRE_MAX_HOST_BYTES)
+        return error_set(err, ERROR_INPUT, "its hello has no host name of 1 to %d bytes",
+                         WIRE_MAX_HOST_BYTES);
+    connection->host = string_copy(host);
+    map_put(&all->by_host, map_key_of_string(host), connection->serial);
+    set_idle_timeout(connection, WIRE_IDLE_TIMEOUT_S);
+    log_debug("%s connected from %s", host, connection->peer.text);
+
+    SCOPED_BUFFER payload = {0};
+    pack_map(&payload, 2);
+    pack_bytes_field(&payload, "store", &all->store, sizeof all->store);
+    pack_int_field(&payload, "time_ms", clock_wall_ms());
+    connection_send(connection, WIRE_WELCOME, &payload);
+    all->handlers.greeted(all->handlers.context, connection);
+    return true;
+}
+
+static bool handle_frame(struct connection *connection, struct frame *frame, struct error *err)
+{
+    const struct connection_handlers *handlers = &connection->all->handlers;
+    if (evbuffer_get_length(bufferevent_get_output(connection->socket)) > MAX_UNSENT_BYTES)
+        return error_set(err, ERROR_INPUT, "it does not read its answers");
+    if (!connection->host)
+        return greet(connection, frame, err);
+    if (frame->type != WIRE_PING)
+        return handlers->frame(handlers->context, connection, frame, err);
+    SCOPED_BUFFER payload = {0};
+    pack_map(&payload, 1);
+    pack_int_field(&payload, "time_ms", clock_wall_ms());
+    connection_send(connection, WIRE_PONG, &payload);
+    return true;
+}
+
+static bool reserve(struct connection *connection, size_t frame_bytes)
+{
+    struct connections *all = connection->all;
+    if (connection->reserved_bytes > 0 || !connection->host)
+        return !connection->is_waiting;
+    if (connection->batches_in_flight >= MAX_BATCHES_IN_FLIGHT)
+        return false;
+    connection->reserved_bytes = frame_bytes;
+    connection->is_waiting = all->reserved_bytes >= INCOMING_BUDGET_BYTES;
+    if (connection->is_waiting)
+        DL_APPEND2(all->waiting, connection, waiting_prev, waiting_next);
+    else
+        all->reserved_bytes += frame_bytes;
+    return !connection->is_waiting;
+}
+
+static void on_readable(struct bufferevent *socket, void *context)
+{
+    struct connection *connection = context;
+    struct frame *frame = &connection->all->frame;
+    struct evbuffer *input = bufferevent_get_input(socket);
+    struct error err;
+    for (;;) {
+        size_t limit = connection->host ? WIRE_MAX_FRAME_BYTES : WIRE_MAX_HELLO_BYTES, bytes = 0;
+        enum frame_status status = frame_peek(input, limit, &bytes, &err);
+        if (status == FRAME_READY && !reserve(connection, bytes)) {
+            bufferevent_disable(socket, EV_READ);
+            return;
+        }
+        if (status == FRAME_READY)
+            status = frame_read(input, limit, frame, &err);
+        if (status == FRAME_INCOMPLETE) {
+            bufferevent_setwatermark(socket, EV_READ, 0, bytes + READ_AHEAD_BYTES);
+            return;
+        }
+        if (status == FRAME_BAD || !handle_frame(connection, frame, &err)) {
+            connection_reject(connection, err.text);
+            return;
+        }
+        release_frame(connection);
+    }
+}
+
+static void on_accept(struct evconnlistener *listener, int fd, struct sockaddr *address, int length,
+                      void *context)
+{
+    (void)listener, (void)length;
+    struct connections *all = context;
+    struct bufferevent *socket = bufferevent_socket_new(all->base, fd, BEV_OPT_CLOSE_ON_FREE);
+    if (!socket) {
+        evutil_closesocket(fd);
+        return;
+    }
+    struct connection *connection = NEW(struct connection);
+    *connection = (struct connection){
+        .serial = ++all->last_serial, .peer = net_format(address), .all = all, .socket = socket};
+    map_put_pointer(&all->by_serial, MAP_KEY(connection->serial, 0), connection);
+    net_set_no_delay(fd);
+    set_idle_timeout(connection, HELLO_TIMEOUT_S);
+    bufferevent_setwatermark(socket, EV_READ, 0, READ_AHEAD_BYTES);
+    bufferevent_setcb(socket, on_readable, NULL, on_socket_event, connection);
+    bufferevent_enable(socket, EV_READ);
+}
+
+/* Out of descriptors, the listener would spin. */
+static void on_accept_error(struct evconnlistener *listener, void *context)
+{
+    struct connections *all = context;
+    log_warning("accepting a connection: %s", strerror(errno));
+    evconnlistener_disable(listener);
+    event_add(all->resume_accepting, &(struct timeval){1, 0});
+}
+
+static void on_resume_accepting(int fd, short what, void *context)
+{
+    (void)fd, (void)what;
+    struct connections *all = context;
+    ARRAY_EACH (listener, all->listeners)
+        evconnlistener_enable(*listener);
+}
+
+struct connections *connections_create(struct event_base *base, struct wire_uuid store,
+                                       const struct connection_handlers *handlers)
+{
+    struct connections *all = NEW(struct connections);
+    *all = (struct connections){.base = base, .store = store, .handlers = *handlers};
+    all->resume_accepting = evtimer_new(base, on_resume_accepting, all);
+    return all;
+}
+
+void connections_listen(struct connections *all, int fd)
+{
+    struct evconnlistener *listener = evconnlistener_new(
+        all->base, on_accept, all, LEV_OPT_CLOSE_ON_FREE | LEV_OPT_CLOSE_ON_EXEC, 0, fd);
+    evconnlistener_set_error_cb(listener, on_accept_error);
+    ARRAY_PUSH(all->listeners, listener);
+}
+
+void connections_close_all(struct connections *all)
+{
+    ARRAY_EACH (listener, all->listeners)
+        evconnlistener_free(*listener);
+    ARRAY_FREE(all->listeners);
+    while (all->by_serial.count > 0)
+        destroy(map_pointer(map_next(&all->by_serial, NULL)->value));
+}
+
+void connections_destroy(struct connections *all)
+{
+    if (!all)
+        return;
+    connections_close_all(all);
+    event_free(all->resume_accepting);
+    map_deinit(&all->by_serial);
+    map_deinit(&all->by_host);
+    frame_deinit(&all->frame);
+    free(all);
+}
+
+size_t connections_count(const struct connections *all)
+{
+    return all->by_serial.count;
+}
+
+struct connection *connections_find(const struct connections *all, uint64_t serial)
+{
+    struct connection *connection = map_get_pointer(&all->by_serial, MAP_KEY(serial, 0));
+    return connection && !connection->is_closing ? connection : NULL;
+}
+
+struct connection *connections_find_host(const struct connections *all, const char *host)
+{
+    return connections_find(all, map_get(&all->by_host, map_key_of_string(host)));
+}
+
+void connection_hold_batch(struct connection *connection, size_t bytes)
+{
+    connection->batches_in_flight++;
+    connection->all->reserved_bytes += bytes;
+}
+
+void connections_release_batch(struct connections *all, uint64_t serial, size_t bytes)
+{
+    struct connection *connection = connections_find(all, serial);
+    if (connection && connection->batches_in_flight-- == MAX_BATCHES_IN_FLIGHT)
+        resume(connection);
+    release_bytes(all, bytes);
+}

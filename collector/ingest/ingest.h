@@ -1,0 +1,31 @@
+/* Serves agents: joins their connections to the workers, the parking directory and the uploads.
+ * For the event loop's thread. */
+#pragma once
+#include <event2/event.h>
+
+#include "collector/debuginfo/intake.h"
+
+struct ingest;
+
+/* Everything here is borrowed. */
+struct ingest_settings {
+    struct event_base *base;
+    struct store *store;
+    struct catalog *catalog;
+    struct intake *intake;
+    const char *files_dir, *parking_dir;
+    size_t worker_count;
+    int64_t binary_wait_ms;
+};
+
+struct ingest *ingest_create(const struct ingest_settings *settings, struct error *err);
+/* Closes the connections and runs the event loop until what was started has ended. Batches that
+ * were not answered stay with their agents, and parked ones on disk. Accepts NULL. */
+void ingest_destroy(struct ingest *ingest);
+
+/* Takes over a listening socket. */
+void ingest_listen(struct ingest *ingest, int fd);
+
+/* For a collector that is about to exit: once no agent is connected, stops waiting for any to come
+ * back. Returns whether every batch is stored. */
+bool ingest_finish(struct ingest *ingest);

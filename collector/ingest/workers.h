@@ -1,0 +1,62 @@
+/* The threads that take a batch from its compressed body to the store, or to the parking
+ * directory while a binary that it needs is on its way. */
+#pragma once
+#include "collector/debuginfo/catalog.h"
+#include "collector/ingest/batch.h"
+#include "shared/work_queue.h"
+
+enum task_outcome {
+    TASK_STORED,
+    TASK_DUPLICATE,
+    TASK_PARKED,
+    TASK_REFUSED, /* Malformed; err says how. */
+    TASK_FAILED,  /* It may work later; err says why not now. */
+};
+
+struct wanted_binary {
+    struct binary_id id;
+    enum wire_binary_kind kind;
+    const char *name;
+    bool offered; /* This batch's agent can upload it. */
+    bool blocks;  /* The batch is not unwound without it. */
+};
+
+struct task {
+    struct batch_id id;
+    uint64_t affinity; /* Tasks that share it run in order on one worker. */
+    uint64_t connection_serial;
+    bool is_parked; /* The body and the two times are in the parking directory. */
+    bool may_wait;
+    struct buffer body;
+    int64_t skew_ms, arrival_time;
+
+    /* Called on some other thread. The task is then the caller's again. */
+    void (*done)(struct task *task);
+    void *context;
+    enum task_outcome outcome;
+    struct error err;
+    struct batch batch;
+    ARRAY(struct wanted_binary) wanted; /* What was pending. */
+
+    struct workers *workers;
+    struct work_item item;
+    struct store_job job;
+    size_t unwound_bytes;
+};
+
+void task_destroy(struct task *task);
+
+struct workers_settings {
+    struct store *store;
+    struct catalog *catalog;
+    const char *files_dir, *parking_dir;
+    size_t count;
+};
+
+struct workers *workers_create(const struct workers_settings *settings);
+/* Makes tasks that have not started fail. */
+void workers_stop(struct workers *workers);
+/* Once every task is done. Accepts NULL. */
+void workers_destroy(struct workers *workers);
+
+void workers_submit(struct workers *workers, struct task *task);

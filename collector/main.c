@@ -1,0 +1,234 @@
+/* farstack-collector: puts the stages together and runs the event loop. */
+#include <event2/thread.h>
+#include <signal.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "collector/http/server.h"
+#include "collector/ingest/ingest.h"
+#include "collector/settings.h"
+#include "collector/store/database.h"
+#include "collector/symbolize/namer.h"
+#include "shared/clock.h"
+#include "shared/files.h"
+#include "shared/log.h"
+#include "shared/thread.h"
+
+enum {
+    EXIT_DIRECTORY_TAKEN = 3, /* Tells `farstack record` to use the collector that has it. */
+    FINISH_POLL_MS = 10,
+    FINISH_TIMEOUT_MS = 15 * 60 * 1000,
+};
+
+struct collector {
+    const struct collector_settings *settings;
+    char *files_dir, *parking_dir, *socket_path;
+    struct event_base *base;
+    struct store *store;
+    struct catalog *catalog;
+    struct intake *intake;
+    pthread_mutex_t namer_lock; /* The writer's thread starts before the namer and outlives it. */
+    struct namer *namer;
+    struct ingest *ingest;
+    struct http_server *http;
+    ARRAY(struct event *) events;
+    sqlite3 *reader;
+    int64_t finish_deadline_ms;
+    int exit_status;
+};
+
+static struct namer *swap_namer(struct collector *collector, struct namer *namer)
+{
+    HOLD_LOCK(&collector->namer_lock);
+    struct namer *previous = collector->namer;
+    collector->namer = namer;
+    return previous;
+}
+
+static void on_unnamed(void *context)
+{
+    struct collector *collector = context;
+    HOLD_LOCK(&collector->namer_lock);
+    if (collector->namer)
+        namer_wake(collector->namer);
+}
+
+static void collector_deinit(struct collector *collector)
+{
+    if (collector->socket_path)
+        unlink(collector->socket_path);
+    ARRAY_EACH (event, collector->events)
+        event_free(*event);
+    ARRAY_FREE(collector->events);
+    http_server_destroy(collector->http);
+    ingest_destroy(collector->ingest);
+    intake_destroy(collector->intake);
+    namer_destroy(swap_namer(collector, NULL));
+    sqlite3_close(collector->reader);
+    store_destroy(collector->store);
+    catalog_destroy(collector->catalog);
+    if (collector->base)
+        event_base_free(collector->base);
+    free(collector->files_dir);
+    free(collector->parking_dir);
+    free(collector->socket_path);
+}
+
+static void watch(struct collector *collector, int fd, short what, event_callback_fn callback,
+                  const struct timeval *interval)
+{
+    event_add(
+        ARRAY_PUSH(collector->events, event_new(collector->base, fd, what, callback, collector)),
+        interval);
+}
+
+static void on_stop_signal(int number, short what, void *context)
+{
+    (void)what;
+    struct collector *collector = context;
+    log_info("stopping on %s", number == SIGINT ? "SIGINT" : "SIGTERM");
+    event_base_loopbreak(collector->base);
+}
+
+static void on_finish_poll(int fd, short what, void *context)
+{
+    (void)fd, (void)what;
+    struct collector *collector = context;
+    if (!ingest_finish(collector->ingest))
+        return;
+    if (!collector->finish_deadline_ms)
+        collector->finish_deadline_ms = clock_monotonic_ms() + FINISH_TIMEOUT_MS;
+    struct database_pending pending;
+    struct error err;
+    bool ok = database_pending(collector->reader, &pending, &err);
+    if (ok && pending.unnamed_binaries > 0) {
+        if (clock_monotonic_ms() < collector->finish_deadline_ms)
+            return;
+        ok = error_set(&err, ERROR_TIMEOUT, "some frames are not named yet; the next run goes on");
+    }
+    collector->exit_status = ok ? 0 : error_report(&err);
+    event_base_loopbreak(collector->base);
+}
+
+static void on_stdin_closed(int fd, short what, void *context)
+{
+    (void)fd, (void)what;
+    struct timeval interval = clock_timeval(FINISH_POLL_MS);
+    watch(context, -1, EV_PERSIST, on_finish_poll, &interval);
+}
+
+static bool start_stages(struct collector *collector, struct error *err)
+{
+    const struct collector_settings *settings = collector->settings;
+    collector->files_dir = string_format("%s/debuginfo", settings->data_dir);
+    collector->parking_dir = string_format("%s/parked", settings->data_dir);
+    if (evthread_use_pthreads() != 0 || !(collector->base = event_base_new()))
+        return error_errno(err, "starting the event loop");
+    watch(collector, SIGINT, EV_SIGNAL | EV_PERSIST, on_stop_signal, NULL);
+    watch(collector, SIGTERM, EV_SIGNAL | EV_PERSIST, on_stop_signal, NULL);
+
+    struct store_settings store = {settings->data_dir, settings->resolution_s, on_unnamed,
+                                   collector};
+    if (!(collector->store = store_create(&store, err)) ||
+        !(collector->catalog = catalog_create(collector->store, collector->files_dir, err)))
+        return false;
+    collector->intake = intake_create(collector->catalog, collector->files_dir);
+    swap_namer(collector, namer_create(collector->store, collector->files_dir));
+    on_unnamed(collector);
+    collector->ingest = ingest_create(
+        &(struct ingest_settings){
+            .base = collector->base,
+            .store = collector->store,
+            .catalog = collector->catalog,
+            .intake = collector->intake,
+            .files_dir = collector->files_dir,
+            .parking_dir = collector->parking_dir,
+            .worker_count = settings->worker_count,
+            .binary_wait_ms = settings->binary_wait_ms,
+        },
+        err);
+    return collector->ingest != NULL;
+}
+
+/* `farstack record` reaches the collector here, and only its owner may. */
+static bool listen_locally(struct collector *collector, struct error *err)
+{
+    collector->socket_path = string_format("%s/agent.sock", collector->settings->data_dir);
+    int fd = net_listen(&(struct net_endpoint){.path = collector->socket_path}, err);
+    if (fd < 0)
+        return false;
+    ingest_listen(collector->ingest, fd);
+    return chmod(collector->socket_path, 0600) == 0 ||
+           error_errno(err, "protecting %s", collector->socket_path);
+}
+
+static int open_port(const struct collector_settings *settings, const struct net_endpoint *endpoint,
+                     const char *option, struct net_address_text *text, struct error *err)
+{
+    SCOPED(net_addresses) addresses = {0};
+    bool allowed = net_resolve(endpoint, &addresses, err);
+    ARRAY_EACH (address, addresses.list)
+        if (!settings->insecure && !net_is_local((const struct sockaddr *)&address->storage))
+            allowed = error_set(err, ERROR_USAGE,
+                                "anyone who can reach an address beyond loopback could use it; "
+                                "add --insecure if that is meant");
+    int fd = allowed ? net_listen(endpoint, err) : -1;
+    if (fd < 0) {
+        options_blame(&settings->options, option, err);
+        return -1;
+    }
+    struct net_address bound = net_bound_address(fd);
+    *text = net_format((const struct sockaddr *)&bound.storage);
+    return fd;
+}
+
+static bool serve_network(struct collector *collector, struct error *err)
+{
+    const struct collector_settings *settings = collector->settings;
+    struct net_address_text agents, http;
+    int fd = open_port(settings, &settings->listen, "listen", &agents, err);
+    if (fd < 0)
+        return false;
+    ingest_listen(collector->ingest, fd);
+    if ((fd = open_port(settings, &settings->http, "http", &http, err)) < 0)
+        return false;
+    collector->http = http_server_create(collector->base, fd);
+    log_info("listening for agents on %s, HTTP on %s", agents.text, http.text);
+    return true;
+}
+
+static bool serve_parent(struct collector *collector, struct error *err)
+{
+    if (!(collector->reader = database_open_reader(collector->settings->data_dir, err)))
+        return false;
+    watch(collector, STDIN_FILENO, EV_READ, on_stdin_closed, NULL);
+    puts("ready");
+    fflush(stdout);
+    return true;
+}
+
+int main(int argc, char **argv)
+{
+    log_init("farstack-collector");
+    inspector_main(argc, argv);
+    struct error err;
+    SCOPED(collector_settings) settings = {0};
+    if (!collector_settings_parse(&settings, argc, argv, &err))
+        return error_report(&err);
+    if (settings.options.answered)
+        return 0;
+
+    signal(SIGPIPE, SIG_IGN);
+    signal(SIGHUP, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN); /* A file size limit is then an error like a full disk. */
+    if (settings.is_private)
+        signal(SIGTTOU, SIG_IGN); /* It logs from outside the terminal's foreground group. */
+    file_raise_limit();
+    SCOPED(collector) collector = {.settings = &settings, .namer_lock = PTHREAD_MUTEX_INITIALIZER};
+    if (!start_stages(&collector, &err) || !listen_locally(&collector, &err) ||
+        !(settings.is_private ? serve_parent : serve_network)(&collector, &err))
+        return settings.is_private && err.kind == ERROR_BUSY ? EXIT_DIRECTORY_TAKEN
+                                                             : error_report(&err);
+    event_base_dispatch(collector.base);
+    return collector.exit_status;
+}

@@ -1,0 +1,20 @@
+/* What the collector's flags, environment and configuration file ask for. */
+#pragma once
+#include "shared/net.h"
+#include "shared/options.h"
+
+struct collector_settings {
+    struct options options; /* Owns the strings. If it is answered, nothing else is set. */
+    const char *data_dir;
+    struct net_endpoint listen, http;
+    int64_t resolution_s, binary_wait_ms;
+    uint64_t worker_count;
+    bool insecure;
+    /* Serves `farstack record`: opens no TCP port, says "ready" on stdout, and exits once stdin has
+     * closed and all is stored and named. */
+    bool is_private;
+};
+
+bool collector_settings_parse(struct collector_settings *settings, int argc, char **argv,
+                              struct error *err);
+void collector_settings_deinit(struct collector_settings *settings);
