@@ -51,13 +51,16 @@ CREATE TABLE _binaries (
     name TEXT NOT NULL,     -- the module name that frames show
     path TEXT NOT NULL,     -- where an agent first saw it; never opened by the collector
     state TEXT NOT NULL,
-    origin TEXT,
+    origin TEXT,            -- of its best file; NULL while it has none
     last_error TEXT,
     generation INTEGER NOT NULL DEFAULT 0,     -- grows whenever its files change
     named_location INTEGER NOT NULL DEFAULT 0, -- its locations up to this id are named
     last_location INTEGER NOT NULL DEFAULT 0,
     UNIQUE (build_id, kind)
 );
+-- Serves the namer: the binaries that have a file and locations left to name.
+CREATE INDEX _binaries_to_name ON _binaries (id)
+WHERE named_location < last_location AND origin IS NOT NULL;
 
 -- The best file of each role, kept in the debuginfo directory under its SHA-256.
 CREATE TABLE _files (
@@ -182,10 +185,154 @@ CREATE TABLE _coverage (
 ) WITHOUT ROWID;
 
 CREATE TABLE _losses (
-    time INTEGER NOT NULL,
+    time INTEGER NOT NULL, -- the start of the bucket
     host_id INTEGER NOT NULL,
     event_id INTEGER NOT NULL,
     reason TEXT NOT NULL,
     count INTEGER NOT NULL,
     PRIMARY KEY (time, host_id, event_id, reason)
 ) WITHOUT ROWID;
+
+-- The planner gets the proportions of a large database from the start, so that plans do not depend
+-- on anyone running ANALYZE. Above all it must know that there are far fewer buckets than samples.
+ANALYZE sqlite_schema;
+INSERT INTO sqlite_stat1 VALUES
+    ('_buckets', 'sqlite_autoindex__buckets_1', '1000 1 1 1'),
+    ('_samples', '_samples', '10000000 10000 2 1 noskipscan'),
+    ('_stacks', NULL, '3000000'),
+    ('_totals', '_totals', '3000000 1 1');
+ANALYZE sqlite_schema;
+
+-- The views below that have a stack_id are plain joins, which SQLite merges into the query that uses
+-- them, so conditions reach the tables' keys. Their columns are subqueries because SQLite evaluates
+-- those only when they are used, whereas a join is paid for by every aggregate.
+
+CREATE VIEW samples AS
+SELECT b.time,
+       b.duration,
+       (SELECT h.name FROM _workloads w JOIN _hosts h ON h.id = w.host_id
+        WHERE w.id = r.workload_id) AS host,
+       (SELECT labels FROM _workloads WHERE id = r.workload_id) AS labels,
+       (SELECT nullif(cgroup, '') FROM _workloads WHERE id = r.workload_id) AS cgroup,
+       (SELECT nullif(service, '') FROM _workloads WHERE id = r.workload_id) AS service,
+       (SELECT nullif(container, '') FROM _workloads WHERE id = r.workload_id) AS container,
+       (SELECT nullif(exe, '') FROM _workloads WHERE id = r.workload_id) AS exe,
+       (SELECT nullif(comm, '') FROM _workloads WHERE id = r.workload_id) AS comm,
+       nullif(r.thread, '') AS thread,
+       CAST(nullif(r.pid, -1) AS INTEGER) AS pid,
+       (SELECT name FROM _events WHERE id = r.event_id) AS event,
+       nullif(r.state, '') AS state,
+       s.stack_id,
+       s.count,
+       s.weight
+FROM _buckets b
+JOIN _samples s ON s.bucket_id = b.id
+JOIN _series r ON r.id = +s.series_id; -- The + rules out a temporary index over all samples.
+
+CREATE VIEW _named_frames AS
+SELECT f.id,
+       coalesce((SELECT name FROM _functions WHERE id = f.function_id),
+                (SELECT printf('%s+0x%x', b.name, f.start)
+                 FROM _locations l JOIN _binaries b ON b.id = l.binary_id
+                 WHERE l.id = f.id >> 8)) AS function,
+       (SELECT coalesce(symbol, name) FROM _functions WHERE id = f.function_id) AS symbol,
+       (SELECT path FROM _source_files WHERE id = f.file_id) AS file,
+       f.line,
+       f.inlined,
+       (SELECT CASE WHEN b.kind IN (1, 2, 5, 7) THEN 'kernel'
+                    WHEN b.kind IN (3, 4) THEN 'jit'
+                    ELSE 'user' END
+        FROM _locations l JOIN _binaries b ON b.id = l.binary_id WHERE l.id = f.id >> 8) AS kind,
+       (SELECT b.name
+        FROM _locations l JOIN _binaries b ON b.id = l.binary_id WHERE l.id = f.id >> 8) AS module,
+       (SELECT b.build_id FROM _locations l JOIN _binaries b ON b.id = l.binary_id
+        WHERE l.id = f.id >> 8 AND b.kind <= 2) AS build_id,
+       (SELECT l.address FROM _locations l JOIN _binaries b ON b.id = l.binary_id
+        WHERE l.id = f.id >> 8 AND b.kind NOT IN (4, 5)) AS address
+FROM _frames f;
+
+CREATE VIEW stacks AS
+SELECT s.id AS stack_id,
+       CAST((SELECT count(*) FROM json_each(s.locations) l
+             CROSS JOIN _frames f ON f.id BETWEEN l.value * 256 AND l.value * 256 + 255)
+            AS INTEGER) AS depth,
+       (SELECT function FROM _named_frames
+        WHERE id = json_extract(s.locations, '$[0]') * 256) AS leaf,
+       (SELECT group_concat(replace(replace(function, ';', ':'), char(10), ' '), ';')
+        FROM (SELECT f.function FROM json_each(s.locations) l
+              CROSS JOIN _named_frames f ON f.id BETWEEN l.value * 256 AND l.value * 256 + 255
+              ORDER BY l.key DESC, f.id DESC)) AS folded,
+       CASE s.method WHEN 0 THEN 'none' WHEN 1 THEN 'dwarf' WHEN 2 THEN 'fp' WHEN 3 THEN 'lbr'
+       END AS method,
+       CASE s.ending WHEN 0 THEN 'complete' WHEN 1 THEN 'stitched' WHEN 2 THEN 'truncated'
+                     WHEN 3 THEN 'other_stack' WHEN 4 THEN 'scrubbed' WHEN 5 THEN 'no_binary'
+                     WHEN 6 THEN 'no_unwind_info' WHEN 7 THEN 'bad_data' WHEN 8 THEN 'unverified'
+       END AS ending
+FROM _stacks s;
+
+-- Expanding the locations into an array of frames first makes each frame's index its depth.
+CREATE VIEW stack_frames AS
+SELECT s.id AS stack_id, CAST(entry.key AS INTEGER) AS depth, f.function, f.symbol, f.file, f.line,
+       f.inlined, f.kind, f.module, f.build_id, f.address
+FROM _stacks s
+JOIN json_each((SELECT json_group_array(n.id) FROM json_each(s.locations) l
+                CROSS JOIN _frames n ON n.id BETWEEN l.value * 256 AND l.value * 256 + 255)) entry
+JOIN _named_frames f ON f.id = +entry.value;
+
+-- The array holds one frame of each function, as frame id * 2 + whether the function is the leaf.
+CREATE VIEW stack_functions AS
+SELECT s.id AS stack_id, f.function, f.module, CAST(entry.value & 1 AS INTEGER) AS is_leaf
+FROM _stacks s
+JOIN json_each((SELECT json_group_array(tagged) FROM (
+                    SELECT min(n.id) * 2 + max(l.key = 0 AND n.id & 255 = 0) AS tagged
+                    FROM json_each(s.locations) l
+                    CROSS JOIN _named_frames n ON n.id BETWEEN l.value * 256 AND l.value * 256 + 255
+                    GROUP BY n.function, n.module))) entry
+JOIN _named_frames f ON f.id = entry.value >> 1;
+
+-- sum() fails on overflow and total() rounds, so these two add weights in halves. The product turns
+-- into a float only past 2^63, where the cast saturates.
+CREATE VIEW hot_stacks AS
+SELECT (SELECT name FROM _events WHERE id = event_id) AS event, folded, count, weight,
+       coalesce(100.0 * weight / total(weight) OVER (PARTITION BY event_id), 0.0) AS percent
+FROM (SELECT t.event_id, s.folded, sum(t.count) AS count,
+             CAST(sum(t.weight >> 32) * 0x100000000 + sum(t.weight & 0xffffffff) AS INTEGER)
+                 AS weight
+      FROM _totals t CROSS JOIN stacks s ON s.stack_id = t.stack_id
+      GROUP BY t.event_id, s.folded)
+ORDER BY weight DESC, count DESC, folded;
+
+CREATE VIEW hot_functions AS
+SELECT (SELECT name FROM _events WHERE id = t.event_id) AS event, f.function, f.module,
+       sum(t.count * f.is_leaf) AS self_count,
+       sum(t.count) AS total_count,
+       CAST(sum((t.weight >> 32) * f.is_leaf) * 0x100000000
+            + sum((t.weight & 0xffffffff) * f.is_leaf) AS INTEGER) AS self_weight,
+       CAST(sum(t.weight >> 32) * 0x100000000 + sum(t.weight & 0xffffffff) AS INTEGER)
+           AS total_weight
+FROM _totals t CROSS JOIN stack_functions f ON f.stack_id = t.stack_id
+GROUP BY t.event_id, f.function, f.module
+ORDER BY self_weight DESC, total_weight DESC, f.function;
+
+CREATE VIEW hosts AS
+SELECT name AS host, arch, kernel, cpu_model, cpus, agent_version, last_seen, clock_skew, sampled,
+       lost
+FROM _hosts;
+
+CREATE VIEW coverage AS
+SELECT b.time, b.duration, h.name AS host, e.name AS event, c.hz, c.sampled
+FROM _buckets b
+JOIN _coverage c ON c.bucket_id = b.id
+JOIN _hosts h ON h.id = c.host_id
+JOIN _events e ON e.id = c.event_id;
+
+CREATE VIEW losses AS
+SELECT l.time, h.name AS host, e.name AS event, l.reason, l.count
+FROM _losses l
+JOIN _hosts h ON h.id = l.host_id
+JOIN _events e ON e.id = l.event_id;
+
+CREATE VIEW binaries AS
+SELECT build_id, nullif(name, '') AS name, state, origin, last_error
+FROM _binaries
+WHERE kind <= 2;

@@ -48,10 +48,11 @@ struct store_job {
 
 /* Never blocks: callers bound what they have in flight. */
 void store_submit(struct store *store, struct store_job *job);
-/* Submits the job, ignoring its done, has it committed without delay, and waits. */
+/* Submits the job, ignoring its done, has it committed without delay, and waits. Callbacks on the
+ * writer's thread must not call it. */
 enum store_outcome store_run(struct store *store, struct store_job *job);
 
-/* These read what is committed. */
+/* These read what is committed, one call at a time: a visitor must not call any of them. */
 bool store_each_binary(struct store *store, void (*visit)(void *, const struct binary_record *),
                        void *context, struct error *err);
 bool store_each_parked(struct store *store, void (*visit)(void *, const struct batch_id *),

@@ -1,0 +1,163 @@
+#include "collector/store/binary_table.h"
+
+#include <stdio.h>
+
+#include "shared/text.h"
+
+/* The name that frames show. The caller frees it. */
+static char *module_name(enum wire_binary_kind kind, const char *path)
+{
+    static const char *const fixed_names[WIRE_BINARY_KIND_COUNT] = {
+        [WIRE_BINARY_KERNEL] = "[kernel]",          [WIRE_BINARY_JIT_FUNCTION] = "[jit]",
+        [WIRE_BINARY_KERNEL_FUNCTION] = "[bpf]",    [WIRE_BINARY_UNKNOWN] = "[unknown]",
+        [WIRE_BINARY_UNKNOWN_KERNEL] = "[unknown]",
+    };
+    static const char deleted[] = " (deleted)";
+
+    if (fixed_names[kind])
+        return string_copy(fixed_names[kind]);
+    if (kind == WIRE_BINARY_ANONYMOUS && !path[0])
+        return string_copy("[anon]");
+    const char *name = kind == WIRE_BINARY_MODULE || path[0] == '[' ? path : text_basename(path);
+    return string_copy_n(name,
+                         strlen(name) - (text_ends_with(name, deleted) ? strlen(deleted) : 0));
+}
+
+int64_t binary_table_intern(struct db *db, enum wire_binary_kind kind, const struct binary_id *id,
+                            const char *path)
+{
+    bool has_one_row = kind > WIRE_BINARY_ANONYMOUS;
+    struct binary_id_text hex = has_one_row ? (struct binary_id_text){""} : binary_id_format(id);
+    if (has_one_row)
+        path = "";
+    AUTO_FREE char *name = module_name(kind, path);
+
+    int64_t row = DB_RUN(db, "SELECT id FROM _binaries WHERE build_id = ? AND kind = ?",
+                         DB_TEXT(hex.text), DB_INT(kind));
+    if (row) {
+        DB_RUN(db, "UPDATE _binaries SET name = ?, path = ? WHERE id = ? AND path = ''",
+               DB_TEXT(name), DB_TEXT(path), DB_INT(row));
+        return row;
+    }
+    DB_RUN(db,
+           "INSERT INTO _binaries (kind, build_id, name, path, state)"
+           " VALUES (?, ?, ?, ?, 'missing')",
+           DB_INT(kind), DB_TEXT(hex.text), DB_TEXT(name), DB_TEXT(path));
+    return db_inserted_id(db);
+}
+
+static bool is_present(const struct binary_file *file)
+{
+    return file->sha256[0] != '\0';
+}
+
+/* How well the file names code, as an index into the states of a binary that has files. */
+static int naming_rank(const struct binary_file *file)
+{
+    if (file->features & FILE_HAS_DWARF)
+        return 2;
+    return file->features & FILE_HAS_SYMBOLS ? 1 : 0;
+}
+
+static const struct binary_file *best_file(const struct binary_record *record)
+{
+    const struct binary_file *best = NULL;
+    for (const struct binary_file *file = record->files; file < record->files + FILE_ROLE_COUNT;
+         file++)
+        if (is_present(file) && (!best || naming_rank(file) >= naming_rank(best)))
+            best = file;
+    return best;
+}
+
+static const char *state_of(const struct binary_record *record)
+{
+    static const char *const states[] = {"stripped", "symbols", "debuginfo"};
+    const struct binary_file *best = best_file(record);
+    if (best)
+        return states[naming_rank(best)];
+    return record->pending ? "pending" : "missing";
+}
+
+/* Returns whether the role's contents changed. */
+static bool save_file(struct db *db, int64_t row, int role, const struct binary_file *file)
+{
+    if (!is_present(file)) {
+        DB_RUN(db, "DELETE FROM _files WHERE binary_id = ? AND role = ?", DB_INT(row),
+               DB_INT(role));
+        return db_changed(db);
+    }
+    bool same = DB_RUN(db, "SELECT sha256 = ? FROM _files WHERE binary_id = ? AND role = ?",
+                       DB_TEXT(file->sha256), DB_INT(row), DB_INT(role));
+    DB_RUN(db, "REPLACE INTO _files VALUES (?, ?, ?, ?, ?, ?, ?)", DB_INT(row), DB_INT(role),
+           DB_TEXT(file->sha256), DB_INT(file->size), DB_INT(file->features), DB_INT(file->source),
+           DB_TEXT(file->origin));
+    return !same;
+}
+
+bool binary_table_save(struct db *db, const struct binary_record *record)
+{
+    int64_t row = binary_table_intern(db, record->kind, &record->id, record->path);
+    bool changed = false;
+    for (int role = 0; role < FILE_ROLE_COUNT; role++)
+        changed |= save_file(db, row, role, &record->files[role]);
+
+    const struct binary_file *best = best_file(record);
+    DB_RUN(db,
+           "UPDATE _binaries SET state = ?, origin = ?, last_error = nullif(?, '') WHERE id = ?",
+           DB_TEXT(state_of(record)), DB_TEXT(best ? best->origin : NULL),
+           DB_TEXT(record->last_error), DB_INT(row));
+    if (changed)
+        DB_RUN(db,
+               "UPDATE _binaries SET generation = generation + 1, named_location = 0 WHERE id = ?",
+               DB_INT(row));
+    return changed;
+}
+
+#define COPY_COLUMN(field, query, column) \
+    snprintf(field, sizeof(field), "%s", db_text(query, column))
+
+static void load_files(struct db *db, int64_t row, struct binary_record *record)
+{
+    sqlite3_stmt *query = DB_QUERY(db,
+                                   "SELECT role, sha256, size, features, source, origin FROM _files"
+                                   " WHERE binary_id = ? AND role BETWEEN 0 AND ?",
+                                   DB_INT(row), DB_INT(FILE_ROLE_COUNT - 1));
+    while (db_step(db, query)) {
+        struct binary_file *file = &record->files[sqlite3_column_int(query, 0)];
+        COPY_COLUMN(file->sha256, query, 1);
+        file->size = (uint64_t)sqlite3_column_int64(query, 2);
+        file->features = (unsigned)sqlite3_column_int(query, 3);
+        file->source = sqlite3_column_int(query, 4);
+        COPY_COLUMN(file->origin, query, 5);
+    }
+}
+
+void binary_table_load(struct db *db, int64_t row, struct binary_record *record)
+{
+    memset(record, 0, sizeof(*record));
+    sqlite3_stmt *query = DB_QUERY(
+        db,
+        "SELECT kind, build_id, path, state = 'pending', last_error FROM _binaries WHERE id = ?",
+        DB_INT(row));
+    while (db_step(db, query)) {
+        record->kind = sqlite3_column_int(query, 0);
+        binary_id_parse(&record->id, db_text(query, 1));
+        COPY_COLUMN(record->path, query, 2);
+        record->pending = sqlite3_column_int(query, 3);
+        COPY_COLUMN(record->last_error, query, 4);
+    }
+    load_files(db, row, record);
+}
+
+void binary_table_each(struct db *db, void (*visit)(void *, const struct binary_record *),
+                       void *context)
+{
+    sqlite3_stmt *query = DB_QUERY(db, "SELECT id FROM _binaries WHERE kind <= ? ORDER BY id",
+                                   DB_INT(WIRE_BINARY_MODULE));
+    while (db_step(db, query)) {
+        struct binary_record record;
+        binary_table_load(db, sqlite3_column_int64(query, 0), &record);
+        if (!db->failed)
+            visit(context, &record);
+    }
+}

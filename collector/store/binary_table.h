@@ -1,0 +1,15 @@
+/* The rows of _binaries and _files. Call these inside a transaction. */
+#pragma once
+#include "collector/store/db.h"
+#include "collector/store/model.h"
+
+/* Finds or creates the binary's row, and gives it the path if it has none yet. */
+int64_t binary_table_intern(struct db *db, enum wire_binary_kind kind, const struct binary_id *id,
+                            const char *path);
+/* Returns whether its files changed, which leaves all its locations to be named again. */
+bool binary_table_save(struct db *db, const struct binary_record *record);
+
+void binary_table_load(struct db *db, int64_t row, struct binary_record *record);
+/* Visits the binaries of the kinds that can have files. */
+void binary_table_each(struct db *db, void (*visit)(void *, const struct binary_record *),
+                       void *context);

@@ -1,0 +1,24 @@
+/* Opens the database file, for the one writer and for any number of readers in any process.
+ * A connection serves one thread at a time; close it with sqlite3_close. */
+#pragma once
+#include <sqlite3.h>
+#include <stdint.h>
+
+#include "shared/error.h"
+
+/* Work that the collector has accepted and not finished. */
+struct database_pending {
+    int64_t parked_batches;
+    int64_t pending_binaries;
+    int64_t unnamed_binaries; /* They have a file, and locations that wait for their names. */
+};
+
+/* Read-only. Works beside a running collector, without one, and without write access. */
+sqlite3 *database_open_reader(const char *data_dir, struct error *err);
+/* Creates or migrates the database. The caller holds the directory's lock. */
+sqlite3 *database_open_writer(const char *data_dir, struct error *err);
+
+bool database_pending(sqlite3 *db, struct database_pending *pending, struct error *err);
+
+/* Describes the connection's last failure, with a remedy where there is one. Returns false. */
+bool database_error(sqlite3 *db, struct error *err);

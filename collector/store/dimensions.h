@@ -1,0 +1,27 @@
+/* The ids of what a sample is filed under: host, event, workload, series and bucket. Rows are
+ * created on first use. It belongs to the writer's thread, and works inside its transactions. */
+#pragma once
+#include "collector/store/db.h"
+#include "collector/store/id_cache.h"
+#include "collector/store/model.h"
+#include "shared/buffer.h"
+
+struct dimensions {
+    struct db *db; /* Borrowed. */
+    struct id_cache ids;
+    struct buffer key;
+};
+
+void dimensions_init(struct dimensions *dimensions, struct db *db);
+void dimensions_deinit(struct dimensions *dimensions);
+/* Call after a rollback, which makes remembered ids wrong. */
+void dimensions_forget(struct dimensions *dimensions);
+
+int64_t dimensions_host(struct dimensions *dimensions, const char *name);
+int64_t dimensions_event(struct dimensions *dimensions, const char *name);
+int64_t dimensions_workload(struct dimensions *dimensions, int64_t host_id,
+                            const struct unwound_process *process);
+int64_t dimensions_series(struct dimensions *dimensions, int64_t workload_id, int64_t event_id,
+                          uint32_t pid, const struct unwound_thread *thread);
+int64_t dimensions_bucket(struct dimensions *dimensions, int64_t time, int64_t duration_s,
+                          int64_t imported_at);

@@ -1,0 +1,122 @@
+#include "collector/store/frame_table.h"
+
+#include "collector/store/binary_table.h"
+
+enum {
+    FRAMES_PER_LOCATION = 256
+};
+
+/* Spelled as in the index _binaries_to_name, so that SQLite uses it. */
+#define NEEDS_NAMES "named_location < last_location AND origin IS NOT NULL"
+
+int64_t frame_table_hash(const char *text)
+{
+    return (int64_t)(map_key_of_string(text).low >> 1);
+}
+
+static bool is_set(const char *text)
+{
+    return text && text[0];
+}
+
+static struct db_value intern_function(struct db *db, const struct named_frame *frame)
+{
+    if (!is_set(frame->function))
+        return DB_NULL;
+    bool has_symbol = is_set(frame->symbol) && strcmp(frame->symbol, frame->function) != 0;
+    const char *symbol = has_symbol ? frame->symbol : NULL;
+    int64_t id = frame_table_hash(frame->function);
+    if (symbol)
+        id ^= (int64_t)(map_key_of_string(symbol).high >> 1);
+    DB_RUN(db, "INSERT OR IGNORE INTO _functions VALUES (?, ?, ?)", DB_INT(id),
+           DB_TEXT(frame->function), DB_TEXT(symbol));
+    return DB_INT(id);
+}
+
+static struct db_value intern_source_file(struct db *db, const char *path)
+{
+    if (!is_set(path))
+        return DB_NULL;
+    int64_t id = frame_table_hash(path);
+    DB_RUN(db, "INSERT OR IGNORE INTO _source_files VALUES (?, ?)", DB_INT(id), DB_TEXT(path));
+    return DB_INT(id);
+}
+
+void frame_table_add(struct db *db, int64_t location_id, const struct named_frame *frames,
+                     size_t count)
+{
+    size_t levels = MIN(count, FRAMES_PER_LOCATION);
+    for (size_t level = 0; level < levels; level++) {
+        /* If there are too many, the real function at the end is kept. */
+        bool inlined = level + 1 < levels;
+        const struct named_frame *frame = &frames[inlined ? level : count - 1];
+        struct db_value function = intern_function(db, frame);
+        struct db_value file = intern_source_file(db, frame->file);
+        DB_RUN(db, "INSERT INTO _frames VALUES (?, ?, ?, ?, nullif(?, 0), ?)",
+               DB_INT(location_id * FRAMES_PER_LOCATION + level), function,
+               function.type == SQLITE_NULL ? DB_INT(frame->start) : DB_NULL, file,
+               DB_INT(frame->line), DB_INT(inlined));
+    }
+}
+
+void frame_table_rename(struct db *db, const struct naming *naming)
+{
+    size_t count = naming->locations.count;
+    DB_RUN(db,
+           "UPDATE _binaries SET named_location = max(named_location, ?),"
+           " last_error = coalesce(nullif(?, ''), last_error) WHERE id = ? AND generation = ?",
+           DB_INT(count ? naming->locations.items[count - 1].id : 0), DB_TEXT(naming->error),
+           DB_INT(naming->binary_row), DB_INT(naming->generation));
+    if (!db_changed(db))
+        return;
+
+    for (size_t i = 0; i < count; i++) {
+        const struct named_location *location = &naming->locations.items[i];
+        if (location->frame_count == 0)
+            continue;
+        int64_t first = location->id * FRAMES_PER_LOCATION;
+        DB_RUN(db, "DELETE FROM _frames WHERE id >= ? AND id < ?", DB_INT(first),
+               DB_INT(first + FRAMES_PER_LOCATION));
+        frame_table_add(db, location->id, &naming->frames.items[location->first_frame],
+                        location->frame_count);
+    }
+}
+
+static int64_t next_binary_to_name(struct db *db, int64_t after_row)
+{
+    return DB_RUN(db,
+                  "SELECT id FROM _binaries INDEXED BY _binaries_to_name"
+                  " WHERE id > ? AND " NEEDS_NAMES " ORDER BY id LIMIT 1",
+                  DB_INT(after_row));
+}
+
+bool frame_table_has_unnamed(struct db *db)
+{
+    return next_binary_to_name(db, 0) != 0;
+}
+
+void frame_table_next_unnamed(struct db *db, int64_t after_row, size_t limit, struct naming *naming)
+{
+    naming->locations.count = naming->frames.count = 0;
+    naming->error[0] = '\0';
+    int64_t row = next_binary_to_name(db, after_row);
+    naming->binary_row = row ? row : next_binary_to_name(db, 0);
+    if (!naming->binary_row)
+        return;
+
+    struct db_value binary = DB_INT(naming->binary_row);
+    naming->generation = DB_RUN(db, "SELECT generation FROM _binaries WHERE id = ?", binary);
+    binary_table_load(db, naming->binary_row, &naming->binary);
+    sqlite3_stmt *query =
+        DB_QUERY(db,
+                 "SELECT id, address, is_return FROM _locations WHERE binary_id = ?1"
+                 " AND id > (SELECT named_location FROM _binaries WHERE id = ?1)"
+                 " ORDER BY id LIMIT ?2",
+                 binary, DB_INT(limit));
+    while (db_step(db, query))
+        ARRAY_PUSH(naming->locations, (struct named_location){
+                                          .id = sqlite3_column_int64(query, 0),
+                                          .offset = (uint64_t)sqlite3_column_int64(query, 1),
+                                          .is_return = sqlite3_column_int(query, 2),
+                                      });
+}

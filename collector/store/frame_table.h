@@ -1,0 +1,19 @@
+/* The names of locations: _frames with its _functions and _source_files. Call these inside a
+ * transaction. */
+#pragma once
+#include "collector/store/db.h"
+#include "collector/store/model.h"
+
+/* The id of a text, as a hash of 63 bits. */
+int64_t frame_table_hash(const char *text);
+
+/* Adds a location's frames, innermost first. It must have none yet. */
+void frame_table_add(struct db *db, int64_t location_id, const struct named_frame *frames,
+                     size_t count);
+/* Replaces the frames of the naming's locations, unless the binary's files changed meanwhile. */
+void frame_table_rename(struct db *db, const struct naming *naming);
+
+bool frame_table_has_unnamed(struct db *db);
+/* As store_next_unnamed, for the first binary after the given row, wrapping around. */
+void frame_table_next_unnamed(struct db *db, int64_t after_row, size_t limit,
+                              struct naming *naming);

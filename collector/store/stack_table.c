@@ -1,0 +1,266 @@
+#include "collector/store/stack_table.h"
+
+#include "collector/store/binary_table.h"
+#include "collector/store/frame_table.h"
+#include "collector/store/id_cache.h"
+#include "shared/buffer.h"
+
+#define STACK_CACHE_BYTES (48 * MIB)    /* Two million entries. */
+#define LOCATION_CACHE_BYTES (24 * MIB) /* One million. */
+#define BINARY_CACHE_BYTES (3 * MIB)
+
+enum {
+    WARM_STACKS = 1 << 18,
+    PREFETCH_DISTANCE = 8,
+    MAX_ID_DIGITS = 20,
+};
+
+static const struct db_bulk_sql insert_stacks = {"INSERT OR FAIL INTO _stacks", "", 4};
+
+struct stack_table {
+    struct db *db;
+    struct id_cache stacks, locations, binaries;
+    int64_t last_stack_id;
+    int64_t flushed_stack_id, committed_stack_id; /* As of the last flush, and the one before. */
+    struct map last_locations; /* By binary row, for those that grew in this transaction. */
+
+    /* Indexed like the tables of the current batch. */
+    ARRAY(int64_t) binary_rows, location_ids, stack_ids;
+    ARRAY(struct map_key) location_keys, stack_keys;
+
+    ARRAY(uint64_t) words; /* What a stack's key is the hash of. */
+    struct buffer json;    /* The text that the rows in new_stacks point to. */
+    struct db_bulk new_stacks;
+};
+
+static void begin_key(struct stack_table *table, unsigned method, unsigned ending)
+{
+    table->words.count = 0;
+    ARRAY_PUSH(table->words, (uint64_t)method << 8 | ending);
+}
+
+static struct map_key end_key(const struct stack_table *table)
+{
+    return map_key_of_bytes(table->words.items, table->words.count * sizeof(uint64_t));
+}
+
+static void warm_cache(struct stack_table *table)
+{
+    sqlite3_stmt *query = DB_QUERY(table->db,
+                                   "SELECT id, method, ending, locations FROM _stacks"
+                                   " WHERE id > (SELECT max(id) FROM _stacks) - ?",
+                                   DB_INT(WARM_STACKS));
+    while (db_step(table->db, query)) {
+        begin_key(table, sqlite3_column_int(query, 1), sqlite3_column_int(query, 2));
+        char *next = (char *)db_text(query, 3);
+        while (*next == '[' || *next == ',')
+            ARRAY_PUSH(table->words, strtoull(next + 1, &next, 10));
+        struct map_key key = end_key(table);
+        if (!id_cache_get(&table->stacks, key))
+            id_cache_put(&table->stacks, key, sqlite3_column_int64(query, 0));
+    }
+}
+
+struct stack_table *stack_table_create(struct db *db)
+{
+    struct stack_table *table = NEW(struct stack_table);
+    table->db = db;
+    table->new_stacks.sql = &insert_stacks;
+    id_cache_init(&table->stacks, STACK_CACHE_BYTES);
+    id_cache_init(&table->locations, LOCATION_CACHE_BYTES);
+    id_cache_init(&table->binaries, BINARY_CACHE_BYTES);
+    table->last_stack_id = DB_RUN(db, "SELECT seq FROM sqlite_sequence WHERE name = '_stacks'");
+    table->flushed_stack_id = table->last_stack_id;
+    warm_cache(table);
+    return table;
+}
+
+void stack_table_destroy(struct stack_table *table)
+{
+    if (!table)
+        return;
+    id_cache_deinit(&table->stacks);
+    id_cache_deinit(&table->locations);
+    id_cache_deinit(&table->binaries);
+    map_deinit(&table->last_locations);
+    ARRAY_FREE(table->binary_rows);
+    ARRAY_FREE(table->location_ids);
+    ARRAY_FREE(table->stack_ids);
+    ARRAY_FREE(table->location_keys);
+    ARRAY_FREE(table->stack_keys);
+    ARRAY_FREE(table->words);
+    buffer_deinit(&table->json);
+    free(table);
+}
+
+static bool is_function(const struct unwound_binary *binary)
+{
+    return binary->kind == WIRE_BINARY_JIT_FUNCTION || binary->kind == WIRE_BINARY_KERNEL_FUNCTION;
+}
+
+static int64_t intern_binary(struct stack_table *table, const struct unwound_binary *binary)
+{
+    /* A binary that was first seen without a path misses the cache once more, and so gains it. */
+    struct map_key key = binary_id_key(&binary->id);
+    key.high += binary->kind * 2 + (binary->name[0] != '\0');
+    int64_t row = id_cache_get(&table->binaries, key);
+    if (!row) {
+        row = binary_table_intern(table->db, binary->kind, &binary->id, binary->name);
+        id_cache_put(&table->binaries, key, row);
+    }
+    return row;
+}
+
+/* A row of _locations. All three are words, so that it can be hashed whole. */
+struct location_row {
+    int64_t binary_row, address, is_return;
+};
+
+static struct location_row location_row_of(const struct stack_table *table,
+                                           const struct unwound_batch *batch, size_t index)
+{
+    const struct unwound_location *location = &batch->locations.items[index];
+    const struct unwound_binary *binary = &batch->binaries.items[location->binary];
+    int64_t binary_row = table->binary_rows.items[location->binary];
+    if (is_function(binary))
+        return (struct location_row){binary_row, frame_table_hash(binary->name), false};
+    return (struct location_row){binary_row, (int64_t)location->offset, location->is_return};
+}
+
+static int64_t store_location(struct stack_table *table, const struct unwound_batch *batch,
+                              size_t index)
+{
+    struct db *db = table->db;
+    struct location_row row = location_row_of(table, batch, index);
+    int64_t id = DB_RUN(
+        db, "SELECT id FROM _locations WHERE binary_id = ? AND address = ? AND is_return = ?",
+        DB_INT(row.binary_row), DB_INT(row.address), DB_INT(row.is_return));
+    if (id)
+        return id;
+
+    DB_RUN(db, "INSERT INTO _locations VALUES (NULL, ?, ?, ?)", DB_INT(row.binary_row),
+           DB_INT(row.address), DB_INT(row.is_return));
+    id = db_inserted_id(db);
+    if (!id)
+        return 0;
+    const struct unwound_location *location = &batch->locations.items[index];
+    const struct unwound_binary *binary = &batch->binaries.items[location->binary];
+    struct named_frame frame = {.function = is_function(binary) ? binary->name : NULL,
+                                .start = location->offset};
+    frame_table_add(db, id, &frame, 1);
+    map_put(&table->last_locations, MAP_KEY(row.binary_row, 0), (uint64_t)id);
+    return id;
+}
+
+static void intern_locations(struct stack_table *table, const struct unwound_batch *batch)
+{
+    ARRAY_RESERVE(table->binary_rows, batch->binaries.count);
+    for (size_t i = 0; i < batch->binaries.count; i++)
+        table->binary_rows.items[i] = intern_binary(table, &batch->binaries.items[i]);
+
+    size_t count = batch->locations.count;
+    ARRAY_RESERVE(table->location_keys, count);
+    ARRAY_RESERVE(table->location_ids, count);
+    struct map_key *keys = table->location_keys.items;
+    for (size_t i = 0; i < count; i++) {
+        struct location_row row = location_row_of(table, batch, i);
+        keys[i] = map_key_of_bytes(&row, sizeof(row));
+    }
+    for (size_t i = 0; i < count; i++) {
+        if (i + PREFETCH_DISTANCE < count)
+            id_cache_prefetch(&table->locations, keys[i + PREFETCH_DISTANCE]);
+        int64_t id = id_cache_get(&table->locations, keys[i]);
+        if (!id) {
+            id = store_location(table, batch, i);
+            id_cache_put(&table->locations, keys[i], id);
+        }
+        table->location_ids.items[i] = id;
+    }
+}
+
+static struct map_key stack_key(struct stack_table *table, const struct unwound_batch *batch,
+                                const struct unwound_stack *stack)
+{
+    const uint32_t *frames = &batch->frames.items[stack->first_frame];
+    begin_key(table, stack->method, stack->ending);
+    ARRAY_RESERVE(table->words, stack->depth + 1);
+    for (size_t i = 0; i < stack->depth; i++)
+        table->words.items[i + 1] = (uint64_t)table->location_ids.items[frames[i]];
+    table->words.count += stack->depth;
+    return end_key(table);
+}
+
+static int64_t store_stack(struct stack_table *table, const struct unwound_batch *batch,
+                           const struct unwound_stack *stack)
+{
+    /* Rows that wait in new_stacks point into json, which must not move under them. */
+    struct buffer *json = &table->json;
+    size_t most_bytes = ((size_t)stack->depth + 1) * (MAX_ID_DIGITS + 1);
+    if (json->capacity - json->size < most_bytes)
+        db_bulk_flush(table->db, &table->new_stacks);
+    if (table->new_stacks.rows == 0) {
+        json->size = 0;
+        buffer_reserve(json, MAX(most_bytes, 64 * KIB));
+    }
+
+    size_t start = json->size;
+    const uint32_t *frames = &batch->frames.items[stack->first_frame];
+    for (size_t i = 0; i < stack->depth; i++) {
+        buffer_append_byte(json, i == 0 ? '[' : ',');
+        buffer_append_decimal(json, (uint64_t)table->location_ids.items[frames[i]]);
+    }
+    buffer_append_byte(json, ']');
+
+    struct db_value text = {SQLITE_TEXT, (int)(json->size - start), .bytes = json->data + start};
+    int64_t id = ++table->last_stack_id;
+    db_bulk_add(
+        table->db, &table->new_stacks,
+        (struct db_value[]){DB_INT(id), DB_INT(stack->method), DB_INT(stack->ending), text});
+    return id;
+}
+
+const int64_t *stack_table_intern(struct stack_table *table, const struct unwound_batch *batch)
+{
+    intern_locations(table, batch);
+
+    size_t count = batch->stacks.count;
+    ARRAY_RESERVE(table->stack_keys, count);
+    ARRAY_RESERVE(table->stack_ids, count);
+    struct map_key *keys = table->stack_keys.items;
+    for (size_t i = 0; i < count; i++)
+        keys[i] = stack_key(table, batch, &batch->stacks.items[i]);
+    for (size_t i = 0; i < count; i++) {
+        if (i + PREFETCH_DISTANCE < count)
+            id_cache_prefetch(&table->stacks, keys[i + PREFETCH_DISTANCE]);
+        int64_t id = id_cache_get(&table->stacks, keys[i]);
+        if (!id) {
+            id = store_stack(table, batch, &batch->stacks.items[i]);
+            id_cache_put(&table->stacks, keys[i], id);
+        }
+        table->stack_ids.items[i] = id;
+    }
+    return table->stack_ids.items;
+}
+
+bool stack_table_flush(struct stack_table *table)
+{
+    db_bulk_flush(table->db, &table->new_stacks);
+    table->committed_stack_id = table->flushed_stack_id;
+    table->flushed_stack_id = table->last_stack_id;
+    bool added = table->last_locations.count > 0;
+    MAP_EACH (entry, &table->last_locations)
+        DB_RUN(table->db, "UPDATE _binaries SET last_location = ? WHERE id = ?",
+               DB_INT(entry->value), DB_INT(entry->key.high));
+    map_clear(&table->last_locations);
+    return added;
+}
+
+void stack_table_forget(struct stack_table *table)
+{
+    /* The older stacks stay, since only the cache keeps them from being stored again. */
+    if (table->last_stack_id > table->committed_stack_id)
+        id_cache_forget_above(&table->stacks, table->committed_stack_id);
+    table->last_stack_id = table->flushed_stack_id = table->committed_stack_id;
+    id_cache_clear(&table->locations);
+    id_cache_clear(&table->binaries);
+}

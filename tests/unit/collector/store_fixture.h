@@ -1,0 +1,193 @@
+/* A store in a temporary directory, a small batch to feed it, and SQL to look at the result. */
+#pragma once
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include <cmocka.h>
+#include <ftw.h>
+#include <stdio.h>
+
+#include "collector/store/database.h"
+#include "collector/store/store.h"
+#include "shared/buffer.h"
+
+enum {
+    START_TIME = 1700000000, /* A multiple of the resolution. */
+    RESOLUTION_S = 10,
+};
+
+struct fixture {
+    char dir[64];
+    struct store *store;
+    struct unwound_batch batch;
+    uint64_t sequence;
+    int unnamed_calls;
+    struct buffer answer;
+};
+
+#define STORE_TEST(test) cmocka_unit_test_setup_teardown(test, fixture_setup, fixture_teardown)
+
+static inline void count_unnamed_call(void *fixture)
+{
+    ((struct fixture *)fixture)->unnamed_calls++;
+}
+
+static inline struct store *open_store(struct fixture *f, struct error *err)
+{
+    return store_create(&(struct store_settings){f->dir, RESOLUTION_S, count_unnamed_call, f}, err);
+}
+
+static inline void close_store(struct fixture *f)
+{
+    store_destroy(TAKE(f->store));
+}
+
+static inline void reopen_store(struct fixture *f)
+{
+    struct error err;
+    close_store(f);
+    f->store = open_store(f, &err);
+    if (!f->store)
+        fail_msg("%s", err.text);
+}
+
+static inline int fixture_setup(void **state)
+{
+    struct fixture *f = NEW(struct fixture);
+    *state = f;
+    /* The name holds the characters that are special in an SQLite URI. */
+    strcpy(f->dir, "/tmp/farstack store?#%41-XXXXXX");
+    assert_non_null(mkdtemp(f->dir));
+    reopen_store(f);
+
+    f->batch = (struct unwound_batch){
+        .host = {"web1", "x86_64", "6.1", "Xeon", "0.1", 8, 1500},
+        .arrival_time = START_TIME + 11,
+        .start_time = START_TIME,
+        .seconds = RESOLUTION_S,
+    };
+    ARRAY_PUSH(f->batch.events, (struct unwound_event){"cpu-clock", 19});
+    ARRAY_PUSH(f->batch.processes, (struct unwound_process){42, "{\"zone\":\"a\"}", "/web",
+                                                            "web.service", "", "/bin/app", "app"});
+    ARRAY_PUSH(f->batch.threads, (struct unwound_thread){0, "worker", ""});
+    ARRAY_PUSH(f->batch.binaries,
+               (struct unwound_binary){WIRE_BINARY_ELF, {2, {0xab, 0xcd}}, "/bin/app (deleted)"});
+    return 0;
+}
+
+static inline int remove_entry(const char *path, const struct stat *info, int type, struct FTW *at)
+{
+    (void)info, (void)type, (void)at;
+    return remove(path);
+}
+
+static inline int fixture_teardown(void **state)
+{
+    struct fixture *f = *state;
+    close_store(f);
+    int status = nftw(f->dir, remove_entry, 4, FTW_DEPTH | FTW_PHYS);
+    ARRAY_FREE(f->batch.events);
+    ARRAY_FREE(f->batch.processes);
+    ARRAY_FREE(f->batch.threads);
+    ARRAY_FREE(f->batch.binaries);
+    ARRAY_FREE(f->batch.locations);
+    ARRAY_FREE(f->batch.frames);
+    ARRAY_FREE(f->batch.stacks);
+    ARRAY_FREE(f->batch.samples);
+    ARRAY_FREE(f->batch.losses);
+    buffer_deinit(&f->answer);
+    free(f);
+    return status;
+}
+
+/* Adds a stack of offsets in one binary, leaf first, and gives its index. */
+#define ADD_STACK(f, binary, ...)                   \
+    add_stack(f, binary, (uint64_t[]){__VA_ARGS__}, \
+              sizeof((uint64_t[]){__VA_ARGS__}) / sizeof(uint64_t))
+
+static inline uint32_t add_stack(struct fixture *f, uint32_t binary, const uint64_t *offsets,
+                                 size_t depth)
+{
+    struct unwound_batch *batch = &f->batch;
+    ARRAY_PUSH(batch->stacks, (struct unwound_stack){batch->frames.count, depth, WIRE_METHOD_DWARF,
+                                                     ENDING_COMPLETE});
+    for (size_t i = 0; i < depth; i++) {
+        ARRAY_PUSH(batch->frames, batch->locations.count);
+        ARRAY_PUSH(batch->locations, (struct unwound_location){offsets[i], binary, i > 0});
+    }
+    return batch->stacks.count - 1;
+}
+
+static inline void add_sample(struct fixture *f, uint32_t stack, uint32_t second, uint64_t weight)
+{
+    ARRAY_PUSH(f->batch.samples,
+               (struct unwound_sample){.weight = weight, .second = second, .stack = stack});
+}
+
+static inline enum store_outcome run_job(struct fixture *f, enum store_job_kind kind,
+                                         uint64_t sequence)
+{
+    return store_run(f->store, &(struct store_job){kind, {{{7}}, sequence}, &f->batch});
+}
+
+static inline void store_batch(struct fixture *f)
+{
+    assert_int_equal(run_job(f, STORE_JOB_SAMPLES, f->sequence++), STORE_DONE);
+}
+
+static inline void save_binary(struct fixture *f, const struct binary_record *record)
+{
+    assert_int_equal(store_run(f->store, &(struct store_job){STORE_JOB_BINARY, .binary = record}),
+                     STORE_DONE);
+}
+
+static inline void save_naming(struct fixture *f, const struct naming *naming)
+{
+    assert_int_equal(store_run(f->store, &(struct store_job){STORE_JOB_NAMES, .naming = naming}),
+                     STORE_DONE);
+}
+
+/* The fixture's binary, with a file. */
+static inline struct binary_record app_with_file(const char *sha256, unsigned features)
+{
+    struct binary_record record = {WIRE_BINARY_ELF, {2, {0xab, 0xcd}}};
+    record.files[FILE_ROLE_CODE] = (struct binary_file){.features = features, .origin = "web1"};
+    snprintf(record.files[FILE_ROLE_CODE].sha256, sizeof(record.files[0].sha256), "%s", sha256);
+    return record;
+}
+
+static inline int append_row(void *answer, int count, char **values, char **names)
+{
+    (void)names;
+    for (int i = 0; i < count; i++)
+        buffer_printf(answer, "%s%c", values[i] ? values[i] : "NULL", i + 1 < count ? '|' : '\n');
+    return 0;
+}
+
+/* The rows as lines, valid until the next query. */
+static inline const char *query(struct fixture *f, const char *sql)
+{
+    struct error err;
+    sqlite3 *db = database_open_reader(f->dir, &err);
+    if (!db)
+        fail_msg("%s", err.text);
+    f->answer.size = 0;
+    if (sqlite3_exec(db, sql, append_row, &f->answer, NULL) != SQLITE_OK)
+        fail_msg("%s: %s", sql, sqlite3_errmsg(db));
+    sqlite3_close(db);
+    return buffer_string(&f->answer);
+}
+
+#define assert_rows(f, sql, expected) assert_string_equal(query(f, sql), expected)
+
+/* Changes the database behind the store's back. */
+static inline void execute(struct fixture *f, const char *sql)
+{
+    AUTO_FREE char *path = string_format("%s/farstack.db", f->dir);
+    sqlite3 *db = NULL;
+    assert_int_equal(sqlite3_open(path, &db), SQLITE_OK);
+    assert_int_equal(sqlite3_exec(db, sql, NULL, NULL, NULL), SQLITE_OK);
+    sqlite3_close(db);
+}
