@@ -21,6 +21,10 @@ AGENT = BUILD / "bin/farstack-agent"
 COLLECTOR = BUILD / "bin/farstack-collector"
 FARSTACK = BUILD / "bin/farstack"
 
+# Real programs to profile, each for a second or two.
+PYTHON = ["/usr/bin/python3", WORKLOADS / "interpreter.py"]
+COMPILE = ["g++", "-O2", "-g", "-c", "-o", "/dev/null", WORKLOADS / "templates.cpp"]
+
 TIMEOUT_S = 90  # Only ends a test that hangs; no test depends on speed.
 SANITIZER_REPORT = re.compile(r"^==\d+==.*Sanitizer|^\S+:\d+:\d+: runtime error: ", re.M)
 AGENT_SUMMARY = re.compile(
@@ -217,7 +221,7 @@ class Collector(Process):
         return agent
 
     def settle(self):
-        farstack("status", "--server", self.url, "--wait")
+        farstack("status", "--data", self.store.path, "--wait")
 
     def uploads(self):
         """The build-id of each file received, in order."""
