@@ -1,0 +1,15 @@
+/* Runs one agent into a data directory, with the collector that already serves the directory or
+ * else with a private one. Single-threaded callers only. */
+#pragma once
+#include "collector/cli/program.h"
+
+struct session_setup {
+    const char *data_dir;
+    const struct arguments *collector_arguments; /* Added to those of a private collector. */
+    const struct arguments *agent_arguments;     /* All but those that say where to send. */
+    bool is_terminal_free; /* Nothing else draws on it while the agent runs. */
+};
+
+/* Returns when the agent has ended and all that it sent is stored and named, and leaves nothing
+ * running. SIGINT, SIGTERM or SIGHUP stops the agent; another one later cuts the wait short. */
+bool session_run(const struct session_setup *setup, struct error *err);

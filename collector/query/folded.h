@@ -1,0 +1,14 @@
+/* The folded format that flame graph tools read: "thread;outermost;...;leaf NUMBER". */
+#pragma once
+#include <stdio.h>
+
+#include "collector/query/profile.h"
+
+struct folded_settings {
+    bool weights;     /* The number is the weight, not the count of samples. */
+    bool is_terminal; /* Control characters are escaped. */
+};
+
+/* Writes one line for each group and distinct stack, sorted frame by frame. Merges and reorders
+ * the profile's samples. Write errors are left on the stream. */
+void folded_write(struct profile *profile, struct folded_settings settings, FILE *out);

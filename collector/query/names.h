@@ -1,0 +1,17 @@
+/* Interns strings under dense numbers from 0. All zeroes is an empty set. One thread at a time. */
+#pragma once
+#include "shared/map.h"
+#include "shared/memory.h"
+
+struct names {
+    ARRAY(char *) list;
+    struct map numbers; /* Text to its number plus one. */
+};
+
+uint32_t names_intern(struct names *names, const char *text); /* Copies text. */
+void names_deinit(struct names *names);
+
+static inline const char *names_text(const struct names *names, uint32_t number)
+{
+    return names->list.items[number];
+}
