@@ -1,0 +1,244 @@
+#include <dwarf.h>
+
+#include "collector/unwind/expression.h"
+#include "tests/unit/collector/built_samples.h"
+
+enum {
+    LEAF = 1,
+    CALLER,
+    START,
+    TRAMPOLINE,
+    DATA,
+    SYSCALL,
+    ENTRY
+};
+enum {
+    R9 = 9,
+    RBP = 6,
+    RSP = 7
+};
+
+static void build_three_frames(const struct arch *arch)
+{
+    unsigned word = arch->word_bytes;
+    start_sample(arch, LEAF, 16 * word);
+    set_rule(LEAF, arch->sp, 2 * (int)word);
+    set_rule(CALLER, arch->sp, 4 * (int)word);
+    set_outermost(START);
+    put_word(word, code(CALLER));
+    put_word(5 * word, code(START));
+}
+
+static void follows_rules_with_either_word_size(void **state)
+{
+    build_three_frames(&arch_x86_64);
+    assert_stack(ENDING_COMPLETE, LEAF, CALLER, START);
+    assert_false(world->trace.frames.items[0].is_return);
+    assert_true(world->trace.frames.items[1].is_return);
+    world_teardown(state);
+    world_setup(state);
+    build_three_frames(&arch_i386);
+    assert_stack(ENDING_COMPLETE, LEAF, CALLER, START);
+}
+
+static void asks_once_for_a_binary_until_its_files_change(void **state)
+{
+    (void)state;
+    build_three_frames(&arch_x86_64);
+    merge_sample();
+    merge_sample();
+    assert_int_equal(world->inspector_calls, 1);
+    world->binaries[BINARY_PROGRAM].version = 7;
+    set_outermost(CALLER);
+    assert_stack(ENDING_COMPLETE, LEAF, CALLER);
+}
+
+static void says_why_a_stack_ends(void **state)
+{
+    (void)state;
+    build_three_frames(&arch_x86_64);
+    world->sample.copy_bytes = 40;
+    assert_stack(ENDING_TRUNCATED, LEAF, CALLER);
+    world->sample.copy_bytes = 128;
+    world->sample.word_count = 1;
+    assert_stack(ENDING_SCRUBBED, LEAF, CALLER);
+    put_word(40, stack_at(64));
+    assert_stack(ENDING_BAD_DATA, LEAF, CALLER);
+    world->addresses[CALLER].binary = BINARY_ABSENT;
+    assert_stack(ENDING_NO_BINARY, LEAF, CALLER);
+    world->addresses[CALLER].binary = BINARY_JIT;
+    assert_stack(ENDING_NO_UNWIND_INFO, LEAF, CALLER);
+}
+
+static void keeps_a_register_that_the_epilogue_has_restored(void **state)
+{
+    (void)state;
+    start_sample(&arch_x86_64, LEAF, 128);
+    save_register(set_rule(LEAF, RSP, 8), RBP, -16);
+    set_rule(CALLER, RBP, 16);
+    set_outermost(START);
+    world->sample.registers[RBP] = stack_at(32);
+    put_word(0, code(CALLER));
+    put_word(40, code(START));
+    assert_stack(ENDING_COMPLETE, LEAF, CALLER, START);
+}
+
+static void follows_frame_pointers_only_to_return_addresses(void **state)
+{
+    (void)state;
+    start_sample(&arch_x86_64, LEAF, 128);
+    set_outermost(START);
+    world->sites[DATA].follows_call = SITE_NO;
+    world->sample.registers[RBP] = stack_at(16);
+    put_word(16, stack_at(48));
+    put_word(24, code(CALLER));
+    put_word(56, code(START));
+    assert_stack(ENDING_COMPLETE, LEAF, CALLER, START);
+    world->sample.words[2] = code(DATA);
+    assert_stack(ENDING_NO_UNWIND_INFO, LEAF, CALLER);
+    world->sample.words[0] = stack_at(16);
+    assert_stack(ENDING_NO_UNWIND_INFO, LEAF, CALLER);
+}
+
+static void finds_the_caller_of_a_leaf_without_cfi_or_frame(void **state)
+{
+    (void)state;
+    start_sample(&arch_x86_64, LEAF, 128);
+    world->sites[LEAF].function_start = world->sites[CALLER].call_target = 8;
+    set_outermost(START);
+    world->sample.registers[RBP] = stack_at(16);
+    put_word(0, code(CALLER));
+    put_word(24, code(START));
+    assert_stack(ENDING_COMPLETE, LEAF, CALLER, START);
+}
+
+static void keeps_the_interrupted_frame_under_an_alternate_stack(void **state)
+{
+    (void)state;
+    start_sample(&arch_x86_64, LEAF, 256);
+    set_rule(LEAF, RSP, 8);
+    struct unwind_rule *rule = set_rule(TRAMPOLINE, RSP, 0);
+    *rule = (struct unwind_rule){
+        .cfa = {.how = RULE_EXPRESSION, .operation_count = 2},
+        .return_address = {.how = RULE_AT_EXPRESSION, .first_operation = 2, .operation_count = 1},
+        .is_signal_frame = true,
+        .operation_count = 3,
+        .operations = {{160, 0, DW_OP_breg7}, {0, 0, DW_OP_deref}, {168, 0, DW_OP_breg7}},
+    };
+    put_word(0, code(TRAMPOLINE));
+    put_word(176, code(CALLER));
+    assert_stack(ENDING_OTHER_STACK, LEAF, TRAMPOLINE, CALLER);
+    assert_false(world->trace.frames.items[2].is_return);
+}
+
+static void stops_at_a_rule_that_goes_nowhere(void **state)
+{
+    (void)state;
+    start_sample(&arch_x86_64, LEAF, 64);
+    set_rule(LEAF, RSP, 8);
+    set_rule(CALLER, RSP, 0);
+    put_word(0, code(CALLER));
+    assert_stack(ENDING_BAD_DATA, LEAF, CALLER);
+}
+
+static void puts_kernel_frames_above_user_frames(void **state)
+{
+    (void)state;
+    build_three_frames(&arch_x86_64);
+    world->addresses[SYSCALL].binary = world->addresses[ENTRY].binary = BINARY_KERNEL;
+    world->sample.ip = world->sample.kernel_chain[0] = SYSCALL;
+    world->sample.kernel_chain[1] = ENTRY;
+    world->sample.kernel_depth = 2;
+    assert_stack(ENDING_COMPLETE, SYSCALL, ENTRY, LEAF, CALLER, START);
+    assert_false(world->trace.frames.items[2].is_return);
+    world->sample.user_pc = NOT_CODE;
+    assert_stack(ENDING_UNVERIFIED, SYSCALL, ENTRY);
+}
+
+static struct frame_state state_of_sample(void)
+{
+    struct frame_state frame = {.sample = &world->sample, .pc = code(LEAF)};
+    memcpy(frame.registers, world->sample.registers, sizeof frame.registers);
+    frame.registers[RSP] = stack_at(0);
+    return frame;
+}
+
+#define OP(atom, operand) ((struct rule_operation){operand, 0, DW_OP_##atom})
+#define EVALUATE(frame, ...)                                           \
+    expression_evaluate(frame, (struct rule_operation[]){__VA_ARGS__}, \
+                        COUNT_OF(((struct rule_operation[]){__VA_ARGS__})))
+
+static void evaluates_the_plt_expression(void **state)
+{
+    (void)state;
+    start_sample(&arch_x86_64, LEAF, 64);
+    struct frame_state frame = state_of_sample();
+    for (unsigned byte = 0; byte < 16; byte++) {
+        frame.pc.value = 0x1020 + byte;
+        struct word cfa = EVALUATE(&frame, OP(breg7, 8), OP(breg16, 0), OP(lit15, 0), OP(and, 0),
+                                   OP(lit11, 0), OP(ge, 0), OP(lit3, 0), OP(shl, 0), OP(plus, 0));
+        assert_int_equal(cfa.value, STACK_BASE + (byte >= 11 ? 16 : 8));
+    }
+}
+
+static void treats_a_dropped_value_as_unknown(void **state)
+{
+    (void)state;
+    start_sample(&arch_x86_64, LEAF, 128);
+    put_word(56, stack_at(96));
+    struct frame_state frame = state_of_sample();
+    const struct rule_operation by_count[] = {OP(breg7, 8), OP(breg9, 0), OP(lit8, 0),
+                                              OP(mul, 0),   OP(plus, 0),  OP(deref, 0)};
+    assert_false(expression_evaluate(&frame, by_count, COUNT_OF(by_count)).known);
+    assert_int_equal(frame.why_unknown, ENDING_SCRUBBED);
+    frame.registers[R9] = WORD_NUMBER(6);
+    assert_int_equal(expression_evaluate(&frame, by_count, COUNT_OF(by_count)).value,
+                     STACK_BASE + 96);
+}
+
+static void evaluates_stack_operations_and_branches(void **state)
+{
+    (void)state;
+    start_sample(&arch_x86_64, LEAF, 0);
+    struct frame_state frame = state_of_sample();
+    assert_int_equal(
+        EVALUATE(&frame, OP(lit1, 0), OP(lit7, 0), OP(lit9, 0), OP(rot, 0), OP(minus, 0)).value,
+        -6);
+    assert_int_equal(EVALUATE(&frame, OP(lit2, 0), OP(consts, -8), OP(swap, 0), OP(div, 0)).value,
+                     -4);
+    assert_int_equal(EVALUATE(&frame, OP(lit5, 0), OP(lit1, 0), OP(bra, 4), OP(neg, 0)).value, 5);
+    assert_int_equal(EVALUATE(&frame, OP(lit5, 0), OP(lit0, 0), OP(bra, 4), OP(neg, 0)).value, -5);
+}
+
+static void rejects_broken_expressions(void **state)
+{
+    (void)state;
+    start_sample(&arch_x86_64, LEAF, 0);
+    struct frame_state frame = state_of_sample();
+    assert_false(EVALUATE(&frame, OP(plus, 0)).known);
+    assert_false(EVALUATE(&frame, OP(lit1, 0), OP(skip, 1)).known);
+    assert_false(EVALUATE(&frame, OP(lit1, 0), OP(skip, 0)).known);
+    assert_false(EVALUATE(&frame, OP(lit1, 0), OP(lit0, 0), OP(div, 0)).known);
+    assert_false(EVALUATE(&frame, OP(lit1, 0), OP(pick, -1)).known);
+    assert_int_equal(frame.why_unknown, ENDING_BAD_DATA);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        WORLD_TEST(follows_rules_with_either_word_size),
+        WORLD_TEST(asks_once_for_a_binary_until_its_files_change),
+        WORLD_TEST(says_why_a_stack_ends),
+        WORLD_TEST(keeps_a_register_that_the_epilogue_has_restored),
+        WORLD_TEST(follows_frame_pointers_only_to_return_addresses),
+        WORLD_TEST(finds_the_caller_of_a_leaf_without_cfi_or_frame),
+        WORLD_TEST(keeps_the_interrupted_frame_under_an_alternate_stack),
+        WORLD_TEST(stops_at_a_rule_that_goes_nowhere),
+        WORLD_TEST(puts_kernel_frames_above_user_frames),
+        WORLD_TEST(evaluates_the_plt_expression),
+        WORLD_TEST(treats_a_dropped_value_as_unknown),
+        WORLD_TEST(evaluates_stack_operations_and_branches),
+        WORLD_TEST(rejects_broken_expressions),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
