@@ -26,7 +26,7 @@ static uint64_t read_encoded(const struct elf_file *file, struct cursor *in, uin
     uint64_t value = 0;
     unsigned format = encoding & 0x07;
     if (format == DW_EH_PE_absptr) {
-        value = cursor_uint(in, gelf_fsize(file->elf, ELF_T_ADDR, 1, EV_CURRENT));
+        value = cursor_uint(in, file->header.e_ident[EI_CLASS] == ELFCLASS32 ? 4 : 8);
     } else if (format >= DW_EH_PE_udata2 && format <= DW_EH_PE_udata8) {
         unsigned bytes = 2U << (format - DW_EH_PE_udata2);
         value = cursor_uint(in, bytes);

@@ -59,6 +59,7 @@ static void add_table(struct symbols *symbols, const struct elf_file *file,
             .name = name,
             .name_length = (uint32_t)length,
             .is_exported = is_dynamic,
+            .is_ifunc = GELF_ST_TYPE(entry.st_info) == STT_GNU_IFUNC,
             .is_global = GELF_ST_BIND(entry.st_info) == STB_GLOBAL,
             .is_old_version =
                 (version & VERSION_HIDDEN) || (name[length] == '@' && name[length + 1] != '@'),
@@ -114,6 +115,8 @@ static bool is_better_alias(const struct symbol *a, const struct symbol *b)
 {
     if (a->is_exported != b->is_exported)
         return a->is_exported;
+    if (a->is_ifunc != b->is_ifunc) /* Over its resolver: PLT stubs take this name. */
+        return a->is_ifunc;
     if (!a->size != !b->size)
         return a->size != 0;
     if (a->is_old_version != b->is_old_version)

@@ -7,7 +7,7 @@ struct symbol {
     const char *name;     /* Not terminated, since a version or the next line may follow. */
     uint32_t name_length;
     bool is_plt_stub; /* Then the name is its target's. */
-    bool is_exported, is_global, is_old_version;
+    bool is_exported, is_ifunc, is_global, is_old_version;
     uint64_t limit; /* The end of its section. */
 };
 
