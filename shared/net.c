@@ -5,6 +5,7 @@
 #include <libgen.h>
 #include <netdb.h>
 #include <netinet/tcp.h>
+#include <sys/stat.h>
 #include <sys/un.h>
 #include <unistd.h>
 
@@ -85,7 +86,8 @@ int net_listen(const struct net_endpoint *endpoint, struct error *err)
     SCOPED(net_addresses) addresses = {0};
     if (!net_resolve(endpoint, &addresses, err))
         return -1;
-    if (endpoint->path)
+    struct stat status;
+    if (endpoint->path && lstat(endpoint->path, &status) == 0 && S_ISSOCK(status.st_mode))
         unlink(endpoint->path);
     const struct net_address *address = &addresses.list.items[0];
     ARRAY_EACH (other, addresses.list)

@@ -14,6 +14,8 @@ struct unit {
 
 static bool is_listed(const char *names, const char *word, size_t length)
 {
+    if (memchr(word, ' ', length))
+        return false;
     for (const char *at = names; (at = strchr(at, ' ')) && at[1]; at++)
         if (strncasecmp(at + 1, word, length) == 0 && at[1 + length] == ' ')
             return true;
@@ -67,7 +69,9 @@ bool units_parse_duration(const char *text, int64_t *duration_ms, struct error *
     double total = 0, part = 0;
     const char *rest = text;
     do {
-        if (!scan_quantity(&rest, units, &part) || (total += part) > 1e15)
+        /* Only a number on its own is seconds: the 30 of "1h30" is not. */
+        bool lacks_unit = rest != text && !rest[strspn(rest, "0123456789. ")];
+        if (lacks_unit || !scan_quantity(&rest, units, &part) || (total += part) > 1e15)
             return error_set(err, ERROR_USAGE, "'%s' is not a duration such as 30s, 15m, 2h or 7d",
                              text);
     } while (*rest);
