@@ -7,6 +7,7 @@ import pytest
 
 pytest.register_assert_rewrite("harness", "wire")
 from harness import WORKLOADS, Collector, Process, compile_program  # noqa: E402
+from wire import Connection  # noqa: E402
 
 
 @pytest.fixture
@@ -31,6 +32,12 @@ def start_collector(cleanup, tmp_path):
 @pytest.fixture
 def collector(start_collector):
     return start_collector()
+
+
+@pytest.fixture
+def connect(cleanup):
+    """connect(collector) opens a connection for speaking the wire format by hand."""
+    return lambda collector: cleanup.enter_context(Connection(collector.address))
 
 
 @pytest.fixture(scope="session")

@@ -1,0 +1,53 @@
+/* Something for quickstart to profile: own code, library code and system calls, for two seconds. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/random.h>
+#include <time.h>
+
+enum {
+    ORDER_COUNT = 20000
+};
+
+static unsigned orders[ORDER_COUNT];
+
+static int compare_orders(const void *left, const void *right)
+{
+    unsigned a = *(const unsigned *)left, b = *(const unsigned *)right;
+    return (a > b) - (a < b);
+}
+
+__attribute__((noinline)) static void receive_orders(void)
+{
+    if (getrandom(orders, sizeof orders, 0) < 0)
+        abort();
+}
+
+__attribute__((noinline)) static unsigned median_order(void)
+{
+    qsort(orders, ORDER_COUNT, sizeof *orders, compare_orders);
+    return orders[ORDER_COUNT / 2];
+}
+
+static inline unsigned scramble(unsigned x)
+{
+    return (x ^ (x >> 15)) * 2246822519U;
+}
+
+__attribute__((noinline)) static unsigned checksum_orders(unsigned sum)
+{
+    for (int round = 0; round < 60; round++)
+        for (int i = 0; i < ORDER_COUNT; i++)
+            sum = scramble(sum + orders[i]);
+    return sum;
+}
+
+int main(void)
+{
+    unsigned sum = 0;
+    while (clock() < 2 * CLOCKS_PER_SEC) {
+        receive_orders();
+        sum += checksum_orders(median_order());
+    }
+    printf("demo: the checksum is %08x\n", sum);
+    return 0;
+}
