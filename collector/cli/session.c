@@ -58,19 +58,22 @@ static bool catch_signals(struct session *session, struct error *err)
     return session->signal_fd >= 0 || error_errno(err, "watching for signals");
 }
 
-static void on_stop_signal(struct session *session)
+static void on_stop_signal(struct session *session, const struct signalfd_siginfo *info)
 {
     int64_t now_ms = clock_monotonic_ms();
     if (session->stop_count > 0 && now_ms - session->stop_ms < REPEAT_WINDOW_MS)
         return;
     session->stop_count++;
     session->stop_ms = now_ms;
-    if (session->agent.pid)
-        program_signal(&session->agent, SIGTERM);
-    else if (session->stop_count > 1)
+    if (session->agent.pid) {
+        /* Ctrl-C has reached the agent too, and a second signal would tell it to give up. */
+        if (info->ssi_signo != SIGINT || info->ssi_code != SI_KERNEL)
+            program_signal(&session->agent, SIGTERM);
+    } else if (session->stop_count > 1) {
         program_signal(&session->collector, session->stop_count == 2 ? SIGTERM : SIGKILL);
-    else if (session->agent.name)
+    } else if (session->agent.name) {
         log_info("still storing and naming; interrupt again to leave that to the next collector");
+    }
 }
 
 /* Waits for a tick, a signal or input on fd, which may be -1. Says whether there is input. */
@@ -80,7 +83,7 @@ static bool pause_for(struct session *session, int fd)
     poll(fds, COUNT_OF(fds), TICK_MS);
     for (struct signalfd_siginfo info; read(session->signal_fd, &info, sizeof info) > 0;)
         if (info.ssi_signo != SIGCHLD)
-            on_stop_signal(session);
+            on_stop_signal(session, &info);
     return fds[1].revents != 0;
 }
 

@@ -23,11 +23,19 @@ static void words_deinit(struct words *words)
     free(words->of_groups);
 }
 
+char *folded_copy_name(const char *name)
+{
+    char *text = string_copy(name);
+    for (char *at = text; (at = strpbrk(at, ";\n"));)
+        *at = *at == ';' ? ':' : ' ';
+    return text;
+}
+
 static void add_word(struct words *words, const char *name, bool is_terminal, uint32_t *number)
 {
-    char *text = string_copy(*name ? name : "[unknown]");
-    for (char *at = text; (at = strpbrk(at, ";\n\r"));)
-        *at = *at == ';' ? ':' : ' ';
+    char *text = folded_copy_name(*name ? name : "[unknown]");
+    for (char *at = text; (at = strchr(at, '\r'));) /* It ends a line for many readers. */
+        *at = ' ';
     if (is_terminal) {
         struct buffer printable = {0};
         text_append_printable(&printable, text);

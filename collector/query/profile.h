@@ -8,10 +8,11 @@ struct cost {
     uint64_t count, weight;
 };
 
+/* Sums stop at the largest integer that SQLite holds, as the views' do. */
 static inline void cost_add(struct cost *sum, struct cost cost)
 {
-    sum->count += cost.count;
-    sum->weight += cost.weight;
+    sum->count = MIN(sum->count + cost.count, (uint64_t)INT64_MAX);
+    sum->weight = MIN(sum->weight + cost.weight, (uint64_t)INT64_MAX);
 }
 
 /* Orders the dearest first. */

@@ -1,5 +1,7 @@
 #include "collector/query/report.h"
 
+#include "collector/query/folded.h"
+
 struct ranked {
     const char *name, *module;
     struct cost self, total;
@@ -186,8 +188,11 @@ static void rank_samples(struct profile *profile, size_t shown)
 void report_stacks(struct profile *profile, size_t limit, struct table *table)
 {
     AUTO_FREE uint32_t *keys = NEW_ARRAY(uint32_t, profile->functions.count);
-    for (size_t i = 0; i < profile->functions.count; i++)
-        keys[i] = profile->functions.items[i].name;
+    SCOPED(names) names = {0};
+    for (uint32_t i = 0; i < profile->functions.count; i++) {
+        AUTO_FREE char *name = folded_copy_name(profile_function_name(profile, i));
+        keys[i] = names_intern(&names, name);
+    }
     profile_merge_stacks(profile, keys);
     size_t count = apply_limit(table, profile->samples.count, limit);
     rank_samples(profile, count);
@@ -200,7 +205,7 @@ void report_stacks(struct profile *profile, size_t limit, struct table *table)
         const uint32_t *frames = profile_frames(profile, sample->stack);
         folded.size = 0;
         for (uint32_t level = profile->stacks.items[sample->stack].depth; level-- > 0;) {
-            buffer_append_string(&folded, profile_function_name(profile, frames[level]));
+            buffer_append_string(&folded, names_text(&names, keys[frames[level]]));
             buffer_append_string(&folded, level ? ";" : "");
         }
         add_cost(table, profile, sample->cost);
