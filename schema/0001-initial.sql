@@ -181,6 +181,10 @@ CREATE TABLE _coverage (
     hz INTEGER NOT NULL,      -- 0 for a fixed period
     seconds INTEGER NOT NULL, -- of the bucket, that an agent watched
     sampled INTEGER NOT NULL, -- stored plus lost
+    -- The watched seconds lie in this range, counted from the bucket's start. Its length caps
+    -- seconds, since neighbouring batches may share one.
+    first_second INTEGER NOT NULL DEFAULT 0,
+    end_second INTEGER NOT NULL DEFAULT 0,
     PRIMARY KEY (bucket_id, host_id, event_id)
 ) WITHOUT ROWID;
 
@@ -203,7 +207,7 @@ INSERT INTO sqlite_stat1 VALUES
     ('_totals', '_totals', '3000000 1 1');
 ANALYZE sqlite_schema;
 
--- The views below that have a stack_id are plain joins, which SQLite merges into the query that uses
+-- The views that have a stack_id are plain joins, which SQLite merges into the query that uses
 -- them, so conditions reach the tables' keys. Their columns are subqueries because SQLite evaluates
 -- those only when they are used, whereas a join is paid for by every aggregate.
 
@@ -279,39 +283,57 @@ JOIN json_each((SELECT json_group_array(n.id) FROM json_each(s.locations) l
                 CROSS JOIN _frames n ON n.id BETWEEN l.value * 256 AND l.value * 256 + 255)) entry
 JOIN _named_frames f ON f.id = +entry.value;
 
--- The array holds one frame of each function, as frame id * 2 + whether the function is the leaf.
-CREATE VIEW stack_functions AS
-SELECT s.id AS stack_id, f.function, f.module, CAST(entry.value & 1 AS INTEGER) AS is_leaf
+-- One frame for each function of a stack. The array holds frame id * 2 + is_leaf.
+CREATE VIEW _distinct_frames AS
+SELECT s.id AS stack_id, entry.value >> 1 AS frame_id, CAST(entry.value & 1 AS INTEGER) AS is_leaf
 FROM _stacks s
 JOIN json_each((SELECT json_group_array(tagged) FROM (
                     SELECT min(n.id) * 2 + max(l.key = 0 AND n.id & 255 = 0) AS tagged
                     FROM json_each(s.locations) l
                     CROSS JOIN _named_frames n ON n.id BETWEEN l.value * 256 AND l.value * 256 + 255
-                    GROUP BY n.function, n.module))) entry
-JOIN _named_frames f ON f.id = entry.value >> 1;
+                    GROUP BY n.function, n.module))) entry;
 
--- sum() fails on overflow and total() rounds, so these two add weights in halves. The product turns
--- into a float only past 2^63, where the cast saturates.
+CREATE VIEW stack_functions AS
+SELECT d.stack_id, f.function, f.module, d.is_leaf
+FROM _distinct_frames d
+JOIN _named_frames f ON f.id = d.frame_id;
+
+-- sum() fails on overflow and total() rounds, so the hot views add weights in halves. Joining the
+-- halves gives a float only past 2^63, where the cast saturates.
 CREATE VIEW hot_stacks AS
-SELECT (SELECT name FROM _events WHERE id = event_id) AS event, folded, count, weight,
-       coalesce(100.0 * weight / total(weight) OVER (PARTITION BY event_id), 0.0) AS percent
-FROM (SELECT t.event_id, s.folded, sum(t.count) AS count,
-             CAST(sum(t.weight >> 32) * 0x100000000 + sum(t.weight & 0xffffffff) AS INTEGER)
-                 AS weight
-      FROM _totals t CROSS JOIN stacks s ON s.stack_id = t.stack_id
-      GROUP BY t.event_id, s.folded)
-ORDER BY weight DESC, count DESC, folded;
+WITH named AS MATERIALIZED ( -- Otherwise each stack is folded twice.
+    SELECT t.event_id, s.folded, t.count, t.weight
+    FROM _totals t CROSS JOIN stacks s ON s.stack_id = t.stack_id
+), merged AS (
+    SELECT event_id, folded, sum(count) AS count,
+           CAST(sum(weight >> 32) * 0x100000000 + sum(weight & 0xffffffff) AS INTEGER) AS weight
+    FROM named
+    GROUP BY event_id, folded
+), wholes AS MATERIALIZED (
+    SELECT event_id, total(weight) AS weight FROM _totals GROUP BY event_id
+)
+SELECT e.name AS event, m.folded, m.count, m.weight,
+       coalesce(100.0 * m.weight / w.weight, 0.0) AS percent
+FROM merged m
+CROSS JOIN wholes w ON w.event_id = m.event_id
+CROSS JOIN _events e ON e.id = m.event_id
+ORDER BY m.weight DESC, m.count DESC, m.folded;
 
+-- Adding up by frame first sorts integers, and leaves few rows to name.
 CREATE VIEW hot_functions AS
-SELECT (SELECT name FROM _events WHERE id = t.event_id) AS event, f.function, f.module,
-       sum(t.count * f.is_leaf) AS self_count,
-       sum(t.count) AS total_count,
-       CAST(sum((t.weight >> 32) * f.is_leaf) * 0x100000000
-            + sum((t.weight & 0xffffffff) * f.is_leaf) AS INTEGER) AS self_weight,
-       CAST(sum(t.weight >> 32) * 0x100000000 + sum(t.weight & 0xffffffff) AS INTEGER)
-           AS total_weight
-FROM _totals t CROSS JOIN stack_functions f ON f.stack_id = t.stack_id
-GROUP BY t.event_id, f.function, f.module
+WITH by_frame AS (
+    SELECT t.event_id, d.frame_id, d.is_leaf, sum(t.count) AS count,
+           sum(t.weight >> 32) AS high, sum(t.weight & 0xffffffff) AS low
+    FROM _totals t CROSS JOIN _distinct_frames d ON d.stack_id = t.stack_id
+    GROUP BY d.frame_id, d.is_leaf, t.event_id
+)
+SELECT (SELECT name FROM _events WHERE id = event_id) AS event, f.function, f.module,
+       sum(count * is_leaf) AS self_count,
+       sum(count) AS total_count,
+       CAST(sum(high * is_leaf) * 0x100000000 + sum(low * is_leaf) AS INTEGER) AS self_weight,
+       CAST(sum(high) * 0x100000000 + sum(low) AS INTEGER) AS total_weight
+FROM by_frame CROSS JOIN _named_frames f ON f.id = frame_id
+GROUP BY event_id, f.function, f.module
 ORDER BY self_weight DESC, total_weight DESC, f.function;
 
 CREATE VIEW hosts AS

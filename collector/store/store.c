@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <sys/file.h>
+#include <unistd.h>
 
 #include "collector/store/binary_table.h"
 #include "collector/store/database.h"
@@ -19,6 +20,8 @@ enum {
     COMMIT_GAP_MS = 25, /* Lets a trickle of jobs share one fsync. */
     MAX_TRANSACTION_MS = 1000,
     REPEAT_ERROR_MS = 10000,
+    LOCK_ATTEMPTS = 20,
+    LOCK_RETRY_US = 10000,
 };
 
 struct applied_job {
@@ -84,7 +87,8 @@ static enum store_outcome apply(struct store *store, const struct store_job *job
     case STORE_JOB_UNPARK:
         if (!receipts_unpark(db, &job->id))
             return STORE_DUPLICATE;
-        sample_writer_add(store->samples, job->batch);
+        if (job->batch)
+            sample_writer_add(store->samples, job->batch);
         break;
     case STORE_JOB_BINARY:
         store->files_changed |= binary_table_save(db, job->binary);
@@ -182,13 +186,16 @@ static void *run_writer(void *argument)
     struct store *store = argument;
     for (struct store_job *job; (job = take_job(store, INT64_MAX));) {
         int64_t deadline_ms = clock_monotonic_ms() + MAX_TRANSACTION_MS;
+        int64_t linger_until_ms = store->committed_ms + COMMIT_GAP_MS;
         begin(store);
         do {
             ARRAY_PUSH(store->applied, (struct applied_job){job, apply(store, job)});
             if (job->done == finish_awaited || sample_writer_is_full(store->samples) ||
                 clock_monotonic_ms() >= deadline_ms)
                 break;
-        } while ((job = take_job(store, store->committed_ms + COMMIT_GAP_MS)));
+            if (job->kind == STORE_JOB_BINARY) /* Parked batches wait for it. */
+                linger_until_ms = 0;
+        } while ((job = take_job(store, linger_until_ms)));
         finish_transaction(store);
     }
     return NULL;
@@ -219,13 +226,17 @@ static bool lock_directory(struct store *store, const char *data_dir, struct err
     AUTO_FREE char *path = string_format("%s/lock", data_dir);
     if (!file_make_dirs(data_dir, 0755, err))
         return false;
-    store->lock_fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+    store->lock_fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0644);
     if (store->lock_fd < 0)
         return error_errno(err, "the data directory must be writable: opening %s", path);
-    if (flock(store->lock_fd, LOCK_EX | LOCK_NB) == 0)
-        return true;
-    if (errno != EWOULDBLOCK)
-        return error_errno(err, "locking %s", path);
+    /* The command line holds the lock for an instant, to see whether a collector runs. */
+    for (int attempt = 0; attempt < LOCK_ATTEMPTS; attempt++) {
+        if (flock(store->lock_fd, LOCK_EX | LOCK_NB) == 0)
+            return true;
+        if (errno != EWOULDBLOCK)
+            return error_errno(err, "locking %s", path);
+        usleep(LOCK_RETRY_US);
+    }
     return error_set(err, ERROR_BUSY,
                      "another collector is using %s; stop it or use another --data directory",
                      data_dir);

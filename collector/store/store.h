@@ -23,9 +23,9 @@ struct wire_uuid store_uuid(const struct store *store);
 enum store_job_kind {
     STORE_JOB_SAMPLES, /* Stores batch under id, unless id was received before. */
     STORE_JOB_PARK,    /* Records id as received and parked, unless it was received before. */
-    STORE_JOB_UNPARK, /* Stores batch and forgets the parked id; a duplicate if it is not parked. */
-    STORE_JOB_BINARY, /* Saves binary. If its files changed, its locations are named again. */
-    STORE_JOB_NAMES,  /* Saves naming, unless the binary's generation has moved on. */
+    STORE_JOB_UNPARK,  /* Stores batch, if any, and forgets id; a duplicate unless it is parked. */
+    STORE_JOB_BINARY,  /* Saves binary. If its files changed, its locations are named again. */
+    STORE_JOB_NAMES,   /* Saves naming, unless the binary's generation has moved on. */
 };
 
 enum store_outcome {

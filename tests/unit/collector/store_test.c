@@ -58,6 +58,16 @@ static void a_parked_batch_survives_a_restart_and_is_stored_once(void **state)
     assert_rows(f, "SELECT count FROM samples", "1\n");
 }
 
+static void a_parked_batch_can_be_given_up(void **state)
+{
+    struct fixture *f = *state;
+    struct store_job job = {STORE_JOB_PARK};
+    assert_int_equal(store_run(f->store, &job), STORE_DONE);
+    job.kind = STORE_JOB_UNPARK;
+    assert_int_equal(store_run(f->store, &job), STORE_DONE);
+    assert_int_equal(pending_work(f).parked_batches, 0);
+}
+
 static void a_restart_keeps_the_identity_of_store_and_stacks(void **state)
 {
     struct fixture *f = *state;
@@ -407,6 +417,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         STORE_TEST(a_batch_is_stored_once_in_any_order),
         STORE_TEST(a_parked_batch_survives_a_restart_and_is_stored_once),
+        STORE_TEST(a_parked_batch_can_be_given_up),
         STORE_TEST(a_restart_keeps_the_identity_of_store_and_stacks),
         STORE_TEST(a_second_store_on_the_directory_is_refused),
         STORE_TEST(other_databases_are_refused),

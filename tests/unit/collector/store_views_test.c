@@ -41,6 +41,20 @@ static void coverage_shows_idle_buckets_and_losses(void **state)
     assert_rows(f, "SELECT sampled, lost FROM hosts", "9|8\n");
 }
 
+static void a_second_that_two_batches_share_is_watched_once(void **state)
+{
+    struct fixture *f = *state;
+    f->batch.seconds = 3;
+    f->batch.start_time = START_TIME + 2;
+    store_batch(f);
+    f->batch.start_time = START_TIME;
+    store_batch(f);
+    assert_rows(f, "SELECT seconds FROM _coverage", "5\n");
+    f->batch.start_time = START_TIME + 7;
+    store_batch(f);
+    assert_rows(f, "SELECT seconds FROM _coverage", "8\n");
+}
+
 static void a_long_idle_batch_writes_bounded_coverage(void **state)
 {
     struct fixture *f = *state;
@@ -223,6 +237,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         STORE_TEST(samples_merge_within_a_bucket),
         STORE_TEST(coverage_shows_idle_buckets_and_losses),
+        STORE_TEST(a_second_that_two_batches_share_is_watched_once),
         STORE_TEST(a_long_idle_batch_writes_bounded_coverage),
         STORE_TEST(a_recording_does_not_redescribe_a_live_host),
         STORE_TEST(each_kind_of_binary_has_its_module),
