@@ -1,0 +1,93 @@
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include <cmocka.h>
+
+#include "collector/query/render.h"
+
+static char *render(const struct table *table, enum render_format format, size_t width, int parts)
+{
+    char *text = NULL;
+    size_t size;
+    SCOPED(renderer) renderer = {open_memstream(&text, &size), format, width};
+    for (int i = 0; i < parts; i++)
+        render_part(&renderer, table);
+    render_end(&renderer);
+    fclose(renderer.out);
+    return text;
+}
+
+/* Renders a row of a share, a hidden number and the text. */
+static void assert_rendered(enum render_format format, size_t width, int parts,
+                            enum column_style style, const char *text, const char *expected)
+{
+    SCOPED(table) table = {0};
+    table_add_column(&table, "percent", "share", COLUMN_PERCENT);
+    table_add_column(&table, "weight", NULL, COLUMN_PLAIN);
+    table_add_column(&table, "name", "name", style);
+    if (text) {
+        table_add_real(&table, 12.5);
+        table_add_integer(&table, -7);
+        table_add_text(&table, text);
+    }
+    AUTO_FREE char *actual = render(&table, format, width, parts);
+    assert_string_equal(actual, expected);
+}
+
+static void parts_make_one_result(void **state)
+{
+    (void)state;
+    assert_rendered(RENDER_TABLE, 0, 2, COLUMN_PLAIN, "f", " share  name\n12.50%  f\n12.50%  f\n");
+    assert_rendered(RENDER_CSV, 0, 2, COLUMN_PLAIN, "f",
+                    "percent,weight,name\n12.5,-7,f\n12.5,-7,f\n");
+    assert_rendered(RENDER_JSON, 0, 2, COLUMN_PLAIN, "f",
+                    "[{\"percent\": 12.5, \"weight\": -7, \"name\": \"f\"},\n"
+                    " {\"percent\": 12.5, \"weight\": -7, \"name\": \"f\"}]\n");
+}
+
+static void no_rows_are_still_valid_csv_and_json(void **state)
+{
+    (void)state;
+    assert_rendered(RENDER_TABLE, 0, 1, COLUMN_PLAIN, NULL, "");
+    assert_rendered(RENDER_CSV, 0, 1, COLUMN_PLAIN, NULL, "percent,weight,name\n");
+    assert_rendered(RENDER_JSON, 0, 1, COLUMN_PLAIN, NULL, "[]\n");
+}
+
+static void csv_quotes_text_and_defuses_formulas(void **state)
+{
+    (void)state;
+    assert_rendered(RENDER_CSV, 0, 1, COLUMN_PLAIN, "@a,\"b\"",
+                    "percent,weight,name\n12.5,-7,\"'@a,\"\"b\"\"\"\n");
+}
+
+static void a_table_escapes_control_characters_and_invalid_bytes(void **state)
+{
+    (void)state;
+    assert_rendered(RENDER_TABLE, 0, 1, COLUMN_PLAIN, "\033\n\xff",
+                    " share  name\n12.50%  \\x1b\\x0a\\xff\n");
+}
+
+static void a_terminal_gets_the_start_of_a_name_and_the_end_of_a_stack(void **state)
+{
+    (void)state;
+    assert_rendered(RENDER_TABLE, 18, 1, COLUMN_PLAIN, "a_very_long_name",
+                    " share  name\n12.50%  a_very_...\n");
+    assert_rendered(RENDER_TABLE, 18, 1, COLUMN_STACK,
+                    "first;second;third;fourth;fifth;sixth;seventh;leaf",
+                    " share  name\n12.50%  ...;third;\n        fourth;\n        fifth;\n"
+                    "        sixth;\n        seventh;\n        leaf\n");
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(parts_make_one_result),
+        cmocka_unit_test(no_rows_are_still_valid_csv_and_json),
+        cmocka_unit_test(csv_quotes_text_and_defuses_formulas),
+        cmocka_unit_test(a_table_escapes_control_characters_and_invalid_bytes),
+        cmocka_unit_test(a_terminal_gets_the_start_of_a_name_and_the_end_of_a_stack),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
