@@ -13,26 +13,26 @@ struct cfi {
     struct ranges functions;
 };
 
-static uint64_t sign_extend(uint64_t value, unsigned bits)
-{
-    uint64_t sign = UINT64_C(1) << (bits - 1);
-    return (value ^ sign) - sign;
-}
-
 /* Reads a DW_EH_PE value that lies at field_addr. */
 static uint64_t read_encoded(const struct elf_file *file, struct cursor *in, uint8_t encoding,
                              uint64_t field_addr)
 {
+    bool is_signed = encoding & DW_EH_PE_signed;
     uint64_t value = 0;
-    unsigned format = encoding & 0x07;
-    if (format == DW_EH_PE_absptr) {
+    switch (encoding & 0x07) {
+    case DW_EH_PE_absptr:
         value = cursor_uint(in, file->header.e_ident[EI_CLASS] == ELFCLASS32 ? 4 : 8);
-    } else if (format >= DW_EH_PE_udata2 && format <= DW_EH_PE_udata8) {
-        unsigned bytes = 2U << (format - DW_EH_PE_udata2);
-        value = cursor_uint(in, bytes);
-        if (encoding & DW_EH_PE_signed)
-            value = sign_extend(value, 8 * bytes);
-    } else {
+        break;
+    case DW_EH_PE_udata2:
+        value = is_signed ? (uint64_t)(int16_t)cursor_u16(in) : cursor_u16(in);
+        break;
+    case DW_EH_PE_udata4:
+        value = is_signed ? (uint64_t)(int32_t)cursor_u32(in) : cursor_u32(in);
+        break;
+    case DW_EH_PE_udata8:
+        value = cursor_u64(in);
+        break;
+    default:
         cursor_fail(in);
     }
     return (encoding & 0x70) == DW_EH_PE_pcrel ? value + field_addr : value;

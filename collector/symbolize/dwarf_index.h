@@ -6,10 +6,10 @@
 #include "collector/inspect/elf_file.h"
 
 struct source_frame {
-    bool has_function; /* Assembly may have only lines. */
     Dwarf_Die function;
     const char *file, *directory; /* Each may be NULL. A relative file is under the directory. */
     uint32_t line;
+    bool has_function; /* Assembly may have only lines. */
 };
 
 struct dwarf_index;

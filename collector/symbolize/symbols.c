@@ -164,6 +164,18 @@ static void index_ranges(struct symbols *symbols)
     ranges_sort(&symbols->ranges);
 }
 
+/* The ifunc that a stub calls, or else its resolver. lld may move the ifunc's symbol to the stub.
+ */
+static const struct symbol *ifunc_of_stub(const struct symbols *symbols,
+                                          const struct plt_stub *stub)
+{
+    const struct symbol *resolver = symbols_find(symbols, stub->resolver_addr);
+    if (!resolver || resolver->start != stub->resolver_addr)
+        return NULL;
+    const struct symbol *moved = symbols_find(symbols, stub->start);
+    return !resolver->is_ifunc && moved && moved->start == stub->start ? moved : resolver;
+}
+
 static void add_plt_stubs(struct symbols *symbols, const struct elf_file *code)
 {
     AUTO_FREE struct plt_stubs stubs = {0};
@@ -171,11 +183,11 @@ static void add_plt_stubs(struct symbols *symbols, const struct elf_file *code)
     size_t first = symbols->list.count;
     ARRAY_EACH (stub, stubs.list) {
         struct symbol symbol = {.start = stub->start, .size = stub->size, .is_plt_stub = true};
-        const struct symbol *ifunc = stub->name ? NULL : symbols_find(symbols, stub->resolver_addr);
+        const struct symbol *ifunc = stub->name ? NULL : ifunc_of_stub(symbols, stub);
         if (stub->name) {
             symbol.name = stub->name;
             symbol.name_length = (uint32_t)strlen(stub->name);
-        } else if (ifunc && ifunc->start == stub->resolver_addr) {
+        } else if (ifunc) {
             symbol.name = ifunc->name;
             symbol.name_length = ifunc->name_length;
         } else {
