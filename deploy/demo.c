@@ -10,22 +10,19 @@ enum {
 
 static unsigned orders[ORDER_COUNT];
 
-static int compare_orders(const void *left, const void *right)
-{
-    unsigned a = *(const unsigned *)left, b = *(const unsigned *)right;
-    return (a > b) - (a < b);
-}
-
 __attribute__((noinline)) static void receive_orders(void)
 {
     if (getrandom(orders, sizeof orders, 0) < 0)
         abort();
 }
 
-__attribute__((noinline)) static unsigned median_order(void)
+__attribute__((noinline)) static unsigned print_invoices(void)
 {
-    qsort(orders, ORDER_COUNT, sizeof *orders, compare_orders);
-    return orders[ORDER_COUNT / 2];
+    char line[32];
+    unsigned length = 0;
+    for (int i = 0; i < ORDER_COUNT; i++)
+        length += (unsigned)snprintf(line, sizeof line, "order %u", orders[i]);
+    return length;
 }
 
 static inline unsigned scramble(unsigned x)
@@ -35,7 +32,7 @@ static inline unsigned scramble(unsigned x)
 
 __attribute__((noinline)) static unsigned checksum_orders(unsigned sum)
 {
-    for (int round = 0; round < 60; round++)
+    for (int round = 0; round < 30; round++)
         for (int i = 0; i < ORDER_COUNT; i++)
             sum = scramble(sum + orders[i]);
     return sum;
@@ -46,7 +43,7 @@ int main(void)
     unsigned sum = 0;
     while (clock() < 2 * CLOCKS_PER_SEC) {
         receive_orders();
-        sum += checksum_orders(median_order());
+        sum += checksum_orders(print_invoices());
     }
     printf("demo: the checksum is %08x\n", sum);
     return 0;

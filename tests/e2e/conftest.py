@@ -2,12 +2,18 @@
 
 import contextlib
 import functools
+import signal
 
 import pytest
 
 pytest.register_assert_rewrite("harness", "wire")
 from harness import WORKLOADS, Collector, Process, compile_program  # noqa: E402
 from wire import Connection  # noqa: E402
+
+
+def pytest_configure():
+    """Being terminated tears the fixtures down as Ctrl-C does."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
 
 
 @pytest.fixture

@@ -25,7 +25,8 @@ FARSTACK = BUILD / "bin/farstack"
 PYTHON = ["/usr/bin/python3", WORKLOADS / "interpreter.py"]
 COMPILE = ["g++", "-O2", "-g", "-c", "-o", "/dev/null", WORKLOADS / "templates.cpp"]
 
-TIMEOUT_S = 90  # Only ends a test that hangs; no test depends on speed.
+# Only ends a test that hangs; no test depends on speed.
+TIMEOUT_S = float(os.environ.get("FARSTACK_TEST_TIMEOUT", 60))
 SANITIZER_REPORT = re.compile(r"^==\d+==.*Sanitizer|^\S+:\d+:\d+: runtime error: ", re.M)
 AGENT_SUMMARY = re.compile(
     r"farstack-agent: (\d+) samples, (\d+) lost, (\d+) bytes in batches, (\d+) bytes in binaries")

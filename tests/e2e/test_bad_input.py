@@ -73,6 +73,13 @@ def test_a_frame_cut_short_is_logged(collector, connect, bystander, length):
     assert "frame" in logged_reason(collector, agent)
 
 
+def test_frames_that_never_come_hold_up_nobody(collector, connect, bystander):
+    for _ in range(20):
+        connect(collector).greet().socket.sendall(header(Message.BATCH, 16 * MIB))
+    bystander.send(Message.PING, {})
+    assert bystander.expect(Message.PONG)
+
+
 def assert_refused(collector, connect, batch, **overrides):
     with connect(collector).greet() as agent:
         assert agent.submit(batch, **overrides) == REFUSED
@@ -159,7 +166,6 @@ BAD_CHUNKS = {
     "bomb": {"data": zstandard.compress(bytes(MIB + 1))},
     "not zstd": {"data": b"\x7fELF"},
     "out of order": {"offset": 4096},
-    "not asked for": {"id": b"u" * 20},
 }
 
 

@@ -223,6 +223,13 @@ def test_a_file_with_another_build_id_is_refused(collector, connect, program, wo
     assert stacks_of(collector) == [(f"spin+{program.outer:#x}", "no_binary", 1)]
 
 
+def test_a_file_that_was_not_asked_for_is_not_kept(collector, connect, program):
+    agent = connect(collector).greet()
+    assert "not wanted" in agent.upload(program.id, program.content)
+    agent.submit(program.batch(available=False))
+    assert stacks_of(collector) == [(f"spin+{program.outer:#x}", "no_binary", 1)]
+
+
 def test_another_agent_is_asked_when_the_first_goes_away(collector, connect, program):
     second = connect(collector).greet()
     with connect(collector).greet() as first:

@@ -289,6 +289,7 @@ static void replay(const struct config *config, const struct recording *recordin
     require(oracle.out && recording->records.count > 0, "nothing was recorded");
     struct binaries *binaries = binaries_create(true);
     struct live_system *system = live_system_create(binaries, &config->environment_labels);
+    live_system_interface(system)->is_running = NULL; /* By now, nothing is. */
     struct pipeline *pipeline = pipeline_create(&(struct pipeline_setup){
         .profile = &config->profile,
         .system = live_system_interface(system),
