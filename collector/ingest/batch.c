@@ -81,7 +81,7 @@ static bool add_labels(struct document *doc, const msgpack_object *list, json_t 
 static const char *keep_labels(struct batch *batch, const json_t *labels)
 {
     char *text = json_dumps(labels, JSON_COMPACT | JSON_SORT_KEYS);
-    return ARRAY_PUSH(batch->label_texts, text ? text : string_copy("{}"));
+    return ARRAY_PUSH(batch->unwound.owned_names, text ? text : string_copy("{}"));
 }
 
 static bool read_processes(struct batch *batch, struct error *err)
@@ -243,9 +243,9 @@ void batch_deinit(struct batch *batch)
     ARRAY_FREE(batch->modes);
     ARRAY_FREE(batch->threads);
     ARRAY_FREE(batch->available);
-    ARRAY_EACH (text, batch->label_texts)
+    ARRAY_EACH (text, batch->unwound.owned_names)
         free(*text);
-    ARRAY_FREE(batch->label_texts);
+    ARRAY_FREE(batch->unwound.owned_names);
     document_deinit(&batch->document);
     batch_release_columns(batch);
 }

@@ -21,7 +21,6 @@ struct batch {
 
     struct buffer body;
     struct document document;
-    ARRAY(char *) label_texts;
 };
 
 /* The batch starts as zeroes. Samples are checked only as they are read. */

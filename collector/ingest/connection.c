@@ -1,5 +1,6 @@
-/* A connection reads a frame's header, reserves the frame's size from a budget that all share, and
- * only then reads on. When the budget is spent it waits its turn, and TCP pushes back. */
+/* A connection reads the start of a frame, reserves the frame's size from a budget that all share,
+ * and only then reads on. When the budget is spent it waits its turn, and TCP pushes back. One
+ * small frame at a time needs no reservation, so senders that stall cannot shut the others out. */
 #include "collector/ingest/connection.h"
 
 #include <errno.h>
@@ -11,12 +12,13 @@
 #include "shared/log.h"
 
 #define INCOMING_BUDGET_BYTES (96 * MIB)
-#define READ_AHEAD_BYTES (16 * KIB)
+#define READ_AHEAD_BYTES (64 * KIB)
 #define MAX_UNSENT_BYTES (8 * MIB)
 
 enum {
     MAX_BATCHES_IN_FLIGHT = 16,
     HELLO_TIMEOUT_S = 10,
+    STALL_TIMEOUT_S = 20, /* For a frame that holds a reservation. */
     GOODBYE_TIMEOUT_S = 2,
 };
 
@@ -133,8 +135,8 @@ void connection_reject(struct connection *connection, const char *reason)
 
 static void set_idle_timeout(struct connection *connection, int seconds)
 {
-    struct timeval timeout = {seconds, 0};
-    bufferevent_set_timeouts(connection->socket, &timeout, &timeout);
+    bufferevent_set_timeouts(connection->socket, &(struct timeval){seconds, 0},
+                             &(struct timeval){WIRE_IDLE_TIMEOUT_S, 0});
 }
 
 static bool greet(struct connection *connection, struct frame *frame, struct error *err)
@@ -148,7 +150,6 @@ static bool greet(struct connection *connection, struct frame *frame, struct err
                          WIRE_MAX_HOST_BYTES);
     connection->host = string_copy(host);
     map_put(&all->by_host, map_key_of_string(host), connection->serial);
-    set_idle_timeout(connection, WIRE_IDLE_TIMEOUT_S);
     log_debug("%s connected from %s", host, connection->peer.text);
 
     SCOPED_BUFFER payload = {0};
@@ -183,6 +184,8 @@ static bool reserve(struct connection *connection, size_t frame_bytes)
         return !connection->is_waiting;
     if (connection->batches_in_flight >= MAX_BATCHES_IN_FLIGHT)
         return false;
+    if (frame_bytes <= READ_AHEAD_BYTES && connection->batches_in_flight == 0)
+        return true;
     connection->reserved_bytes = frame_bytes;
     connection->is_waiting = all->reserved_bytes >= INCOMING_BUDGET_BYTES;
     if (connection->is_waiting)
@@ -201,6 +204,8 @@ static void on_readable(struct bufferevent *socket, void *context)
     for (;;) {
         size_t limit = connection->host ? WIRE_MAX_FRAME_BYTES : WIRE_MAX_HELLO_BYTES, bytes = 0;
         enum frame_status status = frame_peek(input, limit, &bytes, &err);
+        if (status == FRAME_READY && evbuffer_get_length(input) < MIN(bytes, READ_AHEAD_BYTES))
+            status = FRAME_INCOMPLETE;
         if (status == FRAME_READY && !reserve(connection, bytes)) {
             bufferevent_disable(socket, EV_READ);
             return;
@@ -208,7 +213,11 @@ static void on_readable(struct bufferevent *socket, void *context)
         if (status == FRAME_READY)
             status = frame_read(input, limit, frame, &err);
         if (status == FRAME_INCOMPLETE) {
-            bufferevent_setwatermark(socket, EV_READ, 0, bytes + READ_AHEAD_BYTES);
+            bufferevent_setwatermark(socket, EV_READ, 0,
+                                     connection->reserved_bytes + READ_AHEAD_BYTES);
+            if (connection->host)
+                set_idle_timeout(connection, connection->reserved_bytes ? STALL_TIMEOUT_S
+                                                                        : WIRE_IDLE_TIMEOUT_S);
             return;
         }
         if (status == FRAME_BAD || !handle_frame(connection, frame, &err)) {

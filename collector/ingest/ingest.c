@@ -108,6 +108,7 @@ static bool receive_batch(struct ingest *ingest, struct connection *connection,
         .affinity = map_key_of_string(connection->host).low,
         .connection_serial = connection->serial,
         .may_wait = true,
+        .offers_binaries = true,
         .skew_ms = MAX(MIN(skew_ms, MAX_SKEW_MS), -MAX_SKEW_MS),
         .arrival_time = clock_wall_s(),
     };

@@ -21,6 +21,7 @@ struct spot {
     int64_t deadline_ms, not_before_ms;
     ARRAY(struct binary_id) awaited;
     bool released;
+    bool announced;    /* False for a batch from an earlier run, until a worker has seen it. */
     UT_hash_handle hh; /* Also keeps the order of arrival. */
 };
 
@@ -95,6 +96,7 @@ static void await_binaries(struct parking *parking, struct spot *spot, const str
     spot->affinity = map_key_of_string(task->batch.unwound.host.name).low;
     parking->bytes += task->body.size - spot->bytes;
     spot->bytes = task->body.size;
+    spot->announced = true;
     spot->awaited.count = 0;
     ARRAY_EACH (wanted, task->wanted)
         if (wanted->blocks)
@@ -145,8 +147,8 @@ void parking_release(struct parking *parking, void (*submit)(void *context, stru
             spot->released = true;
             parking->released_count++;
             struct task *task = NEW(struct task);
-            *task =
-                (struct task){spot->id, spot->affinity, .is_parked = true, .may_wait = !overdue};
+            *task = (struct task){spot->id, spot->affinity, .is_parked = true, .may_wait = !overdue,
+                                  .offers_binaries = !overdue && !spot->announced};
             submit(context, task);
         }
         bytes -= spot->bytes;

@@ -1,5 +1,6 @@
 #include "collector/ingest/resolver.h"
 
+#include "collector/callchain/lbr_stitch.h"
 #include "collector/ingest/sample_reader.h"
 
 /* A few bytes can describe a deep stack, so the frames of a batch have a budget of their own. */
@@ -9,7 +10,9 @@ enum {
 
 struct resolver {
     struct rule_cache *cache;
+    struct history *history;
     struct trace trace;
+    struct location_list stack;
     ARRAY(uint32_t) location_of_slot; /* By address * 2 + is_return; the location plus one. */
     struct map stacks;                /* Hash of a stack -> its index plus one. */
     struct sample sample;
@@ -18,7 +21,8 @@ struct resolver {
 struct resolver *resolver_create(struct inspector *inspector, size_t cache_bytes)
 {
     struct resolver *resolver = NEW(struct resolver);
-    resolver->cache = rule_cache_create(inspector, cache_bytes);
+    resolver->cache = rule_cache_create(inspector, cache_bytes / 4 * 3);
+    resolver->history = history_create(cache_bytes / 4);
     return resolver;
 }
 
@@ -27,7 +31,9 @@ void resolver_destroy(struct resolver *resolver)
     if (!resolver)
         return;
     rule_cache_destroy(resolver->cache);
+    history_destroy(resolver->history);
     ARRAY_FREE(resolver->trace.frames);
+    ARRAY_FREE(resolver->stack.locations);
     ARRAY_FREE(resolver->location_of_slot);
     map_deinit(&resolver->stacks);
     free(resolver);
@@ -68,29 +74,62 @@ static uint32_t intern_location(struct resolver *resolver, struct batch *batch,
     return *slot - 1;
 }
 
-static uint32_t intern_stack(struct resolver *resolver, struct batch *batch)
+static uint32_t intern_stack(struct resolver *resolver, struct unwound_batch *out,
+                             enum wire_method method, enum stack_ending ending)
 {
-    struct unwound_batch *out = &batch->unwound;
-    struct trace *trace = &resolver->trace;
-    if (out->frames.count + trace->frames.count > MAX_BATCH_FRAMES && trace->frames.count > 1) {
-        trace->frames.count = 1;
-        trace->ending = ENDING_TRUNCATED;
+    const uint32_t *locations = resolver->stack.locations.items;
+    size_t first = out->frames.count, depth = resolver->stack.locations.count;
+    if (first + depth > MAX_BATCH_FRAMES && depth > 1) {
+        depth = 1;
+        ending = ENDING_TRUNCATED;
     }
-    size_t first = out->frames.count, depth = trace->frames.count;
-    ARRAY_RESERVE(out->frames, first + depth);
-    for (size_t i = 0; i < depth; i++)
-        out->frames.items[first + i] = intern_location(resolver, batch, &trace->frames.items[i]);
-
-    struct map_key key = map_key_of_bytes(out->frames.items + first, depth * sizeof(uint32_t));
-    key.low += trace->method * ENDING_COUNT + trace->ending;
+    struct map_key key = map_key_of_bytes(locations, depth * sizeof *locations);
+    key.low += method * ENDING_COUNT + ending;
     uint64_t *slot = map_slot(&resolver->stacks, key);
     if (!*slot) {
+        ARRAY_RESERVE(out->frames, first + depth);
+        memcpy(out->frames.items + first, locations, depth * sizeof *locations);
         out->frames.count += depth;
-        ARRAY_PUSH(out->stacks, (struct unwound_stack){(uint32_t)first, (uint32_t)depth,
-                                                       trace->method, trace->ending});
+        ARRAY_PUSH(out->stacks,
+                   (struct unwound_stack){(uint32_t)first, (uint32_t)depth, method, ending});
         *slot = out->stacks.count;
     }
     return (uint32_t)*slot - 1;
+}
+
+static struct thread_history *history_of(struct resolver *resolver, const struct batch *batch,
+                                         uint32_t thread_index)
+{
+    const struct batch_thread *thread = &batch->threads.items[thread_index];
+    const struct unwound_batch *unwound = &batch->unwound;
+    uint64_t identity[] = {
+        map_key_of_string(unwound->host.name).low,
+        unwound->processes.items[unwound->threads.items[thread_index].process].pid,
+        thread->instance,
+        thread->tid,
+    };
+    return history_thread(resolver->history, map_key_of_bytes(identity, sizeof identity));
+}
+
+/* Returns the index of the current sample's stack. */
+static uint32_t resolve_sample(struct resolver *resolver, struct batch *batch)
+{
+    const struct sample *sample = &resolver->sample;
+    const struct event_mode *mode = &batch->modes.items[sample->event];
+    struct trace *trace = &resolver->trace;
+    struct location_list *stack = &resolver->stack;
+    callchain_merge(resolver->cache, mode, sample, trace);
+    ARRAY_RESERVE(stack->locations, trace->frames.count);
+    stack->locations.count = trace->frames.count;
+    for (size_t i = 0; i < trace->frames.count; i++)
+        stack->locations.items[i] = intern_location(resolver, batch, &trace->frames.items[i]);
+
+    if (trace->method == WIRE_METHOD_LBR && mode->flags & WIRE_EVENT_STITCH_LBR) {
+        struct thread_history *thread = history_of(resolver, batch, sample->thread);
+        if (thread && lbr_stitch(resolver->history, thread, sample, mode->lbr_depth, stack))
+            trace->ending = ENDING_STITCHED;
+    }
+    return intern_stack(resolver, &batch->unwound, trace->method, trace->ending);
 }
 
 bool resolver_run(struct resolver *resolver, struct batch *batch,
@@ -104,20 +143,19 @@ bool resolver_run(struct resolver *resolver, struct batch *batch,
     if (resolver->stacks.capacity > 8 * batch->sample_count)
         map_deinit(&resolver->stacks);
     map_clear(&resolver->stacks);
+    history_begin(resolver->history, &batch->unwound);
     ARRAY_RESERVE(batch->unwound.samples, batch->sample_count);
 
     SCOPED(sample_reader) reader = {0};
     sample_reader_init(&reader, batch);
     struct sample *sample = &resolver->sample;
     while (sample_reader_next(&reader, sample)) {
-        callchain_merge(resolver->cache, &batch->modes.items[sample->event], sample,
-                        &resolver->trace);
         ARRAY_PUSH(batch->unwound.samples, (struct unwound_sample){
                                                .weight = sample->weight,
                                                .second = sample->second,
                                                .thread = sample->thread,
                                                .event = sample->event,
-                                               .stack = intern_stack(resolver, batch),
+                                               .stack = resolve_sample(resolver, batch),
                                            });
     }
     return true;

@@ -96,7 +96,7 @@ static bool announce_binaries(struct worker *worker, struct task *task)
     for (size_t i = 0; i < batch->unwound.binaries.count; i++) {
         const struct unwound_binary *binary = &batch->unwound.binaries.items[i];
         struct cache_binary *known = &worker->binaries.items[i];
-        bool offered = batch->available.items[i] && task->may_wait;
+        bool offered = batch->available.items[i] && task->offers_binaries;
         catalog_announce(worker->pool->settings.catalog, binary, offered, known);
         if (!known->record.pending)
             continue;

@@ -27,6 +27,7 @@ struct task {
     uint64_t connection_serial;
     bool is_parked; /* The body and the two times are in the parking directory. */
     bool may_wait;
+    bool offers_binaries; /* Its agent has not been asked for them yet. */
     struct buffer body;
     int64_t skew_ms, arrival_time;
 

@@ -114,6 +114,7 @@ struct unwound_batch {
         uint64_t count;
     })
     losses;
+    ARRAY(char *) owned_names; /* Strings above that nothing else keeps alive. */
 };
 
 /* The names at one location, innermost first; all but the last are inlined. At most 256. */

@@ -1,0 +1,12 @@
+/* A precise sample's ip is from the moment of the event, and its chain from the interrupt a little
+ * later. This makes one true stack of the two. */
+#pragma once
+#include "collector/unwind/unwinder.h"
+
+/* Makes ip the leaf of a trace that holds one context's frames. Returns false, leaving only the
+ * leaf, if the chain cannot be shown to lead to it. */
+bool skid_attach_leaf(struct rule_cache *cache, uint32_t ip, struct trace *trace);
+
+/* For a trace unwound from registers whose ip may be older than their sp: cuts it to the leaf, with
+ * ENDING_BAD_DATA, unless its first step lands after a call. */
+void skid_check_first_step(struct rule_cache *cache, struct trace *trace, size_t leaf_index);

@@ -1,0 +1,137 @@
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include <cmocka.h>
+
+#include "collector/callchain/lbr_stitch.h"
+
+enum {
+    DEPTH = 16
+};
+
+/* A CPU's ring of calls, and the true stack that it is a window on. */
+struct machine {
+    uint32_t calls[256]; /* Outermost first. */
+    size_t depth;
+    int slot_shift;
+    bool hides_index;
+    struct history *history;
+    struct sample sample;
+};
+
+static int setup(void **state)
+{
+    struct machine *machine = *state = NEW(struct machine);
+    machine->history = history_create(MIB);
+    return 0;
+}
+
+static int teardown(void **state)
+{
+    struct machine *machine = *state;
+    history_destroy(machine->history);
+    free(machine);
+    return 0;
+}
+
+static void call_until(struct machine *machine, size_t depth, uint32_t first_offset)
+{
+    while (machine->depth < depth)
+        machine->calls[machine->depth++] = first_offset++;
+}
+
+/* Samples in a batch of its own, checks that the stack is true, and returns its depth. */
+static size_t sample_depth(struct machine *machine, uint32_t tid)
+{
+    struct sample *sample = &machine->sample;
+    struct unwound_batch batch = {0};
+    struct location_list stack = {0};
+    ARRAY_PUSH(batch.binaries, (struct unwound_binary){.id = {1, {7}}, .name = "prog"});
+    sample->branch_count = MIN(machine->depth, DEPTH);
+    sample->branch_hw_index =
+        machine->hides_index ? -1 : ((int)machine->depth + machine->slot_shift) % DEPTH;
+    for (uint32_t i = 0; i < sample->branch_count; i++) {
+        uint32_t offset = machine->calls[machine->depth - 1 - i];
+        sample->branches[i].check = offset * 3;
+        ARRAY_PUSH(batch.locations, (struct unwound_location){offset});
+        ARRAY_PUSH(stack.locations, i);
+    }
+    history_begin(machine->history, &batch);
+    bool stitched = lbr_stitch(machine->history, history_thread(machine->history, MAP_KEY(tid, 0)),
+                               sample, DEPTH, &stack);
+
+    size_t depth = stack.locations.count;
+    assert_int_equal(stitched, depth > DEPTH);
+    for (size_t i = 0; i < depth; i++)
+        assert_int_equal(batch.locations.items[stack.locations.items[i]].offset,
+                         machine->calls[machine->depth - 1 - i]);
+    assert_int_equal(batch.binaries.count, 1);
+    ARRAY_FREE(batch.binaries);
+    ARRAY_FREE(batch.locations);
+    ARRAY_FREE(stack.locations);
+    return depth;
+}
+
+static void rebuilds_a_stack_that_deepens_between_samples(void **state)
+{
+    struct machine *machine = *state;
+    for (size_t depth = 10; depth <= 200; depth += DEPTH - 1) {
+        call_until(machine, depth, 1000 * (uint32_t)depth);
+        assert_int_equal(sample_depth(machine, 1), depth);
+        assert_int_equal(sample_depth(machine, 1), depth);
+    }
+}
+
+static void leaves_a_gap_unbridged(void **state)
+{
+    struct machine *machine = *state;
+    call_until(machine, 10, 100);
+    sample_depth(machine, 1);
+    call_until(machine, 10 + DEPTH, 200);
+    assert_int_equal(sample_depth(machine, 1), DEPTH);
+}
+
+static void needs_the_same_call_slot_and_thread(void **state)
+{
+    struct machine *machine = *state;
+    for (int fault = 0; fault < 5; fault++) {
+        machine->depth = 0;
+        machine->slot_shift = 0;
+        machine->hides_index = false;
+        call_until(machine, 12, 100);
+        sample_depth(machine, 1);
+        machine->depth = fault == 0 ? 2 : 12;
+        call_until(machine, 20, 200);
+        machine->slot_shift = fault == 1;
+        machine->hides_index = fault == 2;
+        assert_int_equal(sample_depth(machine, fault == 3 ? 2 : 1), fault == 4 ? 20 : DEPTH);
+    }
+}
+
+static void forgets_idle_threads_first(void **state)
+{
+    struct machine *machine = *state;
+    call_until(machine, 12, 100);
+    sample_depth(machine, 1);
+    sample_depth(machine, 2);
+    call_until(machine, 20, 200);
+    for (uint32_t tid = 10; tid < 10000; tid++) {
+        sample_depth(machine, tid);
+        assert_int_equal(sample_depth(machine, 1), 20);
+    }
+    assert_int_equal(sample_depth(machine, 2), DEPTH);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test_setup_teardown(rebuilds_a_stack_that_deepens_between_samples, setup,
+                                        teardown),
+        cmocka_unit_test_setup_teardown(leaves_a_gap_unbridged, setup, teardown),
+        cmocka_unit_test_setup_teardown(needs_the_same_call_slot_and_thread, setup, teardown),
+        cmocka_unit_test_setup_teardown(forgets_idle_threads_first, setup, teardown),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
