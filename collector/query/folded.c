@@ -1,5 +1,5 @@
 /* Names are first made safe, which can make two of them equal, and then numbered in alphabetical
- * order. Merging and sorting work on those numbers. */
+ * order. Stacks are numbered likewise, so that lines are sorted and merged as pairs of numbers. */
 #include "collector/query/folded.h"
 
 #include "shared/text.h"
@@ -7,6 +7,7 @@
 struct words {
     ARRAY(struct word {
         char *text;
+        size_t length;
         uint32_t *number; /* Where its place in the sorted list is to be written. */
     })
     list;
@@ -42,7 +43,7 @@ static void add_word(struct words *words, const char *name, bool is_terminal, ui
         free(text);
         text = buffer_take_string(&printable);
     }
-    ARRAY_PUSH(words->list, (struct word){text, number});
+    ARRAY_PUSH(words->list, (struct word){text, strlen(text), number});
 }
 
 static int compare_words(const void *left, const void *right)
@@ -68,59 +69,91 @@ static void words_init(struct words *words, const struct profile *profile, bool 
     }
 }
 
-static int compare_lines(const void *left, const void *right, void *context)
+static int compare_stacks(const void *left, const void *right, void *context)
 {
     const struct words *words = context;
-    const struct profile_sample *a = left, *b = right;
-    int order = COMPARE(words->of_groups[a->group], words->of_groups[b->group]);
-    if (order)
-        return order;
-    const uint32_t *a_frames = profile_frames(words->profile, a->stack);
-    const uint32_t *b_frames = profile_frames(words->profile, b->stack);
-    uint32_t a_left = words->profile->stacks.items[a->stack].depth;
-    uint32_t b_left = words->profile->stacks.items[b->stack].depth;
+    uint32_t a = *(const uint32_t *)left, b = *(const uint32_t *)right;
+    const uint32_t *a_frames = profile_frames(words->profile, a);
+    const uint32_t *b_frames = profile_frames(words->profile, b);
+    uint32_t a_left = words->profile->stacks.items[a].depth;
+    uint32_t b_left = words->profile->stacks.items[b].depth;
     while (a_left > 0 && b_left > 0) {
-        uint32_t a_word = words->of_functions[a_frames[--a_left]];
-        uint32_t b_word = words->of_functions[b_frames[--b_left]];
-        if (a_word != b_word)
-            return COMPARE(a_word, b_word);
+        uint32_t a_function = a_frames[--a_left], b_function = b_frames[--b_left];
+        if (a_function != b_function &&
+            words->of_functions[a_function] != words->of_functions[b_function])
+            return COMPARE(words->of_functions[a_function], words->of_functions[b_function]);
     }
     return COMPARE(a_left, b_left);
 }
 
-static void format_line(struct buffer *line, const struct words *words,
+struct line {
+    uint64_t key; /* The group's word above the stack's number; equal for lines that read alike. */
+    uint32_t sample;
+};
+
+static int compare_lines(const void *left, const void *right)
+{
+    const struct line *a = left, *b = right;
+    return COMPARE(a->key, b->key);
+}
+
+/* One for each sample. The caller frees them. */
+static struct line *sort_lines(struct words *words)
+{
+    const struct profile *profile = words->profile;
+    size_t stack_count = profile->stacks.count;
+    AUTO_FREE uint32_t *order = NEW_ARRAY(uint32_t, stack_count);
+    AUTO_FREE uint32_t *numbers = NEW_ARRAY(uint32_t, stack_count);
+    for (uint32_t i = 0; i < stack_count; i++)
+        order[i] = i;
+    qsort_r(order, stack_count, sizeof *order, compare_stacks, words);
+    for (size_t i = 1; i < stack_count; i++)
+        numbers[order[i]] =
+            numbers[order[i - 1]] + (compare_stacks(&order[i - 1], &order[i], words) != 0);
+
+    struct line *lines = NEW_ARRAY(struct line, profile->samples.count);
+    for (uint32_t i = 0; i < profile->samples.count; i++) {
+        const struct profile_sample *sample = &profile->samples.items[i];
+        lines[i] = (struct line){
+            (uint64_t)words->of_groups[sample->group] << 32 | numbers[sample->stack], i};
+    }
+    qsort(lines, profile->samples.count, sizeof *lines, compare_lines);
+    return lines;
+}
+
+static void append_word(struct buffer *text, const struct words *words, uint32_t number, char end)
+{
+    buffer_append(text, words->list.items[number].text, words->list.items[number].length);
+    buffer_append_byte(text, (uint8_t)end);
+}
+
+static void format_line(struct buffer *text, const struct words *words,
                         const struct profile_sample *sample, uint64_t number)
 {
     const uint32_t *frames = profile_frames(words->profile, sample->stack);
-    line->size = 0;
-    buffer_append_string(line, words->list.items[words->of_groups[sample->group]].text);
-    for (uint32_t level = words->profile->stacks.items[sample->stack].depth; level-- > 0;) {
-        buffer_append_byte(line, ';');
-        buffer_append_string(line, words->list.items[words->of_functions[frames[level]]].text);
-    }
-    buffer_append_byte(line, ' ');
-    buffer_append_decimal(line, number);
-    buffer_append_byte(line, '\n');
+    text->size = 0;
+    append_word(text, words, words->of_groups[sample->group], ';');
+    for (uint32_t level = words->profile->stacks.items[sample->stack].depth; level-- > 0;)
+        append_word(text, words, words->of_functions[frames[level]], level ? ';' : ' ');
+    buffer_append_decimal(text, number);
+    buffer_append_byte(text, '\n');
 }
 
-void folded_write(struct profile *profile, struct folded_settings settings, FILE *out)
+void folded_write(const struct profile *profile, struct folded_settings settings, FILE *out)
 {
-    if (profile->samples.count == 0)
-        return;
     SCOPED(words) words = {0};
     words_init(&words, profile, settings.is_terminal);
-    profile_merge_stacks(profile, words.of_functions);
-    struct profile_sample *samples = profile->samples.items;
+    AUTO_FREE struct line *lines = sort_lines(&words);
+    const struct profile_sample *samples = profile->samples.items;
     size_t count = profile->samples.count;
-    qsort_r(samples, count, sizeof *samples, compare_lines, &words);
 
-    SCOPED_BUFFER line = {0};
+    SCOPED_BUFFER text = {0};
     for (size_t i = 0; i < count && !ferror(out); i++) {
-        struct cost cost = samples[i].cost;
-        /* Groups whose names became equal are still apart. */
-        while (i + 1 < count && compare_lines(&samples[i], &samples[i + 1], &words) == 0)
-            cost_add(&cost, samples[++i].cost);
-        format_line(&line, &words, &samples[i], settings.weights ? cost.weight : cost.count);
-        fwrite(line.data, 1, line.size, out);
+        struct cost cost = samples[lines[i].sample].cost;
+        while (i + 1 < count && lines[i + 1].key == lines[i].key)
+            cost_add(&cost, samples[lines[++i].sample].cost);
+        format_line(&text, &words, &samples[lines[i].sample],
+                    settings.weights ? cost.weight : cost.count);
+        fwrite(text.data, 1, text.size, out);
     }
 }

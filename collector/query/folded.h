@@ -12,6 +12,6 @@ struct folded_settings {
 /* A copy of the name that cannot end a frame or a line, as in the view `stacks`. */
 char *folded_copy_name(const char *name);
 
-/* Writes one line for each group and distinct stack, sorted frame by frame. Merges and reorders
- * the profile's samples. Write errors are left on the stream. */
-void folded_write(struct profile *profile, struct folded_settings settings, FILE *out);
+/* Writes one line for each group and distinct stack, sorted frame by frame. Write errors are
+ * left on the stream. */
+void folded_write(const struct profile *profile, struct folded_settings settings, FILE *out);

@@ -1,5 +1,7 @@
 /* Interns strings under dense numbers from 0. All zeroes is an empty set. One thread at a time. */
 #pragma once
+#include <assert.h>
+
 #include "shared/map.h"
 #include "shared/memory.h"
 
@@ -13,5 +15,6 @@ void names_deinit(struct names *names);
 
 static inline const char *names_text(const struct names *names, uint32_t number)
 {
+    assert(names->list.items && number < names->list.count);
     return names->list.items[number];
 }

@@ -405,6 +405,18 @@ def test_a_signal_stops_record_and_loses_nothing(number, send, start, workload, 
     assert Store(tmp_path / "data").count("folded LIKE '%main;outer;burn;spin'") > 0
 
 
+def test_ctrl_c_on_a_terminal_spares_the_collector(start, workload, tmp_path):
+    ours, theirs = pty.openpty()
+    with open(ours, "wb", 0) as keyboard, open(theirs, "rb", 0) as terminal:
+        recorder = start(FARSTACK, "record", "--data", tmp_path, "--", "sh", "-c",
+                         '"$0" 200; echo spun >&2; read line', workload("spin.c"), stdin=terminal,
+                         preexec_fn=lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0))
+        recorder.wait_for_log("spun")
+        keyboard.write(b"\x03")
+        recorder.wait()
+    assert Store(tmp_path).count("folded LIKE '%main;outer;burn;spin'") > 0
+
+
 def test_record_uses_a_running_collector(collector, workload):
     store = record(collector.store.path, "--", workload("spin.c"))
     assert store.count("leaf = 'spin'") > 0

@@ -48,8 +48,8 @@ sqlite3_stmt *reader_prepare(struct reader *reader, const char *sql)
 void reader_bind(sqlite3_stmt *rows, const int64_t *values, size_t count)
 {
     sqlite3_reset(rows);
-    for (int i = 0; i < MIN((int)count, sqlite3_bind_parameter_count(rows)); i++)
-        sqlite3_bind_int64(rows, i + 1, values[i]);
+    for (size_t i = 0; i < count && (int)i < sqlite3_bind_parameter_count(rows); i++)
+        sqlite3_bind_int64(rows, (int)i + 1, values[i]);
 }
 
 bool reader_next(struct reader *reader, sqlite3_stmt *rows)
