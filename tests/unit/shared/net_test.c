@@ -94,6 +94,7 @@ TEST(a_unix_socket_may_have_a_long_path_and_replaces_only_a_socket)
     const char *path = endpoint_of(text).path;
     for (int round = 0; round < 2; round++) {
         AUTO_CLOSE fd = listen_on(text);
+        assert_true(fd >= 0);
         assert_connects(text);
     }
     assert_int_equal(unlink(path), 0);
