@@ -31,6 +31,8 @@ static void forget_threads_before(struct history *history, uint64_t batch_number
         }
         history->thread_bytes -= thread->bytes;
         ARRAY_FREE(thread->lbr.calls);
+        ARRAY_FREE(thread->frames.known);
+        map_deinit(&thread->frames.by_position);
         free(thread);
     }
     map_deinit(&history->threads);
@@ -80,16 +82,24 @@ struct thread_history *history_thread(struct history *history, struct map_key ke
     uint64_t *slot = map_slot(&history->threads, key);
     if (!*slot) {
         *slot = (uintptr_t)NEW(struct thread_history);
-        history_account(history, map_pointer(*slot), 0);
+        history_account(history, map_pointer(*slot));
     }
     struct thread_history *thread = map_pointer(*slot);
     thread->last_batch = history->batch_number;
     return thread;
 }
 
-void history_account(struct history *history, struct thread_history *thread, size_t bytes)
+bool history_knows(const struct history *history, struct map_key key)
 {
-    bytes += sizeof *thread + 2 * sizeof(struct map_entry);
+    return map_get(&history->threads, key) != 0;
+}
+
+void history_account(struct history *history, struct thread_history *thread)
+{
+    size_t bytes = sizeof *thread + 2 * sizeof(struct map_entry) +
+                   thread->lbr.calls.capacity * sizeof(struct lbr_call) +
+                   thread->frames.known.capacity * sizeof(struct known_frame) +
+                   map_bytes(&thread->frames.by_position);
     history->thread_bytes += bytes - thread->bytes;
     thread->bytes = bytes;
 }

@@ -22,9 +22,26 @@ struct lbr_memory {
     int32_t hw_index;
 };
 
+/* The frames of the thread's whole DWARF stacks. They are numbered from 1. */
+struct frame_memory {
+    ARRAY(struct known_frame {
+        struct place place;
+        uint32_t caller; /* 0 for the outermost. */
+        uint32_t depth;
+    })
+    known;
+    struct map by_position;
+};
+
+/* A stack as locations of the current batch, leaf first. */
+struct location_list {
+    ARRAY(uint32_t) locations;
+};
+
 struct thread_history {
     struct lbr_memory lbr;
-    size_t bytes; /* Kept up to date through history_account. */
+    struct frame_memory frames;
+    size_t bytes;
     uint64_t last_batch;
 };
 
@@ -39,7 +56,9 @@ void history_begin(struct history *history, struct unwound_batch *batch);
 
 /* The key tells the thread from every other of any host. NULL while the budget is spent. */
 struct thread_history *history_thread(struct history *history, struct map_key key);
-void history_account(struct history *history, struct thread_history *thread, size_t bytes);
+bool history_knows(const struct history *history, struct map_key key);
+/* Call after a thread's memories have grown. */
+void history_account(struct history *history, struct thread_history *thread);
 
 /* Between the current batch's locations and places. */
 struct place history_place(struct history *history, uint32_t location);

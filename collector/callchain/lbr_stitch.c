@@ -39,7 +39,7 @@ bool lbr_stitch(struct history *history, struct thread_history *thread, const st
     memory->calls.count = count + added;
     memory->recorded_count = (uint32_t)count;
     memory->hw_index = sample->branch_hw_index;
-    history_account(history, thread, memory->calls.capacity * sizeof *calls);
+    history_account(history, thread);
 
     for (size_t i = count; i < count + added; i++)
         ARRAY_PUSH(stack->locations, history_location(history, memory->calls.items[i].from));

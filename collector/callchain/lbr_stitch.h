@@ -3,11 +3,6 @@
 #include "collector/callchain/history.h"
 #include "collector/unwind/sample.h"
 
-/* A stack as locations of the current batch, leaf first. */
-struct location_list {
-    ARRAY(uint32_t) locations;
-};
-
 /* The stack ends with the sample's branches. Appends to it, and returns whether it has. */
 bool lbr_stitch(struct history *history, struct thread_history *thread, const struct sample *sample,
                 unsigned hardware_depth, struct location_list *stack);

@@ -1,12 +1,18 @@
+/* The samples are read once to fetch their rules and once to unwind them. Those of threads that go
+ * deep are then read again, to stitch the truncated ones to what came before, and if some are left,
+ * once more, to stitch those to what came after. Shallow threads pay nothing for that. */
 #include "collector/ingest/resolver.h"
 
 #include "collector/callchain/lbr_stitch.h"
+#include "collector/callchain/stack_stitch.h"
 #include "collector/ingest/sample_reader.h"
 
 /* A few bytes can describe a deep stack, so the frames of a batch have a budget of their own. */
 enum {
     MAX_BATCH_FRAMES = 16 << 20
 };
+
+#define UNRESOLVED UINT32_MAX
 
 struct resolver {
     struct rule_cache *cache;
@@ -15,6 +21,8 @@ struct resolver {
     struct location_list stack;
     ARRAY(uint32_t) location_of_slot; /* By address * 2 + is_return; the location plus one. */
     struct map stacks;                /* Hash of a stack -> its index plus one. */
+    ARRAY(bool) is_deep;              /* By thread. */
+    bool any_deep;
     struct sample sample;
 };
 
@@ -35,6 +43,7 @@ void resolver_destroy(struct resolver *resolver)
     ARRAY_FREE(resolver->trace.frames);
     ARRAY_FREE(resolver->stack.locations);
     ARRAY_FREE(resolver->location_of_slot);
+    ARRAY_FREE(resolver->is_deep);
     map_deinit(&resolver->stacks);
     free(resolver);
 }
@@ -97,8 +106,7 @@ static uint32_t intern_stack(struct resolver *resolver, struct unwound_batch *ou
     return (uint32_t)*slot - 1;
 }
 
-static struct thread_history *history_of(struct resolver *resolver, const struct batch *batch,
-                                         uint32_t thread_index)
+static struct map_key thread_key(const struct batch *batch, size_t thread_index)
 {
     const struct batch_thread *thread = &batch->threads.items[thread_index];
     const struct unwound_batch *unwound = &batch->unwound;
@@ -108,28 +116,109 @@ static struct thread_history *history_of(struct resolver *resolver, const struct
         thread->instance,
         thread->tid,
     };
-    return history_thread(resolver->history, map_key_of_bytes(identity, sizeof identity));
+    return map_key_of_bytes(identity, sizeof identity);
 }
 
-/* Returns the index of the current sample's stack. */
+static struct thread_history *history_of_sample(struct resolver *resolver,
+                                                const struct batch *batch)
+{
+    return history_thread(resolver->history, thread_key(batch, resolver->sample.thread));
+}
+
+/* Fills the trace and the stack from the current sample. */
+static void merge_sample(struct resolver *resolver, struct batch *batch)
+{
+    struct trace *trace = &resolver->trace;
+    struct location_list *stack = &resolver->stack;
+    callchain_merge(resolver->cache, &batch->modes.items[resolver->sample.event], &resolver->sample,
+                    trace);
+    ARRAY_RESERVE(stack->locations, trace->frames.count);
+    stack->locations.count = trace->frames.count;
+    for (size_t i = 0; i < trace->frames.count; i++)
+        stack->locations.items[i] = intern_location(resolver, batch, &trace->frames.items[i]);
+}
+
+/* Returns the index of the current sample's stack, or UNRESOLVED if it may yet be stitched. */
 static uint32_t resolve_sample(struct resolver *resolver, struct batch *batch)
 {
     const struct sample *sample = &resolver->sample;
     const struct event_mode *mode = &batch->modes.items[sample->event];
     struct trace *trace = &resolver->trace;
-    struct location_list *stack = &resolver->stack;
-    callchain_merge(resolver->cache, mode, sample, trace);
-    ARRAY_RESERVE(stack->locations, trace->frames.count);
-    stack->locations.count = trace->frames.count;
-    for (size_t i = 0; i < trace->frames.count; i++)
-        stack->locations.items[i] = intern_location(resolver, batch, &trace->frames.items[i]);
-
+    merge_sample(resolver, batch);
     if (trace->method == WIRE_METHOD_LBR && mode->flags & WIRE_EVENT_STITCH_LBR) {
-        struct thread_history *thread = history_of(resolver, batch, sample->thread);
-        if (thread && lbr_stitch(resolver->history, thread, sample, mode->lbr_depth, stack))
+        struct thread_history *thread = history_of_sample(resolver, batch);
+        if (thread &&
+            lbr_stitch(resolver->history, thread, sample, mode->lbr_depth, &resolver->stack))
             trace->ending = ENDING_STITCHED;
+    } else if (trace->method == WIRE_METHOD_DWARF) {
+        bool truncated = trace->ending == ENDING_TRUNCATED;
+        if (truncated || stack_stitch_is_deep(trace))
+            resolver->is_deep.items[sample->thread] = resolver->any_deep = true;
+        if (truncated)
+            return UNRESOLVED;
     }
     return intern_stack(resolver, &batch->unwound, trace->method, trace->ending);
+}
+
+static void resolve_samples(struct resolver *resolver, struct batch *batch)
+{
+    SCOPED(sample_reader) reader = {0};
+    sample_reader_init(&reader, batch);
+    struct sample *sample = &resolver->sample;
+    while (sample_reader_next(&reader, sample))
+        ARRAY_PUSH(batch->unwound.samples, (struct unwound_sample){
+                                               .weight = sample->weight,
+                                               .second = sample->second,
+                                               .thread = sample->thread,
+                                               .event = sample->event,
+                                               .stack = resolve_sample(resolver, batch),
+                                           });
+}
+
+/* Returns whether any sample is still unresolved. The last pass leaves none. */
+static bool stitch_samples(struct resolver *resolver, struct batch *batch, bool is_last_pass)
+{
+    SCOPED(sample_reader) reader = {0};
+    sample_reader_init(&reader, batch);
+    struct trace *trace = &resolver->trace;
+    bool any_left = false;
+    while (sample_reader_next(&reader, &resolver->sample)) {
+        uint32_t *stack = &batch->unwound.samples.items[reader.position - 1].stack;
+        if (!resolver->is_deep.items[resolver->sample.thread] ||
+            (is_last_pass && *stack != UNRESOLVED))
+            continue;
+        merge_sample(resolver, batch);
+        struct thread_history *thread = history_of_sample(resolver, batch);
+        if (*stack != UNRESOLVED) {
+            if (thread && trace->ending == ENDING_COMPLETE)
+                stack_stitch_remember(resolver->history, thread, trace, &resolver->stack);
+        } else if (thread &&
+                   stack_stitch_extend(resolver->history, thread, trace, &resolver->stack)) {
+            *stack = intern_stack(resolver, &batch->unwound, trace->method, ENDING_STITCHED);
+        } else if (is_last_pass) {
+            *stack = intern_stack(resolver, &batch->unwound, trace->method, trace->ending);
+        } else {
+            any_left = true;
+        }
+    }
+    return any_left;
+}
+
+static void begin_batch(struct resolver *resolver, struct batch *batch)
+{
+    ARRAY_RESERVE(resolver->location_of_slot, 2 * batch->addresses.count + 1);
+    memset(resolver->location_of_slot.items, 0, 2 * batch->addresses.count * sizeof(uint32_t));
+    if (resolver->stacks.capacity > 8 * batch->sample_count)
+        map_deinit(&resolver->stacks);
+    map_clear(&resolver->stacks);
+    ARRAY_RESERVE(batch->unwound.samples, batch->sample_count);
+
+    history_begin(resolver->history, &batch->unwound);
+    resolver->is_deep.count = 0;
+    resolver->any_deep = false;
+    for (size_t i = 0; i < batch->threads.count; i++)
+        resolver->any_deep |=
+            ARRAY_PUSH(resolver->is_deep, history_knows(resolver->history, thread_key(batch, i)));
 }
 
 bool resolver_run(struct resolver *resolver, struct batch *batch,
@@ -138,25 +227,9 @@ bool resolver_run(struct resolver *resolver, struct batch *batch,
     rule_cache_begin(resolver->cache, binaries, batch->addresses.items, batch->addresses.count);
     if (!prefetch(resolver, batch, err))
         return false;
-    ARRAY_RESERVE(resolver->location_of_slot, 2 * batch->addresses.count + 1);
-    memset(resolver->location_of_slot.items, 0, 2 * batch->addresses.count * sizeof(uint32_t));
-    if (resolver->stacks.capacity > 8 * batch->sample_count)
-        map_deinit(&resolver->stacks);
-    map_clear(&resolver->stacks);
-    history_begin(resolver->history, &batch->unwound);
-    ARRAY_RESERVE(batch->unwound.samples, batch->sample_count);
-
-    SCOPED(sample_reader) reader = {0};
-    sample_reader_init(&reader, batch);
-    struct sample *sample = &resolver->sample;
-    while (sample_reader_next(&reader, sample)) {
-        ARRAY_PUSH(batch->unwound.samples, (struct unwound_sample){
-                                               .weight = sample->weight,
-                                               .second = sample->second,
-                                               .thread = sample->thread,
-                                               .event = sample->event,
-                                               .stack = resolve_sample(resolver, batch),
-                                           });
-    }
+    begin_batch(resolver, batch);
+    resolve_samples(resolver, batch);
+    if (resolver->any_deep && stitch_samples(resolver, batch, false))
+        stitch_samples(resolver, batch, true);
     return true;
 }

@@ -16,7 +16,8 @@ def assert_whole_stacks(collector, agent, hot_function):
     endings = dict(store.rows("SELECT ending, sum(count) FROM samples JOIN stacks USING (stack_id) "
                               f"WHERE {HAS_USER_FRAMES} GROUP BY ending"))
     print(endings)
-    endings.pop("truncated", 0)  # Deeper than the copy.
+    for deeper_than_the_copy in ("truncated", "stitched"):
+        endings.pop(deeper_than_the_copy, 0)
     assert sum(endings.values()) >= 0.9 * summary.samples
     assert endings["complete"] >= 0.99 * sum(endings.values()), store.rows(
         "SELECT ending, folded FROM stacks WHERE ending NOT IN ('complete', 'truncated') LIMIT 20")
