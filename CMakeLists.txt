@@ -52,9 +52,10 @@ farstack_program(farstack-agent agent/main.c farstack_agent)
 
 if(NOT FARSTACK_AGENT_ONLY)
   pkg_check_modules(COLLECTOR_LIBS REQUIRED IMPORTED_TARGET
-    libevent_extra libdw libelf sqlite3 libcrypto jansson)
+    libevent_extra libdw libelf liblzma sqlite3 libcrypto jansson)
   find_library(IBERTY iberty REQUIRED)
-  farstack_library(collector farstack_shared PkgConfig::COLLECTOR_LIBS ${IBERTY} m)
+  find_library(ZYDIS Zydis REQUIRED)
+  farstack_library(collector farstack_shared PkgConfig::COLLECTOR_LIBS ${IBERTY} ${ZYDIS} m)
   include(schema/embed.cmake)
   farstack_program(farstack-collector collector/main.c farstack_collector)
   farstack_program(farstack collector/cli/main.c farstack_collector)

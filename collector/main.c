@@ -133,7 +133,7 @@ static bool start_stages(struct collector *collector, struct error *err)
         !(collector->catalog = catalog_create(collector->store, collector->files_dir, err)))
         return false;
     collector->intake = intake_create(collector->catalog, collector->files_dir);
-    swap_namer(collector, namer_create(collector->store, collector->files_dir));
+    swap_namer(collector, namer_create(collector->store, collector->files_dir, NULL, NULL));
     on_unnamed(collector);
     collector->ingest = ingest_create(
         &(struct ingest_settings){

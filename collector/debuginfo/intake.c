@@ -55,11 +55,14 @@ static void take_in(void *context, struct work_item *item)
     struct intake *intake = context;
     struct arrival *arrival = CONTAINER_OF(item, struct arrival, item);
     struct error err;
-    bool accepted =
-        check_claim(arrival, &err) && hash_contents(arrival->fd, &arrival->file, &err) &&
-        inspector_examine(intake->inspector, arrival->path, &arrival->file.features, &err) &&
-        (fsync(arrival->fd) == 0 || error_errno(&err, "writing %s", arrival->path)) &&
-        catalog_add_file(intake->catalog, &arrival->id, arrival->path, &arrival->file, &err);
+    struct examination found = {0};
+    bool accepted = check_claim(arrival, &err) &&
+                    hash_contents(arrival->fd, &arrival->file, &err) &&
+                    inspector_examine(intake->inspector, arrival->path, &found, &err);
+    arrival->file.features = found.features;
+    accepted = accepted &&
+               (fsync(arrival->fd) == 0 || error_errno(&err, "writing %s", arrival->path)) &&
+               catalog_add_file(intake->catalog, &arrival->id, arrival->path, &arrival->file, &err);
     intake_abandon(arrival);
     arrival->done(arrival, accepted ? NULL : &err);
 }

@@ -177,7 +177,7 @@ unsigned image_file_features(struct elf_file *file)
         features |= FILE_HAS_CODE;
     if (file->is_symbol_list || elf_file_section(file, ".symtab"))
         features |= FILE_HAS_SYMBOLS;
-    if (elf_file_debug_section(file, "info"))
+    if (elf_file_debug_section(file, "info") || elf_file_debug_section(file, "info.dwo"))
         features |= FILE_HAS_DWARF;
     if (elf_file_debug_section(file, "frame") || eh_frame_covers_code(file))
         features |= FILE_HAS_CFI;

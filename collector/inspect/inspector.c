@@ -31,6 +31,8 @@ struct inspector {
     char *files_dir;
     int64_t timeout_ms;
     struct child *child;
+    companion_finder *find;
+    void *find_context;
     struct map depths; /* By kind of request and files; absent for DEPTH_EVERYTHING. */
 
     struct buffer offsets, request, reply;
@@ -74,6 +76,12 @@ void inspector_destroy(struct inspector *inspector)
 void inspector_cancel(struct inspector *inspector)
 {
     child_cancel(inspector->child);
+}
+
+void inspector_set_finder(struct inspector *inspector, companion_finder *find, void *context)
+{
+    inspector->find = find;
+    inspector->find_context = context;
 }
 
 static void add_offset(struct inspector *inspector, uint64_t offset, bool is_return)
@@ -172,21 +180,24 @@ static enum result ask_about_binary(struct inspector *inspector, const struct bi
     return RESULT_BROKE_CHILD;
 }
 
-static void read_features(struct inspector *inspector, struct cursor *in, void *out)
+static void read_examination(struct inspector *inspector, struct cursor *in, void *out)
 {
     (void)inspector;
-    *(unsigned *)out = cursor_index(in, 2 * FILE_HAS_CFI);
+    struct examination *found = out;
+    found->features = cursor_index(in, 2 * FILE_HAS_CFI);
+    protocol_read_companion(in, &found->debuglink);
+    protocol_read_id(in, &found->companion_id);
 }
 
-bool inspector_examine(struct inspector *inspector, const char *path, unsigned *features,
+bool inspector_examine(struct inspector *inspector, const char *path, struct examination *found,
                        struct error *err)
 {
     inspector->offsets.size = 0;
     struct question question = {.header.kind = REQUEST_EXAMINE,
                                 .code_path = path,
                                 .names_path = "",
-                                .read_answer = read_features,
-                                .out = features};
+                                .read_answer = read_examination,
+                                .out = found};
     enum result result = ask(inspector, &question, err);
     if (result == RESULT_BROKE_CHILD)
         error_wrap(err, "%s seems to be damaged", path);

@@ -4,6 +4,7 @@
  * The child starts on first use, keeps recent files open within a budget, and is replaced after a
  * crash or a timeout. One thread per inspector. */
 #pragma once
+#include "collector/inspect/companion.h"
 #include "collector/store/model.h"
 #include "collector/unwind/rule.h"
 
@@ -18,8 +19,11 @@ void inspector_destroy(struct inspector *inspector); /* Accepts NULL. */
 /* From any thread: makes the current and all later calls fail at once, with ERROR_BUSY. */
 void inspector_cancel(struct inspector *inspector);
 
-/* Gives the enum file_feature bits of an ELF file or a symbol list, quickly. */
-bool inspector_examine(struct inspector *inspector, const char *path, unsigned *features,
+/* Lets inspector_name use companions. The finder is called on the thread that names. */
+void inspector_set_finder(struct inspector *inspector, companion_finder *find, void *context);
+
+/* Looks at an ELF file or a symbol list, quickly. */
+bool inspector_examine(struct inspector *inspector, const char *path, struct examination *found,
                        struct error *err);
 
 struct site_query {

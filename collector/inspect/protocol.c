@@ -1,6 +1,7 @@
 #include "collector/inspect/protocol.h"
 
 #include <dwarf.h>
+#include <stdio.h>
 
 #include "shared/arch.h"
 
@@ -44,4 +45,34 @@ void protocol_read_rule(struct cursor *in, struct unwind_rule *rule)
                 is_valid(rule, &rule->registers[i].value);
     if (!valid)
         cursor_fail(in);
+}
+
+void protocol_write_id(struct buffer *out, const struct binary_id *id)
+{
+    buffer_append_varint(out, id->size);
+    buffer_append(out, id->bytes, id->size);
+}
+
+void protocol_read_id(struct cursor *in, struct binary_id *id)
+{
+    *id = (struct binary_id){.size = (uint8_t)cursor_index(in, BINARY_ID_MAX_BYTES + 1)};
+    cursor_read(in, id->bytes, id->size);
+}
+
+void protocol_write_companion(struct buffer *out, const struct companion *companion)
+{
+    buffer_append_varint(out, companion->kind);
+    protocol_write_id(out, &companion->id);
+    buffer_append(out, companion->name, strlen(companion->name) + 1);
+    buffer_append(out, companion->directory, strlen(companion->directory) + 1);
+    buffer_append_varint(out, companion->crc);
+}
+
+void protocol_read_companion(struct cursor *in, struct companion *companion)
+{
+    *companion = (struct companion){.kind = cursor_index(in, COMPANION_KIND_COUNT)};
+    protocol_read_id(in, &companion->id);
+    snprintf(companion->name, sizeof companion->name, "%s", cursor_string(in));
+    snprintf(companion->directory, sizeof companion->directory, "%s", cursor_string(in));
+    companion->crc = (uint32_t)cursor_varint(in);
 }

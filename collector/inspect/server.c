@@ -4,6 +4,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "collector/inspect/companions.h"
 #include "collector/inspect/inspector.h"
 #include "collector/inspect/open_guard.h"
 #include "collector/inspect/protocol.h"
@@ -82,8 +83,13 @@ static void answer_request(struct server *server, struct error *outcome)
 
     if (header.kind == REQUEST_EXAMINE) {
         OWNED(elf_file) file = elf_file_create(code_path, outcome);
-        if (file)
-            buffer_append_varint(&server->answer, image_file_features(file));
+        if (!file)
+            return;
+        struct examination found = {.features = image_file_features(file)};
+        companions_examine(file, &found);
+        buffer_append_varint(&server->answer, found.features);
+        protocol_write_companion(&server->answer, &found.debuglink);
+        protocol_write_id(&server->answer, &found.companion_id);
         return;
     }
     struct image *image = use_image(server, code_path, names_path, header.use_dwarf, outcome);

@@ -79,11 +79,13 @@ static void *run(void *argument)
     return NULL;
 }
 
-struct namer *namer_create(struct store *store, const char *files_dir)
+struct namer *namer_create(struct store *store, const char *files_dir, companion_finder *find,
+                           void *context)
 {
     struct namer *namer = NEW(struct namer);
     namer->store = store;
     namer->inspector = inspector_create(files_dir, TIMEOUT_MS);
+    inspector_set_finder(namer->inspector, find, context);
     namer->has_work = true;
     pthread_mutex_init(&namer->mutex, NULL);
     pthread_cond_init(&namer->changed, NULL);

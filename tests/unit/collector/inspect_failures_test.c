@@ -34,11 +34,11 @@ static uint64_t build_program(struct workshop *w, const char *flags)
 
 static unsigned features_of(struct workshop *w, const char *name)
 {
-    unsigned features = 0;
+    struct examination found;
     struct error err;
-    if (!inspector_examine(w->inspector, name, &features, &err))
+    if (!inspector_examine(w->inspector, name, &found, &err))
         fail_msg("%s", err.text);
-    return features;
+    return found.features;
 }
 
 static void examining_tells_what_a_file_holds(void **state)
@@ -55,9 +55,9 @@ static void examining_tells_what_a_file_holds(void **state)
     assert_int_equal(features_of(w, "bare"), FILE_HAS_CODE);
     assert_int_equal(features_of(w, "list"), FILE_HAS_SYMBOLS);
 
-    unsigned features;
+    struct examination found;
     struct error err;
-    assert_false(inspector_examine(w->inspector, "a.c", &features, &err));
+    assert_false(inspector_examine(w->inspector, "a.c", &found, &err));
     assert_int_equal(err.kind, ERROR_INPUT);
     assert_non_null(strstr(err.text, "neither an ELF file nor a symbol list"));
 }
@@ -162,9 +162,9 @@ static void inspect_everywhere(struct workshop *w, const char *name, uint64_t mi
                    (struct named_location){.offset = offset, .is_return = is_return});
         ARRAY_PUSH(w->query.sites, (struct code_site){.offset = offset, .is_return = is_return});
     }
-    unsigned features;
+    struct examination found;
     struct error err;
-    assert_true(inspector_examine(w->inspector, name, &features, &err) || err.kind == ERROR_INPUT);
+    assert_true(inspector_examine(w->inspector, name, &found, &err) || err.kind == ERROR_INPUT);
     assert_true(inspector_describe_sites(w->inspector, &w->binary, &w->query, &err) ||
                 err.kind == ERROR_INPUT);
     assert_true(inspector_name(w->inspector, &w->naming, &err));

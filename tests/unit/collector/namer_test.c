@@ -33,7 +33,7 @@ static void names_at_the_start_and_again_when_woken(void **state)
     store_batch(f);
     supply_symbols(f, "first", WIRE_SYMBOLS_MAGIC "0 T leaf\n20 T caller\n30 T next\n");
 
-    struct namer *namer = namer_create(f->store, f->dir);
+    struct namer *namer = namer_create(f->store, f->dir, NULL, NULL);
     await_stack(f, "caller;leaf\n");
     supply_symbols(f, "second", WIRE_SYMBOLS_MAGIC "0 T inner\n20 T outer\n");
     namer_wake(namer);
