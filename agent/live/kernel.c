@@ -6,6 +6,7 @@
 
 #include "shared/clock.h"
 #include "shared/files.h"
+#include "shared/text.h"
 
 enum {
     MODULES_FRESH_MS = 10000,
@@ -173,6 +174,15 @@ struct binary *kernel_map_find(struct kernel_map *map, uint64_t runtime_addr, ui
         return NULL;
     *offset = runtime_addr - range->start;
     return range->binary;
+}
+
+void kernel_list_functions(symbol_visitor *visit, void *context)
+{
+    AUTO_FCLOSE kallsyms = fopen("/proc/kallsyms", "re");
+    for (struct kernel_symbol symbol; next_symbol(kallsyms, &symbol);)
+        if (symbol.runtime_addr &&
+            (strcmp(symbol.module, "bpf") == 0 || text_starts_with(symbol.module, "__builtin__")))
+            visit(context, &(struct record_symbol){symbol.runtime_addr, .name = symbol.name});
 }
 
 static uint64_t find_module_text(const char *name)

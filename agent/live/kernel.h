@@ -22,5 +22,8 @@ void kernel_map_deinit(struct kernel_map *map);
 /* Borrows the kernel or module at an address and sets the offset, or returns NULL. */
 struct binary *kernel_map_find(struct kernel_map *map, uint64_t runtime_addr, uint64_t *offset);
 
+/* Lists BPF programs and trampolines, without sizes. */
+void kernel_list_functions(symbol_visitor *visit, void *context);
+
 /* An unnamed file with the symbol list of the kernel or a module, or -1. Safe from any thread. */
 int kernel_open_symbols(const struct binary *binary, struct error *err);

@@ -278,6 +278,12 @@ static struct binary *find_kernel_code(struct system *system, uint64_t runtime_a
     return kernel_map_find(&live_of(system)->kernel, runtime_addr, offset);
 }
 
+static void list_kernel_functions(struct system *system, symbol_visitor *visit, void *context)
+{
+    (void)system;
+    kernel_list_functions(visit, context);
+}
+
 struct live_system *live_system_create(struct binaries *binaries,
                                        const struct labels *environment_labels)
 {
@@ -289,6 +295,7 @@ struct live_system *live_system_create(struct binaries *binaries,
         .read_labels = environment_labels->list.count ? read_labels : NULL,
         .open_mapped = open_mapped,
         .find_kernel_code = find_kernel_code,
+        .list_kernel_functions = list_kernel_functions,
     };
     live->binaries = binaries;
     live->environment_labels = environment_labels;

@@ -5,8 +5,9 @@
 
 enum {
     COMPRESSION_LEVEL = 3,
-    BODY_KEYS_BESIDE_COLUMNS = 15,
-    /* Keys of binaries are their pointers, or this tag on an instance, or an unmapped kind. */
+    BODY_KEYS_BESIDE_COLUMNS = 16,
+    /* Keys of binaries are their pointers, or this tag on an instance or a name's hash, or an
+     * unmapped kind. */
     KIND_BITS = 3,
 };
 
@@ -116,20 +117,51 @@ static bool add_address(struct batch_writer *writer, uint64_t binary_key, uint64
     return is_new;
 }
 
+static void add_binary_row(struct batch_writer *writer, struct binary *binary)
+{
+    pack_binary(&writer->binary_table.rows, binary->kind, &binary->id, binary->name,
+                binaries_announce(writer->binaries, binary));
+    ARRAY_PUSH(writer->batch->binaries, binary_hold(binary));
+}
+
 static uint32_t binary_address(struct batch_writer *writer, struct binary *binary, uint64_t offset)
 {
     uint32_t index;
-    if (add_address(writer, (uintptr_t)binary, offset, &index)) {
-        pack_binary(&writer->binary_table.rows, binary->kind, &binary->id, binary->name,
-                    binaries_announce(writer->binaries, binary));
-        ARRAY_PUSH(writer->batch->binaries, binary_hold(binary));
-    }
+    if (add_address(writer, (uintptr_t)binary, offset, &index))
+        add_binary_row(writer, binary);
     return index;
+}
+
+static uint32_t function_address(struct batch_writer *writer, enum wire_binary_kind kind,
+                                 const struct code_function *function, uint64_t runtime_addr)
+{
+    uint32_t index;
+    if (add_address(writer, function->name->hash << KIND_BITS | kind,
+                    runtime_addr - function->start, &index))
+        pack_binary(&writer->binary_table.rows, kind, &(struct binary_id){0}, function->name->text,
+                    false);
+    return index;
+}
+
+/* It may already have a row, from before it had anything to upload. */
+static void offer_symbols(void *context, struct binary *memory)
+{
+    struct batch_writer *writer = context;
+    uint32_t row;
+    number_key(&writer->binary_table.row_by_key, MAP_KEY(1, (uintptr_t)memory), &row);
+    add_binary_row(writer, memory);
 }
 
 static uint32_t anonymous_address(struct batch_writer *writer, const struct process *process,
                                   uint64_t runtime_addr)
 {
+    struct binary *memory = NULL;
+    const struct code_function *function =
+        writer->jit ? jit_find(writer->jit, process, runtime_addr, writer->time_ns, &memory) : NULL;
+    if (function)
+        return function_address(writer, WIRE_BINARY_JIT_FUNCTION, function, runtime_addr);
+    if (memory)
+        return binary_address(writer, memory, runtime_addr);
     uint32_t index;
     uint64_t key = process->instance << KIND_BITS | WIRE_BINARY_ANONYMOUS;
     if (add_address(writer, key, runtime_addr, &index)) {
@@ -164,8 +196,14 @@ uint32_t batch_writer_user_address(struct batch_writer *writer, const struct pro
 uint32_t batch_writer_kernel_address(struct batch_writer *writer, struct binary *binary,
                                      uint64_t offset)
 {
-    return binary ? binary_address(writer, binary, offset)
-                  : unmapped_address(writer, WIRE_BINARY_UNKNOWN_KERNEL, offset);
+    if (binary)
+        return binary_address(writer, binary, offset);
+    const struct code_function *function =
+        writer->kernel_functions
+            ? kernel_functions_find(writer->kernel_functions, writer->system, offset)
+            : NULL;
+    return function ? function_address(writer, WIRE_BINARY_KERNEL_FUNCTION, function, offset)
+                    : unmapped_address(writer, WIRE_BINARY_UNKNOWN_KERNEL, offset);
 }
 
 size_t batch_writer_bytes(const struct batch_writer *writer)
@@ -185,6 +223,7 @@ static void pack_profile(struct buffer *out, const struct profile *profile)
     pack_string_field(out, "cpu_model", profile->cpu_model);
     pack_uint_field(out, "cpus", profile->cpu_count);
     pack_string_field(out, "agent_version", FARSTACK_VERSION);
+    pack_bool_field(out, "imported", profile->is_imported);
     pack_string(out, "labels");
     labels_pack(&profile->labels, out);
     pack_string(out, "events");
@@ -194,8 +233,9 @@ static void pack_profile(struct buffer *out, const struct profile *profile)
         pack_string(out, event->name);
         pack_uint(out, event->method);
         pack_uint(out, event->attr.freq ? event->attr.sample_freq : 0);
-        pack_uint(out, event->attr.precise_ip ? WIRE_EVENT_PRECISE : 0);
-        pack_uint(out, 0); /* The LBR's depth. */
+        pack_uint(out, (event->attr.precise_ip ? WIRE_EVENT_PRECISE : 0) |
+                           (profile_event_stitches(profile, event) ? WIRE_EVENT_STITCH_LBR : 0));
+        pack_uint(out, event->lbr_depth);
     }
 }
 
@@ -225,6 +265,8 @@ struct batch *batch_writer_seal(struct batch_writer *writer, int64_t start_s, in
 {
     struct batch *batch = writer->batch;
     struct buffer *out = &writer->packed;
+    if (writer->jit)
+        jit_review(writer->jit, offer_symbols, writer);
     out->size = 0;
     pack_map(out, BODY_KEYS_BESIDE_COLUMNS + WIRE_COLUMN_COUNT);
     pack_profile(out, writer->profile);

@@ -3,6 +3,8 @@
 #pragma once
 #include <zstd.h>
 
+#include "agent/jit/jit.h"
+#include "agent/jit/kernel_functions.h"
 #include "agent/pipeline/batch.h"
 #include "agent/pipeline/profile.h"
 #include "agent/pipeline/tracker.h"
@@ -24,6 +26,12 @@ struct batch_writer {
     struct batch *batch; /* Without its body. */
     struct buffer columns[WIRE_COLUMN_COUNT];
     uint64_t last_weights[WIRE_MAX_EVENTS];
+
+    /* For naming generated code. The owner sets these, and keeps the time at the sample's. */
+    struct system *system;
+    struct jit *jit; /* NULL unless the processes are running. */
+    struct kernel_functions *kernel_functions;
+    uint64_t time_ns;
 
     /* Private. */
     struct batch_table process_table, thread_table, binary_table;

@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 
 #include "shared/files.h"
+#include "shared/frame.h"
 #include "shared/text.h"
 #include "shared/thread.h"
 
@@ -100,7 +101,9 @@ static struct binary *intern(struct binaries *binaries, enum wire_binary_kind ki
 struct binary *binaries_for_kernel(struct binaries *binaries, enum wire_binary_kind kind,
                                    const struct binary_id *id, const char *name)
 {
-    return intern(binaries, kind, id, name);
+    struct binary *binary = intern(binaries, kind, id, name);
+    binary->is_running_kernel = true;
+    return binary;
 }
 
 /* Empty for a file that is not ELF. */
@@ -158,6 +161,32 @@ static void attach_file(struct binaries *binaries, struct binary *binary, int fd
     binary->file_version = version;
 }
 
+struct binary *binaries_for_symbols(struct binaries *binaries, enum wire_binary_kind kind,
+                                    const struct binary_id *id, const char *name, int list_fd)
+{
+    struct binary *binary = intern(binaries, kind, id, name);
+    struct stat file;
+    if (list_fd >= 0 && fstat(list_fd, &file) == 0)
+        attach_file(binaries, binary, file_take(&list_fd), version_of(&file));
+    file_close(&list_fd);
+    return binary;
+}
+
+struct binary *binaries_for_memory(struct binaries *binaries)
+{
+    struct wire_uuid random = wire_uuid_random();
+    struct binary_id id;
+    binary_id_set(&id, &random, sizeof random);
+    return intern(binaries, WIRE_BINARY_ANONYMOUS, &id, "[anon]");
+}
+
+void binaries_attach_symbols(struct binaries *binaries, struct binary *memory, int fd)
+{
+    struct stat file = {0};
+    fstat(fd, &file);
+    attach_file(binaries, memory, fd, version_of(&file));
+}
+
 static bool is_anonymous(const char *path)
 {
     static const char *const prefixes[] = {"//anon", "/dev/zero", "/anon_hugepage", "/SYSV"};
@@ -200,11 +229,15 @@ struct binary *binaries_for_mapping(struct binaries *binaries, struct system *sy
 
 bool binaries_announce(struct binaries *binaries, struct binary *binary)
 {
-    bool is_available =
-        binaries->may_upload && (binary->kind != WIRE_BINARY_ELF || binary->fd >= 0);
+    bool is_available = binaries->may_upload && (binary->is_running_kernel || binary->fd >= 0);
     if (is_available)
         binary->was_announced = true;
     return is_available;
+}
+
+bool binary_was_announced(const struct binary *binary)
+{
+    return binary->was_announced;
 }
 
 struct binary *binaries_find_announced(struct binaries *binaries, const struct binary_id *id)

@@ -14,6 +14,7 @@ struct binary {
     enum wire_binary_kind kind;
     struct binary_id id;
     char *name;
+    atomic_bool is_running_kernel; /* Or a module of it: its symbols are listed when asked for. */
 
     /* Private. */
     atomic_uint references;
@@ -31,9 +32,17 @@ void binaries_destroy(struct binaries *binaries); /* Accepts NULL. */
 /* A reference to the ELF file behind a mapping, or NULL if the code there has no such file. */
 struct binary *binaries_for_mapping(struct binaries *binaries, struct system *system, uint32_t tid,
                                     const struct record_mapping *mapping);
-/* A reference to the kernel or a module. */
+/* A reference to the running kernel or a module of it. */
 struct binary *binaries_for_kernel(struct binaries *binaries, enum wire_binary_kind kind,
                                    const struct binary_id *id, const char *name);
+/* The same for another kernel. Takes over a file with its symbol list, or -1. */
+struct binary *binaries_for_symbols(struct binaries *binaries, enum wire_binary_kind kind,
+                                    const struct binary_id *id, const char *name, int list_fd);
+
+/* A reference to a new stand-in for some of a process's anonymous memory. It can be uploaded once
+ * it has a symbol list, whose descriptor it takes over. */
+struct binary *binaries_for_memory(struct binaries *binaries);
+void binaries_attach_symbols(struct binaries *binaries, struct binary *memory, int fd);
 
 /* Both accept NULL. */
 struct binary *binary_hold(struct binary *binary);
@@ -41,9 +50,10 @@ void binary_release(struct binary *binary);
 
 /* Says whether a batch can offer the binary, and if so permits its upload. */
 bool binaries_announce(struct binaries *binaries, struct binary *binary);
+bool binary_was_announced(const struct binary *binary);
 /* A reference to an announced binary, or NULL. */
 struct binary *binaries_find_announced(struct binaries *binaries, const struct binary_id *id);
-/* A new descriptor for an ELF file, or -1 if it no longer holds what was mapped. */
+/* A new descriptor for its file, or -1 if it no longer holds what was mapped. */
 int binaries_open(struct binaries *binaries, const struct binary *binary, struct error *err);
 
 /* Forgets those that nothing has referred to for a while. */

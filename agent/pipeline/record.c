@@ -99,7 +99,10 @@ static void parse_trailer(const struct perf_event_attr *attr, struct cursor *c, 
     }
     struct cursor trailer = cursor_from(*c, c->left - bytes);
     c->left -= bytes;
-    optional_u64(&trailer, fields & PERF_SAMPLE_TID);
+    if (fields & PERF_SAMPLE_TID) {
+        out->pid = cursor_u32(&trailer);
+        out->tid = cursor_u32(&trailer);
+    }
     out->time_ns = optional_u64(&trailer, fields & PERF_SAMPLE_TIME);
 }
 
@@ -113,7 +116,7 @@ static void parse_file_identity(struct cursor *c, uint16_t misc, struct record_m
     } else {
         mapping->device = cursor_u64(c);
         mapping->inode = cursor_u64(c);
-        cursor_u64(c); /* The inode's generation. */
+        mapping->inode_generation = cursor_u64(c);
     }
 }
 
@@ -147,6 +150,13 @@ static void parse_other(struct cursor *c, struct record *out)
         out->tid = cursor_u32(c);
         out->comm = cursor_string(c);
         break;
+    case PERF_RECORD_KSYMBOL:
+        out->symbol.start = cursor_u64(c);
+        out->symbol.size = cursor_u32(c);
+        cursor_u16(c); /* What kind of code it is. */
+        out->symbol.is_unloaded = cursor_u16(c) & PERF_RECORD_KSYMBOL_FLAGS_UNREGISTER;
+        out->symbol.name = cursor_string(c);
+        break;
     case PERF_RECORD_FORK:
     case PERF_RECORD_EXIT:
         out->pid = cursor_u32(c);
@@ -160,6 +170,10 @@ static void parse_other(struct cursor *c, struct record *out)
         optional_u64(c, out->type == PERF_RECORD_LOST); /* The event's id. */
         out->lost_count = cursor_u64(c);
         out->type = PERF_RECORD_LOST;
+        break;
+    case RECORD_CALLCHAIN_DEFERRED:
+        out->deferred.cookie = cursor_u64(c);
+        out->deferred.chain = take_words(c, cursor_u64(c), 1);
         break;
     default:
         break;

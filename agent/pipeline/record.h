@@ -6,6 +6,10 @@
 #include "shared/binary_id.h"
 #include "shared/cursor.h"
 
+enum {
+    RECORD_CALLCHAIN_DEFERRED = 22 /* Newer than the headers that we build with. */
+};
+
 struct record_sample {
     uint64_t ip, id;
     uint64_t period;     /* The event's own when the record has none. */
@@ -21,9 +25,17 @@ struct record_sample {
 struct record_mapping {
     uint64_t start, end, file_offset;
     uint64_t device, inode;    /* Zero when the kernel gave a build-id instead. */
+    uint64_t inode_generation; /* Zero if unknown. */
     struct binary_id build_id; /* May be empty. */
     bool is_executable;
     const char *path;
+};
+
+/* Code that the kernel generated. */
+struct record_symbol {
+    uint64_t start, size;
+    bool is_unloaded;
+    const char *name;
 };
 
 struct record {
@@ -34,10 +46,15 @@ struct record {
     union {
         struct record_sample sample;
         struct record_mapping mapping;
+        struct record_symbol symbol;
         const char *comm;
         struct {
             uint32_t pid, tid;
         } parent; /* FORK and EXIT. */
+        struct {
+            uint64_t cookie;
+            struct cursor chain;
+        } deferred;
         uint64_t lost_count;
     };
 };

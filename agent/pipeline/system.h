@@ -31,6 +31,8 @@ struct process_snapshot {
 /* Says whether an open file is the one that was looked for. */
 typedef bool file_check(void *context, int fd);
 
+typedef void symbol_visitor(void *context, const struct record_symbol *symbol);
+
 struct system {
     bool (*read_process)(struct system *system, uint32_t pid, struct process_snapshot *out);
     bool (*is_running)(struct system *system, uint32_t tid);
@@ -45,4 +47,6 @@ struct system {
     /* Borrows the kernel or module at an address and sets the offset, or returns NULL. */
     struct binary *(*find_kernel_code)(struct system *system, uint64_t runtime_addr,
                                        uint64_t *offset);
+    /* Lists the code that the kernel has generated, without sizes. */
+    void (*list_kernel_functions)(struct system *system, symbol_visitor *visit, void *context);
 };

@@ -44,8 +44,8 @@ static void transfer_destroy(struct transfer *transfer)
 static struct transfer *transfer_create(struct binaries *binaries, const struct binary *binary,
                                         struct error *err)
 {
-    AUTO_CLOSE fd = binary->kind == WIRE_BINARY_ELF ? binaries_open(binaries, binary, err)
-                                                    : kernel_open_symbols(binary, err);
+    AUTO_CLOSE fd = binary->is_running_kernel ? kernel_open_symbols(binary, err)
+                                              : binaries_open(binaries, binary, err);
     struct stat file;
     if (fd < 0)
         return NULL;
