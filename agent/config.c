@@ -18,6 +18,7 @@ static const struct option_spec agent_options[] = {
     {"collector", "HOST:PORT[,...]",
      "where to send, tried in order; also unix:PATH "
      "(default: 127.0.0.1:7420)"},
+    {"import", "PERF_DATA", "send the samples of this recording, or with - of standard input"},
     {"spool-size", "SIZE", "memory for batches that wait for a collector (default: 16M)"},
     {"flush-interval", "TIME", "the longest that a batch is filled (default: 10s)"},
     {"log-level", "LEVEL", "debug, info (default), warning or error"},
@@ -27,11 +28,11 @@ static const struct option_spec agent_options[] = {
 
 const struct options_syntax config_syntax = {
     .program = "farstack-agent",
-    .usage = "[OPTIONS] [-p PID[,PID...] | --cgroup PATH | -- COMMAND...]",
+    .usage = "[OPTIONS] [-p PID[,PID...] | --cgroup PATH | --import PERF_DATA | -- COMMAND...]",
     .summary =
         "Samples a command, running processes, a cgroup or, without any of these, the whole\n"
         "host, and sends the samples to a farstack collector.",
-    .groups = {agent_options, live_options, sampling_options},
+    .groups = {agent_options, live_options, sampling_options, import_options},
     .is_daemon = true,
     .takes_command = true,
 };
@@ -140,12 +141,10 @@ static bool read_events(struct profile *profile, const struct options *options, 
         return false;
     if (!event_spec_parse_call_graph(options_text(options, "call-graph", "dwarf"), &defaults, err))
         return options_blame(options, "call-graph", err);
-    if (options_flag(options, "stitch-lbr"))
-        return error_set(err, ERROR_USAGE, "--stitch-lbr needs an event with LBR call graphs");
     for (const struct option_value *value = NULL; (value = options_next(options, "event", value));)
         if (!event_spec_parse(value->text, &defaults, profile, err))
             return error_wrap(err, "%s", value->origin);
-    return profile->events.count > 0 || event_spec_parse("cpu-clock", &defaults, profile, err);
+    return event_spec_complete(&defaults, profile, err);
 }
 
 static bool reject(const struct options *options, const char *name, const char *expected,
@@ -162,13 +161,13 @@ static bool read_profile(struct profile *profile, const struct options *options,
     if (host && (!*host || strlen(stored_host) > WIRE_MAX_HOST_BYTES))
         return reject(options, "host", "a name of 1 to 255 bytes", err);
     string_replace(&profile->host, host);
-    profile_describe_this_host(profile);
+    profile->stitches_lbr = options_flag(options, "stitch-lbr");
 
     const char *stack_data = options_text(options, "stack-data", "scrubbed");
     profile->keeps_raw_stacks = strcmp(stack_data, "raw") == 0;
     if (!profile->keeps_raw_stacks && strcmp(stack_data, "scrubbed") != 0)
         return reject(options, "stack-data", "scrubbed or raw", err);
-    return read_events(profile, options, err);
+    return true;
 }
 
 static bool read_limits(struct config *config, const struct options *options, struct error *err)
@@ -187,12 +186,43 @@ static bool read_limits(struct config *config, const struct options *options, st
     return true;
 }
 
+/* Settings from the environment or a file are meant for the daemon, and simply do not apply. */
+static bool reject_flags(const struct options *options, const struct option_spec *group,
+                         const char *reason, struct error *err)
+{
+    for (; group->name; group++) {
+        const struct option_value *value = options_next(options, group->name, NULL);
+        if (value && value->origin[0] == '-')
+            return error_set(err, ERROR_USAGE, "%s %s", value->origin, reason);
+    }
+    return true;
+}
+
+static bool read_import(struct config *config, const struct options *options, struct error *err)
+{
+    config->import.symfs = options_text(options, "symfs", NULL);
+    config->import.kallsyms = options_text(options, "kallsyms", NULL);
+    if (options->operand_count > 0)
+        return error_set(err, ERROR_USAGE, "give only one of --import and a command");
+    return reject_flags(options, live_options,
+                        "does not go with --import: the recording says what was sampled", err);
+}
+
+static bool read_live(struct config *config, const struct options *options, struct error *err)
+{
+    profile_describe_this_host(&config->profile);
+    return reject_flags(options, import_options, "only goes with --import", err) &&
+           read_events(&config->profile, options, err) &&
+           read_each(config, options, "label-from-env", read_environment_label, err) &&
+           read_target(config, options, err);
+}
+
 bool config_read(struct config *config, const struct options *options, struct error *err)
 {
+    config->import.path = options_text(options, "import", NULL);
     config->may_upload = !options_flag(options, "no-upload");
     return options_apply_log_level(options, err) && read_collectors(config, options, err) &&
            read_limits(config, options, err) && read_profile(&config->profile, options, err) &&
            read_each(config, options, "label", read_label, err) &&
-           read_each(config, options, "label-from-env", read_environment_label, err) &&
-           read_target(config, options, err);
+           (config->import.path ? read_import : read_live)(config, options, err);
 }

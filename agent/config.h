@@ -1,5 +1,6 @@
 /* What the user asked the agent to do. */
 #pragma once
+#include "agent/import/importer.h"
 #include "agent/live/target.h"
 #include "agent/pipeline/profile.h"
 #include "shared/options.h"
@@ -9,7 +10,8 @@ extern const struct options_syntax config_syntax;
 struct config {
     struct profile profile;
     struct target target;
-    char **command;                   /* Borrowed from argv; NULL if there is none. */
+    struct import_source import; /* Borrowed from the options; without a path, sampling is live. */
+    char **command;              /* Borrowed from argv; NULL if there is none. */
     struct labels environment_labels; /* Each value is the name of a variable. */
     ARRAY(char *) collectors;
     int64_t duration_ms; /* 0 for no limit. */

@@ -1,5 +1,6 @@
 /* Two threads share the work. The sampler owns the pipeline and fills the spool; this one runs the
- * event loop, with signals, the command and the uplink, and takes the pipeline over at the end. */
+ * event loop, with signals, the command and the uplink, and takes the pipeline over at the end.
+ * For a recording the importer stands in for the sampler, and keeps its pipeline to itself. */
 #include "agent/run.h"
 
 #include <event2/thread.h>
@@ -30,20 +31,34 @@ struct run {
     struct live_system *system;
     struct streams streams;
     struct pipeline *pipeline;
-    struct sampler *sampler; /* NULL once sampling has ended. */
+    struct sampler *sampler;   /* NULL once sampling has ended. */
+    struct importer *importer; /* NULL once the import has ended. */
+    struct pipeline_totals imported;
+    struct error import_failure;
     struct spool *spool;
     struct uplink *uplink;
     struct event_base *base;
     ARRAY(struct event *) events;
-    struct event *tick;
+    struct event *tick, *import_done;
 
     int64_t stopped_ms, progress_ms, patience_ms;
     unsigned signal_count;
     bool has_sent_last_losses;
 };
 
+static void end_import(struct run *run)
+{
+    if (!run->importer)
+        return;
+    importer_interrupt(run->importer);
+    spool_stop_waiting(run->spool);
+    importer_finish(run->importer, &run->imported, &run->import_failure);
+    importer_destroy(TAKE(run->importer));
+}
+
 static void run_deinit(struct run *run)
 {
+    importer_destroy(run->importer);
     sampler_stop(run->sampler);
     command_deinit(&run->command);
     uplink_destroy(run->uplink);
@@ -66,8 +81,17 @@ static void deliver(void *context, struct batch *batch)
     uplink_wake(run->uplink);
 }
 
+static void deliver_imported(void *context, struct batch *batch)
+{
+    struct run *run = context;
+    spool_add_when_room(run->spool, batch);
+    uplink_wake(run->uplink);
+}
+
 static bool carry_losses(struct run *run)
 {
+    if (!run->pipeline)
+        return false;
     SCOPED(losses) losses = {0};
     bool has_any = spool_take_losses(run->spool, &losses);
     pipeline_carry_losses(run->pipeline, &losses);
@@ -116,7 +140,9 @@ static void check_finished(struct run *run)
     int64_t now_ms = clock_monotonic_ms();
     if (now_ms - run->stopped_ms >= COMMAND_GRACE_MS)
         command_signal(&run->command, SIGKILL);
-    if ((is_all_delivered(run) && !run->command.pid) ||
+    if (run->importer && is_all_delivered(run)) /* It is the recording that we wait for. */
+        run->progress_ms = now_ms;
+    if ((is_all_delivered(run) && !run->command.pid && !run->importer) ||
         now_ms - run->progress_ms >= run->patience_ms)
         event_base_loopbreak(run->base);
 }
@@ -134,7 +160,7 @@ static void on_tick(evutil_socket_t fd, short what, void *context)
     struct run *run = context;
     if (target_has_ended(&run->config->target))
         stop_sampling(run);
-    if (!run->sampler && clock_monotonic_ms() - run->stopped_ms >= 1000)
+    if (!run->sampler && !run->importer && clock_monotonic_ms() - run->stopped_ms >= 1000)
         log_progress("waiting for the collector to take %zu batches and %zu binaries",
                      spool_status(run->spool).batches, uplink_status(run->uplink).pending_uploads);
     check_finished(run);
@@ -154,6 +180,10 @@ static void on_stop_signal(evutil_socket_t signal_number, short what, void *cont
     if (run->signal_count++ > 0 && clock_monotonic_ms() - run->stopped_ms >= 1000)
         event_base_loopbreak(run->base);
     run->patience_ms = PATIENCE_AFTER_SIGNAL_MS;
+    if (run->importer) {
+        importer_interrupt(run->importer);
+        run->stopped_ms = clock_monotonic_ms();
+    }
     stop_sampling(run);
 }
 
@@ -165,6 +195,21 @@ static void on_child(evutil_socket_t signal_number, short what, void *context)
         return;
     stop_sampling(run);
     check_finished(run);
+}
+
+static void on_import_done(evutil_socket_t fd, short what, void *context)
+{
+    (void)fd, (void)what;
+    struct run *run = context;
+    end_import(run);
+    run->stopped_ms = clock_monotonic_ms();
+    check_finished(run);
+}
+
+static void announce_import_done(void *context)
+{
+    const struct run *run = context;
+    event_active(run->import_done, 0, 0);
 }
 
 static struct event *add_event(struct run *run, int signal_number, short kind,
@@ -186,6 +231,9 @@ static bool start_loop(struct run *run, struct error *err)
     signal(SIGPIPE, SIG_IGN);
     add_event(run, SIGINT, EV_SIGNAL | EV_PERSIST, on_stop_signal);
     add_event(run, SIGTERM, EV_SIGNAL | EV_PERSIST, on_stop_signal);
+    /* A command ends with its terminal, unless under nohup; a daemon carries on. */
+    if (signal(SIGHUP, SIG_IGN) != SIG_IGN && (run->config->command || run->importer))
+        add_event(run, SIGHUP, EV_SIGNAL | EV_PERSIST, on_stop_signal);
     add_event(run, SIGCHLD, EV_SIGNAL | EV_PERSIST, on_child);
     run->tick = add_event(run, -1, EV_PERSIST, on_tick);
 
@@ -235,7 +283,7 @@ static bool open_streams(struct run *run, struct error *err)
            streams_open(&run->streams, &config->profile, &config->target, &features, err);
 }
 
-static void create_stages(struct run *run)
+static void create_uplink(struct run *run)
 {
     const struct config *config = run->config;
     run->spool = spool_create(config->spool_bytes);
@@ -249,6 +297,11 @@ static void create_stages(struct run *run)
         .on_progress = on_progress,
         .context = run,
     });
+}
+
+static void create_pipeline(struct run *run)
+{
+    const struct config *config = run->config;
     run->pipeline = pipeline_create(&(struct pipeline_setup){
         .profile = &config->profile,
         .system = live_system_interface(run->system),
@@ -261,7 +314,33 @@ static void create_stages(struct run *run)
     });
 }
 
-static bool start(struct run *run, struct error *err)
+static bool start_import(struct run *run, struct error *err)
+{
+    struct config *config = run->config;
+    file_raise_limit();
+    run->binaries = binaries_create(config->may_upload);
+    struct importer_setup setup = {
+        .source = config->import,
+        .profile = &config->profile,
+        .binaries = run->binaries,
+        .reports_missing_files = config->may_upload,
+        .deliver = deliver_imported,
+        .on_done = announce_import_done,
+        .context = run,
+    };
+    run->importer = importer_create(&setup, err);
+    if (!run->importer || !start_loop(run, err))
+        return false;
+    create_uplink(run);
+    uplink_hurry(run->uplink);
+    run->import_done = add_event(run, -1, 0, on_import_done);
+    run->progress_ms = clock_monotonic_ms();
+    start_ticking(run);
+    importer_start(run->importer);
+    return true;
+}
+
+static bool start_sampling(struct run *run, struct error *err)
 {
     struct config *config = run->config;
     if (config->command) {
@@ -274,7 +353,8 @@ static bool start(struct run *run, struct error *err)
     run->system = live_system_create(run->binaries, &config->environment_labels);
     if (!start_loop(run, err) || !open_streams(run, err))
         return false;
-    create_stages(run);
+    create_uplink(run);
+    create_pipeline(run);
     run->sampler =
         sampler_start(&run->streams, run->pipeline, &config->target, before_drain, run, err);
     if (!run->sampler || (config->command && !command_release(&run->command, err)))
@@ -311,9 +391,26 @@ static bool check_delivery(struct run *run, struct error *err)
                      spool.samples, spool.batches, uplink.pending_uploads, cause);
 }
 
+static bool check_import(const struct run *run, struct error *err)
+{
+    *err = run->import_failure;
+    if (err->kind != ERROR_NONE)
+        return false;
+    if (spool_status(run->spool).dropped_samples > 0)
+        return error_set(
+            err, ERROR_INPUT,
+            "the collector did not store all of the recording; see its log for the reason");
+    struct uplink_status uplink = uplink_status(run->uplink);
+    if (uplink.duplicate_batches > 0)
+        log_info(uplink.stored_batches > 0
+                     ? "part of this recording was already stored; the rest was added"
+                     : "this recording was already stored; no samples were added");
+    return true;
+}
+
 static void print_summary(struct run *run)
 {
-    struct pipeline_totals totals = pipeline_totals(run->pipeline);
+    struct pipeline_totals totals = run->pipeline ? pipeline_totals(run->pipeline) : run->imported;
     struct spool_status spool = spool_status(run->spool);
     struct uplink_status uplink = uplink_status(run->uplink);
     log_progress_end();
@@ -328,11 +425,14 @@ int run_agent(struct config *config)
 {
     SCOPED(run) run = {.config = config, .patience_ms = PATIENCE_MS};
     struct error err;
-    if (!start(&run, &err))
+    bool is_import = config->import.path != NULL;
+    if (!(is_import ? start_import(&run, &err) : start_sampling(&run, &err)))
         return error_report(&err);
     event_base_dispatch(run.base);
     command_deinit(&run.command);
-    int status = check_delivery(&run, &err) ? 0 : error_report(&err);
+    end_import(&run);
+    bool succeeded = check_delivery(&run, &err) && (!is_import || check_import(&run, &err));
+    int status = succeeded ? 0 : error_report(&err);
     print_summary(&run);
     return status;
 }

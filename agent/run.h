@@ -1,4 +1,4 @@
-/* One run of the agent: start, sample until the target ends or we are told to stop, deliver. */
+/* One run of the agent: start, sample or import until the end or a signal, deliver. */
 #pragma once
 #include "agent/config.h"
 

@@ -21,9 +21,9 @@ void losses_deinit(struct losses *losses)
 const char *loss_reason_name(enum loss_reason reason)
 {
     static const char *const names[] = {
-        [LOSS_RING_FULL] = "ring_full",   [LOSS_MALFORMED] = "malformed",
-        [LOSS_SPOOL_FULL] = "spool_full", [LOSS_REFUSED] = "refused",
-        [LOSS_STORE_GONE] = "store_gone",
+        [LOSS_RING_FULL] = "ring_full", [LOSS_HARDWARE] = "hardware",
+        [LOSS_MALFORMED] = "malformed", [LOSS_SPOOL_FULL] = "spool_full",
+        [LOSS_REFUSED] = "refused",     [LOSS_STORE_GONE] = "store_gone",
     };
     return names[reason];
 }

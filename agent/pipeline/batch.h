@@ -4,6 +4,7 @@
 
 enum loss_reason {
     LOSS_RING_FULL,
+    LOSS_HARDWARE,
     LOSS_MALFORMED,
     LOSS_SPOOL_FULL,
     LOSS_REFUSED,
@@ -29,6 +30,8 @@ const char *loss_reason_name(enum loss_reason reason);
 
 struct batch {
     struct buffer body; /* One zstd frame. */
+    bool has_own_run;   /* Otherwise it goes under the spool's. */
+    struct wire_uuid run;
     int64_t start_s;
     uint64_t sample_count;
     ARRAY(uint64_t) samples_by_event;

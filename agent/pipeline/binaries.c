@@ -165,10 +165,8 @@ struct binary *binaries_for_symbols(struct binaries *binaries, enum wire_binary_
                                     const struct binary_id *id, const char *name, int list_fd)
 {
     struct binary *binary = intern(binaries, kind, id, name);
-    struct stat file;
-    if (list_fd >= 0 && fstat(list_fd, &file) == 0)
-        attach_file(binaries, binary, file_take(&list_fd), version_of(&file));
-    file_close(&list_fd);
+    if (list_fd >= 0)
+        binaries_attach_symbols(binaries, binary, list_fd);
     return binary;
 }
 

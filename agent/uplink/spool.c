@@ -7,7 +7,7 @@
 struct entry {
     struct entry *next;
     struct batch *batch;
-    uint64_t sequence;
+    struct batch_id id;
     bool is_pinned, is_in_flight;
     struct wire_uuid store; /* That it is pinned to. */
     int64_t sent_ms;
@@ -15,6 +15,8 @@ struct entry {
 
 struct spool {
     pthread_mutex_t mutex;
+    pthread_cond_t room_made;
+    bool has_stopped_waiting;
     struct wire_uuid run;
     uint64_t last_sequence;
     struct entry *oldest, **end;
@@ -28,6 +30,7 @@ struct spool *spool_create(size_t max_bytes)
 {
     struct spool *spool = NEW(struct spool);
     pthread_mutex_init(&spool->mutex, NULL);
+    pthread_cond_init(&spool->room_made, NULL);
     spool->run = wire_uuid_random();
     spool->end = &spool->oldest;
     spool->max_bytes = max_bytes;
@@ -46,6 +49,7 @@ static void remove_entry(struct spool *spool, struct entry **link)
     spool->status.samples -= entry->batch->sample_count;
     batch_destroy(entry->batch);
     free(entry);
+    pthread_cond_signal(&spool->room_made);
 }
 
 static void drop_entry(struct spool *spool, struct entry **link, enum loss_reason reason)
@@ -62,6 +66,7 @@ void spool_destroy(struct spool *spool)
     while (spool->oldest)
         remove_entry(spool, &spool->oldest);
     losses_deinit(&spool->losses);
+    pthread_cond_destroy(&spool->room_made);
     pthread_mutex_destroy(&spool->mutex);
     free(spool);
 }
@@ -82,19 +87,47 @@ static void make_room(struct spool *spool, size_t bytes)
     }
 }
 
+static void append(struct spool *spool, struct batch *batch)
+{
+    struct entry *entry = NEW(struct entry);
+    *entry = (struct entry){
+        .batch = batch,
+        .id = {batch->has_own_run ? batch->run : spool->run, ++spool->last_sequence}};
+    *spool->end = entry;
+    spool->end = &entry->next;
+    spool->bytes += batch->body.size;
+    spool->status.batches++;
+    spool->status.samples += batch->sample_count;
+}
+
 void spool_add(struct spool *spool, struct batch *batch)
 {
     HOLD_LOCK(&spool->mutex);
     if (!spool->oldest)
         spool->is_overflowing = false;
     make_room(spool, batch->body.size);
-    struct entry *entry = NEW(struct entry);
-    *entry = (struct entry){.batch = batch, .sequence = ++spool->last_sequence};
-    *spool->end = entry;
-    spool->end = &entry->next;
-    spool->bytes += batch->body.size;
-    spool->status.batches++;
-    spool->status.samples += batch->sample_count;
+    append(spool, batch);
+}
+
+void spool_add_when_room(struct spool *spool, struct batch *batch)
+{
+    HOLD_LOCK(&spool->mutex);
+    while (!spool->has_stopped_waiting && spool->oldest &&
+           spool->bytes + batch->body.size > spool->max_bytes)
+        pthread_cond_wait(&spool->room_made, &spool->mutex);
+    if (!spool->has_stopped_waiting) {
+        append(spool, batch);
+        return;
+    }
+    spool->status.dropped_samples += batch->sample_count;
+    batch_destroy(batch);
+}
+
+void spool_stop_waiting(struct spool *spool)
+{
+    HOLD_LOCK(&spool->mutex);
+    spool->has_stopped_waiting = true;
+    pthread_cond_broadcast(&spool->room_made);
 }
 
 static bool belongs_elsewhere(const struct entry *entry, const struct wire_uuid *store)
@@ -113,7 +146,7 @@ const struct batch *spool_next(struct spool *spool, const struct wire_uuid *stor
         entry->store = *store;
         entry->sent_ms = now_ms;
         spool->status.in_flight++;
-        *id = (struct batch_id){spool->run, entry->sequence};
+        *id = entry->id;
         return entry->batch;
     }
     return NULL;
@@ -123,9 +156,9 @@ bool spool_answer(struct spool *spool, const struct batch_id *id, bool was_refus
 {
     HOLD_LOCK(&spool->mutex);
     struct entry **link = &spool->oldest;
-    while (*link && (*link)->sequence != id->sequence)
+    while (*link && (*link)->id.sequence != id->sequence)
         link = &(*link)->next;
-    if (!*link || !(*link)->is_in_flight || !wire_uuid_equal(&id->run, &spool->run))
+    if (!*link || !(*link)->is_in_flight || !wire_uuid_equal(&id->run, &(*link)->id.run))
         return false;
     if (was_refused)
         drop_entry(spool, link, LOSS_REFUSED);

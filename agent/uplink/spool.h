@@ -12,6 +12,10 @@ DEFINE_OWNED(spool)
 /* Takes the batch over. To make room, the oldest batches that were never sent become losses. The
  * newest always stays, since it may be the one that reports them. */
 void spool_add(struct spool *spool, struct batch *batch);
+/* The same, but waits for room and drops nothing. After spool_stop_waiting it discards the batch.
+ */
+void spool_add_when_room(struct spool *spool, struct batch *batch);
+void spool_stop_waiting(struct spool *spool);
 
 /* The oldest batch that is still to be sent on this connection, or NULL. From now on it may go only
  * to this store. It stays valid until it is answered or abandoned. */

@@ -32,7 +32,7 @@ struct uplink {
     struct uplink_setup setup;
     struct uploads *uploads;
     struct event *wake, *retry_timer, *ping_timer;
-    uint64_t batch_bytes;
+    uint64_t batch_bytes, stored_batches, duplicate_batches;
 
     /* Finding a collector. */
     size_t collector;
@@ -168,9 +168,12 @@ static bool handle_welcome(struct uplink *uplink, struct document *message, stru
 static void handle_ack(struct uplink *uplink, struct document *message)
 {
     struct batch_id id;
-    bool was_refused = DOCUMENT_GET(uint, message, "status") >= WIRE_ACK_REFUSED;
+    uint64_t status = DOCUMENT_GET(uint, message, "status");
+    bool was_refused = status >= WIRE_ACK_REFUSED;
     if (!batch_id_read(message, &id) || !spool_answer(uplink->setup.spool, &id, was_refused))
         return;
+    uplink->stored_batches += status == WIRE_ACK_STORED;
+    uplink->duplicate_batches += status == WIRE_ACK_DUPLICATE;
     if (was_refused)
         log_warning("the collector refused a batch, whose samples count as lost: %s",
                     DOCUMENT_GET(string, message, "reason"));
@@ -350,6 +353,10 @@ void uplink_hurry(struct uplink *uplink)
 
 struct uplink_status uplink_status(const struct uplink *uplink)
 {
-    return (struct uplink_status){uplink->batch_bytes, uploads_sent_bytes(uplink->uploads),
-                                  uploads_pending(uplink->uploads), uplink->problem.text};
+    return (struct uplink_status){uplink->batch_bytes,
+                                  uploads_sent_bytes(uplink->uploads),
+                                  uploads_pending(uplink->uploads),
+                                  uplink->stored_batches,
+                                  uplink->duplicate_batches,
+                                  uplink->problem.text};
 }

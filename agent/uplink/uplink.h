@@ -20,6 +20,7 @@ struct uplink_setup {
 struct uplink_status {
     uint64_t batch_bytes, binary_bytes;
     size_t pending_uploads;
+    uint64_t stored_batches, duplicate_batches;
     const char *problem; /* Why it is not connected; empty if it is. */
 };
 

@@ -10,5 +10,5 @@ struct subcommand {
     bool (*run)(const struct options *options, struct error *err);
 };
 
-extern const struct subcommand record_command, top_command, stacks_command, export_command,
-    sql_command, status_command;
+extern const struct subcommand record_command, import_command, top_command, stacks_command,
+    export_command, sql_command, status_command;

@@ -7,7 +7,8 @@
 #include "shared/text.h"
 
 static const struct subcommand *const commands[] = {
-    &record_command, &top_command, &stacks_command, &export_command, &sql_command, &status_command,
+    &record_command, &import_command, &top_command,    &stacks_command,
+    &export_command, &sql_command,    &status_command,
 };
 
 static void print_help(FILE *out)

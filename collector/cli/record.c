@@ -2,46 +2,14 @@
 #include "collector/cli/commands.h"
 #include "collector/cli/common.h"
 #include "collector/cli/session.h"
-#include "shared/log.h"
 #include "shared/sampling_options.h"
 
 #define DEFAULT_HZ "499"
 
-static const struct option_spec collector_options[] = {
-    {"debug-dir", "DIR", "also look for debug files here", .repeats = true},
-    {0},
-};
-
-static void append_shell_word(struct buffer *out, const char *word)
-{
-    static const char plain[] =
-        "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+./:,@%=";
-    if (word[strspn(word, plain)] == '\0') {
-        buffer_append_string(out, word);
-        return;
-    }
-    buffer_append_byte(out, '\'');
-    for (; *word; word++)
-        buffer_append_string(out, *word == '\'' ? "'\\''" : (char[]){*word, '\0'});
-    buffer_append_byte(out, '\'');
-}
-
-static void suggest_next_step(const struct options *options)
-{
-    SCOPED_BUFFER command = {0};
-    buffer_append_string(&command, "farstack top");
-    const char *data_dir = options_text(options, "data", NULL);
-    if (data_dir) {
-        buffer_append_string(&command, " --data ");
-        append_shell_word(&command, data_dir);
-    }
-    log_info("to see the hot functions, run: %s", buffer_string(&command));
-}
-
 static bool run_record(const struct options *options, struct error *err)
 {
     SCOPED(arguments) collector = {0};
-    arguments_forward(&collector, options, collector_options);
+    arguments_forward(&collector, options, session_collector_options);
 
     SCOPED(arguments) agent = {0};
     if (!options_text(options, "frequency", NULL))
@@ -59,7 +27,7 @@ static bool run_record(const struct options *options, struct error *err)
     };
     if (!cli_data_dir(options, &setup.data_dir, err) || !session_run(&setup, err))
         return false;
-    suggest_next_step(options);
+    session_suggest_next_step(options);
     return true;
 }
 
@@ -71,7 +39,8 @@ const struct subcommand record_command = {
     .syntax.summary =
         "Profiles a command, running processes, a cgroup or, without any of these, the whole\n"
         "host, and adds the samples to the data directory. Ctrl-C stops it and keeps them.",
-    .syntax.groups = {cli_source_options, live_options, sampling_options, collector_options},
+    .syntax.groups = {cli_source_options, live_options, sampling_options,
+                      session_collector_options},
     .syntax.takes_command = true,
     .takes_operands = true,
     .run = run_record,

@@ -258,3 +258,34 @@ bool session_run(const struct session_setup *setup, struct error *err)
     return run_with_signals_caught(setup, &has_finished, err) &&
            (has_finished || data_dir_wait_until_settled(setup->data_dir, DATA_DIR_NO_TIMEOUT, err));
 }
+
+const struct option_spec session_collector_options[] = {
+    {"debug-dir", "DIR", "also look for debug files here", .repeats = true},
+    {0},
+};
+
+static void append_shell_word(struct buffer *out, const char *word)
+{
+    static const char plain[] =
+        "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+./:,@%=";
+    if (word[strspn(word, plain)] == '\0') {
+        buffer_append_string(out, word);
+        return;
+    }
+    buffer_append_byte(out, '\'');
+    for (; *word; word++)
+        buffer_append_string(out, *word == '\'' ? "'\\''" : (char[]){*word, '\0'});
+    buffer_append_byte(out, '\'');
+}
+
+void session_suggest_next_step(const struct options *options)
+{
+    SCOPED_BUFFER command = {0};
+    buffer_append_string(&command, "farstack top");
+    const char *data_dir = options_text(options, "data", NULL);
+    if (data_dir) {
+        buffer_append_string(&command, " --data ");
+        append_shell_word(&command, data_dir);
+    }
+    log_info("to see the hot functions, run: %s", buffer_string(&command));
+}

@@ -13,3 +13,8 @@ struct session_setup {
 /* Returns when the agent has ended and all that it sent is stored and named, and leaves nothing
  * running. SIGINT, SIGTERM or SIGHUP stops the agent; another one later cuts the wait short. */
 bool session_run(const struct session_setup *setup, struct error *err);
+
+/* The options that a command hands on to its private collector. */
+extern const struct option_spec session_collector_options[];
+/* Says how to look at what was stored. */
+void session_suggest_next_step(const struct options *options);

@@ -1,0 +1,303 @@
+/* The layouts are those of tools/perf/Documentation/perf.data-file-format.txt in Linux. */
+#include "agent/import/header.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "shared/text.h"
+
+enum {
+    MAX_EVENTS = 1 << 16,
+    MAX_IDS = 1 << 22,
+    MAX_BUILD_IDS = 1 << 18,
+    BUILD_ID_BYTES = 20,
+    MISC_BUILD_ID_SIZE = 1 << 15,
+    EVENT_UPDATE_NAME = 2,
+    TRACING_MAGIC_BYTES = 10,
+};
+
+void header_deinit(struct header *header)
+{
+    ARRAY_EACH (event, header->events)
+        free(event->name);
+    ARRAY_FREE(header->events);
+    free(header->host);
+    free(header->release);
+    free(header->arch);
+    free(header->cpu_model);
+    map_deinit(&header->event_by_id);
+    map_deinit(&header->build_id_by_path);
+    ARRAY_FREE(header->build_ids);
+}
+
+void header_add_event(struct header *header, struct cursor attr, struct cursor ids)
+{
+    if (attr.left < PERF_ATTR_SIZE_VER0 || header->events.count == MAX_EVENTS)
+        return;
+    struct header_event event = {0};
+    cursor_read(&attr, &event.attr, MIN(attr.left, sizeof event.attr));
+    ARRAY_PUSH(header->events, event);
+    while (ids.left >= sizeof(uint64_t) && header->event_by_id.count < MAX_IDS)
+        map_put(&header->event_by_id, MAP_KEY(0, cursor_u64(&ids)), header->events.count);
+}
+
+static int event_with_id(const struct header *header, uint64_t id)
+{
+    return (int)map_get(&header->event_by_id, MAP_KEY(0, id)) - 1;
+}
+
+/* perf sees to it that the id has the same place in the records of all events. 0 if it has none. */
+static uint64_t id_of(const struct perf_event_attr *attr, struct cursor record)
+{
+    struct perf_event_header head;
+    cursor_read(&record, &head, sizeof head);
+    bool is_sample = head.type == PERF_RECORD_SAMPLE;
+    uint64_t fields = attr->sample_type;
+    if (!(fields & (PERF_SAMPLE_ID | PERF_SAMPLE_IDENTIFIER)) ||
+        (!is_sample && !attr->sample_id_all))
+        return 0;
+
+    uint64_t between = is_sample
+                           ? PERF_SAMPLE_IP | PERF_SAMPLE_TID | PERF_SAMPLE_TIME | PERF_SAMPLE_ADDR
+                           : PERF_SAMPLE_STREAM_ID | PERF_SAMPLE_CPU;
+    size_t words = fields & PERF_SAMPLE_IDENTIFIER ? 0 : __builtin_popcountll(fields & between);
+    size_t bytes = words * sizeof(uint64_t);
+    cursor_take(&record, is_sample ? bytes : record.left - bytes - sizeof(uint64_t));
+    return cursor_u64(&record);
+}
+
+int header_event_of(const struct header *header, struct cursor record)
+{
+    if (header->events.count <= 1)
+        return (int)header->events.count - 1;
+    uint64_t id = id_of(&header->events.items[0].attr, record);
+    return id ? event_with_id(header, id) : 0; /* What perf makes up has no id. */
+}
+
+/* Keeps the old value if the new one is empty. */
+static void set_text(char **slot, struct cursor padded)
+{
+    if (padded.left == 0 || !*padded.at)
+        return;
+    free(*slot);
+    *slot = string_copy_n((const char *)padded.at, strnlen((const char *)padded.at, padded.left));
+}
+
+static struct cursor take_string(struct cursor *c)
+{
+    return cursor_split(c, cursor_u32(c));
+}
+
+static void read_event_descriptions(struct header *header, struct cursor c)
+{
+    uint32_t count = cursor_u32(&c), attr_bytes = cursor_u32(&c);
+    for (uint32_t i = 0; i < count && !c.failed; i++) {
+        cursor_take(&c, attr_bytes);
+        uint64_t id_count = cursor_u32(&c);
+        struct cursor name = take_string(&c);
+        struct cursor ids = cursor_split(&c, id_count * sizeof(uint64_t));
+        int by_id = event_with_id(header, cursor_u64(&ids));
+        size_t index = by_id >= 0 ? (size_t)by_id : i;
+        if (index < header->events.count)
+            set_text(&header->events.items[index].name, name);
+    }
+}
+
+void header_read_event_update(struct header *header, struct cursor body)
+{
+    uint64_t kind = cursor_u64(&body);
+    int index = event_with_id(header, cursor_u64(&body));
+    if (kind == EVENT_UPDATE_NAME && index >= 0)
+        set_text(&header->events.items[index].name, body);
+}
+
+static void name_tracepoint(struct header *header, uint64_t id, struct cursor name)
+{
+    ARRAY_EACH (event, header->events)
+        if (event->attr.type == PERF_TYPE_TRACEPOINT && event->attr.config == id && !event->name)
+            set_text(&event->name, name);
+}
+
+/* It gives a config without a type, which tells only tracepoints apart. */
+void header_read_event_type(struct header *header, struct cursor body)
+{
+    uint64_t config = cursor_u64(&body);
+    name_tracepoint(header, config, body);
+}
+
+static void read_tracepoint_format(struct header *header, const char *system, struct cursor format)
+{
+    AUTO_FREE char *text = NULL;
+    set_text(&text, format);
+    char event[256];
+    uint64_t id;
+    if (!text || sscanf(text, "name: %255s ID: %" SCNu64, event, &id) != 2)
+        return;
+    AUTO_FREE char *name = string_format("%s:%s", system, event);
+    name_tracepoint(header, id, cursor_over(name, strlen(name)));
+}
+
+/* The start of a trace.dat file: see trace-cmd.dat.v6(5). */
+static void read_tracing_data(struct header *header, struct cursor c)
+{
+    cursor_take(&c, TRACING_MAGIC_BYTES);
+    cursor_string(&c);            /* The version. */
+    cursor_take(&c, 2 + 4);       /* The byte order, and the sizes of a long and a page. */
+    for (int i = 0; i < 2; i++) { /* The formats of page and event headers. */
+        cursor_string(&c);
+        cursor_take(&c, cursor_u64(&c));
+    }
+    for (uint32_t left = cursor_u32(&c); left > 0 && !c.failed; left--)
+        read_tracepoint_format(header, "ftrace", cursor_split(&c, cursor_u64(&c)));
+    for (uint32_t systems = cursor_u32(&c); systems > 0 && !c.failed; systems--) {
+        const char *system = cursor_string(&c);
+        for (uint32_t left = cursor_u32(&c); left > 0 && !c.failed; left--)
+            read_tracepoint_format(header, system, cursor_split(&c, cursor_u64(&c)));
+    }
+}
+
+/* Before Linux 5.10 perf gave no size, and padded the ids of 8 and 16 bytes with zeroes. */
+static size_t unpadded_size(const uint8_t *id)
+{
+    size_t size = BUILD_ID_BYTES;
+    while (size > 0 && id[size - 1] == 0)
+        size--;
+    return MIN((size + 7) / 8 * 8, BUILD_ID_BYTES);
+}
+
+static void add_build_id(struct header *header, const char *path, const struct binary_id *id)
+{
+    uint64_t known = map_get(&header->build_id_by_path, map_key_of_string(path));
+    if (known && !binary_id_equal(&header->build_ids.items[known - 1], id)) {
+        header->build_ids.items[known - 1] = (struct binary_id){0};
+    } else if (!known && header->build_ids.count < MAX_BUILD_IDS) {
+        ARRAY_PUSH(header->build_ids, *id);
+        map_put(&header->build_id_by_path, map_key_of_string(path), header->build_ids.count);
+    }
+}
+
+static void read_build_ids(struct header *header, struct cursor c)
+{
+    while (c.left > 0) {
+        struct perf_event_header head;
+        cursor_read(&c, &head, sizeof head);
+        struct cursor body = cursor_split(&c, (uint64_t)head.size - sizeof head);
+        cursor_u32(&body); /* The pid of a virtual machine. */
+        const uint8_t *bytes = cursor_take(&body, BUILD_ID_BYTES);
+        size_t stated_size = cursor_u32(&body) & 0xff;
+        const char *path = cursor_string(&body);
+        unsigned mode = head.misc & PERF_RECORD_MISC_CPUMODE_MASK;
+        if (body.failed || mode >= PERF_RECORD_MISC_GUEST_KERNEL)
+            continue;
+        size_t size = head.misc & MISC_BUILD_ID_SIZE ? stated_size : unpadded_size(bytes);
+        struct binary_id id;
+        if (!binary_id_set(&id, bytes, MIN(size, BUILD_ID_BYTES)))
+            continue;
+        /* Where perf found a vmlinux, it lists the kernel under that file's name. */
+        bool is_kernel =
+            mode == PERF_RECORD_MISC_KERNEL && text_starts_with(text_basename(path), "vmlinux");
+        add_build_id(header, is_kernel ? "[kernel.kallsyms]" : path, &id);
+    }
+}
+
+struct binary_id header_build_id(const struct header *header, const char *path)
+{
+    uint64_t known = map_get(&header->build_id_by_path, map_key_of_string(path));
+    return known ? header->build_ids.items[known - 1] : (struct binary_id){0};
+}
+
+static void take_capabilities(struct header *header, struct cursor *c)
+{
+    for (uint32_t left = cursor_u32(c); left > 0 && !c->failed; left--) {
+        struct cursor name = take_string(c), value = take_string(c);
+        if (strcmp(cursor_string(&name), "branches") == 0)
+            header->lbr_depth = (unsigned)strtoul(cursor_string(&value), NULL, 10);
+    }
+}
+
+static void read_cpu_capabilities(struct header *header, struct cursor c)
+{
+    take_capabilities(header, &c);
+}
+
+static void read_pmu_capabilities(struct header *header, struct cursor c)
+{
+    for (uint32_t left = cursor_u32(&c); left > 0 && !c.failed; left--) {
+        take_capabilities(header, &c);
+        take_string(&c); /* The PMU's name. */
+    }
+}
+
+static void read_clock_data(struct header *header, struct cursor c)
+{
+    uint32_t version = cursor_u32(&c);
+    cursor_u32(&c); /* Which clock. */
+    uint64_t wall_ns = cursor_u64(&c), clock_ns = cursor_u64(&c);
+    header->has_wall_offset = version == 1 && wall_ns != 0 && !c.failed;
+    header->wall_offset_ns = (int64_t)(wall_ns - clock_ns);
+}
+
+static void read_host(struct header *header, struct cursor c)
+{
+    set_text(&header->host, take_string(&c));
+}
+
+static void read_release(struct header *header, struct cursor c)
+{
+    set_text(&header->release, take_string(&c));
+}
+
+static void read_arch(struct header *header, struct cursor c)
+{
+    set_text(&header->arch, take_string(&c));
+}
+
+static void read_cpu_model(struct header *header, struct cursor c)
+{
+    set_text(&header->cpu_model, take_string(&c));
+}
+
+static void read_cpu_count(struct header *header, struct cursor c)
+{
+    cursor_u32(&c); /* Those that exist; those online follow. */
+    header->cpu_count = cursor_u32(&c);
+}
+
+static void read_sample_times(struct header *header, struct cursor c)
+{
+    cursor_u64(&c);
+    header->last_sample_ns = cursor_u64(&c);
+}
+
+/* Version 0 is the directory of `perf record --kcore`, whose data file is whole. */
+static void read_directory_format(struct header *header, struct cursor c)
+{
+    header->has_data_elsewhere = cursor_u64(&c) != 0;
+}
+
+static void (*const feature_readers[])(struct header *, struct cursor) = {
+    [FEATURE_TRACING_DATA] = read_tracing_data,
+    [FEATURE_BUILD_ID] = read_build_ids,
+    [FEATURE_HOSTNAME] = read_host,
+    [FEATURE_OSRELEASE] = read_release,
+    [FEATURE_ARCH] = read_arch,
+    [FEATURE_NRCPUS] = read_cpu_count,
+    [FEATURE_CPUDESC] = read_cpu_model,
+    [FEATURE_EVENT_DESC] = read_event_descriptions,
+    [FEATURE_SAMPLE_TIME] = read_sample_times,
+    [FEATURE_DIR_FORMAT] = read_directory_format,
+    [FEATURE_CPU_PMU_CAPS] = read_cpu_capabilities,
+    [FEATURE_CLOCK_DATA] = read_clock_data,
+    [FEATURE_PMU_CAPS] = read_pmu_capabilities,
+};
+
+bool header_wants_feature(uint64_t feature)
+{
+    return feature < COUNT_OF(feature_readers) && feature_readers[feature];
+}
+
+void header_read_feature(struct header *header, uint64_t feature, struct cursor contents)
+{
+    if (header_wants_feature(feature))
+        feature_readers[feature](header, contents);
+}

@@ -1,0 +1,187 @@
+#include "agent/import/recorded_system.h"
+
+#include <elf.h>
+#include <link.h>
+#include <linux/fs.h>
+#include <sys/auxv.h>
+#include <sys/ioctl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+
+#include "shared/clock.h"
+#include "shared/files.h"
+#include "shared/log.h"
+#include "shared/text.h"
+#include "shared/work_queue.h"
+
+enum {
+    MAX_REMEMBERED_PATHS = 1 << 16,
+    MAX_EXAMPLES = 5,
+};
+
+static const char not_found[] = "not found";
+
+static struct recorded_system *system_of(struct system *interface)
+{
+    return CONTAINER_OF(interface, struct recorded_system, interface);
+}
+
+static bool is_vdso(const struct record_mapping *mapping)
+{
+    return strcmp(mapping->path, "[vdso]") == 0;
+}
+
+void recorded_system_identify(const struct recorded_system *system, struct record_mapping *mapping)
+{
+    const struct header *header = &system->recording->header;
+    if (!mapping->build_id.size && is_vdso(mapping) && mapping->end <= UINT32_MAX)
+        mapping->build_id = header_build_id(header, "[vdso32]");
+    if (!mapping->build_id.size)
+        mapping->build_id = header_build_id(header, mapping->path);
+    /* A copy will do then, whatever its inode. */
+    if (mapping->build_id.size || system->symfs)
+        mapping->inode = 0;
+}
+
+/* The image ends with its section headers. */
+static int copy_own_vdso(void)
+{
+    const ElfW(Ehdr) *image = map_pointer(getauxval(AT_SYSINFO_EHDR));
+    AUTO_CLOSE fd = image ? memfd_create("vdso", MFD_CLOEXEC) : -1;
+    if (fd < 0 ||
+        !file_write_all(fd, image, image->e_shoff + (size_t)image->e_shnum * image->e_shentsize))
+        return -1;
+    return file_take(&fd);
+}
+
+/* Where `perf record` and `perf archive` keep binaries. Old versions have no folder for each. */
+static int open_cached(const char *root, const struct record_mapping *mapping)
+{
+    if (!root)
+        return -1;
+    struct binary_id_text hex = binary_id_format(&mapping->build_id);
+    AUTO_FREE char *entry =
+        string_format("%s/.debug/.build-id/%.2s/%s", root, hex.text, hex.text + 2);
+    AUTO_FREE char *path = string_format("%s/%s", entry, is_vdso(mapping) ? "vdso" : "elf");
+    int fd = file_open_regular(path);
+    return fd >= 0 ? fd : file_open_regular(entry);
+}
+
+static int open_by_path(const struct recorded_system *system, const struct record_mapping *mapping)
+{
+    if (is_vdso(mapping))
+        return copy_own_vdso();
+    AUTO_FREE char *path = string_format("%s%s", system->symfs ?: "", mapping->path);
+    return file_open_regular(path);
+}
+
+/* Inode numbers are used again, and a file may be overwritten in place. */
+static bool is_recorded_inode(const struct recorded_system *system,
+                              const struct record_mapping *mapping, int fd)
+{
+    struct stat file;
+    if (fstat(fd, &file) != 0 || file.st_ino != mapping->inode)
+        return false;
+    int64_t written_ns = system->recording->written_ns;
+    if (written_ns && file.st_ctim.tv_sec * NS_PER_S + file.st_ctim.tv_nsec > written_ns)
+        return false;
+    long generation = 0;
+    return mapping->inode_generation == 0 || ioctl(fd, FS_IOC_GETVERSION, &generation) != 0 ||
+           (uint32_t)generation == (uint32_t)mapping->inode_generation;
+}
+
+/* For a file whose build-id the recording lacks. */
+static bool is_same_anyway(const struct recorded_system *system,
+                           const struct record_mapping *mapping, int fd)
+{
+    struct binary_id id;
+    if (is_vdso(mapping))
+        return mapping->end > UINT32_MAX && recorded_kernel_runs_here(system->kernel);
+    if (system->symfs)
+        return !binary_id_from_build_id(&id, fd);
+    return is_recorded_inode(system, mapping, fd);
+}
+
+static int open_mapped(struct system *interface, uint32_t tid, const struct record_mapping *mapping,
+                       file_check *check, void *context)
+{
+    (void)tid;
+    struct recorded_system *system = system_of(interface);
+    bool has_id = mapping->build_id.size > 0;
+    AUTO_CLOSE fd = open_by_path(system, mapping);
+    if (fd >= 0 && (has_id || is_same_anyway(system, mapping, fd)) && check(context, fd))
+        return file_take(&fd);
+
+    const char *cache_roots[] = {system->symfs, getenv("HOME")};
+    for (size_t i = 0; has_id && i < COUNT_OF(cache_roots); i++) {
+        AUTO_CLOSE cached = open_cached(cache_roots[i], mapping);
+        if (cached >= 0 && check(context, cached))
+            return file_take(&cached);
+    }
+    if (fd >= 0 && system->reason_by_path.count < MAX_REMEMBERED_PATHS)
+        map_put_pointer(&system->reason_by_path, map_key_of_string(mapping->path),
+                        has_id ? "its build-id differs" : "no build-id was recorded to match");
+    return -1;
+}
+
+static struct binary *find_kernel_code(struct system *interface, uint64_t runtime_addr,
+                                       uint64_t *offset)
+{
+    return recorded_kernel_find(system_of(interface)->kernel, runtime_addr, offset);
+}
+
+void recorded_system_init(struct recorded_system *system, const struct recording *recording,
+                          struct recorded_kernel *kernel, const char *symfs)
+{
+    *system = (struct recorded_system){
+        .interface = {.open_mapped = open_mapped, .find_kernel_code = find_kernel_code},
+        .recording = recording,
+        .kernel = kernel,
+        .symfs = symfs,
+    };
+}
+
+void recorded_system_deinit(struct recorded_system *system)
+{
+    map_deinit(&system->reason_by_path);
+    map_deinit(&system->reported);
+    buffer_deinit(&system->examples);
+}
+
+static void note_missing_file(struct recorded_system *system, const struct binary *binary)
+{
+    if (map_get(&system->reported, binary_id_key(&binary->id)) ||
+        system->reported.count == MAX_REMEMBERED_PATHS)
+        return;
+    map_put(&system->reported, binary_id_key(&binary->id), true);
+    const char *reason =
+        map_get_pointer(&system->reason_by_path, map_key_of_string(binary->name)) ?: not_found;
+    log_debug("not using %s (%s)", binary->name, reason);
+    if (system->reported.count <= MAX_EXAMPLES)
+        buffer_printf(&system->examples, "%s%s (%s)", system->examples.size ? ", " : "",
+                      binary->name, reason);
+}
+
+void recorded_system_review(struct recorded_system *system, const struct batch *batch)
+{
+    ARRAY_EACH (held, batch->binaries) {
+        const struct binary *binary = *held;
+        if (binary_was_announced(binary))
+            continue;
+        if (binary->kind == WIRE_BINARY_ELF)
+            note_missing_file(system, binary);
+        else if (binary->kind == WIRE_BINARY_KERNEL)
+            system->lacks_kernel_symbols = true;
+    }
+}
+
+void recorded_system_report(struct recorded_system *system)
+{
+    size_t count = system->reported.count;
+    if (count > 0)
+        log_warning("%zu of the recording's binaries could not be used: %s%s; unless the collector "
+                    "has them, their frames read module+0xOFFSET; --symfs DIR says where they are",
+                    count, buffer_string(&system->examples), count > MAX_EXAMPLES ? ", ..." : "");
+    if (system->lacks_kernel_symbols)
+        log_warning("the recorded kernel's symbols are not at hand; --kallsyms FILE supplies them");
+}
