@@ -52,11 +52,14 @@ def test_scrubbed_stacks_unwind_as_libdwfl_unwinds_raw_ones(collector, connect, 
     collector.settle()
 
     stored, whole = stored_frames(collector.store), 0
+    stitched = set(collector.store.column(
+        "SELECT thread FROM samples JOIN stacks USING (stack_id) WHERE ending = 'stitched'"))
     identify = functools.cache(lambda path: build_id(tmp_path / path))
     for line in (tmp_path / "expected").read_text().splitlines():
         number, extent, *fields = line.split("\t")
         expected = list(zip(map(identify, fields[::2]), map(int, fields[1::2])))
-        frames = stored[number] if extent == "whole" else stored[number][:len(expected)]
+        may_go_on = extent == "start" or (extent == "cut" and number in stitched)
+        frames = stored[number][:len(expected)] if may_go_on else stored[number]
         assert frames == expected, line
         whole += extent == "whole"
     print(f"{whole} of {len(stored)} stacks were compared whole")

@@ -4,11 +4,11 @@
  * N.batch, for a collector to unwind. libdwfl unwinds its raw registers and stack into a line of
  * the file "expected", with tabs between the fields:
  *
- *     NUMBER  whole|start  PATH  OFFSET  PATH  OFFSET ...
+ *     NUMBER  whole|cut|start  PATH  OFFSET  PATH  OFFSET ...
  *
- * "start" means that libdwfl could not go on, so that the true stack may be longer. A sample's
- * thread is renamed to its NUMBER, by which the test finds it in the database. The second way
- * shares only the record parser with the first. It knows x86-64. */
+ * "cut" means that the stack goes on beyond the copy, and "start" that libdwfl could not go on for
+ * another reason. A sample's thread is renamed to its NUMBER, by which the test finds it in the
+ * database. The second way shares only the record parser with the first. It knows x86-64. */
 #include <elfutils/libdwfl.h>
 #include <fcntl.h>
 #include <inttypes.h>
@@ -46,7 +46,7 @@ struct oracle {
     const struct space *space;
     const struct record_sample *sample;
     uint64_t sp;
-    bool is_whole;
+    bool read_below_copy, read_beyond_copy;
     struct buffer frames;
 };
 
@@ -177,10 +177,10 @@ static bool read_memory(Dwfl *dwfl, Dwarf_Addr runtime_addr, Dwarf_Word *word, v
     (void)dwfl;
     struct oracle *oracle = context;
     /* In an epilogue, libdwfl loses the registers that were already popped. */
-    if (runtime_addr < oracle->sp)
-        oracle->is_whole = false;
+    oracle->read_below_copy |= runtime_addr < oracle->sp;
     struct cursor bytes = cursor_from(oracle->sample->stack, runtime_addr - oracle->sp);
     *word = cursor_u64(&bytes);
+    oracle->read_beyond_copy |= bytes.failed && runtime_addr >= oracle->sp;
     return !bytes.failed;
 }
 
@@ -256,11 +256,13 @@ static void unwind(struct oracle *oracle, const char *number, const struct recor
         space->dwfl = attach(oracle, space);
     oracle->space = space;
     oracle->sample = &record->sample;
-    oracle->is_whole = true;
+    oracle->read_below_copy = oracle->read_beyond_copy = false;
     oracle->frames.size = 0;
     int status = dwfl_getthread_frames(space->dwfl, 1, note_frame, oracle);
-    fprintf(oracle->out, "%s\t%s%s\n", number, status == 0 && oracle->is_whole ? "whole" : "start",
-            buffer_string(&oracle->frames));
+    const char *extent = status != 0 || oracle->read_below_copy ? "start"
+                         : oracle->read_beyond_copy             ? "cut"
+                                                                : "whole";
+    fprintf(oracle->out, "%s\t%s%s\n", number, extent, buffer_string(&oracle->frames));
 }
 
 static void oracle_deinit(struct oracle *oracle)
