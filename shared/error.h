@@ -17,7 +17,8 @@ struct error {
     char text[512]; /* People read this. */
 };
 
-#define PRINTF_LIKE(format_index) __attribute__((format(printf, format_index, (format_index) + 1)))
+#define PRINTF_LIKE(format_index) \
+    __attribute__((format(printf, format_index, (format_index) + 1), nonnull(format_index)))
 
 /* These three return false. error_errno appends the text for errno; error_wrap prepends context. */
 bool error_set(struct error *err, enum error_kind kind, const char *format, ...) PRINTF_LIKE(3);

@@ -84,7 +84,7 @@ void net_addresses_deinit(struct net_addresses *addresses)
 int net_listen(const struct net_endpoint *endpoint, struct error *err)
 {
     SCOPED(net_addresses) addresses = {0};
-    if (!net_resolve(endpoint, &addresses, err))
+    if (!net_resolve(endpoint, &addresses, err) || addresses.list.count == 0)
         return -1;
     struct stat status;
     if (endpoint->path && lstat(endpoint->path, &status) == 0 && S_ISSOCK(status.st_mode))

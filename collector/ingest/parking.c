@@ -86,8 +86,10 @@ struct parking *parking_create(struct store *store, struct catalog *catalog, con
 
 void parking_destroy(struct parking *parking)
 {
-    while (parking && parking->spots)
-        remove_spot(parking, parking->spots);
+    for (struct spot *spot = parking ? parking->spots : NULL, *next; spot; spot = next) {
+        next = spot->hh.next;
+        remove_spot(parking, spot);
+    }
     free(parking);
 }
 

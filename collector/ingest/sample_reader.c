@@ -65,13 +65,15 @@ static void read_stack(struct sample_reader *reader, struct sample *sample)
     uint64_t end = reader->stack_ends[sample->thread] += zigzag_decode(cursor_varint(&c));
     sample->copy_bytes = cursor_index(&c, WIRE_MAX_COPY_BYTES + 1);
     sample->sp = end - sample->copy_bytes;
-    uint32_t slots = sample->copy_bytes / sample->word_bytes;
+    uint32_t lead_bytes = -sample->sp & (sample->word_bytes - 1);
+    uint32_t slots = (MAX(sample->copy_bytes, lead_bytes) - lead_bytes) / sample->word_bytes;
     sample->word_count = cursor_index(&c, slots + 1);
     for (uint32_t i = 0, slot = 0; i < sample->word_count && !c.failed; i++, slot++) {
         slot += cursor_index(&c, slots - slot);
         sample->index_of_slot[slot] = (uint16_t)i;
         sample->slot_of_index[i] = (uint16_t)slot;
-        sample->words[i] = read_word(reader->batch, &c, sample->sp + slot * sample->word_bytes);
+        sample->words[i] =
+            read_word(reader->batch, &c, sample->sp + lead_bytes + slot * sample->word_bytes);
     }
     reader->columns[WIRE_COLUMN_STACKS] = c;
 }

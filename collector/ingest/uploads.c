@@ -348,8 +348,11 @@ void uploads_destroy(struct uploads *uploads)
 {
     if (!uploads)
         return;
-    while (uploads->wants)
-        remove_want(uploads, uploads->wants);
+    struct want *want, *next;
+    HASH_ITER(hh, uploads->wants, want, next)
+    {
+        remove_want(uploads, want);
+    }
     map_deinit(&uploads->suppliers); /* Each went with its connection. */
     ZSTD_freeDCtx(uploads->zstd);
     buffer_deinit(&uploads->chunk);

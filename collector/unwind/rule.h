@@ -34,7 +34,7 @@ struct rule_value {
 
 /* Padding and unused entries are zero, so that rules can be hashed whole. */
 struct unwind_rule {
-    struct rule_value cfa;            /* RULE_REGISTER or RULE_EXPRESSION. */
+    struct rule_value cfa;            /* RULE_UNDEFINED in a function that switches stacks. */
     struct rule_value return_address; /* RULE_UNDEFINED in a stack's outermost frame. */
     bool is_signal_frame;
     uint8_t register_count, operation_count;

@@ -70,7 +70,7 @@ static inline struct word sample_read(const struct sample *sample, uint64_t runt
     uint32_t offset = (uint32_t)(runtime_addr - sample->sp);
     uint32_t slot = offset >> (sample->word_bytes == 8 ? 3 : 2);
     uint32_t index = sample->index_of_slot[slot];
-    if (slot * sample->word_bytes == offset && index < sample->word_count &&
+    if ((runtime_addr & (sample->word_bytes - 1)) == 0 && index < sample->word_count &&
         sample->slot_of_index[index] == slot)
         return sample->words[index];
     if (!sample->raw)

@@ -82,6 +82,8 @@ static bool step_by_rule(struct walk *walk, const struct cached_rule *rule)
     const struct arch *arch = state->sample->arch;
     if (rule->return_address.how == RULE_UNDEFINED)
         return stop(walk, ENDING_COMPLETE);
+    if (rule->cfa.how == RULE_UNDEFINED)
+        return stop(walk, ENDING_OTHER_STACK);
 
     state->cfa = WORD_UNKNOWN;
     state->cfa = walk->sp_is_guessed && rule->cfa.base == arch->sp
