@@ -7,7 +7,7 @@ import pytest
 from harness import BUILD, ROOT, needs_root, run
 
 GAUNTLET = ROOT / "tests/gauntlet"
-ROOT_CASES = {"syscall", "namespaces"}
+ROOT_CASES = {"syscall", "namespaces", "node-container"}
 
 
 @pytest.mark.parametrize("case", [

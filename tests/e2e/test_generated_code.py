@@ -1,0 +1,88 @@
+"""JIT code and BPF programs. The gauntlet has the cases with node and java."""
+
+import platform
+import subprocess
+
+import pytest
+
+from harness import (WORKLOADS, Collector, Process, compile_program, needs_root, record, run,
+                     wait_for)
+
+pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="generates x86-64 code")
+
+
+@pytest.fixture
+def jit(tmp_path):
+    return compile_program(WORKLOADS / "jit.c", tmp_path / "jit")
+
+
+def record_in_container(tmp_path, jit, setup, command):
+    """The program is pid 1 with a /tmp of its own, so its map is /tmp/perf-1.map in there."""
+    script = f"exec 3<{jit}; mount -t tmpfs private /tmp; cd /tmp; cat <&3 >jit; chmod 755 jit; "
+    return record(tmp_path / "data", "--", "unshare", "--mount", "--pid", "--fork", "sh", "-ec",
+                  f"{script} {setup}; exec {command}")
+
+
+def test_a_jitdump_names_a_reused_address_as_of_each_sample(tmp_path, jit):
+    store = record(tmp_path / "data", "--", jit, "dump", "first", "second", cwd=tmp_path)
+    for name, other in (("first", "second"), ("second", "first")):
+        assert store.count("thread = ? AND folded LIKE ? AND ending = 'complete'",
+                           name, f"%;main;{name}") > 100
+        assert store.count("thread = ? AND folded LIKE ?", name, f"%;{other}%") == 0
+    assert store.column("SELECT DISTINCT kind FROM stack_frames WHERE function = 'first'") == ["jit"]
+
+
+@needs_root
+def test_a_perf_map_names_a_reused_address_anew(tmp_path, jit):
+    store = record_in_container(tmp_path, jit, "true", "./jit map first second")
+    assert store.count("thread = 'first' AND leaf = 'first'") > 100
+    assert store.count("thread = 'second' AND leaf = 'second'") > 100
+    assert store.count("thread = 'second' AND leaf = 'first'") == 0
+
+
+@needs_root
+def test_a_map_written_at_exit_names_the_earlier_samples(tmp_path, jit):
+    store = record_in_container(tmp_path, jit, "true", "./jit late 'int A.run(B).cold'")
+    assert store.count("folded LIKE '%;main;int A.run(B).cold'") > 100
+    assert store.count("leaf LIKE '[anon]%'") == 0
+
+
+AS_NOBODY = "setpriv --reuid 65534 --regid 65534 --clear-groups ./jit map secret"
+
+
+@needs_root
+@pytest.mark.parametrize("setup, command, is_read", [
+    ("true", AS_NOBODY, True),
+    ("touch perf-1.map; chmod 666 perf-1.map", AS_NOBODY, False),
+    ("mkdir -m 777 d; ln -s /tmp/d/map perf-1.map; chown -h 65534 perf-1.map", AS_NOBODY, False),
+    ("mkfifo -m 600 perf-1.map", AS_NOBODY, False),
+    ("echo '0 7fffffffffff secret' >perf-1.map; touch -d yesterday perf-1.map",
+     "./jit dump ''", False),
+], ids=["own", "another-users", "link", "fifo", "former-process"])
+def test_only_the_process_own_map_is_read(tmp_path, jit, setup, command, is_read):
+    store = record_in_container(tmp_path, jit, setup, command)
+    named, unnamed = store.count("leaf = 'secret'"), store.count("leaf LIKE '[anon]+0x%'")
+    assert (named > 100 and unnamed == 0) if is_read else (unnamed > 100 and named == 0)
+
+
+@needs_root
+@pytest.mark.parametrize("loaded", ["before", "while"])
+def test_a_bpf_program_is_named(tmp_path, loaded):
+    program = compile_program(WORKLOADS / "bpf.c", tmp_path / "bpf")
+    with Collector(tmp_path / "data") as collector:
+        with Process(program, stdin=subprocess.PIPE) as running:
+            wait_for(lambda: "loaded" in running.stderr or running.returncode is not None)
+            if running.returncode == 77:
+                pytest.skip("BPF programs cannot be loaded here")
+            if loaded == "while":
+                run(*collector.agent_argv("--", program))
+            else:
+                with Process(*collector.agent_argv("-p", running.pid)) as agent:
+                    agent.wait_for_log("sampling")
+                    running.stdin.close()
+                    agent.wait()
+        collector.settle()
+    store = collector.store
+    assert store.count("folded GLOB '*;main;*;bpf_prog_*_count_down'") > 50
+    assert store.column("SELECT DISTINCT kind FROM stack_frames "
+                        "WHERE function GLOB '*_count_down'") == ["kernel"]
