@@ -11,7 +11,7 @@ static void describe(struct error *err, const char *cause, const char *format, v
 {
     char text[sizeof err->text]; /* The cause and the arguments may point into err->text. */
     size_t used = (size_t)vsnprintf(text, sizeof text, format, args);
-    if (cause && used < sizeof text)
+    if (*cause && used < sizeof text)
         snprintf(text + used, sizeof text - used, ": %.*s", (int)sizeof text - 3, cause);
     memcpy(err->text, text, sizeof text);
 }
@@ -20,7 +20,7 @@ bool error_set(struct error *err, enum error_kind kind, const char *format, ...)
 {
     va_list args;
     va_start(args, format);
-    describe(err, NULL, format, args);
+    describe(err, "", format, args);
     va_end(args);
     err->kind = kind;
     err->errno_value = 0;
