@@ -1,52 +1,41 @@
 #include "agent/live/event_spec.h"
 
+#include <errno.h>
+
+#include "agent/live/event_names.h"
+#include "agent/live/pmu.h"
+#include "agent/live/tracepoint.h"
+#include "shared/log.h"
 #include "shared/text.h"
 #include "shared/units.h"
 
 enum {
-    MIN_CLOCK_PERIOD_NS = 10000 /* The kernel rounds shorter ones up, but not their weights. */
+    MAX_PRECISION = 3,
+    MIN_CLOCK_PERIOD_NS = 10000, /* The kernel rounds shorter ones up, but not their weights. */
 };
 
-#define SOFTWARE(config) PERF_TYPE_SOFTWARE, PERF_COUNT_SW_##config
-#define HARDWARE(config) PERF_TYPE_HARDWARE, PERF_COUNT_HW_##config
-
-static const struct {
-    const char *name;
-    uint32_t type, config;
-} known_events[] = {
-    {"cpu-clock", SOFTWARE(CPU_CLOCK)},
-    {"task-clock", SOFTWARE(TASK_CLOCK)},
-    {"page-faults", SOFTWARE(PAGE_FAULTS)},
-    {"faults", SOFTWARE(PAGE_FAULTS)},
-    {"minor-faults", SOFTWARE(PAGE_FAULTS_MIN)},
-    {"major-faults", SOFTWARE(PAGE_FAULTS_MAJ)},
-    {"context-switches", SOFTWARE(CONTEXT_SWITCHES)},
-    {"cs", SOFTWARE(CONTEXT_SWITCHES)},
-    {"cpu-migrations", SOFTWARE(CPU_MIGRATIONS)},
-    {"migrations", SOFTWARE(CPU_MIGRATIONS)},
-    {"alignment-faults", SOFTWARE(ALIGNMENT_FAULTS)},
-    {"emulation-faults", SOFTWARE(EMULATION_FAULTS)},
-    {"cycles", HARDWARE(CPU_CYCLES)},
-    {"cpu-cycles", HARDWARE(CPU_CYCLES)},
-    {"instructions", HARDWARE(INSTRUCTIONS)},
-    {"cache-references", HARDWARE(CACHE_REFERENCES)},
-    {"cache-misses", HARDWARE(CACHE_MISSES)},
-    {"branches", HARDWARE(BRANCH_INSTRUCTIONS)},
-    {"branch-instructions", HARDWARE(BRANCH_INSTRUCTIONS)},
-    {"branch-misses", HARDWARE(BRANCH_MISSES)},
-    {"bus-cycles", HARDWARE(BUS_CYCLES)},
-    {"stalled-cycles-frontend", HARDWARE(STALLED_CYCLES_FRONTEND)},
-    {"stalled-cycles-backend", HARDWARE(STALLED_CYCLES_BACKEND)},
-    {"ref-cycles", HARDWARE(REF_CPU_CYCLES)},
-};
+#define MODIFIERS "ukhpPGH"
 
 /* One event while it is being read. */
 struct draft {
     struct event_defaults settings;
     struct perf_event_attr attr;
     uint64_t period; /* 0 to sample by frequency. */
-    const char *name;
+    bool has_own_hz, wants_most_precise;
+    const char *name;    /* From its term. */
+    const char *pmu;     /* NULL unless terms select the event. */
+    struct buffer which; /* Those terms. */
 };
+
+static void draft_deinit(struct draft *draft)
+{
+    buffer_deinit(&draft->which);
+}
+
+bool event_is_hardware(const struct perf_event_attr *attr)
+{
+    return attr->type != PERF_TYPE_SOFTWARE && attr->type != PERF_TYPE_TRACEPOINT;
+}
 
 bool event_is_clock(const struct perf_event_attr *attr)
 {
@@ -56,7 +45,7 @@ bool event_is_clock(const struct perf_event_attr *attr)
 
 bool event_needs_kernel(const struct perf_event_attr *attr)
 {
-    return attr->exclude_user ||
+    return attr->exclude_user || (attr->type == PERF_TYPE_TRACEPOINT && !attr->exclude_kernel) ||
            (attr->type == PERF_TYPE_SOFTWARE && (attr->config == PERF_COUNT_SW_CONTEXT_SWITCHES ||
                                                  attr->config == PERF_COUNT_SW_CPU_MIGRATIONS));
 }
@@ -67,11 +56,13 @@ static bool parse_method(const char *text, enum wire_method *method, struct erro
         *method = WIRE_METHOD_DWARF;
     else if (strcmp(text, "fp") == 0)
         *method = WIRE_METHOD_FP;
+    else if (strcmp(text, "lbr") == 0)
+        *method = WIRE_METHOD_LBR;
     else if (strcmp(text, "none") == 0 || strcmp(text, "no") == 0)
         *method = WIRE_METHOD_NONE;
     else
         return error_set(err, ERROR_USAGE,
-                         "'%s' is not a call-graph mode of this agent; use dwarf, fp or none",
+                         "'%s' is not a call-graph mode of this agent; use dwarf, fp, lbr or none",
                          text);
     return true;
 }
@@ -88,38 +79,112 @@ static bool parse_stack_size(const char *text, uint32_t *stack_bytes, struct err
     return true;
 }
 
+static bool parse_max_frames(const char *text, struct event_defaults *settings, struct error *err)
+{
+    uint64_t count;
+    if (!units_parse_count(text, 1, WIRE_MAX_CHAIN, &count, err))
+        return false;
+    settings->max_frames = (uint16_t)count;
+    return true;
+}
+
+static bool is_call_graph_option(const char *word)
+{
+    return strcmp(word, "defer") == 0 || (*word >= '0' && *word <= '9');
+}
+
+/* What follows the mode and a comma. */
+static bool parse_call_graph_option(const char *word, struct event_defaults *settings,
+                                    struct error *err)
+{
+    bool is_defer = strcmp(word, "defer") == 0;
+    if (settings->method == WIRE_METHOD_DWARF && !is_defer)
+        return parse_stack_size(word, &settings->stack_bytes, err);
+    if (settings->method != WIRE_METHOD_FP || !is_call_graph_option(word))
+        return error_set(err, ERROR_USAGE,
+                         "'%s' does not go with this mode; use dwarf,BYTES, fp,FRAMES or fp,defer",
+                         word);
+    settings->defers_user_chain |= is_defer;
+    return is_defer || parse_max_frames(word, settings, err);
+}
+
 bool event_spec_parse_call_graph(const char *text, struct event_defaults *defaults,
                                  struct error *err)
 {
-    const char *size = text_after(text, "dwarf,");
-    return parse_method(size ? "dwarf" : text, &defaults->method, err) &&
-           (!size || parse_stack_size(size, &defaults->stack_bytes, err));
+    AUTO_FREE char *words = string_copy(text);
+    char *rest = words;
+    defaults->defers_user_chain = false;
+    if (!parse_method(strsep(&rest, ","), &defaults->method, err))
+        return false;
+    while (rest)
+        if (!parse_call_graph_option(strsep(&rest, ","), defaults, err))
+            return false;
+    return true;
 }
 
-static bool parse_name(const char *name, struct perf_event_attr *attr, struct error *err)
+/* A field without a value is a flag. */
+static bool parse_field(const char *key, const char *value, struct draft *draft, struct error *err)
 {
-    struct text_guess guess = {.word = name};
-    for (size_t i = 0; i < COUNT_OF(known_events); i++) {
-        if (strcmp(known_events[i].name, name) == 0) {
-            attr->type = known_events[i].type;
-            attr->config = known_events[i].config;
-            return true;
-        }
-        text_guess_consider(&guess, known_events[i].name);
+    char *end = "";
+    errno = 0;
+    uint64_t number = value ? strtoull(value, &end, strpbrk(value, "xX") ? 16 : 10) : 1;
+    if (errno || *end || (value && (*value < '0' || *value > '9')))
+        return error_set(err, ERROR_USAGE, "the term '%s' needs a number, as in %s=0x1", key, key);
+    return pmu_set_field(draft->settings.pmu_dir, draft->pmu, key, number, &draft->attr, err);
+}
+
+static bool parse_alias(char *terms, struct draft *draft, struct error *err)
+{
+    for (char *value; (value = strsep(&terms, ","));) {
+        const char *key = strsep(&value, "=");
+        /* A question mark leaves the value to the user. */
+        bool is_set = strcmp(key, "period") != 0 && !(value && *value == '?');
+        if (is_set && !parse_field(key, value, draft, err))
+            return false;
     }
-    if (guess.best)
-        return error_set(err, ERROR_USAGE, "unknown event '%s'; did you mean '%s'?", name,
-                         guess.best);
-    return error_set(err, ERROR_USAGE,
-                     "unknown event '%s'; use one of perf's software or generic hardware events, "
-                     "such as cpu-clock, page-faults, context-switches or cycles",
-                     name);
+    return true;
+}
+
+/* Selects an event of the draft's PMU by its name. */
+static bool parse_pmu_event(const char *name, struct draft *draft, struct error *err)
+{
+    AUTO_FREE char *terms = pmu_read_alias(draft->settings.pmu_dir, draft->pmu, name);
+    if (terms)
+        return parse_alias(terms, draft, err);
+    struct perf_event_attr named = {0};
+    if (!event_names_find(name, &named) || !event_is_hardware(&named))
+        return parse_field(name, NULL, draft, err);
+    if (named.type != PERF_TYPE_RAW) {
+        /* The upper half chooses among the PMUs of a hybrid processor. */
+        if (strcmp(draft->pmu, "cpu") != 0)
+            named.config |= (uint64_t)draft->attr.type << 32;
+        draft->attr.type = named.type;
+    }
+    draft->attr.config = named.config;
+    return true;
+}
+
+static bool parse_pmu_term(const char *key, const char *value, struct draft *draft,
+                           struct error *err)
+{
+    if (!draft->pmu)
+        return error_set(err, ERROR_USAGE,
+                         "unknown term '%s'; use period, freq, call-graph, stack-size, max-stack "
+                         "or name",
+                         key);
+    buffer_printf(&draft->which, "%s%s%s%s", draft->which.size ? "," : "", key, value ? "=" : "",
+                  value ?: "");
+    return value ? parse_field(key, value, draft, err) : parse_pmu_event(key, draft, err);
 }
 
 static bool parse_term(char *term, struct draft *draft, struct error *err)
 {
+    if (is_call_graph_option(term))
+        return parse_call_graph_option(term, &draft->settings, err);
     char *value = term;
     const char *key = strsep(&value, "=");
+    if (!value && draft->pmu)
+        return parse_pmu_term(key, NULL, draft, err);
     if (!value || !*value)
         return error_set(err, ERROR_USAGE, "the term '%s' needs a value, as in period=100", key);
     if (strcmp(key, "period") == 0)
@@ -127,34 +192,51 @@ static bool parse_term(char *term, struct draft *draft, struct error *err)
                                  WIRE_MAX_WEIGHT, &draft->period, err);
     if (strcmp(key, "freq") == 0) {
         draft->period = 0;
+        draft->has_own_hz = true;
         return units_parse_count(value, 1, EVENT_MAX_HZ, &draft->settings.hz, err);
     }
     if (strcmp(key, "call-graph") == 0)
-        return parse_method(value, &draft->settings.method, err);
+        return event_spec_parse_call_graph(value, &draft->settings, err);
     if (strcmp(key, "stack-size") == 0)
         return parse_stack_size(value, &draft->settings.stack_bytes, err);
+    if (strcmp(key, "max-stack") == 0)
+        return parse_max_frames(value, &draft->settings, err);
     if (strcmp(key, "name") != 0)
-        return error_set(err, ERROR_USAGE,
-                         "unknown term '%s'; use period, freq, call-graph, stack-size or name",
-                         key);
+        return parse_pmu_term(key, value, draft, err);
     draft->name = value;
     return true;
 }
 
-static bool parse_modifiers(const char *modifiers, struct perf_event_attr *attr, struct error *err)
+static bool parse_modifiers(const char *modifiers, struct draft *draft, struct error *err)
 {
-    const char *unknown = modifiers + strspn(modifiers, "uk");
+    const char *unknown = modifiers + strspn(modifiers, MODIFIERS);
     if (*unknown)
-        return error_set(
-            err, ERROR_USAGE,
-            "'%c' is not a modifier of this agent; use u for user or k for kernel code", *unknown);
-    attr->exclude_user = *modifiers && !strchr(modifiers, 'u');
-    attr->exclude_kernel = *modifiers && !strchr(modifiers, 'k');
-    attr->exclude_hv = *modifiers != '\0';
+        return error_set(err, ERROR_USAGE,
+                         "'%c' is not a modifier of this agent; use u, k or h for user, kernel or "
+                         "hypervisor code, and p, pp, ppp or P for precision",
+                         *unknown);
+    struct perf_event_attr *attr = &draft->attr;
+    if (strpbrk(modifiers, "ukh")) {
+        attr->exclude_user = !strchr(modifiers, 'u');
+        attr->exclude_kernel = !strchr(modifiers, 'k');
+        attr->exclude_hv = !strchr(modifiers, 'h');
+    }
+    unsigned precision = 0;
+    for (const char *letter = modifiers; *letter; letter++)
+        precision += *letter == 'p';
+    if (precision > MAX_PRECISION)
+        return error_set(err, ERROR_USAGE, "the highest precision is ppp");
+    /* The kernel's own events have no skid, and no guests. */
+    if (event_is_hardware(attr)) {
+        draft->wants_most_precise = strchr(modifiers, 'P');
+        attr->precise_ip = draft->wants_most_precise ? MAX_PRECISION : precision;
+        attr->exclude_guest = !strchr(modifiers, 'G');
+        attr->exclude_host = !attr->exclude_guest && !strchr(modifiers, 'H');
+    }
     return true;
 }
 
-static bool complete_attr(struct draft *draft, struct error *err)
+static bool complete_attr(struct draft *draft, bool stitches_lbr, struct error *err)
 {
     struct perf_event_attr *attr = &draft->attr;
     const struct event_defaults *settings = &draft->settings;
@@ -163,13 +245,25 @@ static bool complete_attr(struct draft *draft, struct error *err)
     attr->sample_id_all = true;
     attr->exclude_idle = event_is_clock(attr);
     attr->freq = draft->period == 0;
-    attr->sample_period = attr->freq ? settings->hz : draft->period;
+    /* The kernel starts with a period of 1, and lengthens it while the frequency is exceeded. */
+    bool has_budget = !event_is_hardware(attr) && !event_is_clock(attr) && !draft->has_own_hz;
+    uint64_t hz = has_budget ? MAX(settings->hz, EVENT_BUDGET_HZ) : settings->hz;
+    attr->sample_period = attr->freq ? hz : draft->period;
     /* Asked for with a fixed period, this field makes a software event sample every occurrence. */
     if (attr->freq)
         attr->sample_type |= PERF_SAMPLE_PERIOD;
 
-    if (settings->method != WIRE_METHOD_NONE)
+    if (settings->method != WIRE_METHOD_NONE) {
         attr->sample_type |= PERF_SAMPLE_CALLCHAIN;
+        attr->sample_max_stack = settings->max_frames;
+    }
+    attr_set_flag(attr, ATTR_DEFER_CALLCHAIN, settings->defers_user_chain);
+    if (settings->method == WIRE_METHOD_LBR) {
+        attr->sample_type |= PERF_SAMPLE_BRANCH_STACK;
+        attr->branch_sample_type = PERF_SAMPLE_BRANCH_USER | PERF_SAMPLE_BRANCH_CALL_STACK |
+                                   PERF_SAMPLE_BRANCH_NO_FLAGS | PERF_SAMPLE_BRANCH_NO_CYCLES |
+                                   (stitches_lbr ? PERF_SAMPLE_BRANCH_HW_INDEX : 0);
+    }
     if (settings->method == WIRE_METHOD_FP && settings->arch)
         attr->sample_regs_user = settings->arch->perf_fp_regs;
     if (settings->method == WIRE_METHOD_DWARF) {
@@ -186,39 +280,123 @@ static bool complete_attr(struct draft *draft, struct error *err)
     return true;
 }
 
-static bool add_event(struct profile *profile, const char *name, const struct draft *draft,
-                      struct error *err)
+static bool has_event(const struct profile *profile, const char *name)
+{
+    for (size_t i = 0; i < profile->events.count; i++)
+        if (strcmp(profile->events.items[i].name, name) == 0)
+            return true;
+    return false;
+}
+
+/* Events of one name would be summed, so a second one keeps its whole spelling. */
+static bool add_event(struct profile *profile, const char *name, const char *spelling,
+                      const struct draft *draft, struct error *err)
 {
     if (profile->events.count == WIRE_MAX_EVENTS)
         return error_set(err, ERROR_USAGE, "there can be at most %d events", WIRE_MAX_EVENTS);
-    ARRAY_EACH (event, profile->events)
-        if (strcmp(event->name, name) == 0)
+    if (has_event(profile, name)) {
+        if (draft->name || has_event(profile, spelling))
             return error_set(err, ERROR_USAGE,
                              "two events are named '%s'; tell them apart with /name=NAME/", name);
+        log_info("another event is named '%s', so this one is stored as '%s'", name, spelling);
+        name = spelling;
+    }
+    enum wire_method method = draft->settings.method;
     ARRAY_PUSH(profile->events,
-               (struct profile_event){string_copy(name), draft->settings.method, draft->attr});
+               (struct profile_event){string_copy(name), method, draft->attr,
+                                      .lbr_depth = method == WIRE_METHOD_LBR
+                                                       ? pmu_lbr_depth(draft->settings.pmu_dir)
+                                                       : 0,
+                                      .wants_most_precise = draft->wants_most_precise});
     return true;
 }
 
-static bool parse_event(char *text, const struct event_defaults *defaults, struct profile *profile,
-                        struct error *err)
+/* The parts of an event's text, which they point into. */
+struct spelling {
+    char *name, *terms; /* terms is NULL without slashes. */
+    const char *modifiers;
+};
+
+/* Modifiers are read before or after the terms. Any other word after a colon ends a tracepoint. */
+static bool split_event(char *text, struct spelling *out, struct error *err)
 {
-    bool has_terms = text[strcspn(text, "/:")] == '/';
-    const char *name = strsep(&text, "/:");
-    char *terms = has_terms ? strsep(&text, "/") : NULL;
+    out->name = strsep(&text, "/");
+    bool has_terms = text != NULL;
+    out->terms = strsep(&text, "/");
     if (has_terms && !text)
         return error_set(err, ERROR_USAGE, "the terms need a closing '/'");
-    const char *modifiers = text ? text + (*text == ':') : "";
+    out->modifiers = text ? text + (*text == ':') : "";
 
-    struct draft draft = {.settings = *defaults};
-    if (!parse_name(name, &draft.attr, err))
+    char *colon = strchr(out->name, ':');
+    if (!colon)
+        return true;
+    *colon = '\0';
+    if (!event_names_find(out->name, &(struct perf_event_attr){0}) &&
+        colon[1 + strspn(colon + 1, MODIFIERS)]) {
+        *colon = ':';
+        colon = strchr(colon + 1, ':');
+        if (!colon)
+            return true;
+        *colon = '\0';
+    }
+    if (*out->modifiers)
+        return error_set(err, ERROR_USAGE, "write all modifiers after the terms");
+    out->modifiers = colon + 1;
+    return true;
+}
+
+static bool parse_name(const struct spelling *spelling, struct draft *draft, struct error *err)
+{
+    const char *name = spelling->name, *root = draft->settings.pmu_dir, *colon = strchr(name, ':');
+    if (event_names_find(name, &draft->attr))
+        return true;
+    if (colon) {
+        AUTO_FREE char *subsystem = string_copy_n(name, (size_t)(colon - name));
+        uint64_t id = 0;
+        bool is_found = tracepoint_find(subsystem, colon + 1, &id, err);
+        draft->attr.type = PERF_TYPE_TRACEPOINT;
+        draft->attr.config = id;
+        return is_found;
+    }
+    if (spelling->terms && pmu_read_type(root, name, &draft->attr.type)) {
+        draft->pmu = name;
+        return true;
+    }
+    if (spelling->terms && (strcmp(name, "cpu") == 0 || text_starts_with(name, "cpu_")))
+        return error_set(err, ERROR_SYSTEM,
+                         "this processor or virtual machine has no PMU named '%s' in %s; use "
+                         "-e cpu-clock",
+                         name, root);
+    AUTO_FREE char *pmu = pmu_find_alias(root, name);
+    if (!pmu || !pmu_read_type(root, pmu, &draft->attr.type))
+        return event_names_explain(name, err);
+    draft->pmu = pmu;
+    bool is_valid = parse_pmu_event(name, draft, err);
+    draft->pmu = NULL;
+    return is_valid;
+}
+
+static bool parse_event(const char *text, const struct event_defaults *defaults,
+                        struct profile *profile, struct error *err)
+{
+    if (*text == '{')
+        return error_set(err, ERROR_USAGE, "events cannot be grouped; leave out the braces");
+    AUTO_FREE char *parts = string_copy(text);
+    struct spelling spelling;
+    SCOPED(draft) draft = {.settings = *defaults};
+    draft.settings.pmu_dir = defaults->pmu_dir ?: PMU_SYSFS_DIR;
+    if (!split_event(parts, &spelling, err) || !parse_name(&spelling, &draft, err))
         return false;
-    for (char *term; (term = strsep(&terms, ","));)
+    for (char *term; (term = strsep(&spelling.terms, ","));)
         if (*term && !parse_term(term, &draft, err))
             return false;
-    AUTO_FREE char *spelling = string_format("%s%s%s", name, *modifiers ? ":" : "", modifiers);
-    return parse_modifiers(modifiers, &draft.attr, err) && complete_attr(&draft, err) &&
-           add_event(profile, draft.name ?: spelling, &draft, err);
+    const char *modifiers = spelling.modifiers;
+    AUTO_FREE char *name =
+        draft.pmu ? string_format("%s/%s/%s", draft.pmu, buffer_string(&draft.which), modifiers)
+                  : string_format("%s%s%s", spelling.name, *modifiers ? ":" : "", modifiers);
+    return parse_modifiers(modifiers, &draft, err) &&
+           complete_attr(&draft, profile->stitches_lbr, err) &&
+           add_event(profile, draft.name ?: name, text, &draft, err);
 }
 
 static size_t first_event_length(const char *text)
@@ -241,4 +419,18 @@ bool event_spec_parse(const char *text, const struct event_defaults *defaults,
         if (!*text)
             return true;
     }
+}
+
+bool event_spec_complete(const struct event_defaults *defaults, struct profile *profile,
+                         struct error *err)
+{
+    /* Only a hardware counter's interrupt reads the LBR. */
+    const char *fallback = defaults->method == WIRE_METHOD_LBR ? "cycles" : "cpu-clock";
+    if (profile->events.count == 0 && !event_spec_parse(fallback, defaults, profile, err))
+        return false;
+    bool has_lbr = false;
+    ARRAY_EACH (event, profile->events)
+        has_lbr |= event->method == WIRE_METHOD_LBR;
+    return has_lbr || !profile->stitches_lbr ||
+           error_set(err, ERROR_USAGE, "--stitch-lbr needs an event with --call-graph lbr");
 }

@@ -5,7 +5,10 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "agent/live/event_spec.h"
+#include "agent/live/pmu.h"
 #include "shared/files.h"
+#include "shared/log.h"
 
 int perf_open(const struct perf_event_attr *attr, int pid, int cpu, unsigned long flags)
 {
@@ -38,13 +41,55 @@ bool perf_probe(struct perf_features *features, struct error *err)
     struct perf_event_attr plain = perf_dummy_attr();
     if (!is_accepted(&plain))
         return perf_explain_refusal(NULL, TARGET_COMMAND, 0, err);
-    struct perf_event_attr kernel = plain, build_ids = plain, lost_counts = plain;
+    struct perf_event_attr kernel = plain, build_ids = plain, lost_counts = plain, deferred = plain;
+    attr_set_flag(&deferred, ATTR_DEFER_OUTPUT, true);
     kernel.exclude_kernel = false;
     build_ids.mmap = build_ids.mmap2 = build_ids.build_id = true;
     lost_counts.read_format = PERF_FORMAT_LOST;
     *features = (struct perf_features){is_accepted(&kernel), is_accepted(&build_ids),
-                                       is_accepted(&lost_counts)};
+                                       is_accepted(&lost_counts), is_accepted(&deferred)};
     return true;
+}
+
+/* 0 if unknown. The kernel lowers it by itself when sampling takes long. */
+static long max_sample_hz(void)
+{
+    return procfs_kernel_setting("perf_event_max_sample_rate", 0);
+}
+
+static bool can_open(struct perf_event_attr attr)
+{
+    attr.disabled = true;
+    attr.exclude_callchain_kernel = attr.exclude_kernel;
+    return is_accepted(&attr);
+}
+
+/* Some PMUs insist on leaving guests out, and others cannot. */
+static bool settle_guests(struct perf_event_attr *attr)
+{
+    if (can_open(*attr))
+        return true;
+    struct perf_event_attr with_guests = *attr;
+    with_guests.exclude_guest = false;
+    if (!can_open(with_guests))
+        return false;
+    *attr = with_guests;
+    return true;
+}
+
+void perf_settle_event(struct profile_event *event, const struct perf_features *features)
+{
+    struct perf_event_attr *attr = &event->attr;
+    if (attr_has_flag(attr, ATTR_DEFER_CALLCHAIN) && !features->deferred_chains) {
+        log_info("%s: this kernel cannot defer callchains, so they are walked at once",
+                 event->name);
+        attr_set_flag(attr, ATTR_DEFER_CALLCHAIN, false);
+    }
+    if (event_is_hardware(attr))
+        while (!settle_guests(attr) && event->wants_most_precise && attr->precise_ip > 0)
+            attr->precise_ip--;
+    else if (attr->freq && attr->sample_freq == EVENT_BUDGET_HZ && !event_is_clock(attr))
+        attr->sample_freq = MIN(EVENT_BUDGET_HZ, max_sample_hz() ?: EVENT_BUDGET_HZ);
 }
 
 static long paranoia(void)
@@ -74,20 +119,54 @@ static bool explain_denial(enum target_kind target, int pid, struct error *err)
                      paranoia());
 }
 
+/* The kernel's errors do not tell which feature is missing, so they are taken away in turn. */
+static bool explain_missing_hardware(const struct profile_event *event, struct error *err)
+{
+    struct perf_event_attr attr = event->attr;
+    bool wants_lbr = profile_event_has_lbr(event), wants_precision = attr.precise_ip > 0;
+    if (wants_lbr && !event_is_hardware(&attr) && pmu_lbr_depth(PMU_SYSFS_DIR) > 0)
+        return error_set(err, ERROR_SYSTEM,
+                         "LBR call stacks come only with hardware events; use -e cycles, or "
+                         "--call-graph dwarf or fp");
+    attr.sample_type &= ~(uint64_t)PERF_SAMPLE_BRANCH_STACK;
+    attr.branch_sample_type = 0;
+    if (wants_lbr && settle_guests(&attr))
+        return error_set(err, ERROR_SYSTEM,
+                         "this processor or virtual machine has no LBR call stacks; use "
+                         "--call-graph dwarf or fp");
+    while (attr.precise_ip > 0) {
+        attr.precise_ip--;
+        if (settle_guests(&attr))
+            return error_set(err, ERROR_SYSTEM,
+                             "this processor or virtual machine has no %sprecise sampling (PEBS or "
+                             "IBS) of this event; use the modifier P for the best that it has",
+                             attr.precise_ip ? "such " : "");
+    }
+    return error_set(err, ERROR_SYSTEM,
+                     "this processor or virtual machine has no such hardware counter to "
+                     "sample%s%s; use -e cpu-clock%s",
+                     wants_precision ? ", so no precise sampling (PEBS or IBS)" : "",
+                     wants_lbr ? ", so no LBR call stacks" : "",
+                     wants_lbr ? " with --call-graph dwarf or fp" : "");
+}
+
 static bool explain_unsupported(const struct profile_event *event, enum target_kind target,
                                 struct error *err)
 {
     int cause = errno;
-    long max_hz = procfs_kernel_setting("perf_event_max_sample_rate", 0);
+    long max_hz = max_sample_hz();
     if (event && event->attr.freq && max_hz && event->attr.sample_freq > (uint64_t)max_hz)
         return error_set(err, ERROR_SYSTEM,
                          "%llu Hz is above kernel.perf_event_max_sample_rate, which is %ld; lower "
                          "-F or raise that setting",
                          (unsigned long long)event->attr.sample_freq, max_hz);
-    if (event && event->attr.type == PERF_TYPE_HARDWARE)
+    if (cause == EOVERFLOW)
         return error_set(err, ERROR_SYSTEM,
-                         "this processor or virtual machine has no such hardware counter to "
-                         "sample; use -e cpu-clock");
+                         "that is more frames than kernel.perf_event_max_stack allows; ask for "
+                         "fewer, or raise that setting");
+    if (event && (event_is_hardware(&event->attr) || profile_event_has_lbr(event)) &&
+        !can_open(event->attr))
+        return explain_missing_hardware(event, err);
     if (target == TARGET_CGROUP && (cause == ENOENT || cause == EBADF))
         return error_set(err, ERROR_SYSTEM,
                          "the cgroup's hierarchy lacks the perf_event controller; name the cgroup "

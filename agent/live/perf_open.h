@@ -13,10 +13,14 @@ struct perf_features {
     bool kernel_samples;
     bool build_ids;   /* In mapping records. */
     bool lost_counts; /* PERF_FORMAT_LOST. */
+    bool deferred_chains;
 };
 
 /* Fails if no event at all can be opened. */
 bool perf_probe(struct perf_features *features, struct error *err);
+
+/* Lowers what the event leaves open to what this kernel and processor offer. */
+void perf_settle_event(struct profile_event *event, const struct perf_features *features);
 
 /* These fill err with the cause of errno and its remedy, and return false. event may be NULL. */
 bool perf_explain_refusal(const struct profile_event *event, enum target_kind target, int pid,

@@ -80,7 +80,8 @@ static void read_metadata(struct sampler *sampler)
         read_metadata_ring(sampler, stream, ring);
 }
 
-/* False if the ring has nothing up to that time. Other records than samples are due at once. */
+/* False if the ring has nothing up to that time. Other records than samples and their
+ * deferred callchains are due at once. */
 static bool update_source(struct source *source, uint64_t until_ns)
 {
     if (ring_is_empty(source->ring))
@@ -90,6 +91,9 @@ static bool update_source(struct source *source, uint64_t until_ns)
     source->time_ns = 0;
     if (header.type == PERF_RECORD_SAMPLE)
         ring_peek(source->ring, SAMPLE_TIME_OFFSET, &source->time_ns, sizeof source->time_ns);
+    else if (header.type == RECORD_CALLCHAIN_DEFERRED) /* Its trailer ends with the time. */
+        ring_peek(source->ring, header.size - sizeof source->time_ns, &source->time_ns,
+                  sizeof source->time_ns);
     return source->time_ns <= until_ns;
 }
 
@@ -98,7 +102,11 @@ static void take_record(struct sampler *sampler, const struct source *source)
     struct stream *stream = &sampler->streams->all.items[source->event];
     struct cursor bytes = ring_front(source->ring, &sampler->scratch);
     struct record record;
-    if (!record_parse(&stream->attr, bytes, &record)) {
+    bool is_valid = record_parse(&stream->attr, bytes, &record);
+    if (!stream->event) {
+        if (is_valid && record.type == RECORD_CALLCHAIN_DEFERRED)
+            pipeline_add_deferred(sampler->pipeline, &record);
+    } else if (!is_valid) {
         pipeline_add_lost(sampler->pipeline, source->event, LOSS_MALFORMED, 1);
     } else if (record.type == PERF_RECORD_SAMPLE) {
         pipeline_add_sample(sampler->pipeline, source->event, &record);
@@ -113,7 +121,7 @@ static void snapshot_sources(struct sampler *sampler, uint64_t until_ns)
 {
     sampler->sources.count = 0;
     ARRAY_EACH (stream, sampler->streams->all) {
-        if (!stream->event)
+        if (stream == streams_metadata(sampler->streams))
             continue;
         ARRAY_EACH (ring, stream->rings) {
             struct source source = {.ring = ring,
@@ -149,7 +157,7 @@ static void drain(struct sampler *sampler)
 /* Samples lost at the very end have no later record to report them. */
 static void count_unreported_losses(struct sampler *sampler)
 {
-    for (uint32_t event = 0; event + 1 < sampler->streams->all.count; event++) {
+    for (uint32_t event = 0; sampler->streams->all.items[event].event; event++) {
         const struct stream *stream = &sampler->streams->all.items[event];
         uint64_t lost = stream_read_lost(stream);
         if (lost > stream->reported_lost)
@@ -167,6 +175,7 @@ static void *run_sampler(void *context)
     ARRAY_EACH (stream, sampler->streams->all)
         stream_set_enabled(stream, false);
     drain(sampler);
+    pipeline_release_deferred(sampler->pipeline);
     count_unreported_losses(sampler);
     return NULL;
 }
@@ -176,8 +185,9 @@ static void *run_sampler(void *context)
 static void enable_streams(struct sampler *sampler, const struct target *target)
 {
     bool waits_for_exec = target->kind == TARGET_COMMAND;
-    if (!waits_for_exec)
-        stream_set_enabled(streams_metadata(sampler->streams), true);
+    ARRAY_EACH (stream, sampler->streams->all)
+        if (!stream->event && !waits_for_exec)
+            stream_set_enabled(stream, true);
     SCOPED(pids) pids = {0};
     target_list_processes(target, &pids);
     ARRAY_EACH (pid, pids.list) {

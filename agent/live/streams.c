@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "agent/live/event_spec.h"
+#include "agent/live/pmu.h"
 #include "shared/clock.h"
 #include "shared/files.h"
 #include "shared/log.h"
@@ -28,17 +29,22 @@ struct cpus {
     ARRAY(int) list;
 };
 
-/* The file reads like "0-3,8". */
-static void list_online_cpus(struct cpus *cpus)
+/* The text reads like "0-3,8". */
+static void parse_cpus(char *text, struct cpus *cpus)
 {
-    AUTO_FREE char *text = file_read_line("/sys/devices/system/cpu/online")
-                               ?: string_format("0-%ld", sysconf(_SC_NPROCESSORS_ONLN) - 1);
     for (char *rest = text, *range; (range = strsep(&rest, ","));) {
         long first = strtol(range, &range, 10);
         long last = *range == '-' ? strtol(range + 1, NULL, 10) : first;
         for (long cpu = first; cpu <= last; cpu++)
             ARRAY_PUSH(cpus->list, (int)cpu);
     }
+}
+
+static void list_online_cpus(struct cpus *cpus)
+{
+    AUTO_FREE char *text = file_read_line("/sys/devices/system/cpu/online")
+                               ?: string_format("0-%ld", sysconf(_SC_NPROCESSORS_ONLN) - 1);
+    parse_cpus(text, cpus);
 }
 
 /* A record takes the full size of its stack copy, however little of that is filled. */
@@ -82,12 +88,17 @@ void streams_deinit(struct streams *streams)
 
 static bool map_stream(struct stream *stream, const struct cpus *cpus, size_t budget_bytes)
 {
+    AUTO_FREE char *pmu_cpu_text = pmu_read_cpus(PMU_SYSFS_DIR, &stream->attr);
+    AUTO_FREE struct cpus pmu_cpus = {0};
+    parse_cpus(pmu_cpu_text, &pmu_cpus);
+    if (pmu_cpu_text)
+        cpus = &pmu_cpus;
     size_t size = stream->event ? stream_ring_bytes(&stream->attr, budget_bytes)
                                 : MIN(METADATA_RING_BYTES, budget_bytes / 2);
     size = MAX(size, (size_t)getpagesize());
     for (size_t i = 0; i < cpus->list.count; i++) {
         struct ring ring;
-        if (!ring_init(&ring, cpus->list.items[i], size, stream->event ? size / 4 : 1))
+        if (!ring_init(&ring, cpus->list.items[i], size, stream->attr.mmap ? 1 : size / 4))
             return false;
         ARRAY_PUSH(stream->rings, ring);
     }
@@ -198,18 +209,29 @@ static struct perf_event_attr metadata_attr(const struct perf_features *features
     attr.sample_type = PERF_SAMPLE_TID | PERF_SAMPLE_TIME;
     attr.sample_id_all = true;
     attr.mmap = attr.mmap2 = attr.comm = attr.comm_exec = attr.task = true;
-    attr.build_id = features->build_ids;
+    attr.build_id = attr.ksymbol = features->build_ids; /* ksymbol is the older of the two. */
     return attr;
 }
 
-bool streams_open(struct streams *streams, const struct profile *profile,
-                  const struct target *target, const struct perf_features *features,
-                  struct error *err)
+/* An event on a whole CPU gets side-band records only if it asks for one of the older kinds. */
+static struct perf_event_attr deferred_chains_attr(void)
 {
-    for (size_t i = 0; i < profile->events.count; i++) {
-        const struct profile_event *event = &profile->events.items[i];
+    struct perf_event_attr attr = perf_dummy_attr();
+    attr.sample_type = PERF_SAMPLE_TID | PERF_SAMPLE_TIME;
+    attr.sample_id_all = attr.task = true;
+    attr_set_flag(&attr, ATTR_DEFER_OUTPUT, true);
+    return attr;
+}
+
+bool streams_open(struct streams *streams, struct profile *profile, const struct target *target,
+                  const struct perf_features *features, struct error *err)
+{
+    ARRAY_EACH (event, profile->events) {
+        perf_settle_event(event, features);
         ARRAY_PUSH(streams->all, (struct stream){event, event->attr});
     }
+    if (profile_defers_chains(profile))
+        ARRAY_PUSH(streams->all, (struct stream){NULL, deferred_chains_attr()});
     ARRAY_PUSH(streams->all, (struct stream){NULL, metadata_attr(features)});
     bool follows_tasks = target->kind == TARGET_PROCESSES || target->kind == TARGET_COMMAND;
     ARRAY_EACH (stream, streams->all) {

@@ -1,13 +1,14 @@
 /* The kernel's side of sampling: rings, and the events that fill them.
  *
  * Each of the profile's events is a stream with a ring on every CPU. One more stream carries
- * mappings, names, forks and exits, so that bulky samples cannot crowd those out. */
+ * mappings, names, forks and exits, so that bulky samples cannot crowd those out.
+ * Deferred callchains have a stream too, so that all that an event's ring loses is samples. */
 #pragma once
 #include "agent/live/perf_open.h"
 #include "agent/live/ring.h"
 
 struct stream {
-    const struct profile_event *event; /* NULL for the metadata. */
+    const struct profile_event *event; /* NULL for deferred callchains and the metadata. */
     struct perf_event_attr attr;
     ARRAY(struct ring) rings;
     ARRAY(int) fds; /* The events that write to them. */
@@ -15,14 +16,14 @@ struct stream {
 };
 
 struct streams {
-    ARRAY(struct stream) all; /* In the order of the profile's events, then the metadata. */
+    ARRAY(struct stream) all; /* In the order of the profile's events; the metadata is last. */
 };
 
 /* Opens all events, disabled; those on a command enable themselves at its exec. If the rings are
- * too small for the stack copies that the profile asks for, the copies shrink. */
-bool streams_open(struct streams *streams, const struct profile *profile,
-                  const struct target *target, const struct perf_features *features,
-                  struct error *err);
+ * too small for the stack copies that the profile asks for, the copies shrink. The events
+ * are settled (perf_settle_event). */
+bool streams_open(struct streams *streams, struct profile *profile, const struct target *target,
+                  const struct perf_features *features, struct error *err);
 void streams_deinit(struct streams *streams);
 
 static inline struct stream *streams_metadata(const struct streams *streams)

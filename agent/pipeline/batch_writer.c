@@ -261,12 +261,34 @@ static void move_table(struct buffer *out, const char *key, struct batch_table *
     map_clear(&table->row_by_key);
 }
 
+bool batch_writer_awaits_id(const struct batch_writer *writer)
+{
+    ARRAY_EACH (binary, writer->batch->binaries)
+        if (binary_is_hashing(*binary))
+            return true;
+    return false;
+}
+
+/* A stand-in is a 128-bit hash, so nothing else in the rows looks like it. */
+static void settle_ids(struct batch_writer *writer)
+{
+    const struct buffer *rows = &writer->binary_table.rows;
+    ARRAY_EACH (binary, writer->batch->binaries) {
+        struct binary_id packed = (*binary)->id;
+        binaries_settle_id(writer->binaries, *binary);
+        if (!binary_id_equal(&packed, &(*binary)->id))
+            memcpy(memmem(rows->data, rows->size, packed.bytes, packed.size), (*binary)->id.bytes,
+                   packed.size);
+    }
+}
+
 struct batch *batch_writer_seal(struct batch_writer *writer, int64_t start_s, int64_t seconds)
 {
     struct batch *batch = writer->batch;
     struct buffer *out = &writer->packed;
     if (writer->jit)
         jit_review(writer->jit, offer_symbols, writer);
+    settle_ids(writer);
     out->size = 0;
     pack_map(out, BODY_KEYS_BESIDE_COLUMNS + WIRE_COLUMN_COUNT);
     pack_profile(out, writer->profile);

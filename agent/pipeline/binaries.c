@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 
+#include "agent/pipeline/file_hash.h"
 #include "shared/files.h"
 #include "shared/frame.h"
 #include "shared/text.h"
@@ -11,6 +12,7 @@
 enum {
     LINGER_MS = 20000,
     MAX_IDENTITIES = 4096,
+    LARGEST_HASHED_AT_ONCE_BYTES = 4 << 20,
 };
 
 struct binaries {
@@ -33,6 +35,8 @@ struct binaries *binaries_create(bool may_upload)
 
 static void binary_free(struct binary *binary)
 {
+    if (binary->hashing)
+        file_hash_finish(binary->hashing);
     file_close(&binary->fd);
     free(binary->name);
     free(binary);
@@ -92,7 +96,8 @@ static struct binary *intern(struct binaries *binaries, enum wire_binary_kind ki
         binary->id = *id;
         binary->name = string_copy(name);
         binary->fd = -1;
-        map_put_pointer(&binaries->by_id, binary_id_key(id), binary);
+        binary->key = binary_id_key(id);
+        map_put_pointer(&binaries->by_id, binary->key, binary);
     }
     binary->idle_since_ms = 0;
     return binary_hold(binary);
@@ -126,7 +131,9 @@ static struct binary_id identify(struct binaries *binaries, int fd, struct map_k
 struct search {
     struct binaries *binaries;
     const struct record_mapping *mapping;
+    bool is_live;
     /* Of the last file checked. */
+    bool needs_hashing;
     struct binary_id id;
     struct map_key version;
 };
@@ -140,7 +147,10 @@ static bool is_mapped_file(void *context, int fd)
     if (fstat(fd, &file) != 0 || (mapping->inode && file.st_ino != mapping->inode))
         return false;
     search->version = version_of(&file);
-    search->id = identify(search->binaries, fd, search->version);
+    search->needs_hashing = search->is_live && file.st_size > LARGEST_HASHED_AT_ONCE_BYTES &&
+                            binary_id_is_elf(fd) && !binary_id_from_build_id(&search->id, fd);
+    search->id = search->needs_hashing ? binary_id_from_key(search->version)
+                                       : identify(search->binaries, fd, search->version);
     return !mapping->build_id.size || binary_id_equal(&search->id, &mapping->build_id);
 }
 
@@ -205,7 +215,7 @@ struct binary *binaries_for_mapping(struct binaries *binaries, struct system *sy
 {
     if (is_anonymous(mapping->path))
         return NULL;
-    struct search search = {binaries, mapping};
+    struct search search = {binaries, mapping, .is_live = system->is_running != NULL};
     struct binary_id id = mapping->build_id;
     AUTO_CLOSE fd = -1;
     if (!id.size) {
@@ -217,12 +227,29 @@ struct binary *binaries_for_mapping(struct binaries *binaries, struct system *sy
     }
 
     struct binary *binary = intern(binaries, WIRE_BINARY_ELF, &id, mapping->path);
+    if (fd >= 0 && search.needs_hashing && !binary->hashing && binary_id_equal(&binary->id, &id))
+        binary->hashing = file_hash_start(fd);
     if (!binaries->may_upload || has_intact_file(binary))
         return binary;
     if (mapping->build_id.size)
         fd = find_file(&search, system, tid);
     attach_file(binaries, binary, file_take(&fd), search.version);
     return binary;
+}
+
+bool binary_is_hashing(const struct binary *binary)
+{
+    return binary->hashing && !file_hash_is_done(binary->hashing);
+}
+
+void binaries_settle_id(struct binaries *binaries, struct binary *binary)
+{
+    if (!binary->hashing)
+        return;
+    struct binary_id id = file_hash_finish(TAKE(binary->hashing));
+    HOLD_LOCK(&binaries->mutex);
+    if (id.size == binary->id.size)
+        binary->id = id;
 }
 
 bool binaries_announce(struct binaries *binaries, struct binary *binary)
@@ -242,7 +269,14 @@ struct binary *binaries_find_announced(struct binaries *binaries, const struct b
 {
     HOLD_LOCK(&binaries->mutex);
     struct binary *binary = map_get_pointer(&binaries->by_id, binary_id_key(id));
-    return binary && binary->was_announced ? binary_hold(binary) : NULL;
+    if (binary && binary->was_announced)
+        return binary_hold(binary);
+    MAP_EACH (entry, &binaries->by_id) { /* One that was hashed late is filed under its stand-in. */
+        binary = map_pointer(entry->value);
+        if (binary->was_announced && binary_id_equal(&binary->id, id))
+            return binary_hold(binary);
+    }
+    return NULL;
 }
 
 static int duplicate_file(struct binaries *binaries, const struct binary *binary, bool *is_intact)
@@ -272,7 +306,7 @@ void binaries_expire(struct binaries *binaries, int64_t now_ms)
     AUTO_FREE ARRAY(struct binary *) expired = {0};
     MAP_EACH (entry, &binaries->by_id) {
         struct binary *binary = map_pointer(entry->value);
-        if (binary->references > 0)
+        if (binary->references > 0 || binary_is_hashing(binary))
             binary->idle_since_ms = 0;
         else if (!binary->idle_since_ms)
             binary->idle_since_ms = now_ms;
@@ -280,7 +314,7 @@ void binaries_expire(struct binaries *binaries, int64_t now_ms)
             ARRAY_PUSH(expired, binary);
     }
     ARRAY_EACH (binary, expired) {
-        map_remove(&binaries->by_id, binary_id_key(&(*binary)->id));
+        map_remove(&binaries->by_id, (*binary)->key);
         binary_free(*binary);
     }
 }

@@ -22,6 +22,8 @@ struct binary {
     int fd;
     struct map_key file_version;
     int64_t idle_since_ms;
+    struct map_key key;        /* Of the id that it was added with. */
+    struct file_hash *hashing; /* While set, id is a stand-in of the same size. */
 };
 
 struct binaries;
@@ -47,6 +49,11 @@ void binaries_attach_symbols(struct binaries *binaries, struct binary *memory, i
 /* Both accept NULL. */
 struct binary *binary_hold(struct binary *binary);
 void binary_release(struct binary *binary);
+
+/* A running system's large file without a build-id is hashed in the background. Its id is final
+ * only after binaries_settle_id, which waits if need be. Both are for the pipeline's thread. */
+bool binary_is_hashing(const struct binary *binary);
+void binaries_settle_id(struct binaries *binaries, struct binary *binary);
 
 /* Says whether a batch can offer the binary, and if so permits its upload. */
 bool binaries_announce(struct binaries *binaries, struct binary *binary);

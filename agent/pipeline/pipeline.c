@@ -1,16 +1,20 @@
 #include "agent/pipeline/pipeline.h"
 
+#include "agent/pipeline/deferred.h"
 #include "agent/pipeline/sample_encoder.h"
 #include "shared/clock.h"
 
 /* This also keeps a batch within the wire format's limits on samples, addresses and binaries. */
 #define FULL_BATCH_BYTES MIB
+#define ID_PATIENCE_S 120 /* How long a batch stays open for a file that is being hashed. */
 
 struct pipeline {
     struct pipeline_setup setup;
     struct tracker *tracker;
+    struct kernel_functions kernel_functions;
     struct batch_writer writer;
     struct sample_encoder encoder;
+    struct deferred deferred;
     struct pipeline_totals totals;
     uint64_t now_ns;
 
@@ -24,6 +28,19 @@ static int64_t current_second(const struct pipeline *pipeline)
     return (int64_t)(pipeline->now_ns + (uint64_t)pipeline->setup.wall_offset_ns) / NS_PER_S;
 }
 
+static void encode_sample(void *context, uint32_t event, const struct record *record,
+                          const struct thread *thread)
+{
+    struct pipeline *pipeline = context;
+    pipeline->writer.time_ns = record->time_ns;
+    sample_encoder_add(&pipeline->encoder, event,
+                       (uint64_t)(current_second(pipeline) - pipeline->start_s), record, thread);
+    pipeline->totals.samples++;
+    if (!pipeline->setup.profile->is_imported &&
+        batch_writer_bytes(&pipeline->writer) >= FULL_BATCH_BYTES)
+        pipeline_flush(pipeline);
+}
+
 struct pipeline *pipeline_create(const struct pipeline_setup *setup)
 {
     struct pipeline *pipeline = NEW(struct pipeline);
@@ -35,8 +52,13 @@ struct pipeline *pipeline_create(const struct pipeline_setup *setup)
     uint64_t first_instance = (setup->start_ns + (uint64_t)setup->wall_offset_ns) / 1000;
     pipeline->tracker = tracker_create(setup->system, setup->binaries, first_instance);
     batch_writer_init(&pipeline->writer, setup->profile, setup->binaries);
+    pipeline->writer.system = setup->system;
+    pipeline->writer.kernel_functions = &pipeline->kernel_functions;
+    if (setup->system->is_running)
+        pipeline->writer.jit = jit_create(setup->system, setup->binaries);
     pipeline->encoder = (struct sample_encoder){&pipeline->writer, setup->system,
                                                 arch_by_name(setup->profile->arch)};
+    pipeline->deferred = (struct deferred){encode_sample, pipeline};
     return pipeline;
 }
 
@@ -44,7 +66,10 @@ void pipeline_destroy(struct pipeline *pipeline)
 {
     if (!pipeline)
         return;
+    deferred_deinit(&pipeline->deferred);
     sample_encoder_deinit(&pipeline->encoder);
+    jit_destroy(pipeline->writer.jit);
+    kernel_functions_deinit(&pipeline->kernel_functions);
     batch_writer_deinit(&pipeline->writer);
     tracker_destroy(pipeline->tracker);
     free(pipeline);
@@ -70,10 +95,18 @@ void pipeline_advance(struct pipeline *pipeline, uint64_t time_ns)
     pipeline->now_ns = MAX(pipeline->now_ns, time_ns);
     tracker_advance(pipeline->tracker, pipeline->now_ns);
     int64_t elapsed_s = current_second(pipeline) - pipeline->start_s;
-    if (elapsed_s < pipeline->span_s)
-        return;
-    seal(pipeline, MIN(elapsed_s, WIRE_MAX_SECONDS), pipeline->start_s + elapsed_s);
-    pipeline->span_s = MIN(2 * pipeline->span_s, pipeline->setup.flush_interval_s);
+    if (!pipeline->setup.profile->is_imported && elapsed_s >= pipeline->span_s &&
+        (elapsed_s >= ID_PATIENCE_S || !batch_writer_awaits_id(&pipeline->writer))) {
+        seal(pipeline, MIN(elapsed_s, WIRE_MAX_SECONDS), pipeline->start_s + elapsed_s);
+        pipeline->span_s = MIN(2 * pipeline->span_s, pipeline->setup.flush_interval_s);
+    }
+    deferred_advance(&pipeline->deferred, pipeline->now_ns);
+}
+
+void pipeline_skip_to(struct pipeline *pipeline, uint64_t time_ns)
+{
+    pipeline->now_ns = MAX(pipeline->now_ns, time_ns);
+    pipeline->start_s = current_second(pipeline);
 }
 
 void pipeline_set_wall_offset(struct pipeline *pipeline, int64_t wall_offset_ns)
@@ -92,30 +125,48 @@ void pipeline_load_process(struct pipeline *pipeline, uint32_t pid)
 }
 
 /* The idle task and those outside our PID namespace read as 0, and reaped ones as -1. */
-static bool has_process(const struct record *record)
+static bool has_process(const struct pipeline *pipeline, const struct record *record)
 {
-    return record->pid != 0 && record->pid != UINT32_MAX;
+    return pipeline->setup.profile->is_imported || (record->pid != 0 && record->pid != UINT32_MAX);
 }
 
 void pipeline_add_metadata(struct pipeline *pipeline, const struct record *record)
 {
-    if (has_process(record) || record->type == PERF_RECORD_LOST)
+    if (has_process(pipeline, record) || record->type == PERF_RECORD_LOST)
         tracker_note(pipeline->tracker, record);
+    if (record->type == PERF_RECORD_KSYMBOL)
+        kernel_functions_note(&pipeline->kernel_functions, &record->symbol);
+    if (record->type == PERF_RECORD_MMAP && has_process(pipeline, record) && pipeline->writer.jit)
+        jit_note_mapping(pipeline->writer.jit, record->pid, record->tid, &record->mapping);
+    if (record->type == PERF_RECORD_EXIT && profile_defers_chains(pipeline->setup.profile))
+        deferred_note_exit(&pipeline->deferred, record->tid, record->time_ns);
 }
 
 void pipeline_add_sample(struct pipeline *pipeline, uint32_t event, const struct record *record)
 {
-    if (!has_process(record))
+    if (!has_process(pipeline, record))
         return;
     pipeline_advance(pipeline, record->time_ns);
     uint32_t tid = record->tid == UINT32_MAX ? record->pid : record->tid;
     const struct thread *thread =
         tracker_thread(pipeline->tracker, record->pid, tid, pipeline->opened_ns);
-    sample_encoder_add(&pipeline->encoder, event,
-                       (uint64_t)(current_second(pipeline) - pipeline->start_s), record, thread);
-    pipeline->totals.samples++;
-    if (batch_writer_bytes(&pipeline->writer) >= FULL_BATCH_BYTES)
-        pipeline_flush(pipeline);
+    if (!deferred_add_sample(&pipeline->deferred, event, record, thread))
+        encode_sample(pipeline, event, record, thread);
+}
+
+void pipeline_add_deferred(struct pipeline *pipeline, const struct record *record)
+{
+    pipeline_advance(pipeline, record->time_ns);
+    if (!has_process(pipeline, record) || !deferred_is_waiting(&pipeline->deferred, record))
+        return;
+    const struct thread *thread =
+        tracker_thread(pipeline->tracker, record->pid, record->tid, pipeline->opened_ns);
+    deferred_add_chain(&pipeline->deferred, record, thread->process);
+}
+
+void pipeline_release_deferred(struct pipeline *pipeline)
+{
+    deferred_release_all(&pipeline->deferred);
 }
 
 void pipeline_add_lost(struct pipeline *pipeline, uint32_t event, enum loss_reason reason,

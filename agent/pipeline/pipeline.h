@@ -1,6 +1,6 @@
 /* Turns perf records into sealed batches, whatever their source:
  *
- *     record_parse -> tracker -> scrubber and sample_encoder -> batch_writer -> deliver
+ *     record_parse -> tracker -> deferred -> scrubber and sample_encoder -> batch_writer -> deliver
  *
  * Time is that of the records, and moves only when the source says so. One thread at a time. */
 #pragma once
@@ -40,6 +40,10 @@ void pipeline_add_metadata(struct pipeline *pipeline, const struct record *recor
 
 /* Samples come in time order. event is an index into the profile's events. */
 void pipeline_add_sample(struct pipeline *pipeline, uint32_t event, const struct record *record);
+/* Takes a deferred user callchain, in time order with the samples. */
+void pipeline_add_deferred(struct pipeline *pipeline, const struct record *record);
+/* Stops waiting for those, after the last record. */
+void pipeline_release_deferred(struct pipeline *pipeline);
 void pipeline_add_lost(struct pipeline *pipeline, uint32_t event, enum loss_reason reason,
                        uint64_t count);
 /* Reports the losses of batches that never arrived. The totals have counted their samples. */
@@ -47,6 +51,8 @@ void pipeline_carry_losses(struct pipeline *pipeline, const struct losses *losse
 
 /* Says that every record up to that time has been added, and delivers a batch if one is due. */
 void pipeline_advance(struct pipeline *pipeline, uint64_t time_ns);
+/* Lets the current batch, which must have no samples, start at that time. */
+void pipeline_skip_to(struct pipeline *pipeline, uint64_t time_ns);
 /* Follows a change of the wall clock. */
 void pipeline_set_wall_offset(struct pipeline *pipeline, int64_t wall_offset_ns);
 /* Delivers the current batch now, even if it is empty. */

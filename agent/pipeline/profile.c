@@ -44,3 +44,28 @@ void profile_deinit(struct profile *profile)
         free(event->name);
     ARRAY_FREE(profile->events);
 }
+
+/* The bit fields follow read_format, lowest first. */
+static size_t byte_of_flag(enum attr_flag flag)
+{
+    return offsetof(struct perf_event_attr, read_format) + sizeof(uint64_t) + flag / 8;
+}
+
+bool attr_has_flag(const struct perf_event_attr *attr, enum attr_flag flag)
+{
+    return ((const uint8_t *)attr)[byte_of_flag(flag)] >> flag % 8 & 1;
+}
+
+void attr_set_flag(struct perf_event_attr *attr, enum attr_flag flag, bool is_set)
+{
+    uint8_t *byte = (uint8_t *)attr + byte_of_flag(flag);
+    *byte = (uint8_t)((*byte & ~(1U << flag % 8)) | (unsigned)is_set << flag % 8);
+}
+
+bool profile_defers_chains(const struct profile *profile)
+{
+    for (size_t i = 0; i < profile->events.count; i++)
+        if (attr_has_flag(&profile->events.items[i].attr, ATTR_DEFER_CALLCHAIN))
+            return true;
+    return false;
+}

@@ -9,6 +9,8 @@ struct profile_event {
     char *name;
     enum wire_method method;
     struct perf_event_attr attr; /* As its records were written. */
+    uint32_t lbr_depth;          /* The hardware's, or 0. */
+    bool wants_most_precise;     /* attr.precise_ip may be lowered to what the processor offers. */
 };
 
 /* Owns its strings. */
@@ -18,8 +20,32 @@ struct profile {
     struct labels labels;
     ARRAY(struct profile_event) events;
     bool keeps_raw_stacks;
+    bool stitches_lbr;
+    bool is_imported; /* Then every sample is kept, and only pipeline_flush ends a batch. */
 };
 
 /* Fills in this machine's details, and its name unless there is one. */
 void profile_describe_this_host(struct profile *profile);
 void profile_deinit(struct profile *profile);
+
+static inline bool profile_event_has_lbr(const struct profile_event *event)
+{
+    return (event->attr.sample_type & PERF_SAMPLE_BRANCH_STACK) &&
+           (event->attr.branch_sample_type & PERF_SAMPLE_BRANCH_CALL_STACK);
+}
+
+static inline bool profile_event_stitches(const struct profile *profile,
+                                          const struct profile_event *event)
+{
+    return profile->stitches_lbr && profile_event_has_lbr(event);
+}
+
+/* Bits of perf_event_attr that are newer than the headers that we build with. */
+enum attr_flag {
+    ATTR_DEFER_CALLCHAIN = 38,
+    ATTR_DEFER_OUTPUT = 39,
+};
+
+bool profile_defers_chains(const struct profile *profile);
+bool attr_has_flag(const struct perf_event_attr *attr, enum attr_flag flag);
+void attr_set_flag(struct perf_event_attr *attr, enum attr_flag flag, bool is_set);

@@ -1,5 +1,9 @@
 #include "agent/pipeline/sample_encoder.h"
 
+#include "shared/text.h"
+
+#define UNKNOWN_REGISTER UINT64_MAX /* What a precise sample has for those it did not capture. */
+
 /* The user registers of a sample, by DWARF number. */
 struct user_state {
     const struct arch *arch;
@@ -21,15 +25,49 @@ static void put(struct sample_encoder *encoder, enum wire_column column, uint64_
     buffer_append_varint(&encoder->writer->columns[column], value);
 }
 
+static bool has_wide_addresses(const struct sample_encoder *encoder)
+{
+    return encoder->host_arch && encoder->host_arch->word_bytes == 8;
+}
+
+/* perf's number for the program counter of a process that cannot be unwound, or -1. */
+static int foreign_pc_number(const char *host, uint64_t perf_mask)
+{
+    static const struct {
+        const char *prefix;
+        int number;
+    } known[] = {{"aarch64", 32}, {"arm64", 32},    {"aarch64", 15}, {"arm", 15},
+                 {"riscv", 0},    {"loongarch", 0}, {"ppc", 32}};
+    for (size_t i = 0; i < COUNT_OF(known); i++)
+        if (text_starts_with(host, known[i].prefix) && (perf_mask >> known[i].number & 1))
+            return known[i].number;
+    return -1;
+}
+
+static void read_foreign_pc(struct user_state *user, const char *host, uint64_t perf_mask,
+                            struct cursor values)
+{
+    int number = foreign_pc_number(host, perf_mask);
+    if (number < 0)
+        return;
+    cursor_take_array(&values, __builtin_popcountll(perf_mask & ((UINT64_C(1) << number) - 1)),
+                      sizeof(uint64_t));
+    user->pc = cursor_u64(&values);
+    user->has_pc = !values.failed && user->pc != UNKNOWN_REGISTER;
+}
+
 static void read_registers(struct user_state *user, uint64_t perf_mask, struct cursor values)
 {
     const struct arch *arch = user->arch;
-    for (; arch && perf_mask && values.left > 0; perf_mask &= perf_mask - 1) {
+    for (; perf_mask && values.left > 0; perf_mask &= perf_mask - 1) {
         unsigned perf_number = (unsigned)__builtin_ctzll(perf_mask);
         if (perf_number >= arch->perf_register_count)
             break;
-        uint64_t value =
-            arch->word_bytes == 4 ? (uint32_t)cursor_u64(&values) : cursor_u64(&values);
+        uint64_t value = cursor_u64(&values);
+        if (value == UNKNOWN_REGISTER)
+            continue;
+        if (arch->word_bytes == 4)
+            value = (uint32_t)value;
         unsigned number = arch->perf_registers[perf_number];
         if (number == ARCH_PC) {
             user->has_pc = true;
@@ -44,27 +82,59 @@ static void read_registers(struct user_state *user, uint64_t perf_mask, struct c
     }
 }
 
+/* A precise sample can mix the event's user ip with the registers of a later kernel entry. */
+static void drop_kernel_registers(struct user_state *user)
+{
+    if (user->has_pc && user->pc >> 63)
+        user->has_pc = false;
+    if (user->has_sp && user->sp >> 63)
+        *user = (struct user_state){user->arch, .has_pc = user->has_pc, .pc = user->pc};
+}
+
 /* Frames of a hypervisor or guest are left out. */
 static void split_chain(struct sample_encoder *encoder, struct cursor chain)
 {
     encoder->kernel_chain.count = encoder->user_chain.count = 0;
+    encoder->has_user_marker = false;
+    size_t most = WIRE_MAX_CHAIN;
     for (uint64_t context = 0; chain.left > 0;) {
         uint64_t entry = cursor_u64(&chain);
-        if (entry >= (uint64_t)PERF_CONTEXT_MAX)
+        if (entry >= (uint64_t)PERF_CONTEXT_MAX) {
             context = entry;
-        else if (context == (uint64_t)PERF_CONTEXT_KERNEL)
+            encoder->has_user_marker |= context == (uint64_t)PERF_CONTEXT_USER;
+        } else if (context == (uint64_t)PERF_CONTEXT_KERNEL && encoder->kernel_chain.count < most) {
             ARRAY_PUSH(encoder->kernel_chain, entry);
-        else if (context == (uint64_t)PERF_CONTEXT_USER)
+        } else if (context == (uint64_t)PERF_CONTEXT_USER && encoder->user_chain.count < most) {
             ARRAY_PUSH(encoder->user_chain, entry);
+        }
     }
 }
 
-/* Where the address tells, it outranks the header, which skid can make wrong. */
-static bool is_in_kernel(const struct sample_encoder *encoder, const struct record *record)
+/* Then the ip belongs to an address space that we know nothing of. */
+static bool is_in_other_system(const struct record *record)
 {
-    if (encoder->host_arch && encoder->host_arch->word_bytes == 8)
-        return record->sample.ip >> 63;
+    unsigned mode = record->misc & PERF_RECORD_MISC_CPUMODE_MASK;
+    return mode == PERF_RECORD_MISC_HYPERVISOR || mode == PERF_RECORD_MISC_GUEST_KERNEL ||
+           mode == PERF_RECORD_MISC_GUEST_USER;
+}
+
+/* Where the address tells, it outranks the header, which skid can make wrong. */
+static bool is_in_kernel(const struct sample_encoder *encoder, const struct record *record,
+                         uint64_t ip)
+{
+    if (has_wide_addresses(encoder))
+        return ip >> 63;
     return (record->misc & PERF_RECORD_MISC_CPUMODE_MASK) == PERF_RECORD_MISC_KERNEL;
+}
+
+static uint64_t sampled_ip(const struct sample_encoder *encoder, const struct perf_event_attr *attr,
+                           const struct record_sample *sample, const struct user_state *user)
+{
+    if (sample->ip || (attr->sample_type & PERF_SAMPLE_IP))
+        return sample->ip;
+    if (encoder->kernel_chain.count > 0)
+        return encoder->kernel_chain.items[0];
+    return encoder->user_chain.count > 0 ? encoder->user_chain.items[0] : user->pc;
 }
 
 /* Until execve returns, the user registers are those of the program that is gone. */
@@ -109,13 +179,33 @@ static void put_user_chain(struct sample_encoder *encoder, const struct process 
 {
     uint64_t code_mask = arch ? arch->code_mask : UINT64_MAX;
     const uint64_t *entries = encoder->user_chain.items;
-    size_t count = 1;
+    size_t count = MIN(encoder->user_chain.count, 1);
     while (count < encoder->user_chain.count &&
            mappings_find(process->mappings, entries[count] & code_mask))
         count++;
     put(encoder, WIRE_COLUMN_CHAINS, count);
     for (size_t i = 0; i < count; i++)
         put(encoder, WIRE_COLUMN_CHAINS, user_address(encoder, process, entries[i] & code_mask));
+}
+
+static void put_branches(struct sample_encoder *encoder, const struct process *process,
+                         const struct record_sample *sample, bool with_checks)
+{
+    struct cursor entries = sample->branches;
+    size_t count = MIN(entries.left / sizeof(struct perf_branch_entry), WIRE_MAX_BRANCHES);
+    put(encoder, WIRE_COLUMN_BRANCHES, count);
+    put(encoder, WIRE_COLUMN_BRANCHES,
+        sample->branch_hw_index < WIRE_MAX_BRANCHES ? sample->branch_hw_index + 1 : 0);
+    for (size_t i = 0; i < count; i++) {
+        uint64_t from = cursor_u64(&entries), to_and_flags[2];
+        cursor_read(&entries, to_and_flags, sizeof to_and_flags);
+        put(encoder, WIRE_COLUMN_BRANCHES,
+            has_wide_addresses(encoder) && from >> 63 ? kernel_address(encoder, from)
+                                                      : user_address(encoder, process, from));
+        if (with_checks)
+            put(encoder, WIRE_COLUMN_BRANCHES,
+                (uint32_t)map_key_of_bytes(to_and_flags, sizeof to_and_flags).low);
+    }
 }
 
 static uint64_t tag(uint64_t payload, enum wire_word_kind kind)
@@ -163,7 +253,10 @@ static void put_stack(struct sample_encoder *encoder, const struct process *proc
                       struct batch_thread *row)
 {
     ARRAY_RESERVE(encoder->words, stack.left / scrubber->word_bytes + 1);
-    encoder->words.count = scrubber_scan(scrubber, stack, encoder->words.items);
+    /* A leaf may leave sp unaligned, while its callers' words are aligned. */
+    size_t lead_bytes = -scrubber->sp & (scrubber->word_bytes - 1);
+    encoder->words.count =
+        scrubber_scan(scrubber, cursor_from(stack, lead_bytes), encoder->words.items);
 
     uint64_t end = scrubber->sp + stack.left;
     put(encoder, WIRE_COLUMN_STACKS, zigzag_encode(end - row->last_stack_end));
@@ -172,7 +265,7 @@ static void put_stack(struct sample_encoder *encoder, const struct process *proc
     put(encoder, WIRE_COLUMN_STACKS, encoder->words.count);
     uint32_t next_position = 0;
     ARRAY_EACH (word, encoder->words) {
-        uint64_t own_addr = scrubber->sp + word->position * scrubber->word_bytes;
+        uint64_t own_addr = scrubber->sp + lead_bytes + word->position * scrubber->word_bytes;
         put(encoder, WIRE_COLUMN_STACKS, word->position - next_position);
         put(encoder, WIRE_COLUMN_STACKS, encode_word(encoder, process, word, own_addr));
         next_position = word->position + 1;
@@ -185,7 +278,7 @@ static unsigned put_user_part(struct sample_encoder *encoder, const struct proce
                               struct batch_thread *row)
 {
     unsigned flags = 0;
-    if (encoder->user_chain.count > 0) {
+    if (encoder->has_user_marker) {
         put_user_chain(encoder, process, user->arch);
         flags |= WIRE_SAMPLE_USER_CHAIN;
     }
@@ -197,13 +290,13 @@ static unsigned put_user_part(struct sample_encoder *encoder, const struct proce
         return flags;
 
     struct scrubber scrubber;
-    scrubber_init(&scrubber, user->arch, process->mappings, user->sp);
+    scrubber_init(&scrubber, user->arch, process->mappings, user->sp,
+                  user->has_sp ? stack : (struct cursor){0});
     put_registers(encoder, process, user, &scrubber);
     flags |= WIRE_SAMPLE_REGISTERS;
     if (!user->has_sp)
         return flags;
 
-    stack = scrubber_trim(&scrubber, stack);
     put_stack(encoder, process, &scrubber, stack, row);
     flags |= WIRE_SAMPLE_STACK;
     if (encoder->writer->profile->keeps_raw_stacks) {
@@ -219,20 +312,35 @@ void sample_encoder_add(struct sample_encoder *encoder, uint32_t event, uint64_t
     struct batch_writer *writer = encoder->writer;
     const struct record_sample *sample = &record->sample;
     struct batch_thread *row = batch_writer_thread(writer, thread);
-    bool is_32_bit = sample->register_abi == PERF_SAMPLE_REGS_ABI_32;
+    const struct profile_event *source = &writer->profile->events.items[event];
+    bool is_32_bit = sample->register_abi == PERF_SAMPLE_REGS_ABI_32 ||
+                     (encoder->host_arch && !has_wide_addresses(encoder));
     struct user_state user = {.arch = arch_of_process(encoder->host_arch, is_32_bit)};
-    read_registers(&user, writer->profile->events.items[event].attr.sample_regs_user,
-                   sample->registers);
+    if (user.arch) {
+        read_registers(&user, source->attr.sample_regs_user, sample->registers);
+        drop_kernel_registers(&user);
+    } else {
+        read_foreign_pc(&user, writer->profile->arch, source->attr.sample_regs_user,
+                        sample->registers);
+    }
     split_chain(encoder, sample->chain);
 
-    bool in_kernel = is_in_kernel(encoder, record);
+    uint64_t ip = sampled_ip(encoder, &source->attr, sample, &user);
+    bool in_kernel = is_in_kernel(encoder, record, ip);
     put(encoder, WIRE_COLUMN_CHAINS,
-        in_kernel ? kernel_address(encoder, sample->ip)
-                  : user_address(encoder, thread->process, sample->ip));
+        is_in_other_system(record) ? batch_writer_kernel_address(writer, NULL, ip)
+        : in_kernel                ? kernel_address(encoder, ip)
+                                   : user_address(encoder, thread->process, ip));
     put_kernel_chain(encoder);
     unsigned flags = is_32_bit ? WIRE_SAMPLE_32_BIT : 0;
-    if (!is_inside_exec(encoder, thread->process, &user, in_kernel))
+    if (!is_inside_exec(encoder, thread->process, &user, in_kernel)) {
         flags |= put_user_part(encoder, thread->process, &user, sample->stack, row);
+        if (profile_event_has_lbr(source)) {
+            put_branches(encoder, thread->process, sample,
+                         profile_event_stitches(writer->profile, source));
+            flags |= WIRE_SAMPLE_BRANCHES;
+        }
+    }
 
     uint64_t weight = MIN(sample->period, WIRE_MAX_WEIGHT);
     put(encoder, WIRE_COLUMN_HEADS, row->row);

@@ -10,6 +10,7 @@ struct sample_encoder {
 
     /* Private. */
     ARRAY(uint64_t) kernel_chain, user_chain;
+    bool has_user_marker;
     ARRAY(struct scrub_word) words;
 };
 

@@ -17,11 +17,58 @@ static bool range_holds(struct scrub_range range, uint64_t value)
     return value - range.start < range.size;
 }
 
+static uint64_t read_word(const uint8_t *words, size_t position, size_t word_bytes)
+{
+    uint64_t value = 0;
+    if (word_bytes == sizeof(uint64_t))
+        memcpy(&value, words + position * sizeof(uint64_t), sizeof(uint64_t));
+    else
+        memcpy(&value, words + position * sizeof(uint32_t), sizeof(uint32_t));
+    return value;
+}
+
+/* The kernel copies on past the top of a thread's stack, so a mapping within the copy may be real.
+ * But code holds no runtime addresses of the stack, nor a file's those of other code. */
+static bool holds_stack_data(const struct scrubber *scrubber, const struct mapping *mapping,
+                             struct cursor stack)
+{
+    size_t word_bytes = scrubber->word_bytes;
+    size_t end = MIN(mapping->end - scrubber->sp, stack.left) / word_bytes;
+    for (size_t i = (mapping->start - scrubber->sp) / word_bytes; i < end; i++) {
+        uint64_t value = read_word(stack.at, i, word_bytes);
+        if (range_holds((struct scrub_range){scrubber->sp, stack.left}, value))
+            return true;
+        /* Instructions pass for low addresses by chance. */
+        uint64_t code_addr = value & scrubber->filter.code_mask;
+        if (mapping->binary && code_addr > UINT32_MAX &&
+            range_holds(scrubber->filter.code[1], code_addr) &&
+            mappings_find(scrubber->mappings, code_addr))
+            return true;
+    }
+    return false;
+}
+
+static void find_stack_bounds(struct scrubber *scrubber, struct cursor stack)
+{
+    const struct mapping *code = mappings_from(scrubber->mappings, scrubber->sp);
+    if (!code)
+        return;
+    const struct mapping *end = scrubber->mappings->list.items + scrubber->mappings->list.count;
+    if (code->start <= scrubber->sp)
+        scrubber->stack_start = code++->start;
+    for (const struct mapping *m = code; m < end && m->start - scrubber->sp < stack.left; m++)
+        if (holds_stack_data(scrubber, m, stack))
+            code = m + 1;
+    if (code < end)
+        scrubber->stack_limit = code->start;
+}
+
 void scrubber_init(struct scrubber *scrubber, const struct arch *arch,
-                   const struct mappings *mappings, uint64_t sp)
+                   const struct mappings *mappings, uint64_t sp, struct cursor stack)
 {
     *scrubber = (struct scrubber){.filter.code_mask = arch->code_mask,
                                   .mappings = mappings,
+                                  .stack_start = sp,
                                   .stack_limit = UINT64_MAX,
                                   .sp = sp,
                                   .word_bytes = arch->word_bytes};
@@ -36,14 +83,7 @@ void scrubber_init(struct scrubber *scrubber, const struct arch *arch,
     scrubber->filter.code[1] = range_of(after_gap, last);
     if (after_gap != first)
         scrubber->filter.code[0] = range_of(first, after_gap - 1);
-
-    const struct mapping *above = mappings_from(mappings, sp);
-    if (above && above->start <= sp) {
-        scrubber->stack_mapping = above;
-        above = above == last ? NULL : above + 1;
-    }
-    if (above)
-        scrubber->stack_limit = above->start;
+    find_stack_bounds(scrubber, stack);
 }
 
 bool scrubber_keep(const struct scrubber *scrubber, uint64_t value, struct scrub_word *word)
@@ -54,25 +94,11 @@ bool scrubber_keep(const struct scrubber *scrubber, uint64_t value, struct scrub
     uint64_t code_addr = value & scrubber->filter.code_mask;
     const struct mapping *mapping =
         is_own_stack ? NULL : mappings_find(scrubber->mappings, code_addr);
-    bool is_code = mapping && mapping != scrubber->stack_mapping;
+    bool is_code = mapping && (mapping->start < scrubber->stack_start ||
+                               mapping->start >= scrubber->stack_limit);
     word->value = is_code ? code_addr : value;
     word->mapping = is_code ? mapping : NULL;
     return is_code || range_holds(scrubber->filter.stack, value);
-}
-
-struct cursor scrubber_trim(const struct scrubber *scrubber, struct cursor stack)
-{
-    return cursor_over(stack.at, MIN(stack.left, scrubber->stack_limit - scrubber->sp));
-}
-
-static uint64_t read_word(const uint8_t *words, size_t position, size_t word_bytes)
-{
-    uint64_t value = 0;
-    if (word_bytes == sizeof(uint64_t))
-        memcpy(&value, words + position * sizeof(uint64_t), sizeof(uint64_t));
-    else
-        memcpy(&value, words + position * sizeof(uint32_t), sizeof(uint32_t));
-    return value;
 }
 
 uint64_t scrub_filter_block_plain(const struct scrub_filter *filter, const uint8_t *words,

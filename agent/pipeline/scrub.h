@@ -23,8 +23,9 @@ struct scrub_filter {
 struct scrubber {
     struct scrub_filter filter;
     const struct mappings *mappings;
-    const struct mapping *stack_mapping; /* A stack may be executable, but is not code. */
-    uint64_t stack_limit;                /* Where the next mapping of code starts. */
+    /* A stack may be executable, or lie where code was unmapped, which the kernel does not report.
+     * Mappings that start from stack_start up to stack_limit are not code. */
+    uint64_t stack_start, stack_limit;
     uint64_t sp;
     size_t word_bytes;
 };
@@ -35,15 +36,12 @@ struct scrub_word {
     uint32_t position;             /* In words from sp. */
 };
 
-/* sp is 0 if unknown. */
+/* sp is 0 if unknown. stack is the copy that starts there, and may be empty. */
 void scrubber_init(struct scrubber *scrubber, const struct arch *arch,
-                   const struct mappings *mappings, uint64_t sp);
+                   const struct mappings *mappings, uint64_t sp, struct cursor stack);
 
 /* False if the value is to be dropped. */
 bool scrubber_keep(const struct scrubber *scrubber, uint64_t value, struct scrub_word *word);
-
-/* The kernel copies on past the top of a thread's stack, into whatever is mapped there. */
-struct cursor scrubber_trim(const struct scrubber *scrubber, struct cursor stack);
 
 /* Lists the kept words of a stack copy in words, which has room for all, and counts them. */
 size_t scrubber_scan(const struct scrubber *scrubber, struct cursor stack,

@@ -37,11 +37,19 @@ TEST(each_event_has_its_own_rate_and_call_graph)
 TEST(mistakes_are_usage_errors_that_say_what_to_write)
 {
     static const char *const cases[][2] = {
-        {"cpu-clok", "did you mean 'cpu-clock'"},  {"", "unknown event"},
-        {"faults/period=1", "closing '/'"},        {"faults/period/", "needs a value"},
-        {"faults/rate=1/", "unknown term 'rate'"}, {"faults/call-graph=x/", "dwarf, fp or none"},
-        {"faults/stack-size=1M/", "65528"},        {"cpu-clock/period=1/", "10000"},
-        {"cycles:z", "'z' is not a modifier"},     {"cs,cs/period=2/", "/name=NAME/"},
+        {"cpu-clok", "did you mean 'cpu-clock'"},
+        {"", "unknown event"},
+        {"faults/period=1", "closing '/'"},
+        {"faults/period/", "needs a value"},
+        {"faults/rate=1/", "unknown term 'rate'"},
+        {"faults/call-graph=x/", "dwarf, fp, lbr or none"},
+        {"faults/stack-size=1M/", "65528"},
+        {"cpu-clock/period=1/", "10000"},
+        {"cycles:z", "'z' is not a modifier"},
+        {"cs,cs", "/name=NAME/"},
+        {"cycles:pppp", "is ppp"},
+        {"cs/call-graph=dwarf,defer/", "fp,defer"},
+        {"cyclez:pp", "did you mean 'cycles'"},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         SCOPED(profile) profile = {0};

@@ -145,6 +145,38 @@ TEST(a_sample_inside_exec_has_no_user_part_but_a_later_unmapped_pc_is_sent)
     ASSERT_COLUMN("heads", 0, 0, 0, 0, 6, 0, 0, 0, 70, 0, 0, 0, 0, 70, 0);
 }
 
+TEST(only_call_stack_branches_are_sent_and_a_user_chain_only_with_its_marker)
+{
+    struct perf_event_attr *attr = &profile.events.items[0].attr;
+    uint64_t chain[] = {PERF_CONTEXT_USER}, branches[] = {0x401008, 0x401000, 0};
+    struct record_sample sample = {
+        .ip = 0x401001, .branch_hw_index = 6, .branches = cursor_over(branches, sizeof branches)};
+    attr->sample_type = PERF_SAMPLE_BRANCH_STACK;
+    add_sample(PID, sample);
+    attr->branch_sample_type = PERF_SAMPLE_BRANCH_CALL_STACK;
+    add_sample(PID, sample);
+    add_sample(PID, (struct record_sample){.ip = 0x401001,
+                                           .branch_hw_index = UINT64_MAX,
+                                           .chain = cursor_over(chain, sizeof chain)});
+    pipeline_flush(pipeline);
+    ASSERT_COLUMN("heads", 0, 0, 0, 0, 6, 0, 0, 0, 16, 0, 0, 0, 0, 16 | 1, 0);
+    ASSERT_COLUMN("branches", 1, 7, 1, 0, 0);
+}
+
+TEST(a_kernel_sp_gives_no_stack_and_guest_frames_are_left_out)
+{
+    uint64_t registers[] = {1, UINT64_MAX, 2, KERNEL_IP, 0x401001};
+    uint64_t chain[] = {PERF_CONTEXT_HV,         0x401002, PERF_CONTEXT_GUEST_KERNEL, KERNEL_IP,
+                        PERF_CONTEXT_GUEST_USER, 0x401003};
+    add_sample(PID, (struct record_sample){.ip = 0x401001,
+                                           .chain = cursor_over(chain, sizeof chain),
+                                           .register_abi = PERF_SAMPLE_REGS_ABI_64,
+                                           .registers = cursor_over(registers, sizeof registers)});
+    pipeline_flush(pipeline);
+    ASSERT_COLUMN("heads", 0, 0, 0, 64, 6);
+    ASSERT_COLUMN("chains", 0, 0);
+}
+
 TEST(totals_count_lost_samples_but_not_those_of_no_process)
 {
     add_sample(0, (struct record_sample){.ip = KERNEL_IP});
@@ -192,6 +224,11 @@ int main(void)
         cmocka_unit_test_setup_teardown(
             a_sample_inside_exec_has_no_user_part_but_a_later_unmapped_pc_is_sent, set_up,
             tear_down),
+        cmocka_unit_test_setup_teardown(
+            only_call_stack_branches_are_sent_and_a_user_chain_only_with_its_marker, set_up,
+            tear_down),
+        cmocka_unit_test_setup_teardown(a_kernel_sp_gives_no_stack_and_guest_frames_are_left_out,
+                                        set_up, tear_down),
         cmocka_unit_test_setup_teardown(totals_count_lost_samples_but_not_those_of_no_process,
                                         set_up, tear_down),
         cmocka_unit_test_setup_teardown(empty_batches_grow_longer_and_cover_every_second_once,

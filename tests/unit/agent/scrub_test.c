@@ -17,7 +17,7 @@ TEST(only_code_and_stack_addresses_are_kept)
 {
     struct mappings *mappings = map_program();
     struct scrubber scrubber;
-    scrubber_init(&scrubber, &arch_x86_64, mappings, SP);
+    scrubber_init(&scrubber, &arch_x86_64, mappings, SP, (struct cursor){0});
     uint64_t stack[] = {0x6472307773736170, 0x401000, 0x402000,  7,       0x7f0000003000,
                         0x7f0000005fff,     SP + 64,  SP - 4096, SP + GIB};
     struct scrub_word words[COUNT_OF(stack)];
@@ -30,20 +30,38 @@ TEST(only_code_and_stack_addresses_are_kept)
     mappings_release(mappings);
 }
 
-TEST(an_executable_stack_is_not_code_and_the_copy_ends_at_the_next_code)
+TEST(an_executable_stack_is_not_code_but_the_next_mapping_is)
 {
     struct mappings *mappings = map_program();
     mappings_add(&mappings, &(struct mapping){SP - 0x1000, SP + 0x1000});
     mappings_add(&mappings, &(struct mapping){SP + 0x2000, SP + 0x3000});
     struct scrubber scrubber;
     struct scrub_word word;
-    scrubber_init(&scrubber, &arch_x86_64, mappings, SP);
+    scrubber_init(&scrubber, &arch_x86_64, mappings, SP, (struct cursor){0});
     assert_true(scrubber_keep(&scrubber, SP - 8, &word));
     assert_null(word.mapping);
     assert_true(scrubber_keep(&scrubber, SP + 0x2000, &word));
     assert_non_null(word.mapping);
-    static const uint8_t copy[0x4000];
-    assert_int_equal(scrubber_trim(&scrubber, cursor_over(copy, sizeof copy)).left, 0x2000);
+    mappings_release(mappings);
+}
+
+TEST(a_mapping_within_the_copy_is_stale_once_it_holds_stack_data)
+{
+    struct mappings *mappings = map_program();
+    mappings_add(&mappings, &(struct mapping){SP + 0x1000, SP + 0x2000});
+    static uint64_t stack[0x3000 / 8] = {SP + 0x1800, [0x2800 / 8] = 0x401000};
+    static struct scrub_word words[COUNT_OF(stack)];
+    struct cursor copy = cursor_over(stack, sizeof stack);
+    struct scrubber scrubber;
+    scrubber_init(&scrubber, &arch_x86_64, mappings, SP, copy);
+    assert_int_equal(scrubber_scan(&scrubber, copy, words), 2);
+    assert_non_null(words[0].mapping);
+
+    stack[0x1800 / 8] = SP + 0x27f8;
+    scrubber_init(&scrubber, &arch_x86_64, mappings, SP, copy);
+    assert_int_equal(scrubber_scan(&scrubber, copy, words), 3);
+    assert_null(words[0].mapping);
+    assert_non_null(words[2].mapping);
     mappings_release(mappings);
 }
 
@@ -51,7 +69,7 @@ TEST(signed_return_addresses_lose_their_signature)
 {
     struct mappings *mappings = map_program();
     struct scrubber scrubber;
-    scrubber_init(&scrubber, &arch_arm64, mappings, SP);
+    scrubber_init(&scrubber, &arch_arm64, mappings, SP, (struct cursor){0});
     uint64_t stack[] = {0x002a000000401010};
     struct scrub_word word;
     assert_int_equal(scrubber_scan(&scrubber, cursor_over(stack, sizeof stack), &word), 1);
@@ -63,7 +81,7 @@ TEST(words_of_a_32_bit_process_have_four_bytes)
 {
     struct mappings *mappings = map_program();
     struct scrubber scrubber;
-    scrubber_init(&scrubber, &arch_i386, mappings, 0xffd00000);
+    scrubber_init(&scrubber, &arch_i386, mappings, 0xffd00000, (struct cursor){0});
     uint32_t stack[] = {0x74786574, 0x401234, 0xffd00010};
     struct scrub_word words[COUNT_OF(stack)];
     assert_int_equal(scrubber_scan(&scrubber, cursor_over(stack, sizeof stack), words), 2);
@@ -98,7 +116,8 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(only_code_and_stack_addresses_are_kept),
-        cmocka_unit_test(an_executable_stack_is_not_code_and_the_copy_ends_at_the_next_code),
+        cmocka_unit_test(an_executable_stack_is_not_code_but_the_next_mapping_is),
+        cmocka_unit_test(a_mapping_within_the_copy_is_stale_once_it_holds_stack_data),
         cmocka_unit_test(signed_return_addresses_lose_their_signature),
         cmocka_unit_test(words_of_a_32_bit_process_have_four_bytes),
         cmocka_unit_test(the_vector_filter_equals_the_plain_one),

@@ -1,0 +1,112 @@
+#include "tests/unit/agent/testing.h"
+
+#include "agent/pipeline/deferred.h"
+#include "shared/clock.h"
+
+static struct process process = {.pid = 1, .instance = 1, .version = 1, .comm = "old"};
+static struct deferred deferred;
+static struct buffer passed; /* "comm:entry,entry, " for each sample, with U for the marker. */
+static size_t passed_count;
+
+static void describe(void *context, uint32_t event, const struct record *record,
+                     const struct thread *thread)
+{
+    (void)context, (void)event;
+    buffer_printf(&passed, "%s:", thread->process->comm);
+    for (struct cursor chain = record->sample.chain; chain.left > 0;) {
+        uint64_t entry = cursor_u64(&chain);
+        if (entry == (uint64_t)PERF_CONTEXT_USER)
+            buffer_append_string(&passed, "U,");
+        else if (entry != (uint64_t)PERF_CONTEXT_KERNEL)
+            buffer_printf(&passed, "%d,", (int)entry);
+    }
+    buffer_append_byte(&passed, ' ');
+    passed_count++;
+}
+
+static int set_up(__attribute__((unused)) void **state)
+{
+    deferred = (struct deferred){describe};
+    passed_count = 0;
+    return 0;
+}
+
+static int tear_down(__attribute__((unused)) void **state)
+{
+    deferred_deinit(&deferred);
+    buffer_deinit(&passed);
+    passed = (struct buffer){0};
+    return 0;
+}
+
+static void add_sample(uint32_t tid, uint64_t kernel_frame, uint64_t cookie)
+{
+    uint64_t chain[] = {PERF_CONTEXT_KERNEL, kernel_frame, DEFERRED_CONTEXT, cookie};
+    struct record record = {
+        .tid = tid, .time_ns = NS_PER_S, .sample.chain = cursor_over(chain, sizeof chain)};
+    assert_true(deferred_add_sample(&deferred, 0, &record, &(struct thread){&process, tid}));
+}
+
+static void add_chain(uint32_t tid, uint64_t frame, uint64_t cookie, const struct process *now)
+{
+    struct record record = {
+        .tid = tid, .time_ns = NS_PER_S, .deferred = {cookie, cursor_over(&frame, sizeof frame)}};
+    if (deferred_is_waiting(&deferred, &record))
+        deferred_add_chain(&deferred, &record, now);
+}
+
+TEST(one_record_serves_all_of_its_threads_samples_with_the_cookie_even_a_late_one)
+{
+    add_sample(1, 10, 7);
+    add_sample(2, 11, 7);
+    add_sample(1, 12, 7);
+    add_chain(1, 98, 6, &process);
+    add_chain(1, 99, 7, &process);
+    add_chain(1, 99, 7, &process);
+    add_sample(1, 13, 7);
+    deferred_release_all(&deferred);
+    assert_string_equal(buffer_string(&passed), "old:10,U,99, old:12,U,99, old:13,U,99, old:11, ");
+}
+
+TEST(waiting_ends_at_the_next_cookie_at_an_exit_and_in_time)
+{
+    add_sample(1, 10, 7);
+    add_sample(1, 11, 8);
+    add_sample(2, 12, 9);
+    deferred_note_exit(&deferred, 2, 2 * NS_PER_S);
+    deferred_advance(&deferred, 3 * NS_PER_S);
+    assert_string_equal(buffer_string(&passed), "old:10, old:12, ");
+    deferred_advance(&deferred, (DEFERRED_MAX_WAIT_S + 1) * NS_PER_S);
+    assert_string_equal(buffer_string(&passed), "old:10, old:12, old:11, ");
+    assert_int_equal(deferred.bytes, 0);
+}
+
+TEST(a_sample_before_an_exec_does_not_get_the_new_programs_frames)
+{
+    add_sample(1, 10, 7);
+    add_chain(1, 99, 7, &(struct process){1, 2, 2, "new"});
+    assert_string_equal(buffer_string(&passed), "old:10, ");
+}
+
+TEST(memory_is_bounded_and_no_sample_is_dropped)
+{
+    for (uint32_t i = 0; i < 100000; i++) {
+        add_sample(i % 5000, 10, 7);
+        assert_true(deferred.bytes <= DEFERRED_MAX_BYTES);
+    }
+    deferred_release_all(&deferred);
+    assert_int_equal(passed_count, 100000);
+}
+
+#define WITH_DEFERRED(test) cmocka_unit_test_setup_teardown(test, set_up, tear_down)
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        WITH_DEFERRED(one_record_serves_all_of_its_threads_samples_with_the_cookie_even_a_late_one),
+        WITH_DEFERRED(waiting_ends_at_the_next_cookie_at_an_exit_and_in_time),
+        WITH_DEFERRED(a_sample_before_an_exec_does_not_get_the_new_programs_frames),
+        WITH_DEFERRED(memory_is_bounded_and_no_sample_is_dropped),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
