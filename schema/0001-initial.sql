@@ -179,12 +179,12 @@ CREATE TABLE _coverage (
     host_id INTEGER NOT NULL,
     event_id INTEGER NOT NULL,
     hz INTEGER NOT NULL,      -- 0 for a fixed period
-    seconds INTEGER NOT NULL, -- of the bucket, that an agent watched
-    sampled INTEGER NOT NULL, -- stored plus lost
-    -- The watched seconds lie in this range, counted from the bucket's start. Its length caps
-    -- seconds, since neighbouring batches may share one.
-    first_second INTEGER NOT NULL DEFAULT 0,
-    end_second INTEGER NOT NULL DEFAULT 0,
+    watched_ms INTEGER NOT NULL, -- of the bucket
+    sampled INTEGER NOT NULL,    -- stored plus lost
+    -- The watched time lies in this range, counted from the bucket's start. Its length caps
+    -- watched_ms, since batches may overlap.
+    first_ms INTEGER NOT NULL DEFAULT 0,
+    end_ms INTEGER NOT NULL DEFAULT 0,
     PRIMARY KEY (bucket_id, host_id, event_id)
 ) WITHOUT ROWID;
 

@@ -5,7 +5,7 @@
 
 enum {
     COMPRESSION_LEVEL = 3,
-    BODY_KEYS_BESIDE_COLUMNS = 16,
+    BODY_KEYS_BESIDE_COLUMNS = 18,
     /* Keys of binaries are their pointers, or this tag on an instance or a name's hash, or an
      * unmapped kind. */
     KIND_BITS = 3,
@@ -282,7 +282,7 @@ static void settle_ids(struct batch_writer *writer)
     }
 }
 
-struct batch *batch_writer_seal(struct batch_writer *writer, int64_t start_s, int64_t seconds)
+struct batch *batch_writer_seal(struct batch_writer *writer, int64_t start_ms, int64_t end_ms)
 {
     struct batch *batch = writer->batch;
     struct buffer *out = &writer->packed;
@@ -292,8 +292,11 @@ struct batch *batch_writer_seal(struct batch_writer *writer, int64_t start_s, in
     out->size = 0;
     pack_map(out, BODY_KEYS_BESIDE_COLUMNS + WIRE_COLUMN_COUNT);
     pack_profile(out, writer->profile);
+    int64_t start_s = start_ms / 1000, end_s = (end_ms + 999) / 1000;
     pack_int_field(out, "start", start_s);
-    pack_int_field(out, "seconds", seconds);
+    pack_int_field(out, "seconds", end_s - start_s);
+    pack_int_field(out, "head_ms", start_ms % 1000);
+    pack_int_field(out, "tail_ms", end_s * 1000 - end_ms);
     pack_uint_field(out, "count", batch->sample_count);
     pack_losses(out, &batch->losses);
     move_table(out, "processes", &writer->process_table);

@@ -61,5 +61,5 @@ size_t batch_writer_bytes(const struct batch_writer *writer);
 /* True if sealing would have to wait for a binary's id. */
 bool batch_writer_awaits_id(const struct batch_writer *writer);
 
-/* Hands the batch over, and starts an empty one. */
-struct batch *batch_writer_seal(struct batch_writer *writer, int64_t start_s, int64_t seconds);
+/* Hands over the batch, which covers those Unix times, and starts an empty one. */
+struct batch *batch_writer_seal(struct batch_writer *writer, int64_t start_ms, int64_t end_ms);

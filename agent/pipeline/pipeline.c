@@ -20,12 +20,17 @@ struct pipeline {
 
     /* Of the batch being filled. */
     uint64_t opened_ns;
-    int64_t start_s, span_s;
+    int64_t start_ms, span_s;
 };
+
+static int64_t current_ms(const struct pipeline *pipeline)
+{
+    return (int64_t)(pipeline->now_ns + (uint64_t)pipeline->setup.wall_offset_ns) / NS_PER_MS;
+}
 
 static int64_t current_second(const struct pipeline *pipeline)
 {
-    return (int64_t)(pipeline->now_ns + (uint64_t)pipeline->setup.wall_offset_ns) / NS_PER_S;
+    return current_ms(pipeline) / 1000;
 }
 
 static void encode_sample(void *context, uint32_t event, const struct record *record,
@@ -34,7 +39,8 @@ static void encode_sample(void *context, uint32_t event, const struct record *re
     struct pipeline *pipeline = context;
     pipeline->writer.time_ns = record->time_ns;
     sample_encoder_add(&pipeline->encoder, event,
-                       (uint64_t)(current_second(pipeline) - pipeline->start_s), record, thread);
+                       (uint64_t)(current_second(pipeline) - pipeline->start_ms / 1000), record,
+                       thread);
     pipeline->totals.samples++;
     if (!pipeline->setup.profile->is_imported &&
         batch_writer_bytes(&pipeline->writer) >= FULL_BATCH_BYTES)
@@ -46,7 +52,7 @@ struct pipeline *pipeline_create(const struct pipeline_setup *setup)
     struct pipeline *pipeline = NEW(struct pipeline);
     pipeline->setup = *setup;
     pipeline->now_ns = pipeline->opened_ns = setup->start_ns;
-    pipeline->start_s = current_second(pipeline);
+    pipeline->start_ms = current_ms(pipeline);
     pipeline->span_s = 1;
     /* Counting from the time in microseconds keeps instances apart across runs of the agent. */
     uint64_t first_instance = (setup->start_ns + (uint64_t)setup->wall_offset_ns) / 1000;
@@ -75,10 +81,10 @@ void pipeline_destroy(struct pipeline *pipeline)
     free(pipeline);
 }
 
-static void seal(struct pipeline *pipeline, int64_t seconds, int64_t next_start_s)
+static void seal(struct pipeline *pipeline, int64_t end_ms, int64_t next_start_ms)
 {
-    struct batch *batch = batch_writer_seal(&pipeline->writer, pipeline->start_s, seconds);
-    pipeline->start_s = next_start_s;
+    struct batch *batch = batch_writer_seal(&pipeline->writer, pipeline->start_ms, end_ms);
+    pipeline->start_ms = next_start_ms;
     pipeline->opened_ns = pipeline->now_ns;
     binaries_expire(pipeline->setup.binaries, clock_monotonic_ms());
     pipeline->setup.deliver(pipeline->setup.context, batch);
@@ -86,18 +92,19 @@ static void seal(struct pipeline *pipeline, int64_t seconds, int64_t next_start_
 
 void pipeline_flush(struct pipeline *pipeline)
 {
-    int64_t second = MAX(current_second(pipeline), pipeline->start_s);
-    seal(pipeline, second - pipeline->start_s + 1, second);
+    int64_t now_ms = MAX(current_ms(pipeline), pipeline->start_ms);
+    seal(pipeline, now_ms + 1, now_ms);
 }
 
 void pipeline_advance(struct pipeline *pipeline, uint64_t time_ns)
 {
     pipeline->now_ns = MAX(pipeline->now_ns, time_ns);
     tracker_advance(pipeline->tracker, pipeline->now_ns);
-    int64_t elapsed_s = current_second(pipeline) - pipeline->start_s;
+    int64_t start_s = pipeline->start_ms / 1000, elapsed_s = current_second(pipeline) - start_s;
     if (!pipeline->setup.profile->is_imported && elapsed_s >= pipeline->span_s &&
         (elapsed_s >= ID_PATIENCE_S || !batch_writer_awaits_id(&pipeline->writer))) {
-        seal(pipeline, MIN(elapsed_s, WIRE_MAX_SECONDS), pipeline->start_s + elapsed_s);
+        seal(pipeline, (start_s + MIN(elapsed_s, WIRE_MAX_SECONDS)) * 1000,
+             (start_s + elapsed_s) * 1000);
         pipeline->span_s = MIN(2 * pipeline->span_s, pipeline->setup.flush_interval_s);
     }
     deferred_advance(&pipeline->deferred, pipeline->now_ns);
@@ -106,7 +113,7 @@ void pipeline_advance(struct pipeline *pipeline, uint64_t time_ns)
 void pipeline_skip_to(struct pipeline *pipeline, uint64_t time_ns)
 {
     pipeline->now_ns = MAX(pipeline->now_ns, time_ns);
-    pipeline->start_s = current_second(pipeline);
+    pipeline->start_ms = current_ms(pipeline);
 }
 
 void pipeline_set_wall_offset(struct pipeline *pipeline, int64_t wall_offset_ns)
@@ -116,7 +123,7 @@ void pipeline_set_wall_offset(struct pipeline *pipeline, int64_t wall_offset_ns)
         return;
     pipeline_flush(pipeline);
     pipeline->setup.wall_offset_ns = wall_offset_ns;
-    pipeline->start_s = current_second(pipeline);
+    pipeline->start_ms = current_ms(pipeline);
 }
 
 void pipeline_load_process(struct pipeline *pipeline, uint32_t pid)

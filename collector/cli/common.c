@@ -35,8 +35,8 @@ static void describe(const struct profile *profile, const struct filter *filter)
         return;
     }
     SCOPED_BUFFER text = {0};
-    buffer_printf(&text, "%s: %" PRIu64 " samples in %" PRId64 " s", profile->event,
-                  profile->total.count, profile->seconds);
+    buffer_printf(&text, "%s: %" PRIu64 " samples in %.1f s", profile->event, profile->total.count,
+                  profile->seconds);
     if (profile_is_clock(profile))
         buffer_printf(&text, ", %.3f cores", profile_cores(profile, profile->total));
     if (filter_narrows_stacks(filter)) {

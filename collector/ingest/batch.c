@@ -28,6 +28,8 @@ static bool read_host(struct batch *batch, struct error *err)
     out->imported = DOCUMENT_GET(bool, doc, "imported");
     out->start_time = DOCUMENT_GET(int, doc, "start");
     out->seconds = DOCUMENT_GET(int, doc, "seconds");
+    out->head_ms = (int64_t)(DOCUMENT_GET(uint, doc, "head_ms") % 1000);
+    out->tail_ms = (int64_t)(DOCUMENT_GET(uint, doc, "tail_ms") % 1000);
     if (!*out->host.name)
         return error_set(err, ERROR_INPUT, "it names no host");
     if (out->start_time < 0 || out->start_time > LATEST_TIME_S)

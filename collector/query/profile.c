@@ -42,7 +42,7 @@ bool profile_is_clock(const struct profile *profile)
 
 double profile_cores(const struct profile *profile, struct cost cost)
 {
-    return profile->seconds ? (double)cost.weight / NS_PER_S / (double)profile->seconds : 0;
+    return profile->seconds > 0 ? (double)cost.weight / NS_PER_S / profile->seconds : 0;
 }
 
 double profile_percent(const struct profile *profile, struct cost cost)

@@ -31,7 +31,7 @@ struct profile {
     char *event;
     char *why_empty;   /* For people; set exactly when there are no samples. */
     struct cost total; /* Before focus and ignore, so that percentages are shares of the whole. */
-    int64_t seconds;   /* In which an agent watched one of the selected hosts. */
+    double seconds;    /* In which an agent watched one of the selected hosts. */
 
     struct names names, modules, groups;
     ARRAY(struct profile_function { uint32_t name, module; }) functions;

@@ -66,6 +66,7 @@ struct unwound_batch {
     } host;
     bool imported;
     int64_t arrival_time, start_time, seconds;
+    int64_t head_ms, tail_ms; /* Of the first and the last second, that were not watched. */
 
     ARRAY(struct unwound_event {
         const char *name;

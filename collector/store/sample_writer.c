@@ -109,20 +109,19 @@ static void merge_samples(struct sample_writer *writer)
     sample_rows_merge(&writer->rows);
 }
 
-/* The agent watched from first_second of the bucket up to end_second, if that is later. */
+/* The agent watched from first_ms of the bucket up to end_ms, if that is later. */
 static void add_coverage(struct sample_writer *writer, int64_t bucket_id, size_t event,
-                         int64_t first_second, int64_t end_second, uint64_t sampled)
+                         int64_t first_ms, int64_t end_ms, uint64_t sampled)
 {
-    DB_RUN(
-        writer->db,
-        "INSERT INTO _coverage VALUES (?1, ?2, ?3, ?4, max(?7 - ?6, 0), ?5, ?6, ?7)"
-        " ON CONFLICT DO UPDATE SET hz = ?4,"
-        " first_second = min(first_second, ?6), end_second = max(end_second, ?7),"
-        " seconds = min(seconds + excluded.seconds,"
-        "               max(max(end_second, ?7) - min(first_second, ?6), 0)), " DB_ADD("sampled"),
-        DB_INT(bucket_id), DB_INT(writer->host_id), DB_INT(writer->event_ids.items[event]),
-        DB_INT(writer->batch->events.items[event].hz), DB_INT(sampled), DB_INT(first_second),
-        DB_INT(end_second));
+    DB_RUN(writer->db,
+           "INSERT INTO _coverage VALUES (?1, ?2, ?3, ?4, max(?7 - ?6, 0), ?5, ?6, ?7)"
+           " ON CONFLICT DO UPDATE SET hz = ?4,"
+           " first_ms = min(first_ms, ?6), end_ms = max(end_ms, ?7),"
+           " watched_ms = min(watched_ms + excluded.watched_ms,"
+           "               max(max(end_ms, ?7) - min(first_ms, ?6), 0)), " DB_ADD("sampled"),
+           DB_INT(bucket_id), DB_INT(writer->host_id), DB_INT(writer->event_ids.items[event]),
+           DB_INT(writer->batch->events.items[event].hz), DB_INT(sampled), DB_INT(first_ms),
+           DB_INT(end_ms));
 }
 
 /* Stores the rows of one bucket and event, and returns how many samples they hold. */
@@ -155,7 +154,8 @@ static void add_buckets(struct sample_writer *writer)
     int64_t end = start + writer->batch->seconds, time = round_down(start, width);
 
     for (uint64_t bucket = 0; time < end; bucket++, time += width) {
-        int64_t first_second = MAX(start - time, 0), end_second = MIN(end - time, width);
+        int64_t first_ms = MAX((start - time) * 1000 + writer->batch->head_ms, 0);
+        int64_t end_ms = MIN((end - time) * 1000 - writer->batch->tail_ms, width * 1000);
         for (size_t event = 0; event < writer->batch->events.count; event++) {
             size_t first = next;
             while (next < count && rows[next].keys[SAMPLE_KEY_BUCKET] == bucket &&
@@ -166,7 +166,7 @@ static void add_buckets(struct sample_writer *writer)
             int64_t bucket_id = bucket_at(writer, time);
             uint64_t sampled =
                 next > first ? add_block(writer, bucket_id, event, &rows[first], next - first) : 0;
-            add_coverage(writer, bucket_id, event, first_second, end_second, sampled);
+            add_coverage(writer, bucket_id, event, first_ms, end_ms, sampled);
         }
     }
 }
@@ -186,7 +186,8 @@ static uint64_t add_losses(struct sample_writer *writer)
                " ON CONFLICT DO UPDATE SET " DB_ADD("count"),
                DB_INT(time), DB_INT(writer->host_id), DB_INT(writer->event_ids.items[loss->event]),
                DB_TEXT(loss->reason), DB_INT(count));
-        add_coverage(writer, bucket_at(writer, time), loss->event, writer->resolution_s, 0, count);
+        add_coverage(writer, bucket_at(writer, time), loss->event, writer->resolution_s * 1000, 0,
+                     count);
         lost = db_saturating_add(lost, count);
     }
     return lost;

@@ -215,22 +215,22 @@ void selection_scan(struct selection *selection, int64_t event_id, selection_vis
     }
 }
 
-int64_t selection_seconds(struct selection *selection, int64_t event_id)
+double selection_seconds(struct selection *selection, int64_t event_id)
 {
-    SCOPED(bucket_rows) coverage = bucket_rows_make(selection, "seconds", "_coverage", event_id);
-    int64_t total = 0, counted_until = INT64_MIN;
+    SCOPED(bucket_rows) coverage = bucket_rows_make(selection, "watched_ms", "_coverage", event_id);
+    int64_t total_ms = 0, counted_until_ms = INT64_MIN;
     ARRAY_EACH (bucket, selection->buckets) {
-        int64_t seconds = 0;
+        int64_t watched_ms = 0;
         bucket_rows_start(&coverage, bucket->id);
-        while (seconds < bucket->duration && bucket_rows_next(&coverage))
-            seconds = MAX(seconds, sqlite3_column_int64(coverage.rows, 0));
-        /* Buckets of different widths or imports can overlap, and no second may count twice. */
-        int64_t start = MAX(bucket->time, counted_until);
-        seconds = MIN(seconds, bucket->time + bucket->duration - start);
-        if (seconds > 0) {
-            total += seconds;
-            counted_until = start + seconds;
+        while (watched_ms < bucket->duration * 1000 && bucket_rows_next(&coverage))
+            watched_ms = MAX(watched_ms, sqlite3_column_int64(coverage.rows, 0));
+        /* Buckets of different widths or imports can overlap, and no time may count twice. */
+        int64_t start_ms = MAX(bucket->time * 1000, counted_until_ms);
+        watched_ms = MIN(watched_ms, (bucket->time + bucket->duration) * 1000 - start_ms);
+        if (watched_ms > 0) {
+            total_ms += watched_ms;
+            counted_until_ms = start_ms + watched_ms;
         }
     }
-    return total;
+    return (double)total_ms / 1000;
 }

@@ -25,4 +25,4 @@ void selection_scan(struct selection *selection, int64_t event_id, selection_vis
                     void *context);
 
 /* The time in which an agent watched any selected host for the event. */
-int64_t selection_seconds(struct selection *selection, int64_t event_id);
+double selection_seconds(struct selection *selection, int64_t event_id);

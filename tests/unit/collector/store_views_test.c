@@ -35,7 +35,7 @@ static void coverage_shows_idle_buckets_and_losses(void **state)
                 "1700000000|10|web1|cpu-clock|19|0\n"
                 "1700000010|10|web1|cpu-clock|19|0\n"
                 "1700000020|10|web1|cpu-clock|19|4\n");
-    assert_rows(f, "SELECT seconds FROM _coverage ORDER BY bucket_id", "2\n10\n3\n0\n");
+    assert_rows(f, "SELECT watched_ms / 1000 FROM _coverage ORDER BY bucket_id", "2\n10\n3\n0\n");
     assert_rows(f, "SELECT * FROM losses ORDER BY time",
                 "1699999900|web1|cpu-clock|spool|5\n1700000020|web1|cpu-clock|ring|3\n");
     assert_rows(f, "SELECT sampled, lost FROM hosts", "9|8\n");
@@ -49,10 +49,15 @@ static void a_second_that_two_batches_share_is_watched_once(void **state)
     store_batch(f);
     f->batch.start_time = START_TIME;
     store_batch(f);
-    assert_rows(f, "SELECT seconds FROM _coverage", "5\n");
+    assert_rows(f, "SELECT watched_ms / 1000 FROM _coverage", "5\n");
     f->batch.start_time = START_TIME + 7;
     store_batch(f);
-    assert_rows(f, "SELECT seconds FROM _coverage", "8\n");
+    assert_rows(f, "SELECT watched_ms / 1000 FROM _coverage", "8\n");
+    f->batch.start_time = START_TIME + 19;
+    f->batch.head_ms = 750;
+    f->batch.tail_ms = 900;
+    store_batch(f);
+    assert_rows(f, "SELECT watched_ms FROM _coverage ORDER BY bucket_id", "8000\n250\n1100\n");
 }
 
 static void a_long_idle_batch_writes_bounded_coverage(void **state)
