@@ -21,7 +21,7 @@ struct draft {
     struct event_defaults settings;
     struct perf_event_attr attr;
     uint64_t period; /* 0 to sample by frequency. */
-    bool has_own_hz, wants_most_precise;
+    bool has_own_hz, has_budget, wants_most_precise;
     const char *name;    /* From its term. */
     const char *pmu;     /* NULL unless terms select the event. */
     struct buffer which; /* Those terms. */
@@ -245,9 +245,9 @@ static bool complete_attr(struct draft *draft, bool stitches_lbr, struct error *
     attr->sample_id_all = true;
     attr->exclude_idle = event_is_clock(attr);
     attr->freq = draft->period == 0;
-    /* The kernel starts with a period of 1, and lengthens it while the frequency is exceeded. */
-    bool has_budget = !event_is_hardware(attr) && !event_is_clock(attr) && !draft->has_own_hz;
-    uint64_t hz = has_budget ? MAX(settings->hz, EVENT_BUDGET_HZ) : settings->hz;
+    draft->has_budget =
+        attr->freq && !draft->has_own_hz && !event_is_hardware(attr) && !event_is_clock(attr);
+    uint64_t hz = draft->has_budget ? MAX(settings->hz, EVENT_BUDGET_HZ) : settings->hz;
     attr->sample_period = attr->freq ? hz : draft->period;
     /* Asked for with a fixed period, this field makes a software event sample every occurrence. */
     if (attr->freq)
@@ -302,12 +302,12 @@ static bool add_event(struct profile *profile, const char *name, const char *spe
         name = spelling;
     }
     enum wire_method method = draft->settings.method;
-    ARRAY_PUSH(profile->events,
-               (struct profile_event){string_copy(name), method, draft->attr,
-                                      .lbr_depth = method == WIRE_METHOD_LBR
-                                                       ? pmu_lbr_depth(draft->settings.pmu_dir)
-                                                       : 0,
-                                      .wants_most_precise = draft->wants_most_precise});
+    ARRAY_PUSH(
+        profile->events,
+        (struct profile_event){
+            string_copy(name), method, draft->attr,
+            .lbr_depth = method == WIRE_METHOD_LBR ? pmu_lbr_depth(draft->settings.pmu_dir) : 0,
+            .has_rate_budget = draft->has_budget, .wants_most_precise = draft->wants_most_precise});
     return true;
 }
 

@@ -88,8 +88,8 @@ void perf_settle_event(struct profile_event *event, const struct perf_features *
     if (event_is_hardware(attr))
         while (!settle_guests(attr) && event->wants_most_precise && attr->precise_ip > 0)
             attr->precise_ip--;
-    else if (attr->freq && attr->sample_freq == EVENT_BUDGET_HZ && !event_is_clock(attr))
-        attr->sample_freq = MIN(EVENT_BUDGET_HZ, max_sample_hz() ?: EVENT_BUDGET_HZ);
+    else if (event->has_rate_budget && max_sample_hz() > 0)
+        attr->sample_freq = MIN(attr->sample_freq, (uint64_t)max_sample_hz());
 }
 
 static long paranoia(void)

@@ -8,6 +8,7 @@
 #include <poll.h>
 #include <sys/eventfd.h>
 
+#include "agent/live/rate_budget.h"
 #include "shared/clock.h"
 #include "shared/files.h"
 #include "shared/log.h"
@@ -26,7 +27,7 @@ enum {
 struct source {
     uint64_t time_ns; /* Of its oldest. */
     struct ring *ring;
-    uint32_t event;
+    struct stream *stream;
 };
 
 struct sampler {
@@ -38,6 +39,7 @@ struct sampler {
     int stop_fd;
     ARRAY(struct pollfd) polls; /* The first is stop_fd. */
     ARRAY(struct source) sources;
+    ARRAY(struct rate_budget) budgets;
     struct buffer scratch;
 };
 
@@ -97,9 +99,15 @@ static bool update_source(struct source *source, uint64_t until_ns)
     return source->time_ns <= until_ns;
 }
 
+/* What an exact twin loses, its thinned stream stands for. */
+static bool counts_losses(const struct stream *stream)
+{
+    return stream->event && !stream->is_muted && !stream->is_exact_twin;
+}
+
 static void take_record(struct sampler *sampler, const struct source *source)
 {
-    struct stream *stream = &sampler->streams->all.items[source->event];
+    struct stream *stream = source->stream;
     struct cursor bytes = ring_front(source->ring, &sampler->scratch);
     struct record record;
     bool is_valid = record_parse(&stream->attr, bytes, &record);
@@ -107,11 +115,15 @@ static void take_record(struct sampler *sampler, const struct source *source)
         if (is_valid && record.type == RECORD_CALLCHAIN_DEFERRED)
             pipeline_add_deferred(sampler->pipeline, &record);
     } else if (!is_valid) {
-        pipeline_add_lost(sampler->pipeline, source->event, LOSS_MALFORMED, 1);
+        pipeline_add_lost(sampler->pipeline, stream->event_index, LOSS_MALFORMED, 1);
     } else if (record.type == PERF_RECORD_SAMPLE) {
-        pipeline_add_sample(sampler->pipeline, source->event, &record);
+        stream->total_weight += record.sample.period;
+        if (!stream->is_muted)
+            pipeline_add_sample(sampler->pipeline, stream->event_index, &record);
     } else if (record.type == PERF_RECORD_LOST) {
-        pipeline_add_lost(sampler->pipeline, source->event, LOSS_RING_FULL, record.lost_count);
+        if (counts_losses(stream))
+            pipeline_add_lost(sampler->pipeline, stream->event_index, LOSS_RING_FULL,
+                              record.lost_count);
         stream->reported_lost += record.lost_count;
     }
     ring_pop(source->ring, bytes);
@@ -124,8 +136,7 @@ static void snapshot_sources(struct sampler *sampler, uint64_t until_ns)
         if (stream == streams_metadata(sampler->streams))
             continue;
         ARRAY_EACH (ring, stream->rings) {
-            struct source source = {.ring = ring,
-                                    .event = (uint32_t)(stream - sampler->streams->all.items)};
+            struct source source = {.ring = ring, .stream = stream};
             ring_snapshot(ring);
             if (update_source(&source, until_ns))
                 ARRAY_PUSH(sampler->sources, source);
@@ -139,6 +150,8 @@ static void drain(struct sampler *sampler)
     pipeline_set_wall_offset(sampler->pipeline, sampler_wall_offset_ns());
     uint64_t now_ns = (uint64_t)clock_read_ns(CLOCK_MONOTONIC);
     snapshot_sources(sampler, now_ns);
+    ARRAY_EACH (budget, sampler->budgets)
+        rate_budget_choose(budget, now_ns);
     read_metadata(sampler);
     for (size_t taken = 1; sampler->sources.count > 0; taken++) {
         struct source *oldest = sampler->sources.items;
@@ -157,11 +170,10 @@ static void drain(struct sampler *sampler)
 /* Samples lost at the very end have no later record to report them. */
 static void count_unreported_losses(struct sampler *sampler)
 {
-    for (uint32_t event = 0; sampler->streams->all.items[event].event; event++) {
-        const struct stream *stream = &sampler->streams->all.items[event];
-        uint64_t lost = stream_read_lost(stream);
+    ARRAY_EACH (stream, sampler->streams->all) {
+        uint64_t lost = counts_losses(stream) ? stream_read_lost(stream) : 0;
         if (lost > stream->reported_lost)
-            pipeline_add_lost(sampler->pipeline, event, LOSS_RING_FULL,
+            pipeline_add_lost(sampler->pipeline, stream->event_index, LOSS_RING_FULL,
                               lost - stream->reported_lost);
     }
 }
@@ -214,6 +226,10 @@ struct sampler *sampler_start(struct streams *streams, struct pipeline *pipeline
     ARRAY_EACH (stream, streams->all)
         ARRAY_EACH (ring, stream->rings)
             ARRAY_PUSH(sampler->polls, (struct pollfd){ring->fd, POLLIN});
+    ARRAY_EACH (stream, streams->all)
+        if (stream->is_exact_twin)
+            ARRAY_PUSH(sampler->budgets,
+                       (struct rate_budget){&streams->all.items[stream->event_index], stream});
     enable_streams(sampler, target);
     sampler->thread = thread_start("sampler", run_sampler, sampler);
     return sampler;
@@ -228,6 +244,7 @@ void sampler_stop(struct sampler *sampler)
     file_close(&sampler->stop_fd);
     ARRAY_FREE(sampler->polls);
     ARRAY_FREE(sampler->sources);
+    ARRAY_FREE(sampler->budgets);
     buffer_deinit(&sampler->scratch);
     free(sampler);
 }

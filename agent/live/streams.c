@@ -119,6 +119,8 @@ static void fit_stack_copy(struct stream *stream, bool hit_lock_limit)
     if (record_bytes >= MIN(stream->attr.sample_stack_user + RECORD_BYTES_BESIDE_STACK, 64 * KIB))
         return;
     stream->attr.sample_stack_user = (uint32_t)(record_bytes - RECORD_BYTES_BESIDE_STACK);
+    if (stream->is_exact_twin)
+        return;
     log_warning("%s: copying only %u bytes of each stack, so deep ones will be truncated; %s",
                 stream->event->name, stream->attr.sample_stack_user,
                 hit_lock_limit ? "raise 'ulimit -l' or kernel.perf_event_mlock_kb, or grant "
@@ -223,13 +225,27 @@ static struct perf_event_attr deferred_chains_attr(void)
     return attr;
 }
 
+static void add_exact_twin(struct streams *streams, struct stream twin)
+{
+    twin.is_exact_twin = true;
+    twin.attr.freq = false;
+    twin.attr.sample_period = 1;
+    twin.attr.sample_type &= ~(uint64_t)PERF_SAMPLE_PERIOD;
+    ARRAY_PUSH(streams->all, twin);
+}
+
 bool streams_open(struct streams *streams, struct profile *profile, const struct target *target,
                   const struct perf_features *features, struct error *err)
 {
     ARRAY_EACH (event, profile->events) {
         perf_settle_event(event, features);
-        ARRAY_PUSH(streams->all, (struct stream){event, event->attr});
+        ARRAY_PUSH(streams->all,
+                   (struct stream){event, event->attr,
+                                   .event_index = (uint32_t)(event - profile->events.items)});
     }
+    for (size_t i = 0; i < profile->events.count; i++)
+        if (profile->events.items[i].has_rate_budget)
+            add_exact_twin(streams, streams->all.items[i]);
     if (profile_defers_chains(profile))
         ARRAY_PUSH(streams->all, (struct stream){NULL, deferred_chains_attr()});
     ARRAY_PUSH(streams->all, (struct stream){NULL, metadata_attr(features)});

@@ -12,7 +12,11 @@ struct stream {
     struct perf_event_attr attr;
     ARRAY(struct ring) rings;
     ARRAY(int) fds; /* The events that write to them. */
+    uint32_t event_index;
+    bool is_exact_twin; /* The second stream of an event with a rate budget. */
+    bool is_muted;      /* Its samples are discarded. */
     uint64_t reported_lost;
+    uint64_t total_weight; /* Of all samples read. */
 };
 
 struct streams {

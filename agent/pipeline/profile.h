@@ -10,6 +10,7 @@ struct profile_event {
     enum wire_method method;
     struct perf_event_attr attr; /* As its records were written. */
     uint32_t lbr_depth;          /* The hardware's, or 0. */
+    bool has_rate_budget;        /* Its frequency is a limit, and not a goal. */
     bool wants_most_precise;     /* attr.precise_ip may be lowered to what the processor offers. */
 };
 

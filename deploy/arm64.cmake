@@ -1,0 +1,15 @@
+# Cross-compiles for arm64 against the directory ARM64_SYSROOT, which deploy/arm64-sysroot fills.
+if(NOT IS_DIRECTORY "${ARM64_SYSROOT}/usr/include")
+  message(FATAL_ERROR "Run deploy/arm64-sysroot DIR, and pass -DARM64_SYSROOT=DIR (absolute)")
+endif()
+list(APPEND CMAKE_TRY_COMPILE_PLATFORM_VARIABLES ARM64_SYSROOT)
+
+set(CMAKE_SYSTEM_NAME Linux)
+set(CMAKE_SYSTEM_PROCESSOR aarch64)
+set(CMAKE_C_COMPILER aarch64-linux-gnu-gcc)
+set(CMAKE_SYSROOT ${ARM64_SYSROOT})
+set(CMAKE_FIND_ROOT_PATH_MODE_PROGRAM NEVER)
+set(CMAKE_FIND_ROOT_PATH_MODE_LIBRARY ONLY)
+set(CMAKE_FIND_ROOT_PATH_MODE_INCLUDE ONLY)
+set(ENV{PKG_CONFIG_SYSROOT_DIR} ${ARM64_SYSROOT})
+set(ENV{PKG_CONFIG_LIBDIR} ${ARM64_SYSROOT}/usr/lib/aarch64-linux-gnu/pkgconfig)
