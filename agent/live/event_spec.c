@@ -382,7 +382,7 @@ static bool parse_event(const char *text, const struct event_defaults *defaults,
     if (*text == '{')
         return error_set(err, ERROR_USAGE, "events cannot be grouped; leave out the braces");
     AUTO_FREE char *parts = string_copy(text);
-    struct spelling spelling;
+    struct spelling spelling = {.modifiers = ""};
     SCOPED(draft) draft = {.settings = *defaults};
     draft.settings.pmu_dir = defaults->pmu_dir ?: PMU_SYSFS_DIR;
     if (!split_event(parts, &spelling, err) || !parse_name(&spelling, &draft, err))
