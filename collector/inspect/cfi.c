@@ -5,11 +5,17 @@
 #include <dwarf.h>
 
 #include "collector/inspect/cfi_row.h"
+#include "collector/inspect/debug_sections.h"
+
+enum {
+    LIBDW_BYTES_PER_FDE = 96,
+};
 
 struct cfi {
     const struct elf_file *file;
     Dwarf_CFI *handle;
     bool is_eh_frame;
+    struct debug_sections *sections; /* For .debug_frame. They own the handle. */
     struct ranges functions;
 };
 
@@ -21,7 +27,7 @@ static uint64_t read_encoded(const struct elf_file *file, struct cursor *in, uin
     uint64_t value = 0;
     switch (encoding & 0x07) {
     case DW_EH_PE_absptr:
-        value = cursor_uint(in, file->header.e_ident[EI_CLASS] == ELFCLASS32 ? 4 : 8);
+        value = cursor_uint(in, elf_file_word_bytes(file));
         break;
     case DW_EH_PE_udata2:
         value = is_signed ? (uint64_t)(int16_t)cursor_u16(in) : cursor_u16(in);
@@ -60,27 +66,28 @@ static bool read_entry(const struct cfi *cfi, Elf_Data *table, Dwarf_Off offset,
                           entry) == 0;
 }
 
-static void index_functions(struct cfi *cfi, Elf_Data *table, uint64_t table_addr)
+static void index_functions(struct cfi *cfi, struct cursor bytes, uint64_t table_addr)
 {
+    Elf_Data table = {.d_buf = (void *)bytes.at, .d_size = bytes.left, .d_type = ELF_T_BYTE};
     Dwarf_Off cie_offset = (Dwarf_Off)-1;
     uint8_t encoding = DW_EH_PE_absptr;
-    for (Dwarf_Off offset = 0, next = 0; offset < table->d_size; offset = next) {
+    for (Dwarf_Off offset = 0, next = 0; offset < table.d_size; offset = next) {
         Dwarf_CFI_Entry entry, cie;
-        bool readable = read_entry(cfi, table, offset, &next, &entry);
+        bool readable = read_entry(cfi, &table, offset, &next, &entry);
         if (next <= offset)
             break;
         if (!readable || dwarf_cfi_cie_p(&entry))
             continue;
         if (entry.fde.CIE_pointer != cie_offset) {
             Dwarf_Off after_cie;
-            if (!read_entry(cfi, table, entry.fde.CIE_pointer, &after_cie, &cie) ||
+            if (!read_entry(cfi, &table, entry.fde.CIE_pointer, &after_cie, &cie) ||
                 !dwarf_cfi_cie_p(&cie))
                 continue;
             cie_offset = entry.fde.CIE_pointer;
             encoding = address_encoding(cfi->file, &cie.cie);
         }
         struct cursor in = cursor_over(entry.fde.start, (size_t)(entry.fde.end - entry.fde.start));
-        uint64_t field_addr = table_addr + (uint64_t)(in.at - (const uint8_t *)table->d_buf);
+        uint64_t field_addr = table_addr + (uint64_t)(in.at - bytes.at);
         uint64_t start = read_encoded(cfi->file, &in, encoding, field_addr);
         uint64_t size = read_encoded(cfi->file, &in, encoding & 0x0f, 0);
         /* The linker leaves the FDEs of discarded functions at address 0. */
@@ -96,8 +103,7 @@ static struct cursor find_eh_frame(const struct elf_file *file, uint64_t *table_
     const struct elf_section *section = elf_file_section(file, ".eh_frame");
     if (section) {
         *table_addr = section->header.sh_addr;
-        struct cursor rest = cursor_from(file->bytes, section->header.sh_offset);
-        return cursor_split(&rest, section->header.sh_size);
+        return elf_file_contents(file, section->name);
     }
     struct cursor header = elf_file_read(file, file->eh_frame_hdr_addr);
     uint8_t version = cursor_u8(&header);
@@ -118,22 +124,22 @@ struct cfi *cfi_create_eh_frame(struct elf_file *file)
         return NULL;
     struct cfi *cfi = NEW(struct cfi);
     *cfi = (struct cfi){.file = file, .handle = handle, .is_eh_frame = true};
-    Elf_Data table = {.d_buf = (void *)bytes.at, .d_size = bytes.left, .d_type = ELF_T_BYTE};
-    index_functions(cfi, &table, table_addr);
+    index_functions(cfi, bytes, table_addr);
     return cfi;
 }
 
-struct cfi *cfi_create_debug_frame(struct elf_file *file)
+struct cfi *cfi_create_debug_frame(struct elf_file *file, struct error *err)
 {
-    const struct elf_section *section = elf_file_debug_section(file, "frame");
-    Dwarf_CFI *handle = section ? dwarf_getcfi(elf_file_dwarf(file)) : NULL;
-    /* Opening the DWARF has inflated the section in place. */
-    Elf_Data *table = handle ? elf_getdata(section->handle, NULL) : NULL;
-    if (!table || !table->d_buf)
+    if (!elf_file_debug_section(file, "frame"))
         return NULL;
+    OWNED(debug_sections) sections = debug_sections_create(file, DEBUG_FOR_FRAMES, err);
+    Dwarf_CFI *handle = sections ? dwarf_getcfi(sections->dwarf) : NULL;
+    if (!handle)
+        return NULL;
+    struct cursor bytes = debug_sections_read(sections, "frame");
     struct cfi *cfi = NEW(struct cfi);
-    *cfi = (struct cfi){.file = file, .handle = handle};
-    index_functions(cfi, table, 0);
+    *cfi = (struct cfi){.file = file, .handle = handle, .sections = TAKE(sections)};
+    index_functions(cfi, bytes, 0);
     return cfi;
 }
 
@@ -141,8 +147,9 @@ void cfi_destroy(struct cfi *cfi)
 {
     if (!cfi)
         return;
-    if (cfi->is_eh_frame) /* The other kind belongs to the DWARF handle. */
+    if (cfi->is_eh_frame)
         dwarf_cfi_end(cfi->handle);
+    debug_sections_destroy(cfi->sections);
     ranges_deinit(&cfi->functions);
     free(cfi);
 }
@@ -150,6 +157,12 @@ void cfi_destroy(struct cfi *cfi)
 const struct ranges *cfi_functions(const struct cfi *cfi)
 {
     return &cfi->functions;
+}
+
+size_t cfi_bytes(const struct cfi *cfi)
+{
+    return cfi->functions.list.count * (sizeof(struct range) + LIBDW_BYTES_PER_FDE) +
+           (cfi->sections ? cfi->sections->bytes : 0);
 }
 
 bool cfi_rule(struct cfi *cfi, uint64_t elf_addr, struct unwind_rule *rule)

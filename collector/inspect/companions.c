@@ -5,20 +5,13 @@
 #include <endian.h>
 #include <stdio.h>
 
-static struct cursor contents(const struct elf_file *file, const char *name)
-{
-    const struct elf_section *section = elf_file_section(file, name);
-    if (!section)
-        return (struct cursor){.failed = true};
-    struct cursor rest = cursor_from(file->bytes, section->header.sh_offset);
-    return cursor_split(&rest, section->header.sh_size);
-}
+#include "collector/inspect/debug_sections.h"
 
 /* DWARF 5, 7.3.6. Both the supplementary file and those that use it have the section. */
 static bool read_debug_sup(const struct elf_file *file, bool is_supplementary,
                            struct companion *dwz)
 {
-    struct cursor in = contents(file, ".debug_sup");
+    struct cursor in = elf_file_contents(file, ".debug_sup");
     cursor_u16(&in);
     if (cursor_u8(&in) != is_supplementary)
         return false;
@@ -30,7 +23,7 @@ static bool read_debug_sup(const struct elf_file *file, bool is_supplementary,
 bool companions_dwz_of(const struct elf_file *file, struct companion *dwz)
 {
     *dwz = (struct companion){.kind = COMPANION_DWZ};
-    struct cursor in = contents(file, ".gnu_debugaltlink");
+    struct cursor in = elf_file_contents(file, ".gnu_debugaltlink");
     snprintf(dwz->name, sizeof dwz->name, "%s", cursor_string(&in));
     return in.failed ? read_debug_sup(file, false, dwz) : binary_id_set(&dwz->id, in.at, in.left);
 }
@@ -75,7 +68,9 @@ void companions_examine(struct elf_file *file, struct examination *found)
     /* A package (.dwp) has an index, and many ids. */
     if (!elf_file_debug_section(file, "info.dwo") || elf_file_debug_section(file, "cu_index"))
         return;
-    Dwarf *dwarf = elf_file_dwarf(file);
+    struct error ignored;
+    OWNED(debug_sections) sections = debug_sections_create(file, DEBUG_FOR_NAMES, &ignored);
+    Dwarf *dwarf = sections ? sections->dwarf : NULL;
     for (Dwarf_CU *unit = NULL; dwarf_get_units(dwarf, unit, &unit, NULL, NULL, NULL, NULL) == 0;)
         if (read_dwo_id(unit, DW_UT_split_compile, &found->companion_id))
             return;

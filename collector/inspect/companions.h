@@ -1,4 +1,4 @@
-/* Reads a file's references to companions, and gets those from the parent. Child process only. */
+/* Reads a file's references to companions. Child process only. */
 #pragma once
 #include "collector/inspect/companion.h"
 #include "collector/inspect/elf_file.h"

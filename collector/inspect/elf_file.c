@@ -5,6 +5,8 @@
 #include "shared/text.h"
 #include "shared/wire.h"
 
+#define MODULE_CODE_ADDR 0x1000000 /* Any will do that does not look like discarded code. */
+
 static void read_sections(struct elf_file *file)
 {
     size_t count, names_index;
@@ -55,6 +57,8 @@ static void read_segments(struct elf_file *file)
             file->has_interpreter = true;
         if (header.p_type == PT_GNU_EH_FRAME)
             file->eh_frame_hdr_addr = header.p_vaddr;
+        if (header.p_type == PT_DYNAMIC)
+            file->dynamic_addr = header.p_vaddr;
         if (header.p_type != PT_LOAD)
             continue;
         struct elf_segment segment = {
@@ -70,6 +74,38 @@ static void read_segments(struct elf_file *file)
     }
 }
 
+/* The kernel packs a module's code sections in their order, but for those that it frees after
+ * loading (layout_sections in kernel/module/main.c). Those stay at 0, like discarded code. */
+static void lay_out_module(struct elf_file *file)
+{
+    uint64_t free_addr = MODULE_CODE_ADDR;
+    ARRAY_EACH (section, file->sections) {
+        GElf_Shdr *header = &section->header;
+        header->sh_addr = 0;
+        if (!elf_section_is_code(section) || text_starts_with(section->name, ".init"))
+            continue;
+        header->sh_addr = free_addr + (0 - free_addr) % MAX(header->sh_addralign, 1);
+        free_addr = header->sh_addr + header->sh_size;
+    }
+    ARRAY_PUSH(file->segments, (struct elf_segment){.elf_addr = MODULE_CODE_ADDR,
+                                                    .size = free_addr - MODULE_CODE_ADDR,
+                                                    .is_executable = true});
+}
+
+static bool read_layout(struct elf_file *file)
+{
+    if (!gelf_getehdr(file->elf, &file->header))
+        return false;
+    if (file->header.e_ident[EI_DATA] == ELFDATA2LSB)
+        file->arch = arch_by_elf_machine(file->header.e_machine);
+    read_sections(file);
+    if (file->header.e_type == ET_REL)
+        lay_out_module(file);
+    else
+        read_segments(file);
+    return true;
+}
+
 struct elf_file *elf_file_create(const char *path, struct error *err)
 {
     AUTO_CLOSE fd = open_guard_open_trusted(path);
@@ -79,6 +115,7 @@ struct elf_file *elf_file_create(const char *path, struct error *err)
     }
     elf_version(EV_CURRENT);
     OWNED(elf_file) file = NEW(struct elf_file);
+    file->path = string_copy(path);
     /* libelf maps files of any kind, so this serves symbol lists too. */
     file->elf = elf_begin(fd, ELF_C_READ_MMAP, NULL);
     size_t size = 0;
@@ -91,23 +128,28 @@ struct elf_file *elf_file_create(const char *path, struct error *err)
         file->is_symbol_list = true;
         return TAKE(file);
     }
-    if (!bytes || !gelf_getehdr(file->elf, &file->header)) {
-        error_set(err, ERROR_INPUT, "%s is neither an ELF file nor a symbol list", path);
-        return NULL;
-    }
-    if (file->header.e_ident[EI_DATA] == ELFDATA2LSB)
-        file->arch = arch_by_elf_machine(file->header.e_machine);
-    read_sections(file);
-    read_segments(file);
-    return TAKE(file);
+    if (bytes && read_layout(file))
+        return TAKE(file);
+    error_set(err, ERROR_INPUT, "%s is neither an ELF file nor a symbol list", path);
+    return NULL;
+}
+
+struct elf_file *elf_file_adopt(void *memory, size_t size)
+{
+    OWNED(elf_file) file = NEW(struct elf_file);
+    file->memory = memory;
+    file->bytes = cursor_over(memory, size);
+    file->elf = elf_memory(memory, size);
+    return read_layout(file) ? TAKE(file) : NULL;
 }
 
 void elf_file_destroy(struct elf_file *file)
 {
     if (!file)
         return;
-    dwarf_end(file->dwarf);
     elf_end(file->elf);
+    free(file->memory);
+    free(file->path);
     ARRAY_FREE(file->segments);
     ARRAY_FREE(file->sections);
     free(file);
@@ -146,6 +188,12 @@ bool elf_file_is_executable(const struct elf_file *file, uint64_t elf_addr)
     return segment && segment->is_executable;
 }
 
+bool elf_file_was_linked(const struct elf_file *file, uint64_t elf_addr)
+{
+    /* Linkers leave discarded code at 0, 1 or -1. */
+    return elf_addr > 1 && elf_file_is_executable(file, elf_addr);
+}
+
 struct cursor elf_file_read(const struct elf_file *file, uint64_t elf_addr)
 {
     const struct elf_segment *segment = segment_at(file, elf_addr);
@@ -176,27 +224,28 @@ const struct elf_section *elf_file_debug_section(const struct elf_file *file, co
     return elf_file_section(file, full_name);
 }
 
+struct cursor elf_file_contents(const struct elf_file *file, const char *name)
+{
+    const struct elf_section *section = elf_file_section(file, name);
+    if (!section)
+        return (struct cursor){.failed = true};
+    struct cursor rest = cursor_from(file->bytes, section->header.sh_offset);
+    return cursor_split(&rest, section->header.sh_size);
+}
+
 bool elf_section_is_code(const struct elf_section *section)
 {
     return (section->header.sh_flags & SHF_EXECINSTR) && (section->header.sh_flags & SHF_ALLOC);
 }
 
-Dwarf *elf_file_dwarf(struct elf_file *file)
+uint64_t elf_file_symbol_addr(const struct elf_file *file, const GElf_Sym *symbol)
 {
-    if (file->tried_dwarf)
-        return file->dwarf;
-    file->tried_dwarf = true;
-    file->dwarf = dwarf_begin_elf(file->elf, DWARF_C_READ, NULL);
-    ARRAY_EACH (section, file->sections) {
-        GElf_Shdr inflated;
-        if (strstr(section->name, "debug_") && gelf_getshdr(section->handle, &inflated))
-            file->dwarf_bytes += inflated.sh_size;
-    }
-    return file->dwarf;
+    bool is_relative = file->header.e_type == ET_REL && symbol->st_shndx < file->sections.count;
+    return symbol->st_value +
+           (is_relative ? file->sections.items[symbol->st_shndx].header.sh_addr : 0);
 }
 
-size_t elf_file_bytes(const struct elf_file *file)
+size_t elf_file_word_bytes(const struct elf_file *file)
 {
-    /* The line tables and abbreviations that libdw decodes take about as much as the sections. */
-    return file->bytes.left + 2 * file->dwarf_bytes;
+    return file->header.e_ident[EI_CLASS] == ELFCLASS32 ? 4 : 8;
 }

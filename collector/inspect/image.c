@@ -1,10 +1,11 @@
 #include "collector/inspect/image.h"
 
+#include "collector/inspect/mini_debuginfo.h"
+#include "collector/inspect/x86_flow.h"
 #include "collector/store/model.h"
 
 enum {
     STARTUP_CODE_BYTES = 256, /* What the C runtime links into every file without CFI. */
-    LIBDW_BYTES_PER_FDE = 96,
 };
 
 enum cfi_source {
@@ -16,18 +17,62 @@ enum cfi_source {
 
 struct image {
     struct elf_file *main, *extra; /* The second, if any, is a different file with names. */
-    bool use_dwarf;
+    bool use_dwarf, is_kernel;
+    uint64_t base_addr; /* What a kernel's offsets count from. */
     struct error problem;
 
     struct cfi *cfi[CFI_SOURCE_COUNT];
     bool tried_cfi[CFI_SOURCE_COUNT];
     struct symbols *symbols;
     struct dwarf_index *dwarf;
-    bool tried_dwarf;
+    struct go_table *go;
+    bool tried_dwarf, tried_go;
+    struct elf_file *mini;
+    struct x86_flow *flow;
 };
 
+static int kernel_file_rank(const struct elf_file *file)
+{
+    return file->is_symbol_list ? 1 : elf_file_section(file, ".symtab") ? 2 : 0;
+}
+
+/* vmlinux or a module's file says more than an agent's list, unless it is stripped. */
+static bool choose_kernel_file(struct image *image)
+{
+    if (image->extra && kernel_file_rank(image->extra) >= kernel_file_rank(image->main)) {
+        elf_file_destroy(image->main);
+        image->main = TAKE(image->extra);
+    }
+    elf_file_destroy(TAKE(image->extra));
+    image->is_kernel = true;
+    if (image->main->is_symbol_list)
+        return true;
+    bool is_module = image->main->header.e_type == ET_REL;
+    ARRAY_EACH (section, image->main->sections)
+        if (is_module && strcmp(section->name, ".text") == 0)
+            image->base_addr = section->header.sh_addr;
+    if (!is_module)
+        image->base_addr = symbols_address_of(image->main, "_stext");
+    return image->base_addr != 0 ||
+           error_set(&image->problem, ERROR_INPUT,
+                     "its file has no %s; supply an unstripped vmlinux or module",
+                     is_module ? ".text" : "_stext");
+}
+
+static bool check_files(struct image *image, enum wire_binary_kind kind)
+{
+    if (!image->main)
+        return image->problem.kind == ERROR_NONE &&
+               error_set(&image->problem, ERROR_INPUT, "the binary has no file");
+    if (kind == WIRE_BINARY_KERNEL || kind == WIRE_BINARY_MODULE)
+        return choose_kernel_file(image);
+    return !image->main->is_symbol_list || kind == WIRE_BINARY_ANONYMOUS ||
+           error_set(&image->problem, ERROR_INPUT,
+                     "a program needs an ELF file, not a symbol list");
+}
+
 struct image *image_create(const char *code_path, const char *names_path, bool use_dwarf,
-                           struct error *err)
+                           enum wire_binary_kind kind, struct error *err)
 {
     struct image *image = NEW(struct image);
     image->use_dwarf = use_dwarf;
@@ -37,12 +82,9 @@ struct image *image_create(const char *code_path, const char *names_path, bool u
         image->extra = elf_file_create(names_path, &image->problem);
     if (!image->main)
         image->main = TAKE(image->extra);
-    if (image->main)
+    if (check_files(image, kind))
         return image;
-    if (image->problem.kind == ERROR_NONE)
-        error_set(err, ERROR_INPUT, "the binary has no file");
-    else
-        *err = image->problem;
+    *err = image->problem;
     image_destroy(image);
     return NULL;
 }
@@ -55,6 +97,9 @@ void image_destroy(struct image *image)
         cfi_destroy(image->cfi[i]);
     symbols_destroy(image->symbols);
     dwarf_index_destroy(image->dwarf);
+    go_table_destroy(image->go);
+    x86_flow_destroy(image->flow);
+    elf_file_destroy(image->mini);
     elf_file_destroy(image->main);
     elf_file_destroy(image->extra);
     free(image);
@@ -72,30 +117,36 @@ const char *image_problem(const struct image *image)
 
 size_t image_bytes(const struct image *image)
 {
-    size_t bytes = elf_file_bytes(image->main);
-    if (image->extra)
-        bytes += elf_file_bytes(image->extra);
+    const struct elf_file *files[] = {image->main, image->extra, image->mini};
+    size_t bytes = 0;
+    for (size_t i = 0; i < COUNT_OF(files); i++)
+        bytes += files[i] ? files[i]->bytes.left : 0;
     for (size_t i = 0; i < CFI_SOURCE_COUNT; i++)
-        if (image->cfi[i])
-            bytes += cfi_functions(image->cfi[i])->list.count *
-                     (sizeof(struct range) + LIBDW_BYTES_PER_FDE);
+        bytes += image->cfi[i] ? cfi_bytes(image->cfi[i]) : 0;
     if (image->symbols)
         bytes += symbols_bytes(image->symbols);
     if (image->dwarf)
         bytes += dwarf_index_bytes(image->dwarf);
+    if (image->flow)
+        bytes += x86_flow_bytes(image->flow);
     return bytes;
+}
+
+static bool counts_from_base(const struct image *image)
+{
+    return image->is_kernel || image->main->is_symbol_list;
 }
 
 bool image_to_addr(const struct image *image, uint64_t file_offset, uint64_t *elf_addr)
 {
-    *elf_addr = file_offset;
-    return image->main->is_symbol_list || elf_file_to_addr(image->main, file_offset, elf_addr);
+    *elf_addr = image->base_addr + file_offset;
+    return counts_from_base(image) || elf_file_to_addr(image->main, file_offset, elf_addr);
 }
 
 uint64_t image_to_offset(const struct image *image, uint64_t elf_addr)
 {
-    uint64_t file_offset = elf_addr;
-    if (image->main->is_symbol_list || elf_file_to_offset(image->main, elf_addr, &file_offset))
+    uint64_t file_offset = elf_addr - image->base_addr;
+    if (counts_from_base(image) || elf_file_to_offset(image->main, elf_addr, &file_offset))
         return file_offset;
     return SITE_NO_OFFSET;
 }
@@ -103,9 +154,11 @@ uint64_t image_to_offset(const struct image *image, uint64_t elf_addr)
 static struct cfi *open_cfi(struct image *image, enum cfi_source source)
 {
     struct elf_file *file = source == CFI_NAMES_DEBUG_FRAME ? image->extra : image->main;
+    if (!file || image->is_kernel) /* The kernel unwinds its own stacks. */
+        return NULL;
     if (source == CFI_EH_FRAME)
         return cfi_create_eh_frame(file);
-    return file && image->use_dwarf ? cfi_create_debug_frame(file) : NULL;
+    return image->use_dwarf ? cfi_create_debug_frame(file, &image->problem) : NULL;
 }
 
 struct cfi *image_cfi_at(struct image *image, uint64_t elf_addr, uint64_t *function_addr)
@@ -126,8 +179,11 @@ struct cfi *image_cfi_at(struct image *image, uint64_t elf_addr, uint64_t *funct
 
 const struct symbol *image_symbol_at(struct image *image, uint64_t elf_addr)
 {
-    if (!image->symbols)
-        image->symbols = symbols_create(image->main, image->extra);
+    if (!image->symbols) {
+        bool has_table = image->extra && elf_file_section(image->extra, ".symtab");
+        image->mini = has_table ? NULL : mini_debuginfo_open(image->main, &image->problem);
+        image->symbols = symbols_create(image->main, image->mini ? image->mini : image->extra);
+    }
     const struct symbol *symbol = symbols_find(image->symbols, elf_addr);
     /* In a stripped file, a label without a size would reach over nameless functions. */
     uint64_t function_addr;
@@ -146,14 +202,70 @@ struct dwarf_index *image_dwarf(struct image *image)
     for (size_t i = 0; i < COUNT_OF(files) && !image->dwarf; i++) {
         if (!files[i] || !elf_file_debug_section(files[i], "info"))
             continue;
-        image->dwarf = dwarf_index_create(files[i]);
+        struct error err;
+        image->dwarf = dwarf_index_create(files[i], &err);
         if (!image->dwarf)
             error_set(&image->problem, ERROR_INPUT,
-                      "its DWARF cannot be read (%s); supply an intact debug file, uncompressed or "
-                      "compressed with zlib",
-                      dwarf_errmsg(-1));
+                      "its DWARF cannot be read (%s); supply an intact debug file", err.text);
     }
     return image->dwarf;
+}
+
+void image_seek_companion(struct image *image)
+{
+    /* libdw remembers strings that it could not read, so the index starts over. */
+    if (image->dwarf && dwarf_index_can_improve(image->dwarf)) {
+        dwarf_index_destroy(TAKE(image->dwarf));
+        image->tried_dwarf = false;
+    }
+}
+
+const struct go_table *image_go_table(struct image *image)
+{
+    if (!image->tried_go)
+        image->go = go_table_create(image->main);
+    image->tried_go = true;
+    return image->go;
+}
+
+/* The code around an address that no CFI covers, within its section or else its segment. */
+static struct range code_without_cfi(const struct image *image, uint64_t elf_addr)
+{
+    struct range code = {0};
+    ARRAY_EACH (segment, image->main->segments)
+        if (elf_addr - segment->elf_addr < segment->size)
+            code = (struct range){segment->elf_addr, segment->elf_addr + segment->size};
+    ARRAY_EACH (section, image->main->sections) {
+        const GElf_Shdr *header = &section->header;
+        if (elf_section_is_code(section) && elf_addr - header->sh_addr < header->sh_size)
+            code = (struct range){header->sh_addr, header->sh_addr + header->sh_size};
+    }
+    for (size_t i = 0; i < CFI_SOURCE_COUNT; i++)
+        if (image->cfi[i])
+            ranges_narrow_to_gap(cfi_functions(image->cfi[i]), elf_addr, &code);
+    return code;
+}
+
+bool image_infer_rule(struct image *image, uint64_t elf_addr, bool is_return,
+                      struct unwind_rule *rule)
+{
+    if (image->main->arch != &arch_x86_64 || !image->main->has_code || image->is_kernel)
+        return false;
+    if (!image->flow)
+        image->flow = x86_flow_create(image->main);
+    const struct symbol *symbol = image_symbol_at(image, elf_addr);
+    struct range function;
+    if (symbol && symbol->size > 0) {
+        /* A cold part is entered by a jump, with its function's frame in place. */
+        if (symbol->is_plt_stub || memmem(symbol->name, symbol->name_length, ".cold", 5))
+            return false;
+        function = (struct range){symbol->start, symbol->start + symbol->size};
+    } else {
+        function = code_without_cfi(image, elf_addr);
+        if (!x86_flow_find_function(image->flow, elf_addr, &function))
+            return false;
+    }
+    return x86_flow_rule(image->flow, &function, elf_addr + is_return, is_return, rule);
 }
 
 static bool eh_frame_covers_code(struct elf_file *file)
@@ -175,11 +287,13 @@ unsigned image_file_features(struct elf_file *file)
     unsigned features = 0;
     if (file->has_code)
         features |= FILE_HAS_CODE;
-    if (file->is_symbol_list || elf_file_section(file, ".symtab"))
+    OWNED(go_table) go = go_table_create(file);
+    if (go || file->is_symbol_list || elf_file_section(file, ".symtab") ||
+        elf_file_section(file, MINI_DEBUGINFO_SECTION))
         features |= FILE_HAS_SYMBOLS;
     if (elf_file_debug_section(file, "info") || elf_file_debug_section(file, "info.dwo"))
         features |= FILE_HAS_DWARF;
-    if (elf_file_debug_section(file, "frame") || eh_frame_covers_code(file))
+    if (go || elf_file_debug_section(file, "frame") || eh_frame_covers_code(file))
         features |= FILE_HAS_CFI;
     return features;
 }

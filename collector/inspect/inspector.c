@@ -6,6 +6,7 @@
 
 #include "collector/inspect/child.h"
 #include "collector/inspect/protocol.h"
+#include "shared/clock.h"
 #include "shared/log.h"
 #include "shared/text.h"
 
@@ -44,6 +45,7 @@ struct inspector {
 struct question {
     struct request_header header;
     const char *code_path, *names_path;
+    const struct binary_record *binary; /* NULL when examining. */
     /* Fails the cursor if the answer is malformed. May be called again after that. */
     void (*read_answer)(struct inspector *inspector, struct cursor *in, void *out);
     void *out;
@@ -120,17 +122,47 @@ static enum result read_reply(struct inspector *inspector, const struct question
     return RESULT_BROKE_CHILD;
 }
 
+/* Turns the child's question into the next message to it. False if the reply is something else. */
+static bool answer_child(struct inspector *inspector, const struct binary_record *needer)
+{
+    struct cursor in = cursor_over(inspector->reply.data, inspector->reply.size);
+    if (cursor_u8(&in) != PROTOCOL_QUESTION || !needer)
+        return false;
+    struct companion companion;
+    protocol_read_companion(&in, &companion);
+    char sha256[sizeof needer->files->sha256];
+    inspector->request.size = 0;
+    if (!in.failed && inspector->find &&
+        inspector->find(inspector->find_context, needer, &companion, sha256))
+        buffer_printf(&inspector->request, "%s/%s", inspector->files_dir, sha256);
+    buffer_append_byte(&inspector->request, 0);
+    return true;
+}
+
+/* The request and the child's questions about it share one timeout. */
+static enum child_outcome converse(struct inspector *inspector, const struct question *question,
+                                   struct error *err)
+{
+    write_request(inspector, question);
+    int64_t left_ms = inspector->timeout_ms, deadline_ms = clock_monotonic_ms() + left_ms;
+    enum child_outcome outcome;
+    do {
+        outcome = child_exchange(inspector->child, &inspector->request, MAX(left_ms, 0),
+                                 &inspector->reply, err);
+        left_ms = deadline_ms - clock_monotonic_ms();
+    } while (outcome == CHILD_ANSWERED && answer_child(inspector, question->binary));
+    return outcome;
+}
+
 static enum result ask(struct inspector *inspector, const struct question *question,
                        struct error *err)
 {
-    write_request(inspector, question);
     /* A used child may die of earlier files, or have been killed. Only a new one proves guilt. */
     bool was_used;
     enum child_outcome outcome;
     do {
         was_used = child_is_running(inspector->child);
-        outcome = child_exchange(inspector->child, &inspector->request, inspector->timeout_ms,
-                                 &inspector->reply, err);
+        outcome = converse(inspector, question, err);
     } while (outcome == CHILD_DIED && was_used);
 
     if (outcome == CHILD_ANSWERED)
@@ -151,10 +183,10 @@ static enum result ask_about_binary(struct inspector *inspector, const struct bi
 {
     AUTO_FREE char *code_path = stored_path(inspector, &binary->files[FILE_ROLE_CODE]);
     AUTO_FREE char *names_path = stored_path(inspector, &binary->files[FILE_ROLE_NAMES]);
+    question.binary = binary;
     question.code_path = code_path;
     question.names_path = names_path;
-    question.header.is_kernel =
-        binary->kind == WIRE_BINARY_KERNEL || binary->kind == WIRE_BINARY_MODULE;
+    question.header.binary_kind = (uint8_t)binary->kind;
     AUTO_FREE char *identity =
         string_format("%d\n%s\n%s", question.header.kind, code_path, names_path);
     struct map_key key = map_key_of_string(identity);

@@ -7,6 +7,7 @@
 #include "shared/files.h"
 
 static bool raised;
+static const char *redirection;
 
 /* Assembler names, since <fcntl.h> renames and wraps these functions depending on build flags. */
 int open_guard_open(const char *path, int flags, ...) __asm__("open");
@@ -15,6 +16,8 @@ int open_guard_open64(const char *path, int flags, ...) __asm__("open64")
 
 int open_guard_open(const char *path, int flags, ...)
 {
+    if (redirection)
+        return open_guard_open_trusted(TAKE(redirection));
     if (raised) {
         errno = EACCES;
         return -1;
@@ -32,6 +35,11 @@ int open_guard_open(const char *path, int flags, ...)
 void open_guard_raise(void)
 {
     raised = true;
+}
+
+void open_guard_redirect(const char *path)
+{
+    redirection = path;
 }
 
 int open_guard_open_trusted(const char *path)

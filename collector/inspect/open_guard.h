@@ -5,5 +5,7 @@
 #pragma once
 
 void open_guard_raise(void);
+/* Makes the next open give this file, whatever it asks for. NULL takes that back. */
+void open_guard_redirect(const char *path);
 /* file_open_regular, whether or not the guard is raised. */
 int open_guard_open_trusted(const char *path);

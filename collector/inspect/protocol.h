@@ -37,7 +37,7 @@ enum request_kind {
 
 struct request_header {
     uint32_t timeout_s;
-    uint8_t kind, use_dwarf, is_kernel;
+    uint8_t kind, use_dwarf, binary_kind;
     uint8_t unused;
 };
 

@@ -31,6 +31,15 @@ const struct range *ranges_find(const struct ranges *ranges, uint64_t address)
     return NULL;
 }
 
+void ranges_narrow_to_gap(const struct ranges *ranges, uint64_t address, struct range *gap)
+{
+    size_t before = ARRAY_COUNT_THROUGH(ranges->list, address);
+    if (before > 0)
+        gap->start = MAX(gap->start, ranges->list.items[before - 1].reach);
+    if (before < ranges->list.count)
+        gap->end = MIN(gap->end, ranges->list.items[before].start);
+}
+
 size_t ranges_bytes(const struct ranges *ranges)
 {
     return ranges->list.capacity * sizeof(struct range);

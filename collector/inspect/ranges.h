@@ -20,4 +20,6 @@ void ranges_add(struct ranges *ranges, uint64_t start, uint64_t end, size_t valu
 void ranges_sort(struct ranges *ranges);
 /* Of the ranges that hold the address, the one that starts last; or NULL. */
 const struct range *ranges_find(const struct ranges *ranges, uint64_t address);
+/* Narrows a range around an address, which none of the ranges holds, to the gap between them. */
+void ranges_narrow_to_gap(const struct ranges *ranges, uint64_t address, struct range *gap);
 size_t ranges_bytes(const struct ranges *ranges);

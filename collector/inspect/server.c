@@ -7,6 +7,7 @@
 #include "collector/inspect/companions.h"
 #include "collector/inspect/inspector.h"
 #include "collector/inspect/open_guard.h"
+#include "collector/inspect/parent.h"
 #include "collector/inspect/protocol.h"
 #include "collector/inspect/sites.h"
 #include "collector/symbolize/names.h"
@@ -40,15 +41,17 @@ static struct open_image remove_image(struct server *server, size_t i)
 
 /* Leaves the image last in the list. */
 static struct image *use_image(struct server *server, const char *code_path, const char *names_path,
-                               bool use_dwarf, struct error *err)
+                               const struct request_header *header, struct error *err)
 {
-    AUTO_FREE char *identity = string_format("%d\n%s\n%s", use_dwarf, code_path, names_path);
+    AUTO_FREE char *identity = string_format("%d %d\n%s\n%s", header->use_dwarf,
+                                             header->binary_kind, code_path, names_path);
     struct open_image wanted = {.key = map_key_of_string(identity)};
     for (size_t i = server->images.count; i > 0 && !wanted.image; i--)
         if (memcmp(&server->images.items[i - 1].key, &wanted.key, sizeof wanted.key) == 0)
             wanted = remove_image(server, i - 1);
     if (!wanted.image)
-        wanted.image = image_create(code_path, names_path, use_dwarf, err);
+        wanted.image =
+            image_create(code_path, names_path, header->use_dwarf, header->binary_kind, err);
     if (wanted.image)
         ARRAY_PUSH(server->images, wanted);
     return wanted.image;
@@ -92,51 +95,27 @@ static void answer_request(struct server *server, struct error *outcome)
         protocol_write_id(&server->answer, &found.companion_id);
         return;
     }
-    struct image *image = use_image(server, code_path, names_path, header.use_dwarf, outcome);
+    struct image *image = use_image(server, code_path, names_path, &header, outcome);
     if (!image)
         return;
-    if (header.is_kernel != image_main_file(image)->is_symbol_list) {
-        error_set(outcome, ERROR_INPUT, "%s",
-                  header.is_kernel ? "kernel code needs an agent's symbol list, not an ELF file"
-                                   : "a program needs an ELF file, not a symbol list");
-    } else {
-        (header.kind == REQUEST_SITES ? sites_answer : names_answer)(image, in, &server->answer);
-        error_set(outcome, ERROR_NONE, "%s", image_problem(image));
-    }
+    (header.kind == REQUEST_SITES ? sites_answer : names_answer)(image, in, &server->answer);
+    error_set(outcome, ERROR_NONE, "%s", image_problem(image));
     keep_budget(server);
-}
-
-static bool receive(void *out, size_t size)
-{
-    for (size_t done = 0; done < size;) {
-        ssize_t count = read(STDIN_FILENO, (char *)out + done, size - done);
-        if (count <= 0)
-            return false;
-        done += (size_t)count;
-    }
-    return true;
 }
 
 static bool serve_one(struct server *server)
 {
-    uint32_t size;
-    server->request.size = server->answer.size = 0;
-    if (!receive(&size, sizeof size) || size > PROTOCOL_MAX_MESSAGE_BYTES ||
-        !receive(buffer_reserve(&server->request, size), size))
+    if (!parent_receive_request(&server->request))
         return false;
-    server->request.size = size;
-
     struct error outcome = {0};
+    server->answer.size = 0;
     answer_request(server, &outcome);
     alarm(0);
 
     SCOPED_BUFFER head = {0};
-    size = (uint32_t)(1 + strlen(outcome.text) + 1 + server->answer.size);
-    buffer_append(&head, &size, sizeof size);
     buffer_append_byte(&head, outcome.kind);
     buffer_append(&head, outcome.text, strlen(outcome.text) + 1);
-    return file_write_all(STDIN_FILENO, head.data, head.size) &&
-           file_write_all(STDIN_FILENO, server->answer.data, server->answer.size);
+    return parent_send(&head, &server->answer);
 }
 
 static void lower_limit(int resource, rlim_t most)

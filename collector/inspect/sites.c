@@ -1,25 +1,15 @@
 #include "collector/inspect/sites.h"
 
+#include "collector/inspect/dynamic.h"
 #include "collector/inspect/instructions.h"
 #include "collector/inspect/protocol.h"
+#include "collector/inspect/trampolines.h"
 #include "shared/map.h"
 
 enum {
     LOADER_STUB_BYTES = 128, /* glibc's _start and _dl_start_user. */
     PROGRAM_STUB_BYTES = 32, /* Up to the first call of a C runtime's _start. */
 };
-
-static bool needs_libraries(const struct elf_file *file)
-{
-    const struct elf_section *section = elf_file_section(file, ".dynamic");
-    if (!section)
-        return true;
-    GElf_Dyn entry;
-    for (int i = 0; gelf_getdyn(elf_getdata(section->handle, NULL), i, &entry); i++)
-        if (entry.d_tag == DT_NEEDED)
-            return true;
-    return false;
-}
 
 /* Whether code without CFI belongs to the stub that the kernel starts, which has no caller. */
 static bool is_in_entry_stub(struct image *image, uint64_t elf_addr, bool is_return)
@@ -35,7 +25,7 @@ static bool is_in_entry_stub(struct image *image, uint64_t elf_addr, bool is_ret
     /* Old linkers give every library an entry point, at its first function. Only the dynamic loader
      * is started there. */
     if (file->header.e_type == ET_DYN && !file->has_interpreter)
-        return !needs_libraries(file) &&
+        return !dynamic_value(file, DT_NEEDED) &&
                (!symbol || symbol->size == 0 || symbol->start == entry_addr);
     if (symbol)
         return symbol->start == entry_addr;
@@ -52,7 +42,8 @@ static bool rule_without_cfi(struct image *image, uint64_t elf_addr, bool is_ret
         rule->cfa = (struct rule_value){.how = RULE_REGISTER, .base = file->arch->sp};
         return true;
     }
-    return !is_return && instructions_rule(file, elf_addr, rule);
+    return (!is_return && instructions_rule(file, elf_addr, rule)) ||
+           image_infer_rule(image, elf_addr, is_return, rule);
 }
 
 /* Returns whether it has filled the rule. */
@@ -69,10 +60,23 @@ static bool describe(struct image *image, struct code_site *site, struct unwind_
     }
     memset(rule, 0, sizeof *rule);
     struct cfi *cfi = image_cfi_at(image, elf_addr, &function_addr);
-    if (cfi) {
+    if (cfi)
         site->function_start = image_to_offset(image, function_addr);
-        return cfi_rule(cfi, elf_addr, rule);
+    if (trampolines_rule(image_main_file(image), elf_addr + site->is_return, site->is_return,
+                         rule)) {
+        /* No call precedes a coroutine's start, yet the address is no mistake. */
+        if (site->follows_call == SITE_NO && !rule->is_signal_frame)
+            site->follows_call = SITE_UNKNOWN;
+        return true;
     }
+    /* Go's own CFI knows neither where stacks end nor where they are switched. */
+    const struct go_table *go = image_go_table(image);
+    if (go && go_table_rule(go, elf_addr, rule, &function_addr)) {
+        site->function_start = image_to_offset(image, function_addr);
+        return true;
+    }
+    if (cfi)
+        return cfi_rule(cfi, elf_addr, rule);
     const struct symbol *symbol = image_symbol_at(image, elf_addr);
     if (symbol)
         site->function_start = image_to_offset(image, symbol->start);

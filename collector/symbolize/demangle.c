@@ -9,9 +9,9 @@ static const struct clone_suffix {
     const char *text;
     bool needs_number; /* Without one it could be part of a Go name. */
 } clone_suffixes[] = {
-    {".cold", false}, {".localalias", false}, {".part", true},
-    {".isra", true},  {".constprop", true},   {".lto_priv", true},
-    {".llvm", true},  {".__uniq", true},      {".specialized", true},
+    {".cold", false},       {".localalias", false}, {".part", true}, {".isra", true},
+    {".constprop", true},   {".lto_priv", true},    {".llvm", true}, {".__uniq", true},
+    {".specialized", true}, {".abi0", false},
 };
 
 static const char *skip_numbers(const char *text)

@@ -1,7 +1,13 @@
 #include "collector/symbolize/dwarf_index.h"
 
 #include <dwarf.h>
+#include <sys/stat.h>
 
+#include "collector/inspect/companions.h"
+#include "collector/inspect/debug_sections.h"
+#include "collector/inspect/open_guard.h"
+#include "collector/inspect/parent.h"
+#include "collector/symbolize/line_table.h"
 #include "shared/map.h"
 
 enum {
@@ -28,9 +34,11 @@ struct function {
 };
 
 struct unit {
-    Dwarf_Die die;
-    bool indexed;
+    Dwarf_Die head,
+        die; /* They differ for split DWARF: the skeleton, which has the lines, and the rest. */
+    bool indexed, has_read_lines;
     const char *directory;
+    struct line_table lines;
     ARRAY(struct scope) scopes;
     ARRAY(struct function) functions;
     struct ranges function_ranges;
@@ -40,6 +48,9 @@ struct unit {
 
 struct dwarf_index {
     const struct elf_file *file;
+    struct debug_sections *sections, *dwz;
+    struct elf_file *dwz_file;
+    bool lacks_dwz, awaits_dwz; /* A damaged one is lacking, but not awaited. */
     ARRAY(struct unit) units;
     struct ranges unit_ranges;
     struct map unit_numbers; /* Dwarf_CU pointer to index + 1. */
@@ -59,14 +70,14 @@ static uint32_t number_attribute(Dwarf_Die *die, unsigned name, uint32_t fallbac
                                                                            : fallback;
 }
 
-/* Returns whether the DIE has any code. Linkers leave discarded code at 0, 1 or -1. */
+/* Returns whether the DIE has any code. */
 static bool add_ranges(const struct dwarf_index *index, Dwarf_Die *die, struct ranges *ranges,
                        size_t value)
 {
     size_t count_before = ranges->list.count;
     Dwarf_Addr base, start, end;
     for (ptrdiff_t at = 0; (at = dwarf_ranges(die, at, &base, &start, &end)) > 0;)
-        if (start > 1 && elf_file_is_executable(index->file, start))
+        if (elf_file_was_linked(index->file, start))
             ranges_add(ranges, start, end, value);
     return ranges->list.count > count_before;
 }
@@ -116,8 +127,6 @@ static void index_unit(struct dwarf_index *index, struct unit *unit)
     if (unit->indexed)
         return;
     unit->indexed = true;
-    Dwarf_Attribute attribute;
-    unit->directory = dwarf_formstring(dwarf_attr(&unit->die, DW_AT_comp_dir, &attribute));
     index_scope(index, unit, &unit->die, NO_PARENT, 0);
     ranges_sort(&unit->function_ranges);
     index->bytes += unit->scopes.capacity * sizeof(struct scope) +
@@ -170,25 +179,49 @@ static uint32_t innermost_call(struct dwarf_index *index, struct unit *unit,
     return NO_PARENT;
 }
 
-static struct source_frame line_at(struct unit *unit, uint64_t elf_addr)
+static struct source_frame source_at(struct unit *unit, uint32_t file, uint32_t line)
 {
-    struct source_frame frame = {.directory = unit->directory};
-    Dwarf_Line *row = dwarf_getsrc_die(&unit->die, elf_addr);
-    int line;
-    if (row && dwarf_lineno(row, &line) == 0) {
-        frame.file = dwarf_linesrc(row, NULL, NULL);
-        frame.line = (uint32_t)line;
-    }
+    struct source_frame frame = {.directory = unit->directory, .line = line};
+    Dwarf_Files *files;
+    if (dwarf_getsrcfiles(&unit->head, &files, NULL) == 0)
+        frame.file = dwarf_filesrc(files, file, NULL, NULL);
     return frame;
 }
 
-static struct source_frame call_site(struct unit *unit, const struct inlined_call *call)
+static struct source_frame line_at(struct dwarf_index *index, struct unit *unit, uint64_t elf_addr)
 {
-    struct source_frame frame = {.directory = unit->directory, .line = call->line};
-    Dwarf_Files *files;
-    if (dwarf_getsrcfiles(&unit->die, &files, NULL) == 0)
-        frame.file = dwarf_filesrc(files, call->file, NULL, NULL);
-    return frame;
+    if (!unit->has_read_lines) {
+        unit->has_read_lines = true;
+        struct cursor programs = debug_sections_read(index->sections, "line");
+        uint32_t offset = number_attribute(&unit->head, DW_AT_stmt_list, UINT32_MAX);
+        line_table_read(&unit->lines, index->file, cursor_from(programs, offset));
+        index->bytes += line_table_bytes(&unit->lines);
+    }
+    const struct line_row *row = line_table_find(&unit->lines, elf_addr);
+    return row ? source_at(unit, row->file, row->line) : (struct source_frame){0};
+}
+
+/* A skeleton's DIEs are in its .dwo file. False while that is missing. */
+static bool complete_unit(struct dwarf_index *index, size_t number)
+{
+    struct unit *unit = &index->units.items[number];
+    struct companion dwo;
+    if (unit->indexed || !companions_dwo_of(&unit->die, &dwo))
+        return true;
+    AUTO_FREE char *path = parent_find_companion(&dwo);
+    struct stat status;
+    if (!path || stat(path, &status) != 0)
+        return false;
+    Dwarf_Die split = {0};
+    open_guard_redirect(path);
+    dwarf_cu_info(unit->die.cu, NULL, NULL, NULL, &split, NULL, NULL, NULL); /* Checks the id. */
+    open_guard_redirect(NULL);
+    if (split.addr) {
+        unit->die = split;
+        map_put(&index->unit_numbers, MAP_KEY((uintptr_t)split.cu, 0), number + 1);
+        index->bytes += 2 * (size_t)status.st_size;
+    }
+    return true;
 }
 
 size_t dwarf_index_find(struct dwarf_index *index, uint64_t elf_addr, struct source_frame *frames,
@@ -198,8 +231,10 @@ size_t dwarf_index_find(struct dwarf_index *index, uint64_t elf_addr, struct sou
     if (!range)
         return 0;
     struct unit *unit = &index->units.items[range->value];
+    frames[0] = line_at(index, unit, elf_addr);
+    if (!complete_unit(index, range->value))
+        return 1;
     index_unit(index, unit);
-    frames[0] = line_at(unit, elf_addr);
     range = ranges_find(&unit->function_ranges, elf_addr);
     if (!range)
         return 1;
@@ -210,8 +245,9 @@ size_t dwarf_index_find(struct dwarf_index *index, uint64_t elf_addr, struct sou
         const struct inlined_call *call = &unit->calls.items[i];
         frames[last].has_function = true;
         frames[last].function = die_at(unit, call->die_bytes);
-        last = MIN(last + 1, capacity - 1);
-        frames[last] = call_site(unit, call);
+        /* Without the companion only some of the calls have names, and a chain with gaps lies. */
+        last = index->lacks_dwz ? 0 : MIN(last + 1, capacity - 1);
+        frames[last] = source_at(unit, call->file, call->line);
         i = call->parent;
     }
     frames[last].has_function = true;
@@ -219,11 +255,24 @@ size_t dwarf_index_find(struct dwarf_index *index, uint64_t elf_addr, struct sou
     return last + 1;
 }
 
+static void add_unit(struct dwarf_index *index, Dwarf_Die *die)
+{
+    Dwarf_Attribute attribute;
+    const char *directory = dwarf_formstring(dwarf_attr(die, DW_AT_comp_dir, &attribute));
+    ARRAY_PUSH(index->units, (struct unit){.head = *die, .die = *die, .directory = directory});
+    map_put(&index->unit_numbers, MAP_KEY((uintptr_t)die->cu, 0), index->units.count);
+}
+
 bool dwarf_index_parent(struct dwarf_index *index, Dwarf_Die *die, Dwarf_Die *parent)
 {
     uint64_t number = map_get(&index->unit_numbers, MAP_KEY((uintptr_t)die->cu, 0));
-    if (number == 0)
-        return false;
+    if (number == 0) { /* A unit of the dwz companion. */
+        Dwarf_Die head;
+        if (!dwarf_diecu(die, &head, NULL, NULL))
+            return false;
+        add_unit(index, &head);
+        number = index->units.count;
+    }
     struct unit *unit = &index->units.items[number - 1];
     index_unit(index, unit);
     uint64_t position = (uintptr_t)die->addr;
@@ -239,22 +288,48 @@ bool dwarf_index_parent(struct dwarf_index *index, Dwarf_Die *die, Dwarf_Die *pa
     return false;
 }
 
-struct dwarf_index *dwarf_index_create(struct elf_file *file)
+static void attach_dwz(struct dwarf_index *index)
 {
-    Dwarf *dwarf = elf_file_dwarf(file);
-    if (!dwarf)
+    struct companion dwz;
+    if (!companions_dwz_of(index->file, &dwz))
+        return;
+    AUTO_FREE char *path = parent_find_companion(&dwz);
+    struct error ignored;
+    index->awaits_dwz = !path;
+    index->dwz_file = path ? elf_file_create(path, &ignored) : NULL;
+    if (index->dwz_file)
+        index->dwz = debug_sections_create(index->dwz_file, DEBUG_FOR_NAMES, &ignored);
+    index->lacks_dwz = !index->dwz;
+    if (index->dwz)
+        dwarf_setalt(index->sections->dwarf, index->dwz->dwarf);
+}
+
+bool dwarf_index_can_improve(const struct dwarf_index *index)
+{
+    struct companion dwz;
+    AUTO_FREE char *path = index->awaits_dwz && companions_dwz_of(index->file, &dwz)
+                               ? parent_find_companion(&dwz)
+                               : NULL;
+    return path != NULL;
+}
+
+struct dwarf_index *dwarf_index_create(const struct elf_file *file, struct error *err)
+{
+    struct debug_sections *sections = debug_sections_create(file, DEBUG_FOR_NAMES, err);
+    if (!sections)
         return NULL;
     struct dwarf_index *index = NEW(struct dwarf_index);
     index->file = file;
+    index->sections = sections;
+    attach_dwz(index);
     /* Not from .debug_aranges, which clang omits. */
     Dwarf_CU *handle = NULL;
     Dwarf_Die die;
-    while (dwarf_get_units(dwarf, handle, &handle, NULL, NULL, &die, NULL) == 0) {
+    while (dwarf_get_units(sections->dwarf, handle, &handle, NULL, NULL, &die, NULL) == 0) {
         if (!die.addr) /* A version or kind of unit that libdw does not know. */
             continue;
         add_ranges(index, &die, &index->unit_ranges, index->units.count);
-        ARRAY_PUSH(index->units, (struct unit){.die = die});
-        map_put(&index->unit_numbers, MAP_KEY((uintptr_t)handle, 0), index->units.count);
+        add_unit(index, &die);
     }
     ranges_sort(&index->unit_ranges);
     index->bytes = index->units.capacity * sizeof(struct unit) + ranges_bytes(&index->unit_ranges) +
@@ -267,6 +342,7 @@ void dwarf_index_destroy(struct dwarf_index *index)
     if (!index)
         return;
     ARRAY_EACH (unit, index->units) {
+        line_table_deinit(&unit->lines);
         ARRAY_FREE(unit->scopes);
         ARRAY_FREE(unit->functions);
         ARRAY_FREE(unit->calls);
@@ -276,10 +352,13 @@ void dwarf_index_destroy(struct dwarf_index *index)
     ARRAY_FREE(index->units);
     ranges_deinit(&index->unit_ranges);
     map_deinit(&index->unit_numbers);
+    debug_sections_destroy(index->sections);
+    debug_sections_destroy(index->dwz);
+    elf_file_destroy(index->dwz_file);
     free(index);
 }
 
 size_t dwarf_index_bytes(const struct dwarf_index *index)
 {
-    return index->bytes;
+    return index->bytes + index->sections->bytes + (index->dwz ? index->dwz->bytes : 0);
 }

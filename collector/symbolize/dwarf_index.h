@@ -1,7 +1,8 @@
 /* Finds the functions, inlined calls and source lines at an address. Child process only.
  *
  * Only the units' ranges are read at the start. A unit is indexed when an address first falls into
- * it, and a function's inlined calls likewise. */
+ * it, and a function's inlined calls likewise. Companions come from the parent; without one that
+ * an address needs, it gets a line and no inlined calls. */
 #pragma once
 #include "collector/inspect/elf_file.h"
 
@@ -14,8 +15,8 @@ struct source_frame {
 
 struct dwarf_index;
 
-/* NULL if the file's DWARF cannot be opened. The file must outlive the result. */
-struct dwarf_index *dwarf_index_create(struct elf_file *file);
+/* The file must outlive the result. */
+struct dwarf_index *dwarf_index_create(const struct elf_file *file, struct error *err);
 void dwarf_index_destroy(struct dwarf_index *index); /* Accepts NULL. */
 
 /* Fills frames, innermost first, and returns how many: 0 if no unit covers the address. All but
@@ -25,5 +26,8 @@ size_t dwarf_index_find(struct dwarf_index *index, uint64_t elf_addr, struct sou
 
 /* Finds the namespace, type or function that a DIE is declared in. False at the top level. */
 bool dwarf_index_parent(struct dwarf_index *index, Dwarf_Die *die, Dwarf_Die *parent);
+
+/* Whether the dwz companion that was missing at the start can be had now. */
+bool dwarf_index_can_improve(const struct dwarf_index *index);
 
 size_t dwarf_index_bytes(const struct dwarf_index *index);

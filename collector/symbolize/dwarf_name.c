@@ -18,7 +18,14 @@ static const char *string_attribute(Dwarf_Die *die, unsigned name)
 static bool follow(Dwarf_Die *die, unsigned name)
 {
     Dwarf_Attribute attribute;
-    return dwarf_hasattr(die, name) && dwarf_formref_die(dwarf_attr(die, name, &attribute), die);
+    if (!dwarf_hasattr(die, name) || !dwarf_attr(die, name, &attribute))
+        return false;
+    if (attribute.form != DW_FORM_ref_sup4 && attribute.form != DW_FORM_ref_sup8)
+        return dwarf_formref_die(&attribute, die);
+    /* libdw 0.188 would look for these in the wrong file. */
+    Dwarf_Off offset = 0;
+    memcpy(&offset, attribute.valp, attribute.form == DW_FORM_ref_sup4 ? 4 : 8);
+    return dwarf_offdie(dwarf_getalt(dwarf_cu_getdwarf(die->cu)), offset, die);
 }
 
 struct dwarf_name dwarf_name_of(Dwarf_Die *die)

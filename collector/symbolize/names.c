@@ -3,6 +3,7 @@
 #include "collector/symbolize/names.h"
 
 #include "collector/inspect/protocol.h"
+#include "collector/inspect/trampolines.h"
 #include "collector/symbolize/demangle.h"
 #include "collector/symbolize/dwarf_name.h"
 #include "shared/map.h"
@@ -39,7 +40,11 @@ static uint64_t function_of_symbol(struct answer *answer, const struct symbol *s
     if (*number == 0) {
         const char *suffix = symbol->is_plt_stub ? "@plt" : "";
         size_t start = answer->strings.size;
-        demangle_append(&answer->strings, symbol->name, symbol->name_length);
+        if (symbol->is_verbatim)
+            buffer_append(&answer->strings, symbol->name,
+                          strnlen(symbol->name, symbol->name_length));
+        else
+            demangle_append(&answer->strings, symbol->name, symbol->name_length);
         buffer_append_string(&answer->strings, suffix);
         *number = end_string(answer, start);
         add_symbol_string(answer, symbol->name, symbol->name_length, suffix);
@@ -101,6 +106,33 @@ static uint64_t nameless_start(struct image *image, uint64_t elf_addr, uint64_t 
     return start == SITE_NO_OFFSET ? offset : start;
 }
 
+static uint64_t function_of_go_name(struct answer *answer, const char *name)
+{
+    uint64_t *number = map_slot(&answer->functions, MAP_KEY((uintptr_t)name, 0));
+    if (*number == 0) {
+        *number = answer->string_count + 1;
+        add_symbol_string(answer, name, strlen(name), "");
+        add_symbol_string(answer, name, strlen(name), "");
+    }
+    return *number;
+}
+
+/* Go's table outranks its symbols and DWARF, so that names are the same stripped or not. */
+static bool name_in_go(struct answer *answer, uint64_t elf_addr)
+{
+    const struct go_table *table = image_go_table(answer->image);
+    struct go_frame frames[PROTOCOL_MAX_FRAMES];
+    size_t count = table ? go_table_frames(table, elf_addr, frames, COUNT_OF(frames)) : 0;
+    /* The table also spans C code that Go's linker has placed, but has no lines for that. */
+    if (count == 0 || !frames[0].file)
+        return false;
+    buffer_append_varint(&answer->frames, count);
+    for (size_t i = 0; i < count; i++)
+        add_frame(answer, function_of_go_name(answer, frames[i].function),
+                  &(struct source_frame){.file = frames[i].file, .line = frames[i].line}, 0);
+    return true;
+}
+
 static void name_location(struct answer *answer, uint64_t offset, bool is_return)
 {
     struct image *image = answer->image;
@@ -112,11 +144,15 @@ static void name_location(struct answer *answer, uint64_t offset, bool is_return
         add_frame(answer, 0, &frames[0], offset);
         return;
     }
+    if (is_return && trampolines_start_at(image_main_file(image), elf_addr + 1))
+        elf_addr++;
+    if (name_in_go(answer, elf_addr))
+        return;
     struct dwarf_index *dwarf = image_dwarf(image);
     size_t count = dwarf ? dwarf_index_find(dwarf, elf_addr, frames, COUNT_OF(frames)) : 0;
     size_t outer = count ? count - 1 : 0;
 
-    /* An inlined call whose name is in a file that is not here would only be noise. */
+    /* An inlined call whose name cannot be read would only be noise. */
     uint64_t functions[PROTOCOL_MAX_FRAMES];
     size_t named_count = 0;
     for (size_t i = 0; i < outer; i++) {
@@ -138,6 +174,7 @@ static void name_location(struct answer *answer, uint64_t offset, bool is_return
 void names_answer(struct image *image, struct cursor offsets, struct buffer *reply)
 {
     struct answer answer = {.image = image};
+    image_seek_companion(image);
     while (offsets.left > 0) {
         uint64_t offset = cursor_varint(&offsets);
         name_location(&answer, offset, cursor_u8(&offsets));

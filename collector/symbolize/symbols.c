@@ -2,6 +2,7 @@
 
 #include <ctype.h>
 
+#include "collector/inspect/dynamic.h"
 #include "collector/symbolize/plt.h"
 #include "shared/text.h"
 
@@ -54,7 +55,7 @@ static void add_table(struct symbols *symbols, const struct elf_file *file,
             gelf_getversym(versions, i, &version);
         const GElf_Shdr *section = &file->sections.items[entry.st_shndx].header;
         struct symbol symbol = {
-            .start = entry.st_value,
+            .start = elf_file_symbol_addr(file, &entry),
             .size = entry.st_size,
             .name = name,
             .name_length = (uint32_t)length,
@@ -65,23 +66,62 @@ static void add_table(struct symbols *symbols, const struct elf_file *file,
                 (version & VERSION_HIDDEN) || (name[length] == '@' && name[length + 1] != '@'),
             .limit = section->sh_addr + section->sh_size,
         };
-        if (symbol.start >= section->sh_addr && symbol.start < symbol.limit)
+        if (section->sh_addr != 0 && symbol.start >= section->sh_addr &&
+            symbol.start < symbol.limit)
             ARRAY_PUSH(symbols->list, symbol);
     }
 }
 
-/* A line is "OFFSET TYPE NAME"; others are skipped. */
+/* For a file without section headers. */
+static void add_dynamic(struct symbols *symbols, const struct elf_file *file)
+{
+    struct cursor strings = {0};
+    Elf_Data *entries = dynamic_symbols(file, &strings);
+    GElf_Sym entry;
+    for (int i = 1; gelf_getsym(entries, i, &entry); i++) {
+        int type = GELF_ST_TYPE(entry.st_info);
+        struct cursor text = cursor_from(strings, entry.st_name);
+        const char *name = cursor_string(&text);
+        if ((type != STT_FUNC && type != STT_GNU_IFUNC) || entry.st_shndx == SHN_UNDEF ||
+            entry.st_size == 0 || !name[0])
+            continue;
+        struct symbol symbol = {
+            .start = entry.st_value,
+            .size = entry.st_size,
+            .name = name,
+            .name_length = (uint32_t)strlen(name),
+            .is_exported = true,
+            .is_ifunc = type == STT_GNU_IFUNC,
+            .is_global = GELF_ST_BIND(entry.st_info) == STB_GLOBAL,
+        };
+        ARRAY_PUSH(symbols->list, symbol);
+    }
+}
+
+/* Also consumes the byte after the digits. */
+static uint64_t read_hex(struct cursor *in, int *after)
+{
+    uint64_t value = 0;
+    int digit;
+    while (isxdigit(digit = cursor_u8(in)))
+        value = value << 4 | (uint64_t)(isdigit(digit) ? digit - '0' : tolower(digit) - 'a' + 10);
+    *after = digit;
+    return value;
+}
+
+/* A line is "OFFSET[+SIZE] TYPE NAME"; others are skipped. */
 static void add_listed(struct symbols *symbols, struct cursor line)
 {
-    uint64_t offset = 0;
-    int digit;
-    while (isxdigit(digit = cursor_u8(&line)))
-        offset = offset << 4 | (uint64_t)(isdigit(digit) ? digit - '0' : tolower(digit) - 'a' + 10);
+    int after;
+    uint64_t offset = read_hex(&line, &after);
+    uint64_t size = after == '+' ? read_hex(&line, &after) : 0;
     uint8_t type = cursor_u8(&line);
-    if (digit != ' ' || cursor_u8(&line) != ' ' || line.left == 0)
+    if (after != ' ' || cursor_u8(&line) != ' ' || line.left == 0)
         return;
     struct symbol symbol = {
         .start = offset,
+        .size = size,
+        .is_verbatim = type == 'J',
         .name = (const char *)line.at,
         .name_length = (uint32_t)line.left,
         .is_global = type == 'T',
@@ -100,6 +140,8 @@ static void add_file(struct symbols *symbols, const struct elf_file *file)
     ARRAY_EACH (section, file->sections)
         if (section->header.sh_type == SHT_SYMTAB || section->header.sh_type == SHT_DYNSYM)
             add_table(symbols, file, section);
+    if (file->sections.count == 0)
+        add_dynamic(symbols, file);
 }
 
 static size_t leading_underscores(const struct symbol *symbol)
@@ -232,6 +274,18 @@ const struct symbol *symbols_find(const struct symbols *symbols, uint64_t elf_ad
     if (!range)
         range = ranges_find(&symbols->ranges, elf_addr);
     return range ? &symbols->list.items[range->value] : NULL;
+}
+
+uint64_t symbols_address_of(const struct elf_file *file, const char *name)
+{
+    const struct elf_section *table = elf_file_section(file, ".symtab");
+    GElf_Sym entry;
+    for (int i = 1; table && gelf_getsym(elf_getdata(table->handle, NULL), i, &entry); i++) {
+        const char *found = elf_strptr(file->elf, table->header.sh_link, entry.st_name);
+        if (found && strcmp(found, name) == 0)
+            return elf_file_symbol_addr(file, &entry);
+    }
+    return 0;
 }
 
 size_t symbols_bytes(const struct symbols *symbols)

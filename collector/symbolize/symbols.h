@@ -7,6 +7,7 @@ struct symbol {
     const char *name;     /* Not terminated, since a version or the next line may follow. */
     uint32_t name_length;
     bool is_plt_stub; /* Then the name is its target's. */
+    bool is_verbatim; /* A JIT's name, which is not to be demangled. */
     bool is_exported, is_ifunc, is_global, is_old_version;
     uint64_t limit; /* The end of its section. */
 };
@@ -19,4 +20,6 @@ struct symbols *symbols_create(const struct elf_file *code, const struct elf_fil
 void symbols_destroy(struct symbols *symbols); /* Accepts NULL. */
 
 const struct symbol *symbols_find(const struct symbols *symbols, uint64_t elf_addr); /* Or NULL. */
+/* Searches the file's .symtab, slowly. 0 if the name is not there. */
+uint64_t symbols_address_of(const struct elf_file *file, const char *name);
 size_t symbols_bytes(const struct symbols *symbols);
