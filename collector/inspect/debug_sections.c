@@ -117,6 +117,29 @@ static bool prepare(struct debug_sections *sections, size_t index, enum debug_pu
     return true;
 }
 
+/* A dwz file may hold only strings, and libdw takes that for a file without DWARF. It is content
+ * with a .debug_frame, which it reads only on demand, so the table of section names poses as one.
+ */
+static void pose_as_dwarf(struct debug_sections *sections)
+{
+    static const char name[] = ".debug_frame";
+    size_t index = 0;
+    elf_getshdrstrndx(sections->elf, &index);
+    Elf_Scn *handle = elf_getscn(sections->elf, index);
+    Elf_Data *data = elf_getdata(handle, NULL);
+    GElf_Shdr header;
+    if (!data || !data->d_buf || !gelf_getshdr(handle, &header))
+        return;
+    struct buffer names = {0};
+    buffer_append(&names, data->d_buf, data->d_size);
+    buffer_append(&names, name, sizeof name);
+    ARRAY_PUSH(sections->copies, names.data);
+    header.sh_name = (GElf_Word)data->d_size;
+    header.sh_size = data->d_size = names.size;
+    data->d_buf = names.data;
+    gelf_update_shdr(handle, &header);
+}
+
 struct debug_sections *debug_sections_create(const struct elf_file *file,
                                              enum debug_purpose purpose, struct error *err)
 {
@@ -136,6 +159,9 @@ struct debug_sections *debug_sections_create(const struct elf_file *file,
             return NULL;
         }
     }
+    if (purpose == DEBUG_FOR_NAMES && !elf_file_debug_section(file, "info") &&
+        !elf_file_debug_section(file, "info.dwo"))
+        pose_as_dwarf(sections);
     sections->dwarf = dwarf_begin_elf(sections->elf, DWARF_C_READ, NULL);
     elf_cntl(sections->elf, ELF_C_FDDONE);
     if (sections->dwarf)

@@ -264,6 +264,13 @@ bool image_infer_rule(struct image *image, uint64_t elf_addr, bool is_return,
         function = code_without_cfi(image, elf_addr);
         if (!x86_flow_find_function(image->flow, elf_addr, &function))
             return false;
+        /* A call that never returns must not lead into an exported function that follows. */
+        struct range gap = function;
+        if (!symbol)
+            symbols_narrow_to_gap(image->symbols, elf_addr, &gap);
+        if (gap.start != function.start)
+            return false;
+        function.end = gap.end;
     }
     return x86_flow_rule(image->flow, &function, elf_addr + is_return, is_return, rule);
 }

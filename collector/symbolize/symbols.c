@@ -276,6 +276,11 @@ const struct symbol *symbols_find(const struct symbols *symbols, uint64_t elf_ad
     return range ? &symbols->list.items[range->value] : NULL;
 }
 
+void symbols_narrow_to_gap(const struct symbols *symbols, uint64_t elf_addr, struct range *gap)
+{
+    ranges_narrow_to_gap(&symbols->ranges, elf_addr, gap);
+}
+
 uint64_t symbols_address_of(const struct elf_file *file, const char *name)
 {
     const struct elf_section *table = elf_file_section(file, ".symtab");

@@ -20,6 +20,8 @@ struct symbols *symbols_create(const struct elf_file *code, const struct elf_fil
 void symbols_destroy(struct symbols *symbols); /* Accepts NULL. */
 
 const struct symbol *symbols_find(const struct symbols *symbols, uint64_t elf_addr); /* Or NULL. */
+/* Narrows a range around an address that has no symbol to the gap between symbols. */
+void symbols_narrow_to_gap(const struct symbols *symbols, uint64_t elf_addr, struct range *gap);
 /* Searches the file's .symtab, slowly. 0 if the name is not there. */
 uint64_t symbols_address_of(const struct elf_file *file, const char *name);
 size_t symbols_bytes(const struct symbols *symbols);

@@ -79,10 +79,13 @@ static void dwarf_that_crashes_is_not_tried_again(void **state)
 {
     struct workshop *w = *state;
     uint64_t mark = build_program(w, "-fno-asynchronous-unwind-tables");
+    shell("objcopy --only-keep-debug program debug");
     write_text("crash", "");
     assert_string_equal(names_at(w, mark, false), "outer");
     assert_non_null(strstr(w->naming.error, "DWARF"));
+    use_files(w, "debug", "debug"); /* Without code, rules can come only from .debug_frame. */
     struct code_site site = site_at(w, mark, false);
+    use_files(w, "program", "program");
     assert_int_equal(site.rule, -1);
     assert_int_equal(site.function_start, offset_of("program", "outer"));
 

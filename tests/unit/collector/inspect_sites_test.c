@@ -176,12 +176,18 @@ static void without_cfi_only_certain_places_have_rules(void **state)
     assemble(w, "a", "x86_64", "-shared",
              "f: endbr64; push: push %rbp; move: mov %rsp, %rbp; body: call far@plt\n"
              "called: push %rbp; pop %rbp; pop %rbp; end: ret\n"
-             ".type f, @function; .size f, . - f\n");
+             ".type f, @function; .size f, . - f\n"
+             "g: push %rbp; mov %rsp, %rbp; sub %rax, %rsp; grown: leave; ret\n"
+             ".type g, @function; .size g, . - g\n"
+             "h: push %rbx; unbalanced: nop; ret\n"
+             ".type h, @function; .size h, . - h\n");
+    assert_string_equal(rule_at(w, label(w, "grown"), false), "r6+16 [cfa-8] r6=[cfa-16]");
+    assert_string_equal(rule_at(w, label(w, "unbalanced"), false), "none");
     assert_string_equal(rule_at(w, label(w, "f"), false), "r7+8 [cfa-8]");
     assert_string_equal(rule_at(w, label(w, "push"), false), "r7+8 [cfa-8]");
     assert_string_equal(rule_at(w, label(w, "move"), false), "r7+16 [cfa-8] r6=[cfa-16]");
-    assert_string_equal(rule_at(w, label(w, "body"), false), "none");
-    assert_string_equal(rule_at(w, label(w, "called"), false), "none");
+    assert_string_equal(rule_at(w, label(w, "body"), false), "r7+16 [cfa-8] r6=[cfa-16]");
+    assert_string_equal(rule_at(w, label(w, "called"), true), "r7+16 [cfa-8] r6=[cfa-16]");
     assert_string_equal(rule_at(w, label(w, "end"), false), "r7+8 [cfa-8]");
     assert_string_equal(rule_at(w, label(w, "end") + 1, true), "none");
     assert_int_equal(site_at(w, label(w, "body"), false).function_start, label(w, "f"));
