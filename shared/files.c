@@ -170,11 +170,19 @@ bool file_walk(const char *root, bool (*visit)(void *context, const char *path),
     return going;
 }
 
+/* A directory may have been somebody's before it was given to the collector. */
+static bool is_own_name(const char *name)
+{
+    size_t digits = strspn(name, "0123456789abcdef");
+    return (digits == 64 && !name[digits]) || (digits == 32 && name[digits] == '-') ||
+           text_starts_with(name, "incoming-");
+}
+
 void file_remove_unlisted(const char *dir, const struct map *names)
 {
     AUTO_CLOSEDIR stream = opendir(dir);
     for (const struct dirent *file; stream && (file = readdir(stream));)
-        if (!map_get(names, map_key_of_string(file->d_name)))
+        if (is_own_name(file->d_name) && !map_get(names, map_key_of_string(file->d_name)))
             unlinkat(dirfd(stream), file->d_name, 0);
 }
 

@@ -47,7 +47,8 @@ bool file_make_dirs(const char *path, mode_t mode, struct error *err);
  * directories. Stops early, with false, when visit returns false. */
 bool file_walk(const char *root, bool (*visit)(void *context, const char *path), void *context);
 
-/* Deletes the files in dir whose names are not among the keys (map_key_of_string) of names. */
+/* Deletes the files in dir that farstack made, which start with a long hex number or "incoming-",
+ * unless their names are among the keys (map_key_of_string) of names. */
 void file_remove_unlisted(const char *dir, const struct map *names);
 
 /* Lifts the soft limit on open files to the hard one. */
