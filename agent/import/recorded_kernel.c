@@ -78,12 +78,21 @@ enum fit {
     FIT_EXACT,
 };
 
+/* The wrappers of system calls carry their architecture's name. */
+static bool is_of_other_arch(const struct recorded_kernel *kernel)
+{
+    const struct arch *arch = arch_by_name(kernel->header->arch ?: "");
+    return (arch == &arch_arm64 && kallsyms_find(&kernel->kallsyms, "__x64_sys_read")) ||
+           (arch == &arch_x86_64 && kallsyms_find(&kernel->kallsyms, "__arm64_sys_read"));
+}
+
 /* Another boot moves the kernel by whole pages, and leaves its size alone. */
 static enum fit fit_of_kallsyms(const struct recorded_kernel *kernel)
 {
     const struct kallsyms *kallsyms = &kernel->kallsyms;
     uint64_t anchor_addr = kallsyms_find(kallsyms, kernel->anchor_name);
-    if (!anchor_addr || (kernel->anchor_addr - anchor_addr) % PAGE_BYTES != 0)
+    if (!anchor_addr || (kernel->anchor_addr - anchor_addr) % PAGE_BYTES != 0 ||
+        is_of_other_arch(kernel))
         return FIT_WRONG;
     uint64_t end = anchor_addr + kernel->image_bytes;
     uint64_t text_end = kallsyms_find(kallsyms, "_etext");
@@ -93,8 +102,7 @@ static enum fit fit_of_kallsyms(const struct recorded_kernel *kernel)
     if (end == text_end || end == data_end)
         return FIT_EXACT;
     /* perf ends the mapping at the first module, on a page boundary, if it finds neither. */
-    bool may_be_other_end = end > text_end && (data_end ? end > data_end : true) &&
-                            (!data_end || end % PAGE_BYTES == 0);
+    bool may_be_other_end = data_end ? end > data_end && end % PAGE_BYTES == 0 : end > text_end;
     return may_be_other_end ? FIT_POSSIBLE : FIT_WRONG;
 }
 
@@ -109,11 +117,12 @@ static bool map_core(struct recorded_kernel *kernel, const struct record_mapping
     uint64_t size = mapping->end - kernel->anchor_addr;
     kernel->image_bytes = size <= MAX_KERNEL_BYTES ? size : 0;
     return !kernel->kallsyms_path || fit_of_kallsyms(kernel) != FIT_WRONG ||
-           error_set(err, ERROR_INPUT,
-                     "--kallsyms %s is not from the recorded kernel%s%s: its %s or its size "
-                     "differs; copy /proc/kallsyms from a machine that runs that kernel",
-                     kernel->kallsyms_path, kernel->header->release ? ", " : "",
-                     kernel->header->release ?: "", anchor_name);
+           error_set(
+               err, ERROR_INPUT,
+               "--kallsyms %s is not from the recorded kernel%s%s: its %s, size or architecture "
+               "differs; copy /proc/kallsyms from a machine that runs that kernel",
+               kernel->kallsyms_path, kernel->header->release ? ", " : "",
+               kernel->header->release ?: "", anchor_name);
 }
 
 bool recorded_kernel_map(struct recorded_kernel *kernel, const struct record_mapping *mapping,

@@ -11,7 +11,6 @@
 #include "shared/clock.h"
 #include "shared/files.h"
 #include "shared/log.h"
-#include "shared/text.h"
 #include "shared/work_queue.h"
 
 enum {
@@ -83,7 +82,9 @@ static bool is_recorded_inode(const struct recorded_system *system,
     if (fstat(fd, &file) != 0 || file.st_ino != mapping->inode)
         return false;
     int64_t written_ns = system->recording->written_ns;
-    if (written_ns && file.st_ctim.tv_sec * NS_PER_S + file.st_ctim.tv_nsec > written_ns)
+    /* perf links files into its cache, which counts as a change of status. */
+    struct timespec changed = file.st_nlink > 1 ? file.st_mtim : file.st_ctim;
+    if (written_ns && changed.tv_sec * NS_PER_S + changed.tv_nsec > written_ns)
         return false;
     long generation = 0;
     return mapping->inode_generation == 0 || ioctl(fd, FS_IOC_GETVERSION, &generation) != 0 ||
@@ -168,7 +169,8 @@ void recorded_system_review(struct recorded_system *system, const struct batch *
         const struct binary *binary = *held;
         if (binary_was_announced(binary))
             continue;
-        if (binary->kind == WIRE_BINARY_ELF)
+        /* Stacks point into the vdso without running it, and --symfs could not supply it. */
+        if (binary->kind == WIRE_BINARY_ELF && binary->name[0] == '/')
             note_missing_file(system, binary);
         else if (binary->kind == WIRE_BINARY_KERNEL)
             system->lacks_kernel_symbols = true;

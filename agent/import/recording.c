@@ -50,8 +50,8 @@ void recording_deinit(struct recording *recording)
 {
     header_deinit(&recording->header);
     input_deinit(&recording->input);
-    if (recording->input.end)
-        file_close(&recording->fd);
+    if (recording->is_open)
+        file_close(&recording->input.fd);
     ZSTD_freeDCtx(recording->decompressor);
     buffer_deinit(&recording->inflated);
 }
@@ -213,7 +213,8 @@ static struct cursor read_section(const struct recording *recording, struct sect
 {
     size_t size = MIN(section.size, MAX_SECTION_BYTES);
     struct cursor contents = cursor_over(buffer_reserve(out, size), size);
-    if (section.offset > INT64_MAX || !file_read_at(recording->fd, out->data, size, section.offset))
+    if (section.offset > INT64_MAX ||
+        !file_read_at(recording->input.fd, out->data, size, section.offset))
         cursor_fail(&contents);
     return contents;
 }
@@ -252,7 +253,7 @@ static void read_features(struct recording *recording, const struct file_header 
         if (!(file->features[feature / 8] >> feature % 8 & 1))
             continue;
         struct section section;
-        if (!file_read_at(recording->fd, &section, sizeof section, entry_offset) ||
+        if (!file_read_at(recording->input.fd, &section, sizeof section, entry_offset) ||
             section.offset > file_bytes || section.size > file_bytes - section.offset)
             note_flaw(recording, cut_short);
         else if (header_wants_feature(feature))
@@ -297,7 +298,7 @@ static bool refuse_directory(struct error *err)
 static bool attach(struct recording *recording, int fd, struct error *err)
 {
     input_deinit(&recording->input);
-    recording->fd = fd;
+    recording->is_open = true;
     recording->input = (struct input){.fd = fd, .end = UINT64_MAX};
     struct stat file;
     if (fstat(fd, &file) != 0)
@@ -378,7 +379,7 @@ static bool make_seekable(struct recording *recording, struct error *err)
     int copy = input_spill(&recording->input, err);
     if (copy < 0)
         return false;
-    file_close(&recording->fd);
+    file_close(&recording->input.fd);
     return attach(recording, copy, err);
 }
 

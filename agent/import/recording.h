@@ -17,8 +17,7 @@ struct recording {
     const char *flaw;   /* Why some of it is missing, or NULL. Final after the last record. */
 
     /* Private. */
-    int fd;
-    bool is_pipe_form;
+    bool is_open, is_pipe_form;
     ZSTD_DCtx *decompressor;
     ZSTD_inBuffer compressed;
     bool may_inflate_more;
