@@ -52,7 +52,8 @@ farstack_program(farstack-agent agent/main.c farstack_agent)
 
 if(NOT FARSTACK_AGENT_ONLY)
   pkg_check_modules(COLLECTOR_LIBS REQUIRED IMPORTED_TARGET
-    libevent_extra libdw libelf liblzma sqlite3 libcrypto jansson)
+    libevent_extra libdw libelf liblzma sqlite3 libcrypto jansson libcurl zlib)
+  pkg_check_modules(DEBUGINFOD REQUIRED libdebuginfod) # Loaded when it is needed.
   find_library(IBERTY iberty REQUIRED)
   find_library(ZYDIS Zydis REQUIRED)
   farstack_library(collector farstack_shared PkgConfig::COLLECTOR_LIBS ${IBERTY} ${ZYDIS} m)

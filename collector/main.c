@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "collector/debuginfo/download.h"
 #include "collector/http/server.h"
 #include "collector/ingest/ingest.h"
 #include "collector/settings.h"
@@ -22,11 +23,14 @@ enum {
 
 struct collector {
     const struct collector_settings *settings;
-    char *files_dir, *parking_dir, *socket_path;
+    char *files_dir, *parking_dir, *download_dir;
+    ARRAY(char *) socket_paths;
     struct event_base *base;
     struct store *store;
     struct catalog *catalog;
     struct intake *intake;
+    struct finder *finder;
+    struct event *settled;      /* Other threads raise it. */
     pthread_mutex_t namer_lock; /* The writer's thread starts before the namer and outlives it. */
     struct namer *namer;
     struct ingest *ingest;
@@ -55,15 +59,21 @@ static void on_unnamed(void *context)
 
 static void collector_deinit(struct collector *collector)
 {
-    if (collector->socket_path)
-        unlink(collector->socket_path);
+    ARRAY_EACH (path, collector->socket_paths) {
+        unlink(*path);
+        free(*path);
+    }
+    ARRAY_FREE(collector->socket_paths);
     ARRAY_EACH (event, collector->events)
         event_free(*event);
     ARRAY_FREE(collector->events);
     http_server_destroy(collector->http);
     ingest_destroy(collector->ingest);
-    intake_destroy(collector->intake);
     namer_destroy(swap_namer(collector, NULL));
+    finder_destroy(collector->finder);
+    intake_destroy(collector->intake);
+    if (collector->settled)
+        event_free(collector->settled);
     sqlite3_close(collector->reader);
     store_destroy(collector->store);
     catalog_destroy(collector->catalog);
@@ -71,7 +81,7 @@ static void collector_deinit(struct collector *collector)
         event_base_free(collector->base);
     free(collector->files_dir);
     free(collector->parking_dir);
-    free(collector->socket_path);
+    free(collector->download_dir);
 }
 
 static void watch(struct collector *collector, int fd, short what, event_callback_fn callback,
@@ -90,18 +100,46 @@ static void on_stop_signal(int number, short what, void *context)
     event_base_loopbreak(collector->base);
 }
 
+static void on_hangup(int number, short what, void *context)
+{
+    (void)number, (void)what;
+    struct collector *collector = context;
+    log_info("searching again for what binaries lack");
+    finder_forgive(collector->finder);
+    catalog_seek_all(collector->catalog);
+}
+
+static void on_settled(int fd, short what, void *context)
+{
+    (void)fd, (void)what;
+    const struct collector *collector = context;
+    ingest_review_parked(collector->ingest);
+}
+
+static void raise_settled(void *context)
+{
+    const struct collector *collector = context;
+    event_active(collector->settled, EV_TIMEOUT, 0);
+}
+
+static void seek(void *context, const struct binary_id *id, uint64_t round, bool servers_too)
+{
+    const struct collector *collector = context;
+    finder_seek(collector->finder, id, round, servers_too);
+}
+
 static void on_finish_poll(int fd, short what, void *context)
 {
     (void)fd, (void)what;
     struct collector *collector = context;
-    if (!ingest_finish(collector->ingest))
+    if (!ingest_finish(collector->ingest) || http_server_is_busy(collector->http))
         return;
     if (!collector->finish_deadline_ms)
         collector->finish_deadline_ms = clock_monotonic_ms() + FINISH_TIMEOUT_MS;
     struct database_pending pending;
     struct error err;
     bool ok = database_pending(collector->reader, &pending, &err);
-    if (ok && pending.unnamed_binaries > 0) {
+    if (ok && pending.unnamed_binaries + pending.sought_binaries > 0) {
         if (clock_monotonic_ms() < collector->finish_deadline_ms)
             return;
         ok = error_set(&err, ERROR_TIMEOUT, "some frames are not named yet; the next run goes on");
@@ -115,6 +153,21 @@ static void on_stdin_closed(int fd, short what, void *context)
     (void)fd, (void)what;
     struct timeval interval = clock_timeval(FINISH_POLL_MS);
     watch(context, -1, EV_PERSIST, on_finish_poll, &interval);
+}
+
+/* The store shows the first searches before anybody can ask whether work is pending. */
+static void start_finding(struct collector *collector)
+{
+    collector->download_dir = string_format("%s/downloads", collector->settings->data_dir);
+    collector->intake = intake_create(collector->catalog, collector->files_dir);
+    collector->settled = event_new(collector->base, -1, 0, on_settled, collector);
+    collector->finder = finder_create(&collector->settings->sources, collector->catalog,
+                                      collector->intake, collector->download_dir);
+    catalog_set_listener(collector->catalog,
+                         &(struct catalog_listener){seek, raise_settled, collector});
+    catalog_seek_all(collector->catalog);
+    catalog_flush(collector->catalog);
+    watch(collector, SIGHUP, EV_SIGNAL | EV_PERSIST, on_hangup, NULL);
 }
 
 static bool start_stages(struct collector *collector, struct error *err)
@@ -132,9 +185,12 @@ static bool start_stages(struct collector *collector, struct error *err)
     if (!(collector->store = store_create(&store, err)) ||
         !(collector->catalog = catalog_create(collector->store, collector->files_dir, err)))
         return false;
-    collector->intake = intake_create(collector->catalog, collector->files_dir);
-    swap_namer(collector, namer_create(collector->store, collector->files_dir, NULL, NULL));
+    start_finding(collector);
+    swap_namer(collector, namer_create(collector->store, collector->files_dir,
+                                       catalog_find_companion, collector->catalog));
     on_unnamed(collector);
+    collector->http = http_server_create(
+        &(struct http_settings){collector->base, collector->catalog, collector->files_dir});
     collector->ingest = ingest_create(
         &(struct ingest_settings){
             .base = collector->base,
@@ -150,16 +206,29 @@ static bool start_stages(struct collector *collector, struct error *err)
     return collector->ingest != NULL;
 }
 
-/* `farstack record` reaches the collector here, and only its owner may. */
+static int open_owners_socket(struct collector *collector, const char *name, struct error *err)
+{
+    char *path = string_format("%s/%s", collector->settings->data_dir, name);
+    ARRAY_PUSH(collector->socket_paths, path);
+    AUTO_CLOSE fd = net_listen(&(struct net_endpoint){.path = path}, err);
+    if (fd < 0 || chmod(path, 0600) == 0)
+        return file_take(&fd);
+    error_errno(err, "protecting %s", path);
+    return -1;
+}
+
+/* `farstack` reaches the collector here. It takes the agents' socket as the sign that both are
+ * open. */
 static bool listen_locally(struct collector *collector, struct error *err)
 {
-    collector->socket_path = string_format("%s/agent.sock", collector->settings->data_dir);
-    int fd = net_listen(&(struct net_endpoint){.path = collector->socket_path}, err);
+    int fd = open_owners_socket(collector, "http.sock", err);
     if (fd < 0)
         return false;
+    http_server_listen(collector->http, fd);
+    if ((fd = open_owners_socket(collector, "agent.sock", err)) < 0)
+        return false;
     ingest_listen(collector->ingest, fd);
-    return chmod(collector->socket_path, 0600) == 0 ||
-           error_errno(err, "protecting %s", collector->socket_path);
+    return true;
 }
 
 static int open_port(const struct collector_settings *settings, const struct net_endpoint *endpoint,
@@ -192,7 +261,7 @@ static bool serve_network(struct collector *collector, struct error *err)
     ingest_listen(collector->ingest, fd);
     if ((fd = open_port(settings, &settings->http, "http", &http, err)) < 0)
         return false;
-    collector->http = http_server_create(collector->base, fd);
+    http_server_listen(collector->http, fd);
     log_info("listening for agents on %s, HTTP on %s", agents.text, http.text);
     return true;
 }
@@ -211,6 +280,7 @@ int main(int argc, char **argv)
 {
     log_init("farstack-collector");
     inspector_main(argc, argv);
+    download_main(argc, argv);
     struct error err;
     SCOPED(collector_settings) settings = {0};
     if (!collector_settings_parse(&settings, argc, argv, &err))

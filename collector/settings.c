@@ -1,12 +1,18 @@
 #include "collector/settings.h"
 
+#include <errno.h>
 #include <sched.h>
+#include <sys/stat.h>
 
+#include "shared/log.h"
+#include "shared/text.h"
 #include "shared/wire.h"
 
 enum {
     DEFAULT_HTTP_PORT = 7421,
-    MAX_DEFAULT_WORKERS = 8
+    MAX_DEFAULT_WORKERS = 8,
+    MAX_SERVERS = 16,
+    MAX_SERVER_TIMEOUT_MS = 60 * 60 * 1000,
 };
 
 static const struct option_spec collector_options[] = {
@@ -16,6 +22,10 @@ static const struct option_spec collector_options[] = {
     {"insecure", NULL, "allow addresses beyond loopback, open to anyone who can reach them"},
     {"resolution", "TIME", "the width of a time bucket, in whole seconds (default: 10s)"},
     {"binary-wait", "TIME", "how long to wait for a silent agent's binary (default: 60s)"},
+    {"debug-dir", "DIR", "look for binaries and debug files here too", .repeats = true},
+    {"debuginfod", "URL", "ask this server for them, as well as $DEBUGINFOD_URLS", .repeats = true},
+    {"debuginfod-timeout", "TIME", "how long a server may take to start sending (default: 10s)"},
+    {"debuginfod-max-size", "SIZE", "the largest file to download (default: 4G)"},
     {"workers", "N", "threads that unwind (default: one a CPU, up to 8)"},
     {"log-level", "LEVEL", "debug, info (default), warning or error"},
     {"private"},
@@ -52,6 +62,83 @@ static bool read_resolution(struct collector_settings *settings, struct error *e
     return options_blame(&settings->options, "resolution", err);
 }
 
+/* One that is absent may be a mount or a build's output that comes later. */
+static bool read_debug_dirs(struct collector_settings *settings, struct error *err)
+{
+    for (const struct option_value *dir = NULL;
+         (dir = options_next(&settings->options, "debug-dir", dir));) {
+        struct stat status;
+        if (stat(dir->text, &status) != 0)
+            log_warning("--debug-dir %s: %s; it will be searched once that changes", dir->text,
+                        strerror(errno));
+        else if (!S_ISDIR(status.st_mode))
+            return error_set(err, ERROR_USAGE,
+                             "--debug-dir: %s is not a directory; 'farstack debuginfo add' takes "
+                             "single files",
+                             dir->text);
+        ARRAY_PUSH(settings->sources.dirs, dir->text);
+    }
+    return true;
+}
+
+static bool add_server(struct finder_sources *sources, const char *url, struct error *err)
+{
+    const char *rest = text_after(url, "http://") ?: text_after(url, "https://");
+    rest = rest ?: text_after(url, "file://");
+    if (!rest || !*rest || url[strcspn(url, " \t\n")])
+        return error_set(err, ERROR_USAGE, "'%s' is not a URL such as http://HOST:8002", url);
+    size_t length = strlen(url);
+    while (url + length > rest + 1 && url[length - 1] == '/')
+        length--;
+    AUTO_FREE char *trimmed = string_copy_n(url, length);
+    ARRAY_EACH (known, sources->urls)
+        if (strcmp(*known, trimmed) == 0)
+            return true;
+    if (sources->urls.count == MAX_SERVERS)
+        return error_set(err, ERROR_USAGE, "at most %d servers can be used", MAX_SERVERS);
+    ARRAY_PUSH(sources->urls, TAKE(trimmed));
+    return true;
+}
+
+/* Other tools read the variable too, so what is wrong with it is no reason to stop. They take a
+ * bare host for HTTP, and newer ones allow policies such as ima:enforcing among the URLs. */
+static void add_servers_of_environment(struct finder_sources *sources)
+{
+    AUTO_FREE char *list = string_copy(getenv("DEBUGINFOD_URLS") ?: "");
+    char *rest = list;
+    for (const char *word; (word = strtok_r(rest, " \t\n", &rest));) {
+        AUTO_FREE char *url = string_format("%s%s", strstr(word, "://") ? "" : "http://", word);
+        struct error err;
+        if (!text_starts_with(word, "ima:") && !add_server(sources, url, &err))
+            log_warning("DEBUGINFOD_URLS: %s", err.text);
+    }
+}
+
+static bool read_servers(struct collector_settings *settings, struct error *err)
+{
+    const struct options *options = &settings->options;
+    struct finder_sources *sources = &settings->sources;
+    for (const struct option_value *url = NULL; (url = options_next(options, "debuginfod", url));)
+        if (!add_server(sources, url->text, err))
+            return options_blame(options, "debuginfod", err);
+    add_servers_of_environment(sources);
+
+    sources->timeout_ms = 10000;
+    sources->max_bytes = 4 * GIB;
+    if (!options_duration(options, "debuginfod-timeout", &sources->timeout_ms, err) ||
+        !options_size(options, "debuginfod-max-size", &sources->max_bytes, err))
+        return false;
+    if (sources->timeout_ms < 1000 || sources->timeout_ms > MAX_SERVER_TIMEOUT_MS) {
+        error_set(err, ERROR_USAGE, "it must be from 1s to 1h");
+        return options_blame(options, "debuginfod-timeout", err);
+    }
+    if (sources->max_bytes < 64 * KIB || sources->max_bytes > 1024 * GIB) {
+        error_set(err, ERROR_USAGE, "it must be from 64K to 1024G");
+        return options_blame(options, "debuginfod-max-size", err);
+    }
+    return true;
+}
+
 static uint64_t default_worker_count(void)
 {
     cpu_set_t cpus;
@@ -81,12 +168,17 @@ bool collector_settings_parse(struct collector_settings *settings, int argc, cha
     return options_apply_log_level(options, err) &&
            read_endpoint(options, "listen", WIRE_DEFAULT_PORT, &settings->listen, err) &&
            read_endpoint(options, "http", DEFAULT_HTTP_PORT, &settings->http, err) &&
-           read_resolution(settings, err) &&
+           read_resolution(settings, err) && read_debug_dirs(settings, err) &&
+           read_servers(settings, err) &&
            options_duration(options, "binary-wait", &settings->binary_wait_ms, err) &&
            options_count(options, "workers", 1, 256, &settings->worker_count, err);
 }
 
 void collector_settings_deinit(struct collector_settings *settings)
 {
+    ARRAY_EACH (url, settings->sources.urls)
+        free(*url);
+    ARRAY_FREE(settings->sources.urls);
+    ARRAY_FREE(settings->sources.dirs);
     options_deinit(&settings->options);
 }

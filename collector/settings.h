@@ -1,5 +1,6 @@
 /* What the collector's flags, environment and configuration file ask for. */
 #pragma once
+#include "collector/debuginfo/finder.h"
 #include "shared/net.h"
 #include "shared/options.h"
 
@@ -9,6 +10,7 @@ struct collector_settings {
     struct net_endpoint listen, http;
     int64_t resolution_s, binary_wait_ms;
     uint64_t worker_count;
+    struct finder_sources sources;
     bool insecure;
     /* Serves `farstack record`: opens no TCP port, says "ready" on stdout, and exits once stdin has
      * closed and all is stored and named. */

@@ -52,7 +52,9 @@ CREATE TABLE _binaries (
     path TEXT NOT NULL,     -- where an agent first saw it; never opened by the collector
     state TEXT NOT NULL,
     origin TEXT,            -- of its best file; NULL while it has none
-    last_error TEXT,
+    last_error TEXT,        -- what it lacks, and why
+    naming_error TEXT,      -- why its present files gave poorer names than they should
+    is_sought INTEGER NOT NULL DEFAULT 0,      -- 1 until each source has been tried once
     generation INTEGER NOT NULL DEFAULT 0,     -- grows whenever its files change
     named_location INTEGER NOT NULL DEFAULT 0, -- its locations up to this id are named
     last_location INTEGER NOT NULL DEFAULT 0,
@@ -71,7 +73,19 @@ CREATE TABLE _files (
     features INTEGER NOT NULL, -- bits of enum file_feature
     source INTEGER NOT NULL,   -- enum file_source
     origin TEXT NOT NULL,
+    crc INTEGER NOT NULL,      -- as in .gnu_debuglink
     PRIMARY KEY (binary_id, role)
+) WITHOUT ROWID;
+
+-- Further files that a binary refers to and lacks. The collector never opens these paths.
+CREATE TABLE _needs (
+    binary_id INTEGER NOT NULL,
+    kind INTEGER NOT NULL, -- enum companion_kind
+    id TEXT NOT NULL,      -- hex; empty for a debuglink
+    name TEXT NOT NULL,
+    directory TEXT NOT NULL,
+    crc INTEGER NOT NULL,  -- for a debuglink
+    PRIMARY KEY (binary_id, kind, id)
 ) WITHOUT ROWID;
 
 CREATE TABLE _locations (
@@ -354,7 +368,11 @@ FROM _losses l
 JOIN _hosts h ON h.id = l.host_id
 JOIN _events e ON e.id = l.event_id;
 
-CREATE VIEW binaries AS
-SELECT build_id, nullif(name, '') AS name, state, origin, last_error
+CREATE VIEW _described_binaries AS
+SELECT id, build_id, nullif(name, '') AS name, state, origin, nullif(path, '') AS path,
+       coalesce(last_error || '; ' || naming_error, last_error, naming_error) AS last_error
 FROM _binaries
 WHERE kind <= 2;
+
+CREATE VIEW binaries AS
+SELECT build_id, name, state, origin, last_error FROM _described_binaries;

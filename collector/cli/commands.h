@@ -8,7 +8,10 @@ struct subcommand {
     struct options_syntax syntax;
     bool takes_operands;
     bool (*run)(const struct options *options, struct error *err);
+    /* Makes it a group, whose syntax has only a program and a summary. Ends with NULL. */
+    const struct subcommand *const *members;
 };
 
 extern const struct subcommand record_command, import_command, top_command, stacks_command,
-    export_command, sql_command, status_command;
+    export_command, sql_command, status_command, debuginfo_add_command, debuginfo_list_command,
+    debuginfo_missing_command;

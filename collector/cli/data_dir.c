@@ -34,9 +34,9 @@ static bool describe_pending(struct source *source, struct buffer *text, struct 
     if (!source_pending(source, &pending, err))
         return false;
     const int64_t counts[] = {pending.parked_batches, pending.pending_binaries,
-                              pending.unnamed_binaries};
+                              pending.sought_binaries, pending.unnamed_binaries};
     static const char *const kinds[] = {"batches to unwind", "binaries to fetch",
-                                        "binaries to name"};
+                                        "binaries to look up", "binaries to name"};
     text->size = 0;
     for (size_t i = 0; i < COUNT_OF(counts); i++)
         if (counts[i] > 0)

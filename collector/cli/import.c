@@ -19,6 +19,7 @@ static bool run_import(const struct options *options, struct error *err)
     arguments_forward(&agent, options, sampling_options);
 
     struct session_setup setup = {.collector_arguments = &collector, .agent_arguments = &agent};
+    setup.binaries_root = options_text(options, "symfs", NULL);
     if (!cli_data_dir(options, &setup.data_dir, err) || !session_run(&setup, err))
         return false;
     session_suggest_next_step(options);

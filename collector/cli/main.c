@@ -3,55 +3,81 @@
 
 #include "collector/cli/commands.h"
 #include "collector/cli/common.h"
+#include "collector/inspect/inspector.h"
 #include "shared/log.h"
 #include "shared/text.h"
 
-static const struct subcommand *const commands[] = {
-    &record_command, &import_command, &top_command,    &stacks_command,
-    &export_command, &sql_command,    &status_command,
+static const struct subcommand *const debuginfo_commands[] = {
+    &debuginfo_add_command,
+    &debuginfo_list_command,
+    &debuginfo_missing_command,
+    NULL,
 };
 
-static void print_help(FILE *out)
+static const struct subcommand debuginfo_group = {
+    .name = "debuginfo",
+    .brief = "add debug files, and see which are missing",
+    .syntax.program = "farstack debuginfo",
+    .syntax.summary = "Manages the binaries and debug files that give frames their names.",
+    .members = debuginfo_commands,
+};
+
+static const struct subcommand *const commands[] = {
+    &record_command, &import_command,  &top_command, &stacks_command, &export_command, &sql_command,
+    &status_command, &debuginfo_group, NULL,
+};
+
+static const struct subcommand farstack = {
+    .syntax.program = "farstack",
+    .syntax.summary = "Records profiles, and reports on what a farstack collector has stored.",
+    .members = commands,
+};
+
+static void print_help(const struct subcommand *group, FILE *out)
 {
-    fputs("Usage: farstack COMMAND [OPTIONS]\n\n"
-          "Records profiles, and reports on what a farstack collector has stored.\n\n"
-          "Commands:\n",
-          out);
-    for (size_t i = 0; i < COUNT_OF(commands); i++)
-        fprintf(out, "  %-8s%s\n", commands[i]->name, commands[i]->brief);
-    fputs("\nOptions:\n"
-          "  -h, --help     show this text; 'farstack COMMAND --help' shows a command's options\n"
-          "      --version  show the version\n\n"
-          "To begin:\n"
-          "  farstack record -- ./my-program\n"
-          "  farstack top\n",
-          out);
+    const char *program = group->syntax.program;
+    fprintf(out, "Usage: %s COMMAND [OPTIONS]\n\n%s\n\nCommands:\n", program,
+            group->syntax.summary);
+    for (const struct subcommand *const *member = group->members; *member; member++)
+        fprintf(out, "  %-11s%s\n", (*member)->name, (*member)->brief);
+    fprintf(out,
+            "\nOptions:\n"
+            "  -h, --help     show this text; '%s COMMAND --help' shows a command's options\n"
+            "      --version  show the version\n",
+            program);
+    if (group == &farstack)
+        fputs("\nTo begin:\n"
+              "  farstack record -- ./my-program\n"
+              "  farstack top\n",
+              out);
 }
 
-static const struct subcommand *find_command(const char *name, struct error *err)
+static const struct subcommand *find_member(const struct subcommand *group, const char *name,
+                                            struct error *err)
 {
     struct text_guess guess = {.word = name};
-    for (size_t i = 0; i < COUNT_OF(commands); i++) {
-        if (strcmp(commands[i]->name, name) == 0)
-            return commands[i];
-        text_guess_consider(&guess, commands[i]->name);
+    for (const struct subcommand *const *member = group->members; *member; member++) {
+        if (strcmp((*member)->name, name) == 0)
+            return *member;
+        text_guess_consider(&guess, (*member)->name);
     }
+    const char *program = group->syntax.program;
     if (*name == '-')
         error_set(err, ERROR_USAGE,
-                  "unknown option '%s'; options follow the command, see 'farstack --help'", name);
+                  "unknown option '%s'; options follow the command, see '%s --help'", name,
+                  program);
     else if (guess.best)
         error_set(err, ERROR_USAGE, "unknown command '%s'; did you mean '%s'?", name, guess.best);
     else
-        error_set(err, ERROR_USAGE, "unknown command '%s'; see 'farstack --help'", name);
+        error_set(err, ERROR_USAGE, "unknown command '%s'; see '%s --help'", name, program);
     return NULL;
 }
 
 /* argv starts at the command's name. */
-static bool run_command(int argc, char **argv, struct error *err)
+static bool run_command(const struct subcommand *command, int argc, char **argv, struct error *err)
 {
-    const struct subcommand *command = find_command(argv[0], err);
     SCOPED(options) options = {0};
-    if (!command || !options_parse(&options, &command->syntax, argc, argv, err))
+    if (!options_parse(&options, &command->syntax, argc, argv, err))
         return false;
     if (options.answered)
         return true;
@@ -66,28 +92,37 @@ static bool is_help(const char *word)
     return strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0 || strcmp(word, "help") == 0;
 }
 
-static bool run(int argc, char **argv, struct error *err)
+/* Follows the words down to a command, and returns the exit status. */
+static int run(int argc, char **argv)
 {
-    if (strcmp(argv[0], "--version") == 0)
-        puts("farstack " FARSTACK_VERSION);
-    else if (!is_help(argv[0]))
-        return run_command(argc, argv, err);
-    else if (argc > 1 && !is_help(argv[1]))
-        return run_command(2, (char *[]){argv[1], "--help", NULL}, err);
-    else
-        print_help(stdout);
-    return true;
+    struct error err;
+    const struct subcommand *command = &farstack;
+    bool wants_help = false;
+    for (; command->members && argc > 1; argc--, argv++) {
+        if (strcmp(argv[1], "--version") == 0) {
+            puts("farstack " FARSTACK_VERSION);
+            return 0;
+        }
+        if (is_help(argv[1]))
+            wants_help = true;
+        else if (!(command = find_member(command, argv[1], &err)))
+            return error_report(&err);
+    }
+    if (command->members) {
+        print_help(command, wants_help ? stdout : stderr);
+        return wants_help ? 0 : 2;
+    }
+    bool succeeded = wants_help ? run_command(command, 2, (char *[]){argv[0], "--help", NULL}, &err)
+                                : run_command(command, argc, argv, &err);
+    return succeeded ? 0 : error_report(&err);
 }
 
 int main(int argc, char **argv)
 {
     log_init("farstack");
+    inspector_main(argc, argv);
     setlocale(LC_CTYPE, "C.UTF-8"); /* Stored text is UTF-8, whatever the user's locale. */
-    if (argc < 2) {
-        print_help(stderr);
-        return 2;
-    }
+    int status = run(argc, argv);
     struct error err;
-    bool succeeded = run(argc - 1, argv + 1, &err) && cli_flush(stdout, "standard output", &err);
-    return succeeded ? 0 : error_report(&err);
+    return status != 0 || cli_flush(stdout, "standard output", &err) ? status : error_report(&err);
 }

@@ -1,7 +1,7 @@
-/* farstack top and farstack stacks. */
+/* The rankings: farstack top, stacks, debuginfo list and debuginfo missing. */
 #include "collector/cli/commands.h"
 #include "collector/cli/common.h"
-#include "collector/query/report.h"
+#include "collector/query/binaries.h"
 #include "shared/log.h"
 
 enum {
@@ -17,6 +17,11 @@ static const struct option_spec output_options[] = {
 static const struct option_spec top_options[] = {
     {"by", "KEY", "rank by module, host, service, container, comm, thread, pid, state or a label"},
     {"sort", "COST", "self (default) or total, which includes callees"},
+    {0},
+};
+
+static const struct option_spec binaries_options[] = {
+    {"sort", "COST", "self (default), or total: stacks with an unnamed frame anywhere"},
     {0},
 };
 
@@ -104,6 +109,39 @@ static bool run_stacks(const struct options *options, struct error *err)
     return true;
 }
 
+static bool run_binaries(const struct options *options, bool only_lacking, struct error *err)
+{
+    SCOPED(output) output = {0};
+    SCOPED(profile) profile = {0};
+    SCOPED(table) binaries = {0};
+    struct binaries_report report = {&binaries, &profile, only_lacking};
+    struct profile_request request = {.modules_by_build_id = true};
+    if (!output_init(&output, options, err) || !read_order(options, &report.order, err) ||
+        !cli_load_profile(options, request, &profile, err))
+        return false;
+    OWNED(source) source = cli_open_source(options, err);
+    if (!source || !source_binaries(source, &binaries, err))
+        return false;
+    report.limit = only_lacking || options_text(options, "limit", NULL) ? output.limit : 0;
+    binaries_report(&report, &output.table);
+    output_write(&output, options);
+    if (only_lacking && table_row_count(&output.table) > 0)
+        log_info("'farstack debuginfo add PATH' gives these their files, and names past samples");
+    else if (only_lacking && profile.samples.count > 0)
+        log_info("no binary in these samples lacks a file");
+    return true;
+}
+
+static bool run_list(const struct options *options, struct error *err)
+{
+    return run_binaries(options, false, err);
+}
+
+static bool run_missing(const struct options *options, struct error *err)
+{
+    return run_binaries(options, true, err);
+}
+
 const struct subcommand top_command = {
     .name = "top",
     .brief = "rank functions, modules, hosts, services or labels",
@@ -124,4 +162,28 @@ const struct subcommand stacks_command = {
         "Ranks call stacks by weight. Each reads from the outermost frame to the leaf.",
     .syntax.groups = {cli_source_options, output_options, filter_options},
     .run = run_stacks,
+};
+
+const struct subcommand debuginfo_list_command = {
+    .name = "list",
+    .brief = "show every binary, where its best file came from and what it lacks",
+    .syntax.program = "farstack debuginfo list",
+    .syntax.usage = "[OPTIONS]",
+    .syntax.summary =
+        "Shows all known binaries. Filters choose the samples that the shares are of.",
+    .syntax.groups = {cli_source_options, binaries_options, output_options, filter_options},
+    .run = run_list,
+};
+
+const struct subcommand debuginfo_missing_command = {
+    .name = "missing",
+    .brief = "rank the binaries that lack files by the weight that stays unnamed",
+    .syntax.program = "farstack debuginfo missing",
+    .syntax.usage = "[OPTIONS]",
+    .syntax.summary =
+        "Ranks the sampled binaries that lack files. 'unnamed' is the share of the weight spent "
+        "in\n"
+        "a binary's unnamed code, and 'in stacks' the share with such a frame anywhere.",
+    .syntax.groups = {cli_source_options, binaries_options, output_options, filter_options},
+    .run = run_missing,
 };

@@ -11,6 +11,8 @@
 #include <unistd.h>
 
 #include "collector/cli/data_dir.h"
+#include "collector/cli/file_sender.h"
+#include "collector/cli/nearby.h"
 #include "shared/clock.h"
 #include "shared/files.h"
 #include "shared/log.h"
@@ -21,6 +23,11 @@ enum {
     BUSY_PATIENCE_MS = 30000, /* For another collector to open its socket or to leave. */
     REPEAT_WINDOW_MS = 1000,  /* A terminal and a wrapper often both send the same signal. */
     COLLECTOR_EXIT_BUSY = 3,
+};
+
+struct task {
+    session_task *run;
+    void *context;
 };
 
 struct session {
@@ -232,8 +239,18 @@ static bool stop_private_collector(struct session *session, struct error *err)
     return program_check_exit(&session->collector, err);
 }
 
-static bool run_with_signals_caught(const struct session_setup *setup, bool *has_finished,
-                                    struct error *err)
+/* A signal ends the task with this process, and the collector keeps what it has by then. */
+static bool run_task(struct session *session, const struct task *task, struct error *err)
+{
+    sigset_t catching;
+    sigprocmask(SIG_SETMASK, &session->original_mask, &catching);
+    bool succeeded = task->run(task->context, err);
+    sigprocmask(SIG_SETMASK, &catching, NULL);
+    return succeeded;
+}
+
+static bool run_with_signals_caught(const struct session_setup *setup, const struct task *task,
+                                    bool *has_finished, struct error *err)
 {
     SCOPED(session)
     session = {
@@ -244,23 +261,65 @@ static bool run_with_signals_caught(const struct session_setup *setup, bool *has
     };
     if (!catch_signals(&session, err) || !find_or_start_collector(&session, err))
         return false;
-    bool agent_succeeded = run_agent(&session, err);
+    bool succeeded = task ? run_task(&session, task, err) : run_agent(&session, err);
     *has_finished = session.collector.pid != 0;
     struct error ignored;
-    return (!*has_finished || stop_private_collector(&session, agent_succeeded ? err : &ignored)) &&
-           agent_succeeded;
+    return (!*has_finished || stop_private_collector(&session, succeeded ? err : &ignored)) &&
+           succeeded;
 }
 
-bool session_run(const struct session_setup *setup, struct error *err)
+/* Runs the agent if there is no task. */
+static bool run_and_settle(const struct session_setup *setup, const struct task *task,
+                           struct error *err)
 {
     /* Somebody else's collector carries on if a signal ends the wait for it. */
     bool has_finished = false;
-    return run_with_signals_caught(setup, &has_finished, err) &&
+    return run_with_signals_caught(setup, task, &has_finished, err) &&
            (has_finished || data_dir_wait_until_settled(setup->data_dir, DATA_DIR_NO_TIMEOUT, err));
+}
+
+bool session_run_task(const char *data_dir, session_task *task, void *context, struct error *err)
+{
+    struct session_setup setup = {data_dir, &(struct arguments){.list = {0}}};
+    return run_and_settle(&setup, &(struct task){task, context}, err);
+}
+
+struct found_files {
+    const char *data_dir;
+    const struct arguments *paths;
+};
+
+static bool add_found_files(void *context, struct error *err)
+{
+    const struct found_files *found = context;
+    OWNED(file_sender) sender = file_sender_for_data_dir(found->data_dir, err);
+    if (!sender)
+        return false;
+    ARRAY_EACH (path, found->paths->list) {
+        struct sent_file sent;
+        if (file_sender_send(sender, *path, &sent, err))
+            continue;
+        if (err->kind != ERROR_INPUT)
+            return error_wrap(err, "adding %s", *path);
+        log_warning("%s: %s", *path, err->text);
+    }
+    return true;
+}
+
+/* Naming with a debug file can show that it has companions of its own, hence the loop. */
+bool session_run(const struct session_setup *setup, struct error *err)
+{
+    SCOPED(nearby) nearby = {.root = setup->binaries_root};
+    struct task add = {add_found_files, &(struct found_files){setup->data_dir, &nearby.paths}};
+    for (const struct task *task = NULL; !task || nearby.paths.list.count > 0; task = &add)
+        if (!run_and_settle(setup, task, err) || !nearby_search(&nearby, setup->data_dir, err))
+            return false;
+    return true;
 }
 
 const struct option_spec session_collector_options[] = {
     {"debug-dir", "DIR", "also look for debug files here", .repeats = true},
+    {"debuginfod", "URL", "ask this server for them, as well as $DEBUGINFOD_URLS", .repeats = true},
     {0},
 };
 

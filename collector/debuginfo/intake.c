@@ -1,11 +1,9 @@
 #include "collector/debuginfo/intake.h"
 
 #include <fcntl.h>
-#include <openssl/evp.h>
 #include <unistd.h>
 
 #include "shared/files.h"
-#include "shared/text.h"
 
 enum {
     EXAMINE_TIMEOUT_MS = 30000
@@ -18,36 +16,59 @@ struct intake {
     struct work_queue *queue;
 };
 
-static bool check_claim(const struct arrival *arrival, struct error *err)
+static bool is_symbol_list(int fd)
 {
     char start[sizeof WIRE_SYMBOLS_MAGIC - 1];
-    if (arrival->kind != WIRE_BINARY_ELF && file_read_at(arrival->fd, start, sizeof start, 0) &&
-        memcmp(start, WIRE_SYMBOLS_MAGIC, sizeof start) == 0)
-        return true;
-    struct binary_id actual;
-    if (!binary_id_of_elf(&actual, arrival->fd))
-        return error_set(err, ERROR_INPUT, "it is not %s",
-                         arrival->kind == WIRE_BINARY_ELF ? "an ELF file" : "a symbol list");
-    return binary_id_equal(&actual, &arrival->id) ||
-           error_set(err, ERROR_INPUT, "its build-id is %s", BINARY_ID_HEX(&actual));
+    return file_read_at(fd, start, sizeof start, 0) &&
+           memcmp(start, WIRE_SYMBOLS_MAGIC, sizeof start) == 0;
 }
 
-static bool hash_contents(int fd, struct binary_file *file, struct error *err)
+static bool identify(struct inspector *inspector, const struct arrival *arrival,
+                     struct identity *identity, struct error *err)
 {
-    EVP_MD_CTX *context = EVP_MD_CTX_new();
-    bool ok = context && EVP_DigestInit_ex(context, EVP_sha256(), NULL);
-    AUTO_FREE uint8_t *block = memory_zeroed(128, KIB);
-    ssize_t got = 0;
-    for (file->size = 0; ok && (got = pread(fd, block, 128 * KIB, (off_t)file->size)) > 0;
-         file->size += (size_t)got)
-        ok = EVP_DigestUpdate(context, block, (size_t)got);
-    uint8_t digest[EVP_MAX_MD_SIZE];
-    ok = ok && got == 0 && EVP_DigestFinal_ex(context, digest, NULL);
-    EVP_MD_CTX_free(context);
-    if (!ok)
-        return error_errno(err, "hashing it");
-    text_to_hex(digest, (sizeof file->sha256 - 1) / 2, file->sha256);
-    return true;
+    if (arrival->kind != WIRE_BINARY_ELF && is_symbol_list(arrival->fd)) {
+        *identity = (struct identity){arrival->id, FILE_HAS_SYMBOLS};
+        return true;
+    }
+    if (arrival->kind != WIRE_BINARY_ELF && !binary_id_is_elf(arrival->fd))
+        return error_set(err, ERROR_INPUT, "it is neither an ELF file nor a symbol list");
+    if (!identity_read(inspector, arrival->fd, arrival->path, identity, err))
+        return false;
+    return arrival->id.size == 0 || binary_id_equal(&identity->id, &arrival->id) ||
+           error_set(err, ERROR_INPUT, "its build-id is %s", BINARY_ID_HEX(&identity->id));
+}
+
+static bool check_and_store(const struct intake *intake, struct inspector *inspector,
+                            struct arrival *arrival, struct error *err)
+{
+    struct checksums sums;
+    struct identity identity = {0};
+    if (!checksums_of_file(arrival->fd, &sums, err))
+        return false;
+    if (arrival->sha256 && strcmp(arrival->sha256, sums.sha256) != 0)
+        return error_set(err, ERROR_INPUT, "its SHA-256 is %s; did it change on the way?",
+                         sums.sha256);
+    if (!identify(inspector, arrival, &identity, err))
+        return false;
+    if (fsync(arrival->fd) != 0)
+        return error_errno(err, "writing %s", arrival->path);
+
+    struct binary_file *file = &arrival->file;
+    memcpy(file->sha256, sums.sha256, sizeof file->sha256);
+    file->size = sums.size;
+    file->crc = sums.crc;
+    file->features = identity.features;
+    arrival->id = identity.id;
+    return catalog_add_file(intake->catalog, &identity, arrival->path, file, &arrival->verdict,
+                            err);
+}
+
+bool intake_run(const struct intake *intake, struct inspector *inspector, struct arrival *arrival,
+                struct error *err)
+{
+    bool accepted = check_and_store(intake, inspector, arrival, err);
+    intake_abandon(arrival);
+    return accepted;
 }
 
 static void take_in(void *context, struct work_item *item)
@@ -55,16 +76,13 @@ static void take_in(void *context, struct work_item *item)
     struct intake *intake = context;
     struct arrival *arrival = CONTAINER_OF(item, struct arrival, item);
     struct error err;
-    struct examination found = {0};
-    bool accepted = check_claim(arrival, &err) &&
-                    hash_contents(arrival->fd, &arrival->file, &err) &&
-                    inspector_examine(intake->inspector, arrival->path, &found, &err);
-    arrival->file.features = found.features;
-    accepted = accepted &&
-               (fsync(arrival->fd) == 0 || error_errno(&err, "writing %s", arrival->path)) &&
-               catalog_add_file(intake->catalog, &arrival->id, arrival->path, &arrival->file, &err);
-    intake_abandon(arrival);
+    bool accepted = intake_run(intake, intake->inspector, arrival, &err);
     arrival->done(arrival, accepted ? NULL : &err);
+}
+
+struct inspector *intake_create_inspector(const struct intake *intake)
+{
+    return inspector_create(intake->files_dir, EXAMINE_TIMEOUT_MS);
 }
 
 struct intake *intake_create(struct catalog *catalog, const char *files_dir)
@@ -72,7 +90,7 @@ struct intake *intake_create(struct catalog *catalog, const char *files_dir)
     struct intake *intake = NEW(struct intake);
     intake->catalog = catalog;
     intake->files_dir = string_copy(files_dir);
-    intake->inspector = inspector_create(files_dir, EXAMINE_TIMEOUT_MS);
+    intake->inspector = intake_create_inspector(intake);
     intake->queue = work_queue_create("intake", take_in, intake);
     return intake;
 }
@@ -95,6 +113,19 @@ bool intake_begin(const struct intake *intake, struct arrival *arrival, struct e
         return error_errno(err, "creating a file in %s", intake->files_dir);
     arrival->path = TAKE(path);
     return true;
+}
+
+void intake_set_origin(struct arrival *arrival, enum file_source source, const char *place)
+{
+    static const char *const words[] = {
+        [FILE_SOURCE_AGENT] = "agent",
+        [FILE_SOURCE_DEBUGINFOD] = "debuginfod",
+        [FILE_SOURCE_DEBUG_DIR] = "debug-dir",
+        [FILE_SOURCE_OPERATOR] = "added",
+    };
+    AUTO_FREE char *origin = string_format("%s %s", words[source], place);
+    arrival->file.source = source;
+    holdings_copy_text(arrival->file.origin, sizeof arrival->file.origin, origin);
 }
 
 void intake_submit(struct intake *intake, struct arrival *arrival)

@@ -1,19 +1,22 @@
-/* Takes in a file that claims an id: checks the claim, hashes and examines the file, and hands it
- * to the catalog. That is slow, so it has a thread of its own. */
+/* Takes in a file: checks that it is what it was said to be, hashes and examines it, and hands it
+ * to the catalog. That is slow, so an intake has a thread for those who cannot wait. */
 #pragma once
 #include "collector/debuginfo/catalog.h"
+#include "collector/debuginfo/checksums.h"
 #include "shared/work_queue.h"
 
 struct intake;
 
 /* A file on its way in. The caller embeds this, and writes to fd between begin and submit. */
 struct arrival {
-    struct binary_id id;
+    struct binary_id id; /* If it is left empty, the file may have any, and it is filled in. */
     enum wire_binary_kind kind;
-    struct binary_file file; /* The caller sets source and origin. */
+    const char *sha256; /* What the file must hash to, or NULL. */
+    struct binary_file file;
     int fd;
     char *path;
 
+    enum catalog_verdict verdict; /* For a file that was accepted. */
     /* Called on the intake's thread. err is NULL if the file was accepted. */
     void (*done)(struct arrival *arrival, const struct error *err);
     struct work_item item;
@@ -22,7 +25,16 @@ struct arrival {
 struct intake *intake_create(struct catalog *catalog, const char *files_dir);
 void intake_destroy(struct intake *intake); /* Finishes what was submitted. Accepts NULL. */
 
-/* Safe from any thread. */
+/* The rest is safe from any thread. */
 bool intake_begin(const struct intake *intake, struct arrival *arrival, struct error *err);
+/* place is a host, a URL or a path. */
+void intake_set_origin(struct arrival *arrival, enum file_source source, const char *place);
+
+/* Each of these ends an arrival. intake_run works on the caller's thread and does not call done. */
 void intake_submit(struct intake *intake, struct arrival *arrival);
+bool intake_run(const struct intake *intake, struct inspector *inspector, struct arrival *arrival,
+                struct error *err);
 void intake_abandon(struct arrival *arrival);
+
+/* An inspector with the patience that intake_run needs. */
+struct inspector *intake_create_inspector(const struct intake *intake);

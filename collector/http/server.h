@@ -1,9 +1,25 @@
-/* The collector's HTTP port. For the event loop's thread. */
+/* The collector's HTTP server: a table of routes, behind checks that hold for all of them.
+ * For the event loop's thread. */
 #pragma once
 #include <event2/event.h>
 
+#include "collector/debuginfo/catalog.h"
+
 struct http_server;
 
+/* Everything here is borrowed. */
+struct http_settings {
+    struct event_base *base;
+    struct catalog *catalog;
+    const char *files_dir;
+};
+
+struct http_server *http_server_create(const struct http_settings *settings);
+/* Runs the event loop until the uploads that have come in whole are stored. Accepts NULL. */
+void http_server_destroy(struct http_server *server);
+
 /* Takes over a listening socket. */
-struct http_server *http_server_create(struct event_base *base, int fd);
-void http_server_destroy(struct http_server *server); /* Accepts NULL. */
+void http_server_listen(struct http_server *server, int fd);
+
+/* Whether a client is in the middle of an upload. */
+bool http_server_is_busy(const struct http_server *server);

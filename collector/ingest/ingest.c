@@ -53,9 +53,8 @@ static void answer(struct ingest *ingest, struct task *task)
     }
 }
 
-static void schedule_release(void *context)
+void ingest_review_parked(struct ingest *ingest)
 {
-    struct ingest *ingest = context;
     event_active(ingest->release, EV_TIMEOUT, 0);
 }
 
@@ -75,7 +74,7 @@ static void on_task_back(int fd, short what, void *context)
     if (!task->is_parked)
         connections_release_batch(ingest->connections, task->connection_serial, task->body.size);
     if (task->is_parked || task->outcome == TASK_PARKED)
-        schedule_release(ingest);
+        ingest_review_parked(ingest);
     task_destroy(task);
 }
 
@@ -160,7 +159,7 @@ static void on_tick(int fd, short what, void *context)
     struct ingest *ingest = context;
     uploads_review(ingest->uploads, true);
     catalog_maintain(ingest->settings.catalog);
-    schedule_release(ingest);
+    ingest_review_parked(ingest);
 }
 
 struct ingest *ingest_create(const struct ingest_settings *settings, struct error *err)
@@ -189,13 +188,11 @@ struct ingest *ingest_create(const struct ingest_settings *settings, struct erro
         .catalog = settings->catalog,
         .intake = settings->intake,
         .patience_ms = settings->binary_wait_ms,
-        .on_settled = schedule_release,
-        .context = ingest,
     });
     ingest->release = event_new(settings->base, -1, 0, on_release, ingest);
     ingest->tick = event_new(settings->base, -1, EV_PERSIST, on_tick, ingest);
     event_add(ingest->tick, &(struct timeval){1, 0});
-    schedule_release(ingest);
+    ingest_review_parked(ingest);
     return ingest;
 }
 

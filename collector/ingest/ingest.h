@@ -26,6 +26,9 @@ void ingest_destroy(struct ingest *ingest);
 /* Takes over a listening socket. */
 void ingest_listen(struct ingest *ingest, int fd);
 
+/* Soon releases the parked batches whose binaries are no longer pending. */
+void ingest_review_parked(struct ingest *ingest);
+
 /* For a collector that is about to exit: once no agent is connected, stops waiting for any to come
  * back. Returns whether every batch is stored. */
 bool ingest_finish(struct ingest *ingest);

@@ -92,9 +92,8 @@ static void remove_want(struct uploads *uploads, struct want *want)
 
 static void settle(struct uploads *uploads, struct want *want)
 {
-    catalog_give_up(uploads->settings.catalog, &want->id, want->failure.text);
+    catalog_give_up_on_agents(uploads->settings.catalog, &want->id, want->failure.text);
     remove_want(uploads, want);
-    uploads->settings.on_settled(uploads->settings.context);
 }
 
 static void drop_offer(struct want *want, size_t index)
@@ -127,7 +126,7 @@ static bool has_declined(const struct uploads *uploads, uint64_t serial, const s
 static void pursue(struct uploads *uploads, struct want *want, bool await_absent)
 {
     const struct connections *all = uploads->settings.connections;
-    bool pending = catalog_is_pending(uploads->settings.catalog, &want->id);
+    bool pending = catalog_awaits_agent(uploads->settings.catalog, &want->id);
     for (size_t i = want->offers.count; pending && i-- > 0;) {
         const struct offer *offer = &want->offers.items[i];
         struct connection *connection = connections_find(all, offer->connection_serial)
@@ -212,7 +211,7 @@ static void on_taken_in(int fd, short what, void *context)
     if (want->accepted)
         log_info("received %s (%s) from %s", want->name, BINARY_ID_HEX(&want->id),
                  want->offers.items[0].host);
-    if (want->accepted && !catalog_is_pending(uploads->settings.catalog, &want->id)) {
+    if (want->accepted && !catalog_awaits_agent(uploads->settings.catalog, &want->id)) {
         settle(uploads, want);
         return;
     }
@@ -266,9 +265,7 @@ static bool receive_chunk(struct uploads *uploads, struct want *want, struct doc
         try_another(uploads, want);
     } else if (last) {
         struct arrival *arrival = &want->arrival;
-        arrival->file.source = FILE_SOURCE_AGENT;
-        snprintf(arrival->file.origin, sizeof arrival->file.origin, "agent %s",
-                 want->offers.items[0].host);
+        intake_set_origin(arrival, FILE_SOURCE_AGENT, want->offers.items[0].host);
         arrival->done = on_intake_done;
         want->at_intake = true;
         uploads->at_intake_count++;

@@ -12,9 +12,7 @@ struct uploads_settings {
     struct connections *connections;
     struct catalog *catalog;
     struct intake *intake;
-    int64_t patience_ms;               /* With an agent that is away or sends nothing. */
-    void (*on_settled)(void *context); /* A binary stopped being pending. */
-    void *context;
+    int64_t patience_ms; /* With an agent that is away or sends nothing. */
 };
 
 struct uploads *uploads_create(const struct uploads_settings *settings);

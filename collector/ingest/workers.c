@@ -101,7 +101,8 @@ static bool announce_binaries(struct worker *worker, struct task *task)
         if (!known->record.pending)
             continue;
         /* Kernel frames need no unwinding, but skid is judged by function. */
-        bool blocks = binary->kind == WIRE_BINARY_ELF || any_precise;
+        bool blocks = binary->kind == WIRE_BINARY_ELF ||
+                      (any_precise && binary->kind != WIRE_BINARY_ANONYMOUS);
         ARRAY_PUSH(task->wanted,
                    (struct wanted_binary){binary->id, binary->kind, binary->name, offered, blocks});
         blocked |= blocks;

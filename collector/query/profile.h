@@ -23,8 +23,9 @@ static inline int cost_compare(struct cost a, struct cost b)
 
 struct profile_request {
     const struct filter *filter;
-    const char *group_by; /* A field's name or a label's key; NULL for one group named "". */
-    bool without_stacks;  /* Asks for only one sum a group. Needs group_by. */
+    const char *group_by;     /* A field's name or a label's key; NULL for one group named "". */
+    bool without_stacks;      /* Asks for only one sum a group. Needs group_by. */
+    bool modules_by_build_id; /* Names each module by its build-id, or "" if it has none. */
 };
 
 struct profile {
@@ -34,7 +35,11 @@ struct profile {
     double seconds;    /* In which an agent watched one of the selected hosts. */
 
     struct names names, modules, groups;
-    ARRAY(struct profile_function { uint32_t name, module; }) functions;
+    ARRAY(struct profile_function {
+        uint32_t name, module;
+        bool is_unnamed; /* It reads module+0xOFFSET. */
+    })
+    functions;
     struct map function_numbers;
     ARRAY(uint32_t) frames; /* Functions: each stack's run of them, leaf first. */
     ARRAY(struct profile_stack {

@@ -1,6 +1,7 @@
 #include "collector/query/source.h"
 
 #include "collector/query/sqlite/load.h"
+#include "collector/query/sqlite/read_binaries.h"
 #include "collector/query/sqlite/read_status.h"
 #include "collector/query/sqlite/user_sql.h"
 
@@ -44,6 +45,21 @@ bool source_status(struct source *source, const struct status_request *request,
 bool source_pending(struct source *source, struct database_pending *pending, struct error *err)
 {
     return database_pending(source->db, pending, err);
+}
+
+bool source_binaries(struct source *source, struct table *table, struct error *err)
+{
+    struct reader reader = reader_begin(source->db, err);
+    read_binaries(&reader, table);
+    return reader_end(&reader);
+}
+
+bool source_each_need(struct source *source, source_need_visitor *visit, void *context,
+                      struct error *err)
+{
+    struct reader reader = reader_begin(source->db, err);
+    read_needs(&reader, visit, context);
+    return reader_end(&reader);
 }
 
 bool source_sql(struct source *source, const char *text, size_t limit, struct renderer *renderer,

@@ -32,6 +32,12 @@ int64_t binary_table_intern(struct db *db, enum wire_binary_kind kind, const str
         path = "";
     AUTO_FREE char *name = module_name(kind, path);
 
+    /* A vmlinux or a module that was added ahead of its samples passed for a program. */
+    if (kind == WIRE_BINARY_KERNEL || kind == WIRE_BINARY_MODULE)
+        DB_RUN(db,
+               "UPDATE OR IGNORE _binaries SET kind = ?"
+               " WHERE build_id = ? AND kind = ? AND path = '' AND last_location = 0",
+               DB_INT(kind), DB_TEXT(hex.text), DB_INT(WIRE_BINARY_ELF));
     int64_t row = DB_RUN(db, "SELECT id FROM _binaries WHERE build_id = ? AND kind = ?",
                          DB_TEXT(hex.text), DB_INT(kind));
     if (row) {
@@ -88,27 +94,29 @@ static bool save_file(struct db *db, int64_t row, int role, const struct binary_
     }
     bool same = DB_RUN(db, "SELECT sha256 = ? FROM _files WHERE binary_id = ? AND role = ?",
                        DB_TEXT(file->sha256), DB_INT(row), DB_INT(role));
-    DB_RUN(db, "REPLACE INTO _files VALUES (?, ?, ?, ?, ?, ?, ?)", DB_INT(row), DB_INT(role),
+    DB_RUN(db, "REPLACE INTO _files VALUES (?, ?, ?, ?, ?, ?, ?, ?)", DB_INT(row), DB_INT(role),
            DB_TEXT(file->sha256), DB_INT(file->size), DB_INT(file->features), DB_INT(file->source),
-           DB_TEXT(file->origin));
+           DB_TEXT(file->origin), DB_INT(file->crc));
     return !same;
 }
 
-bool binary_table_save(struct db *db, const struct binary_record *record)
+bool binary_table_save(struct db *db, const struct binary_record *record, bool renames)
 {
     int64_t row = binary_table_intern(db, record->kind, &record->id, record->path);
-    bool changed = false;
+    bool changed = renames;
     for (int role = 0; role < FILE_ROLE_COUNT; role++)
         changed |= save_file(db, row, role, &record->files[role]);
 
     const struct binary_file *best = best_file(record);
     DB_RUN(db,
-           "UPDATE _binaries SET state = ?, origin = ?, last_error = nullif(?, '') WHERE id = ?",
+           "UPDATE _binaries SET state = ?, origin = ?, last_error = nullif(?, ''),"
+           " is_sought = ? WHERE id = ?",
            DB_TEXT(state_of(record)), DB_TEXT(best ? best->origin : NULL),
-           DB_TEXT(record->last_error), DB_INT(row));
+           DB_TEXT(record->last_error), DB_INT(record->is_sought), DB_INT(row));
     if (changed)
         DB_RUN(db,
-               "UPDATE _binaries SET generation = generation + 1, named_location = 0 WHERE id = ?",
+               "UPDATE _binaries SET generation = generation + 1, named_location = 0,"
+               " naming_error = NULL WHERE id = ?",
                DB_INT(row));
     return changed;
 }
@@ -119,8 +127,8 @@ bool binary_table_save(struct db *db, const struct binary_record *record)
 static void load_files(struct db *db, int64_t row, struct binary_record *record)
 {
     sqlite3_stmt *query = DB_QUERY(db,
-                                   "SELECT role, sha256, size, features, source, origin FROM _files"
-                                   " WHERE binary_id = ? AND role BETWEEN 0 AND ?",
+                                   "SELECT role, sha256, size, features, source, origin, crc"
+                                   " FROM _files WHERE binary_id = ? AND role BETWEEN 0 AND ?",
                                    DB_INT(row), DB_INT(FILE_ROLE_COUNT - 1));
     while (db_step(db, query)) {
         struct binary_file *file = &record->files[sqlite3_column_int(query, 0)];
@@ -129,22 +137,25 @@ static void load_files(struct db *db, int64_t row, struct binary_record *record)
         file->features = (unsigned)sqlite3_column_int(query, 3);
         file->source = sqlite3_column_int(query, 4);
         COPY_COLUMN(file->origin, query, 5);
+        file->crc = (uint32_t)sqlite3_column_int64(query, 6);
     }
 }
 
 void binary_table_load(struct db *db, int64_t row, struct binary_record *record)
 {
     memset(record, 0, sizeof(*record));
-    sqlite3_stmt *query = DB_QUERY(
-        db,
-        "SELECT kind, build_id, path, state = 'pending', last_error FROM _binaries WHERE id = ?",
-        DB_INT(row));
+    sqlite3_stmt *query =
+        DB_QUERY(db,
+                 "SELECT kind, build_id, path, state = 'pending', last_error, is_sought"
+                 " FROM _binaries WHERE id = ?",
+                 DB_INT(row));
     while (db_step(db, query)) {
         record->kind = sqlite3_column_int(query, 0);
         binary_id_parse(&record->id, db_text(query, 1));
         COPY_COLUMN(record->path, query, 2);
         record->pending = sqlite3_column_int(query, 3);
         COPY_COLUMN(record->last_error, query, 4);
+        record->is_sought = sqlite3_column_int(query, 5);
     }
     load_files(db, row, record);
 }
@@ -152,12 +163,48 @@ void binary_table_load(struct db *db, int64_t row, struct binary_record *record)
 void binary_table_each(struct db *db, void (*visit)(void *, const struct binary_record *),
                        void *context)
 {
-    sqlite3_stmt *query = DB_QUERY(db, "SELECT id FROM _binaries WHERE kind <= ? ORDER BY id",
-                                   DB_INT(WIRE_BINARY_MODULE));
+    sqlite3_stmt *query = DB_QUERY(db,
+                                   "SELECT id FROM _binaries WHERE kind < ?1"
+                                   " OR (kind = ?1 AND state != 'missing') ORDER BY id",
+                                   DB_INT(WIRE_BINARY_ANONYMOUS));
     while (db_step(db, query)) {
         struct binary_record record;
         binary_table_load(db, sqlite3_column_int64(query, 0), &record);
         if (!db->failed)
             visit(context, &record);
+    }
+}
+
+void binary_table_save_need(struct db *db, const struct binary_need *need)
+{
+    const struct companion *companion = &need->companion;
+    struct binary_id_text needer = binary_id_format(&need->needer);
+    struct binary_id_text id = binary_id_format(&companion->id);
+    int64_t row = DB_RUN(db, "SELECT id FROM _binaries WHERE build_id = ?", DB_TEXT(needer.text));
+    if (!row) /* Its first file is saved right after this. */
+        row = binary_table_intern(db, WIRE_BINARY_ELF, &need->needer, "");
+    if (need->is_lacking)
+        DB_RUN(db, "REPLACE INTO _needs VALUES (?, ?, ?, ?, ?, ?)", DB_INT(row),
+               DB_INT(companion->kind), DB_TEXT(id.text), DB_TEXT(companion->name),
+               DB_TEXT(companion->directory), DB_INT(companion->crc));
+    else
+        DB_RUN(db, "DELETE FROM _needs WHERE binary_id = ? AND kind = ? AND id = ?", DB_INT(row),
+               DB_INT(companion->kind), DB_TEXT(id.text));
+}
+
+void binary_table_each_need(struct db *db, void (*visit)(void *, const struct binary_need *),
+                            void *context)
+{
+    sqlite3_stmt *query = DB_QUERY(db, "SELECT b.build_id, n.kind, n.id, n.name, n.directory, n.crc"
+                                       " FROM _needs n JOIN _binaries b ON b.id = n.binary_id");
+    while (db_step(db, query)) {
+        struct binary_need need = {.is_lacking = true};
+        binary_id_parse(&need.needer, db_text(query, 0));
+        need.companion.kind = sqlite3_column_int(query, 1);
+        binary_id_parse(&need.companion.id, db_text(query, 2));
+        COPY_COLUMN(need.companion.name, query, 3);
+        COPY_COLUMN(need.companion.directory, query, 4);
+        need.companion.crc = (uint32_t)sqlite3_column_int64(query, 5);
+        visit(context, &need);
     }
 }

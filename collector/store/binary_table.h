@@ -7,9 +7,13 @@
 int64_t binary_table_intern(struct db *db, enum wire_binary_kind kind, const struct binary_id *id,
                             const char *path);
 /* Returns whether its files changed, which leaves all its locations to be named again. */
-bool binary_table_save(struct db *db, const struct binary_record *record);
+bool binary_table_save(struct db *db, const struct binary_record *record, bool renames);
 
 void binary_table_load(struct db *db, int64_t row, struct binary_record *record);
 /* Visits the binaries of the kinds that can have files. */
 void binary_table_each(struct db *db, void (*visit)(void *, const struct binary_record *),
                        void *context);
+
+void binary_table_save_need(struct db *db, const struct binary_need *need);
+void binary_table_each_need(struct db *db, void (*visit)(void *, const struct binary_need *),
+                            void *context);

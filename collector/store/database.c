@@ -186,14 +186,15 @@ sqlite3 *database_open_reader(const char *data_dir, struct error *err)
 
 bool database_pending(sqlite3 *db, struct database_pending *pending, struct error *err)
 {
-    int64_t counts[3];
+    int64_t counts[4];
     if (!read_integers(db,
                        "SELECT (SELECT count(*) FROM _parked),"
                        " (SELECT count(*) FROM _binaries WHERE state = 'pending'),"
                        " (SELECT count(*) FROM _binaries"
-                       "  WHERE named_location < last_location AND origin IS NOT NULL)",
+                       "  WHERE named_location < last_location AND origin IS NOT NULL),"
+                       " (SELECT count(*) FROM _binaries WHERE is_sought)",
                        counts, COUNT_OF(counts), err))
         return error_wrap(err, "counting pending work");
-    *pending = (struct database_pending){counts[0], counts[1], counts[2]};
+    *pending = (struct database_pending){counts[0], counts[1], counts[2], counts[3]};
     return true;
 }

@@ -11,6 +11,7 @@ struct database_pending {
     int64_t parked_batches;
     int64_t pending_binaries;
     int64_t unnamed_binaries; /* They have a file, and locations that wait for their names. */
+    int64_t sought_binaries;  /* Some source of files has yet to be tried for them. */
 };
 
 /* Read-only. Works beside a running collector, without one, and without write access. */

@@ -64,7 +64,7 @@ void frame_table_rename(struct db *db, const struct naming *naming)
     size_t count = naming->locations.count;
     DB_RUN(db,
            "UPDATE _binaries SET named_location = max(named_location, ?),"
-           " last_error = coalesce(nullif(?, ''), last_error) WHERE id = ? AND generation = ?",
+           " naming_error = coalesce(nullif(?, ''), naming_error) WHERE id = ? AND generation = ?",
            DB_INT(count ? naming->locations.items[count - 1].id : 0), DB_TEXT(naming->error),
            DB_INT(naming->binary_row), DB_INT(naming->generation));
     if (!db_changed(db))

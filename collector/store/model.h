@@ -1,5 +1,6 @@
 /* What the pipeline hands to the store. The enums' numbers are stored: append only. */
 #pragma once
+#include "collector/inspect/companion.h"
 #include "shared/binary_id.h"
 #include "shared/memory.h"
 #include "shared/wire.h"
@@ -27,7 +28,8 @@ enum file_feature {
     FILE_HAS_CODE = 1,    /* Its text and .eh_frame are present, not stripped to NOBITS. */
     FILE_HAS_SYMBOLS = 2, /* A full symbol table or its like; .dynsym does not count. */
     FILE_HAS_DWARF = 4,
-    FILE_HAS_CFI = 8, /* Unwind tables that plausibly cover its code. */
+    FILE_HAS_CFI = 8,        /* Unwind tables that plausibly cover its code. */
+    FILE_HAS_BUILD_ID = 256, /* Set by the intake, not by an inspector. */
 };
 
 /* In rising order of trust. */
@@ -44,6 +46,7 @@ struct binary_file {
     unsigned features;
     enum file_source source;
     char origin[256];
+    uint32_t crc; /* As in .gnu_debuglink. */
 };
 
 /* A row of _binaries with its _files. */
@@ -52,8 +55,16 @@ struct binary_record {
     struct binary_id id;
     char path[512]; /* Empty until an agent has announced it. */
     bool pending;   /* Some source may still supply its code. */
-    char last_error[256];
+    bool is_sought; /* Some source has yet to be tried for the first time. */
+    char last_error[1024];
     struct binary_file files[FILE_ROLE_COUNT];
+};
+
+/* A row of _needs. */
+struct binary_need {
+    struct binary_id needer;
+    struct companion companion;
+    bool is_lacking; /* Saving it without this deletes it. */
 };
 
 /* One batch, unwound. Tables refer to each other by index, and all strings are borrowed, valid
@@ -138,5 +149,5 @@ struct naming {
     struct binary_record binary;
     ARRAY(struct named_location) locations; /* In order of id. */
     ARRAY(struct named_frame) frames;       /* Their strings are borrowed. */
-    char error[256];                        /* Becomes the binary's last_error unless empty. */
+    char error[256];                        /* Shown in last_error until the files change. */
 };

@@ -91,7 +91,10 @@ static enum store_outcome apply(struct store *store, const struct store_job *job
             sample_writer_add(store->samples, job->batch);
         break;
     case STORE_JOB_BINARY:
-        store->files_changed |= binary_table_save(db, job->binary);
+        store->files_changed |= binary_table_save(db, job->binary, job->renames);
+        break;
+    case STORE_JOB_NEED:
+        binary_table_save_need(db, job->need);
         break;
     case STORE_JOB_NAMES:
         frame_table_rename(db, job->naming);
@@ -314,6 +317,15 @@ bool store_each_binary(struct store *store, void (*visit)(void *, const struct b
     DB_RUN(&store->reader, "BEGIN");
     binary_table_each(&store->reader, visit, context);
     return db_end(&store->reader, err) || error_wrap(err, "reading the list of binaries");
+}
+
+bool store_each_need(struct store *store, void (*visit)(void *, const struct binary_need *),
+                     void *context, struct error *err)
+{
+    HOLD_LOCK(&store->reader_lock);
+    DB_RUN(&store->reader, "BEGIN");
+    binary_table_each_need(&store->reader, visit, context);
+    return db_end(&store->reader, err) || error_wrap(err, "reading what binaries lack");
 }
 
 bool store_each_parked(struct store *store, void (*visit)(void *, const struct batch_id *),

@@ -26,6 +26,7 @@ enum store_job_kind {
     STORE_JOB_UNPARK,  /* Stores batch, if any, and forgets id; a duplicate unless it is parked. */
     STORE_JOB_BINARY,  /* Saves binary. If its files changed, its locations are named again. */
     STORE_JOB_NAMES,   /* Saves naming, unless the binary's generation has moved on. */
+    STORE_JOB_NEED,    /* Saves need. */
 };
 
 enum store_outcome {
@@ -40,7 +41,9 @@ struct store_job {
     struct batch_id id;
     const struct unwound_batch *batch;
     const struct binary_record *binary;
+    bool renames; /* The binary's locations are named again even if its files are the same. */
     const struct naming *naming;
+    const struct binary_need *need;
     /* Called on the writer's thread, in order of submission, after the transaction has ended. */
     void (*done)(struct store_job *job, enum store_outcome outcome);
     struct store_job *next;
@@ -55,6 +58,8 @@ enum store_outcome store_run(struct store *store, struct store_job *job);
 /* These read what is committed, one call at a time: a visitor must not call any of them. */
 bool store_each_binary(struct store *store, void (*visit)(void *, const struct binary_record *),
                        void *context, struct error *err);
+bool store_each_need(struct store *store, void (*visit)(void *, const struct binary_need *),
+                     void *context, struct error *err);
 bool store_each_parked(struct store *store, void (*visit)(void *, const struct batch_id *),
                        void *context, struct error *err);
 /* Fills naming, but for its frames, with up to limit unnamed locations of one binary that has a

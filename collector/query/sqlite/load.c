@@ -120,7 +120,7 @@ static void read_stacks(struct load *load)
     else
         read_totals(load);
 
-    OWNED(stack_reader) stacks = stack_reader_create(load->reader, filter, profile);
+    OWNED(stack_reader) stacks = stack_reader_create(load->reader, load->request, profile);
     for (uint64_t id = 0; (id = id_array_next(&load->sums, id)) < load->sums.end; id++) {
         struct stack_sum *sum = id_array_find(&load->sums, id);
         if (!sum || sum->cost.count == 0 || !stack_reader_add(stacks, (int64_t)id))

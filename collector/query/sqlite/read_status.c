@@ -67,6 +67,7 @@ static void read_pending(struct reader *reader, struct table *table)
     table_add_column(table, "count", "count", COLUMN_PLAIN);
     add_pending(table, "batches that wait for a binary", pending.parked_batches);
     add_pending(table, "binaries to fetch", pending.pending_binaries);
+    add_pending(table, "binaries to look up", pending.sought_binaries);
     add_pending(table, "binaries to name", pending.unnamed_binaries);
 }
 

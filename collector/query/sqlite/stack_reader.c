@@ -3,10 +3,11 @@
 #include "collector/query/sqlite/id_array.h"
 
 #define STACKS_SQL "SELECT id, locations FROM _stacks WHERE id >= ?1 ORDER BY id"
-#define FRAMES_SQL                                                         \
-    "SELECT coalesce(n.name, printf('%s+0x%x', b.name, f.start)), b.name " \
-    "FROM _locations l JOIN _binaries b ON b.id = l.binary_id "            \
-    "CROSS JOIN _frames f ON f.id BETWEEN ?1 * 256 AND ?1 * 256 + 255 "    \
+#define FRAMES_SQL                                                                       \
+    "SELECT coalesce(n.name, printf('%s+0x%x', b.name, f.start)), "                      \
+    "CASE WHEN NOT ?2 THEN b.name WHEN b.kind <= 2 THEN b.build_id END, n.name IS NULL " \
+    "FROM _locations l JOIN _binaries b ON b.id = l.binary_id "                          \
+    "CROSS JOIN _frames f ON f.id BETWEEN ?1 * 256 AND ?1 * 256 + 255 "                  \
     "LEFT JOIN _functions n ON n.id = f.function_id WHERE l.id = ?1 ORDER BY f.id"
 
 enum {
@@ -23,6 +24,7 @@ struct location {
 struct stack_reader {
     struct reader *reader;
     const struct filter *filter;
+    bool modules_by_build_id;
     struct profile *profile;
     sqlite3_stmt *stack_rows, *frame_rows;
     int64_t current_id; /* Of the row that stack_rows is on, or 0. */
@@ -31,13 +33,15 @@ struct stack_reader {
     ARRAY(uint8_t) marks; /* By function. */
 };
 
-struct stack_reader *stack_reader_create(struct reader *reader, const struct filter *filter,
+struct stack_reader *stack_reader_create(struct reader *reader,
+                                         const struct profile_request *request,
                                          struct profile *profile)
 {
     struct stack_reader *stacks = NEW(struct stack_reader);
     *stacks = (struct stack_reader){
         .reader = reader,
-        .filter = filter,
+        .filter = request->filter,
+        .modules_by_build_id = request->modules_by_build_id,
         .profile = profile,
         .stack_rows = reader_prepare(reader, STACKS_SQL),
         .frame_rows = reader_prepare(reader, FRAMES_SQL),
@@ -63,9 +67,11 @@ static void read_location(struct stack_reader *stacks, int64_t id, struct locati
 {
     sqlite3_stmt *rows = stacks->frame_rows;
     location->first_outer = (uint32_t)stacks->outer_functions.count;
-    for (READER_BIND(rows, id); reader_next(stacks->reader, rows); location->depth++) {
+    for (READER_BIND(rows, id, stacks->modules_by_build_id); reader_next(stacks->reader, rows);
+         location->depth++) {
         uint32_t function =
             profile_intern_function(stacks->profile, reader_text(rows, 0), reader_text(rows, 1));
+        stacks->profile->functions.items[function].is_unnamed = sqlite3_column_int(rows, 2);
         while (stacks->marks.count <= function) {
             const char *name =
                 profile_function_name(stacks->profile, (uint32_t)stacks->marks.count);

@@ -5,7 +5,8 @@
 
 struct stack_reader;
 
-struct stack_reader *stack_reader_create(struct reader *reader, const struct filter *filter,
+struct stack_reader *stack_reader_create(struct reader *reader,
+                                         const struct profile_request *request,
                                          struct profile *profile);
 void stack_reader_destroy(struct stack_reader *stacks); /* Accepts NULL. */
 DEFINE_OWNED(stack_reader)

@@ -1,0 +1,147 @@
+/* farstack debuginfo add. */
+#include <errno.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "collector/cli/commands.h"
+#include "collector/cli/common.h"
+#include "collector/cli/file_sender.h"
+#include "collector/cli/session.h"
+#include "collector/debuginfo/identity.h"
+#include "shared/files.h"
+#include "shared/log.h"
+#include "shared/text.h"
+
+static const struct option_spec add_options[] = {
+    {"server", "URL", "send to the collector at this --http address instead"},
+    {0},
+};
+
+struct addition {
+    struct arguments paths;
+    const char *data_dir;
+    size_t added, held, surpassed, failed;
+};
+
+static void addition_deinit(struct addition *addition)
+{
+    arguments_deinit(&addition->paths);
+}
+
+static bool gather_file(void *context, const char *path)
+{
+    struct addition *addition = context;
+    AUTO_CLOSE fd = file_open_regular(path);
+    if (fd < 0) {
+        log_error("%s: %s", path, strerror(errno));
+        addition->failed++;
+    } else if (binary_id_is_elf(fd) && !identity_is_plain_object(fd, path)) {
+        arguments_add(&addition->paths, "%s", path);
+    }
+    return true;
+}
+
+static bool gather(struct addition *addition, const char *path, struct error *err)
+{
+    struct stat status;
+    if (stat(path, &status) != 0 || access(path, R_OK) != 0)
+        return error_errno(err, "%s", path);
+    if (S_ISDIR(status.st_mode))
+        return file_walk(path, gather_file, addition);
+    AUTO_CLOSE fd = file_open_regular(path);
+    if (fd < 0 || !binary_id_is_elf(fd))
+        return error_set(err, ERROR_INPUT,
+                         "%s is not an ELF file; give binaries, debug files, or directories of "
+                         "them, and unpack archives first",
+                         path);
+    arguments_add(&addition->paths, "%s", path);
+    return true;
+}
+
+static void print_result(struct addition *addition, const char *path, const struct sent_file *sent)
+{
+    addition->added += strcmp(sent->state, "added") == 0;
+    addition->held += strcmp(sent->state, "held") == 0;
+    addition->surpassed += strcmp(sent->state, "surpassed") == 0;
+    AUTO_FREE char *line = string_format("%-9s %s %s", sent->state, sent->id, path);
+    SCOPED_BUFFER printable = {0};
+    text_append_printable(&printable, line);
+    puts(buffer_string(&printable));
+    fflush(stdout);
+}
+
+/* One bad file does not keep the others out. */
+static bool send_all(struct addition *addition, struct file_sender *sender, struct error *err)
+{
+    ARRAY_EACH (path, addition->paths.list) {
+        struct sent_file sent;
+        if (file_sender_send(sender, *path, &sent, err)) {
+            print_result(addition, *path, &sent);
+        } else if (err->kind == ERROR_INPUT) {
+            log_error("%s: %s", *path, err->text);
+            addition->failed++;
+        } else {
+            return error_wrap(err, "adding %s", *path);
+        }
+    }
+    return true;
+}
+
+static bool send_to_data_dir(void *context, struct error *err)
+{
+    struct addition *addition = context;
+    OWNED(file_sender) sender = file_sender_for_data_dir(addition->data_dir, err);
+    return sender && send_all(addition, sender, err);
+}
+
+static bool deliver(struct addition *addition, const struct options *options, struct error *err)
+{
+    const char *url = options_text(options, "server", NULL);
+    if (!url)
+        return cli_data_dir(options, &addition->data_dir, err) &&
+               session_run_task(addition->data_dir, send_to_data_dir, addition, err);
+    OWNED(file_sender) sender = file_sender_for_url(url, err);
+    return sender && send_all(addition, sender, err);
+}
+
+static bool run_add(const struct options *options, struct error *err)
+{
+    if (options->operand_count == 0)
+        return error_set(err, ERROR_USAGE,
+                         "name the files or directories to add; see 'farstack debuginfo add "
+                         "--help'");
+    if (options_text(options, "server", NULL) && options_text(options, "data", NULL))
+        return error_set(err, ERROR_USAGE, "give either --data or --server, not both");
+    SCOPED(addition) addition = {0};
+    for (size_t i = 0; i < options->operand_count; i++) {
+        if (!gather(&addition, options->operands[i], err)) {
+            if (options->operand_count == 1)
+                return false;
+            log_error("%s", err->text);
+            addition.failed++;
+        }
+    }
+    if (addition.paths.list.count == 0)
+        log_warning("found no ELF file to add");
+    else if (deliver(&addition, options, err))
+        log_info("%zu added, %zu already held, %zu surpassed by better files", addition.added,
+                 addition.held, addition.surpassed);
+    else
+        return false;
+    return addition.failed == 0 ||
+           error_set(err, ERROR_INPUT, "%zu %s could not be added; the reasons are above",
+                     addition.failed, addition.failed == 1 ? "file" : "files");
+}
+
+const struct subcommand debuginfo_add_command = {
+    .name = "add",
+    .brief = "give the collector binaries and debug files",
+    .syntax.program = "farstack debuginfo add",
+    .syntax.usage = "[--data DIR | --server URL] PATH...",
+    .syntax.summary =
+        "Stores binaries, debug files, .dwo and dwz files, and has the samples that need them\n"
+        "named again. Directories are searched for ELF files. Adding a file twice does no harm.",
+    .syntax.groups = {cli_source_options, add_options},
+    .takes_operands = true,
+    .run = run_add,
+};

@@ -1,0 +1,59 @@
+#include "collector/http/buildid.h"
+
+#include <errno.h>
+#include <event2/buffer.h>
+#include <fcntl.h>
+
+#include "shared/files.h"
+
+/* Clients cache what they get for good, so a file without DWARF is never passed off as a debug
+ * file, nor a kernel's symbol list as anything. */
+static const struct binary_file *choose_file(const struct binary_record *record, const char *type)
+{
+    const struct binary_file *code = &record->files[FILE_ROLE_CODE];
+    const struct binary_file *names = &record->files[FILE_ROLE_NAMES];
+    if (strcmp(type, "executable") == 0 && (code->features & FILE_HAS_CODE))
+        return code;
+    if (strcmp(type, "debuginfo") == 0 && (names->features & FILE_HAS_DWARF))
+        return names;
+    return NULL;
+}
+
+static bool attach(struct evhttp_request *request, const char *path, uint64_t size)
+{
+    AUTO_CLOSE fd = open(path, O_RDONLY | O_CLOEXEC);
+    struct evbuffer_file_segment *segment =
+        fd < 0 ? NULL : evbuffer_file_segment_new(fd, 0, (ev_off_t)size, EVBUF_FS_CLOSE_ON_FREE);
+    if (!segment)
+        return false;
+    file_take(&fd);
+    struct evbuffer *body = evhttp_request_get_output_buffer(request);
+    evbuffer_set_flags(body, EVBUFFER_FLAG_DRAINS_TO_FD); /* Use sendfile, and no mapping. */
+    if (evbuffer_add_file_segment(body, segment, 0, (ev_off_t)size) != 0)
+        return false; /* That has released the segment. */
+    evbuffer_file_segment_free(segment);
+    return true;
+}
+
+void buildid_serve(struct exchange *exchange)
+{
+    struct evhttp_request *request = exchange->request;
+    const char *slash = strchrnul(exchange->rest, '/');
+    AUTO_FREE char *hex = string_copy_n(exchange->rest, (size_t)(slash - exchange->rest));
+    struct binary_id id;
+    struct binary_record record;
+    bool known = *slash && binary_id_parse(&id, hex) &&
+                 catalog_describe(exchange->settings->catalog, &id, &record);
+    const struct binary_file *file = known ? choose_file(&record, slash + 1) : NULL;
+    if (!file) {
+        exchange_reply_text(request, HTTP_NOTFOUND, "not found");
+        return;
+    }
+    AUTO_FREE char *path = string_format("%s/%s", exchange->settings->files_dir, file->sha256);
+    if (!attach(request, path, file->size)) {
+        exchange_reply_error(request, HTTP_INTERNAL, "opening the file: %s", strerror(errno));
+        return;
+    }
+    exchange_add_number(request, "X-DEBUGINFOD-SIZE", file->size);
+    exchange_reply(request, HTTP_OK, "application/octet-stream");
+}

@@ -1,0 +1,64 @@
+#include "collector/http/exchange.h"
+
+#include <event2/buffer.h>
+#include <event2/keyvalq_struct.h>
+#include <inttypes.h>
+#include <stdarg.h>
+
+#include "shared/text.h"
+
+void exchange_add_number(struct evhttp_request *request, const char *header, uint64_t value)
+{
+    char text[24];
+    snprintf(text, sizeof text, "%" PRIu64, value);
+    evhttp_add_header(evhttp_request_get_output_headers(request), header, text);
+}
+
+void exchange_reply(struct evhttp_request *request, int status, const char *content_type)
+{
+    struct evkeyvalq *headers = evhttp_request_get_output_headers(request);
+    evhttp_add_header(headers, "Content-Type", content_type);
+    evhttp_add_header(headers, "X-Content-Type-Options", "nosniff");
+    struct evbuffer *body = evhttp_request_get_output_buffer(request);
+    exchange_add_number(request, "Content-Length", evbuffer_get_length(body));
+    if (evhttp_request_get_command(request) == EVHTTP_REQ_HEAD) /* libevent would send it. */
+        evbuffer_drain(body, evbuffer_get_length(body));
+    evhttp_send_reply(request, status, NULL, NULL);
+}
+
+void exchange_reply_text(struct evhttp_request *request, int status, const char *line)
+{
+    evbuffer_add_printf(evhttp_request_get_output_buffer(request), "%s\n", line);
+    exchange_reply(request, status, "text/plain; charset=utf-8");
+}
+
+void exchange_reply_json(struct evhttp_request *request, int status, json_t *body)
+{
+    AUTO_FREE char *text = json_dumps(body, 0);
+    json_decref(body);
+    evbuffer_add_printf(evhttp_request_get_output_buffer(request), "%s\n", text ?: "{}");
+    exchange_reply(request, status, "application/json");
+}
+
+void exchange_reply_error(struct evhttp_request *request, int status, const char *format, ...)
+{
+    char bytes[600];
+    va_list args;
+    va_start(args, format);
+    vsnprintf(bytes, sizeof bytes, format, args);
+    va_end(args);
+    AUTO_FREE char *text = text_copy_utf8(bytes, strlen(bytes));
+    exchange_reply_json(request, status, json_pack("{ss}", "error", text));
+}
+
+char *exchange_parameter(struct evhttp_request *request, const char *name)
+{
+    const char *query = evhttp_uri_get_query(evhttp_request_get_evhttp_uri(request));
+    struct evkeyvalq parameters;
+    if (!query || evhttp_parse_query_str(query, &parameters) != 0)
+        return NULL;
+    const char *value = evhttp_find_header(&parameters, name);
+    char *copy = value ? text_copy_utf8(value, strlen(value)) : NULL;
+    evhttp_clear_headers(&parameters);
+    return copy;
+}

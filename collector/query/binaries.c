@@ -1,0 +1,123 @@
+#include "collector/query/binaries.h"
+
+struct usage {
+    struct cost self, total; /* Of stacks that end in, and that hold, an unnamed frame of it. */
+    size_t last_sample;      /* The last that was added to total, counted from 1. */
+    bool is_sampled;
+};
+
+struct ranked {
+    size_t row;
+    struct usage usage;
+};
+
+static void sum_unnamed(const struct profile *profile, struct usage *by_module)
+{
+    for (size_t i = 0; i < profile->samples.count; i++) {
+        struct profile_sample sample = profile->samples.items[i];
+        const uint32_t *frames = profile_frames(profile, sample.stack);
+        for (uint32_t level = 0; level < profile->stacks.items[sample.stack].depth; level++) {
+            const struct profile_function *function = &profile->functions.items[frames[level]];
+            struct usage *usage = &by_module[function->module];
+            usage->is_sampled = true;
+            if (!function->is_unnamed || usage->last_sample == i + 1)
+                continue;
+            if (level == 0)
+                cost_add(&usage->self, sample.cost);
+            cost_add(&usage->total, sample.cost);
+            usage->last_sample = i + 1;
+        }
+    }
+}
+
+static const char *text_at(const struct table *binaries, size_t row, enum binary_column column)
+{
+    const struct cell *cell = table_cell(binaries, row, column);
+    return cell->type == CELL_TEXT ? table_text(binaries, cell) : "";
+}
+
+/* A symbol table that names every frame is enough, but DWARF without its companions is not. */
+static bool is_lacking(const struct table *binaries, size_t row, const struct usage *usage)
+{
+    const char *state = text_at(binaries, row, BINARY_STATE);
+    if (strcmp(state, "symbols") == 0)
+        return usage->total.count > 0;
+    return usage->is_sampled &&
+           (strcmp(state, "debuginfo") != 0 || *text_at(binaries, row, BINARY_LAST_ERROR));
+}
+
+static int compare_ranked(const void *left, const void *right, void *context)
+{
+    const struct ranked *a = left, *b = right;
+    int by_self = cost_compare(a->usage.self, b->usage.self);
+    int by_total = cost_compare(a->usage.total, b->usage.total);
+    bool total_first = *(const enum report_order *)context == REPORT_BY_TOTAL;
+    return (total_first ? by_total ?: by_self : by_self ?: by_total) ?: COMPARE(a->row, b->row);
+}
+
+static void add_columns(const struct binaries_report *report, struct table *table)
+{
+    const char *headings[BINARY_COLUMN_COUNT] = {
+        [BINARY_NAME] = "name",         [BINARY_STATE] = "state",
+        [BINARY_BUILD_ID] = "build-id", [BINARY_ORIGIN] = report->only_lacking ? NULL : "origin",
+        [BINARY_LAST_ERROR] = "lacks",
+    };
+    table_add_column(table, "self_percent", "unnamed", COLUMN_PERCENT);
+    table_add_column(table, "self_count", report->only_lacking ? "samples" : NULL, COLUMN_PLAIN);
+    table_add_column(table, "self_weight", NULL, COLUMN_PLAIN);
+    table_add_column(table, "total_percent", "in stacks", COLUMN_PERCENT);
+    table_add_column(table, "total_count", NULL, COLUMN_PLAIN);
+    table_add_column(table, "total_weight", NULL, COLUMN_PLAIN);
+    for (size_t i = 0; i < BINARY_COLUMN_COUNT; i++)
+        table_add_column(table, report->binaries->columns.items[i].name, headings[i], COLUMN_PLAIN);
+}
+
+static void add_cost(struct table *table, const struct profile *profile, struct cost cost)
+{
+    table_add_real(table, profile_percent(profile, cost));
+    table_add_integer(table, (int64_t)cost.count);
+    table_add_integer(table, (int64_t)cost.weight);
+}
+
+static void add_row(const struct binaries_report *report, const struct ranked *item,
+                    struct table *table)
+{
+    add_cost(table, report->profile, item->usage.self);
+    add_cost(table, report->profile, item->usage.total);
+    for (size_t column = 0; column < BINARY_COLUMN_COUNT; column++) {
+        const struct cell *cell = table_cell(report->binaries, item->row, column);
+        if (cell->type == CELL_TEXT)
+            table_add_text(table, table_text(report->binaries, cell));
+        else if (cell->type == CELL_INTEGER)
+            table_add_integer(table, cell->integer);
+        else
+            table_add_null(table);
+    }
+}
+
+void binaries_report(const struct binaries_report *report, struct table *table)
+{
+    const struct names *modules = &report->profile->modules;
+    AUTO_FREE struct usage *by_module = NEW_ARRAY(struct usage, modules->list.count);
+    sum_unnamed(report->profile, by_module);
+    SCOPED(map) by_build_id = {0};
+    for (uint32_t i = 0; i < modules->list.count; i++)
+        map_put_pointer(&by_build_id, map_key_of_string(names_text(modules, i)), &by_module[i]);
+
+    AUTO_FREE struct ranked *items = NEW_ARRAY(struct ranked, table_row_count(report->binaries));
+    size_t count = 0;
+    for (size_t row = 0; row < table_row_count(report->binaries); row++) {
+        const char *build_id = text_at(report->binaries, row, BINARY_BUILD_ID);
+        const struct usage *usage = map_get_pointer(&by_build_id, map_key_of_string(build_id));
+        items[count] = (struct ranked){row, usage ? *usage : (struct usage){.is_sampled = false}};
+        count += !report->only_lacking || is_lacking(report->binaries, row, &items[count].usage);
+    }
+    enum report_order order = report->order;
+    qsort_r(items, count, sizeof *items, compare_ranked, &order);
+
+    size_t kept = report->limit ? MIN(count, report->limit) : count;
+    table->omitted_rows = count - kept;
+    add_columns(report, table);
+    for (size_t i = 0; i < kept; i++)
+        add_row(report, &items[i], table);
+}
