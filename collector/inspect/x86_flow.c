@@ -307,8 +307,9 @@ static bool trace(struct x86_flow *flow)
 
 static bool set_rule(const struct frame *frame, struct unwind_rule *rule)
 {
-    bool by_sp = frame->sp != UNKNOWN;
-    if (!by_sp && frame->fp == UNKNOWN)
+    /* Callees that pop their arguments, as V8's do, move sp unseen; a frame pointer stays true. */
+    bool by_sp = frame->fp == UNKNOWN;
+    if (by_sp && frame->sp == UNKNOWN)
         return false;
     rule->cfa = (struct rule_value){.how = RULE_REGISTER,
                                     .base = by_sp ? arch_x86_64.sp : arch_x86_64.fp,
