@@ -19,7 +19,7 @@ def assert_stacks(store, leaf, expected):
     """Every user stack that ends in the leaf is whole, and as expected."""
     stacks = store.rows("SELECT folded, ending, sum(count) FROM samples JOIN stacks USING "
                         "(stack_id) WHERE folded LIKE ? GROUP BY 1, 2", f"%{leaf}")
-    assert sum(count for _, _, count in stacks) >= 5
+    assert sum(count for _, _, count in stacks) >= 20
     for folded, ending, _ in stacks:
         assert re.fullmatch(expected, folded) and ending == "complete", (folded, ending)
 

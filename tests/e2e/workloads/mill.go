@@ -5,22 +5,22 @@ import "runtime"
 
 var sink uint32
 
-func mix(x, n uint32) uint32 { return x*x + n }
-
-//go:noinline
-func spin(n uint32) (x uint32) {
+func mix(n uint32) (x uint32) {
 	for ; n > 0; n-- {
-		x = mix(x, n)
+		x = x*x + n
 	}
 	return x
 }
+
+//go:noinline
+func spin(n uint32) uint32 { return mix(n) + 1 }
 
 func turn(n uint32) uint32 {
 	return spin(n) + 1 // CALLS SPIN
 }
 
 func main() {
-	sink = turn(400000000) // CALLS TURN
+	sink = turn(200000000) // CALLS TURN
 	for i := 0; i < 300; i++ {
 		runtime.GC()
 	}
