@@ -158,7 +158,7 @@ static void on_stdin_closed(int fd, short what, void *context)
 /* The store shows the first searches before anybody can ask whether work is pending. */
 static void start_finding(struct collector *collector)
 {
-    collector->download_dir = string_format("%s/downloads", collector->settings->data_dir);
+    collector->download_dir = string_format("%s/.downloads", collector->files_dir);
     collector->intake = intake_create(collector->catalog, collector->files_dir);
     collector->settled = event_new(collector->base, -1, 0, on_settled, collector);
     collector->finder = finder_create(&collector->settings->sources, collector->catalog,
