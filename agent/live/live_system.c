@@ -8,7 +8,9 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "agent/live/cgroup.h"
 #include "agent/live/kernel.h"
+#include "agent/live/pods.h"
 #include "agent/live/procfs.h"
 #include "shared/files.h"
 #include "shared/text.h"
@@ -138,40 +140,17 @@ static bool is_running(struct system *system, uint32_t tid)
     return kill((pid_t)tid, 0) == 0 || errno != ESRCH;
 }
 
-/* Lines read "NUMBER:CONTROLLERS:PATH". With cgroup v1 there is one for each hierarchy, and a
- * process is in the root of those that nobody uses. */
-char *live_system_choose_cgroup(char *text)
-{
-    static const char *const preferred[] = {"cpu,cpuacct", "cpu", "perf_event", "name=systemd", ""};
-    char *best = NULL;
-    size_t best_rank = 0;
-    for (char *path; (path = strsep(&text, "\n"));) {
-        strsep(&path, ":");
-        const char *controllers = strsep(&path, ":");
-        if (!path)
-            continue;
-        size_t rank = 1;
-        for (size_t i = 0; i < COUNT_OF(preferred); i++)
-            if (strcmp(controllers, preferred[i]) == 0)
-                rank = i + 2;
-        if (strcmp(path, "/") == 0)
-            rank = 0;
-        if (!best || rank > best_rank) {
-            best = path;
-            best_rank = rank;
-        }
-    }
-    if (best)
-        cut_deleted_mark(best);
-    return best ? string_copy(best) : NULL;
-}
-
 static char *read_cgroup(struct system *system, uint32_t tid)
 {
     (void)system;
     SCOPED_BUFFER text = {0};
-    return read_proc_file(tid, "cgroup", &text) ? live_system_choose_cgroup(buffer_string(&text))
-                                                : NULL;
+    return read_proc_file(tid, "cgroup", &text) ? cgroup_choose(buffer_string(&text)) : NULL;
+}
+
+static void identify_cgroup(struct system *system, const char *cgroup, struct workload *out)
+{
+    (void)system;
+    cgroup_identify(cgroup, PODS_LOG_DIR, out);
 }
 
 static const char *find_variable(struct buffer *environment, const char *variable)
@@ -292,6 +271,7 @@ struct live_system *live_system_create(struct binaries *binaries,
         .read_process = read_process,
         .is_running = is_running,
         .read_cgroup = read_cgroup,
+        .identify_cgroup = identify_cgroup,
         .read_labels = environment_labels->list.count ? read_labels : NULL,
         .open_mapped = open_mapped,
         .find_kernel_code = find_kernel_code,

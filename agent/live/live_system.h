@@ -15,6 +15,3 @@ struct system *live_system_interface(struct live_system *live);
 
 /* Until this succeeds every kernel address is unknown. False if the kernel hides them. */
 bool live_system_map_kernel(struct live_system *live);
-
-/* The one path that best names a process's cgroup, from the text of /proc/PID/cgroup, or NULL. */
-char *live_system_choose_cgroup(char *text);

@@ -60,6 +60,19 @@ static bool number_key(struct map *numbers, struct map_key key, uint32_t *number
     return is_new;
 }
 
+/* The labels that the user asked for win over the pod's. */
+static void pack_process_labels(const struct process *process, struct buffer *out)
+{
+    SCOPED(labels) all = {0};
+    if (process->workload.pod && process->labels.list.count + 2 <= WIRE_MAX_LABELS) {
+        labels_set(&all, "namespace", process->workload.namespace);
+        labels_set(&all, "pod", process->workload.pod);
+    }
+    ARRAY_EACH (label, process->labels.list)
+        labels_set(&all, label->key, label->value);
+    labels_pack(&all, out);
+}
+
 static uint32_t process_row(struct batch_writer *writer, const struct process *process)
 {
     struct buffer *out = &writer->process_table.rows;
@@ -71,9 +84,9 @@ static uint32_t process_row(struct batch_writer *writer, const struct process *p
         pack_string(out, process->comm);
         pack_string(out, process->exe);
         pack_string(out, process->cgroup);
-        pack_string(out, NULL); /* The service. */
-        pack_string(out, NULL); /* The container. */
-        labels_pack(&process->labels, out);
+        pack_string(out, process->workload.service);
+        pack_string(out, process->workload.container);
+        pack_process_labels(process, out);
     }
     return row;
 }

@@ -37,6 +37,7 @@ static void forget_process(struct process *copy)
 {
     free(copy->exe);
     free(copy->cgroup);
+    workload_deinit(&copy->workload);
     labels_deinit(&copy->labels);
     mappings_release(copy->mappings);
 }
@@ -51,6 +52,7 @@ static void copy_thread(struct wait *wait, const struct thread *thread)
         memcpy(copy->comm, process->comm, sizeof copy->comm);
         string_replace(&copy->exe, process->exe);
         string_replace(&copy->cgroup, process->cgroup);
+        workload_copy(&copy->workload, &process->workload);
         labels_copy(&copy->labels, &process->labels);
     }
     mappings_release(copy->mappings);

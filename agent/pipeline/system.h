@@ -4,6 +4,7 @@
 #pragma once
 #include "agent/pipeline/labels.h"
 #include "agent/pipeline/record.h"
+#include "agent/pipeline/workload.h"
 
 enum {
     TASK_NAME_BYTES = 64 /* Kernel threads have longer names than the usual 16. */
@@ -38,6 +39,8 @@ struct system {
     bool (*is_running)(struct system *system, uint32_t tid);
     /* NULL if unknown; the caller frees it. */
     char *(*read_cgroup)(struct system *system, uint32_t tid);
+    /* Replaces the contents of out. */
+    void (*identify_cgroup)(struct system *system, const char *cgroup, struct workload *out);
     /* Adds the labels from a process's environment; false if that cannot be read now. */
     bool (*read_labels)(struct system *system, uint32_t tid, struct labels *out);
     /* Opens each place where a mapped file may be, and returns the first descriptor that passes

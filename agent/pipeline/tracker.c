@@ -67,6 +67,7 @@ static void free_thread(struct tracker *tracker, struct thread *thread)
     labels_deinit(&process->labels);
     free(process->exe);
     free(process->cgroup);
+    workload_deinit(&process->workload);
     free(process);
 }
 
@@ -124,6 +125,7 @@ static struct process *add_process(struct tracker *tracker, uint32_t pid,
     touch(tracker, process);
     if (ancestor) {
         string_replace(&process->cgroup, ancestor->cgroup);
+        workload_copy(&process->workload, &ancestor->workload);
         labels_copy(&process->labels, &ancestor->labels);
     }
     map_put_pointer(&tracker->processes, MAP_KEY(0, pid), process);
@@ -137,6 +139,8 @@ static void set_cgroup(struct tracker *tracker, struct process *process, const c
         (process->cgroup && (strcmp(cgroup, "/") == 0 || strcmp(cgroup, process->cgroup) == 0)))
         return;
     string_replace(&process->cgroup, cgroup);
+    if (tracker->system->identify_cgroup)
+        tracker->system->identify_cgroup(tracker->system, cgroup, &process->workload);
     touch(tracker, process);
 }
 

@@ -6,9 +6,10 @@
 struct process {
     uint32_t pid;
     uint64_t instance;
-    uint64_t version; /* Unique to the process and to the state of the four fields below. */
+    uint64_t version; /* Unique to the process and to the state of the five fields below. */
     char comm[TASK_NAME_BYTES];
     char *exe, *cgroup; /* NULL if unknown. */
+    struct workload workload;
     struct labels labels;
     struct mappings *mappings;
     bool is_starting; /* It has not been seen to run since its exec. */

@@ -9,21 +9,6 @@
 #include "agent/live/ring.h"
 #include "agent/pipeline/tracker.h"
 
-static void assert_cgroup(const char *listing, const char *expected)
-{
-    AUTO_FREE char *text = string_copy(listing);
-    AUTO_FREE char *chosen = live_system_choose_cgroup(text);
-    assert_string_equal(chosen, expected);
-}
-
-TEST(the_cgroup_is_that_of_a_hierarchy_in_use)
-{
-    assert_cgroup("0::/system.slice/a:b.service\n", "/system.slice/a:b.service");
-    assert_cgroup("2:memory:/m\n1:name=systemd:/s\n0::/\n", "/s");
-    assert_cgroup("2:memory:/m\n0::/u (deleted)\n", "/u");
-    assert_cgroup("1:cpu:/\n0::/\n", "/");
-}
-
 TEST(a_running_process_is_read_with_its_name_binaries_and_vdso)
 {
     const char *name = "a) Z (b\n";
@@ -37,7 +22,7 @@ TEST(a_running_process_is_read_with_its_name_binaries_and_vdso)
     assert_string_equal(self->comm, name);
     assert_true(procfs_is_running(getpid()));
     assert_true(procfs_has_program(getpid()));
-    const struct mapping *code = mappings_find(self->mappings, (uintptr_t)assert_cgroup);
+    const struct mapping *code = mappings_find(self->mappings, (uintptr_t)tracker_create);
     assert_string_equal(code->binary->name, self->exe);
     assert_true(binaries_announce(binaries, code->binary));
     const struct mapping *vdso = mappings_find(self->mappings, getauxval(AT_SYSINFO_EHDR));
@@ -68,7 +53,6 @@ TEST(a_record_that_wraps_around_the_ring_is_read_whole)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(the_cgroup_is_that_of_a_hierarchy_in_use),
         cmocka_unit_test(a_running_process_is_read_with_its_name_binaries_and_vdso),
         cmocka_unit_test(a_record_that_wraps_around_the_ring_is_read_whole),
     };
