@@ -7,6 +7,7 @@
 #include "shared/units.h"
 
 #define DEFAULT_SPOOL_BYTES (16 * MIB)
+#define DEFAULT_DISK_SPOOL_BYTES (256 * MIB)
 
 enum {
     DEFAULT_FLUSH_INTERVAL_MS = 10000,
@@ -19,7 +20,9 @@ static const struct option_spec agent_options[] = {
      "where to send, tried in order; also unix:PATH "
      "(default: 127.0.0.1:7420)"},
     {"import", "PERF_DATA", "send the samples of this recording, or with - of standard input"},
-    {"spool-size", "SIZE", "memory for batches that wait for a collector (default: 16M)"},
+    {"spool", "DIR", "keep batches here until a collector has them, also across restarts"},
+    {"spool-size", "SIZE",
+     "room for those batches (default: 256M with --spool, else 16M of memory)"},
     {"flush-interval", "TIME", "the longest that a batch is filled (default: 10s)"},
     {"log-level", "LEVEL", "debug, info (default), warning or error"},
     {"ignore-environment"},
@@ -32,7 +35,7 @@ const struct options_syntax config_syntax = {
     .summary =
         "Samples a command, running processes, a cgroup or, without any of these, the whole\n"
         "host, and sends the samples to a farstack collector.",
-    .groups = {agent_options, live_options, sampling_options, import_options},
+    .groups = {agent_options, credentials_options, live_options, sampling_options, import_options},
     .is_daemon = true,
     .takes_command = true,
 };
@@ -45,6 +48,7 @@ void config_deinit(struct config *config)
     ARRAY_EACH (collector, config->collectors)
         free(*collector);
     ARRAY_FREE(config->collectors);
+    credentials_destroy(config->credentials);
 }
 
 typedef bool value_reader(struct config *config, char *text, struct error *err);
@@ -173,7 +177,11 @@ static bool read_profile(struct profile *profile, const struct options *options,
 static bool read_limits(struct config *config, const struct options *options, struct error *err)
 {
     int64_t flush_interval_ms = DEFAULT_FLUSH_INTERVAL_MS;
-    config->spool_bytes = DEFAULT_SPOOL_BYTES;
+    /* A recording is on disk already. */
+    config->spool_path = config->import.path ? NULL : options_text(options, "spool", NULL);
+    if (config->spool_path && !*config->spool_path)
+        return reject(options, "spool", "a directory", err);
+    config->spool_bytes = config->spool_path ? DEFAULT_DISK_SPOOL_BYTES : DEFAULT_SPOOL_BYTES;
     if (!options_duration(options, "duration", &config->duration_ms, err) ||
         !options_duration(options, "flush-interval", &flush_interval_ms, err) ||
         !options_size(options, "spool-size", &config->spool_bytes, err))
@@ -223,6 +231,7 @@ bool config_read(struct config *config, const struct options *options, struct er
     config->may_upload = !options_flag(options, "no-upload");
     return options_apply_log_level(options, err) && read_collectors(config, options, err) &&
            read_limits(config, options, err) && read_profile(&config->profile, options, err) &&
+           (config->credentials = credentials_create(options, err)) &&
            read_each(config, options, "label", read_label, err) &&
            (config->import.path ? read_import : read_live)(config, options, err);
 }

@@ -1,5 +1,6 @@
 /* What the user asked the agent to do. */
 #pragma once
+#include "agent/credentials.h"
 #include "agent/import/importer.h"
 #include "agent/live/target.h"
 #include "agent/pipeline/profile.h"
@@ -14,8 +15,10 @@ struct config {
     char **command;              /* Borrowed from argv; NULL if there is none. */
     struct labels environment_labels; /* Each value is the name of a variable. */
     ARRAY(char *) collectors;
+    struct credentials *credentials;
     int64_t duration_ms; /* 0 for no limit. */
     int64_t flush_interval_s;
+    const char *spool_path; /* Borrowed from the options; NULL for a spool in memory. */
     uint64_t spool_bytes;
     bool may_upload;
 };

@@ -21,7 +21,8 @@ enum {
     TICK_MS = 100,
     PATIENCE_MS = 30000, /* For a collector that does not answer, once sampling has ended. */
     PATIENCE_AFTER_SIGNAL_MS = 5000,
-    COMMAND_GRACE_MS = 3000, /* Between SIGTERM and SIGKILL. */
+    PATIENCE_WITH_DISK_MS = 500, /* For a collector that is known to be away. */
+    COMMAND_GRACE_MS = 3000,     /* Between SIGTERM and SIGKILL. */
 };
 
 struct run {
@@ -43,7 +44,6 @@ struct run {
 
     int64_t stopped_ms, progress_ms, patience_ms;
     unsigned signal_count;
-    bool has_sent_last_losses;
 };
 
 static void end_import(struct run *run)
@@ -88,21 +88,6 @@ static void deliver_imported(void *context, struct batch *batch)
     uplink_wake(run->uplink);
 }
 
-static bool carry_losses(struct run *run)
-{
-    if (!run->pipeline)
-        return false;
-    SCOPED(losses) losses = {0};
-    bool has_any = spool_take_losses(run->spool, &losses);
-    pipeline_carry_losses(run->pipeline, &losses);
-    return has_any;
-}
-
-static void before_drain(void *context)
-{
-    carry_losses(context);
-}
-
 static void start_ticking(struct run *run)
 {
     struct timeval interval = clock_timeval(TICK_MS);
@@ -115,8 +100,8 @@ static void stop_sampling(struct run *run)
         return;
     sampler_stop(TAKE(run->sampler));
     command_signal(&run->command, SIGTERM);
-    carry_losses(run);
     pipeline_flush(run->pipeline);
+    spool_settle(run->spool);
     run->stopped_ms = run->progress_ms = clock_monotonic_ms();
     uplink_hurry(run->uplink);
     start_ticking(run);
@@ -127,22 +112,25 @@ static bool is_all_delivered(struct run *run)
     return spool_status(run->spool).batches == 0 && uplink_status(run->uplink).pending_uploads == 0;
 }
 
+static bool can_leave_the_rest_on_disk(struct run *run, int64_t now_ms)
+{
+    return spool_status(run->spool).unsaved_batches == 0 &&
+           uplink_status(run->uplink).has_tried_all &&
+           now_ms - run->progress_ms >= PATIENCE_WITH_DISK_MS;
+}
+
 /* Ends the loop once nothing is left to wait for, or waiting has lasted too long. */
 static void check_finished(struct run *run)
 {
     if (run->sampler)
         return;
-    /* The last batches may themselves have been dropped or refused. One more reports that. */
-    if (is_all_delivered(run) && !run->has_sent_last_losses && carry_losses(run)) {
-        run->has_sent_last_losses = true;
-        pipeline_flush(run->pipeline);
-    }
     int64_t now_ms = clock_monotonic_ms();
     if (now_ms - run->stopped_ms >= COMMAND_GRACE_MS)
         command_signal(&run->command, SIGKILL);
     if (run->importer && is_all_delivered(run)) /* It is the recording that we wait for. */
         run->progress_ms = now_ms;
-    if ((is_all_delivered(run) && !run->command.pid && !run->importer) ||
+    bool is_safe = is_all_delivered(run) || can_leave_the_rest_on_disk(run, now_ms);
+    if ((is_safe && !run->command.pid && !run->importer) ||
         now_ms - run->progress_ms >= run->patience_ms)
         event_base_loopbreak(run->base);
 }
@@ -283,14 +271,23 @@ static bool open_streams(struct run *run, struct error *err)
            streams_open(&run->streams, &config->profile, &config->target, &features, err);
 }
 
-static void create_uplink(struct run *run)
+static bool create_spool(struct run *run, struct error *err)
 {
     const struct config *config = run->config;
     run->spool = spool_create(config->spool_bytes);
+    return !config->spool_path ||
+           spool_use_directory(run->spool, config->spool_path, run->binaries, err) ||
+           error_wrap(err, "--spool");
+}
+
+static void create_uplink(struct run *run)
+{
+    const struct config *config = run->config;
     run->uplink = uplink_create(&(struct uplink_setup){
         .base = run->base,
         .collectors = config->collectors.items,
         .collector_count = config->collectors.count,
+        .credentials = config->credentials,
         .host = config->profile.host,
         .spool = run->spool,
         .binaries = run->binaries,
@@ -329,7 +326,7 @@ static bool start_import(struct run *run, struct error *err)
         .context = run,
     };
     run->importer = importer_create(&setup, err);
-    if (!run->importer || !start_loop(run, err))
+    if (!run->importer || !create_spool(run, err) || !start_loop(run, err))
         return false;
     create_uplink(run);
     uplink_hurry(run->uplink);
@@ -351,12 +348,11 @@ static bool start_sampling(struct run *run, struct error *err)
     raise_limits();
     run->binaries = binaries_create(config->may_upload);
     run->system = live_system_create(run->binaries, &config->environment_labels);
-    if (!start_loop(run, err) || !open_streams(run, err))
+    if (!create_spool(run, err) || !start_loop(run, err) || !open_streams(run, err))
         return false;
     create_uplink(run);
     create_pipeline(run);
-    run->sampler =
-        sampler_start(&run->streams, run->pipeline, &config->target, before_drain, run, err);
+    run->sampler = sampler_start(&run->streams, run->pipeline, &config->target, err);
     if (!run->sampler || (config->command && !command_release(&run->command, err)))
         return false;
 
@@ -377,10 +373,16 @@ static bool check_delivery(struct run *run, struct error *err)
 {
     struct spool_status spool = spool_status(run->spool);
     struct uplink_status uplink = uplink_status(run->uplink);
-    if (spool.batches == 0 && uplink.pending_uploads == 0)
-        return !carry_losses(run) ||
-               error_set(err, ERROR_INPUT,
-                         "the collector refuses every batch; see its log for the reason");
+    if (spool.refused_tombstones > 0)
+        return error_set(err, ERROR_INPUT,
+                         "the collector refuses even the count of what it refused; see its log "
+                         "for the reason");
+    if (spool.batches > spool.unsaved_batches)
+        log_info("%" PRIu64 " samples in %zu batches stay in %s for the next run to send",
+                 spool.samples - spool.unsaved_samples, spool.batches - spool.unsaved_batches,
+                 run->config->spool_path);
+    if (spool.unsaved_batches == 0 && uplink.pending_uploads == 0)
+        return true;
     const char *cause = *uplink.problem ? uplink.problem
                         : spool.in_flight || uplink.pending_uploads
                             ? "it does not answer"
@@ -388,7 +390,7 @@ static bool check_delivery(struct run *run, struct error *err)
     return error_set(err, ERROR_TIMEOUT,
                      "%" PRIu64 " samples in %zu batches, and %zu binaries, were not delivered to "
                      "the collector (%s); check --collector, and that farstack-collector runs",
-                     spool.samples, spool.batches, uplink.pending_uploads, cause);
+                     spool.unsaved_samples, spool.unsaved_batches, uplink.pending_uploads, cause);
 }
 
 static bool check_import(const struct run *run, struct error *err)
@@ -417,8 +419,8 @@ static void print_summary(struct run *run)
     fprintf(stderr,
             "farstack-agent: %" PRIu64 " samples, %" PRIu64 " lost, %" PRIu64
             " bytes in batches, %" PRIu64 " bytes in binaries\n",
-            totals.samples, totals.lost + spool.dropped_samples + spool.samples, uplink.batch_bytes,
-            uplink.binary_bytes);
+            totals.samples, totals.lost + spool.dropped_samples + spool.unsaved_samples,
+            uplink.batch_bytes, uplink.binary_bytes);
 }
 
 int run_agent(struct config *config)
@@ -433,6 +435,7 @@ int run_agent(struct config *config)
     end_import(&run);
     bool succeeded = check_delivery(&run, &err) && (!is_import || check_import(&run, &err));
     int status = succeeded ? 0 : error_report(&err);
+    spool_save_accounts(run.spool);
     print_summary(&run);
     return status;
 }

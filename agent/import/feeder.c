@@ -63,7 +63,7 @@ static void deliver(void *context, struct batch *batch)
     struct feeder *feeder = context;
     XXH128_canonical_t digest;
     XXH128_canonicalFromHash(&digest, XXH3_128bits_digest(feeder->hash));
-    memcpy(batch->run.bytes, digest.digest, sizeof batch->run.bytes);
+    memcpy(batch->id.run.bytes, digest.digest, sizeof batch->id.run.bytes);
     batch->has_own_run = true;
     recorded_system_review(feeder->setup.system, batch);
     feeder->setup.deliver(feeder->setup.context, batch);

@@ -33,8 +33,6 @@ struct source {
 struct sampler {
     struct streams *streams;
     struct pipeline *pipeline;
-    void (*before_drain)(void *context);
-    void *context;
     pthread_t thread;
     int stop_fd;
     ARRAY(struct pollfd) polls; /* The first is stop_fd. */
@@ -146,7 +144,6 @@ static void snapshot_sources(struct sampler *sampler, uint64_t until_ns)
 
 static void drain(struct sampler *sampler)
 {
-    sampler->before_drain(sampler->context);
     pipeline_set_wall_offset(sampler->pipeline, sampler_wall_offset_ns());
     uint64_t now_ns = (uint64_t)clock_read_ns(CLOCK_MONOTONIC);
     snapshot_sources(sampler, now_ns);
@@ -212,8 +209,7 @@ static void enable_streams(struct sampler *sampler, const struct target *target)
 }
 
 struct sampler *sampler_start(struct streams *streams, struct pipeline *pipeline,
-                              const struct target *target, void (*before_drain)(void *context),
-                              void *context, struct error *err)
+                              const struct target *target, struct error *err)
 {
     int stop_fd = eventfd(0, EFD_CLOEXEC);
     if (stop_fd < 0) {
@@ -221,7 +217,7 @@ struct sampler *sampler_start(struct streams *streams, struct pipeline *pipeline
         return NULL;
     }
     struct sampler *sampler = NEW(struct sampler);
-    *sampler = (struct sampler){streams, pipeline, before_drain, context, .stop_fd = stop_fd};
+    *sampler = (struct sampler){streams, pipeline, .stop_fd = stop_fd};
     ARRAY_PUSH(sampler->polls, (struct pollfd){stop_fd, POLLIN});
     ARRAY_EACH (stream, streams->all)
         ARRAY_EACH (ring, stream->rings)

@@ -9,6 +9,7 @@ enum loss_reason {
     LOSS_SPOOL_FULL,
     LOSS_REFUSED,
     LOSS_STORE_GONE,
+    LOSS_SPOOL_DAMAGED,
 };
 
 struct loss {
@@ -26,12 +27,18 @@ struct losses {
 /* Merges it into an earlier loss of the same event and reason, so the list stays short. */
 void losses_add(struct losses *losses, struct loss loss);
 void losses_deinit(struct losses *losses);
-const char *loss_reason_name(enum loss_reason reason);
+/* The key "losses" and its table, inside a map. */
+void losses_pack(const struct losses *losses, struct buffer *out);
+enum loss_reason loss_reason_by_name(const char *name); /* LOSS_MALFORMED if it is unknown. */
 
 struct batch {
     struct buffer body; /* One zstd frame. */
-    bool has_own_run;   /* Otherwise it goes under the spool's. */
-    struct wire_uuid run;
+    struct batch_id id; /* The spool fills in the sequence, and the run unless has_own_run. */
+    bool has_own_run;
+    bool is_tombstone;        /* It stands in for samples that were given up. */
+    struct batch_id absorbed; /* The last batch that was merged into this tombstone. */
+    struct buffer profile;    /* The body's keys and values that describe host and events. */
+    size_t profile_keys;
     int64_t start_s;
     uint64_t sample_count;
     ARRAY(uint64_t) samples_by_event;
@@ -42,5 +49,9 @@ struct batch {
 void batch_destroy(struct batch *batch); /* Accepts NULL. */
 DEFINE_OWNED(batch)
 
-/* Adds the batch's samples to losses under the reason, and the losses that it reported. */
-void batch_count_as_lost(const struct batch *batch, enum loss_reason reason, struct losses *losses);
+bool batch_has_same_profile(const struct batch *a, const struct batch *b);
+
+/* A batch with the same id and only losses: its samples under the reason, and those that it
+ * reported. Unless absorbed is NULL, it counts that batch too, which must have the same profile. */
+struct batch *batch_tombstone(const struct batch *batch, enum loss_reason reason,
+                              const struct batch *absorbed);

@@ -5,7 +5,8 @@
 
 enum {
     COMPRESSION_LEVEL = 3,
-    BODY_KEYS_BESIDE_COLUMNS = 18,
+    PROFILE_KEYS = 9,
+    BODY_KEYS_BESIDE_COLUMNS = PROFILE_KEYS + 9,
     /* Keys of binaries are their pointers, or this tag on an instance or a name's hash, or an
      * unmapped kind. */
     KIND_BITS = 3,
@@ -252,19 +253,6 @@ static void pack_profile(struct buffer *out, const struct profile *profile)
     }
 }
 
-static void pack_losses(struct buffer *out, const struct losses *losses)
-{
-    pack_string(out, "losses");
-    pack_array(out, losses->list.count);
-    ARRAY_EACH (loss, losses->list) {
-        pack_array(out, 4);
-        pack_uint(out, loss->event);
-        pack_int(out, loss->second);
-        pack_string(out, loss_reason_name(loss->reason));
-        pack_uint(out, loss->count);
-    }
-}
-
 static void move_table(struct buffer *out, const char *key, struct batch_table *table)
 {
     pack_string(out, key);
@@ -304,14 +292,16 @@ struct batch *batch_writer_seal(struct batch_writer *writer, int64_t start_ms, i
     settle_ids(writer);
     out->size = 0;
     pack_map(out, BODY_KEYS_BESIDE_COLUMNS + WIRE_COLUMN_COUNT);
-    pack_profile(out, writer->profile);
+    pack_profile(&batch->profile, writer->profile);
+    batch->profile_keys = PROFILE_KEYS;
+    buffer_append(out, batch->profile.data, batch->profile.size);
     int64_t start_s = start_ms / 1000, end_s = (end_ms + 999) / 1000;
     pack_int_field(out, "start", start_s);
     pack_int_field(out, "seconds", end_s - start_s);
     pack_int_field(out, "head_ms", start_ms % 1000);
     pack_int_field(out, "tail_ms", end_s * 1000 - end_ms);
     pack_uint_field(out, "count", batch->sample_count);
-    pack_losses(out, &batch->losses);
+    losses_pack(&batch->losses, out);
     move_table(out, "processes", &writer->process_table);
     move_table(out, "threads", &writer->thread_table);
     move_table(out, "binaries", &writer->binary_table);

@@ -1,5 +1,6 @@
 #include "agent/pipeline/binaries.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <sys/stat.h>
 
@@ -195,6 +196,23 @@ void binaries_attach_symbols(struct binaries *binaries, struct binary *memory, i
     attach_file(binaries, memory, fd, version_of(&file));
 }
 
+struct binary *binaries_for_earlier_run(struct binaries *binaries, enum wire_binary_kind kind,
+                                        const struct binary_id *id, const char *name)
+{
+    struct binary *binary = intern(binaries, kind, id, name);
+    binary->was_announced = binaries->may_upload;
+    if (!binaries->may_upload || kind != WIRE_BINARY_ELF || binary->fd >= 0 || name[0] != '/')
+        return binary;
+    AUTO_CLOSE fd = file_open_regular(name);
+    struct stat file;
+    if (fd < 0 || fstat(fd, &file) != 0)
+        return binary;
+    struct binary_id found = identify(binaries, fd, version_of(&file));
+    if (binary_id_equal(&found, id))
+        attach_file(binaries, binary, file_take(&fd), version_of(&file));
+    return binary;
+}
+
 static bool is_anonymous(const char *path)
 {
     static const char *const prefixes[] = {"//anon", "/dev/zero", "/anon_hugepage", "/SYSV"};
@@ -291,7 +309,9 @@ int binaries_open(struct binaries *binaries, const struct binary *binary, struct
     bool is_intact;
     AUTO_CLOSE fd = duplicate_file(binaries, binary, &is_intact);
     struct binary_id id;
-    if (fd < 0)
+    if (fd < 0 && errno == EBADF)
+        error_set(err, ERROR_INPUT, "%s was removed or replaced after it ran", binary->name);
+    else if (fd < 0)
         error_errno(err, "opening %s again", binary->name);
     else if (is_intact || (binary_id_of_elf(&id, fd) && binary_id_equal(&id, &binary->id)))
         return file_take(&fd);

@@ -46,6 +46,11 @@ struct binary *binaries_for_symbols(struct binaries *binaries, enum wire_binary_
 struct binary *binaries_for_memory(struct binaries *binaries);
 void binaries_attach_symbols(struct binaries *binaries, struct binary *memory, int fd);
 
+/* A reference to a binary that an earlier run announced, whose upload is therefore permitted. An
+ * ELF file is looked for at its path, and taken only if it still has that id. */
+struct binary *binaries_for_earlier_run(struct binaries *binaries, enum wire_binary_kind kind,
+                                        const struct binary_id *id, const char *name);
+
 /* Both accept NULL. */
 struct binary *binary_hold(struct binary *binary);
 void binary_release(struct binary *binary);

@@ -185,12 +185,6 @@ void pipeline_add_lost(struct pipeline *pipeline, uint32_t event, enum loss_reas
     pipeline->totals.lost += count;
 }
 
-void pipeline_carry_losses(struct pipeline *pipeline, const struct losses *losses)
-{
-    ARRAY_EACH (loss, losses->list)
-        losses_add(&pipeline->writer.batch->losses, *loss);
-}
-
 struct pipeline_totals pipeline_totals(const struct pipeline *pipeline)
 {
     return pipeline->totals;

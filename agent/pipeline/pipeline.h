@@ -46,8 +46,6 @@ void pipeline_add_deferred(struct pipeline *pipeline, const struct record *recor
 void pipeline_release_deferred(struct pipeline *pipeline);
 void pipeline_add_lost(struct pipeline *pipeline, uint32_t event, enum loss_reason reason,
                        uint64_t count);
-/* Reports the losses of batches that never arrived. The totals have counted their samples. */
-void pipeline_carry_losses(struct pipeline *pipeline, const struct losses *losses);
 
 /* Says that every record up to that time has been added, and delivers a batch if one is due. */
 void pipeline_advance(struct pipeline *pipeline, uint64_t time_ns);

@@ -25,13 +25,14 @@ enum {
     FIRST_BACKOFF_MS = 100,
     HURRIED_BACKOFF_MS = 1000,
     MAX_BACKOFF_MS = 30000,
+    REVIEW_INTERVAL_MS = 1000,
     ABANDON_AFTER_MS = 10 * 60 * 1000,
 };
 
 struct uplink {
     struct uplink_setup setup;
     struct uploads *uploads;
-    struct event *wake, *retry_timer, *ping_timer;
+    struct event *wake, *retry_timer, *ping_timer, *review_timer;
     uint64_t batch_bytes, stored_batches, duplicate_batches;
 
     /* Finding a collector. */
@@ -39,8 +40,9 @@ struct uplink {
     struct net_addresses addresses;
     size_t next_address;
     int64_t backoff_ms, max_backoff_ms;
-    struct error problem;
+    struct error problem, last_cause;
     bool has_complained;
+    int64_t next_search_ms, search_pause_ms; /* For the store of stranded batches. */
 
     /* The connection. */
     struct bufferevent *connection;
@@ -67,6 +69,7 @@ static void close_connection(struct uplink *uplink)
         bufferevent_free(TAKE(uplink->connection));
     uplink->is_welcome = false;
     evtimer_del(uplink->ping_timer);
+    evtimer_del(uplink->review_timer);
     uploads_cancel(uplink->uploads);
     spool_rewind(uplink->setup.spool);
 }
@@ -105,20 +108,31 @@ static void fail_over(struct uplink *uplink, const char *reason)
     start_timer(uplink->retry_timer, has_tried_all ? next_backoff_ms(uplink) : 0);
 }
 
+/* A refusal needs somebody to act, so each new one is logged even in the middle of an outage. */
+static void fail_over_with_cause(struct uplink *uplink, const struct error *cause)
+{
+    if (strcmp(cause->text, uplink->last_cause.text) != 0)
+        log_warning("cannot use the collector at %s: %s",
+                    uplink->setup.collectors[uplink->collector], cause->text);
+    uplink->last_cause = *cause;
+    uplink->has_complained = true;
+    fail_over(uplink, cause->text);
+}
+
 static bool write_next_batch(struct uplink *uplink)
 {
     struct spool *spool = uplink->setup.spool;
     if (spool_status(spool).in_flight >= MAX_IN_FLIGHT)
         return false;
     struct batch_id id;
-    const struct batch *batch = spool_next(spool, &uplink->store, clock_monotonic_ms(), &id);
-    if (!batch)
+    SCOPED_BUFFER body = {0};
+    if (!spool_next(spool, &uplink->store, &id, &body))
         return false;
     SCOPED_BUFFER payload = {0};
     pack_map(&payload, 4);
     batch_id_pack(&payload, &id);
     pack_int_field(&payload, "skew_ms", uplink->skew_ms);
-    pack_bytes_field(&payload, "body", batch->body.data, batch->body.size);
+    pack_bytes_field(&payload, "body", body.data, body.size);
     frame_write(output_of(uplink), WIRE_BATCH, &payload);
     uplink->batch_bytes += WIRE_HEADER_BYTES + payload.size;
     return true;
@@ -158,23 +172,24 @@ static bool handle_welcome(struct uplink *uplink, struct document *message, stru
               "connected to the collector at %s", uplink->setup.collectors[uplink->collector]);
     uplink->is_welcome = true;
     uplink->has_complained = false;
-    uplink->problem = (struct error){0};
+    uplink->problem = uplink->last_cause = (struct error){0};
     measure_skew(uplink, message);
     expect_input_within(uplink, SILENCE_TIMEOUT_MS);
     start_timer(uplink->ping_timer, PING_INTERVAL_MS);
+    start_timer(uplink->review_timer, REVIEW_INTERVAL_MS);
     return true;
 }
 
 static void handle_ack(struct uplink *uplink, struct document *message)
 {
     struct batch_id id;
-    uint64_t status = DOCUMENT_GET(uint, message, "status");
-    bool was_refused = status >= WIRE_ACK_REFUSED;
-    if (!batch_id_read(message, &id) || !spool_answer(uplink->setup.spool, &id, was_refused))
+    uint64_t code = DOCUMENT_GET(uint, message, "status");
+    enum wire_ack_status status = (enum wire_ack_status)MIN(code, WIRE_ACK_REFUSED);
+    if (!batch_id_read(message, &id) || !spool_answer(uplink->setup.spool, &id, status))
         return;
     uplink->stored_batches += status == WIRE_ACK_STORED;
     uplink->duplicate_batches += status == WIRE_ACK_DUPLICATE;
-    if (was_refused)
+    if (status == WIRE_ACK_REFUSED)
         log_warning("the collector refused a batch, whose samples count as lost: %s",
                     DOCUMENT_GET(string, message, "reason"));
     else
@@ -226,7 +241,7 @@ static void on_readable(struct bufferevent *connection, void *context)
     if (status == FRAME_INCOMPLETE)
         fill_output(uplink);
     else
-        fail_over(uplink, err.text);
+        fail_over_with_cause(uplink, &err);
 }
 
 static void on_writable(struct bufferevent *connection, void *context)
@@ -238,7 +253,8 @@ static void on_writable(struct bufferevent *connection, void *context)
 static void send_hello(struct uplink *uplink)
 {
     SCOPED_BUFFER payload = {0};
-    pack_map(&payload, 2);
+    pack_map(&payload, 3);
+    pack_string_field(&payload, "token", credentials_token(uplink->setup.credentials));
     pack_string_field(&payload, "host", uplink->setup.host);
     pack_string_field(&payload, "agent_version", FARSTACK_VERSION);
     frame_write(output_of(uplink), WIRE_HELLO, &payload);
@@ -247,9 +263,11 @@ static void send_hello(struct uplink *uplink)
 
 static void on_connection_event(struct bufferevent *connection, short what, void *context)
 {
-    (void)connection;
+    struct error err;
     if (what & BEV_EVENT_CONNECTED)
         send_hello(context);
+    else if (tls_find_failure(connection, &err))
+        fail_over_with_cause(context, &err);
     else if (what & BEV_EVENT_TIMEOUT)
         fail_over(context, "it does not answer");
     else
@@ -275,13 +293,13 @@ static bool start_connecting(struct uplink *uplink, struct error *err)
         return error_set(err, ERROR_SYSTEM, "%s", strerror(errno));
     net_set_no_delay(fd);
     struct bufferevent *connection =
-        bufferevent_socket_new(uplink->setup.base, file_take(&fd), BEV_OPT_CLOSE_ON_FREE);
+        credentials_connect(uplink->setup.credentials, uplink->setup.base, file_take(&fd),
+                            uplink->setup.collectors[uplink->collector]);
     uplink->connection = connection;
     bufferevent_setcb(connection, on_readable, on_writable, on_connection_event, uplink);
     bufferevent_setwatermark(connection, EV_WRITE, OUTPUT_LOW_BYTES, 0);
     bufferevent_set_max_single_write(connection, SOCKET_WRITE_BYTES);
     expect_input_within(uplink, WELCOME_TIMEOUT_MS);
-    bufferevent_socket_connect(connection, NULL, 0);
     bufferevent_enable(connection, EV_READ | EV_WRITE);
     return true;
 }
@@ -303,13 +321,40 @@ static void on_ping(evutil_socket_t fd, short what, void *context)
     pack_map(&payload, 0);
     frame_write(output_of(uplink), WIRE_PING, &payload);
     uplink->asked_time_ms = clock_wall_ms();
-    spool_abandon(uplink->setup.spool, &uplink->store, clock_monotonic_ms() - ABANDON_AFTER_MS);
+}
+
+/* Batches that another store left unanswered can go nowhere else, so an idle agent leaves a working
+ * collector now and then to try the next. */
+static void on_review(evutil_socket_t fd, short what, void *context)
+{
+    (void)fd, (void)what;
+    struct uplink *uplink = context;
+    const struct uplink_setup *setup = &uplink->setup;
+    int64_t now_ms = clock_monotonic_ms();
+    size_t stranded = spool_review_stranded(setup->spool, &uplink->store, now_ms, ABANDON_AFTER_MS);
+    fill_output(uplink);
+    if (stranded == 0)
+        uplink->search_pause_ms = 0;
+    if (stranded == 0 || setup->collector_count == 1 || now_ms < uplink->next_search_ms ||
+        spool_status(setup->spool).in_flight > 0 || uploads_pending(uplink->uploads) > 0)
+        return;
+    log_debug("looking for the collector that left %zu batches unanswered", stranded);
+    uplink->search_pause_ms =
+        MIN(MAX(2 * uplink->search_pause_ms, REVIEW_INTERVAL_MS), uplink->max_backoff_ms);
+    uplink->next_search_ms = now_ms + uplink->search_pause_ms;
+    close_connection(uplink);
+    net_addresses_deinit(&uplink->addresses);
+    uplink->next_address = 0;
+    uplink->collector = (uplink->collector + 1) % setup->collector_count;
+    start_timer(uplink->retry_timer, 0);
 }
 
 static void on_wake(evutil_socket_t fd, short what, void *context)
 {
     (void)fd, (void)what;
-    fill_output(context);
+    struct uplink *uplink = context;
+    spool_settle(uplink->setup.spool);
+    fill_output(uplink);
 }
 
 struct uplink *uplink_create(const struct uplink_setup *setup)
@@ -322,6 +367,7 @@ struct uplink *uplink_create(const struct uplink_setup *setup)
     uplink->wake = event_new(setup->base, -1, 0, on_wake, uplink);
     uplink->retry_timer = evtimer_new(setup->base, on_retry, uplink);
     uplink->ping_timer = event_new(setup->base, -1, EV_PERSIST, on_ping, uplink);
+    uplink->review_timer = event_new(setup->base, -1, EV_PERSIST, on_review, uplink);
     start_timer(uplink->retry_timer, 0);
     return uplink;
 }
@@ -334,6 +380,7 @@ void uplink_destroy(struct uplink *uplink)
     event_free(uplink->wake);
     event_free(uplink->retry_timer);
     event_free(uplink->ping_timer);
+    event_free(uplink->review_timer);
     uploads_destroy(uplink->uploads);
     net_addresses_deinit(&uplink->addresses);
     free(uplink);
@@ -347,6 +394,7 @@ void uplink_wake(struct uplink *uplink)
 void uplink_hurry(struct uplink *uplink)
 {
     uplink->max_backoff_ms = HURRIED_BACKOFF_MS;
+    uplink->next_search_ms = 0;
     if (!uplink->connection)
         start_timer(uplink->retry_timer, 0);
 }
@@ -358,5 +406,6 @@ struct uplink_status uplink_status(const struct uplink *uplink)
                                   uploads_pending(uplink->uploads),
                                   uplink->stored_batches,
                                   uplink->duplicate_batches,
+                                  uplink->has_complained,
                                   uplink->problem.text};
 }

@@ -3,6 +3,7 @@
 #pragma once
 #include <event2/event.h>
 
+#include "agent/credentials.h"
 #include "agent/uplink/spool.h"
 
 /* The uplink borrows all that this points to. */
@@ -10,6 +11,7 @@ struct uplink_setup {
     struct event_base *base;
     char *const *collectors; /* Well-formed addresses, tried in order. */
     size_t collector_count;
+    struct credentials *credentials;
     const char *host;
     struct spool *spool;
     struct binaries *binaries;
@@ -21,6 +23,7 @@ struct uplink_status {
     uint64_t batch_bytes, binary_bytes;
     size_t pending_uploads;
     uint64_t stored_batches, duplicate_batches;
+    bool has_tried_all;  /* Every collector failed when it was last tried. */
     const char *problem; /* Why it is not connected; empty if it is. */
 };
 
