@@ -19,8 +19,15 @@ static const struct option_spec collector_options[] = {
     {"data", "DIR", "where the database and the binaries are kept"},
     {"listen", "HOST:PORT", "where agents connect (default: 127.0.0.1:7420)"},
     {"http", "HOST:PORT", "where HTTP is served (default: 127.0.0.1:7421)"},
-    {"insecure", NULL, "allow addresses beyond loopback, open to anyone who can reach them"},
+    {"tls-cert", "FILE", "speak TLS on both ports, with this certificate chain"},
+    {"tls-key", "FILE", "its private key"},
+    {"tls-client-ca", "FILE", "agents need a certificate from this CA for their host name"},
+    {"tokens", "FILE", "clients need one of these tokens; each line is NAME ROLE TOKEN"},
+    {"insecure", NULL, "allow addresses beyond loopback without TLS and authentication"},
     {"resolution", "TIME", "the width of a time bucket, in whole seconds (default: 10s)"},
+    {"rollup", "WIDTH:AGE,...", "merge old buckets into wider ones (default: 5m:1d,1h:7d; none)"},
+    {"retention", "TIME", "drop samples older than this (default: 30d; none)"},
+    {"max-size", "SIZE", "drop the oldest data to keep DIR within this (default: none)"},
     {"binary-wait", "TIME", "how long to wait for a silent agent's binary (default: 60s)"},
     {"debug-dir", "DIR", "look for binaries and debug files here too", .repeats = true},
     {"debuginfod", "URL", "ask this server for them, as well as $DEBUGINFOD_URLS", .repeats = true},
@@ -139,6 +146,15 @@ static bool read_servers(struct collector_settings *settings, struct error *err)
     return true;
 }
 
+static bool read_guard(struct guard_settings *guard, const struct options *options,
+                       struct error *err)
+{
+    guard->tokens_path = options_text(options, "tokens", NULL);
+    return tls_files_from_options(&guard->tls, options, "tls-client-ca", err) &&
+           (guard->tls.cert || !guard->tls.ca ||
+            error_set(err, ERROR_USAGE, "--tls-client-ca needs --tls-cert and --tls-key"));
+}
+
 static uint64_t default_worker_count(void)
 {
     cpu_set_t cpus;
@@ -169,7 +185,8 @@ bool collector_settings_parse(struct collector_settings *settings, int argc, cha
            read_endpoint(options, "listen", WIRE_DEFAULT_PORT, &settings->listen, err) &&
            read_endpoint(options, "http", DEFAULT_HTTP_PORT, &settings->http, err) &&
            read_resolution(settings, err) && read_debug_dirs(settings, err) &&
-           read_servers(settings, err) &&
+           read_servers(settings, err) && read_guard(&settings->guard, options, err) &&
+           policy_read(&settings->policy, options, settings->resolution_s, err) &&
            options_duration(options, "binary-wait", &settings->binary_wait_ms, err) &&
            options_count(options, "workers", 1, 256, &settings->worker_count, err);
 }

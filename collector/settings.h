@@ -1,6 +1,8 @@
 /* What the collector's flags, environment and configuration file ask for. */
 #pragma once
 #include "collector/debuginfo/finder.h"
+#include "collector/guard.h"
+#include "collector/store/policy.h"
 #include "shared/net.h"
 #include "shared/options.h"
 
@@ -11,6 +13,8 @@ struct collector_settings {
     int64_t resolution_s, binary_wait_ms;
     uint64_t worker_count;
     struct finder_sources sources;
+    struct policy policy;
+    struct guard_settings guard;
     bool insecure;
     /* Serves `farstack record`: opens no TCP port, says "ready" on stdout, and exits once stdin has
      * closed and all is stored and named. */

@@ -13,5 +13,5 @@ struct subcommand {
 };
 
 extern const struct subcommand record_command, import_command, top_command, stacks_command,
-    export_command, sql_command, status_command, debuginfo_add_command, debuginfo_list_command,
-    debuginfo_missing_command;
+    export_command, sql_command, status_command, backup_command, debuginfo_add_command,
+    debuginfo_list_command, debuginfo_missing_command;

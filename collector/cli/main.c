@@ -23,8 +23,8 @@ static const struct subcommand debuginfo_group = {
 };
 
 static const struct subcommand *const commands[] = {
-    &record_command, &import_command,  &top_command, &stacks_command, &export_command, &sql_command,
-    &status_command, &debuginfo_group, NULL,
+    &record_command, &import_command, &top_command,     &stacks_command, &export_command,
+    &sql_command,    &status_command, &debuginfo_group, &backup_command, NULL,
 };
 
 static const struct subcommand farstack = {
