@@ -30,7 +30,7 @@ find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_search_module(MSGPACK REQUIRED IMPORTED_TARGET msgpack-c msgpack)
 pkg_check_modules(SHARED_LIBS REQUIRED IMPORTED_TARGET
-  libevent_core libevent_pthreads libzstd libxxhash inih)
+  libevent_core libevent_pthreads libevent_openssl libssl libcrypto libzstd libxxhash inih)
 
 # A library of every source in a folder but the programs' main.c.
 function(farstack_library folder)

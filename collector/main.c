@@ -26,6 +26,7 @@ struct collector {
     char *files_dir, *parking_dir, *download_dir;
     ARRAY(char *) socket_paths;
     struct event_base *base;
+    struct guard guard;
     struct store *store;
     struct catalog *catalog;
     struct intake *intake;
@@ -79,6 +80,7 @@ static void collector_deinit(struct collector *collector)
     catalog_destroy(collector->catalog);
     if (collector->base)
         event_base_free(collector->base);
+    guard_deinit(&collector->guard);
     free(collector->files_dir);
     free(collector->parking_dir);
     free(collector->download_dir);
@@ -104,6 +106,8 @@ static void on_hangup(int number, short what, void *context)
 {
     (void)number, (void)what;
     struct collector *collector = context;
+    guard_reload(&collector->guard);
+    ingest_review_agents(collector->ingest);
     log_info("searching again for what binaries lack");
     finder_forgive(collector->finder);
     catalog_seek_all(collector->catalog);
@@ -224,23 +228,34 @@ static bool listen_locally(struct collector *collector, struct error *err)
     int fd = open_owners_socket(collector, "http.sock", err);
     if (fd < 0)
         return false;
-    http_server_listen(collector->http, fd);
+    http_server_listen(collector->http, fd, NULL);
     if ((fd = open_owners_socket(collector, "agent.sock", err)) < 0)
         return false;
-    ingest_listen(collector->ingest, fd);
+    ingest_listen(collector->ingest, fd, NULL);
     return true;
+}
+
+/* The options that a port lacks for facing the network, or NULL. */
+static const char *find_missing_protection(const struct guard_settings *guard, bool is_for_agents)
+{
+    if (guard->tokens_path || (is_for_agents && guard->tls.ca))
+        return guard->tls.cert ? NULL : "--tls-cert and --tls-key";
+    return guard->tls.cert ? "--tokens" : "--tls-cert, --tls-key and --tokens";
 }
 
 static int open_port(const struct collector_settings *settings, const struct net_endpoint *endpoint,
                      const char *option, struct net_address_text *text, struct error *err)
 {
     SCOPED(net_addresses) addresses = {0};
+    const char *missing = find_missing_protection(&settings->guard, endpoint == &settings->listen);
     bool allowed = net_resolve(endpoint, &addresses, err);
     ARRAY_EACH (address, addresses.list)
-        if (!settings->insecure && !net_is_local((const struct sockaddr *)&address->storage))
+        if (missing && !settings->insecure &&
+            !net_is_local((const struct sockaddr *)&address->storage))
             allowed = error_set(err, ERROR_USAGE,
-                                "anyone who can reach an address beyond loopback could use it; "
-                                "add --insecure if that is meant");
+                                "an address beyond loopback needs TLS and authentication; give "
+                                "%s, or --insecure to do without",
+                                missing);
     int fd = allowed ? net_listen(endpoint, err) : -1;
     if (fd < 0) {
         options_blame(&settings->options, option, err);
@@ -258,10 +273,10 @@ static bool serve_network(struct collector *collector, struct error *err)
     int fd = open_port(settings, &settings->listen, "listen", &agents, err);
     if (fd < 0)
         return false;
-    ingest_listen(collector->ingest, fd);
+    ingest_listen(collector->ingest, fd, &collector->guard);
     if ((fd = open_port(settings, &settings->http, "http", &http, err)) < 0)
         return false;
-    http_server_listen(collector->http, fd);
+    http_server_listen(collector->http, fd, &collector->guard);
     log_info("listening for agents on %s, HTTP on %s", agents.text, http.text);
     return true;
 }
@@ -295,7 +310,8 @@ int main(int argc, char **argv)
         signal(SIGTTOU, SIG_IGN); /* It logs from outside the terminal's foreground group. */
     file_raise_limit();
     SCOPED(collector) collector = {.settings = &settings, .namer_lock = PTHREAD_MUTEX_INITIALIZER};
-    if (!start_stages(&collector, &err) || !listen_locally(&collector, &err) ||
+    if (!guard_init(&collector.guard, &settings.guard, &err) || !start_stages(&collector, &err) ||
+        !listen_locally(&collector, &err) ||
         !(settings.is_private ? serve_parent : serve_network)(&collector, &err))
         return settings.is_private && err.kind == ERROR_BUSY ? EXIT_DIRECTORY_TAKEN
                                                              : error_report(&err);

@@ -19,7 +19,7 @@ struct options_syntax {
     const char *program; /* As typed, with its subcommand. */
     const char *usage;
     const char *summary;
-    const struct option_spec *groups[4]; /* Each ends with an empty spec. */
+    const struct option_spec *groups[6]; /* Each ends with an empty spec. */
     bool is_daemon;                      /* Adds --config and the environment. */
     bool takes_command;                  /* The first operand ends the options. */
 };

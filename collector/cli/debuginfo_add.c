@@ -12,11 +12,6 @@
 #include "shared/log.h"
 #include "shared/text.h"
 
-static const struct option_spec add_options[] = {
-    {"server", "URL", "send to the collector at this --http address instead"},
-    {0},
-};
-
 struct addition {
     struct arguments paths;
     const char *data_dir;
@@ -71,11 +66,11 @@ static void print_result(struct addition *addition, const char *path, const stru
 }
 
 /* One bad file does not keep the others out. */
-static bool send_all(struct addition *addition, struct file_sender *sender, struct error *err)
+static bool send_all(struct addition *addition, struct http_client *client, struct error *err)
 {
     ARRAY_EACH (path, addition->paths.list) {
         struct sent_file sent;
-        if (file_sender_send(sender, *path, &sent, err)) {
+        if (file_sender_send(client, *path, &sent, err)) {
             print_result(addition, *path, &sent);
         } else if (err->kind == ERROR_INPUT) {
             log_error("%s: %s", *path, err->text);
@@ -90,18 +85,17 @@ static bool send_all(struct addition *addition, struct file_sender *sender, stru
 static bool send_to_data_dir(void *context, struct error *err)
 {
     struct addition *addition = context;
-    OWNED(file_sender) sender = file_sender_for_data_dir(addition->data_dir, err);
-    return sender && send_all(addition, sender, err);
+    OWNED(http_client) client = http_client_for_data_dir(addition->data_dir, err);
+    return client && send_all(addition, client, err);
 }
 
 static bool deliver(struct addition *addition, const struct options *options, struct error *err)
 {
-    const char *url = options_text(options, "server", NULL);
-    if (!url)
+    if (!options_text(options, "server", NULL))
         return cli_data_dir(options, &addition->data_dir, err) &&
                session_run_task(addition->data_dir, send_to_data_dir, addition, err);
-    OWNED(file_sender) sender = file_sender_for_url(url, err);
-    return sender && send_all(addition, sender, err);
+    OWNED(http_client) client = http_client_for_server(options, err);
+    return client && send_all(addition, client, err);
 }
 
 static bool run_add(const struct options *options, struct error *err)
@@ -110,8 +104,8 @@ static bool run_add(const struct options *options, struct error *err)
         return error_set(err, ERROR_USAGE,
                          "name the files or directories to add; see 'farstack debuginfo add "
                          "--help'");
-    if (options_text(options, "server", NULL) && options_text(options, "data", NULL))
-        return error_set(err, ERROR_USAGE, "give either --data or --server, not both");
+    if (!http_client_check_options(options, err))
+        return false;
     SCOPED(addition) addition = {0};
     for (size_t i = 0; i < options->operand_count; i++) {
         if (!gather(&addition, options->operands[i], err)) {
@@ -141,7 +135,7 @@ const struct subcommand debuginfo_add_command = {
     .syntax.summary =
         "Stores binaries, debug files, .dwo and dwz files, and has the samples that need them\n"
         "named again. Directories are searched for ELF files. Adding a file twice does no harm.",
-    .syntax.groups = {cli_source_options, add_options},
+    .syntax.groups = {cli_source_options, http_client_options},
     .takes_operands = true,
     .run = run_add,
 };

@@ -292,12 +292,12 @@ struct found_files {
 static bool add_found_files(void *context, struct error *err)
 {
     const struct found_files *found = context;
-    OWNED(file_sender) sender = file_sender_for_data_dir(found->data_dir, err);
-    if (!sender)
+    OWNED(http_client) client = http_client_for_data_dir(found->data_dir, err);
+    if (!client)
         return false;
     ARRAY_EACH (path, found->paths->list) {
         struct sent_file sent;
-        if (file_sender_send(sender, *path, &sent, err))
+        if (file_sender_send(client, *path, &sent, err))
             continue;
         if (err->kind != ERROR_INPUT)
             return error_wrap(err, "adding %s", *path);

@@ -6,6 +6,8 @@
 
 #include "shared/files.h"
 
+#define PIECE_BYTES (16 * MIB) /* libevent gives OpenSSL a piece's length as an int. */
+
 /* Clients cache what they get for good, so a file without DWARF is never passed off as a debug
  * file, nor a kernel's symbol list as anything. */
 static const struct binary_file *choose_file(const struct binary_record *record, const char *type)
@@ -28,9 +30,12 @@ static bool attach(struct evhttp_request *request, const char *path, uint64_t si
         return false;
     file_take(&fd);
     struct evbuffer *body = evhttp_request_get_output_buffer(request);
-    evbuffer_set_flags(body, EVBUFFER_FLAG_DRAINS_TO_FD); /* Use sendfile, and no mapping. */
-    if (evbuffer_add_file_segment(body, segment, 0, (ev_off_t)size) != 0)
-        return false; /* That has released the segment. */
+    if (!tls_is_on(exchange_socket(request)))
+        evbuffer_set_flags(body, EVBUFFER_FLAG_DRAINS_TO_FD); /* Use sendfile, and no mapping. */
+    for (uint64_t offset = 0; offset < size; offset += PIECE_BYTES)
+        if (evbuffer_add_file_segment(body, segment, (ev_off_t)offset,
+                                      (ev_off_t)MIN(size - offset, PIECE_BYTES)) != 0)
+            return false; /* That has released the segment. */
     evbuffer_file_segment_free(segment);
     return true;
 }

@@ -7,6 +7,11 @@
 
 #include "shared/text.h"
 
+struct bufferevent *exchange_socket(struct evhttp_request *request)
+{
+    return evhttp_connection_get_bufferevent(evhttp_request_get_connection(request));
+}
+
 void exchange_add_number(struct evhttp_request *request, const char *header, uint64_t value)
 {
     char text[24];

@@ -8,6 +8,7 @@
 /* libevent 2.1 names only some. */
 enum {
     HTTP_STATUS_ACCEPTED = 202,
+    HTTP_STATUS_UNAUTHORIZED = 401,
     HTTP_STATUS_FORBIDDEN = 403,
     HTTP_STATUS_CONFLICT = 409,
     HTTP_STATUS_UNPROCESSABLE = 422,
@@ -29,6 +30,7 @@ void exchange_reply_json(struct evhttp_request *request, int status, json_t *bod
 void exchange_reply_error(struct evhttp_request *request, int status, const char *format, ...)
     PRINTF_LIKE(3);
 
+struct bufferevent *exchange_socket(struct evhttp_request *request);
 void exchange_add_number(struct evhttp_request *request, const char *header, uint64_t value);
 /* The decoded value of a query parameter as valid UTF-8, or NULL. The caller frees it. */
 char *exchange_parameter(struct evhttp_request *request, const char *name);

@@ -4,6 +4,7 @@
 #include <event2/event.h>
 
 #include "collector/debuginfo/catalog.h"
+#include "collector/guard.h"
 
 struct http_server;
 
@@ -18,8 +19,8 @@ struct http_server *http_server_create(const struct http_settings *settings);
 /* Runs the event loop until the uploads that have come in whole are stored. Accepts NULL. */
 void http_server_destroy(struct http_server *server);
 
-/* Takes over a listening socket. */
-void http_server_listen(struct http_server *server, int fd);
+/* Takes over a listening socket. Without a guard, clients need no token. */
+void http_server_listen(struct http_server *server, int fd, struct guard *guard);
 
 /* Whether a client is in the middle of an upload. */
 bool http_server_is_busy(const struct http_server *server);

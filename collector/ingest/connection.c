@@ -22,11 +22,16 @@ enum {
     GOODBYE_TIMEOUT_S = 2,
 };
 
+struct port {
+    struct evconnlistener *listener;
+    const struct guard *guard;
+};
+
 struct connections {
     struct event_base *base;
     struct wire_uuid store;
     struct connection_handlers handlers;
-    ARRAY(struct evconnlistener *) listeners;
+    ARRAY(struct port) ports;
     struct event *resume_accepting;
     struct map by_serial;
     struct map by_host; /* The latest to greet with that name. */
@@ -88,7 +93,11 @@ static void destroy(struct connection *connection)
 {
     retire(connection);
     map_remove(&connection->all->by_serial, MAP_KEY(connection->serial, 0));
-    bufferevent_free(connection->socket);
+    if (connection->socket)
+        bufferevent_free(connection->socket);
+    else
+        evutil_closesocket(event_get_fd(connection->first_byte));
+    event_free(connection->first_byte);
     free(connection->host);
     free(connection);
 }
@@ -109,7 +118,12 @@ static void on_socket_event(struct bufferevent *socket, short what, void *contex
 {
     struct connection *connection = context;
     size_t unread = evbuffer_get_length(bufferevent_get_input(socket));
-    if (!connection->is_closing && what & BEV_EVENT_TIMEOUT)
+    struct error err;
+    if (what == BEV_EVENT_CONNECTED)
+        return;
+    if (!connection->is_closing && tls_find_failure(socket, &err))
+        log_warning("closing the connection from %s: %s", connection->peer.text, err.text);
+    else if (!connection->is_closing && what & BEV_EVENT_TIMEOUT)
         log_info("closing the connection from %s: it is idle", connection->peer.text);
     else if (!connection->is_closing && unread > 0)
         log_warning("closing the connection from %s: it ended inside a frame, after %zu bytes",
@@ -139,6 +153,13 @@ static void set_idle_timeout(struct connection *connection, int seconds)
                              &(struct timeval){WIRE_IDLE_TIMEOUT_S, 0});
 }
 
+static bool admit(const struct connection *connection, const char *host, struct error *err)
+{
+    return !connection->guard ||
+           guard_check_agent(connection->guard, connection->socket, host,
+                             connection->has_token ? &connection->token : NULL, err);
+}
+
 static bool greet(struct connection *connection, struct frame *frame, struct error *err)
 {
     struct connections *all = connection->all;
@@ -148,6 +169,12 @@ static bool greet(struct connection *connection, struct frame *frame, struct err
     if (!*host || strlen(host) > WIRE_MAX_HOST_BYTES)
         return error_set(err, ERROR_INPUT, "its hello has no host name of 1 to %d bytes",
                          WIRE_MAX_HOST_BYTES);
+    const char *token = DOCUMENT_GET(string, &frame->message, "token");
+    connection->has_token = *token != '\0';
+    if (connection->has_token)
+        connection->token = token_digest(token);
+    if (!admit(connection, host, err))
+        return error_wrap(err, "%s is refused", host);
     connection->host = string_copy(host);
     map_put(&all->by_host, map_key_of_string(host), connection->serial);
     log_debug("%s connected from %s", host, connection->peer.text);
@@ -228,25 +255,47 @@ static void on_readable(struct bufferevent *socket, void *context)
     }
 }
 
+/* An agent that is wrong about TLS is still answered in a way that it understands. */
+static void on_first_byte(int fd, short what, void *context)
+{
+    struct connection *connection = context;
+    struct event_base *base = connection->all->base;
+    const struct guard *guard = connection->guard;
+    uint8_t first = 0;
+    bool speaks_tls = recv(fd, &first, 1, MSG_PEEK) == 1 && first == TLS_FIRST_BYTE;
+    if (what & EV_TIMEOUT)
+        log_info("closing the connection from %s: it is idle", connection->peer.text);
+    else if (speaks_tls && guard && guard->tls)
+        connection->socket = tls_accept(base, guard->tls, fd, guard->settings.tls.ca != NULL);
+    else
+        connection->socket = bufferevent_socket_new(base, fd, BEV_OPT_CLOSE_ON_FREE);
+    if (!connection->socket) {
+        destroy(connection);
+        return;
+    }
+    set_idle_timeout(connection, HELLO_TIMEOUT_S);
+    bufferevent_setwatermark(connection->socket, EV_READ, 0, READ_AHEAD_BYTES);
+    bufferevent_setcb(connection->socket, on_readable, NULL, on_socket_event, connection);
+    bufferevent_enable(connection->socket, EV_READ);
+    if (speaks_tls && !tls_is_on(connection->socket))
+        connection_reject(connection, "it speaks TLS, but this collector has no --tls-cert");
+}
+
 static void on_accept(struct evconnlistener *listener, int fd, struct sockaddr *address, int length,
                       void *context)
 {
-    (void)listener, (void)length;
+    (void)length;
     struct connections *all = context;
-    struct bufferevent *socket = bufferevent_socket_new(all->base, fd, BEV_OPT_CLOSE_ON_FREE);
-    if (!socket) {
-        evutil_closesocket(fd);
-        return;
-    }
     struct connection *connection = NEW(struct connection);
-    *connection = (struct connection){
-        .serial = ++all->last_serial, .peer = net_format(address), .all = all, .socket = socket};
+    *connection =
+        (struct connection){.serial = ++all->last_serial, .peer = net_format(address), .all = all};
+    ARRAY_EACH (port, all->ports)
+        if (port->listener == listener)
+            connection->guard = port->guard;
     map_put_pointer(&all->by_serial, MAP_KEY(connection->serial, 0), connection);
     net_set_no_delay(fd);
-    set_idle_timeout(connection, HELLO_TIMEOUT_S);
-    bufferevent_setwatermark(socket, EV_READ, 0, READ_AHEAD_BYTES);
-    bufferevent_setcb(socket, on_readable, NULL, on_socket_event, connection);
-    bufferevent_enable(socket, EV_READ);
+    connection->first_byte = event_new(all->base, fd, EV_READ, on_first_byte, connection);
+    event_add(connection->first_byte, &(struct timeval){HELLO_TIMEOUT_S, 0});
 }
 
 /* Out of descriptors, the listener would spin. */
@@ -262,8 +311,8 @@ static void on_resume_accepting(int fd, short what, void *context)
 {
     (void)fd, (void)what;
     struct connections *all = context;
-    ARRAY_EACH (listener, all->listeners)
-        evconnlistener_enable(*listener);
+    ARRAY_EACH (port, all->ports)
+        evconnlistener_enable(port->listener);
 }
 
 struct connections *connections_create(struct event_base *base, struct wire_uuid store,
@@ -275,19 +324,29 @@ struct connections *connections_create(struct event_base *base, struct wire_uuid
     return all;
 }
 
-void connections_listen(struct connections *all, int fd)
+void connections_listen(struct connections *all, int fd, const struct guard *guard)
 {
     struct evconnlistener *listener = evconnlistener_new(
         all->base, on_accept, all, LEV_OPT_CLOSE_ON_FREE | LEV_OPT_CLOSE_ON_EXEC, 0, fd);
     evconnlistener_set_error_cb(listener, on_accept_error);
-    ARRAY_PUSH(all->listeners, listener);
+    ARRAY_PUSH(all->ports, (struct port){listener, guard});
+}
+
+void connections_review(struct connections *all)
+{
+    MAP_EACH (entry, &all->by_serial) {
+        struct connection *connection = map_pointer(entry->value);
+        struct error err;
+        if (connection->host && !admit(connection, connection->host, &err))
+            connection_reject(connection, err.text);
+    }
 }
 
 void connections_close_all(struct connections *all)
 {
-    ARRAY_EACH (listener, all->listeners)
-        evconnlistener_free(*listener);
-    ARRAY_FREE(all->listeners);
+    ARRAY_EACH (port, all->ports)
+        evconnlistener_free(port->listener);
+    ARRAY_FREE(all->ports);
     while (all->by_serial.count > 0)
         destroy(map_pointer(map_next(&all->by_serial, NULL)->value));
 }

@@ -3,6 +3,7 @@
 #pragma once
 #include <event2/event.h>
 
+#include "collector/guard.h"
 #include "shared/frame.h"
 #include "shared/net.h"
 
@@ -10,9 +11,13 @@ struct connection {
     uint64_t serial; /* Never reused, so it can be kept where the connection may close. */
     char *host;      /* NULL before hello. */
     struct net_address_text peer;
+    const struct guard *guard; /* NULL on the owner's socket. */
 
     struct connections *all;
-    struct bufferevent *socket;
+    struct event *first_byte;   /* Waits for it, to tell TLS from plain frames. */
+    struct bufferevent *socket; /* NULL until then. */
+    bool has_token;
+    struct token_digest token;
     size_t reserved_bytes; /* For the frame that is coming in. */
     unsigned batches_in_flight;
     bool is_waiting, is_closing;
@@ -31,8 +36,10 @@ struct connection_handlers {
 struct connections *connections_create(struct event_base *base, struct wire_uuid store,
                                        const struct connection_handlers *handlers);
 void connections_destroy(struct connections *all); /* Accepts NULL. */
-/* Takes over a listening socket. */
-void connections_listen(struct connections *all, int fd);
+/* Takes over a listening socket. The guard may be NULL. */
+void connections_listen(struct connections *all, int fd, const struct guard *guard);
+/* Closes the connections that their guard no longer accepts. */
+void connections_review(struct connections *all);
 /* Stops listening and closes every connection. */
 void connections_close_all(struct connections *all);
 size_t connections_count(const struct connections *all);

@@ -41,7 +41,7 @@ static void send_ack(struct connection *connection, const struct task *task)
 static void answer(struct ingest *ingest, struct task *task)
 {
     struct connection *connection = connections_find(ingest->connections, task->connection_serial);
-    if (task->outcome == TASK_REFUSED)
+    if (task->outcome == TASK_REFUSED && task->err.kind != ERROR_USAGE)
         error_wrap(&task->err, "malformed batch");
     if (connection && task->outcome != TASK_FAILED)
         send_ack(connection, task);
@@ -111,6 +111,8 @@ static bool receive_batch(struct ingest *ingest, struct connection *connection,
         .skew_ms = MAX(MIN(skew_ms, MAX_SKEW_MS), -MAX_SKEW_MS),
         .arrival_time = clock_wall_s(),
     };
+    if (connection->guard && connection->guard->settings.tls.ca)
+        task->certified_host = string_copy(connection->host);
     buffer_append(&task->body, body.at, body.left);
     connection_hold_batch(connection, task->body.size);
     submit(ingest, task);
@@ -214,9 +216,14 @@ void ingest_destroy(struct ingest *ingest)
     free(ingest);
 }
 
-void ingest_listen(struct ingest *ingest, int fd)
+void ingest_listen(struct ingest *ingest, int fd, const struct guard *guard)
 {
-    connections_listen(ingest->connections, fd);
+    connections_listen(ingest->connections, fd, guard);
+}
+
+void ingest_review_agents(struct ingest *ingest)
+{
+    connections_review(ingest->connections);
 }
 
 bool ingest_finish(struct ingest *ingest)

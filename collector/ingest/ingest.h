@@ -4,6 +4,7 @@
 #include <event2/event.h>
 
 #include "collector/debuginfo/intake.h"
+#include "collector/guard.h"
 
 struct ingest;
 
@@ -23,8 +24,10 @@ struct ingest *ingest_create(const struct ingest_settings *settings, struct erro
  * were not answered stay with their agents, and parked ones on disk. Accepts NULL. */
 void ingest_destroy(struct ingest *ingest);
 
-/* Takes over a listening socket. */
-void ingest_listen(struct ingest *ingest, int fd);
+/* Takes over a listening socket. Without a guard, whoever connects is let in. */
+void ingest_listen(struct ingest *ingest, int fd, const struct guard *guard);
+/* After a guard has changed: closes the connections that it would no longer let in. */
+void ingest_review_agents(struct ingest *ingest);
 
 /* Soon releases the parked batches whose binaries are no longer pending. */
 void ingest_review_parked(struct ingest *ingest);

@@ -40,6 +40,7 @@ void task_destroy(struct task *task)
     buffer_deinit(&task->body);
     batch_deinit(&task->batch);
     ARRAY_FREE(task->wanted);
+    free(task->certified_host);
     free(task);
 }
 
@@ -164,6 +165,15 @@ static bool load(struct worker *worker, struct task *task)
                         &task->err);
 }
 
+static bool check_host(struct task *task)
+{
+    const char *host = task->batch.unwound.host.name;
+    return !task->certified_host || strcasecmp(host, task->certified_host) == 0 ||
+           error_set(&task->err, ERROR_USAGE,
+                     "the batch is from the host '%s', but the client certificate binds '%s'", host,
+                     task->certified_host);
+}
+
 static void run_task(void *context, struct work_item *item)
 {
     struct worker *worker = context;
@@ -173,7 +183,7 @@ static void run_task(void *context, struct work_item *item)
         finish(task, TASK_FAILED);
         return;
     }
-    bool loaded = load(worker, task);
+    bool loaded = load(worker, task) && check_host(task);
     if (loaded && announce_binaries(worker, task) && task->may_wait) {
         park(worker, task);
     } else if (loaded &&

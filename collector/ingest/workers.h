@@ -28,6 +28,7 @@ struct task {
     bool is_parked; /* The body and the two times are in the parking directory. */
     bool may_wait;
     bool offers_binaries; /* Its agent has not been asked for them yet. */
+    char *certified_host; /* If set, the only host that the batch may name. */
     struct buffer body;
     int64_t skew_ms, arrival_time;
 

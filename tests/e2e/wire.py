@@ -130,8 +130,11 @@ def simple_batch(samples=1, **options):
 
 
 class Connection:
-    def __init__(self, address):
+    def __init__(self, address, tls_context=None):
         self.socket = connect(address)
+        if tls_context:
+            self.socket = tls_context.wrap_socket(self.socket,
+                                                  server_hostname=address.rpartition(":")[0])
         self.name = "%s:%d" % self.socket.getsockname()
         self.wanted = []  # Ids that the collector has asked for.
         self._input = self.socket.makefile("rb")

@@ -1,0 +1,201 @@
+#include "collector/cli/http_client.h"
+
+#include <curl/curl.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include "collector/http/exchange.h"
+#include "shared/net.h"
+#include "shared/text.h"
+
+#define MAX_ANSWER_BYTES (128 * MIB)
+
+enum {
+    CONNECT_TIMEOUT_S = 15,
+    REQUEST_TIMEOUT_S = 600, /* A file's last piece is answered when all of it is checked. */
+};
+
+const struct option_spec http_client_options[] = {
+    {"server", "URL", "use the collector at this --http address instead"},
+    {"token-file", "FILE", "holds the token for it"},
+    {"tls-ca", "FILE", "the CA of its certificate (default: the system's)"},
+    {0},
+};
+
+struct http_client {
+    CURL *curl;
+    struct curl_slist *headers;
+    char *base_url, *name;
+    struct net_addresses socket;
+    char problem[CURL_ERROR_SIZE];
+};
+
+bool http_client_check_options(const struct options *options, struct error *err)
+{
+    if (options_text(options, "server", NULL))
+        return !options_text(options, "data", NULL) ||
+               error_set(err, ERROR_USAGE, "give either --data or --server, not both");
+    for (const struct option_spec *spec = http_client_options; spec->name; spec++)
+        if (options_text(options, spec->name, NULL))
+            return error_set(err, ERROR_USAGE, "--%s only goes with --server", spec->name);
+    return true;
+}
+
+static size_t collect(char *bytes, size_t size, size_t count, void *context)
+{
+    struct buffer *body = context;
+    buffer_append(body, bytes, size * count);
+    return body->size <= MAX_ANSWER_BYTES ? size * count : 0;
+}
+
+static struct http_client *create(const char *base_url, char *name)
+{
+    struct http_client *client = NEW(struct http_client);
+    client->curl = curl_easy_init();
+    client->base_url = string_copy(base_url);
+    for (size_t end = strlen(base_url); end > 0 && base_url[end - 1] == '/'; end--)
+        client->base_url[end - 1] = '\0';
+    client->name = name;
+    client->headers = curl_slist_append(NULL, "Content-Type: application/octet-stream");
+    client->headers = curl_slist_append(client->headers, "Expect:");
+    curl_easy_setopt(client->curl, CURLOPT_HTTPHEADER, client->headers);
+    curl_easy_setopt(client->curl, CURLOPT_USERAGENT, "farstack/" FARSTACK_VERSION);
+    curl_easy_setopt(client->curl, CURLOPT_SSLVERSION, (long)CURL_SSLVERSION_TLSv1_2);
+    curl_easy_setopt(client->curl, CURLOPT_CONNECTTIMEOUT, (long)CONNECT_TIMEOUT_S);
+    curl_easy_setopt(client->curl, CURLOPT_TIMEOUT, (long)REQUEST_TIMEOUT_S);
+    curl_easy_setopt(client->curl, CURLOPT_WRITEFUNCTION, collect);
+    curl_easy_setopt(client->curl, CURLOPT_ERRORBUFFER, client->problem);
+    return client;
+}
+
+/* A URL may hold a token before an @. */
+static char *name_of_url(const char *url)
+{
+    const char *host = strstr(url, "//") + 2;
+    const char *at = memrchr(host, '@', strcspn(host, "/"));
+    return string_format("%.*s%s", (int)(host - url), url, at ? at + 1 : host);
+}
+
+static bool use_token(struct http_client *client, const char *path, struct error *err)
+{
+    AUTO_FREE char *token = token_file_read(path, err);
+    if (!token)
+        return error_wrap(err, "--token-file");
+    curl_easy_setopt(client->curl, CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
+    curl_easy_setopt(client->curl, CURLOPT_XOAUTH2_BEARER, token);
+    return true;
+}
+
+static bool use_ca(struct http_client *client, const char *path, struct error *err)
+{
+    if (!text_starts_with(client->base_url, "https://"))
+        return error_set(err, ERROR_USAGE, "--tls-ca needs a --server that starts with https://");
+    curl_easy_setopt(client->curl, CURLOPT_CAINFO, path);
+    curl_easy_setopt(client->curl, CURLOPT_CAPATH, NULL);
+    return access(path, R_OK) == 0 || error_errno(err, "--tls-ca: reading %s", path);
+}
+
+struct http_client *http_client_for_server(const struct options *options, struct error *err)
+{
+    const char *url = options_text(options, "server", "");
+    if (!text_starts_with(url, "http://") && !text_starts_with(url, "https://")) {
+        error_set(err, ERROR_USAGE, "--server: '%s' is not a URL such as http://127.0.0.1:7421",
+                  url);
+        return NULL;
+    }
+    const char *token_path = options_text(options, "token-file", NULL);
+    const char *ca_path = options_text(options, "tls-ca", NULL);
+    OWNED(http_client) client = create(url, name_of_url(url));
+    if ((token_path && !use_token(client, token_path, err)) ||
+        (ca_path && !use_ca(client, ca_path, err)))
+        return NULL;
+    return TAKE(client);
+}
+
+struct http_client *http_client_for_data_dir(const char *data_dir, struct error *err)
+{
+    AUTO_FREE char *path = string_format("%s/http.sock", data_dir);
+    char *name = string_format("the collector of %s", data_dir);
+    OWNED(http_client) client = create("http://localhost", name);
+    if (!net_resolve(&(struct net_endpoint){.path = path}, &client->socket, err))
+        return NULL;
+    const struct sockaddr_un *address = (const void *)&client->socket.list.items[0].storage;
+    curl_easy_setopt(client->curl, CURLOPT_UNIX_SOCKET_PATH, address->sun_path);
+    curl_easy_setopt(client->curl, CURLOPT_PROXY, "");
+    return TAKE(client);
+}
+
+void http_client_destroy(struct http_client *client)
+{
+    if (!client)
+        return;
+    curl_easy_cleanup(client->curl);
+    curl_slist_free_all(client->headers);
+    net_addresses_deinit(&client->socket);
+    free(client->base_url);
+    free(client->name);
+    free(client);
+}
+
+const char *http_client_name(const struct http_client *client)
+{
+    return client->name;
+}
+
+void http_answer_deinit(struct http_answer *answer)
+{
+    buffer_deinit(&answer->body);
+    json_decref(answer->json);
+}
+
+const char *http_answer_text(const struct http_answer *answer, const char *key)
+{
+    return json_string_value(json_object_get(answer->json, key)) ?: "";
+}
+
+static const char *remedy_for(CURLcode code)
+{
+    if (code == CURLE_PEER_FAILED_VERIFICATION || code == CURLE_SSL_CACERT_BADFILE)
+        return "check --tls-ca, and that the certificate names that host";
+    if (code == CURLE_SSL_CONNECT_ERROR)
+        return "a collector without --tls-cert takes http://";
+    return "check that the collector runs and has that --http address";
+}
+
+bool http_client_request(struct http_client *client, const char *method, const char *target,
+                         const struct buffer *body, struct http_answer *answer, struct error *err)
+{
+    CURL *curl = client->curl;
+    AUTO_FREE char *url = string_format("%s%s", client->base_url, target);
+    curl_easy_setopt(curl, CURLOPT_URL, url);
+    curl_easy_setopt(curl, CURLOPT_CUSTOMREQUEST, method);
+    if (body) {
+        curl_easy_setopt(curl, CURLOPT_POSTFIELDSIZE, (long)body->size);
+        curl_easy_setopt(curl, CURLOPT_POSTFIELDS, body->size ? (const char *)body->data : "");
+    } else {
+        curl_easy_setopt(curl, CURLOPT_HTTPGET, 1L);
+    }
+    answer->body.size = 0;
+    curl_easy_setopt(curl, CURLOPT_WRITEDATA, &answer->body);
+    CURLcode code = curl_easy_perform(curl);
+    if (code != CURLE_OK)
+        return error_set(err, ERROR_SYSTEM, "%s: %s; %s", client->name,
+                         *client->problem ? client->problem : curl_easy_strerror(code),
+                         remedy_for(code));
+    curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &answer->status);
+    const char *text = buffer_string(&answer->body);
+    json_decref(answer->json);
+    answer->json = *text == '{' ? json_loads(text, 0, NULL) : NULL;
+    return true;
+}
+
+bool http_client_blame(const struct http_client *client, const struct http_answer *answer,
+                       struct error *err)
+{
+    const char *complaint = http_answer_text(answer, "error");
+    if (answer->status == HTTP_STATUS_UNPROCESSABLE)
+        return error_set(err, ERROR_INPUT, "%s", complaint);
+    return error_set(
+        err, ERROR_SYSTEM, "%s answered with HTTP %ld: %s", client->name, answer->status,
+        *complaint ? complaint : "is that the --http address of a farstack collector?");
+}
