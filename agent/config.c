@@ -24,6 +24,7 @@ static const struct option_spec agent_options[] = {
     {"spool-size", "SIZE",
      "room for those batches (default: 256M with --spool, else 16M of memory)"},
     {"flush-interval", "TIME", "the longest that a batch is filled (default: 10s)"},
+    {"check", NULL, "test privileges, the kernel and each collector, then exit"},
     {"log-level", "LEVEL", "debug, info (default), warning or error"},
     {"ignore-environment"},
     {0},
@@ -229,6 +230,7 @@ bool config_read(struct config *config, const struct options *options, struct er
 {
     config->import.path = options_text(options, "import", NULL);
     config->may_upload = !options_flag(options, "no-upload");
+    config->only_checks = options_flag(options, "check");
     return options_apply_log_level(options, err) && read_collectors(config, options, err) &&
            read_limits(config, options, err) && read_profile(&config->profile, options, err) &&
            (config->credentials = credentials_create(options, err)) &&

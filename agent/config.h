@@ -21,6 +21,7 @@ struct config {
     const char *spool_path; /* Borrowed from the options; NULL for a spool in memory. */
     uint64_t spool_bytes;
     bool may_upload;
+    bool only_checks;
 };
 
 /* config starts as all zeroes, and needs config_deinit even after a failure. */

@@ -1,3 +1,4 @@
+#include "agent/check.h"
 #include "agent/run.h"
 #include "shared/log.h"
 
@@ -11,5 +12,7 @@ int main(int argc, char **argv)
         return error_report(&err);
     if (options.answered)
         return 0;
-    return config_read(&config, &options, &err) ? run_agent(&config) : error_report(&err);
+    if (!config_read(&config, &options, &err))
+        return error_report(&err);
+    return config.only_checks ? check_agent(&config) : run_agent(&config);
 }

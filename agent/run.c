@@ -6,7 +6,6 @@
 #include <event2/thread.h>
 #include <inttypes.h>
 #include <signal.h>
-#include <sys/resource.h>
 
 #include "agent/live/command.h"
 #include "agent/live/event_spec.h"
@@ -232,16 +231,6 @@ static bool start_loop(struct run *run, struct error *err)
     return true;
 }
 
-static void raise_limits(void)
-{
-    file_raise_limit();
-    struct rlimit locked;
-    if (getrlimit(RLIMIT_MEMLOCK, &locked) == 0) {
-        locked.rlim_cur = locked.rlim_max;
-        setrlimit(RLIMIT_MEMLOCK, &locked);
-    }
-}
-
 /* Falls back to user code where the kernel's cannot be sampled or named. */
 static bool settle_kernel_sampling(struct run *run, const struct perf_features *features,
                                    struct error *err)
@@ -345,7 +334,7 @@ static bool start_sampling(struct run *run, struct error *err)
             return false;
         ARRAY_PUSH(config->target.pids.list, (uint32_t)run->command.pid);
     }
-    raise_limits();
+    streams_raise_limits();
     run->binaries = binaries_create(config->may_upload);
     run->system = live_system_create(run->binaries, &config->environment_labels);
     if (!create_spool(run, err) || !start_loop(run, err) || !open_streams(run, err))

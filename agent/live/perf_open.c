@@ -101,6 +101,12 @@ static bool explain_denial(enum target_kind target, int pid, struct error *err)
 {
     bool is_shared = target == TARGET_HOST || target == TARGET_CGROUP;
     long needed = is_shared ? 0 : 2;
+    if (paranoia() > 2) /* A level that Debian and Ubuntu add, and that ignores CAP_PERFMON. */
+        return error_set(err, ERROR_SYSTEM,
+                         "permission denied: kernel.perf_event_paranoid is %ld, so sampling needs "
+                         "root or CAP_SYS_ADMIN; 'sysctl kernel.perf_event_paranoid=2' admits "
+                         "CAP_PERFMON, and users for their own processes",
+                         paranoia());
     if (paranoia() > needed)
         return error_set(err, ERROR_SYSTEM,
                          "permission denied: kernel.perf_event_paranoid is %ld, and sampling %s "

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <sys/ioctl.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include "agent/live/event_spec.h"
@@ -232,6 +233,16 @@ static void add_exact_twin(struct streams *streams, struct stream twin)
     twin.attr.sample_period = 1;
     twin.attr.sample_type &= ~(uint64_t)PERF_SAMPLE_PERIOD;
     ARRAY_PUSH(streams->all, twin);
+}
+
+void streams_raise_limits(void)
+{
+    file_raise_limit();
+    struct rlimit locked;
+    if (getrlimit(RLIMIT_MEMLOCK, &locked) == 0) {
+        locked.rlim_cur = locked.rlim_max;
+        setrlimit(RLIMIT_MEMLOCK, &locked);
+    }
 }
 
 bool streams_open(struct streams *streams, struct profile *profile, const struct target *target,

@@ -23,6 +23,9 @@ struct streams {
     ARRAY(struct stream) all; /* In the order of the profile's events; the metadata is last. */
 };
 
+/* Lifts the soft limits on open files and locked memory. A command is forked before this. */
+void streams_raise_limits(void);
+
 /* Opens all events, disabled; those on a command enable themselves at its exec. If the rings are
  * too small for the stack copies that the profile asks for, the copies shrink. The events
  * are settled (perf_settle_event). */

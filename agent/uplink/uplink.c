@@ -26,6 +26,8 @@ enum {
     HURRIED_BACKOFF_MS = 1000,
     MAX_BACKOFF_MS = 30000,
     REVIEW_INTERVAL_MS = 1000,
+    ACK_PATIENCE_MS = 20000,
+    HURRIED_ACK_PATIENCE_MS = 2000,
     ABANDON_AFTER_MS = 10 * 60 * 1000,
 };
 
@@ -50,6 +52,9 @@ struct uplink {
     struct wire_uuid store;
     int64_t asked_time_ms; /* On our wall clock: when we last invited the collector to tell its. */
     int64_t skew_ms;
+    uint64_t awaited_batch;
+    int64_t awaited_since_ms, ack_patience_ms;
+    unsigned resend_count;
 };
 
 static void start_timer(struct event *timer, int64_t delay_ms)
@@ -68,6 +73,7 @@ static void close_connection(struct uplink *uplink)
     if (uplink->connection)
         bufferevent_free(TAKE(uplink->connection));
     uplink->is_welcome = false;
+    uplink->awaited_batch = uplink->resend_count = 0;
     evtimer_del(uplink->ping_timer);
     evtimer_del(uplink->review_timer);
     uploads_cancel(uplink->uploads);
@@ -106,6 +112,8 @@ static void fail_over(struct uplink *uplink, const char *reason)
               was_connected ? "lost" : "cannot reach", uplink->problem.text);
     uplink->has_complained |= has_tried_all;
     start_timer(uplink->retry_timer, has_tried_all ? next_backoff_ms(uplink) : 0);
+    if (has_tried_all && setup->on_attempt)
+        setup->on_attempt(setup->context);
 }
 
 /* A refusal needs somebody to act, so each new one is logged even in the middle of an outage. */
@@ -176,6 +184,8 @@ static bool handle_welcome(struct uplink *uplink, struct document *message, stru
     measure_skew(uplink, message);
     expect_input_within(uplink, SILENCE_TIMEOUT_MS);
     start_timer(uplink->ping_timer, PING_INTERVAL_MS);
+    if (uplink->setup.on_attempt)
+        uplink->setup.on_attempt(uplink->setup.context);
     start_timer(uplink->review_timer, REVIEW_INTERVAL_MS);
     return true;
 }
@@ -323,16 +333,28 @@ static void on_ping(evutil_socket_t fd, short what, void *context)
     uplink->asked_time_ms = clock_wall_ms();
 }
 
+/* An answer can go missing on a connection that lives on. A collector that is merely slow must not
+ * be buried in copies, so each time the patience doubles. */
+static void resend_if_overdue(struct uplink *uplink, int64_t now_ms)
+{
+    uint64_t oldest = spool_oldest_in_flight(uplink->setup.spool);
+    if (!oldest || oldest != uplink->awaited_batch || evbuffer_get_length(output_of(uplink)) > 0) {
+        uplink->awaited_batch = oldest;
+        uplink->awaited_since_ms = now_ms;
+    } else if (now_ms - uplink->awaited_since_ms >= uplink->ack_patience_ms
+                                                        << uplink->resend_count) {
+        log_debug("sending unanswered batches again");
+        uplink->resend_count++;
+        uplink->awaited_since_ms = now_ms;
+        spool_rewind(uplink->setup.spool);
+    }
+}
+
 /* Batches that another store left unanswered can go nowhere else, so an idle agent leaves a working
  * collector now and then to try the next. */
-static void on_review(evutil_socket_t fd, short what, void *context)
+static void search_for_store(struct uplink *uplink, size_t stranded, int64_t now_ms)
 {
-    (void)fd, (void)what;
-    struct uplink *uplink = context;
     const struct uplink_setup *setup = &uplink->setup;
-    int64_t now_ms = clock_monotonic_ms();
-    size_t stranded = spool_review_stranded(setup->spool, &uplink->store, now_ms, ABANDON_AFTER_MS);
-    fill_output(uplink);
     if (stranded == 0)
         uplink->search_pause_ms = 0;
     if (stranded == 0 || setup->collector_count == 1 || now_ms < uplink->next_search_ms ||
@@ -349,6 +371,18 @@ static void on_review(evutil_socket_t fd, short what, void *context)
     start_timer(uplink->retry_timer, 0);
 }
 
+static void on_review(evutil_socket_t fd, short what, void *context)
+{
+    (void)fd, (void)what;
+    struct uplink *uplink = context;
+    int64_t now_ms = clock_monotonic_ms();
+    size_t stranded =
+        spool_review_stranded(uplink->setup.spool, &uplink->store, now_ms, ABANDON_AFTER_MS);
+    resend_if_overdue(uplink, now_ms);
+    fill_output(uplink);
+    search_for_store(uplink, stranded, now_ms);
+}
+
 static void on_wake(evutil_socket_t fd, short what, void *context)
 {
     (void)fd, (void)what;
@@ -363,6 +397,7 @@ struct uplink *uplink_create(const struct uplink_setup *setup)
     uplink->setup = *setup;
     uplink->uploads = uploads_create(setup->binaries);
     uplink->max_backoff_ms = MAX_BACKOFF_MS;
+    uplink->ack_patience_ms = ACK_PATIENCE_MS;
     error_set(&uplink->problem, ERROR_SYSTEM, "%s: it does not answer", setup->collectors[0]);
     uplink->wake = event_new(setup->base, -1, 0, on_wake, uplink);
     uplink->retry_timer = evtimer_new(setup->base, on_retry, uplink);
@@ -394,6 +429,7 @@ void uplink_wake(struct uplink *uplink)
 void uplink_hurry(struct uplink *uplink)
 {
     uplink->max_backoff_ms = HURRIED_BACKOFF_MS;
+    uplink->ack_patience_ms = HURRIED_ACK_PATIENCE_MS;
     uplink->next_search_ms = 0;
     if (!uplink->connection)
         start_timer(uplink->retry_timer, 0);

@@ -16,6 +16,7 @@ struct uplink_setup {
     struct spool *spool;
     struct binaries *binaries;
     void (*on_progress)(void *context); /* After each answer and each uploaded chunk. */
+    void (*on_attempt)(void *context);  /* Optional: after a welcome, or when all have failed. */
     void *context;
 };
 

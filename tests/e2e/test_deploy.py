@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import needs_root, run, wait_for
+from harness import AGENT, needs_root, run, wait_for
 
 CONTAINER = "3f4e8a1b9c2d7e6f" * 4
 POD_UID = "0c1d2e3f-4a5b-6c7d-8e9f-a0b1c2d3e4f5"
@@ -48,3 +48,36 @@ def test_samples_carry_their_service_container_and_pod(cgroup, collector, worklo
             for service, container, labels in rows] == [
         ("web", CONTAINER, {"namespace": "shop", "pod": "web-7d4b9c8f6d-x2k9p", "release": "7"}),
         ("worker@1.service", None, {"release": "7"})]
+
+
+def findings(check, verdict):
+    return [line.split(None, 1)[1] for line in check.stdout.splitlines()
+            if line.split()[0] == verdict]
+
+
+def test_a_check_passes_and_neither_runs_nor_stores_anything(collector, tmp_path):
+    check = run(*collector.agent_argv("--check", "--", "touch", tmp_path / "ran"))
+    assert f"collector: {collector.address} accepts this agent" in findings(check, "ok")
+    assert not (tmp_path / "ran").exists()
+    assert collector.store.rows("SELECT * FROM hosts") == []
+
+
+def test_a_check_reports_every_fault(collector, tmp_path):
+    (tmp_path / "file").touch()
+    check = run(AGENT, "--check", "--collector", f"{collector.address},unix:{tmp_path}/standby",
+                "-e", "cpu-clock/call-graph=fp,max-stack=60000/",
+                "--spool", tmp_path / "file/spool", "--", "true", status=1)
+    events, spool, standby = findings(check, "FAILED")
+    assert "kernel.perf_event_max_stack" in events
+    assert "Not a directory" in spool and "--spool" in spool
+    assert "standby" in standby and "--collector" in standby
+
+
+def test_a_check_finds_a_wrong_token(start_collector, tmp_path):
+    (tmp_path / "tokens").write_text(f"fleet agent {'right' * 8}\n")
+    collector = start_collector("--tokens", tmp_path / "tokens")
+    for token, status in ("right", 0), ("wrong", 1):
+        (tmp_path / "token").write_text(token * 8)
+        check = run(*collector.agent_argv("--check", "--token-file", tmp_path / "token",
+                                          "--", "true"), status=status)
+    assert "token" in findings(check, "FAILED")[0]
