@@ -190,6 +190,10 @@ static bool start_stages(struct collector *collector, struct error *err)
         !(collector->catalog = catalog_create(collector->store, collector->files_dir, err)))
         return false;
     start_finding(collector);
+    if (!settings->is_private) /* Recording into a directory must not cost it older samples. */
+        store_start_upkeep(
+            collector->store,
+            &(struct store_upkeep){settings->policy, catalog_release, collector->catalog});
     swap_namer(collector, namer_create(collector->store, collector->files_dir,
                                        catalog_find_companion, collector->catalog));
     on_unnamed(collector);

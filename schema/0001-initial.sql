@@ -57,7 +57,8 @@ CREATE TABLE _binaries (
     is_sought INTEGER NOT NULL DEFAULT 0,      -- 1 until each source has been tried once
     generation INTEGER NOT NULL DEFAULT 0,     -- grows whenever its files change
     named_location INTEGER NOT NULL DEFAULT 0, -- its locations up to this id are named
-    last_location INTEGER NOT NULL DEFAULT 0,
+    last_location INTEGER NOT NULL DEFAULT 0,  -- 0 while it has none, and so is unused
+    changed_at INTEGER NOT NULL DEFAULT (unixepoch()), -- when it or its latest file arrived
     UNIQUE (build_id, kind)
 );
 -- Serves the namer: the binaries that have a file and locations left to name.
@@ -118,6 +119,9 @@ CREATE TABLE _frames (
     line INTEGER,
     inlined INTEGER NOT NULL
 );
+-- These serve the sweep of names that no frame has.
+CREATE INDEX _frames_by_function ON _frames (function_id) WHERE function_id IS NOT NULL;
+CREATE INDEX _frames_by_file ON _frames (file_id) WHERE file_id IS NOT NULL;
 
 -- Rows never change and ids are never reused. Two rows may hold the same stack.
 CREATE TABLE _stacks (
@@ -162,10 +166,14 @@ CREATE TABLE _series (
 CREATE TABLE _buckets (
     id INTEGER PRIMARY KEY AUTOINCREMENT,
     time INTEGER NOT NULL,
-    duration INTEGER NOT NULL,    -- seconds
-    imported_at INTEGER NOT NULL, -- 0 for live samples; recordings age from this
-    UNIQUE (time, duration, imported_at)
+    duration INTEGER NOT NULL,     -- seconds
+    imported_at INTEGER NOT NULL,  -- 0 for live samples, or the hour of their import, rounded up
+    is_rolled_up INTEGER NOT NULL, -- 1 if its series have no pid and thread
+    ages_from INTEGER NOT NULL,    -- when its newest samples ended, or were imported
+    UNIQUE (time, duration, imported_at, is_rolled_up)
 );
+-- Serves rollups and retention: the oldest buckets.
+CREATE INDEX _buckets_by_age ON _buckets (ages_from, time);
 
 -- Samples as SQL reads them. The key serves a range of time, and one stack_id with a seek a bucket.
 CREATE TABLE _samples (
@@ -204,18 +212,20 @@ CREATE TABLE _coverage (
 
 CREATE TABLE _losses (
     time INTEGER NOT NULL, -- the start of the bucket
+    bucket_id INTEGER NOT NULL,
     host_id INTEGER NOT NULL,
     event_id INTEGER NOT NULL,
     reason TEXT NOT NULL,
     count INTEGER NOT NULL,
-    PRIMARY KEY (time, host_id, event_id, reason)
+    PRIMARY KEY (time, bucket_id, host_id, event_id, reason)
 ) WITHOUT ROWID;
 
 -- The planner gets the proportions of a large database from the start, so that plans do not depend
 -- on anyone running ANALYZE. Above all it must know that there are far fewer buckets than samples.
 ANALYZE sqlite_schema;
 INSERT INTO sqlite_stat1 VALUES
-    ('_buckets', 'sqlite_autoindex__buckets_1', '1000 1 1 1'),
+    ('_buckets', 'sqlite_autoindex__buckets_1', '1000 1 1 1 1'),
+    ('_buckets', '_buckets_by_age', '1000 1 1'),
     ('_samples', '_samples', '10000000 10000 2 1 noskipscan'),
     ('_stacks', NULL, '3000000'),
     ('_totals', '_totals', '3000000 1 1');

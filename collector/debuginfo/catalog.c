@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "collector/debuginfo/entry.h"
+#include "shared/clock.h"
 #include "shared/files.h"
 #include "shared/thread.h"
 
@@ -166,6 +167,7 @@ void catalog_announce(struct catalog *catalog, const struct unwound_binary *bina
         return;
     HOLD_LOCK(&catalog->lock);
     struct entry *entry = entry_find_or_add(catalog, &binary->id);
+    entry->wanted_ms = clock_monotonic_ms();
     if (note_announcement(catalog, entry, binary, available))
         entry_update(catalog, entry);
     if (!is_generated)
@@ -203,6 +205,11 @@ void catalog_read_lacks(struct catalog *catalog, const struct binary_id *id, str
 {
     HOLD_LOCK(&catalog->lock);
     const struct entry *entry = entry_find(catalog, id);
+    if (!entry) { /* It was released while a search waited to be repeated. */
+        lacks_deinit(lacks);
+        *lacks = (struct lacks){0};
+        return;
+    }
     const struct binary_record *record = &entry->known.record;
     const struct binary_file *names = &record->files[FILE_ROLE_NAMES];
     lacks->code = record->kind == WIRE_BINARY_ELF && !holdings_are_supplied(record) &&
@@ -226,6 +233,8 @@ void catalog_report_search(struct catalog *catalog, const struct binary_id *id, 
 {
     HOLD_LOCK(&catalog->lock);
     struct entry *entry = entry_find(catalog, id);
+    if (!entry)
+        return;
     string_replace(&entry->search_failure, failure);
     if (round == entry->round && entry->known.record.is_sought) {
         entry->known.record.is_sought = false;

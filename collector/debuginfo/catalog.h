@@ -78,5 +78,8 @@ bool catalog_describe(struct catalog *catalog, const struct binary_id *id,
                       struct binary_record *record);
 bool catalog_holds(struct catalog *catalog, const char *sha256, struct binary_id *id);
 
+/* The release of struct store_upkeep, whose context is the catalog. */
+bool catalog_release(void *context, const struct binary_id *id, int64_t since_ms, uint64_t *bytes);
+
 /* A companion_finder whose context is the catalog. A miss starts a search. */
 companion_finder catalog_find_companion;

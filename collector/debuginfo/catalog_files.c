@@ -156,6 +156,7 @@ static void install(struct catalog *catalog, const struct identity *identity,
 {
     HOLD_LOCK(&catalog->lock);
     struct entry *entry = entry_find_or_add(catalog, &identity->id);
+    entry->wanted_ms = clock_monotonic_ms();
     bool improves[FILE_ROLE_COUNT];
     for (int role = 0; role < FILE_ROLE_COUNT; role++)
         improves[role] = holdings_would_improve(&entry->known.record, role, file);
@@ -193,10 +194,11 @@ bool catalog_add_file(struct catalog *catalog, const struct identity *identity, 
     if (!move_in(catalog, identity, path, file, verdict, err))
         return false;
     HOLD_LOCK(&catalog->lock);
-    const struct entry *entry = entry_find(catalog, &identity->id);
-    while (entry->saves_in_flight > 0)
+    const struct entry *entry;
+    while ((entry = entry_find(catalog, &identity->id)) && entry->saves_in_flight > 0)
         pthread_cond_wait(&catalog->saved, &catalog->lock);
-    return !entry->unsaved || error_set(err, ERROR_SYSTEM, "the database cannot be written");
+    return !entry || !entry->unsaved ||
+           error_set(err, ERROR_SYSTEM, "the database cannot be written");
 }
 
 bool catalog_holds(struct catalog *catalog, const char *sha256, struct binary_id *id)
@@ -209,6 +211,61 @@ bool catalog_holds(struct catalog *catalog, const char *sha256, struct binary_id
     return true;
 }
 
+static void unindex(struct map *index, const struct entry *entry)
+{
+    AUTO_FREE ARRAY(struct map_key) keys = {0};
+    MAP_EACH (item, index)
+        if (map_pointer(item->value) == entry)
+            ARRAY_PUSH(keys, item->key);
+    ARRAY_EACH (key, keys)
+        map_remove(index, *key);
+}
+
+/* Returns the size of the files that no other entry shares. */
+static uint64_t delete_entry(struct catalog *catalog, struct entry *entry)
+{
+    const struct binary_record *record = &entry->known.record;
+    map_remove(&catalog->entries, binary_id_key(&record->id));
+    unindex(&catalog->by_sha256, entry);
+    unindex(&catalog->by_crc, entry);
+    catalog->need_count -= entry->needs.list.count;
+
+    uint64_t bytes = 0;
+    for (int role = 0; role < FILE_ROLE_COUNT; role++) {
+        const struct binary_file *file = &record->files[role];
+        AUTO_FREE char *path = string_format("%s/%s", catalog->files_dir, file->sha256);
+        if (file->sha256[0] && !is_in_use(catalog, file->sha256) && unlink(path) == 0)
+            bytes += file->size;
+    }
+    entry_destroy(entry);
+    return bytes;
+}
+
+static bool is_wanted(const struct entry *entry, int64_t since_ms)
+{
+    return (entry->wanted_ms && entry->wanted_ms > since_ms) || entry->saves_in_flight > 0 ||
+           entry->known.record.pending || entry->known.record.is_sought;
+}
+
+static bool release(struct catalog *catalog, const struct binary_id *id, int64_t since_ms,
+                    uint64_t *bytes)
+{
+    HOLD_LOCK(&catalog->lock);
+    struct entry *entry = entry_find(catalog, id);
+    if (entry && is_wanted(entry, since_ms))
+        return false;
+    if (entry)
+        *bytes += delete_entry(catalog, entry);
+    return true;
+}
+
+bool catalog_release(void *context, const struct binary_id *id, int64_t since_ms, uint64_t *bytes)
+{
+    struct catalog *catalog = context;
+    HOLD_LOCK(&catalog->files_lock);
+    return release(catalog, id, since_ms, bytes);
+}
+
 static bool has_same_names(const struct binary_record *a, const struct binary_record *b)
 {
     return strcmp(a->files[FILE_ROLE_NAMES].sha256, b->files[FILE_ROLE_NAMES].sha256) == 0;
@@ -219,8 +276,9 @@ bool catalog_find_companion(void *context, const struct binary_record *needer,
 {
     struct catalog *catalog = context;
     HOLD_LOCK(&catalog->lock);
-    const struct entry *holder = entry_find(catalog, &companion->id);
+    struct entry *holder = entry_find(catalog, &companion->id);
     if (holder && holder->known.version) {
+        holder->wanted_ms = clock_monotonic_ms();
         memcpy(sha256, holder->known.record.files[FILE_ROLE_NAMES].sha256, 65);
         return sha256[0] != '\0';
     }

@@ -10,8 +10,9 @@ struct entry {
     struct cache_binary known;
     bool is_sampled; /* Otherwise it is a companion, or a file that was added ahead of time. */
     bool awaits_agent;
-    bool sought_code; /* A search has started since the agents first failed. */
-    uint64_t round;   /* Of the latest search that was asked for. */
+    bool sought_code;  /* A search has started since the agents first failed. */
+    int64_t wanted_ms; /* When a batch, a file or the namer last asked for it; 0 if not this run. */
+    uint64_t round;    /* Of the latest search that was asked for. */
     char *agent_failure, *search_failure;
     struct companion *debuglink; /* NULL unless it names a file that is lacking. */
     struct needs needs;

@@ -116,7 +116,7 @@ bool binary_table_save(struct db *db, const struct binary_record *record, bool r
     if (changed)
         DB_RUN(db,
                "UPDATE _binaries SET generation = generation + 1, named_location = 0,"
-               " naming_error = NULL WHERE id = ?",
+               " naming_error = NULL, changed_at = unixepoch() WHERE id = ?",
                DB_INT(row));
     return changed;
 }
@@ -207,4 +207,43 @@ void binary_table_each_need(struct db *db, void (*visit)(void *, const struct bi
         need.companion.crc = (uint32_t)sqlite3_column_int64(query, 5);
         visit(context, &need);
     }
+}
+
+void binary_table_list_unused(struct db *db, enum binary_choice choice, int64_t cutoff,
+                              struct unused_binaries *unused)
+{
+    /* Rows of several kinds can have one build-id, and then share their files. */
+    sqlite3_stmt *query = DB_QUERY(
+        db,
+        "SELECT id, build_id, path != '', origin IS NOT NULL,"
+        " EXISTS (SELECT 1 FROM _files WHERE binary_id = b.id AND source = ?)"
+        " FROM _binaries b WHERE last_location = 0 AND changed_at <= ? AND kind <= ?"
+        " AND NOT EXISTS (SELECT 1 FROM _binaries WHERE build_id = b.build_id AND last_location)"
+        " ORDER BY changed_at",
+        DB_INT(FILE_SOURCE_OPERATOR), DB_INT(cutoff), DB_INT(WIRE_BINARY_ANONYMOUS));
+    while (db_step(db, query)) {
+        bool was_sampled = sqlite3_column_int(query, 2), has_files = sqlite3_column_int(query, 3);
+        bool is_operators = sqlite3_column_int(query, 4);
+        const bool is_chosen[] = {
+            [BINARIES_EXPIRING] = was_sampled || !is_operators,
+            [BINARIES_REPLACEABLE] = was_sampled && has_files && !is_operators,
+            [BINARIES_WITH_FILES] = has_files,
+        };
+        struct unused_binary binary = {sqlite3_column_int64(query, 0)};
+        binary_id_parse(&binary.id, db_text(query, 1));
+        if (is_chosen[choice])
+            ARRAY_PUSH(unused->list, binary);
+    }
+}
+
+void unused_binaries_deinit(struct unused_binaries *unused)
+{
+    ARRAY_FREE(unused->list);
+}
+
+void binary_table_delete(struct db *db, int64_t row)
+{
+    DB_RUN(db, "DELETE FROM _files WHERE binary_id = ?", DB_INT(row));
+    DB_RUN(db, "DELETE FROM _needs WHERE binary_id = ?", DB_INT(row));
+    DB_RUN(db, "DELETE FROM _binaries WHERE id = ?", DB_INT(row));
 }

@@ -17,3 +17,23 @@ void binary_table_each(struct db *db, void (*visit)(void *, const struct binary_
 void binary_table_save_need(struct db *db, const struct binary_need *need);
 void binary_table_each_need(struct db *db, void (*visit)(void *, const struct binary_need *),
                             void *context);
+
+enum binary_choice {
+    BINARIES_EXPIRING,    /* All but what an operator added ahead of its samples. */
+    BINARIES_REPLACEABLE, /* Those that were sampled, and have files but none from an operator. */
+    BINARIES_WITH_FILES,
+};
+
+struct unused_binaries {
+    ARRAY(struct unused_binary {
+        int64_t row;
+        struct binary_id id;
+    })
+    list;
+};
+
+/* Lists, oldest first, the binaries without locations that have not changed since the cutoff. */
+void binary_table_list_unused(struct db *db, enum binary_choice choice, int64_t cutoff,
+                              struct unused_binaries *unused);
+void unused_binaries_deinit(struct unused_binaries *unused);
+void binary_table_delete(struct db *db, int64_t row);

@@ -184,6 +184,14 @@ sqlite3 *database_open_reader(const char *data_dir, struct error *err)
     return NULL;
 }
 
+bool database_truncate_log(sqlite3 *db)
+{
+    sqlite3_busy_timeout(db, 0);
+    int status = sqlite3_wal_checkpoint_v2(db, "main", SQLITE_CHECKPOINT_TRUNCATE, NULL, NULL);
+    sqlite3_busy_timeout(db, BUSY_TIMEOUT_MS);
+    return status == SQLITE_OK;
+}
+
 bool database_pending(sqlite3 *db, struct database_pending *pending, struct error *err)
 {
     int64_t counts[4];

@@ -6,6 +6,10 @@
 
 #include "shared/error.h"
 
+enum {
+    DATABASE_PAGE_BYTES = 4096
+};
+
 /* Work that the collector has accepted and not finished. */
 struct database_pending {
     int64_t parked_batches;
@@ -18,6 +22,9 @@ struct database_pending {
 sqlite3 *database_open_reader(const char *data_dir, struct error *err);
 /* Creates or migrates the database. The caller holds the directory's lock. */
 sqlite3 *database_open_writer(const char *data_dir, struct error *err);
+
+/* Empties the write-ahead log into the database, unless that means waiting for a reader. */
+bool database_truncate_log(sqlite3 *db);
 
 bool database_pending(sqlite3 *db, struct database_pending *pending, struct error *err);
 

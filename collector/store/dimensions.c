@@ -87,7 +87,7 @@ int64_t dimensions_workload(struct dimensions *dimensions, int64_t host_id,
 }
 
 int64_t dimensions_series(struct dimensions *dimensions, int64_t workload_id, int64_t event_id,
-                          uint32_t pid, const struct unwound_thread *thread)
+                          int64_t pid, const struct unwound_thread *thread)
 {
     static const struct dimension series = {
         "SELECT id FROM _series"
@@ -99,13 +99,23 @@ int64_t dimensions_series(struct dimensions *dimensions, int64_t workload_id, in
     return intern(dimensions, &series, values, COUNT_OF(values));
 }
 
-int64_t dimensions_bucket(struct dimensions *dimensions, int64_t time, int64_t duration_s,
-                          int64_t imported_at)
+/* Buckets come and go too often for the cache. */
+int64_t dimensions_bucket(struct dimensions *dimensions, const struct bucket *bucket)
 {
-    static const struct dimension buckets = {
-        "SELECT id FROM _buckets WHERE (time, duration, imported_at) = (?, ?, ?)",
-        "INSERT INTO _buckets VALUES (NULL, ?, ?, ?)",
-    };
-    struct db_value values[] = {DB_INT(time), DB_INT(duration_s), DB_INT(imported_at)};
-    return intern(dimensions, &buckets, values, COUNT_OF(values));
+    struct db *db = dimensions->db;
+    struct db_value values[] = {DB_INT(bucket->time), DB_INT(bucket->duration_s),
+                                DB_INT(bucket->imported_at), DB_INT(bucket->is_rolled_up),
+                                DB_INT(bucket->ages_from)};
+    int64_t id = db_finish(db, db_query(db,
+                                        "SELECT id FROM _buckets WHERE (time, duration, "
+                                        "imported_at, is_rolled_up) = (?, ?, ?, ?)"
+                                        " AND ages_from >= ?",
+                                        values, COUNT_OF(values)));
+    if (id)
+        return id;
+    return db_finish(
+        db, db_query(db,
+                     "INSERT INTO _buckets VALUES (NULL, ?, ?, ?, ?, ?)"
+                     " ON CONFLICT DO UPDATE SET ages_from = excluded.ages_from RETURNING id",
+                     values, COUNT_OF(values)));
 }

@@ -14,7 +14,7 @@ struct dimensions {
 
 void dimensions_init(struct dimensions *dimensions, struct db *db);
 void dimensions_deinit(struct dimensions *dimensions);
-/* Call after a rollback, which makes remembered ids wrong. */
+/* Call after a rollback or a deletion, which make remembered ids wrong. */
 void dimensions_forget(struct dimensions *dimensions);
 
 int64_t dimensions_host(struct dimensions *dimensions, const char *name);
@@ -22,6 +22,18 @@ int64_t dimensions_event(struct dimensions *dimensions, const char *name);
 int64_t dimensions_workload(struct dimensions *dimensions, int64_t host_id,
                             const struct unwound_process *process);
 int64_t dimensions_series(struct dimensions *dimensions, int64_t workload_id, int64_t event_id,
-                          uint32_t pid, const struct unwound_thread *thread);
-int64_t dimensions_bucket(struct dimensions *dimensions, int64_t time, int64_t duration_s,
-                          int64_t imported_at);
+                          int64_t pid, const struct unwound_thread *thread);
+
+/* A row of _buckets. */
+struct bucket {
+    int64_t time, duration_s, imported_at, ages_from;
+    bool is_rolled_up;
+};
+
+static inline int64_t bucket_start(int64_t time, int64_t width_s)
+{
+    return time - (time % width_s + width_s) % width_s;
+}
+
+/* A bucket that exists keeps the later ages_from. */
+int64_t dimensions_bucket(struct dimensions *dimensions, const struct bucket *bucket);

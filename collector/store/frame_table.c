@@ -59,6 +59,14 @@ void frame_table_add(struct db *db, int64_t location_id, const struct named_fram
     }
 }
 
+bool frame_table_delete(struct db *db, int64_t location_id)
+{
+    int64_t first = location_id * FRAMES_PER_LOCATION;
+    DB_RUN(db, "DELETE FROM _frames WHERE id >= ? AND id < ?", DB_INT(first),
+           DB_INT(first + FRAMES_PER_LOCATION));
+    return db_changed(db);
+}
+
 void frame_table_rename(struct db *db, const struct naming *naming)
 {
     size_t count = naming->locations.count;
@@ -72,11 +80,9 @@ void frame_table_rename(struct db *db, const struct naming *naming)
 
     for (size_t i = 0; i < count; i++) {
         const struct named_location *location = &naming->locations.items[i];
-        if (location->frame_count == 0)
+        /* It may have been swept while it was being named. */
+        if (location->frame_count == 0 || !frame_table_delete(db, location->id))
             continue;
-        int64_t first = location->id * FRAMES_PER_LOCATION;
-        DB_RUN(db, "DELETE FROM _frames WHERE id >= ? AND id < ?", DB_INT(first),
-               DB_INT(first + FRAMES_PER_LOCATION));
         frame_table_add(db, location->id, &naming->frames.items[location->first_frame],
                         location->frame_count);
     }

@@ -10,6 +10,8 @@ int64_t frame_table_hash(const char *text);
 /* Adds a location's frames, innermost first. It must have none yet. */
 void frame_table_add(struct db *db, int64_t location_id, const struct named_frame *frames,
                      size_t count);
+/* Returns whether it had any, which is whether it existed. */
+bool frame_table_delete(struct db *db, int64_t location_id);
 /* Replaces the frames of the naming's locations, unless the binary's files changed meanwhile. */
 void frame_table_rename(struct db *db, const struct naming *naming);
 

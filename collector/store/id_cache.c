@@ -97,6 +97,15 @@ void id_cache_put(struct id_cache *cache, struct map_key key, int64_t id)
     promote(ways_of(cache, key), WAYS - 1, (struct map_entry){key, (uint64_t)id});
 }
 
+void id_cache_remove(struct id_cache *cache, struct map_key key, int64_t id)
+{
+    if (id_cache_get(cache, key) != id)
+        return;
+    struct map_entry *ways = ways_of(cache, key); /* Getting it has put it first. */
+    memmove(&ways[0], &ways[1], (WAYS - 1) * sizeof(*ways));
+    ways[WAYS - 1].value = 0;
+}
+
 void id_cache_prefetch(const struct id_cache *cache, struct map_key key)
 {
     const char *set = (const char *)ways_of(cache, key);

@@ -50,6 +50,15 @@ bool receipts_unpark(struct db *db, const struct batch_id *id)
     return db_changed(db);
 }
 
+bool receipts_expire(struct db *db, int64_t cutoff)
+{
+    DB_RUN(db,
+           "DELETE FROM _received WHERE (run, first) IN (SELECT run, first FROM _received"
+           " WHERE time < ? AND run NOT IN (SELECT run FROM _parked) LIMIT 8192)",
+           DB_INT(cutoff));
+    return db_changed(db);
+}
+
 void receipts_each_parked(struct db *db, void (*visit)(void *, const struct batch_id *),
                           void *context)
 {

@@ -1,5 +1,7 @@
 #include "collector/store/sample_rows.h"
 
+#include "collector/store/block.h"
+
 static const struct db_bulk_sql upsert_samples = {
     "INSERT INTO _samples", "ON CONFLICT DO UPDATE SET " DB_ADD("count") ", " DB_ADD("weight"), 5};
 static const struct db_bulk_sql upsert_totals = {
@@ -158,4 +160,78 @@ void sample_rows_write(struct sample_rows *rows, struct db *db)
     merge_neighbours(rows);
     write_samples(rows, db);
     rows->list.count = 0;
+}
+
+void sample_rows_unpack(struct sample_rows *rows, const void *block, size_t size, int64_t bucket_id,
+                        int64_t event_id)
+{
+    struct cursor groups = cursor_over(block, size);
+    for (struct block_group group; block_next_group(&groups, &group);) {
+        while (block_next_entry(&group)) {
+            struct sample_row row = {.count = group.count, .weight = group.weight};
+            row.keys[SAMPLE_KEY_BUCKET] = (uint64_t)bucket_id;
+            row.keys[SAMPLE_KEY_EVENT] = (uint64_t)event_id;
+            row.keys[SAMPLE_KEY_SERIES] = group.series_id;
+            row.keys[SAMPLE_KEY_STACK] = group.stack_id;
+            ARRAY_PUSH(rows->list, row);
+        }
+    }
+}
+
+static void merge_as_samples(struct sample_rows *rows)
+{
+    sort_by(rows, SAMPLE_KEY_SERIES);
+    sort_by(rows, SAMPLE_KEY_STACK);
+    sort_by(rows, SAMPLE_KEY_BUCKET);
+    merge_neighbours(rows);
+}
+
+void sample_rows_add_samples(struct sample_rows *rows, struct db *db)
+{
+    merge_as_samples(rows);
+    write_samples(rows, db);
+}
+
+#define SUBTRACT "SET count = count - ?, weight = max(weight - ?, 0)"
+
+void sample_rows_subtract_samples(struct sample_rows *rows, struct db *db)
+{
+    merge_as_samples(rows);
+    ARRAY_EACH (row, rows->list) {
+        struct db_value bucket = DB_INT(row->keys[SAMPLE_KEY_BUCKET]);
+        struct db_value stack = DB_INT(row->keys[SAMPLE_KEY_STACK]);
+        struct db_value series = DB_INT(row->keys[SAMPLE_KEY_SERIES]);
+        DB_RUN(db,
+               "DELETE FROM _samples WHERE (bucket_id, stack_id, series_id) = (?, ?, ?) AND count "
+               "<= ?",
+               bucket, stack, series, DB_INT(row->count));
+        if (!db_changed(db))
+            DB_RUN(db,
+                   "UPDATE _samples " SUBTRACT
+                   " WHERE (bucket_id, stack_id, series_id) = (?, ?, ?)",
+                   DB_INT(row->count), DB_INT(row->weight), bucket, stack, series);
+    }
+}
+
+void sample_rows_subtract_totals(struct sample_rows *rows, struct db *db)
+{
+    ARRAY_EACH (row, rows->list)
+        row->keys[SAMPLE_KEY_BUCKET] = row->keys[SAMPLE_KEY_SERIES] = 0;
+    sort_by(rows, SAMPLE_KEY_EVENT);
+    sort_by(rows, SAMPLE_KEY_STACK);
+    merge_neighbours(rows);
+
+    size_t deleted = 0;
+    ARRAY_EACH (row, rows->list) {
+        struct db_value stack = DB_INT(row->keys[SAMPLE_KEY_STACK]);
+        struct db_value event = DB_INT(row->keys[SAMPLE_KEY_EVENT]);
+        DB_RUN(db, "DELETE FROM _totals WHERE stack_id = ? AND event_id = ? AND count <= ?", stack,
+               event, DB_INT(row->count));
+        if (db_changed(db))
+            rows->list.items[deleted++] = *row;
+        else
+            DB_RUN(db, "UPDATE _totals " SUBTRACT " WHERE stack_id = ? AND event_id = ?",
+                   DB_INT(row->count), DB_INT(row->weight), stack, event);
+    }
+    rows->list.count = deleted;
 }

@@ -29,3 +29,12 @@ void sample_rows_merge(struct sample_rows *rows);
 void sample_rows_pack(const struct sample_row *rows, size_t count, struct buffer *block);
 /* Adds the rows to _samples and _totals, and empties the list. */
 void sample_rows_write(struct sample_rows *rows, struct db *db);
+
+/* Appends a block's rows. */
+void sample_rows_unpack(struct sample_rows *rows, const void *block, size_t size, int64_t bucket_id,
+                        int64_t event_id);
+/* These reorder and merge the list. Stored rows whose count reaches 0 are deleted. */
+void sample_rows_add_samples(struct sample_rows *rows, struct db *db);
+void sample_rows_subtract_samples(struct sample_rows *rows, struct db *db);
+/* Leaves in the list one row for each total that it deleted. */
+void sample_rows_subtract_totals(struct sample_rows *rows, struct db *db);

@@ -1,8 +1,6 @@
 #include "collector/store/sample_writer.h"
 
-#include "collector/store/dimensions.h"
 #include "collector/store/sample_rows.h"
-#include "collector/store/stack_table.h"
 
 enum {
     MAX_HELD_ROWS = 1 << 17,
@@ -59,18 +57,18 @@ static int64_t clamp_time(int64_t time)
     return MAX(-MAX_TIME, MIN(time, MAX_TIME));
 }
 
-static int64_t round_down(int64_t time, int64_t step)
+static int64_t bucket_at(struct sample_writer *writer, int64_t time)
 {
-    return time - (time % step + step) % step;
-}
-
-static int64_t bucket_at(struct sample_writer *writer, int64_t bucket_time)
-{
-    int64_t imported_at = 0;
-    if (writer->batch->imported)
-        imported_at =
-            round_down(writer->batch->arrival_time + IMPORT_ROUNDING_S - 1, IMPORT_ROUNDING_S);
-    return dimensions_bucket(&writer->dimensions, bucket_time, writer->resolution_s, imported_at);
+    int64_t arrival = writer->batch->arrival_time;
+    /* Samples that claim to be from the future must not outlive the retention. */
+    struct bucket bucket = {time, writer->resolution_s,
+                            .ages_from = bucket_start(MIN(time, arrival), writer->resolution_s) +
+                                         writer->resolution_s};
+    if (writer->batch->imported) {
+        bucket.imported_at = bucket_start(arrival + IMPORT_ROUNDING_S - 1, IMPORT_ROUNDING_S);
+        bucket.ages_from = arrival + 1;
+    }
+    return dimensions_bucket(&writer->dimensions, &bucket);
 }
 
 static uint64_t series_of(struct sample_writer *writer, const struct unwound_sample *sample)
@@ -93,7 +91,7 @@ static void merge_samples(struct sample_writer *writer)
 {
     const struct unwound_batch *batch = writer->batch;
     const int64_t *stack_ids = stack_table_intern(writer->stacks, batch);
-    int64_t lead_s = writer->start_time - round_down(writer->start_time, writer->resolution_s);
+    int64_t lead_s = writer->start_time - bucket_start(writer->start_time, writer->resolution_s);
 
     map_clear(&writer->series_ids);
     writer->rows.list.count = 0;
@@ -114,11 +112,8 @@ static void add_coverage(struct sample_writer *writer, int64_t bucket_id, size_t
                          int64_t first_ms, int64_t end_ms, uint64_t sampled)
 {
     DB_RUN(writer->db,
-           "INSERT INTO _coverage VALUES (?1, ?2, ?3, ?4, max(?7 - ?6, 0), ?5, ?6, ?7)"
-           " ON CONFLICT DO UPDATE SET hz = ?4,"
-           " first_ms = min(first_ms, ?6), end_ms = max(end_ms, ?7),"
-           " watched_ms = min(watched_ms + excluded.watched_ms,"
-           "               max(max(end_ms, ?7) - min(first_ms, ?6), 0)), " DB_ADD("sampled"),
+           "INSERT INTO _coverage VALUES (?1, ?2, ?3, ?4, max(?7 - ?6, 0), ?5, ?6, "
+           "?7)" COVERAGE_UPSERT,
            DB_INT(bucket_id), DB_INT(writer->host_id), DB_INT(writer->event_ids.items[event]),
            DB_INT(writer->batch->events.items[event].hz), DB_INT(sampled), DB_INT(first_ms),
            DB_INT(end_ms));
@@ -151,7 +146,7 @@ static void add_buckets(struct sample_writer *writer)
     const struct sample_row *rows = writer->rows.list.items;
     size_t next = 0, count = writer->rows.list.count, idle_rows = 0;
     int64_t width = writer->resolution_s, start = writer->start_time;
-    int64_t end = start + writer->batch->seconds, time = round_down(start, width);
+    int64_t end = start + writer->batch->seconds, time = bucket_start(start, width);
 
     for (uint64_t bucket = 0; time < end; bucket++, time += width) {
         int64_t first_ms = MAX((start - time) * 1000 + writer->batch->head_ms, 0);
@@ -180,14 +175,14 @@ static uint64_t add_losses(struct sample_writer *writer)
         uint64_t count = db_saturating_add(0, loss->count);
         if (count == 0)
             continue;
-        int64_t time = round_down(clamp_time(loss->time), writer->resolution_s);
+        int64_t time = bucket_start(clamp_time(loss->time), writer->resolution_s);
+        int64_t bucket_id = bucket_at(writer, time);
         DB_RUN(writer->db,
-               "INSERT INTO _losses VALUES (?, ?, ?, ?, ?)"
+               "INSERT INTO _losses VALUES (?, ?, ?, ?, ?, ?)"
                " ON CONFLICT DO UPDATE SET " DB_ADD("count"),
-               DB_INT(time), DB_INT(writer->host_id), DB_INT(writer->event_ids.items[loss->event]),
-               DB_TEXT(loss->reason), DB_INT(count));
-        add_coverage(writer, bucket_at(writer, time), loss->event, writer->resolution_s * 1000, 0,
-                     count);
+               DB_INT(time), DB_INT(bucket_id), DB_INT(writer->host_id),
+               DB_INT(writer->event_ids.items[loss->event]), DB_TEXT(loss->reason), DB_INT(count));
+        add_coverage(writer, bucket_id, loss->event, writer->resolution_s * 1000, 0, count);
         lost = db_saturating_add(lost, count);
     }
     return lost;
@@ -244,4 +239,14 @@ void sample_writer_forget(struct sample_writer *writer)
 {
     dimensions_forget(&writer->dimensions);
     stack_table_forget(writer->stacks);
+}
+
+struct dimensions *sample_writer_dimensions(struct sample_writer *writer)
+{
+    return &writer->dimensions;
+}
+
+struct stack_table *sample_writer_stacks(struct sample_writer *writer)
+{
+    return writer->stacks;
 }

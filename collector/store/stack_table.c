@@ -44,6 +44,16 @@ static struct map_key end_key(const struct stack_table *table)
     return map_key_of_bytes(table->words.items, table->words.count * sizeof(uint64_t));
 }
 
+/* The query is at a row of _stacks. */
+static struct map_key key_of_row(struct stack_table *table, sqlite3_stmt *query)
+{
+    begin_key(table, sqlite3_column_int(query, 1), sqlite3_column_int(query, 2));
+    char *next = (char *)db_text(query, 3);
+    while (*next == '[' || *next == ',')
+        ARRAY_PUSH(table->words, strtoull(next + 1, &next, 10));
+    return end_key(table);
+}
+
 static void warm_cache(struct stack_table *table)
 {
     sqlite3_stmt *query = DB_QUERY(table->db,
@@ -51,11 +61,7 @@ static void warm_cache(struct stack_table *table)
                                    " WHERE id > (SELECT max(id) FROM _stacks) - ?",
                                    DB_INT(WARM_STACKS));
     while (db_step(table->db, query)) {
-        begin_key(table, sqlite3_column_int(query, 1), sqlite3_column_int(query, 2));
-        char *next = (char *)db_text(query, 3);
-        while (*next == '[' || *next == ',')
-            ARRAY_PUSH(table->words, strtoull(next + 1, &next, 10));
-        struct map_key key = end_key(table);
+        struct map_key key = key_of_row(table, query);
         if (!id_cache_get(&table->stacks, key))
             id_cache_put(&table->stacks, key, sqlite3_column_int64(query, 0));
     }
@@ -262,5 +268,45 @@ void stack_table_forget(struct stack_table *table)
         id_cache_forget_above(&table->stacks, table->committed_stack_id);
     table->last_stack_id = table->flushed_stack_id = table->committed_stack_id;
     id_cache_clear(&table->locations);
+    id_cache_clear(&table->binaries);
+}
+
+void stack_table_delete_unused(struct stack_table *table, int64_t stack_id)
+{
+    bool is_unused = false;
+    sqlite3_stmt *query = DB_QUERY(table->db,
+                                   "SELECT id, method, ending, locations FROM _stacks WHERE id = ?1"
+                                   " AND NOT EXISTS (SELECT 1 FROM _totals WHERE stack_id = ?1)",
+                                   DB_INT(stack_id));
+    while (db_step(table->db, query)) {
+        is_unused = true;
+        id_cache_remove(&table->stacks, key_of_row(table, query), stack_id);
+    }
+    if (is_unused)
+        DB_RUN(table->db, "DELETE FROM _stacks WHERE id = ?", DB_INT(stack_id));
+}
+
+void stack_table_delete_location(struct stack_table *table, int64_t location_id)
+{
+    struct db *db = table->db;
+    struct location_row row = {0};
+    sqlite3_stmt *query =
+        DB_QUERY(db, "DELETE FROM _locations WHERE id = ? RETURNING binary_id, address, is_return",
+                 DB_INT(location_id));
+    while (db_step(db, query))
+        row = (struct location_row){sqlite3_column_int64(query, 0), sqlite3_column_int64(query, 1),
+                                    sqlite3_column_int64(query, 2)};
+    id_cache_remove(&table->locations, map_key_of_bytes(&row, sizeof(row)), location_id);
+    frame_table_delete(db, location_id);
+    DB_RUN(db,
+           "UPDATE _binaries SET last_location ="
+           " (SELECT coalesce(max(id), 0) FROM _locations WHERE binary_id = ?1)"
+           " WHERE id = ?1 AND last_location = ?2",
+           DB_INT(row.binary_row), DB_INT(location_id));
+}
+
+void stack_table_delete_binary(struct stack_table *table, int64_t binary_row)
+{
+    binary_table_delete(table->db, binary_row);
     id_cache_clear(&table->binaries);
 }

@@ -19,3 +19,9 @@ const int64_t *stack_table_intern(struct stack_table *table, const struct unwoun
 bool stack_table_flush(struct stack_table *table);
 /* Call after a rollback, which makes remembered ids wrong. */
 void stack_table_forget(struct stack_table *table);
+
+/* Deletes the stack unless _totals has it. */
+void stack_table_delete_unused(struct stack_table *table, int64_t stack_id);
+/* No stack may have the location, and no location the binary. */
+void stack_table_delete_location(struct stack_table *table, int64_t location_id);
+void stack_table_delete_binary(struct stack_table *table, int64_t binary_row);

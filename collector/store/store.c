@@ -11,6 +11,7 @@
 #include "collector/store/frame_table.h"
 #include "collector/store/receipts.h"
 #include "collector/store/sample_writer.h"
+#include "collector/store/upkeep.h"
 #include "shared/clock.h"
 #include "shared/files.h"
 #include "shared/log.h"
@@ -19,6 +20,7 @@
 enum {
     COMMIT_GAP_MS = 25, /* Lets a trickle of jobs share one fsync. */
     MAX_TRANSACTION_MS = 1000,
+    UPKEEP_SHARE = 3, /* A row is written once, but moved by each rollup and then dropped. */
     REPEAT_ERROR_MS = 10000,
     LOCK_ATTEMPTS = 20,
     LOCK_RETRY_US = 10000,
@@ -39,10 +41,12 @@ struct store {
     pthread_cond_t job_queued, job_finished;
     struct store_job *first_job, **last_link;
     bool stopping;
+    struct store_upkeep *upkeep_request; /* Until the writer takes it. */
 
     /* These belong to the writer's thread. */
     struct db db;
     struct sample_writer *samples;
+    struct upkeep *upkeep;
     ARRAY(struct applied_job) applied; /* In the open transaction. */
     bool files_changed;
     int64_t committed_ms, error_logged_ms;
@@ -168,11 +172,11 @@ static void finish_transaction(struct store *store)
     store->applied.count = 0;
 }
 
-/* NULL if the queue is empty at the deadline, or when the store stops. */
+/* NULL if the queue is empty at the deadline, or when the writer is wanted for something else. */
 static struct store_job *take_job(struct store *store, int64_t deadline_ms)
 {
     HOLD_LOCK(&store->queue_lock);
-    while (!store->first_job && !store->stopping) {
+    while (!store->first_job && !store->stopping && !store->upkeep_request) {
         if (deadline_ms == INT64_MAX)
             pthread_cond_wait(&store->job_queued, &store->queue_lock);
         else if (!thread_wait_until(&store->job_queued, &store->queue_lock, deadline_ms))
@@ -184,22 +188,57 @@ static struct store_job *take_job(struct store *store, int64_t deadline_ms)
     return job;
 }
 
+/* Runs the job in one transaction with those that follow it. */
+static void run_jobs(struct store *store, struct store_job *job)
+{
+    int64_t deadline_ms = clock_monotonic_ms() + MAX_TRANSACTION_MS;
+    int64_t linger_until_ms = store->committed_ms + COMMIT_GAP_MS;
+    begin(store);
+    do {
+        ARRAY_PUSH(store->applied, (struct applied_job){job, apply(store, job)});
+        if (job->done == finish_awaited || sample_writer_is_full(store->samples) ||
+            clock_monotonic_ms() >= deadline_ms)
+            break;
+        if (job->kind == STORE_JOB_BINARY) /* Parked batches wait for it. */
+            linger_until_ms = 0;
+    } while ((job = take_job(store, linger_until_ms)));
+    finish_transaction(store);
+}
+
+/* Takes one step if that is due, and more for up to the given time. */
+static void run_upkeep(struct store *store, int64_t allowed_ms)
+{
+    int64_t deadline_ms = clock_monotonic_ms() + MIN(allowed_ms, MAX_TRANSACTION_MS);
+    while (store->upkeep && upkeep_due_ms(store->upkeep) <= clock_monotonic_ms()) {
+        struct error err;
+        if (!upkeep_step(store->upkeep, &err))
+            log_failure(store, &err);
+        if (clock_monotonic_ms() >= deadline_ms)
+            break;
+    }
+}
+
+/* Returns false once the store stops and has no jobs left. */
+static bool take_requests(struct store *store)
+{
+    HOLD_LOCK(&store->queue_lock);
+    AUTO_FREE struct store_upkeep *request = TAKE(store->upkeep_request);
+    if (request)
+        store->upkeep =
+            upkeep_create(&store->db, store->samples, store->settings.data_dir, request);
+    return store->first_job || !store->stopping;
+}
+
 static void *run_writer(void *argument)
 {
     struct store *store = argument;
-    for (struct store_job *job; (job = take_job(store, INT64_MAX));) {
-        int64_t deadline_ms = clock_monotonic_ms() + MAX_TRANSACTION_MS;
-        int64_t linger_until_ms = store->committed_ms + COMMIT_GAP_MS;
-        begin(store);
-        do {
-            ARRAY_PUSH(store->applied, (struct applied_job){job, apply(store, job)});
-            if (job->done == finish_awaited || sample_writer_is_full(store->samples) ||
-                clock_monotonic_ms() >= deadline_ms)
-                break;
-            if (job->kind == STORE_JOB_BINARY) /* Parked batches wait for it. */
-                linger_until_ms = 0;
-        } while ((job = take_job(store, linger_until_ms)));
-        finish_transaction(store);
+    while (take_requests(store)) {
+        struct store_job *job =
+            take_job(store, store->upkeep ? upkeep_due_ms(store->upkeep) : INT64_MAX);
+        int64_t start_ms = clock_monotonic_ms();
+        if (job)
+            run_jobs(store, job);
+        run_upkeep(store, (clock_monotonic_ms() - start_ms) * UPKEEP_SHARE);
     }
     return NULL;
 }
@@ -262,12 +301,14 @@ static bool open_database(struct store *store, const char *data_dir, struct erro
 
 static void release(struct store *store)
 {
+    upkeep_destroy(store->upkeep);
     sample_writer_destroy(store->samples);
     ARRAY_FREE(store->applied);
     /* The writer closes last, and so folds the log into the database. */
     db_deinit(&store->reader);
     db_deinit(&store->db);
     file_close(&store->lock_fd);
+    free(store->upkeep_request);
     free(store);
 }
 
@@ -303,6 +344,13 @@ void store_destroy(struct store *store)
     }
     pthread_join(store->thread, NULL);
     release(store);
+}
+
+void store_start_upkeep(struct store *store, const struct store_upkeep *upkeep)
+{
+    HOLD_LOCK(&store->queue_lock);
+    store->upkeep_request = memory_copy(upkeep, sizeof *upkeep);
+    pthread_cond_signal(&store->job_queued);
 }
 
 struct wire_uuid store_uuid(const struct store *store)

@@ -4,6 +4,7 @@
  */
 #pragma once
 #include "collector/store/model.h"
+#include "collector/store/policy.h"
 
 struct store;
 
@@ -19,6 +20,17 @@ struct store_settings {
 struct store *store_create(const struct store_settings *settings, struct error *err);
 void store_destroy(struct store *store); /* Finishes queued jobs first. Accepts NULL. */
 struct wire_uuid store_uuid(const struct store *store);
+
+struct store_upkeep {
+    struct policy policy;
+    /* Asks, on the writer's thread, to forget a binary that no stored sample uses, unless it has
+     * been wanted since that monotonic time. Adds the size of the files that it deleted. */
+    bool (*release)(void *context, const struct binary_id *id, int64_t since_ms, uint64_t *bytes);
+    void *context;
+};
+
+/* Until this is called, at most once, nothing is rolled up or dropped. */
+void store_start_upkeep(struct store *store, const struct store_upkeep *upkeep);
 
 enum store_job_kind {
     STORE_JOB_SAMPLES, /* Stores batch under id, unless id was received before. */
