@@ -479,6 +479,15 @@ bool spool_answer(struct spool *spool, const struct batch_id *id, enum wire_ack_
     return true;
 }
 
+uint64_t spool_oldest_in_flight(struct spool *spool)
+{
+    HOLD_LOCK(&spool->mutex);
+    for (const struct entry *entry = spool->oldest; entry; entry = entry->next)
+        if (entry->is_in_flight)
+            return entry->slot.position;
+    return 0;
+}
+
 void spool_rewind(struct spool *spool)
 {
     HOLD_LOCK(&spool->mutex);

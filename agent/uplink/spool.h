@@ -34,7 +34,9 @@ bool spool_next(struct spool *spool, const struct wire_uuid *store, struct batch
                 struct buffer *body);
 /* Takes a collector's answer to a batch. False if none with that id is in flight. */
 bool spool_answer(struct spool *spool, const struct batch_id *id, enum wire_ack_status status);
-/* The connection has gone: unanswered batches are to be sent again. */
+/* A number that stands for the oldest batch in flight, or 0. */
+uint64_t spool_oldest_in_flight(struct spool *spool);
+/* Unanswered batches are to be sent again. */
 void spool_rewind(struct spool *spool);
 /* Counts the batches that wait for another store than this. Those that calls have found waiting
  * for patience_ms become losses, which any store may have. */
