@@ -86,22 +86,44 @@ char *file_read_line(const char *format, ...)
     return string_copy(text_trim(text));
 }
 
+/* What editors and web pages put into text without showing it. */
+static const struct {
+    const char *saved, *meant;
+} respellings[] = {
+    {"\r\n", "\n"},  {"\r", "\n"},    {"\ufeff", ""},  {"\u200b", ""},
+    {"\u00a0", " "}, {"\u202f", " "}, {"\u3000", " "},
+};
+
+/* Appends the next character's meaning, and returns what follows it. */
+static const char *respell(const char *at, struct buffer *out)
+{
+    for (size_t i = 0; i < COUNT_OF(respellings); i++) {
+        if (text_starts_with(at, respellings[i].saved)) {
+            buffer_append_string(out, respellings[i].meant);
+            return at + strlen(respellings[i].saved);
+        }
+    }
+    buffer_append_byte(out, (uint8_t)*at);
+    return at + 1;
+}
+
 char *file_read_settings(const char *path, struct error *err)
 {
     SCOPED_BUFFER bytes = {0};
     if (!file_read(path, 16 * MIB, &bytes, err))
         return NULL;
-    const char *text = buffer_string(&bytes);
-    if (strlen(text) != bytes.size) {
-        error_set(err, ERROR_USAGE, "%s line 1: this is UTF-16 or not text; save it as UTF-8",
-                  path);
-        return NULL;
-    }
-    struct buffer clean = {0};
-    for (const char *at = text_after(text, "\xef\xbb\xbf") ?: text; *at; at++)
-        if (at[0] != '\r' || at[1] != '\n')
-            buffer_append_byte(&clean, *at == '\r' ? '\n' : (uint8_t)*at);
-    return buffer_take_string(&clean);
+    SCOPED_BUFFER clean = {0};
+    const char *start = buffer_string(&bytes), *at = start;
+    while (*at)
+        at = respell(at, &clean);
+    if (at == start + bytes.size)
+        return buffer_take_string(&clean);
+    int line_number = 1;
+    for (size_t i = 0; i < clean.size; i++)
+        line_number += clean.data[i] == '\n';
+    error_set(err, ERROR_USAGE, "%s line %d: this is UTF-16 or not text; save it as UTF-8", path,
+              line_number);
+    return NULL;
 }
 
 bool file_read_at(int fd, void *out, size_t size, uint64_t offset)

@@ -32,7 +32,7 @@ int file_reopen_regular(int path_fd);
 bool file_read(const char *path, size_t max_bytes, struct buffer *out, struct error *err);
 /* The trimmed first line of a small file such as a sysctl, or NULL. The caller frees it. */
 char *file_read_line(const char *format, ...) PRINTF_LIKE(1);
-/* A text file that a person wrote, without its byte order mark and with LF line ends. */
+/* A text file that a person wrote, with LF line ends, plain spaces and no byte order mark. */
 char *file_read_settings(const char *path, struct error *err);
 bool file_read_at(int fd, void *out, size_t size, uint64_t offset);
 bool file_write_all(int fd, const void *bytes, size_t size);
