@@ -6,6 +6,7 @@
 
 #include "collector/debuginfo/download.h"
 #include "collector/http/server.h"
+#include "collector/http/sql_child.h"
 #include "collector/ingest/ingest.h"
 #include "collector/settings.h"
 #include "collector/store/database.h"
@@ -197,8 +198,13 @@ static bool start_stages(struct collector *collector, struct error *err)
     swap_namer(collector, namer_create(collector->store, collector->files_dir,
                                        catalog_find_companion, collector->catalog));
     on_unnamed(collector);
-    collector->http = http_server_create(
-        &(struct http_settings){collector->base, collector->catalog, collector->files_dir});
+    collector->http = http_server_create(&(struct http_settings){
+        .base = collector->base,
+        .catalog = collector->catalog,
+        .data_dir = settings->data_dir,
+        .files_dir = collector->files_dir,
+        .sql_timeout_ms = settings->sql_timeout_ms,
+    });
     collector->ingest = ingest_create(
         &(struct ingest_settings){
             .base = collector->base,
@@ -300,6 +306,7 @@ int main(int argc, char **argv)
     log_init("farstack-collector");
     inspector_main(argc, argv);
     download_main(argc, argv);
+    sql_child_main(argc, argv);
     struct error err;
     SCOPED(collector_settings) settings = {0};
     if (!collector_settings_parse(&settings, argc, argv, &err))

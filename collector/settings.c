@@ -11,6 +11,7 @@
 enum {
     DEFAULT_HTTP_PORT = 7421,
     MAX_DEFAULT_WORKERS = 8,
+    MAX_SQL_TIMEOUT_MS = 5 * 60 * 1000,
     MAX_SERVERS = 16,
     MAX_SERVER_TIMEOUT_MS = 60 * 60 * 1000,
 };
@@ -33,6 +34,7 @@ static const struct option_spec collector_options[] = {
     {"debuginfod", "URL", "ask this server for them, as well as $DEBUGINFOD_URLS", .repeats = true},
     {"debuginfod-timeout", "TIME", "how long a server may take to start sending (default: 10s)"},
     {"debuginfod-max-size", "SIZE", "the largest file to download (default: 4G)"},
+    {"sql-timeout", "TIME", "how long SQL over HTTP may run (default: 30s)"},
     {"workers", "N", "threads that unwind (default: one a CPU, up to 8)"},
     {"log-level", "LEVEL", "debug, info (default), warning or error"},
     {"private"},
@@ -146,6 +148,17 @@ static bool read_servers(struct collector_settings *settings, struct error *err)
     return true;
 }
 
+static bool read_sql_timeout(struct collector_settings *settings, struct error *err)
+{
+    settings->sql_timeout_ms = 30000;
+    if (!options_duration(&settings->options, "sql-timeout", &settings->sql_timeout_ms, err))
+        return false;
+    if (settings->sql_timeout_ms > 0 && settings->sql_timeout_ms <= MAX_SQL_TIMEOUT_MS)
+        return true;
+    error_set(err, ERROR_USAGE, "it must be from 1ms to 5m");
+    return options_blame(&settings->options, "sql-timeout", err);
+}
+
 static bool read_guard(struct guard_settings *guard, const struct options *options,
                        struct error *err)
 {
@@ -186,6 +199,7 @@ bool collector_settings_parse(struct collector_settings *settings, int argc, cha
            read_endpoint(options, "http", DEFAULT_HTTP_PORT, &settings->http, err) &&
            read_resolution(settings, err) && read_debug_dirs(settings, err) &&
            read_servers(settings, err) && read_guard(&settings->guard, options, err) &&
+           read_sql_timeout(settings, err) &&
            policy_read(&settings->policy, options, settings->resolution_s, err) &&
            options_duration(options, "binary-wait", &settings->binary_wait_ms, err) &&
            options_count(options, "workers", 1, 256, &settings->worker_count, err);

@@ -10,7 +10,7 @@ struct collector_settings {
     struct options options; /* Owns the strings. If it is answered, nothing else is set. */
     const char *data_dir;
     struct net_endpoint listen, http;
-    int64_t resolution_s, binary_wait_ms;
+    int64_t resolution_s, binary_wait_ms, sql_timeout_ms;
     uint64_t worker_count;
     struct finder_sources sources;
     struct policy policy;

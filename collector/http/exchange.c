@@ -6,6 +6,7 @@
 #include <stdarg.h>
 
 #include "shared/text.h"
+#include "shared/units.h"
 
 struct bufferevent *exchange_socket(struct evhttp_request *request)
 {
@@ -66,4 +67,11 @@ char *exchange_parameter(struct evhttp_request *request, const char *name)
     char *copy = value ? text_copy_utf8(value, strlen(value)) : NULL;
     evhttp_clear_headers(&parameters);
     return copy;
+}
+
+bool exchange_count(struct evhttp_request *request, const char *name, uint64_t most,
+                    uint64_t *count, struct error *err)
+{
+    AUTO_FREE char *text = exchange_parameter(request, name);
+    return !text || units_parse_count(text, 0, most, count, err) || error_wrap(err, "%s", name);
 }

@@ -19,6 +19,7 @@ struct exchange {
     const char *rest;               /* Of the path, after the route's. */
     const struct http_settings *settings;
     struct file_uploads *uploads;
+    struct sql_queries *queries;
 };
 
 /* Sends the request's output buffer, or for HEAD only the headers. */
@@ -34,3 +35,6 @@ struct bufferevent *exchange_socket(struct evhttp_request *request);
 void exchange_add_number(struct evhttp_request *request, const char *header, uint64_t value);
 /* The decoded value of a query parameter as valid UTF-8, or NULL. The caller frees it. */
 char *exchange_parameter(struct evhttp_request *request, const char *name);
+/* Leaves the count alone if the parameter is absent. */
+bool exchange_count(struct evhttp_request *request, const char *name, uint64_t most,
+                    uint64_t *count, struct error *err);

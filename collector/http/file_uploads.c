@@ -7,7 +7,6 @@
 #include "collector/debuginfo/intake.h"
 #include "shared/clock.h"
 #include "shared/log.h"
-#include "shared/units.h"
 
 #define MAX_PARTIAL_BYTES (2 * WIRE_MAX_UPLOAD_BYTES) /* As declared, of all uploads together. */
 
@@ -133,14 +132,6 @@ static bool check_sha256(const char *text, struct error *err)
            error_set(err, ERROR_USAGE, "the path must end in the file's SHA-256, in lowercase hex");
 }
 
-static bool read_count(struct evhttp_request *request, const char *name, uint64_t *count,
-                       struct error *err)
-{
-    AUTO_FREE char *text = exchange_parameter(request, name);
-    return !text || units_parse_count(text, 0, WIRE_MAX_UPLOAD_BYTES, count, err) ||
-           error_wrap(err, "%s", name);
-}
-
 static struct upload *begin(struct exchange *exchange, uint64_t size, struct error *err)
 {
     struct file_uploads *all = exchange->uploads;
@@ -191,8 +182,9 @@ static bool receive(struct exchange *exchange, struct error *err)
     struct evhttp_request *request = exchange->request;
     uint64_t length = evbuffer_get_length(evhttp_request_get_input_buffer(request));
     uint64_t size = length, offset = 0;
-    if (!check_sha256(exchange->rest, err) || !read_count(request, "size", &size, err) ||
-        !read_count(request, "offset", &offset, err))
+    if (!check_sha256(exchange->rest, err) ||
+        !exchange_count(request, "size", WIRE_MAX_UPLOAD_BYTES, &size, err) ||
+        !exchange_count(request, "offset", WIRE_MAX_UPLOAD_BYTES, &offset, err))
         return false;
     if (offset + length > size)
         return error_set(err, ERROR_USAGE, "the piece ends beyond the size, %" PRIu64, size);

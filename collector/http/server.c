@@ -3,6 +3,7 @@
 #include "collector/http/admission.h"
 #include "collector/http/buildid.h"
 #include "collector/http/file_uploads.h"
+#include "collector/http/sql_queries.h"
 #include "shared/net.h"
 #include "shared/text.h"
 
@@ -29,6 +30,7 @@ struct http_server {
     struct http_settings settings;
     ARRAY(struct port *) ports;
     struct file_uploads *uploads;
+    struct sql_queries *queries;
 };
 
 static void serve_health(struct exchange *exchange)
@@ -39,6 +41,7 @@ static void serve_health(struct exchange *exchange)
 static const struct route routes[] = {
     {READING, "/healthz", ROLE_NONE, serve_health},
     {READING, "/buildid/", ROLE_READ, buildid_serve},
+    {EVHTTP_REQ_POST, SQL_QUERIES_PATH, ROLE_READ, sql_queries_serve},
     {READING, FILE_UPLOADS_PATH, ROLE_UPLOAD, file_uploads_describe},
     {EVHTTP_REQ_PUT, FILE_UPLOADS_PATH, ROLE_UPLOAD, file_uploads_receive},
 };
@@ -62,7 +65,8 @@ static void on_request(struct evhttp_request *request, void *context)
         if (!rest || !(route->methods & evhttp_request_get_command(request)))
             continue;
         if (admission_check(request, port->guard, route->role))
-            route->serve(&(struct exchange){request, rest, &server->settings, server->uploads});
+            route->serve(&(struct exchange){request, rest, &server->settings, server->uploads,
+                                            server->queries});
         return;
     }
     if (path_exists)
@@ -76,6 +80,7 @@ struct http_server *http_server_create(const struct http_settings *settings)
     struct http_server *server = NEW(struct http_server);
     server->settings = *settings;
     server->uploads = file_uploads_create(&server->settings);
+    server->queries = sql_queries_create();
     return server;
 }
 
@@ -89,6 +94,7 @@ void http_server_destroy(struct http_server *server)
         free(*port);
     }
     ARRAY_FREE(server->ports);
+    sql_queries_destroy(server->queries);
     free(server);
 }
 

@@ -12,7 +12,8 @@ struct http_server;
 struct http_settings {
     struct event_base *base;
     struct catalog *catalog;
-    const char *files_dir;
+    const char *data_dir, *files_dir;
+    int64_t sql_timeout_ms;
 };
 
 struct http_server *http_server_create(const struct http_settings *settings);

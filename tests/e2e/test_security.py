@@ -222,6 +222,14 @@ def test_the_cli_shows_its_token_and_the_owner_needs_none(secured, keys, workloa
     assert farstack(*add, "--data", secured.store.path).stdout.startswith("held")
 
 
+def test_sql_needs_the_read_role(secured, keys):
+    query = "sql", "--format", "csv", "SELECT 6 * 7 AS answer"
+    assert farstack(*query, *server_options(secured, keys, "read")).stdout.split() == [
+        "answer", "42"]
+    assert "needs read" in farstack(*query, *server_options(secured, keys, "agent"),
+                                    status=1).stderr
+
+
 def test_debuginfod_clients_give_the_token_in_the_url(start_collector, keys, workload, tmp_path):
     collector, program = start_collector("--tokens", keys / "tokens"), workload("spin.c")
     farstack("debuginfo", "add", "--data", collector.store.path, program)

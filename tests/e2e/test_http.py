@@ -1,0 +1,86 @@
+"""SQL and metrics over HTTP."""
+
+import concurrent.futures
+import json
+from pathlib import Path
+
+import pytest
+
+from harness import farstack, wait_for
+from test_security import fetch
+from wire import simple_batch
+
+COUNTING = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) "
+ENDLESS = COUNTING + "SELECT count(*) FROM n"
+
+
+def sql(collector, *arguments, **options):
+    return farstack("sql", "--server", collector.url, *arguments, **options)
+
+
+def post(collector, query, parameters=""):
+    status, body = fetch(collector, None, "/api/v1/sql" + parameters, method="POST", body=query)
+    return status, json.loads(body)
+
+
+def query_processes(collector):
+    return Path(f"/proc/{collector.pid}/task/{collector.pid}/children").read_text().split()
+
+
+@pytest.mark.parametrize("form", ["table", "csv", "json"])
+def test_sql_gives_the_same_as_on_the_directory(collector, connect, form):
+    connect(collector).greet().submit(simple_batch(samples=3))
+    collector.settle()
+    arguments = ("--format", form, "-n", "2", "SELECT * FROM hot_stacks; SELECT 1 WHERE 0; "
+                 + COUNTING + "SELECT i, 'é,\"' FROM n")
+    remote = sql(collector, *arguments).stdout
+    assert "caller;callee" in remote
+    assert remote == farstack("sql", "--data", collector.store.path, *arguments).stdout
+
+
+def test_sql_only_reads(collector, tmp_path):
+    for query in ("DELETE FROM _hosts", f"ATTACH '{tmp_path}/new.db' AS other",
+                  f"VACUUM INTO '{tmp_path}/new.db'", "CREATE TEMP TABLE t(a)",
+                  "PRAGMA hard_heap_limit = 0", "SELECT 1; DROP VIEW hosts"):
+        result = sql(collector, query, status=1)
+        assert "read-only" in result.stderr and not result.stdout
+    assert not (tmp_path / "new.db").exists()
+
+
+@pytest.mark.parametrize("query, cause", [
+    (COUNTING + "SELECT i FROM n", "more than 100000 rows"),
+    (COUNTING + "SELECT zeroblob(1000000) FROM n", "larger than 32 MiB"),
+    ("SELECT length(randomblob(900000000))", "16 MiB for one value"),
+    (COUNTING + "SELECT " + ", ".join(f"zeroblob(9000000 + i + {k}) || ''" for k in range(40))
+     + " FROM n", "256 MiB of memory"),
+    ("SELECT * FROM absent", "no such table"),
+    ("", "empty"),
+    ("SELECT 1\0", "NUL"),
+], ids=range(7))
+def test_sql_past_a_limit_fails_whole(collector, query, cause):
+    status, answer = post(collector, query)
+    assert status == 422 and cause in answer["error"]
+    assert post(collector, "SELECT 1 AS one") == (200, [{"one": 1}])
+
+
+def test_endless_sql_is_stopped(start_collector):
+    collector = start_collector("--sql-timeout", "200ms")
+    assert "--sql-timeout" in sql(collector, ENDLESS, status=1).stderr
+    assert query_processes(collector) == []
+
+
+def test_busy_queries_hold_up_neither_ingest_nor_stopping(start_collector, connect):
+    collector = start_collector("--sql-timeout", "5m")
+    for _ in range(5):
+        assert post(collector, "SELECT 1")[0] == 200
+    assert post(collector, "SELECT 1", "?format=xml")[0] == 400
+    with concurrent.futures.ThreadPoolExecutor(4) as pool:
+        try:
+            for _ in range(4):
+                pool.submit(post, collector, ENDLESS)
+            wait_for(lambda: len(query_processes(collector)) == 4)
+            assert post(collector, "SELECT 1")[0] == 503
+            connect(collector).greet().submit(simple_batch(samples=3))
+            assert collector.store.count() == 3
+        finally:
+            collector.stop()
