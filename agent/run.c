@@ -20,8 +20,10 @@ enum {
     TICK_MS = 100,
     PATIENCE_MS = 30000, /* For a collector that does not answer, once sampling has ended. */
     PATIENCE_AFTER_SIGNAL_MS = 5000,
-    PATIENCE_WITH_DISK_MS = 500, /* For a collector that is known to be away. */
-    COMMAND_GRACE_MS = 3000,     /* Between SIGTERM and SIGKILL. */
+    /* When all that is left is on disk and none of it is under way. */
+    PATIENCE_WITH_DISK_MS = 3000,
+    PATIENCE_WITH_DISK_AND_NO_COLLECTOR_MS = 500,
+    COMMAND_GRACE_MS = 3000, /* Between SIGTERM and SIGKILL. */
 };
 
 struct run {
@@ -113,9 +115,12 @@ static bool is_all_delivered(struct run *run)
 
 static bool can_leave_the_rest_on_disk(struct run *run, int64_t now_ms)
 {
-    return spool_status(run->spool).unsaved_batches == 0 &&
-           uplink_status(run->uplink).has_tried_all &&
-           now_ms - run->progress_ms >= PATIENCE_WITH_DISK_MS;
+    struct spool_status spool = spool_status(run->spool);
+    struct uplink_status uplink = uplink_status(run->uplink);
+    int64_t patience_ms =
+        uplink.has_tried_all ? PATIENCE_WITH_DISK_AND_NO_COLLECTOR_MS : PATIENCE_WITH_DISK_MS;
+    return spool.unsaved_batches == 0 && spool.in_flight == 0 && uplink.pending_uploads == 0 &&
+           now_ms - run->progress_ms >= patience_ms;
 }
 
 /* Ends the loop once nothing is left to wait for, or waiting has lasted too long. */

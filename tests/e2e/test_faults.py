@@ -11,10 +11,11 @@ import time
 from collections import Counter, defaultdict
 
 import pytest
+import zstandard
 
 from cluster import AgentHost, CollectorHost, Network, deliver
 from harness import AGENT, agent_summary, needs_root, run, wait_for
-from wire import DUPLICATE, STORED, Message
+from wire import DUPLICATE, REFUSED, STORED, Message
 
 pytestmark = needs_root
 SEED = int(os.environ.get("FARSTACK_TEST_SEED", 1))
@@ -144,7 +145,6 @@ def test_killing_either_side_on_a_bad_network(make_cluster):
     network.behaviour = deliver
     network.cut_all()
     cluster.audit(agents_were_killed=True)
-    print(faults, network.answers)
 
 
 def test_an_ack_that_goes_missing_on_a_live_connection(make_cluster):
@@ -164,6 +164,26 @@ def test_an_ack_that_goes_missing_on_a_live_connection(make_cluster):
     assert network.answers[agent.name, DUPLICATE] >= 1 and not agent.spooled()
     cluster.collectors[0].settle()
     assert cluster.collectors[0].accounts(agent.name) == (summary.samples, 0)
+
+
+def test_a_refused_batch_is_counted_under_its_own_id(make_cluster):
+    cluster = make_cluster()
+    (agent,), (collector,), network = cluster.agents, cluster.collectors, cluster.network
+
+    def spoil_one_batch(kind, frame):
+        if kind != Message.BATCH:
+            return deliver(kind, frame)
+        network.behaviour = deliver
+        return frame.replace(zstandard.FRAME_HEADER, b"junk", 1), False
+
+    network.behaviour = spoil_one_batch
+    agent.options = ["--duration", "300ms"]
+    cluster.start()
+    samples, lost, *_ = agent_summary(agent.process.wait())
+    collector.settle()
+    assert network.answers[agent.name, REFUSED] == 1
+    assert lost == min(network.sizes[agent.name].items())[1]
+    assert collector.accounts(agent.name) == (samples - lost, lost)
 
 
 def test_failing_over_leaves_an_unanswered_batch_to_its_own_collector(make_cluster):
@@ -247,7 +267,7 @@ def test_an_agents_clock_is_wrong_and_jumps(make_cluster, tmp_path):
     cluster.wait_for_stored(agent, 2)
     collector.settle()
     assert float(collector.sql("SELECT clock_skew FROM hosts")) == pytest.approx(3 * 3600, abs=5)
-    assert int(collector.sql("SELECT max(time) FROM samples")) == pytest.approx(time.time(), abs=600)
+    assert abs(int(collector.sql("SELECT max(time) FROM samples")) - time.time()) < 600
     set_clock("-2h")
     cluster.wait_for_stored(agent, 2)
     assert cluster.audit() == 0

@@ -1,11 +1,15 @@
 """Batches wait on disk for a collector, and for the agent's next run."""
 
+import contextlib
+import os
 import shutil
+import sqlite3
 
 import pytest
 
 from harness import AGENT, agent_summary, build_id, run
 from spool_files import batch_files, read_spool
+from wire import DUPLICATE, STORED, Message, simple_batch
 
 
 @pytest.fixture
@@ -90,3 +94,21 @@ def test_a_second_agent_is_turned_away(offline, start):
 def test_a_spool_that_is_no_directory_is_an_error(offline, spool):
     spool.write_text("")
     assert str(spool) in run(*offline, "--", "true", status=1).stderr
+
+
+def test_a_collector_that_cannot_keep_up_stops_reading(collector, connect):
+    batch, flood = simple_batch(), connect(collector).greet()
+    batch.fields["padding"] = os.urandom(1 << 20)
+    message = batch.message()
+    with contextlib.closing(sqlite3.connect(collector.store.database)) as blocker:
+        blocker.execute("BEGIN IMMEDIATE")
+        flood.socket.settimeout(0.5)
+        with pytest.raises((TimeoutError, ConnectionError)):
+            for sequence in range(1, 200):
+                flood.send(Message.BATCH, message | {"sequence": sequence})
+
+    again, batch = connect(collector).greet(), simple_batch()
+    batch.run = message["run"]
+    for batch.sequence in range(1, sequence + 1):
+        assert again.submit(batch) in (STORED, DUPLICATE)
+    assert collector.store.count() == sequence
