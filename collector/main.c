@@ -198,13 +198,6 @@ static bool start_stages(struct collector *collector, struct error *err)
     swap_namer(collector, namer_create(collector->store, collector->files_dir,
                                        catalog_find_companion, collector->catalog));
     on_unnamed(collector);
-    collector->http = http_server_create(&(struct http_settings){
-        .base = collector->base,
-        .catalog = collector->catalog,
-        .data_dir = settings->data_dir,
-        .files_dir = collector->files_dir,
-        .sql_timeout_ms = settings->sql_timeout_ms,
-    });
     collector->ingest = ingest_create(
         &(struct ingest_settings){
             .base = collector->base,
@@ -217,7 +210,17 @@ static bool start_stages(struct collector *collector, struct error *err)
             .binary_wait_ms = settings->binary_wait_ms,
         },
         err);
-    return collector->ingest != NULL;
+    if (!collector->ingest)
+        return false;
+    collector->http = http_server_create(&(struct http_settings){
+        .base = collector->base,
+        .catalog = collector->catalog,
+        .ingest = collector->ingest,
+        .data_dir = settings->data_dir,
+        .files_dir = collector->files_dir,
+        .sql_timeout_ms = settings->sql_timeout_ms,
+    });
+    return true;
 }
 
 static int open_owners_socket(struct collector *collector, const char *name, struct error *err)

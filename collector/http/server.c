@@ -3,6 +3,7 @@
 #include "collector/http/admission.h"
 #include "collector/http/buildid.h"
 #include "collector/http/file_uploads.h"
+#include "collector/http/metrics.h"
 #include "collector/http/sql_queries.h"
 #include "shared/net.h"
 #include "shared/text.h"
@@ -40,6 +41,7 @@ static void serve_health(struct exchange *exchange)
 
 static const struct route routes[] = {
     {READING, "/healthz", ROLE_NONE, serve_health},
+    {READING, "/metrics", ROLE_READ, metrics_serve},
     {READING, "/buildid/", ROLE_READ, buildid_serve},
     {EVHTTP_REQ_POST, SQL_QUERIES_PATH, ROLE_READ, sql_queries_serve},
     {READING, FILE_UPLOADS_PATH, ROLE_UPLOAD, file_uploads_describe},

@@ -4,7 +4,7 @@
 #include <event2/event.h>
 
 #include "collector/debuginfo/catalog.h"
-#include "collector/guard.h"
+#include "collector/ingest/ingest.h"
 
 struct http_server;
 
@@ -12,6 +12,7 @@ struct http_server;
 struct http_settings {
     struct event_base *base;
     struct catalog *catalog;
+    const struct ingest *ingest;
     const char *data_dir, *files_dir;
     int64_t sql_timeout_ms;
 };

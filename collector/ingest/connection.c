@@ -35,7 +35,7 @@ struct connections {
     struct event *resume_accepting;
     struct map by_serial;
     struct map by_host; /* The latest to greet with that name. */
-    uint64_t last_serial;
+    uint64_t last_serial, refusals;
     size_t reserved_bytes;
     struct connection *waiting;
     struct frame frame;
@@ -155,9 +155,11 @@ static void set_idle_timeout(struct connection *connection, int seconds)
 
 static bool admit(const struct connection *connection, const char *host, struct error *err)
 {
-    return !connection->guard ||
-           guard_check_agent(connection->guard, connection->socket, host,
-                             connection->has_token ? &connection->token : NULL, err);
+    const struct token_digest *token = connection->has_token ? &connection->token : NULL;
+    bool is_admitted = !connection->guard ||
+                       guard_check_agent(connection->guard, connection->socket, host, token, err);
+    connection->all->refusals += !is_admitted;
+    return is_admitted;
 }
 
 static bool greet(struct connection *connection, struct frame *frame, struct error *err)
@@ -337,7 +339,8 @@ void connections_review(struct connections *all)
     MAP_EACH (entry, &all->by_serial) {
         struct connection *connection = map_pointer(entry->value);
         struct error err;
-        if (connection->host && !admit(connection, connection->host, &err))
+        if (connection->host && !connection->is_closing &&
+            !admit(connection, connection->host, &err))
             connection_reject(connection, err.text);
     }
 }
@@ -366,6 +369,18 @@ void connections_destroy(struct connections *all)
 size_t connections_count(const struct connections *all)
 {
     return all->by_serial.count;
+}
+
+struct connections_status connections_status(const struct connections *all)
+{
+    struct connections_status status = {.reserved_bytes = all->reserved_bytes,
+                                        .refusals = all->refusals};
+    MAP_EACH (entry, &all->by_serial) {
+        const struct connection *connection = map_pointer(entry->value);
+        status.agents += connection->host && !connection->is_closing;
+        status.waiting += connection->is_waiting;
+    }
+    return status;
 }
 
 struct connection *connections_find(const struct connections *all, uint64_t serial)

@@ -33,6 +33,11 @@ struct connection_handlers {
     void *context;
 };
 
+struct connections_status {
+    size_t agents, waiting, reserved_bytes;
+    uint64_t refusals;
+};
+
 struct connections *connections_create(struct event_base *base, struct wire_uuid store,
                                        const struct connection_handlers *handlers);
 void connections_destroy(struct connections *all); /* Accepts NULL. */
@@ -43,6 +48,7 @@ void connections_review(struct connections *all);
 /* Stops listening and closes every connection. */
 void connections_close_all(struct connections *all);
 size_t connections_count(const struct connections *all);
+struct connections_status connections_status(const struct connections *all);
 
 struct connection *connections_find(const struct connections *all, uint64_t serial);
 struct connection *connections_find_host(const struct connections *all, const char *host);

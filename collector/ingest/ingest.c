@@ -20,6 +20,7 @@ struct ingest {
     struct uploads *uploads;
     struct event *tick, *release;
     size_t tasks_in_flight;
+    struct ingest_status totals;
     bool stopping;
 };
 
@@ -58,12 +59,35 @@ void ingest_review_parked(struct ingest *ingest)
     event_active(ingest->release, EV_TIMEOUT, 0);
 }
 
+static void count_task(struct ingest_status *totals, const struct task *task)
+{
+    if (!task->is_parked) {
+        totals->batches[task->outcome]++;
+        totals->batch_bytes += task->body.size;
+    }
+    if (task->outcome != TASK_STORED || !task->job.batch)
+        return;
+    totals->stored_samples += task->batch.sample_count;
+    ARRAY_EACH (loss, task->batch.unwound.losses)
+        totals->lost_samples += loss->count;
+}
+
+struct ingest_status ingest_status(const struct ingest *ingest)
+{
+    struct ingest_status status = ingest->totals;
+    status.connections = connections_status(ingest->connections);
+    status.parked_batches = parking_count(ingest->parking);
+    status.wanted_binaries = uploads_wanted_count(ingest->uploads);
+    return status;
+}
+
 static void on_task_back(int fd, short what, void *context)
 {
     (void)fd, (void)what;
     struct task *task = context;
     struct ingest *ingest = task->context;
     ingest->tasks_in_flight--;
+    count_task(&ingest->totals, task);
     /* Before the ack, after which an agent that is done may leave. */
     ARRAY_EACH (wanted, task->wanted)
         if (wanted->offered)

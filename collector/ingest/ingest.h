@@ -4,7 +4,8 @@
 #include <event2/event.h>
 
 #include "collector/debuginfo/intake.h"
-#include "collector/guard.h"
+#include "collector/ingest/connection.h"
+#include "collector/ingest/workers.h"
 
 struct ingest;
 
@@ -19,6 +20,15 @@ struct ingest_settings {
     int64_t binary_wait_ms;
 };
 
+struct ingest_status {
+    /* Since the start. */
+    uint64_t batches[TASK_OUTCOME_COUNT]; /* By their first outcome: a parked one counts once. */
+    uint64_t batch_bytes, stored_samples, lost_samples;
+
+    struct connections_status connections;
+    size_t parked_batches, wanted_binaries;
+};
+
 struct ingest *ingest_create(const struct ingest_settings *settings, struct error *err);
 /* Closes the connections and runs the event loop until what was started has ended. Batches that
  * were not answered stay with their agents, and parked ones on disk. Accepts NULL. */
@@ -28,6 +38,8 @@ void ingest_destroy(struct ingest *ingest);
 void ingest_listen(struct ingest *ingest, int fd, const struct guard *guard);
 /* After a guard has changed: closes the connections that it would no longer let in. */
 void ingest_review_agents(struct ingest *ingest);
+
+struct ingest_status ingest_status(const struct ingest *ingest);
 
 /* Soon releases the parked batches whose binaries are no longer pending. */
 void ingest_review_parked(struct ingest *ingest);

@@ -11,6 +11,7 @@ enum task_outcome {
     TASK_PARKED,
     TASK_REFUSED, /* Malformed; err says how. */
     TASK_FAILED,  /* It may work later; err says why not now. */
+    TASK_OUTCOME_COUNT,
 };
 
 struct wanted_binary {

@@ -2,11 +2,12 @@
 
 import concurrent.futures
 import json
+import shutil
 from pathlib import Path
 
 import pytest
 
-from harness import farstack, wait_for
+from harness import agent_summary, farstack, run, wait_for
 from test_security import fetch
 from wire import simple_batch
 
@@ -84,3 +85,37 @@ def test_busy_queries_hold_up_neither_ingest_nor_stopping(start_collector, conne
             assert collector.store.count() == 3
         finally:
             collector.stop()
+
+
+def metrics(collector):
+    status, body = fetch(collector, None, "/metrics")
+    assert status == 200
+    pairs = (line.split() for line in body.decode().splitlines() if not line.startswith("#"))
+    return {name.removeprefix("farstack_"): float(value) for name, value in pairs}
+
+
+def test_metrics_count_each_sample_once(collector, connect, workload):
+    batch = simple_batch(samples=3)
+    batch.fields["losses"] = [[0, batch.fields["start"], "ring_full", 5]]
+    connection = connect(collector).greet()
+    connection.submit(batch)
+    connection.submit(batch)
+    seen = metrics(collector)
+    assert seen["agents_connected"] == 1
+    assert seen['batches_total{outcome="stored"}'] == 1
+    assert seen['batches_total{outcome="duplicate"}'] == 1
+    assert (seen["samples_stored_total"], seen["samples_lost_total"]) == (3, 5)
+
+    # This one is parked until its binaries have come.
+    summary = agent_summary(collector.profile("--duration", "1s", "--", workload("spin.c")))
+    wait_for(lambda: metrics(collector)["parked_batches"] == 0)
+    seen = metrics(collector)
+    assert seen['batches_total{outcome="parked"}'] >= 1
+    assert seen["samples_stored_total"] + seen["samples_lost_total"] == 8 + summary.samples
+
+
+@pytest.mark.skipif(not shutil.which("promtool"), reason="needs promtool")
+def test_promtool_accepts_the_metrics(collector, tmp_path):
+    (tmp_path / "metrics").write_bytes(fetch(collector, None, "/metrics")[1])
+    with open(tmp_path / "metrics") as text:
+        run("promtool", "check", "metrics", stdin=text)

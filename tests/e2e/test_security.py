@@ -188,7 +188,7 @@ def test_replacing_the_client_ca_closes_its_connections(certifying, keys, made):
 
 
 def test_http_routes_need_their_roles(secured, keys):
-    for path, role, status in (("/buildid/00/executable", "read", 404),
+    for path, role, status in (("/buildid/00/executable", "read", 404), ("/metrics", "read", 200),
                                ("/api/v1/debuginfo/" + "0" * 64, "upload", 200)):
         assert fetch(secured, keys, path)[0] == 401
         for other in ROLES:

@@ -1,0 +1,102 @@
+#include "collector/http/metrics.h"
+
+#include <event2/buffer.h>
+#include <inttypes.h>
+#include <sys/stat.h>
+#include <sys/statvfs.h>
+#include <unistd.h>
+
+#include "shared/clock.h"
+#include "shared/files.h"
+#include "shared/text.h"
+
+/* By Prometheus's convention the name tells the type. */
+static void add_heading(struct evbuffer *out, const char *name, const char *help)
+{
+    evbuffer_add_printf(out, "# HELP %s %s\n# TYPE %s %s\n", name, help, name,
+                        text_ends_with(name, "_total") ? "counter" : "gauge");
+}
+
+static void add_metric(struct evbuffer *out, const char *name, uint64_t value, const char *help)
+{
+    add_heading(out, name, help);
+    evbuffer_add_printf(out, "%s %" PRIu64 "\n", name, value);
+}
+
+static void add_batches(struct evbuffer *out, const struct ingest_status *status)
+{
+    static const char *const outcomes[TASK_OUTCOME_COUNT] = {
+        [TASK_STORED] = "stored",   [TASK_DUPLICATE] = "duplicate", [TASK_PARKED] = "parked",
+        [TASK_REFUSED] = "refused", [TASK_FAILED] = "failed",
+    };
+    add_heading(out, "farstack_batches_total", "Batches from agents, by what became of them.");
+    for (size_t i = 0; i < COUNT_OF(outcomes); i++)
+        evbuffer_add_printf(out, "farstack_batches_total{outcome=\"%s\"} %" PRIu64 "\n",
+                            outcomes[i], status->batches[i]);
+}
+
+static void add_ingest(struct evbuffer *out, const struct ingest_status *status)
+{
+    add_metric(out, "farstack_agents_connected", status->connections.agents,
+               "Agents that are connected and were let in.");
+    add_metric(out, "farstack_agent_refusals_total", status->connections.refusals,
+               "Times that an agent was turned away for its token, certificate or lack of TLS.");
+    add_batches(out, status);
+    add_metric(out, "farstack_batch_bytes_total", status->batch_bytes,
+               "Compressed size of the batches received.");
+    add_metric(out, "farstack_samples_stored_total", status->stored_samples,
+               "Samples written to the database.");
+    add_metric(out, "farstack_samples_lost_total", status->lost_samples,
+               "Samples that agents reported as lost.");
+    add_metric(out, "farstack_queued_bytes", status->connections.reserved_bytes,
+               "Frames that are being read or are not yet stored.");
+    add_metric(out, "farstack_agents_held_back", status->connections.waiting,
+               "Agents that are not being read because the queue is full.");
+    add_metric(out, "farstack_parked_batches", status->parked_batches,
+               "Batches on disk that wait for a binary.");
+    add_metric(out, "farstack_wanted_binaries", status->wanted_binaries,
+               "Binaries that agents have yet to upload.");
+}
+
+static uint64_t size_of(const char *dir, const char *name)
+{
+    AUTO_FREE char *path = string_format("%s/%s", dir, name);
+    struct stat status;
+    return stat(path, &status) == 0 ? (uint64_t)status.st_size : 0;
+}
+
+static void add_storage(struct evbuffer *out, const char *data_dir)
+{
+    add_metric(out, "farstack_database_bytes",
+               size_of(data_dir, "farstack.db") + size_of(data_dir, "farstack.db-wal"),
+               "Size of the database with its write-ahead log.");
+    struct statvfs disk;
+    if (statvfs(data_dir, &disk) == 0)
+        add_metric(out, "farstack_disk_free_bytes", (uint64_t)disk.f_bavail * disk.f_frsize,
+                   "Room left on the file system of the data directory.");
+}
+
+static void add_process(struct evbuffer *out)
+{
+    add_heading(out, "farstack_build_info", "The collector's version.");
+    evbuffer_add_printf(out, "farstack_build_info{version=\"" FARSTACK_VERSION "\"} 1\n");
+    add_heading(out, "process_cpu_seconds_total", "CPU time used, without child processes.");
+    evbuffer_add_printf(out, "process_cpu_seconds_total %.3f\n",
+                        (double)clock_read_ns(CLOCK_PROCESS_CPUTIME_ID) / NS_PER_S);
+    AUTO_FREE char *pages = file_read_line("/proc/self/statm");
+    const char *resident = pages ? strchr(pages, ' ') : NULL;
+    if (resident)
+        add_metric(out, "process_resident_memory_bytes",
+                   strtoull(resident, NULL, 10) * (uint64_t)getpagesize(),
+                   "Resident memory, without child processes.");
+}
+
+void metrics_serve(struct exchange *exchange)
+{
+    struct evbuffer *out = evhttp_request_get_output_buffer(exchange->request);
+    struct ingest_status status = ingest_status(exchange->settings->ingest);
+    add_ingest(out, &status);
+    add_storage(out, exchange->settings->data_dir);
+    add_process(out);
+    exchange_reply(exchange->request, HTTP_OK, "text/plain; version=0.0.4; charset=utf-8");
+}
