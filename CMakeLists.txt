@@ -43,7 +43,6 @@ endfunction()
 function(farstack_program name main library)
   add_executable(${name} ${main})
   target_link_libraries(${name} PRIVATE ${library})
-  install(TARGETS ${name})
 endfunction()
 
 farstack_library(shared PkgConfig::MSGPACK PkgConfig::SHARED_LIBS Threads::Threads)
@@ -61,6 +60,8 @@ if(NOT FARSTACK_AGENT_ONLY)
   farstack_program(farstack-collector collector/main.c farstack_collector)
   farstack_program(farstack collector/cli/main.c farstack_collector)
 endif()
+
+include(deploy/packaging.cmake)
 
 if(FARSTACK_TESTS)
   add_subdirectory(tests)

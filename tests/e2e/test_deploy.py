@@ -1,12 +1,17 @@
 """What an operator meets: services and pods, --check, the packages and their units."""
 
+import gzip
 import json
 import os
+import re
+import shutil
+import subprocess
+import tempfile
 from pathlib import Path
 
 import pytest
 
-from harness import AGENT, needs_root, run, wait_for
+from harness import AGENT, BUILD, Store, needs_root, run, wait_for
 
 CONTAINER = "3f4e8a1b9c2d7e6f" * 4
 POD_UID = "0c1d2e3f-4a5b-6c7d-8e9f-a0b1c2d3e4f5"
@@ -65,7 +70,7 @@ def test_a_check_passes_and_neither_runs_nor_stores_anything(collector, tmp_path
 def test_a_check_reports_every_fault(collector, tmp_path):
     (tmp_path / "file").touch()
     check = run(AGENT, "--check", "--collector", f"{collector.address},unix:{tmp_path}/standby",
-                "-e", "cpu-clock/call-graph=fp,max-stack=60000/",
+                "-e", "cpu-clock/call-graph=fp,max-stack=8192/",
                 "--spool", tmp_path / "file/spool", "--", "true", status=1)
     events, spool, standby = findings(check, "FAILED")
     assert "kernel.perf_event_max_stack" in events
@@ -81,3 +86,124 @@ def test_a_check_finds_a_wrong_token(start_collector, tmp_path):
         check = run(*collector.agent_argv("--check", "--token-file", tmp_path / "token",
                                           "--", "true"), status=status)
     assert "token" in findings(check, "FAILED")[0]
+
+
+@pytest.fixture(scope="module")
+def root():
+    """Both packages, unpacked where any user can reach them."""
+    with tempfile.TemporaryDirectory() as directory:
+        run("cpack", "--config", BUILD / "CPackConfig.cmake", "-B", directory)
+        for name in "agent", "collector":
+            (package,) = Path(directory).glob(f"farstack-{name}_*.deb")
+            run("dpkg-deb", "--extract", package, directory)
+        os.chmod(directory, 0o755)
+        yield Path(directory)
+
+
+def test_the_packages_record_and_report(root, workload, tmp_path):
+    farstack = root / "usr/bin/farstack"
+    run(farstack, "record", "--", workload("spin.c"), 200, cwd=tmp_path)
+    assert "main;outer;burn;spin" in run(farstack, "export", "--format", "folded",
+                                         cwd=tmp_path).stdout
+
+
+def test_the_agents_package_needs_none_of_the_collectors_libraries(root):
+    (package,) = root.glob("farstack-agent_*.deb")
+    depends = run("dpkg-deb", "--field", package, "Depends").stdout
+    assert "libzstd" in depends and not re.search("sqlite|libdw|curl", depends)
+
+
+def test_cmake_installs_what_the_packages_hold(root, tmp_path):
+    def files(top):
+        return {path.relative_to(top) for path in top.rglob("*") if path.is_file()}
+    run("cmake", "--install", BUILD, "--prefix", tmp_path)
+    assert files(tmp_path) == files(root / "usr")
+
+
+@pytest.mark.parametrize("command", ["farstack-agent", "farstack-collector", "farstack top",
+                                     "farstack debuginfo add"])
+def test_manual_pages_and_completion_have_every_option(root, command, tmp_path):
+    name, *words = command.split()
+    program = root / "usr/bin" / name
+    options = set(re.findall(r"^ +(?:-., )?(--[a-z-]+)", run(program, *words, "--help").stdout,
+                             re.M))
+    assert len(options) > 3
+
+    (page,) = root.glob(f"usr/share/man/man?/{name}.?.gz")
+    (tmp_path / "page").write_bytes(gzip.decompress(page.read_bytes()))
+    manual = run("groff", "-man", "-ww", "-Tascii", "-P-cbou", tmp_path / "page")
+    assert manual.stderr == "" and options <= set(re.findall(r"--[a-z-]+", manual.stdout))
+
+    def complete(*line):
+        script = ('. "$0"; COMP_WORDS=("$@") COMP_CWORD=$(($# - 1)); _farstack "$1"; '
+                  'echo "${COMPREPLY[@]}"')
+        return run("bash", "-c", script, root / "usr/share/bash-completion/completions" / name,
+                   program, *line).stdout.split()
+    assert set(complete(*words, "--")) == options
+    if words:
+        assert words[-1] in complete(*words[:-1], words[-1][:2])
+
+
+@pytest.mark.parametrize("name", ["farstack-agent.service", "farstack-collector.service"])
+def test_systemd_accepts_the_unit_and_rates_it_as_confined(root, name, tmp_path):
+    unit = tmp_path / name
+    text = (root / "usr/lib/systemd/system" / name).read_text()
+    unit.write_text(text.replace("ExecStart=", f"ExecStart={root}/usr/bin/"))
+    assert name not in run("systemd-analyze", "verify", "--man=no", unit).stderr
+    run("systemd-analyze", "security", "--offline=true", "--threshold=40", unit)
+
+
+def as_service(root, without=None):
+    """Runs a command as nobody, with the capabilities of the agent's unit."""
+    unit = (root / "usr/lib/systemd/system/farstack-agent.service").read_text()
+    names = " ".join(re.findall(r"^AmbientCapabilities=(.*)", unit, re.M)).split()
+    kept = "-all" + "".join(f",+{name[4:].lower()}" for name in names if name != without)
+    return ["prlimit", "--memlock=65536", "setpriv", "--reuid=65534", "--regid=65534",
+            "--clear-groups", "--no-new-privs", f"--inh-caps={kept}", f"--ambient-caps={kept}",
+            f"--bounding-set={kept}"]
+
+
+OWN_HOST = ["unshare", "--pid", "--fork", "--mount-proc"]
+needs_capabilities = pytest.mark.skipif(
+    os.geteuid() != 0 or int(Path("/proc/sys/kernel/perf_event_paranoid").read_text()) != 2,
+    reason="needs root and kernel.perf_event_paranoid=2")
+
+
+@needs_capabilities
+def test_the_units_capabilities_profile_another_users_private_program(root, start, workload,
+                                                                      tmp_path):
+    collector = start(root / "usr/bin/farstack-collector", "--data", tmp_path / "data",
+                      "--config", root / "usr/share/farstack/collector.conf",
+                      "--listen", "127.0.0.1:0", "--http", "127.0.0.1:0")
+    address = collector.wait_for_log(r"listening for agents on (\S+),")[1]
+    os.chmod(shutil.copy(workload("spin.c"), tmp_path / "private"), 0o700)
+    spool = tempfile.mkdtemp(dir=root)
+    os.chown(spool, 65534, 65534)
+    script = """ "$@" & read -r _; ./private 200
+                 dd if=/dev/zero of=/dev/null bs=1M count=2000; kill $!; wait $!"""
+    host = start(*OWN_HOST, "sh", "-ec", script, "sh", *as_service(root),
+                 root / "usr/bin/farstack-agent", "--spool", spool, "--collector", address,
+                 "--config", root / "usr/share/farstack/agent.conf", "-F", 499,
+                 stdin=subprocess.PIPE, cwd=tmp_path)
+    host.wait_for_log("sampling;")
+    host.stdin.write(b"\n")
+    host.stdin.flush()
+    assert "warning" not in host.wait().stderr
+    run(root / "usr/bin/farstack", "status", "--data", tmp_path / "data", "--wait")
+    collector.stop()
+
+    store = Store(tmp_path / "data")
+    assert store.count("folded LIKE '_start;%;main;outer;burn;spin'") >= 50
+    assert store.count("comm = 'dd' AND folded LIKE '%;vfs_read;%'") > 0
+
+
+@needs_capabilities
+@pytest.mark.parametrize("capability", ["CAP_PERFMON", "CAP_IPC_LOCK", "CAP_SYSLOG",
+                                        "CAP_SYS_PTRACE", "CAP_DAC_READ_SEARCH",
+                                        "CAP_CHECKPOINT_RESTORE"])
+def test_a_check_names_each_capability_that_is_missing(root, collector, capability):
+    def check(without, status):
+        return run(*OWN_HOST, *as_service(root, without), root / "usr/bin/farstack-agent",
+                   "--collector", collector.address, "--check", status=status).stdout
+    assert "CAP_" not in check(None, status=0)
+    assert capability in check(capability, status=None)
