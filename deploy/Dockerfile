@@ -1,0 +1,34 @@
+# From the top of the checkout:
+#   docker build -f deploy/Dockerfile --target agent -t farstack-agent .
+#   docker build -f deploy/Dockerfile --target collector -t farstack-collector .
+FROM debian:12-slim AS build
+WORKDIR /src
+COPY deploy/install-deps deploy/
+RUN deploy/install-deps
+COPY CMakeLists.txt LICENSE ./
+COPY agent agent
+COPY collector collector
+COPY deploy deploy
+COPY docs docs
+COPY schema schema
+COPY shared shared
+RUN cmake -S . -B build -G Ninja && cmake --build build --target package
+
+FROM debian:12-slim AS agent
+COPY --from=build /src/build/farstack-agent_*.deb /tmp/
+RUN apt-get update && apt-get install -y --no-install-recommends /tmp/*.deb ca-certificates \
+    && rm -rf /tmp/*.deb /var/lib/apt/lists/*
+# It stays root, since runtimes give added capabilities to no other user.
+ENTRYPOINT ["farstack-agent"]
+
+FROM debian:12-slim AS collector
+COPY --from=build /src/build/farstack-collector_*.deb /tmp/
+RUN apt-get update \
+    && apt-get install -y --no-install-recommends /tmp/*.deb ca-certificates libdebuginfod1 \
+    && rm -rf /tmp/*.deb /var/lib/apt/lists/* \
+    && install -d -o 65532 -g 65532 /var/lib/farstack
+USER 65532:65532
+ENV FARSTACK_DATA=/var/lib/farstack
+VOLUME /var/lib/farstack
+EXPOSE 7420 7421
+ENTRYPOINT ["farstack-collector"]

@@ -1,0 +1,95 @@
+apiVersion: v1
+kind: Service
+metadata:
+  name: farstack-collector
+spec:
+  clusterIP: None
+  selector:
+    app.kubernetes.io/name: farstack-collector
+  ports:
+    - name: agents
+      port: 7420
+    - name: https
+      port: 7421
+---
+apiVersion: apps/v1
+kind: StatefulSet
+metadata:
+  name: farstack-collector
+spec:
+  serviceName: farstack-collector
+  replicas: 1 # Each replica would have a database of its own.
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: farstack-collector
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: farstack-collector
+    spec:
+      automountServiceAccountToken: false
+      enableServiceLinks: false
+      terminationGracePeriodSeconds: 60
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        runAsGroup: 65532
+        fsGroup: 65532
+        fsGroupChangePolicy: OnRootMismatch
+        seccompProfile:
+          type: RuntimeDefault
+      containers:
+        - name: collector
+          image: farstack-collector
+          args:
+            - --data=/var/lib/farstack
+            - --max-size=40G
+            - --listen=:7420
+            - --http=:7421
+            - --tls-cert=/etc/farstack/collector.pem
+            - --tls-key=/etc/farstack/collector.key
+            - --tokens=/etc/farstack/tokens
+          ports:
+            - name: agents
+              containerPort: 7420
+            - name: https
+              containerPort: 7421
+          readinessProbe:
+            httpGet:
+              path: /healthz
+              port: https
+              scheme: HTTPS
+          resources:
+            requests:
+              cpu: 500m
+              memory: 1Gi
+            limits:
+              memory: 4Gi
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+          volumeMounts:
+            - name: data
+              mountPath: /var/lib/farstack
+            - name: credentials
+              mountPath: /etc/farstack
+              readOnly: true
+            - name: tmp
+              mountPath: /tmp
+      volumes:
+        - name: credentials
+          secret:
+            secretName: farstack-collector
+            defaultMode: 0440
+        - name: tmp
+          emptyDir: {}
+  volumeClaimTemplates:
+    - metadata:
+        name: data
+      spec:
+        accessModes: [ReadWriteOnce]
+        resources:
+          requests:
+            storage: 50Gi

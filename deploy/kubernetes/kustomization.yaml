@@ -1,0 +1,15 @@
+# docs/deployment.md says how to make the two secrets that this needs.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+namespace: farstack
+resources:
+  - namespace.yaml
+  - collector.yaml
+  - agent.yaml
+images:
+  - name: farstack-agent
+    newName: registry.example.org/farstack-agent
+    newTag: 0.1.0
+  - name: farstack-collector
+    newName: registry.example.org/farstack-collector
+    newTag: 0.1.0
