@@ -16,6 +16,7 @@
 
 enum {
     DRAIN_INTERVAL_MS = 200,
+    CPU_POLL_INTERVAL_MS = 1000,
     /* Our samples start with their header, ip, and pid with tid. */
     SAMPLE_TIME_OFFSET = 3 * sizeof(uint64_t),
     LARGEST_METADATA_BYTES = PATH_MAX + 128,
@@ -39,6 +40,7 @@ struct sampler {
     ARRAY(struct source) sources;
     ARRAY(struct rate_budget) budgets;
     struct buffer scratch;
+    int64_t cpus_polled_ms;
 };
 
 int64_t sampler_wall_offset_ns(void)
@@ -175,12 +177,37 @@ static void count_unreported_losses(struct sampler *sampler)
     }
 }
 
+static void list_polls(struct sampler *sampler)
+{
+    sampler->polls.count = 0;
+    ARRAY_PUSH(sampler->polls, (struct pollfd){sampler->stop_fd, POLLIN});
+    ARRAY_EACH (stream, sampler->streams->all)
+        ARRAY_EACH (ring, stream->rings)
+            ARRAY_PUSH(sampler->polls, (struct pollfd){ring->fd, POLLIN});
+}
+
+static void follow_cpus(struct sampler *sampler)
+{
+    int64_t now_ms = clock_monotonic_ms();
+    if (now_ms - sampler->cpus_polled_ms < CPU_POLL_INTERVAL_MS)
+        return;
+    sampler->cpus_polled_ms = now_ms;
+    if (!streams_follow_cpus(sampler->streams))
+        return;
+    list_polls(sampler);
+    /* What processes did on those CPUs until now went unrecorded. */
+    struct record gap = {.type = PERF_RECORD_LOST, .time_ns = (uint64_t)(now_ms * NS_PER_MS)};
+    pipeline_add_metadata(sampler->pipeline, &gap);
+}
+
 static void *run_sampler(void *context)
 {
     struct sampler *sampler = context;
     while (poll(sampler->polls.items, sampler->polls.count, DRAIN_INTERVAL_MS) <= 0 ||
-           !sampler->polls.items[0].revents)
+           !sampler->polls.items[0].revents) {
         drain(sampler);
+        follow_cpus(sampler);
+    }
     ARRAY_EACH (stream, sampler->streams->all)
         stream_set_enabled(stream, false);
     drain(sampler);
@@ -218,10 +245,7 @@ struct sampler *sampler_start(struct streams *streams, struct pipeline *pipeline
     }
     struct sampler *sampler = NEW(struct sampler);
     *sampler = (struct sampler){streams, pipeline, .stop_fd = stop_fd};
-    ARRAY_PUSH(sampler->polls, (struct pollfd){stop_fd, POLLIN});
-    ARRAY_EACH (stream, streams->all)
-        ARRAY_EACH (ring, stream->rings)
-            ARRAY_PUSH(sampler->polls, (struct pollfd){ring->fd, POLLIN});
+    list_polls(sampler);
     ARRAY_EACH (stream, streams->all)
         if (stream->is_exact_twin)
             ARRAY_PUSH(sampler->budgets,

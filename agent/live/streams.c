@@ -26,28 +26,6 @@ enum {
     ATTACH_ATTEMPTS = 5,
 };
 
-struct cpus {
-    ARRAY(int) list;
-};
-
-/* The text reads like "0-3,8". */
-static void parse_cpus(char *text, struct cpus *cpus)
-{
-    for (char *rest = text, *range; (range = strsep(&rest, ","));) {
-        long first = strtol(range, &range, 10);
-        long last = *range == '-' ? strtol(range + 1, NULL, 10) : first;
-        for (long cpu = first; cpu <= last; cpu++)
-            ARRAY_PUSH(cpus->list, (int)cpu);
-    }
-}
-
-static void list_online_cpus(struct cpus *cpus)
-{
-    AUTO_FREE char *text = file_read_line("/sys/devices/system/cpu/online")
-                               ?: string_format("0-%ld", sysconf(_SC_NPROCESSORS_ONLN) - 1);
-    parse_cpus(text, cpus);
-}
-
 /* A record takes the full size of its stack copy, however little of that is filled. */
 size_t stream_ring_bytes(const struct perf_event_attr *attr, size_t budget_bytes)
 {
@@ -65,9 +43,9 @@ size_t stream_ring_bytes(const struct perf_event_attr *attr, size_t budget_bytes
 static void close_events(struct streams *streams)
 {
     ARRAY_EACH (stream, streams->all) {
-        ARRAY_EACH (fd, stream->fds)
-            file_close(fd);
-        ARRAY_FREE(stream->fds);
+        ARRAY_EACH (writer, stream->writers)
+            file_close(&writer->fd);
+        ARRAY_FREE(stream->writers);
     }
 }
 
@@ -85,24 +63,46 @@ void streams_deinit(struct streams *streams)
     close_events(streams);
     unmap_rings(streams);
     ARRAY_FREE(streams->all);
+    cpu_watch_deinit(&streams->cpu_watch);
+}
+
+static bool follows_tasks(const struct target *target)
+{
+    return target->kind == TARGET_PROCESSES || target->kind == TARGET_COMMAND;
+}
+
+/* Leaves the list empty unless the event's PMU serves only some CPUs. */
+static void list_pmu_cpus(const struct stream *stream, struct cpus *cpus)
+{
+    AUTO_FREE char *text = pmu_read_cpus(PMU_SYSFS_DIR, &stream->attr);
+    cpus_parse(text, cpus);
+}
+
+/* The stream's ring on that CPU, mapped if need be, or NULL with errno set. */
+static struct ring *require_ring(struct stream *stream, int cpu)
+{
+    ARRAY_EACH (ring, stream->rings)
+        if (ring->cpu == cpu)
+            return ring;
+    struct ring ring;
+    if (!ring_init(&ring, cpu, stream->ring_bytes, stream->attr.mmap ? 1 : stream->ring_bytes / 4))
+        return NULL;
+    ARRAY_PUSH(stream->rings, ring);
+    return &stream->rings.items[stream->rings.count - 1];
 }
 
 static bool map_stream(struct stream *stream, const struct cpus *cpus, size_t budget_bytes)
 {
-    AUTO_FREE char *pmu_cpu_text = pmu_read_cpus(PMU_SYSFS_DIR, &stream->attr);
-    AUTO_FREE struct cpus pmu_cpus = {0};
-    parse_cpus(pmu_cpu_text, &pmu_cpus);
-    if (pmu_cpu_text)
+    SCOPED(cpus) pmu_cpus = {0};
+    list_pmu_cpus(stream, &pmu_cpus);
+    if (pmu_cpus.list.count > 0)
         cpus = &pmu_cpus;
     size_t size = stream->event ? stream_ring_bytes(&stream->attr, budget_bytes)
                                 : MIN(METADATA_RING_BYTES, budget_bytes / 2);
-    size = MAX(size, (size_t)getpagesize());
-    for (size_t i = 0; i < cpus->list.count; i++) {
-        struct ring ring;
-        if (!ring_init(&ring, cpus->list.items[i], size, stream->attr.mmap ? 1 : size / 4))
+    stream->ring_bytes = MAX(size, (size_t)getpagesize());
+    ARRAY_EACH (cpu, cpus->list)
+        if (!require_ring(stream, *cpu))
             return false;
-        ARRAY_PUSH(stream->rings, ring);
-    }
     return true;
 }
 
@@ -132,8 +132,12 @@ static void fit_stack_copy(struct stream *stream, bool hit_lock_limit)
 /* The limit on locked memory depends on what else the user runs, so it is found by trying. */
 static bool map_rings(struct streams *streams, struct error *err)
 {
-    AUTO_FREE struct cpus cpus = {0};
-    list_online_cpus(&cpus);
+    /* A task's event can wait for an offline CPU, and one added later would miss its children. */
+    SCOPED(cpus) cpus = {0};
+    if (follows_tasks(streams->target))
+        cpus_list_present(&cpus);
+    else
+        cpu_watch_poll(&streams->cpu_watch, &cpus);
     size_t budget_bytes = SAMPLE_RING_MAX_BYTES;
     while (budget_bytes > SAMPLE_RING_MIN_BYTES &&
            budget_bytes * cpus.list.count * (streams->all.count - 1) > ALL_RINGS_BYTES)
@@ -157,20 +161,37 @@ static bool map_rings(struct streams *streams, struct error *err)
 }
 
 /* pid is -1 for the host, and a descriptor for a cgroup. A thread that has gone is no failure. */
-static bool attach(struct streams *streams, enum target_kind kind, int pid, struct error *err)
+static bool add_writer(struct stream *stream, const struct ring *ring, enum target_kind kind,
+                       int pid, struct error *err)
 {
     unsigned long flags = kind == TARGET_CGROUP ? PERF_FLAG_PID_CGROUP : 0;
-    ARRAY_EACH (stream, streams->all) {
-        ARRAY_EACH (ring, stream->rings) {
-            int fd = perf_open(&stream->attr, pid, ring->cpu, flags);
-            if (fd < 0)
-                return errno == ESRCH || perf_explain_refusal(stream->event, kind, pid, err);
-            ARRAY_PUSH(stream->fds, fd);
-            if (ioctl(fd, PERF_EVENT_IOC_SET_OUTPUT, ring->fd) != 0)
-                return error_errno(err, "connecting an event to its buffer on CPU %d", ring->cpu);
-        }
-    }
+    int fd = perf_open(&stream->attr, pid, ring->cpu, flags);
+    if (fd < 0)
+        return errno == ESRCH || perf_explain_refusal(stream->event, kind, pid, err);
+    ARRAY_PUSH(stream->writers, (struct stream_writer){fd, ring->cpu});
+    if (ioctl(fd, PERF_EVENT_IOC_SET_OUTPUT, ring->fd) != 0)
+        return error_errno(err, "connecting an event to its buffer on CPU %d", ring->cpu);
+    if (stream->is_enabled)
+        ioctl(fd, PERF_EVENT_IOC_ENABLE, 0);
     return true;
+}
+
+static bool attach(struct streams *streams, enum target_kind kind, int pid, struct error *err)
+{
+    ARRAY_EACH (stream, streams->all)
+        ARRAY_EACH (ring, stream->rings)
+            if (!add_writer(stream, ring, kind, pid, err))
+                return false;
+    return true;
+}
+
+/* Leaves fd alone for the host. */
+static bool open_cgroup(const struct target *target, int *fd, struct error *err)
+{
+    if (target->kind != TARGET_CGROUP)
+        return true;
+    *fd = open(target->cgroup_dir, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    return *fd >= 0 || error_errno(err, "opening %s", target->cgroup_dir);
 }
 
 static void list_threads(const struct target *target, struct pids *tids)
@@ -260,43 +281,98 @@ bool streams_open(struct streams *streams, struct profile *profile, const struct
     if (profile_defers_chains(profile))
         ARRAY_PUSH(streams->all, (struct stream){NULL, deferred_chains_attr()});
     ARRAY_PUSH(streams->all, (struct stream){NULL, metadata_attr(features)});
-    bool follows_tasks = target->kind == TARGET_PROCESSES || target->kind == TARGET_COMMAND;
+    streams->target = target;
     ARRAY_EACH (stream, streams->all) {
         stream->attr.disabled = stream->attr.use_clockid = true;
         stream->attr.clockid = CLOCK_MONOTONIC;
         /* Recent kernels ask for privilege unless the chain leaves the kernel out too. */
         stream->attr.exclude_callchain_kernel = stream->attr.exclude_kernel;
-        stream->attr.inherit = follows_tasks;
+        stream->attr.inherit = follows_tasks(target);
         stream->attr.enable_on_exec = target->kind == TARGET_COMMAND;
         stream->attr.read_format = features->lost_counts ? PERF_FORMAT_LOST : 0;
     }
 
     if (!map_rings(streams, err))
         return false;
-    if (follows_tasks)
+    if (follows_tasks(target))
         return attach_threads(streams, target, err);
-    if (target->kind == TARGET_HOST)
-        return attach(streams, target->kind, -1, err);
-    AUTO_CLOSE cgroup_fd = open(target->cgroup_dir, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    return cgroup_fd >= 0 ? attach(streams, target->kind, cgroup_fd, err)
-                          : error_errno(err, "opening %s", target->cgroup_dir);
+    AUTO_CLOSE cgroup_fd = -1;
+    return open_cgroup(target, &cgroup_fd, err) && attach(streams, target->kind, cgroup_fd, err);
 }
 
-void stream_set_enabled(const struct stream *stream, bool is_enabled)
+static uint64_t read_lost(const struct stream_writer *writer)
 {
-    for (size_t i = 0; i < stream->fds.count; i++)
-        ioctl(stream->fds.items[i], is_enabled ? PERF_EVENT_IOC_ENABLE : PERF_EVENT_IOC_DISABLE, 0);
+    struct {
+        uint64_t value, lost;
+    } counts;
+    return read(writer->fd, &counts, sizeof counts) == sizeof counts ? counts.lost : 0;
+}
+
+static void remove_writer(struct stream *stream, int cpu)
+{
+    ARRAY_EACH (writer, stream->writers) {
+        if (writer->cpu == cpu) {
+            stream->closed_lost += read_lost(writer);
+            file_close(&writer->fd);
+            *writer = stream->writers.items[--stream->writers.count];
+            return;
+        }
+    }
+}
+
+/* The kernel ends a CPU's events for good when it goes offline, but its rings can be used again. */
+static bool attach_cpu(struct streams *streams, int cpu, struct error *err)
+{
+    AUTO_CLOSE cgroup_fd = -1;
+    if (!open_cgroup(streams->target, &cgroup_fd, err))
+        return false;
+    ARRAY_EACH (stream, streams->all) {
+        remove_writer(stream, cpu);
+        SCOPED(cpus) pmu_cpus = {0};
+        list_pmu_cpus(stream, &pmu_cpus);
+        if (pmu_cpus.list.count > 0 && !cpus_contain(&pmu_cpus, cpu))
+            continue;
+        const struct ring *ring = require_ring(stream, cpu);
+        if (!ring)
+            return error_errno(err, "locking a buffer, which may need CAP_IPC_LOCK");
+        if (!add_writer(stream, ring, streams->target->kind, cgroup_fd, err))
+            return false;
+    }
+    return true;
+}
+
+bool streams_follow_cpus(struct streams *streams)
+{
+    SCOPED(cpus) arrivals = {0};
+    if (!follows_tasks(streams->target))
+        cpu_watch_poll(&streams->cpu_watch, &arrivals);
+    bool has_failed = false;
+    ARRAY_EACH (cpu, arrivals.list) {
+        struct error err;
+        if (attach_cpu(streams, *cpu, &err)) {
+            log_info("CPU %d came online, and is sampled", *cpu);
+            continue;
+        }
+        if (!streams->has_complained)
+            log_warning("CPU %d came online: %s; trying again", *cpu, err.text);
+        cpu_watch_forget(&streams->cpu_watch, *cpu);
+        has_failed = true;
+    }
+    streams->has_complained = has_failed;
+    return arrivals.list.count > 0;
+}
+
+void stream_set_enabled(struct stream *stream, bool is_enabled)
+{
+    stream->is_enabled = is_enabled;
+    ARRAY_EACH (writer, stream->writers)
+        ioctl(writer->fd, is_enabled ? PERF_EVENT_IOC_ENABLE : PERF_EVENT_IOC_DISABLE, 0);
 }
 
 uint64_t stream_read_lost(const struct stream *stream)
 {
-    uint64_t total = 0;
-    for (size_t i = 0; i < stream->fds.count; i++) {
-        struct {
-            uint64_t value, lost;
-        } counts;
-        if (read(stream->fds.items[i], &counts, sizeof counts) == sizeof counts)
-            total += counts.lost;
-    }
+    uint64_t total = stream->closed_lost;
+    ARRAY_EACH (writer, stream->writers)
+        total += read_lost(writer);
     return total;
 }

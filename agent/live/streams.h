@@ -4,23 +4,35 @@
  * mappings, names, forks and exits, so that bulky samples cannot crowd those out.
  * Deferred callchains have a stream too, so that all that an event's ring loses is samples. */
 #pragma once
+#include "agent/live/cpus.h"
 #include "agent/live/perf_open.h"
 #include "agent/live/ring.h"
+
+/* An event that writes to the stream's ring on that CPU. */
+struct stream_writer {
+    int fd, cpu;
+};
 
 struct stream {
     const struct profile_event *event; /* NULL for deferred callchains and the metadata. */
     struct perf_event_attr attr;
     ARRAY(struct ring) rings;
-    ARRAY(int) fds; /* The events that write to them. */
+    size_t ring_bytes;
+    ARRAY(struct stream_writer) writers;
     uint32_t event_index;
     bool is_exact_twin; /* The second stream of an event with a rate budget. */
     bool is_muted;      /* Its samples are discarded. */
+    bool is_enabled;
     uint64_t reported_lost;
+    uint64_t closed_lost;  /* By the writers that have been replaced. */
     uint64_t total_weight; /* Of all samples read. */
 };
 
 struct streams {
     ARRAY(struct stream) all; /* In the order of the profile's events; the metadata is last. */
+    const struct target *target;
+    struct cpu_watch cpu_watch;
+    bool has_complained; /* Of a CPU that cannot be sampled. */
 };
 
 /* Lifts the soft limits on open files and locked memory. A command is forked before this. */
@@ -28,17 +40,21 @@ void streams_raise_limits(void);
 
 /* Opens all events, disabled; those on a command enable themselves at its exec. If the rings are
  * too small for the stack copies that the profile asks for, the copies shrink. The events
- * are settled (perf_settle_event). */
+ * are settled (perf_settle_event). Borrows the profile and the target. */
 bool streams_open(struct streams *streams, struct profile *profile, const struct target *target,
                   const struct perf_features *features, struct error *err);
 void streams_deinit(struct streams *streams);
+
+/* Extends sampling to the CPUs that have come online. True if there were any; rings may then have
+ * moved, and been added. */
+bool streams_follow_cpus(struct streams *streams);
 
 static inline struct stream *streams_metadata(const struct streams *streams)
 {
     return &streams->all.items[streams->all.count - 1];
 }
 
-void stream_set_enabled(const struct stream *stream, bool is_enabled);
+void stream_set_enabled(struct stream *stream, bool is_enabled);
 /* All the records that it has ever lost, or 0 if the kernel does not tell. */
 uint64_t stream_read_lost(const struct stream *stream);
 

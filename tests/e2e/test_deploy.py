@@ -55,6 +55,40 @@ def test_samples_carry_their_service_container_and_pod(cgroup, collector, worklo
         ("worker@1.service", None, {"release": "7"})]
 
 
+@needs_root
+@pytest.mark.skipif(not {0, 1} <= os.sched_getaffinity(0), reason="needs CPUs 0 and 1")
+def test_a_cpu_is_sampled_once_after_each_time_it_comes_online(cgroup, collector, start, workload,
+                                                               tmp_path):
+    """The agent sees a made-up sysfs, while the real CPUs stay as they are."""
+    sysfs = tmp_path / "cpu"
+    topology = sysfs / "cpu1/topology"
+    topology.mkdir(parents=True)
+    (sysfs / "online").write_text("0\n")
+    agent = start("unshare", "--mount", "sh", "-ec",
+                  'mount --bind "$0" /sys/devices/system/cpu; exec "$@"', sysfs,
+                  *collector.agent_argv("--cgroup", cgroup))
+    agent.wait_for_log("sampling;")
+
+    def spin_on_cpu_1():
+        return run("taskset", "-c", 1, "sh", "-ec", 'echo $$ > "$0/cgroup.procs"; exec "$1" 200',
+                   cgroup, workload("spin.c")).pid
+    offline = spin_on_cpu_1()
+    (sysfs / "next").write_text("0-1\n")
+    (sysfs / "next").rename(sysfs / "online")
+    agent.wait_for_log("CPU 1 came online, and is sampled")
+    online = spin_on_cpu_1()
+    (sysfs / "next").mkdir()
+    (sysfs / "next").rename(topology)
+    wait_for(lambda: agent.stderr.count("CPU 1 came online, and is sampled") == 2)
+    returned = spin_on_cpu_1()
+    agent.stop()
+    collector.settle()
+
+    counts = [collector.store.count("pid = ? AND folded LIKE '%;main;outer;burn;%'", pid)
+              for pid in (offline, online, returned)]
+    assert counts == [0, pytest.approx(100, rel=0.4), pytest.approx(100, rel=0.4)]
+
+
 def findings(check, verdict):
     return [line.split(None, 1)[1] for line in check.stdout.splitlines()
             if line.split()[0] == verdict]
