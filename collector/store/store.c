@@ -21,6 +21,7 @@ enum {
     COMMIT_GAP_MS = 25, /* Lets a trickle of jobs share one fsync. */
     MAX_TRANSACTION_MS = 1000,
     UPKEEP_SHARE = 3, /* A row is written once, but moved by each rollup and then dropped. */
+    MAX_UPKEEP_MS = UPKEEP_SHARE * MAX_TRANSACTION_MS,
     REPEAT_ERROR_MS = 10000,
     LOCK_ATTEMPTS = 20,
     LOCK_RETRY_US = 10000,
@@ -208,7 +209,7 @@ static void run_jobs(struct store *store, struct store_job *job)
 /* Takes one step if that is due, and more for up to the given time. */
 static void run_upkeep(struct store *store, int64_t allowed_ms)
 {
-    int64_t deadline_ms = clock_monotonic_ms() + MIN(allowed_ms, MAX_TRANSACTION_MS);
+    int64_t deadline_ms = clock_monotonic_ms() + MIN(allowed_ms, MAX_UPKEEP_MS);
     while (store->upkeep && upkeep_due_ms(store->upkeep) <= clock_monotonic_ms()) {
         struct error err;
         if (!upkeep_step(store->upkeep, &err))

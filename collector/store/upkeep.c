@@ -71,10 +71,29 @@ struct upkeep *upkeep_create(struct db *db, struct sample_writer *writer, const 
     return upkeep;
 }
 
+static void report(struct upkeep *upkeep, struct tally *tally, const char *option)
+{
+    if (!tally->samples.buckets && !tally->binaries)
+        return;
+    log_info("%s: dropped %" PRIu64 " samples in %" PRIu64 " buckets, and %" PRIu64
+             " unused binaries (%.1f MiB)",
+             option, tally->samples.samples, tally->samples.buckets, tally->binaries,
+             (double)tally->file_bytes / MIB);
+    *tally = (struct tally){0};
+    upkeep->report_at_ms = clock_monotonic_ms() + REPORT_GAP_MS;
+}
+
+static void report_all(struct upkeep *upkeep)
+{
+    report(upkeep, &upkeep->expired, "--retention");
+    report(upkeep, &upkeep->evicted, "--max-size");
+}
+
 void upkeep_destroy(struct upkeep *upkeep)
 {
     if (!upkeep)
         return;
+    report_all(upkeep);
     aging_destroy(upkeep->aging);
     sweeper_destroy(upkeep->sweeper);
     free(upkeep);
@@ -202,18 +221,6 @@ static bool work(struct upkeep *upkeep)
     return space_vacuum(&upkeep->space) || sweep(upkeep) || expire_the_rest(upkeep);
 }
 
-static void report(struct upkeep *upkeep, struct tally *tally, const char *option)
-{
-    if (!tally->samples.buckets && !tally->binaries)
-        return;
-    log_info("%s: dropped %" PRIu64 " samples in %" PRIu64 " buckets, and %" PRIu64
-             " unused binaries (%.1f MiB)",
-             option, tally->samples.samples, tally->samples.buckets, tally->binaries,
-             (double)tally->file_bytes / MIB);
-    *tally = (struct tally){0};
-    upkeep->report_at_ms = clock_monotonic_ms() + REPORT_GAP_MS;
-}
-
 int64_t upkeep_due_ms(const struct upkeep *upkeep)
 {
     return upkeep->due_ms;
@@ -234,14 +241,15 @@ bool upkeep_step(struct upkeep *upkeep, struct error *err)
         upkeep->expired = expired;
         upkeep->evicted = evicted;
     }
-    if (ok && has_worked)
-        return true;
 
-    space_trim_log(&upkeep->space);
-    if (clock_monotonic_ms() >= upkeep->report_at_ms) {
-        report(upkeep, &upkeep->expired, "--retention");
-        report(upkeep, &upkeep->evicted, "--max-size");
+    /* A run of steps is reported when it ends, unless that takes long. */
+    bool goes_on = ok && has_worked;
+    if (clock_monotonic_ms() >=
+        MAX(upkeep->report_at_ms, upkeep->due_ms + (goes_on ? MINUTE_MS : 0)))
+        report_all(upkeep);
+    if (!goes_on) {
+        space_trim_log(&upkeep->space);
+        upkeep->due_ms = clock_monotonic_ms() + upkeep->pause_ms;
     }
-    upkeep->due_ms = clock_monotonic_ms() + upkeep->pause_ms;
     return ok;
 }

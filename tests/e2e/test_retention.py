@@ -1,14 +1,16 @@
 """Backups, and what keeps a data directory bounded."""
 
+import contextlib
 import os
 import shutil
+import sqlite3
 import threading
 import time
 
 import pytest
 
 import wire
-from harness import COLLECTOR, Store, build_id, farstack, record, run, wait_for
+from harness import COLLECTOR, TIMEOUT_S, Store, build_id, farstack, record, run, wait_for
 from wire import DUPLICATE, STORED, Batch, simple_batch
 
 DAY = 86400
@@ -42,6 +44,11 @@ def send_with_binary(agent, path, age):
 
 def stored_files(store):
     return [path for path in (store.path / "debuginfo").iterdir() if len(path.name) == 64]
+
+
+def execute(store, script):
+    with contextlib.closing(sqlite3.connect(store.database, timeout=TIMEOUT_S)) as connection:
+        connection.executescript(script)
 
 
 def size_of(store):
@@ -157,6 +164,7 @@ def test_max_size_drops_the_oldest_and_spares_an_operators_file(start_collector,
     send_with_binary(agent, old, age=3000)
     keeper.settle()
     keeper.stop()
+    execute(store, "UPDATE _binaries SET changed_at = changed_at - 3000")
 
     collector = start_collector("--max-size", "2M")
     agent = connect(collector).greet()
@@ -172,5 +180,36 @@ def test_max_size_drops_the_oldest_and_spares_an_operators_file(start_collector,
     kept = store.column("SELECT DISTINCT time FROM samples ORDER BY time")
     assert 3 < len(kept) < len(starts) and kept == starts[-len(kept):]
     assert store.count() == store.value("SELECT sum(count) FROM hot_stacks") == 500 * len(kept)
-    assert build_id(ahead) in store.column("SELECT build_id FROM binaries")
+    assert store.column("SELECT build_id FROM binaries") == [build_id(ahead)]
+    assert len(stored_files(store)) == 1
     assert store.value("PRAGMA integrity_check") == "ok"
+
+
+def test_max_size_takes_an_operators_file_last(start_collector, connect, workload, tmp_path):
+    large = tmp_path / "large"
+    large.write_bytes(workload("spin.c").read_bytes() + bytes(MIB))
+    keeper = start_collector()
+    store, agent = keeper.store, connect(keeper).greet()
+    farstack("debuginfo", "add", "--data", store.path, large)
+    for samples, age in [(1, 0), (2, 100)]:
+        assert agent.submit(aged(simple_batch(samples), age)) == STORED
+    keeper.stop()
+    execute(store, "UPDATE _binaries SET changed_at = changed_at - 3000")
+
+    start_collector("--max-size", "1M").wait_for_log("dropped 2 samples .* 1 unused binaries")
+    assert store.count() == 1 and not stored_files(store)
+
+
+def test_a_step_that_fails_changes_nothing_and_is_repeated(start_collector, connect):
+    collector = start_collector("--retention", "10m")
+    store, agent = collector.store, connect(collector).greet()
+    execute(store, "CREATE TRIGGER fault BEFORE DELETE ON _stacks "
+                   "BEGIN SELECT raise(FAIL, 'a fault'); END")
+    assert agent.submit(aged(simple_batch(2), DAY // 2)) == STORED
+    collector.wait_for_log("a fault")
+    assert agent.submit(simple_batch(1)) == STORED
+    assert store.count() == store.value("SELECT count FROM hot_stacks") == 3
+
+    execute(store, "DROP TRIGGER fault")
+    collector.wait_for_log("--retention: dropped 2 samples in 1 buckets")
+    assert store.count() == store.value("SELECT count FROM hot_stacks") == 1
