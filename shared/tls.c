@@ -99,7 +99,6 @@ static struct bufferevent *wrap(struct event_base *base, SSL *session, int fd,
         base, fd, session, state, BEV_OPT_CLOSE_ON_FREE | BEV_OPT_DEFER_CALLBACKS);
     if (!socket)
         abort();
-    bufferevent_openssl_set_allow_dirty_shutdown(socket, true);
     return socket;
 }
 

@@ -7,6 +7,6 @@
 
 struct sql_queries *sql_queries_create(void);
 /* Once the connections are closed. Kills what still runs. */
-void sql_queries_destroy(struct sql_queries *queries);
+void sql_queries_destroy(struct sql_queries *all);
 
 void sql_queries_serve(struct exchange *exchange);

@@ -93,11 +93,13 @@ static void destroy(struct connection *connection)
 {
     retire(connection);
     map_remove(&connection->all->by_serial, MAP_KEY(connection->serial, 0));
+    int fd = event_get_fd(connection->first_byte);
+    event_free(connection->first_byte);
+    event_free(connection->hello_deadline);
     if (connection->socket)
         bufferevent_free(connection->socket);
     else
-        evutil_closesocket(event_get_fd(connection->first_byte));
-    event_free(connection->first_byte);
+        evutil_closesocket(fd);
     free(connection->host);
     free(connection);
 }
@@ -177,6 +179,7 @@ static bool greet(struct connection *connection, struct frame *frame, struct err
         connection->token = token_digest(token);
     if (!admit(connection, host, err))
         return error_wrap(err, "%s is refused", host);
+    event_del(connection->hello_deadline);
     connection->host = string_copy(host);
     map_put(&all->by_host, map_key_of_string(host), connection->serial);
     log_debug("%s connected from %s", host, connection->peer.text);
@@ -260,14 +263,13 @@ static void on_readable(struct bufferevent *socket, void *context)
 /* An agent that is wrong about TLS is still answered in a way that it understands. */
 static void on_first_byte(int fd, short what, void *context)
 {
+    (void)what;
     struct connection *connection = context;
     struct event_base *base = connection->all->base;
     const struct guard *guard = connection->guard;
     uint8_t first = 0;
     bool speaks_tls = recv(fd, &first, 1, MSG_PEEK) == 1 && first == TLS_FIRST_BYTE;
-    if (what & EV_TIMEOUT)
-        log_info("closing the connection from %s: it is idle", connection->peer.text);
-    else if (speaks_tls && guard && guard->tls)
+    if (speaks_tls && guard && guard->tls)
         connection->socket = tls_accept(base, guard->tls, fd, guard->settings.tls.ca != NULL);
     else
         connection->socket = bufferevent_socket_new(base, fd, BEV_OPT_CLOSE_ON_FREE);
@@ -275,12 +277,21 @@ static void on_first_byte(int fd, short what, void *context)
         destroy(connection);
         return;
     }
-    set_idle_timeout(connection, HELLO_TIMEOUT_S);
     bufferevent_setwatermark(connection->socket, EV_READ, 0, READ_AHEAD_BYTES);
     bufferevent_setcb(connection->socket, on_readable, NULL, on_socket_event, connection);
     bufferevent_enable(connection->socket, EV_READ);
     if (speaks_tls && !tls_is_on(connection->socket))
         connection_reject(connection, "it speaks TLS, but this collector has no --tls-cert");
+}
+
+/* An idle timeout would let a stranger stay by sending a byte now and then. */
+static void on_hello_deadline(int fd, short what, void *context)
+{
+    (void)fd, (void)what;
+    struct connection *connection = context;
+    log_info("closing the connection from %s: it is idle, with no hello after %d seconds",
+             connection->peer.text, HELLO_TIMEOUT_S);
+    destroy(connection);
 }
 
 static void on_accept(struct evconnlistener *listener, int fd, struct sockaddr *address, int length,
@@ -297,7 +308,9 @@ static void on_accept(struct evconnlistener *listener, int fd, struct sockaddr *
     map_put_pointer(&all->by_serial, MAP_KEY(connection->serial, 0), connection);
     net_set_no_delay(fd);
     connection->first_byte = event_new(all->base, fd, EV_READ, on_first_byte, connection);
-    event_add(connection->first_byte, &(struct timeval){HELLO_TIMEOUT_S, 0});
+    connection->hello_deadline = evtimer_new(all->base, on_hello_deadline, connection);
+    event_add(connection->first_byte, NULL);
+    event_add(connection->hello_deadline, &(struct timeval){HELLO_TIMEOUT_S, 0});
 }
 
 /* Out of descriptors, the listener would spin. */

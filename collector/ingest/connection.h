@@ -16,6 +16,7 @@ struct connection {
     struct connections *all;
     struct event *first_byte;   /* Waits for it, to tell TLS from plain frames. */
     struct bufferevent *socket; /* NULL until then. */
+    struct event *hello_deadline;
     bool has_token;
     struct token_digest token;
     size_t reserved_bytes; /* For the frame that is coming in. */

@@ -4,6 +4,7 @@ import base64
 import http.client
 import shutil
 import signal
+import socket
 import ssl
 
 import pytest
@@ -72,8 +73,9 @@ def server_options(collector, keys, role):
             "--token-file", keys / f"{role}.token")
 
 
-def connect_tls(collector, keys, certificate=None):
+def connect_tls(collector, keys, certificate=None, version=ssl.TLSVersion.TLSv1_3):
     context = ssl.create_default_context(cafile=keys / "ca.pem")
+    context.maximum_version = version
     if certificate:
         context.load_cert_chain(keys / f"{certificate}.pem", keys / f"{certificate}.key")
     return Connection(collector.address, context)
@@ -132,12 +134,29 @@ def test_an_agent_with_tls_does_not_fall_back(collector, start):
     collector.wait_for_log("it speaks TLS, but this collector has no --tls-cert")
 
 
+def test_an_absent_collector_is_not_blamed_on_tls(start):
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        start(AGENT, "--collector", "%s:%d" % unused.getsockname(), "--tls", "--", "sleep",
+              "60").wait_for_log("Connection refused")
+
+
 def test_a_certificate_binds_the_host_of_every_batch(certifying, keys):
     with connect_tls(certifying, keys, "agents/web-1") as connection:
         assert connection.greet("web-1").submit(simple_batch(host="web-1")) == STORED
         assert connection.submit(simple_batch(host="web-2")) == REFUSED
         assert "binds 'web-1'" in connection.expect(Message.GOODBYE)["reason"]
     assert certifying.store.column("SELECT host FROM hosts") == ["web-1"]
+
+
+@pytest.mark.parametrize("version", [ssl.TLSVersion.TLSv1_2, ssl.TLSVersion.TLSv1_3])
+def test_a_flood_of_large_frames_gets_through_tls(certifying, keys, version):
+    with connect_tls(certifying, keys, "agents/web-1", version) as connection:
+        connection.greet("web-1")
+        for size in [0, 70_000, 3_000_000, 0] * 10:
+            connection.send(Message.BATCH, simple_batch(host="web-1").message(pad=bytes(size)))
+        for _ in range(40):
+            assert connection.expect(Message.ACK)["status"] == STORED
 
 
 def test_a_refused_agent_keeps_its_batches(secured, start, keys, workload):
@@ -271,4 +290,5 @@ def test_making_credentials_again_keeps_the_ca_and_the_tokens(keys):
         "-verify_hostname", "db-1.example.org", keys / "agents/db-1.example.org.pem")
     assert all(path.stat().st_mode & 0o077 == 0 for path in keys.rglob("*")
                if path.suffix != ".pem")
-    assert "leave out any port" in run(MAKE_CREDENTIALS, keys, "--collector", "a:1", status=2).stderr
+    result = run(MAKE_CREDENTIALS, keys, "--collector", "a:1", status=2)
+    assert "leave out any port" in result.stderr
