@@ -80,6 +80,8 @@ bool catalog_holds(struct catalog *catalog, const char *sha256, struct binary_id
 
 /* The release of struct store_upkeep, whose context is the catalog. */
 bool catalog_release(void *context, const struct binary_id *id, int64_t since_ms, uint64_t *bytes);
+/* Grows whenever a binary is released, whose files may then be wanted again. */
+uint64_t catalog_release_count(struct catalog *catalog);
 
 /* A companion_finder whose context is the catalog. A miss starts a search. */
 companion_finder catalog_find_companion;

@@ -229,6 +229,7 @@ static uint64_t delete_entry(struct catalog *catalog, struct entry *entry)
     unindex(&catalog->by_sha256, entry);
     unindex(&catalog->by_crc, entry);
     catalog->need_count -= entry->needs.list.count;
+    catalog->release_count++;
 
     uint64_t bytes = 0;
     for (int role = 0; role < FILE_ROLE_COUNT; role++) {
@@ -264,6 +265,12 @@ bool catalog_release(void *context, const struct binary_id *id, int64_t since_ms
     struct catalog *catalog = context;
     HOLD_LOCK(&catalog->files_lock);
     return release(catalog, id, since_ms, bytes);
+}
+
+uint64_t catalog_release_count(struct catalog *catalog)
+{
+    HOLD_LOCK(&catalog->lock);
+    return catalog->release_count;
 }
 
 static bool has_same_names(const struct binary_record *a, const struct binary_record *b)

@@ -23,6 +23,7 @@ struct debug_dirs {
     struct inspector *inspector;
     struct dir_index *index;
     struct map tried; /* A file's version, mixed with the id sought -> why it was refused, or "" */
+    uint64_t release_count; /* The catalog's, when tried was last emptied. */
 };
 
 struct attempt {
@@ -119,6 +120,14 @@ bool debug_dirs_search(struct debug_dirs *dirs, const struct binary_id *id, stru
 {
     error_set(failure, ERROR_INPUT, "not in %s",
               dirs->roots.count > 1 ? "the debug directories" : SYSTEM_DIR);
+    struct binary_record record;
+    if (!catalog_describe(dirs->catalog, id, &record))
+        return false;
+    uint64_t release_count = catalog_release_count(dirs->catalog);
+    if (release_count != dirs->release_count)
+        forget_tried(dirs);
+    dirs->release_count = release_count;
+
     search_by_id(dirs, id, failure);
     SCOPED(lacks) lacks = {0};
     catalog_read_lacks(dirs->catalog, id, &lacks);

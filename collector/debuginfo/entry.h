@@ -35,7 +35,7 @@ struct catalog {
     pthread_cond_t saved;
     struct map entries;           /* id -> struct entry */
     struct map by_sha256, by_crc; /* -> an entry that held such a file, and may still */
-    uint64_t last_version;
+    uint64_t last_version, release_count;
     size_t need_count, saves_in_flight;
     bool any_unsaved;
     ARRAY(struct retired_file) retired;

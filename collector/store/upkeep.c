@@ -18,6 +18,7 @@ enum {
     REPORT_GAP_MS = 10000,
     SWEEP_SHARE = 50, /* Of the writer's time, one part in this many. */
     QUICK_SWEEP_MS = 250,
+    UNSWEPT_SHARE = 16, /* Of the buckets. */
     /* Batches that have announced a binary may still be on their way to the store. */
     IN_FLIGHT_MS = 10000,
     PARKED_MS = 10 * MINUTE_MS,
@@ -40,6 +41,7 @@ struct upkeep {
 
     struct sweeper *sweeper; /* NULL between passes. */
     bool has_garbage;
+    uint64_t unswept_buckets; /* Evicted since the last pass ended. */
     int64_t sweep_at_ms, sweeping_ms, last_sweep_ms; /* The latter two are time spent. */
 
     struct tally expired, evicted; /* Since the last report. */
@@ -142,6 +144,7 @@ static bool sweep(struct upkeep *upkeep)
     upkeep->sweeping_ms += clock_monotonic_ms() - start_ms;
     if (!goes_on) {
         sweeper_destroy(TAKE(upkeep->sweeper));
+        upkeep->unswept_buckets = 0;
         upkeep->last_sweep_ms = upkeep->sweeping_ms;
         upkeep->sweep_at_ms = clock_monotonic_ms() + upkeep->sweeping_ms * SWEEP_SHARE;
     }
@@ -178,6 +181,21 @@ static bool roll_up(struct upkeep *upkeep)
     return false;
 }
 
+static bool sweep_now(struct upkeep *upkeep)
+{
+    upkeep->sweep_at_ms = 0;
+    return sweep(upkeep);
+}
+
+/* Only a sweep frees the names and binaries of evicted samples, and that may be enough. A slow one
+ * is put off, but only while few buckets can have been evicted in vain. */
+static bool should_sweep_first(struct upkeep *upkeep)
+{
+    return MAX(upkeep->sweeping_ms, upkeep->last_sweep_ms) < QUICK_SWEEP_MS ||
+           upkeep->unswept_buckets * UNSWEPT_SHARE >=
+               (uint64_t)DB_RUN(upkeep->db, "SELECT count(*) FROM _buckets");
+}
+
 /* Gives up what is missed least. */
 static bool make_room(struct upkeep *upkeep)
 {
@@ -187,16 +205,16 @@ static bool make_room(struct upkeep *upkeep)
     struct tally *tally = &upkeep->evicted;
     if (drop_binaries(upkeep, BINARIES_REPLACEABLE, IN_FLIGHT_MS, excess, tally))
         return true;
-    /* A sweep may free enough, but the directory must not grow while a long one runs. */
-    if (MAX(upkeep->sweeping_ms, upkeep->last_sweep_ms) < QUICK_SWEEP_MS) {
-        upkeep->sweep_at_ms = 0;
-        if (sweep(upkeep))
-            return true;
-    }
+    if (should_sweep_first(upkeep) && sweep_now(upkeep))
+        return true;
+    uint64_t buckets_before = tally->samples.buckets;
     if (aging_evict(upkeep->aging, excess, &tally->samples)) {
+        upkeep->unswept_buckets += tally->samples.buckets - buckets_before;
         upkeep->has_garbage = true;
         return true;
     }
+    if (sweep_now(upkeep))
+        return true;
     if (drop_binaries(upkeep, BINARIES_WITH_FILES, IN_FLIGHT_MS, excess, tally))
         return true;
     if (excess && clock_monotonic_ms() >= upkeep->warn_at_ms) {

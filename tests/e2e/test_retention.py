@@ -134,17 +134,20 @@ def test_the_defaults_roll_up_and_expire(start_collector, connect):
     assert connect(collector).greet().submit(batches[-1]) == DUPLICATE
 
 
-def test_retention_drops_binaries_and_asks_for_them_again(start_collector, connect, workload):
-    collector = start_collector("--resolution", "1s", "--rollup", "2s:1s", "--retention", "3s")
+def test_binaries_expire_and_are_fetched_again(start_collector, connect, workload, tmp_path):
+    stripped, debug_dir = tmp_path / "spin", tmp_path / "debug"
+    debug_dir.mkdir()
+    run("objcopy", "--strip-all", workload("spin.c"), stripped)
+    run("objcopy", "--only-keep-debug", workload("spin.c"), debug_dir / "spin.debug")
+    collector = start_collector("--resolution", "1s", "--rollup", "2s:1s", "--retention", "3s",
+                                "--debug-dir", debug_dir)
     store, agent = collector.store, connect(collector).greet()
-    send_with_binary(agent, workload("spin.c"), age=0)
-    assert stored_files(store)
+    send_with_binary(agent, stripped, age=0)
     wait_for(lambda: not store.rows("SELECT * FROM binaries"), "the binary to go")
     assert not stored_files(store) and not store.rows("SELECT * FROM stacks")
 
-    send_with_binary(agent, workload("spin.c"), age=0)
-    collector.settle()
-    assert store.column("SELECT state FROM binaries") == ["debuginfo"]
+    send_with_binary(agent, stripped, age=0)
+    wait_for(lambda: collector.stderr.count("found ") == 2, "the debug file to be found again")
     assert len(collector.uploads()) == 2
 
 
