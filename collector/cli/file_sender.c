@@ -76,7 +76,7 @@ bool file_sender_send(struct http_client *client, const char *path, struct sent_
                       struct error *err)
 {
     AUTO_CLOSE fd = file_open_regular(path);
-    struct checksums sums;
+    struct checksums sums = {0};
     if (fd < 0 ? !error_errno(err, "opening it") : !checksums_of_file(fd, &sums, err)) {
         err->kind = ERROR_INPUT;
         return false;

@@ -16,8 +16,8 @@ enum {
 
 struct route {
     unsigned methods;
-    const char *path; /* One that ends in a slash matches all below it. */
     enum role role;
+    const char *path; /* One that ends in a slash matches all below it. */
     void (*serve)(struct exchange *exchange);
 };
 
@@ -40,12 +40,12 @@ static void serve_health(struct exchange *exchange)
 }
 
 static const struct route routes[] = {
-    {READING, "/healthz", ROLE_NONE, serve_health},
-    {READING, "/metrics", ROLE_READ, metrics_serve},
-    {READING, "/buildid/", ROLE_READ, buildid_serve},
-    {EVHTTP_REQ_POST, SQL_QUERIES_PATH, ROLE_READ, sql_queries_serve},
-    {READING, FILE_UPLOADS_PATH, ROLE_UPLOAD, file_uploads_describe},
-    {EVHTTP_REQ_PUT, FILE_UPLOADS_PATH, ROLE_UPLOAD, file_uploads_receive},
+    {READING, ROLE_NONE, "/healthz", serve_health},
+    {READING, ROLE_READ, "/metrics", metrics_serve},
+    {READING, ROLE_READ, "/buildid/", buildid_serve},
+    {EVHTTP_REQ_POST, ROLE_READ, SQL_QUERIES_PATH, sql_queries_serve},
+    {READING, ROLE_UPLOAD, FILE_UPLOADS_PATH, file_uploads_describe},
+    {EVHTTP_REQ_PUT, ROLE_UPLOAD, FILE_UPLOADS_PATH, file_uploads_receive},
 };
 
 /* Gives what follows the route's path, or NULL. */

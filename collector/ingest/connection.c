@@ -289,8 +289,8 @@ static void on_hello_deadline(int fd, short what, void *context)
 {
     (void)fd, (void)what;
     struct connection *connection = context;
-    log_info("closing the connection from %s: it is idle, with no hello after %d seconds",
-             connection->peer.text, HELLO_TIMEOUT_S);
+    log_info("closing the connection from %s: it is idle, and has sent no hello",
+             connection->peer.text);
     destroy(connection);
 }
 
@@ -310,7 +310,9 @@ static void on_accept(struct evconnlistener *listener, int fd, struct sockaddr *
     connection->first_byte = event_new(all->base, fd, EV_READ, on_first_byte, connection);
     connection->hello_deadline = evtimer_new(all->base, on_hello_deadline, connection);
     event_add(connection->first_byte, NULL);
-    event_add(connection->hello_deadline, &(struct timeval){HELLO_TIMEOUT_S, 0});
+    /* A local relay, such as a virtual machine's, may connect long before its agent starts. */
+    int patience_s = address->sa_family == AF_UNIX ? WIRE_IDLE_TIMEOUT_S : HELLO_TIMEOUT_S;
+    event_add(connection->hello_deadline, &(struct timeval){patience_s, 0});
 }
 
 /* Out of descriptors, the listener would spin. */
