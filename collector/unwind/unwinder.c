@@ -96,8 +96,7 @@ static bool step_by_rule(struct walk *walk, const struct cached_rule *rule)
     if (!caller.known)
         return stop(walk, state->why_unknown);
     if (caller.address == NOT_CODE)
-        return stop(walk,
-                    caller.value == 0 && state->sample->raw ? ENDING_COMPLETE : ENDING_BAD_DATA);
+        return stop(walk, caller.value == 0 ? ENDING_COMPLETE : ENDING_BAD_DATA);
 
     struct word restored[RULE_MAX_REGISTERS];
     for (unsigned i = 0; i < rule->register_count; i++)

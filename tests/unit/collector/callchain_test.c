@@ -113,6 +113,15 @@ static void arm64_finds_sp_again_after_a_frame_record(void **state)
     assert_stack(ENDING_COMPLETE, LEAF + 1, PARENT + 1, MAIN + 1);
 }
 
+static void arm64_ends_at_a_link_register_of_zero(void **state)
+{
+    (void)state;
+    start(&arch_arm64, WIRE_METHOD_DWARF, 0, MAIN);
+    set_rule(MAIN, ARM64_SP, 0)->return_address = (struct rule_value){0, RULE_REGISTER, X30};
+    world->sample.registers[X30] = WORD_NUMBER(0);
+    assert_stack(ENDING_COMPLETE, MAIN);
+}
+
 static void skid_within_a_function_replaces_the_head(void **state)
 {
     (void)state;
@@ -197,6 +206,7 @@ int main(void)
         WORLD_TEST(lbr_of_a_user_sample_starts_at_its_ip),
         WORLD_TEST(arm64_takes_the_link_register_only_when_the_cfi_says_so),
         WORLD_TEST(arm64_finds_sp_again_after_a_frame_record),
+        WORLD_TEST(arm64_ends_at_a_link_register_of_zero),
         WORLD_TEST(skid_within_a_function_replaces_the_head),
         WORLD_TEST(skid_across_a_call_drops_the_callee),
         WORLD_TEST(skid_across_a_return_invents_no_call),
