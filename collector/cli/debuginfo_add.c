@@ -19,6 +19,7 @@ static const struct option_spec add_options[] = {
 
 struct addition {
     struct arguments paths;
+    size_t next_path;
     const char *data_dir;
     size_t added, held, surpassed, failed;
 };
@@ -73,15 +74,16 @@ static void print_result(struct addition *addition, const char *path, const stru
 /* One bad file does not keep the others out. */
 static bool send_all(struct addition *addition, struct file_sender *sender, struct error *err)
 {
-    ARRAY_EACH (path, addition->paths.list) {
+    for (; addition->next_path < addition->paths.list.count; addition->next_path++) {
+        const char *path = addition->paths.list.items[addition->next_path];
         struct sent_file sent;
-        if (file_sender_send(sender, *path, &sent, err)) {
-            print_result(addition, *path, &sent);
+        if (file_sender_send(sender, path, &sent, err)) {
+            print_result(addition, path, &sent);
         } else if (err->kind == ERROR_INPUT) {
-            log_error("%s: %s", *path, err->text);
+            log_error("%s: %s", path, err->text);
             addition->failed++;
         } else {
-            return error_wrap(err, "adding %s", *path);
+            return error_wrap(err, "adding %s", path);
         }
     }
     return true;

@@ -23,6 +23,7 @@ enum {
     BUSY_PATIENCE_MS = 30000, /* For another collector to open its socket or to leave. */
     REPEAT_WINDOW_MS = 1000,  /* A terminal and a wrapper often both send the same signal. */
     COLLECTOR_EXIT_BUSY = 3,
+    MAX_TASK_ATTEMPTS = 8,
 };
 
 struct task {
@@ -240,13 +241,23 @@ static bool stop_private_collector(struct session *session, struct error *err)
 }
 
 /* A signal ends the task with this process, and the collector keeps what it has by then. */
-static bool run_task(struct session *session, const struct task *task, struct error *err)
+static bool run_task_once(struct session *session, const struct task *task, struct error *err)
 {
     sigset_t catching;
     sigprocmask(SIG_SETMASK, &session->original_mask, &catching);
     bool succeeded = task->run(task->context, err);
     sigprocmask(SIG_SETMASK, &catching, NULL);
     return succeeded;
+}
+
+/* A borrowed collector may be another session's, and leave with it. */
+static bool run_task(struct session *session, const struct task *task, struct error *err)
+{
+    for (int attempt = 1; !run_task_once(session, task, err); attempt++)
+        if (session->collector.pid || err->kind != ERROR_SYSTEM || attempt == MAX_TASK_ATTEMPTS ||
+            !find_or_start_collector(session, err))
+            return false;
+    return true;
 }
 
 static bool run_with_signals_caught(const struct session_setup *setup, const struct task *task,

@@ -16,7 +16,8 @@ struct session_setup {
  * agent; another one later cuts the wait short. */
 bool session_run(const struct session_setup *setup, struct error *err);
 
-/* Runs a task in the agent's place, and then waits likewise. */
+/* Runs a task in the agent's place, and then waits likewise. The task is run again if it
+ * fails with ERROR_SYSTEM, which may mean that the collector has left. */
 typedef bool session_task(void *context, struct error *err);
 bool session_run_task(const char *data_dir, session_task *task, void *context, struct error *err);
 

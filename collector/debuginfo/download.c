@@ -59,6 +59,9 @@ static _Noreturn void conclude_failure(int cause, int status)
         conclude(DOWNLOAD_UNREACHABLE, "cannot connect");
     case EFBIG:
         conclude(DOWNLOAD_FAILED, "the file is larger than --debuginfod-max-size");
+    case EIO: /* A short write, as at the limit on file size. */
+        conclude(DOWNLOAD_FAILED,
+                 "the file is larger than --debuginfod-max-size or the free space");
     default:
         conclude(DOWNLOAD_FAILED, strerror(cause));
     }
