@@ -76,6 +76,14 @@ static struct word cfa_from_frame_record(struct frame_state *state, const struct
     return WORD_UNKNOWN;
 }
 
+static bool restores(const struct cached_rule *rule, unsigned number)
+{
+    for (unsigned i = 0; i < rule->register_count; i++)
+        if (rule->registers[i].number == number)
+            return true;
+    return false;
+}
+
 static bool step_by_rule(struct walk *walk, const struct cached_rule *rule)
 {
     struct frame_state *state = &walk->state;
@@ -89,8 +97,9 @@ static bool step_by_rule(struct walk *walk, const struct cached_rule *rule)
     state->cfa = walk->sp_is_guessed && rule->cfa.base == arch->sp
                      ? cfa_from_frame_record(state, rule)
                      : locate(state, rule, &rule->cfa);
-    /* A handler on an alternate stack has lost the old sp, but still knows the interrupted pc. */
-    if (!state->cfa.known && !rule->is_signal_frame)
+    /* A handler on an alternate stack has lost the old sp, but still knows the interrupted pc. And
+     * the CFA of longjmp is its buffer, which may be anywhere. */
+    if (!state->cfa.known && !rule->is_signal_frame && !restores(rule, arch->sp))
         return stop(walk, state->why_unknown);
     struct word caller = recover(walk, rule, &rule->return_address, arch->lr);
     if (!caller.known)

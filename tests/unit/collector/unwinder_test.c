@@ -13,6 +13,8 @@ enum {
     ENTRY
 };
 enum {
+    RDI = 5,
+    R8 = 8,
     R9 = 9,
     RBP = 6,
     RSP = 7
@@ -68,6 +70,18 @@ static void says_why_a_stack_ends(void **state)
     assert_stack(ENDING_NO_BINARY, LEAF, CALLER);
     world->addresses[CALLER].binary = BINARY_JIT;
     assert_stack(ENDING_NO_UNWIND_INFO, LEAF, CALLER);
+}
+
+static void follows_a_long_jump_whose_buffer_was_scrubbed(void **state)
+{
+    (void)state;
+    build_three_frames(&arch_x86_64);
+    struct unwind_rule *rule = set_rule(LEAF, RDI, 0);
+    rule->return_address = (struct rule_value){0, RULE_REGISTER, R9};
+    world->sample.registers[R9] = code(CALLER);
+    rule->registers[rule->register_count++] = (struct rule_register){{0, RULE_REGISTER, R8}, RSP};
+    world->sample.registers[R8] = stack_at(16);
+    assert_stack(ENDING_COMPLETE, LEAF, CALLER, START);
 }
 
 static void keeps_a_register_that_the_epilogue_has_restored(void **state)
@@ -229,6 +243,7 @@ int main(void)
         WORLD_TEST(follows_rules_with_either_word_size),
         WORLD_TEST(asks_once_for_a_binary_until_its_files_change),
         WORLD_TEST(says_why_a_stack_ends),
+        WORLD_TEST(follows_a_long_jump_whose_buffer_was_scrubbed),
         WORLD_TEST(keeps_a_register_that_the_epilogue_has_restored),
         WORLD_TEST(follows_frame_pointers_only_to_return_addresses),
         WORLD_TEST(finds_the_caller_of_a_leaf_without_cfi_or_frame),
