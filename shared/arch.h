@@ -16,11 +16,11 @@ struct arch {
     uint16_t elf_machine;
     uint8_t word_bytes;
     uint8_t sp, fp;
-    uint8_t lr;               /* The link register, or ARCH_NO_REGISTER. */
-    uint8_t pc;               /* The number by which CFI reads the program counter, if any. */
-    uint64_t code_mask;       /* Clears pointer-authentication bits from a user code address. */
-    uint64_t perf_dwarf_regs; /* The sample_regs_user that DWARF unwinding needs. */
-    uint64_t perf_fp_regs;    /* The same for frame-pointer chains. */
+    uint8_t lr;                /* The link register, or ARCH_NO_REGISTER. */
+    uint8_t pc;                /* The number by which CFI reads the program counter, if any. */
+    bool signs_code_addresses; /* With pointer authentication, in their unused upper bits. */
+    uint64_t perf_dwarf_regs;  /* The sample_regs_user that DWARF unwinding needs. */
+    uint64_t perf_fp_regs;     /* The same for frame-pointer chains. */
     uint8_t perf_register_count;
     const uint8_t *perf_registers; /* perf's register numbers to ours. */
     const struct arch *compat;     /* What 32-bit processes run on this kernel. */

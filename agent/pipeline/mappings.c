@@ -1,5 +1,7 @@
 #include "agent/pipeline/mappings.h"
 
+#define USUAL_CODE_MASK ((UINT64_C(1) << 48) - 1)
+
 struct mappings *mappings_share(struct mappings *mappings)
 {
     if (mappings)
@@ -94,4 +96,14 @@ void mappings_add(struct mappings **mappings, const struct mapping *added)
     }
     splice(*mappings, first, last, pieces, piece_count);
     find_widest_gap(*mappings);
+}
+
+uint64_t mappings_code_mask(const struct mappings *mappings, const struct arch *arch)
+{
+    if (!arch || !arch->signs_code_addresses || !mappings)
+        return UINT64_MAX;
+    /* A static program that has been seen without its vDSO says nothing about the kernel. */
+    uint64_t highest_addr = mappings->list.items[mappings->list.count - 1].end - 1;
+    return highest_addr <= UINT32_MAX ? USUAL_CODE_MASK
+                                      : UINT64_MAX >> __builtin_clzll(highest_addr);
 }

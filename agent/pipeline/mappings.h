@@ -2,6 +2,7 @@
  * it; NULL is an empty list. One thread at a time. */
 #pragma once
 #include "agent/pipeline/binaries.h"
+#include "shared/arch.h"
 
 struct mapping {
     uint64_t start, end, file_offset;
@@ -19,6 +20,10 @@ void mappings_release(struct mappings *mappings);
 
 /* Adds a mapping, which replaces whatever it overlaps, and holds its binary. */
 void mappings_add(struct mappings **mappings, const struct mapping *added);
+
+/* The bits of a signed code address that are the address. Kernels leave 36 to 52 of them, which
+ * only the highest mapping tells. arch may be NULL. */
+uint64_t mappings_code_mask(const struct mappings *mappings, const struct arch *arch);
 
 /* The first mapping that ends above the address, or NULL. */
 static inline const struct mapping *mappings_from(const struct mappings *mappings,

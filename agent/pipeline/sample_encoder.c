@@ -177,7 +177,7 @@ static void put_kernel_chain(struct sample_encoder *encoder)
 static void put_user_chain(struct sample_encoder *encoder, const struct process *process,
                            const struct arch *arch)
 {
-    uint64_t code_mask = arch ? arch->code_mask : UINT64_MAX;
+    uint64_t code_mask = mappings_code_mask(process->mappings, arch);
     const uint64_t *entries = encoder->user_chain.items;
     size_t count = MIN(encoder->user_chain.count, 1);
     while (count < encoder->user_chain.count &&

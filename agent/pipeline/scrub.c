@@ -66,7 +66,7 @@ static void find_stack_bounds(struct scrubber *scrubber, struct cursor stack)
 void scrubber_init(struct scrubber *scrubber, const struct arch *arch,
                    const struct mappings *mappings, uint64_t sp, struct cursor stack)
 {
-    *scrubber = (struct scrubber){.filter.code_mask = arch->code_mask,
+    *scrubber = (struct scrubber){.filter.code_mask = mappings_code_mask(mappings, arch),
                                   .mappings = mappings,
                                   .stack_start = sp,
                                   .stack_limit = UINT64_MAX,

@@ -65,16 +65,23 @@ TEST(a_mapping_within_the_copy_is_stale_once_it_holds_stack_data)
     mappings_release(mappings);
 }
 
-TEST(signed_return_addresses_lose_their_signature)
+TEST(signed_return_addresses_lose_their_signature_however_wide_it_is)
 {
-    struct mappings *mappings = map_program();
-    struct scrubber scrubber;
-    scrubber_init(&scrubber, &arch_arm64, mappings, SP, (struct cursor){0});
-    uint64_t stack[] = {0x002a000000401010};
-    struct scrub_word word;
-    assert_int_equal(scrubber_scan(&scrubber, cursor_over(stack, sizeof stack), &word), 1);
-    assert_int_equal(word.value, 0x401010);
-    mappings_release(mappings);
+    static const unsigned address_bits[] = {39, 42, 48, 52};
+    for (size_t i = 0; i < COUNT_OF(address_bits); i++) {
+        uint64_t top = UINT64_C(1) << address_bits[i], signature = (UINT64_C(1) << 55) - top;
+        struct mappings *mappings = NULL;
+        mappings_add(&mappings, &(struct mapping){0x401000, 0x402000});
+        mappings_add(&mappings, &(struct mapping){top - GIB, top - GIB + 0x1000});
+        struct scrubber scrubber;
+        scrubber_init(&scrubber, &arch_arm64, mappings, top - MIB, (struct cursor){0});
+        uint64_t stack[] = {signature | 0x401010, signature | (top - GIB)};
+        struct scrub_word words[COUNT_OF(stack)];
+        assert_int_equal(scrubber_scan(&scrubber, cursor_over(stack, sizeof stack), words), 2);
+        assert_int_equal(words[0].value, 0x401010);
+        assert_int_equal(words[1].value, top - GIB);
+        mappings_release(mappings);
+    }
 }
 
 TEST(words_of_a_32_bit_process_have_four_bytes)
@@ -99,7 +106,7 @@ TEST(the_vector_filter_equals_the_plain_one)
             ranges[i] = (struct scrub_range){next_random(&seed) >> (round % 20),
                                              next_random(&seed) >> (next_random(&seed) % 64)};
         struct scrub_filter filter = {
-            round % 2 ? UINT64_MAX : arch_arm64.code_mask, {ranges[0], ranges[1]}, ranges[2]};
+            round % 2 ? UINT64_MAX : UINT64_MAX >> 16, {ranges[0], ranges[1]}, ranges[2]};
         uint64_t words[SCRUB_BLOCK_WORDS];
         for (size_t i = 0; i < COUNT_OF(words); i++) /* At and beside the ranges' edges. */
             words[i] =
@@ -118,7 +125,7 @@ int main(void)
         cmocka_unit_test(only_code_and_stack_addresses_are_kept),
         cmocka_unit_test(an_executable_stack_is_not_code_but_the_next_mapping_is),
         cmocka_unit_test(a_mapping_within_the_copy_is_stale_once_it_holds_stack_data),
-        cmocka_unit_test(signed_return_addresses_lose_their_signature),
+        cmocka_unit_test(signed_return_addresses_lose_their_signature_however_wide_it_is),
         cmocka_unit_test(words_of_a_32_bit_process_have_four_bytes),
         cmocka_unit_test(the_vector_filter_equals_the_plain_one),
     };
