@@ -376,11 +376,12 @@ static bool parse_name(const struct spelling *spelling, struct draft *draft, str
     return is_valid;
 }
 
-static bool parse_event(const char *text, const struct event_defaults *defaults,
-                        struct profile *profile, struct error *err)
+static bool parse_event(const char *text, const char *group_modifiers,
+                        const struct event_defaults *defaults, struct profile *profile,
+                        struct error *err)
 {
-    if (*text == '{')
-        return error_set(err, ERROR_USAGE, "events cannot be grouped; leave out the braces");
+    if (!*text)
+        return error_set(err, ERROR_USAGE, "an event is missing; look for a stray comma");
     AUTO_FREE char *parts = string_copy(text);
     struct spelling spelling = {.modifiers = ""};
     SCOPED(draft) draft = {.settings = *defaults};
@@ -390,7 +391,7 @@ static bool parse_event(const char *text, const struct event_defaults *defaults,
     for (char *term; (term = strsep(&spelling.terms, ","));)
         if (*term && !parse_term(term, &draft, err))
             return false;
-    const char *modifiers = spelling.modifiers;
+    AUTO_FREE char *modifiers = string_format("%s%s", spelling.modifiers, group_modifiers);
     AUTO_FREE char *name =
         draft.pmu ? string_format("%s/%s/%s", draft.pmu, buffer_string(&draft.which), modifiers)
                   : string_format("%s%s%s", spelling.name, *modifiers ? ":" : "", modifiers);
@@ -399,22 +400,42 @@ static bool parse_event(const char *text, const struct event_defaults *defaults,
            add_event(profile, draft.name ?: name, text, &draft, err);
 }
 
-static size_t first_event_length(const char *text)
+/* Commas between slashes or braces do not end an item of the list. */
+static size_t first_item_length(const char *text)
 {
-    size_t length = 0;
+    size_t length = *text == '{' ? strcspn(text, "}") : 0;
     for (bool in_terms = false; text[length] && (in_terms || text[length] != ','); length++)
         in_terms ^= text[length] == '/';
     return length;
+}
+
+/* Every member is sampled, as by perf, so only the group's modifiers set it apart from a list. */
+static bool parse_group(char *text, const struct event_defaults *defaults, struct profile *profile,
+                        struct error *err)
+{
+    const char *members = strsep(&text, "}") + 1;
+    if (!text || (*text && *text != ':') || strchr(members, '{'))
+        return error_set(err, ERROR_USAGE, "write a group as {EVENT,EVENT...}[:MODIFIERS]");
+    for (;; members++) {
+        size_t length = first_item_length(members);
+        AUTO_FREE char *member = string_copy_n(members, length);
+        if (!parse_event(member, text + (*text == ':'), defaults, profile, err))
+            return false;
+        members += length;
+        if (!*members)
+            return true;
+    }
 }
 
 bool event_spec_parse(const char *text, const struct event_defaults *defaults,
                       struct profile *profile, struct error *err)
 {
     for (;; text++) {
-        size_t length = first_event_length(text);
-        AUTO_FREE char *event = string_copy_n(text, length);
-        if (!parse_event(event, defaults, profile, err))
-            return error_wrap(err, "%.*s", (int)length, text);
+        size_t length = first_item_length(text);
+        AUTO_FREE char *item = string_copy_n(text, length);
+        if (!(*item == '{' ? parse_group(item, defaults, profile, err)
+                           : parse_event(item, "", defaults, profile, err)))
+            return length > 0 && error_wrap(err, "%.*s", (int)length, text);
         text += length;
         if (!*text)
             return true;

@@ -34,11 +34,28 @@ TEST(each_event_has_its_own_rate_and_call_graph)
     assert_true(hot->attr.exclude_user);
 }
 
+TEST(the_members_of_a_group_are_events_with_its_modifiers_added)
+{
+    SCOPED(profile) profile = {0};
+    struct error err;
+    assert_true(event_spec_parse("{cycles:pp,faults/period=9,call-graph=fp/}:u,{cs},cpu-clock",
+                                 &defaults, &profile, &err));
+    static const char *const names[] = {"cycles:ppu", "faults:u", "cs", "cpu-clock"};
+    assert_int_equal(profile.events.count, COUNT_OF(names));
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        assert_string_equal(profile.events.items[i].name, names[i]);
+        assert_int_equal(profile.events.items[i].attr.exclude_kernel, i < 2);
+    }
+}
+
 TEST(mistakes_are_usage_errors_that_say_what_to_write)
 {
     static const char *const cases[][2] = {
         {"cpu-clok", "did you mean 'cpu-clock'"},
-        {"", "unknown event"},
+        {"cs,", "stray comma"},
+        {"{cs,faults", "write a group as"},
+        {"{cs,{faults}}", "write a group as"},
+        {"{cs,faults}:S", "'S' is not a modifier"},
         {"faults/period=1", "closing '/'"},
         {"faults/period/", "needs a value"},
         {"faults/rate=1/", "unknown term 'rate'"},
@@ -75,6 +92,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(each_event_has_its_own_rate_and_call_graph),
+        cmocka_unit_test(the_members_of_a_group_are_events_with_its_modifiers_added),
         cmocka_unit_test(mistakes_are_usage_errors_that_say_what_to_write),
         cmocka_unit_test(a_ring_holds_a_quarter_second_and_sixteen_records_within_its_budget),
     };
