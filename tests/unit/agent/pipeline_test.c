@@ -40,13 +40,8 @@ static void open_batch(void *context, struct batch *batch)
 }
 
 /* Each test starts with a process that has just mapped its program. */
-static int set_up(__attribute__((unused)) void **state)
+static void start_pipeline(void)
 {
-    profile = (struct profile){string_copy("host"), string_copy("x86_64")};
-    /* ax, bx, bp, sp and ip. */
-    ARRAY_PUSH(profile.events, (struct profile_event){string_copy("cpu-clock"), WIRE_METHOD_DWARF,
-                                                      .attr.sample_regs_user = 0x1c3});
-    binaries = binaries_create(true);
     pipeline = pipeline_create(&(struct pipeline_setup){&profile, &no_system, binaries, 0,
                                                         START_S * NS_PER_S, 10, open_batch});
     pipeline_add_metadata(pipeline, &(struct record){PERF_RECORD_COMM, PERF_RECORD_MISC_COMM_EXEC,
@@ -55,6 +50,16 @@ static int set_up(__attribute__((unused)) void **state)
                           &(struct record){PERF_RECORD_MMAP, 0, PID, PID,
                                            .mapping = {0x401000, 0x402000, 0x20,
                                                        .is_executable = true, .path = "/bin/app"}});
+}
+
+static int set_up(__attribute__((unused)) void **state)
+{
+    profile = (struct profile){string_copy("host"), string_copy("x86_64")};
+    /* ax, bx, bp, sp and ip. */
+    ARRAY_PUSH(profile.events, (struct profile_event){string_copy("cpu-clock"), WIRE_METHOD_DWARF,
+                                                      .attr.sample_regs_user = 0x1c3});
+    binaries = binaries_create(true);
+    start_pipeline();
     return 0;
 }
 
@@ -177,6 +182,45 @@ TEST(a_kernel_sp_gives_no_stack_and_guest_frames_are_left_out)
     ASSERT_COLUMN("chains", 0, 0);
 }
 
+TEST(a_guests_ip_is_not_looked_up_in_the_process_that_runs_it)
+{
+    pipeline_add_sample(pipeline, 0,
+                        &(struct record){PERF_RECORD_SAMPLE, PERF_RECORD_MISC_GUEST_USER, PID, PID,
+                                         1, .sample.ip = 0x401001});
+    pipeline_flush(pipeline);
+    const msgpack_object *binary = document_item(&body, document_field(&body, "binaries"), 0);
+    assert_int_equal(DOCUMENT_AT(uint, &body, binary, 0), WIRE_BINARY_UNKNOWN_KERNEL);
+}
+
+TEST(registers_that_read_minus_one_are_not_sent_even_raw)
+{
+    profile.keeps_raw_stacks = true;
+    uint64_t registers[] = {UINT64_MAX, 3, UINT64_MAX, UINT64_MAX, 0x401001};
+    add_sample(PID, (struct record_sample){.ip = 0x401001,
+                                           .register_abi = PERF_SAMPLE_REGS_ABI_64,
+                                           .registers = cursor_over(registers, sizeof registers)});
+    pipeline_flush(pipeline);
+    ASSERT_COLUMN("heads", 0, 0, 0, WIRE_SAMPLE_USER_PC | WIRE_SAMPLE_REGISTERS, 6);
+    ASSERT_COLUMN("registers", 0, 1 << 3, 3 * 4 + 2);
+}
+
+TEST(an_arm32_process_on_arm64_keeps_its_pc_alone)
+{
+    string_replace(&profile.arch, "aarch64");
+    profile.events.items[0].attr.sample_regs_user = arch_arm64.perf_dwarf_regs;
+    pipeline_destroy(pipeline);
+    start_pipeline();
+    uint64_t registers[33] = {SECRET, [13] = 0xffd00000, [32] = 0x401001}, stack[] = {SECRET};
+    add_sample(PID, (struct record_sample){.ip = KERNEL_IP,
+                                           .register_abi = PERF_SAMPLE_REGS_ABI_32,
+                                           .registers = cursor_over(registers, sizeof registers),
+                                           .stack = cursor_over(stack, sizeof stack)});
+    pipeline_flush(pipeline);
+    ASSERT_COLUMN("heads", 0, 0, 0, WIRE_SAMPLE_32_BIT | WIRE_SAMPLE_USER_PC, 6);
+    ASSERT_COLUMN("addresses", 0, KERNEL_IP, 1, 0x21);
+    ASSERT_COLUMN("registers", 1);
+}
+
 TEST(totals_count_lost_samples_but_not_those_of_no_process)
 {
     add_sample(0, (struct record_sample){.ip = KERNEL_IP});
@@ -229,6 +273,12 @@ int main(void)
             tear_down),
         cmocka_unit_test_setup_teardown(a_kernel_sp_gives_no_stack_and_guest_frames_are_left_out,
                                         set_up, tear_down),
+        cmocka_unit_test_setup_teardown(a_guests_ip_is_not_looked_up_in_the_process_that_runs_it,
+                                        set_up, tear_down),
+        cmocka_unit_test_setup_teardown(registers_that_read_minus_one_are_not_sent_even_raw, set_up,
+                                        tear_down),
+        cmocka_unit_test_setup_teardown(an_arm32_process_on_arm64_keeps_its_pc_alone, set_up,
+                                        tear_down),
         cmocka_unit_test_setup_teardown(totals_count_lost_samples_but_not_those_of_no_process,
                                         set_up, tear_down),
         cmocka_unit_test_setup_teardown(empty_batches_grow_longer_and_cover_every_second_once,
