@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+import wire
 from debug_files import DIRECT, NAMED, Stripped, described, free_port, is_named, place
 from harness import FARSTACK, WORKLOADS, Store, build_id, farstack, record, run, wait_for
 
@@ -265,3 +266,28 @@ def test_the_systems_debug_files_name_libc(app, tmp_path):
     assert described(store, "libc.so.6")[0] == "debuginfo"
     assert store.value("SELECT min(line) FROM stack_frames "
                        "WHERE function = '__libc_start_call_main'") > 0
+
+
+@pytest.mark.parametrize("added_first", [True, False])
+def test_a_vmlinux_takes_over_from_the_symbol_list(collector, connect, tmp_path, added_first):
+    (tmp_path / "kernel.c").write_text("void start_kernel(void) { for (;;); }\n")
+    vmlinux = tmp_path / "vmlinux"
+    run("gcc", "-g", "-nostdlib", "-static", "-o", vmlinux, tmp_path / "kernel.c",
+        "-Wl,--build-id,-e,start_kernel,--defsym,_text=start_kernel,--defsym,_stext=start_kernel")
+    kernel_id, batch = bytes.fromhex(build_id(vmlinux)), wire.simple_batch(samples=0)
+    kernel = batch.binary(wire.KIND_KERNEL, kernel_id, "kernel", available=True)
+    batch.add_chain([0, 1], kernel=[batch.address(kernel, 1)])
+    if added_first:
+        add(collector.store, vmlinux)
+    agent = connect(collector).greet()
+    agent.submit(batch)
+    assert agent.wanted == ([] if added_first else [kernel_id])
+    if not added_first:
+        assert agent.upload(kernel_id, b"farstack-symbols 1\n0 T listed\n100 T _etext\n") is None
+        collector.settle()
+        assert collector.store.column("SELECT leaf FROM stacks") == ["listed"]
+        add(collector.store, vmlinux)
+    collector.settle()
+    frames = collector.store.rows("SELECT function, line FROM stack_frames WHERE depth = 0")
+    assert frames == [("start_kernel", 1)]
+    assert collector.store.rows("SELECT name, state FROM binaries") == [("[kernel]", "debuginfo")]
