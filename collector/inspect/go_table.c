@@ -46,7 +46,7 @@ static uint64_t item_at(struct cursor array, uint64_t index, size_t item_bytes)
 /* NULL unless a string starts at the offset. */
 static const char *string_at(struct cursor strings, uint32_t offset)
 {
-    if (offset > 0 && item_at(strings, offset - 1, 1) != 0)
+    if (!strings.at || (offset > 0 && item_at(strings, offset - 1, 1) != 0))
         return NULL;
     struct cursor in = cursor_from(strings, offset);
     const char *text = cursor_string(&in);

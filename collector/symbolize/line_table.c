@@ -113,7 +113,7 @@ void line_table_read(struct line_table *table, const struct elf_file *file, stru
 {
     struct machine machine = {.table = table, .file = file, .row = first_row};
     ARRAY_PUSH(table->starts, 0);
-    for (struct cursor program = read_header(&machine, in); program.left > 0;)
+    for (struct cursor program = read_header(&machine, in); program.at && program.left > 0;)
         run_one(&machine, &program);
     ranges_sort(&table->sequences);
 }
