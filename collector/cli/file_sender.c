@@ -1,6 +1,7 @@
 #include "collector/cli/file_sender.h"
 
 #include <curl/curl.h>
+#include <errno.h>
 #include <inttypes.h>
 #include <poll.h>
 #include <sys/un.h>
@@ -191,10 +192,8 @@ bool file_sender_send(struct file_sender *sender, const char *path, struct sent_
 {
     AUTO_CLOSE fd = file_open_regular(path);
     struct checksums sums;
-    if (fd < 0 ? !error_errno(err, "opening it") : !checksums_of_file(fd, &sums, err)) {
-        err->kind = ERROR_INPUT;
-        return false;
-    }
+    if (fd < 0 || !checksums_of_file(fd, &sums, err))
+        return error_set(err, ERROR_INPUT, "reading it: %s", strerror(errno));
     if (sums.size == 0 || sums.size > WIRE_MAX_UPLOAD_BYTES)
         return error_set(err, ERROR_INPUT, "a file must have from 1 to %" PRIu64 " bytes",
                          WIRE_MAX_UPLOAD_BYTES);

@@ -98,7 +98,7 @@ static int run(int argc, char **argv)
     struct error err;
     const struct subcommand *command = &farstack;
     bool wants_help = false;
-    for (; command->members && argc > 1; argc--, argv++) {
+    for (; !command->run && argc > 1; argc--, argv++) {
         if (strcmp(argv[1], "--version") == 0) {
             puts("farstack " FARSTACK_VERSION);
             return 0;
@@ -108,7 +108,7 @@ static int run(int argc, char **argv)
         else if (!(command = find_member(command, argv[1], &err)))
             return error_report(&err);
     }
-    if (command->members) {
+    if (!command->run) {
         print_help(command, wants_help ? stdout : stderr);
         return wants_help ? 0 : 2;
     }

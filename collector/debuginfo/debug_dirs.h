@@ -7,8 +7,8 @@
 struct debug_dirs;
 
 /* Borrows all it is given. The system's directory is searched too. */
-struct debug_dirs *debug_dirs_create(const char *const *dirs, size_t count, struct catalog *catalog,
-                                     struct intake *intake);
+struct debug_dirs *debug_dirs_create(const char *const *paths, size_t count,
+                                     struct catalog *catalog, struct intake *intake);
 void debug_dirs_destroy(struct debug_dirs *dirs); /* Accepts NULL. */
 
 /* Ends early once *stop is set. */

@@ -23,8 +23,8 @@ enum role {
 };
 
 struct route {
-    unsigned methods;
     const char *path; /* One that ends in a slash matches all below it. */
+    unsigned methods;
     enum role role;
     void (*serve)(struct exchange *exchange);
 };
@@ -41,10 +41,10 @@ static void serve_health(struct exchange *exchange)
 }
 
 static const struct route routes[] = {
-    {READING, "/healthz", ROLE_NONE, serve_health},
-    {READING, "/buildid/", ROLE_READ, buildid_serve},
-    {READING, FILE_UPLOADS_PATH, ROLE_UPLOAD, file_uploads_describe},
-    {EVHTTP_REQ_PUT, FILE_UPLOADS_PATH, ROLE_UPLOAD, file_uploads_receive},
+    {"/healthz", READING, ROLE_NONE, serve_health},
+    {"/buildid/", READING, ROLE_READ, buildid_serve},
+    {FILE_UPLOADS_PATH, READING, ROLE_UPLOAD, file_uploads_describe},
+    {FILE_UPLOADS_PATH, EVHTTP_REQ_PUT, ROLE_UPLOAD, file_uploads_receive},
 };
 
 static bool came_over_loopback(struct evhttp_request *request)
