@@ -158,8 +158,13 @@ static void on_tick(evutil_socket_t fd, short what, void *context)
 {
     (void)fd, (void)what;
     struct run *run = context;
-    if (target_has_ended(&run->config->target))
+    struct target *target = &run->config->target;
+    if (run->sampler && target_has_ended(target)) {
+        if (target->kind == TARGET_CGROUP)
+            log_info("%s was removed; to follow a service across restarts, sample its parent",
+                     target->cgroup_dir);
         stop_sampling(run);
+    }
     if (!run->sampler && !run->importer && clock_monotonic_ms() - run->stopped_ms >= 1000)
         log_progress("waiting for the collector to take %zu batches and %zu binaries",
                      spool_status(run->spool).batches, uplink_status(run->uplink).pending_uploads);
@@ -360,7 +365,7 @@ static bool start_sampling(struct run *run, struct error *err)
     if (!run->sampler || (config->command && !command_release(&run->command, err)))
         return false;
 
-    if (config->target.kind == TARGET_PROCESSES)
+    if (config->target.kind == TARGET_PROCESSES || config->target.kind == TARGET_CGROUP)
         start_ticking(run);
     if (config->duration_ms) {
         struct timeval duration = clock_timeval(config->duration_ms);

@@ -2,6 +2,7 @@
 
 #include <linux/magic.h>
 #include <mntent.h>
+#include <sys/stat.h>
 #include <sys/vfs.h>
 
 #include "shared/files.h"
@@ -44,6 +45,12 @@ static char *find_hierarchy(void)
     return root;
 }
 
+static uint64_t inode_of(const char *path)
+{
+    struct stat file;
+    return stat(path, &file) == 0 ? file.st_ino : 0;
+}
+
 bool target_set_cgroup(struct target *target, const char *path, struct error *err)
 {
     AUTO_FREE char *root = find_hierarchy();
@@ -54,6 +61,7 @@ bool target_set_cgroup(struct target *target, const char *path, struct error *er
         return error_set(err, ERROR_SYSTEM, "no such cgroup: '%s'; name a directory under %s", path,
                          root ?: "a mounted cgroup file system");
     target->kind = TARGET_CGROUP;
+    target->cgroup_inode = inode_of(dir);
     target->cgroup_dir = TAKE(dir);
     return true;
 }
@@ -79,6 +87,8 @@ void target_list_processes(const struct target *target, struct pids *pids)
 
 bool target_has_ended(struct target *target)
 {
+    if (target->kind == TARGET_CGROUP)
+        return inode_of(target->cgroup_dir) != target->cgroup_inode;
     if (target->kind != TARGET_PROCESSES)
         return false;
     size_t *count = &target->pids.list.count;

@@ -13,6 +13,7 @@ struct target {
     enum target_kind kind;
     struct pids pids;
     char *cgroup_dir;
+    uint64_t cgroup_inode; /* A cgroup made later at the same path is another one. */
 };
 
 void target_deinit(struct target *target);
@@ -25,5 +26,5 @@ bool target_set_cgroup(struct target *target, const char *path, struct error *er
 /* Appends the processes that it has now. */
 void target_list_processes(const struct target *target, struct pids *pids);
 
-/* Forgets processes that have ended, and says whether that was the last of them. */
+/* Forgets processes that have ended. True after the last of them, or once the cgroup is removed. */
 bool target_has_ended(struct target *target);

@@ -134,6 +134,16 @@ def test_a_cgroup(cgroup, collector, start, workload):
 
 
 @needs_root
+def test_the_agent_ends_with_its_cgroup_even_if_another_takes_the_name(cgroup, collector, start):
+    agent = start(*collector.agent_argv("--cgroup", cgroup))
+    agent.wait_for_log("sampling;")
+    cgroup.rmdir()
+    cgroup.mkdir()
+    agent.wait_for_log("was removed")
+    agent.wait()
+
+
+@needs_root
 def test_the_whole_host(collector, start, workload):
     """The host is a PID namespace, so the test samples nothing but its own processes."""
     script = """mkfifo go; "$THREADS" 150 < go & threads=$!; exec 3> go; read -r _
