@@ -45,8 +45,13 @@ bool command_release(struct command *command, struct error *err)
     AUTO_CLOSE channel_fd = file_take(&command->channel_fd);
     int cause;
     if (send(channel_fd, "", 1, MSG_NOSIGNAL) != 1 ||
-        TEMP_FAILURE_RETRY(read(channel_fd, &cause, sizeof cause)) != sizeof cause)
+        TEMP_FAILURE_RETRY(read(channel_fd, &cause, sizeof cause)) != sizeof cause) {
+        if (procfs_is_protected((uint32_t)command->pid))
+            log_warning("the kernel does not let us sample %s, which gains privileges or is not "
+                        "readable; run farstack as root instead",
+                        command->name);
         return true; /* If it was killed while it waited, reaping it will tell. */
+    }
     errno = cause;
     return error_errno(err, "cannot run %s", command->name);
 }

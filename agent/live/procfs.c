@@ -1,5 +1,6 @@
 #include "agent/live/procfs.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <unistd.h>
 
@@ -107,6 +108,13 @@ bool procfs_has_program(uint32_t tid)
     for (int number = 2; field && number < 26; number++)
         field = strchr(field + 1, ' ');
     return field && strtoull(field, NULL, 10) != 0;
+}
+
+bool procfs_is_protected(uint32_t pid)
+{
+    char path[PATH_BYTES], first;
+    snprintf(path, sizeof path, "/proc/%u/exe", pid);
+    return readlink(path, &first, 1) < 0 && errno == EACCES && procfs_is_running(pid);
 }
 
 bool procfs_is_running(uint32_t pid)

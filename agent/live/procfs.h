@@ -28,6 +28,8 @@ bool procfs_read_task(uint32_t pid, uint32_t tid, struct task_status *status);
 uint32_t procfs_process_of(uint32_t tid);
 /* False while exec is still setting up the program, and again once the task has exited. */
 bool procfs_has_program(uint32_t tid);
+/* True if we may not inspect it, as when it runs a set-user-ID program or one we cannot read. */
+bool procfs_is_protected(uint32_t pid);
 /* True while any of its threads has not exited. */
 bool procfs_is_running(uint32_t pid);
 

@@ -46,3 +46,11 @@ def test_a_refusal_of_another_users_process_names_the_capability(home, collector
     agent = run(*AS_USER, home / AGENT.name, "--collector", collector.address, "-p", target.pid,
                 "--duration", "1s", status=1)
     assert "CAP_PERFMON" in agent.stderr
+
+
+@needs_root
+@pytest.mark.skipif(PARANOIA > 2, reason="needs kernel.perf_event_paranoid of 2 or less")
+def test_a_command_that_the_kernel_protects_is_not_silently_empty(home):
+    (home / "spin").chmod(0o711)
+    log = run(*AS_USER, "./farstack", "record", "--data", "data", "--", "./spin", cwd=home).stderr
+    assert "does not let us sample ./spin" in log
