@@ -1,5 +1,5 @@
 /* Code that is returned to although nothing called from it, or that has no caller: known by its
- * exact bytes, because its CFI is absent or does not cover the byte before it. x86-64 only. */
+ * exact bytes, because its CFI is absent or does not cover the byte before it. */
 #pragma once
 #include "collector/inspect/elf_file.h"
 #include "collector/unwind/rule.h"

@@ -15,6 +15,8 @@ TRUE_STACKS = [
     ("cpu-clock", "chain-pac", "__arm64_sys_read",
      "^_start;.*;main;syscall_phase;read_zeros;read;el0t_64_sync;.*;__arm64_sys_read"),
     ("cpu-clock", "leaf", "leaf", "^_start;.*;main;parent;leaf"),
+    ("cpu-clock", "signals", "spin",
+     "^_start;.*;main;raise;.*;outer_handler;raise;.*;inner_handler;burn;spin"),
     ("task-clock", "leaf", "leaf", ";main;parent;leaf"),
     ("task-clock", "leaf", "nonleaf", ";main;stale_parent;nonleaf(?!;nonleaf)"),
 ]

@@ -14,5 +14,6 @@ until grep -q 'sampling;' agent.log; do
 done
 /opt/work/chain-pac
 /opt/work/leaf
+/opt/work/signals
 kill "$agent"
 wait "$agent"

@@ -76,14 +76,26 @@ def test_deferred_user_frames_join_their_kernel_frames(collector, workload):
     assert store.count("leaf = 'spin' AND folded NOT GLOB '*;main;*'") == 0
 
 
-@pytest.mark.skipif(platform.machine() != "x86_64", reason="needs x86-64")
-def test_a_32_bit_program_unwinds_through_its_vdso(collector, workload):
-    program = workload("events.c", "-m32")
+@pytest.fixture(name="workload_32")
+def workload_32_fixture(workload):
+    if platform.machine() != "x86_64":
+        pytest.skip("needs x86-64")
     try:
-        run(program, "clock", 0)
+        run(workload("events.c", "-m32"), "clock", 0)
     except OSError:
         pytest.skip("this kernel does not run 32-bit programs")
-    collector.profile("--", program, "clock", 600)
+    return lambda source: workload(source, "-m32")
+
+
+def test_a_32_bit_program_unwinds_through_both_kinds_of_signal_frame(collector, workload_32):
+    collector.profile("--", workload_32("signals.c"))
+    whole = "_start;*;main;*raise;*;outer_handler;*raise;*;inner_handler;burn;spin"
+    assert collector.store.count(f"folded GLOB '{whole}'") == collector.store.count("leaf = 'spin'")
+    assert collector.store.count("leaf = 'spin'") > 50
+
+
+def test_a_32_bit_program_unwinds_through_its_vdso(collector, workload_32):
+    collector.profile("--", workload_32("events.c"), "clock", 600)
     store = collector.store
     in_vdso = "stack_id IN (SELECT stack_id FROM stack_frames WHERE module GLOB '*vdso*')"
     assert store.count(in_vdso) > 30
