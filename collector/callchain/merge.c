@@ -83,7 +83,7 @@ static void push_user_frames(struct rule_cache *cache, const struct event_mode *
         unwinder_run(cache, sample, trace);
         /* Registers saved on entry to the kernel agree with each other. */
         if (mode->flags & WIRE_EVENT_PRECISE && !(in_kernel && sample->kernel_depth > 0))
-            skid_check_first_step(cache, trace, leaf_index);
+            skid_check_first_step(cache, sample, trace, leaf_index);
     } else if (mode->method == WIRE_METHOD_LBR && sample->flags & WIRE_SAMPLE_USER_CHAIN &&
                (!in_kernel || sample->user_depth > 0)) {
         push_lbr(sample, in_kernel ? sample->user_chain[0] : sample->ip, trace);

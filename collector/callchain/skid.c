@@ -64,7 +64,8 @@ bool skid_attach_leaf(struct rule_cache *cache, uint32_t ip, struct trace *trace
     return attached;
 }
 
-void skid_check_first_step(struct rule_cache *cache, struct trace *trace, size_t leaf_index)
+void skid_check_first_step(struct rule_cache *cache, const struct sample *sample,
+                           struct trace *trace, size_t leaf_index)
 {
     bool sound;
     if (trace->frames.count > leaf_index + 1) {
@@ -73,7 +74,8 @@ void skid_check_first_step(struct rule_cache *cache, struct trace *trace, size_t
         sound = site->follows_call != SITE_NO || (site->rule && site->rule->is_signal_frame);
     } else {
         sound = trace->ending == ENDING_COMPLETE || trace->ending == ENDING_NO_BINARY ||
-                trace->ending == ENDING_NO_UNWIND_INFO;
+                trace->ending == ENDING_NO_UNWIND_INFO ||
+                (trace->ending == ENDING_TRUNCATED && sample->copy_bytes > 0);
     }
     if (!sound) {
         trace->frames.count = leaf_index + 1;

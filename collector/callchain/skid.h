@@ -8,5 +8,6 @@
 bool skid_attach_leaf(struct rule_cache *cache, uint32_t ip, struct trace *trace);
 
 /* For a trace unwound from registers whose ip may be older than their sp: cuts it to the leaf, with
- * ENDING_BAD_DATA, unless its first step lands after a call. */
-void skid_check_first_step(struct rule_cache *cache, struct trace *trace, size_t leaf_index);
+ * ENDING_BAD_DATA, if its first step does not land after a call although the data would show it. */
+void skid_check_first_step(struct rule_cache *cache, const struct sample *sample,
+                           struct trace *trace, size_t leaf_index);

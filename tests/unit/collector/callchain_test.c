@@ -199,6 +199,14 @@ static void precise_dwarf_checks_its_first_step(void **state)
     assert_stack(ENDING_BAD_DATA, LEAF + 4);
 }
 
+static void a_precise_leaf_whose_frame_exceeds_the_copy_is_truncated(void **state)
+{
+    (void)state;
+    start(&arch_x86_64, WIRE_METHOD_DWARF, WIRE_EVENT_PRECISE, LEAF + 1);
+    set_rule(LEAF + 1, RSP, 4096);
+    assert_stack(ENDING_TRUNCATED, LEAF + 1);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -213,6 +221,7 @@ int main(void)
         WORLD_TEST(skid_across_the_kernel_boundary_follows_the_ip),
         WORLD_TEST(skid_without_function_bounds_takes_the_nearer_frame),
         WORLD_TEST(precise_dwarf_checks_its_first_step),
+        WORLD_TEST(a_precise_leaf_whose_frame_exceeds_the_copy_is_truncated),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
