@@ -140,6 +140,11 @@ static bool parse_flags(struct parser *parser, int argc, char **argv)
         AUTO_FREE char *origin = string_format("--%s", spec->name);
         add_value(parser, spec, optarg ? optarg : "1", origin);
     }
+    /* As from an empty shell variable. Going on would sample the whole host instead. */
+    if (parser->syntax->takes_command && optind == argc && argc > 1 &&
+        strcmp(argv[argc - 1], "--") == 0)
+        return error_set(parser->err, ERROR_USAGE,
+                         "no command follows '--'; name one, or leave it out");
     parser->options->operands = argv + optind;
     parser->options->operand_count = (size_t)(argc - optind);
     return true;

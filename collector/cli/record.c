@@ -16,7 +16,8 @@ static bool run_record(const struct options *options, struct error *err)
         arguments_add(&agent, "--frequency=" DEFAULT_HZ);
     arguments_forward(&agent, options, live_options);
     arguments_forward(&agent, options, sampling_options);
-    arguments_add(&agent, "--");
+    if (options->operand_count > 0)
+        arguments_add(&agent, "--");
     for (size_t i = 0; i < options->operand_count; i++)
         arguments_add(&agent, "%s", options->operands[i]);
 

@@ -54,6 +54,13 @@ TEST(a_command_keeps_its_own_flags)
     assert_string_equal(options.operands[1], "-F");
 }
 
+TEST(an_empty_command_is_not_taken_for_none)
+{
+    SCOPED(options) options = {0};
+    assert_false(PARSE(&options, "-F99", "--"));
+    assert_non_null(strstr(err.text, "no command follows"));
+}
+
 TEST(the_strongest_source_supplies_all_of_an_options_values)
 {
     SCOPED(options) options = {0};
@@ -131,6 +138,7 @@ int main(void)
     clearenv();
     return RUN_TESTS(
         cmocka_unit_test(a_command_keeps_its_own_flags),
+        cmocka_unit_test(an_empty_command_is_not_taken_for_none),
         cmocka_unit_test(the_strongest_source_supplies_all_of_an_options_values),
         cmocka_unit_test(a_file_is_read_as_people_save_it),
         cmocka_unit_test(a_long_line_is_read_whole), cmocka_unit_test(a_mistake_says_where_it_is),
