@@ -29,7 +29,8 @@ def test_a_jitdump_names_a_reused_address_as_of_each_sample(tmp_path, jit):
         assert store.count("thread = ? AND folded LIKE ? AND ending = 'complete'",
                            name, f"%;main;{name}") > 100
         assert store.count("thread = ? AND folded LIKE ?", name, f"%;{other}%") == 0
-    assert store.column("SELECT DISTINCT kind FROM stack_frames WHERE function = 'first'") == ["jit"]
+    kinds = store.column("SELECT DISTINCT kind FROM stack_frames WHERE function = 'first'")
+    assert kinds == ["jit"]
 
 
 @needs_root

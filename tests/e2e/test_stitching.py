@@ -27,7 +27,8 @@ def test_a_deep_stack_gets_its_own_outer_frames(tmp_path, copy):
 def test_a_stack_whose_outer_frames_were_never_seen_stays_truncated(tmp_path):
     program = compile_program(WORKLOADS / "plunge.c", tmp_path / "plunge")
     store = record(tmp_path / "data", "--", program)
-    assert store.count("leaf = 'spin' AND ending = 'truncated'") == store.count("leaf = 'spin'") > 50
+    spinning = store.count("leaf = 'spin'")
+    assert store.count("leaf = 'spin' AND ending = 'truncated'") == spinning > 50
 
 
 def test_a_clang_compile_is_whole(tmp_path):
