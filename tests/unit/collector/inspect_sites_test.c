@@ -186,8 +186,8 @@ static void without_cfi_only_certain_places_have_rules(void **state)
     assert_string_equal(rule_at(w, label(w, "f"), false), "r7+8 [cfa-8]");
     assert_string_equal(rule_at(w, label(w, "push"), false), "r7+8 [cfa-8]");
     assert_string_equal(rule_at(w, label(w, "move"), false), "r7+16 [cfa-8] r6=[cfa-16]");
-    assert_string_equal(rule_at(w, label(w, "body"), false), "r7+16 [cfa-8] r6=[cfa-16]");
-    assert_string_equal(rule_at(w, label(w, "called"), true), "r7+16 [cfa-8] r6=[cfa-16]");
+    assert_string_equal(rule_at(w, label(w, "body"), false), "r6+16 [cfa-8] r6=[cfa-16]");
+    assert_string_equal(rule_at(w, label(w, "called"), true), "r6+16 [cfa-8] r6=[cfa-16]");
     assert_string_equal(rule_at(w, label(w, "end"), false), "r7+8 [cfa-8]");
     assert_string_equal(rule_at(w, label(w, "end") + 1, true), "none");
     assert_int_equal(site_at(w, label(w, "body"), false).function_start, label(w, "f"));
