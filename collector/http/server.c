@@ -15,9 +15,9 @@ enum {
 };
 
 struct route {
+    const char *path; /* One that ends in a slash matches all below it. */
     unsigned methods;
     enum role role;
-    const char *path; /* One that ends in a slash matches all below it. */
     void (*serve)(struct exchange *exchange);
 };
 
@@ -40,12 +40,12 @@ static void serve_health(struct exchange *exchange)
 }
 
 static const struct route routes[] = {
-    {READING, ROLE_NONE, "/healthz", serve_health},
-    {READING, ROLE_READ, "/metrics", metrics_serve},
-    {READING, ROLE_READ, "/buildid/", buildid_serve},
-    {EVHTTP_REQ_POST, ROLE_READ, SQL_QUERIES_PATH, sql_queries_serve},
-    {READING, ROLE_UPLOAD, FILE_UPLOADS_PATH, file_uploads_describe},
-    {EVHTTP_REQ_PUT, ROLE_UPLOAD, FILE_UPLOADS_PATH, file_uploads_receive},
+    {"/healthz", READING, ROLE_NONE, serve_health},
+    {"/metrics", READING, ROLE_READ, metrics_serve},
+    {"/buildid/", READING, ROLE_READ, buildid_serve},
+    {SQL_QUERIES_PATH, EVHTTP_REQ_POST, ROLE_READ, sql_queries_serve},
+    {FILE_UPLOADS_PATH, READING, ROLE_UPLOAD, file_uploads_describe},
+    {FILE_UPLOADS_PATH, EVHTTP_REQ_PUT, ROLE_UPLOAD, file_uploads_receive},
 };
 
 /* Gives what follows the route's path, or NULL. */

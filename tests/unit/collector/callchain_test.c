@@ -113,6 +113,15 @@ static void arm64_finds_sp_again_after_a_frame_record(void **state)
     assert_stack(ENDING_COMPLETE, LEAF + 1, PARENT + 1, MAIN + 1);
 }
 
+static void arm64_ends_at_a_link_register_of_zero(void **state)
+{
+    (void)state;
+    start(&arch_arm64, WIRE_METHOD_DWARF, 0, MAIN);
+    set_rule(MAIN, ARM64_SP, 0)->return_address = (struct rule_value){0, RULE_REGISTER, X30};
+    world->sample.registers[X30] = WORD_NUMBER(0);
+    assert_stack(ENDING_COMPLETE, MAIN);
+}
+
 static void skid_within_a_function_replaces_the_head(void **state)
 {
     (void)state;
@@ -190,6 +199,14 @@ static void precise_dwarf_checks_its_first_step(void **state)
     assert_stack(ENDING_BAD_DATA, LEAF + 4);
 }
 
+static void a_precise_leaf_whose_frame_exceeds_the_copy_is_truncated(void **state)
+{
+    (void)state;
+    start(&arch_x86_64, WIRE_METHOD_DWARF, WIRE_EVENT_PRECISE, LEAF + 1);
+    set_rule(LEAF + 1, RSP, 4096);
+    assert_stack(ENDING_TRUNCATED, LEAF + 1);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -197,12 +214,14 @@ int main(void)
         WORLD_TEST(lbr_of_a_user_sample_starts_at_its_ip),
         WORLD_TEST(arm64_takes_the_link_register_only_when_the_cfi_says_so),
         WORLD_TEST(arm64_finds_sp_again_after_a_frame_record),
+        WORLD_TEST(arm64_ends_at_a_link_register_of_zero),
         WORLD_TEST(skid_within_a_function_replaces_the_head),
         WORLD_TEST(skid_across_a_call_drops_the_callee),
         WORLD_TEST(skid_across_a_return_invents_no_call),
         WORLD_TEST(skid_across_the_kernel_boundary_follows_the_ip),
         WORLD_TEST(skid_without_function_bounds_takes_the_nearer_frame),
         WORLD_TEST(precise_dwarf_checks_its_first_step),
+        WORLD_TEST(a_precise_leaf_whose_frame_exceeds_the_copy_is_truncated),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
