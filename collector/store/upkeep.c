@@ -41,7 +41,7 @@ struct upkeep {
 
     struct sweeper *sweeper; /* NULL between passes. */
     bool has_garbage;
-    uint64_t unswept_buckets; /* Evicted since the last pass ended. */
+    uint64_t unswept_buckets;                        /* Evicted since the last pass ended. */
     int64_t sweep_at_ms, sweeping_ms, last_sweep_ms; /* The latter two are time spent. */
 
     struct tally expired, evicted; /* Since the last report. */

@@ -148,7 +148,8 @@ def test_every_truncation_of_every_column_is_refused(collector, connect, bystand
             assert_refused(collector, connect, batch)
 
 
-def test_damaged_batches_are_stored_whole_or_refused(collector, connect):
+def test_damaged_batches_are_stored_whole_or_refused(start_collector, connect):
+    collector = start_collector("--retention", "none")  # A damaged time may lie in the past.
     generator, statuses = random.Random(1), set()
     for _ in range(300):
         batch = batch_with_copies()
