@@ -1,0 +1,50 @@
+"""Writes well-formed inputs for the fuzz targets to start from. Usage: seeds.py DIR"""
+
+import lzma
+import os
+import struct
+import sys
+from pathlib import Path
+
+TESTS = Path(__file__).resolve().parents[1]
+sys.path.insert(0, str(TESTS / "e2e"))
+from wire import Batch, Message, frame, simple_batch  # noqa: E402
+
+SEED_BYTES = 24000
+
+
+def wire_seeds():
+    yield simple_batch(3).body()
+    yield frame(Message.BATCH, simple_batch().message())
+    for method, flags in ((1, 0), (1, 1), (3, 3)):
+        batch = Batch()
+        batch.fields["events"] = [["cycles", method, 99, flags, 2]]
+        batch.fields["labels"] = [["a", "b"]]
+        batch.fields["losses"] = [[0, 1, "ring_full", 2]]
+        program = batch.binary(0, b"id", "/bin/a")
+        addresses = [batch.address(program, offset) for offset in (17, 33, 49, 64)]
+        batch.add_copy(addresses[0], {1: addresses[1], 3: addresses[2], 5: addresses[3]}, 64)
+        batch.add_copy(addresses[0], {1: addresses[1]}, 16)
+        yield batch.add_chain(addresses).body()
+
+
+def perf_data_seeds():
+    public = Path(os.environ.get("FARSTACK_RECORDINGS", TESTS / "recordings"))
+    for path in [*TESTS.glob("recordings/*/*.data*"), *public.glob("*.data")]:
+        data = path.read_bytes()
+        yield (lzma.decompress(data) if path.suffix == ".xz" else data)[:SEED_BYTES]
+
+
+def jit_seeds():
+    yield b"\0" + b"1000 10 one\n1008 20 two words\n"
+    yield b"\1" + struct.pack("<6I2Q", 0x4a695444, 1, 40, 62, 0, 1, 0, 0) + struct.pack(
+        "<2I6Q8s2I7Q", 0, 64, 1, 0, 0x1000, 0x1000, 16, 1, b"name", 1, 64, 2, 0, 0, 0x1000,
+        0x1100, 16, 1)
+
+
+for target, seeds in (("wire", wire_seeds()), ("unwinder", [bytes(range(256)) * 4]),
+                      ("perf_data", perf_data_seeds()), ("jit", jit_seeds())):
+    folder = Path(sys.argv[1], target)
+    folder.mkdir(parents=True, exist_ok=True)
+    for index, seed in enumerate(seeds):
+        (folder / f"seed-{index}").write_bytes(seed)

@@ -1,0 +1,127 @@
+/* Unwinds a sample by rules, both made from the input. */
+#include "collector/callchain/merge.h"
+#include "tests/fuzz/fuzz.h"
+
+enum {
+    ADDRESS_COUNT = 4,
+    SLOT_COUNT = 24,
+    STACK_BASE = 0x7000
+};
+
+static struct unwind_rule rules[ADDRESS_COUNT];
+static struct code_site sites[ADDRESS_COUNT];
+static struct sample sample;
+
+bool inspector_describe_sites(struct inspector *inspector, const struct binary_record *binary,
+                              struct site_query *query, struct error *err)
+{
+    (void)inspector, (void)binary, (void)err;
+    query->rules.count = 0;
+    for (size_t i = 0; i < ADDRESS_COUNT; i++)
+        ARRAY_PUSH(query->rules, rules[i]);
+    ARRAY_EACH (site, query->sites)
+        *site = sites[site->offset];
+    return true;
+}
+
+static uint8_t next_byte(struct cursor *c)
+{
+    if (c->left == 0)
+        return 0;
+    c->left--;
+    return *c->at++;
+}
+
+static int64_t read_operand(struct cursor *c)
+{
+    return (int64_t)zigzag_decode(cursor_varint(c));
+}
+
+/* As the inspector's reply is checked: an expression lies within its rule. */
+static struct rule_value read_value(struct cursor *c, unsigned operation_count)
+{
+    struct rule_value value = {(int32_t)read_operand(c)};
+    value.how = next_byte(c) % (RULE_EXPRESSION + 1);
+    value.base = next_byte(c);
+    value.first_operation = next_byte(c) % MAX(operation_count, 1);
+    unsigned wanted = next_byte(c) % 17;
+    value.operation_count = MIN(wanted, operation_count - value.first_operation);
+    return value;
+}
+
+static void read_rule(struct cursor *c, struct unwind_rule *rule)
+{
+    memset(rule, 0, sizeof *rule);
+    rule->is_signal_frame = next_byte(c) & 1;
+    rule->operation_count = 1 + next_byte(c) % 16;
+    for (unsigned i = 0; i < rule->operation_count; i++) {
+        rule->operations[i].atom = next_byte(c);
+        rule->operations[i].operand = read_operand(c);
+        rule->operations[i].operand2 = read_operand(c);
+    }
+    rule->cfa = read_value(c, rule->operation_count);
+    rule->return_address = read_value(c, rule->operation_count);
+    rule->register_count = next_byte(c) % 4;
+    for (unsigned i = 0; i < rule->register_count; i++) {
+        rule->registers[i].number = next_byte(c);
+        rule->registers[i].value = read_value(c, rule->operation_count);
+    }
+}
+
+static struct word read_word(struct cursor *c)
+{
+    uint8_t byte = next_byte(c);
+    uint32_t address = byte / 4 % ADDRESS_COUNT;
+    const struct word kinds[] = {WORD_UNKNOWN,
+                                 {address, address, true},
+                                 WORD_NUMBER(STACK_BASE + byte / 4 * 4),
+                                 WORD_NUMBER(byte / 4)};
+    return kinds[byte % 4];
+}
+
+static void read_sample(struct cursor *c)
+{
+    static const struct arch *const arches[] = {&arch_x86_64, &arch_i386, &arch_arm64};
+    static uint8_t raw[SLOT_COUNT * 8];
+    sample.arch = arches[next_byte(c) % COUNT_OF(arches)];
+    sample.word_bytes = sample.arch->word_bytes;
+    sample.flags = WIRE_SAMPLE_STACK;
+    sample.ip = next_byte(c) % ADDRESS_COUNT;
+    sample.sp = STACK_BASE + next_byte(c) % 8;
+    sample.copy_bytes = next_byte(c) % sizeof raw;
+    sample.raw = next_byte(c) & 1 ? raw + sizeof raw - sample.copy_bytes : NULL;
+    sample.word_count = SLOT_COUNT;
+    for (unsigned slot = 0; slot < SLOT_COUNT; slot++) {
+        sample.index_of_slot[slot] = sample.slot_of_index[slot] = (uint16_t)slot;
+        sample.words[slot] = read_word(c);
+    }
+    for (unsigned i = 0; i < ARCH_REGISTER_COUNT; i++)
+        sample.registers[i] = read_word(c);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    static const struct cache_binary binary = {.version = 1};
+    struct cursor c = cursor_over(data, size);
+    struct code_address addresses[ADDRESS_COUNT];
+    struct event_mode mode = {WIRE_METHOD_DWARF, next_byte(&c) & WIRE_EVENT_PRECISE};
+    read_sample(&c);
+    for (unsigned i = 0; i < ADDRESS_COUNT; i++) {
+        uint8_t bits = next_byte(&c);
+        addresses[i] = (struct code_address){i};
+        sites[i] = (struct code_site){.rule = bits & 1 ? -1 : (int32_t)i,
+                                      .follows_call = (bits >> 1) % 3,
+                                      .function_start = bits >> 3 & 3,
+                                      .call_target = bits >> 5 & 3};
+        read_rule(&c, &rules[i]);
+    }
+    struct rule_cache *cache = rule_cache_create(NULL, MIB);
+    struct trace trace = {0};
+    rule_cache_begin(cache, &binary, addresses, ADDRESS_COUNT);
+    callchain_merge(cache, &mode, &sample, &trace);
+    if (trace.frames.count == 0 || trace.ending >= ENDING_COUNT)
+        abort();
+    ARRAY_FREE(trace.frames);
+    rule_cache_destroy(cache);
+    return 0;
+}

@@ -1,0 +1,65 @@
+/* Reads the input as frames, and as a batch body through to distinct stacks. */
+#include "collector/ingest/resolver.h"
+#include "tests/fuzz/fuzz.h"
+
+/* Stands in for the inspector: frames are 16 bytes, and the outermost lie at multiples of 16. */
+bool inspector_describe_sites(struct inspector *inspector, const struct binary_record *binary,
+                              struct site_query *query, struct error *err)
+{
+    (void)inspector, (void)binary, (void)err;
+    struct unwind_rule rule = {.cfa = {16, RULE_REGISTER, arch_x86_64.sp}};
+    query->rules.count = 0;
+    ARRAY_PUSH(query->rules, rule);
+    rule.return_address = (struct rule_value){-8, RULE_AT_CFA};
+    ARRAY_PUSH(query->rules, rule);
+    ARRAY_EACH (site, query->sites) {
+        site->rule = site->offset % 16 > 8 ? -1 : site->offset % 16 != 0;
+        site->function_start = site->call_target = site->offset / 32;
+    }
+    return true;
+}
+
+static void resolve(struct resolver *resolver, struct cursor body)
+{
+    SCOPED(batch) batch = {0};
+    struct error err;
+    if (!batch_parse(&batch, body, &err))
+        return;
+    const struct unwound_batch *out = &batch.unwound;
+    AUTO_FREE struct cache_binary *binaries = NEW_ARRAY(struct cache_binary, out->binaries.count);
+    for (size_t i = 0; i < out->binaries.count; i++)
+        binaries[i] = (struct cache_binary){.record.kind = out->binaries.items[i].kind,
+                                            .version = i % 2 == 0};
+    if (!resolver_run(resolver, &batch, binaries, &err))
+        return;
+    ARRAY_EACH (sample, out->samples)
+        if (sample->stack >= out->stacks.count || out->stacks.items[sample->stack].depth == 0)
+            abort();
+    ARRAY_EACH (frame, out->frames)
+        if (*frame >= out->locations.count ||
+            out->locations.items[*frame].binary >= out->binaries.count)
+            abort();
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    struct evbuffer *input = evbuffer_new();
+    evbuffer_add(input, data, size);
+    SCOPED(frame) frame = {0};
+    struct error err;
+    while (frame_read(input, WIRE_MAX_FRAME_BYTES, &frame, &err) == FRAME_READY) {
+        SCOPED(batch) batch = {0};
+        ZSTD_DCtx *zstd = ZSTD_createDCtx();
+        if (batch_id_read(&frame.message, &(struct batch_id){0}))
+            batch_decode(&batch, zstd, DOCUMENT_GET(bytes, &frame.message, "body"), &err);
+        ZSTD_freeDCtx(zstd);
+    }
+    evbuffer_free(input);
+
+    /* The second time it is stitched to what the first has left. */
+    struct resolver *resolver = resolver_create(NULL, MIB);
+    resolve(resolver, cursor_over(data, size));
+    resolve(resolver, cursor_over(data, size));
+    resolver_destroy(resolver);
+    return 0;
+}
