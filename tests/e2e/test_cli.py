@@ -23,6 +23,7 @@ from harness import FARSTACK, Collector, Process, Store, farstack, record, run, 
 START = 1_700_000_000  # 2023-11-14T22:13:20Z, the start of a bucket.
 PERIOD = 100_000_000  # A hundred samples in a bucket of ten seconds are one core.
 CONTAINER = "0123456789abcdef" * 4
+KEEP_ALL = ["--retention", "none", "--rollup", "none"]  # START is long past the defaults.
 COMMANDS = ["record", "top", "stacks", "export", "sql", "status"]
 
 
@@ -44,6 +45,11 @@ def planted(stacks, host="web1", start=START, event="cpu-clock", comm="server", 
     return batch
 
 
+@pytest.fixture
+def collector(start_collector):
+    return start_collector(*KEEP_ALL)
+
+
 def submit(collector, *batches):
     with wire.Connection(collector.address) as agent:
         agent.greet()
@@ -56,7 +62,7 @@ def submit(collector, *batches):
 def fleet(tmp_path_factory):
     """Three hosts for twenty seconds; db1 samples a tenth as often as the others."""
     web = {"service": "web.service", "labels": [["version", "1"], ["zone", "a"]]}
-    with Collector(tmp_path_factory.mktemp("fleet") / "data") as collector:
+    with Collector(tmp_path_factory.mktemp("fleet") / "data", *KEEP_ALL) as collector:
         return submit(
             collector,
             planted({"main parse malloc": 60, "main walk walk walk": 40}, **web),
