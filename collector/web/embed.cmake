@@ -1,0 +1,26 @@
+# Builds the page into the collector as three strings: page_template, page_style and page_script.
+# The scripts share one scope. Only main.js runs anything as it loads, so only its place matters.
+function(farstack_embed_page)
+  set(web ${CMAKE_CURRENT_FUNCTION_LIST_DIR})
+  set(template ${web}/index.html)
+  file(GLOB style CONFIGURE_DEPENDS ${web}/styles/*.css)
+  file(GLOB script CONFIGURE_DEPENDS ${web}/*/*.js)
+  list(APPEND script ${web}/main.js)
+
+  set(definitions "")
+  foreach(part template style script)
+    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${${part}})
+    string(APPEND definitions "const char page_${part}[] =\n")
+    foreach(file IN LISTS ${part})
+      file(READ ${file} text)
+      # Browsers hash the text after turning CRLF into LF, which file(READ) does too.
+      string(HEX "${text}" hex)
+      string(REGEX REPLACE "(..)" "\\\\x\\1" escaped "${hex}")
+      string(APPEND definitions "    \"${escaped}\"\n")
+    endforeach()
+    string(APPEND definitions "    \"\";\n")
+  endforeach()
+  file(CONFIGURE OUTPUT ${CMAKE_BINARY_DIR}/generated/page_parts.c CONTENT "@definitions@" @ONLY)
+  target_sources(farstack_collector PRIVATE ${CMAKE_BINARY_DIR}/generated/page_parts.c)
+endfunction()
+farstack_embed_page()
