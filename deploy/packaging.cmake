@@ -47,6 +47,8 @@ if(NOT FARSTACK_AGENT_ONLY)
   farstack_install_program(farstack 1 collector)
   install(PROGRAMS ${deploy}/make-credentials
     DESTINATION ${CMAKE_INSTALL_DATADIR}/farstack COMPONENT collector)
+  install(DIRECTORY schema/examples
+    DESTINATION ${CMAKE_INSTALL_DATADIR}/farstack COMPONENT collector)
 endif()
 
 set(CPACK_GENERATOR DEB)

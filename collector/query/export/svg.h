@@ -1,0 +1,8 @@
+/* Draws a profile as a flame graph in one SVG file that needs nothing else. Any thread. */
+#pragma once
+#include <stdio.h>
+
+#include "collector/query/profile.h"
+
+/* An inverted graph hangs from the leaves. The caller checks out for errors. */
+void svg_write(const struct profile *profile, bool is_inverted, FILE *out);
