@@ -12,6 +12,7 @@
 
 #include "agent/live/event_spec.h"
 #include "agent/live/kernel.h"
+#include "agent/live/offcpu_sources.h"
 #include "agent/live/streams.h"
 #include "agent/uplink/uplink.h"
 #include "shared/log.h"
@@ -66,7 +67,7 @@ static void check_kernel_frames(struct check *check, const struct perf_features 
     }
     bool is_needed = false;
     ARRAY_EACH (event, check->config->profile.events) {
-        is_needed |= event_needs_kernel(&event->attr);
+        is_needed |= event_needs_kernel(event);
         event->attr.exclude_kernel = event->attr.exclude_hv = true;
     }
     AUTO_FREE char *reason = perf_explain_user_only(features);
@@ -88,7 +89,10 @@ static void check_events(struct check *check, const struct perf_features *featur
     }
     for (size_t i = 0; i < config->profile.events.count; i++) {
         const struct stream *stream = &streams.all.items[i];
-        if (stream->attr.sample_stack_user < stream->event->attr.sample_stack_user)
+        if (stream->event->is_offcpu && offcpu_shortcoming(stream->event))
+            report(check, VERDICT_WARNING, "events", "%s: %s", stream->event->name,
+                   offcpu_shortcoming(stream->event));
+        else if (stream->attr.sample_stack_user < stream->event->attr.sample_stack_user)
             report(check, VERDICT_WARNING, "events",
                    "%s gets only %u bytes of each stack; grant CAP_IPC_LOCK, or use fewer events",
                    stream->event->name, stream->attr.sample_stack_user);

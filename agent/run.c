@@ -254,7 +254,7 @@ static bool settle_kernel_sampling(struct run *run, const struct perf_features *
 
     AUTO_FREE char *reason = perf_explain_user_only(features);
     ARRAY_EACH (event, profile->events) {
-        if (event_needs_kernel(&event->attr))
+        if (event_needs_kernel(event))
             return error_set(err, ERROR_SYSTEM, "cannot sample %s: %s", event->name, reason);
         event->attr.exclude_kernel = event->attr.exclude_hv = true;
     }

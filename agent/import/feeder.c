@@ -78,7 +78,7 @@ static void flush(struct feeder *feeder)
 /* Also the samples that still wait for their user frames. */
 static void flush_all(struct feeder *feeder)
 {
-    pipeline_release_deferred(feeder->pipeline);
+    pipeline_release_held(feeder->pipeline);
     flush(feeder);
 }
 

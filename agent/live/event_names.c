@@ -18,6 +18,7 @@ static const struct {
     {"minor-faults", SOFTWARE(PAGE_FAULTS_MIN)},
     {"major-faults", SOFTWARE(PAGE_FAULTS_MAJ)},
     {"context-switches", SOFTWARE(CONTEXT_SWITCHES)},
+    {EVENT_OFFCPU, SOFTWARE(CONTEXT_SWITCHES)},
     {"cs", SOFTWARE(CONTEXT_SWITCHES)},
     {"cpu-migrations", SOFTWARE(CPU_MIGRATIONS)},
     {"migrations", SOFTWARE(CPU_MIGRATIONS)},
@@ -111,7 +112,7 @@ bool event_names_explain(const char *name, struct error *err)
         return error_set(err, ERROR_USAGE, "unknown event '%s'; did you mean '%s'?", name,
                          guess.best);
     return error_set(err, ERROR_USAGE,
-                     "unknown event '%s'; use one such as cpu-clock, page-faults, cycles, "
+                     "unknown event '%s'; use one such as cpu-clock, offcpu, page-faults, cycles, "
                      "L1-dcache-load-misses, sched:sched_switch or cpu/event=0x3c/",
                      name);
 }

@@ -4,6 +4,8 @@
 
 #include "shared/error.h"
 
+#define EVENT_OFFCPU "offcpu" /* Ours, and not perf's. It is found as context-switches. */
+
 /* Sets type and config; false if the name is none of these. */
 bool event_names_find(const char *name, struct perf_event_attr *attr);
 /* Fills err for a name that was not found, and returns false. */

@@ -43,8 +43,11 @@ bool event_is_clock(const struct perf_event_attr *attr)
            (attr->config == PERF_COUNT_SW_CPU_CLOCK || attr->config == PERF_COUNT_SW_TASK_CLOCK);
 }
 
-bool event_needs_kernel(const struct perf_event_attr *attr)
+bool event_needs_kernel(const struct profile_event *event)
 {
+    const struct perf_event_attr *attr = &event->attr;
+    if (event->is_offcpu)
+        return false;
     return attr->exclude_user || (attr->type == PERF_TYPE_TRACEPOINT && !attr->exclude_kernel) ||
            (attr->type == PERF_TYPE_SOFTWARE && (attr->config == PERF_COUNT_SW_CONTEXT_SWITCHES ||
                                                  attr->config == PERF_COUNT_SW_CPU_MIGRATIONS));
@@ -280,6 +283,28 @@ static bool complete_attr(struct draft *draft, bool stitches_lbr, struct error *
     return true;
 }
 
+/* Its weights come from the clock, and not from the kernel's periods. */
+static bool complete_offcpu(struct profile *profile, const struct draft *draft, struct error *err)
+{
+    struct profile_event *event = &profile->events.items[profile->events.count - 1];
+    ARRAY_EACH (other, profile->events)
+        if (other->is_offcpu)
+            return error_set(err, ERROR_USAGE, "offcpu can be given only once");
+    if (event->method == WIRE_METHOD_LBR)
+        return error_set(err, ERROR_USAGE, "a wait has no LBR; use offcpu/call-graph=dwarf/");
+    struct perf_event_attr *attr = &event->attr;
+    if (attr->exclude_user)
+        return error_set(err, ERROR_USAGE, "the only modifier of offcpu is u, for user frames");
+    event->is_offcpu = true;
+    event->has_rate_budget = false;
+    event->offcpu.budget_hz = attr->freq ? attr->sample_freq : 0;
+    attr->freq = false;
+    attr->sample_period = draft->period ?: 1;
+    attr->sample_type &= ~(uint64_t)(PERF_SAMPLE_PERIOD | PERF_SAMPLE_IP);
+    attr_set_flag(attr, ATTR_DEFER_CALLCHAIN, false); /* The chain would come after the wait. */
+    return true;
+}
+
 static bool has_event(const struct profile *profile, const char *name)
 {
     for (size_t i = 0; i < profile->events.count; i++)
@@ -397,7 +422,8 @@ static bool parse_event(const char *text, const char *group_modifiers,
                   : string_format("%s%s%s", spelling.name, *modifiers ? ":" : "", modifiers);
     return parse_modifiers(modifiers, &draft, err) &&
            complete_attr(&draft, profile->stitches_lbr, err) &&
-           add_event(profile, draft.name ?: name, text, &draft, err);
+           add_event(profile, draft.name ?: name, text, &draft, err) &&
+           (strcmp(spelling.name, EVENT_OFFCPU) != 0 || complete_offcpu(profile, &draft, err));
 }
 
 /* Commas between slashes or braces do not end an item of the list. */

@@ -35,5 +35,5 @@ bool event_spec_complete(const struct event_defaults *defaults, struct profile *
 bool event_is_clock(const struct perf_event_attr *attr);
 /* False for those that the kernel itself counts. */
 bool event_is_hardware(const struct perf_event_attr *attr);
-/* True if it never happens in user code. */
-bool event_needs_kernel(const struct perf_event_attr *attr);
+/* True if nothing can be sampled of it without kernel frames. */
+bool event_needs_kernel(const struct profile_event *event);

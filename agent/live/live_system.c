@@ -8,6 +8,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "agent/live/blocked_thread.h"
 #include "agent/live/cgroup.h"
 #include "agent/live/kernel.h"
 #include "agent/live/pods.h"
@@ -29,6 +30,7 @@ struct live_system {
     ARRAY(struct thread_snapshot) threads;
     ARRAY(struct record_mapping) mappings;
     char exe[PATH_MAX];
+    struct buffer stack;
 };
 
 static struct live_system *live_of(struct system *system)
@@ -263,6 +265,12 @@ static void list_kernel_functions(struct system *system, symbol_visitor *visit, 
     kernel_list_functions(visit, context);
 }
 
+static void read_wait(struct system *system, uint32_t pid, uint32_t tid, size_t stack_bytes,
+                      struct wait_snapshot *out)
+{
+    blocked_thread_read(pid, tid, stack_bytes, &live_of(system)->stack, out);
+}
+
 struct live_system *live_system_create(struct binaries *binaries,
                                        const struct labels *environment_labels)
 {
@@ -270,6 +278,7 @@ struct live_system *live_system_create(struct binaries *binaries,
     live->interface = (struct system){
         .read_process = read_process,
         .is_running = is_running,
+        .read_wait = read_wait,
         .read_cgroup = read_cgroup,
         .identify_cgroup = identify_cgroup,
         .read_labels = environment_labels->list.count ? read_labels : NULL,
@@ -294,6 +303,7 @@ void live_system_destroy(struct live_system *live)
     forget_mappings(live);
     ARRAY_FREE(live->mappings);
     ARRAY_FREE(live->threads);
+    buffer_deinit(&live->stack);
     free(live);
 }
 

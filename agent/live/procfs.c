@@ -86,6 +86,7 @@ bool procfs_read_task(uint32_t pid, uint32_t tid, struct task_status *status)
     if (!before || !after || strlen(after) < strlen(") S 0"))
         return false;
     snprintf(status->name, sizeof status->name, "%.*s", (int)(after - before - 1), before + 1);
+    status->state = after[2];
     status->has_exited = after[2] == 'Z' || after[2] == 'X';
     status->parent_pid = (uint32_t)strtoul(after + 3, NULL, 10);
     return true;

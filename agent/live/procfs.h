@@ -19,6 +19,7 @@ void procfs_list_descendants(uint32_t pid, struct pids *pids);
 
 struct task_status {
     char name[64];
+    char state; /* The letter that ps shows. */
     bool has_exited;
     uint32_t parent_pid;
 };

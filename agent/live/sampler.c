@@ -9,6 +9,7 @@
 #include <sys/eventfd.h>
 
 #include "agent/live/rate_budget.h"
+#include "agent/live/switch_budget.h"
 #include "shared/clock.h"
 #include "shared/files.h"
 #include "shared/log.h"
@@ -16,10 +17,13 @@
 
 enum {
     DRAIN_INTERVAL_MS = 200,
+    /* While most waits have no stack, they must be inspected before they end. */
+    INSPECTION_INTERVAL_MS = 10,
     CPU_POLL_INTERVAL_MS = 1000,
     /* Our samples start with their header, ip, and pid with tid. */
     SAMPLE_TIME_OFFSET = 3 * sizeof(uint64_t),
     LARGEST_METADATA_BYTES = PATH_MAX + 128,
+    LARGEST_SWITCH_BYTES = 256,
     /* While samples are backed up, new files must still be opened before their process is gone. */
     SAMPLES_BETWEEN_METADATA = 64,
 };
@@ -39,6 +43,8 @@ struct sampler {
     ARRAY(struct pollfd) polls; /* The first is stop_fd. */
     ARRAY(struct source) sources;
     ARRAY(struct rate_budget) budgets;
+    const struct profile_event *offcpu; /* NULL if it is not among the events. */
+    struct switch_budget switch_budget;
     struct buffer scratch;
     int64_t cpus_polled_ms;
 };
@@ -82,8 +88,8 @@ static void read_metadata(struct sampler *sampler)
         read_metadata_ring(sampler, stream, ring);
 }
 
-/* False if the ring has nothing up to that time. Other records than samples and their
- * deferred callchains are due at once. */
+/* False if the ring has nothing up to that time. Records that have no place among the
+ * samples are due at once. */
 static bool update_source(struct source *source, uint64_t until_ns)
 {
     if (ring_is_empty(source->ring))
@@ -93,16 +99,19 @@ static bool update_source(struct source *source, uint64_t until_ns)
     source->time_ns = 0;
     if (header.type == PERF_RECORD_SAMPLE)
         ring_peek(source->ring, SAMPLE_TIME_OFFSET, &source->time_ns, sizeof source->time_ns);
-    else if (header.type == RECORD_CALLCHAIN_DEFERRED) /* Its trailer ends with the time. */
+    else if (header.type == RECORD_CALLCHAIN_DEFERRED || source->stream->kind == STREAM_SWITCHES)
+        /* Its trailer ends with the time. */
         ring_peek(source->ring, header.size - sizeof source->time_ns, &source->time_ns,
                   sizeof source->time_ns);
     return source->time_ns <= until_ns;
 }
 
-/* What an exact twin loses, its thinned stream stands for. */
+/* What an exact twin loses, its thinned stream stands for. A wait that loses its stack
+ * keeps its time. */
 static bool counts_losses(const struct stream *stream)
 {
-    return stream->event && !stream->is_muted && !stream->is_exact_twin;
+    return stream->event && !stream->is_muted && !stream->is_exact_twin &&
+           stream->kind != STREAM_SWITCH_STACKS;
 }
 
 static void take_record(struct sampler *sampler, const struct source *source)
@@ -116,6 +125,10 @@ static void take_record(struct sampler *sampler, const struct source *source)
             pipeline_add_deferred(sampler->pipeline, &record);
     } else if (!is_valid) {
         pipeline_add_lost(sampler->pipeline, stream->event_index, LOSS_MALFORMED, 1);
+    } else if (stream->kind == STREAM_SWITCHES && record.type != PERF_RECORD_LOST) {
+        if (record_is_switch_out(&record))
+            switch_budget_count(&sampler->switch_budget, source->ring->cpu);
+        pipeline_add_scheduling(sampler->pipeline, &record);
     } else if (record.type == PERF_RECORD_SAMPLE) {
         stream->total_weight += record.sample.period;
         if (!stream->is_muted)
@@ -125,30 +138,36 @@ static void take_record(struct sampler *sampler, const struct source *source)
             pipeline_add_lost(sampler->pipeline, stream->event_index, LOSS_RING_FULL,
                               record.lost_count);
         stream->reported_lost += record.lost_count;
+        if (stream->kind == STREAM_SWITCHES)
+            pipeline_add_scheduling(sampler->pipeline, &record);
     }
     ring_pop(source->ring, bytes);
 }
 
-static void snapshot_sources(struct sampler *sampler, uint64_t until_ns)
+/* True if switches may have been lost, which the kernel admits only with the next record. */
+static bool snapshot_sources(struct sampler *sampler, uint64_t until_ns)
 {
+    bool has_gap = false;
     sampler->sources.count = 0;
     ARRAY_EACH (stream, sampler->streams->all) {
         if (stream == streams_metadata(sampler->streams))
             continue;
         ARRAY_EACH (ring, stream->rings) {
             struct source source = {.ring = ring, .stream = stream};
-            ring_snapshot(ring);
+            bool is_full = ring_snapshot(ring) + LARGEST_SWITCH_BYTES > ring->size;
+            has_gap |= is_full && stream->kind == STREAM_SWITCHES;
             if (update_source(&source, until_ns))
                 ARRAY_PUSH(sampler->sources, source);
         }
     }
+    return has_gap;
 }
 
 static void drain(struct sampler *sampler)
 {
     pipeline_set_wall_offset(sampler->pipeline, sampler_wall_offset_ns());
     uint64_t now_ns = (uint64_t)clock_read_ns(CLOCK_MONOTONIC);
-    snapshot_sources(sampler, now_ns);
+    bool has_gap = snapshot_sources(sampler, now_ns);
     ARRAY_EACH (budget, sampler->budgets)
         rate_budget_choose(budget, now_ns);
     read_metadata(sampler);
@@ -163,14 +182,19 @@ static void drain(struct sampler *sampler)
         if (taken % SAMPLES_BETWEEN_METADATA == 0)
             read_metadata(sampler);
     }
+    if (has_gap)
+        pipeline_add_scheduling(sampler->pipeline, &(struct record){PERF_RECORD_LOST});
     pipeline_advance(sampler->pipeline, now_ns);
+    switch_budget_choose(&sampler->switch_budget, now_ns);
+    if (sampler->offcpu)
+        pipeline_inspect_waits(sampler->pipeline);
 }
 
 /* Samples lost at the very end have no later record to report them. */
 static void count_unreported_losses(struct sampler *sampler)
 {
     ARRAY_EACH (stream, sampler->streams->all) {
-        uint64_t lost = counts_losses(stream) ? stream_read_lost(stream) : 0;
+        uint64_t lost = counts_losses(stream) && !stream->is_guest ? stream_read_lost(stream) : 0;
         if (lost > stream->reported_lost)
             pipeline_add_lost(sampler->pipeline, stream->event_index, LOSS_RING_FULL,
                               lost - stream->reported_lost);
@@ -200,20 +224,40 @@ static void follow_cpus(struct sampler *sampler)
     pipeline_add_metadata(sampler->pipeline, &gap);
 }
 
+static int drain_interval_ms(const struct sampler *sampler)
+{
+    const struct profile_event *offcpu = sampler->offcpu;
+    bool lacks_stacks = offcpu && (!offcpu->offcpu.has_stacks || offcpu->attr.sample_period > 1 ||
+                                   sampler->switch_budget.step > 0);
+    return lacks_stacks ? INSPECTION_INTERVAL_MS : DRAIN_INTERVAL_MS;
+}
+
 static void *run_sampler(void *context)
 {
     struct sampler *sampler = context;
-    while (poll(sampler->polls.items, sampler->polls.count, DRAIN_INTERVAL_MS) <= 0 ||
+    while (poll(sampler->polls.items, sampler->polls.count, drain_interval_ms(sampler)) <= 0 ||
            !sampler->polls.items[0].revents) {
         drain(sampler);
         follow_cpus(sampler);
     }
+    sampler->switch_budget.hz = 0; /* It would enable streams again. */
     ARRAY_EACH (stream, sampler->streams->all)
         stream_set_enabled(stream, false);
     drain(sampler);
-    pipeline_release_deferred(sampler->pipeline);
+    pipeline_release_held(sampler->pipeline);
     count_unreported_losses(sampler);
     return NULL;
+}
+
+static void adopt_threads(struct sampler *sampler, const struct pids *pids)
+{
+    uint64_t start_ns = (uint64_t)clock_read_ns(CLOCK_MONOTONIC);
+    ARRAY_EACH (pid, pids->list) {
+        SCOPED(pids) tids = {0};
+        procfs_list_threads(*pid, &tids);
+        ARRAY_EACH (tid, tids.list)
+            pipeline_adopt_thread(sampler->pipeline, *pid, *tid, start_ns);
+    }
 }
 
 /* Changes are followed before /proc is read, so none falls in between; samples start after it,
@@ -231,8 +275,10 @@ static void enable_streams(struct sampler *sampler, const struct target *target)
         read_metadata(sampler);
     }
     ARRAY_EACH (stream, sampler->streams->all)
-        if (stream->event && !waits_for_exec)
+        if (stream->event && !stream->is_standby && !waits_for_exec)
             stream_set_enabled(stream, true);
+    if (sampler->offcpu && !waits_for_exec)
+        adopt_threads(sampler, &pids);
 }
 
 struct sampler *sampler_start(struct streams *streams, struct pipeline *pipeline,
@@ -250,6 +296,10 @@ struct sampler *sampler_start(struct streams *streams, struct pipeline *pipeline
         if (stream->is_exact_twin)
             ARRAY_PUSH(sampler->budgets,
                        (struct rate_budget){&streams->all.items[stream->event_index], stream});
+    ARRAY_EACH (stream, streams->all)
+        if (stream->kind == STREAM_SWITCHES)
+            sampler->offcpu = stream->event;
+    switch_budget_init(&sampler->switch_budget, streams);
     enable_streams(sampler, target);
     sampler->thread = thread_start("sampler", run_sampler, sampler);
     return sampler;
@@ -265,6 +315,7 @@ void sampler_stop(struct sampler *sampler)
     ARRAY_FREE(sampler->polls);
     ARRAY_FREE(sampler->sources);
     ARRAY_FREE(sampler->budgets);
+    switch_budget_deinit(&sampler->switch_budget);
     buffer_deinit(&sampler->scratch);
     free(sampler);
 }

@@ -7,7 +7,9 @@
 #include <unistd.h>
 
 #include "agent/live/event_spec.h"
+#include "agent/live/offcpu_sources.h"
 #include "agent/live/pmu.h"
+#include "agent/live/switch_budget.h"
 #include "shared/clock.h"
 #include "shared/files.h"
 #include "shared/log.h"
@@ -16,6 +18,7 @@
 #define SAMPLE_RING_MAX_BYTES (16 * MIB)
 #define SAMPLE_RING_MIN_BYTES (64 * KIB)
 #define METADATA_RING_BYTES (256 * KIB)
+#define SWITCH_RING_BYTES (4 * MIB)
 #define SMALLEST_RING_BYTES (16 * KIB)
 
 enum {
@@ -97,8 +100,9 @@ static bool map_stream(struct stream *stream, const struct cpus *cpus, size_t bu
     list_pmu_cpus(stream, &pmu_cpus);
     if (pmu_cpus.list.count > 0)
         cpus = &pmu_cpus;
-    size_t size = stream->event ? stream_ring_bytes(&stream->attr, budget_bytes)
-                                : MIN(METADATA_RING_BYTES, budget_bytes / 2);
+    size_t size = stream->kind == STREAM_SWITCHES ? MIN(SWITCH_RING_BYTES, budget_bytes / 2)
+                  : stream->event                 ? stream_ring_bytes(&stream->attr, budget_bytes)
+                                                  : MIN(METADATA_RING_BYTES, budget_bytes / 2);
     stream->ring_bytes = MAX(size, (size_t)getpagesize());
     ARRAY_EACH (cpu, cpus->list)
         if (!require_ring(stream, *cpu))
@@ -106,10 +110,15 @@ static bool map_stream(struct stream *stream, const struct cpus *cpus, size_t bu
     return true;
 }
 
+static struct stream *host_of(struct streams *streams, struct stream *stream)
+{
+    return stream->is_guest ? &streams->all.items[stream->host_index] : stream;
+}
+
 static bool map_all(struct streams *streams, const struct cpus *cpus, size_t budget_bytes)
 {
     ARRAY_EACH (stream, streams->all)
-        if (!map_stream(stream, cpus, budget_bytes))
+        if (!stream->is_guest && !map_stream(stream, cpus, budget_bytes))
             return false;
     return true;
 }
@@ -138,9 +147,10 @@ static bool map_rings(struct streams *streams, struct error *err)
         cpus_list_present(&cpus);
     else
         cpu_watch_poll(&streams->cpu_watch, &cpus);
-    size_t budget_bytes = SAMPLE_RING_MAX_BYTES;
-    while (budget_bytes > SAMPLE_RING_MIN_BYTES &&
-           budget_bytes * cpus.list.count * (streams->all.count - 1) > ALL_RINGS_BYTES)
+    size_t budget_bytes = SAMPLE_RING_MAX_BYTES, large_rings = 0;
+    ARRAY_EACH (stream, streams->all)
+        large_rings += stream->event && !stream->is_guest ? cpus.list.count : 0;
+    while (budget_bytes > SAMPLE_RING_MIN_BYTES && budget_bytes * large_rings > ALL_RINGS_BYTES)
         budget_bytes /= 2;
 
     bool hit_lock_limit = false;
@@ -155,7 +165,9 @@ static bool map_rings(struct streams *streams, struct error *err)
         unmap_rings(streams);
     }
     ARRAY_EACH (stream, streams->all)
-        if (stream->event && stream->attr.sample_stack_user)
+        if (stream->is_guest)
+            stream->attr.sample_stack_user = host_of(streams, stream)->attr.sample_stack_user;
+        else if (stream->event && stream->attr.sample_stack_user)
             fit_stack_copy(stream, hit_lock_limit);
     return true;
 }
@@ -164,6 +176,12 @@ static bool map_rings(struct streams *streams, struct error *err)
 static bool add_writer(struct stream *stream, const struct ring *ring, enum target_kind kind,
                        int pid, struct error *err)
 {
+    /* A wake-up happens in the waker, which may be outside the cgroup. The kernel passes it on only
+     * to the events of the woken task itself. */
+    if (kind == TARGET_CGROUP && stream->kind == STREAM_WAKEUPS) {
+        kind = TARGET_HOST;
+        pid = -1;
+    }
     unsigned long flags = kind == TARGET_CGROUP ? PERF_FLAG_PID_CGROUP : 0;
     int fd = perf_open(&stream->attr, pid, ring->cpu, flags);
     if (fd < 0)
@@ -179,7 +197,7 @@ static bool add_writer(struct stream *stream, const struct ring *ring, enum targ
 static bool attach(struct streams *streams, enum target_kind kind, int pid, struct error *err)
 {
     ARRAY_EACH (stream, streams->all)
-        ARRAY_EACH (ring, stream->rings)
+        ARRAY_EACH (ring, host_of(streams, stream)->rings)
             if (!add_writer(stream, ring, kind, pid, err))
                 return false;
     return true;
@@ -256,6 +274,36 @@ static void add_exact_twin(struct streams *streams, struct stream twin)
     ARRAY_PUSH(streams->all, twin);
 }
 
+static void add_guest(struct streams *streams, size_t host_index, enum stream_kind kind,
+                      struct perf_event_attr attr)
+{
+    struct stream host = streams->all.items[host_index];
+    ARRAY_PUSH(streams->all,
+               (struct stream){host.event, attr, kind, .is_guest = true,
+                               .is_standby = kind == STREAM_SWITCH_STACKS, .host_index = host_index,
+                               .event_index = host.event_index});
+}
+
+/* Recasts the event's own stream, and adds the others. */
+static void add_offcpu_streams(struct streams *streams, uint32_t index,
+                               const struct perf_features *features, struct profile_event *event)
+{
+    offcpu_settle_sources(event, features);
+    struct stream switches = {event, offcpu_switches_attr(), STREAM_SWITCHES, .event_index = index};
+    if (!event->offcpu.has_stacks) {
+        streams->all.items[index] = switches;
+        return;
+    }
+    streams->all.items[index].kind = STREAM_SWITCH_STACKS;
+    streams->all.items[index].attr = offcpu_stacks_attr(event, event->attr.sample_period);
+    for (size_t step = 1; event->offcpu.budget_hz && step < SWITCH_BUDGET_STEPS; step++)
+        add_guest(streams, index, STREAM_SWITCH_STACKS,
+                  offcpu_stacks_attr(event, switch_budget_periods[step]));
+    ARRAY_PUSH(streams->all, switches);
+    if (event->offcpu.wakeup_id)
+        add_guest(streams, streams->all.count - 1, STREAM_WAKEUPS, offcpu_wakeups_attr(event));
+}
+
 void streams_raise_limits(void)
 {
     file_raise_limit();
@@ -275,8 +323,10 @@ bool streams_open(struct streams *streams, struct profile *profile, const struct
                    (struct stream){event, event->attr,
                                    .event_index = (uint32_t)(event - profile->events.items)});
     }
-    for (size_t i = 0; i < profile->events.count; i++)
-        if (profile->events.items[i].has_rate_budget)
+    for (uint32_t i = 0; i < profile->events.count; i++)
+        if (profile->events.items[i].is_offcpu)
+            add_offcpu_streams(streams, i, features, &profile->events.items[i]);
+        else if (profile->events.items[i].has_rate_budget)
             add_exact_twin(streams, streams->all.items[i]);
     if (profile_defers_chains(profile))
         ARRAY_PUSH(streams->all, (struct stream){NULL, deferred_chains_attr()});
@@ -286,9 +336,9 @@ bool streams_open(struct streams *streams, struct profile *profile, const struct
         stream->attr.disabled = stream->attr.use_clockid = true;
         stream->attr.clockid = CLOCK_MONOTONIC;
         /* Recent kernels ask for privilege unless the chain leaves the kernel out too. */
-        stream->attr.exclude_callchain_kernel = stream->attr.exclude_kernel;
+        stream->attr.exclude_callchain_kernel |= stream->attr.exclude_kernel;
         stream->attr.inherit = follows_tasks(target);
-        stream->attr.enable_on_exec = target->kind == TARGET_COMMAND;
+        stream->attr.enable_on_exec = target->kind == TARGET_COMMAND && !stream->is_standby;
         stream->attr.read_format = features->lost_counts ? PERF_FORMAT_LOST : 0;
     }
 
@@ -332,7 +382,7 @@ static bool attach_cpu(struct streams *streams, int cpu, struct error *err)
         list_pmu_cpus(stream, &pmu_cpus);
         if (pmu_cpus.list.count > 0 && !cpus_contain(&pmu_cpus, cpu))
             continue;
-        const struct ring *ring = require_ring(stream, cpu);
+        const struct ring *ring = require_ring(host_of(streams, stream), cpu);
         if (!ring)
             return error_errno(err, "locking a buffer, which may need CAP_IPC_LOCK");
         if (!add_writer(stream, ring, streams->target->kind, cgroup_fd, err))

@@ -2,7 +2,8 @@
  *
  * Each of the profile's events is a stream with a ring on every CPU. One more stream carries
  * mappings, names, forks and exits, so that bulky samples cannot crowd those out.
- * Deferred callchains have a stream too, so that all that an event's ring loses is samples. */
+ * Deferred callchains have a stream too, so that all that an event's ring loses is samples.
+ * offcpu has several, some of which write to another's rings. */
 #pragma once
 #include "agent/live/cpus.h"
 #include "agent/live/perf_open.h"
@@ -13,9 +14,21 @@ struct stream_writer {
     int fd, cpu;
 };
 
+enum stream_kind {
+    STREAM_PLAIN,
+    /* Those of offcpu. */
+    STREAM_SWITCH_STACKS,
+    STREAM_SWITCHES,
+    STREAM_WAKEUPS,
+};
+
 struct stream {
     const struct profile_event *event; /* NULL for deferred callchains and the metadata. */
     struct perf_event_attr attr;
+    enum stream_kind kind;
+    bool is_guest;   /* It has no rings, and writes to those of the stream at host_index. */
+    bool is_standby; /* It starts disabled. */
+    size_t host_index;
     ARRAY(struct ring) rings;
     size_t ring_bytes;
     ARRAY(struct stream_writer) writers;

@@ -122,3 +122,24 @@ bool tracepoint_find(const char *subsystem, const char *name, uint64_t *id, stru
     *id = strtoull(text, NULL, 10);
     return true;
 }
+
+/* A field's line reads "field:TYPE NAME; offset:N; size:N; ...", with tabs between the parts. */
+bool tracepoint_find_field(const char *path, const char *name, struct raw_field *field,
+                           struct error *err)
+{
+    AUTO_CLOSE events_fd = open_events(err);
+    if (events_fd < 0)
+        return false;
+    AUTO_FREE char *format_path = string_format("%s/format", path);
+    AUTO_CLOSE fd = openat(events_fd, format_path, O_RDONLY | O_CLOEXEC);
+    char text[4096] = "";
+    if (fd < 0 || read(fd, text, sizeof text - 1) <= 0)
+        return error_errno(err, "reading %s in tracefs", format_path);
+    AUTO_FREE char *label = string_format(" %s;\toffset:", name);
+    char *rest = strstr(text, label);
+    field->offset = rest ? (uint32_t)strtoul(rest + strlen(label), &rest, 10) : 0;
+    const char *size = rest ? text_after(rest, ";\tsize:") : NULL;
+    field->size = size ? (uint32_t)strtoul(size, NULL, 10) : 0;
+    return field->size == 4 || field->size == 8 ||
+           error_set(err, ERROR_SYSTEM, "the tracepoint %s has no number named %s", path, name);
+}

@@ -10,6 +10,7 @@ enum loss_reason {
     LOSS_REFUSED,
     LOSS_STORE_GONE,
     LOSS_SPOOL_DAMAGED,
+    LOSS_TOO_MANY_THREADS,
 };
 
 struct loss {

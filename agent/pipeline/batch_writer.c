@@ -92,17 +92,23 @@ static uint32_t process_row(struct batch_writer *writer, const struct process *p
     return row;
 }
 
-struct batch_thread *batch_writer_thread(struct batch_writer *writer, const struct thread *thread)
+struct batch_thread *batch_writer_thread(struct batch_writer *writer, const struct thread *thread,
+                                         enum thread_state state)
 {
+    static const char *const state_names[THREAD_STATE_COUNT] = {[THREAD_STATE_SLEEP] = "sleep",
+                                                                [THREAD_STATE_IO] = "io",
+                                                                [THREAD_STATE_RUNNABLE] =
+                                                                    "runnable"};
     struct buffer *out = &writer->thread_table.rows;
-    struct map_key key = MAP_KEY(thread->process->version, thread->version);
+    struct map_key key =
+        MAP_KEY(thread->process->version, thread->version * THREAD_STATE_COUNT + state);
     uint32_t row;
     if (number_key(&writer->thread_table.row_by_key, key, &row)) {
         pack_array(out, 4);
         pack_uint(out, process_row(writer, thread->process));
         pack_uint(out, thread->tid);
         pack_string(out, thread->name);
-        pack_string(out, NULL); /* The off-CPU state. */
+        pack_string(out, state_names[state]);
         ARRAY_PUSH(writer->threads, (struct batch_thread){.row = row});
     }
     return &writer->threads.items[row];

@@ -47,7 +47,8 @@ void batch_writer_init(struct batch_writer *writer, const struct profile *profil
 void batch_writer_deinit(struct batch_writer *writer);
 
 /* Valid until the next call. */
-struct batch_thread *batch_writer_thread(struct batch_writer *writer, const struct thread *thread);
+struct batch_thread *batch_writer_thread(struct batch_writer *writer, const struct thread *thread,
+                                         enum thread_state state);
 
 /* These return an address's index. A NULL mapping or binary stands for an unmapped address. */
 uint32_t batch_writer_user_address(struct batch_writer *writer, const struct process *process,

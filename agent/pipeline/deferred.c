@@ -1,5 +1,6 @@
 #include "agent/pipeline/deferred.h"
 
+#include "agent/pipeline/thread_copy.h"
 #include "shared/clock.h"
 
 /* Also how long a chain is kept, and how long after an exit one can still come. */
@@ -14,9 +15,7 @@ struct held_sample {
 /* One thread's samples with one cookie. */
 struct wait {
     uint64_t cookie, since_ns;
-    /* Copies, since the thread may exec or exit meanwhile. */
-    struct thread thread;
-    struct process process;
+    struct thread_copy who;
     struct buffer samples;
     /* Kept once it has come: a sample can still fall between it and the return to user code. */
     bool has_chain;
@@ -33,38 +32,9 @@ static struct wait *find_wait(const struct deferred *deferred, uint32_t tid)
     return map_get_pointer(&deferred->waits, MAP_KEY(0, tid));
 }
 
-static void forget_process(struct process *copy)
-{
-    free(copy->exe);
-    free(copy->cgroup);
-    workload_deinit(&copy->workload);
-    labels_deinit(&copy->labels);
-    mappings_release(copy->mappings);
-}
-
-static void copy_thread(struct wait *wait, const struct thread *thread)
-{
-    const struct process *process = thread->process;
-    struct process *copy = &wait->process;
-    if (!wait->thread.process || copy->version != process->version) {
-        forget_process(copy);
-        *copy = (struct process){process->pid, process->instance, process->version};
-        memcpy(copy->comm, process->comm, sizeof copy->comm);
-        string_replace(&copy->exe, process->exe);
-        string_replace(&copy->cgroup, process->cgroup);
-        workload_copy(&copy->workload, &process->workload);
-        labels_copy(&copy->labels, &process->labels);
-    }
-    mappings_release(copy->mappings);
-    copy->mappings = mappings_share(process->mappings);
-    copy->is_starting = process->is_starting;
-    wait->thread = *thread;
-    wait->thread.process = copy;
-}
-
 static void wait_destroy(struct wait *wait)
 {
-    forget_process(&wait->process);
+    thread_copy_deinit(&wait->who);
     buffer_deinit(&wait->samples);
     buffer_deinit(&wait->chain);
     free(wait);
@@ -103,7 +73,7 @@ static void pass_on_samples(struct deferred *deferred, struct wait *wait)
         sample->branches = cursor_split(&c, sample->branches.left);
         sample->registers = cursor_split(&c, sample->registers.left);
         sample->stack = cursor_split(&c, sample->stack.left);
-        deferred->pass_on(deferred->context, held.event, &held.record, &wait->thread);
+        deferred->pass_on(deferred->context, held.event, &held.record, &wait->who.thread);
     }
     wait->samples.size = 0;
 }
@@ -126,7 +96,7 @@ static void end_waits(struct deferred *deferred, uint64_t without_chain_ns, uint
     MAP_EACH (entry, &deferred->waits) {
         const struct wait *wait = map_pointer(entry->value);
         if (wait->since_ns <= (wait->has_chain ? with_chain_ns : without_chain_ns))
-            ARRAY_PUSH(tids, wait->thread.tid);
+            ARRAY_PUSH(tids, wait->who.thread.tid);
     }
     ARRAY_EACH (tid, tids)
         end_wait(deferred, *tid);
@@ -159,14 +129,14 @@ static struct wait *wait_for(struct deferred *deferred, const struct thread *thr
         wait = NEW(struct wait);
         map_put_pointer(&deferred->waits, MAP_KEY(0, thread->tid), wait);
         deferred->bytes += wait_bytes(wait);
-    } else if (wait->cookie == cookie && wait->process.instance == thread->process->instance) {
+    } else if (wait->cookie == cookie && wait->who.process.instance == thread->process->instance) {
         return wait;
     }
     pass_on_samples(deferred, wait); /* The thread has moved on, so their record was lost. */
     wait->cookie = cookie;
     wait->since_ns = time_ns;
     wait->has_chain = false;
-    copy_thread(wait, thread);
+    thread_copy_set(&wait->who, thread);
     return wait;
 }
 
@@ -188,7 +158,7 @@ bool deferred_add_sample(struct deferred *deferred, uint32_t event, const struct
     struct held_sample held = {event, *record};
     struct record_sample *sample = &held.record.sample;
     sample->chain = chain;
-    sample->read = (struct cursor){0};
+    sample->read = sample->raw = (struct cursor){0};
 
     struct wait *wait = wait_for(deferred, thread, cookie, record->time_ns);
     struct cursor parts[] = {cursor_over(&held, sizeof held), chain, sample->branches,
@@ -213,7 +183,7 @@ void deferred_add_chain(struct deferred *deferred, const struct record *record,
 {
     struct wait *wait = find_wait(deferred, record->tid);
     /* After an exec the frames are the new program's, which did not make the call. */
-    if (wait->process.instance != process->instance) {
+    if (wait->who.process.instance != process->instance) {
         end_wait(deferred, record->tid);
         return;
     }

@@ -1,6 +1,7 @@
 #include "agent/pipeline/pipeline.h"
 
 #include "agent/pipeline/deferred.h"
+#include "agent/pipeline/offcpu.h"
 #include "agent/pipeline/sample_encoder.h"
 #include "shared/clock.h"
 
@@ -15,6 +16,8 @@ struct pipeline {
     struct batch_writer writer;
     struct sample_encoder encoder;
     struct deferred deferred;
+    struct offcpu *offcpu; /* NULL unless the profile has that event. */
+    uint32_t offcpu_event;
     struct pipeline_totals totals;
     uint64_t now_ns;
 
@@ -33,18 +36,48 @@ static int64_t current_second(const struct pipeline *pipeline)
     return current_ms(pipeline) / 1000;
 }
 
-static void encode_sample(void *context, uint32_t event, const struct record *record,
-                          const struct thread *thread)
+static void encode(struct pipeline *pipeline, uint32_t event, const struct record *record,
+                   const struct thread *thread, enum thread_state state)
 {
-    struct pipeline *pipeline = context;
     pipeline->writer.time_ns = record->time_ns;
     sample_encoder_add(&pipeline->encoder, event,
                        (uint64_t)(current_second(pipeline) - pipeline->start_ms / 1000), record,
-                       thread);
+                       thread, state);
     pipeline->totals.samples++;
     if (!pipeline->setup.profile->is_imported &&
         batch_writer_bytes(&pipeline->writer) >= FULL_BATCH_BYTES)
         pipeline_flush(pipeline);
+}
+
+static void encode_sample(void *context, uint32_t event, const struct record *record,
+                          const struct thread *thread)
+{
+    encode(context, event, record, thread, THREAD_STATE_NONE);
+}
+
+static void encode_wait(void *context, const struct record *record, const struct thread *thread,
+                        enum thread_state state)
+{
+    struct pipeline *pipeline = context;
+    encode(pipeline, pipeline->offcpu_event, record, thread, state);
+}
+
+static const struct thread *find_thread(void *context, uint32_t pid, uint32_t tid)
+{
+    struct pipeline *pipeline = context;
+    return tracker_thread(pipeline->tracker, pid, tid, pipeline->opened_ns);
+}
+
+static void create_offcpu(struct pipeline *pipeline)
+{
+    const struct profile *profile = pipeline->setup.profile;
+    ARRAY_EACH (event, profile->events) {
+        if (!event->is_offcpu)
+            continue;
+        pipeline->offcpu_event = (uint32_t)(event - profile->events.items);
+        pipeline->offcpu = offcpu_create(&(struct offcpu_setup){
+            profile, event, pipeline->setup.system, find_thread, encode_wait, pipeline});
+    }
 }
 
 struct pipeline *pipeline_create(const struct pipeline_setup *setup)
@@ -65,6 +98,7 @@ struct pipeline *pipeline_create(const struct pipeline_setup *setup)
     pipeline->encoder = (struct sample_encoder){&pipeline->writer, setup->system,
                                                 arch_by_name(setup->profile->arch)};
     pipeline->deferred = (struct deferred){encode_sample, pipeline};
+    create_offcpu(pipeline);
     return pipeline;
 }
 
@@ -72,6 +106,7 @@ void pipeline_destroy(struct pipeline *pipeline)
 {
     if (!pipeline)
         return;
+    offcpu_destroy(pipeline->offcpu);
     deferred_deinit(&pipeline->deferred);
     sample_encoder_deinit(&pipeline->encoder);
     jit_destroy(pipeline->writer.jit);
@@ -96,7 +131,7 @@ void pipeline_flush(struct pipeline *pipeline)
     seal(pipeline, now_ms + 1, now_ms);
 }
 
-void pipeline_advance(struct pipeline *pipeline, uint64_t time_ns)
+static void move_clock(struct pipeline *pipeline, uint64_t time_ns)
 {
     pipeline->now_ns = MAX(pipeline->now_ns, time_ns);
     tracker_advance(pipeline->tracker, pipeline->now_ns);
@@ -110,6 +145,21 @@ void pipeline_advance(struct pipeline *pipeline, uint64_t time_ns)
     deferred_advance(&pipeline->deferred, pipeline->now_ns);
 }
 
+static uint64_t next_second_ns(const struct pipeline *pipeline)
+{
+    return (uint64_t)((current_second(pipeline) + 1) * NS_PER_S - pipeline->setup.wall_offset_ns);
+}
+
+void pipeline_advance(struct pipeline *pipeline, uint64_t time_ns)
+{
+    /* Each second gets its own part of a wait, before the clock leaves it. */
+    for (uint64_t end_ns; pipeline->offcpu && (end_ns = next_second_ns(pipeline)) <= time_ns;) {
+        offcpu_settle(pipeline->offcpu, end_ns);
+        move_clock(pipeline, end_ns);
+    }
+    move_clock(pipeline, time_ns);
+}
+
 void pipeline_skip_to(struct pipeline *pipeline, uint64_t time_ns)
 {
     pipeline->now_ns = MAX(pipeline->now_ns, time_ns);
@@ -121,6 +171,8 @@ void pipeline_set_wall_offset(struct pipeline *pipeline, int64_t wall_offset_ns)
     /* Slewing moves both clocks alike, so anything less is the jitter of reading them. */
     if (llabs(wall_offset_ns - pipeline->setup.wall_offset_ns) < NS_PER_S / 2)
         return;
+    if (pipeline->offcpu)
+        offcpu_settle(pipeline->offcpu, pipeline->now_ns);
     pipeline_flush(pipeline);
     pipeline->setup.wall_offset_ns = wall_offset_ns;
     pipeline->start_ms = current_ms(pipeline);
@@ -154,9 +206,13 @@ void pipeline_add_sample(struct pipeline *pipeline, uint32_t event, const struct
     if (!has_process(pipeline, record))
         return;
     pipeline_advance(pipeline, record->time_ns);
+    if (pipeline->offcpu && event == pipeline->offcpu_event) {
+        if (record->tid != UINT32_MAX)
+            offcpu_add_stack(pipeline->offcpu, record);
+        return;
+    }
     uint32_t tid = record->tid == UINT32_MAX ? record->pid : record->tid;
-    const struct thread *thread =
-        tracker_thread(pipeline->tracker, record->pid, tid, pipeline->opened_ns);
+    const struct thread *thread = find_thread(pipeline, record->pid, tid);
     if (!deferred_add_sample(&pipeline->deferred, event, record, thread))
         encode_sample(pipeline, event, record, thread);
 }
@@ -166,14 +222,39 @@ void pipeline_add_deferred(struct pipeline *pipeline, const struct record *recor
     pipeline_advance(pipeline, record->time_ns);
     if (!has_process(pipeline, record) || !deferred_is_waiting(&pipeline->deferred, record))
         return;
-    const struct thread *thread =
-        tracker_thread(pipeline->tracker, record->pid, record->tid, pipeline->opened_ns);
+    const struct thread *thread = find_thread(pipeline, record->pid, record->tid);
     deferred_add_chain(&pipeline->deferred, record, thread->process);
 }
 
-void pipeline_release_deferred(struct pipeline *pipeline)
+void pipeline_release_held(struct pipeline *pipeline)
 {
     deferred_release_all(&pipeline->deferred);
+    if (pipeline->offcpu)
+        offcpu_settle(pipeline->offcpu, pipeline->now_ns);
+}
+
+void pipeline_add_scheduling(struct pipeline *pipeline, const struct record *record)
+{
+    if (record->type == PERF_RECORD_LOST) {
+        offcpu_note_gap(pipeline->offcpu);
+        return;
+    }
+    pipeline_advance(pipeline, record->time_ns);
+    if (record->type == PERF_RECORD_SAMPLE) /* It is the waker's, which may be any task. */
+        offcpu_add_wakeup(pipeline->offcpu, record);
+    else if (has_process(pipeline, record) && record->tid != UINT32_MAX &&
+             !offcpu_add_switch(pipeline->offcpu, record))
+        pipeline_add_lost(pipeline, pipeline->offcpu_event, LOSS_TOO_MANY_THREADS, 1);
+}
+
+void pipeline_adopt_thread(struct pipeline *pipeline, uint32_t pid, uint32_t tid, uint64_t time_ns)
+{
+    offcpu_adopt(pipeline->offcpu, pid, tid, time_ns);
+}
+
+void pipeline_inspect_waits(struct pipeline *pipeline)
+{
+    offcpu_inspect(pipeline->offcpu, pipeline->now_ns);
 }
 
 void pipeline_add_lost(struct pipeline *pipeline, uint32_t event, enum loss_reason reason,

@@ -2,6 +2,7 @@
  *
  *     record_parse -> tracker -> deferred -> scrubber and sample_encoder -> batch_writer -> deliver
  *
+ * The records of offcpu pass through offcpu.h in place of deferred.h.
  * Time is that of the records, and moves only when the source says so. One thread at a time. */
 #pragma once
 #include "agent/pipeline/batch.h"
@@ -42,10 +43,17 @@ void pipeline_add_metadata(struct pipeline *pipeline, const struct record *recor
 void pipeline_add_sample(struct pipeline *pipeline, uint32_t event, const struct record *record);
 /* Takes a deferred user callchain, in time order with the samples. */
 void pipeline_add_deferred(struct pipeline *pipeline, const struct record *record);
-/* Stops waiting for those, after the last record. */
-void pipeline_release_deferred(struct pipeline *pipeline);
+/* Stops waiting for those and for the ends of waits, after the last record. */
+void pipeline_release_held(struct pipeline *pipeline);
 void pipeline_add_lost(struct pipeline *pipeline, uint32_t event, enum loss_reason reason,
                        uint64_t count);
+
+/* These need a profile with offcpu, whose stacks come as samples. The first takes the other records
+ * of that event, in time order with the samples: a switch, wake-up, fork or exit, or a LOST record
+ * that stands for some of those. The others are as in offcpu.h. */
+void pipeline_add_scheduling(struct pipeline *pipeline, const struct record *record);
+void pipeline_adopt_thread(struct pipeline *pipeline, uint32_t pid, uint32_t tid, uint64_t time_ns);
+void pipeline_inspect_waits(struct pipeline *pipeline);
 
 /* Says that every record up to that time has been added, and delivers a batch if one is due. */
 void pipeline_advance(struct pipeline *pipeline, uint64_t time_ns);

@@ -5,6 +5,20 @@
 #include "agent/pipeline/labels.h"
 #include "shared/wire.h"
 
+/* Where a value lies in a tracepoint's data. */
+struct raw_field {
+    uint32_t offset, size; /* A size of 0 if there is none. */
+};
+
+/* Where the records of offcpu come from. */
+struct offcpu_source {
+    uint64_t budget_hz;          /* For stacks, on each CPU; 0 if the user fixed the period. */
+    bool has_stacks;             /* The kernel lets us sample a switch. */
+    uint64_t wakeup_id;          /* Of sched:sched_wakeup; 0 without tracepoints. */
+    struct raw_field state, tid; /* In sched:sched_switch. */
+    struct raw_field woken_tid;  /* In sched:sched_wakeup. */
+};
+
 struct profile_event {
     char *name;
     enum wire_method method;
@@ -12,6 +26,8 @@ struct profile_event {
     uint32_t lbr_depth;          /* The hardware's, or 0. */
     bool has_rate_budget;        /* Its frequency is a limit, and not a goal. */
     bool wants_most_precise;     /* attr.precise_ip may be lowered to what the processor offers. */
+    bool is_offcpu;              /* Then attr describes its stacks, and its weights are times. */
+    struct offcpu_source offcpu;
 };
 
 /* Owns its strings. */

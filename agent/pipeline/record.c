@@ -76,7 +76,7 @@ static void parse_sample(const struct perf_event_attr *attr, struct cursor *c, s
     if (fields & PERF_SAMPLE_CALLCHAIN)
         sample->chain = take_words(c, cursor_u64(c), 1);
     if (fields & PERF_SAMPLE_RAW)
-        cursor_take(c, cursor_u32(c));
+        sample->raw = cursor_split(c, cursor_u32(c));
     if (fields & PERF_SAMPLE_BRANCH_STACK)
         parse_branches(c, attr->branch_sample_type, sample);
     sample->register_abi = optional_u64(c, fields & PERF_SAMPLE_REGS_USER);
@@ -170,6 +170,9 @@ static void parse_other(struct cursor *c, struct record *out)
         optional_u64(c, out->type == PERF_RECORD_LOST); /* The event's id. */
         out->lost_count = cursor_u64(c);
         out->type = PERF_RECORD_LOST;
+        break;
+    case PERF_RECORD_SWITCH_CPU_WIDE:
+        out->type = PERF_RECORD_SWITCH;
         break;
     case RECORD_CALLCHAIN_DEFERRED:
         out->deferred.cookie = cursor_u64(c);

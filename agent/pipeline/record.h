@@ -6,6 +6,8 @@
 #include "shared/binary_id.h"
 #include "shared/cursor.h"
 
+#define RECORD_UNKNOWN_REGISTER UINT64_MAX /* What a sample has for those it did not capture. */
+
 enum {
     RECORD_CALLCHAIN_DEFERRED = 22 /* Newer than the headers that we build with. */
 };
@@ -15,6 +17,7 @@ struct record_sample {
     uint64_t period;     /* The event's own when the record has none. */
     struct cursor read;  /* Counter values, laid out as the event's read_format says. */
     struct cursor chain; /* 64-bit addresses and context markers. */
+    struct cursor raw;   /* A tracepoint's fields. */
     struct cursor branches;
     uint64_t branch_hw_index; /* UINT64_MAX if unknown. */
     uint64_t register_abi;
@@ -39,7 +42,7 @@ struct record_symbol {
 };
 
 struct record {
-    uint32_t type; /* A PERF_RECORD_ value; MMAP2 reads as MMAP and LOST_SAMPLES as LOST. */
+    uint32_t type; /* A PERF_RECORD_ value; see record_parse. */
     uint16_t misc;
     uint32_t pid, tid;
     uint64_t time_ns;
@@ -60,5 +63,11 @@ struct record {
 };
 
 /* Parses one record, header included, which out then borrows. An unknown type gives only the common
- * fields. False if the bytes end early. */
+ * fields. MMAP2 reads as MMAP, LOST_SAMPLES as LOST, and SWITCH_CPU_WIDE as SWITCH. False if the
+ * bytes end early. */
 bool record_parse(const struct perf_event_attr *attr, struct cursor bytes, struct record *out);
+
+static inline bool record_is_switch_out(const struct record *record)
+{
+    return record->type == PERF_RECORD_SWITCH && (record->misc & PERF_RECORD_MISC_SWITCH_OUT);
+}

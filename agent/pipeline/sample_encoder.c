@@ -2,8 +2,6 @@
 
 #include "shared/text.h"
 
-#define UNKNOWN_REGISTER UINT64_MAX /* What a precise sample has for those it did not capture. */
-
 /* The user registers of a sample, by DWARF number. */
 struct user_state {
     const struct arch *arch;
@@ -53,7 +51,7 @@ static void read_foreign_pc(struct user_state *user, const char *host, uint64_t 
     cursor_take_array(&values, __builtin_popcountll(perf_mask & ((UINT64_C(1) << number) - 1)),
                       sizeof(uint64_t));
     user->pc = cursor_u64(&values);
-    user->has_pc = !values.failed && user->pc != UNKNOWN_REGISTER;
+    user->has_pc = !values.failed && user->pc != RECORD_UNKNOWN_REGISTER;
 }
 
 static void read_registers(struct user_state *user, uint64_t perf_mask, struct cursor values)
@@ -64,7 +62,7 @@ static void read_registers(struct user_state *user, uint64_t perf_mask, struct c
         if (perf_number >= arch->perf_register_count)
             break;
         uint64_t value = cursor_u64(&values);
-        if (value == UNKNOWN_REGISTER)
+        if (value == RECORD_UNKNOWN_REGISTER)
             continue;
         if (arch->word_bytes == 4)
             value = (uint32_t)value;
@@ -307,11 +305,12 @@ static unsigned put_user_part(struct sample_encoder *encoder, const struct proce
 }
 
 void sample_encoder_add(struct sample_encoder *encoder, uint32_t event, uint64_t second,
-                        const struct record *record, const struct thread *thread)
+                        const struct record *record, const struct thread *thread,
+                        enum thread_state state)
 {
     struct batch_writer *writer = encoder->writer;
     const struct record_sample *sample = &record->sample;
-    struct batch_thread *row = batch_writer_thread(writer, thread);
+    struct batch_thread *row = batch_writer_thread(writer, thread, state);
     const struct profile_event *source = &writer->profile->events.items[event];
     bool is_32_bit = sample->register_abi == PERF_SAMPLE_REGS_ABI_32 ||
                      (encoder->host_arch && !has_wide_addresses(encoder));

@@ -18,4 +18,5 @@ void sample_encoder_deinit(struct sample_encoder *encoder);
 
 /* second counts from the start of the batch. */
 void sample_encoder_add(struct sample_encoder *encoder, uint32_t event, uint64_t second,
-                        const struct record *record, const struct thread *thread);
+                        const struct record *record, const struct thread *thread,
+                        enum thread_state state);

@@ -29,6 +29,24 @@ struct process_snapshot {
     uint32_t reader_tid; /* A thread through which the mappings can be reached. */
 };
 
+/* Why a thread is off the CPU. */
+enum thread_state {
+    THREAD_STATE_NONE,
+    THREAD_STATE_SLEEP,
+    THREAD_STATE_IO,
+    THREAD_STATE_RUNNABLE,
+    THREAD_STATE_COUNT,
+};
+
+/* A thread as it is now. It borrows from the system until the next read_wait. */
+struct wait_snapshot {
+    enum thread_state state; /* NONE if it has exited; RUNNABLE also if it runs. */
+    uint64_t time_ns;        /* Just after it was read, by the records' clock. */
+    uint64_t run_count;      /* How often it has had a CPU, or 0 if unknown. */
+    uint64_t pc, sp;         /* In user code, or 0 if unknown. */
+    struct cursor stack;
+};
+
 /* Says whether an open file is the one that was looked for. */
 typedef bool file_check(void *context, int fd);
 
@@ -37,6 +55,8 @@ typedef void symbol_visitor(void *context, const struct record_symbol *symbol);
 struct system {
     bool (*read_process)(struct system *system, uint32_t pid, struct process_snapshot *out);
     bool (*is_running)(struct system *system, uint32_t tid);
+    void (*read_wait)(struct system *system, uint32_t pid, uint32_t tid, size_t stack_bytes,
+                      struct wait_snapshot *out);
     /* NULL if unknown; the caller frees it. */
     char *(*read_cgroup)(struct system *system, uint32_t tid);
     /* Replaces the contents of out. */

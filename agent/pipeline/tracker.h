@@ -25,9 +25,9 @@ struct thread {
     uint32_t tid;
     uint64_t version; /* Unique to the thread and its name. */
     char name[TASK_NAME_BYTES];
+    bool has_exited;
 
     /* Private. */
-    bool has_exited;
     uint64_t exit_ns;
 };
 
