@@ -22,9 +22,25 @@ static size_t character_length(const uint8_t *at, size_t left)
     return length;
 }
 
-static bool is_control(const uint8_t *at)
+static bool is_control(const uint8_t *at, size_t length)
 {
-    return at[0] < 0x20 || at[0] == 0x7f || (at[0] == 0xc2 && at[1] < 0xa0);
+    static const struct {
+        uint32_t first, last;
+    } ranges[] = {
+        {0x0000, 0x001f}, {0x007f, 0x009f}, /* Terminals obey these. */
+        {0x061c, 0x061c}, {0x200e, 0x200f}, /* These reorder the text around them, */
+        {0x2066, 0x2069}, {0x2028, 0x202e}, /* or end a line. */
+        {0xfffe, 0xffff},                   /* XML forbids these. */
+    };
+    uint32_t character = length == 1 ? at[0] : at[0] & 0x7fU >> length;
+    if (character >= ' ' && character <= '~' && length == 1)
+        return false;
+    for (size_t i = 1; i < length; i++)
+        character = character << 6 | (at[i] & 0x3fU);
+    for (size_t i = 0; i < COUNT_OF(ranges); i++)
+        if (character >= ranges[i].first && character <= ranges[i].last)
+            return true;
+    return false;
 }
 
 static void append_escaped(struct buffer *out, const uint8_t *at, size_t left, bool controls)
@@ -32,7 +48,7 @@ static void append_escaped(struct buffer *out, const uint8_t *at, size_t left, b
     while (left > 0) {
         size_t run = 0, length;
         while (run < left && (length = character_length(at + run, left - run)) > 0 &&
-               !(controls && is_control(at + run)))
+               !(controls && is_control(at + run, length)))
             run += length;
         buffer_append(out, at, run);
         if (run < left)

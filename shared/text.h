@@ -5,7 +5,8 @@
 /* Appends the bytes as valid UTF-8 without NULs, writing each other byte as \xNN. */
 void text_append_utf8(struct buffer *out, const void *bytes, size_t size);
 char *text_copy_utf8(const void *bytes, size_t size);
-/* The same, and control characters too, so that the text cannot steer a terminal. */
+/* The same, and control characters too, those for direction included, so that the text can neither
+ * steer a terminal nor spoil XML. */
 void text_append_printable(struct buffer *out, const char *text);
 
 bool text_starts_with(const char *text, const char *prefix);

@@ -45,6 +45,14 @@ TEST(printable_text_cannot_steer_a_terminal)
     assert_string_equal(buffer_string(&out), "\\x1b[2J\\x0d\\x0a\\x7f\\xc2\\x9b£");
 }
 
+TEST(printable_text_cannot_reorder_its_neighbours)
+{
+    SCOPED_BUFFER out = {0};
+    text_append_printable(&out, "\u202eשלום\u202c\u2028\uffff…😀");
+    assert_string_equal(buffer_string(&out),
+                        "\\xe2\\x80\\xaeשלום\\xe2\\x80\\xac\\xe2\\x80\\xa8\\xef\\xbf\\xbf…😀");
+}
+
 TEST(ends_of_text_are_found)
 {
     assert_string_equal(text_after("unix:/a", "unix:"), "/a");
