@@ -33,6 +33,7 @@ struct source {
     uint64_t time_ns; /* Of its oldest. */
     struct ring *ring;
     struct stream *stream;
+    bool ends_in_gap; /* Switches may be lost, which the kernel admits only with the next one. */
 };
 
 struct sampler {
@@ -99,7 +100,8 @@ static bool update_source(struct source *source, uint64_t until_ns)
     source->time_ns = 0;
     if (header.type == PERF_RECORD_SAMPLE)
         ring_peek(source->ring, SAMPLE_TIME_OFFSET, &source->time_ns, sizeof source->time_ns);
-    else if (header.type == RECORD_CALLCHAIN_DEFERRED || source->stream->kind == STREAM_SWITCHES)
+    else if (header.type == RECORD_CALLCHAIN_DEFERRED ||
+             (source->stream->kind == STREAM_SWITCHES && header.type != PERF_RECORD_LOST))
         /* Its trailer ends with the time. */
         ring_peek(source->ring, header.size - sizeof source->time_ns, &source->time_ns,
                   sizeof source->time_ns);
@@ -144,10 +146,8 @@ static void take_record(struct sampler *sampler, const struct source *source)
     ring_pop(source->ring, bytes);
 }
 
-/* True if switches may have been lost, which the kernel admits only with the next record. */
-static bool snapshot_sources(struct sampler *sampler, uint64_t until_ns)
+static void snapshot_sources(struct sampler *sampler, uint64_t until_ns)
 {
-    bool has_gap = false;
     sampler->sources.count = 0;
     ARRAY_EACH (stream, sampler->streams->all) {
         if (stream == streams_metadata(sampler->streams))
@@ -155,19 +155,26 @@ static bool snapshot_sources(struct sampler *sampler, uint64_t until_ns)
         ARRAY_EACH (ring, stream->rings) {
             struct source source = {.ring = ring, .stream = stream};
             bool is_full = ring_snapshot(ring) + LARGEST_SWITCH_BYTES > ring->size;
-            has_gap |= is_full && stream->kind == STREAM_SWITCHES;
+            source.ends_in_gap = is_full && stream->kind == STREAM_SWITCHES;
             if (update_source(&source, until_ns))
                 ARRAY_PUSH(sampler->sources, source);
         }
     }
-    return has_gap;
+}
+
+static void end_source(struct sampler *sampler, struct source *source, uint64_t now_ns)
+{
+    if (source->ends_in_gap)
+        pipeline_add_scheduling(sampler->pipeline,
+                                &(struct record){.type = PERF_RECORD_LOST, .time_ns = now_ns});
+    *source = sampler->sources.items[--sampler->sources.count];
 }
 
 static void drain(struct sampler *sampler)
 {
     pipeline_set_wall_offset(sampler->pipeline, sampler_wall_offset_ns());
     uint64_t now_ns = (uint64_t)clock_read_ns(CLOCK_MONOTONIC);
-    bool has_gap = snapshot_sources(sampler, now_ns);
+    snapshot_sources(sampler, now_ns);
     ARRAY_EACH (budget, sampler->budgets)
         rate_budget_choose(budget, now_ns);
     read_metadata(sampler);
@@ -178,12 +185,10 @@ static void drain(struct sampler *sampler)
                 oldest = source;
         take_record(sampler, oldest);
         if (!update_source(oldest, now_ns))
-            *oldest = sampler->sources.items[--sampler->sources.count];
+            end_source(sampler, oldest, now_ns);
         if (taken % SAMPLES_BETWEEN_METADATA == 0)
             read_metadata(sampler);
     }
-    if (has_gap)
-        pipeline_add_scheduling(sampler->pipeline, &(struct record){PERF_RECORD_LOST});
     pipeline_advance(sampler->pipeline, now_ns);
     switch_budget_choose(&sampler->switch_budget, now_ns);
     if (sampler->offcpu)
@@ -235,8 +240,11 @@ static int drain_interval_ms(const struct sampler *sampler)
 static void *run_sampler(void *context)
 {
     struct sampler *sampler = context;
-    while (poll(sampler->polls.items, sampler->polls.count, drain_interval_ms(sampler)) <= 0 ||
-           !sampler->polls.items[0].revents) {
+    /* The first drain comes soon, for the stacks of the threads that were already waiting. */
+    for (int interval_ms = INSPECTION_INTERVAL_MS;
+         poll(sampler->polls.items, sampler->polls.count, interval_ms) <= 0 ||
+         !sampler->polls.items[0].revents;
+         interval_ms = drain_interval_ms(sampler)) {
         drain(sampler);
         follow_cpus(sampler);
     }

@@ -42,6 +42,21 @@ static uint64_t find_sp(const struct arch *arch, uint64_t mask, struct cursor va
     return 0;
 }
 
+/* In code without frame pointers the kernel walks into data, where this ends the chain. */
+static struct cursor cut_chain(struct cursor chain, const struct mappings *mappings,
+                               const struct arch *arch)
+{
+    uint64_t code_mask = mappings_code_mask(mappings, arch);
+    struct cursor rest = chain;
+    while (rest.left > 0 && cursor_u64(&rest) != (uint64_t)PERF_CONTEXT_USER)
+        continue;
+    cursor_u64(&rest); /* The leaf is code wherever it is. */
+    while (!rest.failed && rest.left > 0)
+        if (!mappings_find(mappings, cursor_u64(&rest) & code_mask))
+            return cursor_over(chain.at, chain.left - rest.left - sizeof(uint64_t));
+    return chain;
+}
+
 static void pack_registers(const struct scrubber *scrubber, const struct arch *arch, uint64_t mask,
                            struct cursor values, struct buffer *held)
 {
@@ -73,17 +88,18 @@ void held_sample_pack(struct sample_holder *holder, const struct record_sample *
 {
     const struct arch *arch =
         arch_of_process(holder->host_arch, sample->register_abi == PERF_SAMPLE_REGS_ABI_32);
+    struct cursor chain = cut_chain(sample->chain, mappings, arch);
     bool scrubs = arch && !holder->keeps_raw_stacks;
     struct held_header header = {sample->ip,
                                  sample->register_abi,
-                                 (uint32_t)sample->chain.left,
+                                 (uint32_t)chain.left,
                                  (uint32_t)sample->registers.left,
                                  arch ? (uint32_t)sample->stack.left : 0,
                                  scrubs ? arch->word_bytes : 0};
     struct cursor stack = cursor_over(sample->stack.at, header.stack_bytes);
     held->size = 0;
     buffer_append(held, &header, sizeof header);
-    append(held, sample->chain);
+    append(held, chain);
     if (!scrubs) {
         append(held, sample->registers);
         append(held, stack);

@@ -55,7 +55,6 @@ struct offcpu {
     bool has_kernel_tids; /* We are in no PID namespace. */
     size_t stack_bytes;
     uint64_t inspections_paid_ns; /* Each moves it on, and it must stay in the past. */
-    struct buffer scratch;
 };
 
 struct offcpu *offcpu_create(const struct offcpu_setup *setup)
@@ -94,7 +93,6 @@ void offcpu_destroy(struct offcpu *offcpu)
     map_deinit(&offcpu->waiters);
     map_deinit(&offcpu->tids);
     sample_holder_deinit(&offcpu->holder);
-    buffer_deinit(&offcpu->scratch);
     free(offcpu);
 }
 
@@ -277,24 +275,6 @@ static void learn_kernel_tid(struct offcpu *offcpu, struct waiter *waiter, uint3
         map_put(&offcpu->tids, MAP_KEY(0, kernel_tid), tid);
 }
 
-/* The encoder takes the leaf from the chain or the registers if the ip is 0. */
-static struct record_sample without_probe(const struct profile_event *event,
-                                          struct record_sample sample, uint64_t *entries)
-{
-    if (event->attr.exclude_kernel || sample.chain.left > 0)
-        sample.ip = 0;
-    /* A tracepoint's chain starts in the function that takes the sample. */
-    size_t count = sample.chain.left / sizeof *entries;
-    if (event->attr.type != PERF_TYPE_TRACEPOINT || count < 3)
-        return sample;
-    memcpy(entries, sample.chain.at, sample.chain.left);
-    if (entries[0] == (uint64_t)PERF_CONTEXT_KERNEL && entries[2] < (uint64_t)PERF_CONTEXT_MAX) {
-        entries[1] = entries[0];
-        sample.chain = cursor_over(entries + 1, (count - 1) * sizeof *entries);
-    }
-    return sample;
-}
-
 void offcpu_add_stack(struct offcpu *offcpu, const struct record *record)
 {
     const struct profile_event *event = offcpu->setup.event;
@@ -309,8 +289,9 @@ void offcpu_add_stack(struct offcpu *offcpu, const struct record *record)
     learn_kernel_tid(offcpu, waiter, (uint32_t)read_field(&record->sample, event->offcpu.tid));
     if (waiter->has_exited)
         return;
-    void *room = buffer_reserve(&offcpu->scratch, record->sample.chain.left + 1);
-    struct record_sample sample = without_probe(event, record->sample, room);
+    struct record_sample sample = record->sample;
+    if (event->attr.exclude_kernel)
+        sample.ip = 0; /* The encoder then takes the leaf from the user part. */
     hold_stack(offcpu, waiter, &sample, record->time_ns);
     waiter->own.is_io = state == KERNEL_UNINTERRUPTIBLE;
 }
@@ -349,10 +330,19 @@ void offcpu_add_wakeup(struct offcpu *offcpu, const struct record *record)
         waiter->wait.woken_ns = MIN(waiter->wait.woken_ns, record->time_ns);
 }
 
-void offcpu_note_gap(struct offcpu *offcpu)
+void offcpu_note_gap(struct offcpu *offcpu, uint64_t start_ns, uint64_t end_ns)
 {
-    MAP_EACH (entry, &offcpu->waiters)
-        ((struct waiter *)map_pointer(entry->value))->wait.is_in_doubt = true;
+    MAP_EACH (entry, &offcpu->waiters) {
+        struct waiter *waiter = map_pointer(entry->value);
+        if (waiter->has_exited)
+            continue;
+        /* A thread that was busy may have blocked for good, but has hardly waited all along. */
+        if (!waiter->wait.is_open || elapsed(waiter->wait.start_ns, start_ns) < LONG_WAIT_NS) {
+            close_wait(waiter);
+            open_wait(waiter, end_ns, false);
+        }
+        waiter->wait.is_in_doubt = true;
+    }
 }
 
 /* Dresses what the system knows as a sample of the event. */
@@ -388,22 +378,22 @@ static void inspect(struct offcpu *offcpu, struct waiter *waiter)
     uint32_t pid = waiter->who.process.pid, tid = waiter->who.thread.tid;
     struct wait_snapshot found;
     system->read_wait(system, pid, tid, offcpu->setup.event->attr.sample_stack_user, &found);
-    bool has_run = wait->inspected_ns && found.run_count != wait->run_count;
     bool was_in_doubt = wait->is_in_doubt;
+    bool has_run = wait->inspected_ns ? found.run_count != wait->run_count : was_in_doubt;
     wait->inspected_ns = found.time_ns;
     wait->run_count = found.run_count;
     wait->is_in_doubt = false;
-    if (found.state == THREAD_STATE_NONE || (has_run && !was_in_doubt) ||
-        (was_in_doubt && found.state == THREAD_STATE_RUNNABLE)) {
+    bool is_blocked = found.state == THREAD_STATE_SLEEP || found.state == THREAD_STATE_IO;
+    if (found.state == THREAD_STATE_NONE || (was_in_doubt ? !is_blocked : has_run)) {
         wait->void_ns = found.time_ns;
         return;
     }
-    if (found.state == THREAD_STATE_RUNNABLE)
+    if (!is_blocked || (waiter->own.stack.size > 0 && !has_run))
         return;
-    if (was_in_doubt && wait->woken_ns != NEVER) /* It has run, and blocked again. */
-        open_wait(waiter, wait->counted_ns, false);
-    else if (waiter->own.stack.size > 0 && !has_run)
-        return;
+    if (was_in_doubt) {
+        wait->woken_ns = NEVER;
+        wait->was_preempted = false;
+    }
     refresh(offcpu, waiter, pid, tid);
     if (found.pc)
         hold_snapshot(offcpu, waiter, &found);
@@ -449,7 +439,7 @@ void offcpu_settle(struct offcpu *offcpu, uint64_t time_ns)
         struct waiter *waiter = map_pointer(entry->value);
         if (waiter->wait.is_open && waiter->wait.void_ns <= time_ns)
             close_wait(waiter);
-        if (waiter->wait.is_open && waiter->wait.void_ns == NEVER)
+        if (waiter->wait.is_open)
             count_wait(waiter, time_ns);
         pass_on(offcpu, waiter, &waiter->own);
         settle_stand_ins(offcpu, waiter, stale_ns);

@@ -44,8 +44,8 @@ void offcpu_adopt(struct offcpu *offcpu, uint32_t pid, uint32_t tid, uint64_t ti
 void offcpu_add_stack(struct offcpu *offcpu, const struct record *record);
 bool offcpu_add_switch(struct offcpu *offcpu, const struct record *record);
 void offcpu_add_wakeup(struct offcpu *offcpu, const struct record *record);
-/* Says that some switches are missing here. */
-void offcpu_note_gap(struct offcpu *offcpu);
+/* Says that some switches between those times are missing. */
+void offcpu_note_gap(struct offcpu *offcpu, uint64_t start_ns, uint64_t end_ns);
 
 /* Asks the system about waits that have no stack or are in doubt. All records up to time_ns, which
  * is only just past, have been added. */

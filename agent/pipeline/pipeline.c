@@ -236,7 +236,7 @@ void pipeline_release_held(struct pipeline *pipeline)
 void pipeline_add_scheduling(struct pipeline *pipeline, const struct record *record)
 {
     if (record->type == PERF_RECORD_LOST) {
-        offcpu_note_gap(pipeline->offcpu);
+        offcpu_note_gap(pipeline->offcpu, pipeline->now_ns, record->time_ns);
         return;
     }
     pipeline_advance(pipeline, record->time_ns);

@@ -50,7 +50,7 @@ void pipeline_add_lost(struct pipeline *pipeline, uint32_t event, enum loss_reas
 
 /* These need a profile with offcpu, whose stacks come as samples. The first takes the other records
  * of that event, in time order with the samples: a switch, wake-up, fork or exit, or a LOST record
- * that stands for some of those. The others are as in offcpu.h. */
+ * that stands for those up to its own time, and may come early. The others are as in offcpu.h. */
 void pipeline_add_scheduling(struct pipeline *pipeline, const struct record *record);
 void pipeline_adopt_thread(struct pipeline *pipeline, uint32_t pid, uint32_t tid, uint64_t time_ns);
 void pipeline_inspect_waits(struct pipeline *pipeline);

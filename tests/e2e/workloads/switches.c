@@ -101,8 +101,17 @@ static void ping_pong(long long end_ns)
     printf("doze %lld\nrounds %lld\n", doze_ns, rounds);
 }
 
+/* The scheduler's own figure for the time spent waiting for a CPU, or 0 if it has none. */
+static long long read_queued_ns(void)
+{
+    long long queued_ns = 0;
+    FILE *counts = fopen("/proc/thread-self/schedstat", "r");
+    return counts && fscanf(counts, "%*d %lld", &queued_ns) == 1 ? queued_ns : 0;
+}
+
 static void crowd(long long end_ns)
 {
+    long long start_queued_ns = read_queued_ns();
     be_patient();
     start_on_this_cpu(spin);
     while (now_ns() < end_ns) {
@@ -110,10 +119,7 @@ static void crowd(long long end_ns)
         for (long long pause_ns = now_ns() + 3 * MS; now_ns() < pause_ns;)
             continue;
     }
-    long long queued_ns;
-    FILE *counts = fopen("/proc/thread-self/schedstat", "r");
-    if (counts && fscanf(counts, "%*d %lld", &queued_ns) == 1)
-        printf("queued %lld\n", queued_ns);
+    printf("queued %lld\n", read_queued_ns() - start_queued_ns);
 }
 
 static void block(long long end_ns)
