@@ -1,5 +1,5 @@
 # Builds the page into the collector as three strings: page_template, page_style and page_script.
-# The scripts share one scope. Only main.js runs anything as it loads, so only its place matters.
+# The scripts are joined into one scope in the order of their paths, with main.js last.
 function(farstack_embed_page)
   set(web ${CMAKE_CURRENT_FUNCTION_LIST_DIR})
   set(template ${web}/index.html)

@@ -1,0 +1,106 @@
+// Turns names, numbers and times into text.
+
+/**
+ * Spells out the characters that would hide, break or reorder the text around them.
+ * @param {string} text
+ */
+function printable(text) {
+  return text.replace(/[\p{Cc}\u2028-\u202e\u2066-\u2069]/gu, (character) => {
+    const code = character.charCodeAt(0);
+    return code < 0x100 ? `\\x${code.toString(16).padStart(2, '0')}` : `\\u${code.toString(16)}`;
+  });
+}
+
+const COUNT_FORMAT = new Intl.NumberFormat('en-US', { maximumFractionDigits: 0 });
+
+/** @param {number} count */
+function formatCount(count) {
+  return COUNT_FORMAT.format(count);
+}
+
+/**
+ * @param {number} count
+ * @param {string} noun
+ */
+function plural(count, noun) {
+  return `${formatCount(count)} ${noun}${count === 1 ? '' : 's'}`;
+}
+
+/** @param {number} percent */
+function formatPercent(percent) {
+  return percent && Math.abs(percent) < 0.05 ? '<0.1%' : `${percent.toFixed(1)}%`;
+}
+
+/** @param {number} cores */
+function formatCores(cores) {
+  if (cores && cores < 0.0005) return '<0.001';
+  return cores >= 100 ? formatCount(cores) : cores.toFixed(cores >= 10 ? 1 : 3);
+}
+
+/**
+ * Makes a format show the sign.
+ * @param {(value: number) => string} format
+ * @returns {(value: number) => string}
+ */
+function signed(format) {
+  return (value) => ['−', '', '+'][Math.sign(value) + 1] + format(Math.abs(value));
+}
+
+/** @param {number} seconds */
+function formatDuration(seconds) {
+  if (seconds < 120) return `${Number(seconds.toFixed(1))} s`;
+  if (seconds < 7200) return `${Math.round(seconds / 60)} min`;
+  if (seconds < 172800) return `${Math.round(seconds / 3600)} h`;
+  return `${Math.round(seconds / 86400)} days`;
+}
+
+/**
+ * Local time, as 2031-05-04 13:02:01.
+ * @param {number} time Unix seconds.
+ */
+function formatTime(time) {
+  const shifted = new Date((time + utcOffset(time)) * 1000);
+  if (Number.isNaN(shifted.getTime())) return String(time);
+  return shifted.toISOString().slice(0, 19).replace('T', ' ');
+}
+
+/**
+ * Seconds east of Greenwich.
+ * @param {number} time
+ */
+function utcOffset(time) {
+  return -60 * new Date(time * 1000).getTimezoneOffset();
+}
+
+/**
+ * @param {number} start
+ * @param {number} end
+ */
+function formatRange(start, end) {
+  const [from, to] = [formatTime(start), formatTime(end)];
+  return `${from} – ${from.slice(0, 10) === to.slice(0, 10) ? to.slice(11) : to}`;
+}
+
+/**
+ * What a clock's seconds per second count: off the CPU, threads that wait.
+ * @param {Summary} summary
+ */
+function rateUnit(summary) {
+  return summary.event === 'offcpu' ? 'threads' : 'cores';
+}
+
+/**
+ * A weight as people think of it: "1.250 cores", or "3,000 page-faults".
+ * @param {number} weight
+ * @param {Summary} summary
+ * @param {number} seconds
+ */
+function formatWeight(weight, summary, seconds = summary.seconds) {
+  if (!summary.is_clock) return `${formatCount(weight)} ${summary.event}`;
+  return `${formatCores(seconds ? weight / 1e9 / seconds : 0)} ${rateUnit(summary)}`;
+}
+
+/** @param {Summary} summary */
+function formatSummary({ event, count, start, end }) {
+  return `${plural(count, 'sample')} of ${event} · ${formatRange(start, end)}`;
+}

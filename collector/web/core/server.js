@@ -1,0 +1,138 @@
+// Asks the HTTP API, which docs/http.md describes.
+
+/**
+ * @typedef {Record<string, any>} Row
+ * @typedef {{event: string, is_clock: boolean, count: number, weight: number, seconds: number,
+ *   start: number, end: number, omitted_rows?: number, why_empty?: string | null,
+ *   notes?: string[]}} Summary
+ * @typedef {{summary: Summary, body: any}} Answer
+ */
+
+/**
+ * @typedef {object} Source Where answers come from.
+ * @property {boolean} isLive
+ * @property {number} generation Answers of an earlier one are to be asked for again.
+ * @property {(report: string, parameters: URLSearchParams, signal?: AbortSignal) =>
+ *   Promise<Answer>} ask
+ */
+
+// The server runs four queries at once, for everybody.
+const MAX_REQUESTS = 3;
+const BUSY_RETRIES = 12;
+const BUSY_PAUSE_MS = 150;
+
+/** @implements {Source} */
+class Server {
+  constructor() {
+    this.isLive = true;
+    this.generation = 0;
+    this.token = remembered('sessionStorage', 'token');
+    this.tokenDialog = new TokenDialog();
+    this.running = 0;
+    /** @type {((value: void) => void)[]} */
+    this.waiting = [];
+  }
+
+  /**
+   * @param {string} report
+   * @param {URLSearchParams} parameters For `sql`, the query is the parameter `sql`.
+   * @param {AbortSignal} [signal]
+   */
+  async ask(report, parameters, signal) {
+    const { headers, content } = await this.download(report, parameters, signal);
+    return {
+      summary: JSON.parse(headers.get('Farstack-Summary') ?? '{}'),
+      body: JSON.parse(await content.text(), report === 'sql' ? keepLongIntegers : undefined),
+    };
+  }
+
+  /**
+   * @param {string} report
+   * @param {URLSearchParams} parameters
+   * @param {AbortSignal} [signal]
+   */
+  async download(report, parameters, signal) {
+    if (this.running < MAX_REQUESTS) this.running++;
+    else await new Promise((resolve) => this.waiting.push(resolve));
+    try {
+      const response = await this.fetchPatiently(report, parameters, signal);
+      if (!response.ok) throw new Error(await refusalText(response));
+      return { headers: response.headers, content: await response.blob() };
+    } finally {
+      const next = this.waiting.shift();
+      if (next) next();
+      else this.running--;
+    }
+  }
+
+  /**
+   * Asks again while the server is busy or wants a token.
+   * @param {string} report
+   * @param {URLSearchParams} parameters
+   * @param {AbortSignal} [signal]
+   */
+  async fetchPatiently(report, parameters, signal) {
+    for (let retries = 0; ; ) {
+      const token = this.token;
+      const response = await this.fetchOnce(report, parameters, signal);
+      if (response.status === 401 || (response.status === 403 && token)) {
+        const refusal = token && (await refusalText(response));
+        if (token === this.token) this.token = await this.tokenDialog.ask(refusal);
+        remembered('sessionStorage', 'token', this.token);
+      } else if (response.status === 503 && retries++ < BUSY_RETRIES) {
+        await new Promise((resolve) => setTimeout(resolve, BUSY_PAUSE_MS * retries));
+      } else {
+        return response;
+      }
+    }
+  }
+
+  /**
+   * @param {string} report
+   * @param {URLSearchParams} parameters
+   * @param {AbortSignal} [signal]
+   */
+  async fetchOnce(report, parameters, signal) {
+    const body = parameters.get('sql');
+    const query = withChanges(parameters, { sql: null, tz: body === null ? posixZone() : null });
+    try {
+      return await fetch(`api/v1/${report}?${query}`, {
+        method: body === null ? 'GET' : 'POST',
+        headers: this.token ? { Authorization: `Bearer ${this.token}` } : {},
+        cache: 'no-store',
+        body,
+        signal,
+      });
+    } catch {
+      throw new Error('The server does not answer. Check that it is running, then refresh.');
+    }
+  }
+}
+
+/** This browser's time zone, for the times in messages. POSIX counts hours westward. */
+function posixZone() {
+  const minutes = new Date().getTimezoneOffset();
+  const clock = new Date(Math.abs(minutes) * 60000).toISOString().slice(11, 16);
+  return `UTC${minutes < 0 ? '-' : '+'}${clock}`;
+}
+
+/**
+ * A proxy's refusal is not JSON.
+ * @param {Response} response
+ * @returns {Promise<string>}
+ */
+async function refusalText(response) {
+  const body = await response.json().catch(() => null);
+  return body?.error ?? `The server answered ${response.status} ${response.statusText}.`;
+}
+
+/**
+ * SQLite's integers have 64 bits, which a number would round.
+ * @param {string} _name
+ * @param {unknown} value
+ * @param {{source?: string}} [context] Older browsers pass none.
+ */
+function keepLongIntegers(_name, value, context) {
+  const source = context?.source ?? '';
+  return /^-?\d+$/.test(source) && !Number.isSafeInteger(value) ? BigInt(source) : value;
+}

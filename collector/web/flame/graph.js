@@ -1,0 +1,195 @@
+/**
+ * @typedef {{tree: FlameTree, scheme: Scheme, zoomed: number, matches: Uint8Array | null}}
+ *   FlameScene
+ */
+
+/**
+ * A flame graph to point at and move through. The canvas is only as tall as the part in view and
+ * sticks there while a spacer scrolls, as stacks can be deeper than a canvas can be tall. The
+ * cursor is an element, so moving it repaints nothing.
+ */
+class FlameGraph {
+  /** @param {(tree: FlameTree, node: number) => void} onZoom */
+  constructor(onZoom) {
+    this.onZoom = onZoom;
+    /** @type {FlameScene | null} */
+    this.shown = null;
+    /** @type {Box[][]} */
+    this.rows = [];
+    /** @type {Box | undefined} Where the keyboard is. */
+    this.cursor = undefined;
+
+    this.canvas = h('canvas', {
+      onpointermove: (event) => this.hover(event),
+      onpointerleave: () => {
+        this.tooltip.hidden = true;
+      },
+      onclick: (event) => this.zoom(this.boxUnder(event)?.node),
+    });
+    this.outline = h('div', { class: 'outline' });
+    this.spacer = h('div', { class: 'spacer' }, this.canvas, this.outline);
+    this.scroller = h(
+      'div',
+      {
+        class: 'scroller',
+        tabindex: 0,
+        role: 'application',
+        'aria-label':
+          'Flame graph. Arrows move, Enter zooms, Escape zooms out, F opens the function.',
+        onscroll: () => this.paint(),
+        onkeydown: (event) => this.type(event),
+      },
+      this.spacer,
+    );
+    this.tooltip = h('div', { class: 'tooltip', hidden: true });
+    this.readout = h('p', { class: 'readout', 'aria-live': 'polite' });
+    this.element = h('div', { class: 'flame' }, this.scroller, this.readout, this.tooltip);
+    keepPainted(this.canvas, () => this.layOut());
+  }
+
+  /** @param {FlameScene} shown */
+  show(shown) {
+    const hasMoved = shown.tree !== this.shown?.tree || shown.zoomed !== this.shown.zoomed;
+    this.shown = shown;
+    this.tooltip.hidden = true;
+    this.layOut(hasMoved ? shown.zoomed : undefined);
+    if (hasMoved) this.revealCursor();
+  }
+
+  layOut(cursorNode = this.cursor?.node) {
+    if (!this.shown || !this.canvas.clientWidth) return;
+    const { tree, scheme, zoomed } = this.shown;
+    this.rows = layOutFlame(tree, scheme.size, zoomed, this.canvas.clientWidth);
+    this.spacer.style.height = `${(this.rows.length + 1) * FLAME_ROW_PX}px`;
+    this.canvas.style.height = `${Math.min(this.scroller.clientHeight, this.spacer.clientHeight)}px`;
+    this.moveCursor(this.boxOf(cursorNode ?? zoomed) ?? this.boxOf(zoomed));
+    this.paint();
+  }
+
+  paint() {
+    if (!this.shown) return;
+    const { tree, scheme, zoomed, matches } = this.shown;
+    new FlamePainter(this.canvas, tree, scheme, matches).paint(
+      this.rows,
+      tree.data.depth[zoomed],
+      this.scroller.scrollTop,
+    );
+  }
+
+  /** @param {number} node */
+  boxOf(node) {
+    return this.rows[this.shown?.tree.data.depth[node] ?? -1]?.find((box) => box.node === node);
+  }
+
+  /**
+   * @param {MouseEvent} event
+   * @returns {Box | undefined}
+   */
+  boxUnder(event) {
+    const { left, top } = this.spacer.getBoundingClientRect();
+    return boxAt(this.rows[Math.floor((event.clientY - top) / FLAME_ROW_PX)], event.clientX - left);
+  }
+
+  /** @param {number | undefined} node */
+  zoom(node) {
+    if (this.shown && node !== undefined) this.onZoom(this.shown.tree, node);
+  }
+
+  /** @param {PointerEvent} event */
+  hover(event) {
+    const box = this.boxUnder(event);
+    const { tooltip, shown } = this;
+    tooltip.hidden = !box;
+    this.canvas.classList.toggle('on-frame', Boolean(box));
+    if (!box || !shown) return;
+    fill(
+      tooltip,
+      h('strong', {}, shown.tree.frame(box.node).name),
+      h(
+        'dl',
+        {},
+        ...nodeFacts(shown.tree, shown.scheme, box.node).flatMap(([term, value]) => [
+          h('dt', {}, term),
+          h('dd', {}, value),
+        ]),
+      ),
+    );
+    const { clientWidth, clientHeight } = document.documentElement;
+    const fitsBelow = event.clientY + 18 + tooltip.offsetHeight < clientHeight;
+    tooltip.style.left = `${clamp(event.clientX + 12, 0, clientWidth - tooltip.offsetWidth - 8)}px`;
+    tooltip.style.top = `${event.clientY + (fitsBelow ? 18 : -12 - tooltip.offsetHeight)}px`;
+  }
+
+  /** @param {Box | undefined} box */
+  moveCursor(box) {
+    if (!box || !this.shown) return;
+    const { tree, scheme } = this.shown;
+    this.cursor = box;
+    Object.assign(this.outline.style, {
+      left: `${box.left}px`,
+      top: `${box.depth * FLAME_ROW_PX}px`,
+      width: `${box.width}px`,
+      height: `${FLAME_ROW_PX}px`,
+    });
+    const { name, kind } = tree.frame(box.node);
+    const isFunction = kind !== 'all' && kind !== 'incomplete';
+    fill(
+      this.readout,
+      isFunction
+        ? button(name, () => showFunction(name), {
+            class: 'link',
+            title: 'Callers, callees and lines',
+          })
+        : h('strong', {}, name),
+      ...nodeFacts(tree, scheme, box.node).map(([term, value]) =>
+        h('span', {}, ' ', h('i', {}, term), ` ${value}`),
+      ),
+    );
+  }
+
+  revealCursor() {
+    const { scroller } = this;
+    const top = (this.cursor?.depth ?? 0) * FLAME_ROW_PX;
+    scroller.scrollTop = clamp(
+      scroller.scrollTop,
+      top + 6 * FLAME_ROW_PX - scroller.clientHeight,
+      top - 2 * FLAME_ROW_PX,
+    );
+  }
+
+  /** @param {KeyboardEvent} event */
+  type(event) {
+    const { shown, cursor } = this;
+    if (!shown || !cursor || event.altKey || event.ctrlKey || event.metaKey) return;
+    const { tree } = shown;
+    const row = this.rows[cursor.depth];
+    const widestCallee = () =>
+      (this.rows[cursor.depth + 1] ?? [])
+        .filter((box) => tree.parent[box.node] === cursor.node)
+        .sort((a, b) => b.width - a.width)[0];
+    const action = {
+      ArrowLeft: () => this.moveCursor(row[row.indexOf(cursor) - 1]),
+      ArrowRight: () => this.moveCursor(row[row.indexOf(cursor) + 1]),
+      ArrowUp: () => this.moveCursor(this.boxOf(tree.parent[cursor.node])),
+      ArrowDown: () => this.moveCursor(widestCallee()),
+      Enter: () => this.zoom(cursor.node),
+      Backspace: () => this.zoom(Math.max(0, tree.parent[shown.zoomed])),
+      Escape: () => this.zoom(0),
+      n: () => this.moveCursor(this.nextMatch(cursor.node)),
+      f: () => this.readout.querySelector('button')?.click(),
+    }[event.key.length === 1 ? event.key.toLowerCase() : event.key];
+    if (!action) return;
+    event.preventDefault();
+    action();
+    this.revealCursor();
+  }
+
+  /** @param {number} after */
+  nextMatch(after) {
+    const found = this.rows
+      .flat()
+      .filter((box) => this.shown?.matches?.[box.node] === MATCHES_ITSELF)
+      .sort((a, b) => a.node - b.node);
+    return found.find((box) => box.node > after) ?? found[0];
+  }
+}

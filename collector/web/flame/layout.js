@@ -1,0 +1,42 @@
+const FLAME_ROW_PX = 20;
+const NARROWEST_BOX_PX = 1;
+
+/** @typedef {{node: number, depth: number, left: number, width: number}} Box */
+
+/**
+ * The boxes of a flame graph, by depth and then from the left. Nodes too narrow to see are skipped
+ * with all beneath them, so the cost of everything after this depends on the screen, not the tree.
+ * @param {FlameTree} tree
+ * @param {number[]} size
+ * @param {number} zoomed The node that fills the width.
+ * @param {number} fullWidth
+ */
+function layOutFlame(tree, size, zoomed, fullWidth) {
+  /** @type {Box[][]} */
+  const rows = [0, ...tree.lineage(zoomed)].map((node, depth) => [
+    { node, depth, left: 0, width: fullWidth },
+  ]);
+  const scale = fullWidth / (size[zoomed] || 1);
+  for (;;) {
+    const row = [];
+    for (const parent of rows[rows.length - 1]) {
+      let left = parent.left;
+      for (const node of tree.children(parent.node)) {
+        const width = size[node] * scale;
+        if (width < NARROWEST_BOX_PX) continue;
+        row.push({ node, depth: rows.length, left, width });
+        left += width;
+      }
+    }
+    if (!row.length) return rows;
+    rows.push(row);
+  }
+}
+
+/**
+ * @param {Box[] | undefined} row
+ * @param {number} x
+ */
+function boxAt(row, x) {
+  return row?.find((box) => x >= box.left && x < box.left + box.width);
+}

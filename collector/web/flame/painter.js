@@ -1,0 +1,128 @@
+/** Draws the boxes of a flame graph that are in view, once. */
+class FlamePainter {
+  /**
+   * @param {HTMLCanvasElement} canvas
+   * @param {FlameTree} tree
+   * @param {Scheme} scheme
+   * @param {Uint8Array | null} matches Per node, what a search found: see searchFlame().
+   */
+  constructor(canvas, tree, scheme, matches) {
+    this.context = freshContext(canvas);
+    this.height = canvas.clientHeight;
+    this.tree = tree;
+    this.scheme = scheme;
+    this.matches = matches;
+    this.colors = Object.fromEntries(
+      [
+        'all',
+        'user',
+        'inlined',
+        'kernel',
+        'jit',
+        'grew',
+        'shrank',
+        'match',
+        'stitched',
+        'text',
+        'surface',
+      ].map((name) => [name, themeColor(name)]),
+    );
+    this.hatching = hatchPattern(this.context, themeColor('incomplete'));
+    this.context.font = `11.5px ${themeColor('mono')}`;
+    this.characterPx = this.context.measureText('m').width;
+  }
+
+  /**
+   * @param {Box[][]} rows
+   * @param {number} zoomedDepth
+   * @param {number} scrollTop
+   */
+  paint(rows, zoomedDepth, scrollTop) {
+    const first = Math.max(0, Math.floor(scrollTop / FLAME_ROW_PX) - 1);
+    this.context.translate(0, -Math.round(scrollTop));
+    for (const row of rows.slice(first, first + Math.ceil(this.height / FLAME_ROW_PX) + 2)) {
+      for (const box of row) {
+        this.box(box, box.depth < zoomedDepth);
+        if (box.depth >= zoomedDepth) this.narrowCallees(box, rows[box.depth + 1] ?? []);
+      }
+    }
+  }
+
+  /**
+   * @param {Box} box
+   * @param {boolean} isAncestor
+   */
+  box({ node, depth, left, width }, isAncestor) {
+    const { context, colors, tree } = this;
+    const { name, kind } = tree.frame(node);
+    const [top, height] = [depth * FLAME_ROW_PX, FLAME_ROW_PX - 1];
+    const x = Math.round(left);
+    const inner = Math.max(1, Math.round(left + width) - x - 1);
+    const isMatch = this.matches?.[node] === MATCHES_ITSELF;
+    const isFaded = !isMatch && (isAncestor || this.matches);
+    const [color, strength] = this.scheme.color(node);
+
+    context.globalAlpha = isMatch ? 1 : strength * (isFaded ? 0.4 : 1);
+    context.fillStyle = isMatch ? colors.match : (colors[color] ?? colors.all);
+    context.fillRect(x, top, inner, height);
+    context.globalAlpha = 1;
+    if (kind === 'incomplete') {
+      context.fillStyle = this.hatching;
+      context.fillRect(x, top, inner, height);
+    }
+    const stitched = tree.data.stitched[node] / tree.data.weight[node];
+    if (stitched) {
+      context.fillStyle = colors.stitched;
+      const stitchedPx = Math.max(1, inner * stitched);
+      for (let at = 0; at < stitchedPx; at += 7) {
+        context.fillRect(x + at, top + height - 2, Math.min(4, stitchedPx - at), 2);
+      }
+    }
+
+    const room = Math.floor((inner - 7) / this.characterPx);
+    if (room < 3) return;
+    const text = printable(name.slice(0, room + 1));
+    context.fillStyle = colors.text;
+    context.globalAlpha = isFaded ? 0.7 : 1;
+    context.fillText(
+      text.length > room ? `${text.slice(0, room - 1)}…` : text,
+      x + 4,
+      top + height / 2 + 0.5,
+      inner - 6,
+    );
+  }
+
+  /**
+   * Shades the width of the callees that got no box, which would otherwise look like self time.
+   * @param {Box} box
+   * @param {Box[]} below
+   */
+  narrowCallees({ node, depth, left, width }, below) {
+    const { context, scheme, tree } = this;
+    const end = left + (width * scheme.calledSize(node)) / scheme.size[node];
+    const boxed = below.filter((box) => tree.parent[box.node] === node);
+    const start = boxed.reduce((sum, box) => sum + box.width, left);
+    if (end - start < NARROWEST_BOX_PX) return;
+    const hidesMatch =
+      this.matches &&
+      tree
+        .children(node)
+        .some((child) => this.matches?.[child] && !boxed.some((box) => box.node === child));
+    context.globalAlpha = 0.55;
+    context.fillStyle = hidesMatch ? this.colors.match : this.colors.all;
+    context.fillRect(start, (depth + 1) * FLAME_ROW_PX, end - start, FLAME_ROW_PX / 2);
+  }
+}
+
+/**
+ * @param {CanvasRenderingContext2D} context
+ * @param {string} color
+ */
+function hatchPattern(context, color) {
+  const tile = h('canvas', { width: 8, height: 8 });
+  const pen = /** @type {CanvasRenderingContext2D} */ (tile.getContext('2d'));
+  pen.strokeStyle = color;
+  pen.lineWidth = 2;
+  pen.stroke(new Path2D('M-2 2 2-2M0 8 8 0M6 10 10 6'));
+  return context.createPattern(tile, 'repeat') ?? color;
+}

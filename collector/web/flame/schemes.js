@@ -1,0 +1,149 @@
+// What the widths and colours of a flame graph mean.
+
+/**
+ * @typedef {object} Scheme
+ * @property {number[]} size What a node's width is in proportion to.
+ * @property {(node: number) => number} calledSize The part of that spent beneath the node.
+ * @property {(node: number) => [string, number]} color A theme colour, and its opacity.
+ * @property {(node: number) => string[][]} facts Pairs of a term and its value.
+ * @property {string[][]} legend Pairs of a theme colour and its meaning.
+ */
+
+/** @type {Record<string, string>} */
+const ENDING_MEANINGS = {
+  truncated: 'the stack was deeper than the part that was copied',
+  no_binary: 'a binary that unwinding needs is missing',
+  no_unwind_info: 'a frame has no unwinding information',
+  other_stack: 'the callers are on another stack',
+  scrubbed: 'unwinding needed data that stays on the host',
+  bad_data: 'the stack or its unwinding information is damaged',
+};
+
+const DOUBT_LEGEND = [
+  ['incomplete', 'truncated'],
+  ['stitched', 'stitched'],
+];
+
+/**
+ * Colours by the kind of frame.
+ * @param {FlameTree} tree
+ * @param {Summary} summary
+ * @returns {Scheme}
+ */
+function profileScheme(tree, summary) {
+  const { frames, frame, weight, self, count } = tree.data;
+  /** @type {[string, number][]} */
+  const colors = frames.map(({ name, kind, inlined }) => [
+    inlined && kind === 'user' ? 'inlined' : kind,
+    inlined && kind !== 'user' ? 0.45 : shadeOf(name),
+  ]);
+  /** @param {number} amount */
+  const cost = (amount) => formatCost(amount, weight[0], summary, summary.seconds);
+  return {
+    size: weight,
+    calledSize: (node) => weight[node] - self[node],
+    color: (node) => colors[frame[node]],
+    facts: (node) => [
+      ['Total', cost(weight[node])],
+      ['Self', cost(self[node])],
+      ['Samples', formatCount(count[node])],
+    ],
+    legend: [
+      ['user', 'user'],
+      ['inlined', 'inlined'],
+      ['kernel', 'kernel'],
+      ['jit', 'JIT'],
+      ...DOUBT_LEGEND,
+    ],
+  };
+}
+
+/** @type {(weight: number, whole: number, summary: Summary, seconds: number) => string} */
+function formatCost(weight, whole, summary, seconds) {
+  const percent = formatPercent((100 * weight) / (whole || 1));
+  return `${percent} · ${formatWeight(weight, summary, seconds)}`;
+}
+
+/**
+ * Tells neighbours apart, and is the same for a function wherever it appears.
+ * @param {string} name
+ */
+function shadeOf(name) {
+  let hash = 0;
+  for (let i = 0; i < name.length; i++) hash = (hash * 31 + name.charCodeAt(i)) % 1009;
+  return 0.72 + 0.07 * (hash % 5);
+}
+
+/**
+ * Colours by change. Widths are the sum of both sides, so that what vanished is still there to see.
+ * @param {FlameTree} tree
+ * @param {Summary} summary
+ * @param {boolean} byShare
+ * @returns {Scheme}
+ */
+function changeScheme(tree, summary, byShare) {
+  const { weight, count, base_weight: baseWeight = [], base_count: baseCount = [] } = tree.data;
+  const baseSeconds = tree.data.base_seconds ?? 0;
+  /** @type {(weights: number[], seconds: number) => number[]} */
+  const scaled = (weights, seconds) => {
+    const unit = byShare ? weights[0] : summary.is_clock && seconds;
+    return weights.map((each) => each / (unit || 1));
+  };
+  const [before, after] = [scaled(baseWeight, baseSeconds), scaled(weight, summary.seconds)];
+
+  /** Whether a change is within twice the error that counting samples brings. */
+  const isNoise = (/** @type {number} */ node) =>
+    (after[node] - before[node]) ** 2 <=
+    4 * (before[node] ** 2 / (baseCount[node] || 1) + after[node] ** 2 / (count[node] || 1));
+  /** @type {(weights: number[], node: number, seconds: number) => string} */
+  const cost = (weights, node, seconds) => formatCost(weights[node], weights[0], summary, seconds);
+  /** @param {number} node */
+  const change = (node) =>
+    before[node] ? signed(formatPercent)(100 * (after[node] / before[node] - 1)) : 'new';
+
+  return {
+    size: after.map((each, node) => each + before[node]),
+    calledSize: () => 0,
+    color(node) {
+      if (isNoise(node)) return ['all', 1];
+      const relative = (after[node] - before[node]) / Math.max(after[node], before[node]);
+      return [relative > 0 ? 'grew' : 'shrank', 0.25 + 0.75 * Math.abs(relative)];
+    },
+    facts: (node) => [
+      ['Base', cost(baseWeight, node, baseSeconds)],
+      ['To', cost(weight, node, summary.seconds)],
+      ['Change', change(node) + (isNoise(node) ? ', within sampling noise' : '')],
+    ],
+    legend: [['grew', 'grew'], ['shrank', 'shrank'], ['all', 'within noise'], ...DOUBT_LEGEND],
+  };
+}
+
+/**
+ * All that is known of a node, beyond its name.
+ * @param {FlameTree} tree
+ * @param {Scheme} scheme
+ * @param {number} node
+ */
+function nodeFacts(tree, scheme, node) {
+  const { name, module, kind, inlined } = tree.frame(node);
+  const facts = scheme.facts(node);
+  if (kind === 'incomplete') {
+    facts.push([
+      'Callers unknown',
+      ENDING_MEANINGS[name.slice(1, -1)] ?? 'unwinding stopped early',
+    ]);
+  } else if (node) {
+    facts.push([
+      'Frame',
+      [module, kind === 'jit' ? 'JIT' : kind, inlined && 'inlined'].filter(Boolean).join(' · '),
+    ]);
+  }
+  const stitched = tree.data.stitched[node] / tree.data.weight[node];
+  if (stitched) {
+    facts.push([
+      'Stitched',
+      `${formatPercent(100 * stitched)} has outer frames from an earlier sample`,
+    ]);
+  }
+  return facts;
+}

@@ -1,0 +1,30 @@
+const MATCHES_BENEATH = 1;
+const MATCHES_ITSELF = 2;
+
+/**
+ * Marks each node that matches, or leads to one that does.
+ * @param {FlameTree} tree
+ * @param {string} pattern
+ */
+function searchFlame(tree, pattern) {
+  const isMatch = nameMatcher(pattern);
+  const frameMatches = tree.data.frames.map((frame) => isMatch(frame.name));
+  const matches = new Uint8Array(tree.length);
+  for (let node = tree.length - 1; node > 0; node--) {
+    if (frameMatches[tree.data.frame[node]]) matches[node] = MATCHES_ITSELF;
+    if (matches[node]) matches[tree.parent[node]] = MATCHES_BENEATH;
+  }
+  return matches;
+}
+
+/**
+ * @param {FlameTree} tree
+ * @param {Uint8Array} matches
+ */
+function describeMatches(tree, matches) {
+  const isCut = tree.isCut(0);
+  if (!matches[0]) return isCut ? 'No match among the frames shown; try Focus' : 'No match';
+  const weight = tree.sumWhere((node) => matches[node] === MATCHES_ITSELF);
+  const share = formatPercent((100 * weight) / (tree.data.weight[0] || 1));
+  return `${isCut ? 'At least ' : ''}${share} matches`;
+}

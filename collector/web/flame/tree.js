@@ -1,0 +1,90 @@
+// The answer of the `flame` report, indexed. A node is its position in preorder, so a subtree is
+// the run from a node up to end[node], and skipping one costs nothing.
+
+/**
+ * @typedef {{name: string, module: string | null, kind: string, inlined: boolean}} Frame
+ * @typedef {{frames: Frame[], frame: number[], depth: number[], count: number[], weight: number[],
+ *   self: number[], stitched: number[], base_count?: number[], base_weight?: number[],
+ *   base_seconds?: number}} FlameData
+ */
+
+class FlameTree {
+  /** @param {FlameData} data */
+  constructor(data) {
+    this.data = data;
+    this.length = data.frame.length;
+    this.parent = new Int32Array(this.length);
+    this.end = new Int32Array(this.length);
+    /** @type {number[]} The latest node at each depth. */
+    const latest = [];
+    data.depth.forEach((depth, node) => {
+      this.parent[node] = depth ? latest[depth - 1] : -1;
+      latest[depth] = node;
+    });
+    for (let node = this.length - 1; node >= 0; node--) {
+      this.end[node] = this.end[node] || node + 1;
+      if (node) this.end[this.parent[node]] = this.end[this.parent[node]] || this.end[node];
+    }
+  }
+
+  /** @param {number} node */
+  frame(node) {
+    return this.data.frames[this.data.frame[node]];
+  }
+
+  /** @param {number} node */
+  children(node) {
+    const children = [];
+    for (let child = node + 1; child < this.end[node]; child = this.end[child])
+      children.push(child);
+    return children;
+  }
+
+  /**
+   * The nodes from below the root down to this one.
+   * @param {number} node
+   */
+  lineage(node) {
+    const nodes = [];
+    for (let at = node; at > 0; at = this.parent[at]) nodes.push(at);
+    return nodes.reverse();
+  }
+
+  /**
+   * The nodes whose lineage has these names. Siblings of different modules can share a name.
+   * @param {string[]} names
+   */
+  find(names) {
+    return names.reduce(
+      (nodes, name) =>
+        nodes
+          .flatMap((node) => this.children(node))
+          .filter((child) => this.frame(child).name === name),
+      [0],
+    );
+  }
+
+  /**
+   * The weight of the stacks that pass through any such node.
+   * @param {(node: number) => boolean} isWanted
+   */
+  sumWhere(isWanted) {
+    let sum = 0;
+    for (let node = 0; node < this.length; node++) {
+      if (!isWanted(node)) continue;
+      sum += this.data.weight[node];
+      node = this.end[node] - 1;
+    }
+    return sum;
+  }
+
+  /**
+   * Whether the server left out nodes beneath this one.
+   * @param {number} node
+   */
+  isCut(node) {
+    let left = this.data.weight[node];
+    for (let at = node; at < this.end[node]; at++) left -= this.data.self[at];
+    return left > this.data.weight[node] * 1e-9; // Sums beyond 2^53 are rounded.
+  }
+}

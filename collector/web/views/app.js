@@ -1,0 +1,114 @@
+/**
+ * @typedef {{element: HTMLElement, update(state: URLSearchParams, choices: Row[]): void}} View
+ * @typedef {{name: string, title: string, create(source: Source): View, hasFilters?: boolean,
+ *   hasTimeline?: boolean, worksOffline?: boolean}} Tab
+ */
+
+/** @type {Tab[]} */
+const TABS = [
+  {
+    name: '',
+    title: 'Flame graph',
+    create: (source) => new FlamePanel(source, false),
+    hasFilters: true,
+    hasTimeline: true,
+    worksOffline: true,
+  },
+  {
+    name: 'functions',
+    title: 'Functions',
+    create: (source) => new FunctionsView(source),
+    hasFilters: true,
+    hasTimeline: true,
+    worksOffline: true,
+  },
+  { name: 'diff', title: 'Compare', create: (source) => new DiffView(source), hasFilters: true },
+  { name: 'fleet', title: 'Fleet', create: (source) => new FleetView(source), hasFilters: true },
+  { name: 'sql', title: 'SQL', create: (source) => new SqlView(source) },
+];
+
+/** The frame of the page, which shows the view that the URL names. */
+class App {
+  /** @param {Source} source */
+  constructor(source) {
+    this.source = source;
+    this.tabs = TABS.filter((tab) => source.isLive || tab.worksOffline).map((tab) => ({
+      ...tab,
+      view: tab.create(source),
+      link: h('a', {}, tab.title),
+    }));
+    this.filters = new FilterBar();
+    this.range = new TimeRange(source);
+    this.main = h(
+      'main',
+      { tabindex: -1 },
+      this.filters.element,
+      this.range.element,
+      ...this.tabs.map((tab) => tab.view.element),
+    );
+    this.header = h(
+      'header',
+      { class: 'top' },
+      h('h1', {}, 'farstack'),
+      h('nav', { 'aria-label': 'Views' }, ...this.tabs.map((tab) => tab.link)),
+      h(
+        'div',
+        { class: 'tools' },
+        source.isLive && button('Refresh', () => this.refresh(), { class: 'quiet' }),
+        source instanceof Server && exportMenu(source),
+        themeButton(),
+      ),
+    );
+  }
+
+  start() {
+    document.body.append(this.header, this.main);
+    addEventListener('hashchange', () => this.update());
+    addEventListener('keydown', (event) => this.focusSearch(event));
+    this.refresh();
+  }
+
+  async refresh() {
+    this.source.generation++;
+    this.update();
+    if (!this.source.isLive) return;
+    // The panels show what is wrong with the server, and the filters in the URL work without this.
+    const answer = await this.source.ask('choices', new URLSearchParams()).catch(() => null);
+    if (!answer) return;
+    this.filters.offer(answer.body);
+    this.update();
+  }
+
+  update() {
+    const state = currentState();
+    const current = this.tabs.find((tab) => tab.name === state.get('view')) ?? this.tabs[0];
+    const losesFocus = this.tabs.some(
+      (tab) => tab !== current && tab.view.element.matches(':focus-within'),
+    );
+    for (const tab of this.tabs) {
+      tab.link.href = `#${withChanges(state, { view: tab.name })}`;
+      tab.link.setAttribute('aria-current', tab === current ? 'page' : 'false');
+      tab.view.element.hidden = tab !== current;
+    }
+    if (losesFocus) this.main.focus({ preventScroll: true });
+    document.title = `${current.title} · farstack`;
+
+    this.filters.element.hidden = !current.hasFilters || !this.source.isLive;
+    this.filters.update(state);
+    current.view.update(state, this.filters.choices);
+    this.range.element.hidden = !current.hasTimeline;
+    if (current.hasTimeline) this.range.update(state);
+  }
+
+  /** @param {KeyboardEvent} event */
+  focusSearch(event) {
+    if (event.key !== '/' || document.activeElement?.matches('input, textarea, select')) return;
+    const field = [...this.main.querySelectorAll('input')].find(
+      (input) => input.type === 'search' && input.offsetParent,
+    );
+    if (!field) return;
+    event.preventDefault();
+    field.select();
+    field.focus();
+  }
+}

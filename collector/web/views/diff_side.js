@@ -1,0 +1,85 @@
+const TIME_OPTIONS = ['--since', '--until'];
+
+/** One side of a comparison. Its filter is text as for `farstack diff`, which the controls edit. */
+class DiffSide {
+  /**
+   * @param {'base' | 'to'} name
+   * @param {string} title
+   */
+  constructor(name, title) {
+    this.name = name;
+    this.text = h('input', {
+      name,
+      class: 'code',
+      placeholder: '--label version=1 --since 1h',
+      spellcheck: 'false',
+      onchange: () => navigate({ [name]: this.text.value.trim() }),
+    });
+    this.list = h('select', {
+      name: `${name}-choice`,
+      'aria-label': `Choose: ${title}`,
+      onchange: () => {
+        this.change((option) => TIME_OPTIONS.includes(option), this.list.value);
+        this.list.value = '';
+      },
+    });
+    this.timeline = new Timeline(`Timeline: ${title}`, ({ since, until }) =>
+      this.change((option) => !TIME_OPTIONS.includes(option), `--since ${since} --until ${until}`),
+    );
+    this.element = h(
+      'div',
+      {},
+      h('div', { class: 'side' }, labelled(title, this.text), this.list),
+      this.timeline.element,
+    );
+  }
+
+  /** @param {Row[]} choices */
+  offer(choices) {
+    fill(this.list, h('option', { value: '' }, 'choose…'));
+    for (const kind of ['label', 'host', 'service']) {
+      const group = h('optgroup', { label: kind });
+      for (const { value } of choices.filter((row) => row.kind === kind)) {
+        group.append(h('option', { value: filterText(kind, value) }, value));
+      }
+      if (group.children.length) this.list.append(group);
+    }
+  }
+
+  /** @param {URLSearchParams} state */
+  update(state) {
+    this.text.value = state.get(this.name) ?? '';
+    const options = new Map(filterOptions(this.text.value));
+    const [since, until] = TIME_OPTIONS.map((option) => options.get(option));
+    const range = [Number(since ?? -Infinity), Number(until ?? Infinity)];
+    this.timeline.marked = (since || until) && !range.some(Number.isNaN) ? range : null;
+    this.timeline.paint();
+  }
+
+  /**
+   * @param {(option: string) => boolean} isKept
+   * @param {string} added
+   */
+  change(isKept, added) {
+    const kept = filterOptions(currentState().get(this.name) ?? '').filter(([key]) => isKept(key));
+    navigate({ [this.name]: [...kept.flat(), added].join(' ') });
+  }
+}
+
+/**
+ * @param {string} name
+ * @param {string} value
+ */
+function filterText(name, value) {
+  return `--${name} ${/^[\w=.:/@+-]+$/.test(value) ? value : `'${value.replace(/'/g, "'\\''")}'`}`;
+}
+
+/**
+ * The options in a filter's text and their values, which keep their quotes.
+ * @param {string} text
+ * @returns {[string, string][]}
+ */
+function filterOptions(text) {
+  const option = /(--[\w-]+)(?:=|\s+)((?:'[^']*'|"(?:\\.|[^"\\])*"|\\.|[^\s'"\\])+)/gs;
+  return [...text.matchAll(option)].map(([, name, value]) => [name, value]);
+}

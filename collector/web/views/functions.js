@@ -1,0 +1,117 @@
+const TOP_ROWS = '5000';
+const DETAIL_ROWS = '500';
+const GROUPINGS = ['function', 'module', 'host', 'service', 'comm', 'state'];
+
+/** @param {string} name */
+function showFunction(name) {
+  navigate({ view: 'functions', function: name, by: null });
+}
+
+/** The table of hot functions, or hosts, services and so on, beside one function's details. */
+class FunctionsView {
+  /** @param {Source} source */
+  constructor(source) {
+    this.source = source;
+    /** @type {Answer | null} */
+    this.answer = null;
+    this.drawn = '';
+    this.table = new Table((order) => navigate({ order }));
+    this.find = searchField('find', 'Find');
+    this.grouping = h('select', {
+      name: 'by',
+      'aria-label': 'Group by',
+      onchange: () => navigate({ by: this.grouping.value, order: null, function: null }),
+    });
+    this.panel = new Panel(source, 'top', 'Hottest', this.find, source.isLive && this.grouping);
+    this.panel.content.append(this.table.element);
+    this.details = new FunctionDetails(source);
+    this.element = h('div', { class: 'split' }, this.panel.element, this.details.element);
+  }
+
+  /**
+   * @param {URLSearchParams} state
+   * @param {Row[]} choices
+   */
+  update(state, choices) {
+    const by = (this.source.isLive && state.get('by')) || 'function';
+    const keys = new Set([...GROUPINGS, ...labelValues(choices).keys()]);
+    setOptions(
+      this.grouping,
+      [...keys].map((key) => [key, `by ${key}`]),
+      by,
+    );
+    this.find.value = state.get('find') ?? '';
+
+    // Which rows make the limit depends on the order.
+    const sort = by === 'function' && state.get('order')?.includes('total') ? 'total' : null;
+    this.panel.load('top', reportParameters(state, { by, sort, limit: TOP_ROWS }), (answer) => {
+      this.answer = answer;
+      this.drawn = '';
+      this.draw();
+    });
+    this.draw();
+    this.details.update(state);
+  }
+
+  draw() {
+    if (!this.answer?.body.length || this.panel.content.hidden) return;
+    const state = currentState();
+    const { body, summary } = this.answer;
+    const isByFunction = 'self_percent' in body[0];
+    const key = isByFunction ? 'function' : (Object.keys(body[0]).pop() ?? '');
+    const order = state.get('order') ?? (isByFunction ? '-self_percent' : '-percent');
+    const pattern = state.get('find') ?? '';
+
+    // Choosing a row must not rebuild the table under the keyboard.
+    if (this.drawn !== `${order} ${pattern}`) {
+      this.drawn = `${order} ${pattern}`;
+      const isMatch = nameMatcher(pattern);
+      const rows = body.filter((/** @type {Row} */ row) => isMatch(`${row[key]}`));
+      this.table.show(
+        isByFunction ? functionColumns(summary) : groupColumns(key, summary),
+        rows,
+        order,
+      );
+      const all = body.length + (summary.omitted_rows ?? 0);
+      fill(
+        this.panel.caption,
+        (rows.length < all ? `${formatCount(rows.length)} of ` : '') +
+          plural(all, isByFunction ? 'function' : 'row'),
+      );
+    }
+    this.table.select((row) => row.function === state.get('function'));
+  }
+}
+
+/** @type {(summary: Summary) => Column[]} */
+const functionColumns = (summary) => [
+  percentColumn('self_percent', 'Self'),
+  costColumn('self_', 'Self', summary),
+  percentColumn('total_percent', 'Total'),
+  costColumn('total_', 'Total', summary),
+  functionColumn('Function'),
+  { key: 'module', title: 'Module', kind: 'minor' },
+];
+
+/** @type {(key: string, summary: Summary) => Column[]} */
+const groupColumns = (key, summary) => [
+  percentColumn('percent', 'Share'),
+  costColumn('', '', summary),
+  numberColumn('count', 'Samples'),
+  { key, title: key, kind: 'name' },
+];
+
+/**
+ * The values of each label.
+ * @param {Row[]} choices
+ */
+function labelValues(choices) {
+  /** @type {Map<string, string[]>} */
+  const labels = new Map();
+  for (const { value } of choices.filter((row) => row.kind === 'label')) {
+    const [key] = value.split('=', 1);
+    if (!labels.has(key)) labels.set(key, []);
+    labels.get(key)?.push(value.slice(key.length + 1));
+  }
+  return labels;
+}

@@ -1,0 +1,116 @@
+/** The filters that every report shares. What no list can show becomes a chip. */
+class FilterBar {
+  constructor() {
+    /** @type {Row[]} */
+    this.choices = [];
+    /** @type {string | null} */
+    this.shown = null;
+    /** @type {Record<string, HTMLSelectElement>} */
+    this.lists = {};
+    /** @type {Record<string, HTMLInputElement>} */
+    this.patterns = {};
+    this.chips = h('div', { class: 'chips' });
+    this.stateField = this.list('state', 'State');
+    this.labels = h('select', {
+      name: 'label',
+      onchange: () => navigate({ label: [...currentState().getAll('label'), this.labels.value] }),
+    });
+    this.element = h(
+      'div',
+      { class: 'filters', role: 'search', 'aria-label': 'Filters' },
+      this.list('event', 'Event'),
+      this.stateField,
+      this.list('host', 'Host'),
+      this.list('service', 'Service'),
+      this.list('comm', 'Process'),
+      labelled('Label', this.labels),
+      this.pattern('focus', 'Focus', 'only stacks that match'),
+      this.pattern('ignore', 'Ignore', 'drop stacks that match'),
+      this.chips,
+    );
+  }
+
+  /** @type {(name: string, title: string) => HTMLElement} */
+  list(name, title) {
+    // Only offcpu has states, so another event would find nothing under one.
+    const cleared = name === 'event' && { state: null };
+    const select = h('select', {
+      name,
+      onchange: () => navigate({ [name]: select.value, ...cleared }),
+    });
+    this.lists[name] = select;
+    return labelled(title, select);
+  }
+
+  /** @type {(name: string, title: string, placeholder: string) => HTMLElement} */
+  pattern(name, title, placeholder) {
+    const input = h('input', {
+      name,
+      placeholder,
+      spellcheck: 'false',
+      title: 'A regular expression for function names',
+      onchange: () => navigate({ [name]: input.value }),
+    });
+    this.patterns[name] = input;
+    return labelled(title, input);
+  }
+
+  /** @param {Row[]} choices */
+  offer(choices) {
+    this.choices = choices;
+    this.shown = null;
+  }
+
+  /** @param {URLSearchParams} state */
+  update(state) {
+    // The lists can be long, and most changes of the URL are not to a filter.
+    const filters = String(reportParameters(state));
+    if (filters === this.shown) return;
+    this.shown = filters;
+    for (const [name, select] of Object.entries(this.lists)) {
+      const options = this.choices.filter((row) => row.kind === name).map((row) => [row.value]);
+      setOptions(
+        select,
+        [['', name === 'event' ? 'default' : 'all'], ...options],
+        state.get(name) ?? '',
+      );
+    }
+    this.stateField.hidden = state.get('event') !== 'offcpu' && !state.has('state');
+    for (const [name, input] of Object.entries(this.patterns)) input.value = state.get(name) ?? '';
+
+    const unused = this.choices
+      .filter((row) => row.kind === 'label')
+      .map((row) => [row.value])
+      .filter(([label]) => !state.getAll('label').includes(label));
+    setOptions(this.labels, [['', unused.length ? 'add…' : 'none'], ...unused], '');
+
+    const names = FILTER_NAMES.filter((name) => name !== 'since' && name !== 'until');
+    fill(
+      this.chips,
+      ...names.flatMap((name) => {
+        const hasControl = name in this.lists || name in this.patterns;
+        return state
+          .getAll(name)
+          .slice(hasControl ? 1 : 0)
+          .map((value) => this.chip(name, value));
+      }),
+    );
+  }
+
+  /** @type {(name: string, value: string) => HTMLElement} */
+  chip(name, value) {
+    const text = name === 'label' ? value : `${name}: ${value}`;
+    return button(
+      text,
+      () => {
+        navigate({
+          [name]: currentState()
+            .getAll(name)
+            .filter((other) => other !== value),
+        });
+        this.labels.focus();
+      },
+      { class: 'chip', 'aria-label': `Remove the filter ${text}` },
+    );
+  }
+}

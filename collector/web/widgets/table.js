@@ -1,0 +1,186 @@
+// Sortable tables, and the kinds of column that they share.
+
+/**
+ * @typedef {object} Column
+ * @property {string} key
+ * @property {string} title
+ * @property {'number' | 'name' | 'text' | 'minor'} [kind] A name takes the width that is left.
+ * @property {(value: any, row: Row) => Child} [format] Not called for null.
+ * @property {(row: Row) => number} [bar] The percentage of the cell to fill.
+ */
+
+const ROWS_AT_A_TIME = 100;
+
+/** Only the first rows become elements, until more are asked for. */
+class Table {
+  /** @param {(order: string) => void} [onSort] Takes over sorting, to keep the order in the URL. */
+  constructor(onSort) {
+    this.onSort = onSort ?? ((order) => this.show(this.columns, this.rows, order));
+    /** @type {Column[]} */
+    this.columns = [];
+    /** @type {Row[]} */
+    this.rows = [];
+    this.body = h('tbody', { onkeydown: (event) => this.moveFocus(event) });
+    this.head = h('tr');
+    this.more = button('', () => this.extend(), { class: 'more' });
+    /** @type {(row: Row) => boolean} */
+    this.isSelected = () => false;
+    this.element = h(
+      'div',
+      { class: 'table' },
+      h('table', {}, h('thead', {}, this.head), this.body),
+      this.more,
+    );
+  }
+
+  /**
+   * @param {Column[]} columns
+   * @param {Row[]} rows
+   * @param {string} order A key, after `-` for descending. Without one the rows keep their order.
+   */
+  show(columns, rows, order = '') {
+    const focused = [...this.head.querySelectorAll('button')].findIndex((e) => e.matches(':focus'));
+    this.columns = columns;
+    this.rows = order ? sortedRows(rows, order) : rows;
+    fill(this.head, ...columns.map((column) => this.heading(column, order)));
+    this.head.querySelectorAll('button')[focused]?.focus();
+    fill(this.body);
+    this.extend();
+  }
+
+  /**
+   * @param {Column} column
+   * @param {string} order
+   */
+  heading({ key, title, kind }, order) {
+    const [first, second] = kind === 'number' ? [`-${key}`, key] : [key, `-${key}`];
+    const direction = (order === key && 'ascending') || (order === `-${key}` && 'descending');
+    return h(
+      'th',
+      { scope: 'col', class: kind, 'aria-sort': direction },
+      button(title, () => this.onSort(order === first ? second : first)),
+    );
+  }
+
+  extend() {
+    const shown = this.body.rows.length;
+    for (const row of this.rows.slice(shown, shown + Math.max(ROWS_AT_A_TIME, shown))) {
+      this.body.append(h('tr', {}, ...this.columns.map((column) => tableCell(column, row))));
+    }
+    // The table is one stop for Tab, and arrows move within it.
+    this.rowButtons().forEach((each, index) => {
+      each.tabIndex = index ? -1 : 0;
+    });
+    const left = this.rows.length - this.body.rows.length;
+    this.more.hidden = !left;
+    fill(this.more, `Show more (${formatCount(left)} left)`);
+    this.select(this.isSelected);
+  }
+
+  /** @param {(row: Row) => boolean} isSelected */
+  select(isSelected) {
+    this.isSelected = isSelected;
+    [...this.body.rows].forEach((element, index) => {
+      element.setAttribute('aria-current', `${isSelected(this.rows[index])}`);
+    });
+  }
+
+  rowButtons() {
+    return [...this.body.querySelectorAll('button')];
+  }
+
+  /** @param {KeyboardEvent} event */
+  moveFocus(event) {
+    const step = {
+      ArrowDown: 1,
+      ArrowUp: -1,
+      PageDown: 10,
+      PageUp: -10,
+      End: Infinity,
+      Home: -Infinity,
+    }[event.key];
+    const buttons = this.rowButtons();
+    const from = buttons.findIndex((each) => each === event.target);
+    if (!step || from < 0) return;
+    event.preventDefault();
+    const next = buttons[clamp(from + step, 0, buttons.length - 1)];
+    for (const each of buttons) each.tabIndex = each === next ? 0 : -1;
+    next.focus();
+  }
+}
+
+/**
+ * Nulls come last in either direction.
+ * @param {Row[]} rows
+ * @param {string} order
+ */
+function sortedRows(rows, order) {
+  const key = order.replace(/^-/, '');
+  const direction = key === order ? 1 : -1;
+  return [...rows].sort(({ [key]: a }, { [key]: b }) => {
+    if (a === null || b === null) return Number(a === null) - Number(b === null);
+    return direction * (Number(a > b) - Number(a < b));
+  });
+}
+
+/**
+ * @param {Column} column
+ * @param {Row} row
+ */
+function tableCell({ key, kind, format = String, bar }, row) {
+  const value = row[key] ?? null;
+  const cell = h(
+    'td',
+    { class: kind },
+    value === null ? h('span', { class: 'muted' }, '–') : format(value, row),
+  );
+  if (kind === 'name' || kind === 'minor') cell.title = printable(String(value ?? ''));
+  if (bar) {
+    cell.classList.add('bar');
+    cell.style.setProperty('--filled', `${clamp(bar(row), 0, 100)}%`);
+  }
+  return cell;
+}
+
+/** @type {(key: string, title: string, format?: (value: number) => string) => Column} */
+const numberColumn = (key, title, format = formatCount) => ({ key, title, kind: 'number', format });
+
+/** @type {(key: string, title: string) => Column} */
+const percentColumn = (key, title) => ({
+  ...numberColumn(key, title, formatPercent),
+  bar: (row) => row[key],
+});
+
+/**
+ * Cores for a clock, and otherwise the count of events.
+ * @param {string} prefix As in "self_".
+ * @param {string} title What goes before the unit.
+ * @param {Summary} summary
+ */
+function costColumn(prefix, title, summary) {
+  const heading = `${title} ${summary.is_clock ? rateUnit(summary) : 'events'}`.trim();
+  return numberColumn(
+    prefix + (summary.is_clock ? 'cores' : 'weight'),
+    heading[0].toUpperCase() + heading.slice(1),
+    summary.is_clock ? formatCores : formatCount,
+  );
+}
+
+/** @type {(title: string) => Column} Names that lead to the function's details. */
+const functionColumn = (title) => ({
+  key: 'function',
+  title,
+  kind: 'name',
+  format: (name) =>
+    /^\[\w+\]$/.test(name)
+      ? h('span', { class: 'muted' }, name)
+      : button(name, () => showFunction(name), { class: 'link' }),
+});
+
+/**
+ * @param {string} text
+ * @param {'good' | 'bad' | 'warning' | 'cool' | 'plain'} tone
+ */
+function badge(text, tone) {
+  return h('span', { class: `badge ${tone}` }, text);
+}

@@ -1,0 +1,199 @@
+const TIMELINE_STEPS = '120';
+const TIMELINE_AXIS_PX = 18;
+const TICK_SECONDS = [
+  1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10800, 21600, 43200, 86400, 172800,
+  604800, 2592000, 31536000,
+];
+
+/** Bars of cost over time, on which a range can be chosen by pointer or keyboard. */
+class Timeline {
+  /**
+   * @param {string} label
+   * @param {((range: {since: string, until: string}) => void) | null} onRange
+   */
+  constructor(label, onRange) {
+    this.onRange = onRange;
+    /** @type {Row[]} */
+    this.rows = [];
+    /** @type {Summary | null} */
+    this.summary = null;
+    /** @type {number[] | null} The range to keep marked, in Unix seconds. */
+    this.marked = null;
+    // The steps between which a range is being chosen; -1 for none.
+    this.anchor = -1;
+    this.cursor = -1;
+
+    this.hint = onRange ? 'Drag to choose a range, or use ← → with Shift, then Enter' : '';
+    this.readout = h('p', { class: 'readout', 'aria-live': 'polite' }, this.hint);
+    this.canvas = h('canvas', {
+      tabindex: 0,
+      role: 'application',
+      'aria-label': label,
+      onpointerdown: (event) => this.press(event),
+      onpointermove: (event) => this.point(this.stepAt(event), this.anchor),
+      onpointerup: () => this.choose(this.anchor !== this.cursor),
+      onpointerleave: () => this.point(-1),
+      onblur: () => this.point(-1),
+      onkeydown: (event) => this.type(event),
+    });
+    this.element = h('div', { class: 'timeline' }, this.canvas, this.readout);
+    keepPainted(this.canvas, () => this.paint());
+  }
+
+  /** @param {Answer} answer */
+  show({ body, summary }) {
+    this.rows = body;
+    this.summary = summary;
+    const changes = this.rows.filter((row) => row.change);
+    this.changes = changes.map((row) => `${row.change} at ${formatTime(row.time)}`).join(', ');
+    this.point(-1);
+  }
+
+  /** @param {PointerEvent} event */
+  stepAt(event) {
+    if (!this.rows.length) return -1;
+    const { left, width } = this.canvas.getBoundingClientRect();
+    const [start, end] = this.span();
+    const time = start + ((end - start) * (event.clientX - left)) / width;
+    const step = this.rows.findIndex((row) => time < row.time + row.duration);
+    return step < 0 ? this.rows.length - 1 : step;
+  }
+
+  /** The times that two steps and those between them cover. */
+  span(one = 0, other = this.rows.length - 1) {
+    const [first, last] = [this.rows[Math.min(one, other)], this.rows[Math.max(one, other)]];
+    return [first.time, last.time + last.duration];
+  }
+
+  /** @param {PointerEvent} event */
+  press(event) {
+    if (!this.onRange || event.button) return;
+    this.canvas.setPointerCapture(event.pointerId);
+    this.point(this.stepAt(event), this.stepAt(event));
+  }
+
+  /** @param {KeyboardEvent} event */
+  type(event) {
+    if (!this.rows.length || event.altKey || event.ctrlKey || event.metaKey) return;
+    const move = {
+      ArrowLeft: -1,
+      ArrowRight: 1,
+      PageUp: -10,
+      PageDown: 10,
+      Home: -Infinity,
+      End: Infinity,
+    }[event.key];
+    if (move) {
+      const anchor = this.anchor < 0 ? Math.max(this.cursor, 0) : this.anchor;
+      this.point(clamp(this.cursor + move, 0, this.rows.length - 1), event.shiftKey ? anchor : -1);
+    } else if (event.key === 'Enter') {
+      if (this.anchor < 0) this.anchor = this.cursor;
+      this.choose(true);
+    } else if (event.key === 'Escape') {
+      this.point(-1);
+    } else {
+      return;
+    }
+    event.preventDefault();
+  }
+
+  /** @param {boolean} isMeant A click without a drag is not. */
+  choose(isMeant) {
+    if (isMeant && this.anchor >= 0) {
+      const [since, until] = this.span(this.anchor, this.cursor).map(String);
+      this.onRange?.({ since, until });
+    }
+    this.point(this.cursor);
+  }
+
+  /** @param {number} cursor */
+  point(cursor, anchor = -1) {
+    this.cursor = cursor;
+    this.anchor = anchor;
+    fill(this.readout, this.describe());
+    this.paint();
+  }
+
+  describe() {
+    if (this.cursor < 0 || !this.summary) return this.changes ? `Cost ${this.changes}` : this.hint;
+    const row = this.rows[this.cursor];
+    const [start, end] = this.span(this.anchor < 0 ? this.cursor : this.anchor, this.cursor);
+    const range = formatRange(start, end);
+    if (this.anchor >= 0) return `${range} · ${formatDuration(end - start)}`;
+    if (isUnwatched(row)) return `${range} · no agent was watching`;
+    const cost = this.summary.is_clock
+      ? `${formatCores(row.total_cores)} ${rateUnit(this.summary)}`
+      : formatWeight(row.total_weight, this.summary);
+    return [range, cost, plural(row.total_count, 'sample'), row.change].filter(Boolean).join(' · ');
+  }
+
+  paint() {
+    const { rows, summary, canvas } = this;
+    if (!rows.length || !summary || !canvas.clientWidth) return;
+    const context = freshContext(canvas);
+    const [width, floor] = [canvas.clientWidth, canvas.clientHeight - TIMELINE_AXIS_PX];
+    const [start, end] = this.span();
+    /** @param {number} time */
+    const x = (time) => Math.round((width * (clamp(time, start, end) - start)) / (end - start));
+    const values = rows.map((row) =>
+      summary.is_clock ? (row.total_cores ?? 0) : row.total_weight,
+    );
+    const peak = Math.max(...values);
+    const [bar, active, absent, alarm] = ['chart', 'accent', 'sunken', 'bad'].map(themeColor);
+    const chosen = this.anchor < 0 ? this.marked : this.span(this.anchor, this.cursor);
+
+    rows.forEach((row, step) => {
+      const [left, right] = [x(row.time), x(row.time + row.duration)];
+      const height = values[step] && Math.max(1, ((floor - 16) * values[step]) / peak);
+      const isChosen = chosen && row.time >= chosen[0] && row.time < chosen[1];
+      context.fillStyle = absent;
+      if (isUnwatched(row)) context.fillRect(left, 16, right - left, floor - 16);
+      context.fillStyle = isChosen || step === this.cursor ? active : bar;
+      context.fillRect(left, floor - height, Math.max(1, right - left - 1), height);
+      context.fillStyle = alarm;
+      if (row.change) context.fillRect(left - 1, 14, 2, floor - 14);
+    });
+    if (chosen) {
+      context.fillStyle = themeColor('selection');
+      context.fillRect(x(chosen[0]), 14, x(chosen[1]) - x(chosen[0]), floor - 14);
+    }
+
+    context.font = `11px ${themeColor('sans')}`;
+    context.fillStyle = themeColor('muted');
+    context.fillText(
+      `peak ${formatWeight(summary.is_clock ? peak * 1e9 : peak, summary, 1)}`,
+      0,
+      7,
+    );
+    for (const [time, text] of timeTicks(start, end, width / 100)) {
+      context.fillRect(x(time), floor, 1, 5);
+      const fits = x(time) + 4 + context.measureText(text).width <= width;
+      if (fits) context.fillText(text, x(time) + 4, floor + 11);
+    }
+  }
+}
+
+/** @param {Row} row */
+function isUnwatched(row) {
+  return row.total_percent === null && row.total_cores === null && !row.total_count;
+}
+
+/**
+ * Round local times, and their labels.
+ * @param {number} start
+ * @param {number} end
+ * @param {number} most
+ */
+function timeTicks(start, end, most) {
+  const least = (end - start) / most;
+  const step = TICK_SECONDS.find((seconds) => seconds >= least) ?? least;
+  const offset = utcOffset(start);
+  /** @type {[number, string][]} */
+  const ticks = [];
+  for (let time = Math.ceil((start + offset) / step) * step - offset; time < end; time += step) {
+    const text = formatTime(time);
+    const isDay = step >= 86400 || (step >= 3600 && text.endsWith('00:00:00'));
+    ticks.push([time, isDay ? text.slice(0, 10) : text.slice(11, step < 60 ? 19 : 16)]);
+  }
+  return ticks;
+}

@@ -1,0 +1,46 @@
+/** Asks for a token, once for all the requests that wait for one. */
+class TokenDialog {
+  constructor() {
+    /** @type {Promise<string> | null} */
+    this.pending = null;
+  }
+
+  /** @param {string} refusal Why the last token was refused, if there was one. */
+  ask(refusal) {
+    this.pending =
+      this.pending ??
+      new Promise((resolve) => {
+        // A header cannot carry other characters.
+        const input = h('input', { type: 'password', required: true, pattern: '\\s*[!-~]+\\s*' });
+        /** @param {Event} event */
+        const onsubmit = (event) => {
+          event.preventDefault();
+          dialog.remove();
+          this.pending = null;
+          resolve(input.value.trim());
+        };
+        // Nothing works without a token, so Escape does not dismiss this.
+        const dialog = h(
+          'dialog',
+          { 'aria-label': 'Sign in', onclose: () => dialog.showModal() },
+          h(
+            'form',
+            { onsubmit },
+            h('h2', {}, 'Sign in'),
+            h(
+              'p',
+              { class: 'muted' },
+              'This collector needs a token with the role “read”. ',
+              'It is kept until you close this tab.',
+            ),
+            refusal && h('p', { class: 'message error', role: 'alert' }, refusal),
+            labelled('Token', input),
+            h('button', { class: 'primary' }, 'Sign in'),
+          ),
+        );
+        document.body.append(dialog);
+        dialog.showModal();
+      });
+    return this.pending;
+  }
+}
