@@ -1,5 +1,7 @@
 #include "agent/live/offcpu_sources.h"
 
+#include <sched.h>
+
 #include "agent/live/tracepoint.h"
 #include "shared/files.h"
 #include "shared/log.h"
@@ -45,7 +47,7 @@ static bool use_tracepoints(struct profile_event *event, struct error *err)
         !tracepoint_find_field("sched/sched_wakeup", "pid", &source->woken_tid, err))
         return false;
     struct perf_event_attr wakeups = offcpu_wakeups_attr(&traced);
-    AUTO_CLOSE fd = perf_open(&wakeups, 0, -1, 0);
+    AUTO_CLOSE fd = perf_open(&wakeups, -1, sched_getcpu(), 0);
     if (fd < 0)
         return error_errno(err, "opening sched:sched_wakeup");
     traced.attr.type = PERF_TYPE_TRACEPOINT;

@@ -128,8 +128,7 @@ static void take_record(struct sampler *sampler, const struct source *source)
     } else if (!is_valid) {
         pipeline_add_lost(sampler->pipeline, stream->event_index, LOSS_MALFORMED, 1);
     } else if (stream->kind == STREAM_SWITCHES && record.type != PERF_RECORD_LOST) {
-        if (record_is_switch_out(&record))
-            switch_budget_count(&sampler->switch_budget, source->ring->cpu);
+        switch_budget_count(&sampler->switch_budget, source->ring->cpu, &record);
         pipeline_add_scheduling(sampler->pipeline, &record);
     } else if (record.type == PERF_RECORD_SAMPLE) {
         stream->total_weight += record.sample.period;
@@ -190,7 +189,6 @@ static void drain(struct sampler *sampler)
             read_metadata(sampler);
     }
     pipeline_advance(sampler->pipeline, now_ns);
-    switch_budget_choose(&sampler->switch_budget, now_ns);
     if (sampler->offcpu)
         pipeline_inspect_waits(sampler->pipeline);
 }
@@ -246,9 +244,9 @@ static void *run_sampler(void *context)
          !sampler->polls.items[0].revents;
          interval_ms = drain_interval_ms(sampler)) {
         drain(sampler);
+        switch_budget_choose(&sampler->switch_budget, (uint64_t)clock_read_ns(CLOCK_MONOTONIC));
         follow_cpus(sampler);
     }
-    sampler->switch_budget.hz = 0; /* It would enable streams again. */
     ARRAY_EACH (stream, sampler->streams->all)
         stream_set_enabled(stream, false);
     drain(sampler);
@@ -283,7 +281,7 @@ static void enable_streams(struct sampler *sampler, const struct target *target)
         read_metadata(sampler);
     }
     ARRAY_EACH (stream, sampler->streams->all)
-        if (stream->event && !stream->is_standby && !waits_for_exec)
+        if (stream->event && !stream->is_standby && !stream->attr.enable_on_exec)
             stream_set_enabled(stream, true);
     if (sampler->offcpu && !waits_for_exec)
         adopt_threads(sampler, &pids);

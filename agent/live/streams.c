@@ -172,20 +172,20 @@ static bool map_rings(struct streams *streams, struct error *err)
     return true;
 }
 
-/* pid is -1 for the host, and a descriptor for a cgroup. A thread that has gone is no failure. */
+/* pid is -1 for the host, and a descriptor for a cgroup. A thread that has gone is no failure,
+ * and nor are the wake-ups of an offline CPU. */
 static bool add_writer(struct stream *stream, const struct ring *ring, enum target_kind kind,
                        int pid, struct error *err)
 {
-    /* A wake-up happens in the waker, which may be outside the cgroup. The kernel passes it on only
-     * to the events of the woken task itself. */
-    if (kind == TARGET_CGROUP && stream->kind == STREAM_WAKEUPS) {
+    if (stream_ignores_target(stream)) {
         kind = TARGET_HOST;
         pid = -1;
     }
     unsigned long flags = kind == TARGET_CGROUP ? PERF_FLAG_PID_CGROUP : 0;
     int fd = perf_open(&stream->attr, pid, ring->cpu, flags);
     if (fd < 0)
-        return errno == ESRCH || perf_explain_refusal(stream->event, kind, pid, err);
+        return errno == ESRCH || (errno == ENODEV && stream_ignores_target(stream)) ||
+               perf_explain_refusal(stream->event, kind, pid, err);
     ARRAY_PUSH(stream->writers, (struct stream_writer){fd, ring->cpu});
     if (ioctl(fd, PERF_EVENT_IOC_SET_OUTPUT, ring->fd) != 0)
         return error_errno(err, "connecting an event to its buffer on CPU %d", ring->cpu);
@@ -196,10 +196,13 @@ static bool add_writer(struct stream *stream, const struct ring *ring, enum targ
 
 static bool attach(struct streams *streams, enum target_kind kind, int pid, struct error *err)
 {
-    ARRAY_EACH (stream, streams->all)
+    ARRAY_EACH (stream, streams->all) {
+        if (stream_ignores_target(stream) && stream->writers.count > 0)
+            continue;
         ARRAY_EACH (ring, host_of(streams, stream)->rings)
             if (!add_writer(stream, ring, kind, pid, err))
                 return false;
+    }
     return true;
 }
 
@@ -337,8 +340,9 @@ bool streams_open(struct streams *streams, struct profile *profile, const struct
         stream->attr.clockid = CLOCK_MONOTONIC;
         /* Recent kernels ask for privilege unless the chain leaves the kernel out too. */
         stream->attr.exclude_callchain_kernel |= stream->attr.exclude_kernel;
-        stream->attr.inherit = follows_tasks(target);
-        stream->attr.enable_on_exec = target->kind == TARGET_COMMAND && !stream->is_standby;
+        stream->attr.inherit = follows_tasks(target) && !stream_ignores_target(stream);
+        stream->attr.enable_on_exec =
+            target->kind == TARGET_COMMAND && stream->attr.inherit && !stream->is_standby;
         stream->attr.read_format = features->lost_counts ? PERF_FORMAT_LOST : 0;
     }
 

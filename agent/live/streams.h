@@ -67,6 +67,13 @@ static inline struct stream *streams_metadata(const struct streams *streams)
     return &streams->all.items[streams->all.count - 1];
 }
 
+/* A wake-up happens in the waker, which may be any task or an interrupt. So they are recorded on
+ * whole CPUs, and those of other threads than the target's are discarded. */
+static inline bool stream_ignores_target(const struct stream *stream)
+{
+    return stream->kind == STREAM_WAKEUPS;
+}
+
 void stream_set_enabled(struct stream *stream, bool is_enabled);
 /* All the records that it has ever lost, or 0 if the kernel does not tell. */
 uint64_t stream_read_lost(const struct stream *stream);

@@ -51,6 +51,8 @@ def test_sleep_and_lock_shares_beside_cpu_time(record, workload):
     store, times = record("-e", "cpu-clock", "-e", "offcpu", "--", workload("waits.c"), 1)
     assert_shares(store, times, "nap", "wait_for_lock")
     assert waited_in(store, "nap", "state = 'sleep' AND ending = 'complete'") > 0
+    assert store.count("state = 'runnable' AND folded GLOB '*;nap;*'") >= 0.8 * store.count(
+        "state = 'sleep' AND folded GLOB '*;nap;*'") - 2  # Whoever wakes it.
     assert store.count("event = 'cpu-clock' AND folded GLOB '*;compute*'") > 0
     assert store.count("event = 'cpu-clock' AND coalesce(state, '') != ''") == 0
 
