@@ -5,8 +5,9 @@
 #include <unistd.h>
 
 #include "collector/debuginfo/download.h"
+#include "collector/http/answer_child.h"
+#include "collector/http/port.h"
 #include "collector/http/server.h"
-#include "collector/http/sql_child.h"
 #include "collector/ingest/ingest.h"
 #include "collector/settings.h"
 #include "collector/store/database.h"
@@ -214,6 +215,7 @@ static bool start_stages(struct collector *collector, struct error *err)
         return false;
     collector->http = http_server_create(&(struct http_settings){
         .base = collector->base,
+        .address = {settings->data_dir},
         .catalog = collector->catalog,
         .ingest = collector->ingest,
         .data_dir = settings->data_dir,
@@ -248,34 +250,14 @@ static bool listen_locally(struct collector *collector, struct error *err)
     return true;
 }
 
-/* The options that a port lacks for facing the network, or NULL. */
-static const char *find_missing_protection(const struct guard_settings *guard, bool is_for_agents)
-{
-    if (guard->tokens_path || (is_for_agents && guard->tls.ca))
-        return guard->tls.cert ? NULL : "--tls-cert and --tls-key";
-    return guard->tls.cert ? "--tokens" : "--tls-cert, --tls-key and --tokens";
-}
-
 static int open_port(const struct collector_settings *settings, const struct net_endpoint *endpoint,
                      const char *option, struct net_address_text *text, struct error *err)
 {
-    SCOPED(net_addresses) addresses = {0};
-    const char *missing = find_missing_protection(&settings->guard, endpoint == &settings->listen);
-    bool allowed = net_resolve(endpoint, &addresses, err);
-    ARRAY_EACH (address, addresses.list)
-        if (missing && !settings->insecure &&
-            !net_is_local((const struct sockaddr *)&address->storage))
-            allowed = error_set(err, ERROR_USAGE,
-                                "an address beyond loopback needs TLS and authentication; give "
-                                "%s, or --insecure to do without",
-                                missing);
-    int fd = allowed ? net_listen(endpoint, err) : -1;
-    if (fd < 0) {
+    struct port_request request = {endpoint, &settings->guard, endpoint == &settings->listen,
+                                   settings->insecure};
+    int fd = port_open(&request, text, err);
+    if (fd < 0)
         options_blame(&settings->options, option, err);
-        return -1;
-    }
-    struct net_address bound = net_bound_address(fd);
-    *text = net_format((const struct sockaddr *)&bound.storage);
     return fd;
 }
 
@@ -309,7 +291,7 @@ int main(int argc, char **argv)
     log_init("farstack-collector");
     inspector_main(argc, argv);
     download_main(argc, argv);
-    sql_child_main(argc, argv);
+    answer_child_main(argc, argv);
     struct error err;
     SCOPED(collector_settings) settings = {0};
     if (!collector_settings_parse(&settings, argc, argv, &err))

@@ -4,12 +4,12 @@
 #include <sched.h>
 #include <sys/stat.h>
 
+#include "collector/http/port.h"
 #include "shared/log.h"
 #include "shared/text.h"
 #include "shared/wire.h"
 
 enum {
-    DEFAULT_HTTP_PORT = 7421,
     MAX_DEFAULT_WORKERS = 8,
     MAX_SQL_TIMEOUT_MS = 5 * 60 * 1000,
     MAX_SERVERS = 16,
@@ -34,7 +34,7 @@ static const struct option_spec collector_options[] = {
     {"debuginfod", "URL", "ask this server for them, as well as $DEBUGINFOD_URLS", .repeats = true},
     {"debuginfod-timeout", "TIME", "how long a server may take to start sending (default: 10s)"},
     {"debuginfod-max-size", "SIZE", "the largest file to download (default: 4G)"},
-    {"sql-timeout", "TIME", "how long SQL over HTTP may run (default: 30s)"},
+    {"sql-timeout", "TIME", "how long a query over HTTP may run (default: 30s)"},
     {"workers", "N", "threads that unwind (default: one a CPU, up to 8)"},
     {"log-level", "LEVEL", "debug, info (default), warning or error"},
     {"private"},

@@ -53,20 +53,26 @@ static bool reject_unknown(const struct parser *parser, const char *what, const 
                      name, parser->syntax->program);
 }
 
+bool options_add(struct options *options, const struct option_spec *spec, const char *text,
+                 const char *origin, struct error *err)
+{
+    bool on = false;
+    if (!spec->argument && !units_parse_bool(text, &on, err))
+        return error_wrap(err, "%s", origin);
+    if (!spec->argument)
+        text = on ? "1" : "0";
+    ARRAY_PUSH(options->values,
+               (struct option_value){spec, string_copy(text), string_copy(origin)});
+    return true;
+}
+
 static bool add_value(struct parser *parser, const struct option_spec *spec, const char *text,
                       const char *origin)
 {
     for (size_t i = 0; i < parser->stronger_count; i++)
         if (parser->options->values.items[i].spec == spec)
             return true;
-    bool on = false;
-    if (!spec->argument && !units_parse_bool(text, &on, parser->err))
-        return error_wrap(parser->err, "%s", origin);
-    if (!spec->argument)
-        text = on ? "1" : "0";
-    ARRAY_PUSH(parser->options->values,
-               (struct option_value){spec, string_copy(text), string_copy(origin)});
-    return true;
+    return options_add(parser->options, spec, text, origin, parser->err);
 }
 
 static void print_help(const struct parser *parser)
@@ -257,8 +263,10 @@ bool options_parse(struct options *options, const struct options_syntax *syntax,
             ARRAY_PUSH(parser.specs, spec);
     if (syntax->is_daemon)
         ARRAY_PUSH(parser.specs, &config_spec);
-    ARRAY_PUSH(parser.specs, &help_spec);
-    ARRAY_PUSH(parser.specs, &version_spec);
+    if (!syntax->has_no_help) {
+        ARRAY_PUSH(parser.specs, &help_spec);
+        ARRAY_PUSH(parser.specs, &version_spec);
+    }
 
     if (!parse_flags(&parser, argc, argv))
         return false;

@@ -19,9 +19,10 @@ struct options_syntax {
     const char *program; /* As typed, with its subcommand. */
     const char *usage;
     const char *summary;
-    const struct option_spec *groups[6]; /* Each ends with an empty spec. */
+    const struct option_spec *groups[8]; /* Each ends with an empty spec. */
     bool is_daemon;                      /* Adds --config and the environment. */
     bool takes_command;                  /* The first operand ends the options. */
+    bool has_no_help;                    /* For options within an option. */
 };
 
 struct option_value {
@@ -39,6 +40,9 @@ struct options {
 
 bool options_parse(struct options *options, const struct options_syntax *syntax, int argc,
                    char **argv, struct error *err);
+/* Adds a value that did not come from a command line. Only a switch's can be refused. */
+bool options_add(struct options *options, const struct option_spec *spec, const char *text,
+                 const char *origin, struct error *err);
 void options_deinit(struct options *options);
 
 /* The option's last value, or the fallback. */

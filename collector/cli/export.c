@@ -1,19 +1,33 @@
 /* farstack export. */
-#include <strings.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
+#include "collector/cli/ask.h"
 #include "collector/cli/commands.h"
 #include "collector/cli/common.h"
-#include "collector/query/folded.h"
 #include "shared/files.h"
 
-static const struct option_spec export_options[] = {
-    {"format", "FORMAT", "folded (default)"},
-    {"weight", NULL, "write weights (nanoseconds for clocks) instead of sample counts"},
+static const struct option_spec output_options[] = {
     {"output", "FILE", "write to this file instead of standard output", 'o'},
     {0},
 };
+
+/* It is created only when there is something to write, so that a failed query leaves an existing
+ * file alone. */
+struct late_file {
+    const char *path;
+    FILE *file;
+};
+
+static FILE *open_late(struct late_file *late)
+{
+    return late->file = late->file ?: fopen(late->path, "we");
+}
+
+static ssize_t write_late(void *late, const char *bytes, size_t size)
+{
+    FILE *file = open_late(late);
+    return file ? (ssize_t)fwrite(bytes, 1, size, file) : 0;
+}
 
 static bool is_the_database(const char *path, const struct options *options)
 {
@@ -24,38 +38,45 @@ static bool is_the_database(const char *path, const struct options *options)
            a.st_ino == b.st_ino;
 }
 
+static bool export_to(struct asked *asked, struct late_file *late, struct error *err)
+{
+    AUTO_FCLOSE out = fopencookie(late, "w", (cookie_io_functions_t){.write = write_late});
+    struct stat status; /* A terminal must be known as one. */
+    bool is_device = stat(late->path, &status) == 0 && S_ISCHR(status.st_mode) && open_late(late);
+    asked->out = is_device ? late->file : out;
+    if (!out)
+        return error_errno(err, "preparing %s", late->path);
+    if (!ask(asked, err))
+        return false;
+    if (!open_late(late))
+        return error_errno(err, "creating %s", late->path);
+    return cli_flush(out, late->path, err) && cli_flush(late->file, late->path, err);
+}
+
 static bool run_export(const struct options *options, struct error *err)
 {
-    const char *format = options_text(options, "format", "folded");
-    const char *path = options_text(options, "output", "-");
-    bool to_stdout = strcmp(path, "-") == 0;
-    if (strcasecmp(format, "folded") != 0)
-        return error_set(err, ERROR_USAGE, "--format: cannot export '%s'; use folded", format);
-    if (!to_stdout && is_the_database(path, options))
+    SCOPED(asked) asked = {&export_question, options};
+    struct late_file late = {options_text(options, "output", "-")};
+    if (strcmp(late.path, "-") == 0)
+        return ask(&asked, err);
+    if (is_the_database(late.path, options))
         return error_set(err, ERROR_USAGE, "--output: %s is the database; choose another file",
-                         path);
-
-    /* Loading comes first, so that a failed query leaves an existing file alone. */
-    SCOPED(profile) profile = {0};
-    struct profile_request request = {.group_by = field_names[FIELD_THREAD]};
-    if (!cli_load_profile(options, request, &profile, err))
-        return false;
-    AUTO_FCLOSE file = to_stdout ? NULL : fopen(path, "we");
-    if (!to_stdout && !file)
-        return error_errno(err, "creating %s", path);
-    FILE *out = file ? file : stdout;
-    struct folded_settings settings = {.weights = options_flag(options, "weight"),
-                                       .is_terminal = isatty(fileno(out))};
-    folded_write(&profile, settings, out);
-    return cli_flush(out, to_stdout ? "standard output" : path, err);
+                         late.path);
+    bool succeeded = export_to(&asked, &late, err);
+    if (late.file)
+        fclose(late.file);
+    return succeeded;
 }
 
 const struct subcommand export_command = {
     .name = "export",
-    .brief = "write folded stacks for flame graph tools",
+    .brief = "write folded stacks, pprof, an SVG flame graph or an HTML page",
     .syntax.program = "farstack export",
-    .syntax.usage = "[--format folded] [-o FILE] [OPTIONS]",
-    .syntax.summary = "Writes a line 'thread name;outermost;...;leaf SAMPLES' for each stack.",
-    .syntax.groups = {cli_source_options, export_options, filter_options},
+    .syntax.usage = "[--format FORMAT] [-o FILE] [OPTIONS]",
+    .syntax.summary =
+        "Writes the selected samples as a file. In the folded format each stack is a\n"
+        "line 'thread name;outermost;...;leaf SAMPLES'.",
+    .syntax.groups = {output_options},
+    .question = &export_question,
     .run = run_export,
 };

@@ -1,16 +1,20 @@
 #include "collector/cli/http_client.h"
 
 #include <curl/curl.h>
+#include <poll.h>
+#include <strings.h>
 #include <sys/un.h>
 #include <unistd.h>
 
-#include "collector/http/exchange.h"
+#include "collector/http/answers.h"
 #include "shared/net.h"
 #include "shared/text.h"
 
-#define MAX_ANSWER_BYTES (128 * MIB)
+#define MAX_ANSWER_BYTES (ANSWERS_MAX_MIB * MIB)
 
 enum {
+    BUSY_RETRIES = 240,
+    BUSY_PAUSE_MS = 250,
     CONNECT_TIMEOUT_S = 15,
     REQUEST_TIMEOUT_S = 600, /* A file's last piece is answered when all of it is checked. */
 };
@@ -48,6 +52,18 @@ static size_t collect(char *bytes, size_t size, size_t count, void *context)
     return body->size <= MAX_ANSWER_BYTES ? size * count : 0;
 }
 
+static size_t collect_header(char *line, size_t size, size_t count, void *context)
+{
+    static const char name[] = ANSWERS_SUMMARY_HEADER ":";
+    struct http_answer *answer = context;
+    size_t length = size * count, name_length = sizeof name - 1;
+    if (length > name_length && strncasecmp(line, name, name_length) == 0) {
+        json_decref(answer->summary);
+        answer->summary = json_loadb(line + name_length, length - name_length, 0, NULL);
+    }
+    return length;
+}
+
 static struct http_client *create(const char *base_url, char *name)
 {
     struct http_client *client = NEW(struct http_client);
@@ -64,6 +80,7 @@ static struct http_client *create(const char *base_url, char *name)
     curl_easy_setopt(client->curl, CURLOPT_CONNECTTIMEOUT, (long)CONNECT_TIMEOUT_S);
     curl_easy_setopt(client->curl, CURLOPT_TIMEOUT, (long)REQUEST_TIMEOUT_S);
     curl_easy_setopt(client->curl, CURLOPT_WRITEFUNCTION, collect);
+    curl_easy_setopt(client->curl, CURLOPT_HEADERFUNCTION, collect_header);
     curl_easy_setopt(client->curl, CURLOPT_ERRORBUFFER, client->problem);
     return client;
 }
@@ -145,6 +162,7 @@ const char *http_client_name(const struct http_client *client)
 void http_answer_deinit(struct http_answer *answer)
 {
     buffer_deinit(&answer->body);
+    json_decref(answer->summary);
     json_decref(answer->json);
 }
 
@@ -177,6 +195,7 @@ bool http_client_request(struct http_client *client, const char *method, const c
     }
     answer->body.size = 0;
     curl_easy_setopt(curl, CURLOPT_WRITEDATA, &answer->body);
+    curl_easy_setopt(curl, CURLOPT_HEADERDATA, answer);
     CURLcode code = curl_easy_perform(curl);
     if (code != CURLE_OK)
         return error_set(err, ERROR_SYSTEM, "%s: %s; %s", client->name,
@@ -187,6 +206,21 @@ bool http_client_request(struct http_client *client, const char *method, const c
     json_decref(answer->json);
     answer->json = *text == '{' ? json_loads(text, 0, NULL) : NULL;
     return true;
+}
+
+bool http_client_query(struct http_client *client, const char *target, const struct buffer *body,
+                       struct http_answer *answer, struct error *err)
+{
+    for (int tries = 0;
+         http_client_request(client, body ? "POST" : "GET", target, body, answer, err); tries++) {
+        if (answer->status == HTTP_BADREQUEST && *http_answer_text(answer, "error"))
+            return error_set(err, ERROR_USAGE, "%s", http_answer_text(answer, "error"));
+        if (answer->status != HTTP_SERVUNAVAIL || !answer->json || tries == BUSY_RETRIES)
+            return (answer->status == HTTP_OK && answer->summary) ||
+                   http_client_blame(client, answer, err);
+        poll(NULL, 0, BUSY_PAUSE_MS);
+    }
+    return false;
 }
 
 bool http_client_blame(const struct http_client *client, const struct http_answer *answer,

@@ -22,7 +22,8 @@ const char *http_client_name(const struct http_client *client); /* For messages.
 struct http_answer {
     long status;
     struct buffer body;
-    json_t *json; /* NULL unless the body is a JSON object. */
+    json_t *json;    /* NULL unless the body is a JSON object. */
+    json_t *summary; /* Of an answer to a question. */
 };
 
 void http_answer_deinit(struct http_answer *answer);
@@ -31,6 +32,10 @@ const char *http_answer_text(const struct http_answer *answer, const char *key);
 /* target is a path with its query; body may be NULL. Any answer counts as success. */
 bool http_client_request(struct http_client *client, const char *method, const char *target,
                          const struct buffer *body, struct http_answer *answer, struct error *err);
+/* Asks a question, with POST if there is a body, and waits for its turn while the server is busy.
+ * Only a result counts as success. */
+bool http_client_query(struct http_client *client, const char *target, const struct buffer *body,
+                       struct http_answer *answer, struct error *err);
 /* Describes an unwelcome answer, as ERROR_INPUT if the body was at fault. Returns false. */
 bool http_client_blame(const struct http_client *client, const struct http_answer *answer,
                        struct error *err);

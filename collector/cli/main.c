@@ -1,8 +1,12 @@
+#include <ctype.h>
 #include <locale.h>
 #include <stdio.h>
 
+#include "collector/cli/ask.h"
 #include "collector/cli/commands.h"
 #include "collector/cli/common.h"
+#include "collector/cli/http_client.h"
+#include "collector/http/answer_child.h"
 #include "collector/inspect/inspector.h"
 #include "shared/log.h"
 #include "shared/text.h"
@@ -23,8 +27,23 @@ static const struct subcommand debuginfo_group = {
 };
 
 static const struct subcommand *const commands[] = {
-    &record_command, &import_command, &top_command,     &stacks_command, &export_command,
-    &sql_command,    &status_command, &debuginfo_group, &backup_command, NULL,
+    &record_command,
+    &import_command,
+    &top_command,
+    &stacks_command,
+    &callers_command,
+    &callees_command,
+    &lines_command,
+    &timeline_command,
+    &diff_command,
+    &outliers_command,
+    &export_command,
+    &serve_command,
+    &sql_command,
+    &status_command,
+    &debuginfo_group,
+    &backup_command,
+    NULL,
 };
 
 static const struct subcommand farstack = {
@@ -73,18 +92,52 @@ static const struct subcommand *find_member(const struct subcommand *group, cons
     return NULL;
 }
 
+static struct options_syntax syntax_of(const struct subcommand *command)
+{
+    struct options_syntax syntax = command->syntax;
+    if (!command->question)
+        return syntax;
+    size_t count = syntax.groups[0] != NULL;
+    for (size_t i = 0; i < QUESTION_OPTION_GROUPS && command->question->options[i]; i++)
+        syntax.groups[count++] = command->question->options[i];
+    syntax.groups[count++] = cli_source_options;
+    syntax.groups[count] = http_client_options;
+    return syntax;
+}
+
+static bool ask_plainly(const struct question *question, struct options *options, struct error *err)
+{
+    if (options->operand_count > 1)
+        return error_set(err, ERROR_USAGE,
+                         "unexpected argument '%s'; name one function, in quotes if it has spaces",
+                         options->operands[1]);
+    if (options->operand_count > 0)
+        options_add(options, question_find_option(question, "function"), options->operands[0],
+                    "FUNCTION", err);
+    SCOPED(asked) asked = {question, options};
+    return ask(&asked, err);
+}
+
 /* argv starts at the command's name. */
 static bool run_command(const struct subcommand *command, int argc, char **argv, struct error *err)
 {
+    /* SQL may start with a comment, which a space keeps from looking like an option. */
+    AUTO_FREE char *commented = NULL;
+    for (int i = 1; command == &sql_command && i < argc && !commented; i++)
+        if (text_starts_with(argv[i], "--") &&
+            isspace((unsigned char)argv[i][2 + strcspn(argv[i] + 2, "= \t\r\n")]))
+            argv[i] = commented = string_format(" %s", argv[i]);
     SCOPED(options) options = {0};
-    if (!options_parse(&options, &command->syntax, argc, argv, err))
+    struct options_syntax syntax = syntax_of(command);
+    if (!options_parse(&options, &syntax, argc, argv, err))
         return false;
     if (options.answered)
         return true;
     if (options.operand_count > 0 && !command->takes_operands)
         return error_set(err, ERROR_USAGE, "unexpected argument '%s'; see '%s --help'",
                          options.operands[0], command->syntax.program);
-    return command->run(&options, err);
+    return command->run ? command->run(&options, err)
+                        : ask_plainly(command->question, &options, err);
 }
 
 static bool is_help(const char *word)
@@ -98,7 +151,7 @@ static int run(int argc, char **argv)
     struct error err;
     const struct subcommand *command = &farstack;
     bool wants_help = false;
-    for (; !command->run && argc > 1; argc--, argv++) {
+    for (; command->members && argc > 1; argc--, argv++) {
         if (strcmp(argv[1], "--version") == 0) {
             puts("farstack " FARSTACK_VERSION);
             return 0;
@@ -108,7 +161,7 @@ static int run(int argc, char **argv)
         else if (!(command = find_member(command, argv[1], &err)))
             return error_report(&err);
     }
-    if (!command->run) {
+    if (command->members) {
         print_help(command, wants_help ? stdout : stderr);
         return wants_help ? 0 : 2;
     }
@@ -121,6 +174,7 @@ int main(int argc, char **argv)
 {
     log_init("farstack");
     inspector_main(argc, argv);
+    answer_child_main(argc, argv);
     setlocale(LC_CTYPE, "C.UTF-8"); /* Stored text is UTF-8, whatever the user's locale. */
     int status = run(argc, argv);
     struct error err;

@@ -2,7 +2,7 @@
 
 #include "collector/debuginfo/checksums.h"
 #include "collector/debuginfo/identity.h"
-#include "collector/query/source.h"
+#include "collector/query/sqlite/read_binaries.h"
 #include "shared/files.h"
 #include "shared/text.h"
 
@@ -83,11 +83,14 @@ static void look_for(void *context, const char *binary_path, const struct compan
 bool nearby_search(struct nearby *nearby, const char *data_dir, struct error *err)
 {
     arguments_deinit(&nearby->paths);
-    OWNED(source) source = source_create(data_dir, err);
-    if (!source)
+    sqlite3 *db = database_open_reader(data_dir, err);
+    if (!db)
         return false;
     struct search search = {nearby, inspector_create(data_dir, EXAMINE_TIMEOUT_MS)};
-    bool ok = source_each_need(source, look_for, &search, err);
+    struct reader reader = reader_begin(db, err);
+    read_needs(&reader, look_for, &search);
+    bool ok = reader_end(&reader);
+    sqlite3_close(db);
     inspector_destroy(search.inspector);
     return ok;
 }

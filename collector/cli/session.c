@@ -10,9 +10,9 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "collector/cli/data_dir.h"
 #include "collector/cli/file_sender.h"
 #include "collector/cli/nearby.h"
+#include "collector/cli/waiting.h"
 #include "shared/clock.h"
 #include "shared/files.h"
 #include "shared/log.h"
@@ -167,7 +167,7 @@ static bool find_or_start_collector(struct session *session, struct error *err)
             return true;
         }
         /* Without access, starting a collector is what yields the right message. */
-        if (!data_dir_has_collector(data_dir) || access(data_dir, W_OK) != 0) {
+        if (!database_has_collector(data_dir) || access(data_dir, W_OK) != 0) {
             if (start_collector(session, err))
                 return true;
             if (err->kind != ERROR_BUSY)
@@ -201,7 +201,7 @@ static bool start_agent(struct session *session, struct error *err)
  * agent keeps what was not acknowledged, so nothing is lost if a new one takes over. */
 static void replace_lost_collector(struct session *session)
 {
-    if (program_is_running(&session->collector) || data_dir_has_collector(session->setup->data_dir))
+    if (program_is_running(&session->collector) || database_has_collector(session->setup->data_dir))
         return;
     struct error err;
     if (!program_check_exit(&session->collector, &err))
@@ -235,7 +235,7 @@ static bool stop_private_collector(struct session *session, struct error *err)
 {
     file_close(&session->lifeline_fd);
     for (pause_for(session, -1); program_is_running(&session->collector); pause_for(session, -1))
-        data_dir_show_pending(session->setup->data_dir);
+        waiting_show_pending(session->setup->data_dir);
     log_progress_end();
     return program_check_exit(&session->collector, err);
 }
@@ -286,7 +286,8 @@ static bool run_and_settle(const struct session_setup *setup, const struct task 
     /* Somebody else's collector carries on if a signal ends the wait for it. */
     bool has_finished = false;
     return run_with_signals_caught(setup, task, &has_finished, err) &&
-           (has_finished || data_dir_wait_until_settled(setup->data_dir, DATA_DIR_NO_TIMEOUT, err));
+           (has_finished ||
+            waiting_for_source(&(struct source_address){setup->data_dir}, WAITING_FOREVER, err));
 }
 
 bool session_run_task(const char *data_dir, session_task *task, void *context, struct error *err)

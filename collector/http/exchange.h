@@ -19,7 +19,7 @@ struct exchange {
     const char *rest;               /* Of the path, after the route's. */
     const struct http_settings *settings;
     struct file_uploads *uploads;
-    struct sql_queries *queries;
+    struct answers *answers;
 };
 
 /* Sends the request's output buffer, or for HEAD only the headers. */

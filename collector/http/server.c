@@ -1,10 +1,13 @@
 #include "collector/http/server.h"
 
+#include <event2/buffer.h>
+
 #include "collector/http/admission.h"
+#include "collector/http/answers.h"
 #include "collector/http/buildid.h"
 #include "collector/http/file_uploads.h"
 #include "collector/http/metrics.h"
-#include "collector/http/sql_queries.h"
+#include "collector/web/page.h"
 #include "shared/net.h"
 #include "shared/text.h"
 
@@ -15,10 +18,11 @@ enum {
 };
 
 struct route {
-    const char *path; /* One that ends in a slash matches all below it. */
+    const char *path; /* One that ends in a slash, but for the root, matches all below it. */
     unsigned methods;
     enum role role;
     void (*serve)(struct exchange *exchange);
+    bool needs_collector;
 };
 
 struct port {
@@ -31,7 +35,7 @@ struct http_server {
     struct http_settings settings;
     ARRAY(struct port *) ports;
     struct file_uploads *uploads;
-    struct sql_queries *queries;
+    struct answers *answers;
 };
 
 static void serve_health(struct exchange *exchange)
@@ -39,20 +43,40 @@ static void serve_health(struct exchange *exchange)
     exchange_reply_text(exchange->request, HTTP_OK, "ok");
 }
 
+/* The page holds no data, and asks for a token itself. */
+static void serve_page(struct exchange *exchange)
+{
+    AUTO_FREE char *text = NULL;
+    size_t size = 0;
+    FILE *out = open_memstream(&text, &size);
+    if (out) {
+        page_write(NULL, out);
+        fclose(out);
+    }
+    struct evkeyvalq *headers = evhttp_request_get_output_headers(exchange->request);
+    evhttp_add_header(headers, "Content-Security-Policy", "frame-ancestors 'none'");
+    evhttp_add_header(headers, "Referrer-Policy", "no-referrer");
+    evhttp_add_header(headers, "Cache-Control", "no-cache");
+    evbuffer_add(evhttp_request_get_output_buffer(exchange->request), text ?: "", size);
+    exchange_reply(exchange->request, HTTP_OK, "text/html; charset=utf-8");
+}
+
+/* The first that matches serves. */
 static const struct route routes[] = {
+    {"/", READING, ROLE_NONE, serve_page},
     {"/healthz", READING, ROLE_NONE, serve_health},
-    {"/metrics", READING, ROLE_READ, metrics_serve},
-    {"/buildid/", READING, ROLE_READ, buildid_serve},
-    {SQL_QUERIES_PATH, EVHTTP_REQ_POST, ROLE_READ, sql_queries_serve},
-    {FILE_UPLOADS_PATH, READING, ROLE_UPLOAD, file_uploads_describe},
-    {FILE_UPLOADS_PATH, EVHTTP_REQ_PUT, ROLE_UPLOAD, file_uploads_receive},
+    {"/metrics", READING, ROLE_READ, metrics_serve, true},
+    {"/buildid/", READING, ROLE_READ, buildid_serve, true},
+    {FILE_UPLOADS_PATH, READING, ROLE_UPLOAD, file_uploads_describe, true},
+    {FILE_UPLOADS_PATH, EVHTTP_REQ_PUT, ROLE_UPLOAD, file_uploads_receive, true},
+    {ANSWERS_PATH, READING | EVHTTP_REQ_POST, ROLE_READ, answers_serve},
 };
 
 /* Gives what follows the route's path, or NULL. */
 static const char *match(const struct route *route, const char *path)
 {
     const char *rest = text_after(path, route->path);
-    return rest && (!*rest || text_ends_with(route->path, "/")) ? rest : NULL;
+    return rest && (!*rest || (route->path[1] && text_ends_with(route->path, "/"))) ? rest : NULL;
 }
 
 static void on_request(struct evhttp_request *request, void *context)
@@ -66,9 +90,14 @@ static void on_request(struct evhttp_request *request, void *context)
         path_exists |= rest != NULL;
         if (!rest || !(route->methods & evhttp_request_get_command(request)))
             continue;
-        if (admission_check(request, port->guard, route->role))
+        if (!admission_check(request, port->guard, route->role))
+            return;
+        if (route->needs_collector && !server->settings.catalog)
+            exchange_reply_error(request, HTTP_NOTFOUND,
+                                 "only farstack-collector serves this path");
+        else
             route->serve(&(struct exchange){request, rest, &server->settings, server->uploads,
-                                            server->queries});
+                                            server->answers});
         return;
     }
     if (path_exists)
@@ -81,8 +110,8 @@ struct http_server *http_server_create(const struct http_settings *settings)
 {
     struct http_server *server = NEW(struct http_server);
     server->settings = *settings;
-    server->uploads = file_uploads_create(&server->settings);
-    server->queries = sql_queries_create();
+    server->uploads = settings->catalog ? file_uploads_create(&server->settings) : NULL;
+    server->answers = answers_create();
     return server;
 }
 
@@ -90,13 +119,14 @@ void http_server_destroy(struct http_server *server)
 {
     if (!server)
         return;
-    file_uploads_destroy(server->uploads);
+    if (server->uploads)
+        file_uploads_destroy(server->uploads);
     ARRAY_EACH (port, server->ports) {
         evhttp_free((*port)->http);
         free(*port);
     }
     ARRAY_FREE(server->ports);
-    sql_queries_destroy(server->queries);
+    answers_destroy(server->answers);
     free(server);
 }
 

@@ -1,20 +1,23 @@
-/* The collector's HTTP server: a table of routes, behind checks that hold for all of them.
+/* The HTTP server: a table of routes, behind checks that hold for all of them.
  * For the event loop's thread. */
 #pragma once
 #include <event2/event.h>
 
 #include "collector/debuginfo/catalog.h"
 #include "collector/ingest/ingest.h"
+#include "collector/query/source.h"
 
 struct http_server;
 
 /* Everything here is borrowed. */
 struct http_settings {
     struct event_base *base;
+    struct source_address address; /* Of what questions are asked. */
+    int64_t sql_timeout_ms;        /* For any of them. */
+    /* Only a collector has these. */
     struct catalog *catalog;
     const struct ingest *ingest;
     const char *data_dir, *files_dir;
-    int64_t sql_timeout_ms;
 };
 
 struct http_server *http_server_create(const struct http_settings *settings);

@@ -11,14 +11,18 @@
 enum {
     ELLIPSIS_WIDTH = sizeof ELLIPSIS - 1,
     GAP_WIDTH = 2,
-    LEAST_TEXT_WIDTH = 8,
+    LEAST_TEXT_WIDTH = 12, /* Rather than cut text shorter, a row takes several lines, */
+    FAIR_TEXT_WIDTH = 24,  /* and then gives it this much. */
+    CONTINUATION_INDENT = 2,
     MOST_PADDED_WIDTH = 100, /* In a pipe, one huge name must not widen every row. */
     STACK_LINES = 4,         /* About this many show a stack on a terminal. */
 };
 
 struct placed_column {
     size_t index, width;
-    bool has_text; /* Numbers are aligned right, and never cut. */
+    size_t number_width; /* Numbers are never cut. */
+    bool has_text;       /* Otherwise it is aligned right. */
+    bool starts_line;    /* The columns before it have filled the terminal. */
 };
 
 struct layout {
@@ -112,31 +116,54 @@ static void measure(struct renderer *renderer, const struct table *table, struct
             size_t width = width_of(format_cell(&renderer->cell, table, row, index));
             if (renderer->terminal_width || width <= MOST_PADDED_WIDTH)
                 column.width = MAX(column.width, width);
-            column.has_text |= table_cell(table, row, index)->type == CELL_TEXT;
+            if (table_cell(table, row, index)->type == CELL_TEXT)
+                column.has_text = true;
+            else
+                column.number_width = MAX(column.number_width, width);
         }
         renderer->widths.items[index] = column.width;
         ARRAY_PUSH(layout->columns, column);
     }
 }
 
-static size_t width_with_cap(const struct layout *layout, size_t cap)
+static size_t capped_width(const struct placed_column *column, size_t cap)
+{
+    return MAX(column->number_width, MIN(column->width, cap));
+}
+
+static size_t width_with_cap(const struct placed_column *columns, size_t count, size_t cap)
 {
     size_t total = 0;
-    ARRAY_EACH (column, layout->columns)
-        total +=
-            (total ? GAP_WIDTH : 0) + (column->has_text ? MIN(column->width, cap) : column->width);
+    for (size_t i = 0; i < count; i++)
+        total += (i ? GAP_WIDTH : 0) + capped_width(&columns[i], cap);
     return total;
 }
 
-/* Narrows the widest text columns first. */
-static void shrink(struct layout *layout, size_t terminal_width)
+/* Narrows the widest columns of one line first. */
+static void shrink(struct placed_column *columns, size_t count, size_t room)
 {
-    size_t cap = MAX(terminal_width, LEAST_TEXT_WIDTH);
-    while (cap > LEAST_TEXT_WIDTH && width_with_cap(layout, cap) > terminal_width)
+    size_t cap = MAX(room, LEAST_TEXT_WIDTH);
+    while (cap > LEAST_TEXT_WIDTH && width_with_cap(columns, count, cap) > room)
         cap--;
-    ARRAY_EACH (column, layout->columns)
-        if (column->has_text)
-            column->width = MIN(column->width, cap);
+    for (size_t i = 0; i < count; i++)
+        columns[i].width = capped_width(&columns[i], cap);
+}
+
+static void fit(struct layout *layout, size_t terminal_width)
+{
+    struct placed_column *columns = layout->columns.items;
+    size_t left = layout->columns.count, room = terminal_width;
+    bool is_one_line = width_with_cap(columns, left, LEAST_TEXT_WIDTH) <= room;
+    while (left > 0) {
+        size_t count = is_one_line ? left : 1;
+        while (count < left && width_with_cap(columns, count + 1, FAIR_TEXT_WIDTH) <= room)
+            count++;
+        shrink(columns, count, room);
+        columns->starts_line = columns != layout->columns.items;
+        columns += count;
+        left -= count;
+        room = terminal_width - MIN(terminal_width, CONTINUATION_INDENT);
+    }
 }
 
 /* Shows the leaf's end of a stack on a few lines, broken between frames where that is possible. */
@@ -173,14 +200,29 @@ static size_t append_cut(struct buffer *line, const char *text, size_t width, bo
     return width_of(buffer_string(line) + start);
 }
 
+static void end_line(struct renderer *renderer)
+{
+    buffer_append_byte(&renderer->line, '\n');
+    fwrite(renderer->line.data, 1, renderer->line.size, renderer->out);
+    renderer->line.size = 0;
+}
+
 static void write_row(struct renderer *renderer, const struct table *table,
                       const struct layout *layout, size_t row)
 {
     struct buffer *line = &renderer->line;
     size_t owed = 0; /* Spaces are only written when something follows them. */
+    bool is_continued = false;
     for (size_t i = 0; i < layout->columns.count; i++) {
         const struct placed_column *column = &layout->columns.items[i];
-        bool is_stack = table->columns.items[column->index].style == COLUMN_STACK;
+        if (column->starts_line) {
+            if (line->size)
+                end_line(renderer);
+            owed = CONTINUATION_INDENT;
+            is_continued = true;
+        }
+        enum column_style style = table->columns.items[column->index].style;
+        bool is_stack = style == COLUMN_STACK;
         const char *text = format_cell(&renderer->cell, table, row, column->index);
         size_t width = width_of(text);
         size_t padding = column->width - MIN(width, column->width);
@@ -194,12 +236,12 @@ static void write_row(struct renderer *renderer, const struct table *table,
         else if (is_stack && i + 1 == layout->columns.count)
             append_wrapped(line, text, column->width);
         else
-            padding = column->width - append_cut(line, text, column->width, is_stack);
+            padding = column->width -
+                      append_cut(line, text, column->width, is_stack || style == COLUMN_PATH);
         owed = (column->has_text ? padding : 0) + GAP_WIDTH;
     }
-    buffer_append_byte(line, '\n');
-    fwrite(line->data, 1, line->size, renderer->out);
-    line->size = 0;
+    if (line->size || !is_continued)
+        end_line(renderer);
 }
 
 void aligned_write(struct renderer *renderer, const struct table *table)
@@ -209,7 +251,7 @@ void aligned_write(struct renderer *renderer, const struct table *table)
     SCOPED(layout) layout = {0};
     measure(renderer, table, &layout);
     if (renderer->terminal_width)
-        shrink(&layout, renderer->terminal_width);
+        fit(&layout, renderer->terminal_width);
     if (renderer->rows_written == 0)
         write_row(renderer, table, &layout, SIZE_MAX);
     for (size_t row = 0; row < table_row_count(table); row++)

@@ -9,7 +9,11 @@ void profile_deinit(struct profile *profile)
     free(profile->why_empty);
     names_deinit(&profile->names);
     names_deinit(&profile->modules);
-    names_deinit(&profile->groups);
+    names_deinit(&profile->files);
+    names_deinit(&profile->build_ids);
+    names_deinit(&profile->group_names);
+    ARRAY_FREE(profile->groups);
+    ARRAY_FREE(profile->sites);
     map_deinit(&profile->function_numbers);
     ARRAY_FREE(profile->functions);
     ARRAY_FREE(profile->frames);
@@ -62,7 +66,7 @@ void profile_merge_stacks(struct profile *profile, const uint32_t *keys)
         ARRAY_RESERVE(identity, depth + 1);
         ARRAY_PUSH(identity, sample->group);
         for (size_t i = 0; i < depth; i++)
-            identity.items[identity.count++] = keys[frames[i]];
+            identity.items[identity.count++] = keys[profile_site_function(profile, frames[i])];
         uint64_t *position = map_slot(
             &positions, map_key_of_bytes(identity.items, identity.count * sizeof(uint32_t)));
         if (*position) {

@@ -3,6 +3,7 @@
 #pragma once
 #include "collector/query/filter.h"
 #include "collector/query/names.h"
+#include "collector/store/model.h"
 
 struct cost {
     uint64_t count, weight;
@@ -21,37 +22,78 @@ static inline int cost_compare(struct cost a, struct cost b)
     return a.weight != b.weight ? COMPARE(b.weight, a.weight) : COMPARE(b.count, a.count);
 }
 
+/* How much of each stack a report needs. Less is faster. */
+enum profile_detail {
+    PROFILE_FUNCTIONS,
+    PROFILE_LINES,  /* Sites also have a file, a line, an address and a build-id. */
+    PROFILE_LEAVES, /* Each stack is cut down to its leaf function. */
+    PROFILE_SUMS,   /* No stacks or samples, only the groups' sums. */
+};
+
 struct profile_request {
     const struct filter *filter;
-    const char *group_by;     /* A field's name or a label's key; NULL for one group named "". */
-    bool without_stacks;      /* Asks for only one sum a group. Needs group_by. */
+    enum profile_detail detail;
+    const char *function; /* Unless NULL, only stacks with a function of this name are kept. */
+    const char *group_by; /* A field's name or a label's key; NULL for one group named "". */
+    /* Instead of group_by, makes about this many groups, of equal stretches of time. */
+    uint32_t time_steps;
+    int64_t step_s;           /* Their length; 0 derives it from time_steps. */
+    bool trims_seconds;       /* Time before the first sample and after the last does not count. */
     bool modules_by_build_id; /* Names each module by its build-id, or "" if it has none. */
+};
+
+enum frame_kind {
+    FRAME_USER,
+    FRAME_KERNEL,
+    FRAME_JIT,
 };
 
 struct profile {
     char *event;
-    char *why_empty;   /* For people; set exactly when there are no samples. */
-    struct cost total; /* Before focus and ignore, so that percentages are shares of the whole. */
-    double seconds;    /* In which an agent watched one of the selected hosts. */
+    char *why_empty;   /* For people; set exactly when no sample was kept. */
+    struct cost total; /* Before stacks are judged, so that percentages are shares of the whole. */
+    struct cost kept;
+    double seconds;               /* In which an agent watched one of the selected hosts. */
+    int64_t start_time, end_time; /* Of the buckets that hold the total; Unix seconds. */
+    int64_t step_s;               /* Of groups by time, which are in order and without gaps. */
 
-    struct names names, modules, groups;
+    struct names names, modules, files, build_ids, group_names;
     ARRAY(struct profile_function {
         uint32_t name, module;
+        enum frame_kind kind;
         bool is_unnamed; /* It reads module+0xOFFSET. */
     })
     functions;
     struct map function_numbers;
-    ARRAY(uint32_t) frames; /* Functions: each stack's run of them, leaf first. */
+    /* An address yields a run of frames, of which all but the last are inlined. */
+    ARRAY(struct profile_site {
+        uint32_t function;
+        bool is_inlined;
+        /* With PROFILE_LINES each site is one level of one address. */
+        uint32_t file, line, build_id; /* "" and 0 where unknown. */
+        uint64_t address;              /* The offset in the module. */
+    })
+    sites;
+    ARRAY(uint32_t) frames; /* Sites: each stack's run of them, leaf first. */
     ARRAY(struct profile_stack {
         size_t first_frame;
         uint32_t depth; /* At least 1. */
+        enum stack_ending ending;
     })
     stacks; /* Several may read the same. */
     ARRAY(struct profile_sample {
-        uint32_t stack, group; /* The stack means nothing in a profile without stacks. */
+        uint32_t stack, group;
         struct cost cost;
     })
     samples;
+    /* Numbered like group_names, unless they are by time. Some may have no samples. */
+    ARRAY(struct profile_group {
+        struct cost whole, kept;
+        struct cost self; /* Of the stacks that end in the request's function. */
+        int64_t time;     /* Where a group by time starts. */
+        double seconds;   /* For a group by time or by host; else the profile's. */
+    })
+    groups;
 };
 
 void profile_deinit(struct profile *profile);
@@ -71,7 +113,17 @@ static inline const uint32_t *profile_frames(const struct profile *profile, uint
     return profile->frames.items + profile->stacks.items[stack].first_frame;
 }
 
+static inline uint32_t profile_site_function(const struct profile *profile, uint32_t site)
+{
+    return profile->sites.items[site].function;
+}
+
 static inline const char *profile_function_name(const struct profile *profile, uint32_t function)
 {
     return names_text(&profile->names, profile->functions.items[function].name);
+}
+
+static inline const char *profile_site_name(const struct profile *profile, uint32_t site)
+{
+    return profile_function_name(profile, profile_site_function(profile, site));
 }

@@ -54,7 +54,7 @@ static void append_csv_text(struct renderer *renderer, const char *text)
     bool is_quoted = !*text || strpbrk(text, "\",;\t\r\n");
     if (is_quoted)
         buffer_append_byte(line, '"');
-    if (*text && strchr("=+-@\t\r", *text)) /* A spreadsheet would run it as a formula. */
+    if (*text && strchr("=+-@\t\r\n", *text)) /* A spreadsheet would run it as a formula. */
         buffer_append_byte(line, '\'');
     for (; *text; text++) {
         if (*text == '"')

@@ -1,69 +1,63 @@
 #include "collector/query/source.h"
 
-#include "collector/query/sqlite/load.h"
-#include "collector/query/sqlite/read_binaries.h"
-#include "collector/query/sqlite/read_status.h"
-#include "collector/query/sqlite/user_sql.h"
+#include "collector/query/explain.h"
+#include "collector/query/sqlite/sqlite_source.h"
 
-struct source {
-    sqlite3 *db;
-};
+#define DEFAULT_EVENT "cpu-clock"
 
-struct source *source_create(const char *data_dir, struct error *err)
+struct source *source_create(const struct source_address *address, struct error *err)
 {
-    sqlite3 *db = database_open_reader(data_dir, err);
-    if (!db)
-        return NULL;
-    struct source *source = NEW(struct source);
-    source->db = db;
-    return source;
+    return sqlite_source_create(address->data_dir, err);
 }
 
 void source_destroy(struct source *source)
 {
     if (source)
-        sqlite3_close(source->db);
-    free(source);
+        source->methods->destroy(source);
+}
+
+static bool load(struct source *source, const struct profile_request *request, const char *event,
+                 struct profile *profile, struct error *err)
+{
+    profile_deinit(profile);
+    *profile = (struct profile){.event = string_copy(event)};
+    if (!source->methods->load(source, request, profile, err))
+        return false;
+    ARRAY_EACH (group, profile->groups) {
+        cost_add(&profile->total, group->whole);
+        cost_add(&profile->kept, group->kept);
+    }
+    return true;
+}
+
+/* Leaves the profile alone if no event has selected samples. */
+static bool load_busiest(struct source *source, const struct profile_request *request,
+                         struct profile *profile, struct error *err)
+{
+    SCOPED(names) events = {0};
+    if (!source->methods->values(source, VALUES_OF_EVENTS, &events, err))
+        return false;
+    struct filter any_stack = *request->filter;
+    any_stack.focus.count = any_stack.ignore.count = 0;
+    const char *busiest = NULL;
+    uint64_t most = 0;
+    ARRAY_EACH (event, events.list) {
+        SCOPED(profile) sums = {0};
+        if (!load(source, &(struct profile_request){&any_stack, PROFILE_SUMS}, *event, &sums, err))
+            return false;
+        busiest = sums.total.count > most ? *event : busiest;
+        most = MAX(most, sums.total.count);
+    }
+    return !busiest || load(source, request, busiest, profile, err);
 }
 
 bool source_profile(struct source *source, const struct profile_request *request,
                     struct profile *profile, struct error *err)
 {
-    struct reader reader = reader_begin(source->db, err);
-    load_profile(&reader, request, profile);
-    return reader_end(&reader);
-}
-
-bool source_status(struct source *source, const struct status_request *request,
-                   struct status *status, struct error *err)
-{
-    struct reader reader = reader_begin(source->db, err);
-    read_status(&reader, request, status);
-    return reader_end(&reader);
-}
-
-bool source_pending(struct source *source, struct database_pending *pending, struct error *err)
-{
-    return database_pending(source->db, pending, err);
-}
-
-bool source_binaries(struct source *source, struct table *table, struct error *err)
-{
-    struct reader reader = reader_begin(source->db, err);
-    read_binaries(&reader, table);
-    return reader_end(&reader);
-}
-
-bool source_each_need(struct source *source, source_need_visitor *visit, void *context,
-                      struct error *err)
-{
-    struct reader reader = reader_begin(source->db, err);
-    read_needs(&reader, visit, context);
-    return reader_end(&reader);
-}
-
-bool source_sql(struct source *source, const char *text, size_t limit, struct renderer *renderer,
-                struct error *err)
-{
-    return user_sql_run(source->db, text, limit, renderer, err);
+    const char *event = request->filter->event;
+    if (!load(source, request, event ?: DEFAULT_EVENT, profile, err) ||
+        (!event && profile->total.count == 0 && !load_busiest(source, request, profile, err)))
+        return false;
+    return profile->kept.count > 0 ||
+           (profile->why_empty = explain_empty(source, request, profile, err));
 }

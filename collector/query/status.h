@@ -1,6 +1,9 @@
 /* The health of a fleet and of what it stored. */
 #pragma once
+#include <jansson.h>
+
 #include "collector/query/table.h"
+#include "collector/store/database.h"
 
 enum status_section {
     STATUS_HOSTS,
@@ -24,3 +27,7 @@ struct status {
 };
 
 void status_deinit(struct status *status);
+
+/* Pending work as the HTTP API shows it. */
+json_t *pending_to_json(const struct database_pending *pending);
+bool pending_from_json(const json_t *object, struct database_pending *pending);

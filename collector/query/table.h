@@ -10,6 +10,7 @@ enum column_style {
     COLUMN_PERCENT,
     COLUMN_DECIMAL, /* Three places. */
     COLUMN_MOMENT,  /* Unix seconds, shown as local time. */
+    COLUMN_PATH,    /* Cut at its start. */
     COLUMN_STACK,   /* Folded frames, of which the last matter most. */
 };
 
@@ -53,6 +54,14 @@ void table_add_real(struct table *table, double value);
 void table_add_text(struct table *table, const char *text);
 void table_add_text_n(struct table *table, const void *bytes, size_t size);
 void table_clear_rows(struct table *table);
+
+/* Returns how many of so many rows a limit keeps, and notes the rest as omitted. 0 keeps all. */
+static inline size_t table_apply_limit(struct table *table, size_t count, size_t limit)
+{
+    size_t kept = limit ? MIN(count, limit) : count;
+    table->omitted_rows = count - kept;
+    return kept;
+}
 
 static inline size_t table_row_count(const struct table *table)
 {

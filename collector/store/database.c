@@ -1,9 +1,12 @@
 #include "collector/store/database.h"
 
 #include <errno.h>
+#include <fcntl.h>
+#include <sys/file.h>
 #include <unistd.h>
 
 #include "shared/buffer.h"
+#include "shared/files.h"
 
 extern const char *const schema_migrations[];
 
@@ -190,6 +193,16 @@ bool database_truncate_log(sqlite3 *db)
     int status = sqlite3_wal_checkpoint_v2(db, "main", SQLITE_CHECKPOINT_TRUNCATE, NULL, NULL);
     sqlite3_busy_timeout(db, BUSY_TIMEOUT_MS);
     return status == SQLITE_OK;
+}
+
+/* The shared lock lasts an instant, and a starting collector retries for longer than that. */
+bool database_has_collector(const char *data_dir)
+{
+    AUTO_FREE char *path = string_format("%s/lock", data_dir);
+    AUTO_CLOSE fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (fd < 0)
+        return errno == EACCES;
+    return flock(fd, LOCK_SH | LOCK_NB) != 0;
 }
 
 bool database_pending(sqlite3 *db, struct database_pending *pending, struct error *err)

@@ -16,6 +16,7 @@ struct database_pending {
     int64_t pending_binaries;
     int64_t unnamed_binaries; /* They have a file, and locations that wait for their names. */
     int64_t sought_binaries;  /* Some source of files has yet to be tried for them. */
+    bool has_collector;       /* To do it. Only sources set this. */
 };
 
 /* Read-only. Works beside a running collector, without one, and without write access. */
@@ -26,6 +27,8 @@ sqlite3 *database_open_writer(const char *data_dir, struct error *err);
 /* Empties the write-ahead log into the database, unless that means waiting for a reader. */
 bool database_truncate_log(sqlite3 *db);
 
+/* Whether a collector holds the directory's lock. True if the lock may not be looked at. */
+bool database_has_collector(const char *data_dir);
 bool database_pending(sqlite3 *db, struct database_pending *pending, struct error *err);
 
 /* Describes the connection's last failure, with a remedy where there is one. Returns false. */

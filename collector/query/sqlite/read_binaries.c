@@ -14,7 +14,7 @@ void read_binaries(struct reader *reader, struct table *table)
         reader_copy_row(rows, table);
 }
 
-void read_needs(struct reader *reader, source_need_visitor *visit, void *context)
+void read_needs(struct reader *reader, need_visitor *visit, void *context)
 {
     AUTO_ROWS rows =
         reader_prepare(reader, "SELECT b.path, n.kind, n.id, n.name, n.directory, n.crc"

@@ -21,7 +21,6 @@ struct matcher {
     const struct filter *filter;
     const char *group_by;
     enum field group_field; /* FIELD_COUNT for a label, or for no grouping. */
-    struct names *groups;
     sqlite3_stmt *workloads, *series;
 };
 
@@ -37,19 +36,21 @@ static bool accepts_fields(const struct filter *filter, sqlite3_stmt *row, enum 
 
 static uint32_t group_of_workload(const struct matcher *matcher)
 {
+    if (!matcher->group_by)
+        return 0;
     if (matcher->group_field <= FIELD_COMM)
-        return names_intern(matcher->groups,
-                            reader_text(matcher->workloads, (int)matcher->group_field));
-    if (!matcher->group_by || matcher->group_field != FIELD_COUNT)
-        return names_intern(matcher->groups, "");
+        return builder_group(matcher->selection->builder,
+                             reader_text(matcher->workloads, (int)matcher->group_field));
+    if (matcher->group_field != FIELD_COUNT) /* Each series has its own. */
+        return 0;
     json_auto_t *labels =
         json_loads(reader_text(matcher->workloads, WORKLOAD_LABELS_COLUMN), 0, NULL);
     const char *value = json_string_value(json_object_get(labels, matcher->group_by));
-    return names_intern(matcher->groups, value ? value : "");
+    return builder_group(matcher->selection->builder, value ? value : "");
 }
 
-/* Selects among the series of the current workload, and says whether it found any. */
-static bool match_series(const struct matcher *matcher)
+/* Selects among the series of the current workload. */
+static void match_series(const struct matcher *matcher, int64_t host_id)
 {
     sqlite3_stmt *series = matcher->series;
     bool groups_by_series = matcher->group_field > FIELD_COMM && matcher->group_field < FIELD_COUNT;
@@ -60,32 +61,32 @@ static bool match_series(const struct matcher *matcher)
         if (!accepts_fields(matcher->filter, series, FIELD_THREAD, FIELD_STATE))
             continue;
         if (groups_by_series)
-            group = names_intern(matcher->groups, reader_text(series, (int)matcher->group_field));
+            group = builder_group(matcher->selection->builder,
+                                  reader_text(series, (int)matcher->group_field));
         uint32_t *slot = id_array_touch(&matcher->selection->series,
                                         (uint64_t)sqlite3_column_int64(series, SERIES_ID_COLUMN));
         if (slot)
             *slot = group + 1;
         found = true;
     }
-    return found;
+    if (found)
+        map_put(&matcher->selection->hosts, MAP_KEY(0, host_id), group + 1);
 }
 
-static bool match_workloads(const struct matcher *matcher, int64_t host_id)
+static void match_host(const struct matcher *matcher, int64_t host_id)
 {
     sqlite3_stmt *workloads = matcher->workloads;
-    bool found = false;
     READER_BIND(workloads, host_id);
     while (reader_next(matcher->selection->reader, workloads))
         if (accepts_fields(matcher->filter, workloads, FIELD_SERVICE, FIELD_COMM) &&
             filter_accepts_labels(matcher->filter, reader_text(workloads, WORKLOAD_LABELS_COLUMN)))
-            found |= match_series(matcher);
-    return found;
+            match_series(matcher, host_id);
 }
 
-static void select_series(struct selection *selection, const struct profile_request *request,
-                          struct names *groups)
+static void select_series(struct selection *selection)
 {
     struct reader *reader = selection->reader;
+    const struct profile_request *request = selection->builder->request;
     selection->series =
         id_array_make(reader_integer(reader, "SELECT max(id) FROM _series", 0), sizeof(uint32_t));
     AUTO_ROWS hosts = reader_prepare(reader, "SELECT name, id FROM _hosts");
@@ -96,39 +97,14 @@ static void select_series(struct selection *selection, const struct profile_requ
         .filter = request->filter,
         .group_by = request->group_by,
         .group_field = request->group_by ? field_by_name(request->group_by) : FIELD_COUNT,
-        .groups = groups,
         .workloads = workloads,
         .series = series,
     };
     size_t host_count = 0;
-    for (; reader_next(reader, hosts); host_count++) {
-        int64_t id = sqlite3_column_int64(hosts, 1);
-        if (filter_accepts(request->filter, FIELD_HOST, reader_text(hosts, 0)) &&
-            match_workloads(&matcher, id))
-            map_put(&selection->hosts, MAP_KEY(0, id), 1);
-    }
+    for (; reader_next(reader, hosts); host_count++)
+        if (filter_accepts(request->filter, FIELD_HOST, reader_text(hosts, 0)))
+            match_host(&matcher, sqlite3_column_int64(hosts, 1));
     selection->has_few_hosts = selection->hosts.count * 2 <= host_count;
-}
-
-void selection_init(struct selection *selection, struct reader *reader,
-                    const struct profile_request *request, struct names *groups)
-{
-    selection->reader = reader;
-    selection->has_all_series = !request->group_by && !filter_narrows_series(request->filter);
-    if (selection->has_all_series)
-        names_intern(groups, "");
-    else
-        select_series(selection, request, groups);
-
-    AUTO_ROWS rows =
-        reader_prepare(reader, "SELECT id, time, duration FROM _buckets ORDER BY time");
-    while (reader_next(reader, rows)) {
-        struct selected_bucket bucket = {sqlite3_column_int64(rows, 0),
-                                         sqlite3_column_int64(rows, 1),
-                                         sqlite3_column_int64(rows, 2)};
-        if (filter_accepts_interval(request->filter, bucket.time, bucket.duration))
-            ARRAY_PUSH(selection->buckets, bucket);
-    }
 }
 
 void selection_deinit(struct selection *selection)
@@ -142,19 +118,18 @@ void selection_deinit(struct selection *selection)
 struct bucket_rows {
     struct selection *selection;
     sqlite3_stmt *rows;
-    int64_t bucket_id, event_id;
+    int64_t bucket_id;
     struct map_entry *host;
     bool is_open;
 };
 
 static struct bucket_rows bucket_rows_make(struct selection *selection, const char *column,
-                                           const char *table, int64_t event_id)
+                                           const char *table)
 {
     AUTO_FREE char *sql =
         string_format("SELECT %s, host_id FROM %s WHERE bucket_id = ?1 AND event_id = ?2%s", column,
                       table, selection->has_few_hosts ? " AND host_id = ?3" : "");
-    return (struct bucket_rows){selection, reader_prepare(selection->reader, sql),
-                                .event_id = event_id};
+    return (struct bucket_rows){selection, reader_prepare(selection->reader, sql)};
 }
 
 static void bucket_rows_deinit(struct bucket_rows *walk)
@@ -167,7 +142,7 @@ static void bucket_rows_start(struct bucket_rows *walk, int64_t bucket_id)
     walk->bucket_id = bucket_id;
     walk->host = NULL;
     walk->is_open = !walk->selection->has_few_hosts;
-    READER_BIND(walk->rows, bucket_id, walk->event_id);
+    READER_BIND(walk->rows, bucket_id, walk->selection->event_id);
 }
 
 static bool bucket_rows_next(struct bucket_rows *walk)
@@ -181,56 +156,126 @@ static bool bucket_rows_next(struct bucket_rows *walk)
         walk->host = selection->has_few_hosts ? map_next(&selection->hosts, walk->host) : NULL;
         if (!walk->host)
             return false;
-        READER_BIND(walk->rows, walk->bucket_id, walk->event_id, (int64_t)walk->host->key.low);
+        READER_BIND(walk->rows, walk->bucket_id, walk->selection->event_id,
+                    (int64_t)walk->host->key.low);
         walk->is_open = true;
     }
 }
 
-static void scan_block(struct selection *selection, struct cursor block, selection_visitor *visit,
-                       void *context)
+static void select_buckets(struct selection *selection)
+{
+    SCOPED(bucket_rows) coverage = bucket_rows_make(selection, "watched_ms", "_coverage");
+    AUTO_ROWS rows =
+        reader_prepare(selection->reader, "SELECT id, time, duration FROM _buckets ORDER BY time");
+    while (reader_next(selection->reader, rows)) {
+        struct selected_bucket bucket = {sqlite3_column_int64(rows, 0),
+                                         sqlite3_column_int64(rows, 1),
+                                         sqlite3_column_int64(rows, 2), .watched_ms = -1};
+        if (!filter_accepts_interval(selection->builder->request->filter, bucket.time,
+                                     bucket.duration))
+            continue;
+        bucket_rows_start(&coverage, bucket.id);
+        while (bucket.watched_ms < bucket.duration * 1000 && bucket_rows_next(&coverage))
+            bucket.watched_ms = MAX(bucket.watched_ms, sqlite3_column_int64(coverage.rows, 0));
+        if (bucket.watched_ms >= 0)
+            ARRAY_PUSH(selection->buckets, bucket);
+    }
+}
+
+static void plan_steps(struct selection *selection)
+{
+    int64_t end = INT64_MIN, widest = 1;
+    ARRAY_EACH (bucket, selection->buckets) {
+        end = MAX(end, bucket->time + bucket->duration);
+        widest = MAX(widest, bucket->duration);
+    }
+    if (selection->buckets.count > 0)
+        builder_plan_steps(selection->builder, selection->buckets.items[0].time, end, widest);
+}
+
+void selection_init(struct selection *selection, struct reader *reader, struct builder *builder)
+{
+    const struct profile_request *request = builder->request;
+    *selection = (struct selection){reader, builder};
+    AUTO_ROWS event = reader_prepare(reader, "SELECT id FROM _events WHERE name = ?1");
+    if (event)
+        sqlite3_bind_text(event, 1, builder->profile->event, -1, SQLITE_STATIC);
+    if (!reader_next(reader, event))
+        return;
+    selection->event_id = sqlite3_column_int64(event, 0);
+    selection->has_all_series = !request->group_by && !filter_narrows_series(request->filter);
+    if (!selection->has_all_series)
+        select_series(selection);
+    select_buckets(selection);
+    if (request->time_steps)
+        plan_steps(selection);
+    else if (!request->group_by)
+        builder_group(builder, "");
+}
+
+static void scan_block(struct selection *selection, struct selected_bucket *bucket,
+                       struct cursor block, selection_visitor *visit, void *context)
 {
     static const uint32_t only_group = 1;
+    const struct builder *builder = selection->builder;
+    uint32_t step = builder->request->time_steps ? builder_step_at(builder, bucket->time) : 0;
     struct block_group entries;
     while (block.left > 0 && block_next_group(&block, &entries)) {
         const uint32_t *group = selection->has_all_series
                                     ? &only_group
                                     : id_array_find(&selection->series, entries.series_id);
-        if (group && *group)
-            visit(context, *group - 1, &entries);
+        if (!group || !*group)
+            continue;
+        bucket->is_empty = false;
+        visit(context, step + *group - 1, &entries);
     }
     if (block.failed)
         reader_fail_damaged(selection->reader, "a block of samples is cut short");
 }
 
-void selection_scan(struct selection *selection, int64_t event_id, selection_visitor *visit,
-                    void *context)
+void selection_scan(struct selection *selection, selection_visitor *visit, void *context)
 {
-    SCOPED(bucket_rows) blocks = bucket_rows_make(selection, "entries", "_blocks", event_id);
+    SCOPED(bucket_rows) blocks = bucket_rows_make(selection, "entries", "_blocks");
     ARRAY_EACH (bucket, selection->buckets) {
+        bucket->is_empty = true;
         for (bucket_rows_start(&blocks, bucket->id); bucket_rows_next(&blocks);) {
             const void *bytes = sqlite3_column_blob(blocks.rows, 0);
             size_t size = (size_t)sqlite3_column_bytes(blocks.rows, 0);
-            scan_block(selection, cursor_over(bytes, size), visit, context);
+            scan_block(selection, bucket, cursor_over(bytes, size), visit, context);
         }
     }
 }
 
-double selection_seconds(struct selection *selection, int64_t event_id)
+static void add_times_of_hosts(struct selection *selection)
 {
-    SCOPED(bucket_rows) coverage = bucket_rows_make(selection, "watched_ms", "_coverage", event_id);
-    int64_t total_ms = 0, counted_until_ms = INT64_MIN;
+    struct profile *profile = selection->builder->profile;
+    AUTO_FREE struct watch *watches = NEW_ARRAY(struct watch, profile->groups.count);
+    SCOPED(bucket_rows) coverage = bucket_rows_make(selection, "watched_ms", "_coverage");
     ARRAY_EACH (bucket, selection->buckets) {
-        int64_t watched_ms = 0;
-        bucket_rows_start(&coverage, bucket->id);
-        while (watched_ms < bucket->duration * 1000 && bucket_rows_next(&coverage))
-            watched_ms = MAX(watched_ms, sqlite3_column_int64(coverage.rows, 0));
-        /* Buckets of different widths or imports can overlap, and no time may count twice. */
-        int64_t start_ms = MAX(bucket->time * 1000, counted_until_ms);
-        watched_ms = MIN(watched_ms, (bucket->time + bucket->duration) * 1000 - start_ms);
-        if (watched_ms > 0) {
-            total_ms += watched_ms;
-            counted_until_ms = start_ms + watched_ms;
+        for (bucket_rows_start(&coverage, bucket->id); bucket_rows_next(&coverage);) {
+            int64_t host_id = sqlite3_column_int64(coverage.rows, 1);
+            uint64_t group = map_get(&selection->hosts, MAP_KEY(0, host_id)) - 1;
+            profile->groups.items[group].seconds +=
+                watch_add(&watches[group], bucket->time, bucket->duration,
+                          sqlite3_column_int64(coverage.rows, 0));
         }
     }
-    return (double)total_ms / 1000;
+}
+
+void selection_add_times(struct selection *selection)
+{
+    const struct profile_request *request = selection->builder->request;
+    struct profile *profile = selection->builder->profile;
+    ARRAY_EACH (bucket, selection->buckets)
+        if (!bucket->is_empty)
+            builder_add_span(selection->builder, bucket->time, bucket->time + bucket->duration);
+    struct watch watch = {0};
+    ARRAY_EACH (bucket, selection->buckets)
+        builder_add_watch(selection->builder, &watch, bucket->time, bucket->duration,
+                          bucket->watched_ms);
+    if (request->group_by && field_by_name(request->group_by) == FIELD_HOST)
+        add_times_of_hosts(selection);
+    else if (!request->time_steps)
+        ARRAY_EACH (group, profile->groups)
+            group->seconds = profile->seconds;
 }

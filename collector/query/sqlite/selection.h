@@ -1,28 +1,34 @@
-/* The series and buckets that a filter selects, found once, and the samples in them. */
+/* The series and buckets that a request selects, found once, and the samples in them. */
 #pragma once
-#include "collector/query/profile.h"
+#include "collector/query/builder.h"
 #include "collector/query/sqlite/id_array.h"
 #include "collector/query/sqlite/reader.h"
 #include "collector/store/block.h"
 
 struct selection {
     struct reader *reader;
+    struct builder *builder;
+    int64_t event_id;
     bool has_all_series;    /* In one group, so that none was looked at and series is empty. */
     struct id_array series; /* Of uint32_t: a selected series' group plus one. */
-    struct map hosts;       /* The ids of those with a selected series, unless has_all_series. */
-    bool has_few_hosts;     /* Seeking each of them beats reading all. */
-    ARRAY(struct selected_bucket { int64_t id, time, duration; }) buckets; /* In order of time. */
+    /* Those with a selected series, unless has_all_series: by id, a group of theirs plus one. */
+    struct map hosts;
+    bool has_few_hosts; /* Seeking each of them beats reading all. */
+    /* Those in which a selected host was watched, in order of time. */
+    ARRAY(struct selected_bucket {
+        int64_t id, time, duration, watched_ms;
+        bool is_empty; /* A scan found nothing selected in it. */
+    })
+    buckets;
 };
 
-/* Adds the names of the groups that it meets. */
-void selection_init(struct selection *selection, struct reader *reader,
-                    const struct profile_request *request, struct names *groups);
+/* Gives the builder's profile its groups. */
+void selection_init(struct selection *selection, struct reader *reader, struct builder *builder);
 void selection_deinit(struct selection *selection);
 
 /* Receives the entries of one series in one block. */
 typedef void selection_visitor(void *context, uint32_t group, struct block_group *entries);
-void selection_scan(struct selection *selection, int64_t event_id, selection_visitor *visit,
-                    void *context);
+void selection_scan(struct selection *selection, selection_visitor *visit, void *context);
 
-/* The time in which an agent watched any selected host for the event. */
-double selection_seconds(struct selection *selection, int64_t event_id);
+/* Gives the profile and its groups their times. Call it last. */
+void selection_add_times(struct selection *selection);

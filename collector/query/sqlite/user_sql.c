@@ -7,6 +7,8 @@
 enum {
     PART_ROWS = 4096,
     PART_BYTES = 4 << 20,
+    RESTRICTED_HEAP_MIB = 256,
+    RESTRICTED_VALUE_MIB = 16,
 };
 
 static bool is_listed(const char *word, const char *const *list)
@@ -59,6 +61,15 @@ static bool describe_failure(sqlite3 *db, bool was_denied, struct error *err)
 {
     if (was_denied || strstr(sqlite3_errmsg(db), "because it is a view"))
         return refuse_writing(err);
+    if (sqlite3_errcode(db) == SQLITE_INTERRUPT)
+        return error_set(err, ERROR_INPUT, "the result has more than %d rows; add a LIMIT",
+                         RESTRICTED_SQL_ROWS);
+    if (sqlite3_hard_heap_limit64(-1) > 0 &&
+        (sqlite3_errcode(db) == SQLITE_NOMEM || sqlite3_errcode(db) == SQLITE_TOOBIG))
+        return error_set(
+            err, ERROR_INPUT,
+            "the query needs more than %d MiB of memory, or %d MiB for one value; narrow it",
+            RESTRICTED_HEAP_MIB, RESTRICTED_VALUE_MIB);
     if (sqlite3_errcode(db) != SQLITE_ERROR)
         return error_set(err, ERROR_SYSTEM, "running the query: %s", sqlite3_errmsg(db));
     AUTO_FREE char *cause = string_copy(sqlite3_errmsg(db));
@@ -120,12 +131,28 @@ static bool run_statements(sqlite3 *db, const char *text, size_t limit, struct r
                                   "the query is empty; try 'SELECT * FROM hot_stacks LIMIT 10'");
 }
 
-bool user_sql_run(sqlite3 *db, const char *text, size_t limit, struct renderer *renderer,
+static int count_row(unsigned event, void *count, void *statement, void *unused)
+{
+    (void)event, (void)unused;
+    if (++*(size_t *)count > RESTRICTED_SQL_ROWS)
+        sqlite3_interrupt(sqlite3_db_handle(statement));
+    return 0;
+}
+
+bool user_sql_run(sqlite3 *db, const struct sql_request *request, struct renderer *renderer,
                   struct error *err)
 {
     bool was_denied = false;
+    size_t row_count = 0;
+    if (request->is_restricted) {
+        sqlite3_hard_heap_limit64((int64_t)(RESTRICTED_HEAP_MIB * MIB));
+        sqlite3_limit(db, SQLITE_LIMIT_LENGTH, RESTRICTED_VALUE_MIB * MIB);
+        sqlite3_limit(db, SQLITE_LIMIT_ATTACHED, 0);
+        sqlite3_trace_v2(db, SQLITE_TRACE_ROW, count_row, &row_count);
+    }
     sqlite3_set_authorizer(db, authorize, &was_denied);
-    bool succeeded = run_statements(db, text, limit, renderer, &was_denied, err);
+    bool succeeded = run_statements(db, request->text, request->limit, renderer, &was_denied, err);
+    sqlite3_trace_v2(db, 0, NULL, NULL);
     sqlite3_set_authorizer(db, NULL, NULL);
     return succeeded;
 }

@@ -1,12 +1,12 @@
 #include "tests/unit/collector/store_fixture.h"
 
-#include "collector/query/report.h"
+#include "collector/query/reports/ranking.h"
 #include "collector/query/source.h"
 
 /* Since 0 selects everything, but from the packed samples instead of the totals. */
 static bool load(struct fixture *f, struct profile *profile, struct error *err)
 {
-    OWNED(source) source = source_create(f->dir, err);
+    OWNED(source) source = source_create(&(struct source_address){f->dir}, err);
     assert_non_null(source);
     struct filter filter = {.has_since = true};
     return source_profile(source, &(struct profile_request){&filter}, profile, err);

@@ -1,45 +1,7 @@
-#include "collector/query/report.h"
+#include "collector/query/reports/ranking.h"
 
-#include "collector/query/folded.h"
-
-struct ranked {
-    const char *name, *module;
-    struct cost self, total;
-    size_t last_sample; /* The last that was added to total, counted from 1. */
-};
-
-/* People see the share, the cores of a clock and, for the main cost, the number of samples. */
-static void add_cost_columns(struct table *table, const struct profile *profile, const char *kind)
-{
-    static const char *const names[] = {"percent", "cores", "count", "weight"};
-    static const enum column_style styles[] = {COLUMN_PERCENT, COLUMN_DECIMAL, COLUMN_PLAIN,
-                                               COLUMN_PLAIN};
-    bool is_clock = profile_is_clock(profile), is_first = table->columns.count == 0;
-    const char *headings[] = {*kind ? kind : "percent", is_clock ? "cores" : NULL,
-                              is_first ? "samples" : NULL, is_clock ? NULL : "events"};
-    for (size_t i = 0; i < COUNT_OF(names); i++) {
-        AUTO_FREE char *name = string_format("%s%s%s", kind, *kind ? "_" : "", names[i]);
-        table_add_column(table, name, headings[i], styles[i]);
-    }
-}
-
-static void add_cost(struct table *table, const struct profile *profile, struct cost cost)
-{
-    table_add_real(table, profile_percent(profile, cost));
-    if (profile_is_clock(profile))
-        table_add_real(table, profile_cores(profile, cost));
-    else
-        table_add_null(table);
-    table_add_integer(table, (int64_t)cost.count);
-    table_add_integer(table, (int64_t)cost.weight);
-}
-
-static size_t apply_limit(struct table *table, size_t count, size_t limit)
-{
-    size_t kept = limit ? MIN(count, limit) : count;
-    table->omitted_rows = count - kept;
-    return kept;
-}
+#include "collector/query/export/folded.h"
+#include "collector/query/reports/columns.h"
 
 static int compare_ranked(const void *left, const void *right, void *context)
 {
@@ -50,11 +12,10 @@ static int compare_ranked(const void *left, const void *right, void *context)
     if (by_self)
         return by_self;
     int by_name = strcmp(a->name, b->name);
-    return by_name || !a->module ? by_name : strcmp(a->module, b->module);
+    return by_name ?: strcmp(a->place, b->place) ?: COMPARE(a->line, b->line);
 }
 
-/* Drops the items without samples, sorts the rest and returns their number. */
-static size_t rank(struct ranked *items, size_t count, enum report_order order)
+size_t ranked_sort(struct ranked *items, size_t count, enum report_order order)
 {
     size_t kept = 0;
     for (size_t i = 0; i < count; i++)
@@ -64,23 +25,15 @@ static size_t rank(struct ranked *items, size_t count, enum report_order order)
     return kept;
 }
 
-/* There is an item for each function, or else for each module. */
-static void sum_frames(const struct profile *profile, bool by_module, struct ranked *items)
+void ranked_sum(const struct profile *profile, const uint32_t *site_items, struct ranked *items)
 {
-    const struct profile_function *functions = profile->functions.items;
     for (size_t i = 0; i < profile->samples.count; i++) {
         struct profile_sample sample = profile->samples.items[i];
         const uint32_t *frames = profile_frames(profile, sample.stack);
         uint32_t depth = profile->stacks.items[sample.stack].depth;
-        for (uint32_t level = 0; level < depth; level++) {
-            struct ranked *item =
-                &items[by_module ? functions[frames[level]].module : frames[level]];
-            if (level == 0)
-                cost_add(&item->self, sample.cost);
-            if (item->last_sample != i + 1)
-                cost_add(&item->total, sample.cost);
-            item->last_sample = i + 1;
-        }
+        cost_add(&items[site_items[frames[0]]].self, sample.cost);
+        for (uint32_t level = 0; level < depth; level++)
+            ranked_count_once(&items[site_items[frames[level]]], i, sample.cost);
     }
 }
 
@@ -92,22 +45,27 @@ static void report_frames(const struct profile *profile, bool by_module, enum re
     for (uint32_t i = 0; i < count; i++) {
         uint32_t module = by_module ? i : profile->functions.items[i].module;
         items[i].name = by_module ? "" : profile_function_name(profile, i);
-        items[i].module = names_text(&profile->modules, module);
+        items[i].place = names_text(&profile->modules, module);
     }
-    sum_frames(profile, by_module, items);
-    count = apply_limit(table, rank(items, count, order), limit);
+    AUTO_FREE uint32_t *site_items = NEW_ARRAY(uint32_t, profile->sites.count);
+    for (uint32_t i = 0; i < profile->sites.count; i++) {
+        uint32_t function = profile_site_function(profile, i);
+        site_items[i] = by_module ? profile->functions.items[function].module : function;
+    }
+    ranked_sum(profile, site_items, items);
+    count = table_apply_limit(table, ranked_sort(items, count, order), limit);
 
-    add_cost_columns(table, profile, "self");
-    add_cost_columns(table, profile, "total");
+    columns_add_cost(table, profile, "self");
+    columns_add_cost(table, profile, "total");
     if (!by_module)
         table_add_column(table, "function", "function", COLUMN_PLAIN);
     table_add_column(table, "module", "module", COLUMN_PLAIN);
     for (size_t i = 0; i < count; i++) {
-        add_cost(table, profile, items[i].self);
-        add_cost(table, profile, items[i].total);
+        cells_add_cost(table, profile, items[i].self);
+        cells_add_cost(table, profile, items[i].total);
         if (!by_module)
             table_add_text(table, items[i].name);
-        table_add_text(table, items[i].module);
+        table_add_text(table, items[i].place);
     }
 }
 
@@ -126,22 +84,18 @@ void report_modules(const struct profile *profile, enum report_order order, size
 void report_groups(const struct profile *profile, const char *column_name, size_t limit,
                    struct table *table)
 {
-    size_t count = profile->groups.list.count;
+    size_t count = profile->groups.count;
     AUTO_FREE struct ranked *items = NEW_ARRAY(struct ranked, count);
     for (uint32_t i = 0; i < count; i++)
-        items[i].name = names_text(&profile->groups, i);
-    ARRAY_EACH (sample, profile->samples)
-        cost_add(&items[sample->group].total, sample->cost);
-    count = apply_limit(table, rank(items, count, REPORT_BY_TOTAL), limit);
+        items[i] = (struct ranked){names_text(&profile->group_names, i), "",
+                                   .total = profile->groups.items[i].kept};
+    count = table_apply_limit(table, ranked_sort(items, count, REPORT_BY_TOTAL), limit);
 
-    add_cost_columns(table, profile, "");
+    columns_add_cost(table, profile, "");
     table_add_column(table, column_name, column_name, COLUMN_PLAIN);
     for (size_t i = 0; i < count; i++) {
-        add_cost(table, profile, items[i].total);
-        if (*items[i].name)
-            table_add_text(table, items[i].name);
-        else
-            table_add_null(table);
+        cells_add_cost(table, profile, items[i].total);
+        cells_add_name(table, items[i].name);
     }
 }
 
@@ -165,8 +119,8 @@ static int compare_samples(const void *left, const void *right, void *context)
     uint32_t b_depth = profile->stacks.items[b->stack].depth;
     for (uint32_t i = 0; !order && i < MIN(a_depth, b_depth); i++)
         if (a_frames[i] != b_frames[i])
-            order = strcmp(profile_function_name(profile, a_frames[i]),
-                           profile_function_name(profile, b_frames[i]));
+            order = strcmp(profile_site_name(profile, a_frames[i]),
+                           profile_site_name(profile, b_frames[i]));
     return order ? order : COMPARE(a_depth, b_depth);
 }
 
@@ -194,10 +148,10 @@ void report_stacks(struct profile *profile, size_t limit, struct table *table)
         keys[i] = names_intern(&names, name);
     }
     profile_merge_stacks(profile, keys);
-    size_t count = apply_limit(table, profile->samples.count, limit);
+    size_t count = table_apply_limit(table, profile->samples.count, limit);
     rank_samples(profile, count);
 
-    add_cost_columns(table, profile, "");
+    columns_add_cost(table, profile, "");
     table_add_column(table, "folded", "stack, outermost first", COLUMN_STACK);
     SCOPED_BUFFER folded = {0};
     for (size_t i = 0; i < count; i++) {
@@ -205,10 +159,11 @@ void report_stacks(struct profile *profile, size_t limit, struct table *table)
         const uint32_t *frames = profile_frames(profile, sample->stack);
         folded.size = 0;
         for (uint32_t level = profile->stacks.items[sample->stack].depth; level-- > 0;) {
-            buffer_append_string(&folded, names_text(&names, keys[frames[level]]));
+            buffer_append_string(
+                &folded, names_text(&names, keys[profile_site_function(profile, frames[level])]));
             buffer_append_string(&folded, level ? ";" : "");
         }
-        add_cost(table, profile, sample->cost);
+        cells_add_cost(table, profile, sample->cost);
         table_add_text(table, buffer_string(&folded));
     }
 }

@@ -1,6 +1,6 @@
 /* Names are first made safe, which can make two of them equal, and then numbered in alphabetical
  * order. Stacks are numbered likewise, so that lines are sorted and merged as pairs of numbers. */
-#include "collector/query/folded.h"
+#include "collector/query/export/folded.h"
 
 #include "shared/text.h"
 
@@ -11,7 +11,7 @@ struct words {
         uint32_t *number; /* Where its place in the sorted list is to be written. */
     })
     list;
-    uint32_t *of_functions, *of_groups;
+    uint32_t *of_sites, *of_groups;
     const struct profile *profile;
 };
 
@@ -20,7 +20,7 @@ static void words_deinit(struct words *words)
     ARRAY_EACH (word, words->list)
         free(word->text);
     ARRAY_FREE(words->list);
-    free(words->of_functions);
+    free(words->of_sites);
     free(words->of_groups);
 }
 
@@ -55,12 +55,12 @@ static int compare_words(const void *left, const void *right)
 static void words_init(struct words *words, const struct profile *profile, bool is_terminal)
 {
     words->profile = profile;
-    words->of_functions = NEW_ARRAY(uint32_t, profile->functions.count);
-    words->of_groups = NEW_ARRAY(uint32_t, profile->groups.list.count);
-    for (uint32_t i = 0; i < profile->functions.count; i++)
-        add_word(words, profile_function_name(profile, i), is_terminal, &words->of_functions[i]);
-    for (uint32_t i = 0; i < profile->groups.list.count; i++)
-        add_word(words, names_text(&profile->groups, i), is_terminal, &words->of_groups[i]);
+    words->of_sites = NEW_ARRAY(uint32_t, profile->sites.count);
+    words->of_groups = NEW_ARRAY(uint32_t, profile->group_names.list.count);
+    for (uint32_t i = 0; i < profile->sites.count; i++)
+        add_word(words, profile_site_name(profile, i), is_terminal, &words->of_sites[i]);
+    for (uint32_t i = 0; i < profile->group_names.list.count; i++)
+        add_word(words, names_text(&profile->group_names, i), is_terminal, &words->of_groups[i]);
     ARRAY_SORT(words->list, compare_words);
     for (uint32_t i = 0, first_equal = 0; i < words->list.count; i++) {
         if (compare_words(&words->list.items[i], &words->list.items[first_equal]) != 0)
@@ -78,10 +78,9 @@ static int compare_stacks(const void *left, const void *right, void *context)
     uint32_t a_left = words->profile->stacks.items[a].depth;
     uint32_t b_left = words->profile->stacks.items[b].depth;
     while (a_left > 0 && b_left > 0) {
-        uint32_t a_function = a_frames[--a_left], b_function = b_frames[--b_left];
-        if (a_function != b_function &&
-            words->of_functions[a_function] != words->of_functions[b_function])
-            return COMPARE(words->of_functions[a_function], words->of_functions[b_function]);
+        uint32_t a_site = a_frames[--a_left], b_site = b_frames[--b_left];
+        if (a_site != b_site && words->of_sites[a_site] != words->of_sites[b_site])
+            return COMPARE(words->of_sites[a_site], words->of_sites[b_site]);
     }
     return COMPARE(a_left, b_left);
 }
@@ -134,7 +133,7 @@ static void format_line(struct buffer *text, const struct words *words,
     text->size = 0;
     append_word(text, words, words->of_groups[sample->group], ';');
     for (uint32_t level = words->profile->stacks.items[sample->stack].depth; level-- > 0;)
-        append_word(text, words, words->of_functions[frames[level]], level ? ';' : ' ');
+        append_word(text, words, words->of_sites[frames[level]], level ? ';' : ' ');
     buffer_append_decimal(text, number);
     buffer_append_byte(text, '\n');
 }

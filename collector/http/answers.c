@@ -1,4 +1,4 @@
-#include "collector/http/sql_queries.h"
+#include "collector/http/answers.h"
 
 #include <errno.h>
 #include <event2/buffer.h>
@@ -8,8 +8,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "collector/http/sql_child.h"
-#include "collector/query/render.h"
+#include "collector/http/answer_child.h"
+#include "collector/questions/question.h"
 #include "shared/clock.h"
 #include "shared/files.h"
 
@@ -17,20 +17,21 @@
 
 enum {
     MAX_QUERIES = 4, /* Running, or with a result on its way. */
-    MAX_RESULT_MIB = 32,
+    MAX_SQL_RESULT_MIB = 32,
+    MAX_OUTCOME_BYTES = 32768,
 };
 
 struct query {
     bool is_taken;
     struct evhttp_request *request;
-    enum render_format format;
+    int max_result_mib;
     pid_t pid; /* 0 unless it runs. */
-    int result_fd, complaint_fd;
+    int result_fd, outcome_fd;
     struct event *readable, *deadline;
     struct buffer result;
 };
 
-struct sql_queries {
+struct answers {
     struct query each[MAX_QUERIES];
 };
 
@@ -52,7 +53,7 @@ static void release(struct query *query)
 {
     if (query->pid)
         stop(query);
-    file_close(&query->complaint_fd);
+    file_close(&query->outcome_fd);
     buffer_deinit(&query->result);
     *query = (struct query){0};
 }
@@ -69,34 +70,37 @@ static void on_result_sent(const void *bytes, size_t size, void *context)
     release(context);
 }
 
-static void send_result(struct query *query)
+static void send_result(struct query *query, const json_t *outcome)
 {
-    static const char *const types[] = {[RENDER_TABLE] = "text/plain; charset=utf-8",
-                                        [RENDER_CSV] = "text/csv; charset=utf-8",
-                                        [RENDER_JSON] = "application/json"};
     struct evhttp_request *request = query->request;
-    const char *type = types[query->format];
+    struct evkeyvalq *headers = evhttp_request_get_output_headers(request);
+    AUTO_FREE char *summary = json_dumps(json_object_get(outcome, "summary"), JSON_ENSURE_ASCII);
+    evhttp_add_header(headers, ANSWERS_SUMMARY_HEADER, summary ?: "{}");
+    evhttp_add_header(headers, "Cache-Control", "no-store");
     if (query->result.size == 0)
         release(query);
     else
         evbuffer_add_reference(evhttp_request_get_output_buffer(request), query->result.data,
                                query->result.size, on_result_sent, query);
-    exchange_reply(request, HTTP_OK, type);
+    exchange_reply(request, HTTP_OK, json_string_value(json_object_get(outcome, "type")) ?: "");
 }
 
 /* The pipe ends only as the child exits, so its status is settled. */
 static void finish(struct query *query)
 {
     int status = stop(query);
-    if (status == 0) {
-        send_result(query);
-        return;
-    }
-    struct error err = {.kind = WIFEXITED(status) ? WEXITSTATUS(status) : ERROR_SYSTEM};
-    if (pread(query->complaint_fd, err.text, sizeof err.text - 1, 0) <= 0)
-        error_set(&err, ERROR_SYSTEM, "the query's process died");
-    bool is_their_fault = err.kind == ERROR_USAGE || err.kind == ERROR_INPUT;
-    fail(query, is_their_fault ? HTTP_STATUS_UNPROCESSABLE : HTTP_INTERNAL, err.text);
+    AUTO_FREE char *text = memory_zeroed(MAX_OUTCOME_BYTES + 1, 1);
+    bool has_text = pread(query->outcome_fd, text, MAX_OUTCOME_BYTES, 0) > 0;
+    json_auto_t *outcome = status == 0 ? json_loads(text, 0, NULL) : NULL;
+    enum error_kind kind = WIFEXITED(status) ? WEXITSTATUS(status) : ERROR_SYSTEM;
+    if (outcome)
+        send_result(query, outcome);
+    else
+        fail(query,
+             kind == ERROR_USAGE   ? HTTP_BADREQUEST
+             : kind == ERROR_INPUT ? HTTP_STATUS_UNPROCESSABLE
+                                   : HTTP_INTERNAL,
+             has_text ? text : "the query's process died, perhaps for lack of memory; narrow it");
 }
 
 static void on_readable(int fd, short what, void *context)
@@ -105,10 +109,10 @@ static void on_readable(int fd, short what, void *context)
     struct query *query = context;
     ssize_t size = read(fd, buffer_reserve(&query->result, READ_BYTES), READ_BYTES);
     query->result.size += (size_t)MAX(size, 0);
-    if (query->result.size > MAX_RESULT_MIB * MIB) {
+    if (query->result.size > (size_t)query->max_result_mib * MIB) {
         struct error err;
         error_set(&err, ERROR_INPUT, "the result is larger than %d MiB; ask for less",
-                  MAX_RESULT_MIB);
+                  query->max_result_mib);
         fail(query, HTTP_STATUS_UNPROCESSABLE, err.text);
     } else if (size == 0) {
         finish(query);
@@ -123,27 +127,27 @@ static void on_deadline(int fd, short what, void *context)
 }
 
 static bool start(struct query *query, const struct http_settings *settings,
-                  struct sql_child_setup setup, struct error *err)
+                  struct answer_child_setup setup, struct error *err)
 {
     struct evbuffer *text = evhttp_request_get_input_buffer(query->request);
-    AUTO_CLOSE query_fd = memfd_create("query", MFD_CLOEXEC);
-    AUTO_CLOSE complaint_fd = memfd_create("complaint", MFD_CLOEXEC);
+    AUTO_CLOSE body_fd = memfd_create("query", MFD_CLOEXEC);
+    AUTO_CLOSE outcome_fd = memfd_create("outcome", MFD_CLOEXEC);
     int ends[2];
-    if (query_fd < 0 || complaint_fd < 0 ||
-        !file_write_all(query_fd, evbuffer_pullup(text, -1), evbuffer_get_length(text)) ||
+    if (body_fd < 0 || outcome_fd < 0 ||
+        !file_write_all(body_fd, evbuffer_pullup(text, -1), evbuffer_get_length(text)) ||
         pipe2(ends, O_CLOEXEC) != 0)
         return error_errno(err, "preparing the query");
     AUTO_CLOSE read_fd = ends[0];
     AUTO_CLOSE write_fd = ends[1];
-    setup.query_fd = query_fd;
+    setup.body_fd = body_fd;
     setup.result_fd = write_fd;
-    setup.complaint_fd = complaint_fd;
-    if (!sql_child_start(&setup, &query->pid, err))
+    setup.outcome_fd = outcome_fd;
+    if (!answer_child_start(&setup, &query->pid, err))
         return false;
 
     query->is_taken = true;
     query->result_fd = file_take(&read_fd);
-    query->complaint_fd = file_take(&complaint_fd);
+    query->outcome_fd = file_take(&outcome_fd);
     query->readable =
         event_new(settings->base, query->result_fd, EV_READ | EV_PERSIST, on_readable, query);
     query->deadline = evtimer_new(settings->base, on_deadline, query);
@@ -153,10 +157,20 @@ static bool start(struct query *query, const struct http_settings *settings,
     return true;
 }
 
-void sql_queries_serve(struct exchange *exchange)
+void answers_serve(struct exchange *exchange)
 {
     struct evhttp_request *request = exchange->request;
-    struct query *query = exchange->queries->each, *end = query + MAX_QUERIES;
+    const struct question *question = question_find(exchange->rest);
+    bool is_sql = question == &sql_question;
+    if (!question) {
+        exchange_reply_error(request, HTTP_NOTFOUND, "there is nothing at this path");
+        return;
+    }
+    if (is_sql != (evhttp_request_get_command(request) == EVHTTP_REQ_POST)) {
+        exchange_reply_error(request, HTTP_BADMETHOD, "this path does not take that method");
+        return;
+    }
+    struct query *query = exchange->answers->each, *end = query + MAX_QUERIES;
     while (query < end && query->is_taken)
         query++;
     if (query == end) {
@@ -164,24 +178,22 @@ void sql_queries_serve(struct exchange *exchange)
                              "%d other queries are in progress; try again later", MAX_QUERIES);
         return;
     }
-    AUTO_FREE char *format = exchange_parameter(request, "format");
-    struct sql_child_setup setup = {exchange->settings->data_dir, format ?: "json"};
+    const char *parameters = evhttp_uri_get_query(evhttp_request_get_evhttp_uri(request));
+    struct answer_child_setup setup = {exchange->settings->address, question->name,
+                                       parameters ?: ""};
     struct error err;
     query->request = request;
-    if (!render_parse_format(setup.format, &query->format, &err) ||
-        !exchange_count(request, "limit", SIZE_MAX, &setup.row_limit, &err) ||
-        !exchange_count(request, "width", UINT16_MAX, &setup.terminal_width, &err))
-        exchange_reply_error(request, HTTP_BADREQUEST, "%s", err.text);
-    else if (!start(query, exchange->settings, setup, &err))
+    query->max_result_mib = is_sql ? MAX_SQL_RESULT_MIB : ANSWERS_MAX_MIB;
+    if (!start(query, exchange->settings, setup, &err))
         exchange_reply_error(request, HTTP_INTERNAL, "%s", err.text);
 }
 
-struct sql_queries *sql_queries_create(void)
+struct answers *answers_create(void)
 {
-    return NEW(struct sql_queries);
+    return NEW(struct answers);
 }
 
-void sql_queries_destroy(struct sql_queries *all)
+void answers_destroy(struct answers *all)
 {
     for (struct query *query = all->each; query < all->each + MAX_QUERIES; query++)
         if (query->is_taken)

@@ -1,8 +1,8 @@
 /* The known binaries, and how much of a profile each leaves unnamed. */
 #pragma once
-#include "collector/query/report.h"
+#include "collector/query/reports/ranking.h"
 
-/* The columns of the table that source_binaries fills. */
+/* The columns of the table that a source fills. */
 enum binary_column {
     BINARY_NAME,
     BINARY_STATE,

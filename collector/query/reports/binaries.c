@@ -1,4 +1,4 @@
-#include "collector/query/binaries.h"
+#include "collector/query/reports/binaries.h"
 
 struct usage {
     struct cost self, total; /* Of stacks that end in, and that hold, an unnamed frame of it. */
@@ -6,7 +6,7 @@ struct usage {
     bool is_sampled;
 };
 
-struct ranked {
+struct ranked_binary {
     size_t row;
     struct usage usage;
 };
@@ -17,7 +17,8 @@ static void sum_unnamed(const struct profile *profile, struct usage *by_module)
         struct profile_sample sample = profile->samples.items[i];
         const uint32_t *frames = profile_frames(profile, sample.stack);
         for (uint32_t level = 0; level < profile->stacks.items[sample.stack].depth; level++) {
-            const struct profile_function *function = &profile->functions.items[frames[level]];
+            const struct profile_function *function =
+                &profile->functions.items[profile_site_function(profile, frames[level])];
             struct usage *usage = &by_module[function->module];
             usage->is_sampled = true;
             if (!function->is_unnamed || usage->last_sample == i + 1)
@@ -48,7 +49,7 @@ static bool is_lacking(const struct table *binaries, size_t row, const struct us
 
 static int compare_ranked(const void *left, const void *right, void *context)
 {
-    const struct ranked *a = left, *b = right;
+    const struct ranked_binary *a = left, *b = right;
     int by_self = cost_compare(a->usage.self, b->usage.self);
     int by_total = cost_compare(a->usage.total, b->usage.total);
     bool total_first = *(const enum report_order *)context == REPORT_BY_TOTAL;
@@ -79,7 +80,7 @@ static void add_cost(struct table *table, const struct profile *profile, struct 
     table_add_integer(table, (int64_t)cost.weight);
 }
 
-static void add_row(const struct binaries_report *report, const struct ranked *item,
+static void add_row(const struct binaries_report *report, const struct ranked_binary *item,
                     struct table *table)
 {
     add_cost(table, report->profile, item->usage.self);
@@ -104,19 +105,20 @@ void binaries_report(const struct binaries_report *report, struct table *table)
     for (uint32_t i = 0; i < modules->list.count; i++)
         map_put_pointer(&by_build_id, map_key_of_string(names_text(modules, i)), &by_module[i]);
 
-    AUTO_FREE struct ranked *items = NEW_ARRAY(struct ranked, table_row_count(report->binaries));
+    AUTO_FREE struct ranked_binary *items =
+        NEW_ARRAY(struct ranked_binary, table_row_count(report->binaries));
     size_t count = 0;
     for (size_t row = 0; row < table_row_count(report->binaries); row++) {
         const char *build_id = text_at(report->binaries, row, BINARY_BUILD_ID);
         const struct usage *usage = map_get_pointer(&by_build_id, map_key_of_string(build_id));
-        items[count] = (struct ranked){row, usage ? *usage : (struct usage){.is_sampled = false}};
+        items[count] =
+            (struct ranked_binary){row, usage ? *usage : (struct usage){.is_sampled = false}};
         count += !report->only_lacking || is_lacking(report->binaries, row, &items[count].usage);
     }
     enum report_order order = report->order;
     qsort_r(items, count, sizeof *items, compare_ranked, &order);
 
-    size_t kept = report->limit ? MIN(count, report->limit) : count;
-    table->omitted_rows = count - kept;
+    size_t kept = table_apply_limit(table, count, report->limit);
     add_columns(report, table);
     for (size_t i = 0; i < kept; i++)
         add_row(report, &items[i], table);

@@ -1,0 +1,104 @@
+/* farstack serve: the web page and the HTTP API over stored data, without a collector. */
+#include <signal.h>
+
+#include "collector/cli/commands.h"
+#include "collector/cli/common.h"
+#include "collector/http/port.h"
+#include "collector/http/server.h"
+#include "shared/log.h"
+
+enum {
+    QUERY_TIMEOUT_MS = 5 * 60 * 1000
+};
+
+static const struct option_spec serve_options[] = {
+    {"http", "HOST:PORT", "where to serve (default: 127.0.0.1:7421, or a free port)"},
+    {"listen", "HOST:PORT"}, /* What people try who know other servers. */
+    {"tls-cert", "FILE", "speak TLS, with this certificate chain"},
+    {"tls-key", "FILE", "its private key"},
+    {"tokens", "FILE", "clients need one of these tokens; each line is NAME ROLE TOKEN"},
+    {"insecure", NULL, "allow an address beyond loopback without TLS and tokens"},
+    {0},
+};
+
+static void on_stop(int number, short what, void *base)
+{
+    (void)number, (void)what;
+    event_base_loopbreak(base);
+}
+
+static void on_hangup(int number, short what, void *guard)
+{
+    (void)number, (void)what;
+    guard_reload(guard);
+}
+
+static int open_port(const struct options *options, const struct guard_settings *guard,
+                     struct net_address_text *address, struct error *err)
+{
+    const char *given = options_text(options, "http", options_text(options, "listen", NULL));
+    struct net_endpoint endpoint;
+    struct port_request request = {&endpoint, guard,
+                                   .is_insecure = options_flag(options, "insecure")};
+    int fd = net_endpoint_parse(&endpoint, given ?: "127.0.0.1", DEFAULT_HTTP_PORT, err)
+                 ? port_open(&request, address, err)
+                 : -1;
+    if (fd < 0 && !given && net_endpoint_parse(&endpoint, "127.0.0.1:0", 0, err))
+        fd = port_open(&request, address, err);
+    if (fd < 0)
+        options_blame(options, "http", err);
+    return fd;
+}
+
+static void serve(struct http_settings *settings, int fd, struct guard *guard, const char *address)
+{
+    struct event *signals[] = {
+        evsignal_new(settings->base, SIGINT, on_stop, settings->base),
+        evsignal_new(settings->base, SIGTERM, on_stop, settings->base),
+        evsignal_new(settings->base, SIGHUP, on_hangup, guard),
+    };
+    for (size_t i = 0; i < COUNT_OF(signals); i++)
+        event_add(signals[i], NULL);
+    signal(SIGPIPE, SIG_IGN);
+    struct http_server *server = http_server_create(settings);
+    http_server_listen(server, fd, guard);
+    log_info("serving on http%s://%s", guard->tls ? "s" : "", address);
+    event_base_dispatch(settings->base);
+    http_server_destroy(server);
+    for (size_t i = 0; i < COUNT_OF(signals); i++)
+        event_free(signals[i]);
+}
+
+static bool run_serve(const struct options *options, struct error *err)
+{
+    struct http_settings settings = {.sql_timeout_ms = QUERY_TIMEOUT_MS};
+    struct guard_settings guarding = {.tokens_path = options_text(options, "tokens", NULL)};
+    SCOPED(guard) guard = {0};
+    if (!cli_source_address(options, &settings.address, err) ||
+        !tls_files_from_options(&guarding.tls, options, "tls-client-ca", err) ||
+        !guard_init(&guard, &guarding, err))
+        return false;
+    OWNED(source) source = source_create(&settings.address, err);
+    if (!source)
+        return false;
+    source_destroy(TAKE(source));
+    struct net_address_text address;
+    int fd = open_port(options, &guarding, &address, err);
+    if (fd < 0)
+        return false;
+    if (!(settings.base = event_base_new()))
+        return error_errno(err, "starting the event loop");
+    serve(&settings, fd, &guard, address.text);
+    event_base_free(settings.base);
+    return true;
+}
+
+const struct subcommand serve_command = {
+    .name = "serve",
+    .brief = "show stored data on a web page",
+    .syntax.program = "farstack serve",
+    .syntax.usage = "[OPTIONS]",
+    .syntax.summary = "Serves the web page and the HTTP API until Ctrl-C. It only reads.",
+    .syntax.groups = {cli_source_options, serve_options},
+    .run = run_serve,
+};

@@ -1,0 +1,16 @@
+# What the exports need built: pprof's encoder, and the flame graph's script as svg_scripts[].
+pkg_check_modules(PROTOBUF_C REQUIRED IMPORTED_TARGET libprotobuf-c)
+find_program(PROTOC_C protoc-c REQUIRED)
+# Generated while configuring, so that linters and editors find the header before any build.
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/pprof.proto)
+file(MAKE_DIRECTORY ${CMAKE_BINARY_DIR}/generated)
+execute_process(COMMAND ${PROTOC_C} --c_out=${CMAKE_BINARY_DIR}/generated pprof.proto
+  WORKING_DIRECTORY ${CMAKE_CURRENT_LIST_DIR} RESULT_VARIABLE status)
+if(NOT status EQUAL 0)
+  message(FATAL_ERROR "${PROTOC_C} could not compile pprof.proto: ${status}")
+endif()
+target_sources(farstack_collector PRIVATE ${CMAKE_BINARY_DIR}/generated/pprof.pb-c.c)
+target_include_directories(farstack_collector SYSTEM PRIVATE ${CMAKE_BINARY_DIR}/generated)
+target_link_libraries(farstack_collector PUBLIC PkgConfig::PROTOBUF_C)
+
+farstack_embed_text(svg_scripts ${CMAKE_CURRENT_LIST_DIR}/svg.js)

@@ -1,0 +1,330 @@
+/* The picture is complete as it is written, for viewers that run no script; svg.js adds zoom and
+ * search. Colours are attributes rather than styles, which not every viewer knows. */
+#include "collector/query/export/svg.h"
+
+#include <inttypes.h>
+
+#include "collector/query/flame.h"
+#include "collector/query/moment.h"
+#include "shared/text.h"
+
+extern const char *const svg_scripts[];
+
+enum {
+    PAGE_WIDTH = 1200,
+    MARGIN = 12,
+    GRAPH_WIDTH = PAGE_WIDTH - 2 * MARGIN,
+    GRAPH_TOP = 88,
+    LEGEND_TOP = 62,
+    ROW_HEIGHT = 18,
+    TEXT_INSET = 3,
+    LEAST_LABEL_CELLS = 3,
+    MOST_NODES = 20000,
+};
+#define CELL_WIDTH 6.7         /* Of a character in a frame; svg.js cuts labels alike. */
+#define LEAST_FRAME_WIDTH 0.05 /* Pixels. Thinner frames would only make the picture taller. */
+#define INK "#1c2026"
+
+enum paint {
+    PAINT_INLINED = FLAME_INCOMPLETE + 1, /* The others are those of enum flame_kind. */
+};
+
+static const struct {
+    const char *name;
+    uint32_t from, to; /* A frame's name picks a colour between these. */
+} paints[] = {
+    [FLAME_USER] = {"user", 0xf5976b, 0xf9c06e},
+    [FLAME_KERNEL] = {"kernel", 0x86b4ec, 0xa5d0f3},
+    [FLAME_JIT] = {"jit", 0x82cd94, 0xb3df94},
+    [FLAME_ALL] = {"all", 0xc9ced6, 0xc9ced6},
+    [FLAME_INCOMPLETE] = {"incomplete", 0xf3d0d4, 0xf3d0d4},
+    [PAINT_INLINED] = {"inlined", 0xf7e3a1, 0xfbefc0},
+};
+
+static const char definitions[] =
+    "<style>\n"
+    ":root { background: #fff }\n"
+    ".frame, .button { cursor: pointer }\n"
+    ".frame text, .stitched { pointer-events: none }\n"
+    ".frame:hover > rect { stroke: " INK "; stroke-width: 1 }\n"
+    ".inlined text { font-style: italic }\n"
+    ".above, .searching .frame:not(.match) { opacity: .4 }\n"
+    ".match > rect:first-of-type { fill: #e79df5 }\n"
+    ".button { fill: #1a63c7 }\n"
+    ".button:hover { text-decoration: underline }\n"
+    "@media (prefers-color-scheme: dark) {\n"
+    "  :root { background: #16191e }\n"
+    "  #page { fill: #16191e }\n"
+    "  #heading { fill: #e8eaed }\n"
+    "  #notes { fill: #a3abb6 }\n"
+    "  #frames { stroke: #16191e }\n"
+    "  .button { fill: #7db3ff }\n"
+    "}\n"
+    "</style>\n"
+    "<pattern id=\"hatch\" width=\"6\" height=\"6\" patternUnits=\"userSpaceOnUse\" "
+    "patternTransform=\"rotate(45)\">"
+    "<rect width=\"2\" height=\"6\" fill=\"" INK "\" opacity=\".22\"/></pattern>\n"
+    "<rect id=\"page\" width=\"100%\" height=\"100%\" fill=\"#fff\"/>\n";
+static const char dashed_outline[] = " stroke=\"#c22f3e\" stroke-width=\"1\" "
+                                     "stroke-dasharray=\"3 2\"";
+
+struct drawing {
+    const struct profile *profile;
+    FILE *out;
+    bool is_inverted;
+    struct flame flame;
+    ARRAY(struct box {
+        const struct flame_node *node;
+        double x, width;
+    })
+    boxes;
+    uint32_t rows;
+    struct buffer printable;
+};
+
+static void drawing_deinit(struct drawing *drawing)
+{
+    flame_deinit(&drawing->flame);
+    ARRAY_FREE(drawing->boxes);
+    buffer_deinit(&drawing->printable);
+}
+
+/* Of everything drawn. Samples stand in for weight if there is none. */
+static double share_of(const struct drawing *drawing, struct cost cost)
+{
+    struct cost all = drawing->flame.nodes.items[0].total;
+    return all.weight ? (double)cost.weight / (double)all.weight
+                      : (double)cost.count / (double)MAX(all.count, 1);
+}
+
+static void lay_out(struct drawing *drawing)
+{
+    AUTO_FREE double *next_x = NEW_ARRAY(double, drawing->flame.nodes.count + 1); /* By depth. */
+    next_x[0] = MARGIN;
+    ARRAY_EACH (node, drawing->flame.nodes) {
+        struct box box = {node, next_x[node->depth], share_of(drawing, node->total) * GRAPH_WIDTH};
+        next_x[node->depth + 1] = box.x;
+        next_x[node->depth] += box.width;
+        if (box.width >= LEAST_FRAME_WIDTH) {
+            ARRAY_PUSH(drawing->boxes, box);
+            drawing->rows = MAX(drawing->rows, node->depth + 1);
+        }
+    }
+}
+
+/* The end of the longest start of valid UTF-8 that fits. Characters of three bytes and more may be
+ * twice as wide as the others. */
+static const char *fitting_end(const char *text, size_t cells)
+{
+    for (size_t used = 0; *text; text++) {
+        uint8_t byte = (uint8_t)*text;
+        used += byte >= 0xe0 ? 2 : (byte & 0xc0) != 0x80;
+        if (used > cells)
+            break;
+    }
+    return text;
+}
+
+/* Printable text holds no character that XML forbids. */
+static void write_cut_text(struct drawing *drawing, const char *text, size_t cells)
+{
+    drawing->printable.size = 0;
+    text_append_printable(&drawing->printable, text);
+    const char *at = buffer_string(&drawing->printable), *end = fitting_end(at, cells);
+    if (*end)
+        end = fitting_end(at, cells - 1);
+    for (; at < end; at++) {
+        const char *entity = *at == '<'   ? "&lt;"
+                             : *at == '>' ? "&gt;"
+                             : *at == '&' ? "&amp;"
+                                          : NULL;
+        if (entity)
+            fputs(entity, drawing->out);
+        else
+            putc(*at, drawing->out);
+    }
+    if (*end)
+        fputs("&#8230;", drawing->out);
+}
+
+static void write_text(struct drawing *drawing, const char *text)
+{
+    write_cut_text(drawing, text, SIZE_MAX);
+}
+
+/* shade runs from 0 to 255. */
+static uint32_t mix_colour(int paint, uint32_t shade)
+{
+    uint32_t colour = 0;
+    for (int shift = 0; shift < 24; shift += 8) {
+        uint32_t from = paints[paint].from >> shift & 0xff, to = paints[paint].to >> shift & 0xff;
+        colour |= (from * (255 - shade) + to * shade) / 255 << shift;
+    }
+    return colour;
+}
+
+static void write_rectangle(FILE *out, double x, int y, double width, int height)
+{
+    fprintf(out, "<rect x=\"%.7g\" y=\"%d\" width=\"%.5g\" height=\"%d\" rx=\"2\"", x, y, width,
+            height);
+}
+
+static void write_painted(FILE *out, int paint, uint32_t shade)
+{
+    fprintf(out, " fill=\"#%06x\"%s/>", mix_colour(paint, shade),
+            paint == FLAME_INCOMPLETE ? dashed_outline : "");
+}
+
+static void write_hatched(FILE *out)
+{
+    fputs(" class=\"stitched\" fill=\"url(#hatch)\" stroke=\"none\"/>", out);
+}
+
+/* svg.js takes the name from the first line. */
+static void write_tooltip(struct drawing *drawing, const struct flame_node *node)
+{
+    const struct profile *profile = drawing->profile;
+    FILE *out = drawing->out;
+    fputs("<title>", out);
+    write_text(drawing, node->name);
+    fprintf(out, " (%" PRIu64 " sample%s, %.2f%%)", node->total.count,
+            node->total.count == 1 ? "" : "s", profile_percent(profile, node->total));
+    if (profile_is_clock(profile) && profile->seconds > 0)
+        fprintf(out, "\n%.3f cores", profile_cores(profile, node->total));
+    if (node->kind == FLAME_INCOMPLETE) {
+        fputs("\nThe outer callers of these stacks are unknown.", out);
+    } else if (node->kind != FLAME_ALL) {
+        fputs(node->is_inlined ? "\ninlined in " : "\nin ", out);
+        write_text(drawing, node->module);
+    }
+    if (node->stitched_weight)
+        fprintf(out, "\n%.3g%% of it in stitched stacks",
+                100.0 * (double)node->stitched_weight / (double)node->total.weight);
+    fputs("</title>", out);
+}
+
+static void write_frame(struct drawing *drawing, const struct box *box)
+{
+    FILE *out = drawing->out;
+    const struct flame_node *node = box->node;
+    int paint = node->is_inlined ? PAINT_INLINED : (int)node->kind;
+    uint32_t row = drawing->is_inverted ? node->depth : drawing->rows - 1 - node->depth;
+    int y = GRAPH_TOP + (int)row * ROW_HEIGHT;
+
+    fprintf(out, "<g class=\"frame %s\" data-depth=\"%u\">", paints[paint].name, node->depth);
+    write_tooltip(drawing, node);
+    write_rectangle(out, box->x, y, box->width, ROW_HEIGHT - 1);
+    write_painted(out, paint, (uint8_t)map_key_of_string(node->name).low);
+    if (node->stitched_weight) {
+        double part = (double)node->stitched_weight / (double)node->total.weight;
+        write_rectangle(out, box->x, y, box->width * part, ROW_HEIGHT - 1);
+        write_hatched(out);
+    }
+    fprintf(out, "<text x=\"%.1f\" y=\"%d\" stroke=\"none\">", box->x + TEXT_INSET,
+            y + ROW_HEIGHT - 6);
+    double cells = (box->width - 2 * TEXT_INSET) / CELL_WIDTH;
+    if (cells >= LEAST_LABEL_CELLS)
+        write_cut_text(drawing, node->name, (size_t)cells);
+    fputs("</text></g>\n", out);
+}
+
+static void write_legend(FILE *out)
+{
+    enum {
+        SWATCH = 12,
+        STEP = 100
+    };
+    static const int listed[] = {FLAME_USER, PAINT_INLINED,    FLAME_KERNEL,
+                                 FLAME_JIT,  FLAME_INCOMPLETE, FLAME_ALL};
+    for (int i = 0, x = MARGIN; i < (int)COUNT_OF(listed); i++, x += STEP) {
+        bool shows_stitched = listed[i] == FLAME_ALL;
+        write_rectangle(out, x, LEGEND_TOP, SWATCH, SWATCH);
+        write_painted(out, listed[i], 128);
+        if (shows_stitched) {
+            write_rectangle(out, x, LEGEND_TOP, SWATCH, SWATCH);
+            write_hatched(out);
+        }
+        fprintf(out, "<text x=\"%d\" y=\"%d\">%s</text>\n", x + SWATCH + 5, LEGEND_TOP + SWATCH - 2,
+                shows_stitched ? "stitched" : paints[listed[i]].name);
+    }
+}
+
+static void write_summary(struct drawing *drawing)
+{
+    const struct profile *profile = drawing->profile;
+    FILE *out = drawing->out;
+    fprintf(out, "<text x=\"%d\" y=\"48\">%" PRIu64, MARGIN, profile->kept.count);
+    if (profile->kept.count != profile->total.count)
+        fprintf(out, " of %" PRIu64, profile->total.count);
+    fputs(profile->total.count == 1 ? " sample" : " samples", out);
+    if (profile_is_clock(profile) && profile->seconds > 0)
+        fprintf(out, ", %.3f cores", profile_cores(profile, profile->kept));
+    fprintf(out, ", from %s to %s</text>\n", MOMENT_TEXT(profile->start_time),
+            MOMENT_TEXT(profile->end_time));
+}
+
+/* In lines that are broken at spaces where there are any. */
+static void write_reason(struct drawing *drawing, const char *reason)
+{
+    const size_t cells = 150;
+    for (int y = 48; *reason; y += ROW_HEIGHT) {
+        const char *end = fitting_end(reason, cells);
+        const char *space = *end ? memrchr(reason, ' ', (size_t)(end - reason)) : NULL;
+        end = space ? space + 1 : end;
+        AUTO_FREE char *line = string_copy_n(reason, (size_t)(end - reason));
+        fprintf(drawing->out, "<text x=\"%d\" y=\"%d\">", MARGIN, y);
+        write_text(drawing, line);
+        fputs("</text>\n", drawing->out);
+        reason = end;
+    }
+}
+
+static void write_heading(struct drawing *drawing)
+{
+    const struct profile *profile = drawing->profile;
+    FILE *out = drawing->out;
+    fprintf(out, "<text id=\"heading\" x=\"%d\" y=\"28\" font-size=\"17\" font-weight=\"600\">%s",
+            MARGIN, drawing->is_inverted ? "Inverted flame graph" : "Flame graph");
+    if (profile->event) {
+        fputs(" of ", out);
+        write_cut_text(drawing, profile->event, 70);
+    }
+    fputs("</text>\n<g id=\"notes\" fill=\"#59626e\">\n", out);
+    if (profile->why_empty) {
+        write_reason(drawing, profile->why_empty);
+    } else {
+        write_summary(drawing);
+        write_legend(out);
+    }
+    fputs("</g>\n", out);
+}
+
+static void write_frames(struct drawing *drawing)
+{
+    fputs("<g id=\"frames\" font-family=\"'DejaVu Sans Mono', Menlo, Consolas, monospace\" "
+          "font-size=\"11\" stroke=\"#fff\" stroke-width=\".3\">\n",
+          drawing->out);
+    ARRAY_EACH (box, drawing->boxes)
+        write_frame(drawing, box);
+    fprintf(drawing->out, "</g>\n<script><![CDATA[\n%s]]></script>\n", svg_scripts[0]);
+}
+
+void svg_write(const struct profile *profile, bool is_inverted, FILE *out)
+{
+    SCOPED(drawing) drawing = {.profile = profile, .out = out, .is_inverted = is_inverted};
+    flame_build(&drawing.flame, profile, NULL,
+                (struct flame_settings){.is_inverted = is_inverted, .max_nodes = MOST_NODES});
+    lay_out(&drawing);
+
+    uint32_t height = GRAPH_TOP + drawing.rows * ROW_HEIGHT + MARGIN;
+    fprintf(out,
+            "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n"
+            "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"%d\" height=\"%u\" "
+            "viewBox=\"0 0 %d %u\" font-family=\"system-ui, sans-serif\" font-size=\"12\" "
+            "fill=\"" INK "\">\n%s",
+            PAGE_WIDTH, height, PAGE_WIDTH, height, definitions);
+    write_heading(&drawing);
+    if (drawing.boxes.count)
+        write_frames(&drawing);
+    fputs("</svg>\n", out);
+}
