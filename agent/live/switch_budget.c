@@ -38,15 +38,9 @@ void switch_budget_count(struct switch_budget *budget, int cpu, const struct rec
     budget->counts.items[cpu].wakeups += record->type == PERF_RECORD_SAMPLE;
 }
 
-static double allowance(const struct switch_budget *budget, uint64_t time_ns)
+/* The first step at which so many switches take no more samples than are allowed. */
+static size_t step_for(uint64_t switches, double allowed)
 {
-    return (double)budget->hz * (double)time_ns / NS_PER_S;
-}
-
-/* The first step that keeps so many switches in so much time to the budget. */
-static size_t step_for(const struct switch_budget *budget, uint64_t switches, uint64_t time_ns)
-{
-    double allowed = allowance(budget, time_ns);
     size_t step = 0;
     while (step + 1 < SWITCH_BUDGET_STEPS &&
            (double)switches > allowed * (double)switch_budget_periods[step])
@@ -64,11 +58,9 @@ static void set_step(struct switch_budget *budget, size_t step)
 }
 
 /* A part of them would be of no use, so they pause as a whole. */
-static void pace_wakeups(struct switch_budget *budget, uint64_t wakeups, uint64_t now_ns)
+static void pace_wakeups(struct switch_budget *budget, bool are_too_many, uint64_t now_ns)
 {
-    uint64_t elapsed_ns = MAX(now_ns - budget->window_start_ns, WINDOW_NS);
-    if (budget->wakeups->is_enabled &&
-        (double)wakeups > WAKEUPS_PER_STACK * allowance(budget, elapsed_ns)) {
+    if (budget->wakeups->is_enabled && are_too_many) {
         stream_set_enabled(budget->wakeups, false);
         budget->wakeups_resume_ns = now_ns + WAKEUP_PAUSE_NS;
     } else if (!budget->wakeups->is_enabled && now_ns >= budget->wakeups_resume_ns) {
@@ -80,21 +72,21 @@ void switch_budget_choose(struct switch_budget *budget, uint64_t now_ns)
 {
     if (!budget->hz)
         return;
-    uint64_t most = 0, elapsed_ns = now_ns - budget->window_start_ns;
-    uint64_t most_wakeups = 0;
+    struct switch_counts most = {0};
     ARRAY_EACH (counts, budget->counts) {
-        most = MAX(most, counts->switches);
-        most_wakeups = MAX(most_wakeups, counts->wakeups);
+        most.switches = MAX(most.switches, counts->switches);
+        most.wakeups = MAX(most.wakeups, counts->wakeups);
     }
+    /* A burst may use up a whole window's samples. */
+    uint64_t elapsed_ns = now_ns - budget->window_start_ns;
+    double allowed = (double)budget->hz * (double)MAX(elapsed_ns, WINDOW_NS) / NS_PER_S;
     if (budget->wakeups)
-        pace_wakeups(budget, most_wakeups, now_ns);
-    /* A burst may use up a whole window's samples. Going back takes a margin, against flapping. */
-    if (step_for(budget, most, MAX(elapsed_ns, WINDOW_NS)) > budget->step)
-        set_step(budget, step_for(budget, most, elapsed_ns));
-    else if (elapsed_ns >= WINDOW_NS)
-        set_step(budget, MIN(budget->step, step_for(budget, most + most / 2, elapsed_ns)));
-    else
+        pace_wakeups(budget, (double)most.wakeups > WAKEUPS_PER_STACK * allowed, now_ns);
+    set_step(budget, MAX(budget->step, step_for(most.switches, allowed)));
+    if (elapsed_ns < WINDOW_NS)
         return;
+    /* Going back takes a margin, against flapping. */
+    set_step(budget, MIN(budget->step, step_for(most.switches + most.switches / 2, allowed)));
     budget->window_start_ns = now_ns;
     budget->counts.count = 0;
 }
