@@ -126,7 +126,9 @@ bool admission_check(struct evhttp_request *request, const struct guard *guard, 
                 describe_peer(bufferevent_getfd(exchange_socket(request))).text, err.text);
     if (status == HTTP_STATUS_UNAUTHORIZED) {
         struct evkeyvalq *headers = evhttp_request_get_output_headers(request);
-        evhttp_add_header(headers, "WWW-Authenticate", "Basic realm=\"farstack\"");
+        /* A browser would answer this with a prompt of its own, in place of the page's. */
+        if (!text_starts_with(evhttp_request_get_uri(request), "/api/"))
+            evhttp_add_header(headers, "WWW-Authenticate", "Basic realm=\"farstack\"");
         evhttp_add_header(headers, "WWW-Authenticate", "Bearer realm=\"farstack\"");
     }
     exchange_reply_error(request, status, "%s", err.text);

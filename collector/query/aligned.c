@@ -11,7 +11,7 @@
 enum {
     ELLIPSIS_WIDTH = sizeof ELLIPSIS - 1,
     GAP_WIDTH = 2,
-    LEAST_TEXT_WIDTH = 12, /* Rather than cut text shorter, a row takes several lines, */
+    LEAST_TEXT_WIDTH = 16, /* Rather than cut text shorter, a row takes several lines, */
     FAIR_TEXT_WIDTH = 24,  /* and then gives it this much. */
     CONTINUATION_INDENT = 2,
     MOST_PADDED_WIDTH = 100, /* In a pipe, one huge name must not widen every row. */
@@ -222,7 +222,7 @@ static void write_row(struct renderer *renderer, const struct table *table,
             is_continued = true;
         }
         enum column_style style = table->columns.items[column->index].style;
-        bool is_stack = style == COLUMN_STACK;
+        bool is_stack = style == COLUMN_STACK && row != SIZE_MAX;
         const char *text = format_cell(&renderer->cell, table, row, column->index);
         size_t width = width_of(text);
         size_t padding = column->width - MIN(width, column->width);

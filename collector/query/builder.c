@@ -2,10 +2,6 @@
 
 enum {
     MARK_REQUESTED = 1 << 15, /* Beside the filter's own. */
-    MAX_STEPS = 10000,
-    MINUTE = 60,
-    HOUR = 60 * MINUTE,
-    DAY = 24 * HOUR,
 };
 
 void builder_deinit(struct builder *builder)
@@ -97,7 +93,7 @@ uint32_t builder_end_stack(struct builder *builder, enum stack_ending ending)
                    (!request->function || (builder->marks & MARK_REQUESTED));
     uint32_t stack = 0;
     if (is_kept && request->detail <= PROFILE_LINES) {
-        stack = add_stack(builder, depth, ending);
+        stack = add_stack(builder, depth, MIN(ending, ENDING_UNVERIFIED));
     } else if (is_kept) {
         struct built_function *leaf = leaf_at(builder, builder->first_frame);
         stack = leaf->leaf_stack = leaf->leaf_stack ?: add_stack(builder, 1, ENDING_UNVERIFIED);
@@ -147,67 +143,4 @@ uint32_t builder_group(struct builder *builder, const char *name)
     if (group == builder->profile->groups.count)
         ARRAY_PUSH(builder->profile->groups, (struct profile_group){0});
     return group;
-}
-
-static int64_t round_up(int64_t value, int64_t unit)
-{
-    return (value + unit - 1) / unit * unit;
-}
-
-/* A step holds whole buckets, and has a length that people count time in. */
-static int64_t choose_step(const struct profile_request *request, int64_t span_s, int64_t widest_s)
-{
-    static const int64_t familiar[] = {
-        1,        2,          5,          10,          20,          30,
-        MINUTE,   2 * MINUTE, 5 * MINUTE, 10 * MINUTE, 30 * MINUTE, HOUR,
-        2 * HOUR, 3 * HOUR,   6 * HOUR,   12 * HOUR,   DAY,
-    };
-    if (request->step_s >= span_s / MAX_STEPS + 1)
-        return round_up(request->step_s, widest_s);
-    int64_t steps = request->step_s ? MAX_STEPS : MIN(request->time_steps, MAX_STEPS);
-    int64_t least = round_up(span_s, steps) / steps;
-    for (size_t i = 0; i < COUNT_OF(familiar); i++)
-        if (familiar[i] >= least && familiar[i] % widest_s == 0)
-            return familiar[i];
-    return round_up(least > DAY ? round_up(least, DAY) : least, widest_s);
-}
-
-void builder_plan_steps(struct builder *builder, int64_t start, int64_t end, int64_t widest_s)
-{
-    struct profile *profile = builder->profile;
-    int64_t step = profile->step_s = choose_step(builder->request, end - start, widest_s);
-    for (int64_t time = start - (start % step + step) % step; time < end; time += step)
-        ARRAY_PUSH(profile->groups, (struct profile_group){.time = time});
-}
-
-double watch_add(struct watch *watch, int64_t time, int64_t duration, int64_t watched_ms)
-{
-    int64_t start_ms = watch->total_ms ? MAX(time * 1000, watch->until_ms) : time * 1000;
-    watched_ms = MIN(watched_ms, (time + duration) * 1000 - start_ms);
-    if (watched_ms <= 0)
-        return 0;
-    watch->total_ms += watched_ms;
-    watch->until_ms = start_ms + watched_ms;
-    return (double)watched_ms / 1000;
-}
-
-void builder_add_span(struct builder *builder, int64_t start, int64_t end)
-{
-    struct profile *profile = builder->profile;
-    bool is_first = profile->start_time == profile->end_time;
-    profile->start_time = is_first ? start : MIN(profile->start_time, start);
-    profile->end_time = is_first ? end : MAX(profile->end_time, end);
-}
-
-void builder_add_watch(struct builder *builder, struct watch *watch, int64_t time, int64_t duration,
-                       int64_t watched_ms)
-{
-    struct profile *profile = builder->profile;
-    if (builder->request->trims_seconds &&
-        (time < profile->start_time || time >= profile->end_time))
-        return;
-    double seconds = watch_add(watch, time, duration, watched_ms);
-    profile->seconds = (double)watch->total_ms / 1000;
-    if (builder->request->time_steps)
-        profile->groups.items[builder_step_at(builder, time)].seconds += seconds;
 }

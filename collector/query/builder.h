@@ -66,26 +66,3 @@ void builder_add_cost(struct builder *builder, uint32_t group, uint32_t stack, s
 
 /* Returns the number of the group with this name, adding it if it is new. */
 uint32_t builder_group(struct builder *builder, const char *name);
-/* Adds the groups by time, for buckets from start to end of which the widest is widest_s long. */
-void builder_plan_steps(struct builder *builder, int64_t start, int64_t end, int64_t widest_s);
-
-static inline uint32_t builder_step_at(const struct builder *builder, int64_t time)
-{
-    const struct profile *profile = builder->profile;
-    return (uint32_t)((time - profile->groups.items[0].time) / profile->step_s);
-}
-
-/* Adds up watched time. Buckets of different widths or imports can overlap, and no time may count
- * twice. All zeroes is none. */
-struct watch {
-    int64_t total_ms, until_ms;
-};
-
-/* Buckets come in order of time. Returns the seconds that are new. */
-double watch_add(struct watch *watch, int64_t time, int64_t duration, int64_t watched_ms);
-
-/* Widens the time in which the profile has samples. */
-void builder_add_span(struct builder *builder, int64_t start, int64_t end);
-/* Counts a bucket's watched time for the profile and its step, once the span is known. */
-void builder_add_watch(struct builder *builder, struct watch *watch, int64_t time, int64_t duration,
-                       int64_t watched_ms);

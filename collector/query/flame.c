@@ -75,18 +75,10 @@ static uint32_t intern_key(struct growth *growth, struct key key)
 
 static void add_ending_keys(struct growth *growth)
 {
-    static const char *const marks[ENDING_COUNT] = {
-        [ENDING_TRUNCATED] = "[truncated]",
-        [ENDING_OTHER_STACK] = "[other_stack]",
-        [ENDING_SCRUBBED] = "[scrubbed]",
-        [ENDING_NO_BINARY] = "[no_binary]",
-        [ENDING_NO_UNWIND_INFO] = "[no_unwind_info]",
-        [ENDING_BAD_DATA] = "[bad_data]",
-    };
     for (size_t i = 0; i < ENDING_COUNT; i++)
-        if (marks[i])
+        if (profile_cut_marks[i])
             growth->ending_keys[i] =
-                intern_key(growth, (struct key){marks[i], "", FLAME_INCOMPLETE});
+                intern_key(growth, (struct key){profile_cut_marks[i], "", FLAME_INCOMPLETE});
 }
 
 static void add_side(struct growth *growth, const struct profile *profile, bool is_base)
@@ -105,7 +97,7 @@ static void add_side(struct growth *growth, const struct profile *profile, bool 
         const struct profile_stack *stack = &profile->stacks.items[sample->stack];
         ARRAY_PUSH(growth->items,
                    (struct item){profile_frames(profile, sample->stack), &sample->cost,
-                                 stack->depth, 0, MIN(stack->ending, ENDING_UNVERIFIED), is_base});
+                                 stack->depth, 0, stack->ending, is_base});
     }
 }
 

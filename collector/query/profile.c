@@ -3,6 +3,15 @@
 #include "shared/clock.h"
 #include "shared/text.h"
 
+const char *const profile_cut_marks[ENDING_COUNT] = {
+    [ENDING_TRUNCATED] = "[truncated]",
+    [ENDING_OTHER_STACK] = "[other_stack]",
+    [ENDING_SCRUBBED] = "[scrubbed]",
+    [ENDING_NO_BINARY] = "[no_binary]",
+    [ENDING_NO_UNWIND_INFO] = "[no_unwind_info]",
+    [ENDING_BAD_DATA] = "[bad_data]",
+};
+
 void profile_deinit(struct profile *profile)
 {
     free(profile->event);

@@ -30,6 +30,10 @@ enum profile_detail {
     PROFILE_SUMS,   /* No stacks or samples, only the groups' sums. */
 };
 
+enum {
+    PROFILE_MAX_STEPS = 10000
+};
+
 struct profile_request {
     const struct filter *filter;
     enum profile_detail detail;
@@ -95,6 +99,9 @@ struct profile {
     })
     groups;
 };
+
+/* What stands for the missing outer part of a stack; NULL for the endings that lack none. */
+extern const char *const profile_cut_marks[ENDING_COUNT];
 
 void profile_deinit(struct profile *profile);
 uint32_t profile_intern_function(struct profile *profile, const char *name, const char *module);

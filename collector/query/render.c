@@ -88,8 +88,14 @@ static void write_csv(struct renderer *renderer, const struct table *table)
     }
 }
 
+/* Jansson leaves DEL as it is, even in ASCII output. */
 static int append_dumped(const char *bytes, size_t size, void *out)
 {
+    for (const char *del; (del = memchr(bytes, 0x7f, size)); bytes = del + 1) {
+        buffer_append(out, bytes, (size_t)(del - bytes));
+        buffer_append_string(out, "\\u007f");
+        size -= (size_t)(del + 1 - bytes);
+    }
     buffer_append(out, bytes, size);
     return 0;
 }

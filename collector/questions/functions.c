@@ -8,7 +8,6 @@
 
 enum {
     DEFAULT_STEPS = 40,
-    MAX_STEPS = 10000,
 };
 
 /* The command line takes the function as an operand. */
@@ -89,7 +88,7 @@ static bool read_steps(const struct options *options, struct profile_request *re
 {
     uint64_t steps = DEFAULT_STEPS;
     int64_t step_ms = 0;
-    if (!options_count(options, "steps", 1, MAX_STEPS, &steps, err) ||
+    if (!options_count(options, "steps", 1, PROFILE_MAX_STEPS, &steps, err) ||
         !options_duration(options, "step", &step_ms, err))
         return false;
     request->time_steps = (uint32_t)steps;
@@ -113,7 +112,7 @@ static bool answer_timeline(struct inquiry *inquiry, struct error *err)
         inquiry_note(inquiry,
                      "a step is %" PRId64 " s, so that it holds whole buckets and there "
                      "are at most %d",
-                     profile.step_s, MAX_STEPS);
+                     profile.step_s, PROFILE_MAX_STEPS);
     listing_prefer_all(&listing, inquiry);
     timeline_report(&(struct timeline_report){&profile, function != NULL,
                                               listing.renderer.format == RENDER_TABLE,

@@ -2,6 +2,7 @@
 #include "collector/query/reports/binaries.h"
 #include "collector/query/reports/outliers.h"
 #include "collector/questions/answering.h"
+#include "shared/text.h"
 
 enum {
     LEAST_PEERS = 3
@@ -48,6 +49,8 @@ static bool answer_top(struct inquiry *inquiry, struct error *err)
     if (!listing_init(&listing, inquiry, err) || !inquiry_order(inquiry, &order, err) ||
         !inquiry_load(inquiry, request, &profile, err))
         return false;
+    if (text_starts_with(profile.event, "offcpu") && !options_text(inquiry->options, "sort", NULL))
+        order = REPORT_BY_TOTAL; /* Every wait ends in the scheduler. */
     if (by_function) {
         report_functions(&profile, order, listing.limit, &listing.table);
     } else if (by_module) {

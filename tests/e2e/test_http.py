@@ -60,7 +60,7 @@ def test_sql_only_reads(collector, tmp_path):
 ], ids=range(7))
 def test_sql_past_a_limit_fails_whole(collector, query, cause):
     status, answer = post(collector, query)
-    assert status == 422 and cause in answer["error"]
+    assert status == (422 if query else 400) and cause in answer["error"]
     assert post(collector, "SELECT 1 AS one") == (200, [{"one": 1}])
 
 

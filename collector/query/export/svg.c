@@ -1,5 +1,6 @@
 /* The picture is complete as it is written, for viewers that run no script; svg.js adds zoom and
- * search. Colours are attributes rather than styles, which not every viewer knows. */
+ * search. Colours are attributes rather than styles, which not every viewer knows. The root is at
+ * the top, or a few deep stacks would push all that matters off the first screen. */
 #include "collector/query/export/svg.h"
 
 #include <inttypes.h>
@@ -208,8 +209,7 @@ static void write_frame(struct drawing *drawing, const struct box *box)
     FILE *out = drawing->out;
     const struct flame_node *node = box->node;
     int paint = node->is_inlined ? PAINT_INLINED : (int)node->kind;
-    uint32_t row = drawing->is_inverted ? node->depth : drawing->rows - 1 - node->depth;
-    int y = GRAPH_TOP + (int)row * ROW_HEIGHT;
+    int y = GRAPH_TOP + (int)node->depth * ROW_HEIGHT;
 
     fprintf(out, "<g class=\"frame %s\" data-depth=\"%u\">", paints[paint].name, node->depth);
     write_tooltip(drawing, node);

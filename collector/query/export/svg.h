@@ -4,5 +4,5 @@
 
 #include "collector/query/profile.h"
 
-/* An inverted graph hangs from the leaves. The caller checks out for errors. */
+/* An inverted graph has the leaves next to its root. The caller checks out for errors. */
 void svg_write(const struct profile *profile, bool is_inverted, FILE *out);

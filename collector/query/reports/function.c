@@ -11,13 +11,16 @@ static bool *find_sites(const struct profile *profile, const char *function)
     return is_in;
 }
 
-/* The neighbouring function in one stack, or functions.count if the stack ends there. */
+/* The neighbouring function in one stack, or if it ends there functions.count, plus the ending if
+ * it was cut. */
 static size_t find_neighbour(const struct profile *profile, uint32_t stack, const bool *is_in,
                              enum neighbours side)
 {
     const uint32_t *frames = profile_frames(profile, stack);
     uint32_t depth = profile->stacks.items[stack].depth;
-    size_t neighbour = profile->functions.count;
+    enum stack_ending ending = profile->stacks.items[stack].ending;
+    bool is_cut = side == NEIGHBOURS_CALLERS && profile_cut_marks[ending];
+    size_t neighbour = profile->functions.count + (is_cut ? ending : 0);
     for (uint32_t i = 0; i < depth; i++) {
         uint32_t site = frames[side == NEIGHBOURS_CALLEES ? i : depth - 1 - i];
         if (is_in[site])
@@ -31,16 +34,19 @@ void report_neighbours(const struct profile *profile, const char *function, enum
                        size_t limit, struct table *table)
 {
     size_t count = profile->functions.count;
-    AUTO_FREE struct ranked *items = NEW_ARRAY(struct ranked, count + 1);
+    AUTO_FREE struct ranked *items = NEW_ARRAY(struct ranked, count + ENDING_COUNT);
     for (uint32_t i = 0; i < count; i++)
         items[i] =
             (struct ranked){profile_function_name(profile, i),
                             names_text(&profile->modules, profile->functions.items[i].module)};
+    for (size_t ending = 0; ending < ENDING_COUNT; ending++)
+        items[count + ending] = (struct ranked){profile_cut_marks[ending], ""};
     items[count] = (struct ranked){side == NEIGHBOURS_CALLERS ? "[root]" : "[self]", ""};
     AUTO_FREE bool *is_in = find_sites(profile, function);
     ARRAY_EACH (sample, profile->samples)
         cost_add(&items[find_neighbour(profile, sample->stack, is_in, side)].total, sample->cost);
-    count = table_apply_limit(table, ranked_sort(items, count + 1, REPORT_BY_TOTAL), limit);
+    count =
+        table_apply_limit(table, ranked_sort(items, count + ENDING_COUNT, REPORT_BY_TOTAL), limit);
 
     columns_add_cost(table, profile, "");
     table_add_column(table, "share", "share", COLUMN_PERCENT);

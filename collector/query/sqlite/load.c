@@ -46,20 +46,24 @@ static void add_to_stack(struct load *load, uint64_t stack_id, struct cost cost)
         reader_fail_damaged(load->reader, "samples refer to a stack that is missing");
 }
 
-static void sum_by_stack(void *context, uint32_t group, struct block_group *entries)
+static double sum_by_stack(void *context, uint32_t group, struct block_group *entries)
 {
     (void)group;
-    for (struct cost cost; next_entry(context, entries, &cost);)
+    struct cost whole = {0};
+    for (struct cost cost; next_entry(context, entries, &cost); cost_add(&whole, cost))
         add_to_stack(context, entries->stack_id, cost);
+    return (double)whole.weight;
 }
 
-static void sum_by_group(void *context, uint32_t group, struct block_group *entries)
+static double sum_by_group(void *context, uint32_t group, struct block_group *entries)
 {
     struct load *load = context;
-    for (struct cost cost; next_entry(load, entries, &cost);) {
+    struct cost whole = {0};
+    for (struct cost cost; next_entry(load, entries, &cost); cost_add(&whole, cost)) {
         const struct stack_sum *sum = id_array_find(&load->sums, entries->stack_id);
         builder_add_cost(&load->builder, group, sum ? sum->stack : 0, cost);
     }
+    return (double)whole.weight;
 }
 
 static void read_totals(struct load *load)
@@ -102,7 +106,7 @@ void load_profile(struct reader *reader, const struct profile_request *request,
                               sizeof(struct stack_sum)),
     };
     selection_init(&load.selection, reader, &load.builder);
-    if (load.selection.buckets.count == 0)
+    if (load.selection.buckets.list.count == 0)
         return;
     bool needs_stacks = builder_needs_stacks(request);
     bool is_grouped = request->group_by || request->time_steps;

@@ -111,7 +111,7 @@ void selection_deinit(struct selection *selection)
 {
     id_array_deinit(&selection->series);
     map_deinit(&selection->hosts);
-    ARRAY_FREE(selection->buckets);
+    ARRAY_FREE(selection->buckets.list);
 }
 
 /* Steps through the rows that a table has for one bucket, one event and the selected hosts. */
@@ -168,9 +168,9 @@ static void select_buckets(struct selection *selection)
     AUTO_ROWS rows =
         reader_prepare(selection->reader, "SELECT id, time, duration FROM _buckets ORDER BY time");
     while (reader_next(selection->reader, rows)) {
-        struct selected_bucket bucket = {sqlite3_column_int64(rows, 0),
-                                         sqlite3_column_int64(rows, 1),
-                                         sqlite3_column_int64(rows, 2), .watched_ms = -1};
+        struct selected_bucket bucket = {
+            sqlite3_column_int64(rows, 0), sqlite3_column_int64(rows, 1),
+            sqlite3_column_int64(rows, 2), .watched_ms = -1, .weight = -1};
         if (!filter_accepts_interval(selection->builder->request->filter, bucket.time,
                                      bucket.duration))
             continue;
@@ -178,19 +178,8 @@ static void select_buckets(struct selection *selection)
         while (bucket.watched_ms < bucket.duration * 1000 && bucket_rows_next(&coverage))
             bucket.watched_ms = MAX(bucket.watched_ms, sqlite3_column_int64(coverage.rows, 0));
         if (bucket.watched_ms >= 0)
-            ARRAY_PUSH(selection->buckets, bucket);
+            ARRAY_PUSH(selection->buckets.list, bucket);
     }
-}
-
-static void plan_steps(struct selection *selection)
-{
-    int64_t end = INT64_MIN, widest = 1;
-    ARRAY_EACH (bucket, selection->buckets) {
-        end = MAX(end, bucket->time + bucket->duration);
-        widest = MAX(widest, bucket->duration);
-    }
-    if (selection->buckets.count > 0)
-        builder_plan_steps(selection->builder, selection->buckets.items[0].time, end, widest);
 }
 
 void selection_init(struct selection *selection, struct reader *reader, struct builder *builder)
@@ -208,7 +197,7 @@ void selection_init(struct selection *selection, struct reader *reader, struct b
         select_series(selection);
     select_buckets(selection);
     if (request->time_steps)
-        plan_steps(selection);
+        times_plan_steps(builder->profile, request, &selection->buckets);
     else if (!request->group_by)
         builder_group(builder, "");
 }
@@ -218,16 +207,17 @@ static void scan_block(struct selection *selection, struct selected_bucket *buck
 {
     static const uint32_t only_group = 1;
     const struct builder *builder = selection->builder;
-    uint32_t step = builder->request->time_steps ? builder_step_at(builder, bucket->time) : 0;
+    uint32_t step =
+        builder->request->time_steps ? times_step_at(builder->profile, bucket->time) : 0;
     struct block_group entries;
     while (block.left > 0 && block_next_group(&block, &entries)) {
         const uint32_t *group = selection->has_all_series
                                     ? &only_group
                                     : id_array_find(&selection->series, entries.series_id);
-        if (!group || !*group)
-            continue;
-        bucket->is_empty = false;
-        visit(context, step + *group - 1, &entries);
+        if (group && *group)
+            bucket->weight += visit(context, step + *group - 1, &entries);
+        else
+            bucket->is_shared = true;
     }
     if (block.failed)
         reader_fail_damaged(selection->reader, "a block of samples is cut short");
@@ -236,8 +226,8 @@ static void scan_block(struct selection *selection, struct selected_bucket *buck
 void selection_scan(struct selection *selection, selection_visitor *visit, void *context)
 {
     SCOPED(bucket_rows) blocks = bucket_rows_make(selection, "entries", "_blocks");
-    ARRAY_EACH (bucket, selection->buckets) {
-        bucket->is_empty = true;
+    ARRAY_EACH (bucket, selection->buckets.list) {
+        bucket->weight = 0;
         for (bucket_rows_start(&blocks, bucket->id); bucket_rows_next(&blocks);) {
             const void *bytes = sqlite3_column_blob(blocks.rows, 0);
             size_t size = (size_t)sqlite3_column_bytes(blocks.rows, 0);
@@ -251,7 +241,7 @@ static void add_times_of_hosts(struct selection *selection)
     struct profile *profile = selection->builder->profile;
     AUTO_FREE struct watch *watches = NEW_ARRAY(struct watch, profile->groups.count);
     SCOPED(bucket_rows) coverage = bucket_rows_make(selection, "watched_ms", "_coverage");
-    ARRAY_EACH (bucket, selection->buckets) {
+    ARRAY_EACH (bucket, selection->buckets.list) {
         for (bucket_rows_start(&coverage, bucket->id); bucket_rows_next(&coverage);) {
             int64_t host_id = sqlite3_column_int64(coverage.rows, 1);
             uint64_t group = map_get(&selection->hosts, MAP_KEY(0, host_id)) - 1;
@@ -264,18 +254,8 @@ static void add_times_of_hosts(struct selection *selection)
 
 void selection_add_times(struct selection *selection)
 {
-    const struct profile_request *request = selection->builder->request;
-    struct profile *profile = selection->builder->profile;
-    ARRAY_EACH (bucket, selection->buckets)
-        if (!bucket->is_empty)
-            builder_add_span(selection->builder, bucket->time, bucket->time + bucket->duration);
-    struct watch watch = {0};
-    ARRAY_EACH (bucket, selection->buckets)
-        builder_add_watch(selection->builder, &watch, bucket->time, bucket->duration,
-                          bucket->watched_ms);
-    if (request->group_by && field_by_name(request->group_by) == FIELD_HOST)
+    const struct builder *builder = selection->builder;
+    times_add(builder->profile, builder->request, &selection->buckets);
+    if (times_are_by_host(builder->request))
         add_times_of_hosts(selection);
-    else if (!request->time_steps)
-        ARRAY_EACH (group, profile->groups)
-            group->seconds = profile->seconds;
 }

@@ -3,6 +3,7 @@
 #include "collector/query/builder.h"
 #include "collector/query/sqlite/id_array.h"
 #include "collector/query/sqlite/reader.h"
+#include "collector/query/times.h"
 #include "collector/store/block.h"
 
 struct selection {
@@ -14,20 +15,15 @@ struct selection {
     /* Those with a selected series, unless has_all_series: by id, a group of theirs plus one. */
     struct map hosts;
     bool has_few_hosts; /* Seeking each of them beats reading all. */
-    /* Those in which a selected host was watched, in order of time. */
-    ARRAY(struct selected_bucket {
-        int64_t id, time, duration, watched_ms;
-        bool is_empty; /* A scan found nothing selected in it. */
-    })
-    buckets;
+    struct selected_buckets buckets;
 };
 
 /* Gives the builder's profile its groups. */
 void selection_init(struct selection *selection, struct reader *reader, struct builder *builder);
 void selection_deinit(struct selection *selection);
 
-/* Receives the entries of one series in one block. */
-typedef void selection_visitor(void *context, uint32_t group, struct block_group *entries);
+/* Receives the entries of one series in one block, and returns their weight. */
+typedef double selection_visitor(void *context, uint32_t group, struct block_group *entries);
 void selection_scan(struct selection *selection, selection_visitor *visit, void *context);
 
 /* Gives the profile and its groups their times. Call it last. */
