@@ -366,7 +366,8 @@ SELECT name AS host, arch, kernel, cpu_model, cpus, agent_version, last_seen, cl
 FROM _hosts;
 
 CREATE VIEW coverage AS
-SELECT b.time, b.duration, h.name AS host, e.name AS event, c.hz, c.sampled
+SELECT b.time, b.duration, h.name AS host, e.name AS event, c.hz, c.sampled,
+       c.watched_ms / 1000.0 AS watched
 FROM _buckets b
 JOIN _coverage c ON c.bucket_id = b.id
 JOIN _hosts h ON h.id = c.host_id

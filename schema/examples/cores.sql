@@ -11,15 +11,15 @@ WITH parameters AS MATERIALIZED (
     SELECT stack_id, total(weight) AS weight FROM samples
     WHERE time >= (SELECT since FROM parameters) AND event = (SELECT event FROM parameters)
     GROUP BY stack_id
-), watched AS MATERIALIZED (
+), covered AS MATERIALIZED (
     SELECT total(seconds) AS seconds
-    FROM (SELECT max(duration) AS seconds FROM coverage
+    FROM (SELECT max(watched) AS seconds FROM coverage
           WHERE time >= (SELECT since FROM parameters) AND event = (SELECT event FROM parameters)
           GROUP BY time)
 )
 SELECT function, module,
-       round(total(weight * is_leaf) / 1e9 / (SELECT seconds FROM watched), 3) AS self_cores,
-       round(total(weight) / 1e9 / (SELECT seconds FROM watched), 3) AS total_cores,
+       round(total(weight * is_leaf) / 1e9 / (SELECT seconds FROM covered), 3) AS self_cores,
+       round(total(weight) / 1e9 / (SELECT seconds FROM covered), 3) AS total_cores,
        round(100 * total(weight) / (SELECT total(weight) FROM by_stack), 2) AS total_percent
 FROM by_stack CROSS JOIN stack_functions USING (stack_id)
 WHERE (SELECT function FROM parameters) IS NULL OR function = (SELECT function FROM parameters)

@@ -23,8 +23,8 @@ WITH parameters AS MATERIALIZED (
     WHERE +stack_id IN (SELECT stack_id FROM by_stack CROSS JOIN stack_frames USING (stack_id)
                         WHERE function = (SELECT function FROM target))
     GROUP BY time
-), watched AS (
-    SELECT time, max(duration) AS seconds FROM coverage
+), covered AS (
+    SELECT time, max(watched) AS seconds FROM coverage
     WHERE time >= (SELECT since FROM parameters) AND event = (SELECT event FROM parameters)
     GROUP BY time
 ), splits AS ( -- Buckets weigh by their length, since rollups make the old ones longer.
@@ -33,7 +33,7 @@ WITH parameters AS MATERIALIZED (
            total(seconds) OVER () - total(seconds) OVER earlier AS seconds_after,
            total(weight) OVER earlier AS weight_before,
            total(weight) OVER () - total(weight) OVER earlier AS weight_after
-    FROM watched LEFT JOIN costs USING (time)
+    FROM covered LEFT JOIN costs USING (time)
     WINDOW earlier AS (ORDER BY time ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)
 ), levels AS (
     SELECT *, weight_before / seconds_before AS before, weight_after / seconds_after AS after

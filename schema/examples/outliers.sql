@@ -14,14 +14,14 @@ WITH parameters AS MATERIALIZED (
     WHERE time >= (SELECT since FROM parameters) AND event = (SELECT event FROM parameters)
       AND ((SELECT service FROM parameters) IS NULL OR service = (SELECT service FROM parameters))
     GROUP BY stack_id, host
-), watched AS MATERIALIZED (
-    SELECT host, total(duration) AS seconds FROM coverage
+), covered AS MATERIALIZED (
+    SELECT host, total(watched) AS seconds FROM coverage
     WHERE time >= (SELECT since FROM parameters) AND event = (SELECT event FROM parameters)
     GROUP BY host
 ), loads AS MATERIALIZED (
     SELECT host, count, weight, weight / seconds AS rate
     FROM (SELECT host, sum(count) AS count, total(weight) AS weight FROM by_stack GROUP BY host)
-    JOIN watched USING (host)
+    JOIN covered USING (host)
 ), fleet AS MATERIALIZED (
     SELECT hosts, avg(rate) AS median
     FROM (SELECT rate, row_number() OVER (ORDER BY rate) AS place, count(*) OVER () AS hosts

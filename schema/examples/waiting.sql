@@ -12,9 +12,9 @@ WITH parameters AS MATERIALIZED (
     WHERE time >= (SELECT since FROM parameters) AND state IS NOT NULL
       AND ((SELECT service FROM parameters) IS NULL OR service = (SELECT service FROM parameters))
     GROUP BY stack_id, comm, state
-), watched AS MATERIALIZED (
+), covered AS MATERIALIZED (
     SELECT total(seconds) AS seconds
-    FROM (SELECT max(duration) AS seconds FROM coverage
+    FROM (SELECT max(watched) AS seconds FROM coverage
           WHERE time >= (SELECT since FROM parameters) AND event GLOB 'offcpu*'
           GROUP BY time)
 ), innermost AS MATERIALIZED ( -- SQLite takes the other columns from the row that has the min().
@@ -29,7 +29,7 @@ WITH parameters AS MATERIALIZED (
     FROM innermost i
 )
 SELECT comm, state, coalesce(waits_in, '[kernel]') AS waits_in, called_from,
-       round(total(weight) / 1e9 / (SELECT seconds FROM watched), 3) AS threads,
+       round(total(weight) / 1e9 / (SELECT seconds FROM covered), 3) AS threads,
        round(100 * total(weight) / (SELECT total(weight) FROM by_stack), 2) AS percent
 FROM by_stack LEFT JOIN places USING (stack_id)
 GROUP BY comm, state, places.waits_in, called_from

@@ -138,6 +138,12 @@ def test_whether_stacks_can_be_trusted(fleet):
         "cpu-clock": round(100 * 50 / (2640 + 50), 2), "offcpu": 0}
 
 
+def test_a_wide_bucket_counts_only_the_time_that_was_watched(fresh, tmp_path):
+    wide = rolled_up(fresh, tmp_path / "data", 3600, START + 7200)
+    for name in "cores", "outliers", "waiting":
+        assert ask(wide, name) == ask(fresh, name)
+
+
 def test_the_defaults_suit_another_database(odd):
     assert pick(ask(odd, "regression")[:1], "function", "base", "candidate", "self_change") == [
         ("malloc", "9", "10", 65)]

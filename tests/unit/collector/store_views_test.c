@@ -31,11 +31,10 @@ static void coverage_shows_idle_buckets_and_losses(void **state)
     ARRAY_PUSH(f->batch.losses, (struct unwound_loss){START_TIME - 95, 0, "spool", 5});
     store_batch(f);
     assert_rows(f, "SELECT * FROM coverage ORDER BY time",
-                "1699999900|10|web1|cpu-clock|19|5\n"
-                "1700000000|10|web1|cpu-clock|19|0\n"
-                "1700000010|10|web1|cpu-clock|19|0\n"
-                "1700000020|10|web1|cpu-clock|19|4\n");
-    assert_rows(f, "SELECT watched_ms / 1000 FROM _coverage ORDER BY bucket_id", "2\n10\n3\n0\n");
+                "1699999900|10|web1|cpu-clock|19|5|0.0\n"
+                "1700000000|10|web1|cpu-clock|19|0|2.0\n"
+                "1700000010|10|web1|cpu-clock|19|0|10.0\n"
+                "1700000020|10|web1|cpu-clock|19|4|3.0\n");
     assert_rows(f, "SELECT * FROM losses ORDER BY time",
                 "1699999900|web1|cpu-clock|spool|5\n1700000020|web1|cpu-clock|ring|3\n");
     assert_rows(f, "SELECT sampled, lost FROM hosts", "9|8\n");
