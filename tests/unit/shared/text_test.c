@@ -98,6 +98,7 @@ int main(void)
     return RUN_TESTS(cmocka_unit_test(only_what_is_not_utf8_is_escaped),
                      cmocka_unit_test(random_bytes_become_text_that_libc_decodes),
                      cmocka_unit_test(printable_text_cannot_steer_a_terminal),
+                     cmocka_unit_test(printable_text_cannot_reorder_its_neighbours),
                      cmocka_unit_test(ends_of_text_are_found),
                      cmocka_unit_test(hex_comes_back_unless_malformed_or_too_long),
                      cmocka_unit_test(the_nearest_word_is_guessed_if_it_is_near));
