@@ -101,6 +101,8 @@ function formatWeight(weight, summary, seconds = summary.seconds) {
 }
 
 /** @param {Summary} summary */
-function formatSummary({ event, count, start, end }) {
-  return `${plural(count, 'sample')} of ${event} · ${formatRange(start, end)}`;
+function formatSummary(summary) {
+  const { event, count, weight, start, end } = summary;
+  const samples = `${plural(count, 'sample')} of ${event}`;
+  return [formatRange(start, end), samples, formatWeight(weight, summary)].join(' · ');
 }

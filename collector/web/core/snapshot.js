@@ -21,16 +21,11 @@ class Snapshot {
       case 'flame':
         return parameters.has('invert') ? inverted : flame;
       case 'lines':
-        return {
-          summary: { ...lines.summary, omitted_rows: 0 },
-          body: lines.body.filter((/** @type {Row} */ row) => row.function === name),
-        };
+        return linesOf(lines, name);
       case 'callers':
+        return neighboursOf(flame, name, '[root]');
       case 'callees':
-        return {
-          summary: flame.summary,
-          body: neighbourRows(new FlameTree(flame.body), name, report, flame.summary),
-        };
+        return neighboursOf(inverted, name, '[self]');
       default:
         return this.answers[report];
     }
@@ -38,44 +33,41 @@ class Snapshot {
 }
 
 /**
- * The rows of `callers` or `callees`. As there, recursion counts a sample once a row.
- * @param {FlameTree} tree
+ * @param {Answer} lines
  * @param {string} name
- * @param {'callers' | 'callees'} report
- * @param {Summary} summary
+ * @returns {Answer}
  */
-function neighbourRows(tree, name, report, summary) {
-  const { weight, self } = tree.data;
-  /** @type {Map<string, {weight: number, countedUntil: number}>} */
-  const neighbours = new Map();
-  /** @type {(neighbour: string, node: number, amount: number, until: number) => void} */
-  const add = (neighbour, node, amount, until) => {
-    const sum = neighbours.get(neighbour) ?? { weight: 0, countedUntil: 0 };
-    if (node < sum.countedUntil || !amount) return;
-    neighbours.set(neighbour, { weight: sum.weight + amount, countedUntil: until });
-  };
+function linesOf({ summary, body }, name) {
+  const rows = body.filter((/** @type {Row} */ row) => row.function === name);
+  const reason =
+    !rows.length && summary.omitted_rows ? 'This file has only the hottest lines.' : null;
+  return { summary: { ...summary, why_empty: reason }, body: rows };
+}
 
-  for (let node = 1; node < tree.length; node++) {
+/**
+ * The parents of a function's topmost nodes. As on the server, those are the callers of its
+ * outermost calls or, in an inverted tree, the callees of its innermost.
+ * @param {Answer} flame
+ * @param {string} name
+ * @param {string} rootName
+ * @returns {Answer}
+ */
+function neighboursOf({ summary, body }, name, rootName) {
+  const tree = new FlameTree(body);
+  const nodes = tree.topmost((node) => node > 0 && tree.frame(node).name === name);
+  /** @type {Map<string, number>} */
+  const weights = new Map();
+  for (const node of nodes) {
     const parent = tree.parent[node];
-    const isCalled = tree.frame(node).name === name;
-    if (report === 'callers') {
-      if (isCalled)
-        add(parent ? tree.frame(parent).name : '[root]', node, weight[node], tree.end[node]);
-      continue;
-    }
-    if (isCalled) add('[self]', node, self[node], 0);
-    if (parent && tree.frame(parent).name === name) {
-      add(tree.frame(node).name, node, weight[node], tree.end[node]);
-    }
+    const neighbour = parent ? tree.frame(parent).name : rootName;
+    weights.set(neighbour, (weights.get(neighbour) ?? 0) + tree.data.weight[node]);
   }
-
-  const total = tree.sumWhere((node) => node > 0 && tree.frame(node).name === name);
-  return [...neighbours]
-    .map(([neighbour, sum]) => ({
-      function: neighbour,
-      weight: sum.weight,
-      share: (100 * sum.weight) / total,
-      cores: sum.weight / 1e9 / summary.seconds,
-    }))
-    .sort((a, b) => b.weight - a.weight);
+  const total = tree.weightOf(nodes);
+  const rows = [...weights].map(([neighbour, weight]) => ({
+    function: neighbour,
+    weight,
+    share: (100 * weight) / total,
+    cores: weight / 1e9 / summary.seconds,
+  }));
+  return { summary, body: rows.sort((a, b) => b.weight - a.weight) };
 }

@@ -44,7 +44,7 @@ class FlameGraph {
     this.tooltip = h('div', { class: 'tooltip', hidden: true });
     this.readout = h('p', { class: 'readout', 'aria-live': 'polite' });
     this.element = h('div', { class: 'flame' }, this.scroller, this.readout, this.tooltip);
-    keepPainted(this.canvas, () => this.layOut());
+    keepPainted(this.scroller, () => this.layOut());
   }
 
   /** @param {FlameScene} shown */

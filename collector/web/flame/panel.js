@@ -92,7 +92,7 @@ class FlamePanel {
       : profileScheme(tree, summary);
 
     this.graph.show({ tree, scheme, zoomed: zoomed ?? 0, matches });
-    fill(this.found, matches && describeMatches(tree, matches));
+    fill(this.found, matches && describeMatches(tree, matches, summary));
     fill(this.panel.caption, zoomed === undefined && 'The zoomed frame is not among these stacks');
     fill(
       this.legend,

@@ -38,7 +38,7 @@ function profileScheme(tree, summary) {
     inlined && kind !== 'user' ? 0.45 : shadeOf(name),
   ]);
   /** @param {number} amount */
-  const cost = (amount) => formatCost(amount, weight[0], summary, summary.seconds);
+  const cost = (amount) => formatCost(amount, summary.weight, summary, summary.seconds);
   return {
     size: weight,
     calledSize: (node) => weight[node] - self[node],

@@ -20,11 +20,12 @@ function searchFlame(tree, pattern) {
 /**
  * @param {FlameTree} tree
  * @param {Uint8Array} matches
+ * @param {Summary} summary
  */
-function describeMatches(tree, matches) {
+function describeMatches(tree, matches, summary) {
   const isCut = tree.isCut(0);
   if (!matches[0]) return isCut ? 'No match among the frames shown; try Focus' : 'No match';
-  const weight = tree.sumWhere((node) => matches[node] === MATCHES_ITSELF);
-  const share = formatPercent((100 * weight) / (tree.data.weight[0] || 1));
+  const weight = tree.weightOf(tree.topmost((node) => matches[node] === MATCHES_ITSELF));
+  const share = formatPercent((100 * weight) / (summary.weight || 1));
   return `${isCut ? 'At least ' : ''}${share} matches`;
 }

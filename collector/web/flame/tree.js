@@ -65,17 +65,22 @@ class FlameTree {
   }
 
   /**
-   * The weight of the stacks that pass through any such node.
+   * The wanted nodes that are beneath no other, so that no stack passes through two.
    * @param {(node: number) => boolean} isWanted
    */
-  sumWhere(isWanted) {
-    let sum = 0;
+  topmost(isWanted) {
+    const nodes = [];
     for (let node = 0; node < this.length; node++) {
       if (!isWanted(node)) continue;
-      sum += this.data.weight[node];
+      nodes.push(node);
       node = this.end[node] - 1;
     }
-    return sum;
+    return nodes;
+  }
+
+  /** @param {number[]} nodes */
+  weightOf(nodes) {
+    return nodes.reduce((sum, node) => sum + this.data.weight[node], 0);
   }
 
   /**

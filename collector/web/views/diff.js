@@ -52,6 +52,8 @@ class DiffView {
       this.depth.element,
       this.rank.element,
     );
+    this.changes.firstNote = 0;
+    this.flame.panel.firstNote = Infinity;
     this.results = h('div', { class: 'stack' }, this.changes.element, this.flame.element);
     this.prompt = h(
       'p',
@@ -132,7 +134,9 @@ const withWeightChange = (row) => ({ ...row, change_weight: row.to_weight - row.
 function changeColumns(summary) {
   /** @param {string} verdict */
   const format = (verdict) =>
-    badge(verdict, (verdict === 'grew' && 'bad') || (verdict === 'shrank' && 'cool') || 'plain');
+    verdict === 'noise'
+      ? h('span', { class: 'muted' }, verdict)
+      : badge(verdict, verdict === 'grew' ? 'bad' : 'cool');
   return [
     functionColumn('Function'),
     { key: 'module', title: 'Module', kind: 'minor' },

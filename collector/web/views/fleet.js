@@ -136,9 +136,9 @@ const outlierColumns = (summary) => [
   ...(summary.is_clock ? [costColumn('', '', summary)] : []),
   numberColumn('cores_ratio', 'To median', (ratio) => `${ratio.toFixed(2)}×`),
   numberColumn('count', 'Samples'),
-  percentColumn('function_percent', 'Here'),
-  percentColumn('usual_percent', 'Usually'),
   functionColumn('Most unusual function'),
+  percentColumn('function_percent', 'Its share'),
+  percentColumn('usual_percent', 'Usual share'),
 ];
 
 /** @type {() => Column[]} */

@@ -43,7 +43,8 @@ class FunctionsView {
     this.find.value = state.get('find') ?? '';
 
     // Which rows make the limit depends on the order.
-    const sort = by === 'function' && state.get('order')?.includes('total') ? 'total' : null;
+    const order = state.get('order') ?? defaultOrder(state.get('event'));
+    const sort = by === 'function' && order.includes('total') ? 'total' : null;
     this.panel.load('top', reportParameters(state, { by, sort, limit: TOP_ROWS }), (answer) => {
       this.answer = answer;
       this.drawn = '';
@@ -59,7 +60,7 @@ class FunctionsView {
     const { body, summary } = this.answer;
     const isByFunction = 'self_percent' in body[0];
     const key = isByFunction ? 'function' : (Object.keys(body[0]).pop() ?? '');
-    const order = state.get('order') ?? (isByFunction ? '-self_percent' : '-percent');
+    const order = state.get('order') ?? (isByFunction ? defaultOrder(summary.event) : '-percent');
     const pattern = state.get('find') ?? '';
 
     // Choosing a row must not rebuild the table under the keyboard.
@@ -81,6 +82,14 @@ class FunctionsView {
     }
     this.table.select((row) => row.function === state.get('function'));
   }
+}
+
+/**
+ * Off the CPU every stack ends in the scheduler, so self time says nothing.
+ * @param {string | null} event
+ */
+function defaultOrder(event) {
+  return event === 'offcpu' ? '-total_percent' : '-self_percent';
 }
 
 /** @type {(summary: Summary) => Column[]} */

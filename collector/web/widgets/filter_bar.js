@@ -24,8 +24,8 @@ class FilterBar {
       this.list('service', 'Service'),
       this.list('comm', 'Process'),
       labelled('Label', this.labels),
-      this.pattern('focus', 'Focus', 'only stacks that match'),
-      this.pattern('ignore', 'Ignore', 'drop stacks that match'),
+      this.pattern('focus', 'Focus', 'regex to keep'),
+      this.pattern('ignore', 'Ignore', 'regex to drop'),
       this.chips,
     );
   }
@@ -48,7 +48,7 @@ class FilterBar {
       name,
       placeholder,
       spellcheck: 'false',
-      title: 'A regular expression for function names',
+      title: 'Applies to each stack that has a matching function',
       onchange: () => navigate({ [name]: input.value }),
     });
     this.patterns[name] = input;

@@ -11,6 +11,7 @@ class Panel {
    */
   constructor(source, id, title, ...tools) {
     this.source = source;
+    this.firstNote = 1; // The one before says what the samples are, as the timeline does.
     this.question = '';
     this.request = new AbortController();
     this.caption = h('span', { class: 'caption' });
@@ -44,8 +45,11 @@ class Panel {
       if (signal.aborted) return;
       const { why_empty: whyEmpty, notes = [] } = answer.summary;
       this.say(whyEmpty ?? '');
-      fill(this.notes, ...notes.map((note) => h('p', {}, note)));
-      if (!whyEmpty) show(answer);
+
+      if (!whyEmpty) {
+        fill(this.notes, ...notes.slice(this.firstNote).map((note) => h('p', {}, note)));
+        show(answer);
+      }
     } catch (error) {
       if (signal.aborted) return;
       this.say(/** @type {Error} */ (error).message, true);

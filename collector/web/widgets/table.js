@@ -135,7 +135,7 @@ function tableCell({ key, kind, format = String, bar }, row) {
     value === null ? h('span', { class: 'muted' }, '–') : format(value, row),
   );
   if (kind === 'name' || kind === 'minor') cell.title = printable(String(value ?? ''));
-  if (bar) {
+  if (bar && value !== null) {
     cell.classList.add('bar');
     cell.style.setProperty('--filled', `${clamp(bar(row), 0, 100)}%`);
   }
