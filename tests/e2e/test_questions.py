@@ -5,6 +5,7 @@ import json
 
 import pytest
 
+from browser import Browser
 from harness import Collector, Process, farstack, wait_for
 
 REGRESSION, OUTLIER, OUTLIER_FUNCTION, LOCK = "validate", "shop3", "compact", "lock_inventory"
@@ -56,3 +57,33 @@ def test_the_command_line_finds_the_outlier(ask):
 def test_the_command_line_finds_the_lock_wait(ask):
     longest, *_ = ask("callees", "main", "--event", "offcpu", "--state", "sleep")
     assert longest["function"] == LOCK
+
+
+@pytest.fixture(scope="module")
+def page(tmp_path_factory):
+    with Browser(tmp_path_factory.mktemp("browser")) as browser:
+        yield browser
+
+
+def test_the_page_finds_the_regression(page, fleet):
+    page.open(fleet.url)
+    page.click("Compare")
+    page.click("version: 1 → 2")
+    worst = page.table("#changes")[0]
+    assert (worst["Function"], worst["Cost"], worst["Share"]) == (REGRESSION, "grew", "grew")
+
+
+def test_the_page_finds_the_outlier(page, fleet):
+    page.open(fleet.url)
+    page.click("Fleet")
+    assert [(row["Host"], row["Most unusual function"]) for row in page.table("#outliers")
+            if row["Verdict"] == "outlier"] == [(OUTLIER, OUTLIER_FUNCTION)]
+
+
+def test_the_page_finds_the_lock_wait(page, fleet):
+    page.open(fleet.url)
+    page.choose("event", "offcpu")
+    page.choose("state", "sleep")
+    page.click("Functions")
+    page.click("main", within="#top")
+    assert page.table("#callees")[0]["Function"] == LOCK

@@ -9,7 +9,7 @@ from selenium.webdriver.common.keys import Keys
 import planted
 import wire
 from browser import Browser
-from harness import FARSTACK, Collector, farstack, wait_for
+from harness import FARSTACK, Collector, farstack, record, wait_for
 from planted import END, KEEP_ALL, RELEASE, START, Planter, jit
 
 GRAPH = ".flame .scroller"
@@ -73,6 +73,15 @@ def test_kinds_of_frame_differ_in_colour_and_are_named(page, fleet):
 
     page.open(fleet.url, zoom="[truncated]")
     assert "Callers unknown the stack was deeper" in page.text(CURSOR)
+
+
+def test_a_deep_stitched_stack_is_marked_and_scrolls(page, workload, tmp_path):
+    store = record(tmp_path / "data", "--", workload("deep.c"), "distinct", 4, 200000)
+    page.open(export_page(store, tmp_path / "profile.html"))
+    page.type(Keys.DOWN * 150, into=GRAPH)
+    assert re.match(r"descend .* Stitched \d", page.text(CURSOR))
+    view, cursor = page.find(GRAPH).rect, page.find(".flame .outline").rect
+    assert view["y"] < cursor["y"] < view["y"] + view["height"]
 
 
 def test_the_keyboard_leads_from_a_frame_to_its_callers_and_lines(page, fleet):

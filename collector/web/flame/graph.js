@@ -53,7 +53,14 @@ class FlameGraph {
     this.shown = shown;
     this.tooltip.hidden = true;
     this.layOut(hasMoved ? shown.zoomed : undefined);
-    if (hasMoved) this.revealCursor();
+    if (hasMoved)
+      this.scroller.scrollTop = (shown.tree.data.depth[shown.zoomed] - 2) * FLAME_ROW_PX;
+  }
+
+  /** Scrolls to the widest match, which may lie far beneath what is in view. */
+  revealMatch() {
+    const [widest] = this.matchingBoxes().sort((a, b) => b.width - a.width);
+    if (widest) this.reveal(widest);
   }
 
   layOut(cursorNode = this.cursor?.node) {
@@ -147,9 +154,10 @@ class FlameGraph {
     );
   }
 
-  revealCursor() {
+  /** @param {Box} box */
+  reveal(box) {
     const { scroller } = this;
-    const top = (this.cursor?.depth ?? 0) * FLAME_ROW_PX;
+    const top = box.depth * FLAME_ROW_PX;
     scroller.scrollTop = clamp(
       scroller.scrollTop,
       top + 6 * FLAME_ROW_PX - scroller.clientHeight,
@@ -181,15 +189,16 @@ class FlameGraph {
     if (!action) return;
     event.preventDefault();
     action();
-    this.revealCursor();
+    this.reveal(this.cursor ?? cursor);
+  }
+
+  matchingBoxes() {
+    return this.rows.flat().filter((box) => this.shown?.matches?.[box.node] === MATCHES_ITSELF);
   }
 
   /** @param {number} after */
   nextMatch(after) {
-    const found = this.rows
-      .flat()
-      .filter((box) => this.shown?.matches?.[box.node] === MATCHES_ITSELF)
-      .sort((a, b) => a.node - b.node);
+    const found = this.matchingBoxes().sort((a, b) => a.node - b.node);
     return found.find((box) => box.node > after) ?? found[0];
   }
 }

@@ -1,7 +1,10 @@
 const FLAME_ROW_PX = 20;
 const NARROWEST_BOX_PX = 1;
 
-/** @typedef {{node: number, depth: number, left: number, width: number}} Box */
+/**
+ * @typedef {{node: number, depth: number, left: number, width: number, calleesWidth?: number}} Box
+ *   calleesWidth is that of the boxes beneath it.
+ */
 
 /**
  * The boxes of a flame graph, by depth and then from the left. Nodes too narrow to see are skipped
@@ -27,6 +30,7 @@ function layOutFlame(tree, size, zoomed, fullWidth) {
         row.push({ node, depth: rows.length, left, width });
         left += width;
       }
+      parent.calleesWidth = left - parent.left;
     }
     if (!row.length) return rows;
     rows.push(row);

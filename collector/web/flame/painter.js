@@ -43,7 +43,7 @@ class FlamePainter {
     for (const row of rows.slice(first, first + Math.ceil(this.height / FLAME_ROW_PX) + 2)) {
       for (const box of row) {
         this.box(box, box.depth < zoomedDepth);
-        if (box.depth >= zoomedDepth) this.narrowCallees(box, rows[box.depth + 1] ?? []);
+        if (box.depth >= zoomedDepth) this.narrowCallees(box);
       }
     }
   }
@@ -59,19 +59,20 @@ class FlamePainter {
     const x = Math.round(left);
     const inner = Math.max(1, Math.round(left + width) - x - 1);
     const isMatch = this.matches?.[node] === MATCHES_ITSELF;
-    const isFaded = !isMatch && (isAncestor || this.matches);
+    const isFaded = !isMatch && (isAncestor || this.matches?.[node] === 0);
     const [color, strength] = this.scheme.color(node);
 
     context.globalAlpha = isMatch ? 1 : strength * (isFaded ? 0.4 : 1);
     context.fillStyle = isMatch ? colors.match : (colors[color] ?? colors.all);
     context.fillRect(x, top, inner, height);
-    context.globalAlpha = 1;
     if (kind === 'incomplete') {
+      context.globalAlpha = 1;
       context.fillStyle = this.hatching;
       context.fillRect(x, top, inner, height);
     }
     const stitched = tree.data.stitched[node] / tree.data.weight[node];
     if (stitched) {
+      context.globalAlpha = 1;
       context.fillStyle = colors.stitched;
       const stitchedPx = Math.max(1, inner * stitched);
       for (let at = 0; at < stitchedPx; at += 7) {
@@ -95,19 +96,17 @@ class FlamePainter {
   /**
    * Shades the width of the callees that got no box, which would otherwise look like self time.
    * @param {Box} box
-   * @param {Box[]} below
    */
-  narrowCallees({ node, depth, left, width }, below) {
+  narrowCallees({ node, depth, left, width, calleesWidth = 0 }) {
     const { context, scheme, tree } = this;
-    const end = left + (width * scheme.calledSize(node)) / scheme.size[node];
-    const boxed = below.filter((box) => tree.parent[box.node] === node);
-    const start = boxed.reduce((sum, box) => sum + box.width, left);
+    const scale = width / (scheme.size[node] || 1);
+    const [start, end] = [left + calleesWidth, left + scheme.calledSize(node) * scale];
     if (end - start < NARROWEST_BOX_PX) return;
     const hidesMatch =
       this.matches &&
       tree
         .children(node)
-        .some((child) => this.matches?.[child] && !boxed.some((box) => box.node === child));
+        .some((child) => this.matches?.[child] && scheme.size[child] * scale < NARROWEST_BOX_PX);
     context.globalAlpha = 0.55;
     context.fillStyle = hidesMatch ? this.colors.match : this.colors.all;
     context.fillRect(start, (depth + 1) * FLAME_ROW_PX, end - start, FLAME_ROW_PX / 2);

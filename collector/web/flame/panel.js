@@ -1,3 +1,6 @@
+// Proxies commonly refuse a request line of 8 KiB.
+const MAX_ZOOM_BYTES = 6000;
+
 /**
  * A flame graph with its controls, as the URL's `invert`, `zoom`, `namesake`, `search` and
  * `rank` have it. The server sends only the heaviest nodes, so zooming into a part that was cut
@@ -18,8 +21,14 @@ class FlamePanel {
     this.closer = null;
     this.closerRequest = new AbortController();
 
+    /** @type {string | null} */
+    this.revealedPattern = null;
+
     this.graph = new FlameGraph(zoomTo);
     this.search = searchField('search', 'Search frames');
+    this.search.addEventListener('keydown', (event) => {
+      if (event.key === 'Enter') this.graph.scroller.focus();
+    });
     this.found = h('span', { class: 'caption', role: 'status' });
     this.reset = button('Reset zoom', () => {
       navigate({ zoom: null, namesake: null });
@@ -92,6 +101,8 @@ class FlamePanel {
       : profileScheme(tree, summary);
 
     this.graph.show({ tree, scheme, zoomed: zoomed ?? 0, matches });
+    if (pattern !== this.revealedPattern) this.graph.revealMatch();
+    this.revealedPattern = pattern;
     fill(this.found, matches && describeMatches(tree, matches, summary));
     fill(this.panel.caption, zoomed === undefined && 'The zoomed frame is not among these stacks');
     fill(
@@ -121,7 +132,7 @@ class FlamePanel {
 
     const tree = !nodes.length && previous ? previous : whole;
     this.closer = { zoom, tree };
-    this.loadCloser(this.closer, withChanges(this.parameters, { zoom: path }));
+    this.loadCloser(this.closer, withChanges(this.parameters, { zoom: askablePart(path) }));
     return tree;
   }
 
@@ -153,4 +164,16 @@ function zoomTo(tree, node) {
   const zoom = tree.lineage(node).map((each) => tree.frame(each).name);
   const namesake = tree.find(zoom).indexOf(node);
   navigate({ zoom, namesake: namesake ? String(namesake) : null });
+}
+
+/**
+ * As much of a path as fits a request. Deep C++ stacks do not, and a caller is the next best.
+ * @param {string[]} path
+ */
+function askablePart(path) {
+  let bytes = 0;
+  return path.filter((zoom) => {
+    bytes += `&${new URLSearchParams({ zoom })}`.length;
+    return bytes <= MAX_ZOOM_BYTES;
+  });
 }

@@ -24,7 +24,7 @@ function searchFlame(tree, pattern) {
  */
 function describeMatches(tree, matches, summary) {
   const isCut = tree.isCut(0);
-  if (!matches[0]) return isCut ? 'No match among the frames shown; try Focus' : 'No match';
+  if (!matches[0]) return isCut ? 'No match among the heaviest frames' : 'No match';
   const weight = tree.weightOf(tree.topmost((node) => matches[node] === MATCHES_ITSELF));
   const share = formatPercent((100 * weight) / (summary.weight || 1));
   return `${isCut ? 'At least ' : ''}${share} matches`;

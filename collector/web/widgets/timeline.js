@@ -17,6 +17,8 @@ class Timeline {
     this.rows = [];
     /** @type {Summary | null} */
     this.summary = null;
+    /** @type {string[]} */
+    this.changes = [];
     /** @type {number[] | null} The range to keep marked, in Unix seconds. */
     this.marked = null;
     // The steps between which a range is being chosen; -1 for none.
@@ -45,7 +47,7 @@ class Timeline {
     this.rows = body;
     this.summary = summary;
     const changes = this.rows.filter((row) => row.change);
-    this.changes = changes.map((row) => `${row.change} at ${formatTime(row.time)}`).join(', ');
+    this.changes = changes.map((row) => `Cost ${row.change} at ${formatTime(row.time)}`);
     this.point(-1);
   }
 
@@ -115,7 +117,8 @@ class Timeline {
   }
 
   describe() {
-    if (this.cursor < 0 || !this.summary) return this.changes ? `Cost ${this.changes}` : this.hint;
+    if (this.cursor < 0 || !this.summary)
+      return [...this.changes, this.hint].filter(Boolean).join(' · ');
     const row = this.rows[this.cursor];
     const [start, end] = this.span(this.anchor < 0 ? this.cursor : this.anchor, this.cursor);
     const range = formatRange(start, end);
