@@ -1,0 +1,53 @@
+"""Builds farstack, and installs the peers and workloads that are missing."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+SAMPLY_PREFIX = ROOT / "build/samply"
+
+
+def _call(*argv: object) -> None:
+    subprocess.run([str(word) for word in argv], stdout=sys.stderr, check=True)
+
+
+def find_samply() -> str | None:
+    return shutil.which("samply") or shutil.which("samply", path=SAMPLY_PREFIX / "bin")
+
+
+def _install_samply() -> None:
+    if not find_samply() and shutil.which("micromamba"):
+        subprocess.run(["micromamba", "create", "--yes", "--quiet", "--prefix", SAMPLY_PREFIX,
+                        "--channel", "conda-forge", "samply"], stdout=sys.stderr)
+    if not find_samply():
+        print("samply is absent; put it, or micromamba to fetch it, on the PATH", file=sys.stderr)
+
+
+def find_postgres() -> Path | None:
+    """The directory of its programs. Debian keeps that off the PATH."""
+    found = shutil.which("initdb") or max(Path("/usr/lib/postgresql").glob("*/bin/initdb"),
+                                          default=None)
+    return Path(found).resolve().parent if found else None
+
+
+def prepare(workloads: list[str], with_samply: bool) -> Path:
+    """Returns the build directory."""
+    build = os.environ.get("FARSTACK_BUILD")
+    if not build:
+        build = ROOT / "build/bench"
+        _call(ROOT / "deploy/install-deps", "bench")
+        _call("cmake", "-S", ROOT, "-B", build, "-G", "Ninja", "-DFARSTACK_TESTS=ON")
+        _call("cmake", "--build", build, "--target", "farstack", "farstack-agent",
+              "farstack-collector", "store_bench")
+    needed = ["perf", "gcc", "g++"] + ["redis-server", "redis-benchmark"] * ("redis" in workloads)
+    missing = [program for program in needed if not shutil.which(program)]
+    if "postgres" in workloads and not find_postgres():
+        missing.append("postgres")
+    if missing:
+        sys.exit(f"tests/bench/run: {', '.join(missing)} not found; run deploy/install-deps bench")
+    if with_samply:
+        _install_samply()
+    return Path(build).resolve()
