@@ -299,6 +299,7 @@ int main(int argc, char **argv)
     if (settings.options.answered)
         return 0;
 
+    sqlite3_config(SQLITE_CONFIG_MEMSTATUS, 0); /* It takes a lock for every allocation. */
     signal(SIGPIPE, SIG_IGN);
     signal(SIGHUP, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN); /* A file size limit is then an error like a full disk. */

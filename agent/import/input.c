@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 #include "shared/clock.h"
@@ -19,6 +20,7 @@ enum {
 void input_deinit(struct input *input)
 {
     buffer_deinit(&input->bytes);
+    buffer_deinit(&input->spare);
 }
 
 static bool wait_for_pipe(struct input *input)
@@ -79,6 +81,31 @@ bool input_skip(struct input *input, uint64_t size)
         input->position += step;
         size -= step;
     }
+    return true;
+}
+
+struct cursor input_buffered(const struct input *input)
+{
+    size_t size = MIN(buffered_bytes(input), input->end - input->position);
+    return cursor_over(size ? input->bytes.data + input->taken : NULL, size);
+}
+
+bool input_leap(struct input *input, uint64_t distance, size_t size)
+{
+    if (!input->is_file || distance >= input->end - input->position)
+        return false;
+    struct buffer there = input->spare;
+    there.size = 0;
+    struct iovec room = {buffer_reserve(&there, size), size};
+    input->spare = there;
+    ssize_t count = preadv2(input->fd, &room, 1, (off_t)(input->position + distance), RWF_NOWAIT);
+    if (count <= 0)
+        return false;
+    there.size = (size_t)count;
+    input->spare = input->bytes;
+    input->bytes = there;
+    input->taken = 0;
+    input->position += distance;
     return true;
 }
 

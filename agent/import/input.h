@@ -14,7 +14,7 @@ struct input {
     int errno_value;                   /* Why it ended early, or 0. */
 
     /* Private. */
-    struct buffer bytes;
+    struct buffer bytes, spare;
     size_t taken;
     int64_t deadline_ms;
 };
@@ -25,6 +25,11 @@ void input_deinit(struct input *input);
 struct cursor input_peek(struct input *input, size_t size);
 /* False if there were fewer. Skipping no more than was peeked leaves those bytes valid. */
 bool input_skip(struct input *input, uint64_t size);
+/* The bytes that a peek would give without reading. */
+struct cursor input_buffered(const struct input *input);
+/* Skips distance bytes of a file without reading them, and buffers up to size bytes there. It
+ * refuses unless those are in the page cache, since disks are quickest when read in order. */
+bool input_leap(struct input *input, uint64_t distance, size_t size);
 /* Confines a file's input to a range. */
 void input_seek(struct input *input, uint64_t position, uint64_t end);
 

@@ -1,12 +1,13 @@
 #include "agent/import/kallsyms.h"
 
-#include <inttypes.h>
+#include <ctype.h>
 #include <sys/mman.h>
 
 #include "shared/files.h"
 #include "shared/wire.h"
 
 #define MAX_FILE_BYTES (256 * MIB)
+#define WRITE_BYTES (64 * KIB)
 
 void kallsyms_deinit(struct kallsyms *kallsyms)
 {
@@ -14,11 +15,26 @@ void kallsyms_deinit(struct kallsyms *kallsyms)
     buffer_deinit(&kallsyms->text);
 }
 
+/* There are a hundred thousand lines or more, which strtoull and printf make slow. */
+static uint64_t read_hex(char **text)
+{
+    uint64_t value = 0;
+    for (; isxdigit((uint8_t)**text); (*text)++) /* Letters have bit 6, and A ends in 1. */
+        value = value << 4 | (uint64_t)((**text & 0xf) + 9 * (**text >> 6));
+    return value;
+}
+
+static void append_hex(struct buffer *out, uint64_t value)
+{
+    for (int shift = (63 - __builtin_clzll(value | 1)) & ~3; shift >= 0; shift -= 4)
+        buffer_append_byte(out, (uint8_t)"0123456789abcdef"[value >> shift & 0xf]);
+}
+
 /* Lines read "ADDRESS TYPE NAME", and then "\t[MODULE]" for a module's symbols. */
 static void add_line(struct kallsyms *kallsyms, char *line)
 {
-    char *rest;
-    struct kallsyms_symbol symbol = {.runtime_addr = strtoull(line, &rest, 16)};
+    char *rest = line;
+    struct kallsyms_symbol symbol = {.runtime_addr = read_hex(&rest)};
     if (symbol.runtime_addr == 0 || strlen(rest) < 4 || rest[0] != ' ' || rest[2] != ' ')
         return;
     symbol.type = rest[1];
@@ -74,10 +90,19 @@ int kallsyms_open_list(const struct kallsyms *kallsyms, const char *module, uint
 {
     SCOPED_BUFFER lines = {0};
     buffer_append_string(&lines, WIRE_SYMBOLS_MAGIC);
-    ARRAY_EACH (symbol, kallsyms->symbols)
-        if (symbol->runtime_addr - base_addr <= size && is_function_of(symbol, module))
-            buffer_printf(&lines, "%" PRIx64 " %c %s\n", symbol->runtime_addr - base_addr,
-                          symbol->type, symbol->name);
     AUTO_CLOSE fd = memfd_create("symbols", MFD_CLOEXEC);
+    ARRAY_EACH (symbol, kallsyms->symbols) {
+        if (symbol->runtime_addr - base_addr > size || !is_function_of(symbol, module))
+            continue;
+        if (lines.size >= WRITE_BYTES) {
+            if (!file_write_all(fd, lines.data, lines.size))
+                return -1;
+            lines.size = 0;
+        }
+        append_hex(&lines, symbol->runtime_addr - base_addr);
+        buffer_append(&lines, (char[]){' ', symbol->type, ' '}, 3);
+        buffer_append_string(&lines, symbol->name);
+        buffer_append_byte(&lines, '\n');
+    }
     return fd >= 0 && file_write_all(fd, lines.data, lines.size) ? file_take(&fd) : -1;
 }

@@ -18,6 +18,9 @@ enum {
     FILE_HEADER_BYTES = 104,
     FEATURELESS_HEADER_BYTES = 72,
     EVENT_TYPE_BYTES = 72,
+    LARGE_SAMPLE_BYTES = 24 << 10,
+    SAMPLE_HEAD_BYTES = 4096, /* Usually holds the fields before a stack copy, and some of that. */
+    SAMPLE_TAIL_BYTES = 512,  /* Usually holds the fields after it. */
 };
 
 /* perf's own record types. */
@@ -54,6 +57,7 @@ void recording_deinit(struct recording *recording)
         file_close(&recording->input.fd);
     ZSTD_freeDCtx(recording->decompressor);
     buffer_deinit(&recording->inflated);
+    buffer_deinit(&recording->sample);
 }
 
 /* Keeps the first flaw, and returns false. */
@@ -71,6 +75,48 @@ static struct perf_event_header head_of(struct cursor record)
     return head;
 }
 
+/* How much of a sample's start matters, judging by its first head_bytes and its tail alone. A stack
+ * copy is its reserved size, that many bytes, and then how many of them are used. */
+static size_t needed_bytes(const struct header *header, struct cursor sample, size_t head_bytes)
+{
+    size_t tail_offset = sample.left - SAMPLE_TAIL_BYTES;
+    int event = header_event_of(header, sample);
+    struct record record;
+    if (event < 0 || !record_parse(&header->events.items[event].attr, sample, &record) ||
+        !record.sample.stack.at)
+        return tail_offset;
+    size_t stack_offset = (size_t)(record.sample.stack.at - sample.at);
+    struct cursor reserved = cursor_from(sample, stack_offset - sizeof(uint64_t));
+    if (stack_offset > head_bytes || stack_offset + cursor_u64(&reserved) < tail_offset)
+        return tail_offset;
+    return MIN(stack_offset + record.sample.stack.left, tail_offset);
+}
+
+/* Most of a file is the unused parts of stack copies, which this leaves unread. False, with the
+ * input where it was, if the sample must be read whole. */
+static bool read_sparsely(struct recording *recording, size_t size, struct cursor *record)
+{
+    struct input *input = &recording->input;
+    struct cursor head = input_buffered(input);
+    uint64_t position = input->position;
+    size_t tail_offset = size - SAMPLE_TAIL_BYTES;
+    if (head.left < SAMPLE_TAIL_BYTES || head.left >= tail_offset)
+        return false;
+    uint8_t *sample = buffer_reserve(&recording->sample, UINT16_MAX);
+    memcpy(sample, head.at, head.left);
+    if (!input_leap(input, tail_offset, SAMPLE_TAIL_BYTES + SAMPLE_HEAD_BYTES))
+        return false;
+    struct cursor tail = input_peek(input, SAMPLE_TAIL_BYTES);
+    cursor_read(&tail, sample + tail_offset, SAMPLE_TAIL_BYTES);
+    *record = cursor_over(sample, size);
+    size_t needed = needed_bytes(&recording->header, *record, head.left);
+    if (!tail.failed && (needed <= head.left || file_read_at(input->fd, sample + head.left,
+                                                             needed - head.left, position + head.left)))
+        return input_skip(input, SAMPLE_TAIL_BYTES);
+    input_seek(input, position, input->end);
+    return false;
+}
+
 static bool next_stored(struct recording *recording, struct cursor *record)
 {
     struct input *input = &recording->input;
@@ -80,6 +126,9 @@ static bool next_stored(struct recording *recording, struct cursor *record)
     size_t size = head_of(start).size;
     if (size < sizeof(struct perf_event_header))
         return note_flaw(recording, "it is damaged");
+    if (head_of(start).type == PERF_RECORD_SAMPLE && size >= LARGE_SAMPLE_BYTES &&
+        read_sparsely(recording, size, record))
+        return true;
     *record = input_peek(input, size);
     return (record->left == size && input_skip(input, size)) || note_flaw(recording, cut_short);
 }

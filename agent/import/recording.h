@@ -23,6 +23,7 @@ struct recording {
     bool may_inflate_more;
     struct buffer inflated;
     size_t inflated_taken;
+    struct buffer sample;
 };
 
 /* Takes fd over and reads the header. recording starts as all zeroes, and needs recording_deinit
@@ -31,5 +32,5 @@ bool recording_open(struct recording *recording, int fd, struct error *err);
 void recording_deinit(struct recording *recording);
 
 /* The next record from the kernel, or the end of a round, valid until the next call. It has at
- * least its perf_event_header. False at the end. */
+ * least its perf_event_header. The unused part of a stack copy may hold anything. False at the end. */
 bool recording_next(struct recording *recording, struct cursor *record);

@@ -302,6 +302,7 @@ static bool start_connecting(struct uplink *uplink, struct error *err)
                    errno != EINPROGRESS))
         return error_set(err, ERROR_SYSTEM, "%s", strerror(errno));
     net_set_no_delay(fd);
+    uploads_set_local(uplink->uploads, address->storage.ss_family == AF_UNIX);
     struct bufferevent *connection =
         credentials_connect(uplink->setup.credentials, uplink->setup.base, file_take(&fd),
                             uplink->setup.collectors[uplink->collector]);
@@ -381,6 +382,8 @@ static void on_review(evutil_socket_t fd, short what, void *context)
     resend_if_overdue(uplink, now_ms);
     fill_output(uplink);
     search_for_store(uplink, stranded, now_ms);
+    if (spool_status(uplink->setup.spool).batches == 0)
+        evtimer_del(uplink->review_timer); /* The next batch starts it again. */
 }
 
 static void on_wake(evutil_socket_t fd, short what, void *context)
@@ -388,6 +391,8 @@ static void on_wake(evutil_socket_t fd, short what, void *context)
     (void)fd, (void)what;
     struct uplink *uplink = context;
     spool_settle(uplink->setup.spool);
+    if (uplink->is_welcome && !evtimer_pending(uplink->review_timer, NULL))
+        start_timer(uplink->review_timer, REVIEW_INTERVAL_MS);
     fill_output(uplink);
 }
 

@@ -28,6 +28,7 @@ struct uploads {
     size_t sent_count;
     struct transfer *transfer;
     uint64_t sent_bytes;
+    bool is_local;
 };
 
 static void transfer_destroy(struct transfer *transfer)
@@ -63,6 +64,11 @@ struct uploads *uploads_create(struct binaries *binaries)
     struct uploads *uploads = NEW(struct uploads);
     uploads->binaries = binaries;
     return uploads;
+}
+
+void uploads_set_local(struct uploads *uploads, bool is_local)
+{
+    uploads->is_local = is_local;
 }
 
 void uploads_cancel(struct uploads *uploads)
@@ -128,7 +134,8 @@ static bool write_chunk(struct uploads *uploads, const struct binary *binary,
     uint8_t *bytes = buffer_reserve(&transfer->bytes, size);
     if (!file_read_at(transfer->fd, bytes, size, transfer->offset))
         return error_set(err, ERROR_SYSTEM, "%s can no longer be read", binary->name);
-    frame_compress(transfer->compressor, bytes, size, COMPRESSION_LEVEL, &transfer->compressed);
+    int level = uploads->is_local ? ZSTD_minCLevel() : COMPRESSION_LEVEL;
+    frame_compress(transfer->compressor, bytes, size, level, &transfer->compressed);
 
     struct buffer *payload = &transfer->bytes;
     pack_map(payload, 4);

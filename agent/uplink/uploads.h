@@ -13,6 +13,8 @@ void uploads_destroy(struct uploads *uploads); /* Accepts NULL. */
 
 /* Queues the binary, or writes at once that it is unavailable. */
 void uploads_want(struct uploads *uploads, const struct binary_id *id, struct evbuffer *output);
+/* Compressing for a collector on this host would cost more than it saves. */
+void uploads_set_local(struct uploads *uploads, bool is_local);
 /* Writes the next frame; false if there is nothing to write. */
 bool uploads_write_next(struct uploads *uploads, struct evbuffer *output);
 /* The collector has answered a file's last chunk. */

@@ -1,8 +1,8 @@
 #include "collector/debuginfo/checksums.h"
 
+#include <libdeflate.h>
 #include <openssl/evp.h>
 #include <unistd.h>
-#include <zlib.h>
 
 #include "shared/memory.h"
 #include "shared/text.h"
@@ -18,7 +18,7 @@ bool checksums_of_file(int fd, struct checksums *sums, struct error *err)
     ssize_t got = 0;
     while (ok && (got = pread(fd, block, BLOCK_BYTES, (off_t)sums->size)) > 0) {
         ok = EVP_DigestUpdate(context, block, (size_t)got);
-        sums->crc = (uint32_t)crc32(sums->crc, block, (unsigned)got);
+        sums->crc = libdeflate_crc32(sums->crc, block, (size_t)got);
         sums->size += (size_t)got;
     }
     uint8_t digest[EVP_MAX_MD_SIZE];

@@ -6,6 +6,7 @@
 #include <errno.h>
 #include <event2/bufferevent.h>
 #include <event2/listener.h>
+#include <sys/ioctl.h>
 #include <utlist.h>
 
 #include "shared/clock.h"
@@ -227,6 +228,32 @@ static bool reserve(struct connection *connection, size_t frame_bytes)
     return !connection->is_waiting;
 }
 
+static bool holds_reservation(const struct connection *connection)
+{
+    return connection->reserved_bytes > 0 && !connection->is_waiting;
+}
+
+/* libevent 2.1 reads 4 KiB for each turn of its loop, which costs a large frame more than all else
+ * that is done with it. Errors and the end of the stream are left for libevent to find. */
+static void read_up_to(struct bufferevent *socket, size_t bytes)
+{
+    struct evbuffer *input = bufferevent_get_input(socket);
+    size_t missing = bytes - MIN(evbuffer_get_length(input), bytes);
+    int ready = 0;
+    if (missing == 0 || tls_is_on(socket) ||
+        ioctl(bufferevent_getfd(socket), FIONREAD, &ready) != 0 || ready <= 0)
+        return;
+    evbuffer_unfreeze(input, false);
+    struct evbuffer_iovec room;
+    size_t wanted = MIN(missing, (size_t)ready);
+    if (evbuffer_reserve_space(input, (ev_ssize_t)wanted, &room, 1) == 1) {
+        ssize_t count = recv(bufferevent_getfd(socket), room.iov_base, wanted, MSG_DONTWAIT);
+        room.iov_len = (size_t)MAX(count, 0);
+        evbuffer_commit_space(input, &room, 1);
+    }
+    evbuffer_freeze(input, false);
+}
+
 static void on_readable(struct bufferevent *socket, void *context)
 {
     struct connection *connection = context;
@@ -236,6 +263,8 @@ static void on_readable(struct bufferevent *socket, void *context)
     for (;;) {
         size_t limit = connection->host ? WIRE_MAX_FRAME_BYTES : WIRE_MAX_HELLO_BYTES, bytes = 0;
         enum frame_status status = frame_peek(input, limit, &bytes, &err);
+        if (status == FRAME_READY)
+            read_up_to(socket, holds_reservation(connection) ? bytes : MIN(bytes, READ_AHEAD_BYTES));
         if (status == FRAME_READY && evbuffer_get_length(input) < MIN(bytes, READ_AHEAD_BYTES))
             status = FRAME_INCOMPLETE;
         if (status == FRAME_READY && !reserve(connection, bytes)) {

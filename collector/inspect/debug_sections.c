@@ -1,5 +1,6 @@
 #include "collector/inspect/debug_sections.h"
 
+#include <libdeflate.h>
 #include <zstd.h>
 
 #include "collector/inspect/open_guard.h"
@@ -24,7 +25,20 @@ static bool is_needed(const char *name, enum debug_purpose purpose)
     return false;
 }
 
-static bool inflate_zstd(struct debug_sections *sections, Elf_Scn *handle, uint64_t size)
+/* libelf would do zlib too, but at a third of the speed. */
+static bool decompress(uint32_t method, struct cursor in, void *out, size_t size)
+{
+    if (method == COMPRESSION_ZSTD)
+        return ZSTD_decompress(out, size, in.at, in.left) == size;
+    struct libdeflate_decompressor *zlib = libdeflate_alloc_decompressor();
+    bool ok = zlib && method == ELFCOMPRESS_ZLIB &&
+              libdeflate_zlib_decompress(zlib, in.at, in.left, out, size, NULL) == LIBDEFLATE_SUCCESS;
+    libdeflate_free_decompressor(zlib);
+    return ok;
+}
+
+static bool replace_by_inflated(struct debug_sections *sections, Elf_Scn *handle, uint32_t method,
+                                uint64_t size)
 {
     Elf_Data *data = elf_getdata(handle, NULL);
     size_t head_bytes = gelf_fsize(sections->elf, ELF_T_CHDR, 1, EV_CURRENT);
@@ -33,8 +47,8 @@ static bool inflate_zstd(struct debug_sections *sections, Elf_Scn *handle, uint6
         return false;
     void *inflated = malloc(size); /* A damaged size is an error, not a reason to abort. */
     ARRAY_PUSH(sections->copies, inflated);
-    if (!inflated || ZSTD_decompress(inflated, size, (const char *)data->d_buf + head_bytes,
-                                     data->d_size - head_bytes) != size)
+    struct cursor compressed = cursor_from(cursor_over(data->d_buf, data->d_size), head_bytes);
+    if (!inflated || !decompress(method, compressed, inflated, size))
         return false;
     data->d_buf = inflated;
     data->d_size = header.sh_size = size;
@@ -49,10 +63,8 @@ static bool inflate(struct debug_sections *sections, const struct elf_section *s
     if (!(section->header.sh_flags & SHF_COMPRESSED))
         return !text_starts_with(section->name, ".zdebug_") || elf_compress_gnu(handle, 0, 0) >= 0;
     GElf_Chdr header;
-    if (!gelf_getchdr(handle, &header))
-        return false;
-    return header.ch_type == COMPRESSION_ZSTD ? inflate_zstd(sections, handle, header.ch_size)
-                                              : elf_compress(handle, 0, 0) >= 0;
+    return gelf_getchdr(handle, &header) &&
+           replace_by_inflated(sections, handle, header.ch_type, header.ch_size);
 }
 
 /* The width of the absolute relocations that DWARF uses; 0 for any other. */

@@ -1,5 +1,7 @@
 #include "collector/inspect/ranges.h"
 
+#include "collector/inspect/address_sort.h"
+
 void ranges_deinit(struct ranges *ranges)
 {
     ARRAY_FREE(ranges->list);
@@ -13,7 +15,7 @@ void ranges_add(struct ranges *ranges, uint64_t start, uint64_t end, size_t valu
 
 void ranges_sort(struct ranges *ranges)
 {
-    ARRAY_SORT(ranges->list, sorted_compare);
+    ADDRESS_SORT(ranges->list);
     uint64_t reach = 0;
     ARRAY_EACH (range, ranges->list)
         range->reach = reach = MAX(reach, range->end);

@@ -2,6 +2,7 @@
 
 #include <ctype.h>
 
+#include "collector/inspect/address_sort.h"
 #include "collector/inspect/dynamic.h"
 #include "collector/symbolize/plt.h"
 #include "shared/text.h"
@@ -103,8 +104,8 @@ static uint64_t read_hex(struct cursor *in, int *after)
 {
     uint64_t value = 0;
     int digit;
-    while (isxdigit(digit = cursor_u8(in)))
-        value = value << 4 | (uint64_t)(isdigit(digit) ? digit - '0' : tolower(digit) - 'a' + 10);
+    while (isxdigit(digit = cursor_u8(in))) /* In ASCII, letters have bit 6, and A ends in 1. */
+        value = value << 4 | (uint64_t)((digit & 0xf) + 9 * (digit >> 6));
     *after = digit;
     return value;
 }
@@ -175,7 +176,7 @@ static bool is_better_alias(const struct symbol *a, const struct symbol *b)
 /* Leaves the list sorted, with one symbol an address and no labels inside functions. */
 static void merge_aliases(struct symbols *symbols)
 {
-    ARRAY_SORT(symbols->list, sorted_compare);
+    ADDRESS_SORT(symbols->list);
     struct symbol *list = symbols->list.items;
     size_t kept = 0;
     uint64_t covered_end = 0;
