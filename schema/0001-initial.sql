@@ -112,12 +112,13 @@ CREATE TABLE _source_files (
 
 -- Every location has at least one frame, from the moment it is stored.
 CREATE TABLE _frames (
-    id INTEGER PRIMARY KEY, -- location id * 256 + level; level 0 is the innermost inlined call
-    function_id INTEGER,    -- NULL while there is no name
-    start INTEGER,          -- without a name: the offset shown in module+0xOFFSET
+    id INTEGER PRIMARY KEY,     -- location id * 256 + level; level 0 is the innermost inlined call
+    binary_id INTEGER NOT NULL, -- the location's, so that reports need not look there
+    function_id INTEGER,        -- NULL while there is no name
+    inlined INTEGER NOT NULL,
+    start INTEGER,              -- without a name: the offset shown in module+0xOFFSET
     file_id INTEGER,
-    line INTEGER,
-    inlined INTEGER NOT NULL
+    line INTEGER
 );
 -- These serve the sweep of names that no frame has.
 CREATE INDEX _frames_by_function ON _frames (function_id) WHERE function_id IS NOT NULL;
@@ -129,6 +130,13 @@ CREATE TABLE _stacks (
     method INTEGER NOT NULL, -- enum wire_method
     ending INTEGER NOT NULL, -- enum stack_ending
     locations TEXT NOT NULL  -- JSON array of location ids, leaf first
+);
+
+-- The same stacks as reports read them, packed; see collector/store/stack_pages.h.
+CREATE TABLE _stack_pages (
+    page INTEGER PRIMARY KEY,
+    stacks INTEGER NOT NULL, -- how many it holds; some may since have been deleted
+    entries BLOB NOT NULL
 );
 
 -- Sums over all stored samples.
@@ -260,21 +268,18 @@ JOIN _series r ON r.id = +s.series_id; -- The + rules out a temporary index over
 CREATE VIEW _named_frames AS
 SELECT f.id,
        coalesce((SELECT name FROM _functions WHERE id = f.function_id),
-                (SELECT printf('%s+0x%x', b.name, f.start)
-                 FROM _locations l JOIN _binaries b ON b.id = l.binary_id
-                 WHERE l.id = f.id >> 8)) AS function,
+                (SELECT printf('%s+0x%x', name, f.start) FROM _binaries WHERE id = f.binary_id))
+       AS function,
        (SELECT coalesce(symbol, name) FROM _functions WHERE id = f.function_id) AS symbol,
        (SELECT path FROM _source_files WHERE id = f.file_id) AS file,
        f.line,
        f.inlined,
-       (SELECT CASE WHEN b.kind IN (1, 2, 5, 7) THEN 'kernel'
-                    WHEN b.kind IN (3, 4) THEN 'jit'
+       (SELECT CASE WHEN kind IN (1, 2, 5, 7) THEN 'kernel'
+                    WHEN kind IN (3, 4) THEN 'jit'
                     ELSE 'user' END
-        FROM _locations l JOIN _binaries b ON b.id = l.binary_id WHERE l.id = f.id >> 8) AS kind,
-       (SELECT b.name
-        FROM _locations l JOIN _binaries b ON b.id = l.binary_id WHERE l.id = f.id >> 8) AS module,
-       (SELECT b.build_id FROM _locations l JOIN _binaries b ON b.id = l.binary_id
-        WHERE l.id = f.id >> 8 AND b.kind <= 2) AS build_id,
+        FROM _binaries WHERE id = f.binary_id) AS kind,
+       (SELECT name FROM _binaries WHERE id = f.binary_id) AS module,
+       (SELECT build_id FROM _binaries WHERE id = f.binary_id AND kind <= 2) AS build_id,
        (SELECT l.address FROM _locations l JOIN _binaries b ON b.id = l.binary_id
         WHERE l.id = f.id >> 8 AND b.kind NOT IN (4, 5)) AS address
 FROM _frames f;

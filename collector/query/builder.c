@@ -10,6 +10,8 @@ void builder_deinit(struct builder *builder)
     ARRAY_FREE(builder->outer_sites);
     ARRAY_FREE(builder->first_samples);
     map_deinit(&builder->other_samples);
+    ARRAY_FREE(builder->path);
+    ARRAY_FREE(builder->branch);
 }
 
 bool builder_needs_stacks(const struct profile_request *request)
@@ -18,29 +20,28 @@ bool builder_needs_stacks(const struct profile_request *request)
            filter_narrows_stacks(request->filter);
 }
 
-static uint32_t intern_function(struct builder *builder, const struct stored_frame *frame)
+uint32_t builder_function(struct builder *builder, const struct stored_function *function)
 {
     const struct profile_request *request = builder->request;
-    uint32_t number =
-        profile_intern_function(builder->profile, frame->function,
-                                request->modules_by_build_id ? frame->build_id : frame->module);
+    uint32_t number = profile_intern_function(builder->profile, function->name,
+                                              request->modules_by_build_id ? function->build_id
+                                                                           : function->module);
     if (number < builder->functions.count)
         return number;
-    builder->profile->functions.items[number].kind = frame->kind;
-    builder->profile->functions.items[number].is_unnamed = frame->is_unnamed;
-    unsigned marks = filter_mark_function(request->filter, frame->function);
-    if (request->function && strcmp(request->function, frame->function) == 0)
+    builder->profile->functions.items[number].kind = function->kind;
+    builder->profile->functions.items[number].is_unnamed = function->is_unnamed;
+    unsigned marks = filter_mark_function(request->filter, function->name);
+    if (request->function && strcmp(request->function, function->name) == 0)
         marks |= MARK_REQUESTED;
     ARRAY_PUSH(builder->functions, (struct built_function){.marks = (uint16_t)marks});
     return number;
 }
 
-static uint32_t intern_site(struct builder *builder, uint32_t function,
-                            const struct stored_frame *frame)
+static uint32_t intern_site(struct builder *builder, const struct stored_frame *frame)
 {
     struct profile *profile = builder->profile;
-    uint32_t *known = &builder->functions.items[function].sites[frame->is_inlined];
-    struct profile_site site = {function, frame->is_inlined};
+    uint32_t *known = &builder->functions.items[frame->function].sites[frame->is_inlined];
+    struct profile_site site = {frame->function, frame->is_inlined};
     if (builder->request->detail == PROFILE_LINES) {
         site.file = names_intern(&profile->files, frame->file);
         site.build_id = names_intern(&profile->build_ids, frame->build_id);
@@ -57,9 +58,8 @@ static uint32_t intern_site(struct builder *builder, uint32_t function,
 void builder_add_frame(struct builder *builder, struct built_location *location,
                        const struct stored_frame *frame)
 {
-    uint32_t function = intern_function(builder, frame);
-    uint32_t site = intern_site(builder, function, frame);
-    location->marks |= builder->functions.items[function].marks;
+    uint32_t site = intern_site(builder, frame);
+    location->marks |= builder->functions.items[frame->function].marks;
     if (location->depth++ > 0) {
         ARRAY_PUSH(builder->outer_sites, site);
         return;
@@ -68,39 +68,61 @@ void builder_add_frame(struct builder *builder, struct built_location *location,
     location->first_outer = (uint32_t)builder->outer_sites.count;
 }
 
-static struct built_function *leaf_at(const struct builder *builder, size_t first_frame)
+static struct built_function *function_at(const struct builder *builder, uint32_t site)
 {
-    const struct profile *profile = builder->profile;
-    uint32_t leaf = profile_site_function(profile, profile->frames.items[first_frame]);
-    return &builder->functions.items[leaf];
+    return &builder->functions.items[profile_site_function(builder->profile, site)];
 }
 
-static uint32_t add_stack(struct builder *builder, size_t depth, enum stack_ending ending)
+static uint32_t add_node(struct profile *profile, uint32_t parent, uint32_t site,
+                         enum stack_ending ending)
+{
+    ARRAY_PUSH(profile->nodes, (struct profile_node){parent, site, ending});
+    return (uint32_t)profile->nodes.count - 1;
+}
+
+/* Makes the branch have the site at that depth. Different addresses often have the same. */
+static inline void grow_branch(struct builder *builder, size_t depth, uint32_t site,
+                               enum stack_ending ending)
 {
     struct profile *profile = builder->profile;
-    ARRAY_PUSH(profile->stacks,
-               (struct profile_stack){builder->first_frame, (uint32_t)depth, ending});
-    ARRAY_PUSH(builder->first_samples, 0);
-    builder->first_frame += depth;
-    return (uint32_t)profile->stacks.count;
+    uint32_t *branch = builder->branch.items;
+    if (depth < builder->branch.count && profile->nodes.items[branch[depth]].site == site)
+        return;
+    branch[depth] = add_node(profile, depth ? branch[depth - 1] : 0, site, ending);
+    builder->branch.count = depth + 1;
+}
+
+static uint32_t add_path(struct builder *builder, size_t frames, enum stack_ending ending)
+{
+    if (builder->profile->nodes.items[builder->profile->nodes.count - 1].ending != ending)
+        builder->settled = builder->branch.count = 0;
+    ARRAY_RESERVE(builder->branch, frames);
+    for (; builder->settled < builder->path.count; builder->settled++) {
+        const struct built_level *level = &builder->path.items[builder->settled];
+        size_t leaf = level->frames - 1;
+        for (size_t i = level->location.depth - 1; i > 0; i--)
+            grow_branch(builder, leaf - i,
+                        builder->outer_sites.items[level->location.first_outer + i - 1], ending);
+        grow_branch(builder, leaf, level->location.site, ending);
+    }
+    return builder->branch.items[frames - 1];
 }
 
 uint32_t builder_end_stack(struct builder *builder, enum stack_ending ending)
 {
     const struct profile_request *request = builder->request;
-    size_t depth = builder->profile->frames.count - builder->first_frame;
-    bool is_kept = depth > 0 && filter_accepts_marks(request->filter, builder->marks) &&
-                   (!request->function || (builder->marks & MARK_REQUESTED));
-    uint32_t stack = 0;
-    if (is_kept && request->detail <= PROFILE_LINES) {
-        stack = add_stack(builder, depth, MIN(ending, ENDING_UNVERIFIED));
-    } else if (is_kept) {
-        struct built_function *leaf = leaf_at(builder, builder->first_frame);
-        stack = leaf->leaf_stack = leaf->leaf_stack ?: add_stack(builder, 1, ENDING_UNVERIFIED);
-    }
-    builder->profile->frames.count = builder->first_frame;
-    builder->marks = 0;
-    return stack;
+    if (builder->path.count == 0)
+        return 0;
+    const struct built_level *last = &builder->path.items[builder->path.count - 1];
+    if (!filter_accepts_marks(request->filter, last->marks) ||
+        (request->function && !(last->marks & MARK_REQUESTED)))
+        return 0;
+    if (request->detail <= PROFILE_LINES)
+        return add_path(builder, last->frames, MIN(ending, ENDING_UNVERIFIED));
+    struct built_function *leaf = function_at(builder, last->location.site);
+    return leaf->leaf_stack =
+               leaf->leaf_stack
+                   ?: add_node(builder->profile, 0, last->location.site, ENDING_UNVERIFIED);
 }
 
 static uint32_t add_sample(struct profile *profile, uint32_t stack, uint32_t group)
@@ -109,10 +131,19 @@ static uint32_t add_sample(struct profile *profile, uint32_t stack, uint32_t gro
     return (uint32_t)profile->samples.count;
 }
 
-/* Most stacks occur in one group only, and so need no entry in the map. */
+/* Without groups a source gives each stack once. With them, most stacks occur in one group only,
+ * and so need no entry in the map. */
 static struct profile_sample *sample_of(struct builder *builder, uint32_t stack, uint32_t group)
 {
     struct profile *profile = builder->profile;
+    if (!builder->request->group_by && !builder->request->time_steps) {
+        size_t count = profile->samples.count;
+        bool is_same = count > 0 && profile->samples.items[count - 1].stack == stack;
+        count = is_same ? count : add_sample(profile, stack, group);
+        return &profile->samples.items[count - 1];
+    }
+    while (builder->first_samples.count <= stack)
+        ARRAY_PUSH(builder->first_samples, 0);
     uint32_t *first = &builder->first_samples.items[stack];
     uint64_t sample = *first = *first ?: add_sample(profile, stack, group);
     if (profile->samples.items[sample - 1].group != group) {
@@ -131,10 +162,10 @@ void builder_add_cost(struct builder *builder, uint32_t group, uint32_t stack, s
         return;
     cost_add(&sums->kept, cost);
     if (builder->request->function &&
-        (leaf_at(builder, profile->stacks.items[stack - 1].first_frame)->marks & MARK_REQUESTED))
+        (function_at(builder, profile->nodes.items[stack].site)->marks & MARK_REQUESTED))
         cost_add(&sums->self, cost);
     if (builder->request->detail != PROFILE_SUMS)
-        cost_add(&sample_of(builder, stack - 1, group)->cost, cost);
+        cost_add(&sample_of(builder, stack, group)->cost, cost);
 }
 
 uint32_t builder_group(struct builder *builder, const char *name)

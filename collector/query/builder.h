@@ -1,14 +1,23 @@
 /* Fills a profile as its request asks, from the frames, stacks and sums that a source reads. It
- * judges stacks by focus, ignore and the request's function. One thread at a time. */
+ * judges stacks by focus, ignore and the request's function. One thread at a time.
+ *
+ * A stack shares its outer nodes with the one before, so a source should give them sorted. */
 #pragma once
 #include "collector/query/profile.h"
 
+struct stored_function {
+    const char *name, *module, *build_id; /* "" where unknown. */
+    enum frame_kind kind;
+    bool is_unnamed;
+};
+
 struct stored_frame {
-    const char *function, *module, *file, *build_id; /* "" where unknown. */
+    uint32_t function; /* From builder_function. */
+    bool is_inlined;
+    /* These count only with PROFILE_LINES. */
+    const char *file, *build_id;
     uint64_t address;
     uint32_t line;
-    enum frame_kind kind;
-    bool is_unnamed, is_inlined;
 };
 
 /* What a source keeps for each location, starting from zeroes. */
@@ -25,16 +34,23 @@ struct builder {
     struct profile *profile;
 
     ARRAY(struct built_function {
-        uint32_t sites[2];   /* Plus one, by is_inlined. Unused with PROFILE_LINES. */
-        uint32_t leaf_stack; /* Plus one. */
+        uint32_t sites[2]; /* Plus one, by is_inlined. Unused with PROFILE_LINES. */
+        uint32_t leaf_stack;
         uint16_t marks;
     })
     functions;
     ARRAY(uint32_t) outer_sites;
     ARRAY(uint32_t) first_samples; /* Plus one, by stack. */
     struct map other_samples;      /* By group and stack. */
-    size_t first_frame;            /* Of the stack in the making. */
-    unsigned marks;
+
+    /* The stack in the making, outermost first. Marks and frames add up along it. */
+    ARRAY(struct built_level {
+        struct built_location location;
+        uint32_t marks, frames;
+    })
+    path;
+    size_t settled;         /* So many levels of the path are in branch. */
+    ARRAY(uint32_t) branch; /* From below the root to the newest node. */
 };
 
 void builder_deinit(struct builder *builder);
@@ -42,23 +58,30 @@ void builder_deinit(struct builder *builder);
 /* Whether the request cannot be answered from sums by group alone. */
 bool builder_needs_stacks(const struct profile_request *request);
 
+uint32_t builder_function(struct builder *builder, const struct stored_function *function);
 /* Gives a location its next frame, innermost first, before another location gets any. */
 void builder_add_frame(struct builder *builder, struct built_location *location,
                        const struct stored_frame *frame);
 
-/* Extends the stack in the making outwards. */
-static inline void builder_push(struct builder *builder, const struct built_location *location)
+/* Starts a stack from so many outer locations of the one before. */
+static inline void builder_begin_stack(struct builder *builder, size_t shared)
 {
-    struct profile *profile = builder->profile;
-    builder->marks |= location->marks;
-    ARRAY_RESERVE(profile->frames, profile->frames.count + location->depth);
-    profile->frames.items[profile->frames.count++] = location->site;
-    for (uint32_t i = 0; i + 1 < location->depth; i++)
-        profile->frames.items[profile->frames.count++] =
-            builder->outer_sites.items[location->first_outer + i];
+    builder->path.count = shared;
+    builder->settled = MIN(builder->settled, shared);
 }
 
-/* Returns the stack's number plus one, or 0 if it is not kept. */
+/* Extends it towards the leaf. */
+static inline void builder_push(struct builder *builder, const struct built_location *location)
+{
+    struct built_level level = {*location, location->marks, location->depth};
+    if (builder->path.count > 0) {
+        level.marks |= builder->path.items[builder->path.count - 1].marks;
+        level.frames += builder->path.items[builder->path.count - 1].frames;
+    }
+    ARRAY_PUSH(builder->path, level);
+}
+
+/* Returns the stack, or 0 if it is not kept. */
 uint32_t builder_end_stack(struct builder *builder, enum stack_ending ending);
 
 /* Counts selected samples. stack is from builder_end_stack, or 0 if no stacks are needed. */

@@ -1,6 +1,6 @@
-/* The tree grows from the root, heaviest node first. A node owns a range of the stacks, which it
- * sorts by their next frame to find its children. So the work is that of the nodes that are kept,
- * and the whole tree never exists. */
+/* The tree grows from the root, heaviest node first. A node owns the profile's nodes that read like
+ * it, and sorts those that follow them by name to find its children. So the work is that of the
+ * nodes that are kept, and the whole tree never exists. */
 #include "collector/query/flame.h"
 
 #include <math.h>
@@ -15,20 +15,28 @@ struct key {
 struct side {
     const struct profile *profile;
     uint32_t *site_keys; /* A key times two, plus one if the site is inlined. */
+    struct cost *sums;   /* By node, as are ends; both only if the tree is not inverted. */
+    uint32_t *ends;
 };
 
+enum stance {
+    STANCE_AT,
+    STANCE_BEFORE, /* At the root or a mark, with the node to follow. */
+    STANCE_AFTER,  /* At a mark that ends an inverted stack. */
+};
+
+/* A place in one of the profiles. */
 struct item {
-    const uint32_t *frames;
-    const struct cost *cost;
-    uint32_t depth;
-    uint32_t child; /* While a node is split: the child that it goes to plus one, or 0. */
-    uint8_t ending;
+    uint32_t node;
+    uint32_t cost;  /* An index into the side's sums, or if inverted into its samples. */
+    uint32_t child; /* While a node is split: the child that it goes to. */
+    uint8_t stance;
     bool is_base;
 };
 
 struct node {
     struct flame_node shown;
-    uint64_t inlined_weight, seen_weight;
+    uint64_t inlined_weight;
     size_t begin, end; /* Of its items. */
     uint32_t key, first_child, child_count;
     double priority;
@@ -41,19 +49,23 @@ struct growth {
     ARRAY(struct key) keys;
     struct map key_numbers;
     uint32_t ending_keys[ENDING_COUNT]; /* 0 for the endings that need no mark. */
-    ARRAY(struct item) items, spare_items;
+    ARRAY(struct item) items, next_items;
     ARRAY(struct node) nodes;
     ARRAY(uint32_t) heap; /* The nodes that may yet be kept. */
 };
 
 static void growth_deinit(struct growth *growth)
 {
-    free(growth->sides[0].site_keys);
-    free(growth->sides[1].site_keys);
+    for (struct side *side = growth->sides; side < growth->sides + COUNT_OF(growth->sides);
+         side++) {
+        free(side->site_keys);
+        free(side->sums);
+        free(side->ends);
+    }
     ARRAY_FREE(growth->keys);
     map_deinit(&growth->key_numbers);
     ARRAY_FREE(growth->items);
-    ARRAY_FREE(growth->spare_items);
+    ARRAY_FREE(growth->next_items);
     ARRAY_FREE(growth->nodes);
     ARRAY_FREE(growth->heap);
 }
@@ -93,36 +105,15 @@ static void add_side(struct growth *growth, const struct profile *profile, bool 
                           (enum flame_kind)function->kind};
         side->site_keys[i] = intern_key(growth, key) * 2 + site->is_inlined;
     }
-    ARRAY_EACH (sample, profile->samples) {
-        const struct profile_stack *stack = &profile->stacks.items[sample->stack];
-        ARRAY_PUSH(growth->items,
-                   (struct item){profile_frames(profile, sample->stack), &sample->cost,
-                                 stack->depth, 0, stack->ending, is_base});
+    if (growth->settings.is_inverted) {
+        for (uint32_t i = 0; i < profile->samples.count; i++)
+            ARRAY_PUSH(growth->items, (struct item){profile->samples.items[i].stack, i, 0,
+                                                    STANCE_BEFORE, is_base});
+    } else {
+        side->sums = profile_sum_nodes(profile);
+        side->ends = profile_find_ends(profile);
+        ARRAY_PUSH(growth->items, (struct item){.is_base = is_base});
     }
-}
-
-/* As in site_keys, for the item's frame so many levels below the root's children; 0 past its end.
- */
-static uint32_t key_at(const struct growth *growth, const struct item *item, uint32_t level)
-{
-    uint32_t mark = growth->ending_keys[item->ending];
-    uint32_t length = item->depth + (mark != 0);
-    if (level >= length)
-        return 0;
-    uint32_t from_leaf = growth->settings.is_inverted ? level : length - 1 - level;
-    return from_leaf == item->depth
-               ? mark * 2
-               : growth->sides[item->is_base].site_keys[item->frames[from_leaf]];
-}
-
-static void add_item(struct node *node, const struct item *item, bool is_inlined)
-{
-    uint64_t weight = item->cost->weight;
-    cost_add(item->is_base ? &node->shown.base : &node->shown.total, *item->cost);
-    node->shown.stitched_weight += !item->is_base && item->ending == ENDING_STITCHED ? weight : 0;
-    node->inlined_weight += is_inlined ? weight : 0;
-    node->seen_weight += weight;
-    node->end++;
 }
 
 static uint32_t add_node(struct growth *growth, uint32_t key_number, uint32_t depth)
@@ -133,54 +124,92 @@ static uint32_t add_node(struct growth *growth, uint32_t key_number, uint32_t de
     return (uint32_t)growth->nodes.count;
 }
 
-/* Moves each of the parent's items into the range of its child. The children's ends hold their
- * sizes until then. */
-static void distribute(struct growth *growth, const struct node *parent)
+/* Gives the item to the child of the node being split that has its name. */
+static inline void follow(struct growth *growth, struct item item, uint32_t depth)
+{
+    const struct side *side = &growth->sides[item.is_base];
+    const struct profile_node *at = &side->profile->nodes.items[item.node];
+    uint32_t tagged =
+        item.stance == STANCE_AT ? side->site_keys[at->site] : growth->ending_keys[at->ending] * 2;
+    struct key *key = &growth->keys.items[tagged / 2];
+    key->child = key->child ?: add_node(growth, tagged / 2, depth);
+    item.child = key->child - 1;
+    ARRAY_PUSH(growth->next_items, item);
+
+    struct node *child = &growth->nodes.items[item.child];
+    struct cost cost =
+        side->sums ? side->sums[item.cost] : side->profile->samples.items[item.cost].cost;
+    cost_add(item.is_base ? &child->shown.base : &child->shown.total, cost);
+    child->shown.stitched_weight +=
+        !item.is_base && at->ending == ENDING_STITCHED ? cost.weight : 0;
+    child->inlined_weight += tagged & 1 ? cost.weight : 0;
+    child->end++;
+}
+
+static void follow_callees(struct growth *growth, struct item item, uint32_t depth)
+{
+    const struct side *side = &growth->sides[item.is_base];
+    for (uint32_t next = item.node + 1; next < side->ends[item.node]; next = side->ends[next]) {
+        bool is_marked =
+            item.node == 0 && growth->ending_keys[side->profile->nodes.items[next].ending];
+        follow(growth,
+               (struct item){next, next, 0, is_marked ? STANCE_BEFORE : STANCE_AT, item.is_base},
+               depth);
+    }
+}
+
+static void follow_caller(struct growth *growth, struct item item, uint32_t depth)
+{
+    const struct profile_node *at = &growth->sides[item.is_base].profile->nodes.items[item.node];
+    item.node = at->parent ?: item.node;
+    item.stance = at->parent ? STANCE_AT : STANCE_AFTER;
+    if (at->parent || growth->ending_keys[at->ending])
+        follow(growth, item, depth);
+}
+
+/* Moves the items that follow into the ranges of the children, whose ends hold their sizes until
+ * then. They take the place of the parent's if they fit. */
+static void distribute(struct growth *growth, struct node *parent)
 {
     struct node *nodes = growth->nodes.items;
     size_t next = parent->begin;
+    if (growth->next_items.count > parent->end - parent->begin) {
+        next = growth->items.count;
+        ARRAY_RESERVE(growth->items, next + growth->next_items.count);
+        growth->items.count += growth->next_items.count;
+    }
+    parent->shown.self_weight = parent->shown.total.weight;
     for (struct node *child = nodes + parent->first_child; child < nodes + growth->nodes.count;
          child++) {
         size_t size = child->end;
         child->begin = child->end = next;
         next += size;
         growth->keys.items[child->key].child = 0;
+        parent->shown.self_weight -= MIN(parent->shown.self_weight, child->shown.total.weight);
     }
-    if (parent->child_count == 1 && next == parent->end) {
-        nodes[parent->first_child].end = next;
-        return;
-    }
-    ARRAY_RESERVE(growth->spare_items, next - parent->begin + 1);
-    for (const struct item *item = growth->items.items + parent->begin;
-         item < growth->items.items + parent->end; item++)
-        if (item->child)
-            growth->spare_items.items[nodes[item->child - 1].end++ - parent->begin] = *item;
-    if (next > parent->begin)
-        memcpy(growth->items.items + parent->begin, growth->spare_items.items,
-               (next - parent->begin) * sizeof(struct item));
+    ARRAY_EACH (item, growth->next_items)
+        growth->items.items[nodes[item->child].end++] = *item;
 }
 
 static void split(struct growth *growth, uint32_t number)
 {
     struct node parent = growth->nodes.items[number];
+    uint32_t depth = parent.shown.depth + 1;
     parent.first_child = (uint32_t)growth->nodes.count;
+    growth->next_items.count = 0;
     for (size_t i = parent.begin; i < parent.end; i++) {
-        struct item *item = &growth->items.items[i];
-        uint32_t tagged = key_at(growth, item, parent.shown.depth);
-        item->child = 0;
-        if (!tagged) {
-            parent.shown.self_weight += item->is_base ? 0 : item->cost->weight;
-            continue;
+        struct item item = growth->items.items[i];
+        if (item.stance == STANCE_BEFORE) {
+            item.stance = STANCE_AT;
+            follow(growth, item, depth);
+        } else if (item.stance == STANCE_AT) {
+            (growth->settings.is_inverted ? follow_caller : follow_callees)(growth, item, depth);
         }
-        struct key *key = &growth->keys.items[tagged / 2];
-        item->child = key->child =
-            key->child ?: add_node(growth, tagged / 2, parent.shown.depth + 1);
-        add_item(&growth->nodes.items[item->child - 1], item, tagged & 1);
     }
     parent.child_count = (uint32_t)growth->nodes.count - parent.first_child;
     parent.is_kept = true;
-    growth->nodes.items[number] = parent;
     distribute(growth, &parent);
+    growth->nodes.items[number] = parent;
 }
 
 static bool goes_first(const struct growth *growth, size_t left, size_t right)
@@ -249,7 +278,8 @@ static void list_kept(const struct growth *growth, struct flame *flame)
     AUTO_FREE ARRAY(uint32_t) waiting = {0};
     for (ARRAY_PUSH(waiting, 0); waiting.count > 0;) {
         struct node *node = &growth->nodes.items[waiting.items[--waiting.count]];
-        node->shown.is_inlined = node->inlined_weight > node->seen_weight / 2;
+        node->shown.is_inlined =
+            node->inlined_weight > (node->shown.total.weight + node->shown.base.weight) / 2;
         ARRAY_PUSH(flame->nodes, node->shown);
         size_t first = waiting.count;
         for (uint32_t i = node->first_child; i < node->first_child + node->child_count; i++)
@@ -269,8 +299,13 @@ void flame_build(struct flame *flame, const struct profile *profile, const struc
     add_side(&growth, profile, false);
     if (base)
         add_side(&growth, base, true);
-    ARRAY_EACH (item, growth.items)
-        add_item(&growth.nodes.items[0], item, false);
+    struct node *root = &growth.nodes.items[0];
+    root->end = growth.items.count;
+    root->shown.total = profile->kept;
+    root->shown.base = base ? base->kept : (struct cost){0};
+    ARRAY_EACH (sample, profile->samples)
+        if (profile->nodes.items[sample->stack].ending == ENDING_STITCHED)
+            root->shown.stitched_weight += sample->cost.weight;
 
     heap_push(&growth, 0);
     for (size_t kept = 0; growth.heap.count > 0 && kept < MAX(settings.max_nodes, 1); kept++) {

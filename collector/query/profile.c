@@ -12,6 +12,22 @@ const char *const profile_cut_marks[ENDING_COUNT] = {
     [ENDING_BAD_DATA] = "[bad_data]",
 };
 
+enum frame_kind frame_kind_of(enum wire_binary_kind kind)
+{
+    switch (kind) {
+    case WIRE_BINARY_KERNEL:
+    case WIRE_BINARY_MODULE:
+    case WIRE_BINARY_KERNEL_FUNCTION:
+    case WIRE_BINARY_UNKNOWN_KERNEL:
+        return FRAME_KERNEL;
+    case WIRE_BINARY_ANONYMOUS:
+    case WIRE_BINARY_JIT_FUNCTION:
+        return FRAME_JIT;
+    default:
+        return FRAME_USER;
+    }
+}
+
 void profile_deinit(struct profile *profile)
 {
     free(profile->event);
@@ -25,8 +41,7 @@ void profile_deinit(struct profile *profile)
     ARRAY_FREE(profile->sites);
     map_deinit(&profile->function_numbers);
     ARRAY_FREE(profile->functions);
-    ARRAY_FREE(profile->frames);
-    ARRAY_FREE(profile->stacks);
+    ARRAY_FREE(profile->nodes);
     ARRAY_FREE(profile->samples);
 }
 
@@ -63,27 +78,47 @@ double profile_percent(const struct profile *profile, struct cost cost)
     return profile->total.weight ? 100.0 * (double)cost.weight / (double)profile->total.weight : 0;
 }
 
-void profile_merge_stacks(struct profile *profile, const uint32_t *keys)
+struct cost *profile_sum_nodes(const struct profile *profile)
 {
-    SCOPED(map) positions = {0};
-    AUTO_FREE ARRAY(uint32_t) identity = {0};
-    size_t kept = 0;
-    ARRAY_EACH (sample, profile->samples) {
-        const uint32_t *frames = profile_frames(profile, sample->stack);
-        size_t depth = profile->stacks.items[sample->stack].depth;
-        identity.count = 0;
-        ARRAY_RESERVE(identity, depth + 1);
-        ARRAY_PUSH(identity, sample->group);
-        for (size_t i = 0; i < depth; i++)
-            identity.items[identity.count++] = keys[profile_site_function(profile, frames[i])];
-        uint64_t *position = map_slot(
-            &positions, map_key_of_bytes(identity.items, identity.count * sizeof(uint32_t)));
-        if (*position) {
-            cost_add(&profile->samples.items[*position - 1].cost, sample->cost);
-        } else {
-            profile->samples.items[kept++] = *sample;
-            *position = kept;
-        }
+    struct cost *sums = NEW_ARRAY(struct cost, profile->nodes.count);
+    ARRAY_EACH (sample, profile->samples)
+        cost_add(&sums[sample->stack], sample->cost);
+    for (size_t node = profile->nodes.count; node-- > 1;)
+        cost_add(&sums[profile->nodes.items[node].parent], sums[node]);
+    return sums;
+}
+
+uint32_t *profile_find_ends(const struct profile *profile)
+{
+    uint32_t *ends = NEW_ARRAY(uint32_t, profile->nodes.count);
+    for (uint32_t node = (uint32_t)profile->nodes.count; node-- > 0;) {
+        uint32_t parent = profile->nodes.items[node].parent;
+        ends[node] = MAX(ends[node], node + 1);
+        ends[parent] = MAX(ends[parent], ends[node]);
     }
-    profile->samples.count = kept;
+    return ends;
+}
+
+uint32_t *profile_match_nodes(const struct profile *profile, const uint32_t *keys)
+{
+    uint32_t *firsts = NEW_ARRAY(uint32_t, profile->nodes.count);
+    SCOPED(map) children = {0};
+    for (uint32_t i = 1; i < profile->nodes.count; i++) {
+        const struct profile_node *node = &profile->nodes.items[i];
+        uint64_t *first = map_slot(&children, MAP_KEY(firsts[node->parent], keys[node->site]));
+        firsts[i] = (uint32_t)(*first = *first ?: i);
+    }
+    return firsts;
+}
+
+void profile_list_frames(const struct profile *profile, uint32_t stack,
+                         struct profile_frames *frames)
+{
+    for (frames->sites.count = 0; stack; stack = profile->nodes.items[stack].parent)
+        ARRAY_PUSH(frames->sites, profile->nodes.items[stack].site);
+}
+
+void profile_frames_deinit(struct profile_frames *frames)
+{
+    ARRAY_FREE(frames->sites);
 }

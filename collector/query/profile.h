@@ -52,6 +52,8 @@ enum frame_kind {
     FRAME_JIT,
 };
 
+enum frame_kind frame_kind_of(enum wire_binary_kind kind);
+
 struct profile {
     char *event;
     char *why_empty;   /* For people; set exactly when no sample was kept. */
@@ -78,13 +80,13 @@ struct profile {
         uint64_t address;              /* The offset in the module. */
     })
     sites;
-    ARRAY(uint32_t) frames; /* Sites: each stack's run of them, leaf first. */
-    ARRAY(struct profile_stack {
-        size_t first_frame;
-        uint32_t depth; /* At least 1. */
-        enum stack_ending ending;
+    /* The frames as a tree, in preorder. Node 0 is the root, which is no frame. A stack is the node
+     * of its leaf, and several may read the same. */
+    ARRAY(struct profile_node {
+        uint32_t parent;
+        uint32_t site : 28, ending : 4; /* Stacks with different endings share no node. */
     })
-    stacks; /* Several may read the same. */
+    nodes;
     ARRAY(struct profile_sample {
         uint32_t stack, group;
         struct cost cost;
@@ -111,14 +113,24 @@ bool profile_is_clock(const struct profile *profile);
 double profile_cores(const struct profile *profile, struct cost cost);
 double profile_percent(const struct profile *profile, struct cost cost);
 
-/* Merges the samples of a group whose stacks have the same keys, frame by frame. keys has one for
- * each function. */
-void profile_merge_stacks(struct profile *profile, const uint32_t *keys);
+/* For each node, the cost of the stacks that pass through it. The caller frees them. */
+struct cost *profile_sum_nodes(const struct profile *profile);
 
-static inline const uint32_t *profile_frames(const struct profile *profile, uint32_t stack)
-{
-    return profile->frames.items + profile->stacks.items[stack].first_frame;
-}
+/* For each node, the one after its last descendant. The caller frees them. */
+uint32_t *profile_find_ends(const struct profile *profile);
+
+/* For each node, the first whose stack has the same keys, frame by frame. keys has one for each
+ * site. The caller frees them. */
+uint32_t *profile_match_nodes(const struct profile *profile, const uint32_t *keys);
+
+/* One stack, leaf first. Starts as zeroes, and can be used again. */
+struct profile_frames {
+    ARRAY(uint32_t) sites;
+};
+
+void profile_list_frames(const struct profile *profile, uint32_t stack,
+                         struct profile_frames *frames);
+void profile_frames_deinit(struct profile_frames *frames);
 
 static inline uint32_t profile_site_function(const struct profile *profile, uint32_t site)
 {

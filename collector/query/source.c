@@ -21,6 +21,7 @@ static bool load(struct source *source, const struct profile_request *request, c
 {
     profile_deinit(profile);
     *profile = (struct profile){.event = string_copy(event)};
+    ARRAY_PUSH(profile->nodes, (struct profile_node){0});
     if (!source->methods->load(source, request, profile, err))
         return false;
     ARRAY_EACH (group, profile->groups) {

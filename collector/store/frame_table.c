@@ -2,10 +2,6 @@
 
 #include "collector/store/binary_table.h"
 
-enum {
-    FRAMES_PER_LOCATION = 256
-};
-
 /* Spelled as in the index _binaries_to_name, so that SQLite uses it. */
 #define NEEDS_NAMES "named_location < last_location AND origin IS NOT NULL"
 
@@ -42,8 +38,8 @@ static struct db_value intern_source_file(struct db *db, const char *path)
     return DB_INT(id);
 }
 
-void frame_table_add(struct db *db, int64_t location_id, const struct named_frame *frames,
-                     size_t count)
+void frame_table_add(struct db *db, int64_t location_id, int64_t binary_row,
+                     const struct named_frame *frames, size_t count)
 {
     size_t levels = MIN(count, FRAMES_PER_LOCATION);
     for (size_t level = 0; level < levels; level++) {
@@ -52,10 +48,10 @@ void frame_table_add(struct db *db, int64_t location_id, const struct named_fram
         const struct named_frame *frame = &frames[inlined ? level : count - 1];
         struct db_value function = intern_function(db, frame);
         struct db_value file = intern_source_file(db, frame->file);
-        DB_RUN(db, "INSERT INTO _frames VALUES (?, ?, ?, ?, nullif(?, 0), ?)",
-               DB_INT(location_id * FRAMES_PER_LOCATION + level), function,
-               function.type == SQLITE_NULL ? DB_INT(frame->start) : DB_NULL, file,
-               DB_INT(frame->line), DB_INT(inlined));
+        DB_RUN(db, "INSERT INTO _frames VALUES (?, ?, ?, ?, ?, ?, nullif(?, 0))",
+               DB_INT(location_id * FRAMES_PER_LOCATION + level), DB_INT(binary_row), function,
+               DB_INT(inlined), function.type == SQLITE_NULL ? DB_INT(frame->start) : DB_NULL, file,
+               DB_INT(frame->line));
     }
 }
 
@@ -83,8 +79,8 @@ void frame_table_rename(struct db *db, const struct naming *naming)
         /* It may have been swept while it was being named. */
         if (location->frame_count == 0 || !frame_table_delete(db, location->id))
             continue;
-        frame_table_add(db, location->id, &naming->frames.items[location->first_frame],
-                        location->frame_count);
+        frame_table_add(db, location->id, naming->binary_row,
+                        &naming->frames.items[location->first_frame], location->frame_count);
     }
 }
 

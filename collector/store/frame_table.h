@@ -4,12 +4,16 @@
 #include "collector/store/db.h"
 #include "collector/store/model.h"
 
+enum {
+    FRAMES_PER_LOCATION = 256 /* The ids that a location has for its frames. */
+};
+
 /* The id of a text, as a hash of 63 bits. */
 int64_t frame_table_hash(const char *text);
 
 /* Adds a location's frames, innermost first. It must have none yet. */
-void frame_table_add(struct db *db, int64_t location_id, const struct named_frame *frames,
-                     size_t count);
+void frame_table_add(struct db *db, int64_t location_id, int64_t binary_row,
+                     const struct named_frame *frames, size_t count);
 /* Returns whether it had any, which is whether it existed. */
 bool frame_table_delete(struct db *db, int64_t location_id);
 /* Replaces the frames of the naming's locations, unless the binary's files changed meanwhile. */

@@ -18,6 +18,18 @@ enum stack_ending {
     ENDING_COUNT,
 };
 
+/* Whether the agent names the code of this kind of binary, function by function. */
+static inline bool binary_kind_is_function(enum wire_binary_kind kind)
+{
+    return kind == WIRE_BINARY_JIT_FUNCTION || kind == WIRE_BINARY_KERNEL_FUNCTION;
+}
+
+/* Whether binaries of this kind are files with an id that users see. */
+static inline bool binary_kind_has_id(enum wire_binary_kind kind)
+{
+    return kind <= WIRE_BINARY_MODULE;
+}
+
 enum file_role {
     FILE_ROLE_CODE,
     FILE_ROLE_NAMES,

@@ -3,6 +3,8 @@
 #include "collector/store/binary_table.h"
 #include "collector/store/frame_table.h"
 #include "collector/store/id_cache.h"
+#include "collector/store/stack_pages.h"
+#include "collector/store/stack_row.h"
 #include "shared/buffer.h"
 
 #define STACK_CACHE_BYTES (48 * MIB)    /* Two million entries. */
@@ -48,9 +50,9 @@ static struct map_key end_key(const struct stack_table *table)
 static struct map_key key_of_row(struct stack_table *table, sqlite3_stmt *query)
 {
     begin_key(table, sqlite3_column_int(query, 1), sqlite3_column_int(query, 2));
-    char *next = (char *)db_text(query, 3);
-    while (*next == '[' || *next == ',')
-        ARRAY_PUSH(table->words, strtoull(next + 1, &next, 10));
+    const char *text = db_text(query, 3);
+    for (uint64_t id; stack_row_next(&text, &id);)
+        ARRAY_PUSH(table->words, id);
     return end_key(table);
 }
 
@@ -99,11 +101,6 @@ void stack_table_destroy(struct stack_table *table)
     free(table);
 }
 
-static bool is_function(const struct unwound_binary *binary)
-{
-    return binary->kind == WIRE_BINARY_JIT_FUNCTION || binary->kind == WIRE_BINARY_KERNEL_FUNCTION;
-}
-
 static int64_t intern_binary(struct stack_table *table, const struct unwound_binary *binary)
 {
     /* A binary that was first seen without a path misses the cache once more, and so gains it. */
@@ -128,7 +125,7 @@ static struct location_row location_row_of(const struct stack_table *table,
     const struct unwound_location *location = &batch->locations.items[index];
     const struct unwound_binary *binary = &batch->binaries.items[location->binary];
     int64_t binary_row = table->binary_rows.items[location->binary];
-    if (is_function(binary))
+    if (binary_kind_is_function(binary->kind))
         return (struct location_row){binary_row, frame_table_hash(binary->name), false};
     return (struct location_row){binary_row, (int64_t)location->offset, location->is_return};
 }
@@ -151,9 +148,10 @@ static int64_t store_location(struct stack_table *table, const struct unwound_ba
         return 0;
     const struct unwound_location *location = &batch->locations.items[index];
     const struct unwound_binary *binary = &batch->binaries.items[location->binary];
-    struct named_frame frame = {.function = is_function(binary) ? binary->name : NULL,
+    struct named_frame frame = {.function =
+                                    binary_kind_is_function(binary->kind) ? binary->name : NULL,
                                 .start = location->offset};
-    frame_table_add(db, id, &frame, 1);
+    frame_table_add(db, id, row.binary_row, &frame, 1);
     map_put(&table->last_locations, MAP_KEY(row.binary_row, 0), (uint64_t)id);
     return id;
 }
@@ -251,6 +249,7 @@ const int64_t *stack_table_intern(struct stack_table *table, const struct unwoun
 bool stack_table_flush(struct stack_table *table)
 {
     db_bulk_flush(table->db, &table->new_stacks);
+    stack_pages_add(table->db, table->flushed_stack_id, table->last_stack_id);
     table->committed_stack_id = table->flushed_stack_id;
     table->flushed_stack_id = table->last_stack_id;
     bool added = table->last_locations.count > 0;

@@ -1,6 +1,8 @@
 #include "collector/store/sweeper.h"
 
 #include "collector/store/block.h"
+#include "collector/store/stack_pages.h"
+#include "collector/store/stack_row.h"
 
 enum {
     STEP_ROWS = 1 << 13
@@ -14,6 +16,7 @@ struct sweeper {
     struct map used_locations, used_series; /* id / 64 -> a bit for each id */
     int64_t marked_stack_id, marked_block_id;
 
+    int64_t next_page;
     size_t table; /* Indexes tables. */
     int64_t swept_id;
     ARRAY(int64_t) ids;
@@ -57,9 +60,9 @@ static bool mark_locations(struct sweeper *sweeper)
                  DB_INT(sweeper->marked_stack_id), DB_INT(STEP_ROWS));
     for (; db_step(sweeper->db, query); count++) {
         sweeper->marked_stack_id = sqlite3_column_int64(query, 0);
-        char *next = (char *)db_text(query, 1);
-        while (*next == '[' || *next == ',')
-            mark(&sweeper->used_locations, strtoull(next + 1, &next, 10));
+        const char *text = db_text(query, 1);
+        for (uint64_t id; stack_row_next(&text, &id);)
+            mark(&sweeper->used_locations, id);
     }
     return count < STEP_ROWS;
 }
@@ -138,6 +141,8 @@ static const struct swept_table {
 bool sweeper_step(struct sweeper *sweeper)
 {
     const struct swept_table *table = &tables[sweeper->table];
+    if (stack_pages_shrink(sweeper->db, &sweeper->next_page))
+        return true;
     if (table->mark && !table->mark(sweeper))
         return true;
 

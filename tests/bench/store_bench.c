@@ -1,15 +1,18 @@
-/* Feeds the real writer a synthetic fleet's batches, then times queries over the result.
+/* Grows a directory of real recordings into a fleet's database, through the real writer.
  *
- * Usage: store_bench NEW_DIRECTORY [ROWS [PERCENT_OF_NEW_STACKS]] */
+ * Usage: store_bench DIRECTORY ROWS
+ *
+ * Each set of labels in the directory is a workload, and hosts take turns at them. A new sample is
+ * a recorded one whose inner frames, from a random depth on, are those of another that passes
+ * through the same address. So new stacks keep coming, and share their frames as real ones do.
+ * It prints JSON. */
 #include <inttypes.h>
-#include <math.h>
 #include <semaphore.h>
 #include <stdio.h>
-#include <sys/resource.h>
-#include <unistd.h>
 
-#include "collector/store/block.h"
 #include "collector/store/database.h"
+#include "collector/store/db.h"
+#include "collector/store/stack_row.h"
 #include "collector/store/store.h"
 #include "shared/clock.h"
 #include "shared/log.h"
@@ -17,15 +20,12 @@
 
 enum {
     HOSTS = 1000,
+    ZONES = 3,
     THREADS = 16,
     THREADS_PER_PROCESS = 4,
-    BINARIES = 50,
-    LOCATIONS = 200000,
-    DEPTH = 25,
-    DEPTH_PER_CALLER_GROUP = 5,
-    BATCH_SAMPLES = 500,
+    BATCH_ROWS = 500,
     BATCH_SECONDS = 10,
-    BATCHES_IN_FLIGHT = 256,
+    BATCHES_IN_FLIGHT = 250,
     START_TIME = 1700000000,
     PERIOD_NS = 52631579,
 };
@@ -33,13 +33,28 @@ enum {
 struct slot {
     struct store_job job;
     struct unwound_batch batch;
-    char host[16];
+    char host[16], service[32], labels[32];
 };
+
+/* A recorded sample, or one frame of it. */
+struct place {
+    uint32_t first_frame, depth, level; /* The level counts from the leaf. */
+    uint8_t method, ending;
+};
+
+struct workload {
+    ARRAY(struct place) samples;
+    ARRAY(struct place) frames; /* Those of all samples, by location. */
+};
+
+static ARRAY(struct unwound_binary) binaries;    /* By id. */
+static ARRAY(struct unwound_location) locations; /* By id. */
+static ARRAY(uint32_t) recorded_frames;
+static ARRAY(struct workload) workloads;
 
 static struct slot slots[BATCHES_IN_FLIGHT];
 static sem_t free_slots;
-static uint64_t stacks_made, draws;
-static uint64_t new_percent = 60;
+static uint64_t draws, sample_count;
 
 /* The finalizer of splitmix64. */
 static uint64_t mix(uint64_t x)
@@ -54,31 +69,108 @@ static uint64_t draw(void)
     return mix(++draws);
 }
 
-/* Below limit, and as likely in each decade as in the next: a few hot values and a long tail. */
-static uint64_t skewed(uint64_t random, uint64_t limit)
+static void read_locations(struct db *db)
 {
-    return (uint64_t)pow((double)limit, (double)(random >> 11) * 0x1p-53) - 1;
+    sqlite3_stmt *rows = DB_QUERY(db, "SELECT id, kind, build_id, path FROM _binaries");
+    while (db_step(db, rows)) {
+        struct unwound_binary binary = {sqlite3_column_int(rows, 1),
+                                        .name = string_copy(db_text(rows, 3))};
+        binary_id_parse(&binary.id, db_text(rows, 2));
+        while (binaries.count <= (size_t)sqlite3_column_int64(rows, 0))
+            ARRAY_PUSH(binaries, binary);
+    }
+    rows = DB_QUERY(db, "SELECT id, address, binary_id, is_return FROM _locations ORDER BY id");
+    while (db_step(db, rows))
+        while (locations.count <= (size_t)sqlite3_column_int64(rows, 0))
+            ARRAY_PUSH(locations, (struct unwound_location){sqlite3_column_int64(rows, 1),
+                                                            sqlite3_column_int(rows, 2),
+                                                            sqlite3_column_int(rows, 3)});
 }
 
-/* A stack is a function of its number. Stacks share runs of callers, and differ in the leaves. */
-static void add_stack(struct unwound_batch *batch, struct map *location_indexes, uint64_t number)
+static uint32_t location_at(const struct place *place)
 {
-    ARRAY_PUSH(batch->stacks, (struct unwound_stack){batch->frames.count, DEPTH, WIRE_METHOD_DWARF,
-                                                     ENDING_COMPLETE});
-    for (uint64_t depth = 0; depth < DEPTH; depth++) {
-        uint64_t group = depth / DEPTH_PER_CALLER_GROUP;
-        uint64_t variant = skewed(mix(number * DEPTH + group + 1), (LOCATIONS / 5) >> (2 * group));
-        uint64_t location = mix(variant * DEPTH + depth + 1) % LOCATIONS;
-        if (depth == 0)
-            location = mix(number + 1) % LOCATIONS;
-        uint64_t *index = map_slot(location_indexes, MAP_KEY(location, 0));
+    return recorded_frames.items[place->first_frame + place->level];
+}
+
+static int compare_locations(const void *left, const void *right)
+{
+    return COMPARE(location_at(left), location_at(right));
+}
+
+static void read_workloads(struct db *db)
+{
+    sqlite3_stmt *rows = DB_QUERY(
+        db, "SELECT dense_rank() OVER (ORDER BY labels), locations, method, ending, sum(count)"
+            " FROM samples JOIN _stacks ON id = stack_id GROUP BY labels, id ORDER BY labels");
+    while (db_step(db, rows)) {
+        if (workloads.count < (size_t)sqlite3_column_int(rows, 0))
+            ARRAY_PUSH(workloads, (struct workload){0});
+        struct workload *workload = &workloads.items[workloads.count - 1];
+        struct place place = {recorded_frames.count, 0, 0, sqlite3_column_int(rows, 2),
+                              sqlite3_column_int(rows, 3)};
+        const char *text = db_text(rows, 1);
+        for (uint64_t id; stack_row_next(&text, &id); place.depth++)
+            ARRAY_PUSH(recorded_frames, id);
+        for (int i = 0; i < sqlite3_column_int(rows, 4); i++) {
+            ARRAY_PUSH(workload->samples, place);
+            for (struct place frame = place; frame.level < place.depth; frame.level++)
+                ARRAY_PUSH(workload->frames, frame);
+        }
+    }
+    ARRAY_EACH (workload, workloads)
+        ARRAY_SORT(workload->frames, compare_locations);
+}
+
+static size_t count_before(const struct workload *workload, uint32_t location)
+{
+    size_t low = 0;
+    for (size_t high = workload->frames.count; low < high;) {
+        size_t middle = (low + high) / 2;
+        if (location_at(&workload->frames.items[middle]) < location)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+static void add_frames(struct unwound_batch *batch, struct map *indexes, const uint32_t *ids,
+                       size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        uint64_t *index = map_slot(indexes, MAP_KEY(ids[i], 0));
         if (!*index) {
-            ARRAY_PUSH(batch->locations,
-                       (struct unwound_location){location * 16, location % BINARIES, true});
+            ARRAY_PUSH(batch->locations, locations.items[ids[i]]);
             *index = batch->locations.count;
         }
         ARRAY_PUSH(batch->frames, *index - 1);
     }
+}
+
+static uint32_t draw_stack(struct unwound_batch *batch, const struct workload *workload,
+                           struct map *location_indexes, struct map *stack_indexes)
+{
+    struct place outer = workload->samples.items[draw() % workload->samples.count];
+    outer.level = draw() % outer.depth;
+    size_t first = count_before(workload, location_at(&outer));
+    size_t end = count_before(workload, location_at(&outer) + 1);
+    struct place inner = workload->frames.items[first + draw() % MAX(end - first, 1)];
+
+    struct unwound_stack stack = {batch->frames.count, inner.level + outer.depth - outer.level,
+                                  outer.method, outer.ending};
+    add_frames(batch, location_indexes, recorded_frames.items + inner.first_frame, inner.level);
+    add_frames(batch, location_indexes, recorded_frames.items + outer.first_frame + outer.level,
+               outer.depth - outer.level);
+    uint64_t *index =
+        map_slot(stack_indexes, map_key_of_bytes(batch->frames.items + stack.first_frame,
+                                                 stack.depth * sizeof(uint32_t)));
+    if (*index) {
+        batch->frames.count = stack.first_frame;
+    } else {
+        ARRAY_PUSH(batch->stacks, stack);
+        *index = batch->stacks.count;
+    }
+    return *index - 1;
 }
 
 static void finish(struct store_job *job, enum store_outcome outcome)
@@ -99,43 +191,44 @@ static void prepare_slot(struct slot *slot)
     batch->seconds = BATCH_SECONDS;
     ARRAY_PUSH(batch->events, (struct unwound_event){"cpu-clock", 19});
     for (uint32_t i = 0; i < COUNT_OF(names); i++)
-        ARRAY_PUSH(batch->processes, (struct unwound_process){
-                                         100 + i, "{\"zone\":\"a\"}", "/system.slice/app.service",
-                                         "app.service", "", "/usr/bin/app", names[i]});
+        ARRAY_PUSH(batch->processes,
+                   (struct unwound_process){100 + i, slot->labels, "/system.slice/app.service",
+                                            slot->service, "", "/usr/bin/app", names[i]});
     for (uint32_t i = 0; i < THREADS; i++)
         ARRAY_PUSH(batch->threads, (struct unwound_thread){i / THREADS_PER_PROCESS,
                                                            names[i % THREADS_PER_PROCESS], ""});
-    for (uint32_t i = 0; i < BINARIES; i++)
-        ARRAY_PUSH(batch->binaries,
-                   (struct unwound_binary){WIRE_BINARY_ELF, {20, {i}}, "/usr/lib/libapp.so"});
+    batch->binaries.items = binaries.items;
+    batch->binaries.count = binaries.count;
     slot->job = (struct store_job){STORE_JOB_SAMPLES, .batch = batch, .done = finish};
 }
 
 static void fill_slot(struct slot *slot, uint64_t number)
 {
-    static struct map stack_indexes, location_indexes;
+    static struct map stack_indexes, location_indexes, rows;
+    map_clear(&rows);
     map_clear(&stack_indexes);
     map_clear(&location_indexes);
 
     struct unwound_batch *batch = &slot->batch;
     uint32_t host = number % HOSTS;
     snprintf(slot->host, sizeof(slot->host), "host%" PRIu32, host);
+    size_t workload = host % workloads.count;
+    snprintf(slot->service, sizeof(slot->service), "service%zu", workload);
+    snprintf(slot->labels, sizeof(slot->labels), "{\"zone\":\"%c\"}", 'a' + host % ZONES);
     memcpy(slot->job.id.run.bytes, &host, sizeof(host));
     slot->job.id.sequence = number / HOSTS;
     batch->arrival_time = batch->start_time =
         START_TIME + (int64_t)(number / HOSTS) * BATCH_SECONDS;
     batch->locations.count = batch->frames.count = batch->stacks.count = batch->samples.count = 0;
 
-    for (int i = 0; i < BATCH_SAMPLES; i++) {
-        bool is_new = stacks_made < 2 || draw() % 100 < new_percent;
-        uint64_t stack = is_new ? stacks_made++ : skewed(draw(), stacks_made);
-        uint64_t *index = map_slot(&stack_indexes, MAP_KEY(stack, 0));
-        if (!*index) {
-            add_stack(batch, &location_indexes, stack);
-            *index = batch->stacks.count;
-        }
-        ARRAY_PUSH(batch->samples, (struct unwound_sample){PERIOD_NS, draw() % BATCH_SECONDS,
-                                                           draw() % THREADS, 0, *index - 1});
+    while (rows.count < BATCH_ROWS) {
+        uint32_t stack =
+            draw_stack(batch, &workloads.items[workload], &location_indexes, &stack_indexes);
+        uint32_t thread = draw() % THREADS;
+        map_put(&rows, MAP_KEY(stack, thread), 1);
+        ARRAY_PUSH(batch->samples,
+                   (struct unwound_sample){PERIOD_NS, draw() % BATCH_SECONDS, thread, 0, stack});
+        sample_count++;
     }
 }
 
@@ -149,6 +242,7 @@ static int64_t writer_cpu_ns(void)
 static double feed(struct store *store, uint64_t first, uint64_t end)
 {
     int64_t start_ns = writer_cpu_ns();
+    uint64_t samples_before = sample_count;
     /* Bursts keep the writer's queue full, as it is when the writer is the bottleneck. */
     for (uint64_t number = first; number < end;) {
         size_t count = MIN(end - number, BATCHES_IN_FLIGHT);
@@ -159,90 +253,32 @@ static double feed(struct store *store, uint64_t first, uint64_t end)
         for (size_t i = 0; i < count; i++)
             sem_wait(&free_slots);
     }
-    return (double)(writer_cpu_ns() - start_ns) / 1e3 / (double)((end - first) * BATCH_SAMPLES);
+    return (double)(writer_cpu_ns() - start_ns) / 1e3 / (double)(sample_count - samples_before);
 }
 
-static sqlite3_stmt *prepare(sqlite3 *db, const char *sql)
+static bool read_recordings(const char *data_dir, struct error *err)
 {
-    sqlite3_stmt *query = NULL;
-    if (sqlite3_prepare_v2(db, sql, -1, &query, NULL) != SQLITE_OK) {
-        log_error("%s: %s", sql, sqlite3_errmsg(db));
-        exit(1);
-    }
-    return query;
-}
-
-/* Adds up the first column. */
-static uint64_t sum_rows(sqlite3 *db, const char *sql)
-{
-    sqlite3_stmt *query = prepare(db, sql);
-    uint64_t sum = 0;
-    while (sqlite3_step(query) == SQLITE_ROW)
-        sum += (uint64_t)sqlite3_column_int64(query, 0);
-    sqlite3_finalize(query);
-    return sum;
-}
-
-/* Counts by stack, as a report does, and adds up the counts. */
-static uint64_t sum_blocks(sqlite3 *db, const char *sql)
-{
-    uint64_t stack_count = sum_rows(db, "SELECT max(id) FROM _stacks") + 1, sum = 0;
-    AUTO_FREE uint64_t *counts = NEW_ARRAY(uint64_t, stack_count);
-    sqlite3_stmt *query = prepare(db, sql);
-    while (sqlite3_step(query) == SQLITE_ROW) {
-        const void *bytes = sqlite3_column_blob(query, 0);
-        struct cursor block = cursor_over(bytes, (size_t)sqlite3_column_bytes(query, 0));
-        for (struct block_group group; block_next_group(&block, &group);)
-            while (block_next_entry(&group))
-                counts[group.stack_id] += group.count;
-    }
-    sqlite3_finalize(query);
-    for (uint64_t i = 0; i < stack_count; i++)
-        sum += counts[i];
-    return sum;
-}
-
-static double time_query(sqlite3 *db, const char *title, uint64_t (*run)(sqlite3 *, const char *),
-                         const char *sql)
-{
-    int64_t start_ns = clock_read_ns(CLOCK_THREAD_CPUTIME_ID);
-    uint64_t sum = run(db, sql);
-    double ms = (double)(clock_read_ns(CLOCK_THREAD_CPUTIME_ID) - start_ns) / 1e6;
-    printf("%-34s %9.2f ms CPU   (sum %" PRIu64 ")\n", title, ms, sum);
-    return ms;
-}
-
-static void report_queries(sqlite3 *db, uint64_t samples)
-{
-    uint64_t bytes = sum_rows(db, "SELECT page_count * page_size"
-                                  " FROM pragma_page_count, pragma_page_size");
-    printf("%" PRIu64 " samples, %" PRIu64 " rows, %" PRIu64 " stacks, %.1f bytes a sample\n",
-           samples, sum_rows(db, "SELECT count(*) FROM _samples"),
-           sum_rows(db, "SELECT max(id) FROM _stacks"), (double)bytes / (double)samples);
-    time_query(db, "one bucket of time", sum_rows,
-               "SELECT sum(count) FROM samples WHERE time BETWEEN 1700000000 AND 1700000009");
-    time_query(db, "one stack_id in samples", sum_rows,
-               "SELECT count FROM samples WHERE stack_id = 1000");
-    time_query(db, "one stack_id in stack_frames", sum_rows,
-               "SELECT depth, * FROM stack_frames WHERE stack_id = 1000");
-    double plain = time_query(db, "GROUP BY stack_id", sum_rows,
-                              "SELECT sum(count) FROM _samples GROUP BY stack_id");
-    double packed =
-        time_query(db, "the same from blocks", sum_blocks, "SELECT entries FROM _blocks");
-    printf("blocks are %.1f times faster\n", plain / packed);
+    SCOPED(db) db = {database_open_reader(data_dir, err)};
+    if (!db.handle)
+        return false;
+    DB_RUN(&db, "BEGIN");
+    read_locations(&db);
+    read_workloads(&db);
+    return db_end(&db, err) &&
+           (workloads.count > 0 || error_set(err, ERROR_INPUT, "record something there first"));
 }
 
 int main(int argc, char **argv)
 {
     log_init("store_bench");
     struct error err;
-    uint64_t rows = 10000000;
-    if (argc < 2 || argc > 4 || argv[1][0] == '-' || access(argv[1], F_OK) == 0) {
-        log_error("usage: store_bench NEW_DIRECTORY [ROWS [PERCENT_OF_NEW_STACKS]]");
+    uint64_t rows = 0;
+    if (argc != 3) {
+        log_error("usage: store_bench DIRECTORY ROWS");
         return 2;
     }
-    if ((argc > 2 && !units_parse_count(argv[2], 100000, UINT32_MAX, &rows, &err)) ||
-        (argc > 3 && !units_parse_count(argv[3], 0, 100, &new_percent, &err)))
+    if (!units_parse_count(argv[2], 10000, UINT32_MAX, &rows, &err) ||
+        !read_recordings(argv[1], &err))
         return error_report(&err);
     struct store *store = store_create(&(struct store_settings){argv[1], BATCH_SECONDS}, &err);
     if (!store)
@@ -251,19 +287,11 @@ int main(int argc, char **argv)
     sem_init(&free_slots, 0, 0);
     for (size_t i = 0; i < COUNT_OF(slots); i++)
         prepare_slot(&slots[i]);
-    uint64_t tenth = rows / BATCH_SAMPLES / 10;
+    uint64_t tenth = rows / BATCH_ROWS / 10;
     for (uint64_t i = 0; i < 10; i++)
-        printf("writer CPU up to %3" PRIu64 "%% of the size %9.2f us a sample\n", (i + 1) * 10,
+        printf("%s%.2f", i ? ", " : "{\"writer_us_by_tenth\": [",
                feed(store, i * tenth, (i + 1) * tenth));
     store_destroy(store);
-    struct rusage usage;
-    getrusage(RUSAGE_SELF, &usage);
-    printf("peak memory, batches included: %ld MiB\n", usage.ru_maxrss / 1024);
-
-    sqlite3 *db = database_open_reader(argv[1], &err);
-    if (!db)
-        return error_report(&err);
-    report_queries(db, tenth * 10 * BATCH_SAMPLES);
-    sqlite3_close(db);
+    printf("], \"samples\": %" PRIu64 "}\n", sample_count);
     return 0;
 }

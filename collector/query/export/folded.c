@@ -13,6 +13,7 @@ struct words {
     list;
     uint32_t *of_sites, *of_groups;
     const struct profile *profile;
+    struct profile_frames frames;
 };
 
 static void words_deinit(struct words *words)
@@ -22,6 +23,7 @@ static void words_deinit(struct words *words)
     ARRAY_FREE(words->list);
     free(words->of_sites);
     free(words->of_groups);
+    profile_frames_deinit(&words->frames);
 }
 
 char *folded_copy_name(const char *name)
@@ -69,20 +71,45 @@ static void words_init(struct words *words, const struct profile *profile, bool 
     }
 }
 
-static int compare_stacks(const void *left, const void *right, void *context)
+struct sibling {
+    uint32_t parent, word, node;
+};
+
+static int compare_siblings(const void *left, const void *right)
 {
-    const struct words *words = context;
-    uint32_t a = *(const uint32_t *)left, b = *(const uint32_t *)right;
-    const uint32_t *a_frames = profile_frames(words->profile, a);
-    const uint32_t *b_frames = profile_frames(words->profile, b);
-    uint32_t a_left = words->profile->stacks.items[a].depth;
-    uint32_t b_left = words->profile->stacks.items[b].depth;
-    while (a_left > 0 && b_left > 0) {
-        uint32_t a_site = a_frames[--a_left], b_site = b_frames[--b_left];
-        if (a_site != b_site && words->of_sites[a_site] != words->of_sites[b_site])
-            return COMPARE(words->of_sites[a_site], words->of_sites[b_site]);
+    const struct sibling *a = left, *b = right;
+    return COMPARE(a->parent, b->parent) ?: COMPARE(a->word, b->word);
+}
+
+/* For each node, its stack's place in alphabetical order. The caller frees them. */
+static uint32_t *number_stacks(const struct words *words)
+{
+    const struct profile *profile = words->profile;
+    size_t count = profile->nodes.count;
+    AUTO_FREE uint32_t *firsts = profile_match_nodes(profile, words->of_sites);
+    AUTO_FREE uint32_t *sizes = NEW_ARRAY(uint32_t, count); /* Of subtrees, without their top. */
+    AUTO_FREE ARRAY(struct sibling) siblings = {0};
+    for (uint32_t i = (uint32_t)count; i-- > 1;) {
+        const struct profile_node *node = &profile->nodes.items[i];
+        if (firsts[i] != i)
+            continue;
+        ARRAY_PUSH(siblings,
+                   (struct sibling){firsts[node->parent], words->of_sites[node->site], i});
+        sizes[firsts[node->parent]] += sizes[i] + 1;
     }
-    return COMPARE(a_left, b_left);
+    ARRAY_SORT(siblings, compare_siblings);
+
+    /* A parent comes before its children, so it has its number when they are reached. */
+    uint32_t *numbers = NEW_ARRAY(uint32_t, count), next = 0;
+    ARRAY_EACH (sibling, siblings) {
+        if (sibling == siblings.items || sibling[-1].parent != sibling->parent)
+            next = numbers[sibling->parent] + 1;
+        numbers[sibling->node] = next;
+        next += sizes[sibling->node] + 1;
+    }
+    for (size_t i = 0; i < count; i++)
+        numbers[i] = numbers[firsts[i]];
+    return numbers;
 }
 
 struct line {
@@ -100,16 +127,7 @@ static int compare_lines(const void *left, const void *right)
 static struct line *sort_lines(struct words *words)
 {
     const struct profile *profile = words->profile;
-    size_t stack_count = profile->stacks.count;
-    AUTO_FREE uint32_t *order = NEW_ARRAY(uint32_t, stack_count);
-    AUTO_FREE uint32_t *numbers = NEW_ARRAY(uint32_t, stack_count);
-    for (uint32_t i = 0; i < stack_count; i++)
-        order[i] = i;
-    qsort_r(order, stack_count, sizeof *order, compare_stacks, words);
-    for (size_t i = 1; i < stack_count; i++)
-        numbers[order[i]] =
-            numbers[order[i - 1]] + (compare_stacks(&order[i - 1], &order[i], words) != 0);
-
+    AUTO_FREE uint32_t *numbers = number_stacks(words);
     struct line *lines = NEW_ARRAY(struct line, profile->samples.count);
     for (uint32_t i = 0; i < profile->samples.count; i++) {
         const struct profile_sample *sample = &profile->samples.items[i];
@@ -126,13 +144,14 @@ static void append_word(struct buffer *text, const struct words *words, uint32_t
     buffer_append_byte(text, (uint8_t)end);
 }
 
-static void format_line(struct buffer *text, const struct words *words,
+static void format_line(struct buffer *text, struct words *words,
                         const struct profile_sample *sample, uint64_t number)
 {
-    const uint32_t *frames = profile_frames(words->profile, sample->stack);
+    profile_list_frames(words->profile, sample->stack, &words->frames);
+    const uint32_t *frames = words->frames.sites.items;
     text->size = 0;
     append_word(text, words, words->of_groups[sample->group], ';');
-    for (uint32_t level = words->profile->stacks.items[sample->stack].depth; level-- > 0;)
+    for (size_t level = words->frames.sites.count; level-- > 0;)
         append_word(text, words, words->of_sites[frames[level]], level ? ';' : ' ');
     buffer_append_decimal(text, number);
     buffer_append_byte(text, '\n');

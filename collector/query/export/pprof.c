@@ -39,6 +39,7 @@ struct pprof_writer {
     uint64_t *location_ids;  /* By the innermost site of an address; 0 until it is written. */
     uint64_t location_count;
 
+    struct profile_frames frames;
     ARRAY(uint64_t) stack;
     ARRAY(Pprof__Line) lines;
     ARRAY(Pprof__Line *) line_pointers;
@@ -52,6 +53,7 @@ static void pprof_writer_deinit(struct pprof_writer *writer)
     map_deinit(&writer->mapping_ids);
     map_deinit(&writer->function_ids);
     free(writer->location_ids);
+    profile_frames_deinit(&writer->frames);
     ARRAY_FREE(writer->stack);
     ARRAY_FREE(writer->lines);
     ARRAY_FREE(writer->line_pointers);
@@ -160,8 +162,9 @@ static uint64_t intern_location(struct pprof_writer *writer, const uint32_t *fra
 static void locate_stack(struct pprof_writer *writer, uint32_t stack)
 {
     const struct profile *profile = writer->profile;
-    const uint32_t *frames = profile_frames(profile, stack);
-    uint32_t depth = profile->stacks.items[stack].depth;
+    profile_list_frames(profile, stack, &writer->frames);
+    const uint32_t *frames = writer->frames.sites.items;
+    size_t depth = writer->frames.sites.count;
     writer->stack.count = 0;
     for (uint32_t first = 0, last = 0; last < depth; last++) {
         if (profile->sites.items[frames[last]].is_inlined && last + 1 < depth)
@@ -184,7 +187,7 @@ static void write_sample(struct pprof_writer *writer, const struct profile_sampl
 {
     const struct profile *profile = writer->profile;
     locate_stack(writer, source->stack);
-    enum stack_ending end = MIN(profile->stacks.items[source->stack].ending, ENDING_UNVERIFIED);
+    enum stack_ending end = profile->nodes.items[source->stack].ending;
     Pprof__Label ending = make_label(writer, "ending", ending_names[end]);
     Pprof__Label thread =
         make_label(writer, "thread", names_text(&profile->group_names, source->group));

@@ -2,7 +2,6 @@
 
 struct usage {
     struct cost self, total; /* Of stacks that end in, and that hold, an unnamed frame of it. */
-    size_t last_sample;      /* The last that was added to total, counted from 1. */
     bool is_sampled;
 };
 
@@ -13,21 +12,19 @@ struct ranked_binary {
 
 static void sum_unnamed(const struct profile *profile, struct usage *by_module)
 {
-    for (size_t i = 0; i < profile->samples.count; i++) {
-        struct profile_sample sample = profile->samples.items[i];
-        const uint32_t *frames = profile_frames(profile, sample.stack);
-        for (uint32_t level = 0; level < profile->stacks.items[sample.stack].depth; level++) {
-            const struct profile_function *function =
-                &profile->functions.items[profile_site_function(profile, frames[level])];
-            struct usage *usage = &by_module[function->module];
-            usage->is_sampled = true;
-            if (!function->is_unnamed || usage->last_sample == i + 1)
-                continue;
-            if (level == 0)
-                cost_add(&usage->self, sample.cost);
-            cost_add(&usage->total, sample.cost);
-            usage->last_sample = i + 1;
-        }
+    size_t count = profile->modules.list.count;
+    AUTO_FREE struct ranked *items = NEW_ARRAY(struct ranked, count * 2); /* Named, then unnamed. */
+    AUTO_FREE uint32_t *site_items = NEW_ARRAY(uint32_t, profile->sites.count);
+    for (uint32_t i = 0; i < profile->sites.count; i++) {
+        const struct profile_function *function =
+            &profile->functions.items[profile_site_function(profile, i)];
+        site_items[i] = function->module * 2 + function->is_unnamed;
+    }
+    ranked_sum(profile, site_items, items);
+    for (size_t i = 0; i < count; i++) {
+        const struct ranked *named = &items[i * 2], *unnamed = named + 1;
+        by_module[i] = (struct usage){unnamed->self, unnamed->total,
+                                      named->total.count > 0 || unnamed->total.count > 0};
     }
 }
 

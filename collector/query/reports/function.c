@@ -16,18 +16,19 @@ static bool *find_sites(const struct profile *profile, const char *function)
 static size_t find_neighbour(const struct profile *profile, uint32_t stack, const bool *is_in,
                              enum neighbours side)
 {
-    const uint32_t *frames = profile_frames(profile, stack);
-    uint32_t depth = profile->stacks.items[stack].depth;
-    enum stack_ending ending = profile->stacks.items[stack].ending;
-    bool is_cut = side == NEIGHBOURS_CALLERS && profile_cut_marks[ending];
-    size_t neighbour = profile->functions.count + (is_cut ? ending : 0);
-    for (uint32_t i = 0; i < depth; i++) {
-        uint32_t site = frames[side == NEIGHBOURS_CALLEES ? i : depth - 1 - i];
-        if (is_in[site])
+    const struct profile_node *nodes = profile->nodes.items;
+    enum stack_ending ending = nodes[stack].ending;
+    uint32_t neighbour = 0;
+    for (uint32_t node = stack, inner = 0; node; inner = node, node = nodes[node].parent) {
+        if (is_in[nodes[node].site])
+            neighbour = side == NEIGHBOURS_CALLERS ? nodes[node].parent : inner;
+        if (is_in[nodes[node].site] && side == NEIGHBOURS_CALLEES)
             break;
-        neighbour = profile_site_function(profile, site);
     }
-    return neighbour;
+    if (neighbour)
+        return profile_site_function(profile, nodes[neighbour].site);
+    bool is_cut = side == NEIGHBOURS_CALLERS && profile_cut_marks[ending];
+    return profile->functions.count + (is_cut ? ending : 0);
 }
 
 void report_neighbours(const struct profile *profile, const char *function, enum neighbours side,

@@ -111,7 +111,8 @@ static void compare_functions(const struct profile *profile, struct member *memb
     AUTO_FREE struct leaf *leaves = NEW_ARRAY(struct leaf, profile->samples.count);
     size_t count = 0, merged = 0, sampled = 0;
     ARRAY_EACH (sample, profile->samples) {
-        uint32_t function = profile_site_function(profile, *profile_frames(profile, sample->stack));
+        uint32_t function =
+            profile_site_function(profile, profile->nodes.items[sample->stack].site);
         leaves[count++] =
             (struct leaf){profile->functions.items[function].name, sample->group, sample->cost};
     }

@@ -27,13 +27,20 @@ size_t ranked_sort(struct ranked *items, size_t count, enum report_order order)
 
 void ranked_sum(const struct profile *profile, const uint32_t *site_items, struct ranked *items)
 {
-    for (size_t i = 0; i < profile->samples.count; i++) {
-        struct profile_sample sample = profile->samples.items[i];
-        const uint32_t *frames = profile_frames(profile, sample.stack);
-        uint32_t depth = profile->stacks.items[sample.stack].depth;
-        cost_add(&items[site_items[frames[0]]].self, sample.cost);
-        for (uint32_t level = 0; level < depth; level++)
-            ranked_count_once(&items[site_items[frames[level]]], i, sample.cost);
+    const struct profile_node *nodes = profile->nodes.items;
+    ARRAY_EACH (sample, profile->samples)
+        cost_add(&items[site_items[nodes[sample->stack].site]].self, sample->cost);
+
+    /* A node counts unless its item has an outer node on the branch. In preorder that can only be
+     * the last one that counted, so it is enough to know where that one's subtree ends. */
+    AUTO_FREE struct cost *sums = profile_sum_nodes(profile);
+    AUTO_FREE uint32_t *ends = profile_find_ends(profile);
+    for (uint32_t i = 1; i < profile->nodes.count; i++) {
+        struct ranked *item = &items[site_items[nodes[i].site]];
+        if (i >= item->counted_until) {
+            cost_add(&item->total, sums[i]);
+            item->counted_until = ends[i];
+        }
     }
 }
 
@@ -113,15 +120,13 @@ static int compare_samples(const void *left, const void *right, void *context)
     int order = compare_costs(a, b);
     if (order)
         return order;
-    const uint32_t *a_frames = profile_frames(profile, a->stack);
-    const uint32_t *b_frames = profile_frames(profile, b->stack);
-    uint32_t a_depth = profile->stacks.items[a->stack].depth;
-    uint32_t b_depth = profile->stacks.items[b->stack].depth;
-    for (uint32_t i = 0; !order && i < MIN(a_depth, b_depth); i++)
-        if (a_frames[i] != b_frames[i])
-            order = strcmp(profile_site_name(profile, a_frames[i]),
-                           profile_site_name(profile, b_frames[i]));
-    return order ? order : COMPARE(a_depth, b_depth);
+    const struct profile_node *nodes = profile->nodes.items;
+    uint32_t i = a->stack, j = b->stack;
+    for (; !order && i && j; i = nodes[i].parent, j = nodes[j].parent)
+        if (nodes[i].site != nodes[j].site)
+            order = strcmp(profile_site_name(profile, nodes[i].site),
+                           profile_site_name(profile, nodes[j].site));
+    return order ?: COMPARE(i != 0, j != 0);
 }
 
 /* Puts the first `shown` samples in order. Comparing names is slow, and most samples tie far below
@@ -139,28 +144,46 @@ static void rank_samples(struct profile *profile, size_t shown)
     qsort_r(samples, contenders, sizeof *samples, compare_samples, profile);
 }
 
+/* Leaves one sample for the stacks that have the same keys. */
+static void merge_samples(struct profile *profile, const uint32_t *keys)
+{
+    AUTO_FREE uint32_t *firsts = profile_match_nodes(profile, keys);
+    AUTO_FREE uint32_t *positions = NEW_ARRAY(uint32_t, profile->nodes.count); /* Plus one. */
+    uint32_t kept = 0;
+    ARRAY_EACH (sample, profile->samples) {
+        uint32_t *position = &positions[firsts[sample->stack]];
+        if (*position) {
+            cost_add(&profile->samples.items[*position - 1].cost, sample->cost);
+        } else {
+            profile->samples.items[kept] = *sample;
+            *position = ++kept;
+        }
+    }
+    profile->samples.count = kept;
+}
+
 void report_stacks(struct profile *profile, size_t limit, struct table *table)
 {
-    AUTO_FREE uint32_t *keys = NEW_ARRAY(uint32_t, profile->functions.count);
+    AUTO_FREE uint32_t *keys = NEW_ARRAY(uint32_t, profile->sites.count);
     SCOPED(names) names = {0};
-    for (uint32_t i = 0; i < profile->functions.count; i++) {
-        AUTO_FREE char *name = folded_copy_name(profile_function_name(profile, i));
+    for (uint32_t i = 0; i < profile->sites.count; i++) {
+        AUTO_FREE char *name = folded_copy_name(profile_site_name(profile, i));
         keys[i] = names_intern(&names, name);
     }
-    profile_merge_stacks(profile, keys);
+    merge_samples(profile, keys);
     size_t count = table_apply_limit(table, profile->samples.count, limit);
     rank_samples(profile, count);
 
     columns_add_cost(table, profile, "");
     table_add_column(table, "folded", "stack, outermost first", COLUMN_STACK);
     SCOPED_BUFFER folded = {0};
+    SCOPED(profile_frames) frames = {0};
     for (size_t i = 0; i < count; i++) {
         const struct profile_sample *sample = &profile->samples.items[i];
-        const uint32_t *frames = profile_frames(profile, sample->stack);
+        profile_list_frames(profile, sample->stack, &frames);
         folded.size = 0;
-        for (uint32_t level = profile->stacks.items[sample->stack].depth; level-- > 0;) {
-            buffer_append_string(
-                &folded, names_text(&names, keys[profile_site_function(profile, frames[level])]));
+        for (size_t level = frames.sites.count; level-- > 0;) {
+            buffer_append_string(&folded, names_text(&names, keys[frames.sites.items[level]]));
             buffer_append_string(&folded, level ? ";" : "");
         }
         cells_add_cost(table, profile, sample->cost);

@@ -14,18 +14,11 @@ struct ranked {
     const char *name, *place; /* The place is a module or a file. */
     uint32_t line;
     struct cost self, total;
-    size_t last_sample; /* The last that was added to total, counted from 1. */
+    uint32_t counted_until; /* For ranked_sum. */
 };
 
-/* Adds a sample to the total once, however often recursion brings it here. */
-static inline void ranked_count_once(struct ranked *item, size_t sample, struct cost cost)
-{
-    if (item->last_sample != sample + 1)
-        cost_add(&item->total, cost);
-    item->last_sample = sample + 1;
-}
-
-/* Adds every sample to the items of its sites. site_items has an index for each site. */
+/* Adds every sample to the items of its sites, once each despite recursion. site_items has an index
+ * for each site. */
 void ranked_sum(const struct profile *profile, const uint32_t *site_items, struct ranked *items);
 /* Drops the items without samples, sorts the rest and returns their number. */
 size_t ranked_sort(struct ranked *items, size_t count, enum report_order order);

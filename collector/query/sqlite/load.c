@@ -6,9 +6,8 @@
 #include "collector/query/sqlite/selection.h"
 #include "collector/query/sqlite/stack_reader.h"
 
-struct stack_sum {
-    struct cost cost;
-    uint32_t stack; /* As the builder numbered it. */
+enum {
+    ROW_COST_IN_SAMPLES = 16 /* A row of totals takes as long to read as so many packed samples. */
 };
 
 struct load {
@@ -76,23 +75,12 @@ static void read_totals(struct load *load)
                                    (uint64_t)sqlite3_column_int64(rows, 2)});
 }
 
-static void read_stacks(struct load *load, bool is_grouped)
+static bool are_totals_quicker(const struct load *load)
 {
     const struct filter *filter = load->builder.request->filter;
-    if (filter_narrows_series(filter) || filter_narrows_time(filter))
-        selection_scan(&load->selection, sum_by_stack, load);
-    else
-        read_totals(load);
-
-    OWNED(stack_reader) stacks = stack_reader_create(load->reader, &load->builder);
-    for (uint64_t id = 0; (id = id_array_next(&load->sums, id)) < load->sums.end; id++) {
-        struct stack_sum *sum = id_array_find(&load->sums, id);
-        if (!sum || sum->cost.count == 0)
-            continue;
-        sum->stack = stack_reader_add(stacks, (int64_t)id);
-        if (!is_grouped)
-            builder_add_cost(&load->builder, 0, sum->stack, sum->cost);
-    }
+    return !filter_narrows_series(filter) && !filter_narrows_time(filter) &&
+           reader_integer(load->reader, "SELECT total(sampled) > ?1 FROM _hosts",
+                          (int64_t)load->sums.end * ROW_COST_IN_SAMPLES);
 }
 
 void load_profile(struct reader *reader, const struct profile_request *request,
@@ -110,8 +98,12 @@ void load_profile(struct reader *reader, const struct profile_request *request,
         return;
     bool needs_stacks = builder_needs_stacks(request);
     bool is_grouped = request->group_by || request->time_steps;
+    if (needs_stacks && are_totals_quicker(&load))
+        read_totals(&load);
+    else if (needs_stacks)
+        selection_scan(&load.selection, sum_by_stack, &load);
     if (needs_stacks)
-        read_stacks(&load, is_grouped);
+        read_stacks(reader, &load.builder, &load.sums, !is_grouped);
     if (is_grouped || !needs_stacks)
         selection_scan(&load.selection, sum_by_group, &load);
     selection_add_times(&load.selection);

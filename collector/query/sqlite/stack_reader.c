@@ -1,77 +1,99 @@
 #include "collector/query/sqlite/stack_reader.h"
 
-#include "collector/query/sqlite/id_array.h"
-
-#define STACKS_SQL "SELECT id, locations, ending FROM _stacks WHERE id >= ?1 ORDER BY id"
-#define FRAMES_SQL                                                                        \
-    "SELECT coalesce(n.name, printf('%s+0x%x', b.name, f.start)), b.name, "               \
-    "CASE WHEN ?2 THEN (SELECT path FROM _source_files WHERE id = f.file_id) END, "       \
-    "CASE WHEN b.kind <= 2 THEN b.build_id END, "                                         \
-    "CASE WHEN b.kind NOT IN (4, 5) THEN l.address END, f.line, "                         \
-    "CASE WHEN b.kind IN (1, 2, 5, 7) THEN 1 WHEN b.kind IN (3, 4) THEN 2 ELSE 0 END, "   \
-    "n.name IS NULL, f.inlined FROM _locations l JOIN _binaries b ON b.id = l.binary_id " \
-    "CROSS JOIN _frames f ON f.id BETWEEN ?1 * 256 AND ?1 * 256 + 255 "                   \
-    "LEFT JOIN _functions n ON n.id = f.function_id WHERE l.id = ?1 ORDER BY f.id"
+#include "collector/query/sqlite/location_reader.h"
+#include "collector/store/stack_pages.h"
+#include "collector/store/stack_row.h"
+#include "shared/cursor.h"
 
 enum {
-    SEEK_COST_IN_ROWS = 8 /* Stepping over fewer rows is cheaper than a seek. */
+    SEEK_COST_IN_ROWS = 8,   /* Stepping over fewer rows is cheaper than a seek. */
+    PAGE_COST_IN_ROWS = 128, /* Seeking fewer rows is cheaper than decoding their page. */
 };
 
 struct stack_reader {
     struct reader *reader;
     struct builder *builder;
-    sqlite3_stmt *stack_rows, *frame_rows;
-    int64_t current_id;        /* Of the row that stack_rows is on, or 0. */
-    struct id_array locations; /* Of struct built_location. */
+    struct id_array *sums;
+    bool adds_costs;
+    struct location_reader locations;
+    sqlite3_stmt *stack_rows, *page_rows;
+    int64_t current_id;   /* Of the row that stack_rows is on, or 0. */
+    ARRAY(uint64_t) path; /* The current stack's locations, outermost first. */
+    size_t pushed;        /* So many of them the builder has. */
+    ARRAY(uint64_t) row;
 };
 
-struct stack_reader *stack_reader_create(struct reader *reader, struct builder *builder)
+static void stack_reader_deinit(struct stack_reader *stacks)
 {
-    struct stack_reader *stacks = NEW(struct stack_reader);
-    *stacks = (struct stack_reader){
-        .reader = reader,
-        .builder = builder,
-        .stack_rows = reader_prepare(reader, STACKS_SQL),
-        .frame_rows = reader_prepare(reader, FRAMES_SQL),
-        .locations = id_array_make(reader_integer(reader, "SELECT max(id) FROM _locations", 0),
-                                   sizeof(struct built_location)),
-    };
-    return stacks;
-}
-
-void stack_reader_destroy(struct stack_reader *stacks)
-{
-    if (!stacks)
-        return;
+    location_reader_deinit(&stacks->locations);
     sqlite3_finalize(stacks->stack_rows);
-    sqlite3_finalize(stacks->frame_rows);
-    id_array_deinit(&stacks->locations);
-    free(stacks);
+    sqlite3_finalize(stacks->page_rows);
+    ARRAY_FREE(stacks->path);
+    ARRAY_FREE(stacks->row);
 }
 
-static void read_location(struct stack_reader *stacks, int64_t id, struct built_location *location)
+static struct stack_sum *find_wanted(const struct id_array *sums, uint64_t id)
 {
-    sqlite3_stmt *rows = stacks->frame_rows;
-    READER_BIND(rows, id, stacks->builder->request->detail == PROFILE_LINES);
-    while (reader_next(stacks->reader, rows))
-        builder_add_frame(stacks->builder, location,
-                          &(struct stored_frame){
-                              .function = reader_text(rows, 0),
-                              .module = reader_text(rows, 1),
-                              .file = reader_text(rows, 2),
-                              .build_id = reader_text(rows, 3),
-                              .address = (uint64_t)sqlite3_column_int64(rows, 4),
-                              .line = (uint32_t)sqlite3_column_int64(rows, 5),
-                              .kind = (enum frame_kind)sqlite3_column_int(rows, 6),
-                              .is_unnamed = sqlite3_column_int(rows, 7),
-                              .is_inlined = sqlite3_column_int(rows, 8),
-                          });
+    struct stack_sum *sum = id_array_find(sums, id);
+    return sum && sum->cost.count > 0 && !sum->is_read ? sum : NULL;
+}
+
+static uint64_t count_wanted(const struct id_array *sums, uint64_t id, uint64_t end)
+{
+    uint64_t count = 0;
+    for (; (id = id_array_next(sums, id)) < MIN(end, sums->end); id++)
+        count += find_wanted(sums, id) != NULL;
+    return count;
+}
+
+static void keep_outer(struct stack_reader *stacks, size_t count)
+{
+    stacks->path.count = count;
+    stacks->pushed = MIN(stacks->pushed, count);
+}
+
+static void add_stack(struct stack_reader *stacks, struct stack_sum *sum, enum stack_ending ending)
+{
+    builder_begin_stack(stacks->builder, stacks->pushed);
+    for (; stacks->pushed < stacks->path.count; stacks->pushed++) {
+        const struct built_location *location =
+            location_reader_get(&stacks->locations, stacks->path.items[stacks->pushed]);
+        if (!location)
+            return;
+        builder_push(stacks->builder, location);
+    }
+    sum->stack = builder_end_stack(stacks->builder, ending);
+    sum->is_read = true;
+    if (stacks->adds_costs)
+        builder_add_cost(stacks->builder, 0, sum->stack, sum->cost);
+}
+
+static void read_page(struct stack_reader *stacks, uint64_t first_id)
+{
+    READER_BIND(stacks->page_rows, (int64_t)(first_id / STACK_PAGE_IDS));
+    if (!reader_next(stacks->reader, stacks->page_rows))
+        return;
+    const void *bytes = sqlite3_column_blob(stacks->page_rows, 0);
+    struct cursor page = cursor_over(bytes, (size_t)sqlite3_column_bytes(stacks->page_rows, 0));
+    for (keep_outer(stacks, 0); page.left > 0;) {
+        struct stack_sum *sum =
+            find_wanted(stacks->sums, first_id + cursor_index(&page, STACK_PAGE_IDS));
+        enum stack_ending ending = cursor_index(&page, UINT16_MAX);
+        keep_outer(stacks, cursor_index(&page, stacks->path.count + 1));
+        size_t depth = stacks->path.count + cursor_index(&page, page.left);
+        ARRAY_RESERVE(stacks->path, depth);
+        while (stacks->path.count < depth)
+            stacks->path.items[stacks->path.count++] = cursor_varint(&page);
+        if (sum && !page.failed)
+            add_stack(stacks, sum, ending);
+    }
+    if (page.failed)
+        reader_fail_damaged(stacks->reader, "a page of stacks is cut short");
 }
 
 static bool move_to(struct stack_reader *stacks, int64_t id)
 {
-    if (stacks->current_id == 0 || id < stacks->current_id ||
-        id - stacks->current_id > SEEK_COST_IN_ROWS) {
+    if (stacks->current_id == 0 || id - stacks->current_id > SEEK_COST_IN_ROWS) {
         READER_BIND(stacks->stack_rows, id);
         stacks->current_id = 0;
     }
@@ -80,32 +102,48 @@ static bool move_to(struct stack_reader *stacks, int64_t id)
     return stacks->current_id == id;
 }
 
-/* Pushes a JSON array of location ids, which as the store writes it is only digits and punctuation.
- * False if a location is unknown. */
-static bool push_locations(struct stack_reader *stacks, const char *at)
+static void read_row(struct stack_reader *stacks, uint64_t id, struct stack_sum *sum)
 {
-    for (; *at; at++) {
-        uint64_t id = 0;
-        const char *start = at;
-        for (unsigned digit; (digit = (unsigned)*at - '0') <= 9; at++)
-            id = id * 10 + digit;
-        if (at == start)
-            continue;
-        struct built_location *location = id_array_touch(&stacks->locations, id);
-        if (location && location->depth == 0)
-            read_location(stacks, (int64_t)id, location);
-        if (!location || location->depth == 0 || !*at)
-            return false;
-        builder_push(stacks->builder, location);
+    const char *text = move_to(stacks, (int64_t)id) ? reader_text(stacks->stack_rows, 1) : "";
+    stacks->row.count = 0;
+    for (uint64_t location_id; stack_row_next(&text, &location_id);)
+        ARRAY_PUSH(stacks->row, location_id);
+    if (*text != ']') {
+        reader_fail_damaged(stacks->reader, "samples refer to a stack that is missing");
+        return;
     }
-    return true;
+    size_t left = stacks->row.count, shared = 0;
+    for (; left > 0 && shared < stacks->path.count &&
+           stacks->path.items[shared] == stacks->row.items[left - 1];
+         left--)
+        shared++;
+    for (keep_outer(stacks, shared); left > 0; left--)
+        ARRAY_PUSH(stacks->path, stacks->row.items[left - 1]);
+    add_stack(stacks, sum, (enum stack_ending)sqlite3_column_int(stacks->stack_rows, 2));
 }
 
-uint32_t stack_reader_add(struct stack_reader *stacks, int64_t stack_id)
+void read_stacks(struct reader *reader, struct builder *builder, struct id_array *sums,
+                 bool adds_costs)
 {
-    if (move_to(stacks, stack_id) && push_locations(stacks, reader_text(stacks->stack_rows, 1)))
-        return builder_end_stack(stacks->builder,
-                                 (enum stack_ending)sqlite3_column_int(stacks->stack_rows, 2));
-    reader_fail_damaged(stacks->reader, "samples refer to a stack or a frame that is missing");
-    return 0;
+    SCOPED(stack_reader)
+    stacks = {
+        reader,
+        builder,
+        sums,
+        adds_costs,
+        .stack_rows =
+            reader_prepare(reader, "SELECT id, locations, ending FROM _stacks WHERE id >= ?1"),
+        .page_rows = reader_prepare(reader, "SELECT entries FROM _stack_pages WHERE page = ?1"),
+    };
+    location_reader_init(&stacks.locations, reader, builder, count_wanted(sums, 0, sums->end));
+    for (uint64_t id = 0; !reader->failed && (id = id_array_next(sums, id)) < sums->end;) {
+        uint64_t first = id - id % STACK_PAGE_IDS, end = first + STACK_PAGE_IDS;
+        if (count_wanted(sums, id, end) >= PAGE_COST_IN_ROWS)
+            read_page(&stacks, first);
+        for (; id < end; id++) {
+            struct stack_sum *sum = find_wanted(sums, id);
+            if (sum && !reader->failed)
+                read_row(&stacks, id, sum);
+        }
+    }
 }

@@ -1,13 +1,16 @@
-/* Reads stored stacks into a builder, naming each location once, as the views would. */
+/* Reads the stacks that have samples into a builder. */
 #pragma once
 #include "collector/query/builder.h"
+#include "collector/query/sqlite/id_array.h"
 #include "collector/query/sqlite/reader.h"
 
-struct stack_reader;
+struct stack_sum {
+    struct cost cost;
+    uint32_t stack; /* As the builder numbered it. */
+    bool is_read;
+};
 
-struct stack_reader *stack_reader_create(struct reader *reader, struct builder *builder);
-void stack_reader_destroy(struct stack_reader *stacks); /* Accepts NULL. */
-DEFINE_OWNED(stack_reader)
-
-/* Returns what builder_end_stack does. It is fastest when ids rise. */
-uint32_t stack_reader_add(struct stack_reader *stacks, int64_t stack_id);
+/* sums holds a stack_sum for each id. With adds_costs, the builder gets them as those of group 0.
+ */
+void read_stacks(struct reader *reader, struct builder *builder, struct id_array *sums,
+                 bool adds_costs);
