@@ -43,6 +43,7 @@ class Figure:
     must: float
     aim: float
     is_limit: bool = False
+    peer_was_stopped: bool = False  # It would have measured more.
 
     @property
     def ratio(self) -> float:

@@ -31,12 +31,13 @@ def _figure_cells(figure: Figure, is_first: bool) -> dict[str, float | str]:
     def target(value: float) -> str:
         return amount(value) if figure.is_limit else f"{value:g}×"
 
+    bound = "over " if figure.peer_was_stopped else ""
     verdict = ("**missed**" if not figure.reaches(figure.must)
                else "aim met" if figure.reaches(figure.aim) else "must met")
     return {"what": figure.what if is_first else "", "on": figure.case,
-            "farstack": amount(median(figure.measured)), "peer": amount(median(figure.peer)),
-            "ratio": f"{number(figure.ratio)}×", "must": target(figure.must),
-            "aim": target(figure.aim), "verdict": verdict}
+            "farstack": amount(median(figure.measured)),
+            "peer": bound + amount(median(figure.peer)), "ratio": f"{bound}{number(figure.ratio)}×",
+            "must": target(figure.must), "aim": target(figure.aim), "verdict": verdict}
 
 
 def _machine() -> str:

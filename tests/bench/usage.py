@@ -3,6 +3,8 @@
 import contextlib
 import os
 import re
+import select
+import signal
 import subprocess
 import tempfile
 import time
@@ -59,9 +61,21 @@ def family_memory_mib(pid: int) -> float:
 class Cost(NamedTuple):
     cpu_s: float
     wall_s: float
+    was_stopped: bool = False
 
 
-def run_for_cost(*argv: object, stdout: Path = Path(os.devnull)) -> Cost:
+def _stop_at_limit(leader: int, cpu_limit_s: float) -> bool:
+    """Waits for the process to end, or kills its group. Returns whether it came to that."""
+    with open(os.pidfd_open(leader)) as ended:
+        while not select.select([ended], [], [], 0.25)[0]:
+            if family_cpu_s(leader) > cpu_limit_s:
+                os.killpg(leader, signal.SIGKILL)
+                return True
+    return False
+
+
+def run_for_cost(*argv: object, stdout: Path = Path(os.devnull),
+                 cpu_limit_s: float | None = None) -> Cost:
     """Runs a command, and counts all its processes. Orphans come to us, as the namespace's init."""
     environment = {name: value for name, value in os.environ.items()
                    if not name.startswith("FARSTACK_")} | {"DEBUGINFOD_URLS": ""}
@@ -69,6 +83,7 @@ def run_for_cost(*argv: object, stdout: Path = Path(os.devnull)) -> Cost:
         started = time.monotonic()
         child = subprocess.Popen([str(word) for word in argv], stdin=subprocess.DEVNULL,
                                  stdout=output, stderr=log, env=environment, start_new_session=True)
+        was_stopped = cpu_limit_s is not None and _stop_at_limit(child.pid, cpu_limit_s)
         _, status, used = os.wait4(child.pid, 0)
         wall_s, cpu_s = time.monotonic() - started, used.ru_utime + used.ru_stime
         child.returncode = os.waitstatus_to_exitcode(status)
@@ -77,5 +92,6 @@ def run_for_cost(*argv: object, stdout: Path = Path(os.devnull)) -> Cost:
                 used = os.wait4(-child.pid, 0)[2]
                 cpu_s += used.ru_utime + used.ru_stime
         log.seek(0)
-        require(child.returncode == 0, f"{argv[0]} ended with {child.returncode}: {log.read()}")
-    return Cost(cpu_s, wall_s)
+        require(child.returncode == 0 or was_stopped,
+                f"{argv[0]} ended with {child.returncode}: {log.read(2000)}")
+    return Cost(cpu_s, wall_s, was_stopped)

@@ -87,13 +87,13 @@ def root_function(name: str) -> str:
     return _KINDS[name][1]
 
 
-def check_stacks(store: Store, names: list[str], samples: int) -> float:
+def check_stacks(store: Store, names: list[str], samples: int, since: int = 0) -> float:
     """Requires every sample stored, unwound and named. Returns the percentage that is whole."""
-    stored = store.count()
+    stored = store.count("time >= ?", since)
     require(stored == samples, f"{stored} of {samples} samples of {names} were stored")
-    whole = store.count("ending IN ('complete', 'stitched')")
+    whole = store.count("time >= ? AND ending IN ('complete', 'stitched')", since)
     require(whole >= 0.95 * samples, f"only {whole} of {samples} stacks of {names} are whole")
-    stacks = store.folded()
+    stacks = store.folded(*["--since", since] * bool(since))
     rooted = sum(count for stack, count in stacks.items()
                  if any(f";{root_function(name)}" in stack for name in names))
     require(rooted >= 0.8 * samples, f"only {rooted} of {samples} stacks of {names} are named")
