@@ -18,7 +18,8 @@
 
 enum {
     TICK_MS = 100,
-    PATIENCE_MS = 30000, /* For a collector that does not answer, once sampling has ended. */
+    TARGET_POLL_MS = 500, /* Where the kernel cannot tell us of its end. */
+    PATIENCE_MS = 30000,  /* For a collector that does not answer, once sampling has ended. */
     PATIENCE_AFTER_SIGNAL_MS = 5000,
     /* When all that is left is on disk and none of it is under way. */
     PATIENCE_WITH_DISK_MS = 3000,
@@ -41,7 +42,8 @@ struct run {
     struct uplink *uplink;
     struct event_base *base;
     ARRAY(struct event *) events;
-    struct event *tick, *import_done;
+    struct event *tick, *import_done, *target_watch;
+    int target_fd; /* What target_watch waits for, or -1. */
 
     int64_t stopped_ms, progress_ms, patience_ms;
     unsigned signal_count;
@@ -66,6 +68,7 @@ static void run_deinit(struct run *run)
     ARRAY_EACH (event, run->events)
         event_free(*event);
     ARRAY_FREE(run->events);
+    file_close(&run->target_fd);
     if (run->base)
         event_base_free(run->base);
     pipeline_destroy(run->pipeline);
@@ -146,17 +149,35 @@ static void on_progress(void *context)
     check_finished(run);
 }
 
-static void on_tick(evutil_socket_t fd, short what, void *context)
+/* Stops sampling if the target has ended, and else arranges to be called when it may have. */
+static void watch_target(evutil_socket_t fd, short what, void *context)
 {
     (void)fd, (void)what;
     struct run *run = context;
     struct target *target = &run->config->target;
-    if (run->sampler && target_has_ended(target)) {
+    file_close(&run->target_fd);
+    if (!run->sampler)
+        return;
+    if (target_has_ended(target)) {
         if (target->kind == TARGET_CGROUP)
             log_info("%s was removed; to follow a service across restarts, sample its parent",
                      target->cgroup_dir);
         stop_sampling(run);
+        check_finished(run);
+        return;
     }
+    run->target_fd = target_open_end(target);
+    struct timeval interval = clock_timeval(TARGET_POLL_MS);
+    bool must_poll = run->target_fd < 0;
+    event_assign(run->target_watch, run->base, run->target_fd, must_poll ? 0 : EV_READ,
+                 watch_target, run);
+    event_add(run->target_watch, must_poll ? &interval : NULL);
+}
+
+static void on_tick(evutil_socket_t fd, short what, void *context)
+{
+    (void)fd, (void)what;
+    struct run *run = context;
     if (!run->sampler && !run->importer && clock_monotonic_ms() - run->stopped_ms >= 1000)
         log_progress("waiting for the collector to take %zu batches and %zu binaries",
                      spool_status(run->spool).batches, uplink_status(run->uplink).pending_uploads);
@@ -351,12 +372,15 @@ static bool start_sampling(struct run *run, struct error *err)
         return false;
     create_uplink(run);
     create_pipeline(run);
-    run->sampler = sampler_start(&run->streams, run->pipeline, &config->target, err);
+    run->sampler = sampler_start(&run->streams, run->pipeline, &config->target,
+                                 config->environment_labels.list.count > 0, err);
     if (!run->sampler || (config->command && !command_release(&run->command, err)))
         return false;
 
-    if (config->target.kind == TARGET_PROCESSES || config->target.kind == TARGET_CGROUP)
-        start_ticking(run);
+    if (config->target.kind == TARGET_PROCESSES || config->target.kind == TARGET_CGROUP) {
+        run->target_watch = add_event(run, -1, 0, watch_target);
+        event_active(run->target_watch, 0, 0);
+    }
     if (config->duration_ms) {
         struct timeval duration = clock_timeval(config->duration_ms);
         evtimer_add(add_event(run, -1, 0, on_duration), &duration);
@@ -424,7 +448,7 @@ static void print_summary(struct run *run)
 
 int run_agent(struct config *config)
 {
-    SCOPED(run) run = {.config = config, .patience_ms = PATIENCE_MS};
+    SCOPED(run) run = {.config = config, .target_fd = -1, .patience_ms = PATIENCE_MS};
     struct error err;
     bool is_import = config->import.path != NULL;
     if (!(is_import ? start_import(&run, &err) : start_sampling(&run, &err)))

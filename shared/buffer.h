@@ -39,14 +39,19 @@ static inline void buffer_append_byte(struct buffer *buffer, uint8_t byte)
     buffer->size++;
 }
 
-/* Unsigned LEB128. */
-static inline void buffer_append_varint(struct buffer *buffer, uint64_t value)
+/* Writes unsigned LEB128 where room has been made, and returns its end. */
+static inline uint8_t *varint_write(uint8_t *out, uint64_t value)
 {
-    uint8_t *out = buffer_reserve(buffer, VARINT_MAX_BYTES);
     for (; value >= 0x80; value >>= 7)
         *out++ = (uint8_t)(value | 0x80);
     *out++ = (uint8_t)value;
-    buffer->size = (size_t)(out - buffer->data);
+    return out;
+}
+
+static inline void buffer_append_varint(struct buffer *buffer, uint64_t value)
+{
+    uint8_t *end = varint_write(buffer_reserve(buffer, VARINT_MAX_BYTES), value);
+    buffer->size = (size_t)(end - buffer->data);
 }
 
 /* Maps differences of small magnitude, in two's complement, to small numbers and back. */

@@ -91,6 +91,27 @@ void frame_compress(ZSTD_CCtx *context, const void *bytes, size_t size, int leve
     out->size += written;
 }
 
+void frame_compress_parts(ZSTD_CCtx *context, const void *bytes, const size_t *ends, size_t count,
+                          int level, struct buffer *out)
+{
+    ZSTD_CCtx_setParameter(context, ZSTD_c_compressionLevel, level);
+    ZSTD_CCtx_setParameter(context, ZSTD_c_checksumFlag, 1);
+    ZSTD_CCtx_setPledgedSrcSize(context, ends[count - 1]);
+    ZSTD_inBuffer input = {bytes};
+    for (size_t i = 0; i < count; i++) {
+        input.size = ends[i];
+        for (size_t left = 1; left > 0;) {
+            uint8_t *room = buffer_reserve(out, 4 * KIB);
+            ZSTD_outBuffer output = {room, out->capacity - out->size};
+            left = ZSTD_compressStream2(context, &output, &input,
+                                        i + 1 < count ? ZSTD_e_flush : ZSTD_e_end);
+            if (ZSTD_isError(left))
+                abort(); /* Only memory can run out. */
+            out->size += output.pos;
+        }
+    }
+}
+
 bool frame_decompress(ZSTD_DCtx *context, struct cursor compressed, size_t max_bytes,
                       struct buffer *out, struct error *err)
 {

@@ -15,6 +15,7 @@
 #define MAX(a, b) ((a) > (b) ? (a) : (b))
 #endif
 #define COMPARE(a, b) (((a) > (b)) - ((a) < (b)))
+#define CACHE_LINE_BYTES 64
 #define KIB ((size_t)1 << 10)
 #define MIB ((size_t)1 << 20)
 #define GIB ((size_t)1 << 30)

@@ -6,6 +6,8 @@
 #include "agent/live/perf_open.h"
 #include "shared/files.h"
 
+#define PREFETCH_BYTES KIB
+
 bool ring_init(struct ring *ring, int cpu, size_t size, size_t wake_bytes)
 {
     struct perf_event_attr attr = perf_dummy_attr();
@@ -53,6 +55,14 @@ struct cursor ring_front(const struct ring *ring, struct buffer *scratch)
         return cursor_over(ring->data + start, size);
     ring_peek(ring, 0, buffer_reserve(scratch, size), size);
     return cursor_over(scratch->data, size);
+}
+
+void ring_prefetch_next(const struct ring *ring, struct cursor front)
+{
+    uint64_t start = ring->tail + front.left, mask = ring->size - 1;
+    for (size_t offset = 0; offset < MIN(front.left, PREFETCH_BYTES); offset += CACHE_LINE_BYTES)
+        __builtin_prefetch(ring->data + ((start + offset) & mask));
+    __builtin_prefetch(ring->data + ((start + front.left - 1) & mask));
 }
 
 void ring_pop(struct ring *ring, struct cursor front)

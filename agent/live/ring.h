@@ -33,5 +33,7 @@ void ring_peek(const struct ring *ring, size_t offset, void *out, size_t size);
 
 /* The oldest record: in place, or in scratch if it wraps around the end. */
 struct cursor ring_front(const struct ring *ring, struct buffer *scratch);
+/* Starts loading both ends of the record after that one, supposing that it is as long. */
+void ring_prefetch_next(const struct ring *ring, struct cursor front);
 /* Gives that record's room back to the kernel. */
 void ring_pop(struct ring *ring, struct cursor front);

@@ -10,13 +10,16 @@
 
 #include "agent/live/rate_budget.h"
 #include "agent/live/switch_budget.h"
+#include "agent/live/wake_budget.h"
 #include "shared/clock.h"
 #include "shared/files.h"
 #include "shared/log.h"
 #include "shared/thread.h"
 
 enum {
-    DRAIN_INTERVAL_MS = 200,
+    /* Rings wake the sampler as they fill, so it needs a timer mostly to end batches. */
+    DRAIN_INTERVAL_MS = 1000,
+    BUDGET_INTERVAL_MS = 200,
     /* While most waits have no stack, they must be inspected before they end. */
     INSPECTION_INTERVAL_MS = 10,
     CPU_POLL_INTERVAL_MS = 1000,
@@ -41,13 +44,14 @@ struct sampler {
     struct pipeline *pipeline;
     pthread_t thread;
     int stop_fd;
-    ARRAY(struct pollfd) polls; /* The first is stop_fd. */
+    ARRAY(struct pollfd) polls; /* The first is stop_fd, and the metadata is last. */
     ARRAY(struct source) sources;
     ARRAY(struct rate_budget) budgets;
     const struct profile_event *offcpu; /* NULL if it is not among the events. */
     struct switch_budget switch_budget;
     struct buffer scratch;
     int64_t cpus_polled_ms;
+    struct wake_budget wake_budget; /* For metadata. */
 };
 
 int64_t sampler_wall_offset_ns(void)
@@ -63,7 +67,9 @@ int64_t sampler_wall_offset_ns(void)
 static void read_metadata_ring(struct sampler *sampler, const struct stream *stream,
                                struct ring *ring)
 {
-    bool was_full = ring_snapshot(ring) + LARGEST_METADATA_BYTES > ring->size;
+    size_t filled_bytes = ring_snapshot(ring);
+    bool was_full = filled_bytes + LARGEST_METADATA_BYTES > ring->size;
+    wake_budget_note(&sampler->wake_budget, filled_bytes, ring->size);
     uint64_t last_time_ns = 0;
     while (!ring_is_empty(ring)) {
         struct cursor bytes = ring_front(ring, &sampler->scratch);
@@ -120,6 +126,7 @@ static void take_record(struct sampler *sampler, const struct source *source)
 {
     struct stream *stream = source->stream;
     struct cursor bytes = ring_front(source->ring, &sampler->scratch);
+    ring_prefetch_next(source->ring, bytes);
     struct record record;
     bool is_valid = record_parse(&stream->attr, bytes, &record);
     if (!stream->event) {
@@ -232,16 +239,31 @@ static int drain_interval_ms(const struct sampler *sampler)
     const struct profile_event *offcpu = sampler->offcpu;
     bool lacks_stacks = offcpu && (!offcpu->offcpu.has_stacks || offcpu->attr.sample_period > 1 ||
                                    sampler->switch_budget.step > 0);
-    return lacks_stacks ? INSPECTION_INTERVAL_MS : DRAIN_INTERVAL_MS;
+    if (lacks_stacks)
+        return INSPECTION_INTERVAL_MS;
+    if (offcpu || sampler->budgets.count > 0)
+        return BUDGET_INTERVAL_MS;
+    int64_t left_ms = pipeline_batch_left_ms(sampler->pipeline);
+    return left_ms > 0 ? (int)MIN(left_ms, DRAIN_INTERVAL_MS) : BUDGET_INTERVAL_MS;
+}
+
+/* False once the sampler is to stop. */
+static bool wait_for_records(struct sampler *sampler, int timeout_ms)
+{
+    size_t count = sampler->polls.count;
+    int rest_ms = wake_budget_charge(&sampler->wake_budget, clock_monotonic_ms());
+    if (rest_ms > 0) {
+        count -= streams_metadata(sampler->streams)->rings.count;
+        timeout_ms = MIN(timeout_ms, rest_ms);
+    }
+    return poll(sampler->polls.items, count, timeout_ms) <= 0 || !sampler->polls.items[0].revents;
 }
 
 static void *run_sampler(void *context)
 {
     struct sampler *sampler = context;
     /* The first drain comes soon, for the stacks of the threads that were already waiting. */
-    for (int interval_ms = INSPECTION_INTERVAL_MS;
-         poll(sampler->polls.items, sampler->polls.count, interval_ms) <= 0 ||
-         !sampler->polls.items[0].revents;
+    for (int interval_ms = INSPECTION_INTERVAL_MS; wait_for_records(sampler, interval_ms);
          interval_ms = drain_interval_ms(sampler)) {
         drain(sampler);
         switch_budget_choose(&sampler->switch_budget, (uint64_t)clock_read_ns(CLOCK_MONOTONIC));
@@ -288,7 +310,8 @@ static void enable_streams(struct sampler *sampler, const struct target *target)
 }
 
 struct sampler *sampler_start(struct streams *streams, struct pipeline *pipeline,
-                              const struct target *target, struct error *err)
+                              const struct target *target, bool reads_environments,
+                              struct error *err)
 {
     int stop_fd = eventfd(0, EFD_CLOEXEC);
     if (stop_fd < 0) {
@@ -297,6 +320,7 @@ struct sampler *sampler_start(struct streams *streams, struct pipeline *pipeline
     }
     struct sampler *sampler = NEW(struct sampler);
     *sampler = (struct sampler){streams, pipeline, .stop_fd = stop_fd};
+    sampler->wake_budget.is_unlimited = reads_environments;
     list_polls(sampler);
     ARRAY_EACH (stream, streams->all)
         if (stream->is_exact_twin)

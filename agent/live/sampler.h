@@ -8,7 +8,8 @@ struct sampler;
 
 /* Borrows streams and pipeline, and reads the target's processes before it returns. */
 struct sampler *sampler_start(struct streams *streams, struct pipeline *pipeline,
-                              const struct target *target, struct error *err);
+                              const struct target *target, bool reads_environments,
+                              struct error *err);
 
 /* Stops the events, hands the pipeline all that they wrote, and frees the sampler. Accepts NULL. */
 void sampler_stop(struct sampler *sampler);

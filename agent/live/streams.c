@@ -25,22 +25,39 @@ enum {
     RECORD_BYTES_BESIDE_STACK = 512, /* Typical: registers and a kernel chain. */
     WANTED_RECORDS = 16,
     FEWEST_RECORDS = 8,
+    LOW_HZ = 128,
     GUESSED_HZ = 2000, /* For an event whose rate only the workload knows. */
     ATTACH_ATTEMPTS = 5,
 };
 
 /* A record takes the full size of its stack copy, however little of that is filled. */
+static size_t typical_record_bytes(const struct perf_event_attr *attr)
+{
+    return MIN(attr->sample_stack_user + RECORD_BYTES_BESIDE_STACK, 64 * KIB);
+}
+
+/* A quarter of a second, in case the sampler is kept waiting. At low rates a wake-up costs more
+ * than the samples that it finds, so there is as much again for them to gather in. */
 size_t stream_ring_bytes(const struct perf_event_attr *attr, size_t budget_bytes)
 {
     uint64_t hz = attr->freq             ? attr->sample_freq
                   : event_is_clock(attr) ? NS_PER_S / attr->sample_period
                                          : GUESSED_HZ;
-    size_t record_bytes = MIN(attr->sample_stack_user + RECORD_BYTES_BESIDE_STACK, 64 * KIB);
-    size_t wanted = MAX(hz / 4, WANTED_RECORDS) * record_bytes;
+    size_t records = hz <= LOW_HZ ? hz / 2 : hz / 4;
+    size_t wanted = MAX(records, WANTED_RECORDS) * typical_record_bytes(attr);
     size_t size = SMALLEST_RING_BYTES;
     while (size < MAX(wanted, SAMPLE_RING_MIN_BYTES) && 2 * size <= budget_bytes)
         size *= 2;
     return size;
+}
+
+size_t stream_wake_bytes(const struct perf_event_attr *attr, size_t ring_bytes)
+{
+    if (attr->mmap) /* A new file must be opened before its process is gone. */
+        return 1;
+    bool is_roomy = attr->freq && attr->sample_freq <= LOW_HZ &&
+                    ring_bytes >= stream_ring_bytes(attr, SAMPLE_RING_MAX_BYTES);
+    return is_roomy ? ring_bytes / 2 : ring_bytes / 4;
 }
 
 static void close_events(struct streams *streams)
@@ -88,7 +105,8 @@ static struct ring *require_ring(struct stream *stream, int cpu)
         if (ring->cpu == cpu)
             return ring;
     struct ring ring;
-    if (!ring_init(&ring, cpu, stream->ring_bytes, stream->attr.mmap ? 1 : stream->ring_bytes / 4))
+    if (!ring_init(&ring, cpu, stream->ring_bytes,
+                   stream_wake_bytes(&stream->attr, stream->ring_bytes)))
         return NULL;
     ARRAY_PUSH(stream->rings, ring);
     return &stream->rings.items[stream->rings.count - 1];
@@ -126,7 +144,7 @@ static bool map_all(struct streams *streams, const struct cpus *cpus, size_t bud
 static void fit_stack_copy(struct stream *stream, bool hit_lock_limit)
 {
     size_t record_bytes = stream->rings.count ? stream->rings.items[0].size / FEWEST_RECORDS : 0;
-    if (record_bytes >= MIN(stream->attr.sample_stack_user + RECORD_BYTES_BESIDE_STACK, 64 * KIB))
+    if (record_bytes >= typical_record_bytes(&stream->attr))
         return;
     stream->attr.sample_stack_user = (uint32_t)(record_bytes - RECORD_BYTES_BESIDE_STACK);
     if (stream->is_exact_twin)

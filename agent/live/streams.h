@@ -80,3 +80,5 @@ uint64_t stream_read_lost(const struct stream *stream);
 
 /* The size wanted for one ring of an event, with a budget for each ring. */
 size_t stream_ring_bytes(const struct perf_event_attr *attr, size_t budget_bytes);
+/* How much may gather in such a ring before the sampler is woken. */
+size_t stream_wake_bytes(const struct perf_event_attr *attr, size_t ring_bytes);

@@ -3,7 +3,9 @@
 #include <linux/magic.h>
 #include <mntent.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <sys/vfs.h>
+#include <unistd.h>
 
 #include "shared/files.h"
 #include "shared/text.h"
@@ -95,4 +97,11 @@ bool target_has_ended(struct target *target)
     while (*count > 0 && !procfs_is_running(target->pids.list.items[*count - 1]))
         --*count;
     return *count == 0;
+}
+
+int target_open_end(const struct target *target)
+{
+    if (target->kind != TARGET_PROCESSES || target->pids.list.count == 0)
+        return -1;
+    return (int)syscall(SYS_pidfd_open, target->pids.list.items[target->pids.list.count - 1], 0);
 }

@@ -28,3 +28,5 @@ void target_list_processes(const struct target *target, struct pids *pids);
 
 /* Forgets processes that have ended. True after the last of them, or once the cgroup is removed. */
 bool target_has_ended(struct target *target);
+/* A descriptor that becomes readable when it is worth asking that again, or -1 if there is none. */
+int target_open_end(const struct target *target);

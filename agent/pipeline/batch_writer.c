@@ -4,7 +4,10 @@
 #include "shared/frame.h"
 
 enum {
-    COMPRESSION_LEVEL = 3,
+    /* A fleet pays for its bytes all day, while an import is waited for. */
+    LIVE_COMPRESSION_LEVEL = 6,
+    IMPORT_COMPRESSION_LEVEL = 1,
+    SMALLEST_PART_BYTES = 512, /* A shorter column does not repay entropy tables of its own. */
     PROFILE_KEYS = 9,
     BODY_KEYS_BESIDE_COLUMNS = PROFILE_KEYS + 9,
     /* Keys of binaries are their pointers, or this tag on an instance or a name's hash, or an
@@ -311,15 +314,20 @@ struct batch *batch_writer_seal(struct batch_writer *writer, int64_t start_ms, i
     move_table(out, "processes", &writer->process_table);
     move_table(out, "threads", &writer->thread_table);
     move_table(out, "binaries", &writer->binary_table);
+    size_t part_ends[WIRE_COLUMN_COUNT + 1], part_count = 0;
     for (size_t i = 0; i < WIRE_COLUMN_COUNT; i++) {
         struct buffer *column = &writer->columns[i];
+        if (column->size >= SMALLEST_PART_BYTES)
+            part_ends[part_count++] = out->size;
         pack_bytes_field(out, wire_column_names[i], column->data, column->size);
         column->size = 0;
     }
+    part_ends[part_count++] = out->size;
 
     batch->start_s = start_s;
-    frame_compress(writer->compressor, out->data, out->size, COMPRESSION_LEVEL, &batch->body);
-    /* It may wait in the spool for long, and room was made for the worst case. */
+    int level = writer->profile->is_imported ? IMPORT_COMPRESSION_LEVEL : LIVE_COMPRESSION_LEVEL;
+    frame_compress_parts(writer->compressor, out->data, part_ends, part_count, level, &batch->body);
+    /* It may wait in the spool for long. */
     batch->body.data = memory_resize(batch->body.data, batch->body.size, 1);
     batch->body.capacity = batch->body.size;
     start_batch(writer);

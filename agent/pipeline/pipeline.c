@@ -8,6 +8,9 @@
 /* This also keeps a batch within the wire format's limits on samples, addresses and binaries. */
 #define FULL_BATCH_BYTES MIB
 #define ID_PATIENCE_S 120 /* How long a batch stays open for a file that is being hashed. */
+/* The first batches are short, so that results show soon. Each repeats its tables, so they are few.
+ */
+#define SPAN_GROWTH 4
 
 struct pipeline {
     struct pipeline_setup setup;
@@ -140,7 +143,7 @@ static void move_clock(struct pipeline *pipeline, uint64_t time_ns)
         (elapsed_s >= ID_PATIENCE_S || !batch_writer_awaits_id(&pipeline->writer))) {
         seal(pipeline, (start_s + MIN(elapsed_s, WIRE_MAX_SECONDS)) * 1000,
              (start_s + elapsed_s) * 1000);
-        pipeline->span_s = MIN(2 * pipeline->span_s, pipeline->setup.flush_interval_s);
+        pipeline->span_s = MIN(SPAN_GROWTH * pipeline->span_s, pipeline->setup.flush_interval_s);
     }
     deferred_advance(&pipeline->deferred, pipeline->now_ns);
 }
@@ -158,6 +161,11 @@ void pipeline_advance(struct pipeline *pipeline, uint64_t time_ns)
         move_clock(pipeline, end_ns);
     }
     move_clock(pipeline, time_ns);
+}
+
+int64_t pipeline_batch_left_ms(const struct pipeline *pipeline)
+{
+    return (pipeline->start_ms / 1000 + pipeline->span_s) * 1000 - current_ms(pipeline);
 }
 
 void pipeline_skip_to(struct pipeline *pipeline, uint64_t time_ns)

@@ -57,6 +57,8 @@ void pipeline_inspect_waits(struct pipeline *pipeline);
 
 /* Says that every record up to that time has been added, and delivers a batch if one is due. */
 void pipeline_advance(struct pipeline *pipeline, uint64_t time_ns);
+/* From that time until the batch is due. Not positive while it waits for a binary's id. */
+int64_t pipeline_batch_left_ms(const struct pipeline *pipeline);
 /* Lets the current batch, which must have no samples, start at that time. */
 void pipeline_skip_to(struct pipeline *pipeline, uint64_t time_ns);
 /* Follows a change of the wall clock. */

@@ -261,18 +261,21 @@ static void put_stack(struct sample_encoder *encoder, const struct process *proc
     row->last_stack_end = end;
     put(encoder, WIRE_COLUMN_STACKS, stack.left);
     put(encoder, WIRE_COLUMN_STACKS, encoder->words.count);
+    struct buffer *column = &encoder->writer->columns[WIRE_COLUMN_STACKS];
+    uint8_t *out = buffer_reserve(column, encoder->words.count * 2 * VARINT_MAX_BYTES);
     uint32_t next_position = 0;
     ARRAY_EACH (word, encoder->words) {
         uint64_t own_addr = scrubber->sp + lead_bytes + word->position * scrubber->word_bytes;
-        put(encoder, WIRE_COLUMN_STACKS, word->position - next_position);
-        put(encoder, WIRE_COLUMN_STACKS, encode_word(encoder, process, word, own_addr));
+        out = varint_write(out, word->position - next_position);
+        out = varint_write(out, encode_word(encoder, process, word, own_addr));
         next_position = word->position + 1;
     }
+    column->size = (size_t)(out - column->data);
 }
 
 /* Returns the flags for what it wrote. */
 static unsigned put_user_part(struct sample_encoder *encoder, const struct process *process,
-                              const struct user_state *user, struct cursor stack,
+                              const struct user_state *user, uint32_t ip_index, struct cursor stack,
                               struct batch_thread *row)
 {
     unsigned flags = 0;
@@ -281,7 +284,8 @@ static unsigned put_user_part(struct sample_encoder *encoder, const struct proce
         flags |= WIRE_SAMPLE_USER_CHAIN;
     }
     if (user->has_pc) {
-        put(encoder, WIRE_COLUMN_REGISTERS, user_address(encoder, process, user->pc));
+        uint32_t pc_index = user_address(encoder, process, user->pc);
+        put(encoder, WIRE_COLUMN_REGISTERS, pc_index == ip_index ? 0 : pc_index + 1);
         flags |= WIRE_SAMPLE_USER_PC;
     }
     if (!user->known && !user->has_sp)
@@ -326,14 +330,14 @@ void sample_encoder_add(struct sample_encoder *encoder, uint32_t event, uint64_t
 
     uint64_t ip = sampled_ip(encoder, &source->attr, sample, &user);
     bool in_kernel = is_in_kernel(encoder, record, ip);
-    put(encoder, WIRE_COLUMN_CHAINS,
-        is_in_other_system(record) ? batch_writer_kernel_address(writer, NULL, ip)
-        : in_kernel                ? kernel_address(encoder, ip)
-                                   : user_address(encoder, thread->process, ip));
+    uint32_t ip_index = is_in_other_system(record) ? batch_writer_kernel_address(writer, NULL, ip)
+                        : in_kernel                ? kernel_address(encoder, ip)
+                                                   : user_address(encoder, thread->process, ip);
+    put(encoder, WIRE_COLUMN_CHAINS, ip_index);
     put_kernel_chain(encoder);
     unsigned flags = is_32_bit ? WIRE_SAMPLE_32_BIT : 0;
     if (!is_inside_exec(encoder, thread->process, &user, in_kernel)) {
-        flags |= put_user_part(encoder, thread->process, &user, sample->stack, row);
+        flags |= put_user_part(encoder, thread->process, &user, ip_index, sample->stack, row);
         if (profile_event_has_lbr(source)) {
             put_branches(encoder, thread->process, sample,
                          profile_event_stitches(writer->profile, source));

@@ -6,6 +6,7 @@
 
 #define BELOW_SP_BYTES 256       /* The red zone, and registers that an epilogue has popped. */
 #define ABOVE_SP_BYTES (8 * MIB) /* The usual limit on a stack's size. */
+#define PREFETCH_DISTANCE_BYTES (2 * KIB)
 
 static struct scrub_range range_of(const struct mapping *first, const struct mapping *last)
 {
@@ -86,7 +87,7 @@ void scrubber_init(struct scrubber *scrubber, const struct arch *arch,
     find_stack_bounds(scrubber, stack);
 }
 
-bool scrubber_keep(const struct scrubber *scrubber, uint64_t value, struct scrub_word *word)
+inline bool scrubber_keep(const struct scrubber *scrubber, uint64_t value, struct scrub_word *word)
 {
     /* Between sp and the limit there is no code, which spares most stack addresses the search. */
     bool is_own_stack = scrubber->sp <= value && value < scrubber->stack_limit &&
@@ -156,10 +157,38 @@ uint64_t scrub_filter_block(const struct scrub_filter *filter, const uint8_t *wo
     return scrub_filter_block_plain(filter, words, count, word_bytes);
 }
 
+/* Such words point into strings, as all of argv and environ do. But a signal can interrupt a leaf
+ * whose sp is unaligned, and the signal frame then holds that sp just before the pc. */
+static bool is_unaligned_pointer(const struct scrubber *scrubber, const struct scrub_word *word,
+                                 const struct scrub_word *next)
+{
+    return !word->mapping && (word->value & (scrubber->word_bytes - 1)) != 0 &&
+           !(next && next->mapping && next->position == word->position + 1);
+}
+
+static size_t drop_unaligned_pointers(const struct scrubber *scrubber, struct scrub_word *words,
+                                      size_t count)
+{
+    size_t kept = 0;
+    for (size_t i = 0; i < count; i++)
+        if (!is_unaligned_pointer(scrubber, &words[i], i + 1 < count ? &words[i + 1] : NULL))
+            words[kept++] = words[i];
+    return kept;
+}
+
+/* The copy is seldom in a cache, and the processor's own prefetching stops at each page. */
+static void prefetch_block(struct cursor stack, size_t start)
+{
+    size_t end = MIN(start + SCRUB_BLOCK_WORDS * sizeof(uint64_t), stack.left);
+    for (size_t offset = start; offset < end; offset += CACHE_LINE_BYTES)
+        __builtin_prefetch(stack.at + offset);
+}
+
 size_t scrubber_scan(const struct scrubber *scrubber, struct cursor stack, struct scrub_word *words)
 {
     size_t word_bytes = scrubber->word_bytes, total = stack.left / word_bytes, kept = 0;
     for (size_t first = 0; first < total; first += SCRUB_BLOCK_WORDS) {
+        prefetch_block(stack, first * word_bytes + PREFETCH_DISTANCE_BYTES);
         uint64_t passed = scrub_filter_block(&scrubber->filter, stack.at + first * word_bytes,
                                              MIN(total - first, SCRUB_BLOCK_WORDS), word_bytes);
         for (; passed; passed &= passed - 1) {
@@ -169,5 +198,5 @@ size_t scrubber_scan(const struct scrubber *scrubber, struct cursor stack, struc
                 scrubber_keep(scrubber, read_word(stack.at, position, word_bytes), &words[kept]);
         }
     }
-    return kept;
+    return drop_unaligned_pointers(scrubber, words, kept);
 }

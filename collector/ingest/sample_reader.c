@@ -78,12 +78,17 @@ static void read_stack(struct sample_reader *reader, struct sample *sample)
     reader->columns[WIRE_COLUMN_STACKS] = c;
 }
 
+static uint32_t read_user_pc(const struct batch *batch, struct cursor *c, uint32_t ip)
+{
+    uint32_t number = cursor_index(c, batch->addresses.count + 1);
+    return number ? number - 1 : ip;
+}
+
 static void read_registers(struct sample_reader *reader, struct sample *sample)
 {
     struct cursor *c = &reader->columns[WIRE_COLUMN_REGISTERS];
-    sample->user_pc = sample->flags & WIRE_SAMPLE_USER_PC
-                          ? cursor_index(c, reader->batch->addresses.count)
-                          : NOT_CODE;
+    sample->user_pc =
+        sample->flags & WIRE_SAMPLE_USER_PC ? read_user_pc(reader->batch, c, sample->ip) : NOT_CODE;
     uint32_t mask =
         sample->flags & WIRE_SAMPLE_REGISTERS ? cursor_index(c, (size_t)UINT32_MAX + 1) : 0;
     for (unsigned i = 0; i < ARCH_REGISTER_COUNT; i++)

@@ -103,7 +103,7 @@ class Batch:
         """Adds a sample with a stack copy that holds {position in words: code address}."""
         end = 0x7ffd_0000_0000
         self.columns["chains"] += varints(pc, 0)
-        self.columns["registers"] += varints(pc, 0)
+        self.columns["registers"] += varints(0, 0)
         self.columns["stacks"] += varints(zigzag(end - self._last_stack_end), length,
                                           len(code_words))
         self._last_stack_end, next_position = end, 0

@@ -218,7 +218,7 @@ TEST(an_arm32_process_on_arm64_keeps_its_pc_alone)
     pipeline_flush(pipeline);
     ASSERT_COLUMN("heads", 0, 0, 0, WIRE_SAMPLE_32_BIT | WIRE_SAMPLE_USER_PC, 6);
     ASSERT_COLUMN("addresses", 0, KERNEL_IP, 1, 0x21);
-    ASSERT_COLUMN("registers", 1);
+    ASSERT_COLUMN("registers", 1 + 1);
 }
 
 TEST(totals_count_lost_samples_but_not_those_of_no_process)
@@ -238,7 +238,15 @@ TEST(empty_batches_grow_longer_and_cover_every_second_once)
 {
     for (uint64_t time_ns = 0; time_ns < 36 * NS_PER_S; time_ns += 200 * NS_PER_MS)
         pipeline_advance(pipeline, time_ns);
-    assert_string_equal(buffer_string(&spans), "1000+1 1001+2 1003+4 1007+8 1015+10 1025+10 ");
+    assert_string_equal(buffer_string(&spans), "1000+1 1001+4 1005+10 1015+10 1025+10 ");
+}
+
+TEST(the_time_left_for_a_batch_runs_to_the_end_of_its_last_second)
+{
+    pipeline_advance(pipeline, 300 * NS_PER_MS);
+    assert_int_equal(pipeline_batch_left_ms(pipeline), 700);
+    pipeline_advance(pipeline, NS_PER_S);
+    assert_int_equal(pipeline_batch_left_ms(pipeline), 4000);
 }
 
 TEST(a_step_of_the_wall_clock_starts_a_new_batch)
@@ -283,6 +291,8 @@ int main(void)
                                         set_up, tear_down),
         cmocka_unit_test_setup_teardown(empty_batches_grow_longer_and_cover_every_second_once,
                                         set_up, tear_down),
+        cmocka_unit_test_setup_teardown(
+            the_time_left_for_a_batch_runs_to_the_end_of_its_last_second, set_up, tear_down),
         cmocka_unit_test_setup_teardown(a_step_of_the_wall_clock_starts_a_new_batch, set_up,
                                         tear_down),
         cmocka_unit_test_setup_teardown(a_large_batch_is_sealed_early, set_up, tear_down),

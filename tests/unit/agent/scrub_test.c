@@ -30,6 +30,21 @@ TEST(only_code_and_stack_addresses_are_kept)
     mappings_release(mappings);
 }
 
+TEST(an_unaligned_stack_address_is_kept_only_as_the_sp_of_a_signal_frame)
+{
+    struct mappings *mappings = map_program();
+    struct scrubber scrubber;
+    scrubber_init(&scrubber, &arch_x86_64, mappings, SP, (struct cursor){0});
+    uint64_t stack[] = {SP + 65, SP + 64, SP + 67, 0, 0x401001, SP + 68, 0x401002, SP + 69};
+    static const uint32_t expected[] = {1, 4, 5, 6};
+    struct scrub_word words[COUNT_OF(stack)];
+    assert_int_equal(scrubber_scan(&scrubber, cursor_over(stack, sizeof stack), words),
+                     COUNT_OF(expected));
+    for (size_t i = 0; i < COUNT_OF(expected); i++)
+        assert_int_equal(words[i].position, expected[i]);
+    mappings_release(mappings);
+}
+
 TEST(an_executable_stack_is_not_code_but_the_next_mapping_is)
 {
     struct mappings *mappings = map_program();
@@ -123,6 +138,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(only_code_and_stack_addresses_are_kept),
+        cmocka_unit_test(an_unaligned_stack_address_is_kept_only_as_the_sp_of_a_signal_frame),
         cmocka_unit_test(an_executable_stack_is_not_code_but_the_next_mapping_is),
         cmocka_unit_test(a_mapping_within_the_copy_is_stale_once_it_holds_stack_data),
         cmocka_unit_test(signed_return_addresses_lose_their_signature_however_wide_it_is),
