@@ -41,7 +41,8 @@ def _line(what: str, sizes: list[float], memory_mib: list[float],
 def _compare(bench: Bench, what: str, sizes: list[float],
              runs: list[Callable[[], Load]]) -> Detail:
     """The two sizes take turns, so that a drift of the machine touches both."""
-    small, large = zip(*([run() for run in runs] for _ in range(bench.repeats)))
+    repeats = max(bench.repeats // 2, 1)  # There are many runs, and each is long.
+    small, large = zip(*([run() for run in runs] for _ in range(repeats)))
     return _line(what, sizes, [median(load.memory_mib for load in each) for each in (small, large)],
                  [median(load.cpu_us for load in each) for each in (small, large)])
 

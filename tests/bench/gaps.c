@@ -4,11 +4,11 @@
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/resource.h>
 #include <time.h>
 
 enum {
-    SHORTEST_GAP_NS = 1000,  /* A turn of the loop takes a few dozen. */
-    LONGEST_GAP_NS = 500000, /* Beyond that another task ran, and the time counts for nothing. */
+    SHORTEST_GAP_NS = 1000, /* A turn of the loop takes a few dozen. */
     DEEP_STACK_BYTES = 65536,
 };
 
@@ -19,17 +19,29 @@ static int64_t now_ns(void)
     return now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
 }
 
+static long preemptions(void)
+{
+    struct rusage usage;
+    return getrusage(RUSAGE_SELF, &usage) == 0 ? usage.ru_nivcsw : 0;
+}
+
+/* Time in which another task ran counts as neither spun nor stolen. */
 static double stolen_share(int64_t duration_ns)
 {
+    long preempted = preemptions();
     int64_t spun_ns = 0, stolen_ns = 0, last_ns = now_ns();
     while (spun_ns < duration_ns) {
         int64_t gap_ns = now_ns() - last_ns;
         last_ns += gap_ns;
-        if (gap_ns > LONGEST_GAP_NS)
-            continue;
-        spun_ns += gap_ns;
-        if (gap_ns > SHORTEST_GAP_NS)
+        if (gap_ns > SHORTEST_GAP_NS) {
+            long before = preempted;
+            preempted = preemptions();
+            last_ns = now_ns();
+            if (preempted != before)
+                continue;
             stolen_ns += gap_ns;
+        }
+        spun_ns += gap_ns;
     }
     return (double)stolen_ns / (double)spun_ns;
 }

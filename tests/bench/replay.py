@@ -28,7 +28,7 @@ class Load(NamedTuple):
     cpu_us: float  # With child processes.
     writer_us: float
     elapsed_us: float  # Until the last batch was acknowledged.
-    memory_mib: float  # In all, afterwards.
+    memory_mib: float  # In all, afterwards, without the mapped files that the kernel can drop.
 
 
 def split(bodies: list[dict]) -> tuple[list[dict], list[dict]]:
@@ -97,7 +97,8 @@ class Feeder:
         elapsed_s = time.monotonic() - started
         self.collector.settle()
         spent = family_cpu_s(pid) - cpu_s, thread_cpu_s(pid, "store") - writer_s, elapsed_s
-        return Load(*(MICRO * seconds / count(bodies) for seconds in spent), family_memory_mib(pid))
+        return Load(*(MICRO * seconds / count(bodies) for seconds in spent),
+                    family_memory_mib(pid, "RssAnon"))
 
 
 @contextlib.contextmanager

@@ -1,9 +1,7 @@
 """The agent beside `perf record`. Both sample one process at once, so they see the same work."""
 
 import functools
-import time
 from dataclasses import dataclass
-from itertools import pairwise
 from statistics import median
 from typing import NamedTuple
 
@@ -15,8 +13,7 @@ from tap import Arrival, tapping
 from usage import MICRO, own_cpu_s
 
 HZ = 99
-# The agent's first batches are short, and it uploads binaries meanwhile.
-WARM_UP_S, QUICK_WARM_UP_S = 14, 6
+FLUSH_INTERVAL_S = 10
 
 
 class Reading(NamedTuple):
@@ -36,20 +33,26 @@ class Comparison:
     details: dict[str, float | str]
 
 
+def _is_steady(batch: Arrival) -> bool:
+    """The agent's first batches are short, and each binary is uploaded only once."""
+    require(batch.samples or batch.body["seconds"] < FLUSH_INTERVAL_S, "the workload has stopped")
+    return batch.body["seconds"] >= FLUSH_INTERVAL_S and not batch.follows_upload
+
+
 @functools.cache
 def compare(bench: Bench, name: str) -> Comparison:
     with (bench.directory() as directory, Collector(directory / "data") as collector,
           tapping(collector.address) as tap, workloads.started(bench, name) as workload,
           perf.recording(workload.pid, HZ, directory / "perf.data", "-z3") as peer,
           Process(AGENT, "--collector", tap.address, "-F", HZ, "-p", workload.pid) as agent):
-        warm_at = time.monotonic() + (QUICK_WARM_UP_S if bench.quick else WARM_UP_S)
-        tap.next_batch(agent)
+        agent.wait_for_log("sampling")
         workload.begin()
-        readings = []
-        while len(readings) <= bench.repeats:
-            batch = tap.next_batch(agent)
-            if batch.time_s >= warm_at:
-                readings.append(Reading(batch, own_cpu_s(agent.pid), own_cpu_s(peer.pid)))
+        spans, last = [], None
+        while len(spans) < bench.repeats:
+            reading = Reading(tap.next_batch(agent), own_cpu_s(agent.pid), own_cpu_s(peer.pid))
+            if last and _is_steady(reading.batch):
+                spans.append((last, reading))
+            last = reading
         perf.finish(peer)
         summary = agent_summary(agent.stop())
         collector.settle()
@@ -58,7 +61,6 @@ def compare(bench: Bench, name: str) -> Comparison:
         times = perf.sample_times(directory / "perf.data")
         require(abs(len(times) / summary.samples - 1) < 0.15,
                 f"perf took {len(times)} samples of {name}, and the agent {summary.samples}")
-        spans = list(pairwise(readings))
         agent_us = [MICRO * (end.agent_s - start.agent_s) / end.batch.samples
                     for start, end in spans]
         perf_us = [MICRO * (end.perf_s - start.perf_s)

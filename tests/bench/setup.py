@@ -22,8 +22,6 @@ def _install_samply() -> None:
     if not find_samply() and shutil.which("micromamba"):
         subprocess.run(["micromamba", "create", "--yes", "--quiet", "--prefix", SAMPLY_PREFIX,
                         "--channel", "conda-forge", "samply"], stdout=sys.stderr)
-    if not find_samply():
-        print("samply is absent; put it, or micromamba to fetch it, on the PATH", file=sys.stderr)
 
 
 def find_postgres() -> Path | None:
@@ -39,6 +37,8 @@ def prepare(workloads: list[str], with_samply: bool) -> Path:
     if not build:
         build = ROOT / "build/bench"
         _call(ROOT / "deploy/install-deps", "bench")
+        if with_samply:
+            _install_samply()
         _call("cmake", "-S", ROOT, "-B", build, "-G", "Ninja", "-DFARSTACK_TESTS=ON")
         _call("cmake", "--build", build, "--target", "farstack", "farstack-agent",
               "farstack-collector", "store_bench")
@@ -48,6 +48,6 @@ def prepare(workloads: list[str], with_samply: bool) -> Path:
         missing.append("postgres")
     if missing:
         sys.exit(f"tests/bench/run: {', '.join(missing)} not found; run deploy/install-deps bench")
-    if with_samply:
-        _install_samply()
+    if with_samply and not find_samply():
+        print("samply is absent; put it, or micromamba to fetch it, on the PATH", file=sys.stderr)
     return Path(build).resolve()

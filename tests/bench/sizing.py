@@ -9,7 +9,8 @@ FINE_DAYS, RETENTION_DAYS = 1, 30  # The collector's default --rollup and --rete
 LOAD = 0.5  # The rest is for queries, rollups, expiry and catching up.
 WORKER_CORES = 8
 FLEETS = [(1, 1), (10, 4), (100, 8), (1000, 8), (1000, 32)]  # Hosts, and busy cores on each.
-NEEDED = ["wire_bytes", "collector_us", "writer_us", "disk_bytes", "rolled_up_bytes"]
+NEEDED = ["wire_bytes", "collector_us", "writer_us",
+          "known_bytes", "known_rolled_up_bytes", "new_bytes", "new_rolled_up_bytes"]
 
 
 def _size(count: float) -> str:
@@ -28,7 +29,8 @@ def guide(facts: dict[str, dict[str, float]]) -> str:
     """Empty unless the rows that it needs were run."""
     if not all(name in facts for name in NEEDED):
         return ""
-    wire, collector_us, writer_us, disk, rolled_up = (mean(facts[name].values()) for name in NEEDED)
+    wire, collector_us, writer_us, *disk = (mean(facts[name].values()) for name in NEEDED)
+    disk_cases = disk[:2], disk[2:]
 
     capacities = []
     for cores in (1, 2, WORKER_CORES):
@@ -43,10 +45,13 @@ def guide(facts: dict[str, dict[str, float]]) -> str:
     for hosts, busy_cores in FLEETS:
         rate = hosts * busy_cores * HZ
         daily = rate * DAY_S
-        kept = daily * (FINE_DAYS * disk + (RETENTION_DAYS - FINE_DAYS) * rolled_up)
+        first_day = [daily * fine for fine, _ in disk_cases]
+        kept = [daily * (FINE_DAYS * fine + (RETENTION_DAYS - FINE_DAYS) * rolled_up)
+                for fine, rolled_up in disk_cases]
         fleets.append({
             "hosts": hosts, "busy cores each": busy_cores, "samples a second": rate,
-            "collector's cores in use": f"{rate * collector_us / 1e6:.2g}",
-            "network a day": _size(daily * wire), "disk, first day": _size(daily * disk),
-            f"disk, {RETENTION_DAYS} days": _size(kept)})
+            "collector's cores in use": f"{max(rate * collector_us / 1e6, 0.01):.2f}",
+            "network a day": _size(daily * wire),
+            "disk, first day": " to ".join(map(_size, first_day)),
+            f"disk, {RETENTION_DAYS} days": " to ".join(map(_size, kept))})
     return f"{table(capacities)}\n{table(fleets)}"

@@ -18,8 +18,8 @@ from tap import tapping
 from usage import MICRO, own_cpu_s
 
 DEFAULT_HZ, FLUSH_INTERVAL_S = 19, 10
-TURN_S = 5 / DEFAULT_HZ  # Every turn then holds the same number of samples.
-TURNS_A_REPEAT = 8
+TURN_S = 1 / DEFAULT_HZ  # A turn holds one sample, and is often free of other disturbances.
+TURNS_A_REPEAT = 40
 
 
 class Spinner:
@@ -32,15 +32,16 @@ class Spinner:
         self.pid = self._process.pid
         os.sched_setaffinity(self.pid, {max(os.sched_getaffinity(0))})
 
-    def begin(self, seconds: float) -> None:
+    def take_turn(self, seconds: float = TURN_S) -> float:
+        """Returns the percentage that interrupts took."""
         self._process.stdin.write(b"%d\n" % (seconds * 1e9))
-
-    def stolen_percent(self) -> float:
         return 100 * float(self._answers.readline())
 
-    def take_turn(self) -> float:
-        self.begin(TURN_S)
-        return self.stolen_percent()
+
+def _keep_off_the_spinners_core(profiler: Process) -> None:
+    """Or the gap of a sample that wakes the profiler would be left out, as a preemption."""
+    for task in Path(f"/proc/{profiler.pid}/task").iterdir():
+        os.sched_setaffinity(int(task.name), {min(os.sched_getaffinity(0))})
 
 
 def _median_error(values: list[float]) -> float:
@@ -66,10 +67,15 @@ def slowdown(bench: Bench) -> Results:
         agent = stack.enter_context(Process(AGENT, "--collector", tap.address, "-p", ours.pid))
         peer = stack.enter_context(
             perf.recording(theirs.pid, DEFAULT_HZ, directory / "perf.data", "-z3"))
-        ours.take_turn()
-        while not tap.next_batch(agent).samples:
-            ours.take_turn()
+        # Turns without length are spent in the kernel, so its symbols too are uploaded by then.
+        while sum(batch.samples for batch in tap.batches) < DEFAULT_HZ:
+            require(agent.returncode is None, f"the agent failed: {agent}")
+            ours.take_turn(TURN_S / 10)
+            for _ in range(500):
+                ours.take_turn(1e-9)
         collector.settle()
+        for profiler in agent, peer:
+            _keep_off_the_spinners_core(profiler)
 
         turns = [{spinner: spinner.take_turn() for spinner in spinners}
                  for _ in range(TURNS_A_REPEAT * bench.repeats)]

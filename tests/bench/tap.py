@@ -21,6 +21,7 @@ class Arrival:
     time_s: float
     body: dict
     wire_bytes: int  # With its framing, and all but uploads since the batch before.
+    follows_upload: bool  # Part of a file was sent since the batch before.
 
     @property
     def samples(self) -> int:
@@ -50,20 +51,21 @@ def _relay(tap: Tap, listener: socket.socket, address: str) -> None:
     with (contextlib.suppress(OSError), listener.accept()[0] as agent,
           connect(address) as collector, agent.makefile("rb") as stream):
         threading.Thread(target=_pass_answers, args=(collector, agent), daemon=True).start()
-        wire_bytes = 0
+        wire_bytes, has_uploaded = 0, False
         while header := stream.read(HEADER.size):
             _, _, kind, length = HEADER.unpack(header)
             payload = stream.read(length)
             message = msgpack.unpackb(payload)
             if kind == Message.CHUNK:
                 tap.files[message["id"]] += zstandard.decompress(message["data"], 1 << 20)
+                has_uploaded = True
             else:
                 wire_bytes += HEADER.size + length
             if kind == Message.BATCH:
                 body = msgpack.unpackb(zstandard.decompress(message["body"]),
                                        unicode_errors="surrogateescape")
-                tap.batches.append(Arrival(time.monotonic(), body, wire_bytes))
-                wire_bytes = 0
+                tap.batches.append(Arrival(time.monotonic(), body, wire_bytes, has_uploaded))
+                wire_bytes, has_uploaded = 0, False
             collector.sendall(header + payload)
         collector.shutdown(socket.SHUT_RDWR)
 

@@ -54,8 +54,8 @@ def status_mib(pid: int, key: str) -> float:
     return int(found[1]) / 1024 if found else 0
 
 
-def family_memory_mib(pid: int) -> float:
-    return sum(status_mib(member, "VmRSS") for member in family(pid))
+def family_memory_mib(pid: int, key: str = "VmRSS") -> float:
+    return sum(status_mib(member, key) for member in family(pid))
 
 
 class Cost(NamedTuple):
