@@ -5,17 +5,9 @@
 #include <openssl/err.h>
 #include <strings.h>
 
-#include "shared/log.h"
+#include "collector/http/refusals.h"
 #include "shared/net.h"
 #include "shared/text.h"
-
-static struct net_address_text describe_peer(int fd)
-{
-    struct net_address peer = {.length = sizeof peer.storage};
-    if (getpeername(fd, (struct sockaddr *)&peer.storage, &peer.length) != 0)
-        return (struct net_address_text){"a client that has left"};
-    return net_format((const struct sockaddr *)&peer.storage);
-}
 
 /* evhttp drops such a connection without a word to anybody. */
 static void on_handshake_step(const SSL *session, int step, int result)
@@ -29,14 +21,14 @@ static void on_handshake_step(const SSL *session, int step, int result)
     int fd = SSL_get_fd(session);
     struct error err;
     tls_describe_failure(session, code, &err);
-    log_warning("closing the HTTP connection from %s: %s", describe_peer(fd).text, err.text);
+    refusals_note(fd, "closing the HTTP connection", err.text);
     if (ERR_GET_REASON(code) == SSL_R_HTTP_REQUEST)
         send(fd, use_https, sizeof use_https - 1, MSG_NOSIGNAL);
 }
 
-struct bufferevent *admission_start_tls(struct event_base *base, void *guard)
+struct bufferevent *admission_start_tls(struct event_base *base, const struct guard *guard)
 {
-    struct bufferevent *socket = tls_accept(base, ((const struct guard *)guard)->tls, -1, false);
+    struct bufferevent *socket = tls_accept(base, guard->tls, -1, false);
     SSL_set_info_callback(bufferevent_openssl_get_ssl(socket), on_handshake_step);
     return socket;
 }
@@ -122,8 +114,7 @@ bool admission_check(struct evhttp_request *request, const struct guard *guard, 
     int status = role == ROLE_NONE ? HTTP_OK : judge(request, guard, role, &err);
     if (status == HTTP_OK)
         return true;
-    log_warning("refused an HTTP request from %s: %s",
-                describe_peer(bufferevent_getfd(exchange_socket(request))).text, err.text);
+    refusals_note(bufferevent_getfd(exchange_socket(request)), "refused an HTTP request", err.text);
     if (status == HTTP_STATUS_UNAUTHORIZED) {
         struct evkeyvalq *headers = evhttp_request_get_output_headers(request);
         /* A browser would answer this with a prompt of its own, in place of the page's. */

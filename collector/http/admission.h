@@ -5,7 +5,7 @@
 #include "collector/http/exchange.h"
 
 /* The socket for a new connection to a port with TLS. It logs a handshake that fails. */
-struct bufferevent *admission_start_tls(struct event_base *base, void *guard);
+struct bufferevent *admission_start_tls(struct event_base *base, const struct guard *guard);
 
 /* Answers the request itself unless it may be served. guard is NULL on the owner's socket. */
 bool admission_check(struct evhttp_request *request, const struct guard *guard, enum role role);

@@ -6,6 +6,7 @@
 #include <sys/statvfs.h>
 #include <unistd.h>
 
+#include "collector/http/refusals.h"
 #include "shared/clock.h"
 #include "shared/files.h"
 #include "shared/text.h"
@@ -96,6 +97,9 @@ void metrics_serve(struct exchange *exchange)
     struct evbuffer *out = evhttp_request_get_output_buffer(exchange->request);
     struct ingest_status status = ingest_status(exchange->settings->ingest);
     add_ingest(out, &status);
+    add_metric(
+        out, "farstack_http_refusals_total", refusals_total(),
+        "HTTP requests that were refused, and connections that were closed on their clients.");
     add_storage(out, exchange->settings->data_dir);
     add_process(out);
     exchange_reply(exchange->request, HTTP_OK, "text/plain; version=0.0.4; charset=utf-8");

@@ -1,10 +1,12 @@
 #include "collector/http/server.h"
 
 #include <event2/buffer.h>
+#include <event2/bufferevent.h>
 
 #include "collector/http/admission.h"
 #include "collector/http/answers.h"
 #include "collector/http/buildid.h"
+#include "collector/http/clients.h"
 #include "collector/http/file_uploads.h"
 #include "collector/http/metrics.h"
 #include "collector/web/page.h"
@@ -29,6 +31,7 @@ struct port {
     struct http_server *server;
     struct evhttp *http;
     const struct guard *guard;
+    struct clients *clients;
 };
 
 struct http_server {
@@ -92,6 +95,8 @@ static void on_request(struct evhttp_request *request, void *context)
             continue;
         if (!admission_check(request, port->guard, route->role))
             return;
+        if (route->role != ROLE_NONE)
+            clients_admit(port->clients, request);
         if (route->needs_collector && !server->settings.catalog)
             exchange_reply_error(request, HTTP_NOTFOUND,
                                  "only farstack-collector serves this path");
@@ -104,6 +109,17 @@ static void on_request(struct evhttp_request *request, void *context)
         exchange_reply_error(request, HTTP_BADMETHOD, "this path does not take that method");
     else
         exchange_reply_error(request, HTTP_NOTFOUND, "there is nothing at this path");
+}
+
+static struct bufferevent *on_connection(struct event_base *base, void *context)
+{
+    const struct port *port = context;
+    struct bufferevent *socket = port->guard && port->guard->tls
+                                     ? admission_start_tls(base, port->guard)
+                                     : bufferevent_socket_new(base, -1, BEV_OPT_CLOSE_ON_FREE);
+    if (socket)
+        clients_add(port->clients, socket);
+    return socket;
 }
 
 struct http_server *http_server_create(const struct http_settings *settings)
@@ -123,6 +139,7 @@ void http_server_destroy(struct http_server *server)
         file_uploads_destroy(server->uploads);
     ARRAY_EACH (port, server->ports) {
         evhttp_free((*port)->http);
+        clients_destroy((*port)->clients);
         free(*port);
     }
     ARRAY_FREE(server->ports);
@@ -134,15 +151,14 @@ void http_server_listen(struct http_server *server, int fd, struct guard *guard)
 {
     struct evhttp *http = evhttp_new(server->settings.base);
     struct port *port = ARRAY_PUSH(server->ports, NEW(struct port));
-    *port = (struct port){server, http, guard};
+    *port = (struct port){server, http, guard, clients_create()};
     evhttp_set_timeout(http, IDLE_TIMEOUT_S);
     evhttp_set_max_headers_size(http, MAX_HEADER_BYTES);
     evhttp_set_max_body_size(http, FILE_UPLOADS_PIECE_BYTES);
     evhttp_set_allowed_methods(http,
                                READING | EVHTTP_REQ_PUT | EVHTTP_REQ_POST | EVHTTP_REQ_DELETE);
     evhttp_set_gencb(http, on_request, port);
-    if (guard && guard->tls)
-        evhttp_set_bevcb(http, admission_start_tls, guard);
+    evhttp_set_bevcb(http, on_connection, port);
     net_set_no_delay(fd); /* Connections inherit it. Headers and body are written apart. */
     evhttp_accept_socket(http, fd);
 }

@@ -1,13 +1,17 @@
 """SQL and metrics over HTTP."""
 
 import concurrent.futures
+import contextlib
+import http.client
 import json
+import select
 import shutil
+import socket
 from pathlib import Path
 
 import pytest
 
-from harness import agent_summary, farstack, run, wait_for
+from harness import TIMEOUT_S, agent_summary, farstack, run, wait_for
 from test_security import fetch
 from wire import simple_batch
 
@@ -112,6 +116,52 @@ def test_metrics_count_each_sample_once(collector, connect, workload):
     seen = metrics(collector)
     assert seen['batches_total{outcome="parked"}'] >= 1
     assert seen["samples_stored_total"] + seen["samples_lost_total"] == 8 + summary.samples
+
+
+def keep_alive(collector, cleanup):
+    """Gives a function that asks for the metrics, on the same connection each time."""
+    client = cleanup.enter_context(contextlib.closing(
+        http.client.HTTPConnection(collector.url.removeprefix("http://"), timeout=TIMEOUT_S)))
+
+    def ask():
+        client.request("GET", "/metrics")
+        assert b"farstack_" in client.getresponse().read()
+        return client.sock
+    return ask
+
+
+def test_unfinished_requests_displace_only_each_other(collector, cleanup):
+    ask = keep_alive(collector, cleanup)
+    address = ask().getpeername()
+    strangers = []
+    for _ in range(160):
+        strangers.append(cleanup.enter_context(socket.create_connection(address, TIMEOUT_S)))
+        strangers[-1].sendall(b"POST /api/v1/sql HTTP/1.1\r\nContent-Length: 1000\r\n\r\nSELECT")
+    wait_for(lambda: select.select(strangers, [], [], 0)[0] == strangers[:-128])
+    ask()
+    assert metrics(collector)["http_refusals_total"] == 160 - 128 + 1
+
+
+def test_the_admitted_connection_that_asked_longest_ago_makes_room(collector, cleanup):
+    clients = [keep_alive(collector, cleanup) for _ in range(129)]
+    sockets = [ask() for ask in clients[:128]]
+    clients[0]()
+    clients[128]()
+    assert wait_for(lambda: select.select(sockets, [], [], 0)[0]) == [sockets[1]]
+
+
+def test_closed_connections_leave_room(collector):
+    for _ in range(140):
+        assert fetch(collector, None, "/healthz")[0] == 200
+    assert metrics(collector)["http_refusals_total"] == 0
+
+
+def test_refusals_are_all_counted_but_not_all_logged(collector):
+    for _ in range(50):
+        assert fetch(collector, None, "/metrics", {"Origin": "http://other.invalid"})[0] == 403
+    assert metrics(collector)["http_refusals_total"] == 50
+    assert collector.stderr.count("refused an HTTP request from 127.0.0.1") == 20
+    assert collector.stderr.count("only counted") == 1
 
 
 @pytest.mark.skipif(not shutil.which("promtool"), reason="needs promtool")
