@@ -1,6 +1,7 @@
 /* Reads untrusted little-endian bytes. Failure sticks and yields zeroes; check it before using a
  * record. */
 #pragma once
+#include <endian.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <string.h>
@@ -107,6 +108,23 @@ static inline uint64_t cursor_varint(struct cursor *c)
     }
     cursor_fail(c);
     return 0;
+}
+
+/* The same, and quicker where the length is too irregular for the processor to predict. */
+static inline uint64_t cursor_irregular_varint(struct cursor *c)
+{
+    uint32_t word = UINT32_MAX;
+    if (c->left >= sizeof word)
+        memcpy(&word, c->at, sizeof word);
+    word = le32toh(word);
+    uint32_t ends = ~word & 0x80808080;
+    if (!ends)
+        return cursor_varint(c);
+    size_t size = (size_t)__builtin_ctz(ends) / 8 + 1;
+    c->at += size;
+    c->left -= size;
+    word &= ends ^ (ends - 1);
+    return (word & 0x7f) | (word >> 1 & 0x3f80) | (word >> 2 & 0x1fc000) | (word >> 3 & 0xfe00000);
 }
 
 /* A varint that must be less than limit. */

@@ -1,8 +1,15 @@
 #include "shared/memory.h"
 
+#include <malloc.h>
 #include <stdarg.h>
 #include <stdint.h>
 #include <stdio.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#define LEAST_HUGE_BYTES (4 * MIB)
+
+static bool prefers_huge_pages;
 
 static void *checked(void *block)
 {
@@ -13,14 +20,30 @@ static void *checked(void *block)
     return block;
 }
 
+void memory_prefer_huge_pages(void)
+{
+    prefers_huge_pages = true;
+}
+
+/* The advice covers whole pages, so that the allocator's mapping stays one and can grow in place.
+ */
+static void *advised(void *block, size_t bytes)
+{
+    if (prefers_huge_pages && bytes >= LEAST_HUGE_BYTES) {
+        size_t lead = (uintptr_t)block % (size_t)sysconf(_SC_PAGESIZE);
+        madvise((char *)block - lead, lead + malloc_usable_size(block), MADV_HUGEPAGE);
+    }
+    return block;
+}
+
 void *memory_zeroed(size_t count, size_t size)
 {
-    return checked(calloc(MAX(count, 1), MAX(size, 1)));
+    return advised(checked(calloc(MAX(count, 1), MAX(size, 1))), count * size);
 }
 
 void *memory_resize(void *block, size_t count, size_t size)
 {
-    return checked(reallocarray(block, MAX(count, 1), MAX(size, 1)));
+    return advised(checked(reallocarray(block, MAX(count, 1), MAX(size, 1))), count * size);
 }
 
 void *memory_copy(const void *bytes, size_t size)

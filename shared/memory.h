@@ -30,6 +30,9 @@ char *string_format(const char *format, ...) PRINTF_LIKE(1) NEVER_NULL;
 /* Frees *slot and stores a copy of text, which may be NULL, in it. */
 void string_replace(char **slot, const char *text);
 
+/* For a short-lived process that fills large arrays, before it has threads. */
+void memory_prefer_huge_pages(void);
+
 #define NEW(type) ((type *)memory_zeroed(1, sizeof(type)))
 #define NEW_ARRAY(type, count) ((type *)memory_zeroed(count, sizeof(type)))
 

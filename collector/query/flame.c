@@ -5,6 +5,12 @@
 
 #include <math.h>
 
+#include "collector/query/subtrees.h"
+
+enum {
+    PREFETCH_DISTANCE = 8
+};
+
 /* Frames of one name and kind share a key, also across the two profiles. */
 struct key {
     const char *name, *module;
@@ -14,9 +20,8 @@ struct key {
 
 struct side {
     const struct profile *profile;
-    uint32_t *site_keys; /* A key times two, plus one if the site is inlined. */
-    struct cost *sums;   /* By node, as are ends; both only if the tree is not inverted. */
-    uint32_t *ends;
+    uint32_t *site_keys;      /* A key times two, plus one if the site is inlined. */
+    struct subtrees subtrees; /* Only if the tree is not inverted. */
 };
 
 enum stance {
@@ -28,8 +33,8 @@ enum stance {
 /* A place in one of the profiles. */
 struct item {
     uint32_t node;
-    uint32_t cost;  /* An index into the side's sums, or if inverted into its samples. */
-    uint32_t child; /* While a node is split: the child that it goes to. */
+    uint32_t sample; /* If the tree is inverted. */
+    uint32_t child;  /* While a node is split: the child that it goes to. */
     uint8_t stance;
     bool is_base;
 };
@@ -39,7 +44,6 @@ struct node {
     uint64_t inlined_weight;
     size_t begin, end; /* Of its items. */
     uint32_t key, first_child, child_count;
-    double priority;
     bool is_kept;
 };
 
@@ -51,7 +55,11 @@ struct growth {
     uint32_t ending_keys[ENDING_COUNT]; /* 0 for the endings that need no mark. */
     ARRAY(struct item) items, next_items;
     ARRAY(struct node) nodes;
-    ARRAY(uint32_t) heap; /* The nodes that may yet be kept. */
+    ARRAY(struct offer {
+        double priority;
+        uint32_t node, depth;
+    })
+    heap; /* The nodes that may yet be kept. */
 };
 
 static void growth_deinit(struct growth *growth)
@@ -59,8 +67,7 @@ static void growth_deinit(struct growth *growth)
     for (struct side *side = growth->sides; side < growth->sides + COUNT_OF(growth->sides);
          side++) {
         free(side->site_keys);
-        free(side->sums);
-        free(side->ends);
+        subtrees_deinit(&side->subtrees);
     }
     ARRAY_FREE(growth->keys);
     map_deinit(&growth->key_numbers);
@@ -110,8 +117,7 @@ static void add_side(struct growth *growth, const struct profile *profile, bool 
             ARRAY_PUSH(growth->items, (struct item){profile->samples.items[i].stack, i, 0,
                                                     STANCE_BEFORE, is_base});
     } else {
-        side->sums = profile_sum_nodes(profile);
-        side->ends = profile_find_ends(profile);
+        subtrees_init(&side->subtrees, profile);
         ARRAY_PUSH(growth->items, (struct item){.is_base = is_base});
     }
 }
@@ -137,8 +143,8 @@ static inline void follow(struct growth *growth, struct item item, uint32_t dept
     ARRAY_PUSH(growth->next_items, item);
 
     struct node *child = &growth->nodes.items[item.child];
-    struct cost cost =
-        side->sums ? side->sums[item.cost] : side->profile->samples.items[item.cost].cost;
+    struct cost cost = growth->settings.is_inverted ? side->profile->samples.items[item.sample].cost
+                                                    : subtrees_cost(&side->subtrees, item.node);
     cost_add(item.is_base ? &child->shown.base : &child->shown.total, cost);
     child->shown.stitched_weight +=
         !item.is_base && at->ending == ENDING_STITCHED ? cost.weight : 0;
@@ -149,11 +155,12 @@ static inline void follow(struct growth *growth, struct item item, uint32_t dept
 static void follow_callees(struct growth *growth, struct item item, uint32_t depth)
 {
     const struct side *side = &growth->sides[item.is_base];
-    for (uint32_t next = item.node + 1; next < side->ends[item.node]; next = side->ends[next]) {
+    for (uint32_t next = item.node + 1; next < side->subtrees.nodes[item.node].end;
+         next = side->subtrees.nodes[next].end) {
         bool is_marked =
             item.node == 0 && growth->ending_keys[side->profile->nodes.items[next].ending];
         follow(growth,
-               (struct item){next, next, 0, is_marked ? STANCE_BEFORE : STANCE_AT, item.is_base},
+               (struct item){next, 0, 0, is_marked ? STANCE_BEFORE : STANCE_AT, item.is_base},
                depth);
     }
 }
@@ -191,6 +198,14 @@ static void distribute(struct growth *growth, struct node *parent)
         growth->items.items[nodes[item->child].end++] = *item;
 }
 
+static void prefetch(const struct growth *growth, const struct item *item)
+{
+    const struct side *side = &growth->sides[item->is_base];
+    __builtin_prefetch(&side->profile->nodes.items[item->node + 1]);
+    if (side->subtrees.nodes)
+        __builtin_prefetch(&side->subtrees.nodes[item->node + 1]);
+}
+
 static void split(struct growth *growth, uint32_t number)
 {
     struct node parent = growth->nodes.items[number];
@@ -199,6 +214,7 @@ static void split(struct growth *growth, uint32_t number)
     growth->next_items.count = 0;
     for (size_t i = parent.begin; i < parent.end; i++) {
         struct item item = growth->items.items[i];
+        prefetch(growth, &growth->items.items[MIN(i + PREFETCH_DISTANCE, parent.end - 1)]);
         if (item.stance == STANCE_BEFORE) {
             item.stance = STANCE_AT;
             follow(growth, item, depth);
@@ -214,23 +230,21 @@ static void split(struct growth *growth, uint32_t number)
 
 static bool goes_first(const struct growth *growth, size_t left, size_t right)
 {
-    const struct node *a = &growth->nodes.items[growth->heap.items[left]];
-    const struct node *b = &growth->nodes.items[growth->heap.items[right]];
-    if (a->priority != b->priority)
-        return a->priority > b->priority;
-    return (COMPARE(a->shown.depth, b->shown.depth) ?: strcmp(a->shown.name, b->shown.name)) < 0;
+    const struct offer *a = &growth->heap.items[left], *b = &growth->heap.items[right];
+    const struct node *nodes = growth->nodes.items;
+    return (COMPARE(b->priority, a->priority) ?: COMPARE(a->depth, b->depth) ?: strcmp(nodes[a->node].shown.name, nodes[b->node].shown.name)) < 0;
 }
 
 static void heap_swap(struct growth *growth, size_t a, size_t b)
 {
-    uint32_t held = growth->heap.items[a];
+    struct offer held = growth->heap.items[a];
     growth->heap.items[a] = growth->heap.items[b];
     growth->heap.items[b] = held;
 }
 
-static void heap_push(struct growth *growth, uint32_t node)
+static void heap_push(struct growth *growth, struct offer offer)
 {
-    ARRAY_PUSH(growth->heap, node);
+    ARRAY_PUSH(growth->heap, offer);
     for (size_t at = growth->heap.count - 1; at && goes_first(growth, at, (at - 1) / 2);
          at = (at - 1) / 2)
         heap_swap(growth, at, (at - 1) / 2);
@@ -246,7 +260,7 @@ static uint32_t heap_pop(struct growth *growth)
             break;
         heap_swap(growth, at, child);
     }
-    return growth->heap.items[count];
+    return growth->heap.items[count].node;
 }
 
 static void offer_children(struct growth *growth, uint32_t number)
@@ -259,9 +273,9 @@ static void offer_children(struct growth *growth, uint32_t number)
         if (depth < growth->settings.zoom_depth &&
             strcmp(child->shown.name, growth->settings.zoom[depth]) != 0)
             continue;
-        child->priority = fmax(profile_percent(growth->sides[0].profile, child->shown.total),
+        double priority = fmax(profile_percent(growth->sides[0].profile, child->shown.total),
                                base ? profile_percent(base, child->shown.base) : 0);
-        heap_push(growth, i);
+        heap_push(growth, (struct offer){priority, i, depth});
     }
 }
 
@@ -307,7 +321,7 @@ void flame_build(struct flame *flame, const struct profile *profile, const struc
         if (profile->nodes.items[sample->stack].ending == ENDING_STITCHED)
             root->shown.stitched_weight += sample->cost.weight;
 
-    heap_push(&growth, 0);
+    heap_push(&growth, (struct offer){0});
     for (size_t kept = 0; growth.heap.count > 0 && kept < MAX(settings.max_nodes, 1); kept++) {
         uint32_t node = heap_pop(&growth);
         split(&growth, node);

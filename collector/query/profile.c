@@ -78,27 +78,6 @@ double profile_percent(const struct profile *profile, struct cost cost)
     return profile->total.weight ? 100.0 * (double)cost.weight / (double)profile->total.weight : 0;
 }
 
-struct cost *profile_sum_nodes(const struct profile *profile)
-{
-    struct cost *sums = NEW_ARRAY(struct cost, profile->nodes.count);
-    ARRAY_EACH (sample, profile->samples)
-        cost_add(&sums[sample->stack], sample->cost);
-    for (size_t node = profile->nodes.count; node-- > 1;)
-        cost_add(&sums[profile->nodes.items[node].parent], sums[node]);
-    return sums;
-}
-
-uint32_t *profile_find_ends(const struct profile *profile)
-{
-    uint32_t *ends = NEW_ARRAY(uint32_t, profile->nodes.count);
-    for (uint32_t node = (uint32_t)profile->nodes.count; node-- > 0;) {
-        uint32_t parent = profile->nodes.items[node].parent;
-        ends[node] = MAX(ends[node], node + 1);
-        ends[parent] = MAX(ends[parent], ends[node]);
-    }
-    return ends;
-}
-
 uint32_t *profile_match_nodes(const struct profile *profile, const uint32_t *keys)
 {
     uint32_t *firsts = NEW_ARRAY(uint32_t, profile->nodes.count);

@@ -113,12 +113,6 @@ bool profile_is_clock(const struct profile *profile);
 double profile_cores(const struct profile *profile, struct cost cost);
 double profile_percent(const struct profile *profile, struct cost cost);
 
-/* For each node, the cost of the stacks that pass through it. The caller frees them. */
-struct cost *profile_sum_nodes(const struct profile *profile);
-
-/* For each node, the one after its last descendant. The caller frees them. */
-uint32_t *profile_find_ends(const struct profile *profile);
-
 /* For each node, the first whose stack has the same keys, frame by frame. keys has one for each
  * site. The caller frees them. */
 uint32_t *profile_match_nodes(const struct profile *profile, const uint32_t *keys);

@@ -27,6 +27,7 @@ const struct option_spec *question_find_option(const struct question *question, 
 
 bool question_answer(const struct question *question, struct inquiry *inquiry, struct error *err)
 {
+    memory_prefer_huge_pages();
     inquiry->summary = json_pack("{s[]}", "notes");
     inquiry->content_type = "application/json";
     return question->answer(inquiry, err);

@@ -23,7 +23,7 @@ static inline bool block_next_group(struct cursor *block, struct block_group *gr
 
 static inline bool block_next_entry(struct block_group *group)
 {
-    group->stack_id += cursor_varint(&group->entries);
+    group->stack_id += cursor_irregular_varint(&group->entries);
     group->count = cursor_varint(&group->entries);
     group->weight = group->unit ? group->count * group->unit : cursor_varint(&group->entries);
     return !group->entries.failed;

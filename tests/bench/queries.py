@@ -42,7 +42,7 @@ def selections(bench: Bench, rows: int) -> dict[str, tuple[list[str], str]]:
         "whole": ([], "1"),
         "half the time": ([f"--until={half}"], f"time < {half}"),
         "a label of a third": (["--label=zone=a"], "labels ->> 'zone' = 'a'"),
-        f"the {bench.workloads[last]} service": ([f"--service=service{last}"],
+        f"the {max(bench.workloads)} service": ([f"--service=service{last}"],
                                                  f"service = 'service{last}'"),
         "one host": ([f"--host=host{last}"], f"host = 'host{last}'"),
     }
@@ -61,7 +61,8 @@ def fleet_queries(bench: Bench) -> Results:
             peer = seconds("sqlite3", "-readonly", store.database,
                            "SELECT sum(weight) FROM (SELECT sum(weight) AS weight FROM samples "
                            f"WHERE {condition} GROUP BY stack_id)")
-            ranked = json.loads(farstack("top", "--data", store.path, *filters, "--format=json").stdout)
+            top = farstack("top", "--data", store.path, *filters, "--format=json")
+            ranked = json.loads(top.stdout)
             require(sum(row["self_weight"] for row in ranked) == int(output.read_text()),
                     f"top and SQL differ on {case}")
             for what, command in ("top", ["top"]), ("flame graph", ["export", "--format=svg"]):

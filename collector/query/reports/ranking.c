@@ -2,6 +2,7 @@
 
 #include "collector/query/export/folded.h"
 #include "collector/query/reports/columns.h"
+#include "collector/query/subtrees.h"
 
 static int compare_ranked(const void *left, const void *right, void *context)
 {
@@ -33,13 +34,13 @@ void ranked_sum(const struct profile *profile, const uint32_t *site_items, struc
 
     /* A node counts unless its item has an outer node on the branch. In preorder that can only be
      * the last one that counted, so it is enough to know where that one's subtree ends. */
-    AUTO_FREE struct cost *sums = profile_sum_nodes(profile);
-    AUTO_FREE uint32_t *ends = profile_find_ends(profile);
+    SCOPED(subtrees) subtrees;
+    subtrees_init(&subtrees, profile);
     for (uint32_t i = 1; i < profile->nodes.count; i++) {
         struct ranked *item = &items[site_items[nodes[i].site]];
         if (i >= item->counted_until) {
-            cost_add(&item->total, sums[i]);
-            item->counted_until = ends[i];
+            cost_add(&item->total, subtrees_cost(&subtrees, i));
+            item->counted_until = subtrees.nodes[i].end;
         }
     }
 }

@@ -13,10 +13,13 @@ struct id_array {
     char **pages;
     uint64_t end; /* Ids are less than this. */
     size_t item_size;
+    ARRAY(char *) slabs;           /* Pages are cut from these, so that they lie close together. */
+    size_t slab_pages, used_pages; /* Of the last. */
 };
 
 struct id_array id_array_make(int64_t largest_id, size_t item_size);
 void id_array_deinit(struct id_array *array);
+char *id_array_new_page(struct id_array *array); /* For id_array_touch. */
 
 /* NULL if the id is out of range or its page was never touched. */
 static inline void *id_array_find(const struct id_array *array, uint64_t id)
@@ -32,7 +35,7 @@ static inline void *id_array_touch(struct id_array *array, uint64_t id)
         return NULL;
     char **page = &array->pages[id / ID_ARRAY_PAGE_ITEMS];
     if (!*page)
-        *page = memory_zeroed(ID_ARRAY_PAGE_ITEMS, array->item_size);
+        *page = id_array_new_page(array);
     return *page + id % ID_ARRAY_PAGE_ITEMS * array->item_size;
 }
 

@@ -7,7 +7,8 @@
 #include "collector/query/sqlite/stack_reader.h"
 
 enum {
-    ROW_COST_IN_SAMPLES = 16 /* A row of totals takes as long to read as so many packed samples. */
+    ROW_COST_IN_SAMPLES = 16, /* A row of totals takes as long to read as so many packed samples. */
+    ADDITIONS_IN_FLIGHT = 16,
 };
 
 struct load {
@@ -15,6 +16,12 @@ struct load {
     struct builder builder;
     struct selection selection;
     struct id_array sums; /* Of struct stack_sum. */
+    /* Sums lie all over memory. Each is fetched while those before it are added to. */
+    struct addition {
+        struct stack_sum *sum;
+        struct cost cost;
+    } additions[ADDITIONS_IN_FLIGHT];
+    size_t addition_count;
 };
 
 static void load_deinit(struct load *load)
@@ -24,7 +31,7 @@ static void load_deinit(struct load *load)
     id_array_deinit(&load->sums);
 }
 
-static bool next_entry(struct load *load, struct block_group *entries, struct cost *cost)
+static inline bool next_entry(struct load *load, struct block_group *entries, struct cost *cost)
 {
     if (entries->entries.left == 0)
         return false;
@@ -36,21 +43,29 @@ static bool next_entry(struct load *load, struct block_group *entries, struct co
     return true;
 }
 
-static void add_to_stack(struct load *load, uint64_t stack_id, struct cost cost)
+static inline void finish_addition(const struct addition *addition)
 {
-    struct stack_sum *sum = id_array_touch(&load->sums, stack_id);
-    if (sum)
-        cost_add(&sum->cost, cost);
-    else
+    if (addition->sum)
+        cost_add(&addition->sum->cost, addition->cost);
+}
+
+static inline void add_to_stack(struct load *load, uint64_t stack_id, struct cost cost)
+{
+    struct addition *addition = &load->additions[load->addition_count++ % ADDITIONS_IN_FLIGHT];
+    finish_addition(addition);
+    *addition = (struct addition){id_array_touch(&load->sums, stack_id), cost};
+    __builtin_prefetch(addition->sum, 1);
+    if (!addition->sum)
         reader_fail_damaged(load->reader, "samples refer to a stack that is missing");
 }
 
 static double sum_by_stack(void *context, uint32_t group, struct block_group *entries)
 {
     (void)group;
+    struct block_group in_registers = *entries;
     struct cost whole = {0};
-    for (struct cost cost; next_entry(context, entries, &cost); cost_add(&whole, cost))
-        add_to_stack(context, entries->stack_id, cost);
+    for (struct cost cost; next_entry(context, &in_registers, &cost); cost_add(&whole, cost))
+        add_to_stack(context, in_registers.stack_id, cost);
     return (double)whole.weight;
 }
 
@@ -102,8 +117,10 @@ void load_profile(struct reader *reader, const struct profile_request *request,
         read_totals(&load);
     else if (needs_stacks)
         selection_scan(&load.selection, sum_by_stack, &load);
+    for (size_t i = 0; i < ADDITIONS_IN_FLIGHT; i++)
+        finish_addition(&load.additions[i]);
     if (needs_stacks)
-        read_stacks(reader, &load.builder, &load.sums, !is_grouped);
+        read_stacks(reader, &load.builder, &load.sums, load.addition_count, !is_grouped);
     if (is_grouped || !needs_stacks)
         selection_scan(&load.selection, sum_by_group, &load);
     selection_add_times(&load.selection);

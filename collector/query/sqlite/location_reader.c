@@ -7,11 +7,10 @@
 enum {
     /* Stepping to the next row costs a fraction of a seek, which pays if many are needed. */
     LONG_RUN = 128,
-    LOCATIONS_A_STACK = 4,
 };
 
 void location_reader_init(struct location_reader *locations, struct reader *reader,
-                          struct builder *builder, uint64_t stack_count)
+                          struct builder *builder, uint64_t sample_rows)
 {
     int64_t last_id = reader_integer(reader, "SELECT max(id) FROM _locations", 0);
     *locations = (struct location_reader){
@@ -19,7 +18,7 @@ void location_reader_init(struct location_reader *locations, struct reader *read
         builder,
         id_array_make(last_id, sizeof(struct built_location)),
         id_array_make(last_id, sizeof(uint32_t)),
-        stack_count * LOCATIONS_A_STACK >= (uint64_t)last_id ? LONG_RUN : 1,
+        sample_rows >= (uint64_t)last_id ? LONG_RUN : 1,
         .frame_rows =
             reader_prepare(reader, "SELECT id, binary_id, function_id, inlined, start, "
                                    "file_id, line FROM _frames WHERE id >= ?1 AND id < ?2"),

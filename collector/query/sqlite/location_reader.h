@@ -26,9 +26,9 @@ struct location_reader {
     sqlite3_stmt *frame_rows, *function_rows, *binary_rows, *line_rows;
 };
 
-/* stack_count is how many stacks will be read, which tells whether most locations will be. */
+/* The number of sample rows tells whether most locations will be needed. */
 void location_reader_init(struct location_reader *locations, struct reader *reader,
-                          struct builder *builder, uint64_t stack_count);
+                          struct builder *builder, uint64_t sample_rows);
 void location_reader_deinit(struct location_reader *locations);
 
 const struct built_location *location_reader_fetch(struct location_reader *locations, uint64_t id);

@@ -19,6 +19,7 @@ struct stack_reader {
     sqlite3_stmt *stack_rows, *page_rows;
     int64_t current_id;   /* Of the row that stack_rows is on, or 0. */
     ARRAY(uint64_t) path; /* The current stack's locations, outermost first. */
+    uint64_t unread;      /* Wanted stacks in the current page. */
     size_t pushed;        /* So many of them the builder has. */
     ARRAY(uint64_t) row;
 };
@@ -32,7 +33,7 @@ static void stack_reader_deinit(struct stack_reader *stacks)
     ARRAY_FREE(stacks->row);
 }
 
-static struct stack_sum *find_wanted(const struct id_array *sums, uint64_t id)
+static inline struct stack_sum *find_wanted(const struct id_array *sums, uint64_t id)
 {
     struct stack_sum *sum = id_array_find(sums, id);
     return sum && sum->cost.count > 0 && !sum->is_read ? sum : NULL;
@@ -64,6 +65,7 @@ static void add_stack(struct stack_reader *stacks, struct stack_sum *sum, enum s
     }
     sum->stack = builder_end_stack(stacks->builder, ending);
     sum->is_read = true;
+    stacks->unread--;
     if (stacks->adds_costs)
         builder_add_cost(stacks->builder, 0, sum->stack, sum->cost);
 }
@@ -82,8 +84,11 @@ static void read_page(struct stack_reader *stacks, uint64_t first_id)
         keep_outer(stacks, cursor_index(&page, stacks->path.count + 1));
         size_t depth = stacks->path.count + cursor_index(&page, page.left);
         ARRAY_RESERVE(stacks->path, depth);
-        while (stacks->path.count < depth)
-            stacks->path.items[stacks->path.count++] = cursor_varint(&page);
+        for (uint64_t *id = stacks->path.items + stacks->path.count,
+                      *end = stacks->path.items + depth;
+             id < end; id++)
+            *id = cursor_irregular_varint(&page);
+        stacks->path.count = depth;
         if (sum && !page.failed)
             add_stack(stacks, sum, ending);
     }
@@ -123,7 +128,7 @@ static void read_row(struct stack_reader *stacks, uint64_t id, struct stack_sum 
 }
 
 void read_stacks(struct reader *reader, struct builder *builder, struct id_array *sums,
-                 bool adds_costs)
+                 uint64_t sample_rows, bool adds_costs)
 {
     SCOPED(stack_reader)
     stacks = {
@@ -135,15 +140,16 @@ void read_stacks(struct reader *reader, struct builder *builder, struct id_array
             reader_prepare(reader, "SELECT id, locations, ending FROM _stacks WHERE id >= ?1"),
         .page_rows = reader_prepare(reader, "SELECT entries FROM _stack_pages WHERE page = ?1"),
     };
-    location_reader_init(&stacks.locations, reader, builder, count_wanted(sums, 0, sums->end));
+    location_reader_init(&stacks.locations, reader, builder, sample_rows);
     for (uint64_t id = 0; !reader->failed && (id = id_array_next(sums, id)) < sums->end;) {
         uint64_t first = id - id % STACK_PAGE_IDS, end = first + STACK_PAGE_IDS;
-        if (count_wanted(sums, id, end) >= PAGE_COST_IN_ROWS)
+        if ((stacks.unread = count_wanted(sums, id, end)) >= PAGE_COST_IN_ROWS)
             read_page(&stacks, first);
-        for (; id < end; id++) {
+        for (; id < end && stacks.unread > 0; id++) {
             struct stack_sum *sum = find_wanted(sums, id);
             if (sum && !reader->failed)
                 read_row(&stacks, id, sum);
         }
+        id = end;
     }
 }

@@ -10,7 +10,8 @@ struct stack_sum {
     bool is_read;
 };
 
-/* sums holds a stack_sum for each id. With adds_costs, the builder gets them as those of group 0.
+/* sums holds a stack_sum for each id, made of so many rows. With adds_costs, the builder gets them
+ * as those of group 0.
  */
 void read_stacks(struct reader *reader, struct builder *builder, struct id_array *sums,
-                 bool adds_costs);
+                 uint64_t sample_rows, bool adds_costs);

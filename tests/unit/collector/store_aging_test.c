@@ -1,10 +1,13 @@
 /* Rollups, expiry and sweeping, a step at a time and with a clock of the test's choosing. */
 #include "store_fixture.h"
 
+#include "collector/query/export/folded.h"
+#include "collector/query/source.h"
 #include "collector/store/aging.h"
 #include "collector/store/frame_table.h"
 #include "collector/store/receipts.h"
 #include "collector/store/sample_rows.h"
+#include "collector/store/stack_pages.h"
 #include "collector/store/sweeper.h"
 
 #define MINUTE_START (START_TIME - START_TIME % 60)
@@ -211,6 +214,65 @@ static void eviction_takes_the_oldest_and_spares_the_last(void **state)
     assert_rows(b->f, "SELECT time % 100 FROM samples", "30\n");
 }
 
+/* The caller frees it. */
+static char *read_folded(const struct fixture *f)
+{
+    struct error err;
+    OWNED(source) source = source_create(&(struct source_address){f->dir}, &err);
+    SCOPED(profile) profile = {0};
+    if (!source_profile(source, &(struct profile_request){&(struct filter){0}}, &profile, &err))
+        fail_msg("%s", err.text);
+    char *text = NULL;
+    size_t size = 0;
+    FILE *out = open_memstream(&text, &size);
+    folded_write(&profile, (struct folded_settings){.weights = true}, out);
+    fclose(out);
+    return text;
+}
+
+static void assert_pages_agree(struct fixture *f)
+{
+    AUTO_FREE char *with_pages = read_folded(f);
+    execute(f, "UPDATE _stack_pages SET page = page + 100");
+    AUTO_FREE char *from_rows = read_folded(f);
+    execute(f, "UPDATE _stack_pages SET page = page - 100");
+    assert_true(strlen(from_rows) > STACK_PAGE_IDS && strcmp(with_pages, from_rows) == 0);
+}
+
+static void pages_read_as_their_rows_do_and_go_with_them(void **state)
+{
+    struct bench *b = *state;
+    for (uint64_t number = 1, bucket = 0; bucket < 3; bucket++) {
+        clear_samples(b->f);
+        for (; number < (bucket + 1) * STACK_PAGE_IDS * 2 / 5; number++) {
+            /* Its digits in base 7, so that some stacks are the outer part of others. */
+            uint64_t offsets[8];
+            size_t depth = 0;
+            for (uint64_t rest = number; rest > 0; rest /= 7)
+                offsets[depth++] = rest % 7;
+            add_sample(b->f, add_stack(b->f, 0, offsets, depth), 0, number);
+            b->f->batch.stacks.items[b->f->batch.stacks.count - 1].ending = number % 5 / 2;
+        }
+        store_at(b, START_TIME + (int64_t)bucket * RESOLUTION_S);
+    }
+    assert_rows(b->f, "SELECT page, stacks FROM _stack_pages", "0|32767\n");
+    assert_pages_agree(b->f);
+
+    while (expire(b, START_TIME + RESOLUTION_S))
+        continue;
+    assert_pages_agree(b->f);
+    sweep(b);
+    assert_rows(b->f,
+                "SELECT stacks = (SELECT count(*) FROM _stacks WHERE id < 32768) FROM _stack_pages",
+                "1\n");
+    assert_pages_agree(b->f);
+
+    while (expire(b, INT32_MAX))
+        continue;
+    sweep(b);
+    assert_rows(b->f, "SELECT page FROM _stack_pages", "");
+}
+
 static void what_was_swept_is_stored_again_when_it_returns(void **state)
 {
     struct bench *b = *state;
@@ -297,6 +359,7 @@ int main(void)
         AGING_TEST(recordings_age_from_their_import),
         AGING_TEST(eviction_takes_the_oldest_and_spares_the_last),
         AGING_TEST(what_was_swept_is_stored_again_when_it_returns),
+        AGING_TEST(pages_read_as_their_rows_do_and_go_with_them),
         AGING_TEST(any_order_of_steps_keeps_the_books),
         AGING_TEST(old_receipts_are_forgotten_unless_parked),
     };

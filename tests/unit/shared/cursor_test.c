@@ -41,10 +41,25 @@ TEST(varints_of_every_width_come_back_and_no_truncation_does)
             assert_int_equal(bytes.size, bit / 7 + 1);
             for (size_t size = 0; size <= bytes.size; size++) {
                 struct cursor c = cursor_over(bytes.data, size);
+                struct cursor other = c;
                 assert_int_equal(cursor_varint(&c), size == bytes.size ? values[i] : 0);
+                assert_int_equal(cursor_irregular_varint(&other),
+                                 size == bytes.size ? values[i] : 0);
                 assert_int_equal(c.failed, size < bytes.size);
             }
         }
+    }
+}
+
+TEST(irregular_varints_read_like_plain_ones)
+{
+    SCOPED_BUFFER bytes = {0};
+    for (uint64_t i = 0; i < 1000; i++)
+        buffer_append_varint(&bytes, i * 0x9e3779b97f4a7c15 >> i * 7 % 64);
+    struct cursor plain = cursor_over(bytes.data, bytes.size), irregular = plain;
+    while (plain.left > 0) {
+        assert_int_equal(cursor_irregular_varint(&irregular), cursor_varint(&plain));
+        assert_int_equal(irregular.left, plain.left);
     }
 }
 
@@ -87,6 +102,7 @@ int main(void)
                      cmocka_unit_test(failure_sticks_and_yields_zeroes),
                      cmocka_unit_test(sizes_that_overflow_are_refused),
                      cmocka_unit_test(varints_of_every_width_come_back_and_no_truncation_does),
+                     cmocka_unit_test(irregular_varints_read_like_plain_ones),
                      cmocka_unit_test(an_endless_varint_fails),
                      cmocka_unit_test(zigzag_alternates_signs),
                      cmocka_unit_test(an_index_stays_below_its_limit),
