@@ -32,6 +32,7 @@ static void forget_threads_before(struct history *history, uint64_t batch_number
         history->thread_bytes -= thread->bytes;
         ARRAY_FREE(thread->lbr.calls);
         ARRAY_FREE(thread->frames.known);
+        ARRAY_FREE(thread->frames.latest);
         map_deinit(&thread->frames.by_position);
         free(thread);
     }
@@ -99,6 +100,7 @@ void history_account(struct history *history, struct thread_history *thread)
     size_t bytes = sizeof *thread + 2 * sizeof(struct map_entry) +
                    thread->lbr.calls.capacity * sizeof(struct lbr_call) +
                    thread->frames.known.capacity * sizeof(struct known_frame) +
+                   thread->frames.latest.capacity * sizeof(struct latest_frame) +
                    map_bytes(&thread->frames.by_position);
     history->thread_bytes += bytes - thread->bytes;
     thread->bytes = bytes;

@@ -31,6 +31,12 @@ struct frame_memory {
     })
     known;
     struct map by_position;
+    /* The latest whole stack, outermost first. The next one mostly starts alike. */
+    ARRAY(struct latest_frame {
+        uint64_t sp;
+        uint32_t number;
+    })
+    latest;
 };
 
 /* A stack as locations of the current batch, leaf first. */

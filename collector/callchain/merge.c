@@ -38,9 +38,6 @@ void callchain_expect(struct rule_cache *cache, const struct event_mode *mode,
     rule_cache_expect(cache, sample->user_pc, false);
     if (link_register(sample) != NOT_CODE)
         rule_cache_expect(cache, link_register(sample), true);
-    for (uint32_t i = 0; i < sample->word_count; i++)
-        if (sample->words[i].address != NOT_CODE)
-            rule_cache_expect(cache, sample->words[i].address, true);
 }
 
 /* A function on arm64 need not save a frame record, and the kernel's walk then skips its caller.

@@ -9,7 +9,8 @@ struct event_mode {
     unsigned lbr_depth;
 };
 
-/* Tells the cache which sites merging this sample is likely to need. */
+/* Tells the cache which sites merging this sample is likely to need, but for those in its stack
+ * copy: rule_cache_expect_returns covers them for a whole batch. */
 void callchain_expect(struct rule_cache *cache, const struct event_mode *mode,
                       const struct sample *sample);
 

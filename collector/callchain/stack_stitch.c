@@ -21,23 +21,48 @@ static struct map_key frame_key(uint64_t sp, struct place place)
     return MAP_KEY(sp ^ (uint64_t)place.binary << 48, place.offset * 2 + place.is_return);
 }
 
+static uint32_t add_frame(struct frame_memory *memory, uint64_t sp, struct place place,
+                          uint32_t caller)
+{
+    uint64_t *slot = map_slot(&memory->by_position, frame_key(sp, place));
+    if (!*slot || memory->known.items[*slot - 1].caller != caller) {
+        uint32_t depth = caller ? memory->known.items[caller - 1].depth + 1 : 1;
+        ARRAY_PUSH(memory->known, (struct known_frame){place, caller, depth});
+        *slot = memory->known.count;
+    }
+    return (uint32_t)*slot;
+}
+
+static bool repeats_latest(const struct frame_memory *memory, size_t level, uint64_t sp,
+                           struct place place)
+{
+    return level < memory->latest.count && memory->latest.items[level].sp == sp &&
+           place_equal(memory->known.items[memory->latest.items[level].number - 1].place, place);
+}
+
 /* Hangs the trace's first `count` frames under caller. */
 static void add_frames(struct history *history, struct thread_history *thread,
                        const struct trace *trace, const struct location_list *stack, size_t count,
                        uint32_t caller)
 {
     struct frame_memory *memory = &thread->frames;
+    bool is_whole = caller == 0;
+    size_t level = 0;
+    if (!is_whole)
+        memory->latest.count = 0;
     /* The user leaf is left out: it can never be where a copy ends. */
-    for (size_t i = count; i-- > 1 && trace->frames.items[i - 1].sp != 0;) {
+    for (size_t i = count; i-- > 1 && trace->frames.items[i - 1].sp != 0; level++) {
         struct place place = history_place(history, stack->locations.items[i]);
-        uint64_t *slot =
-            map_slot(&memory->by_position, frame_key(trace->frames.items[i].sp, place));
-        if (!*slot || memory->known.items[*slot - 1].caller != caller) {
-            uint32_t depth = caller ? memory->known.items[caller - 1].depth + 1 : 1;
-            ARRAY_PUSH(memory->known, (struct known_frame){place, caller, depth});
-            *slot = memory->known.count;
+        uint64_t sp = trace->frames.items[i].sp;
+        if (repeats_latest(memory, level, sp, place)) {
+            caller = memory->latest.items[level].number;
+            continue;
         }
-        caller = (uint32_t)*slot;
+        caller = add_frame(memory, sp, place, caller);
+        if (is_whole) {
+            memory->latest.count = level;
+            ARRAY_PUSH(memory->latest, (struct latest_frame){sp, caller});
+        }
     }
     history_account(history, thread);
 }
@@ -47,6 +72,7 @@ static uint32_t make_room(struct frame_memory *memory, uint32_t kept)
 {
     if (memory->known.count < MAX_KNOWN_FRAMES)
         return kept;
+    memory->latest.count = 0;
     uint32_t depth = kept ? memory->known.items[kept - 1].depth : 0;
     AUTO_FREE struct known_frame *chain = NEW_ARRAY(struct known_frame, depth);
     AUTO_FREE uint32_t *renumbered = NEW_ARRAY(uint32_t, memory->known.count + 1);

@@ -1,6 +1,7 @@
-/* The samples are read once to fetch their rules and once to unwind them. Those of threads that go
- * deep are then read again, to stitch the truncated ones to what came before, and if some are left,
- * once more, to stitch those to what came after. Shallow threads pay nothing for that. */
+/* A first look at the samples, without their stacks, fetches the rules that they will need. They
+ * are then unwound, and truncated ones are stitched to what came before. A thread that goes deep
+ * for the first time is read again for that. If truncated samples are left, a last pass stitches
+ * them to what came after. Shallow threads pay nothing for stitching. */
 #include "collector/ingest/resolver.h"
 
 #include "collector/callchain/lbr_stitch.h"
@@ -14,6 +15,12 @@ enum {
 
 #define UNRESOLVED UINT32_MAX
 
+enum thread_depth {
+    THREAD_SHALLOW,
+    THREAD_NEWLY_DEEP,
+    THREAD_KNOWN, /* To the history, from an earlier batch. */
+};
+
 struct resolver {
     struct rule_cache *cache;
     struct history *history;
@@ -21,8 +28,9 @@ struct resolver {
     struct location_list stack;
     ARRAY(uint32_t) location_of_slot; /* By address * 2 + is_return; the location plus one. */
     struct map stacks;                /* Hash of a stack -> its index plus one. */
-    ARRAY(bool) is_deep;              /* By thread. */
-    bool any_deep;
+    ARRAY(enum thread_depth) depths;  /* By thread. */
+    bool any_newly_deep;
+    size_t unresolved_count;
     struct sample sample;
 };
 
@@ -43,7 +51,7 @@ void resolver_destroy(struct resolver *resolver)
     ARRAY_FREE(resolver->trace.frames);
     ARRAY_FREE(resolver->stack.locations);
     ARRAY_FREE(resolver->location_of_slot);
-    ARRAY_FREE(resolver->is_deep);
+    ARRAY_FREE(resolver->depths);
     map_deinit(&resolver->stacks);
     free(resolver);
 }
@@ -57,17 +65,21 @@ bool resolver_check(struct resolver *resolver, const struct batch *batch, struct
     return sample_reader_check(&reader, err);
 }
 
-static bool prefetch(struct resolver *resolver, const struct batch *batch, struct error *err)
+static void prefetch(struct resolver *resolver, const struct batch *batch)
 {
     SCOPED(sample_reader) reader = {0};
     sample_reader_init(&reader, batch);
+    reader.skips_stacks = true;
     struct sample *sample = &resolver->sample;
-    while (sample_reader_next(&reader, sample))
-        callchain_expect(resolver->cache, &batch->modes.items[sample->event], sample);
-    if (!sample_reader_check(&reader, err))
-        return false;
+    bool any_unwinds = false;
+    while (sample_reader_next(&reader, sample)) {
+        const struct event_mode *mode = &batch->modes.items[sample->event];
+        callchain_expect(resolver->cache, mode, sample);
+        any_unwinds |= mode->method == WIRE_METHOD_DWARF;
+    }
+    if (any_unwinds)
+        rule_cache_expect_returns(resolver->cache);
     rule_cache_fetch(resolver->cache);
-    return true;
 }
 
 static uint32_t intern_location(struct resolver *resolver, struct batch *batch,
@@ -138,11 +150,28 @@ static void merge_sample(struct resolver *resolver, struct batch *batch)
         stack->locations.items[i] = intern_location(resolver, batch, &trace->frames.items[i]);
 }
 
+/* Has the history learn the merged sample if that is whole, or complete it if it is unresolved. */
+static void stitch_sample(struct resolver *resolver, struct batch *batch, uint32_t *stack)
+{
+    const struct trace *trace = &resolver->trace;
+    struct thread_history *thread = history_of_sample(resolver, batch);
+    if (!thread)
+        return;
+    if (*stack != UNRESOLVED) {
+        if (trace->ending == ENDING_COMPLETE)
+            stack_stitch_remember(resolver->history, thread, trace, &resolver->stack);
+    } else if (stack_stitch_extend(resolver->history, thread, trace, &resolver->stack)) {
+        *stack = intern_stack(resolver, &batch->unwound, trace->method, ENDING_STITCHED);
+        resolver->unresolved_count--;
+    }
+}
+
 /* Returns the index of the current sample's stack, or UNRESOLVED if it may yet be stitched. */
 static uint32_t resolve_sample(struct resolver *resolver, struct batch *batch)
 {
     const struct sample *sample = &resolver->sample;
     const struct event_mode *mode = &batch->modes.items[sample->event];
+    enum thread_depth *depth = &resolver->depths.items[sample->thread];
     struct trace *trace = &resolver->trace;
     merge_sample(resolver, batch);
     if (trace->method == WIRE_METHOD_LBR && mode->flags & WIRE_EVENT_STITCH_LBR) {
@@ -150,17 +179,25 @@ static uint32_t resolve_sample(struct resolver *resolver, struct batch *batch)
         if (thread &&
             lbr_stitch(resolver->history, thread, sample, mode->lbr_depth, &resolver->stack))
             trace->ending = ENDING_STITCHED;
-    } else if (trace->method == WIRE_METHOD_DWARF) {
-        bool truncated = trace->ending == ENDING_TRUNCATED;
-        if (truncated || stack_stitch_is_deep(trace))
-            resolver->is_deep.items[sample->thread] = resolver->any_deep = true;
-        if (truncated)
-            return UNRESOLVED;
     }
-    return intern_stack(resolver, &batch->unwound, trace->method, trace->ending);
+    if (trace->method != WIRE_METHOD_DWARF)
+        return intern_stack(resolver, &batch->unwound, trace->method, trace->ending);
+
+    bool truncated = trace->ending == ENDING_TRUNCATED;
+    uint32_t stack = truncated
+                         ? UNRESOLVED
+                         : intern_stack(resolver, &batch->unwound, trace->method, trace->ending);
+    resolver->unresolved_count += truncated;
+    if (*depth == THREAD_KNOWN) {
+        stitch_sample(resolver, batch, &stack);
+    } else if (truncated || stack_stitch_is_deep(trace)) {
+        *depth = THREAD_NEWLY_DEEP;
+        resolver->any_newly_deep = true;
+    }
+    return stack;
 }
 
-static void resolve_samples(struct resolver *resolver, struct batch *batch)
+static bool resolve_samples(struct resolver *resolver, struct batch *batch, struct error *err)
 {
     SCOPED(sample_reader) reader = {0};
     sample_reader_init(&reader, batch);
@@ -173,35 +210,38 @@ static void resolve_samples(struct resolver *resolver, struct batch *batch)
                                                .event = sample->event,
                                                .stack = resolve_sample(resolver, batch),
                                            });
+    return sample_reader_check(&reader, err);
 }
 
-/* Returns whether any sample is still unresolved. The last pass leaves none. */
-static bool stitch_samples(struct resolver *resolver, struct batch *batch, bool is_last_pass)
+static void stitch_newly_deep(struct resolver *resolver, struct batch *batch)
 {
     SCOPED(sample_reader) reader = {0};
     sample_reader_init(&reader, batch);
-    struct trace *trace = &resolver->trace;
-    bool any_left = false;
     while (sample_reader_next(&reader, &resolver->sample)) {
-        uint32_t *stack = &batch->unwound.samples.items[reader.position - 1].stack;
-        if (!resolver->is_deep.items[resolver->sample.thread] ||
-            (is_last_pass && *stack != UNRESOLVED))
+        if (resolver->depths.items[resolver->sample.thread] != THREAD_NEWLY_DEEP)
             continue;
         merge_sample(resolver, batch);
-        struct thread_history *thread = history_of_sample(resolver, batch);
-        if (*stack != UNRESOLVED) {
-            if (thread && trace->ending == ENDING_COMPLETE)
-                stack_stitch_remember(resolver->history, thread, trace, &resolver->stack);
-        } else if (thread &&
-                   stack_stitch_extend(resolver->history, thread, trace, &resolver->stack)) {
-            *stack = intern_stack(resolver, &batch->unwound, trace->method, ENDING_STITCHED);
-        } else if (is_last_pass) {
+        stitch_sample(resolver, batch, &batch->unwound.samples.items[reader.position - 1].stack);
+    }
+}
+
+/* Leaves none unresolved. */
+static void stitch_rest(struct resolver *resolver, struct batch *batch)
+{
+    SCOPED(sample_reader) reader = {0};
+    sample_reader_init(&reader, batch);
+    const struct trace *trace = &resolver->trace;
+    while (resolver->unresolved_count > 0 && sample_reader_next(&reader, &resolver->sample)) {
+        uint32_t *stack = &batch->unwound.samples.items[reader.position - 1].stack;
+        if (*stack != UNRESOLVED)
+            continue;
+        merge_sample(resolver, batch);
+        stitch_sample(resolver, batch, stack);
+        if (*stack == UNRESOLVED) {
             *stack = intern_stack(resolver, &batch->unwound, trace->method, trace->ending);
-        } else {
-            any_left = true;
+            resolver->unresolved_count--;
         }
     }
-    return any_left;
 }
 
 static void begin_batch(struct resolver *resolver, struct batch *batch)
@@ -214,22 +254,24 @@ static void begin_batch(struct resolver *resolver, struct batch *batch)
     ARRAY_RESERVE(batch->unwound.samples, batch->sample_count);
 
     history_begin(resolver->history, &batch->unwound);
-    resolver->is_deep.count = 0;
-    resolver->any_deep = false;
-    for (size_t i = 0; i < batch->threads.count; i++)
-        resolver->any_deep |=
-            ARRAY_PUSH(resolver->is_deep, history_knows(resolver->history, thread_key(batch, i)));
+    resolver->depths.count = resolver->unresolved_count = 0;
+    resolver->any_newly_deep = false;
+    for (size_t i = 0; i < batch->threads.count; i++) {
+        bool is_known = history_knows(resolver->history, thread_key(batch, i));
+        ARRAY_PUSH(resolver->depths, is_known ? THREAD_KNOWN : THREAD_SHALLOW);
+    }
 }
 
 bool resolver_run(struct resolver *resolver, struct batch *batch,
                   const struct cache_binary *binaries, struct error *err)
 {
     rule_cache_begin(resolver->cache, binaries, batch->addresses.items, batch->addresses.count);
-    if (!prefetch(resolver, batch, err))
-        return false;
+    prefetch(resolver, batch);
     begin_batch(resolver, batch);
-    resolve_samples(resolver, batch);
-    if (resolver->any_deep && stitch_samples(resolver, batch, false))
-        stitch_samples(resolver, batch, true);
+    if (!resolve_samples(resolver, batch, err))
+        return false;
+    if (resolver->any_newly_deep)
+        stitch_newly_deep(resolver, batch);
+    stitch_rest(resolver, batch);
     return true;
 }

@@ -38,9 +38,21 @@ static uint32_t read_chain(const struct batch *batch, struct cursor *c, uint32_t
     return depth;
 }
 
+/* Most words take one byte or two, and a branch cannot predict which. */
+static inline uint64_t read_short_varint(struct cursor *c)
+{
+    if (c->left < 2 || (c->at[0] & c->at[1] & 0x80))
+        return cursor_varint(c);
+    uint64_t is_long = c->at[0] >> 7;
+    uint64_t value = (c->at[0] & 0x7f) | (c->at[1] & -is_long) << 7;
+    c->at += 1 + is_long;
+    c->left -= 1 + is_long;
+    return value;
+}
+
 static inline struct word read_word(const struct batch *batch, struct cursor *c, uint64_t base)
 {
-    uint64_t encoded = cursor_varint(c), payload = encoded >> 2;
+    uint64_t encoded = read_short_varint(c), payload = encoded >> 2;
     switch (encoded & 3) {
     case WIRE_WORD_CODE:
         if (payload < batch->addresses.count)
@@ -59,7 +71,7 @@ static inline struct word read_word(const struct batch *batch, struct cursor *c,
 static void read_stack(struct sample_reader *reader, struct sample *sample)
 {
     sample->sp = sample->copy_bytes = sample->word_count = 0;
-    if (!(sample->flags & WIRE_SAMPLE_STACK))
+    if (!(sample->flags & WIRE_SAMPLE_STACK) || reader->skips_stacks)
         return;
     struct cursor c = reader->columns[WIRE_COLUMN_STACKS]; /* A local stays in registers. */
     uint64_t end = reader->stack_ends[sample->thread] += zigzag_decode(cursor_varint(&c));
@@ -68,12 +80,13 @@ static void read_stack(struct sample_reader *reader, struct sample *sample)
     uint32_t lead_bytes = -sample->sp & (sample->word_bytes - 1);
     uint32_t slots = (MAX(sample->copy_bytes, lead_bytes) - lead_bytes) / sample->word_bytes;
     sample->word_count = cursor_index(&c, slots + 1);
-    for (uint32_t i = 0, slot = 0; i < sample->word_count && !c.failed; i++, slot++) {
+    uint64_t base = sample->sp + lead_bytes, word_bytes = sample->word_bytes;
+    for (uint32_t i = 0, slot = 0, count = sample->word_count; i < count && !c.failed;
+         i++, slot++) {
         slot += cursor_index(&c, slots - slot);
         sample->index_of_slot[slot] = (uint16_t)i;
         sample->slot_of_index[i] = (uint16_t)slot;
-        sample->words[i] =
-            read_word(reader->batch, &c, sample->sp + lead_bytes + slot * sample->word_bytes);
+        sample->words[i] = read_word(reader->batch, &c, base + slot * word_bytes);
     }
     reader->columns[WIRE_COLUMN_STACKS] = c;
 }

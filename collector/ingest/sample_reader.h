@@ -6,6 +6,7 @@ struct sample_reader {
     const struct batch *batch;
     struct cursor columns[WIRE_COLUMN_COUNT];
     size_t position;
+    bool skips_stacks;                 /* Leaves the largest column unread and unchecked. */
     uint64_t weights[WIRE_MAX_EVENTS]; /* Each event's last. */
     uint64_t *stack_ends;              /* Each thread's last. */
 };

@@ -24,6 +24,7 @@ struct rule_cache {
 
     const struct cache_binary *binaries;
     const struct code_address *addresses;
+    size_t address_count;
     ARRAY(const struct site *) slots; /* By address * 2 + is_return. */
     ARRAY(struct wanted_site) wanted;
     struct site_query query;
@@ -73,6 +74,7 @@ void rule_cache_begin(struct rule_cache *cache, const struct cache_binary *binar
         forget_all(cache);
     cache->binaries = binaries;
     cache->addresses = addresses;
+    cache->address_count = address_count;
     cache->wanted.count = 0;
     ARRAY_RESERVE(cache->slots, 2 * address_count + 1);
     memset(cache->slots.items, 0, 2 * address_count * sizeof *cache->slots.items);
@@ -123,6 +125,13 @@ void rule_cache_expect(struct rule_cache *cache, uint32_t address, bool is_retur
     if (!site)
         ARRAY_PUSH(cache->wanted, (struct wanted_site){where->binary, where->offset, slot});
     cache->slots.items[slot] = site ? site : &site_unreadable;
+}
+
+void rule_cache_expect_returns(struct rule_cache *cache)
+{
+    for (uint32_t address = 0; address < cache->address_count; address++)
+        if (!cache->slots.items[address * 2] && rule_cache_kind(cache, address) == WIRE_BINARY_ELF)
+            rule_cache_expect(cache, address, true);
 }
 
 static bool ask_inspector(struct rule_cache *cache, const struct cache_binary *binary)

@@ -38,6 +38,8 @@ void rule_cache_begin(struct rule_cache *cache, const struct cache_binary *binar
 
 /* Notes that a site will probably be asked for; rule_cache_fetch then gets all such at once. */
 void rule_cache_expect(struct rule_cache *cache, uint32_t address, bool is_return);
+/* Expects as a return address each address in a program that has not been expected at all. */
+void rule_cache_expect_returns(struct rule_cache *cache);
 void rule_cache_fetch(struct rule_cache *cache);
 
 /* Never NULL. */

@@ -25,8 +25,8 @@ static bool stop(struct walk *walk, enum stack_ending ending)
 }
 
 /* For the two AT kinds this is the slot's address. */
-static struct word locate(struct frame_state *state, const struct cached_rule *rule,
-                          const struct rule_value *value)
+static inline struct word locate(struct frame_state *state, const struct cached_rule *rule,
+                                 const struct rule_value *value)
 {
     struct word base;
     switch (value->how) {
@@ -47,8 +47,8 @@ static struct word locate(struct frame_state *state, const struct cached_rule *r
     return base.known && value->offset ? WORD_NUMBER(base.value + (uint64_t)value->offset) : base;
 }
 
-static struct word recover(struct walk *walk, const struct cached_rule *rule,
-                           const struct rule_value *value, unsigned number)
+static inline struct word recover(struct walk *walk, const struct cached_rule *rule,
+                                  const struct rule_value *value, unsigned number)
 {
     struct frame_state *state = &walk->state;
     struct word word = locate(state, rule, value);
@@ -108,8 +108,14 @@ static bool step_by_rule(struct walk *walk, const struct cached_rule *rule)
         return stop(walk, caller.value == 0 ? ENDING_COMPLETE : ENDING_BAD_DATA);
 
     struct word restored[RULE_MAX_REGISTERS];
-    for (unsigned i = 0; i < rule->register_count; i++)
-        restored[i] = recover(walk, rule, &rule->registers[i].value, rule->registers[i].number);
+    bool is_plain = walk->is_return && state->cfa.known;
+    for (unsigned i = 0; i < rule->register_count; i++) {
+        const struct rule_register *saved = &rule->registers[i];
+        restored[i] =
+            is_plain && saved->value.how == RULE_AT_CFA /* As nearly always. */
+                ? sample_read(state->sample, state->cfa.value + (uint64_t)saved->value.offset)
+                : recover(walk, rule, &saved->value, saved->number);
+    }
     uint64_t old_sp = state->registers[arch->sp].value;
     state->registers[arch->sp] = state->cfa;
     for (unsigned i = 0; i < rule->register_count; i++)

@@ -144,6 +144,8 @@ static inline void merge_sample(void)
 {
     rule_cache_begin(world->cache, world->binaries, world->addresses, ADDRESS_COUNT);
     callchain_expect(world->cache, &world->mode, &world->sample);
+    if (world->mode.method == WIRE_METHOD_DWARF)
+        rule_cache_expect_returns(world->cache);
     rule_cache_fetch(world->cache);
     callchain_merge(world->cache, &world->mode, &world->sample, &world->trace);
 }
