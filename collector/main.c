@@ -140,6 +140,7 @@ static void on_finish_poll(int fd, short what, void *context)
     struct collector *collector = context;
     if (!ingest_finish(collector->ingest) || http_server_is_busy(collector->http))
         return;
+    namer_hurry(collector->namer);
     if (!collector->finish_deadline_ms)
         collector->finish_deadline_ms = clock_monotonic_ms() + FINISH_TIMEOUT_MS;
     struct database_pending pending;

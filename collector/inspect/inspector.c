@@ -345,3 +345,10 @@ bool inspector_name(struct inspector *inspector, struct naming *naming, struct e
     snprintf(naming->error, sizeof naming->error, "%.*s", (int)sizeof naming->error - 1, err->text);
     return true;
 }
+
+struct buffer inspector_take_strings(struct inspector *inspector)
+{
+    struct buffer strings = inspector->strings;
+    inspector->strings = (struct buffer){0};
+    return strings;
+}

@@ -7,6 +7,7 @@
 #include "collector/inspect/companion.h"
 #include "collector/store/model.h"
 #include "collector/unwind/rule.h"
+#include "shared/buffer.h"
 
 struct inspector;
 
@@ -37,3 +38,5 @@ bool inspector_describe_sites(struct inspector *inspector, const struct binary_r
 /* Gives every location at least one frame. Strings last until the next call. Files that cannot be
  * read leave poorer names and naming->error; it fails only if cancelled or no child can start. */
 bool inspector_name(struct inspector *inspector, struct naming *naming, struct error *err);
+/* Hands over the memory that the last call's strings lie in, so that they outlast the next. */
+struct buffer inspector_take_strings(struct inspector *inspector);

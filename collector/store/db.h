@@ -51,7 +51,7 @@ void db_deinit(struct db *db);
 /* Inserts many rows with one statement, which saves opening the table for each. */
 enum {
     DB_BULK_ROWS = 128,
-    DB_BULK_MAX_COLUMNS = 5,
+    DB_BULK_MAX_COLUMNS = 7,
 };
 
 struct db_bulk_sql {

@@ -3,9 +3,9 @@
 #include "shared/memory.h"
 
 enum {
-    WAYS = 8,
-    FIRST_SET_COUNT = 128,
-    CACHE_LINE_BYTES = 64,
+    WAYS = 16,
+    FIRST_SET_COUNT = 64,
+    PREFETCHED_BYTES = 3 * CACHE_LINE_BYTES, /* The later ways are mostly empty or cold. */
 };
 
 /* The most recently used entry comes first. */
@@ -77,10 +77,10 @@ static void grow(struct id_cache *cache)
     cache->set_count *= 2;
     cache->sets = NEW_ARRAY(struct id_cache_set, cache->set_count);
     for (size_t set = 0; set < old_count; set++) {
-        for (size_t way = WAYS; way-- > 0;) {
+        size_t filled[2] = {0}; /* Of the two sets that it splits into. */
+        for (size_t way = 0; way < WAYS && old_sets[set].ways[way].value; way++) {
             struct map_entry entry = old_sets[set].ways[way];
-            if (entry.value)
-                promote(ways_of(cache, entry.key), WAYS - 1, entry);
+            ways_of(cache, entry.key)[filled[(entry.key.low & old_count) != 0]++] = entry;
         }
     }
     free(old_sets);
@@ -91,7 +91,7 @@ void id_cache_put(struct id_cache *cache, struct map_key key, int64_t id)
     if (id == 0)
         return;
     /* Nothing is forgotten while the budget allows growing instead. A set first fills up when the
-     * cache is between a tenth and a quarter full. */
+     * cache is about a third full. */
     while (ways_of(cache, key)[WAYS - 1].value && cache->set_count * 2 <= cache->max_sets)
         grow(cache);
     promote(ways_of(cache, key), WAYS - 1, (struct map_entry){key, (uint64_t)id});
@@ -109,6 +109,6 @@ void id_cache_remove(struct id_cache *cache, struct map_key key, int64_t id)
 void id_cache_prefetch(const struct id_cache *cache, struct map_key key)
 {
     const char *set = (const char *)ways_of(cache, key);
-    for (size_t offset = 0; offset < sizeof(struct id_cache_set); offset += CACHE_LINE_BYTES)
+    for (size_t offset = 0; offset < PREFETCHED_BYTES; offset += CACHE_LINE_BYTES)
         __builtin_prefetch(set + offset);
 }

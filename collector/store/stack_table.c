@@ -18,6 +18,18 @@ enum {
 };
 
 static const struct db_bulk_sql insert_stacks = {"INSERT OR FAIL INTO _stacks", "", 4};
+static const struct db_bulk_sql insert_locations = {"INSERT OR FAIL INTO _locations", "", 4};
+
+/* A row of _locations. All three are words, so that it can be hashed whole. */
+struct location_row {
+    int64_t binary_row, address, is_return;
+};
+
+/* A location of the current batch that the cache does not have. */
+struct missed_location {
+    struct location_row row;
+    size_t index;
+};
 
 struct stack_table {
     struct db *db;
@@ -29,6 +41,7 @@ struct stack_table {
     /* Indexed like the tables of the current batch. */
     ARRAY(int64_t) binary_rows, location_ids, stack_ids;
     ARRAY(struct map_key) location_keys, stack_keys;
+    ARRAY(struct missed_location) missed;
 
     ARRAY(uint64_t) words; /* What a stack's key is the hash of. */
     struct buffer json;    /* The text that the rows in new_stacks point to. */
@@ -96,6 +109,7 @@ void stack_table_destroy(struct stack_table *table)
     ARRAY_FREE(table->stack_ids);
     ARRAY_FREE(table->location_keys);
     ARRAY_FREE(table->stack_keys);
+    ARRAY_FREE(table->missed);
     ARRAY_FREE(table->words);
     buffer_deinit(&table->json);
     free(table);
@@ -114,11 +128,6 @@ static int64_t intern_binary(struct stack_table *table, const struct unwound_bin
     return row;
 }
 
-/* A row of _locations. All three are words, so that it can be hashed whole. */
-struct location_row {
-    int64_t binary_row, address, is_return;
-};
-
 static struct location_row location_row_of(const struct stack_table *table,
                                            const struct unwound_batch *batch, size_t index)
 {
@@ -130,30 +139,64 @@ static struct location_row location_row_of(const struct stack_table *table,
     return (struct location_row){binary_row, (int64_t)location->offset, location->is_return};
 }
 
-static int64_t store_location(struct stack_table *table, const struct unwound_batch *batch,
-                              size_t index)
+static int compare_missed(const void *left, const void *right)
+{
+    const struct location_row *a = left, *b = right;
+    return COMPARE(a->binary_row, b->binary_row) ?: COMPARE(a->address, b->address) ?: COMPARE(a->is_return, b->is_return);
+}
+
+struct location_writer {
+    int64_t last_id;
+    struct db_bulk rows;
+    struct frame_writer frames;
+};
+
+static int64_t store_location(struct stack_table *table, struct location_writer *writer,
+                              const struct unwound_batch *batch,
+                              const struct missed_location *missed)
 {
     struct db *db = table->db;
-    struct location_row row = location_row_of(table, batch, index);
+    struct location_row row = missed->row;
     int64_t id = DB_RUN(
         db, "SELECT id FROM _locations WHERE binary_id = ? AND address = ? AND is_return = ?",
         DB_INT(row.binary_row), DB_INT(row.address), DB_INT(row.is_return));
-    if (id)
+    if (id || db->failed)
         return id;
 
-    DB_RUN(db, "INSERT INTO _locations VALUES (NULL, ?, ?, ?)", DB_INT(row.binary_row),
-           DB_INT(row.address), DB_INT(row.is_return));
-    id = db_inserted_id(db);
-    if (!id)
-        return 0;
-    const struct unwound_location *location = &batch->locations.items[index];
+    id = ++writer->last_id;
+    db_bulk_add(db, &writer->rows,
+                (struct db_value[]){DB_INT(id), DB_INT(row.binary_row), DB_INT(row.address),
+                                    DB_INT(row.is_return)});
+    const struct unwound_location *location = &batch->locations.items[missed->index];
     const struct unwound_binary *binary = &batch->binaries.items[location->binary];
     struct named_frame frame = {.function =
                                     binary_kind_is_function(binary->kind) ? binary->name : NULL,
                                 .start = location->offset};
-    frame_table_add(db, id, row.binary_row, &frame, 1);
+    frame_writer_add(&writer->frames, id, row.binary_row, &frame, 1);
     map_put(&table->last_locations, MAP_KEY(row.binary_row, 0), (uint64_t)id);
     return id;
+}
+
+/* In the order of the index, which visits a page once and gives a binary consecutive ids. */
+static void store_missed_locations(struct stack_table *table, const struct unwound_batch *batch)
+{
+    struct location_writer writer = {
+        .last_id = DB_RUN(table->db, "SELECT seq FROM sqlite_sequence WHERE name = '_locations'"),
+        .rows.sql = &insert_locations,
+    };
+    frame_writer_start(&writer.frames, table->db);
+    ARRAY_SORT(table->missed, compare_missed);
+    int64_t id = 0;
+    ARRAY_EACH (missed, table->missed) {
+        if (missed == table->missed.items || compare_missed(missed - 1, missed) != 0) {
+            id = store_location(table, &writer, batch, missed);
+            id_cache_put(&table->locations, table->location_keys.items[missed->index], id);
+        }
+        table->location_ids.items[missed->index] = id;
+    }
+    db_bulk_flush(table->db, &writer.rows);
+    frame_writer_finish(&writer.frames);
+    table->missed.count = 0;
 }
 
 static void intern_locations(struct stack_table *table, const struct unwound_batch *batch)
@@ -173,13 +216,13 @@ static void intern_locations(struct stack_table *table, const struct unwound_bat
     for (size_t i = 0; i < count; i++) {
         if (i + PREFETCH_DISTANCE < count)
             id_cache_prefetch(&table->locations, keys[i + PREFETCH_DISTANCE]);
-        int64_t id = id_cache_get(&table->locations, keys[i]);
-        if (!id) {
-            id = store_location(table, batch, i);
-            id_cache_put(&table->locations, keys[i], id);
-        }
-        table->location_ids.items[i] = id;
+        table->location_ids.items[i] = id_cache_get(&table->locations, keys[i]);
+        if (!table->location_ids.items[i])
+            ARRAY_PUSH(table->missed,
+                       (struct missed_location){location_row_of(table, batch, i), i});
     }
+    if (table->missed.count > 0)
+        store_missed_locations(table, batch);
 }
 
 static struct map_key stack_key(struct stack_table *table, const struct unwound_batch *batch,
@@ -296,7 +339,7 @@ void stack_table_delete_location(struct stack_table *table, int64_t location_id)
         row = (struct location_row){sqlite3_column_int64(query, 0), sqlite3_column_int64(query, 1),
                                     sqlite3_column_int64(query, 2)};
     id_cache_remove(&table->locations, map_key_of_bytes(&row, sizeof(row)), location_id);
-    frame_table_delete(db, location_id);
+    frame_table_delete(db, location_id, location_id);
     DB_RUN(db,
            "UPDATE _binaries SET last_location ="
            " (SELECT coalesce(max(id), 0) FROM _locations WHERE binary_id = ?1)"

@@ -102,7 +102,8 @@ static enum store_outcome apply(struct store *store, const struct store_job *job
         binary_table_save_need(db, job->need);
         break;
     case STORE_JOB_NAMES:
-        frame_table_rename(db, job->naming);
+        for (size_t i = 0; i <= job->further_namings; i++)
+            frame_table_rename(db, &job->naming[i]);
         break;
     }
     return STORE_DONE;

@@ -37,7 +37,7 @@ enum store_job_kind {
     STORE_JOB_PARK,    /* Records id as received and parked, unless it was received before. */
     STORE_JOB_UNPARK,  /* Stores batch, if any, and forgets id; a duplicate unless it is parked. */
     STORE_JOB_BINARY,  /* Saves binary. If its files changed, its locations are named again. */
-    STORE_JOB_NAMES,   /* Saves naming, unless the binary's generation has moved on. */
+    STORE_JOB_NAMES,   /* Saves each naming, unless its binary's generation has moved on. */
     STORE_JOB_NEED,    /* Saves need. */
 };
 
@@ -55,6 +55,7 @@ struct store_job {
     const struct binary_record *binary;
     bool renames; /* The binary's locations are named again even if its files are the same. */
     const struct naming *naming;
+    size_t further_namings; /* How many follow it in an array. */
     const struct binary_need *need;
     /* Called on the writer's thread, in order of submission, after the transaction has ended. */
     void (*done)(struct store_job *job, enum store_outcome outcome);

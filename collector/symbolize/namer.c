@@ -1,3 +1,5 @@
+/* A commit costs more than naming a hundred locations. So a round covers many binaries, and while
+ * batches keep coming the namer lets locations gather. */
 #include "collector/symbolize/namer.h"
 
 #include "collector/inspect/inspector.h"
@@ -7,7 +9,12 @@
 #include "shared/thread.h"
 
 enum {
-    LOCATIONS_PER_ROUND = 4096,
+    LOCATIONS_PER_BINARY = 4096, /* In one round. */
+    LOCATIONS_PER_ROUND = 8192,
+    BINARIES_PER_ROUND = 64,
+    ROUND_MS = 250,
+    QUIET_MS = 50, /* Longer than the store's gap between commits. */
+    MAX_GATHERING_MS = 1000,
     TIMEOUT_MS = 120000, /* Inflating and indexing a gigabyte of DWARF must fit. */
     FIRST_BACKOFF_MS = 250,
     MAX_BACKOFF_MS = 30000,
@@ -16,28 +23,82 @@ enum {
 struct namer {
     struct store *store;
     struct inspector *inspector;
-    struct naming naming;
     pthread_t thread;
 
     pthread_mutex_t mutex;
     pthread_cond_t changed;
-    bool has_work, stopping;
+    bool has_work, is_hurried, stopping;
+    int64_t woken_ms, round_ended_ms;
 };
 
-/* Names one run of locations, and wakes the namer again if there was one. */
+struct round {
+    ARRAY(struct naming) namings;
+    ARRAY(struct buffer) strings; /* What their frames point into. */
+    size_t location_count;
+    bool leaves_work;
+};
+
+static void naming_deinit(struct naming *naming)
+{
+    ARRAY_FREE(naming->locations);
+    ARRAY_FREE(naming->frames);
+}
+
+static void round_deinit(struct round *round)
+{
+    ARRAY_EACH (naming, round->namings)
+        naming_deinit(naming);
+    ARRAY_FREE(round->namings);
+    ARRAY_EACH (strings, round->strings)
+        buffer_deinit(strings);
+    ARRAY_FREE(round->strings);
+}
+
+static bool round_has_binary(const struct round *round, int64_t binary_row)
+{
+    ARRAY_EACH (naming, round->namings)
+        if (naming->binary_row == binary_row)
+            return true;
+    return false;
+}
+
+/* Ends when every binary has had its turn, or the round is large or old enough. */
+static bool fill_round(struct namer *namer, struct round *round, struct error *err)
+{
+    int64_t deadline_ms = clock_monotonic_ms() + ROUND_MS;
+    do {
+        SCOPED(naming) naming = {0};
+        if (!store_next_unnamed(namer->store, LOCATIONS_PER_BINARY, &naming, err))
+            return false;
+        if (naming.locations.count == 0 || round_has_binary(round, naming.binary_row))
+            return true;
+        if (!inspector_name(namer->inspector, &naming, err))
+            return false;
+        round->location_count += naming.locations.count;
+        round->leaves_work |= naming.locations.count == LOCATIONS_PER_BINARY;
+        ARRAY_PUSH(round->strings, inspector_take_strings(namer->inspector));
+        ARRAY_PUSH(round->namings, naming);
+        naming = (struct naming){0};
+    } while (round->location_count < LOCATIONS_PER_ROUND &&
+             round->namings.count < BINARIES_PER_ROUND && clock_monotonic_ms() < deadline_ms);
+    return round->leaves_work = true;
+}
+
 static bool name_round(struct namer *namer, struct error *err)
 {
-    struct naming *naming = &namer->naming;
-    if (!store_next_unnamed(namer->store, LOCATIONS_PER_ROUND, naming, err))
+    SCOPED(round) round = {0};
+    if (!fill_round(namer, &round, err))
         return false;
-    if (naming->locations.count == 0)
+    if (round.namings.count == 0)
         return true;
-    if (!inspector_name(namer->inspector, naming, err))
-        return false;
-    struct store_job job = {.kind = STORE_JOB_NAMES, .naming = naming};
+    struct store_job job = {.kind = STORE_JOB_NAMES,
+                            .naming = round.namings.items,
+                            .further_namings = round.namings.count - 1};
     if (store_run(namer->store, &job) == STORE_FAILED)
         return error_set(err, ERROR_SYSTEM, "the database did not take the names");
-    namer_wake(namer);
+    HOLD_LOCK(&namer->mutex);
+    namer->has_work = true; /* The store drops the names of a binary whose files have changed. */
+    namer->round_ended_ms = round.leaves_work ? 0 : clock_monotonic_ms();
     return true;
 }
 
@@ -47,6 +108,12 @@ static bool await_work(struct namer *namer)
     HOLD_LOCK(&namer->mutex);
     while (!namer->has_work && !namer->stopping)
         pthread_cond_wait(&namer->changed, &namer->mutex);
+    while (!namer->stopping && !namer->is_hurried) {
+        int64_t due_ms = MIN(namer->woken_ms + QUIET_MS, namer->round_ended_ms + MAX_GATHERING_MS);
+        if (clock_monotonic_ms() >= due_ms)
+            break;
+        thread_wait_until(&namer->changed, &namer->mutex, due_ms);
+    }
     namer->has_work = false;
     return !namer->stopping;
 }
@@ -108,8 +175,6 @@ void namer_destroy(struct namer *namer)
     inspector_cancel(namer->inspector);
     pthread_join(namer->thread, NULL);
     inspector_destroy(namer->inspector);
-    ARRAY_FREE(namer->naming.locations);
-    ARRAY_FREE(namer->naming.frames);
     pthread_cond_destroy(&namer->changed);
     pthread_mutex_destroy(&namer->mutex);
     free(namer);
@@ -117,5 +182,13 @@ void namer_destroy(struct namer *namer)
 
 void namer_wake(struct namer *namer)
 {
-    raise_flag(namer, &namer->has_work);
+    HOLD_LOCK(&namer->mutex);
+    namer->has_work = true;
+    namer->woken_ms = clock_monotonic_ms();
+    pthread_cond_signal(&namer->changed);
+}
+
+void namer_hurry(struct namer *namer)
+{
+    raise_flag(namer, &namer->is_hurried);
 }

@@ -13,3 +13,5 @@ void namer_destroy(struct namer *namer); /* Abandons the work in hand. Accepts N
 
 /* Says that the store has new locations to name. Safe from any thread. */
 void namer_wake(struct namer *namer);
+/* From now on it names at once, instead of letting locations gather. */
+void namer_hurry(struct namer *namer);
