@@ -1,6 +1,7 @@
 /* A search has a turn at each source. A turn is "owed" from when the catalog asks for it until it
  * has run once, and the catalog, with `status --wait` behind it, waits for exactly the owed turns.
- * Whatever is still lacking then is retried without anybody waiting.
+ * Whatever is still lacking then is retried without anybody waiting. A search ends once nothing is
+ * lacking or the catalog has released its binary, so retention bounds their number.
  *
  * The debug directories have one thread and each server has its own few, so no source queues behind
  * another. Servers are asked after the directories, which spares downloading what is at hand. A
@@ -42,6 +43,7 @@ struct turn {
 struct search {
     struct binary_id id;
     uint64_t round;
+    size_t index; /* In the finder's list. */
     struct turn turns[];
 };
 
@@ -87,6 +89,7 @@ void finder_seek(struct finder *finder, const struct binary_id *id, uint64_t rou
     if (!search) {
         search = memory_zeroed(1, sizeof *search + turn_count * sizeof(struct turn));
         search->id = *id;
+        search->index = finder->searches.count;
         for (size_t i = 0; i < turn_count; i++)
             search->turns[i].retry_at_ms = NEVER;
         map_put_pointer(&finder->by_id, binary_id_key(id), search);
@@ -120,7 +123,25 @@ static void start_turn(struct turn *turn)
     turn->is_running = true;
 }
 
-/* Returns the round that has ended, or 0 while turns are owed. */
+static bool is_over(const struct finder *finder, const struct search *search)
+{
+    for (const struct turn *turn = search->turns; turn <= &search->turns[finder->server_count];
+         turn++)
+        if (turn->is_asked || turn->is_running || turn->failure)
+            return false;
+    return true;
+}
+
+static void remove_search(struct finder *finder, struct search *search)
+{
+    struct search *last = finder->searches.items[--finder->searches.count];
+    last->index = search->index;
+    finder->searches.items[last->index] = last;
+    map_remove(&finder->by_id, binary_id_key(&search->id));
+    free(search);
+}
+
+/* Returns the round that has ended, or 0 while turns are owed. Frees a search that is over. */
 static uint64_t end_turn(struct finder *finder, struct search *search, struct turn *turn,
                          const char *failure, struct buffer *failures)
 {
@@ -139,6 +160,8 @@ static uint64_t end_turn(struct finder *finder, struct search *search, struct tu
         if (each->failure)
             buffer_printf(failures, "%s%s", failures->size ? "; " : "", each->failure);
     }
+    if (is_over(finder, search))
+        remove_search(finder, search);
     return round;
 }
 
@@ -148,9 +171,10 @@ static void report_turn(struct finder *finder, struct search *search, struct tur
 {
     HOLD_LOCK(&finder->report_lock);
     SCOPED_BUFFER failures = {0};
+    struct binary_id id = search->id;
     uint64_t round = end_turn(finder, search, turn, failure, &failures);
     if (!finder->stopping) /* An abandoned turn has not ended its round. */
-        catalog_report_search(finder->catalog, &search->id, round,
+        catalog_report_search(finder->catalog, &id, round,
                               failures.size ? buffer_string(&failures) : NULL);
 }
 
