@@ -19,7 +19,7 @@ void kallsyms_deinit(struct kallsyms *kallsyms)
 static uint64_t read_hex(char **text)
 {
     uint64_t value = 0;
-    for (; isxdigit((uint8_t)**text); (*text)++) /* Letters have bit 6, and A ends in 1. */
+    for (; isxdigit((uint8_t) * *text); (*text)++) /* Letters have bit 6, and A ends in 1. */
         value = value << 4 | (uint64_t)((**text & 0xf) + 9 * (**text >> 6));
     return value;
 }
@@ -27,7 +27,7 @@ static uint64_t read_hex(char **text)
 static void append_hex(struct buffer *out, uint64_t value)
 {
     for (int shift = (63 - __builtin_clzll(value | 1)) & ~3; shift >= 0; shift -= 4)
-        buffer_append_byte(out, (uint8_t)"0123456789abcdef"[value >> shift & 0xf]);
+        buffer_append_byte(out, (uint8_t) "0123456789abcdef"[value >> shift & 0xf]);
 }
 
 /* Lines read "ADDRESS TYPE NAME", and then "\t[MODULE]" for a module's symbols. */
@@ -35,7 +35,7 @@ static void add_line(struct kallsyms *kallsyms, char *line)
 {
     char *rest = line;
     struct kallsyms_symbol symbol = {.runtime_addr = read_hex(&rest)};
-    if (symbol.runtime_addr == 0 || strlen(rest) < 4 || rest[0] != ' ' || rest[2] != ' ')
+    if (symbol.runtime_addr == 0 || rest[0] != ' ' || !rest[1] || rest[2] != ' ' || !rest[3])
         return;
     symbol.type = rest[1];
     rest += 3;

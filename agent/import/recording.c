@@ -110,8 +110,9 @@ static bool read_sparsely(struct recording *recording, size_t size, struct curso
     cursor_read(&tail, sample + tail_offset, SAMPLE_TAIL_BYTES);
     *record = cursor_over(sample, size);
     size_t needed = needed_bytes(&recording->header, *record, head.left);
-    if (!tail.failed && (needed <= head.left || file_read_at(input->fd, sample + head.left,
-                                                             needed - head.left, position + head.left)))
+    if (!tail.failed &&
+        (needed <= head.left ||
+         file_read_at(input->fd, sample + head.left, needed - head.left, position + head.left)))
         return input_skip(input, SAMPLE_TAIL_BYTES);
     input_seek(input, position, input->end);
     return false;

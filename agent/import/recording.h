@@ -32,5 +32,6 @@ bool recording_open(struct recording *recording, int fd, struct error *err);
 void recording_deinit(struct recording *recording);
 
 /* The next record from the kernel, or the end of a round, valid until the next call. It has at
- * least its perf_event_header. The unused part of a stack copy may hold anything. False at the end. */
+ * least its perf_event_header. The unused part of a stack copy may hold anything. False at the end.
+ */
 bool recording_next(struct recording *recording, struct cursor *record);

@@ -18,6 +18,8 @@ static bool run_import(const struct options *options, struct error *err)
     arguments_forward(&agent, options, import_options);
     arguments_forward(&agent, options, sampling_options);
 
+    /* The agent and a private collector are short-lived, so page faults matter more than memory. */
+    setenv("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1", false);
     struct session_setup setup = {.collector_arguments = &collector, .agent_arguments = &agent};
     setup.binaries_root = options_text(options, "symfs", NULL);
     if (!cli_data_dir(options, &setup.data_dir, err) || !session_run(&setup, err))

@@ -264,7 +264,8 @@ static void on_readable(struct bufferevent *socket, void *context)
         size_t limit = connection->host ? WIRE_MAX_FRAME_BYTES : WIRE_MAX_HELLO_BYTES, bytes = 0;
         enum frame_status status = frame_peek(input, limit, &bytes, &err);
         if (status == FRAME_READY)
-            read_up_to(socket, holds_reservation(connection) ? bytes : MIN(bytes, READ_AHEAD_BYTES));
+            read_up_to(socket,
+                       holds_reservation(connection) ? bytes : MIN(bytes, READ_AHEAD_BYTES));
         if (status == FRAME_READY && evbuffer_get_length(input) < MIN(bytes, READ_AHEAD_BYTES))
             status = FRAME_INCOMPLETE;
         if (status == FRAME_READY && !reserve(connection, bytes)) {

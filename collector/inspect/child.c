@@ -74,6 +74,20 @@ void child_stop(struct child *child)
     kill_and_reap(child);
 }
 
+/* The child fills tens of megabytes at once, and faulting them in page by page would take a third
+ * of its time. An operator's own setting comes later, and so wins. Borrows the strings. */
+static char **with_huge_pages(char **inherited)
+{
+    size_t count = 0;
+    while (inherited && inherited[count])
+        count++;
+    char **environment = NEW_ARRAY(char *, count + 2);
+    environment[0] = "GLIBC_TUNABLES=glibc.malloc.hugetlb=1";
+    for (size_t i = 0; i < count; i++)
+        environment[i + 1] = inherited[i];
+    return environment;
+}
+
 /* Returns an errno value. In a process group of its own, the child outlives a Ctrl-C and serves the
  * collector while that finishes its work. */
 static int spawn(pid_t *pid, int socket)
@@ -95,7 +109,8 @@ static int spawn(pid_t *pid, int socket)
                                               POSIX_SPAWN_SETSIGDEF);
 
     char *argv[] = {program_invocation_name, PROTOCOL_CHILD_ARGUMENT, NULL};
-    int failure = posix_spawn(pid, "/proc/self/exe", &actions, &attributes, argv, environ);
+    AUTO_FREE char **environment = with_huge_pages(environ);
+    int failure = posix_spawn(pid, "/proc/self/exe", &actions, &attributes, argv, environment);
     posix_spawnattr_destroy(&attributes);
     posix_spawn_file_actions_destroy(&actions);
     return failure;

@@ -31,8 +31,9 @@ static bool decompress(uint32_t method, struct cursor in, void *out, size_t size
     if (method == COMPRESSION_ZSTD)
         return ZSTD_decompress(out, size, in.at, in.left) == size;
     struct libdeflate_decompressor *zlib = libdeflate_alloc_decompressor();
-    bool ok = zlib && method == ELFCOMPRESS_ZLIB &&
-              libdeflate_zlib_decompress(zlib, in.at, in.left, out, size, NULL) == LIBDEFLATE_SUCCESS;
+    bool ok =
+        zlib && method == ELFCOMPRESS_ZLIB &&
+        libdeflate_zlib_decompress(zlib, in.at, in.left, out, size, NULL) == LIBDEFLATE_SUCCESS;
     libdeflate_free_decompressor(zlib);
     return ok;
 }

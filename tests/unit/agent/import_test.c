@@ -4,6 +4,7 @@
 #include <stddef.h>
 #include <stdint.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <cmocka.h>
 
@@ -212,6 +213,54 @@ static void tracing_data_names_tracepoints(void **state)
     assert_string_equal(header.events.items[0].name ?: "", "sched:sched_switch");
 }
 
+/* Stack words and the chain before them say which sample they belong to. */
+static void append_stack_sample(struct buffer *out, uint64_t number, uint64_t depth, uint64_t used)
+{
+    const uint64_t reserved = 40000;
+    APPEND_WORDS(out, sample_head(8 * (depth + 4) + reserved), depth);
+    for (uint64_t i = 0; i < depth; i++)
+        APPEND_WORDS(out, number);
+    APPEND_WORDS(out, reserved);
+    for (uint64_t at = 0; at < reserved; at += 8)
+        APPEND_WORDS(out, number << 32 | at);
+    APPEND_WORDS(out, used);
+}
+
+static void large_samples_keep_all_that_they_use(void **state)
+{
+    (void)state;
+    static const uint64_t depths[] = {0, 3, 509, 510, 2000}, uses[] = {0, 8, 4096, 39504, 40000};
+    const size_t count = COUNT_OF(depths) * COUNT_OF(uses);
+    struct perf_event_attr attr = {.sample_type = PERF_SAMPLE_CALLCHAIN | PERF_SAMPLE_STACK_USER};
+    SCOPED_BUFFER file = {0};
+    buffer_append_string(&file, "PERFILE2");
+    APPEND_WORDS(&file, FILE_HEADER_BYTES, ATTR_ENTRY_BYTES, FILE_HEADER_BYTES, ATTR_ENTRY_BYTES,
+                 DATA_OFFSET, 0, 0, 0, 0, 0, 0, 0);
+    buffer_append(&file, &attr, sizeof attr);
+    APPEND_WORDS(&file, 0, 0);
+    for (size_t i = 0; i < 2 * count; i++)
+        append_stack_sample(&file, i, depths[i % count / COUNT_OF(uses)], uses[i % COUNT_OF(uses)]);
+
+    char path[] = "/var/tmp/farstack-test-XXXXXX"; /* Files in memory are read whole. */
+    int fd = mkstemp(path);
+    assert_true(unlink(path) == 0 && file_write_all(fd, file.data, file.size - 8));
+    SCOPED(recording) recording = {0};
+    struct error err;
+    assert_true(recording_open(&recording, fd, &err));
+    uint64_t number = 0;
+    for (struct cursor bytes; recording_next(&recording, &bytes); number++) {
+        struct record record;
+        assert_true(record_parse(&attr, bytes, &record));
+        assert_int_equal(record.sample.chain.left, 8 * depths[number % count / COUNT_OF(uses)]);
+        while (record.sample.chain.left > 0)
+            assert_int_equal(cursor_u64(&record.sample.chain), number);
+        assert_int_equal(record.sample.stack.left, uses[number % COUNT_OF(uses)]);
+        for (uint64_t at = 0; record.sample.stack.left > 0; at += 8)
+            assert_int_equal(cursor_u64(&record.sample.stack), number << 32 | at);
+    }
+    assert_int_equal(number, 2 * count - 1); /* The last is cut short. */
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -220,6 +269,7 @@ int main(void)
         cmocka_unit_test(a_round_releases_only_what_preceded_the_one_before),
         cmocka_unit_test(without_rounds_the_budget_releases_in_order),
         cmocka_unit_test(only_the_used_part_of_a_stack_copy_is_kept),
+        cmocka_unit_test(large_samples_keep_all_that_they_use),
         cmocka_unit_test(names_lose_only_the_terms_that_say_how_to_sample),
         cmocka_unit_test(tracing_data_names_tracepoints),
     };
