@@ -5,6 +5,8 @@
 #include <sys/random.h>
 #include <zstd_errors.h>
 
+#define LONG_PIECE_BYTES 512 /* A shorter one does not repay entropy tables. */
+
 const char *const wire_column_names[WIRE_COLUMN_COUNT] = {
     "addresses", "heads", "chains", "registers", "stacks", "branches", "raw",
 };
@@ -91,25 +93,35 @@ void frame_compress(ZSTD_CCtx *context, const void *bytes, size_t size, int leve
     out->size += written;
 }
 
-void frame_compress_parts(ZSTD_CCtx *context, const void *bytes, const size_t *ends, size_t count,
-                          int level, struct buffer *out)
+static void compress_piece(ZSTD_CCtx *context, struct cursor piece, ZSTD_EndDirective ending,
+                           struct buffer *out)
 {
-    ZSTD_CCtx_setParameter(context, ZSTD_c_compressionLevel, level);
+    ZSTD_inBuffer input = {piece.at, piece.left};
+    size_t unwritten;
+    do {
+        uint8_t *room = buffer_reserve(out, 4 * KIB);
+        ZSTD_outBuffer output = {room, out->capacity - out->size};
+        unwritten = ZSTD_compressStream2(context, &output, &input, ending);
+        if (ZSTD_isError(unwritten))
+            abort(); /* Only memory can run out. */
+        out->size += output.pos;
+    } while (input.pos < input.size || (ending != ZSTD_e_continue && unwritten > 0));
+}
+
+void frame_compress_pieces(ZSTD_CCtx *context, const struct cursor *pieces, size_t count,
+                           struct buffer *out)
+{
+    size_t total = 0;
+    for (size_t i = 0; i < count; i++)
+        total += pieces[i].left;
+    ZSTD_CCtx_setPledgedSrcSize(context, total);
     ZSTD_CCtx_setParameter(context, ZSTD_c_checksumFlag, 1);
-    ZSTD_CCtx_setPledgedSrcSize(context, ends[count - 1]);
-    ZSTD_inBuffer input = {bytes};
     for (size_t i = 0; i < count; i++) {
-        input.size = ends[i];
-        for (size_t left = 1; left > 0;) {
-            uint8_t *room = buffer_reserve(out, 4 * KIB);
-            ZSTD_outBuffer output = {room, out->capacity - out->size};
-            left = ZSTD_compressStream2(context, &output, &input,
-                                        i + 1 < count ? ZSTD_e_flush : ZSTD_e_end);
-            if (ZSTD_isError(left))
-                abort(); /* Only memory can run out. */
-            out->size += output.pos;
-        }
+        if (pieces[i].left >= LONG_PIECE_BYTES)
+            compress_piece(context, (struct cursor){0}, ZSTD_e_flush, out);
+        compress_piece(context, pieces[i], ZSTD_e_continue, out);
     }
+    compress_piece(context, (struct cursor){0}, ZSTD_e_end, out);
 }
 
 bool frame_decompress(ZSTD_DCtx *context, struct cursor compressed, size_t max_bytes,

@@ -31,10 +31,10 @@ void frame_write(struct evbuffer *output, enum wire_message type, const struct b
 /* Appends one zstd frame. */
 void frame_compress(ZSTD_CCtx *context, const void *bytes, size_t size, int level,
                     struct buffer *out);
-/* The same for bytes that consist of unlike parts, which end at those offsets. Each gets entropy
- * tables of its own. */
-void frame_compress_parts(ZSTD_CCtx *context, const void *bytes, const size_t *ends, size_t count,
-                          int level, struct buffer *out);
+/* The same for a row of pieces, at the context's own settings. Each long piece gets entropy tables
+ * of its own, so unlike data should be in separate pieces. */
+void frame_compress_pieces(ZSTD_CCtx *context, const struct cursor *pieces, size_t count,
+                           struct buffer *out);
 /* Replaces the contents of out. */
 bool frame_decompress(ZSTD_DCtx *context, struct cursor compressed, size_t max_bytes,
                       struct buffer *out, struct error *err);

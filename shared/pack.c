@@ -44,6 +44,11 @@ void pack_string(struct buffer *out, const char *text)
         msgpack_pack_nil(PACKER(out));
 }
 
+void pack_bytes_header(struct buffer *out, size_t size)
+{
+    msgpack_pack_bin(PACKER(out), size);
+}
+
 void pack_bytes(struct buffer *out, const void *bytes, size_t size)
 {
     msgpack_pack_bin_with_body(PACKER(out), bytes, size);

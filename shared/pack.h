@@ -12,6 +12,7 @@ void pack_int(struct buffer *out, int64_t value);
 void pack_bool(struct buffer *out, bool value);
 void pack_string(struct buffer *out, const char *text); /* NULL becomes nil. */
 void pack_bytes(struct buffer *out, const void *bytes, size_t size);
+void pack_bytes_header(struct buffer *out, size_t size); /* The bytes themselves must follow. */
 
 /* A key and its value, inside a map. */
 void pack_uint_field(struct buffer *out, const char *key, uint64_t value);

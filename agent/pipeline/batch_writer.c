@@ -4,10 +4,10 @@
 #include "shared/frame.h"
 
 enum {
-    /* A fleet pays for its bytes all day, while an import is waited for. */
-    LIVE_COMPRESSION_LEVEL = 6,
-    IMPORT_COMPRESSION_LEVEL = 1,
-    SMALLEST_PART_BYTES = 512, /* A shorter column does not repay entropy tables of its own. */
+    COMPRESSION_LEVEL = 3,
+    /* Larger tables cost more in memory and cache misses than they find. */
+    COMPRESSION_TABLE_LOG = 15,
+    COMPRESSION_WINDOW_LOG = 18,
     PROFILE_KEYS = 9,
     BODY_KEYS_BESIDE_COLUMNS = PROFILE_KEYS + 9,
     /* Keys of binaries are their pointers, or this tag on an instance or a name's hash, or an
@@ -25,11 +25,21 @@ static void start_batch(struct batch_writer *writer)
     map_clear(&writer->address_indexes);
 }
 
+static ZSTD_CCtx *create_compressor(void)
+{
+    ZSTD_CCtx *compressor = ZSTD_createCCtx();
+    ZSTD_CCtx_setParameter(compressor, ZSTD_c_compressionLevel, COMPRESSION_LEVEL);
+    ZSTD_CCtx_setParameter(compressor, ZSTD_c_hashLog, COMPRESSION_TABLE_LOG);
+    ZSTD_CCtx_setParameter(compressor, ZSTD_c_chainLog, COMPRESSION_TABLE_LOG);
+    ZSTD_CCtx_setParameter(compressor, ZSTD_c_windowLog, COMPRESSION_WINDOW_LOG);
+    return compressor;
+}
+
 void batch_writer_init(struct batch_writer *writer, const struct profile *profile,
                        struct binaries *binaries)
 {
     *writer = (struct batch_writer){
-        .profile = profile, .binaries = binaries, .compressor = ZSTD_createCCtx()};
+        .profile = profile, .binaries = binaries, .compressor = create_compressor()};
     start_batch(writer);
 }
 
@@ -292,6 +302,26 @@ static void settle_ids(struct batch_writer *writer)
     }
 }
 
+/* Compresses what is packed and then the columns, which are too large to copy, and empties those.
+ */
+static void compress_body(struct batch_writer *writer, struct buffer *body)
+{
+    struct buffer *packed = &writer->packed;
+    size_t starts[WIRE_COLUMN_COUNT + 1] = {0};
+    for (size_t i = 0; i < WIRE_COLUMN_COUNT; i++) {
+        pack_string(packed, wire_column_names[i]);
+        pack_bytes_header(packed, writer->columns[i].size);
+        starts[i + 1] = packed->size;
+    }
+    struct cursor pieces[2 * WIRE_COLUMN_COUNT];
+    for (size_t i = 0; i < WIRE_COLUMN_COUNT; i++) {
+        pieces[2 * i] = cursor_over(packed->data + starts[i], starts[i + 1] - starts[i]);
+        pieces[2 * i + 1] = cursor_over(writer->columns[i].data, writer->columns[i].size);
+        writer->columns[i].size = 0;
+    }
+    frame_compress_pieces(writer->compressor, pieces, COUNT_OF(pieces), body);
+}
+
 struct batch *batch_writer_seal(struct batch_writer *writer, int64_t start_ms, int64_t end_ms)
 {
     struct batch *batch = writer->batch;
@@ -314,19 +344,9 @@ struct batch *batch_writer_seal(struct batch_writer *writer, int64_t start_ms, i
     move_table(out, "processes", &writer->process_table);
     move_table(out, "threads", &writer->thread_table);
     move_table(out, "binaries", &writer->binary_table);
-    size_t part_ends[WIRE_COLUMN_COUNT + 1], part_count = 0;
-    for (size_t i = 0; i < WIRE_COLUMN_COUNT; i++) {
-        struct buffer *column = &writer->columns[i];
-        if (column->size >= SMALLEST_PART_BYTES)
-            part_ends[part_count++] = out->size;
-        pack_bytes_field(out, wire_column_names[i], column->data, column->size);
-        column->size = 0;
-    }
-    part_ends[part_count++] = out->size;
+    compress_body(writer, &batch->body);
 
     batch->start_s = start_s;
-    int level = writer->profile->is_imported ? IMPORT_COMPRESSION_LEVEL : LIVE_COMPRESSION_LEVEL;
-    frame_compress_parts(writer->compressor, out->data, part_ends, part_count, level, &batch->body);
     /* It may wait in the spool for long. */
     batch->body.data = memory_resize(batch->body.data, batch->body.size, 1);
     batch->body.capacity = batch->body.size;

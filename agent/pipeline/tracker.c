@@ -11,6 +11,8 @@
 #include "shared/text.h"
 
 #define SWEEP_INTERVAL_NS ((uint64_t)NS_PER_S)
+#define SWEEP_SHARE \
+    16 /* A sweep visits every thread, so it waits until one in so many has ended. */
 #define EXIT_GRACE_NS ((uint64_t)(2 * NS_PER_S))
 /* Exits go unreported when records are lost, or a process has left the sampled cgroup. */
 #define ROLL_CALL_INTERVAL_NS ((uint64_t)(30 * NS_PER_S))
@@ -23,6 +25,7 @@ struct tracker {
     struct map threads;   /* By pid and tid. */
     uint64_t last_instance, last_version;
     uint64_t now_ns, sweep_ns, roll_call_ns;
+    size_t ended_count; /* Threads that await a sweep; some may count twice. */
 };
 
 struct tracker *tracker_create(struct system *system, struct binaries *binaries,
@@ -47,12 +50,13 @@ static struct thread *find_thread(const struct tracker *tracker, const struct pr
     return thread && thread->process == process ? thread : NULL;
 }
 
-static void end_thread(const struct tracker *tracker, struct thread *thread)
+static void end_thread(struct tracker *tracker, struct thread *thread)
 {
     if (!thread || thread->has_exited)
         return;
     thread->has_exited = true;
     thread->exit_ns = tracker->now_ns;
+    tracker->ended_count++;
 }
 
 static void free_thread(struct tracker *tracker, struct thread *thread)
@@ -128,6 +132,8 @@ static struct process *add_process(struct tracker *tracker, uint32_t pid,
         workload_copy(&process->workload, &ancestor->workload);
         labels_copy(&process->labels, &ancestor->labels);
     }
+    const struct process *former = find_process(tracker, pid);
+    tracker->ended_count += former ? former->references : 0;
     map_put_pointer(&tracker->processes, MAP_KEY(0, pid), process);
     return process;
 }
@@ -309,7 +315,10 @@ static void sweep(struct tracker *tracker)
     if (is_roll_call)
         tracker->roll_call_ns = tracker->now_ns + ROLL_CALL_INTERVAL_NS;
     tracker->sweep_ns = tracker->now_ns + SWEEP_INTERVAL_NS;
+    if (!is_roll_call && tracker->ended_count * SWEEP_SHARE < tracker->threads.count)
+        return;
 
+    size_t lingering = 0;
     AUTO_FREE ARRAY(struct thread *) ended = {0};
     MAP_EACH (entry, &tracker->threads) {
         struct thread *thread = map_pointer(entry->value);
@@ -318,7 +327,10 @@ static void sweep(struct tracker *tracker)
         if (find_process(tracker, thread->process->pid) != thread->process ||
             (thread->has_exited && tracker->now_ns - thread->exit_ns >= EXIT_GRACE_NS))
             ARRAY_PUSH(ended, thread);
+        else
+            lingering += thread->has_exited;
     }
+    tracker->ended_count = lingering;
     ARRAY_EACH (thread, ended) {
         map_remove(&tracker->threads, MAP_KEY((*thread)->process->pid, (*thread)->tid));
         free_thread(tracker, *thread);

@@ -7,7 +7,7 @@
 #include "shared/frame.h"
 #include "shared/log.h"
 
-#define CHUNK_BYTES (256 * KIB)
+#define CHUNK_BYTES (128 * KIB)
 
 enum {
     COMPRESSION_LEVEL = 1

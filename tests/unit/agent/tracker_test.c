@@ -96,6 +96,21 @@ TEST(a_process_outlives_its_leader_and_is_forgotten_after_its_last_thread)
     assert_int_equal(tracker_thread_count(tracker), 0);
 }
 
+TEST(a_crowd_of_threads_is_swept_once_enough_have_ended)
+{
+    for (uint32_t tid = 100; tid < 1099; tid++)
+        note_task(PERF_RECORD_FORK, 20, 10, tid);
+    note_task(PERF_RECORD_EXIT, 30, 10, 100);
+    tracker_advance(tracker, LATER_NS);
+    assert_int_equal(tracker_thread_count(tracker), 1000);
+
+    for (uint32_t tid = 101; tid < 200; tid++)
+        note_task(PERF_RECORD_EXIT, 2 * LATER_NS, 10, tid);
+    tracker_advance(tracker, 2 * LATER_NS);
+    tracker_advance(tracker, 3 * LATER_NS);
+    assert_int_equal(tracker_thread_count(tracker), 900);
+}
+
 TEST(a_reused_pid_is_a_new_process)
 {
     note_task(PERF_RECORD_FORK, 20, 11, 11);
@@ -156,6 +171,8 @@ int main(void)
         cmocka_unit_test_setup_teardown(
             a_process_outlives_its_leader_and_is_forgotten_after_its_last_thread, set_up,
             tear_down),
+        cmocka_unit_test_setup_teardown(a_crowd_of_threads_is_swept_once_enough_have_ended, set_up,
+                                        tear_down),
         cmocka_unit_test_setup_teardown(a_reused_pid_is_a_new_process, set_up, tear_down),
         cmocka_unit_test_setup_teardown(the_system_is_asked_again_after_lost_records, set_up,
                                         tear_down),
