@@ -162,9 +162,10 @@ static enum child_outcome converse(struct child *child, const struct buffer *req
                                    struct buffer *reply)
 {
     uint32_t size = (uint32_t)request->size;
-    enum child_outcome outcome = transfer(child, POLLOUT, &size, sizeof size);
-    if (outcome == CHILD_ANSWERED)
-        outcome = transfer(child, POLLOUT, request->data, request->size);
+    SCOPED_BUFFER message = {0}; /* In one piece, it wakes the child once. */
+    buffer_append(&message, &size, sizeof size);
+    buffer_append(&message, request->data, request->size);
+    enum child_outcome outcome = transfer(child, POLLOUT, message.data, message.size);
     if (outcome == CHILD_ANSWERED)
         outcome = transfer(child, POLLIN, &size, sizeof size);
     if (outcome != CHILD_ANSWERED)

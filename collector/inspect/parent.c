@@ -38,11 +38,11 @@ bool parent_receive_request(struct buffer *request)
 bool parent_send(const struct buffer *head, const struct buffer *body)
 {
     uint32_t size = (uint32_t)(head->size + body->size);
-    SCOPED_BUFFER start = {0};
-    buffer_append(&start, &size, sizeof size);
-    buffer_append(&start, head->data, head->size);
-    return file_write_all(STDIN_FILENO, start.data, start.size) &&
-           file_write_all(STDIN_FILENO, body->data, body->size);
+    SCOPED_BUFFER message = {0}; /* In one piece, it wakes the parent once. */
+    buffer_append(&message, &size, sizeof size);
+    buffer_append(&message, head->data, head->size);
+    buffer_append(&message, body->data, body->size);
+    return file_write_all(STDIN_FILENO, message.data, message.size);
 }
 
 char *parent_find_companion(const struct companion *companion)
