@@ -5,6 +5,7 @@
 #include "collector/cli/commands.h"
 #include "collector/cli/common.h"
 #include "shared/files.h"
+#include "shared/text.h"
 
 static const struct option_spec output_options[] = {
     {"output", "FILE", "write to this file instead of standard output", 'o'},
@@ -53,6 +54,32 @@ static bool export_to(struct asked *asked, struct late_file *late, struct error 
     return cli_flush(out, late->path, err) && cli_flush(late->file, late->path, err);
 }
 
+/* The format that a file's name implies, or NULL. */
+static const char *format_of(const char *path)
+{
+    static const struct {
+        const char *ending, *format;
+    } known[] = {{".svg", "svg"}, {".html", "html"}, {".pprof", "pprof"}, {".pb.gz", "pprof"}};
+    for (size_t i = 0; i < COUNT_OF(known); i++)
+        if (text_ends_with(path, known[i].ending))
+            return known[i].format;
+    return NULL;
+}
+
+/* The last value of an option counts, so --format wins over the file's name. */
+static bool complete_options(const struct options *given, const char *path, struct options *options,
+                             struct error *err)
+{
+    const char *format = format_of(path);
+    if (format && !options_add(options, question_find_option(&export_question, "format"), format,
+                               "--output", err))
+        return false;
+    ARRAY_EACH (value, given->values)
+        if (!options_add(options, value->spec, value->text, value->origin, err))
+            return false;
+    return true;
+}
+
 static bool run_export(const struct options *options, struct error *err)
 {
     SCOPED(asked) asked = {&export_question, options};
@@ -62,6 +89,10 @@ static bool run_export(const struct options *options, struct error *err)
     if (is_the_database(late.path, options))
         return error_set(err, ERROR_USAGE, "--output: %s is the database; choose another file",
                          late.path);
+    SCOPED(options) completed = {0};
+    if (!complete_options(options, late.path, &completed, err))
+        return false;
+    asked.options = &completed;
     bool succeeded = export_to(&asked, &late, err);
     if (late.file)
         fclose(late.file);

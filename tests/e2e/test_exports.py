@@ -172,3 +172,11 @@ def test_the_svg_zooms_and_searches_in_a_browser(fleet, export, tmp_path):
         ActionChains(browser.driver).send_keys(Keys.ESCAPE).perform()
         assert shown() == at_first and not browser.all(".match")
         assert browser.driver.get_log("browser") == []
+
+
+def test_the_file_name_implies_the_format_unless_one_is_given(fleet, export, tmp_path):
+    for name, format in ("a.svg", "svg"), ("a.html", "html"), ("a.pb.gz", "pprof"), ("a", "folded"):
+        farstack("export", "--data", fleet.path, "-o", tmp_path / name)
+        assert (tmp_path / name).read_bytes()[:4] == export(fleet, format).read_bytes()[:4]
+    farstack("export", "--data", fleet.path, "-o", tmp_path / "a.svg", "--format", "folded")
+    assert (tmp_path / "a.svg").read_text() == (tmp_path / "a").read_text()
