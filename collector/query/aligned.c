@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <wchar.h>
 
+#include "collector/query/abbreviate.h"
 #include "collector/query/moment.h"
 #include "shared/text.h"
 
@@ -81,8 +82,7 @@ static void append_spaces(struct buffer *out, size_t count)
 }
 
 /* A row of SIZE_MAX is the heading. The result lasts until the next call. */
-static const char *format_cell(struct buffer *out, const struct table *table, size_t row,
-                               size_t index)
+static char *format_cell(struct buffer *out, const struct table *table, size_t row, size_t index)
 {
     const struct column *column = &table->columns.items[index];
     const struct cell *cell = row == SIZE_MAX ? NULL : table_cell(table, row, index);
@@ -200,6 +200,18 @@ static size_t append_cut(struct buffer *line, const char *text, size_t width, bo
     return width_of(buffer_string(line) + start);
 }
 
+/* A function loses its template arguments and then its outer scopes, and a stack the former. */
+static const char *abbreviate(char *text, size_t width, bool is_stack)
+{
+    abbreviate_templates(text);
+    if (is_stack || width_of(text) <= width)
+        return text;
+    const char *inner = abbreviate_scopes(text, width - ELLIPSIS_WIDTH);
+    if (inner - text < ELLIPSIS_WIDTH || width_of(inner) + ELLIPSIS_WIDTH > width)
+        return inner;
+    return memcpy(text + (inner - text) - ELLIPSIS_WIDTH, ELLIPSIS, ELLIPSIS_WIDTH);
+}
+
 static void end_line(struct renderer *renderer)
 {
     buffer_append_byte(&renderer->line, '\n');
@@ -223,7 +235,12 @@ static void write_row(struct renderer *renderer, const struct table *table,
         }
         enum column_style style = table->columns.items[column->index].style;
         bool is_stack = style == COLUMN_STACK && row != SIZE_MAX;
-        const char *text = format_cell(&renderer->cell, table, row, column->index);
+        bool is_function = strcmp(table->columns.items[column->index].name, "function") == 0;
+        char *whole = format_cell(&renderer->cell, table, row, column->index);
+        const char *text = whole;
+        if (renderer->terminal_width && (is_stack || is_function) &&
+            width_of(whole) > column->width)
+            text = abbreviate(whole, column->width, is_stack);
         size_t width = width_of(text);
         size_t padding = column->width - MIN(width, column->width);
         if (!*text) {

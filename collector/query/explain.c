@@ -2,12 +2,14 @@
 
 #include <inttypes.h>
 
+#include "collector/query/abbreviate.h"
 #include "collector/query/moment.h"
 #include "shared/text.h"
 
 enum {
     LISTED_VALUES = 8,
     LISTED_FUNCTIONS = 3,
+    MAX_LISTED_BYTES = 1500, /* A line of the log holds little more. */
 };
 
 static char *describe_absent(const struct names *values, const char *what, const char *wanted)
@@ -41,7 +43,11 @@ static char *explain_field(const struct names *values, const struct filter *filt
     ARRAY_EACH (value, values->list)
         if (filter_accepts(filter, field, *value))
             return NULL;
-    return describe_absent(values, field_names[field], filter->values[field].items[0]);
+    AUTO_FREE char *absent =
+        describe_absent(values, field_names[field], filter->values[field].items[0]);
+    bool may_be_dropped = field == FIELD_PID || field == FIELD_THREAD;
+    return string_format("%s%s", absent,
+                         may_be_dropped ? " (rolled-up samples have no pid or thread)" : "");
 }
 
 static char *explain_labels(const struct names *pairs, const struct filter *filter)
@@ -72,18 +78,41 @@ static bool explain_kind(struct source *source, const struct filter *filter, uns
     return true;
 }
 
+/* What is left of a name that was copied from a narrow table or from a debugger: no scope, no
+ * arguments and no dots. The caller frees it. */
+static char *copy_plain_name(const char *wanted)
+{
+    AUTO_FREE char *copy = string_copy(wanted + strspn(wanted, "."));
+    abbreviate_templates(copy);
+    char *parameters = strrchr(copy, '(');
+    if (parameters && parameters != copy && !strstr(parameters, ")::"))
+        *parameters = '\0';
+    const char *inner = abbreviate_scopes(copy, 0);
+    return string_copy_n(inner, strcspn(inner, "<."));
+}
+
+/* Names are listed whole, so that they can be pasted. */
+static void list_containing(const struct names *names, const char *part, struct buffer *list)
+{
+    size_t count = 0;
+    ARRAY_EACH (name, names->list)
+        if (*part && count < LISTED_FUNCTIONS && strcasestr(*name, part) &&
+            list->size + strlen(*name) <= MAX_LISTED_BYTES)
+            buffer_printf(list, "%s'%s'", count++ ? " or " : "", *name);
+}
+
 /* People often give the short name of a function that has a namespace or a class. */
 static char *explain_function(const struct profile *profile, const char *wanted)
 {
     SCOPED_BUFFER list = {0};
-    size_t count = 0;
+    AUTO_FREE char *plain = copy_plain_name(wanted);
+    list_containing(&profile->names, wanted, &list);
+    if (list.size == 0)
+        list_containing(&profile->names, plain, &list);
     struct text_guess guess = {.word = wanted};
-    ARRAY_EACH (name, profile->names.list) {
-        if (strcasestr(*name, wanted) && ++count <= LISTED_FUNCTIONS)
-            buffer_printf(&list, "%s'%.200s'", count > 1 ? " or " : "", *name);
+    ARRAY_EACH (name, profile->names.list)
         text_guess_consider(&guess, *name);
-    }
-    if (count == 0 && guess.best)
+    if (list.size == 0 && guess.best)
         buffer_printf(&list, "'%.200s'", guess.best);
     if (list.size == 0)
         return string_format("no such function in these samples: '%s'; 'farstack top' lists them",

@@ -77,8 +77,10 @@ static bool add_pattern(struct filter *filter, bool is_focus, const char *text, 
     if (status != 0) {
         char cause[128];
         regerror(status, pattern, cause, sizeof cause);
-        return error_set(err, ERROR_USAGE, "'%s' is not an extended regular expression: %s", text,
-                         cause);
+        return error_set(err, ERROR_USAGE,
+                         "'%s' is not an extended regular expression: %s; put a backslash before "
+                         "any of ()[]{}*+?| that is part of a name",
+                         text, cause);
     }
     if (is_focus)
         ARRAY_PUSH(filter->focus, TAKE(pattern));

@@ -85,8 +85,10 @@ static bool answer_outliers(struct inquiry *inquiry, struct error *err)
     report_outliers(&profile, key, listing.limit, &listing.table);
     size_t peers = table_row_count(&listing.table) + listing.table.omitted_rows;
     if (peers > 0 && peers < LEAST_PEERS)
-        inquiry_note(inquiry, "it takes %d to tell what is usual; 'farstack diff' compares two",
-                     LEAST_PEERS);
+        inquiry_note(
+            inquiry,
+            "it takes %d values of '%s' to tell what is usual; 'farstack diff' compares two",
+            LEAST_PEERS, key);
     return listing_write(&listing, inquiry);
 }
 

@@ -239,6 +239,15 @@ CODEC = Module("libcodec.so", "stripped")
 VENDOR = Module("libvendor.so", "missing")
 
 
+def templates():
+    """C++ functions whose names differ only at their end, the heaviest first."""
+    tree = "std::_Rb_tree<int, std::pair<int const, std::vector<char, std::allocator<char> > > >::"
+    planter = Planter()
+    for count, method in (60, "_M_erase"), (30, "operator<"), (10, "operator->"):
+        planter.add({("main", jit(tree + method)): count})
+    return planter
+
+
 def fleet():
     """A planter that holds five hosts of shop.service from START to END, in 2 cores each.
 

@@ -163,6 +163,19 @@ def test_a_narrow_table_keeps_every_number(tmp_path):
             assert re.findall(numbers, shown) == re.findall(numbers, whole) != []
 
 
+def test_shortened_cpp_names_stay_distinct_and_lead_to_the_whole(tmp_path):
+    data = "--data", planted.templates().store(tmp_path / "data").path
+    whole = json.loads(farstack("top", *data, "--format", "json").stdout)[0]["function"]
+    assert whole in farstack("top", *data).stdout
+    for columns, scope in (100, " std::_Rb_tree<>::"), (64, " ..."):
+        shown = on_terminal(columns, "top", *data)
+        assert all(scope + name in shown for name in ("_M_erase", "operator<", "operator->")), shown
+    assert "main;std::_Rb_tree<>::operator<" in on_terminal(80, "stacks", *data)
+    for copied in "std::_Rb_tree<>::_M_erase", "..._M_erase", "_M_era...", whole + "(std::byte*)":
+        assert f"did you mean '{whole}'?" in farstack("callers", copied, *data).stderr
+    assert "backslash" in farstack("top", *data, "--focus", "operator[]", status=2).stderr
+
+
 def test_folded_lines_keep_their_shape(source, tmp_path):
     text, _ = output_of("export", *source, directory=tmp_path)
     frames = [re.sub("[\n\r]", " ", stored(name).replace(";", ":"))

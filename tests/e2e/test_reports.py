@@ -166,6 +166,7 @@ def test_outliers_differ_in_load_or_in_kind(store, tmp_path):
     (["callers", "mallc"], "no such function.*did you mean 'malloc'"),
     (["lines", "mutex", "-e", "offcpu"], "did you mean 'pthread_mutex_lock'"),
     (["callees", "parse", "--focus", "compact"], "with that function that passes --focus"),
+    (["top", "--pid", "7654321"], "no such pid.*rolled-up samples have no pid"),
     (["timeline", "--host", "web9"], "no such host: 'web9'"),
     (["outliers", "--since", "1h"], "only from 2023-11-14T22:13:20 to 2023-11-14T22:15:20"),
     (["diff", "--base", "--label version=0", "--to", ""], "base: no such label: 'version=0'"),

@@ -160,6 +160,19 @@ def test_a_late_answer_does_not_replace_a_newer_one(page, fleet):
     assert [row["host"] for row in page.table("#top")] == ["web2"]
 
 
+def test_long_cpp_names_keep_what_tells_them_apart(page, tmp_path):
+    url = export_page(planted.templates().store(tmp_path / "data"), tmp_path / "profile.html")
+    page.open(url, view="functions")
+    assert [row["Function"] for row in page.table("#top")][:3] == [
+        "std::_Rb_tree<>::" + name for name in ("_M_erase", "operator<", "operator->")]
+    page.driver.execute_script("""
+        window.labels = [];
+        CanvasRenderingContext2D.prototype.fillText = (text) => labels.push(text)""")
+    page.click("Flame graph")
+    wait_for(lambda: {"std::_Rb_tree<>::operator<", "…operator->"}
+             <= set(page.driver.execute_script("return labels")))
+
+
 def test_sides_are_compared_by_label_or_by_time(page, fleet):
     page.open(fleet.url, view="diff", zoom=SERVE + ["validate"])
     page.click("version: 1 → 2")

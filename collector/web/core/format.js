@@ -11,6 +11,45 @@ function printable(text) {
   });
 }
 
+/**
+ * Empties template argument lists: "map<int, long>::find" becomes "map<>::find".
+ * @param {string} name
+ */
+function withoutTemplates(name) {
+  if (!name.includes('::')) return name;
+  let [kept, from, depth] = ['', 0, 0];
+  for (const { 0: mark, index = 0 } of name.matchAll(/->|[<>]/g)) {
+    if (depth) {
+      depth += Number(mark === '<') - Number(mark === '>');
+      if (!depth) from = index;
+    } else if (mark === '<' && /\w(?<!operator)$/.test(name.slice(Math.max(0, index - 8), index))) {
+      kept += name.slice(from, index + 1);
+      [from, depth] = [index + 1, 1];
+    }
+  }
+  return kept + name.slice(from);
+}
+
+/**
+ * Fits a function's name to so many characters. It loses its template arguments, then its outer
+ * scopes, and last its end, which tells C++ functions apart.
+ * @param {string} name
+ * @param {number} room
+ */
+function abbreviated(name, room) {
+  let text = printable(name.length > room ? withoutTemplates(name) : name);
+  if (text.length <= room) return text;
+  const scopes = text.split(/::(?!$)/);
+  text = scopes.pop() ?? '';
+  if (text.length > room) return `${text.slice(0, room - 1)}…`;
+  if (text.length === room) return text;
+  for (const scope of scopes.reverse()) {
+    if (scope.length + 2 + text.length >= room) break;
+    text = `${scope}::${text}`;
+  }
+  return `…${text}`;
+}
+
 const COUNT_FORMAT = new Intl.NumberFormat('en-US', { maximumFractionDigits: 0 });
 
 /** @param {number} count */

@@ -82,15 +82,9 @@ class FlamePainter {
 
     const room = Math.floor((inner - 7) / this.characterPx);
     if (room < 3) return;
-    const text = printable(name.slice(0, room + 1));
     context.fillStyle = colors.text;
     context.globalAlpha = isFaded ? 0.7 : 1;
-    context.fillText(
-      text.length > room ? `${text.slice(0, room - 1)}…` : text,
-      x + 4,
-      top + height / 2 + 0.5,
-      inner - 6,
-    );
+    context.fillText(abbreviated(name, room), x + 4, top + height / 2 + 0.5, inner - 6);
   }
 
   /**

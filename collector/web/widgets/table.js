@@ -10,6 +10,7 @@
  */
 
 const ROWS_AT_A_TIME = 100;
+const LONG_NAME = 48; // About what fits beside a function's details.
 
 /** Only the first rows become elements, until more are asked for. */
 class Table {
@@ -174,7 +175,9 @@ const functionColumn = (title) => ({
   format: (name) =>
     /^\[\w+\]$/.test(name)
       ? h('span', { class: 'muted' }, name)
-      : button(name, () => showFunction(name), { class: 'link' }),
+      : button(name.length > LONG_NAME ? withoutTemplates(name) : name, () => showFunction(name), {
+          class: 'link',
+        }),
 });
 
 /**
