@@ -148,12 +148,8 @@ class _Batch(wire.Batch):
             if self._method == wire.METHOD_FP:
                 self.add_chain(in_user, in_kernel, weight)
                 continue
-            chains = self.columns["chains"]
             self.add_copy(in_user[0], dict(enumerate(in_user[1:])),
-                          wire.WORD_BYTES * (len(in_user) - 1), weight)
-            if in_kernel:
-                self.columns["chains"] = chains + wire.varints(in_kernel[0], len(in_kernel),
-                                                               *in_kernel)
+                          wire.WORD_BYTES * (len(in_user) - 1), weight, in_kernel)
 
 
 class Planter:

@@ -99,11 +99,11 @@ class Batch:
                                           len(user), *user)
         return self._add_head(FLAG_USER_CHAIN, weight)
 
-    def add_copy(self, pc, code_words, length, weight=1000):
+    def add_copy(self, pc, code_words, length, weight=1000, kernel=()):
         """Adds a sample with a stack copy that holds {position in words: code address}."""
         end = 0x7ffd_0000_0000
-        self.columns["chains"] += varints(pc, 0)
-        self.columns["registers"] += varints(0, 0)
+        self.columns["chains"] += varints([*kernel, pc][0], len(kernel), *kernel)
+        self.columns["registers"] += varints(pc + 1 if kernel else 0, 0)
         self.columns["stacks"] += varints(zigzag(end - self._last_stack_end), length,
                                           len(code_words))
         self._last_stack_end, next_position = end, 0
