@@ -56,16 +56,16 @@ static void forget(struct client *client)
 /* To evhttp, a socket that is shut down is a client that has left. */
 static void join_pool(struct client *client, struct pool *pool)
 {
-    if (pool->count == MAX_IN_POOL) {
+    client->pool = pool;
+    TAILQ_INSERT_TAIL(&pool->members, client, link);
+    pool->count++;
+    if (pool->count > MAX_IN_POOL) {
         struct client *oldest = TAILQ_FIRST(&pool->members);
         int fd = bufferevent_getfd(oldest->socket);
         refusals_note(fd, "closing the HTTP connection", pool->description);
         shutdown(fd, SHUT_RDWR);
         forget(oldest);
     }
-    client->pool = pool;
-    TAILQ_INSERT_TAIL(&pool->members, client, link);
-    pool->count++;
 }
 
 static void on_close(struct evhttp_connection *connection, void *client)
