@@ -3,9 +3,10 @@
 
 CREATE TABLE _store (
     id BLOB NOT NULL, -- 16 random bytes; agents pin unanswered batches to it
-    created INTEGER NOT NULL
+    created INTEGER NOT NULL,
+    sweep INTEGER NOT NULL -- counts the passes that look for unused names
 );
-INSERT INTO _store VALUES (randomblob(16), unixepoch());
+INSERT INTO _store VALUES (randomblob(16), unixepoch(), 0);
 
 CREATE TABLE _hosts (
     id INTEGER PRIMARY KEY,
@@ -99,14 +100,17 @@ CREATE TABLE _locations (
 -- Serves the namer: a binary's locations in order of id.
 CREATE INDEX _locations_by_binary ON _locations (binary_id);
 
--- Ids here are hashes of the text, so that neither table needs an index.
+-- Ids here are hashes of the text, so that neither table needs an index. `sweep` is that of _store
+-- when a frame last took the name, which keeps a pass from deleting one that it has not seen used.
 CREATE TABLE _functions (
     id INTEGER PRIMARY KEY,
+    sweep INTEGER NOT NULL,
     name TEXT NOT NULL,
     symbol TEXT -- NULL when equal to name
 );
 CREATE TABLE _source_files (
     id INTEGER PRIMARY KEY,
+    sweep INTEGER NOT NULL,
     path TEXT NOT NULL
 );
 
@@ -120,9 +124,6 @@ CREATE TABLE _frames (
     file_id INTEGER,
     line INTEGER
 );
--- These serve the sweep of names that no frame has.
-CREATE INDEX _frames_by_function ON _frames (function_id) WHERE function_id IS NOT NULL;
-CREATE INDEX _frames_by_file ON _frames (file_id) WHERE file_id IS NOT NULL;
 
 -- Rows never change and ids are never reused. Two rows may hold the same stack.
 CREATE TABLE _stacks (

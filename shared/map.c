@@ -63,6 +63,12 @@ uint64_t map_get(const struct map *map, struct map_key key)
     return map->count ? probe(map, key)->value : 0;
 }
 
+void map_prefetch(const struct map *map, struct map_key key)
+{
+    if (map->count)
+        __builtin_prefetch(&map->entries[home_of(map, key)]);
+}
+
 static void grow(struct map *map)
 {
     struct map larger = {.count = map->count, .capacity = MAX(map->capacity * 2, 16)};

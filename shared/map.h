@@ -41,6 +41,8 @@ uint64_t map_get(const struct map *map, struct map_key key); /* 0 when absent. *
 /* The key's value, to change in place. If it reads 0 the key is new, and the caller must store a
  * nonzero value before using the map again. */
 uint64_t *map_slot(struct map *map, struct map_key key);
+/* Starts loading the memory that looking up the key will need. */
+void map_prefetch(const struct map *map, struct map_key key);
 void map_remove(struct map *map, struct map_key key);
 
 static inline void map_put(struct map *map, struct map_key key, uint64_t value)

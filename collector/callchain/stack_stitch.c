@@ -5,6 +5,7 @@
 enum {
     DEEP_BYTES = 16 << 10,
     MAX_KNOWN_FRAMES = 1 << 16,
+    PREFETCHED_FRAMES = 16,
     MAX_STITCHED_FRAMES = 1 << 15,
 };
 
@@ -50,6 +51,11 @@ static void add_frames(struct history *history, struct thread_history *thread,
     size_t level = 0;
     if (!is_whole)
         memory->latest.count = 0;
+    /* The innermost frames are those that differ from the latest stack's. */
+    for (size_t i = 1; i < MIN(count, PREFETCHED_FRAMES); i++)
+        map_prefetch(&memory->by_position,
+                     frame_key(trace->frames.items[i].sp,
+                               history_place(history, stack->locations.items[i])));
     /* The user leaf is left out: it can never be where a copy ends. */
     for (size_t i = count; i-- > 1 && trace->frames.items[i - 1].sp != 0; level++) {
         struct place place = history_place(history, stack->locations.items[i]);

@@ -53,19 +53,21 @@ static inline uint64_t read_short_varint(struct cursor *c)
 static inline struct word read_word(const struct batch *batch, struct cursor *c, uint64_t base)
 {
     uint64_t encoded = read_short_varint(c), payload = encoded >> 2;
-    switch (encoded & 3) {
-    case WIRE_WORD_CODE:
-        if (payload < batch->addresses.count)
-            return (struct word){batch->addresses.items[payload].offset, (uint32_t)payload, true};
+    enum wire_word_kind kind = encoded & 3;
+    if (kind == WIRE_WORD_LITERAL)
+        return WORD_NUMBER(cursor_varint(c));
+    /* Code and stack words alternate unpredictably, so both are worked out, and masks choose. */
+    uint64_t is_code = -(uint64_t)(kind == WIRE_WORD_CODE),
+             is_stack = -(uint64_t)(kind == WIRE_WORD_STACK);
+    uint64_t index = payload & is_code;
+    if (index >= batch->addresses.count) {
         cursor_fail(c);
         return WORD_UNKNOWN;
-    case WIRE_WORD_STACK:
-        return WORD_NUMBER(base + zigzag_decode(payload));
-    case WIRE_WORD_SMALL:
-        return WORD_NUMBER(payload);
-    default:
-        return WORD_NUMBER(cursor_varint(c));
     }
+    uint64_t value = (batch->addresses.items[index].offset & is_code) |
+                     ((base + zigzag_decode(payload)) & is_stack) |
+                     (payload & ~(is_code | is_stack));
+    return (struct word){value, (uint32_t)(index | ~is_code), true};
 }
 
 static void read_stack(struct sample_reader *reader, struct sample *sample)
@@ -105,8 +107,9 @@ static void read_registers(struct sample_reader *reader, struct sample *sample)
     uint32_t mask =
         sample->flags & WIRE_SAMPLE_REGISTERS ? cursor_index(c, (size_t)UINT32_MAX + 1) : 0;
     for (unsigned i = 0; i < ARCH_REGISTER_COUNT; i++)
-        sample->registers[i] =
-            mask >> i & 1 ? read_word(reader->batch, c, sample->sp) : WORD_UNKNOWN;
+        sample->registers[i] = WORD_UNKNOWN;
+    for (mask &= (uint32_t)((UINT64_C(1) << ARCH_REGISTER_COUNT) - 1); mask; mask &= mask - 1)
+        sample->registers[__builtin_ctz(mask)] = read_word(reader->batch, c, sample->sp);
 }
 
 static void read_branches(struct sample_reader *reader, struct sample *sample)

@@ -5,6 +5,8 @@
 /* Spelled as in the index _binaries_to_name, so that SQLite uses it. */
 #define NEEDS_NAMES "named_location < last_location AND origin IS NOT NULL"
 
+#define KEEP_NAME " ON CONFLICT DO UPDATE SET sweep = excluded.sweep WHERE sweep < excluded.sweep"
+
 enum name_kind {
     NAME_FUNCTION,
     NAME_SOURCE_FILE,
@@ -37,8 +39,8 @@ static struct db_value intern_function(struct frame_writer *writer, const struct
     if (symbol)
         id ^= (int64_t)(map_key_of_string(symbol).high >> 1);
     if (is_first_use(writer, NAME_FUNCTION, id))
-        DB_RUN(writer->db, "INSERT OR IGNORE INTO _functions VALUES (?, ?, ?)", DB_INT(id),
-               DB_TEXT(frame->function), DB_TEXT(symbol));
+        DB_RUN(writer->db, "INSERT INTO _functions VALUES (?, ?, ?, ?)" KEEP_NAME, DB_INT(id),
+               DB_INT(writer->sweep), DB_TEXT(frame->function), DB_TEXT(symbol));
     return DB_INT(id);
 }
 
@@ -48,14 +50,15 @@ static struct db_value intern_source_file(struct frame_writer *writer, const cha
         return DB_NULL;
     int64_t id = frame_table_hash(path);
     if (is_first_use(writer, NAME_SOURCE_FILE, id))
-        DB_RUN(writer->db, "INSERT OR IGNORE INTO _source_files VALUES (?, ?)", DB_INT(id),
-               DB_TEXT(path));
+        DB_RUN(writer->db, "INSERT INTO _source_files VALUES (?, ?, ?)" KEEP_NAME, DB_INT(id),
+               DB_INT(writer->sweep), DB_TEXT(path));
     return DB_INT(id);
 }
 
 void frame_writer_start(struct frame_writer *writer, struct db *db)
 {
-    *writer = (struct frame_writer){db, .frames.sql = &insert_frames};
+    *writer = (struct frame_writer){db, .sweep = DB_RUN(db, "SELECT sweep FROM _store"),
+                                    .frames.sql = &insert_frames};
 }
 
 void frame_writer_add(struct frame_writer *writer, int64_t location_id, int64_t binary_row,

@@ -14,6 +14,7 @@ int64_t frame_table_hash(const char *text);
 /* Adds the frames of many locations. They are all in the table after frame_writer_finish. */
 struct frame_writer {
     struct db *db;
+    int64_t sweep;
     struct map stored_names;
     struct db_bulk frames;
 };

@@ -13,8 +13,9 @@ struct sweeper {
     struct dimensions *dimensions;
     struct stack_table *stacks;
 
-    struct map used_locations, used_series; /* id / 64 -> a bit for each id */
-    int64_t marked_stack_id, marked_block_id;
+    struct map used_locations, used_names, used_series; /* id / 64 -> a bit for each id */
+    int64_t marked_stack_id, marked_frame_id, marked_block_id;
+    int64_t pass; /* 0 until the marking of names begins. */
 
     int64_t next_page;
     size_t table; /* Indexes tables. */
@@ -36,6 +37,7 @@ void sweeper_destroy(struct sweeper *sweeper)
     if (!sweeper)
         return;
     map_deinit(&sweeper->used_locations);
+    map_deinit(&sweeper->used_names);
     map_deinit(&sweeper->used_series);
     ARRAY_FREE(sweeper->ids);
     free(sweeper);
@@ -51,7 +53,7 @@ static bool is_marked(const struct map *marks, uint64_t id)
     return map_get(marks, MAP_KEY(id / 64, 0)) >> id % 64 & 1;
 }
 
-/* These two return whether they have reached the newest row. */
+/* These three return whether they have reached the newest row. */
 static bool mark_locations(struct sweeper *sweeper)
 {
     size_t count = 0;
@@ -63,6 +65,23 @@ static bool mark_locations(struct sweeper *sweeper)
         const char *text = db_text(query, 1);
         for (uint64_t id; stack_row_next(&text, &id);)
             mark(&sweeper->used_locations, id);
+    }
+    return count < STEP_ROWS;
+}
+
+static bool mark_names(struct sweeper *sweeper)
+{
+    if (!sweeper->pass)
+        sweeper->pass = DB_RUN(sweeper->db, "UPDATE _store SET sweep = sweep + 1 RETURNING sweep");
+    size_t count = 0;
+    sqlite3_stmt *query =
+        DB_QUERY(sweeper->db,
+                 "SELECT id, function_id, file_id FROM _frames WHERE id > ? ORDER BY id LIMIT ?",
+                 DB_INT(sweeper->marked_frame_id), DB_INT(STEP_ROWS));
+    for (; db_step(sweeper->db, query); count++) {
+        sweeper->marked_frame_id = sqlite3_column_int64(query, 0);
+        mark(&sweeper->used_names, (uint64_t)sqlite3_column_int64(query, 1));
+        mark(&sweeper->used_names, (uint64_t)sqlite3_column_int64(query, 2));
     }
     return count < STEP_ROWS;
 }
@@ -91,18 +110,16 @@ static void sweep_location(struct sweeper *sweeper, int64_t id)
 
 static void sweep_function(struct sweeper *sweeper, int64_t id)
 {
-    DB_RUN(sweeper->db,
-           "DELETE FROM _functions WHERE id = ?1"
-           " AND NOT EXISTS (SELECT 1 FROM _frames WHERE function_id = ?1)",
-           DB_INT(id));
+    if (!is_marked(&sweeper->used_names, (uint64_t)id))
+        DB_RUN(sweeper->db, "DELETE FROM _functions WHERE id = ? AND sweep < ?", DB_INT(id),
+               DB_INT(sweeper->pass));
 }
 
 static void sweep_source_file(struct sweeper *sweeper, int64_t id)
 {
-    DB_RUN(sweeper->db,
-           "DELETE FROM _source_files WHERE id = ?1"
-           " AND NOT EXISTS (SELECT 1 FROM _frames WHERE file_id = ?1)",
-           DB_INT(id));
+    if (!is_marked(&sweeper->used_names, (uint64_t)id))
+        DB_RUN(sweeper->db, "DELETE FROM _source_files WHERE id = ? AND sweep < ?", DB_INT(id),
+               DB_INT(sweeper->pass));
 }
 
 static void sweep_series(struct sweeper *sweeper, int64_t id)
@@ -128,11 +145,11 @@ static void sweep_workload(struct sweeper *sweeper, int64_t id)
 /* A table comes after those that refer to it. */
 static const struct swept_table {
     const char *next_ids;
-    bool (*mark)(struct sweeper *sweeper); /* NULL if an index tells what is used. */
+    bool (*mark)(struct sweeper *sweeper); /* NULL if it needs no marks of its own. */
     void (*sweep)(struct sweeper *sweeper, int64_t id);
 } tables[] = {
     {NEXT_IDS("_locations"), mark_locations, sweep_location},
-    {NEXT_IDS("_functions"), NULL, sweep_function},
+    {NEXT_IDS("_functions"), mark_names, sweep_function},
     {NEXT_IDS("_source_files"), NULL, sweep_source_file},
     {NEXT_IDS("_series"), mark_series, sweep_series},
     {NEXT_IDS("_workloads"), NULL, sweep_workload},

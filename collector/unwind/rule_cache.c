@@ -5,6 +5,7 @@
 
 enum {
     SITES_PER_CALL = 16384,
+    PREFETCH_DISTANCE = 8,
     /* A file that crashed or hung the inspector is left alone for this long. */
     QUARANTINE_MS = 60000,
 };
@@ -129,9 +130,14 @@ void rule_cache_expect(struct rule_cache *cache, uint32_t address, bool is_retur
 
 void rule_cache_expect_returns(struct rule_cache *cache)
 {
-    for (uint32_t address = 0; address < cache->address_count; address++)
+    for (uint32_t address = 0; address < cache->address_count; address++) {
+        const struct code_address *soon =
+            &cache->addresses[MIN(address + PREFETCH_DISTANCE, cache->address_count - 1)];
+        map_prefetch(&cache->sites, site_key(&cache->binaries[soon->binary], soon->offset, true));
         if (!cache->slots.items[address * 2] && rule_cache_kind(cache, address) == WIRE_BINARY_ELF)
             rule_cache_expect(cache, address, true);
+        __builtin_prefetch(cache->slots.items[address * 2 + 1]);
+    }
 }
 
 static bool ask_inspector(struct rule_cache *cache, const struct cache_binary *binary)

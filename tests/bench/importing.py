@@ -70,6 +70,13 @@ def _plain_script(bench: Bench, name: str, count: int) -> list[Cost]:
                    functools.partial(_script, name, record(bench, name), count, "--no-inline"))
 
 
+def script_us(bench: Bench, name: str) -> list[float]:
+    """What `perf script --no-inline` takes for the recording, divided among its samples."""
+    recording = record(bench, name)
+    return [MICRO * cost.cpu_s / recording.samples
+            for cost in _plain_script(bench, name, recording.samples)]
+
+
 def warm_script_us(bench: Bench, name: str) -> list[float]:
     """What a further sample costs `perf script --no-inline` after a third of the recording."""
     recording = record(bench, name)

@@ -7,7 +7,7 @@ from statistics import median
 import corpus
 import workloads
 from bench import Bench, Detail, Figure, Results
-from importing import warm_script_us
+from importing import script_us, warm_script_us
 from replay import IN_FLIGHT, Load, deal, feeding, split
 
 SCALING_HOSTS = 16
@@ -38,11 +38,12 @@ def collector_cpu(bench: Bench) -> Results:
         bench.record_fact("collector_us", name, typical.cpu_us)
         bench.record_fact("writer_us", name, typical.writer_us)
         yield Figure("collector's CPU a sample, against `perf script --no-inline`", name, "µs",
-                     [load.cpu_us for load in loads], warm_script_us(bench, name), must=20, aim=50)
+                     [load.cpu_us for load in loads], script_us(bench, name), must=20, aim=50)
         yield Detail("The collector", {
             "on": name, "samples a batch": corpus.count(bodies) / len(bodies),
             "with a new stack, %": new_percent, "CPU in the writer, %": _writer_percent(typical),
-            "µs a sample, one batch at a time": trickle.cpu_us, "memory, MiB": typical.memory_mib})
+            "µs a sample, one batch at a time": trickle.cpu_us, "memory, MiB": typical.memory_mib,
+            "ratio without perf's start-up": median(warm_script_us(bench, name)) / typical.cpu_us})
 
 
 def _writer_percent(load: Load) -> float:

@@ -273,6 +273,36 @@ static void pages_read_as_their_rows_do_and_go_with_them(void **state)
     assert_rows(b->f, "SELECT page FROM _stack_pages", "");
 }
 
+static void name_location(struct bench *b, const char *function)
+{
+    struct naming naming = {.binary_row = 1};
+    ARRAY_PUSH(naming.locations, (struct named_location){.id = 1, .frame_count = 1});
+    ARRAY_PUSH(naming.frames, (struct named_frame){.function = function, .file = function});
+    frame_table_rename(&b->db, &naming);
+    ARRAY_FREE(naming.locations);
+    ARRAY_FREE(naming.frames);
+}
+
+static void a_name_that_returns_at_any_step_of_a_sweep_stays(void **state)
+{
+    struct bench *b = *state;
+    add_sample(b->f, ADD_STACK(b->f, 0, 1), 0, 100);
+    store_at(b, START_TIME);
+    for (int moment = 0; moment < 4; moment++) {
+        name_location(b, "old");
+        name_location(b, "new");
+        struct sweeper *sweeper = sweeper_create(&b->db, b->writer);
+        for (int step = 0; STEP(b, sweeper_step(sweeper)); step++)
+            if (step == moment)
+                name_location(b, "old");
+        sweeper_destroy(sweeper);
+        assert_rows(b->f, "SELECT function, file FROM stack_frames", "old|old\n");
+        sweep(b);
+        assert_rows(b->f, "SELECT name FROM _functions UNION ALL SELECT path FROM _source_files",
+                    "old\nold\n");
+    }
+}
+
 static void what_was_swept_is_stored_again_when_it_returns(void **state)
 {
     struct bench *b = *state;
@@ -290,12 +320,7 @@ static void what_was_swept_is_stored_again_when_it_returns(void **state)
                 "");
 
     /* Names that were being worked out meanwhile. */
-    struct naming naming = {.binary_row = 1};
-    ARRAY_PUSH(naming.locations, (struct named_location){.id = 1, .frame_count = 1});
-    ARRAY_PUSH(naming.frames, (struct named_frame){.function = "late"});
-    frame_table_rename(&b->db, &naming);
-    ARRAY_FREE(naming.locations);
-    ARRAY_FREE(naming.frames);
+    name_location(b, "late");
     assert_rows(f, "SELECT * FROM _frames", "");
 
     store_at(b, START_TIME);
@@ -360,6 +385,7 @@ int main(void)
         AGING_TEST(eviction_takes_the_oldest_and_spares_the_last),
         AGING_TEST(what_was_swept_is_stored_again_when_it_returns),
         AGING_TEST(pages_read_as_their_rows_do_and_go_with_them),
+        AGING_TEST(a_name_that_returns_at_any_step_of_a_sweep_stays),
         AGING_TEST(any_order_of_steps_keeps_the_books),
         AGING_TEST(old_receipts_are_forgotten_unless_parked),
     };
