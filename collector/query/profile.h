@@ -61,7 +61,8 @@ struct profile {
     struct cost kept;
     double seconds;               /* In which an agent watched one of the selected hosts. */
     int64_t start_time, end_time; /* Of the buckets that hold the total; Unix seconds. */
-    int64_t step_s;               /* Of groups by time, which are in order and without gaps. */
+    bool has_unsure_seconds; /* They were to be trimmed, but each bucket holds other samples too. */
+    int64_t step_s;          /* Of groups by time, which are in order and without gaps. */
 
     struct names names, modules, files, build_ids, group_names;
     ARRAY(struct profile_function {

@@ -104,6 +104,8 @@ void times_add(struct profile *profile, const struct profile_request *request,
         if (request->trims_seconds && !is_in_span(profile, bucket))
             continue;
         int64_t watched_ms = bucket->watched_ms;
+        profile->has_unsure_seconds |=
+            request->trims_seconds && inner_rate == 0 && bucket->is_shared;
         if (inner_rate > 0 && is_shared_edge(profile, bucket))
             watched_ms = (int64_t)MIN((double)watched_ms, bucket->weight / inner_rate + 0.5);
         double seconds = watch_add(&watch, bucket->time, bucket->duration, watched_ms);

@@ -93,6 +93,11 @@ static bool load_side(struct inquiry *inquiry, const struct filter *filter, cons
     if (!source_profile(inquiry->source, &request, profile, err))
         return false;
     inquiry_describe(inquiry, prefix, profile);
+    if (profile->has_unsure_seconds)
+        inquiry_note(inquiry,
+                     "%sit lies within one or two buckets that it shares with other samples; if it "
+                     "ran for only a part of them, its cores are too low, so go by share",
+                     prefix);
     return true;
 }
 

@@ -160,7 +160,10 @@ sqlite3 *database_open_reader(const char *data_dir, struct error *err)
 {
     AUTO_FREE char *path = string_format("%s/farstack.db", data_dir);
     if (access(path, R_OK) != 0) {
-        if (errno == ENOENT || errno == ENOTDIR)
+        if (errno == ENOTDIR)
+            error_set(err, ERROR_INPUT, "%s is no directory; give the one that holds farstack.db",
+                      data_dir);
+        else if (errno == ENOENT)
             error_set(err, ERROR_INPUT,
                       "there is no database at %s; give a collector's directory with --data, or "
                       "make one with `farstack record`",

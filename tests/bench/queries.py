@@ -34,17 +34,15 @@ def grow_fleet(bench: Bench, data: Path, rows: int) -> dict[str, object]:
     return json.loads(run(BUILD / "bench/store_bench", data, rows).stdout)
 
 
-def selections(bench: Bench, rows: int) -> dict[str, tuple[list[str], str]]:
-    """For each case, its filter and the same in SQL."""
+def selections(rows: int) -> dict[str, tuple[list[str], str]]:
+    """For each case, its filter and the same in SQL. service0 and host0 run the first by name."""
     half = START + rows // 100_000
-    last = len(bench.workloads) - 1
     return {
         "whole": ([], "1"),
         "half the time": ([f"--until={half}"], f"time < {half}"),
         "a label of a third": (["--label=zone=a"], "labels ->> 'zone' = 'a'"),
-        f"the {max(bench.workloads)} service": ([f"--service=service{last}"],
-                                                 f"service = 'service{last}'"),
-        "one host": ([f"--host=host{last}"], f"host = 'host{last}'"),
+        "a service": (["--service=service0"], "service = 'service0'"),
+        "one host": (["--host=host0"], "host = 'host0'"),
     }
 
 
@@ -57,7 +55,7 @@ def fleet_queries(bench: Bench) -> Results:
         def seconds(*argv: object) -> list[float]:
             return [run_for_cost(*argv, stdout=output).cpu_s for _ in range(bench.repeats)]
 
-        for case, (filters, condition) in selections(bench, rows).items():
+        for case, (filters, condition) in selections(rows).items():
             peer = seconds("sqlite3", "-readonly", store.database,
                            "SELECT sum(weight) FROM (SELECT sum(weight) AS weight FROM samples "
                            f"WHERE {condition} GROUP BY stack_id)")

@@ -145,6 +145,15 @@ def test_diff_is_fair_when_versions_change_within_a_bucket(tmp_path):
     assert (row["base_cores"], row["to_cores"], row["verdict"]) == (approx(1), approx(1), "noise")
 
 
+def test_diff_warns_when_a_side_has_no_bucket_of_its_own(tmp_path):
+    planter = Planter()
+    for version, first, seconds in (1, 0, 2), (2, 2, 8):
+        planter.add({"main work": 10 * seconds}, time=START + first, seconds=seconds,
+                    labels={"version": str(version)})
+    store = planter.store(tmp_path)
+    assert "go by share" in farstack("diff", *VERSIONS, "--data", store.path).stderr
+
+
 def test_outliers_differ_in_load_or_in_kind(store, tmp_path):
     first, *others = report(store, "outliers")
     assert (first["host"], first["verdict"], first["function"]) == ("web4", "outlier", "compact")

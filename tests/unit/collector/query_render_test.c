@@ -72,12 +72,16 @@ static void a_table_escapes_control_characters_and_invalid_bytes(void **state)
 static void a_terminal_gets_the_start_of_a_name_and_the_end_of_a_stack(void **state)
 {
     (void)state;
-    assert_rendered(RENDER_TABLE, 18, 1, COLUMN_PLAIN, "a_very_long_name",
-                    " share  name\n12.50%  a_very_...\n");
-    assert_rendered(RENDER_TABLE, 18, 1, COLUMN_STACK,
-                    "first;second;third;fourth;fifth;sixth;seventh;leaf",
-                    " share  name\n12.50%  ...;third;\n        fourth;\n        fifth;\n"
-                    "        sixth;\n        seventh;\n        leaf\n");
+    assert_rendered(RENDER_TABLE, 38, 1, COLUMN_PLAIN, "a_very_long_name_that_goes_on_and_on",
+                    " share  name\n12.50%  a_very_long_name_that_goes_...\n");
+    assert_rendered(RENDER_TABLE, 38, 1, COLUMN_PATH, "/a/very/long/path/that/goes/on/to/file.c",
+                    " share  name\n12.50%  ...path/that/goes/on/to/file.c\n");
+    assert_rendered(
+        RENDER_TABLE, 38, 1, COLUMN_STACK,
+        "outermost_function_of_all;the_second_function_down;the_third_function_down;"
+        "the_fourth_function_down;the_fifth_function_down;leaf",
+        " share  name\n12.50%  ...;the_second_function_down;\n        the_third_function_down;\n"
+        "        the_fourth_function_down;\n        the_fifth_function_down;leaf\n");
 }
 
 int main(void)
