@@ -36,6 +36,7 @@ struct collector {
     struct event *settled;      /* Other threads raise it. */
     pthread_mutex_t namer_lock; /* The writer's thread starts before the namer and outlives it. */
     struct namer *namer;
+    struct forwarder *forwarder;
     struct ingest *ingest;
     struct http_server *http;
     ARRAY(struct event *) events;
@@ -73,6 +74,7 @@ static void collector_deinit(struct collector *collector)
     http_server_destroy(collector->http);
     ingest_destroy(collector->ingest);
     namer_destroy(swap_namer(collector, NULL));
+    forwarder_destroy(collector->forwarder);
     finder_destroy(collector->finder);
     intake_destroy(collector->intake);
     if (collector->settled)
@@ -177,6 +179,17 @@ static void start_finding(struct collector *collector)
     watch(collector, SIGHUP, EV_SIGNAL | EV_PERSIST, on_hangup, NULL);
 }
 
+static bool start_forwarding(struct collector *collector, struct error *err)
+{
+    const struct collector_settings *settings = collector->settings;
+    if (settings->forwarding.address.url)
+        return (collector->forwarder = forwarder_create(&settings->forwarding, collector->store,
+                                                        settings->data_dir, err));
+    struct forwarding_step off = {FORWARDING_OFF};
+    store_run(collector->store, &(struct store_job){STORE_JOB_FORWARDING, .forwarding = &off});
+    return true;
+}
+
 static bool start_stages(struct collector *collector, struct error *err)
 {
     const struct collector_settings *settings = collector->settings;
@@ -191,6 +204,8 @@ static bool start_stages(struct collector *collector, struct error *err)
                                    collector};
     if (!(collector->store = store_create(&store, err)) ||
         !(collector->catalog = catalog_create(collector->store, collector->files_dir, err)))
+        return false;
+    if (!start_forwarding(collector, err))
         return false;
     start_finding(collector);
     if (!settings->is_private) /* Recording into a directory must not cost it older samples. */
@@ -217,6 +232,7 @@ static bool start_stages(struct collector *collector, struct error *err)
     collector->http = http_server_create(&(struct http_settings){
         .base = collector->base,
         .address = {settings->data_dir},
+        .forwards = collector->forwarder,
         .catalog = collector->catalog,
         .ingest = collector->ingest,
         .data_dir = settings->data_dir,

@@ -47,7 +47,7 @@ static const struct options_syntax syntax = {
     .usage = "--data DIR [OPTION]...",
     .summary = "Receives samples from agents, unwinds and names their stacks, and stores them in\n"
                "DIR/farstack.db.",
-    .groups = {collector_options},
+    .groups = {collector_options, forwarder_options, clickhouse_access_options},
     .is_daemon = true,
 };
 
@@ -201,6 +201,8 @@ bool collector_settings_parse(struct collector_settings *settings, int argc, cha
            read_servers(settings, err) && read_guard(&settings->guard, options, err) &&
            read_sql_timeout(settings, err) &&
            policy_read(&settings->policy, options, settings->resolution_s, err) &&
+           forwarder_settings_read(&settings->forwarding, options, settings->policy.retention_s,
+                                   err) &&
            options_duration(options, "binary-wait", &settings->binary_wait_ms, err) &&
            options_count(options, "workers", 1, 256, &settings->worker_count, err);
 }

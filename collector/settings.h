@@ -1,6 +1,7 @@
 /* What the collector's flags, environment and configuration file ask for. */
 #pragma once
 #include "collector/debuginfo/finder.h"
+#include "collector/forward/forwarder.h"
 #include "collector/guard.h"
 #include "collector/store/policy.h"
 #include "shared/net.h"
@@ -14,6 +15,7 @@ struct collector_settings {
     uint64_t worker_count;
     struct finder_sources sources;
     struct policy policy;
+    struct forwarder_settings forwarding;
     struct guard_settings guard;
     bool insecure;
     /* Serves `farstack record`: opens no TCP port, says "ready" on stdout, and exits once stdin has

@@ -59,12 +59,16 @@ CREATE TABLE _binaries (
     generation INTEGER NOT NULL DEFAULT 0,     -- grows whenever its files change
     named_location INTEGER NOT NULL DEFAULT 0, -- its locations up to this id are named
     last_location INTEGER NOT NULL DEFAULT 0,  -- 0 while it has none, and so is unused
+    sent_location INTEGER NOT NULL DEFAULT 0,  -- ClickHouse has the names of those up to this id
     changed_at INTEGER NOT NULL DEFAULT (unixepoch()), -- when it or its latest file arrived
     UNIQUE (build_id, kind)
 );
 -- Serves the namer: the binaries that have a file and locations left to name.
 CREATE INDEX _binaries_to_name ON _binaries (id)
 WHERE named_location < last_location AND origin IS NOT NULL;
+
+-- Serves forwarding: the binaries whose new names are unsent.
+CREATE INDEX _binaries_to_forward ON _binaries (id) WHERE named_location > sent_location;
 
 -- The best file of each role, kept in the debuginfo directory under its SHA-256.
 CREATE TABLE _files (
@@ -200,6 +204,7 @@ CREATE TABLE _blocks (
     bucket_id INTEGER NOT NULL,
     host_id INTEGER NOT NULL,
     event_id INTEGER NOT NULL,
+    is_sent INTEGER NOT NULL, -- 1 if a rollup made it of blocks that ClickHouse has
     entries BLOB NOT NULL
 );
 -- Serves reports over a range of time or a few hosts.
@@ -228,6 +233,36 @@ CREATE TABLE _losses (
     count INTEGER NOT NULL,
     PRIMARY KEY (time, bucket_id, host_id, event_id, reason)
 ) WITHOUT ROWID;
+
+-- One row; see collector/store/forwarding.h.
+CREATE TABLE _forwarding (
+    has_begun INTEGER NOT NULL,  -- 1 once a collector has run with --clickhouse
+    is_on INTEGER NOT NULL,      -- 1 if the last one did
+    sent_block INTEGER NOT NULL, -- ClickHouse has the blocks up to this id
+    attempt INTEGER NOT NULL,    -- a sending that may have arrived in part, or 0
+    dropped INTEGER NOT NULL,    -- samples that were deleted unsent, ever
+    last_error TEXT              -- NULL unless forwarding is failing
+);
+INSERT INTO _forwarding VALUES (0, 0, 0, 0, 0, NULL);
+
+-- Additions to _coverage and _losses that ClickHouse lacks.
+CREATE TABLE _outbox (
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    after_block INTEGER NOT NULL, -- the newest block at the time
+    ages_from INTEGER NOT NULL,
+    time INTEGER NOT NULL,
+    duration INTEGER NOT NULL,
+    host_id INTEGER NOT NULL,
+    event_id INTEGER NOT NULL,
+    hz INTEGER NOT NULL,
+    watched_ms INTEGER NOT NULL,
+    first_ms INTEGER NOT NULL,
+    end_ms INTEGER NOT NULL,
+    count INTEGER NOT NULL, -- sampled, or lost
+    reason TEXT             -- NULL for coverage
+);
+-- Serves rollups and retention: whether an old bucket has rows here.
+CREATE INDEX _outbox_by_age ON _outbox (ages_from);
 
 -- The planner gets the proportions of a large database from the start, so that plans do not depend
 -- on anyone running ANALYZE. Above all it must know that there are far fewer buckets than samples.

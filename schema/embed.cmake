@@ -1,6 +1,7 @@
 # Builds text files into the collector, each set as a NULL-terminated array of strings:
 #   const char *const schema_migrations[]   schema/NNNN-*.sql, in order
 #   const char *const schema_examples[]     schema/examples/*.sql, each after its name
+#   const char *const clickhouse_migrations[]  schema/clickhouse/NNNN-*.sql, in order
 
 # farstack_embed_text(ARRAY PATTERN [NAMED])
 function(farstack_embed_text array pattern)
@@ -24,3 +25,4 @@ endfunction()
 
 farstack_embed_text(schema_migrations ${CMAKE_CURRENT_LIST_DIR}/[0-9]*.sql)
 farstack_embed_text(schema_examples ${CMAKE_CURRENT_LIST_DIR}/examples/*.sql NAMED)
+farstack_embed_text(clickhouse_migrations ${CMAKE_CURRENT_LIST_DIR}/clickhouse/[0-9]*.sql)

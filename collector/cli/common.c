@@ -5,6 +5,11 @@ const struct option_spec cli_source_options[] = {
     {0},
 };
 
+const struct option_spec cli_clickhouse_options[] = {
+    {"clickhouse", "URL", "read the whole fleet from this ClickHouse instead"},
+    {0},
+};
+
 bool cli_data_dir(const struct options *options, const char **data_dir, struct error *err)
 {
     *data_dir = options_text(options, "data", CLI_DEFAULT_DATA_DIR);
@@ -14,7 +19,10 @@ bool cli_data_dir(const struct options *options, const char **data_dir, struct e
 bool cli_source_address(const struct options *options, struct source_address *address,
                         struct error *err)
 {
-    return cli_data_dir(options, &address->data_dir, err);
+    if (options_text(options, "clickhouse", NULL) && options_text(options, "data", NULL))
+        return error_set(err, ERROR_USAGE, "give either --data or --clickhouse, not both");
+    return cli_data_dir(options, &address->data_dir, err) &&
+           clickhouse_address_read(&address->clickhouse, options, err);
 }
 
 bool cli_flush(FILE *out, const char *name, struct error *err)

@@ -36,9 +36,14 @@ struct http_client {
 
 bool http_client_check_options(const struct options *options, struct error *err)
 {
-    if (options_text(options, "server", NULL))
-        return !options_text(options, "data", NULL) ||
-               error_set(err, ERROR_USAGE, "give either --data or --server, not both");
+    if (options_text(options, "server", NULL)) {
+        ARRAY_EACH (value, options->values)
+            if (strcmp(value->spec->name, "data") == 0 ||
+                text_starts_with(value->spec->name, "clickhouse"))
+                return error_set(err, ERROR_USAGE, "give either --%s or --server, not both",
+                                 value->spec->name);
+        return true;
+    }
     for (const struct option_spec *spec = http_client_options; spec->name; spec++)
         if (options_text(options, spec->name, NULL))
             return error_set(err, ERROR_USAGE, "--%s only goes with --server", spec->name);

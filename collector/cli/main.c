@@ -101,7 +101,9 @@ static struct options_syntax syntax_of(const struct subcommand *command)
     for (size_t i = 0; i < QUESTION_OPTION_GROUPS && command->question->options[i]; i++)
         syntax.groups[count++] = command->question->options[i];
     syntax.groups[count++] = cli_source_options;
-    syntax.groups[count] = http_client_options;
+    syntax.groups[count++] = http_client_options;
+    syntax.groups[count++] = cli_clickhouse_options;
+    syntax.groups[count] = clickhouse_access_options;
     return syntax;
 }
 

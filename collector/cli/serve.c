@@ -99,6 +99,7 @@ const struct subcommand serve_command = {
     .syntax.program = "farstack serve",
     .syntax.usage = "[OPTIONS]",
     .syntax.summary = "Serves the web page and the HTTP API until Ctrl-C. It only reads.",
-    .syntax.groups = {cli_source_options, serve_options},
+    .syntax.groups = {cli_source_options, cli_clickhouse_options, clickhouse_access_options,
+                      serve_options},
     .run = run_serve,
 };

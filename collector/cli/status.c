@@ -17,7 +17,8 @@ static bool check_health(const json_t *summary, struct error *err)
     json_int_t silent = json_integer_value(json_object_get(summary, "silent_hosts"));
     json_int_t lost = json_integer_value(json_object_get(summary, "lost_samples"));
     if (silent == 0 && lost == 0)
-        return true;
+        return !json_is_true(json_object_get(summary, "is_forwarding_failing")) ||
+               error_set(err, ERROR_INPUT, "samples are not reaching ClickHouse");
     SCOPED_BUFFER text = {0};
     if (silent > 0)
         buffer_printf(&text, "%lld %s silent (is farstack-agent running there?)%s", silent,

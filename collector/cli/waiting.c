@@ -36,9 +36,12 @@ static bool read_pending(const struct watched *watched, struct database_pending 
 static const char *describe(const struct database_pending *pending, struct buffer *text)
 {
     const int64_t counts[] = {pending->parked_batches, pending->pending_binaries,
-                              pending->sought_binaries, pending->unnamed_binaries};
+                              pending->sought_binaries, pending->unnamed_binaries,
+                              /* An outage may last for days. */
+                              pending->failing_sends ? 0 : pending->unsent_parts};
     static const char *const kinds[] = {"batches to unwind", "binaries to fetch",
-                                        "binaries to look up", "binaries to name"};
+                                        "binaries to look up", "binaries to name",
+                                        "parts to forward"};
     text->size = 0;
     for (size_t i = 0; i < COUNT_OF(counts); i++)
         if (counts[i] > 0)

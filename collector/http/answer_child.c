@@ -19,6 +19,7 @@
 
 enum {
     MAX_SORT_FILE_MIB = 1024,
+    CHILD_ARGUMENT_COUNT = 8,
     NICENESS = 10, /* Ingest comes first. */
 };
 
@@ -102,16 +103,23 @@ static void accept_limits(void)
         fputs("1000", score);
 }
 
+static const char *unless_empty(const char *text)
+{
+    return *text ? text : NULL;
+}
+
 void answer_child_main(int argc, char **argv)
 {
-    if (argc != 5 || strcmp(argv[1], CHILD_ARGUMENT) != 0)
+    if (argc != CHILD_ARGUMENT_COUNT || strcmp(argv[1], CHILD_ARGUMENT) != 0)
         return;
     accept_limits();
     setlocale(LC_CTYPE, "C.UTF-8");
     struct asking asking = {question_find(argv[2])};
+    struct source_address address = {
+        argv[4], {unless_empty(argv[5]), unless_empty(argv[6]), unless_empty(argv[7])}};
     struct error err = {ERROR_USAGE};
     if (asking.question && read_parameters(&asking, argv[3], &err) &&
-        answer(&asking, (struct source_address){argv[4]}, &err))
+        answer(&asking, address, &err))
         _exit(0);
     fputs(err.text, stderr);
     _exit(err.kind);
@@ -125,9 +133,16 @@ bool answer_child_start(const struct answer_child_setup *setup, pid_t *pid, stru
     posix_spawn_file_actions_adddup2(&actions, setup->result_fd, STDOUT_FILENO);
     posix_spawn_file_actions_adddup2(&actions, setup->outcome_fd, STDERR_FILENO);
     posix_spawn_file_actions_addclosefrom_np(&actions, STDERR_FILENO + 1);
-    const char *argv[] = {
-        program_invocation_name, CHILD_ARGUMENT,          setup->question,
-        setup->parameters,       setup->address.data_dir, NULL,
+    const struct clickhouse_address *fleet = &setup->address.clickhouse;
+    const char *argv[CHILD_ARGUMENT_COUNT + 1] = {
+        program_invocation_name,
+        CHILD_ARGUMENT,
+        setup->question,
+        setup->parameters,
+        setup->address.data_dir,
+        fleet->url ?: "",
+        fleet->credentials_path ?: "",
+        fleet->ca_path ?: "",
     };
     errno = posix_spawn(pid, "/proc/self/exe", &actions, NULL, (char **)argv, environ);
     bool started = errno == 0 || error_errno(err, "starting a process for the query");

@@ -77,6 +77,23 @@ static void add_storage(struct evbuffer *out, const char *data_dir)
                    "Room left on the file system of the data directory.");
 }
 
+static void add_forwarding(struct evbuffer *out, const char *data_dir)
+{
+    struct error ignored;
+    struct database_pending pending;
+    sqlite3 *db = database_open_reader(data_dir, &ignored);
+    if (db && database_pending(db, &pending, &ignored)) {
+        add_metric(out, "farstack_forward_backlog", (uint64_t)pending.unsent_parts,
+                   "Parts that have yet to reach ClickHouse: about one for each batch and event.");
+        add_metric(out, "farstack_forward_failing", (uint64_t)pending.failing_sends,
+                   "1 if the last try to reach ClickHouse failed.");
+        add_metric(out, "farstack_forward_dropped_samples_total",
+                   (uint64_t)pending.dropped_unsent_samples,
+                   "Samples that were deleted before they reached ClickHouse.");
+    }
+    sqlite3_close(db);
+}
+
 static void add_process(struct evbuffer *out)
 {
     add_heading(out, "farstack_build_info", "The collector's version.");
@@ -101,6 +118,8 @@ void metrics_serve(struct exchange *exchange)
         out, "farstack_http_refusals_total", refusals_total(),
         "HTTP requests that were refused, and connections that were closed on their clients.");
     add_storage(out, exchange->settings->data_dir);
+    if (exchange->settings->forwards)
+        add_forwarding(out, exchange->settings->data_dir);
     add_process(out);
     exchange_reply(exchange->request, HTTP_OK, "text/plain; version=0.0.4; charset=utf-8");
 }

@@ -18,6 +18,7 @@ struct http_settings {
     struct catalog *catalog;
     const struct ingest *ingest;
     const char *data_dir, *files_dir;
+    bool forwards;
 };
 
 struct http_server *http_server_create(const struct http_settings *settings);

@@ -181,10 +181,15 @@ bool filter_narrows_stacks(const struct filter *filter)
     return filter->focus.count > 0 || filter->ignore.count > 0;
 }
 
+bool filter_is_prefix(enum field field, const char *wanted)
+{
+    return field == FIELD_CONTAINER && strlen(wanted) >= SHORT_CONTAINER_ID_LENGTH;
+}
+
 bool filter_accepts(const struct filter *filter, enum field field, const char *value)
 {
     ARRAY_EACH (wanted, filter->values[field]) {
-        bool is_prefix = field == FIELD_CONTAINER && strlen(*wanted) >= SHORT_CONTAINER_ID_LENGTH;
+        bool is_prefix = filter_is_prefix(field, *wanted);
         if (is_prefix ? text_starts_with(value, *wanted) : strcmp(value, *wanted) == 0)
             return true;
     }

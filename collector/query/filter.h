@@ -43,6 +43,8 @@ bool filter_narrows_series(const struct filter *filter);
 bool filter_narrows_time(const struct filter *filter);
 bool filter_narrows_stacks(const struct filter *filter);
 
+/* Whether the wanted value also selects those that start with it. */
+bool filter_is_prefix(enum field field, const char *wanted);
 bool filter_accepts(const struct filter *filter, enum field field, const char *value);
 bool filter_accepts_labels(const struct filter *filter, const char *labels_json);
 bool filter_accepts_interval(const struct filter *filter, int64_t start, int64_t duration);

@@ -45,6 +45,14 @@ void profile_deinit(struct profile *profile)
     ARRAY_FREE(profile->samples);
 }
 
+void profile_reset(struct profile *profile, const char *event)
+{
+    char *copy = string_copy(event);
+    profile_deinit(profile);
+    *profile = (struct profile){.event = copy};
+    ARRAY_PUSH(profile->nodes, (struct profile_node){0});
+}
+
 uint32_t profile_intern_function(struct profile *profile, const char *name, const char *module)
 {
     struct profile_function function = {names_intern(&profile->names, name),

@@ -107,6 +107,8 @@ struct profile {
 extern const char *const profile_cut_marks[ENDING_COUNT];
 
 void profile_deinit(struct profile *profile);
+/* Leaves only the root and a copy of the event. */
+void profile_reset(struct profile *profile, const char *event);
 uint32_t profile_intern_function(struct profile *profile, const char *name, const char *module);
 
 /* Whether weights are nanoseconds, and so can be shown as cores. */

@@ -1,5 +1,6 @@
 #include "collector/query/source.h"
 
+#include "collector/query/clickhouse/fleet_source.h"
 #include "collector/query/explain.h"
 #include "collector/query/sqlite/sqlite_source.h"
 
@@ -7,7 +8,8 @@
 
 struct source *source_create(const struct source_address *address, struct error *err)
 {
-    return sqlite_source_create(address->data_dir, err);
+    return address->clickhouse.url ? fleet_source_create(&address->clickhouse, err)
+                                   : sqlite_source_create(address->data_dir, err);
 }
 
 void source_destroy(struct source *source)
@@ -19,9 +21,7 @@ void source_destroy(struct source *source)
 static bool load(struct source *source, const struct profile_request *request, const char *event,
                  struct profile *profile, struct error *err)
 {
-    profile_deinit(profile);
-    *profile = (struct profile){.event = string_copy(event)};
-    ARRAY_PUSH(profile->nodes, (struct profile_node){0});
+    profile_reset(profile, event);
     if (!source->methods->load(source, request, profile, err))
         return false;
     ARRAY_EACH (group, profile->groups) {

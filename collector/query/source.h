@@ -1,7 +1,8 @@
-/* Where reports get their samples.
+/* Where reports get their samples: a data directory, or ClickHouse.
  *
- * Each call sees one consistent state, also while a collector writes. One thread a source. */
+ * Collectors may write meanwhile. One thread a source. */
 #pragma once
+#include "collector/clickhouse/address.h"
 #include "collector/query/profile.h"
 #include "collector/query/render.h"
 #include "collector/query/status.h"
@@ -10,6 +11,7 @@
 /* Borrows its strings. */
 struct source_address {
     const char *data_dir;
+    struct clickhouse_address clickhouse; /* Used instead if it has a URL. */
 };
 
 /* What the data can be asked to list: the fields, and these. */

@@ -3,8 +3,73 @@
 const char *const status_section_names[STATUS_SECTION_COUNT] = {"hosts", "losses", "stacks",
                                                                 "binaries", "pending"};
 
+enum {
+    HOST_STATE_COLUMN = 1,
+    LOSS_COUNT_COLUMN = 3,
+    MOST_COLUMNS = 11,
+};
+
+static const struct status_column {
+    const char *name, *heading;
+    enum column_style style;
+} columns[STATUS_SECTION_COUNT][MOST_COLUMNS] = {
+    [STATUS_HOSTS] = {{"host", "host"},
+                      {"state", "state"},
+                      {"last_seen", "last seen", COLUMN_MOMENT},
+                      {"sampled", "sampled"},
+                      {"lost", "lost"},
+                      {"clock_skew", "skew (s)", COLUMN_DECIMAL},
+                      {"arch", "arch"},
+                      {"cpus"},
+                      {"kernel"},
+                      {"cpu_model"},
+                      {"agent_version"}},
+    [STATUS_LOSSES] = {{"host", "host"},
+                       {"event", "event"},
+                       {"reason", "reason"},
+                       {"count", "samples"},
+                       {"last_time", "last", COLUMN_MOMENT}},
+    [STATUS_STACKS] = {{"event", "event"},
+                       {"method", "method"},
+                       {"ending", "ending"},
+                       {"count", "samples"},
+                       {"percent", "percent", COLUMN_PERCENT}},
+    [STATUS_BINARIES] = {{"state", "state"}, {"count", "count"}},
+    [STATUS_PENDING] = {{"work", "work"}, {"count", "count"}},
+};
+
+void status_add_columns(struct status *status)
+{
+    for (size_t section = 0; section < STATUS_SECTION_COUNT; section++)
+        for (const struct status_column *column = columns[section];
+             column < columns[section] + MOST_COLUMNS && column->name; column++)
+            table_add_column(&status->sections[section], column->name, column->heading,
+                             column->style);
+}
+
+int64_t status_silent_hosts(const struct status *status)
+{
+    const struct table *hosts = &status->sections[STATUS_HOSTS];
+    int64_t count = 0;
+    for (size_t row = 0; row < table_row_count(hosts); row++)
+        count +=
+            strcmp(table_text(hosts, table_cell(hosts, row, HOST_STATE_COLUMN)), "silent") == 0;
+    return count;
+}
+
+int64_t status_lost_samples(const struct status *status)
+{
+    const struct table *losses = &status->sections[STATUS_LOSSES];
+    int64_t sum = 0;
+    for (size_t row = 0; row < table_row_count(losses); row++)
+        if (__builtin_add_overflow(sum, table_cell(losses, row, LOSS_COUNT_COLUMN)->integer, &sum))
+            return INT64_MAX;
+    return sum;
+}
+
 void status_deinit(struct status *status)
 {
+    free(status->forwarding_error);
     for (size_t i = 0; i < STATUS_SECTION_COUNT; i++)
         table_deinit(&status->sections[i]);
 }
@@ -16,6 +81,9 @@ static const struct {
     {"parked_batches", offsetof(struct database_pending, parked_batches)},
     {"pending_binaries", offsetof(struct database_pending, pending_binaries)},
     {"sought_binaries", offsetof(struct database_pending, sought_binaries)},
+    {"unsent_parts", offsetof(struct database_pending, unsent_parts)},
+    {"failing_sends", offsetof(struct database_pending, failing_sends)},
+    {"dropped_unsent_samples", offsetof(struct database_pending, dropped_unsent_samples)},
     {"unnamed_binaries", offsetof(struct database_pending, unnamed_binaries)},
 };
 

@@ -23,9 +23,12 @@ struct status_request {
 
 struct status {
     struct table sections[STATUS_SECTION_COUNT];
-    int64_t silent_hosts, lost_samples;
+    char *forwarding_error; /* NULL unless forwarding to ClickHouse is failing. */
 };
 
+void status_add_columns(struct status *status);
+int64_t status_silent_hosts(const struct status *status);
+int64_t status_lost_samples(const struct status *status);
 void status_deinit(struct status *status);
 
 /* Pending work as the HTTP API shows it. */

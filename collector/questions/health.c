@@ -51,8 +51,13 @@ static bool answer_status(struct inquiry *inquiry, struct error *err)
         !inquiry->source->methods->status(inquiry->source, &request, &status, err))
         return false;
     json_object_update_new(inquiry->summary,
-                           json_pack("{sI sI}", "silent_hosts", (json_int_t)status.silent_hosts,
-                                     "lost_samples", (json_int_t)status.lost_samples));
+                           json_pack("{sI sI}", "silent_hosts",
+                                     (json_int_t)status_silent_hosts(&status), "lost_samples",
+                                     (json_int_t)status_lost_samples(&status)));
+    json_object_set_new(inquiry->summary, "is_forwarding_failing",
+                        json_boolean(status.forwarding_error));
+    if (status.forwarding_error)
+        inquiry_note(inquiry, "forwarding is failing: %s", status.forwarding_error);
     if (listing.renderer.format == RENDER_CSV)
         render_table(&listing.renderer, &status.sections[STATUS_HOSTS]);
     else

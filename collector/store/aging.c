@@ -1,5 +1,6 @@
 #include "collector/store/aging.h"
 
+#include "collector/store/forwarding.h"
 #include "collector/store/sample_rows.h"
 
 enum {
@@ -26,6 +27,7 @@ struct aging {
 
     /* The current block. */
     int64_t host_id, event_id;
+    bool is_sent;
     struct sample_rows rows;
     struct buffer packed;
 };
@@ -79,12 +81,13 @@ static bool take_block(struct aging *aging, int64_t bucket_id)
     sqlite3_stmt *query = DB_QUERY(
         aging->db,
         "DELETE FROM _blocks WHERE id = (SELECT id FROM _blocks WHERE bucket_id = ? LIMIT 1)"
-        " RETURNING entries, host_id, event_id",
+        " RETURNING entries, host_id, event_id, " BLOCK_IS_SENT,
         DB_INT(bucket_id));
     while (db_step(aging->db, query)) {
         found = true;
         aging->host_id = sqlite3_column_int64(query, 1);
         aging->event_id = sqlite3_column_int64(query, 2);
+        aging->is_sent = sqlite3_column_int(query, 3);
         unpack(aging, query, bucket_id);
     }
     ARRAY_EACH (row, aging->rows.list)
@@ -134,19 +137,20 @@ static void move_block(struct aging *aging, int64_t target_id)
         row->keys[SAMPLE_KEY_SERIES] = rolled_series(aging, row->keys[SAMPLE_KEY_SERIES]);
         ARRAY_PUSH(aging->moved.list, *row);
     }
-    sqlite3_stmt *query = DB_QUERY(db,
-                                   "DELETE FROM _blocks WHERE id = (SELECT max(id) FROM _blocks"
-                                   "  WHERE bucket_id = ? AND host_id = ? AND event_id = ?)"
-                                   " AND length(entries) < ? RETURNING entries",
-                                   DB_INT(target_id), DB_INT(aging->host_id),
-                                   DB_INT(aging->event_id), DB_INT(OPEN_BLOCK_BYTES));
+    sqlite3_stmt *query =
+        DB_QUERY(db,
+                 "DELETE FROM _blocks WHERE id = (SELECT max(id) FROM _blocks"
+                 "  WHERE bucket_id = ? AND host_id = ? AND event_id = ?)"
+                 " AND length(entries) < ? AND " BLOCK_IS_SENT " = ? RETURNING entries",
+                 DB_INT(target_id), DB_INT(aging->host_id), DB_INT(aging->event_id),
+                 DB_INT(OPEN_BLOCK_BYTES), DB_INT(aging->is_sent));
     while (db_step(db, query))
         unpack(aging, query, target_id);
     sample_rows_merge(&aging->rows);
     sample_rows_pack(aging->rows.list.items, aging->rows.list.count, &aging->packed);
     if (aging->rows.list.count > 0)
-        DB_RUN(db, "INSERT INTO _blocks VALUES (NULL, ?, ?, ?, ?)", DB_INT(target_id),
-               DB_INT(aging->host_id), DB_INT(aging->event_id),
+        DB_RUN(db, "INSERT INTO _blocks VALUES (NULL, ?, ?, ?, ?, ?)", DB_INT(target_id),
+               DB_INT(aging->host_id), DB_INT(aging->event_id), DB_INT(aging->is_sent),
                DB_BLOB(aging->packed.data, aging->packed.size));
 }
 
@@ -183,7 +187,7 @@ bool aging_roll_up(struct aging *aging, const struct policy_rollup *rollup, int6
             BUCKETS "WHERE ages_from <= ? AND (duration, is_rolled_up) < (?, 1)" OLDEST_FIRST,
             DB_INT(now - rollup->age_s), DB_INT(rollup->width_s));
         int64_t id = read_bucket(aging->db, query, &bucket);
-        if (!id)
+        if (!id || forwarding_holds(aging->db, id, bucket.ages_from))
             break;
         roll_up_bucket(aging, id, &bucket, rollup->width_s);
         aging->spent_rows += STEP_ROWS / 256; /* The search passes over all wider buckets. */
@@ -195,12 +199,22 @@ bool aging_roll_up(struct aging *aging, const struct policy_rollup *rollup, int6
 }
 
 /* Returns whether all of it is gone. */
-static bool drop_bucket(struct aging *aging, int64_t id, const struct bucket *bucket)
+static bool drop_bucket(struct aging *aging, int64_t id, const struct bucket *bucket,
+                        struct aging_dropped *dropped)
 {
-    while (take_block(aging, id))
+    while (take_block(aging, id)) {
+        if (!aging->is_sent && forwarding_has_begun(aging->db)) {
+            uint64_t count = 0;
+            ARRAY_EACH (row, aging->rows.list)
+                count += row->count;
+            forwarding_drop_samples(aging->db, count);
+            dropped->unsent_samples += count;
+        }
         if (aging->spent_rows >= STEP_ROWS)
             return false;
+    }
     delete_bucket(aging, id, bucket);
+    forwarding_drop_coverage(aging->db, bucket->ages_from);
     return true;
 }
 
@@ -223,9 +237,9 @@ bool aging_expire(struct aging *aging, int64_t cutoff, struct aging_dropped *dro
         sqlite3_stmt *query =
             DB_QUERY(aging->db, BUCKETS "WHERE ages_from <= ?" OLDEST_FIRST, DB_INT(cutoff));
         int64_t id = read_bucket(aging->db, query, &bucket);
-        if (!id)
+        if (!id || forwarding_holds(aging->db, id, bucket.ages_from))
             break;
-        dropped->buckets += drop_bucket(aging, id, &bucket);
+        dropped->buckets += drop_bucket(aging, id, &bucket, dropped);
     }
     subtract_taken(aging, dropped);
     return aging->spent_rows > 0;
@@ -243,7 +257,7 @@ bool aging_evict(struct aging *aging, uint64_t bytes, struct aging_dropped *drop
         int64_t id = read_bucket(aging->db, query, &bucket);
         if (!id)
             break;
-        aging->is_evicting = !drop_bucket(aging, id, &bucket);
+        aging->is_evicting = !drop_bucket(aging, id, &bucket, dropped);
         dropped->buckets += !aging->is_evicting;
     }
     subtract_taken(aging, dropped);

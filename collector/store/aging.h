@@ -11,12 +11,14 @@ struct aging;
 
 struct aging_dropped {
     uint64_t buckets, samples;
+    uint64_t unsent_samples; /* Those of them that were yet to be forwarded. */
 };
 
 struct aging *aging_create(struct db *db, struct sample_writer *writer); /* Borrows both. */
 void aging_destroy(struct aging *aging);                                 /* Accepts NULL. */
 
-/* These return whether they found work, and so should be called again. */
+/* These return whether they found work, and so should be called again. The first two wait for what
+ * a running collector has yet to forward. */
 bool aging_roll_up(struct aging *aging, const struct policy_rollup *rollup, int64_t now);
 bool aging_expire(struct aging *aging, int64_t cutoff, struct aging_dropped *dropped);
 /* Drops the oldest buckets, up to about that many bytes, but never the last one. */

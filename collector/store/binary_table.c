@@ -116,6 +116,7 @@ bool binary_table_save(struct db *db, const struct binary_record *record, bool r
     if (changed)
         DB_RUN(db,
                "UPDATE _binaries SET generation = generation + 1, named_location = 0,"
+               " sent_location = 0,"
                " naming_error = NULL, changed_at = unixepoch() WHERE id = ?",
                DB_INT(row));
     return changed;

@@ -210,15 +210,21 @@ bool database_has_collector(const char *data_dir)
 
 bool database_pending(sqlite3 *db, struct database_pending *pending, struct error *err)
 {
-    int64_t counts[4];
-    if (!read_integers(db,
-                       "SELECT (SELECT count(*) FROM _parked),"
-                       " (SELECT count(*) FROM _binaries WHERE state = 'pending'),"
-                       " (SELECT count(*) FROM _binaries"
-                       "  WHERE named_location < last_location AND origin IS NOT NULL),"
-                       " (SELECT count(*) FROM _binaries WHERE is_sought)",
-                       counts, COUNT_OF(counts), err))
+    int64_t counts[7];
+    if (!read_integers(
+            db,
+            "SELECT (SELECT count(*) FROM _parked),"
+            " (SELECT count(*) FROM _binaries WHERE state = 'pending'),"
+            " (SELECT count(*) FROM _binaries"
+            "  WHERE named_location < last_location AND origin IS NOT NULL),"
+            " (SELECT count(*) FROM _binaries WHERE is_sought),"
+            " is_on * max(attempt != 0 OR sent_block < (SELECT coalesce(max(id), 0) FROM _blocks),"
+            "  coalesce((SELECT max(id) FROM _outbox) - (SELECT min(id) FROM _outbox) + 1, 0) +"
+            "  (SELECT count(*) FROM _binaries WHERE named_location > sent_location)),"
+            " is_on AND last_error IS NOT NULL, dropped FROM _forwarding",
+            counts, COUNT_OF(counts), err))
         return error_wrap(err, "counting pending work");
-    *pending = (struct database_pending){counts[0], counts[1], counts[2], counts[3]};
+    *pending = (struct database_pending){counts[0], counts[1], counts[2], counts[3],
+                                         counts[4], counts[5], counts[6]};
     return true;
 }

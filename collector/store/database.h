@@ -16,7 +16,11 @@ struct database_pending {
     int64_t pending_binaries;
     int64_t unnamed_binaries; /* They have a file, and locations that wait for their names. */
     int64_t sought_binaries;  /* Some source of files has yet to be tried for them. */
-    bool has_collector;       /* To do it. Only sources set this. */
+    /* These are 0 unless the collector forwards to ClickHouse. */
+    int64_t unsent_parts;  /* Batches' coverage of a bucket, and binaries with new names. */
+    int64_t failing_sends; /* 1 if the last try failed. */
+    int64_t dropped_unsent_samples; /* Ever; this is no work. */
+    bool has_collector;             /* To do it. Only sources set this. */
 };
 
 /* Read-only. Works beside a running collector, without one, and without write access. */

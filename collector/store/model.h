@@ -163,3 +163,19 @@ struct naming {
     ARRAY(struct named_frame) frames;       /* Their strings are borrowed. */
     char error[256];                        /* Shown in last_error until the files change. */
 };
+
+/* A change to the state of forwarding. */
+struct forwarding_step {
+    enum forwarding_step_kind {
+        FORWARDING_OFF,
+        FORWARDING_ON,
+        FORWARDING_RESET,   /* Everything is to be sent again. */
+        FORWARDING_ATTEMPT, /* Rows are about to leave. */
+        FORWARDING_DONE,    /* They have arrived. */
+        FORWARDING_FAILED,
+    } kind;
+    uint64_t attempt;
+    const char *error;
+    int64_t last_block, last_outbox;
+    ARRAY(struct forwarded_names { int64_t binary_row, generation, last_location; }) names;
+};

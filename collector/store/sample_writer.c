@@ -1,5 +1,6 @@
 #include "collector/store/sample_writer.h"
 
+#include "collector/store/forwarding.h"
 #include "collector/store/sample_rows.h"
 
 enum {
@@ -21,6 +22,7 @@ struct sample_writer {
     /* For the batch being added. */
     const struct unwound_batch *batch;
     int64_t host_id, start_time;
+    bool is_forwarded;
     ARRAY(int64_t) event_ids;
     struct map series_ids; /* By the indexes of thread and event. */
     /* Here a bucket counts from the batch's first, and an event is an index. */
@@ -107,6 +109,21 @@ static void merge_samples(struct sample_writer *writer)
     sample_rows_merge(&writer->rows);
 }
 
+/* reason is NULL for coverage. */
+static void add_to_outbox(struct sample_writer *writer, int64_t bucket_id, size_t event,
+                          int64_t first_ms, int64_t end_ms, uint64_t count, const char *reason)
+{
+    if (writer->is_forwarded)
+        DB_RUN(writer->db,
+               "INSERT INTO _outbox SELECT NULL, (SELECT coalesce(max(id), 0) FROM _blocks), "
+               "ages_from,"
+               " time, duration, ?2, ?3, ?4, max(?6 - ?5, 0), ?5, ?6, ?7, ?8 FROM _buckets WHERE "
+               "id = ?1",
+               DB_INT(bucket_id), DB_INT(writer->host_id), DB_INT(writer->event_ids.items[event]),
+               DB_INT(writer->batch->events.items[event].hz), DB_INT(first_ms), DB_INT(end_ms),
+               DB_INT(count), DB_TEXT(reason));
+}
+
 /* The agent watched from first_ms of the bucket up to end_ms, if that is later. */
 static void add_coverage(struct sample_writer *writer, int64_t bucket_id, size_t event,
                          int64_t first_ms, int64_t end_ms, uint64_t sampled)
@@ -117,6 +134,7 @@ static void add_coverage(struct sample_writer *writer, int64_t bucket_id, size_t
            DB_INT(bucket_id), DB_INT(writer->host_id), DB_INT(writer->event_ids.items[event]),
            DB_INT(writer->batch->events.items[event].hz), DB_INT(sampled), DB_INT(first_ms),
            DB_INT(end_ms));
+    add_to_outbox(writer, bucket_id, event, first_ms, end_ms, sampled, NULL);
 }
 
 /* Stores the rows of one bucket and event, and returns how many samples they hold. */
@@ -125,7 +143,7 @@ static uint64_t add_block(struct sample_writer *writer, int64_t bucket_id, size_
 {
     int64_t event_id = writer->event_ids.items[event];
     sample_rows_pack(rows, count, &writer->block);
-    DB_RUN(writer->db, "INSERT INTO _blocks VALUES (NULL, ?, ?, ?, ?)", DB_INT(bucket_id),
+    DB_RUN(writer->db, "INSERT INTO _blocks VALUES (NULL, ?, ?, ?, 0, ?)", DB_INT(bucket_id),
            DB_INT(writer->host_id), DB_INT(event_id),
            DB_BLOB(writer->block.data, writer->block.size));
 
@@ -183,6 +201,7 @@ static uint64_t add_losses(struct sample_writer *writer)
                DB_INT(time), DB_INT(bucket_id), DB_INT(writer->host_id),
                DB_INT(writer->event_ids.items[loss->event]), DB_TEXT(loss->reason), DB_INT(count));
         add_coverage(writer, bucket_id, loss->event, writer->resolution_s * 1000, 0, count);
+        add_to_outbox(writer, bucket_id, loss->event, 0, 0, count, loss->reason);
         lost = db_saturating_add(lost, count);
     }
     return lost;
@@ -218,6 +237,7 @@ void sample_writer_add(struct sample_writer *writer, const struct unwound_batch 
         ARRAY_PUSH(writer->event_ids,
                    dimensions_event(&writer->dimensions, batch->events.items[i].name));
 
+    writer->is_forwarded = forwarding_has_begun(writer->db);
     merge_samples(writer);
     add_buckets(writer);
     update_host(writer, add_losses(writer));

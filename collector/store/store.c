@@ -8,6 +8,7 @@
 
 #include "collector/store/binary_table.h"
 #include "collector/store/database.h"
+#include "collector/store/forwarding.h"
 #include "collector/store/frame_table.h"
 #include "collector/store/receipts.h"
 #include "collector/store/sample_writer.h"
@@ -97,6 +98,9 @@ static enum store_outcome apply(struct store *store, const struct store_job *job
         break;
     case STORE_JOB_BINARY:
         store->files_changed |= binary_table_save(db, job->binary, job->renames);
+        break;
+    case STORE_JOB_FORWARDING:
+        forwarding_apply(db, job->forwarding);
         break;
     case STORE_JOB_NEED:
         binary_table_save_need(db, job->need);

@@ -39,6 +39,7 @@ enum store_job_kind {
     STORE_JOB_BINARY,  /* Saves binary. If its files changed, its locations are named again. */
     STORE_JOB_NAMES,   /* Saves each naming, unless its binary's generation has moved on. */
     STORE_JOB_NEED,    /* Saves need. */
+    STORE_JOB_FORWARDING, /* Applies forwarding. */
 };
 
 enum store_outcome {
@@ -57,6 +58,7 @@ struct store_job {
     const struct naming *naming;
     size_t further_namings; /* How many follow it in an array. */
     const struct binary_need *need;
+    const struct forwarding_step *forwarding;
     /* Called on the writer's thread, in order of submission, after the transaction has ended. */
     void (*done)(struct store_job *job, enum store_outcome outcome);
     struct store_job *next;

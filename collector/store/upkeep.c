@@ -81,6 +81,9 @@ static void report(struct upkeep *upkeep, struct tally *tally, const char *optio
              " unused binaries (%.1f MiB)",
              option, tally->samples.samples, tally->samples.buckets, tally->binaries,
              (double)tally->file_bytes / MIB);
+    if (tally->samples.unsent_samples)
+        log_warning("%s: %" PRIu64 " of those samples had not reached ClickHouse", option,
+                    tally->samples.unsent_samples);
     *tally = (struct tally){0};
     upkeep->report_at_ms = clock_monotonic_ms() + REPORT_GAP_MS;
 }

@@ -1,0 +1,113 @@
+"""Real ClickHouse servers on loopback: one alone, or the shards of a cluster."""
+
+import os
+import shutil
+import socket
+import urllib.error
+import urllib.request
+from pathlib import Path
+
+import pytest
+
+from harness import Process, wait_for
+
+SERVER = shutil.which("clickhouse-server", path=f"{os.environ['PATH']}:/usr/sbin")
+CLUSTER = "fleet"
+USER, PASSWORD = "profiler", "s3cret: pass"
+needs_clickhouse = pytest.mark.skipif(not SERVER, reason="needs clickhouse-server")
+
+CONFIG = """<yandex>
+  <logger><level>warning</level><console>1</console></logger>
+  <listen_host>127.0.0.1</listen_host>
+  <http_port>{http_port}</http_port><tcp_port>{tcp_port}</tcp_port>
+  <path>{home}/</path><tmp_path>{home}/tmp/</tmp_path>
+  <users_config>users.xml</users_config>
+  <mark_cache_size>268435456</mark_cache_size>
+  <remote_servers><{cluster}>{shards}</{cluster}></remote_servers>
+  {extra}
+</yandex>"""
+SHARD = "<shard><replica><host>127.0.0.1</host><port>{}</port></replica></shard>"
+USERS = """<yandex>
+  <profiles><default><background_pool_size>2</background_pool_size></default></profiles>
+  <quotas><default/></quotas>
+  <users>{}</users>
+</yandex>"""
+ACCOUNT = ("<{0}><password>{1}</password><networks><ip>127.0.0.1</ip></networks>"
+           "<profile>default</profile><quota>default</quota></{0}>")
+
+
+def reserve_port():
+    """A socket that keeps a port from other tests while it is open, and lets a server listen."""
+    holder = socket.socket()
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    holder.bind(("127.0.0.1", 0))
+    return holder
+
+
+class Shard:
+    def __init__(self, home):
+        self.home = Path(home)
+        self._holders = reserve_port(), reserve_port()
+        self.http_port, self.tcp_port = (holder.getsockname()[1] for holder in self._holders)
+        self.url = f"http://127.0.0.1:{self.http_port}"
+        self.process = None
+
+    def configure(self, shards, extra):
+        self.home.mkdir(parents=True)
+        (self.home / "config.xml").write_text(CONFIG.format(
+            http_port=self.http_port, tcp_port=self.tcp_port, home=self.home, cluster=CLUSTER,
+            shards="".join(SHARD.format(shard.tcp_port) for shard in shards), extra=extra))
+        (self.home / "users.xml").write_text(
+            USERS.format(ACCOUNT.format("default", "") + ACCOUNT.format(USER, PASSWORD)))
+
+    def start(self):
+        self.process = Process(SERVER, f"--config-file={self.home}/config.xml", cwd=self.home)
+        wait_for(self._answers, "ClickHouse")
+
+    def _answers(self):
+        assert self.process.returncode is None, self.process
+        try:
+            return self.query("SELECT 1")
+        except OSError:
+            return False
+
+    def kill(self):
+        if self.process:
+            self.process.kill()
+
+    def close(self):
+        self.kill()
+        for holder in self._holders:
+            holder.close()
+
+    def query(self, sql):
+        """The rows, as lists of text."""
+        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        try:
+            with opener.open(self.url, sql.encode()) as answer:
+                return [line.split("\t") for line in answer.read().decode().splitlines()]
+        except urllib.error.HTTPError as error:
+            raise AssertionError(error.read().decode()) from None
+
+
+class Cluster:
+    """Leaving a `with` block ends the servers. `extra` is more of their configuration."""
+
+    def __init__(self, home, size=2, extra=""):
+        self.shards = [Shard(Path(home) / f"shard{number}") for number in range(size)]
+        for shard in self.shards:
+            shard.configure(self.shards, extra)
+        self.url, self.query = self.shards[0].url, self.shards[0].query
+
+    def __enter__(self):
+        try:
+            for shard in self.shards:
+                shard.start()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_):
+        for shard in self.shards:
+            shard.close()
