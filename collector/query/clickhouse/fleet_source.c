@@ -123,7 +123,7 @@ static bool get_status(struct source *source, const struct status_request *reque
     status_add_columns(status);
     fill_section(
         client, status, STATUS_HOSTS,
-        string_format("SELECT host, multiIf(is_imported, 'imported', latest.7 < %" PRId64
+        string_format("SELECT host, multiIf(is_imported = 1, 'imported', latest.7 < %" PRId64
                       ", 'silent', 'ok'), "
                       "latest.7, all_sampled, all_lost, latest.8 / 1000, nullIf(latest.1, ''), "
                       "nullIf(latest.5, 0), nullIf(latest.2, ''), nullIf(latest.3, ''), "
