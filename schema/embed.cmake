@@ -2,6 +2,7 @@
 #   const char *const schema_migrations[]   schema/NNNN-*.sql, in order
 #   const char *const schema_examples[]     schema/examples/*.sql, each after its name
 #   const char *const clickhouse_migrations[]  schema/clickhouse/NNNN-*.sql, in order
+#   const char *const clickhouse_examples[]    schema/clickhouse/examples/*.sql, likewise named
 
 # farstack_embed_text(ARRAY PATTERN [NAMED])
 function(farstack_embed_text array pattern)
@@ -26,3 +27,4 @@ endfunction()
 farstack_embed_text(schema_migrations ${CMAKE_CURRENT_LIST_DIR}/[0-9]*.sql)
 farstack_embed_text(schema_examples ${CMAKE_CURRENT_LIST_DIR}/examples/*.sql NAMED)
 farstack_embed_text(clickhouse_migrations ${CMAKE_CURRENT_LIST_DIR}/clickhouse/[0-9]*.sql)
+farstack_embed_text(clickhouse_examples ${CMAKE_CURRENT_LIST_DIR}/clickhouse/examples/*.sql NAMED)

@@ -8,7 +8,7 @@
 static const struct option_spec status_options[] = {
     {"wait", NULL, "first wait until no batch, binary or name is pending"},
     {"timeout", "TIME", "fail if --wait takes longer (default: no limit)"},
-    {"check", NULL, "exit with 1 if a host is silent or samples were lost"},
+    {"check", NULL, "exit with 1 on a silent host, lost samples or failing forwarding"},
     {0},
 };
 

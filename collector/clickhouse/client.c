@@ -130,7 +130,8 @@ static size_t receive(char *bytes, size_t size, size_t count, void *context)
 static void judge(struct clickhouse *client, struct reply *reply, CURLcode outcome)
 {
     long status = status_of(client->curl);
-    const char *text = buffer_string(&reply->unread), *code = text_after(text, "Code: ");
+    const char *text = buffer_string(&reply->unread);
+    const char *code = strstr(text, "Code: "); /* Newer servers wrap it in the result's format. */
     AUTO_FREE char *problem = NULL;
     if (outcome != CURLE_OK)
         problem = string_format("%s; check that it runs, and that this is its HTTP port",
@@ -138,7 +139,7 @@ static void judge(struct clickhouse *client, struct reply *reply, CURLcode outco
     else if (status != STATUS_OK && !code)
         problem = string_format("HTTP %ld: %.200s", status, text);
     else if (status != STATUS_OK)
-        clickhouse_fail(client, (int)strtol(code, NULL, 10), text);
+        clickhouse_fail(client, (int)strtol(code + strlen("Code: "), NULL, 10), text);
     else if (reply->unread.size > 0)
         problem = string_copy("the answer is not what was asked for; is this its HTTP port?");
     if (problem)

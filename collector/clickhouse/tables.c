@@ -11,8 +11,8 @@
 extern const char *const clickhouse_migrations[];
 
 enum {
- CODE_NOT_CONFIGURED = 139,
- CODE_NO_ZOOKEEPER = 225,
+    CODE_NOT_CONFIGURED = 139,
+    CODE_NO_ZOOKEEPER = 225,
 };
 
 struct strings {
@@ -130,8 +130,7 @@ static void run_everywhere(struct clickhouse *client, const char *cluster, const
     for (char **sql = statements.list.items; *sql; sql++)
         clickhouse_run(client,
                        &(struct clickhouse_request){*sql, .is_outside = true, .output = &ignored});
-    if (cluster && client->failed &&
-        lacks_cluster_statements(client)) {
+    if (cluster && client->failed && lacks_cluster_statements(client)) {
         client->failed = false;
         run_on_each_node(client, cluster, script);
     }

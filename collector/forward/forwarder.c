@@ -47,6 +47,7 @@ struct forwarder {
     struct clickhouse client;
     struct parcel parcel;
     bool is_ready;    /* Every shard has answered and has the tables, since the last failure. */
+    bool has_hosts;   /* It has delivered some since then. */
     int64_t retry_ms; /* 0 unless it is failing. */
     int64_t expire_at_ms, warn_at_ms;
 };
@@ -150,14 +151,20 @@ static bool send_parcel(struct forwarder *forwarder, struct error *err)
         return false;
     for (size_t i = 0; i < PARCEL_TABLE_COUNT; i++)
         clickhouse_insert(&forwarder->client, parcel_tables[i], &parcel->rows[i]);
+    forwarder->has_hosts |= parcel->rows[PARCEL_HOSTS].size > 0;
     return clickhouse_check(&forwarder->client, err) &&
            tell_store(forwarder->store, &parcel->done, err);
 }
 
+static void start_afresh(struct forwarder *forwarder)
+{
+    forwarder->is_ready = forwarder->has_hosts = false;
+    parcel_forget(&forwarder->parcel);
+}
+
 static void note_failure(struct forwarder *forwarder, const struct error *err)
 {
-    forwarder->is_ready = false;
-    parcel_forget(&forwarder->parcel);
+    start_afresh(forwarder);
     if (forwarder->is_cancelled)
         return;
     if (!forwarder->retry_ms || clock_monotonic_ms() >= forwarder->warn_at_ms) {
@@ -172,10 +179,24 @@ static void note_failure(struct forwarder *forwarder, const struct error *err)
                &ignored);
 }
 
+/* If the database is emptied and another collector makes the tables again, no insert fails here. */
+static void notice_emptying(struct forwarder *forwarder)
+{
+    struct clickhouse *client = &forwarder->client;
+    if (!forwarder->has_hosts ||
+        clickhouse_number(client, "SELECT store FROM `%s`._hosts WHERE store = %" PRIu64 " LIMIT 1",
+                          client->database, forwarder->parcel.store))
+        return;
+    struct error ignored; /* If it lasts, get_ready meets it too. */
+    clickhouse_check(client, &ignored);
+    start_afresh(forwarder);
+}
+
 /* Returns how long to pause. */
 static int64_t forward(struct forwarder *forwarder)
 {
     struct error err;
+    notice_emptying(forwarder);
     forwarder->is_ready = forwarder->is_ready || get_ready(forwarder, &err);
     if (!forwarder->is_ready || !send_parcel(forwarder, &err)) {
         note_failure(forwarder, &err);

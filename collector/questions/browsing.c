@@ -1,7 +1,8 @@
 /* For finding one's way around the data: SQL, examples of it, and the values to filter by. */
 #include "collector/questions/answering.h"
 
-extern const char *const schema_examples[]; /* A name and a text each. */
+extern const char *const schema_examples[],
+    *const clickhouse_examples[]; /* A name and a text each. */
 
 static bool answer_sql(struct inquiry *inquiry, struct error *err)
 {
@@ -21,7 +22,9 @@ static bool answer_examples(struct inquiry *inquiry, struct error *err)
     table_add_column(&listing.table, "name", "name", COLUMN_PLAIN);
     table_add_column(&listing.table, "title", "title", COLUMN_PLAIN);
     table_add_column(&listing.table, "sql", NULL, COLUMN_PLAIN);
-    for (const char *const *example = schema_examples; *example; example += 2) {
+    const char *const *example =
+        inquiry->address.clickhouse.url ? clickhouse_examples : schema_examples;
+    for (; *example; example += 2) {
         const char *title = example[1] + strspn(example[1], "- ");
         table_add_text(&listing.table, example[0]);
         table_add_text_n(&listing.table, title, strcspn(title, "\n"));

@@ -181,3 +181,127 @@ SELECT build_id,
 FROM (SELECT build_id, argMax((name, state, origin, last_error, path, bytes), version) AS about
       FROM {db}._binaries GROUP BY build_id, store)
 GROUP BY build_id;
+
+-- The views below keep to what old and new servers read alike. An alias hides the column of that
+-- name throughout its SELECT, so a subquery first gives such a column another. Joined subqueries
+-- have aliases, and the only join is ANY LEFT, whose meaning has not changed.
+
+CREATE VIEW IF NOT EXISTS {db}.samples {on} AS
+SELECT time, duration, host, labels, nullIf(raw_cgroup, '') AS cgroup,
+       nullIf(raw_service, '') AS service, nullIf(raw_container, '') AS container,
+       nullIf(raw_exe, '') AS exe, nullIf(raw_comm, '') AS comm, nullIf(raw_thread, '') AS thread,
+       nullIf(raw_pid, -1) AS pid, event, nullIf(raw_state, '') AS state, stack_id, count, weight
+FROM (SELECT time, duration, host, labels, cgroup AS raw_cgroup, service AS raw_service,
+             container AS raw_container, exe AS raw_exe, comm AS raw_comm, thread AS raw_thread,
+             pid AS raw_pid, event, state AS raw_state, stack_id, count, weight
+      FROM {db}._samples WHERE attempt GLOBAL NOT IN (SELECT attempt FROM {db}._voided));
+
+-- Each frame of each stack once, under its best name. `place` grows from the leaf outwards.
+CREATE VIEW IF NOT EXISTS {db}._frames {on} AS
+SELECT stack_id, method_code, ending_code, step * 256 + level AS place, function, raw_symbol,
+       raw_file, raw_line, level < levels AS is_inlined, binary_kind, module, raw_build_id,
+       raw_address
+FROM (SELECT stack_id, method_code, ending_code, step, best.1 AS binary_kind, best.2 AS module,
+             best.3 AS raw_build_id, best.4 AS raw_address, best.5 AS all_functions,
+             best.6 AS all_symbols, best.7 AS all_files, best.8 AS all_lines,
+             length(best.5) AS levels
+      FROM (SELECT stack_id, method_code, ending_code, location, step
+            FROM (SELECT id AS stack_id, any(method) AS method_code, any(ending) AS ending_code,
+                         any(locations) AS chain
+                  FROM {db}._stacks GROUP BY id)
+            ARRAY JOIN chain AS location, arrayEnumerate(chain) AS step) AS steps
+      ANY LEFT JOIN (SELECT id AS location, argMax((kind, module, build_id, address, functions,
+                                                    symbols, files, lines), version) AS best
+                     FROM {db}._locations GROUP BY id) AS named USING (location))
+ARRAY JOIN all_functions AS function, all_symbols AS raw_symbol, all_files AS raw_file,
+           all_lines AS raw_line, arrayEnumerate(all_functions) AS level;
+
+CREATE VIEW IF NOT EXISTS {db}.stacks {on} AS
+SELECT stack_id, length(names) AS depth, names[-1] AS leaf,
+       arrayStringConcat(arrayMap(name -> replaceAll(replaceAll(name, ';', ':'), '\n', ' '), names),
+                         ';') AS folded,
+       arrayElement(['none', 'dwarf', 'fp', 'lbr'], method_code + 1) AS method,
+       arrayElement(['complete', 'stitched', 'truncated', 'other_stack', 'scrubbed', 'no_binary',
+                     'no_unwind_info', 'bad_data', 'unverified'], ending_code + 1) AS ending
+FROM (SELECT stack_id, method_code, ending_code,
+             arrayReverseSort((name, rank) -> rank, groupArray(function), groupArray(place)) AS names
+      FROM {db}._frames GROUP BY stack_id, method_code, ending_code);
+
+CREATE VIEW IF NOT EXISTS {db}.stack_frames {on} AS
+SELECT stack_id, number - 1 AS depth, frame.2 AS function, nullIf(frame.3, '') AS symbol,
+       nullIf(frame.4, '') AS file, nullIf(frame.5, 0) AS line, frame.6 AS inlined,
+       multiIf(frame.7 IN (1, 2, 5, 7), 'kernel', frame.7 IN (3, 4), 'jit', 'user') AS kind,
+       frame.8 AS module, nullIf(frame.9, '') AS build_id,
+       if(frame.7 IN (4, 5), NULL, frame.10) AS address
+FROM (SELECT stack_id,
+             arraySort(entry -> entry.1,
+                       groupArray((place, function, raw_symbol, raw_file, raw_line, is_inlined,
+                                   binary_kind, module, raw_build_id, raw_address))) AS frames
+      FROM {db}._frames GROUP BY stack_id)
+ARRAY JOIN frames AS frame, arrayEnumerate(frames) AS number;
+
+-- 257 is the innermost frame of the first location.
+CREATE VIEW IF NOT EXISTS {db}.stack_functions {on} AS
+SELECT stack_id, function, module, min(place) = 257 AS is_leaf
+FROM {db}._frames GROUP BY stack_id, function, module;
+
+-- Sums wrap around, so weights are added in halves, and stop at 2^63 - 1 when those are joined.
+CREATE VIEW IF NOT EXISTS {db}._totals {on} AS
+SELECT stack_id, event, sum(count) AS n, sum(bitShiftRight(weight, 32)) AS high,
+       sum(bitAnd(weight, 4294967295)) AS low
+FROM {db}._samples WHERE attempt GLOBAL NOT IN (SELECT attempt FROM {db}._voided)
+GROUP BY stack_id, event;
+
+CREATE VIEW IF NOT EXISTS {db}.hot_stacks {on} AS
+SELECT event, folded, all_n AS count, all_weight AS weight,
+       if(whole > 0, 100. * all_weight / whole, 0) AS percent
+FROM (SELECT event, folded, sum(n) AS all_n,
+             if(sum(high) + bitShiftRight(sum(low), 32) < 2147483648,
+                sum(high) * 4294967296 + sum(low), 9223372036854775807) AS all_weight
+      FROM (SELECT * FROM {db}._totals) AS totals
+      ANY LEFT JOIN (SELECT stack_id, folded FROM {db}.stacks) AS named USING (stack_id)
+      GROUP BY event, folded) AS merged
+ANY LEFT JOIN (SELECT event, sum(high) * 4294967296. + sum(low) AS whole
+               FROM {db}._totals GROUP BY event) AS wholes USING (event)
+ORDER BY weight DESC, count DESC, folded;
+
+CREATE VIEW IF NOT EXISTS {db}.hot_functions {on} AS
+SELECT event, entry.1 AS function, entry.2 AS module, sum(n * entry.3) AS self_count,
+       sum(n) AS total_count,
+       if(sum(high * entry.3) + bitShiftRight(sum(low * entry.3), 32) < 2147483648,
+          sum(high * entry.3) * 4294967296 + sum(low * entry.3),
+          9223372036854775807) AS self_weight,
+       if(sum(high) + bitShiftRight(sum(low), 32) < 2147483648,
+          sum(high) * 4294967296 + sum(low), 9223372036854775807) AS total_weight
+FROM (SELECT event, n, high, low, entries
+      FROM (SELECT * FROM {db}._totals) AS totals
+      ANY LEFT JOIN (SELECT stack_id, groupArray((function, module, is_leaf)) AS entries
+                     FROM {db}.stack_functions GROUP BY stack_id) AS named USING (stack_id))
+ARRAY JOIN entries AS entry
+GROUP BY event, function, module
+ORDER BY self_weight DESC, total_weight DESC, function;
+
+CREATE VIEW IF NOT EXISTS {db}.hosts {on} AS
+SELECT host, nullIf(latest.1, '') AS arch, nullIf(latest.2, '') AS kernel,
+       nullIf(latest.3, '') AS cpu_model, nullIf(latest.5, 0) AS cpus,
+       nullIf(latest.4, '') AS agent_version, latest.7 AS last_seen, latest.8 / 1000 AS clock_skew,
+       all_sampled AS sampled, all_lost AS lost
+FROM {db}._merged_hosts;
+
+CREATE VIEW IF NOT EXISTS {db}.coverage {on} AS
+SELECT time, duration, host, event, top_hz AS hz, all_sampled AS sampled, all_ms / 1000 AS watched
+FROM (SELECT time, duration, host, event, max(hz) AS top_hz, sum(sampled) AS all_sampled,
+             least(sum(watched_ms), greatest(max(end_ms) - min(first_ms), 0)) AS all_ms
+      FROM {db}._coverage WHERE attempt GLOBAL NOT IN (SELECT attempt FROM {db}._voided)
+      GROUP BY time, duration, host, event);
+
+CREATE VIEW IF NOT EXISTS {db}.losses {on} AS
+SELECT time, host, event, reason, lost AS count
+FROM (SELECT time, host, event, reason, sum(count) AS lost
+      FROM {db}._losses WHERE attempt GLOBAL NOT IN (SELECT attempt FROM {db}._voided)
+      GROUP BY time, host, event, reason);
+
+CREATE VIEW IF NOT EXISTS {db}.binaries {on} AS
+SELECT build_id, nullIf(best.1, '') AS name, best.2 AS state, nullIf(best.3, '') AS origin,
+       nullIf(best.4, '') AS last_error
+FROM {db}._merged_binaries;

@@ -1,9 +1,13 @@
 """Real ClickHouse servers on loopback: one alone, or the shards of a cluster."""
 
+import http.client
+import http.server
 import os
 import shutil
 import socket
+import threading
 import urllib.error
+import urllib.parse
 import urllib.request
 from pathlib import Path
 
@@ -111,3 +115,51 @@ class Cluster:
     def __exit__(self, *_):
         for shard in self.shards:
             shard.close()
+
+
+class Proxy(http.server.ThreadingHTTPServer):
+    """Stands before a shard, for the length of a `with` block.
+
+    While `is_down` it hangs up on every request. `intercept(relay)` is called once, for the next
+    insert of samples, which gets no answer; calling `relay` passes that insert on.
+    """
+
+    def __init__(self, shard):
+        super().__init__(("127.0.0.1", 0), _Relay)
+        self.shard, self.url = shard, f"http://127.0.0.1:{self.server_port}"
+        self.is_down, self.intercept, self.paths = False, None, []
+
+    def __enter__(self):
+        threading.Thread(target=self.serve_forever, args=[0.02]).start()
+        return self
+
+    def __exit__(self, *_):
+        self.shutdown()
+        self.server_close()
+
+
+class _Relay(http.server.BaseHTTPRequestHandler):
+    def do_POST(self):
+        proxy = self.server
+        body = self.rfile.read(int(self.headers["Content-Length"] or 0))
+        proxy.paths.append(urllib.parse.unquote(self.path))
+
+        def relay():
+            connection = http.client.HTTPConnection("127.0.0.1", proxy.shard.http_port)
+            connection.request("POST", self.path, body, dict(self.headers))
+            with connection.getresponse() as answer:
+                return answer.status, answer.read()
+
+        if proxy.intercept and "INSERT INTO _samples" in urllib.parse.unquote(self.path):
+            intercept, proxy.intercept = proxy.intercept, None
+            intercept(relay)
+        elif not proxy.is_down:
+            status, answer = relay()
+            self.send_response(status)
+            self.end_headers()
+            self.wfile.write(answer)
+
+    do_GET = do_POST
+
+    def log_message(self, *_):
+        pass

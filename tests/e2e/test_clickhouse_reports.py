@@ -1,15 +1,31 @@
 """Every report reads the same from ClickHouse as from the collector that forwarded to it."""
 
+import json
+from collections import Counter
+
 import pytest
 
 import planted
 from clickhouse import CLUSTER, Cluster, needs_clickhouse
-from harness import Collector, farstack
+from harness import ROOT, Collector, farstack
 from planted import KEEP_ALL, RELEASE, START
 
 pytestmark = needs_clickhouse
 VERSIONS = ["--base", "--label version=1", "--to", "--label version=2"]
 ODD = "it's\\ a\n{db} --"
+
+
+def add_repeats(cluster):
+    """What failed attempts, further days and other collectors leave behind. None of it counts."""
+    for table, column, value in [("_samples", "attempt", "2"), ("_coverage", "attempt", "2"),
+                                 ("_losses", "attempt", "2"), ("_stacks", "day", "day + 1"),
+                                 ("_locations", "day", "day + 1")]:
+        names = [row[0] for row in cluster.query(f"DESCRIBE farstack.{table}")]
+        values = ", ".join(value if name == column else name for name in names)
+        for shard in cluster.shards:
+            shard.query(f"INSERT INTO farstack.{table}_local "
+                        f"SELECT {values} FROM farstack.{table}_local")
+    cluster.query("INSERT INTO farstack._voided_local VALUES (0, 2)")
 
 
 @pytest.fixture(scope="module")
@@ -23,8 +39,11 @@ def fleet(tmp_path_factory):
                     container="0123456789abcdef", time=START + 200, seconds=3)
         for _ in range(3):
             planter.add({"main huge": 1}, event="cycles", weight=2**63 - 1)
+        planter.add({("main", planted.jit("a;b\nc")): 2}, time=START + 205, seconds=2)
         store = planter.send(collector)
         assert "warning" not in collector.stderr
+        collector.stop()
+        add_repeats(cluster)
         yield store, cluster
 
 
@@ -46,7 +65,57 @@ def fleet(tmp_path_factory):
 ], ids=lambda words: " ".join(map(str, words)))
 def test_a_report_is_the_same(fleet, words):
     store, cluster = fleet
-    json = ["--format=json"] * (words[0] != "export")
-    local, shared = [farstack(*words, *json, *source) for source in (
+    form = ["--format=json"] * (words[0] != "export")
+    local, shared = [farstack(*words, *form, *source) for source in (
         ["--data", store.path], ["--clickhouse", cluster.shards[1].url])]
     assert (shared.stdout, shared.stderr) == (local.stdout, local.stderr)
+
+
+def select(source, query):
+    return json.loads(farstack("sql", *source, "--format=json", query).stdout)
+
+
+def read_view(source, view):
+    """Its columns and rows. Ids differ between sources, so a stack's frames stand for its id."""
+    rows = select(source, f"SELECT * FROM {view}")
+    frames = {}
+    if "stack_id" in rows[0]:
+        for row in select(source, "SELECT * FROM stack_frames ORDER BY depth"):
+            frames.setdefault(row["stack_id"], []).append((row["function"], row["address"]))
+    sums = Counter()
+    for row in rows:
+        if frames:
+            row["stack_id"] = tuple(frames[row["stack_id"]])
+        key = tuple((name, round(value, 6) if isinstance(value, float) else value)
+                    for name, value in row.items()
+                    if view != "samples" or name not in ("count", "weight"))
+        if view == "samples":  # ClickHouse has a row for each batch.
+            for name in "count", "weight":
+                sums[key, name] = min(sums[key, name] + row[name], 2**63 - 1)
+        else:
+            sums[key] += 1
+    return list(rows[0]), sums
+
+
+@pytest.mark.parametrize("view", ["samples", "stacks", "stack_frames", "stack_functions",
+                                  "hot_stacks", "hot_functions", "hosts", "coverage", "losses",
+                                  "binaries"])
+def test_a_view_is_the_same(fleet, view):
+    store, cluster = fleet
+    assert read_view(["--clickhouse", cluster.url], view) == read_view(["--data", store.path], view)
+
+
+FIRST_ROWS = {
+    "callers": {"event": "cpu-clock", "caller": "parse", "sampled": 1620},
+    "cores": {"function": "checksum", "self_cores": round(240 / 123, 3)},
+    "labels": {"version": "2", "host": "web4", "cpu_seconds": 234},
+    "lines": {"function": "malloc", "line": 3300, "cpu_seconds": 240},
+    "trust": {"event": "offcpu", "complete": 100},
+}
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("schema/clickhouse/examples/*.sql")),
+                         ids=lambda path: path.stem)
+def test_an_example_finds_what_was_planted(fleet, path):
+    first = select(["--clickhouse", fleet[1].url], path.read_text())[0]
+    assert {name: first[name] for name in FIRST_ROWS[path.stem]} == FIRST_ROWS[path.stem]

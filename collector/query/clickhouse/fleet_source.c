@@ -13,6 +13,7 @@
 
 enum {
     MAX_LOADS = 5,
+    RESTRICTED_SQL_BYTES = 32 * MIB,
     RESTRICTED_SQL_S = 300,
     CODE_READONLY = 164,
 };
@@ -185,8 +186,9 @@ static bool run_sql(struct source *source, const struct sql_request *request,
         return error_set(err, ERROR_USAGE, "the query is empty; try 'SELECT * FROM hosts'");
     AUTO_FREE char *settings =
         request->is_restricted
-            ? string_format("&max_result_rows=%d&max_execution_time=%d&readonly=1",
-                            RESTRICTED_SQL_ROWS, RESTRICTED_SQL_S)
+            ? string_format(
+                  "&max_result_rows=%d&max_result_bytes=%d&max_execution_time=%d&readonly=1",
+                  RESTRICTED_SQL_ROWS, RESTRICTED_SQL_BYTES, RESTRICTED_SQL_S)
             : string_copy("&readonly=1");
     SCOPED(table) table = {0};
     fleet_table_select(client, request->text, settings, request->limit, &table);
