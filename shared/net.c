@@ -106,6 +106,11 @@ int net_listen(const struct net_endpoint *endpoint, struct error *err)
     return -1;
 }
 
+bool net_address_equal(const struct net_address *a, const struct net_address *b)
+{
+    return a->length == b->length && memcmp(&a->storage, &b->storage, a->length) == 0;
+}
+
 bool net_is_local(const struct sockaddr *address)
 {
     if (address->sa_family == AF_INET)

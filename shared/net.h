@@ -35,6 +35,7 @@ void net_addresses_deinit(struct net_addresses *addresses);
 /* Returns a non-blocking listening socket, or -1. A stale Unix socket is replaced. */
 int net_listen(const struct net_endpoint *endpoint, struct error *err);
 
+bool net_address_equal(const struct net_address *a, const struct net_address *b);
 bool net_is_local(const struct sockaddr *address); /* Loopback or a Unix socket. */
 struct net_address_text net_format(const struct sockaddr *address);
 struct net_address net_bound_address(int fd);

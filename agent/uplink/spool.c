@@ -499,6 +499,15 @@ void spool_rewind(struct spool *spool)
     spool->status.in_flight = 0;
 }
 
+bool spool_awaits_store(struct spool *spool, const struct wire_uuid *store)
+{
+    HOLD_LOCK(&spool->mutex);
+    for (const struct entry *entry = spool->oldest; entry; entry = entry->next)
+        if (entry->slot.is_pinned && wire_uuid_equal(&entry->slot.store, store))
+            return true;
+    return false;
+}
+
 size_t spool_review_stranded(struct spool *spool, const struct wire_uuid *store, int64_t now_ms,
                              int64_t patience_ms)
 {

@@ -38,6 +38,8 @@ bool spool_answer(struct spool *spool, const struct batch_id *id, enum wire_ack_
 uint64_t spool_oldest_in_flight(struct spool *spool);
 /* Unanswered batches are to be sent again. */
 void spool_rewind(struct spool *spool);
+/* Whether a batch can go only to this store. */
+bool spool_awaits_store(struct spool *spool, const struct wire_uuid *store);
 /* Counts the batches that wait for another store than this. Those that calls have found waiting
  * for patience_ms become losses, which any store may have. */
 size_t spool_review_stranded(struct spool *spool, const struct wire_uuid *store, int64_t now_ms,

@@ -4,6 +4,7 @@
 #include <event2/bufferevent.h>
 #include <sys/random.h>
 
+#include "agent/uplink/route.h"
 #include "agent/uplink/uploads.h"
 #include "shared/clock.h"
 #include "shared/files.h"
@@ -29,22 +30,25 @@ enum {
     ACK_PATIENCE_MS = 20000,
     HURRIED_ACK_PATIENCE_MS = 2000,
     ABANDON_AFTER_MS = 10 * 60 * 1000,
+    FIRST_MOVE_PAUSE_MS = 4000,
+    MAX_MOVE_PAUSE_MS = 5 * 60 * 1000,
+    QUIET_MS = 250, /* A request for a binary may follow the answer to a batch. */
 };
 
 struct uplink {
     struct uplink_setup setup;
     struct uploads *uploads;
-    struct event *wake, *retry_timer, *ping_timer, *review_timer;
+    struct event *wake, *retry_timer, *ping_timer, *review_timer, *move_timer;
     uint64_t batch_bytes, stored_batches, duplicate_batches;
 
     /* Finding a collector. */
-    size_t collector;
-    struct net_addresses addresses;
-    size_t next_address;
+    struct route route;
     int64_t backoff_ms, max_backoff_ms;
     struct error problem, last_cause;
-    bool has_complained;
-    int64_t next_search_ms, search_pause_ms; /* For the store of stranded batches. */
+    bool has_complained, is_hurried;
+    bool is_searching; /* For the store of stranded batches; other collectors are passed by. */
+    int64_t next_search_ms, search_pause_ms;
+    int64_t move_pause_ms;
 
     /* The connection. */
     struct bufferevent *connection;
@@ -52,6 +56,7 @@ struct uplink {
     struct wire_uuid store;
     int64_t asked_time_ms; /* On our wall clock: when we last invited the collector to tell its. */
     int64_t skew_ms;
+    int64_t heard_ms;
     uint64_t awaited_batch;
     int64_t awaited_since_ms, ack_patience_ms;
     unsigned resend_count;
@@ -76,37 +81,69 @@ static void close_connection(struct uplink *uplink)
     uplink->awaited_batch = uplink->resend_count = 0;
     evtimer_del(uplink->ping_timer);
     evtimer_del(uplink->review_timer);
+    evtimer_del(uplink->move_timer);
     uploads_cancel(uplink->uploads);
     spool_rewind(uplink->setup.spool);
 }
 
-/* Between half and all of a doubling delay, so that a fleet does not return in step. */
+/* Between half and all of the delay, so that a fleet does not act in step. */
+static int64_t jittered(int64_t delay_ms)
+{
+    uint16_t jitter = 0;
+    getentropy(&jitter, sizeof jitter);
+    return delay_ms / 2 + delay_ms / 2 * jitter / UINT16_MAX;
+}
+
 static int64_t next_backoff_ms(struct uplink *uplink)
 {
     uplink->backoff_ms = MIN(MAX(2 * uplink->backoff_ms, FIRST_BACKOFF_MS), uplink->max_backoff_ms);
-    uint16_t jitter = 0;
-    getentropy(&jitter, sizeof jitter);
-    return uplink->backoff_ms / 2 + uplink->backoff_ms / 2 * jitter / UINT16_MAX;
+    return jittered(uplink->backoff_ms);
+}
+
+static void start_over(struct uplink *uplink)
+{
+    close_connection(uplink);
+    route_restart(&uplink->route);
+    start_timer(uplink->retry_timer, 0);
+}
+
+static void end_search(struct uplink *uplink)
+{
+    uplink->is_searching = false;
+    uplink->search_pause_ms =
+        MIN(MAX(2 * uplink->search_pause_ms, REVIEW_INTERVAL_MS), uplink->max_backoff_ms);
+    uplink->next_search_ms = clock_monotonic_ms() + uplink->search_pause_ms;
+}
+
+/* After the last collector, the agent settles for the first that works. */
+static void search_on(struct uplink *uplink)
+{
+    close_connection(uplink);
+    if (!route_advance(&uplink->route))
+        end_search(uplink);
+    start_timer(uplink->retry_timer, 0);
 }
 
 /* Goes on to the next address, then the next collector, and after a pause to the first again. */
 static void fail_over(struct uplink *uplink, const char *reason)
 {
     const struct uplink_setup *setup = &uplink->setup;
-    error_set(&uplink->problem, ERROR_SYSTEM, "%s: %s", setup->collectors[uplink->collector],
-              reason);
+    error_set(&uplink->problem, ERROR_SYSTEM, "%s: %s", route_name(&uplink->route), reason);
+    if (uplink->is_searching) {
+        search_on(uplink);
+        return;
+    }
     bool was_connected = uplink->is_welcome;
     if (uploads_pending(uplink->uploads) > 0)
         log_warning(
             "%zu uploads were cut short; the collector asks again when it next sees those binaries",
             uploads_pending(uplink->uploads));
     close_connection(uplink);
-    if (was_connected || uplink->next_address >= uplink->addresses.list.count) {
-        net_addresses_deinit(&uplink->addresses);
-        uplink->next_address = 0;
-        uplink->collector = was_connected ? 0 : (uplink->collector + 1) % setup->collector_count;
+    if (was_connected) {
+        route_restart(&uplink->route);
+        uplink->move_pause_ms = FIRST_MOVE_PAUSE_MS;
     }
-    bool has_tried_all = uplink->collector == 0 && uplink->next_address == 0;
+    bool has_tried_all = was_connected || !route_advance(&uplink->route);
     log_write(has_tried_all && !uplink->has_complained ? LOG_LEVEL_WARNING : LOG_LEVEL_DEBUG,
               "%s the collector at %s; keeping samples and trying again",
               was_connected ? "lost" : "cannot reach", uplink->problem.text);
@@ -119,9 +156,12 @@ static void fail_over(struct uplink *uplink, const char *reason)
 /* A refusal needs somebody to act, so each new one is logged even in the middle of an outage. */
 static void fail_over_with_cause(struct uplink *uplink, const struct error *cause)
 {
+    if (uplink->is_searching) {
+        search_on(uplink);
+        return;
+    }
     if (strcmp(cause->text, uplink->last_cause.text) != 0)
-        log_warning("cannot use the collector at %s: %s",
-                    uplink->setup.collectors[uplink->collector], cause->text);
+        log_warning("cannot use the collector at %s: %s", route_name(&uplink->route), cause->text);
     uplink->last_cause = *cause;
     uplink->has_complained = true;
     fail_over(uplink, cause->text);
@@ -176,8 +216,12 @@ static bool handle_welcome(struct uplink *uplink, struct document *message, stru
 {
     if (!wire_uuid_read(message, "store", &uplink->store))
         return error_set(err, ERROR_INPUT, "its welcome names no store");
+    if (uplink->is_searching && !spool_awaits_store(uplink->setup.spool, &uplink->store))
+        return error_set(err, ERROR_INPUT, "it has another database");
+    if (uplink->is_searching)
+        end_search(uplink);
     log_write(uplink->has_complained ? LOG_LEVEL_INFO : LOG_LEVEL_DEBUG,
-              "connected to the collector at %s", uplink->setup.collectors[uplink->collector]);
+              "connected to the collector at %s", route_name(&uplink->route));
     uplink->is_welcome = true;
     uplink->has_complained = false;
     uplink->problem = uplink->last_cause = (struct error){0};
@@ -187,6 +231,7 @@ static bool handle_welcome(struct uplink *uplink, struct document *message, stru
     if (uplink->setup.on_attempt)
         uplink->setup.on_attempt(uplink->setup.context);
     start_timer(uplink->review_timer, REVIEW_INTERVAL_MS);
+    start_timer(uplink->move_timer, jittered(uplink->move_pause_ms));
     return true;
 }
 
@@ -245,6 +290,7 @@ static void on_readable(struct bufferevent *connection, void *context)
     SCOPED(frame) frame = {0};
     struct error err;
     enum frame_status status;
+    uplink->heard_ms = clock_monotonic_ms();
     do
         status = frame_read(input, WIRE_MAX_FRAME_BYTES, &frame, &err);
     while (status == FRAME_READY && handle_frame(uplink, &frame, &err));
@@ -284,18 +330,12 @@ static void on_connection_event(struct bufferevent *connection, short what, void
         fail_over(context, what & BEV_EVENT_EOF ? "it closed the connection" : strerror(errno));
 }
 
-static bool resolve(struct uplink *uplink, struct error *err)
-{
-    struct net_endpoint endpoint;
-    return net_endpoint_parse(&endpoint, uplink->setup.collectors[uplink->collector],
-                              WIRE_DEFAULT_PORT, err) &&
-           net_resolve(&endpoint, &uplink->addresses, err);
-}
-
 /* The socket is our own because libevent's would hide why a connection fails at once. */
 static bool start_connecting(struct uplink *uplink, struct error *err)
 {
-    const struct net_address *address = &uplink->addresses.list.items[uplink->next_address++];
+    const struct net_address *address = route_take(&uplink->route, err);
+    if (!address)
+        return false;
     AUTO_CLOSE fd =
         socket(address->storage.ss_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     if (fd < 0 || (connect(fd, (const struct sockaddr *)&address->storage, address->length) != 0 &&
@@ -303,9 +343,8 @@ static bool start_connecting(struct uplink *uplink, struct error *err)
         return error_set(err, ERROR_SYSTEM, "%s", strerror(errno));
     net_set_no_delay(fd);
     uploads_set_local(uplink->uploads, address->storage.ss_family == AF_UNIX);
-    struct bufferevent *connection =
-        credentials_connect(uplink->setup.credentials, uplink->setup.base, file_take(&fd),
-                            uplink->setup.collectors[uplink->collector]);
+    struct bufferevent *connection = credentials_connect(
+        uplink->setup.credentials, uplink->setup.base, file_take(&fd), route_name(&uplink->route));
     uplink->connection = connection;
     bufferevent_setcb(connection, on_readable, on_writable, on_connection_event, uplink);
     bufferevent_setwatermark(connection, EV_WRITE, OUTPUT_LOW_BYTES, 0);
@@ -320,7 +359,7 @@ static void on_retry(evutil_socket_t fd, short what, void *context)
     (void)fd, (void)what;
     struct uplink *uplink = context;
     struct error err;
-    if ((uplink->next_address == 0 && !resolve(uplink, &err)) || !start_connecting(uplink, &err))
+    if (!start_connecting(uplink, &err))
         fail_over(uplink, err.text);
 }
 
@@ -351,25 +390,45 @@ static void resend_if_overdue(struct uplink *uplink, int64_t now_ms)
     }
 }
 
-/* Batches that another store left unanswered can go nowhere else, so an idle agent leaves a working
- * collector now and then to try the next. */
+static bool is_idle(const struct uplink *uplink)
+{
+    return spool_status(uplink->setup.spool).in_flight == 0 &&
+           uploads_pending(uplink->uploads) == 0;
+}
+
+/* Batches that another store left unanswered can go nowhere else, and it may be back at any
+ * address. So an idle agent leaves a working collector now and then to greet them all. */
 static void search_for_store(struct uplink *uplink, size_t stranded, int64_t now_ms)
 {
-    const struct uplink_setup *setup = &uplink->setup;
     if (stranded == 0)
         uplink->search_pause_ms = 0;
-    if (stranded == 0 || setup->collector_count == 1 || now_ms < uplink->next_search_ms ||
-        spool_status(setup->spool).in_flight > 0 || uploads_pending(uplink->uploads) > 0)
+    if (stranded == 0 || now_ms < uplink->next_search_ms || !is_idle(uplink))
         return;
+    if (!route_has_other(&uplink->route)) {
+        end_search(uplink);
+        return;
+    }
     log_debug("looking for the collector that left %zu batches unanswered", stranded);
-    uplink->search_pause_ms =
-        MIN(MAX(2 * uplink->search_pause_ms, REVIEW_INTERVAL_MS), uplink->max_backoff_ms);
-    uplink->next_search_ms = now_ms + uplink->search_pause_ms;
-    close_connection(uplink);
-    net_addresses_deinit(&uplink->addresses);
-    uplink->next_address = 0;
-    uplink->collector = (uplink->collector + 1) % setup->collector_count;
-    start_timer(uplink->retry_timer, 0);
+    uplink->is_searching = true;
+    start_over(uplink);
+}
+
+/* Evens the load out again after a collector has come back, or a new one has joined. */
+static void on_move(evutil_socket_t fd, short what, void *context)
+{
+    (void)fd, (void)what;
+    struct uplink *uplink = context;
+    if (uplink->is_hurried)
+        return;
+    if (!is_idle(uplink) || clock_monotonic_ms() - uplink->heard_ms < QUIET_MS) {
+        start_timer(uplink->move_timer, jittered(QUIET_MS));
+        return;
+    }
+    uplink->move_pause_ms = MIN(2 * uplink->move_pause_ms, MAX_MOVE_PAUSE_MS);
+    if (route_has_better(&uplink->route))
+        start_over(uplink);
+    else
+        start_timer(uplink->move_timer, jittered(uplink->move_pause_ms));
 }
 
 static void on_review(evutil_socket_t fd, short what, void *context)
@@ -401,6 +460,8 @@ struct uplink *uplink_create(const struct uplink_setup *setup)
     struct uplink *uplink = NEW(struct uplink);
     uplink->setup = *setup;
     uplink->uploads = uploads_create(setup->binaries);
+    uplink->route = (struct route){setup->collectors, setup->collector_count, setup->host};
+    uplink->move_pause_ms = FIRST_MOVE_PAUSE_MS;
     uplink->max_backoff_ms = MAX_BACKOFF_MS;
     uplink->ack_patience_ms = ACK_PATIENCE_MS;
     error_set(&uplink->problem, ERROR_SYSTEM, "%s: it does not answer", setup->collectors[0]);
@@ -408,6 +469,7 @@ struct uplink *uplink_create(const struct uplink_setup *setup)
     uplink->retry_timer = evtimer_new(setup->base, on_retry, uplink);
     uplink->ping_timer = event_new(setup->base, -1, EV_PERSIST, on_ping, uplink);
     uplink->review_timer = event_new(setup->base, -1, EV_PERSIST, on_review, uplink);
+    uplink->move_timer = evtimer_new(setup->base, on_move, uplink);
     start_timer(uplink->retry_timer, 0);
     return uplink;
 }
@@ -421,8 +483,9 @@ void uplink_destroy(struct uplink *uplink)
     event_free(uplink->retry_timer);
     event_free(uplink->ping_timer);
     event_free(uplink->review_timer);
+    event_free(uplink->move_timer);
     uploads_destroy(uplink->uploads);
-    net_addresses_deinit(&uplink->addresses);
+    route_deinit(&uplink->route);
     free(uplink);
 }
 
@@ -433,6 +496,7 @@ void uplink_wake(struct uplink *uplink)
 
 void uplink_hurry(struct uplink *uplink)
 {
+    uplink->is_hurried = true;
     uplink->max_backoff_ms = HURRIED_BACKOFF_MS;
     uplink->ack_patience_ms = HURRIED_ACK_PATIENCE_MS;
     uplink->next_search_ms = 0;

@@ -9,7 +9,7 @@
 /* The uplink borrows all that this points to. */
 struct uplink_setup {
     struct event_base *base;
-    char *const *collectors; /* Well-formed addresses, tried in order. */
+    char *const *collectors; /* Well-formed addresses, tried as route.h says. */
     size_t collector_count;
     struct credentials *credentials;
     const char *host;
