@@ -34,6 +34,9 @@ static const struct option_spec collector_options[] = {
     {"debuginfod", "URL", "ask this server for them, as well as $DEBUGINFOD_URLS", .repeats = true},
     {"debuginfod-timeout", "TIME", "how long a server may take to start sending (default: 10s)"},
     {"debuginfod-max-size", "SIZE", "the largest file to download (default: 4G)"},
+    {"peers", "URL", "share files with the collectors at each address of this name"},
+    {"peers-token-file", "FILE", "holds a token with the role read for them"},
+    {"peers-ca", "FILE", "the CA of their certificates (default: the system's)"},
     {"sql-timeout", "TIME", "how long a query over HTTP may run (default: 30s)"},
     {"workers", "N", "threads that unwind (default: one a CPU, up to 8)"},
     {"log-level", "LEVEL", "debug, info (default), warning or error"},
@@ -148,6 +151,17 @@ static bool read_servers(struct collector_settings *settings, struct error *err)
     return true;
 }
 
+static bool read_peers(struct peer_access *peers, const struct options *options, struct error *err)
+{
+    peers->url = options_text(options, "peers", NULL);
+    peers->token_path = options_text(options, "peers-token-file", NULL);
+    peers->ca_path = options_text(options, "peers-ca", NULL);
+    if (peers->url)
+        return peer_access_check(peers, err);
+    return (!peers->token_path && !peers->ca_path) ||
+           error_set(err, ERROR_USAGE, "--peers-token-file and --peers-ca need --peers URL");
+}
+
 static bool read_sql_timeout(struct collector_settings *settings, struct error *err)
 {
     settings->sql_timeout_ms = 30000;
@@ -199,7 +213,7 @@ bool collector_settings_parse(struct collector_settings *settings, int argc, cha
            read_endpoint(options, "http", DEFAULT_HTTP_PORT, &settings->http, err) &&
            read_resolution(settings, err) && read_debug_dirs(settings, err) &&
            read_servers(settings, err) && read_guard(&settings->guard, options, err) &&
-           read_sql_timeout(settings, err) &&
+           read_peers(&settings->sources.peers, options, err) && read_sql_timeout(settings, err) &&
            policy_read(&settings->policy, options, settings->resolution_s, err) &&
            forwarder_settings_read(&settings->forwarding, options, settings->policy.retention_s,
                                    err) &&

@@ -58,6 +58,7 @@ struct catalog *catalog_create(struct store *store, const char *files_dir, struc
     struct catalog *catalog = NEW(struct catalog);
     *catalog = (struct catalog){
         .store = store,
+        .run = (uint64_t)arc4random() << 31 ^ arc4random(),
         .files_dir = string_copy(files_dir),
         .files_lock = PTHREAD_MUTEX_INITIALIZER,
         .lock = PTHREAD_MUTEX_INITIALIZER,

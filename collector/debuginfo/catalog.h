@@ -4,6 +4,7 @@
 #pragma once
 #include "collector/debuginfo/holdings.h"
 #include "collector/debuginfo/identity.h"
+#include "collector/debuginfo/peer_offer.h"
 #include "collector/store/store.h"
 #include "collector/unwind/rule_cache.h"
 
@@ -77,6 +78,17 @@ bool catalog_add_file(struct catalog *catalog, const struct identity *identity, 
 bool catalog_describe(struct catalog *catalog, const struct binary_id *id,
                       struct binary_record *record);
 bool catalog_holds(struct catalog *catalog, const char *sha256, struct binary_id *id);
+
+/* A point in the history of a catalog's files. All zeroes is before any. */
+struct catalog_mark {
+    uint64_t run, version;
+};
+
+/* Adds the binaries that have gained a file since the mark, and moves that to the present. */
+void catalog_list_offers(struct catalog *catalog, struct catalog_mark *mark,
+                         struct peer_offers *offers);
+/* Starts a search for each sampled binary that a peer's offers would serve better. */
+void catalog_seek_offered(struct catalog *catalog, const struct peer_offers *offers);
 
 /* The release of struct store_upkeep, whose context is the catalog. */
 bool catalog_release(void *context, const struct binary_id *id, int64_t since_ms, uint64_t *bytes);

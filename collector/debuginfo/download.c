@@ -15,6 +15,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "collector/debuginfo/peer_offer.h"
 #include "shared/clock.h"
 #include "shared/files.h"
 #include "shared/text.h"
@@ -77,6 +78,15 @@ static void *load(void *library, const char *name)
 
 #define LOAD(library, name) ((__typeof__(&(name)))load(library, #name))
 
+/* Before elfutils 0.188 the library does not tell the headers. */
+static bool is_relayed(void *library, debuginfod_client *client)
+{
+    const char *(*get_headers)(debuginfod_client *) = dlsym(library, "debuginfod_get_headers");
+    const char *headers = get_headers ? get_headers(client) : NULL;
+    const char *header = strcasestr(headers ?: "", OFFER_SOURCE_HEADER ":");
+    return header && strtoull(strchr(header, ':') + 1, NULL, 10) == FILE_SOURCE_AGENT;
+}
+
 /* The library is loaded here and not linked, because it brings some thirty others, which every
  * start of the collector and of its inspectors would pay for. */
 void download_main(int argc, char **argv)
@@ -104,7 +114,7 @@ void download_main(int argc, char **argv)
         conclude_failure(-result, http_status_in_trace(trace_fd));
     if (rename(path, target_path) != 0)
         conclude(DOWNLOAD_FAILED, strerror(errno));
-    conclude(DOWNLOAD_DONE, "");
+    conclude(is_relayed(library, client) ? DOWNLOAD_RELAYED : DOWNLOAD_DONE, "");
 }
 
 struct environment {

@@ -21,6 +21,7 @@ struct download {
 
 enum download_outcome {
     DOWNLOAD_DONE,
+    DOWNLOAD_RELAYED, /* Done, but the server is a collector that has it on an agent's word. */
     DOWNLOAD_NOT_FOUND,
     DOWNLOAD_FAILED,      /* The server answered, but not with this file. */
     DOWNLOAD_UNREACHABLE, /* It would fail any other request too. */
@@ -30,7 +31,7 @@ enum download_outcome {
 /* A program that downloads calls this first in main. In a child it never returns. */
 void download_main(int argc, char **argv);
 
-/* Fills err unless the outcome is DOWNLOAD_DONE or DOWNLOAD_UNWANTED. */
+/* Fills err unless the outcome says that the file came or is unwanted. */
 enum download_outcome download_run(const struct download *download, struct error *err);
 
 /* Removes a directory of scratch directories, as a crash may have left. */

@@ -1,4 +1,4 @@
-/* The catalog's inside, which catalog.c and catalog_files.c share with entry.c. Every function here
+/* The catalog's inside, which the catalog*.c files share with entry.c. Every function here
  * needs the catalog locked. */
 #pragma once
 #include <pthread.h>
@@ -35,6 +35,7 @@ struct catalog {
     pthread_cond_t saved;
     struct map entries;           /* id -> struct entry */
     struct map by_sha256, by_crc; /* -> an entry that held such a file, and may still */
+    uint64_t run;                 /* Versions start again with each. */
     uint64_t last_version, release_count;
     size_t need_count, saves_in_flight;
     bool any_unsaved;

@@ -93,6 +93,10 @@ static enum download_outcome fetch(struct request *request, struct error *err)
     if (!intake_begin(fetcher->settings.intake, &arrival, err))
         return DOWNLOAD_FAILED;
     enum download_outcome outcome = download_to(request, arrival.path, err);
+    if (outcome == DOWNLOAD_RELAYED) {
+        arrival.file.source = FILE_SOURCE_AGENT;
+        outcome = DOWNLOAD_DONE;
+    }
     if (outcome == DOWNLOAD_DONE && !take_in(request, &arrival, err))
         outcome = DOWNLOAD_FAILED;
     intake_abandon(&arrival);

@@ -6,13 +6,14 @@
  * The debug directories have one thread and each server has its own few, so no source queues behind
  * another. Servers are asked after the directories, which spares downloading what is at hand. A
  * server that is unreachable rests, and turns owed to it meanwhile fail at once: it costs one
- * timeout, however many binaries there are.
+ * timeout, however many binaries there are. The peers together count as one more server.
  *
  * The catalog calls the finder with its lock held, so the finder never calls it with its own. */
 #include "collector/debuginfo/finder.h"
 
 #include "collector/debuginfo/debug_dirs.h"
 #include "collector/debuginfo/fetcher.h"
+#include "collector/debuginfo/peer_fetcher.h"
 #include "shared/buffer.h"
 #include "shared/clock.h"
 #include "shared/log.h"
@@ -58,7 +59,8 @@ struct server {
 struct lane {
     struct finder *finder;
     struct server *server;
-    struct fetcher *fetcher;
+    struct fetcher *fetcher; /* It has one of these two. */
+    struct peer_fetcher *peer_fetcher;
     pthread_t thread;
 };
 
@@ -66,6 +68,7 @@ struct finder {
     struct catalog *catalog;
     const char *scratch_dir;
     struct debug_dirs *dirs;
+    struct peers *peers; /* If there are any, they are the first server. */
     pthread_t local_thread;
     size_t server_count;
     struct server *servers;
@@ -96,7 +99,8 @@ void finder_seek(struct finder *finder, const struct binary_id *id, uint64_t rou
         ARRAY_PUSH(finder->searches, search);
     }
     search->round = round;
-    for (size_t i = 0; i < (servers_too ? turn_count : 1); i++) {
+    size_t near_count = finder->peers ? 2 : 1;
+    for (size_t i = 0; i < (servers_too ? turn_count : near_count); i++) {
         search->turns[i].is_asked = true;
         search->turns[i].backoff_ms = 0;
     }
@@ -295,6 +299,24 @@ static void judge_server(struct finder *finder, struct server *server, bool was_
     }
 }
 
+/* What the peers gain is noticed without asking. A late retry only ends a search that is moot. */
+static void postpone_retry(struct finder *finder, struct turn *turn)
+{
+    HOLD_LOCK(&finder->lock);
+    turn->backoff_ms = MAX_RETRY_MS;
+}
+
+static enum download_outcome ask_server(const struct lane *lane, const struct binary_id *id,
+                                        struct turn *turn, struct error *failure)
+{
+    if (lane->fetcher)
+        return fetcher_search(lane->fetcher, id, !turn->is_owed, failure);
+    enum download_outcome outcome = peer_fetcher_search(lane->peer_fetcher, id, failure);
+    if (outcome == DOWNLOAD_NOT_FOUND)
+        postpone_retry(lane->finder, turn);
+    return outcome;
+}
+
 static void *run_lane(void *argument)
 {
     const struct lane *lane = argument;
@@ -305,8 +327,7 @@ static void *run_lane(void *argument)
         struct turn *turn = &search->turns[server->turn];
         bool failed = failure.kind != ERROR_NONE;
         if (!failed) {
-            enum download_outcome outcome =
-                fetcher_search(lane->fetcher, &search->id, !turn->is_owed, &failure);
+            enum download_outcome outcome = ask_server(lane, &search->id, turn, &failure);
             judge_server(finder, server, !turn->is_owed, outcome, &failure);
             failed = outcome != DOWNLOAD_DONE;
         }
@@ -317,13 +338,20 @@ static void *run_lane(void *argument)
     return NULL;
 }
 
-static void start_server(struct finder *finder, size_t index, struct fetcher_settings settings)
+/* peers is NULL for a debuginfod server. */
+static void start_server(struct finder *finder, size_t index, struct fetcher_settings settings,
+                         const char *url, const struct peer_access *peers)
 {
     struct server *server = &finder->servers[index];
-    *server = (struct server){fetcher_public_url(settings.url), .turn = LOCAL + 1 + index};
+    *server = (struct server){fetcher_public_url(url), .turn = LOCAL + 1 + index};
+    settings.url = url;
     for (size_t i = 0; i < THREADS_PER_SERVER; i++) {
         struct lane *lane = &finder->lanes[index * THREADS_PER_SERVER + i];
-        *lane = (struct lane){finder, server, fetcher_create(&settings)};
+        *lane = (struct lane){finder, server};
+        if (peers)
+            lane->peer_fetcher = peer_fetcher_create(&settings, peers, finder->peers);
+        else
+            lane->fetcher = fetcher_create(&settings);
         lane->thread = thread_start("debuginfod", run_lane, lane);
     }
 }
@@ -331,14 +359,17 @@ static void start_server(struct finder *finder, size_t index, struct fetcher_set
 struct finder *finder_create(const struct finder_sources *sources, struct catalog *catalog,
                              struct intake *intake, const char *scratch_dir)
 {
+    const struct peer_access *peers = sources->peers.url ? &sources->peers : NULL;
+    size_t server_count = sources->urls.count + (peers != NULL);
     struct finder *finder = NEW(struct finder);
     *finder = (struct finder){
         .catalog = catalog,
         .scratch_dir = scratch_dir,
         .dirs = debug_dirs_create(sources->dirs.items, sources->dirs.count, catalog, intake),
-        .server_count = sources->urls.count,
-        .servers = NEW_ARRAY(struct server, sources->urls.count),
-        .lanes = NEW_ARRAY(struct lane, sources->urls.count * THREADS_PER_SERVER),
+        .peers = peers ? peers_create(peers, sources->timeout_ms, catalog) : NULL,
+        .server_count = server_count,
+        .servers = NEW_ARRAY(struct server, server_count),
+        .lanes = NEW_ARRAY(struct lane, server_count * THREADS_PER_SERVER),
         .report_lock = PTHREAD_MUTEX_INITIALIZER,
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .local_work = PTHREAD_COND_INITIALIZER,
@@ -346,11 +377,14 @@ struct finder *finder_create(const struct finder_sources *sources, struct catalo
     };
     download_remove_scratch(scratch_dir);
     finder->local_thread = thread_start("debug-dirs", run_local, finder);
-    for (size_t i = 0; i < finder->server_count; i++)
-        start_server(finder, i,
-                     (struct fetcher_settings){catalog, intake, sources->urls.items[i], scratch_dir,
-                                               sources->timeout_ms, sources->max_bytes,
-                                               &finder->stopping});
+    struct fetcher_settings settings = {
+        catalog,          intake, NULL, scratch_dir, sources->timeout_ms, sources->max_bytes,
+        &finder->stopping};
+    size_t index = 0;
+    if (peers)
+        start_server(finder, index++, settings, peers->url, peers);
+    ARRAY_EACH (url, sources->urls)
+        start_server(finder, index++, settings, *url, NULL);
     return finder;
 }
 
@@ -366,6 +400,7 @@ static void stop_threads(struct finder *finder)
     for (size_t i = 0; i < finder->server_count * THREADS_PER_SERVER; i++) {
         pthread_join(finder->lanes[i].thread, NULL);
         fetcher_destroy(finder->lanes[i].fetcher);
+        peer_fetcher_destroy(finder->lanes[i].peer_fetcher);
     }
 }
 
@@ -374,6 +409,7 @@ void finder_destroy(struct finder *finder)
     if (!finder)
         return;
     stop_threads(finder);
+    peers_destroy(finder->peers);
     download_remove_scratch(finder->scratch_dir);
     debug_dirs_destroy(finder->dirs);
     ARRAY_EACH (search, finder->searches) {

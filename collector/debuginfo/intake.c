@@ -123,7 +123,13 @@ void intake_set_origin(struct arrival *arrival, enum file_source source, const c
         [FILE_SOURCE_DEBUG_DIR] = "debug-dir",
         [FILE_SOURCE_OPERATOR] = "added",
     };
-    AUTO_FREE char *origin = string_format("%s %s", words[source], place);
+    intake_set_relayed_origin(arrival, source, words[source], place);
+}
+
+void intake_set_relayed_origin(struct arrival *arrival, enum file_source source, const char *way,
+                               const char *place)
+{
+    AUTO_FREE char *origin = string_format("%s %s", way, place);
     arrival->file.source = source;
     holdings_copy_text(arrival->file.origin, sizeof arrival->file.origin, origin);
 }

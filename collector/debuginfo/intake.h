@@ -29,6 +29,9 @@ void intake_destroy(struct intake *intake); /* Finishes what was submitted. Acce
 bool intake_begin(const struct intake *intake, struct arrival *arrival, struct error *err);
 /* place is a host, a URL or a path. */
 void intake_set_origin(struct arrival *arrival, enum file_source source, const char *place);
+/* For a file that another collector passed on, whose rank does not follow from the way it came. */
+void intake_set_relayed_origin(struct arrival *arrival, enum file_source source, const char *way,
+                               const char *place);
 
 /* Each of these ends an arrival. intake_run works on the caller's thread and does not call done. */
 void intake_submit(struct intake *intake, struct arrival *arrival);

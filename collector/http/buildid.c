@@ -9,7 +9,8 @@
 #define PIECE_BYTES (16 * MIB) /* libevent gives OpenSSL a piece's length as an int. */
 
 /* Clients cache what they get for good, so a file without DWARF is never passed off as a debug
- * file, nor a kernel's symbol list as anything. */
+ * file, nor a kernel's symbol list as anything. Peers ask for "names", which may be only symbols.
+ */
 static const struct binary_file *choose_file(const struct binary_record *record, const char *type)
 {
     const struct binary_file *code = &record->files[FILE_ROLE_CODE];
@@ -17,6 +18,8 @@ static const struct binary_file *choose_file(const struct binary_record *record,
     if (strcmp(type, "executable") == 0 && (code->features & FILE_HAS_CODE))
         return code;
     if (strcmp(type, "debuginfo") == 0 && (names->features & FILE_HAS_DWARF))
+        return names;
+    if (strcmp(type, "names") == 0 && peer_offer_of(record).names_features)
         return names;
     return NULL;
 }
@@ -60,5 +63,28 @@ void buildid_serve(struct exchange *exchange)
         return;
     }
     exchange_add_number(request, "X-DEBUGINFOD-SIZE", file->size);
+    exchange_add_number(request, OFFER_SOURCE_HEADER, file->source);
+    exchange_add_number(request, OFFER_FEATURES_HEADER, file->features);
     exchange_reply(request, HTTP_OK, "application/octet-stream");
+}
+
+void buildid_serve_offers(struct exchange *exchange)
+{
+    struct evhttp_request *request = exchange->request;
+    struct catalog_mark mark = {0};
+    struct error err;
+    if (!exchange_count(request, "run", INT64_MAX, &mark.run, &err) ||
+        !exchange_count(request, "version", INT64_MAX, &mark.version, &err)) {
+        exchange_reply_error(request, HTTP_BADREQUEST, "%s", err.text);
+        return;
+    }
+    SCOPED(peer_offers) offers = {0};
+    catalog_list_offers(exchange->settings->catalog, &mark, &offers);
+    SCOPED_BUFFER text = {0};
+    ARRAY_EACH (offer, offers.list)
+        peer_offer_format(offer, &text);
+    evbuffer_add(evhttp_request_get_output_buffer(request), buffer_string(&text), text.size);
+    exchange_add_number(request, OFFERS_RUN_HEADER, mark.run);
+    exchange_add_number(request, OFFERS_VERSION_HEADER, mark.version);
+    exchange_reply(request, HTTP_OK, "text/plain");
 }

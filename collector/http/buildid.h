@@ -3,3 +3,5 @@
 #include "collector/http/exchange.h"
 
 void buildid_serve(struct exchange *exchange);
+/* Lists the binaries that have gained a file since the mark that a peer gives. */
+void buildid_serve_offers(struct exchange *exchange);

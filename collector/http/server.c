@@ -70,6 +70,7 @@ static const struct route routes[] = {
     {"/healthz", READING, ROLE_NONE, serve_health},
     {"/metrics", READING, ROLE_READ, metrics_serve, true},
     {"/buildid/", READING, ROLE_READ, buildid_serve, true},
+    {OFFERS_PATH, READING, ROLE_READ, buildid_serve_offers, true},
     {FILE_UPLOADS_PATH, READING, ROLE_UPLOAD, file_uploads_describe, true},
     {FILE_UPLOADS_PATH, EVHTTP_REQ_PUT, ROLE_UPLOAD, file_uploads_receive, true},
     {ANSWERS_PATH, READING | EVHTTP_REQ_POST, ROLE_READ, answers_serve},

@@ -18,7 +18,7 @@ metadata:
   name: farstack-collector
 spec:
   serviceName: farstack-collector
-  replicas: 1 # Each replica would have a database of its own.
+  replicas: 1 # Each has a database of its own; ../kubernetes-clickhouse joins several.
   selector:
     matchLabels:
       app.kubernetes.io/name: farstack-collector

@@ -1,0 +1,39 @@
+# The headless Service gives its one name the address of each ready collector.
+apiVersion: apps/v1
+kind: StatefulSet
+metadata:
+  name: farstack-collector
+spec:
+  replicas: 3
+  podManagementPolicy: Parallel
+  template:
+    spec:
+      topologySpreadConstraints:
+        - maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              app.kubernetes.io/name: farstack-collector
+      containers:
+        - name: collector
+          args:
+            - --data=/var/lib/farstack
+            - --max-size=40G
+            - --listen=:7420
+            - --http=:7421
+            - --tls-cert=/etc/farstack/collector.pem
+            - --tls-key=/etc/farstack/collector.key
+            - --tokens=/etc/farstack/tokens
+            - --peers=https://farstack-collector.farstack.svc:7421
+            - --peers-ca=/etc/farstack/ca.pem
+            - --peers-token-file=/etc/farstack/read.token
+            - --clickhouse=$(CLICKHOUSE_URL)
+            - --clickhouse-credentials=/etc/farstack/clickhouse
+            # - --clickhouse-cluster=NAME
+          env:
+            - name: CLICKHOUSE_URL
+              valueFrom:
+                configMapKeyRef:
+                  name: farstack-clickhouse
+                  key: url
