@@ -66,3 +66,13 @@ TEST(the_resolvers_first_family_stays_first)
         assert_int_equal(addresses.list.items[2].storage.ss_family, AF_INET6);
     }
 }
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(hosts_spread_evenly_whatever_the_resolvers_order),
+        cmocka_unit_test(a_new_collector_takes_its_share_and_moves_nobody_else),
+        cmocka_unit_test(the_resolvers_first_family_stays_first),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
