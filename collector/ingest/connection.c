@@ -9,6 +9,7 @@
 #include <sys/ioctl.h>
 #include <utlist.h>
 
+#include "collector/log_budget.h"
 #include "shared/clock.h"
 #include "shared/log.h"
 
@@ -41,6 +42,13 @@ struct connections {
     struct connection *waiting;
     struct frame frame;
 };
+
+/* Anybody who can reach the port can cause a line about a connection that was never admitted. */
+static bool may_log(const struct connection *connection)
+{
+    static struct log_budget strangers = {"refusals on the agents' port"};
+    return connection->host || log_budget_take(&strangers);
+}
 
 /* Reading goes on from the event loop, so that no handler runs inside another. */
 static void resume(struct connection *connection)
@@ -124,11 +132,18 @@ static void on_socket_event(struct bufferevent *socket, short what, void *contex
     struct error err;
     if (what == BEV_EVENT_CONNECTED)
         return;
-    if (!connection->is_closing && tls_find_failure(socket, &err))
+    bool has_tls_failed = !connection->is_closing && tls_find_failure(socket, &err);
+    bool is_idle = what & BEV_EVENT_TIMEOUT;
+    if (connection->is_closing || !(has_tls_failed || is_idle || unread > 0) ||
+        !may_log(connection)) {
+        destroy(connection);
+        return;
+    }
+    if (has_tls_failed)
         log_warning("closing the connection from %s: %s", connection->peer.text, err.text);
-    else if (!connection->is_closing && what & BEV_EVENT_TIMEOUT)
+    else if (is_idle)
         log_info("closing the connection from %s: it is idle", connection->peer.text);
-    else if (!connection->is_closing && unread > 0)
+    else
         log_warning("closing the connection from %s: it ended inside a frame, after %zu bytes",
                     connection->peer.text, unread);
     destroy(connection);
@@ -138,8 +153,10 @@ void connection_reject(struct connection *connection, const char *reason)
 {
     if (connection->is_closing)
         return;
-    log_warning("closing the connection from %s%s%s: %s", connection->host ? connection->host : "",
-                connection->host ? " at " : "", connection->peer.text, reason);
+    if (may_log(connection))
+        log_warning("closing the connection from %s%s%s: %s",
+                    connection->host ? connection->host : "", connection->host ? " at " : "",
+                    connection->peer.text, reason);
     SCOPED_BUFFER payload = {0};
     pack_map(&payload, 1);
     pack_string_field(&payload, "reason", reason);
@@ -319,8 +336,9 @@ static void on_hello_deadline(int fd, short what, void *context)
 {
     (void)fd, (void)what;
     struct connection *connection = context;
-    log_info("closing the connection from %s: it is idle, and has sent no hello",
-             connection->peer.text);
+    if (may_log(connection))
+        log_info("closing the connection from %s: it is idle, and has sent no hello",
+                 connection->peer.text);
     destroy(connection);
 }
 

@@ -292,3 +292,12 @@ def test_making_credentials_again_keeps_the_ca_and_the_tokens(keys):
                if path.suffix != ".pem")
     result = run(MAKE_CREDENTIALS, keys, "--collector", "a:1", status=2)
     assert "leave out any port" in result.stderr
+
+
+def test_refusals_on_the_agents_port_do_not_flood_the_log(collector):
+    for _ in range(30):
+        with Connection(collector.address) as stranger:
+            stranger.send(Message.HELLO, {"host": ""})
+            stranger.read_to_end()
+    assert collector.stderr.count("has no host name") == 20
+    assert collector.stderr.count("too many refusals on the agents' port") == 1
