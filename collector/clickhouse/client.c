@@ -15,6 +15,7 @@ enum {
     GZIP_WINDOW_BITS = 15 + 16, /* zlib's largest window; 16 more ask for a gzip header. */
     GZIP_MEMORY_LEVEL = 8,
     STATUS_OK = 200,
+    CODE_TOO_MANY_BYTES = 307, /* As if the server had refused the query. */
 };
 
 struct reply {
@@ -32,8 +33,9 @@ static void reply_deinit(struct reply *reply)
 bool clickhouse_init(struct clickhouse *client, const struct clickhouse_address *address,
                      struct error *err)
 {
-    *client = (struct clickhouse){*address, clickhouse_base_url(address),
-                                  clickhouse_database(address), .curl = curl_easy_init()};
+    *client =
+        (struct clickhouse){*address, clickhouse_base_url(address), clickhouse_database(address),
+                            .max_output_bytes = MAX_OUTPUT_BYTES, .curl = curl_easy_init()};
     return clickhouse_credentials_read(&client->credentials, address->credentials_path, err);
 }
 
@@ -124,7 +126,7 @@ static size_t receive(char *bytes, size_t size, size_t count, void *context)
         buffer_append(target, bytes, size * count);
     if (is_result && reply->request->read_row && reply->unread.size > 0)
         read_whole_rows(reply);
-    return target->size <= MAX_OUTPUT_BYTES ? size * count : 0;
+    return target->size <= reply->client->max_output_bytes ? size * count : 0;
 }
 
 static void judge(struct clickhouse *client, struct reply *reply, CURLcode outcome)
@@ -133,7 +135,10 @@ static void judge(struct clickhouse *client, struct reply *reply, CURLcode outco
     const char *text = buffer_string(&reply->unread);
     const char *code = strstr(text, "Code: "); /* Newer servers wrap it in the result's format. */
     AUTO_FREE char *problem = NULL;
-    if (outcome != CURLE_OK)
+    if (outcome == CURLE_WRITE_ERROR)
+        problem = string_format("the result is larger than %zu MiB; ask for less",
+                                (size_t)(client->max_output_bytes / MIB));
+    else if (outcome != CURLE_OK)
         problem = string_format("%s; check that it runs, and that this is its HTTP port",
                                 *reply->problem ? reply->problem : curl_easy_strerror(outcome));
     else if (status != STATUS_OK && !code)
@@ -143,7 +148,7 @@ static void judge(struct clickhouse *client, struct reply *reply, CURLcode outco
     else if (reply->unread.size > 0)
         problem = string_copy("the answer is not what was asked for; is this its HTTP port?");
     if (problem)
-        clickhouse_fail(client, 0, problem);
+        clickhouse_fail(client, outcome == CURLE_WRITE_ERROR ? CODE_TOO_MANY_BYTES : 0, problem);
 }
 
 /* The handle has its body. Without wait_end_of_query a late failure would come as status 200. */

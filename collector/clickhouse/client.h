@@ -15,6 +15,7 @@ struct clickhouse {
     const char *database;
     struct clickhouse_credentials credentials;
     const atomic_bool *is_cancelled; /* May be NULL. Another thread sets it to end a request. */
+    size_t max_output_bytes;         /* Of a result that is kept whole; may be lowered. */
     CURL *curl;
 
     bool failed;

@@ -123,22 +123,23 @@ def test_a_fleet_equals_one_collector_though_a_collector_and_a_shard_die(
     assert database.column(of_host("a")) == database.column(of_host("b"))
 
     def interrupt(collector, name, host, intercept):
-        """Samples wait until the agent is done, so that only forwarding meets the fault."""
+        """Returns what `intercept` does. Only forwarding meets the fault, and no agent."""
+        results = []
         database.proxy.is_down = True
         load(collector, name, host)
-        database.proxy.intercept, database.proxy.is_down = intercept, False
+        database.proxy.intercept = lambda relay: results.append(intercept(relay))
+        database.proxy.is_down = False
+        return wait_for(lambda: results, "the insert")[0]
 
-    interrupt(one, "chain-dwarf", "c", lambda relay: (relay(), one.kill()))
-    wait_for(lambda: one.returncode is not None, "the collector's end")
+    (status, _), _ = interrupt(one, "chain-dwarf", "c", lambda relay: (relay(), one.kill()))
+    assert status == 200
     one = forwarder(data="one")
     assert_same()
 
-    shard, answers = database.cluster.shards[1], []
-    interrupt(two, "two-events", "d", lambda relay: (shard.kill(), answers.append(relay())))
-    try:
-        assert wait_for(lambda: answers)[0][0] != 200
-    finally:
-        shard.start()
+    shard = database.cluster.shards[1]
+    _, (status, _) = interrupt(two, "two-events", "d", lambda relay: (shard.kill(), relay()))
+    shard.start()
+    assert status != 200
     assert_same()
     assert database.column("SELECT sum(count) FROM _samples")[0] > database.count()
 
@@ -150,6 +151,7 @@ def test_an_insert_whose_answer_is_lost_counts_once(database, forwarder):
     batch.fields["losses"] = [[0, batch.fields["start"], "ring_full", 2]]
     send(collector, batch)
     collector.wait_for_log("works again")
+    forwarded(collector)
     assert database.column("SELECT sum(count) FROM _samples") == [6]
     assert database.column("SELECT count FROM samples") == [3]
     assert database.column("SELECT count FROM losses") == [2]
@@ -158,17 +160,19 @@ def test_an_insert_whose_answer_is_lost_counts_once(database, forwarder):
 
 
 def test_rollups_and_retention_wait_out_an_outage(database, forwarder):
-    limits = "--rollup", "1m:2m", "--retention", "1h", "--clickhouse-retention", "none"
-    database.proxy.is_down = True
-    collector = forwarder(*limits)
-    send(collector, simple_batch(1), aged(simple_batch(2), 600), aged(simple_batch(4), 7200))
-    collector.wait_for_log("samples are kept until they can be forwarded")
+    collector = forwarder(*KEEP_ALL)
+    send(collector, aged(simple_batch(8), DAY))  # Its going will show that upkeep has run.
+    forwarded(collector)
     collector.stop()
 
-    collector = forwarder(*limits)  # Its upkeep begins with a full round.
-    wait_for(lambda: metrics(collector)["failing"])
-    tries = len(database.proxy.paths)
-    wait_for(lambda: len(database.proxy.paths) >= tries + 3)
+    database.proxy.is_down = True
+    collector = forwarder(*KEEP_ALL)
+    send(collector, simple_batch(1), aged(simple_batch(2), 600), aged(simple_batch(4), 7200))
+    collector.stop()
+    collector = forwarder("--rollup", "1m:2m", "--retention", "50m",
+                          "--clickhouse-retention", "none")
+    collector.wait_for_log("samples are kept until they can be forwarded")
+    collector.wait_for_log("--retention: dropped 8 samples")
     assert collector.store.rows("SELECT duration, sum(count) FROM samples GROUP BY 1") == [(10, 7)]
     assert metrics(collector) == {"backlog": 3, "failing": 1, "dropped_samples_total": 0}
     check = farstack("status", "--check", "--server", collector.url, status=1)
@@ -179,12 +183,10 @@ def test_rollups_and_retention_wait_out_an_outage(database, forwarder):
     assert metrics(collector) == {"backlog": 0, "failing": 0, "dropped_samples_total": 0}
     farstack("status", "--check", "--server", collector.url)
     farstack("status", "--check", *database.source)
-    collector.stop()
-    collector = forwarder(*limits)
     wait_for(lambda: collector.store.rows("SELECT duration, count FROM samples ORDER BY time")
              == [(60, 2), (10, 1)], "the rollup and retention")
     forwarded(collector)
-    assert database.count() == 7
+    assert database.count() == 15
     assert database.column("SELECT DISTINCT duration FROM samples") == [10]
 
 
@@ -382,7 +384,7 @@ def test_served_sql_limits_its_result_but_not_what_it_reads(database, served):
 
     assert sql("SELECT sum(count) AS n FROM samples").stdout.split() == ["n", "200003"]
     assert "max rows" in sql("SELECT count FROM samples", status=1).stderr
-    assert "max bytes" in sql("SELECT range(1000) FROM samples LIMIT 50000", status=1).stderr
+    assert "32 MiB" in sql(f"SELECT '{'x' * 1000}' FROM samples LIMIT 40000", status=1).stderr
 
 
 @pytest.mark.skipif(not shutil.which("chromedriver"), reason="needs chromium-driver")

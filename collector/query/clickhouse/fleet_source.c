@@ -190,6 +190,8 @@ static bool run_sql(struct source *source, const struct sql_request *request,
                   "&max_result_rows=%d&max_result_bytes=%d&max_execution_time=%d&readonly=1",
                   RESTRICTED_SQL_ROWS, RESTRICTED_SQL_BYTES, RESTRICTED_SQL_S)
             : string_copy("&readonly=1");
+    if (request->is_restricted) /* The server counts bytes in memory, which can be far fewer. */
+        client->max_output_bytes = RESTRICTED_SQL_BYTES;
     SCOPED(table) table = {0};
     fleet_table_select(client, request->text, settings, request->limit, &table);
     if (clickhouse_check(client, err)) {
