@@ -79,13 +79,14 @@ static struct cursor take_texts(struct cursor *row, uint64_t *count)
 static void read_location(void *context, struct cursor *row)
 {
     struct fetch *fetch = context;
-    uint64_t number = map_get(&fetch->location_numbers, MAP_KEY(0, cursor_u64(row))), count, others;
-    enum frame_kind kind = frame_kind_of(cursor_u8(row));
+    uint64_t count, others;
     struct cursor module = row_take_text(row), build_id = row_take_text(row);
-    uint64_t address = cursor_u64(row);
     struct cursor names = take_texts(row, &count), symbols = take_texts(row, &others);
     struct cursor files = take_texts(row, &others);
     struct cursor lines = cursor_split(row, cursor_varint(row) * sizeof(uint32_t));
+    enum frame_kind kind = frame_kind_of(cursor_u8(row));
+    uint64_t address = cursor_u64(row);
+    uint64_t number = map_get(&fetch->location_numbers, MAP_KEY(0, cursor_u64(row)));
     if (row->failed || !number)
         return;
     count = MIN(count, FRAMES_PER_LOCATION);
@@ -175,8 +176,8 @@ void fleet_stacks_build(struct fleet_stacks *stacks, struct clickhouse *client, 
         row_put_64(&fetch.ids, entry->key.low);
     fetch_given(
         &fetch, client,
-        "SELECT id, argMax((kind, module, build_id, address, functions, symbols, files, lines), "
-        "version) FROM _locations WHERE " GIVEN_IDS " GROUP BY id",
+        "SELECT argMax((module, build_id, functions, symbols, files, lines, kind, address), "
+        "version), id FROM _locations WHERE " GIVEN_IDS " GROUP BY id",
         read_location);
     if (client->failed)
         return;
