@@ -55,8 +55,8 @@ farstack_program(farstack-agent agent/main.c farstack_agent)
 
 if(NOT FARSTACK_AGENT_ONLY)
   pkg_check_modules(COLLECTOR_LIBS REQUIRED IMPORTED_TARGET
-    libevent_extra libdw libelf liblzma sqlite3 libcrypto jansson libcurl zlib libdeflate)
-  pkg_check_modules(DEBUGINFOD REQUIRED libdebuginfod) # Loaded when it is needed.
+    libevent_extra libdw libelf liblzma sqlite3 libcrypto jansson zlib libdeflate)
+  pkg_check_modules(LAZY_LIBS REQUIRED libdebuginfod libcurl) # Loaded when they are needed.
   find_library(IBERTY iberty REQUIRED)
   find_library(ZYDIS Zydis REQUIRED)
   farstack_library(collector farstack_shared PkgConfig::COLLECTOR_LIBS ${IBERTY} ${ZYDIS} m)

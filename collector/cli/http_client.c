@@ -1,12 +1,12 @@
 #include "collector/cli/http_client.h"
 
-#include <curl/curl.h>
 #include <poll.h>
 #include <strings.h>
 #include <sys/un.h>
 #include <unistd.h>
 
 #include "collector/http/answers.h"
+#include "collector/lazy_curl.h"
 #include "shared/net.h"
 #include "shared/text.h"
 

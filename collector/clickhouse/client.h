@@ -3,11 +3,11 @@
  * Failure sticks: later statements do nothing, so a series of them is written as straight code and
  * checked once, with clickhouse_check. */
 #pragma once
-#include <curl/curl.h>
 #include <stdatomic.h>
 
 #include "collector/clickhouse/address.h"
 #include "collector/clickhouse/row_binary.h"
+#include "collector/lazy_curl.h"
 
 struct clickhouse {
     struct clickhouse_address address;

@@ -1,8 +1,8 @@
 #include "collector/debuginfo/peer_client.h"
 
-#include <curl/curl.h>
 #include <unistd.h>
 
+#include "collector/lazy_curl.h"
 #include "shared/files.h"
 #include "shared/text.h"
 #include "shared/tokens.h"
