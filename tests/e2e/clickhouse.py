@@ -127,7 +127,7 @@ class Proxy(http.server.ThreadingHTTPServer):
     def __init__(self, shard):
         super().__init__(("127.0.0.1", 0), _Relay)
         self.shard, self.url = shard, f"http://127.0.0.1:{self.server_port}"
-        self.is_down, self.intercept, self.paths = False, None, []
+        self.is_down, self.intercept, self.paths, self.received_bytes = False, None, [], 0
 
     def __enter__(self):
         threading.Thread(target=self.serve_forever, args=[0.02]).start()
@@ -142,6 +142,7 @@ class _Relay(http.server.BaseHTTPRequestHandler):
     def do_POST(self):
         proxy = self.server
         body = self.rfile.read(int(self.headers["Content-Length"] or 0))
+        proxy.received_bytes += len(body)
         proxy.paths.append(urllib.parse.unquote(self.path))
 
         def relay():
