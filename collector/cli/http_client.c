@@ -5,8 +5,8 @@
 #include <sys/un.h>
 #include <unistd.h>
 
+#include "collector/curl_defaults.h"
 #include "collector/http/answers.h"
-#include "collector/lazy_curl.h"
 #include "shared/net.h"
 #include "shared/text.h"
 
@@ -69,10 +69,11 @@ static size_t collect_header(char *line, size_t size, size_t count, void *contex
     return length;
 }
 
-static struct http_client *create(const char *base_url, char *name)
+static struct http_client *create(const char *base_url, char *name, const char *ca_path)
 {
     struct http_client *client = NEW(struct http_client);
     client->curl = curl_easy_init();
+    curl_defaults_apply(client->curl, ca_path, NULL);
     client->base_url = string_copy(base_url);
     for (size_t end = strlen(base_url); end > 0 && base_url[end - 1] == '/'; end--)
         client->base_url[end - 1] = '\0';
@@ -80,8 +81,6 @@ static struct http_client *create(const char *base_url, char *name)
     client->headers = curl_slist_append(NULL, "Content-Type: application/octet-stream");
     client->headers = curl_slist_append(client->headers, "Expect:");
     curl_easy_setopt(client->curl, CURLOPT_HTTPHEADER, client->headers);
-    curl_easy_setopt(client->curl, CURLOPT_USERAGENT, "farstack/" FARSTACK_VERSION);
-    curl_easy_setopt(client->curl, CURLOPT_SSLVERSION, (long)CURL_SSLVERSION_TLSv1_2);
     curl_easy_setopt(client->curl, CURLOPT_CONNECTTIMEOUT, (long)CONNECT_TIMEOUT_S);
     curl_easy_setopt(client->curl, CURLOPT_TIMEOUT, (long)REQUEST_TIMEOUT_S);
     curl_easy_setopt(client->curl, CURLOPT_WRITEFUNCTION, collect);
@@ -108,12 +107,10 @@ static bool use_token(struct http_client *client, const char *path, struct error
     return true;
 }
 
-static bool use_ca(struct http_client *client, const char *path, struct error *err)
+static bool check_ca(const struct http_client *client, const char *path, struct error *err)
 {
     if (!text_starts_with(client->base_url, "https://"))
         return error_set(err, ERROR_USAGE, "--tls-ca needs a --server that starts with https://");
-    curl_easy_setopt(client->curl, CURLOPT_CAINFO, path);
-    curl_easy_setopt(client->curl, CURLOPT_CAPATH, NULL);
     return access(path, R_OK) == 0 || error_errno(err, "--tls-ca: reading %s", path);
 }
 
@@ -127,9 +124,9 @@ struct http_client *http_client_for_server(const struct options *options, struct
     }
     const char *token_path = options_text(options, "token-file", NULL);
     const char *ca_path = options_text(options, "tls-ca", NULL);
-    OWNED(http_client) client = create(url, name_of_url(url));
+    OWNED(http_client) client = create(url, name_of_url(url), ca_path);
     if ((token_path && !use_token(client, token_path, err)) ||
-        (ca_path && !use_ca(client, ca_path, err)))
+        (ca_path && !check_ca(client, ca_path, err)))
         return NULL;
     return TAKE(client);
 }
@@ -138,7 +135,7 @@ struct http_client *http_client_for_data_dir(const char *data_dir, struct error 
 {
     AUTO_FREE char *path = string_format("%s/http.sock", data_dir);
     char *name = string_format("the collector of %s", data_dir);
-    OWNED(http_client) client = create("http://localhost", name);
+    OWNED(http_client) client = create("http://localhost", name, NULL);
     if (!net_resolve(&(struct net_endpoint){.path = path}, &client->socket, err))
         return NULL;
     const struct sockaddr_un *address = (const void *)&client->socket.list.items[0].storage;

@@ -3,6 +3,7 @@
 #include <stdarg.h>
 #include <zlib.h>
 
+#include "collector/curl_defaults.h"
 #include "shared/text.h"
 
 #define MAX_OUTPUT_BYTES GIB
@@ -77,26 +78,12 @@ void clickhouse_fail(struct clickhouse *client, int code, const char *complaint)
               text_trim(cause), is_about_access(code) ? "; check --clickhouse-credentials" : "");
 }
 
-static int check_cancelled(void *context, curl_off_t a, curl_off_t b, curl_off_t c, curl_off_t d)
-{
-    (void)a, (void)b, (void)c, (void)d;
-    const struct clickhouse *client = context;
-    return client->is_cancelled && *client->is_cancelled;
-}
-
 void clickhouse_prepare_handle(const struct clickhouse *client, CURL *curl)
 {
     curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
     curl_easy_setopt(curl, CURLOPT_TCP_KEEPALIVE, 1L);
     curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, (long)CONNECT_TIMEOUT_S);
-    curl_easy_setopt(curl, CURLOPT_SSLVERSION, (long)CURL_SSLVERSION_TLSv1_2);
-    curl_easy_setopt(curl, CURLOPT_NOPROGRESS, 0L);
-    curl_easy_setopt(curl, CURLOPT_XFERINFOFUNCTION, check_cancelled);
-    curl_easy_setopt(curl, CURLOPT_XFERINFODATA, client);
-    if (client->address.ca_path) {
-        curl_easy_setopt(curl, CURLOPT_CAINFO, client->address.ca_path);
-        curl_easy_setopt(curl, CURLOPT_CAPATH, NULL);
-    }
+    curl_defaults_apply(curl, client->address.ca_path, client->is_cancelled);
 }
 
 static long status_of(CURL *curl)
@@ -167,7 +154,6 @@ static void perform(struct clickhouse *client, const struct clickhouse_request *
     clickhouse_prepare_handle(client, curl);
     curl_easy_setopt(curl, CURLOPT_URL, url);
     curl_easy_setopt(curl, CURLOPT_HTTPHEADER, headers);
-    curl_easy_setopt(curl, CURLOPT_USERAGENT, "farstack/" FARSTACK_VERSION);
     curl_easy_setopt(curl, CURLOPT_USERNAME, client->credentials.user);
     curl_easy_setopt(curl, CURLOPT_PASSWORD, client->credentials.password);
     curl_easy_setopt(curl, CURLOPT_TIMEOUT, timeout_s);

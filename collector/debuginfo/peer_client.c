@@ -2,7 +2,7 @@
 
 #include <unistd.h>
 
-#include "collector/lazy_curl.h"
+#include "collector/curl_defaults.h"
 #include "shared/files.h"
 #include "shared/text.h"
 #include "shared/tokens.h"
@@ -15,7 +15,6 @@ enum {
 
 struct peer_client {
     const struct peer_access *access;
-    const atomic_bool *stop;
     CURL *curl;
     char problem[CURL_ERROR_SIZE];
 
@@ -58,22 +57,15 @@ static size_t receive(char *bytes, size_t one, size_t size, void *context)
     return client->write_failure.kind == ERROR_NONE ? size : 0;
 }
 
-static int check_stop(void *context, curl_off_t a, curl_off_t b, curl_off_t c, curl_off_t d)
-{
-    (void)a, (void)b, (void)c, (void)d;
-    return *((const struct peer_client *)context)->stop;
-}
-
 struct peer_client *peer_client_create(const struct peer_access *access, int64_t stall_ms,
                                        const atomic_bool *stop)
 {
     struct peer_client *client = NEW(struct peer_client);
     CURL *curl = curl_easy_init();
-    *client = (struct peer_client){access, stop, curl};
+    *client = (struct peer_client){access, curl};
+    curl_defaults_apply(curl, access->ca_path, stop);
     curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
     curl_easy_setopt(curl, CURLOPT_PROXY, "");
-    curl_easy_setopt(curl, CURLOPT_USERAGENT, "farstack/" FARSTACK_VERSION);
-    curl_easy_setopt(curl, CURLOPT_SSLVERSION, (long)CURL_SSLVERSION_TLSv1_2);
     curl_easy_setopt(curl, CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
     curl_easy_setopt(curl, CURLOPT_MAXCONNECTS, (long)MAX_KEPT_CONNECTIONS);
     curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT_MS, (long)CONNECT_TIMEOUT_MS);
@@ -82,13 +74,6 @@ struct peer_client *peer_client_create(const struct peer_access *access, int64_t
     curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, client->problem);
     curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, receive);
     curl_easy_setopt(curl, CURLOPT_WRITEDATA, client);
-    curl_easy_setopt(curl, CURLOPT_NOPROGRESS, 0L);
-    curl_easy_setopt(curl, CURLOPT_XFERINFOFUNCTION, check_stop);
-    curl_easy_setopt(curl, CURLOPT_XFERINFODATA, client);
-    if (access->ca_path) {
-        curl_easy_setopt(curl, CURLOPT_CAINFO, access->ca_path);
-        curl_easy_setopt(curl, CURLOPT_CAPATH, NULL);
-    }
     return client;
 }
 
