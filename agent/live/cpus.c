@@ -37,11 +37,6 @@ static void list_cpus(const char *state, struct cpus *cpus)
     cpus_parse(text, cpus);
 }
 
-void cpus_list_online(struct cpus *cpus)
-{
-    list_cpus("online", cpus);
-}
-
 void cpus_list_present(struct cpus *cpus)
 {
     list_cpus("present", cpus);
@@ -65,7 +60,7 @@ static uint64_t life_of(int cpu)
 void cpu_watch_poll(struct cpu_watch *watch, struct cpus *arrivals)
 {
     SCOPED(cpus) online = {0};
-    cpus_list_online(&online);
+    list_cpus("online", &online);
     struct map lives = {0};
     ARRAY_EACH (cpu, online.list) {
         uint64_t life = life_of(*cpu);

@@ -13,7 +13,6 @@ bool cpus_contain(const struct cpus *cpus, int cpu);
 
 /* These append. The text reads like "0-3,8", and may be NULL. */
 void cpus_parse(const char *text, struct cpus *cpus);
-void cpus_list_online(struct cpus *cpus);
 void cpus_list_present(struct cpus *cpus); /* Online or not. */
 
 /* All zeroes has seen no CPU. */

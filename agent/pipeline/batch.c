@@ -26,7 +26,7 @@ void losses_add(struct losses *losses, struct loss loss)
     ARRAY_PUSH(losses->list, loss);
 }
 
-void losses_deinit(struct losses *losses)
+static void losses_deinit(struct losses *losses)
 {
     ARRAY_FREE(losses->list);
 }

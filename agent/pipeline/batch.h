@@ -27,7 +27,6 @@ struct losses {
 
 /* Merges it into an earlier loss of the same event and reason, so the list stays short. */
 void losses_add(struct losses *losses, struct loss loss);
-void losses_deinit(struct losses *losses);
 /* The key "losses" and its table, inside a map. */
 void losses_pack(const struct losses *losses, struct buffer *out);
 enum loss_reason loss_reason_by_name(const char *name); /* LOSS_MALFORMED if it is unknown. */

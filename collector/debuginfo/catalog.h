@@ -5,6 +5,7 @@
 #include "collector/debuginfo/holdings.h"
 #include "collector/debuginfo/identity.h"
 #include "collector/debuginfo/peer_offer.h"
+#include "collector/inspect/companion.h"
 #include "collector/store/store.h"
 #include "collector/unwind/rule_cache.h"
 

@@ -1,8 +1,8 @@
 /* For finding one's way around the data: SQL, examples of it, and the values to filter by. */
 #include "collector/questions/answering.h"
 
-extern const char *const schema_examples[],
-    *const clickhouse_examples[]; /* A name and a text each. */
+/* Generated from schema/: a name and a text each, and then NULL. */
+extern const char *const schema_examples[], *const clickhouse_examples[];
 
 static bool answer_sql(struct inquiry *inquiry, struct error *err)
 {

@@ -1,6 +1,5 @@
 /* What the pipeline hands to the store. The enums' numbers are stored: append only. */
 #pragma once
-#include "collector/inspect/companion.h"
 #include "shared/binary_id.h"
 #include "shared/memory.h"
 #include "shared/wire.h"
@@ -70,6 +69,25 @@ struct binary_record {
     bool is_sought; /* Some source has yet to be tried for the first time. */
     char last_error[1024];
     struct binary_file files[FILE_ROLE_COUNT];
+};
+
+enum companion_kind {
+    COMPANION_DEBUGLINK, /* The separate debug file, by .gnu_debuglink. */
+    COMPANION_DWZ,       /* DWARF that several files share, by .gnu_debugaltlink or .debug_sup. */
+    COMPANION_DWO,       /* One unit of split DWARF. */
+    COMPANION_KIND_COUNT,
+};
+
+/* A further file that an ELF file refers to for its debuginfo. The texts are as the file states
+ * them: untrusted, and not always UTF-8. */
+struct companion {
+    enum companion_kind kind;
+    /* A dwz file's build-id or checksum, or a dwo id as 8 big-endian bytes. A debuglink has
+     * none. */
+    struct binary_id id;
+    char name[512];
+    char directory[512]; /* For a dwo: where its unit was compiled. May be empty or relative. */
+    uint32_t crc;        /* For a debuglink: the CRC-32 of the whole debug file. */
 };
 
 /* A row of _needs. */
