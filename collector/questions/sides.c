@@ -1,8 +1,8 @@
 #include "collector/questions/sides.h"
 
-#include <ctype.h>
-
 #include "shared/log.h"
+
+#define BLANKS " \t\r\n"
 
 struct words {
     ARRAY(char *) list;
@@ -19,9 +19,9 @@ static void words_deinit(struct words *words)
 static bool split_words(const char *at, struct words *words, struct error *err)
 {
     SCOPED_BUFFER word = {0};
-    while (*(at += strspn(at, " \t\r\n"))) {
+    while (*(at += strspn(at, BLANKS))) {
         char quote = 0;
-        for (; *at && (quote || !isspace((unsigned char)*at)); at++) {
+        for (; *at && (quote || !strchr(BLANKS, *at)); at++) {
             bool escapes =
                 *at == '\\' && at[1] && (!quote || (quote == '"' && strchr("\\\"", at[1])));
             if (escapes)

@@ -179,6 +179,7 @@ def test_outliers_differ_in_load_or_in_kind(store, tmp_path):
     (["timeline", "--host", "web9"], "no such host: 'web9'"),
     (["outliers", "--since", "1h"], "only from 2023-11-14T22:13:20 to 2023-11-14T22:15:20"),
     (["diff", "--base", "--label version=0", "--to", ""], "base: no such label: 'version=0'"),
+    (["diff", "--base", "--host a\f\vb", "--to", ""], "base: no such host: 'a.+b'"),
 ])
 def test_an_empty_report_says_why(store, words, reason):
     result = farstack(*words, "--data", store.path, "--format", "json", env={"TZ": "UTC"})
