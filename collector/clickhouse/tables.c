@@ -1,5 +1,6 @@
 /* A node has had migration N if it has the view _schema_N. Unlike a row that says so, a view can be
- * put on every node in the same way as the tables. */
+ * put on every node in the same way as the tables. A migration that older releases cannot work with
+ * also makes the view _needs_schema_N. */
 #include "collector/clickhouse/tables.h"
 
 #include <inttypes.h>
@@ -164,8 +165,28 @@ static uint64_t count_shards(struct clickhouse *client, const char *cluster)
     return count;
 }
 
+void tables_check_schema(struct clickhouse *client)
+{
+    uint64_t known = 0;
+    while (clickhouse_migrations[known])
+        known++;
+    uint64_t needed =
+        clickhouse_number(client,
+                          "SELECT max(toUInt64OrZero(extract(name, '^_needs_schema_([0-9]+)$'))) "
+                          "FROM system.tables WHERE database = '%s'",
+                          client->database);
+    if (needed <= known)
+        return;
+    AUTO_FREE char *complaint =
+        string_format("the database %s needs a newer release of farstack (schema %" PRIu64
+                      ", and this one knows %" PRIu64 "); upgrade farstack",
+                      client->database, needed, known);
+    clickhouse_fail(client, 0, complaint);
+}
+
 void tables_migrate(struct clickhouse *client, const char *cluster)
 {
+    tables_check_schema(client);
     uint64_t shards = count_shards(client, cluster);
     check_layout(client, cluster);
     AUTO_FREE char *tables = system_table(cluster, "tables");

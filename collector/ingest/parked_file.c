@@ -45,6 +45,12 @@ bool parked_file_read(const char *dir, const struct batch_id *id, struct parked_
         return false;
     if (!document_parse(&doc, bytes.data, bytes.size, err))
         return error_wrap(err, "%s is damaged", path);
+    uint64_t version = DOCUMENT_GET(uint, &doc, "wire_version");
+    if (version > WIRE_VERSION) /* Not ERROR_INPUT, for which the batch would be dropped. */
+        return error_set(err, ERROR_SYSTEM,
+                         "%s has wire format %" PRIu64
+                         ", and waits for a newer release of farstack",
+                         path, version);
     batch->skew_ms = DOCUMENT_GET(int, &doc, "skew_ms");
     batch->arrival_time = DOCUMENT_GET(int, &doc, "arrival_time");
     struct cursor body = DOCUMENT_GET(bytes, &doc, "body");

@@ -3,6 +3,18 @@
 #include "shared/clock.h"
 #include "shared/text.h"
 
+const char *const profile_ending_names[ENDING_COUNT] = {
+    [ENDING_COMPLETE] = "complete",
+    [ENDING_STITCHED] = "stitched",
+    [ENDING_TRUNCATED] = "truncated",
+    [ENDING_OTHER_STACK] = "other_stack",
+    [ENDING_SCRUBBED] = "scrubbed",
+    [ENDING_NO_BINARY] = "no_binary",
+    [ENDING_NO_UNWIND_INFO] = "no_unwind_info",
+    [ENDING_BAD_DATA] = "bad_data",
+    [ENDING_UNVERIFIED] = "unverified",
+};
+
 const char *const profile_cut_marks[ENDING_COUNT] = {
     [ENDING_TRUNCATED] = "[truncated]",
     [ENDING_OTHER_STACK] = "[other_stack]",

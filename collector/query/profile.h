@@ -103,6 +103,8 @@ struct profile {
     groups;
 };
 
+/* As the views spell them. */
+extern const char *const profile_ending_names[ENDING_COUNT];
 /* What stands for the missing outer part of a stack; NULL for the endings that lack none. */
 extern const char *const profile_cut_marks[ENDING_COUNT];
 

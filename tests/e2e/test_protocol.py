@@ -259,6 +259,23 @@ def test_a_parked_batch_survives_a_restart(start_collector, connect, program, en
     assert collector.store.value("SELECT sampled FROM hosts") == 2
 
 
+def test_a_batch_parked_by_a_newer_release_is_kept(start_collector, connect, program):
+    collector = start_collector()
+    assert connect(collector).greet().submit(program.batch()) == STORED
+    collector.stop()
+    (path,) = collector.store.path.glob("park*/*")
+    path.write_bytes(path.read_bytes().replace(b"wire_version\x01", b"wire_version\x7f"))
+
+    collector = start_collector()
+    agent = connect(collector).greet()
+    assert agent.submit(program.batch()) == STORED
+    assert agent.upload(program.id, program.content) is None
+    collector.wait_for_log("wire format 127, and waits for a newer release")
+    wait_for(lambda: collector.store.count() == 1, "the other batch")
+    collector.stop()
+    assert path.exists()
+
+
 def test_a_binary_is_remembered_across_a_restart(start_collector, connect, program):
     collector = start_collector()
     agent = connect(collector).greet()

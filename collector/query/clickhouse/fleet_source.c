@@ -2,14 +2,12 @@
 
 #include <inttypes.h>
 
+#include "collector/clickhouse/tables.h"
 #include "collector/query/clickhouse/conditions.h"
 #include "collector/query/clickhouse/fleet_load.h"
 #include "collector/query/clickhouse/fleet_table.h"
 
 #define METHOD_NAME "['none', 'dwarf', 'fp', 'lbr'][method + 1]"
-#define ENDING_NAME                                                                  \
-    "['complete', 'stitched', 'truncated', 'other_stack', 'scrubbed', 'no_binary', " \
-    "'no_unwind_info', 'bad_data', 'unverified'][ending + 1]"
 
 enum {
     MAX_LOADS = 5,
@@ -117,6 +115,25 @@ static void fill_section(struct clickhouse *client, struct status *status,
     free(sql);
 }
 
+static char *format_stacks_sql(void)
+{
+    SCOPED_BUFFER endings = {0};
+    for (size_t i = 0; i < ENDING_COUNT; i++)
+        buffer_printf(&endings, "%s'%s'", i ? ", " : "", profile_ending_names[i]);
+    return string_format(
+        "SELECT event, kind.1 AS method_name, kind.2 AS ending_name, kind.3 AS samples, "
+        "100 * samples / whole "
+        "FROM (SELECT event, sum(n) AS whole, "
+        "groupArray((" METHOD_NAME ", [%s][ending + 1], n)) AS kinds "
+        "FROM (SELECT event, method, ending, sum(stack_count) AS n "
+        "FROM (SELECT event, stack_id AS id, sum(count) AS stack_count FROM _samples "
+        "WHERE " IS_NOT_VOID " GROUP BY event, id) AS sums "
+        "ANY LEFT JOIN (SELECT id, method, ending FROM _stacks) AS walked USING (id) "
+        "GROUP BY event, method, ending) GROUP BY event) "
+        "ARRAY JOIN kinds AS kind ORDER BY event, samples DESC, method_name, ending_name",
+        buffer_string(&endings));
+}
+
 static bool get_status(struct source *source, const struct status_request *request,
                        struct status *status, struct error *err)
 {
@@ -136,19 +153,7 @@ static bool get_status(struct source *source, const struct status_request *reque
                       "WHERE time > %" PRId64 " AND " IS_NOT_VOID " GROUP BY host, event, reason "
                       "ORDER BY lost DESC, host, event, reason",
                       MAX(request->losses_since, -INT64_MAX / 2) - 1));
-    fill_section(
-        client, status, STATUS_STACKS,
-        string_copy(
-            "SELECT event, kind.1 AS method_name, kind.2 AS ending_name, kind.3 AS samples, 100 * "
-            "samples / whole "
-            "FROM (SELECT event, sum(n) AS whole, groupArray((" METHOD_NAME ", " ENDING_NAME
-            ", n)) AS kinds "
-            "FROM (SELECT event, method, ending, sum(stack_count) AS n "
-            "FROM (SELECT event, stack_id AS id, sum(count) AS stack_count FROM _samples "
-            "WHERE " IS_NOT_VOID " GROUP BY event, id) AS sums "
-            "ANY LEFT JOIN (SELECT id, method, ending FROM _stacks) AS walked USING (id) "
-            "GROUP BY event, method, ending) GROUP BY event) "
-            "ARRAY JOIN kinds AS kind ORDER BY event, samples DESC, method_name, ending_name"));
+    fill_section(client, status, STATUS_STACKS, format_stacks_sql());
     fill_section(
         client, status, STATUS_BINARIES,
         string_copy(
@@ -215,6 +220,7 @@ struct source *fleet_source_create(const struct clickhouse_address *address, str
     struct clickhouse *client = &fleet->client;
     if (!clickhouse_init(client, address, err))
         return NULL;
+    tables_check_schema(client);
     if (!clickhouse_number(
             client,
             "SELECT count() FROM system.tables WHERE database = '%s' AND name = '_schema_1'",

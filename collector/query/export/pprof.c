@@ -15,18 +15,6 @@ enum {
     GZIP_MEMORY_LEVEL = 8,
 };
 
-static const char *const ending_names[ENDING_COUNT] = {
-    [ENDING_COMPLETE] = "complete",
-    [ENDING_STITCHED] = "stitched",
-    [ENDING_TRUNCATED] = "truncated",
-    [ENDING_OTHER_STACK] = "other_stack",
-    [ENDING_SCRUBBED] = "scrubbed",
-    [ENDING_NO_BINARY] = "no_binary",
-    [ENDING_NO_UNWIND_INFO] = "no_unwind_info",
-    [ENDING_BAD_DATA] = "bad_data",
-    [ENDING_UNVERIFIED] = "unverified",
-};
-
 struct pprof_writer {
     const struct profile *profile;
     FILE *out;
@@ -188,7 +176,7 @@ static void write_sample(struct pprof_writer *writer, const struct profile_sampl
     const struct profile *profile = writer->profile;
     locate_stack(writer, source->stack);
     enum stack_ending end = profile->nodes.items[source->stack].ending;
-    Pprof__Label ending = make_label(writer, "ending", ending_names[end]);
+    Pprof__Label ending = make_label(writer, "ending", profile_ending_names[end]);
     Pprof__Label thread =
         make_label(writer, "thread", names_text(&profile->group_names, source->group));
 
