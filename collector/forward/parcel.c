@@ -6,9 +6,11 @@
 #include "collector/clickhouse/tables.h"
 #include "collector/forward/stacks.h"
 #include "collector/store/block.h"
+#include "collector/store/forwarding.h"
 #include "shared/clock.h"
 
 #define MAX_PARCEL_BYTES (48 * MIB)
+#define MAX_OUTBOX_BYTES (MAX_PARCEL_BYTES / 4)
 #define KNOWN_BYTES (48 * MIB) /* Two million entries. */
 #define SERIES_COLUMNS                                                                       \
     "event, host, labels, label_keys, label_values, cgroup, service, container, exe, comm, " \
@@ -16,7 +18,6 @@
 
 enum {
     MAX_DAYS = 32, /* Newer servers refuse an insert into more than 100 partitions. */
-    HOUR_S = 3600,
 };
 
 const char *const parcel_tables[PARCEL_TABLE_COUNT] = {
@@ -73,11 +74,11 @@ bool parcel_is_empty(const struct parcel *parcel)
     return count_bytes(parcel) == 0;
 }
 
-bool parcel_has_room(struct parcel *parcel)
+static bool has_room(struct parcel *parcel)
 {
-    bool has_room = count_bytes(parcel) < MAX_PARCEL_BYTES;
-    parcel->is_full |= !has_room;
-    return has_room && !parcel->db->failed;
+    bool is_full = count_bytes(parcel) >= MAX_PARCEL_BYTES;
+    parcel->is_full |= is_full;
+    return !is_full && !parcel->db->failed;
 }
 
 struct map_key parcel_key(enum parcel_table table, int64_t id, uint32_t day)
@@ -107,9 +108,8 @@ static void put_series(struct db *db, uint64_t id, struct buffer *out)
 {
     sqlite3_stmt *query = DB_QUERY(
         db,
-        "SELECT e.name, h.name, w.labels, w.cgroup, w.service, w.container, w.exe, w.comm, "
-        "s.thread,"
-        " s.pid, s.state FROM (SELECT ? AS id) LEFT JOIN _series s USING (id)"
+        "SELECT e.name, h.name, w.labels, w.cgroup, w.service, w.container, w.exe, w.comm,"
+        " s.thread, s.pid, s.state FROM (SELECT ? AS id) LEFT JOIN _series s USING (id)"
         " LEFT JOIN _workloads w ON w.id = s.workload_id LEFT JOIN _hosts h ON h.id = w.host_id"
         " LEFT JOIN _events e ON e.id = s.event_id",
         DB_INT(id));
@@ -156,7 +156,7 @@ static void add_block(struct parcel *parcel, struct cursor block, int64_t time, 
         while (block_next_entry(&group)) {
             row_put_32(out, day);
             row_put_64(out, parcel->attempt);
-            row_put_64(out, (uint64_t)(time / HOUR_S));
+            row_put_64(out, (uint64_t)(time / CLICKHOUSE_HOUR_S));
             row_put_64(out, (uint64_t)time);
             row_put_32(out, (uint64_t)duration);
             buffer_append(out, series.at, series.left);
@@ -185,7 +185,7 @@ static void add_blocks(struct parcel *parcel)
                  " FROM _blocks k CROSS JOIN _buckets b ON b.id = k.bucket_id"
                  " WHERE k.id > ? ORDER BY k.id",
                  DB_INT(parcel->done.last_block));
-    while (parcel_has_room(parcel) && db_step(db, query)) {
+    while (has_room(parcel) && db_step(db, query)) {
         uint32_t day = parcel_day(sqlite3_column_int64(query, 2));
         if (!admits_day(parcel, &days, day))
             break;
@@ -198,6 +198,45 @@ static void add_blocks(struct parcel *parcel)
     sqlite3_reset(query);
 }
 
+enum outbox_column {
+    OUTBOX_ID,
+    OUTBOX_AFTER_BLOCK,
+    OUTBOX_AGES_FROM,
+    OUTBOX_TIME,
+    OUTBOX_DURATION,
+    OUTBOX_HOST_ID,
+    OUTBOX_EVENT_ID,
+    OUTBOX_HZ,
+    OUTBOX_WATCHED_MS,
+    OUTBOX_FIRST_MS,
+    OUTBOX_END_MS,
+    OUTBOX_COUNT,
+    OUTBOX_REASON,
+    OUTBOX_HOST,
+    OUTBOX_EVENT,
+};
+
+/* Reports find samples through their coverage, so both must name the same bucket. */
+static struct bucket bucket_of_outbox_row(struct db *db, sqlite3_stmt *row)
+{
+    struct bucket bucket = {sqlite3_column_int64(row, OUTBOX_TIME),
+                            sqlite3_column_int64(row, OUTBOX_DURATION),
+                            .ages_from = sqlite3_column_int64(row, OUTBOX_AGES_FROM)};
+    forwarding_follow_rollup(db, sqlite3_column_int64(row, OUTBOX_HOST_ID),
+                             sqlite3_column_int64(row, OUTBOX_EVENT_ID), &bucket);
+    return bucket;
+}
+
+static void put_watched_time(struct buffer *out, sqlite3_stmt *row, const struct bucket *bucket)
+{
+    int64_t lead_ms = (sqlite3_column_int64(row, OUTBOX_TIME) - bucket->time) * 1000;
+    row_put_32(out, (uint64_t)bucket->duration_s);
+    row_put_32(out, (uint64_t)sqlite3_column_int64(row, OUTBOX_HZ));
+    row_put_64(out, (uint64_t)sqlite3_column_int64(row, OUTBOX_WATCHED_MS));
+    row_put_64(out, (uint64_t)(lead_ms + sqlite3_column_int64(row, OUTBOX_FIRST_MS)));
+    row_put_64(out, (uint64_t)(lead_ms + sqlite3_column_int64(row, OUTBOX_END_MS)));
+}
+
 /* Coverage travels with its samples, so that cores are right while a backlog is being sent. It has
  * a budget of its own, or full parcels would leave it behind. */
 static void add_outbox(struct parcel *parcel)
@@ -206,32 +245,31 @@ static void add_outbox(struct parcel *parcel)
     SCOPED(map) days = {0};
     int64_t last_block = parcel->is_full ? parcel->done.last_block : INT64_MAX;
     sqlite3_stmt *query = DB_QUERY(
-        db, "SELECT o.id, o.after_block, o.ages_from, o.time, e.name, h.name, o.reason, o.duration,"
-            " o.hz, o.watched_ms, o.first_ms, o.end_ms, o.count FROM _outbox o"
+        db, "SELECT o.id, after_block, ages_from, time, duration, host_id, event_id, hz,"
+            " watched_ms, first_ms, end_ms, count, reason, h.name, e.name FROM _outbox o"
             " CROSS JOIN _events e ON e.id = o.event_id CROSS JOIN _hosts h ON h.id = o.host_id"
             " ORDER BY o.id");
-    while (db_step(db, query) && sqlite3_column_int64(query, 1) <= last_block) {
-        bool is_loss = sqlite3_column_type(query, 6) != SQLITE_NULL;
+    while (db_step(db, query) && sqlite3_column_int64(query, OUTBOX_AFTER_BLOCK) <= last_block) {
+        bool is_loss = sqlite3_column_type(query, OUTBOX_REASON) != SQLITE_NULL;
         struct buffer *out = &parcel->rows[is_loss ? PARCEL_LOSSES : PARCEL_COVERAGE];
-        uint32_t day = parcel_day(sqlite3_column_int64(query, 2));
-        parcel->is_full |= out->size >= MAX_PARCEL_BYTES / 4;
-        if (out->size >= MAX_PARCEL_BYTES / 4 || !admits_day(parcel, &days, day))
+        struct bucket bucket = bucket_of_outbox_row(db, query);
+        uint32_t day = parcel_day(bucket.ages_from);
+        parcel->is_full |= out->size >= MAX_OUTBOX_BYTES;
+        if (out->size >= MAX_OUTBOX_BYTES || !admits_day(parcel, &days, day))
             break;
         row_put_32(out, day);
         row_put_64(out, parcel->attempt);
-        row_put_64(out, (uint64_t)sqlite3_column_int64(query, 3));
-        row_put_text(out, db_text(query, 4));
-        row_put_text(out, db_text(query, 5));
+        row_put_64(out, (uint64_t)bucket.time);
+        row_put_text(out, db_text(query, OUTBOX_EVENT));
+        row_put_text(out, db_text(query, OUTBOX_HOST));
         if (is_loss) {
-            row_put_text(out, db_text(query, 6));
+            row_put_text(out, db_text(query, OUTBOX_REASON));
         } else {
             row_put_64(out, parcel->store);
-            for (int column = 7; column <= 11; column++)
-                (column <= 8 ? row_put_32
-                             : row_put_64)(out, (uint64_t)sqlite3_column_int64(query, column));
+            put_watched_time(out, query, &bucket);
         }
-        row_put_64(out, (uint64_t)sqlite3_column_int64(query, 12));
-        parcel->done.last_outbox = sqlite3_column_int64(query, 0);
+        row_put_64(out, (uint64_t)sqlite3_column_int64(query, OUTBOX_COUNT));
+        parcel->done.last_outbox = sqlite3_column_int64(query, OUTBOX_ID);
     }
     sqlite3_reset(query);
 }

@@ -45,8 +45,7 @@ bool parcel_is_empty(const struct parcel *parcel);
 /* Call when rows did not arrive, or may have been dropped since. */
 void parcel_forget(struct parcel *parcel);
 
-/* For the files that fill it. What is known of a row's id on one day; 0 if it has yet to be sent.
- */
+/* The key in `known` of a row of the store on one day. */
 struct map_key parcel_key(enum parcel_table table, int64_t id, uint32_t day);
-bool parcel_has_room(struct parcel *parcel);
+/* The value of a `day` column for that time. */
 uint32_t parcel_day(int64_t time);

@@ -6,8 +6,8 @@
 enum {
     STEP_ROWS = 1 << 15,
     STATEMENT_ROWS = 4, /* What a statement of its own costs, in rows. */
-    MOST_ROW_BYTES =
-        512, /* With a stack of its own. A high guess keeps eviction from overshooting. */
+    /* With a stack of its own. A high guess keeps eviction from overshooting. */
+    MOST_ROW_BYTES = 512,
     OPEN_BLOCK_BYTES = 8192, /* A smaller block takes in the next one for its host and event. */
 };
 
@@ -214,7 +214,7 @@ static bool drop_bucket(struct aging *aging, int64_t id, const struct bucket *bu
             return false;
     }
     delete_bucket(aging, id, bucket);
-    forwarding_drop_coverage(aging->db, bucket->ages_from);
+    forwarding_drop_coverage(aging->db, bucket);
     return true;
 }
 

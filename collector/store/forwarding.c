@@ -1,5 +1,11 @@
 #include "collector/store/forwarding.h"
 
+/* Those with coverage of host ?1 and event ?2 that age from ?3 or later. The plus keeps the search
+ * on the index by time. */
+#define WATCHED_BUCKETS                                                                        \
+    " FROM _buckets b CROSS JOIN _coverage ON (bucket_id, host_id, event_id) = (b.id, ?1, ?2)" \
+    " WHERE +ages_from >= ?3"
+
 /* Makes everything that is stored unsent. */
 static void begin_again(struct db *db)
 {
@@ -56,6 +62,24 @@ bool forwarding_has_begun(struct db *db)
     return DB_RUN(db, "SELECT has_begun FROM _forwarding");
 }
 
+void forwarding_follow_rollup(struct db *db, int64_t host_id, int64_t event_id,
+                              struct bucket *bucket)
+{
+    const struct db_value values[] = {DB_INT(host_id), DB_INT(event_id), DB_INT(bucket->ages_from),
+                                      DB_INT(bucket->time), DB_INT(bucket->duration_s)};
+    if (db_finish(db, db_query(db, "SELECT 1" WATCHED_BUCKETS " AND time = ?4 AND duration = ?5",
+                               values, COUNT_OF(values))))
+        return;
+    sqlite3_stmt *query = db_query(db,
+                                   "SELECT time, duration, ages_from" WATCHED_BUCKETS
+                                   " AND time <= ?4 AND time + duration > ?4 AND duration > ?5"
+                                   " ORDER BY time DESC LIMIT 1",
+                                   values, COUNT_OF(values));
+    while (db_step(db, query))
+        *bucket = (struct bucket){sqlite3_column_int64(query, 0), sqlite3_column_int64(query, 1),
+                                  .ages_from = sqlite3_column_int64(query, 2)};
+}
+
 bool forwarding_holds(struct db *db, int64_t bucket_id, int64_t ages_from)
 {
     return DB_RUN(db,
@@ -65,9 +89,12 @@ bool forwarding_holds(struct db *db, int64_t bucket_id, int64_t ages_from)
                   DB_INT(ages_from), DB_INT(bucket_id));
 }
 
-void forwarding_drop_coverage(struct db *db, int64_t ages_from)
+/* Age alone would not do: all buckets of a recording have the same. */
+void forwarding_drop_coverage(struct db *db, const struct bucket *bucket)
 {
-    DB_RUN(db, "DELETE FROM _outbox WHERE ages_from <= ?", DB_INT(ages_from));
+    DB_RUN(db, "DELETE FROM _outbox WHERE ages_from <= ? AND time >= ? AND time < ?",
+           DB_INT(bucket->ages_from), DB_INT(bucket->time),
+           DB_INT(bucket->time + bucket->duration_s));
 }
 
 void forwarding_drop_samples(struct db *db, uint64_t count)

@@ -4,6 +4,7 @@
  * begun to forward, each addition is also kept in _outbox until it is sent. */
 #pragma once
 #include "collector/store/db.h"
+#include "collector/store/dimensions.h"
 #include "collector/store/model.h"
 
 /* For a row of _blocks. */
@@ -14,8 +15,12 @@
 void forwarding_apply(struct db *db, const struct forwarding_step *step);
 
 bool forwarding_has_begun(struct db *db);
+/* While forwarding is off, unsent samples are rolled up and their rows in _outbox are not. If that
+ * has happened to the bucket of such a row, this replaces it with the one that has them now. */
+void forwarding_follow_rollup(struct db *db, int64_t host_id, int64_t event_id,
+                              struct bucket *bucket);
 /* Whether a running collector has yet to send some of the bucket, or of an older one. */
 bool forwarding_holds(struct db *db, int64_t bucket_id, int64_t ages_from);
 /* Accounts for a bucket that was dropped. */
-void forwarding_drop_coverage(struct db *db, int64_t ages_from);
+void forwarding_drop_coverage(struct db *db, const struct bucket *bucket);
 void forwarding_drop_samples(struct db *db, uint64_t count);

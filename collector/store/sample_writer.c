@@ -115,10 +115,9 @@ static void add_to_outbox(struct sample_writer *writer, int64_t bucket_id, size_
 {
     if (writer->is_forwarded)
         DB_RUN(writer->db,
-               "INSERT INTO _outbox SELECT NULL, (SELECT coalesce(max(id), 0) FROM _blocks), "
-               "ages_from,"
-               " time, duration, ?2, ?3, ?4, max(?6 - ?5, 0), ?5, ?6, ?7, ?8 FROM _buckets WHERE "
-               "id = ?1",
+               "INSERT INTO _outbox SELECT NULL, (SELECT coalesce(max(id), 0) FROM _blocks),"
+               " ages_from, time, duration, ?2, ?3, ?4, max(?6 - ?5, 0), ?5, ?6, ?7, ?8"
+               " FROM _buckets WHERE id = ?1",
                DB_INT(bucket_id), DB_INT(writer->host_id), DB_INT(writer->event_ids.items[event]),
                DB_INT(writer->batch->events.items[event].hz), DB_INT(first_ms), DB_INT(end_ms),
                DB_INT(count), DB_TEXT(reason));

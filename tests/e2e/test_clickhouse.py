@@ -225,6 +225,31 @@ def test_forwarding_is_turned_on_late_and_off_and_on_again(database, forwarder, 
         collector.stop()
 
 
+def test_what_is_rolled_up_while_forwarding_is_off_shows_in_reports(
+        database, forwarder, start_collector):
+    forwarder().stop()
+    minute = int(time.time()) // 60 * 60 - 600
+    batches = simple_batch(1), simple_batch(2)
+    for batch, second in zip(batches, (20, 40)):
+        batch.fields["start"] = minute + second
+        batch.fields["losses"] = [[0, minute + second, "ring_full", 1]]
+    keeper = start_collector(*KEEP_ALL)
+    send(keeper, *batches)
+    keeper.stop()
+    roller = start_collector("--rollup", "1m:2m")
+    wait_for(lambda: not roller.store.count("duration = 10"), "the rollup")
+    roller.stop()
+
+    collector = forwarder()
+    forwarded(collector)
+    local = "--data", collector.store.path
+    assert folded(*database.source) == folded(*local) == "[unknown];caller;callee 3\n"
+    assert database.column("SELECT DISTINCT time FROM losses") == [minute]
+    timelines = [farstack("timeline", "--format=json", *source).stdout
+                 for source in (database.source, local)]
+    assert timelines[0] == timelines[1]
+
+
 def test_an_emptied_database_is_filled_again(database, forwarder):
     one, two = forwarder(data="one"), forwarder(data="two")
     send(one, simple_batch(1, host="a"))
@@ -340,6 +365,23 @@ def test_a_bad_address_stops_the_start(tmp_path, url, content, complaint):
                  "--clickhouse-credentials", tmp_path / "secret", status=None)
     assert result.returncode in (1, 2)
     assert complaint in result.stderr and "s3cret" not in result.stderr
+
+
+def test_a_newer_schema_is_used_unless_it_shuts_older_releases_out(database, forwarder):
+    def add_view(name):
+        for shard in database.cluster.shards:
+            shard.query(f"CREATE VIEW {database.name}.{name} AS SELECT 1")
+
+    collector = forwarder()
+    send(collector, simple_batch(3))
+    forwarded(collector)
+    collector.stop()
+    add_view("_schema_999")
+    add_view("_needs_schema_1")
+    assert database.count() == 3
+    add_view("_needs_schema_999")
+    assert "upgrade farstack" in farstack("top", *database.source, status=1).stderr
+    forwarder().wait_for_log("upgrade farstack; samples are kept")
 
 
 def test_a_wrong_cluster_is_named_and_nothing_is_made(database, start_collector):

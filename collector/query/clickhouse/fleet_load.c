@@ -5,6 +5,7 @@
 
 #include <inttypes.h>
 
+#include "collector/clickhouse/tables.h"
 #include "collector/query/clickhouse/conditions.h"
 #include "collector/query/clickhouse/fleet_stacks.h"
 #include "collector/query/times.h"
@@ -12,10 +13,6 @@
 /* ClickHouse's sums wrap around, so weights are added in halves. */
 #define COST "sum(count), sum(bitShiftRight(weight, 32)), sum(bitAnd(weight, 4294967295))"
 #define WATCHED "least(sum(watched_ms), greatest(max(end_ms) - min(first_ms), 0))"
-
-enum {
-    HOUR_S = 3600
-};
 
 struct load {
     struct clickhouse *client;
@@ -97,9 +94,9 @@ static void select_buckets(struct load *load)
         return;
     int64_t first = load->buckets.list.items[0].time;
     int64_t last = load->buckets.list.items[load->buckets.list.count - 1].time;
-    load->on_range = string_format("%s AND hour BETWEEN %" PRId64 " AND %" PRId64
-                                   " AND time BETWEEN %" PRId64 " AND %" PRId64,
-                                   load->on_hosts, first / HOUR_S, last / HOUR_S, first, last);
+    load->on_range = string_format(
+        "%s AND hour BETWEEN %" PRId64 " AND %" PRId64 " AND time BETWEEN %" PRId64 " AND %" PRId64,
+        load->on_hosts, first / CLICKHOUSE_HOUR_S, last / CLICKHOUSE_HOUR_S, first, last);
 }
 
 static void read_bucket_weight(void *context, struct cursor *row)

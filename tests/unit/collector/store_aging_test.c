@@ -4,6 +4,7 @@
 #include "collector/query/export/folded.h"
 #include "collector/query/source.h"
 #include "collector/store/aging.h"
+#include "collector/store/forwarding.h"
 #include "collector/store/frame_table.h"
 #include "collector/store/receipts.h"
 #include "collector/store/sample_rows.h"
@@ -214,6 +215,19 @@ static void eviction_takes_the_oldest_and_spares_the_last(void **state)
     assert_rows(b->f, "SELECT time % 100 FROM samples", "30\n");
 }
 
+static void eviction_leaves_the_unsent_coverage_of_what_stays(void **state)
+{
+    struct bench *b = *state;
+    forwarding_apply(&b->db, &(struct forwarding_step){FORWARDING_ON});
+    add_sample(b->f, ADD_STACK(b->f, 0, 1), 0, 100);
+    b->f->batch.imported = true;
+    for (int64_t i = 0; i < 3; i++)
+        store_at(b, START_TIME + i * RESOLUTION_S);
+    assert_true(STEP(b, aging_evict(b->aging, 1, &b->dropped)));
+    assert_int_equal(b->dropped.unsent_samples, 1);
+    assert_rows(b->f, "SELECT time % 100 FROM _outbox ORDER BY 1", "10\n20\n");
+}
+
 /* The caller frees it. */
 static char *read_folded(const struct fixture *f)
 {
@@ -383,6 +397,7 @@ int main(void)
         AGING_TEST(a_large_bucket_is_consistent_after_each_step),
         AGING_TEST(recordings_age_from_their_import),
         AGING_TEST(eviction_takes_the_oldest_and_spares_the_last),
+        AGING_TEST(eviction_leaves_the_unsent_coverage_of_what_stays),
         AGING_TEST(what_was_swept_is_stored_again_when_it_returns),
         AGING_TEST(pages_read_as_their_rows_do_and_go_with_them),
         AGING_TEST(a_name_that_returns_at_any_step_of_a_sweep_stays),
