@@ -49,6 +49,8 @@ if(NOT FARSTACK_AGENT_ONLY)
     DESTINATION ${CMAKE_INSTALL_DATADIR}/farstack COMPONENT collector)
   install(DIRECTORY schema/examples
     DESTINATION ${CMAKE_INSTALL_DATADIR}/farstack COMPONENT collector)
+  install(DIRECTORY schema/clickhouse/examples/
+    DESTINATION ${CMAKE_INSTALL_DATADIR}/farstack/examples/clickhouse COMPONENT collector)
 endif()
 
 set(CPACK_GENERATOR DEB)
