@@ -59,10 +59,10 @@ void profile_deinit(struct profile *profile)
 
 void profile_reset(struct profile *profile, const char *event)
 {
-    char *copy = string_copy(event);
+    struct profile fresh = {.event = string_copy(event)}; /* event may be the profile's own. */
+    ARRAY_PUSH(fresh.nodes, (struct profile_node){0});
     profile_deinit(profile);
-    *profile = (struct profile){.event = copy};
-    ARRAY_PUSH(profile->nodes, (struct profile_node){0});
+    *profile = fresh;
 }
 
 uint32_t profile_intern_function(struct profile *profile, const char *name, const char *module)
