@@ -46,7 +46,7 @@ struct oracle {
     const struct space *space;
     const struct record_sample *sample;
     uint64_t sp;
-    bool read_below_copy, read_beyond_copy;
+    bool read_below_copy, read_beyond_copy, is_at_outermost;
     struct buffer frames;
 };
 
@@ -221,12 +221,19 @@ static Dwfl *attach(struct oracle *oracle, const struct space *space)
     return dwfl;
 }
 
-static bool has_cfi(Dwfl *dwfl, uint64_t runtime_addr)
+static bool has_cfi(Dwfl *dwfl, bool *is_outermost, uint64_t runtime_addr)
 {
     Dwarf_Addr bias = 0;
     Dwarf_CFI *cfi = dwfl_module_eh_cfi(dwfl_addrmodule(dwfl, runtime_addr), &bias);
     AUTO_FREE Dwarf_Frame *frame = NULL;
-    return cfi && dwarf_cfi_addrframe(cfi, runtime_addr - bias, &frame) == 0;
+    if (!cfi || dwarf_cfi_addrframe(cfi, runtime_addr - bias, &frame) != 0)
+        return false;
+    Dwarf_Op room[3], *operations;
+    size_t count;
+    int return_column = dwarf_frame_info(frame, NULL, NULL, NULL);
+    *is_outermost = dwarf_frame_register(frame, return_column, room, &operations, &count) == 0 &&
+                    count == 0 && operations == room;
+    return true;
 }
 
 static int note_frame(Dwfl_Frame *frame, void *context)
@@ -242,8 +249,9 @@ static int note_frame(Dwfl_Frame *frame, void *context)
             buffer_printf(&oracle->frames, "\t%s\t%" PRIu64, mapping->path,
                           pc - mapping->start + mapping->file_offset);
             /* Without CFI libdwfl trusts the frame pointer blindly, which proves nothing. */
-            return has_cfi(oracle->space->dwfl, pc - !is_interrupted) ? DWARF_CB_OK
-                                                                      : DWARF_CB_ABORT;
+            return has_cfi(oracle->space->dwfl, &oracle->is_at_outermost, pc - !is_interrupted)
+                       ? DWARF_CB_OK
+                       : DWARF_CB_ABORT;
         }
     }
     return DWARF_CB_ABORT;
@@ -259,9 +267,11 @@ static void unwind(struct oracle *oracle, const char *number, const struct recor
     oracle->read_below_copy = oracle->read_beyond_copy = false;
     oracle->frames.size = 0;
     int status = dwfl_getthread_frames(space->dwfl, 1, note_frame, oracle);
+    /* libdwfl also stops without complaint where it has lost rbx, as in the dynamic linker. */
     const char *extent = status != 0 || oracle->read_below_copy ? "start"
                          : oracle->read_beyond_copy             ? "cut"
-                                                                : "whole";
+                         : oracle->is_at_outermost              ? "whole"
+                                                                : "start";
     fprintf(oracle->out, "%s\t%s%s\n", number, extent, buffer_string(&oracle->frames));
 }
 
