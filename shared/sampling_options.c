@@ -10,7 +10,8 @@ const struct option_spec sampling_options[] = {
 };
 
 const struct option_spec live_options[] = {
-    {"event", "EVENT", "what to sample, spelled as for perf, or offcpu (default: cpu-clock)", 'e', true},
+    {"event", "EVENT", "what to sample, spelled as for perf, or offcpu (default: cpu-clock)", 'e',
+     true},
     {"frequency", "HZ", "samples a second on each CPU (default: 19; 499 for record)", 'F'},
     {"call-graph", "MODE", "dwarf[,BYTES] (default), fp[,defer], lbr or none"},
     {"pid", "PID[,PID...]", "profile these processes, with their threads and new children", 'p',

@@ -112,11 +112,11 @@ static uint32_t function_of(struct location_reader *locations, const struct fetc
     if (*number)
         return (uint32_t)*number - 1;
     const struct fetched_binary *binary = binary_of(locations, frame->binary_id);
-    AUTO_FREE char *offset = NULL;
-    const char *name = "";
-    if (frame->is_unnamed)
-        name = offset = string_format("%s+0x%" PRIx64, binary->name, (uint64_t)frame->function);
-    else if (find_row(locations, locations->function_rows, frame->function, 0))
+    AUTO_FREE char *offset =
+        frame->is_unnamed ? string_format("%s+0x%" PRIx64, binary->name, (uint64_t)frame->function)
+                          : NULL;
+    const char *name = offset ?: "";
+    if (!offset && find_row(locations, locations->function_rows, frame->function, 0))
         name = reader_text(locations->function_rows, 0);
     struct stored_function function = {name, binary->name, binary->build_id,
                                        frame_kind_of(binary->kind), frame->is_unnamed};
