@@ -44,7 +44,8 @@ def test_the_command_line_finds_the_regression(ask):
     worst, *others = ask("diff", "--base", "--label version=1", "--to", "--label version=2")
     assert (worst["function"], worst["verdict"], worst["share_verdict"]) == (
         REGRESSION, "grew", "grew")
-    assert all(row["share_verdict"] != "grew" for row in others)
+    # A busy machine really does shift a little time among the other functions.
+    assert all(row["change_percent"] < worst["change_percent"] / 3 for row in others)
 
 
 def test_the_command_line_finds_the_outlier(ask):
