@@ -51,11 +51,11 @@ endfunction()
 
 farstack_library(shared PkgConfig::MSGPACK PkgConfig::SHARED_LIBS Threads::Threads)
 farstack_library(agent farstack_shared)
-farstack_program(farstack-agent agent/main.c farstack_agent)
+farstack_program(farstack-agent agent/main/main.c farstack_agent)
 
 if(NOT FARSTACK_AGENT_ONLY)
   pkg_check_modules(COLLECTOR_LIBS REQUIRED IMPORTED_TARGET
-    libevent_extra libdw libelf liblzma sqlite3 libcrypto jansson zlib libdeflate)
+    libevent_extra libdw libelf liblzma sqlite3 libcrypto jansson zlib libdeflate libseccomp)
   pkg_check_modules(LAZY_LIBS REQUIRED libdebuginfod libcurl) # Loaded when they are needed.
   find_library(IBERTY iberty REQUIRED)
   find_library(ZYDIS Zydis REQUIRED)
@@ -63,7 +63,7 @@ if(NOT FARSTACK_AGENT_ONLY)
   include(schema/embed.cmake)
   include(collector/query/export/generate.cmake)
   include(collector/web/embed.cmake)
-  farstack_program(farstack-collector collector/main.c farstack_collector)
+  farstack_program(farstack-collector collector/daemon/main.c farstack_collector)
   farstack_program(farstack collector/cli/main.c farstack_collector)
 endif()
 

@@ -2,8 +2,8 @@
 
 #include <inttypes.h>
 
-#include "shared/arch.h"
-#include "shared/text.h"
+#include "shared/base/text.h"
+#include "shared/wire/arch.h"
 
 #define BIT(number) (UINT64_C(1) << (number))
 
@@ -26,19 +26,19 @@ static const char *guess_arch(const struct header *header)
     return "unknown";
 }
 
-void describe_host(const struct header *header, struct profile *profile)
+void describe_host(const struct header *header, struct plan *plan)
 {
     /* The collector may write a byte as four. */
     const char *host = header->host ?: "unknown";
     AUTO_FREE char *stored = text_copy_utf8(host, strlen(host));
-    if (!profile->host)
-        profile->host = strlen(stored) <= WIRE_MAX_HOST_BYTES
-                            ? string_copy(host)
-                            : string_copy_n(host, WIRE_MAX_HOST_BYTES / 4);
-    string_replace(&profile->arch, header->arch ?: guess_arch(header));
-    string_replace(&profile->kernel, header->release);
-    string_replace(&profile->cpu_model, header->cpu_model);
-    profile->cpu_count = header->cpu_count;
+    if (!plan->host)
+        plan->host = strlen(stored) <= WIRE_MAX_HOST_BYTES
+                         ? string_copy(host)
+                         : string_copy_n(host, WIRE_MAX_HOST_BYTES / 4);
+    string_replace(&plan->arch, header->arch ?: guess_arch(header));
+    string_replace(&plan->kernel, header->release);
+    string_replace(&plan->cpu_model, header->cpu_model);
+    plan->cpu_count = header->cpu_count;
 }
 
 bool describe_takes_samples(const struct perf_event_attr *attr)
@@ -124,10 +124,10 @@ static char *name_without_terms(const char *spelling)
     return string_format("%s%s%s", base, *modifiers && *modifiers != ':' ? ":" : "", modifiers);
 }
 
-struct profile_event describe_event(const struct header *header, size_t index)
+struct plan_event describe_event(const struct header *header, size_t index)
 {
     const struct header_event *event = &header->events.items[index];
-    return (struct profile_event){
+    return (struct plan_event){
         .name = event->name ? name_without_terms(event->name) : name_from_attr(&event->attr),
         .method = method_of(&event->attr),
         .attr = event->attr,

@@ -3,8 +3,8 @@
 #include <xxhash.h>
 
 #include "agent/import/describe.h"
-#include "agent/live/event_spec.h"
-#include "shared/clock.h"
+#include "agent/perf/event_spec.h"
+#include "shared/base/clock.h"
 
 /* These keep a batch within the wire format's limits. Changing them, or what is hashed, makes
  * recordings that were imported before look new. */
@@ -21,7 +21,7 @@ struct feeder {
     struct feeder_setup setup;
     struct pipeline *pipeline;
     XXH3_state_t *hash;
-    ARRAY(uint32_t) positions; /* Of the header's events among the profile's, + 1. */
+    ARRAY(uint32_t) positions; /* Of the header's events among the plan's, + 1. */
     bool has_had_sample;
 
     /* Of the batch being filled. */
@@ -45,11 +45,11 @@ static int compare_labels(const void *left, const void *right)
 
 static void hash_identity(struct feeder *feeder)
 {
-    struct profile *profile = feeder->setup.profile;
+    struct plan *plan = feeder->setup.plan;
     XXH3_128bits_reset(feeder->hash);
-    hash_text(feeder, profile->host);
-    ARRAY_SORT(profile->labels.list, compare_labels);
-    ARRAY_EACH (label, profile->labels.list) {
+    hash_text(feeder, plan->host);
+    ARRAY_SORT(plan->labels.list, compare_labels);
+    ARRAY_EACH (label, plan->labels.list) {
         hash_text(feeder, label->key);
         hash_text(feeder, label->value);
     }
@@ -91,19 +91,19 @@ static uint32_t *position_of(struct feeder *feeder, size_t event)
 
 static void list_event(struct feeder *feeder, size_t event)
 {
-    struct profile *profile = feeder->setup.profile;
-    ARRAY_PUSH(profile->events, describe_event(feeder->setup.header, event));
-    *position_of(feeder, event) = (uint32_t)profile->events.count;
+    struct plan *plan = feeder->setup.plan;
+    ARRAY_PUSH(plan->events, describe_event(feeder->setup.header, event));
+    *position_of(feeder, event) = (uint32_t)plan->events.count;
 }
 
 static void list_sampling_events(struct feeder *feeder)
 {
     const struct header *header = feeder->setup.header;
-    const struct profile *profile = feeder->setup.profile;
-    for (size_t i = 0; i < header->events.count && profile->events.count < WIRE_MAX_EVENTS; i++)
+    const struct plan *plan = feeder->setup.plan;
+    for (size_t i = 0; i < header->events.count && plan->events.count < WIRE_MAX_EVENTS; i++)
         if (describe_takes_samples(&header->events.items[i].attr))
             list_event(feeder, i);
-    if (profile->events.count == 0)
+    if (plan->events.count == 0)
         list_event(feeder, 0);
 }
 
@@ -111,14 +111,14 @@ static void list_sampling_events(struct feeder *feeder)
  * batch has room only for the events that were listed when it began. */
 static uint32_t require_event(struct feeder *feeder, uint32_t event)
 {
-    struct profile *profile = feeder->setup.profile;
+    struct plan *plan = feeder->setup.plan;
     if (*position_of(feeder, event) != 0)
         return *position_of(feeder, event) - 1;
-    if (profile->events.count == WIRE_MAX_EVENTS) {
+    if (plan->events.count == WIRE_MAX_EVENTS) {
         flush_all(feeder);
-        ARRAY_EACH (listed, profile->events)
+        ARRAY_EACH (listed, plan->events)
             free(listed->name);
-        profile->events.count = feeder->positions.count = 0;
+        plan->events.count = feeder->positions.count = 0;
     }
     list_event(feeder, event);
     flush(feeder);
@@ -139,7 +139,7 @@ struct feeder *feeder_create(const struct feeder_setup *setup)
     list_sampling_events(feeder);
     /* Time starts at 0, where the records lie that perf made up for what ran before it. */
     feeder->pipeline = pipeline_create(&(struct pipeline_setup){
-        .profile = setup->profile,
+        .plan = setup->plan,
         .system = &setup->system->interface,
         .binaries = setup->binaries,
         .wall_offset_ns = setup->wall_offset_ns,
@@ -201,7 +201,7 @@ static void add_sample(struct feeder *feeder, const struct sorted_record *sorted
     uint32_t event = require_event(feeder, sorted->event);
     XXH3_128bits_update(feeder->hash, sorted->bytes.at,
                         MIN(sorted->bytes.left, HASHED_SAMPLE_BYTES));
-    complete_sample(&feeder->setup.profile->events.items[event].attr, record);
+    complete_sample(&feeder->setup.plan->events.items[event].attr, record);
     pipeline_add_sample(feeder->pipeline, event, record);
     feeder->has_had_sample = true;
     feeder->sample_count++;

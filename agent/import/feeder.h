@@ -11,7 +11,7 @@
 /* The feeder borrows all that this points to. */
 struct feeder_setup {
     const struct header *header;
-    struct profile *profile; /* The feeder lists its events. */
+    struct plan *plan; /* The feeder lists its events. */
     struct recorded_system *system;
     struct binaries *binaries;
     int64_t wall_offset_ns;

@@ -4,7 +4,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "shared/text.h"
+#include "shared/base/text.h"
 
 enum {
     MAX_EVENTS = 1 << 16,

@@ -2,8 +2,8 @@
  * sections around the data, and a pipe in records; the contents are laid out alike. Malformed parts
  * are ignored. */
 #pragma once
-#include "agent/pipeline/record.h"
-#include "shared/memory.h"
+#include "agent/model/record.h"
+#include "shared/base/memory.h"
 
 /* The numbers of perf's optional header sections. */
 enum header_feature {

@@ -9,8 +9,8 @@
 #include "agent/import/describe.h"
 #include "agent/import/feeder.h"
 #include "agent/import/wall_time.h"
-#include "shared/log.h"
-#include "shared/thread.h"
+#include "shared/base/log.h"
+#include "shared/base/thread.h"
 
 #define SORTER_BYTES (64 * MIB)
 
@@ -40,7 +40,7 @@ static void require_feeder(struct importer *importer)
         return;
     importer->feeder = feeder_create(&(struct feeder_setup){
         .header = &importer->recording.header,
-        .profile = importer->setup.profile,
+        .plan = importer->setup.plan,
         .system = &importer->system,
         .binaries = importer->setup.binaries,
         .wall_offset_ns = wall_time_offset_ns(&importer->recording, importer->sorter.latest_ns),
@@ -202,8 +202,8 @@ struct importer *importer_create(const struct importer_setup *setup, struct erro
         return NULL;
     recorded_system_init(&importer->system, &importer->recording, importer->kernel,
                          setup->source.symfs);
-    describe_host(header, setup->profile);
-    setup->profile->is_imported = true;
+    describe_host(header, setup->plan);
+    setup->plan->is_imported = true;
     return TAKE(importer);
 }
 

@@ -13,7 +13,7 @@ struct import_source {
 /* The importer borrows all that this points to, and calls the functions on its thread. */
 struct importer_setup {
     struct import_source source;
-    struct profile *profile; /* The importer completes it. */
+    struct plan *plan; /* The importer completes it. */
     struct binaries *binaries;
     bool reports_missing_files;
     void (*deliver)(void *context, struct batch *batch); /* Takes the batch over; may block. */
@@ -23,7 +23,7 @@ struct importer_setup {
 
 struct importer;
 
-/* Reads the header, after which the profile names its host. */
+/* Reads the header, after which the plan names its host. */
 struct importer *importer_create(const struct importer_setup *setup, struct error *err);
 void importer_destroy(struct importer *importer); /* Interrupts it first. Accepts NULL. */
 DEFINE_OWNED(importer)

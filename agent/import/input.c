@@ -6,8 +6,8 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
-#include "shared/clock.h"
-#include "shared/files.h"
+#include "shared/base/clock.h"
+#include "shared/base/files.h"
 
 #define READ_BYTES (256 * KIB)
 

@@ -2,8 +2,8 @@
 #pragma once
 #include <stdatomic.h>
 
-#include "shared/buffer.h"
-#include "shared/cursor.h"
+#include "shared/base/buffer.h"
+#include "shared/base/cursor.h"
 
 /* Borrows fd and is_interrupted. */
 struct input {

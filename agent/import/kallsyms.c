@@ -3,8 +3,8 @@
 #include <ctype.h>
 #include <sys/mman.h>
 
-#include "shared/files.h"
-#include "shared/wire.h"
+#include "shared/base/files.h"
+#include "shared/wire/wire.h"
 
 #define MAX_FILE_BYTES (256 * MIB)
 #define WRITE_BYTES (64 * KIB)

@@ -1,6 +1,6 @@
 /* A copy of /proc/kallsyms in memory. */
 #pragma once
-#include "shared/buffer.h"
+#include "shared/base/buffer.h"
 
 struct kallsyms_symbol {
     uint64_t runtime_addr;

@@ -6,10 +6,10 @@
 #include <sys/utsname.h>
 
 #include "agent/import/kallsyms.h"
-#include "shared/arch.h"
-#include "shared/files.h"
-#include "shared/log.h"
-#include "shared/text.h"
+#include "shared/base/files.h"
+#include "shared/base/log.h"
+#include "shared/base/text.h"
+#include "shared/wire/arch.h"
 
 #define KERNEL_PATH "[kernel.kallsyms]"
 #define MAX_KERNEL_BYTES (128 * MIB)
@@ -260,7 +260,7 @@ static struct binary *open_core(const struct recorded_kernel *kernel)
                  ? -1
                  : kallsyms_open_list(&kernel->kallsyms, "", core->start - kernel->shift,
                                       core->end - core->start);
-    return binaries_for_symbols(kernel->binaries, WIRE_BINARY_KERNEL, &core->id, "[kernel]", fd);
+    return binaries_for_symbols(kernel->binaries, CODE_KERNEL, &core->id, "[kernel]", fd);
 }
 
 /* From "[snd_hda]" or "/lib/modules/.../snd-hda.ko.xz". */
@@ -296,7 +296,7 @@ static struct binary *open_module(const struct recorded_kernel *kernel,
         module->id.size ? module->id : header_build_id(kernel->header, module->path);
     if (!id.size)
         id = make_up_id(kernel, name, module->start);
-    return binaries_for_symbols(kernel->binaries, WIRE_BINARY_MODULE, &id, name,
+    return binaries_for_symbols(kernel->binaries, CODE_MODULE, &id, name,
                                 open_module_symbols(kernel, module, name));
 }
 

@@ -2,7 +2,7 @@
  * this machine if it runs that kernel. One thread at a time. */
 #pragma once
 #include "agent/import/header.h"
-#include "agent/pipeline/binaries.h"
+#include "agent/process/binaries.h"
 
 struct recorded_kernel;
 

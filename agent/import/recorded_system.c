@@ -8,10 +8,10 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 
-#include "shared/clock.h"
-#include "shared/files.h"
-#include "shared/log.h"
-#include "shared/work_queue.h"
+#include "shared/base/clock.h"
+#include "shared/base/files.h"
+#include "shared/base/log.h"
+#include "shared/base/thread.h"
 
 enum {
     MAX_REMEMBERED_PATHS = 1 << 16,
@@ -170,9 +170,9 @@ void recorded_system_review(struct recorded_system *system, const struct batch *
         if (binary_was_announced(binary))
             continue;
         /* Stacks point into the vdso without running it, and --symfs could not supply it. */
-        if (binary->kind == WIRE_BINARY_ELF && binary->name[0] == '/')
+        if (binary->kind == CODE_ELF && binary->name[0] == '/')
             note_missing_file(system, binary);
-        else if (binary->kind == WIRE_BINARY_KERNEL)
+        else if (binary->kind == CODE_KERNEL)
             system->lacks_kernel_symbols = true;
     }
 }

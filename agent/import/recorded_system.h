@@ -1,9 +1,9 @@
 /* Stands in for the machine that a recording was made on. It knows nothing of processes, and gives
  * a local file only if that is known to be the recorded one. One thread at a time. */
 #pragma once
+#include "agent/encode/batch.h"
 #include "agent/import/recorded_kernel.h"
 #include "agent/import/recording.h"
-#include "agent/pipeline/batch.h"
 
 /* Borrows all that its public fields point to. */
 struct recorded_system {

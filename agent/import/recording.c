@@ -6,8 +6,8 @@
 #include <errno.h>
 #include <sys/stat.h>
 
-#include "shared/clock.h"
-#include "shared/files.h"
+#include "shared/base/clock.h"
+#include "shared/base/files.h"
 
 #define MAX_SECTION_BYTES (32 * MIB)
 #define INFLATE_BYTES (256 * KIB)

@@ -1,8 +1,8 @@
 /* Puts a recording's records in time order, within a byte budget. perf writes each CPU's buffer in
  * turn, so they are in order only within such a stretch. One thread at a time. */
 #pragma once
-#include "agent/pipeline/record.h"
-#include "shared/buffer.h"
+#include "agent/model/record.h"
+#include "shared/base/buffer.h"
 
 struct sorted_record {
     uint64_t time_ns;

@@ -3,7 +3,7 @@
 #include <fcntl.h>
 #include <sys/utsname.h>
 
-#include "shared/clock.h"
+#include "shared/base/clock.h"
 
 /* How far perf's clock may be from the one that stands in for it. */
 #define CLOCK_SLACK_NS (2 * NS_PER_S)

@@ -1,7 +1,7 @@
 #include "agent/pipeline/deferred.h"
 
-#include "agent/pipeline/thread_copy.h"
-#include "shared/clock.h"
+#include "agent/process/thread_copy.h"
+#include "shared/base/clock.h"
 
 /* Also how long a chain is kept, and how long after an exit one can still come. */
 #define SWEEP_INTERVAL_NS (100 * NS_PER_MS)

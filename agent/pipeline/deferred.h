@@ -5,7 +5,7 @@
  * it, and every one is passed on exactly once, with its user frames or without. One thread at a
  * time. */
 #pragma once
-#include "agent/pipeline/tracker.h"
+#include "agent/process/tracker.h"
 
 #define DEFERRED_MAX_BYTES (8 * MIB)
 #define DEFERRED_CONTEXT ((uint64_t)-640) /* PERF_CONTEXT_USER_DEFERRED. */

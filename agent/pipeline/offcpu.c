@@ -1,8 +1,8 @@
 #include "agent/pipeline/offcpu.h"
 
-#include "agent/pipeline/held_sample.h"
-#include "agent/pipeline/thread_copy.h"
-#include "shared/clock.h"
+#include "agent/encode/held_sample.h"
+#include "agent/process/thread_copy.h"
+#include "shared/base/clock.h"
 
 #define NEVER UINT64_MAX
 #define STAND_IN_LIFE_NS ((uint64_t)(10 * NS_PER_S))
@@ -61,9 +61,9 @@ struct offcpu *offcpu_create(const struct offcpu_setup *setup)
 {
     struct offcpu *offcpu = NEW(struct offcpu);
     offcpu->setup = *setup;
-    offcpu->holder = (struct sample_holder){arch_by_name(setup->profile->arch),
-                                            setup->event->attr.sample_regs_user,
-                                            setup->profile->keeps_raw_stacks};
+    offcpu->holder =
+        (struct sample_holder){arch_by_name(setup->plan->arch), setup->event->attr.sample_regs_user,
+                               setup->plan->keeps_raw_stacks};
     return offcpu;
 }
 
@@ -277,7 +277,7 @@ static void learn_kernel_tid(struct offcpu *offcpu, struct waiter *waiter, uint3
 
 void offcpu_add_stack(struct offcpu *offcpu, const struct record *record)
 {
-    const struct profile_event *event = offcpu->setup.event;
+    const struct plan_event *event = offcpu->setup.event;
     struct waiter *waiter = require_waiter(offcpu, record->pid, record->tid);
     if (!waiter)
         return;

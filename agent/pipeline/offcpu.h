@@ -8,8 +8,8 @@
  * Time gathers on held stacks, and is passed on when one is replaced or when the owner settles.
  * One thread at a time. */
 #pragma once
-#include "agent/pipeline/profile.h"
-#include "agent/pipeline/tracker.h"
+#include "agent/model/plan.h"
+#include "agent/process/tracker.h"
 
 #define OFFCPU_MAX_STACK_BYTES (64 * MIB) /* For all that are held. */
 
@@ -19,8 +19,8 @@ enum {
 
 /* All that this points to is borrowed. */
 struct offcpu_setup {
-    const struct profile *profile;
-    const struct profile_event *event;
+    const struct plan *plan;
+    const struct plan_event *event;
     struct system *system;
     /* The thread as of now, never NULL. */
     const struct thread *(*find_thread)(void *context, uint32_t pid, uint32_t tid);

@@ -1,9 +1,9 @@
 #include "agent/pipeline/pipeline.h"
 
+#include "agent/encode/sample_encoder.h"
 #include "agent/pipeline/deferred.h"
 #include "agent/pipeline/offcpu.h"
-#include "agent/pipeline/sample_encoder.h"
-#include "shared/clock.h"
+#include "shared/base/clock.h"
 
 /* This also keeps a batch within the wire format's limits on samples, addresses and binaries. */
 #define FULL_BATCH_BYTES MIB
@@ -19,7 +19,7 @@ struct pipeline {
     struct batch_writer writer;
     struct sample_encoder encoder;
     struct deferred deferred;
-    struct offcpu *offcpu; /* NULL unless the profile has that event. */
+    struct offcpu *offcpu; /* NULL unless the plan has that event. */
     uint32_t offcpu_event;
     struct pipeline_totals totals;
     uint64_t now_ns;
@@ -47,7 +47,7 @@ static void encode(struct pipeline *pipeline, uint32_t event, const struct recor
                        (uint64_t)(current_second(pipeline) - pipeline->start_ms / 1000), record,
                        thread, state);
     pipeline->totals.samples++;
-    if (!pipeline->setup.profile->is_imported &&
+    if (!pipeline->setup.plan->is_imported &&
         batch_writer_bytes(&pipeline->writer) >= FULL_BATCH_BYTES)
         pipeline_flush(pipeline);
 }
@@ -73,13 +73,13 @@ static const struct thread *find_thread(void *context, uint32_t pid, uint32_t ti
 
 static void create_offcpu(struct pipeline *pipeline)
 {
-    const struct profile *profile = pipeline->setup.profile;
-    ARRAY_EACH (event, profile->events) {
+    const struct plan *plan = pipeline->setup.plan;
+    ARRAY_EACH (event, plan->events) {
         if (!event->is_offcpu)
             continue;
-        pipeline->offcpu_event = (uint32_t)(event - profile->events.items);
+        pipeline->offcpu_event = (uint32_t)(event - plan->events.items);
         pipeline->offcpu = offcpu_create(&(struct offcpu_setup){
-            profile, event, pipeline->setup.system, find_thread, encode_wait, pipeline});
+            plan, event, pipeline->setup.system, find_thread, encode_wait, pipeline});
     }
 }
 
@@ -93,13 +93,13 @@ struct pipeline *pipeline_create(const struct pipeline_setup *setup)
     /* Counting from the time in microseconds keeps instances apart across runs of the agent. */
     uint64_t first_instance = (setup->start_ns + (uint64_t)setup->wall_offset_ns) / 1000;
     pipeline->tracker = tracker_create(setup->system, setup->binaries, first_instance);
-    batch_writer_init(&pipeline->writer, setup->profile, setup->binaries);
+    batch_writer_init(&pipeline->writer, setup->plan, setup->binaries);
     pipeline->writer.system = setup->system;
     pipeline->writer.kernel_functions = &pipeline->kernel_functions;
     if (setup->system->is_running)
         pipeline->writer.jit = jit_create(setup->system, setup->binaries);
-    pipeline->encoder = (struct sample_encoder){&pipeline->writer, setup->system,
-                                                arch_by_name(setup->profile->arch)};
+    pipeline->encoder =
+        (struct sample_encoder){&pipeline->writer, setup->system, arch_by_name(setup->plan->arch)};
     pipeline->deferred = (struct deferred){encode_sample, pipeline};
     create_offcpu(pipeline);
     return pipeline;
@@ -139,7 +139,7 @@ static void move_clock(struct pipeline *pipeline, uint64_t time_ns)
     pipeline->now_ns = MAX(pipeline->now_ns, time_ns);
     tracker_advance(pipeline->tracker, pipeline->now_ns);
     int64_t start_s = pipeline->start_ms / 1000, elapsed_s = current_second(pipeline) - start_s;
-    if (!pipeline->setup.profile->is_imported && elapsed_s >= pipeline->span_s &&
+    if (!pipeline->setup.plan->is_imported && elapsed_s >= pipeline->span_s &&
         (elapsed_s >= ID_PATIENCE_S || !batch_writer_awaits_id(&pipeline->writer))) {
         seal(pipeline, (start_s + MIN(elapsed_s, WIRE_MAX_SECONDS)) * 1000,
              (start_s + elapsed_s) * 1000);
@@ -194,7 +194,7 @@ void pipeline_load_process(struct pipeline *pipeline, uint32_t pid)
 /* The idle task and those outside our PID namespace read as 0, and reaped ones as -1. */
 static bool has_process(const struct pipeline *pipeline, const struct record *record)
 {
-    return pipeline->setup.profile->is_imported || (record->pid != 0 && record->pid != UINT32_MAX);
+    return pipeline->setup.plan->is_imported || (record->pid != 0 && record->pid != UINT32_MAX);
 }
 
 void pipeline_add_metadata(struct pipeline *pipeline, const struct record *record)
@@ -205,7 +205,7 @@ void pipeline_add_metadata(struct pipeline *pipeline, const struct record *recor
         kernel_functions_note(&pipeline->kernel_functions, &record->symbol);
     if (record->type == PERF_RECORD_MMAP && has_process(pipeline, record) && pipeline->writer.jit)
         jit_note_mapping(pipeline->writer.jit, record->pid, record->tid, &record->mapping);
-    if (record->type == PERF_RECORD_EXIT && profile_defers_chains(pipeline->setup.profile))
+    if (record->type == PERF_RECORD_EXIT && plan_defers_chains(pipeline->setup.plan))
         deferred_note_exit(&pipeline->deferred, record->tid, record->time_ns);
 }
 

@@ -5,13 +5,13 @@
  * The records of offcpu pass through offcpu.h in place of deferred.h.
  * Time is that of the records, and moves only when the source says so. One thread at a time. */
 #pragma once
-#include "agent/pipeline/batch.h"
-#include "agent/pipeline/profile.h"
-#include "agent/pipeline/record.h"
+#include "agent/encode/batch.h"
+#include "agent/model/plan.h"
+#include "agent/model/record.h"
 
 /* The pipeline borrows all that this points to. */
 struct pipeline_setup {
-    const struct profile *profile;
+    const struct plan *plan;
     struct system *system;
     struct binaries *binaries;
     uint64_t start_ns;
@@ -39,7 +39,7 @@ void pipeline_load_process(struct pipeline *pipeline, uint32_t pid);
  * ignores others. They may come in any order, but before the samples that follow them in time. */
 void pipeline_add_metadata(struct pipeline *pipeline, const struct record *record);
 
-/* Samples come in time order. event is an index into the profile's events. */
+/* Samples come in time order. event is an index into the plan's events. */
 void pipeline_add_sample(struct pipeline *pipeline, uint32_t event, const struct record *record);
 /* Takes a deferred user callchain, in time order with the samples. */
 void pipeline_add_deferred(struct pipeline *pipeline, const struct record *record);
@@ -48,7 +48,7 @@ void pipeline_release_held(struct pipeline *pipeline);
 void pipeline_add_lost(struct pipeline *pipeline, uint32_t event, enum loss_reason reason,
                        uint64_t count);
 
-/* These need a profile with offcpu, whose stacks come as samples. The first takes the other records
+/* These need a plan with offcpu, whose stacks come as samples. The first takes the other records
  * of that event, in time order with the samples: a switch, wake-up, fork or exit, or a LOST record
  * that stands for those up to its own time, and may come early. The others are as in offcpu.h. */
 void pipeline_add_scheduling(struct pipeline *pipeline, const struct record *record);

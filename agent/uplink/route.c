@@ -1,7 +1,7 @@
 #include "agent/uplink/route.h"
 
-#include "shared/map.h"
-#include "shared/wire.h"
+#include "shared/base/map.h"
+#include "shared/wire/wire.h"
 
 struct ranking {
     const char *host;

@@ -1,7 +1,7 @@
 /* The order in which an agent tries collectors: the names as they are listed, and each name's
  * addresses in an order of this host's own. Looking a name up blocks. One thread a route. */
 #pragma once
-#include "shared/net.h"
+#include "shared/net/net.h"
 
 struct route {
     char *const *names; /* Borrowed, as is host. */

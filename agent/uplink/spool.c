@@ -11,9 +11,9 @@
 #include <inttypes.h>
 
 #include "agent/uplink/spool_dir.h"
-#include "shared/frame.h"
-#include "shared/log.h"
-#include "shared/thread.h"
+#include "shared/base/log.h"
+#include "shared/base/thread.h"
+#include "shared/wire/framing.h"
 
 #define INBOX_BYTES (4 * MIB) /* Beyond this, whoever adds waits for the disk. */
 
@@ -82,7 +82,7 @@ void spool_destroy(struct spool *spool)
 
 static size_t bytes_of(const struct spool *spool, const struct batch *batch)
 {
-    size_t bytes = batch->body.size + batch->profile.size;
+    size_t bytes = batch->body.size + batch->plan.size;
     return spool->dir ? spool_dir_footprint(bytes) : bytes;
 }
 
@@ -232,7 +232,7 @@ static struct entry *find_grave(const struct spool *spool, const struct entry *e
         return NULL;
     for (struct entry *grave = spool->oldest; grave != entry; grave = grave->next)
         if (grave->batch->is_tombstone && !grave->slot.is_pinned &&
-            batch_has_same_profile(grave->batch, entry->batch))
+            batch_has_same_plan(grave->batch, entry->batch))
             return grave;
     return NULL;
 }

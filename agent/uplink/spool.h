@@ -1,7 +1,7 @@
 /* Sealed batches, from the pipeline until a collector answers for them, within a byte budget: in
  * memory, or in a directory that outlasts the agent. Any thread may add; one thread sends. */
 #pragma once
-#include "agent/pipeline/batch.h"
+#include "agent/encode/batch.h"
 
 #define SPOOL_MEMORY_BYTES (16 * MIB) /* The most that stands in for a disk that fails. */
 

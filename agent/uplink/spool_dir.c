@@ -8,9 +8,9 @@
 #include <unistd.h>
 
 #include "agent/uplink/spool_file.h"
-#include "shared/files.h"
-#include "shared/log.h"
-#include "shared/text.h"
+#include "shared/base/files.h"
+#include "shared/base/log.h"
+#include "shared/base/text.h"
 
 #define SUFFIX ".batch"
 #define RESERVE_NAME "farstack-reserve"

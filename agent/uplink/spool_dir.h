@@ -1,7 +1,7 @@
 /* The directory of a spool: one file for each batch, locked against other agents. Each change is
  * atomic. One thread at a time. */
 #pragma once
-#include "agent/pipeline/batch.h"
+#include "agent/encode/batch.h"
 
 /* A batch's place. The pin is in the file's name, so that a full disk can still take it. */
 struct spool_slot {

@@ -2,8 +2,8 @@
 
 #include <xxhash.h>
 
-#include "shared/files.h"
-#include "shared/frame.h"
+#include "shared/base/files.h"
+#include "shared/wire/framing.h"
 
 #define MAGIC "FSSPOOL"
 
@@ -23,7 +23,7 @@ static void pack_announced(struct buffer *out, const struct batch *batch)
 {
     AUTO_FREE ARRAY(const struct binary *) announced = {0};
     ARRAY_EACH (binary, batch->binaries)
-        if (binary_was_announced(*binary) && (*binary)->kind != WIRE_BINARY_ANONYMOUS)
+        if (binary_was_announced(*binary) && code_kind_has((*binary)->kind, CODE_HAS_BUILD_ID))
             ARRAY_PUSH(announced, *binary);
     pack_string(out, "binaries");
     pack_array(out, announced.count);
@@ -43,8 +43,8 @@ static void pack_ledger(struct buffer *out, const struct batch *batch)
     pack_bytes_field(out, "absorbed_run", &batch->absorbed.run, sizeof batch->absorbed.run);
     pack_uint_field(out, "absorbed_sequence", batch->absorbed.sequence);
     pack_int_field(out, "start", batch->start_s);
-    pack_uint_field(out, "profile_keys", batch->profile_keys);
-    pack_bytes_field(out, "profile", batch->profile.data, batch->profile.size);
+    pack_uint_field(out, "plan_keys", batch->plan_keys);
+    pack_bytes_field(out, "profile", batch->plan.data, batch->plan.size);
     pack_string(out, "samples");
     pack_array(out, batch->samples_by_event.count);
     ARRAY_EACH (count, batch->samples_by_event)
@@ -114,11 +114,11 @@ static void read_announced(struct document *doc, struct batch *batch, struct bin
         uint64_t kind = DOCUMENT_AT(uint, doc, row, 0);
         struct binary_id id = DOCUMENT_AT(id, doc, row, 1);
         struct cursor name = DOCUMENT_AT(bytes, doc, row, 2);
-        if (kind >= WIRE_BINARY_ANONYMOUS || name.left == 0)
+        if (kind >= CODE_KIND_COUNT || !code_kind_has(kind, CODE_HAS_BUILD_ID) || name.left == 0)
             continue;
         AUTO_FREE char *path = string_copy_n((const char *)name.at, name.left);
         ARRAY_PUSH(batch->binaries,
-                   binaries_for_earlier_run(binaries, (enum wire_binary_kind)kind, &id, path));
+                   binaries_for_earlier_run(binaries, (enum code_kind)kind, &id, path));
     }
 }
 
@@ -137,9 +137,9 @@ struct batch *spool_file_read_ledger(int fd, struct binaries *binaries, struct e
     wire_uuid_read(&doc, "absorbed_run", &batch->absorbed.run);
     batch->absorbed.sequence = DOCUMENT_GET(uint, &doc, "absorbed_sequence");
     batch->start_s = DOCUMENT_GET(int, &doc, "start");
-    batch->profile_keys = DOCUMENT_GET(uint, &doc, "profile_keys");
-    struct cursor profile = DOCUMENT_GET(bytes, &doc, "profile");
-    buffer_append(&batch->profile, profile.at, profile.left);
+    batch->plan_keys = DOCUMENT_GET(uint, &doc, "plan_keys");
+    struct cursor plan = DOCUMENT_GET(bytes, &doc, "profile");
+    buffer_append(&batch->plan, plan.at, plan.left);
     read_counts(&doc, batch);
     read_announced(&doc, batch, binaries);
     if (batch_id_read(&doc, &batch->id) && !doc.mistyped)

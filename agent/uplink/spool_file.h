@@ -1,7 +1,7 @@
 /* One batch as a file; docs/spool.md has the layout. The ledger, which is all of a batch but its
  * body, has a checksum of its own, so that a file with a damaged body can still be counted. */
 #pragma once
-#include "agent/pipeline/batch.h"
+#include "agent/encode/batch.h"
 
 void spool_file_encode(const struct batch *batch, struct buffer *out);
 

@@ -6,11 +6,11 @@
 
 #include "agent/uplink/route.h"
 #include "agent/uplink/uploads.h"
-#include "shared/clock.h"
-#include "shared/files.h"
-#include "shared/frame.h"
-#include "shared/log.h"
-#include "shared/net.h"
+#include "shared/base/clock.h"
+#include "shared/base/files.h"
+#include "shared/base/log.h"
+#include "shared/net/net.h"
+#include "shared/wire/framing.h"
 
 /* Writing stops at the first mark, and goes on once the socket has taken all but the second. */
 #define OUTPUT_HIGH_BYTES (256 * KIB)
@@ -181,7 +181,7 @@ static bool write_next_batch(struct uplink *uplink)
     batch_id_pack(&payload, &id);
     pack_int_field(&payload, "skew_ms", uplink->skew_ms);
     pack_bytes_field(&payload, "body", body.data, body.size);
-    frame_write(output_of(uplink), WIRE_BATCH, &payload);
+    wire_frame_write(output_of(uplink), WIRE_BATCH, &payload);
     uplink->batch_bytes += WIRE_HEADER_BYTES + payload.size;
     return true;
 }
@@ -252,7 +252,7 @@ static void handle_ack(struct uplink *uplink, struct document *message)
     uplink->setup.on_progress(uplink->setup.context);
 }
 
-static bool handle_frame(struct uplink *uplink, struct frame *frame, struct error *err)
+static bool handle_frame(struct uplink *uplink, struct wire_frame *frame, struct error *err)
 {
     struct document *message = &frame->message;
     if (frame->type == WIRE_GOODBYE)
@@ -287,14 +287,14 @@ static void on_readable(struct bufferevent *connection, void *context)
 {
     struct uplink *uplink = context;
     struct evbuffer *input = bufferevent_get_input(connection);
-    SCOPED(frame) frame = {0};
+    SCOPED(wire_frame) frame = {0};
     struct error err;
-    enum frame_status status;
+    enum wire_frame_status status;
     uplink->heard_ms = clock_monotonic_ms();
     do
-        status = frame_read(input, WIRE_MAX_FRAME_BYTES, &frame, &err);
-    while (status == FRAME_READY && handle_frame(uplink, &frame, &err));
-    if (status == FRAME_INCOMPLETE)
+        status = wire_frame_read(input, WIRE_MAX_FRAME_BYTES, &frame, &err);
+    while (status == WIRE_FRAME_READY && handle_frame(uplink, &frame, &err));
+    if (status == WIRE_FRAME_INCOMPLETE)
         fill_output(uplink);
     else
         fail_over_with_cause(uplink, &err);
@@ -313,7 +313,7 @@ static void send_hello(struct uplink *uplink)
     pack_string_field(&payload, "token", credentials_token(uplink->setup.credentials));
     pack_string_field(&payload, "host", uplink->setup.host);
     pack_string_field(&payload, "agent_version", FARSTACK_VERSION);
-    frame_write(output_of(uplink), WIRE_HELLO, &payload);
+    wire_frame_write(output_of(uplink), WIRE_HELLO, &payload);
     uplink->asked_time_ms = clock_wall_ms();
 }
 
@@ -369,7 +369,7 @@ static void on_ping(evutil_socket_t fd, short what, void *context)
     struct uplink *uplink = context;
     SCOPED_BUFFER payload = {0};
     pack_map(&payload, 0);
-    frame_write(output_of(uplink), WIRE_PING, &payload);
+    wire_frame_write(output_of(uplink), WIRE_PING, &payload);
     uplink->asked_time_ms = clock_wall_ms();
 }
 

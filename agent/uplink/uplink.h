@@ -3,7 +3,7 @@
 #pragma once
 #include <event2/event.h>
 
-#include "agent/credentials.h"
+#include "agent/uplink/credentials.h"
 #include "agent/uplink/spool.h"
 
 /* The uplink borrows all that this points to. */

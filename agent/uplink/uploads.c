@@ -2,10 +2,10 @@
 
 #include <sys/stat.h>
 
-#include "agent/live/kernel.h"
-#include "shared/files.h"
-#include "shared/frame.h"
-#include "shared/log.h"
+#include "agent/process/kernel.h"
+#include "shared/base/files.h"
+#include "shared/base/log.h"
+#include "shared/wire/framing.h"
 
 #define CHUNK_BYTES (128 * KIB)
 
@@ -110,7 +110,7 @@ static void write_unavailable(struct evbuffer *output, const struct binary_id *i
     pack_map(&payload, 2);
     pack_bytes_field(&payload, "id", id->bytes, id->size);
     pack_string_field(&payload, "reason", reason);
-    frame_write(output, WIRE_UNAVAILABLE, &payload);
+    wire_frame_write(output, WIRE_UNAVAILABLE, &payload);
     log_debug("cannot supply %s: %s", BINARY_ID_HEX(id), reason);
 }
 
@@ -135,7 +135,7 @@ static bool write_chunk(struct uploads *uploads, const struct binary *binary,
     if (!file_read_at(transfer->fd, bytes, size, transfer->offset))
         return error_set(err, ERROR_SYSTEM, "%s can no longer be read", binary->name);
     int level = uploads->is_local ? ZSTD_minCLevel() : COMPRESSION_LEVEL;
-    frame_compress(transfer->compressor, bytes, size, level, &transfer->compressed);
+    wire_compress(transfer->compressor, bytes, size, level, &transfer->compressed);
 
     struct buffer *payload = &transfer->bytes;
     pack_map(payload, 4);
@@ -144,7 +144,7 @@ static bool write_chunk(struct uploads *uploads, const struct binary *binary,
     pack_bytes_field(payload, "data", transfer->compressed.data, transfer->compressed.size);
     transfer->offset += size;
     pack_bool_field(payload, "last", transfer->offset == transfer->size);
-    frame_write(output, WIRE_CHUNK, payload);
+    wire_frame_write(output, WIRE_CHUNK, payload);
     uploads->sent_bytes += WIRE_HEADER_BYTES + payload->size;
     return true;
 }

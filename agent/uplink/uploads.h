@@ -3,7 +3,7 @@
 #pragma once
 #include <event2/buffer.h>
 
-#include "agent/pipeline/binaries.h"
+#include "agent/process/binaries.h"
 
 struct uploads;
 

@@ -6,11 +6,11 @@
 
 #include "collector/cli/common.h"
 #include "collector/cli/http_client.h"
-#include "collector/http/answers.h"
 #include "collector/http/file_uploads.h"
-#include "shared/files.h"
-#include "shared/log.h"
-#include "shared/units.h"
+#include "collector/http/queries.h"
+#include "shared/base/files.h"
+#include "shared/base/log.h"
+#include "shared/options/units.h"
 
 enum {
     DEFAULT_TERMINAL_WIDTH = 80

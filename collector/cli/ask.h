@@ -1,6 +1,6 @@
 /* Asks a question of --data or of --server, and prints the answer. */
 #pragma once
-#include "collector/questions/question.h"
+#include "collector/query/questions/question.h"
 
 struct asked {
     const struct question *question;

@@ -5,8 +5,9 @@
 
 #include "collector/cli/commands.h"
 #include "collector/cli/common.h"
-#include "shared/files.h"
-#include "shared/log.h"
+#include "collector/store/database.h"
+#include "shared/base/files.h"
+#include "shared/base/log.h"
 
 static bool is_same_file(const char *left, const char *right)
 {

@@ -1,6 +1,6 @@
 /* The subcommands of farstack. Each declares its syntax, and runs on the parsed options. */
 #pragma once
-#include "collector/questions/question.h"
+#include "collector/query/questions/question.h"
 
 struct subcommand {
     const char *name;

@@ -1,6 +1,6 @@
 /* Options and chores that several subcommands share. */
 #pragma once
-#include "collector/query/source.h"
+#include "collector/query/open_source.h"
 
 #define CLI_DEFAULT_DATA_DIR "./farstack-data"
 

@@ -3,14 +3,14 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "collector/binaries/identity.h"
 #include "collector/cli/commands.h"
 #include "collector/cli/common.h"
 #include "collector/cli/file_sender.h"
 #include "collector/cli/session.h"
-#include "collector/debuginfo/identity.h"
-#include "shared/files.h"
-#include "shared/log.h"
-#include "shared/text.h"
+#include "shared/base/files.h"
+#include "shared/base/log.h"
+#include "shared/base/text.h"
 
 struct addition {
     struct arguments paths;

@@ -4,8 +4,8 @@
 #include "collector/cli/ask.h"
 #include "collector/cli/commands.h"
 #include "collector/cli/common.h"
-#include "shared/files.h"
-#include "shared/text.h"
+#include "shared/base/files.h"
+#include "shared/base/text.h"
 
 static const struct option_spec output_options[] = {
     {"output", "FILE", "write to this file instead of standard output", 'o'},

@@ -3,12 +3,12 @@
 #include <inttypes.h>
 #include <poll.h>
 
-#include "collector/debuginfo/checksums.h"
+#include "collector/binaries/checksums.h"
 #include "collector/http/file_uploads.h"
-#include "shared/clock.h"
-#include "shared/files.h"
-#include "shared/log.h"
-#include "shared/text.h"
+#include "shared/base/clock.h"
+#include "shared/base/files.h"
+#include "shared/base/log.h"
+#include "shared/base/text.h"
 
 enum {
     PAUSE_MS = 100,

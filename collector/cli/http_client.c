@@ -5,10 +5,10 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-#include "collector/curl_defaults.h"
-#include "collector/http/answers.h"
-#include "shared/net.h"
-#include "shared/text.h"
+#include "collector/http/queries.h"
+#include "collector/net/curl.h"
+#include "shared/base/text.h"
+#include "shared/net/net.h"
 
 #define MAX_ANSWER_BYTES (ANSWERS_MAX_MIB * MIB)
 

@@ -2,8 +2,8 @@
 #pragma once
 #include <jansson.h>
 
-#include "shared/buffer.h"
-#include "shared/options.h"
+#include "shared/base/buffer.h"
+#include "shared/options/options.h"
 
 extern const struct option_spec http_client_options[];
 /* Fails if they contradict --data, or lack --server. */

@@ -2,7 +2,7 @@
 #include "collector/cli/commands.h"
 #include "collector/cli/common.h"
 #include "collector/cli/session.h"
-#include "shared/sampling_options.h"
+#include "shared/options/sampling_options.h"
 
 static bool run_import(const struct options *options, struct error *err)
 {

@@ -6,10 +6,10 @@
 #include "collector/cli/commands.h"
 #include "collector/cli/common.h"
 #include "collector/cli/http_client.h"
-#include "collector/http/answer_child.h"
-#include "collector/inspect/inspector.h"
-#include "shared/log.h"
-#include "shared/text.h"
+#include "collector/http/query_child.h"
+#include "collector/inspector/inspector.h"
+#include "shared/base/log.h"
+#include "shared/base/text.h"
 
 static const struct subcommand *const debuginfo_commands[] = {
     &debuginfo_add_command,
@@ -161,7 +161,7 @@ static int run(int argc, char **argv)
         if (is_help(argv[1]))
             wants_help = true;
         else if (!(command = find_member(command, argv[1], &err)))
-            return error_report(&err);
+            return log_failure(&err);
     }
     if (command->members) {
         print_help(command, wants_help ? stdout : stderr);
@@ -169,16 +169,16 @@ static int run(int argc, char **argv)
     }
     bool succeeded = wants_help ? run_command(command, 2, (char *[]){argv[0], "--help", NULL}, &err)
                                 : run_command(command, argc, argv, &err);
-    return succeeded ? 0 : error_report(&err);
+    return succeeded ? 0 : log_failure(&err);
 }
 
 int main(int argc, char **argv)
 {
     log_init("farstack");
     inspector_main(argc, argv);
-    answer_child_main(argc, argv);
+    query_child_main(argc, argv);
     setlocale(LC_CTYPE, "C.UTF-8"); /* Stored text is UTF-8, whatever the user's locale. */
     int status = run(argc, argv);
     struct error err;
-    return status != 0 || cli_flush(stdout, "standard output", &err) ? status : error_report(&err);
+    return status != 0 || cli_flush(stdout, "standard output", &err) ? status : log_failure(&err);
 }

@@ -1,10 +1,11 @@
 #include "collector/cli/nearby.h"
 
-#include "collector/debuginfo/checksums.h"
-#include "collector/debuginfo/identity.h"
-#include "collector/query/sqlite/read_binaries.h"
-#include "shared/files.h"
-#include "shared/text.h"
+#include "collector/binaries/checksums.h"
+#include "collector/binaries/identity.h"
+#include "collector/store/database.h"
+#include "collector/store/read/read_binaries.h"
+#include "shared/base/files.h"
+#include "shared/base/text.h"
 
 enum {
     EXAMINE_TIMEOUT_MS = 10000

@@ -4,7 +4,7 @@
  * user who chose to profile those binaries, and takes only a file with the right id or CRC. */
 #pragma once
 #include "collector/cli/program.h"
-#include "shared/map.h"
+#include "shared/base/map.h"
 
 struct nearby {
     const char *root;       /* Where the binaries' file system lies; NULL for here. */

@@ -8,7 +8,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "shared/files.h"
+#include "shared/base/files.h"
 
 void arguments_deinit(struct arguments *arguments)
 {

@@ -3,7 +3,7 @@
 #include <signal.h>
 #include <sys/types.h>
 
-#include "shared/options.h"
+#include "shared/options/options.h"
 
 /* An owned argument vector. */
 struct arguments {

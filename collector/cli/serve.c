@@ -3,9 +3,9 @@
 
 #include "collector/cli/commands.h"
 #include "collector/cli/common.h"
-#include "collector/http/port.h"
 #include "collector/http/server.h"
-#include "shared/log.h"
+#include "collector/net/port.h"
+#include "shared/base/log.h"
 
 enum {
     QUERY_TIMEOUT_MS = 5 * 60 * 1000

@@ -13,10 +13,11 @@
 #include "collector/cli/file_sender.h"
 #include "collector/cli/nearby.h"
 #include "collector/cli/waiting.h"
-#include "shared/clock.h"
-#include "shared/files.h"
-#include "shared/log.h"
-#include "shared/net.h"
+#include "collector/store/database.h"
+#include "shared/base/clock.h"
+#include "shared/base/files.h"
+#include "shared/base/log.h"
+#include "shared/net/net.h"
 
 enum {
     TICK_MS = 100,

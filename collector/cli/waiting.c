@@ -4,9 +4,9 @@
 #include <poll.h>
 #include <unistd.h>
 
-#include "collector/http/answers.h"
-#include "shared/clock.h"
-#include "shared/log.h"
+#include "collector/http/queries.h"
+#include "shared/base/clock.h"
+#include "shared/base/log.h"
 
 enum {
     SOURCE_POLL_MS = 25,
@@ -21,7 +21,7 @@ struct watched {
     const char *data_dir; /* For messages. */
 };
 
-static bool read_pending(const struct watched *watched, struct database_pending *pending,
+static bool read_pending(const struct watched *watched, struct pending_work *pending,
                          struct error *err)
 {
     if (watched->source)
@@ -33,7 +33,7 @@ static bool read_pending(const struct watched *watched, struct database_pending 
 }
 
 /* Empty if nothing is pending. */
-static const char *describe(const struct database_pending *pending, struct buffer *text)
+static const char *describe(const struct pending_work *pending, struct buffer *text)
 {
     const int64_t counts[] = {pending->parked_batches, pending->pending_binaries,
                               pending->sought_binaries, pending->unnamed_binaries,
@@ -55,7 +55,7 @@ void waiting_show_pending(const char *data_dir)
     struct source_address address = {data_dir};
     OWNED(source) source = isatty(STDERR_FILENO) ? source_create(&address, &ignored) : NULL;
     SCOPED_BUFFER text = {0};
-    struct database_pending pending;
+    struct pending_work pending;
     if (source && source->methods->pending(source, &pending, &ignored))
         log_progress("%s", *describe(&pending, &text) ? buffer_string(&text)
                                                       : "waiting for the collector");
@@ -65,7 +65,7 @@ static bool wait_for(const struct watched *watched, int64_t timeout_ms, struct e
 {
     SCOPED_BUFFER text = {0};
     int64_t start_ms = clock_monotonic_ms(), seen_ms = start_ms;
-    for (struct database_pending pending; read_pending(watched, &pending, err);) {
+    for (struct pending_work pending; read_pending(watched, &pending, err);) {
         const char *work = describe(&pending, &text);
         if (!*work) {
             log_progress_end();

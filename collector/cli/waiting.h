@@ -1,7 +1,7 @@
 /* Watches a collector from outside until it has finished what it accepted. */
 #pragma once
 #include "collector/cli/http_client.h"
-#include "collector/query/source.h"
+#include "collector/query/open_source.h"
 
 #define WAITING_FOREVER INT64_C(-1)
 

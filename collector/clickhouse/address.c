@@ -2,8 +2,8 @@
 
 #include <unistd.h>
 
-#include "shared/files.h"
-#include "shared/text.h"
+#include "shared/base/files.h"
+#include "shared/base/text.h"
 
 #define DATABASE_PARAMETER "?database="
 #define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_"

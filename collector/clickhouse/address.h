@@ -1,6 +1,6 @@
 /* Where ClickHouse is, and how to be let in. */
 #pragma once
-#include "shared/options.h"
+#include "shared/options/options.h"
 
 /* Borrows its strings. All but the URL may be NULL. */
 struct clickhouse_address {

@@ -6,8 +6,8 @@
 #include <strings.h>
 
 #include "collector/http/refusals.h"
-#include "shared/net.h"
-#include "shared/text.h"
+#include "shared/base/text.h"
+#include "shared/net/net.h"
 
 /* evhttp drops such a connection without a word to anybody. */
 static void on_handshake_step(const SSL *session, int step, int result)

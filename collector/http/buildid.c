@@ -4,7 +4,7 @@
 #include <event2/buffer.h>
 #include <fcntl.h>
 
-#include "shared/files.h"
+#include "shared/base/files.h"
 
 #define PIECE_BYTES (16 * MIB) /* libevent gives OpenSSL a piece's length as an int. */
 

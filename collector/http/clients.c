@@ -6,7 +6,7 @@
 #include <sys/socket.h>
 
 #include "collector/http/refusals.h"
-#include "shared/memory.h"
+#include "shared/base/memory.h"
 
 enum {
     MAX_IN_POOL = 128

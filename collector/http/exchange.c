@@ -5,8 +5,8 @@
 #include <inttypes.h>
 #include <stdarg.h>
 
-#include "shared/text.h"
-#include "shared/units.h"
+#include "shared/base/text.h"
+#include "shared/options/units.h"
 
 struct bufferevent *exchange_socket(struct evhttp_request *request)
 {

@@ -4,9 +4,9 @@
 #include <event2/buffer.h>
 #include <inttypes.h>
 
-#include "collector/debuginfo/intake.h"
-#include "shared/clock.h"
-#include "shared/log.h"
+#include "collector/binaries/intake.h"
+#include "shared/base/clock.h"
+#include "shared/base/log.h"
 
 #define MAX_PARTIAL_BYTES (2 * WIRE_MAX_UPLOAD_BYTES) /* As declared, of all uploads together. */
 

@@ -7,9 +7,10 @@
 #include <unistd.h>
 
 #include "collector/http/refusals.h"
-#include "shared/clock.h"
-#include "shared/files.h"
-#include "shared/text.h"
+#include "collector/store/database.h"
+#include "shared/base/clock.h"
+#include "shared/base/files.h"
+#include "shared/base/text.h"
 
 /* By Prometheus's convention the name tells the type. */
 static void add_heading(struct evbuffer *out, const char *name, const char *help)
@@ -26,9 +27,9 @@ static void add_metric(struct evbuffer *out, const char *name, uint64_t value, c
 
 static void add_batches(struct evbuffer *out, const struct ingest_status *status)
 {
-    static const char *const outcomes[TASK_OUTCOME_COUNT] = {
-        [TASK_STORED] = "stored",   [TASK_DUPLICATE] = "duplicate", [TASK_PARKED] = "parked",
-        [TASK_REFUSED] = "refused", [TASK_FAILED] = "failed",
+    static const char *const outcomes[BATCH_OUTCOME_COUNT] = {
+        [BATCH_STORED] = "stored",   [BATCH_DUPLICATE] = "duplicate", [BATCH_PARKED] = "parked",
+        [BATCH_REFUSED] = "refused", [BATCH_FAILED] = "failed",
     };
     add_heading(out, "farstack_batches_total", "Batches from agents, by what became of them.");
     for (size_t i = 0; i < COUNT_OF(outcomes); i++)
@@ -80,7 +81,7 @@ static void add_storage(struct evbuffer *out, const char *data_dir)
 static void add_forwarding(struct evbuffer *out, const char *data_dir)
 {
     struct error ignored;
-    struct database_pending pending;
+    struct pending_work pending;
     sqlite3 *db = database_open_reader(data_dir, &ignored);
     if (db && database_pending(db, &pending, &ignored)) {
         add_metric(out, "farstack_forward_backlog", (uint64_t)pending.unsent_parts,

@@ -1,8 +1,8 @@
 #include "collector/http/refusals.h"
 
-#include "collector/log_budget.h"
-#include "shared/log.h"
-#include "shared/net.h"
+#include "collector/net/log_budget.h"
+#include "shared/base/log.h"
+#include "shared/net/net.h"
 
 static uint64_t total;
 static struct log_budget budget = {"HTTP refusals"};

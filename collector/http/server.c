@@ -4,14 +4,14 @@
 #include <event2/bufferevent.h>
 
 #include "collector/http/admission.h"
-#include "collector/http/answers.h"
 #include "collector/http/buildid.h"
 #include "collector/http/clients.h"
 #include "collector/http/file_uploads.h"
 #include "collector/http/metrics.h"
+#include "collector/http/queries.h"
 #include "collector/web/page.h"
-#include "shared/net.h"
-#include "shared/text.h"
+#include "shared/base/text.h"
+#include "shared/net/net.h"
 
 enum {
     IDLE_TIMEOUT_S = 30,

@@ -3,9 +3,9 @@
 #pragma once
 #include <event2/event.h>
 
-#include "collector/debuginfo/catalog.h"
+#include "collector/binaries/catalog.h"
 #include "collector/ingest/ingest.h"
-#include "collector/query/source.h"
+#include "collector/query/open_source.h"
 
 struct http_server;
 

@@ -9,9 +9,9 @@
 #include <sys/ioctl.h>
 #include <utlist.h>
 
-#include "collector/log_budget.h"
-#include "shared/clock.h"
-#include "shared/log.h"
+#include "collector/net/log_budget.h"
+#include "shared/base/clock.h"
+#include "shared/base/log.h"
 
 #define INCOMING_BUDGET_BYTES (96 * MIB)
 #define READ_AHEAD_BYTES (64 * KIB)
@@ -40,7 +40,7 @@ struct connections {
     uint64_t last_serial, refusals;
     size_t reserved_bytes;
     struct connection *waiting;
-    struct frame frame;
+    struct wire_frame frame;
 };
 
 /* Anybody who can reach the port can cause a line about a connection that was never admitted. */
@@ -116,7 +116,7 @@ static void destroy(struct connection *connection)
 void connection_send(struct connection *connection, enum wire_message type,
                      const struct buffer *payload)
 {
-    frame_write(bufferevent_get_output(connection->socket), type, payload);
+    wire_frame_write(bufferevent_get_output(connection->socket), type, payload);
 }
 
 static void on_goodbye_sent(struct bufferevent *socket, void *context)
@@ -182,7 +182,7 @@ static bool admit(const struct connection *connection, const char *host, struct 
     return is_admitted;
 }
 
-static bool greet(struct connection *connection, struct frame *frame, struct error *err)
+static bool greet(struct connection *connection, struct wire_frame *frame, struct error *err)
 {
     struct connections *all = connection->all;
     const char *host = DOCUMENT_GET(string, &frame->message, "host");
@@ -211,7 +211,7 @@ static bool greet(struct connection *connection, struct frame *frame, struct err
     return true;
 }
 
-static bool handle_frame(struct connection *connection, struct frame *frame, struct error *err)
+static bool handle_frame(struct connection *connection, struct wire_frame *frame, struct error *err)
 {
     const struct connection_handlers *handlers = &connection->all->handlers;
     if (evbuffer_get_length(bufferevent_get_output(connection->socket)) > MAX_UNSENT_BYTES)
@@ -274,24 +274,24 @@ static void read_up_to(struct bufferevent *socket, size_t bytes)
 static void on_readable(struct bufferevent *socket, void *context)
 {
     struct connection *connection = context;
-    struct frame *frame = &connection->all->frame;
+    struct wire_frame *frame = &connection->all->frame;
     struct evbuffer *input = bufferevent_get_input(socket);
     struct error err;
     for (;;) {
         size_t limit = connection->host ? WIRE_MAX_FRAME_BYTES : WIRE_MAX_HELLO_BYTES, bytes = 0;
-        enum frame_status status = frame_peek(input, limit, &bytes, &err);
-        if (status == FRAME_READY)
+        enum wire_frame_status status = wire_frame_peek(input, limit, &bytes, &err);
+        if (status == WIRE_FRAME_READY)
             read_up_to(socket,
                        holds_reservation(connection) ? bytes : MIN(bytes, READ_AHEAD_BYTES));
-        if (status == FRAME_READY && evbuffer_get_length(input) < MIN(bytes, READ_AHEAD_BYTES))
-            status = FRAME_INCOMPLETE;
-        if (status == FRAME_READY && !reserve(connection, bytes)) {
+        if (status == WIRE_FRAME_READY && evbuffer_get_length(input) < MIN(bytes, READ_AHEAD_BYTES))
+            status = WIRE_FRAME_INCOMPLETE;
+        if (status == WIRE_FRAME_READY && !reserve(connection, bytes)) {
             bufferevent_disable(socket, EV_READ);
             return;
         }
-        if (status == FRAME_READY)
-            status = frame_read(input, limit, frame, &err);
-        if (status == FRAME_INCOMPLETE) {
+        if (status == WIRE_FRAME_READY)
+            status = wire_frame_read(input, limit, frame, &err);
+        if (status == WIRE_FRAME_INCOMPLETE) {
             bufferevent_setwatermark(socket, EV_READ, 0,
                                      connection->reserved_bytes + READ_AHEAD_BYTES);
             if (connection->host)
@@ -299,7 +299,7 @@ static void on_readable(struct bufferevent *socket, void *context)
                                                                         : WIRE_IDLE_TIMEOUT_S);
             return;
         }
-        if (status == FRAME_BAD || !handle_frame(connection, frame, &err)) {
+        if (status == WIRE_FRAME_BAD || !handle_frame(connection, frame, &err)) {
             connection_reject(connection, err.text);
             return;
         }
@@ -425,7 +425,7 @@ void connections_destroy(struct connections *all)
     event_free(all->resume_accepting);
     map_deinit(&all->by_serial);
     map_deinit(&all->by_host);
-    frame_deinit(&all->frame);
+    wire_frame_deinit(&all->frame);
     free(all);
 }
 

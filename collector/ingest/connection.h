@@ -3,9 +3,9 @@
 #pragma once
 #include <event2/event.h>
 
-#include "collector/guard.h"
-#include "shared/frame.h"
-#include "shared/net.h"
+#include "collector/net/guard.h"
+#include "shared/net/net.h"
+#include "shared/wire/framing.h"
 
 struct connection {
     uint64_t serial; /* Never reused, so it can be kept where the connection may close. */
@@ -28,7 +28,7 @@ struct connection {
 struct connection_handlers {
     void (*greeted)(void *context, struct connection *connection);
     /* Gets every frame but hello and ping. Returning false closes the connection. */
-    bool (*frame)(void *context, struct connection *connection, struct frame *frame,
+    bool (*frame)(void *context, struct connection *connection, struct wire_frame *frame,
                   struct error *err);
     void (*closed)(void *context, struct connection *connection); /* Only for greeted ones. */
     void *context;

@@ -2,8 +2,8 @@
 
 #include "collector/ingest/parking.h"
 #include "collector/ingest/uploads.h"
-#include "shared/clock.h"
-#include "shared/log.h"
+#include "shared/base/clock.h"
+#include "shared/base/log.h"
 
 /* A batch waits through several agents' failures and a slow upload, but not for ever. */
 enum {
@@ -26,14 +26,14 @@ struct ingest {
 
 static void send_ack(struct connection *connection, const struct task *task)
 {
-    bool refused = task->outcome == TASK_REFUSED;
+    bool refused = task->outcome == BATCH_REFUSED;
     SCOPED_BUFFER payload = {0};
     pack_map(&payload, refused ? 4 : 3);
     batch_id_pack(&payload, &task->id);
     pack_uint_field(&payload, "status",
-                    refused                           ? WIRE_ACK_REFUSED
-                    : task->outcome == TASK_DUPLICATE ? WIRE_ACK_DUPLICATE
-                                                      : WIRE_ACK_STORED);
+                    refused                            ? WIRE_ACK_REFUSED
+                    : task->outcome == BATCH_DUPLICATE ? WIRE_ACK_DUPLICATE
+                                                       : WIRE_ACK_STORED);
     if (refused)
         pack_string_field(&payload, "reason", task->err.text);
     connection_send(connection, WIRE_ACK, &payload);
@@ -42,11 +42,11 @@ static void send_ack(struct connection *connection, const struct task *task)
 static void answer(struct ingest *ingest, struct task *task)
 {
     struct connection *connection = connections_find(ingest->connections, task->connection_serial);
-    if (task->outcome == TASK_REFUSED && task->err.kind != ERROR_USAGE)
+    if (task->outcome == BATCH_REFUSED && task->err.kind != ERROR_USAGE)
         error_wrap(&task->err, "malformed batch");
-    if (connection && task->outcome != TASK_FAILED)
+    if (connection && task->outcome != BATCH_FAILED)
         send_ack(connection, task);
-    if (task->outcome == TASK_FAILED || task->outcome == TASK_REFUSED) {
+    if (task->outcome == BATCH_FAILED || task->outcome == BATCH_REFUSED) {
         if (connection)
             connection_reject(connection, task->err.text);
         else if (!ingest->stopping)
@@ -65,7 +65,7 @@ static void count_task(struct ingest_status *totals, const struct task *task)
         totals->batches[task->outcome]++;
         totals->batch_bytes += task->body.size;
     }
-    if (task->outcome != TASK_STORED || !task->job.batch)
+    if (task->outcome != BATCH_STORED || !task->job.batch)
         return;
     totals->stored_samples += task->batch.sample_count;
     ARRAY_EACH (loss, task->batch.unwound.losses)
@@ -97,7 +97,7 @@ static void on_task_back(int fd, short what, void *context)
     answer(ingest, task);
     if (!task->is_parked)
         connections_release_batch(ingest->connections, task->connection_serial, task->body.size);
-    if (task->is_parked || task->outcome == TASK_PARKED)
+    if (task->is_parked || task->outcome == BATCH_PARKED)
         ingest_review_parked(ingest);
     task_destroy(task);
 }
@@ -143,7 +143,7 @@ static bool receive_batch(struct ingest *ingest, struct connection *connection,
     return true;
 }
 
-static bool on_frame(void *context, struct connection *connection, struct frame *frame,
+static bool on_frame(void *context, struct connection *connection, struct wire_frame *frame,
                      struct error *err)
 {
     struct ingest *ingest = context;

@@ -3,7 +3,7 @@
 #pragma once
 #include <event2/event.h>
 
-#include "collector/debuginfo/intake.h"
+#include "collector/binaries/intake.h"
 #include "collector/ingest/connection.h"
 #include "collector/ingest/workers.h"
 
@@ -22,7 +22,7 @@ struct ingest_settings {
 
 struct ingest_status {
     /* Since the start. */
-    uint64_t batches[TASK_OUTCOME_COUNT]; /* By their first outcome: a parked one counts once. */
+    uint64_t batches[BATCH_OUTCOME_COUNT]; /* By their first outcome: a parked one counts once. */
     uint64_t batch_bytes, stored_samples, lost_samples;
 
     struct connections_status connections;

@@ -3,8 +3,8 @@
 #include <inttypes.h>
 #include <unistd.h>
 
-#include "shared/files.h"
-#include "shared/text.h"
+#include "shared/base/files.h"
+#include "shared/base/text.h"
 
 struct parked_name parked_file_name(const struct batch_id *id)
 {

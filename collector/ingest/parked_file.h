@@ -1,7 +1,7 @@
 /* A batch that waits on disk. It holds stack copies, so it is a private file that is deleted once
  * unwound, and never a row that SQL or a backup could reach. */
 #pragma once
-#include "shared/frame.h"
+#include "shared/wire/framing.h"
 
 struct parked_batch {
     struct buffer body;

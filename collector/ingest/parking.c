@@ -3,8 +3,8 @@
 #include <uthash.h>
 
 #include "collector/ingest/parked_file.h"
-#include "shared/clock.h"
-#include "shared/files.h"
+#include "shared/base/clock.h"
+#include "shared/base/files.h"
 
 #define MAX_PARKED_BYTES GIB
 
@@ -112,14 +112,14 @@ void parking_note(struct parking *parking, const struct task *task)
         spot->released = false;
         parking->released_count--;
     }
-    if (task->outcome == TASK_PARKED) {
+    if (task->outcome == BATCH_PARKED) {
         await_binaries(parking, spot ? spot : add_spot(parking, &task->id), task);
-    } else if (task->is_parked && spot && task->outcome == TASK_FAILED) {
+    } else if (task->is_parked && spot && task->outcome == BATCH_FAILED) {
         spot->not_before_ms = clock_monotonic_ms() + RETRY_MS;
     } else if (task->is_parked && spot) {
         parked_file_remove(parking->dir, &task->id);
         remove_spot(parking, spot);
-    } else if (task->outcome == TASK_DUPLICATE && !spot) {
+    } else if (task->outcome == BATCH_DUPLICATE && !spot) {
         /* It may have been written out before the store knew it. After a failure the file stays,
          * since a second copy of the batch may be relying on it; the next start removes strays. */
         parked_file_remove(parking->dir, &task->id);

@@ -3,9 +3,9 @@
 #include <inttypes.h>
 #include <uthash.h>
 
-#include "shared/clock.h"
-#include "shared/files.h"
-#include "shared/log.h"
+#include "shared/base/clock.h"
+#include "shared/base/files.h"
+#include "shared/base/log.h"
 
 enum {
     MAX_OFFERS = 8,
@@ -250,8 +250,8 @@ static bool receive_chunk(struct uploads *uploads, struct want *want, struct doc
         return error_set(err, ERROR_INPUT, "it uploads two files at once");
     if (DOCUMENT_GET(uint, message, "offset") != want->received_bytes)
         return error_set(err, ERROR_INPUT, "a chunk of %s is out of order", want->name);
-    if (!frame_decompress(uploads->zstd, DOCUMENT_GET(bytes, message, "data"), WIRE_MAX_CHUNK_BYTES,
-                          &uploads->chunk, err))
+    if (!wire_decompress(uploads->zstd, DOCUMENT_GET(bytes, message, "data"), WIRE_MAX_CHUNK_BYTES,
+                         &uploads->chunk, err))
         return error_wrap(err, "malformed chunk of %s", want->name);
     if (uploads->chunk.size > 0)
         supplier->last_chunk_ms = clock_monotonic_ms();
@@ -275,7 +275,7 @@ static bool receive_chunk(struct uploads *uploads, struct want *want, struct doc
 }
 
 bool uploads_handle_frame(struct uploads *uploads, struct connection *connection,
-                          struct frame *frame, struct error *err)
+                          struct wire_frame *frame, struct error *err)
 {
     struct document *message = &frame->message;
     struct binary_id id = DOCUMENT_GET(id, message, "id");

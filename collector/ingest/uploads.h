@@ -1,7 +1,7 @@
 /* Gets each pending binary from one of the agents that offered it: asks one at a time, receives the
  * chunks, and moves on to the next agent or gives up. For the event loop's thread. */
 #pragma once
-#include "collector/debuginfo/intake.h"
+#include "collector/binaries/intake.h"
 #include "collector/ingest/connection.h"
 #include "collector/ingest/workers.h"
 
@@ -24,7 +24,7 @@ void uploads_offer(struct uploads *uploads, const struct wanted_binary *binary,
 
 /* For chunk and unavailable. False if the frame breaks the protocol. */
 bool uploads_handle_frame(struct uploads *uploads, struct connection *connection,
-                          struct frame *frame, struct error *err);
+                          struct wire_frame *frame, struct error *err);
 void uploads_note_closed(struct uploads *uploads, const struct connection *connection);
 
 /* Asks whoever can now be asked, and gives up on what is overdue. Call every second, and when an

@@ -4,9 +4,9 @@
 #include <stdatomic.h>
 
 #include "collector/ingest/parked_file.h"
-#include "collector/ingest/resolver.h"
-#include "shared/log.h"
-#include "shared/thread.h"
+#include "collector/unwind/resolver.h"
+#include "shared/base/log.h"
+#include "shared/base/thread.h"
 
 #define RULE_CACHE_BYTES (128 * MIB) /* Divided among the workers. */
 #define WRITER_QUEUE_BYTES (48 * MIB)
@@ -23,7 +23,7 @@ struct worker {
     ZSTD_DCtx *zstd;
     struct inspector *inspector;
     struct resolver *resolver;
-    ARRAY(struct cache_binary) binaries;
+    ARRAY(struct binary_snapshot) binaries;
 };
 
 struct workers {
@@ -44,7 +44,7 @@ void task_destroy(struct task *task)
     free(task);
 }
 
-static void finish(struct task *task, enum task_outcome outcome)
+static void finish(struct task *task, enum batch_outcome outcome)
 {
     task->outcome = outcome;
     task->done(task);
@@ -60,19 +60,19 @@ static void on_stored(struct store_job *job, enum store_outcome outcome)
     }
     if (outcome == STORE_FAILED) {
         error_set(&task->err, ERROR_SYSTEM, "the collector cannot write to its database");
-        finish(task, TASK_FAILED);
+        finish(task, BATCH_FAILED);
     } else if (outcome == STORE_DUPLICATE) {
-        finish(task, TASK_DUPLICATE);
+        finish(task, BATCH_DUPLICATE);
     } else {
-        finish(task, job->kind == STORE_JOB_PARK ? TASK_PARKED : TASK_STORED);
+        finish(task, job->kind == STORE_JOB_PARK ? BATCH_PARKED : BATCH_STORED);
     }
 }
 
 /* Waits while the writer is behind, which is what pushes back on the agents. */
 static void send_to_writer(struct workers *pool, struct task *task, enum store_job_kind kind)
 {
-    const struct unwound_batch *unwound = &task->batch.unwound;
-    task->unwound_bytes = 16 * KIB + task->batch.body.size + unwound->frames.capacity * 4 +
+    const struct sample_batch *unwound = &task->batch.unwound;
+    task->unwound_bytes = 16 * KIB + task->batch.body.size + unwound->stack_locations.capacity * 4 +
                           unwound->samples.capacity * sizeof *unwound->samples.items +
                           unwound->locations.capacity * sizeof *unwound->locations.items;
     batch_release_columns(&task->batch);
@@ -91,19 +91,19 @@ static bool announce_binaries(struct worker *worker, struct task *task)
 {
     const struct batch *batch = &task->batch;
     bool any_precise = false, blocked = false;
-    ARRAY_EACH (mode, batch->modes)
+    ARRAY_EACH (mode, batch->unwound.events)
         any_precise |= mode->flags & WIRE_EVENT_PRECISE;
     ARRAY_RESERVE(worker->binaries, batch->unwound.binaries.count);
     for (size_t i = 0; i < batch->unwound.binaries.count; i++) {
-        const struct unwound_binary *binary = &batch->unwound.binaries.items[i];
-        struct cache_binary *known = &worker->binaries.items[i];
+        const struct binary_ref *binary = &batch->unwound.binaries.items[i];
+        struct binary_snapshot *known = &worker->binaries.items[i];
         bool offered = batch->available.items[i] && task->offers_binaries;
         catalog_announce(worker->pool->settings.catalog, binary, offered, known);
         if (!known->record.pending)
             continue;
         /* Kernel frames need no unwinding, but skid is judged by function. */
-        bool blocks = binary->kind == WIRE_BINARY_ELF ||
-                      (any_precise && binary->kind != WIRE_BINARY_ANONYMOUS);
+        bool blocks = code_kind_has(binary->kind, CODE_NEEDS_FILE_TO_UNWIND) ||
+                      (any_precise && code_kind_has(binary->kind, CODE_IN_KERNEL));
         ARRAY_PUSH(task->wanted,
                    (struct wanted_binary){binary->id, binary->kind, binary->name, offered, blocks});
         blocked |= blocks;
@@ -113,7 +113,7 @@ static bool announce_binaries(struct worker *worker, struct task *task)
 
 static void set_times(struct task *task)
 {
-    struct unwound_batch *unwound = &task->batch.unwound;
+    struct sample_batch *unwound = &task->batch.unwound;
     unwound->arrival_time = task->arrival_time;
     unwound->host.skew_ms = unwound->imported ? 0 : task->skew_ms;
     if (llabs(unwound->host.skew_ms) < SKEW_TO_CORRECT_MS)
@@ -128,11 +128,11 @@ static void park(struct worker *worker, struct task *task)
 {
     struct parked_batch parked = {task->body, task->skew_ms, task->arrival_time};
     if (task->is_parked)
-        finish(task, TASK_PARKED);
+        finish(task, BATCH_PARKED);
     else if (!resolver_check(worker->resolver, &task->batch, &task->err))
-        finish(task, TASK_REFUSED);
+        finish(task, BATCH_REFUSED);
     else if (!parked_file_write(worker->pool->settings.parking_dir, &task->id, &parked, &task->err))
-        finish(task, TASK_FAILED);
+        finish(task, BATCH_FAILED);
     else
         send_to_writer(worker->pool, task, STORE_JOB_PARK);
 }
@@ -141,9 +141,9 @@ static void park(struct worker *worker, struct task *task)
 static void reject(struct worker *worker, struct task *task)
 {
     if (!task->is_parked) {
-        finish(task, TASK_REFUSED);
+        finish(task, BATCH_REFUSED);
     } else if (task->err.kind == ERROR_SYSTEM && task->err.errno_value != ENOENT) {
-        finish(task, TASK_FAILED);
+        finish(task, BATCH_FAILED);
     } else {
         log_error("dropping a parked batch: %s", task->err.text);
         task->job = (struct store_job){STORE_JOB_UNPARK, task->id, .done = on_stored};
@@ -180,7 +180,7 @@ static void run_task(void *context, struct work_item *item)
     struct task *task = CONTAINER_OF(item, struct task, item);
     if (worker->pool->stopping) {
         error_set(&task->err, ERROR_BUSY, "the collector is stopping");
-        finish(task, TASK_FAILED);
+        finish(task, BATCH_FAILED);
         return;
     }
     bool loaded = load(worker, task) && check_host(task);

@@ -1,22 +1,22 @@
 /* The threads that take a batch from its compressed body to the store, or to the parking
  * directory while a binary that it needs is on its way. */
 #pragma once
-#include "collector/debuginfo/catalog.h"
-#include "collector/ingest/batch.h"
-#include "shared/work_queue.h"
+#include "collector/binaries/catalog.h"
+#include "collector/unwind/decoded_batch.h"
+#include "shared/base/thread.h"
 
-enum task_outcome {
-    TASK_STORED,
-    TASK_DUPLICATE,
-    TASK_PARKED,
-    TASK_REFUSED, /* Malformed; err says how. */
-    TASK_FAILED,  /* It may work later; err says why not now. */
-    TASK_OUTCOME_COUNT,
+enum batch_outcome {
+    BATCH_STORED,
+    BATCH_DUPLICATE,
+    BATCH_PARKED,
+    BATCH_REFUSED, /* Malformed; err says how. */
+    BATCH_FAILED,  /* It may work later; err says why not now. */
+    BATCH_OUTCOME_COUNT,
 };
 
 struct wanted_binary {
     struct binary_id id;
-    enum wire_binary_kind kind;
+    enum code_kind kind;
     const char *name;
     bool offered; /* This batch's agent can upload it. */
     bool blocks;  /* The batch is not unwound without it. */
@@ -36,7 +36,7 @@ struct task {
     /* Called on some other thread. The task is then the caller's again. */
     void (*done)(struct task *task);
     void *context;
-    enum task_outcome outcome;
+    enum batch_outcome outcome;
     struct error err;
     struct batch batch;
     ARRAY(struct wanted_binary) wanted; /* What was pending. */

@@ -2,9 +2,9 @@
 
 #include <inttypes.h>
 
-#include "collector/query/abbreviate.h"
-#include "collector/query/moment.h"
-#include "shared/text.h"
+#include "collector/table/abbreviate.h"
+#include "collector/table/moment.h"
+#include "shared/base/text.h"
 
 enum {
     LISTED_VALUES = 8,

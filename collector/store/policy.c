@@ -3,8 +3,8 @@
 #include <inttypes.h>
 #include <strings.h>
 
-#include "shared/text.h"
-#include "shared/units.h"
+#include "shared/base/text.h"
+#include "shared/options/units.h"
 
 #define DEFAULT_ROLLUPS "5m:1d,1h:7d"
 #define DEFAULT_RETENTION "30d"

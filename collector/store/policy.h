@@ -1,6 +1,6 @@
 /* How long, how finely and within what size samples are kept. All zeroes keeps everything. */
 #pragma once
-#include "shared/options.h"
+#include "shared/options/options.h"
 
 enum {
     POLICY_MAX_ROLLUPS = 8

@@ -3,7 +3,8 @@
  * One thread writes, in transactions that hold many jobs. Every function is safe from any thread.
  */
 #pragma once
-#include "collector/store/model.h"
+#include "collector/model/binary.h"
+#include "collector/model/sample.h"
 #include "collector/store/policy.h"
 
 struct store;
@@ -32,6 +33,22 @@ struct store_upkeep {
 /* Until this is called, at most once, nothing is rolled up or dropped. */
 void store_start_upkeep(struct store *store, const struct store_upkeep *upkeep);
 
+/* A change to the state of forwarding. */
+struct forwarding_step {
+    enum forwarding_step_kind {
+        FORWARDING_OFF,
+        FORWARDING_ON,
+        FORWARDING_RESET,   /* Everything is to be sent again. */
+        FORWARDING_ATTEMPT, /* Rows are about to leave. */
+        FORWARDING_DONE,    /* They have arrived. */
+        FORWARDING_FAILED,
+    } kind;
+    uint64_t attempt;
+    const char *error;
+    int64_t last_block, last_outbox;
+    ARRAY(struct forwarded_names { int64_t binary_row, generation, last_location; }) names;
+};
+
 enum store_job_kind {
     STORE_JOB_SAMPLES, /* Stores batch under id, unless id was received before. */
     STORE_JOB_PARK,    /* Records id as received and parked, unless it was received before. */
@@ -52,7 +69,7 @@ enum store_outcome {
 struct store_job {
     enum store_job_kind kind;
     struct batch_id id;
-    const struct unwound_batch *batch;
+    const struct sample_batch *batch;
     const struct binary_record *binary;
     bool renames; /* The binary's locations are named again even if its files are the same. */
     const struct naming *naming;

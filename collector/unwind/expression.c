@@ -17,7 +17,8 @@ struct machine {
     bool invalid;
 };
 
-enum stack_ending frame_state_explain_miss(const struct sample *sample, uint64_t runtime_addr)
+enum stack_ending frame_state_explain_miss(const struct decoded_sample *sample,
+                                           uint64_t runtime_addr)
 {
     if (sample_copy_holds(sample, runtime_addr))
         return ENDING_SCRUBBED;

@@ -1,12 +1,12 @@
 /* Evaluates the DWARF expressions of CFI (DWARF 5, section 2.5) over a partly known stack. */
 #pragma once
-#include "collector/store/model.h"
-#include "collector/unwind/rule.h"
-#include "collector/unwind/sample.h"
+#include "collector/model/sample.h"
+#include "collector/model/unwind_rule.h"
+#include "collector/unwind/decoded_sample.h"
 
 /* One frame's view of a sample. */
 struct frame_state {
-    const struct sample *sample;
+    const struct decoded_sample *sample;
     struct word pc, cfa;
     struct word registers[ARCH_REGISTER_COUNT];
     enum stack_ending why_unknown; /* What the latest failed read ran into. */
@@ -22,7 +22,8 @@ static inline struct word frame_state_register(struct frame_state *state, uint64
     return word;
 }
 
-enum stack_ending frame_state_explain_miss(const struct sample *sample, uint64_t runtime_addr);
+enum stack_ending frame_state_explain_miss(const struct decoded_sample *sample,
+                                           uint64_t runtime_addr);
 
 static inline struct word frame_state_load(struct frame_state *state, uint64_t runtime_addr)
 {

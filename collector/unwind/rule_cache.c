@@ -1,7 +1,7 @@
 #include "collector/unwind/rule_cache.h"
 
-#include "shared/clock.h"
-#include "shared/log.h"
+#include "shared/base/clock.h"
+#include "shared/base/log.h"
 
 enum {
     SITES_PER_CALL = 16384,
@@ -23,8 +23,8 @@ struct rule_cache {
     struct map quarantined; /* version -> until when */
     ARRAY(void *) blocks;   /* What the sites and rules live in. */
 
-    const struct cache_binary *binaries;
-    const struct code_address *addresses;
+    const struct binary_snapshot *binaries;
+    const struct location *addresses;
     size_t address_count;
     ARRAY(const struct site *) slots; /* By address * 2 + is_return. */
     ARRAY(struct wanted_site) wanted;
@@ -67,8 +67,8 @@ void rule_cache_destroy(struct rule_cache *cache)
     free(cache);
 }
 
-void rule_cache_begin(struct rule_cache *cache, const struct cache_binary *binaries,
-                      const struct code_address *addresses, size_t address_count)
+void rule_cache_begin(struct rule_cache *cache, const struct binary_snapshot *binaries,
+                      const struct location *addresses, size_t address_count)
 {
     /* Refilling costs a few microseconds a site, so starting over beats keeping ages. */
     if (cache->block_bytes + map_bytes(&cache->sites) + map_bytes(&cache->rules) > cache->max_bytes)
@@ -108,7 +108,8 @@ static const struct cached_rule *intern_rule(struct rule_cache *cache,
     return cached;
 }
 
-static struct map_key site_key(const struct cache_binary *binary, uint64_t offset, bool is_return)
+static struct map_key site_key(const struct binary_snapshot *binary, uint64_t offset,
+                               bool is_return)
 {
     return MAP_KEY(binary->version * 2 + is_return, offset);
 }
@@ -118,8 +119,8 @@ void rule_cache_expect(struct rule_cache *cache, uint32_t address, bool is_retur
     uint32_t slot = address * 2 + is_return;
     if (cache->slots.items[slot])
         return;
-    const struct code_address *where = &cache->addresses[address];
-    const struct cache_binary *binary = &cache->binaries[where->binary];
+    const struct location *where = &cache->addresses[address];
+    const struct binary_snapshot *binary = &cache->binaries[where->binary];
     const struct site *site = &site_without_binary;
     if (binary->version)
         site = map_get_pointer(&cache->sites, site_key(binary, where->offset, is_return));
@@ -131,16 +132,17 @@ void rule_cache_expect(struct rule_cache *cache, uint32_t address, bool is_retur
 void rule_cache_expect_returns(struct rule_cache *cache)
 {
     for (uint32_t address = 0; address < cache->address_count; address++) {
-        const struct code_address *soon =
+        const struct location *soon =
             &cache->addresses[MIN(address + PREFETCH_DISTANCE, cache->address_count - 1)];
         map_prefetch(&cache->sites, site_key(&cache->binaries[soon->binary], soon->offset, true));
-        if (!cache->slots.items[address * 2] && rule_cache_kind(cache, address) == WIRE_BINARY_ELF)
+        if (!cache->slots.items[address * 2] &&
+            code_kind_has(rule_cache_kind(cache, address), CODE_NEEDS_FILE_TO_UNWIND))
             rule_cache_expect(cache, address, true);
         __builtin_prefetch(cache->slots.items[address * 2 + 1]);
     }
 }
 
-static bool ask_inspector(struct rule_cache *cache, const struct cache_binary *binary)
+static bool ask_inspector(struct rule_cache *cache, const struct binary_snapshot *binary)
 {
     struct map_key key = MAP_KEY(binary->version, 0);
     if ((int64_t)map_get(&cache->quarantined, key) > clock_monotonic_ms())
@@ -156,7 +158,7 @@ static bool ask_inspector(struct rule_cache *cache, const struct cache_binary *b
 
 static void fetch_run(struct rule_cache *cache, const struct wanted_site *wanted, size_t count)
 {
-    const struct cache_binary *binary = &cache->binaries[wanted->binary];
+    const struct binary_snapshot *binary = &cache->binaries[wanted->binary];
     struct site_query *query = &cache->query;
     query->sites.count = 0;
     for (size_t i = 0; i < count; i++)
@@ -214,12 +216,12 @@ const struct site *rule_cache_site(struct rule_cache *cache, uint32_t address, b
     return *slot;
 }
 
-const struct code_address *rule_cache_address(const struct rule_cache *cache, uint32_t address)
+const struct location *rule_cache_address(const struct rule_cache *cache, uint32_t address)
 {
     return &cache->addresses[address];
 }
 
-enum wire_binary_kind rule_cache_kind(const struct rule_cache *cache, uint32_t address)
+enum code_kind rule_cache_kind(const struct rule_cache *cache, uint32_t address)
 {
     return cache->binaries[cache->addresses[address].binary].record.kind;
 }

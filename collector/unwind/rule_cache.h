@@ -2,14 +2,8 @@
  *
  * Misses go to an inspector, one call for each binary in a batch. One thread per cache. */
 #pragma once
-#include "collector/inspect/inspector.h"
-#include "collector/unwind/sample.h"
-
-/* A binary of the current batch. */
-struct cache_binary {
-    struct binary_record record;
-    uint64_t version; /* Unique to this binary and these files; 0 if it has none. */
-};
+#include "collector/inspector/inspector.h"
+#include "collector/unwind/decoded_sample.h"
 
 /* An unwind_rule without its unused entries. */
 struct cached_rule {
@@ -33,8 +27,8 @@ struct rule_cache *rule_cache_create(struct inspector *inspector, size_t max_byt
 void rule_cache_destroy(struct rule_cache *cache); /* Accepts NULL. */
 
 /* Starts on a batch, borrowing its tables. Sites from earlier batches become invalid. */
-void rule_cache_begin(struct rule_cache *cache, const struct cache_binary *binaries,
-                      const struct code_address *addresses, size_t address_count);
+void rule_cache_begin(struct rule_cache *cache, const struct binary_snapshot *binaries,
+                      const struct location *addresses, size_t address_count);
 
 /* Notes that a site will probably be asked for; rule_cache_fetch then gets all such at once. */
 void rule_cache_expect(struct rule_cache *cache, uint32_t address, bool is_return);
@@ -44,5 +38,5 @@ void rule_cache_fetch(struct rule_cache *cache);
 
 /* Never NULL. */
 const struct site *rule_cache_site(struct rule_cache *cache, uint32_t address, bool is_return);
-const struct code_address *rule_cache_address(const struct rule_cache *cache, uint32_t address);
-enum wire_binary_kind rule_cache_kind(const struct rule_cache *cache, uint32_t address);
+const struct location *rule_cache_address(const struct rule_cache *cache, uint32_t address);
+enum code_kind rule_cache_kind(const struct rule_cache *cache, uint32_t address);

@@ -137,7 +137,7 @@ static bool calls_leaf(struct walk *walk, const struct site *leaf_site, struct w
 {
     if (word.address == NOT_CODE)
         return false;
-    const struct code_address *leaf = rule_cache_address(walk->cache, walk->state.pc.address);
+    const struct location *leaf = rule_cache_address(walk->cache, walk->state.pc.address);
     uint64_t target = rule_cache_site(walk->cache, word.address, true)->call_target;
     if (target == SITE_NO_OFFSET ||
         rule_cache_address(walk->cache, word.address)->binary != leaf->binary)
@@ -172,7 +172,7 @@ static bool step_from_frameless_leaf(struct walk *walk, const struct site *site)
 static bool step_by_frame_pointer(struct walk *walk)
 {
     struct frame_state *state = &walk->state;
-    const struct sample *sample = state->sample;
+    const struct decoded_sample *sample = state->sample;
     const struct arch *arch = sample->arch;
     struct word fp = state->registers[arch->fp];
     if (!fp.known || fp.address != NOT_CODE || fp.value < state->registers[arch->sp].value)
@@ -204,20 +204,15 @@ static bool step(struct walk *walk)
         return stop(walk, ENDING_OTHER_STACK);
     if (site->rule)
         return step_by_rule(walk, site->rule);
-    switch (rule_cache_kind(walk->cache, state->pc.address)) {
-    case WIRE_BINARY_ELF:
-        if (!site->has_binary)
-            return stop(walk, ENDING_NO_BINARY);
-        return step_from_frameless_leaf(walk, site) || step_by_frame_pointer(walk);
-    case WIRE_BINARY_ANONYMOUS:
-    case WIRE_BINARY_JIT_FUNCTION:
-        return step_by_frame_pointer(walk);
-    default:
+    enum code_kind kind = rule_cache_kind(walk->cache, state->pc.address);
+    bool needs_file = code_kind_has(kind, CODE_NEEDS_FILE_TO_UNWIND);
+    if (!code_kind_has(kind, CODE_MAY_USE_FRAME_POINTER) || (needs_file && !site->has_binary))
         return stop(walk, ENDING_NO_BINARY);
-    }
+    return (needs_file && step_from_frameless_leaf(walk, site)) || step_by_frame_pointer(walk);
 }
 
-void unwinder_run(struct rule_cache *cache, const struct sample *sample, struct trace *trace)
+void unwinder_run(struct rule_cache *cache, const struct decoded_sample *sample,
+                  struct trace *trace)
 {
     if (!sample->arch || !(sample->flags & WIRE_SAMPLE_STACK)) {
         trace_push(trace, sample->user_pc, false);

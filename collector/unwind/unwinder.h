@@ -21,4 +21,5 @@ static inline void trace_push(struct trace *trace, uint32_t address, bool is_ret
 }
 
 /* Appends the frames from sample->user_pc outwards, at least one, and sets the ending. */
-void unwinder_run(struct rule_cache *cache, const struct sample *sample, struct trace *trace);
+void unwinder_run(struct rule_cache *cache, const struct decoded_sample *sample,
+                  struct trace *trace);

@@ -4,9 +4,10 @@
 #include <stdio.h>
 #include <sys/resource.h>
 
-#include "collector/inspect/inspector.h"
-#include "shared/clock.h"
-#include "shared/thread.h"
+#include "collector/inspector/inspector.h"
+#include "shared/base/clock.h"
+#include "shared/base/log.h"
+#include "shared/base/thread.h"
 
 enum {
     OFFSET_COUNT = 20000,
@@ -36,7 +37,7 @@ static void print_frames(const struct naming *naming)
     ARRAY_EACH (location, naming->locations) {
         printf("%llx", (unsigned long long)location->offset);
         for (uint32_t i = 0; i < location->frame_count; i++) {
-            const struct named_frame *frame = &naming->frames.items[location->first_frame + i];
+            const struct frame *frame = &naming->frames.items[location->first_frame + i];
             printf("\t%s %s:%u", frame->function ? frame->function : "?",
                    frame->file ? frame->file : "?", frame->line);
         }
@@ -53,8 +54,7 @@ int main(int argc, char **argv)
     }
     static struct naming naming;
     if (argc > 5)
-        naming.binary.kind =
-            strcmp(argv[5], "kernel") == 0 ? WIRE_BINARY_KERNEL : WIRE_BINARY_MODULE;
+        naming.binary.kind = strcmp(argv[5], "kernel") == 0 ? CODE_KERNEL : CODE_MODULE;
     for (int role = 0; role < FILE_ROLE_COUNT; role++)
         snprintf(naming.binary.files[role].sha256, sizeof naming.binary.files->sha256, "%s",
                  argv[1 + role]);
@@ -69,7 +69,7 @@ int main(int argc, char **argv)
     struct error err;
     int64_t start_ms = clock_monotonic_ms();
     if (!inspector_name(inspector, &naming, &err))
-        return error_report(&err);
+        return log_failure(&err);
     int64_t elapsed_ms = clock_monotonic_ms() - start_ms;
     pthread_join(unwinder, NULL);
     print_frames(&naming);

@@ -11,12 +11,12 @@
 #include <stdio.h>
 
 #include "collector/store/database.h"
-#include "collector/store/db.h"
-#include "collector/store/stack_row.h"
+#include "collector/store/sqlite/db.h"
+#include "collector/store/sqlite/stack_row.h"
 #include "collector/store/store.h"
-#include "shared/clock.h"
-#include "shared/log.h"
-#include "shared/units.h"
+#include "shared/base/clock.h"
+#include "shared/base/log.h"
+#include "shared/options/units.h"
 
 enum {
     HOSTS = 1000,
@@ -32,7 +32,7 @@ enum {
 
 struct slot {
     struct store_job job;
-    struct unwound_batch batch;
+    struct sample_batch batch;
     char host[16], service[32], labels[32];
 };
 
@@ -47,8 +47,8 @@ struct workload {
     ARRAY(struct place) frames; /* Those of all samples, by location. */
 };
 
-static ARRAY(struct unwound_binary) binaries;    /* By id. */
-static ARRAY(struct unwound_location) locations; /* By id. */
+static ARRAY(struct binary_ref) binaries;     /* By id. */
+static ARRAY(struct location) locations; /* By id. */
 static ARRAY(uint32_t) recorded_frames;
 static ARRAY(struct workload) workloads;
 
@@ -73,8 +73,8 @@ static void read_locations(struct db *db)
 {
     sqlite3_stmt *rows = DB_QUERY(db, "SELECT id, kind, build_id, path FROM _binaries");
     while (db_step(db, rows)) {
-        struct unwound_binary binary = {sqlite3_column_int(rows, 1),
-                                        .name = string_copy(db_text(rows, 3))};
+        struct binary_ref binary = {sqlite3_column_int(rows, 1),
+                                    .name = string_copy(db_text(rows, 3))};
         binary_id_parse(&binary.id, db_text(rows, 2));
         while (binaries.count <= (size_t)sqlite3_column_int64(rows, 0))
             ARRAY_PUSH(binaries, binary);
@@ -82,9 +82,9 @@ static void read_locations(struct db *db)
     rows = DB_QUERY(db, "SELECT id, address, binary_id, is_return FROM _locations ORDER BY id");
     while (db_step(db, rows))
         while (locations.count <= (size_t)sqlite3_column_int64(rows, 0))
-            ARRAY_PUSH(locations, (struct unwound_location){sqlite3_column_int64(rows, 1),
-                                                            sqlite3_column_int(rows, 2),
-                                                            sqlite3_column_int(rows, 3)});
+            ARRAY_PUSH(locations, (struct location){sqlite3_column_int64(rows, 1),
+                                                         sqlite3_column_int(rows, 2),
+                                                         sqlite3_column_int(rows, 3)});
 }
 
 static uint32_t location_at(const struct place *place)
@@ -134,7 +134,7 @@ static size_t count_before(const struct workload *workload, uint32_t location)
     return low;
 }
 
-static void add_frames(struct unwound_batch *batch, struct map *indexes, const uint32_t *ids,
+static void add_frames(struct sample_batch *batch, struct map *indexes, const uint32_t *ids,
                        size_t count)
 {
     for (size_t i = 0; i < count; i++) {
@@ -143,11 +143,11 @@ static void add_frames(struct unwound_batch *batch, struct map *indexes, const u
             ARRAY_PUSH(batch->locations, locations.items[ids[i]]);
             *index = batch->locations.count;
         }
-        ARRAY_PUSH(batch->frames, *index - 1);
+        ARRAY_PUSH(batch->stack_locations, *index - 1);
     }
 }
 
-static uint32_t draw_stack(struct unwound_batch *batch, const struct workload *workload,
+static uint32_t draw_stack(struct sample_batch *batch, const struct workload *workload,
                            struct map *location_indexes, struct map *stack_indexes)
 {
     struct place outer = workload->samples.items[draw() % workload->samples.count];
@@ -156,16 +156,16 @@ static uint32_t draw_stack(struct unwound_batch *batch, const struct workload *w
     size_t end = count_before(workload, location_at(&outer) + 1);
     struct place inner = workload->frames.items[first + draw() % MAX(end - first, 1)];
 
-    struct unwound_stack stack = {batch->frames.count, inner.level + outer.depth - outer.level,
-                                  outer.method, outer.ending};
+    struct stack stack = {batch->stack_locations.count, inner.level + outer.depth - outer.level,
+                          outer.method, outer.ending};
     add_frames(batch, location_indexes, recorded_frames.items + inner.first_frame, inner.level);
     add_frames(batch, location_indexes, recorded_frames.items + outer.first_frame + outer.level,
                outer.depth - outer.level);
     uint64_t *index =
-        map_slot(stack_indexes, map_key_of_bytes(batch->frames.items + stack.first_frame,
+        map_slot(stack_indexes, map_key_of_bytes(batch->stack_locations.items + stack.first,
                                                  stack.depth * sizeof(uint32_t)));
     if (*index) {
-        batch->frames.count = stack.first_frame;
+        batch->stack_locations.count = stack.first;
     } else {
         ARRAY_PUSH(batch->stacks, stack);
         *index = batch->stacks.count;
@@ -186,16 +186,16 @@ static void finish(struct store_job *job, enum store_outcome outcome)
 static void prepare_slot(struct slot *slot)
 {
     static const char *const names[] = {"server", "worker", "proxy", "cache"};
-    struct unwound_batch *batch = &slot->batch;
-    batch->host = (struct unwound_host){slot->host, "x86_64", "6.1.0", "Xeon", "0.1.0", 16};
+    struct sample_batch *batch = &slot->batch;
+    batch->host = (struct sampled_host){slot->host, "x86_64", "6.1.0", "Xeon", "0.1.0", 16};
     batch->seconds = BATCH_SECONDS;
-    ARRAY_PUSH(batch->events, (struct unwound_event){"cpu-clock", 19});
+    ARRAY_PUSH(batch->events, (struct sampled_event){event_type_of("cpu-clock"), 19});
     for (uint32_t i = 0; i < COUNT_OF(names); i++)
         ARRAY_PUSH(batch->processes,
-                   (struct unwound_process){100 + i, slot->labels, "/system.slice/app.service",
+                   (struct sampled_process){100 + i, slot->labels, "/system.slice/app.service",
                                             slot->service, "", "/usr/bin/app", names[i]});
     for (uint32_t i = 0; i < THREADS; i++)
-        ARRAY_PUSH(batch->threads, (struct unwound_thread){i / THREADS_PER_PROCESS,
+        ARRAY_PUSH(batch->threads, (struct sampled_thread){i / THREADS_PER_PROCESS,
                                                            names[i % THREADS_PER_PROCESS], ""});
     batch->binaries.items = binaries.items;
     batch->binaries.count = binaries.count;
@@ -209,7 +209,7 @@ static void fill_slot(struct slot *slot, uint64_t number)
     map_clear(&stack_indexes);
     map_clear(&location_indexes);
 
-    struct unwound_batch *batch = &slot->batch;
+    struct sample_batch *batch = &slot->batch;
     uint32_t host = number % HOSTS;
     snprintf(slot->host, sizeof(slot->host), "host%" PRIu32, host);
     size_t workload = host % workloads.count;
@@ -219,7 +219,8 @@ static void fill_slot(struct slot *slot, uint64_t number)
     slot->job.id.sequence = number / HOSTS;
     batch->arrival_time = batch->start_time =
         START_TIME + (int64_t)(number / HOSTS) * BATCH_SECONDS;
-    batch->locations.count = batch->frames.count = batch->stacks.count = batch->samples.count = 0;
+    batch->locations.count = batch->stack_locations.count = batch->stacks.count =
+        batch->samples.count = 0;
 
     while (rows.count < BATCH_ROWS) {
         uint32_t stack =
@@ -227,7 +228,7 @@ static void fill_slot(struct slot *slot, uint64_t number)
         uint32_t thread = draw() % THREADS;
         map_put(&rows, MAP_KEY(stack, thread), 1);
         ARRAY_PUSH(batch->samples,
-                   (struct unwound_sample){PERIOD_NS, draw() % BATCH_SECONDS, thread, 0, stack});
+                   (struct sample){PERIOD_NS, draw() % BATCH_SECONDS, thread, 0, stack});
         sample_count++;
     }
 }
@@ -279,10 +280,10 @@ int main(int argc, char **argv)
     }
     if (!units_parse_count(argv[2], 10000, UINT32_MAX, &rows, &err) ||
         !read_recordings(argv[1], &err))
-        return error_report(&err);
+        return log_failure(&err);
     struct store *store = store_create(&(struct store_settings){argv[1], BATCH_SECONDS}, &err);
     if (!store)
-        return error_report(&err);
+        return log_failure(&err);
 
     sem_init(&free_slots, 0, 0);
     for (size_t i = 0; i < COUNT_OF(slots); i++)

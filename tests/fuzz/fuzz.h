@@ -2,7 +2,7 @@
 #pragma once
 #include <sys/mman.h>
 
-#include "shared/files.h"
+#include "shared/base/files.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 

@@ -1,5 +1,5 @@
 /* The first byte chooses perf map or jitdump. The rest is the file, which grows in two steps. */
-#include "agent/jit/jit_file.h"
+#include "agent/runtimes/jit_file.h"
 #include "tests/fuzz/fuzz.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

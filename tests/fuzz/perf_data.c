@@ -19,12 +19,12 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     AUTO_CLOSE fd = fuzz_file(data, size);
     AUTO_FREE char *path = string_format("/proc/self/fd/%d", fd);
-    SCOPED(profile) profile = {0};
+    SCOPED(plan) plan = {0};
     sem_t done;
     sem_init(&done, 0, 0);
     struct importer_setup setup = {
         .source = {path, .symfs = "/proc/self/fdinfo" /* Holds no binaries. */},
-        .profile = &profile,
+        .plan = &plan,
         .binaries = binaries_create(false),
         .deliver = discard,
         .on_done = on_done,

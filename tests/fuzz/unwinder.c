@@ -1,5 +1,5 @@
 /* Unwinds a sample by rules, both made from the input. */
-#include "collector/callchain/merge.h"
+#include "collector/unwind/merge.h"
 #include "tests/fuzz/fuzz.h"
 
 enum {
@@ -10,7 +10,7 @@ enum {
 
 static struct unwind_rule rules[ADDRESS_COUNT];
 static struct code_site sites[ADDRESS_COUNT];
-static struct sample sample;
+static struct decoded_sample sample;
 
 bool inspector_describe_sites(struct inspector *inspector, const struct binary_record *binary,
                               struct site_query *query, struct error *err)
@@ -101,14 +101,15 @@ static void read_sample(struct cursor *c)
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    static const struct cache_binary binary = {.version = 1};
+    static const struct binary_snapshot binary = {.version = 1};
     struct cursor c = cursor_over(data, size);
-    struct code_address addresses[ADDRESS_COUNT];
-    struct event_mode mode = {WIRE_METHOD_DWARF, next_byte(&c) & WIRE_EVENT_PRECISE};
+    struct location addresses[ADDRESS_COUNT];
+    struct sampled_event mode = {.method = WIRE_METHOD_DWARF,
+                                 .flags = next_byte(&c) & WIRE_EVENT_PRECISE};
     read_sample(&c);
     for (unsigned i = 0; i < ADDRESS_COUNT; i++) {
         uint8_t bits = next_byte(&c);
-        addresses[i] = (struct code_address){i};
+        addresses[i] = (struct location){i};
         sites[i] = (struct code_site){.rule = bits & 1 ? -1 : (int32_t)i,
                                       .follows_call = (bits >> 1) % 3,
                                       .function_start = bits >> 3 & 3,

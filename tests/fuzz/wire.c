@@ -1,5 +1,5 @@
 /* Reads the input as frames, and as a batch body through to distinct stacks. */
-#include "collector/ingest/resolver.h"
+#include "collector/unwind/resolver.h"
 #include "tests/fuzz/fuzz.h"
 
 /* Stands in for the inspector: frames are 16 bytes, and the outermost lie at multiples of 16. */
@@ -25,17 +25,18 @@ static void resolve(struct resolver *resolver, struct cursor body)
     struct error err;
     if (!batch_parse(&batch, body, &err))
         return;
-    const struct unwound_batch *out = &batch.unwound;
-    AUTO_FREE struct cache_binary *binaries = NEW_ARRAY(struct cache_binary, out->binaries.count);
+    const struct sample_batch *out = &batch.unwound;
+    AUTO_FREE struct binary_snapshot *binaries =
+        NEW_ARRAY(struct binary_snapshot, out->binaries.count);
     for (size_t i = 0; i < out->binaries.count; i++)
-        binaries[i] = (struct cache_binary){.record.kind = out->binaries.items[i].kind,
-                                            .version = i % 2 == 0};
+        binaries[i] = (struct binary_snapshot){.record.kind = out->binaries.items[i].kind,
+                                               .version = i % 2 == 0};
     if (!resolver_run(resolver, &batch, binaries, &err))
         return;
     ARRAY_EACH (sample, out->samples)
         if (sample->stack >= out->stacks.count || out->stacks.items[sample->stack].depth == 0)
             abort();
-    ARRAY_EACH (frame, out->frames)
+    ARRAY_EACH (frame, out->stack_locations)
         if (*frame >= out->locations.count ||
             out->locations.items[*frame].binary >= out->binaries.count)
             abort();
@@ -45,9 +46,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     struct evbuffer *input = evbuffer_new();
     evbuffer_add(input, data, size);
-    SCOPED(frame) frame = {0};
+    SCOPED(wire_frame) frame = {0};
     struct error err;
-    while (frame_read(input, WIRE_MAX_FRAME_BYTES, &frame, &err) == FRAME_READY) {
+    while (wire_frame_read(input, WIRE_MAX_FRAME_BYTES, &frame, &err) == WIRE_FRAME_READY) {
         SCOPED(batch) batch = {0};
         ZSTD_DCtx *zstd = ZSTD_createDCtx();
         if (batch_id_read(&frame.message, &(struct batch_id){0}))

@@ -15,12 +15,12 @@
 #include <sys/auxv.h>
 #include <unistd.h>
 
-#include "agent/config.h"
-#include "agent/live/command.h"
-#include "agent/live/live_system.h"
-#include "agent/live/sampler.h"
-#include "shared/files.h"
-#include "shared/log.h"
+#include "agent/main/config.h"
+#include "agent/perf/command.h"
+#include "agent/perf/sampler.h"
+#include "agent/process/live_system.h"
+#include "shared/base/files.h"
+#include "shared/base/log.h"
 
 struct saved_record {
     uint64_t time_ns; /* First, for sorted_compare. */
@@ -95,8 +95,8 @@ static void record_command(struct config *config, struct recording *recording)
     SCOPED(streams) streams = {0};
     require(perf_probe(&features, &err) && command_fork(&command, config->command, &err), err.text);
     ARRAY_PUSH(config->target.pids.list, (uint32_t)command.pid);
-    config->profile.events.items[0].attr.exclude_kernel = !features.kernel_samples;
-    require(streams_open(&streams, &config->profile, &config->target, &features, &err) &&
+    config->plan.events.items[0].attr.exclude_kernel = !features.kernel_samples;
+    require(streams_open(&streams, &config->plan, &config->target, &features, &err) &&
                 command_release(&command, &err),
             err.text);
 
@@ -303,7 +303,7 @@ static void replay(const struct config *config, const struct recording *recordin
     struct live_system *system = live_system_create(binaries, &config->environment_labels);
     live_system_interface(system)->is_running = NULL; /* By now, nothing is. */
     struct pipeline *pipeline = pipeline_create(&(struct pipeline_setup){
-        .profile = &config->profile,
+        .plan = &config->plan,
         .system = live_system_interface(system),
         .binaries = binaries,
         .start_ns = recording->records.items[0].time_ns,
@@ -340,7 +340,7 @@ int main(int argc, char **argv)
     log_init("unwind_oracle");
     if (!options_parse(&options, &config_syntax, argc, argv, &err) ||
         !config_read(&config, &options, &err))
-        return error_report(&err);
+        return log_failure(&err);
     require(config.command, "name a command after --");
     elf_version(EV_CURRENT);
 

@@ -2,7 +2,7 @@
 
 #include <jansson.h>
 
-#include "shared/buffer.h"
+#include "shared/base/buffer.h"
 
 /* Lists each distinct frame once, and gives every node the number of its own. */
 static void write_frames(const struct flame *flame, uint64_t *numbers, FILE *out)

@@ -2,7 +2,7 @@
 #pragma once
 #include <stdio.h>
 
-#include "collector/query/flame.h"
+#include "collector/query/export/flame.h"
 
 /* base may be NULL. */
 void flame_json_write(const struct profile *profile, const struct profile *base,

@@ -2,7 +2,7 @@
  * order. Stacks are numbered likewise, so that lines are sorted and merged as pairs of numbers. */
 #include "collector/query/export/folded.h"
 
-#include "shared/text.h"
+#include "shared/base/text.h"
 
 struct words {
     ARRAY(struct word {

@@ -2,7 +2,7 @@
 #pragma once
 #include <stdio.h>
 
-#include "collector/query/profile.h"
+#include "collector/profile/profile.h"
 
 struct folded_settings {
     bool weights;     /* The number is the weight, not the count of samples. */

@@ -6,8 +6,8 @@
 #include <zlib.h>
 
 #include "pprof.pb-c.h"
-#include "shared/buffer.h"
-#include "shared/clock.h"
+#include "shared/base/buffer.h"
+#include "shared/base/clock.h"
 
 enum {
     PENDING_BYTES = 64 << 10,
@@ -203,7 +203,7 @@ static void write_summary(struct pprof_writer *writer)
     count.name = intern_string(writer, "samples");
     count.unit = intern_string(writer, "count");
     weight.name = intern_string(writer, profile->event ?: "events");
-    weight.unit = profile_is_clock(profile) ? intern_string(writer, "nanoseconds") : count.unit;
+    weight.unit = intern_string(writer, event_unit_name(event_type_of(profile->event).unit));
 
     Pprof__Profile summary = PPROF__PROFILE__INIT;
     summary.n_measures = 2;

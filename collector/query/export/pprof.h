@@ -2,7 +2,7 @@
 #pragma once
 #include <stdio.h>
 
-#include "collector/query/profile.h"
+#include "collector/profile/profile.h"
 
 /* The profile has PROFILE_LINES and is grouped by thread. The caller checks out for errors. */
 bool pprof_write(const struct profile *profile, FILE *out, struct error *err);

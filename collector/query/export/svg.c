@@ -5,9 +5,9 @@
 
 #include <inttypes.h>
 
-#include "collector/query/flame.h"
-#include "collector/query/moment.h"
-#include "shared/text.h"
+#include "collector/query/export/flame.h"
+#include "collector/table/moment.h"
+#include "shared/base/text.h"
 
 extern const char *const svg_scripts[];
 

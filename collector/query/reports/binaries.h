@@ -1,18 +1,7 @@
 /* The known binaries, and how much of a profile each leaves unnamed. */
 #pragma once
+#include "collector/profile/source.h"
 #include "collector/query/reports/ranking.h"
-
-/* The columns of the table that a source fills. */
-enum binary_column {
-    BINARY_NAME,
-    BINARY_STATE,
-    BINARY_BUILD_ID,
-    BINARY_ORIGIN,
-    BINARY_LAST_ERROR,
-    BINARY_PATH,
-    BINARY_BYTES,
-    BINARY_COLUMN_COUNT,
-};
 
 struct binaries_report {
     const struct table *binaries;

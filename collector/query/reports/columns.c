@@ -1,6 +1,6 @@
 #include "collector/query/reports/columns.h"
 
-#include "shared/clock.h"
+#include "shared/base/clock.h"
 
 /* People see the share, the cores of a clock and, for the main cost, the number of samples. */
 void columns_add_cost(struct table *table, const struct profile *profile, const char *kind)

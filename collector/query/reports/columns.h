@@ -1,7 +1,7 @@
 /* The columns and cells that several reports have. */
 #pragma once
-#include "collector/query/profile.h"
-#include "collector/query/table.h"
+#include "collector/profile/profile.h"
+#include "collector/table/table.h"
 
 /* A cost is percent, cores, count and weight, each prefixed with the kind unless that is "". */
 void columns_add_cost(struct table *table, const struct profile *profile, const char *kind);

@@ -4,7 +4,7 @@
 
 #include "collector/query/reports/columns.h"
 #include "collector/query/reports/statistics.h"
-#include "shared/clock.h"
+#include "shared/base/clock.h"
 
 /* A profile has hundreds of functions, so the customary two would find changes in any pair. */
 #define LEAST_SCORE 3.3

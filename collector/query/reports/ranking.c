@@ -1,8 +1,8 @@
 #include "collector/query/reports/ranking.h"
 
+#include "collector/profile/subtrees.h"
 #include "collector/query/export/folded.h"
 #include "collector/query/reports/columns.h"
-#include "collector/query/subtrees.h"
 
 static int compare_ranked(const void *left, const void *right, void *context)
 {

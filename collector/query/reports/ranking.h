@@ -1,8 +1,8 @@
 /* Turns a profile into a ranked table. Each report fills an empty table, and keeps at most limit
  * rows; a limit of 0 keeps all. */
 #pragma once
-#include "collector/query/profile.h"
-#include "collector/query/table.h"
+#include "collector/profile/profile.h"
+#include "collector/table/table.h"
 
 enum report_order {
     REPORT_BY_SELF,  /* The cost of the stacks that end there. */

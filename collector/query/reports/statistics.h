@@ -1,6 +1,6 @@
 /* Tells a real difference from the noise of sampling. */
 #pragma once
-#include "collector/query/profile.h"
+#include "collector/profile/profile.h"
 
 /* A cost, and what it is divided by: seconds for a rate, or the whole weight for a share. */
 struct ratio {

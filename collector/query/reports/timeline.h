@@ -1,7 +1,7 @@
 /* Cost over time, and the moments at which it changed for good. */
 #pragma once
-#include "collector/query/profile.h"
-#include "collector/query/table.h"
+#include "collector/profile/profile.h"
+#include "collector/table/table.h"
 
 struct timeline_report {
     const struct profile *profile; /* Grouped by time. */

@@ -6,10 +6,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "agent/pipeline/binaries.h"
+#include "agent/process/binaries.h"
 #include "agent/uplink/uploads.h"
-#include "shared/files.h"
-#include "shared/frame.h"
+#include "shared/base/files.h"
+#include "shared/wire/framing.h"
 
 #define FILE_BYTES (600 * KIB)
 
@@ -87,14 +87,14 @@ static unsigned upload(const struct binary_id *id, struct buffer *contents)
     uploads_want(uploads, id, wire);
     while (uploads_write_next(uploads, wire))
         continue;
-    SCOPED(frame) frame = {0};
+    SCOPED(wire_frame) frame = {0};
     SCOPED_BUFFER chunk = {0};
     struct error err;
-    while (frame_read(wire, WIRE_MAX_FRAME_BYTES, &frame, &err) == FRAME_READY &&
+    while (wire_frame_read(wire, WIRE_MAX_FRAME_BYTES, &frame, &err) == WIRE_FRAME_READY &&
            frame.type == WIRE_CHUNK) {
         assert_int_equal(DOCUMENT_GET(uint, &frame.message, "offset"), contents->size);
-        assert_true(frame_decompress(decompressor, DOCUMENT_GET(bytes, &frame.message, "data"),
-                                     WIRE_MAX_CHUNK_BYTES, &chunk, &err));
+        assert_true(wire_decompress(decompressor, DOCUMENT_GET(bytes, &frame.message, "data"),
+                                    WIRE_MAX_CHUNK_BYTES, &chunk, &err));
         buffer_append(contents, chunk.data, chunk.size);
         assert_int_equal(DOCUMENT_GET(bool, &frame.message, "last"), contents->size == FILE_BYTES);
     }

@@ -4,9 +4,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "agent/live/cgroup.h"
-#include "agent/live/pods.h"
-#include "shared/files.h"
+#include "agent/process/cgroup.h"
+#include "agent/process/pods.h"
+#include "shared/base/files.h"
 
 #define ID "3f4e8a1b9c2d7e6f5a4b3c2d1e0f9a8b7c6d5e4f3a2b1c0d9e8f7a6b5c4d3e2f"
 #define OUTER_ID "00112233445566778899aabbccddeeff00112233445566778899aabbccddeeff"

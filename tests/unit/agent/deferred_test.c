@@ -1,7 +1,7 @@
 #include "tests/unit/agent/testing.h"
 
 #include "agent/pipeline/deferred.h"
-#include "shared/clock.h"
+#include "shared/base/clock.h"
 
 static struct process process = {.pid = 1, .instance = 1, .version = 1, .comm = "old"};
 static struct deferred deferred;

@@ -1,20 +1,20 @@
 #include "tests/unit/agent/testing.h"
 
-#include "agent/live/event_spec.h"
-#include "agent/live/streams.h"
+#include "agent/perf/event_spec.h"
+#include "agent/perf/streams.h"
 
 static const struct event_defaults defaults = {&arch_arm64, 499, WIRE_METHOD_DWARF,
                                                EVENT_MAX_STACK_BYTES};
 
 TEST(each_event_has_its_own_rate_and_call_graph)
 {
-    SCOPED(profile) profile = {0};
+    SCOPED(plan) plan = {0};
     struct error err;
     assert_true(event_spec_parse("cpu-clock,page-faults/period=100,call-graph=fp/:u,"
                                  "cycles/freq=99,stack-size=1001,name=hot/k",
-                                 &defaults, &profile, &err));
-    assert_int_equal(profile.events.count, 3);
-    const struct profile_event *clock = profile.events.items, *faults = clock + 1, *hot = clock + 2;
+                                 &defaults, &plan, &err));
+    assert_int_equal(plan.events.count, 3);
+    const struct plan_event *clock = plan.events.items, *faults = clock + 1, *hot = clock + 2;
 
     assert_string_equal(clock->name, "cpu-clock");
     assert_int_equal(clock->attr.sample_freq, 499);
@@ -36,15 +36,15 @@ TEST(each_event_has_its_own_rate_and_call_graph)
 
 TEST(the_members_of_a_group_are_events_with_its_modifiers_added)
 {
-    SCOPED(profile) profile = {0};
+    SCOPED(plan) plan = {0};
     struct error err;
     assert_true(event_spec_parse("{cycles:pp,faults/period=9,call-graph=fp/}:u,{cs},cpu-clock",
-                                 &defaults, &profile, &err));
+                                 &defaults, &plan, &err));
     static const char *const names[] = {"cycles:ppu", "faults:u", "cs", "cpu-clock"};
-    assert_int_equal(profile.events.count, COUNT_OF(names));
+    assert_int_equal(plan.events.count, COUNT_OF(names));
     for (size_t i = 0; i < COUNT_OF(names); i++) {
-        assert_string_equal(profile.events.items[i].name, names[i]);
-        assert_int_equal(profile.events.items[i].attr.exclude_kernel, i < 2);
+        assert_string_equal(plan.events.items[i].name, names[i]);
+        assert_int_equal(plan.events.items[i].attr.exclude_kernel, i < 2);
     }
 }
 
@@ -69,9 +69,9 @@ TEST(mistakes_are_usage_errors_that_say_what_to_write)
         {"cyclez:pp", "did you mean 'cycles'"},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
-        SCOPED(profile) profile = {0};
+        SCOPED(plan) plan = {0};
         struct error err;
-        assert_false(event_spec_parse(cases[i][0], &defaults, &profile, &err));
+        assert_false(event_spec_parse(cases[i][0], &defaults, &plan, &err));
         assert_int_equal(err.kind, ERROR_USAGE);
         if (!strstr(err.text, cases[i][1]))
             fail_msg("%s gave: %s", cases[i][0], err.text);

@@ -4,9 +4,9 @@
 #include <fcntl.h>
 #include <ftw.h>
 
-#include "agent/live/event_spec.h"
-#include "agent/live/pmu.h"
-#include "shared/files.h"
+#include "agent/perf/event_spec.h"
+#include "agent/perf/pmu.h"
+#include "shared/base/files.h"
 
 static char sysfs[] = "/tmp/farstack-sysfs-XXXXXX";
 
@@ -45,14 +45,13 @@ static int remove_sysfs(__attribute__((unused)) void **state)
     return nftw(sysfs, remove_entry, 4, FTW_DEPTH | FTW_PHYS);
 }
 
-static const struct profile_event *parse(struct profile *profile, const char *text,
-                                         const struct arch *arch)
+static const struct plan_event *parse(struct plan *plan, const char *text, const struct arch *arch)
 {
     struct event_defaults defaults = {arch, 99, WIRE_METHOD_FP, 8192, .pmu_dir = sysfs};
     struct error err;
-    if (!event_spec_parse(text, &defaults, profile, &err))
+    if (!event_spec_parse(text, &defaults, plan, &err))
         fail_msg("%s", err.text);
-    return profile->events.items;
+    return plan->events.items;
 }
 
 TEST(events_are_spelled_as_for_perf)
@@ -73,8 +72,8 @@ TEST(events_are_spelled_as_for_perf)
         {"cpu_atom/instructions/", "cpu_atom/instructions/", 0, 0xa00000001},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
-        SCOPED(profile) profile = {0};
-        const struct profile_event *event = parse(&profile, cases[i].text, &arch_x86_64);
+        SCOPED(plan) plan = {0};
+        const struct plan_event *event = parse(&plan, cases[i].text, &arch_x86_64);
         assert_string_equal(event->name, cases[i].name);
         assert_int_equal(event->attr.type, cases[i].type);
         assert_int_equal(event->attr.config, cases[i].config);
@@ -85,16 +84,16 @@ TEST(events_are_spelled_as_for_perf)
 
 TEST(a_hybrid_event_runs_only_on_its_own_cpus)
 {
-    SCOPED(profile) profile = {0};
+    SCOPED(plan) plan = {0};
     AUTO_FREE char *cpus =
-        pmu_read_cpus(sysfs, &parse(&profile, "cpu_atom/cycles/", &arch_x86_64)->attr);
+        pmu_read_cpus(sysfs, &parse(&plan, "cpu_atom/cycles/", &arch_x86_64)->attr);
     assert_string_equal(cpus, "8-15");
 }
 
 TEST(stitching_asks_for_the_hardware_index_and_knows_the_depth)
 {
-    SCOPED(profile) profile = {.stitches_lbr = true};
-    const struct profile_event *event = parse(&profile, "cycles/call-graph=lbr/", &arch_x86_64);
+    SCOPED(plan) plan = {.stitches_lbr = true};
+    const struct plan_event *event = parse(&plan, "cycles/call-graph=lbr/", &arch_x86_64);
     assert_true(event->attr.branch_sample_type & PERF_SAMPLE_BRANCH_HW_INDEX);
     assert_int_equal(event->lbr_depth, 32);
 }
@@ -132,8 +131,8 @@ TEST(attributes_agree_with_those_that_perf_opened_on_real_hardware)
             print_message("set FARSTACK_RECORDINGS to the folder with %s\n", cases[i].recording);
             skip();
         }
-        SCOPED(profile) profile = {0};
-        struct perf_event_attr ours = parse(&profile, cases[i].text, cases[i].arch)->attr;
+        SCOPED(plan) plan = {0};
+        struct perf_event_attr ours = parse(&plan, cases[i].text, cases[i].arch)->attr;
         assert_int_equal(ours.type, theirs.type);
         assert_int_equal(ours.config, theirs.config);
         assert_int_equal(ours.sample_freq, theirs.sample_freq);

@@ -11,7 +11,7 @@
 #include "agent/import/describe.h"
 #include "agent/import/recording.h"
 #include "agent/import/sorter.h"
-#include "shared/files.h"
+#include "shared/base/files.h"
 
 enum {
     SAMPLE_COUNT = 5,

@@ -7,8 +7,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "agent/jit/jit_file.h"
-#include "shared/files.h"
+#include "agent/runtimes/jit_file.h"
+#include "shared/base/files.h"
 
 static void index_agrees_with_a_model(void **state)
 {

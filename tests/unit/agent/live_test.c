@@ -4,10 +4,10 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
-#include "agent/live/live_system.h"
-#include "agent/live/procfs.h"
-#include "agent/live/ring.h"
-#include "agent/pipeline/tracker.h"
+#include "agent/perf/ring.h"
+#include "agent/process/live_system.h"
+#include "agent/process/procfs.h"
+#include "agent/process/tracker.h"
 
 TEST(a_running_process_is_read_with_its_name_binaries_and_vdso)
 {

@@ -1,6 +1,6 @@
 #include "tests/unit/agent/testing.h"
 
-#include "agent/pipeline/mappings.h"
+#include "agent/process/mappings.h"
 
 TEST(random_overlaps_agree_with_a_table_of_every_address)
 {

@@ -1,9 +1,9 @@
 #include "tests/unit/agent/testing.h"
 
-#include "agent/live/event_spec.h"
-#include "agent/pipeline/held_sample.h"
+#include "agent/encode/held_sample.h"
+#include "agent/perf/event_spec.h"
 #include "agent/pipeline/offcpu.h"
-#include "shared/clock.h"
+#include "shared/base/clock.h"
 
 #define MS ((uint64_t)NS_PER_MS)
 #define SECOND ((uint64_t)NS_PER_S)
@@ -26,8 +26,8 @@ enum place {
     PLACE_COUNT,
 };
 
-static struct profile profile;
-static struct profile_event event;
+static struct plan plan;
+static struct plan_event event;
 static struct process process;
 static struct thread thread;
 static struct offcpu *offcpu;
@@ -58,15 +58,15 @@ static void read_wait(struct system *system, uint32_t pid, uint32_t tid, size_t 
 static int set_up(__attribute__((unused)) void **state)
 {
     static struct system system = {.read_wait = read_wait};
-    profile = (struct profile){.arch = "x86_64"};
-    event = (struct profile_event){.offcpu = {.state = {0, 4}, .tid = {4, 4}, .woken_tid = {0, 4}}};
+    plan = (struct plan){.arch = "x86_64"};
+    event = (struct plan_event){.offcpu = {.state = {0, 4}, .tid = {4, 4}, .woken_tid = {0, 4}}};
     process = (struct process){TID, 1, 1};
     mappings_add(&process.mappings, &(struct mapping){0x401000, 0x402000});
     thread = (struct thread){&process, TID, 1};
     snapshot = (struct wait_snapshot){THREAD_STATE_SLEEP, .pc = INSPECTED};
     now_ns = 100 * SECOND;
     memset(times_ns, 0, sizeof times_ns);
-    offcpu = offcpu_create(&(struct offcpu_setup){&profile, &event, &system, find_thread, add_up});
+    offcpu = offcpu_create(&(struct offcpu_setup){&plan, &event, &system, find_thread, add_up});
     return 0;
 }
 
@@ -248,7 +248,7 @@ TEST(spellings_that_make_no_sense_for_a_wait_are_refused)
 {
     static const char *const texts[] = {"offcpu,offcpu:u", "offcpu:k", "offcpu/call-graph=lbr/"};
     for (size_t i = 0; i < COUNT_OF(texts); i++) {
-        SCOPED(profile) parsed = {0};
+        SCOPED(plan) parsed = {0};
         struct error err;
         assert_false(
             event_spec_parse(texts[i], &(struct event_defaults){&arch_x86_64, 19}, &parsed, &err));

@@ -1,9 +1,9 @@
 #include "tests/unit/agent/testing.h"
 
 #include "agent/pipeline/pipeline.h"
-#include "shared/arch.h"
-#include "shared/clock.h"
-#include "shared/frame.h"
+#include "shared/base/clock.h"
+#include "shared/wire/arch.h"
+#include "shared/wire/framing.h"
 
 #define SP UINT64_C(0x7ffc00000000)
 #define SECRET UINT64_C(0x6472307773736170)
@@ -14,7 +14,7 @@ enum {
     PID = 10,
 };
 
-static struct profile profile;
+static struct plan plan;
 static struct system no_system;
 static struct binaries *binaries;
 static struct pipeline *pipeline;
@@ -28,8 +28,8 @@ static void open_batch(void *context, struct batch *batch)
     (void)context;
     ZSTD_DCtx *decompressor = ZSTD_createDCtx();
     struct error err;
-    assert_true(frame_decompress(decompressor, cursor_over(batch->body.data, batch->body.size),
-                                 WIRE_MAX_BODY_BYTES, &body_bytes, &err));
+    assert_true(wire_decompress(decompressor, cursor_over(batch->body.data, batch->body.size),
+                                WIRE_MAX_BODY_BYTES, &body_bytes, &err));
     document_deinit(&body);
     body = (struct document){0};
     assert_true(document_parse(&body, body_bytes.data, body_bytes.size, &err));
@@ -42,7 +42,7 @@ static void open_batch(void *context, struct batch *batch)
 /* Each test starts with a process that has just mapped its program. */
 static void start_pipeline(void)
 {
-    pipeline = pipeline_create(&(struct pipeline_setup){&profile, &no_system, binaries, 0,
+    pipeline = pipeline_create(&(struct pipeline_setup){&plan, &no_system, binaries, 0,
                                                         START_S * NS_PER_S, 10, open_batch});
     pipeline_add_metadata(pipeline, &(struct record){PERF_RECORD_COMM, PERF_RECORD_MISC_COMM_EXEC,
                                                      PID, PID, .comm = "app"});
@@ -54,10 +54,10 @@ static void start_pipeline(void)
 
 static int set_up(__attribute__((unused)) void **state)
 {
-    profile = (struct profile){string_copy("host"), string_copy("x86_64")};
+    plan = (struct plan){string_copy("host"), string_copy("x86_64")};
     /* ax, bx, bp, sp and ip. */
-    ARRAY_PUSH(profile.events, (struct profile_event){string_copy("cpu-clock"), WIRE_METHOD_DWARF,
-                                                      .attr.sample_regs_user = 0x1c3});
+    ARRAY_PUSH(plan.events, (struct plan_event){string_copy("cpu-clock"), WIRE_METHOD_DWARF,
+                                                .attr.sample_regs_user = 0x1c3});
     binaries = binaries_create(true);
     start_pipeline();
     return 0;
@@ -67,7 +67,7 @@ static int tear_down(__attribute__((unused)) void **state)
 {
     pipeline_destroy(pipeline);
     binaries_destroy(binaries);
-    profile_deinit(&profile);
+    plan_deinit(&plan);
     document_deinit(&body);
     body = (struct document){0};
     buffer_deinit(&body_bytes);
@@ -122,7 +122,7 @@ TEST(a_sample_is_scrubbed_and_encoded_as_the_wire_format_says)
 
 TEST(a_raw_sample_carries_everything)
 {
-    profile.keeps_raw_stacks = true;
+    plan.keeps_raw_stacks = true;
     add_dwarf_sample(0x401001, 0x401001);
     pipeline_flush(pipeline);
     ASSERT_COLUMN("registers", 0, 1 | 1 << 3 | 1 << 6, 3, SECRET, 3 * 4 + 2, 32 * 4 + 1);
@@ -152,7 +152,7 @@ TEST(a_sample_inside_exec_has_no_user_part_but_a_later_unmapped_pc_is_sent)
 
 TEST(only_call_stack_branches_are_sent_and_a_user_chain_only_with_its_marker)
 {
-    struct perf_event_attr *attr = &profile.events.items[0].attr;
+    struct perf_event_attr *attr = &plan.events.items[0].attr;
     uint64_t chain[] = {PERF_CONTEXT_USER}, branches[] = {0x401008, 0x401000, 0};
     struct record_sample sample = {
         .ip = 0x401001, .branch_hw_index = 6, .branches = cursor_over(branches, sizeof branches)};
@@ -189,12 +189,12 @@ TEST(a_guests_ip_is_not_looked_up_in_the_process_that_runs_it)
                                          1, .sample.ip = 0x401001});
     pipeline_flush(pipeline);
     const msgpack_object *binary = document_item(&body, document_field(&body, "binaries"), 0);
-    assert_int_equal(DOCUMENT_AT(uint, &body, binary, 0), WIRE_BINARY_UNKNOWN_KERNEL);
+    assert_int_equal(DOCUMENT_AT(uint, &body, binary, 0), CODE_UNKNOWN_KERNEL);
 }
 
 TEST(registers_that_read_minus_one_are_not_sent_even_raw)
 {
-    profile.keeps_raw_stacks = true;
+    plan.keeps_raw_stacks = true;
     uint64_t registers[] = {UINT64_MAX, 3, UINT64_MAX, UINT64_MAX, 0x401001};
     add_sample(PID, (struct record_sample){.ip = 0x401001,
                                            .register_abi = PERF_SAMPLE_REGS_ABI_64,
@@ -206,8 +206,8 @@ TEST(registers_that_read_minus_one_are_not_sent_even_raw)
 
 TEST(an_arm32_process_on_arm64_keeps_its_pc_alone)
 {
-    string_replace(&profile.arch, "aarch64");
-    profile.events.items[0].attr.sample_regs_user = arch_arm64.perf_dwarf_regs;
+    string_replace(&plan.arch, "aarch64");
+    plan.events.items[0].attr.sample_regs_user = arch_arm64.perf_dwarf_regs;
     pipeline_destroy(pipeline);
     start_pipeline();
     uint64_t registers[33] = {SECRET, [13] = 0xffd00000, [32] = 0x401001}, stack[] = {SECRET};

@@ -1,6 +1,6 @@
 #include "tests/unit/agent/testing.h"
 
-#include "agent/pipeline/record.h"
+#include "agent/model/record.h"
 
 static const struct perf_event_attr every_field = {
     .sample_type = PERF_SAMPLE_IDENTIFIER | PERF_SAMPLE_IP | PERF_SAMPLE_TID | PERF_SAMPLE_TIME |

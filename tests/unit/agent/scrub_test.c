@@ -1,6 +1,6 @@
 #include "tests/unit/agent/testing.h"
 
-#include "agent/pipeline/scrub.h"
+#include "agent/encode/scrub.h"
 
 #define SP UINT64_C(0x7ffc00000000)
 

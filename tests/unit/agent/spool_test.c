@@ -4,8 +4,8 @@
 #include <unistd.h>
 
 #include "agent/uplink/spool.h"
-#include "shared/files.h"
-#include "shared/frame.h"
+#include "shared/base/files.h"
+#include "shared/wire/framing.h"
 
 #define BLOCK_BYTES (4 * KIB)
 
@@ -56,8 +56,8 @@ static void add(struct spool *spool, uint64_t samples, uint64_t lost)
 {
     struct batch *batch = NEW(struct batch);
     buffer_append(&batch->body, (uint64_t[125]){samples}, 1000);
-    pack_string_field(&batch->profile, "host", "h");
-    batch->profile_keys = 1;
+    pack_string_field(&batch->plan, "host", "h");
+    batch->plan_keys = 1;
     batch->sample_count = samples;
     ARRAY_PUSH(batch->samples_by_event, samples);
     losses_add(&batch->losses, (struct loss){0, LOSS_RING_FULL, 0, lost});
@@ -84,7 +84,7 @@ static struct sent send_next(struct spool *spool, const struct wire_uuid *store)
     SCOPED(document) doc = {0};
     struct error err;
     ZSTD_DCtx *context = ZSTD_createDCtx();
-    assert_true(frame_decompress(context, cursor_over(body.data, body.size), MIB, &packed, &err));
+    assert_true(wire_decompress(context, cursor_over(body.data, body.size), MIB, &packed, &err));
     ZSTD_freeDCtx(context);
     assert_true(document_parse(&doc, packed.data, packed.size, &err));
     const msgpack_object *row;

@@ -7,7 +7,7 @@
 
 #include <cmocka.h>
 
-#include "shared/buffer.h"
+#include "shared/base/buffer.h"
 
 #define TEST(name) static void name(__attribute__((unused)) void **state)
 

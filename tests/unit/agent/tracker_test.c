@@ -1,7 +1,7 @@
 #include "tests/unit/agent/testing.h"
 
-#include "agent/pipeline/tracker.h"
-#include "shared/clock.h"
+#include "agent/process/tracker.h"
+#include "shared/base/clock.h"
 
 #define LATER_NS ((uint64_t)(10 * NS_PER_S))
 

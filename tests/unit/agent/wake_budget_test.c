@@ -1,6 +1,6 @@
 #include "tests/unit/agent/testing.h"
 
-#include "agent/live/wake_budget.h"
+#include "agent/perf/wake_budget.h"
 
 #define RING_BYTES 65536
 #define START_MS 100000

@@ -5,9 +5,9 @@
 
 #include <cmocka.h>
 
-#include "collector/inspect/address_sort.h"
-#include "shared/map.h"
-#include "shared/memory.h"
+#include "collector/inspector/elf/address_sort.h"
+#include "shared/base/map.h"
+#include "shared/base/memory.h"
 
 struct item {
     uint64_t address, arrival, check;

@@ -10,7 +10,7 @@
 
 #include <cmocka.h>
 
-#include "collector/callchain/merge.h"
+#include "collector/unwind/merge.h"
 
 enum {
     BINARY_PROGRAM,
@@ -25,15 +25,15 @@ enum {
 };
 
 struct world {
-    struct cache_binary binaries[BINARY_COUNT];
-    struct code_address addresses[ADDRESS_COUNT];
+    struct binary_snapshot binaries[BINARY_COUNT];
+    struct location addresses[ADDRESS_COUNT];
     struct code_site sites[ADDRESS_COUNT];
     struct unwind_rule rules[ADDRESS_COUNT];
     unsigned inspector_calls;
     struct rule_cache *cache;
-    struct event_mode mode;
+    struct sampled_event mode;
     struct trace trace;
-    struct sample sample;
+    struct decoded_sample sample;
 };
 
 static struct world *world;
@@ -58,7 +58,7 @@ bool inspector_describe_sites(struct inspector *inspector, const struct binary_r
 
 static inline void start_sample(const struct arch *arch, uint32_t pc, uint32_t copy_bytes)
 {
-    struct sample *sample = &world->sample;
+    struct decoded_sample *sample = &world->sample;
     memset(sample, 0, sizeof *sample);
     sample->arch = arch;
     sample->word_bytes = arch->word_bytes;
@@ -76,8 +76,8 @@ static inline int world_setup(void **state)
     (void)state;
     world = NEW(struct world);
     world->binaries[BINARY_PROGRAM].version = 1;
-    world->binaries[BINARY_JIT].record.kind = WIRE_BINARY_ANONYMOUS;
-    world->binaries[BINARY_KERNEL].record.kind = WIRE_BINARY_KERNEL;
+    world->binaries[BINARY_JIT].record.kind = CODE_ANONYMOUS;
+    world->binaries[BINARY_KERNEL].record.kind = CODE_KERNEL;
     world->binaries[BINARY_KERNEL].version = 2;
     for (size_t i = 0; i < ADDRESS_COUNT; i++) {
         world->addresses[i].offset = i * 16;
@@ -112,7 +112,7 @@ static inline struct word stack_at(uint32_t offset)
 
 static inline void put_word(uint32_t offset, struct word word)
 {
-    struct sample *sample = &world->sample;
+    struct decoded_sample *sample = &world->sample;
     uint32_t index = sample->word_count++, slot = offset / sample->word_bytes;
     sample->index_of_slot[slot] = (uint16_t)index;
     sample->slot_of_index[index] = (uint16_t)slot;

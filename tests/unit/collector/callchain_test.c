@@ -22,7 +22,7 @@ static void start(const struct arch *arch, enum wire_method method, unsigned fla
 {
     start_sample(arch, method == WIRE_METHOD_DWARF ? ip : NOT_CODE, 128);
     world->sample.ip = ip;
-    world->mode = (struct event_mode){method, flags};
+    world->mode = (struct sampled_event){.method = method, .flags = flags};
     for (uint32_t i = MAIN; i < END; i++) {
         world->sites[i].function_start = i / 10 * 10 * 16;
         world->addresses[i].binary = i >= SYSCALL ? BINARY_KERNEL : BINARY_PROGRAM;

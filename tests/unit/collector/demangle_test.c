@@ -5,7 +5,7 @@
 
 #include <cmocka.h>
 
-#include "collector/symbolize/demangle.h"
+#include "collector/inspector/symbols/demangle.h"
 
 static void assert_demangles(const char *symbol, const char *expected)
 {

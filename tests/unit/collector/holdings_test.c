@@ -5,8 +5,8 @@
 
 #include <cmocka.h>
 
-#include "collector/debuginfo/holdings.h"
-#include "collector/debuginfo/needs.h"
+#include "collector/binaries/holdings.h"
+#include "collector/binaries/needs.h"
 
 enum {
     STRIPPED = FILE_HAS_CODE,

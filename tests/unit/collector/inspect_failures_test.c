@@ -5,7 +5,7 @@
 #include <sys/inotify.h>
 #include <sys/wait.h>
 
-#include "shared/thread.h"
+#include "shared/base/thread.h"
 #include "tests/unit/collector/inspect_fixture.h"
 
 static bool exists(const char *name)

@@ -11,8 +11,9 @@
 #include <gelf.h>
 #include <unistd.h>
 
-#include "collector/inspect/inspector.h"
-#include "shared/files.h"
+#include "collector/inspector/inspector.h"
+#include "shared/base/files.h"
+#include "shared/wire/wire.h"
 
 enum {
     PATIENT_TIMEOUT_MS = 60000

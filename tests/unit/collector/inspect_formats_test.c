@@ -180,7 +180,7 @@ static void vmlinux_counts_from_stext_and_outranks_a_list(void **state)
           "ld -z noexecstack -e main -Ttext=0xffffffff81000000 head.o a.o -o vmlinux && "
           "strip vmlinux -o stripped");
     uint64_t mark = offset_of("vmlinux", "mark") - offset_of("vmlinux", "_stext");
-    w->binary.kind = WIRE_BINARY_KERNEL;
+    w->binary.kind = CODE_KERNEL;
     use_files(w, "list", "vmlinux");
     assert_inlining(w, mark);
     use_files(w, "vmlinux", "list");
@@ -197,7 +197,7 @@ static void a_module_is_relocated_and_counts_from_its_text(void **state)
                       "__attribute__((section(\".init.text\"))) int setup(void) { return 7; }\n");
     shell("gcc -O2 -g -c a.c b.c && ld -r b.o a.o -o module && "
           "objcopy --only-keep-debug --compress-debug-sections module debug");
-    w->binary.kind = WIRE_BINARY_MODULE;
+    w->binary.kind = CODE_MODULE;
     static const char *const files[] = {"module", "debug"};
     for (size_t i = 0; i < COUNT_OF(files); i++) {
         use_files(w, "", files[i]);
@@ -211,7 +211,7 @@ static void jit_names_keep_their_size_and_spelling(void **state)
 {
     struct workshop *w = *state;
     write_text("list", WIRE_SYMBOLS_MAGIC "7f0000001000+20 J JS:*run a.cold\n");
-    w->binary.kind = WIRE_BINARY_ANONYMOUS;
+    w->binary.kind = CODE_ANONYMOUS;
     use_files(w, "", "list");
     assert_string_equal(names_at(w, 0x7f000000101f, false), "JS:*run a.cold");
     assert_string_equal(names_at(w, 0x7f0000001020, false), "?");

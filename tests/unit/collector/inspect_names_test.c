@@ -153,7 +153,7 @@ static void a_symbol_list_names_kernel_code(void **state)
     struct workshop *w = *state;
     write_text("list", WIRE_SYMBOLS_MAGIC "2a0 t copy.isra.0\n0 T _stext\n0 T startup\nnonsense\n"
                                           "100 T vfs_read\n300 t caf\xe9");
-    w->binary.kind = WIRE_BINARY_KERNEL;
+    w->binary.kind = CODE_KERNEL;
     use_files(w, "", "list");
     assert_string_equal(names_at(w, 0, false), "startup");
     assert_string_equal(names_at(w, 0x2a0, true), "vfs_read");

@@ -5,7 +5,7 @@
 
 #include <cmocka.h>
 
-#include "collector/callchain/lbr_stitch.h"
+#include "collector/unwind/lbr_stitch.h"
 
 enum {
     DEPTH = 16
@@ -18,7 +18,7 @@ struct machine {
     int slot_shift;
     bool hides_index;
     struct history *history;
-    struct sample sample;
+    struct decoded_sample sample;
 };
 
 static int setup(void **state)
@@ -45,17 +45,17 @@ static void call_until(struct machine *machine, size_t depth, uint32_t first_off
 /* Samples in a batch of its own, checks that the stack is true, and returns its depth. */
 static size_t sample_depth(struct machine *machine, uint32_t tid)
 {
-    struct sample *sample = &machine->sample;
-    struct unwound_batch batch = {0};
+    struct decoded_sample *sample = &machine->sample;
+    struct sample_batch batch = {0};
     struct location_list stack = {0};
-    ARRAY_PUSH(batch.binaries, (struct unwound_binary){.id = {1, {7}}, .name = "prog"});
+    ARRAY_PUSH(batch.binaries, (struct binary_ref){.id = {1, {7}}, .name = "prog"});
     sample->branch_count = MIN(machine->depth, DEPTH);
     sample->branch_hw_index =
         machine->hides_index ? -1 : ((int)machine->depth + machine->slot_shift) % DEPTH;
     for (uint32_t i = 0; i < sample->branch_count; i++) {
         uint32_t offset = machine->calls[machine->depth - 1 - i];
         sample->branches[i].check = offset * 3;
-        ARRAY_PUSH(batch.locations, (struct unwound_location){offset});
+        ARRAY_PUSH(batch.locations, (struct location){offset});
         ARRAY_PUSH(stack.locations, i);
     }
     history_begin(machine->history, &batch);

@@ -1,9 +1,9 @@
 #include <unistd.h>
 
-#include "collector/inspect/inspector.h"
-#include "collector/symbolize/namer.h"
-#include "shared/clock.h"
-#include "shared/files.h"
+#include "collector/inspector/inspector.h"
+#include "collector/naming/namer.h"
+#include "shared/base/clock.h"
+#include "shared/base/files.h"
 #include "tests/unit/collector/store_fixture.h"
 
 static void supply_symbols(struct fixture *f, const char *name, const char *list)
@@ -12,7 +12,7 @@ static void supply_symbols(struct fixture *f, const char *name, const char *list
     AUTO_FREE char *path = string_format("%s/%s", f->dir, name);
     assert_true(file_write_durably(path, list, strlen(list), &err));
     struct binary_record record = app_with_file(name, FILE_HAS_SYMBOLS);
-    record.kind = WIRE_BINARY_KERNEL;
+    record.kind = CODE_KERNEL;
     save_binary(f, &record);
 }
 
@@ -28,7 +28,7 @@ static void await_stack(struct fixture *f, const char *expected)
 static void names_at_the_start_and_again_when_woken(void **state)
 {
     struct fixture *f = *state;
-    f->batch.binaries.items[0].kind = WIRE_BINARY_KERNEL;
+    f->batch.binaries.items[0].kind = CODE_KERNEL;
     add_sample(f, ADD_STACK(f, 0, 0x10, 0x30), 0, 1);
     store_batch(f);
     supply_symbols(f, "first", WIRE_SYMBOLS_MAGIC "0 T leaf\n20 T caller\n30 T next\n");

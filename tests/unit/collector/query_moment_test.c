@@ -6,8 +6,8 @@
 #include <cmocka.h>
 #include <time.h>
 
-#include "collector/query/moment.h"
-#include "shared/memory.h"
+#include "collector/table/moment.h"
+#include "shared/base/memory.h"
 
 enum {
     NOW = 1700000000,

@@ -5,7 +5,7 @@
 
 #include <cmocka.h>
 
-#include "collector/query/render.h"
+#include "collector/table/render.h"
 
 static char *render(const struct table *table, enum render_format format, size_t width, int parts)
 {

@@ -1,7 +1,7 @@
 #include "tests/unit/collector/store_fixture.h"
 
+#include "collector/query/open_source.h"
 #include "collector/query/reports/ranking.h"
-#include "collector/query/source.h"
 
 /* Since 0 selects everything, but from the packed samples instead of the totals. */
 static bool load(struct fixture *f, struct profile *profile, struct error *err)
@@ -15,7 +15,7 @@ static bool load(struct fixture *f, struct profile *profile, struct error *err)
 static void a_module_counts_once_in_a_stack(void **state)
 {
     struct fixture *f = *state;
-    ARRAY_PUSH(f->batch.binaries, (struct unwound_binary){WIRE_BINARY_ELF, {1, {1}}, "/lib/c.so"});
+    ARRAY_PUSH(f->batch.binaries, (struct binary_ref){CODE_ELF, {1, {1}}, "/lib/c.so"});
     add_sample(f, ADD_STACK(f, 0, 0x10, 0x20, 0x30), 0, 30);
     add_sample(f, ADD_STACK(f, 1, 0x10), 0, 10);
     store_batch(f);

@@ -2,14 +2,14 @@
 #include "store_fixture.h"
 
 #include "collector/query/export/folded.h"
-#include "collector/query/source.h"
-#include "collector/store/aging.h"
-#include "collector/store/forwarding.h"
-#include "collector/store/frame_table.h"
-#include "collector/store/receipts.h"
-#include "collector/store/sample_rows.h"
-#include "collector/store/stack_pages.h"
-#include "collector/store/sweeper.h"
+#include "collector/query/open_source.h"
+#include "collector/store/sqlite/stack_pages.h"
+#include "collector/store/upkeep/aging.h"
+#include "collector/store/upkeep/sweeper.h"
+#include "collector/store/write/forwarding.h"
+#include "collector/store/write/frame_table.h"
+#include "collector/store/write/receipts.h"
+#include "collector/store/write/sample_rows.h"
 
 #define MINUTE_START (START_TIME - START_TIME % 60)
 #define AGING_TEST(test) cmocka_unit_test_setup_teardown(test, bench_setup, bench_teardown)
@@ -75,7 +75,7 @@ static void store_at(struct bench *b, int64_t time)
 static void clear_samples(struct fixture *f)
 {
     f->batch.samples.count = f->batch.stacks.count = 0;
-    f->batch.frames.count = f->batch.locations.count = 0;
+    f->batch.stack_locations.count = f->batch.locations.count = 0;
 }
 
 static bool roll_up(struct bench *b, int64_t width_s, int64_t cutoff)
@@ -136,7 +136,7 @@ static void rollup_merges_old_buckets_and_late_samples(void **state)
     for (int64_t time = MINUTE_START; time < MINUTE_START + 30; time += RESOLUTION_S) {
         f->batch.processes.items[0].pid++;
         f->batch.losses.count = 0;
-        ARRAY_PUSH(f->batch.losses, (struct unwound_loss){time, 0, "ring_full", 2});
+        ARRAY_PUSH(f->batch.losses, (struct sample_loss){time, 0, "ring_full", 2});
         store_at(b, time);
     }
     f->batch.losses.count = 0;
@@ -291,7 +291,7 @@ static void name_location(struct bench *b, const char *function)
 {
     struct naming naming = {.binary_row = 1};
     ARRAY_PUSH(naming.locations, (struct named_location){.id = 1, .frame_count = 1});
-    ARRAY_PUSH(naming.frames, (struct named_frame){.function = function, .file = function});
+    ARRAY_PUSH(naming.frames, (struct frame){.function = function, .file = function});
     frame_table_rename(&b->db, &naming);
     ARRAY_FREE(naming.locations);
     ARRAY_FREE(naming.frames);
@@ -321,7 +321,7 @@ static void what_was_swept_is_stored_again_when_it_returns(void **state)
 {
     struct bench *b = *state;
     struct fixture *f = b->f;
-    ARRAY_PUSH(f->batch.binaries, (struct unwound_binary){WIRE_BINARY_JIT_FUNCTION, .name = "f"});
+    ARRAY_PUSH(f->batch.binaries, (struct binary_ref){CODE_JIT_FUNCTION, .name = "f"});
     add_sample(f, ADD_STACK(f, 0, 1, 2), 0, 100);
     add_sample(f, ADD_STACK(f, 1, 1), 0, 50);
     store_at(b, START_TIME);

@@ -11,7 +11,7 @@
 
 #include "collector/store/database.h"
 #include "collector/store/store.h"
-#include "shared/buffer.h"
+#include "shared/base/buffer.h"
 
 enum {
     START_TIME = 1700000000, /* A multiple of the resolution. */
@@ -21,7 +21,7 @@ enum {
 struct fixture {
     char dir[64];
     struct store *store;
-    struct unwound_batch batch;
+    struct sample_batch batch;
     uint64_t sequence;
     int unnamed_calls;
     struct buffer answer;
@@ -62,18 +62,18 @@ static inline int fixture_setup(void **state)
     assert_non_null(mkdtemp(f->dir));
     reopen_store(f);
 
-    f->batch = (struct unwound_batch){
+    f->batch = (struct sample_batch){
         .host = {"web1", "x86_64", "6.1", "Xeon", "0.1", 8, 1500},
         .arrival_time = START_TIME + 11,
         .start_time = START_TIME,
         .seconds = RESOLUTION_S,
     };
-    ARRAY_PUSH(f->batch.events, (struct unwound_event){"cpu-clock", 19});
-    ARRAY_PUSH(f->batch.processes, (struct unwound_process){42, "{\"zone\":\"a\"}", "/web",
+    ARRAY_PUSH(f->batch.events, (struct sampled_event){event_type_of("cpu-clock"), 19});
+    ARRAY_PUSH(f->batch.processes, (struct sampled_process){42, "{\"zone\":\"a\"}", "/web",
                                                             "web.service", "", "/bin/app", "app"});
-    ARRAY_PUSH(f->batch.threads, (struct unwound_thread){0, "worker", ""});
+    ARRAY_PUSH(f->batch.threads, (struct sampled_thread){0, "worker", ""});
     ARRAY_PUSH(f->batch.binaries,
-               (struct unwound_binary){WIRE_BINARY_ELF, {2, {0xab, 0xcd}}, "/bin/app (deleted)"});
+               (struct binary_ref){CODE_ELF, {2, {0xab, 0xcd}}, "/bin/app (deleted)"});
     return 0;
 }
 
@@ -93,7 +93,7 @@ static inline int fixture_teardown(void **state)
     ARRAY_FREE(f->batch.threads);
     ARRAY_FREE(f->batch.binaries);
     ARRAY_FREE(f->batch.locations);
-    ARRAY_FREE(f->batch.frames);
+    ARRAY_FREE(f->batch.stack_locations);
     ARRAY_FREE(f->batch.stacks);
     ARRAY_FREE(f->batch.samples);
     ARRAY_FREE(f->batch.losses);
@@ -110,12 +110,12 @@ static inline int fixture_teardown(void **state)
 static inline uint32_t add_stack(struct fixture *f, uint32_t binary, const uint64_t *offsets,
                                  size_t depth)
 {
-    struct unwound_batch *batch = &f->batch;
-    ARRAY_PUSH(batch->stacks, (struct unwound_stack){batch->frames.count, depth, WIRE_METHOD_DWARF,
-                                                     ENDING_COMPLETE});
+    struct sample_batch *batch = &f->batch;
+    ARRAY_PUSH(batch->stacks, (struct stack){batch->stack_locations.count, depth, WIRE_METHOD_DWARF,
+                                             ENDING_COMPLETE});
     for (size_t i = 0; i < depth; i++) {
-        ARRAY_PUSH(batch->frames, batch->locations.count);
-        ARRAY_PUSH(batch->locations, (struct unwound_location){offsets[i], binary, i > 0});
+        ARRAY_PUSH(batch->stack_locations, batch->locations.count);
+        ARRAY_PUSH(batch->locations, (struct location){offsets[i], binary, i > 0});
     }
     return batch->stacks.count - 1;
 }
@@ -123,7 +123,7 @@ static inline uint32_t add_stack(struct fixture *f, uint32_t binary, const uint6
 static inline void add_sample(struct fixture *f, uint32_t stack, uint32_t second, uint64_t weight)
 {
     ARRAY_PUSH(f->batch.samples,
-               (struct unwound_sample){.weight = weight, .second = second, .stack = stack});
+               (struct sample){.weight = weight, .second = second, .stack = stack});
 }
 
 static inline enum store_outcome run_job(struct fixture *f, enum store_job_kind kind,
@@ -152,7 +152,7 @@ static inline void save_naming(struct fixture *f, const struct naming *naming)
 /* The fixture's binary, with a file. */
 static inline struct binary_record app_with_file(const char *sha256, unsigned features)
 {
-    struct binary_record record = {WIRE_BINARY_ELF, {2, {0xab, 0xcd}}};
+    struct binary_record record = {CODE_ELF, {2, {0xab, 0xcd}}};
     record.files[FILE_ROLE_CODE] = (struct binary_file){.features = features, .origin = "web1"};
     snprintf(record.files[FILE_ROLE_CODE].sha256, sizeof(record.files[0].sha256), "%s", sha256);
     return record;

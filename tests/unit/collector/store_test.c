@@ -5,14 +5,14 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "collector/store/block.h"
-#include "collector/store/id_cache.h"
+#include "collector/store/sqlite/block.h"
+#include "collector/store/write/id_cache.h"
 #include "tests/unit/collector/store_fixture.h"
 
-static struct database_pending pending_work(struct fixture *f)
+static struct pending_work pending_work(struct fixture *f)
 {
     struct error err;
-    struct database_pending pending;
+    struct pending_work pending;
     sqlite3 *db = database_open_reader(f->dir, &err);
     assert_non_null(db);
     assert_true(database_pending(db, &pending, &err));
@@ -191,7 +191,7 @@ static void a_bad_job_fails_alone(void **state)
     add_sample(f, ADD_STACK(f, 0, 0x10), 0, 1);
     execute(f, "CREATE TRIGGER refuse BEFORE INSERT ON _hosts WHEN new.name = 'bad'"
                " BEGIN SELECT raise(ABORT, 'a bad host'); END");
-    struct unwound_batch bad = f->batch;
+    struct sample_batch bad = f->batch;
     bad.host.name = "bad";
 
     SCOPED_BUFFER log = {0};
@@ -246,7 +246,7 @@ static bool name_next(struct fixture *f, struct naming *naming, const char *name
 {
     struct error err;
     assert_true(store_next_unnamed(f->store, 1, naming, &err));
-    ARRAY_PUSH(naming->frames, (struct named_frame){name});
+    ARRAY_PUSH(naming->frames, (struct frame){name});
     ARRAY_EACH (location, naming->locations)
         location->frame_count = 1;
     return naming->locations.count > 0;
@@ -286,7 +286,7 @@ static void a_better_file_renames_and_outdates_work_in_progress(void **state)
 static void binaries_take_turns_at_naming(void **state)
 {
     struct fixture *f = *state;
-    ARRAY_PUSH(f->batch.binaries, (struct unwound_binary){WIRE_BINARY_ELF, {1, {9}}, "/lib/z.so"});
+    ARRAY_PUSH(f->batch.binaries, (struct binary_ref){CODE_ELF, {1, {9}}, "/lib/z.so"});
     for (uint32_t i = 0; i < 2; i++) {
         struct binary_record record = app_with_file("aa", FILE_HAS_SYMBOLS);
         record.id = f->batch.binaries.items[i].id;
@@ -341,8 +341,8 @@ static void rows_totals_and_blocks_agree_with_random_input(void **state)
     struct fixture *f = *state;
     unsigned seed = 1;
     f->batch.seconds = 35;
-    ARRAY_PUSH(f->batch.events, (struct unwound_event){"page-faults", 0});
-    ARRAY_PUSH(f->batch.threads, (struct unwound_thread){0, "other", ""});
+    ARRAY_PUSH(f->batch.events, (struct sampled_event){event_type_of("page-faults"), 0});
+    ARRAY_PUSH(f->batch.threads, (struct sampled_thread){0, "other", ""});
     for (uint64_t i = 0; i < RANDOM_STACKS; i++)
         ADD_STACK(f, 0, i, i / 10);
 
@@ -350,7 +350,7 @@ static void rows_totals_and_blocks_agree_with_random_input(void **state)
     for (int round = 0; round < 5; round++) {
         f->batch.samples.count = 0;
         for (int i = 0; i < 4000; i++) {
-            struct unwound_sample sample = {.weight = 1000};
+            struct sample sample = {.weight = 1000};
             sample.second = rand_r(&seed) % f->batch.seconds;
             sample.thread = rand_r(&seed) % 2;
             sample.event = rand_r(&seed) % 2;

@@ -27,8 +27,8 @@ static void coverage_shows_idle_buckets_and_losses(void **state)
     f->batch.start_time = START_TIME + 8;
     f->batch.seconds = 15;
     add_sample(f, ADD_STACK(f, 0, 0x10), 14, 1);
-    ARRAY_PUSH(f->batch.losses, (struct unwound_loss){START_TIME + 21, 0, "ring", 3});
-    ARRAY_PUSH(f->batch.losses, (struct unwound_loss){START_TIME - 95, 0, "spool", 5});
+    ARRAY_PUSH(f->batch.losses, (struct sample_loss){START_TIME + 21, 0, "ring", 3});
+    ARRAY_PUSH(f->batch.losses, (struct sample_loss){START_TIME - 95, 0, "spool", 5});
     store_batch(f);
     assert_rows(f, "SELECT * FROM coverage ORDER BY time",
                 "1699999900|10|web1|cpu-clock|19|5|0.0\n"
@@ -82,20 +82,20 @@ static void a_recording_does_not_redescribe_a_live_host(void **state)
 
 static void each_kind_of_binary_has_its_module(void **state)
 {
-    static const struct unwound_binary binaries[] = {
-        {WIRE_BINARY_ELF, {1, {1}}, "[vdso]"},
-        {WIRE_BINARY_KERNEL, {1, {2}}, "vmlinux"},
-        {WIRE_BINARY_MODULE, {1, {3}}, "ext4"},
-        {WIRE_BINARY_ANONYMOUS, {1, {4}}, ""},
-        {WIRE_BINARY_JIT_FUNCTION, {0}, "JS:a;\nb"},
-        {WIRE_BINARY_KERNEL_FUNCTION, {0}, "bpf_prog"},
-        {WIRE_BINARY_UNKNOWN, {0}, ""},
-        {WIRE_BINARY_UNKNOWN_KERNEL, {0}, ""},
+    static const struct binary_ref binaries[] = {
+        {CODE_ELF, {1, {1}}, "[vdso]"},
+        {CODE_KERNEL, {1, {2}}, "vmlinux"},
+        {CODE_MODULE, {1, {3}}, "ext4"},
+        {CODE_ANONYMOUS, {1, {4}}, ""},
+        {CODE_JIT_FUNCTION, {0}, "JS:a;\nb"},
+        {CODE_KERNEL_FUNCTION, {0}, "bpf_prog"},
+        {CODE_UNKNOWN, {0}, ""},
+        {CODE_UNKNOWN_KERNEL, {0}, ""},
     };
     struct fixture *f = *state;
     for (size_t i = 0; i < COUNT_OF(binaries); i++) {
         ARRAY_PUSH(f->batch.binaries, binaries[i]);
-        bool is_high = binaries[i].kind == WIRE_BINARY_UNKNOWN_KERNEL;
+        bool is_high = binaries[i].kind == CODE_UNKNOWN_KERNEL;
         add_sample(f, ADD_STACK(f, i + 1, is_high ? UINT64_MAX : 16), 0, 1);
     }
     add_sample(f, ADD_STACK(f, 5, 99), 0, 1); /* Elsewhere in the JIT function. */
@@ -124,13 +124,13 @@ static void name_locations(struct fixture *f)
     ARRAY_EACH (location, naming.locations) {
         location->first_frame = naming.frames.count;
         if (location->offset == 0x11)
-            ARRAY_PUSH(naming.frames, (struct named_frame){"step", NULL, "step.h", 3});
+            ARRAY_PUSH(naming.frames, (struct frame){"step", NULL, "step.h", 3});
         if (location->offset < 0x20)
-            ARRAY_PUSH(naming.frames, (struct named_frame){"walk", "_Z4walkv", "a.c", 7});
+            ARRAY_PUSH(naming.frames, (struct frame){"walk", "_Z4walkv", "a.c", 7});
         else if (location->offset == 0x20)
-            ARRAY_PUSH(naming.frames, (struct named_frame){"main", "main"});
+            ARRAY_PUSH(naming.frames, (struct frame){"main", "main"});
         else
-            ARRAY_PUSH(naming.frames, (struct named_frame){.start = 0x30});
+            ARRAY_PUSH(naming.frames, (struct frame){.start = 0x30});
         location->frame_count = naming.frames.count - location->first_frame;
     }
     save_naming(f, &naming);
@@ -179,7 +179,7 @@ static void sums_saturate(void **state)
     add_sample(f, stack, 0, INT64_MAX - 1);
     add_sample(f, stack, 0, UINT64_MAX);
     add_sample(f, ADD_STACK(f, 0, 0x14), 0, INT64_MAX - 1);
-    ARRAY_PUSH(f->batch.losses, (struct unwound_loss){START_TIME, 0, "ring", UINT64_MAX});
+    ARRAY_PUSH(f->batch.losses, (struct sample_loss){START_TIME, 0, "ring", UINT64_MAX});
     store_batch(f);
     store_batch(f);
     name_locations(f);

@@ -2,8 +2,8 @@
 #include <sys/mman.h>
 #include <xxhash.h>
 
-#include "shared/binary_id.h"
-#include "shared/files.h"
+#include "shared/base/files.h"
+#include "shared/wire/binary_id.h"
 #include "tests/unit/shared/check.h"
 
 /* A note of another owner, whose fields need padding, and then the build-id. */

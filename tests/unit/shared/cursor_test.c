@@ -1,5 +1,5 @@
-#include "shared/buffer.h"
-#include "shared/cursor.h"
+#include "shared/base/buffer.h"
+#include "shared/base/cursor.h"
 #include "tests/unit/shared/check.h"
 
 TEST(integers_are_little_endian)

@@ -1,4 +1,4 @@
-#include "shared/frame.h"
+#include "shared/wire/framing.h"
 #include "tests/unit/shared/check.h"
 
 static struct error err;
@@ -10,14 +10,15 @@ TEST(a_frame_is_ready_only_with_its_last_byte)
     pack_map(&payload, 2);
     batch_id_pack(&payload, &sent);
     struct evbuffer *wire = evbuffer_new(), *input = evbuffer_new();
-    SCOPED(frame) frame = {0};
+    SCOPED(wire_frame) frame = {0};
     for (unsigned type = WIRE_BATCH; type <= WIRE_ACK; type++) {
-        frame_write(wire, type, &payload);
+        wire_frame_write(wire, type, &payload);
         while (evbuffer_get_length(wire) > 0) {
-            assert_int_equal(frame_read(input, payload.size, &frame, &err), FRAME_INCOMPLETE);
+            assert_int_equal(wire_frame_read(input, payload.size, &frame, &err),
+                             WIRE_FRAME_INCOMPLETE);
             evbuffer_remove_buffer(wire, input, 1);
         }
-        assert_int_equal(frame_read(input, payload.size, &frame, &err), FRAME_READY);
+        assert_int_equal(wire_frame_read(input, payload.size, &frame, &err), WIRE_FRAME_READY);
         assert_int_equal(frame.type, type);
         assert_true(batch_id_read(&frame.message, &got));
         assert_memory_equal(&got, &sent, sizeof got);
@@ -34,10 +35,10 @@ TEST(a_bad_header_is_refused_before_its_payload_comes)
         {"FS\1\1\0\0\1\1", "257 bytes"},           {"FS\1\1\0\0\0\0", "malformed"},
     };
     for (size_t i = 0; i < COUNT_OF(headers); i++) {
-        SCOPED(frame) frame = {0};
+        SCOPED(wire_frame) frame = {0};
         struct evbuffer *input = evbuffer_new();
         evbuffer_add(input, headers[i][0], WIRE_HEADER_BYTES);
-        assert_int_equal(frame_read(input, 256, &frame, &err), FRAME_BAD);
+        assert_int_equal(wire_frame_read(input, 256, &frame, &err), WIRE_FRAME_BAD);
         assert_contains(err.text, headers[i][1]);
         evbuffer_free(input);
     }
@@ -46,7 +47,7 @@ TEST(a_bad_header_is_refused_before_its_payload_comes)
 static bool decompresses(const struct buffer *packed, size_t size, size_t limit, struct buffer *out)
 {
     ZSTD_DCtx *context = ZSTD_createDCtx();
-    bool done = frame_decompress(context, cursor_over(packed->data, size), limit, out, &err);
+    bool done = wire_decompress(context, cursor_over(packed->data, size), limit, out, &err);
     ZSTD_freeDCtx(context);
     return done;
 }
@@ -59,7 +60,7 @@ TEST(compressed_data_comes_back_only_whole_undamaged_and_within_the_limit)
     for (int i = 0; i < 100; i++)
         buffer_printf(&text, "line %d\n", i);
     ZSTD_CCtx *context = ZSTD_createCCtx();
-    frame_compress(context, text.data, text.size, 3, &packed);
+    wire_compress(context, text.data, text.size, 3, &packed);
     ZSTD_freeCCtx(context);
 
     for (size_t size = 0; size < packed.size; size++)

@@ -1,5 +1,5 @@
-#include "shared/map.h"
-#include "shared/memory.h"
+#include "shared/base/map.h"
+#include "shared/base/memory.h"
 #include "tests/unit/shared/check.h"
 
 enum {

@@ -1,8 +1,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "shared/files.h"
-#include "shared/net.h"
+#include "shared/base/files.h"
+#include "shared/net/net.h"
 #include "tests/unit/shared/check.h"
 
 static struct error err;

@@ -1,7 +1,7 @@
 #include <sys/mman.h>
 
-#include "shared/files.h"
-#include "shared/options.h"
+#include "shared/base/files.h"
+#include "shared/options/options.h"
 #include "tests/unit/shared/check.h"
 
 static const struct option_spec specs[] = {

@@ -1,5 +1,5 @@
-#include "shared/pack.h"
-#include "shared/wire.h"
+#include "shared/wire/pack.h"
+#include "shared/wire/wire.h"
 #include "tests/unit/shared/check.h"
 
 static struct error err;

@@ -1,7 +1,7 @@
 #include <locale.h>
 #include <wchar.h>
 
-#include "shared/text.h"
+#include "shared/base/text.h"
 #include "tests/unit/shared/check.h"
 
 static void assert_stored_as(const char *bytes, size_t size, const char *expected)

@@ -1,8 +1,8 @@
-#include "shared/tokens.h"
+#include "shared/net/tokens.h"
 
 #include <sys/mman.h>
 
-#include "shared/files.h"
+#include "shared/base/files.h"
 #include "tests/unit/shared/check.h"
 
 /* The path is valid until the next call. */

@@ -1,5 +1,5 @@
-#include "shared/memory.h"
-#include "shared/units.h"
+#include "shared/base/memory.h"
+#include "shared/options/units.h"
 #include "tests/unit/shared/check.h"
 
 struct example {

@@ -1,0 +1,213 @@
+#include "agent/main/check.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <libgen.h>
+#include <linux/capability.h>
+#include <signal.h>
+#include <stdarg.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "agent/perf/event_spec.h"
+#include "agent/perf/offcpu_sources.h"
+#include "agent/perf/streams.h"
+#include "agent/process/kernel.h"
+#include "agent/uplink/uplink.h"
+#include "shared/base/log.h"
+#include "shared/base/text.h"
+
+#define HOST_PID_NAMESPACE_INODE 0xeffffffcU /* The kernel's PROC_PID_INIT_INO. */
+
+enum verdict {
+    VERDICT_OK,
+    VERDICT_WARNING, /* The agent would run, and see less than it could. */
+    VERDICT_FAILED,
+};
+
+struct check {
+    struct config *config;
+    struct binaries *binaries;
+    unsigned failures;
+};
+
+PRINTF_LIKE(4)
+static void report(struct check *check, enum verdict verdict, const char *topic, const char *format,
+                   ...)
+{
+    static const char *const words[] = {"ok", "warning", "FAILED"};
+    char text[1024];
+    va_list args;
+    va_start(args, format);
+    vsnprintf(text, sizeof text, format, args);
+    va_end(args);
+    SCOPED_BUFFER printable = {0};
+    text_append_printable(&printable, text); /* It may quote a collector. */
+    printf("%-8s %s: %s\n", words[verdict], topic, buffer_string(&printable));
+    fflush(stdout);
+    check->failures += verdict == VERDICT_FAILED;
+}
+
+static bool has_capability(unsigned capability)
+{
+    struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
+    struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = {0};
+    return syscall(SYS_capget, &header, sets) == 0 &&
+           (sets[CAP_TO_INDEX(capability)].effective & CAP_TO_MASK(capability));
+}
+
+/* Without them, goes on with user code as a run would. */
+static void check_kernel_frames(struct check *check, const struct perf_features *features)
+{
+    SCOPED(kernel_map) kernel = {0};
+    if (features->kernel_samples && kernel_map_init(&kernel, check->binaries)) {
+        report(check, VERDICT_OK, "kernel frames", "they can be sampled and named");
+        return;
+    }
+    bool is_needed = false;
+    ARRAY_EACH (event, check->config->plan.events) {
+        is_needed |= event_needs_kernel(event);
+        event->attr.exclude_kernel = event->attr.exclude_hv = true;
+    }
+    AUTO_FREE char *reason = perf_explain_user_only(features);
+    report(check, is_needed ? VERDICT_FAILED : VERDICT_WARNING, "kernel frames", "%s", reason);
+}
+
+/* The events are opened on the real target, but never enabled. We stand in for a command. */
+static void check_events(struct check *check, const struct perf_features *features)
+{
+    struct config *config = check->config;
+    if (config->command)
+        ARRAY_PUSH(config->target.pids.list, (uint32_t)getpid());
+    streams_raise_limits();
+    SCOPED(streams) streams = {0};
+    struct error err;
+    if (!streams_open(&streams, &config->plan, &config->target, features, &err)) {
+        report(check, VERDICT_FAILED, "events", "%s", err.text);
+        return;
+    }
+    for (size_t i = 0; i < config->plan.events.count; i++) {
+        const struct stream *stream = &streams.all.items[i];
+        if (stream->event->is_offcpu && offcpu_shortcoming(stream->event))
+            report(check, VERDICT_WARNING, "events", "%s: %s", stream->event->name,
+                   offcpu_shortcoming(stream->event));
+        else if (stream->attr.sample_stack_user < stream->event->attr.sample_stack_user)
+            report(check, VERDICT_WARNING, "events",
+                   "%s gets only %u bytes of each stack; grant CAP_IPC_LOCK, or use fewer events",
+                   stream->event->name, stream->attr.sample_stack_user);
+        else
+            report(check, VERDICT_OK, "events", "%s can be sampled on %zu CPUs",
+                   stream->event->name, stream->rings.count);
+    }
+}
+
+static void check_other_processes(struct check *check)
+{
+    if (!has_capability(CAP_SYS_PTRACE) ||
+        !(has_capability(CAP_DAC_READ_SEARCH) || has_capability(CAP_DAC_OVERRIDE)))
+        report(check, VERDICT_FAILED, "processes",
+               "other users' binaries cannot be read, so their stacks would have no names; grant "
+               "CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH");
+    else if (!has_capability(CAP_CHECKPOINT_RESTORE) && !has_capability(CAP_SYS_ADMIN))
+        report(check, VERDICT_WARNING, "processes",
+               "libraries that an upgrade has replaced cannot be read; grant "
+               "CAP_CHECKPOINT_RESTORE");
+    else
+        report(check, VERDICT_OK, "processes", "every user's binaries can be read");
+
+    struct stat namespace;
+    if (stat("/proc/self/ns/pid", &namespace) == 0 && namespace.st_ino != HOST_PID_NAMESPACE_INODE)
+        report(check, VERDICT_WARNING, "processes",
+               "only those in this PID namespace are seen; give a container --pid=host, or a pod "
+               "hostPID");
+}
+
+static void check_sampling(struct check *check)
+{
+    struct perf_features features;
+    struct error err;
+    if (perf_probe(&features, &err)) {
+        report(check, VERDICT_OK, "kernel", "perf events are available");
+        check_kernel_frames(check, &features);
+        check_events(check, &features);
+    } else {
+        report(check, VERDICT_FAILED, "kernel", "%s", err.text);
+    }
+    enum target_kind kind = check->config->target.kind;
+    if (kind == TARGET_HOST || kind == TARGET_CGROUP)
+        check_other_processes(check);
+}
+
+/* Only looks: a running agent may hold the directory, and one that root made here would be of no
+ * use to a service's user. */
+static void check_spool(struct check *check, const char *path)
+{
+    AUTO_FREE char *copy = string_copy(path);
+    char *existing = copy;
+    while (access(existing, F_OK) != 0 && errno == ENOENT && strlen(existing) > 1)
+        existing = dirname(existing);
+    AUTO_FREE char *as_directory = string_format("%s/", existing);
+    if (faccessat(AT_FDCWD, as_directory, W_OK | X_OK, AT_EACCESS) == 0)
+        report(check, VERDICT_OK, "spool", "%s can be written", path);
+    else
+        report(check, VERDICT_FAILED, "spool",
+               "%s: %s; give --spool a directory that this user can write to", existing,
+               strerror(errno));
+}
+
+static void end_loop(void *base)
+{
+    event_base_loopbreak(base);
+}
+
+/* A run would stop at the first collector that answers, and hide a broken standby. */
+static void check_collector(struct check *check, char *const *address)
+{
+    struct event_base *base = event_base_new();
+    if (!base) {
+        report(check, VERDICT_FAILED, "collector", "cannot start an event loop; raise 'ulimit -n'");
+        return;
+    }
+    struct spool *spool = spool_create(check->config->spool_bytes);
+    struct uplink *uplink = uplink_create(&(struct uplink_setup){
+        .base = base,
+        .collectors = address,
+        .collector_count = 1,
+        .credentials = check->config->credentials,
+        .host = check->config->plan.host ?: "",
+        .spool = spool,
+        .binaries = check->binaries,
+        .on_progress = end_loop,
+        .on_attempt = end_loop,
+        .context = base,
+    });
+    event_base_dispatch(base);
+    const char *problem = uplink_status(uplink).problem;
+    if (*problem)
+        report(check, VERDICT_FAILED, "collector",
+               "%s; check --collector, and that farstack-collector runs and admits this agent",
+               problem);
+    else
+        report(check, VERDICT_OK, "collector", "%s accepts this agent", *address);
+    uplink_destroy(uplink);
+    spool_destroy(spool);
+    event_base_free(base);
+}
+
+int check_agent(struct config *config)
+{
+    struct check check = {config, binaries_create(false)};
+    signal(SIGPIPE, SIG_IGN);
+    log_set_level(LOG_LEVEL_ERROR); /* A run's warnings would repeat the findings. */
+    if (!config->import.path)
+        check_sampling(&check);
+    if (config->spool_path)
+        check_spool(&check, config->spool_path);
+    ARRAY_EACH (address, config->collectors)
+        check_collector(&check, address);
+    binaries_destroy(check.binaries);
+    if (check.failures > 0)
+        log_error("%u of the checks failed", check.failures);
+    return check.failures > 0;
+}

@@ -1,0 +1,464 @@
+/* Two threads share the work. The sampler owns the pipeline and fills the spool; this one runs the
+ * event loop, with signals, the command and the uplink, and takes the pipeline over at the end.
+ * For a recording the importer stands in for the sampler, and keeps its pipeline to itself. */
+#include "agent/main/run.h"
+
+#include <event2/thread.h>
+#include <inttypes.h>
+#include <signal.h>
+
+#include "agent/perf/command.h"
+#include "agent/perf/event_spec.h"
+#include "agent/perf/sampler.h"
+#include "agent/process/live_system.h"
+#include "agent/uplink/uplink.h"
+#include "shared/base/clock.h"
+#include "shared/base/files.h"
+#include "shared/base/log.h"
+
+enum {
+    TICK_MS = 100,
+    TARGET_POLL_MS = 500, /* Where the kernel cannot tell us of its end. */
+    PATIENCE_MS = 30000,  /* For a collector that does not answer, once sampling has ended. */
+    PATIENCE_AFTER_SIGNAL_MS = 5000,
+    /* When all that is left is on disk and none of it is under way. */
+    PATIENCE_WITH_DISK_MS = 3000,
+    PATIENCE_WITH_DISK_AND_NO_COLLECTOR_MS = 500,
+    COMMAND_GRACE_MS = 3000, /* Between SIGTERM and SIGKILL. */
+};
+
+struct run {
+    struct config *config;
+    struct command command;
+    struct binaries *binaries;
+    struct live_system *system;
+    struct streams streams;
+    struct pipeline *pipeline;
+    struct sampler *sampler;   /* NULL once sampling has ended. */
+    struct importer *importer; /* NULL once the import has ended. */
+    struct pipeline_totals imported;
+    struct error import_failure;
+    struct spool *spool;
+    struct uplink *uplink;
+    struct event_base *base;
+    ARRAY(struct event *) events;
+    struct event *tick, *import_done, *target_watch;
+    int target_fd; /* What target_watch waits for, or -1. */
+
+    int64_t stopped_ms, progress_ms, patience_ms;
+    unsigned signal_count;
+};
+
+static void end_import(struct run *run)
+{
+    if (!run->importer)
+        return;
+    importer_interrupt(run->importer);
+    spool_stop_waiting(run->spool);
+    importer_finish(run->importer, &run->imported, &run->import_failure);
+    importer_destroy(TAKE(run->importer));
+}
+
+static void run_deinit(struct run *run)
+{
+    importer_destroy(run->importer);
+    sampler_stop(run->sampler);
+    command_deinit(&run->command);
+    uplink_destroy(run->uplink);
+    ARRAY_EACH (event, run->events)
+        event_free(*event);
+    ARRAY_FREE(run->events);
+    file_close(&run->target_fd);
+    if (run->base)
+        event_base_free(run->base);
+    pipeline_destroy(run->pipeline);
+    spool_destroy(run->spool);
+    streams_deinit(&run->streams);
+    live_system_destroy(run->system);
+    binaries_destroy(run->binaries);
+}
+
+static void deliver(void *context, struct batch *batch)
+{
+    struct run *run = context;
+    spool_add(run->spool, batch);
+    uplink_wake(run->uplink);
+}
+
+static void deliver_imported(void *context, struct batch *batch)
+{
+    struct run *run = context;
+    spool_add_when_room(run->spool, batch);
+    uplink_wake(run->uplink);
+}
+
+static void start_ticking(struct run *run)
+{
+    struct timeval interval = clock_timeval(TICK_MS);
+    evtimer_add(run->tick, &interval);
+}
+
+static void stop_sampling(struct run *run)
+{
+    if (!run->sampler)
+        return;
+    sampler_stop(TAKE(run->sampler));
+    command_signal(&run->command, SIGTERM);
+    pipeline_flush(run->pipeline);
+    spool_settle(run->spool);
+    run->stopped_ms = run->progress_ms = clock_monotonic_ms();
+    uplink_hurry(run->uplink);
+    start_ticking(run);
+}
+
+static bool is_all_delivered(struct run *run)
+{
+    return spool_status(run->spool).batches == 0 && uplink_status(run->uplink).pending_uploads == 0;
+}
+
+static bool can_leave_the_rest_on_disk(struct run *run, int64_t now_ms)
+{
+    struct spool_status spool = spool_status(run->spool);
+    struct uplink_status uplink = uplink_status(run->uplink);
+    int64_t patience_ms =
+        uplink.has_tried_all ? PATIENCE_WITH_DISK_AND_NO_COLLECTOR_MS : PATIENCE_WITH_DISK_MS;
+    return spool.unsaved_batches == 0 && spool.in_flight == 0 && uplink.pending_uploads == 0 &&
+           now_ms - run->progress_ms >= patience_ms;
+}
+
+/* Ends the loop once nothing is left to wait for, or waiting has lasted too long. */
+static void check_finished(struct run *run)
+{
+    if (run->sampler)
+        return;
+    int64_t now_ms = clock_monotonic_ms();
+    if (now_ms - run->stopped_ms >= COMMAND_GRACE_MS)
+        command_signal(&run->command, SIGKILL);
+    if (run->importer && is_all_delivered(run)) /* It is the recording that we wait for. */
+        run->progress_ms = now_ms;
+    bool is_safe = is_all_delivered(run) || can_leave_the_rest_on_disk(run, now_ms);
+    if ((is_safe && !run->command.pid && !run->importer) ||
+        now_ms - run->progress_ms >= run->patience_ms)
+        event_base_loopbreak(run->base);
+}
+
+static void on_progress(void *context)
+{
+    struct run *run = context;
+    run->progress_ms = clock_monotonic_ms();
+    check_finished(run);
+}
+
+/* Stops sampling if the target has ended, and else arranges to be called when it may have. */
+static void watch_target(evutil_socket_t fd, short what, void *context)
+{
+    (void)fd, (void)what;
+    struct run *run = context;
+    struct target *target = &run->config->target;
+    file_close(&run->target_fd);
+    if (!run->sampler)
+        return;
+    if (target_has_ended(target)) {
+        if (target->kind == TARGET_CGROUP)
+            log_info("%s was removed; to follow a service across restarts, sample its parent",
+                     target->cgroup_dir);
+        stop_sampling(run);
+        check_finished(run);
+        return;
+    }
+    run->target_fd = target_open_end(target);
+    struct timeval interval = clock_timeval(TARGET_POLL_MS);
+    bool must_poll = run->target_fd < 0;
+    event_assign(run->target_watch, run->base, run->target_fd, must_poll ? 0 : EV_READ,
+                 watch_target, run);
+    event_add(run->target_watch, must_poll ? &interval : NULL);
+}
+
+static void on_tick(evutil_socket_t fd, short what, void *context)
+{
+    (void)fd, (void)what;
+    struct run *run = context;
+    if (!run->sampler && !run->importer && clock_monotonic_ms() - run->stopped_ms >= 1000)
+        log_progress("waiting for the collector to take %zu batches and %zu binaries",
+                     spool_status(run->spool).batches, uplink_status(run->uplink).pending_uploads);
+    check_finished(run);
+}
+
+static void on_duration(evutil_socket_t fd, short what, void *context)
+{
+    (void)fd, (void)what;
+    stop_sampling(context);
+}
+
+static void on_stop_signal(evutil_socket_t signal_number, short what, void *context)
+{
+    (void)signal_number, (void)what;
+    struct run *run = context;
+    /* A terminal and a wrapper often both send one, so only a later signal cuts delivery short. */
+    if (run->signal_count++ > 0 && clock_monotonic_ms() - run->stopped_ms >= 1000)
+        event_base_loopbreak(run->base);
+    run->patience_ms = PATIENCE_AFTER_SIGNAL_MS;
+    if (run->importer) {
+        importer_interrupt(run->importer);
+        run->stopped_ms = clock_monotonic_ms();
+    }
+    stop_sampling(run);
+}
+
+static void on_child(evutil_socket_t signal_number, short what, void *context)
+{
+    (void)signal_number, (void)what;
+    struct run *run = context;
+    if (!run->command.pid || !command_reap(&run->command))
+        return;
+    stop_sampling(run);
+    check_finished(run);
+}
+
+static void on_import_done(evutil_socket_t fd, short what, void *context)
+{
+    (void)fd, (void)what;
+    struct run *run = context;
+    end_import(run);
+    run->stopped_ms = clock_monotonic_ms();
+    check_finished(run);
+}
+
+static void announce_import_done(void *context)
+{
+    const struct run *run = context;
+    event_active(run->import_done, 0, 0);
+}
+
+static struct event *add_event(struct run *run, int signal_number, short kind,
+                               event_callback_fn callback)
+{
+    struct event *event = event_new(run->base, signal_number, kind, callback, run);
+    ARRAY_PUSH(run->events, event);
+    if (kind & EV_SIGNAL)
+        evsignal_add(event, NULL);
+    return event;
+}
+
+static bool start_loop(struct run *run, struct error *err)
+{
+    evthread_use_pthreads();
+    run->base = event_base_new();
+    if (!run->base)
+        return error_errno(err, "starting the event loop");
+    signal(SIGPIPE, SIG_IGN);
+    add_event(run, SIGINT, EV_SIGNAL | EV_PERSIST, on_stop_signal);
+    add_event(run, SIGTERM, EV_SIGNAL | EV_PERSIST, on_stop_signal);
+    /* A command ends with its terminal, unless under nohup; a daemon carries on. */
+    if (signal(SIGHUP, SIG_IGN) != SIG_IGN && (run->config->command || run->importer))
+        add_event(run, SIGHUP, EV_SIGNAL | EV_PERSIST, on_stop_signal);
+    add_event(run, SIGCHLD, EV_SIGNAL | EV_PERSIST, on_child);
+    run->tick = add_event(run, -1, EV_PERSIST, on_tick);
+
+    /* Whoever started us may have left them blocked. */
+    sigset_t none;
+    sigemptyset(&none);
+    pthread_sigmask(SIG_SETMASK, &none, NULL);
+    return true;
+}
+
+/* Falls back to user code where the kernel's cannot be sampled or named. */
+static bool settle_kernel_sampling(struct run *run, const struct perf_features *features,
+                                   struct error *err)
+{
+    struct plan *plan = &run->config->plan;
+    bool wants_kernel = false;
+    ARRAY_EACH (event, plan->events)
+        wants_kernel |= !event->attr.exclude_kernel;
+    if (!wants_kernel || (features->kernel_samples && live_system_map_kernel(run->system)))
+        return true;
+
+    AUTO_FREE char *reason = perf_explain_user_only(features);
+    ARRAY_EACH (event, plan->events) {
+        if (event_needs_kernel(event))
+            return error_set(err, ERROR_SYSTEM, "cannot sample %s: %s", event->name, reason);
+        event->attr.exclude_kernel = event->attr.exclude_hv = true;
+    }
+    log_info("sampling user frames only: %s", reason);
+    return true;
+}
+
+static bool open_streams(struct run *run, struct error *err)
+{
+    struct config *config = run->config;
+    struct perf_features features;
+    return perf_probe(&features, err) && settle_kernel_sampling(run, &features, err) &&
+           streams_open(&run->streams, &config->plan, &config->target, &features, err);
+}
+
+static bool create_spool(struct run *run, struct error *err)
+{
+    const struct config *config = run->config;
+    run->spool = spool_create(config->spool_bytes);
+    return !config->spool_path ||
+           spool_use_directory(run->spool, config->spool_path, run->binaries, err) ||
+           error_wrap(err, "--spool");
+}
+
+static void create_uplink(struct run *run)
+{
+    const struct config *config = run->config;
+    run->uplink = uplink_create(&(struct uplink_setup){
+        .base = run->base,
+        .collectors = config->collectors.items,
+        .collector_count = config->collectors.count,
+        .credentials = config->credentials,
+        .host = config->plan.host,
+        .spool = run->spool,
+        .binaries = run->binaries,
+        .on_progress = on_progress,
+        .context = run,
+    });
+}
+
+static void create_pipeline(struct run *run)
+{
+    const struct config *config = run->config;
+    run->pipeline = pipeline_create(&(struct pipeline_setup){
+        .plan = &config->plan,
+        .system = live_system_interface(run->system),
+        .binaries = run->binaries,
+        .start_ns = (uint64_t)clock_read_ns(CLOCK_MONOTONIC),
+        .wall_offset_ns = sampler_wall_offset_ns(),
+        .flush_interval_s = config->flush_interval_s,
+        .deliver = deliver,
+        .context = run,
+    });
+}
+
+static bool start_import(struct run *run, struct error *err)
+{
+    struct config *config = run->config;
+    file_raise_limit();
+    run->binaries = binaries_create(config->may_upload);
+    struct importer_setup setup = {
+        .source = config->import,
+        .plan = &config->plan,
+        .binaries = run->binaries,
+        .reports_missing_files = config->may_upload,
+        .deliver = deliver_imported,
+        .on_done = announce_import_done,
+        .context = run,
+    };
+    run->importer = importer_create(&setup, err);
+    if (!run->importer || !create_spool(run, err) || !start_loop(run, err))
+        return false;
+    create_uplink(run);
+    uplink_hurry(run->uplink);
+    run->import_done = add_event(run, -1, 0, on_import_done);
+    run->progress_ms = clock_monotonic_ms();
+    start_ticking(run);
+    importer_start(run->importer);
+    return true;
+}
+
+static bool start_sampling(struct run *run, struct error *err)
+{
+    struct config *config = run->config;
+    if (config->command) {
+        if (!command_fork(&run->command, config->command, err))
+            return false;
+        ARRAY_PUSH(config->target.pids.list, (uint32_t)run->command.pid);
+    }
+    streams_raise_limits();
+    run->binaries = binaries_create(config->may_upload);
+    run->system = live_system_create(run->binaries, &config->environment_labels);
+    if (!create_spool(run, err) || !start_loop(run, err) || !open_streams(run, err))
+        return false;
+    create_uplink(run);
+    create_pipeline(run);
+    run->sampler = sampler_start(&run->streams, run->pipeline, &config->target,
+                                 config->environment_labels.list.count > 0, err);
+    if (!run->sampler || (config->command && !command_release(&run->command, err)))
+        return false;
+
+    if (config->target.kind == TARGET_PROCESSES || config->target.kind == TARGET_CGROUP) {
+        run->target_watch = add_event(run, -1, 0, watch_target);
+        event_active(run->target_watch, 0, 0);
+    }
+    if (config->duration_ms) {
+        struct timeval duration = clock_timeval(config->duration_ms);
+        evtimer_add(add_event(run, -1, 0, on_duration), &duration);
+    }
+    if (config->command)
+        event_active(add_event(run, -1, 0, on_child), 0, 0); /* It may have died unheard. */
+    else
+        log_info("sampling; stop with Ctrl-C or SIGTERM");
+    return true;
+}
+
+static bool check_delivery(struct run *run, struct error *err)
+{
+    struct spool_status spool = spool_status(run->spool);
+    struct uplink_status uplink = uplink_status(run->uplink);
+    if (spool.refused_tombstones > 0)
+        return error_set(err, ERROR_INPUT,
+                         "the collector refuses even the count of what it refused; see its log "
+                         "for the reason");
+    if (spool.batches > spool.unsaved_batches)
+        log_info("%" PRIu64 " samples in %zu batches stay in %s for the next run to send",
+                 spool.samples - spool.unsaved_samples, spool.batches - spool.unsaved_batches,
+                 run->config->spool_path);
+    if (spool.unsaved_batches == 0 && uplink.pending_uploads == 0)
+        return true;
+    const char *cause = *uplink.problem ? uplink.problem
+                        : spool.in_flight || uplink.pending_uploads
+                            ? "it does not answer"
+                            : "they were sent to a collector with another database, which is gone";
+    return error_set(err, ERROR_TIMEOUT,
+                     "%" PRIu64 " samples in %zu batches, and %zu binaries, were not delivered to "
+                     "the collector (%s); check --collector, and that farstack-collector runs",
+                     spool.unsaved_samples, spool.unsaved_batches, uplink.pending_uploads, cause);
+}
+
+static bool check_import(const struct run *run, struct error *err)
+{
+    *err = run->import_failure;
+    if (err->kind != ERROR_NONE)
+        return false;
+    if (spool_status(run->spool).dropped_samples > 0)
+        return error_set(
+            err, ERROR_INPUT,
+            "the collector did not store all of the recording; see its log for the reason");
+    struct uplink_status uplink = uplink_status(run->uplink);
+    if (uplink.duplicate_batches > 0)
+        log_info(uplink.stored_batches > 0
+                     ? "part of this recording was already stored; the rest was added"
+                     : "this recording was already stored; no samples were added");
+    return true;
+}
+
+static void print_summary(struct run *run)
+{
+    struct pipeline_totals totals = run->pipeline ? pipeline_totals(run->pipeline) : run->imported;
+    struct spool_status spool = spool_status(run->spool);
+    struct uplink_status uplink = uplink_status(run->uplink);
+    log_progress_end();
+    fprintf(stderr,
+            "farstack-agent: %" PRIu64 " samples, %" PRIu64 " lost, %" PRIu64
+            " bytes in batches, %" PRIu64 " bytes in binaries\n",
+            totals.samples, totals.lost + spool.dropped_samples + spool.unsaved_samples,
+            uplink.batch_bytes, uplink.binary_bytes);
+}
+
+int run_agent(struct config *config)
+{
+    SCOPED(run) run = {.config = config, .target_fd = -1, .patience_ms = PATIENCE_MS};
+    struct error err;
+    bool is_import = config->import.path != NULL;
+    if (!(is_import ? start_import(&run, &err) : start_sampling(&run, &err)))
+        return log_failure(&err);
+    event_base_dispatch(run.base);
+    command_deinit(&run.command);
+    end_import(&run);
+    bool succeeded = check_delivery(&run, &err) && (!is_import || check_import(&run, &err));
+    int status = succeeded ? 0 : log_failure(&err);
+    spool_save_accounts(run.spool);
+    print_summary(&run);
+    return status;
+}

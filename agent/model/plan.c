@@ -1,0 +1,71 @@
+#include "agent/model/plan.h"
+
+#include <sys/utsname.h>
+#include <unistd.h>
+
+#include "shared/base/files.h"
+#include "shared/base/text.h"
+
+/* arm64 has no model name, only a part number. */
+static char *read_cpu_model(void)
+{
+    AUTO_FCLOSE file = fopen("/proc/cpuinfo", "re");
+    char line[256];
+    while (file && fgets(line, sizeof line, file)) {
+        char *colon = strchr(line, ':');
+        if (colon && text_starts_with(line, "model name"))
+            return string_copy(text_trim(colon + 1));
+        if (colon && text_starts_with(line, "CPU part"))
+            return string_format("part %s", text_trim(colon + 1));
+    }
+    return NULL;
+}
+
+void plan_describe_this_host(struct plan *plan)
+{
+    struct utsname system;
+    uname(&system);
+    if (!plan->host)
+        plan->host = string_copy(*system.nodename ? system.nodename : "localhost");
+    plan->arch = string_copy(system.machine);
+    plan->kernel = string_copy(system.release);
+    plan->cpu_model = read_cpu_model();
+    plan->cpu_count = (unsigned)sysconf(_SC_NPROCESSORS_ONLN);
+}
+
+void plan_deinit(struct plan *plan)
+{
+    free(plan->host);
+    free(plan->arch);
+    free(plan->kernel);
+    free(plan->cpu_model);
+    labels_deinit(&plan->labels);
+    ARRAY_EACH (event, plan->events)
+        free(event->name);
+    ARRAY_FREE(plan->events);
+}
+
+/* The bit fields follow read_format, lowest first. */
+static size_t byte_of_flag(enum attr_flag flag)
+{
+    return offsetof(struct perf_event_attr, read_format) + sizeof(uint64_t) + flag / 8;
+}
+
+bool attr_has_flag(const struct perf_event_attr *attr, enum attr_flag flag)
+{
+    return ((const uint8_t *)attr)[byte_of_flag(flag)] >> flag % 8 & 1;
+}
+
+void attr_set_flag(struct perf_event_attr *attr, enum attr_flag flag, bool is_set)
+{
+    uint8_t *byte = (uint8_t *)attr + byte_of_flag(flag);
+    *byte = (uint8_t)((*byte & ~(1U << flag % 8)) | (unsigned)is_set << flag % 8);
+}
+
+bool plan_defers_chains(const struct plan *plan)
+{
+    for (size_t i = 0; i < plan->events.count; i++)
+        if (attr_has_flag(&plan->events.items[i].attr, ATTR_DEFER_CALLCHAIN))
+            return true;
+    return false;
+}

@@ -1,0 +1,482 @@
+#include "agent/perf/event_spec.h"
+
+#include <errno.h>
+
+#include "agent/perf/event_names.h"
+#include "agent/perf/pmu.h"
+#include "agent/perf/tracepoint.h"
+#include "shared/base/log.h"
+#include "shared/base/text.h"
+#include "shared/options/units.h"
+
+enum {
+    MAX_PRECISION = 3,
+    MIN_CLOCK_PERIOD_NS = 10000, /* The kernel rounds shorter ones up, but not their weights. */
+};
+
+#define MODIFIERS "ukhpPGH"
+
+/* One event while it is being read. */
+struct draft {
+    struct event_defaults settings;
+    struct perf_event_attr attr;
+    uint64_t period; /* 0 to sample by frequency. */
+    bool has_own_hz, has_budget, wants_most_precise;
+    const char *name;    /* From its term. */
+    const char *pmu;     /* NULL unless terms select the event. */
+    struct buffer which; /* Those terms. */
+};
+
+static void draft_deinit(struct draft *draft)
+{
+    buffer_deinit(&draft->which);
+}
+
+bool event_is_hardware(const struct perf_event_attr *attr)
+{
+    return attr->type != PERF_TYPE_SOFTWARE && attr->type != PERF_TYPE_TRACEPOINT;
+}
+
+bool event_is_clock(const struct perf_event_attr *attr)
+{
+    return attr->type == PERF_TYPE_SOFTWARE &&
+           (attr->config == PERF_COUNT_SW_CPU_CLOCK || attr->config == PERF_COUNT_SW_TASK_CLOCK);
+}
+
+bool event_needs_kernel(const struct plan_event *event)
+{
+    const struct perf_event_attr *attr = &event->attr;
+    if (event->is_offcpu)
+        return false;
+    return attr->exclude_user || (attr->type == PERF_TYPE_TRACEPOINT && !attr->exclude_kernel) ||
+           (attr->type == PERF_TYPE_SOFTWARE && (attr->config == PERF_COUNT_SW_CONTEXT_SWITCHES ||
+                                                 attr->config == PERF_COUNT_SW_CPU_MIGRATIONS));
+}
+
+static bool parse_method(const char *text, enum wire_method *method, struct error *err)
+{
+    if (strcmp(text, "dwarf") == 0)
+        *method = WIRE_METHOD_DWARF;
+    else if (strcmp(text, "fp") == 0)
+        *method = WIRE_METHOD_FP;
+    else if (strcmp(text, "lbr") == 0)
+        *method = WIRE_METHOD_LBR;
+    else if (strcmp(text, "none") == 0 || strcmp(text, "no") == 0)
+        *method = WIRE_METHOD_NONE;
+    else
+        return error_set(err, ERROR_USAGE,
+                         "'%s' is not a call-graph mode of this agent; use dwarf, fp, lbr or none",
+                         text);
+    return true;
+}
+
+static bool parse_stack_size(const char *text, uint32_t *stack_bytes, struct error *err)
+{
+    uint64_t bytes;
+    if (!units_parse_size(text, &bytes, err))
+        return false;
+    if (bytes == 0 || bytes > 64 * KIB)
+        return error_set(err, ERROR_USAGE, "a stack copy has 8 to %d bytes, not %s",
+                         EVENT_MAX_STACK_BYTES, text);
+    *stack_bytes = (uint32_t)MIN((bytes + 7) / 8 * 8, EVENT_MAX_STACK_BYTES);
+    return true;
+}
+
+static bool parse_max_frames(const char *text, struct event_defaults *settings, struct error *err)
+{
+    uint64_t count;
+    if (!units_parse_count(text, 1, WIRE_MAX_CHAIN, &count, err))
+        return false;
+    settings->max_frames = (uint16_t)count;
+    return true;
+}
+
+static bool is_call_graph_option(const char *word)
+{
+    return strcmp(word, "defer") == 0 || (*word >= '0' && *word <= '9');
+}
+
+/* What follows the mode and a comma. */
+static bool parse_call_graph_option(const char *word, struct event_defaults *settings,
+                                    struct error *err)
+{
+    bool is_defer = strcmp(word, "defer") == 0;
+    if (settings->method == WIRE_METHOD_DWARF && !is_defer)
+        return parse_stack_size(word, &settings->stack_bytes, err);
+    if (settings->method != WIRE_METHOD_FP || !is_call_graph_option(word))
+        return error_set(err, ERROR_USAGE,
+                         "'%s' does not go with this mode; use dwarf,BYTES, fp,FRAMES or fp,defer",
+                         word);
+    settings->defers_user_chain |= is_defer;
+    return is_defer || parse_max_frames(word, settings, err);
+}
+
+bool event_spec_parse_call_graph(const char *text, struct event_defaults *defaults,
+                                 struct error *err)
+{
+    AUTO_FREE char *words = string_copy(text);
+    char *rest = words;
+    defaults->defers_user_chain = false;
+    if (!parse_method(strsep(&rest, ","), &defaults->method, err))
+        return false;
+    while (rest)
+        if (!parse_call_graph_option(strsep(&rest, ","), defaults, err))
+            return false;
+    return true;
+}
+
+/* A field without a value is a flag. */
+static bool parse_field(const char *key, const char *value, struct draft *draft, struct error *err)
+{
+    char *end = "";
+    errno = 0;
+    uint64_t number = value ? strtoull(value, &end, strpbrk(value, "xX") ? 16 : 10) : 1;
+    if (errno || *end || (value && (*value < '0' || *value > '9')))
+        return error_set(err, ERROR_USAGE, "the term '%s' needs a number, as in %s=0x1", key, key);
+    return pmu_set_field(draft->settings.pmu_dir, draft->pmu, key, number, &draft->attr, err);
+}
+
+static bool parse_alias(char *terms, struct draft *draft, struct error *err)
+{
+    for (char *value; (value = strsep(&terms, ","));) {
+        const char *key = strsep(&value, "=");
+        /* A question mark leaves the value to the user. */
+        bool is_set = strcmp(key, "period") != 0 && !(value && *value == '?');
+        if (is_set && !parse_field(key, value, draft, err))
+            return false;
+    }
+    return true;
+}
+
+/* Selects an event of the draft's PMU by its name. */
+static bool parse_pmu_event(const char *name, struct draft *draft, struct error *err)
+{
+    AUTO_FREE char *terms = pmu_read_alias(draft->settings.pmu_dir, draft->pmu, name);
+    if (terms)
+        return parse_alias(terms, draft, err);
+    struct perf_event_attr named = {0};
+    if (!event_names_find(name, &named) || !event_is_hardware(&named))
+        return parse_field(name, NULL, draft, err);
+    if (named.type != PERF_TYPE_RAW) {
+        /* The upper half chooses among the PMUs of a hybrid processor. */
+        if (strcmp(draft->pmu, "cpu") != 0)
+            named.config |= (uint64_t)draft->attr.type << 32;
+        draft->attr.type = named.type;
+    }
+    draft->attr.config = named.config;
+    return true;
+}
+
+static bool parse_pmu_term(const char *key, const char *value, struct draft *draft,
+                           struct error *err)
+{
+    if (!draft->pmu)
+        return error_set(err, ERROR_USAGE,
+                         "unknown term '%s'; use period, freq, call-graph, stack-size, max-stack "
+                         "or name",
+                         key);
+    buffer_printf(&draft->which, "%s%s%s%s", draft->which.size ? "," : "", key, value ? "=" : "",
+                  value ?: "");
+    return value ? parse_field(key, value, draft, err) : parse_pmu_event(key, draft, err);
+}
+
+static bool parse_term(char *term, struct draft *draft, struct error *err)
+{
+    if (is_call_graph_option(term))
+        return parse_call_graph_option(term, &draft->settings, err);
+    char *value = term;
+    const char *key = strsep(&value, "=");
+    if (!value && draft->pmu)
+        return parse_pmu_term(key, NULL, draft, err);
+    if (!value || !*value)
+        return error_set(err, ERROR_USAGE, "the term '%s' needs a value, as in period=100", key);
+    if (strcmp(key, "period") == 0)
+        return units_parse_count(value, event_is_clock(&draft->attr) ? MIN_CLOCK_PERIOD_NS : 1,
+                                 WIRE_MAX_WEIGHT, &draft->period, err);
+    if (strcmp(key, "freq") == 0) {
+        draft->period = 0;
+        draft->has_own_hz = true;
+        return units_parse_count(value, 1, EVENT_MAX_HZ, &draft->settings.hz, err);
+    }
+    if (strcmp(key, "call-graph") == 0)
+        return event_spec_parse_call_graph(value, &draft->settings, err);
+    if (strcmp(key, "stack-size") == 0)
+        return parse_stack_size(value, &draft->settings.stack_bytes, err);
+    if (strcmp(key, "max-stack") == 0)
+        return parse_max_frames(value, &draft->settings, err);
+    if (strcmp(key, "name") != 0)
+        return parse_pmu_term(key, value, draft, err);
+    draft->name = value;
+    return true;
+}
+
+static bool parse_modifiers(const char *modifiers, struct draft *draft, struct error *err)
+{
+    const char *unknown = modifiers + strspn(modifiers, MODIFIERS);
+    if (*unknown)
+        return error_set(err, ERROR_USAGE,
+                         "'%c' is not a modifier of this agent; use u, k or h for user, kernel or "
+                         "hypervisor code, and p, pp, ppp or P for precision",
+                         *unknown);
+    struct perf_event_attr *attr = &draft->attr;
+    if (strpbrk(modifiers, "ukh")) {
+        attr->exclude_user = !strchr(modifiers, 'u');
+        attr->exclude_kernel = !strchr(modifiers, 'k');
+        attr->exclude_hv = !strchr(modifiers, 'h');
+    }
+    unsigned precision = 0;
+    for (const char *letter = modifiers; *letter; letter++)
+        precision += *letter == 'p';
+    if (precision > MAX_PRECISION)
+        return error_set(err, ERROR_USAGE, "the highest precision is ppp");
+    /* The kernel's own events have no skid, and no guests. */
+    if (event_is_hardware(attr)) {
+        draft->wants_most_precise = strchr(modifiers, 'P');
+        attr->precise_ip = draft->wants_most_precise ? MAX_PRECISION : precision;
+        attr->exclude_guest = !strchr(modifiers, 'G');
+        attr->exclude_host = !attr->exclude_guest && !strchr(modifiers, 'H');
+    }
+    return true;
+}
+
+static bool complete_attr(struct draft *draft, bool stitches_lbr, struct error *err)
+{
+    struct perf_event_attr *attr = &draft->attr;
+    const struct event_defaults *settings = &draft->settings;
+    attr->size = sizeof *attr;
+    attr->sample_type = PERF_SAMPLE_IP | PERF_SAMPLE_TID | PERF_SAMPLE_TIME;
+    attr->sample_id_all = true;
+    attr->exclude_idle = event_is_clock(attr);
+    attr->freq = draft->period == 0;
+    draft->has_budget =
+        attr->freq && !draft->has_own_hz && !event_is_hardware(attr) && !event_is_clock(attr);
+    uint64_t hz = draft->has_budget ? MAX(settings->hz, EVENT_BUDGET_HZ) : settings->hz;
+    attr->sample_period = attr->freq ? hz : draft->period;
+    /* Asked for with a fixed period, this field makes a software event sample every occurrence. */
+    if (attr->freq)
+        attr->sample_type |= PERF_SAMPLE_PERIOD;
+
+    if (settings->method != WIRE_METHOD_NONE) {
+        attr->sample_type |= PERF_SAMPLE_CALLCHAIN;
+        attr->sample_max_stack = settings->max_frames;
+    }
+    attr_set_flag(attr, ATTR_DEFER_CALLCHAIN, settings->defers_user_chain);
+    if (settings->method == WIRE_METHOD_LBR) {
+        attr->sample_type |= PERF_SAMPLE_BRANCH_STACK;
+        attr->branch_sample_type = PERF_SAMPLE_BRANCH_USER | PERF_SAMPLE_BRANCH_CALL_STACK |
+                                   PERF_SAMPLE_BRANCH_NO_FLAGS | PERF_SAMPLE_BRANCH_NO_CYCLES |
+                                   (stitches_lbr ? PERF_SAMPLE_BRANCH_HW_INDEX : 0);
+    }
+    if (settings->method == WIRE_METHOD_FP && settings->arch)
+        attr->sample_regs_user = settings->arch->perf_fp_regs;
+    if (settings->method == WIRE_METHOD_DWARF) {
+        if (!settings->arch)
+            return error_set(err, ERROR_USAGE,
+                             "this processor's stacks cannot be unwound; use --call-graph fp");
+        attr->sample_type |= PERF_SAMPLE_STACK_USER;
+        attr->sample_stack_user = settings->stack_bytes;
+        attr->sample_regs_user = settings->arch->perf_dwarf_regs;
+        attr->exclude_callchain_user = true;
+    }
+    if (attr->sample_regs_user)
+        attr->sample_type |= PERF_SAMPLE_REGS_USER;
+    return true;
+}
+
+/* Its weights come from the clock, and not from the kernel's periods. */
+static bool complete_offcpu(struct plan *plan, const struct draft *draft, struct error *err)
+{
+    struct plan_event *event = &plan->events.items[plan->events.count - 1];
+    ARRAY_EACH (other, plan->events)
+        if (other->is_offcpu)
+            return error_set(err, ERROR_USAGE, "offcpu can be given only once");
+    if (event->method == WIRE_METHOD_LBR)
+        return error_set(err, ERROR_USAGE, "a wait has no LBR; use offcpu/call-graph=dwarf/");
+    struct perf_event_attr *attr = &event->attr;
+    if (attr->exclude_user)
+        return error_set(err, ERROR_USAGE, "the only modifier of offcpu is u, for user frames");
+    event->is_offcpu = true;
+    event->has_rate_budget = false;
+    event->offcpu.budget_hz = attr->freq ? attr->sample_freq : 0;
+    attr->freq = false;
+    attr->sample_period = draft->period ?: 1;
+    attr->sample_type &= ~(uint64_t)(PERF_SAMPLE_PERIOD | PERF_SAMPLE_IP);
+    attr_set_flag(attr, ATTR_DEFER_CALLCHAIN, false); /* The chain would come after the wait. */
+    return true;
+}
+
+static bool has_event(const struct plan *plan, const char *name)
+{
+    for (size_t i = 0; i < plan->events.count; i++)
+        if (strcmp(plan->events.items[i].name, name) == 0)
+            return true;
+    return false;
+}
+
+/* Events of one name would be summed, so a second one keeps its whole spelling. */
+static bool add_event(struct plan *plan, const char *name, const char *spelling,
+                      const struct draft *draft, struct error *err)
+{
+    if (plan->events.count == WIRE_MAX_EVENTS)
+        return error_set(err, ERROR_USAGE, "there can be at most %d events", WIRE_MAX_EVENTS);
+    if (has_event(plan, name)) {
+        if (draft->name || has_event(plan, spelling))
+            return error_set(err, ERROR_USAGE,
+                             "two events are named '%s'; tell them apart with /name=NAME/", name);
+        log_info("another event is named '%s', so this one is stored as '%s'", name, spelling);
+        name = spelling;
+    }
+    enum wire_method method = draft->settings.method;
+    ARRAY_PUSH(
+        plan->events,
+        (struct plan_event){
+            string_copy(name), method, draft->attr,
+            .lbr_depth = method == WIRE_METHOD_LBR ? pmu_lbr_depth(draft->settings.pmu_dir) : 0,
+            .has_rate_budget = draft->has_budget, .wants_most_precise = draft->wants_most_precise});
+    return true;
+}
+
+/* The parts of an event's text, which they point into. */
+struct spelling {
+    char *name, *terms; /* terms is NULL without slashes. */
+    const char *modifiers;
+};
+
+/* Modifiers are read before or after the terms. Any other word after a colon ends a tracepoint. */
+static bool split_event(char *text, struct spelling *out, struct error *err)
+{
+    out->name = strsep(&text, "/");
+    bool has_terms = text != NULL;
+    out->terms = strsep(&text, "/");
+    if (has_terms && !text)
+        return error_set(err, ERROR_USAGE, "the terms need a closing '/'");
+    out->modifiers = text ? text + (*text == ':') : "";
+
+    char *colon = strchr(out->name, ':');
+    if (!colon)
+        return true;
+    *colon = '\0';
+    if (!event_names_find(out->name, &(struct perf_event_attr){0}) &&
+        colon[1 + strspn(colon + 1, MODIFIERS)]) {
+        *colon = ':';
+        colon = strchr(colon + 1, ':');
+        if (!colon)
+            return true;
+        *colon = '\0';
+    }
+    if (*out->modifiers)
+        return error_set(err, ERROR_USAGE, "write all modifiers after the terms");
+    out->modifiers = colon + 1;
+    return true;
+}
+
+static bool parse_name(const struct spelling *spelling, struct draft *draft, struct error *err)
+{
+    const char *name = spelling->name, *root = draft->settings.pmu_dir, *colon = strchr(name, ':');
+    if (event_names_find(name, &draft->attr))
+        return true;
+    if (colon) {
+        AUTO_FREE char *subsystem = string_copy_n(name, (size_t)(colon - name));
+        uint64_t id = 0;
+        bool is_found = tracepoint_find(subsystem, colon + 1, &id, err);
+        draft->attr.type = PERF_TYPE_TRACEPOINT;
+        draft->attr.config = id;
+        return is_found;
+    }
+    if (spelling->terms && pmu_read_type(root, name, &draft->attr.type)) {
+        draft->pmu = name;
+        return true;
+    }
+    if (spelling->terms && (strcmp(name, "cpu") == 0 || text_starts_with(name, "cpu_")))
+        return error_set(err, ERROR_SYSTEM,
+                         "this processor or virtual machine has no PMU named '%s' in %s; use "
+                         "-e cpu-clock",
+                         name, root);
+    AUTO_FREE char *pmu = pmu_find_alias(root, name);
+    if (!pmu || !pmu_read_type(root, pmu, &draft->attr.type))
+        return event_names_explain(name, err);
+    draft->pmu = pmu;
+    bool is_valid = parse_pmu_event(name, draft, err);
+    draft->pmu = NULL;
+    return is_valid;
+}
+
+static bool parse_event(const char *text, const char *group_modifiers,
+                        const struct event_defaults *defaults, struct plan *plan, struct error *err)
+{
+    if (!*text)
+        return error_set(err, ERROR_USAGE, "an event is missing; look for a stray comma");
+    AUTO_FREE char *parts = string_copy(text);
+    struct spelling spelling = {.modifiers = ""};
+    SCOPED(draft) draft = {.settings = *defaults};
+    draft.settings.pmu_dir = defaults->pmu_dir ?: PMU_SYSFS_DIR;
+    if (!split_event(parts, &spelling, err) || !parse_name(&spelling, &draft, err))
+        return false;
+    for (char *term; (term = strsep(&spelling.terms, ","));)
+        if (*term && !parse_term(term, &draft, err))
+            return false;
+    AUTO_FREE char *modifiers = string_format("%s%s", spelling.modifiers, group_modifiers);
+    AUTO_FREE char *name =
+        draft.pmu ? string_format("%s/%s/%s", draft.pmu, buffer_string(&draft.which), modifiers)
+                  : string_format("%s%s%s", spelling.name, *modifiers ? ":" : "", modifiers);
+    return parse_modifiers(modifiers, &draft, err) &&
+           complete_attr(&draft, plan->stitches_lbr, err) &&
+           add_event(plan, draft.name ?: name, text, &draft, err) &&
+           (strcmp(spelling.name, EVENT_OFFCPU) != 0 || complete_offcpu(plan, &draft, err));
+}
+
+/* Commas between slashes or braces do not end an item of the list. */
+static size_t first_item_length(const char *text)
+{
+    size_t length = *text == '{' ? strcspn(text, "}") : 0;
+    for (bool in_terms = false; text[length] && (in_terms || text[length] != ','); length++)
+        in_terms ^= text[length] == '/';
+    return length;
+}
+
+/* Every member is sampled, as by perf, so only the group's modifiers set it apart from a list. */
+static bool parse_group(char *text, const struct event_defaults *defaults, struct plan *plan,
+                        struct error *err)
+{
+    const char *members = strsep(&text, "}") + 1;
+    if (!text || (*text && *text != ':') || strchr(members, '{'))
+        return error_set(err, ERROR_USAGE, "write a group as {EVENT,EVENT...}[:MODIFIERS]");
+    for (;; members++) {
+        size_t length = first_item_length(members);
+        AUTO_FREE char *member = string_copy_n(members, length);
+        if (!parse_event(member, text + (*text == ':'), defaults, plan, err))
+            return false;
+        members += length;
+        if (!*members)
+            return true;
+    }
+}
+
+bool event_spec_parse(const char *text, const struct event_defaults *defaults, struct plan *plan,
+                      struct error *err)
+{
+    for (;; text++) {
+        size_t length = first_item_length(text);
+        AUTO_FREE char *item = string_copy_n(text, length);
+        if (!(*item == '{' ? parse_group(item, defaults, plan, err)
+                           : parse_event(item, "", defaults, plan, err)))
+            return length > 0 && error_wrap(err, "%.*s", (int)length, text);
+        text += length;
+        if (!*text)
+            return true;
+    }
+}
+
+bool event_spec_complete(const struct event_defaults *defaults, struct plan *plan,
+                         struct error *err)
+{
+    /* Only a hardware counter's interrupt reads the LBR. */
+    const char *fallback = defaults->method == WIRE_METHOD_LBR ? "cycles" : "cpu-clock";
+    if (plan->events.count == 0 && !event_spec_parse(fallback, defaults, plan, err))
+        return false;
+    bool has_lbr = false;
+    ARRAY_EACH (event, plan->events)
+        has_lbr |= event->method == WIRE_METHOD_LBR;
+    return has_lbr || !plan->stitches_lbr ||
+           error_set(err, ERROR_USAGE, "--stitch-lbr needs an event with --call-graph lbr");
+}

@@ -1,0 +1,210 @@
+#include "agent/perf/perf_open.h"
+
+#include <errno.h>
+#include <sys/syscall.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "agent/perf/event_spec.h"
+#include "agent/perf/pmu.h"
+#include "shared/base/files.h"
+#include "shared/base/log.h"
+
+int perf_open(const struct perf_event_attr *attr, int pid, int cpu, unsigned long flags)
+{
+    struct perf_event_attr copy = *attr; /* The kernel may write to it. */
+    return (int)syscall(SYS_perf_event_open, &copy, pid, cpu, -1, flags | PERF_FLAG_FD_CLOEXEC);
+}
+
+struct perf_event_attr perf_dummy_attr(void)
+{
+    return (struct perf_event_attr){
+        .size = sizeof(struct perf_event_attr),
+        .type = PERF_TYPE_SOFTWARE,
+        .config = PERF_COUNT_SW_DUMMY,
+        .disabled = true,
+        .exclude_kernel = true,
+        .exclude_hv = true,
+        .use_clockid = true,
+        .clockid = CLOCK_MONOTONIC,
+    };
+}
+
+static bool is_accepted(const struct perf_event_attr *attr)
+{
+    AUTO_CLOSE fd = perf_open(attr, 0, -1, 0);
+    return fd >= 0;
+}
+
+bool perf_probe(struct perf_features *features, struct error *err)
+{
+    struct perf_event_attr plain = perf_dummy_attr();
+    if (!is_accepted(&plain))
+        return perf_explain_refusal(NULL, TARGET_COMMAND, 0, err);
+    struct perf_event_attr kernel = plain, build_ids = plain, lost_counts = plain, deferred = plain;
+    attr_set_flag(&deferred, ATTR_DEFER_OUTPUT, true);
+    kernel.exclude_kernel = false;
+    build_ids.mmap = build_ids.mmap2 = build_ids.build_id = true;
+    lost_counts.read_format = PERF_FORMAT_LOST;
+    *features = (struct perf_features){is_accepted(&kernel), is_accepted(&build_ids),
+                                       is_accepted(&lost_counts), is_accepted(&deferred)};
+    return true;
+}
+
+/* 0 if unknown. The kernel lowers it by itself when sampling takes long. */
+static long max_sample_hz(void)
+{
+    return procfs_kernel_setting("perf_event_max_sample_rate", 0);
+}
+
+static bool can_open(struct perf_event_attr attr)
+{
+    attr.disabled = true;
+    attr.exclude_callchain_kernel = attr.exclude_kernel;
+    return is_accepted(&attr);
+}
+
+/* Some PMUs insist on leaving guests out, and others cannot. */
+static bool settle_guests(struct perf_event_attr *attr)
+{
+    if (can_open(*attr))
+        return true;
+    struct perf_event_attr with_guests = *attr;
+    with_guests.exclude_guest = false;
+    if (!can_open(with_guests))
+        return false;
+    *attr = with_guests;
+    return true;
+}
+
+void perf_settle_event(struct plan_event *event, const struct perf_features *features)
+{
+    struct perf_event_attr *attr = &event->attr;
+    if (attr_has_flag(attr, ATTR_DEFER_CALLCHAIN) && !features->deferred_chains) {
+        log_info("%s: this kernel cannot defer callchains, so they are walked at once",
+                 event->name);
+        attr_set_flag(attr, ATTR_DEFER_CALLCHAIN, false);
+    }
+    if (event_is_hardware(attr))
+        while (!settle_guests(attr) && event->wants_most_precise && attr->precise_ip > 0)
+            attr->precise_ip--;
+    else if (event->has_rate_budget && max_sample_hz() > 0)
+        attr->sample_freq = MIN(attr->sample_freq, (uint64_t)max_sample_hz());
+}
+
+static long paranoia(void)
+{
+    return procfs_kernel_setting("perf_event_paranoid", 2);
+}
+
+static bool explain_denial(enum target_kind target, int pid, struct error *err)
+{
+    bool is_shared = target == TARGET_HOST || target == TARGET_CGROUP;
+    long needed = is_shared ? 0 : 2;
+    if (paranoia() > 2) /* A level that Debian and Ubuntu add, and that ignores CAP_PERFMON. */
+        return error_set(err, ERROR_SYSTEM,
+                         "permission denied: kernel.perf_event_paranoid is %ld, so sampling needs "
+                         "root or CAP_SYS_ADMIN; 'sysctl kernel.perf_event_paranoid=2' admits "
+                         "CAP_PERFMON, and users for their own processes",
+                         paranoia());
+    if (paranoia() > needed)
+        return error_set(err, ERROR_SYSTEM,
+                         "permission denied: kernel.perf_event_paranoid is %ld, and sampling %s "
+                         "needs root, CAP_PERFMON or 'sysctl kernel.perf_event_paranoid=%ld'%s",
+                         paranoia(), is_shared ? "the host or a cgroup" : "your own processes",
+                         needed, is_shared ? "; or name your own processes with -p or --" : "");
+    if (target == TARGET_PROCESSES)
+        return error_set(err, ERROR_SYSTEM,
+                         "permission denied: task %d is another user's, or is protected; sampling "
+                         "it needs root, or CAP_PERFMON and CAP_SYS_PTRACE",
+                         pid);
+    return error_set(err, ERROR_SYSTEM,
+                     "permission denied although kernel.perf_event_paranoid is %ld: a seccomp "
+                     "filter or security module forbids perf_event_open; in a container, add "
+                     "CAP_PERFMON",
+                     paranoia());
+}
+
+/* The kernel's errors do not tell which feature is missing, so they are taken away in turn. */
+static bool explain_missing_hardware(const struct plan_event *event, struct error *err)
+{
+    struct perf_event_attr attr = event->attr;
+    bool wants_lbr = plan_event_has_lbr(event), wants_precision = attr.precise_ip > 0;
+    if (wants_lbr && !event_is_hardware(&attr) && pmu_lbr_depth(PMU_SYSFS_DIR) > 0)
+        return error_set(err, ERROR_SYSTEM,
+                         "LBR call stacks come only with hardware events; use -e cycles, or "
+                         "--call-graph dwarf or fp");
+    attr.sample_type &= ~(uint64_t)PERF_SAMPLE_BRANCH_STACK;
+    attr.branch_sample_type = 0;
+    if (wants_lbr && settle_guests(&attr))
+        return error_set(err, ERROR_SYSTEM,
+                         "this processor or virtual machine has no LBR call stacks; use "
+                         "--call-graph dwarf or fp");
+    while (attr.precise_ip > 0) {
+        attr.precise_ip--;
+        if (settle_guests(&attr))
+            return error_set(err, ERROR_SYSTEM,
+                             "this processor or virtual machine has no %sprecise sampling (PEBS or "
+                             "IBS) of this event; use the modifier P for the best that it has",
+                             attr.precise_ip ? "such " : "");
+    }
+    return error_set(err, ERROR_SYSTEM,
+                     "this processor or virtual machine has no such hardware counter to "
+                     "sample%s%s; use -e cpu-clock%s",
+                     wants_precision ? ", so no precise sampling (PEBS or IBS)" : "",
+                     wants_lbr ? ", so no LBR call stacks" : "",
+                     wants_lbr ? " with --call-graph dwarf or fp" : "");
+}
+
+static bool explain_unsupported(const struct plan_event *event, enum target_kind target,
+                                struct error *err)
+{
+    int cause = errno;
+    long max_hz = max_sample_hz();
+    if (event && event->attr.freq && max_hz && event->attr.sample_freq > (uint64_t)max_hz)
+        return error_set(err, ERROR_SYSTEM,
+                         "%llu Hz is above kernel.perf_event_max_sample_rate, which is %ld; lower "
+                         "-F or raise that setting",
+                         (unsigned long long)event->attr.sample_freq, max_hz);
+    if (cause == EOVERFLOW)
+        return error_set(err, ERROR_SYSTEM,
+                         "that is more frames than kernel.perf_event_max_stack allows; ask for "
+                         "fewer, or raise that setting");
+    if (event && (event_is_hardware(&event->attr) || plan_event_has_lbr(event)) &&
+        !can_open(event->attr))
+        return explain_missing_hardware(event, err);
+    if (target == TARGET_CGROUP && (cause == ENOENT || cause == EBADF))
+        return error_set(err, ERROR_SYSTEM,
+                         "the cgroup's hierarchy lacks the perf_event controller; name the cgroup "
+                         "in the unified hierarchy, or where that controller is mounted");
+    errno = cause;
+    return error_errno(err, "the kernel rejects the event");
+}
+
+bool perf_explain_refusal(const struct plan_event *event, enum target_kind target, int pid,
+                          struct error *err)
+{
+    if (errno == EACCES || errno == EPERM)
+        explain_denial(target, pid, err);
+    else if (errno == ENOSYS)
+        error_set(err, ERROR_SYSTEM,
+                  "this kernel lacks CONFIG_PERF_EVENTS, or a sandbox hides perf_event_open");
+    else if (errno == EMFILE)
+        error_set(err, ERROR_SYSTEM,
+                  "too many open files: each thread takes one for every event and CPU; raise "
+                  "'ulimit -n', or use --cgroup");
+    else
+        explain_unsupported(event, target, err);
+    return error_wrap(err, "cannot sample%s%s", event ? " " : "", event ? event->name : "");
+}
+
+char *perf_explain_user_only(const struct perf_features *features)
+{
+    if (!features->kernel_samples)
+        return string_format("kernel.perf_event_paranoid is %ld; kernel frames need root, "
+                             "CAP_PERFMON and CAP_SYSLOG, or a setting of 1",
+                             paranoia());
+    return string_format("/proc/kallsyms hides the kernel's addresses (kernel.kptr_restrict is "
+                         "%ld); kernel frames need CAP_SYSLOG and a setting below 2",
+                         procfs_kernel_setting("kptr_restrict", 0));
+}

@@ -1,0 +1,318 @@
+#include "agent/process/live_system.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <limits.h>
+#include <signal.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "agent/process/blocked_thread.h"
+#include "agent/process/cgroup.h"
+#include "agent/process/kernel.h"
+#include "agent/process/pods.h"
+#include "agent/process/procfs.h"
+#include "shared/base/files.h"
+#include "shared/base/text.h"
+
+#define MAX_PROC_FILE_BYTES (16 * MIB)
+#define MAX_VDSO_BYTES MIB
+
+struct live_system {
+    struct system interface; /* First, so that it converts to the whole. */
+    struct binaries *binaries;
+    const struct labels *environment_labels;
+    struct kernel_map kernel;
+    int vdso_fds[2]; /* For processes of our own word size, and for 32-bit ones. */
+
+    /* What the last snapshot borrows. */
+    ARRAY(struct thread_snapshot) threads;
+    ARRAY(struct record_mapping) mappings;
+    char exe[PATH_MAX];
+    struct buffer stack;
+};
+
+static struct live_system *live_of(struct system *system)
+{
+    return (struct live_system *)system;
+}
+
+static void cut_deleted_mark(char *path)
+{
+    if (text_ends_with(path, " (deleted)"))
+        *strrchr(path, ' ') = '\0';
+}
+
+static bool read_proc_file(uint32_t tid, const char *name, struct buffer *out)
+{
+    char path[64];
+    struct error ignored;
+    snprintf(path, sizeof path, "/proc/%u/%s", tid, name);
+    return file_read(path, MAX_PROC_FILE_BYTES, out, &ignored);
+}
+
+/* Lines read "START-END PERMISSIONS OFFSET MAJOR:MINOR INODE PATH". The mapping borrows its path.
+ */
+static bool parse_executable_mapping(char *line, struct record_mapping *mapping)
+{
+    const char *permissions = strchr(line, ' ');
+    unsigned major, minor;
+    int path_at = 0;
+    *mapping = (struct record_mapping){.is_executable = true};
+    if (!permissions || strlen(permissions) < 4 || permissions[3] != 'x' ||
+        sscanf(line, "%" SCNx64 "-%" SCNx64 " %*s %" SCNx64 " %x:%x %" SCNu64 " %n",
+               &mapping->start, &mapping->end, &mapping->file_offset, &major, &minor,
+               &mapping->inode, &path_at) != 6)
+        return false;
+    mapping->device = (uint64_t)minor << 32 | major;
+    line[strcspn(line, "\n")] = '\0';
+    char *path = line + MIN((size_t)path_at, strlen(line));
+    cut_deleted_mark(path);
+    mapping->path = path;
+    return strcmp(path, "[vsyscall]") != 0; /* The kernel emulates it; nothing runs there. */
+}
+
+static void forget_mappings(struct live_system *live)
+{
+    ARRAY_EACH (mapping, live->mappings)
+        free((char *)mapping->path);
+    live->mappings.count = 0;
+}
+
+static void read_mappings(struct live_system *live, uint32_t tid)
+{
+    char line[PATH_MAX + 256];
+    snprintf(line, sizeof line, "/proc/%u/maps", tid);
+    AUTO_FCLOSE maps = fopen(line, "re");
+    forget_mappings(live);
+    for (struct record_mapping mapping; maps && fgets(line, sizeof line, maps);) {
+        if (parse_executable_mapping(line, &mapping)) {
+            mapping.path = string_copy(mapping.path);
+            ARRAY_PUSH(live->mappings, mapping);
+        }
+    }
+}
+
+static const char *read_exe(struct live_system *live, uint32_t tid)
+{
+    char link[64];
+    snprintf(link, sizeof link, "/proc/%u/exe", tid);
+    ssize_t length = readlink(link, live->exe, sizeof live->exe - 1);
+    if (length <= 0)
+        return NULL;
+    live->exe[length] = '\0';
+    cut_deleted_mark(live->exe);
+    return live->exe;
+}
+
+/* A leader that has exited shows no mappings, so they are read through a thread that has not. */
+static bool read_process(struct system *system, uint32_t pid, struct process_snapshot *out)
+{
+    struct live_system *live = live_of(system);
+    SCOPED(pids) tids = {0};
+    procfs_list_threads(pid, &tids);
+    uint32_t reader_tid = 0;
+    live->threads.count = 0;
+    ARRAY_EACH (tid, tids.list) {
+        struct task_status status;
+        if (!procfs_read_task(pid, *tid, &status))
+            continue;
+        struct thread_snapshot thread = {.tid = *tid, .has_exited = status.has_exited};
+        snprintf(thread.name, sizeof thread.name, "%s", status.name);
+        ARRAY_PUSH(live->threads, thread);
+        if (!reader_tid && !status.has_exited)
+            reader_tid = *tid;
+    }
+    if (live->threads.count == 0)
+        return false;
+    read_mappings(live, reader_tid);
+    *out = (struct process_snapshot){.exe = read_exe(live, reader_tid),
+                                     .threads = live->threads.items,
+                                     .thread_count = live->threads.count,
+                                     .mappings = live->mappings.items,
+                                     .mapping_count = live->mappings.count,
+                                     .reader_tid = reader_tid};
+    return true;
+}
+
+static bool is_running(struct system *system, uint32_t tid)
+{
+    (void)system;
+    return kill((pid_t)tid, 0) == 0 || errno != ESRCH;
+}
+
+static char *read_cgroup(struct system *system, uint32_t tid)
+{
+    (void)system;
+    SCOPED_BUFFER text = {0};
+    return read_proc_file(tid, "cgroup", &text) ? cgroup_choose(buffer_string(&text)) : NULL;
+}
+
+static void identify_cgroup(struct system *system, const char *cgroup, struct workload *out)
+{
+    (void)system;
+    cgroup_identify(cgroup, PODS_LOG_DIR, out);
+}
+
+static const char *find_variable(struct buffer *environment, const char *variable)
+{
+    const char *entry = buffer_string(environment), *end = entry + environment->size;
+    for (; entry < end; entry += strlen(entry) + 1) {
+        const char *rest = text_after(entry, variable);
+        if (rest && *rest == '=')
+            return rest + 1;
+    }
+    return NULL;
+}
+
+/* The file is also empty during exec and after exit, which says nothing of the environment. */
+static bool read_environment(uint32_t tid, struct buffer *out)
+{
+    bool had_program = procfs_has_program(tid);
+    return read_proc_file(tid, "environ", out) &&
+           (out->size > 0 || (had_program && procfs_has_program(tid)));
+}
+
+static bool read_labels(struct system *system, uint32_t tid, struct labels *out)
+{
+    const struct labels *wanted = live_of(system)->environment_labels;
+    SCOPED_BUFFER environment = {0};
+    if (!read_environment(tid, &environment))
+        return false;
+    for (size_t i = 0; i < wanted->list.count; i++) {
+        const struct label *label = &wanted->list.items[i];
+        const char *value = find_variable(&environment, label->value);
+        if (!value)
+            continue;
+        /* Any process can set the variable, and too long a label would cost the whole batch. The
+         * collector may write a byte as four. */
+        size_t room = WIRE_MAX_LABEL_BYTES / 4 - MIN(strlen(label->key), WIRE_MAX_LABEL_BYTES / 4);
+        AUTO_FREE char *cut = string_copy_n(value, strnlen(value, room));
+        labels_set(out, label->key, cut);
+    }
+    return true;
+}
+
+/* The vdso has no file, so this makes one. */
+static int copy_vdso(uint32_t tid, uint64_t start, uint64_t end)
+{
+    char path[64];
+    snprintf(path, sizeof path, "/proc/%u/mem", tid);
+    AUTO_CLOSE memory = open(path, O_RDONLY | O_CLOEXEC);
+    size_t size = MIN(end - start, MAX_VDSO_BYTES);
+    AUTO_FREE uint8_t *image = memory_zeroed(size, 1);
+    if (tid == (uint32_t)getpid()) /* With file capabilities we may not open our own /proc files. */
+        memcpy(image, (const void *)(uintptr_t)start, size);
+    else if (!file_read_at(memory, image, size, start))
+        return -1;
+    AUTO_CLOSE fd = memfd_create("vdso", MFD_CLOEXEC);
+    return fd >= 0 && file_write_all(fd, image, size) && binary_id_is_elf(fd) ? file_take(&fd) : -1;
+}
+
+static int copy_own_vdso(struct live_system *live)
+{
+    uint32_t pid = (uint32_t)getpid();
+    read_mappings(live, pid);
+    ARRAY_EACH (mapping, live->mappings)
+        if (strcmp(mapping->path, "[vdso]") == 0)
+            return copy_vdso(pid, mapping->start, mapping->end);
+    return -1;
+}
+
+static int open_vdso(struct live_system *live, uint32_t tid, const struct record_mapping *mapping)
+{
+    bool is_compat = sizeof(void *) == 8 && mapping->end <= UINT32_MAX;
+    if (is_compat && live->vdso_fds[1] < 0)
+        live->vdso_fds[1] = copy_vdso(tid, mapping->start, mapping->end);
+    return fcntl(live->vdso_fds[is_compat], F_DUPFD_CLOEXEC, 0);
+}
+
+static int keep_if_right(int fd, file_check *check, void *context)
+{
+    if (fd >= 0 && !check(context, fd))
+        file_close(&fd);
+    return fd;
+}
+
+static int open_mapped(struct system *system, uint32_t tid, const struct record_mapping *mapping,
+                       file_check *check, void *context)
+{
+    if (strcmp(mapping->path, "[vdso]") == 0)
+        return keep_if_right(open_vdso(live_of(system), tid, mapping), check, context);
+
+    /* The first reaches any file but needs privilege; the last works after the process is gone. */
+    AUTO_FREE char *by_address =
+        string_format("/proc/%u/map_files/%" PRIx64 "-%" PRIx64, tid, mapping->start, mapping->end);
+    AUTO_FREE char *in_its_root = string_format("/proc/%u/root%s", tid, mapping->path);
+    AUTO_FREE char *as_its_exe = string_format("/proc/%u/exe", tid);
+    const char *places[] = {by_address, in_its_root, as_its_exe, mapping->path};
+    int fd = -1;
+    for (size_t i = 0; fd < 0 && i < COUNT_OF(places); i++)
+        fd = keep_if_right(file_open_regular(places[i]), check, context);
+    return fd;
+}
+
+static struct binary *find_kernel_code(struct system *system, uint64_t runtime_addr,
+                                       uint64_t *offset)
+{
+    return kernel_map_find(&live_of(system)->kernel, runtime_addr, offset);
+}
+
+static void list_kernel_functions(struct system *system, symbol_visitor *visit, void *context)
+{
+    (void)system;
+    kernel_list_functions(visit, context);
+}
+
+static void read_wait(struct system *system, uint32_t pid, uint32_t tid, size_t stack_bytes,
+                      struct wait_snapshot *out)
+{
+    blocked_thread_read(pid, tid, stack_bytes, &live_of(system)->stack, out);
+}
+
+struct live_system *live_system_create(struct binaries *binaries,
+                                       const struct labels *environment_labels)
+{
+    struct live_system *live = NEW(struct live_system);
+    live->interface = (struct system){
+        .read_process = read_process,
+        .is_running = is_running,
+        .read_wait = read_wait,
+        .read_cgroup = read_cgroup,
+        .identify_cgroup = identify_cgroup,
+        .read_labels = environment_labels->list.count ? read_labels : NULL,
+        .open_mapped = open_mapped,
+        .find_kernel_code = find_kernel_code,
+        .list_kernel_functions = list_kernel_functions,
+    };
+    live->binaries = binaries;
+    live->environment_labels = environment_labels;
+    live->vdso_fds[0] = copy_own_vdso(live);
+    live->vdso_fds[1] = -1;
+    return live;
+}
+
+void live_system_destroy(struct live_system *live)
+{
+    if (!live)
+        return;
+    kernel_map_deinit(&live->kernel);
+    file_close(&live->vdso_fds[0]);
+    file_close(&live->vdso_fds[1]);
+    forget_mappings(live);
+    ARRAY_FREE(live->mappings);
+    ARRAY_FREE(live->threads);
+    buffer_deinit(&live->stack);
+    free(live);
+}
+
+struct system *live_system_interface(struct live_system *live)
+{
+    return &live->interface;
+}
+
+bool live_system_map_kernel(struct live_system *live)
+{
+    return kernel_map_init(&live->kernel, live->binaries);
+}

@@ -1,0 +1,109 @@
+#include "agent/process/mappings.h"
+
+#define USUAL_CODE_MASK ((UINT64_C(1) << 48) - 1)
+
+struct mappings *mappings_share(struct mappings *mappings)
+{
+    if (mappings)
+        mappings->references++;
+    return mappings;
+}
+
+void mappings_release(struct mappings *mappings)
+{
+    if (!mappings || --mappings->references > 0)
+        return;
+    ARRAY_EACH (mapping, mappings->list)
+        binary_release(mapping->binary);
+    ARRAY_FREE(mappings->list);
+    free(mappings);
+}
+
+static struct mappings *make_private(struct mappings *shared)
+{
+    if (shared && shared->references == 1)
+        return shared;
+    struct mappings *copy = NEW(struct mappings);
+    copy->references = 1;
+    for (size_t i = 0; shared && i < shared->list.count; i++) {
+        ARRAY_PUSH(copy->list, shared->list.items[i]);
+        binary_hold(shared->list.items[i].binary);
+    }
+    mappings_release(shared);
+    return copy;
+}
+
+static void find_widest_gap(struct mappings *mappings)
+{
+    const struct mapping *items = mappings->list.items;
+    uint64_t widest = 0;
+    mappings->widest_gap = 0;
+    for (size_t i = 1; i < mappings->list.count; i++) {
+        if (items[i].start - items[i - 1].end > widest) {
+            widest = items[i].start - items[i - 1].end;
+            mappings->widest_gap = i;
+        }
+    }
+}
+
+/* Puts the pieces in place of the mappings from index first up to last. */
+static void splice(struct mappings *mappings, size_t first, size_t last,
+                   const struct mapping *pieces, size_t piece_count)
+{
+    for (size_t i = 0; i < piece_count; i++)
+        binary_hold(pieces[i].binary);
+    for (size_t i = first; i < last; i++)
+        binary_release(mappings->list.items[i].binary);
+    size_t following = mappings->list.count - last;
+    ARRAY_RESERVE(mappings->list, first + piece_count + following);
+    struct mapping *items = mappings->list.items;
+    memmove(items + first + piece_count, items + last, following * sizeof *items);
+    memcpy(items + first, pieces, piece_count * sizeof *items);
+    mappings->list.count = first + piece_count + following;
+}
+
+void mappings_add(struct mappings **mappings, const struct mapping *added)
+{
+    if (added->start >= added->end)
+        return;
+    const struct mapping *next = mappings_from(*mappings, added->start);
+    /* JIT compilers announce their code again whenever they change its protection. */
+    if (next && !next->binary && !added->binary && next->start <= added->start &&
+        added->end <= next->end)
+        return;
+
+    *mappings = make_private(*mappings);
+    const struct mapping *items = (*mappings)->list.items;
+    size_t count = (*mappings)->list.count, first = 0;
+    while (first < count && items[first].end <= added->start)
+        first++;
+    size_t last = first;
+    while (last < count && items[last].start < added->end)
+        last++;
+
+    struct mapping pieces[3];
+    size_t piece_count = 0;
+    if (first < last && items[first].start < added->start) {
+        pieces[piece_count] = items[first];
+        pieces[piece_count++].end = added->start;
+    }
+    pieces[piece_count++] = *added;
+    if (first < last && items[last - 1].end > added->end) {
+        struct mapping rest = items[last - 1];
+        rest.file_offset += added->end - rest.start;
+        rest.start = added->end;
+        pieces[piece_count++] = rest;
+    }
+    splice(*mappings, first, last, pieces, piece_count);
+    find_widest_gap(*mappings);
+}
+
+uint64_t mappings_code_mask(const struct mappings *mappings, const struct arch *arch)
+{
+    if (!arch || !arch->signs_code_addresses || !mappings)
+        return UINT64_MAX;
+    /* A static program that has been seen without its vDSO says nothing about the kernel. */
+    uint64_t highest_addr = mappings->list.items[mappings->list.count - 1].end - 1;
+    return highest_addr <= UINT32_MAX ? USUAL_CODE_MASK
+                                      : UINT64_MAX >> __builtin_clzll(highest_addr);
+}

@@ -1,0 +1,138 @@
+#include "agent/process/procfs.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "shared/base/files.h"
+#include "shared/base/text.h"
+
+enum {
+    PATH_BYTES = 64
+};
+
+void pids_deinit(struct pids *pids)
+{
+    ARRAY_FREE(pids->list);
+}
+
+bool pids_contain(const struct pids *pids, uint32_t pid)
+{
+    for (size_t i = 0; i < pids->list.count; i++)
+        if (pids->list.items[i] == pid)
+            return true;
+    return false;
+}
+
+static void list_numbered(const char *path, struct pids *pids)
+{
+    AUTO_CLOSEDIR dir = opendir(path);
+    for (const struct dirent *entry; dir && (entry = readdir(dir));) {
+        uint32_t pid = (uint32_t)strtoul(entry->d_name, NULL, 10);
+        if (pid != 0)
+            ARRAY_PUSH(pids->list, pid);
+    }
+}
+
+void procfs_list_processes(struct pids *pids)
+{
+    list_numbered("/proc", pids);
+}
+
+void procfs_list_threads(uint32_t pid, struct pids *tids)
+{
+    char path[PATH_BYTES];
+    snprintf(path, sizeof path, "/proc/%u/task", pid);
+    list_numbered(path, tids);
+}
+
+void procfs_list_descendants(uint32_t pid, struct pids *pids)
+{
+    SCOPED(pids) all = {0};
+    SCOPED(pids) parents = {0};
+    procfs_list_processes(&all);
+    ARRAY_EACH (other, all.list) {
+        struct task_status status;
+        ARRAY_PUSH(parents.list, procfs_read_task(*other, *other, &status) ? status.parent_pid : 0);
+    }
+    for (size_t next = pids->list.count;; pid = pids->list.items[next++]) {
+        for (size_t i = 0; i < parents.list.count; i++) {
+            if (parents.list.items[i] == pid) {
+                parents.list.items[i] = 0;
+                ARRAY_PUSH(pids->list, all.list.items[i]);
+            }
+        }
+        if (next == pids->list.count)
+            return;
+    }
+}
+
+static bool read_start(const char *path, char *text, size_t capacity)
+{
+    AUTO_CLOSE fd = open(path, O_RDONLY | O_CLOEXEC);
+    ssize_t got = fd < 0 ? -1 : read(fd, text, capacity - 1);
+    text[MAX(got, 0)] = '\0';
+    return got > 0;
+}
+
+/* The file starts "TID (NAME) STATE PARENT", and a name may hold any character. */
+bool procfs_read_task(uint32_t pid, uint32_t tid, struct task_status *status)
+{
+    char path[PATH_BYTES], text[256];
+    snprintf(path, sizeof path, "/proc/%u/task/%u/stat", pid, tid);
+    if (!read_start(path, text, sizeof text))
+        return false;
+    const char *before = strchr(text, '('), *after = strrchr(text, ')');
+    if (!before || !after || strlen(after) < strlen(") S 0"))
+        return false;
+    snprintf(status->name, sizeof status->name, "%.*s", (int)(after - before - 1), before + 1);
+    status->state = after[2];
+    status->has_exited = after[2] == 'Z' || after[2] == 'X';
+    status->parent_pid = (uint32_t)strtoul(after + 3, NULL, 10);
+    return true;
+}
+
+uint32_t procfs_process_of(uint32_t tid)
+{
+    char path[PATH_BYTES], text[512];
+    snprintf(path, sizeof path, "/proc/%u/status", tid);
+    const char *field = read_start(path, text, sizeof text) ? strstr(text, "\nTgid:") : NULL;
+    return field ? (uint32_t)strtoul(field + strlen("\nTgid:"), NULL, 10) : 0;
+}
+
+/* The start of the code, which exec sets after the environment, is the file's 26th field. */
+bool procfs_has_program(uint32_t tid)
+{
+    char path[PATH_BYTES], text[1024];
+    snprintf(path, sizeof path, "/proc/%u/stat", tid);
+    const char *field = read_start(path, text, sizeof text) ? strrchr(text, ')') : NULL;
+    for (int number = 2; field && number < 26; number++)
+        field = strchr(field + 1, ' ');
+    return field && strtoull(field, NULL, 10) != 0;
+}
+
+bool procfs_is_protected(uint32_t pid)
+{
+    char path[PATH_BYTES], first;
+    snprintf(path, sizeof path, "/proc/%u/exe", pid);
+    return readlink(path, &first, 1) < 0 && errno == EACCES && procfs_is_running(pid);
+}
+
+bool procfs_is_running(uint32_t pid)
+{
+    struct task_status leader;
+    if (!procfs_read_task(pid, pid, &leader))
+        return false;
+    if (!leader.has_exited)
+        return true;
+    SCOPED(pids) tids = {0};
+    procfs_list_threads(pid, &tids);
+    /* A thread that calls exec takes the place of a leader that has just been seen dead. */
+    return tids.list.count > 1 || (procfs_read_task(pid, pid, &leader) && !leader.has_exited);
+}
+
+long procfs_kernel_setting(const char *name, long fallback)
+{
+    AUTO_FREE char *text = file_read_line("/proc/sys/kernel/%s", name);
+    return text ? strtol(text, NULL, 10) : fallback;
+}

@@ -1,0 +1,107 @@
+#include "agent/runtimes/code_index.h"
+
+#include "shared/base/map.h"
+
+enum {
+    MAX_RECENT = 1024
+};
+
+struct code_name *code_name_create(const char *text, size_t length)
+{
+    struct code_name *name = memory_zeroed(1, sizeof *name + length + 1);
+    name->hash = map_key_of_bytes(text, length).low;
+    memcpy(name->text, text, length);
+    return name;
+}
+
+static void functions_deinit(struct code_functions *functions)
+{
+    ARRAY_EACH (function, functions->list)
+        free(function->name);
+    ARRAY_FREE(functions->list);
+}
+
+void code_index_deinit(struct code_index *index)
+{
+    functions_deinit(&index->settled);
+    functions_deinit(&index->recent);
+}
+
+/* The last function that overlaps the range, or NULL. */
+static struct code_function *last_within(const struct code_functions *functions, uint64_t start,
+                                         uint64_t end)
+{
+    size_t count = ARRAY_COUNT_THROUGH(functions->list, end - 1);
+    struct code_function *last = count ? &functions->list.items[count - 1] : NULL;
+    return last && last->end > start ? last : NULL;
+}
+
+/* Whatever a replaced function had itself replaced must not come back. */
+static void bury(struct code_functions *settled, const struct code_function *added)
+{
+    for (size_t i = ARRAY_COUNT_THROUGH(settled->list, added->end - 1); i-- > 0;) {
+        struct code_function *function = &settled->list.items[i];
+        if (function->end <= added->start)
+            break;
+        free(TAKE(function->name));
+        function->name_offset = UINT64_MAX;
+    }
+}
+
+static bool is_buried(const struct code_function *function)
+{
+    return function->name_offset == UINT64_MAX;
+}
+
+static void settle(struct code_index *index)
+{
+    struct code_functions merged = {0};
+    const struct code_function *recent = index->recent.list.items;
+    size_t next = 0, count = index->recent.list.count;
+    ARRAY_RESERVE(merged.list, code_index_count(index));
+    ARRAY_EACH (function, index->settled.list) {
+        while (next < count && recent[next].start < function->start)
+            ARRAY_PUSH(merged.list, recent[next++]);
+        if (!is_buried(function))
+            ARRAY_PUSH(merged.list, *function);
+    }
+    while (next < count)
+        ARRAY_PUSH(merged.list, recent[next++]);
+    ARRAY_FREE(index->settled.list);
+    index->settled = merged;
+    index->recent.list.count = 0;
+}
+
+void code_index_add(struct code_index *index, const struct code_function *function)
+{
+    if (function->end <= function->start) {
+        free(function->name);
+        return;
+    }
+    if (index->recent.list.count == MAX_RECENT)
+        settle(index);
+    bury(&index->settled, function);
+
+    struct code_functions *recent = &index->recent;
+    ARRAY_RESERVE(recent->list, recent->list.count + 1);
+    struct code_function *items = recent->list.items;
+    size_t end = ARRAY_COUNT_THROUGH(recent->list, function->end - 1), first = end;
+    while (first > 0 && items[first - 1].end > function->start)
+        free(items[--first].name);
+    memmove(items + first + 1, items + end, (recent->list.count - end) * sizeof *items);
+    items[first] = *function;
+    recent->list.count += first + 1 - end;
+}
+
+struct code_function *code_index_find(const struct code_index *index, uint64_t runtime_addr)
+{
+    struct code_function *function =
+        last_within(&index->recent, runtime_addr, runtime_addr + 1)
+            ?: last_within(&index->settled, runtime_addr, runtime_addr + 1);
+    return function && !is_buried(function) ? function : NULL;
+}
+
+size_t code_index_count(const struct code_index *index)
+{
+    return index->settled.list.count + index->recent.list.count;
+}

@@ -1,0 +1,276 @@
+#include "agent/runtimes/jit.h"
+
+#include <inttypes.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+
+#include "agent/runtimes/jit_file.h"
+#include "agent/runtimes/jit_home.h"
+#include "shared/base/clock.h"
+#include "shared/base/files.h"
+#include "shared/base/text.h"
+
+/* The sampler must get back to its rings; what is left over is named late. */
+#define READ_BYTES_FOR_SAMPLE (4 * MIB)
+#define READ_BYTES_FOR_REVIEW (32 * MIB)
+
+enum {
+    MAX_RUNTIMES = 4096,
+    MAX_UNNAMED = 1 << 17,   /* Addresses, over all processes. */
+    MAX_FUNCTIONS = 1 << 20, /* Likewise. */
+    /* Samples of a process that has ended may still be in the rings. */
+    ENDED_GRACE_MS = 2000,
+};
+
+/* A process that has generated code. */
+struct runtime {
+    uint32_t pid;
+    uint64_t instance; /* 0 until it is sampled. */
+    bool has_home;
+    struct jit_home home;
+    struct jit_file files[JIT_FORMAT_COUNT];
+    uint64_t read_ns;
+    int64_t ended_ms;
+
+    struct binary *memory; /* Stands for the addresses in unnamed. */
+    struct map unnamed;
+};
+
+struct jit {
+    struct system *system;
+    struct binaries *binaries;
+    struct map runtimes; /* By pid. */
+    size_t unnamed_count;
+};
+
+struct jit *jit_create(struct system *system, struct binaries *binaries)
+{
+    struct jit *jit = NEW(struct jit);
+    *jit = (struct jit){.system = system, .binaries = binaries};
+    return jit;
+}
+
+static void forget_unnamed(struct jit *jit, struct runtime *runtime)
+{
+    jit->unnamed_count -= runtime->unnamed.count;
+    map_deinit(&runtime->unnamed);
+    binary_release(TAKE(runtime->memory));
+}
+
+static void free_runtime(struct jit *jit, struct runtime *runtime)
+{
+    forget_unnamed(jit, runtime);
+    for (int format = 0; format < JIT_FORMAT_COUNT; format++)
+        jit_file_deinit(&runtime->files[format]);
+    jit_home_deinit(&runtime->home);
+    free(runtime);
+}
+
+void jit_destroy(struct jit *jit)
+{
+    if (!jit)
+        return;
+    MAP_EACH (entry, &jit->runtimes)
+        free_runtime(jit, map_pointer(entry->value));
+    map_deinit(&jit->runtimes);
+    free(jit);
+}
+
+static void remove_runtime(struct jit *jit, struct runtime *runtime)
+{
+    map_remove(&jit->runtimes, MAP_KEY(0, runtime->pid));
+    free_runtime(jit, runtime);
+}
+
+/* A process may change its user or its root after it has begun to generate code. */
+static void find_home(struct runtime *runtime, uint32_t tid)
+{
+    struct jit_home home;
+    if (!jit_home_init(&home, runtime->pid, tid))
+        return;
+    if (home.tmp_fd < 0)
+        home.tmp_fd = file_take(&runtime->home.tmp_fd);
+    jit_home_deinit(&runtime->home);
+    runtime->home = home;
+    runtime->has_home = true;
+}
+
+static struct runtime *require_runtime(struct jit *jit, uint32_t pid, uint32_t tid)
+{
+    struct runtime *runtime = map_get_pointer(&jit->runtimes, MAP_KEY(0, pid));
+    if (runtime || jit->runtimes.count >= MAX_RUNTIMES)
+        return runtime;
+    runtime = NEW(struct runtime);
+    *runtime = (struct runtime){.pid = pid, .home.tmp_fd = -1};
+    for (int format = 0; format < JIT_FORMAT_COUNT; format++)
+        jit_file_init(&runtime->files[format], format, -1);
+    find_home(runtime, tid);
+    map_put_pointer(&jit->runtimes, MAP_KEY(0, pid), runtime);
+    return runtime;
+}
+
+static void replace_file(struct runtime *runtime, enum jit_format format, int fd)
+{
+    if (fd < 0)
+        return;
+    jit_file_deinit(&runtime->files[format]);
+    jit_file_init(&runtime->files[format], format, fd);
+    runtime->read_ns = 0;
+}
+
+struct dump_search {
+    const struct jit_home *home;
+    uint64_t inode;
+};
+
+/* The inode shows that this is the file that the process mapped, by whatever path it was found. */
+static bool is_dump(void *context, int fd)
+{
+    const struct dump_search *search = context;
+    struct stat file;
+    return fstat(fd, &file) == 0 && file.st_ino == search->inode && jit_home_owns(search->home, fd);
+}
+
+void jit_note_mapping(struct jit *jit, uint32_t pid, uint32_t tid,
+                      const struct record_mapping *mapping)
+{
+    /* A runtime maps its dump as executable just so that profilers hear of it. */
+    bool marks_dump = text_starts_with(text_basename(mapping->path), "jit-") &&
+                      text_ends_with(mapping->path, ".dump");
+    if (!marks_dump && !text_starts_with(mapping->path, "//anon"))
+        return;
+    struct runtime *runtime = require_runtime(jit, pid, tid);
+    if (!runtime || !marks_dump)
+        return;
+    find_home(runtime, tid);
+    struct dump_search search = {&runtime->home, mapping->inode};
+    if (runtime->has_home)
+        replace_file(runtime, JIT_DUMP,
+                     jit->system->open_mapped(jit->system, tid, mapping, is_dump, &search));
+}
+
+static void read_files(struct runtime *runtime, uint64_t until_ns, size_t max_bytes)
+{
+    if (runtime->has_home)
+        replace_file(runtime, JIT_PERF_MAP,
+                     jit_home_open_map(&runtime->home, runtime->files[JIT_PERF_MAP].fd));
+    runtime->read_ns = (uint64_t)clock_read_ns(CLOCK_MONOTONIC);
+    for (int format = 0; format < JIT_FORMAT_COUNT; format++)
+        jit_file_read(&runtime->files[format], until_ns, runtime->read_ns, max_bytes);
+}
+
+static const struct code_function *find_function(struct runtime *runtime, uint64_t runtime_addr)
+{
+    return jit_file_find(&runtime->files[JIT_DUMP], runtime_addr)
+               ?: jit_file_find(&runtime->files[JIT_PERF_MAP], runtime_addr);
+}
+
+/* The mapping of a dump goes unreported if it was made before sampling began. */
+static void find_earlier_dump(struct jit *jit, uint32_t pid)
+{
+    struct process_snapshot snapshot;
+    if (jit->system->read_process && jit->system->read_process(jit->system, pid, &snapshot))
+        for (size_t i = 0; i < snapshot.mapping_count; i++)
+            jit_note_mapping(jit, pid, snapshot.reader_tid, &snapshot.mappings[i]);
+}
+
+/* After an exec, or when the pid is reused, only what was noted since can be the new program's. */
+static void adopt_instance(struct jit *jit, struct runtime *runtime, const struct process *process)
+{
+    if (runtime->instance) {
+        forget_unnamed(jit, runtime);
+        find_home(runtime, process->pid);
+        jit_file_deinit(&runtime->files[JIT_PERF_MAP]);
+        if (!jit_home_owns(&runtime->home, runtime->files[JIT_DUMP].fd))
+            jit_file_deinit(&runtime->files[JIT_DUMP]);
+        runtime->read_ns = 0;
+        runtime->ended_ms = 0;
+    }
+    runtime->instance = process->instance;
+    if (runtime->files[JIT_DUMP].fd < 0)
+        find_earlier_dump(jit, process->pid);
+}
+
+const struct code_function *jit_find(struct jit *jit, const struct process *process,
+                                     uint64_t runtime_addr, uint64_t time_ns,
+                                     struct binary **memory)
+{
+    *memory = NULL;
+    struct runtime *runtime = require_runtime(jit, process->pid, process->pid);
+    if (!runtime)
+        return NULL;
+    if (runtime->instance != process->instance)
+        adopt_instance(jit, runtime, process);
+    /* Rings are drained in bulk, so this is once a drain, and for a dump once a record. */
+    uint64_t next_ns = runtime->files[JIT_DUMP].next_ns;
+    if (time_ns > runtime->read_ns || (next_ns && time_ns >= next_ns))
+        read_files(runtime, time_ns, READ_BYTES_FOR_SAMPLE);
+    const struct code_function *function = find_function(runtime, runtime_addr);
+    if (function)
+        return function;
+
+    if (!runtime->memory)
+        runtime->memory = binaries_for_memory(jit->binaries);
+    if (jit->unnamed_count < MAX_UNNAMED) {
+        uint64_t *slot = map_slot(&runtime->unnamed, MAP_KEY(0, runtime_addr));
+        jit->unnamed_count += *slot == 0;
+        *slot = 1;
+    }
+    *memory = runtime->memory;
+    return NULL;
+}
+
+/* A symbol list of the functions that hold unnamed addresses, or -1 if there are none. */
+static int list_late_names(struct runtime *runtime)
+{
+    SCOPED(map) listed = {0};
+    SCOPED_BUFFER lines = {0};
+    buffer_append_string(&lines, WIRE_SYMBOLS_MAGIC);
+    MAP_EACH (entry, &runtime->unnamed) {
+        const struct code_function *function = find_function(runtime, entry->key.low);
+        if (!function || map_get(&listed, MAP_KEY(0, function->start)))
+            continue;
+        map_put(&listed, MAP_KEY(0, function->start), 1);
+        buffer_printf(&lines, "%" PRIx64 "+%" PRIx64 " J %s\n", function->start,
+                      function->end - function->start, function->name->text);
+    }
+    AUTO_CLOSE fd = listed.count ? memfd_create("symbols", MFD_CLOEXEC) : -1;
+    return fd >= 0 && file_write_all(fd, lines.data, lines.size) ? file_take(&fd) : -1;
+}
+
+static size_t function_count(const struct runtime *runtime)
+{
+    return code_index_count(&runtime->files[JIT_DUMP].index) +
+           code_index_count(&runtime->files[JIT_PERF_MAP].index);
+}
+
+void jit_review(struct jit *jit, void (*offer)(void *context, struct binary *memory), void *context)
+{
+    AUTO_FREE ARRAY(struct runtime *) dropped = {0};
+    size_t total_functions = 0;
+    int64_t now_ms = clock_monotonic_ms();
+    MAP_EACH (entry, &jit->runtimes) {
+        struct runtime *runtime = map_pointer(entry->value);
+        if (!runtime->ended_ms && !jit->system->is_running(jit->system, runtime->pid))
+            runtime->ended_ms = now_ms;
+        if (runtime->unnamed.count > 0) {
+            if (!runtime->ended_ms)
+                find_home(runtime, runtime->pid);
+            read_files(runtime, UINT64_MAX, READ_BYTES_FOR_REVIEW);
+            int fd = list_late_names(runtime);
+            if (fd >= 0) {
+                binaries_attach_symbols(jit->binaries, runtime->memory, fd);
+                offer(context, runtime->memory);
+                forget_unnamed(jit, runtime);
+            }
+        }
+        total_functions += function_count(runtime);
+        if ((runtime->ended_ms && now_ms - runtime->ended_ms >= ENDED_GRACE_MS) ||
+            total_functions > MAX_FUNCTIONS) {
+            total_functions -= function_count(runtime);
+            ARRAY_PUSH(dropped, runtime);
+        }
+    }
+    ARRAY_EACH (runtime, dropped)
+        remove_runtime(jit, *runtime);
+}

@@ -1,0 +1,78 @@
+#include "agent/runtimes/kernel_functions.h"
+
+#include "shared/base/clock.h"
+
+enum {
+    MAX_FUNCTIONS = 1 << 15,
+    /* A listing has no sizes: a function reaches to the next, but no further than this. */
+    LISTED_REACH_BYTES = 32 << 10,
+    /* A listing takes a tenth of a second, and some addresses are in none. */
+    FIRST_INTERVAL_MS = 1000,
+    LONGEST_INTERVAL_MS = 10 * 60 * 1000,
+};
+
+void kernel_functions_deinit(struct kernel_functions *functions)
+{
+    code_index_deinit(&functions->index);
+}
+
+static struct code_function function_of(const struct record_symbol *symbol)
+{
+    return (struct code_function){symbol->start, symbol->start + symbol->size,
+                                  .name = code_name_create(symbol->name, strlen(symbol->name))};
+}
+
+static void add(struct kernel_functions *functions, const struct code_function *function)
+{
+    if (code_index_count(&functions->index) >= MAX_FUNCTIONS)
+        code_index_deinit(&functions->index);
+    code_index_add(&functions->index, function);
+}
+
+void kernel_functions_note(struct kernel_functions *functions, const struct record_symbol *symbol)
+{
+    /* One that was unloaded keeps its name, for the samples still in the rings, until replaced. */
+    if (symbol->is_unloaded)
+        return;
+    struct code_function function = function_of(symbol);
+    add(functions, &function);
+}
+
+static void collect(void *context, const struct record_symbol *symbol)
+{
+    struct code_functions *listed = context;
+    ARRAY_PUSH(listed->list, function_of(symbol));
+}
+
+static void add_listing(struct kernel_functions *functions, struct system *system)
+{
+    struct code_functions listed = {0};
+    system->list_kernel_functions(system, collect, &listed);
+    ARRAY_SORT(listed.list, sorted_compare);
+    for (size_t i = 0; i < listed.list.count; i++) {
+        struct code_function *function = &listed.list.items[i];
+        uint64_t next = i + 1 < listed.list.count ? function[1].start : UINT64_MAX;
+        const struct code_function *known = code_index_find(&functions->index, function->start);
+        function->end =
+            known && known->start == function->start && known->name->hash == function->name->hash
+                ? MIN(known->end, next)
+                : function->start + MIN(next - function->start, LISTED_REACH_BYTES);
+    }
+    ARRAY_EACH (function, listed.list)
+        add(functions, function);
+    ARRAY_FREE(listed.list);
+}
+
+const struct code_function *kernel_functions_find(struct kernel_functions *functions,
+                                                  struct system *system, uint64_t runtime_addr)
+{
+    const struct code_function *function = code_index_find(&functions->index, runtime_addr);
+    if (function || !system->list_kernel_functions ||
+        clock_monotonic_ms() < functions->next_listing_ms)
+        return function;
+    add_listing(functions, system);
+    functions->listing_interval_ms =
+        MIN(MAX(2 * functions->listing_interval_ms, FIRST_INTERVAL_MS), LONGEST_INTERVAL_MS);
+    functions->next_listing_ms = clock_monotonic_ms() + functions->listing_interval_ms;
+    return code_index_find(&functions->index, runtime_addr);
+}

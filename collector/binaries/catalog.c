@@ -1,0 +1,266 @@
+/* Loading the catalog, and who is expected to supply each binary. catalog_files.c has the files. */
+#include "collector/binaries/catalog.h"
+
+#include <unistd.h>
+
+#include "collector/binaries/entry.h"
+#include "shared/base/clock.h"
+#include "shared/base/files.h"
+#include "shared/base/thread.h"
+
+#define NOT_OFFERED "no agent offers to upload it"
+
+static void load_record(void *context, const struct binary_record *stored)
+{
+    struct catalog *catalog = context;
+    struct entry *entry = entry_find_or_add(catalog, &stored->id);
+    struct binary_record *record = &entry->known.record;
+    *record = *stored;
+    /* Parked batches announce their binaries again, and so make pending what still is. */
+    record->pending = record->is_sought = false;
+    entry->changed = stored->pending || stored->is_sought;
+    entry->is_sampled = record->path[0];
+    for (struct binary_file *file = record->files; file < record->files + FILE_ROLE_COUNT; file++) {
+        if (!file->sha256[0])
+            continue;
+        AUTO_FREE char *path = string_format("%s/%s", catalog->files_dir, file->sha256);
+        if (access(path, F_OK) == 0) {
+            entry_index_file(catalog, entry, file);
+        } else {
+            *file = (struct binary_file){0}; /* As after restoring the database alone. */
+            entry->changed = true;
+        }
+    }
+    if (entry->is_sampled && !holdings_are_supplied(record))
+        entry->agent_failure = string_copy("no agent has uploaded it");
+}
+
+static void load_need(void *context, const struct binary_need *need)
+{
+    struct catalog *catalog = context;
+    struct entry *entry = entry_find(catalog, &need->needer);
+    if (!entry)
+        return;
+    const struct entry *companion = entry_find(catalog, &need->companion.id);
+    if (need->companion.kind == COMPANION_DEBUGLINK) {
+        free(entry->debuglink);
+        entry->debuglink = memory_copy(&need->companion, sizeof need->companion);
+    } else if (companion && companion->known.version) {
+        entry_save_need(catalog, entry, &need->companion, false);
+        entry->must_rename = true;
+    } else {
+        catalog->need_count += needs_add(&entry->needs, &need->companion);
+    }
+}
+
+struct catalog *catalog_create(struct store *store, const char *files_dir, struct error *err)
+{
+    struct catalog *catalog = NEW(struct catalog);
+    *catalog = (struct catalog){
+        .store = store,
+        .run = (uint64_t)arc4random() << 31 ^ arc4random(),
+        .files_dir = string_copy(files_dir),
+        .files_lock = PTHREAD_MUTEX_INITIALIZER,
+        .lock = PTHREAD_MUTEX_INITIALIZER,
+        .saved = PTHREAD_COND_INITIALIZER,
+    };
+    if (!file_make_dirs(files_dir, 0700, err) ||
+        !store_each_binary(store, load_record, catalog, err) ||
+        !store_each_need(store, load_need, catalog, err)) {
+        catalog_destroy(catalog);
+        return NULL;
+    }
+    file_remove_unlisted(files_dir, &catalog->by_sha256);
+    return catalog;
+}
+
+void catalog_destroy(struct catalog *catalog)
+{
+    if (!catalog)
+        return;
+    MAP_EACH (item, &catalog->entries)
+        entry_destroy(map_pointer(item->value));
+    map_deinit(&catalog->entries);
+    map_deinit(&catalog->by_sha256);
+    map_deinit(&catalog->by_crc);
+    ARRAY_FREE(catalog->retired);
+    free(catalog->files_dir);
+    free(catalog);
+}
+
+void catalog_set_listener(struct catalog *catalog, const struct catalog_listener *listener)
+{
+    catalog->listener = *listener;
+}
+
+void catalog_maintain(struct catalog *catalog)
+{
+    HOLD_LOCK(&catalog->lock);
+    if (!catalog->any_unsaved) {
+        catalog_delete_retired_files(catalog);
+        return;
+    }
+    catalog->any_unsaved = false;
+    MAP_EACH (item, &catalog->entries) {
+        struct entry *entry = map_pointer(item->value);
+        if (entry->unsaved && entry->saves_in_flight == 0) {
+            entry->changed = true;
+            entry_update(catalog, entry);
+        }
+    }
+}
+
+void catalog_flush(struct catalog *catalog)
+{
+    HOLD_LOCK(&catalog->lock);
+    while (catalog->saves_in_flight > 0)
+        pthread_cond_wait(&catalog->saved, &catalog->lock);
+}
+
+/* The end of a long path holds the module's name. Cut at a slash, not in a character. */
+static void set_path(struct binary_record *record, const char *path)
+{
+    while (strlen(path) >= sizeof record->path && strchr(path + 1, '/'))
+        path = strchr(path + 1, '/');
+    holdings_copy_text(record->path, sizeof record->path, path);
+}
+
+/* Only the first failure starts a search, since agents offer again with every batch. */
+static void note_agent_failure(struct catalog *catalog, struct entry *entry, const char *reason)
+{
+    entry->awaits_agent = false;
+    string_replace(&entry->agent_failure, reason);
+    if (!entry->sought_code && entry->known.record.kind == CODE_ELF)
+        entry_seek(catalog, entry, true);
+    entry->sought_code = true;
+}
+
+/* Returns whether the entry changed. */
+static bool note_announcement(struct catalog *catalog, struct entry *entry,
+                              const struct binary_ref *binary, bool available)
+{
+    struct binary_record *record = &entry->known.record;
+    bool is_first = !entry->is_sampled;
+    if (is_first)
+        record->kind = binary->kind;
+    if (is_first || (!record->path[0] && binary->name[0])) {
+        set_path(record, binary->name);
+        entry->is_sampled = entry->changed = true;
+    }
+    bool is_offer = available && !entry->awaits_agent && !holdings_are_supplied(record);
+    entry->awaits_agent |= is_offer;
+    if (is_first && !available) {
+        string_replace(&entry->agent_failure, NOT_OFFERED);
+        entry->sought_code = true;
+    }
+    if (is_first)
+        entry_seek(catalog, entry, true);
+    return entry->changed || is_offer;
+}
+
+void catalog_announce(struct catalog *catalog, const struct binary_ref *binary, bool available,
+                      struct binary_snapshot *known)
+{
+    /* Generated code has a file only if an agent offers a list of its symbols. */
+    bool has_files = code_kind_has(binary->kind, CODE_HAS_BUILD_ID) ||
+                     (code_kind_has(binary->kind, CODE_HAS_ID) && available);
+    *known = (struct binary_snapshot){.record.kind = binary->kind};
+    if (!has_files)
+        return;
+    HOLD_LOCK(&catalog->lock);
+    struct entry *entry = entry_find_or_add(catalog, &binary->id);
+    entry->wanted_ms = clock_monotonic_ms();
+    if (note_announcement(catalog, entry, binary, available))
+        entry_update(catalog, entry);
+    if (!code_kind_has(binary->kind, CODE_IS_JIT))
+        *known = entry->known;
+    known->record.pending = entry->known.record.pending;
+    known->record.kind = binary->kind;
+}
+
+bool catalog_is_pending(struct catalog *catalog, const struct binary_id *id)
+{
+    HOLD_LOCK(&catalog->lock);
+    const struct entry *entry = entry_find(catalog, id);
+    return entry && entry->known.record.pending;
+}
+
+bool catalog_awaits_agent(struct catalog *catalog, const struct binary_id *id)
+{
+    HOLD_LOCK(&catalog->lock);
+    const struct entry *entry = entry_find(catalog, id);
+    return entry && entry->awaits_agent;
+}
+
+void catalog_give_up_on_agents(struct catalog *catalog, const struct binary_id *id,
+                               const char *reason)
+{
+    HOLD_LOCK(&catalog->lock);
+    struct entry *entry = entry_find(catalog, id);
+    if (!entry || !entry->awaits_agent)
+        return;
+    note_agent_failure(catalog, entry, reason);
+    entry_update(catalog, entry);
+}
+
+void catalog_read_lacks(struct catalog *catalog, const struct binary_id *id, struct lacks *lacks)
+{
+    HOLD_LOCK(&catalog->lock);
+    const struct entry *entry = entry_find(catalog, id);
+    if (!entry) { /* It was released while a search waited to be repeated. */
+        lacks_deinit(lacks);
+        *lacks = (struct lacks){0};
+        return;
+    }
+    const struct binary_record *record = &entry->known.record;
+    const struct binary_file *names = &record->files[FILE_ROLE_NAMES];
+    lacks->code = record->kind == CODE_ELF && !holdings_are_supplied(record) &&
+                  (!entry->awaits_agent || entry->sought_code);
+    lacks->debug_file = !(names->features & FILE_HAS_DWARF);
+    lacks->trust = !lacks->debug_file && names->source == FILE_SOURCE_AGENT;
+    lacks->has_build_id = record->files[FILE_ROLE_CODE].features & FILE_HAS_BUILD_ID;
+    lacks->debuglink = entry->debuglink ? *entry->debuglink : (struct companion){0};
+    lacks->companions.count = 0;
+    ARRAY_EACH (companion, entry->needs.list)
+        ARRAY_PUSH(lacks->companions, (struct lacked_companion){companion->id, companion->kind});
+}
+
+void lacks_deinit(struct lacks *lacks)
+{
+    ARRAY_FREE(lacks->companions);
+}
+
+void catalog_report_search(struct catalog *catalog, const struct binary_id *id, uint64_t round,
+                           const char *failure)
+{
+    HOLD_LOCK(&catalog->lock);
+    struct entry *entry = entry_find(catalog, id);
+    if (!entry)
+        return;
+    string_replace(&entry->search_failure, failure);
+    if (round == entry->round && entry->known.record.is_sought) {
+        entry->known.record.is_sought = false;
+        entry->changed = true;
+    }
+    entry_update(catalog, entry);
+}
+
+void catalog_seek_all(struct catalog *catalog)
+{
+    HOLD_LOCK(&catalog->lock);
+    MAP_EACH (item, &catalog->entries) {
+        struct entry *entry = map_pointer(item->value);
+        entry_seek(catalog, entry, true);
+        entry_update(catalog, entry);
+    }
+}
+
+bool catalog_describe(struct catalog *catalog, const struct binary_id *id,
+                      struct binary_record *record)
+{
+    HOLD_LOCK(&catalog->lock);
+    const struct entry *entry = entry_find(catalog, id);
+    if (entry)
+        *record = entry->known.record;
+    return entry != NULL;
+}

@@ -1,0 +1,226 @@
+/* A node has had migration N if it has the view _schema_N. Unlike a row that says so, a view can be
+ * put on every node in the same way as the tables. A migration that older releases cannot work with
+ * also makes the view _needs_schema_N. */
+#include "collector/clickhouse/client/tables.h"
+
+#include <inttypes.h>
+
+#include "collector/clickhouse/client/native.h"
+#include "shared/base/log.h"
+#include "shared/base/text.h"
+
+extern const char *const clickhouse_migrations[];
+
+enum {
+    CODE_NOT_CONFIGURED = 139,
+    CODE_NO_ZOOKEEPER = 225,
+};
+
+struct strings {
+    ARRAY(char *) list;
+};
+
+static void strings_deinit(struct strings *strings)
+{
+    ARRAY_EACH (text, strings->list)
+        free(*text);
+    ARRAY_FREE(strings->list);
+}
+
+static char *copy_literal(const char *text)
+{
+    struct buffer literal = {0};
+    sql_append_literal(&literal, text);
+    return buffer_take_string(&literal);
+}
+
+/* A table of `system` as all shards have it. The caller frees it. */
+static char *system_table(const char *cluster, const char *name)
+{
+    AUTO_FREE char *literal = cluster ? copy_literal(cluster) : NULL;
+    return cluster ? string_format("cluster(%s, system.%s)", literal, name)
+                   : string_format("system.%s", name);
+}
+
+static void append_placeholder(struct buffer *out, const char *name, const char *database,
+                               const char *cluster, bool is_on_cluster)
+{
+    if (text_starts_with(name, "db}"))
+        buffer_printf(out, "`%s`", database);
+    else if (text_starts_with(name, "db_text}"))
+        sql_append_literal(out, database);
+    else if (text_starts_with(name, "local}") && cluster)
+        buffer_append_string(out, "_local");
+    else if (text_starts_with(name, "cluster}") && cluster)
+        sql_append_literal(out, cluster);
+    else if (text_starts_with(name, "on}") && is_on_cluster)
+        buffer_printf(out, "ON CLUSTER `%s`", cluster);
+}
+
+/* Splits a script in the form of schema/clickhouse. The list ends with NULL. */
+static void expand(const char *script, const char *database, const char *cluster,
+                   bool is_on_cluster, struct strings *statements)
+{
+    SCOPED_BUFFER sql = {0};
+    bool needs_cluster = false;
+    for (const char *at = script; *at; at++) {
+        if (text_starts_with(at, "--")) {
+            at += strcspn(at, "\n") - 1;
+        } else if (*at == '{') {
+            needs_cluster |= text_starts_with(at, "{cluster}");
+            append_placeholder(&sql, at + 1, database, cluster, is_on_cluster);
+            at += strcspn(at, "}");
+        } else if (text_starts_with(at, ";\n")) {
+            if (cluster || !needs_cluster)
+                ARRAY_PUSH(statements->list, string_copy(buffer_string(&sql)));
+            sql.size = 0;
+            needs_cluster = false;
+        } else {
+            buffer_append_byte(&sql, (uint8_t)*at);
+        }
+    }
+    ARRAY_PUSH(statements->list, NULL);
+}
+
+static void read_string(void *context, struct cursor *row)
+{
+    struct strings *strings = context;
+    struct cursor text = row_take_text(row);
+    if (!row->failed)
+        ARRAY_PUSH(strings->list, text_copy_utf8(text.at, text.left));
+}
+
+static void select_strings(struct clickhouse *client, const char *sql, struct strings *strings)
+{
+    clickhouse_run(client,
+                   &(struct clickhouse_request){sql, .is_outside = true, .read_row = read_string,
+                                                .context = strings});
+}
+
+static void run_on_each_node(struct clickhouse *client, const char *cluster, const char *script)
+{
+    AUTO_FREE char *literal = copy_literal(cluster);
+    AUTO_FREE char *sql = string_format("SELECT DISTINCT concat(toString(port), ' ', host_name) "
+                                        "FROM system.clusters WHERE cluster = %s",
+                                        literal);
+    SCOPED(strings) nodes = {0};
+    SCOPED(strings) statements = {0};
+    select_strings(client, sql, &nodes);
+    expand(script, client->database, cluster, false, &statements);
+    ARRAY_EACH (node, nodes.list) {
+        char *host;
+        unsigned port = (unsigned)strtoul(*node, &host, 10);
+        native_run(client, text_trim(host), port, statements.list.items);
+    }
+}
+
+/* Whether the failure says that there is no ZooKeeper or Keeper for ON CLUSTER. */
+static bool lacks_cluster_statements(const struct clickhouse *client)
+{
+    return client->code == CODE_NOT_CONFIGURED || client->code == CODE_NO_ZOOKEEPER ||
+           strstr(client->error.text, "DDL background thread is not initialized");
+}
+
+static void run_everywhere(struct clickhouse *client, const char *cluster, const char *script)
+{
+    if (client->failed)
+        return;
+    SCOPED(strings) statements = {0};
+    SCOPED_BUFFER ignored = {0};
+    expand(script, client->database, cluster, cluster != NULL, &statements);
+    for (char **sql = statements.list.items; *sql; sql++)
+        clickhouse_run(client,
+                       &(struct clickhouse_request){*sql, .is_outside = true, .output = &ignored});
+    if (cluster && client->failed && lacks_cluster_statements(client)) {
+        client->failed = false;
+        run_on_each_node(client, cluster, script);
+    }
+}
+
+static void check_layout(struct clickhouse *client, const char *cluster)
+{
+    AUTO_FREE char *sql = string_format(
+        "SELECT engine FROM system.tables WHERE database = '%s' AND name = '_samples'",
+        client->database);
+    SCOPED(strings) engines = {0};
+    select_strings(client, sql, &engines);
+    if (engines.list.count > 0 && (strcmp(engines.list.items[0], "Distributed") == 0) != !!cluster)
+        clickhouse_fail(
+            client, 0,
+            cluster ? "its tables were made for one server; drop --clickhouse-cluster, or "
+                      "use another database"
+                    : "its tables were made for a cluster; name it with --clickhouse-cluster");
+}
+
+static uint64_t count_shards(struct clickhouse *client, const char *cluster)
+{
+    if (!cluster)
+        return 1;
+    AUTO_FREE char *literal = copy_literal(cluster);
+    uint64_t count = clickhouse_number(
+        client, "SELECT uniqExact(shard_num) FROM system.clusters WHERE cluster = %s", literal);
+    if (count == 0)
+        clickhouse_fail(client, 0,
+                        "--clickhouse-cluster names none of the clusters in its system.clusters");
+    return count;
+}
+
+void tables_check_schema(struct clickhouse *client)
+{
+    uint64_t known = 0;
+    while (clickhouse_migrations[known])
+        known++;
+    uint64_t needed =
+        clickhouse_number(client,
+                          "SELECT max(toUInt64OrZero(extract(name, '^_needs_schema_([0-9]+)$'))) "
+                          "FROM system.tables WHERE database = '%s'",
+                          client->database);
+    if (needed <= known)
+        return;
+    AUTO_FREE char *complaint =
+        string_format("the database %s needs a newer release of farstack (schema %" PRIu64
+                      ", and this one knows %" PRIu64 "); upgrade farstack",
+                      client->database, needed, known);
+    clickhouse_fail(client, 0, complaint);
+}
+
+void tables_migrate(struct clickhouse *client, const char *cluster)
+{
+    tables_check_schema(client);
+    uint64_t shards = count_shards(client, cluster);
+    check_layout(client, cluster);
+    AUTO_FREE char *tables = system_table(cluster, "tables");
+    for (int version = 1; clickhouse_migrations[version - 1] && !client->failed; version++) {
+        if (clickhouse_number(
+                client, "SELECT count() FROM %s WHERE database = '%s' AND name = '_schema_%d'",
+                tables, client->database, version) == shards)
+            continue;
+        AUTO_FREE char *script =
+            string_format("%sCREATE VIEW IF NOT EXISTS {db}._schema_%d {on} AS SELECT 1;\n",
+                          clickhouse_migrations[version - 1], version);
+        run_everywhere(client, cluster, script);
+        if (!client->failed)
+            log_info("the ClickHouse database %s now has schema %d", client->database, version);
+    }
+}
+
+bool tables_expire(struct clickhouse *client, const char *cluster, int64_t cutoff)
+{
+    /* Samples go first, so that none is left without its stack. */
+    AUTO_FREE char *parts = system_table(cluster, "parts");
+    AUTO_FREE char *sql = string_format(
+        "SELECT concat('ALTER TABLE {db}.', table, ' {on} DROP PARTITION ', partition_id, ';\\n') "
+        "FROM %s WHERE database = '%s' AND active AND match(table, "
+        "'^_(samples|series|stacks|locations|coverage|losses|voided|binaries)(_local)?$') "
+        "AND toInt64OrZero(partition_id) < %" PRId64 " GROUP BY table, partition_id "
+        "ORDER BY table NOT LIKE '_samples%%', table LIKE '_voided%%'",
+        parts, client->database, cutoff / CLICKHOUSE_DAY_S);
+    SCOPED(strings) drops = {0};
+    SCOPED_BUFFER script = {0};
+    select_strings(client, sql, &drops);
+    ARRAY_EACH (drop, drops.list)
+        buffer_append_string(&script, *drop);
+    if (script.size > 0)
+        run_everywhere(client, cluster, buffer_string(&script));
+    return script.size > 0;
+}

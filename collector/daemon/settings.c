@@ -1,0 +1,231 @@
+#include "collector/daemon/settings.h"
+
+#include <errno.h>
+#include <sched.h>
+#include <sys/stat.h>
+
+#include "collector/net/port.h"
+#include "shared/base/log.h"
+#include "shared/base/text.h"
+#include "shared/wire/wire.h"
+
+enum {
+    MAX_DEFAULT_WORKERS = 8,
+    MAX_SQL_TIMEOUT_MS = 5 * 60 * 1000,
+    MAX_SERVERS = 16,
+    MAX_SERVER_TIMEOUT_MS = 60 * 60 * 1000,
+};
+
+static const struct option_spec collector_options[] = {
+    {"data", "DIR", "where the database and the binaries are kept"},
+    {"listen", "HOST:PORT", "where agents connect (default: 127.0.0.1:7420)"},
+    {"http", "HOST:PORT", "where HTTP is served (default: 127.0.0.1:7421)"},
+    {"tls-cert", "FILE", "speak TLS on both ports, with this certificate chain"},
+    {"tls-key", "FILE", "its private key"},
+    {"tls-client-ca", "FILE", "agents need a certificate from this CA for their host name"},
+    {"tokens", "FILE", "clients need one of these tokens; each line is NAME ROLE TOKEN"},
+    {"insecure", NULL, "allow addresses beyond loopback without TLS and authentication"},
+    {"resolution", "TIME", "the width of a time bucket, in whole seconds (default: 10s)"},
+    {"rollup", "WIDTH:AGE,...", "merge old buckets into wider ones (default: 5m:1d,1h:7d; none)"},
+    {"retention", "TIME", "drop samples older than this (default: 30d; none)"},
+    {"max-size", "SIZE", "drop the oldest data to keep DIR within this (default: none)"},
+    {"binary-wait", "TIME", "how long to wait for a silent agent's binary (default: 60s)"},
+    {"debug-dir", "DIR", "look for binaries and debug files here too", .repeats = true},
+    {"debuginfod", "URL", "ask this server for them, as well as $DEBUGINFOD_URLS", .repeats = true},
+    {"debuginfod-timeout", "TIME", "how long a server may take to start sending (default: 10s)"},
+    {"debuginfod-max-size", "SIZE", "the largest file to download (default: 4G)"},
+    {"peers", "URL", "share files with the collectors at each address of this name"},
+    {"peers-token-file", "FILE", "holds a token with the role read for them"},
+    {"peers-ca", "FILE", "the CA of their certificates (default: the system's)"},
+    {"sql-timeout", "TIME", "how long a query over HTTP may run (default: 30s)"},
+    {"workers", "N", "threads that unwind (default: one a CPU, up to 8)"},
+    {"log-level", "LEVEL", "debug, info (default), warning or error"},
+    {"private"},
+    {"ignore-environment"},
+    {0},
+};
+
+static const struct options_syntax syntax = {
+    .program = "farstack-collector",
+    .usage = "--data DIR [OPTION]...",
+    .summary = "Receives samples from agents, unwinds and names their stacks, and stores them in\n"
+               "DIR/farstack.db.",
+    .groups = {collector_options, forwarder_options, clickhouse_access_options},
+    .is_daemon = true,
+};
+
+static bool read_endpoint(const struct options *options, const char *name, unsigned default_port,
+                          struct net_endpoint *endpoint, struct error *err)
+{
+    return net_endpoint_parse(endpoint, options_text(options, name, "127.0.0.1"), default_port,
+                              err) ||
+           options_blame(options, name, err);
+}
+
+static bool read_resolution(struct collector_settings *settings, struct error *err)
+{
+    int64_t resolution_ms = 10000;
+    if (!options_duration(&settings->options, "resolution", &resolution_ms, err))
+        return false;
+    settings->resolution_s = resolution_ms / 1000;
+    if (resolution_ms % 1000 == 0 && settings->resolution_s >= 1 && settings->resolution_s <= 86400)
+        return true;
+    error_set(err, ERROR_USAGE, "it must be a whole number of seconds, from 1s to 1d");
+    return options_blame(&settings->options, "resolution", err);
+}
+
+/* One that is absent may be a mount or a build's output that comes later. */
+static bool read_debug_dirs(struct collector_settings *settings, struct error *err)
+{
+    for (const struct option_value *dir = NULL;
+         (dir = options_next(&settings->options, "debug-dir", dir));) {
+        struct stat status;
+        if (stat(dir->text, &status) != 0)
+            log_warning("--debug-dir %s: %s; it will be searched once that changes", dir->text,
+                        strerror(errno));
+        else if (!S_ISDIR(status.st_mode))
+            return error_set(err, ERROR_USAGE,
+                             "--debug-dir: %s is not a directory; 'farstack debuginfo add' takes "
+                             "single files",
+                             dir->text);
+        ARRAY_PUSH(settings->sources.dirs, dir->text);
+    }
+    return true;
+}
+
+static bool add_server(struct finder_sources *sources, const char *url, struct error *err)
+{
+    const char *rest = text_after(url, "http://") ?: text_after(url, "https://");
+    rest = rest ?: text_after(url, "file://");
+    if (!rest || !*rest || url[strcspn(url, " \t\n")])
+        return error_set(err, ERROR_USAGE, "'%s' is not a URL such as http://HOST:8002", url);
+    size_t length = strlen(url);
+    while (url + length > rest + 1 && url[length - 1] == '/')
+        length--;
+    AUTO_FREE char *trimmed = string_copy_n(url, length);
+    ARRAY_EACH (known, sources->urls)
+        if (strcmp(*known, trimmed) == 0)
+            return true;
+    if (sources->urls.count == MAX_SERVERS)
+        return error_set(err, ERROR_USAGE, "at most %d servers can be used", MAX_SERVERS);
+    ARRAY_PUSH(sources->urls, TAKE(trimmed));
+    return true;
+}
+
+/* Other tools read the variable too, so what is wrong with it is no reason to stop. They take a
+ * bare host for HTTP, and newer ones allow policies such as ima:enforcing among the URLs. */
+static void add_servers_of_environment(struct finder_sources *sources)
+{
+    AUTO_FREE char *list = string_copy(getenv("DEBUGINFOD_URLS") ?: "");
+    char *rest = list;
+    for (const char *word; (word = strtok_r(rest, " \t\n", &rest));) {
+        AUTO_FREE char *url = string_format("%s%s", strstr(word, "://") ? "" : "http://", word);
+        struct error err;
+        if (!text_starts_with(word, "ima:") && !add_server(sources, url, &err))
+            log_warning("DEBUGINFOD_URLS: %s", err.text);
+    }
+}
+
+static bool read_servers(struct collector_settings *settings, struct error *err)
+{
+    const struct options *options = &settings->options;
+    struct finder_sources *sources = &settings->sources;
+    for (const struct option_value *url = NULL; (url = options_next(options, "debuginfod", url));)
+        if (!add_server(sources, url->text, err))
+            return options_blame(options, "debuginfod", err);
+    add_servers_of_environment(sources);
+
+    sources->timeout_ms = 10000;
+    sources->max_bytes = 4 * GIB;
+    if (!options_duration(options, "debuginfod-timeout", &sources->timeout_ms, err) ||
+        !options_size(options, "debuginfod-max-size", &sources->max_bytes, err))
+        return false;
+    if (sources->timeout_ms < 1000 || sources->timeout_ms > MAX_SERVER_TIMEOUT_MS) {
+        error_set(err, ERROR_USAGE, "it must be from 1s to 1h");
+        return options_blame(options, "debuginfod-timeout", err);
+    }
+    if (sources->max_bytes < 64 * KIB || sources->max_bytes > 1024 * GIB) {
+        error_set(err, ERROR_USAGE, "it must be from 64K to 1024G");
+        return options_blame(options, "debuginfod-max-size", err);
+    }
+    return true;
+}
+
+static bool read_peers(struct peer_access *peers, const struct options *options, struct error *err)
+{
+    peers->url = options_text(options, "peers", NULL);
+    peers->token_path = options_text(options, "peers-token-file", NULL);
+    peers->ca_path = options_text(options, "peers-ca", NULL);
+    if (peers->url)
+        return peer_access_check(peers, err);
+    return (!peers->token_path && !peers->ca_path) ||
+           error_set(err, ERROR_USAGE, "--peers-token-file and --peers-ca need --peers URL");
+}
+
+static bool read_sql_timeout(struct collector_settings *settings, struct error *err)
+{
+    settings->sql_timeout_ms = 30000;
+    if (!options_duration(&settings->options, "sql-timeout", &settings->sql_timeout_ms, err))
+        return false;
+    if (settings->sql_timeout_ms > 0 && settings->sql_timeout_ms <= MAX_SQL_TIMEOUT_MS)
+        return true;
+    error_set(err, ERROR_USAGE, "it must be from 1ms to 5m");
+    return options_blame(&settings->options, "sql-timeout", err);
+}
+
+static bool read_guard(struct guard_settings *guard, const struct options *options,
+                       struct error *err)
+{
+    guard->tokens_path = options_text(options, "tokens", NULL);
+    return tls_files_from_options(&guard->tls, options, "tls-client-ca", err) &&
+           (guard->tls.cert || !guard->tls.ca ||
+            error_set(err, ERROR_USAGE, "--tls-client-ca needs --tls-cert and --tls-key"));
+}
+
+static uint64_t default_worker_count(void)
+{
+    cpu_set_t cpus;
+    if (sched_getaffinity(0, sizeof cpus, &cpus) != 0)
+        return MAX_DEFAULT_WORKERS;
+    return (uint64_t)MIN(CPU_COUNT(&cpus), MAX_DEFAULT_WORKERS);
+}
+
+bool collector_settings_parse(struct collector_settings *settings, int argc, char **argv,
+                              struct error *err)
+{
+    struct options *options = &settings->options;
+    if (!options_parse(options, &syntax, argc, argv, err))
+        return false;
+    if (options->answered)
+        return true;
+    if (options->operand_count > 0)
+        return error_set(err, ERROR_USAGE, "unexpected '%s'; see 'farstack-collector --help'",
+                         options->operands[0]);
+    settings->data_dir = options_text(options, "data", "");
+    if (!*settings->data_dir)
+        return error_set(err, ERROR_USAGE, "say where to keep the data, with --data DIR");
+    settings->insecure = options_flag(options, "insecure");
+    settings->is_private = options_flag(options, "private");
+    settings->binary_wait_ms = 60000;
+    settings->worker_count = default_worker_count();
+    return options_apply_log_level(options, err) &&
+           read_endpoint(options, "listen", WIRE_DEFAULT_PORT, &settings->listen, err) &&
+           read_endpoint(options, "http", DEFAULT_HTTP_PORT, &settings->http, err) &&
+           read_resolution(settings, err) && read_debug_dirs(settings, err) &&
+           read_servers(settings, err) && read_guard(&settings->guard, options, err) &&
+           read_peers(&settings->sources.peers, options, err) && read_sql_timeout(settings, err) &&
+           policy_read(&settings->policy, options, settings->resolution_s, err) &&
+           forwarder_settings_read(&settings->forwarding, options, settings->policy.retention_s,
+                                   err) &&
+           options_duration(options, "binary-wait", &settings->binary_wait_ms, err) &&
+           options_count(options, "workers", 1, 256, &settings->worker_count, err);
+}
+
+void collector_settings_deinit(struct collector_settings *settings)
+{
+    ARRAY_EACH (url, settings->sources.urls)
+        free(*url);
+    ARRAY_FREE(settings->sources.urls);
+    ARRAY_FREE(settings->sources.dirs);
+    options_deinit(&settings->options);
+}

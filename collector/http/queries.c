@@ -1,0 +1,202 @@
+#include "collector/http/queries.h"
+
+#include <errno.h>
+#include <event2/buffer.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "collector/http/query_child.h"
+#include "collector/query/questions/question.h"
+#include "shared/base/clock.h"
+#include "shared/base/files.h"
+
+#define READ_BYTES (64 * KIB)
+
+enum {
+    MAX_QUERIES = 4, /* Running, or with a result on its way. */
+    MAX_SQL_RESULT_MIB = 32,
+    MAX_OUTCOME_BYTES = 32768,
+};
+
+struct query {
+    bool is_taken;
+    struct evhttp_request *request;
+    int max_result_mib;
+    pid_t pid; /* 0 unless it runs. */
+    int result_fd, outcome_fd;
+    struct event *readable, *deadline;
+    struct buffer result;
+};
+
+struct answers {
+    struct query each[MAX_QUERIES];
+};
+
+/* Returns the child's wait status. */
+static int stop(struct query *query)
+{
+    int status = 0;
+    kill(query->pid, SIGKILL);
+    while (waitpid(query->pid, &status, 0) < 0 && errno == EINTR)
+        continue;
+    query->pid = 0;
+    event_free(query->readable);
+    event_free(query->deadline);
+    file_close(&query->result_fd);
+    return status;
+}
+
+static void release(struct query *query)
+{
+    if (query->pid)
+        stop(query);
+    file_close(&query->outcome_fd);
+    buffer_deinit(&query->result);
+    *query = (struct query){0};
+}
+
+static void fail(struct query *query, int status, const char *reason)
+{
+    exchange_reply_error(query->request, status, "%s", reason);
+    release(query);
+}
+
+static void on_result_sent(const void *bytes, size_t size, void *context)
+{
+    (void)bytes, (void)size;
+    release(context);
+}
+
+static void send_result(struct query *query, const json_t *outcome)
+{
+    struct evhttp_request *request = query->request;
+    struct evkeyvalq *headers = evhttp_request_get_output_headers(request);
+    AUTO_FREE char *summary = json_dumps(json_object_get(outcome, "summary"), JSON_ENSURE_ASCII);
+    evhttp_add_header(headers, ANSWERS_SUMMARY_HEADER, summary ?: "{}");
+    evhttp_add_header(headers, "Cache-Control", "no-store");
+    if (query->result.size == 0)
+        release(query);
+    else
+        evbuffer_add_reference(evhttp_request_get_output_buffer(request), query->result.data,
+                               query->result.size, on_result_sent, query);
+    exchange_reply(request, HTTP_OK, json_string_value(json_object_get(outcome, "type")) ?: "");
+}
+
+/* The pipe ends only as the child exits, so its status is settled. */
+static void finish(struct query *query)
+{
+    int status = stop(query);
+    AUTO_FREE char *text = memory_zeroed(MAX_OUTCOME_BYTES + 1, 1);
+    bool has_text = pread(query->outcome_fd, text, MAX_OUTCOME_BYTES, 0) > 0;
+    json_auto_t *outcome = status == 0 ? json_loads(text, 0, NULL) : NULL;
+    enum error_kind kind = WIFEXITED(status) ? WEXITSTATUS(status) : ERROR_SYSTEM;
+    if (outcome)
+        send_result(query, outcome);
+    else
+        fail(query,
+             kind == ERROR_USAGE   ? HTTP_BADREQUEST
+             : kind == ERROR_INPUT ? HTTP_STATUS_UNPROCESSABLE
+                                   : HTTP_INTERNAL,
+             has_text ? text : "the query's process died, perhaps for lack of memory; narrow it");
+}
+
+static void on_readable(int fd, short what, void *context)
+{
+    (void)what;
+    struct query *query = context;
+    ssize_t size = read(fd, buffer_reserve(&query->result, READ_BYTES), READ_BYTES);
+    query->result.size += (size_t)MAX(size, 0);
+    if (query->result.size > (size_t)query->max_result_mib * MIB) {
+        struct error err;
+        error_set(&err, ERROR_INPUT, "the result is larger than %d MiB; ask for less",
+                  query->max_result_mib);
+        fail(query, HTTP_STATUS_UNPROCESSABLE, err.text);
+    } else if (size == 0) {
+        finish(query);
+    }
+}
+
+static void on_deadline(int fd, short what, void *context)
+{
+    (void)fd, (void)what;
+    fail(context, HTTP_STATUS_UNPROCESSABLE,
+         "the query ran longer than the collector's --sql-timeout; narrow it");
+}
+
+static bool start(struct query *query, const struct http_settings *settings,
+                  struct query_child_setup setup, struct error *err)
+{
+    struct evbuffer *text = evhttp_request_get_input_buffer(query->request);
+    AUTO_CLOSE body_fd = memfd_create("query", MFD_CLOEXEC);
+    AUTO_CLOSE outcome_fd = memfd_create("outcome", MFD_CLOEXEC);
+    int ends[2];
+    if (body_fd < 0 || outcome_fd < 0 ||
+        !file_write_all(body_fd, evbuffer_pullup(text, -1), evbuffer_get_length(text)) ||
+        pipe2(ends, O_CLOEXEC) != 0)
+        return error_errno(err, "preparing the query");
+    AUTO_CLOSE read_fd = ends[0];
+    AUTO_CLOSE write_fd = ends[1];
+    setup.body_fd = body_fd;
+    setup.result_fd = write_fd;
+    setup.outcome_fd = outcome_fd;
+    if (!query_child_start(&setup, &query->pid, err))
+        return false;
+
+    query->is_taken = true;
+    query->result_fd = file_take(&read_fd);
+    query->outcome_fd = file_take(&outcome_fd);
+    query->readable =
+        event_new(settings->base, query->result_fd, EV_READ | EV_PERSIST, on_readable, query);
+    query->deadline = evtimer_new(settings->base, on_deadline, query);
+    struct timeval timeout = clock_timeval(settings->sql_timeout_ms);
+    event_add(query->readable, NULL);
+    event_add(query->deadline, &timeout);
+    return true;
+}
+
+void answers_serve(struct exchange *exchange)
+{
+    struct evhttp_request *request = exchange->request;
+    const struct question *question = question_find(exchange->rest);
+    bool is_sql = question == &sql_question;
+    if (!question) {
+        exchange_reply_error(request, HTTP_NOTFOUND, "there is nothing at this path");
+        return;
+    }
+    if (is_sql != (evhttp_request_get_command(request) == EVHTTP_REQ_POST)) {
+        exchange_reply_error(request, HTTP_BADMETHOD, "this path does not take that method");
+        return;
+    }
+    struct query *query = exchange->answers->each, *end = query + MAX_QUERIES;
+    while (query < end && query->is_taken)
+        query++;
+    if (query == end) {
+        exchange_reply_error(request, HTTP_SERVUNAVAIL,
+                             "%d other queries are in progress; try again later", MAX_QUERIES);
+        return;
+    }
+    const char *parameters = evhttp_uri_get_query(evhttp_request_get_evhttp_uri(request));
+    struct query_child_setup setup = {exchange->settings->address, question->name,
+                                      parameters ?: ""};
+    struct error err;
+    query->request = request;
+    query->max_result_mib = is_sql ? MAX_SQL_RESULT_MIB : ANSWERS_MAX_MIB;
+    if (!start(query, exchange->settings, setup, &err))
+        exchange_reply_error(request, HTTP_INTERNAL, "%s", err.text);
+}
+
+struct answers *answers_create(void)
+{
+    return NEW(struct answers);
+}
+
+void answers_destroy(struct answers *all)
+{
+    for (struct query *query = all->each; query < all->each + MAX_QUERIES; query++)
+        if (query->is_taken)
+            release(query);
+    free(all);
+}

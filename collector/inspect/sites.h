@@ -1,6 +1,0 @@
-/* Answers a request for sites, in the child. protocol.h gives the format. */
-#pragma once
-#include "collector/inspect/image.h"
-#include "shared/buffer.h"
-
-void sites_answer(struct image *image, struct cursor offsets, struct buffer *reply);

@@ -1,0 +1,173 @@
+/* libdw runs the CFI programs, but tells only the bounds of a row. The functions' bounds come from
+ * an index of the FDEs, which also answers misses without troubling libdw. */
+#include "collector/inspector/cfi/cfi.h"
+
+#include <dwarf.h>
+
+#include "collector/inspector/cfi/cfi_row.h"
+#include "collector/inspector/dwarf/debug_sections.h"
+
+enum {
+    LIBDW_BYTES_PER_FDE = 96,
+};
+
+struct cfi {
+    const struct elf_file *file;
+    Dwarf_CFI *handle;
+    bool is_eh_frame;
+    struct debug_sections *sections; /* For .debug_frame. They own the handle. */
+    struct ranges functions;
+};
+
+/* Reads a DW_EH_PE value that lies at field_addr. */
+static uint64_t read_encoded(const struct elf_file *file, struct cursor *in, uint8_t encoding,
+                             uint64_t field_addr)
+{
+    bool is_signed = encoding & DW_EH_PE_signed;
+    uint64_t value = 0;
+    switch (encoding & 0x07) {
+    case DW_EH_PE_absptr:
+        value = cursor_uint(in, elf_file_word_bytes(file));
+        break;
+    case DW_EH_PE_udata2:
+        value = is_signed ? (uint64_t)(int16_t)cursor_u16(in) : cursor_u16(in);
+        break;
+    case DW_EH_PE_udata4:
+        value = is_signed ? (uint64_t)(int32_t)cursor_u32(in) : cursor_u32(in);
+        break;
+    case DW_EH_PE_udata8:
+        value = cursor_u64(in);
+        break;
+    default:
+        cursor_fail(in);
+    }
+    return (encoding & 0x70) == DW_EH_PE_pcrel ? value + field_addr : value;
+}
+
+/* How the FDEs of a CIE encode addresses (LSB Core, "Exception Frames"). */
+static uint8_t address_encoding(const struct elf_file *file, const Dwarf_CIE *cie)
+{
+    struct cursor data = cursor_over(cie->augmentation_data, cie->augmentation_data_size);
+    for (const char *letter = cie->augmentation; *letter; letter++) {
+        if (*letter == 'R')
+            return cursor_u8(&data);
+        if (*letter == 'L')
+            cursor_u8(&data);
+        if (*letter == 'P')
+            read_encoded(file, &data, cursor_u8(&data), 0);
+    }
+    return DW_EH_PE_absptr;
+}
+
+static bool read_entry(const struct cfi *cfi, Elf_Data *table, Dwarf_Off offset, Dwarf_Off *next,
+                       Dwarf_CFI_Entry *entry)
+{
+    return dwarf_next_cfi(cfi->file->header.e_ident, table, cfi->is_eh_frame, offset, next,
+                          entry) == 0;
+}
+
+static void index_functions(struct cfi *cfi, struct cursor bytes, uint64_t table_addr)
+{
+    Elf_Data table = {.d_buf = (void *)bytes.at, .d_size = bytes.left, .d_type = ELF_T_BYTE};
+    Dwarf_Off cie_offset = (Dwarf_Off)-1;
+    uint8_t encoding = DW_EH_PE_absptr;
+    for (Dwarf_Off offset = 0, next = 0; offset < table.d_size; offset = next) {
+        Dwarf_CFI_Entry entry, cie;
+        bool readable = read_entry(cfi, &table, offset, &next, &entry);
+        if (next <= offset)
+            break;
+        if (!readable || dwarf_cfi_cie_p(&entry))
+            continue;
+        if (entry.fde.CIE_pointer != cie_offset) {
+            Dwarf_Off after_cie;
+            if (!read_entry(cfi, &table, entry.fde.CIE_pointer, &after_cie, &cie) ||
+                !dwarf_cfi_cie_p(&cie))
+                continue;
+            cie_offset = entry.fde.CIE_pointer;
+            encoding = address_encoding(cfi->file, &cie.cie);
+        }
+        struct cursor in = cursor_over(entry.fde.start, (size_t)(entry.fde.end - entry.fde.start));
+        uint64_t field_addr = table_addr + (uint64_t)(in.at - bytes.at);
+        uint64_t start = read_encoded(cfi->file, &in, encoding, field_addr);
+        uint64_t size = read_encoded(cfi->file, &in, encoding & 0x0f, 0);
+        /* The linker leaves the FDEs of discarded functions at address 0. */
+        if (!in.failed && start != 0)
+            ranges_add(&cfi->functions, start, start + size, 0);
+    }
+    ranges_sort(&cfi->functions);
+}
+
+/* Without section headers, only .eh_frame_hdr says where the table is. */
+static struct cursor find_eh_frame(const struct elf_file *file, uint64_t *table_addr)
+{
+    const struct elf_section *section = elf_file_section(file, ".eh_frame");
+    if (section) {
+        *table_addr = section->header.sh_addr;
+        return elf_file_contents(file, section->name);
+    }
+    struct cursor header = elf_file_read(file, file->eh_frame_hdr_addr);
+    uint8_t version = cursor_u8(&header);
+    uint8_t encoding = cursor_u8(&header);
+    cursor_u16(&header);
+    *table_addr = read_encoded(file, &header, encoding, file->eh_frame_hdr_addr + 4);
+    if (version != 1 || header.failed)
+        return (struct cursor){.failed = true};
+    return elf_file_read(file, *table_addr);
+}
+
+struct cfi *cfi_create_eh_frame(struct elf_file *file)
+{
+    uint64_t table_addr = 0;
+    struct cursor bytes = find_eh_frame(file, &table_addr);
+    Dwarf_CFI *handle = bytes.failed ? NULL : dwarf_getcfi_elf(file->elf);
+    if (!handle)
+        return NULL;
+    struct cfi *cfi = NEW(struct cfi);
+    *cfi = (struct cfi){.file = file, .handle = handle, .is_eh_frame = true};
+    index_functions(cfi, bytes, table_addr);
+    return cfi;
+}
+
+struct cfi *cfi_create_debug_frame(struct elf_file *file, struct error *err)
+{
+    if (!elf_file_debug_section(file, "frame"))
+        return NULL;
+    OWNED(debug_sections) sections = debug_sections_create(file, DEBUG_FOR_FRAMES, err);
+    Dwarf_CFI *handle = sections ? dwarf_getcfi(sections->dwarf) : NULL;
+    if (!handle)
+        return NULL;
+    struct cursor bytes = debug_sections_read(sections, "frame");
+    struct cfi *cfi = NEW(struct cfi);
+    *cfi = (struct cfi){.file = file, .handle = handle, .sections = TAKE(sections)};
+    index_functions(cfi, bytes, 0);
+    return cfi;
+}
+
+void cfi_destroy(struct cfi *cfi)
+{
+    if (!cfi)
+        return;
+    if (cfi->is_eh_frame)
+        dwarf_cfi_end(cfi->handle);
+    debug_sections_destroy(cfi->sections);
+    ranges_deinit(&cfi->functions);
+    free(cfi);
+}
+
+const struct ranges *cfi_functions(const struct cfi *cfi)
+{
+    return &cfi->functions;
+}
+
+size_t cfi_bytes(const struct cfi *cfi)
+{
+    return cfi->functions.list.count * (sizeof(struct range) + LIBDW_BYTES_PER_FDE) +
+           (cfi->sections ? cfi->sections->bytes : 0);
+}
+
+bool cfi_rule(struct cfi *cfi, uint64_t elf_addr, struct unwind_rule *rule)
+{
+    AUTO_FREE Dwarf_Frame *row = NULL;
+    return cfi->file->arch && dwarf_cfi_addrframe(cfi->handle, elf_addr, &row) == 0 &&
+           cfi_row_reduce(row, cfi->file->arch, rule);
+}

@@ -1,0 +1,306 @@
+#include "collector/inspector/child/image.h"
+
+#include "collector/inspector/code/x86_flow.h"
+#include "collector/inspector/elf/mini_debuginfo.h"
+#include "collector/model/binary.h"
+
+enum {
+    STARTUP_CODE_BYTES = 256, /* What the C runtime links into every file without CFI. */
+};
+
+enum cfi_source {
+    CFI_EH_FRAME,
+    CFI_CODE_DEBUG_FRAME,
+    CFI_NAMES_DEBUG_FRAME,
+    CFI_SOURCE_COUNT,
+};
+
+struct image {
+    struct elf_file *main, *extra; /* The second, if any, is a different file with names. */
+    bool use_dwarf, is_kernel;
+    uint64_t base_addr; /* What a kernel's offsets count from. */
+    struct error problem;
+
+    struct cfi *cfi[CFI_SOURCE_COUNT];
+    bool tried_cfi[CFI_SOURCE_COUNT];
+    struct symbols *symbols;
+    struct dwarf_index *dwarf;
+    struct go_table *go;
+    bool tried_dwarf, tried_go;
+    struct elf_file *mini;
+    struct x86_flow *flow;
+};
+
+static int kernel_file_rank(const struct elf_file *file)
+{
+    return file->is_symbol_list ? 1 : elf_file_section(file, ".symtab") ? 2 : 0;
+}
+
+/* vmlinux or a module's file says more than an agent's list, unless it is stripped. */
+static bool choose_kernel_file(struct image *image)
+{
+    if (image->extra && kernel_file_rank(image->extra) >= kernel_file_rank(image->main)) {
+        elf_file_destroy(image->main);
+        image->main = TAKE(image->extra);
+    }
+    elf_file_destroy(TAKE(image->extra));
+    image->is_kernel = true;
+    if (image->main->is_symbol_list)
+        return true;
+    bool is_module = image->main->header.e_type == ET_REL;
+    ARRAY_EACH (section, image->main->sections)
+        if (is_module && strcmp(section->name, ".text") == 0)
+            image->base_addr = section->header.sh_addr;
+    if (!is_module)
+        image->base_addr = symbols_address_of(image->main, "_stext");
+    return image->base_addr != 0 ||
+           error_set(&image->problem, ERROR_INPUT,
+                     "its file has no %s; supply an unstripped vmlinux or module",
+                     is_module ? ".text" : "_stext");
+}
+
+static bool check_files(struct image *image, enum code_kind kind)
+{
+    if (!image->main)
+        return image->problem.kind == ERROR_NONE &&
+               error_set(&image->problem, ERROR_INPUT, "the binary has no file");
+    if (code_kind_has(kind, CODE_OFFSETS_FROM_TEXT))
+        return choose_kernel_file(image);
+    return !image->main->is_symbol_list || code_kind_has(kind, CODE_TAKES_SYMBOL_LIST) ||
+           error_set(&image->problem, ERROR_INPUT,
+                     "a program needs an ELF file, not a symbol list");
+}
+
+struct image *image_create(const char *code_path, const char *names_path, bool use_dwarf,
+                           enum code_kind kind, struct error *err)
+{
+    struct image *image = NEW(struct image);
+    image->use_dwarf = use_dwarf;
+    if (code_path[0])
+        image->main = elf_file_create(code_path, &image->problem);
+    if (names_path[0] && strcmp(names_path, code_path) != 0)
+        image->extra = elf_file_create(names_path, &image->problem);
+    if (!image->main)
+        image->main = TAKE(image->extra);
+    if (check_files(image, kind))
+        return image;
+    *err = image->problem;
+    image_destroy(image);
+    return NULL;
+}
+
+void image_destroy(struct image *image)
+{
+    if (!image)
+        return;
+    for (size_t i = 0; i < CFI_SOURCE_COUNT; i++)
+        cfi_destroy(image->cfi[i]);
+    symbols_destroy(image->symbols);
+    dwarf_index_destroy(image->dwarf);
+    go_table_destroy(image->go);
+    x86_flow_destroy(image->flow);
+    elf_file_destroy(image->mini);
+    elf_file_destroy(image->main);
+    elf_file_destroy(image->extra);
+    free(image);
+}
+
+const struct elf_file *image_main_file(const struct image *image)
+{
+    return image->main;
+}
+
+const char *image_problem(const struct image *image)
+{
+    return image->problem.text;
+}
+
+size_t image_bytes(const struct image *image)
+{
+    const struct elf_file *files[] = {image->main, image->extra, image->mini};
+    size_t bytes = 0;
+    for (size_t i = 0; i < COUNT_OF(files); i++)
+        bytes += files[i] ? files[i]->bytes.left : 0;
+    for (size_t i = 0; i < CFI_SOURCE_COUNT; i++)
+        bytes += image->cfi[i] ? cfi_bytes(image->cfi[i]) : 0;
+    if (image->symbols)
+        bytes += symbols_bytes(image->symbols);
+    if (image->dwarf)
+        bytes += dwarf_index_bytes(image->dwarf);
+    if (image->flow)
+        bytes += x86_flow_bytes(image->flow);
+    return bytes;
+}
+
+static bool counts_from_base(const struct image *image)
+{
+    return image->is_kernel || image->main->is_symbol_list;
+}
+
+bool image_to_addr(const struct image *image, uint64_t file_offset, uint64_t *elf_addr)
+{
+    *elf_addr = image->base_addr + file_offset;
+    return counts_from_base(image) || elf_file_to_addr(image->main, file_offset, elf_addr);
+}
+
+uint64_t image_to_offset(const struct image *image, uint64_t elf_addr)
+{
+    uint64_t file_offset = elf_addr - image->base_addr;
+    if (counts_from_base(image) || elf_file_to_offset(image->main, elf_addr, &file_offset))
+        return file_offset;
+    return SITE_NO_OFFSET;
+}
+
+static struct cfi *open_cfi(struct image *image, enum cfi_source source)
+{
+    struct elf_file *file = source == CFI_NAMES_DEBUG_FRAME ? image->extra : image->main;
+    if (!file || image->is_kernel) /* The kernel unwinds its own stacks. */
+        return NULL;
+    if (source == CFI_EH_FRAME)
+        return cfi_create_eh_frame(file);
+    return image->use_dwarf ? cfi_create_debug_frame(file, &image->problem) : NULL;
+}
+
+struct cfi *image_cfi_at(struct image *image, uint64_t elf_addr, uint64_t *function_addr)
+{
+    for (enum cfi_source source = 0; source < CFI_SOURCE_COUNT; source++) {
+        if (!image->tried_cfi[source])
+            image->cfi[source] = open_cfi(image, source);
+        image->tried_cfi[source] = true;
+        struct cfi *cfi = image->cfi[source];
+        const struct range *function = cfi ? ranges_find(cfi_functions(cfi), elf_addr) : NULL;
+        if (function) {
+            *function_addr = function->start;
+            return cfi;
+        }
+    }
+    return NULL;
+}
+
+const struct symbol *image_symbol_at(struct image *image, uint64_t elf_addr)
+{
+    if (!image->symbols) {
+        bool has_table = image->extra && elf_file_section(image->extra, ".symtab");
+        image->mini = has_table ? NULL : mini_debuginfo_open(image->main, &image->problem);
+        image->symbols = symbols_create(image->main, image->mini ? image->mini : image->extra);
+    }
+    const struct symbol *symbol = symbols_find(image->symbols, elf_addr);
+    /* In a stripped file, a label without a size would reach over nameless functions. */
+    uint64_t function_addr;
+    if (symbol && symbol->size == 0 && image_cfi_at(image, elf_addr, &function_addr) &&
+        function_addr > symbol->start)
+        return NULL;
+    return symbol;
+}
+
+struct dwarf_index *image_dwarf(struct image *image)
+{
+    if (image->tried_dwarf || !image->use_dwarf)
+        return image->dwarf;
+    image->tried_dwarf = true;
+    struct elf_file *files[] = {image->extra, image->main};
+    for (size_t i = 0; i < COUNT_OF(files) && !image->dwarf; i++) {
+        if (!files[i] || !elf_file_debug_section(files[i], "info"))
+            continue;
+        struct error err;
+        image->dwarf = dwarf_index_create(files[i], &err);
+        if (!image->dwarf)
+            error_set(&image->problem, ERROR_INPUT,
+                      "its DWARF cannot be read (%s); supply an intact debug file", err.text);
+    }
+    return image->dwarf;
+}
+
+void image_seek_companion(struct image *image)
+{
+    /* libdw remembers strings that it could not read, so the index starts over. */
+    if (image->dwarf && dwarf_index_can_improve(image->dwarf)) {
+        dwarf_index_destroy(TAKE(image->dwarf));
+        image->tried_dwarf = false;
+    }
+}
+
+const struct go_table *image_go_table(struct image *image)
+{
+    if (!image->tried_go)
+        image->go = go_table_create(image->main);
+    image->tried_go = true;
+    return image->go;
+}
+
+/* The code around an address that no CFI covers, within its section or else its segment. */
+static struct range code_without_cfi(const struct image *image, uint64_t elf_addr)
+{
+    struct range code = {0};
+    ARRAY_EACH (segment, image->main->segments)
+        if (elf_addr - segment->elf_addr < segment->size)
+            code = (struct range){segment->elf_addr, segment->elf_addr + segment->size};
+    ARRAY_EACH (section, image->main->sections) {
+        const GElf_Shdr *header = &section->header;
+        if (elf_section_is_code(section) && elf_addr - header->sh_addr < header->sh_size)
+            code = (struct range){header->sh_addr, header->sh_addr + header->sh_size};
+    }
+    for (size_t i = 0; i < CFI_SOURCE_COUNT; i++)
+        if (image->cfi[i])
+            ranges_narrow_to_gap(cfi_functions(image->cfi[i]), elf_addr, &code);
+    return code;
+}
+
+bool image_infer_rule(struct image *image, uint64_t elf_addr, bool is_return,
+                      struct unwind_rule *rule)
+{
+    if (image->main->arch != &arch_x86_64 || !image->main->has_code || image->is_kernel)
+        return false;
+    if (!image->flow)
+        image->flow = x86_flow_create(image->main);
+    const struct symbol *symbol = image_symbol_at(image, elf_addr);
+    struct range function;
+    if (symbol && symbol->size > 0) {
+        /* A cold part is entered by a jump, with its function's frame in place. */
+        if (symbol->is_plt_stub || memmem(symbol->name, symbol->name_length, ".cold", 5))
+            return false;
+        function = (struct range){symbol->start, symbol->start + symbol->size};
+    } else {
+        function = code_without_cfi(image, elf_addr);
+        if (!x86_flow_find_function(image->flow, elf_addr, &function))
+            return false;
+        /* A call that never returns must not lead into an exported function that follows. */
+        struct range gap = function;
+        if (!symbol)
+            symbols_narrow_to_gap(image->symbols, elf_addr, &gap);
+        if (gap.start != function.start)
+            return false;
+        function.end = gap.end;
+    }
+    return x86_flow_rule(image->flow, &function, elf_addr + is_return, is_return, rule);
+}
+
+static bool eh_frame_covers_code(struct elf_file *file)
+{
+    OWNED(cfi) cfi = cfi_create_eh_frame(file);
+    if (!cfi)
+        return false;
+    uint64_t code_bytes = 0, covered_bytes = 0;
+    ARRAY_EACH (section, file->sections)
+        if (elf_section_is_code(section))
+            code_bytes += section->header.sh_size;
+    ARRAY_EACH (function, cfi_functions(cfi)->list)
+        covered_bytes += function->end - function->start;
+    return covered_bytes > 0 && 2 * covered_bytes + STARTUP_CODE_BYTES >= code_bytes;
+}
+
+unsigned image_file_features(struct elf_file *file)
+{
+    unsigned features = 0;
+    if (file->has_code)
+        features |= FILE_HAS_CODE;
+    OWNED(go_table) go = go_table_create(file);
+    if (go || file->is_symbol_list || elf_file_section(file, ".symtab") ||
+        elf_file_section(file, MINI_DEBUGINFO_SECTION))
+        features |= FILE_HAS_SYMBOLS;
+    if (elf_file_debug_section(file, "info") || elf_file_debug_section(file, "info.dwo"))
+        features |= FILE_HAS_DWARF;
+    if (go || elf_file_debug_section(file, "frame") || eh_frame_covers_code(file))
+        features |= FILE_HAS_CFI;
+    return features;
+}

@@ -1,0 +1,111 @@
+#include "collector/inspector/child/sites.h"
+
+#include "collector/inspector/code/instructions.h"
+#include "collector/inspector/code/trampolines.h"
+#include "collector/inspector/elf/dynamic.h"
+#include "collector/inspector/protocol.h"
+#include "shared/base/map.h"
+
+enum {
+    LOADER_STUB_BYTES = 128, /* glibc's _start and _dl_start_user. */
+    PROGRAM_STUB_BYTES = 32, /* Up to the first call of a C runtime's _start. */
+};
+
+/* Whether code without CFI belongs to the stub that the kernel starts, which has no caller. */
+static bool is_in_entry_stub(struct image *image, uint64_t elf_addr, bool is_return)
+{
+    const struct elf_file *file = image_main_file(image);
+    uint64_t entry_addr = file->header.e_entry, function_addr;
+    if (entry_addr == 0 || elf_addr - entry_addr >= LOADER_STUB_BYTES)
+        return false;
+    for (uint64_t at = entry_addr; at < elf_addr; at++)
+        if (image_cfi_at(image, at, &function_addr))
+            return false;
+    const struct symbol *symbol = image_symbol_at(image, elf_addr);
+    /* Old linkers give every library an entry point, at its first function. Only the dynamic loader
+     * is started there. */
+    if (file->header.e_type == ET_DYN && !file->has_interpreter)
+        return !dynamic_value(file, DT_NEEDED) &&
+               (!symbol || symbol->size == 0 || symbol->start == entry_addr);
+    if (symbol)
+        return symbol->start == entry_addr;
+    return elf_addr == entry_addr || (is_return && elf_addr - entry_addr < PROGRAM_STUB_BYTES);
+}
+
+static bool rule_without_cfi(struct image *image, uint64_t elf_addr, bool is_return,
+                             struct unwind_rule *rule)
+{
+    const struct elf_file *file = image_main_file(image);
+    if (!file->arch)
+        return false;
+    if (is_in_entry_stub(image, elf_addr, is_return)) {
+        rule->cfa = (struct rule_value){.how = RULE_REGISTER, .base = file->arch->sp};
+        return true;
+    }
+    return (!is_return && instructions_rule(file, elf_addr, rule)) ||
+           image_infer_rule(image, elf_addr, is_return, rule);
+}
+
+/* Returns whether it has filled the rule. */
+static bool describe(struct image *image, struct code_site *site, struct unwind_rule *rule)
+{
+    uint64_t elf_addr, function_addr, target_addr = 0;
+    if (!image_to_addr(image, site->offset - site->is_return, &elf_addr))
+        return false;
+    if (site->is_return) {
+        site->follows_call =
+            instructions_follow_call(image_main_file(image), elf_addr + 1, &target_addr);
+        if (target_addr)
+            site->call_target = image_to_offset(image, target_addr);
+    }
+    memset(rule, 0, sizeof *rule);
+    struct cfi *cfi = image_cfi_at(image, elf_addr, &function_addr);
+    if (cfi)
+        site->function_start = image_to_offset(image, function_addr);
+    if (trampolines_rule(image_main_file(image), elf_addr + site->is_return, site->is_return,
+                         rule)) {
+        /* No call precedes a coroutine's start, yet the address is no mistake. */
+        if (site->follows_call == SITE_NO && !rule->is_signal_frame)
+            site->follows_call = SITE_UNKNOWN;
+        return true;
+    }
+    /* Go's own CFI knows neither where stacks end nor where they are switched. */
+    const struct go_table *go = image_go_table(image);
+    if (go && go_table_rule(go, elf_addr, rule, &function_addr)) {
+        site->function_start = image_to_offset(image, function_addr);
+        return true;
+    }
+    if (cfi)
+        return cfi_rule(cfi, elf_addr, rule);
+    const struct symbol *symbol = image_symbol_at(image, elf_addr);
+    if (symbol)
+        site->function_start = image_to_offset(image, symbol->start);
+    return rule_without_cfi(image, elf_addr, site->is_return, rule);
+}
+
+void sites_answer(struct image *image, struct cursor offsets, struct buffer *reply)
+{
+    SCOPED(map) rule_numbers = {0};
+    SCOPED_BUFFER packed = {0};
+    while (offsets.left > 0) {
+        struct code_site site = {
+            .rule = -1, .function_start = SITE_NO_OFFSET, .call_target = SITE_NO_OFFSET};
+        site.offset = cursor_varint(&offsets);
+        site.is_return = cursor_u8(&offsets);
+        struct unwind_rule rule;
+        bool is_new_rule = false;
+        if (describe(image, &site, &rule)) {
+            packed.size = 0;
+            protocol_write_rule(&packed, &rule);
+            size_t known = rule_numbers.count;
+            uint64_t *number = map_slot(&rule_numbers, map_key_of_bytes(packed.data, packed.size));
+            is_new_rule = *number == 0;
+            if (is_new_rule)
+                *number = known + 1;
+            site.rule = (int32_t)(*number - 1);
+        }
+        buffer_append(reply, &site, sizeof site);
+        if (is_new_rule)
+            buffer_append(reply, packed.data, packed.size);
+    }
+}

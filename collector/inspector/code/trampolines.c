@@ -1,0 +1,108 @@
+#include "collector/inspector/code/trampolines.h"
+
+#include <dwarf.h>
+
+/* Code that returns from a signal handler, and how the kernel saved the interrupted registers. */
+struct signal_return {
+    const struct arch *arch;
+    const char *code;
+    size_t code_bytes;
+    unsigned context_offset; /* From sp to the first register in struct sigcontext. */
+    const uint8_t *numbers;  /* Of the registers from there on, up to ARCH_PC. */
+};
+
+static const uint8_t x86_64_context[] = {8, 9, 10, 11, 12, 13, 14, 15,     5,
+                                         4, 6, 3,  1,  0,  2,  7,  ARCH_PC};
+static const uint8_t i386_context[] = {
+    7, 6, 5, 4, 3, 2, 1, 0, ARCH_NO_REGISTER, ARCH_NO_REGISTER, ARCH_PC};
+static const uint8_t arm64_context[] = {
+    0,  1,  2,  3,  4,  5,  6,  7,  8,  9,  10, 11, 12, 13, 14, 15,      16,
+    17, 18, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 29, 30, 31, ARCH_PC,
+};
+
+#define CODE(text) text, sizeof(text) - 1
+
+static const struct signal_return signal_returns[] = {
+    /* mov $SYS_rt_sigreturn,%rax; syscall */
+    {&arch_x86_64, CODE("\x48\xc7\xc0\x0f\x00\x00\x00\x0f\x05"), 40, x86_64_context},
+    /* pop %eax; mov $SYS_sigreturn,%eax; int $0x80 */
+    {&arch_i386, CODE("\x58\xb8\x77\x00\x00\x00\xcd\x80"), 20, i386_context},
+    /* mov $SYS_rt_sigreturn,%eax; int $0x80 */
+    {&arch_i386, CODE("\xb8\xad\x00\x00\x00\xcd\x80"), 176, i386_context},
+    /* mov x8, #SYS_rt_sigreturn; svc #0 */
+    {&arch_arm64, CODE("\x68\x11\x80\xd2\x01\x00\x00\xd4"), 312, arm64_context},
+};
+
+/* glibc's __start_context: mov %rbx,%rsp; mov (%rsp),%rdi; test %rdi,%rdi */
+static const char context_start[] = "\x48\x89\xdc\x48\x8b\x3c\x24\x48\x85\xff";
+/* musl's __clone, in the child: xor %ebp,%ebp; pop %rdi; call *%r9 */
+static const char thread_start[] = "\x31\xed\x5f\x41\xff\xd1";
+static const char endbr64[] = "\xf3\x0f\x1e\xfa";
+
+#define IS_AT(file, elf_addr, code) is_at(file, elf_addr, &arch_x86_64, CODE(code))
+
+static bool is_at(const struct elf_file *file, uint64_t elf_addr, const struct arch *arch,
+                  const char *code, size_t size)
+{
+    struct cursor bytes = elf_file_read(file, elf_addr);
+    return file->arch == arch && bytes.left >= size && memcmp(bytes.at, code, size) == 0;
+}
+
+static const struct signal_return *signal_return_at(const struct elf_file *file, uint64_t elf_addr)
+{
+    for (size_t i = 0; i < COUNT_OF(signal_returns); i++) {
+        const struct signal_return *known = &signal_returns[i];
+        if (is_at(file, elf_addr, known->arch, known->code, known->code_bytes))
+            return known;
+    }
+    return NULL;
+}
+
+static bool starts_context(const struct elf_file *file, uint64_t elf_addr)
+{
+    return IS_AT(file, elf_addr + (IS_AT(file, elf_addr, endbr64) ? strlen(endbr64) : 0),
+                 context_start);
+}
+
+bool trampolines_start_at(const struct elf_file *file, uint64_t elf_addr)
+{
+    return signal_return_at(file, elf_addr) || starts_context(file, elf_addr);
+}
+
+static struct rule_value in_signal_context(struct unwind_rule *rule,
+                                           const struct signal_return *known, unsigned slot)
+{
+    struct rule_operation *operation = &rule->operations[rule->operation_count];
+    operation->atom = DW_OP_breg0 + known->arch->sp;
+    operation->operand = known->context_offset + known->arch->word_bytes * slot;
+    return (struct rule_value){.how = RULE_AT_EXPRESSION,
+                               .first_operation = rule->operation_count++,
+                               .operation_count = 1};
+}
+
+static void set_signal_rule(struct unwind_rule *rule, const struct signal_return *known)
+{
+    unsigned slot = 0;
+    for (; known->numbers[slot] != ARCH_PC; slot++) {
+        if (known->numbers[slot] == ARCH_NO_REGISTER)
+            continue;
+        struct rule_register *saved = &rule->registers[rule->register_count++];
+        saved->number = known->numbers[slot];
+        saved->value = in_signal_context(rule, known, slot);
+    }
+    rule->return_address = in_signal_context(rule, known, slot);
+    rule->is_signal_frame = true;
+}
+
+bool trampolines_rule(const struct elf_file *file, uint64_t elf_addr, bool is_return,
+                      struct unwind_rule *rule)
+{
+    const struct signal_return *signal_return = signal_return_at(file, elf_addr);
+    if (signal_return)
+        set_signal_rule(rule, signal_return);
+    else if (!starts_context(file, elf_addr) &&
+             !(is_return && IS_AT(file, elf_addr - strlen(thread_start), thread_start)))
+        return false;
+    rule->cfa = (struct rule_value){.how = RULE_REGISTER, .base = file->arch->sp};
+    return true;
+}

@@ -1,0 +1,340 @@
+#include "collector/inspector/code/x86_flow.h"
+
+#include <Zydis/Zydis.h>
+
+#include "shared/base/map.h"
+
+enum {
+    MAX_FUNCTION_BYTES = 64 << 10,
+    MAX_SWEEP_BYTES = 4 << 20, /* In all: about a tenth of a second. */
+    MAX_FRAME_BYTES = 1 << 28,
+    WORD_BYTES = 8,
+    UNKNOWN = -1,
+};
+
+static const struct {
+    ZydisRegister name;
+    uint8_t number;
+} callee_saved[] = {{ZYDIS_REGISTER_RBP, 6},  {ZYDIS_REGISTER_RBX, 3},  {ZYDIS_REGISTER_R12, 12},
+                    {ZYDIS_REGISTER_R13, 13}, {ZYDIS_REGISTER_R14, 14}, {ZYDIS_REGISTER_R15, 15}};
+
+/* Before one instruction. Distances are in bytes below the CFA. */
+struct frame {
+    int32_t sp, fp;                         /* Each may be UNKNOWN. */
+    int32_t places[COUNT_OF(callee_saved)]; /* Of the caller's values: 0 for the register itself. */
+};
+
+struct step {
+    struct frame frame;
+    uint64_t elf_addr;
+};
+
+struct x86_flow {
+    const struct elf_file *file;
+    ZydisDecoder decoder;
+
+    struct ranges swept;
+    uint64_t swept_bytes;
+    ARRAY(uint64_t) entries; /* Sorted. */
+
+    /* The function that was traced last. */
+    struct range function;
+    bool is_sound;
+    ARRAY(struct step) steps;
+    struct map step_numbers; /* An address and is_return, to an index + 1. */
+};
+
+struct instruction {
+    ZydisDecodedInstruction head;
+    ZydisDecodedOperand operands[ZYDIS_MAX_OPERAND_COUNT];
+};
+
+struct x86_flow *x86_flow_create(const struct elf_file *file)
+{
+    struct x86_flow *flow = NEW(struct x86_flow);
+    flow->file = file;
+    ZydisDecoderInit(&flow->decoder, ZYDIS_MACHINE_MODE_LONG_64, ZYDIS_STACK_WIDTH_64);
+    return flow;
+}
+
+void x86_flow_destroy(struct x86_flow *flow)
+{
+    if (!flow)
+        return;
+    ranges_deinit(&flow->swept);
+    ARRAY_FREE(flow->entries);
+    ARRAY_FREE(flow->steps);
+    map_deinit(&flow->step_numbers);
+    free(flow);
+}
+
+size_t x86_flow_bytes(const struct x86_flow *flow)
+{
+    return flow->entries.capacity * sizeof(uint64_t) + flow->steps.capacity * sizeof(struct step) +
+           map_bytes(&flow->step_numbers);
+}
+
+static bool ends_path(const ZydisDecodedInstruction *head)
+{
+    return head->mnemonic == ZYDIS_MNEMONIC_RET || head->mnemonic == ZYDIS_MNEMONIC_JMP ||
+           head->mnemonic == ZYDIS_MNEMONIC_HLT || head->mnemonic == ZYDIS_MNEMONIC_UD2 ||
+           head->mnemonic == ZYDIS_MNEMONIC_INT3;
+}
+
+/* The address that an instruction calls or takes, or 0. */
+static uint64_t function_named(const struct x86_flow *flow, const ZydisDecodedInstruction *head,
+                               uint64_t next_addr)
+{
+    bool is_relative = head->attributes & ZYDIS_ATTRIB_IS_RELATIVE;
+    if (head->mnemonic == ZYDIS_MNEMONIC_CALL && head->raw.imm[0].is_relative)
+        return next_addr + (uint64_t)head->raw.imm[0].value.s;
+    if (head->mnemonic == ZYDIS_MNEMONIC_LEA && is_relative)
+        return next_addr + (uint64_t)head->raw.disp.value;
+    if (head->mnemonic == ZYDIS_MNEMONIC_MOV && flow->file->header.e_type == ET_EXEC)
+        return head->raw.imm[0].value.u;
+    return 0;
+}
+
+/* An entry is an address that the code names, and that the instruction before need not run into. */
+static void sweep(struct x86_flow *flow, const struct range *code)
+{
+    SCOPED(map) named = {0};
+    AUTO_FREE ARRAY(uint64_t) breaks = {0};
+    ARRAY_PUSH(breaks, code->start);
+    struct cursor in = elf_file_read(flow->file, code->start);
+    for (uint64_t at = code->start; at < code->end && in.left > 0;) {
+        ZydisDecodedInstruction head;
+        if (!ZYAN_SUCCESS(
+                ZydisDecoderDecodeInstruction(&flow->decoder, NULL, in.at, in.left, &head)))
+            head = (ZydisDecodedInstruction){.length = 1};
+        cursor_take(&in, head.length);
+        at += head.length;
+        map_put(&named, MAP_KEY(function_named(flow, &head, at), 0), true);
+        if (ends_path(&head) || head.mnemonic == ZYDIS_MNEMONIC_NOP ||
+            head.mnemonic == ZYDIS_MNEMONIC_CALL)
+            ARRAY_PUSH(breaks, at);
+    }
+    ARRAY_EACH (at, breaks)
+        if (map_get(&named, MAP_KEY(*at, 0)))
+            ARRAY_PUSH(flow->entries, *at);
+    ARRAY_SORT(flow->entries, sorted_compare);
+}
+
+bool x86_flow_find_function(struct x86_flow *flow, uint64_t elf_addr, struct range *code)
+{
+    if (!ranges_find(&flow->swept, elf_addr)) {
+        if (code->end - code->start > MAX_SWEEP_BYTES - flow->swept_bytes)
+            return false;
+        flow->swept_bytes += code->end - code->start;
+        ranges_add(&flow->swept, code->start, code->end, 0);
+        ranges_sort(&flow->swept);
+        sweep(flow, code);
+    }
+    size_t before = ARRAY_COUNT_THROUGH(flow->entries, elf_addr);
+    if (before == 0 || flow->entries.items[before - 1] < code->start)
+        return false;
+    code->start = flow->entries.items[before - 1];
+    if (before < flow->entries.count)
+        code->end = MIN(code->end, flow->entries.items[before]);
+    return true;
+}
+
+static ZydisRegister register_of(const ZydisDecodedOperand *operand)
+{
+    return operand->type == ZYDIS_OPERAND_TYPE_REGISTER ? operand->reg.value : ZYDIS_REGISTER_NONE;
+}
+
+static int32_t *place_of(struct frame *frame, ZydisRegister name)
+{
+    for (size_t i = 0; i < COUNT_OF(callee_saved); i++)
+        if (callee_saved[i].name == name)
+            return &frame->places[i];
+    return NULL;
+}
+
+static int32_t lowered(int32_t distance, int64_t bytes)
+{
+    return distance == UNKNOWN || llabs(distance + bytes) > MAX_FRAME_BYTES
+               ? UNKNOWN
+               : (int32_t)(distance + bytes);
+}
+
+static int32_t distance_of(const struct frame *frame, ZydisRegister name)
+{
+    return name == ZYDIS_REGISTER_RSP   ? frame->sp
+           : name == ZYDIS_REGISTER_RBP ? frame->fp
+                                        : UNKNOWN;
+}
+
+/* Where the value that an instruction leaves in its first operand points. */
+static int32_t result_distance(const struct frame *frame, const struct instruction *instruction)
+{
+    const ZydisDecodedOperand *source = &instruction->operands[1];
+    int32_t old = distance_of(frame, register_of(&instruction->operands[0]));
+    switch (instruction->head.mnemonic) {
+    case ZYDIS_MNEMONIC_SUB:
+        return source->type == ZYDIS_OPERAND_TYPE_IMMEDIATE ? lowered(old, source->imm.value.s)
+                                                            : UNKNOWN;
+    case ZYDIS_MNEMONIC_ADD:
+        return source->type == ZYDIS_OPERAND_TYPE_IMMEDIATE ? lowered(old, -source->imm.value.s)
+                                                            : UNKNOWN;
+    case ZYDIS_MNEMONIC_MOV:
+        return distance_of(frame, register_of(source));
+    case ZYDIS_MNEMONIC_LEA:
+        return source->mem.index == ZYDIS_REGISTER_NONE
+                   ? lowered(distance_of(frame, source->mem.base), -source->mem.disp.value)
+                   : UNKNOWN;
+    default:
+        return UNKNOWN;
+    }
+}
+
+static void overwrite(struct frame *frame, ZydisRegister name, int32_t distance)
+{
+    int32_t *place = place_of(frame, name);
+    if (place && *place == 0)
+        *place = UNKNOWN;
+    if (name == ZYDIS_REGISTER_RSP)
+        frame->sp = distance;
+    if (name == ZYDIS_REGISTER_RBP)
+        frame->fp = distance;
+}
+
+static void pop(struct frame *frame, ZydisRegister name)
+{
+    int32_t *place = place_of(frame, name), slot = frame->sp;
+    frame->sp = lowered(frame->sp, -WORD_BYTES);
+    overwrite(frame, name, UNKNOWN);
+    if (place && slot != UNKNOWN && *place == slot)
+        *place = 0;
+}
+
+static struct frame execute(struct frame frame, const struct instruction *instruction)
+{
+    ZydisRegister first = register_of(&instruction->operands[0]);
+    int32_t *place = place_of(&frame, first);
+    switch (instruction->head.mnemonic) {
+    case ZYDIS_MNEMONIC_CALL:
+        return frame;
+    case ZYDIS_MNEMONIC_PUSH:
+        frame.sp = lowered(frame.sp, instruction->head.operand_width / 8);
+        if (place && *place == 0)
+            *place = frame.sp;
+        return frame;
+    case ZYDIS_MNEMONIC_POP:
+        pop(&frame, first);
+        return frame;
+    case ZYDIS_MNEMONIC_LEAVE:
+        frame.sp = frame.fp;
+        pop(&frame, ZYDIS_REGISTER_RBP);
+        return frame;
+    default:
+        break;
+    }
+    int32_t result = result_distance(&frame, instruction);
+    for (size_t i = 0; i < instruction->head.operand_count; i++) {
+        ZydisRegister name = register_of(&instruction->operands[i]);
+        ZydisRegister whole = ZydisRegisterGetLargestEnclosing(ZYDIS_MACHINE_MODE_LONG_64, name);
+        if (instruction->operands[i].actions & ZYDIS_OPERAND_ACTION_MASK_WRITE)
+            overwrite(&frame, whole, i == 0 && whole == name ? result : UNKNOWN);
+    }
+    return frame;
+}
+
+static bool weaken(int32_t *known, int32_t other)
+{
+    bool changes = *known != other && *known != UNKNOWN;
+    if (changes)
+        *known = UNKNOWN;
+    return changes;
+}
+
+/* Keeps what all paths to the address agree on. True if that is news. */
+static bool merge(struct x86_flow *flow, const struct step *step, bool is_return)
+{
+    uint64_t *number = map_slot(&flow->step_numbers, MAP_KEY(step->elf_addr, is_return));
+    if (*number == 0) {
+        ARRAY_PUSH(flow->steps, *step);
+        *number = flow->steps.count;
+        return true;
+    }
+    struct frame *known = &flow->steps.items[*number - 1].frame;
+    bool changed = weaken(&known->sp, step->frame.sp);
+    changed |= weaken(&known->fp, step->frame.fp);
+    for (size_t i = 0; i < COUNT_OF(callee_saved); i++)
+        changed |= weaken(&known->places[i], step->frame.places[i]);
+    return changed;
+}
+
+static const struct frame *frame_at(const struct x86_flow *flow, uint64_t elf_addr, bool is_return)
+{
+    uint64_t number = map_get(&flow->step_numbers, MAP_KEY(elf_addr, is_return));
+    return number ? &flow->steps.items[number - 1].frame : NULL;
+}
+
+/* False if the code does not behave like a function. */
+static bool trace(struct x86_flow *flow)
+{
+    const struct range *function = &flow->function;
+    AUTO_FREE ARRAY(struct step) pending = {0};
+    ARRAY_PUSH(pending, (struct step){{.sp = WORD_BYTES, .fp = UNKNOWN}, function->start});
+    while (pending.count > 0) {
+        struct step step = pending.items[--pending.count];
+        if (step.elf_addr < function->start || step.elf_addr >= function->end ||
+            !merge(flow, &step, false))
+            continue;
+        struct frame frame = *frame_at(flow, step.elf_addr, false);
+        struct cursor in = elf_file_read(flow->file, step.elf_addr);
+        struct instruction instruction;
+        const ZydisDecodedInstruction *head = &instruction.head;
+        if (!ZYAN_SUCCESS(ZydisDecoderDecodeFull(&flow->decoder, in.at, in.left, &instruction.head,
+                                                 instruction.operands)) ||
+            (frame.sp != UNKNOWN && frame.sp < WORD_BYTES) ||
+            (head->mnemonic == ZYDIS_MNEMONIC_RET && frame.sp != WORD_BYTES))
+            return false;
+        struct step next = {execute(frame, &instruction), step.elf_addr + head->length};
+        if (!ends_path(head))
+            ARRAY_PUSH(pending, next);
+        if (head->mnemonic == ZYDIS_MNEMONIC_CALL) {
+            merge(flow, &next, true);
+        } else if (head->raw.imm[0].is_relative) {
+            next.elf_addr += (uint64_t)head->raw.imm[0].value.s;
+            ARRAY_PUSH(pending, next);
+        }
+    }
+    return true;
+}
+
+static bool set_rule(const struct frame *frame, struct unwind_rule *rule)
+{
+    /* Callees that pop their arguments, as V8's do, move sp unseen; a frame pointer stays true. */
+    bool by_sp = frame->fp == UNKNOWN;
+    if (by_sp && frame->sp == UNKNOWN)
+        return false;
+    rule->cfa = (struct rule_value){.how = RULE_REGISTER,
+                                    .base = by_sp ? arch_x86_64.sp : arch_x86_64.fp,
+                                    .offset = by_sp ? frame->sp : frame->fp};
+    rule->return_address = (struct rule_value){.how = RULE_AT_CFA, .offset = -WORD_BYTES};
+    for (size_t i = 0; i < COUNT_OF(callee_saved); i++) {
+        if (frame->places[i] == 0)
+            continue;
+        struct rule_register *saved = &rule->registers[rule->register_count++];
+        saved->number = callee_saved[i].number;
+        if (frame->places[i] != UNKNOWN)
+            saved->value = (struct rule_value){.how = RULE_AT_CFA, .offset = -frame->places[i]};
+    }
+    return true;
+}
+
+bool x86_flow_rule(struct x86_flow *flow, const struct range *function, uint64_t elf_addr,
+                   bool is_return, struct unwind_rule *rule)
+{
+    if (function->start != flow->function.start || function->end != flow->function.end) {
+        flow->function = *function;
+        flow->steps.count = 0;
+        map_clear(&flow->step_numbers);
+        flow->is_sound = function->end - function->start <= MAX_FUNCTION_BYTES && trace(flow);
+    }
+    const struct frame *frame = flow->is_sound ? frame_at(flow, elf_addr, is_return) : NULL;
+    return frame && set_rule(frame, rule);
+}

@@ -1,0 +1,205 @@
+#include "collector/inspector/dwarf/debug_sections.h"
+
+#include <libdeflate.h>
+#include <zstd.h>
+
+#include "collector/inspector/dwarf/open_guard.h"
+#include "shared/base/files.h"
+#include "shared/base/text.h"
+
+enum {
+    COMPRESSION_ZSTD = 2, /* ELFCOMPRESS_ZSTD, which older headers lack. */
+};
+
+static bool is_needed(const char *name, enum debug_purpose purpose)
+{
+    static const char *const for_names[] = {"info", "abbrev",   "str",    "str_offsets", "addr",
+                                            "line", "line_str", "ranges", "rnglists"};
+    if (purpose == DEBUG_FOR_FRAMES)
+        return strcmp(name, "frame") == 0;
+    for (size_t i = 0; i < COUNT_OF(for_names); i++) {
+        const char *rest = text_after(name, for_names[i]);
+        if (rest && (!rest[0] || strcmp(rest, ".dwo") == 0))
+            return true;
+    }
+    return false;
+}
+
+/* libelf would do zlib too, but at a third of the speed. */
+static bool decompress(uint32_t method, struct cursor in, void *out, size_t size)
+{
+    if (method == COMPRESSION_ZSTD)
+        return ZSTD_decompress(out, size, in.at, in.left) == size;
+    struct libdeflate_decompressor *zlib = libdeflate_alloc_decompressor();
+    bool ok =
+        zlib && method == ELFCOMPRESS_ZLIB &&
+        libdeflate_zlib_decompress(zlib, in.at, in.left, out, size, NULL) == LIBDEFLATE_SUCCESS;
+    libdeflate_free_decompressor(zlib);
+    return ok;
+}
+
+static bool replace_by_inflated(struct debug_sections *sections, Elf_Scn *handle, uint32_t method,
+                                uint64_t size)
+{
+    Elf_Data *data = elf_getdata(handle, NULL);
+    size_t head_bytes = gelf_fsize(sections->elf, ELF_T_CHDR, 1, EV_CURRENT);
+    GElf_Shdr header;
+    if (!data || data->d_size < head_bytes || !gelf_getshdr(handle, &header))
+        return false;
+    void *inflated = malloc(size); /* A damaged size is an error, not a reason to abort. */
+    ARRAY_PUSH(sections->copies, inflated);
+    struct cursor compressed = cursor_from(cursor_over(data->d_buf, data->d_size), head_bytes);
+    if (!inflated || !decompress(method, compressed, inflated, size))
+        return false;
+    data->d_buf = inflated;
+    data->d_size = header.sh_size = size;
+    data->d_type = ELF_T_BYTE;
+    header.sh_flags &= ~(uint64_t)SHF_COMPRESSED;
+    return gelf_update_shdr(handle, &header);
+}
+
+static bool inflate(struct debug_sections *sections, const struct elf_section *section,
+                    Elf_Scn *handle)
+{
+    if (!(section->header.sh_flags & SHF_COMPRESSED))
+        return !text_starts_with(section->name, ".zdebug_") || elf_compress_gnu(handle, 0, 0) >= 0;
+    GElf_Chdr header;
+    return gelf_getchdr(handle, &header) &&
+           replace_by_inflated(sections, handle, header.ch_type, header.ch_size);
+}
+
+/* The width of the absolute relocations that DWARF uses; 0 for any other. */
+static size_t relocation_bytes(unsigned machine, uint64_t type)
+{
+    if (machine == EM_X86_64)
+        return type == R_X86_64_64 ? 8 : type == R_X86_64_32 ? 4 : 0;
+    if (machine == EM_AARCH64)
+        return type == R_AARCH64_ABS64 ? 8 : type == R_AARCH64_ABS32 ? 4 : 0;
+    return 0;
+}
+
+static bool relocate(struct debug_sections *sections, const struct elf_section *table,
+                     Elf_Data *target)
+{
+    const struct elf_file *file = sections->file;
+    if (table->header.sh_type != SHT_RELA || !target || !target->d_buf ||
+        (file->arch != &arch_x86_64 && file->arch != &arch_arm64))
+        return false;
+    target->d_buf = memory_copy(target->d_buf, target->d_size);
+    ARRAY_PUSH(sections->copies, target->d_buf);
+    Elf_Data *entries = elf_getdata(table->handle, NULL);
+    Elf_Data *symbols = elf_getdata(elf_getscn(file->elf, table->header.sh_link), NULL);
+    GElf_Rela entry;
+    for (int i = 0; gelf_getrela(entries, i, &entry); i++) {
+        size_t width = relocation_bytes(file->header.e_machine, GELF_R_TYPE(entry.r_info));
+        GElf_Sym symbol;
+        if (!gelf_getsym(symbols, (int)GELF_R_SYM(entry.r_info), &symbol) ||
+            entry.r_offset > target->d_size || width > target->d_size - entry.r_offset)
+            return false;
+        uint64_t value = elf_file_symbol_addr(file, &symbol) + (uint64_t)entry.r_addend;
+        memcpy((char *)target->d_buf + entry.r_offset, &value, width);
+    }
+    return true;
+}
+
+static bool prepare(struct debug_sections *sections, size_t index, enum debug_purpose purpose)
+{
+    const struct elf_file *file = sections->file;
+    const struct elf_section *section = &file->sections.items[index];
+    const char *name = text_after(
+        section->name, section->name[0] && section->name[1] == 'z' ? ".zdebug_" : ".debug_");
+    if (!name || section->header.sh_type == SHT_NOBITS)
+        return true;
+    Elf_Scn *handle = elf_getscn(sections->elf, index);
+    if (!is_needed(name, purpose)) {
+        GElf_Shdr hidden = section->header;
+        hidden.sh_type = SHT_NOBITS;
+        return gelf_update_shdr(handle, &hidden);
+    }
+    Elf_Data *data = inflate(sections, section, handle) ? elf_getdata(handle, NULL) : NULL;
+    if (!data)
+        return false;
+    /* The line tables and abbreviations that libdw decodes take about as much as the sections. */
+    sections->bytes += 2 * data->d_size;
+    if (file->header.e_type != ET_REL)
+        return true;
+    ARRAY_EACH (table, file->sections)
+        if ((table->header.sh_type == SHT_RELA || table->header.sh_type == SHT_REL) &&
+            table->header.sh_info == index)
+            return relocate(sections, table, data);
+    return true;
+}
+
+/* A dwz file may hold only strings, and libdw takes that for a file without DWARF. It is content
+ * with a .debug_frame, which it reads only on demand, so the table of section names poses as one.
+ */
+static void pose_as_dwarf(struct debug_sections *sections)
+{
+    static const char name[] = ".debug_frame";
+    size_t index = 0;
+    elf_getshdrstrndx(sections->elf, &index);
+    Elf_Scn *handle = elf_getscn(sections->elf, index);
+    Elf_Data *data = elf_getdata(handle, NULL);
+    GElf_Shdr header;
+    if (!data || !data->d_buf || !gelf_getshdr(handle, &header))
+        return;
+    struct buffer names = {0};
+    buffer_append(&names, data->d_buf, data->d_size);
+    buffer_append(&names, name, sizeof name);
+    ARRAY_PUSH(sections->copies, names.data);
+    header.sh_name = (GElf_Word)data->d_size;
+    header.sh_size = data->d_size = names.size;
+    data->d_buf = names.data;
+    gelf_update_shdr(handle, &header);
+}
+
+struct debug_sections *debug_sections_create(const struct elf_file *file,
+                                             enum debug_purpose purpose, struct error *err)
+{
+    /* libdw looks for a .dwo with a relative name only if it can tell this descriptor's path. */
+    AUTO_CLOSE fd = open_guard_open_trusted(file->path);
+    if (fd < 0) {
+        error_errno(err, "opening %s", file->path);
+        return NULL;
+    }
+    OWNED(debug_sections) sections = NEW(struct debug_sections);
+    sections->file = file;
+    sections->elf = elf_begin(fd, ELF_C_READ_MMAP, NULL);
+    for (size_t i = 0; i < file->sections.count; i++) {
+        if (!prepare(sections, i, purpose)) {
+            error_set(err, ERROR_INPUT, "%s is damaged or in an unknown format",
+                      file->sections.items[i].name);
+            return NULL;
+        }
+    }
+    if (purpose == DEBUG_FOR_NAMES && !elf_file_debug_section(file, "info") &&
+        !elf_file_debug_section(file, "info.dwo"))
+        pose_as_dwarf(sections);
+    sections->dwarf = dwarf_begin_elf(sections->elf, DWARF_C_READ, NULL);
+    elf_cntl(sections->elf, ELF_C_FDDONE);
+    if (sections->dwarf)
+        return TAKE(sections);
+    error_set(err, ERROR_INPUT, "%s", dwarf_errmsg(-1));
+    return NULL;
+}
+
+void debug_sections_destroy(struct debug_sections *sections)
+{
+    if (!sections)
+        return;
+    dwarf_end(sections->dwarf);
+    elf_end(sections->elf);
+    ARRAY_EACH (copy, sections->copies)
+        free(*copy);
+    ARRAY_FREE(sections->copies);
+    free(sections);
+}
+
+struct cursor debug_sections_read(const struct debug_sections *sections, const char *name)
+{
+    const struct elf_section *section = elf_file_debug_section(sections->file, name);
+    Elf_Data *data =
+        section ? elf_getdata(elf_getscn(sections->elf, elf_ndxscn(section->handle)), NULL) : NULL;
+    return data && data->d_buf ? cursor_over(data->d_buf, data->d_size)
+                               : (struct cursor){.failed = true};
+}

@@ -1,0 +1,364 @@
+#include "collector/inspector/dwarf/dwarf_index.h"
+
+#include <dwarf.h>
+#include <sys/stat.h>
+
+#include "collector/inspector/dwarf/companions.h"
+#include "collector/inspector/dwarf/debug_sections.h"
+#include "collector/inspector/dwarf/line_table.h"
+#include "collector/inspector/dwarf/open_guard.h"
+#include "collector/inspector/dwarf/parent.h"
+#include "shared/base/map.h"
+
+enum {
+    MAX_NESTING = 512, /* Bounds the recursion over DIEs. */
+};
+
+#define NO_PARENT UINT32_MAX
+
+/* A DIE with children. DIEs are known by where their bytes lie, which rises through a unit. */
+struct scope {
+    uint64_t position, last_child_position;
+    uint32_t parent;
+};
+
+struct inlined_call {
+    void *die_bytes;
+    uint32_t parent, file, line;
+};
+
+struct function {
+    void *die_bytes;
+    bool indexed;
+    uint32_t first_range, range_count; /* In the unit's call_ranges. */
+};
+
+struct unit {
+    Dwarf_Die head,
+        die; /* They differ for split DWARF: the skeleton, which has the lines, and the rest. */
+    bool indexed, has_read_lines;
+    const char *directory;
+    struct line_table lines;
+    ARRAY(struct scope) scopes;
+    ARRAY(struct function) functions;
+    struct ranges function_ranges;
+    ARRAY(struct inlined_call) calls;
+    struct ranges call_ranges; /* Never sorted: a call comes before those inlined into it. */
+};
+
+struct dwarf_index {
+    const struct elf_file *file;
+    struct debug_sections *sections, *dwz;
+    struct elf_file *dwz_file;
+    bool lacks_dwz, awaits_dwz; /* A damaged one is lacking, but not awaited. */
+    ARRAY(struct unit) units;
+    struct ranges unit_ranges;
+    struct map unit_numbers; /* Dwarf_CU pointer to index + 1. */
+    size_t bytes;
+};
+
+static Dwarf_Die die_at(const struct unit *unit, void *die_bytes)
+{
+    return (Dwarf_Die){.addr = die_bytes, .cu = unit->die.cu};
+}
+
+static uint32_t number_attribute(Dwarf_Die *die, unsigned name, uint32_t fallback)
+{
+    Dwarf_Attribute attribute;
+    Dwarf_Word value;
+    return dwarf_formudata(dwarf_attr(die, name, &attribute), &value) == 0 ? (uint32_t)value
+                                                                           : fallback;
+}
+
+/* Returns whether the DIE has any code. */
+static bool add_ranges(const struct dwarf_index *index, Dwarf_Die *die, struct ranges *ranges,
+                       size_t value)
+{
+    size_t count_before = ranges->list.count;
+    Dwarf_Addr base, start, end;
+    for (ptrdiff_t at = 0; (at = dwarf_ranges(die, at, &base, &start, &end)) > 0;)
+        if (elf_file_was_linked(index->file, start))
+            ranges_add(ranges, start, end, value);
+    return ranges->list.count > count_before;
+}
+
+static bool may_hold_functions(int tag)
+{
+    switch (tag) {
+    case DW_TAG_namespace:
+    case DW_TAG_module:
+    case DW_TAG_class_type:
+    case DW_TAG_structure_type:
+    case DW_TAG_union_type:
+    case DW_TAG_enumeration_type: /* Rust's enums have methods. */
+    case DW_TAG_interface_type:
+    case DW_TAG_subprogram:
+    case DW_TAG_lexical_block:
+        return true;
+    default:
+        return false;
+    }
+}
+
+static void index_scope(struct dwarf_index *index, struct unit *unit, Dwarf_Die *die,
+                        uint32_t scope, unsigned nesting)
+{
+    Dwarf_Die child;
+    for (int end = dwarf_child(die, &child); !end; end = dwarf_siblingof(&child, &child)) {
+        if (scope != NO_PARENT)
+            unit->scopes.items[scope].last_child_position = (uintptr_t)child.addr;
+        int tag = dwarf_tag(&child);
+        if (!may_hold_functions(tag))
+            continue;
+        if (tag == DW_TAG_subprogram &&
+            (dwarf_hasattr(&child, DW_AT_low_pc) || dwarf_hasattr(&child, DW_AT_ranges)) &&
+            add_ranges(index, &child, &unit->function_ranges, unit->functions.count))
+            ARRAY_PUSH(unit->functions, (struct function){.die_bytes = child.addr});
+        if (nesting < MAX_NESTING && dwarf_haschildren(&child) > 0) {
+            ARRAY_PUSH(unit->scopes,
+                       (struct scope){.position = (uintptr_t)child.addr, .parent = scope});
+            index_scope(index, unit, &child, (uint32_t)unit->scopes.count - 1, nesting + 1);
+        }
+    }
+}
+
+static void index_unit(struct dwarf_index *index, struct unit *unit)
+{
+    if (unit->indexed)
+        return;
+    unit->indexed = true;
+    index_scope(index, unit, &unit->die, NO_PARENT, 0);
+    ranges_sort(&unit->function_ranges);
+    index->bytes += unit->scopes.capacity * sizeof(struct scope) +
+                    unit->functions.capacity * sizeof(struct function) +
+                    ranges_bytes(&unit->function_ranges);
+}
+
+static void index_calls(struct dwarf_index *index, struct unit *unit, Dwarf_Die *die,
+                        uint32_t parent, unsigned nesting)
+{
+    if (nesting >= MAX_NESTING)
+        return;
+    Dwarf_Die child;
+    for (int end = dwarf_child(die, &child); !end; end = dwarf_siblingof(&child, &child)) {
+        int tag = dwarf_tag(&child);
+        if (tag == DW_TAG_lexical_block || tag == DW_TAG_try_block || tag == DW_TAG_catch_block)
+            index_calls(index, unit, &child, parent, nesting + 1);
+        if (tag != DW_TAG_inlined_subroutine)
+            continue;
+        uint32_t number = (uint32_t)unit->calls.count;
+        add_ranges(index, &child, &unit->call_ranges, number);
+        struct inlined_call call = {
+            .die_bytes = child.addr,
+            .parent = parent,
+            .file = number_attribute(&child, DW_AT_call_file, UINT32_MAX),
+            .line = number_attribute(&child, DW_AT_call_line, 0),
+        };
+        ARRAY_PUSH(unit->calls, call);
+        index_calls(index, unit, &child, number, nesting + 1);
+    }
+}
+
+static uint32_t innermost_call(struct dwarf_index *index, struct unit *unit,
+                               struct function *function, uint64_t elf_addr)
+{
+    if (!function->indexed) {
+        Dwarf_Die die = die_at(unit, function->die_bytes);
+        function->indexed = true;
+        function->first_range = (uint32_t)unit->call_ranges.list.count;
+        index_calls(index, unit, &die, NO_PARENT, 0);
+        function->range_count = (uint32_t)unit->call_ranges.list.count - function->first_range;
+        index->bytes +=
+            function->range_count * (sizeof(struct range) + sizeof(struct inlined_call));
+    }
+    for (uint32_t i = function->range_count; i > 0; i--) {
+        const struct range *range = &unit->call_ranges.list.items[function->first_range + i - 1];
+        if (elf_addr - range->start < range->end - range->start)
+            return (uint32_t)range->value;
+    }
+    return NO_PARENT;
+}
+
+static struct source_frame source_at(struct unit *unit, uint32_t file, uint32_t line)
+{
+    struct source_frame frame = {.directory = unit->directory, .line = line};
+    Dwarf_Files *files;
+    if (dwarf_getsrcfiles(&unit->head, &files, NULL) == 0)
+        frame.file = dwarf_filesrc(files, file, NULL, NULL);
+    return frame;
+}
+
+static struct source_frame line_at(struct dwarf_index *index, struct unit *unit, uint64_t elf_addr)
+{
+    if (!unit->has_read_lines) {
+        unit->has_read_lines = true;
+        struct cursor programs = debug_sections_read(index->sections, "line");
+        uint32_t offset = number_attribute(&unit->head, DW_AT_stmt_list, UINT32_MAX);
+        line_table_read(&unit->lines, index->file, cursor_from(programs, offset));
+        index->bytes += line_table_bytes(&unit->lines);
+    }
+    const struct line_row *row = line_table_find(&unit->lines, elf_addr);
+    return row ? source_at(unit, row->file, row->line) : (struct source_frame){0};
+}
+
+/* A skeleton's DIEs are in its .dwo file. False while that is missing. */
+static bool complete_unit(struct dwarf_index *index, size_t number)
+{
+    struct unit *unit = &index->units.items[number];
+    struct companion dwo;
+    if (unit->indexed || !companions_dwo_of(&unit->die, &dwo))
+        return true;
+    AUTO_FREE char *path = parent_find_companion(&dwo);
+    struct stat status;
+    if (!path || stat(path, &status) != 0)
+        return false;
+    Dwarf_Die split = {0};
+    open_guard_redirect(path);
+    dwarf_cu_info(unit->die.cu, NULL, NULL, NULL, &split, NULL, NULL, NULL); /* Checks the id. */
+    open_guard_redirect(NULL);
+    if (split.addr) {
+        unit->die = split;
+        map_put(&index->unit_numbers, MAP_KEY((uintptr_t)split.cu, 0), number + 1);
+        index->bytes += 2 * (size_t)status.st_size;
+    }
+    return true;
+}
+
+size_t dwarf_index_find(struct dwarf_index *index, uint64_t elf_addr, struct source_frame *frames,
+                        size_t capacity)
+{
+    const struct range *range = ranges_find(&index->unit_ranges, elf_addr);
+    if (!range)
+        return 0;
+    struct unit *unit = &index->units.items[range->value];
+    frames[0] = line_at(index, unit, elf_addr);
+    if (!complete_unit(index, range->value))
+        return 1;
+    index_unit(index, unit);
+    range = ranges_find(&unit->function_ranges, elf_addr);
+    if (!range)
+        return 1;
+
+    struct function *function = &unit->functions.items[range->value];
+    size_t last = 0;
+    for (uint32_t i = innermost_call(index, unit, function, elf_addr); i != NO_PARENT;) {
+        const struct inlined_call *call = &unit->calls.items[i];
+        frames[last].has_function = true;
+        frames[last].function = die_at(unit, call->die_bytes);
+        /* Without the companion only some of the calls have names, and a chain with gaps lies. */
+        last = index->lacks_dwz ? 0 : MIN(last + 1, capacity - 1);
+        frames[last] = source_at(unit, call->file, call->line);
+        i = call->parent;
+    }
+    frames[last].has_function = true;
+    frames[last].function = die_at(unit, function->die_bytes);
+    return last + 1;
+}
+
+static void add_unit(struct dwarf_index *index, Dwarf_Die *die)
+{
+    Dwarf_Attribute attribute;
+    const char *directory = dwarf_formstring(dwarf_attr(die, DW_AT_comp_dir, &attribute));
+    ARRAY_PUSH(index->units, (struct unit){.head = *die, .die = *die, .directory = directory});
+    map_put(&index->unit_numbers, MAP_KEY((uintptr_t)die->cu, 0), index->units.count);
+}
+
+bool dwarf_index_parent(struct dwarf_index *index, Dwarf_Die *die, Dwarf_Die *parent)
+{
+    uint64_t number = map_get(&index->unit_numbers, MAP_KEY((uintptr_t)die->cu, 0));
+    if (number == 0) { /* A unit of the dwz companion. */
+        Dwarf_Die head;
+        if (!dwarf_diecu(die, &head, NULL, NULL))
+            return false;
+        add_unit(index, &head);
+        number = index->units.count;
+    }
+    struct unit *unit = &index->units.items[number - 1];
+    index_unit(index, unit);
+    uint64_t position = (uintptr_t)die->addr;
+    size_t before = ARRAY_COUNT_THROUGH(unit->scopes, position - 1);
+    for (uint32_t i = before ? (uint32_t)before - 1 : NO_PARENT; i != NO_PARENT;) {
+        const struct scope *scope = &unit->scopes.items[i];
+        if (position <= scope->last_child_position) {
+            *parent = die_at(unit, (void *)(uintptr_t)scope->position);
+            return true;
+        }
+        i = scope->parent;
+    }
+    return false;
+}
+
+static void attach_dwz(struct dwarf_index *index)
+{
+    struct companion dwz;
+    if (!companions_dwz_of(index->file, &dwz))
+        return;
+    AUTO_FREE char *path = parent_find_companion(&dwz);
+    struct error ignored;
+    index->awaits_dwz = !path;
+    index->dwz_file = path ? elf_file_create(path, &ignored) : NULL;
+    if (index->dwz_file)
+        index->dwz = debug_sections_create(index->dwz_file, DEBUG_FOR_NAMES, &ignored);
+    index->lacks_dwz = !index->dwz;
+    if (index->dwz)
+        dwarf_setalt(index->sections->dwarf, index->dwz->dwarf);
+}
+
+bool dwarf_index_can_improve(const struct dwarf_index *index)
+{
+    struct companion dwz;
+    AUTO_FREE char *path = index->awaits_dwz && companions_dwz_of(index->file, &dwz)
+                               ? parent_find_companion(&dwz)
+                               : NULL;
+    return path != NULL;
+}
+
+struct dwarf_index *dwarf_index_create(const struct elf_file *file, struct error *err)
+{
+    struct debug_sections *sections = debug_sections_create(file, DEBUG_FOR_NAMES, err);
+    if (!sections)
+        return NULL;
+    struct dwarf_index *index = NEW(struct dwarf_index);
+    index->file = file;
+    index->sections = sections;
+    attach_dwz(index);
+    /* Not from .debug_aranges, which clang omits. */
+    Dwarf_CU *handle = NULL;
+    Dwarf_Die die;
+    while (dwarf_get_units(sections->dwarf, handle, &handle, NULL, NULL, &die, NULL) == 0) {
+        if (!die.addr) /* A version or kind of unit that libdw does not know. */
+            continue;
+        add_ranges(index, &die, &index->unit_ranges, index->units.count);
+        add_unit(index, &die);
+    }
+    ranges_sort(&index->unit_ranges);
+    index->bytes = index->units.capacity * sizeof(struct unit) + ranges_bytes(&index->unit_ranges) +
+                   map_bytes(&index->unit_numbers);
+    return index;
+}
+
+void dwarf_index_destroy(struct dwarf_index *index)
+{
+    if (!index)
+        return;
+    ARRAY_EACH (unit, index->units) {
+        line_table_deinit(&unit->lines);
+        ARRAY_FREE(unit->scopes);
+        ARRAY_FREE(unit->functions);
+        ARRAY_FREE(unit->calls);
+        ranges_deinit(&unit->function_ranges);
+        ranges_deinit(&unit->call_ranges);
+    }
+    ARRAY_FREE(index->units);
+    ranges_deinit(&index->unit_ranges);
+    map_deinit(&index->unit_numbers);
+    debug_sections_destroy(index->sections);
+    debug_sections_destroy(index->dwz);
+    elf_file_destroy(index->dwz_file);
+    free(index);
+}
+
+size_t dwarf_index_bytes(const struct dwarf_index *index)
+{
+    return index->bytes + index->sections->bytes + (index->dwz ? index->dwz->bytes : 0);
+}

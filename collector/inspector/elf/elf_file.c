@@ -1,0 +1,251 @@
+#include "collector/inspector/elf/elf_file.h"
+
+#include "collector/inspector/dwarf/open_guard.h"
+#include "shared/base/files.h"
+#include "shared/base/text.h"
+#include "shared/wire/wire.h"
+
+#define MODULE_CODE_ADDR 0x1000000 /* Any will do that does not look like discarded code. */
+
+static void read_sections(struct elf_file *file)
+{
+    size_t count, names_index;
+    if (elf_getshdrnum(file->elf, &count) != 0 || elf_getshdrstrndx(file->elf, &names_index) != 0)
+        return;
+    for (size_t i = 0; i < count; i++) {
+        struct elf_section section = {.handle = elf_getscn(file->elf, i)};
+        if (!gelf_getshdr(section.handle, &section.header))
+            return;
+        const char *name = elf_strptr(file->elf, names_index, section.header.sh_name);
+        section.name = name ? name : "";
+        ARRAY_PUSH(file->sections, section);
+    }
+}
+
+static bool is_debug_only(const struct elf_file *file)
+{
+    bool lacks_code = false;
+    ARRAY_EACH (section, file->sections) {
+        if (!elf_section_is_code(section))
+            continue;
+        if (section->header.sh_type != SHT_NOBITS)
+            return false;
+        lacks_code = true;
+    }
+    return lacks_code;
+}
+
+/* objcopy --only-keep-debug rewrites the segments' offsets. Linkers give a segment the first free
+ * offset that equals its address modulo its alignment, so the original follows from what is left.
+ */
+static uint64_t original_offset(const struct elf_file *file, const GElf_Phdr *header)
+{
+    uint64_t free_offset = 0;
+    if (file->segments.count > 0) {
+        const struct elf_segment *previous = &file->segments.items[file->segments.count - 1];
+        free_offset = previous->file_offset + previous->size;
+    }
+    return free_offset + (header->p_vaddr - free_offset) % MAX(header->p_align, 1);
+}
+
+static void read_segments(struct elf_file *file)
+{
+    bool debug_only = is_debug_only(file);
+    GElf_Phdr header;
+    for (int i = 0; gelf_getphdr(file->elf, i, &header); i++) {
+        if (header.p_type == PT_INTERP)
+            file->has_interpreter = true;
+        if (header.p_type == PT_GNU_EH_FRAME)
+            file->eh_frame_hdr_addr = header.p_vaddr;
+        if (header.p_type == PT_DYNAMIC)
+            file->dynamic_addr = header.p_vaddr;
+        if (header.p_type != PT_LOAD)
+            continue;
+        struct elf_segment segment = {
+            .elf_addr = header.p_vaddr,
+            .file_offset = debug_only ? original_offset(file, &header) : header.p_offset,
+            .size = debug_only ? header.p_memsz : header.p_filesz,
+            .is_executable = header.p_flags & PF_X,
+        };
+        ARRAY_PUSH(file->segments, segment);
+        if (!debug_only && segment.is_executable && segment.size > 0 &&
+            segment.size <= cursor_from(file->bytes, segment.file_offset).left)
+            file->has_code = true;
+    }
+}
+
+/* The kernel packs a module's code sections in their order, but for those that it frees after
+ * loading (layout_sections in kernel/module/main.c). Those stay at 0, like discarded code. */
+static void lay_out_module(struct elf_file *file)
+{
+    uint64_t free_addr = MODULE_CODE_ADDR;
+    ARRAY_EACH (section, file->sections) {
+        GElf_Shdr *header = &section->header;
+        header->sh_addr = 0;
+        if (!elf_section_is_code(section) || text_starts_with(section->name, ".init"))
+            continue;
+        header->sh_addr = free_addr + (0 - free_addr) % MAX(header->sh_addralign, 1);
+        free_addr = header->sh_addr + header->sh_size;
+    }
+    ARRAY_PUSH(file->segments, (struct elf_segment){.elf_addr = MODULE_CODE_ADDR,
+                                                    .size = free_addr - MODULE_CODE_ADDR,
+                                                    .is_executable = true});
+}
+
+static bool read_layout(struct elf_file *file)
+{
+    if (!gelf_getehdr(file->elf, &file->header))
+        return false;
+    if (file->header.e_ident[EI_DATA] == ELFDATA2LSB)
+        file->arch = arch_by_elf_machine(file->header.e_machine);
+    read_sections(file);
+    if (file->header.e_type == ET_REL)
+        lay_out_module(file);
+    else
+        read_segments(file);
+    return true;
+}
+
+struct elf_file *elf_file_create(const char *path, struct error *err)
+{
+    AUTO_CLOSE fd = open_guard_open_trusted(path);
+    if (fd < 0) {
+        error_errno(err, "opening %s", path);
+        return NULL;
+    }
+    elf_version(EV_CURRENT);
+    OWNED(elf_file) file = NEW(struct elf_file);
+    file->path = string_copy(path);
+    /* libelf maps files of any kind, so this serves symbol lists too. */
+    file->elf = elf_begin(fd, ELF_C_READ_MMAP, NULL);
+    size_t size = 0;
+    const char *bytes = elf_rawfile(file->elf, &size);
+    elf_cntl(file->elf, ELF_C_FDDONE);
+    file->bytes = cursor_over(bytes, size);
+
+    size_t magic_bytes = strlen(WIRE_SYMBOLS_MAGIC);
+    if (bytes && size >= magic_bytes && memcmp(bytes, WIRE_SYMBOLS_MAGIC, magic_bytes) == 0) {
+        file->is_symbol_list = true;
+        return TAKE(file);
+    }
+    if (bytes && read_layout(file))
+        return TAKE(file);
+    error_set(err, ERROR_INPUT, "%s is neither an ELF file nor a symbol list", path);
+    return NULL;
+}
+
+struct elf_file *elf_file_adopt(void *memory, size_t size)
+{
+    OWNED(elf_file) file = NEW(struct elf_file);
+    file->memory = memory;
+    file->bytes = cursor_over(memory, size);
+    file->elf = elf_memory(memory, size);
+    return read_layout(file) ? TAKE(file) : NULL;
+}
+
+void elf_file_destroy(struct elf_file *file)
+{
+    if (!file)
+        return;
+    elf_end(file->elf);
+    free(file->memory);
+    free(file->path);
+    ARRAY_FREE(file->segments);
+    ARRAY_FREE(file->sections);
+    free(file);
+}
+
+bool elf_file_to_addr(const struct elf_file *file, uint64_t file_offset, uint64_t *elf_addr)
+{
+    ARRAY_EACH (segment, file->segments) {
+        if (file_offset - segment->file_offset < segment->size) {
+            *elf_addr = file_offset - segment->file_offset + segment->elf_addr;
+            return true;
+        }
+    }
+    return false;
+}
+
+static const struct elf_segment *segment_at(const struct elf_file *file, uint64_t elf_addr)
+{
+    ARRAY_EACH (segment, file->segments)
+        if (elf_addr - segment->elf_addr < segment->size)
+            return segment;
+    return NULL;
+}
+
+bool elf_file_to_offset(const struct elf_file *file, uint64_t elf_addr, uint64_t *file_offset)
+{
+    const struct elf_segment *segment = segment_at(file, elf_addr);
+    if (segment)
+        *file_offset = elf_addr - segment->elf_addr + segment->file_offset;
+    return segment != NULL;
+}
+
+bool elf_file_is_executable(const struct elf_file *file, uint64_t elf_addr)
+{
+    const struct elf_segment *segment = segment_at(file, elf_addr);
+    return segment && segment->is_executable;
+}
+
+bool elf_file_was_linked(const struct elf_file *file, uint64_t elf_addr)
+{
+    /* Linkers leave discarded code at 0, 1 or -1. */
+    return elf_addr > 1 && elf_file_is_executable(file, elf_addr);
+}
+
+struct cursor elf_file_read(const struct elf_file *file, uint64_t elf_addr)
+{
+    const struct elf_segment *segment = segment_at(file, elf_addr);
+    if (!segment || !file->has_code)
+        return (struct cursor){.failed = true};
+    struct cursor bytes = cursor_from(file->bytes, segment->file_offset);
+    bytes.left = MIN(bytes.left, segment->size);
+    return cursor_from(bytes, elf_addr - segment->elf_addr);
+}
+
+const struct elf_section *elf_file_section(const struct elf_file *file, const char *name)
+{
+    ARRAY_EACH (section, file->sections)
+        if (section->header.sh_type != SHT_NOBITS && section->header.sh_size > 0 &&
+            strcmp(section->name, name) == 0)
+            return section;
+    return NULL;
+}
+
+const struct elf_section *elf_file_debug_section(const struct elf_file *file, const char *name)
+{
+    char full_name[32];
+    snprintf(full_name, sizeof full_name, ".debug_%s", name);
+    const struct elf_section *section = elf_file_section(file, full_name);
+    if (section)
+        return section;
+    snprintf(full_name, sizeof full_name, ".zdebug_%s", name);
+    return elf_file_section(file, full_name);
+}
+
+struct cursor elf_file_contents(const struct elf_file *file, const char *name)
+{
+    const struct elf_section *section = elf_file_section(file, name);
+    if (!section)
+        return (struct cursor){.failed = true};
+    struct cursor rest = cursor_from(file->bytes, section->header.sh_offset);
+    return cursor_split(&rest, section->header.sh_size);
+}
+
+bool elf_section_is_code(const struct elf_section *section)
+{
+    return (section->header.sh_flags & SHF_EXECINSTR) && (section->header.sh_flags & SHF_ALLOC);
+}
+
+uint64_t elf_file_symbol_addr(const struct elf_file *file, const GElf_Sym *symbol)
+{
+    bool is_relative = file->header.e_type == ET_REL && symbol->st_shndx < file->sections.count;
+    return symbol->st_value +
+           (is_relative ? file->sections.items[symbol->st_shndx].header.sh_addr : 0);
+}
+
+size_t elf_file_word_bytes(const struct elf_file *file)
+{
+    return file->header.e_ident[EI_CLASS] == ELFCLASS32 ? 4 : 8;
+}

@@ -1,0 +1,303 @@
+/* The layouts are those of pcHeader, moduledata, _func and inlinedCall in Go's runtime/symtab.go
+ * and runtime2.go. They changed in 1.18 and 1.20, each time with the header's magic number. */
+#include "collector/inspector/go/go_table.h"
+
+#include "shared/base/buffer.h"
+#include "shared/base/text.h"
+
+#define MAGIC_1_16 0xfffffffaU
+#define MAGIC_1_18 0xfffffff0U
+#define MAGIC_1_20 0xfffffff1U
+
+enum {
+    FLAG_WRITES_SP = 2,
+    PCDATA_INLINE_INDEX = 2,
+    FUNCDATA_INLINE_TREE = 3,
+    /* In words from the start of the moduledata. */
+    MODULE_TEXT = 22,
+    MODULE_FUNCDATA_1_18 = 38,
+    MODULE_FUNCDATA_1_20 = 40,
+};
+
+struct go_table {
+    const struct elf_file *file;
+    uint32_t magic;
+    uint8_t pc_unit, word_bytes, entry_bytes;
+    uint64_t function_count;
+    uint64_t text_addr, funcdata_addr; /* What entries and funcdata count from. */
+    struct cursor names, units, files, programs, functions;
+};
+
+struct function {
+    uint64_t start_addr;
+    const char *name;
+    uint32_t frame_sizes, file_numbers, lines, inline_indexes; /* Offsets of programs, or 0. */
+    uint32_t first_file;
+    uint8_t flags;
+    struct cursor inline_tree;
+};
+
+static uint64_t item_at(struct cursor array, uint64_t index, size_t item_bytes)
+{
+    cursor_take_array(&array, index, item_bytes);
+    return cursor_uint(&array, item_bytes);
+}
+
+/* NULL unless a string starts at the offset. */
+static const char *string_at(struct cursor strings, uint32_t offset)
+{
+    if (!strings.at || (offset > 0 && item_at(strings, offset - 1, 1) != 0))
+        return NULL;
+    struct cursor in = cursor_from(strings, offset);
+    const char *text = cursor_string(&in);
+    return text[0] ? text : NULL;
+}
+
+/* The runtime's moduledata begins with pointers to the header and to the names. */
+static struct cursor find_module(const struct go_table *table, uint64_t header_addr,
+                                 uint64_t names_addr)
+{
+    uint8_t start[2 * sizeof(uint64_t)];
+    memcpy(start, &header_addr, table->word_bytes);
+    memcpy(start + table->word_bytes, &names_addr, table->word_bytes);
+    const struct elf_file *file = table->file;
+    for (size_t i = file->segments.count; i > 0; i--) {
+        struct cursor in = elf_file_read(file, file->segments.items[i - 1].elf_addr);
+        const uint8_t *found =
+            in.left ? memmem(in.at, in.left, start, (size_t)2 * table->word_bytes) : NULL;
+        if (found)
+            return cursor_from(in, (uint64_t)(found - in.at));
+    }
+    return (struct cursor){.failed = true};
+}
+
+static uint64_t entry_addr(const struct go_table *table, uint64_t index)
+{
+    return table->text_addr + item_at(table->functions, 2 * index, table->entry_bytes);
+}
+
+static bool read_header(struct go_table *table, uint64_t header_addr)
+{
+    struct cursor whole = elf_file_read(table->file, header_addr), in = whole;
+    table->magic = cursor_u32(&in);
+    uint16_t padding = cursor_u16(&in);
+    table->pc_unit = cursor_u8(&in);
+    size_t word = table->word_bytes = cursor_u8(&in);
+    if ((table->magic != MAGIC_1_16 && table->magic != MAGIC_1_18 && table->magic != MAGIC_1_20) ||
+        padding != 0 || table->pc_unit == 0 || word != elf_file_word_bytes(table->file))
+        return false;
+    bool is_relative = table->magic != MAGIC_1_16;
+    table->entry_bytes = is_relative ? sizeof(uint32_t) : word;
+    table->function_count = cursor_uint(&in, word);
+    cursor_uint(&in, word); /* The number of files. */
+    table->text_addr = is_relative ? cursor_uint(&in, word) : 0;
+    struct cursor *parts[] = {&table->names, &table->units, &table->files, &table->programs,
+                              &table->functions};
+    for (size_t i = 0; i < COUNT_OF(parts); i++)
+        *parts[i] = cursor_from(whole, cursor_uint(&in, word));
+    if (in.failed || table->names.failed ||
+        table->function_count > table->functions.left / table->entry_bytes / 2)
+        return false;
+
+    if (is_relative) {
+        struct cursor module =
+            find_module(table, header_addr, header_addr + (uint64_t)(table->names.at - whole.at));
+        if (table->text_addr == 0) /* Recent versions leave it out of the header. */
+            table->text_addr = item_at(module, MODULE_TEXT, word);
+        table->funcdata_addr = item_at(
+            module, table->magic == MAGIC_1_18 ? MODULE_FUNCDATA_1_18 : MODULE_FUNCDATA_1_20, word);
+    }
+    return (!is_relative || table->text_addr != 0) &&
+           elf_file_is_executable(table->file, entry_addr(table, 0));
+}
+
+/* In a position-independent file the table may have no section of its own. */
+static bool search_for_header(struct go_table *table)
+{
+    static const char magic_end[] = {'\xff', '\xff', '\xff', 0, 0};
+    ARRAY_EACH (segment, table->file->segments) {
+        struct cursor bytes = elf_file_read(table->file, segment->elf_addr);
+        for (uint64_t at = 1; at < bytes.left; at++) {
+            const uint8_t *found =
+                memmem(bytes.at + at, bytes.left - at, magic_end, sizeof magic_end);
+            if (!found)
+                break;
+            at = (uint64_t)(found - bytes.at);
+            if (read_header(table, segment->elf_addr + at - 1))
+                return true;
+        }
+    }
+    return false;
+}
+
+struct go_table *go_table_create(const struct elf_file *file)
+{
+    OWNED(go_table) table = NEW(struct go_table);
+    table->file = file;
+    const struct elf_section *section = elf_file_section(file, ".gopclntab");
+    bool found = section ? read_header(table, section->header.sh_addr)
+                         : elf_file_section(file, ".go.buildinfo") && search_for_header(table);
+    return found ? TAKE(table) : NULL;
+}
+
+void go_table_destroy(struct go_table *table)
+{
+    free(table);
+}
+
+static bool read_function(const struct go_table *table, uint64_t index, struct function *function)
+{
+    struct cursor in =
+        cursor_from(table->functions, item_at(table->functions, 2 * index + 1, table->entry_bytes));
+    *function = (struct function){.start_addr = entry_addr(table, index)};
+    cursor_take(&in, table->entry_bytes);
+    function->name = string_at(table->names, cursor_u32(&in));
+    cursor_take(&in, 2 * sizeof(uint32_t)); /* args, deferreturn */
+    function->frame_sizes = cursor_u32(&in);
+    function->file_numbers = cursor_u32(&in);
+    function->lines = cursor_u32(&in);
+    uint32_t pcdata_count = cursor_u32(&in);
+    function->first_file = cursor_u32(&in);
+    if (table->magic == MAGIC_1_20)
+        cursor_u32(&in); /* startLine */
+    cursor_u8(&in);      /* funcID */
+    function->flags = cursor_u8(&in);
+    cursor_u8(&in);
+    uint8_t funcdata_count = cursor_u8(&in);
+    if (table->funcdata_addr && pcdata_count > PCDATA_INLINE_INDEX &&
+        funcdata_count > FUNCDATA_INLINE_TREE) {
+        function->inline_indexes = (uint32_t)item_at(in, PCDATA_INLINE_INDEX, sizeof(uint32_t));
+        uint64_t tree =
+            item_at(in, (uint64_t)pcdata_count + FUNCDATA_INLINE_TREE, sizeof(uint32_t));
+        function->inline_tree = elf_file_read(table->file, table->funcdata_addr + tree);
+    }
+    return function->name && !in.failed;
+}
+
+static bool find_function(const struct go_table *table, uint64_t elf_addr,
+                          struct function *function)
+{
+    /* One more entry, after the last function's, gives its end. */
+    uint64_t low = 0, high = table->function_count;
+    if (elf_addr < entry_addr(table, low) || elf_addr >= entry_addr(table, high))
+        return false;
+    while (high - low > 1) {
+        uint64_t middle = low + (high - low) / 2;
+        *(entry_addr(table, middle) <= elf_addr ? &low : &high) = middle;
+    }
+    return read_function(table, low, function);
+}
+
+/* Runs a program of pairs: a change of value, and how far the new value holds. -1 for none. */
+static int32_t value_at(const struct go_table *table, const struct function *function,
+                        uint32_t program, uint64_t elf_addr)
+{
+    struct cursor in = cursor_from(table->programs, program);
+    uint32_t value = UINT32_MAX;
+    for (uint64_t end_addr = function->start_addr; program != 0;) {
+        uint64_t change = cursor_varint(&in);
+        if (in.failed || (change == 0 && end_addr != function->start_addr))
+            break;
+        value += (uint32_t)zigzag_decode(change);
+        end_addr += cursor_varint(&in) * table->pc_unit;
+        if (elf_addr < end_addr)
+            return (int32_t)value;
+    }
+    return -1;
+}
+
+static struct go_frame frame_at(const struct go_table *table, const struct function *function,
+                                uint64_t elf_addr)
+{
+    struct go_frame frame = {.function = function->name};
+    int32_t file = value_at(table, function, function->file_numbers, elf_addr);
+    int32_t line = value_at(table, function, function->lines, elf_addr);
+    if (file >= 0 && line >= 0) {
+        uint64_t index = (uint64_t)function->first_file + (uint64_t)file;
+        frame.file =
+            string_at(table->files, (uint32_t)item_at(table->units, index, sizeof(uint32_t)));
+        frame.line = (uint32_t)line;
+    }
+    return frame;
+}
+
+/* Gives the inlined function's name, and moves the address to one with the line of its call. */
+static const char *leave_inlined_call(const struct go_table *table, const struct function *function,
+                                      uint64_t *elf_addr)
+{
+    int32_t index = value_at(table, function, function->inline_indexes, *elf_addr);
+    if (index < 0)
+        return NULL;
+    bool is_old = table->magic == MAGIC_1_18;
+    struct cursor call = cursor_from(function->inline_tree,
+                                     is_old ? index * UINT64_C(20) + 12 : index * UINT64_C(16) + 4);
+    const char *name = string_at(table->names, cursor_u32(&call));
+    uint64_t call_addr = function->start_addr + cursor_u32(&call);
+    /* A call comes after its parent in the tree, which bounds the walk. */
+    if (call.failed || !name || value_at(table, function, function->lines, call_addr) < 0 ||
+        value_at(table, function, function->inline_indexes, call_addr) >= index)
+        return NULL;
+    *elf_addr = call_addr;
+    return name;
+}
+
+size_t go_table_frames(const struct go_table *table, uint64_t elf_addr, struct go_frame *frames,
+                       size_t capacity)
+{
+    struct function function;
+    if (!find_function(table, elf_addr, &function))
+        return 0;
+    for (size_t last = 0;; last = MIN(last + 1, capacity - 1)) {
+        frames[last] = frame_at(table, &function, elf_addr);
+        const char *inlined = leave_inlined_call(table, &function, &elf_addr);
+        if (!inlined)
+            return last + 1;
+        frames[last].function = inlined;
+    }
+}
+
+static bool is_in_runtime(const struct function *function, const char *const *names)
+{
+    const char *name = text_after(function->name, "runtime.");
+    for (; name && *names; names++)
+        if (strcmp(name, *names) == 0)
+            return true;
+    return false;
+}
+
+bool go_table_rule(const struct go_table *table, uint64_t elf_addr, struct unwind_rule *rule,
+                   uint64_t *function_addr)
+{
+    static const char *const outermost[] = {"goexit", "mstart", "rt0_go", NULL};
+    /* Go 1.16 has no flag for these. */
+    static const char *const switchers[] = {"systemstack", "mcall",     "morestack", "asmcgocall",
+                                            "cgocallback", "nanotime1", "walltime1", "gogo",
+                                            "clone",       "jmpdefer",  NULL};
+    /* A signal handler fakes a call to this one from the instruction that it interrupted. */
+    static const char *const injected[] = {"asyncPreempt", NULL};
+
+    const struct arch *arch = table->file->arch;
+    struct function function;
+    if (!arch || !find_function(table, elf_addr, &function))
+        return false;
+    int32_t frame_bytes = value_at(table, &function, function.frame_sizes, elf_addr);
+    if (frame_bytes < 0 || frame_bytes > INT32_MAX - arch->word_bytes)
+        return false;
+    *function_addr = function.start_addr;
+    rule->cfa = (struct rule_value){.how = RULE_REGISTER, .base = arch->sp, .offset = frame_bytes};
+    if (is_in_runtime(&function, outermost))
+        return true;
+
+    if (arch->lr == ARCH_NO_REGISTER) {
+        rule->cfa.offset += arch->word_bytes;
+        rule->return_address = (struct rule_value){.how = RULE_AT_CFA, .offset = -arch->word_bytes};
+        rule->is_signal_frame = is_in_runtime(&function, injected);
+    } else if (frame_bytes == 0) {
+        rule->return_address = (struct rule_value){.how = RULE_REGISTER, .base = arch->lr};
+    } else {
+        rule->return_address = (struct rule_value){.how = RULE_AT_CFA, .offset = -frame_bytes};
+    }
+    if ((function.flags & FLAG_WRITES_SP) || is_in_runtime(&function, switchers))
+        rule->cfa = (struct rule_value){.how = RULE_UNDEFINED};
+    return true;
+}

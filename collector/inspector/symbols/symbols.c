@@ -1,0 +1,301 @@
+#include "collector/inspector/symbols/symbols.h"
+
+#include <ctype.h>
+
+#include "collector/inspector/code/plt.h"
+#include "collector/inspector/elf/address_sort.h"
+#include "collector/inspector/elf/dynamic.h"
+#include "shared/base/text.h"
+
+enum {
+    VERSION_HIDDEN = 0x8000,             /* In .gnu.version: kept only for old programs. */
+    LONGEST_LISTED_FUNCTION = 256 << 10, /* A list has no sizes, and gaps between its sections. */
+};
+
+struct symbols {
+    ARRAY(struct symbol) list;
+    struct ranges ranges, stubs; /* Their values index the list. */
+};
+
+static bool is_function(const struct elf_file *file, const GElf_Sym *entry)
+{
+    int type = GELF_ST_TYPE(entry->st_info);
+    return (type == STT_FUNC || type == STT_GNU_IFUNC || type == STT_NOTYPE) &&
+           entry->st_shndx < file->sections.count &&
+           elf_section_is_code(&file->sections.items[entry->st_shndx]);
+}
+
+/* arm64 marks runs of code and data with $x and $d, and assemblers may keep .L labels. */
+static bool is_marker(const char *name, const GElf_Sym *entry)
+{
+    return GELF_ST_TYPE(entry->st_info) == STT_NOTYPE &&
+           (name[0] == '$' || text_starts_with(name, ".L"));
+}
+
+static void add_table(struct symbols *symbols, const struct elf_file *file,
+                      const struct elf_section *table)
+{
+    bool is_dynamic = table->header.sh_type == SHT_DYNSYM;
+    const struct elf_section *version_section = elf_file_section(file, ".gnu.version");
+    Elf_Data *versions =
+        is_dynamic && version_section ? elf_getdata(version_section->handle, NULL) : NULL;
+    Elf_Data *entries = elf_getdata(table->handle, NULL);
+    GElf_Sym entry;
+    for (int i = 1; gelf_getsym(entries, i, &entry); i++) {
+        if (!is_function(file, &entry))
+            continue;
+        const char *name = elf_strptr(file->elf, table->header.sh_link, entry.st_name);
+        if (!name || !name[0] || is_marker(name, &entry))
+            continue;
+        /* Go's names may hold a module's version after an @, but never without a slash. */
+        size_t length = strcspn(name, "@/");
+        if (name[length] == '/')
+            length += strlen(name + length);
+        GElf_Versym version = 0;
+        if (versions)
+            gelf_getversym(versions, i, &version);
+        const GElf_Shdr *section = &file->sections.items[entry.st_shndx].header;
+        struct symbol symbol = {
+            .start = elf_file_symbol_addr(file, &entry),
+            .size = entry.st_size,
+            .name = name,
+            .name_length = (uint32_t)length,
+            .is_exported = is_dynamic,
+            .is_ifunc = GELF_ST_TYPE(entry.st_info) == STT_GNU_IFUNC,
+            .is_global = GELF_ST_BIND(entry.st_info) == STB_GLOBAL,
+            .is_old_version =
+                (version & VERSION_HIDDEN) || (name[length] == '@' && name[length + 1] != '@'),
+            .limit = section->sh_addr + section->sh_size,
+        };
+        if (section->sh_addr != 0 && symbol.start >= section->sh_addr &&
+            symbol.start < symbol.limit)
+            ARRAY_PUSH(symbols->list, symbol);
+    }
+}
+
+/* For a file without section headers. */
+static void add_dynamic(struct symbols *symbols, const struct elf_file *file)
+{
+    struct cursor strings = {0};
+    Elf_Data *entries = dynamic_symbols(file, &strings);
+    GElf_Sym entry;
+    for (int i = 1; gelf_getsym(entries, i, &entry); i++) {
+        int type = GELF_ST_TYPE(entry.st_info);
+        struct cursor text = cursor_from(strings, entry.st_name);
+        const char *name = cursor_string(&text);
+        if ((type != STT_FUNC && type != STT_GNU_IFUNC) || entry.st_shndx == SHN_UNDEF ||
+            entry.st_size == 0 || !name[0])
+            continue;
+        struct symbol symbol = {
+            .start = entry.st_value,
+            .size = entry.st_size,
+            .name = name,
+            .name_length = (uint32_t)strlen(name),
+            .is_exported = true,
+            .is_ifunc = type == STT_GNU_IFUNC,
+            .is_global = GELF_ST_BIND(entry.st_info) == STB_GLOBAL,
+        };
+        ARRAY_PUSH(symbols->list, symbol);
+    }
+}
+
+/* Also consumes the byte after the digits. */
+static uint64_t read_hex(struct cursor *in, int *after)
+{
+    uint64_t value = 0;
+    int digit;
+    while (isxdigit(digit = cursor_u8(in))) /* In ASCII, letters have bit 6, and A ends in 1. */
+        value = value << 4 | (uint64_t)((digit & 0xf) + 9 * (digit >> 6));
+    *after = digit;
+    return value;
+}
+
+/* A line is "OFFSET[+SIZE] TYPE NAME"; others are skipped. */
+static void add_listed(struct symbols *symbols, struct cursor line)
+{
+    int after;
+    uint64_t offset = read_hex(&line, &after);
+    uint64_t size = after == '+' ? read_hex(&line, &after) : 0;
+    uint8_t type = cursor_u8(&line);
+    if (after != ' ' || cursor_u8(&line) != ' ' || line.left == 0)
+        return;
+    struct symbol symbol = {
+        .start = offset,
+        .size = size,
+        .is_verbatim = type == 'J',
+        .name = (const char *)line.at,
+        .name_length = (uint32_t)line.left,
+        .is_global = type == 'T',
+        .limit = offset + MIN(LONGEST_LISTED_FUNCTION, UINT64_MAX - offset),
+    };
+    ARRAY_PUSH(symbols->list, symbol);
+}
+
+static void add_file(struct symbols *symbols, const struct elf_file *file)
+{
+    for (struct cursor text = file->bytes; file->is_symbol_list && text.left > 0;) {
+        const uint8_t *end = memchr(text.at, '\n', text.left);
+        add_listed(symbols, cursor_split(&text, end ? (size_t)(end - text.at) : text.left));
+        cursor_u8(&text);
+    }
+    ARRAY_EACH (section, file->sections)
+        if (section->header.sh_type == SHT_SYMTAB || section->header.sh_type == SHT_DYNSYM)
+            add_table(symbols, file, section);
+    if (file->sections.count == 0)
+        add_dynamic(symbols, file);
+}
+
+static size_t leading_underscores(const struct symbol *symbol)
+{
+    size_t count = 0;
+    while (count < symbol->name_length && symbol->name[count] == '_')
+        count++;
+    return count;
+}
+
+/* Exported names come first, so that the choice stays when debuginfo adds aliases. */
+static bool is_better_alias(const struct symbol *a, const struct symbol *b)
+{
+    if (a->is_exported != b->is_exported)
+        return a->is_exported;
+    if (a->is_ifunc != b->is_ifunc) /* Over its resolver: PLT stubs take this name. */
+        return a->is_ifunc;
+    if (!a->size != !b->size)
+        return a->size != 0;
+    if (a->is_old_version != b->is_old_version)
+        return b->is_old_version;
+    if (leading_underscores(a) != leading_underscores(b))
+        return leading_underscores(a) < leading_underscores(b);
+    if (a->is_global != b->is_global)
+        return a->is_global;
+    if (a->name_length != b->name_length)
+        return a->name_length < b->name_length;
+    return memcmp(a->name, b->name, a->name_length) < 0;
+}
+
+/* Leaves the list sorted, with one symbol an address and no labels inside functions. */
+static void merge_aliases(struct symbols *symbols)
+{
+    ADDRESS_SORT(symbols->list);
+    struct symbol *list = symbols->list.items;
+    size_t kept = 0;
+    uint64_t covered_end = 0;
+    for (size_t i = 0; i < symbols->list.count;) {
+        struct symbol best = list[i];
+        uint64_t size = best.size;
+        for (i++; i < symbols->list.count && list[i].start == best.start; i++) {
+            size = MAX(size, list[i].size);
+            if (is_better_alias(&list[i], &best))
+                best = list[i];
+        }
+        best.size = size;
+        if (size > 0 || best.start >= covered_end)
+            list[kept++] = best;
+        covered_end = MAX(covered_end, best.start + size);
+    }
+    symbols->list.count = kept;
+}
+
+static void index_ranges(struct symbols *symbols)
+{
+    const struct symbol *list = symbols->list.items;
+    for (size_t i = 0; i < symbols->list.count; i++) {
+        uint64_t next = i + 1 < symbols->list.count ? list[i + 1].start : UINT64_MAX;
+        uint64_t end = list[i].size ? list[i].start + list[i].size : MIN(next, list[i].limit);
+        ranges_add(&symbols->ranges, list[i].start, end, i);
+    }
+    ranges_sort(&symbols->ranges);
+}
+
+/* The ifunc that a stub calls, or else its resolver. lld may move the ifunc's symbol to the stub.
+ */
+static const struct symbol *ifunc_of_stub(const struct symbols *symbols,
+                                          const struct plt_stub *stub)
+{
+    const struct symbol *resolver = symbols_find(symbols, stub->resolver_addr);
+    if (!resolver || resolver->start != stub->resolver_addr)
+        return NULL;
+    const struct symbol *moved = symbols_find(symbols, stub->start);
+    return !resolver->is_ifunc && moved && moved->start == stub->start ? moved : resolver;
+}
+
+static void add_plt_stubs(struct symbols *symbols, const struct elf_file *code)
+{
+    AUTO_FREE struct plt_stubs stubs = {0};
+    plt_find_stubs(code, &stubs);
+    size_t first = symbols->list.count;
+    ARRAY_EACH (stub, stubs.list) {
+        struct symbol symbol = {.start = stub->start, .size = stub->size, .is_plt_stub = true};
+        const struct symbol *ifunc = stub->name ? NULL : ifunc_of_stub(symbols, stub);
+        if (stub->name) {
+            symbol.name = stub->name;
+            symbol.name_length = (uint32_t)strlen(stub->name);
+        } else if (ifunc) {
+            symbol.name = ifunc->name;
+            symbol.name_length = ifunc->name_length;
+        } else {
+            continue;
+        }
+        ARRAY_PUSH(symbols->list, symbol);
+    }
+    for (size_t i = first; i < symbols->list.count; i++) {
+        const struct symbol *stub = &symbols->list.items[i];
+        ranges_add(&symbols->stubs, stub->start, stub->start + stub->size, i);
+    }
+    ranges_sort(&symbols->stubs);
+}
+
+struct symbols *symbols_create(const struct elf_file *code, const struct elf_file *names)
+{
+    struct symbols *symbols = NEW(struct symbols);
+    if (code)
+        add_file(symbols, code);
+    if (names && names != code)
+        add_file(symbols, names);
+    merge_aliases(symbols);
+    index_ranges(symbols);
+    if (code)
+        add_plt_stubs(symbols, code);
+    return symbols;
+}
+
+void symbols_destroy(struct symbols *symbols)
+{
+    if (!symbols)
+        return;
+    ARRAY_FREE(symbols->list);
+    ranges_deinit(&symbols->ranges);
+    ranges_deinit(&symbols->stubs);
+    free(symbols);
+}
+
+const struct symbol *symbols_find(const struct symbols *symbols, uint64_t elf_addr)
+{
+    const struct range *range = ranges_find(&symbols->stubs, elf_addr);
+    if (!range)
+        range = ranges_find(&symbols->ranges, elf_addr);
+    return range ? &symbols->list.items[range->value] : NULL;
+}
+
+void symbols_narrow_to_gap(const struct symbols *symbols, uint64_t elf_addr, struct range *gap)
+{
+    ranges_narrow_to_gap(&symbols->ranges, elf_addr, gap);
+}
+
+uint64_t symbols_address_of(const struct elf_file *file, const char *name)
+{
+    const struct elf_section *table = elf_file_section(file, ".symtab");
+    GElf_Sym entry;
+    for (int i = 1; table && gelf_getsym(elf_getdata(table->handle, NULL), i, &entry); i++) {
+        const char *found = elf_strptr(file->elf, table->header.sh_link, entry.st_name);
+        if (found && strcmp(found, name) == 0)
+            return elf_file_symbol_addr(file, &entry);
+    }
+    return 0;
+}
+
+size_t symbols_bytes(const struct symbols *symbols)
+{
+    return symbols->list.capacity * sizeof(struct symbol) + ranges_bytes(&symbols->ranges) +
+           ranges_bytes(&symbols->stubs);
+}

@@ -1,0 +1,46 @@
+/* Events: what a sample's weight measures, and how an agent sampled it. */
+#pragma once
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "shared/wire/wire.h"
+
+#define DEFAULT_EVENT "cpu-clock"
+
+enum event_unit {
+    EVENT_UNIT_COUNT,
+    EVENT_UNIT_NANOSECONDS,
+    EVENT_UNIT_BYTES,
+};
+
+/* Says how weights from different times combine. */
+enum event_aggregation {
+    EVENT_SUM,   /* They add up, as CPU time does. */
+    EVENT_GAUGE, /* Each is a level, such as memory in use, so they are averaged over time. */
+};
+
+struct event_type {
+    const char *name; /* Borrowed. It includes modifiers, as in "cpu-clock:u". */
+    enum event_unit unit;
+    enum event_aggregation aggregation;
+    bool is_wait; /* It measures time off the CPU, so every stack ends in the scheduler. */
+};
+
+/* Returns what the event with this name measures. An unknown name is a count that adds up. */
+struct event_type event_type_of(const char *name);
+const char *event_unit_name(enum event_unit unit);
+
+/* Returns whether the weight per second of this event can be shown as a number of cores. */
+static inline bool event_is_time(struct event_type type)
+{
+    return type.unit == EVENT_UNIT_NANOSECONDS && type.aggregation == EVENT_SUM;
+}
+
+/* An event as one batch sampled it. */
+struct sampled_event {
+    struct event_type type;
+    uint32_t hz; /* 0 if it was sampled with a fixed period. */
+    enum wire_method method;
+    unsigned flags;     /* Bits of enum wire_event_flag. */
+    unsigned lbr_depth; /* How many calls the processor's LBR holds, or 0. */
+};

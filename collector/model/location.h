@@ -1,0 +1,56 @@
+/* Locations and frames, as every stage of the collector uses them.
+ *
+ * A stack is a list of locations. A location is either an address in a binary, or a function that
+ * arrived with its name, file and line. Naming turns each location into one or more frames: one for
+ * each inlined call, and one for the real function. Stacks refer only to locations, so debuginfo
+ * that arrives late can rename the frames without touching any stack. */
+#pragma once
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "shared/base/memory.h"
+#include "shared/wire/binary_id.h"
+#include "shared/wire/code_kind.h"
+
+/* One function call in a named stack. The strings are borrowed, and each may be NULL. */
+struct frame {
+    const char *function; /* Demangled, and without parameters. */
+    const char *symbol;   /* The raw name. */
+    const char *file;
+    uint32_t line;  /* 0 if unknown. */
+    uint64_t start; /* If there is no function name, the offset to show in module+0xOFFSET. */
+};
+
+/* What a location points into. If the kind has CODE_IS_NAMED this is a place in one function, and
+ * otherwise it is a whole binary. The strings are borrowed. */
+struct binary_ref {
+    enum code_kind kind;
+    struct binary_id id; /* Empty unless the kind has CODE_HAS_ID. */
+    const char *name;    /* The binary's path, or the function's name. */
+    const char *file;    /* The function's source file, or NULL. */
+    uint32_t line;       /* The line in that file, or 0. */
+};
+
+struct location {
+    uint64_t offset; /* From the start of the binary or of the named function. */
+    uint32_t binary; /* An index into the binary_refs of whatever holds the location. */
+    bool is_return;  /* A return address is named and unwound at offset - 1, inside the call. */
+};
+
+static inline bool location_equal(struct location a, struct location b)
+{
+    return a.offset == b.offset && a.binary == b.binary && a.is_return == b.is_return;
+}
+
+/* Returns the frame that a location has before any file is read. For a named function it is final.
+ */
+static inline struct frame location_initial_frame(const struct binary_ref *binary,
+                                                  struct location location)
+{
+    if (code_kind_has(binary->kind, CODE_IS_NAMED))
+        return (struct frame){.function = binary->name, .file = binary->file, .line = binary->line};
+    return (struct frame){.start = location.offset};
+}
+
+/* Returns a key that is equal for two binary_refs exactly if they mean the same code. */
+struct map_key binary_ref_key(const struct binary_ref *binary);

@@ -1,0 +1,194 @@
+/* A commit costs more than naming a hundred locations. So a round covers many binaries, and while
+ * batches keep coming the namer lets locations gather. */
+#include "collector/naming/namer.h"
+
+#include "collector/inspector/inspector.h"
+#include "collector/store/store.h"
+#include "shared/base/clock.h"
+#include "shared/base/log.h"
+#include "shared/base/thread.h"
+
+enum {
+    LOCATIONS_PER_BINARY = 4096, /* In one round. */
+    LOCATIONS_PER_ROUND = 8192,
+    BINARIES_PER_ROUND = 64,
+    ROUND_MS = 250,
+    QUIET_MS = 50, /* Longer than the store's gap between commits. */
+    MAX_GATHERING_MS = 1000,
+    TIMEOUT_MS = 120000, /* Inflating and indexing a gigabyte of DWARF must fit. */
+    FIRST_BACKOFF_MS = 250,
+    MAX_BACKOFF_MS = 30000,
+};
+
+struct namer {
+    struct store *store;
+    struct inspector *inspector;
+    pthread_t thread;
+
+    pthread_mutex_t mutex;
+    pthread_cond_t changed;
+    bool has_work, is_hurried, stopping;
+    int64_t woken_ms, round_ended_ms;
+};
+
+struct round {
+    ARRAY(struct naming) namings;
+    ARRAY(struct buffer) strings; /* What their frames point into. */
+    size_t location_count;
+    bool leaves_work;
+};
+
+static void naming_deinit(struct naming *naming)
+{
+    ARRAY_FREE(naming->locations);
+    ARRAY_FREE(naming->frames);
+}
+
+static void round_deinit(struct round *round)
+{
+    ARRAY_EACH (naming, round->namings)
+        naming_deinit(naming);
+    ARRAY_FREE(round->namings);
+    ARRAY_EACH (strings, round->strings)
+        buffer_deinit(strings);
+    ARRAY_FREE(round->strings);
+}
+
+static bool round_has_binary(const struct round *round, int64_t binary_row)
+{
+    ARRAY_EACH (naming, round->namings)
+        if (naming->binary_row == binary_row)
+            return true;
+    return false;
+}
+
+/* Ends when every binary has had its turn, or the round is large or old enough. */
+static bool fill_round(struct namer *namer, struct round *round, struct error *err)
+{
+    int64_t deadline_ms = clock_monotonic_ms() + ROUND_MS;
+    do {
+        SCOPED(naming) naming = {0};
+        if (!store_next_unnamed(namer->store, LOCATIONS_PER_BINARY, &naming, err))
+            return false;
+        if (naming.locations.count == 0 || round_has_binary(round, naming.binary_row))
+            return true;
+        if (!inspector_name(namer->inspector, &naming, err))
+            return false;
+        round->location_count += naming.locations.count;
+        round->leaves_work |= naming.locations.count == LOCATIONS_PER_BINARY;
+        ARRAY_PUSH(round->strings, inspector_take_strings(namer->inspector));
+        ARRAY_PUSH(round->namings, naming);
+        naming = (struct naming){0};
+    } while (round->location_count < LOCATIONS_PER_ROUND &&
+             round->namings.count < BINARIES_PER_ROUND && clock_monotonic_ms() < deadline_ms);
+    return round->leaves_work = true;
+}
+
+static bool name_round(struct namer *namer, struct error *err)
+{
+    SCOPED(round) round = {0};
+    if (!fill_round(namer, &round, err))
+        return false;
+    if (round.namings.count == 0)
+        return true;
+    struct store_job job = {.kind = STORE_JOB_NAMES,
+                            .naming = round.namings.items,
+                            .further_namings = round.namings.count - 1};
+    if (store_run(namer->store, &job) == STORE_FAILED)
+        return error_set(err, ERROR_SYSTEM, "the database did not take the names");
+    HOLD_LOCK(&namer->mutex);
+    namer->has_work = true; /* The store drops the names of a binary whose files have changed. */
+    namer->round_ended_ms = round.leaves_work ? 0 : clock_monotonic_ms();
+    return true;
+}
+
+/* False when the namer is to stop. */
+static bool await_work(struct namer *namer)
+{
+    HOLD_LOCK(&namer->mutex);
+    while (!namer->has_work && !namer->stopping)
+        pthread_cond_wait(&namer->changed, &namer->mutex);
+    while (!namer->stopping && !namer->is_hurried) {
+        int64_t due_ms = MIN(namer->woken_ms + QUIET_MS, namer->round_ended_ms + MAX_GATHERING_MS);
+        if (clock_monotonic_ms() >= due_ms)
+            break;
+        thread_wait_until(&namer->changed, &namer->mutex, due_ms);
+    }
+    namer->has_work = false;
+    return !namer->stopping;
+}
+
+static void back_off(struct namer *namer, int64_t delay_ms, const struct error *cause)
+{
+    HOLD_LOCK(&namer->mutex);
+    if (namer->stopping)
+        return;
+    log_warning("naming frames: %s; trying again in %g s", cause->text, (double)delay_ms / 1000);
+    int64_t deadline_ms = clock_monotonic_ms() + delay_ms;
+    while (!namer->stopping && thread_wait_until(&namer->changed, &namer->mutex, deadline_ms))
+        continue;
+    namer->has_work = true;
+}
+
+static void *run(void *argument)
+{
+    struct namer *namer = argument;
+    int64_t backoff_ms = FIRST_BACKOFF_MS;
+    while (await_work(namer)) {
+        struct error err = {0};
+        if (name_round(namer, &err)) {
+            backoff_ms = FIRST_BACKOFF_MS;
+        } else {
+            back_off(namer, backoff_ms, &err);
+            backoff_ms = MIN(backoff_ms * 2, MAX_BACKOFF_MS);
+        }
+    }
+    return NULL;
+}
+
+struct namer *namer_create(struct store *store, const char *files_dir, companion_finder *find,
+                           void *context)
+{
+    struct namer *namer = NEW(struct namer);
+    namer->store = store;
+    namer->inspector = inspector_create(files_dir, TIMEOUT_MS);
+    inspector_set_finder(namer->inspector, find, context);
+    namer->has_work = true;
+    pthread_mutex_init(&namer->mutex, NULL);
+    pthread_cond_init(&namer->changed, NULL);
+    namer->thread = thread_start("namer", run, namer);
+    return namer;
+}
+
+static void raise_flag(struct namer *namer, bool *flag)
+{
+    HOLD_LOCK(&namer->mutex);
+    *flag = true;
+    pthread_cond_signal(&namer->changed);
+}
+
+void namer_destroy(struct namer *namer)
+{
+    if (!namer)
+        return;
+    raise_flag(namer, &namer->stopping);
+    inspector_cancel(namer->inspector);
+    pthread_join(namer->thread, NULL);
+    inspector_destroy(namer->inspector);
+    pthread_cond_destroy(&namer->changed);
+    pthread_mutex_destroy(&namer->mutex);
+    free(namer);
+}
+
+void namer_wake(struct namer *namer)
+{
+    HOLD_LOCK(&namer->mutex);
+    namer->has_work = true;
+    namer->woken_ms = clock_monotonic_ms();
+    pthread_cond_signal(&namer->changed);
+}
+
+void namer_hurry(struct namer *namer)
+{
+    raise_flag(namer, &namer->is_hurried);
+}

@@ -1,0 +1,242 @@
+#include "collector/profile/filter.h"
+
+#include <inttypes.h>
+#include <jansson.h>
+
+#include "collector/table/moment.h"
+#include "shared/base/clock.h"
+#include "shared/base/text.h"
+#include "shared/options/units.h"
+
+enum {
+    MARK_FOCUSED = 1,
+    MARK_IGNORED = 2,
+    SHORT_CONTAINER_ID_LENGTH = 12, /* As `docker ps` prints them. */
+};
+
+const char *const field_names[FIELD_COUNT] = {"host",   "service", "container", "comm",
+                                              "thread", "pid",     "state"};
+
+const struct option_spec filter_options[] = {
+    {"event", "EVENT", "the event to show (default: cpu-clock, else the most sampled)", 'e'},
+    {"host", "NAME", "only this host", .repeats = true},
+    {"service", "NAME", "only this systemd unit or workload", .repeats = true},
+    {"container", "ID", "only this container", .repeats = true},
+    {"comm", "NAME", "only processes of this name", .repeats = true},
+    {"thread", "NAME", "only threads of this name", .repeats = true},
+    {"pid", "PID[,PID...]", "only these processes", 'p', true},
+    {"state", "STATE", "only offcpu samples in this state", .repeats = true},
+    {"label", "KEY=VALUE", "only samples with this label", .repeats = true},
+    {"focus", "REGEX", "only stacks with a function that matches", .repeats = true},
+    {"ignore", "REGEX", "no stacks with a function that matches", .repeats = true},
+    {"since", "TIME", "from an age (15m), Unix seconds or an ISO 8601 time"},
+    {"until", "TIME", "up to such a time"},
+    {0},
+};
+
+enum field field_by_name(const char *name)
+{
+    enum field field = 0;
+    while (field < FIELD_COUNT && strcmp(field_names[field], name) != 0)
+        field++;
+    return field;
+}
+
+/* Stored text has its invalid bytes escaped, so what is compared with it must too. */
+static char *as_stored(const char *text)
+{
+    return text_copy_utf8(text, strlen(text));
+}
+
+static bool add_pids(struct filter *filter, const char *list, struct error *err)
+{
+    AUTO_FREE char *copy = string_copy(list);
+    for (char *rest = copy; rest;) {
+        uint64_t pid;
+        if (!units_parse_count(text_trim(strsep(&rest, ",")), 0, UINT32_MAX, &pid, err))
+            return false;
+        ARRAY_PUSH(filter->values[FIELD_PID], string_format("%" PRIu64, pid));
+    }
+    return true;
+}
+
+static bool add_label(struct filter *filter, const char *text, struct error *err)
+{
+    const char *equals = strchr(text, '=');
+    if (!equals || equals == text)
+        return error_set(err, ERROR_USAGE, "'%s' is not KEY=VALUE, such as region=eu", text);
+    char *key = text_copy_utf8(text, (size_t)(equals - text));
+    ARRAY_PUSH(filter->labels, (struct filter_label){key, as_stored(equals + 1)});
+    return true;
+}
+
+static bool add_pattern(struct filter *filter, bool is_focus, const char *text, struct error *err)
+{
+    AUTO_FREE regex_t *pattern = NEW(regex_t);
+    int status = regcomp(pattern, text, REG_EXTENDED | REG_NOSUB);
+    if (status != 0) {
+        char cause[128];
+        regerror(status, pattern, cause, sizeof cause);
+        return error_set(err, ERROR_USAGE,
+                         "'%s' is not an extended regular expression: %s; put a backslash before "
+                         "any of ()[]{}*+?| that is part of a name",
+                         text, cause);
+    }
+    if (is_focus)
+        ARRAY_PUSH(filter->focus, TAKE(pattern));
+    else
+        ARRAY_PUSH(filter->ignore, TAKE(pattern));
+    return true;
+}
+
+static bool add_bound(struct filter *filter, bool is_since, const char *text, int64_t now,
+                      struct error *err)
+{
+    if (!moment_parse(text, now, is_since ? &filter->since : &filter->until, err))
+        return false;
+    *(is_since ? &filter->has_since : &filter->has_until) = true;
+    if (filter->has_since && filter->has_until && filter->since > filter->until)
+        return error_set(err, ERROR_USAGE, "the range ends (%s) before it starts (%s); swap them",
+                         MOMENT_TEXT(filter->until), MOMENT_TEXT(filter->since));
+    return true;
+}
+
+bool filter_add(struct filter *filter, const char *name, const char *value, int64_t now,
+                struct error *err)
+{
+    if (strcmp(name, "since") == 0 || strcmp(name, "until") == 0)
+        return add_bound(filter, strcmp(name, "since") == 0, value, now, err);
+    if (strcmp(name, "focus") == 0 || strcmp(name, "ignore") == 0)
+        return add_pattern(filter, strcmp(name, "focus") == 0, value, err);
+    if (strcmp(name, "label") == 0)
+        return add_label(filter, value, err);
+    if (strcmp(name, "event") == 0) {
+        if (filter->event && strcmp(filter->event, value) != 0)
+            return error_set(err, ERROR_USAGE, "events are never summed; ask for one at a time");
+        string_replace(&filter->event, value);
+        return true;
+    }
+    enum field field = field_by_name(name);
+    if (field == FIELD_COUNT)
+        return error_set(err, ERROR_USAGE, "there is no filter '%s'", name);
+    if (field == FIELD_PID)
+        return add_pids(filter, value, err);
+    ARRAY_PUSH(filter->values[field], as_stored(value));
+    return true;
+}
+
+bool filter_add_options(struct filter *filter, const struct options *options, struct error *err)
+{
+    int64_t now = clock_wall_s();
+    for (const struct option_spec *spec = filter_options; spec->name; spec++)
+        for (const struct option_value *value = NULL;
+             (value = options_next(options, spec->name, value));)
+            if (!filter_add(filter, spec->name, value->text, now, err))
+                return error_wrap(err, "%s", value->origin);
+    return true;
+}
+
+static void pattern_destroy(regex_t *pattern)
+{
+    regfree(pattern);
+    free(pattern);
+}
+
+void filter_deinit(struct filter *filter)
+{
+    free(filter->event);
+    for (size_t field = 0; field < FIELD_COUNT; field++) {
+        ARRAY_EACH (value, filter->values[field])
+            free(*value);
+        ARRAY_FREE(filter->values[field]);
+    }
+    ARRAY_EACH (label, filter->labels) {
+        free(label->key);
+        free(label->value);
+    }
+    ARRAY_EACH (pattern, filter->focus)
+        pattern_destroy(*pattern);
+    ARRAY_EACH (pattern, filter->ignore)
+        pattern_destroy(*pattern);
+    ARRAY_FREE(filter->labels);
+    ARRAY_FREE(filter->focus);
+    ARRAY_FREE(filter->ignore);
+}
+
+bool filter_narrows_series(const struct filter *filter)
+{
+    for (size_t field = 0; field < FIELD_COUNT; field++)
+        if (filter->values[field].count > 0)
+            return true;
+    return filter->labels.count > 0;
+}
+
+bool filter_narrows_time(const struct filter *filter)
+{
+    return filter->has_since || filter->has_until;
+}
+
+bool filter_narrows_stacks(const struct filter *filter)
+{
+    return filter->focus.count > 0 || filter->ignore.count > 0;
+}
+
+bool filter_is_prefix(enum field field, const char *wanted)
+{
+    return field == FIELD_CONTAINER && strlen(wanted) >= SHORT_CONTAINER_ID_LENGTH;
+}
+
+bool filter_accepts(const struct filter *filter, enum field field, const char *value)
+{
+    ARRAY_EACH (wanted, filter->values[field]) {
+        bool is_prefix = filter_is_prefix(field, *wanted);
+        if (is_prefix ? text_starts_with(value, *wanted) : strcmp(value, *wanted) == 0)
+            return true;
+    }
+    return filter->values[field].count == 0;
+}
+
+static bool accepts_label(const struct filter *filter, const char *key, const char *value)
+{
+    ARRAY_EACH (label, filter->labels)
+        if (strcmp(label->key, key) == 0 && strcmp(label->value, value ? value : "") == 0)
+            return true;
+    return false;
+}
+
+bool filter_accepts_labels(const struct filter *filter, const char *labels_json)
+{
+    if (filter->labels.count == 0)
+        return true;
+    json_auto_t *labels = json_loads(labels_json, 0, NULL);
+    ARRAY_EACH (label, filter->labels)
+        if (!accepts_label(filter, label->key,
+                           json_string_value(json_object_get(labels, label->key))))
+            return false;
+    return true;
+}
+
+bool filter_accepts_interval(const struct filter *filter, int64_t start, int64_t duration)
+{
+    return (!filter->has_since || start + duration > filter->since) &&
+           (!filter->has_until || start < filter->until);
+}
+
+static bool matches_any(regex_t *const *patterns, size_t count, const char *text)
+{
+    for (size_t i = 0; i < count; i++)
+        if (regexec(patterns[i], text, 0, NULL, 0) == 0)
+            return true;
+    return false;
+}
+
+unsigned filter_mark_function(const struct filter *filter, const char *name)
+{
+    return (matches_any(filter->focus.items, filter->focus.count, name) ? MARK_FOCUSED : 0) |
+           (matches_any(filter->ignore.items, filter->ignore.count, name) ? MARK_IGNORED : 0);
+}
+
+bool filter_accepts_marks(const struct filter *filter, unsigned marks)
+{
+    return !(marks & MARK_IGNORED) && (filter->focus.count == 0 || (marks & MARK_FOCUSED));
+}

@@ -1,0 +1,159 @@
+/* A read-only connection is not enough: ATTACH and VACUUM INTO create files, and temporary tables
+ * fill the disk. An authorizer allows only what reading takes. */
+#include "collector/store/read/user_sql.h"
+
+#include "collector/store/database.h"
+#include "collector/store/read/reader.h"
+
+enum {
+    PART_ROWS = 4096,
+    PART_BYTES = 4 << 20,
+    RESTRICTED_HEAP_MIB = 256,
+    RESTRICTED_VALUE_MIB = 16,
+};
+
+static bool is_listed(const char *word, const char *const *list)
+{
+    while (*list && sqlite3_stricmp(*list, word) != 0)
+        list++;
+    return *list != NULL;
+}
+
+static bool is_reading_pragma(const char *name, const char *argument)
+{
+    static const char *const inspections[] = {
+        "collation_list", "compile_options", "database_list",   "foreign_key_list",
+        "function_list",  "index_info",      "index_list",      "index_xinfo",
+        "module_list",    "pragma_list",     "integrity_check", "quick_check",
+        "table_info",     "table_list",      "table_xinfo",     NULL,
+    };
+    static const char *const settings[] = {
+        "application_id", "auto_vacuum",  "data_version", "encoding",
+        "freelist_count", "journal_mode", "page_count",   "schema_version",
+        "user_version",   "page_size",    NULL,
+    };
+    return is_listed(name, inspections) || (!argument && is_listed(name, settings));
+}
+
+static int authorize(void *was_denied, int action, const char *first, const char *second,
+                     const char *database, const char *view)
+{
+    (void)database, (void)view;
+    static const char *const unsafe_functions[] = {"load_extension", "fts3_tokenizer", NULL};
+    /* SQLite asks to update the schema table when it sets up a table-valued function such as
+     * json_each. A real update is still refused, for not being a read-only statement. */
+    bool is_allowed = action == SQLITE_SELECT || action == SQLITE_READ ||
+                      action == SQLITE_RECURSIVE ||
+                      (action == SQLITE_FUNCTION && !is_listed(second, unsafe_functions)) ||
+                      (action == SQLITE_PRAGMA && is_reading_pragma(first, second)) ||
+                      (action == SQLITE_UPDATE && strcmp(first, "sqlite_master") == 0);
+    *(bool *)was_denied |= !is_allowed;
+    return is_allowed ? SQLITE_OK : SQLITE_DENY;
+}
+
+static bool refuse_writing(struct error *err)
+{
+    return error_set(
+        err, ERROR_INPUT,
+        "SQL is read-only here; use SELECT, or open a copy of the database with sqlite3");
+}
+
+static bool describe_failure(sqlite3 *db, bool was_denied, struct error *err)
+{
+    if (was_denied || strstr(sqlite3_errmsg(db), "because it is a view"))
+        return refuse_writing(err);
+    if (sqlite3_errcode(db) == SQLITE_INTERRUPT)
+        return error_set(err, ERROR_INPUT, "the result has more than %d rows; add a LIMIT",
+                         RESTRICTED_SQL_ROWS);
+    if (sqlite3_hard_heap_limit64(-1) > 0 &&
+        (sqlite3_errcode(db) == SQLITE_NOMEM || sqlite3_errcode(db) == SQLITE_TOOBIG))
+        return error_set(
+            err, ERROR_INPUT,
+            "the query needs more than %d MiB of memory, or %d MiB for one value; narrow it",
+            RESTRICTED_HEAP_MIB, RESTRICTED_VALUE_MIB);
+    if (sqlite3_errcode(db) != SQLITE_ERROR)
+        return error_set(err, ERROR_SYSTEM, "running the query: %s", sqlite3_errmsg(db));
+    AUTO_FREE char *cause = string_copy(sqlite3_errmsg(db));
+    struct reader reader = {db, err};
+    AUTO_ROWS views = reader_prepare(
+        &reader, "SELECT group_concat(name, ', ') FROM (SELECT name FROM sqlite_schema "
+                 "WHERE type = 'view' AND name NOT GLOB '_*' ORDER BY name)");
+    return error_set(err, ERROR_INPUT, "%.300s; the views are %s", cause,
+                     reader_next(&reader, views) ? reader_text(views, 0) : "unknown");
+}
+
+/* What was read before a failure is still rendered, but the result is not ended. */
+static bool stream_rows(sqlite3_stmt *rows, size_t limit, struct renderer *renderer)
+{
+    SCOPED(table) table = {0};
+    for (int i = 0; i < sqlite3_column_count(rows); i++) {
+        const char *name = sqlite3_column_name(rows, i);
+        table_add_column(&table, name, name,
+                         strcmp(name, "folded") == 0 ? COLUMN_STACK : COLUMN_PLAIN);
+    }
+    int status = SQLITE_DONE;
+    for (size_t count = 0; (!limit || count < limit) && !ferror(renderer->out); count++) {
+        status = sqlite3_step(rows);
+        if (status != SQLITE_ROW)
+            break;
+        reader_copy_row(rows, &table);
+        if (table_row_count(&table) >= PART_ROWS || table.text.size >= PART_BYTES) {
+            render_part(renderer, &table);
+            table_clear_rows(&table);
+        }
+    }
+    bool succeeded = status == SQLITE_ROW || status == SQLITE_DONE;
+    if (succeeded)
+        render_table(renderer, &table);
+    else if (table_row_count(&table) > 0)
+        render_part(renderer, &table);
+    return succeeded;
+}
+
+static bool run_statements(sqlite3 *db, const char *text, size_t limit, struct renderer *renderer,
+                           const bool *was_denied, struct error *err)
+{
+    size_t count = 0;
+    while (*text) {
+        AUTO_ROWS rows = NULL;
+        if (sqlite3_prepare_v2(db, text, -1, &rows, &text) != SQLITE_OK)
+            return describe_failure(db, *was_denied, err);
+        if (!rows) /* Only space or a comment. */
+            continue;
+        /* PRAGMA journal_mode counts as writing even when it only asks. */
+        if (!sqlite3_stmt_readonly(rows) && sqlite3_column_count(rows) == 0)
+            return refuse_writing(err);
+        if (count++ > 0 && renderer->format != RENDER_JSON)
+            fputc('\n', renderer->out);
+        if (!stream_rows(rows, limit, renderer))
+            return describe_failure(db, *was_denied, err);
+    }
+    return count > 0 || error_set(err, ERROR_USAGE,
+                                  "the query is empty; try 'SELECT * FROM hot_stacks LIMIT 10'");
+}
+
+static int count_row(unsigned event, void *count, void *statement, void *unused)
+{
+    (void)event, (void)unused;
+    if (++*(size_t *)count > RESTRICTED_SQL_ROWS)
+        sqlite3_interrupt(sqlite3_db_handle(statement));
+    return 0;
+}
+
+bool user_sql_run(sqlite3 *db, const struct sql_request *request, struct renderer *renderer,
+                  struct error *err)
+{
+    bool was_denied = false;
+    size_t row_count = 0;
+    if (request->is_restricted) {
+        sqlite3_hard_heap_limit64((int64_t)(RESTRICTED_HEAP_MIB * MIB));
+        sqlite3_limit(db, SQLITE_LIMIT_LENGTH, RESTRICTED_VALUE_MIB * MIB);
+        sqlite3_limit(db, SQLITE_LIMIT_ATTACHED, 0);
+        sqlite3_trace_v2(db, SQLITE_TRACE_ROW, count_row, &row_count);
+    }
+    sqlite3_set_authorizer(db, authorize, &was_denied);
+    bool succeeded = run_statements(db, request->text, request->limit, renderer, &was_denied, err);
+    sqlite3_trace_v2(db, 0, NULL, NULL);
+    sqlite3_set_authorizer(db, NULL, NULL);
+    return succeeded;
+}

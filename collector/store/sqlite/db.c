@@ -1,0 +1,156 @@
+#include "collector/store/sqlite/db.h"
+
+#include <assert.h>
+
+#include "collector/store/database.h"
+#include "shared/base/buffer.h"
+
+static void fail(struct db *db)
+{
+    if (!db->failed)
+        database_error(db->handle, &db->error);
+    db->failed = true;
+}
+
+static sqlite3_stmt *prepare(struct db *db, struct map_key key, const char *sql)
+{
+    sqlite3_stmt *statement = NULL;
+    if (sqlite3_prepare_v3(db->handle, sql, -1, SQLITE_PREPARE_PERSISTENT, &statement, NULL))
+        fail(db);
+    else
+        map_put_pointer(&db->statements, key, statement);
+    return statement;
+}
+
+static int bind_value(sqlite3_stmt *statement, int index, const struct db_value *value)
+{
+    switch (value->type) {
+    case SQLITE_INTEGER:
+        return sqlite3_bind_int64(statement, index, value->integer);
+    case SQLITE_TEXT:
+        return sqlite3_bind_text(statement, index, value->bytes, value->size, SQLITE_STATIC);
+    case SQLITE_BLOB:
+        return sqlite3_bind_blob(statement, index, value->bytes, value->size, SQLITE_STATIC);
+    default:
+        return sqlite3_bind_null(statement, index);
+    }
+}
+
+static sqlite3_stmt *bind_values(struct db *db, sqlite3_stmt *statement,
+                                 const struct db_value *values, size_t count)
+{
+    if (db->failed)
+        return NULL;
+    assert((size_t)sqlite3_bind_parameter_count(statement) == count);
+    for (size_t i = 0; i < count; i++)
+        if (bind_value(statement, (int)i + 1, &values[i]) != SQLITE_OK)
+            fail(db);
+    return statement;
+}
+
+sqlite3_stmt *db_query(struct db *db, const char *sql, const struct db_value *values, size_t count)
+{
+    struct map_key key = MAP_KEY((uintptr_t)sql, 0);
+    sqlite3_stmt *statement = map_get_pointer(&db->statements, key);
+    if (!statement && !db->failed)
+        statement = prepare(db, key, sql);
+    return bind_values(db, statement, values, count);
+}
+
+bool db_step(struct db *db, sqlite3_stmt *query)
+{
+    int status = db->failed ? SQLITE_DONE : sqlite3_step(query);
+    if (status == SQLITE_ROW)
+        return true;
+    if (status != SQLITE_DONE)
+        fail(db);
+    sqlite3_reset(query);
+    return false;
+}
+
+int64_t db_finish(struct db *db, sqlite3_stmt *query)
+{
+    int64_t value = 0;
+    while (db_step(db, query))
+        value = sqlite3_column_int64(query, 0);
+    return value;
+}
+
+const char *db_text(sqlite3_stmt *query, int column)
+{
+    const char *text = (const char *)sqlite3_column_text(query, column);
+    return text ? text : "";
+}
+
+int64_t db_inserted_id(const struct db *db)
+{
+    return db->failed ? 0 : sqlite3_last_insert_rowid(db->handle);
+}
+
+bool db_changed(const struct db *db)
+{
+    return !db->failed && sqlite3_changes(db->handle) > 0;
+}
+
+bool db_end(struct db *db, struct error *err)
+{
+    DB_RUN(db, "COMMIT");
+    if (!db->failed)
+        return true;
+    *err = db->error;
+    db->failed = false;
+    /* Some errors roll back by themselves. */
+    if (!sqlite3_get_autocommit(db->handle))
+        sqlite3_exec(db->handle, "ROLLBACK", NULL, NULL, NULL);
+    return false;
+}
+
+void db_deinit(struct db *db)
+{
+    MAP_EACH (entry, &db->statements)
+        sqlite3_finalize(map_pointer(entry->value));
+    map_deinit(&db->statements);
+    sqlite3_close(db->handle);
+    db->handle = NULL;
+}
+
+static sqlite3_stmt *bulk_statement(struct db *db, const struct db_bulk_sql *sql, size_t rows)
+{
+    struct map_key key = MAP_KEY((uintptr_t)sql, rows);
+    sqlite3_stmt *statement = map_get_pointer(&db->statements, key);
+    if (statement || db->failed)
+        return statement;
+
+    SCOPED_BUFFER text = {0};
+    buffer_append_string(&text, sql->before_rows);
+    for (size_t row = 0; row < rows; row++) {
+        buffer_append_string(&text, row == 0 ? " VALUES (?" : ", (?");
+        for (size_t column = 1; column < sql->columns; column++)
+            buffer_append_string(&text, ", ?");
+        buffer_append_string(&text, ") ");
+    }
+    buffer_append_string(&text, sql->after_rows);
+    return prepare(db, key, buffer_string(&text));
+}
+
+void db_bulk_add(struct db *db, struct db_bulk *bulk, const struct db_value *row)
+{
+    size_t columns = bulk->sql->columns;
+    memcpy(&bulk->values[bulk->rows * columns], row, columns * sizeof(*row));
+    if (++bulk->rows == DB_BULK_ROWS)
+        db_bulk_flush(db, bulk);
+}
+
+void db_bulk_flush(struct db *db, struct db_bulk *bulk)
+{
+    /* Statements come in powers of two, so that few are ever prepared. */
+    const struct db_value *next = bulk->values;
+    for (size_t rows = DB_BULK_ROWS; rows > 0; rows /= 2) {
+        if (!(bulk->rows & rows))
+            continue;
+        size_t count = rows * bulk->sql->columns;
+        db_finish(db, bind_values(db, bulk_statement(db, bulk->sql, rows), next, count));
+        next += count;
+    }
+    bulk->rows = 0;
+}

@@ -1,0 +1,122 @@
+#include "collector/store/sqlite/stack_pages.h"
+
+#include "collector/store/sqlite/stack_row.h"
+#include "shared/base/buffer.h"
+
+enum {
+    MAX_PAGE_LOCATIONS = 1 << 22 /* Bounds the memory for packing very deep stacks. */
+};
+
+struct entry {
+    uint32_t end, depth; /* Its locations lie before end, leaf first. */
+    uint16_t id, ending;
+};
+
+struct packing {
+    ARRAY(struct entry) entries;
+    ARRAY(uint64_t) locations;
+};
+
+static void packing_deinit(struct packing *packing)
+{
+    ARRAY_FREE(packing->entries);
+    ARRAY_FREE(packing->locations);
+}
+
+static void read_rows(struct db *db, int64_t page, struct packing *packing)
+{
+    sqlite3_stmt *query =
+        DB_QUERY(db, "SELECT id, ending, locations FROM _stacks WHERE id >= ? AND id < ?",
+                 DB_INT(page * STACK_PAGE_IDS), DB_INT((page + 1) * STACK_PAGE_IDS));
+    while (db_step(db, query)) {
+        size_t first = packing->locations.count;
+        if (first >= MAX_PAGE_LOCATIONS)
+            continue;
+        const char *text = db_text(query, 2);
+        for (uint64_t id; stack_row_next(&text, &id);)
+            ARRAY_PUSH(packing->locations, id);
+        uint32_t end = (uint32_t)packing->locations.count;
+        ARRAY_PUSH(packing->entries,
+                   (struct entry){end, end - (uint32_t)first,
+                                  (uint16_t)(sqlite3_column_int64(query, 0) % STACK_PAGE_IDS),
+                                  (uint16_t)sqlite3_column_int(query, 1)});
+    }
+}
+
+static uint64_t from_outside(const uint64_t *locations, const struct entry *entry, uint32_t level)
+{
+    return locations[entry->end - 1 - level];
+}
+
+static uint32_t count_shared(const uint64_t *locations, const struct entry *a,
+                             const struct entry *b)
+{
+    uint32_t level = 0, most = MIN(a->depth, b->depth);
+    while (level < most && from_outside(locations, a, level) == from_outside(locations, b, level))
+        level++;
+    return level;
+}
+
+static int compare_entries(const void *left, const void *right, void *locations)
+{
+    const struct entry *a = left, *b = right;
+    if (a->ending != b->ending)
+        return COMPARE(a->ending, b->ending);
+    uint32_t level = count_shared(locations, a, b);
+    if (level == a->depth || level == b->depth)
+        return COMPARE(a->depth, b->depth);
+    return COMPARE(from_outside(locations, a, level), from_outside(locations, b, level));
+}
+
+static void pack_page(struct db *db, int64_t page)
+{
+    SCOPED(packing) packing = {0};
+    read_rows(db, page, &packing);
+    const uint64_t *locations = packing.locations.items;
+    if (!locations) {
+        DB_RUN(db, "DELETE FROM _stack_pages WHERE page = ?", DB_INT(page));
+        return;
+    }
+    qsort_r(packing.entries.items, packing.entries.count, sizeof(struct entry), compare_entries,
+            packing.locations.items);
+    SCOPED_BUFFER bytes = {0};
+    ARRAY_EACH (entry, packing.entries) {
+        uint32_t level =
+            entry > packing.entries.items ? count_shared(locations, entry - 1, entry) : 0;
+        buffer_append_varint(&bytes, entry->id);
+        buffer_append_varint(&bytes, entry->ending);
+        buffer_append_varint(&bytes, level);
+        buffer_append_varint(&bytes, entry->depth - level);
+        for (; level < entry->depth; level++)
+            buffer_append_varint(&bytes, from_outside(locations, entry, level));
+    }
+    DB_RUN(db, "REPLACE INTO _stack_pages VALUES (?, ?, ?)", DB_INT(page),
+           DB_INT(packing.entries.count), DB_BLOB(bytes.data, bytes.size));
+}
+
+void stack_pages_add(struct db *db, int64_t after_id, int64_t last_id)
+{
+    for (int64_t page = (after_id + 1) / STACK_PAGE_IDS; page < (last_id + 1) / STACK_PAGE_IDS;
+         page++)
+        pack_page(db, page);
+}
+
+bool stack_pages_shrink(struct db *db, int64_t *page)
+{
+    int64_t packed = 0;
+    sqlite3_stmt *query =
+        DB_QUERY(db, "SELECT page, stacks FROM _stack_pages WHERE page >= ? ORDER BY page LIMIT 1",
+                 DB_INT(*page));
+    while (db_step(db, query)) {
+        *page = sqlite3_column_int64(query, 0);
+        packed = sqlite3_column_int64(query, 1);
+    }
+    if (!packed)
+        return false;
+    int64_t left = DB_RUN(db, "SELECT count(*) FROM _stacks WHERE id >= ? AND id < ?",
+                          DB_INT(*page * STACK_PAGE_IDS), DB_INT((*page + 1) * STACK_PAGE_IDS));
+    if (left * 4 <= packed * 3)
+        pack_page(db, *page);
+    ++*page;
+    return true;
+}

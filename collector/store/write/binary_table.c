@@ -1,0 +1,245 @@
+#include "collector/store/write/binary_table.h"
+
+#include <stdio.h>
+
+#include "shared/base/text.h"
+
+/* The name that frames show. The caller frees it. */
+static char *module_name(enum code_kind kind, const char *path)
+{
+    static const char deleted[] = " (deleted)";
+
+    if (code_kind_module(kind))
+        return string_copy(code_kind_module(kind));
+    if (kind == CODE_ANONYMOUS && !path[0])
+        return string_copy("[anon]");
+    const char *name = kind == CODE_MODULE || path[0] == '[' ? path : text_basename(path);
+    return string_copy_n(name,
+                         strlen(name) - (text_ends_with(name, deleted) ? strlen(deleted) : 0));
+}
+
+int64_t binary_table_intern(struct db *db, enum code_kind kind, const struct binary_id *id,
+                            const char *path)
+{
+    bool has_one_row = !code_kind_has(kind, CODE_HAS_ID);
+    struct binary_id_text hex = has_one_row ? (struct binary_id_text){""} : binary_id_format(id);
+    if (has_one_row)
+        path = "";
+    AUTO_FREE char *name = module_name(kind, path);
+
+    /* A vmlinux or a module that was added ahead of its samples passed for a program. */
+    if (kind == CODE_KERNEL || kind == CODE_MODULE)
+        DB_RUN(db,
+               "UPDATE OR IGNORE _binaries SET kind = ?"
+               " WHERE build_id = ? AND kind = ? AND path = '' AND last_location = 0",
+               DB_INT(kind), DB_TEXT(hex.text), DB_INT(CODE_ELF));
+    int64_t row = DB_RUN(db, "SELECT id FROM _binaries WHERE build_id = ? AND kind = ?",
+                         DB_TEXT(hex.text), DB_INT(kind));
+    if (row) {
+        DB_RUN(db, "UPDATE _binaries SET name = ?, path = ? WHERE id = ? AND path = ''",
+               DB_TEXT(name), DB_TEXT(path), DB_INT(row));
+        return row;
+    }
+    DB_RUN(db,
+           "INSERT INTO _binaries (kind, build_id, name, path, state)"
+           " VALUES (?, ?, ?, ?, 'missing')",
+           DB_INT(kind), DB_TEXT(hex.text), DB_TEXT(name), DB_TEXT(path));
+    return db_inserted_id(db);
+}
+
+static bool is_present(const struct binary_file *file)
+{
+    return file->sha256[0] != '\0';
+}
+
+/* How well the file names code, as an index into the states of a binary that has files. */
+static int naming_rank(const struct binary_file *file)
+{
+    if (file->features & FILE_HAS_DWARF)
+        return 2;
+    return file->features & FILE_HAS_SYMBOLS ? 1 : 0;
+}
+
+static const struct binary_file *best_file(const struct binary_record *record)
+{
+    const struct binary_file *best = NULL;
+    for (const struct binary_file *file = record->files; file < record->files + FILE_ROLE_COUNT;
+         file++)
+        if (is_present(file) && (!best || naming_rank(file) >= naming_rank(best)))
+            best = file;
+    return best;
+}
+
+static const char *state_of(const struct binary_record *record)
+{
+    static const char *const states[] = {"stripped", "symbols", "debuginfo"};
+    const struct binary_file *best = best_file(record);
+    if (best)
+        return states[naming_rank(best)];
+    return record->pending ? "pending" : "missing";
+}
+
+/* Returns whether the role's contents changed. */
+static bool save_file(struct db *db, int64_t row, int role, const struct binary_file *file)
+{
+    if (!is_present(file)) {
+        DB_RUN(db, "DELETE FROM _files WHERE binary_id = ? AND role = ?", DB_INT(row),
+               DB_INT(role));
+        return db_changed(db);
+    }
+    bool same = DB_RUN(db, "SELECT sha256 = ? FROM _files WHERE binary_id = ? AND role = ?",
+                       DB_TEXT(file->sha256), DB_INT(row), DB_INT(role));
+    DB_RUN(db, "REPLACE INTO _files VALUES (?, ?, ?, ?, ?, ?, ?, ?)", DB_INT(row), DB_INT(role),
+           DB_TEXT(file->sha256), DB_INT(file->size), DB_INT(file->features), DB_INT(file->source),
+           DB_TEXT(file->origin), DB_INT(file->crc));
+    return !same;
+}
+
+bool binary_table_save(struct db *db, const struct binary_record *record, bool renames)
+{
+    int64_t row = binary_table_intern(db, record->kind, &record->id, record->path);
+    bool changed = renames;
+    for (int role = 0; role < FILE_ROLE_COUNT; role++)
+        changed |= save_file(db, row, role, &record->files[role]);
+
+    const struct binary_file *best = best_file(record);
+    DB_RUN(db,
+           "UPDATE _binaries SET state = ?, origin = ?, last_error = nullif(?, ''),"
+           " is_sought = ? WHERE id = ?",
+           DB_TEXT(state_of(record)), DB_TEXT(best ? best->origin : NULL),
+           DB_TEXT(record->last_error), DB_INT(record->is_sought), DB_INT(row));
+    if (changed)
+        DB_RUN(db,
+               "UPDATE _binaries SET generation = generation + 1, named_location = 0,"
+               " sent_location = 0,"
+               " naming_error = NULL, changed_at = unixepoch() WHERE id = ?",
+               DB_INT(row));
+    return changed;
+}
+
+#define COPY_COLUMN(field, query, column) \
+    snprintf(field, sizeof(field), "%s", db_text(query, column))
+
+static void load_files(struct db *db, int64_t row, struct binary_record *record)
+{
+    sqlite3_stmt *query = DB_QUERY(db,
+                                   "SELECT role, sha256, size, features, source, origin, crc"
+                                   " FROM _files WHERE binary_id = ? AND role BETWEEN 0 AND ?",
+                                   DB_INT(row), DB_INT(FILE_ROLE_COUNT - 1));
+    while (db_step(db, query)) {
+        struct binary_file *file = &record->files[sqlite3_column_int(query, 0)];
+        COPY_COLUMN(file->sha256, query, 1);
+        file->size = (uint64_t)sqlite3_column_int64(query, 2);
+        file->features = (unsigned)sqlite3_column_int(query, 3);
+        file->source = sqlite3_column_int(query, 4);
+        COPY_COLUMN(file->origin, query, 5);
+        file->crc = (uint32_t)sqlite3_column_int64(query, 6);
+    }
+}
+
+void binary_table_load(struct db *db, int64_t row, struct binary_record *record)
+{
+    memset(record, 0, sizeof(*record));
+    sqlite3_stmt *query =
+        DB_QUERY(db,
+                 "SELECT kind, build_id, path, state = 'pending', last_error, is_sought"
+                 " FROM _binaries WHERE id = ?",
+                 DB_INT(row));
+    while (db_step(db, query)) {
+        record->kind = sqlite3_column_int(query, 0);
+        binary_id_parse(&record->id, db_text(query, 1));
+        COPY_COLUMN(record->path, query, 2);
+        record->pending = sqlite3_column_int(query, 3);
+        COPY_COLUMN(record->last_error, query, 4);
+        record->is_sought = sqlite3_column_int(query, 5);
+    }
+    load_files(db, row, record);
+}
+
+void binary_table_each(struct db *db, void (*visit)(void *, const struct binary_record *),
+                       void *context)
+{
+    sqlite3_stmt *query = DB_QUERY(db,
+                                   "SELECT id FROM _binaries WHERE kind < ?1"
+                                   " OR (kind = ?1 AND state != 'missing') ORDER BY id",
+                                   DB_INT(CODE_ANONYMOUS));
+    while (db_step(db, query)) {
+        struct binary_record record;
+        binary_table_load(db, sqlite3_column_int64(query, 0), &record);
+        if (!db->failed)
+            visit(context, &record);
+    }
+}
+
+void binary_table_save_need(struct db *db, const struct binary_need *need)
+{
+    const struct companion *companion = &need->companion;
+    struct binary_id_text needer = binary_id_format(&need->needer);
+    struct binary_id_text id = binary_id_format(&companion->id);
+    int64_t row = DB_RUN(db, "SELECT id FROM _binaries WHERE build_id = ?", DB_TEXT(needer.text));
+    if (!row) /* Its first file is saved right after this. */
+        row = binary_table_intern(db, CODE_ELF, &need->needer, "");
+    if (need->is_lacking)
+        DB_RUN(db, "REPLACE INTO _needs VALUES (?, ?, ?, ?, ?, ?)", DB_INT(row),
+               DB_INT(companion->kind), DB_TEXT(id.text), DB_TEXT(companion->name),
+               DB_TEXT(companion->directory), DB_INT(companion->crc));
+    else
+        DB_RUN(db, "DELETE FROM _needs WHERE binary_id = ? AND kind = ? AND id = ?", DB_INT(row),
+               DB_INT(companion->kind), DB_TEXT(id.text));
+}
+
+void binary_table_each_need(struct db *db, void (*visit)(void *, const struct binary_need *),
+                            void *context)
+{
+    sqlite3_stmt *query = DB_QUERY(db, "SELECT b.build_id, n.kind, n.id, n.name, n.directory, n.crc"
+                                       " FROM _needs n JOIN _binaries b ON b.id = n.binary_id");
+    while (db_step(db, query)) {
+        struct binary_need need = {.is_lacking = true};
+        binary_id_parse(&need.needer, db_text(query, 0));
+        need.companion.kind = sqlite3_column_int(query, 1);
+        binary_id_parse(&need.companion.id, db_text(query, 2));
+        COPY_COLUMN(need.companion.name, query, 3);
+        COPY_COLUMN(need.companion.directory, query, 4);
+        need.companion.crc = (uint32_t)sqlite3_column_int64(query, 5);
+        visit(context, &need);
+    }
+}
+
+void binary_table_list_unused(struct db *db, enum binary_choice choice, int64_t cutoff,
+                              struct unused_binaries *unused)
+{
+    /* Rows of several kinds can have one build-id, and then share their files. */
+    sqlite3_stmt *query = DB_QUERY(
+        db,
+        "SELECT id, build_id, path != '', origin IS NOT NULL,"
+        " EXISTS (SELECT 1 FROM _files WHERE binary_id = b.id AND source = ?)"
+        " FROM _binaries b WHERE last_location = 0 AND changed_at <= ? AND kind <= ?"
+        " AND NOT EXISTS (SELECT 1 FROM _binaries WHERE build_id = b.build_id AND last_location)"
+        " ORDER BY changed_at",
+        DB_INT(FILE_SOURCE_OPERATOR), DB_INT(cutoff), DB_INT(CODE_ANONYMOUS));
+    while (db_step(db, query)) {
+        bool was_sampled = sqlite3_column_int(query, 2), has_files = sqlite3_column_int(query, 3);
+        bool is_operators = sqlite3_column_int(query, 4);
+        const bool is_chosen[] = {
+            [BINARIES_EXPIRING] = was_sampled || !is_operators,
+            [BINARIES_REPLACEABLE] = was_sampled && has_files && !is_operators,
+            [BINARIES_WITH_FILES] = has_files,
+        };
+        struct unused_binary binary = {sqlite3_column_int64(query, 0)};
+        binary_id_parse(&binary.id, db_text(query, 1));
+        if (is_chosen[choice])
+            ARRAY_PUSH(unused->list, binary);
+    }
+}
+
+void unused_binaries_deinit(struct unused_binaries *unused)
+{
+    ARRAY_FREE(unused->list);
+}
+
+void binary_table_delete(struct db *db, int64_t row)
+{
+    DB_RUN(db, "DELETE FROM _files WHERE binary_id = ?", DB_INT(row));
+    DB_RUN(db, "DELETE FROM _needs WHERE binary_id = ?", DB_INT(row));
+    DB_RUN(db, "DELETE FROM _binaries WHERE id = ?", DB_INT(row));
+}

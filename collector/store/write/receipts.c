@@ -1,0 +1,72 @@
+#include "collector/store/write/receipts.h"
+
+static struct db_value run_of(const struct batch_id *id)
+{
+    return DB_BLOB(id->run.bytes, sizeof(id->run.bytes));
+}
+
+bool receipts_add(struct db *db, const struct batch_id *id)
+{
+    /* Sequences past 2^63 wrap to negative numbers, where they form ranges just as well. */
+    int64_t sequence = (int64_t)id->sequence, first = sequence, last = sequence;
+    bool seen = false;
+
+    sqlite3_stmt *before = DB_QUERY(db,
+                                    "SELECT first, last FROM _received WHERE run = ? AND first <= ?"
+                                    " ORDER BY first DESC LIMIT 1",
+                                    run_of(id), DB_INT(sequence));
+    while (db_step(db, before)) {
+        int64_t last_before = sqlite3_column_int64(before, 1);
+        seen = last_before >= sequence;
+        if (!seen && last_before + 1 == sequence)
+            first = sqlite3_column_int64(before, 0);
+    }
+    if (seen)
+        return false;
+
+    sqlite3_stmt *after =
+        DB_QUERY(db, "DELETE FROM _received WHERE run = ? AND first = ? + 1 RETURNING last",
+                 run_of(id), DB_INT(sequence));
+    while (db_step(db, after))
+        last = sqlite3_column_int64(after, 0);
+
+    DB_RUN(db, "REPLACE INTO _received VALUES (?, ?, ?, unixepoch())", run_of(id), DB_INT(first),
+           DB_INT(last));
+    return true;
+}
+
+bool receipts_park(struct db *db, const struct batch_id *id)
+{
+    if (!receipts_add(db, id))
+        return false;
+    DB_RUN(db, "INSERT INTO _parked VALUES (?, ?, unixepoch())", run_of(id), DB_INT(id->sequence));
+    return true;
+}
+
+bool receipts_unpark(struct db *db, const struct batch_id *id)
+{
+    DB_RUN(db, "DELETE FROM _parked WHERE run = ? AND sequence = ?", run_of(id),
+           DB_INT(id->sequence));
+    return db_changed(db);
+}
+
+bool receipts_expire(struct db *db, int64_t cutoff)
+{
+    DB_RUN(db,
+           "DELETE FROM _received WHERE (run, first) IN (SELECT run, first FROM _received"
+           " WHERE time < ? AND run NOT IN (SELECT run FROM _parked) LIMIT 8192)",
+           DB_INT(cutoff));
+    return db_changed(db);
+}
+
+void receipts_each_parked(struct db *db, void (*visit)(void *, const struct batch_id *),
+                          void *context)
+{
+    sqlite3_stmt *query = DB_QUERY(db, "SELECT run, sequence FROM _parked"
+                                       " WHERE length(run) = 16 ORDER BY time, run, sequence");
+    while (db_step(db, query)) {
+        struct batch_id id = {.sequence = (uint64_t)sqlite3_column_int64(query, 1)};
+        memcpy(id.run.bytes, sqlite3_column_blob(query, 0), sizeof(id.run.bytes));
+        visit(context, &id);
+    }
+}

@@ -1,0 +1,401 @@
+/* The queue of jobs, and the thread that commits them in groups. */
+#include "collector/store/store.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include "collector/store/database.h"
+#include "collector/store/upkeep/upkeep.h"
+#include "collector/store/write/binary_table.h"
+#include "collector/store/write/forwarding.h"
+#include "collector/store/write/frame_table.h"
+#include "collector/store/write/receipts.h"
+#include "collector/store/write/sample_writer.h"
+#include "shared/base/clock.h"
+#include "shared/base/files.h"
+#include "shared/base/log.h"
+#include "shared/base/thread.h"
+
+enum {
+    COMMIT_GAP_MS = 25, /* Lets a trickle of jobs share one fsync. */
+    MAX_TRANSACTION_MS = 1000,
+    UPKEEP_SHARE = 3, /* A row is written once, but moved by each rollup and then dropped. */
+    MAX_UPKEEP_MS = UPKEEP_SHARE * MAX_TRANSACTION_MS,
+    REPEAT_ERROR_MS = 10000,
+    LOCK_ATTEMPTS = 20,
+    LOCK_RETRY_US = 10000,
+};
+
+struct applied_job {
+    struct store_job *job;
+    enum store_outcome outcome;
+};
+
+struct store {
+    struct store_settings settings;
+    struct wire_uuid uuid;
+    int lock_fd;
+    pthread_t thread;
+
+    pthread_mutex_t queue_lock;
+    pthread_cond_t job_queued, job_finished;
+    struct store_job *first_job, **last_link;
+    bool stopping;
+    struct store_upkeep *upkeep_request; /* Until the writer takes it. */
+
+    /* These belong to the writer's thread. */
+    struct db db;
+    struct sample_writer *samples;
+    struct upkeep *upkeep;
+    ARRAY(struct applied_job) applied; /* In the open transaction. */
+    bool files_changed;
+    int64_t committed_ms, error_logged_ms;
+    struct error logged_error;
+
+    pthread_mutex_t reader_lock;
+    struct db reader;
+    int64_t last_named_row;
+};
+
+/* A job that store_run waits for. */
+struct awaited_job {
+    struct store_job job;
+    struct store *store;
+    enum store_outcome outcome;
+    bool finished;
+};
+
+static void finish_awaited(struct store_job *job, enum store_outcome outcome)
+{
+    struct awaited_job *awaited = (struct awaited_job *)job;
+    struct store *store = awaited->store;
+    HOLD_LOCK(&store->queue_lock);
+    awaited->outcome = outcome;
+    awaited->finished = true;
+    pthread_cond_broadcast(&store->job_finished);
+}
+
+static enum store_outcome apply(struct store *store, const struct store_job *job)
+{
+    struct db *db = &store->db;
+    switch (job->kind) {
+    case STORE_JOB_SAMPLES:
+        if (!receipts_add(db, &job->id))
+            return STORE_DUPLICATE;
+        sample_writer_add(store->samples, job->batch);
+        break;
+    case STORE_JOB_PARK:
+        if (!receipts_park(db, &job->id))
+            return STORE_DUPLICATE;
+        break;
+    case STORE_JOB_UNPARK:
+        if (!receipts_unpark(db, &job->id))
+            return STORE_DUPLICATE;
+        if (job->batch)
+            sample_writer_add(store->samples, job->batch);
+        break;
+    case STORE_JOB_BINARY:
+        store->files_changed |= binary_table_save(db, job->binary, job->renames);
+        break;
+    case STORE_JOB_FORWARDING:
+        forwarding_apply(db, job->forwarding);
+        break;
+    case STORE_JOB_NEED:
+        binary_table_save_need(db, job->need);
+        break;
+    case STORE_JOB_NAMES:
+        for (size_t i = 0; i <= job->further_namings; i++)
+            frame_table_rename(db, &job->naming[i]);
+        break;
+    }
+    return STORE_DONE;
+}
+
+static void begin(struct store *store)
+{
+    DB_RUN(&store->db, "BEGIN IMMEDIATE");
+    store->files_changed = false;
+}
+
+/* Sets *has_unnamed if the transaction left locations to name. */
+static bool commit(struct store *store, bool *has_unnamed, struct error *err)
+{
+    bool new_work = sample_writer_flush(store->samples) || store->files_changed;
+    new_work = new_work && frame_table_has_unnamed(&store->db);
+    if (!db_end(&store->db, err)) {
+        sample_writer_forget(store->samples);
+        return false;
+    }
+    *has_unnamed |= new_work;
+    return true;
+}
+
+/* A full disk fails every transaction, and should not also fill the log. */
+static void note_failure(struct store *store, const struct error *err)
+{
+    int64_t now_ms = clock_monotonic_ms();
+    if (strcmp(err->text, store->logged_error.text) == 0 &&
+        now_ms - store->error_logged_ms < REPEAT_ERROR_MS)
+        return;
+    store->logged_error = *err;
+    store->error_logged_ms = now_ms;
+    log_error("writing %s: %s", sqlite3_db_filename(store->db.handle, "main"), err->text);
+}
+
+static enum store_outcome run_alone(struct store *store, const struct store_job *job,
+                                    bool *has_unnamed)
+{
+    struct error err;
+    begin(store);
+    enum store_outcome outcome = apply(store, job);
+    if (commit(store, has_unnamed, &err))
+        return outcome;
+    note_failure(store, &err);
+    return STORE_FAILED;
+}
+
+static void finish_transaction(struct store *store)
+{
+    struct error err;
+    bool has_unnamed = false;
+    if (!commit(store, &has_unnamed, &err)) {
+        /* If one job's data is at fault, the others succeed on their own. */
+        bool separate = err.kind == ERROR_INPUT && store->applied.count > 1;
+        if (!separate)
+            note_failure(store, &err);
+        ARRAY_EACH (applied, store->applied)
+            applied->outcome =
+                separate ? run_alone(store, applied->job, &has_unnamed) : STORE_FAILED;
+    }
+    store->committed_ms = clock_monotonic_ms();
+
+    if (has_unnamed && store->settings.on_unnamed)
+        store->settings.on_unnamed(store->settings.context);
+    ARRAY_EACH (applied, store->applied)
+        applied->job->done(applied->job, applied->outcome);
+    store->applied.count = 0;
+}
+
+/* NULL if the queue is empty at the deadline, or when the writer is wanted for something else. */
+static struct store_job *take_job(struct store *store, int64_t deadline_ms)
+{
+    HOLD_LOCK(&store->queue_lock);
+    while (!store->first_job && !store->stopping && !store->upkeep_request) {
+        if (deadline_ms == INT64_MAX)
+            pthread_cond_wait(&store->job_queued, &store->queue_lock);
+        else if (!thread_wait_until(&store->job_queued, &store->queue_lock, deadline_ms))
+            break;
+    }
+    struct store_job *job = store->first_job;
+    if (job && !(store->first_job = job->next))
+        store->last_link = &store->first_job;
+    return job;
+}
+
+/* Runs the job in one transaction with those that follow it. */
+static void run_jobs(struct store *store, struct store_job *job)
+{
+    int64_t deadline_ms = clock_monotonic_ms() + MAX_TRANSACTION_MS;
+    int64_t linger_until_ms = store->committed_ms + COMMIT_GAP_MS;
+    begin(store);
+    do {
+        ARRAY_PUSH(store->applied, (struct applied_job){job, apply(store, job)});
+        if (job->done == finish_awaited || sample_writer_is_full(store->samples) ||
+            clock_monotonic_ms() >= deadline_ms)
+            break;
+        if (job->kind == STORE_JOB_BINARY) /* Parked batches wait for it. */
+            linger_until_ms = 0;
+    } while ((job = take_job(store, linger_until_ms)));
+    finish_transaction(store);
+}
+
+/* Takes one step if that is due, and more for up to the given time. */
+static void run_upkeep(struct store *store, int64_t allowed_ms)
+{
+    int64_t deadline_ms = clock_monotonic_ms() + MIN(allowed_ms, MAX_UPKEEP_MS);
+    while (store->upkeep && upkeep_due_ms(store->upkeep) <= clock_monotonic_ms()) {
+        struct error err;
+        if (!upkeep_step(store->upkeep, &err))
+            note_failure(store, &err);
+        if (clock_monotonic_ms() >= deadline_ms)
+            break;
+    }
+}
+
+/* Returns false once the store stops and has no jobs left. */
+static bool take_requests(struct store *store)
+{
+    HOLD_LOCK(&store->queue_lock);
+    AUTO_FREE struct store_upkeep *request = TAKE(store->upkeep_request);
+    if (request)
+        store->upkeep =
+            upkeep_create(&store->db, store->samples, store->settings.data_dir, request);
+    return store->first_job || !store->stopping;
+}
+
+static void *run_writer(void *argument)
+{
+    struct store *store = argument;
+    while (take_requests(store)) {
+        struct store_job *job =
+            take_job(store, store->upkeep ? upkeep_due_ms(store->upkeep) : INT64_MAX);
+        int64_t start_ms = clock_monotonic_ms();
+        if (job)
+            run_jobs(store, job);
+        run_upkeep(store, (clock_monotonic_ms() - start_ms) * UPKEEP_SHARE);
+    }
+    return NULL;
+}
+
+void store_submit(struct store *store, struct store_job *job)
+{
+    job->next = NULL;
+    HOLD_LOCK(&store->queue_lock);
+    *store->last_link = job;
+    store->last_link = &job->next;
+    pthread_cond_signal(&store->job_queued);
+}
+
+enum store_outcome store_run(struct store *store, struct store_job *job)
+{
+    struct awaited_job awaited = {.job = *job, .store = store};
+    awaited.job.done = finish_awaited;
+    store_submit(store, &awaited.job);
+    HOLD_LOCK(&store->queue_lock);
+    while (!awaited.finished)
+        pthread_cond_wait(&store->job_finished, &store->queue_lock);
+    return awaited.outcome;
+}
+
+static bool lock_directory(struct store *store, const char *data_dir, struct error *err)
+{
+    AUTO_FREE char *path = string_format("%s/lock", data_dir);
+    if (!file_make_dirs(data_dir, 0755, err))
+        return false;
+    store->lock_fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0644);
+    if (store->lock_fd < 0)
+        return error_errno(err, "the data directory must be writable: opening %s", path);
+    /* The command line holds the lock for an instant, to see whether a collector runs. */
+    for (int attempt = 0; attempt < LOCK_ATTEMPTS; attempt++) {
+        if (flock(store->lock_fd, LOCK_EX | LOCK_NB) == 0)
+            return true;
+        if (errno != EWOULDBLOCK)
+            return error_errno(err, "locking %s", path);
+        usleep(LOCK_RETRY_US);
+    }
+    return error_set(err, ERROR_BUSY,
+                     "another collector is using %s; stop it or use another --data directory",
+                     data_dir);
+}
+
+static bool open_database(struct store *store, const char *data_dir, struct error *err)
+{
+    store->db.handle = database_open_writer(data_dir, err);
+    store->reader.handle = store->db.handle ? database_open_reader(data_dir, err) : NULL;
+    if (!store->reader.handle)
+        return false;
+
+    DB_RUN(&store->db, "BEGIN");
+    sqlite3_stmt *query = DB_QUERY(&store->db, "SELECT id FROM _store WHERE length(id) = 16");
+    while (db_step(&store->db, query))
+        memcpy(store->uuid.bytes, sqlite3_column_blob(query, 0), sizeof(store->uuid.bytes));
+    store->samples = sample_writer_create(&store->db, store->settings.resolution_s);
+    return db_end(&store->db, err) || error_wrap(err, "reading the database in %s", data_dir);
+}
+
+static void release(struct store *store)
+{
+    upkeep_destroy(store->upkeep);
+    sample_writer_destroy(store->samples);
+    ARRAY_FREE(store->applied);
+    /* The writer closes last, and so folds the log into the database. */
+    db_deinit(&store->reader);
+    db_deinit(&store->db);
+    file_close(&store->lock_fd);
+    free(store->upkeep_request);
+    free(store);
+}
+
+struct store *store_create(const struct store_settings *settings, struct error *err)
+{
+    struct store *store = NEW(struct store);
+    *store = (struct store){
+        .settings = *settings,
+        .lock_fd = -1,
+        .queue_lock = PTHREAD_MUTEX_INITIALIZER,
+        .job_queued = PTHREAD_COND_INITIALIZER,
+        .job_finished = PTHREAD_COND_INITIALIZER,
+        .last_link = &store->first_job,
+        .reader_lock = PTHREAD_MUTEX_INITIALIZER,
+    };
+    if (!lock_directory(store, settings->data_dir, err) ||
+        !open_database(store, settings->data_dir, err)) {
+        release(store);
+        return NULL;
+    }
+    store->thread = thread_start("store", run_writer, store);
+    return store;
+}
+
+void store_destroy(struct store *store)
+{
+    if (!store)
+        return;
+    {
+        HOLD_LOCK(&store->queue_lock);
+        store->stopping = true;
+        pthread_cond_signal(&store->job_queued);
+    }
+    pthread_join(store->thread, NULL);
+    release(store);
+}
+
+void store_start_upkeep(struct store *store, const struct store_upkeep *upkeep)
+{
+    HOLD_LOCK(&store->queue_lock);
+    store->upkeep_request = memory_copy(upkeep, sizeof *upkeep);
+    pthread_cond_signal(&store->job_queued);
+}
+
+struct wire_uuid store_uuid(const struct store *store)
+{
+    return store->uuid;
+}
+
+bool store_each_binary(struct store *store, void (*visit)(void *, const struct binary_record *),
+                       void *context, struct error *err)
+{
+    HOLD_LOCK(&store->reader_lock);
+    DB_RUN(&store->reader, "BEGIN");
+    binary_table_each(&store->reader, visit, context);
+    return db_end(&store->reader, err) || error_wrap(err, "reading the list of binaries");
+}
+
+bool store_each_need(struct store *store, void (*visit)(void *, const struct binary_need *),
+                     void *context, struct error *err)
+{
+    HOLD_LOCK(&store->reader_lock);
+    DB_RUN(&store->reader, "BEGIN");
+    binary_table_each_need(&store->reader, visit, context);
+    return db_end(&store->reader, err) || error_wrap(err, "reading what binaries lack");
+}
+
+bool store_each_parked(struct store *store, void (*visit)(void *, const struct batch_id *),
+                       void *context, struct error *err)
+{
+    HOLD_LOCK(&store->reader_lock);
+    DB_RUN(&store->reader, "BEGIN");
+    receipts_each_parked(&store->reader, visit, context);
+    return db_end(&store->reader, err) || error_wrap(err, "reading the list of parked batches");
+}
+
+bool store_next_unnamed(struct store *store, size_t limit, struct naming *naming, struct error *err)
+{
+    HOLD_LOCK(&store->reader_lock);
+    DB_RUN(&store->reader, "BEGIN");
+    frame_table_next_unnamed(&store->reader, store->last_named_row, limit, naming);
+    store->last_named_row = naming->binary_row;
+    return db_end(&store->reader, err) || error_wrap(err, "looking for locations to name");
+}

@@ -1,6 +1,0 @@
-/* Answers a request for names, in the child. inspect/protocol.h gives the format. */
-#pragma once
-#include "collector/inspect/image.h"
-#include "shared/buffer.h"
-
-void names_answer(struct image *image, struct cursor offsets, struct buffer *reply);

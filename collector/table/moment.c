@@ -1,0 +1,92 @@
+#include "collector/table/moment.h"
+
+#include <ctype.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+#include <time.h>
+
+#include "shared/options/units.h"
+
+#define DIGITS "0123456789"
+#define LAST_MOMENT INT64_C(253402300799) /* The end of the year 9999. */
+
+static const char *skip_fraction(const char *at)
+{
+    bool has_fraction = (*at == '.' || *at == ',') && isdigit((unsigned char)at[1]);
+    return has_fraction ? at + 1 + strspn(at + 1, DIGITS) : at;
+}
+
+/* Returns what follows the time of day, which may be absent. */
+static const char *parse_time_of_day(const char *at, struct tm *fields)
+{
+    if (!*at || !strchr("Tt ", *at))
+        return at;
+    at = strptime(at + 1, "%H:%M", fields);
+    if (at && *at == ':')
+        at = strptime(at + 1, "%S", fields);
+    return at ? skip_fraction(at) : NULL;
+}
+
+static bool parse_iso_8601(const char *text, int64_t *moment)
+{
+    struct tm fields = {0}, zone = {0};
+    const char *at = strspn(text, DIGITS) == 4 ? strptime(text, "%Y-%m-%d", &fields) : NULL;
+    if (!at)
+        return false;
+    struct tm normalised = fields;
+    timegm(&normalised);
+    if (normalised.tm_mday != fields.tm_mday) /* Such as 30 February. */
+        return false;
+    at = parse_time_of_day(at, &fields);
+    if (!at)
+        return false;
+    if (!*at) {
+        fields.tm_isdst = -1;
+        *moment = mktime(&fields);
+        return true;
+    }
+    at = strptime(strcmp(at, "z") == 0 ? "Z" : at, "%z", &zone);
+    *moment = timegm(&fields) - zone.tm_gmtoff;
+    return at && !*at;
+}
+
+static bool parse_unix_seconds(const char *text, int64_t *moment)
+{
+    size_t digits = strspn(text, DIGITS);
+    if (digits == 0 || *skip_fraction(text + digits))
+        return false;
+    *moment = strtoimax(text, NULL, 10);
+    return *moment <= LAST_MOMENT;
+}
+
+static bool parse_age(const char *text, int64_t now, int64_t *moment)
+{
+    int64_t age_ms = 0;
+    struct error ignored;
+    if (strcmp(text, "now") != 0 && (!*text || !isalpha((unsigned char)text[strlen(text) - 1]) ||
+                                     !units_parse_duration(text, &age_ms, &ignored)))
+        return false;
+    *moment = now - age_ms / 1000;
+    return true;
+}
+
+bool moment_parse(const char *text, int64_t now, int64_t *moment, struct error *err)
+{
+    return parse_unix_seconds(text, moment) || parse_iso_8601(text, moment) ||
+           parse_age(text, now, moment) ||
+           error_set(err, ERROR_USAGE,
+                     "'%s' is not a time; give an age (15m), Unix seconds or ISO 8601 "
+                     "(2024-05-01T14:30)",
+                     text);
+}
+
+struct moment_text moment_format(int64_t moment)
+{
+    struct moment_text result;
+    struct tm fields;
+    if (!localtime_r(&(time_t){moment}, &fields) ||
+        !strftime(result.text, sizeof result.text, "%Y-%m-%dT%H:%M:%S", &fields))
+        snprintf(result.text, sizeof result.text, "%" PRId64, moment);
+    return result;
+}

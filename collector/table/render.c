@@ -1,0 +1,160 @@
+#include "collector/table/render.h"
+
+#include <inttypes.h>
+#include <jansson.h>
+#include <math.h>
+#include <strings.h>
+
+#include "collector/table/aligned.h"
+#include "shared/base/text.h"
+
+bool render_parse_format(const char *text, enum render_format *format, struct error *err)
+{
+    static const char *const names[] = {"table", "csv", "json"};
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        if (strcasecmp(text, names[i]) == 0) {
+            *format = (enum render_format)i;
+            return true;
+        }
+    }
+    return error_set(err, ERROR_USAGE, "'%s' is not table, csv or json", text);
+}
+
+void renderer_deinit(struct renderer *renderer)
+{
+    ARRAY_FREE(renderer->widths);
+    buffer_deinit(&renderer->line);
+    buffer_deinit(&renderer->cell);
+}
+
+static void write_line(struct renderer *renderer)
+{
+    fwrite(buffer_string(&renderer->line), 1, renderer->line.size, renderer->out);
+    renderer->line.size = 0;
+}
+
+/* With no more digits than it takes to read the same number back. */
+static void append_real(struct buffer *out, double value)
+{
+    char text[32];
+    snprintf(text, sizeof text, "%.15g", value);
+    if (strtod(text, NULL) != value)
+        snprintf(text, sizeof text, "%.17g", value);
+    buffer_printf(out, "%s%s", text, strpbrk(text, ".en") ? "" : ".0");
+}
+
+static void append_csv_text(struct renderer *renderer, const char *text)
+{
+    if (renderer->terminal_width) {
+        renderer->cell.size = 0;
+        text_append_printable(&renderer->cell, text);
+        text = buffer_string(&renderer->cell);
+    }
+    struct buffer *line = &renderer->line;
+    bool is_quoted = !*text || strpbrk(text, "\",;\t\r\n");
+    if (is_quoted)
+        buffer_append_byte(line, '"');
+    if (*text && strchr("=+-@\t\r\n", *text)) /* A spreadsheet would run it as a formula. */
+        buffer_append_byte(line, '\'');
+    for (; *text; text++) {
+        if (*text == '"')
+            buffer_append_byte(line, '"');
+        buffer_append_byte(line, (uint8_t)*text);
+    }
+    if (is_quoted)
+        buffer_append_byte(line, '"');
+}
+
+static void write_csv(struct renderer *renderer, const struct table *table)
+{
+    size_t column_count = table->columns.count;
+    for (size_t column = 0; !renderer->has_started && column < column_count; column++) {
+        append_csv_text(renderer, table->columns.items[column].name);
+        buffer_append_byte(&renderer->line, column + 1 < column_count ? ',' : '\n');
+    }
+    write_line(renderer);
+    for (size_t row = 0; row < table_row_count(table); row++) {
+        for (size_t column = 0; column < column_count; column++) {
+            const struct cell *cell = table_cell(table, row, column);
+            if (cell->type == CELL_TEXT)
+                append_csv_text(renderer, table_text(table, cell));
+            else if (cell->type == CELL_INTEGER)
+                buffer_printf(&renderer->line, "%" PRId64, cell->integer);
+            else if (cell->type == CELL_REAL)
+                append_real(&renderer->line, cell->real);
+            buffer_append_byte(&renderer->line, column + 1 < column_count ? ',' : '\n');
+        }
+        write_line(renderer);
+    }
+}
+
+/* Jansson leaves DEL as it is, even in ASCII output. */
+static int append_dumped(const char *bytes, size_t size, void *out)
+{
+    for (const char *del; (del = memchr(bytes, 0x7f, size)); bytes = del + 1) {
+        buffer_append(out, bytes, (size_t)(del - bytes));
+        buffer_append_string(out, "\\u007f");
+        size -= (size_t)(del + 1 - bytes);
+    }
+    buffer_append(out, bytes, size);
+    return 0;
+}
+
+static void append_json_text(struct renderer *renderer, const char *text)
+{
+    /* JSON lets the C1 control characters through, and some terminals obey them. */
+    size_t flags = JSON_ENCODE_ANY | (renderer->terminal_width ? JSON_ENSURE_ASCII : 0);
+    json_auto_t *string = json_string_nocheck(text);
+    json_dump_callback(string, append_dumped, &renderer->line, flags);
+}
+
+static void write_json(struct renderer *renderer, const struct table *table)
+{
+    struct buffer *line = &renderer->line;
+    for (size_t row = 0; row < table_row_count(table); row++) {
+        buffer_append_string(line, renderer->rows_written + row ? ",\n {" : "[{");
+        for (size_t column = 0; column < table->columns.count; column++) {
+            const struct cell *cell = table_cell(table, row, column);
+            buffer_append_string(line, column ? ", " : "");
+            append_json_text(renderer, table->columns.items[column].name);
+            buffer_append_string(line, ": ");
+            if (cell->type == CELL_TEXT)
+                append_json_text(renderer, table_text(table, cell));
+            else if (cell->type == CELL_INTEGER)
+                buffer_printf(line, "%" PRId64, cell->integer);
+            else if (cell->type == CELL_REAL && isfinite(cell->real))
+                append_real(line, cell->real);
+            else
+                buffer_append_string(line, "null");
+        }
+        buffer_append_byte(line, '}');
+        write_line(renderer);
+    }
+}
+
+void render_part(struct renderer *renderer, const struct table *table)
+{
+    if (renderer->format == RENDER_CSV)
+        write_csv(renderer, table);
+    else if (renderer->format == RENDER_JSON)
+        write_json(renderer, table);
+    else
+        aligned_write(renderer, table);
+    renderer->has_started = true;
+    renderer->rows_written += table_row_count(table);
+}
+
+void render_end(struct renderer *renderer)
+{
+    if (renderer->format == RENDER_JSON)
+        fputs(renderer->rows_written ? "]\n" : "[]\n", renderer->out);
+    renderer->has_started = false;
+    renderer->rows_written = 0;
+    renderer->widths.count = 0;
+}
+
+void render_table(struct renderer *renderer, const struct table *table)
+{
+    render_part(renderer, table);
+    render_end(renderer);
+}

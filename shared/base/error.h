@@ -1,0 +1,26 @@
+/* Failure reports. A failing function fills its caller's error and returns false or NULL. */
+#pragma once
+#include <stdbool.h>
+
+enum error_kind {
+    ERROR_NONE,
+    ERROR_USAGE,   /* The user asked for something wrong; programs exit with 2. */
+    ERROR_INPUT,   /* Malformed or unsupported data: trying again will not help. */
+    ERROR_SYSTEM,  /* The system refused; errno_value may say why. */
+    ERROR_TIMEOUT, /* A deadline passed. */
+    ERROR_BUSY,    /* Somebody else holds what was asked for. */
+};
+
+struct error {
+    enum error_kind kind; /* Callers branch on this. */
+    int errno_value;
+    char text[512]; /* People read this. */
+};
+
+#define PRINTF_LIKE(format_index) \
+    __attribute__((format(printf, format_index, (format_index) + 1), nonnull(format_index)))
+
+/* These three return false. error_errno appends the text for errno; error_wrap prepends context. */
+bool error_set(struct error *err, enum error_kind kind, const char *format, ...) PRINTF_LIKE(3);
+bool error_errno(struct error *err, const char *format, ...) PRINTF_LIKE(2);
+bool error_wrap(struct error *err, const char *format, ...) PRINTF_LIKE(2);

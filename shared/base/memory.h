@@ -1,0 +1,90 @@
+/* Allocation, growing arrays and scope-bound ownership.
+ *
+ * Every queue and cache has a budget, so a failed allocation is a bug or a dying machine: these
+ * functions abort rather than return NULL. */
+#pragma once
+#include <stddef.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "shared/base/error.h"
+
+#define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
+#ifndef MIN
+#define MIN(a, b) ((a) < (b) ? (a) : (b))
+#define MAX(a, b) ((a) > (b) ? (a) : (b))
+#endif
+#define COMPARE(a, b) (((a) > (b)) - ((a) < (b)))
+#define CACHE_LINE_BYTES 64
+#define KIB ((size_t)1 << 10)
+#define MIB ((size_t)1 << 20)
+#define GIB ((size_t)1 << 30)
+
+#define NEVER_NULL __attribute__((returns_nonnull))
+void *memory_zeroed(size_t count, size_t size) NEVER_NULL;
+void *memory_resize(void *block, size_t count, size_t size) NEVER_NULL;
+void *memory_copy(const void *bytes, size_t size) NEVER_NULL;
+char *string_copy(const char *text) NEVER_NULL;
+char *string_copy_n(const char *text, size_t length) NEVER_NULL;
+char *string_format(const char *format, ...) PRINTF_LIKE(1) NEVER_NULL;
+/* Frees *slot and stores a copy of text, which may be NULL, in it. */
+void string_replace(char **slot, const char *text);
+
+/* For a short-lived process that fills large arrays, before it has threads. */
+void memory_prefer_huge_pages(void);
+
+#define NEW(type) ((type *)memory_zeroed(1, sizeof(type)))
+#define NEW_ARRAY(type, count) ((type *)memory_zeroed(count, sizeof(type)))
+
+/* A growing array; all zeroes is an empty one. Pushing may move the items. */
+#define ARRAY(...)              \
+    struct {                    \
+        __VA_ARGS__ *items;     \
+        size_t count, capacity; \
+    }
+void *array_grow(void *items, size_t *capacity, size_t wanted, size_t item_size) NEVER_NULL;
+#define ARRAY_RESERVE(array, wanted)                                                     \
+    ((wanted) > (array).capacity                                                         \
+         ? (void)((array).items = array_grow((array).items, &(array).capacity, (wanted), \
+                                             sizeof(__typeof__(*(array).items))))        \
+         : (void)0)
+#define ARRAY_PUSH(array, ...) \
+    (ARRAY_RESERVE(array, (array).count + 1), (array).items[(array).count++] = (__VA_ARGS__))
+#define ARRAY_EACH(item, array)                            \
+    for (__typeof__(*(array).items) *item = (array).items; \
+         (item) && (item) < (array).items + (array).count; (item)++)
+#define ARRAY_SORT(array, compare)                                                          \
+    ((array).count > 1                                                                      \
+         ? qsort((array).items, (array).count, sizeof(__typeof__(*(array).items)), compare) \
+         : (void)0)
+#define ARRAY_FREE(array) \
+    (free((array).items), (array).items = NULL, (array).count = (array).capacity = 0)
+
+/* Counts the leading items whose uint64_t first member is at most key. They must be sorted by it,
+ * so the last of them is the only range that can start at or before key and hold it. */
+size_t sorted_count_through(const void *items, size_t count, size_t item_size,
+                            unsigned long long key);
+int sorted_compare(const void *left, const void *right);
+#define ARRAY_COUNT_THROUGH(array, key) \
+    sorted_count_through((array).items, (array).count, sizeof(*(array).items), key)
+
+/* Locals that are released when they leave scope. Initialise them where declared. */
+#define OWNED(type) __attribute__((cleanup(type##_drop))) struct type *
+#define DEFINE_OWNED(type)                               \
+    static inline void type##_drop(struct type **object) \
+    {                                                    \
+        type##_destroy(*object);                         \
+    }
+#define SCOPED(type) __attribute__((cleanup(type##_deinit))) struct type
+
+/* Hands a local pointer over and clears it. */
+#define TAKE(pointer)                           \
+    ({                                          \
+        __typeof__(pointer) taken_ = (pointer); \
+        (pointer) = NULL;                       \
+        taken_;                                 \
+    })
+
+/* Frees a malloc'd pointer, or an ARRAY, whose first member is one. */
+void memory_drop(void *pointer_address);
+#define AUTO_FREE __attribute__((cleanup(memory_drop)))

@@ -1,0 +1,37 @@
+/* The identity of a binary: its GNU build-id, or a hash of its contents where it has none. */
+#pragma once
+#include "shared/base/cursor.h"
+#include "shared/base/map.h"
+
+enum {
+    BINARY_ID_MAX_BYTES = 64
+};
+
+/* Unused bytes are zero, so ids can be compared and hashed whole. */
+struct binary_id {
+    uint8_t size;
+    uint8_t bytes[BINARY_ID_MAX_BYTES];
+};
+
+struct binary_id_text {
+    char text[2 * BINARY_ID_MAX_BYTES + 1];
+};
+
+/* The id in hex, valid until the end of the full expression. */
+#define BINARY_ID_HEX(id) (binary_id_format(id).text)
+struct binary_id_text binary_id_format(const struct binary_id *id);
+
+/* These return false, and leave an empty id, when there is none or it is too long. */
+bool binary_id_set(struct binary_id *id, const void *bytes, size_t size);
+bool binary_id_parse(struct binary_id *id, const char *hex);
+bool binary_id_from_notes(struct binary_id *id, struct cursor notes, size_t alignment);
+bool binary_id_from_build_id(struct binary_id *id, int elf_fd);
+
+/* The build-id, or else the content hash. False if the file is not ELF or cannot be read. */
+bool binary_id_of_elf(struct binary_id *id, int fd);
+/* An id made up for something that has neither. */
+struct binary_id binary_id_from_key(struct map_key key);
+bool binary_id_is_elf(int fd);
+
+bool binary_id_equal(const struct binary_id *a, const struct binary_id *b);
+struct map_key binary_id_key(const struct binary_id *id);

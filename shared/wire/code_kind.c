@@ -1,0 +1,44 @@
+#include "shared/wire/code_kind.h"
+
+#include <stddef.h>
+
+static const struct code_kind_row {
+    unsigned traits;
+    const char *module;
+} kinds[CODE_KIND_COUNT] = {
+    [CODE_ELF] = {CODE_HAS_ID | CODE_HAS_BUILD_ID | CODE_NEEDS_FILE_TO_UNWIND |
+                  CODE_MAY_USE_FRAME_POINTER},
+    [CODE_KERNEL] = {CODE_IN_KERNEL | CODE_HAS_ID | CODE_HAS_BUILD_ID | CODE_TAKES_SYMBOL_LIST |
+                         CODE_OFFSETS_FROM_TEXT,
+                     "[kernel]"},
+    [CODE_MODULE] = {CODE_IN_KERNEL | CODE_HAS_ID | CODE_HAS_BUILD_ID | CODE_TAKES_SYMBOL_LIST |
+                     CODE_OFFSETS_FROM_TEXT},
+    [CODE_ANONYMOUS] = {CODE_IS_JIT | CODE_HAS_ID | CODE_TAKES_SYMBOL_LIST |
+                        CODE_MAY_USE_FRAME_POINTER},
+    [CODE_JIT_FUNCTION] = {CODE_IS_JIT | CODE_IS_NAMED | CODE_MAY_USE_FRAME_POINTER, "[jit]"},
+    [CODE_KERNEL_FUNCTION] = {CODE_IN_KERNEL | CODE_IS_NAMED, "[bpf]"},
+    [CODE_UNKNOWN] = {0, "[unknown]"},
+    [CODE_UNKNOWN_KERNEL] = {CODE_IN_KERNEL, "[unknown]"},
+};
+
+static const struct code_kind_row *row_of(enum code_kind kind)
+{
+    return &kinds[kind < CODE_KIND_COUNT ? kind : CODE_UNKNOWN];
+}
+
+bool code_kind_has(enum code_kind kind, enum code_trait trait)
+{
+    return row_of(kind)->traits & trait;
+}
+
+enum frame_category code_kind_category(enum code_kind kind)
+{
+    if (code_kind_has(kind, CODE_IN_KERNEL))
+        return FRAME_KERNEL;
+    return code_kind_has(kind, CODE_IS_JIT) ? FRAME_JIT : FRAME_USER;
+}
+
+const char *code_kind_module(enum code_kind kind)
+{
+    return row_of(kind)->module;
+}

@@ -1,0 +1,54 @@
+/* The kinds of code that a frame can lie in, and what farstack can do with each.
+ *
+ * Every stage asks the table in code_kind.c about a trait, and never compares kinds by their order.
+ * A new kind is therefore one more row there. */
+#pragma once
+#include <stdbool.h>
+
+/* These numbers are sent on the wire and stored in both databases, so only append to them. */
+enum code_kind {
+    CODE_ELF = 0, /* A program or a shared library. */
+    CODE_KERNEL = 1,
+    CODE_MODULE = 2,          /* A kernel module. */
+    CODE_ANONYMOUS = 3,       /* The anonymous executable memory of one process. */
+    CODE_JIT_FUNCTION = 4,    /* One function in such memory, which the agent has named. */
+    CODE_KERNEL_FUNCTION = 5, /* A BPF program or trampoline, which the agent has named. */
+    CODE_UNKNOWN = 6,         /* A user address that nothing is mapped at. */
+    CODE_UNKNOWN_KERNEL = 7,
+    CODE_KIND_COUNT,
+};
+
+enum code_trait {
+    /* It runs in the kernel. */
+    CODE_IN_KERNEL = 1 << 0,
+    /* A runtime generated it in a process. */
+    CODE_IS_JIT = 1 << 1,
+    /* Each binary of this kind has an id of its own, and may have files. The kinds without this
+     * trait are each stored as a single binary. */
+    CODE_HAS_ID = 1 << 2,
+    /* The id is a build-id or a content hash, which users see and which debuginfo is found by. */
+    CODE_HAS_BUILD_ID = 1 << 3,
+    /* Unwinding through it needs its ELF file, for the unwind tables and the instructions. */
+    CODE_NEEDS_FILE_TO_UNWIND = 1 << 4,
+    /* The unwinder may follow a frame pointer out of it when it has no unwind rule. */
+    CODE_MAY_USE_FRAME_POINTER = 1 << 5,
+    /* A list of symbols can stand in for its file. */
+    CODE_TAKES_SYMBOL_LIST = 1 << 6,
+    /* Its offsets count from the start of its text, and not from the start of its file. */
+    CODE_OFFSETS_FROM_TEXT = 1 << 7,
+    /* Its locations arrive with their names, so the collector never looks them up. */
+    CODE_IS_NAMED = 1 << 8,
+};
+
+/* What the `kind` column of the views calls a frame, and what flame graphs colour it by. */
+enum frame_category {
+    FRAME_USER,
+    FRAME_KERNEL,
+    FRAME_JIT,
+};
+
+/* These treat a kind from a later release as CODE_UNKNOWN. */
+bool code_kind_has(enum code_kind kind, enum code_trait trait);
+enum frame_category code_kind_category(enum code_kind kind);
+/* Returns the module name that all frames of this kind show, or NULL if each binary has its own. */
+const char *code_kind_module(enum code_kind kind);
