@@ -1,6 +1,6 @@
 #include "shared/wire/code_kind.h"
 
-#include <stddef.h>
+#include "shared/base/text.h"
 
 static const struct code_kind_row {
     unsigned traits;
@@ -41,4 +41,43 @@ enum frame_category code_kind_category(enum code_kind kind)
 const char *code_kind_module(enum code_kind kind)
 {
     return row_of(kind)->module;
+}
+
+static void append_kinds(struct buffer *out, enum code_trait trait)
+{
+    const char *separator = "";
+    buffer_append_byte(out, '(');
+    for (enum code_kind kind = 0; kind < CODE_KIND_COUNT; kind++) {
+        if (code_kind_has(kind, trait)) {
+            buffer_printf(out, "%s%d", separator, kind);
+            separator = ", ";
+        }
+    }
+    buffer_append_byte(out, ')');
+}
+
+char *code_kind_expand_sql(const char *sql)
+{
+    static const struct {
+        const char *name;
+        enum code_trait trait;
+    } placeholders[] = {
+        {"{CODE_IN_KERNEL}", CODE_IN_KERNEL}, {"{CODE_IS_JIT}", CODE_IS_JIT},
+        {"{CODE_HAS_ID}", CODE_HAS_ID},       {"{CODE_HAS_BUILD_ID}", CODE_HAS_BUILD_ID},
+        {"{CODE_IS_NAMED}", CODE_IS_NAMED},
+    };
+    struct buffer out = {0};
+    while (*sql) {
+        const char *rest = NULL;
+        for (size_t i = 0; i < COUNT_OF(placeholders) && *sql == '{' && !rest; i++) {
+            rest = text_after(sql, placeholders[i].name);
+            if (rest)
+                append_kinds(&out, placeholders[i].trait);
+        }
+        if (rest)
+            sql = rest;
+        else
+            buffer_append_byte(&out, (uint8_t)*sql++);
+    }
+    return buffer_take_string(&out);
 }

@@ -52,3 +52,7 @@ bool code_kind_has(enum code_kind kind, enum code_trait trait);
 enum frame_category code_kind_category(enum code_kind kind);
 /* Returns the module name that all frames of this kind show, or NULL if each binary has its own. */
 const char *code_kind_module(enum code_kind kind);
+
+/* Returns a copy of the SQL in which each trait's name in braces is replaced by the list of kinds
+ * that have it, so that "kind IN {CODE_IS_JIT}" becomes "kind IN (3, 4)". The caller frees it. */
+char *code_kind_expand_sql(const char *sql);
