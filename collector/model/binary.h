@@ -10,14 +10,17 @@ enum file_role {
 };
 
 enum file_feature {
-    FILE_HAS_CODE = 1,    /* Its text and .eh_frame are present, not stripped to NOBITS. */
-    FILE_HAS_SYMBOLS = 2, /* A full symbol table or its like; .dynsym does not count. */
+    /* The file has the text and .eh_frame. A separate debug file has only their headers. */
+    FILE_HAS_CODE = 1,
+    /* The file has a full symbol table or an equivalent. .dynsym alone does not count. */
+    FILE_HAS_SYMBOLS = 2,
     FILE_HAS_DWARF = 4,
-    FILE_HAS_CFI = 8,        /* Unwind tables that plausibly cover its code. */
-    FILE_HAS_BUILD_ID = 256, /* Set by the intake, not by an inspector. */
+    FILE_HAS_CFI = 8, /* The file has unwind tables that plausibly cover its code. */
+    /* The collector sets this itself when it imports a file; the inspector does not. */
+    FILE_HAS_BUILD_ID = 256,
 };
 
-/* In rising order of trust. */
+/* Says where a file came from, in rising order of trust. */
 enum file_source {
     FILE_SOURCE_AGENT,
     FILE_SOURCE_DEBUGINFOD,
@@ -26,49 +29,49 @@ enum file_source {
 };
 
 struct binary_file {
-    char sha256[65]; /* Hex; empty when the role has no file. */
+    char sha256[65]; /* In hex. It is empty when the role has no file. */
     uint64_t size;
     unsigned features;
     enum file_source source;
     char origin[256];
-    uint32_t crc; /* As in .gnu_debuglink. */
+    uint32_t crc; /* The CRC-32 by which .gnu_debuglink identifies a file. */
 };
 
-/* A row of _binaries with its _files. */
+/* All that the collector knows about one binary. */
 struct binary_record {
     enum code_kind kind;
     struct binary_id id;
-    char path[512]; /* Empty until an agent has announced it. */
-    bool pending;   /* Some source may still supply its code. */
-    bool is_sought; /* Some source has yet to be tried for the first time. */
+    char path[512]; /* This is empty until an agent has announced the binary. */
+    bool pending;   /* True while some source may still supply its code. */
+    bool is_sought; /* True until every source of files has been searched for it once. */
     char last_error[1024];
     struct binary_file files[FILE_ROLE_COUNT];
 };
 
 enum companion_kind {
-    COMPANION_DEBUGLINK, /* The separate debug file, by .gnu_debuglink. */
-    COMPANION_DWZ,       /* DWARF that several files share, by .gnu_debugaltlink or .debug_sup. */
-    COMPANION_DWO,       /* One unit of split DWARF. */
+    COMPANION_DEBUGLINK, /* The separate debug file that .gnu_debuglink names. */
+    COMPANION_DWZ, /* DWARF that several files share, named by .gnu_debugaltlink or .debug_sup. */
+    COMPANION_DWO, /* One unit of split DWARF. */
     COMPANION_KIND_COUNT,
 };
 
-/* A further file that an ELF file refers to for its debuginfo. The texts are as the file states
- * them: untrusted, and not always UTF-8. */
+/* A companion is another file that holds part of an ELF file's debuginfo. The name and directory
+ * are copied from the ELF file, so they are untrusted and not always UTF-8. */
 struct companion {
     enum companion_kind kind;
-    /* A dwz file's build-id or checksum, or a dwo id as 8 big-endian bytes. A debuglink has
-     * none. */
+    /* This is a dwz file's build-id or checksum, or a dwo id as 8 big-endian bytes. It is empty for
+     * a debuglink. */
     struct binary_id id;
     char name[512];
-    char directory[512]; /* For a dwo: where its unit was compiled. May be empty or relative. */
-    uint32_t crc;        /* For a debuglink: the CRC-32 of the whole debug file. */
+    char directory[512]; /* Where a dwo's unit was compiled. It may be empty or relative. */
+    uint32_t crc;        /* The CRC-32 of the whole debug file that a debuglink names. */
 };
 
-/* A row of _needs. */
+/* Records that a binary refers to a companion file which the collector does not have. */
 struct binary_need {
     struct binary_id needer;
     struct companion companion;
-    bool is_lacking; /* Saving it without this deletes it. */
+    bool is_lacking; /* Saving the record with this set to false deletes it. */
 };
 
 /* A binary as the unwinder sees it during one batch. */
@@ -77,17 +80,18 @@ struct binary_snapshot {
     uint64_t version; /* Changes whenever its files do, and is unique. It is 0 if it has no file. */
 };
 
-/* Says which stored file is the dwz or dwo companion of a binary, without waiting for a source. A
- * miss is not remembered: the question comes again whenever the binary is named. */
+/* Finds the stored file that is a dwz or dwo companion of a binary, and returns false if there is
+ * none yet. It never waits for a download. Callers do not cache a miss, so they call it again
+ * whenever they name the binary. */
 typedef bool companion_finder(void *context, const struct binary_record *needer,
                               const struct companion *companion, char sha256[65]);
 
-/* What a quick look at a file tells. */
+/* What the inspector learns from a file's headers, without reading its DWARF in full. */
 struct examination {
-    unsigned features;          /* enum file_feature bits. */
+    unsigned features;          /* Bits of enum file_feature. */
     struct companion debuglink; /* Its name is empty if the file has none. */
-    /* The id by which others refer to a .dwo or a DWARF 5 supplementary file, which have no
-     * build-id. Empty for any other file. */
+    /* A .dwo file and a DWARF 5 supplementary file have no build-id, so this is the id by which
+     * other files refer to them. It is empty for any other file. */
     struct binary_id companion_id;
 };
 
@@ -98,11 +102,14 @@ struct named_location {
     uint32_t first_frame, frame_count;
 };
 
-/* A run of one binary's locations: read from the store, named, and written back. */
+/* A set of one binary's locations on their way to being named. The store fills in the locations,
+ * the inspector adds the frames, and the store writes the frames back. */
 struct naming {
     int64_t binary_row, generation;
     struct binary_record binary;
-    ARRAY(struct named_location) locations; /* In order of id. */
+    ARRAY(struct named_location) locations; /* Sorted by id. */
     ARRAY(struct frame) frames;             /* Their strings are borrowed. */
-    char error[256];                        /* Shown in last_error until the files change. */
+    /* Why the names are poorer than they should be. Users see it until the binary's files
+     * change. */
+    char error[256];
 };

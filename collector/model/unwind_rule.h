@@ -1,4 +1,6 @@
-/* How to step from one code address to its caller: a row of CFI, reduced to plain data. */
+/* Unwind rules, which say how to get from one code address to its caller. A rule is one row of call
+ * frame information (CFI), reduced to plain data so that it can cross from the inspector's child
+ * process to the unwinder. The CFA is the stack pointer's value before the call. */
 #pragma once
 #include <stdbool.h>
 #include <stdint.h>
@@ -8,8 +10,8 @@ enum {
     RULE_MAX_OPERATIONS = 96,
 };
 
-/* One DWARF operation, with libdw's operands, except that the operand of DW_OP_skip and DW_OP_bra
- * is the index, within the expression, of the operation to go on with. */
+/* One operation of a DWARF expression, with its operands as libdw gives them. The exception is
+ * DW_OP_skip and DW_OP_bra, whose operand here is the index of the operation to jump to. */
 struct rule_operation {
     int64_t operand, operand2;
     uint8_t atom;
@@ -17,12 +19,12 @@ struct rule_operation {
 
 enum rule_how {
     RULE_UNDEFINED,
-    RULE_REGISTER,      /* The value of register `base` plus `offset`. */
-    RULE_AT_CFA,        /* Saved at CFA + offset. */
-    RULE_CFA,           /* The value CFA + offset. */
-    RULE_AT_EXPRESSION, /* Saved where the expression points. DW_OP_call_frame_cfa pushes the CFA.
-                         */
-    RULE_EXPRESSION,    /* The expression's value. */
+    RULE_REGISTER, /* The value of register `base` plus `offset`. */
+    RULE_AT_CFA,   /* Saved at CFA + offset. */
+    RULE_CFA,      /* The value CFA + offset. */
+    /* Saved at the address that the expression computes. DW_OP_call_frame_cfa pushes the CFA. */
+    RULE_AT_EXPRESSION,
+    RULE_EXPRESSION, /* The expression's value. */
 };
 
 struct rule_value {
@@ -32,14 +34,14 @@ struct rule_value {
     uint8_t first_operation, operation_count;
 };
 
-/* Padding and unused entries are zero, so that rules can be hashed whole. */
+/* Padding and unused entries must be zero, because rules are hashed as raw bytes. */
 struct unwind_rule {
     struct rule_value cfa;            /* RULE_UNDEFINED in a function that switches stacks. */
     struct rule_value return_address; /* RULE_UNDEFINED in a stack's outermost frame. */
     bool is_signal_frame;
     uint8_t register_count, operation_count;
-    /* Only registers that this frame saved or computes. The caller's sp is the CFA unless listed.
-     */
+    /* This lists only the registers that the frame saved or computes. The caller's sp is the CFA
+     * unless it is listed here. */
     struct rule_register {
         struct rule_value value;
         uint8_t number;
@@ -55,13 +57,17 @@ enum site_answer {
 
 #define SITE_NO_OFFSET UINT64_MAX
 
-/* What a binary says about one offset. A return address is looked up at offset - 1. */
+/* A site is what a binary says about one of its code addresses: how to unwind from there, and which
+ * function holds it. A return address is looked up at offset - 1, inside the call. */
 struct code_site {
     uint64_t offset;
     bool is_return;
 
-    uint8_t follows_call; /* For a return address: an enum site_answer, from the instructions. */
-    int32_t rule;         /* An index into the rules that came with it; -1 where there is none. */
-    uint64_t function_start; /* By CFI, else by symbol; or SITE_NO_OFFSET. */
-    uint64_t call_target;    /* Of the direct call before a return address; or SITE_NO_OFFSET. */
+    /* An enum site_answer: whether the instruction before a return address is a call. */
+    uint8_t follows_call;
+    int32_t rule; /* An index into the rules of the same response, or -1 if there is no rule. */
+    /* Taken from the CFI, or else from the symbols. It is SITE_NO_OFFSET if both are missing. */
+    uint64_t function_start;
+    /* The target of the direct call before a return address, or SITE_NO_OFFSET. */
+    uint64_t call_target;
 };

@@ -1,4 +1,4 @@
-/* A growing byte string; all zeroes is an empty one. */
+/* A byte string that grows as needed. A zeroed struct is an empty buffer. */
 #pragma once
 #include <stdint.h>
 
@@ -20,9 +20,9 @@ void buffer_append(struct buffer *buffer, const void *bytes, size_t size);
 void buffer_append_string(struct buffer *buffer, const char *text);
 void buffer_append_decimal(struct buffer *buffer, uint64_t value);
 void buffer_printf(struct buffer *buffer, const char *format, ...) PRINTF_LIKE(2);
-/* The contents with a NUL after them, valid until the next change. */
+/* Returns the contents as a NUL-terminated string, which is valid until the buffer changes. */
 char *buffer_string(struct buffer *buffer);
-/* The same, handed over; the buffer is left empty. */
+/* Returns the contents as a string that the caller frees, and leaves the buffer empty. */
 char *buffer_take_string(struct buffer *buffer);
 
 /* Makes room for extra bytes and returns where they go. The caller then adds to size. */
@@ -39,7 +39,7 @@ static inline void buffer_append_byte(struct buffer *buffer, uint8_t byte)
     buffer->size++;
 }
 
-/* Writes unsigned LEB128 where room has been made, and returns its end. */
+/* Writes an unsigned LEB128 number and returns its end. out needs room for VARINT_MAX_BYTES. */
 static inline uint8_t *varint_write(uint8_t *out, uint64_t value)
 {
     for (; value >= 0x80; value >>= 7)
@@ -54,7 +54,8 @@ static inline void buffer_append_varint(struct buffer *buffer, uint64_t value)
     buffer->size = (size_t)(end - buffer->data);
 }
 
-/* Maps differences of small magnitude, in two's complement, to small numbers and back. */
+/* Zigzag encoding turns a small positive or negative difference into a small unsigned number, so
+ * that its varint is short. */
 static inline uint64_t zigzag_encode(uint64_t difference)
 {
     return (difference << 1) ^ (0 - (difference >> 63));

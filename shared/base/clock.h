@@ -1,4 +1,4 @@
-/* The two clocks: monotonic for intervals, wall for what people read. */
+/* Reads the monotonic clock, for intervals, and the wall clock, for times that people see. */
 #pragma once
 #include <stdint.h>
 #include <sys/time.h>

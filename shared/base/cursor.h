@@ -1,5 +1,6 @@
-/* Reads untrusted little-endian bytes. Failure sticks and yields zeroes; check it before using a
- * record. */
+/* A cursor reads untrusted little-endian bytes without running past their end. Once a read fails,
+ * `failed` stays set and all later reads return zero, so a parser can read a whole record and check
+ * once before it uses the values. */
 #pragma once
 #include <endian.h>
 #include <stdbool.h>
@@ -23,7 +24,7 @@ static inline void cursor_fail(struct cursor *c)
     c->left = 0;
 }
 
-/* Skips n bytes and returns where they start, or NULL. */
+/* Skips n bytes and returns where they start. Returns NULL if fewer are left. */
 static inline const uint8_t *cursor_take(struct cursor *c, uint64_t n)
 {
     if (c->failed || n > c->left) {
@@ -44,14 +45,14 @@ static inline const uint8_t *cursor_take_array(struct cursor *c, uint64_t count,
     return cursor_take(c, count * item_size);
 }
 
-/* A cursor over the bytes from offset on. */
+/* Returns a cursor over the bytes from that offset to the end. */
 static inline struct cursor cursor_from(struct cursor whole, uint64_t offset)
 {
     cursor_take(&whole, offset);
     return whole;
 }
 
-/* Splits the next n bytes off. */
+/* Skips n bytes and returns a cursor over just those bytes. */
 static inline struct cursor cursor_split(struct cursor *c, uint64_t n)
 {
     const uint8_t *start = cursor_take(c, n);
@@ -67,7 +68,7 @@ static inline void cursor_read(struct cursor *c, void *out, size_t n)
         memset(out, 0, n);
 }
 
-/* An unsigned integer of up to eight bytes. */
+/* Reads an unsigned integer of up to eight bytes. */
 static inline uint64_t cursor_uint(struct cursor *c, size_t bytes)
 {
     uint64_t value = 0;
@@ -95,7 +96,7 @@ static inline uint64_t cursor_u64(struct cursor *c)
     return cursor_uint(c, 8);
 }
 
-/* Unsigned LEB128. */
+/* Reads an unsigned LEB128 number. */
 static inline uint64_t cursor_varint(struct cursor *c)
 {
     uint64_t value = 0;
@@ -110,7 +111,8 @@ static inline uint64_t cursor_varint(struct cursor *c)
     return 0;
 }
 
-/* The same, and quicker where the length is too irregular for the processor to predict. */
+/* Reads an unsigned LEB128 number with fewer branches than cursor_varint. It is faster when the
+ * lengths vary too much for the processor to predict. */
 static inline uint64_t cursor_irregular_varint(struct cursor *c)
 {
     uint32_t word = UINT32_MAX;
@@ -127,7 +129,7 @@ static inline uint64_t cursor_irregular_varint(struct cursor *c)
     return (word & 0x7f) | (word >> 1 & 0x3f80) | (word >> 2 & 0x1fc000) | (word >> 3 & 0xfe00000);
 }
 
-/* A varint that must be less than limit. */
+/* Reads a varint, and fails the cursor unless it is less than limit. */
 static inline uint32_t cursor_index(struct cursor *c, size_t limit)
 {
     uint64_t value = cursor_varint(c);
@@ -137,7 +139,7 @@ static inline uint32_t cursor_index(struct cursor *c, size_t limit)
     return 0;
 }
 
-/* A NUL-terminated string, or "" if the terminator is missing. */
+/* Reads a NUL-terminated string. If the NUL is missing, it fails the cursor and returns "". */
 static inline const char *cursor_string(struct cursor *c)
 {
     const uint8_t *end = c->left ? memchr(c->at, 0, c->left) : NULL;

@@ -1,4 +1,4 @@
-/* Failure reports. A failing function fills its caller's error and returns false or NULL. */
+/* A function that fails fills its caller's struct error, and returns false or NULL. */
 #pragma once
 #include <stdbool.h>
 
@@ -20,7 +20,8 @@ struct error {
 #define PRINTF_LIKE(format_index) \
     __attribute__((format(printf, format_index, (format_index) + 1), nonnull(format_index)))
 
-/* These three return false. error_errno appends the text for errno; error_wrap prepends context. */
+/* These three fill err and return false, so that a caller can write `return error_set(...)`.
+ * error_errno appends the text for errno, and error_wrap puts context before the existing text. */
 bool error_set(struct error *err, enum error_kind kind, const char *format, ...) PRINTF_LIKE(3);
 bool error_errno(struct error *err, const char *format, ...) PRINTF_LIKE(2);
 bool error_wrap(struct error *err, const char *format, ...) PRINTF_LIKE(2);

@@ -86,7 +86,8 @@ char *file_read_line(const char *format, ...)
     return string_copy(text_trim(text));
 }
 
-/* What editors and web pages put into text without showing it. */
+/* Editors and web pages put these invisible characters into text. Each is paired with what the user
+ * meant. */
 static const struct {
     const char *saved, *meant;
 } respellings[] = {
@@ -94,7 +95,7 @@ static const struct {
     {"\u00a0", " "}, {"\u202f", " "}, {"\u3000", " "},
 };
 
-/* Appends the next character's meaning, and returns what follows it. */
+/* Appends one character, or its replacement from the table, and returns the text after it. */
 static const char *respell(const char *at, struct buffer *out)
 {
     for (size_t i = 0; i < COUNT_OF(respellings); i++) {
@@ -192,7 +193,8 @@ bool file_walk(const char *root, bool (*visit)(void *context, const char *path),
     return going;
 }
 
-/* A directory may have been somebody's before it was given to the collector. */
+/* Returns whether farstack could have chosen this file name. The directory may also hold files that
+ * a user put there, and those must never be deleted. */
 static bool is_own_name(const char *name)
 {
     size_t digits = strspn(name, "0123456789abcdef");

@@ -1,4 +1,4 @@
-/* File system chores. */
+/* Helpers for reading, writing and walking files. */
 #pragma once
 #include <dirent.h>
 #include <stdio.h>
@@ -7,7 +7,7 @@
 #include "shared/base/buffer.h"
 #include "shared/base/map.h"
 
-/* Each accepts -1 or NULL, and leaves that behind. */
+/* Each of these closes its argument and sets it to -1 or NULL. Closing again does nothing. */
 void file_close(int *fd);
 void file_close_stream(FILE **stream);
 void file_close_dir(DIR **dir);
@@ -22,33 +22,34 @@ static inline int file_take(int *fd)
     return taken;
 }
 
-/* Opens for reading, and only a regular file: opening a FIFO or a device can block or have
- * effects. Returns -1 with errno set. */
+/* Opens a regular file for reading, or returns -1 with errno set. It refuses a FIFO or a device
+ * without opening it, because that could block or have side effects. */
 int file_open_regular(const char *path);
-/* The same for a file already held by an O_PATH descriptor. */
+/* Does what file_open_regular does, for a file that an O_PATH descriptor refers to. */
 int file_reopen_regular(int path_fd);
 
 /* Replaces the buffer's contents with the file's. Fails if that is longer than max_bytes. */
 bool file_read(const char *path, size_t max_bytes, struct buffer *out, struct error *err);
-/* The trimmed first line of a small file such as a sysctl, or NULL. The caller frees it. */
+/* Returns the trimmed first line of a small file such as a sysctl, or NULL. The caller frees it. */
 char *file_read_line(const char *format, ...) PRINTF_LIKE(1);
-/* A text file that a person wrote, with LF line ends, plain spaces and no byte order mark. */
+/* Reads a text file that a person wrote. Line ends become LF, unusual spaces become plain ones, and
+ * a byte order mark is removed. The caller frees the result. */
 char *file_read_settings(const char *path, struct error *err);
 bool file_read_at(int fd, void *out, size_t size, uint64_t offset);
 bool file_write_all(int fd, const void *bytes, size_t size);
 
-/* Writes a private file so that a crash leaves all of it or none. */
+/* Writes a file that only its owner can read. After a crash, either all of it exists or none. */
 bool file_write_durably(const char *path, const void *bytes, size_t size, struct error *err);
 /* Flushes the directory that holds path. */
 bool file_sync_parent(const char *path, struct error *err);
 bool file_make_dirs(const char *path, mode_t mode, struct error *err);
 
-/* Calls visit for each regular file at or under root, following links to files but not to
- * directories. Stops early, with false, when visit returns false. */
+/* Calls visit for each regular file at or under root. It follows links to files but not to
+ * directories. If visit returns false, the walk stops and returns false. */
 bool file_walk(const char *root, bool (*visit)(void *context, const char *path), void *context);
 
-/* Deletes the files in dir that farstack made, which start with a long hex number or "incoming-",
- * unless their names are among the keys (map_key_of_string) of names. */
+/* Deletes the files in dir that farstack made and that are not listed in names, whose keys come
+ * from map_key_of_string. farstack's file names start with a long hex number or "incoming-". */
 void file_remove_unlisted(const char *dir, const struct map *names);
 
 /* Lifts the soft limit on open files to the hard one. */

@@ -1,4 +1,4 @@
-/* One-line messages on stderr, prefixed with the program's name. Safe from any thread. */
+/* Writes one-line messages to stderr, after the program's name. It is safe from any thread. */
 #pragma once
 #include "shared/base/error.h"
 
@@ -13,7 +13,7 @@ void log_init(const char *program);
 void log_set_level(enum log_level least);
 bool log_parse_level(const char *text, enum log_level *level, struct error *err);
 
-/* Control characters are escaped, since messages quote other people's text. */
+/* Escapes control characters, because messages quote names that come from other hosts. */
 void log_write(enum log_level level, const char *format, ...) PRINTF_LIKE(2);
 
 /* Shows a line that the next message overwrites. Does nothing unless stderr is a terminal. */

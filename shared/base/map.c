@@ -48,7 +48,7 @@ static size_t home_of(const struct map *map, struct map_key key)
     return (hash >> 32) & (map->capacity - 1);
 }
 
-/* The key's entry, or the free one where it belongs. */
+/* Returns the key's entry, or the free entry where the key would go. */
 static struct map_entry *probe(const struct map *map, struct map_key key)
 {
     for (size_t i = home_of(map, key);; i = (i + 1) & (map->capacity - 1)) {
@@ -95,7 +95,8 @@ void map_remove(struct map *map, struct map_key key)
 {
     if (!map_get(map, key))
         return;
-    /* Close the hole with later entries of the run that would otherwise be cut off from home. */
+    /* A lookup stops at the first free entry, so a hole would hide the entries after it. Move back
+     * each entry whose probe passes through the hole. */
     size_t mask = map->capacity - 1;
     size_t hole = (size_t)(probe(map, key) - map->entries);
     for (size_t i = (hole + 1) & mask; map->entries[i].value; i = (i + 1) & mask) {

@@ -1,7 +1,7 @@
 /* An open-addressing hash table from 128-bit keys to nonzero 64-bit values.
  *
  * Entries are stored inline, so per-sample code neither allocates nor chases pointers, and the
- * memory in use is known exactly. All zeroes is an empty map. One thread at a time. */
+ * memory in use is known exactly. A zeroed struct is an empty map. A map is not thread-safe. */
 #pragma once
 #include <stdbool.h>
 #include <stddef.h>
@@ -28,18 +28,18 @@ struct map {
     for (struct map_entry *entry = map_next(map, NULL); (entry) != NULL; \
          (entry) = map_next(map, entry))
 
-/* Keys for longer data: a 128-bit hash, which is treated as free of collisions. */
+/* These make a key from longer data with a 128-bit hash, which we assume never collides. */
 struct map_key map_key_of_bytes(const void *bytes, size_t size);
 struct map_key map_key_of_string(const char *text);
 
 void map_deinit(struct map *map);
-void map_clear(struct map *map); /* Keeps the memory. */
+void map_clear(struct map *map); /* Removes all entries but keeps the memory. */
 size_t map_bytes(const struct map *map);
 struct map_entry *map_next(const struct map *map, struct map_entry *previous);
 
-uint64_t map_get(const struct map *map, struct map_key key); /* 0 when absent. */
-/* The key's value, to change in place. If it reads 0 the key is new, and the caller must store a
- * nonzero value before using the map again. */
+uint64_t map_get(const struct map *map, struct map_key key); /* Returns 0 if the key is absent. */
+/* Returns a pointer to the key's value, and adds the key if it is absent. A new key's value is 0,
+ * and the caller must store a nonzero value before it uses the map again. */
 uint64_t *map_slot(struct map *map, struct map_key key);
 /* Starts loading the memory that looking up the key will need. */
 void map_prefetch(const struct map *map, struct map_key key);

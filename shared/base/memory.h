@@ -1,7 +1,7 @@
-/* Allocation, growing arrays and scope-bound ownership.
+/* Allocation, growing arrays, and locals that are freed when they leave scope.
  *
- * Every queue and cache has a budget, so a failed allocation is a bug or a dying machine: these
- * functions abort rather than return NULL. */
+ * Every queue and cache has a budget, so a failed allocation means a bug or a dying machine. These
+ * functions therefore abort rather than return NULL. */
 #pragma once
 #include <stddef.h>
 #include <stdlib.h>
@@ -20,6 +20,13 @@
 #define MIB ((size_t)1 << 20)
 #define GIB ((size_t)1 << 30)
 
+/* Sanitizers reserve terabytes of address space, so a build with one cannot limit its memory. */
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#define IS_SANITIZED true
+#else
+#define IS_SANITIZED false
+#endif
+
 #define NEVER_NULL __attribute__((returns_nonnull))
 void *memory_zeroed(size_t count, size_t size) NEVER_NULL;
 void *memory_resize(void *block, size_t count, size_t size) NEVER_NULL;
@@ -30,13 +37,14 @@ char *string_format(const char *format, ...) PRINTF_LIKE(1) NEVER_NULL;
 /* Frees *slot and stores a copy of text, which may be NULL, in it. */
 void string_replace(char **slot, const char *text);
 
-/* For a short-lived process that fills large arrays, before it has threads. */
+/* Makes later large allocations use huge pages, which saves page faults in a short-lived process
+ * that fills large arrays. Call it before starting any thread. */
 void memory_prefer_huge_pages(void);
 
 #define NEW(type) ((type *)memory_zeroed(1, sizeof(type)))
 #define NEW_ARRAY(type, count) ((type *)memory_zeroed(count, sizeof(type)))
 
-/* A growing array; all zeroes is an empty one. Pushing may move the items. */
+/* Declares a growing array. A zeroed one is empty. Pushing may move the items. */
 #define ARRAY(...)              \
     struct {                    \
         __VA_ARGS__ *items;     \
@@ -60,15 +68,17 @@ void *array_grow(void *items, size_t *capacity, size_t wanted, size_t item_size)
 #define ARRAY_FREE(array) \
     (free((array).items), (array).items = NULL, (array).count = (array).capacity = 0)
 
-/* Counts the leading items whose uint64_t first member is at most key. They must be sorted by it,
- * so the last of them is the only range that can start at or before key and hold it. */
+/* Binary search over items that are sorted by a uint64_t first member. Returns how many of them
+ * have a first member that is at most key. For sorted ranges, the last of those items is the only
+ * one that can contain the key. */
 size_t sorted_count_through(const void *items, size_t count, size_t item_size,
                             unsigned long long key);
 int sorted_compare(const void *left, const void *right);
 #define ARRAY_COUNT_THROUGH(array, key) \
     sorted_count_through((array).items, (array).count, sizeof(*(array).items), key)
 
-/* Locals that are released when they leave scope. Initialise them where declared. */
+/* OWNED(type) declares a pointer that type_destroy frees at the end of the scope, and SCOPED(type)
+ * declares a struct that type_deinit releases. Initialise both where you declare them. */
 #define OWNED(type) __attribute__((cleanup(type##_drop))) struct type *
 #define DEFINE_OWNED(type)                               \
     static inline void type##_drop(struct type **object) \
@@ -77,7 +87,7 @@ int sorted_compare(const void *left, const void *right);
     }
 #define SCOPED(type) __attribute__((cleanup(type##_deinit))) struct type
 
-/* Hands a local pointer over and clears it. */
+/* Returns a pointer and sets the variable to NULL, which passes ownership to the receiver. */
 #define TAKE(pointer)                           \
     ({                                          \
         __typeof__(pointer) taken_ = (pointer); \
@@ -85,6 +95,7 @@ int sorted_compare(const void *left, const void *right);
         taken_;                                 \
     })
 
-/* Frees a malloc'd pointer, or an ARRAY, whose first member is one. */
+/* AUTO_FREE frees a malloc'd pointer at the end of the scope. It also works on an ARRAY, whose
+ * first member is such a pointer. */
 void memory_drop(void *pointer_address);
 #define AUTO_FREE __attribute__((cleanup(memory_drop)))

@@ -3,7 +3,8 @@
 #include <ctype.h>
 #include <stdio.h>
 
-/* The length of the well-formed character at the start (Unicode table 3-7), or 0. */
+/* Returns the length of the UTF-8 character at the start, or 0 if it is NUL or ill-formed by table
+ * 3-7 of the Unicode standard. libc's mbrtowc cannot be used, because it depends on the locale. */
 static size_t character_length(const uint8_t *at, size_t left)
 {
     uint8_t lead = at[0];
@@ -28,8 +29,8 @@ static bool is_control(const uint8_t *at, size_t length)
         uint32_t first, last;
     } ranges[] = {
         {0x0000, 0x001f}, {0x007f, 0x009f}, /* Terminals obey these. */
-        {0x061c, 0x061c}, {0x200e, 0x200f}, /* These reorder the text around them, */
-        {0x2066, 0x2069}, {0x2028, 0x202e}, /* or end a line. */
+        {0x061c, 0x061c}, {0x200e, 0x200f}, /* These change the text's direction. */
+        {0x2066, 0x2069}, {0x2028, 0x202e}, /* These do too, or end a line. */
         {0xfffe, 0xffff},                   /* XML forbids these. */
     };
     uint32_t character = length == 1 ? at[0] : at[0] & 0x7fU >> length;
@@ -136,7 +137,7 @@ void text_guess_consider(struct text_guess *guess, const char *candidate)
     size_t length = strlen(guess->word);
     if (length >= LONGEST)
         return;
-    size_t row[LONGEST]; /* Levenshtein distances from each prefix of the word. */
+    size_t row[LONGEST]; /* The edit distance from each prefix of the word. */
     for (size_t i = 0; i <= length; i++)
         row[i] = i;
     for (const char *at = candidate; *at; at++) {

@@ -1,4 +1,4 @@
-/* Threads, scoped locking and waiting with a deadline. */
+/* Threads, scoped locks, and a queue with its own worker thread. */
 #pragma once
 #include <pthread.h>
 #include <stdbool.h>
@@ -7,7 +7,7 @@
 /* Starts a named thread with all signals blocked, so that the event loop gets them. */
 pthread_t thread_start(const char *name, void *(*run)(void *), void *argument);
 
-/* Waits until signalled or until clock_monotonic_ms() reaches the deadline; false on the latter. */
+/* Waits for the condition. Returns false if clock_monotonic_ms() reached the deadline first. */
 bool thread_wait_until(pthread_cond_t *condition, pthread_mutex_t *mutex, int64_t deadline_ms);
 
 static inline pthread_mutex_t *thread_lock(pthread_mutex_t *mutex)
@@ -25,9 +25,8 @@ static inline void thread_unlock(pthread_mutex_t **mutex)
 #define HOLD_LOCK(mutex) \
     __attribute__((cleanup(thread_unlock), unused)) pthread_mutex_t *held_ = thread_lock(mutex)
 
-/* A thread that runs items one at a time, in order. Whoever pushes bounds what is in flight. */
-
-/* Embedded in the caller's own struct. */
+/* A work queue runs items one at a time and in order, on a thread of its own. It has no limit, so
+ * callers must bound how much they push. Embed a work_item in your own struct to queue it. */
 struct work_item {
     struct work_item *next;
 };
@@ -40,5 +39,5 @@ struct work_queue;
 struct work_queue *work_queue_create(const char *thread_name,
                                      void (*run)(void *context, struct work_item *item),
                                      void *context);
-void work_queue_destroy(struct work_queue *queue); /* Runs what is queued first. Accepts NULL. */
-void work_queue_push(struct work_queue *queue, struct work_item *item); /* From any thread. */
+void work_queue_destroy(struct work_queue *queue); /* Runs the queued items first. Accepts NULL. */
+void work_queue_push(struct work_queue *queue, struct work_item *item); /* Safe from any thread. */

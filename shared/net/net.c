@@ -34,7 +34,8 @@ bool net_endpoint_parse(struct net_endpoint *endpoint, const char *text, unsigne
     return true;
 }
 
-/* sun_path holds only 107 bytes, so the socket is named through a descriptor of its directory. */
+/* Resolves a Unix socket's path. sun_path holds only 107 bytes, so the address goes through
+ * /proc/self/fd and a descriptor of the directory. */
 static bool resolve_path(const char *path, struct net_addresses *addresses, struct error *err)
 {
     AUTO_FREE char *copy = string_copy(path);

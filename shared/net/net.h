@@ -1,11 +1,11 @@
-/* Socket addresses as users write them: HOST:PORT, [IPV6]:PORT, :PORT, or unix:PATH. */
+/* Parses and resolves socket addresses: HOST:PORT, [IPV6]:PORT, :PORT, or unix:PATH. */
 #pragma once
 #include <sys/socket.h>
 
 #include "shared/base/memory.h"
 
 struct net_endpoint {
-    char host[256]; /* Empty for every interface. */
+    char host[256]; /* Empty means every interface. */
     char port[8];
     char *path; /* Borrowed from the parsed text; NULL unless this is a Unix socket. */
 };
@@ -17,7 +17,7 @@ struct net_address {
 
 struct net_addresses {
     ARRAY(struct net_address) list;
-    int directory_fd; /* Keeps a Unix socket's address valid; 0 if there is none. */
+    int directory_fd; /* A Unix socket's address refers to this descriptor. It is 0 otherwise. */
 };
 
 struct net_address_text {
@@ -27,7 +27,7 @@ struct net_address_text {
 bool net_endpoint_parse(struct net_endpoint *endpoint, const char *text, unsigned default_port,
                         struct error *err);
 
-/* Blocks while DNS answers. */
+/* This blocks during the DNS lookup. */
 bool net_resolve(const struct net_endpoint *endpoint, struct net_addresses *addresses,
                  struct error *err);
 void net_addresses_deinit(struct net_addresses *addresses);
@@ -36,7 +36,7 @@ void net_addresses_deinit(struct net_addresses *addresses);
 int net_listen(const struct net_endpoint *endpoint, struct error *err);
 
 bool net_address_equal(const struct net_address *a, const struct net_address *b);
-bool net_is_local(const struct sockaddr *address); /* Loopback or a Unix socket. */
+bool net_is_local(const struct sockaddr *address); /* True for loopback and Unix sockets. */
 struct net_address_text net_format(const struct sockaddr *address);
 struct net_address net_bound_address(int fd);
 void net_set_no_delay(int fd);

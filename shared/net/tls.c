@@ -57,8 +57,8 @@ static SSL_CTX *create_context(const SSL_METHOD *method, const struct tls_files 
     }
     if (SSL_CTX_get_min_proto_version(context) < TLS1_2_VERSION)
         SSL_CTX_set_min_proto_version(context, TLS1_2_VERSION);
-    /* Frames and HTTP bodies state their lengths, so a cut is noticed without TLS's help. Sessions
-     * are not resumed: each connection shows its certificates. */
+    /* Wire frames and HTTP bodies state their lengths, so we notice truncation without TLS's close
+     * alert. Sessions are never resumed, so that every connection presents its certificate. */
     SSL_CTX_set_options(context,
                         SSL_OP_IGNORE_UNEXPECTED_EOF | SSL_OP_NO_RENEGOTIATION | SSL_OP_NO_TICKET);
     SSL_CTX_set_session_cache_mode(context, SSL_SESS_CACHE_OFF);
@@ -87,11 +87,14 @@ static SSL *create_session(SSL_CTX *context)
 {
     SSL *session = SSL_new(context);
     if (!session)
-        abort(); /* Out of memory; and given no socket, evhttp would go on in the clear. */
+        /* We are out of memory. Returning NULL is not safe, because evhttp would then serve the
+         * client without TLS. */
+        abort();
     return session;
 }
 
-/* Deferred callbacks deliver the last bytes before the end that was read along with them. */
+/* Wraps a socket in TLS. Callbacks are deferred so that, when the last bytes and the end of the
+ * stream arrive together, the bytes are delivered first. */
 static struct bufferevent *wrap(struct event_base *base, SSL *session, int fd,
                                 enum bufferevent_ssl_state state)
 {
@@ -154,7 +157,8 @@ static int verify_client(SSL *session, X509 *certificate, SSL_CTX *context)
     return verdict;
 }
 
-/* To OpenSSL, a leading dot means any name in that domain. */
+/* Returns whether the certificate is for this host. A name with a leading dot is refused, because
+ * OpenSSL would match it with any name in that domain. */
 static bool names_host(X509 *certificate, const char *host)
 {
     return X509_check_ip_asc(certificate, host, 0) == 1 ||
@@ -213,7 +217,8 @@ void tls_describe_failure(const SSL *session, unsigned long code, struct error *
 bool tls_find_failure(struct bufferevent *socket, struct error *err)
 {
     bool found = false;
-    /* They come newest first, mixed with SSL_get_error's results. The oldest is the cause. */
+    /* libevent returns the errors newest first, mixed with SSL_get_error's results. The oldest one
+     * is the cause, so each overwrites the one before. */
     for (unsigned long code; (code = bufferevent_get_openssl_error(socket));) {
         if (ERR_GET_LIB(code) != ERR_LIB_SSL)
             continue;

@@ -1,5 +1,5 @@
-/* TLS 1.2 and later, as libevent's buffered sockets. A socket keeps its context alive, so a
- * context can be freed, with SSL_CTX_free, as soon as there is a newer one. */
+/* TLS 1.2 and later, on libevent's buffered sockets. Each socket holds a reference to its context,
+ * so the caller may free a context with SSL_CTX_free as soon as it has loaded a newer one. */
 #pragma once
 #include <event2/bufferevent.h>
 #include <openssl/ssl.h>
@@ -7,35 +7,38 @@
 #include "shared/options/options.h"
 
 enum {
-    TLS_FIRST_BYTE = 0x16 /* Of a handshake record, which no frame starts with. */
+    TLS_FIRST_BYTE = 0x16 /* A TLS handshake starts with this byte, and no wire frame does. */
 };
 
-/* Paths of PEM files, or NULL. */
+/* The paths of PEM files. Each may be NULL. */
 struct tls_files {
     const char *cert, *key;
-    const char *ca; /* Signs the peer's certificate. Clients default to the system's. */
+    /* The CA that signs the peer's certificate. Without it, a client trusts the system's CAs. */
+    const char *ca;
 };
 
-/* Borrows --tls-cert, --tls-key and the named option for the CA. */
+/* Fills files from --tls-cert, --tls-key and the option named ca_option, borrowing the strings. */
 bool tls_files_from_options(struct tls_files *files, const struct options *options,
                             const char *ca_option, struct error *err);
 
 SSL_CTX *tls_client_context(const struct tls_files *files, struct error *err);
 SSL_CTX *tls_server_context(const struct tls_files *files, struct error *err);
 
-/* These take over the socket. The server's certificate must name the host or IP address. */
+/* Starts a client's handshake, and takes ownership of fd. The server's certificate must name the
+ * host or IP address. */
 struct bufferevent *tls_connect(struct event_base *base, SSL_CTX *context, int fd,
                                 const char *host);
-/* Asks for a client's certificate, if at all, without judging it: tls_check_client does, once
- * there is a connection on which to say what is wrong. fd may be -1 and set later. */
+/* Starts a server's handshake, and takes ownership of fd, which may be -1 and set later. It accepts
+ * any client certificate. Call tls_check_client afterwards, when a refusal can be explained to the
+ * client over the connection. */
 struct bufferevent *tls_accept(struct event_base *base, SSL_CTX *context, int fd,
                                bool asks_for_certificate);
 
 bool tls_is_on(struct bufferevent *socket);
-/* Whether the client has a certificate for the host from the context's CA. */
+/* Returns whether the client has a certificate for the host that the context's CA signed. */
 bool tls_check_client(struct bufferevent *socket, SSL_CTX *context, const char *host,
                       struct error *err);
-/* After an error event: returns whether TLS was the cause, and then describes it. */
+/* Call this after an error event. If TLS caused it, this fills err and returns true. */
 bool tls_find_failure(struct bufferevent *socket, struct error *err);
-/* The same for one of OpenSSL's error codes. */
+/* Fills err with the cause and remedy for one of OpenSSL's error codes. */
 void tls_describe_failure(const SSL *session, unsigned long code, struct error *err);

@@ -32,10 +32,10 @@ bool token_has_role(const struct token *token, enum role role)
 }
 
 struct line {
-    char *rest; /* Of the file. */
+    char *rest; /* The part of the file that is still unread. */
     int number;
     char *words[LINE_WORDS];
-    size_t word_count; /* May be more than are kept. */
+    size_t word_count; /* This counts all words, though `words` keeps only the first few. */
 };
 
 static char *unquote(char *word)
@@ -47,7 +47,7 @@ static char *unquote(char *word)
     return word + 1;
 }
 
-/* Goes to the next line that has words outside a comment. */
+/* Advances to the next line that has words outside a comment. Returns false at the end. */
 static bool next_line(struct line *line)
 {
     line->word_count = 0;
@@ -61,7 +61,7 @@ static bool next_line(struct line *line)
     return line->word_count > 0;
 }
 
-/* It has to fit into an HTTP header. */
+/* Checks that a token can be sent in an HTTP header. */
 static bool check_secret(const char *secret, struct error *err)
 {
     for (const char *at = secret; *at; at++)

@@ -1,6 +1,6 @@
-/* Bearer tokens: the collector's list of them, and the file that holds a client's own.
+/* Bearer tokens: the collector's list of accepted tokens, and the file that holds a client's token.
  *
- * No message quotes these files, since any word in them may be a secret in the wrong place. */
+ * Error messages never quote these files, because any word in them may be a misplaced secret. */
 #pragma once
 #include <stdint.h>
 
@@ -11,10 +11,11 @@ enum role {
     ROLE_AGENT,
     ROLE_READ,
     ROLE_UPLOAD,
-    ROLE_ADMIN, /* All of the above. */
+    ROLE_ADMIN, /* An admin has all the other roles. */
 };
 
-/* Tokens are kept and compared as SHA-256, so that not even their length shows in the timing. */
+/* Tokens are kept and compared as SHA-256 digests, so that the time a comparison takes reveals
+ * nothing, not even their length. */
 struct token_digest {
     uint8_t bytes[32];
 };
@@ -26,7 +27,7 @@ struct token {
     int line_number;
 };
 
-/* All zeroes is an empty list. */
+/* A zeroed struct is an empty list. */
 struct tokens {
     ARRAY(struct token) list;
 };
@@ -38,8 +39,9 @@ bool token_has_role(const struct token *token, enum role role);
 /* Reads lines of NAME ROLE TOKEN. A failure leaves the list as it was. */
 bool tokens_load(struct tokens *tokens, const char *path, struct error *err);
 void tokens_deinit(struct tokens *tokens);
-/* NULL if it is unknown. The result lives until the next load. */
+/* Returns NULL for an unknown token. The result is valid until the next tokens_load. */
 const struct token *tokens_find(const struct tokens *tokens, const struct token_digest *digest);
 
-/* Reads a file with one token, alone or as a NAME ROLE TOKEN line. The caller frees it. */
+/* Returns the one token in a file, which holds it alone or as a NAME ROLE TOKEN line. The caller
+ * frees it. */
 char *token_file_read(const char *path, struct error *err);

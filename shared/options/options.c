@@ -22,7 +22,8 @@ struct parser {
     struct options *options;
     const struct options_syntax *syntax;
     ARRAY(const struct option_spec *) specs;
-    size_t stronger_count; /* How many of the values came from stronger sources. */
+    /* The first this many values came from sources with higher precedence. */
+    size_t stronger_count;
     struct error *err;
 };
 
@@ -146,7 +147,8 @@ static bool parse_flags(struct parser *parser, int argc, char **argv)
         AUTO_FREE char *origin = string_format("--%s", spec->name);
         add_value(parser, spec, optarg ? optarg : "1", origin);
     }
-    /* As from an empty shell variable. Going on would sample the whole host instead. */
+    /* Nothing follows "--" when a shell variable is empty. Without this check the agent would
+     * sample the whole host instead of a command. */
     if (parser->syntax->takes_command && optind == argc && argc > 1 &&
         strcmp(argv[argc - 1], "--") == 0)
         return error_set(parser->err, ERROR_USAGE,
@@ -178,12 +180,12 @@ struct config_reader {
     struct parser *parser;
     const char *path;
     char *rest;
-    const char *line; /* Whole, where inih sees only its start. */
+    const char *line; /* The whole current line. inih sees only its start. */
     int line_number;
     bool failed;
 };
 
-/* Hands inih lines without indentation, which it would take for a continued value. */
+/* Gives inih the next line without its indentation, which inih would take for a continued value. */
 static char *read_config_line(char *out, int capacity, void *context)
 {
     struct config_reader *reader = context;
@@ -195,8 +197,8 @@ static char *read_config_line(char *out, int capacity, void *context)
     return out;
 }
 
-/* The value on a "key = value" line, without quotes or a trailing comment. It is cut from the
- * whole line because inih's lines are limited to 200 bytes. */
+/* Returns the value on a "key = value" line, without quotes or a trailing comment. We do not use
+ * the value that inih passes, because it cuts lines at 200 bytes. */
 static char *config_value(const char *line)
 {
     const char *value = line + strcspn(line, "=:") + 1;

@@ -8,7 +8,7 @@
 #include "shared/base/memory.h"
 
 struct unit {
-    const char *names; /* Each between spaces. */
+    const char *names; /* The unit's spellings, each with a space before and after it. */
     double scale;
 };
 
@@ -22,7 +22,7 @@ static bool is_listed(const char *names, const char *word, size_t length)
     return false;
 }
 
-/* Reads one number and its unit, and moves past them. */
+/* Reads one number and its unit, and advances *text past them. */
 static bool scan_quantity(const char **text, const struct unit *units, double *value)
 {
     char *end = NULL;
@@ -69,7 +69,8 @@ bool units_parse_duration(const char *text, int64_t *duration_ms, struct error *
     double total = 0, part = 0;
     const char *rest = text;
     do {
-        /* Only a number on its own is seconds: the 30 of "1h30" is not. */
+        /* A bare number means seconds only if it is the whole text. "1h30" is ambiguous, and is
+         * refused. */
         bool lacks_unit = rest != text && !rest[strspn(rest, "0123456789. ")];
         if (lacks_unit || !scan_quantity(&rest, units, &part) || (total += part) > 1e15)
             return error_set(err, ERROR_USAGE, "'%s' is not a duration such as 30s, 15m, 2h or 7d",

@@ -6,7 +6,8 @@
 
 #define NONE ARCH_NO_REGISTER
 
-/* perf's order on x86: ax bx cx dx si di bp sp ip, flags and six segments, r8 to r15. */
+/* These tables map perf's register numbers to DWARF's. perf's order on x86 is ax, bx, cx, dx, si,
+ * di, bp, sp, ip, the flags, six segment registers, and r8 to r15. */
 static const uint8_t x86_64_registers[] = {
     0,    3,    2,    1,    4, 5, 6,  7,  ARCH_PC, NONE, NONE, NONE,
     NONE, NONE, NONE, NONE, 8, 9, 10, 11, 12,      13,   14,   15,
@@ -54,7 +55,8 @@ const struct arch arch_arm64 = {
     .lr = 30,
     .pc = NONE,
     .signs_code_addresses = true,
-    /* Not VG (bit 46): asking for it makes the kernel refuse software events. */
+    /* This omits the VG register (bit 46), because the kernel refuses software events that request
+     * it. */
     .perf_dwarf_regs = 0x1ffffffff,
     .perf_fp_regs = UINT64_C(1) << 30,
     .perf_register_count = COUNT_OF(arm64_registers),

@@ -54,9 +54,10 @@ bool binary_id_from_notes(struct binary_id *id, struct cursor notes, size_t alig
     return binary_id_set(id, NULL, 0);
 }
 
-/* Where a program or section header keeps what locates notes: byte offsets by ELF class. */
+/* Gives the byte offsets of the header fields that locate notes. There is one layout for program
+ * headers and one for section headers, in each of the 32-bit and 64-bit ELF classes. */
 struct header_layout {
-    uint8_t table_at, count_at; /* In the file header. */
+    uint8_t table_at, count_at; /* These two are in the file header. */
     uint8_t size, type_at, offset_at, length_at, alignment_at;
     uint32_t note_type;
 };
@@ -109,7 +110,8 @@ bool binary_id_is_elf(int fd)
 
 bool binary_id_from_build_id(struct binary_id *id, int elf_fd)
 {
-    /* Sections are for debug files, whose program headers point at nothing. */
+    /* Section headers are searched too, because a debug file's program headers point at data that
+     * was stripped. */
     static const struct header_layout layouts[2][2] = {
         {PROGRAM_LAYOUT(Elf32), SECTION_LAYOUT(Elf32)},
         {PROGRAM_LAYOUT(Elf64), SECTION_LAYOUT(Elf64)},

@@ -17,19 +17,20 @@ struct binary_id_text {
     char text[2 * BINARY_ID_MAX_BYTES + 1];
 };
 
-/* The id in hex, valid until the end of the full expression. */
+/* Formats the id in hex. The string is valid only until the end of the statement. */
 #define BINARY_ID_HEX(id) (binary_id_format(id).text)
 struct binary_id_text binary_id_format(const struct binary_id *id);
 
-/* These return false, and leave an empty id, when there is none or it is too long. */
+/* These four return false and leave the id empty if they find no id, or one that is too long. */
 bool binary_id_set(struct binary_id *id, const void *bytes, size_t size);
 bool binary_id_parse(struct binary_id *id, const char *hex);
 bool binary_id_from_notes(struct binary_id *id, struct cursor notes, size_t alignment);
 bool binary_id_from_build_id(struct binary_id *id, int elf_fd);
 
-/* The build-id, or else the content hash. False if the file is not ELF or cannot be read. */
+/* Sets the id to the file's build-id, or to a hash of its contents if it has none. Returns false if
+ * the file is not ELF or cannot be read. */
 bool binary_id_of_elf(struct binary_id *id, int fd);
-/* An id made up for something that has neither. */
+/* Makes an id from a hash, for code that has no file. */
 struct binary_id binary_id_from_key(struct map_key key);
 bool binary_id_is_elf(int fd);
 

@@ -5,7 +5,8 @@
 #include <sys/random.h>
 #include <zstd_errors.h>
 
-#define LONG_PIECE_BYTES 512 /* A shorter one does not repay entropy tables. */
+/* A shorter piece saves less than its own entropy tables would cost. */
+#define LONG_PIECE_BYTES 512
 
 const char *const wire_column_names[WIRE_COLUMN_COUNT] = {
     "addresses", "heads", "chains", "registers", "stacks", "branches", "raw",
@@ -89,7 +90,7 @@ void wire_compress(ZSTD_CCtx *context, const void *bytes, size_t size, int level
     ZSTD_CCtx_setParameter(context, ZSTD_c_checksumFlag, 1);
     size_t written = ZSTD_compress2(context, buffer_reserve(out, bound), bound, bytes, size);
     if (ZSTD_isError(written))
-        abort(); /* With room for the bound, only memory can run out. */
+        abort(); /* The output has room, so zstd is out of memory. */
     out->size += written;
 }
 
@@ -103,7 +104,7 @@ static void compress_piece(ZSTD_CCtx *context, struct cursor piece, ZSTD_EndDire
         ZSTD_outBuffer output = {room, out->capacity - out->size};
         unwritten = ZSTD_compressStream2(context, &output, &input, ending);
         if (ZSTD_isError(unwritten))
-            abort(); /* Only memory can run out. */
+            abort(); /* zstd is out of memory. */
         out->size += output.pos;
     } while (input.pos < input.size || (ending != ZSTD_e_continue && unwritten > 0));
 }

@@ -1,4 +1,5 @@
-/* Frames on a connection, and the compression inside them. */
+/* Reads and writes wire frames, and compresses their contents. A wire frame is one message between
+ * an agent and a collector: a fixed header and a MessagePack map. schema/wire.md has the format. */
 #pragma once
 #include <event2/buffer.h>
 #include <zstd.h>
@@ -20,31 +21,31 @@ enum wire_frame_status {
     WIRE_FRAME_BAD,
 };
 
-/* Checks the next frame's header, if it has come, and gives the frame's whole size. */
+/* If the next wire frame's header has arrived, checks it and sets frame_bytes to the whole size. */
 enum wire_frame_status wire_frame_peek(struct evbuffer *input, size_t max_bytes,
                                        size_t *frame_bytes, struct error *err);
-/* Takes the next frame off input, if all of it has come, and parses it. */
+/* If all of the next wire frame has arrived, removes it from the input and parses it. */
 enum wire_frame_status wire_frame_read(struct evbuffer *input, size_t max_bytes,
                                        struct wire_frame *frame, struct error *err);
 void wire_frame_write(struct evbuffer *output, enum wire_message type,
                       const struct buffer *payload);
 
-/* Appends one zstd frame. */
+/* Compresses the bytes, and appends them to out as one zstd frame. */
 void wire_compress(ZSTD_CCtx *context, const void *bytes, size_t size, int level,
                    struct buffer *out);
-/* The same for a row of pieces, at the context's own settings. Each long piece gets entropy tables
- * of its own, so unlike data should be in separate pieces. */
+/* Compresses several pieces into one zstd frame, at the context's own level. Each long piece gets
+ * its own entropy tables, so put different kinds of data in separate pieces. */
 void wire_compress_pieces(ZSTD_CCtx *context, const struct cursor *pieces, size_t count,
                           struct buffer *out);
-/* Replaces the contents of out. */
+/* Decompresses one zstd frame of at most max_bytes, replacing the contents of out. */
 bool wire_decompress(ZSTD_DCtx *context, struct cursor compressed, size_t max_bytes,
                      struct buffer *out, struct error *err);
 
 struct wire_uuid wire_uuid_random(void);
 bool wire_uuid_equal(const struct wire_uuid *a, const struct wire_uuid *b);
-/* False unless the field holds exactly 16 bytes. */
+/* Reads a UUID field. Returns false unless it holds exactly 16 bytes. */
 bool wire_uuid_read(struct document *doc, const char *key, struct wire_uuid *uuid);
 
-/* The two fields "run" and "sequence". */
+/* These write and read a batch's id, as the two fields "run" and "sequence". */
 void batch_id_pack(struct buffer *out, const struct batch_id *id);
 bool batch_id_read(struct document *doc, struct batch_id *id);

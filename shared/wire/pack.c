@@ -89,7 +89,8 @@ static uint64_t big_endian(struct cursor *c, size_t bytes)
     return __builtin_bswap64(cursor_uint(c, bytes)) >> (64 - 8 * bytes);
 }
 
-/* Skips one value's own bytes, and returns how many values it contains. */
+/* Skips the tag and payload of one value. Returns how many nested values follow it, which is 0
+ * unless it is an array or a map. */
 static uint64_t skip_value(struct cursor *c)
 {
     uint8_t tag = cursor_u8(c);
@@ -126,7 +127,8 @@ static uint64_t skip_value(struct cursor *c)
     return 0;
 }
 
-/* msgpack-c allocates an array from its declared count before reading it, so look first. */
+/* Checks the counts and nesting before msgpack-c sees them. msgpack-c allocates an array from its
+ * declared count before reading it, so a few hostile bytes could claim gigabytes. */
 static bool check_shape(struct cursor c, struct error *err)
 {
     uint64_t remaining[WIRE_MAX_NESTING + 1] = {1};

@@ -1,4 +1,4 @@
-/* MessagePack, through msgpack-c: writing into a buffer, and reading untrusted documents. */
+/* Writes MessagePack into a buffer and reads untrusted MessagePack, with msgpack-c. */
 #pragma once
 #include <msgpack.h>
 
@@ -12,19 +12,20 @@ void pack_int(struct buffer *out, int64_t value);
 void pack_bool(struct buffer *out, bool value);
 void pack_string(struct buffer *out, const char *text); /* NULL becomes nil. */
 void pack_bytes(struct buffer *out, const void *bytes, size_t size);
-void pack_bytes_header(struct buffer *out, size_t size); /* The bytes themselves must follow. */
+void pack_bytes_header(struct buffer *out, size_t size); /* The caller appends the bytes. */
 
-/* A key and its value, inside a map. */
+/* These write a key and its value, for use inside a map. */
 void pack_uint_field(struct buffer *out, const char *key, uint64_t value);
 void pack_int_field(struct buffer *out, const char *key, int64_t value);
 void pack_bool_field(struct buffer *out, const char *key, bool value);
 void pack_string_field(struct buffer *out, const char *key, const char *text);
 void pack_bytes_field(struct buffer *out, const char *key, const void *bytes, size_t size);
 
-/* A parsed map. It borrows the bytes that it was parsed from.
+/* A parsed MessagePack map. It borrows the bytes that it was parsed from.
  *
- * The getters accept NULL and nil as "absent" and return zero or an empty value, which is what lets
- * old readers and new writers meet. A value of the wrong type does the same and sets mistyped. */
+ * The getters treat NULL and nil as an absent value, and return zero or an empty value for it. That
+ * lets one release read messages from another that has more or fewer fields. For a value of the
+ * wrong type they return the same, and set `mistyped`. */
 struct document {
     msgpack_unpacked parsed;
     const msgpack_object *root;
@@ -44,9 +45,10 @@ int64_t document_int(struct document *doc, const msgpack_object *value);
 bool document_bool(struct document *doc, const msgpack_object *value);
 struct cursor document_bytes(struct document *doc, const msgpack_object *value);
 struct binary_id document_id(struct document *doc, const msgpack_object *value);
-/* Valid UTF-8 that lives as long as the document; see text_append_utf8. */
+/* Returns the string escaped by text_append_utf8. It lives as long as the document. */
 const char *document_string(struct document *doc, const msgpack_object *value);
 
-/* DOCUMENT_GET(uint, doc, "key") and DOCUMENT_AT(string, doc, row, 2). */
+/* These read a map's field or an array's item, as in DOCUMENT_GET(uint, doc, "key") and
+ * DOCUMENT_AT(string, doc, row, 2). */
 #define DOCUMENT_GET(type, doc, key) document_##type(doc, document_field(doc, key))
 #define DOCUMENT_AT(type, doc, array, i) document_##type(doc, document_item(doc, array, i))

@@ -12,8 +12,8 @@ enum {
 
     WIRE_MAX_HELLO_BYTES = 16 << 10,
     WIRE_MAX_FRAME_BYTES = 16 << 20,
-    WIRE_MAX_BODY_BYTES = 64 << 20, /* Decompressed. */
-    WIRE_MAX_CHUNK_BYTES = 1 << 20, /* Decompressed. */
+    WIRE_MAX_BODY_BYTES = 64 << 20, /* After decompression. */
+    WIRE_MAX_CHUNK_BYTES = 1 << 20, /* After decompression. */
     WIRE_MAX_VALUES = 1 << 20,
     WIRE_MAX_NESTING = 16,
     WIRE_MAX_STRING_BYTES = 16 << 10,
@@ -24,7 +24,7 @@ enum {
     WIRE_MAX_BINARIES = 1 << 16,
     WIRE_MAX_ADDRESSES = 1 << 20,
     WIRE_MAX_SAMPLES = 1 << 18,
-    WIRE_MAX_SECONDS = 1 << 16, /* That one batch spans. */
+    WIRE_MAX_SECONDS = 1 << 16, /* The longest time that one batch may span. */
     WIRE_MAX_CHAIN = 8192,
     WIRE_MAX_BRANCHES = 256,
     WIRE_MAX_COPY_BYTES = 65535,
@@ -85,7 +85,7 @@ enum wire_word_kind {
     WIRE_WORD_LITERAL = 3,
 };
 
-/* The varint columns of a batch. */
+/* A batch stores its samples in these columns of varints. */
 enum wire_column {
     WIRE_COLUMN_ADDRESSES,
     WIRE_COLUMN_HEADS,
@@ -99,7 +99,7 @@ enum wire_column {
 
 extern const char *const wire_column_names[WIRE_COLUMN_COUNT];
 
-/* The first line of the symbol list that stands in for the kernel or a module. */
+/* The first line of a symbol list, which an agent uploads for code that has no ELF file. */
 #define WIRE_SYMBOLS_MAGIC "farstack-symbols 1\n"
 
 struct wire_uuid {

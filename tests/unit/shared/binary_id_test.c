@@ -6,7 +6,7 @@
 #include "shared/wire/binary_id.h"
 #include "tests/unit/shared/check.h"
 
-/* A note of another owner, whose fields need padding, and then the build-id. */
+/* The first note has another owner and fields that need padding. The build-id follows it. */
 static const struct notes {
     Elf64_Nhdr other;
     char other_name[4], other_description[8];
@@ -22,7 +22,8 @@ static bool identify(struct binary_id *id, const void *bytes, size_t size)
     return binary_id_of_elf(id, fd);
 }
 
-/* Cut anywhere after its header, the file has no build-id, and is known by its hash. */
+/* Checks that a file cut anywhere after its header has no build-id, and is identified by its
+ * hash. */
 static void assert_only_whole_file_has_id(const void *bytes, size_t whole_size)
 {
     struct binary_id id;

@@ -1,4 +1,4 @@
-/* cmocka, with the headers that it needs first and a little shorthand. */
+/* Includes cmocka after the headers that it needs, and defines shorthand for tests. */
 #pragma once
 #include <setjmp.h>
 #include <stdarg.h>

@@ -6,7 +6,7 @@ enum {
     KEY_COUNT = 600
 };
 
-/* Many keys share each half. */
+/* Makes keys that often share their high or their low half. */
 static struct map_key key_of(size_t index)
 {
     return MAP_KEY(index / 25, index % 25);

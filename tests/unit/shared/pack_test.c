@@ -6,12 +6,13 @@ static struct error err;
 
 static bool parses(const void *bytes, size_t size)
 {
-    AUTO_FREE void *exact = memory_copy(bytes, size); /* So that ASan sees a read past the end. */
+    /* An exact copy lets ASan see a read past the end. */
+    AUTO_FREE void *exact = memory_copy(bytes, size);
     SCOPED(document) doc = {0};
     return document_parse(&doc, exact, size, &err);
 }
 
-/* A map with one key, whose value the caller appends. */
+/* Starts a map with one key, whose value the caller appends. */
 static struct buffer start_map(void)
 {
     struct buffer out = {0};
@@ -140,7 +141,7 @@ TEST(the_number_of_values_is_limited)
 {
     for (size_t total = WIRE_MAX_VALUES; total <= WIRE_MAX_VALUES + 1; total++) {
         SCOPED_BUFFER out = start_map();
-        size_t items = total - 3; /* Beside the map, its key and the array. */
+        size_t items = total - 3; /* The map, its key and the array count as three. */
         pack_array(&out, items);
         for (size_t i = 0; i < items; i++)
             buffer_append_byte(&out, 0);
