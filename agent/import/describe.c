@@ -1,34 +1,41 @@
 #include "agent/import/describe.h"
 
+#include <fcntl.h>
 #include <inttypes.h>
+#include <sys/utsname.h>
 
+#include "agent/perf/event_catalog.h"
+#include "shared/base/clock.h"
 #include "shared/base/text.h"
 #include "shared/wire/arch.h"
 
 #define BIT(number) (UINT64_C(1) << (number))
+/* The most by which perf's clock may differ from the clock that we read in its place. */
+#define CLOCK_SLACK_NS (2 * NS_PER_S)
 
-/* Without its last sections a recording does not name its architecture, but the registers that
- * perf asks for tell. */
+/* Guesses the architecture from the registers that perf sampled. A recording that was cut short has
+ * lost the section that names its architecture. */
 static const char *guess_arch(const struct header *header)
 {
     static const struct {
         uint64_t registers, ignored;
         const struct arch *arch;
-    } habits[] = {
-        {0xff01ff, 0xfe00, &arch_x86_64}, /* Flags and segments are optional. */
+    } masks[] = {
+        {0xff01ff, 0xfe00, &arch_x86_64}, /* The flags and segment registers are optional. */
         {0x1ffffffff, BIT(46), &arch_arm64},
         {BIT(30), 0, &arch_arm64},
     };
     ARRAY_EACH (event, header->events)
-        for (size_t i = 0; i < COUNT_OF(habits); i++)
-            if ((event->attr.sample_regs_user & ~habits[i].ignored) == habits[i].registers)
-                return habits[i].arch->name;
+        for (size_t i = 0; i < COUNT_OF(masks); i++)
+            if ((event->attr.sample_regs_user & ~masks[i].ignored) == masks[i].registers)
+                return masks[i].arch->name;
     return "unknown";
 }
 
 void describe_host(const struct header *header, struct plan *plan)
 {
-    /* The collector may write a byte as four. */
+    /* The collector escapes a byte that is not UTF-8 as four characters, so a name that is too long
+     * is cut to a quarter of the limit. */
     const char *host = header->host ?: "unknown";
     AUTO_FREE char *stored = text_copy_utf8(host, strlen(host));
     if (!plan->host)
@@ -41,10 +48,14 @@ void describe_host(const struct header *header, struct plan *plan)
     plan->cpu_count = header->cpu_count;
 }
 
+static bool is_dummy(const struct perf_event_attr *attr)
+{
+    return attr->type == PERF_TYPE_SOFTWARE && attr->config == PERF_COUNT_SW_DUMMY;
+}
+
 bool describe_takes_samples(const struct perf_event_attr *attr)
 {
-    return attr->sample_period != 0 &&
-           !(attr->type == PERF_TYPE_SOFTWARE && attr->config == PERF_COUNT_SW_DUMMY);
+    return attr->sample_period != 0 && !is_dummy(attr);
 }
 
 static enum wire_method method_of(const struct perf_event_attr *attr)
@@ -58,39 +69,29 @@ static enum wire_method method_of(const struct perf_event_attr *attr)
     return fields & PERF_SAMPLE_CALLCHAIN ? WIRE_METHOD_FP : WIRE_METHOD_NONE;
 }
 
+/* Builds a name for an event that the recording does not name. */
 static char *name_from_attr(const struct perf_event_attr *attr)
 {
-    static const char *const hardware[] = {
-        "cycles",
-        "instructions",
-        "cache-references",
-        "cache-misses",
-        "branches",
-        "branch-misses",
-        "bus-cycles",
-        "stalled-cycles-frontend",
-        "stalled-cycles-backend",
-        "ref-cycles",
-    };
-    static const char *const software[] = {
-        "cpu-clock",    "task-clock",   "page-faults",      "context-switches", "cpu-migrations",
-        "minor-faults", "major-faults", "alignment-faults", "emulation-faults", "dummy",
-    };
-    const char *scope = attr->exclude_kernel ? ":u" : attr->exclude_user ? ":k" : "";
+    const char *scope = "";
+    if (attr->exclude_kernel)
+        scope = ":u";
+    else if (attr->exclude_user)
+        scope = ":k";
     uint64_t config = attr->config;
-    /* On a hybrid CPU the upper half of a hardware event's config names the PMU. */
-    if (attr->type == PERF_TYPE_HARDWARE && (uint32_t)config < COUNT_OF(hardware))
-        return string_format("%s%s", hardware[(uint32_t)config], scope);
-    if (attr->type == PERF_TYPE_SOFTWARE && config < COUNT_OF(software))
-        return string_format("%s%s", software[config], scope);
+    /* On a hybrid processor, the upper 32 bits of a hardware event's config select the PMU. */
+    const char *name =
+        event_name_of(attr->type, attr->type == PERF_TYPE_HARDWARE ? (uint32_t)config : config);
+    if (name || is_dummy(attr))
+        return string_format("%s%s", name ?: "dummy", scope);
     if (attr->type == PERF_TYPE_TRACEPOINT)
         return string_format("tracepoint:%" PRIu64, config);
     if (attr->type == PERF_TYPE_RAW)
         return string_format("r%" PRIx64 "%s", config, scope);
-    return string_format("type%u/config=0x%" PRIx64 "/%s", attr->type, config, scope + !!*scope);
+    return string_format("type%u/config=0x%" PRIx64 "/%s", attr->type, config,
+                         *scope ? scope + 1 : "");
 }
 
-/* Whether a term says how to sample, as opposed to what. */
+/* Returns whether a term says how to sample an event, as opposed to which event to sample. */
 static bool is_sampling_term(const char *term)
 {
     static const char *const names[] = {
@@ -105,7 +106,8 @@ static bool is_sampling_term(const char *term)
     return false;
 }
 
-/* "cpu-clock/period=9/u" is stored as "cpu-clock:u", as it is when sampled live. */
+/* Removes the sampling terms from an event's name. For example, "cpu-clock/period=9/u" becomes
+ * "cpu-clock:u", which is the name that it has when it is sampled live. */
 static char *name_without_terms(const char *spelling)
 {
     AUTO_FREE char *copy = string_copy(spelling);
@@ -116,9 +118,11 @@ static char *name_without_terms(const char *spelling)
         return string_copy(spelling);
 
     SCOPED_BUFFER kept = {0};
-    for (const char *term; (term = strsep(&terms, ","));)
+    while (terms) {
+        const char *term = strsep(&terms, ",");
         if (*term && !is_sampling_term(term))
             buffer_printf(&kept, "%s%s", kept.size ? "," : "", term);
+    }
     if (kept.size > 0)
         return string_format("%s/%s/%s", base, buffer_string(&kept), modifiers);
     return string_format("%s%s%s", base, *modifiers && *modifiers != ':' ? ":" : "", modifiers);
@@ -133,4 +137,68 @@ struct plan_event describe_event(const struct header *header, size_t index)
         .attr = event->attr,
         .lbr_depth = header->lbr_depth <= WIRE_MAX_BRANCHES ? header->lbr_depth : 0,
     };
+}
+
+static bool names_this_machine(const struct header *header)
+{
+    struct utsname system;
+    return header->host && header->release && uname(&system) == 0 &&
+           strcmp(header->host, system.nodename) == 0 &&
+           strcmp(header->release, system.release) == 0;
+}
+
+/* Returns whether the recording was made on this machine since it booted, and if so sets the
+ * offset. User space cannot read perf's default clock, so we use CLOCK_MONOTONIC_RAW, which NTP
+ * does not adjust either. */
+static bool fits_this_boot(const struct recording *recording, uint64_t seen_ns, int64_t end_ns,
+                           int64_t *offset_ns)
+{
+    const struct perf_event_attr *attr = &recording->header.events.items[0].attr;
+    struct timespec unused;
+    clockid_t clock = attr->use_clockid ? attr->clockid : CLOCK_MONOTONIC_RAW;
+    if (!names_this_machine(&recording->header) || clock_gettime(clock, &unused) != 0)
+        return false;
+    *offset_ns = clock_read_ns(CLOCK_REALTIME) - clock_read_ns(clock);
+    return end_ns >= *offset_ns && seen_ns <= (uint64_t)(end_ns - *offset_ns + CLOCK_SLACK_NS);
+}
+
+static uint64_t find_last_time(const struct recording *original)
+{
+    SCOPED(recording) recording = {0};
+    struct error ignored;
+    if (!recording_open(&recording, fcntl(original->input.fd, F_DUPFD_CLOEXEC, 0), &ignored))
+        return 0;
+    uint64_t last_ns = 0;
+    for (struct cursor bytes; recording_next(&recording, &bytes);) {
+        int event = header_event_of(&recording.header, bytes);
+        struct record record;
+        if (event >= 0 &&
+            record_parse(&recording.header.events.items[event].attr, bytes, &record) &&
+            (record.type == PERF_RECORD_SAMPLE || record.type == PERF_RECORD_EXIT) &&
+            record.time_ns <= INT64_MAX)
+            last_ns = MAX(last_ns, record.time_ns);
+    }
+    return last_ns;
+}
+
+int64_t describe_wall_offset_ns(const struct recording *recording, uint64_t seen_ns)
+{
+    const struct header *header = &recording->header;
+    const struct perf_event_attr *attr = &header->events.items[0].attr;
+    if (header->has_wall_offset)
+        return header->wall_offset_ns;
+    if (attr->use_clockid && attr->clockid == CLOCK_REALTIME)
+        return 0;
+
+    /* Archives and reproducible builds reset modification times to about 0, so ignore such a
+     * time. */
+    int64_t end_ns = recording->written_ns, offset_ns;
+    if (end_ns < 365 * INT64_C(86400) * NS_PER_S)
+        end_ns = clock_read_ns(CLOCK_REALTIME);
+    uint64_t last_ns = MAX(seen_ns, header->last_sample_ns);
+    if (last_ns != 0 && fits_this_boot(recording, last_ns, end_ns, &offset_ns))
+        return offset_ns;
+    if (recording->input.is_file && !header->last_sample_ns)
+        last_ns = find_last_time(recording) ?: last_ns;
+    return (int64_t)((uint64_t)end_ns - last_ns);
 }

@@ -6,8 +6,8 @@
 #include "agent/perf/event_spec.h"
 #include "shared/base/clock.h"
 
-/* These keep a batch within the wire format's limits. Changing them, or what is hashed, makes
- * recordings that were imported before look new. */
+/* These limits keep a batch within those of the wire format. Do not change them, or what is hashed:
+ * recordings that were already imported would get new batch ids and be stored again. */
 #define BATCH_SAMPLES 16384
 #define BATCH_RECORD_BYTES (8 * MIB - 64 * KIB)
 #define BATCH_SPAN_NS ((uint64_t)(3600 * NS_PER_S))
@@ -20,16 +20,20 @@ enum {
 struct feeder {
     struct feeder_setup setup;
     struct pipeline *pipeline;
+    /* A running hash of the host, labels, events and samples so far. It gives each batch its run
+     * id. */
     XXH3_state_t *hash;
-    ARRAY(uint32_t) positions; /* Of the header's events among the plan's, + 1. */
-    bool has_had_sample;
+    /* For each event in the header, its index in the plan plus 1, or 0 if it is not in the plan. */
+    ARRAY(uint32_t) positions;
+    bool has_seen_sample;
 
-    /* Of the batch being filled. */
+    /* These three describe the batch that is being filled. */
     uint64_t start_ns;
     size_t sample_count, record_bytes;
 
-    uint64_t ring_losses, summed_losses;
-    uint32_t summed_event;
+    /* The samples lost according to LOST records, and according to perf's closing totals. */
+    uint64_t ring_losses, total_losses;
+    uint32_t total_event;
 };
 
 static void hash_text(struct feeder *feeder, const char *text)
@@ -53,7 +57,8 @@ static void hash_identity(struct feeder *feeder)
         hash_text(feeder, label->key);
         hash_text(feeder, label->value);
     }
-    /* No more of them than every build of ours knows. */
+    /* Only the oldest part of each attr is hashed, because the full size of the struct depends on
+     * the kernel headers that the agent was built with. */
     ARRAY_EACH (event, feeder->setup.header->events)
         XXH3_128bits_update(feeder->hash, &event->attr, PERF_ATTR_SIZE_VER0);
 }
@@ -65,7 +70,7 @@ static void deliver(void *context, struct batch *batch)
     XXH128_canonicalFromHash(&digest, XXH3_128bits_digest(feeder->hash));
     memcpy(batch->id.run.bytes, digest.digest, sizeof batch->id.run.bytes);
     batch->has_own_run = true;
-    recorded_system_review(feeder->setup.system, batch);
+    recorded_system_note_missing(feeder->setup.system, batch);
     feeder->setup.deliver(feeder->setup.context, batch);
 }
 
@@ -75,7 +80,7 @@ static void flush(struct feeder *feeder)
     feeder->sample_count = feeder->record_bytes = 0;
 }
 
-/* Also the samples that still wait for their user frames. */
+/* Ends the batch, and includes the samples that are still waiting for a deferred callchain. */
 static void flush_all(struct feeder *feeder)
 {
     pipeline_release_held(feeder->pipeline);
@@ -107,9 +112,12 @@ static void list_sampling_events(struct feeder *feeder)
         list_event(feeder, 0);
 }
 
-/* An event may be announced late, and a wildcard may name more tracepoints than a batch can. A
- * batch has room only for the events that were listed when it began. */
-static uint32_t require_event(struct feeder *feeder, uint32_t event)
+/* Returns the plan's index for one of the header's events, adding the event if necessary.
+ *
+ * An event can be missing from the plan because a pipe announced it late, or because a wildcard
+ * matched more tracepoints than one batch can hold. A batch can hold only the events that the plan
+ * had when the batch began, so adding an event ends the current batch. */
+static uint32_t find_or_add_event(struct feeder *feeder, uint32_t event)
 {
     struct plan *plan = feeder->setup.plan;
     if (*position_of(feeder, event) != 0)
@@ -125,7 +133,7 @@ static uint32_t require_event(struct feeder *feeder, uint32_t event)
     return *position_of(feeder, event) - 1;
 }
 
-static void name_pid(struct feeder *feeder, uint32_t pid, const char *name)
+static void set_process_name(struct feeder *feeder, uint32_t pid, const char *name)
 {
     struct record record = {.type = PERF_RECORD_COMM, .pid = pid, .tid = pid, .comm = name};
     pipeline_add_metadata(feeder->pipeline, &record);
@@ -137,7 +145,8 @@ struct feeder *feeder_create(const struct feeder_setup *setup)
     *feeder = (struct feeder){.setup = *setup, .hash = XXH3_createState()};
     hash_identity(feeder);
     list_sampling_events(feeder);
-    /* Time starts at 0, where the records lie that perf made up for what ran before it. */
+    /* The pipeline starts at time 0, because that is the time of the records that perf synthesizes
+     * for processes that were already running. */
     feeder->pipeline = pipeline_create(&(struct pipeline_setup){
         .plan = setup->plan,
         .system = &setup->system->interface,
@@ -146,8 +155,8 @@ struct feeder *feeder_create(const struct feeder_setup *setup)
         .deliver = deliver,
         .context = feeder,
     });
-    name_pid(feeder, 0, "swapper");
-    name_pid(feeder, UINT32_MAX, "[unknown]");
+    set_process_name(feeder, 0, "swapper");
+    set_process_name(feeder, UINT32_MAX, "[unknown]");
     return feeder;
 }
 
@@ -161,12 +170,13 @@ void feeder_destroy(struct feeder *feeder)
     free(feeder);
 }
 
-/* Batches cover the time from the first sample on, but for gaps of more than their span. */
+/* Starts a new batch at time_ns if there has been no sample yet, or if BATCH_SPAN_NS has passed
+ * since the last such start. Otherwise each batch starts where the previous one ended. */
 static void move_to(struct feeder *feeder, uint64_t time_ns)
 {
-    if (feeder->has_had_sample && time_ns - MIN(time_ns, feeder->start_ns) < BATCH_SPAN_NS)
+    if (feeder->has_seen_sample && time_ns - MIN(time_ns, feeder->start_ns) < BATCH_SPAN_NS)
         return;
-    if (feeder->has_had_sample)
+    if (feeder->has_seen_sample)
         flush_all(feeder);
     feeder->start_ns = MAX(feeder->start_ns, time_ns);
     pipeline_skip_to(feeder->pipeline, time_ns);
@@ -183,6 +193,7 @@ static bool is_from_guest(const struct record *record)
            mode_of(record) == PERF_RECORD_MISC_GUEST_USER;
 }
 
+/* Fills in the thread and the period if the recording did not include them in its samples. */
 static void complete_sample(const struct perf_event_attr *attr, struct record *record)
 {
     struct record_sample *sample = &record->sample;
@@ -198,26 +209,31 @@ static void add_sample(struct feeder *feeder, const struct sorted_record *sorted
 {
     if (feeder->sample_count == BATCH_SAMPLES || feeder->record_bytes >= BATCH_RECORD_BYTES)
         flush(feeder);
-    uint32_t event = require_event(feeder, sorted->event);
+    uint32_t event = find_or_add_event(feeder, sorted->event);
     XXH3_128bits_update(feeder->hash, sorted->bytes.at,
                         MIN(sorted->bytes.left, HASHED_SAMPLE_BYTES));
     complete_sample(&feeder->setup.plan->events.items[event].attr, record);
     pipeline_add_sample(feeder->pipeline, event, record);
-    feeder->has_had_sample = true;
+    feeder->has_seen_sample = true;
     feeder->sample_count++;
     feeder->record_bytes += sorted->bytes.left;
 }
 
-/* Events share their buffers, so a loss may be reported by one that takes no samples. */
+/* Events share their rings, so a loss may be reported by an event that takes no samples. Such a
+ * loss is counted under the plan's first event. */
 static void count_lost(struct feeder *feeder, uint32_t event, enum loss_reason reason,
                        uint64_t count)
 {
-    if (count > 0)
-        pipeline_add_lost(feeder->pipeline, MAX(*position_of(feeder, event), 1) - 1, reason, count);
+    if (count == 0)
+        return;
+    uint32_t position = *position_of(feeder, event);
+    pipeline_add_lost(feeder->pipeline, position ? position - 1 : 0, reason, count);
 }
 
-/* LOST says that a buffer was full. LOST_SAMPLES from the kernel says that the hardware dropped
- * some; without a time, it is perf's closing sum of what LOST has said or had no chance to. */
+/* Counts a loss, of which there are three kinds. A LOST record means that a ring was full. A
+ * LOST_SAMPLES record with a time means that the hardware dropped samples. A LOST_SAMPLES record
+ * without a time is perf's closing total of ring losses, which includes those that LOST records
+ * have already reported. */
 static void add_loss(struct feeder *feeder, const struct sorted_record *sorted,
                      const struct record *record)
 {
@@ -229,13 +245,14 @@ static void add_loss(struct feeder *feeder, const struct sorted_record *sorted,
     } else if (record->time_ns != 0) {
         count_lost(feeder, sorted->event, LOSS_HARDWARE, count);
     } else if (!(record->misc & MISC_FILTERED_BY_BPF)) {
-        feeder->summed_losses += count;
-        feeder->summed_event = sorted->event;
+        feeder->total_losses += count;
+        feeder->total_event = sorted->event;
     }
 }
 
-/* perf describes a process that ran before it as forked, but it has not kept its parent's code. */
-static bool is_made_up_fork(const struct record *record)
+/* Returns whether perf synthesized this fork for a process that was already running. Such a process
+ * must not inherit its parent's mappings, because it may have called exec since. */
+static bool is_synthesized_fork(const struct record *record)
 {
     return record->type == PERF_RECORD_FORK && record->pid != record->parent.pid &&
            ((record->misc & PERF_RECORD_MISC_FORK_EXEC) || record->time_ns == 0);
@@ -245,7 +262,7 @@ static bool add_metadata(struct feeder *feeder, struct record *record, uint64_t 
                          struct error *err)
 {
     struct recorded_system *system = feeder->setup.system;
-    if (is_from_guest(record) || is_made_up_fork(record))
+    if (is_from_guest(record) || is_synthesized_fork(record))
         return true;
     if (record->type == PERF_RECORD_MMAP && mode_of(record) == PERF_RECORD_MISC_KERNEL)
         return recorded_kernel_map(system->kernel, &record->mapping, err);
@@ -282,8 +299,8 @@ bool feeder_add(struct feeder *feeder, const struct sorted_record *sorted, struc
 
 void feeder_finish(struct feeder *feeder, uint64_t malformed_count)
 {
-    count_lost(feeder, feeder->summed_event, LOSS_RING_FULL,
-               feeder->summed_losses - MIN(feeder->summed_losses, feeder->ring_losses));
+    count_lost(feeder, feeder->total_event, LOSS_RING_FULL,
+               feeder->total_losses - MIN(feeder->total_losses, feeder->ring_losses));
     count_lost(feeder, 0, LOSS_MALFORMED, malformed_count);
     flush_all(feeder);
 }

@@ -1,4 +1,4 @@
-/* The layouts are those of tools/perf/Documentation/perf.data-file-format.txt in Linux. */
+/* Linux describes these layouts in tools/perf/Documentation/perf.data-file-format.txt. */
 #include "agent/import/header.h"
 
 #include <inttypes.h>
@@ -46,7 +46,8 @@ static int event_with_id(const struct header *header, uint64_t id)
     return (int)map_get(&header->event_by_id, MAP_KEY(0, id)) - 1;
 }
 
-/* perf sees to it that the id has the same place in the records of all events. 0 if it has none. */
+/* Returns the event id in a record, or 0 if it has none. perf makes sure that the id is at the same
+ * position for all events, so any event's attr will do. */
 static uint64_t id_of(const struct perf_event_attr *attr, struct cursor record)
 {
     struct perf_event_header head;
@@ -71,10 +72,10 @@ int header_event_of(const struct header *header, struct cursor record)
     if (header->events.count <= 1)
         return (int)header->events.count - 1;
     uint64_t id = id_of(&header->events.items[0].attr, record);
-    return id ? event_with_id(header, id) : 0; /* What perf makes up has no id. */
+    return id ? event_with_id(header, id) : 0; /* Records that perf synthesizes have no id. */
 }
 
-/* Keeps the old value if the new one is empty. */
+/* Copies a NUL-padded string into *slot. An empty string leaves *slot unchanged. */
 static void set_text(char **slot, struct cursor padded)
 {
     if (padded.left == 0 || !*padded.at)
@@ -118,7 +119,7 @@ static void name_tracepoint(struct header *header, uint64_t id, struct cursor na
             set_text(&event->name, name);
 }
 
-/* It gives a config without a type, which tells only tracepoints apart. */
+/* This old record gives an event's config but not its type, so it can only identify tracepoints. */
 void header_read_event_type(struct header *header, struct cursor body)
 {
     uint64_t config = cursor_u64(&body);
@@ -137,7 +138,8 @@ static void read_tracepoint_format(struct header *header, const char *system, st
     name_tracepoint(header, id, cursor_over(name, strlen(name)));
 }
 
-/* The start of a trace.dat file: see trace-cmd.dat.v6(5). */
+/* Reads the names of tracepoints. The data has the layout of the start of a trace.dat file, which
+ * trace-cmd.dat.v6(5) describes. */
 static void read_tracing_data(struct header *header, struct cursor c)
 {
     cursor_take(&c, TRACING_MAGIC_BYTES);
@@ -156,7 +158,8 @@ static void read_tracing_data(struct header *header, struct cursor c)
     }
 }
 
-/* Before Linux 5.10 perf gave no size, and padded the ids of 8 and 16 bytes with zeroes. */
+/* Returns the likely size of a build-id. Before Linux 5.10, perf did not record the size, and
+ * padded ids of 8 or 16 bytes with zeroes. */
 static size_t unpadded_size(const uint8_t *id)
 {
     size_t size = BUILD_ID_BYTES;
@@ -193,7 +196,7 @@ static void read_build_ids(struct header *header, struct cursor c)
         struct binary_id id;
         if (!binary_id_set(&id, bytes, MIN(size, BUILD_ID_BYTES)))
             continue;
-        /* Where perf found a vmlinux, it lists the kernel under that file's name. */
+        /* If perf found a vmlinux file, it lists the kernel under that file's path. */
         bool is_kernel =
             mode == PERF_RECORD_MISC_KERNEL && text_starts_with(text_basename(path), "vmlinux");
         add_build_id(header, is_kernel ? "[kernel.kallsyms]" : path, &id);
@@ -231,7 +234,7 @@ static void read_pmu_capabilities(struct header *header, struct cursor c)
 static void read_clock_data(struct header *header, struct cursor c)
 {
     uint32_t version = cursor_u32(&c);
-    cursor_u32(&c); /* Which clock. */
+    cursor_u32(&c); /* The id of the clock. */
     uint64_t wall_ns = cursor_u64(&c), clock_ns = cursor_u64(&c);
     header->has_wall_offset = version == 1 && wall_ns != 0 && !c.failed;
     header->wall_offset_ns = (int64_t)(wall_ns - clock_ns);
@@ -259,7 +262,7 @@ static void read_cpu_model(struct header *header, struct cursor c)
 
 static void read_cpu_count(struct header *header, struct cursor c)
 {
-    cursor_u32(&c); /* Those that exist; those online follow. */
+    cursor_u32(&c); /* Skip the number of CPUs that exist, and read the number that were online. */
     header->cpu_count = cursor_u32(&c);
 }
 
@@ -269,7 +272,7 @@ static void read_sample_times(struct header *header, struct cursor c)
     header->last_sample_ns = cursor_u64(&c);
 }
 
-/* Version 0 is the directory of `perf record --kcore`, whose data file is whole. */
+/* Version 0 is the directory that `perf record --kcore` writes, whose data file is complete. */
 static void read_directory_format(struct header *header, struct cursor c)
 {
     header->has_data_elsewhere = cursor_u64(&c) != 0;

@@ -1,6 +1,6 @@
-/* What a recording says about itself: its events, its host and its binaries. A file keeps that in
- * sections around the data, and a pipe in records; the contents are laid out alike. Malformed parts
- * are ignored. */
+/* Parses what a recording says about itself: its events, its host and its binaries. The file form
+ * keeps this information in sections before and after the data, and the pipe form keeps it in
+ * records, but the contents have the same layout. Malformed parts are ignored. */
 #pragma once
 #include "agent/model/record.h"
 #include "shared/base/memory.h"
@@ -24,11 +24,11 @@ enum header_feature {
 };
 
 struct header_event {
-    struct perf_event_attr attr; /* Cut or padded to the size that we know. */
-    char *name;                  /* As perf spelled it; may be NULL. */
+    struct perf_event_attr attr; /* Truncated or zero-padded to the size of our struct. */
+    char *name;                  /* The name that perf gave the event, or NULL. */
 };
 
-/* All zeroes is an empty one. What the recording does not say stays NULL or 0. */
+/* A zeroed struct is an empty header. Anything that the recording omits stays NULL or 0. */
 struct header {
     ARRAY(struct header_event) events;
     char *host, *release, *arch, *cpu_model;
@@ -36,24 +36,25 @@ struct header {
     bool has_wall_offset;
     int64_t wall_offset_ns;
     uint64_t last_sample_ns;
-    bool has_data_elsewhere; /* In other files of its directory. */
+    bool has_data_elsewhere; /* The samples are in other files of the recording's directory. */
 
     /* Private. */
-    struct map event_by_id;      /* Indexes + 1. */
-    struct map build_id_by_path; /* Indexes + 1. */
+    struct map event_by_id;      /* The values are indexes into events, plus 1. */
+    struct map build_id_by_path; /* The values are indexes into build_ids, plus 1. */
     ARRAY(struct binary_id) build_ids;
 };
 
 void header_deinit(struct header *header);
 
+/* Adds an event. ids holds the 64-bit ids by which records refer to the event. */
 void header_add_event(struct header *header, struct cursor attr, struct cursor ids);
 bool header_wants_feature(uint64_t feature);
 void header_read_feature(struct header *header, uint64_t feature, struct cursor contents);
-/* These take a record's body, or the like of it from a section. */
+/* These two take the body of a record, or the equivalent bytes from a section of a file. */
 void header_read_event_update(struct header *header, struct cursor body);
 void header_read_event_type(struct header *header, struct cursor body);
 
-/* The index of the event that wrote a kernel record, or -1. */
+/* Returns the index of the event that wrote a kernel record, or -1 if it is unknown. */
 int header_event_of(const struct header *header, struct cursor record);
-/* Empty if the recording has none for the path, or several. */
+/* Returns the build-id recorded for a path. It is empty if there is none, or more than one. */
 struct binary_id header_build_id(const struct header *header, const char *path);

@@ -8,7 +8,6 @@
 
 #include "agent/import/describe.h"
 #include "agent/import/feeder.h"
-#include "agent/import/wall_time.h"
 #include "shared/base/log.h"
 #include "shared/base/thread.h"
 
@@ -20,21 +19,23 @@ enum {
 
 struct importer {
     struct importer_setup setup;
-    const char *name; /* Of the recording, for messages. */
+    const char *name; /* What messages call the recording. */
     struct recording recording;
     struct recorded_kernel *kernel;
     struct recorded_system system;
     struct sorter sorter;
-    struct feeder *feeder; /* NULL until the sorter emits: names and times are known by then. */
+    /* NULL until the sorter emits its first record. By then, a pipe has named its events, and the
+     * wall-clock offset can be estimated. */
+    struct feeder *feeder;
     uint64_t sample_count, malformed_count;
 
     pthread_t thread;
     bool is_running;
     atomic_bool is_interrupted;
-    struct error failure; /* Of kind ERROR_NONE while all is well. */
+    struct error failure; /* Its kind is ERROR_NONE until something fails. */
 };
 
-static void require_feeder(struct importer *importer)
+static void create_feeder_once(struct importer *importer)
 {
     if (importer->feeder)
         return;
@@ -43,27 +44,28 @@ static void require_feeder(struct importer *importer)
         .plan = importer->setup.plan,
         .system = &importer->system,
         .binaries = importer->setup.binaries,
-        .wall_offset_ns = wall_time_offset_ns(&importer->recording, importer->sorter.latest_ns),
+        .wall_offset_ns = describe_wall_offset_ns(&importer->recording, importer->sorter.latest_ns),
         .deliver = importer->setup.deliver,
         .context = importer->setup.context,
     });
 }
 
-static bool may_go_on(struct importer *importer)
+static bool should_continue(struct importer *importer)
 {
     if (importer->failure.kind != ERROR_NONE)
         return false;
-    return !importer->is_interrupted || !importer->recording.input.is_file ||
-           error_set(&importer->failure, ERROR_SYSTEM,
-                     "interrupted; import %s again to store the rest", importer->name);
+    if (importer->is_interrupted && importer->recording.input.is_file)
+        return error_set(&importer->failure, ERROR_SYSTEM,
+                         "interrupted; import %s again to store the rest", importer->name);
+    return true;
 }
 
 static void feed(void *context, const struct sorted_record *record)
 {
     struct importer *importer = context;
-    if (!may_go_on(importer))
+    if (!should_continue(importer))
         return;
-    require_feeder(importer);
+    create_feeder_once(importer);
     feeder_add(importer->feeder, record, &importer->failure);
 }
 
@@ -91,7 +93,7 @@ static void take_record(struct importer *importer, uint32_t type, struct cursor 
     const struct header *header = &importer->recording.header;
     bool is_sample = type == PERF_RECORD_SAMPLE;
     int event = header_event_of(header, bytes);
-    if (event < 0 && !is_sample) /* From one of perf's helper events. */
+    if (event < 0 && !is_sample) /* The record comes from one of perf's helper events. */
         event = 0;
     struct record record;
     if (event < 0 || !record_parse(&header->events.items[event].attr, bytes, &record)) {
@@ -100,7 +102,7 @@ static void take_record(struct importer *importer, uint32_t type, struct cursor 
     }
     importer->sample_count += is_sample;
 
-    /* A record without a time keeps its place in the file. */
+    /* A record without a time gets the latest time so far, which keeps its place in the file. */
     const struct perf_event_attr *attr = &header->events.items[event].attr;
     if (!(attr->sample_type & PERF_SAMPLE_TIME) || !(is_sample || attr->sample_id_all) ||
         record.time_ns > INT64_MAX)
@@ -120,8 +122,8 @@ static void show_progress(const struct importer *importer)
 static void read_records(struct importer *importer)
 {
     struct cursor bytes;
-    for (uint64_t count = 1; may_go_on(importer) && recording_next(&importer->recording, &bytes);
-         count++) {
+    for (uint64_t count = 1;
+         should_continue(importer) && recording_next(&importer->recording, &bytes); count++) {
         struct cursor head = bytes;
         uint32_t type = cursor_u32(&head);
         if (type == RECORDING_FINISHED_ROUND && importer->sample_count > 0)
@@ -131,15 +133,16 @@ static void read_records(struct importer *importer)
         if (count % PROGRESS_RECORDS == 0)
             show_progress(importer);
     }
-    if ((errno = importer->recording.input.errno_value))
+    errno = importer->recording.input.errno_value;
+    if (errno)
         error_errno(&importer->failure, "reading %s", importer->name);
 }
 
 static void report(struct importer *importer)
 {
-    if (importer->recording.flaw)
+    if (importer->recording.damage)
         log_warning("%s: %s; importing the %" PRIu64 " samples that it holds", importer->name,
-                    importer->recording.flaw, importer->sample_count);
+                    importer->recording.damage, importer->sample_count);
     else if (importer->sample_count == 0)
         log_warning("%s holds no samples", importer->name);
     if (importer->malformed_count > 0)
@@ -154,8 +157,8 @@ static void *import_all(void *context)
     struct importer *importer = context;
     read_records(importer);
     sorter_finish(&importer->sorter);
-    if (may_go_on(importer)) {
-        require_feeder(importer);
+    if (should_continue(importer)) {
+        create_feeder_once(importer);
         feeder_finish(importer->feeder, importer->malformed_count);
         report(importer);
     }
@@ -194,7 +197,8 @@ struct importer *importer_create(const struct importer_setup *setup, struct erro
 {
     OWNED(importer) importer = NEW(struct importer);
     importer->setup = *setup;
-    importer->sorter = (struct sorter){SORTER_BYTES, feed, importer};
+    importer->sorter =
+        (struct sorter){.max_bytes = SORTER_BYTES, .emit = feed, .context = importer};
     struct header *header = &importer->recording.header;
     importer->kernel = recorded_kernel_create(header, setup->binaries, setup->source.kallsyms, err);
     if (!importer->kernel || !check_symfs(setup->source.symfs, err) ||

@@ -1,36 +1,43 @@
-/* Imports a perf.data recording, on a thread of its own:
+/* Imports a perf.data recording on a thread of its own. Records pass through these stages:
  *
  *     recording -> sorter -> feeder -> pipeline -> deliver
- */
+ *
+ * recording.c reads the records, sorter.c puts them in time order, and feeder.c passes them to the
+ * same pipeline that live samples go through. The pipeline finds binaries through
+ * recorded_system.c. */
 #pragma once
 #include "agent/pipeline/pipeline.h"
 
 struct import_source {
-    const char *path;             /* "-" for standard input. */
-    const char *symfs, *kallsyms; /* May be NULL. */
+    const char *path;             /* "-" means standard input. */
+    const char *symfs, *kallsyms; /* The values of --symfs and --kallsyms, or NULL. */
 };
 
-/* The importer borrows all that this points to, and calls the functions on its thread. */
+/* The importer borrows everything that this struct points to, and calls the callbacks on its own
+ * thread. */
 struct importer_setup {
     struct import_source source;
-    struct plan *plan; /* The importer completes it. */
+    struct plan *plan; /* The importer fills in the host and the events. */
     struct binaries *binaries;
     bool reports_missing_files;
-    void (*deliver)(void *context, struct batch *batch); /* Takes the batch over; may block. */
+    /* Takes ownership of the batch, and may block. */
+    void (*deliver)(void *context, struct batch *batch);
     void (*on_done)(void *context);
     void *context;
 };
 
 struct importer;
 
-/* Reads the header, after which the plan names its host. */
+/* Opens the recording and reads its header. Afterwards the plan has a host name. */
 struct importer *importer_create(const struct importer_setup *setup, struct error *err);
-void importer_destroy(struct importer *importer); /* Interrupts it first. Accepts NULL. */
+/* Interrupts the import, waits for the thread, and frees the importer. Accepts NULL. */
+void importer_destroy(struct importer *importer);
 DEFINE_OWNED(importer)
 
 void importer_start(struct importer *importer);
-/* A file stops after a whole batch, so that another import can go on from there. A pipe cannot be
- * read again, so it keeps all that has come. */
+/* Asks the import to stop. The import of a file stops at a batch boundary, so that importing it
+ * again adds exactly the rest. A pipe cannot be read again, so everything that has arrived is
+ * kept. */
 void importer_interrupt(struct importer *importer);
-/* Waits for the thread. False if the import failed or is incomplete. */
+/* Waits for the thread to end. Returns false if the import failed or is incomplete. */
 bool importer_finish(struct importer *importer, struct pipeline_totals *totals, struct error *err);

@@ -13,7 +13,8 @@
 
 enum {
     POLL_MS = 100,
-    /* The Ctrl-C that interrupts us also makes perf write its last records. */
+    /* The Ctrl-C that interrupts the agent also makes perf write its last records, so a pipe is
+     * read for this much longer. */
     INTERRUPT_GRACE_MS = 2000,
 };
 
@@ -90,17 +91,16 @@ struct cursor input_buffered(const struct input *input)
     return cursor_over(size ? input->bytes.data + input->taken : NULL, size);
 }
 
-bool input_leap(struct input *input, uint64_t distance, size_t size)
+bool input_skip_unread(struct input *input, uint64_t distance, size_t size)
 {
     if (!input->is_file || distance >= input->end - input->position)
         return false;
-    struct buffer there = input->spare;
-    there.size = 0;
-    struct iovec room = {buffer_reserve(&there, size), size};
-    input->spare = there;
+    input->spare.size = 0;
+    struct iovec room = {buffer_reserve(&input->spare, size), size};
     ssize_t count = preadv2(input->fd, &room, 1, (off_t)(input->position + distance), RWF_NOWAIT);
     if (count <= 0)
         return false;
+    struct buffer there = input->spare;
     there.size = (size_t)count;
     input->spare = input->bytes;
     input->bytes = there;
@@ -118,17 +118,19 @@ void input_seek(struct input *input, uint64_t position, uint64_t end)
 
 int input_spill(struct input *input, struct error *err)
 {
-    /* Not /tmp, which is often memory. */
+    /* Prefer /var/tmp, because /tmp is often in memory. */
     const char *dir = getenv("TMPDIR");
     if (!dir || !*dir)
         dir = access("/var/tmp", W_OK) == 0 ? "/var/tmp" : "/tmp";
     AUTO_FREE char *path = string_format("%s/farstack-import-XXXXXX", dir);
     AUTO_CLOSE fd = mkostemp(path, O_CLOEXEC);
     bool is_written = fd >= 0 && unlink(path) == 0;
-    for (struct cursor part; is_written && (part = input_peek(input, READ_BYTES)).left > 0;)
+    while (is_written) {
+        struct cursor part = input_peek(input, READ_BYTES);
+        if (part.left == 0)
+            return file_take(&fd);
         is_written = file_write_all(fd, part.at, part.left) && input_skip(input, part.left);
-    if (is_written)
-        return file_take(&fd);
+    }
     error_errno(err, "copying it to %s (set TMPDIR to a place with room, or name the file)", dir);
     return -1;
 }

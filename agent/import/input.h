@@ -1,4 +1,5 @@
-/* Buffered reading of a file or a pipe, which another thread can interrupt. */
+/* Buffered reading from a file or a pipe. Unlike stdio, it lets the caller parse records in place,
+ * skip parts of a file without reading them, and interrupt a pipe from another thread. */
 #pragma once
 #include <stdatomic.h>
 
@@ -8,10 +9,11 @@
 /* Borrows fd and is_interrupted. */
 struct input {
     int fd;
-    bool is_file;                      /* Read by position, so several inputs can share the fd. */
-    const atomic_bool *is_interrupted; /* Ends a pipe a moment later; may be NULL. */
-    uint64_t position, end;            /* Of the next byte, and where to stop. */
-    int errno_value;                   /* Why it ended early, or 0. */
+    bool is_file; /* A file is read with pread, so several inputs can share one fd. */
+    /* Once this flag is set, a pipe ends after a short grace period. May be NULL. */
+    const atomic_bool *is_interrupted;
+    uint64_t position, end; /* The offset of the next byte, and the offset at which to stop. */
+    int errno_value;        /* The error that ended the input early, or 0. */
 
     /* Private. */
     struct buffer bytes, spare;
@@ -21,17 +23,20 @@ struct input {
 
 void input_deinit(struct input *input);
 
-/* The next size bytes, or fewer at the end. They stay valid until the next peek or skip. */
+/* Returns the next size bytes without consuming them, or fewer at the end of the input. They stay
+ * valid until the next peek or skip. */
 struct cursor input_peek(struct input *input, size_t size);
-/* False if there were fewer. Skipping no more than was peeked leaves those bytes valid. */
+/* Consumes size bytes, and returns false if the input had fewer. Peeked bytes stay valid if the
+ * skip goes no further than the peek did. */
 bool input_skip(struct input *input, uint64_t size);
-/* The bytes that a peek would give without reading. */
+/* Returns the bytes that have been read into the buffer but not yet consumed. */
 struct cursor input_buffered(const struct input *input);
-/* Skips distance bytes of a file without reading them, and buffers up to size bytes there. It
- * refuses unless those are in the page cache, since disks are quickest when read in order. */
-bool input_leap(struct input *input, uint64_t distance, size_t size);
-/* Confines a file's input to a range. */
+/* Skips distance bytes of a file without reading them, and buffers up to size bytes at the new
+ * position. If those bytes are not in the page cache, it does nothing and returns false, because a
+ * disk is fastest when it is read sequentially. */
+bool input_skip_unread(struct input *input, uint64_t distance, size_t size);
+/* Moves a file's input to position, and makes it stop at end. */
 void input_seek(struct input *input, uint64_t position, uint64_t end);
 
-/* Copies the rest into a temporary file without a name, and returns that, or -1. */
+/* Copies the rest of the input into an unnamed temporary file. Returns its descriptor, or -1. */
 int input_spill(struct input *input, struct error *err);

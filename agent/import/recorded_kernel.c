@@ -1,18 +1,25 @@
-/* perf records the kernel as a mapping named "[kernel.kallsyms]SYMBOL", whose file offset is that
- * symbol's address. This ties the recording to a symbol table from any boot. The mapping's start
- * may be 0, and its end that of the address space; otherwise it ends at _etext or _edata. */
+/* The kernel loads at a different address in each boot, so a symbol table must be shifted to match
+ * a recording.
+ *
+ * perf records the kernel as a mapping named "[kernel.kallsyms]SYMBOL", whose file offset is the
+ * address of SYMBOL. This file calls that symbol the anchor. Comparing its recorded address with
+ * its address in a symbol table gives the shift. The mapping's own range is less reliable: it may
+ * start at 0 and run to the end of the address space. Otherwise it ends at _etext or _edata. */
 #include "agent/import/recorded_kernel.h"
 
+#include <sys/mman.h>
 #include <sys/utsname.h>
 
-#include "agent/import/kallsyms.h"
 #include "shared/base/files.h"
 #include "shared/base/log.h"
 #include "shared/base/text.h"
 #include "shared/wire/arch.h"
+#include "shared/wire/wire.h"
 
 #define KERNEL_PATH "[kernel.kallsyms]"
 #define MAX_KERNEL_BYTES (128 * MIB)
+#define MAX_KALLSYMS_BYTES (256 * MIB)
+#define WRITE_BYTES (64 * KIB)
 #define PAGE_BYTES (4 * KIB)
 #define ARM64_HEAD_BYTES (64 * KIB)
 
@@ -20,10 +27,119 @@ enum {
     MAX_MODULES = 1 << 14
 };
 
+struct kallsyms_symbol {
+    uint64_t runtime_addr;
+    const char *name;
+    const char *module; /* Empty for a symbol that is not in a module. */
+    char type;
+};
+
+/* A parsed copy of /proc/kallsyms. */
+struct kallsyms {
+    ARRAY(struct kallsyms_symbol) symbols; /* Symbols whose address is hidden are left out. */
+    struct buffer text;
+};
+
+static void kallsyms_deinit(struct kallsyms *kallsyms)
+{
+    ARRAY_FREE(kallsyms->symbols);
+    buffer_deinit(&kallsyms->text);
+}
+
+/* A kernel has over 100,000 symbols. Writing their list takes 3 ms with this function and 20 ms
+ * with printf, and a short import takes about 250 ms in all. */
+static void append_hex(struct buffer *out, uint64_t value)
+{
+    for (int shift = (63 - __builtin_clzll(value | 1)) & ~3; shift >= 0; shift -= 4)
+        buffer_append_byte(out, (uint8_t) "0123456789abcdef"[value >> shift & 0xf]);
+}
+
+/* Parses a line of the form "ADDRESS TYPE NAME". A module's symbols end with "\t[MODULE]". */
+static void add_line(struct kallsyms *kallsyms, char *line)
+{
+    char *rest;
+    struct kallsyms_symbol symbol = {.runtime_addr = strtoull(line, &rest, 16)};
+    if (symbol.runtime_addr == 0 || rest[0] != ' ' || !rest[1] || rest[2] != ' ' || !rest[3])
+        return;
+    symbol.type = rest[1];
+    rest += 3;
+    symbol.name = strsep(&rest, " \t\r");
+    strsep(&rest, "[");
+    symbol.module = rest ? strsep(&rest, "]") : "";
+    ARRAY_PUSH(kallsyms->symbols, symbol);
+}
+
+/* Returns the address of a symbol that is not in a module, or 0. */
+static uint64_t kallsyms_find(const struct kallsyms *kallsyms, const char *name)
+{
+    ARRAY_EACH (symbol, kallsyms->symbols)
+        if (!*symbol->module && strcmp(symbol->name, name) == 0)
+            return symbol->runtime_addr;
+    return 0;
+}
+
+static bool kallsyms_read(struct kallsyms *kallsyms, const char *path, struct error *err)
+{
+    if (!file_read(path, MAX_KALLSYMS_BYTES, &kallsyms->text, err))
+        return false;
+    for (char *rest = buffer_string(&kallsyms->text); rest;)
+        add_line(kallsyms, strsep(&rest, "\n"));
+    return kallsyms_find(kallsyms, "_stext") != 0 ||
+           error_set(err, ERROR_INPUT,
+                     "%s gives no address for _stext; copy /proc/kallsyms as root, since others "
+                     "may read only zeroes",
+                     path);
+}
+
+static bool is_function_of(const struct kallsyms_symbol *symbol, const char *module)
+{
+    return strchr("tTwW", symbol->type) && strcmp(symbol->module, module) == 0;
+}
+
+/* Finds the lowest and highest address of a module's functions. Returns false if it has none. The
+ * module "" is the kernel itself. */
+static bool kallsyms_span(const struct kallsyms *kallsyms, const char *module, uint64_t *first_addr,
+                          uint64_t *last_addr)
+{
+    *first_addr = UINT64_MAX;
+    *last_addr = 0;
+    ARRAY_EACH (symbol, kallsyms->symbols) {
+        if (!is_function_of(symbol, module))
+            continue;
+        *first_addr = MIN(*first_addr, symbol->runtime_addr);
+        *last_addr = MAX(*last_addr, symbol->runtime_addr);
+    }
+    return *last_addr != 0;
+}
+
+/* Writes a module's functions within a range to an unnamed file, as the symbol list that
+ * schema/wire.md specifies. Returns the descriptor, or -1. */
+static int kallsyms_open_list(const struct kallsyms *kallsyms, const char *module,
+                              uint64_t base_addr, uint64_t size)
+{
+    SCOPED_BUFFER lines = {0};
+    buffer_append_string(&lines, WIRE_SYMBOLS_MAGIC);
+    AUTO_CLOSE fd = memfd_create("symbols", MFD_CLOEXEC);
+    ARRAY_EACH (symbol, kallsyms->symbols) {
+        if (symbol->runtime_addr - base_addr > size || !is_function_of(symbol, module))
+            continue;
+        if (lines.size >= WRITE_BYTES) {
+            if (!file_write_all(fd, lines.data, lines.size))
+                return -1;
+            lines.size = 0;
+        }
+        append_hex(&lines, symbol->runtime_addr - base_addr);
+        buffer_append(&lines, (char[]){' ', symbol->type, ' '}, 3);
+        buffer_append_string(&lines, symbol->name);
+        buffer_append_byte(&lines, '\n');
+    }
+    return fd >= 0 && file_write_all(fd, lines.data, lines.size) ? file_take(&fd) : -1;
+}
+
 struct code_range {
     uint64_t start, end;
     char *path;
-    struct binary_id id;   /* From the mapping; may be empty. */
+    struct binary_id id;   /* The build-id from the mapping, which may be empty. */
     struct binary *binary; /* NULL until a sample needs it. */
 };
 
@@ -31,17 +147,18 @@ struct recorded_kernel {
     const struct header *header;
     struct binaries *binaries;
     const char *kallsyms_path;
-    struct kallsyms kallsyms; /* Empty if there is none for this kernel. */
+    struct kallsyms kallsyms; /* Empty if no symbol table is available for this kernel. */
 
-    char *anchor_name; /* NULL if the recording does not say where the kernel lay. */
+    char *anchor_name; /* NULL if the recording does not say where the kernel was loaded. */
     uint64_t anchor_addr;
-    uint64_t image_bytes; /* From the anchor on; 0 if unknown. */
-    struct code_range core;
+    uint64_t image_bytes;   /* The kernel's size from the anchor onwards, or 0 if unknown. */
+    struct code_range core; /* The kernel itself, without its modules. */
     ARRAY(struct code_range) modules;
     bool are_modules_sorted;
 
-    bool is_settled, runs_here;
-    uint64_t shift; /* Added to an address in kallsyms, it gives the recorded one. */
+    bool is_resolved; /* resolve_kernel has run, and has set runs_here and shift. */
+    bool runs_here;
+    uint64_t shift; /* Adding this to an address in kallsyms gives the recorded address. */
 };
 
 struct recorded_kernel *recorded_kernel_create(const struct header *header,
@@ -49,7 +166,11 @@ struct recorded_kernel *recorded_kernel_create(const struct header *header,
                                                struct error *err)
 {
     struct recorded_kernel *kernel = NEW(struct recorded_kernel);
-    *kernel = (struct recorded_kernel){header, binaries, kallsyms_path};
+    *kernel = (struct recorded_kernel){
+        .header = header,
+        .binaries = binaries,
+        .kallsyms_path = kallsyms_path,
+    };
     if (!kallsyms_path || kallsyms_read(&kernel->kallsyms, kallsyms_path, err))
         return kernel;
     error_wrap(err, "--kallsyms");
@@ -78,7 +199,8 @@ enum fit {
     FIT_EXACT,
 };
 
-/* The wrappers of system calls carry their architecture's name. */
+/* Returns whether kallsyms is from another architecture than the recording. The names of system
+ * call wrappers reveal the architecture. */
 static bool is_of_other_arch(const struct recorded_kernel *kernel)
 {
     const struct arch *arch = arch_by_name(kernel->header->arch ?: "");
@@ -86,7 +208,8 @@ static bool is_of_other_arch(const struct recorded_kernel *kernel)
            (arch == &arch_x86_64 && kallsyms_find(&kernel->kallsyms, "__arm64_sys_read"));
 }
 
-/* Another boot moves the kernel by whole pages, and leaves its size alone. */
+/* Judges whether kallsyms can be from the recorded kernel. Between boots, a kernel moves by whole
+ * pages and keeps its size. */
 static enum fit fit_of_kallsyms(const struct recorded_kernel *kernel)
 {
     const struct kallsyms *kallsyms = &kernel->kallsyms;
@@ -101,7 +224,7 @@ static enum fit fit_of_kallsyms(const struct recorded_kernel *kernel)
         return FIT_POSSIBLE;
     if (end == text_end || end == data_end)
         return FIT_EXACT;
-    /* perf ends the mapping at the first module, on a page boundary, if it finds neither. */
+    /* If perf finds neither symbol, it ends the mapping at the first module, on a page boundary. */
     bool may_be_other_end = data_end ? end > data_end && end % PAGE_BYTES == 0 : end > text_end;
     return may_be_other_end ? FIT_POSSIBLE : FIT_WRONG;
 }
@@ -110,19 +233,20 @@ static bool map_core(struct recorded_kernel *kernel, const struct record_mapping
                      const char *anchor_name, struct error *err)
 {
     kernel->core.id = mapping->build_id;
-    if (!*anchor_name || mapping->file_offset == 0 || kernel->is_settled)
+    if (!*anchor_name || mapping->file_offset == 0 || kernel->is_resolved)
         return true;
     string_replace(&kernel->anchor_name, anchor_name);
     kernel->anchor_addr = mapping->file_offset;
     uint64_t size = mapping->end - kernel->anchor_addr;
     kernel->image_bytes = size <= MAX_KERNEL_BYTES ? size : 0;
-    return !kernel->kallsyms_path || fit_of_kallsyms(kernel) != FIT_WRONG ||
-           error_set(
-               err, ERROR_INPUT,
-               "--kallsyms %s is not from the recorded kernel%s%s: its %s, size or architecture "
-               "differs; copy /proc/kallsyms from a machine that runs that kernel",
-               kernel->kallsyms_path, kernel->header->release ? ", " : "",
-               kernel->header->release ?: "", anchor_name);
+    if (!kernel->kallsyms_path || fit_of_kallsyms(kernel) != FIT_WRONG)
+        return true;
+    const char *release = kernel->header->release;
+    return error_set(
+        err, ERROR_INPUT,
+        "--kallsyms %s is not from the recorded kernel%s%s: its %s, size or architecture "
+        "differs; copy /proc/kallsyms from a machine that runs that kernel",
+        kernel->kallsyms_path, release ? ", " : "", release ?: "", anchor_name);
 }
 
 bool recorded_kernel_map(struct recorded_kernel *kernel, const struct record_mapping *mapping,
@@ -133,9 +257,13 @@ bool recorded_kernel_map(struct recorded_kernel *kernel, const struct record_map
         return map_core(kernel, mapping, anchor_name, err);
     bool is_module = mapping->path[0] == '[' || strstr(text_basename(mapping->path), ".ko");
     if (is_module && mapping->start != 0 && kernel->modules.count < MAX_MODULES) {
-        ARRAY_PUSH(kernel->modules,
-                   (struct code_range){mapping->start, mapping->end, string_copy(mapping->path),
-                                       mapping->build_id});
+        struct code_range module = {
+            .start = mapping->start,
+            .end = mapping->end,
+            .path = string_copy(mapping->path),
+            .id = mapping->build_id,
+        };
+        ARRAY_PUSH(kernel->modules, module);
         kernel->are_modules_sorted = false;
     }
     return true;
@@ -151,7 +279,9 @@ static struct binary_id running_kernel_id(void)
     return id;
 }
 
-/* Without a build-id it takes the same address, and the same size or else the same names. */
+/* Returns whether a recording without a kernel build-id was made during the current boot. The
+ * anchor must be at the same address, and either the size or the host name and release must
+ * match. */
 static bool is_this_boot(const struct recorded_kernel *kernel, const struct utsname *system)
 {
     const struct header *header = kernel->header;
@@ -162,6 +292,8 @@ static bool is_this_boot(const struct recorded_kernel *kernel, const struct utsn
                                 strcmp(header->host, system->nodename) == 0);
 }
 
+/* Decides whether this machine runs the recorded kernel. If so, and if the user gave no --kallsyms,
+ * it loads /proc/kallsyms. */
 static void try_this_machine(struct recorded_kernel *kernel)
 {
     struct binary_id running_id = running_kernel_id();
@@ -183,7 +315,8 @@ static void try_this_machine(struct recorded_kernel *kernel)
         kallsyms_deinit(&kernel->kallsyms);
 }
 
-/* The linker scripts of current kernels fix the distance from _text to _stext. */
+/* Works out the address of _stext without a symbol table, and returns whether the result is
+ * certain. The linker scripts of current kernels put _stext at a fixed distance from _text. */
 static bool guess_text_start(const struct recorded_kernel *kernel, uint64_t *start)
 {
     const struct header *header = kernel->header;
@@ -211,8 +344,8 @@ static void place_core_by_symbols(struct recorded_kernel *kernel)
         (kallsyms_find(kallsyms, "_etext") ?: last_addr + PAGE_BYTES) + kernel->shift;
 }
 
-static struct binary_id make_up_id(const struct recorded_kernel *kernel, const char *name,
-                                   uint64_t start)
+static struct binary_id synthetic_id(const struct recorded_kernel *kernel, const char *name,
+                                     uint64_t start)
 {
     const struct header *header = kernel->header;
     AUTO_FREE char *facts =
@@ -221,16 +354,18 @@ static struct binary_id make_up_id(const struct recorded_kernel *kernel, const c
     return binary_id_from_key(map_key_of_string(facts));
 }
 
-/* Symbols cost a tenth of a second to read, so this waits until something needs them. */
-static void settle(struct recorded_kernel *kernel)
+/* Decides the kernel's id, address range and symbols. Reading the symbols takes a tenth of a
+ * second, so this is put off until something needs the kernel. */
+static void resolve_kernel(struct recorded_kernel *kernel)
 {
     struct code_range *core = &kernel->core;
-    kernel->is_settled = true;
+    kernel->is_resolved = true;
     if (!core->id.size)
         core->id = header_build_id(kernel->header, KERNEL_PATH);
     try_this_machine(kernel);
 
-    /* Symbols are shared by id, so a doubtful offset or table must not go under the true one. */
+    /* The collector shares symbols between all binaries with the same id. If our offsets might be
+     * wrong, they must therefore not be stored under the kernel's real build-id. */
     bool is_certain = kernel->anchor_name != NULL;
     if (kernel->kallsyms.symbols.count > 0) {
         place_core_by_symbols(kernel);
@@ -243,38 +378,41 @@ static void settle(struct recorded_kernel *kernel)
                     "only if %s is from the same boot",
                     kernel->kallsyms_path);
     if (!core->id.size || !is_certain)
-        core->id = make_up_id(kernel, KERNEL_PATH, core->start);
+        core->id = synthetic_id(kernel, KERNEL_PATH, core->start);
 }
 
 bool recorded_kernel_runs_here(struct recorded_kernel *kernel)
 {
-    if (!kernel->is_settled)
-        settle(kernel);
+    if (!kernel->is_resolved)
+        resolve_kernel(kernel);
     return kernel->runs_here;
 }
 
 static struct binary *open_core(const struct recorded_kernel *kernel)
 {
     const struct code_range *core = &kernel->core;
-    int fd = kernel->kallsyms.symbols.count == 0
-                 ? -1
-                 : kallsyms_open_list(&kernel->kallsyms, "", core->start - kernel->shift,
-                                      core->end - core->start);
+    int fd = -1;
+    if (kernel->kallsyms.symbols.count > 0)
+        fd = kallsyms_open_list(&kernel->kallsyms, "", core->start - kernel->shift,
+                                core->end - core->start);
     return binaries_for_symbols(kernel->binaries, CODE_KERNEL, &core->id, "[kernel]", fd);
 }
 
-/* From "[snd_hda]" or "/lib/modules/.../snd-hda.ko.xz". */
+/* Returns "snd_hda" for either "[snd_hda]" or "/lib/modules/.../snd-hda.ko.xz". */
 static char *module_name(const char *path)
 {
     const char *start = path[0] == '[' ? path + 1 : text_basename(path);
     char *name = string_copy_n(start, strcspn(start, ".]"));
-    for (char *dash; (dash = strchr(name, '-'));)
+    for (char *dash = strchr(name, '-'); dash; dash = strchr(dash, '-'))
         *dash = '_';
     return name;
 }
 
-/* In another boot a module lay elsewhere, but its code starts a page. This machine may have loaded
- * another build of it since, so its symbols count only where they lay then. */
+/* Returns a descriptor for a module's symbol list, or -1.
+ *
+ * If the module is at its recorded address in kallsyms, its symbols are used as they are. If it has
+ * moved, this machine may have loaded another build of it, so only a table from --kallsyms is
+ * trusted. The module's code is then assumed to start on a page boundary. */
 static int open_module_symbols(const struct recorded_kernel *kernel,
                                const struct code_range *module, const char *name)
 {
@@ -295,7 +433,7 @@ static struct binary *open_module(const struct recorded_kernel *kernel,
     struct binary_id id =
         module->id.size ? module->id : header_build_id(kernel->header, module->path);
     if (!id.size)
-        id = make_up_id(kernel, name, module->start);
+        id = synthetic_id(kernel, name, module->start);
     return binaries_for_symbols(kernel->binaries, CODE_MODULE, &id, name,
                                 open_module_symbols(kernel, module, name));
 }
@@ -309,7 +447,8 @@ static struct code_range *find_range(struct recorded_kernel *kernel, uint64_t ru
     struct code_range *module = count ? &kernel->modules.items[count - 1] : NULL;
     struct code_range *core = &kernel->core;
 
-    /* Old versions of perf let each mapping run on to the next, so the nearer start decides. */
+    /* Old versions of perf extend each mapping up to the next one, so ranges can overlap. The range
+     * that starts closest to the address wins. */
     bool is_in_core = core->start <= runtime_addr && runtime_addr < core->end;
     if (module && runtime_addr < module->end && !(is_in_core && core->start > module->start))
         return module;
@@ -319,8 +458,8 @@ static struct code_range *find_range(struct recorded_kernel *kernel, uint64_t ru
 struct binary *recorded_kernel_find(struct recorded_kernel *kernel, uint64_t runtime_addr,
                                     uint64_t *offset)
 {
-    if (!kernel->is_settled)
-        settle(kernel);
+    if (!kernel->is_resolved)
+        resolve_kernel(kernel);
     struct code_range *range = find_range(kernel, runtime_addr);
     if (!range)
         return NULL;

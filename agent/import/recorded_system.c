@@ -18,8 +18,6 @@ enum {
     MAX_EXAMPLES = 5,
 };
 
-static const char not_found[] = "not found";
-
 static struct recorded_system *system_of(struct system *interface)
 {
     return CONTAINER_OF(interface, struct recorded_system, interface);
@@ -37,12 +35,12 @@ void recorded_system_identify(const struct recorded_system *system, struct recor
         mapping->build_id = header_build_id(header, "[vdso32]");
     if (!mapping->build_id.size)
         mapping->build_id = header_build_id(header, mapping->path);
-    /* A copy will do then, whatever its inode. */
+    /* With a build-id or --symfs, a copy of the file is acceptable, so its inode need not match. */
     if (mapping->build_id.size || system->symfs)
         mapping->inode = 0;
 }
 
-/* The image ends with its section headers. */
+/* Copies the agent's own vDSO into an unnamed file. The image ends with its section headers. */
 static int copy_own_vdso(void)
 {
     const ElfW(Ehdr) *image = map_pointer(getauxval(AT_SYSINFO_EHDR));
@@ -53,7 +51,8 @@ static int copy_own_vdso(void)
     return file_take(&fd);
 }
 
-/* Where `perf record` and `perf archive` keep binaries. Old versions have no folder for each. */
+/* Opens a binary in the build-id cache of `perf record` and `perf archive`. The entry for a
+ * build-id is a directory, except in old versions of perf, where it is the file itself. */
 static int open_cached(const char *root, const struct record_mapping *mapping)
 {
     if (!root)
@@ -74,7 +73,8 @@ static int open_by_path(const struct recorded_system *system, const struct recor
     return file_open_regular(path);
 }
 
-/* Inode numbers are used again, and a file may be overwritten in place. */
+/* Returns whether fd is the very file that was recorded. The inode number alone does not prove
+ * that, because numbers are reused and a file can be overwritten in place. */
 static bool is_recorded_inode(const struct recorded_system *system,
                               const struct record_mapping *mapping, int fd)
 {
@@ -82,7 +82,8 @@ static bool is_recorded_inode(const struct recorded_system *system,
     if (fstat(fd, &file) != 0 || file.st_ino != mapping->inode)
         return false;
     int64_t written_ns = system->recording->written_ns;
-    /* perf links files into its cache, which counts as a change of status. */
+    /* perf hard-links files into its cache, which changes their ctime, so for a file with several
+     * links only the mtime is meaningful. */
     struct timespec changed = file.st_nlink > 1 ? file.st_mtim : file.st_ctim;
     if (written_ns && changed.tv_sec * NS_PER_S + changed.tv_nsec > written_ns)
         return false;
@@ -91,9 +92,9 @@ static bool is_recorded_inode(const struct recorded_system *system,
            (uint32_t)generation == (uint32_t)mapping->inode_generation;
 }
 
-/* For a file whose build-id the recording lacks. */
-static bool is_same_anyway(const struct recorded_system *system,
-                           const struct record_mapping *mapping, int fd)
+/* Returns whether fd can be used for a mapping that has no build-id in the recording. */
+static bool matches_without_build_id(const struct recorded_system *system,
+                                     const struct record_mapping *mapping, int fd)
 {
     struct binary_id id;
     if (is_vdso(mapping))
@@ -110,7 +111,7 @@ static int open_mapped(struct system *interface, uint32_t tid, const struct reco
     struct recorded_system *system = system_of(interface);
     bool has_id = mapping->build_id.size > 0;
     AUTO_CLOSE fd = open_by_path(system, mapping);
-    if (fd >= 0 && (has_id || is_same_anyway(system, mapping, fd)) && check(context, fd))
+    if (fd >= 0 && (has_id || matches_without_build_id(system, mapping, fd)) && check(context, fd))
         return file_take(&fd);
 
     const char *cache_roots[] = {system->symfs, getenv("HOME")};
@@ -156,24 +157,25 @@ static void note_missing_file(struct recorded_system *system, const struct binar
         return;
     map_put(&system->reported, binary_id_key(&binary->id), true);
     const char *reason =
-        map_get_pointer(&system->reason_by_path, map_key_of_string(binary->name)) ?: not_found;
+        map_get_pointer(&system->reason_by_path, map_key_of_string(binary->name)) ?: "not found";
     log_debug("not using %s (%s)", binary->name, reason);
     if (system->reported.count <= MAX_EXAMPLES)
         buffer_printf(&system->examples, "%s%s (%s)", system->examples.size ? ", " : "",
                       binary->name, reason);
 }
 
-void recorded_system_review(struct recorded_system *system, const struct batch *batch)
+void recorded_system_note_missing(struct recorded_system *system, const struct batch *batch)
 {
     ARRAY_EACH (held, batch->binaries) {
         const struct binary *binary = *held;
         if (binary_was_announced(binary))
             continue;
-        /* Stacks point into the vdso without running it, and --symfs could not supply it. */
+        /* Only real paths are reported. Stacks often contain pointers into the vDSO without running
+         * in it, and --symfs could not supply it anyway. */
         if (binary->kind == CODE_ELF && binary->name[0] == '/')
             note_missing_file(system, binary);
         else if (binary->kind == CODE_KERNEL)
-            system->lacks_kernel_symbols = true;
+            system->misses_kernel_symbols = true;
     }
 }
 
@@ -184,6 +186,6 @@ void recorded_system_report(struct recorded_system *system)
         log_warning("%zu of the recording's binaries could not be used: %s%s; unless the collector "
                     "has them, their frames read module+0xOFFSET; --symfs DIR says where they are",
                     count, buffer_string(&system->examples), count > MAX_EXAMPLES ? ", ..." : "");
-    if (system->lacks_kernel_symbols)
+    if (system->misses_kernel_symbols)
         log_warning("the recorded kernel's symbols are not at hand; --kallsyms FILE supplies them");
 }

@@ -1,4 +1,5 @@
-/* Reads a perf.data file or stream record by record, in bounded memory. One thread at a time. */
+/* Reads a perf.data file or stream one record at a time, in bounded memory. Use it from one thread
+ * at a time. */
 #pragma once
 #include <zstd.h>
 
@@ -6,32 +7,34 @@
 #include "agent/import/input.h"
 
 enum {
-    /* No later record is older than those that came before the previous one of these. */
+    /* perf writes this record after each pass over its rings. Every record that follows it is at
+     * least as new as all the records before the previous FINISHED_ROUND. */
     RECORDING_FINISHED_ROUND = 68
 };
 
 struct recording {
-    struct header header; /* In the pipe form it may grow while records are read. */
+    struct header header; /* In the pipe form, the header can grow while records are read. */
     struct input input;
-    int64_t written_ns; /* When a file was last changed, in Unix time; 0 for a pipe. */
-    const char *flaw;   /* Why some of it is missing, or NULL. Final after the last record. */
+    int64_t written_ns; /* A file's modification time in Unix time, or 0 for a pipe. */
+    /* Why part of the recording could not be read, or NULL. It is final after the last record. */
+    const char *damage;
 
     /* Private. */
     bool is_open, is_pipe_form;
     ZSTD_DCtx *decompressor;
     ZSTD_inBuffer compressed;
-    bool may_inflate_more;
-    struct buffer inflated;
-    size_t inflated_taken;
+    bool may_decompress_more;
+    struct buffer decompressed;
+    size_t decompressed_taken;
     struct buffer sample;
 };
 
-/* Takes fd over and reads the header. recording starts as all zeroes, and needs recording_deinit
- * even after a failure. */
+/* Takes ownership of fd and reads the header. recording must start zeroed, and needs
+ * recording_deinit even after a failure. */
 bool recording_open(struct recording *recording, int fd, struct error *err);
 void recording_deinit(struct recording *recording);
 
-/* The next record from the kernel, or the end of a round, valid until the next call. It has at
- * least its perf_event_header. The unused part of a stack copy may hold anything. False at the end.
- */
+/* Reads the next kernel record or RECORDING_FINISHED_ROUND, and returns false at the end. The
+ * record is at least as long as a perf_event_header, and is valid until the next call. The unused
+ * part of a stack copy may contain garbage. */
 bool recording_next(struct recording *recording, struct cursor *record);

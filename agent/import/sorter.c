@@ -18,7 +18,8 @@ static int compare_times(const void *left, const void *right)
     return COMPARE(a->time_ns, b->time_ns) ?: compare_arrivals(a, b);
 }
 
-static void forget_oldest(struct sorter *sorter, size_t count)
+/* Removes the first count entries, and compacts the bytes of the remaining ones. */
+static void remove_oldest(struct sorter *sorter, size_t count)
 {
     if (count == 0)
         return;
@@ -35,8 +36,9 @@ static void forget_oldest(struct sorter *sorter, size_t count)
     }
 }
 
-/* Emits the oldest records, up to that time and until kept_bytes are left. */
-static void release(struct sorter *sorter, uint64_t through_ns, size_t kept_bytes)
+/* Emits records in time order, until the next is later than through_ns or only kept_bytes are
+ * left. */
+static void emit_oldest(struct sorter *sorter, uint64_t through_ns, size_t kept_bytes)
 {
     ARRAY_SORT(sorter->entries, compare_times);
     size_t count = 0, left_bytes = sorter->bytes.size;
@@ -48,10 +50,11 @@ static void release(struct sorter *sorter, uint64_t through_ns, size_t kept_byte
         left_bytes -= entry->size;
         count++;
     }
-    forget_oldest(sorter, count);
+    remove_oldest(sorter, count);
 }
 
-/* A stack copy is its reserved size, that many bytes, and then how many of them are used. */
+/* Appends a sample with its stack copy cut to the used part. A stack copy consists of its reserved
+ * size, that many bytes, and then the number of bytes that are used. */
 static void append_trimmed(struct buffer *out, struct cursor record, struct cursor stack)
 {
     size_t start = out->size;
@@ -74,22 +77,26 @@ void sorter_add(struct sorter *sorter, uint32_t event, struct cursor bytes,
         append_trimmed(&sorter->bytes, bytes, parsed->sample.stack);
     else
         buffer_append(&sorter->bytes, bytes.at, bytes.left);
-    ARRAY_PUSH(sorter->entries,
-               (struct sorter_entry){parsed->time_ns, (uint32_t)offset,
-                                     (uint32_t)(sorter->bytes.size - offset), event});
+    struct sorter_entry entry = {
+        .time_ns = parsed->time_ns,
+        .offset = (uint32_t)offset,
+        .size = (uint32_t)(sorter->bytes.size - offset),
+        .event = event,
+    };
+    ARRAY_PUSH(sorter->entries, entry);
     sorter->latest_ns = MAX(sorter->latest_ns, parsed->time_ns);
     if (sorter->bytes.size + sorter->entries.count * sizeof(struct sorter_entry) >
         sorter->max_bytes)
-        release(sorter, UINT64_MAX, sorter->bytes.size / 2);
+        emit_oldest(sorter, UINT64_MAX, sorter->bytes.size / 2);
 }
 
 void sorter_end_round(struct sorter *sorter)
 {
-    release(sorter, sorter->previous_round_ns, 0);
+    emit_oldest(sorter, sorter->previous_round_ns, 0);
     sorter->previous_round_ns = sorter->latest_ns;
 }
 
 void sorter_finish(struct sorter *sorter)
 {
-    release(sorter, UINT64_MAX, 0);
+    emit_oldest(sorter, UINT64_MAX, 0);
 }

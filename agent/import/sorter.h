@@ -1,5 +1,6 @@
-/* Puts a recording's records in time order, within a byte budget. perf writes each CPU's buffer in
- * turn, so they are in order only within such a stretch. One thread at a time. */
+/* Sorts a recording's records by time, within a byte budget. perf writes out the ring of each CPU
+ * in turn, so the records in a recording are only in order within each CPU's run. Use a sorter from
+ * one thread at a time. */
 #pragma once
 #include "agent/model/record.h"
 #include "shared/base/buffer.h"
@@ -19,7 +20,7 @@ struct sorter {
     size_t max_bytes;
     void (*emit)(void *context, const struct sorted_record *record);
     void *context;
-    uint64_t latest_ns;
+    uint64_t latest_ns; /* The latest time of any record added so far. */
 
     /* Private. */
     struct buffer bytes;
@@ -29,10 +30,12 @@ struct sorter {
 
 void sorter_deinit(struct sorter *sorter);
 
-/* Copies a record, of which parsed is the decoded form. A sample loses the unused part of its stack
- * copy, and what follows that. Over budget, the older half is emitted. */
+/* Adds a copy of a record. parsed is the decoded form of bytes. The copy of a sample omits the
+ * unused part of its stack copy and any fields after it. If the sorter is then over its budget, it
+ * emits the older half of its records. */
 void sorter_add(struct sorter *sorter, uint32_t event, struct cursor bytes,
                 const struct record *parsed);
-/* Emits what no later record can precede. */
+/* Handles a FINISHED_ROUND record, by emitting the records that no later record can precede. */
 void sorter_end_round(struct sorter *sorter);
+/* Emits all the remaining records. */
 void sorter_finish(struct sorter *sorter);

@@ -11,7 +11,7 @@
 #include <unistd.h>
 
 #include "agent/perf/event_spec.h"
-#include "agent/perf/offcpu_sources.h"
+#include "agent/perf/perf_open.h"
 #include "agent/perf/streams.h"
 #include "agent/process/kernel.h"
 #include "agent/uplink/uplink.h"
@@ -22,7 +22,7 @@
 
 enum verdict {
     VERDICT_OK,
-    VERDICT_WARNING, /* The agent would run, and see less than it could. */
+    VERDICT_WARNING, /* The agent would run, but would collect less than it could. */
     VERDICT_FAILED,
 };
 
@@ -43,7 +43,7 @@ static void report(struct check *check, enum verdict verdict, const char *topic,
     vsnprintf(text, sizeof text, format, args);
     va_end(args);
     SCOPED_BUFFER printable = {0};
-    text_append_printable(&printable, text); /* It may quote a collector. */
+    text_append_printable(&printable, text); /* The text may quote a message from a collector. */
     printf("%-8s %s: %s\n", words[verdict], topic, buffer_string(&printable));
     fflush(stdout);
     check->failures += verdict == VERDICT_FAILED;
@@ -57,7 +57,8 @@ static bool has_capability(unsigned capability)
            (sets[CAP_TO_INDEX(capability)].effective & CAP_TO_MASK(capability));
 }
 
-/* Without them, goes on with user code as a run would. */
+/* Checks whether kernel frames are available. If not, it restricts the events to user code, as a
+ * real run would, so that the remaining checks are realistic. */
 static void check_kernel_frames(struct check *check, const struct perf_features *features)
 {
     SCOPED(kernel_map) kernel = {0};
@@ -74,7 +75,8 @@ static void check_kernel_frames(struct check *check, const struct perf_features 
     report(check, is_needed ? VERDICT_FAILED : VERDICT_WARNING, "kernel frames", "%s", reason);
 }
 
-/* The events are opened on the real target, but never enabled. We stand in for a command. */
+/* Opens the events on the real target, but never enables them. A command is not run, so the agent's
+ * own process takes its place. */
 static void check_events(struct check *check, const struct perf_features *features)
 {
     struct config *config = check->config;
@@ -89,9 +91,9 @@ static void check_events(struct check *check, const struct perf_features *featur
     }
     for (size_t i = 0; i < config->plan.events.count; i++) {
         const struct stream *stream = &streams.all.items[i];
-        if (stream->event->is_offcpu && offcpu_shortcoming(stream->event))
+        if (stream->event->is_offcpu && offcpu_limitation(stream->event))
             report(check, VERDICT_WARNING, "events", "%s: %s", stream->event->name,
-                   offcpu_shortcoming(stream->event));
+                   offcpu_limitation(stream->event));
         else if (stream->attr.sample_stack_user < stream->event->attr.sample_stack_user)
             report(check, VERDICT_WARNING, "events",
                    "%s gets only %u bytes of each stack; grant CAP_IPC_LOCK, or use fewer events",
@@ -139,8 +141,8 @@ static void check_sampling(struct check *check)
         check_other_processes(check);
 }
 
-/* Only looks: a running agent may hold the directory, and one that root made here would be of no
- * use to a service's user. */
+/* Checks the spool directory without creating or locking it. A running agent may hold the lock, and
+ * a directory that root created during a check would be unusable for the service's user. */
 static void check_spool(struct check *check, const char *path)
 {
     AUTO_FREE char *copy = string_copy(path);
@@ -161,7 +163,8 @@ static void end_loop(void *base)
     event_base_loopbreak(base);
 }
 
-/* A run would stop at the first collector that answers, and hide a broken standby. */
+/* Connects to one collector. Each is checked separately, because a real run would stop at the first
+ * that works and so hide a broken standby. */
 static void check_collector(struct check *check, char *const *address)
 {
     struct event_base *base = event_base_new();
@@ -197,9 +200,9 @@ static void check_collector(struct check *check, char *const *address)
 
 int check_agent(struct config *config)
 {
-    struct check check = {config, binaries_create(false)};
+    struct check check = {.config = config, .binaries = binaries_create(false)};
     signal(SIGPIPE, SIG_IGN);
-    log_set_level(LOG_LEVEL_ERROR); /* A run's warnings would repeat the findings. */
+    log_set_level(LOG_LEVEL_ERROR); /* The warnings of a normal run would repeat the findings. */
     if (!config->import.path)
         check_sampling(&check);
     if (config->spool_path)

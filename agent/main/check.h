@@ -1,6 +1,6 @@
-/* farstack-agent --check: tries what a run would need, and samples nothing. */
+/* Implements farstack-agent --check, which tests everything that a run needs without sampling. */
 #pragma once
 #include "agent/main/config.h"
 
-/* Prints a line for each finding, and returns the exit status. */
+/* Prints one line for each finding, and returns the exit status. */
 int check_agent(struct config *config);

@@ -54,7 +54,7 @@ void config_deinit(struct config *config)
 
 typedef bool value_reader(struct config *config, char *text, struct error *err);
 
-/* Hands the reader a copy of each of an option's values. */
+/* Calls the reader for each value of a repeatable option, with a copy that it may modify. */
 static bool read_each(struct config *config, const struct options *options, const char *name,
                       value_reader *reader, struct error *err)
 {
@@ -68,7 +68,7 @@ static bool read_each(struct config *config, const struct options *options, cons
 
 static bool add_label(struct labels *labels, const char *key, const char *value, struct error *err)
 {
-    /* Measured as the collector will store them. */
+    /* The limits apply after invalid UTF-8 has been escaped, as the collector will store it. */
     AUTO_FREE char *stored_key = text_copy_utf8(key, strlen(key));
     AUTO_FREE char *stored_value = text_copy_utf8(value, strlen(value));
     if (strlen(stored_key) > MAX_LABEL_KEY_BYTES ||
@@ -100,7 +100,8 @@ static bool read_environment_label(struct config *config, char *text, struct err
 
 static bool read_pids(struct config *config, char *text, struct error *err)
 {
-    for (char *word; (word = strsep(&text, ","));) {
+    while (text) {
+        char *word = strsep(&text, ",");
         uint64_t pid;
         if (!units_parse_count(text_trim(word), 1, INT32_MAX, &pid, err) ||
             !target_add_process(&config->target, (uint32_t)pid, err))
@@ -112,7 +113,8 @@ static bool read_pids(struct config *config, char *text, struct error *err)
 static bool read_target(struct config *config, const struct options *options, struct error *err)
 {
     const char *cgroup = options_text(options, "cgroup", NULL);
-    if (!!cgroup + !!options_text(options, "pid", NULL) + !!options->operand_count > 1)
+    bool has_pids = options_text(options, "pid", NULL) != NULL;
+    if ((cgroup != NULL) + has_pids + (options->operand_count > 0) > 1)
         return error_set(err, ERROR_USAGE, "give only one of -p, --cgroup and a command");
     if (options->operand_count) {
         config->command = options->operands;
@@ -126,7 +128,7 @@ static bool read_target(struct config *config, const struct options *options, st
 static bool read_collectors(struct config *config, const struct options *options, struct error *err)
 {
     AUTO_FREE char *list = string_copy(options_text(options, "collector", "127.0.0.1:7420"));
-    /* A path may hold commas, so it runs to the end. */
+    /* The path of a Unix socket may contain commas, so it takes the rest of the list. */
     for (char *rest = list; rest;) {
         char *address =
             text_starts_with(rest, "unix:") ? TAKE(rest) : text_trim(strsep(&rest, ","));
@@ -140,8 +142,12 @@ static bool read_collectors(struct config *config, const struct options *options
 
 static bool read_events(struct plan *plan, const struct options *options, struct error *err)
 {
-    struct event_defaults defaults = {arch_by_name(plan->arch), EVENT_DEFAULT_HZ, WIRE_METHOD_DWARF,
-                                      EVENT_MAX_STACK_BYTES};
+    struct event_defaults defaults = {
+        .arch = arch_by_name(plan->arch),
+        .hz = EVENT_DEFAULT_HZ,
+        .method = WIRE_METHOD_DWARF,
+        .stack_bytes = EVENT_MAX_STACK_BYTES,
+    };
     if (!options_count(options, "frequency", 1, EVENT_MAX_HZ, &defaults.hz, err))
         return false;
     if (!event_spec_parse_call_graph(options_text(options, "call-graph", "dwarf"), &defaults, err))
@@ -159,7 +165,7 @@ static bool reject(const struct options *options, const char *name, const char *
     return options_blame(options, name, err);
 }
 
-static bool read_profile(struct plan *plan, const struct options *options, struct error *err)
+static bool read_plan_options(struct plan *plan, const struct options *options, struct error *err)
 {
     const char *host = options_text(options, "host", NULL);
     AUTO_FREE char *stored_host = host ? text_copy_utf8(host, strlen(host)) : NULL;
@@ -178,7 +184,7 @@ static bool read_profile(struct plan *plan, const struct options *options, struc
 static bool read_limits(struct config *config, const struct options *options, struct error *err)
 {
     int64_t flush_interval_ms = DEFAULT_FLUSH_INTERVAL_MS;
-    /* A recording is on disk already. */
+    /* An import needs no spool directory, because the recording can be read again. */
     config->spool_path = config->import.path ? NULL : options_text(options, "spool", NULL);
     if (config->spool_path && !*config->spool_path)
         return reject(options, "spool", "a directory", err);
@@ -195,7 +201,8 @@ static bool read_limits(struct config *config, const struct options *options, st
     return true;
 }
 
-/* Settings from the environment or a file are meant for the daemon, and simply do not apply. */
+/* Fails if any option in the group was given as a flag. The same options in the environment or a
+ * configuration file are meant for the daemon, so they are ignored instead. */
 static bool reject_flags(const struct options *options, const struct option_spec *group,
                          const char *reason, struct error *err)
 {
@@ -231,9 +238,12 @@ bool config_read(struct config *config, const struct options *options, struct er
     config->import.path = options_text(options, "import", NULL);
     config->may_upload = !options_flag(options, "no-upload");
     config->only_checks = options_flag(options, "check");
-    return options_apply_log_level(options, err) && read_collectors(config, options, err) &&
-           read_limits(config, options, err) && read_profile(&config->plan, options, err) &&
-           (config->credentials = credentials_create(options, err)) &&
-           read_each(config, options, "label", read_label, err) &&
-           (config->import.path ? read_import : read_live)(config, options, err);
+    if (!options_apply_log_level(options, err) || !read_collectors(config, options, err) ||
+        !read_limits(config, options, err) || !read_plan_options(&config->plan, options, err))
+        return false;
+    config->credentials = credentials_create(options, err);
+    if (!config->credentials || !read_each(config, options, "label", read_label, err))
+        return false;
+    return config->import.path ? read_import(config, options, err)
+                               : read_live(config, options, err);
 }

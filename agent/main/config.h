@@ -1,4 +1,4 @@
-/* What the user asked the agent to do. */
+/* The agent's configuration, parsed and validated from its options. */
 #pragma once
 #include "agent/import/importer.h"
 #include "agent/model/plan.h"
@@ -11,19 +11,21 @@ extern const struct options_syntax config_syntax;
 struct config {
     struct plan plan;
     struct target target;
-    struct import_source import; /* Borrowed from the options; without a path, sampling is live. */
-    char **command;              /* Borrowed from argv; NULL if there is none. */
-    struct labels environment_labels; /* Each value is the name of a variable. */
+    /* Borrowed from the options. If its path is NULL, the agent samples live. */
+    struct import_source import;
+    char **command; /* Borrowed from argv, or NULL if there is no command. */
+    /* Maps each label's key to the environment variable that supplies its value. */
+    struct labels environment_labels;
     ARRAY(char *) collectors;
     struct credentials *credentials;
-    int64_t duration_ms; /* 0 for no limit. */
+    int64_t duration_ms; /* 0 means no limit. */
     int64_t flush_interval_s;
-    const char *spool_path; /* Borrowed from the options; NULL for a spool in memory. */
+    const char *spool_path; /* Borrowed from the options, or NULL for a spool in memory. */
     uint64_t spool_bytes;
     bool may_upload;
     bool only_checks;
 };
 
-/* config starts as all zeroes, and needs config_deinit even after a failure. */
+/* Fills config, which must start zeroed. Call config_deinit even after a failure. */
 bool config_read(struct config *config, const struct options *options, struct error *err);
 void config_deinit(struct config *config);

@@ -1,6 +1,10 @@
-/* Two threads share the work. The sampler owns the pipeline and fills the spool; this one runs the
- * event loop, with signals, the command and the uplink, and takes the pipeline over at the end.
- * For a recording the importer stands in for the sampler, and keeps its pipeline to itself. */
+/* A run uses two threads. The sampler thread owns the pipeline, and adds finished batches to
+ * the spool. The main thread runs the event loop, which handles signals, the command and the
+ * uplink. For an import, the importer thread replaces the sampler thread and has its own pipeline.
+ *
+ * When sampling stops, the main thread takes over the pipeline and flushes the last batch. It then
+ * keeps the loop running until check_finished finds that everything has been delivered, or that the
+ * collector has made no progress for too long. */
 #include "agent/main/run.h"
 
 #include <event2/thread.h>
@@ -18,13 +22,17 @@
 
 enum {
     TICK_MS = 100,
-    TARGET_POLL_MS = 500, /* Where the kernel cannot tell us of its end. */
-    PATIENCE_MS = 30000,  /* For a collector that does not answer, once sampling has ended. */
-    PATIENCE_AFTER_SIGNAL_MS = 5000,
-    /* When all that is left is on disk and none of it is under way. */
-    PATIENCE_WITH_DISK_MS = 3000,
-    PATIENCE_WITH_DISK_AND_NO_COLLECTOR_MS = 500,
-    COMMAND_GRACE_MS = 3000, /* Between SIGTERM and SIGKILL. */
+    /* How often to check whether the target has ended, if there is no pidfd to wait on. */
+    TARGET_POLL_MS = 500,
+    /* After sampling has ended, the agent gives up if the collector makes no progress for this
+     * long. */
+    DELIVERY_TIMEOUT_MS = 30000,
+    TIMEOUT_AFTER_SIGNAL_MS = 5000, /* Replaces that timeout after SIGINT or SIGTERM. */
+    /* These shorter timeouts apply when all the remaining batches are on disk and none is in
+     * flight. */
+    TIMEOUT_WITH_DISK_MS = 3000,
+    TIMEOUT_WITH_DISK_AND_NO_COLLECTOR_MS = 500,
+    COMMAND_GRACE_MS = 3000, /* The time between SIGTERM and SIGKILL. */
 };
 
 struct run {
@@ -42,10 +50,12 @@ struct run {
     struct uplink *uplink;
     struct event_base *base;
     ARRAY(struct event *) events;
-    struct event *tick, *import_done, *target_watch;
-    int target_fd; /* What target_watch waits for, or -1. */
+    struct event *tick;
+    int target_fd; /* The pidfd that watch_target waits on, or -1. */
 
-    int64_t stopped_ms, progress_ms, patience_ms;
+    /* When sampling stopped, when delivery last made progress, and how long it may go without
+     * any. */
+    int64_t stopped_ms, progress_ms, timeout_ms;
     unsigned signal_count;
 };
 
@@ -68,9 +78,9 @@ static void run_deinit(struct run *run)
     ARRAY_EACH (event, run->events)
         event_free(*event);
     ARRAY_FREE(run->events);
-    file_close(&run->target_fd);
     if (run->base)
         event_base_free(run->base);
+    file_close(&run->target_fd);
     pipeline_destroy(run->pipeline);
     spool_destroy(run->spool);
     streams_deinit(&run->streams);
@@ -92,6 +102,13 @@ static void deliver_imported(void *context, struct batch *batch)
     uplink_wake(run->uplink);
 }
 
+/* Has the event loop run the callback once, after the delay. Safe from any thread. */
+static void call_later(struct run *run, int64_t delay_ms, event_callback_fn callback)
+{
+    struct timeval delay = clock_timeval(delay_ms);
+    event_base_once(run->base, -1, EV_TIMEOUT, callback, run, &delay);
+}
+
 static void start_ticking(struct run *run)
 {
     struct timeval interval = clock_timeval(TICK_MS);
@@ -105,7 +122,7 @@ static void stop_sampling(struct run *run)
     sampler_stop(TAKE(run->sampler));
     command_signal(&run->command, SIGTERM);
     pipeline_flush(run->pipeline);
-    spool_settle(run->spool);
+    spool_flush(run->spool);
     run->stopped_ms = run->progress_ms = clock_monotonic_ms();
     uplink_hurry(run->uplink);
     start_ticking(run);
@@ -120,13 +137,13 @@ static bool can_leave_the_rest_on_disk(struct run *run, int64_t now_ms)
 {
     struct spool_status spool = spool_status(run->spool);
     struct uplink_status uplink = uplink_status(run->uplink);
-    int64_t patience_ms =
-        uplink.has_tried_all ? PATIENCE_WITH_DISK_AND_NO_COLLECTOR_MS : PATIENCE_WITH_DISK_MS;
+    int64_t timeout_ms =
+        uplink.has_tried_all ? TIMEOUT_WITH_DISK_AND_NO_COLLECTOR_MS : TIMEOUT_WITH_DISK_MS;
     return spool.unsaved_batches == 0 && spool.in_flight == 0 && uplink.pending_uploads == 0 &&
-           now_ms - run->progress_ms >= patience_ms;
+           now_ms - run->progress_ms >= timeout_ms;
 }
 
-/* Ends the loop once nothing is left to wait for, or waiting has lasted too long. */
+/* Ends the event loop once there is nothing left to wait for, or the wait has timed out. */
 static void check_finished(struct run *run)
 {
     if (run->sampler)
@@ -134,11 +151,12 @@ static void check_finished(struct run *run)
     int64_t now_ms = clock_monotonic_ms();
     if (now_ms - run->stopped_ms >= COMMAND_GRACE_MS)
         command_signal(&run->command, SIGKILL);
-    if (run->importer && is_all_delivered(run)) /* It is the recording that we wait for. */
+    /* Time spent waiting for the recording does not count against the collector. */
+    if (run->importer && is_all_delivered(run))
         run->progress_ms = now_ms;
     bool is_safe = is_all_delivered(run) || can_leave_the_rest_on_disk(run, now_ms);
     if ((is_safe && !run->command.pid && !run->importer) ||
-        now_ms - run->progress_ms >= run->patience_ms)
+        now_ms - run->progress_ms >= run->timeout_ms)
         event_base_loopbreak(run->base);
 }
 
@@ -149,7 +167,7 @@ static void on_progress(void *context)
     check_finished(run);
 }
 
-/* Stops sampling if the target has ended, and else arranges to be called when it may have. */
+/* Stops sampling if the target has ended. Otherwise it schedules itself to check again. */
 static void watch_target(evutil_socket_t fd, short what, void *context)
 {
     (void)fd, (void)what;
@@ -166,12 +184,11 @@ static void watch_target(evutil_socket_t fd, short what, void *context)
         check_finished(run);
         return;
     }
-    run->target_fd = target_open_end(target);
-    struct timeval interval = clock_timeval(TARGET_POLL_MS);
-    bool must_poll = run->target_fd < 0;
-    event_assign(run->target_watch, run->base, run->target_fd, must_poll ? 0 : EV_READ,
-                 watch_target, run);
-    event_add(run->target_watch, must_poll ? &interval : NULL);
+    run->target_fd = target_open_pidfd(target);
+    if (run->target_fd < 0)
+        call_later(run, TARGET_POLL_MS, watch_target);
+    else
+        event_base_once(run->base, run->target_fd, EV_READ, watch_target, run, NULL);
 }
 
 static void on_tick(evutil_socket_t fd, short what, void *context)
@@ -194,10 +211,11 @@ static void on_stop_signal(evutil_socket_t signal_number, short what, void *cont
 {
     (void)signal_number, (void)what;
     struct run *run = context;
-    /* A terminal and a wrapper often both send one, so only a later signal cuts delivery short. */
+    /* A terminal and a wrapper script often both send a signal at once. So a second signal aborts
+     * delivery only if it comes at least a second after sampling stopped. */
     if (run->signal_count++ > 0 && clock_monotonic_ms() - run->stopped_ms >= 1000)
         event_base_loopbreak(run->base);
-    run->patience_ms = PATIENCE_AFTER_SIGNAL_MS;
+    run->timeout_ms = TIMEOUT_AFTER_SIGNAL_MS;
     if (run->importer) {
         importer_interrupt(run->importer);
         run->stopped_ms = clock_monotonic_ms();
@@ -224,20 +242,17 @@ static void on_import_done(evutil_socket_t fd, short what, void *context)
     check_finished(run);
 }
 
+/* The importer calls this on its own thread, so the work is passed to the event loop. */
 static void announce_import_done(void *context)
 {
-    const struct run *run = context;
-    event_active(run->import_done, 0, 0);
+    call_later(context, 0, on_import_done);
 }
 
-static struct event *add_event(struct run *run, int signal_number, short kind,
-                               event_callback_fn callback)
+static void handle_signal(struct run *run, int signal_number, event_callback_fn callback)
 {
-    struct event *event = event_new(run->base, signal_number, kind, callback, run);
+    struct event *event = evsignal_new(run->base, signal_number, callback, run);
     ARRAY_PUSH(run->events, event);
-    if (kind & EV_SIGNAL)
-        evsignal_add(event, NULL);
-    return event;
+    evsignal_add(event, NULL);
 }
 
 static bool start_loop(struct run *run, struct error *err)
@@ -247,23 +262,26 @@ static bool start_loop(struct run *run, struct error *err)
     if (!run->base)
         return error_errno(err, "starting the event loop");
     signal(SIGPIPE, SIG_IGN);
-    add_event(run, SIGINT, EV_SIGNAL | EV_PERSIST, on_stop_signal);
-    add_event(run, SIGTERM, EV_SIGNAL | EV_PERSIST, on_stop_signal);
-    /* A command ends with its terminal, unless under nohup; a daemon carries on. */
+    handle_signal(run, SIGINT, on_stop_signal);
+    handle_signal(run, SIGTERM, on_stop_signal);
+    /* A daemon ignores SIGHUP. A command or an import stops with its terminal, unless under
+     * nohup. */
     if (signal(SIGHUP, SIG_IGN) != SIG_IGN && (run->config->command || run->importer))
-        add_event(run, SIGHUP, EV_SIGNAL | EV_PERSIST, on_stop_signal);
-    add_event(run, SIGCHLD, EV_SIGNAL | EV_PERSIST, on_child);
-    run->tick = add_event(run, -1, EV_PERSIST, on_tick);
+        handle_signal(run, SIGHUP, on_stop_signal);
+    handle_signal(run, SIGCHLD, on_child);
+    run->tick = event_new(run->base, -1, EV_PERSIST, on_tick, run);
+    ARRAY_PUSH(run->events, run->tick);
 
-    /* Whoever started us may have left them blocked. */
+    /* The parent process may have left signals blocked. */
     sigset_t none;
     sigemptyset(&none);
     pthread_sigmask(SIG_SETMASK, &none, NULL);
     return true;
 }
 
-/* Falls back to user code where the kernel's cannot be sampled or named. */
-static bool settle_kernel_sampling(struct run *run, const struct perf_features *features,
+/* Restricts the events to user code if kernel code cannot be sampled or named. Fails if an event
+ * needs kernel code. */
+static bool choose_kernel_sampling(struct run *run, const struct perf_features *features,
                                    struct error *err)
 {
     struct plan *plan = &run->config->plan;
@@ -287,7 +305,7 @@ static bool open_streams(struct run *run, struct error *err)
 {
     struct config *config = run->config;
     struct perf_features features;
-    return perf_probe(&features, err) && settle_kernel_sampling(run, &features, err) &&
+    return perf_probe(&features, err) && choose_kernel_sampling(run, &features, err) &&
            streams_open(&run->streams, &config->plan, &config->target, &features, err);
 }
 
@@ -350,7 +368,6 @@ static bool start_import(struct run *run, struct error *err)
         return false;
     create_uplink(run);
     uplink_hurry(run->uplink);
-    run->import_done = add_event(run, -1, 0, on_import_done);
     run->progress_ms = clock_monotonic_ms();
     start_ticking(run);
     importer_start(run->importer);
@@ -377,16 +394,13 @@ static bool start_sampling(struct run *run, struct error *err)
     if (!run->sampler || (config->command && !command_release(&run->command, err)))
         return false;
 
-    if (config->target.kind == TARGET_PROCESSES || config->target.kind == TARGET_CGROUP) {
-        run->target_watch = add_event(run, -1, 0, watch_target);
-        event_active(run->target_watch, 0, 0);
-    }
-    if (config->duration_ms) {
-        struct timeval duration = clock_timeval(config->duration_ms);
-        evtimer_add(add_event(run, -1, 0, on_duration), &duration);
-    }
+    if (config->target.kind == TARGET_PROCESSES || config->target.kind == TARGET_CGROUP)
+        call_later(run, 0, watch_target);
+    if (config->duration_ms)
+        call_later(run, config->duration_ms, on_duration);
+    /* The command may have exited before the SIGCHLD handler was installed. */
     if (config->command)
-        event_active(add_event(run, -1, 0, on_child), 0, 0); /* It may have died unheard. */
+        call_later(run, 0, on_child);
     else
         log_info("sampling; stop with Ctrl-C or SIGTERM");
     return true;
@@ -406,10 +420,11 @@ static bool check_delivery(struct run *run, struct error *err)
                  run->config->spool_path);
     if (spool.unsaved_batches == 0 && uplink.pending_uploads == 0)
         return true;
-    const char *cause = *uplink.problem ? uplink.problem
-                        : spool.in_flight || uplink.pending_uploads
-                            ? "it does not answer"
-                            : "they were sent to a collector with another database, which is gone";
+    const char *cause = "they were sent to a collector with another database, which is gone";
+    if (*uplink.problem)
+        cause = uplink.problem;
+    else if (spool.in_flight || uplink.pending_uploads)
+        cause = "it does not answer";
     return error_set(err, ERROR_TIMEOUT,
                      "%" PRIu64 " samples in %zu batches, and %zu binaries, were not delivered to "
                      "the collector (%s); check --collector, and that farstack-collector runs",
@@ -448,7 +463,7 @@ static void print_summary(struct run *run)
 
 int run_agent(struct config *config)
 {
-    SCOPED(run) run = {.config = config, .target_fd = -1, .patience_ms = PATIENCE_MS};
+    SCOPED(run) run = {.config = config, .target_fd = -1, .timeout_ms = DELIVERY_TIMEOUT_MS};
     struct error err;
     bool is_import = config->import.path != NULL;
     if (!(is_import ? start_import(&run, &err) : start_sampling(&run, &err)))
@@ -458,7 +473,7 @@ int run_agent(struct config *config)
     end_import(&run);
     bool succeeded = check_delivery(&run, &err) && (!is_import || check_import(&run, &err));
     int status = succeeded ? 0 : log_failure(&err);
-    spool_save_accounts(run.spool);
+    spool_save_before_exit(run.spool);
     print_summary(&run);
     return status;
 }

@@ -1,6 +1,7 @@
-/* One run of the agent: start, sample or import until the end or a signal, deliver. */
+/* Runs the agent: samples or imports until the work ends or a signal arrives, and then delivers the
+ * remaining batches. */
 #pragma once
 #include "agent/main/config.h"
 
-/* Reports its own failures, and returns the exit status. */
+/* Logs any failure, and returns the exit status. */
 int run_agent(struct config *config);

@@ -10,7 +10,8 @@
 #include "shared/base/files.h"
 #include "shared/base/log.h"
 
-/* A byte on the channel says go. A successful exec closes it; a failed one answers with errno. */
+/* Waits for one byte from the parent and then calls exec. A successful exec closes the socket.
+ * After a failed exec, the child sends errno to the parent. */
 static _Noreturn void run_child(int channel_fd, char **argv)
 {
     char go;
@@ -36,7 +37,7 @@ bool command_fork(struct command *command, char **argv, struct error *err)
         close(ours);
         run_child(theirs, argv);
     }
-    *command = (struct command){argv[0], pid, file_take(&ours)};
+    *command = (struct command){.name = argv[0], .pid = pid, .channel_fd = file_take(&ours)};
     return true;
 }
 
@@ -50,7 +51,7 @@ bool command_release(struct command *command, struct error *err)
             log_warning("the kernel does not let us sample %s, which gains privileges or is not "
                         "readable; run farstack as root instead",
                         command->name);
-        return true; /* If it was killed while it waited, reaping it will tell. */
+        return true; /* If the child was killed before exec, command_reap reports that. */
     }
     errno = cause;
     return error_errno(err, "cannot run %s", command->name);

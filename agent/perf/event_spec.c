@@ -1,35 +1,39 @@
+/* The parser splits a list into events, and each event into its name, terms and modifiers. Each of
+ * the three parts updates a `struct draft`, from which complete_attr then builds the attributes.
+ * Nothing is opened here: perf_open.c later adapts the attributes to what the kernel supports. */
 #include "agent/perf/event_spec.h"
 
 #include <errno.h>
 
-#include "agent/perf/event_names.h"
-#include "agent/perf/pmu.h"
-#include "agent/perf/tracepoint.h"
+#include "agent/perf/event_catalog.h"
 #include "shared/base/log.h"
 #include "shared/base/text.h"
 #include "shared/options/units.h"
 
 enum {
     MAX_PRECISION = 3,
-    MIN_CLOCK_PERIOD_NS = 10000, /* The kernel rounds shorter ones up, but not their weights. */
+    /* The kernel rounds a shorter period up to this one, but would still report the shorter period
+     * as each sample's weight. */
+    MIN_CLOCK_PERIOD_NS = 10000,
 };
 
 #define MODIFIERS "ukhpPGH"
 
-/* One event while it is being read. */
+/* An event that is being parsed. */
 struct draft {
     struct event_defaults settings;
     struct perf_event_attr attr;
-    uint64_t period; /* 0 to sample by frequency. */
+    uint64_t period; /* 0 means that the event is sampled by frequency. */
     bool has_own_hz, has_budget, wants_most_precise;
-    const char *name;    /* From its term. */
-    const char *pmu;     /* NULL unless terms select the event. */
-    struct buffer which; /* Those terms. */
+    const char *name; /* The value of the name= term, or NULL. */
+    const char *pmu;  /* The PMU, if the event is written PMU/TERMS/. Otherwise NULL. */
+    /* The terms that select the PMU's event. They become part of the event's name. */
+    struct buffer pmu_terms;
 };
 
 static void draft_deinit(struct draft *draft)
 {
-    buffer_deinit(&draft->which);
+    buffer_deinit(&draft->pmu_terms);
 }
 
 bool event_is_hardware(const struct perf_event_attr *attr)
@@ -96,7 +100,7 @@ static bool is_call_graph_option(const char *word)
     return strcmp(word, "defer") == 0 || (*word >= '0' && *word <= '9');
 }
 
-/* What follows the mode and a comma. */
+/* Parses one word that follows the call-graph mode, such as the 8192 in "dwarf,8192". */
 static bool parse_call_graph_option(const char *word, struct event_defaults *settings,
                                     struct error *err)
 {
@@ -125,22 +129,28 @@ bool event_spec_parse_call_graph(const char *text, struct event_defaults *defaul
     return true;
 }
 
-/* A field without a value is a flag. */
+/* Sets one bit field of the PMU's configuration. A field without a value is set to 1. */
 static bool parse_field(const char *key, const char *value, struct draft *draft, struct error *err)
 {
-    char *end = "";
-    errno = 0;
-    uint64_t number = value ? strtoull(value, &end, strpbrk(value, "xX") ? 16 : 10) : 1;
-    if (errno || *end || (value && (*value < '0' || *value > '9')))
-        return error_set(err, ERROR_USAGE, "the term '%s' needs a number, as in %s=0x1", key, key);
+    uint64_t number = 1;
+    if (value) {
+        char *end;
+        errno = 0;
+        number = strtoull(value, &end, strpbrk(value, "xX") ? 16 : 10);
+        if (errno || *end || *value < '0' || *value > '9')
+            return error_set(err, ERROR_USAGE, "the term '%s' needs a number, as in %s=0x1", key,
+                             key);
+    }
     return pmu_set_field(draft->settings.pmu_dir, draft->pmu, key, number, &draft->attr, err);
 }
 
+/* Applies the terms that sysfs lists for one of a PMU's named events. */
 static bool parse_alias(char *terms, struct draft *draft, struct error *err)
 {
-    for (char *value; (value = strsep(&terms, ","));) {
+    while (terms) {
+        char *value = strsep(&terms, ",");
         const char *key = strsep(&value, "=");
-        /* A question mark leaves the value to the user. */
+        /* In sysfs, a value of "?" means that the user must supply the value. */
         bool is_set = strcmp(key, "period") != 0 && !(value && *value == '?');
         if (is_set && !parse_field(key, value, draft, err))
             return false;
@@ -155,10 +165,10 @@ static bool parse_pmu_event(const char *name, struct draft *draft, struct error 
     if (terms)
         return parse_alias(terms, draft, err);
     struct perf_event_attr named = {0};
-    if (!event_names_find(name, &named) || !event_is_hardware(&named))
+    if (!event_name_find(name, &named) || !event_is_hardware(&named))
         return parse_field(name, NULL, draft, err);
     if (named.type != PERF_TYPE_RAW) {
-        /* The upper half chooses among the PMUs of a hybrid processor. */
+        /* On a hybrid processor, the upper 32 bits of config select the PMU. */
         if (strcmp(draft->pmu, "cpu") != 0)
             named.config |= (uint64_t)draft->attr.type << 32;
         draft->attr.type = named.type;
@@ -175,8 +185,8 @@ static bool parse_pmu_term(const char *key, const char *value, struct draft *dra
                          "unknown term '%s'; use period, freq, call-graph, stack-size, max-stack "
                          "or name",
                          key);
-    buffer_printf(&draft->which, "%s%s%s%s", draft->which.size ? "," : "", key, value ? "=" : "",
-                  value ?: "");
+    buffer_printf(&draft->pmu_terms, "%s%s%s%s", draft->pmu_terms.size ? "," : "", key,
+                  value ? "=" : "", value ?: "");
     return value ? parse_field(key, value, draft, err) : parse_pmu_event(key, draft, err);
 }
 
@@ -229,7 +239,7 @@ static bool parse_modifiers(const char *modifiers, struct draft *draft, struct e
         precision += *letter == 'p';
     if (precision > MAX_PRECISION)
         return error_set(err, ERROR_USAGE, "the highest precision is ppp");
-    /* The kernel's own events have no skid, and no guests. */
+    /* Precision and guest filters apply only to hardware events. */
     if (event_is_hardware(attr)) {
         draft->wants_most_precise = strchr(modifiers, 'P');
         attr->precise_ip = draft->wants_most_precise ? MAX_PRECISION : precision;
@@ -252,7 +262,8 @@ static bool complete_attr(struct draft *draft, bool stitches_lbr, struct error *
         attr->freq && !draft->has_own_hz && !event_is_hardware(attr) && !event_is_clock(attr);
     uint64_t hz = draft->has_budget ? MAX(settings->hz, EVENT_BUDGET_HZ) : settings->hz;
     attr->sample_period = attr->freq ? hz : draft->period;
-    /* Asked for with a fixed period, this field makes a software event sample every occurrence. */
+    /* If an event with a fixed period requests PERF_SAMPLE_PERIOD, the kernel samples every
+     * occurrence of a software event and ignores the period. */
     if (attr->freq)
         attr->sample_type |= PERF_SAMPLE_PERIOD;
 
@@ -283,7 +294,8 @@ static bool complete_attr(struct draft *draft, bool stitches_lbr, struct error *
     return true;
 }
 
-/* Its weights come from the clock, and not from the kernel's periods. */
+/* Turns the plan's last event into offcpu. Its weights are measured waiting times, so its samples
+ * need no period. A frequency becomes the budget for its stacks. */
 static bool complete_offcpu(struct plan *plan, const struct draft *draft, struct error *err)
 {
     struct plan_event *event = &plan->events.items[plan->events.count - 1];
@@ -301,7 +313,8 @@ static bool complete_offcpu(struct plan *plan, const struct draft *draft, struct
     attr->freq = false;
     attr->sample_period = draft->period ?: 1;
     attr->sample_type &= ~(uint64_t)(PERF_SAMPLE_PERIOD | PERF_SAMPLE_IP);
-    attr_set_flag(attr, ATTR_DEFER_CALLCHAIN, false); /* The chain would come after the wait. */
+    /* A deferred callchain would arrive only after the wait has ended. */
+    attr_set_flag(attr, ATTR_DEFER_CALLCHAIN, false);
     return true;
 }
 
@@ -313,7 +326,8 @@ static bool has_event(const struct plan *plan, const char *name)
     return false;
 }
 
-/* Events of one name would be summed, so a second one keeps its whole spelling. */
+/* Adds the event to the plan. Events with the same name would be added up in reports, so if the
+ * name is taken, the event is stored under the whole text that the user wrote. */
 static bool add_event(struct plan *plan, const char *name, const char *spelling,
                       const struct draft *draft, struct error *err)
 {
@@ -327,22 +341,26 @@ static bool add_event(struct plan *plan, const char *name, const char *spelling,
         name = spelling;
     }
     enum wire_method method = draft->settings.method;
-    ARRAY_PUSH(
-        plan->events,
-        (struct plan_event){
-            string_copy(name), method, draft->attr,
-            .lbr_depth = method == WIRE_METHOD_LBR ? pmu_lbr_depth(draft->settings.pmu_dir) : 0,
-            .has_rate_budget = draft->has_budget, .wants_most_precise = draft->wants_most_precise});
+    struct plan_event event = {
+        .name = string_copy(name),
+        .method = method,
+        .attr = draft->attr,
+        .lbr_depth = method == WIRE_METHOD_LBR ? pmu_lbr_depth(draft->settings.pmu_dir) : 0,
+        .has_rate_budget = draft->has_budget,
+        .wants_most_precise = draft->wants_most_precise,
+    };
+    ARRAY_PUSH(plan->events, event);
     return true;
 }
 
-/* The parts of an event's text, which they point into. */
+/* The parts of an event. They point into the text that was split. */
 struct spelling {
-    char *name, *terms; /* terms is NULL without slashes. */
+    char *name, *terms; /* terms is NULL if the event has no slashes. */
     const char *modifiers;
 };
 
-/* Modifiers are read before or after the terms. Any other word after a colon ends a tracepoint. */
+/* Splits the text in place. Modifiers may come before or after the terms. A word after a colon that
+ * is not a list of modifiers is the second half of a tracepoint's name. */
 static bool split_event(char *text, struct spelling *out, struct error *err)
 {
     out->name = strsep(&text, "/");
@@ -356,8 +374,9 @@ static bool split_event(char *text, struct spelling *out, struct error *err)
     if (!colon)
         return true;
     *colon = '\0';
-    if (!event_names_find(out->name, &(struct perf_event_attr){0}) &&
-        colon[1 + strspn(colon + 1, MODIFIERS)]) {
+    bool is_known_name = event_name_find(out->name, &(struct perf_event_attr){0});
+    bool has_only_modifiers = colon[1 + strspn(colon + 1, MODIFIERS)] == '\0';
+    if (!is_known_name && !has_only_modifiers) {
         *colon = ':';
         colon = strchr(colon + 1, ':');
         if (!colon)
@@ -372,8 +391,9 @@ static bool split_event(char *text, struct spelling *out, struct error *err)
 
 static bool parse_name(const struct spelling *spelling, struct draft *draft, struct error *err)
 {
-    const char *name = spelling->name, *root = draft->settings.pmu_dir, *colon = strchr(name, ':');
-    if (event_names_find(name, &draft->attr))
+    const char *name = spelling->name, *root = draft->settings.pmu_dir;
+    const char *colon = strchr(name, ':');
+    if (event_name_find(name, &draft->attr))
         return true;
     if (colon) {
         AUTO_FREE char *subsystem = string_copy_n(name, (size_t)(colon - name));
@@ -394,7 +414,7 @@ static bool parse_name(const struct spelling *spelling, struct draft *draft, str
                          name, root);
     AUTO_FREE char *pmu = pmu_find_alias(root, name);
     if (!pmu || !pmu_read_type(root, pmu, &draft->attr.type))
-        return event_names_explain(name, err);
+        return event_name_explain(name, err);
     draft->pmu = pmu;
     bool is_valid = parse_pmu_event(name, draft, err);
     draft->pmu = NULL;
@@ -412,12 +432,14 @@ static bool parse_event(const char *text, const char *group_modifiers,
     draft.settings.pmu_dir = defaults->pmu_dir ?: PMU_SYSFS_DIR;
     if (!split_event(parts, &spelling, err) || !parse_name(&spelling, &draft, err))
         return false;
-    for (char *term; (term = strsep(&spelling.terms, ","));)
+    while (spelling.terms) {
+        char *term = strsep(&spelling.terms, ",");
         if (*term && !parse_term(term, &draft, err))
             return false;
+    }
     AUTO_FREE char *modifiers = string_format("%s%s", spelling.modifiers, group_modifiers);
     AUTO_FREE char *name =
-        draft.pmu ? string_format("%s/%s/%s", draft.pmu, buffer_string(&draft.which), modifiers)
+        draft.pmu ? string_format("%s/%s/%s", draft.pmu, buffer_string(&draft.pmu_terms), modifiers)
                   : string_format("%s%s%s", spelling.name, *modifiers ? ":" : "", modifiers);
     return parse_modifiers(modifiers, &draft, err) &&
            complete_attr(&draft, plan->stitches_lbr, err) &&
@@ -425,7 +447,7 @@ static bool parse_event(const char *text, const char *group_modifiers,
            (strcmp(spelling.name, EVENT_OFFCPU) != 0 || complete_offcpu(plan, &draft, err));
 }
 
-/* Commas between slashes or braces do not end an item of the list. */
+/* Returns the length of a list's first item. Commas between slashes or braces do not end it. */
 static size_t first_item_length(const char *text)
 {
     size_t length = *text == '{' ? strcspn(text, "}") : 0;
@@ -434,7 +456,8 @@ static size_t first_item_length(const char *text)
     return length;
 }
 
-/* Every member is sampled, as by perf, so only the group's modifiers set it apart from a list. */
+/* Parses {EVENT,EVENT...}[:MODIFIERS]. Every member is sampled, as in perf, so a group differs from
+ * a list only in that its modifiers apply to all the members. */
 static bool parse_group(char *text, const struct event_defaults *defaults, struct plan *plan,
                         struct error *err)
 {
@@ -458,9 +481,12 @@ bool event_spec_parse(const char *text, const struct event_defaults *defaults, s
     for (;; text++) {
         size_t length = first_item_length(text);
         AUTO_FREE char *item = string_copy_n(text, length);
-        if (!(*item == '{' ? parse_group(item, defaults, plan, err)
-                           : parse_event(item, "", defaults, plan, err)))
-            return length > 0 && error_wrap(err, "%.*s", (int)length, text);
+        bool is_valid = *item == '{' ? parse_group(item, defaults, plan, err)
+                                     : parse_event(item, "", defaults, plan, err);
+        if (!is_valid && length > 0)
+            error_wrap(err, "%.*s", (int)length, text);
+        if (!is_valid)
+            return false;
         text += length;
         if (!*text)
             return true;
@@ -470,7 +496,7 @@ bool event_spec_parse(const char *text, const struct event_defaults *defaults, s
 bool event_spec_complete(const struct event_defaults *defaults, struct plan *plan,
                          struct error *err)
 {
-    /* Only a hardware counter's interrupt reads the LBR. */
+    /* The kernel reads the LBR only in the interrupt of a hardware counter. */
     const char *fallback = defaults->method == WIRE_METHOD_LBR ? "cycles" : "cpu-clock";
     if (plan->events.count == 0 && !event_spec_parse(fallback, defaults, plan, err))
         return false;

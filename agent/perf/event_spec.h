@@ -1,39 +1,43 @@
-/* Events as users spell them, EVENT[/TERMS/][:MODIFIERS], turned into perf attributes. */
+/* Parses events in perf's syntax, EVENT[/TERMS/][:MODIFIERS], into the perf attributes of a
+ * plan. */
 #pragma once
 #include "agent/model/plan.h"
 #include "shared/wire/arch.h"
 
 enum {
     EVENT_DEFAULT_HZ = 19,
-    EVENT_BUDGET_HZ = 1000, /* For tracepoints, and software events other than clocks. */
+    /* The default rate limit on each CPU for tracepoints, and for software events other than
+     * clocks. */
+    EVENT_BUDGET_HZ = 1000,
     EVENT_MAX_HZ = 100000,
     EVENT_MAX_STACK_BYTES = 65528, /* The kernel's limit. */
 };
 
-/* What an event's own terms can override. */
+/* The settings that an event has unless its own terms override them. */
 struct event_defaults {
-    const struct arch *arch; /* NULL if its registers are unknown to us. */
+    const struct arch *arch; /* NULL if farstack does not know this architecture's registers. */
     uint64_t hz;
     enum wire_method method;
     uint32_t stack_bytes;
     bool defers_user_chain;
-    uint16_t max_frames; /* 0 for the kernel's setting. */
-    const char *pmu_dir; /* NULL for this machine's. */
+    uint16_t max_frames; /* 0 uses the kernel's limit. */
+    const char *pmu_dir; /* NULL means PMU_SYSFS_DIR. Tests set another directory. */
 };
 
-/* Reads the value of --call-graph. */
+/* Parses the value of --call-graph into defaults. */
 bool event_spec_parse_call_graph(const char *text, struct event_defaults *defaults,
                                  struct error *err);
 
 /* Adds each event of a comma-separated list to the plan. */
 bool event_spec_parse(const char *text, const struct event_defaults *defaults, struct plan *plan,
                       struct error *err);
-/* Follows the last of those. Adds the default event to a plan that has none. */
+/* Call this after the last event_spec_parse. It adds the default event if the plan has none, and
+ * checks that --stitch-lbr has an event to apply to. */
 bool event_spec_complete(const struct event_defaults *defaults, struct plan *plan,
                          struct error *err);
 
 bool event_is_clock(const struct perf_event_attr *attr);
-/* False for those that the kernel itself counts. */
+/* Returns false for software events and tracepoints, which the kernel counts itself. */
 bool event_is_hardware(const struct perf_event_attr *attr);
-/* True if nothing can be sampled of it without kernel frames. */
+/* Returns whether the event would give no samples at all if kernel code were excluded. */
 bool event_needs_kernel(const struct plan_event *event);

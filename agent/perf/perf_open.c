@@ -1,18 +1,19 @@
 #include "agent/perf/perf_open.h"
 
 #include <errno.h>
+#include <sched.h>
 #include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
 
+#include "agent/perf/event_catalog.h"
 #include "agent/perf/event_spec.h"
-#include "agent/perf/pmu.h"
 #include "shared/base/files.h"
 #include "shared/base/log.h"
 
 int perf_open(const struct perf_event_attr *attr, int pid, int cpu, unsigned long flags)
 {
-    struct perf_event_attr copy = *attr; /* The kernel may write to it. */
+    struct perf_event_attr copy = *attr; /* The kernel may write to the attributes. */
     return (int)syscall(SYS_perf_event_open, &copy, pid, cpu, -1, flags | PERF_FLAG_FD_CLOEXEC);
 }
 
@@ -40,18 +41,23 @@ bool perf_probe(struct perf_features *features, struct error *err)
 {
     struct perf_event_attr plain = perf_dummy_attr();
     if (!is_accepted(&plain))
-        return perf_explain_refusal(NULL, TARGET_COMMAND, 0, err);
+        return perf_explain_failure(NULL, TARGET_COMMAND, 0, err);
     struct perf_event_attr kernel = plain, build_ids = plain, lost_counts = plain, deferred = plain;
     attr_set_flag(&deferred, ATTR_DEFER_OUTPUT, true);
     kernel.exclude_kernel = false;
     build_ids.mmap = build_ids.mmap2 = build_ids.build_id = true;
     lost_counts.read_format = PERF_FORMAT_LOST;
-    *features = (struct perf_features){is_accepted(&kernel), is_accepted(&build_ids),
-                                       is_accepted(&lost_counts), is_accepted(&deferred)};
+    *features = (struct perf_features){
+        .kernel_samples = is_accepted(&kernel),
+        .build_ids = is_accepted(&build_ids),
+        .lost_counts = is_accepted(&lost_counts),
+        .deferred_chains = is_accepted(&deferred),
+    };
     return true;
 }
 
-/* 0 if unknown. The kernel lowers it by itself when sampling takes long. */
+/* Returns the kernel's limit on the sampling rate, or 0 if it is unknown. The kernel lowers the
+ * limit by itself when samples take too long, so the value is not cached. */
 static long max_sample_hz(void)
 {
     return procfs_kernel_setting("perf_event_max_sample_rate", 0);
@@ -64,8 +70,9 @@ static bool can_open(struct perf_event_attr attr)
     return is_accepted(&attr);
 }
 
-/* Some PMUs insist on leaving guests out, and others cannot. */
-static bool settle_guests(struct perf_event_attr *attr)
+/* Returns whether the event can be opened, and clears exclude_guest if that is what it takes. Some
+ * PMUs require exclude_guest, and others reject it. */
+static bool can_open_adjusting_guests(struct perf_event_attr *attr)
 {
     if (can_open(*attr))
         return true;
@@ -77,7 +84,7 @@ static bool settle_guests(struct perf_event_attr *attr)
     return true;
 }
 
-void perf_settle_event(struct plan_event *event, const struct perf_features *features)
+void perf_adapt_event(struct plan_event *event, const struct perf_features *features)
 {
     struct perf_event_attr *attr = &event->attr;
     if (attr_has_flag(attr, ATTR_DEFER_CALLCHAIN) && !features->deferred_chains) {
@@ -86,33 +93,36 @@ void perf_settle_event(struct plan_event *event, const struct perf_features *fea
         attr_set_flag(attr, ATTR_DEFER_CALLCHAIN, false);
     }
     if (event_is_hardware(attr))
-        while (!settle_guests(attr) && event->wants_most_precise && attr->precise_ip > 0)
+        while (!can_open_adjusting_guests(attr) && event->wants_most_precise &&
+               attr->precise_ip > 0)
             attr->precise_ip--;
     else if (event->has_rate_budget && max_sample_hz() > 0)
         attr->sample_freq = MIN(attr->sample_freq, (uint64_t)max_sample_hz());
 }
 
-static long paranoia(void)
+static long paranoid_level(void)
 {
     return procfs_kernel_setting("perf_event_paranoid", 2);
 }
 
-static bool explain_denial(enum target_kind target, int pid, struct error *err)
+static bool explain_denied_access(enum target_kind target, int pid, struct error *err)
 {
     bool is_shared = target == TARGET_HOST || target == TARGET_CGROUP;
     long needed = is_shared ? 0 : 2;
-    if (paranoia() > 2) /* A level that Debian and Ubuntu add, and that ignores CAP_PERFMON. */
+    /* Debian and Ubuntu add levels above 2, at which CAP_PERFMON is not enough. */
+    if (paranoid_level() > 2)
         return error_set(err, ERROR_SYSTEM,
                          "permission denied: kernel.perf_event_paranoid is %ld, so sampling needs "
                          "root or CAP_SYS_ADMIN; 'sysctl kernel.perf_event_paranoid=2' admits "
                          "CAP_PERFMON, and users for their own processes",
-                         paranoia());
-    if (paranoia() > needed)
+                         paranoid_level());
+    if (paranoid_level() > needed)
         return error_set(err, ERROR_SYSTEM,
                          "permission denied: kernel.perf_event_paranoid is %ld, and sampling %s "
                          "needs root, CAP_PERFMON or 'sysctl kernel.perf_event_paranoid=%ld'%s",
-                         paranoia(), is_shared ? "the host or a cgroup" : "your own processes",
-                         needed, is_shared ? "; or name your own processes with -p or --" : "");
+                         paranoid_level(),
+                         is_shared ? "the host or a cgroup" : "your own processes", needed,
+                         is_shared ? "; or name your own processes with -p or --" : "");
     if (target == TARGET_PROCESSES)
         return error_set(err, ERROR_SYSTEM,
                          "permission denied: task %d is another user's, or is protected; sampling "
@@ -122,10 +132,11 @@ static bool explain_denial(enum target_kind target, int pid, struct error *err)
                      "permission denied although kernel.perf_event_paranoid is %ld: a seccomp "
                      "filter or security module forbids perf_event_open; in a container, add "
                      "CAP_PERFMON",
-                     paranoia());
+                     paranoid_level());
 }
 
-/* The kernel's errors do not tell which feature is missing, so they are taken away in turn. */
+/* The kernel's error code does not say which hardware feature is missing. To find out, this
+ * function removes the features one at a time until the event opens. */
 static bool explain_missing_hardware(const struct plan_event *event, struct error *err)
 {
     struct perf_event_attr attr = event->attr;
@@ -136,13 +147,13 @@ static bool explain_missing_hardware(const struct plan_event *event, struct erro
                          "--call-graph dwarf or fp");
     attr.sample_type &= ~(uint64_t)PERF_SAMPLE_BRANCH_STACK;
     attr.branch_sample_type = 0;
-    if (wants_lbr && settle_guests(&attr))
+    if (wants_lbr && can_open_adjusting_guests(&attr))
         return error_set(err, ERROR_SYSTEM,
                          "this processor or virtual machine has no LBR call stacks; use "
                          "--call-graph dwarf or fp");
     while (attr.precise_ip > 0) {
         attr.precise_ip--;
-        if (settle_guests(&attr))
+        if (can_open_adjusting_guests(&attr))
             return error_set(err, ERROR_SYSTEM,
                              "this processor or virtual machine has no %sprecise sampling (PEBS or "
                              "IBS) of this event; use the modifier P for the best that it has",
@@ -181,11 +192,11 @@ static bool explain_unsupported(const struct plan_event *event, enum target_kind
     return error_errno(err, "the kernel rejects the event");
 }
 
-bool perf_explain_refusal(const struct plan_event *event, enum target_kind target, int pid,
+bool perf_explain_failure(const struct plan_event *event, enum target_kind target, int pid,
                           struct error *err)
 {
     if (errno == EACCES || errno == EPERM)
-        explain_denial(target, pid, err);
+        explain_denied_access(target, pid, err);
     else if (errno == ENOSYS)
         error_set(err, ERROR_SYSTEM,
                   "this kernel lacks CONFIG_PERF_EVENTS, or a sandbox hides perf_event_open");
@@ -203,8 +214,83 @@ char *perf_explain_user_only(const struct perf_features *features)
     if (!features->kernel_samples)
         return string_format("kernel.perf_event_paranoid is %ld; kernel frames need root, "
                              "CAP_PERFMON and CAP_SYSLOG, or a setting of 1",
-                             paranoia());
+                             paranoid_level());
     return string_format("/proc/kallsyms hides the kernel's addresses (kernel.kptr_restrict is "
                          "%ld); kernel frames need CAP_SYSLOG and a setting below 2",
                          procfs_kernel_setting("kptr_restrict", 0));
+}
+
+struct perf_event_attr offcpu_stacks_attr(const struct plan_event *event, uint64_t period)
+{
+    struct perf_event_attr attr = event->attr;
+    attr.sample_type |= PERF_SAMPLE_IP;
+    attr.sample_period = period;
+    /* A context switch always happens in kernel code, so excluding the kernel would suppress every
+     * sample. For offcpu:u, only the kernel's frames are left out. */
+    attr.exclude_callchain_kernel = attr.exclude_kernel;
+    attr.exclude_kernel = !event->offcpu.has_stacks;
+    return attr;
+}
+
+struct perf_event_attr offcpu_switches_attr(void)
+{
+    struct perf_event_attr attr = perf_dummy_attr();
+    attr.sample_type = PERF_SAMPLE_IP | PERF_SAMPLE_TID | PERF_SAMPLE_TIME | PERF_SAMPLE_RAW;
+    attr.sample_id_all = attr.context_switch = attr.task = true;
+    return attr;
+}
+
+struct perf_event_attr offcpu_wakeups_attr(const struct plan_event *event)
+{
+    struct perf_event_attr attr = offcpu_switches_attr();
+    attr.type = PERF_TYPE_TRACEPOINT;
+    attr.config = event->offcpu.wakeup_id;
+    attr.sample_period = 1;
+    attr.exclude_kernel = attr.context_switch = attr.task = false;
+    return attr;
+}
+
+/* Changes the event to use the scheduler's tracepoints. On failure the event stays as it was. */
+static bool use_tracepoints(struct plan_event *event, struct error *err)
+{
+    struct plan_event traced = *event;
+    struct offcpu_source *source = &traced.offcpu;
+    uint64_t switch_id;
+    if (!tracepoint_find("sched", "sched_switch", &switch_id, err) ||
+        !tracepoint_find("sched", "sched_wakeup", &source->wakeup_id, err) ||
+        !tracepoint_find_field("sched/sched_switch", "prev_state", &source->state, err) ||
+        !tracepoint_find_field("sched/sched_switch", "prev_pid", &source->tid, err) ||
+        !tracepoint_find_field("sched/sched_wakeup", "pid", &source->woken_tid, err))
+        return false;
+    struct perf_event_attr wakeups = offcpu_wakeups_attr(&traced);
+    AUTO_CLOSE fd = perf_open(&wakeups, -1, sched_getcpu(), 0);
+    if (fd < 0)
+        return error_errno(err, "opening sched:sched_wakeup");
+    traced.attr.type = PERF_TYPE_TRACEPOINT;
+    traced.attr.config = switch_id;
+    traced.attr.sample_type |= PERF_SAMPLE_RAW;
+    *event = traced;
+    return true;
+}
+
+void offcpu_choose_sources(struct plan_event *event, const struct perf_features *features)
+{
+    struct error err;
+    event->offcpu.has_stacks = features->kernel_samples;
+    if (event->offcpu.has_stacks && !use_tracepoints(event, &err))
+        log_debug("%s: %s", event->name, err.text);
+    if (offcpu_limitation(event))
+        log_warning("%s: %s", event->name, offcpu_limitation(event));
+}
+
+const char *offcpu_limitation(const struct plan_event *event)
+{
+    if (!event->offcpu.has_stacks)
+        return "times are exact, but only waits of some milliseconds get a stack, and the wait for "
+               "a CPU after a wake-up counts as 'sleep'; run as root, or grant CAP_PERFMON";
+    if (!event->offcpu.wakeup_id)
+        return "without the scheduler's tracepoints, 'io' and the wait for a CPU after a wake-up "
+               "count as 'sleep'; run as root, or mount tracefs and grant CAP_PERFMON and "
+               "CAP_DAC_READ_SEARCH";
+    return NULL;
 }

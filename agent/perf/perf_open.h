@@ -1,29 +1,48 @@
-/* perf_event_open, what this kernel permits, and why it says no. */
+/* Opens perf events, probes which features the kernel allows, and explains its errors. */
 #pragma once
 #include "agent/model/plan.h"
 #include "agent/perf/target.h"
 
-/* Returns a descriptor, or -1 with errno set. */
+/* Calls perf_event_open. Returns a descriptor, or -1 with errno set. */
 int perf_open(const struct perf_event_attr *attr, int pid, int cpu, unsigned long flags);
 
-/* A disabled event that counts nothing, and that any user may open. */
+/* Returns the attributes of a disabled event that counts nothing and needs no privileges. */
 struct perf_event_attr perf_dummy_attr(void);
 
 struct perf_features {
     bool kernel_samples;
-    bool build_ids;   /* In mapping records. */
-    bool lost_counts; /* PERF_FORMAT_LOST. */
+    bool build_ids;   /* Mapping records can carry build-ids. */
+    bool lost_counts; /* PERF_FORMAT_LOST is supported. */
     bool deferred_chains;
 };
 
-/* Fails if no event at all can be opened. */
+/* Finds out which features the kernel has by trying each. Fails if no event at all can be
+ * opened. */
 bool perf_probe(struct perf_features *features, struct error *err);
 
-/* Lowers what the event leaves open to what this kernel and processor offer. */
-void perf_settle_event(struct plan_event *event, const struct perf_features *features);
+/* Adjusts the event's optional settings (deferred callchains, precision, guest filter and rate
+ * limit) to what this kernel and processor support. */
+void perf_adapt_event(struct plan_event *event, const struct perf_features *features);
 
-/* These fill err with the cause of errno and its remedy, and return false. event may be NULL. */
-bool perf_explain_refusal(const struct plan_event *event, enum target_kind target, int pid,
+/* After a failed perf_open, fills err with the likely cause of errno and how to fix it, and returns
+ * false. event may be NULL. */
+bool perf_explain_failure(const struct plan_event *event, enum target_kind target, int pid,
                           struct error *err);
-/* Why kernel code cannot be sampled, as text for the caller to free. */
+/* Returns a message that says why kernel code cannot be sampled. The caller frees it. */
 char *perf_explain_user_only(const struct perf_features *features);
+
+/* The offcpu event is built from up to three kernel events. A small record of every context switch
+ * gives the times. A sample just before the switch gives the stack; it is large and slow, so it has
+ * a budget. The sched_wakeup tracepoint tells when a sleeping thread became runnable. */
+
+/* Chooses the best kernel events that the agent's privileges allow, and logs what is missing. */
+void offcpu_choose_sources(struct plan_event *event, const struct perf_features *features);
+
+struct perf_event_attr offcpu_stacks_attr(const struct plan_event *event, uint64_t period);
+/* Switches and wake-ups have the same record layout, so they can share a ring. */
+struct perf_event_attr offcpu_switches_attr(void);
+struct perf_event_attr offcpu_wakeups_attr(const struct plan_event *event);
+
+/* After offcpu_choose_sources, returns a message that says what the event cannot measure and how to
+ * fix that, or NULL if nothing is missing. */
+const char *offcpu_limitation(const struct plan_event *event);

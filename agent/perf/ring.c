@@ -20,7 +20,13 @@ bool ring_init(struct ring *ring, int cpu, size_t size, size_t wake_bytes)
     void *memory = mmap(NULL, page_bytes + size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
     if (memory == MAP_FAILED)
         return false;
-    *ring = (struct ring){file_take(&fd), cpu, memory, (uint8_t *)memory + page_bytes, size};
+    *ring = (struct ring){
+        .fd = file_take(&fd),
+        .cpu = cpu,
+        .control = memory,
+        .data = (uint8_t *)memory + page_bytes,
+        .size = size,
+    };
     return true;
 }
 
@@ -32,7 +38,7 @@ void ring_deinit(struct ring *ring)
 
 size_t ring_snapshot(struct ring *ring)
 {
-    /* Acquire: the kernel writes a record before it moves the head past it. */
+    /* The acquire load pairs with the kernel, which writes a record before it advances the head. */
     ring->head = __atomic_load_n(&ring->control->data_head, __ATOMIC_ACQUIRE);
     return ring->head - ring->tail;
 }
@@ -68,6 +74,6 @@ void ring_prefetch_next(const struct ring *ring, struct cursor front)
 void ring_pop(struct ring *ring, struct cursor front)
 {
     ring->tail += front.left;
-    /* Release: our reads of the record come before the kernel may overwrite it. */
+    /* The release store makes our reads of the record finish before the kernel can overwrite it. */
     __atomic_store_n(&ring->control->data_tail, ring->tail, __ATOMIC_RELEASE);
 }

@@ -1,7 +1,8 @@
-/* A perf ring buffer on one CPU. One thread reads it.
+/* A perf ring buffer on one CPU. Only one thread may read it.
  *
- * A disabled dummy event on the agent itself owns the ring, and the real events are redirected into
- * it. So it outlives any sampled thread, and poll never reports it as hung up. */
+ * The ring belongs to a disabled dummy event on the agent's own process, and the real events
+ * redirect their output into it. The ring therefore outlives any sampled thread, and poll never
+ * reports it as hung up. */
 #pragma once
 #include <linux/perf_event.h>
 
@@ -12,15 +13,16 @@ struct ring {
     int fd, cpu;
     struct perf_event_mmap_page *control;
     uint8_t *data;
-    size_t size;         /* A power of two. */
-    uint64_t head, tail; /* The unread part, as of the last snapshot. */
+    size_t size;         /* In bytes, and a power of two. */
+    uint64_t head, tail; /* The bytes from tail to head are unread. ring_snapshot updates head. */
 };
 
-/* poll reports fd when wake_bytes have come. Returns false with errno set. */
+/* Creates and maps a ring. Its fd becomes readable each time wake_bytes have been written. Returns
+ * false with errno set on failure. */
 bool ring_init(struct ring *ring, int cpu, size_t size, size_t wake_bytes);
 void ring_deinit(struct ring *ring);
 
-/* Learns of the records written so far, and returns their size. */
+/* Makes the records that the kernel has written so far readable, and returns their total size. */
 size_t ring_snapshot(struct ring *ring);
 
 static inline bool ring_is_empty(const struct ring *ring)
@@ -28,12 +30,13 @@ static inline bool ring_is_empty(const struct ring *ring)
     return ring->tail == ring->head;
 }
 
-/* Copies bytes from the oldest record. */
+/* Copies size bytes, starting at an offset into the oldest record. */
 void ring_peek(const struct ring *ring, size_t offset, void *out, size_t size);
 
-/* The oldest record: in place, or in scratch if it wraps around the end. */
+/* Returns the oldest record. A record that wraps around the ring's end is copied into scratch. */
 struct cursor ring_front(const struct ring *ring, struct buffer *scratch);
-/* Starts loading both ends of the record after that one, supposing that it is as long. */
+/* Prefetches the start and the end of the record after front, assuming that it has the same
+ * size. */
 void ring_prefetch_next(const struct ring *ring, struct cursor front);
-/* Gives that record's room back to the kernel. */
+/* Removes the oldest record, so that the kernel can reuse its space. */
 void ring_pop(struct ring *ring, struct cursor front);

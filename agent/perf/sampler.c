@@ -1,42 +1,53 @@
-/* A sample is scrubbed against the mappings of its own moment, so a drain keeps this order: read
- * the clock, note how far each sample ring is filled, read all the metadata, and only then merge
- * the samples by time, up to that clock reading. Whatever a sample depends on was written before
- * it, on whichever CPU, and has therefore been read. */
+/* The sampler sleeps in poll until a ring fills up or a timer expires, and then drains the rings.
+ *
+ * The pipeline must know a process's mappings as they were when a sample was taken, but mappings
+ * and samples arrive in different rings, possibly on different CPUs. So every drain does these
+ * steps in order:
+ *
+ *   1. Read the clock.
+ *   2. Note how far each sample ring is filled.
+ *   3. Read all the metadata rings (mappings, names, forks and exits).
+ *   4. Merge the sample rings by time, up to the clock reading from step 1.
+ *
+ * The kernel wrote any metadata that a sample depends on before it wrote the sample, so step 3 has
+ * always read that metadata. */
 #include "agent/perf/sampler.h"
 
 #include <limits.h>
 #include <poll.h>
 #include <sys/eventfd.h>
 
-#include "agent/perf/rate_budget.h"
-#include "agent/perf/switch_budget.h"
-#include "agent/perf/wake_budget.h"
+#include "agent/perf/budgets.h"
 #include "shared/base/clock.h"
 #include "shared/base/files.h"
 #include "shared/base/log.h"
 #include "shared/base/thread.h"
 
 enum {
-    /* Rings wake the sampler as they fill, so it needs a timer mostly to end batches. */
+    /* Rings wake the sampler as they fill, so this timer mainly serves to end batches on time. */
     DRAIN_INTERVAL_MS = 1000,
     BUDGET_INTERVAL_MS = 200,
-    /* While most waits have no stack, they must be inspected before they end. */
+    /* When most off-CPU waits get no stack from the kernel, the agent reads the stacks of waiting
+     * threads itself. It must look this often to catch them before they wake up. */
     INSPECTION_INTERVAL_MS = 10,
     CPU_POLL_INTERVAL_MS = 1000,
-    /* Our samples start with their header, ip, and pid with tid. */
+    /* In our samples, the time follows three words: the header, the ip, and the pid and tid. */
     SAMPLE_TIME_OFFSET = 3 * sizeof(uint64_t),
     LARGEST_METADATA_BYTES = PATH_MAX + 128,
     LARGEST_SWITCH_BYTES = 256,
-    /* While samples are backed up, new files must still be opened before their process is gone. */
+    /* A long drain rereads the metadata after this many samples, because a newly mapped file must
+     * be opened before its process exits. */
     SAMPLES_BETWEEN_METADATA = 64,
 };
 
-/* A ring with samples to merge. */
+/* A ring that still has records to merge in the current drain. */
 struct source {
-    uint64_t time_ns; /* Of its oldest. */
+    uint64_t time_ns; /* The time of the ring's oldest record. */
     struct ring *ring;
     struct stream *stream;
-    bool ends_in_gap; /* Switches may be lost, which the kernel admits only with the next one. */
+    /* The ring is a full ring of context switches, so some may have been lost. The kernel would
+     * report that loss only along with its next record. */
+    bool ends_in_gap;
 };
 
 struct sampler {
@@ -44,19 +55,19 @@ struct sampler {
     struct pipeline *pipeline;
     pthread_t thread;
     int stop_fd;
-    ARRAY(struct pollfd) polls; /* The first is stop_fd, and the metadata is last. */
+    ARRAY(struct pollfd) polls; /* stop_fd comes first, and the metadata rings come last. */
     ARRAY(struct source) sources;
-    ARRAY(struct rate_budget) budgets;
-    const struct plan_event *offcpu; /* NULL if it is not among the events. */
+    ARRAY(struct rate_budget) rate_budgets;
+    const struct plan_event *offcpu; /* NULL if the plan has no offcpu event. */
     struct switch_budget switch_budget;
     struct buffer scratch;
     int64_t cpus_polled_ms;
-    struct wake_budget wake_budget; /* For metadata. */
+    struct wake_budget wake_budget;
 };
 
 int64_t sampler_wall_offset_ns(void)
 {
-    /* If we were preempted between the readings, take them again. */
+    /* If the thread was preempted between the readings, the offset is wrong, so try again. */
     for (;;) {
         int64_t before_ns = clock_read_ns(CLOCK_MONOTONIC), wall_ns = clock_read_ns(CLOCK_REALTIME);
         if (clock_read_ns(CLOCK_MONOTONIC) - before_ns < 20 * NS_PER_MS)
@@ -80,7 +91,8 @@ static void read_metadata_ring(struct sampler *sampler, const struct stream *str
         }
         ring_pop(ring, bytes);
     }
-    /* The kernel admits a loss only with the next record, which may be long in coming. */
+    /* The kernel reports a loss only along with the next record, which may be a long time away. So
+     * assume that a full ring has lost records. */
     if (was_full) {
         log_debug("process records may have been lost on CPU %d; reading /proc again", ring->cpu);
         pipeline_add_metadata(sampler->pipeline,
@@ -95,8 +107,8 @@ static void read_metadata(struct sampler *sampler)
         read_metadata_ring(sampler, stream, ring);
 }
 
-/* False if the ring has nothing up to that time. Records that have no place among the
- * samples are due at once. */
+/* Reads the time of the ring's oldest record, and returns whether there is a record at or before
+ * until_ns. Records whose order does not matter, such as LOST, get the time 0. */
 static bool update_source(struct source *source, uint64_t until_ns)
 {
     if (ring_is_empty(source->ring))
@@ -108,17 +120,18 @@ static bool update_source(struct source *source, uint64_t until_ns)
         ring_peek(source->ring, SAMPLE_TIME_OFFSET, &source->time_ns, sizeof source->time_ns);
     else if (header.type == RECORD_CALLCHAIN_DEFERRED ||
              (source->stream->kind == STREAM_SWITCHES && header.type != PERF_RECORD_LOST))
-        /* Its trailer ends with the time. */
+        /* In these records the time is the last word. */
         ring_peek(source->ring, header.size - sizeof source->time_ns, &source->time_ns,
                   sizeof source->time_ns);
     return source->time_ns <= until_ns;
 }
 
-/* What an exact twin loses, its thinned stream stands for. A wait that loses its stack
- * keeps its time. */
+/* Returns whether records dropped from this stream are lost samples. They are not when the stream
+ * is muted, nor for an exact stream, because the thinned stream of the same event covers them. Nor
+ * are they when only an off-CPU stack is dropped, because the wait is still timed. */
 static bool counts_losses(const struct stream *stream)
 {
-    return stream->event && !stream->is_muted && !stream->is_exact_twin &&
+    return stream->event && !stream->is_muted && !stream->is_exact &&
            stream->kind != STREAM_SWITCH_STACKS;
 }
 
@@ -181,7 +194,7 @@ static void drain(struct sampler *sampler)
     pipeline_set_wall_offset(sampler->pipeline, sampler_wall_offset_ns());
     uint64_t now_ns = (uint64_t)clock_read_ns(CLOCK_MONOTONIC);
     snapshot_sources(sampler, now_ns);
-    ARRAY_EACH (budget, sampler->budgets)
+    ARRAY_EACH (budget, sampler->rate_budgets)
         rate_budget_choose(budget, now_ns);
     read_metadata(sampler);
     for (size_t taken = 1; sampler->sources.count > 0; taken++) {
@@ -200,11 +213,13 @@ static void drain(struct sampler *sampler)
         pipeline_inspect_waits(sampler->pipeline);
 }
 
-/* Samples lost at the very end have no later record to report them. */
+/* Counts the samples that were lost at the very end. The kernel had no later record with which to
+ * report them. */
 static void count_unreported_losses(struct sampler *sampler)
 {
     ARRAY_EACH (stream, sampler->streams->all) {
-        uint64_t lost = counts_losses(stream) && !stream->is_guest ? stream_read_lost(stream) : 0;
+        uint64_t lost =
+            counts_losses(stream) && !stream->shares_rings ? stream_read_lost(stream) : 0;
         if (lost > stream->reported_lost)
             pipeline_add_lost(sampler->pipeline, stream->event_index, LOSS_RING_FULL,
                               lost - stream->reported_lost);
@@ -229,7 +244,8 @@ static void follow_cpus(struct sampler *sampler)
     if (!streams_follow_cpus(sampler->streams))
         return;
     list_polls(sampler);
-    /* What processes did on those CPUs until now went unrecorded. */
+    /* Nothing recorded what processes did on the new CPUs until now. A LOST record makes the
+     * pipeline read their state from /proc again. */
     struct record gap = {.type = PERF_RECORD_LOST, .time_ns = (uint64_t)(now_ms * NS_PER_MS)};
     pipeline_add_metadata(sampler->pipeline, &gap);
 }
@@ -237,24 +253,24 @@ static void follow_cpus(struct sampler *sampler)
 static int drain_interval_ms(const struct sampler *sampler)
 {
     const struct plan_event *offcpu = sampler->offcpu;
-    bool lacks_stacks = offcpu && (!offcpu->offcpu.has_stacks || offcpu->attr.sample_period > 1 ||
-                                   sampler->switch_budget.step > 0);
-    if (lacks_stacks)
+    bool misses_stacks = offcpu && (!offcpu->offcpu.has_stacks || offcpu->attr.sample_period > 1 ||
+                                    sampler->switch_budget.step > 0);
+    if (misses_stacks)
         return INSPECTION_INTERVAL_MS;
-    if (offcpu || sampler->budgets.count > 0)
+    if (offcpu || sampler->rate_budgets.count > 0)
         return BUDGET_INTERVAL_MS;
     int64_t left_ms = pipeline_batch_left_ms(sampler->pipeline);
     return left_ms > 0 ? (int)MIN(left_ms, DRAIN_INTERVAL_MS) : BUDGET_INTERVAL_MS;
 }
 
-/* False once the sampler is to stop. */
+/* Sleeps until a ring has records or the timeout passes. Returns false if the sampler must stop. */
 static bool wait_for_records(struct sampler *sampler, int timeout_ms)
 {
     size_t count = sampler->polls.count;
-    int rest_ms = wake_budget_charge(&sampler->wake_budget, clock_monotonic_ms());
-    if (rest_ms > 0) {
+    int delay_ms = wake_budget_charge(&sampler->wake_budget, clock_monotonic_ms());
+    if (delay_ms > 0) {
         count -= streams_metadata(sampler->streams)->rings.count;
-        timeout_ms = MIN(timeout_ms, rest_ms);
+        timeout_ms = MIN(timeout_ms, delay_ms);
     }
     return poll(sampler->polls.items, count, timeout_ms) <= 0 || !sampler->polls.items[0].revents;
 }
@@ -262,7 +278,7 @@ static bool wait_for_records(struct sampler *sampler, int timeout_ms)
 static void *run_sampler(void *context)
 {
     struct sampler *sampler = context;
-    /* The first drain comes soon, for the stacks of the threads that were already waiting. */
+    /* The first drain comes early, to get the stacks of threads that were already waiting. */
     for (int interval_ms = INSPECTION_INTERVAL_MS; wait_for_records(sampler, interval_ms);
          interval_ms = drain_interval_ms(sampler)) {
         drain(sampler);
@@ -288,8 +304,8 @@ static void adopt_threads(struct sampler *sampler, const struct pids *pids)
     }
 }
 
-/* Changes are followed before /proc is read, so none falls in between; samples start after it,
- * since reading it can take longer than a ring lasts. */
+/* Metadata is enabled before /proc is read, so that no change is missed in between. Samples are
+ * enabled only afterwards, because their rings could overflow while /proc is being read. */
 static void enable_streams(struct sampler *sampler, const struct target *target)
 {
     bool waits_for_exec = target->kind == TARGET_COMMAND;
@@ -319,16 +335,18 @@ struct sampler *sampler_start(struct streams *streams, struct pipeline *pipeline
         return NULL;
     }
     struct sampler *sampler = NEW(struct sampler);
-    *sampler = (struct sampler){streams, pipeline, .stop_fd = stop_fd};
+    *sampler = (struct sampler){.streams = streams, .pipeline = pipeline, .stop_fd = stop_fd};
     sampler->wake_budget.is_unlimited = reads_environments;
     list_polls(sampler);
-    ARRAY_EACH (stream, streams->all)
-        if (stream->is_exact_twin)
-            ARRAY_PUSH(sampler->budgets,
-                       (struct rate_budget){&streams->all.items[stream->event_index], stream});
-    ARRAY_EACH (stream, streams->all)
+    ARRAY_EACH (stream, streams->all) {
+        if (stream->is_exact) {
+            struct stream *thinned = &streams->all.items[stream->event_index];
+            ARRAY_PUSH(sampler->rate_budgets,
+                       (struct rate_budget){.thinned = thinned, .exact = stream});
+        }
         if (stream->kind == STREAM_SWITCHES)
             sampler->offcpu = stream->event;
+    }
     switch_budget_init(&sampler->switch_budget, streams);
     enable_streams(sampler, target);
     sampler->thread = thread_start("sampler", run_sampler, sampler);
@@ -344,7 +362,7 @@ void sampler_stop(struct sampler *sampler)
     file_close(&sampler->stop_fd);
     ARRAY_FREE(sampler->polls);
     ARRAY_FREE(sampler->sources);
-    ARRAY_FREE(sampler->budgets);
+    ARRAY_FREE(sampler->rate_budgets);
     switch_budget_deinit(&sampler->switch_budget);
     buffer_deinit(&sampler->scratch);
     free(sampler);

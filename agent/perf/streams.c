@@ -1,3 +1,6 @@
+/* streams_open works in three steps. It lists the streams that the plan needs, maps their rings,
+ * and then opens the events and redirects each into the ring of its CPU. Rings are locked memory,
+ * so their size is halved until they fit within the user's limit. */
 #include "agent/perf/streams.h"
 
 #include <errno.h>
@@ -6,10 +9,10 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include "agent/perf/budgets.h"
+#include "agent/perf/event_catalog.h"
 #include "agent/perf/event_spec.h"
-#include "agent/perf/offcpu_sources.h"
-#include "agent/perf/pmu.h"
-#include "agent/perf/switch_budget.h"
+#include "agent/perf/perf_open.h"
 #include "shared/base/clock.h"
 #include "shared/base/files.h"
 #include "shared/base/log.h"
@@ -22,27 +25,33 @@
 #define SMALLEST_RING_BYTES (16 * KIB)
 
 enum {
-    RECORD_BYTES_BESIDE_STACK = 512, /* Typical: registers and a kernel chain. */
+    /* The typical size of a sample's registers and kernel callchain. */
+    RECORD_BYTES_WITHOUT_STACK = 512,
     WANTED_RECORDS = 16,
     FEWEST_RECORDS = 8,
     LOW_HZ = 128,
-    GUESSED_HZ = 2000, /* For an event whose rate only the workload knows. */
+    /* The rate assumed for an event with a fixed period, whose real rate depends on the
+     * workload. */
+    GUESSED_HZ = 2000,
     ATTACH_ATTEMPTS = 5,
 };
 
-/* A record takes the full size of its stack copy, however little of that is filled. */
+/* A sample occupies the full size of its stack copy in the ring, even if the stack is shorter. */
 static size_t typical_record_bytes(const struct perf_event_attr *attr)
 {
-    return MIN(attr->sample_stack_user + RECORD_BYTES_BESIDE_STACK, 64 * KIB);
+    return MIN(attr->sample_stack_user + RECORD_BYTES_WITHOUT_STACK, 64 * KIB);
 }
 
-/* A quarter of a second, in case the sampler is kept waiting. At low rates a wake-up costs more
- * than the samples that it finds, so there is as much again for them to gather in. */
+/* A ring holds a quarter of a second of samples, in case the sampler has to wait for a CPU. At low
+ * rates, waking the sampler costs more than processing the samples, so the ring is twice as large
+ * and the sampler is woken less often. */
 size_t stream_ring_bytes(const struct perf_event_attr *attr, size_t budget_bytes)
 {
-    uint64_t hz = attr->freq             ? attr->sample_freq
-                  : event_is_clock(attr) ? NS_PER_S / attr->sample_period
-                                         : GUESSED_HZ;
+    uint64_t hz = GUESSED_HZ;
+    if (attr->freq)
+        hz = attr->sample_freq;
+    else if (event_is_clock(attr))
+        hz = NS_PER_S / attr->sample_period;
     size_t records = hz <= LOW_HZ ? hz / 2 : hz / 4;
     size_t wanted = MAX(records, WANTED_RECORDS) * typical_record_bytes(attr);
     size_t size = SMALLEST_RING_BYTES;
@@ -53,11 +62,13 @@ size_t stream_ring_bytes(const struct perf_event_attr *attr, size_t budget_bytes
 
 size_t stream_wake_bytes(const struct perf_event_attr *attr, size_t ring_bytes)
 {
-    if (attr->mmap) /* A new file must be opened before its process is gone. */
+    /* Metadata wakes the sampler at once, because a newly mapped file must be opened before its
+     * process exits. */
+    if (attr->mmap)
         return 1;
-    bool is_roomy = attr->freq && attr->sample_freq <= LOW_HZ &&
-                    ring_bytes >= stream_ring_bytes(attr, SAMPLE_RING_MAX_BYTES);
-    return is_roomy ? ring_bytes / 2 : ring_bytes / 4;
+    bool has_double_size = attr->freq && attr->sample_freq <= LOW_HZ &&
+                           ring_bytes >= stream_ring_bytes(attr, SAMPLE_RING_MAX_BYTES);
+    return has_double_size ? ring_bytes / 2 : ring_bytes / 4;
 }
 
 static void close_events(struct streams *streams)
@@ -91,15 +102,16 @@ static bool follows_tasks(const struct target *target)
     return target->kind == TARGET_PROCESSES || target->kind == TARGET_COMMAND;
 }
 
-/* Leaves the list empty unless the event's PMU serves only some CPUs. */
+/* Lists the CPUs that the event's PMU serves. The list stays empty if it serves all CPUs. */
 static void list_pmu_cpus(const struct stream *stream, struct cpus *cpus)
 {
     AUTO_FREE char *text = pmu_read_cpus(PMU_SYSFS_DIR, &stream->attr);
     cpus_parse(text, cpus);
 }
 
-/* The stream's ring on that CPU, mapped if need be, or NULL with errno set. */
-static struct ring *require_ring(struct stream *stream, int cpu)
+/* Returns the stream's ring on a CPU, creating it if necessary. Returns NULL with errno set on
+ * failure. */
+static struct ring *get_or_map_ring(struct stream *stream, int cpu)
 {
     ARRAY_EACH (ring, stream->rings)
         if (ring->cpu == cpu)
@@ -118,36 +130,39 @@ static bool map_stream(struct stream *stream, const struct cpus *cpus, size_t bu
     list_pmu_cpus(stream, &pmu_cpus);
     if (pmu_cpus.list.count > 0)
         cpus = &pmu_cpus;
-    size_t size = stream->kind == STREAM_SWITCHES ? MIN(SWITCH_RING_BYTES, budget_bytes / 2)
-                  : stream->event                 ? stream_ring_bytes(&stream->attr, budget_bytes)
-                                                  : MIN(METADATA_RING_BYTES, budget_bytes / 2);
+    size_t size = MIN(METADATA_RING_BYTES, budget_bytes / 2);
+    if (stream->kind == STREAM_SWITCHES)
+        size = MIN(SWITCH_RING_BYTES, budget_bytes / 2);
+    else if (stream->event)
+        size = stream_ring_bytes(&stream->attr, budget_bytes);
     stream->ring_bytes = MAX(size, (size_t)getpagesize());
     ARRAY_EACH (cpu, cpus->list)
-        if (!require_ring(stream, *cpu))
+        if (!get_or_map_ring(stream, *cpu))
             return false;
     return true;
 }
 
-static struct stream *host_of(struct streams *streams, struct stream *stream)
+static struct stream *ring_owner(struct streams *streams, struct stream *stream)
 {
-    return stream->is_guest ? &streams->all.items[stream->host_index] : stream;
+    return stream->shares_rings ? &streams->all.items[stream->owner_index] : stream;
 }
 
 static bool map_all(struct streams *streams, const struct cpus *cpus, size_t budget_bytes)
 {
     ARRAY_EACH (stream, streams->all)
-        if (!stream->is_guest && !map_stream(stream, cpus, budget_bytes))
+        if (!stream->shares_rings && !map_stream(stream, cpus, budget_bytes))
             return false;
     return true;
 }
 
+/* Shrinks the stream's stack copy if its rings would hold fewer than FEWEST_RECORDS samples. */
 static void fit_stack_copy(struct stream *stream, bool hit_lock_limit)
 {
     size_t record_bytes = stream->rings.count ? stream->rings.items[0].size / FEWEST_RECORDS : 0;
     if (record_bytes >= typical_record_bytes(&stream->attr))
         return;
-    stream->attr.sample_stack_user = (uint32_t)(record_bytes - RECORD_BYTES_BESIDE_STACK);
-    if (stream->is_exact_twin)
+    stream->attr.sample_stack_user = (uint32_t)(record_bytes - RECORD_BYTES_WITHOUT_STACK);
+    if (stream->is_exact)
         return;
     log_warning("%s: copying only %u bytes of each stack, so deep ones will be truncated; %s",
                 stream->event->name, stream->attr.sample_stack_user,
@@ -156,10 +171,12 @@ static void fit_stack_copy(struct stream *stream, bool hit_lock_limit)
                                : "sample fewer events with --call-graph dwarf");
 }
 
-/* The limit on locked memory depends on what else the user runs, so it is found by trying. */
+/* Maps all the rings, halving their size until the kernel accepts them. The locked memory that is
+ * available depends on the user's other processes, so it cannot be computed in advance. */
 static bool map_rings(struct streams *streams, struct error *err)
 {
-    /* A task's event can wait for an offline CPU, and one added later would miss its children. */
+    /* Events on tasks are opened on offline CPUs too. The kernel allows that, and an event that we
+     * added later would not be inherited by the children that the task has started by then. */
     SCOPED(cpus) cpus = {0};
     if (follows_tasks(streams->target))
         cpus_list_present(&cpus);
@@ -167,14 +184,14 @@ static bool map_rings(struct streams *streams, struct error *err)
         cpu_watch_poll(&streams->cpu_watch, &cpus);
     size_t budget_bytes = SAMPLE_RING_MAX_BYTES, large_rings = 0;
     ARRAY_EACH (stream, streams->all)
-        large_rings += stream->event && !stream->is_guest ? cpus.list.count : 0;
+        large_rings += stream->event && !stream->shares_rings ? cpus.list.count : 0;
     while (budget_bytes > SAMPLE_RING_MIN_BYTES && budget_bytes * large_rings > ALL_RINGS_BYTES)
         budget_bytes /= 2;
 
     bool hit_lock_limit = false;
     for (; !map_all(streams, &cpus, budget_bytes); budget_bytes /= 2) {
         if (errno != EPERM && errno != ENOMEM)
-            return perf_explain_refusal(NULL, TARGET_COMMAND, 0, err);
+            return perf_explain_failure(NULL, TARGET_COMMAND, 0, err);
         if (budget_bytes == SMALLEST_RING_BYTES)
             return error_set(err, ERROR_SYSTEM,
                              "cannot lock memory for the sample buffers; raise 'ulimit -l' or "
@@ -183,15 +200,16 @@ static bool map_rings(struct streams *streams, struct error *err)
         unmap_rings(streams);
     }
     ARRAY_EACH (stream, streams->all)
-        if (stream->is_guest)
-            stream->attr.sample_stack_user = host_of(streams, stream)->attr.sample_stack_user;
+        if (stream->shares_rings)
+            stream->attr.sample_stack_user = ring_owner(streams, stream)->attr.sample_stack_user;
         else if (stream->event && stream->attr.sample_stack_user)
             fit_stack_copy(stream, hit_lock_limit);
     return true;
 }
 
-/* pid is -1 for the host, and a descriptor for a cgroup. A thread that has gone is no failure,
- * and nor are the wake-ups of an offline CPU. */
+/* Opens the stream's event on the ring's CPU. pid is a thread id, a cgroup's descriptor, or -1 for
+ * the whole host. It is not an error if the thread has exited, or if wake-ups cannot be opened
+ * because the CPU is offline. */
 static bool add_writer(struct stream *stream, const struct ring *ring, enum target_kind kind,
                        int pid, struct error *err)
 {
@@ -201,9 +219,10 @@ static bool add_writer(struct stream *stream, const struct ring *ring, enum targ
     }
     unsigned long flags = kind == TARGET_CGROUP ? PERF_FLAG_PID_CGROUP : 0;
     int fd = perf_open(&stream->attr, pid, ring->cpu, flags);
+    if (fd < 0 && (errno == ESRCH || (errno == ENODEV && stream_ignores_target(stream))))
+        return true;
     if (fd < 0)
-        return errno == ESRCH || (errno == ENODEV && stream_ignores_target(stream)) ||
-               perf_explain_refusal(stream->event, kind, pid, err);
+        return perf_explain_failure(stream->event, kind, pid, err);
     ARRAY_PUSH(stream->writers, (struct stream_writer){fd, ring->cpu});
     if (ioctl(fd, PERF_EVENT_IOC_SET_OUTPUT, ring->fd) != 0)
         return error_errno(err, "connecting an event to its buffer on CPU %d", ring->cpu);
@@ -217,14 +236,14 @@ static bool attach(struct streams *streams, enum target_kind kind, int pid, stru
     ARRAY_EACH (stream, streams->all) {
         if (stream_ignores_target(stream) && stream->writers.count > 0)
             continue;
-        ARRAY_EACH (ring, host_of(streams, stream)->rings)
+        ARRAY_EACH (ring, ring_owner(streams, stream)->rings)
             if (!add_writer(stream, ring, kind, pid, err))
                 return false;
     }
     return true;
 }
 
-/* Leaves fd alone for the host. */
+/* Opens the target's cgroup directory. For other targets it succeeds and leaves *fd unchanged. */
 static bool open_cgroup(const struct target *target, int *fd, struct error *err)
 {
     if (target->kind != TARGET_CGROUP)
@@ -249,9 +268,12 @@ static bool has_other_threads(const struct target *target, const struct pids *kn
     return false;
 }
 
-/* A new thread inherits its creator's events. For one born while we attach there is no telling
- * whether it did, and attaching it too could count it twice, so we start over instead. A process
- * that keeps us from ever finishing is making short-lived threads, and can spare a few. */
+/* Opens the events on every thread of the target.
+ *
+ * A new thread inherits its creator's events. If a thread starts while we attach, we cannot tell
+ * whether it inherited them, and attaching it as well could count it twice. So we close everything
+ * and start again. After several attempts we accept missing a few threads, since a process that
+ * starts them this fast is most likely making short-lived ones. */
 static bool attach_threads(struct streams *streams, const struct target *target, struct error *err)
 {
     for (int attempt = 1;; attempt++) {
@@ -272,11 +294,13 @@ static struct perf_event_attr metadata_attr(const struct perf_features *features
     attr.sample_type = PERF_SAMPLE_TID | PERF_SAMPLE_TIME;
     attr.sample_id_all = true;
     attr.mmap = attr.mmap2 = attr.comm = attr.comm_exec = attr.task = true;
-    attr.build_id = attr.ksymbol = features->build_ids; /* ksymbol is the older of the two. */
+    /* ksymbol is older than build_id, so a kernel that supports build_id has both. */
+    attr.build_id = attr.ksymbol = features->build_ids;
     return attr;
 }
 
-/* An event on a whole CPU gets side-band records only if it asks for one of the older kinds. */
+/* The stream requests task records only because the kernel sends no side-band records, deferred
+ * callchains included, to a CPU-wide event unless it requests one of the older kinds. */
 static struct perf_event_attr deferred_chains_attr(void)
 {
     struct perf_event_attr attr = perf_dummy_attr();
@@ -286,31 +310,43 @@ static struct perf_event_attr deferred_chains_attr(void)
     return attr;
 }
 
-static void add_exact_twin(struct streams *streams, struct stream twin)
+static void add_exact_stream(struct streams *streams, struct stream exact)
 {
-    twin.is_exact_twin = true;
-    twin.attr.freq = false;
-    twin.attr.sample_period = 1;
-    twin.attr.sample_type &= ~(uint64_t)PERF_SAMPLE_PERIOD;
-    ARRAY_PUSH(streams->all, twin);
+    exact.is_exact = true;
+    exact.attr.freq = false;
+    exact.attr.sample_period = 1;
+    exact.attr.sample_type &= ~(uint64_t)PERF_SAMPLE_PERIOD;
+    ARRAY_PUSH(streams->all, exact);
 }
 
-static void add_guest(struct streams *streams, size_t host_index, enum stream_kind kind,
-                      struct perf_event_attr attr)
+static void add_sharing_stream(struct streams *streams, size_t owner_index, enum stream_kind kind,
+                               struct perf_event_attr attr)
 {
-    struct stream host = streams->all.items[host_index];
-    ARRAY_PUSH(streams->all,
-               (struct stream){host.event, attr, kind, .is_guest = true,
-                               .is_standby = kind == STREAM_SWITCH_STACKS, .host_index = host_index,
-                               .event_index = host.event_index});
+    const struct stream *owner = &streams->all.items[owner_index];
+    struct stream stream = {
+        .event = owner->event,
+        .event_index = owner->event_index,
+        .attr = attr,
+        .kind = kind,
+        .shares_rings = true,
+        .owner_index = owner_index,
+        .is_standby = kind == STREAM_SWITCH_STACKS,
+    };
+    ARRAY_PUSH(streams->all, stream);
 }
 
-/* Recasts the event's own stream, and adds the others. */
+/* Turns the event's own stream into the stream of stacks (or of switches, if stacks are not
+ * permitted), and adds the other streams that offcpu needs. */
 static void add_offcpu_streams(struct streams *streams, uint32_t index,
                                const struct perf_features *features, struct plan_event *event)
 {
-    offcpu_settle_sources(event, features);
-    struct stream switches = {event, offcpu_switches_attr(), STREAM_SWITCHES, .event_index = index};
+    offcpu_choose_sources(event, features);
+    struct stream switches = {
+        .event = event,
+        .event_index = index,
+        .attr = offcpu_switches_attr(),
+        .kind = STREAM_SWITCHES,
+    };
     if (!event->offcpu.has_stacks) {
         streams->all.items[index] = switches;
         return;
@@ -318,11 +354,12 @@ static void add_offcpu_streams(struct streams *streams, uint32_t index,
     streams->all.items[index].kind = STREAM_SWITCH_STACKS;
     streams->all.items[index].attr = offcpu_stacks_attr(event, event->attr.sample_period);
     for (size_t step = 1; event->offcpu.budget_hz && step < SWITCH_BUDGET_STEPS; step++)
-        add_guest(streams, index, STREAM_SWITCH_STACKS,
-                  offcpu_stacks_attr(event, switch_budget_periods[step]));
+        add_sharing_stream(streams, index, STREAM_SWITCH_STACKS,
+                           offcpu_stacks_attr(event, switch_budget_periods[step]));
     ARRAY_PUSH(streams->all, switches);
     if (event->offcpu.wakeup_id)
-        add_guest(streams, streams->all.count - 1, STREAM_WAKEUPS, offcpu_wakeups_attr(event));
+        add_sharing_stream(streams, streams->all.count - 1, STREAM_WAKEUPS,
+                           offcpu_wakeups_attr(event));
 }
 
 void streams_raise_limits(void)
@@ -335,28 +372,34 @@ void streams_raise_limits(void)
     }
 }
 
-bool streams_open(struct streams *streams, struct plan *plan, const struct target *target,
-                  const struct perf_features *features, struct error *err)
+static void list_streams(struct streams *streams, struct plan *plan,
+                         const struct perf_features *features)
 {
-    ARRAY_EACH (event, plan->events) {
-        perf_settle_event(event, features);
+    for (uint32_t i = 0; i < plan->events.count; i++) {
+        struct plan_event *event = &plan->events.items[i];
+        perf_adapt_event(event, features);
         ARRAY_PUSH(streams->all,
-                   (struct stream){event, event->attr,
-                                   .event_index = (uint32_t)(event - plan->events.items)});
+                   (struct stream){.event = event, .event_index = i, .attr = event->attr});
     }
     for (uint32_t i = 0; i < plan->events.count; i++)
         if (plan->events.items[i].is_offcpu)
             add_offcpu_streams(streams, i, features, &plan->events.items[i]);
         else if (plan->events.items[i].has_rate_budget)
-            add_exact_twin(streams, streams->all.items[i]);
+            add_exact_stream(streams, streams->all.items[i]);
     if (plan_defers_chains(plan))
-        ARRAY_PUSH(streams->all, (struct stream){NULL, deferred_chains_attr()});
-    ARRAY_PUSH(streams->all, (struct stream){NULL, metadata_attr(features)});
+        ARRAY_PUSH(streams->all, (struct stream){.attr = deferred_chains_attr()});
+    ARRAY_PUSH(streams->all, (struct stream){.attr = metadata_attr(features)});
+}
+
+bool streams_open(struct streams *streams, struct plan *plan, const struct target *target,
+                  const struct perf_features *features, struct error *err)
+{
+    list_streams(streams, plan, features);
     streams->target = target;
     ARRAY_EACH (stream, streams->all) {
         stream->attr.disabled = stream->attr.use_clockid = true;
         stream->attr.clockid = CLOCK_MONOTONIC;
-        /* Recent kernels ask for privilege unless the chain leaves the kernel out too. */
+        /* Recent kernels require privileges unless the callchain also excludes the kernel. */
         stream->attr.exclude_callchain_kernel |= stream->attr.exclude_kernel;
         stream->attr.inherit = follows_tasks(target) && !stream_ignores_target(stream);
         stream->attr.enable_on_exec =
@@ -392,7 +435,8 @@ static void remove_writer(struct stream *stream, int cpu)
     }
 }
 
-/* The kernel ends a CPU's events for good when it goes offline, but its rings can be used again. */
+/* Opens all the events again on a CPU that has come online. The kernel stops a CPU's events
+ * permanently when the CPU goes offline, but its rings can be reused. */
 static bool attach_cpu(struct streams *streams, int cpu, struct error *err)
 {
     AUTO_CLOSE cgroup_fd = -1;
@@ -404,7 +448,7 @@ static bool attach_cpu(struct streams *streams, int cpu, struct error *err)
         list_pmu_cpus(stream, &pmu_cpus);
         if (pmu_cpus.list.count > 0 && !cpus_contain(&pmu_cpus, cpu))
             continue;
-        const struct ring *ring = require_ring(host_of(streams, stream), cpu);
+        const struct ring *ring = get_or_map_ring(ring_owner(streams, stream), cpu);
         if (!ring)
             return error_errno(err, "locking a buffer, which may need CAP_IPC_LOCK");
         if (!add_writer(stream, ring, streams->target->kind, cgroup_fd, err))
@@ -415,23 +459,23 @@ static bool attach_cpu(struct streams *streams, int cpu, struct error *err)
 
 bool streams_follow_cpus(struct streams *streams)
 {
-    SCOPED(cpus) arrivals = {0};
+    SCOPED(cpus) new_cpus = {0};
     if (!follows_tasks(streams->target))
-        cpu_watch_poll(&streams->cpu_watch, &arrivals);
+        cpu_watch_poll(&streams->cpu_watch, &new_cpus);
     bool has_failed = false;
-    ARRAY_EACH (cpu, arrivals.list) {
+    ARRAY_EACH (cpu, new_cpus.list) {
         struct error err;
         if (attach_cpu(streams, *cpu, &err)) {
             log_info("CPU %d came online, and is sampled", *cpu);
             continue;
         }
-        if (!streams->has_complained)
+        if (!streams->has_warned)
             log_warning("CPU %d came online: %s; trying again", *cpu, err.text);
         cpu_watch_forget(&streams->cpu_watch, *cpu);
         has_failed = true;
     }
-    streams->has_complained = has_failed;
-    return arrivals.list.count > 0;
+    streams->has_warned = has_failed;
+    return new_cpus.list.count > 0;
 }
 
 void stream_set_enabled(struct stream *stream, bool is_enabled)

@@ -1,65 +1,74 @@
-/* The kernel's side of sampling: rings, and the events that fill them.
+/* Opens the kernel events and ring buffers that a plan needs.
  *
- * Each of the plan's events is a stream with a ring on every CPU. One more stream carries
- * mappings, names, forks and exits, so that bulky samples cannot crowd those out.
- * Deferred callchains have a stream too, so that all that an event's ring loses is samples.
- * offcpu has several, some of which write to another's rings. */
+ * A stream is one perf_event_attr, opened on every CPU (and on every thread, if the target is a set
+ * of processes), with one ring on each CPU. Every event in the plan has a stream. In addition:
+ *
+ *   - An event with a rate budget has a second, exact stream. See budgets.h.
+ *   - offcpu has streams for its stacks, context switches and wake-ups. Some of them share rings.
+ *   - Deferred callchains have their own stream, so that a record lost from an event's ring is
+ *     always a sample.
+ *   - The metadata stream carries mappings, names, forks and exits. It is separate so that large
+ *     samples cannot crowd these records out. */
 #pragma once
-#include "agent/perf/cpus.h"
 #include "agent/perf/perf_open.h"
 #include "agent/perf/ring.h"
+#include "agent/perf/target.h"
 
-/* An event that writes to the stream's ring on that CPU. */
+/* An open perf event, which writes to the stream's ring on one CPU. */
 struct stream_writer {
     int fd, cpu;
 };
 
 enum stream_kind {
     STREAM_PLAIN,
-    /* Those of offcpu. */
+    /* The remaining kinds belong to offcpu. */
     STREAM_SWITCH_STACKS,
     STREAM_SWITCHES,
     STREAM_WAKEUPS,
 };
 
 struct stream {
-    const struct plan_event *event; /* NULL for deferred callchains and the metadata. */
+    const struct plan_event *event; /* NULL for the deferred callchain and metadata streams. */
     struct perf_event_attr attr;
     enum stream_kind kind;
-    bool is_guest;   /* It has no rings, and writes to those of the stream at host_index. */
-    bool is_standby; /* It starts disabled. */
-    size_t host_index;
+    /* The stream has no rings of its own, and writes to those of the stream at owner_index. */
+    bool shares_rings;
+    bool is_standby; /* The stream stays disabled until the switch budget enables it. */
+    size_t owner_index;
     ARRAY(struct ring) rings;
     size_t ring_bytes;
     ARRAY(struct stream_writer) writers;
     uint32_t event_index;
-    bool is_exact_twin; /* The second stream of an event with a rate budget. */
-    bool is_muted;      /* Its samples are discarded. */
+    bool is_exact; /* This is the second stream of an event with a rate budget. */
+    bool is_muted; /* The sampler discards the stream's samples. */
     bool is_enabled;
-    uint64_t reported_lost;
-    uint64_t closed_lost;  /* By the writers that have been replaced. */
-    uint64_t total_weight; /* Of all samples read. */
+    uint64_t reported_lost; /* The number of lost records that LOST records have reported. */
+    uint64_t closed_lost;   /* The number of records lost by writers that have since been closed. */
+    /* The sum of the periods of all samples read, including discarded ones. */
+    uint64_t total_weight;
 };
 
 struct streams {
-    ARRAY(struct stream) all; /* In the order of the plan's events; the metadata is last. */
+    /* The first streams correspond to the plan's events, in order. The metadata stream is last. */
+    ARRAY(struct stream) all;
     const struct target *target;
     struct cpu_watch cpu_watch;
-    bool has_complained; /* Of a CPU that cannot be sampled. */
+    bool has_warned; /* A warning about a CPU that cannot be sampled has been logged. */
 };
 
-/* Lifts the soft limits on open files and locked memory. A command is forked before this. */
+/* Raises the soft limits on open files and locked memory. Fork any command before calling this, so
+ * that the command keeps the original limits. */
 void streams_raise_limits(void);
 
-/* Opens all events, disabled; those on a command enable themselves at its exec. If the rings are
- * too small for the stack copies that the plan asks for, the copies shrink. The events
- * are settled (perf_settle_event). Borrows the plan and the target. */
+/* Opens all events in a disabled state. Events on a command enable themselves when it calls exec.
+ * The plan's events are first adapted to the kernel with perf_adapt_event. If the rings turn out
+ * too small for the plan's stack copies, the streams copy less. Borrows the plan and the target. */
 bool streams_open(struct streams *streams, struct plan *plan, const struct target *target,
                   const struct perf_features *features, struct error *err);
 void streams_deinit(struct streams *streams);
 
-/* Extends sampling to the CPUs that have come online. True if there were any; rings may then have
- * moved, and been added. */
+/* Starts sampling the CPUs that have come online, and returns whether there were any. If so, rings
+ * may have been added, and pointers to rings are no longer valid. */
 bool streams_follow_cpus(struct streams *streams);
 
 static inline struct stream *streams_metadata(const struct streams *streams)
@@ -67,18 +76,19 @@ static inline struct stream *streams_metadata(const struct streams *streams)
     return &streams->all.items[streams->all.count - 1];
 }
 
-/* A wake-up happens in the waker, which may be any task or an interrupt. So they are recorded on
- * whole CPUs, and those of other threads than the target's are discarded. */
+/* Returns whether the stream records whole CPUs, whatever the target is. Wake-ups do, because the
+ * kernel attributes a wake-up to the waker, which can be any task or an interrupt. The pipeline
+ * discards the wake-ups of threads outside the target. */
 static inline bool stream_ignores_target(const struct stream *stream)
 {
     return stream->kind == STREAM_WAKEUPS;
 }
 
 void stream_set_enabled(struct stream *stream, bool is_enabled);
-/* All the records that it has ever lost, or 0 if the kernel does not tell. */
+/* Returns how many records the stream has lost in total, or 0 if the kernel cannot report that. */
 uint64_t stream_read_lost(const struct stream *stream);
 
-/* The size wanted for one ring of an event, with a budget for each ring. */
+/* Returns the size for each ring of an event, which is at most budget_bytes. */
 size_t stream_ring_bytes(const struct perf_event_attr *attr, size_t budget_bytes);
-/* How much may gather in such a ring before the sampler is woken. */
+/* Returns how many bytes may accumulate in a ring before the kernel wakes the sampler. */
 size_t stream_wake_bytes(const struct perf_event_attr *attr, size_t ring_bytes);

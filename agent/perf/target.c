@@ -10,6 +10,8 @@
 #include "shared/base/files.h"
 #include "shared/base/text.h"
 
+#define CPU_SYSFS_DIR "/sys/devices/system/cpu"
+
 void target_deinit(struct target *target)
 {
     pids_deinit(&target->pids);
@@ -35,7 +37,8 @@ static bool is_cgroup(const char *path)
            (system.f_type == CGROUP2_SUPER_MAGIC || system.f_type == CGROUP_SUPER_MAGIC);
 }
 
-/* The perf_event controller is in the unified hierarchy unless a v1 one has claimed it. */
+/* Returns the mount point of the cgroup hierarchy that has the perf_event controller, or NULL. That
+ * is the unified hierarchy, unless a v1 hierarchy has claimed the controller. */
 static char *find_hierarchy(void)
 {
     AUTO_FCLOSE mounts = fopen("/proc/self/mounts", "re");
@@ -99,9 +102,81 @@ bool target_has_ended(struct target *target)
     return *count == 0;
 }
 
-int target_open_end(const struct target *target)
+int target_open_pidfd(const struct target *target)
 {
     if (target->kind != TARGET_PROCESSES || target->pids.list.count == 0)
         return -1;
     return (int)syscall(SYS_pidfd_open, target->pids.list.items[target->pids.list.count - 1], 0);
+}
+
+void cpus_deinit(struct cpus *cpus)
+{
+    ARRAY_FREE(cpus->list);
+}
+
+bool cpus_contain(const struct cpus *cpus, int cpu)
+{
+    ARRAY_EACH (member, cpus->list)
+        if (*member == cpu)
+            return true;
+    return false;
+}
+
+void cpus_parse(const char *text, struct cpus *cpus)
+{
+    for (char *end; text && *text; text = *end == ',' ? end + 1 : NULL) {
+        long first = strtol(text, &end, 10);
+        long last = *end == '-' ? strtol(end + 1, &end, 10) : first;
+        for (long cpu = first; cpu <= last; cpu++)
+            ARRAY_PUSH(cpus->list, (int)cpu);
+    }
+}
+
+static void list_cpus(const char *state, struct cpus *cpus)
+{
+    AUTO_FREE char *text = file_read_line(CPU_SYSFS_DIR "/%s", state);
+    if (!text)
+        text = string_format("0-%ld", sysconf(_SC_NPROCESSORS_ONLN) - 1);
+    cpus_parse(text, cpus);
+}
+
+void cpus_list_present(struct cpus *cpus)
+{
+    list_cpus("present", cpus);
+}
+
+void cpu_watch_deinit(struct cpu_watch *watch)
+{
+    map_deinit(&watch->generations);
+}
+
+/* Returns the inode number of the CPU's topology directory, which the kernel creates again each
+ * time the CPU starts. A new number reveals, without waking the CPU, that it went offline and came
+ * back between two polls, as happens in a suspend. */
+static uint64_t generation_of(int cpu)
+{
+    char path[sizeof CPU_SYSFS_DIR + 32];
+    snprintf(path, sizeof path, CPU_SYSFS_DIR "/cpu%d/topology", cpu);
+    struct stat status;
+    return stat(path, &status) == 0 ? status.st_ino : UINT64_MAX;
+}
+
+void cpu_watch_poll(struct cpu_watch *watch, struct cpus *new_cpus)
+{
+    SCOPED(cpus) online = {0};
+    list_cpus("online", &online);
+    struct map generations = {0};
+    ARRAY_EACH (cpu, online.list) {
+        uint64_t generation = generation_of(*cpu);
+        map_put(&generations, MAP_KEY(0, *cpu), generation);
+        if (generation != map_get(&watch->generations, MAP_KEY(0, *cpu)))
+            ARRAY_PUSH(new_cpus->list, *cpu);
+    }
+    map_deinit(&watch->generations);
+    watch->generations = generations;
+}
+
+void cpu_watch_forget(struct cpu_watch *watch, int cpu)
+{
+    map_remove(&watch->generations, MAP_KEY(0, cpu));
 }

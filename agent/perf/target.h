@@ -1,32 +1,62 @@
-/* Whom to sample. */
+/* The target says what to sample: the host, a cgroup, some processes or a command. This module also
+ * tracks the CPUs on which the target can run. Use each object from one thread at a time. */
 #pragma once
 #include "agent/process/procfs.h"
+#include "shared/base/map.h"
+#include "shared/base/memory.h"
 
 enum target_kind {
     TARGET_HOST,
     TARGET_CGROUP,
     TARGET_PROCESSES,
-    TARGET_COMMAND, /* One process, from its next exec on. */
+    TARGET_COMMAND, /* A process that the agent started, from its exec onwards. */
 };
 
 struct target {
     enum target_kind kind;
     struct pids pids;
     char *cgroup_dir;
-    uint64_t cgroup_inode; /* A cgroup made later at the same path is another one. */
+    uint64_t cgroup_inode; /* Tells the cgroup apart from a later one at the same path. */
 };
 
 void target_deinit(struct target *target);
 
-/* A thread's id stands for its process. */
+/* Adds a process to the target. Given the id of a thread, it adds the thread's whole process. */
 bool target_add_process(struct target *target, uint32_t pid, struct error *err);
-/* Takes a directory of a cgroup file system, or a path as /proc/PID/cgroup shows it. */
+/* Makes a cgroup the target. path is its directory, or its path as /proc/PID/cgroup shows it. */
 bool target_set_cgroup(struct target *target, const char *path, struct error *err);
 
-/* Appends the processes that it has now. */
+/* Appends the processes that currently belong to the target. */
 void target_list_processes(const struct target *target, struct pids *pids);
 
-/* Forgets processes that have ended. True after the last of them, or once the cgroup is removed. */
+/* Returns whether all the target's processes have exited, or its cgroup has been removed. It may
+ * remove exited processes from the target. */
 bool target_has_ended(struct target *target);
-/* A descriptor that becomes readable when it is worth asking that again, or -1 if there is none. */
-int target_open_end(const struct target *target);
+/* Returns a descriptor that becomes readable when target_has_ended is worth calling again. Returns
+ * -1 if there is none, in which case the caller must poll. */
+int target_open_pidfd(const struct target *target);
+
+/* A list of CPU numbers. A zeroed struct is an empty list. */
+struct cpus {
+    ARRAY(int) list;
+};
+
+void cpus_deinit(struct cpus *cpus);
+bool cpus_contain(const struct cpus *cpus, int cpu);
+
+/* Appends the CPUs in a list such as "0-3,8". The text may be NULL. */
+void cpus_parse(const char *text, struct cpus *cpus);
+/* Appends all the CPUs that the machine has, including those that are offline. */
+void cpus_list_present(struct cpus *cpus);
+
+/* Detects CPUs that come online. A zeroed watch has seen no CPU yet. */
+struct cpu_watch {
+    struct map generations; /* Maps a CPU to a number that changes each time it comes online. */
+};
+
+void cpu_watch_deinit(struct cpu_watch *watch);
+/* Appends the CPUs that have come online since the last call, even if they were offline only
+ * between the two calls. */
+void cpu_watch_poll(struct cpu_watch *watch, struct cpus *new_cpus);
+/* Makes the next poll report this CPU again. */
+void cpu_watch_forget(struct cpu_watch *watch, int cpu);

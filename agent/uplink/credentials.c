@@ -20,7 +20,8 @@ struct credentials {
 
     char *token;
     SSL_CTX *context;
-    bool is_fresh, has_complained;
+    /* is_fresh is set until the first connection, which need not read the files again. */
+    bool is_fresh, has_warned;
 };
 
 static bool reload(struct credentials *credentials, struct error *err)
@@ -73,9 +74,9 @@ struct bufferevent *credentials_connect(struct credentials *credentials, struct 
 {
     struct error err;
     bool is_current = credentials->is_fresh || reload(credentials, &err);
-    if (!is_current && !credentials->has_complained)
+    if (!is_current && !credentials->has_warned)
         log_warning("%s; keeping the credentials that were read before", err.text);
-    credentials->has_complained = !is_current;
+    credentials->has_warned = !is_current;
     credentials->is_fresh = false;
 
     struct net_endpoint endpoint;

@@ -1,5 +1,6 @@
-/* How the agent proves itself to a collector, and checks it. The files are read again for each
- * connection, so renewing them takes no restart. One thread. */
+/* The agent's token and TLS settings, with which it authenticates itself and verifies a collector.
+ * The files are read again for each connection, so they can be renewed without a restart. Use them
+ * from one thread only. */
 #pragma once
 #include "shared/net/tls.h"
 
@@ -7,12 +8,14 @@ extern const struct option_spec credentials_options[];
 
 struct credentials;
 
-/* Borrows the options. Fails if a file cannot be used. */
+/* Borrows the options. Fails if a file that they name cannot be used. */
 struct credentials *credentials_create(const struct options *options, struct error *err);
 void credentials_destroy(struct credentials *credentials); /* Accepts NULL. */
 
-/* Takes over a socket that is connecting to the collector at a well-formed address. The result
- * reports BEV_EVENT_CONNECTED once it is ready for hello. */
+/* Wraps a socket that is connecting to a collector, with TLS if that is configured, and takes
+ * ownership of fd. address must be well-formed. The result reports BEV_EVENT_CONNECTED when the
+ * agent can send its hello. */
 struct bufferevent *credentials_connect(struct credentials *credentials, struct event_base *base,
                                         int fd, const char *address);
-const char *credentials_token(const struct credentials *credentials); /* Or NULL. */
+/* Returns the token, or NULL if the agent has none. */
+const char *credentials_token(const struct credentials *credentials);

@@ -19,7 +19,7 @@ static uint64_t score(const struct net_address *address, const struct ranking *r
 static int compare_scores(const void *a, const void *b, void *ranking)
 {
     uint64_t score_a = score(a, ranking), score_b = score(b, ranking);
-    return (score_a < score_b) - (score_a > score_b);
+    return COMPARE(score_b, score_a);
 }
 
 void route_rank(struct net_addresses *addresses, const char *host)
@@ -83,7 +83,8 @@ static const struct net_address *taken_address(const struct route *route)
     return &route->addresses.list.items[route->next_address - 1];
 }
 
-/* Leaves the list empty for a Unix socket, and while DNS fails: neither is a reason to move. */
+/* Resolves the current name again. The list stays empty for a Unix socket and when DNS fails,
+ * because neither is a reason to change collectors. */
 static void look_up_again(const struct route *route, struct net_addresses *addresses)
 {
     struct error ignored;
@@ -91,7 +92,8 @@ static void look_up_again(const struct route *route, struct net_addresses *addre
         look_up(route, addresses, &ignored);
 }
 
-/* An address of another family is mostly the same collector, or out of reach. */
+/* Addresses of another family are ignored, because they are usually the same collector or
+ * unreachable. */
 bool route_has_better(const struct route *route)
 {
     if (route->name > 0)

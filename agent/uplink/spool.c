@@ -1,33 +1,55 @@
-/* Every sample is stored or counted once, wherever the agent is killed, because of three rules:
+/* The spool makes sure that every sample in it is either stored once or counted once as lost, no
+ * matter when the agent is killed. Three rules achieve that:
  *
- * - A batch is pinned to a store, on disk, before it is sent there, and goes to no other.
- * - A batch that is given up becomes a tombstone with the same id. A store takes each id once, so
- *   it has either the samples or their count.
- * - Only what was never sent is merged. The merged tombstone names the batch that it absorbed, in
- *   case that one's file outlives the agent. */
+ * - Before a batch is sent to a store, it is pinned to that store on disk. It is never sent to
+ *   another store, since the first one may have stored it without our hearing back.
+ * - A batch that is dropped is replaced by a tombstone: a batch with the same id that holds only
+ *   the number of lost samples. A store accepts each id once, so it ends up with either the samples
+ *   or their count.
+ * - Tombstones are merged to save space, but only if they were never sent. A merged tombstone
+ *   records the id of the last batch merged into it. If the agent is killed before it deletes that
+ *   batch's file, the next run recognises the file and deletes it.
+ *
+ * The sampler thread adds batches to an inbox, which has a lock of its own. The main thread moves
+ * them to the queue and does the disk I/O while it holds the main lock. */
 #include "agent/uplink/spool.h"
 
 #include <errno.h>
 #include <inttypes.h>
+#include <sys/queue.h>
 
 #include "agent/uplink/spool_dir.h"
 #include "shared/base/log.h"
 #include "shared/base/thread.h"
 #include "shared/wire/framing.h"
 
-#define INBOX_BYTES (4 * MIB) /* Beyond this, whoever adds waits for the disk. */
+/* When the inbox exceeds this size, spool_add flushes it on the caller's thread. */
+#define INBOX_BYTES (4 * MIB)
 
 struct entry {
-    struct entry *next;
-    struct batch *batch; /* Without its body once that is saved. */
+    TAILQ_ENTRY(entry) link;
+    struct batch *batch; /* The body is freed once the batch is on disk. */
     struct spool_slot slot;
-    bool is_saved; /* Otherwise a file, if there is one, holds an earlier form of the batch. */
+    /* The file is up to date. If not, the slot has either no file or an older version of the
+     * batch. */
+    bool is_saved;
     bool is_in_flight;
-    bool is_held_back;         /* By the disk, until the next connection or review. */
-    bool may_go_anywhere;      /* Its store was given up. */
-    int64_t stranded_since_ms; /* Or 0. */
-    uint64_t doubtful_samples; /* Counted as dropped, though the store may have them. */
+    /* A disk error prevented sending. The batch is tried again after the next spool_rewind or
+     * spool_expire_stranded. */
+    bool is_postponed;
+    /* The batch's store never came back, so its tombstone may go to any store. */
+    bool may_go_to_any_store;
+    int64_t stranded_since_ms; /* 0 if the batch is not stranded. */
+    /* The samples that were counted as dropped after the batch had been sent. If the store calls
+     * the tombstone a duplicate, it had the samples, and they are subtracted again. */
+    uint64_t maybe_stored_samples;
 };
+
+/* Use as for (EACH_ENTRY(entry, spool)), oldest first. The body may remove the current entry. */
+#define EACH_ENTRY(current, spool)                                       \
+    struct entry *current = TAILQ_FIRST(&(spool)->queue), *next_ = NULL; \
+    (current) && (next_ = TAILQ_NEXT(current, link), true);              \
+    (current) = next_
 
 struct inbox {
     ARRAY(struct batch *) batches;
@@ -35,18 +57,19 @@ struct inbox {
 };
 
 struct spool {
-    pthread_mutex_t inbox_mutex; /* Never held while waiting for the disk. */
+    pthread_mutex_t inbox_mutex; /* This lock is never held during disk I/O. */
     struct inbox inbox;
 
-    pthread_mutex_t mutex;
+    pthread_mutex_t mutex; /* Guards all the fields below. */
     pthread_cond_t room_made;
     bool has_stopped_waiting;
     struct spool_dir *dir; /* NULL for a spool in memory. */
     struct wire_uuid run;
     uint64_t last_sequence, last_position;
-    struct entry *oldest, **end;
+    TAILQ_HEAD(, entry) queue; /* Oldest first. */
     size_t bytes, unsaved_bytes, max_bytes;
     struct spool_status status;
+    /* These two keep a warning from being repeated. */
     bool is_overflowing, is_disk_failing;
 };
 
@@ -57,7 +80,7 @@ struct spool *spool_create(size_t max_bytes)
     pthread_mutex_init(&spool->mutex, NULL);
     pthread_cond_init(&spool->room_made, NULL);
     spool->run = wire_uuid_random();
-    spool->end = &spool->oldest;
+    TAILQ_INIT(&spool->queue);
     spool->max_bytes = max_bytes;
     return spool;
 }
@@ -69,9 +92,9 @@ void spool_destroy(struct spool *spool)
     ARRAY_EACH (batch, spool->inbox.batches)
         batch_destroy(*batch);
     ARRAY_FREE(spool->inbox.batches);
-    for (struct entry *entry; (entry = spool->oldest); free(entry)) {
-        spool->oldest = entry->next;
+    for (EACH_ENTRY(entry, spool)) {
         batch_destroy(entry->batch);
+        free(entry);
     }
     spool_dir_destroy(spool->dir);
     pthread_cond_destroy(&spool->room_made);
@@ -87,12 +110,13 @@ static size_t bytes_of(const struct spool *spool, const struct batch *batch)
 }
 
 enum direction {
-    OUT = -1,
-    IN = 1,
+    SUBTRACT = -1,
+    ADD = 1,
 };
 
-/* An entry is taken out of the totals while its batch or is_saved changes. */
-static void tally(struct spool *spool, const struct entry *entry, enum direction direction)
+/* Adds an entry to the spool's totals, or subtracts it. Subtract the entry before changing its
+ * batch or is_saved, and add it again afterwards. */
+static void update_totals(struct spool *spool, const struct entry *entry, enum direction direction)
 {
     uint64_t sign = (uint64_t)(int64_t)direction;
     size_t bytes = entry->is_saved ? entry->slot.file_bytes : bytes_of(spool, entry->batch);
@@ -110,9 +134,8 @@ static void append(struct spool *spool, struct batch *batch, struct spool_slot s
 {
     struct entry *entry = NEW(struct entry);
     *entry = (struct entry){.batch = batch, .slot = slot, .is_saved = slot.file_bytes > 0};
-    *spool->end = entry;
-    spool->end = &entry->next;
-    tally(spool, entry, IN);
+    TAILQ_INSERT_TAIL(&spool->queue, entry, link);
+    update_totals(spool, entry, ADD);
 }
 
 static void append_new(struct spool *spool, struct batch *batch)
@@ -123,51 +146,49 @@ static void append_new(struct spool *spool, struct batch *batch)
     append(spool, batch, (struct spool_slot){.position = ++spool->last_position});
 }
 
-static void remove_entry(struct spool *spool, struct entry **link)
+static void remove_entry(struct spool *spool, struct entry *entry)
 {
-    struct entry *entry = *link;
-    *link = entry->next;
-    if (!entry->next)
-        spool->end = link;
-    tally(spool, entry, OUT);
+    TAILQ_REMOVE(&spool->queue, entry, link);
+    update_totals(spool, entry, SUBTRACT);
     spool_dir_remove(spool->dir, &entry->slot);
     batch_destroy(entry->batch);
     free(entry);
     pthread_cond_signal(&spool->room_made);
 }
 
-/* Takes the batch over. */
+/* Frees the entry's batch, and takes ownership of the new one. */
 static void replace_batch(struct spool *spool, struct entry *entry, struct batch *batch)
 {
-    tally(spool, entry, OUT);
+    update_totals(spool, entry, SUBTRACT);
     batch_destroy(entry->batch);
     entry->batch = batch;
     entry->is_saved = false;
-    tally(spool, entry, IN);
+    update_totals(spool, entry, ADD);
 }
 
 static void mark_saved(struct spool *spool, struct entry *entry)
 {
-    tally(spool, entry, OUT);
+    update_totals(spool, entry, SUBTRACT);
     entry->is_saved = true;
     buffer_deinit(&entry->batch->body);
-    tally(spool, entry, IN);
+    update_totals(spool, entry, ADD);
 }
 
-static void report_disk(struct spool *spool, const struct error *err)
+static void warn_of_disk_error(struct spool *spool, const struct error *err)
 {
     if (!spool->is_disk_failing)
         log_warning("%s; new batches wait in memory until the spool's disk is mended", err->text);
     spool->is_disk_failing = true;
 }
 
+/* Writes the entry to disk if necessary, and returns whether it is on disk. */
 static bool save(struct spool *spool, struct entry *entry)
 {
     if (!spool->dir || entry->is_saved)
         return entry->is_saved;
     struct error err;
     if (!spool_dir_write(spool->dir, &entry->slot, entry->batch, &err)) {
-        report_disk(spool, &err);
+        warn_of_disk_error(spool, &err);
         return false;
     }
     mark_saved(spool, entry);
@@ -180,13 +201,13 @@ static bool save(struct spool *spool, struct entry *entry)
 
 static void save_all(struct spool *spool)
 {
-    for (struct entry *entry = spool->oldest; entry && spool->status.unsaved_batches;
-         entry = entry->next)
-        if (!save(spool, entry))
+    for (EACH_ENTRY(entry, spool))
+        if (spool->status.unsaved_batches == 0 || !save(spool, entry))
             return;
 }
 
-/* Returns how many samples of this run that was. */
+/* Adds the batch's samples to the dropped total and returns their number. A batch from an earlier
+ * run counts as 0, because the total covers only this run. */
 static uint64_t count_as_dropped(struct spool *spool, const struct batch *batch)
 {
     bool is_ours = batch->has_own_run || wire_uuid_equal(&batch->id.run, &spool->run);
@@ -195,79 +216,80 @@ static uint64_t count_as_dropped(struct spool *spool, const struct batch *batch)
     return count;
 }
 
-static void bury(struct spool *spool, struct entry *entry, enum loss_reason reason)
+/* Replaces the entry's batch with a tombstone. If the disk has no room for the tombstone, the old
+ * file is deleted first. */
+static void drop_batch(struct spool *spool, struct entry *entry, enum loss_reason reason)
 {
     uint64_t count = count_as_dropped(spool, entry->batch);
-    entry->doubtful_samples = entry->slot.is_pinned ? count : 0;
+    entry->maybe_stored_samples = entry->slot.is_pinned ? count : 0;
     replace_batch(spool, entry, batch_tombstone(entry->batch, reason, NULL));
     if (!save(spool, entry) && spool_dir_remove(spool->dir, &entry->slot))
         save(spool, entry);
 }
 
-/* Adds an entry's counts to an earlier tombstone, unless the entry's file has to stay. */
-static bool absorb(struct spool *spool, struct entry *grave, struct entry **link)
+/* Adds an entry's counts to an earlier tombstone, and removes the entry. Returns false, and changes
+ * nothing, if the disk allows neither writing the merged tombstone nor deleting the entry's
+ * file. */
+static bool merge_into_tombstone(struct spool *spool, struct entry *tombstone, struct entry *entry)
 {
-    struct entry *entry = *link;
-    OWNED(batch) merged = batch_tombstone(grave->batch, LOSS_SPOOL_FULL, entry->batch);
-    struct spool_slot slot = grave->slot;
+    OWNED(batch) merged = batch_tombstone(tombstone->batch, LOSS_SPOOL_FULL, entry->batch);
+    struct spool_slot slot = tombstone->slot;
     struct error err;
     bool is_saved = spool->dir && spool_dir_write(spool->dir, &slot, merged, &err);
-    struct spool_slot doomed = entry->slot;
-    if (!is_saved && !spool_dir_remove(spool->dir, &doomed))
+    struct spool_slot old_file = entry->slot;
+    if (!is_saved && !spool_dir_remove(spool->dir, &old_file))
         return false;
     count_as_dropped(spool, entry->batch);
-    remove_entry(spool, link);
-    replace_batch(spool, grave, TAKE(merged));
-    grave->slot = slot;
+    remove_entry(spool, entry);
+    replace_batch(spool, tombstone, TAKE(merged));
+    tombstone->slot = slot;
     if (is_saved)
-        mark_saved(spool, grave);
-    save(spool, grave);
+        mark_saved(spool, tombstone);
+    save(spool, tombstone);
     return true;
 }
 
-/* A tombstone before the entry that may absorb it, or NULL. */
-static struct entry *find_grave(const struct spool *spool, const struct entry *entry)
+/* Returns an earlier tombstone that the entry can be merged into, or NULL. */
+static struct entry *find_tombstone(const struct spool *spool, const struct entry *entry)
 {
     if (entry->slot.is_pinned)
         return NULL;
-    for (struct entry *grave = spool->oldest; grave != entry; grave = grave->next)
-        if (grave->batch->is_tombstone && !grave->slot.is_pinned &&
-            batch_has_same_plan(grave->batch, entry->batch))
-            return grave;
+    for (struct entry *tombstone = TAILQ_FIRST(&spool->queue); tombstone != entry;
+         tombstone = TAILQ_NEXT(tombstone, link))
+        if (tombstone->batch->is_tombstone && !tombstone->slot.is_pinned &&
+            batch_has_same_plan(tombstone->batch, entry->batch))
+            return tombstone;
     return NULL;
 }
 
-/* Returns the link to the entry that followed. */
-static struct entry **drop(struct spool *spool, struct entry **link)
+/* Drops an entry for lack of space. The entry is freed if it can be merged into a tombstone. */
+static void evict(struct spool *spool, struct entry *entry)
 {
-    struct entry *grave = find_grave(spool, *link);
-    if (grave && absorb(spool, grave, link))
-        return link;
-    bury(spool, *link, LOSS_SPOOL_FULL);
-    return &(*link)->next;
+    struct entry *tombstone = find_tombstone(spool, entry);
+    if (!tombstone || !merge_into_tombstone(spool, tombstone, entry))
+        drop_batch(spool, entry, LOSS_SPOOL_FULL);
 }
 
+/* Evicts the oldest pinned, or the oldest unpinned, batches until there is room for this many
+ * bytes. If only the memory limit is exceeded, batches that are on disk are spared. */
 static void make_room_among(struct spool *spool, bool pinned, size_t bytes)
 {
-    for (struct entry **link = &spool->oldest; *link;) {
-        const struct entry *entry = *link;
+    for (EACH_ENTRY(entry, spool)) {
         bool is_full = spool->bytes + bytes > spool->max_bytes;
         if (!is_full && !(spool->dir && spool->unsaved_bytes + bytes > SPOOL_MEMORY_BYTES))
             return;
         if (entry->slot.is_pinned != pinned || entry->is_in_flight || entry->batch->is_tombstone ||
-            (!is_full && entry->is_saved)) {
-            link = &(*link)->next;
+            (!is_full && entry->is_saved))
             continue;
-        }
         if (!spool->is_overflowing)
             log_warning("the spool is full, so the oldest samples are dropped; mend the connection "
                         "to the collector or raise --spool-size");
         spool->is_overflowing = true;
-        link = drop(spool, link);
+        evict(spool, entry);
     }
 }
 
-/* Batches that were sent go last, since their tombstones cannot be merged. */
+/* Batches that have been sent are evicted last, because their tombstones cannot be merged. */
 static void make_room(struct spool *spool, size_t bytes)
 {
     make_room_among(spool, false, bytes);
@@ -282,12 +304,12 @@ static struct inbox take_inbox(struct spool *spool)
     return inbox;
 }
 
-void spool_settle(struct spool *spool)
+void spool_flush(struct spool *spool)
 {
     HOLD_LOCK(&spool->mutex);
     struct inbox inbox = take_inbox(spool);
     ARRAY_EACH (batch, inbox.batches) {
-        if (!spool->oldest)
+        if (TAILQ_EMPTY(&spool->queue))
             spool->is_overflowing = false;
         make_room(spool, bytes_of(spool, *batch));
         append_new(spool, *batch);
@@ -300,30 +322,30 @@ static size_t put_in_inbox(struct spool *spool, struct batch *batch)
 {
     HOLD_LOCK(&spool->inbox_mutex);
     ARRAY_PUSH(spool->inbox.batches, batch);
-    return spool->inbox.bytes += bytes_of(spool, batch);
+    spool->inbox.bytes += bytes_of(spool, batch);
+    return spool->inbox.bytes;
 }
 
 void spool_add(struct spool *spool, struct batch *batch)
 {
     if (put_in_inbox(spool, batch) > INBOX_BYTES || !spool->dir)
-        spool_settle(spool);
+        spool_flush(spool);
 }
 
-void spool_save_accounts(struct spool *spool)
+void spool_save_before_exit(struct spool *spool)
 {
     spool_rewind(spool);
     HOLD_LOCK(&spool->mutex);
-    for (struct entry **link = &spool->oldest; spool->dir && *link;) {
-        if (save(spool, *link) || (*link)->batch->is_tombstone)
-            link = &(*link)->next;
-        else
-            link = drop(spool, link);
-    }
+    if (!spool->dir)
+        return;
+    for (EACH_ENTRY(entry, spool))
+        if (!save(spool, entry) && !entry->batch->is_tombstone)
+            evict(spool, entry);
 }
 
 struct resumption {
     struct spool *spool;
-    struct map absorbed; /* Ids. */
+    struct map absorbed; /* The ids of batches that were merged into a tombstone. */
 };
 
 static struct map_key key_of(const struct batch_id *id)
@@ -358,7 +380,7 @@ bool spool_use_directory(struct spool *spool, const char *path, struct binaries 
     struct resumption resumption = {spool};
     spool->last_position = spool_dir_load(spool->dir, binaries, resume, &resumption);
     map_deinit(&resumption.absorbed);
-    if (spool->oldest)
+    if (!TAILQ_EMPTY(&spool->queue))
         log_info("resuming %" PRIu64 " samples in %zu batches from %s", spool->status.samples,
                  spool->status.batches, path);
     return true;
@@ -367,7 +389,7 @@ bool spool_use_directory(struct spool *spool, const char *path, struct binaries 
 void spool_add_when_room(struct spool *spool, struct batch *batch)
 {
     HOLD_LOCK(&spool->mutex);
-    while (!spool->has_stopped_waiting && spool->oldest &&
+    while (!spool->has_stopped_waiting && !TAILQ_EMPTY(&spool->queue) &&
            spool->bytes + bytes_of(spool, batch) > spool->max_bytes)
         pthread_cond_wait(&spool->room_made, &spool->mutex);
     if (!spool->has_stopped_waiting) {
@@ -385,12 +407,14 @@ void spool_stop_waiting(struct spool *spool)
     pthread_cond_broadcast(&spool->room_made);
 }
 
-static bool belongs_elsewhere(const struct entry *entry, const struct wire_uuid *store)
+static bool is_stranded(const struct entry *entry, const struct wire_uuid *store)
 {
-    return entry->slot.is_pinned && !entry->may_go_anywhere &&
+    return entry->slot.is_pinned && !entry->may_go_to_any_store &&
            !wire_uuid_equal(&entry->slot.store, store);
 }
 
+/* Copies the entry's body from memory or from its file. If the file is damaged, the entry becomes a
+ * tombstone. Returns false if the file cannot be read now but may be readable later. */
 static bool fetch_body(struct spool *spool, struct entry *entry, struct buffer *body)
 {
     if (!entry->batch->body.size) {
@@ -401,19 +425,20 @@ static bool fetch_body(struct spool *spool, struct entry *entry, struct buffer *
             return false;
         log_warning("%s; its %" PRIu64 " samples count as lost", err.text,
                     entry->batch->sample_count);
-        bury(spool, entry, LOSS_SPOOL_DAMAGED);
+        drop_batch(spool, entry, LOSS_SPOOL_DAMAGED);
     }
-    /* A tombstone that was saved just now has given up its body, which is cheap to make again. */
-    OWNED(batch)
-    tombstone =
-        entry->batch->is_tombstone ? batch_tombstone(entry->batch, LOSS_SPOOL_DAMAGED, NULL) : NULL;
+    /* If drop_batch has just saved a tombstone, that freed its body, so build the body again. */
+    OWNED(batch) tombstone = NULL;
+    if (entry->batch->is_tombstone)
+        tombstone = batch_tombstone(entry->batch, LOSS_SPOOL_DAMAGED, NULL);
     const struct buffer *source = tombstone ? &tombstone->body : &entry->batch->body;
     body->size = 0;
     buffer_append(body, source->data, source->size);
     return true;
 }
 
-/* A file that cannot be pinned has to go, or a later run could send it to another store. */
+/* Pins the entry to a store. If its file cannot be renamed, the file is deleted and the batch is
+ * kept in memory, because a later run could otherwise send the file to another store. */
 static bool pin(struct spool *spool, struct entry *entry, const struct wire_uuid *store,
                 const struct buffer *body)
 {
@@ -421,15 +446,15 @@ static bool pin(struct spool *spool, struct entry *entry, const struct wire_uuid
     if ((entry->slot.is_pinned && wire_uuid_equal(&entry->slot.store, store)) ||
         spool_dir_pin(spool->dir, &entry->slot, store, &err))
         return true;
-    report_disk(spool, &err);
-    tally(spool, entry, OUT);
+    warn_of_disk_error(spool, &err);
+    update_totals(spool, entry, SUBTRACT);
     bool is_removed = spool_dir_remove(spool->dir, &entry->slot);
     if (is_removed) {
         entry->is_saved = false;
         entry->batch->body.size = 0;
         buffer_append(&entry->batch->body, body->data, body->size);
     }
-    tally(spool, entry, IN);
+    update_totals(spool, entry, ADD);
     return is_removed && spool_dir_pin(spool->dir, &entry->slot, store, &err);
 }
 
@@ -437,14 +462,14 @@ bool spool_next(struct spool *spool, const struct wire_uuid *store, struct batch
                 struct buffer *body)
 {
     HOLD_LOCK(&spool->mutex);
-    for (struct entry *entry = spool->oldest; entry; entry = entry->next) {
-        if (entry->is_in_flight || entry->is_held_back || belongs_elsewhere(entry, store))
+    for (EACH_ENTRY(entry, spool)) {
+        if (entry->is_in_flight || entry->is_postponed || is_stranded(entry, store))
             continue;
-        entry->is_held_back = !fetch_body(spool, entry, body) || !pin(spool, entry, store, body);
-        if (entry->is_held_back)
+        entry->is_postponed = !fetch_body(spool, entry, body) || !pin(spool, entry, store, body);
+        if (entry->is_postponed)
             continue;
         entry->is_in_flight = true;
-        entry->may_go_anywhere = false;
+        entry->may_go_to_any_store = false;
         entry->stranded_since_ms = 0;
         spool->status.in_flight++;
         *id = entry->batch->id;
@@ -453,36 +478,43 @@ bool spool_next(struct spool *spool, const struct wire_uuid *store, struct batch
     return false;
 }
 
-bool spool_answer(struct spool *spool, const struct batch_id *id, enum wire_ack_status status)
+static struct entry *find_entry(const struct spool *spool, const struct batch_id *id)
+{
+    for (EACH_ENTRY(entry, spool))
+        if (memcmp(&entry->batch->id, id, sizeof *id) == 0)
+            return entry;
+    return NULL;
+}
+
+bool spool_acknowledge(struct spool *spool, const struct batch_id *id, enum wire_ack_status status)
 {
     HOLD_LOCK(&spool->mutex);
-    struct entry **link = &spool->oldest;
-    while (*link && memcmp(&(*link)->batch->id, id, sizeof *id) != 0)
-        link = &(*link)->next;
-    struct entry *entry = *link;
+    struct entry *entry = find_entry(spool, id);
     if (!entry || !entry->is_in_flight)
         return false;
     entry->is_in_flight = false;
     spool->status.in_flight--;
 
     if (status == WIRE_ACK_DUPLICATE) {
-        spool->status.dropped_samples -= entry->doubtful_samples;
+        spool->status.dropped_samples -= entry->maybe_stored_samples;
     } else if (status == WIRE_ACK_REFUSED && entry->batch->is_tombstone) {
         spool->status.refused_tombstones++;
     } else if (status == WIRE_ACK_REFUSED && entry->batch->has_own_run) {
-        count_as_dropped(spool, entry->batch); /* A tombstone would defeat the next import. */
+        /* A refused import gets no tombstone, which would make the next import of the same
+         * recording look like a duplicate. */
+        count_as_dropped(spool, entry->batch);
     } else if (status == WIRE_ACK_REFUSED) {
-        bury(spool, entry, LOSS_REFUSED);
+        drop_batch(spool, entry, LOSS_REFUSED);
         return true;
     }
-    remove_entry(spool, link);
+    remove_entry(spool, entry);
     return true;
 }
 
 uint64_t spool_oldest_in_flight(struct spool *spool)
 {
     HOLD_LOCK(&spool->mutex);
-    for (const struct entry *entry = spool->oldest; entry; entry = entry->next)
+    for (EACH_ENTRY(entry, spool))
         if (entry->is_in_flight)
             return entry->slot.position;
     return 0;
@@ -491,10 +523,12 @@ uint64_t spool_oldest_in_flight(struct spool *spool)
 void spool_rewind(struct spool *spool)
 {
     HOLD_LOCK(&spool->mutex);
-    for (struct entry *entry = spool->oldest; entry; entry = entry->next) {
-        if (entry->is_in_flight) /* "Duplicate" may now mean the tombstone itself. */
-            entry->doubtful_samples = 0;
-        entry->is_in_flight = entry->is_held_back = false;
+    for (EACH_ENTRY(entry, spool)) {
+        /* The tombstone itself may have been stored now, so a later "duplicate" no longer proves
+         * that the store has the original samples. */
+        if (entry->is_in_flight)
+            entry->maybe_stored_samples = 0;
+        entry->is_in_flight = entry->is_postponed = false;
     }
     spool->status.in_flight = 0;
 }
@@ -502,29 +536,29 @@ void spool_rewind(struct spool *spool)
 bool spool_awaits_store(struct spool *spool, const struct wire_uuid *store)
 {
     HOLD_LOCK(&spool->mutex);
-    for (const struct entry *entry = spool->oldest; entry; entry = entry->next)
+    for (EACH_ENTRY(entry, spool))
         if (entry->slot.is_pinned && wire_uuid_equal(&entry->slot.store, store))
             return true;
     return false;
 }
 
-size_t spool_review_stranded(struct spool *spool, const struct wire_uuid *store, int64_t now_ms,
-                             int64_t patience_ms)
+size_t spool_expire_stranded(struct spool *spool, const struct wire_uuid *store, int64_t now_ms,
+                             int64_t timeout_ms)
 {
     HOLD_LOCK(&spool->mutex);
     size_t count = 0;
-    for (struct entry *entry = spool->oldest; entry; entry = entry->next) {
-        entry->is_held_back = false;
-        if (!belongs_elsewhere(entry, store))
+    for (EACH_ENTRY(entry, spool)) {
+        entry->is_postponed = false;
+        if (!is_stranded(entry, store))
             continue;
         if (!entry->stranded_since_ms)
             entry->stranded_since_ms = now_ms;
-        if (now_ms - entry->stranded_since_ms < patience_ms || entry->batch->has_own_run) {
+        if (now_ms - entry->stranded_since_ms < timeout_ms || entry->batch->has_own_run) {
             count++;
             continue;
         }
-        bury(spool, entry, LOSS_STORE_GONE);
-        entry->may_go_anywhere = true;
+        drop_batch(spool, entry, LOSS_STORE_GONE);
+        entry->may_go_to_any_store = true;
     }
     return count;
 }

@@ -1,9 +1,12 @@
-/* Sealed batches, from the pipeline until a collector answers for them, within a byte budget: in
- * memory, or in a directory that outlasts the agent. Any thread may add; one thread sends. */
+/* The spool is the queue of finished batches that no collector has acknowledged yet. It has a byte
+ * budget, and lives either in memory or in a directory that survives restarts. Any thread may add
+ * batches, and one thread sends them. A "store" here is a collector's database, identified by a
+ * UUID. */
 #pragma once
 #include "agent/encode/batch.h"
 
-#define SPOOL_MEMORY_BYTES (16 * MIB) /* The most that stands in for a disk that fails. */
+/* The most memory that batches may use while the spool's disk is failing. */
+#define SPOOL_MEMORY_BYTES (16 * MIB)
 
 struct spool;
 
@@ -11,47 +14,55 @@ struct spool *spool_create(size_t max_bytes);
 void spool_destroy(struct spool *spool); /* Accepts NULL. */
 DEFINE_OWNED(spool)
 
-/* Keeps batches in that directory, and takes up those that earlier runs left there. Call it before
- * adding any. Borrows binaries. */
+/* Makes the spool keep its batches in a directory, and loads the batches that earlier runs left
+ * there. Call it before adding any batch. Borrows binaries. */
 bool spool_use_directory(struct spool *spool, const char *path, struct binaries *binaries,
                          struct error *err);
 
-/* Takes the batch over. To spare the caller the disk, it joins the others only at spool_settle. */
+/* Takes ownership of a batch. In a spool with a directory, the batch normally waits in an inbox
+ * until spool_flush, so that the caller does not wait for the disk. */
 void spool_add(struct spool *spool, struct batch *batch);
-/* Writes new batches to disk. To make room, the oldest become losses; the newest always stays. */
-void spool_settle(struct spool *spool);
-/* Before exiting: what the disk still does not take becomes losses, for which it has a reserve. */
-void spool_save_accounts(struct spool *spool);
+/* Moves the batches in the inbox into the queue, and writes them to disk. If the spool is full, the
+ * oldest batches are dropped and counted as lost. The newest batch is always kept. */
+void spool_flush(struct spool *spool);
+/* Call this before exiting. It tries once more to write the batches that are only in memory. If the
+ * disk still rejects them, it writes their counts as losses, using space that was reserved for
+ * this. */
+void spool_save_before_exit(struct spool *spool);
 
-/* For a recording, which can be read again: waits for room, and neither drops nor reports losses.
- * After spool_stop_waiting it discards the batch. */
+/* Takes ownership of an imported batch, and blocks until there is room for it. Nothing needs to be
+ * dropped, because a recording can be read at any pace. After spool_stop_waiting, it discards the
+ * batch. */
 void spool_add_when_room(struct spool *spool, struct batch *batch);
 void spool_stop_waiting(struct spool *spool);
 
-/* Gives the oldest batch that is still to be sent on this connection; false if there is none. From
- * now on it may go only to this store. Replaces the contents of body. */
+/* Gets the oldest batch that is ready to be sent to this store, and marks it as in flight. The
+ * batch is pinned, so from now on it can go to no other store. Replaces the contents of body.
+ * Returns false if there is no such batch. */
 bool spool_next(struct spool *spool, const struct wire_uuid *store, struct batch_id *id,
                 struct buffer *body);
-/* Takes a collector's answer to a batch. False if none with that id is in flight. */
-bool spool_answer(struct spool *spool, const struct batch_id *id, enum wire_ack_status status);
-/* A number that stands for the oldest batch in flight, or 0. */
+/* Handles a collector's acknowledgement. Returns false if no batch with this id is in flight. */
+bool spool_acknowledge(struct spool *spool, const struct batch_id *id, enum wire_ack_status status);
+/* Returns a number that identifies the oldest batch in flight, or 0 if there is none. */
 uint64_t spool_oldest_in_flight(struct spool *spool);
-/* Unanswered batches are to be sent again. */
+/* Marks all the batches in flight as unsent, so that spool_next returns them again. */
 void spool_rewind(struct spool *spool);
-/* Whether a batch can go only to this store. */
+/* Returns whether any batch is pinned to this store. */
 bool spool_awaits_store(struct spool *spool, const struct wire_uuid *store);
-/* Counts the batches that wait for another store than this. Those that calls have found waiting
- * for patience_ms become losses, which any store may have. */
-size_t spool_review_stranded(struct spool *spool, const struct wire_uuid *store, int64_t now_ms,
-                             int64_t patience_ms);
+/* Returns how many batches are stranded, which means pinned to a store other than this one. A batch
+ * that calls have found stranded for timeout_ms becomes a tombstone, which may go to any store. */
+size_t spool_expire_stranded(struct spool *spool, const struct wire_uuid *store, int64_t now_ms,
+                             int64_t timeout_ms);
 
 struct spool_status {
     size_t batches, in_flight;
     uint64_t samples;
-    size_t unsaved_batches; /* Those that would end with the agent. */
+    /* The batches that are only in memory, and would be lost if the agent exited. */
+    size_t unsaved_batches;
     uint64_t unsaved_samples;
-    uint64_t dropped_samples;  /* Of this run, ever. */
-    size_t refused_tombstones; /* Ever. Their losses are counted nowhere. */
+    uint64_t dropped_samples; /* All the samples of this run that have been dropped. */
+    /* The tombstones that a collector refused. No database has their counts. */
+    size_t refused_tombstones;
 };
 
 struct spool_status spool_status(struct spool *spool);

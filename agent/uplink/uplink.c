@@ -1,3 +1,16 @@
+/* A connection starts when the agent sends HELLO and the collector replies with WELCOME, which
+ * names the collector's store. The agent then keeps up to MAX_IN_FLIGHT batches unacknowledged, and
+ * sends chunks of requested binaries whenever it has no batch to send. schema/wire.md specifies the
+ * messages.
+ *
+ * The agent changes collectors for three reasons:
+ *
+ * - Failover. When a connection fails, the agent tries the next address of its route. After the
+ *   last address it pauses, with exponential backoff.
+ * - Rebalancing. An idle agent checks now and then whether a collector that it prefers is
+ *   available.
+ * - Searching. Batches that are pinned to another store cannot be sent to this collector, so an
+ *   idle agent connects to each address in turn to look for that store. */
 #include "agent/uplink/uplink.h"
 
 #include <errno.h>
@@ -12,7 +25,7 @@
 #include "shared/net/net.h"
 #include "shared/wire/framing.h"
 
-/* Writing stops at the first mark, and goes on once the socket has taken all but the second. */
+/* The uplink stops filling its output buffer at the high mark, and resumes at the low mark. */
 #define OUTPUT_HIGH_BYTES (256 * KIB)
 #define OUTPUT_LOW_BYTES (64 * KIB)
 #define SOCKET_WRITE_BYTES MIB
@@ -22,43 +35,48 @@ enum {
     WELCOME_TIMEOUT_MS = 10000,
     PING_INTERVAL_MS = 30000,
     SILENCE_TIMEOUT_MS = WIRE_IDLE_TIMEOUT_S * 1000,
-    MAX_SKEW_ROUND_TRIP_MS = 2000, /* A slower answer says little about the collector's clock. */
+    /* A slower reply than this is too imprecise to measure the clock skew with. */
+    MAX_SKEW_ROUND_TRIP_MS = 2000,
     FIRST_BACKOFF_MS = 100,
     HURRIED_BACKOFF_MS = 1000,
     MAX_BACKOFF_MS = 30000,
-    REVIEW_INTERVAL_MS = 1000,
-    ACK_PATIENCE_MS = 20000,
-    HURRIED_ACK_PATIENCE_MS = 2000,
-    ABANDON_AFTER_MS = 10 * 60 * 1000,
-    FIRST_MOVE_PAUSE_MS = 4000,
-    MAX_MOVE_PAUSE_MS = 5 * 60 * 1000,
-    QUIET_MS = 250, /* A request for a binary may follow the answer to a batch. */
+    SPOOL_CHECK_INTERVAL_MS = 1000,
+    ACK_TIMEOUT_MS = 20000,
+    HURRIED_ACK_TIMEOUT_MS = 2000,
+    STRANDED_TIMEOUT_MS = 10 * 60 * 1000,
+    FIRST_REBALANCE_PAUSE_MS = 4000,
+    MAX_REBALANCE_PAUSE_MS = 5 * 60 * 1000,
+    /* The uplink counts as idle only this long after its last input, because a request for a binary
+     * may follow an acknowledgement. */
+    QUIET_MS = 250,
 };
 
 struct uplink {
     struct uplink_setup setup;
     struct uploads *uploads;
-    struct event *wake, *retry_timer, *ping_timer, *review_timer, *move_timer;
+    struct event *wake, *retry_timer, *ping_timer, *spool_timer, *rebalance_timer;
     uint64_t batch_bytes, stored_batches, duplicate_batches;
 
-    /* Finding a collector. */
+    /* These fields are for finding a collector. */
     struct route route;
     int64_t backoff_ms, max_backoff_ms;
     struct error problem, last_cause;
-    bool has_complained, is_hurried;
-    bool is_searching; /* For the store of stranded batches; other collectors are passed by. */
+    bool has_warned, is_hurried;
+    /* The uplink is looking for the store of stranded batches, and skips other collectors. */
+    bool is_searching;
     int64_t next_search_ms, search_pause_ms;
-    int64_t move_pause_ms;
+    int64_t rebalance_pause_ms;
 
-    /* The connection. */
+    /* These fields describe the current connection. */
     struct bufferevent *connection;
-    bool is_welcome;
+    bool is_ready; /* The collector has sent WELCOME. */
     struct wire_uuid store;
-    int64_t asked_time_ms; /* On our wall clock: when we last invited the collector to tell its. */
+    /* The wall-clock time of our last HELLO or PING. The reply carries the collector's time. */
+    int64_t request_time_ms;
     int64_t skew_ms;
-    int64_t heard_ms;
-    uint64_t awaited_batch;
-    int64_t awaited_since_ms, ack_patience_ms;
+    int64_t last_input_ms;
+    uint64_t awaited_batch; /* The oldest batch in flight, as spool_oldest_in_flight returned it. */
+    int64_t awaited_since_ms, ack_timeout_ms;
     unsigned resend_count;
 };
 
@@ -77,16 +95,16 @@ static void close_connection(struct uplink *uplink)
 {
     if (uplink->connection)
         bufferevent_free(TAKE(uplink->connection));
-    uplink->is_welcome = false;
+    uplink->is_ready = false;
     uplink->awaited_batch = uplink->resend_count = 0;
     evtimer_del(uplink->ping_timer);
-    evtimer_del(uplink->review_timer);
-    evtimer_del(uplink->move_timer);
+    evtimer_del(uplink->spool_timer);
+    evtimer_del(uplink->rebalance_timer);
     uploads_cancel(uplink->uploads);
     spool_rewind(uplink->setup.spool);
 }
 
-/* Between half and all of the delay, so that a fleet does not act in step. */
+/* Returns a random time between half and all of the delay, so that agents do not act in unison. */
 static int64_t jittered(int64_t delay_ms)
 {
     uint16_t jitter = 0;
@@ -100,7 +118,7 @@ static int64_t next_backoff_ms(struct uplink *uplink)
     return jittered(uplink->backoff_ms);
 }
 
-static void start_over(struct uplink *uplink)
+static void restart_route(struct uplink *uplink)
 {
     close_connection(uplink);
     route_restart(&uplink->route);
@@ -111,12 +129,13 @@ static void end_search(struct uplink *uplink)
 {
     uplink->is_searching = false;
     uplink->search_pause_ms =
-        MIN(MAX(2 * uplink->search_pause_ms, REVIEW_INTERVAL_MS), uplink->max_backoff_ms);
+        MIN(MAX(2 * uplink->search_pause_ms, SPOOL_CHECK_INTERVAL_MS), uplink->max_backoff_ms);
     uplink->next_search_ms = clock_monotonic_ms() + uplink->search_pause_ms;
 }
 
-/* After the last collector, the agent settles for the first that works. */
-static void search_on(struct uplink *uplink)
+/* Continues a search at the next address. After the last address the search ends, and the agent
+ * uses the first collector that works. */
+static void continue_search(struct uplink *uplink)
 {
     close_connection(uplink);
     if (!route_advance(&uplink->route))
@@ -124,16 +143,18 @@ static void search_on(struct uplink *uplink)
     start_timer(uplink->retry_timer, 0);
 }
 
-/* Goes on to the next address, then the next collector, and after a pause to the first again. */
+/* Closes the connection and schedules the next attempt. A failed attempt is followed at once by the
+ * next address. After the last address, or a lost connection, the route restarts after a
+ * backoff. */
 static void fail_over(struct uplink *uplink, const char *reason)
 {
     const struct uplink_setup *setup = &uplink->setup;
     error_set(&uplink->problem, ERROR_SYSTEM, "%s: %s", route_name(&uplink->route), reason);
     if (uplink->is_searching) {
-        search_on(uplink);
+        continue_search(uplink);
         return;
     }
-    bool was_connected = uplink->is_welcome;
+    bool was_connected = uplink->is_ready;
     if (uploads_pending(uplink->uploads) > 0)
         log_warning(
             "%zu uploads were cut short; the collector asks again when it next sees those binaries",
@@ -141,29 +162,30 @@ static void fail_over(struct uplink *uplink, const char *reason)
     close_connection(uplink);
     if (was_connected) {
         route_restart(&uplink->route);
-        uplink->move_pause_ms = FIRST_MOVE_PAUSE_MS;
+        uplink->rebalance_pause_ms = FIRST_REBALANCE_PAUSE_MS;
     }
     bool has_tried_all = was_connected || !route_advance(&uplink->route);
-    log_write(has_tried_all && !uplink->has_complained ? LOG_LEVEL_WARNING : LOG_LEVEL_DEBUG,
+    log_write(has_tried_all && !uplink->has_warned ? LOG_LEVEL_WARNING : LOG_LEVEL_DEBUG,
               "%s the collector at %s; keeping samples and trying again",
               was_connected ? "lost" : "cannot reach", uplink->problem.text);
-    uplink->has_complained |= has_tried_all;
+    uplink->has_warned |= has_tried_all;
     start_timer(uplink->retry_timer, has_tried_all ? next_backoff_ms(uplink) : 0);
     if (has_tried_all && setup->on_attempt)
         setup->on_attempt(setup->context);
 }
 
-/* A refusal needs somebody to act, so each new one is logged even in the middle of an outage. */
+/* Fails over after a TLS or protocol error, or a refusal. An operator must fix these, so each new
+ * cause is logged even if the outage has already been reported. */
 static void fail_over_with_cause(struct uplink *uplink, const struct error *cause)
 {
     if (uplink->is_searching) {
-        search_on(uplink);
+        continue_search(uplink);
         return;
     }
     if (strcmp(cause->text, uplink->last_cause.text) != 0)
         log_warning("cannot use the collector at %s: %s", route_name(&uplink->route), cause->text);
     uplink->last_cause = *cause;
-    uplink->has_complained = true;
+    uplink->has_warned = true;
     fail_over(uplink, cause->text);
 }
 
@@ -186,10 +208,11 @@ static bool write_next_batch(struct uplink *uplink)
     return true;
 }
 
-/* Batches go first: an upload can be long, and can wait. */
+/* Fills the output buffer. Batches have priority, because an upload can take long and is not
+ * urgent. */
 static void fill_output(struct uplink *uplink)
 {
-    while (uplink->is_welcome && evbuffer_get_length(output_of(uplink)) < OUTPUT_HIGH_BYTES) {
+    while (uplink->is_ready && evbuffer_get_length(output_of(uplink)) < OUTPUT_HIGH_BYTES) {
         if (write_next_batch(uplink))
             continue;
         if (!uploads_write_next(uplink->uploads, output_of(uplink)))
@@ -204,12 +227,14 @@ static void expect_input_within(struct uplink *uplink, int64_t timeout_ms)
     bufferevent_set_timeouts(uplink->connection, &timeout, &timeout);
 }
 
+/* Estimates how far our clock is ahead of the collector's, assuming that the collector read its
+ * clock halfway through the round trip. */
 static void measure_skew(struct uplink *uplink, struct document *message)
 {
-    int64_t round_trip_ms = clock_wall_ms() - uplink->asked_time_ms;
-    int64_t their_time_ms = DOCUMENT_GET(int, message, "time_ms");
-    if (their_time_ms > 0 && round_trip_ms >= 0 && round_trip_ms <= MAX_SKEW_ROUND_TRIP_MS)
-        uplink->skew_ms = uplink->asked_time_ms + round_trip_ms / 2 - their_time_ms;
+    int64_t round_trip_ms = clock_wall_ms() - uplink->request_time_ms;
+    int64_t collector_time_ms = DOCUMENT_GET(int, message, "time_ms");
+    if (collector_time_ms > 0 && round_trip_ms >= 0 && round_trip_ms <= MAX_SKEW_ROUND_TRIP_MS)
+        uplink->skew_ms = uplink->request_time_ms + round_trip_ms / 2 - collector_time_ms;
 }
 
 static bool handle_welcome(struct uplink *uplink, struct document *message, struct error *err)
@@ -220,18 +245,18 @@ static bool handle_welcome(struct uplink *uplink, struct document *message, stru
         return error_set(err, ERROR_INPUT, "it has another database");
     if (uplink->is_searching)
         end_search(uplink);
-    log_write(uplink->has_complained ? LOG_LEVEL_INFO : LOG_LEVEL_DEBUG,
+    log_write(uplink->has_warned ? LOG_LEVEL_INFO : LOG_LEVEL_DEBUG,
               "connected to the collector at %s", route_name(&uplink->route));
-    uplink->is_welcome = true;
-    uplink->has_complained = false;
+    uplink->is_ready = true;
+    uplink->has_warned = false;
     uplink->problem = uplink->last_cause = (struct error){0};
     measure_skew(uplink, message);
     expect_input_within(uplink, SILENCE_TIMEOUT_MS);
     start_timer(uplink->ping_timer, PING_INTERVAL_MS);
     if (uplink->setup.on_attempt)
         uplink->setup.on_attempt(uplink->setup.context);
-    start_timer(uplink->review_timer, REVIEW_INTERVAL_MS);
-    start_timer(uplink->move_timer, jittered(uplink->move_pause_ms));
+    start_timer(uplink->spool_timer, SPOOL_CHECK_INTERVAL_MS);
+    start_timer(uplink->rebalance_timer, jittered(uplink->rebalance_pause_ms));
     return true;
 }
 
@@ -240,7 +265,7 @@ static void handle_ack(struct uplink *uplink, struct document *message)
     struct batch_id id;
     uint64_t code = DOCUMENT_GET(uint, message, "status");
     enum wire_ack_status status = (enum wire_ack_status)MIN(code, WIRE_ACK_REFUSED);
-    if (!batch_id_read(message, &id) || !spool_answer(uplink->setup.spool, &id, status))
+    if (!batch_id_read(message, &id) || !spool_acknowledge(uplink->setup.spool, &id, status))
         return;
     uplink->stored_batches += status == WIRE_ACK_STORED;
     uplink->duplicate_batches += status == WIRE_ACK_DUPLICATE;
@@ -248,16 +273,18 @@ static void handle_ack(struct uplink *uplink, struct document *message)
         log_warning("the collector refused a batch, whose samples count as lost: %s",
                     DOCUMENT_GET(string, message, "reason"));
     else
-        uplink->backoff_ms = 0; /* Not on a mere welcome, or a sick collector would be hammered. */
+        /* Only an acknowledgement resets the backoff. If a welcome did, agents would reconnect
+         * rapidly to a collector that accepts connections but cannot store anything. */
+        uplink->backoff_ms = 0;
     uplink->setup.on_progress(uplink->setup.context);
 }
 
-static bool handle_frame(struct uplink *uplink, struct wire_frame *frame, struct error *err)
+static bool handle_message(struct uplink *uplink, struct wire_frame *frame, struct error *err)
 {
     struct document *message = &frame->message;
     if (frame->type == WIRE_GOODBYE)
         return error_set(err, ERROR_SYSTEM, "it said: %s", DOCUMENT_GET(string, message, "reason"));
-    if (!uplink->is_welcome)
+    if (!uplink->is_ready)
         return frame->type != WIRE_WELCOME || handle_welcome(uplink, message, err);
 
     struct binary_id id = DOCUMENT_GET(id, message, "id");
@@ -290,10 +317,10 @@ static void on_readable(struct bufferevent *connection, void *context)
     SCOPED(wire_frame) frame = {0};
     struct error err;
     enum wire_frame_status status;
-    uplink->heard_ms = clock_monotonic_ms();
+    uplink->last_input_ms = clock_monotonic_ms();
     do
         status = wire_frame_read(input, WIRE_MAX_FRAME_BYTES, &frame, &err);
-    while (status == WIRE_FRAME_READY && handle_frame(uplink, &frame, &err));
+    while (status == WIRE_FRAME_READY && handle_message(uplink, &frame, &err));
     if (status == WIRE_FRAME_INCOMPLETE)
         fill_output(uplink);
     else
@@ -314,7 +341,7 @@ static void send_hello(struct uplink *uplink)
     pack_string_field(&payload, "host", uplink->setup.host);
     pack_string_field(&payload, "agent_version", FARSTACK_VERSION);
     wire_frame_write(output_of(uplink), WIRE_HELLO, &payload);
-    uplink->asked_time_ms = clock_wall_ms();
+    uplink->request_time_ms = clock_wall_ms();
 }
 
 static void on_connection_event(struct bufferevent *connection, short what, void *context)
@@ -330,7 +357,8 @@ static void on_connection_event(struct bufferevent *connection, short what, void
         fail_over(context, what & BEV_EVENT_EOF ? "it closed the connection" : strerror(errno));
 }
 
-/* The socket is our own because libevent's would hide why a connection fails at once. */
+/* Starts a non-blocking connect. We call connect ourselves, because bufferevent_socket_connect
+ * hides the errno of a connection that fails immediately. */
 static bool start_connecting(struct uplink *uplink, struct error *err)
 {
     const struct net_address *address = route_take(&uplink->route, err);
@@ -370,19 +398,20 @@ static void on_ping(evutil_socket_t fd, short what, void *context)
     SCOPED_BUFFER payload = {0};
     pack_map(&payload, 0);
     wire_frame_write(output_of(uplink), WIRE_PING, &payload);
-    uplink->asked_time_ms = clock_wall_ms();
+    uplink->request_time_ms = clock_wall_ms();
 }
 
-/* An answer can go missing on a connection that lives on. A collector that is merely slow must not
- * be buried in copies, so each time the patience doubles. */
+/* Sends the batches in flight again if the oldest has waited too long, since an acknowledgement can
+ * be lost on a connection that stays open. The timeout doubles with each resend, so that a slow
+ * collector is not flooded with copies. */
 static void resend_if_overdue(struct uplink *uplink, int64_t now_ms)
 {
     uint64_t oldest = spool_oldest_in_flight(uplink->setup.spool);
+    int64_t timeout_ms = uplink->ack_timeout_ms << uplink->resend_count;
     if (!oldest || oldest != uplink->awaited_batch || evbuffer_get_length(output_of(uplink)) > 0) {
         uplink->awaited_batch = oldest;
         uplink->awaited_since_ms = now_ms;
-    } else if (now_ms - uplink->awaited_since_ms >= uplink->ack_patience_ms
-                                                        << uplink->resend_count) {
+    } else if (now_ms - uplink->awaited_since_ms >= timeout_ms) {
         log_debug("sending unanswered batches again");
         uplink->resend_count++;
         uplink->awaited_since_ms = now_ms;
@@ -396,8 +425,9 @@ static bool is_idle(const struct uplink *uplink)
            uploads_pending(uplink->uploads) == 0;
 }
 
-/* Batches that another store left unanswered can go nowhere else, and it may be back at any
- * address. So an idle agent leaves a working collector now and then to greet them all. */
+/* Starts a search if one is due. Stranded batches can go only to their own store, which may have
+ * come back at any address. So an idle agent occasionally leaves a working collector to try them
+ * all. */
 static void search_for_store(struct uplink *uplink, size_t stranded, int64_t now_ms)
 {
     if (stranded == 0)
@@ -410,48 +440,50 @@ static void search_for_store(struct uplink *uplink, size_t stranded, int64_t now
     }
     log_debug("looking for the collector that left %zu batches unanswered", stranded);
     uplink->is_searching = true;
-    start_over(uplink);
+    restart_route(uplink);
 }
 
-/* Evens the load out again after a collector has come back, or a new one has joined. */
-static void on_move(evutil_socket_t fd, short what, void *context)
+/* Reconnects if there is a collector that this host prefers. This evens out the load after a
+ * collector has come back or a new one has been added. */
+static void on_rebalance(evutil_socket_t fd, short what, void *context)
 {
     (void)fd, (void)what;
     struct uplink *uplink = context;
     if (uplink->is_hurried)
         return;
-    if (!is_idle(uplink) || clock_monotonic_ms() - uplink->heard_ms < QUIET_MS) {
-        start_timer(uplink->move_timer, jittered(QUIET_MS));
+    if (!is_idle(uplink) || clock_monotonic_ms() - uplink->last_input_ms < QUIET_MS) {
+        start_timer(uplink->rebalance_timer, jittered(QUIET_MS));
         return;
     }
-    uplink->move_pause_ms = MIN(2 * uplink->move_pause_ms, MAX_MOVE_PAUSE_MS);
+    uplink->rebalance_pause_ms = MIN(2 * uplink->rebalance_pause_ms, MAX_REBALANCE_PAUSE_MS);
     if (route_has_better(&uplink->route))
-        start_over(uplink);
+        restart_route(uplink);
     else
-        start_timer(uplink->move_timer, jittered(uplink->move_pause_ms));
+        start_timer(uplink->rebalance_timer, jittered(uplink->rebalance_pause_ms));
 }
 
-static void on_review(evutil_socket_t fd, short what, void *context)
+/* Runs once a second while the spool has batches, to handle those that are stranded or overdue. */
+static void on_spool_timer(evutil_socket_t fd, short what, void *context)
 {
     (void)fd, (void)what;
     struct uplink *uplink = context;
     int64_t now_ms = clock_monotonic_ms();
     size_t stranded =
-        spool_review_stranded(uplink->setup.spool, &uplink->store, now_ms, ABANDON_AFTER_MS);
+        spool_expire_stranded(uplink->setup.spool, &uplink->store, now_ms, STRANDED_TIMEOUT_MS);
     resend_if_overdue(uplink, now_ms);
     fill_output(uplink);
     search_for_store(uplink, stranded, now_ms);
     if (spool_status(uplink->setup.spool).batches == 0)
-        evtimer_del(uplink->review_timer); /* The next batch starts it again. */
+        evtimer_del(uplink->spool_timer); /* on_wake restarts the timer for the next batch. */
 }
 
 static void on_wake(evutil_socket_t fd, short what, void *context)
 {
     (void)fd, (void)what;
     struct uplink *uplink = context;
-    spool_settle(uplink->setup.spool);
-    if (uplink->is_welcome && !evtimer_pending(uplink->review_timer, NULL))
-        start_timer(uplink->review_timer, REVIEW_INTERVAL_MS);
+    spool_flush(uplink->setup.spool);
+    if (uplink->is_ready && !evtimer_pending(uplink->spool_timer, NULL))
+        start_timer(uplink->spool_timer, SPOOL_CHECK_INTERVAL_MS);
     fill_output(uplink);
 }
 
@@ -460,16 +492,20 @@ struct uplink *uplink_create(const struct uplink_setup *setup)
     struct uplink *uplink = NEW(struct uplink);
     uplink->setup = *setup;
     uplink->uploads = uploads_create(setup->binaries);
-    uplink->route = (struct route){setup->collectors, setup->collector_count, setup->host};
-    uplink->move_pause_ms = FIRST_MOVE_PAUSE_MS;
+    uplink->route = (struct route){
+        .names = setup->collectors,
+        .name_count = setup->collector_count,
+        .host = setup->host,
+    };
+    uplink->rebalance_pause_ms = FIRST_REBALANCE_PAUSE_MS;
     uplink->max_backoff_ms = MAX_BACKOFF_MS;
-    uplink->ack_patience_ms = ACK_PATIENCE_MS;
+    uplink->ack_timeout_ms = ACK_TIMEOUT_MS;
     error_set(&uplink->problem, ERROR_SYSTEM, "%s: it does not answer", setup->collectors[0]);
     uplink->wake = event_new(setup->base, -1, 0, on_wake, uplink);
     uplink->retry_timer = evtimer_new(setup->base, on_retry, uplink);
     uplink->ping_timer = event_new(setup->base, -1, EV_PERSIST, on_ping, uplink);
-    uplink->review_timer = event_new(setup->base, -1, EV_PERSIST, on_review, uplink);
-    uplink->move_timer = evtimer_new(setup->base, on_move, uplink);
+    uplink->spool_timer = event_new(setup->base, -1, EV_PERSIST, on_spool_timer, uplink);
+    uplink->rebalance_timer = evtimer_new(setup->base, on_rebalance, uplink);
     start_timer(uplink->retry_timer, 0);
     return uplink;
 }
@@ -482,8 +518,8 @@ void uplink_destroy(struct uplink *uplink)
     event_free(uplink->wake);
     event_free(uplink->retry_timer);
     event_free(uplink->ping_timer);
-    event_free(uplink->review_timer);
-    event_free(uplink->move_timer);
+    event_free(uplink->spool_timer);
+    event_free(uplink->rebalance_timer);
     uploads_destroy(uplink->uploads);
     route_deinit(&uplink->route);
     free(uplink);
@@ -498,7 +534,7 @@ void uplink_hurry(struct uplink *uplink)
 {
     uplink->is_hurried = true;
     uplink->max_backoff_ms = HURRIED_BACKOFF_MS;
-    uplink->ack_patience_ms = HURRIED_ACK_PATIENCE_MS;
+    uplink->ack_timeout_ms = HURRIED_ACK_TIMEOUT_MS;
     uplink->next_search_ms = 0;
     if (!uplink->connection)
         start_timer(uplink->retry_timer, 0);
@@ -506,11 +542,13 @@ void uplink_hurry(struct uplink *uplink)
 
 struct uplink_status uplink_status(const struct uplink *uplink)
 {
-    return (struct uplink_status){uplink->batch_bytes,
-                                  uploads_sent_bytes(uplink->uploads),
-                                  uploads_pending(uplink->uploads),
-                                  uplink->stored_batches,
-                                  uplink->duplicate_batches,
-                                  uplink->has_complained,
-                                  uplink->problem.text};
+    return (struct uplink_status){
+        .batch_bytes = uplink->batch_bytes,
+        .binary_bytes = uploads_sent_bytes(uplink->uploads),
+        .pending_uploads = uploads_pending(uplink->uploads),
+        .stored_batches = uplink->stored_batches,
+        .duplicate_batches = uplink->duplicate_batches,
+        .has_tried_all = uplink->has_warned,
+        .problem = uplink->problem.text,
+    };
 }

@@ -13,7 +13,7 @@ enum {
     COMPRESSION_LEVEL = 1
 };
 
-/* What the file under way needs; an idle agent holds none of it. */
+/* The state of the upload in progress. It is freed between uploads, to keep an idle agent small. */
 struct transfer {
     int fd;
     uint64_t offset, size;
@@ -23,7 +23,8 @@ struct transfer {
 
 struct uploads {
     struct binaries *binaries;
-    /* Held, and each at most once. The first sent_count wait for an answer; the next is sent. */
+    /* The requested binaries, without duplicates. The queue holds a reference to each. The first
+     * sent_count have been sent and wait for a response, and the one after them is being sent. */
     ARRAY(struct binary *) queue;
     size_t sent_count;
     struct transfer *transfer;
@@ -55,7 +56,11 @@ static struct transfer *transfer_create(struct binaries *binaries, const struct 
         return NULL;
     }
     struct transfer *transfer = NEW(struct transfer);
-    *transfer = (struct transfer){file_take(&fd), 0, (uint64_t)file.st_size, ZSTD_createCCtx()};
+    *transfer = (struct transfer){
+        .fd = file_take(&fd),
+        .size = (uint64_t)file.st_size,
+        .compressor = ZSTD_createCCtx(),
+    };
     return transfer;
 }
 
@@ -100,7 +105,8 @@ static void remove_queued(struct uploads *uploads, size_t position)
 {
     struct binary **slot = &uploads->queue.items[position];
     binary_release(*slot);
-    memmove(slot, slot + 1, (--uploads->queue.count - position) * sizeof *slot);
+    uploads->queue.count--;
+    memmove(slot, slot + 1, (uploads->queue.count - position) * sizeof *slot);
 }
 
 static void write_unavailable(struct evbuffer *output, const struct binary_id *id,

@@ -88,7 +88,7 @@ TEST(a_ring_holds_a_quarter_second_and_sixteen_records_within_its_budget)
     assert_int_equal(stream_ring_bytes(&attr, 3 * MIB), 2 * MIB);
 }
 
-TEST(a_ring_gathers_more_before_a_wake_up_only_if_a_quarter_second_still_fits)
+TEST(a_ring_wakes_the_sampler_later_only_if_a_quarter_second_still_fits)
 {
     struct perf_event_attr attr = {.freq = true, .sample_stack_user = EVENT_MAX_STACK_BYTES};
     for (uint64_t hz = 1; hz <= 128; hz++) {
@@ -109,7 +109,7 @@ int main(void)
         cmocka_unit_test(the_members_of_a_group_are_events_with_its_modifiers_added),
         cmocka_unit_test(mistakes_are_usage_errors_that_say_what_to_write),
         cmocka_unit_test(a_ring_holds_a_quarter_second_and_sixteen_records_within_its_budget),
-        cmocka_unit_test(a_ring_gathers_more_before_a_wake_up_only_if_a_quarter_second_still_fits),
+        cmocka_unit_test(a_ring_wakes_the_sampler_later_only_if_a_quarter_second_still_fits),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

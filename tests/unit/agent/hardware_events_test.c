@@ -1,11 +1,12 @@
-/* Hardware that the testing machine may lack: a made-up sysfs, and perf's own recordings. */
+/* Tests hardware events on machines that have none, with a fake sysfs and with perf's
+ * recordings. */
 #include "tests/unit/agent/testing.h"
 
 #include <fcntl.h>
 #include <ftw.h>
 
+#include "agent/perf/event_catalog.h"
 #include "agent/perf/event_spec.h"
-#include "agent/perf/pmu.h"
 #include "shared/base/files.h"
 
 static char sysfs[] = "/tmp/farstack-sysfs-XXXXXX";
@@ -98,7 +99,8 @@ TEST(stitching_asks_for_the_hardware_index_and_knows_the_depth)
     assert_int_equal(event->lbr_depth, 32);
 }
 
-/* The file's header gives the size of an attribute's entry at byte 16, and their place at 24. */
+/* Reads the first attr of a perf.data file. The file's header has the size of an attr entry at byte
+ * 16, and the offset of the entries at byte 24. */
 static struct perf_event_attr first_recorded_attr(const char *name)
 {
     const char *dir = getenv("FARSTACK_RECORDINGS");

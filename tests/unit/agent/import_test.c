@@ -1,4 +1,4 @@
-/* The parts of an import that need no collector: the reader, the sorter and event names. */
+/* Tests the parts of an import that need no collector: the reader, the sorter and event names. */
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stddef.h>
@@ -44,7 +44,7 @@ static void build_file(struct buffer *out)
     buffer_append(out, "\10\0\0\0board\0\0", 12);
 }
 
-/* The number of records, or -1 if the file is refused. */
+/* Returns the number of records, or -1 if the file is refused. */
 static int read_all(struct recording *recording, const uint8_t *bytes, size_t size)
 {
     int fd = memfd_create("recording", MFD_CLOEXEC);
@@ -71,12 +71,12 @@ static void every_truncation_gives_the_whole_records_before_it(void **state)
             continue;
         }
         assert_int_equal(count, MIN((size - DATA_OFFSET) / SAMPLE_BYTES, SAMPLE_COUNT));
-        assert_int_equal(recording.flaw != NULL, size < file.size);
+        assert_int_equal(recording.damage != NULL, size < file.size);
         assert_string_equal(recording.header.host ?: "", size < file.size ? "" : "board");
     }
 }
 
-static void no_damaged_byte_makes_the_reader_run_on(void **state)
+static void the_reader_terminates_whichever_bit_is_flipped(void **state)
 {
     (void)state;
     SCOPED_BUFFER file = {0};
@@ -125,7 +125,7 @@ static void add_sample(struct sorter *sorter, uint64_t time_ns)
     add_words(sorter, (uint64_t[]){sample_head(SAMPLE_BYTES), time_ns}, SAMPLE_BYTES);
 }
 
-static void a_round_releases_only_what_preceded_the_one_before(void **state)
+static void a_round_emits_only_records_as_old_as_the_previous_round(void **state)
 {
     (void)state;
     SCOPED(emitted) emitted = {.attr.sample_type = PERF_SAMPLE_TIME};
@@ -145,7 +145,7 @@ static void a_round_releases_only_what_preceded_the_one_before(void **state)
     assert_memory_equal(emitted.times.items, expected, sizeof expected);
 }
 
-static void without_rounds_the_budget_releases_in_order(void **state)
+static void without_rounds_a_full_sorter_emits_in_order(void **state)
 {
     (void)state;
     SCOPED(emitted) emitted = {.attr.sample_type = PERF_SAMPLE_TIME};
@@ -213,7 +213,7 @@ static void tracing_data_names_tracepoints(void **state)
     assert_string_equal(header.events.items[0].name ?: "", "sched:sched_switch");
 }
 
-/* Stack words and the chain before them say which sample they belong to. */
+/* Appends a sample whose callchain and stack words contain its number, so that a mix-up shows. */
 static void append_stack_sample(struct buffer *out, uint64_t number, uint64_t depth, uint64_t used)
 {
     const uint64_t reserved = 40000;
@@ -226,7 +226,7 @@ static void append_stack_sample(struct buffer *out, uint64_t number, uint64_t de
     APPEND_WORDS(out, used);
 }
 
-static void large_samples_keep_all_that_they_use(void **state)
+static void sparse_reading_keeps_the_used_part_of_large_samples(void **state)
 {
     (void)state;
     static const uint64_t depths[] = {0, 3, 509, 510, 2000}, uses[] = {0, 8, 4096, 39504, 40000};
@@ -241,7 +241,8 @@ static void large_samples_keep_all_that_they_use(void **state)
     for (size_t i = 0; i < 2 * count; i++)
         append_stack_sample(&file, i, depths[i % count / COUNT_OF(uses)], uses[i % COUNT_OF(uses)]);
 
-    char path[] = "/var/tmp/farstack-test-XXXXXX"; /* Files in memory are read whole. */
+    /* /tmp may be a tmpfs, where samples are always read whole. */
+    char path[] = "/var/tmp/farstack-test-XXXXXX";
     int fd = mkstemp(path);
     assert_true(unlink(path) == 0 && file_write_all(fd, file.data, file.size - 8));
     SCOPED(recording) recording = {0};
@@ -258,18 +259,18 @@ static void large_samples_keep_all_that_they_use(void **state)
         for (uint64_t at = 0; record.sample.stack.left > 0; at += 8)
             assert_int_equal(cursor_u64(&record.sample.stack), number << 32 | at);
     }
-    assert_int_equal(number, 2 * count - 1); /* The last is cut short. */
+    assert_int_equal(number, 2 * count - 1); /* The last sample is cut short. */
 }
 
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_truncation_gives_the_whole_records_before_it),
-        cmocka_unit_test(no_damaged_byte_makes_the_reader_run_on),
-        cmocka_unit_test(a_round_releases_only_what_preceded_the_one_before),
-        cmocka_unit_test(without_rounds_the_budget_releases_in_order),
+        cmocka_unit_test(the_reader_terminates_whichever_bit_is_flipped),
+        cmocka_unit_test(a_round_emits_only_records_as_old_as_the_previous_round),
+        cmocka_unit_test(without_rounds_a_full_sorter_emits_in_order),
         cmocka_unit_test(only_the_used_part_of_a_stack_copy_is_kept),
-        cmocka_unit_test(large_samples_keep_all_that_they_use),
+        cmocka_unit_test(sparse_reading_keeps_the_used_part_of_large_samples),
         cmocka_unit_test(names_lose_only_the_terms_that_say_how_to_sample),
         cmocka_unit_test(tracing_data_names_tracepoints),
     };

@@ -16,7 +16,7 @@ static void add_address(struct net_addresses *addresses, const char *text)
     ARRAY_PUSH(addresses->list, found.list.items[0]);
 }
 
-/* The last number of the address that the host prefers among 127.0.0.1 to 127.0.0.count. */
+/* Returns the last byte of the address that the host prefers among 127.0.0.1 to 127.0.0.count. */
 static unsigned choice_of(unsigned host, unsigned count, bool is_reversed)
 {
     SCOPED(net_addresses) addresses = {0};

@@ -51,7 +51,7 @@ static char *path_of_batch(size_t index)
     return path;
 }
 
-/* Its body takes 1000 bytes, and starts with the number of samples. */
+/* Adds a batch with a body of 1000 bytes, which starts with the number of samples. */
 static void add(struct spool *spool, uint64_t samples, uint64_t lost)
 {
     struct batch *batch = NEW(struct batch);
@@ -62,7 +62,7 @@ static void add(struct spool *spool, uint64_t samples, uint64_t lost)
     ARRAY_PUSH(batch->samples_by_event, samples);
     losses_add(&batch->losses, (struct loss){0, LOSS_RING_FULL, 0, lost});
     spool_add(spool, batch);
-    spool_settle(spool);
+    spool_flush(spool);
 }
 
 struct sent {
@@ -128,11 +128,11 @@ TEST(a_dropped_batch_that_was_stored_after_all_is_no_loss)
     struct sent tombstone = send_next(spool, &first_store);
     assert_memory_equal(&tombstone.id, &original.id, sizeof original.id);
     assert_int_equal(tombstone.lost[LOSS_SPOOL_FULL], 7);
-    assert_true(spool_answer(spool, &original.id, WIRE_ACK_DUPLICATE));
+    assert_true(spool_acknowledge(spool, &original.id, WIRE_ACK_DUPLICATE));
     assert_int_equal(spool_status(spool).dropped_samples, 0);
 }
 
-TEST(an_unanswered_batch_goes_again_only_to_the_same_store_even_after_a_restart)
+TEST(an_unacknowledged_batch_is_resent_only_to_the_same_store_even_after_a_restart)
 {
     OWNED(spool) spool = open_spool(MIB);
     add(spool, 7, 0);
@@ -141,10 +141,10 @@ TEST(an_unanswered_batch_goes_again_only_to_the_same_store_even_after_a_restart)
     spool_destroy(spool);
     spool = open_spool(MIB);
     assert_false(has_next(spool, &second_store));
-    assert_false(spool_answer(spool, &sent.id, WIRE_ACK_STORED));
+    assert_false(spool_acknowledge(spool, &sent.id, WIRE_ACK_STORED));
     assert_int_equal(send_next(spool, &first_store).samples, 7);
-    assert_true(spool_answer(spool, &sent.id, WIRE_ACK_STORED));
-    assert_false(spool_answer(spool, &sent.id, WIRE_ACK_STORED));
+    assert_true(spool_acknowledge(spool, &sent.id, WIRE_ACK_STORED));
+    assert_false(spool_acknowledge(spool, &sent.id, WIRE_ACK_STORED));
     assert_int_equal(spool_status(spool).batches, 0);
 }
 
@@ -153,9 +153,9 @@ TEST(a_refused_batch_is_counted_and_a_refused_count_is_not_sent_again)
     OWNED(spool) spool = spool_create(MIB);
     add(spool, 7, 0);
     struct sent sent = send_next(spool, &first_store);
-    spool_answer(spool, &sent.id, WIRE_ACK_REFUSED);
+    spool_acknowledge(spool, &sent.id, WIRE_ACK_REFUSED);
     assert_int_equal(send_next(spool, &first_store).lost[LOSS_REFUSED], 7);
-    assert_true(spool_answer(spool, &sent.id, WIRE_ACK_REFUSED));
+    assert_true(spool_acknowledge(spool, &sent.id, WIRE_ACK_REFUSED));
     assert_false(has_next(spool, &first_store));
     assert_int_equal(spool_status(spool).refused_tombstones, 1);
 }
@@ -166,14 +166,14 @@ TEST(a_batch_whose_store_stays_away_is_counted_at_another)
     add(spool, 9, 0);
     send_next(spool, &first_store);
     spool_rewind(spool);
-    assert_int_equal(spool_review_stranded(spool, &first_store, 1, 500), 0);
-    assert_int_equal(spool_review_stranded(spool, &second_store, 1000, 500), 1);
-    assert_int_equal(spool_review_stranded(spool, &second_store, 1499, 500), 1);
-    assert_int_equal(spool_review_stranded(spool, &second_store, 1500, 500), 0);
+    assert_int_equal(spool_expire_stranded(spool, &first_store, 1, 500), 0);
+    assert_int_equal(spool_expire_stranded(spool, &second_store, 1000, 500), 1);
+    assert_int_equal(spool_expire_stranded(spool, &second_store, 1499, 500), 1);
+    assert_int_equal(spool_expire_stranded(spool, &second_store, 1500, 500), 0);
     assert_int_equal(send_next(spool, &second_store).lost[LOSS_STORE_GONE], 9);
 }
 
-TEST(a_file_that_outlives_its_merging_is_not_counted_twice)
+TEST(a_file_left_over_from_a_merge_is_not_counted_twice)
 {
     OWNED(spool) spool = open_spool(3 * BLOCK_BYTES);
     for (uint64_t samples = 1; samples <= 4; samples *= 2)
@@ -208,11 +208,32 @@ TEST(a_truncated_file_is_counted_or_deleted_and_never_sent)
         if (size >= file.size - 1000) {
             struct sent sent = send_next(spool, &first_store);
             assert_int_equal(sent.lost[LOSS_SPOOL_DAMAGED], 7);
-            spool_answer(spool, &sent.id, WIRE_ACK_STORED);
+            spool_acknowledge(spool, &sent.id, WIRE_ACK_STORED);
         }
         assert_false(has_next(spool, &first_store));
         spool_destroy(TAKE(spool));
     }
+}
+
+/* The keys are those of docs/spool.md. Renaming one would break the files of earlier releases. */
+TEST(the_ledger_has_the_documented_keys)
+{
+    static const char *const keys[] = {
+        "run",     "sequence",     "start",     "samples",      "losses",           "binaries",
+        "profile", "profile_keys", "tombstone", "absorbed_run", "absorbed_sequence"};
+    OWNED(spool) spool = open_spool(MIB);
+    add(spool, 7, 0);
+    AUTO_FREE char *path = path_of_batch(0);
+    SCOPED_BUFFER file = {0};
+    SCOPED(document) ledger = {0};
+    struct error err;
+    assert_true(file_read(path, MIB, &file, &err));
+    const size_t header_bytes = 32, body_bytes = 1000;
+    assert_true(document_parse(&ledger, file.data + header_bytes,
+                               file.size - header_bytes - body_bytes, &err));
+    for (size_t i = 0; i < COUNT_OF(keys); i++)
+        if (!document_field(&ledger, keys[i]))
+            fail_msg("the ledger has no key '%s'", keys[i]);
 }
 
 #define ON_DISK(test) cmocka_unit_test_setup_teardown(test, make_directory, remove_directory)
@@ -223,10 +244,11 @@ int main(void)
         cmocka_unit_test(a_full_spool_merges_the_oldest_unsent_batches_into_one_tombstone),
         cmocka_unit_test(a_dropped_batch_that_was_stored_after_all_is_no_loss),
         cmocka_unit_test(a_refused_batch_is_counted_and_a_refused_count_is_not_sent_again),
-        ON_DISK(an_unanswered_batch_goes_again_only_to_the_same_store_even_after_a_restart),
+        ON_DISK(an_unacknowledged_batch_is_resent_only_to_the_same_store_even_after_a_restart),
         ON_DISK(a_batch_whose_store_stays_away_is_counted_at_another),
-        ON_DISK(a_file_that_outlives_its_merging_is_not_counted_twice),
+        ON_DISK(a_file_left_over_from_a_merge_is_not_counted_twice),
         ON_DISK(a_truncated_file_is_counted_or_deleted_and_never_sent),
+        ON_DISK(the_ledger_has_the_documented_keys),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,0 +1,90 @@
+/* Three budgets that limit what sampling costs on a busy machine. They limit the samples of a
+ * frequent event, the stacks of offcpu, and how often the sampler thread wakes up. Only the sampler
+ * thread uses them. */
+#pragma once
+#include "agent/model/record.h"
+#include "agent/perf/streams.h"
+
+/* The rate budget records every occurrence of an event while it is rare, and samples it at a
+ * limited rate while it is frequent.
+ *
+ * Neither of the kernel's modes can do both. Frequency mode handles a frequent event well, but it
+ * sometimes skips occurrences of a rare one, and it misjudges short bursts. A period of 1 is exact,
+ * but a frequent event then floods its ring and slows the program. So the event is opened twice, as
+ * a thinned stream and an exact stream. Each drain uses the samples of one and discards those of
+ * the other. The exact stream is disabled while the event is frequent. */
+struct rate_budget {
+    struct stream *thinned, *exact;
+
+    /* Private. */
+    bool is_fast;
+    uint64_t window_start_ns, window_start_weight;
+};
+
+/* Chooses which stream's samples the current drain uses, and sets is_muted on the other. Call it
+ * after taking the snapshots of their rings. */
+void rate_budget_choose(struct rate_budget *budget, uint64_t now_ns);
+
+/* The switch budget limits the stacks and wake-ups that offcpu records on the busiest CPU.
+ *
+ * The kernel cannot change the period of an inherited event, but it can disable the event. So the
+ * stack event is opened once for each of several periods, called steps, and only one step is
+ * enabled at a time. The periods above 1 are prime, so that a program that cycles through a few
+ * kinds of wait is sampled in all of them. */
+
+enum {
+    SWITCH_BUDGET_STEPS = 4
+};
+
+extern const uint64_t switch_budget_periods[SWITCH_BUDGET_STEPS];
+
+struct switch_counts {
+    uint64_t switches, wakeups;
+};
+
+struct switch_budget {
+    uint64_t hz; /* The stacks allowed each second on one CPU, or 0 if there is no limit. */
+    struct stream *steps[SWITCH_BUDGET_STEPS];
+    struct stream *wakeups; /* May be NULL. */
+    size_t step;            /* The index of the enabled step. */
+
+    /* Private. */
+    uint64_t window_start_ns, wakeups_resume_ns;
+    ARRAY(struct switch_counts) counts; /* The counts for the current window, indexed by CPU. */
+};
+
+/* Borrows the streams. If they do not include offcpu, the budget does nothing. */
+void switch_budget_init(struct switch_budget *budget, struct streams *streams);
+void switch_budget_deinit(struct switch_budget *budget);
+
+/* Counts one record. Call it for every record in a CPU's ring of context switches. */
+void switch_budget_count(struct switch_budget *budget, int cpu, const struct record *record);
+/* Changes the step, and pauses or resumes wake-ups, according to the counts so far. */
+void switch_budget_choose(struct switch_budget *budget, uint64_t now_ns);
+
+/* The wake budget limits how often metadata wakes the sampler.
+ *
+ * The sampler normally reads a metadata record at once, because a process's files and cgroup can be
+ * found only while the process lives. But a build writes thousands of records a second, and each
+ * wake-up costs more than processing its record. So after a burst of wake-ups, the sampler lets
+ * records accumulate for a few milliseconds. The budget is a token bucket, and a zeroed struct is a
+ * full one. */
+
+enum {
+    WAKE_BUDGET_DELAY_MS = 5, /* The longest time that a record waits to be read. */
+    WAKE_BUDGET_BURST = 100,
+};
+
+struct wake_budget {
+    bool is_unlimited;
+
+    /* Private. */
+    bool has_records, is_filling; /* What the rings have held since the last charge. */
+    int64_t spent_until_ms;
+};
+
+/* Records how full a metadata ring was when the sampler read it. */
+void wake_budget_note(struct wake_budget *budget, size_t filled_bytes, size_t ring_bytes);
+/* Charges one wake-up to the budget. Returns for how many milliseconds the sampler should ignore
+ * the metadata rings. */
+int wake_budget_charge(struct wake_budget *budget, int64_t now_ms);
