@@ -3,6 +3,7 @@
 import os
 import platform
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -18,11 +19,23 @@ def weight(store, pattern):
                        "WHERE folded GLOB ?", pattern)
 
 
-def profile_tracepoints(collector, *arguments):
-    agent = collector.profile(*arguments, status=None)
-    if "has no tracepoints" in agent.stderr or "need tracefs" in agent.stderr:
-        pytest.skip(agent.stderr)
-    assert agent.returncode == 0, agent
+@pytest.fixture(name="require_tracepoint")
+def require_tracepoint_fixture(tmp_path):
+    """require_tracepoint("SUBSYSTEM/NAME") skips the test unless the kernel lists that tracepoint.
+
+    It looks in tracefs itself and never asks the agent, so a broken agent fails the test."""
+    def require_tracepoint(name):
+        mounts = [line.split() for line in Path("/proc/self/mounts").read_text().splitlines()]
+        if any(os.access(f"{mount[1]}/events/{name}/id", os.R_OK)
+               for mount in mounts if mount[2] == "tracefs"):
+            return
+        # Like the agent, mount tracefs where no other process sees it.
+        script = 'mount -t tracefs -o ro tracefs "$1" && test -r "$1/events/$2/id"'
+        probe = subprocess.run(["unshare", "--mount", "sh", "-c", script, "sh", tmp_path, name],
+                               capture_output=True, check=False)
+        if probe.returncode != 0:
+            pytest.skip(f"needs tracefs with the tracepoint {name}")
+    return require_tracepoint
 
 
 def test_each_event_is_unwound_in_its_own_way(collector, workload):
@@ -41,27 +54,28 @@ def test_each_event_is_unwound_in_its_own_way(collector, workload):
 
 @needs_root
 @pytest.mark.parametrize("pace, calls", [("slow", 100), ("fast", 10)])
-def test_a_rare_tracepoint_is_recorded_one_for_one(collector, workload, pace, calls):
-    profile_tracepoints(collector, "-e", "syscalls:sys_enter_getppid",
-                        "--", workload("events.c"), pace, calls)
+def test_a_rare_tracepoint_is_recorded_one_for_one(collector, workload, require_tracepoint,
+                                                   pace, calls):
+    require_tracepoint("syscalls/sys_enter_getppid")
+    collector.profile("-e", "syscalls:sys_enter_getppid", "--", workload("events.c"), pace, calls)
     assert collector.store.count("folded GLOB '_start;*;main;call_kernel;getppid*'") == calls
     assert weight(collector.store, "*") == calls
 
 
 @needs_root
-def test_a_fast_tracepoint_is_thinned_and_weighted(collector, workload):
+def test_a_fast_tracepoint_is_thinned_and_weighted(collector, workload, require_tracepoint):
+    require_tracepoint("syscalls/sys_enter_getppid")
     calls = 3_000_000
-    profile_tracepoints(collector, "-e", "syscalls:sys_enter_getppid/call-graph=fp/",
-                        "--", workload("events.c"), "fast", calls)
+    collector.profile("-e", "syscalls:sys_enter_getppid/call-graph=fp/",
+                      "--", workload("events.c"), "fast", calls)
     assert collector.store.count() < calls / 100
     assert weight(collector.store, "*") == pytest.approx(calls, 0.1)
 
 
 @needs_root
-def test_a_misspelt_tracepoint_gets_a_suggestion():
+def test_a_misspelt_tracepoint_gets_a_suggestion(require_tracepoint):
+    require_tracepoint("sched/sched_switch")
     agent = run(AGENT, "-e", "sched:sched_swich", "--", "true", status=None)
-    if "has no tracepoints" in agent.stderr or "need tracefs" in agent.stderr:
-        pytest.skip(agent.stderr)
     assert agent.returncode == 2 and "did you mean 'sched:sched_switch'" in agent.stderr
 
 
