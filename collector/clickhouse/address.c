@@ -6,6 +6,7 @@
 #include "shared/base/text.h"
 
 #define DATABASE_PARAMETER "?database="
+#define BYTE_ORDER_MARK "\xef\xbb\xbf"
 #define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_"
 
 const struct option_spec clickhouse_access_options[] = {
@@ -17,7 +18,10 @@ const struct option_spec clickhouse_access_options[] = {
 const char *clickhouse_database(const struct clickhouse_address *address)
 {
     const char *query = strchr(address->url, '?');
-    return query ? text_after(query, DATABASE_PARAMETER) ?: "" : "farstack";
+    if (!query)
+        return "farstack";
+    const char *name = text_after(query, DATABASE_PARAMETER);
+    return name ? name : "";
 }
 
 char *clickhouse_base_url(const struct clickhouse_address *address)
@@ -28,10 +32,12 @@ char *clickhouse_base_url(const struct clickhouse_address *address)
     return string_copy_n(address->url, length);
 }
 
-/* No message quotes the URL, which may hold a password by mistake. */
+/* The messages never quote the URL, because the user may have put a password in it. */
 static bool check_url(const struct clickhouse_address *address, struct error *err)
 {
-    const char *host = text_after(address->url, "http://") ?: text_after(address->url, "https://");
+    const char *host = text_after(address->url, "http://");
+    if (!host)
+        host = text_after(address->url, "https://");
     if (!host || strcspn(host, "/?") == 0)
         return error_set(err, ERROR_USAGE, "give a URL such as http://127.0.0.1:8123");
     if (strchr(host, '@') || strstr(host, "password="))
@@ -76,10 +82,11 @@ bool clickhouse_credentials_read(struct clickhouse_credentials *credentials, con
         return error_wrap(err, "--clickhouse-credentials");
     if (!path)
         buffer_append_string(&text, "default:");
-    char *rest = text_after(buffer_string(&text), "\xef\xbb\xbf") ? buffer_string(&text) + 3
-                                                                  : buffer_string(&text);
-    for (char *line; (line = strsep(&rest, "\n"));) {
-        line = text_trim(line);
+    char *rest = buffer_string(&text);
+    if (text_starts_with(rest, BYTE_ORDER_MARK))
+        rest += strlen(BYTE_ORDER_MARK);
+    while (rest) {
+        char *line = text_trim(strsep(&rest, "\n"));
         if (!*line || *line == '#')
             continue;
         const char *user = strsep(&line, ":");

@@ -1,28 +1,30 @@
-/* Where ClickHouse is, and how to be let in. */
+/* The options that say where ClickHouse is and how to log in to it. */
 #pragma once
 #include "shared/options/options.h"
 
-/* Borrows its strings. All but the URL may be NULL. */
+/* The strings are borrowed, and the two paths may be NULL. */
 struct clickhouse_address {
-    const char *url; /* May end in ?database=NAME. */
+    const char *url; /* It may end in ?database=NAME. */
     const char *credentials_path, *ca_path;
 };
 
 extern const struct option_spec clickhouse_access_options[];
 
-/* Leaves the URL NULL without the option "clickhouse". */
+/* Reads and checks the options. The URL is left NULL if --clickhouse was not given. */
 bool clickhouse_address_read(struct clickhouse_address *address, const struct options *options,
                              struct error *err);
 
-/* The caller frees these. */
+/* Returns the URL without its query and without trailing slashes. The caller frees it. */
 char *clickhouse_base_url(const struct clickhouse_address *address);
+/* Returns the name of the database, which is valid for as long as the URL is. */
 const char *clickhouse_database(const struct clickhouse_address *address);
 
 struct clickhouse_credentials {
     char *user, *password;
 };
 
-/* Without a file it is the user "default", with no password. */
+/* Reads USER:PASSWORD from a file into a zeroed struct. If the path is NULL, the user is "default"
+ * and has no password. */
 bool clickhouse_credentials_read(struct clickhouse_credentials *credentials, const char *path,
                                  struct error *err);
 void clickhouse_credentials_deinit(struct clickhouse_credentials *credentials);

@@ -1,7 +1,10 @@
 #include "collector/profile/builder.h"
 
+#include <inttypes.h>
+
 enum {
-    MARK_REQUESTED = 1 << 15, /* Beside the filter's own. */
+    /* The function is the one that the request names. The filter's match bits are the low ones. */
+    MATCHES_REQUEST = 1 << 15,
 };
 
 void builder_deinit(struct builder *builder)
@@ -14,58 +17,87 @@ void builder_deinit(struct builder *builder)
     ARRAY_FREE(builder->branch);
 }
 
-bool builder_needs_stacks(const struct profile_request *request)
-{
-    return request->detail != PROFILE_SUMS || request->function ||
-           filter_narrows_stacks(request->filter);
-}
-
-uint32_t builder_function(struct builder *builder, const struct stored_function *function)
+static uint32_t add_function(struct builder *builder, const char *name, const char *module,
+                             enum frame_category kind, bool is_unnamed)
 {
     const struct profile_request *request = builder->request;
-    uint32_t number = profile_intern_function(builder->profile, function->name,
-                                              request->modules_by_build_id ? function->build_id
-                                                                           : function->module);
+    uint32_t number = profile_intern_function(builder->profile, name, module);
     if (number < builder->functions.count)
         return number;
-    builder->profile->functions.items[number].kind = function->kind;
-    builder->profile->functions.items[number].is_unnamed = function->is_unnamed;
-    unsigned marks = filter_mark_function(request->filter, function->name);
-    if (request->function && strcmp(request->function, function->name) == 0)
-        marks |= MARK_REQUESTED;
-    ARRAY_PUSH(builder->functions, (struct built_function){.marks = (uint16_t)marks});
+    builder->profile->functions.items[number].kind = kind;
+    builder->profile->functions.items[number].is_unnamed = is_unnamed;
+    unsigned matches = filter_match_function(request->filter, name);
+    if (request->function && strcmp(request->function, name) == 0)
+        matches |= MATCHES_REQUEST;
+    ARRAY_PUSH(builder->functions, (struct built_function){.matches = (uint16_t)matches});
     return number;
 }
 
-static uint32_t intern_site(struct builder *builder, const struct stored_frame *frame)
+static const char *visible_build_id(const struct module *module)
+{
+    return code_kind_has(module->kind, CODE_HAS_BUILD_ID) ? module->build_id : "";
+}
+
+static const char *module_label(const struct builder *builder, const struct module *module)
+{
+    return builder->request->modules_by_build_id ? visible_build_id(module) : module->name;
+}
+
+uint32_t builder_function(struct builder *builder, const struct module *module,
+                          const struct frame *frame)
+{
+    const char *label = module_label(builder, module);
+    enum frame_category kind = code_kind_category(module->kind);
+    if (frame->function)
+        return add_function(builder, frame->function, label, kind, false);
+    AUTO_FREE char *name = string_format("%s+0x%" PRIx64, module->name, frame->start);
+    return add_function(builder, name, label, kind, true);
+}
+
+static uint32_t intern_site(struct builder *builder, uint32_t function, bool is_inlined)
 {
     struct profile *profile = builder->profile;
-    uint32_t *known = &builder->functions.items[frame->function].sites[frame->is_inlined];
-    struct profile_site site = {frame->function, frame->is_inlined};
-    if (builder->request->detail == PROFILE_LINES) {
-        site.file = names_intern(&profile->files, frame->file);
-        site.build_id = names_intern(&profile->build_ids, frame->build_id);
-        site.line = frame->line;
-        site.address = frame->address;
-    } else if (*known) {
-        return *known - 1;
+    uint32_t *known = &builder->functions.items[function].sites[is_inlined];
+    if (*known == 0 || builder_needs_lines(builder)) {
+        ARRAY_PUSH(profile->sites, (struct profile_site){function, is_inlined});
+        *known = (uint32_t)profile->sites.count;
     }
-    ARRAY_PUSH(profile->sites, site);
-    *known = (uint32_t)profile->sites.count;
     return *known - 1;
 }
 
-void builder_add_frame(struct builder *builder, struct built_location *location,
-                       const struct stored_frame *frame)
+void builder_add_frame(struct builder *builder, struct built_location *location, uint32_t function,
+                       bool is_inlined)
 {
-    uint32_t site = intern_site(builder, frame);
-    location->marks |= builder->functions.items[frame->function].marks;
-    if (location->depth++ > 0) {
+    uint32_t site = intern_site(builder, function, is_inlined);
+    location->matches |= builder->functions.items[function].matches;
+    if (location->depth == 0) {
+        location->site = site;
+        location->first_outer = (uint32_t)builder->outer_sites.count;
+    } else {
         ARRAY_PUSH(builder->outer_sites, site);
-        return;
     }
-    location->site = site;
-    location->first_outer = (uint32_t)builder->outer_sites.count;
+    location->depth++;
+}
+
+void builder_set_line(struct builder *builder, const struct module *module, uint64_t offset,
+                      const struct frame *frame)
+{
+    struct profile *profile = builder->profile;
+    struct profile_site *site = &profile->sites.items[profile->sites.count - 1];
+    site->file = names_intern(&profile->files, frame->file ? frame->file : "");
+    site->line = frame->line;
+    site->build_id = names_intern(&profile->build_ids, visible_build_id(module));
+    site->address = code_kind_has(module->kind, CODE_IS_NAMED) ? 0 : offset;
+}
+
+void builder_add_absent_frame(struct builder *builder, struct built_location *location)
+{
+    struct module module = {CODE_UNKNOWN, code_kind_module(CODE_UNKNOWN), ""};
+    uint32_t function =
+        add_function(builder, "[absent]", module_label(builder, &module), FRAME_USER, true);
+    builder_add_frame(builder, location, function, false);
+    if (builder_needs_lines(builder))
+        builder_set_line(builder, &module, 0, &(struct frame){0});
 }
 
 static struct built_function *function_at(const struct builder *builder, uint32_t site)
@@ -80,7 +112,8 @@ static uint32_t add_node(struct profile *profile, uint32_t parent, uint32_t site
     return (uint32_t)profile->nodes.count - 1;
 }
 
-/* Makes the branch have the site at that depth. Different addresses often have the same. */
+/* Makes sure that the node at this depth of the branch has the site. The existing node is reused if
+ * it has that site already, which is common because many addresses in a function share one site. */
 static inline void grow_branch(struct builder *builder, size_t depth, uint32_t site,
                                enum stack_ending ending)
 {
@@ -92,13 +125,17 @@ static inline void grow_branch(struct builder *builder, size_t depth, uint32_t s
     builder->branch.count = depth + 1;
 }
 
+/* Adds the nodes that the current stack needs to the tree, and returns the node of its leaf. */
 static uint32_t add_path(struct builder *builder, size_t frames, enum stack_ending ending)
 {
-    if (builder->profile->nodes.items[builder->profile->nodes.count - 1].ending != ending)
-        builder->settled = builder->branch.count = 0;
+    const struct profile *profile = builder->profile;
+    if (profile->nodes.items[profile->nodes.count - 1].ending != ending) {
+        builder->levels_in_branch = 0;
+        builder->branch.count = 0;
+    }
     ARRAY_RESERVE(builder->branch, frames);
-    for (; builder->settled < builder->path.count; builder->settled++) {
-        const struct built_level *level = &builder->path.items[builder->settled];
+    for (; builder->levels_in_branch < builder->path.count; builder->levels_in_branch++) {
+        const struct built_level *level = &builder->path.items[builder->levels_in_branch];
         size_t leaf = level->frames - 1;
         for (size_t i = level->location.depth - 1; i > 0; i--)
             grow_branch(builder, leaf - i,
@@ -108,49 +145,63 @@ static uint32_t add_path(struct builder *builder, size_t frames, enum stack_endi
     return builder->branch.items[frames - 1];
 }
 
-uint32_t builder_end_stack(struct builder *builder, enum stack_ending ending)
+/* Returns the node of the current stack, or 0 if the request drops the stack. */
+static uint32_t add_stack(struct builder *builder, enum stack_ending ending)
 {
     const struct profile_request *request = builder->request;
     if (builder->path.count == 0)
         return 0;
     const struct built_level *last = &builder->path.items[builder->path.count - 1];
-    if (!filter_accepts_marks(request->filter, last->marks) ||
-        (request->function && !(last->marks & MARK_REQUESTED)))
+    if (!filter_accepts_matches(request->filter, last->matches) ||
+        (request->function && !(last->matches & MATCHES_REQUEST)))
         return 0;
-    if (request->detail <= PROFILE_LINES)
-        return add_path(builder, last->frames, MIN(ending, ENDING_UNVERIFIED));
+    if (request->detail == PROFILE_FUNCTIONS || request->detail == PROFILE_LINES)
+        return add_path(builder, last->frames, ending < ENDING_COUNT ? ending : ENDING_UNVERIFIED);
     struct built_function *leaf = function_at(builder, last->location.site);
-    return leaf->leaf_stack =
-               leaf->leaf_stack
-                   ?: add_node(builder->profile, 0, last->location.site, ENDING_UNVERIFIED);
+    if (!leaf->leaf_stack)
+        leaf->leaf_stack = add_node(builder->profile, 0, last->location.site, ENDING_UNVERIFIED);
+    return leaf->leaf_stack;
 }
 
+uint32_t builder_end_stack(struct builder *builder, enum stack_ending ending, struct cost cost)
+{
+    uint32_t stack = add_stack(builder, ending);
+    if (!builder_is_grouped(builder))
+        builder_add_cost(builder, 0, stack, cost);
+    return stack;
+}
+
+/* Returns the index of the new sample plus one. */
 static uint32_t add_sample(struct profile *profile, uint32_t stack, uint32_t group)
 {
     ARRAY_PUSH(profile->samples, (struct profile_sample){stack, group});
     return (uint32_t)profile->samples.count;
 }
 
-/* Without groups a source gives each stack once. With them, most stacks occur in one group only,
- * and so need no entry in the map. */
+/* Returns the sample to which the cost of this stack in this group is added. */
 static struct profile_sample *sample_of(struct builder *builder, uint32_t stack, uint32_t group)
 {
     struct profile *profile = builder->profile;
-    if (!builder->request->group_by && !builder->request->time_steps) {
+    /* Without groups a source gives each stored stack only once, so no lookup is needed. */
+    if (!builder_is_grouped(builder)) {
         size_t count = profile->samples.count;
-        bool is_same = count > 0 && profile->samples.items[count - 1].stack == stack;
-        count = is_same ? count : add_sample(profile, stack, group);
+        if (count == 0 || profile->samples.items[count - 1].stack != stack)
+            count = add_sample(profile, stack, group);
         return &profile->samples.items[count - 1];
     }
+    /* Most stacks occur in only one group, so an array holds the first sample of each stack, and
+     * only its samples in other groups go into the slower map. */
     while (builder->first_samples.count <= stack)
         ARRAY_PUSH(builder->first_samples, 0);
     uint32_t *first = &builder->first_samples.items[stack];
-    uint64_t sample = *first = *first ?: add_sample(profile, stack, group);
-    if (profile->samples.items[sample - 1].group != group) {
-        uint64_t *other = map_slot(&builder->other_samples, MAP_KEY(group, stack));
-        sample = *other = *other ?: add_sample(profile, stack, group);
-    }
-    return &profile->samples.items[sample - 1];
+    if (*first == 0)
+        *first = add_sample(profile, stack, group);
+    if (profile->samples.items[*first - 1].group == group)
+        return &profile->samples.items[*first - 1];
+    uint64_t *other = map_slot(&builder->other_samples, MAP_KEY(group, stack));
+    if (*other == 0)
+        *other = add_sample(profile, stack, group);
+    return &profile->samples.items[*other - 1];
 }
 
 void builder_add_cost(struct builder *builder, uint32_t group, uint32_t stack, struct cost cost)
@@ -158,11 +209,11 @@ void builder_add_cost(struct builder *builder, uint32_t group, uint32_t stack, s
     struct profile *profile = builder->profile;
     struct profile_group *sums = &profile->groups.items[group];
     cost_add(&sums->whole, cost);
-    if (!stack && builder_needs_stacks(builder->request))
+    if (!stack && builder_needs_stacks(builder))
         return;
     cost_add(&sums->kept, cost);
     if (builder->request->function &&
-        (function_at(builder, profile->nodes.items[stack].site)->marks & MARK_REQUESTED))
+        (function_at(builder, profile->nodes.items[stack].site)->matches & MATCHES_REQUEST))
         cost_add(&sums->self, cost);
     if (builder->request->detail != PROFILE_SUMS)
         cost_add(&sample_of(builder, stack, group)->cost, cost);

@@ -1,91 +1,125 @@
-/* Fills a profile as its request asks, from the frames, stacks and sums that a source reads. It
- * judges stacks by focus, ignore and the request's function. One thread at a time.
+/* Builds a profile from the frames, stacks and costs that a source reads.
  *
- * A stack shares its outer nodes with the one before, so a source should give them sorted. */
+ * The builder decides what functions and modules are called, and it drops the stacks that fail
+ * --focus, --ignore or the request's function. A source uses it in three stages:
+ *
+ *  1. Once for each location, it calls builder_function and builder_add_frame for every frame.
+ *  2. For each stack, it calls builder_begin_stack, builder_push for every location, and
+ *     builder_end_stack.
+ *  3. If the profile is grouped or has no stacks, it calls builder_add_cost for all samples.
+ *
+ * A stack shares tree nodes only with the stack that came just before it. Any order is correct, but
+ * the tree is much smaller if the stacks are sorted by their ending and then from their outermost
+ * location inwards. Use a builder from one thread at a time. */
 #pragma once
 #include "collector/profile/profile.h"
 
-struct stored_function {
-    const char *name, *module, *build_id; /* "" where unknown. */
-    enum frame_category kind;
-    bool is_unnamed;
+enum {
+    BUILDER_MAX_LOCATION_FRAMES = 256 /* A source must not give one location more frames. */
 };
 
-struct stored_frame {
-    uint32_t function; /* From builder_function. */
-    bool is_inlined;
-    /* These count only with PROFILE_LINES. */
-    const char *file, *build_id;
-    uint64_t address;
-    uint32_t line;
+/* A binary, as the stores describe it. The strings are borrowed. */
+struct module {
+    enum code_kind kind;
+    const char *name;
+    const char *build_id; /* In hex. It is ignored unless the kind has CODE_HAS_BUILD_ID. */
 };
 
-/* What a source keeps for each location, starting from zeroes. */
+/* The frames of one location. The source keeps one for each location, initially zeroed. */
 struct built_location {
-    uint32_t site;        /* The innermost; most locations have no other. */
-    uint32_t first_outer; /* In outer_sites. */
-    uint16_t depth;       /* 0 until it has a frame. */
-    uint16_t marks;       /* Over all its functions. */
+    uint32_t site;        /* The site of the innermost frame, which is usually the only frame. */
+    uint32_t first_outer; /* Where the sites of the other frames start in outer_sites. */
+    uint16_t depth;       /* The number of frames. */
+    uint16_t matches;     /* The bitwise OR of the match bits of its functions. */
 };
 
-/* Set the first two members and zero the rest. */
+/* Set `request` and `profile`, and leave everything else zeroed. */
 struct builder {
     const struct profile_request *request;
     struct profile *profile;
 
+    /* Has the same indexes as the profile's functions. */
     ARRAY(struct built_function {
-        uint32_t sites[2]; /* Plus one, by is_inlined. Unused with PROFILE_LINES. */
-        uint32_t leaf_stack;
-        uint16_t marks;
+        uint32_t sites[2];   /* Indexed by is_inlined. Each is a site plus one, or 0 if none. */
+        uint32_t leaf_stack; /* The node of all stacks that end here, if only leaves are kept. */
+        uint16_t matches;    /* Bits that say if it matches --focus, --ignore and the request. */
     })
     functions;
     ARRAY(uint32_t) outer_sites;
-    ARRAY(uint32_t) first_samples; /* Plus one, by stack. */
-    struct map other_samples;      /* By group and stack. */
+    ARRAY(uint32_t) first_samples; /* For each stack, the index of its first sample plus one. */
+    struct map other_samples;      /* Maps a group and a stack to a sample's index plus one. */
 
-    /* The stack in the making, outermost first. Marks and frames add up along it. */
+    /* The locations of the current stack, outermost first. */
     ARRAY(struct built_level {
         struct built_location location;
-        uint32_t marks, frames;
+        uint32_t matches, frames; /* Accumulated over this level and all levels before it. */
     })
     path;
-    size_t settled;         /* So many levels of the path are in branch. */
-    ARRAY(uint32_t) branch; /* From below the root to the newest node. */
+    /* The nodes that lead from the root, which is not included, to the newest node of the tree. */
+    ARRAY(uint32_t) branch;
+    size_t levels_in_branch; /* How many leading levels of `path` already have nodes in `branch`. */
 };
 
 void builder_deinit(struct builder *builder);
 
-/* Whether the request cannot be answered from sums by group alone. */
-bool builder_needs_stacks(const struct profile_request *request);
+/* Returns whether stacks must be read, either to be shown or to be filtered. */
+static inline bool builder_needs_stacks(const struct builder *builder)
+{
+    const struct profile_request *request = builder->request;
+    return request->detail != PROFILE_SUMS || request->function ||
+           filter_narrows_stacks(request->filter);
+}
 
-uint32_t builder_function(struct builder *builder, const struct stored_function *function);
-/* Gives a location its next frame, innermost first, before another location gets any. */
-void builder_add_frame(struct builder *builder, struct built_location *location,
-                       const struct stored_frame *frame);
+static inline bool builder_needs_lines(const struct builder *builder)
+{
+    return builder->request->detail == PROFILE_LINES;
+}
 
-/* Starts a stack from so many outer locations of the one before. */
+static inline bool builder_is_grouped(const struct builder *builder)
+{
+    return builder->request->group_by || builder->request->time_steps;
+}
+
+/* Returns the number of the frame's function, which a source may cache. A frame without a function
+ * name is called module+0xOFFSET, after its `start`. */
+uint32_t builder_function(struct builder *builder, const struct module *module,
+                          const struct frame *frame);
+/* Adds the next frame to a location. The frames come innermost first, and all frames of one
+ * location must be added before any frame of the next. */
+void builder_add_frame(struct builder *builder, struct built_location *location, uint32_t function,
+                       bool is_inlined);
+/* Records the file, line and offset of the frame that was just added. Call it for every frame if
+ * builder_needs_lines is true, and never otherwise. */
+void builder_set_line(struct builder *builder, const struct module *module, uint64_t offset,
+                      const struct frame *frame);
+/* Adds the frame "[absent]" to a location that is missing from the store. */
+void builder_add_absent_frame(struct builder *builder, struct built_location *location);
+
+/* Starts a stack that has the same `shared` outermost locations as the previous stack. */
 static inline void builder_begin_stack(struct builder *builder, size_t shared)
 {
     builder->path.count = shared;
-    builder->settled = MIN(builder->settled, shared);
+    builder->levels_in_branch = MIN(builder->levels_in_branch, shared);
 }
 
-/* Extends it towards the leaf. */
+/* Extends the current stack by one location towards the leaf. */
 static inline void builder_push(struct builder *builder, const struct built_location *location)
 {
-    struct built_level level = {*location, location->marks, location->depth};
+    struct built_level level = {*location, location->matches, location->depth};
     if (builder->path.count > 0) {
-        level.marks |= builder->path.items[builder->path.count - 1].marks;
+        level.matches |= builder->path.items[builder->path.count - 1].matches;
         level.frames += builder->path.items[builder->path.count - 1].frames;
     }
     ARRAY_PUSH(builder->path, level);
 }
 
-/* Returns the stack, or 0 if it is not kept. */
-uint32_t builder_end_stack(struct builder *builder, enum stack_ending ending);
+/* Finishes the current stack and returns its node, or 0 if the request drops it. `cost` is the sum
+ * of the stack's selected samples. It is counted here unless the profile is grouped. */
+uint32_t builder_end_stack(struct builder *builder, enum stack_ending ending, struct cost cost);
 
-/* Counts selected samples. stack is from builder_end_stack, or 0 if no stacks are needed. */
+/* Adds selected samples to a group. `stack` is what builder_end_stack returned for their stack, or
+ * 0 if the request needs no stacks. */
 void builder_add_cost(struct builder *builder, uint32_t group, uint32_t stack, struct cost cost);
 
-/* Returns the number of the group with this name, adding it if it is new. */
+/* Returns the number of the group with this name, and first adds the group if it is new. */
 uint32_t builder_group(struct builder *builder, const char *name);

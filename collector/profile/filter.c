@@ -9,9 +9,9 @@
 #include "shared/options/units.h"
 
 enum {
-    MARK_FOCUSED = 1,
-    MARK_IGNORED = 2,
-    SHORT_CONTAINER_ID_LENGTH = 12, /* As `docker ps` prints them. */
+    MATCHES_FOCUS = 1,
+    MATCHES_IGNORE = 2,
+    SHORT_CONTAINER_ID_LENGTH = 12, /* The length of the ids that `docker ps` prints. */
 };
 
 const char *const field_names[FIELD_COUNT] = {"host",   "service", "container", "comm",
@@ -42,8 +42,9 @@ enum field field_by_name(const char *name)
     return field;
 }
 
-/* Stored text has its invalid bytes escaped, so what is compared with it must too. */
-static char *as_stored(const char *text)
+/* The store escapes the bytes that are not valid UTF-8, so a value that is compared with stored
+ * text must be escaped in the same way. */
+static char *copy_escaped(const char *text)
 {
     return text_copy_utf8(text, strlen(text));
 }
@@ -66,7 +67,7 @@ static bool add_label(struct filter *filter, const char *text, struct error *err
     if (!equals || equals == text)
         return error_set(err, ERROR_USAGE, "'%s' is not KEY=VALUE, such as region=eu", text);
     char *key = text_copy_utf8(text, (size_t)(equals - text));
-    ARRAY_PUSH(filter->labels, (struct filter_label){key, as_stored(equals + 1)});
+    ARRAY_PUSH(filter->labels, (struct filter_label){key, copy_escaped(equals + 1)});
     return true;
 }
 
@@ -94,7 +95,10 @@ static bool add_bound(struct filter *filter, bool is_since, const char *text, in
 {
     if (!moment_parse(text, now, is_since ? &filter->since : &filter->until, err))
         return false;
-    *(is_since ? &filter->has_since : &filter->has_until) = true;
+    if (is_since)
+        filter->has_since = true;
+    else
+        filter->has_until = true;
     if (filter->has_since && filter->has_until && filter->since > filter->until)
         return error_set(err, ERROR_USAGE, "the range ends (%s) before it starts (%s); swap them",
                          MOMENT_TEXT(filter->until), MOMENT_TEXT(filter->since));
@@ -121,18 +125,19 @@ bool filter_add(struct filter *filter, const char *name, const char *value, int6
         return error_set(err, ERROR_USAGE, "there is no filter '%s'", name);
     if (field == FIELD_PID)
         return add_pids(filter, value, err);
-    ARRAY_PUSH(filter->values[field], as_stored(value));
+    ARRAY_PUSH(filter->values[field], copy_escaped(value));
     return true;
 }
 
 bool filter_add_options(struct filter *filter, const struct options *options, struct error *err)
 {
     int64_t now = clock_wall_s();
-    for (const struct option_spec *spec = filter_options; spec->name; spec++)
-        for (const struct option_value *value = NULL;
-             (value = options_next(options, spec->name, value));)
+    for (const struct option_spec *spec = filter_options; spec->name; spec++) {
+        const struct option_value *value = options_next(options, spec->name, NULL);
+        for (; value; value = options_next(options, spec->name, value))
             if (!filter_add(filter, spec->name, value->text, now, err))
                 return error_wrap(err, "%s", value->origin);
+    }
     return true;
 }
 
@@ -196,6 +201,7 @@ bool filter_accepts(const struct filter *filter, enum field field, const char *v
     return filter->values[field].count == 0;
 }
 
+/* A missing label, whose value is NULL, matches the condition "KEY=". */
 static bool accepts_label(const struct filter *filter, const char *key, const char *value)
 {
     ARRAY_EACH (label, filter->labels)
@@ -230,13 +236,13 @@ static bool matches_any(regex_t *const *patterns, size_t count, const char *text
     return false;
 }
 
-unsigned filter_mark_function(const struct filter *filter, const char *name)
+unsigned filter_match_function(const struct filter *filter, const char *name)
 {
-    return (matches_any(filter->focus.items, filter->focus.count, name) ? MARK_FOCUSED : 0) |
-           (matches_any(filter->ignore.items, filter->ignore.count, name) ? MARK_IGNORED : 0);
+    return (matches_any(filter->focus.items, filter->focus.count, name) ? MATCHES_FOCUS : 0) |
+           (matches_any(filter->ignore.items, filter->ignore.count, name) ? MATCHES_IGNORE : 0);
 }
 
-bool filter_accepts_marks(const struct filter *filter, unsigned marks)
+bool filter_accepts_matches(const struct filter *filter, unsigned matches)
 {
-    return !(marks & MARK_IGNORED) && (filter->focus.count == 0 || (marks & MARK_FOCUSED));
+    return !(matches & MATCHES_IGNORE) && (filter->focus.count == 0 || (matches & MATCHES_FOCUS));
 }

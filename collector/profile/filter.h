@@ -1,11 +1,15 @@
-/* Which samples a report covers, whatever their source. A filter owns its strings.
+/* A filter selects the samples that a report covers. It means the same for every source, and it
+ * owns its strings.
  *
- * Several values of one field, or of one label, are alternatives. Everything else must all hold. */
+ * If a field or a label is given several values, a sample may match any one of them. Conditions on
+ * different fields and labels must all hold. */
 #pragma once
 #include <regex.h>
 
 #include "shared/options/options.h"
 
+/* The properties of a sample that a report can filter and group by, besides its labels. The samples
+ * that agree in their event and in all fields and labels are called a series. */
 enum field {
     FIELD_HOST,
     FIELD_SERVICE,
@@ -18,10 +22,10 @@ enum field {
 };
 
 extern const char *const field_names[FIELD_COUNT];
-enum field field_by_name(const char *name); /* FIELD_COUNT if there is none. */
+enum field field_by_name(const char *name); /* Returns FIELD_COUNT for an unknown name. */
 
 struct filter {
-    char *event; /* NULL leaves the choice to the source. */
+    char *event; /* If NULL, the event is chosen when the profile is loaded. */
     ARRAY(char *) values[FIELD_COUNT];
     ARRAY(struct filter_label { char *key, *value; }) labels;
     ARRAY(regex_t *) focus, ignore;
@@ -31,24 +35,28 @@ struct filter {
 
 extern const struct option_spec filter_options[];
 
-/* Adds one condition, named as in filter_options. Ages count back from now. */
+/* Adds one condition. `name` is the name of one of filter_options. An age such as "15m" is counted
+ * back from `now`. */
 bool filter_add(struct filter *filter, const char *name, const char *value, int64_t now,
                 struct error *err);
-/* Adds those of the options that are filters. */
+/* Adds a condition for each of filter_options that the user gave. */
 bool filter_add_options(struct filter *filter, const struct options *options, struct error *err);
 void filter_deinit(struct filter *filter);
 
-/* Whether there is any condition on fields or labels, on time, on functions. */
+/* These return whether the filter has a condition on a field or label, on the time, and on the
+ * functions in a stack, respectively. */
 bool filter_narrows_series(const struct filter *filter);
 bool filter_narrows_time(const struct filter *filter);
 bool filter_narrows_stacks(const struct filter *filter);
 
-/* Whether the wanted value also selects those that start with it. */
+/* Returns whether `wanted` also selects the values that start with it, as a short container id
+ * does. */
 bool filter_is_prefix(enum field field, const char *wanted);
 bool filter_accepts(const struct filter *filter, enum field field, const char *value);
 bool filter_accepts_labels(const struct filter *filter, const char *labels_json);
 bool filter_accepts_interval(const struct filter *filter, int64_t start, int64_t duration);
 
-/* A stack is judged by the bitwise or of its functions' marks. */
-unsigned filter_mark_function(const struct filter *filter, const char *name);
-bool filter_accepts_marks(const struct filter *filter, unsigned marks);
+/* Returns bits that say whether a function matches --focus and whether it matches --ignore. */
+unsigned filter_match_function(const struct filter *filter, const char *name);
+/* Returns whether a stack is kept, given the bitwise OR of the match bits of its functions. */
+bool filter_accepts_matches(const struct filter *filter, unsigned matches);

@@ -1,28 +1,30 @@
 #include "collector/profile/profile.h"
 
 #include "shared/base/clock.h"
-#include "shared/base/text.h"
 
-const char *const profile_ending_names[ENDING_COUNT] = {
-    [ENDING_COMPLETE] = "complete",
-    [ENDING_STITCHED] = "stitched",
-    [ENDING_TRUNCATED] = "truncated",
-    [ENDING_OTHER_STACK] = "other_stack",
-    [ENDING_SCRUBBED] = "scrubbed",
-    [ENDING_NO_BINARY] = "no_binary",
-    [ENDING_NO_UNWIND_INFO] = "no_unwind_info",
-    [ENDING_BAD_DATA] = "bad_data",
-    [ENDING_UNVERIFIED] = "unverified",
+const char *const profile_method_names[] = {
+    [WIRE_METHOD_NONE] = "none",
+    [WIRE_METHOD_DWARF] = "dwarf",
+    [WIRE_METHOD_FP] = "fp",
+    [WIRE_METHOD_LBR] = "lbr",
 };
 
-const char *const profile_cut_marks[ENDING_COUNT] = {
-    [ENDING_TRUNCATED] = "[truncated]",
-    [ENDING_OTHER_STACK] = "[other_stack]",
-    [ENDING_SCRUBBED] = "[scrubbed]",
-    [ENDING_NO_BINARY] = "[no_binary]",
-    [ENDING_NO_UNWIND_INFO] = "[no_unwind_info]",
-    [ENDING_BAD_DATA] = "[bad_data]",
-};
+/* Each row has an ending, its name, and whether a stack that ends so is missing outer frames. */
+#define ENDINGS(ROW)                                   \
+    ROW(ENDING_COMPLETE, "complete", false)            \
+    ROW(ENDING_STITCHED, "stitched", false)            \
+    ROW(ENDING_TRUNCATED, "truncated", true)           \
+    ROW(ENDING_OTHER_STACK, "other_stack", true)       \
+    ROW(ENDING_SCRUBBED, "scrubbed", true)             \
+    ROW(ENDING_NO_BINARY, "no_binary", true)           \
+    ROW(ENDING_NO_UNWIND_INFO, "no_unwind_info", true) \
+    ROW(ENDING_BAD_DATA, "bad_data", true)             \
+    ROW(ENDING_UNVERIFIED, "unverified", false)
+#define ENDING_NAME(ending, name, is_cut) [ending] = (name),
+#define ENDING_CUT_MARK(ending, name, is_cut) [ending] = (is_cut) ? "[" name "]" : NULL,
+
+const char *const profile_ending_names[ENDING_COUNT] = {ENDINGS(ENDING_NAME)};
+const char *const profile_cut_marks[ENDING_COUNT] = {ENDINGS(ENDING_CUT_MARK)};
 
 void profile_deinit(struct profile *profile)
 {
@@ -43,7 +45,9 @@ void profile_deinit(struct profile *profile)
 
 void profile_reset(struct profile *profile, const char *event)
 {
-    struct profile fresh = {.event = string_copy(event)}; /* event may be the profile's own. */
+    /* The event is copied first, because it may point into the profile that is about to be freed.
+     */
+    struct profile fresh = {.event = string_copy(event)};
     ARRAY_PUSH(fresh.nodes, (struct profile_node){0});
     profile_deinit(profile);
     *profile = fresh;
@@ -83,7 +87,9 @@ uint32_t *profile_match_nodes(const struct profile *profile, const uint32_t *key
     for (uint32_t i = 1; i < profile->nodes.count; i++) {
         const struct profile_node *node = &profile->nodes.items[i];
         uint64_t *first = map_slot(&children, MAP_KEY(firsts[node->parent], keys[node->site]));
-        firsts[i] = (uint32_t)(*first = *first ?: i);
+        if (*first == 0)
+            *first = i;
+        firsts[i] = (uint32_t)*first;
     }
     return firsts;
 }
@@ -91,11 +97,50 @@ uint32_t *profile_match_nodes(const struct profile *profile, const uint32_t *key
 void profile_list_frames(const struct profile *profile, uint32_t stack,
                          struct profile_frames *frames)
 {
-    for (frames->sites.count = 0; stack; stack = profile->nodes.items[stack].parent)
+    frames->sites.count = 0;
+    for (; stack; stack = profile->nodes.items[stack].parent)
         ARRAY_PUSH(frames->sites, profile->nodes.items[stack].site);
 }
 
 void profile_frames_deinit(struct profile_frames *frames)
 {
     ARRAY_FREE(frames->sites);
+}
+
+void subtrees_init(struct subtrees *subtrees, const struct profile *profile)
+{
+    uint32_t node_count = (uint32_t)profile->nodes.count;
+    uint32_t sample_count = (uint32_t)profile->samples.count;
+    struct subtree *nodes = NEW_ARRAY(struct subtree, node_count + 1);
+    struct running_sum *sums = NEW_ARRAY(struct running_sum, sample_count + 1);
+    *subtrees = (struct subtrees){nodes, sums};
+
+    /* This is a counting sort of the samples by node, which uses samples_before as its counter. It
+     * first counts the node's own samples, and then the samples up to and including the node.
+     * Placing the samples finally lowers it to the number of samples before the node. */
+    ARRAY_EACH (sample, profile->samples)
+        nodes[sample->stack].samples_before++;
+    nodes[node_count].samples_before = sample_count;
+    uint32_t samples_through_node = sample_count;
+    for (uint32_t node = node_count; node-- > 0;) {
+        uint32_t own_samples = nodes[node].samples_before;
+        uint32_t end = MAX(nodes[node].end, node + 1);
+        nodes[node] = (struct subtree){end, samples_through_node};
+        samples_through_node -= own_samples;
+        struct subtree *parent = &nodes[profile->nodes.items[node].parent];
+        parent->end = MAX(parent->end, end);
+    }
+    ARRAY_EACH (sample, profile->samples)
+        sums[nodes[sample->stack].samples_before--] =
+            (struct running_sum){sample->cost.count, sample->cost.weight};
+    for (size_t i = 0; i < sample_count; i++) {
+        sums[i + 1].count += sums[i].count;
+        sums[i + 1].weight += sums[i].weight;
+    }
+}
+
+void subtrees_deinit(struct subtrees *subtrees)
+{
+    free(subtrees->nodes);
+    free(subtrees->sums);
 }

@@ -1,83 +1,99 @@
-/* The samples of one event that passed a filter, summed in memory. Sources fill a profile and
- * reports read it. Its tables refer to each other by index. One thread at a time. */
+/* A profile is what a report reads: the samples of one event that passed a filter, added up in
+ * memory. A source (source.h) fills it, and the reports and exports in collector/query read it.
+ *
+ * Its tables refer to each other by index:
+ *
+ *     sample -> node -> site -> function -> name and module
+ *            -> group
+ *
+ * Use a profile from one thread at a time. */
 #pragma once
 #include "collector/model/sample.h"
 #include "collector/profile/filter.h"
 #include "collector/profile/names.h"
 
+/* A number of samples and the sum of their weights. */
 struct cost {
     uint64_t count, weight;
 };
 
-/* Sums stop at the largest integer that SQLite holds, as the views' do. */
+/* Sums saturate at the largest integer that SQLite can hold, as the sums in the SQL views do. */
 static inline void cost_add(struct cost *sum, struct cost cost)
 {
     sum->count = MIN(sum->count + cost.count, (uint64_t)INT64_MAX);
     sum->weight = MIN(sum->weight + cost.weight, (uint64_t)INT64_MAX);
 }
 
-/* Orders the dearest first. */
+/* Compares costs so that the highest weight sorts first, and then the highest count. */
 static inline int cost_compare(struct cost a, struct cost b)
 {
     return a.weight != b.weight ? COMPARE(b.weight, a.weight) : COMPARE(b.count, a.count);
 }
 
-/* How much of each stack a report needs. Less is faster. */
+/* Says how much of each stack a report needs. A profile with less detail loads faster. */
 enum profile_detail {
-    PROFILE_FUNCTIONS,
-    PROFILE_LINES,  /* Sites also have a file, a line, an address and a build-id. */
-    PROFILE_LEAVES, /* Each stack is cut down to its leaf function. */
-    PROFILE_SUMS,   /* No stacks or samples, only the groups' sums. */
+    PROFILE_FUNCTIONS, /* Whole stacks of functions. */
+    PROFILE_LINES,     /* Whole stacks, whose sites also have a file, line, address and build-id. */
+    PROFILE_LEAVES,    /* Only the leaf function of each stack. */
+    PROFILE_SUMS,      /* Only the sums of the groups, without any stacks or samples. */
 };
 
 enum {
-    PROFILE_MAX_STEPS = 10000
+    PROFILE_MAX_STEPS = 10000 /* Roughly the most groups that a profile grouped by time can have. */
 };
 
 struct profile_request {
     const struct filter *filter;
     enum profile_detail detail;
-    const char *function; /* Unless NULL, only stacks with a function of this name are kept. */
-    const char *group_by; /* A field's name or a label's key; NULL for one group named "". */
-    /* Instead of group_by, makes about this many groups, of equal stretches of time. */
+    const char *function; /* If not NULL, only stacks that have a function of this name are kept. */
+    /* The name of a field or the key of a label. NULL makes a single group, whose name is "". */
+    const char *group_by;
+    /* If not 0, the samples are grouped by time instead, into about this many equal steps. */
     uint32_t time_steps;
-    int64_t step_s;           /* Their length; 0 derives it from time_steps. */
-    bool trims_seconds;       /* Time before the first sample and after the last does not count. */
+    int64_t step_s; /* The length of a step, or 0 to derive it from time_steps. */
+    /* Leaves the time before the first selected sample and after the last out of `seconds`. */
+    bool trims_seconds;
     bool modules_by_build_id; /* Names each module by its build-id, or "" if it has none. */
 };
 
 struct profile {
     char *event;
-    char *why_empty;   /* For people; set exactly when no sample was kept. */
-    struct cost total; /* Before stacks are judged, so that percentages are shares of the whole. */
-    struct cost kept;
-    double seconds;               /* In which an agent watched one of the selected hosts. */
-    int64_t start_time, end_time; /* Of the buckets that hold the total; Unix seconds. */
-    bool has_unsure_seconds; /* They were to be trimmed, but each bucket holds other samples too. */
-    int64_t step_s;          /* Of groups by time, which are in order and without gaps. */
+    char *why_empty; /* A message for the user. It is set exactly when no sample was kept. */
+    /* All selected samples, including those whose stacks are then dropped by --focus, --ignore or
+     * the request's function. Percentages are shares of this total. */
+    struct cost total;
+    struct cost kept; /* The samples whose stacks were not dropped. */
+    double seconds;   /* How long at least one of the selected hosts was being sampled. */
+    /* The range of the time buckets that hold the selected samples, in Unix seconds. */
+    int64_t start_time, end_time;
+    /* The request set trims_seconds, but `seconds` may still be too high, because every bucket also
+     * holds samples that were not selected. */
+    bool has_unsure_seconds;
+    int64_t step_s; /* The length of each group by time. Such groups are in order, without gaps. */
 
     struct names names, modules, files, build_ids, group_names;
     ARRAY(struct profile_function {
         uint32_t name, module;
         enum frame_category kind;
-        bool is_unnamed; /* It reads module+0xOFFSET. */
+        bool is_unnamed; /* Its real name is unknown, so it is called module+0xOFFSET. */
     })
     functions;
-    struct map function_numbers;
-    /* An address yields a run of frames, of which all but the last are inlined. */
+    struct map function_numbers; /* Maps a name and a module to the function's index plus one. */
+    /* A site is a distinct frame. A function has one site where it is inlined and one where it is
+     * not. With PROFILE_LINES, every frame of every address has a site of its own instead. */
     ARRAY(struct profile_site {
         uint32_t function;
         bool is_inlined;
-        /* With PROFILE_LINES each site is one level of one address. */
-        uint32_t file, line, build_id; /* "" and 0 where unknown. */
-        uint64_t address;              /* The offset in the module. */
+        /* The other members are set only with PROFILE_LINES. Unknown values are "" or 0. */
+        uint32_t file, line, build_id;
+        uint64_t address; /* The offset in the module. */
     })
     sites;
-    /* The frames as a tree, in preorder. Node 0 is the root, which is no frame. A stack is the node
-     * of its leaf, and several may read the same. */
+    /* The call tree, in preorder. Node 0 is the root and has no frame. A stack is identified by the
+     * node of its leaf. Equal stacks may have different nodes; profile_match_nodes finds them. */
     ARRAY(struct profile_node {
         uint32_t parent;
-        uint32_t site : 28, ending : 4; /* Stacks with different endings share no node. */
+        uint32_t site : 28, ending : 4; /* Stacks with different endings never share a node. */
     })
     nodes;
     ARRAY(struct profile_sample {
@@ -85,36 +101,42 @@ struct profile {
         struct cost cost;
     })
     samples;
-    /* Numbered like group_names, unless they are by time. Some may have no samples. */
+    /* Unless the groups are by time, a group's index is also its number in group_names. A group may
+     * have no samples. */
     ARRAY(struct profile_group {
-        struct cost whole, kept;
-        struct cost self; /* Of the stacks that end in the request's function. */
-        int64_t time;     /* Where a group by time starts. */
-        double seconds;   /* For a group by time or by host; else the profile's. */
+        struct cost whole, kept; /* The group's parts of the profile's `total` and `kept`. */
+        struct cost self;        /* The samples whose leaf is the request's function. */
+        int64_t time;            /* When a group by time starts, in Unix seconds. */
+        /* How long a group by time or by host was sampled. Other groups have the profile's value.
+         */
+        double seconds;
     })
     groups;
 };
 
-/* As the views spell them. */
+/* The names of the unwinding methods and stack endings, as reports and the SQL views show them. */
+extern const char *const profile_method_names[WIRE_METHOD_LBR + 1];
 extern const char *const profile_ending_names[ENDING_COUNT];
-/* What stands for the missing outer part of a stack; NULL for the endings that lack none. */
+/* The placeholder frame that reports show in place of the missing outer frames of a stack, such as
+ * "[truncated]". It is NULL for the endings that are not known to miss any frames. */
 extern const char *const profile_cut_marks[ENDING_COUNT];
 
 void profile_deinit(struct profile *profile);
-/* Leaves only the root and a copy of the event. */
+/* Empties the profile. Afterwards it has only the root node and a copy of the event's name. */
 void profile_reset(struct profile *profile, const char *event);
 uint32_t profile_intern_function(struct profile *profile, const char *name, const char *module);
 
-/* Whether weights are nanoseconds, and so can be shown as cores. */
+/* Returns whether the weights are nanoseconds, and so can be shown as a number of cores. */
 bool profile_is_clock(const struct profile *profile);
 double profile_cores(const struct profile *profile, struct cost cost);
 double profile_percent(const struct profile *profile, struct cost cost);
 
-/* For each node, the first whose stack has the same keys, frame by frame. keys has one for each
- * site. The caller frees them. */
+/* Finds the nodes whose stacks are equal, where two frames are equal if their sites have the same
+ * key. `keys` has a key for each site. Returns an array that maps each node to the first node that
+ * equals it. The caller frees the array. */
 uint32_t *profile_match_nodes(const struct profile *profile, const uint32_t *keys);
 
-/* One stack, leaf first. Starts as zeroes, and can be used again. */
+/* The sites of one stack, leaf first. Start from a zeroed struct, and reuse it for each stack. */
 struct profile_frames {
     ARRAY(uint32_t) sites;
 };
@@ -136,4 +158,31 @@ static inline const char *profile_function_name(const struct profile *profile, u
 static inline const char *profile_site_name(const struct profile *profile, uint32_t site)
 {
     return profile_function_name(profile, profile_site_function(profile, site));
+}
+
+/* An index that gives the cost of any node's subtree in constant time.
+ *
+ * The nodes are in preorder, so a subtree is a range of nodes. With the samples sorted by node, its
+ * cost is the difference between two running sums. The sums are kept for each sample and not for
+ * each node, because there are far fewer samples than nodes. */
+struct subtrees {
+    struct subtree {
+        uint32_t end;            /* The node that follows this node's last descendant. */
+        uint32_t samples_before; /* How many samples belong to earlier nodes. */
+    } * nodes;                   /* Has an entry for each node, and one more at the end. */
+    struct running_sum {
+        unsigned __int128 count, weight;
+    } * sums; /* Entry i is the sum of the first i samples, in order of node. */
+};
+
+void subtrees_init(struct subtrees *subtrees, const struct profile *profile);
+void subtrees_deinit(struct subtrees *subtrees); /* Accepts a zeroed struct. */
+
+static inline struct cost subtrees_cost(const struct subtrees *subtrees, uint32_t node)
+{
+    const struct subtree *top = &subtrees->nodes[node];
+    const struct running_sum *first = &subtrees->sums[top->samples_before];
+    const struct running_sum *end = &subtrees->sums[subtrees->nodes[top->end].samples_before];
+    return (struct cost){(uint64_t)MIN(end->count - first->count, INT64_MAX),
+                         (uint64_t)MIN(end->weight - first->weight, INT64_MAX)};
 }

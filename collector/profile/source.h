@@ -1,62 +1,111 @@
-/* Where reports get their samples: a data directory, or ClickHouse.
+/* A source is a store as the reports see it: either the SQLite database in a data directory
+ * (collector/store/source.h) or a ClickHouse database (collector/clickhouse/source.h).
  *
- * Collectors may write meanwhile. One thread a source. */
+ * A source only supplies raw facts. Everything that decides what a report says is written once, in
+ * this folder: load.h and builder.h make profiles, and status.h makes the status and the list of
+ * binaries.
+ *
+ * Collectors may write to the store while it is being read. Use a source from one thread only. */
 #pragma once
 #include "collector/profile/profile.h"
 #include "collector/profile/status.h"
 #include "collector/table/render.h"
 
-/* The columns of the table of binaries. */
-enum binary_column {
-    BINARY_NAME,
-    BINARY_STATE,
-    BINARY_BUILD_ID,
-    BINARY_ORIGIN,
-    BINARY_LAST_ERROR,
-    BINARY_PATH,
-    BINARY_BYTES,
-    BINARY_COLUMN_COUNT,
-};
-
-/* What the data can be asked to list: the fields, and these. */
+/* The kinds of values that a source can list are each `enum field`, and the following. */
 enum {
     VALUES_OF_EVENTS = FIELD_COUNT,
-    VALUES_OF_LABELS, /* As KEY=VALUE. */
+    VALUES_OF_LABELS, /* Each is listed as KEY=VALUE. */
     VALUES_KIND_COUNT,
+};
+
+/* The facts behind `farstack status`. The rows may be in any order. An unknown text is "", and an
+ * unknown number is 0. */
+struct status_facts {
+    struct names strings; /* Owns all the strings below. */
+    ARRAY(struct host_facts {
+        const char *name, *arch, *kernel, *cpu_model, *agent_version;
+        int64_t cpus;
+        bool is_imported;      /* All of its samples came from imported recordings. */
+        int64_t last_seen;     /* In Unix seconds. */
+        int64_t sampled, lost; /* Totals over all time. `sampled` includes the lost samples. */
+        double clock_skew_s;
+    })
+    hosts;
+    /* Has a row for each combination of host, event and reason. */
+    ARRAY(struct loss_facts {
+        const char *host, *event, *reason;
+        int64_t count, last_time;
+    })
+    losses;
+    /* Counts the samples for each combination of event, method and ending. */
+    ARRAY(struct stack_facts {
+        const char *event;
+        enum wire_method method;
+        enum stack_ending ending;
+        int64_t count;
+    })
+    stacks;
+    /* Counts the binaries in each state. */
+    ARRAY(struct state_facts {
+        const char *state;
+        int64_t count;
+    })
+    binary_states;
+    struct pending_work pending;
+    const char *forwarding_error; /* NULL unless forwarding to ClickHouse is failing. */
+};
+
+/* The binaries that have a build-id, in any order. An unknown text is "". */
+struct binary_list {
+    struct names strings; /* Owns all the strings below. */
+    ARRAY(struct binary_facts {
+        const char *name, *state, *build_id, *origin, *last_error, *path;
+        int64_t bytes; /* The total size of its files, or 0 if it has none. */
+    })
+    binaries;
 };
 
 struct sql_request {
     const char *text;
-    size_t limit;       /* Of rows in each statement's result; 0 for all. */
-    bool is_restricted; /* It came over the network, and so gets limited memory and rows. */
+    size_t limit;       /* The most rows to show for each statement, or 0 for all. */
+    bool is_restricted; /* The query came over the network, so its memory and rows are limited. */
 };
 
 enum {
     RESTRICTED_SQL_ROWS = 100000
 };
 
+/* Adds a column to the result of a user's SQL. A column named `folded` is shown as a stack. */
+static inline void sql_result_add_column(struct table *table, const char *name)
+{
+    table_add_column(table, name, name, strcmp(name, "folded") == 0 ? COLUMN_STACK : COLUMN_PLAIN);
+}
+
 struct source {
     const struct source_methods *methods;
 };
 
-/* What each kind of source provides. Results start empty. */
+/* The functions that each kind of source implements. The caller passes every result in empty. */
 struct source_methods {
     void (*destroy)(struct source *source);
-    /* Fills the samples, groups and times of the event that the profile names. */
+    /* Loads the event that the profile names, by calling profile_load_run. */
     bool (*load)(struct source *source, const struct profile_request *request,
                  struct profile *profile, struct error *err);
-    /* The distinct values of one kind, in order. */
+    /* Lists the distinct values of one kind, in ascending order. */
     bool (*values)(struct source *source, unsigned kind, struct names *values, struct error *err);
-    /* The time that the data spans. Both are 0 if no samples are stored. */
+    /* Finds the range of time that the data covers. Both ends are 0 if no samples are stored. */
     bool (*span)(struct source *source, int64_t *start, int64_t *end, struct error *err);
-    bool (*status)(struct source *source, const struct status_request *request,
-                   struct status *status, struct error *err);
+    bool (*status_facts)(struct source *source, int64_t losses_since, struct status_facts *facts,
+                         struct error *err);
     bool (*pending)(struct source *source, struct pending_work *pending, struct error *err);
-    /* A row for each binary; see enum binary_column. */
-    bool (*binaries)(struct source *source, struct table *table, struct error *err);
-    /* Runs statements that only read, and renders each one's result as it comes. */
+    bool (*binary_list)(struct source *source, struct binary_list *list, struct error *err);
+    /* Runs a user's SQL, which may only read, and renders the result of each statement. */
     bool (*sql)(struct source *source, const struct sql_request *request, struct renderer *renderer,
                 struct error *err);
+
+    /* Every source sets these two to source_status and source_binaries. */
+    typeof(source_status) *status;
+    typeof(source_binaries) *binaries;
 };
 
 /* Accepts NULL. */

@@ -1,18 +1,20 @@
 #include "collector/profile/status.h"
 
+#include "collector/profile/source.h"
+
 const char *const status_section_names[STATUS_SECTION_COUNT] = {"hosts", "losses", "stacks",
                                                                 "binaries", "pending"};
 
 enum {
     HOST_STATE_COLUMN = 1,
     LOSS_COUNT_COLUMN = 3,
-    MOST_COLUMNS = 11,
+    MAX_COLUMNS = 11,
 };
 
 static const struct status_column {
     const char *name, *heading;
     enum column_style style;
-} columns[STATUS_SECTION_COUNT][MOST_COLUMNS] = {
+} columns[STATUS_SECTION_COUNT][MAX_COLUMNS] = {
     [STATUS_HOSTS] = {{"host", "host"},
                       {"state", "state"},
                       {"last_seen", "last seen", COLUMN_MOMENT},
@@ -38,13 +40,220 @@ static const struct status_column {
     [STATUS_PENDING] = {{"work", "work"}, {"count", "count"}},
 };
 
-void status_add_columns(struct status *status)
+static void status_facts_deinit(struct status_facts *facts)
 {
-    for (size_t section = 0; section < STATUS_SECTION_COUNT; section++)
-        for (const struct status_column *column = columns[section];
-             column < columns[section] + MOST_COLUMNS && column->name; column++)
-            table_add_column(&status->sections[section], column->name, column->heading,
-                             column->style);
+    names_deinit(&facts->strings);
+    ARRAY_FREE(facts->hosts);
+    ARRAY_FREE(facts->losses);
+    ARRAY_FREE(facts->stacks);
+    ARRAY_FREE(facts->binary_states);
+}
+
+static void binary_list_deinit(struct binary_list *list)
+{
+    names_deinit(&list->strings);
+    ARRAY_FREE(list->binaries);
+}
+
+static void add_text_or_null(struct table *table, const char *text)
+{
+    if (*text)
+        table_add_text(table, text);
+    else
+        table_add_null(table);
+}
+
+static void add_integer_or_null(struct table *table, int64_t value)
+{
+    if (value != 0)
+        table_add_integer(table, value);
+    else
+        table_add_null(table);
+}
+
+static int compare_hosts(const void *left, const void *right)
+{
+    const struct host_facts *a = left, *b = right;
+    return strcmp(a->name, b->name);
+}
+
+/* A host that is only known from imported recordings has no agent, so it cannot fall silent. */
+static const char *host_state(const struct host_facts *host, int64_t silent_before)
+{
+    if (host->is_imported)
+        return "imported";
+    return host->last_seen < silent_before ? "silent" : "ok";
+}
+
+static void add_hosts(struct table *table, struct status_facts *facts, int64_t silent_before)
+{
+    ARRAY_SORT(facts->hosts, compare_hosts);
+    ARRAY_EACH (host, facts->hosts) {
+        table_add_text(table, host->name);
+        table_add_text(table, host_state(host, silent_before));
+        table_add_integer(table, host->last_seen);
+        table_add_integer(table, host->sampled);
+        table_add_integer(table, host->lost);
+        table_add_real(table, host->clock_skew_s);
+        add_text_or_null(table, host->arch);
+        add_integer_or_null(table, host->cpus);
+        add_text_or_null(table, host->kernel);
+        add_text_or_null(table, host->cpu_model);
+        add_text_or_null(table, host->agent_version);
+    }
+}
+
+static int compare_losses(const void *left, const void *right)
+{
+    const struct loss_facts *a = left, *b = right;
+    if (a->count != b->count)
+        return COMPARE(b->count, a->count);
+    int order = strcmp(a->host, b->host);
+    if (order == 0)
+        order = strcmp(a->event, b->event);
+    return order != 0 ? order : strcmp(a->reason, b->reason);
+}
+
+static void add_losses(struct table *table, struct status_facts *facts)
+{
+    ARRAY_SORT(facts->losses, compare_losses);
+    ARRAY_EACH (loss, facts->losses) {
+        table_add_text(table, loss->host);
+        table_add_text(table, loss->event);
+        table_add_text(table, loss->reason);
+        table_add_integer(table, loss->count);
+        table_add_integer(table, loss->last_time);
+    }
+}
+
+/* This and ending_name return "" for a number that only a later release knows. */
+static const char *method_name(const struct stack_facts *stacks)
+{
+    return stacks->method < COUNT_OF(profile_method_names) ? profile_method_names[stacks->method]
+                                                           : "";
+}
+
+static const char *ending_name(const struct stack_facts *stacks)
+{
+    return stacks->ending < ENDING_COUNT ? profile_ending_names[stacks->ending] : "";
+}
+
+static int compare_stacks(const void *left, const void *right)
+{
+    const struct stack_facts *a = left, *b = right;
+    int order = strcmp(a->event, b->event);
+    if (order == 0)
+        order = COMPARE(b->count, a->count);
+    if (order == 0)
+        order = strcmp(method_name(a), method_name(b));
+    return order != 0 ? order : strcmp(ending_name(a), ending_name(b));
+}
+
+static void add_stacks(struct table *table, struct status_facts *facts)
+{
+    ARRAY_SORT(facts->stacks, compare_stacks);
+    ARRAY_EACH (stacks, facts->stacks) {
+        double event_count = 0;
+        ARRAY_EACH (other, facts->stacks)
+            if (strcmp(other->event, stacks->event) == 0)
+                event_count += (double)other->count;
+        table_add_text(table, stacks->event);
+        add_text_or_null(table, method_name(stacks));
+        add_text_or_null(table, ending_name(stacks));
+        table_add_integer(table, stacks->count);
+        table_add_real(table, event_count > 0 ? 100.0 * (double)stacks->count / event_count : 0);
+    }
+}
+
+static void add_count(struct table *table, const char *label, int64_t count)
+{
+    if (count == 0)
+        return;
+    table_add_text(table, label);
+    table_add_integer(table, count);
+}
+
+static int compare_states(const void *left, const void *right)
+{
+    const struct state_facts *a = left, *b = right;
+    return strcmp(a->state, b->state);
+}
+
+static void add_binary_states(struct table *table, struct status_facts *facts)
+{
+    ARRAY_SORT(facts->binary_states, compare_states);
+    ARRAY_EACH (binaries, facts->binary_states)
+        add_count(table, binaries->state, binaries->count);
+}
+
+static void add_pending(struct table *table, const struct pending_work *pending)
+{
+    add_count(table, "batches that wait for a binary", pending->parked_batches);
+    add_count(table, "binaries to fetch", pending->pending_binaries);
+    add_count(table, "binaries to look up", pending->sought_binaries);
+    add_count(table, "binaries to name", pending->unnamed_binaries);
+    add_count(table, "parts to forward to ClickHouse", pending->unsent_parts);
+    add_count(table, "samples dropped before they were forwarded", pending->dropped_unsent_samples);
+}
+
+bool source_status(struct source *source, const struct status_request *request,
+                   struct status *status, struct error *err)
+{
+    SCOPED(status_facts) facts = {0};
+    if (!source->methods->status_facts(source, request->losses_since, &facts, err))
+        return false;
+    struct table *sections = status->sections;
+    for (size_t section = 0; section < STATUS_SECTION_COUNT; section++) {
+        for (size_t i = 0; i < MAX_COLUMNS && columns[section][i].name; i++) {
+            const struct status_column *column = &columns[section][i];
+            table_add_column(&sections[section], column->name, column->heading, column->style);
+        }
+    }
+    add_hosts(&sections[STATUS_HOSTS], &facts, request->silent_before);
+    add_losses(&sections[STATUS_LOSSES], &facts);
+    add_stacks(&sections[STATUS_STACKS], &facts);
+    add_binary_states(&sections[STATUS_BINARIES], &facts);
+    add_pending(&sections[STATUS_PENDING], &facts.pending);
+    string_replace(&status->forwarding_error, facts.forwarding_error);
+    return true;
+}
+
+static int compare_binaries(const void *left, const void *right)
+{
+    const struct binary_facts *a = left, *b = right;
+    int order = COMPARE(*a->name == '\0', *b->name == '\0');
+    if (order == 0)
+        order = strcmp(a->name, b->name);
+    return order != 0 ? order : strcmp(a->build_id, b->build_id);
+}
+
+bool source_binaries(struct source *source, struct table *table, struct error *err)
+{
+    static const char *const column_names[BINARY_COLUMN_COUNT] = {
+        [BINARY_NAME] = "name",
+        [BINARY_STATE] = "state",
+        [BINARY_BUILD_ID] = "build_id",
+        [BINARY_ORIGIN] = "origin",
+        [BINARY_LAST_ERROR] = "last_error",
+        [BINARY_PATH] = "path",
+        [BINARY_BYTES] = "bytes",
+    };
+    SCOPED(binary_list) list = {0};
+    if (!source->methods->binary_list(source, &list, err))
+        return false;
+    for (size_t i = 0; i < BINARY_COLUMN_COUNT; i++)
+        table_add_column(table, column_names[i], NULL, COLUMN_PLAIN);
+    ARRAY_SORT(list.binaries, compare_binaries);
+    ARRAY_EACH (binary, list.binaries) {
+        add_text_or_null(table, binary->name);
+        table_add_text(table, binary->state);
+        table_add_text(table, binary->build_id);
+        add_text_or_null(table, binary->origin);
+        add_text_or_null(table, binary->last_error);
+        add_text_or_null(table, binary->path);
+        add_integer_or_null(table, binary->bytes);
+    }
+    return true;
 }
 
 int64_t status_silent_hosts(const struct status *status)

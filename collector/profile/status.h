@@ -1,26 +1,38 @@
-/* The health of a fleet and of what it stored. */
+/* The reports that describe a store and not a profile: `farstack status`, and the list of binaries.
+ *
+ * A source supplies unordered facts (source.h). This module turns them into tables, so that the
+ * columns, their order and their meaning are the same for every source. */
 #pragma once
 #include <jansson.h>
 
 #include "collector/table/table.h"
 
-/* Work that the collector has accepted and not finished. */
+struct source;
+
+/* Work that a collector has accepted and not yet finished. */
 struct pending_work {
-    int64_t parked_batches;
-    int64_t pending_binaries;
-    int64_t unnamed_binaries; /* They have a file, and locations that wait for their names. */
-    int64_t sought_binaries;  /* Some source of files has yet to be tried for them. */
-    /* These are 0 unless the collector forwards to ClickHouse. */
-    int64_t unsent_parts;  /* Batches' coverage of a bucket, and binaries with new names. */
-    int64_t failing_sends; /* 1 if the last try failed. */
-    int64_t dropped_unsent_samples; /* Ever; this is no work. */
-    bool has_collector;             /* To do it. Only sources set this. */
+    int64_t parked_batches;   /* Batches that cannot be unwound until a binary arrives. */
+    int64_t pending_binaries; /* Binaries whose code may still be fetched. */
+    int64_t unnamed_binaries; /* Binaries that have a file, and locations still to be named. */
+    int64_t sought_binaries;  /* Binaries for which some place to look has not been tried yet. */
+    /* The backlog for ClickHouse, or 0 if the collector does not forward. It counts the unsent rows
+     * of coverage and losses, and the binaries whose new names are unsent. */
+    int64_t unsent_parts;
+    int64_t failing_sends; /* 1 if the last attempt to forward failed, and otherwise 0. */
+    /* How many samples were ever deleted before they were forwarded. This is a running total, so
+     * nobody should wait for it to reach 0. */
+    int64_t dropped_unsent_samples;
+    bool has_collector; /* A collector is running to do the work. Only sources set this. */
 };
+
+/* These convert pending work to and from the JSON object of the HTTP API. */
+json_t *pending_to_json(const struct pending_work *pending);
+bool pending_from_json(const json_t *object, struct pending_work *pending);
 
 enum status_section {
     STATUS_HOSTS,
     STATUS_LOSSES,
-    STATUS_STACKS, /* Samples by how their stacks were made and why they end. */
+    STATUS_STACKS, /* Counts the samples by how their stacks were unwound and why they end. */
     STATUS_BINARIES,
     STATUS_PENDING,
     STATUS_SECTION_COUNT,
@@ -28,9 +40,10 @@ enum status_section {
 
 extern const char *const status_section_names[STATUS_SECTION_COUNT];
 
+/* Both members are in Unix seconds. */
 struct status_request {
-    int64_t losses_since;  /* Unix seconds. */
-    int64_t silent_before; /* A live host last seen before this is silent. */
+    int64_t losses_since;  /* Earlier losses are left out. */
+    int64_t silent_before; /* A host whose agent was last seen before this is shown as silent. */
 };
 
 struct status {
@@ -38,11 +51,24 @@ struct status {
     char *forwarding_error; /* NULL unless forwarding to ClickHouse is failing. */
 };
 
-void status_add_columns(struct status *status);
+/* Fills a zeroed status from a source. */
+bool source_status(struct source *source, const struct status_request *request,
+                   struct status *status, struct error *err);
 int64_t status_silent_hosts(const struct status *status);
 int64_t status_lost_samples(const struct status *status);
 void status_deinit(struct status *status);
 
-/* Pending work as the HTTP API shows it. */
-json_t *pending_to_json(const struct pending_work *pending);
-bool pending_from_json(const json_t *object, struct pending_work *pending);
+enum binary_column {
+    BINARY_NAME,
+    BINARY_STATE,
+    BINARY_BUILD_ID,
+    BINARY_ORIGIN,
+    BINARY_LAST_ERROR,
+    BINARY_PATH,
+    BINARY_BYTES,
+    BINARY_COLUMN_COUNT,
+};
+
+/* Fills an empty table with the columns above and a row for each binary. The rows are sorted by
+ * name, and the binaries without a name come last. */
+bool source_binaries(struct source *source, struct table *table, struct error *err);

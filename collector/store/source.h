@@ -1,4 +1,5 @@
-/* The source that is the database in a data directory. */
+/* Opens the SQLite database in a data directory as a source for reports. Each call to the source
+ * reads one consistent snapshot, even while a collector is writing. */
 #pragma once
 #include "collector/profile/source.h"
 

@@ -1,22 +1,32 @@
--- The first layout in ClickHouse. Names that start with an underscore are private; the views are the
--- contract. docs/clickhouse.md explains the layout.
+-- The first version of the schema in ClickHouse. Names that start with an underscore are private,
+-- and only the other views are a stable interface. docs/clickhouse.md explains the layout.
 --
--- A statement ends with a semicolon at the end of a line, and can be run again without harm.
--- {db} is the database and {on} may become ON CLUSTER. In a cluster {local} is _local, and otherwise
--- nothing; statements that have {cluster} are run only in one.
+-- Each statement ends with a semicolon at the end of a line, and must be safe to run again.
+-- collector/clickhouse/client/tables.c fills in these placeholders:
 --
--- `day` counts from 1970 to when a row's samples ended or were imported. Retention drops whole days,
--- so a stack, location or series is stored again for each day that uses it.
+--   {db}, {db_text}   the database, as an identifier and as a string
+--   {on}              ON CLUSTER and the cluster's name, or nothing
+--   {local}           _local in a cluster, and otherwise nothing
+--   {cluster}         the cluster's name as a string; on a single server the statement is skipped
+--   {method_names}, {ending_names}   arrays of names, in the order of the stored numbers
+--   a trait from shared/wire/code_kind.h, such as CODE_IS_JIT, in braces
+--                     the list of the kinds of code that have the trait
+--
+-- Each table is partitioned by `day`, except for _hosts. It is the number of the day, counted from
+-- 1970, on which the row's samples ended or were imported. Retention drops whole days, so a stack,
+-- a location or a series is stored again for each day that uses it.
 
 CREATE DATABASE IF NOT EXISTS {db} {on};
 
--- Sendings that may have arrived in part, and were repeated. Their rows do not count.
+-- The attempts to insert that may have arrived only in part. The collector has sent their rows
+-- again under a new attempt id, so every query must ignore the rows of these attempts.
 CREATE TABLE IF NOT EXISTS {db}._voided{local} {on} (
     day UInt32,
     attempt UInt64
 ) ENGINE = ReplacingMergeTree PARTITION BY day ORDER BY attempt;
 
--- Rows only add up. The key serves a range of time, and a few hosts within it.
+-- Rows are never updated, so queries must add up the rows that match. The key serves queries on a
+-- range of time, and on a few hosts within that range.
 CREATE TABLE IF NOT EXISTS {db}._samples{local} {on} (
     day UInt32,
     attempt UInt64,
@@ -25,7 +35,7 @@ CREATE TABLE IF NOT EXISTS {db}._samples{local} {on} (
     duration UInt32,
     event String,
     host String,
-    labels String, -- JSON; the next two columns say the same
+    labels String, -- a JSON object; the next two columns hold the same labels as arrays
     label_keys Array(String),
     label_values Array(String),
     cgroup String,
@@ -34,14 +44,15 @@ CREATE TABLE IF NOT EXISTS {db}._samples{local} {on} (
     exe String,
     comm String,
     thread String,
-    pid Int64, -- -1 if it was rolled up before it was sent
+    pid Int64, -- -1 if the samples were rolled up before they were sent
     state String,
     stack_id UInt64,
     count UInt64,
     weight UInt64
 ) ENGINE = MergeTree PARTITION BY day ORDER BY (event, hour, host, time);
 
--- The combinations that occur in _samples, for listing values and finding hosts.
+-- The combinations of host, labels and process that occur in _samples. Reports use this table to
+-- list values and to find hosts without reading the samples.
 CREATE TABLE IF NOT EXISTS {db}._series{local} {on} (
     day UInt32,
     event String,
@@ -62,33 +73,35 @@ ORDER BY (host, event, labels, cgroup, service, container, exe, comm, thread, pi
 
 CREATE TABLE IF NOT EXISTS {db}._stacks{local} {on} (
     day UInt32,
-    id UInt64, -- a hash of the rest
-    method UInt8,
-    ending UInt8,
+    id UInt64, -- a hash of the three columns below
+    method UInt8, -- enum wire_method
+    ending UInt8, -- enum stack_ending
     locations Array(UInt64) -- leaf first
 ) ENGINE = ReplacingMergeTree PARTITION BY day ORDER BY id;
 
--- The row with the highest version names a location, whatever its day.
+-- A location can have many rows, from different days and collectors. The row with the highest
+-- version has its best names.
 CREATE TABLE IF NOT EXISTS {db}._locations{local} {on} (
     day UInt32,
     id UInt64,      -- a hash of the binary, the address and whether that is a return address
-    version UInt64, -- how good the names are, above the milliseconds since 1970
-    kind UInt8,     -- of the binary, as on the wire
+    version UInt64, -- the quality of the names in the top 16 bits, then Unix milliseconds
+    kind UInt8,     -- enum code_kind
     module String,
     build_id String,
     address UInt64,
-    -- An entry for each frame, innermost first; all but the last are inlined.
+    -- Each array has an entry for each frame, innermost first. All but the last frame are inlined.
     functions Array(String),
-    symbols Array(String), -- empty for a frame without a name
+    symbols Array(String), -- empty for an unnamed frame, whose function is module+0xOFFSET
     files Array(String),
     lines Array(UInt32)
 ) ENGINE = ReplacingMergeTree(version) PARTITION BY day ORDER BY id;
 
--- A bucket has a row for each batch. The range from first_ms to end_ms caps their watched_ms.
+-- How long each host was sampled in each time bucket, with a row for each batch. Batches can
+-- overlap, so the sum of their watched_ms is capped by the range from first_ms to end_ms.
 CREATE TABLE IF NOT EXISTS {db}._coverage{local} {on} (
     day UInt32,
     attempt UInt64,
-    store UInt64, -- the collector's
+    store UInt64, -- the id of the collector's own database
     time Int64,
     duration UInt32,
     event String,
@@ -110,7 +123,7 @@ CREATE TABLE IF NOT EXISTS {db}._losses{local} {on} (
     count UInt64
 ) ENGINE = MergeTree PARTITION BY day ORDER BY (time, host);
 
--- What each collector last said of a host, and below of a binary.
+-- Each collector's latest description of each host.
 CREATE TABLE IF NOT EXISTS {db}._hosts{local} {on} (
     store UInt64,
     version UInt64,
@@ -127,6 +140,7 @@ CREATE TABLE IF NOT EXISTS {db}._hosts{local} {on} (
     lost Int64
 ) ENGINE = ReplacingMergeTree(version) ORDER BY (host, store);
 
+-- Each collector's latest description of each binary.
 CREATE TABLE IF NOT EXISTS {db}._binaries{local} {on} (
     store UInt64,
     version UInt64,
@@ -137,7 +151,7 @@ CREATE TABLE IF NOT EXISTS {db}._binaries{local} {on} (
     last_error String,
     path String,
     bytes Int64,
-    day Int64 -- when it was last sent
+    day Int64 -- the day on which the row was sent
 ) ENGINE = ReplacingMergeTree(version) PARTITION BY day ORDER BY (build_id, store);
 
 CREATE TABLE IF NOT EXISTS {db}._voided {on} AS {db}._voided_local
@@ -159,7 +173,8 @@ ENGINE = Distributed({cluster}, {db_text}, '_hosts_local', cityHash64(host));
 CREATE TABLE IF NOT EXISTS {db}._binaries {on} AS {db}._binaries_local
 ENGINE = Distributed({cluster}, {db_text}, '_binaries_local', cityHash64(build_id));
 
--- A host is described by the collector that heard from it last, live rather than imported.
+-- Takes the description of a host from the collector that heard from it last, preferring a live
+-- agent to an import. The counts of all collectors are added up.
 CREATE VIEW IF NOT EXISTS {db}._merged_hosts {on} AS
 SELECT host,
        argMax(about, recency) AS latest,
@@ -173,7 +188,7 @@ FROM (SELECT host,
       FROM {db}._hosts GROUP BY host, store)
 GROUP BY host;
 
--- A binary is described by the collector that has the best files for it.
+-- Takes the description of a binary from the collector that has the best files for it.
 CREATE VIEW IF NOT EXISTS {db}._merged_binaries {on} AS
 SELECT build_id,
        argMax(about, (indexOf(['pending', 'missing', 'stripped', 'symbols', 'debuginfo'], about.2),
@@ -182,9 +197,9 @@ FROM (SELECT build_id, argMax((name, state, origin, last_error, path, bytes), ve
       FROM {db}._binaries GROUP BY build_id, store)
 GROUP BY build_id;
 
--- The views below keep to what old and new servers read alike. An alias hides the column of that
--- name throughout its SELECT, so a subquery first gives such a column another. Joined subqueries
--- have aliases, and the only join is ANY LEFT, whose meaning has not changed.
+-- The views below use only SQL that old and new servers read in the same way. An alias hides a
+-- column of the same name throughout its SELECT, so such a column is first renamed in a subquery.
+-- Every joined subquery has an alias. The only join is ANY LEFT, whose meaning has never changed.
 
 CREATE VIEW IF NOT EXISTS {db}.samples {on} AS
 SELECT time, duration, host, labels, nullIf(raw_cgroup, '') AS cgroup,
@@ -196,7 +211,8 @@ FROM (SELECT time, duration, host, labels, cgroup AS raw_cgroup, service AS raw_
              pid AS raw_pid, event, state AS raw_state, stack_id, count, weight
       FROM {db}._samples WHERE attempt GLOBAL NOT IN (SELECT attempt FROM {db}._voided));
 
--- Each frame of each stack once, under its best name. `place` grows from the leaf outwards.
+-- Has a row for each frame of each stack, with its best name. `place` orders the frames of a stack,
+-- starting from the leaf.
 CREATE VIEW IF NOT EXISTS {db}._frames {on} AS
 SELECT stack_id, method_code, ending_code, step * 256 + level AS place, function, raw_symbol,
        raw_file, raw_line, level < levels AS is_inlined, binary_kind, module, raw_build_id,
@@ -220,9 +236,8 @@ CREATE VIEW IF NOT EXISTS {db}.stacks {on} AS
 SELECT stack_id, length(names) AS depth, names[-1] AS leaf,
        arrayStringConcat(arrayMap(name -> replaceAll(replaceAll(name, ';', ':'), '\n', ' '), names),
                          ';') AS folded,
-       arrayElement(['none', 'dwarf', 'fp', 'lbr'], method_code + 1) AS method,
-       arrayElement(['complete', 'stitched', 'truncated', 'other_stack', 'scrubbed', 'no_binary',
-                     'no_unwind_info', 'bad_data', 'unverified'], ending_code + 1) AS ending
+       arrayElement({method_names}, method_code + 1) AS method,
+       arrayElement({ending_names}, ending_code + 1) AS ending
 FROM (SELECT stack_id, method_code, ending_code,
              arrayReverseSort((name, rank) -> rank, groupArray(function), groupArray(place)) AS names
       FROM {db}._frames GROUP BY stack_id, method_code, ending_code);
@@ -230,9 +245,10 @@ FROM (SELECT stack_id, method_code, ending_code,
 CREATE VIEW IF NOT EXISTS {db}.stack_frames {on} AS
 SELECT stack_id, number - 1 AS depth, frame.2 AS function, nullIf(frame.3, '') AS symbol,
        nullIf(frame.4, '') AS file, nullIf(frame.5, 0) AS line, frame.6 AS inlined,
-       multiIf(frame.7 IN (1, 2, 5, 7), 'kernel', frame.7 IN (3, 4), 'jit', 'user') AS kind,
+       multiIf(frame.7 IN {CODE_IN_KERNEL}, 'kernel', frame.7 IN {CODE_IS_JIT}, 'jit',
+               'user') AS kind,
        frame.8 AS module, nullIf(frame.9, '') AS build_id,
-       if(frame.7 IN (4, 5), NULL, frame.10) AS address
+       if(frame.7 IN {CODE_IS_NAMED}, NULL, frame.10) AS address
 FROM (SELECT stack_id,
              arraySort(entry -> entry.1,
                        groupArray((place, function, raw_symbol, raw_file, raw_line, is_inlined,
@@ -240,12 +256,13 @@ FROM (SELECT stack_id,
       FROM {db}._frames GROUP BY stack_id)
 ARRAY JOIN frames AS frame, arrayEnumerate(frames) AS number;
 
--- 257 is the innermost frame of the first location.
+-- The leaf has the place 257, because it is level 1 of step 1 in _frames.
 CREATE VIEW IF NOT EXISTS {db}.stack_functions {on} AS
 SELECT stack_id, function, module, min(place) = 257 AS is_leaf
 FROM {db}._frames GROUP BY stack_id, function, module;
 
--- Sums wrap around, so weights are added in halves, and stop at 2^63 - 1 when those are joined.
+-- ClickHouse's sums wrap around on overflow, so the high and low halves of the weights are added
+-- separately. The views that join the halves again saturate at 2^63 - 1.
 CREATE VIEW IF NOT EXISTS {db}._totals {on} AS
 SELECT stack_id, event, sum(count) AS n, sum(bitShiftRight(weight, 32)) AS high,
        sum(bitAnd(weight, 4294967295)) AS low

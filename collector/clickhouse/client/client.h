@@ -1,7 +1,8 @@
-/* Runs statements on ClickHouse over HTTP. One thread at a time.
+/* Runs statements on ClickHouse over HTTP. Use a client from one thread at a time.
  *
- * Failure sticks: later statements do nothing, so a series of them is written as straight code and
- * checked once, with clickhouse_check. */
+ * The first failure is recorded in the client, and later statements then do nothing. A series of
+ * statements can therefore be written without error checks, and checked once by clickhouse_check.
+ */
 #pragma once
 #include <stdatomic.h>
 
@@ -14,46 +15,57 @@ struct clickhouse {
     char *base_url;
     const char *database;
     struct clickhouse_credentials credentials;
-    const atomic_bool *is_cancelled; /* May be NULL. Another thread sets it to end a request. */
-    size_t max_output_bytes;         /* Of a result that is kept whole; may be lowered. */
+    /* May be NULL. Another thread can set the flag to abort the current request. */
+    const atomic_bool *is_cancelled;
+    size_t max_output_bytes; /* The limit on a result that is buffered. Callers may lower it. */
     CURL *curl;
 
     bool failed;
-    int code; /* The server's, or 0. */
+    int code; /* ClickHouse's error code for the last failure, or 0 if it gave none. */
     struct error error;
 };
 
-/* Reads a row, and acts on it only if the cursor has not failed: the rest may be yet to come. */
+/* Reads one RowBinary row from the cursor. Rows are passed on while the response is still arriving,
+ * so the row may be incomplete. If the cursor has failed after reading it, the reader must ignore
+ * the row, and is called again for the same row when more bytes have arrived. */
 typedef void clickhouse_row_reader(void *context, struct cursor *row);
 
 struct clickhouse_request {
     const char *sql;
-    const char *settings; /* More parameters of the URL, each after an &. */
-    bool is_outside;      /* It runs although the database may not exist. */
-    /* A table named `given` for this one statement, and its columns. */
-    const struct buffer *given;
+    const char *settings; /* More URL parameters, each written as &NAME=VALUE. May be NULL. */
+    /* Runs the statement in the database `system`, so that ours does not have to exist yet. */
+    bool needs_no_database;
+    /* Optional RowBinary rows that the statement can read as a temporary table named `given`, and
+     * the columns of that table, such as "id UInt64". ClickHouse calls this external data. */
+    const struct buffer *given_rows;
     const char *given_columns;
-    /* The result goes to one of these, if any. */
+    /* The result is either passed to read_row, one row at a time, or appended whole to `output`. */
     clickhouse_row_reader *read_row;
     void *context;
     struct buffer *output;
 };
 
-/* Starts from zeroes, and makes no connection yet. */
+/* Reads the credentials, but does not connect yet. Call clickhouse_deinit even if it fails. */
 bool clickhouse_init(struct clickhouse *client, const struct clickhouse_address *address,
                      struct error *err);
 void clickhouse_deinit(struct clickhouse *client);
 
 void clickhouse_run(struct clickhouse *client, const struct clickhouse_request *request);
-/* Returns once every shard has its part. No rows make no request. */
+/* Runs a query in our database, and passes each row of its result to read_row. */
+void clickhouse_select(struct clickhouse *client, clickhouse_row_reader *read_row, void *context,
+                       const char *format, ...) PRINTF_LIKE(4);
+/* Runs a query that returns one 64-bit integer, with needs_no_database set. Returns 0 if the query
+ * fails or has no rows. */
+uint64_t clickhouse_number(struct clickhouse *client, const char *format, ...) PRINTF_LIKE(2);
+/* Inserts RowBinary rows, and waits until every shard has its share of them. It sends nothing if
+ * there are no rows. */
 void clickhouse_insert(struct clickhouse *client, const char *table_and_columns,
                        const struct buffer *rows);
-/* The 64-bit integer in the result's last row, or 0. */
-uint64_t clickhouse_number(struct clickhouse *client, const char *format, ...) PRINTF_LIKE(2);
 
-/* Reports a failure once, and makes the client ready again. */
+/* Returns false and fills err if a failure was recorded. The client is then ready for use again. */
 bool clickhouse_check(struct clickhouse *client, struct error *err);
-/* Records the server's complaint as the failure, unless there is one. */
-void clickhouse_fail(struct clickhouse *client, int code, const char *complaint);
-/* The settings that any connection to the server needs. */
+/* Records a failure, unless one is already recorded. `message` may be the text of a ClickHouse
+ * exception, which is then shortened to its cause. */
+void clickhouse_fail(struct clickhouse *client, int code, const char *message);
+/* Sets the curl options that every connection to ClickHouse needs, such as timeouts and TLS. */
 void clickhouse_prepare_handle(const struct clickhouse *client, CURL *curl);

@@ -1,6 +1,17 @@
-/* The messages are those of a revision so early that a query needs no description of its client,
- * and a statement's answer has nothing but progress, a failure or its end. Servers speak down to
- * the revision that a client announces. */
+/* Everything else in farstack reaches ClickHouse over HTTP. This file exists for one case: creating
+ * tables and dropping partitions in a cluster that has neither ZooKeeper nor ClickHouse Keeper.
+ * Current releases of ClickHouse still allow such clusters, and no node of one can run DDL on
+ * another: ON CLUSTER needs Keeper, and remote(), cluster() and Distributed tables only pass on
+ * SELECT and INSERT. So the collector has to connect to every node itself.
+ *
+ * The only address that the cluster publishes for a node, in system.clusters, is its native port.
+ * Newer servers can be asked for their HTTP port with getServerPort(), but 18.16, which farstack
+ * supports, lacks that function. On any version, a node that only serves as a shard does not have
+ * to listen for HTTP, whereas it must listen on the native port.
+ *
+ * The client announces a very early revision of the protocol, and servers then keep to that
+ * revision. In it, a query needs no description of its client, and the response to DDL consists
+ * only of progress, exception and end-of-stream packets. curl provides the connection and TLS. */
 #include "collector/clickhouse/client/native.h"
 
 #include <poll.h>
@@ -43,18 +54,20 @@ static void node_deinit(struct node *node)
 
 static void fail(struct node *node, int code, const char *cause)
 {
-    AUTO_FREE char *text = string_format("on its node %s: %s", node->name,
-                                         text_after(cause, "DB::Exception: ") ?: cause);
+    const char *after_prefix = text_after(cause, "DB::Exception: ");
+    AUTO_FREE char *text =
+        string_format("on its node %s: %s", node->name, after_prefix ? after_prefix : cause);
     clickhouse_fail(node->client, code, text);
 }
 
+/* Sends or receives exactly `size` bytes, unless a failure is recorded first. */
 static void transfer(struct node *node, uint8_t *bytes, size_t size, bool is_sending)
 {
     struct pollfd socket = {.events = is_sending ? POLLOUT : POLLIN};
     curl_easy_getinfo(node->curl, CURLINFO_ACTIVESOCKET, &socket.fd);
     const atomic_bool *is_cancelled = node->client->is_cancelled;
-    for (size_t done = 0; size > 0 && !node->client->failed;
-         bytes += done, size -= done, done = 0) {
+    while (size > 0 && !node->client->failed) {
+        size_t done = 0;
         CURLcode code = is_sending ? curl_easy_send(node->curl, bytes, size, &done)
                                    : curl_easy_recv(node->curl, bytes, size, &done);
         if (code == CURLE_AGAIN && clock_monotonic_ms() < node->deadline_ms &&
@@ -62,6 +75,8 @@ static void transfer(struct node *node, uint8_t *bytes, size_t size, bool is_sen
             poll(&socket, 1, POLL_MS);
         else if (code != CURLE_OK || done == 0)
             fail(node, 0, code == CURLE_AGAIN ? "no answer" : "the connection broke");
+        bytes += done;
+        size -= done;
     }
 }
 
@@ -77,7 +92,7 @@ static uint64_t read_varint(struct node *node)
     return value;
 }
 
-/* It lasts until the next message. */
+/* Returns a string that is valid until the node's buffer is used again. */
 static const char *read_text(struct node *node)
 {
     uint64_t length = read_varint(node);
@@ -90,19 +105,23 @@ static const char *read_text(struct node *node)
     return buffer_string(&node->bytes);
 }
 
-/* Sends the bytes, and reads up to the type of the expected answer. */
+/* Sends the node's buffer, and then reads packets until one of the expected type begins. The caller
+ * reads the body of that packet. */
 static void exchange(struct node *node, uint64_t expected)
 {
     node->deadline_ms = clock_monotonic_ms() + TIMEOUT_MS;
     transfer(node, node->bytes.data, node->bytes.size, true);
-    for (uint64_t type; (type = read_varint(node)) != expected && !node->client->failed;) {
+    while (!node->client->failed) {
+        uint64_t type = read_varint(node);
+        if (type == expected)
+            break;
         if (type == SERVER_PROGRESS) {
-            for (int i = 0; i < 3; i++) /* Rows, bytes and rows in all. */
+            for (int i = 0; i < 3; i++) /* Skip the counts of rows, bytes and total rows. */
                 read_varint(node);
         } else if (type == SERVER_EXCEPTION) {
             uint32_t code = 0;
             transfer(node, (uint8_t *)&code, sizeof code, false);
-            read_text(node); /* Its class. */
+            read_text(node); /* Skip the name of the exception. */
             fail(node, (int)le32toh(code), read_text(node));
         } else {
             fail(node, 0, "the answer is not ClickHouse's");
@@ -111,32 +130,35 @@ static void exchange(struct node *node, uint64_t expected)
     node->bytes.size = 0;
 }
 
-static void greet(struct node *node)
+static void log_in(struct node *node)
 {
     struct buffer *out = &node->bytes;
     buffer_append_varint(out, CLIENT_HELLO);
     row_put_text(out, "farstack");
-    buffer_append_varint(out, 1); /* The version, major and minor. */
+    buffer_append_varint(out, 1); /* The client's major and minor version. */
     buffer_append_varint(out, 1);
     buffer_append_varint(out, REVISION);
-    row_put_text(out, ""); /* The database. */
+    row_put_text(out, ""); /* The default database. */
     row_put_text(out, node->client->credentials.user);
     row_put_text(out, node->client->credentials.password);
     exchange(node, SERVER_HELLO);
+    /* Skip the server's name, its major and minor version, and its revision. */
     read_text(node);
-    for (int i = 0; i < 3; i++) /* Its version and revision. */
+    for (int i = 0; i < 3; i++)
         read_varint(node);
 }
 
 static void run_statement(struct node *node, const char *sql)
 {
-    /* No table's name; not an overflow; no bucket; the end of those fields; no columns or rows. */
+    /* A query must be followed by an empty block of data. Its bytes are an empty table name, field
+     * 1 (is_overflows) = 0, field 2 (bucket_num) = -1, the end of the fields, 0 columns and 0 rows.
+     */
     static const uint8_t empty_block[] = {CLIENT_DATA, 0, 1, 0, 2, 0xff, 0xff, 0xff, 0xff, 0, 0, 0};
     struct buffer *out = &node->bytes;
     out->size = 0;
     buffer_append_varint(out, CLIENT_QUERY);
-    row_put_text(out, ""); /* Its id. */
-    row_put_text(out, ""); /* The end of its settings. */
+    row_put_text(out, ""); /* The server chooses the id of the query. */
+    row_put_text(out, ""); /* An empty name ends the list of settings. */
     buffer_append_varint(out, STAGE_COMPLETE);
     buffer_append_varint(out, 0); /* No compression. */
     row_put_text(out, sql);
@@ -148,10 +170,9 @@ void native_run(struct clickhouse *client, const char *host, unsigned port, char
 {
     if (client->failed)
         return;
-    SCOPED(node)
-    node = {client, string_format(strchr(host, ':') ? "[%s]:%u" : "%s:%u", host, port),
-            curl_easy_init()};
-    /* The scheme only tells curl whether to start TLS. */
+    SCOPED(node) node = {.client = client, .curl = curl_easy_init()};
+    node.name = string_format(strchr(host, ':') ? "[%s]:%u" : "%s:%u", host, port);
+    /* No HTTP is spoken here. The scheme only tells curl whether to start TLS. */
     AUTO_FREE char *url = string_format("http%s://%s", port == SECURE_PORT ? "s" : "", node.name);
     clickhouse_prepare_handle(client, node.curl);
     curl_easy_setopt(node.curl, CURLOPT_URL, url);
@@ -162,7 +183,7 @@ void native_run(struct clickhouse *client, const char *host, unsigned port, char
     if (code != CURLE_OK)
         fail(&node, 0, curl_easy_strerror(code));
     else
-        greet(&node);
+        log_in(&node);
     for (; *statements && !client->failed; statements++)
         run_statement(&node, *statements);
 }

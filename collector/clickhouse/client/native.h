@@ -1,10 +1,9 @@
-/* Runs statements without a result on one node of a cluster, over ClickHouse's own protocol.
- *
- * A cluster without ZooKeeper or Keeper cannot run a statement ON CLUSTER, and its list of nodes
- * has only the ports of this protocol. */
+/* Runs statements that return no rows on one node of a cluster, over ClickHouse's native TCP
+ * protocol. native.c explains why HTTP is not enough. */
 #pragma once
 #include "collector/clickhouse/client/client.h"
 
-/* A failure sticks to the client, whose credentials it uses. statements ends with NULL. */
+/* Logs in with the client's credentials, and records any failure in the client. The list of
+ * statements ends with NULL. */
 void native_run(struct clickhouse *client, const char *host, unsigned port,
                 char *const *statements);

@@ -1,8 +1,9 @@
-/* ClickHouse's RowBinary format: little-endian integers, and strings and arrays after their length
- * as a varint. Also its string literals. */
+/* Writes and reads ClickHouse's RowBinary format. Integers are little-endian, and a string or an
+ * array is preceded by its length as a varint. This file also quotes strings for SQL. */
 #pragma once
 #include "shared/base/buffer.h"
 #include "shared/base/cursor.h"
+#include "shared/base/text.h"
 
 static inline void row_put_uint(struct buffer *out, uint64_t value, size_t bytes)
 {
@@ -33,13 +34,29 @@ static inline void row_put_text(struct buffer *out, const char *text)
     buffer_append(out, text, length);
 }
 
-/* Splits a string off, without copying. */
+/* Reads a string, and returns a cursor over its bytes without copying them. */
 static inline struct cursor row_take_text(struct cursor *row)
 {
     return cursor_split(row, cursor_varint(row));
 }
 
-/* A copy as valid UTF-8, which lasts until the buffer is used again. */
-const char *row_text(struct cursor text, struct buffer *room);
+/* Copies a string into `scratch` as valid UTF-8. The copy is valid until the buffer is reused. */
+static inline const char *row_text(struct cursor text, struct buffer *scratch)
+{
+    scratch->size = 0;
+    text_append_utf8(scratch, text.at, text.left);
+    return buffer_string(scratch);
+}
 
-void sql_append_literal(struct buffer *sql, const char *text);
+/* Appends the text to a statement as a quoted and escaped string literal. */
+static inline void sql_append_literal(struct buffer *sql, const char *text)
+{
+    buffer_append_byte(sql, '\'');
+    for (const uint8_t *at = (const uint8_t *)text; *at; at++) {
+        if (*at < ' ' || *at == '\'' || *at == '\\')
+            buffer_printf(sql, "\\x%02x", *at);
+        else
+            buffer_append_byte(sql, *at);
+    }
+    buffer_append_byte(sql, '\'');
+}

@@ -1,11 +1,12 @@
-/* A node has had migration N if it has the view _schema_N. Unlike a row that says so, a view can be
- * put on every node in the same way as the tables. A migration that older releases cannot work with
- * also makes the view _needs_schema_N. */
+/* The view _schema_N records that a node has run migration N. A view is used instead of a row in a
+ * table, because it can be created on every node in the same way as the tables. A migration that
+ * older releases cannot work with also creates the view _needs_schema_N. */
 #include "collector/clickhouse/client/tables.h"
 
 #include <inttypes.h>
 
 #include "collector/clickhouse/client/native.h"
+#include "collector/profile/profile.h"
 #include "shared/base/log.h"
 #include "shared/base/text.h"
 
@@ -34,7 +35,7 @@ static char *copy_literal(const char *text)
     return buffer_take_string(&literal);
 }
 
-/* A table of `system` as all shards have it. The caller frees it. */
+/* Returns an SQL expression that reads a system table from every shard. The caller frees it. */
 static char *system_table(const char *cluster, const char *name)
 {
     AUTO_FREE char *literal = cluster ? copy_literal(cluster) : NULL;
@@ -42,6 +43,16 @@ static char *system_table(const char *cluster, const char *name)
                    : string_format("system.%s", name);
 }
 
+static void append_array(struct buffer *out, const char *const *texts, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        buffer_append_string(out, i == 0 ? "[" : ", ");
+        sql_append_literal(out, texts[i]);
+    }
+    buffer_append_byte(out, ']');
+}
+
+/* `name` points just after the placeholder's opening brace. */
 static void append_placeholder(struct buffer *out, const char *name, const char *database,
                                const char *cluster, bool is_on_cluster)
 {
@@ -55,15 +66,21 @@ static void append_placeholder(struct buffer *out, const char *name, const char 
         sql_append_literal(out, cluster);
     else if (text_starts_with(name, "on}") && is_on_cluster)
         buffer_printf(out, "ON CLUSTER `%s`", cluster);
+    else if (text_starts_with(name, "method_names}"))
+        append_array(out, profile_method_names, COUNT_OF(profile_method_names));
+    else if (text_starts_with(name, "ending_names}"))
+        append_array(out, profile_ending_names, COUNT_OF(profile_ending_names));
 }
 
-/* Splits a script in the form of schema/clickhouse. The list ends with NULL. */
+/* Splits a script into statements and fills in its placeholders, which are described at the top of
+ * schema/clickhouse/0001-initial.sql. The list of statements ends with NULL. */
 static void expand(const char *script, const char *database, const char *cluster,
                    bool is_on_cluster, struct strings *statements)
 {
     SCOPED_BUFFER sql = {0};
     bool needs_cluster = false;
-    for (const char *at = script; *at; at++) {
+    AUTO_FREE char *with_kinds = code_kind_expand_sql(script);
+    for (const char *at = with_kinds; *at; at++) {
         if (text_starts_with(at, "--")) {
             at += strcspn(at, "\n") - 1;
         } else if (*at == '{') {
@@ -93,8 +110,8 @@ static void read_string(void *context, struct cursor *row)
 static void select_strings(struct clickhouse *client, const char *sql, struct strings *strings)
 {
     clickhouse_run(client,
-                   &(struct clickhouse_request){sql, .is_outside = true, .read_row = read_string,
-                                                .context = strings});
+                   &(struct clickhouse_request){sql, .needs_no_database = true,
+                                                .read_row = read_string, .context = strings});
 }
 
 static void run_on_each_node(struct clickhouse *client, const char *cluster, const char *script)
@@ -114,8 +131,9 @@ static void run_on_each_node(struct clickhouse *client, const char *cluster, con
     }
 }
 
-/* Whether the failure says that there is no ZooKeeper or Keeper for ON CLUSTER. */
-static bool lacks_cluster_statements(const struct clickhouse *client)
+/* Returns whether the recorded failure means that ON CLUSTER cannot work, because the cluster has
+ * neither ZooKeeper nor Keeper. */
+static bool has_no_keeper(const struct clickhouse *client)
 {
     return client->code == CODE_NOT_CONFIGURED || client->code == CODE_NO_ZOOKEEPER ||
            strstr(client->error.text, "DDL background thread is not initialized");
@@ -129,14 +147,15 @@ static void run_everywhere(struct clickhouse *client, const char *cluster, const
     SCOPED_BUFFER ignored = {0};
     expand(script, client->database, cluster, cluster != NULL, &statements);
     for (char **sql = statements.list.items; *sql; sql++)
-        clickhouse_run(client,
-                       &(struct clickhouse_request){*sql, .is_outside = true, .output = &ignored});
-    if (cluster && client->failed && lacks_cluster_statements(client)) {
+        clickhouse_run(client, &(struct clickhouse_request){*sql, .needs_no_database = true,
+                                                            .output = &ignored});
+    if (cluster && client->failed && has_no_keeper(client)) {
         client->failed = false;
         run_on_each_node(client, cluster, script);
     }
 }
 
+/* Fails if the tables were created for a cluster and none is given now, or the other way round. */
 static void check_layout(struct clickhouse *client, const char *cluster)
 {
     AUTO_FREE char *sql = string_format(
@@ -144,7 +163,10 @@ static void check_layout(struct clickhouse *client, const char *cluster)
         client->database);
     SCOPED(strings) engines = {0};
     select_strings(client, sql, &engines);
-    if (engines.list.count > 0 && (strcmp(engines.list.items[0], "Distributed") == 0) != !!cluster)
+    if (engines.list.count == 0)
+        return;
+    bool is_distributed = strcmp(engines.list.items[0], "Distributed") == 0;
+    if (is_distributed != (cluster != NULL))
         clickhouse_fail(
             client, 0,
             cluster ? "its tables were made for one server; drop --clickhouse-cluster, or "
@@ -177,11 +199,11 @@ void tables_check_schema(struct clickhouse *client)
                           client->database);
     if (needed <= known)
         return;
-    AUTO_FREE char *complaint =
+    AUTO_FREE char *message =
         string_format("the database %s needs a newer release of farstack (schema %" PRIu64
                       ", and this one knows %" PRIu64 "); upgrade farstack",
                       client->database, needed, known);
-    clickhouse_fail(client, 0, complaint);
+    clickhouse_fail(client, 0, message);
 }
 
 void tables_migrate(struct clickhouse *client, const char *cluster)
@@ -206,7 +228,8 @@ void tables_migrate(struct clickhouse *client, const char *cluster)
 
 bool tables_expire(struct clickhouse *client, const char *cluster, int64_t cutoff)
 {
-    /* Samples go first, so that none is left without its stack. */
+    /* Samples are dropped first, so that none is left without its stack. _voided is dropped last,
+     * so that no voided row starts to count again. */
     AUTO_FREE char *parts = system_table(cluster, "parts");
     AUTO_FREE char *sql = string_format(
         "SELECT concat('ALTER TABLE {db}.', table, ' {on} DROP PARTITION ', partition_id, ';\\n') "

@@ -1,17 +1,22 @@
-/* Creates, migrates and expires the tables, on one server or on every node of a cluster. Several
- * collectors may do so at once. Failures stick to the client. */
+/* Creates and migrates the ClickHouse tables and drops their old partitions, on one server or on
+ * every node of a cluster. Several collectors may do so at the same time. Failures are recorded in
+ * the client. In each function, `cluster` is NULL for a single server. */
 #pragma once
 #include "collector/clickhouse/client/client.h"
 
-/* The units of the columns `day` and `hour`. */
+/* The units of the columns `day` and `hour`, in seconds. */
 enum {
     CLICKHOUSE_DAY_S = 86400,
     CLICKHOUSE_HOUR_S = 3600,
 };
 
-/* Fails if a later release has changed the tables in a way that this one cannot work with. */
+/* An SQL condition for _samples, _coverage and _losses. It excludes the rows of an insert that may
+ * have failed midway, because the forwarder has sent those rows again. */
+#define IS_NOT_VOIDED "attempt GLOBAL NOT IN (SELECT attempt FROM _voided)"
+
+/* Fails if a later release has changed the tables in a way that this release cannot work with. */
 void tables_check_schema(struct clickhouse *client);
-/* cluster may be NULL. Fails unless every shard answers. */
+/* Runs the migrations that are missing on any shard. Fails unless every shard responds. */
 void tables_migrate(struct clickhouse *client, const char *cluster);
-/* Drops the days that ended at the cutoff or before. Returns whether there were any. */
+/* Drops the days that ended at or before the cutoff. Returns whether there were any. */
 bool tables_expire(struct clickhouse *client, const char *cluster, int64_t cutoff);

@@ -1,7 +1,7 @@
-/* Fills a profile from ClickHouse. Failures stick to the client. */
+/* Loads a profile from ClickHouse. Failures are recorded in the client. */
 #pragma once
 #include "collector/clickhouse/client/client.h"
 #include "collector/profile/profile.h"
 
-void fleet_load(struct clickhouse *client, const struct profile_request *request,
-                struct profile *profile);
+void clickhouse_load_profile(struct clickhouse *client, const struct profile_request *request,
+                             struct profile *profile);

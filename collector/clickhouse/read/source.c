@@ -3,27 +3,21 @@
 #include <inttypes.h>
 
 #include "collector/clickhouse/client/tables.h"
-#include "collector/clickhouse/read/conditions.h"
 #include "collector/clickhouse/read/load.h"
-#include "collector/clickhouse/read/table.h"
-
-#define METHOD_NAME "['none', 'dwarf', 'fp', 'lbr'][method + 1]"
+#include "collector/clickhouse/read/user_sql.h"
 
 enum {
-    MAX_LOADS = 5,
-    RESTRICTED_SQL_BYTES = 32 * MIB,
-    RESTRICTED_SQL_S = 300,
-    CODE_READONLY = 164,
+    MAX_LOAD_ATTEMPTS = 5
 };
 
-struct fleet_source {
+struct clickhouse_source {
     struct source base;
     struct clickhouse client;
 };
 
 static struct clickhouse *client_of(struct source *source)
 {
-    return &((struct fleet_source *)source)->client;
+    return &((struct clickhouse_source *)source)->client;
 }
 
 static void destroy(struct source *source)
@@ -38,32 +32,37 @@ static uint64_t count_voided(struct clickhouse *client)
                              client->database);
 }
 
-/* There is no snapshot over several queries. Samples that arrive meanwhile do no harm, but a
- * sending that is voided and repeated meanwhile could count twice. */
+/* A profile takes several queries, and ClickHouse has no snapshot that spans them. Samples that
+ * arrive in between do no harm. But if a collector voids an insert and repeats it in between, its
+ * samples could count twice, so the profile is then loaded again. */
 static bool get_profile(struct source *source, const struct profile_request *request,
                         struct profile *profile, struct error *err)
 {
     struct clickhouse *client = client_of(source);
-    uint64_t before, after = count_voided(client);
-    int loads = 0;
-    do {
+    uint64_t voided = count_voided(client);
+    for (int attempt = 0; attempt < MAX_LOAD_ATTEMPTS; attempt++) {
+        uint64_t voided_before = voided;
         profile_reset(profile, profile->event);
-        fleet_load(client, request, profile);
-        before = after;
-        after = count_voided(client);
-    } while (before != after && !client->failed && ++loads < MAX_LOADS);
-    if (loads == MAX_LOADS)
-        clickhouse_fail(client, 0,
-                        "collectors keep sending the same samples again; see their logs");
+        clickhouse_load_profile(client, request, profile);
+        voided = count_voided(client);
+        if (voided == voided_before || client->failed)
+            return clickhouse_check(client, err);
+    }
+    clickhouse_fail(client, 0, "collectors keep sending the same samples again; see their logs");
     return clickhouse_check(client, err);
+}
+
+/* Reads a string from a row into a set, and returns the set's copy. */
+static const char *take_string(struct cursor *row, struct names *strings)
+{
+    SCOPED_BUFFER scratch = {0};
+    struct cursor text = row_take_text(row);
+    return row->failed ? "" : names_copy(strings, row_text(text, &scratch));
 }
 
 static void read_value(void *values, struct cursor *row)
 {
-    SCOPED_BUFFER room = {0};
-    struct cursor text = row_take_text(row);
-    if (!row->failed)
-        names_intern(values, row_text(text, &room));
+    take_string(row, values);
 }
 
 static bool get_values(struct source *source, unsigned kind, struct names *values,
@@ -81,9 +80,7 @@ static bool get_values(struct source *source, unsigned kind, struct names *value
         [VALUES_OF_LABELS] = ("SELECT DISTINCT concat(k, '=', v) AS pair FROM _series "
                               "ARRAY JOIN label_keys AS k, label_values AS v ORDER BY pair"),
     };
-    clickhouse_run(
-        client_of(source),
-        &(struct clickhouse_request){queries[kind], .read_row = read_value, .context = values});
+    clickhouse_select(client_of(source), read_value, values, "%s", queries[kind]);
     return clickhouse_check(client_of(source), err);
 }
 
@@ -97,71 +94,98 @@ static void read_span(void *context, struct cursor *row)
 static bool get_span(struct source *source, int64_t *start, int64_t *end, struct error *err)
 {
     int64_t span[2] = {0};
-    clickhouse_run(client_of(source),
-                   &(struct clickhouse_request){
-                       "SELECT min(time), max(time + duration) FROM _coverage WHERE " IS_NOT_VOID
-                       " HAVING sum(sampled) > 0",
-                       .read_row = read_span, .context = span});
+    clickhouse_select(client_of(source), read_span, span,
+                      "SELECT min(time), max(time + duration) FROM _coverage WHERE " IS_NOT_VOIDED
+                      " HAVING sum(sampled) > 0");
     *start = span[0];
     *end = span[1];
     return clickhouse_check(client_of(source), err);
 }
 
-/* Takes over the SQL. */
-static void fill_section(struct clickhouse *client, struct status *status,
-                         enum status_section section, char *sql)
+/* `latest` is a tuple, whose members are listed in the view _merged_hosts. */
+#define HOSTS_SQL                                                                            \
+    "SELECT host, latest.1, latest.2, latest.3, latest.4, latest.5, is_imported, latest.7, " \
+    "all_sampled, all_lost, latest.8 FROM _merged_hosts"
+
+static void read_host(void *context, struct cursor *row)
 {
-    fleet_table_select(client, sql, NULL, 0, &status->sections[section]);
-    free(sql);
+    struct status_facts *facts = context;
+    struct host_facts host = {0};
+    host.name = take_string(row, &facts->strings);
+    host.arch = take_string(row, &facts->strings);
+    host.kernel = take_string(row, &facts->strings);
+    host.cpu_model = take_string(row, &facts->strings);
+    host.agent_version = take_string(row, &facts->strings);
+    host.cpus = (int64_t)cursor_u64(row);
+    host.is_imported = cursor_u64(row) != 0;
+    host.last_seen = (int64_t)cursor_u64(row);
+    host.sampled = (int64_t)cursor_u64(row);
+    host.lost = (int64_t)cursor_u64(row);
+    host.clock_skew_s = (double)(int64_t)cursor_u64(row) / 1000;
+    if (!row->failed)
+        ARRAY_PUSH(facts->hosts, host);
 }
 
-static char *format_stacks_sql(void)
+#define LOSSES_SQL                                                                         \
+    "SELECT host, event, reason, sum(count), max(time) FROM _losses WHERE time > %" PRId64 \
+    " AND " IS_NOT_VOIDED " GROUP BY host, event, reason"
+
+static void read_loss(void *context, struct cursor *row)
 {
-    SCOPED_BUFFER endings = {0};
-    for (size_t i = 0; i < ENDING_COUNT; i++)
-        buffer_printf(&endings, "%s'%s'", i ? ", " : "", profile_ending_names[i]);
-    return string_format(
-        "SELECT event, kind.1 AS method_name, kind.2 AS ending_name, kind.3 AS samples, "
-        "100 * samples / whole "
-        "FROM (SELECT event, sum(n) AS whole, "
-        "groupArray((" METHOD_NAME ", [%s][ending + 1], n)) AS kinds "
-        "FROM (SELECT event, method, ending, sum(stack_count) AS n "
-        "FROM (SELECT event, stack_id AS id, sum(count) AS stack_count FROM _samples "
-        "WHERE " IS_NOT_VOID " GROUP BY event, id) AS sums "
-        "ANY LEFT JOIN (SELECT id, method, ending FROM _stacks) AS walked USING (id) "
-        "GROUP BY event, method, ending) GROUP BY event) "
-        "ARRAY JOIN kinds AS kind ORDER BY event, samples DESC, method_name, ending_name",
-        buffer_string(&endings));
+    struct status_facts *facts = context;
+    struct loss_facts loss = {0};
+    loss.host = take_string(row, &facts->strings);
+    loss.event = take_string(row, &facts->strings);
+    loss.reason = take_string(row, &facts->strings);
+    loss.count = (int64_t)cursor_u64(row);
+    loss.last_time = (int64_t)cursor_u64(row);
+    if (!row->failed)
+        ARRAY_PUSH(facts->losses, loss);
 }
 
-static bool get_status(struct source *source, const struct status_request *request,
-                       struct status *status, struct error *err)
+#define STACK_COUNTS_SQL                                                           \
+    "SELECT event, method, ending, sum(stack_count) "                              \
+    "FROM (SELECT event, stack_id AS id, sum(count) AS stack_count FROM _samples " \
+    "WHERE " IS_NOT_VOIDED " GROUP BY event, id) AS sums "                         \
+    "ANY LEFT JOIN (SELECT id, method, ending FROM _stacks) AS walked USING (id) " \
+    "GROUP BY event, method, ending"
+
+static void read_stack_count(void *context, struct cursor *row)
+{
+    struct status_facts *facts = context;
+    struct stack_facts stacks = {0};
+    stacks.event = take_string(row, &facts->strings);
+    stacks.method = cursor_u8(row);
+    stacks.ending = cursor_u8(row);
+    stacks.count = (int64_t)cursor_u64(row);
+    if (!row->failed)
+        ARRAY_PUSH(facts->stacks, stacks);
+}
+
+static void read_binary_state(void *context, struct cursor *row)
+{
+    struct status_facts *facts = context;
+    struct state_facts binaries = {0};
+    binaries.state = take_string(row, &facts->strings);
+    binaries.count = (int64_t)cursor_u64(row);
+    if (!row->failed)
+        ARRAY_PUSH(facts->binary_states, binaries);
+}
+
+static bool get_status_facts(struct source *source, int64_t losses_since,
+                             struct status_facts *facts, struct error *err)
 {
     struct clickhouse *client = client_of(source);
-    status_add_columns(status);
-    fill_section(
-        client, status, STATUS_HOSTS,
-        string_format("SELECT host, multiIf(is_imported = 1, 'imported', latest.7 < %" PRId64
-                      ", 'silent', 'ok'), "
-                      "latest.7, all_sampled, all_lost, latest.8 / 1000, nullIf(latest.1, ''), "
-                      "nullIf(latest.5, 0), nullIf(latest.2, ''), nullIf(latest.3, ''), "
-                      "nullIf(latest.4, '') FROM _merged_hosts ORDER BY host",
-                      request->silent_before));
-    fill_section(
-        client, status, STATUS_LOSSES,
-        string_format("SELECT host, event, reason, sum(count) AS lost, max(time) FROM _losses "
-                      "WHERE time > %" PRId64 " AND " IS_NOT_VOID " GROUP BY host, event, reason "
-                      "ORDER BY lost DESC, host, event, reason",
-                      MAX(request->losses_since, -INT64_MAX / 2) - 1));
-    fill_section(client, status, STATUS_STACKS, format_stacks_sql());
-    fill_section(
-        client, status, STATUS_BINARIES,
-        string_copy(
-            "SELECT best.2 AS state, count() FROM _merged_binaries GROUP BY state ORDER BY state"));
+    clickhouse_select(client, read_host, facts, HOSTS_SQL);
+    /* losses_since may be INT64_MIN, so it is clamped before 1 is subtracted. */
+    clickhouse_select(client, read_loss, facts, LOSSES_SQL, MAX(losses_since, -INT64_MAX / 2) - 1);
+    clickhouse_select(client, read_stack_count, facts, STACK_COUNTS_SQL);
+    clickhouse_select(client, read_binary_state, facts,
+                      "SELECT best.2 AS state, count() FROM _merged_binaries GROUP BY state");
     return clickhouse_check(client, err);
 }
 
-/* What collectors have yet to send is known only to them. */
+/* Reports no pending work, because only the collectors know what they have not sent yet. */
 static bool get_pending(struct source *source, struct pending_work *pending, struct error *err)
 {
     (void)source, (void)err;
@@ -169,55 +193,52 @@ static bool get_pending(struct source *source, struct pending_work *pending, str
     return true;
 }
 
-static bool get_binaries(struct source *source, struct table *table, struct error *err)
+static void read_binary(void *context, struct cursor *row)
 {
-    fleet_table_select(
-        client_of(source),
-        "SELECT nullIf(best.1, '') AS name, best.2 AS state, build_id, "
-        "nullIf(best.3, '') AS origin, nullIf(best.4, '') AS last_error, "
-        "nullIf(best.5, '') AS path, nullIf(best.6, 0) AS bytes FROM _merged_binaries "
-        "ORDER BY best.1 = '', best.1, build_id",
-        NULL, 0, table);
+    struct binary_list *list = context;
+    struct binary_facts binary = {0};
+    binary.build_id = take_string(row, &list->strings);
+    binary.name = take_string(row, &list->strings);
+    binary.state = take_string(row, &list->strings);
+    binary.origin = take_string(row, &list->strings);
+    binary.last_error = take_string(row, &list->strings);
+    binary.path = take_string(row, &list->strings);
+    binary.bytes = (int64_t)cursor_u64(row);
+    if (!row->failed)
+        ARRAY_PUSH(list->binaries, binary);
+}
+
+static bool get_binary_list(struct source *source, struct binary_list *list, struct error *err)
+{
+    /* RowBinary writes the members of the tuple `best` one after another. */
+    clickhouse_select(client_of(source), read_binary, list,
+                      "SELECT build_id, best FROM _merged_binaries");
     return clickhouse_check(client_of(source), err);
 }
 
-/* readonly=1 also keeps a query from changing its limits, and from reaching other servers and files
- * through table functions. */
 static bool run_sql(struct source *source, const struct sql_request *request,
                     struct renderer *renderer, struct error *err)
 {
-    struct clickhouse *client = client_of(source);
-    if (!request->text[strspn(request->text, " \t\r\n;")])
-        return error_set(err, ERROR_USAGE, "the query is empty; try 'SELECT * FROM hosts'");
-    AUTO_FREE char *settings =
-        request->is_restricted
-            ? string_format(
-                  "&max_result_rows=%d&max_result_bytes=%d&max_execution_time=%d&readonly=1",
-                  RESTRICTED_SQL_ROWS, RESTRICTED_SQL_BYTES, RESTRICTED_SQL_S)
-            : string_copy("&readonly=1");
-    if (request->is_restricted) /* The server counts bytes in memory, which can be far fewer. */
-        client->max_output_bytes = RESTRICTED_SQL_BYTES;
-    SCOPED(table) table = {0};
-    fleet_table_select(client, request->text, settings, request->limit, &table);
-    if (clickhouse_check(client, err)) {
-        render_table(renderer, &table);
-        return true;
-    }
-    if (client->code == CODE_READONLY)
-        return error_set(err, ERROR_INPUT, "SQL is read-only here; use SELECT on the views");
-    err->kind = client->code ? ERROR_INPUT : err->kind;
-    return false;
+    return clickhouse_run_user_sql(client_of(source), request, renderer, err);
 }
 
 struct source *clickhouse_source_create(const struct clickhouse_address *address, struct error *err)
 {
     static const struct source_methods methods = {
-        destroy, get_profile, get_values, get_span, get_status, get_pending, get_binaries, run_sql,
+        .destroy = destroy,
+        .load = get_profile,
+        .values = get_values,
+        .span = get_span,
+        .status_facts = get_status_facts,
+        .pending = get_pending,
+        .binary_list = get_binary_list,
+        .sql = run_sql,
+        .status = source_status,
+        .binaries = source_binaries,
     };
-    struct fleet_source *fleet = NEW(struct fleet_source);
-    fleet->base.methods = &methods;
-    OWNED(source) source = &fleet->base;
-    struct clickhouse *client = &fleet->client;
+    OWNED(source) source = &NEW(struct clickhouse_source)->base;
+    source->methods = &methods;
+    struct clickhouse *client = client_of(source);
     if (!clickhouse_init(client, address, err))
         return NULL;
     tables_check_schema(client);
@@ -225,10 +246,10 @@ struct source *clickhouse_source_create(const struct clickhouse_address *address
             client,
             "SELECT count() FROM system.tables WHERE database = '%s' AND name = '_schema_1'",
             client->database)) {
-        AUTO_FREE char *complaint = string_format(
+        AUTO_FREE char *message = string_format(
             "it has no farstack tables in the database %s; start a collector with --clickhouse",
             client->database);
-        clickhouse_fail(client, 0, complaint);
+        clickhouse_fail(client, 0, message);
     }
     return clickhouse_check(client, err) ? TAKE(source) : NULL;
 }

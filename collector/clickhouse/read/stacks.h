@@ -1,27 +1,23 @@
-/* Fetches stacks and their names from ClickHouse, and gives them to a builder. Failures stick to
- * the client. One thread at a time. */
+/* Fetches stacks and their frames from ClickHouse, and gives them to a builder. Failures are
+ * recorded in the client. */
 #pragma once
 #include "collector/clickhouse/client/client.h"
 #include "collector/profile/builder.h"
 
-/* All zeroes is an empty set. */
-struct fleet_stacks {
-    ARRAY(struct fleet_stack {
+/* The stacks that have selected samples. A zeroed struct is an empty list. */
+struct selected_stacks {
+    ARRAY(struct selected_stack {
         uint64_t id;
         struct cost cost;
-        size_t first_location; /* Leaf first. */
-        uint32_t depth;        /* 0 until it is fetched. */
-        uint32_t built;        /* As the builder numbered it. */
+        /* selected_stacks_build sets the other members. */
+        size_t first_location; /* Where its locations start in a list private to stacks.c. */
+        uint32_t depth;
+        uint32_t built; /* What builder_end_stack returned for it. */
         enum stack_ending ending;
     })
     list;
-    struct map numbers; /* By id, the index in the list plus one. */
 };
 
-void fleet_stacks_add(struct fleet_stacks *stacks, uint64_t id, struct cost cost);
-void fleet_stacks_deinit(struct fleet_stacks *stacks);
-
-/* Reorders the list. days is a condition that the stacks' rows meet. With adds_costs, the builder
- * gets them as those of group 0. */
-void fleet_stacks_build(struct fleet_stacks *stacks, struct clickhouse *client, const char *days,
-                        struct builder *builder, bool adds_costs);
+/* Fetches the stacks from the partitions of a range of days, and builds them. Sorts the list. */
+void selected_stacks_build(struct selected_stacks *stacks, struct clickhouse *client,
+                           uint32_t first_day, uint32_t last_day, struct builder *builder);

@@ -1,7 +1,8 @@
-/* Fills a profile from the store's private tables. */
+/* Loads a profile from the store's private tables. Call it inside db_begin_read and db_end_read,
+ * which reports any failure. */
 #pragma once
 #include "collector/profile/profile.h"
-#include "collector/store/read/reader.h"
+#include "collector/store/sqlite/db.h"
 
-void load_profile(struct reader *reader, const struct profile_request *request,
-                  struct profile *profile);
+void sqlite_load_profile(struct db *db, const struct profile_request *request,
+                         struct profile *profile);

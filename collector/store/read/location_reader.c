@@ -1,160 +1,146 @@
 #include "collector/store/read/location_reader.h"
 
-#include <inttypes.h>
-
 #include "collector/store/write/frame_table.h"
 
 enum {
-    /* Stepping to the next row costs a fraction of a seek, which pays if many are needed. */
-    LONG_RUN = 128,
+    /* Stepping to the next row costs only a fraction of a lookup by key. Reading ahead therefore
+     * pays off when most of the locations will be needed. */
+    READ_AHEAD_LOCATIONS = 128,
 };
 
-void location_reader_init(struct location_reader *locations, struct reader *reader,
-                          struct builder *builder, uint64_t sample_rows)
+void location_reader_init(struct location_reader *locations, struct db *db, struct builder *builder,
+                          uint64_t sample_rows)
 {
-    int64_t last_id = reader_integer(reader, "SELECT max(id) FROM _locations", 0);
+    int64_t last_id = DB_RUN(db, "SELECT max(id) FROM _locations");
     *locations = (struct location_reader){
-        reader,
-        builder,
-        id_array_make(last_id, sizeof(struct built_location)),
-        id_array_make(last_id, sizeof(uint32_t)),
-        sample_rows >= (uint64_t)last_id ? LONG_RUN : 1,
-        .frame_rows =
-            reader_prepare(reader, "SELECT id, binary_id, function_id, inlined, start, "
-                                   "file_id, line FROM _frames WHERE id >= ?1 AND id < ?2"),
-        .function_rows = reader_prepare(reader, "SELECT name FROM _functions WHERE id = ?1"),
-        .binary_rows =
-            reader_prepare(reader, "SELECT name, build_id, kind FROM _binaries WHERE id = ?1"),
-        .line_rows =
-            reader_prepare(reader, "SELECT (SELECT path FROM _source_files WHERE id = ?2), "
-                                   "address FROM _locations WHERE id = ?1"),
+        .db = db,
+        .builder = builder,
+        .built = id_array_make(last_id, sizeof(struct built_location)),
+        .first_rows = id_array_make(last_id, sizeof(uint32_t)),
+        .read_ahead = sample_rows >= (uint64_t)last_id ? READ_AHEAD_LOCATIONS : 1,
     };
 }
 
 void location_reader_deinit(struct location_reader *locations)
 {
     id_array_deinit(&locations->built);
-    id_array_deinit(&locations->fetched);
-    ARRAY_FREE(locations->frames);
+    id_array_deinit(&locations->first_rows);
+    ARRAY_FREE(locations->frame_rows);
     map_deinit(&locations->functions);
-    map_deinit(&locations->binaries);
-    ARRAY_EACH (binary, locations->binary_list) {
-        free(binary->name);
-        free(binary->build_id);
-    }
-    ARRAY_FREE(locations->binary_list);
-    sqlite3_finalize(locations->frame_rows);
-    sqlite3_finalize(locations->function_rows);
-    sqlite3_finalize(locations->binary_rows);
-    sqlite3_finalize(locations->line_rows);
+    ARRAY_FREE(locations->modules);
+    map_deinit(&locations->module_numbers);
+    names_deinit(&locations->strings);
 }
 
-static void fetch_run(struct location_reader *locations, uint64_t id)
+/* Reads the frames of a location, and those of its neighbours if the reader reads ahead. */
+static void read_frame_rows(struct location_reader *locations, uint64_t id)
 {
-    sqlite3_stmt *rows = locations->frame_rows;
-    bool has_lines = locations->builder->request->detail == PROFILE_LINES;
-    int64_t first = (int64_t)(id - id % locations->run_length),
-            end = first + (int64_t)locations->run_length;
-    READER_BIND(rows, first * FRAMES_PER_LOCATION, end * FRAMES_PER_LOCATION);
-    while (reader_next(locations->reader, rows)) {
-        uint64_t owner = (uint64_t)sqlite3_column_int64(rows, 0) / FRAMES_PER_LOCATION;
-        uint32_t *first_frame = id_array_touch(&locations->fetched, owner);
-        if (first_frame && *first_frame)
-            locations->frames.items[locations->frames.count - 1].is_last = false;
-        else if (first_frame)
-            *first_frame = (uint32_t)locations->frames.count + 1;
-        int64_t function_id = sqlite3_column_int64(rows, 2);
-        ARRAY_PUSH(locations->frames,
-                   (struct fetched_frame){
-                       .function = function_id ?: sqlite3_column_int64(rows, 4),
-                       .file_id = has_lines ? sqlite3_column_int64(rows, 5) : 0,
-                       .binary_id = (uint32_t)sqlite3_column_int64(rows, 1),
-                       .line = has_lines ? (uint32_t)sqlite3_column_int64(rows, 6) : 0,
+    bool needs_lines = builder_needs_lines(locations->builder);
+    uint64_t first = id - id % locations->read_ahead, end = first + locations->read_ahead;
+    sqlite3_stmt *row =
+        DB_QUERY(locations->db,
+                 "SELECT id, binary_id, function_id, inlined, start, file_id, line "
+                 "FROM _frames WHERE id >= ? AND id < ?",
+                 DB_INT(first * FRAMES_PER_LOCATION), DB_INT(end * FRAMES_PER_LOCATION));
+    while (db_step(locations->db, row)) {
+        uint64_t location_id = (uint64_t)sqlite3_column_int64(row, 0) / FRAMES_PER_LOCATION;
+        uint32_t *first_row = id_array_touch(&locations->first_rows, location_id);
+        if (first_row && *first_row)
+            locations->frame_rows.items[locations->frame_rows.count - 1].is_last = false;
+        else if (first_row)
+            *first_row = (uint32_t)locations->frame_rows.count + 1;
+        int64_t function_id = sqlite3_column_int64(row, 2);
+        ARRAY_PUSH(locations->frame_rows,
+                   (struct frame_row){
+                       .function = function_id ? function_id : sqlite3_column_int64(row, 4),
+                       .file_id = needs_lines ? sqlite3_column_int64(row, 5) : 0,
+                       .binary_id = (uint32_t)sqlite3_column_int64(row, 1),
+                       .line = needs_lines ? (uint32_t)sqlite3_column_int64(row, 6) : 0,
                        .is_unnamed = !function_id,
-                       .is_inlined = sqlite3_column_int(rows, 3),
+                       .is_inlined = sqlite3_column_int(row, 3),
                        .is_last = true,
                    });
     }
 }
 
-/* Moves to the one row that the parameters select. */
-static bool find_row(struct location_reader *locations, sqlite3_stmt *rows, int64_t id,
-                     int64_t other_id)
+/* Steps a query that must have a row. If it has none, this records the damage and returns NULL,
+ * whose columns read as "" and 0. */
+static sqlite3_stmt *expect_row(struct db *db, sqlite3_stmt *query)
 {
-    READER_BIND(rows, id, other_id);
-    if (reader_next(locations->reader, rows))
-        return true;
-    reader_fail_damaged(locations->reader, "a frame refers to a name that is missing");
-    return false;
+    if (db_step(db, query))
+        return query;
+    db_fail_damaged(db, "a frame refers to a name that is missing");
+    return NULL;
 }
 
-static const struct fetched_binary *binary_of(struct location_reader *locations, uint32_t id)
+static const struct module *module_of(struct location_reader *locations, uint32_t binary_id)
 {
-    uint64_t *number = map_slot(&locations->binaries, MAP_KEY(0, id));
+    struct db *db = locations->db;
+    uint64_t *number = map_slot(&locations->module_numbers, MAP_KEY(0, binary_id));
     if (!*number) {
         sqlite3_stmt *row =
-            find_row(locations, locations->binary_rows, id, 0) ? locations->binary_rows : NULL;
-        enum code_kind kind = sqlite3_column_int(row, 2);
-        ARRAY_PUSH(
-            locations->binary_list,
-            (struct fetched_binary){
-                string_copy(reader_text(row, 0)),
-                string_copy(code_kind_has(kind, CODE_HAS_BUILD_ID) ? reader_text(row, 1) : ""),
-                kind});
-        *number = locations->binary_list.count;
+            expect_row(db, DB_QUERY(db, "SELECT kind, name, build_id FROM _binaries WHERE id = ?",
+                                    DB_INT(binary_id)));
+        struct module module = {
+            .kind = sqlite3_column_int(row, 0),
+            .name = names_copy(&locations->strings, db_text(row, 1)),
+            .build_id = names_copy(&locations->strings, db_text(row, 2)),
+        };
+        ARRAY_PUSH(locations->modules, module);
+        *number = locations->modules.count;
     }
-    return &locations->binary_list.items[*number - 1];
+    return &locations->modules.items[*number - 1];
 }
 
-static uint32_t function_of(struct location_reader *locations, const struct fetched_frame *frame)
+static uint32_t function_of(struct location_reader *locations, const struct frame_row *row)
 {
+    struct db *db = locations->db;
     uint64_t *number =
         map_slot(&locations->functions,
-                 MAP_KEY((uint64_t)frame->binary_id * 2 + frame->is_unnamed, frame->function));
+                 MAP_KEY((uint64_t)row->binary_id * 2 + row->is_unnamed, row->function));
     if (*number)
         return (uint32_t)*number - 1;
-    const struct fetched_binary *binary = binary_of(locations, frame->binary_id);
-    AUTO_FREE char *offset =
-        frame->is_unnamed ? string_format("%s+0x%" PRIx64, binary->name, (uint64_t)frame->function)
-                          : NULL;
-    const char *name = offset ?: "";
-    if (!offset && find_row(locations, locations->function_rows, frame->function, 0))
-        name = reader_text(locations->function_rows, 0);
-    struct stored_function function = {name, binary->name, binary->build_id,
-                                       code_kind_category(binary->kind), frame->is_unnamed};
-    *number = builder_function(locations->builder, &function) + 1;
+    const struct module *module = module_of(locations, row->binary_id);
+    struct frame frame = {0};
+    if (row->is_unnamed) {
+        frame.start = (uint64_t)row->function;
+    } else {
+        sqlite3_stmt *name =
+            DB_QUERY(db, "SELECT name FROM _functions WHERE id = ?", DB_INT(row->function));
+        frame.function = db_text(expect_row(db, name), 0);
+    }
+    *number = builder_function(locations->builder, module, &frame) + 1;
     return (uint32_t)*number - 1;
 }
 
-static void add_frame(struct location_reader *locations, uint64_t id, struct built_location *built,
-                      const struct fetched_frame *frame)
+static void read_line(struct location_reader *locations, uint64_t id, const struct frame_row *row)
 {
-    struct stored_frame stored = {function_of(locations, frame), frame->is_inlined, "", ""};
-    if (locations->builder->request->detail == PROFILE_LINES &&
-        find_row(locations, locations->line_rows, (int64_t)id, frame->file_id)) {
-        const struct fetched_binary *binary = binary_of(locations, frame->binary_id);
-        stored.file = reader_text(locations->line_rows, 0);
-        stored.build_id = binary->build_id;
-        stored.line = frame->line;
-        if (!code_kind_has(binary->kind, CODE_IS_NAMED))
-            stored.address = (uint64_t)sqlite3_column_int64(locations->line_rows, 1);
-    }
-    builder_add_frame(locations->builder, built, &stored);
+    struct db *db = locations->db;
+    const struct module *module = module_of(locations, row->binary_id);
+    sqlite3_stmt *line =
+        expect_row(db, DB_QUERY(db,
+                                "SELECT (SELECT path FROM _source_files WHERE id = ?), address "
+                                "FROM _locations WHERE id = ?",
+                                DB_INT(row->file_id), DB_INT(id)));
+    builder_set_line(locations->builder, module, (uint64_t)sqlite3_column_int64(line, 1),
+                     &(struct frame){.file = db_text(line, 0), .line = row->line});
 }
 
-const struct built_location *location_reader_fetch(struct location_reader *locations, uint64_t id)
+const struct built_location *location_reader_read(struct location_reader *locations, uint64_t id)
 {
-    const uint32_t *first = id_array_touch(&locations->fetched, id);
-    if (first && !*first && !locations->reader->failed)
-        fetch_run(locations, id);
-    if (!first || !*first) {
-        reader_fail_damaged(locations->reader, "a stack refers to a frame that is missing");
+    const uint32_t *first_row = id_array_touch(&locations->first_rows, id);
+    if (first_row && !*first_row)
+        read_frame_rows(locations, id);
+    if (!first_row || !*first_row) {
+        db_fail_damaged(locations->db, "a stack refers to a frame that is missing");
         return NULL;
     }
     struct built_location *built = id_array_touch(&locations->built, id);
-    const struct fetched_frame *frame = &locations->frames.items[*first - 1];
-    do
-        add_frame(locations, id, built, frame);
-    while (!frame++->is_last);
-    return built;
+    for (const struct frame_row *row = &locations->frame_rows.items[*first_row - 1];; row++) {
+        builder_add_frame(locations->builder, built, function_of(locations, row), row->is_inlined);
+        if (builder_needs_lines(locations->builder))
+            read_line(locations, id, row);
+        if (row->is_last)
+            return built;
+    }
 }

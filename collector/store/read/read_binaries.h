@@ -4,8 +4,6 @@
 #include "collector/profile/source.h"
 #include "collector/store/read/reader.h"
 
-void read_binaries(struct reader *reader, struct table *table);
-
 /* Visits each companion that is lacking, with the path at which an agent saw its binary. */
 typedef void need_visitor(void *context, const char *binary_path,
                           const struct companion *companion);

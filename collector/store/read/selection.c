@@ -1,14 +1,17 @@
+/* The store splits a sample's properties over three tables: a host has workloads (service,
+ * container, command and labels), and a workload has series (thread, pid and state). The filter is
+ * applied at each level in turn, so that nothing below a rejected host or workload is read. */
 #include "collector/store/read/selection.h"
 
 #include <jansson.h>
 
-/* Both queries give each field in the column of its number. */
+/* In both queries, the index of a field's column is the number of the field in enum field. */
 #define WORKLOADS_SQL                                                                  \
     "SELECT h.name, w.service, w.container, w.comm, w.labels, w.id FROM _workloads w " \
-    "JOIN _hosts h ON h.id = w.host_id WHERE w.host_id = ?1"
-#define SERIES_SQL                                                                                \
-    "SELECT id, NULL, NULL, NULL, thread, nullif(pid, -1), state FROM _series WHERE workload_id " \
-    "= ?1"
+    "JOIN _hosts h ON h.id = w.host_id WHERE w.host_id = ?"
+#define SERIES_SQL                                                              \
+    "SELECT id, NULL, NULL, NULL, thread, nullif(pid, -1), state FROM _series " \
+    "WHERE workload_id = ?"
 
 enum {
     WORKLOAD_LABELS_COLUMN = FIELD_COMM + 1,
@@ -16,246 +19,217 @@ enum {
     SERIES_ID_COLUMN = 0,
 };
 
-struct matcher {
-    struct selection *selection;
-    const struct filter *filter;
-    const char *group_by;
-    enum field group_field; /* FIELD_COUNT for a label, or for no grouping. */
-    sqlite3_stmt *workloads, *series;
-};
-
 static bool accepts_fields(const struct filter *filter, sqlite3_stmt *row, enum field first,
                            enum field last)
 {
     for (enum field field = first; field <= last; field++)
         if (filter->values[field].count > 0 &&
-            !filter_accepts(filter, field, reader_text(row, (int)field)))
+            !filter_accepts(filter, field, db_text(row, (int)field)))
             return false;
     return true;
 }
 
-static uint32_t group_of_workload(const struct matcher *matcher)
+static uint32_t group_by_label(struct builder *builder, const char *labels_json)
 {
-    if (!matcher->group_by)
-        return 0;
-    if (matcher->group_field <= FIELD_COMM)
-        return builder_group(matcher->selection->builder,
-                             reader_text(matcher->workloads, (int)matcher->group_field));
-    if (matcher->group_field != FIELD_COUNT) /* Each series has its own. */
-        return 0;
-    json_auto_t *labels =
-        json_loads(reader_text(matcher->workloads, WORKLOAD_LABELS_COLUMN), 0, NULL);
-    const char *value = json_string_value(json_object_get(labels, matcher->group_by));
-    return builder_group(matcher->selection->builder, value ? value : "");
+    json_auto_t *labels = json_loads(labels_json, 0, NULL);
+    const char *value = json_string_value(json_object_get(labels, builder->request->group_by));
+    return builder_group(builder, value ? value : "");
 }
 
-/* Selects among the series of the current workload. */
-static void match_series(const struct matcher *matcher, int64_t host_id)
+/* group_field is FIELD_COUNT if the request groups by a label, or not at all. */
+static void select_in_workload(struct selection *selection, enum field group_field, int64_t host_id,
+                               sqlite3_stmt *workload)
 {
-    sqlite3_stmt *series = matcher->series;
-    bool groups_by_series = matcher->group_field > FIELD_COMM && matcher->group_field < FIELD_COUNT;
-    uint32_t group = group_of_workload(matcher);
-    bool found = false;
-    READER_BIND(series, sqlite3_column_int64(matcher->workloads, WORKLOAD_ID_COLUMN));
-    while (reader_next(matcher->selection->reader, series)) {
-        if (!accepts_fields(matcher->filter, series, FIELD_THREAD, FIELD_STATE))
+    struct builder *builder = &selection->load->builder;
+    uint32_t group = 0;
+    if (group_field <= FIELD_COMM)
+        group = builder_group(builder, db_text(workload, (int)group_field));
+    else if (group_field == FIELD_COUNT && builder->request->group_by)
+        group = group_by_label(builder, db_text(workload, WORKLOAD_LABELS_COLUMN));
+
+    bool has_selected_series = false;
+    sqlite3_stmt *series = DB_QUERY(selection->db, SERIES_SQL,
+                                    DB_INT(sqlite3_column_int64(workload, WORKLOAD_ID_COLUMN)));
+    while (db_step(selection->db, series)) {
+        if (!accepts_fields(builder->request->filter, series, FIELD_THREAD, FIELD_STATE))
             continue;
-        if (groups_by_series)
-            group = builder_group(matcher->selection->builder,
-                                  reader_text(series, (int)matcher->group_field));
-        uint32_t *slot = id_array_touch(&matcher->selection->series,
+        if (group_field >= FIELD_THREAD && group_field <= FIELD_STATE)
+            group = builder_group(builder, db_text(series, (int)group_field));
+        uint32_t *slot = id_array_touch(&selection->series,
                                         (uint64_t)sqlite3_column_int64(series, SERIES_ID_COLUMN));
         if (slot)
             *slot = group + 1;
-        found = true;
+        has_selected_series = true;
     }
-    if (found)
-        map_put(&matcher->selection->hosts, MAP_KEY(0, host_id), group + 1);
+    if (has_selected_series)
+        map_put(&selection->hosts, MAP_KEY(0, host_id), group + 1);
 }
 
-static void match_host(const struct matcher *matcher, int64_t host_id)
+static void select_in_host(struct selection *selection, int64_t host_id)
 {
-    sqlite3_stmt *workloads = matcher->workloads;
-    READER_BIND(workloads, host_id);
-    while (reader_next(matcher->selection->reader, workloads))
-        if (accepts_fields(matcher->filter, workloads, FIELD_SERVICE, FIELD_COMM) &&
-            filter_accepts_labels(matcher->filter, reader_text(workloads, WORKLOAD_LABELS_COLUMN)))
-            match_series(matcher, host_id);
+    const struct profile_request *request = selection->load->builder.request;
+    enum field group_field = request->group_by ? field_by_name(request->group_by) : FIELD_COUNT;
+    sqlite3_stmt *workload = DB_QUERY(selection->db, WORKLOADS_SQL, DB_INT(host_id));
+    while (db_step(selection->db, workload))
+        if (accepts_fields(request->filter, workload, FIELD_SERVICE, FIELD_COMM) &&
+            filter_accepts_labels(request->filter, db_text(workload, WORKLOAD_LABELS_COLUMN)))
+            select_in_workload(selection, group_field, host_id, workload);
 }
 
 static void select_series(struct selection *selection)
 {
-    struct reader *reader = selection->reader;
-    const struct profile_request *request = selection->builder->request;
-    selection->series =
-        id_array_make(reader_integer(reader, "SELECT max(id) FROM _series", 0), sizeof(uint32_t));
-    AUTO_ROWS hosts = reader_prepare(reader, "SELECT name, id FROM _hosts");
-    AUTO_ROWS workloads = reader_prepare(reader, WORKLOADS_SQL);
-    AUTO_ROWS series = reader_prepare(reader, SERIES_SQL);
-    struct matcher matcher = {
-        .selection = selection,
-        .filter = request->filter,
-        .group_by = request->group_by,
-        .group_field = request->group_by ? field_by_name(request->group_by) : FIELD_COUNT,
-        .workloads = workloads,
-        .series = series,
-    };
+    struct db *db = selection->db;
+    selection->series = id_array_make(DB_RUN(db, "SELECT max(id) FROM _series"), sizeof(uint32_t));
+    sqlite3_stmt *host = DB_QUERY(db, "SELECT name, id FROM _hosts");
     size_t host_count = 0;
-    for (; reader_next(reader, hosts); host_count++)
-        if (filter_accepts(request->filter, FIELD_HOST, reader_text(hosts, 0)))
-            match_host(&matcher, sqlite3_column_int64(hosts, 1));
+    for (; db_step(db, host); host_count++)
+        if (filter_accepts(selection->load->builder.request->filter, FIELD_HOST, db_text(host, 0)))
+            select_in_host(selection, sqlite3_column_int64(host, 1));
     selection->has_few_hosts = selection->hosts.count * 2 <= host_count;
+}
+
+/* Two ways to read a column and the host id from a table that is keyed by bucket, host and event.
+ */
+struct bucket_sql {
+    const char *all_hosts, *one_host;
+};
+
+#define BUCKET_SQL(column, table) \
+    "SELECT " column ", host_id FROM " table " WHERE bucket_id = ? AND event_id = ?"
+
+static const struct bucket_sql coverage_sql = {
+    BUCKET_SQL("watched_ms", "_coverage"),
+    BUCKET_SQL("watched_ms", "_coverage") " AND host_id = ?",
+};
+static const struct bucket_sql blocks_sql = {
+    BUCKET_SQL("entries", "_blocks"),
+    BUCKET_SQL("entries", "_blocks") " AND host_id = ?",
+};
+
+/* Iterates over the rows that such a table has for one bucket, and for the selected event and
+ * hosts. */
+struct bucket_rows {
+    const struct selection *selection;
+    const struct bucket_sql *sql;
+    int64_t bucket_id;
+    sqlite3_stmt *row;
+    struct map_entry *host; /* The host that is being read, if the selection has few hosts. */
+};
+
+static struct bucket_rows bucket_rows_start(const struct selection *selection,
+                                            const struct bucket_sql *sql, int64_t bucket_id)
+{
+    struct bucket_rows rows = {selection, sql, bucket_id};
+    if (!selection->has_few_hosts)
+        rows.row =
+            DB_QUERY(selection->db, sql->all_hosts, DB_INT(bucket_id), DB_INT(selection->event_id));
+    return rows;
+}
+
+static bool bucket_rows_next(struct bucket_rows *rows)
+{
+    const struct selection *selection = rows->selection;
+    for (;;) {
+        while (rows->row && db_step(selection->db, rows->row))
+            if (selection->has_all_series ||
+                map_get(&selection->hosts, MAP_KEY(0, sqlite3_column_int64(rows->row, 1))))
+                return true;
+        rows->host = selection->has_few_hosts ? map_next(&selection->hosts, rows->host) : NULL;
+        if (!rows->host)
+            return false;
+        rows->row = DB_QUERY(selection->db, rows->sql->one_host, DB_INT(rows->bucket_id),
+                             DB_INT(selection->event_id), DB_INT(rows->host->key.low));
+    }
+}
+
+static void select_buckets(struct selection *selection)
+{
+    const struct filter *filter = selection->load->builder.request->filter;
+    sqlite3_stmt *row =
+        DB_QUERY(selection->db, "SELECT id, time, duration FROM _buckets ORDER BY time");
+    while (db_step(selection->db, row)) {
+        struct selected_bucket bucket = {
+            .id = sqlite3_column_int64(row, 0),
+            .time = sqlite3_column_int64(row, 1),
+            .duration = sqlite3_column_int64(row, 2),
+            .watched_ms = -1,
+            .weight = -1,
+        };
+        if (!filter_accepts_interval(filter, bucket.time, bucket.duration))
+            continue;
+        /* The search for the longest time can stop at a host that covers the whole bucket. */
+        struct bucket_rows coverage = bucket_rows_start(selection, &coverage_sql, bucket.id);
+        while (bucket.watched_ms < bucket.duration * 1000 && bucket_rows_next(&coverage))
+            bucket.watched_ms = MAX(bucket.watched_ms, sqlite3_column_int64(coverage.row, 0));
+        if (bucket.watched_ms >= 0)
+            ARRAY_PUSH(selection->load->buckets, bucket);
+    }
+}
+
+void selection_init(struct selection *selection, struct db *db, struct profile_load *load)
+{
+    const struct profile_request *request = load->builder.request;
+    *selection = (struct selection){
+        .db = db,
+        .load = load,
+        .event_id = DB_RUN(db, "SELECT id FROM _events WHERE name = ?",
+                           DB_TEXT(load->builder.profile->event)),
+        .has_all_series = !request->group_by && !filter_narrows_series(request->filter),
+    };
+    if (selection->event_id == 0)
+        return;
+    if (!selection->has_all_series)
+        select_series(selection);
+    select_buckets(selection);
 }
 
 void selection_deinit(struct selection *selection)
 {
     id_array_deinit(&selection->series);
     map_deinit(&selection->hosts);
-    ARRAY_FREE(selection->buckets.list);
-}
-
-/* Steps through the rows that a table has for one bucket, one event and the selected hosts. */
-struct bucket_rows {
-    struct selection *selection;
-    sqlite3_stmt *rows;
-    int64_t bucket_id;
-    struct map_entry *host;
-    bool is_open;
-};
-
-static struct bucket_rows bucket_rows_make(struct selection *selection, const char *column,
-                                           const char *table)
-{
-    AUTO_FREE char *sql =
-        string_format("SELECT %s, host_id FROM %s WHERE bucket_id = ?1 AND event_id = ?2%s", column,
-                      table, selection->has_few_hosts ? " AND host_id = ?3" : "");
-    return (struct bucket_rows){selection, reader_prepare(selection->reader, sql)};
-}
-
-static void bucket_rows_deinit(struct bucket_rows *walk)
-{
-    sqlite3_finalize(walk->rows);
-}
-
-static void bucket_rows_start(struct bucket_rows *walk, int64_t bucket_id)
-{
-    walk->bucket_id = bucket_id;
-    walk->host = NULL;
-    walk->is_open = !walk->selection->has_few_hosts;
-    READER_BIND(walk->rows, bucket_id, walk->selection->event_id);
-}
-
-static bool bucket_rows_next(struct bucket_rows *walk)
-{
-    struct selection *selection = walk->selection;
-    for (;;) {
-        while (walk->is_open && reader_next(selection->reader, walk->rows))
-            if (selection->has_all_series ||
-                map_get(&selection->hosts, MAP_KEY(0, sqlite3_column_int64(walk->rows, 1))))
-                return true;
-        walk->host = selection->has_few_hosts ? map_next(&selection->hosts, walk->host) : NULL;
-        if (!walk->host)
-            return false;
-        READER_BIND(walk->rows, walk->bucket_id, walk->selection->event_id,
-                    (int64_t)walk->host->key.low);
-        walk->is_open = true;
-    }
-}
-
-static void select_buckets(struct selection *selection)
-{
-    SCOPED(bucket_rows) coverage = bucket_rows_make(selection, "watched_ms", "_coverage");
-    AUTO_ROWS rows =
-        reader_prepare(selection->reader, "SELECT id, time, duration FROM _buckets ORDER BY time");
-    while (reader_next(selection->reader, rows)) {
-        struct selected_bucket bucket = {
-            sqlite3_column_int64(rows, 0), sqlite3_column_int64(rows, 1),
-            sqlite3_column_int64(rows, 2), .watched_ms = -1, .weight = -1};
-        if (!filter_accepts_interval(selection->builder->request->filter, bucket.time,
-                                     bucket.duration))
-            continue;
-        bucket_rows_start(&coverage, bucket.id);
-        while (bucket.watched_ms < bucket.duration * 1000 && bucket_rows_next(&coverage))
-            bucket.watched_ms = MAX(bucket.watched_ms, sqlite3_column_int64(coverage.rows, 0));
-        if (bucket.watched_ms >= 0)
-            ARRAY_PUSH(selection->buckets.list, bucket);
-    }
-}
-
-void selection_init(struct selection *selection, struct reader *reader, struct builder *builder)
-{
-    const struct profile_request *request = builder->request;
-    *selection = (struct selection){reader, builder};
-    AUTO_ROWS event = reader_prepare(reader, "SELECT id FROM _events WHERE name = ?1");
-    if (event)
-        sqlite3_bind_text(event, 1, builder->profile->event, -1, SQLITE_STATIC);
-    if (!reader_next(reader, event))
-        return;
-    selection->event_id = sqlite3_column_int64(event, 0);
-    selection->has_all_series = !request->group_by && !filter_narrows_series(request->filter);
-    if (!selection->has_all_series)
-        select_series(selection);
-    select_buckets(selection);
-    if (request->time_steps)
-        times_plan_steps(builder->profile, request, &selection->buckets);
-    else if (!request->group_by)
-        builder_group(builder, "");
 }
 
 static void scan_block(struct selection *selection, struct selected_bucket *bucket,
                        struct cursor block, selection_visitor *visit, void *context)
 {
     static const uint32_t only_group = 1;
-    const struct builder *builder = selection->builder;
-    uint32_t step =
-        builder->request->time_steps ? times_step_at(builder->profile, bucket->time) : 0;
+    const struct builder *builder = &selection->load->builder;
+    /* A profile is grouped by time or by series but never both, so one of the two terms is 0. */
+    uint32_t time_group =
+        builder->request->time_steps ? profile_group_at(builder->profile, bucket->time) : 0;
     struct block_group entries;
     while (block.left > 0 && block_next_group(&block, &entries)) {
         const uint32_t *group = selection->has_all_series
                                     ? &only_group
                                     : id_array_find(&selection->series, entries.series_id);
         if (group && *group)
-            bucket->weight += visit(context, step + *group - 1, &entries);
+            bucket->weight += visit(context, time_group + (*group - 1), &entries);
         else
             bucket->is_shared = true;
     }
     if (block.failed)
-        reader_fail_damaged(selection->reader, "a block of samples is cut short");
+        db_fail_damaged(selection->db, "a block of samples is cut short");
 }
 
 void selection_scan(struct selection *selection, selection_visitor *visit, void *context)
 {
-    SCOPED(bucket_rows) blocks = bucket_rows_make(selection, "entries", "_blocks");
-    ARRAY_EACH (bucket, selection->buckets.list) {
+    ARRAY_EACH (bucket, selection->load->buckets) {
         bucket->weight = 0;
-        for (bucket_rows_start(&blocks, bucket->id); bucket_rows_next(&blocks);) {
-            const void *bytes = sqlite3_column_blob(blocks.rows, 0);
-            size_t size = (size_t)sqlite3_column_bytes(blocks.rows, 0);
-            scan_block(selection, bucket, cursor_over(bytes, size), visit, context);
-        }
+        struct bucket_rows blocks = bucket_rows_start(selection, &blocks_sql, bucket->id);
+        while (bucket_rows_next(&blocks))
+            scan_block(selection, bucket, db_blob(blocks.row, 0), visit, context);
     }
 }
 
-static void add_times_of_hosts(struct selection *selection)
+void selection_read_host_times(struct selection *selection)
 {
-    struct profile *profile = selection->builder->profile;
-    AUTO_FREE struct watch *watches = NEW_ARRAY(struct watch, profile->groups.count);
-    SCOPED(bucket_rows) coverage = bucket_rows_make(selection, "watched_ms", "_coverage");
-    ARRAY_EACH (bucket, selection->buckets.list) {
-        for (bucket_rows_start(&coverage, bucket->id); bucket_rows_next(&coverage);) {
-            int64_t host_id = sqlite3_column_int64(coverage.rows, 1);
-            uint64_t group = map_get(&selection->hosts, MAP_KEY(0, host_id)) - 1;
-            profile->groups.items[group].seconds +=
-                watch_add(&watches[group], bucket->time, bucket->duration,
-                          sqlite3_column_int64(coverage.rows, 0));
+    ARRAY_EACH (bucket, selection->load->buckets) {
+        struct bucket_rows coverage = bucket_rows_start(selection, &coverage_sql, bucket->id);
+        while (bucket_rows_next(&coverage)) {
+            int64_t host_id = sqlite3_column_int64(coverage.row, 1);
+            uint32_t group = (uint32_t)map_get(&selection->hosts, MAP_KEY(0, host_id)) - 1;
+            profile_load_add_host_time(selection->load, group, bucket->time, bucket->duration,
+                                       sqlite3_column_int64(coverage.row, 0));
         }
     }
-}
-
-void selection_add_times(struct selection *selection)
-{
-    const struct builder *builder = selection->builder;
-    times_add(builder->profile, builder->request, &selection->buckets);
-    if (times_are_by_host(builder->request))
-        add_times_of_hosts(selection);
 }

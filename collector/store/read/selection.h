@@ -1,30 +1,34 @@
-/* The series and buckets that a request selects, found once, and the samples in them. */
+/* Finds the series, hosts and time buckets that a request selects, and scans their samples.
+ * Failures are recorded in the db. */
 #pragma once
-#include "collector/profile/builder.h"
-#include "collector/profile/times.h"
+#include "collector/profile/load.h"
 #include "collector/store/read/id_array.h"
-#include "collector/store/read/reader.h"
 #include "collector/store/sqlite/block.h"
+#include "collector/store/sqlite/db.h"
 
 struct selection {
-    struct reader *reader;
-    struct builder *builder;
+    struct db *db;
+    struct profile_load *load;
     int64_t event_id;
-    bool has_all_series;    /* In one group, so that none was looked at and series is empty. */
-    struct id_array series; /* Of uint32_t: a selected series' group plus one. */
-    /* Those with a selected series, unless has_all_series: by id, a group of theirs plus one. */
+    /* The request neither filters nor groups by series, so `series` and `hosts` are left empty. */
+    bool has_all_series;
+    /* Holds a uint32_t for each series id: its group plus one, or 0 if it is not selected. */
+    struct id_array series;
+    /* Maps the id of each host that has a selected series to the group of one such series, plus
+     * one. */
     struct map hosts;
-    bool has_few_hosts; /* Seeking each of them beats reading all. */
-    struct selected_buckets buckets;
+    /* At most half of the hosts are selected, so looking each one up is faster than a scan. */
+    bool has_few_hosts;
 };
 
-/* Gives the builder's profile its groups. */
-void selection_init(struct selection *selection, struct reader *reader, struct builder *builder);
+/* Fills the load's buckets. If the request groups by a field or label, it also adds the groups. */
+void selection_init(struct selection *selection, struct db *db, struct profile_load *load);
 void selection_deinit(struct selection *selection);
 
-/* Receives the entries of one series in one block, and returns their weight. */
+/* Is called with the entries that one selected series has in one block. Returns their weight. */
 typedef double selection_visitor(void *context, uint32_t group, struct block_group *entries);
+/* Visits all selected samples, and sets `weight` and `is_shared` in each of the load's buckets. */
 void selection_scan(struct selection *selection, selection_visitor *visit, void *context);
 
-/* Gives the profile and its groups their times. Call it last. */
-void selection_add_times(struct selection *selection);
+/* Tells the load how long each selected host was sampled in each bucket. */
+void selection_read_host_times(struct selection *selection);

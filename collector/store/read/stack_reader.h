@@ -1,17 +1,16 @@
-/* Reads the stacks that have samples into a builder. */
+/* Reads the stacks that have selected samples into a builder. Failures are recorded in the db. */
 #pragma once
 #include "collector/profile/builder.h"
 #include "collector/store/read/id_array.h"
-#include "collector/store/read/reader.h"
+#include "collector/store/sqlite/db.h"
 
 struct stack_sum {
-    struct cost cost;
-    uint32_t stack; /* As the builder numbered it. */
+    struct cost cost; /* The sum of the stack's selected samples. */
+    uint32_t stack;   /* What builder_end_stack returned for it. */
     bool is_read;
 };
 
-/* sums holds a stack_sum for each id, made of so many rows. With adds_costs, the builder gets them
- * as those of group 0.
- */
-void read_stacks(struct reader *reader, struct builder *builder, struct id_array *sums,
-                 uint64_t sample_rows, bool adds_costs);
+/* Reads every stack whose entry in `sums`, an array of struct stack_sum, has a cost. sample_rows is
+ * how many rows of samples were added up to make the sums. */
+void stack_reader_run(struct db *db, struct builder *builder, struct id_array *sums,
+                      uint64_t sample_rows);

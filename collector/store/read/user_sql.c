@@ -1,16 +1,27 @@
-/* A read-only connection is not enough: ATTACH and VACUUM INTO create files, and temporary tables
- * fill the disk. An authorizer allows only what reading takes. */
+/* A read-only connection does not make SQL harmless: ATTACH and VACUUM INTO can still create files,
+ * and temporary tables can fill the disk. An authorizer therefore allows only the actions that
+ * reading needs.
+ *
+ * This file calls SQLite directly and not through db.h, because a user's statements must not be
+ * cached, and their errors need different messages. */
 #include "collector/store/read/user_sql.h"
 
-#include "collector/store/database.h"
-#include "collector/store/read/reader.h"
+#include "shared/base/text.h"
 
 enum {
+    /* A long result is rendered in parts of at most about this size, to bound the memory used. */
     PART_ROWS = 4096,
     PART_BYTES = 4 << 20,
     RESTRICTED_HEAP_MIB = 256,
     RESTRICTED_VALUE_MIB = 16,
 };
+
+static void finalize(sqlite3_stmt **statement)
+{
+    sqlite3_finalize(*statement);
+}
+
+#define AUTO_FINALIZE __attribute__((cleanup(finalize)))
 
 static bool is_listed(const char *word, const char *const *list)
 {
@@ -40,8 +51,8 @@ static int authorize(void *was_denied, int action, const char *first, const char
 {
     (void)database, (void)view;
     static const char *const unsafe_functions[] = {"load_extension", "fts3_tokenizer", NULL};
-    /* SQLite asks to update the schema table when it sets up a table-valued function such as
-     * json_each. A real update is still refused, for not being a read-only statement. */
+    /* SQLite requests an update of the schema table when it sets up a table-valued function such as
+     * json_each. run_statements still refuses a real update, because it is not read-only. */
     bool is_allowed = action == SQLITE_SELECT || action == SQLITE_READ ||
                       action == SQLITE_RECURSIVE ||
                       (action == SQLITE_FUNCTION && !is_listed(second, unsafe_functions)) ||
@@ -74,29 +85,56 @@ static bool describe_failure(sqlite3 *db, bool was_denied, struct error *err)
     if (sqlite3_errcode(db) != SQLITE_ERROR)
         return error_set(err, ERROR_SYSTEM, "running the query: %s", sqlite3_errmsg(db));
     AUTO_FREE char *cause = string_copy(sqlite3_errmsg(db));
-    struct reader reader = {db, err};
-    AUTO_ROWS views = reader_prepare(
-        &reader, "SELECT group_concat(name, ', ') FROM (SELECT name FROM sqlite_schema "
-                 "WHERE type = 'view' AND name NOT GLOB '_*' ORDER BY name)");
+    AUTO_FINALIZE sqlite3_stmt *views = NULL;
+    sqlite3_prepare_v2(db,
+                       "SELECT group_concat(name, ', ') FROM (SELECT name FROM sqlite_schema "
+                       "WHERE type = 'view' AND name NOT GLOB '_*' ORDER BY name)",
+                       -1, &views, NULL);
+    bool has_views = views && sqlite3_step(views) == SQLITE_ROW;
     return error_set(err, ERROR_INPUT, "%.300s; the views are %s", cause,
-                     reader_next(&reader, views) ? reader_text(views, 0) : "unknown");
+                     has_views ? db_text(views, 0) : "unknown");
 }
 
-/* What was read before a failure is still rendered, but the result is not ended. */
+static void copy_cell(sqlite3_stmt *row, int column, struct table *table)
+{
+    switch (sqlite3_column_type(row, column)) {
+    case SQLITE_INTEGER:
+        table_add_integer(table, sqlite3_column_int64(row, column));
+        break;
+    case SQLITE_FLOAT:
+        table_add_real(table, sqlite3_column_double(row, column));
+        break;
+    case SQLITE_TEXT: {
+        const char *text = db_text(row, column);
+        table_add_text_n(table, text, (size_t)sqlite3_column_bytes(row, column));
+        break;
+    }
+    case SQLITE_BLOB: {
+        struct cursor blob = db_blob(row, column);
+        AUTO_FREE char *hex = NEW_ARRAY(char, 2 * blob.left + 1);
+        text_to_hex(blob.at, blob.left, hex);
+        table_add_text(table, hex);
+        break;
+    }
+    default:
+        table_add_null(table);
+    }
+}
+
+/* Renders the result of a statement. After a failure, the rows that were read before it are still
+ * rendered, but the result is left unfinished: a JSON array gets no closing bracket. */
 static bool stream_rows(sqlite3_stmt *rows, size_t limit, struct renderer *renderer)
 {
     SCOPED(table) table = {0};
-    for (int i = 0; i < sqlite3_column_count(rows); i++) {
-        const char *name = sqlite3_column_name(rows, i);
-        table_add_column(&table, name, name,
-                         strcmp(name, "folded") == 0 ? COLUMN_STACK : COLUMN_PLAIN);
-    }
+    for (int i = 0; i < sqlite3_column_count(rows); i++)
+        sql_result_add_column(&table, sqlite3_column_name(rows, i));
     int status = SQLITE_DONE;
     for (size_t count = 0; (!limit || count < limit) && !ferror(renderer->out); count++) {
         status = sqlite3_step(rows);
         if (status != SQLITE_ROW)
             break;
-        reader_copy_row(rows, &table);
+        for (int i = 0; i < sqlite3_column_count(rows); i++)
+            copy_cell(rows, i, &table);
         if (table_row_count(&table) >= PART_ROWS || table.text.size >= PART_BYTES) {
             render_part(renderer, &table);
             table_clear_rows(&table);
@@ -115,12 +153,13 @@ static bool run_statements(sqlite3 *db, const char *text, size_t limit, struct r
 {
     size_t count = 0;
     while (*text) {
-        AUTO_ROWS rows = NULL;
+        AUTO_FINALIZE sqlite3_stmt *rows = NULL;
         if (sqlite3_prepare_v2(db, text, -1, &rows, &text) != SQLITE_OK)
             return describe_failure(db, *was_denied, err);
-        if (!rows) /* Only space or a comment. */
+        if (!rows) /* The text was only white space or a comment. */
             continue;
-        /* PRAGMA journal_mode counts as writing even when it only asks. */
+        /* SQLite says that PRAGMA journal_mode writes even when it only reads the mode, so a
+         * statement that returns columns is left to the authorizer. */
         if (!sqlite3_stmt_readonly(rows) && sqlite3_column_count(rows) == 0)
             return refuse_writing(err);
         if (count++ > 0 && renderer->format != RENDER_JSON)
@@ -132,6 +171,7 @@ static bool run_statements(sqlite3 *db, const char *text, size_t limit, struct r
                                   "the query is empty; try 'SELECT * FROM hot_stacks LIMIT 10'");
 }
 
+/* SQLite calls this for each row of a result. It interrupts a query that returns too many. */
 static int count_row(unsigned event, void *count, void *statement, void *unused)
 {
     (void)event, (void)unused;

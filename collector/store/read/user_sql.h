@@ -1,8 +1,7 @@
-/* Runs SQL that a user wrote, and lets it only read the one database. */
+/* Runs SQL that a user wrote. The SQL can read this one database, and can do nothing else. */
 #pragma once
-#include <sqlite3.h>
-
 #include "collector/profile/source.h"
+#include "collector/store/sqlite/db.h"
 
 bool user_sql_run(sqlite3 *db, const struct sql_request *request, struct renderer *renderer,
                   struct error *err);

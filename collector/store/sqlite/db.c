@@ -7,8 +7,21 @@
 
 static void fail(struct db *db)
 {
-    if (!db->failed)
+    if (db->failed)
+        return;
+    db->failed = true;
+    if (db->is_reading)
+        error_set(&db->error, ERROR_SYSTEM, "reading %s: %s",
+                  sqlite3_db_filename(db->handle, "main"), sqlite3_errmsg(db->handle));
+    else
         database_error(db->handle, &db->error);
+}
+
+void db_fail_damaged(struct db *db, const char *what)
+{
+    if (!db->failed)
+        error_set(&db->error, ERROR_INPUT, "%s is damaged (%s); restore it from a backup",
+                  sqlite3_db_filename(db->handle, "main"), what);
     db->failed = true;
 }
 
@@ -54,6 +67,8 @@ sqlite3_stmt *db_query(struct db *db, const char *sql, const struct db_value *va
     sqlite3_stmt *statement = map_get_pointer(&db->statements, key);
     if (!statement && !db->failed)
         statement = prepare(db, key, sql);
+    else if (db->is_reading)
+        sqlite3_reset(statement); /* Its last user may have stopped before the last row. */
     return bind_values(db, statement, values, count);
 }
 
@@ -82,6 +97,12 @@ const char *db_text(sqlite3_stmt *query, int column)
     return text ? text : "";
 }
 
+struct cursor db_blob(sqlite3_stmt *query, int column)
+{
+    const void *bytes = sqlite3_column_blob(query, column); /* SQLite wants this call first. */
+    return cursor_over(bytes, (size_t)sqlite3_column_bytes(query, column));
+}
+
 int64_t db_inserted_id(const struct db *db)
 {
     return db->failed ? 0 : sqlite3_last_insert_rowid(db->handle);
@@ -99,10 +120,27 @@ bool db_end(struct db *db, struct error *err)
         return true;
     *err = db->error;
     db->failed = false;
-    /* Some errors roll back by themselves. */
+    /* After some errors SQLite has already rolled the transaction back. */
     if (!sqlite3_get_autocommit(db->handle))
         sqlite3_exec(db->handle, "ROLLBACK", NULL, NULL, NULL);
     return false;
+}
+
+void db_begin_read(struct db *db)
+{
+    db->is_reading = true;
+    DB_RUN(db, "BEGIN");
+}
+
+bool db_end_read(struct db *db, struct error *err)
+{
+    /* An unfinished query would hold on to the snapshot, and so keep the write-ahead log from being
+     * checkpointed. */
+    MAP_EACH (entry, &db->statements)
+        sqlite3_reset(map_pointer(entry->value));
+    bool succeeded = db_end(db, err);
+    db->is_reading = false;
+    return succeeded;
 }
 
 void db_deinit(struct db *db)
@@ -143,7 +181,8 @@ void db_bulk_add(struct db *db, struct db_bulk *bulk, const struct db_value *row
 
 void db_bulk_flush(struct db *db, struct db_bulk *bulk)
 {
-    /* Statements come in powers of two, so that few are ever prepared. */
+    /* The rows are written in chunks whose sizes are powers of two, so that only a few different
+     * statements are ever prepared. */
     const struct db_value *next = bulk->values;
     for (size_t rows = DB_BULK_ROWS; rows > 0; rows /= 2) {
         if (!(bulk->rows & rows))

@@ -1,11 +1,15 @@
-/* Runs SQL on one connection, preparing each statement once. One thread at a time.
+/* The wrapper around an SQLite connection, for both the writer and the readers. Use a db from one
+ * thread at a time.
  *
- * Failure sticks: later statements do nothing and yield zeroes, so a transaction is written as
- * straight code and checked once. Statements are cached by the address of their text, which must
- * therefore be static. */
+ * The first failure is recorded in the db. After it, statements do nothing and return no rows, so a
+ * transaction can be written without error checks and is checked once, when it ends.
+ *
+ * Each statement is prepared once and then cached under the address of its SQL text. The text must
+ * therefore be static, and a query cannot be nested inside a loop over the same query. */
 #pragma once
 #include <sqlite3.h>
 
+#include "shared/base/cursor.h"
 #include "shared/base/map.h"
 #include "shared/base/memory.h"
 
@@ -13,15 +17,19 @@ struct db {
     sqlite3 *handle; /* Owned. */
     struct map statements;
     bool failed;
-    struct error error; /* ERROR_INPUT if a statement's data was at fault, and not the system. */
+    /* Unless is_reading is set, its kind is ERROR_INPUT if the data was at fault, not the system.
+     */
+    struct error error;
+    bool is_reading; /* The db is between db_begin_read and db_end_read. */
 };
 
+/* The value of one parameter of a statement. */
 struct db_value {
     int type; /* SQLITE_INTEGER, SQLITE_TEXT, SQLITE_BLOB or SQLITE_NULL. */
-    int size; /* Of bytes; -1 for a NUL-terminated text. */
+    int size; /* The length of `bytes`, or -1 for a text that ends with a NUL. */
     union {
         int64_t integer;
-        const void *bytes; /* Borrowed until the statement has finished. NULL binds NULL. */
+        const void *bytes; /* Borrowed until the statement ends. NULL binds an SQL NULL. */
     };
 };
 
@@ -30,37 +38,56 @@ struct db_value {
 #define DB_TEXT(text) ((struct db_value){SQLITE_TEXT, -1, .bytes = (text)})
 #define DB_BLOB(data, size) ((struct db_value){SQLITE_BLOB, (int)(size), .bytes = (data)})
 
-/* These take a db, the SQL and its parameters. A query is stepped until db_step returns false. */
+/* DB_QUERY(db, sql, parameters...) starts a statement, whose rows are then read with db_step. It
+ * returns NULL after a failure, which the functions below accept. In a write transaction, step the
+ * statement to its end or call sqlite3_reset on it. */
 #define DB_QUERY(db, sql, ...)                                \
     db_query(db, sql, (const struct db_value[]){__VA_ARGS__}, \
              sizeof((const struct db_value[]){__VA_ARGS__}) / sizeof(struct db_value))
-/* Runs the statement to its end, and gives the first column of its last row, or 0. */
+/* Runs a statement to its end. Returns the first column of its last row, or 0 if it has no rows. */
 #define DB_RUN(db, ...) db_finish(db, DB_QUERY(db, __VA_ARGS__))
 
 sqlite3_stmt *db_query(struct db *db, const char *sql, const struct db_value *values, size_t count);
+/* Moves to the next row. Returns false at the end and after a failure. */
 bool db_step(struct db *db, sqlite3_stmt *query);
 int64_t db_finish(struct db *db, sqlite3_stmt *query);
-const char *db_text(sqlite3_stmt *query, int column); /* "" for NULL. */
+/* These return a column of the current row, which is valid until the next step. An SQL NULL reads
+ * as empty. */
+const char *db_text(sqlite3_stmt *query, int column);
+struct cursor db_blob(sqlite3_stmt *query, int column);
 int64_t db_inserted_id(const struct db *db);
-bool db_changed(const struct db *db); /* Whether the last statement wrote a row. */
+bool db_changed(const struct db *db); /* Returns whether the last statement changed a row. */
 
-/* Commits, or after a failure rolls back. Either way the db is then ready for use again. */
+/* Commits the transaction, or rolls it back and returns false if anything in it failed. In both
+ * cases the db is then ready for the next transaction. */
 bool db_end(struct db *db, struct error *err);
+
+/* Everything that is read between these two calls comes from one snapshot of the database. Queries
+ * need not be stepped to their end. db_end_read returns false if anything failed, and in both cases
+ * leaves the db ready for the next transaction. */
+void db_begin_read(struct db *db);
+bool db_end_read(struct db *db, struct error *err);
+/* Records, as the failure, that the stored data contradicts itself. `what` says how. */
+void db_fail_damaged(struct db *db, const char *what);
+
+/* Closes the connection. */
 void db_deinit(struct db *db);
 
-/* Inserts many rows with one statement, which saves opening the table for each. */
+/* A bulk insert collects rows and writes many of them with one statement. That is faster than a
+ * statement for each row, because SQLite opens the table again for every statement. */
 enum {
     DB_BULK_ROWS = 128,
     DB_BULK_MAX_COLUMNS = 7,
 };
 
 struct db_bulk_sql {
-    const char *before_rows, *after_rows;
+    const char *before_rows, *after_rows; /* The SQL before and after the VALUES clause. */
     size_t columns;
 };
 
 struct db_bulk {
-    const struct db_bulk_sql *sql; /* Static. */
+    const struct db_bulk_sql
+        *sql; /* Must be static, because statements are cached by its address. */
     size_t rows;
     struct db_value values[DB_BULK_ROWS * DB_BULK_MAX_COLUMNS];
 };
@@ -68,12 +95,13 @@ struct db_bulk {
 void db_bulk_add(struct db *db, struct db_bulk *bulk, const struct db_value *row);
 void db_bulk_flush(struct db *db, struct db_bulk *bulk);
 
-/* Counts and weights stop at the largest integer that SQLite holds. */
+/* Adds counts or weights. The sum saturates at the largest integer that SQLite can hold. */
 static inline uint64_t db_saturating_add(uint64_t sum, uint64_t more)
 {
     uint64_t result;
     return __builtin_add_overflow(sum, more, &result) || result > INT64_MAX ? INT64_MAX : result;
 }
 
-/* The same in an upsert: a sum that overflows becomes a float, which the cast clamps. */
+/* A saturating addition for the SET clause of an upsert. SQLite turns a sum that overflows into a
+ * float, and the cast clamps that float to the largest integer. */
 #define DB_ADD(column) column " = CAST(" column " + excluded." column " AS INTEGER)"

@@ -1,0 +1,59 @@
+/* The procedure that loads a profile, which is the same for every source.
+ *
+ * Stores keep their samples in time buckets. A source supplies four steps that read raw rows, and
+ * profile_load_run decides which of them a request needs. It also creates the groups by time, and
+ * works out how many seconds the profile and each group cover.
+ *
+ * Samples are first added up by stack, so that only the stacks that occur are read and filtered,
+ * each of them once. A grouped profile then takes a second pass over the samples. That is cheaper
+ * than keeping a sum for every pair of group and stack during the first pass.
+ *
+ * The steps return no errors. A source records its first failure, reads no more rows after it, and
+ * reports it when the load is over. */
+#pragma once
+#include "collector/profile/builder.h"
+
+/* A time bucket in which at least one selected host was being sampled. */
+struct selected_bucket {
+    int64_t id;             /* For the source's own use. */
+    int64_t time, duration; /* In seconds. */
+    int64_t watched_ms;     /* The longest that any selected host was sampled in this bucket. */
+    /* The weight of the bucket's selected samples. A source that has no other reason to add them up
+     * may leave this negative, unless the filter has a condition on a field or a label. */
+    double weight;
+    bool is_shared; /* The selected hosts also have samples in this bucket that are not selected. */
+};
+
+/* Set the builder's request and profile, and leave everything else zeroed. */
+struct profile_load {
+    struct builder builder;
+    ARRAY(struct selected_bucket) buckets; /* In order of time. */
+    struct watch *host_watches;            /* One for each group, if the groups are hosts. */
+};
+
+/* The steps run in this order, and each gets the context that was passed to profile_load_run. */
+struct load_steps {
+    /* Fills `buckets`. If it finds none, no other step runs. */
+    void (*select_buckets)(void *context);
+    /* Gives the builder each stack that has selected samples, together with their cost. */
+    void (*read_stacks)(void *context);
+    /* Calls builder_add_cost for all selected samples. It runs if the profile is grouped, and also
+     * if read_stacks was skipped because the request needs no stacks. */
+    void (*read_group_costs)(void *context);
+    /* Calls profile_load_add_host_time for each host. It runs if the groups are hosts. */
+    void (*read_host_times)(void *context);
+};
+
+void profile_load_run(struct profile_load *load, const struct load_steps *steps, void *context);
+void profile_load_deinit(struct profile_load *load);
+
+/* Records that the host of this group was sampled for watched_ms during an interval, which may be
+ * one bucket or a range of buckets. The intervals of one host must be given in order of time. */
+void profile_load_add_host_time(struct profile_load *load, uint32_t group, int64_t time,
+                                int64_t duration, int64_t watched_ms);
+
+/* Returns the group that contains a time, in a profile that is grouped by time. */
+static inline uint32_t profile_group_at(const struct profile *profile, int64_t time)
+{
+    return (uint32_t)((time - profile->groups.items[0].time) / profile->step_s);
+}
