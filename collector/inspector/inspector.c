@@ -1,31 +1,45 @@
-/* The parent's side: writes requests, checks replies, and asks less of files that kill the child.
- */
+/* The parent's side of an inspector. It opens the files, writes the requests, and validates every
+ * response, because a hostile file may have taken control of the child.
+ *
+ * When a binary crashes the child or makes it time out, the request is repeated without DWARF, and
+ * if that fails too, the binary is not read at all. Later requests start at the level that was
+ * reached, so that one bad file cannot keep the child busy. The cause may have been a stalled disk
+ * or a shortage of memory, so the restriction expires, after twice as long each time. */
 #include "collector/inspector/inspector.h"
 
+#include <errno.h>
 #include <stdio.h>
 
-#include "collector/inspector/child.h"
-#include "collector/inspector/protocol.h"
+#include "collector/inspector/child_process.h"
 #include "shared/base/clock.h"
+#include "shared/base/files.h"
 #include "shared/base/log.h"
 #include "shared/base/text.h"
 
 enum {
-    MAX_REMEMBERED_FAILURES = 4096
+    MAX_RESTRICTIONS = 4096,
+    FIRST_RESTRICTION_TIMEOUTS = 5, /* The first restriction lasts this many times the timeout. */
+    MAX_RESTRICTION_MS = 24 * 60 * 60 * 1000,
 };
 
-/* How much of a binary is read. Each failure of the child moves it one step down. */
-enum depth {
-    DEPTH_EVERYTHING,
-    DEPTH_NO_DWARF,
-    DEPTH_NOTHING,
+enum read_level {
+    READ_EVERYTHING,
+    READ_WITHOUT_DWARF,
+    READ_NOTHING,
+};
+
+/* Limits what is read from a binary whose files have made the child fail. */
+struct restriction {
+    enum read_level level;
+    enum error_kind cause; /* ERROR_INPUT or ERROR_TIMEOUT. */
+    int64_t duration_ms, expires_ms;
 };
 
 enum result {
     RESULT_DONE,
-    RESULT_REFUSED,     /* The child answered with an error. */
-    RESULT_BROKE_CHILD, /* It crashed, hung or talked nonsense. */
-    RESULT_UNAVAILABLE,
+    RESULT_REJECTED,     /* The child responded with an error. */
+    RESULT_CHILD_FAILED, /* The child crashed, timed out or sent a malformed response. */
+    RESULT_UNAVAILABLE,  /* The call was cancelled or the system failed. No file is to blame. */
 };
 
 struct inspector {
@@ -34,22 +48,31 @@ struct inspector {
     struct child *child;
     companion_finder *find;
     void *find_context;
-    struct map depths; /* By kind of request and files; absent for DEPTH_EVERYTHING. */
+    ARRAY(struct restriction) restrictions;
+    struct map restriction_numbers; /* Maps a kind of request and its files to an index + 1. */
 
-    struct buffer offsets, request, reply;
-    const char *problem; /* In the last reply. */
+    struct buffer locations; /* The encoded locations of the current request. */
+    struct buffer response;
+    const char *problem; /* What the last response says could not be read, or "". */
     struct buffer strings;
     ARRAY(size_t) string_starts;
 };
 
-struct question {
+struct request {
     struct request_header header;
-    const char *code_path, *names_path;
-    const struct binary_record *binary; /* NULL when examining. */
-    /* Fails the cursor if the answer is malformed. May be called again after that. */
-    void (*read_answer)(struct inspector *inspector, struct cursor *in, void *out);
+    const char *paths[FILE_ROLE_COUNT];
+    struct descriptors files;
+    const struct binary_record *binary; /* NULL for REQUEST_EXAMINE. */
+    /* Decodes the result into out, and fails the cursor if it is malformed. It runs again if the
+     * request is repeated. */
+    void (*read_result)(struct inspector *inspector, struct cursor *in, void *out);
     void *out;
 };
+
+static void request_deinit(struct request *request)
+{
+    descriptors_deinit(&request->files);
+}
 
 struct inspector *inspector_create(const char *files_dir, int64_t timeout_ms)
 {
@@ -66,10 +89,10 @@ void inspector_destroy(struct inspector *inspector)
         return;
     child_destroy(inspector->child);
     free(inspector->files_dir);
-    map_deinit(&inspector->depths);
-    buffer_deinit(&inspector->offsets);
-    buffer_deinit(&inspector->request);
-    buffer_deinit(&inspector->reply);
+    ARRAY_FREE(inspector->restrictions);
+    map_deinit(&inspector->restriction_numbers);
+    buffer_deinit(&inspector->locations);
+    buffer_deinit(&inspector->response);
     buffer_deinit(&inspector->strings);
     ARRAY_FREE(inspector->string_starts);
     free(inspector);
@@ -86,130 +109,188 @@ void inspector_set_finder(struct inspector *inspector, companion_finder *find, v
     inspector->find_context = context;
 }
 
-static void add_offset(struct inspector *inspector, uint64_t offset, bool is_return)
+static void add_location(struct inspector *inspector, uint64_t offset, bool is_return)
 {
-    buffer_append_varint(&inspector->offsets, offset);
-    buffer_append_byte(&inspector->offsets, is_return);
+    buffer_append_varint(&inspector->locations, offset);
+    buffer_append_byte(&inspector->locations, is_return);
 }
 
-static void write_request(struct inspector *inspector, const struct question *question)
+static char *stored_path(const struct inspector *inspector, const char *sha256)
 {
-    struct request_header header = question->header;
-    header.timeout_s = (uint32_t)MIN(inspector->timeout_ms / 1000, INT32_MAX);
-    struct buffer *request = &inspector->request;
-    request->size = 0;
-    buffer_append(request, &header, sizeof header);
-    buffer_append(request, question->code_path, strlen(question->code_path) + 1);
-    buffer_append(request, question->names_path, strlen(question->names_path) + 1);
-    buffer_append(request, inspector->offsets.data, inspector->offsets.size);
+    return sha256[0] ? string_format("%s/%s", inspector->files_dir, sha256) : string_copy("");
 }
 
-static enum result read_reply(struct inspector *inspector, const struct question *question,
-                              struct error *err)
+/* Opens a file to pass to the child. Returns false with errno set. */
+static bool attach_file(struct descriptors *files, const char *path)
 {
-    struct cursor in = cursor_over(inspector->reply.data, inspector->reply.size);
-    uint8_t kind = cursor_u8(&in);
-    inspector->problem = cursor_string(&in);
-    if (kind != ERROR_NONE) {
-        error_set(err, kind == ERROR_SYSTEM ? ERROR_SYSTEM : ERROR_INPUT, "%s", inspector->problem);
-        return RESULT_REFUSED;
+    int fd = file_open_regular(path);
+    if (fd >= 0)
+        files->fds[files->count++] = fd;
+    return fd >= 0;
+}
+
+/* Returns whether the child's last message requests a companion. If so, and the companion is
+ * stored, opens it. The child only states which companion it wants, and the finder picks the file.
+ */
+static bool open_requested_companion(struct inspector *inspector,
+                                     const struct binary_record *binary, struct descriptors *files)
+{
+    struct cursor in = cursor_over(inspector->response.data, inspector->response.size);
+    if (cursor_u8(&in) != PROTOCOL_COMPANION_REQUEST || !binary)
+        return false;
+    struct companion companion;
+    protocol_read_companion(&in, &companion);
+    char sha256[sizeof binary->files->sha256];
+    if (!in.failed && inspector->find &&
+        inspector->find(inspector->find_context, binary, &companion, sha256)) {
+        AUTO_FREE char *path = stored_path(inspector, sha256);
+        attach_file(files, path);
     }
-    question->read_answer(inspector, &in, question->out);
+    return true;
+}
+
+/* Sends a request and serves the child's requests for companions until the response arrives. One
+ * timeout covers all of that. */
+static enum child_outcome exchange(struct inspector *inspector, const struct request *request,
+                                   struct error *err)
+{
+    if (!child_start(inspector->child, err))
+        return CHILD_UNAVAILABLE;
+    struct request_header header = request->header;
+    header.timeout_s = (uint32_t)MIN(inspector->timeout_ms / 1000, INT32_MAX);
+    SCOPED_BUFFER message = {0};
+    buffer_append(&message, &header, sizeof header);
+    for (int role = 0; role < FILE_ROLE_COUNT; role++)
+        protocol_write_text(&message, request->paths[role]);
+    buffer_append(&message, inspector->locations.data, inspector->locations.size);
+
+    child_set_timeout(inspector->child, inspector->timeout_ms);
+    enum child_outcome outcome =
+        child_exchange(inspector->child, &message, &request->files, &inspector->response, err);
+    message.size = 0;
+    while (outcome == CHILD_OK) {
+        SCOPED(descriptors) companion = {0};
+        if (!open_requested_companion(inspector, request->binary, &companion))
+            break;
+        outcome = child_exchange(inspector->child, &message, &companion, &inspector->response, err);
+    }
+    return outcome;
+}
+
+static enum result read_response(struct inspector *inspector, const struct request *request,
+                                 struct error *err)
+{
+    struct cursor in = cursor_over(inspector->response.data, inspector->response.size);
+    uint8_t error_kind = cursor_u8(&in);
+    inspector->problem = cursor_string(&in);
+    if (error_kind != ERROR_NONE) {
+        error_set(err, ERROR_INPUT, "%s", inspector->problem);
+        return RESULT_REJECTED;
+    }
+    request->read_result(inspector, &in, request->out);
     if (!in.failed && in.left == 0)
         return RESULT_DONE;
     child_stop(inspector->child);
     error_set(err, ERROR_INPUT, "the reader's answer was malformed");
-    return RESULT_BROKE_CHILD;
+    return RESULT_CHILD_FAILED;
 }
 
-/* Turns the child's question into the next message to it. False if the reply is something else. */
-static bool answer_child(struct inspector *inspector, const struct binary_record *needer)
+static enum result run_request(struct inspector *inspector, const struct request *request,
+                               struct error *err)
 {
-    struct cursor in = cursor_over(inspector->reply.data, inspector->reply.size);
-    if (cursor_u8(&in) != PROTOCOL_QUESTION || !needer)
-        return false;
-    struct companion companion;
-    protocol_read_companion(&in, &companion);
-    char sha256[sizeof needer->files->sha256];
-    inspector->request.size = 0;
-    if (!in.failed && inspector->find &&
-        inspector->find(inspector->find_context, needer, &companion, sha256))
-        buffer_printf(&inspector->request, "%s/%s", inspector->files_dir, sha256);
-    buffer_append_byte(&inspector->request, 0);
+    bool was_running = child_is_running(inspector->child);
+    enum child_outcome outcome = exchange(inspector, request, err);
+    /* A child that was already running may have died because of earlier files, or have been killed.
+     * A single timeout may be the machine's fault, and names that are stored without DWARF stay so.
+     * In both cases a new child gets a second try before the file is blamed. */
+    if ((outcome == CHILD_DIED && was_running) ||
+        (outcome == CHILD_TIMED_OUT && request->header.use_dwarf))
+        outcome = exchange(inspector, request, err);
+
+    if (outcome == CHILD_OK)
+        return read_response(inspector, request, err);
+    return outcome == CHILD_UNAVAILABLE ? RESULT_UNAVAILABLE : RESULT_CHILD_FAILED;
+}
+
+/* Opens the stored files of a request. A file that is missing or unreadable is reported to the
+ * child, which uses the other one. Fails only if the system is short of descriptors or memory. */
+static bool open_stored_files(struct request *request, struct error *err)
+{
+    for (int role = 0; role < FILE_ROLE_COUNT; role++) {
+        const char *path = request->paths[role];
+        if (!path[0] || attach_file(&request->files, path))
+            continue;
+        if (errno == EMFILE || errno == ENFILE || errno == ENOMEM)
+            return error_errno(err, "opening %s", path);
+        request->header.open_errno[role] = errno;
+    }
     return true;
 }
 
-/* The request and the child's questions about it share one timeout. */
-static enum child_outcome converse(struct inspector *inspector, const struct question *question,
-                                   struct error *err)
+/* Returns the restriction under a key. It is all zeroes if the child has never failed there. */
+static struct restriction find_restriction(const struct inspector *inspector, struct map_key key)
 {
-    write_request(inspector, question);
-    int64_t left_ms = inspector->timeout_ms, deadline_ms = clock_monotonic_ms() + left_ms;
-    enum child_outcome outcome;
-    do {
-        outcome = child_exchange(inspector->child, &inspector->request, MAX(left_ms, 0),
-                                 &inspector->reply, err);
-        left_ms = deadline_ms - clock_monotonic_ms();
-    } while (outcome == CHILD_ANSWERED && answer_child(inspector, question->binary));
-    return outcome;
+    uint64_t number = map_get(&inspector->restriction_numbers, key);
+    return number ? inspector->restrictions.items[number - 1] : (struct restriction){0};
 }
 
-static enum result ask(struct inspector *inspector, const struct question *question,
-                       struct error *err)
+static void add_restriction(struct inspector *inspector, struct map_key key, enum read_level level,
+                            enum error_kind cause)
 {
-    /* A used child may die of earlier files, or have been killed. Only a new one proves guilt. */
-    bool was_used;
-    enum child_outcome outcome;
-    do {
-        was_used = child_is_running(inspector->child);
-        outcome = converse(inspector, question, err);
-    } while (outcome == CHILD_DIED && was_used);
+    int64_t now_ms = clock_monotonic_ms();
+    struct restriction previous = find_restriction(inspector, key);
+    struct restriction next = {.level = level, .cause = cause, .duration_ms = previous.duration_ms};
+    if (previous.duration_ms == 0)
+        next.duration_ms = FIRST_RESTRICTION_TIMEOUTS * inspector->timeout_ms;
+    else if (previous.expires_ms <= now_ms)
+        next.duration_ms = MIN(2 * previous.duration_ms, MAX_RESTRICTION_MS);
+    next.expires_ms = now_ms + next.duration_ms;
 
-    if (outcome == CHILD_ANSWERED)
-        return read_reply(inspector, question, err);
-    return outcome == CHILD_UNAVAILABLE ? RESULT_UNAVAILABLE : RESULT_BROKE_CHILD;
+    if (inspector->restrictions.count >= MAX_RESTRICTIONS) {
+        inspector->restrictions.count = 0;
+        map_clear(&inspector->restriction_numbers);
+    }
+    ARRAY_PUSH(inspector->restrictions, next);
+    map_put(&inspector->restriction_numbers, key, inspector->restrictions.count);
 }
 
-static char *stored_path(const struct inspector *inspector, const struct binary_file *file)
+/* Runs a request at the highest level that the binary's files allow. Even for RESULT_DONE it sets
+ * err, whose text then says what could not be read, or is empty. */
+static enum result run_binary_request(struct inspector *inspector, struct request *request,
+                                      struct error *err)
 {
-    return file->sha256[0] ? string_format("%s/%s", inspector->files_dir, file->sha256)
-                           : string_copy("");
-}
+    const struct binary_record *binary = request->binary;
+    AUTO_FREE char *code_path = stored_path(inspector, binary->files[FILE_ROLE_CODE].sha256);
+    AUTO_FREE char *names_path = stored_path(inspector, binary->files[FILE_ROLE_NAMES].sha256);
+    request->paths[FILE_ROLE_CODE] = code_path;
+    request->paths[FILE_ROLE_NAMES] = strcmp(names_path, code_path) == 0 ? "" : names_path;
+    request->header.binary_kind = (uint8_t)binary->kind;
+    if (!open_stored_files(request, err))
+        return RESULT_UNAVAILABLE;
 
-/* Asks as deeply as the binary's files allow. Whatever the result, err has a text if something
- * could not be read, and an empty one otherwise. */
-static enum result ask_about_binary(struct inspector *inspector, const struct binary_record *binary,
-                                    struct question question, struct error *err)
-{
-    AUTO_FREE char *code_path = stored_path(inspector, &binary->files[FILE_ROLE_CODE]);
-    AUTO_FREE char *names_path = stored_path(inspector, &binary->files[FILE_ROLE_NAMES]);
-    question.binary = binary;
-    question.code_path = code_path;
-    question.names_path = names_path;
-    question.header.binary_kind = (uint8_t)binary->kind;
     AUTO_FREE char *identity =
-        string_format("%d\n%s\n%s", question.header.kind, code_path, names_path);
+        string_format("%d\n%s\n%s", request->header.kind, code_path, names_path);
     struct map_key key = map_key_of_string(identity);
-
-    for (uint64_t depth = map_get(&inspector->depths, key); depth < DEPTH_NOTHING; depth++) {
-        question.header.use_dwarf = depth == DEPTH_EVERYTHING;
-        enum result result = ask(inspector, &question, err);
+    struct restriction restriction = find_restriction(inspector, key);
+    enum read_level level =
+        clock_monotonic_ms() < restriction.expires_ms ? restriction.level : READ_EVERYTHING;
+    for (; level < READ_NOTHING; level++) {
+        bool use_dwarf = level == READ_EVERYTHING;
+        request->header.use_dwarf = use_dwarf;
+        enum result result = run_request(inspector, request, err);
         if (result == RESULT_DONE)
             error_set(err, ERROR_NONE, "%s",
-                      question.header.use_dwarf
-                          ? inspector->problem
-                          : "its DWARF is damaged or too large; supply another debug file");
-        if (result != RESULT_BROKE_CHILD)
+                      use_dwarf ? inspector->problem
+                                : "its DWARF is damaged or too large; supply another debug file");
+        if (result != RESULT_CHILD_FAILED)
             return result;
         log_warning("reading %s (%s): %s; going on without %s", binary->path,
-                    BINARY_ID_HEX(&binary->id), err->text,
-                    question.header.use_dwarf ? "its DWARF" : "its files");
-        if (inspector->depths.count >= MAX_REMEMBERED_FAILURES)
-            map_clear(&inspector->depths);
-        map_put(&inspector->depths, key, depth + 1);
+                    BINARY_ID_HEX(&binary->id), err->text, use_dwarf ? "its DWARF" : "its files");
+        add_restriction(inspector, key, level + 1, err->kind);
     }
-    error_set(err, ERROR_INPUT, "its file is damaged or too large; supply another copy");
-    return RESULT_BROKE_CHILD;
+    error_set(err, find_restriction(inspector, key).cause,
+              "its file is damaged or too large; supply another copy");
+    return RESULT_CHILD_FAILED;
 }
 
 static void read_examination(struct inspector *inspector, struct cursor *in, void *out)
@@ -224,14 +305,16 @@ static void read_examination(struct inspector *inspector, struct cursor *in, voi
 bool inspector_examine(struct inspector *inspector, const char *path, struct examination *found,
                        struct error *err)
 {
-    inspector->offsets.size = 0;
-    struct question question = {.header.kind = REQUEST_EXAMINE,
-                                .code_path = path,
-                                .names_path = "",
-                                .read_answer = read_examination,
-                                .out = found};
-    enum result result = ask(inspector, &question, err);
-    if (result == RESULT_BROKE_CHILD)
+    inspector->locations.size = 0;
+    SCOPED(request)
+    request = {.header.kind = REQUEST_EXAMINE,
+               .paths = {[FILE_ROLE_CODE] = path, [FILE_ROLE_NAMES] = ""},
+               .read_result = read_examination,
+               .out = found};
+    if (!attach_file(&request.files, path))
+        return error_errno(err, "opening %s", path);
+    enum result result = run_request(inspector, &request, err);
+    if (result == RESULT_CHILD_FAILED)
         error_wrap(err, "%s seems to be damaged", path);
     return result == RESULT_DONE;
 }
@@ -242,16 +325,16 @@ static void read_sites(struct inspector *inspector, struct cursor *in, void *out
     struct site_query *query = out;
     query->rules.count = 0;
     ARRAY_EACH (site, query->sites) {
-        struct code_site answer;
-        cursor_read(in, &answer, sizeof answer);
-        if (answer.offset != site->offset || answer.follows_call > SITE_YES || answer.rule < -1 ||
-            answer.rule > (int64_t)query->rules.count)
+        struct code_site received;
+        cursor_read(in, &received, sizeof received);
+        if (received.offset != site->offset || received.follows_call > SITE_YES ||
+            received.rule < -1 || received.rule > (int64_t)query->rules.count)
             cursor_fail(in);
         if (in->failed)
             return;
-        answer.is_return = site->is_return;
-        *site = answer;
-        if (answer.rule == (int64_t)query->rules.count) {
+        received.is_return = site->is_return;
+        *site = received;
+        if (received.rule == (int64_t)query->rules.count) {
             ARRAY_RESERVE(query->rules, query->rules.count + 1);
             protocol_read_rule(in, &query->rules.items[query->rules.count++]);
         }
@@ -261,22 +344,13 @@ static void read_sites(struct inspector *inspector, struct cursor *in, void *out
 bool inspector_describe_sites(struct inspector *inspector, const struct binary_record *binary,
                               struct site_query *query, struct error *err)
 {
-    inspector->offsets.size = 0;
+    inspector->locations.size = 0;
     ARRAY_EACH (site, query->sites)
-        add_offset(inspector, site->offset, site->is_return);
-    struct question question = {
-        .header.kind = REQUEST_SITES, .read_answer = read_sites, .out = query};
-    enum result result = ask_about_binary(inspector, binary, question, err);
-    if (result == RESULT_DONE)
-        return true;
-
-    query->rules.count = 0;
-    ARRAY_EACH (site, query->sites) {
-        site->follows_call = SITE_UNKNOWN;
-        site->rule = -1;
-        site->function_start = site->call_target = SITE_NO_OFFSET;
-    }
-    return result == RESULT_BROKE_CHILD;
+        add_location(inspector, site->offset, site->is_return);
+    SCOPED(request)
+    request = {
+        .header.kind = REQUEST_SITES, .binary = binary, .read_result = read_sites, .out = query};
+    return run_binary_request(inspector, &request, err) == RESULT_DONE;
 }
 
 static void read_strings(struct inspector *inspector, struct cursor *in)
@@ -332,12 +406,15 @@ static void leave_nameless(struct naming *naming)
 
 bool inspector_name(struct inspector *inspector, struct naming *naming, struct error *err)
 {
-    inspector->offsets.size = 0;
+    inspector->locations.size = 0;
     ARRAY_EACH (location, naming->locations)
-        add_offset(inspector, location->offset, location->is_return);
-    struct question question = {
-        .header.kind = REQUEST_NAMES, .read_answer = read_names, .out = naming};
-    enum result result = ask_about_binary(inspector, &naming->binary, question, err);
+        add_location(inspector, location->offset, location->is_return);
+    SCOPED(request)
+    request = {.header.kind = REQUEST_NAMES,
+               .binary = &naming->binary,
+               .read_result = read_names,
+               .out = naming};
+    enum result result = run_binary_request(inspector, &request, err);
     if (result == RESULT_UNAVAILABLE)
         return false;
     if (result != RESULT_DONE)

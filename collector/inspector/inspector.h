@@ -1,8 +1,13 @@
-/* Reads ELF files, DWARF and symbol lists in a child process, so that a damaged or huge file costs
- * the collector an error and bounded time and memory, never a crash.
+/* Reads ELF files, DWARF and symbol lists in a confined child process. A damaged, huge or hostile
+ * file therefore costs the collector an error and a bounded amount of time and memory.
  *
- * The child starts on first use, keeps recent files open within a budget, and is replaced after a
- * crash or a timeout. One thread per inspector. */
+ * The child runs the same executable as its parent. It starts on first use, caches the binaries it
+ * has read, and is replaced after a crash or a timeout. It cannot open files, so the parent opens
+ * them and passes the descriptors. One thread uses each inspector.
+ *
+ * The files directly in this folder are the parent's side (inspector.c, child_process.c), the
+ * messages (protocol.c) and the confinement (sandbox.c). The subfolders run only in the child,
+ * starting from child/server.c. */
 #pragma once
 #include "collector/model/binary.h"
 #include "collector/model/unwind_rule.h"
@@ -13,29 +18,42 @@ struct inspector;
 /* A program that creates inspectors calls this first in main. In a child it never returns. */
 void inspector_main(int argc, char **argv);
 
-/* Files are named by SHA-256 under files_dir. */
+/* files_dir holds the stored files, each named by its SHA-256. The timeout is for one attempt at
+ * one request. */
 struct inspector *inspector_create(const char *files_dir, int64_t timeout_ms);
 void inspector_destroy(struct inspector *inspector); /* Accepts NULL. */
-/* From any thread: makes the current and all later calls fail at once, with ERROR_BUSY. */
+/* Makes the current call and all later ones fail at once with ERROR_BUSY. Any thread may call it.
+ */
 void inspector_cancel(struct inspector *inspector);
 
-/* Lets inspector_name use companions. The finder is called on the thread that names. */
+/* Lets inspector_name use dwz and .dwo files. The finder runs on the thread that calls
+ * inspector_name. */
 void inspector_set_finder(struct inspector *inspector, companion_finder *find, void *context);
 
-/* Looks at an ELF file or a symbol list, quickly. */
+/* Finds out what an ELF file or a symbol list contains, without indexing its symbols or DWARF. */
 bool inspector_examine(struct inspector *inspector, const char *path, struct examination *found,
                        struct error *err);
 
 struct site_query {
     ARRAY(struct code_site) sites;   /* The caller sets offset and is_return. */
-    ARRAY(struct unwind_rule) rules; /* Replaced by the distinct rules that the sites use. */
+    ARRAY(struct unwind_rule) rules; /* Receives the distinct rules that the sites use. */
 };
 
+/* Looks up the unwind rule and the other facts of each site. After a failure the sites must not be
+ * used, and the kind of error says whether the binary is to blame:
+ *
+ *   ERROR_BUSY     No: the inspector was cancelled.
+ *   ERROR_SYSTEM   No: a child could not be started or confined, or the system could not open a
+ *                  file that exists. The same call may succeed later.
+ *   ERROR_INPUT    Yes: its files are missing or damaged, or they crash the child.
+ *   ERROR_TIMEOUT  Yes: reading its files takes too long, even without their DWARF. */
 bool inspector_describe_sites(struct inspector *inspector, const struct binary_record *binary,
                               struct site_query *query, struct error *err);
 
-/* Gives every location at least one frame. Strings last until the next call. Files that cannot be
- * read leave poorer names and naming->error; it fails only if cancelled or no child can start. */
+/* Gives every location at least one frame, whose strings stay valid until the next call. If a file
+ * cannot be read, the frames have fewer names and naming->error says why. The call fails only with
+ * ERROR_BUSY or ERROR_SYSTEM, which mean the same as above. */
 bool inspector_name(struct inspector *inspector, struct naming *naming, struct error *err);
-/* Hands over the memory that the last call's strings lie in, so that they outlast the next. */
+/* Hands the caller the memory that holds the strings of the last inspector_name call, so that they
+ * stay valid after the next one. */
 struct buffer inspector_take_strings(struct inspector *inspector);

@@ -2,10 +2,58 @@
 
 #include <dwarf.h>
 #include <stdio.h>
+#include <sys/socket.h>
 
+#include "shared/base/files.h"
 #include "shared/wire/arch.h"
 
 #define RULE_HEAD_BYTES offsetof(struct unwind_rule, registers)
+
+union control_message {
+    struct cmsghdr header;
+    char bytes[CMSG_SPACE(FILE_ROLE_COUNT * sizeof(int))];
+};
+
+void descriptors_deinit(struct descriptors *descriptors)
+{
+    while (descriptors->count > 0)
+        file_close(&descriptors->fds[--descriptors->count]);
+}
+
+ssize_t protocol_send(int socket, const void *bytes, size_t size,
+                      const struct descriptors *attached)
+{
+    struct iovec data = {.iov_base = (void *)bytes, .iov_len = size};
+    struct msghdr message = {.msg_iov = &data, .msg_iovlen = 1};
+    union control_message control = {.bytes = {0}};
+    if (attached && attached->count > 0) {
+        size_t fd_bytes = attached->count * sizeof(int);
+        control.header = (struct cmsghdr){
+            .cmsg_len = CMSG_LEN(fd_bytes), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
+        memcpy(control.bytes + CMSG_LEN(0), attached->fds, fd_bytes);
+        message.msg_control = &control;
+        message.msg_controllen = CMSG_SPACE(fd_bytes);
+    }
+    return sendmsg(socket, &message, MSG_DONTWAIT | MSG_NOSIGNAL);
+}
+
+ssize_t protocol_receive(int socket, void *bytes, size_t size, struct descriptors *attached)
+{
+    struct iovec data = {.iov_base = bytes, .iov_len = size};
+    union control_message control;
+    struct msghdr message = {.msg_iov = &data,
+                             .msg_iovlen = 1,
+                             .msg_control = &control,
+                             .msg_controllen = sizeof control};
+    ssize_t count = recvmsg(socket, &message, 0);
+    if (count <= 0 || (message.msg_flags & MSG_CTRUNC))
+        return -1;
+    if (message.msg_controllen > 0) {
+        attached->count = (control.header.cmsg_len - CMSG_LEN(0)) / sizeof(int);
+        memcpy(attached->fds, control.bytes + CMSG_LEN(0), attached->count * sizeof(int));
+    }
+    return count;
+}
 
 void protocol_write_rule(struct buffer *out, const struct unwind_rule *rule)
 {
@@ -47,6 +95,11 @@ void protocol_read_rule(struct cursor *in, struct unwind_rule *rule)
         cursor_fail(in);
 }
 
+void protocol_write_text(struct buffer *out, const char *text)
+{
+    buffer_append(out, text, strlen(text) + 1);
+}
+
 void protocol_write_id(struct buffer *out, const struct binary_id *id)
 {
     buffer_append_varint(out, id->size);
@@ -63,8 +116,8 @@ void protocol_write_companion(struct buffer *out, const struct companion *compan
 {
     buffer_append_varint(out, companion->kind);
     protocol_write_id(out, &companion->id);
-    buffer_append(out, companion->name, strlen(companion->name) + 1);
-    buffer_append(out, companion->directory, strlen(companion->directory) + 1);
+    protocol_write_text(out, companion->name);
+    protocol_write_text(out, companion->directory);
     buffer_append_varint(out, companion->crc);
 }
 

@@ -1,21 +1,30 @@
-/* What an inspector and its child say to each other. Both are the same executable, so structs
- * travel as they lie in memory. Each message follows its length, a uint32_t.
+/* The messages between an inspector and its child, which travel over a Unix stream socket. Both
+ * processes run the same executable, so structs are sent as they lie in memory. The parent trusts
+ * nothing that the child sends. Every message is preceded by its length, as a uint32_t.
  *
- * A request is a struct request_header, the paths of the code file and the names file (each ending
- * in NUL, and possibly empty), and for each offset a varint and a byte for is_return.
+ * A new child first sends a status, which says whether it has confined itself. A status is an enum
+ * error_kind in one byte, and a text. All texts end in NUL.
  *
- * A reply is an enum error_kind in a byte and a text that ends in NUL: the error, or after
- * ERROR_NONE a problem that left the answer poorer. Then, by kind of request:
+ * A request is a struct request_header, the paths of the code file and the names file, and then a
+ * varint offset and an is_return byte for each location. An empty path means that there is no such
+ * file. The child uses the paths only in errors and as cache keys: the parent opens the files and
+ * attaches their descriptors to the request, in the same order.
  *
- *   examine  the features, as a varint; the debuglink; the id as a companion
- *   sites    a struct code_site for each offset; one that uses a rule first is followed by that
- *   names    a count and that many strings ending in NUL; then for each offset a count and that
- *            many frames: function, symbol, file (strings by number, from 1), line and start
+ * A response starts with a status. With ERROR_NONE, a text describes a part of the files that could
+ * not be read, and the result follows:
  *
- * Before it replies to a request for names, the child may ask for companions: a message of the byte
- * PROTOCOL_QUESTION and a companion. The parent sends a path that ends in NUL, empty for a miss.
- */
+ *   examine  The features as a varint, the debuglink, and the file's companion id.
+ *   sites    A struct code_site for each location. The first site to use a rule is followed by it.
+ *   names    A count and that many texts. Then, for each location, a count and that many frames.
+ *            A frame is five varints: function, symbol, file, line and start. The first three are
+ *            numbers of texts, counted from 1, or 0 for none.
+ *
+ * While it works on a request for names, the child may send the byte PROTOCOL_COMPANION_REQUEST and
+ * a companion. The parent responds with an empty message, to which it attaches the descriptor of
+ * the companion's file if it has one. */
 #pragma once
+#include <sys/types.h>
+
 #include "collector/model/binary.h"
 #include "collector/model/unwind_rule.h"
 #include "shared/base/buffer.h"
@@ -24,9 +33,9 @@
 #define PROTOCOL_CHILD_ARGUMENT "--internal-inspector"
 
 enum {
-    PROTOCOL_QUESTION = 0xff,
+    PROTOCOL_COMPANION_REQUEST = 0xff,
     PROTOCOL_MAX_MESSAGE_BYTES = 256 << 20,
-    PROTOCOL_MAX_FRAMES = 256, /* At one location. */
+    PROTOCOL_MAX_FRAMES = 256, /* The most frames that one location can have. */
 };
 
 enum request_kind {
@@ -37,15 +46,34 @@ enum request_kind {
 
 struct request_header {
     uint32_t timeout_s;
-    uint8_t kind, use_dwarf, binary_kind;
+    int open_errno[FILE_ROLE_COUNT]; /* Why the parent could not open each file, or 0. */
+    uint8_t kind;                    /* An enum request_kind. */
+    uint8_t binary_kind;             /* An enum code_kind. */
+    uint8_t use_dwarf;
     uint8_t unused;
 };
 
-/* Appends only the entries in use. */
+/* The open files that are attached to one message. All zeroes is an empty list. */
+struct descriptors {
+    int fds[FILE_ROLE_COUNT];
+    size_t count;
+};
+
+void descriptors_deinit(struct descriptors *descriptors); /* Closes them. */
+
+/* Sends like send() without blocking, and attaches the descriptors, which may be NULL. */
+ssize_t protocol_send(int socket, const void *bytes, size_t size,
+                      const struct descriptors *attached);
+/* Receives like recv(), and stores any descriptors that arrive. Only the child uses this, because
+ * the parent accepts no descriptors. */
+ssize_t protocol_receive(int socket, void *bytes, size_t size, struct descriptors *attached);
+
+/* Appends only the registers and operations that the rule uses. */
 void protocol_write_rule(struct buffer *out, const struct unwind_rule *rule);
 /* Fails the cursor unless every count and index in the rule is within bounds. */
 void protocol_read_rule(struct cursor *in, struct unwind_rule *rule);
 
+void protocol_write_text(struct buffer *out, const char *text);
 void protocol_write_id(struct buffer *out, const struct binary_id *id);
 void protocol_read_id(struct cursor *in, struct binary_id *id);
 void protocol_write_companion(struct buffer *out, const struct companion *companion);

@@ -2,6 +2,8 @@
 #pragma once
 #include "collector/inspector/elf/elf_file.h"
 #include "collector/model/unwind_rule.h"
+#include "shared/wire/arch.h"
+#include <elfutils/libdw.h>
 
 struct cfi;
 

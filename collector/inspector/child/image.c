@@ -1,8 +1,7 @@
 #include "collector/inspector/child/image.h"
 
 #include "collector/inspector/code/x86_flow.h"
-#include "collector/inspector/elf/mini_debuginfo.h"
-#include "collector/model/binary.h"
+#include "collector/inspector/elf/elf_file.h"
 
 enum {
     STARTUP_CODE_BYTES = 256, /* What the C runtime links into every file without CFI. */
@@ -17,6 +16,7 @@ enum cfi_source {
 
 struct image {
     struct elf_file *main, *extra; /* The second, if any, is a different file with names. */
+    const struct companion_source *companions;
     bool use_dwarf, is_kernel;
     uint64_t base_addr; /* What a kernel's offsets count from. */
     struct error problem;
@@ -71,18 +71,17 @@ static bool check_files(struct image *image, enum code_kind kind)
                      "a program needs an ELF file, not a symbol list");
 }
 
-struct image *image_create(const char *code_path, const char *names_path, bool use_dwarf,
-                           enum code_kind kind, struct error *err)
+struct image *image_create(const struct image_parts *parts, struct error *err)
 {
     struct image *image = NEW(struct image);
-    image->use_dwarf = use_dwarf;
-    if (code_path[0])
-        image->main = elf_file_create(code_path, &image->problem);
-    if (names_path[0] && strcmp(names_path, code_path) != 0)
-        image->extra = elf_file_create(names_path, &image->problem);
+    image->main = parts->files[FILE_ROLE_CODE];
+    image->extra = parts->files[FILE_ROLE_NAMES];
+    image->companions = parts->companions;
+    image->use_dwarf = parts->use_dwarf;
+    image->problem = parts->problem;
     if (!image->main)
         image->main = TAKE(image->extra);
-    if (check_files(image, kind))
+    if (check_files(image, parts->kind))
         return image;
     *err = image->problem;
     image_destroy(image);
@@ -115,21 +114,22 @@ const char *image_problem(const struct image *image)
     return image->problem.text;
 }
 
-size_t image_bytes(const struct image *image)
+struct image_size image_size(const struct image *image)
 {
-    const struct elf_file *files[] = {image->main, image->extra, image->mini};
-    size_t bytes = 0;
-    for (size_t i = 0; i < COUNT_OF(files); i++)
-        bytes += files[i] ? files[i]->bytes.left : 0;
+    struct image_size size = {.mapped_bytes = image->main->bytes.left};
+    if (image->extra)
+        size.mapped_bytes += image->extra->bytes.left;
+    if (image->mini)
+        size.heap_bytes += image->mini->bytes.left;
     for (size_t i = 0; i < CFI_SOURCE_COUNT; i++)
-        bytes += image->cfi[i] ? cfi_bytes(image->cfi[i]) : 0;
+        size.heap_bytes += image->cfi[i] ? cfi_bytes(image->cfi[i]) : 0;
     if (image->symbols)
-        bytes += symbols_bytes(image->symbols);
+        size.heap_bytes += symbols_bytes(image->symbols);
     if (image->dwarf)
-        bytes += dwarf_index_bytes(image->dwarf);
+        size.heap_bytes += dwarf_index_bytes(image->dwarf);
     if (image->flow)
-        bytes += x86_flow_bytes(image->flow);
-    return bytes;
+        size.heap_bytes += x86_flow_bytes(image->flow);
+    return size;
 }
 
 static bool counts_from_base(const struct image *image)
@@ -203,7 +203,7 @@ struct dwarf_index *image_dwarf(struct image *image)
         if (!files[i] || !elf_file_debug_section(files[i], "info"))
             continue;
         struct error err;
-        image->dwarf = dwarf_index_create(files[i], &err);
+        image->dwarf = dwarf_index_create(files[i], image->companions, &err);
         if (!image->dwarf)
             error_set(&image->problem, ERROR_INPUT,
                       "its DWARF cannot be read (%s); supply an intact debug file", err.text);
@@ -211,10 +211,10 @@ struct dwarf_index *image_dwarf(struct image *image)
     return image->dwarf;
 }
 
-void image_seek_companion(struct image *image)
+void image_retry_dwz(struct image *image)
 {
     /* libdw remembers strings that it could not read, so the index starts over. */
-    if (image->dwarf && dwarf_index_can_improve(image->dwarf)) {
+    if (image->dwarf && dwarf_index_dwz_has_arrived(image->dwarf)) {
         dwarf_index_destroy(TAKE(image->dwarf));
         image->tried_dwarf = false;
     }
@@ -289,7 +289,7 @@ static bool eh_frame_covers_code(struct elf_file *file)
     return covered_bytes > 0 && 2 * covered_bytes + STARTUP_CODE_BYTES >= code_bytes;
 }
 
-unsigned image_file_features(struct elf_file *file)
+struct examination image_examine_file(struct elf_file *file)
 {
     unsigned features = 0;
     if (file->has_code)
@@ -302,5 +302,7 @@ unsigned image_file_features(struct elf_file *file)
         features |= FILE_HAS_DWARF;
     if (go || elf_file_debug_section(file, "frame") || eh_frame_covers_code(file))
         features |= FILE_HAS_CFI;
-    return features;
+    struct examination found = {.features = features};
+    companions_examine(file, &found);
+    return found;
 }

@@ -1,41 +1,58 @@
-/* One binary in the child process: its files, and indexes that are built when first needed. */
+/* An image is one binary as the child sees it: its files, and the indexes over them, each of which
+ * is built when it is first needed.
+ *
+ * An image needs neither a parent process nor the sandbox, so tests and fuzz targets can create one
+ * from elf_file_map or elf_file_adopt and pass it to names_write and sites_write. */
 #pragma once
 #include "collector/inspector/cfi/cfi.h"
 #include "collector/inspector/dwarf/dwarf_index.h"
 #include "collector/inspector/go/go_table.h"
 #include "collector/inspector/symbols/symbols.h"
-#include "shared/wire/wire.h"
 
 struct image;
 
-/* An empty path means no file. Fails only if no file can be read. Without use_dwarf, no .debug
- * section is touched. */
-struct image *image_create(const char *code_path, const char *names_path, bool use_dwarf,
-                           enum code_kind kind, struct error *err);
+struct image_parts {
+    struct elf_file *files[FILE_ROLE_COUNT]; /* Each may be NULL. */
+    struct error problem;                    /* Why a file could not be read, or all zeroes. */
+    enum code_kind kind;
+    bool use_dwarf;                            /* If false, no .debug section is read. */
+    const struct companion_source *companions; /* May be NULL. It must outlive the image. */
+};
+
+struct image_size {
+    size_t heap_bytes; /* An estimate, which includes libdw's memory. */
+    size_t mapped_bytes;
+};
+
+/* Takes ownership of the files, even if it fails. It fails if no file suits the kind of code. */
+struct image *image_create(const struct image_parts *parts, struct error *err);
 void image_destroy(struct image *image); /* Accepts NULL. */
 
-/* The file with the code if there is one, else the other. */
+/* Returns the file with the code, or the names file if there is no other. */
 const struct elf_file *image_main_file(const struct image *image);
-const char *image_problem(const struct image *image); /* What could not be read, or "". */
-size_t image_bytes(const struct image *image);
+/* Returns a description of what could not be read, or "". */
+const char *image_problem(const struct image *image);
+struct image_size image_size(const struct image *image);
 
-/* The kernel's offsets count from _stext and a module's from its .text. For a symbol list,
- * addresses are offsets. */
+/* These convert between a location's offset and an ELF address. The kernel's offsets count from
+ * _stext, and a module's from its .text. In a symbol list, addresses equal offsets. The second
+ * function returns SITE_NO_OFFSET for an address outside the binary. */
 bool image_to_addr(const struct image *image, uint64_t file_offset, uint64_t *elf_addr);
-uint64_t image_to_offset(const struct image *image, uint64_t elf_addr); /* Or SITE_NO_OFFSET. */
+uint64_t image_to_offset(const struct image *image, uint64_t elf_addr);
 
-/* These return NULL where the binary has none. */
+/* Each of these returns NULL if the binary has no such table or symbol. */
 struct cfi *image_cfi_at(struct image *image, uint64_t elf_addr, uint64_t *function_addr);
 const struct symbol *image_symbol_at(struct image *image, uint64_t elf_addr);
 struct dwarf_index *image_dwarf(struct image *image);
 const struct go_table *image_go_table(struct image *image);
 
-/* Looks again for a dwz companion that was missing. */
-void image_seek_companion(struct image *image);
+/* Checks whether a dwz file that was missing has arrived, so that later lookups use it. */
+void image_retry_dwz(struct image *image);
 
-/* Fills a zeroed rule for an address without CFI, if the instructions of its function allow. */
+/* Fills a zeroed rule for an address without CFI, by analysing the instructions of its function.
+ * Returns false if they do not determine a rule. */
 bool image_infer_rule(struct image *image, uint64_t elf_addr, bool is_return,
                       struct unwind_rule *rule);
 
-/* The enum file_feature bits of one file. */
-unsigned image_file_features(struct elf_file *file);
+/* Returns what a single file can contribute to an image, and how it is linked to other files. */
+struct examination image_examine_file(struct elf_file *file);

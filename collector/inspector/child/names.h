@@ -1,6 +1,8 @@
-/* Answers a request for names, in the child. inspect/protocol.h gives the format. */
+/* Names locations: finds the functions, inlined calls, source files and lines at each one. */
 #pragma once
 #include "collector/inspector/child/image.h"
 #include "shared/base/buffer.h"
 
-void names_answer(struct image *image, struct cursor offsets, struct buffer *reply);
+/* Appends the result of a request for names, in the format that protocol.h describes. */
+void names_write(struct buffer *out, struct image *image, const struct location *locations,
+                 size_t count);

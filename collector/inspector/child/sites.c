@@ -2,7 +2,7 @@
 
 #include "collector/inspector/code/instructions.h"
 #include "collector/inspector/code/trampolines.h"
-#include "collector/inspector/elf/dynamic.h"
+#include "collector/inspector/elf/elf_file.h"
 #include "collector/inspector/protocol.h"
 #include "shared/base/map.h"
 
@@ -83,15 +83,17 @@ static bool describe(struct image *image, struct code_site *site, struct unwind_
     return rule_without_cfi(image, elf_addr, site->is_return, rule);
 }
 
-void sites_answer(struct image *image, struct cursor offsets, struct buffer *reply)
+void sites_write(struct buffer *out, struct image *image, const struct location *locations,
+                 size_t count)
 {
     SCOPED(map) rule_numbers = {0};
     SCOPED_BUFFER packed = {0};
-    while (offsets.left > 0) {
-        struct code_site site = {
-            .rule = -1, .function_start = SITE_NO_OFFSET, .call_target = SITE_NO_OFFSET};
-        site.offset = cursor_varint(&offsets);
-        site.is_return = cursor_u8(&offsets);
+    for (size_t i = 0; i < count; i++) {
+        struct code_site site = {.offset = locations[i].offset,
+                                 .is_return = locations[i].is_return,
+                                 .rule = -1,
+                                 .function_start = SITE_NO_OFFSET,
+                                 .call_target = SITE_NO_OFFSET};
         struct unwind_rule rule;
         bool is_new_rule = false;
         if (describe(image, &site, &rule)) {
@@ -104,8 +106,8 @@ void sites_answer(struct image *image, struct cursor offsets, struct buffer *rep
                 *number = known + 1;
             site.rule = (int32_t)(*number - 1);
         }
-        buffer_append(reply, &site, sizeof site);
+        buffer_append(out, &site, sizeof site);
         if (is_new_rule)
-            buffer_append(reply, packed.data, packed.size);
+            buffer_append(out, packed.data, packed.size);
     }
 }

@@ -1,6 +1,9 @@
-/* Answers a request for sites, in the child. protocol.h gives the format. */
+/* Describes locations for the unwinder: finds the unwind rule of each, the start of its function,
+ * and whether a call instruction precedes it. */
 #pragma once
 #include "collector/inspector/child/image.h"
 #include "shared/base/buffer.h"
 
-void sites_answer(struct image *image, struct cursor offsets, struct buffer *reply);
+/* Appends the result of a request for sites, in the format that protocol.h describes. */
+void sites_write(struct buffer *out, struct image *image, const struct location *locations,
+                 size_t count);

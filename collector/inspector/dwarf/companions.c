@@ -4,8 +4,11 @@
 #include <elfutils/libdwelf.h>
 #include <endian.h>
 #include <stdio.h>
+#include <sys/stat.h>
 
 #include "collector/inspector/dwarf/debug_sections.h"
+#include "collector/inspector/sandbox.h"
+#include "shared/base/files.h"
 
 /* DWARF 5, 7.3.6. Both the supplementary file and those that use it have the section. */
 static bool read_debug_sup(const struct elf_file *file, bool is_supplementary,
@@ -20,7 +23,7 @@ static bool read_debug_sup(const struct elf_file *file, bool is_supplementary,
     return !in.failed && binary_id_set(&dwz->id, checksum.at, checksum.left);
 }
 
-bool companions_dwz_of(const struct elf_file *file, struct companion *dwz)
+static bool read_dwz_reference(const struct elf_file *file, struct companion *dwz)
 {
     *dwz = (struct companion){.kind = COMPANION_DWZ};
     struct cursor in = elf_file_contents(file, ".gnu_debugaltlink");
@@ -46,7 +49,8 @@ static const char *text_of(Dwarf_Die *die, unsigned name)
     return text ? text : "";
 }
 
-bool companions_dwo_of(Dwarf_Die *unit, struct companion *dwo)
+/* Returns false unless the unit is a skeleton. */
+static bool read_dwo_reference(Dwarf_Die *unit, struct companion *dwo)
 {
     *dwo = (struct companion){.kind = COMPANION_DWO};
     if (!read_dwo_id(unit->cu, DW_UT_skeleton, &dwo->id))
@@ -74,4 +78,42 @@ void companions_examine(struct elf_file *file, struct examination *found)
     for (Dwarf_CU *unit = NULL; dwarf_get_units(dwarf, unit, &unit, NULL, NULL, NULL, NULL) == 0;)
         if (read_dwo_id(unit, DW_UT_split_compile, &found->companion_id))
             return;
+}
+
+static int open_companion(const struct companion_source *source, const struct companion *companion)
+{
+    return source ? source->open(source->context, companion) : -1;
+}
+
+bool companions_open_dwz(const struct companion_source *source, const struct elf_file *file,
+                         int *fd)
+{
+    struct companion dwz;
+    if (!read_dwz_reference(file, &dwz))
+        return false;
+    *fd = open_companion(source, &dwz);
+    return true;
+}
+
+bool companions_attach_dwo(const struct companion_source *source, Dwarf_Die *unit,
+                           size_t *dwo_bytes)
+{
+    struct companion dwo;
+    if (!read_dwo_reference(unit, &dwo))
+        return true;
+    AUTO_CLOSE fd = open_companion(source, &dwo);
+    struct stat status;
+    if (fd < 0 || fstat(fd, &status) != 0)
+        return false;
+    /* libdw calls open() with the path from the skeleton, and the sandbox gives it our descriptor
+     * instead. libdw then checks the unit's id, and closes the descriptor. */
+    Dwarf_Die split = {0};
+    sandbox_offer_file(file_take(&fd));
+    dwarf_cu_info(unit->cu, NULL, NULL, NULL, &split, NULL, NULL, NULL);
+    fd = sandbox_offer_file(-1);
+    if (split.addr) {
+        *unit = split;
+        *dwo_bytes = (size_t)status.st_size;
+    }
+    return true;
 }

@@ -1,10 +1,26 @@
-/* Reads a file's references to companions. Child process only. */
+/* Companions are further files that hold a binary's debuginfo: a debuglink target, a dwz file or a
+ * .dwo file. This module reads the references to them, and attaches .dwo files to libdw. */
 #pragma once
 #include "collector/inspector/elf/elf_file.h"
 #include "collector/model/binary.h"
 
-/* Fills the debuglink and the companion id. */
+/* Supplies companions by their ids. The paths that a binary states are never opened. */
+struct companion_source {
+    /* Returns a descriptor that the caller closes, or -1 if the companion is missing. */
+    int (*open)(void *context, const struct companion *companion);
+    void *context;
+};
+
+/* Fills in the debuglink and the companion id of an examination. */
 void companions_examine(struct elf_file *file, struct examination *found);
 
-bool companions_dwz_of(const struct elf_file *file, struct companion *dwz);
-bool companions_dwo_of(Dwarf_Die *unit, struct companion *dwo); /* False unless it is a skeleton. */
+/* Returns whether the file refers to a dwz file. If so, sets fd to a descriptor that the caller
+ * closes, or to -1 if the source is NULL or does not have that file. */
+bool companions_open_dwz(const struct companion_source *source, const struct elf_file *file,
+                         int *fd);
+
+/* If the unit is the skeleton of a split unit, replaces it with the full unit from its .dwo file,
+ * and sets dwo_bytes to the size of that file. A .dwo file that does not match leaves the skeleton
+ * in place. Returns false only if the .dwo file is missing, so that it is worth trying again. */
+bool companions_attach_dwo(const struct companion_source *source, Dwarf_Die *unit,
+                           size_t *dwo_bytes);

@@ -3,9 +3,10 @@
 #include <libdeflate.h>
 #include <zstd.h>
 
-#include "collector/inspector/dwarf/open_guard.h"
-#include "shared/base/files.h"
 #include "shared/base/text.h"
+
+#define MAX_SECTION_BYTES (4 * GIB)
+#define GNU_COMPRESSION_MAGIC "ZLIB"
 
 enum {
     COMPRESSION_ZSTD = 2, /* ELFCOMPRESS_ZSTD, which older headers lack. */
@@ -38,34 +39,63 @@ static bool decompress(uint32_t method, struct cursor in, void *out, size_t size
     return ok;
 }
 
-static bool replace_by_inflated(struct debug_sections *sections, Elf_Scn *handle, uint32_t method,
-                                uint64_t size)
+struct compressed_section {
+    uint32_t method;
+    uint64_t inflated_bytes;
+    struct cursor stream; /* A failed cursor if the section's header is damaged. */
+};
+
+/* A section with SHF_COMPRESSED starts with an ELF compression header. An older .zdebug section
+ * starts with "ZLIB" and a big-endian size. */
+static struct compressed_section read_compression_header(Elf *elf, Elf_Scn *handle,
+                                                         const Elf_Data *data, bool is_zdebug)
+{
+    struct compressed_section section = {.stream = cursor_over(data->d_buf, data->d_size)};
+    GElf_Chdr header;
+    if (is_zdebug) {
+        const uint8_t *magic = cursor_take(&section.stream, strlen(GNU_COMPRESSION_MAGIC));
+        if (magic && memcmp(magic, GNU_COMPRESSION_MAGIC, strlen(GNU_COMPRESSION_MAGIC)) == 0)
+            section.method = ELFCOMPRESS_ZLIB;
+        section.inflated_bytes = be64toh(cursor_u64(&section.stream));
+    } else if (gelf_getchdr(handle, &header)) {
+        cursor_take(&section.stream, gelf_fsize(elf, ELF_T_CHDR, 1, EV_CURRENT));
+        section.method = header.ch_type;
+        section.inflated_bytes = header.ch_size;
+    } else {
+        cursor_fail(&section.stream);
+    }
+    return section;
+}
+
+/* Returns the contents of a section, or NULL. If it is compressed, this replaces libelf's copy with
+ * the inflated bytes, so that libdw finds nothing left to inflate. */
+static Elf_Data *inflate(struct debug_sections *sections, const struct elf_section *section,
+                         Elf_Scn *handle)
 {
     Elf_Data *data = elf_getdata(handle, NULL);
-    size_t head_bytes = gelf_fsize(sections->elf, ELF_T_CHDR, 1, EV_CURRENT);
     GElf_Shdr header;
-    if (!data || data->d_size < head_bytes || !gelf_getshdr(handle, &header))
-        return false;
-    void *inflated = malloc(size); /* A damaged size is an error, not a reason to abort. */
+    if (!data || !gelf_getshdr(handle, &header))
+        return NULL;
+    bool has_flag = header.sh_flags & SHF_COMPRESSED;
+    if (!has_flag && !text_starts_with(section->name, ".zdebug_"))
+        return data;
+    struct compressed_section compressed =
+        read_compression_header(sections->elf, handle, data, !has_flag);
+    size_t size = compressed.inflated_bytes;
+    if (compressed.stream.failed || size >= MAX_SECTION_BYTES)
+        return NULL;
+    /* If cached binaries have used up the memory, this aborts, and the parent retries the request
+     * in a new child. */
+    void *inflated = memory_resize(NULL, MAX(size, 1), 1);
     ARRAY_PUSH(sections->copies, inflated);
-    struct cursor compressed = cursor_from(cursor_over(data->d_buf, data->d_size), head_bytes);
-    if (!inflated || !decompress(method, compressed, inflated, size))
-        return false;
+    if (!decompress(compressed.method, compressed.stream, inflated, size))
+        return NULL;
+    sections->bytes += size;
     data->d_buf = inflated;
     data->d_size = header.sh_size = size;
     data->d_type = ELF_T_BYTE;
     header.sh_flags &= ~(uint64_t)SHF_COMPRESSED;
-    return gelf_update_shdr(handle, &header);
-}
-
-static bool inflate(struct debug_sections *sections, const struct elf_section *section,
-                    Elf_Scn *handle)
-{
-    if (!(section->header.sh_flags & SHF_COMPRESSED))
-        return !text_starts_with(section->name, ".zdebug_") || elf_compress_gnu(handle, 0, 0) >= 0;
-    GElf_Chdr header;
-    return gelf_getchdr(handle, &header) &&
-           replace_by_inflated(sections, handle, header.ch_type, header.ch_size);
+    return gelf_update_shdr(handle, &header) ? data : NULL;
 }
 
 /* The width of the absolute relocations that DWARF uses; 0 for any other. */
@@ -87,6 +117,7 @@ static bool relocate(struct debug_sections *sections, const struct elf_section *
         return false;
     target->d_buf = memory_copy(target->d_buf, target->d_size);
     ARRAY_PUSH(sections->copies, target->d_buf);
+    sections->bytes += target->d_size;
     Elf_Data *entries = elf_getdata(table->handle, NULL);
     Elf_Data *symbols = elf_getdata(elf_getscn(file->elf, table->header.sh_link), NULL);
     GElf_Rela entry;
@@ -116,11 +147,11 @@ static bool prepare(struct debug_sections *sections, size_t index, enum debug_pu
         hidden.sh_type = SHT_NOBITS;
         return gelf_update_shdr(handle, &hidden);
     }
-    Elf_Data *data = inflate(sections, section, handle) ? elf_getdata(handle, NULL) : NULL;
+    Elf_Data *data = inflate(sections, section, handle);
     if (!data)
         return false;
     /* The line tables and abbreviations that libdw decodes take about as much as the sections. */
-    sections->bytes += 2 * data->d_size;
+    sections->bytes += data->d_size;
     if (file->header.e_type != ET_REL)
         return true;
     ARRAY_EACH (table, file->sections)
@@ -156,15 +187,16 @@ static void pose_as_dwarf(struct debug_sections *sections)
 struct debug_sections *debug_sections_create(const struct elf_file *file,
                                              enum debug_purpose purpose, struct error *err)
 {
-    /* libdw looks for a .dwo with a relative name only if it can tell this descriptor's path. */
-    AUTO_CLOSE fd = open_guard_open_trusted(file->path);
-    if (fd < 0) {
-        error_errno(err, "opening %s", file->path);
-        return NULL;
-    }
     OWNED(debug_sections) sections = NEW(struct debug_sections);
     sections->file = file;
-    sections->elf = elf_begin(fd, ELF_C_READ_MMAP, NULL);
+    if (file->memory) {
+        /* libelf edits the section headers of a file in memory in place. */
+        char *copy = memory_copy(file->memory, file->bytes.left);
+        ARRAY_PUSH(sections->copies, copy);
+        sections->elf = elf_memory(copy, file->bytes.left);
+    } else {
+        sections->elf = elf_begin(file->fd, ELF_C_READ_MMAP, NULL);
+    }
     for (size_t i = 0; i < file->sections.count; i++) {
         if (!prepare(sections, i, purpose)) {
             error_set(err, ERROR_INPUT, "%s is damaged or in an unknown format",

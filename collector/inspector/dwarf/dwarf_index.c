@@ -1,13 +1,11 @@
 #include "collector/inspector/dwarf/dwarf_index.h"
 
 #include <dwarf.h>
-#include <sys/stat.h>
 
-#include "collector/inspector/dwarf/companions.h"
 #include "collector/inspector/dwarf/debug_sections.h"
 #include "collector/inspector/dwarf/line_table.h"
-#include "collector/inspector/dwarf/open_guard.h"
-#include "collector/inspector/dwarf/parent.h"
+#include "collector/inspector/symbols/demangle.h"
+#include "shared/base/files.h"
 #include "shared/base/map.h"
 
 enum {
@@ -48,6 +46,7 @@ struct unit {
 
 struct dwarf_index {
     const struct elf_file *file;
+    const struct companion_source *companions;
     struct debug_sections *sections, *dwz;
     struct elf_file *dwz_file;
     bool lacks_dwz, awaits_dwz; /* A damaged one is lacking, but not awaited. */
@@ -205,22 +204,13 @@ static struct source_frame line_at(struct dwarf_index *index, struct unit *unit,
 static bool complete_unit(struct dwarf_index *index, size_t number)
 {
     struct unit *unit = &index->units.items[number];
-    struct companion dwo;
-    if (unit->indexed || !companions_dwo_of(&unit->die, &dwo))
+    if (unit->indexed)
         return true;
-    AUTO_FREE char *path = parent_find_companion(&dwo);
-    struct stat status;
-    if (!path || stat(path, &status) != 0)
+    size_t dwo_bytes = 0;
+    if (!companions_attach_dwo(index->companions, &unit->die, &dwo_bytes))
         return false;
-    Dwarf_Die split = {0};
-    open_guard_redirect(path);
-    dwarf_cu_info(unit->die.cu, NULL, NULL, NULL, &split, NULL, NULL, NULL); /* Checks the id. */
-    open_guard_redirect(NULL);
-    if (split.addr) {
-        unit->die = split;
-        map_put(&index->unit_numbers, MAP_KEY((uintptr_t)split.cu, 0), number + 1);
-        index->bytes += 2 * (size_t)status.st_size;
-    }
+    map_put(&index->unit_numbers, MAP_KEY((uintptr_t)unit->die.cu, 0), number + 1);
+    index->bytes += 2 * dwo_bytes;
     return true;
 }
 
@@ -290,36 +280,37 @@ bool dwarf_index_parent(struct dwarf_index *index, Dwarf_Die *die, Dwarf_Die *pa
 
 static void attach_dwz(struct dwarf_index *index)
 {
-    struct companion dwz;
-    if (!companions_dwz_of(index->file, &dwz))
+    int fd;
+    if (!companions_open_dwz(index->companions, index->file, &fd))
         return;
-    AUTO_FREE char *path = parent_find_companion(&dwz);
     struct error ignored;
-    index->awaits_dwz = !path;
-    index->dwz_file = path ? elf_file_create(path, &ignored) : NULL;
-    if (index->dwz_file)
+    index->awaits_dwz = fd < 0;
+    if (fd >= 0)
+        index->dwz_file = elf_file_map(fd, "the dwz file", &ignored);
+    if (index->dwz_file) {
         index->dwz = debug_sections_create(index->dwz_file, DEBUG_FOR_NAMES, &ignored);
+        file_close(&index->dwz_file->fd); /* Only debug_sections_create needs it. */
+    }
     index->lacks_dwz = !index->dwz;
     if (index->dwz)
         dwarf_setalt(index->sections->dwarf, index->dwz->dwarf);
 }
 
-bool dwarf_index_can_improve(const struct dwarf_index *index)
+bool dwarf_index_dwz_has_arrived(const struct dwarf_index *index)
 {
-    struct companion dwz;
-    AUTO_FREE char *path = index->awaits_dwz && companions_dwz_of(index->file, &dwz)
-                               ? parent_find_companion(&dwz)
-                               : NULL;
-    return path != NULL;
+    AUTO_CLOSE fd = -1;
+    return index->awaits_dwz && companions_open_dwz(index->companions, index->file, &fd) && fd >= 0;
 }
 
-struct dwarf_index *dwarf_index_create(const struct elf_file *file, struct error *err)
+struct dwarf_index *dwarf_index_create(const struct elf_file *file,
+                                       const struct companion_source *companions, struct error *err)
 {
     struct debug_sections *sections = debug_sections_create(file, DEBUG_FOR_NAMES, err);
     if (!sections)
         return NULL;
     struct dwarf_index *index = NEW(struct dwarf_index);
     index->file = file;
+    index->companions = companions;
     index->sections = sections;
     attach_dwz(index);
     /* Not from .debug_aranges, which clang omits. */
@@ -361,4 +352,86 @@ void dwarf_index_destroy(struct dwarf_index *index)
 size_t dwarf_index_bytes(const struct dwarf_index *index)
 {
     return index->bytes + index->sections->bytes + (index->dwz ? index->dwz->bytes : 0);
+}
+
+enum {
+    MAX_LINKS = 16, /* Damaged references can form a cycle. */
+    MAX_QUALIFIERS = 32,
+};
+
+static const char *string_attribute(Dwarf_Die *die, unsigned name)
+{
+    Dwarf_Attribute attribute;
+    return dwarf_hasattr(die, name) ? dwarf_formstring(dwarf_attr(die, name, &attribute)) : NULL;
+}
+
+static bool follow(Dwarf_Die *die, unsigned name)
+{
+    Dwarf_Attribute attribute;
+    if (!dwarf_hasattr(die, name) || !dwarf_attr(die, name, &attribute))
+        return false;
+    if (attribute.form != DW_FORM_ref_sup4 && attribute.form != DW_FORM_ref_sup8)
+        return dwarf_formref_die(&attribute, die);
+    /* libdw 0.188 would look for these in the wrong file. */
+    Dwarf_Off offset = 0;
+    memcpy(&offset, attribute.valp, attribute.form == DW_FORM_ref_sup4 ? 4 : 8);
+    return dwarf_offdie(dwarf_getalt(dwarf_cu_getdwarf(die->cu)), offset, die);
+}
+
+struct dwarf_name dwarf_name_of(Dwarf_Die *die)
+{
+    struct dwarf_name name = {.declaration = *die};
+    Dwarf_Die at = *die;
+    for (int links = 0; links < MAX_LINKS; links++) {
+        const char *linkage = string_attribute(&at, DW_AT_linkage_name);
+        if (!linkage)
+            linkage = string_attribute(&at, DW_AT_MIPS_linkage_name);
+        /* In C a linkage name is an assembler alias such as __GI_memcpy, which nobody wrote. */
+        if (linkage && demangle_is_mangled(linkage))
+            return (struct dwarf_name){.symbol = linkage, .declaration = at};
+        const char *bare = string_attribute(&at, DW_AT_name);
+        if (bare)
+            name = (struct dwarf_name){.symbol = bare, .declaration = at};
+        if (!follow(&at, DW_AT_abstract_origin) && !follow(&at, DW_AT_specification))
+            break;
+    }
+    return name;
+}
+
+static bool is_in_c(Dwarf_Die *die)
+{
+    Dwarf_Die unit;
+    int language = dwarf_srclang(dwarf_diecu(die, &unit, NULL, NULL));
+    return language == DW_LANG_C || language == DW_LANG_C89 || language == DW_LANG_C99 ||
+           language == DW_LANG_C11;
+}
+
+static void append_qualified(struct buffer *out, struct dwarf_index *index, struct dwarf_name *name,
+                             unsigned depth)
+{
+    if (demangle_is_mangled(name->symbol)) {
+        demangle_append(out, name->symbol, strlen(name->symbol));
+        return;
+    }
+    Dwarf_Die parent = name->declaration;
+    bool has_parent = depth < MAX_QUALIFIERS && !is_in_c(&parent);
+    do
+        has_parent = has_parent && dwarf_index_parent(index, &parent, &parent);
+    while (has_parent && dwarf_tag(&parent) == DW_TAG_lexical_block);
+
+    if (has_parent) {
+        struct dwarf_name outer = dwarf_name_of(&parent);
+        if (!outer.symbol && dwarf_tag(&parent) == DW_TAG_namespace)
+            outer.symbol = "(anonymous namespace)";
+        else if (!outer.symbol)
+            outer.symbol = strstr(name->symbol, "operator()") ? "{lambda}" : "{unnamed type}";
+        append_qualified(out, index, &outer, depth + 1);
+        buffer_append_string(out, "::");
+    }
+    buffer_append_string(out, name->symbol);
+}
+
+void dwarf_name_append(struct buffer *out, struct dwarf_index *index, struct dwarf_name *name)
+{
+    append_qualified(out, index, name, 0);
 }

@@ -1,9 +1,10 @@
 #include "collector/inspector/elf/elf_file.h"
 
-#include "collector/inspector/dwarf/open_guard.h"
+#include "shared/base/buffer.h"
 #include "shared/base/files.h"
 #include "shared/base/text.h"
 #include "shared/wire/wire.h"
+#include <lzma.h>
 
 #define MODULE_CODE_ADDR 0x1000000 /* Any will do that does not look like discarded code. */
 
@@ -106,16 +107,11 @@ static bool read_layout(struct elf_file *file)
     return true;
 }
 
-struct elf_file *elf_file_create(const char *path, struct error *err)
+struct elf_file *elf_file_map(int fd, const char *name, struct error *err)
 {
-    AUTO_CLOSE fd = open_guard_open_trusted(path);
-    if (fd < 0) {
-        error_errno(err, "opening %s", path);
-        return NULL;
-    }
     elf_version(EV_CURRENT);
     OWNED(elf_file) file = NEW(struct elf_file);
-    file->path = string_copy(path);
+    file->fd = fd;
     /* libelf maps files of any kind, so this serves symbol lists too. */
     file->elf = elf_begin(fd, ELF_C_READ_MMAP, NULL);
     size_t size = 0;
@@ -130,13 +126,15 @@ struct elf_file *elf_file_create(const char *path, struct error *err)
     }
     if (bytes && read_layout(file))
         return TAKE(file);
-    error_set(err, ERROR_INPUT, "%s is neither an ELF file nor a symbol list", path);
+    error_set(err, ERROR_INPUT, "%s is neither an ELF file nor a symbol list", name);
     return NULL;
 }
 
 struct elf_file *elf_file_adopt(void *memory, size_t size)
 {
+    elf_version(EV_CURRENT);
     OWNED(elf_file) file = NEW(struct elf_file);
+    file->fd = -1;
     file->memory = memory;
     file->bytes = cursor_over(memory, size);
     file->elf = elf_memory(memory, size);
@@ -149,7 +147,7 @@ void elf_file_destroy(struct elf_file *file)
         return;
     elf_end(file->elf);
     free(file->memory);
-    free(file->path);
+    file_close(&file->fd);
     ARRAY_FREE(file->segments);
     ARRAY_FREE(file->sections);
     free(file);
@@ -248,4 +246,90 @@ uint64_t elf_file_symbol_addr(const struct elf_file *file, const GElf_Sym *symbo
 size_t elf_file_word_bytes(const struct elf_file *file)
 {
     return file->header.e_ident[EI_CLASS] == ELFCLASS32 ? 4 : 8;
+}
+
+uint64_t dynamic_value(const struct elf_file *file, uint64_t tag)
+{
+    if (file->dynamic_addr == 0)
+        return 0;
+    struct cursor in = elf_file_read(file, file->dynamic_addr);
+    for (uint64_t found; (found = cursor_uint(&in, elf_file_word_bytes(file))) != DT_NULL;) {
+        uint64_t value = cursor_uint(&in, elf_file_word_bytes(file));
+        if (found == tag)
+            return value;
+    }
+    return 0;
+}
+
+/* Only the hash tables tell how many symbols there are. In GNU's, the chain that starts last ends
+ * with the last symbol, and the low bit marks the end of a chain. */
+static uint64_t count_symbols(const struct elf_file *file)
+{
+    uint64_t table_addr = dynamic_value(file, DT_HASH);
+    if (table_addr) {
+        struct cursor in = cursor_from(elf_file_read(file, table_addr), sizeof(uint32_t));
+        return cursor_u32(&in);
+    }
+    table_addr = dynamic_value(file, DT_GNU_HASH);
+    if (!table_addr)
+        return 0;
+    struct cursor in = elf_file_read(file, table_addr);
+    uint32_t bucket_count = cursor_u32(&in), first_hashed = cursor_u32(&in);
+    uint32_t bloom_words = cursor_u32(&in);
+    cursor_u32(&in);
+    cursor_take_array(&in, bloom_words, elf_file_word_bytes(file));
+    uint64_t last = 0;
+    for (uint32_t i = 0; i < bucket_count && !in.failed; i++) {
+        uint32_t chain_start = cursor_u32(&in);
+        last = MAX(last, chain_start);
+    }
+    if (last < first_hashed)
+        return first_hashed;
+    cursor_take_array(&in, last - first_hashed, sizeof(uint32_t));
+    while (!(cursor_u32(&in) & 1) && !in.failed)
+        last++;
+    return in.failed ? 0 : last + 1;
+}
+
+Elf_Data *dynamic_symbols(const struct elf_file *file, struct cursor *strings)
+{
+    uint64_t table_addr = dynamic_value(file, DT_SYMTAB), file_offset;
+    if (!table_addr || !elf_file_to_offset(file, table_addr, &file_offset))
+        return NULL;
+    *strings = elf_file_read(file, dynamic_value(file, DT_STRTAB));
+    size_t size = gelf_fsize(file->elf, ELF_T_SYM, count_symbols(file), EV_CURRENT);
+    return elf_getdata_rawchunk(file->elf, (int64_t)file_offset, size, ELF_T_SYM);
+}
+
+#define MAX_INFLATED_BYTES (256 * MIB)
+#define STEP_BYTES (64 * KIB)
+
+static bool inflate(struct cursor packed, struct buffer *out)
+{
+    lzma_stream stream = LZMA_STREAM_INIT;
+    lzma_ret status = lzma_stream_decoder(&stream, MAX_INFLATED_BYTES, 0);
+    stream.next_in = packed.at;
+    stream.avail_in = packed.left;
+    while (status == LZMA_OK && out->size < MAX_INFLATED_BYTES) {
+        stream.next_out = buffer_reserve(out, STEP_BYTES);
+        stream.avail_out = STEP_BYTES;
+        status = lzma_code(&stream, LZMA_FINISH);
+        out->size = stream.total_out;
+    }
+    lzma_end(&stream);
+    return status == LZMA_STREAM_END;
+}
+
+struct elf_file *mini_debuginfo_open(const struct elf_file *file, struct error *err)
+{
+    struct cursor packed = elf_file_contents(file, MINI_DEBUGINFO_SECTION);
+    if (packed.failed)
+        return NULL;
+    SCOPED_BUFFER inflated = {0};
+    struct elf_file *inner =
+        inflate(packed, &inflated) ? elf_file_adopt(TAKE(inflated.data), inflated.size) : NULL;
+    if (!inner)
+        error_set(err, ERROR_INPUT,
+                  "its " MINI_DEBUGINFO_SECTION " is damaged or too large; supply its debug file");
+    return inner;
 }

@@ -23,8 +23,8 @@ struct elf_section {
 };
 
 struct elf_file {
-    char *path;   /* NULL for a file in memory... */
-    void *memory; /* ...which is here. */
+    int fd;       /* -1 for a file in memory. */
+    void *memory; /* NULL for a mapped file. */
     Elf *elf;
     struct cursor bytes;
     bool is_symbol_list; /* Then the fields below are empty. */
@@ -37,7 +37,8 @@ struct elf_file {
     ARRAY(struct elf_section) sections; /* By their index. */
 };
 
-struct elf_file *elf_file_create(const char *path, struct error *err);
+/* Takes ownership of the descriptor, even if it fails. The name is used only in the error. */
+struct elf_file *elf_file_map(int fd, const char *name, struct error *err);
 /* Takes a malloc'd block over. NULL unless it holds an ELF file. */
 struct elf_file *elf_file_adopt(void *memory, size_t size);
 void elf_file_destroy(struct elf_file *file); /* Accepts NULL. */
@@ -61,3 +62,19 @@ bool elf_section_is_code(const struct elf_section *section);
 
 uint64_t elf_file_symbol_addr(const struct elf_file *file, const GElf_Sym *symbol);
 size_t elf_file_word_bytes(const struct elf_file *file);
+
+/* The dynamic segment, which says what the loader needs even where section headers are gone. */
+
+/* The value of the first entry with a DT_ tag, or 0. */
+uint64_t dynamic_value(const struct elf_file *file, uint64_t tag);
+
+/* The dynamic symbols, for gelf_getsym, and their strings. NULL if they cannot be found. */
+Elf_Data *dynamic_symbols(const struct elf_file *file, struct cursor *strings);
+
+/* MiniDebugInfo: an ELF file with the symbols that .dynsym lacks, compressed into .gnu_debugdata.
+ */
+
+#define MINI_DEBUGINFO_SECTION ".gnu_debugdata"
+
+/* NULL if the file has none, or if it is damaged, which also sets err. */
+struct elf_file *mini_debuginfo_open(const struct elf_file *file, struct error *err);

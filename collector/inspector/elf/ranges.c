@@ -1,6 +1,7 @@
 #include "collector/inspector/elf/ranges.h"
 
-#include "collector/inspector/elf/address_sort.h"
+#include "shared/base/memory.h"
+#include <stdint.h>
 
 void ranges_deinit(struct ranges *ranges)
 {
@@ -45,4 +46,84 @@ void ranges_narrow_to_gap(const struct ranges *ranges, uint64_t address, struct 
 size_t ranges_bytes(const struct ranges *ranges)
 {
     return ranges->list.capacity * sizeof(struct range);
+}
+
+/* A radix sort of keys and indexes, after which each item moves once. */
+
+enum {
+    DIGIT_BITS = 8,
+    DIGIT_MASK = (1 << DIGIT_BITS) - 1,
+};
+
+struct location {
+    uint64_t key;
+    size_t index;
+};
+
+static uint64_t key_at(const char *items, size_t index, size_t item_size)
+{
+    uint64_t key;
+    memcpy(&key, items + index * item_size, sizeof key);
+    return key;
+}
+
+static bool is_sorted(const char *items, size_t count, size_t item_size)
+{
+    for (size_t i = 1; i < count; i++)
+        if (key_at(items, i - 1, item_size) > key_at(items, i, item_size))
+            return false;
+    return true;
+}
+
+static void sort_by_digit(const struct location *from, struct location *to, size_t count,
+                          unsigned shift)
+{
+    size_t next[DIGIT_MASK + 1] = {0};
+    for (size_t i = 0; i < count; i++)
+        next[from[i].key >> shift & DIGIT_MASK]++;
+    for (size_t digit = 0, start = 0; digit <= DIGIT_MASK; digit++) {
+        size_t digit_count = next[digit];
+        next[digit] = start;
+        start += digit_count;
+    }
+    for (size_t i = 0; i < count; i++)
+        to[next[from[i].key >> shift & DIGIT_MASK]++] = from[i];
+}
+
+/* Follows each cycle of the permutation, and so needs no second copy of the items. */
+static void move_items(char *items, struct location *places, size_t count, size_t item_size)
+{
+    AUTO_FREE char *first_item = memory_zeroed(1, item_size);
+    for (size_t first = 0; first < count; first++) {
+        memcpy(first_item, items + first * item_size, item_size);
+        size_t hole = first;
+        for (size_t from; (from = places[hole].index) != first; hole = from) {
+            memcpy(items + hole * item_size, items + from * item_size, item_size);
+            places[hole].index = hole;
+        }
+        memcpy(items + hole * item_size, first_item, item_size);
+        places[hole].index = hole;
+    }
+}
+
+void address_sort(void *items, size_t count, size_t item_size)
+{
+    if (is_sorted(items, count, item_size))
+        return;
+    AUTO_FREE struct location *both = NEW_ARRAY(struct location, 2 * count);
+    struct location *places = both, *spare = both + count;
+    uint64_t differing = 0;
+    for (size_t i = 0; i < count; i++) {
+        places[i] = (struct location){key_at(items, i, item_size), i};
+        differing |= places[i].key ^ places[0].key;
+    }
+    for (unsigned shift = 0; shift < 64; shift += DIGIT_BITS) {
+        if (!(differing >> shift & DIGIT_MASK))
+            continue;
+        struct location *sorted = spare;
+        sort_by_digit(places, sorted, count, shift);
+        spare = places;
+        places = sorted;
+    }
+    move_items(items, places, count, item_size);
 }

@@ -3,8 +3,8 @@
 #include <ctype.h>
 
 #include "collector/inspector/code/plt.h"
-#include "collector/inspector/elf/address_sort.h"
-#include "collector/inspector/elf/dynamic.h"
+#include "collector/inspector/elf/elf_file.h"
+#include "collector/inspector/elf/ranges.h"
 #include "shared/base/text.h"
 
 enum {

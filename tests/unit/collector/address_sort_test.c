@@ -5,7 +5,7 @@
 
 #include <cmocka.h>
 
-#include "collector/inspector/elf/address_sort.h"
+#include "collector/inspector/elf/ranges.h"
 #include "shared/base/map.h"
 #include "shared/base/memory.h"
 

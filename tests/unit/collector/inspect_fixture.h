@@ -16,10 +16,10 @@
 #include "shared/wire/wire.h"
 
 enum {
-    PATIENT_TIMEOUT_MS = 60000
+    LONG_TIMEOUT_MS = 60000
 };
 
-struct workshop {
+struct fixture {
     char dir[64];
     struct inspector *inspector;
     struct binary_record binary;
@@ -28,7 +28,7 @@ struct workshop {
     struct buffer text;
 };
 
-#define INSPECT_TEST(test) cmocka_unit_test_setup_teardown(test, workshop_setup, workshop_teardown)
+#define INSPECT_TEST(test) cmocka_unit_test_setup_teardown(test, fixture_setup, fixture_teardown)
 
 static inline PRINTF_LIKE(1) void shell(const char *format, ...)
 {
@@ -41,27 +41,27 @@ static inline PRINTF_LIKE(1) void shell(const char *format, ...)
         fail_msg("failed: %s", command);
 }
 
-static inline int workshop_setup(void **state)
+static inline int fixture_setup(void **state)
 {
-    struct workshop *w = *state = NEW(struct workshop);
-    snprintf(w->dir, sizeof w->dir, "/tmp/farstack-inspect-XXXXXX");
-    assert_non_null(mkdtemp(w->dir));
-    w->inspector = inspector_create(w->dir, PATIENT_TIMEOUT_MS);
-    return chdir(w->dir);
+    struct fixture *f = *state = NEW(struct fixture);
+    snprintf(f->dir, sizeof f->dir, "/tmp/farstack-inspect-XXXXXX");
+    assert_non_null(mkdtemp(f->dir));
+    f->inspector = inspector_create(f->dir, LONG_TIMEOUT_MS);
+    return chdir(f->dir);
 }
 
-static inline int workshop_teardown(void **state)
+static inline int fixture_teardown(void **state)
 {
-    struct workshop *w = *state;
-    inspector_destroy(w->inspector);
+    struct fixture *f = *state;
+    inspector_destroy(f->inspector);
     int status = chdir("/");
-    shell("rm -r %s", w->dir);
-    ARRAY_FREE(w->naming.locations);
-    ARRAY_FREE(w->naming.frames);
-    ARRAY_FREE(w->query.sites);
-    ARRAY_FREE(w->query.rules);
-    buffer_deinit(&w->text);
-    free(w);
+    shell("rm -r %s", f->dir);
+    ARRAY_FREE(f->naming.locations);
+    ARRAY_FREE(f->naming.frames);
+    ARRAY_FREE(f->query.sites);
+    ARRAY_FREE(f->query.rules);
+    buffer_deinit(&f->text);
+    free(f);
     return status;
 }
 
@@ -76,9 +76,9 @@ static inline void write_text(const char *name, const char *text)
     write_bytes(name, text, strlen(text));
 }
 
-static inline void use_files(struct workshop *w, const char *code, const char *names)
+static inline void use_files(struct fixture *f, const char *code, const char *names)
 {
-    struct binary_file *files = w->binary.files;
+    struct binary_file *files = f->binary.files;
     snprintf(files[FILE_ROLE_CODE].sha256, sizeof files->sha256, "%s", code);
     snprintf(files[FILE_ROLE_NAMES].sha256, sizeof files->sha256, "%s", names);
 }
@@ -106,32 +106,32 @@ static inline uint64_t offset_of(const char *file, const char *symbol)
     return offset;
 }
 
-/* The location's functions, outermost first, with "?" for a nameless one. Leaves w->naming set. */
-static inline const char *names_at(struct workshop *w, uint64_t offset, bool is_return)
+/* The location's functions, outermost first, with "?" for a nameless one. Leaves f->naming set. */
+static inline const char *names_at(struct fixture *f, uint64_t offset, bool is_return)
 {
     struct error err;
-    w->naming.binary = w->binary;
-    w->naming.locations.count = 0;
-    ARRAY_PUSH(w->naming.locations,
+    f->naming.binary = f->binary;
+    f->naming.locations.count = 0;
+    ARRAY_PUSH(f->naming.locations,
                (struct named_location){.offset = offset, .is_return = is_return});
-    if (!inspector_name(w->inspector, &w->naming, &err))
+    if (!inspector_name(f->inspector, &f->naming, &err))
         fail_msg("%s", err.text);
-    w->text.size = 0;
-    for (size_t i = w->naming.frames.count; i > 0; i--) {
-        const char *function = w->naming.frames.items[i - 1].function;
-        buffer_printf(&w->text, "%s%s", function ? function : "?", i > 1 ? ";" : "");
+    f->text.size = 0;
+    for (size_t i = f->naming.frames.count; i > 0; i--) {
+        const char *function = f->naming.frames.items[i - 1].function;
+        buffer_printf(&f->text, "%s%s", function ? function : "?", i > 1 ? ";" : "");
     }
-    return buffer_string(&w->text);
+    return buffer_string(&f->text);
 }
 
-static inline struct code_site site_at(struct workshop *w, uint64_t offset, bool is_return)
+static inline struct code_site site_at(struct fixture *f, uint64_t offset, bool is_return)
 {
     struct error err;
-    w->query.sites.count = 0;
-    ARRAY_PUSH(w->query.sites, (struct code_site){.offset = offset, .is_return = is_return});
-    if (!inspector_describe_sites(w->inspector, &w->binary, &w->query, &err))
+    f->query.sites.count = 0;
+    ARRAY_PUSH(f->query.sites, (struct code_site){.offset = offset, .is_return = is_return});
+    if (!inspector_describe_sites(f->inspector, &f->binary, &f->query, &err))
         fail_msg("%s", err.text);
-    return w->query.sites.items[0];
+    return f->query.sites.items[0];
 }
 
 /* The label `mark` is two inlined calls deep in `outer`. */

@@ -1,19 +1,19 @@
 #include "tests/unit/collector/inspect_fixture.h"
 
-static void assert_inlining(struct workshop *w, uint64_t offset)
+static void assert_inlining(struct fixture *f, uint64_t offset)
 {
-    assert_string_equal(names_at(w, offset, false), "outer;middle;leaf");
-    AUTO_FREE char *source = string_format("%s/a.c", w->dir);
+    assert_string_equal(names_at(f, offset, false), "outer;middle;leaf");
+    AUTO_FREE char *source = string_format("%s/a.c", f->dir);
     for (size_t i = 0; i < 3; i++) {
-        assert_string_equal(w->naming.frames.items[i].file, source);
-        assert_int_equal(w->naming.frames.items[i].line, 2 + i);
+        assert_string_equal(f->naming.frames.items[i].file, source);
+        assert_int_equal(f->naming.frames.items[i].line, 2 + i);
     }
-    assert_string_equal(w->naming.error, "");
+    assert_string_equal(f->naming.error, "");
 }
 
 static void inlined_calls_have_files_and_lines_with_every_toolchain(void **state)
 {
-    struct workshop *w = *state;
+    struct fixture *f = *state;
     static const char *const compilers[] = {
         "gcc -gdwarf-4",
         "gcc -gdwarf-5 -gz -no-pie",
@@ -27,14 +27,14 @@ static void inlined_calls_have_files_and_lines_with_every_toolchain(void **state
     for (size_t i = 0; i < COUNT_OF(compilers); i++) {
         AUTO_FREE char *name = string_format("program%zu", i);
         shell("%s -O2 a.c -o %s", compilers[i], name);
-        use_files(w, name, name);
-        assert_inlining(w, offset_of(name, "mark"));
+        use_files(f, name, name);
+        assert_inlining(f, offset_of(name, "mark"));
     }
 }
 
 static void a_debug_file_names_with_or_without_the_code(void **state)
 {
-    struct workshop *w = *state;
+    struct fixture *f = *state;
     static const char *const layouts[] = {"", "-no-pie", "-fuse-ld=lld", "-Wl,-z,noseparate-code"};
     write_text("a.c", inlining_source);
     for (size_t i = 0; i < COUNT_OF(layouts); i++) {
@@ -43,20 +43,20 @@ static void a_debug_file_names_with_or_without_the_code(void **state)
         shell("gcc -O2 -g %s a.c -o full && objcopy --only-keep-debug full %s && strip full -o %s",
               layouts[i], debug, code);
         uint64_t mark = offset_of("full", "mark");
-        use_files(w, code, debug);
-        assert_inlining(w, mark);
-        use_files(w, "", debug);
-        assert_inlining(w, mark);
+        use_files(f, code, debug);
+        assert_inlining(f, mark);
+        use_files(f, "", debug);
+        assert_inlining(f, mark);
 
-        use_files(w, code, "");
-        assert_string_equal(names_at(w, mark + 1, false), "?");
-        assert_int_equal(w->naming.frames.items[0].start, offset_of("full", "outer"));
+        use_files(f, code, "");
+        assert_string_equal(names_at(f, mark + 1, false), "?");
+        assert_int_equal(f->naming.frames.items[0].start, offset_of("full", "outer"));
     }
 }
 
 static void inlined_cpp_functions_are_qualified(void **state)
 {
-    struct workshop *w = *state;
+    struct fixture *f = *state;
     write_text("a.cpp", "#define INLINE inline __attribute__((always_inline))\n"
                         "namespace mill { namespace { struct Stone { static void grind(int); };\n"
                         "INLINE void Stone::grind(int) { asm volatile(\"mark: nop\"); } }\n"
@@ -66,17 +66,17 @@ static void inlined_cpp_functions_are_qualified(void **state)
     static const char *const compilers[] = {"g++", "clang++"};
     for (size_t i = 0; i < COUNT_OF(compilers); i++) {
         shell("%s -O2 -g a.cpp -o %s", compilers[i], compilers[i]);
-        use_files(w, compilers[i], compilers[i]);
+        use_files(f, compilers[i], compilers[i]);
         assert_string_equal(
-            names_at(w, offset_of(compilers[i], "mark"), false),
+            names_at(f, offset_of(compilers[i], "mark"), false),
             "mill::run;mill::Wheel<3>::turn;mill::(anonymous namespace)::Stone::grind");
-        assert_string_equal(w->naming.frames.items[2].symbol, "_ZN4mill3runEl");
+        assert_string_equal(f->naming.frames.items[2].symbol, "_ZN4mill3runEl");
     }
 }
 
 static void symbols_keep_to_their_sizes_and_prefer_exported_names(void **state)
 {
-    struct workshop *w = *state;
+    struct fixture *f = *state;
     write_text("a.s",
                ".macro function name; .type \\name, @function; \\name:; .size \\name, 4; .endm\n"
                ".globl __take, take, take_more; .weak get\n"
@@ -89,32 +89,32 @@ static void symbols_keep_to_their_sizes_and_prefer_exported_names(void **state)
     shell("clang --target=x86_64-linux-gnu -fuse-ld=lld -nostdlib -shared a.s -o full && "
           "cp full code && strip code");
     uint64_t start = offset_of("full", "take");
-    use_files(w, "code", "");
-    assert_string_equal(names_at(w, start, false), "take");
+    use_files(f, "code", "");
+    assert_string_equal(names_at(f, start, false), "take");
 
-    use_files(w, "code", "full");
-    assert_string_equal(names_at(w, start + 2, false), "take");
-    assert_string_equal(names_at(w, start + 4, true), "take");
-    assert_string_equal(names_at(w, start + 4, false), "?");
-    assert_int_equal(w->naming.frames.items[0].start, start + 4);
-    assert_string_equal(names_at(w, start + 15, false), "label");
-    assert_string_equal(names_at(w, start + 16, false), "work");
-    assert_string_equal(w->naming.frames.items[0].symbol, "work.part.0.cold");
-    assert_string_equal(names_at(w, start + 23, false), "last");
-    assert_string_equal(names_at(w, start + 24, false), "?");
-    assert_string_equal(names_at(w, UINT64_MAX, false), "?");
+    use_files(f, "code", "full");
+    assert_string_equal(names_at(f, start + 2, false), "take");
+    assert_string_equal(names_at(f, start + 4, true), "take");
+    assert_string_equal(names_at(f, start + 4, false), "?");
+    assert_int_equal(f->naming.frames.items[0].start, start + 4);
+    assert_string_equal(names_at(f, start + 15, false), "label");
+    assert_string_equal(names_at(f, start + 16, false), "work");
+    assert_string_equal(f->naming.frames.items[0].symbol, "work.part.0.cold");
+    assert_string_equal(names_at(f, start + 23, false), "last");
+    assert_string_equal(names_at(f, start + 24, false), "?");
+    assert_string_equal(names_at(f, UINT64_MAX, false), "?");
 }
 
 /* The names of the stubs that the direct calls in `caller` go to. */
-static char *stubs_called(struct workshop *w, const char *file)
+static char *stubs_called(struct fixture *f, const char *file)
 {
     SCOPED_BUFFER names = {0};
-    use_files(w, file, file);
+    use_files(f, file, file);
     for (uint64_t at = offset_of(file, "caller"); at <= offset_of(file, "mark"); at++) {
-        struct code_site site = site_at(w, at, true);
+        struct code_site site = site_at(f, at, true);
         if (site.call_target == SITE_NO_OFFSET)
             continue;
-        const char *name = names_at(w, site.call_target + 4, false);
+        const char *name = names_at(f, site.call_target + 4, false);
         if (strstr(name, "@plt"))
             buffer_printf(&names, "%s ", name);
     }
@@ -123,7 +123,7 @@ static char *stubs_called(struct workshop *w, const char *file)
 
 static void plt_stubs_are_named_after_their_targets(void **state)
 {
-    struct workshop *w = *state;
+    struct fixture *f = *state;
     static const char *const compilers[] = {
         "gcc -Wl,-z,lazy",
         "gcc -fuse-ld=lld",
@@ -143,25 +143,25 @@ static void plt_stubs_are_named_after_their_targets(void **state)
     for (size_t i = 0; i < COUNT_OF(compilers); i++) {
         AUTO_FREE char *name = string_format("library%zu", i);
         shell("%s -shared -fPIC -nostdlib a.c b.c -o %s", compilers[i], name);
-        AUTO_FREE char *stubs = stubs_called(w, name);
+        AUTO_FREE char *stubs = stubs_called(f, name);
         assert_string_equal(stubs, "far@plt taken@plt fit@plt ");
     }
 }
 
 static void a_symbol_list_names_kernel_code(void **state)
 {
-    struct workshop *w = *state;
+    struct fixture *f = *state;
     write_text("list", WIRE_SYMBOLS_MAGIC "2a0 t copy.isra.0\n0 T _stext\n0 T startup\nnonsense\n"
                                           "100 T vfs_read\n300 t caf\xe9");
-    w->binary.kind = CODE_KERNEL;
-    use_files(w, "", "list");
-    assert_string_equal(names_at(w, 0, false), "startup");
-    assert_string_equal(names_at(w, 0x2a0, true), "vfs_read");
-    assert_string_equal(names_at(w, 0x2a0, false), "copy");
-    assert_string_equal(names_at(w, 0x310, false), "caf\\xe9");
-    assert_string_equal(names_at(w, 0x10000000, false), "?");
+    f->binary.kind = CODE_KERNEL;
+    use_files(f, "", "list");
+    assert_string_equal(names_at(f, 0, false), "startup");
+    assert_string_equal(names_at(f, 0x2a0, true), "vfs_read");
+    assert_string_equal(names_at(f, 0x2a0, false), "copy");
+    assert_string_equal(names_at(f, 0x310, false), "caf\\xe9");
+    assert_string_equal(names_at(f, 0x10000000, false), "?");
 
-    struct code_site site = site_at(w, 0x180, true);
+    struct code_site site = site_at(f, 0x180, true);
     assert_int_equal(site.function_start, 0x100);
     assert_int_equal(site.rule, -1);
     assert_int_equal(site.follows_call, SITE_UNKNOWN);

@@ -1,0 +1,14 @@
+/* Confines the child process, so that a file that exploits a parser gains no access to the machine.
+ * sandbox.c explains the design. */
+#pragma once
+#include "shared/base/error.h"
+
+/* Confines the calling process, which must have only one thread, for the rest of its life. It can
+ * then manage its memory, read the descriptors that it is given, use the socket on its standard
+ * input, and write to its standard error. Fails if the kernel does not accept a seccomp filter. */
+bool sandbox_enter(struct error *err);
+
+/* Makes the next call of open() in a confined process return this descriptor, whatever the path.
+ * Returns the descriptor of an earlier offer that no open() has taken, or -1. Passing -1 withdraws
+ * the offer. */
+int sandbox_offer_file(int fd);
