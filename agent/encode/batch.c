@@ -75,13 +75,16 @@ bool batch_has_same_plan(const struct batch *a, const struct batch *b)
 static void count_as_lost(const struct batch *batch, enum loss_reason reason, struct losses *losses)
 {
     for (uint32_t event = 0; event < batch->samples_by_event.count; event++)
-        losses_add(losses, (struct loss){event, reason, batch->start_s,
-                                         batch->samples_by_event.items[event]});
+        losses_add(losses, (struct loss){.event = event,
+                                         .reason = reason,
+                                         .second = batch->start_s,
+                                         .count = batch->samples_by_event.items[event]});
     ARRAY_EACH (loss, batch->losses.list)
         losses_add(losses, *loss);
 }
 
-/* It covers no time, since no sample of that time is left. */
+/* A tombstone's body has no "seconds" key. It must not count as time that was sampled, because the
+ * samples of that time are gone. */
 static void write_tombstone_body(struct batch *tombstone)
 {
     SCOPED_BUFFER packed = {0};

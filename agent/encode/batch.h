@@ -1,4 +1,5 @@
-/* A sealed batch, with what is needed to account for it if it never arrives. */
+/* A sealed batch. Beside its compressed body it keeps enough to count its samples as lost if it
+ * never reaches a collector. */
 #pragma once
 #include "agent/process/binaries.h"
 
@@ -25,25 +26,29 @@ struct losses {
     ARRAY(struct loss) list;
 };
 
-/* Merges it into an earlier loss of the same event and reason, so the list stays short. */
+/* Adds a loss. To keep the list short, it is merged into an earlier loss with the same event and
+ * reason. */
 void losses_add(struct losses *losses, struct loss loss);
-/* The key "losses" and its table, inside a map. */
+/* Packs the key "losses" and its table, as one entry of a MessagePack map. */
 void losses_pack(const struct losses *losses, struct buffer *out);
-enum loss_reason loss_reason_by_name(const char *name); /* LOSS_MALFORMED if it is unknown. */
+/* Returns LOSS_MALFORMED for an unknown name. */
+enum loss_reason loss_reason_by_name(const char *name);
 
 struct batch {
-    struct buffer body; /* One zstd frame. */
-    struct batch_id id; /* The spool fills in the sequence, and the run unless has_own_run. */
+    struct buffer body; /* Compressed as a single zstd frame. */
+    struct batch_id id; /* The spool sets the sequence, and also the run unless has_own_run. */
     bool has_own_run;
-    bool is_tombstone;        /* It stands in for samples that were given up. */
+    bool is_tombstone;        /* It only reports that the samples of a batch were dropped. */
     struct batch_id absorbed; /* The last batch that was merged into this tombstone. */
-    struct buffer plan;       /* The body's keys and values that describe host and events. */
+    struct buffer plan;       /* The entries of the body that describe the host and the events. */
+    /* The number of those entries. */
     size_t plan_keys;
     int64_t start_s;
     uint64_t sample_count;
     ARRAY(uint64_t) samples_by_event;
-    struct losses losses;            /* Those that the body reports. */
-    ARRAY(struct binary *) binaries; /* Held, so that they can still be uploaded. */
+    struct losses losses; /* The losses that the body reports. */
+    /* References that keep the batch's binaries open for upload. */
+    ARRAY(struct binary *) binaries;
 };
 
 void batch_destroy(struct batch *batch); /* Accepts NULL. */
@@ -51,7 +56,9 @@ DEFINE_OWNED(batch)
 
 bool batch_has_same_plan(const struct batch *a, const struct batch *b);
 
-/* A batch with the same id and only losses: its samples under the reason, and those that it
- * reported. Unless absorbed is NULL, it counts that batch too, which must have the same plan. */
+/* Returns a tombstone to replace a batch that is being dropped. The tombstone has the same id and
+ * no samples. It reports the batch's samples as lost for the given reason, together with the losses
+ * that the batch itself reported. If absorbed is not NULL, the tombstone accounts for that batch
+ * too, which must have the same plan. */
 struct batch *batch_tombstone(const struct batch *batch, enum loss_reason reason,
                               const struct batch *absorbed);

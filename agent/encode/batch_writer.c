@@ -3,26 +3,57 @@
 #include "shared/base/clock.h"
 #include "shared/wire/framing.h"
 
+/* A closed batch waits for hashes at most this long, and only while all closed batches fit into
+ * this many bytes. After that it is sealed with made-up ids, and those files' frames stay unnamed.
+ */
+#define HASH_TIMEOUT_MS 120000
+#define MAX_CLOSED_BYTES (16 * MIB)
+
 enum {
     COMPRESSION_LEVEL = 3,
-    /* Larger tables cost more in memory and cache misses than they find. */
+    /* Larger zstd tables cost more in memory and cache misses than they gain in compression. */
     COMPRESSION_TABLE_LOG = 15,
     COMPRESSION_WINDOW_LOG = 18,
-    PROFILE_KEYS = 9,
-    BODY_KEYS_BESIDE_COLUMNS = PROFILE_KEYS + 9,
-    /* Keys of binaries are their pointers, or this tag on an instance or a name's hash, or an
-     * unmapped kind. */
-    KIND_BITS = 3,
+    PLAN_KEYS = 9,
+    BODY_KEYS = PLAN_KEYS + 9 + WIRE_COLUMN_COUNT,
+    BINARY_ROW_OVERHEAD_BYTES = 8, /* What an encoded row takes beside its id and name. */
 };
 
-static void start_batch(struct batch_writer *writer)
+/* A row of the table of binaries. It is encoded only when the batch is sealed, because its id may
+ * not be known before. */
+struct binary_row {
+    struct binary *binary; /* NULL for code that has nothing to upload. */
+    enum code_kind kind;
+    char *name;
+    struct map_key id_source; /* Without a binary, an id is made from this if the kind needs one. */
+    bool is_available;        /* The agent offers to upload it. */
+    bool needs_hash;          /* Its id was not final when the row was added. */
+};
+
+/* Identifies a row of the table of binaries. Code with a struct binary is in GROUP_BINARIES, and is
+ * identified by that pointer. Other code is grouped by its kind, and is identified by the hash of a
+ * function's name or by a process's instance. */
+struct row_key {
+    unsigned group;
+    uint64_t identity;
+};
+
+enum {
+    GROUP_BINARIES = CODE_KIND_COUNT,
+    GROUP_LATE_SYMBOLS, /* No address refers to these rows. */
+};
+
+static void open_batch(struct batch_writer *writer)
 {
-    writer->batch = NEW(struct batch);
+    writer->open = (struct batch_draft){.batch = NEW(struct batch)};
     for (size_t i = 0; i < writer->plan->events.count; i++)
-        ARRAY_PUSH(writer->batch->samples_by_event, 0);
+        ARRAY_PUSH(writer->open.batch->samples_by_event, 0);
     memset(writer->last_weights, 0xff, sizeof writer->last_weights);
     writer->threads.count = 0;
-    map_clear(&writer->address_indexes);
+    writer->address_count = 0;
+    map_clear(&writer->binary_row_by_key);
+    for (size_t i = 0; i < COUNT_OF(writer->address_indexes); i++)
+        map_clear(&writer->address_indexes[i]);
 }
 
 static ZSTD_CCtx *create_compressor(void)
@@ -35,12 +66,17 @@ static ZSTD_CCtx *create_compressor(void)
     return compressor;
 }
 
-void batch_writer_init(struct batch_writer *writer, const struct plan *plan,
-                       struct binaries *binaries)
+void batch_writer_init(struct batch_writer *writer, const struct plan *plan, struct system *system,
+                       struct binaries *binaries, struct jit *jit,
+                       struct kernel_functions *kernel_functions)
 {
-    *writer = (struct batch_writer){
-        .plan = plan, .binaries = binaries, .compressor = create_compressor()};
-    start_batch(writer);
+    *writer = (struct batch_writer){.plan = plan,
+                                    .system = system,
+                                    .binaries = binaries,
+                                    .jit = jit,
+                                    .kernel_functions = kernel_functions,
+                                    .compressor = create_compressor()};
+    open_batch(writer);
 }
 
 static void table_deinit(struct batch_table *table)
@@ -49,21 +85,33 @@ static void table_deinit(struct batch_table *table)
     map_deinit(&table->row_by_key);
 }
 
+static void draft_deinit(struct batch_draft *draft)
+{
+    batch_destroy(draft->batch);
+    for (size_t i = 0; i < WIRE_COLUMN_COUNT; i++)
+        buffer_deinit(&draft->columns[i]);
+    ARRAY_EACH (row, draft->binary_rows)
+        free(row->name);
+    ARRAY_FREE(draft->binary_rows);
+    buffer_deinit(&draft->head);
+}
+
 void batch_writer_deinit(struct batch_writer *writer)
 {
-    batch_destroy(writer->batch);
-    for (size_t i = 0; i < WIRE_COLUMN_COUNT; i++)
-        buffer_deinit(&writer->columns[i]);
+    draft_deinit(&writer->open);
+    ARRAY_EACH (draft, writer->closed)
+        draft_deinit(draft);
+    ARRAY_FREE(writer->closed);
     table_deinit(&writer->process_table);
     table_deinit(&writer->thread_table);
-    table_deinit(&writer->binary_table);
     ARRAY_FREE(writer->threads);
-    map_deinit(&writer->address_indexes);
-    buffer_deinit(&writer->packed);
+    map_deinit(&writer->binary_row_by_key);
+    for (size_t i = 0; i < COUNT_OF(writer->address_indexes); i++)
+        map_deinit(&writer->address_indexes[i]);
     ZSTD_freeCCtx(writer->compressor);
 }
 
-/* Numbers keys in order of appearance; true if this one is new. */
+/* Numbers keys from 0 in the order of their first appearance. Returns whether this key is new. */
 static bool number_key(struct map *numbers, struct map_key key, uint32_t *number)
 {
     uint64_t *slot = map_slot(numbers, key);
@@ -74,7 +122,8 @@ static bool number_key(struct map *numbers, struct map_key key, uint32_t *number
     return is_new;
 }
 
-/* The labels that the user asked for win over the pod's. */
+/* Packs the labels of a process and of its pod. A label that the user configured overrides a pod
+ * label with the same key. */
 static void pack_process_labels(const struct process *process, struct buffer *out)
 {
     SCOPED(labels) all = {0};
@@ -108,10 +157,11 @@ static uint32_t process_row(struct batch_writer *writer, const struct process *p
 struct batch_thread *batch_writer_thread(struct batch_writer *writer, const struct thread *thread,
                                          enum thread_state state)
 {
-    static const char *const state_names[THREAD_STATE_COUNT] = {[THREAD_STATE_SLEEP] = "sleep",
-                                                                [THREAD_STATE_IO] = "io",
-                                                                [THREAD_STATE_RUNNABLE] =
-                                                                    "runnable"};
+    static const char *const state_names[THREAD_STATE_COUNT] = {
+        [THREAD_STATE_SLEEP] = "sleep",
+        [THREAD_STATE_IO] = "io",
+        [THREAD_STATE_RUNNABLE] = "runnable",
+    };
     struct buffer *out = &writer->thread_table.rows;
     struct map_key key =
         MAP_KEY(thread->process->version, thread->version * THREAD_STATE_COUNT + state);
@@ -127,40 +177,56 @@ struct batch_thread *batch_writer_thread(struct batch_writer *writer, const stru
     return &writer->threads.items[row];
 }
 
-static void pack_binary(struct buffer *out, enum code_kind kind, const struct binary_id *id,
-                        const char *name, bool is_available)
+/* Adds a new address to its column. Returns whether its row is new too. */
+static bool append_address(struct batch_writer *writer, struct row_key key, uint64_t offset)
 {
-    pack_array(out, 4);
-    pack_uint(out, kind);
-    pack_bytes(out, id->bytes, id->size);
-    pack_string(out, name);
-    pack_bool(out, is_available);
+    uint32_t row;
+    bool is_new = number_key(&writer->binary_row_by_key, MAP_KEY(key.group, key.identity), &row);
+    buffer_append_varint(&writer->open.columns[WIRE_COLUMN_ADDRESSES], row);
+    buffer_append_varint(&writer->open.columns[WIRE_COLUMN_ADDRESSES], offset);
+    return is_new;
 }
 
-/* Adds the address if it is new. True if its binary is new too, and the caller must add that. */
-static bool add_address(struct batch_writer *writer, uint64_t binary_key, uint64_t offset,
-                        uint32_t *index)
+/* Sets the index of an address, and adds the address if it is new. Returns true if the batch has no
+ * row for the key yet, in which case the caller must add that row next. */
+static inline bool index_address(struct batch_writer *writer, struct row_key key, uint64_t offset,
+                                 uint32_t *index)
 {
-    if (!number_key(&writer->address_indexes, MAP_KEY(binary_key, offset), index))
+    uint64_t *slot = map_slot(&writer->address_indexes[key.group], MAP_KEY(key.identity, offset));
+    if (*slot) {
+        *index = (uint32_t)(*slot - 1);
         return false;
-    uint32_t row;
-    bool is_new = number_key(&writer->binary_table.row_by_key, MAP_KEY(0, binary_key), &row);
-    buffer_append_varint(&writer->columns[WIRE_COLUMN_ADDRESSES], row);
-    buffer_append_varint(&writer->columns[WIRE_COLUMN_ADDRESSES], offset);
-    return is_new;
+    }
+    *index = writer->address_count++;
+    *slot = writer->address_count;
+    return append_address(writer, key, offset);
+}
+
+static struct binary_row *add_row(struct batch_writer *writer, enum code_kind kind,
+                                  const char *name)
+{
+    struct batch_draft *draft = &writer->open;
+    draft->binary_row_bytes += BINARY_ROW_OVERHEAD_BYTES + strlen(name);
+    if (code_kind_has(kind, CODE_HAS_ID))
+        draft->binary_row_bytes += sizeof(struct map_key);
+    ARRAY_PUSH(draft->binary_rows, (struct binary_row){.kind = kind, .name = string_copy(name)});
+    return &draft->binary_rows.items[draft->binary_rows.count - 1];
 }
 
 static void add_binary_row(struct batch_writer *writer, struct binary *binary)
 {
-    pack_binary(&writer->binary_table.rows, binary->kind, &binary->id, binary->name,
-                binaries_announce(writer->binaries, binary));
-    ARRAY_PUSH(writer->batch->binaries, binary_hold(binary));
+    struct binary_row *row = add_row(writer, binary->kind, binary->name);
+    row->binary = binary;
+    row->needs_hash = binary_is_hashing(binary);
+    row->is_available = binaries_announce(writer->binaries, binary);
+    ARRAY_PUSH(writer->open.batch->binaries, binary_hold(binary));
 }
 
-static uint32_t binary_address(struct batch_writer *writer, struct binary *binary, uint64_t offset)
+static inline uint32_t binary_address(struct batch_writer *writer, struct binary *binary,
+                                      uint64_t offset)
 {
     uint32_t index;
-    if (add_address(writer, (uintptr_t)binary, offset, &index))
+    if (index_address(writer, (struct row_key){GROUP_BINARIES, (uintptr_t)binary}, offset, &index))
         add_binary_row(writer, binary);
     return index;
 }
@@ -169,39 +235,30 @@ static uint32_t function_address(struct batch_writer *writer, enum code_kind kin
                                  const struct code_function *function, uint64_t runtime_addr)
 {
     uint32_t index;
-    if (add_address(writer, function->name->hash << KIND_BITS | kind,
-                    runtime_addr - function->start, &index))
-        pack_binary(&writer->binary_table.rows, kind, &(struct binary_id){0}, function->name->text,
-                    false);
+    struct row_key key = {kind, function->name->hash};
+    if (index_address(writer, key, runtime_addr - function->start, &index))
+        add_row(writer, kind, function->name->text);
     return index;
-}
-
-/* It may already have a row, from before it had anything to upload. */
-static void offer_symbols(void *context, struct binary *memory)
-{
-    struct batch_writer *writer = context;
-    uint32_t row;
-    number_key(&writer->binary_table.row_by_key, MAP_KEY(1, (uintptr_t)memory), &row);
-    add_binary_row(writer, memory);
 }
 
 static uint32_t anonymous_address(struct batch_writer *writer, const struct process *process,
                                   uint64_t runtime_addr)
 {
-    struct binary *memory = NULL;
-    const struct code_function *function =
-        writer->jit ? jit_find(writer->jit, process, runtime_addr, writer->time_ns, &memory) : NULL;
-    if (function)
-        return function_address(writer, CODE_JIT_FUNCTION, function, runtime_addr);
-    if (memory)
-        return binary_address(writer, memory, runtime_addr);
+    if (writer->jit) {
+        struct binary *memory;
+        const struct code_function *function =
+            jit_find(writer->jit, process, runtime_addr, writer->sample_time_ns, &memory);
+        if (function)
+            return function_address(writer, CODE_JIT_FUNCTION, function, runtime_addr);
+        if (memory)
+            return binary_address(writer, memory, runtime_addr);
+    }
     uint32_t index;
-    uint64_t key = process->instance << KIND_BITS | CODE_ANONYMOUS;
-    if (add_address(writer, key, runtime_addr, &index)) {
+    struct row_key key = {CODE_ANONYMOUS, process->instance};
+    if (index_address(writer, key, runtime_addr, &index)) {
         struct map_key host = map_key_of_string(writer->plan->host);
-        struct binary_id id =
-            binary_id_from_key(MAP_KEY(host.high ^ process->pid, host.low ^ process->instance));
-        pack_binary(&writer->binary_table.rows, CODE_ANONYMOUS, &id, "[anon]", false);
+        add_row(writer, CODE_ANONYMOUS, "[anon]")->id_source =
+            MAP_KEY(host.high ^ process->pid, host.low ^ process->instance);
     }
     return index;
 }
@@ -210,8 +267,8 @@ static uint32_t unmapped_address(struct batch_writer *writer, enum code_kind kin
                                  uint64_t runtime_addr)
 {
     uint32_t index;
-    if (add_address(writer, kind, runtime_addr, &index))
-        pack_binary(&writer->binary_table.rows, kind, &(struct binary_id){0}, "[unknown]", false);
+    if (index_address(writer, (struct row_key){.group = kind}, runtime_addr, &index))
+        add_row(writer, kind, "[unknown]");
     return index;
 }
 
@@ -226,29 +283,41 @@ uint32_t batch_writer_user_address(struct batch_writer *writer, const struct pro
                           runtime_addr - mapping->start + mapping->file_offset);
 }
 
-uint32_t batch_writer_kernel_address(struct batch_writer *writer, struct binary *binary,
-                                     uint64_t offset)
+uint32_t batch_writer_other_kernel_address(struct batch_writer *writer, uint64_t runtime_addr)
 {
+    const struct code_function *function =
+        kernel_functions_find(writer->kernel_functions, writer->system, runtime_addr);
+    if (function)
+        return function_address(writer, CODE_KERNEL_FUNCTION, function, runtime_addr);
+    return unmapped_address(writer, CODE_UNKNOWN_KERNEL, runtime_addr);
+}
+
+uint32_t batch_writer_kernel_address(struct batch_writer *writer, uint64_t runtime_addr)
+{
+    struct system *system = writer->system;
+    uint64_t offset = runtime_addr;
+    struct binary *binary =
+        system->find_kernel_code ? system->find_kernel_code(system, runtime_addr, &offset) : NULL;
     if (binary)
         return binary_address(writer, binary, offset);
-    const struct code_function *function =
-        writer->kernel_functions
-            ? kernel_functions_find(writer->kernel_functions, writer->system, offset)
-            : NULL;
-    return function ? function_address(writer, CODE_KERNEL_FUNCTION, function, offset)
-                    : unmapped_address(writer, CODE_UNKNOWN_KERNEL, offset);
+    return batch_writer_other_kernel_address(writer, offset);
+}
+
+static size_t draft_bytes(const struct batch_draft *draft)
+{
+    size_t bytes = draft->head.size + draft->binary_row_bytes;
+    for (size_t i = 0; i < WIRE_COLUMN_COUNT; i++)
+        bytes += draft->columns[i].size;
+    return bytes;
 }
 
 size_t batch_writer_bytes(const struct batch_writer *writer)
 {
-    size_t bytes = writer->process_table.rows.size + writer->thread_table.rows.size +
-                   writer->binary_table.rows.size;
-    for (size_t i = 0; i < WIRE_COLUMN_COUNT; i++)
-        bytes += writer->columns[i].size;
-    return bytes;
+    return writer->process_table.rows.size + writer->thread_table.rows.size +
+           draft_bytes(&writer->open);
 }
 
-static void pack_profile(struct buffer *out, const struct plan *plan)
+static void pack_plan(struct buffer *out, const struct plan *plan)
 {
     pack_string_field(out, "host", plan->host);
     pack_string_field(out, "arch", plan->arch);
@@ -281,75 +350,128 @@ static void move_table(struct buffer *out, const char *key, struct batch_table *
     map_clear(&table->row_by_key);
 }
 
-bool batch_writer_awaits_id(const struct batch_writer *writer)
+/* Tells the collector that some anonymous memory now has a symbol list. The memory gets a row of
+ * its own for this, even if it already has a row from before the list existed. */
+static void offer_symbols(void *context, struct binary *memory)
 {
-    ARRAY_EACH (binary, writer->batch->binaries)
-        if (binary_is_hashing(*binary))
-            return true;
-    return false;
+    struct batch_writer *writer = context;
+    uint32_t row;
+    number_key(&writer->binary_row_by_key, MAP_KEY(GROUP_LATE_SYMBOLS, (uintptr_t)memory), &row);
+    add_binary_row(writer, memory);
 }
 
-/* A stand-in is a 128-bit hash, so nothing else in the rows looks like it. */
-static void settle_ids(struct batch_writer *writer)
+void batch_writer_close(struct batch_writer *writer, int64_t start_ms, int64_t end_ms)
 {
-    const struct buffer *rows = &writer->binary_table.rows;
-    ARRAY_EACH (binary, writer->batch->binaries) {
-        struct binary_id packed = (*binary)->id;
-        binaries_settle_id(writer->binaries, *binary);
-        if (!binary_id_equal(&packed, &(*binary)->id))
-            memcpy(memmem(rows->data, rows->size, packed.bytes, packed.size), (*binary)->id.bytes,
-                   packed.size);
+    if (writer->jit)
+        jit_offer_late_names(writer->jit, offer_symbols, writer);
+    struct batch *batch = writer->open.batch;
+    int64_t start_s = start_ms / 1000, end_s = (end_ms + 999) / 1000;
+    batch->start_s = start_s;
+    batch->plan_keys = PLAN_KEYS;
+    pack_plan(&batch->plan, writer->plan);
+
+    struct buffer *head = &writer->open.head;
+    pack_map(head, BODY_KEYS);
+    buffer_append(head, batch->plan.data, batch->plan.size);
+    pack_int_field(head, "start", start_s);
+    pack_int_field(head, "seconds", end_s - start_s);
+    pack_int_field(head, "head_ms", start_ms % 1000);
+    pack_int_field(head, "tail_ms", end_s * 1000 - end_ms);
+    pack_uint_field(head, "count", batch->sample_count);
+    losses_pack(&batch->losses, head);
+    move_table(head, "processes", &writer->process_table);
+    move_table(head, "threads", &writer->thread_table);
+
+    writer->open.deadline_ms = clock_monotonic_ms() + HASH_TIMEOUT_MS;
+    writer->closed_bytes += draft_bytes(&writer->open);
+    ARRAY_PUSH(writer->closed, writer->open);
+    open_batch(writer);
+}
+
+static void pack_binary_rows(struct batch_writer *writer, struct batch_draft *draft)
+{
+    struct buffer *out = &draft->head;
+    pack_string(out, "binaries");
+    pack_array(out, draft->binary_rows.count);
+    ARRAY_EACH (row, draft->binary_rows) {
+        /* This comes before the id is read, so that a made-up id is never marked as available. */
+        if (row->needs_hash)
+            row->is_available = binaries_announce(writer->binaries, row->binary);
+        struct binary_id id = {0};
+        if (row->binary)
+            id = binary_current_id(row->binary);
+        else if (code_kind_has(row->kind, CODE_HAS_ID))
+            id = binary_id_from_key(row->id_source);
+        pack_array(out, 4);
+        pack_uint(out, row->kind);
+        pack_bytes(out, id.bytes, id.size);
+        pack_string(out, row->name);
+        pack_bool(out, row->is_available);
     }
 }
 
-/* Compresses what is packed and then the columns, which are too large to copy, and empties those.
- */
-static void compress_body(struct batch_writer *writer, struct buffer *body)
+/* Compresses the head and the columns into the body. The columns are too large to copy into the
+ * head, so the compressor gets each column as a separate piece, after that column's key. */
+static void compress_body(ZSTD_CCtx *compressor, struct batch_draft *draft)
 {
-    struct buffer *packed = &writer->packed;
+    struct buffer *head = &draft->head, *body = &draft->batch->body;
     size_t starts[WIRE_COLUMN_COUNT + 1] = {0};
     for (size_t i = 0; i < WIRE_COLUMN_COUNT; i++) {
-        pack_string(packed, wire_column_names[i]);
-        pack_bytes_header(packed, writer->columns[i].size);
-        starts[i + 1] = packed->size;
+        pack_string(head, wire_column_names[i]);
+        pack_bytes_header(head, draft->columns[i].size);
+        starts[i + 1] = head->size;
     }
     struct cursor pieces[2 * WIRE_COLUMN_COUNT];
     for (size_t i = 0; i < WIRE_COLUMN_COUNT; i++) {
-        pieces[2 * i] = cursor_over(packed->data + starts[i], starts[i + 1] - starts[i]);
-        pieces[2 * i + 1] = cursor_over(writer->columns[i].data, writer->columns[i].size);
-        writer->columns[i].size = 0;
+        pieces[2 * i] = cursor_over(head->data + starts[i], starts[i + 1] - starts[i]);
+        pieces[2 * i + 1] = cursor_over(draft->columns[i].data, draft->columns[i].size);
     }
-    wire_compress_pieces(writer->compressor, pieces, COUNT_OF(pieces), body);
+    wire_compress_pieces(compressor, pieces, COUNT_OF(pieces), body);
+    /* The batch may stay in the spool for a long time, so its spare capacity is returned. */
+    body->data = memory_resize(body->data, body->size, 1);
+    body->capacity = body->size;
 }
 
-struct batch *batch_writer_seal(struct batch_writer *writer, int64_t start_ms, int64_t end_ms)
+/* Returns whether the oldest closed batch should go on waiting for a hash. */
+static bool must_wait(const struct batch_writer *writer, bool may_block)
 {
-    struct batch *batch = writer->batch;
-    struct buffer *out = &writer->packed;
-    if (writer->jit)
-        jit_review(writer->jit, offer_symbols, writer);
-    settle_ids(writer);
-    out->size = 0;
-    pack_map(out, BODY_KEYS_BESIDE_COLUMNS + WIRE_COLUMN_COUNT);
-    pack_profile(&batch->plan, writer->plan);
-    batch->plan_keys = PROFILE_KEYS;
-    buffer_append(out, batch->plan.data, batch->plan.size);
-    int64_t start_s = start_ms / 1000, end_s = (end_ms + 999) / 1000;
-    pack_int_field(out, "start", start_s);
-    pack_int_field(out, "seconds", end_s - start_s);
-    pack_int_field(out, "head_ms", start_ms % 1000);
-    pack_int_field(out, "tail_ms", end_s * 1000 - end_ms);
-    pack_uint_field(out, "count", batch->sample_count);
-    losses_pack(&batch->losses, out);
-    move_table(out, "processes", &writer->process_table);
-    move_table(out, "threads", &writer->thread_table);
-    move_table(out, "binaries", &writer->binary_table);
-    compress_body(writer, &batch->body);
+    const struct batch_draft *oldest = &writer->closed.items[0];
+    ARRAY_EACH (binary, oldest->batch->binaries) {
+        if (!binary_is_hashing(*binary))
+            continue;
+        if (!may_block)
+            return writer->closed_bytes <= MAX_CLOSED_BYTES &&
+                   clock_monotonic_ms() < oldest->deadline_ms;
+        binaries_wait_for_hash(writer->binaries, *binary, oldest->deadline_ms);
+    }
+    return false;
+}
 
-    batch->start_s = start_s;
-    /* It may wait in the spool for long. */
-    batch->body.data = memory_resize(batch->body.data, batch->body.size, 1);
-    batch->body.capacity = batch->body.size;
-    start_batch(writer);
+/* Gives the memory of a sealed batch's columns to the open batch, if that has none yet. */
+static void reuse_columns(struct batch_draft *sealed, struct batch_draft *open)
+{
+    for (size_t i = 0; i < WIRE_COLUMN_COUNT; i++) {
+        if (open->columns[i].data)
+            continue;
+        open->columns[i] = sealed->columns[i];
+        open->columns[i].size = 0;
+        sealed->columns[i] = (struct buffer){0};
+    }
+}
+
+struct batch *batch_writer_seal(struct batch_writer *writer, bool may_block)
+{
+    if (!batch_writer_has_closed(writer) || must_wait(writer, may_block))
+        return NULL;
+    struct batch_draft draft = writer->closed.items[0];
+    writer->closed.count--;
+    memmove(writer->closed.items, writer->closed.items + 1, writer->closed.count * sizeof draft);
+    writer->closed_bytes -= draft_bytes(&draft);
+
+    pack_binary_rows(writer, &draft);
+    compress_body(writer->compressor, &draft);
+    reuse_columns(&draft, &writer->open);
+    struct batch *batch = TAKE(draft.batch);
+    draft_deinit(&draft);
     return batch;
 }

@@ -1,22 +1,10 @@
-/* Scrubs samples and appends them to a batch's columns. One thread at a time. */
+/* Appends scrubbed samples to the columns of a batch, in the format of schema/wire.md. The encoder
+ * drops nothing: scrub.h has already decided what may be sent. */
 #pragma once
 #include "agent/encode/batch_writer.h"
 #include "agent/encode/scrub.h"
 
-struct sample_encoder {
-    struct batch_writer *writer;
-    struct system *system;
-    const struct arch *host_arch; /* NULL if its registers are unknown to us. */
-
-    /* Private. */
-    ARRAY(uint64_t) kernel_chain, user_chain;
-    bool has_user_marker;
-    ARRAY(struct scrub_word) words;
-};
-
-void sample_encoder_deinit(struct sample_encoder *encoder);
-
-/* second counts from the start of the batch. */
-void sample_encoder_add(struct sample_encoder *encoder, uint32_t event, uint64_t second,
-                        const struct record *record, const struct thread *thread,
-                        enum thread_state state);
+/* event is an index into the plan's events, and second counts from the start of the batch. */
+void sample_encode(struct batch_writer *writer, const struct scrubbed_sample *sample,
+                   uint32_t event, uint64_t second, const struct thread *thread,
+                   enum thread_state state);

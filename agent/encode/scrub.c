@@ -1,12 +1,55 @@
+/* The rules for what leaves the host are all in this file:
+ *
+ *   stack words   are kept if they are code addresses, or aligned addresses on the same stack
+ *   registers     are kept if they are code or stack addresses, or numbers below 4096
+ *   a user chain  is cut at the first caller that is not a code address
+ *   ip, pc, sp    are always kept, as are the kernel chain and the sources of branches
+ *
+ * With --stack-data raw, the other registers and the whole stack copy are kept as well.
+ *
+ * Scanning the stack copy is most of the agent's work, so it has two steps. A filter tests 64 words
+ * at a time against three address ranges. Only the few words that pass are then looked up in the
+ * process's mappings. */
 #include "agent/encode/scrub.h"
 
 #ifdef __x86_64__
 #include <immintrin.h>
 #endif
 
-#define BELOW_SP_BYTES 256       /* The red zone, and registers that an epilogue has popped. */
+#include "shared/base/text.h"
+
+#define BELOW_SP_BYTES 256       /* Covers the red zone, and registers that an epilogue popped. */
 #define ABOVE_SP_BYTES (8 * MIB) /* The usual limit on a stack's size. */
+#define SMALL_NUMBER_LIMIT 4096  /* Some CFI computes with a small count in a register. */
 #define PREFETCH_DISTANCE_BYTES (2 * KIB)
+
+/* The user registers of a raw sample. */
+struct user_registers {
+    uint32_t known;                       /* A bit for each entry of values, but never for sp. */
+    uint64_t values[ARCH_REGISTER_COUNT]; /* By DWARF number. */
+    bool has_pc, has_sp;
+    uint64_t pc, sp;
+};
+
+/* Says where the code and the stack of one sample's thread lie. */
+struct memory_layout {
+    struct scrub_filter filter;
+    const struct mappings *mappings;
+    /* Mappings that start in this range are the stack and not code. A stack can be executable, or
+     * can lie where code has been unmapped, because the kernel does not report unmapping. */
+    uint64_t stack_start, stack_limit;
+    uint64_t sp;
+    size_t word_bytes;
+};
+
+void scrubbed_sample_deinit(struct scrubbed_sample *sample)
+{
+    ARRAY_FREE(sample->kernel_chain);
+    ARRAY_FREE(sample->user_chain);
+    ARRAY_FREE(sample->registers.list);
+    ARRAY_FREE(sample->stack.list);
+    ARRAY_FREE(sample->branches);
+}
 
 static struct scrub_range range_of(const struct mapping *first, const struct mapping *last)
 {
@@ -28,80 +71,6 @@ static uint64_t read_word(const uint8_t *words, size_t position, size_t word_byt
     return value;
 }
 
-/* The kernel copies on past the top of a thread's stack, so a mapping within the copy may be real.
- * But code holds no runtime addresses of the stack, nor a file's those of other code. */
-static bool holds_stack_data(const struct scrubber *scrubber, const struct mapping *mapping,
-                             struct cursor stack)
-{
-    size_t word_bytes = scrubber->word_bytes;
-    size_t end = MIN(mapping->end - scrubber->sp, stack.left) / word_bytes;
-    for (size_t i = (mapping->start - scrubber->sp) / word_bytes; i < end; i++) {
-        uint64_t value = read_word(stack.at, i, word_bytes);
-        if (range_holds((struct scrub_range){scrubber->sp, stack.left}, value))
-            return true;
-        /* Instructions pass for low addresses by chance. */
-        uint64_t code_addr = value & scrubber->filter.code_mask;
-        if (mapping->binary && code_addr > UINT32_MAX &&
-            range_holds(scrubber->filter.code[1], code_addr) &&
-            mappings_find(scrubber->mappings, code_addr))
-            return true;
-    }
-    return false;
-}
-
-static void find_stack_bounds(struct scrubber *scrubber, struct cursor stack)
-{
-    const struct mapping *code = mappings_from(scrubber->mappings, scrubber->sp);
-    if (!code)
-        return;
-    const struct mapping *end = scrubber->mappings->list.items + scrubber->mappings->list.count;
-    if (code->start <= scrubber->sp)
-        scrubber->stack_start = code++->start;
-    for (const struct mapping *m = code; m < end && m->start - scrubber->sp < stack.left; m++)
-        if (holds_stack_data(scrubber, m, stack))
-            code = m + 1;
-    if (code < end)
-        scrubber->stack_limit = code->start;
-}
-
-void scrubber_init(struct scrubber *scrubber, const struct arch *arch,
-                   const struct mappings *mappings, uint64_t sp, struct cursor stack)
-{
-    *scrubber = (struct scrubber){.filter.code_mask = mappings_code_mask(mappings, arch),
-                                  .mappings = mappings,
-                                  .stack_start = sp,
-                                  .stack_limit = UINT64_MAX,
-                                  .sp = sp,
-                                  .word_bytes = arch->word_bytes};
-    if (sp >= BELOW_SP_BYTES)
-        scrubber->filter.stack =
-            (struct scrub_range){sp - BELOW_SP_BYTES, BELOW_SP_BYTES + ABOVE_SP_BYTES};
-    if (!mappings)
-        return;
-
-    const struct mapping *first = mappings->list.items, *last = first + mappings->list.count - 1;
-    const struct mapping *after_gap = first + mappings->widest_gap;
-    scrubber->filter.code[1] = range_of(after_gap, last);
-    if (after_gap != first)
-        scrubber->filter.code[0] = range_of(first, after_gap - 1);
-    find_stack_bounds(scrubber, stack);
-}
-
-inline bool scrubber_keep(const struct scrubber *scrubber, uint64_t value, struct scrub_word *word)
-{
-    /* Between sp and the limit there is no code, which spares most stack addresses the search. */
-    bool is_own_stack = scrubber->sp <= value && value < scrubber->stack_limit &&
-                        range_holds(scrubber->filter.stack, value);
-    uint64_t code_addr = value & scrubber->filter.code_mask;
-    const struct mapping *mapping =
-        is_own_stack ? NULL : mappings_find(scrubber->mappings, code_addr);
-    bool is_code = mapping && (mapping->start < scrubber->stack_start ||
-                               mapping->start >= scrubber->stack_limit);
-    word->value = is_code ? code_addr : value;
-    word->mapping = is_code ? mapping : NULL;
-    return is_code || range_holds(scrubber->filter.stack, value);
-}
-
 uint64_t scrub_filter_block_plain(const struct scrub_filter *filter, const uint8_t *words,
                                   size_t count, size_t word_bytes)
 {
@@ -120,8 +89,7 @@ uint64_t scrub_filter_block_plain(const struct scrub_filter *filter, const uint8
 #ifdef __x86_64__
 #define AVX2 __attribute__((target("avx2")))
 
-/* AVX2 compares only signed numbers; flipping the top bit of both sides gives the unsigned order.
- */
+/* AVX2 compares only signed numbers, so both sides have their top bit flipped first. */
 AVX2 static __m256i range_holds_avx2(struct scrub_range range, __m256i values)
 {
     const uint64_t top_bit = UINT64_C(1) << 63;
@@ -157,26 +125,112 @@ uint64_t scrub_filter_block(const struct scrub_filter *filter, const uint8_t *wo
     return scrub_filter_block_plain(filter, words, count, word_bytes);
 }
 
-/* Such words point into strings, as all of argv and environ do. But a signal can interrupt a leaf
- * whose sp is unaligned, and the signal frame then holds that sp just before the pc. */
-static bool is_unaligned_pointer(const struct scrubber *scrubber, const struct scrub_word *word,
-                                 const struct scrub_word *next)
+/* Returns whether a mapping that overlaps the stack copy is stale, because the stack now lies
+ * there. The overlap alone does not prove it, since the kernel copies on past the top of the stack.
+ * The contents do: code never holds addresses of the stack, and code from a file never holds the
+ * runtime addresses of other code. */
+static bool holds_stack_data(const struct memory_layout *layout, const struct mapping *mapping,
+                             struct cursor stack)
 {
-    return !word->mapping && (word->value & (scrubber->word_bytes - 1)) != 0 &&
-           !(next && next->mapping && next->position == word->position + 1);
+    size_t word_bytes = layout->word_bytes;
+    size_t end = MIN(mapping->end - layout->sp, stack.left) / word_bytes;
+    for (size_t i = (mapping->start - layout->sp) / word_bytes; i < end; i++) {
+        uint64_t value = read_word(stack.at, i, word_bytes);
+        if (range_holds((struct scrub_range){layout->sp, stack.left}, value))
+            return true;
+        /* Low addresses are ignored, because instruction bytes can equal them by chance. */
+        uint64_t code_addr = value & layout->filter.code_mask;
+        if (mapping->binary && code_addr > UINT32_MAX &&
+            range_holds(layout->filter.code[1], code_addr) &&
+            mappings_find(layout->mappings, code_addr))
+            return true;
+    }
+    return false;
 }
 
-static size_t drop_unaligned_pointers(const struct scrubber *scrubber, struct scrub_word *words,
-                                      size_t count)
+static void find_stack_bounds(struct memory_layout *layout, struct cursor stack)
+{
+    const struct mapping *code = mappings_from(layout->mappings, layout->sp);
+    if (!code)
+        return;
+    const struct mapping *end = layout->mappings->list.items + layout->mappings->list.count;
+    if (code->start <= layout->sp) {
+        layout->stack_start = code->start;
+        code++;
+    }
+    for (const struct mapping *m = code; m < end && m->start - layout->sp < stack.left; m++)
+        if (holds_stack_data(layout, m, stack))
+            code = m + 1;
+    if (code < end)
+        layout->stack_limit = code->start;
+}
+
+/* sp is 0 if it is unknown. The stack copy starts at sp, and may be empty. */
+static void layout_init(struct memory_layout *layout, const struct arch *arch,
+                        const struct mappings *mappings, uint64_t sp, struct cursor stack)
+{
+    *layout = (struct memory_layout){.filter.code_mask = mappings_code_mask(mappings, arch),
+                                     .mappings = mappings,
+                                     .stack_start = sp,
+                                     .stack_limit = UINT64_MAX,
+                                     .sp = sp,
+                                     .word_bytes = arch->word_bytes};
+    if (sp >= BELOW_SP_BYTES)
+        layout->filter.stack =
+            (struct scrub_range){sp - BELOW_SP_BYTES, BELOW_SP_BYTES + ABOVE_SP_BYTES};
+    if (!mappings)
+        return;
+
+    const struct mapping *first = mappings->list.items, *last = first + mappings->list.count - 1;
+    const struct mapping *after_gap = first + mappings->widest_gap;
+    layout->filter.code[1] = range_of(after_gap, last);
+    if (after_gap != first)
+        layout->filter.code[0] = range_of(first, after_gap - 1);
+    find_stack_bounds(layout, stack);
+}
+
+/* Returns whether the value is a code or stack address, and if so fills in all but the position. */
+static inline bool classify_address(const struct memory_layout *layout, uint64_t value,
+                                    struct scrubbed_word *word)
+{
+    /* No code lies between sp and stack_limit, so most stack addresses need no lookup. */
+    bool is_near_stack = range_holds(layout->filter.stack, value);
+    if (!is_near_stack || value < layout->sp || value >= layout->stack_limit) {
+        uint64_t code_addr = value & layout->filter.code_mask;
+        const struct mapping *mapping = mappings_find(layout->mappings, code_addr);
+        if (mapping &&
+            (mapping->start < layout->stack_start || mapping->start >= layout->stack_limit)) {
+            word->value = code_addr;
+            word->mapping = mapping;
+            word->kind = WIRE_WORD_CODE;
+            return true;
+        }
+    }
+    word->value = value;
+    word->mapping = NULL;
+    word->kind = WIRE_WORD_STACK;
+    return is_near_stack;
+}
+
+/* An unaligned stack address points into a string, as those of argv and environ do, and the
+ * unwinder does not need it. The exception is the sp that a signal frame saved, which is unaligned
+ * if the signal interrupted a leaf function. That sp is recognised by the pc that follows it. */
+static size_t drop_unaligned_pointers(struct scrubbed_word *words, size_t count, size_t word_bytes)
 {
     size_t kept = 0;
-    for (size_t i = 0; i < count; i++)
-        if (!is_unaligned_pointer(scrubber, &words[i], i + 1 < count ? &words[i + 1] : NULL))
-            words[kept++] = words[i];
+    for (size_t i = 0; i < count; i++) {
+        if (words[i].kind == WIRE_WORD_STACK && (words[i].value & (word_bytes - 1)) != 0) {
+            bool precedes_pc = i + 1 < count && words[i + 1].kind == WIRE_WORD_CODE &&
+                               words[i + 1].position == words[i].position + 1;
+            if (!precedes_pc)
+                continue;
+        }
+        words[kept++] = words[i];
+    }
     return kept;
 }
 
-/* The copy is seldom in a cache, and the processor's own prefetching stops at each page. */
+/* The stack copy is seldom in a CPU cache, and hardware prefetching stops at each page boundary. */
 static void prefetch_block(struct cursor stack, size_t start)
 {
     size_t end = MIN(start + SCRUB_BLOCK_WORDS * sizeof(uint64_t), stack.left);
@@ -184,19 +238,259 @@ static void prefetch_block(struct cursor stack, size_t start)
         __builtin_prefetch(stack.at + offset);
 }
 
-size_t scrubber_scan(const struct scrubber *scrubber, struct cursor stack, struct scrub_word *words)
+static void scrub_stack(const struct memory_layout *layout, struct cursor stack,
+                        struct scrubbed_words *out)
 {
-    size_t word_bytes = scrubber->word_bytes, total = stack.left / word_bytes, kept = 0;
+    /* A leaf function may leave sp unaligned, but the words of its callers are aligned. */
+    size_t word_bytes = layout->word_bytes;
+    stack = cursor_from(stack, -layout->sp & (word_bytes - 1));
+    size_t total = stack.left / word_bytes, kept = 0;
+    ARRAY_RESERVE(out->list, total + 1);
+    struct scrubbed_word *words = out->list.items;
     for (size_t first = 0; first < total; first += SCRUB_BLOCK_WORDS) {
         prefetch_block(stack, first * word_bytes + PREFETCH_DISTANCE_BYTES);
-        uint64_t passed = scrub_filter_block(&scrubber->filter, stack.at + first * word_bytes,
+        uint64_t passed = scrub_filter_block(&layout->filter, stack.at + first * word_bytes,
                                              MIN(total - first, SCRUB_BLOCK_WORDS), word_bytes);
         for (; passed; passed &= passed - 1) {
             size_t position = first + (size_t)__builtin_ctzll(passed);
+            uint64_t value = read_word(stack.at, position, word_bytes);
             words[kept].position = (uint32_t)position;
-            kept +=
-                scrubber_keep(scrubber, read_word(stack.at, position, word_bytes), &words[kept]);
+            kept += classify_address(layout, value, &words[kept]);
         }
     }
-    return drop_unaligned_pointers(scrubber, words, kept);
+    out->list.count = drop_unaligned_pointers(words, kept, word_bytes);
+}
+
+static void scrub_registers(const struct memory_layout *layout, const struct user_registers *user,
+                            bool keeps_all, struct scrubbed_words *out)
+{
+    ARRAY_RESERVE(out->list, ARCH_REGISTER_COUNT);
+    size_t kept = 0;
+    for (uint32_t left = user->known; left; left &= left - 1) {
+        struct scrubbed_word *word = &out->list.items[kept];
+        uint32_t number = (uint32_t)__builtin_ctz(left);
+        uint64_t value = user->values[number];
+        *word = (struct scrubbed_word){.value = value, .position = number, .kind = WIRE_WORD_SMALL};
+        if (value >= SMALL_NUMBER_LIMIT && !classify_address(layout, value, word)) {
+            if (!keeps_all)
+                continue;
+            word->kind = WIRE_WORD_LITERAL;
+        }
+        kept++;
+    }
+    out->list.count = kept;
+}
+
+/* In code without frame pointers the kernel walks into data, and reports it as callers. */
+static void scrub_user_chain(const struct mappings *mappings, const struct arch *arch,
+                             struct scrubbed_sample *sample)
+{
+    uint64_t code_mask = mappings_code_mask(mappings, arch);
+    for (size_t i = 0; i < sample->user_chain.count; i++) {
+        uint64_t *entry = &sample->user_chain.items[i];
+        *entry &= code_mask;
+        if (i > 0 && !mappings_find(mappings, *entry)) /* The leaf is code wherever it lies. */
+            sample->user_chain.count = i;
+    }
+}
+
+static bool has_64_bit_addresses(const struct scrubber *scrubber)
+{
+    return scrubber->host_arch && scrubber->host_arch->word_bytes == 8;
+}
+
+/* The target of a branch is needed only to compare two branch records, so a hash replaces it. */
+static void scrub_branches(const struct scrubber *scrubber, const struct plan_event *event,
+                           struct cursor entries, struct scrubbed_sample *out)
+{
+    bool needs_checks = plan_event_stitches(scrubber->plan, event);
+    size_t count = MIN(entries.left / sizeof(struct perf_branch_entry), WIRE_MAX_BRANCHES);
+    ARRAY_RESERVE(out->branches, count);
+    out->branches.count = count;
+    ARRAY_EACH (branch, out->branches) {
+        uint64_t to_and_flags[2];
+        branch->from = cursor_u64(&entries);
+        cursor_read(&entries, to_and_flags, sizeof to_and_flags);
+        branch->is_in_kernel = has_64_bit_addresses(scrubber) && branch->from >> 63;
+        branch->check =
+            needs_checks ? (uint32_t)map_key_of_bytes(to_and_flags, sizeof to_and_flags).low : 0;
+    }
+}
+
+/* Reads the pc of a process whose architecture farstack cannot unwind. Its other registers and its
+ * stack are never sent. */
+static void read_pc_only(const char *host_arch_name, uint64_t perf_mask, struct cursor values,
+                         struct user_registers *user)
+{
+    static const struct {
+        const char *prefix;
+        int perf_number;
+    } pcs[] = {{"aarch64", 32}, {"arm64", 32},    {"aarch64", 15}, {"arm", 15},
+               {"riscv", 0},    {"loongarch", 0}, {"ppc", 32}};
+    for (size_t i = 0; i < COUNT_OF(pcs); i++) {
+        uint64_t bit = UINT64_C(1) << pcs[i].perf_number;
+        if (!text_starts_with(host_arch_name, pcs[i].prefix) || !(perf_mask & bit))
+            continue;
+        cursor_take_array(&values, __builtin_popcountll(perf_mask & (bit - 1)), sizeof(uint64_t));
+        user->pc = cursor_u64(&values);
+        user->has_pc = !values.failed && user->pc != RECORD_UNKNOWN_REGISTER;
+        return;
+    }
+}
+
+static void read_registers(const struct arch *arch, uint64_t perf_mask, struct cursor values,
+                           struct user_registers *user)
+{
+    for (; perf_mask && values.left > 0; perf_mask &= perf_mask - 1) {
+        unsigned perf_number = (unsigned)__builtin_ctzll(perf_mask);
+        if (perf_number >= arch->perf_register_count)
+            break;
+        uint64_t value = cursor_u64(&values);
+        if (value == RECORD_UNKNOWN_REGISTER)
+            continue;
+        if (arch->word_bytes == 4)
+            value = (uint32_t)value;
+        unsigned number = arch->perf_registers[perf_number];
+        if (number == ARCH_PC) {
+            user->has_pc = true;
+            user->pc = value;
+        } else if (number == arch->sp) {
+            user->has_sp = true;
+            user->sp = value;
+        } else if (number < ARCH_REGISTER_COUNT) {
+            user->known |= UINT32_C(1) << number;
+            user->values[number] = value;
+        }
+    }
+    /* A precise sample can combine a user ip with the registers of a later entry into the kernel.
+     * Such registers show by their kernel addresses, and are dropped. */
+    if (user->pc >> 63)
+        user->has_pc = false;
+    if (user->sp >> 63) {
+        user->has_sp = false;
+        user->sp = user->known = 0;
+    }
+}
+
+/* Sorts the entries of a callchain into kernel and user addresses, and drops those of a hypervisor
+ * or a guest. Returns whether the chain has a user part, even an empty one. */
+static bool split_chain(struct cursor chain, struct scrubbed_sample *out)
+{
+    bool has_user_part = false;
+    for (uint64_t context = 0; chain.left > 0;) {
+        uint64_t entry = cursor_u64(&chain);
+        if (entry >= (uint64_t)PERF_CONTEXT_MAX) {
+            context = entry;
+            has_user_part |= context == (uint64_t)PERF_CONTEXT_USER;
+        } else if (context == (uint64_t)PERF_CONTEXT_KERNEL) {
+            ARRAY_PUSH(out->kernel_chain, entry);
+        } else if (context == (uint64_t)PERF_CONTEXT_USER) {
+            ARRAY_PUSH(out->user_chain, entry);
+        }
+    }
+    out->kernel_chain.count = MIN(out->kernel_chain.count, WIRE_MAX_CHAIN);
+    out->user_chain.count = MIN(out->user_chain.count, WIRE_MAX_CHAIN);
+    return has_user_part;
+}
+
+/* Returns the sample's ip. If the event records none, the innermost known address replaces it. */
+static uint64_t find_ip(const struct plan_event *event, const struct record_sample *raw,
+                        const struct scrubbed_sample *chains, uint64_t user_pc)
+{
+    if (raw->ip || (event->attr.sample_type & PERF_SAMPLE_IP))
+        return raw->ip;
+    if (chains->kernel_chain.count > 0)
+        return chains->kernel_chain.items[0];
+    return chains->user_chain.count > 0 ? chains->user_chain.items[0] : user_pc;
+}
+
+/* Returns whether the process is still inside execve. Until that call returns, the user registers
+ * belong to the previous program and cannot be unwound with the new mappings. */
+static bool is_inside_exec(const struct process *process, const struct user_registers *user,
+                           const struct scrubbed_sample *chains, bool is_in_kernel)
+{
+    if (!process->is_starting || !is_in_kernel)
+        return false;
+    uint64_t pc = 0;
+    if (user->has_pc)
+        pc = user->pc;
+    else if (chains->user_chain.count > 0)
+        pc = chains->user_chain.items[0];
+    return !mappings_find(process->mappings, pc);
+}
+
+static void scrub_registers_and_stack(const struct plan *plan, const struct arch *arch,
+                                      const struct mappings *mappings,
+                                      const struct user_registers *user, struct cursor stack,
+                                      struct scrubbed_sample *out)
+{
+    struct memory_layout layout;
+    layout_init(&layout, arch, mappings, user->sp, user->has_sp ? stack : (struct cursor){0});
+    scrub_registers(&layout, user, plan->keeps_raw_stacks, &out->registers);
+    out->header.parts |= WIRE_SAMPLE_REGISTERS;
+    if (!user->has_sp)
+        return;
+
+    scrub_stack(&layout, stack, &out->stack);
+    out->header.parts |= WIRE_SAMPLE_STACK;
+    out->header.sp = user->sp;
+    out->header.stack_bytes = (uint32_t)stack.left;
+    out->header.word_bytes = arch->word_bytes;
+    if (plan->keeps_raw_stacks) {
+        out->header.parts |= WIRE_SAMPLE_RAW;
+        out->raw_stack = stack;
+    }
+}
+
+void scrub_sample(const struct scrubber *scrubber, const struct plan_event *event,
+                  const struct record *record, struct process *process, struct scrubbed_sample *out)
+{
+    const struct record_sample *raw = &record->sample;
+    struct scrubbed_header *header = &out->header;
+    out->kernel_chain.count = out->user_chain.count = out->branches.count = 0;
+    out->registers.list.count = out->stack.list.count = out->raw_stack.left = 0;
+
+    bool is_32_bit = raw->register_abi == PERF_SAMPLE_REGS_ABI_32 ||
+                     (scrubber->host_arch && !has_64_bit_addresses(scrubber));
+    const struct arch *arch = arch_of_process(scrubber->host_arch, is_32_bit);
+    struct user_registers user = {0};
+    if (arch)
+        read_registers(arch, event->attr.sample_regs_user, raw->registers, &user);
+    else
+        read_pc_only(scrubber->plan->arch, event->attr.sample_regs_user, raw->registers, &user);
+    bool has_user_chain = split_chain(raw->chain, out);
+
+    /* Skid can make the record's mode wrong, so the address decides wherever it can. */
+    uint64_t ip = find_ip(event, raw, out, user.pc);
+    unsigned mode = record->misc & PERF_RECORD_MISC_CPUMODE_MASK;
+    bool is_in_kernel = has_64_bit_addresses(scrubber) ? ip >> 63 : mode == PERF_RECORD_MISC_KERNEL;
+    *header = (struct scrubbed_header){.time_ns = record->time_ns,
+                                       .weight = raw->period,
+                                       .ip = ip,
+                                       .ip_space = is_in_kernel ? SPACE_KERNEL : SPACE_USER,
+                                       .parts = is_32_bit ? WIRE_SAMPLE_32_BIT : 0};
+    if (mode == PERF_RECORD_MISC_HYPERVISOR || mode == PERF_RECORD_MISC_GUEST_KERNEL ||
+        mode == PERF_RECORD_MISC_GUEST_USER)
+        header->ip_space = SPACE_FOREIGN;
+
+    process->is_starting = is_inside_exec(process, &user, out, is_in_kernel);
+    if (process->is_starting) {
+        out->user_chain.count = 0;
+        return;
+    }
+    if (has_user_chain) {
+        scrub_user_chain(process->mappings, arch, out);
+        header->parts |= WIRE_SAMPLE_USER_CHAIN;
+    }
+    if (user.has_pc) {
+        header->pc = user.pc;
+        header->parts |= WIRE_SAMPLE_USER_PC;
+    }
+    if (arch && (user.known || user.has_sp))
+        scrub_registers_and_stack(scrubber->plan, arch, process->mappings, &user, raw->stack, out);
+    if (plan_event_has_lbr(event)) {
+        scrub_branches(scrubber, event, raw->branches, out);
+        header->branch_hw_index = raw->branch_hw_index;
+        header->parts |= WIRE_SAMPLE_BRANCHES;
+    }
 }

@@ -1,55 +1,93 @@
-/* Decides which words of a sample leave the host: addresses of code and addresses on the stack,
- * which are all that an unwinder needs. Holds no state between samples. */
+/* Turns a raw sample into a scrubbed sample. This is the only code that decides which of a sample's
+ * values may leave the host.
+ *
+ * A raw sample holds registers and a copy of the stack, and so may hold any data of the program. An
+ * unwinder needs only the addresses of code and the addresses on the stack, so the scrubber keeps
+ * those and drops the rest. The encoder sees only scrubbed samples, and sends all that they hold.
+ * The scrubber has no state of its own. */
 #pragma once
-#include "agent/process/mappings.h"
-#include "shared/wire/arch.h"
+#include "agent/model/plan.h"
+#include "agent/process/tracker.h"
+
+/* A register or stack word that the scrubber kept. */
+struct scrubbed_word {
+    uint64_t value;                /* A code address has no pointer-authentication bits. */
+    const struct mapping *mapping; /* The mapping that holds a code address; otherwise NULL. */
+    /* A register's DWARF number, or a stack word's index counted from the first aligned word. */
+    uint32_t position;
+    enum wire_word_kind kind;
+};
+
+struct scrubbed_words {
+    ARRAY(struct scrubbed_word) list; /* In order of position. */
+};
+
+/* One call from the processor's last branch record (LBR). */
+struct scrubbed_branch {
+    uint64_t from;
+    uint32_t check; /* A hash of the target and the flags, if the event asks for stitching. */
+    bool is_in_kernel;
+};
+
+enum address_space {
+    SPACE_USER,
+    SPACE_KERNEL,
+    SPACE_FOREIGN, /* A hypervisor or a guest, whose mappings the agent does not know. */
+};
+
+/* All zeroes is a valid empty sample. Reusing one for many samples saves allocations. The sample
+ * borrows the process's mappings and, for raw_stack, the record's bytes. */
+struct scrubbed_sample {
+    struct scrubbed_header {
+        uint64_t time_ns, weight;
+        uint64_t ip;
+        enum address_space ip_space;
+        unsigned parts;  /* Bits of enum wire_sample_flag, which say what else is present. */
+        uint64_t pc, sp; /* In user code. */
+        uint64_t branch_hw_index; /* UINT64_MAX if unknown. */
+        uint32_t stack_bytes;     /* The length of the kernel's copy, which starts at sp. */
+        uint32_t word_bytes;
+    } header;
+    ARRAY(uint64_t) kernel_chain, user_chain; /* Runtime addresses, leaf first. */
+    struct scrubbed_words registers, stack;
+    ARRAY(struct scrubbed_branch) branches;
+    struct cursor raw_stack; /* The whole copy, only with --stack-data raw. */
+};
+
+void scrubbed_sample_deinit(struct scrubbed_sample *sample);
+
+struct scrubber {
+    const struct plan *plan;
+    const struct arch *host_arch; /* NULL if farstack does not know the host's registers. */
+};
+
+/* Replaces the contents of out with what may be sent of a sample record. Clears the process's
+ * is_starting once a sample shows that its exec has finished. */
+void scrub_sample(const struct scrubber *scrubber, const struct plan_event *event,
+                  const struct record *record, struct process *process,
+                  struct scrubbed_sample *out);
+
+/* The rest of this header is the scrubber's fast filter, which is exposed only for its test. */
 
 enum {
-    SCRUB_BLOCK_WORDS = 64,
-    SCRUB_SMALL_LIMIT = 4096, /* Registers below it are kept: some CFI computes with counts. */
+    SCRUB_BLOCK_WORDS = 64
 };
 
 struct scrub_range {
     uint64_t start, size;
 };
 
-/* The cheap test that rejects most words. */
+/* A word outside all three ranges is certain to be dropped, which is true of most words. */
 struct scrub_filter {
     uint64_t code_mask;
-    struct scrub_range code[2]; /* They cover all mappings, and leave out the widest gap. */
+    struct scrub_range code[2]; /* Together they cover all mappings but skip the widest gap. */
     struct scrub_range stack;
 };
 
-struct scrubber {
-    struct scrub_filter filter;
-    const struct mappings *mappings;
-    /* A stack may be executable, or lie where code was unmapped, which the kernel does not report.
-     * Mappings that start from stack_start up to stack_limit are not code. */
-    uint64_t stack_start, stack_limit;
-    uint64_t sp;
-    size_t word_bytes;
-};
-
-struct scrub_word {
-    uint64_t value;                /* Without pointer-authentication bits if it is code. */
-    const struct mapping *mapping; /* NULL for a stack address. */
-    uint32_t position;             /* In words from sp. */
-};
-
-/* sp is 0 if unknown. stack is the copy that starts there, and may be empty. */
-void scrubber_init(struct scrubber *scrubber, const struct arch *arch,
-                   const struct mappings *mappings, uint64_t sp, struct cursor stack);
-
-/* False if the value is to be dropped. */
-bool scrubber_keep(const struct scrubber *scrubber, uint64_t value, struct scrub_word *word);
-
-/* Lists the kept words of a stack copy in words, which has room for all, and counts them. */
-size_t scrubber_scan(const struct scrubber *scrubber, struct cursor stack,
-                     struct scrub_word *words);
-
-/* A bit for each of count words, SCRUB_BLOCK_WORDS at most, that passes the filter. The first
- * uses vector instructions where the CPU has them. */
+/* Returns a mask with a bit for each word that lies in one of the filter's ranges. count is at most
+ * SCRUB_BLOCK_WORDS. Uses vector instructions if the CPU has them. */
 uint64_t scrub_filter_block(const struct scrub_filter *filter, const uint8_t *words, size_t count,
                             size_t word_bytes);
+/* Returns the same mask without using vector instructions. */
 uint64_t scrub_filter_block_plain(const struct scrub_filter *filter, const uint8_t *words,
                                   size_t count, size_t word_bytes);

@@ -6,7 +6,7 @@
 #include "shared/base/files.h"
 #include "shared/base/text.h"
 
-/* arm64 has no model name, only a part number. */
+/* Returns the CPU's model name, or NULL. arm64 reports only a part number. */
 static char *read_cpu_model(void)
 {
     AUTO_FCLOSE file = fopen("/proc/cpuinfo", "re");
@@ -45,7 +45,8 @@ void plan_deinit(struct plan *plan)
     ARRAY_FREE(plan->events);
 }
 
-/* The bit fields follow read_format, lowest first. */
+/* Returns the offset of the byte that holds a flag. The flags follow read_format, lowest bit
+ * first. */
 static size_t byte_of_flag(enum attr_flag flag)
 {
     return offsetof(struct perf_event_attr, read_format) + sizeof(uint64_t) + flag / 8;

@@ -1,47 +1,51 @@
-/* What is sampled and where: the part of a batch that is the same in all of a run's batches. */
+/* The plan of a run: which events the agent samples, how, and on which host. Every batch of the run
+ * repeats this information. */
 #pragma once
 #include <linux/perf_event.h>
 
 #include "agent/model/workload.h"
 #include "shared/wire/wire.h"
 
-/* Where a value lies in a tracepoint's data. */
+/* The position of a field in a tracepoint's raw data. */
 struct raw_field {
-    uint32_t offset, size; /* A size of 0 if there is none. */
+    uint32_t offset, size; /* The size is 0 if the field is missing. */
 };
 
-/* Where the records of offcpu come from. */
+/* Describes the kernel events that the offcpu event is built from. */
 struct offcpu_source {
-    uint64_t budget_hz;          /* For stacks, on each CPU; 0 if the user fixed the period. */
-    bool has_stacks;             /* The kernel lets us sample a switch. */
-    uint64_t wakeup_id;          /* Of sched:sched_wakeup; 0 without tracepoints. */
-    struct raw_field state, tid; /* In sched:sched_switch. */
-    struct raw_field woken_tid;  /* In sched:sched_wakeup. */
+    uint64_t budget_hz;          /* Stacks per second per CPU; 0 with a fixed period. */
+    bool has_stacks;             /* The kernel allows a sample at a context switch. */
+    uint64_t wakeup_id;          /* The id of sched:sched_wakeup; 0 without tracepoints. */
+    struct raw_field state, tid; /* Fields of sched:sched_switch. */
+    struct raw_field woken_tid;  /* A field of sched:sched_wakeup. */
 };
 
 struct plan_event {
     char *name;
     enum wire_method method;
-    struct perf_event_attr attr; /* As its records were written. */
-    uint32_t lbr_depth;          /* The hardware's, or 0. */
-    bool has_rate_budget;        /* Its frequency is a limit, and not a goal. */
-    bool wants_most_precise;     /* attr.precise_ip may be lowered to what the processor offers. */
-    bool is_offcpu;              /* Then attr describes its stacks, and its weights are times. */
+    struct perf_event_attr attr; /* The attributes that its records were written with. */
+    uint32_t lbr_depth;          /* How many calls the processor's LBR holds, or 0. */
+    bool has_rate_budget;        /* Its frequency is an upper limit and not a target. */
+    bool wants_most_precise;     /* attr.precise_ip may be lowered to what the CPU offers. */
+    bool is_offcpu;              /* If set, attr describes only how its stacks are sampled. */
     struct offcpu_source offcpu;
 };
 
-/* Owns its strings. */
+/* A plan owns its strings. */
 struct plan {
     char *host, *arch, *kernel, *cpu_model;
     unsigned cpu_count;
     struct labels labels;
     ARRAY(struct plan_event) events;
+    /* Set by --stack-data raw, which sends whole stack copies instead of only their addresses. */
     bool keeps_raw_stacks;
     bool stitches_lbr;
-    bool is_imported; /* Then every sample is kept, and only pipeline_flush ends a batch. */
+    /* Set when the samples come from a recording. The pipeline then keeps the samples of the idle
+     * task too, and ends a batch only in pipeline_flush. */
+    bool is_imported;
 };
 
-/* Fills in this machine's details, and its name unless there is one. */
+/* Fills in the details of this machine. The host name is kept if it is already set. */
 void plan_describe_this_host(struct plan *plan);
 void plan_deinit(struct plan *plan);
 
@@ -56,7 +60,7 @@ static inline bool plan_event_stitches(const struct plan *plan, const struct pla
     return plan->stitches_lbr && plan_event_has_lbr(event);
 }
 
-/* Bits of perf_event_attr that are newer than the headers that we build with. */
+/* Bit numbers of perf_event_attr flags that the build's kernel headers do not have yet. */
 enum attr_flag {
     ATTR_DEFER_CALLCHAIN = 38,
     ATTR_DEFER_OUTPUT = 39,

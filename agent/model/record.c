@@ -1,11 +1,11 @@
-/* The layouts are those in the comments of <linux/perf_event.h>. */
+/* The comments in <linux/perf_event.h> specify the layout of each record. */
 #include "agent/model/record.h"
 
 #include "shared/base/memory.h"
 
 enum {
     BUILD_ID_FIELD_BYTES = 20,
-    /* Newer than some of the headers that we build with. */
+    /* The kernel headers of some builds do not have these yet. */
     FORMAT_LOST = 1 << 4,
     BRANCH_COUNTERS = 1 << 19,
 };
@@ -50,7 +50,8 @@ static struct cursor take_stack(struct cursor *c)
     return cursor_over(reserved.at, MIN(copied, reserved.left));
 }
 
-/* The fields after the stack copy tell a profiler nothing, and the header says where they end. */
+/* Parses a sample up to its stack copy. Later fields are of no use to a profiler, and can be
+ * skipped because the record's header gives its size. */
 static void parse_sample(const struct perf_event_attr *attr, struct cursor *c, struct record *out)
 {
     uint64_t fields = attr->sample_type;
@@ -86,7 +87,8 @@ static void parse_sample(const struct perf_event_attr *attr, struct cursor *c, s
         sample->stack = take_stack(c);
 }
 
-/* With sample_id_all, every other record ends with some of a sample's fields. Cuts them off. */
+/* With sample_id_all, every record that is not a sample ends with some of a sample's fields. This
+ * function reads them and removes them from the cursor. */
 static void parse_trailer(const struct perf_event_attr *attr, struct cursor *c, struct record *out)
 {
     uint64_t fields =
@@ -132,7 +134,7 @@ static void parse_mapping(struct cursor *c, struct record *out)
     mapping->file_offset = cursor_u64(c);
     if (out->type == PERF_RECORD_MMAP2) {
         parse_file_identity(c, out->misc, mapping);
-        cursor_u64(c); /* Protection and flags. */
+        cursor_u64(c); /* Skips the protection and the flags. */
     }
     mapping->path = cursor_string(c);
     out->type = PERF_RECORD_MMAP;
@@ -153,7 +155,7 @@ static void parse_other(struct cursor *c, struct record *out)
     case PERF_RECORD_KSYMBOL:
         out->symbol.start = cursor_u64(c);
         out->symbol.size = cursor_u32(c);
-        cursor_u16(c); /* What kind of code it is. */
+        cursor_u16(c); /* Skips the symbol's type. */
         out->symbol.is_unloaded = cursor_u16(c) & PERF_RECORD_KSYMBOL_FLAGS_UNREGISTER;
         out->symbol.name = cursor_string(c);
         break;
@@ -167,7 +169,7 @@ static void parse_other(struct cursor *c, struct record *out)
         break;
     case PERF_RECORD_LOST:
     case PERF_RECORD_LOST_SAMPLES:
-        optional_u64(c, out->type == PERF_RECORD_LOST); /* The event's id. */
+        optional_u64(c, out->type == PERF_RECORD_LOST); /* Skips the event's id. */
         out->lost_count = cursor_u64(c);
         out->type = PERF_RECORD_LOST;
         break;

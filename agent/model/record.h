@@ -1,20 +1,21 @@
-/* Decodes the kernel's perf records. Their layout depends only on the attributes of the event that
- * wrote them, so records from a ring and from a recording are read alike. */
+/* Parses the kernel's perf records. A record's layout depends only on the attributes of the event
+ * that wrote it, so the same code parses records from a ring and from a recording. */
 #pragma once
 #include <linux/perf_event.h>
 
 #include "shared/base/cursor.h"
 #include "shared/wire/binary_id.h"
 
-#define RECORD_UNKNOWN_REGISTER UINT64_MAX /* What a sample has for those it did not capture. */
+/* A sample has this value for a register that the kernel did not capture. */
+#define RECORD_UNKNOWN_REGISTER UINT64_MAX
 
 enum {
-    RECORD_CALLCHAIN_DEFERRED = 22 /* Newer than the headers that we build with. */
+    RECORD_CALLCHAIN_DEFERRED = 22 /* The build's kernel headers do not have this yet. */
 };
 
 struct record_sample {
     uint64_t ip, id;
-    uint64_t period;     /* The event's own when the record has none. */
+    uint64_t period;     /* The event's fixed period if the record has none. */
     struct cursor read;  /* Counter values, laid out as the event's read_format says. */
     struct cursor chain; /* 64-bit addresses and context markers. */
     struct cursor raw;   /* A tracepoint's fields. */
@@ -22,7 +23,7 @@ struct record_sample {
     uint64_t branch_hw_index; /* UINT64_MAX if unknown. */
     uint64_t register_abi;
     struct cursor registers; /* A 64-bit value for each bit of sample_regs_user, or none. */
-    struct cursor stack;     /* Only the bytes that the kernel could copy. */
+    struct cursor stack;     /* Holds only the bytes that the kernel could copy. */
 };
 
 struct record_mapping {
@@ -34,7 +35,7 @@ struct record_mapping {
     const char *path;
 };
 
-/* Code that the kernel generated. */
+/* A function that the kernel generated, such as a BPF program. */
 struct record_symbol {
     uint64_t start, size;
     bool is_unloaded;
@@ -42,7 +43,7 @@ struct record_symbol {
 };
 
 struct record {
-    uint32_t type; /* A PERF_RECORD_ value; see record_parse. */
+    uint32_t type; /* A PERF_RECORD_ value, as record_parse simplifies it. */
     uint16_t misc;
     uint32_t pid, tid;
     uint64_t time_ns;
@@ -53,7 +54,7 @@ struct record {
         const char *comm;
         struct {
             uint32_t pid, tid;
-        } parent; /* FORK and EXIT. */
+        } parent; /* For FORK and EXIT records. */
         struct {
             uint64_t cookie;
             struct cursor chain;
@@ -62,9 +63,11 @@ struct record {
     };
 };
 
-/* Parses one record, header included, which out then borrows. An unknown type gives only the common
- * fields. MMAP2 reads as MMAP, LOST_SAMPLES as LOST, and SWITCH_CPU_WIDE as SWITCH. False if the
- * bytes end early. */
+/* Parses one record, including its header. out borrows from the bytes. Returns false if the record
+ * is truncated.
+ *
+ * To spare the callers some cases, MMAP2 is reported as MMAP, LOST_SAMPLES as LOST, and
+ * SWITCH_CPU_WIDE as SWITCH. A record of an unknown type gets only the common fields. */
 bool record_parse(const struct perf_event_attr *attr, struct cursor bytes, struct record *out);
 
 static inline bool record_is_switch_out(const struct record *record)

@@ -1,6 +1,8 @@
-/* What the pipeline may ask the sampled system, beyond its records. A live one answers from /proc.
- * Any of the functions may be NULL, since a recording cannot answer most questions. They are called
- * on the pipeline's thread. */
+/* The interface through which the pipeline reads facts that perf records do not carry.
+ *
+ * process/live_system.h implements it from /proc, and the importer implements a part of it for a
+ * recording. Any of the functions may therefore be NULL. They are called on the pipeline's
+ * thread. */
 #pragma once
 #include "agent/model/record.h"
 #include "agent/model/workload.h"
@@ -14,21 +16,22 @@ struct binary;
 struct thread_snapshot {
     uint32_t tid;
     char name[TASK_NAME_BYTES];
-    bool has_exited; /* A leader that went before its threads. */
+    /* A thread group's leader stays listed if it exits before the other threads. */
+    bool has_exited;
 };
 
-/* A process as it is now, with at least one thread. It borrows from the system until the next
- * read_process. */
+/* The current state of a process, which has at least one thread. The snapshot borrows from the
+ * system until the next call to read_process. */
 struct process_snapshot {
     const char *exe;
     const struct thread_snapshot *threads;
     size_t thread_count;
     const struct record_mapping *mappings;
     size_t mapping_count;
-    uint32_t reader_tid; /* A thread through which the mappings can be reached. */
+    uint32_t reader_tid; /* A live thread, through which the mapped files can be opened. */
 };
 
-/* Why a thread is off the CPU. */
+/* Says why a thread is off the CPU. */
 enum thread_state {
     THREAD_STATE_NONE,
     THREAD_STATE_SLEEP,
@@ -37,16 +40,17 @@ enum thread_state {
     THREAD_STATE_COUNT,
 };
 
-/* A thread as it is now. It borrows from the system until the next read_wait. */
+/* The current state of a thread. The snapshot borrows from the system until the next call to
+ * read_wait. */
 struct wait_snapshot {
-    enum thread_state state; /* NONE if it has exited; RUNNABLE also if it runs. */
-    uint64_t time_ns;        /* Just after it was read, by the records' clock. */
-    uint64_t run_count;      /* How often it has had a CPU, or 0 if unknown. */
+    enum thread_state state; /* NONE if it has exited; RUNNABLE if it is running too. */
+    uint64_t time_ns;        /* When the reading finished, by the clock of the records. */
+    uint64_t run_count;      /* How often it has been scheduled, or 0 if unknown. */
     uint64_t pc, sp;         /* In user code, or 0 if unknown. */
     struct cursor stack;
 };
 
-/* Says whether an open file is the one that was looked for. */
+/* Returns whether an open file is the one that the caller is looking for. */
 typedef bool file_check(void *context, int fd);
 
 typedef void symbol_visitor(void *context, const struct record_symbol *symbol);
@@ -56,19 +60,27 @@ struct system {
     bool (*is_running)(struct system *system, uint32_t tid);
     void (*read_wait)(struct system *system, uint32_t pid, uint32_t tid, size_t stack_bytes,
                       struct wait_snapshot *out);
-    /* NULL if unknown; the caller frees it. */
+    /* Returns the thread's cgroup path, which the caller frees, or NULL if it is unknown. */
     char *(*read_cgroup)(struct system *system, uint32_t tid);
-    /* Replaces the contents of out. */
+    /* Replaces the contents of out with the workload that a cgroup belongs to. */
     void (*identify_cgroup)(struct system *system, const char *cgroup, struct workload *out);
-    /* Adds the labels from a process's environment; false if that cannot be read now. */
+    /* Adds the labels from a process's environment. Returns false if the environment cannot be read
+     * at the moment. */
     bool (*read_labels)(struct system *system, uint32_t tid, struct labels *out);
-    /* Opens each place where a mapped file may be, and returns the first descriptor that passes
+    /* Tries each path at which a mapped file may be found. Returns the first descriptor that passes
      * the check, or -1. */
     int (*open_mapped)(struct system *system, uint32_t tid, const struct record_mapping *mapping,
                        file_check *check, void *context);
-    /* Borrows the kernel or module at an address and sets the offset, or returns NULL. */
+    /* Returns the kernel or module at an address and sets the offset within it, or returns NULL.
+     * The caller borrows the result. */
     struct binary *(*find_kernel_code)(struct system *system, uint64_t runtime_addr,
                                        uint64_t *offset);
-    /* Lists the code that the kernel has generated, without sizes. */
+    /* Lists the functions that the kernel has generated. Their sizes are unknown. */
     void (*list_kernel_functions)(struct system *system, symbol_visitor *visit, void *context);
 };
+
+/* Returns whether the sampled processes are running now, as opposed to being in a recording. */
+static inline bool system_is_live(const struct system *system)
+{
+    return system->is_running != NULL;
+}

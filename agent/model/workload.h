@@ -1,29 +1,29 @@
-/* What a process is a part of. All zeroes is an unknown workload. It owns its strings. */
+/* Describes what a process belongs to: its workload and its labels. */
 #pragma once
 #include "shared/base/buffer.h"
 
+/* All zeroes is an unknown workload. A workload owns its strings. */
 struct workload {
-    char *service;   /* A systemd unit, or what a pod is a replica of. */
-    char *container; /* The runtime's id. */
+    char *service;   /* A systemd unit, or the Kubernetes workload that created the pod. */
+    char *container; /* The id that the container runtime gave it. */
     char *pod, *namespace;
 };
 
 void workload_deinit(struct workload *workload);
-/* Replaces the contents of to. */
+/* Replaces the contents of the first workload with a copy of the second. */
 void workload_copy(struct workload *to, const struct workload *from);
-
-/* A list of labels with distinct keys; all zeroes is an empty one. It owns its strings. */
 
 struct label {
     char *key, *value;
 };
 
+/* A list of labels with distinct keys, which owns its strings. All zeroes is an empty list. */
 struct labels {
     ARRAY(struct label) list;
 };
 
 void labels_deinit(struct labels *labels);
 void labels_set(struct labels *labels, const char *key, const char *value);
-/* Replaces the contents of to. */
+/* Replaces the contents of the first list with a copy of the second. */
 void labels_copy(struct labels *to, const struct labels *from);
 void labels_pack(const struct labels *labels, struct buffer *out);

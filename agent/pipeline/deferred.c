@@ -1,23 +1,26 @@
 #include "agent/pipeline/deferred.h"
 
-#include "agent/process/thread_copy.h"
+#include "agent/process/tracker.h"
 #include "shared/base/clock.h"
 
-/* Also how long a chain is kept, and how long after an exit one can still come. */
+/* The time between checks for expired waits. It is also how long a chain is kept after it arrives,
+ * and how long after a thread's exit its chain is still expected. */
 #define SWEEP_INTERVAL_NS (100 * NS_PER_MS)
 
-/* In a wait's buffer, the bytes of its cursors follow each of these. */
-struct held_sample {
+/* The start of each entry in a wait's samples buffer. The bytes of the sample's chain, branches,
+ * registers and stack follow it. */
+struct waiting_sample {
     uint32_t event;
     struct record record;
 };
 
-/* One thread's samples with one cookie. */
+/* The samples of one thread that share a cookie. */
 struct wait {
     uint64_t cookie, since_ns;
-    struct thread_copy who;
+    struct thread_copy copy;
     struct buffer samples;
-    /* Kept once it has come: a sample can still fall between it and the return to user code. */
+    /* The chain is kept after it arrives, because another sample with the same cookie can be taken
+     * before the thread actually returns to user code. */
     bool has_chain;
     struct buffer chain;
 };
@@ -34,7 +37,7 @@ static struct wait *find_wait(const struct deferred *deferred, uint32_t tid)
 
 static void wait_destroy(struct wait *wait)
 {
-    thread_copy_deinit(&wait->who);
+    thread_copy_deinit(&wait->copy);
     buffer_deinit(&wait->samples);
     buffer_deinit(&wait->chain);
     free(wait);
@@ -55,11 +58,11 @@ static void join(struct deferred *deferred, struct cursor chain)
         ARRAY_PUSH(deferred->joined, cursor_u64(&chain));
 }
 
-static void pass_on_samples(struct deferred *deferred, struct wait *wait)
+static void emit_samples(struct deferred *deferred, struct wait *wait)
 {
     struct cursor c = cursor_over(wait->samples.data, wait->samples.size);
     while (c.left > 0) {
-        struct held_sample held;
+        struct waiting_sample held;
         cursor_read(&c, &held, sizeof held);
         struct record_sample *sample = &held.record.sample;
         deferred->joined.count = 0;
@@ -73,7 +76,7 @@ static void pass_on_samples(struct deferred *deferred, struct wait *wait)
         sample->branches = cursor_split(&c, sample->branches.left);
         sample->registers = cursor_split(&c, sample->registers.left);
         sample->stack = cursor_split(&c, sample->stack.left);
-        deferred->pass_on(deferred->context, held.event, &held.record, &wait->who.thread);
+        deferred->emit(deferred->context, held.event, &held.record, &wait->copy.thread);
     }
     wait->samples.size = 0;
 }
@@ -83,20 +86,21 @@ static void end_wait(struct deferred *deferred, uint32_t tid)
     struct wait *wait = find_wait(deferred, tid);
     if (!wait)
         return;
-    pass_on_samples(deferred, wait);
+    emit_samples(deferred, wait);
     deferred->bytes -= wait_bytes(wait);
     map_remove(&deferred->waits, MAP_KEY(0, tid));
     wait_destroy(wait);
 }
 
-/* Ends the waits for a chain, and those that have one, that began by those times. */
+/* Ends the old waits. Waits that still need their chain and waits that have it each have their own
+ * cut-off time. */
 static void end_waits(struct deferred *deferred, uint64_t without_chain_ns, uint64_t with_chain_ns)
 {
     AUTO_FREE ARRAY(uint32_t) tids = {0};
     MAP_EACH (entry, &deferred->waits) {
         const struct wait *wait = map_pointer(entry->value);
         if (wait->since_ns <= (wait->has_chain ? with_chain_ns : without_chain_ns))
-            ARRAY_PUSH(tids, wait->who.thread.tid);
+            ARRAY_PUSH(tids, wait->copy.thread.tid);
     }
     ARRAY_EACH (tid, tids)
         end_wait(deferred, *tid);
@@ -107,7 +111,8 @@ void deferred_release_all(struct deferred *deferred)
     end_waits(deferred, UINT64_MAX, UINT64_MAX);
 }
 
-/* Cuts the marker and the cookie off the chain. */
+/* Removes the deferred marker and the cookie from the end of a chain. Returns false if the chain
+ * has none. */
 static bool take_cookie(struct cursor *chain, uint64_t *cookie)
 {
     if (chain->left < 2 * sizeof(uint64_t))
@@ -121,6 +126,7 @@ static bool take_cookie(struct cursor *chain, uint64_t *cookie)
     return true;
 }
 
+/* Returns the thread's wait for this cookie, and starts one if necessary. */
 static struct wait *wait_for(struct deferred *deferred, const struct thread *thread,
                              uint64_t cookie, uint64_t time_ns)
 {
@@ -129,14 +135,16 @@ static struct wait *wait_for(struct deferred *deferred, const struct thread *thr
         wait = NEW(struct wait);
         map_put_pointer(&deferred->waits, MAP_KEY(0, thread->tid), wait);
         deferred->bytes += wait_bytes(wait);
-    } else if (wait->cookie == cookie && wait->who.process.instance == thread->process->instance) {
+    } else if (wait->cookie == cookie && wait->copy.process.instance == thread->process->instance) {
         return wait;
     }
-    pass_on_samples(deferred, wait); /* The thread has moved on, so their record was lost. */
+    /* A new cookie means that the chain for any earlier samples was lost, so they are emitted
+     * without it. */
+    emit_samples(deferred, wait);
     wait->cookie = cookie;
     wait->since_ns = time_ns;
     wait->has_chain = false;
-    thread_copy_set(&wait->who, thread);
+    thread_copy_set(&wait->copy, thread);
     return wait;
 }
 
@@ -155,7 +163,7 @@ bool deferred_add_sample(struct deferred *deferred, uint32_t event, const struct
     uint64_t cookie;
     if (!take_cookie(&chain, &cookie))
         return false;
-    struct held_sample held = {event, *record};
+    struct waiting_sample held = {event, *record};
     struct record_sample *sample = &held.record.sample;
     sample->chain = chain;
     sample->read = sample->raw = (struct cursor){0};
@@ -166,7 +174,7 @@ bool deferred_add_sample(struct deferred *deferred, uint32_t event, const struct
     for (size_t i = 0; i < COUNT_OF(parts); i++)
         append(deferred, &wait->samples, parts[i]);
     if (wait->has_chain)
-        pass_on_samples(deferred, wait);
+        emit_samples(deferred, wait);
     if (deferred->bytes > DEFERRED_MAX_BYTES)
         deferred_release_all(deferred);
     return true;
@@ -182,8 +190,9 @@ void deferred_add_chain(struct deferred *deferred, const struct record *record,
                         const struct process *process)
 {
     struct wait *wait = find_wait(deferred, record->tid);
-    /* After an exec the frames are the new program's, which did not make the call. */
-    if (wait->who.process.instance != process->instance) {
+    /* After an exec the chain belongs to the new program, which did not make the sampled system
+     * call. */
+    if (wait->copy.process.instance != process->instance) {
         end_wait(deferred, record->tid);
         return;
     }
@@ -191,7 +200,7 @@ void deferred_add_chain(struct deferred *deferred, const struct record *record,
     wait->since_ns = record->time_ns;
     wait->chain.size = 0;
     append(deferred, &wait->chain, record->deferred.chain);
-    pass_on_samples(deferred, wait);
+    emit_samples(deferred, wait);
 }
 
 void deferred_note_exit(struct deferred *deferred, uint32_t tid, uint64_t time_ns)
@@ -210,15 +219,15 @@ void deferred_advance(struct deferred *deferred, uint64_t time_ns)
     if (time_ns - deferred->swept_ns < SWEEP_INTERVAL_NS)
         return;
     deferred->swept_ns = time_ns;
-    uint64_t settled_ns = before(time_ns, SWEEP_INTERVAL_NS);
+    uint64_t expired_ns = before(time_ns, SWEEP_INTERVAL_NS);
     size_t kept = 0;
     ARRAY_EACH (exit, deferred->exits) {
         const struct wait *wait = find_wait(deferred, exit->tid);
-        if (exit->time_ns > settled_ns)
+        if (exit->time_ns > expired_ns)
             deferred->exits.items[kept++] = *exit;
         else if (wait && wait->since_ns <= exit->time_ns + SWEEP_INTERVAL_NS)
             end_wait(deferred, exit->tid);
     }
     deferred->exits.count = kept;
-    end_waits(deferred, before(time_ns, DEFERRED_MAX_WAIT_S * NS_PER_S), settled_ns);
+    end_waits(deferred, before(time_ns, DEFERRED_MAX_WAIT_S * NS_PER_S), expired_ns);
 }

@@ -1,9 +1,12 @@
 /* Joins samples with their deferred user callchains.
  *
- * Such a sample's chain ends with a cookie. When its thread next returns to user code, the kernel
- * writes one record with the user frames for all samples with that cookie. Samples wait here for
- * it, and every one is passed on exactly once, with its user frames or without. One thread at a
- * time. */
+ * With deferred unwinding, a sample's chain ends with a cookie instead of user frames. When the
+ * thread next returns to user code, the kernel writes one record with the user frames for all
+ * samples that have this cookie. The samples wait here for that record. Each is emitted exactly
+ * once, with its user frames if they arrived and without them otherwise.
+ *
+ * This step comes before the scrubber, which needs the whole chain, so it only joins raw records
+ * and never drops a value. One thread at a time. */
 #pragma once
 #include "agent/process/tracker.h"
 
@@ -20,9 +23,9 @@ struct deferred_exit {
 };
 
 struct deferred {
-    /* thread is as it was at the sample's time. */
-    void (*pass_on)(void *context, uint32_t event, const struct record *record,
-                    const struct thread *thread);
+    /* Receives each finished sample, with a copy of its thread as of the sample's time. */
+    void (*emit)(void *context, uint32_t event, const struct record *record,
+                 const struct thread *thread);
     void *context;
 
     /* Private. */
@@ -33,20 +36,24 @@ struct deferred {
     uint64_t swept_ns;
 };
 
-/* Drops the samples that still wait. */
+/* Drops any samples that are still waiting. */
 void deferred_deinit(struct deferred *deferred);
 
-/* False, having done nothing, if the sample has no cookie. */
+/* Holds a sample until its chain arrives. Returns false, and does nothing, if the sample has no
+ * cookie. */
 bool deferred_add_sample(struct deferred *deferred, uint32_t event, const struct record *record,
                          const struct thread *thread);
-/* Whether a record is of use; others come from other events, or other profilers. */
+/* Returns whether any sample waits for this callchain record. The kernel also writes such records
+ * for other events and other profilers. */
 bool deferred_is_waiting(const struct deferred *deferred, const struct record *record);
-/* Takes such a record. process is the thread's at the record's time. */
+/* Adds a record for which deferred_is_waiting is true. process is the thread's process at the time
+ * of the record. */
 void deferred_add_chain(struct deferred *deferred, const struct record *record,
                         const struct process *process);
-/* May come ahead of its time. */
+/* Notes that a thread exits. The time may be later than that of the records added so far. */
 void deferred_note_exit(struct deferred *deferred, uint32_t tid, uint64_t time_ns);
 
-/* Gives up on threads that have exited or waited too long. */
+/* Emits the samples whose thread has exited or that have waited too long, without user frames. */
 void deferred_advance(struct deferred *deferred, uint64_t time_ns);
+/* Emits all waiting samples now. */
 void deferred_release_all(struct deferred *deferred);

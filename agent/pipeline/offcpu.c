@@ -1,29 +1,31 @@
 #include "agent/pipeline/offcpu.h"
 
 #include "agent/encode/held_sample.h"
-#include "agent/process/thread_copy.h"
+#include "agent/process/tracker.h"
 #include "shared/base/clock.h"
 
 #define NEVER UINT64_MAX
-#define STAND_IN_LIFE_NS ((uint64_t)(10 * NS_PER_S))
-/* A thread that leaves the sampled cgroup is never seen to wake. */
-#define ROLL_CALL_INTERVAL_NS ((uint64_t)(30 * NS_PER_S))
-#define SHORT_WAIT_NS ((uint64_t)NS_PER_MS)            /* Shorter ones are not inspected. */
-#define LONG_WAIT_NS ((uint64_t)(50 * NS_PER_MS))      /* These are inspected first. */
-#define INSPECTION_COST_NS ((uint64_t)(2 * NS_PER_MS)) /* So there are 500 a second. */
+#define FALLBACK_LIFETIME_NS ((uint64_t)(10 * NS_PER_S))
+/* Every long wait is inspected this often, because no record reports the wake-up of a thread that
+ * has left the sampled cgroup. */
+#define RECHECK_INTERVAL_NS ((uint64_t)(30 * NS_PER_S))
+#define SHORT_WAIT_NS ((uint64_t)NS_PER_MS)            /* Shorter waits are never inspected. */
+#define LONG_WAIT_NS ((uint64_t)(50 * NS_PER_MS))      /* Longer waits are inspected first. */
+#define INSPECTION_COST_NS ((uint64_t)(2 * NS_PER_MS)) /* Allows 500 inspections a second. */
 
 enum {
-    /* Each holds waits four times as long as the one before; the first ends at 16 microseconds. */
+    /* Waits are sorted into classes by their length. The first class ends at 2^14 ns, which is 16
+     * microseconds, and each further class ends four times later. */
     LENGTH_CLASSES = 8,
     FIRST_CLASS_BITS = 14,
-    /* Bits of prev_state in sched:sched_switch. */
+    /* These are bits of prev_state in sched:sched_switch. */
     KERNEL_UNINTERRUPTIBLE = 0x02,
     KERNEL_DEAD_OR_ZOMBIE = 0x30,
 };
 
-/* A stack, and the time on it that has yet to be passed on. */
+/* A stack, and the time attributed to it that has not been emitted yet. */
 struct tally {
-    struct buffer stack; /* A held sample, or empty. */
+    struct buffer stack; /* A packed held sample, or empty. */
     uint64_t taken_ns;
     uint64_t blocked_ns, runnable_ns;
     bool is_io;
@@ -31,39 +33,46 @@ struct tally {
 
 struct wait {
     bool is_open, was_preempted;
-    bool is_in_doubt; /* Its end may have gone unrecorded. */
+    bool is_uncertain; /* It may have ended without a record. */
+    /* The wait has been added to a tally up to counted_ns. woken_ns is NEVER until the thread
+     * becomes runnable. */
     uint64_t start_ns, counted_ns, woken_ns;
-    uint64_t inspected_ns, run_count; /* Zero until it is inspected. */
-    uint64_t void_ns; /* The system says that a record should have ended it by this time. */
+    uint64_t inspected_ns, run_count; /* Both are 0 until the wait is inspected. */
+    /* If an inspection showed that the wait is over, this is the time of that inspection. The wait
+     * is dropped unless a record ends it by then. */
+    uint64_t over_by_ns;
 };
 
+/* A thread whose waits are being followed. */
 struct waiter {
-    struct thread_copy who;
-    uint32_t kernel_tid; /* As tracepoints name it, outside any PID namespace; 0 if unknown. */
+    struct thread_copy copy;
+    /* The tid outside any PID namespace, which tracepoints use; 0 if unknown. */
+    uint32_t kernel_tid;
     bool has_exited;
     uint64_t seen_ns;
     struct wait wait;
-    struct tally own;                           /* Of the open wait, or the one about to start. */
-    struct tally stand_ins[2 * LENGTH_CLASSES]; /* By length; those of preemptions come last. */
+    struct tally own; /* For the open wait, or for the one that is about to start. */
+    /* One for each length class of blocking waits, followed by one for each class of
+     * preemptions. */
+    struct tally fallbacks[2 * LENGTH_CLASSES];
 };
 
 struct offcpu {
     struct offcpu_setup setup;
-    struct sample_holder holder;
-    struct map waiters;   /* By tid. */
-    struct map tids;      /* By kernel_tid, where that differs. */
-    bool has_kernel_tids; /* We are in no PID namespace. */
+    struct scrubbed_sample scratch; /* Holds each sample while it is packed or emitted. */
+    struct map waiters;             /* By tid. */
+    struct map tids;                /* Maps a kernel_tid to its tid, where the two differ. */
+    bool has_kernel_tids;           /* The agent is in the root PID namespace. */
     size_t stack_bytes;
-    uint64_t inspections_paid_ns; /* Each moves it on, and it must stay in the past. */
+    /* A rate limit. Each inspection moves this time forward, and inspections pause when it reaches
+     * the present. */
+    uint64_t inspection_clock_ns;
 };
 
 struct offcpu *offcpu_create(const struct offcpu_setup *setup)
 {
     struct offcpu *offcpu = NEW(struct offcpu);
     offcpu->setup = *setup;
-    offcpu->holder =
-        (struct sample_holder){arch_by_name(setup->plan->arch), setup->event->attr.sample_regs_user,
-                               setup->plan->keeps_raw_stacks};
     return offcpu;
 }
 
@@ -78,9 +87,9 @@ static void drop_stack(struct offcpu *offcpu, struct tally *tally)
 static void waiter_destroy(struct offcpu *offcpu, struct waiter *waiter)
 {
     drop_stack(offcpu, &waiter->own);
-    for (size_t i = 0; i < COUNT_OF(waiter->stand_ins); i++)
-        drop_stack(offcpu, &waiter->stand_ins[i]);
-    thread_copy_deinit(&waiter->who);
+    for (size_t i = 0; i < COUNT_OF(waiter->fallbacks); i++)
+        drop_stack(offcpu, &waiter->fallbacks[i]);
+    thread_copy_deinit(&waiter->copy);
     free(waiter);
 }
 
@@ -92,7 +101,7 @@ void offcpu_destroy(struct offcpu *offcpu)
         waiter_destroy(offcpu, map_pointer(entry->value));
     map_deinit(&offcpu->waiters);
     map_deinit(&offcpu->tids);
-    sample_holder_deinit(&offcpu->holder);
+    scrubbed_sample_deinit(&offcpu->scratch);
     free(offcpu);
 }
 
@@ -101,23 +110,29 @@ static uint64_t elapsed(uint64_t from_ns, uint64_t to_ns)
     return to_ns > from_ns ? to_ns - from_ns : 0;
 }
 
-static void pass_on(struct offcpu *offcpu, const struct waiter *waiter, struct tally *tally)
+static void emit(struct offcpu *offcpu, struct waiter *waiter, struct tally *tally)
 {
-    /* A kernel thread sleeps when it has no work, which is idle time. */
-    if (!waiter->who.process.mappings && !tally->is_io)
+    /* A kernel thread has no mappings. It sleeps when it has no work, so that time is idle time. */
+    if (!waiter->copy.process.mappings && !tally->is_io)
         tally->blocked_ns = 0;
     if (!tally->blocked_ns && !tally->runnable_ns)
         return;
     const struct offcpu_setup *setup = &offcpu->setup;
-    struct record record = {PERF_RECORD_SAMPLE, .time_ns = tally->taken_ns,
-                            .sample = held_sample_unpack(&offcpu->holder, &tally->stack)};
-    record.sample.period = tally->blocked_ns;
+    struct scrubbed_sample *sample = &offcpu->scratch;
+    if (tally->stack.size > 0) {
+        held_sample_unpack(&tally->stack, waiter->copy.process.mappings, sample);
+    } else { /* Time without a stack is sent as a sample at address 0. */
+        scrub_sample(setup->scrubber, setup->event, &(struct record){0}, &waiter->copy.process,
+                     sample);
+    }
+    sample->header.time_ns = tally->taken_ns;
+    sample->header.weight = tally->blocked_ns;
     if (tally->blocked_ns)
-        setup->pass_on(setup->context, &record, &waiter->who.thread,
-                       tally->is_io ? THREAD_STATE_IO : THREAD_STATE_SLEEP);
-    record.sample.period = tally->runnable_ns;
+        setup->emit(setup->context, sample, &waiter->copy.thread,
+                    tally->is_io ? THREAD_STATE_IO : THREAD_STATE_SLEEP);
+    sample->header.weight = tally->runnable_ns;
     if (tally->runnable_ns)
-        setup->pass_on(setup->context, &record, &waiter->who.thread, THREAD_STATE_RUNNABLE);
+        setup->emit(setup->context, sample, &waiter->copy.thread, THREAD_STATE_RUNNABLE);
     tally->blocked_ns = tally->runnable_ns = 0;
 }
 
@@ -128,38 +143,39 @@ static void move_time(struct tally *from, struct tally *to)
     from->blocked_ns = from->runnable_ns = 0;
 }
 
-/* Passes on the time of finished waits, and drops the stand-ins taken before keep_from_ns. */
-static void settle_stand_ins(struct offcpu *offcpu, struct waiter *waiter, uint64_t keep_from_ns)
+/* Emits the time of finished waits, and drops the fallback stacks taken before keep_from_ns. */
+static void flush_fallbacks(struct offcpu *offcpu, struct waiter *waiter, uint64_t keep_from_ns)
 {
     struct tally unknown = {0};
-    for (size_t i = 0; i < COUNT_OF(waiter->stand_ins); i++) {
-        struct tally *tally = &waiter->stand_ins[i];
+    for (size_t i = 0; i < COUNT_OF(waiter->fallbacks); i++) {
+        struct tally *tally = &waiter->fallbacks[i];
         if (tally->stack.size > 0)
-            pass_on(offcpu, waiter, tally);
+            emit(offcpu, waiter, tally);
         move_time(tally, &unknown);
         if (tally->taken_ns < keep_from_ns)
             drop_stack(offcpu, tally);
     }
-    pass_on(offcpu, waiter, &unknown);
+    emit(offcpu, waiter, &unknown);
 }
 
 static void remove_waiter(struct offcpu *offcpu, struct waiter *waiter)
 {
-    settle_stand_ins(offcpu, waiter, NEVER);
-    map_remove(&offcpu->waiters, MAP_KEY(0, waiter->who.thread.tid));
+    flush_fallbacks(offcpu, waiter, NEVER);
+    map_remove(&offcpu->waiters, MAP_KEY(0, waiter->copy.thread.tid));
     map_remove(&offcpu->tids, MAP_KEY(0, waiter->kernel_tid));
     waiter_destroy(offcpu, waiter);
 }
 
-/* Catches up with new names and mappings, and with an exec. */
+/* Updates the waiter's copy of its thread, which may have a new name, new mappings or a new
+ * program. */
 static void refresh(struct offcpu *offcpu, struct waiter *waiter, uint32_t pid, uint32_t tid)
 {
     const struct thread *thread = offcpu->setup.find_thread(offcpu->setup.context, pid, tid);
-    const struct thread_copy *who = &waiter->who;
-    bool is_new_program = who->process.instance != thread->process->instance;
-    if (is_new_program || who->thread.version != thread->version)
-        settle_stand_ins(offcpu, waiter, is_new_program ? NEVER : 0);
-    thread_copy_set(&waiter->who, thread);
+    const struct thread_copy *copy = &waiter->copy;
+    bool is_new_program = copy->process.instance != thread->process->instance;
+    if (is_new_program || copy->thread.version != thread->version)
+        flush_fallbacks(offcpu, waiter, is_new_program ? NEVER : 0);
+    thread_copy_set(&waiter->copy, thread);
     waiter->has_exited = thread->has_exited;
 }
 
@@ -168,7 +184,7 @@ static struct waiter *find_waiter(const struct offcpu *offcpu, uint32_t tid)
     return map_get_pointer(&offcpu->waiters, MAP_KEY(0, tid));
 }
 
-/* NULL if there are too many. */
+/* Returns the thread's waiter, and adds it if it is new. Returns NULL if there are too many. */
 static struct waiter *require_waiter(struct offcpu *offcpu, uint32_t pid, uint32_t tid)
 {
     struct waiter *waiter = find_waiter(offcpu, tid);
@@ -180,19 +196,22 @@ static struct waiter *require_waiter(struct offcpu *offcpu, uint32_t pid, uint32
     return waiter;
 }
 
+/* Scrubs a sample and holds it as the stack of the waiter's current wait. */
 static void hold_stack(struct offcpu *offcpu, struct waiter *waiter,
                        const struct record_sample *sample, uint64_t time_ns)
 {
     struct buffer *stack = &waiter->own.stack;
     offcpu->stack_bytes -= stack->capacity;
-    held_sample_pack(&offcpu->holder, sample, waiter->who.process.mappings, stack);
+    scrub_sample(offcpu->setup.scrubber, offcpu->setup.event, &(struct record){.sample = *sample},
+                 &waiter->copy.process, &offcpu->scratch);
+    held_sample_pack(&offcpu->scratch, stack);
     offcpu->stack_bytes += stack->capacity;
     waiter->own.taken_ns = time_ns;
     if (offcpu->stack_bytes > OFFCPU_MAX_STACK_BYTES)
         drop_stack(offcpu, &waiter->own);
 }
 
-/* What was not yet counted of it is given up. */
+/* Closes the wait and forgets its stack. Any of its time that was not counted yet is dropped. */
 static void close_wait(struct waiter *waiter)
 {
     waiter->wait.is_open = waiter->own.is_io = false;
@@ -206,24 +225,26 @@ static void open_wait(struct waiter *waiter, uint64_t time_ns, bool was_preempte
                                  .start_ns = time_ns,
                                  .counted_ns = time_ns,
                                  .woken_ns = was_preempted ? time_ns : NEVER,
-                                 .void_ns = NEVER};
+                                 .over_by_ns = NEVER};
 }
 
-static struct tally *stand_in_for(struct waiter *waiter, uint64_t time_ns)
+/* Returns the fallback tally for the length that the open wait has at time_ns. */
+static struct tally *fallback_for(struct waiter *waiter, uint64_t time_ns)
 {
-    size_t class = 0;
+    size_t length_class = 0;
     for (uint64_t rest = elapsed(waiter->wait.start_ns, time_ns) >> FIRST_CLASS_BITS;
-         rest > 0 && class < LENGTH_CLASSES - 1; rest /= 4)
-        class ++;
-    return &waiter->stand_ins[(waiter->wait.was_preempted ? LENGTH_CLASSES : 0) + class];
+         rest > 0 && length_class < LENGTH_CLASSES - 1; rest /= 4)
+        length_class++;
+    return &waiter->fallbacks[(waiter->wait.was_preempted ? LENGTH_CLASSES : 0) + length_class];
 }
 
-/* Counts the open wait up to that time: for its own tally if anything is known of it. */
+/* Counts the open wait up to time_ns. The time goes to the wait's own tally if its stack or state
+ * is known, and to a fallback tally otherwise. */
 static void count_wait(struct waiter *waiter, uint64_t time_ns)
 {
     struct wait *wait = &waiter->wait;
     bool is_known = waiter->own.stack.size > 0 || waiter->own.is_io;
-    struct tally *tally = is_known ? &waiter->own : stand_in_for(waiter, time_ns);
+    struct tally *tally = is_known ? &waiter->own : fallback_for(waiter, time_ns);
     tally->blocked_ns += elapsed(wait->counted_ns, MIN(time_ns, wait->woken_ns));
     tally->runnable_ns += elapsed(MAX(wait->counted_ns, wait->woken_ns), time_ns);
     wait->counted_ns = MAX(wait->counted_ns, time_ns);
@@ -232,18 +253,21 @@ static void count_wait(struct waiter *waiter, uint64_t time_ns)
 static void finish_wait(struct offcpu *offcpu, struct waiter *waiter, uint64_t time_ns)
 {
     struct tally *own = &waiter->own;
-    if (own->taken_ns > time_ns) /* The inspection came too late, and saw another wait. */
+    /* If the wait ended before its inspection, the inspection saw a later wait and its stack is
+     * wrong. */
+    if (own->taken_ns > time_ns)
         close_wait(waiter);
     count_wait(waiter, time_ns);
-    /* Half of the room is kept for the stacks of open waits. */
+    /* The wait's stack becomes the fallback for its length class, and the previous fallback is
+     * emitted. Fallbacks may take only half of the budget, so that open waits always have room. */
     if (own->stack.size > 0 && offcpu->stack_bytes < OFFCPU_MAX_STACK_BYTES / 2) {
-        struct tally *stand_in = stand_in_for(waiter, time_ns), former = *stand_in;
+        struct tally *fallback = fallback_for(waiter, time_ns), former = *fallback;
         if (former.stack.size == 0)
             move_time(&former, own);
-        *stand_in = *own;
+        *fallback = *own;
         *own = former;
     }
-    pass_on(offcpu, waiter, own);
+    emit(offcpu, waiter, own);
     close_wait(waiter);
 }
 
@@ -253,19 +277,21 @@ void offcpu_adopt(struct offcpu *offcpu, uint32_t pid, uint32_t tid, uint64_t ti
     if (!waiter || waiter->has_exited)
         return;
     open_wait(waiter, time_ns, false);
-    waiter->wait.is_in_doubt = true;
+    waiter->wait.is_uncertain = true;
 }
 
-/* 0 if the sample has no such field. */
+/* Returns a field of a tracepoint's data, or 0 if the field is missing. */
 static uint64_t read_field(const struct record_sample *sample, struct raw_field field)
 {
     struct cursor c = cursor_from(sample->raw, field.offset);
-    return field.size == sizeof(uint64_t) ? cursor_u64(&c) : field.size ? cursor_u32(&c) : 0;
+    if (field.size == 0)
+        return 0;
+    return field.size == sizeof(uint64_t) ? cursor_u64(&c) : cursor_u32(&c);
 }
 
 static void learn_kernel_tid(struct offcpu *offcpu, struct waiter *waiter, uint32_t kernel_tid)
 {
-    uint32_t tid = waiter->who.thread.tid;
+    uint32_t tid = waiter->copy.thread.tid;
     offcpu->has_kernel_tids = kernel_tid == tid;
     if (kernel_tid == waiter->kernel_tid)
         return;
@@ -291,7 +317,7 @@ void offcpu_add_stack(struct offcpu *offcpu, const struct record *record)
         return;
     struct record_sample sample = record->sample;
     if (event->attr.exclude_kernel)
-        sample.ip = 0; /* The encoder then takes the leaf from the user part. */
+        sample.ip = 0; /* The scrubber then takes the ip from the user part. */
     hold_stack(offcpu, waiter, &sample, record->time_ns);
     waiter->own.is_io = state == KERNEL_UNINTERRUPTIBLE;
 }
@@ -304,7 +330,7 @@ bool offcpu_add_switch(struct offcpu *offcpu, const struct record *record)
     if (!waiter)
         return !is_out;
     waiter->seen_ns = record->time_ns;
-    if (record->type == PERF_RECORD_FORK) { /* The id has passed to a new thread. */
+    if (record->type == PERF_RECORD_FORK) { /* A new thread has reused the tid. */
         remove_waiter(offcpu, waiter);
     } else if (record->type == PERF_RECORD_EXIT) {
         close_wait(waiter);
@@ -321,11 +347,20 @@ bool offcpu_add_switch(struct offcpu *offcpu, const struct record *record)
     return true;
 }
 
+/* Translates a tracepoint's tid into the agent's PID namespace. Returns 0 if that is not possible.
+ */
+static uint32_t translate_tid(const struct offcpu *offcpu, uint32_t kernel_tid)
+{
+    uint32_t known_tid = (uint32_t)map_get(&offcpu->tids, MAP_KEY(0, kernel_tid));
+    if (known_tid)
+        return known_tid;
+    return offcpu->has_kernel_tids ? kernel_tid : 0;
+}
+
 void offcpu_add_wakeup(struct offcpu *offcpu, const struct record *record)
 {
-    uint64_t tid = read_field(&record->sample, offcpu->setup.event->offcpu.woken_tid);
-    tid = map_get(&offcpu->tids, MAP_KEY(0, tid)) ?: offcpu->has_kernel_tids ? tid : 0;
-    struct waiter *waiter = find_waiter(offcpu, (uint32_t)tid);
+    uint64_t kernel_tid = read_field(&record->sample, offcpu->setup.event->offcpu.woken_tid);
+    struct waiter *waiter = find_waiter(offcpu, translate_tid(offcpu, (uint32_t)kernel_tid));
     if (waiter)
         waiter->wait.woken_ns = MIN(waiter->wait.woken_ns, record->time_ns);
 }
@@ -336,61 +371,70 @@ void offcpu_note_gap(struct offcpu *offcpu, uint64_t start_ns, uint64_t end_ns)
         struct waiter *waiter = map_pointer(entry->value);
         if (waiter->has_exited)
             continue;
-        /* A thread that was busy may have blocked for good, but has hardly waited all along. */
+        /* A thread that was recently active may have blocked during the gap, but has probably not
+         * waited through all of it. So its wait is counted only from the end of the gap. */
         if (!waiter->wait.is_open || elapsed(waiter->wait.start_ns, start_ns) < LONG_WAIT_NS) {
             close_wait(waiter);
             open_wait(waiter, end_ns, false);
         }
-        waiter->wait.is_in_doubt = true;
+        waiter->wait.is_uncertain = true;
     }
 }
 
-/* Dresses what the system knows as a sample of the event. */
+/* Builds a sample from a thread's snapshot, in the form that the kernel would have written, and
+ * holds it as the stack of the open wait. */
 static void hold_snapshot(struct offcpu *offcpu, struct waiter *waiter,
                           const struct wait_snapshot *snapshot)
 {
     const struct perf_event_attr *attr = &offcpu->setup.event->attr;
-    const struct arch *arch = offcpu->holder.host_arch;
+    const struct arch *arch = offcpu->setup.scrubber->host_arch;
     uint64_t chain[] = {PERF_CONTEXT_USER, snapshot->pc}, registers[64];
     struct record_sample sample = {.ip = snapshot->pc, .stack = snapshot->stack};
     if (!attr->exclude_callchain_user)
         sample.chain = cursor_over(chain, sizeof chain);
     if (arch && attr->sample_stack_user) {
-        bool is_32_bit = !mappings_from(waiter->who.process.mappings, UINT32_MAX);
+        bool is_32_bit = !mappings_from(waiter->copy.process.mappings, UINT32_MAX);
         sample.register_abi = is_32_bit ? PERF_SAMPLE_REGS_ABI_32 : PERF_SAMPLE_REGS_ABI_64;
         size_t count = 0;
         for (uint64_t mask = attr->sample_regs_user; mask; mask &= mask - 1) {
             unsigned number = arch->perf_registers[__builtin_ctzll(mask)];
-            registers[count++] = number == ARCH_PC    ? snapshot->pc
-                                 : number == arch->sp ? snapshot->sp
-                                                      : RECORD_UNKNOWN_REGISTER;
+            uint64_t value = RECORD_UNKNOWN_REGISTER;
+            if (number == ARCH_PC)
+                value = snapshot->pc;
+            else if (number == arch->sp)
+                value = snapshot->sp;
+            registers[count++] = value;
         }
         sample.registers = cursor_over(registers, count * sizeof *registers);
     }
     hold_stack(offcpu, waiter, &sample, snapshot->time_ns);
 }
 
-/* The answer is newer than the records so far, so those that follow can still overrule it. */
+/* Reads a thread's state from the system. The result is newer than the records added so far, so the
+ * records that follow can still show that it belongs to a later wait. */
 static void inspect(struct offcpu *offcpu, struct waiter *waiter)
 {
     struct system *system = offcpu->setup.system;
     struct wait *wait = &waiter->wait;
-    uint32_t pid = waiter->who.process.pid, tid = waiter->who.thread.tid;
+    uint32_t pid = waiter->copy.process.pid, tid = waiter->copy.thread.tid;
     struct wait_snapshot found;
     system->read_wait(system, pid, tid, offcpu->setup.event->attr.sample_stack_user, &found);
-    bool was_in_doubt = wait->is_in_doubt;
-    bool has_run = wait->inspected_ns ? found.run_count != wait->run_count : was_in_doubt;
+    bool was_uncertain = wait->is_uncertain;
+    bool has_run = wait->inspected_ns ? found.run_count != wait->run_count : was_uncertain;
     wait->inspected_ns = found.time_ns;
     wait->run_count = found.run_count;
-    wait->is_in_doubt = false;
+    wait->is_uncertain = false;
     bool is_blocked = found.state == THREAD_STATE_SLEEP || found.state == THREAD_STATE_IO;
-    if (found.state == THREAD_STATE_NONE || (was_in_doubt ? !is_blocked : has_run)) {
-        wait->void_ns = found.time_ns;
+    /* An uncertain wait continues if the thread is blocked now. Any other wait continues if the
+     * thread has not run since its last inspection. */
+    bool continues = was_uncertain ? is_blocked : !has_run;
+    if (found.state == THREAD_STATE_NONE || !continues) {
+        wait->over_by_ns = found.time_ns;
         return;
     }
     if (!is_blocked || (waiter->own.stack.size > 0 && !has_run))
         return;
-    if (was_in_doubt) {
+    if (was_uncertain) {
         wait->woken_ns = NEVER;
         wait->was_preempted = false;
     }
@@ -404,45 +448,46 @@ static void inspect(struct offcpu *offcpu, struct waiter *waiter)
 static bool needs_inspection(const struct waiter *waiter, uint64_t time_ns, uint64_t min_length_ns)
 {
     const struct wait *wait = &waiter->wait;
-    if (!wait->is_open || wait->void_ns != NEVER ||
+    if (!wait->is_open || wait->over_by_ns != NEVER ||
         elapsed(wait->start_ns, time_ns) < min_length_ns)
         return false;
-    return wait->is_in_doubt ||
-           (!wait->inspected_ns && waiter->own.stack.size == 0 && wait->woken_ns == NEVER) ||
-           elapsed(wait->inspected_ns ?: wait->start_ns, time_ns) >= ROLL_CALL_INTERVAL_NS;
+    bool needs_stack =
+        !wait->inspected_ns && waiter->own.stack.size == 0 && wait->woken_ns == NEVER;
+    uint64_t checked_ns = wait->inspected_ns ? wait->inspected_ns : wait->start_ns;
+    return wait->is_uncertain || needs_stack || elapsed(checked_ns, time_ns) >= RECHECK_INTERVAL_NS;
 }
 
 void offcpu_inspect(struct offcpu *offcpu, uint64_t time_ns)
 {
     if (!offcpu->setup.system->read_wait)
         return;
-    uint64_t *paid_ns = &offcpu->inspections_paid_ns;
-    *paid_ns = MAX(*paid_ns, elapsed(NS_PER_S, time_ns));
+    uint64_t *clock_ns = &offcpu->inspection_clock_ns;
+    *clock_ns = MAX(*clock_ns, elapsed(NS_PER_S, time_ns));
     static const uint64_t min_lengths_ns[] = {LONG_WAIT_NS, SHORT_WAIT_NS};
     for (size_t i = 0; i < COUNT_OF(min_lengths_ns); i++) {
         MAP_EACH (entry, &offcpu->waiters) {
-            if (*paid_ns >= time_ns)
+            if (*clock_ns >= time_ns)
                 return;
             if (needs_inspection(map_pointer(entry->value), time_ns, min_lengths_ns[i])) {
                 inspect(offcpu, map_pointer(entry->value));
-                *paid_ns += INSPECTION_COST_NS;
+                *clock_ns += INSPECTION_COST_NS;
             }
         }
     }
 }
 
-void offcpu_settle(struct offcpu *offcpu, uint64_t time_ns)
+void offcpu_flush(struct offcpu *offcpu, uint64_t time_ns)
 {
-    uint64_t stale_ns = elapsed(STAND_IN_LIFE_NS, time_ns);
+    uint64_t stale_ns = elapsed(FALLBACK_LIFETIME_NS, time_ns);
     AUTO_FREE ARRAY(struct waiter *) unused = {0};
     MAP_EACH (entry, &offcpu->waiters) {
         struct waiter *waiter = map_pointer(entry->value);
-        if (waiter->wait.is_open && waiter->wait.void_ns <= time_ns)
+        if (waiter->wait.is_open && waiter->wait.over_by_ns <= time_ns)
             close_wait(waiter);
         if (waiter->wait.is_open)
             count_wait(waiter, time_ns);
-        pass_on(offcpu, waiter, &waiter->own);
-        settle_stand_ins(offcpu, waiter, stale_ns);
+        emit(offcpu, waiter, &waiter->own);
+        flush_fallbacks(offcpu, waiter, stale_ns);
         if (waiter->has_exited || (!waiter->wait.is_open && waiter->seen_ns < stale_ns))
             ARRAY_PUSH(unused, waiter);
     }

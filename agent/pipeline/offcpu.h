@@ -1,32 +1,36 @@
 /* Turns context switches into samples of the time that threads spend off the CPU.
  *
- * Every switch is recorded, so each thread's time is exact. Only some switches may come with a
- * stack. A wait without one is read from the system if it lasts long enough, and otherwise counts
- * for the thread's latest stack of a wait of similar length. So a rare long wait is never scaled
- * up, and is never mistaken for one of the many short ones around it.
+ * A wait is the time from a thread's switch out to its next switch in. Every switch is recorded, so
+ * each thread's total is exact. But stacks are expensive, so only some switches come with one. A
+ * wait without a stack gets one in either of two ways:
  *
- * Time gathers on held stacks, and is passed on when one is replaced or when the owner settles.
- * One thread at a time. */
+ *  - If it lasts long enough, the thread is inspected: its stack is read through /proc.
+ *  - Otherwise it gets a fallback: the thread's latest stack from a wait of similar length.
+ *
+ * A rare long wait is therefore never scaled up, and is never attributed to the stack of the many
+ * short waits around it.
+ *
+ * Time accumulates on held stacks. It is emitted as a sample when a stack is replaced, and when the
+ * owner calls offcpu_flush. One thread at a time. */
 #pragma once
-#include "agent/model/plan.h"
-#include "agent/process/tracker.h"
+#include "agent/encode/scrub.h"
 
-#define OFFCPU_MAX_STACK_BYTES (64 * MIB) /* For all that are held. */
+#define OFFCPU_MAX_STACK_BYTES (64 * MIB) /* The budget for all held stacks together. */
 
 enum {
     OFFCPU_MAX_THREADS = 1 << 16
 };
 
-/* All that this points to is borrowed. */
+/* Everything that this struct points to is borrowed. */
 struct offcpu_setup {
-    const struct plan *plan;
+    const struct scrubber *scrubber;
     const struct plan_event *event;
     struct system *system;
-    /* The thread as of now, never NULL. */
+    /* Returns the thread in its current state, and never NULL. */
     const struct thread *(*find_thread)(void *context, uint32_t pid, uint32_t tid);
-    /* The sample's period is the time in nanoseconds. */
-    void (*pass_on)(void *context, const struct record *record, const struct thread *thread,
-                    enum thread_state state);
+    /* Receives each sample. Its weight is the off-CPU time in nanoseconds. */
+    void (*emit)(void *context, const struct scrubbed_sample *sample, const struct thread *thread,
+                 enum thread_state state);
     void *context;
 };
 
@@ -35,21 +39,23 @@ struct offcpu;
 struct offcpu *offcpu_create(const struct offcpu_setup *setup);
 void offcpu_destroy(struct offcpu *offcpu); /* Accepts NULL. */
 
-/* Announces a thread that may have been waiting when the records began, at time_ns. */
+/* Adds a thread that may already have been waiting at time_ns, when recording began. */
 void offcpu_adopt(struct offcpu *offcpu, uint32_t pid, uint32_t tid, uint64_t time_ns);
 
-/* These three take records in one order of time. The first takes the sample that precedes a
- * switch. The second takes switches, forks and exits, and is false if there is no room for another
- * thread. The third takes a sample of sched:sched_wakeup. */
+/* The next three functions must get their records in one common time order.
+ *
+ * offcpu_add_stack takes the sample that the kernel writes just before a switch out.
+ * offcpu_add_switch takes switches, forks and exits, and returns false if it has no room for
+ * another thread. offcpu_add_wakeup takes a sample of sched:sched_wakeup. */
 void offcpu_add_stack(struct offcpu *offcpu, const struct record *record);
 bool offcpu_add_switch(struct offcpu *offcpu, const struct record *record);
 void offcpu_add_wakeup(struct offcpu *offcpu, const struct record *record);
-/* Says that some switches between those times are missing. */
+/* Notes that some switch records between these times were lost. */
 void offcpu_note_gap(struct offcpu *offcpu, uint64_t start_ns, uint64_t end_ns);
 
-/* Asks the system about waits that have no stack or are in doubt. All records up to time_ns, which
- * is only just past, have been added. */
+/* Reads the state and stack of threads whose wait has no stack, or may have ended unrecorded.
+ * time_ns must be close to the present, and all records up to it must have been added. */
 void offcpu_inspect(struct offcpu *offcpu, uint64_t time_ns);
 
-/* Passes on all time up to time_ns, that of unfinished waits included. */
-void offcpu_settle(struct offcpu *offcpu, uint64_t time_ns);
+/* Emits all off-CPU time up to time_ns, including that of waits that have not ended. */
+void offcpu_flush(struct offcpu *offcpu, uint64_t time_ns);

@@ -5,26 +5,28 @@
 #include "agent/pipeline/offcpu.h"
 #include "shared/base/clock.h"
 
-/* This also keeps a batch within the wire format's limits on samples, addresses and binaries. */
+/* A batch of this size ends early. The limit also keeps a batch within the wire format's limits on
+ * samples, addresses and binaries. */
 #define FULL_BATCH_BYTES MIB
-#define ID_PATIENCE_S 120 /* How long a batch stays open for a file that is being hashed. */
-/* The first batches are short, so that results show soon. Each repeats its tables, so they are few.
- */
+/* The first batch covers one second, so that results appear soon. Each later batch is this many
+ * times longer, up to the flush interval, because every batch has to repeat its tables. */
 #define SPAN_GROWTH 4
 
 struct pipeline {
     struct pipeline_setup setup;
     struct tracker *tracker;
     struct kernel_functions kernel_functions;
+    struct jit *jit; /* NULL unless the system is live. */
+    struct scrubber scrubber;
+    struct scrubbed_sample scrubbed; /* Reused for every sample. */
     struct batch_writer writer;
-    struct sample_encoder encoder;
     struct deferred deferred;
-    struct offcpu *offcpu; /* NULL unless the plan has that event. */
+    struct offcpu *offcpu; /* NULL unless the plan has the offcpu event. */
     uint32_t offcpu_event;
     struct pipeline_totals totals;
     uint64_t now_ns;
 
-    /* Of the batch being filled. */
+    /* These fields describe the open batch. */
     uint64_t opened_ns;
     int64_t start_ms, span_s;
 };
@@ -39,30 +41,57 @@ static int64_t current_second(const struct pipeline *pipeline)
     return current_ms(pipeline) / 1000;
 }
 
-static void encode(struct pipeline *pipeline, uint32_t event, const struct record *record,
+/* Delivers the closed batches in order, up to the first one that has to wait for a file's hash. */
+static void deliver_closed(struct pipeline *pipeline, bool may_block)
+{
+    while (batch_writer_has_closed(&pipeline->writer)) {
+        struct batch *batch = batch_writer_seal(&pipeline->writer, may_block);
+        if (!batch)
+            return;
+        pipeline->setup.deliver(pipeline->setup.context, batch);
+    }
+}
+
+static void end_batch(struct pipeline *pipeline, int64_t end_ms, int64_t next_start_ms)
+{
+    batch_writer_close(&pipeline->writer, pipeline->start_ms, end_ms);
+    pipeline->start_ms = next_start_ms;
+    pipeline->opened_ns = pipeline->now_ns;
+    binaries_expire(pipeline->setup.binaries, clock_monotonic_ms());
+    deliver_closed(pipeline, false);
+}
+
+static void end_batch_now(struct pipeline *pipeline)
+{
+    int64_t now_ms = MAX(current_ms(pipeline), pipeline->start_ms);
+    end_batch(pipeline, now_ms + 1, now_ms);
+}
+
+static void encode(struct pipeline *pipeline, uint32_t event, const struct scrubbed_sample *sample,
                    const struct thread *thread, enum thread_state state)
 {
-    pipeline->writer.time_ns = record->time_ns;
-    sample_encoder_add(&pipeline->encoder, event,
-                       (uint64_t)(current_second(pipeline) - pipeline->start_ms / 1000), record,
-                       thread, state);
+    uint64_t second = (uint64_t)(current_second(pipeline) - pipeline->start_ms / 1000);
+    sample_encode(&pipeline->writer, sample, event, second, thread, state);
     pipeline->totals.samples++;
     if (!pipeline->setup.plan->is_imported &&
         batch_writer_bytes(&pipeline->writer) >= FULL_BATCH_BYTES)
-        pipeline_flush(pipeline);
+        end_batch_now(pipeline);
 }
 
-static void encode_sample(void *context, uint32_t event, const struct record *record,
-                          const struct thread *thread)
-{
-    encode(context, event, record, thread, THREAD_STATE_NONE);
-}
-
-static void encode_wait(void *context, const struct record *record, const struct thread *thread,
-                        enum thread_state state)
+static void scrub_and_encode(void *context, uint32_t event, const struct record *record,
+                             const struct thread *thread)
 {
     struct pipeline *pipeline = context;
-    encode(pipeline, pipeline->offcpu_event, record, thread, state);
+    scrub_sample(&pipeline->scrubber, &pipeline->setup.plan->events.items[event], record,
+                 thread->process, &pipeline->scrubbed);
+    encode(pipeline, event, &pipeline->scrubbed, thread, THREAD_STATE_NONE);
+}
+
+static void encode_wait(void *context, const struct scrubbed_sample *sample,
+                        const struct thread *thread, enum thread_state state)
+{
+    struct pipeline *pipeline = context;
+    encode(pipeline, pipeline->offcpu_event, sample, thread, state);
 }
 
 static const struct thread *find_thread(void *context, uint32_t pid, uint32_t tid)
@@ -79,7 +108,13 @@ static void create_offcpu(struct pipeline *pipeline)
             continue;
         pipeline->offcpu_event = (uint32_t)(event - plan->events.items);
         pipeline->offcpu = offcpu_create(&(struct offcpu_setup){
-            plan, event, pipeline->setup.system, find_thread, encode_wait, pipeline});
+            .scrubber = &pipeline->scrubber,
+            .event = event,
+            .system = pipeline->setup.system,
+            .find_thread = find_thread,
+            .emit = encode_wait,
+            .context = pipeline,
+        });
     }
 }
 
@@ -90,17 +125,17 @@ struct pipeline *pipeline_create(const struct pipeline_setup *setup)
     pipeline->now_ns = pipeline->opened_ns = setup->start_ns;
     pipeline->start_ms = current_ms(pipeline);
     pipeline->span_s = 1;
-    /* Counting from the time in microseconds keeps instances apart across runs of the agent. */
+    /* Instance numbers start from the Unix time in microseconds, so that they differ between runs
+     * of the agent. */
     uint64_t first_instance = (setup->start_ns + (uint64_t)setup->wall_offset_ns) / 1000;
     pipeline->tracker = tracker_create(setup->system, setup->binaries, first_instance);
-    batch_writer_init(&pipeline->writer, setup->plan, setup->binaries);
-    pipeline->writer.system = setup->system;
-    pipeline->writer.kernel_functions = &pipeline->kernel_functions;
-    if (setup->system->is_running)
-        pipeline->writer.jit = jit_create(setup->system, setup->binaries);
-    pipeline->encoder =
-        (struct sample_encoder){&pipeline->writer, setup->system, arch_by_name(setup->plan->arch)};
-    pipeline->deferred = (struct deferred){encode_sample, pipeline};
+    if (system_is_live(setup->system))
+        pipeline->jit = jit_create(setup->system, setup->binaries);
+    pipeline->scrubber =
+        (struct scrubber){.plan = setup->plan, .host_arch = arch_by_name(setup->plan->arch)};
+    batch_writer_init(&pipeline->writer, setup->plan, setup->system, setup->binaries, pipeline->jit,
+                      &pipeline->kernel_functions);
+    pipeline->deferred = (struct deferred){.emit = scrub_and_encode, .context = pipeline};
     create_offcpu(pipeline);
     return pipeline;
 }
@@ -111,27 +146,18 @@ void pipeline_destroy(struct pipeline *pipeline)
         return;
     offcpu_destroy(pipeline->offcpu);
     deferred_deinit(&pipeline->deferred);
-    sample_encoder_deinit(&pipeline->encoder);
-    jit_destroy(pipeline->writer.jit);
+    scrubbed_sample_deinit(&pipeline->scrubbed);
+    jit_destroy(pipeline->jit);
     kernel_functions_deinit(&pipeline->kernel_functions);
     batch_writer_deinit(&pipeline->writer);
     tracker_destroy(pipeline->tracker);
     free(pipeline);
 }
 
-static void seal(struct pipeline *pipeline, int64_t end_ms, int64_t next_start_ms)
-{
-    struct batch *batch = batch_writer_seal(&pipeline->writer, pipeline->start_ms, end_ms);
-    pipeline->start_ms = next_start_ms;
-    pipeline->opened_ns = pipeline->now_ns;
-    binaries_expire(pipeline->setup.binaries, clock_monotonic_ms());
-    pipeline->setup.deliver(pipeline->setup.context, batch);
-}
-
 void pipeline_flush(struct pipeline *pipeline)
 {
-    int64_t now_ms = MAX(current_ms(pipeline), pipeline->start_ms);
-    seal(pipeline, now_ms + 1, now_ms);
+    end_batch_now(pipeline);
+    deliver_closed(pipeline, true);
 }
 
 static void move_clock(struct pipeline *pipeline, uint64_t time_ns)
@@ -139,12 +165,12 @@ static void move_clock(struct pipeline *pipeline, uint64_t time_ns)
     pipeline->now_ns = MAX(pipeline->now_ns, time_ns);
     tracker_advance(pipeline->tracker, pipeline->now_ns);
     int64_t start_s = pipeline->start_ms / 1000, elapsed_s = current_second(pipeline) - start_s;
-    if (!pipeline->setup.plan->is_imported && elapsed_s >= pipeline->span_s &&
-        (elapsed_s >= ID_PATIENCE_S || !batch_writer_awaits_id(&pipeline->writer))) {
-        seal(pipeline, (start_s + MIN(elapsed_s, WIRE_MAX_SECONDS)) * 1000,
-             (start_s + elapsed_s) * 1000);
+    if (!pipeline->setup.plan->is_imported && elapsed_s >= pipeline->span_s) {
+        end_batch(pipeline, (start_s + MIN(elapsed_s, WIRE_MAX_SECONDS)) * 1000,
+                  (start_s + elapsed_s) * 1000);
         pipeline->span_s = MIN(SPAN_GROWTH * pipeline->span_s, pipeline->setup.flush_interval_s);
     }
+    deliver_closed(pipeline, false);
     deferred_advance(&pipeline->deferred, pipeline->now_ns);
 }
 
@@ -155,9 +181,11 @@ static uint64_t next_second_ns(const struct pipeline *pipeline)
 
 void pipeline_advance(struct pipeline *pipeline, uint64_t time_ns)
 {
-    /* Each second gets its own part of a wait, before the clock leaves it. */
-    for (uint64_t end_ns; pipeline->offcpu && (end_ns = next_second_ns(pipeline)) <= time_ns;) {
-        offcpu_settle(pipeline->offcpu, end_ns);
+    /* Off-CPU time is flushed at the end of every second, so that each second gets its own share of
+     * a long wait. */
+    while (pipeline->offcpu && next_second_ns(pipeline) <= time_ns) {
+        uint64_t end_ns = next_second_ns(pipeline);
+        offcpu_flush(pipeline->offcpu, end_ns);
         move_clock(pipeline, end_ns);
     }
     move_clock(pipeline, time_ns);
@@ -165,6 +193,8 @@ void pipeline_advance(struct pipeline *pipeline, uint64_t time_ns)
 
 int64_t pipeline_batch_left_ms(const struct pipeline *pipeline)
 {
+    if (batch_writer_has_closed(&pipeline->writer))
+        return 0;
     return (pipeline->start_ms / 1000 + pipeline->span_s) * 1000 - current_ms(pipeline);
 }
 
@@ -176,12 +206,13 @@ void pipeline_skip_to(struct pipeline *pipeline, uint64_t time_ns)
 
 void pipeline_set_wall_offset(struct pipeline *pipeline, int64_t wall_offset_ns)
 {
-    /* Slewing moves both clocks alike, so anything less is the jitter of reading them. */
+    /* Slewing changes both clocks equally, so a smaller difference is only jitter from reading
+     * them. */
     if (llabs(wall_offset_ns - pipeline->setup.wall_offset_ns) < NS_PER_S / 2)
         return;
     if (pipeline->offcpu)
-        offcpu_settle(pipeline->offcpu, pipeline->now_ns);
-    pipeline_flush(pipeline);
+        offcpu_flush(pipeline->offcpu, pipeline->now_ns);
+    end_batch_now(pipeline);
     pipeline->setup.wall_offset_ns = wall_offset_ns;
     pipeline->start_ms = current_ms(pipeline);
 }
@@ -191,7 +222,8 @@ void pipeline_load_process(struct pipeline *pipeline, uint32_t pid)
     tracker_load(pipeline->tracker, pid);
 }
 
-/* The idle task and those outside our PID namespace read as 0, and reaped ones as -1. */
+/* Returns whether a record belongs to a process that can be described. The kernel reports pid 0 for
+ * the idle task and for tasks outside the agent's PID namespace, and -1 for a reaped task. */
 static bool has_process(const struct pipeline *pipeline, const struct record *record)
 {
     return pipeline->setup.plan->is_imported || (record->pid != 0 && record->pid != UINT32_MAX);
@@ -203,8 +235,8 @@ void pipeline_add_metadata(struct pipeline *pipeline, const struct record *recor
         tracker_note(pipeline->tracker, record);
     if (record->type == PERF_RECORD_KSYMBOL)
         kernel_functions_note(&pipeline->kernel_functions, &record->symbol);
-    if (record->type == PERF_RECORD_MMAP && has_process(pipeline, record) && pipeline->writer.jit)
-        jit_note_mapping(pipeline->writer.jit, record->pid, record->tid, &record->mapping);
+    if (record->type == PERF_RECORD_MMAP && has_process(pipeline, record) && pipeline->jit)
+        jit_note_mapping(pipeline->jit, record->pid, record->tid, &record->mapping);
     if (record->type == PERF_RECORD_EXIT && plan_defers_chains(pipeline->setup.plan))
         deferred_note_exit(&pipeline->deferred, record->tid, record->time_ns);
 }
@@ -222,7 +254,7 @@ void pipeline_add_sample(struct pipeline *pipeline, uint32_t event, const struct
     uint32_t tid = record->tid == UINT32_MAX ? record->pid : record->tid;
     const struct thread *thread = find_thread(pipeline, record->pid, tid);
     if (!deferred_add_sample(&pipeline->deferred, event, record, thread))
-        encode_sample(pipeline, event, record, thread);
+        scrub_and_encode(pipeline, event, record, thread);
 }
 
 void pipeline_add_deferred(struct pipeline *pipeline, const struct record *record)
@@ -238,7 +270,7 @@ void pipeline_release_held(struct pipeline *pipeline)
 {
     deferred_release_all(&pipeline->deferred);
     if (pipeline->offcpu)
-        offcpu_settle(pipeline->offcpu, pipeline->now_ns);
+        offcpu_flush(pipeline->offcpu, pipeline->now_ns);
 }
 
 void pipeline_add_scheduling(struct pipeline *pipeline, const struct record *record)
@@ -248,7 +280,8 @@ void pipeline_add_scheduling(struct pipeline *pipeline, const struct record *rec
         return;
     }
     pipeline_advance(pipeline, record->time_ns);
-    if (record->type == PERF_RECORD_SAMPLE) /* It is the waker's, which may be any task. */
+    /* A wake-up. Its pid is the waker's and may be any task. */
+    if (record->type == PERF_RECORD_SAMPLE)
         offcpu_add_wakeup(pipeline->offcpu, record);
     else if (has_process(pipeline, record) && record->tid != UINT32_MAX &&
              !offcpu_add_switch(pipeline->offcpu, record))
@@ -268,8 +301,10 @@ void pipeline_inspect_waits(struct pipeline *pipeline)
 void pipeline_add_lost(struct pipeline *pipeline, uint32_t event, enum loss_reason reason,
                        uint64_t count)
 {
-    losses_add(&pipeline->writer.batch->losses,
-               (struct loss){event, reason, current_second(pipeline), count});
+    losses_add(
+        &pipeline->writer.open.batch->losses,
+        (struct loss){
+            .event = event, .reason = reason, .second = current_second(pipeline), .count = count});
     pipeline->totals.samples += count;
     pipeline->totals.lost += count;
 }

@@ -1,28 +1,32 @@
-/* Turns perf records into sealed batches, whatever their source:
+/* Turns perf records into sealed batches. The records may come from live rings or from a recording.
  *
- *     record_parse -> tracker -> deferred -> scrubber and sample_encoder -> batch_writer -> deliver
+ *   mappings, forks, execs, exits -> tracker, which knows each process at a sample's time
  *
- * The records of offcpu pass through offcpu.h in place of deferred.h.
- * Time is that of the records, and moves only when the source says so. One thread at a time. */
+ *   samples  -> deferred -> scrub -----------> sample_encoder -> batch_writer -> deliver
+ *   switches -> offcpu, which scrubs its stacks --^
+ *
+ * The pipeline's clock is the time of the records, and it moves only when the caller adds a record
+ * or advances it. One thread at a time. */
 #pragma once
 #include "agent/encode/batch.h"
 #include "agent/model/plan.h"
 #include "agent/model/record.h"
 
-/* The pipeline borrows all that this points to. */
+/* The pipeline borrows everything that this struct points to. */
 struct pipeline_setup {
     const struct plan *plan;
     struct system *system;
     struct binaries *binaries;
     uint64_t start_ns;
-    int64_t wall_offset_ns;   /* Added to a record's time, it gives Unix time. */
-    int64_t flush_interval_s; /* The most that a batch covers; the first ones are shorter. */
-    void (*deliver)(void *context, struct batch *batch); /* Takes the batch over. */
+    int64_t wall_offset_ns; /* Adding this to a record's time gives Unix time. */
+    /* The longest time that a batch covers. The first ones are shorter. */
+    int64_t flush_interval_s;
+    void (*deliver)(void *context, struct batch *batch); /* Takes ownership of the batch. */
     void *context;
 };
 
 struct pipeline_totals {
-    uint64_t samples; /* The lost ones included. */
+    uint64_t samples; /* Includes the lost samples. */
     uint64_t lost;
 };
 
@@ -32,38 +36,48 @@ struct pipeline *pipeline_create(const struct pipeline_setup *setup);
 void pipeline_destroy(struct pipeline *pipeline); /* Accepts NULL. */
 DEFINE_OWNED(pipeline)
 
-/* Asks the system about a process that ran before sampling began. */
+/* Reads a process that started before sampling began from the system. */
 void pipeline_load_process(struct pipeline *pipeline, uint32_t pid);
 
-/* Takes a mapping, name, fork or exit record, or a LOST record that stands for some of those, and
- * ignores others. They may come in any order, but before the samples that follow them in time. */
+/* Adds a mapping, name, fork, exit or kernel symbol record, or a LOST record that replaces some of
+ * those. Other records are ignored. These records may come in any order, but each must come before
+ * any sample with a later time. */
 void pipeline_add_metadata(struct pipeline *pipeline, const struct record *record);
 
-/* Samples come in time order. event is an index into the plan's events. */
+/* Adds a sample. Samples must come in time order. event is an index into the plan's events. */
 void pipeline_add_sample(struct pipeline *pipeline, uint32_t event, const struct record *record);
-/* Takes a deferred user callchain, in time order with the samples. */
+/* Adds a deferred user callchain. These records must come in time order with the samples. */
 void pipeline_add_deferred(struct pipeline *pipeline, const struct record *record);
-/* Stops waiting for those and for the ends of waits, after the last record. */
+/* Call this after the last record. It encodes the samples that still wait for a deferred callchain,
+ * and the off-CPU time that has not been encoded yet. */
 void pipeline_release_held(struct pipeline *pipeline);
 void pipeline_add_lost(struct pipeline *pipeline, uint32_t event, enum loss_reason reason,
                        uint64_t count);
 
-/* These need a plan with offcpu, whose stacks come as samples. The first takes the other records
- * of that event, in time order with the samples: a switch, wake-up, fork or exit, or a LOST record
- * that stands for those up to its own time, and may come early. The others are as in offcpu.h. */
+/* The next three functions need a plan with the offcpu event, whose stacks are added as ordinary
+ * samples.
+ *
+ * pipeline_add_scheduling adds the event's other records, in time order with the samples: switches,
+ * wake-ups, forks and exits. It also takes a LOST record, which means that such records are missing
+ * up to its time, and which may come early. For the other two functions, see offcpu_adopt and
+ * offcpu_inspect. */
 void pipeline_add_scheduling(struct pipeline *pipeline, const struct record *record);
 void pipeline_adopt_thread(struct pipeline *pipeline, uint32_t pid, uint32_t tid, uint64_t time_ns);
 void pipeline_inspect_waits(struct pipeline *pipeline);
 
-/* Says that every record up to that time has been added, and delivers a batch if one is due. */
+/* Tells the pipeline that it has every record up to this time. Delivers any batches that are
+ * ready. */
 void pipeline_advance(struct pipeline *pipeline, uint64_t time_ns);
-/* From that time until the batch is due. Not positive while it waits for a binary's id. */
+/* Returns the time until the next batch is due. The result is not positive while a finished batch
+ * waits for a file's hash, and the caller should then call pipeline_advance again soon. */
 int64_t pipeline_batch_left_ms(const struct pipeline *pipeline);
-/* Lets the current batch, which must have no samples, start at that time. */
+/* Moves the start of the current batch, which must have no samples, forward to this time. */
 void pipeline_skip_to(struct pipeline *pipeline, uint64_t time_ns);
-/* Follows a change of the wall clock. */
+/* Tells the pipeline the current offset of the wall clock. If the clock was stepped, a new batch
+ * starts. */
 void pipeline_set_wall_offset(struct pipeline *pipeline, int64_t wall_offset_ns);
-/* Delivers the current batch now, even if it is empty. */
+/* Delivers the current batch now, even if it is empty. This waits for any files that are still
+ * being hashed, so a live sampler must have stopped first. */
 void pipeline_flush(struct pipeline *pipeline);
 
 struct pipeline_totals pipeline_totals(const struct pipeline *pipeline);

@@ -1,29 +1,44 @@
+/* A binary's id is its GNU build-id, or a hash of the whole file if it has none. On a live system
+ * the sampler must never read a whole file, because its rings would overflow meanwhile. So such a
+ * binary is added under a provisional id, made from the file's inode, size and modification time,
+ * and the "hash" thread replaces that id later. The binary stays in by_id under its provisional id,
+ * which is how the next mapping of the same file finds it. */
 #include "agent/process/binaries.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <sys/stat.h>
 
-#include "agent/process/file_hash.h"
 #include "shared/base/files.h"
 #include "shared/base/text.h"
 #include "shared/base/thread.h"
 #include "shared/wire/framing.h"
 
 enum {
-    LINGER_MS = 20000,
-    MAX_IDENTITIES = 4096,
-    LARGEST_HASHED_AT_ONCE_BYTES = 4 << 20,
+    IDLE_TIMEOUT_MS = 20000,
+    MAX_CACHED_IDS = 4096,
 };
 
 struct binaries {
     bool may_upload;
-    pthread_mutex_t mutex; /* Guards by_id, and each binary's fd, file_version and idle time. */
+    pthread_mutex_t mutex; /* Guards by_id, and each binary's id, fd, file_version and idle time. */
     struct map by_id;
 
-    /* Spares reading a file again: its version leads to an index + 1 into identities. */
-    struct map identity_by_version;
-    ARRAY(struct binary_id) identities;
+    struct work_queue *hash_queue; /* NULL until the first file needs hashing. */
+    pthread_cond_t hash_finished;
+    atomic_bool is_closing;
+
+    /* Caches the ids of files that were read before. Maps a file's version to an index + 1. */
+    struct map cached_id_by_version;
+    ARRAY(struct binary_id) cached_ids;
+};
+
+/* A binary has at most one job at a time, so the number of binaries bounds the hash queue. */
+struct hash_job {
+    struct work_item item;
+    struct binary *binary; /* The job holds a reference. */
+    int fd;
+    struct map_key file_version;
 };
 
 struct binaries *binaries_create(bool may_upload)
@@ -31,13 +46,12 @@ struct binaries *binaries_create(bool may_upload)
     struct binaries *binaries = NEW(struct binaries);
     binaries->may_upload = may_upload;
     pthread_mutex_init(&binaries->mutex, NULL);
+    pthread_cond_init(&binaries->hash_finished, NULL);
     return binaries;
 }
 
 static void binary_free(struct binary *binary)
 {
-    if (binary->hashing)
-        file_hash_finish(binary->hashing);
     file_close(&binary->fd);
     free(binary->name);
     free(binary);
@@ -47,11 +61,14 @@ void binaries_destroy(struct binaries *binaries)
 {
     if (!binaries)
         return;
+    binaries->is_closing = true;
+    work_queue_destroy(binaries->hash_queue);
     MAP_EACH (entry, &binaries->by_id)
         binary_free(map_pointer(entry->value));
     map_deinit(&binaries->by_id);
-    map_deinit(&binaries->identity_by_version);
-    ARRAY_FREE(binaries->identities);
+    map_deinit(&binaries->cached_id_by_version);
+    ARRAY_FREE(binaries->cached_ids);
+    pthread_cond_destroy(&binaries->hash_finished);
     pthread_mutex_destroy(&binaries->mutex);
     free(binaries);
 }
@@ -69,6 +86,7 @@ void binary_release(struct binary *binary)
         binary->references--;
 }
 
+/* Returns a key that changes whenever the file is replaced or written to. */
 static struct map_key version_of(const struct stat *file)
 {
     uint64_t facts[] = {file->st_dev, file->st_ino, (uint64_t)file->st_size,
@@ -76,16 +94,23 @@ static struct map_key version_of(const struct stat *file)
     return map_key_of_bytes(facts, sizeof facts);
 }
 
-/* A descriptor does not keep a file from being overwritten in place. */
-static bool has_intact_file(const struct binary *binary)
+static bool has_version(int fd, struct map_key expected)
 {
     struct stat file;
-    if (binary->fd < 0 || fstat(binary->fd, &file) != 0)
+    if (fd < 0 || fstat(fd, &file) != 0)
         return false;
     struct map_key version = version_of(&file);
-    return memcmp(&version, &binary->file_version, sizeof version) == 0;
+    return version.high == expected.high && version.low == expected.low;
 }
 
+/* Returns whether the binary's file is open and unchanged. An open descriptor does not prevent the
+ * file from being overwritten in place. */
+static bool has_intact_file(const struct binary *binary)
+{
+    return has_version(binary->fd, binary->file_version);
+}
+
+/* Returns a reference to the binary with this id, and adds the binary if it is new. */
 static struct binary *intern(struct binaries *binaries, enum code_kind kind,
                              const struct binary_id *id, const char *name)
 {
@@ -112,34 +137,78 @@ struct binary *binaries_for_kernel(struct binaries *binaries, enum code_kind kin
     return binary;
 }
 
-/* Empty for a file that is not ELF. */
-static struct binary_id identify(struct binaries *binaries, int fd, struct map_key version)
+/* Reads the id of a file, which is empty if the file is not ELF. Returns false, without an id, if
+ * the file would have to be hashed and may_hash is not set. */
+static bool read_id(struct binaries *binaries, int fd, struct map_key version, bool may_hash,
+                    struct binary_id *id)
 {
-    uint64_t position = map_get(&binaries->identity_by_version, version);
-    if (position)
-        return binaries->identities.items[position - 1];
-    if (binaries->identities.count == MAX_IDENTITIES) {
-        map_clear(&binaries->identity_by_version);
-        binaries->identities.count = 0;
+    uint64_t position = map_get(&binaries->cached_id_by_version, version);
+    if (position) {
+        *id = binaries->cached_ids.items[position - 1];
+        return true;
     }
-    struct binary_id id;
-    binary_id_of_elf(&id, fd);
-    ARRAY_PUSH(binaries->identities, id);
-    map_put(&binaries->identity_by_version, version, binaries->identities.count);
-    return id;
+    if (may_hash)
+        binary_id_of_elf(id, fd);
+    else if (!binary_id_from_build_id(id, fd) && binary_id_is_elf(fd))
+        return false;
+    if (binaries->cached_ids.count == MAX_CACHED_IDS) {
+        map_clear(&binaries->cached_id_by_version);
+        binaries->cached_ids.count = 0;
+    }
+    ARRAY_PUSH(binaries->cached_ids, *id);
+    map_put(&binaries->cached_id_by_version, version, binaries->cached_ids.count);
+    return true;
 }
 
+/* Runs on the hash thread. A file that has changed since it was mapped keeps its provisional id,
+ * because its hash would describe other code than the code that ran. */
+static void run_hash_job(void *context, struct work_item *item)
+{
+    struct binaries *binaries = context;
+    AUTO_FREE struct hash_job *job = CONTAINER_OF(item, struct hash_job, item);
+    struct binary_id id;
+    bool is_hashed = !binaries->is_closing && binary_id_of_elf(&id, job->fd) &&
+                     has_version(job->fd, job->file_version);
+    file_close(&job->fd);
+    HOLD_LOCK(&binaries->mutex);
+    if (is_hashed)
+        job->binary->id = id;
+    job->binary->id_state = is_hashed ? BINARY_ID_FINAL : BINARY_ID_HASH_FAILED;
+    binary_release(job->binary);
+    pthread_cond_broadcast(&binaries->hash_finished);
+}
+
+/* Queues the file for hashing, unless the binary is being hashed or has been. Duplicates fd. */
+static void start_hashing(struct binaries *binaries, struct binary *binary, int fd,
+                          struct map_key version)
+{
+    if (binary->was_queued_for_hashing && binary->id_state != BINARY_ID_HASH_FAILED)
+        return;
+    binary->was_queued_for_hashing = true;
+    binary->id_state = BINARY_ID_HASHING;
+    struct hash_job *job = NEW(struct hash_job);
+    *job = (struct hash_job){.binary = binary_hold(binary),
+                             .fd = fcntl(fd, F_DUPFD_CLOEXEC, 0),
+                             .file_version = version};
+    if (!binaries->hash_queue)
+        binaries->hash_queue = work_queue_create("hash", run_hash_job, binaries);
+    work_queue_push(binaries->hash_queue, &job->item);
+}
+
+/* The state of a search for the file behind a mapping. */
 struct search {
     struct binaries *binaries;
     const struct record_mapping *mapping;
     bool is_live;
-    /* Of the last file checked. */
-    bool needs_hashing;
+
+    /* These fields describe the last file that was checked. */
+    bool needs_hashing; /* If set, the id is provisional. */
     struct binary_id id;
     struct map_key version;
 };
 
-/* Devices are not compared: on overlayfs and btrfs, stat and the mapping report different ones. */
+/* Returns whether fd is the file that was mapped. Device numbers are not compared, because stat and
+ * the mapping report different ones on overlayfs and btrfs. */
 static bool is_mapped_file(void *context, int fd)
 {
     struct search *search = context;
@@ -148,10 +217,10 @@ static bool is_mapped_file(void *context, int fd)
     if (fstat(fd, &file) != 0 || (mapping->inode && file.st_ino != mapping->inode))
         return false;
     search->version = version_of(&file);
-    search->needs_hashing = search->is_live && file.st_size > LARGEST_HASHED_AT_ONCE_BYTES &&
-                            binary_id_is_elf(fd) && !binary_id_from_build_id(&search->id, fd);
-    search->id = search->needs_hashing ? binary_id_from_key(search->version)
-                                       : identify(search->binaries, fd, search->version);
+    search->needs_hashing =
+        !read_id(search->binaries, fd, search->version, !search->is_live, &search->id);
+    if (search->needs_hashing)
+        search->id = binary_id_from_key(search->version);
     return !mapping->build_id.size || binary_id_equal(&search->id, &mapping->build_id);
 }
 
@@ -162,7 +231,7 @@ static int find_file(struct search *search, struct system *system, uint32_t tid)
     return system->open_mapped(system, tid, search->mapping, is_mapped_file, search);
 }
 
-/* Takes over fd. */
+/* Takes ownership of fd. */
 static void attach_file(struct binaries *binaries, struct binary *binary, int fd,
                         struct map_key version)
 {
@@ -201,13 +270,15 @@ struct binary *binaries_for_earlier_run(struct binaries *binaries, enum code_kin
 {
     struct binary *binary = intern(binaries, kind, id, name);
     binary->was_announced = binaries->may_upload;
-    if (!binaries->may_upload || kind != CODE_ELF || binary->fd >= 0 || name[0] != '/')
+    if (!binaries->may_upload || !code_kind_has(kind, CODE_NEEDS_FILE_TO_UNWIND) ||
+        binary->fd >= 0 || name[0] != '/')
         return binary;
     AUTO_CLOSE fd = file_open_regular(name);
     struct stat file;
     if (fd < 0 || fstat(fd, &file) != 0)
         return binary;
-    struct binary_id found = identify(binaries, fd, version_of(&file));
+    struct binary_id found;
+    read_id(binaries, fd, version_of(&file), true, &found);
     if (binary_id_equal(&found, id))
         attach_file(binaries, binary, file_take(&fd), version_of(&file));
     return binary;
@@ -222,6 +293,7 @@ static bool is_anonymous(const char *path)
     return path[0] != '/' && strcmp(path, "[vdso]") != 0;
 }
 
+/* Makes up an id for a mapping whose file cannot be opened. */
 static struct binary_id make_up_id(const struct record_mapping *mapping)
 {
     struct map_key key = map_key_of_string(mapping->path);
@@ -233,20 +305,22 @@ struct binary *binaries_for_mapping(struct binaries *binaries, struct system *sy
 {
     if (is_anonymous(mapping->path))
         return NULL;
-    struct search search = {binaries, mapping, .is_live = system->is_running != NULL};
+    struct search search = {
+        .binaries = binaries, .mapping = mapping, .is_live = system_is_live(system)};
     struct binary_id id = mapping->build_id;
     AUTO_CLOSE fd = -1;
     if (!id.size) {
         fd = find_file(&search, system, tid);
-        /* Runtimes map generated code from plain files and memfds too. */
-        if (fd >= 0 ? !search.id.size : text_starts_with(mapping->path, "/memfd:"))
+        /* Runtimes also map generated code from memfds, and from files that are not ELF. */
+        bool is_generated = fd >= 0 ? !search.id.size : text_starts_with(mapping->path, "/memfd:");
+        if (is_generated)
             return NULL;
         id = fd >= 0 ? search.id : make_up_id(mapping);
     }
 
     struct binary *binary = intern(binaries, CODE_ELF, &id, mapping->path);
-    if (fd >= 0 && search.needs_hashing && !binary->hashing && binary_id_equal(&binary->id, &id))
-        binary->hashing = file_hash_start(fd);
+    if (fd >= 0 && search.needs_hashing)
+        start_hashing(binaries, binary, fd, search.version);
     if (!binaries->may_upload || has_intact_file(binary))
         return binary;
     if (mapping->build_id.size)
@@ -257,22 +331,27 @@ struct binary *binaries_for_mapping(struct binaries *binaries, struct system *sy
 
 bool binary_is_hashing(const struct binary *binary)
 {
-    return binary->hashing && !file_hash_is_done(binary->hashing);
+    return binary->id_state == BINARY_ID_HASHING;
 }
 
-void binaries_settle_id(struct binaries *binaries, struct binary *binary)
+void binaries_wait_for_hash(struct binaries *binaries, const struct binary *binary,
+                            int64_t deadline_ms)
 {
-    if (!binary->hashing)
-        return;
-    struct binary_id id = file_hash_finish(TAKE(binary->hashing));
     HOLD_LOCK(&binaries->mutex);
-    if (id.size == binary->id.size)
-        binary->id = id;
+    while (binary_is_hashing(binary) &&
+           thread_wait_until(&binaries->hash_finished, &binaries->mutex, deadline_ms))
+        continue;
+}
+
+struct binary_id binary_current_id(const struct binary *binary)
+{
+    return binary->id_state == BINARY_ID_FINAL ? binary->id : binary_id_from_key(binary->key);
 }
 
 bool binaries_announce(struct binaries *binaries, struct binary *binary)
 {
-    bool is_available = binaries->may_upload && (binary->is_running_kernel || binary->fd >= 0);
+    bool is_available = binaries->may_upload && binary->id_state == BINARY_ID_FINAL &&
+                        (binary->is_running_kernel || binary->fd >= 0);
     if (is_available)
         binary->was_announced = true;
     return is_available;
@@ -286,15 +365,18 @@ bool binary_was_announced(const struct binary *binary)
 struct binary *binaries_find_announced(struct binaries *binaries, const struct binary_id *id)
 {
     HOLD_LOCK(&binaries->mutex);
-    struct binary *binary = map_get_pointer(&binaries->by_id, binary_id_key(id));
-    if (binary && binary->was_announced)
-        return binary_hold(binary);
-    MAP_EACH (entry, &binaries->by_id) { /* One that was hashed late is filed under its stand-in. */
-        binary = map_pointer(entry->value);
-        if (binary->was_announced && binary_id_equal(&binary->id, id))
-            return binary_hold(binary);
+    struct binary *found = map_get_pointer(&binaries->by_id, binary_id_key(id));
+    if (found && !found->was_announced)
+        found = NULL;
+    /* Hashed binaries are filed under provisional ids, and copies of one file share a hash. So this
+     * loop searches all binaries until it finds a copy that can still be read. */
+    MAP_EACH (entry, &binaries->by_id) {
+        struct binary *binary = map_pointer(entry->value);
+        if (binary->was_announced && binary_id_equal(&binary->id, id) &&
+            (!found || !has_intact_file(found)))
+            found = binary;
     }
-    return NULL;
+    return binary_hold(found);
 }
 
 static int duplicate_file(struct binaries *binaries, const struct binary *binary, bool *is_intact)
@@ -326,11 +408,11 @@ void binaries_expire(struct binaries *binaries, int64_t now_ms)
     AUTO_FREE ARRAY(struct binary *) expired = {0};
     MAP_EACH (entry, &binaries->by_id) {
         struct binary *binary = map_pointer(entry->value);
-        if (binary->references > 0 || binary_is_hashing(binary))
+        if (binary->references > 0)
             binary->idle_since_ms = 0;
         else if (!binary->idle_since_ms)
             binary->idle_since_ms = now_ms;
-        else if (now_ms - binary->idle_since_ms >= LINGER_MS)
+        else if (now_ms - binary->idle_since_ms >= IDLE_TIMEOUT_MS)
             ARRAY_PUSH(expired, binary);
     }
     ARRAY_EACH (binary, expired) {

@@ -1,29 +1,40 @@
-/* The binaries that processes have mapped, by id, each with an open descriptor: by the time that
- * the collector asks for one, the process and the file's name may be gone.
+/* The set of binaries that the sampled processes have mapped, indexed by id.
  *
- * Mappings, unanswered batches and uploads hold references. A binary without any is kept a little
- * longer, for programs that run again and for late requests. The pipeline's thread adds binaries;
- * any thread may hold, release and open them. */
+ * Each binary keeps its file open, because the process and the file's name may both be gone by the
+ * time that the collector requests an upload. Mappings, unacknowledged batches and uploads hold
+ * references. A binary without references is kept for 20 more seconds, for programs that run again
+ * and for late requests.
+ *
+ * Only the pipeline's thread adds binaries. Any thread may hold, release and open them. */
 #pragma once
 #include <stdatomic.h>
 
 #include "agent/model/system.h"
 #include "shared/wire/wire.h"
 
+enum binary_id_state {
+    BINARY_ID_FINAL,
+    BINARY_ID_HASHING,     /* The hash thread will replace the provisional id. */
+    BINARY_ID_HASH_FAILED, /* The file could not be read, or it changed. */
+};
+
 struct binary {
     enum code_kind kind;
+    /* On a live system, read this only once the binary is announced. See binary_current_id. */
     struct binary_id id;
     char *name;
-    atomic_bool is_running_kernel; /* Or a module of it: its symbols are listed when asked for. */
+    /* Set for the running kernel and its modules, whose symbols are listed only on request. */
+    atomic_bool is_running_kernel;
 
     /* Private. */
     atomic_uint references;
     atomic_bool was_announced;
+    _Atomic enum binary_id_state id_state;
+    bool was_queued_for_hashing;
     int fd;
     struct map_key file_version;
     int64_t idle_since_ms;
-    struct map_key key;        /* Of the id that it was added with. */
-    struct file_hash *hashing; /* While set, id is a stand-in of the same size. */
+    struct map_key key; /* Its key in the index, which stays the same when the id changes. */
 };
 
 struct binaries;
@@ -31,42 +42,48 @@ struct binaries;
 struct binaries *binaries_create(bool may_upload);
 void binaries_destroy(struct binaries *binaries); /* Accepts NULL. */
 
-/* A reference to the ELF file behind a mapping, or NULL if the code there has no such file. */
+/* Each binaries_for_ function returns a reference, which the caller must release. */
+
+/* Returns the ELF file behind a mapping, or NULL if the mapping holds generated code. On a live
+ * system this reads only the file's headers, and a file without a build-id is hashed later. */
 struct binary *binaries_for_mapping(struct binaries *binaries, struct system *system, uint32_t tid,
                                     const struct record_mapping *mapping);
-/* A reference to the running kernel or a module of it. */
+/* Returns the running kernel or one of its modules. */
 struct binary *binaries_for_kernel(struct binaries *binaries, enum code_kind kind,
                                    const struct binary_id *id, const char *name);
-/* The same for another kernel. Takes over a file with its symbol list, or -1. */
+/* Returns the kernel or a module of a recording. Takes ownership of list_fd, which is a file with
+ * its symbol list, or -1. */
 struct binary *binaries_for_symbols(struct binaries *binaries, enum code_kind kind,
                                     const struct binary_id *id, const char *name, int list_fd);
-
-/* A reference to a new stand-in for some of a process's anonymous memory. It can be uploaded once
- * it has a symbol list, whose descriptor it takes over. */
+/* Returns a new binary, with a random id, that represents a process's anonymous memory. */
 struct binary *binaries_for_memory(struct binaries *binaries);
-void binaries_attach_symbols(struct binaries *binaries, struct binary *memory, int fd);
-
-/* A reference to a binary that an earlier run announced, whose upload is therefore permitted. An
- * ELF file is looked for at its path, and taken only if it still has that id. */
+/* Returns a binary that an earlier run of the agent announced, and that may therefore be uploaded.
+ * An ELF file is opened by its path, and is used only if it still has the same id. */
 struct binary *binaries_for_earlier_run(struct binaries *binaries, enum code_kind kind,
                                         const struct binary_id *id, const char *name);
 
-/* Both accept NULL. */
+/* Gives anonymous memory a symbol list to upload. Takes ownership of fd. */
+void binaries_attach_symbols(struct binaries *binaries, struct binary *memory, int fd);
+
+/* Both functions accept NULL. */
 struct binary *binary_hold(struct binary *binary);
 void binary_release(struct binary *binary);
 
-/* A running system's large file without a build-id is hashed in the background. Its id is final
- * only after binaries_settle_id, which waits if need be. Both are for the pipeline's thread. */
 bool binary_is_hashing(const struct binary *binary);
-void binaries_settle_id(struct binaries *binaries, struct binary *binary);
+/* Blocks until the binary's hash is done, or until clock_monotonic_ms() reaches the deadline. */
+void binaries_wait_for_hash(struct binaries *binaries, const struct binary *binary,
+                            int64_t deadline_ms);
+/* Returns the binary's id, or a made-up id if its hash is unfinished or has failed. */
+struct binary_id binary_current_id(const struct binary *binary);
 
-/* Says whether a batch can offer the binary, and if so permits its upload. */
+/* Returns whether a batch can offer the binary for upload, and if so marks it as announced. The
+ * collector can request only announced binaries. */
 bool binaries_announce(struct binaries *binaries, struct binary *binary);
 bool binary_was_announced(const struct binary *binary);
-/* A reference to an announced binary, or NULL. */
+/* Returns a reference to the announced binary with this id, or NULL. */
 struct binary *binaries_find_announced(struct binaries *binaries, const struct binary_id *id);
-/* A new descriptor for its file, or -1 if it no longer holds what was mapped. */
+/* Returns a new descriptor for the binary's file, or -1 if the file is gone or was overwritten. */
 int binaries_open(struct binaries *binaries, const struct binary *binary, struct error *err);
 
-/* Forgets those that nothing has referred to for a while. */
+/* Deletes the binaries that have had no references for 20 seconds. */
 void binaries_expire(struct binaries *binaries, int64_t now_ms);

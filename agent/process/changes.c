@@ -1,6 +1,6 @@
 #include "agent/process/changes.h"
 
-#include "shared/base/text.h"
+#include "agent/process/procfs.h"
 
 enum {
     MAX_UNLABELLED = 4096,
@@ -29,13 +29,16 @@ static struct change *push(struct changes *changes, enum change_kind kind,
     size_t count = changes->queue.count;
     if (count > 0 && changes->queue.items[count - 1].time_ns > record->time_ns)
         changes->is_unsorted = true;
-    ARRAY_PUSH(changes->queue,
-               (struct change){record->time_ns, changes->noted++, kind, record->pid, record->tid});
+    ARRAY_PUSH(changes->queue, (struct change){.time_ns = record->time_ns,
+                                               .order = changes->noted++,
+                                               .kind = kind,
+                                               .pid = record->pid,
+                                               .tid = record->tid});
     return &changes->queue.items[count];
 }
 
-/* The kernel reports an exec before the new environment exists, so each mapping that follows is a
- * reason to look again. */
+/* Reads labels from a process's environment. The kernel reports an exec before the new environment
+ * exists, so a failed read is retried at each later mapping of the process. */
 static void note_labels(struct changes *changes, const struct record *record)
 {
     struct labels labels = {0};
@@ -66,12 +69,14 @@ static void note_mapping(struct changes *changes, const struct record *record)
     if (!mapping.is_executable)
         return;
     struct change *change = push(changes, CHANGE_MAP, record);
-    mapping.path = change->text = string_copy(mapping.path);
-    if (text_ends_with(change->text, " (deleted)"))
-        *strrchr(change->text, ' ') = '\0';
+    change->text = string_copy(mapping.path);
+    mapping.path = change->text;
+    procfs_remove_deleted_mark(change->text);
     change->mapping = (struct mapping){
-        mapping.start, mapping.end, mapping.file_offset,
-        binaries_for_mapping(changes->binaries, changes->system, record->tid, &mapping)};
+        .start = mapping.start,
+        .end = mapping.end,
+        .file_offset = mapping.file_offset,
+        .binary = binaries_for_mapping(changes->binaries, changes->system, record->tid, &mapping)};
     if (map_get(&changes->unlabelled, MAP_KEY(0, record->pid)))
         note_labels(changes, record);
 }

@@ -17,11 +17,12 @@ struct kernel_symbol {
     uint64_t runtime_addr;
     char type;
     const char *name;
-    const char *module; /* Empty for the kernel's own. */
+    const char *module; /* Empty for a symbol of the kernel itself. */
     char line[LINE_BYTES];
 };
 
-/* Lines read "ADDRESS TYPE NAME", and then "\t[MODULE]" for a module's symbols. */
+/* Reads the next line of /proc/kallsyms. Its form is "ADDRESS TYPE NAME", followed by "\t[MODULE]"
+ * for a module's symbol. */
 static bool next_symbol(FILE *kallsyms, struct kernel_symbol *symbol)
 {
     while (kallsyms && fgets(symbol->line, sizeof symbol->line, kallsyms)) {
@@ -38,7 +39,8 @@ static bool next_symbol(FILE *kallsyms, struct kernel_symbol *symbol)
     return false;
 }
 
-/* 0 unless we are privileged. The line reads "FIRST-LAST : Kernel code". */
+/* Returns the size of the kernel's code from the line "FIRST-LAST : Kernel code" of /proc/iomem.
+ * Returns 0 without the privilege to see those addresses. */
 static uint64_t read_code_size(void)
 {
     AUTO_FCLOSE iomem = fopen("/proc/iomem", "re");
@@ -50,7 +52,8 @@ static uint64_t read_code_size(void)
     return 0;
 }
 
-/* _stext is among the first symbols, but listing all up to _etext takes a tenth of a second. */
+/* Finds the range of the kernel's own code. _stext is among the first symbols, but reading on to
+ * _etext takes a tenth of a second, so the size comes from /proc/iomem when possible. */
 static bool read_core_range(struct kernel_range *core)
 {
     uint64_t size = read_code_size();
@@ -69,6 +72,8 @@ static bool read_core_range(struct kernel_range *core)
     return false;
 }
 
+/* Returns the build-id in a notes file. If there is none, makes up an id from the kernel's
+ * version. */
 static struct binary_id read_id(const char *notes_path, const char *name)
 {
     SCOPED_BUFFER notes = {0};
@@ -84,11 +89,13 @@ static struct binary_id read_id(const char *notes_path, const char *name)
     return binary_id_from_key(map_key_of_string(build));
 }
 
-/* Only root may read the section's own address. The module's first address is normally equal. */
+/* Returns the address of a module's .text. Only root may read that address, so the fallback is the
+ * module's first address, which is normally the same. */
 static uint64_t module_text_addr(const char *name, uint64_t first_addr)
 {
     AUTO_FREE char *text = file_read_line("/sys/module/%s/sections/.text", name);
-    return (text ? strtoull(text, NULL, 16) : 0) ?: first_addr;
+    uint64_t text_addr = text ? strtoull(text, NULL, 16) : 0;
+    return text_addr ? text_addr : first_addr;
 }
 
 struct kernel_module {
@@ -96,7 +103,8 @@ struct kernel_module {
     uint64_t text_addr, size;
 };
 
-/* Lines read "NAME SIZE USERS DEPENDENTS STATE ADDRESS". */
+/* Reads the next line of /proc/modules, whose form is "NAME SIZE USERS DEPENDENTS STATE
+ * ADDRESS". */
 static bool next_module(FILE *modules, struct kernel_module *module)
 {
     for (char line[8 * LINE_BYTES]; modules && fgets(line, sizeof line, modules);) {
@@ -111,7 +119,7 @@ static bool next_module(FILE *modules, struct kernel_module *module)
     return false;
 }
 
-static void forget_modules(struct kernel_map *map)
+static void clear_modules(struct kernel_map *map)
 {
     ARRAY_EACH (module, map->modules)
         binary_release(module->binary);
@@ -120,7 +128,7 @@ static void forget_modules(struct kernel_map *map)
 
 static void read_modules(struct kernel_map *map)
 {
-    forget_modules(map);
+    clear_modules(map);
     map->modules_read_ms = clock_monotonic_ms();
     AUTO_FCLOSE modules = fopen("/proc/modules", "re");
     for (struct kernel_module module; next_module(modules, &module);) {
@@ -142,7 +150,7 @@ bool kernel_map_init(struct kernel_map *map, struct binaries *binaries)
         return false;
     struct binary_id id = read_id("/sys/kernel/notes", "kernel");
     core.binary = binaries_for_kernel(binaries, CODE_KERNEL, &id, "[kernel]");
-    *map = (struct kernel_map){binaries, core};
+    *map = (struct kernel_map){.binaries = binaries, .core = core};
     read_modules(map);
     return true;
 }
@@ -150,7 +158,7 @@ bool kernel_map_init(struct kernel_map *map, struct binaries *binaries)
 void kernel_map_deinit(struct kernel_map *map)
 {
     binary_release(map->core.binary);
-    forget_modules(map);
+    clear_modules(map);
 }
 
 static const struct kernel_range *find_range(const struct kernel_map *map, uint64_t runtime_addr)
@@ -196,8 +204,11 @@ static uint64_t find_module_text(const char *name)
 static bool list_symbols(const struct binary *binary, int fd, struct error *err)
 {
     bool is_core = binary->kind == CODE_KERNEL;
-    struct kernel_range text = {is_core ? 0 : find_module_text(binary->name), UINT64_MAX};
-    if (is_core ? !read_core_range(&text) : text.start == 0)
+    struct kernel_range text = {.end = UINT64_MAX};
+    if (!is_core)
+        text.start = find_module_text(binary->name);
+    bool is_found = is_core ? read_core_range(&text) : text.start != 0;
+    if (!is_found)
         return error_set(err, ERROR_SYSTEM, "%s is no longer in /proc/kallsyms", binary->name);
 
     SCOPED_BUFFER lines = {0};

@@ -1,4 +1,4 @@
-/* Where the running kernel's code lies, and its symbols. */
+/* Locates the code of the running kernel and its modules, and lists their symbols. */
 #pragma once
 #include "agent/process/binaries.h"
 
@@ -7,7 +7,7 @@ struct kernel_range {
     struct binary *binary;
 };
 
-/* One thread at a time. All zeroes knows no address. */
+/* One thread at a time. All zeroes is a valid map, in which no address is found. */
 struct kernel_map {
     struct binaries *binaries;
     struct kernel_range core;
@@ -15,15 +15,17 @@ struct kernel_map {
     int64_t modules_read_ms;
 };
 
-/* False if the kernel hides its addresses from us. */
+/* Returns false if the kernel hides its addresses from the agent. */
 bool kernel_map_init(struct kernel_map *map, struct binaries *binaries);
 void kernel_map_deinit(struct kernel_map *map);
 
-/* Borrows the kernel or module at an address and sets the offset, or returns NULL. */
+/* Returns the kernel or module at an address and sets the offset within it, or returns NULL. The
+ * caller borrows the result. */
 struct binary *kernel_map_find(struct kernel_map *map, uint64_t runtime_addr, uint64_t *offset);
 
-/* Lists BPF programs and trampolines, without sizes. */
+/* Lists BPF programs and trampolines. Their sizes are unknown. */
 void kernel_list_functions(symbol_visitor *visit, void *context);
 
-/* An unnamed file with the symbol list of the kernel or a module, or -1. Safe from any thread. */
+/* Returns a temporary file with the symbol list of the kernel or a module, or -1. Safe from any
+ * thread. */
 int kernel_open_symbols(const struct binary *binary, struct error *err);

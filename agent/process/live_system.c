@@ -6,13 +6,13 @@
 #include <limits.h>
 #include <signal.h>
 #include <sys/mman.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
-#include "agent/process/blocked_thread.h"
 #include "agent/process/cgroup.h"
 #include "agent/process/kernel.h"
-#include "agent/process/pods.h"
 #include "agent/process/procfs.h"
+#include "shared/base/clock.h"
 #include "shared/base/files.h"
 #include "shared/base/text.h"
 
@@ -20,13 +20,13 @@
 #define MAX_VDSO_BYTES MIB
 
 struct live_system {
-    struct system interface; /* First, so that it converts to the whole. */
+    struct system interface; /* Must be first, because live_of casts it to this struct. */
     struct binaries *binaries;
     const struct labels *environment_labels;
     struct kernel_map kernel;
-    int vdso_fds[2]; /* For processes of our own word size, and for 32-bit ones. */
+    int vdso_fds[2]; /* Copies of the vDSO, for native processes and for 32-bit ones. */
 
-    /* What the last snapshot borrows. */
+    /* The latest snapshots borrow these fields. */
     ARRAY(struct thread_snapshot) threads;
     ARRAY(struct record_mapping) mappings;
     char exe[PATH_MAX];
@@ -38,12 +38,6 @@ static struct live_system *live_of(struct system *system)
     return (struct live_system *)system;
 }
 
-static void cut_deleted_mark(char *path)
-{
-    if (text_ends_with(path, " (deleted)"))
-        *strrchr(path, ' ') = '\0';
-}
-
 static bool read_proc_file(uint32_t tid, const char *name, struct buffer *out)
 {
     char path[64];
@@ -52,8 +46,8 @@ static bool read_proc_file(uint32_t tid, const char *name, struct buffer *out)
     return file_read(path, MAX_PROC_FILE_BYTES, out, &ignored);
 }
 
-/* Lines read "START-END PERMISSIONS OFFSET MAJOR:MINOR INODE PATH". The mapping borrows its path.
- */
+/* Parses a line of /proc/PID/maps, "START-END PERMISSIONS OFFSET MAJOR:MINOR INODE PATH". Returns
+ * false unless the mapping is executable. The mapping borrows its path from the line. */
 static bool parse_executable_mapping(char *line, struct record_mapping *mapping)
 {
     const char *permissions = strchr(line, ' ');
@@ -68,12 +62,12 @@ static bool parse_executable_mapping(char *line, struct record_mapping *mapping)
     mapping->device = (uint64_t)minor << 32 | major;
     line[strcspn(line, "\n")] = '\0';
     char *path = line + MIN((size_t)path_at, strlen(line));
-    cut_deleted_mark(path);
+    procfs_remove_deleted_mark(path);
     mapping->path = path;
-    return strcmp(path, "[vsyscall]") != 0; /* The kernel emulates it; nothing runs there. */
+    return strcmp(path, "[vsyscall]") != 0; /* The kernel emulates it, so no code runs there. */
 }
 
-static void forget_mappings(struct live_system *live)
+static void clear_mappings(struct live_system *live)
 {
     ARRAY_EACH (mapping, live->mappings)
         free((char *)mapping->path);
@@ -85,7 +79,7 @@ static void read_mappings(struct live_system *live, uint32_t tid)
     char line[PATH_MAX + 256];
     snprintf(line, sizeof line, "/proc/%u/maps", tid);
     AUTO_FCLOSE maps = fopen(line, "re");
-    forget_mappings(live);
+    clear_mappings(live);
     for (struct record_mapping mapping; maps && fgets(line, sizeof line, maps);) {
         if (parse_executable_mapping(line, &mapping)) {
             mapping.path = string_copy(mapping.path);
@@ -102,11 +96,11 @@ static const char *read_exe(struct live_system *live, uint32_t tid)
     if (length <= 0)
         return NULL;
     live->exe[length] = '\0';
-    cut_deleted_mark(live->exe);
+    procfs_remove_deleted_mark(live->exe);
     return live->exe;
 }
 
-/* A leader that has exited shows no mappings, so they are read through a thread that has not. */
+/* A leader that has exited shows no mappings, so they are read through the first live thread. */
 static bool read_process(struct system *system, uint32_t pid, struct process_snapshot *out)
 {
     struct live_system *live = live_of(system);
@@ -166,7 +160,8 @@ static const char *find_variable(struct buffer *environment, const char *variabl
     return NULL;
 }
 
-/* The file is also empty during exec and after exit, which says nothing of the environment. */
+/* Reads a process's environment. The file is also empty during an exec and after an exit, so an
+ * empty file counts only if the process had a program both before and after the read. */
 static bool read_environment(uint32_t tid, struct buffer *out)
 {
     bool had_program = procfs_has_program(tid);
@@ -185,8 +180,9 @@ static bool read_labels(struct system *system, uint32_t tid, struct labels *out)
         const char *value = find_variable(&environment, label->value);
         if (!value)
             continue;
-        /* Any process can set the variable, and too long a label would cost the whole batch. The
-         * collector may write a byte as four. */
+        /* The value is truncated, because any process can set the variable and the collector
+         * rejects a whole batch if a label is too long. The collector may escape one byte as
+         * four. */
         size_t room = WIRE_MAX_LABEL_BYTES / 4 - MIN(strlen(label->key), WIRE_MAX_LABEL_BYTES / 4);
         AUTO_FREE char *cut = string_copy_n(value, strnlen(value, room));
         labels_set(out, label->key, cut);
@@ -194,7 +190,7 @@ static bool read_labels(struct system *system, uint32_t tid, struct labels *out)
     return true;
 }
 
-/* The vdso has no file, so this makes one. */
+/* Returns a temporary file with a copy of a process's vDSO, which has no file of its own, or -1. */
 static int copy_vdso(uint32_t tid, uint64_t start, uint64_t end)
 {
     char path[64];
@@ -202,7 +198,8 @@ static int copy_vdso(uint32_t tid, uint64_t start, uint64_t end)
     AUTO_CLOSE memory = open(path, O_RDONLY | O_CLOEXEC);
     size_t size = MIN(end - start, MAX_VDSO_BYTES);
     AUTO_FREE uint8_t *image = memory_zeroed(size, 1);
-    if (tid == (uint32_t)getpid()) /* With file capabilities we may not open our own /proc files. */
+    /* An agent with file capabilities may not open its own /proc/PID/mem. */
+    if (tid == (uint32_t)getpid())
         memcpy(image, (const void *)(uintptr_t)start, size);
     else if (!file_read_at(memory, image, size, start))
         return -1;
@@ -228,7 +225,7 @@ static int open_vdso(struct live_system *live, uint32_t tid, const struct record
     return fcntl(live->vdso_fds[is_compat], F_DUPFD_CLOEXEC, 0);
 }
 
-static int keep_if_right(int fd, file_check *check, void *context)
+static int close_unless_accepted(int fd, file_check *check, void *context)
 {
     if (fd >= 0 && !check(context, fd))
         file_close(&fd);
@@ -239,9 +236,10 @@ static int open_mapped(struct system *system, uint32_t tid, const struct record_
                        file_check *check, void *context)
 {
     if (strcmp(mapping->path, "[vdso]") == 0)
-        return keep_if_right(open_vdso(live_of(system), tid, mapping), check, context);
+        return close_unless_accepted(open_vdso(live_of(system), tid, mapping), check, context);
 
-    /* The first reaches any file but needs privilege; the last works after the process is gone. */
+    /* The first path reaches any mapped file but needs privilege. The last path still works after
+     * the process has exited. */
     AUTO_FREE char *by_address =
         string_format("/proc/%u/map_files/%" PRIx64 "-%" PRIx64, tid, mapping->start, mapping->end);
     AUTO_FREE char *in_its_root = string_format("/proc/%u/root%s", tid, mapping->path);
@@ -249,7 +247,7 @@ static int open_mapped(struct system *system, uint32_t tid, const struct record_
     const char *places[] = {by_address, in_its_root, as_its_exe, mapping->path};
     int fd = -1;
     for (size_t i = 0; fd < 0 && i < COUNT_OF(places); i++)
-        fd = keep_if_right(file_open_regular(places[i]), check, context);
+        fd = close_unless_accepted(file_open_regular(places[i]), check, context);
     return fd;
 }
 
@@ -265,10 +263,51 @@ static void list_kernel_functions(struct system *system, symbol_visitor *visit, 
     kernel_list_functions(visit, context);
 }
 
+static enum thread_state read_state(uint32_t pid, uint32_t tid)
+{
+    struct task_status status;
+    if (!procfs_read_task(pid, tid, &status) || status.has_exited)
+        return THREAD_STATE_NONE;
+    if (status.state == 'R')
+        return THREAD_STATE_RUNNABLE;
+    return status.state == 'D' ? THREAD_STATE_IO : THREAD_STATE_SLEEP;
+}
+
+/* Removes the last word from the line and returns its numeric value, or 0. */
+static uint64_t take_last_number(char *line)
+{
+    char *space = line ? strrchr(line, ' ') : NULL;
+    if (!space)
+        return 0;
+    *space = '\0';
+    return strtoull(space + 1, NULL, 0);
+}
+
+/* Copies a thread's stack. Like the kernel's copy, it ends at the first page that cannot be
+ * read. */
+static struct cursor copy_stack(uint32_t tid, uint64_t sp, size_t bytes, struct buffer *room)
+{
+    struct iovec to = {buffer_reserve(room, bytes), bytes}, from = {map_pointer(sp), bytes};
+    ssize_t copied = process_vm_readv((pid_t)tid, &to, 1, &from, 1, 0);
+    return cursor_over(to.iov_base, (size_t)MAX(copied, 0));
+}
+
+/* Reads the state of a thread, and its stack if it is blocked, without stopping the thread. */
 static void read_wait(struct system *system, uint32_t pid, uint32_t tid, size_t stack_bytes,
                       struct wait_snapshot *out)
 {
-    blocked_thread_read(pid, tid, stack_bytes, &live_of(system)->stack, out);
+    AUTO_FREE char *counts = file_read_line("/proc/%u/task/%u/schedstat", pid, tid);
+    *out = (struct wait_snapshot){.state = read_state(pid, tid),
+                                  .run_count = take_last_number(counts)};
+    if (out->state == THREAD_STATE_SLEEP || out->state == THREAD_STATE_IO) {
+        /* The line ends with sp and pc, even if the thread is blocked outside a system call. */
+        AUTO_FREE char *call = file_read_line("/proc/%u/task/%u/syscall", pid, tid);
+        out->pc = take_last_number(call);
+        out->sp = take_last_number(call);
+    }
+    if (out->pc && stack_bytes > 0)
+        out->stack = copy_stack(tid, out->sp, stack_bytes, &live_of(system)->stack);
+    out->time_ns = (uint64_t)clock_read_ns(CLOCK_MONOTONIC);
 }
 
 struct live_system *live_system_create(struct binaries *binaries,
@@ -300,7 +339,7 @@ void live_system_destroy(struct live_system *live)
     kernel_map_deinit(&live->kernel);
     file_close(&live->vdso_fds[0]);
     file_close(&live->vdso_fds[1]);
-    forget_mappings(live);
+    clear_mappings(live);
     ARRAY_FREE(live->mappings);
     ARRAY_FREE(live->threads);
     buffer_deinit(&live->stack);

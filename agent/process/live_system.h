@@ -1,11 +1,11 @@
-/* Answers the pipeline's questions about the machine that the agent runs on. */
+/* Implements struct system for the machine that the agent runs on, mostly by reading /proc. */
 #pragma once
 #include "agent/process/binaries.h"
 
 struct live_system;
 
-/* Borrows both. Each of environment_labels has a label's key, and as its value the variable that it
- * is read from. */
+/* Borrows both arguments. In each of environment_labels, the key is a label's key and the value is
+ * the name of the environment variable to read it from. */
 struct live_system *live_system_create(struct binaries *binaries,
                                        const struct labels *environment_labels);
 void live_system_destroy(struct live_system *live); /* Accepts NULL. */
@@ -13,5 +13,6 @@ DEFINE_OWNED(live_system)
 
 struct system *live_system_interface(struct live_system *live);
 
-/* Until this succeeds every kernel address is unknown. False if the kernel hides them. */
+/* Locates the kernel's code. Until this succeeds, every kernel address is unknown. Returns false if
+ * the kernel hides its addresses. */
 bool live_system_map_kernel(struct live_system *live);

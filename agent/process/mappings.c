@@ -19,6 +19,7 @@ void mappings_release(struct mappings *mappings)
     free(mappings);
 }
 
+/* Returns a list that only the caller refers to, and copies the shared list if necessary. */
 static struct mappings *make_private(struct mappings *shared)
 {
     if (shared && shared->references == 1)
@@ -46,7 +47,7 @@ static void find_widest_gap(struct mappings *mappings)
     }
 }
 
-/* Puts the pieces in place of the mappings from index first up to last. */
+/* Replaces the mappings from index first up to, but excluding, last with the pieces. */
 static void splice(struct mappings *mappings, size_t first, size_t last,
                    const struct mapping *pieces, size_t piece_count)
 {
@@ -67,7 +68,7 @@ void mappings_add(struct mappings **mappings, const struct mapping *added)
     if (added->start >= added->end)
         return;
     const struct mapping *next = mappings_from(*mappings, added->start);
-    /* JIT compilers announce their code again whenever they change its protection. */
+    /* The kernel reports JIT code again whenever its protection changes, which needs no update. */
     if (next && !next->binary && !added->binary && next->start <= added->start &&
         added->end <= next->end)
         return;
@@ -102,7 +103,7 @@ uint64_t mappings_code_mask(const struct mappings *mappings, const struct arch *
 {
     if (!arch || !arch->signs_code_addresses || !mappings)
         return UINT64_MAX;
-    /* A static program that has been seen without its vDSO says nothing about the kernel. */
+    /* If only a static program's low addresses are known, they do not reveal the address width. */
     uint64_t highest_addr = mappings->list.items[mappings->list.count - 1].end - 1;
     return highest_addr <= UINT32_MAX ? USUAL_CODE_MASK
                                       : UINT64_MAX >> __builtin_clzll(highest_addr);

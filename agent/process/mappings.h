@@ -1,5 +1,5 @@
-/* The executable mappings of an address space. Forked processes share one list until either changes
- * it; NULL is an empty list. One thread at a time. */
+/* The executable mappings of an address space. A forked process shares its parent's list until one
+ * of them changes it. NULL is an empty list. One thread at a time. */
 #pragma once
 #include "agent/process/binaries.h"
 #include "shared/wire/arch.h"
@@ -12,26 +12,27 @@ struct mapping {
 struct mappings {
     unsigned references;
     ARRAY(struct mapping) list; /* Sorted and disjoint. */
-    size_t widest_gap;          /* The index of the mapping after it, or 0. */
+    size_t widest_gap;          /* The index of the mapping after the widest gap, or 0. */
 };
 
 struct mappings *mappings_share(struct mappings *mappings);
 void mappings_release(struct mappings *mappings);
 
-/* Adds a mapping, which replaces whatever it overlaps, and holds its binary. */
+/* Adds a mapping, which replaces whatever it overlaps. The list takes a reference to its binary. */
 void mappings_add(struct mappings **mappings, const struct mapping *added);
 
-/* The bits of a signed code address that are the address. Kernels leave 36 to 52 of them, which
- * only the highest mapping tells. arch may be NULL. */
+/* Returns the mask that removes the pointer-authentication signature from a code address. Kernels
+ * use 36 to 52 address bits, and the number is deduced from the highest mapping. arch may be
+ * NULL. */
 uint64_t mappings_code_mask(const struct mappings *mappings, const struct arch *arch);
 
-/* The first mapping that ends above the address, or NULL. */
+/* Returns the first mapping that ends above the address, or NULL. */
 static inline const struct mapping *mappings_from(const struct mappings *mappings,
                                                   uint64_t runtime_addr)
 {
     if (!mappings)
         return NULL;
-    /* Stack words make the comparison unpredictable, so the search is free of branches. */
+    /* This binary search has no branches, because the CPU cannot predict them for stack words. */
     const struct mapping *first = mappings->list.items;
     for (size_t count = mappings->list.count; count > 1; count -= count / 2)
         first = first[count / 2 - 1].end <= runtime_addr ? first + count / 2 : first;

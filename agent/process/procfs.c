@@ -4,11 +4,14 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include "shared/base/clock.h"
 #include "shared/base/files.h"
 #include "shared/base/text.h"
 
 enum {
-    PATH_BYTES = 64
+    PATH_BYTES = 64,
+    STAT_START_TIME = 22,
+    STAT_START_CODE = 26,
 };
 
 void pids_deinit(struct pids *pids)
@@ -55,6 +58,7 @@ void procfs_list_descendants(uint32_t pid, struct pids *pids)
         struct task_status status;
         ARRAY_PUSH(parents.list, procfs_read_task(*other, *other, &status) ? status.parent_pid : 0);
     }
+    /* This is a breadth-first search, which uses the output list as its queue. */
     for (size_t next = pids->list.count;; pid = pids->list.items[next++]) {
         for (size_t i = 0; i < parents.list.count; i++) {
             if (parents.list.items[i] == pid) {
@@ -75,7 +79,7 @@ static bool read_start(const char *path, char *text, size_t capacity)
     return got > 0;
 }
 
-/* The file starts "TID (NAME) STATE PARENT", and a name may hold any character. */
+/* The file starts with "TID (NAME) STATE PARENT". The name may contain any character, even ")". */
 bool procfs_read_task(uint32_t pid, uint32_t tid, struct task_status *status)
 {
     char path[PATH_BYTES], text[256];
@@ -100,15 +104,38 @@ uint32_t procfs_process_of(uint32_t tid)
     return field ? (uint32_t)strtoul(field + strlen("\nTgid:"), NULL, 10) : 0;
 }
 
-/* The start of the code, which exec sets after the environment, is the file's 26th field. */
-bool procfs_has_program(uint32_t tid)
+/* Returns a numeric field of /proc/TID/stat, numbered from 1 as in proc(5), or 0 on failure. The
+ * second field may contain spaces, but it ends at the last ")". */
+static uint64_t read_stat_field(uint32_t tid, int wanted)
 {
     char path[PATH_BYTES], text[1024];
-    snprintf(path, sizeof path, "/proc/%u/stat", tid);
+    snprintf(path, sizeof path, "/proc/%u/task/%u/stat", tid, tid);
     const char *field = read_start(path, text, sizeof text) ? strrchr(text, ')') : NULL;
-    for (int number = 2; field && number < 26; number++)
+    for (int number = 2; field && number < wanted; number++)
         field = strchr(field + 1, ' ');
-    return field && strtoull(field, NULL, 10) != 0;
+    return field ? strtoull(field, NULL, 10) : 0;
+}
+
+/* An exec sets the start of the code only after it has set up the environment. */
+bool procfs_has_program(uint32_t tid)
+{
+    return read_stat_field(tid, STAT_START_CODE) != 0;
+}
+
+int64_t procfs_start_time(uint32_t pid)
+{
+    int64_t ticks_since_boot = (int64_t)read_stat_field(pid, STAT_START_TIME);
+    if (ticks_since_boot == 0)
+        return 0;
+    int64_t age_s =
+        clock_read_ns(CLOCK_BOOTTIME) / NS_PER_S - ticks_since_boot / sysconf(_SC_CLK_TCK);
+    return clock_wall_s() - age_s - 2; /* The margin allows for the rounding of all three terms. */
+}
+
+void procfs_remove_deleted_mark(char *path)
+{
+    if (text_ends_with(path, " (deleted)"))
+        *strrchr(path, ' ') = '\0';
 }
 
 bool procfs_is_protected(uint32_t pid)
@@ -127,7 +154,8 @@ bool procfs_is_running(uint32_t pid)
         return true;
     SCOPED(pids) tids = {0};
     procfs_list_threads(pid, &tids);
-    /* A thread that calls exec takes the place of a leader that has just been seen dead. */
+    /* The leader is read again, because a thread that calls exec replaces a leader that has
+     * exited. */
     return tids.list.count > 1 || (procfs_read_task(pid, pid, &leader) && !leader.has_exited);
 }
 

@@ -1,10 +1,10 @@
-/* Small questions about processes, answered from /proc. Safe from any thread. */
+/* Reads simple facts about processes from /proc. Safe from any thread. */
 #pragma once
 #include <stdint.h>
 
 #include "shared/base/memory.h"
 
-/* Process or thread ids; all zeroes is an empty list. */
+/* A list of process or thread ids. All zeroes is an empty list. */
 struct pids {
     ARRAY(uint32_t) list;
 };
@@ -12,7 +12,7 @@ struct pids {
 void pids_deinit(struct pids *pids);
 bool pids_contain(const struct pids *pids, uint32_t pid);
 
-/* These append to the list. */
+/* These functions append to the list. */
 void procfs_list_processes(struct pids *pids);
 void procfs_list_threads(uint32_t pid, struct pids *tids);
 void procfs_list_descendants(uint32_t pid, struct pids *pids);
@@ -25,14 +25,21 @@ struct task_status {
 };
 
 bool procfs_read_task(uint32_t pid, uint32_t tid, struct task_status *status);
-/* The pid of the process that a thread belongs to, or 0. */
+/* Returns the pid of the process that a thread belongs to, or 0. */
 uint32_t procfs_process_of(uint32_t tid);
-/* False while exec is still setting up the program, and again once the task has exited. */
+/* Returns false while an exec is still setting up the program, and after the task has exited. */
 bool procfs_has_program(uint32_t tid);
-/* True if we may not inspect it, as when it runs a set-user-ID program or one we cannot read. */
+/* Returns whether the kernel forbids inspecting the process, as it does for a set-user-ID program
+ * or one that the agent cannot read. */
 bool procfs_is_protected(uint32_t pid);
-/* True while any of its threads has not exited. */
+/* Returns whether any thread of the process is still alive. */
 bool procfs_is_running(uint32_t pid);
 
-/* A setting under /proc/sys/kernel. */
+/* Returns the Unix time at which the process started, rounded down by up to three seconds, or 0. */
+int64_t procfs_start_time(uint32_t pid);
+
+/* Removes the " (deleted)" that the kernel appends to the path of an unlinked file or cgroup. */
+void procfs_remove_deleted_mark(char *path);
+
+/* Returns a numeric setting from /proc/sys/kernel, or the fallback if it cannot be read. */
 long procfs_kernel_setting(const char *name, long fallback);

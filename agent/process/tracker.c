@@ -1,7 +1,8 @@
-/* Threads hold the references to processes, so a process lives until its last thread is forgotten.
- * That happens a moment after the thread's exit record, since it is still sampled while the kernel
- * tears it down. A process whose pid has passed to another, by exec or reuse, is only taken out of
- * the index; the next sweep removes its threads. */
+/* Each thread holds a reference to its process, so a process lives until its last thread is
+ * deleted. A periodic sweep deletes a thread two seconds or more after its exit record, because the
+ * thread can still be sampled while the kernel tears it down. When an exec or a reused pid replaces
+ * a process, the old process is only removed from the index, and a later sweep deletes its
+ * threads. */
 #include "agent/process/tracker.h"
 
 #include <stdio.h>
@@ -11,11 +12,12 @@
 #include "shared/base/text.h"
 
 #define SWEEP_INTERVAL_NS ((uint64_t)NS_PER_S)
-#define SWEEP_SHARE \
-    16 /* A sweep visits every thread, so it waits until one in so many has ended. */
+/* A sweep visits every thread, so it is skipped until one in this many threads has exited. */
+#define SWEEP_SHARE 16
 #define EXIT_GRACE_NS ((uint64_t)(2 * NS_PER_S))
-/* Exits go unreported when records are lost, or a process has left the sampled cgroup. */
-#define ROLL_CALL_INTERVAL_NS ((uint64_t)(30 * NS_PER_S))
+/* Every thread is checked this often for whether it still runs, because an exit is not reported if
+ * its record was lost or the process has left the sampled cgroup. */
+#define LIVENESS_CHECK_INTERVAL_NS ((uint64_t)(30 * NS_PER_S))
 
 struct tracker {
     struct system *system;
@@ -24,8 +26,8 @@ struct tracker {
     struct map processes; /* By pid. */
     struct map threads;   /* By pid and tid. */
     uint64_t last_instance, last_version;
-    uint64_t now_ns, sweep_ns, roll_call_ns;
-    size_t ended_count; /* Threads that await a sweep; some may count twice. */
+    uint64_t now_ns, sweep_ns, liveness_check_ns;
+    size_t ended_count; /* Threads waiting to be swept. Some may be counted twice. */
 };
 
 struct tracker *tracker_create(struct system *system, struct binaries *binaries,
@@ -59,6 +61,15 @@ static void end_thread(struct tracker *tracker, struct thread *thread)
     tracker->ended_count++;
 }
 
+static void process_deinit(struct process *process)
+{
+    mappings_release(process->mappings);
+    labels_deinit(&process->labels);
+    free(process->exe);
+    free(process->cgroup);
+    workload_deinit(&process->workload);
+}
+
 static void free_thread(struct tracker *tracker, struct thread *thread)
 {
     struct process *process = thread->process;
@@ -67,11 +78,7 @@ static void free_thread(struct tracker *tracker, struct thread *thread)
         return;
     if (find_process(tracker, process->pid) == process)
         map_remove(&tracker->processes, MAP_KEY(0, process->pid));
-    mappings_release(process->mappings);
-    labels_deinit(&process->labels);
-    free(process->exe);
-    free(process->cgroup);
-    workload_deinit(&process->workload);
+    process_deinit(process);
     free(process);
 }
 
@@ -87,7 +94,8 @@ void tracker_destroy(struct tracker *tracker)
     free(tracker);
 }
 
-static void touch(struct tracker *tracker, struct process *process)
+/* Gives the process a new version, so that the batch writer describes it again. */
+static void bump_version(struct tracker *tracker, struct process *process)
 {
     process->version = ++tracker->last_version;
 }
@@ -100,11 +108,12 @@ static void rename_thread(struct tracker *tracker, struct thread *thread, const 
     thread->version = ++tracker->last_version;
     if (thread->tid == thread->process->pid) {
         memcpy(thread->process->comm, thread->name, sizeof thread->name);
-        touch(tracker, thread->process);
+        bump_version(tracker, thread->process);
     }
 }
 
-/* The thread that had these ids is freed last, since the name may be its own. */
+/* Adds a thread, which replaces any thread with the same ids. The replaced thread is freed last,
+ * because name may point into it. */
 static struct thread *add_thread(struct tracker *tracker, struct process *process, uint32_t tid,
                                  const char *name)
 {
@@ -119,14 +128,15 @@ static struct thread *add_thread(struct tracker *tracker, struct process *proces
     return thread;
 }
 
-/* The caller gives it a thread. */
+/* Adds a process, which inherits the ancestor's cgroup and labels. The caller must add a thread to
+ * it. */
 static struct process *add_process(struct tracker *tracker, uint32_t pid,
                                    const struct process *ancestor)
 {
     struct process *process = NEW(struct process);
     process->pid = pid;
     process->instance = ++tracker->last_instance;
-    touch(tracker, process);
+    bump_version(tracker, process);
     if (ancestor) {
         string_replace(&process->cgroup, ancestor->cgroup);
         workload_copy(&process->workload, &ancestor->workload);
@@ -140,14 +150,14 @@ static struct process *add_process(struct tracker *tracker, uint32_t pid,
 
 static void set_cgroup(struct tracker *tracker, struct process *process, const char *cgroup)
 {
-    /* Under cgroup v1 an exiting process reads as being in the root. */
+    /* The root is ignored, because under cgroup v1 an exiting process appears to be there. */
     if (!cgroup ||
         (process->cgroup && (strcmp(cgroup, "/") == 0 || strcmp(cgroup, process->cgroup) == 0)))
         return;
     string_replace(&process->cgroup, cgroup);
     if (tracker->system->identify_cgroup)
         tracker->system->identify_cgroup(tracker->system, cgroup, &process->workload);
-    touch(tracker, process);
+    bump_version(tracker, process);
 }
 
 static void set_labels(struct tracker *tracker, struct process *process,
@@ -155,11 +165,11 @@ static void set_labels(struct tracker *tracker, struct process *process,
 {
     labels_copy(&process->labels, labels);
     process->has_labels = true;
-    touch(tracker, process);
+    bump_version(tracker, process);
 }
 
-/* Asks through a thread that runs, as the leader may not. Labels are read only once: servers
- * overwrite their environment to make room for a title. */
+/* Reads a process's cgroup and labels through a live thread, since the leader may have exited.
+ * Labels are read only once, because servers overwrite their environment to set a process title. */
 static void describe(struct tracker *tracker, struct process *process, uint32_t tid)
 {
     struct system *system = tracker->system;
@@ -186,13 +196,14 @@ static struct mappings *open_mappings(struct tracker *tracker,
     return mappings;
 }
 
-static void adopt_snapshot(struct tracker *tracker, struct process *process,
+static void apply_snapshot(struct tracker *tracker, struct process *process,
                            const struct process_snapshot *snapshot)
 {
     for (size_t i = 0; i < snapshot->thread_count; i++) {
         const struct thread_snapshot *found = &snapshot->threads[i];
-        struct thread *thread = find_thread(tracker, process, found->tid)
-                                    ?: add_thread(tracker, process, found->tid, found->name);
+        struct thread *thread = find_thread(tracker, process, found->tid);
+        if (!thread)
+            thread = add_thread(tracker, process, found->tid, found->name);
         rename_thread(tracker, thread, found->name);
         if (found->has_exited)
             end_thread(tracker, thread);
@@ -204,12 +215,13 @@ static void adopt_snapshot(struct tracker *tracker, struct process *process,
     }
     if (snapshot->exe && !process->exe) {
         process->exe = string_copy(snapshot->exe);
-        touch(tracker, process);
+        bump_version(tracker, process);
     }
     describe(tracker, process, snapshot->reader_tid);
 }
 
-/* Replaces what is known of a process with what the system says now, if it still knows it. */
+/* Updates a process from the system, if it still exists there. Returns NULL if the process is
+ * unknown to both the tracker and the system. */
 static struct process *load(struct tracker *tracker, uint32_t pid)
 {
     struct system *system = tracker->system;
@@ -223,7 +235,7 @@ static struct process *load(struct tracker *tracker, uint32_t pid)
         process && process->exe && snapshot.exe && strcmp(process->exe, snapshot.exe) != 0;
     if (!process || missed_exec)
         process = add_process(tracker, pid, process);
-    adopt_snapshot(tracker, process, &snapshot);
+    apply_snapshot(tracker, process, &snapshot);
     return process;
 }
 
@@ -232,18 +244,23 @@ void tracker_load(struct tracker *tracker, uint32_t pid)
     load(tracker, pid);
 }
 
-/* Makes up whatever neither the records nor the system can tell. */
+/* Returns the thread. If neither the records nor the system know it, adds an empty one. */
 static struct thread *require_thread(struct tracker *tracker, uint32_t pid, uint32_t tid)
 {
     struct process *process = find_process(tracker, pid);
     if (!process)
-        process = load(tracker, pid) ?: add_process(tracker, pid, NULL);
-    return find_thread(tracker, process, tid) ?: add_thread(tracker, process, tid, process->comm);
+        process = load(tracker, pid);
+    if (!process)
+        process = add_process(tracker, pid, NULL);
+    struct thread *thread = find_thread(tracker, process, tid);
+    return thread ? thread : add_thread(tracker, process, tid, process->comm);
 }
 
 static void apply_fork(struct tracker *tracker, const struct change *change)
 {
-    if (change->parent_pid == 0) /* Outside our PID namespace: the child is loaded when needed. */
+    /* A parent outside the agent's PID namespace is unknown. The child is loaded when it is first
+     * sampled. */
+    if (change->parent_pid == 0)
         return;
     const struct thread *creator = require_thread(tracker, change->parent_pid, change->parent_tid);
     struct process *parent = creator->process, *process = parent;
@@ -272,7 +289,7 @@ static void apply_mapping(struct tracker *tracker, const struct change *change)
     mappings_add(&process->mappings, &change->mapping);
     if (!process->exe && change->mapping.binary && change->text[0] == '/') {
         process->exe = string_copy(change->text);
-        touch(tracker, process);
+        bump_version(tracker, process);
     }
 }
 
@@ -301,7 +318,8 @@ static void apply(struct tracker *tracker, const struct change *change)
             end_thread(tracker, find_thread(tracker, process, change->tid));
         break;
     case CHANGE_LOST:
-        /* Reading them all now would lose samples too, so each is read when it is next sampled. */
+        /* Reading every process now would take long enough to lose more records, so each process is
+         * read when it is next sampled. */
         MAP_EACH (entry, &tracker->processes)
             ((struct process *)map_pointer(entry->value))->is_stale = true;
         break;
@@ -311,26 +329,26 @@ static void apply(struct tracker *tracker, const struct change *change)
 static void sweep(struct tracker *tracker)
 {
     struct system *system = tracker->system;
-    bool is_roll_call = system->is_running && tracker->now_ns >= tracker->roll_call_ns;
-    if (is_roll_call)
-        tracker->roll_call_ns = tracker->now_ns + ROLL_CALL_INTERVAL_NS;
+    bool checks_liveness = system->is_running && tracker->now_ns >= tracker->liveness_check_ns;
+    if (checks_liveness)
+        tracker->liveness_check_ns = tracker->now_ns + LIVENESS_CHECK_INTERVAL_NS;
     tracker->sweep_ns = tracker->now_ns + SWEEP_INTERVAL_NS;
-    if (!is_roll_call && tracker->ended_count * SWEEP_SHARE < tracker->threads.count)
+    if (!checks_liveness && tracker->ended_count * SWEEP_SHARE < tracker->threads.count)
         return;
 
-    size_t lingering = 0;
+    size_t still_waiting = 0;
     AUTO_FREE ARRAY(struct thread *) ended = {0};
     MAP_EACH (entry, &tracker->threads) {
         struct thread *thread = map_pointer(entry->value);
-        if (is_roll_call && !thread->has_exited && !system->is_running(system, thread->tid))
+        if (checks_liveness && !thread->has_exited && !system->is_running(system, thread->tid))
             end_thread(tracker, thread);
         if (find_process(tracker, thread->process->pid) != thread->process ||
             (thread->has_exited && tracker->now_ns - thread->exit_ns >= EXIT_GRACE_NS))
             ARRAY_PUSH(ended, thread);
         else
-            lingering += thread->has_exited;
+            still_waiting += thread->has_exited;
     }
-    tracker->ended_count = lingering;
+    tracker->ended_count = still_waiting;
     ARRAY_EACH (thread, ended) {
         map_remove(&tracker->threads, MAP_KEY((*thread)->process->pid, (*thread)->tid));
         free_thread(tracker, *thread);
@@ -344,7 +362,10 @@ void tracker_note(struct tracker *tracker, const struct record *record)
 
 void tracker_advance(struct tracker *tracker, uint64_t time_ns)
 {
-    for (const struct change *change; (change = changes_due(&tracker->changes, time_ns));) {
+    for (;;) {
+        const struct change *change = changes_due(&tracker->changes, time_ns);
+        if (!change)
+            break;
         tracker->now_ns = MAX(tracker->now_ns, change->time_ns);
         apply(tracker, change);
         changes_pop(&tracker->changes);
@@ -369,4 +390,30 @@ struct thread *tracker_thread(struct tracker *tracker, uint32_t pid, uint32_t ti
 size_t tracker_thread_count(const struct tracker *tracker)
 {
     return tracker->threads.count;
+}
+
+void thread_copy_deinit(struct thread_copy *copy)
+{
+    process_deinit(&copy->process);
+}
+
+void thread_copy_set(struct thread_copy *copy, const struct thread *thread)
+{
+    const struct process *from = thread->process;
+    struct process *to = &copy->process;
+    if (!copy->thread.process || to->version != from->version) {
+        thread_copy_deinit(copy);
+        *to = (struct process){
+            .pid = from->pid, .instance = from->instance, .version = from->version};
+        memcpy(to->comm, from->comm, sizeof to->comm);
+        string_replace(&to->exe, from->exe);
+        string_replace(&to->cgroup, from->cgroup);
+        workload_copy(&to->workload, &from->workload);
+        labels_copy(&to->labels, &from->labels);
+    }
+    mappings_release(to->mappings);
+    to->mappings = mappings_share(from->mappings);
+    to->is_starting = from->is_starting;
+    copy->thread = *thread;
+    copy->thread.process = to;
 }

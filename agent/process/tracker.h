@@ -1,20 +1,26 @@
-/* Knows each process and thread as of a sample's time. One thread at a time. */
+/* Tracks every process and thread, as they were at the time of the sample being handled. One thread
+ * at a time. */
 #pragma once
 #include "agent/process/mappings.h"
 
-/* One address space: an exec starts a new one. */
+/* A process is one address space, so an exec creates a new process with the same pid. */
 struct process {
     uint32_t pid;
+    /* Identifies the process among all that have had its pid. */
     uint64_t instance;
-    uint64_t version; /* Unique to the process and to the state of the five fields below. */
+    /* Unique across all processes, and changes whenever comm, exe, cgroup, workload or labels
+     * do. */
+    uint64_t version;
     char comm[TASK_NAME_BYTES];
     char *exe, *cgroup; /* NULL if unknown. */
     struct workload workload;
     struct labels labels;
     struct mappings *mappings;
-    bool is_starting; /* It has not been seen to run since its exec. */
+    bool is_starting; /* It has called exec, and no sample has shown the new program running yet. */
 
     /* Private. */
+    /* A process is stale if records were lost, and is then read from the system when next
+     * sampled. */
     bool has_labels, is_stale;
     unsigned references;
     uint64_t described_ns;
@@ -23,7 +29,7 @@ struct process {
 struct thread {
     struct process *process;
     uint32_t tid;
-    uint64_t version; /* Unique to the thread and its name. */
+    uint64_t version; /* Unique across all threads, and changes whenever the name does. */
     char name[TASK_NAME_BYTES];
     bool has_exited;
 
@@ -33,24 +39,36 @@ struct thread {
 
 struct tracker;
 
-/* Borrows system and binaries. Instances count up from first_instance. */
+/* Borrows system and binaries. Instance numbers count up from first_instance. */
 struct tracker *tracker_create(struct system *system, struct binaries *binaries,
                                uint64_t first_instance);
 void tracker_destroy(struct tracker *tracker); /* Accepts NULL. */
 
-/* Asks the system about a process that ran before sampling began. */
+/* Reads a process that started before sampling began from the system. */
 void tracker_load(struct tracker *tracker, uint32_t pid);
 
-/* Takes a mapping, name, fork or exit record, or a LOST record that stands for some of those.
- * They may come in any order, but before the samples that follow them in time. */
+/* Queues a mapping, name, fork or exit record, or a LOST record that replaces some of those. They
+ * may come in any order, but each must come before any sample with a later time. */
 void tracker_note(struct tracker *tracker, const struct record *record);
 
-/* Applies what happened up to that time, and now and then forgets what has ended. */
+/* Applies the queued changes up to time_ns. Also deletes exited threads from time to time. */
 void tracker_advance(struct tracker *tracker, uint64_t time_ns);
 
-/* The thread, never NULL, and valid until the next call to the tracker. Its process's cgroup is
- * read again if that was last done before described_since_ns. */
+/* Returns the thread, which is never NULL and is valid until the next call to the tracker. Reads
+ * its process's cgroup again if that was last done before described_since_ns. */
 struct thread *tracker_thread(struct tracker *tracker, uint32_t pid, uint32_t tid,
                               uint64_t described_since_ns);
 
 size_t tracker_thread_count(const struct tracker *tracker);
+
+/* A copy of a thread and its process, for samples that are encoded later, when the thread may have
+ * exited or called exec. All zeroes is an empty copy. It points into itself, so it must not be
+ * moved. */
+
+struct thread_copy {
+    struct thread thread;
+    struct process process;
+};
+
+void thread_copy_set(struct thread_copy *copy, const struct thread *thread);
+void thread_copy_deinit(struct thread_copy *copy);

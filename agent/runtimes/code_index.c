@@ -23,11 +23,11 @@ static void functions_deinit(struct code_functions *functions)
 
 void code_index_deinit(struct code_index *index)
 {
-    functions_deinit(&index->settled);
+    functions_deinit(&index->merged);
     functions_deinit(&index->recent);
 }
 
-/* The last function that overlaps the range, or NULL. */
+/* Returns the last function that overlaps the range, or NULL. */
 static struct code_function *last_within(const struct code_functions *functions, uint64_t start,
                                          uint64_t end)
 {
@@ -36,11 +36,12 @@ static struct code_function *last_within(const struct code_functions *functions,
     return last && last->end > start ? last : NULL;
 }
 
-/* Whatever a replaced function had itself replaced must not come back. */
-static void bury(struct code_functions *settled, const struct code_function *added)
+/* Marks the merged functions that a new function overlaps as deleted. Merely hiding them behind the
+ * new function would let them reappear when that function is replaced in turn. */
+static void delete_overlapped(struct code_functions *merged, const struct code_function *added)
 {
-    for (size_t i = ARRAY_COUNT_THROUGH(settled->list, added->end - 1); i-- > 0;) {
-        struct code_function *function = &settled->list.items[i];
+    for (size_t i = ARRAY_COUNT_THROUGH(merged->list, added->end - 1); i-- > 0;) {
+        struct code_function *function = &merged->list.items[i];
         if (function->end <= added->start)
             break;
         free(TAKE(function->name));
@@ -48,27 +49,27 @@ static void bury(struct code_functions *settled, const struct code_function *add
     }
 }
 
-static bool is_buried(const struct code_function *function)
+static bool is_deleted(const struct code_function *function)
 {
     return function->name_offset == UINT64_MAX;
 }
 
-static void settle(struct code_index *index)
+static void merge_recent(struct code_index *index)
 {
     struct code_functions merged = {0};
     const struct code_function *recent = index->recent.list.items;
     size_t next = 0, count = index->recent.list.count;
     ARRAY_RESERVE(merged.list, code_index_count(index));
-    ARRAY_EACH (function, index->settled.list) {
+    ARRAY_EACH (function, index->merged.list) {
         while (next < count && recent[next].start < function->start)
             ARRAY_PUSH(merged.list, recent[next++]);
-        if (!is_buried(function))
+        if (!is_deleted(function))
             ARRAY_PUSH(merged.list, *function);
     }
     while (next < count)
         ARRAY_PUSH(merged.list, recent[next++]);
-    ARRAY_FREE(index->settled.list);
-    index->settled = merged;
+    ARRAY_FREE(index->merged.list);
+    index->merged = merged;
     index->recent.list.count = 0;
 }
 
@@ -79,8 +80,8 @@ void code_index_add(struct code_index *index, const struct code_function *functi
         return;
     }
     if (index->recent.list.count == MAX_RECENT)
-        settle(index);
-    bury(&index->settled, function);
+        merge_recent(index);
+    delete_overlapped(&index->merged, function);
 
     struct code_functions *recent = &index->recent;
     ARRAY_RESERVE(recent->list, recent->list.count + 1);
@@ -95,13 +96,13 @@ void code_index_add(struct code_index *index, const struct code_function *functi
 
 struct code_function *code_index_find(const struct code_index *index, uint64_t runtime_addr)
 {
-    struct code_function *function =
-        last_within(&index->recent, runtime_addr, runtime_addr + 1)
-            ?: last_within(&index->settled, runtime_addr, runtime_addr + 1);
-    return function && !is_buried(function) ? function : NULL;
+    struct code_function *function = last_within(&index->recent, runtime_addr, runtime_addr + 1);
+    if (!function)
+        function = last_within(&index->merged, runtime_addr, runtime_addr + 1);
+    return function && !is_deleted(function) ? function : NULL;
 }
 
 size_t code_index_count(const struct code_index *index)
 {
-    return index->settled.list.count + index->recent.list.count;
+    return index->merged.list.count + index->recent.list.count;
 }

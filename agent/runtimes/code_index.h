@@ -1,5 +1,6 @@
-/* Generated functions by address. A later one replaces all that it overlaps, since its memory can
- * only have been theirs. All zeroes is an empty index. One thread at a time. */
+/* An index of generated functions by address. A new function replaces every function that it
+ * overlaps, because the runtime must have freed their memory. All zeroes is an empty index. One
+ * thread at a time. */
 #pragma once
 #include <stdint.h>
 
@@ -12,7 +13,7 @@ struct code_name {
 
 struct code_function {
     uint64_t start, end;
-    uint64_t name_offset;   /* Where its file has the name. */
+    uint64_t name_offset;   /* The offset of the name in the perf map or jitdump. */
     struct code_name *name; /* Owned; NULL until it is needed. */
 };
 
@@ -20,15 +21,17 @@ struct code_functions {
     ARRAY(struct code_function) list; /* Sorted and disjoint. */
 };
 
-/* Additions go into a short list that is merged now and then, so none moves the whole index. */
+/* A new function goes into the short recent list, which is merged into the other list when it is
+ * full. This way an insertion never has to move the whole index. */
 struct code_index {
-    struct code_functions settled, recent;
+    struct code_functions merged, recent;
 };
 
 struct code_name *code_name_create(const char *text, size_t length);
 
-void code_index_deinit(struct code_index *index); /* Leaves it empty. */
+void code_index_deinit(struct code_index *index); /* Leaves a valid empty index. */
+/* Takes ownership of the function's name. */
 void code_index_add(struct code_index *index, const struct code_function *function);
-/* Valid until the next change. */
+/* Returns the function at an address, or NULL. It is valid until the index changes. */
 struct code_function *code_index_find(const struct code_index *index, uint64_t runtime_addr);
 size_t code_index_count(const struct code_index *index);

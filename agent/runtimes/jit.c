@@ -1,38 +1,55 @@
+/* The agent may run as root, while the process may belong to any user and run in a container. So a
+ * perf map is opened only within the process's own root directory, and a file is read only if the
+ * process's user owns it. */
 #include "agent/runtimes/jit.h"
 
+#include <fcntl.h>
 #include <inttypes.h>
+#include <linux/openat2.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
+#include "agent/process/procfs.h"
 #include "agent/runtimes/jit_file.h"
-#include "agent/runtimes/jit_home.h"
 #include "shared/base/clock.h"
 #include "shared/base/files.h"
 #include "shared/base/text.h"
 
-/* The sampler must get back to its rings; what is left over is named late. */
+/* These limit how much of a file is read at once, because the sampler must return to its rings
+ * soon. Functions in the unread part are named late. */
 #define READ_BYTES_FOR_SAMPLE (4 * MIB)
-#define READ_BYTES_FOR_REVIEW (32 * MIB)
+#define READ_BYTES_FOR_LATE_NAMES (32 * MIB)
 
 enum {
     MAX_RUNTIMES = 4096,
-    MAX_UNNAMED = 1 << 17,   /* Addresses, over all processes. */
-    MAX_FUNCTIONS = 1 << 20, /* Likewise. */
-    /* Samples of a process that has ended may still be in the rings. */
+    MAX_UNNAMED = 1 << 17,   /* Addresses without a name, in all processes together. */
+    MAX_FUNCTIONS = 1 << 20, /* In all processes together. */
+    /* A process is kept this long after it exits, because its samples may still be in the rings. */
     ENDED_GRACE_MS = 2000,
+};
+
+/* Says where a process keeps its perf map, and which files it can have written. */
+struct jit_home {
+    int tmp_fd;       /* Its /tmp, which stays usable after it exits; -1 if it has none. */
+    uint32_t own_pid; /* The pid that it sees in its own PID namespace. */
+    uid_t uid;
+    int64_t started_s; /* Unix time. An older file was left by an earlier process with this pid. */
 };
 
 /* A process that has generated code. */
 struct runtime {
     uint32_t pid;
-    uint64_t instance; /* 0 until it is sampled. */
+    uint64_t instance; /* The process's instance; 0 until it is sampled. */
     bool has_home;
     struct jit_home home;
     struct jit_file files[JIT_FORMAT_COUNT];
+    /* When the files were last read, and when the process was found to have exited (or 0). */
     uint64_t read_ns;
     int64_t ended_ms;
 
-    struct binary *memory; /* Stands for the addresses in unnamed. */
+    struct binary *memory; /* The binary under which the addresses in unnamed were sent. */
     struct map unnamed;
 };
 
@@ -43,6 +60,71 @@ struct jit {
     size_t unnamed_count;
 };
 
+/* Reads the last number on a line of /proc/PID/status. On the "NStgid" line that is the pid in the
+ * innermost namespace, and on the "Uid" line it is the uid for file access. */
+static bool read_last_number(const char *status, const char *label, uint32_t *number)
+{
+    const char *line = strstr(status, label);
+    const char *tab = line ? memrchr(line, '\t', strcspn(line + 1, "\n") + 1) : NULL;
+    if (tab)
+        *number = (uint32_t)strtoul(tab, NULL, 10);
+    return tab != NULL;
+}
+
+/* Opens the process's /tmp without following a symbolic link out of the process's root. */
+static int open_tmp(uint32_t tid)
+{
+    char path[64];
+    snprintf(path, sizeof path, "/proc/%u/root", tid);
+    AUTO_CLOSE root = open(path, O_PATH | O_CLOEXEC);
+    if (root < 0)
+        return -1;
+    struct open_how how = {.flags = O_PATH | O_DIRECTORY | O_CLOEXEC,
+                           .resolve = RESOLVE_IN_ROOT | RESOLVE_NO_MAGICLINKS};
+    int fd = (int)syscall(SYS_openat2, root, "tmp", &how, sizeof how);
+    return fd >= 0 ? fd : openat(root, "tmp", (int)how.flags | O_NOFOLLOW);
+}
+
+/* Reads a process's details through one of its threads. Returns false if the thread is gone or the
+ * agent may not see it. */
+static bool jit_home_init(struct jit_home *home, uint32_t pid, uint32_t tid)
+{
+    *home = (struct jit_home){.tmp_fd = -1, .own_pid = pid};
+    SCOPED_BUFFER status = {0};
+    char path[64];
+    struct error ignored;
+    snprintf(path, sizeof path, "/proc/%u/task/%u/status", pid, tid);
+    if (!file_read(path, 256 * KIB, &status, &ignored) ||
+        !read_last_number(buffer_string(&status), "\nUid:", &home->uid))
+        return false;
+    read_last_number(buffer_string(&status), "\nNStgid:", &home->own_pid);
+    home->started_s = procfs_start_time(pid);
+    home->tmp_fd = open_tmp(tid);
+    return true;
+}
+
+/* Returns whether the process can have written the file. */
+static bool jit_home_owns(const struct jit_home *home, int fd)
+{
+    struct stat file;
+    return fstat(fd, &file) == 0 && S_ISREG(file.st_mode) && file.st_uid == home->uid &&
+           file.st_mtime >= home->started_s;
+}
+
+/* Opens the process's perf map. Returns -1 if it has no acceptable map, or if current_fd is already
+ * that file. */
+static int jit_home_open_map(const struct jit_home *home, int current_fd)
+{
+    char name[32];
+    snprintf(name, sizeof name, "perf-%u.map", home->own_pid);
+    AUTO_CLOSE path_fd = openat(home->tmp_fd, name, O_PATH | O_NOFOLLOW | O_CLOEXEC);
+    struct stat found, current;
+    if (path_fd < 0 || !jit_home_owns(home, path_fd) || fstat(path_fd, &found) != 0 ||
+        (current_fd >= 0 && fstat(current_fd, &current) == 0 && current.st_ino == found.st_ino))
+        return -1;
+    return file_reopen_regular(path_fd);
+}
+
 struct jit *jit_create(struct system *system, struct binaries *binaries)
 {
     struct jit *jit = NEW(struct jit);
@@ -50,7 +132,7 @@ struct jit *jit_create(struct system *system, struct binaries *binaries)
     return jit;
 }
 
-static void forget_unnamed(struct jit *jit, struct runtime *runtime)
+static void clear_unnamed(struct jit *jit, struct runtime *runtime)
 {
     jit->unnamed_count -= runtime->unnamed.count;
     map_deinit(&runtime->unnamed);
@@ -59,10 +141,10 @@ static void forget_unnamed(struct jit *jit, struct runtime *runtime)
 
 static void free_runtime(struct jit *jit, struct runtime *runtime)
 {
-    forget_unnamed(jit, runtime);
+    clear_unnamed(jit, runtime);
     for (int format = 0; format < JIT_FORMAT_COUNT; format++)
         jit_file_deinit(&runtime->files[format]);
-    jit_home_deinit(&runtime->home);
+    file_close(&runtime->home.tmp_fd);
     free(runtime);
 }
 
@@ -82,7 +164,8 @@ static void remove_runtime(struct jit *jit, struct runtime *runtime)
     free_runtime(jit, runtime);
 }
 
-/* A process may change its user or its root after it has begun to generate code. */
+/* Looks up the process's user and /tmp again, because it may change its user or root directory
+ * after it has begun to generate code. */
 static void find_home(struct runtime *runtime, uint32_t tid)
 {
     struct jit_home home;
@@ -90,7 +173,7 @@ static void find_home(struct runtime *runtime, uint32_t tid)
         return;
     if (home.tmp_fd < 0)
         home.tmp_fd = file_take(&runtime->home.tmp_fd);
-    jit_home_deinit(&runtime->home);
+    file_close(&runtime->home.tmp_fd);
     runtime->home = home;
     runtime->has_home = true;
 }
@@ -123,7 +206,8 @@ struct dump_search {
     uint64_t inode;
 };
 
-/* The inode shows that this is the file that the process mapped, by whatever path it was found. */
+/* Returns whether fd is the jitdump that the process mapped. The inode proves that, whichever path
+ * the file was opened by. */
 static bool is_dump(void *context, int fd)
 {
     const struct dump_search *search = context;
@@ -134,7 +218,7 @@ static bool is_dump(void *context, int fd)
 void jit_note_mapping(struct jit *jit, uint32_t pid, uint32_t tid,
                       const struct record_mapping *mapping)
 {
-    /* A runtime maps its dump as executable just so that profilers hear of it. */
+    /* A runtime maps its jitdump as executable only so that profilers get a record of the file. */
     bool marks_dump = text_starts_with(text_basename(mapping->path), "jit-") &&
                       text_ends_with(mapping->path, ".dump");
     if (!marks_dump && !text_starts_with(mapping->path, "//anon"))
@@ -161,11 +245,11 @@ static void read_files(struct runtime *runtime, uint64_t until_ns, size_t max_by
 
 static const struct code_function *find_function(struct runtime *runtime, uint64_t runtime_addr)
 {
-    return jit_file_find(&runtime->files[JIT_DUMP], runtime_addr)
-               ?: jit_file_find(&runtime->files[JIT_PERF_MAP], runtime_addr);
+    const struct code_function *function = jit_file_find(&runtime->files[JIT_DUMP], runtime_addr);
+    return function ? function : jit_file_find(&runtime->files[JIT_PERF_MAP], runtime_addr);
 }
 
-/* The mapping of a dump goes unreported if it was made before sampling began. */
+/* Looks for a jitdump that was mapped before sampling began, and that therefore has no record. */
 static void find_earlier_dump(struct jit *jit, uint32_t pid)
 {
     struct process_snapshot snapshot;
@@ -174,11 +258,13 @@ static void find_earlier_dump(struct jit *jit, uint32_t pid)
             jit_note_mapping(jit, pid, snapshot.reader_tid, &snapshot.mappings[i]);
 }
 
-/* After an exec, or when the pid is reused, only what was noted since can be the new program's. */
-static void adopt_instance(struct jit *jit, struct runtime *runtime, const struct process *process)
+/* Attaches the runtime to a new instance of its pid. After an exec or a reuse of the pid, this
+ * drops what belonged to the previous program, but keeps a jitdump that can be the new
+ * program's. */
+static void attach_instance(struct jit *jit, struct runtime *runtime, const struct process *process)
 {
     if (runtime->instance) {
-        forget_unnamed(jit, runtime);
+        clear_unnamed(jit, runtime);
         find_home(runtime, process->pid);
         jit_file_deinit(&runtime->files[JIT_PERF_MAP]);
         if (!jit_home_owns(&runtime->home, runtime->files[JIT_DUMP].fd))
@@ -200,8 +286,9 @@ const struct code_function *jit_find(struct jit *jit, const struct process *proc
     if (!runtime)
         return NULL;
     if (runtime->instance != process->instance)
-        adopt_instance(jit, runtime, process);
-    /* Rings are drained in bulk, so this is once a drain, and for a dump once a record. */
+        attach_instance(jit, runtime, process);
+    /* The files are read again only for a sample that is newer than the last read, which happens
+     * once for each drain of the rings, or when a jitdump's next record is due. */
     uint64_t next_ns = runtime->files[JIT_DUMP].next_ns;
     if (time_ns > runtime->read_ns || (next_ns && time_ns >= next_ns))
         read_files(runtime, time_ns, READ_BYTES_FOR_SAMPLE);
@@ -220,7 +307,8 @@ const struct code_function *jit_find(struct jit *jit, const struct process *proc
     return NULL;
 }
 
-/* A symbol list of the functions that hold unnamed addresses, or -1 if there are none. */
+/* Returns a file with a symbol list for the unnamed addresses that now have a name, or -1 if there
+ * are none. */
 static int list_late_names(struct runtime *runtime)
 {
     SCOPED(map) listed = {0};
@@ -244,7 +332,8 @@ static size_t function_count(const struct runtime *runtime)
            code_index_count(&runtime->files[JIT_PERF_MAP].index);
 }
 
-void jit_review(struct jit *jit, void (*offer)(void *context, struct binary *memory), void *context)
+void jit_offer_late_names(struct jit *jit, void (*offer)(void *context, struct binary *memory),
+                          void *context)
 {
     AUTO_FREE ARRAY(struct runtime *) dropped = {0};
     size_t total_functions = 0;
@@ -256,12 +345,12 @@ void jit_review(struct jit *jit, void (*offer)(void *context, struct binary *mem
         if (runtime->unnamed.count > 0) {
             if (!runtime->ended_ms)
                 find_home(runtime, runtime->pid);
-            read_files(runtime, UINT64_MAX, READ_BYTES_FOR_REVIEW);
+            read_files(runtime, UINT64_MAX, READ_BYTES_FOR_LATE_NAMES);
             int fd = list_late_names(runtime);
             if (fd >= 0) {
                 binaries_attach_symbols(jit->binaries, runtime->memory, fd);
                 offer(context, runtime->memory);
-                forget_unnamed(jit, runtime);
+                clear_unnamed(jit, runtime);
             }
         }
         total_functions += function_count(runtime);

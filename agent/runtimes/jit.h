@@ -1,8 +1,9 @@
-/* Names the generated code of running processes, as of each sample.
+/* Names the JIT code of running processes from their perf maps and jitdumps.
  *
- * An address that its process has described is sent as a named function. Any other is sent as part
- * of the process's anonymous memory, and remembered: a JVM writes its map only when asked or at
- * exit, and jitdumps are buffered. Names that turn up later are offered as a symbol list for that
+ * An address that the process has described by the time of the sample is sent as a named function.
+ * Any other address is sent as part of the process's anonymous memory, and is remembered, because
+ * its name may still come: a JVM writes its map only on request or at exit, and runtimes buffer
+ * their jitdumps. Names that appear later are offered to the collector as a symbol list for that
  * memory. One thread at a time. */
 #pragma once
 #include "agent/process/tracker.h"
@@ -10,22 +11,24 @@
 
 struct jit;
 
-/* Borrows both. */
+/* Borrows both arguments. */
 struct jit *jit_create(struct system *system, struct binaries *binaries);
 void jit_destroy(struct jit *jit); /* Accepts NULL. */
 
-/* Call as soon as the mapping is known, while the process's files can still be reached. */
+/* Looks for a jitdump or for generated code in a new mapping. Call this as soon as the record is
+ * read, while the process's files can still be opened. */
 void jit_note_mapping(struct jit *jit, uint32_t pid, uint32_t tid,
                       const struct record_mapping *mapping);
 
-/* The function at an address, valid until the next call. If there is none, sets *memory to the
- * binary that stands for the process's anonymous memory, or to NULL if the process is not followed.
- * Times are those of CLOCK_MONOTONIC. */
+/* Returns the function at an address, which is valid until the next call. time_ns is the sample's
+ * time by CLOCK_MONOTONIC. If the address has no name, returns NULL and sets *memory to the binary
+ * for the process's anonymous memory. *memory is NULL too if there are too many processes to
+ * track. */
 const struct code_function *jit_find(struct jit *jit, const struct process *process,
                                      uint64_t runtime_addr, uint64_t time_ns,
                                      struct binary **memory);
 
-/* Call before sealing a batch. Calls offer with each binary whose symbol list is now ready, and
- * forgets processes that have ended. */
-void jit_review(struct jit *jit, void (*offer)(void *context, struct binary *memory),
-                void *context);
+/* Calls offer with each anonymous memory for which new names were found. Also deletes the processes
+ * that have exited. Call this before closing a batch. */
+void jit_offer_late_names(struct jit *jit, void (*offer)(void *context, struct binary *memory),
+                          void *context);

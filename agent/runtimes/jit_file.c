@@ -1,5 +1,5 @@
-/* The formats are those of tools/perf/Documentation/jit-interface.txt and
- * jitdump-specification.txt in Linux. */
+/* The formats are specified in the Linux source, in tools/perf/Documentation/jit-interface.txt and
+ * jitdump-specification.txt. */
 #include "agent/runtimes/jit_file.h"
 
 #include <ctype.h>
@@ -17,8 +17,8 @@ enum {
     DUMP_MAGIC = 0x4a695444,
     DUMP_HEADER_BYTES = 40,
     DUMP_ARCH_TIMESTAMPS = 1,
-    DUMP_PREFIX_BYTES = 16, /* Of every record: id, size, time. */
-    DUMP_LOAD_BYTES = 56,   /* Up to the name. */
+    DUMP_PREFIX_BYTES = 16, /* Every record starts with an id, a size and a time. */
+    DUMP_LOAD_BYTES = 56,   /* The part of a load record before the name. */
     DUMP_MOVE_BYTES = 64,
     DUMP_CODE_LOAD = 0,
     DUMP_CODE_MOVE = 1,
@@ -38,7 +38,7 @@ void jit_file_deinit(struct jit_file *file)
 static void add_function(struct jit_file *file, uint64_t start, uint64_t size, uint64_t name_offset)
 {
     if (code_index_count(&file->index) >= MAX_FUNCTIONS)
-        code_index_deinit(&file->index); /* The newest code is the likeliest to run. */
+        code_index_deinit(&file->index); /* Starts afresh, as new code is the likeliest to run. */
     code_index_add(&file->index, &(struct code_function){start, start + size, name_offset});
 }
 
@@ -49,7 +49,8 @@ static bool read_hex(char **at, uint64_t *value)
     return isxdigit((unsigned char)*start) && isblank((unsigned char)**at);
 }
 
-/* Lines read "START SIZE NAME". Returns the bytes used: a line that has no end yet is left. */
+/* Parses lines of the form "START SIZE NAME", and returns the number of bytes consumed. An
+ * unfinished line is left for the next read, unless it fills the whole block. */
 static size_t parse_map_lines(struct jit_file *file, char *block, size_t size)
 {
     char *line = block;
@@ -63,10 +64,11 @@ static size_t parse_map_lines(struct jit_file *file, char *block, size_t size)
     return line == block && size == BLOCK_BYTES ? size : (size_t)(line - block);
 }
 
+/* Returns the size of a jitdump's header, or 0 if the header is incomplete or invalid. */
 static uint64_t parse_dump_header(struct jit_file *file, struct cursor header)
 {
     uint32_t magic = cursor_u32(&header);
-    cursor_u32(&header); /* The version. */
+    cursor_u32(&header); /* Skips the version. */
     uint32_t size = cursor_u32(&header);
     cursor_take(&header, 20);
     file->is_timed = !(cursor_u64(&header) & DUMP_ARCH_TIMESTAMPS);
@@ -76,7 +78,7 @@ static uint64_t parse_dump_header(struct jit_file *file, struct cursor header)
 static void parse_dump_record(struct jit_file *file, uint32_t id, struct cursor body,
                               uint64_t record_offset)
 {
-    cursor_take(&body, 16); /* The pid, tid and vma. */
+    cursor_take(&body, 16); /* Skips the pid, tid and vma. */
     uint64_t start = cursor_u64(&body);
     if (id == DUMP_CODE_LOAD) {
         add_function(file, start, cursor_u64(&body), record_offset + DUMP_LOAD_BYTES);
@@ -88,7 +90,8 @@ static void parse_dump_record(struct jit_file *file, uint32_t id, struct cursor 
         add_function(file, new_start, size, moved->name_offset);
 }
 
-/* Returns the bytes used, which may reach past the block: the code in a record is skipped. */
+/* Parses complete records, and returns the number of bytes consumed. That can exceed the block,
+ * because the machine code in a record is skipped without being read. */
 static uint64_t parse_dump_records(struct jit_file *file, struct cursor block, uint64_t file_size,
                                    uint64_t until_ns, uint64_t now_ns)
 {
@@ -96,9 +99,11 @@ static uint64_t parse_dump_records(struct jit_file *file, struct cursor block, u
         struct cursor record = cursor_from(block, used);
         uint32_t id = cursor_u32(&record), size = cursor_u32(&record);
         uint64_t time_ns = cursor_u64(&record);
-        size_t needed = id == DUMP_CODE_LOAD   ? DUMP_LOAD_BYTES
-                        : id == DUMP_CODE_MOVE ? DUMP_MOVE_BYTES
-                                               : DUMP_PREFIX_BYTES;
+        size_t needed = DUMP_PREFIX_BYTES;
+        if (id == DUMP_CODE_LOAD)
+            needed = DUMP_LOAD_BYTES;
+        else if (id == DUMP_CODE_MOVE)
+            needed = DUMP_MOVE_BYTES;
         if (record.failed || size < needed || record.left < needed - DUMP_PREFIX_BYTES ||
             file->position + used + size > file_size)
             return used;
@@ -138,10 +143,13 @@ void jit_file_read(struct jit_file *file, uint64_t until_ns, uint64_t now_ns, si
     for (size_t total = 0; total < max_bytes && !file->next_ns; total += BLOCK_BYTES) {
         ssize_t got = pread(file->fd, block, BLOCK_BYTES, (off_t)file->position);
         struct cursor bytes = cursor_over(block, (size_t)MAX(got, 0));
-        uint64_t used = file->format == JIT_PERF_MAP ? parse_map_lines(file, block, bytes.left)
-                        : file->position == 0        ? parse_dump_header(file, bytes)
-                                              : parse_dump_records(file, bytes, (uint64_t)file_size,
-                                                                   until_ns, now_ns);
+        uint64_t used;
+        if (file->format == JIT_PERF_MAP)
+            used = parse_map_lines(file, block, bytes.left);
+        else if (file->position == 0)
+            used = parse_dump_header(file, bytes);
+        else
+            used = parse_dump_records(file, bytes, (uint64_t)file_size, until_ns, now_ns);
         if (used == 0)
             break;
         file->position += used;

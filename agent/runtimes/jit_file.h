@@ -1,6 +1,6 @@
-/* Follows a file in which a runtime describes its generated code, as it grows: a perf map or a
- * jitdump. Only positions are kept; names are read when a sample needs them. The file's owner may
- * be hostile. One thread at a time. */
+/* Reads a perf map or a jitdump, the files in which a runtime describes its generated code, and
+ * keeps reading as the file grows. The index holds only the offsets of names, and a name is read
+ * when a sample needs it. The contents are untrusted. One thread at a time. */
 #pragma once
 #include "agent/runtimes/code_index.h"
 
@@ -12,21 +12,25 @@ enum jit_format {
 
 struct jit_file {
     enum jit_format format;
-    int fd; /* -1 while there is none. */
+    int fd; /* -1 if there is no file. */
     struct code_index index;
-    uint64_t next_ns; /* When the first unread jitdump record was written; 0 if there is none. */
+    uint64_t next_ns; /* The time of the first unread jitdump record, or 0 if there is none. */
 
     /* Private. */
+    /* tail_hash covers the bytes just before position, and reveals that the file was rewritten. */
     uint64_t position, tail_hash;
+    /* Set if the jitdump's timestamps are clock times and not CPU counter values. */
     bool is_timed;
 };
 
-void jit_file_init(struct jit_file *file, enum jit_format format, int fd); /* Takes over fd. */
+/* Takes ownership of fd. */
+void jit_file_init(struct jit_file *file, enum jit_format format, int fd);
 void jit_file_deinit(struct jit_file *file);
 
-/* Reads on, by at most about max_bytes. A jitdump is read only up to until_ns, unless its times are
- * after now_ns and so of another clock. A file that was written anew is read from its start. */
+/* Reads up to about max_bytes more of the file. A file that was rewritten is read again from its
+ * start. In a jitdump, reading stops at the first record after until_ns. A timestamp after now_ns
+ * must come from another clock, and does not stop it. */
 void jit_file_read(struct jit_file *file, uint64_t until_ns, uint64_t now_ns, size_t max_bytes);
 
-/* The function at an address, with its name; NULL if there is none. Valid until the next read. */
+/* Returns the function at an address, with its name, or NULL. It is valid until the next read. */
 const struct code_function *jit_file_find(struct jit_file *file, uint64_t runtime_addr);

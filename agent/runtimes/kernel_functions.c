@@ -4,9 +4,11 @@
 
 enum {
     MAX_FUNCTIONS = 1 << 15,
-    /* A listing has no sizes: a function reaches to the next, but no further than this. */
+    /* A listing has no sizes, so a listed function is taken to end at the next one, but to be at
+     * most this long. */
     LISTED_REACH_BYTES = 32 << 10,
-    /* A listing takes a tenth of a second, and some addresses are in none. */
+    /* The interval between listings doubles within these limits, because a listing takes a tenth of
+     * a second and some addresses never appear in one. */
     FIRST_INTERVAL_MS = 1000,
     LONGEST_INTERVAL_MS = 10 * 60 * 1000,
 };
@@ -31,7 +33,8 @@ static void add(struct kernel_functions *functions, const struct code_function *
 
 void kernel_functions_note(struct kernel_functions *functions, const struct record_symbol *symbol)
 {
-    /* One that was unloaded keeps its name, for the samples still in the rings, until replaced. */
+    /* An unloaded function keeps its name until another replaces it, because its samples may still
+     * be in the rings. */
     if (symbol->is_unloaded)
         return;
     struct code_function function = function_of(symbol);
@@ -44,6 +47,8 @@ static void collect(void *context, const struct record_symbol *symbol)
     ARRAY_PUSH(listed->list, function_of(symbol));
 }
 
+/* Adds all functions that the system lists. A function that is already known keeps its exact
+ * size. */
 static void add_listing(struct kernel_functions *functions, struct system *system)
 {
     struct code_functions listed = {0};
@@ -53,10 +58,10 @@ static void add_listing(struct kernel_functions *functions, struct system *syste
         struct code_function *function = &listed.list.items[i];
         uint64_t next = i + 1 < listed.list.count ? function[1].start : UINT64_MAX;
         const struct code_function *known = code_index_find(&functions->index, function->start);
-        function->end =
-            known && known->start == function->start && known->name->hash == function->name->hash
-                ? MIN(known->end, next)
-                : function->start + MIN(next - function->start, LISTED_REACH_BYTES);
+        if (known && known->start == function->start && known->name->hash == function->name->hash)
+            function->end = MIN(known->end, next);
+        else
+            function->end = function->start + MIN(next - function->start, LISTED_REACH_BYTES);
     }
     ARRAY_EACH (function, listed.list)
         add(functions, function);

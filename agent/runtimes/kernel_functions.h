@@ -1,6 +1,6 @@
-/* Names code that the kernel generated: BPF programs and trampolines. The kernel reports each new
- * one; those that were there before are listed when a sample first lands outside known code.
- * All zeroes knows none. One thread at a time. */
+/* Names the code that the kernel generates: BPF programs and trampolines. The kernel writes a
+ * record for each new function. Older functions are listed from the system when a sample falls
+ * outside all known code. All zeroes is an empty set. One thread at a time. */
 #pragma once
 #include "agent/model/system.h"
 #include "agent/runtimes/code_index.h"
@@ -12,6 +12,6 @@ struct kernel_functions {
 
 void kernel_functions_deinit(struct kernel_functions *functions);
 void kernel_functions_note(struct kernel_functions *functions, const struct record_symbol *symbol);
-/* NULL if there is none. Valid until the next call. */
+/* Returns the function at an address, or NULL. It is valid until the next call. */
 const struct code_function *kernel_functions_find(struct kernel_functions *functions,
                                                   struct system *system, uint64_t runtime_addr);

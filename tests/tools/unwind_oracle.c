@@ -1,14 +1,16 @@
 /* unwind_oracle [AGENT OPTIONS] -- COMMAND...
  *
- * Samples a command, and sends each sample two ways. The agent's pipeline scrubs it into the files
- * N.batch, for a collector to unwind. libdwfl unwinds its raw registers and stack into a line of
- * the file "expected", with tabs between the fields:
+ * Samples a command, and unwinds each sample in two independent ways so that a test can compare
+ * them. The agent's pipeline scrubs the samples into the files N.batch, for a collector to unwind.
+ * libdwfl unwinds each sample's raw registers and stack, and writes one line to the file
+ * "expected", with tabs between the fields:
  *
  *     NUMBER  whole|cut|start  PATH  OFFSET  PATH  OFFSET ...
  *
- * "cut" means that the stack goes on beyond the copy, and "start" that libdwfl could not go on for
- * another reason. A sample's thread is renamed to its NUMBER, by which the test finds it in the
- * database. The second way shares only the record parser with the first. It knows x86-64. */
+ * "cut" means that the stack continues beyond the copy. "start" means that libdwfl stopped for
+ * another reason, so only the start of the stack is known. Each sample's thread is renamed to its
+ * NUMBER, by which the test finds the sample in the database. The two ways share only the record
+ * parser. This tool supports only x86-64. */
 #include <elfutils/libdwfl.h>
 #include <fcntl.h>
 #include <inttypes.h>
@@ -23,9 +25,9 @@
 #include "shared/base/log.h"
 
 struct saved_record {
-    uint64_t time_ns; /* First, for sorted_compare. */
+    uint64_t time_ns; /* Must be first, because sorted_compare sorts by it. */
     struct record record;
-    void *bytes; /* What the record borrows. */
+    void *bytes; /* The record points into these bytes. */
 };
 
 struct recording {
@@ -35,14 +37,14 @@ struct recording {
 struct space {
     uint32_t pid;
     ARRAY(struct record_mapping) mappings;
-    Dwfl *dwfl; /* NULL after a change. */
+    Dwfl *dwfl; /* NULL if the mappings have changed since it was created. */
 };
 
 struct oracle {
     ARRAY(struct space) spaces;
     FILE *out;
 
-    /* Of the sample being unwound. */
+    /* These fields describe the sample that is being unwound. */
     const struct space *space;
     const struct record_sample *sample;
     uint64_t sp;
@@ -64,7 +66,7 @@ static void write_file(const char *path, const void *bytes, size_t size)
     require(fd >= 0 && file_write_all(fd, bytes, size), "cannot write to the current directory");
 }
 
-/* Keeps the record, without the unused part of its stack copy. */
+/* Saves a copy of the record, without the unused part of its stack copy. */
 static void save_record(struct recording *recording, const struct stream *stream,
                         struct cursor bytes)
 {
@@ -145,7 +147,7 @@ static void follow_change(struct oracle *oracle, const struct record *record)
 
 static void report_mapping(Dwfl *dwfl, const struct record_mapping *mapping)
 {
-    /* Every 64-bit process has the same vDSO, so ours is saved under the mapping's name. */
+    /* Every 64-bit process has the same vDSO, so this tool saves its own as the file. */
     if (strcmp(mapping->path, "[vdso]") == 0 && access(mapping->path, F_OK) != 0)
         write_file(mapping->path, (void *)getauxval(AT_SYSINFO_EHDR),
                    mapping->end - mapping->start);
@@ -176,7 +178,7 @@ static bool read_memory(Dwfl *dwfl, Dwarf_Addr runtime_addr, Dwarf_Word *word, v
 {
     (void)dwfl;
     struct oracle *oracle = context;
-    /* In an epilogue, libdwfl loses the registers that were already popped. */
+    /* In an epilogue, libdwfl reads already popped registers from below sp, outside the copy. */
     oracle->read_below_copy |= runtime_addr < oracle->sp;
     struct cursor bytes = cursor_from(oracle->sample->stack, runtime_addr - oracle->sp);
     *word = cursor_u64(&bytes);
@@ -186,7 +188,7 @@ static bool read_memory(Dwfl *dwfl, Dwarf_Addr runtime_addr, Dwarf_Word *word, v
 
 static bool set_registers(Dwfl_Thread *thread, void *context)
 {
-    /* For each DWARF number, the place among ax bx cx dx si di bp sp ip r8 ... r15. */
+    /* Maps DWARF numbers to perf's order, which is ax bx cx dx si di bp sp ip r8 ... r15. */
     static const uint8_t places[] = {0, 3, 2, 1, 4, 5, 6, 7, 9, 10, 11, 12, 13, 14, 15, 16, 8};
     struct oracle *oracle = context;
     Dwarf_Word values[COUNT_OF(places)];
@@ -217,7 +219,7 @@ static Dwfl *attach(struct oracle *oracle, const struct space *space)
     ARRAY_EACH (mapping, space->mappings)
         report_mapping(dwfl, mapping);
     dwfl_report_end(dwfl, NULL, NULL);
-    dwfl_attach_state(dwfl, NULL, 1, &thread_callbacks, oracle); /* Fails with nothing mapped. */
+    dwfl_attach_state(dwfl, NULL, 1, &thread_callbacks, oracle); /* Fails if nothing is mapped. */
     return dwfl;
 }
 
@@ -248,7 +250,7 @@ static int note_frame(Dwfl_Frame *frame, void *context)
         if (mapping->start <= pc && pc < mapping->end) {
             buffer_printf(&oracle->frames, "\t%s\t%" PRIu64, mapping->path,
                           pc - mapping->start + mapping->file_offset);
-            /* Without CFI libdwfl trusts the frame pointer blindly, which proves nothing. */
+            /* Without CFI, libdwfl follows the frame pointer unchecked, so the oracle stops. */
             return has_cfi(oracle->space->dwfl, &oracle->is_at_outermost, pc - !is_interrupted)
                        ? DWARF_CB_OK
                        : DWARF_CB_ABORT;
@@ -267,11 +269,14 @@ static void unwind(struct oracle *oracle, const char *number, const struct recor
     oracle->read_below_copy = oracle->read_beyond_copy = false;
     oracle->frames.size = 0;
     int status = dwfl_getthread_frames(space->dwfl, 1, note_frame, oracle);
-    /* libdwfl also stops without complaint where it has lost rbx, as in the dynamic linker. */
-    const char *extent = status != 0 || oracle->read_below_copy ? "start"
-                         : oracle->read_beyond_copy             ? "cut"
-                         : oracle->is_at_outermost              ? "whole"
-                                                                : "start";
+    /* Success does not prove that the stack is whole: libdwfl also reports success when it stops
+     * because it has lost rbx, as happens in the dynamic linker. */
+    bool is_reliable = status == 0 && !oracle->read_below_copy;
+    const char *extent = "start";
+    if (is_reliable && oracle->read_beyond_copy)
+        extent = "cut";
+    else if (is_reliable && oracle->is_at_outermost)
+        extent = "whole";
     fprintf(oracle->out, "%s\t%s%s\n", number, extent, buffer_string(&oracle->frames));
 }
 
@@ -301,7 +306,7 @@ static void replay(const struct config *config, const struct recording *recordin
     require(oracle.out && recording->records.count > 0, "nothing was recorded");
     struct binaries *binaries = binaries_create(true);
     struct live_system *system = live_system_create(binaries, &config->environment_labels);
-    live_system_interface(system)->is_running = NULL; /* By now, nothing is. */
+    live_system_interface(system)->is_running = NULL; /* The command has already exited. */
     struct pipeline *pipeline = pipeline_create(&(struct pipeline_setup){
         .plan = &config->plan,
         .system = live_system_interface(system),

@@ -8,6 +8,7 @@
 
 #include "agent/process/binaries.h"
 #include "agent/uplink/uploads.h"
+#include "shared/base/clock.h"
 #include "shared/base/files.h"
 #include "shared/wire/framing.h"
 
@@ -30,11 +31,22 @@ static struct binary *map_file(struct record_mapping mapping)
                                 &mapping);
 }
 
+static bool is_always_running(struct system *system, uint32_t tid)
+{
+    (void)system, (void)tid;
+    return true;
+}
+
+static int create_test_file(void)
+{
+    file_fd = memfd_create("test", 0);
+    return !file_write_all(file_fd, ELFMAG, SELFMAG) || ftruncate(file_fd, FILE_BYTES);
+}
+
 static int set_up(__attribute__((unused)) void **state)
 {
     binaries = binaries_create(true);
-    file_fd = memfd_create("test", 0);
-    return !file_write_all(file_fd, ELFMAG, SELFMAG) || ftruncate(file_fd, FILE_BYTES);
+    return create_test_file();
 }
 
 static int tear_down(__attribute__((unused)) void **state)
@@ -77,7 +89,8 @@ TEST(a_binary_is_kept_while_held_and_for_a_while_after)
     assert_null(binaries_find_announced(binaries, &id));
 }
 
-/* Asks for a binary. Returns the type of the last frame, and gathers what the chunks held. */
+/* Requests a binary twice. Appends the uploaded bytes to contents, and returns the type of the last
+ * wire frame. */
 static unsigned upload(const struct binary_id *id, struct buffer *contents)
 {
     struct uploads *uploads = uploads_create(binaries);
@@ -118,6 +131,25 @@ TEST(a_binary_is_uploaded_only_after_it_was_announced_and_once)
     assert_memory_equal(contents.data, ELFMAG, SELFMAG);
 }
 
+TEST(of_two_hashed_copies_the_intact_one_is_uploaded)
+{
+    int first_fd = file_fd;
+    struct binary *copies[2];
+    for (size_t i = 0; i < COUNT_OF(copies); i++) {
+        if (i > 0)
+            assert_int_equal(create_test_file(), 0);
+        struct system live = {.is_running = is_always_running, .open_mapped = open_test_file};
+        copies[i] =
+            binaries_for_mapping(binaries, &live, 1, &(struct record_mapping){.path = "/a"});
+        binaries_wait_for_hash(binaries, copies[i], clock_monotonic_ms() + 600000);
+        assert_true(binaries_announce(binaries, copies[i]));
+    }
+    assert_true(binary_id_equal(&copies[0]->id, &copies[1]->id));
+    assert_int_equal(pwrite(first_fd, "other", 5, FILE_BYTES), 5);
+    assert_ptr_equal(binaries_find_announced(binaries, &copies[0]->id), copies[1]);
+    close(first_fd);
+}
+
 TEST(an_overwritten_file_is_not_uploaded)
 {
     struct binary *binary = map_file((struct record_mapping){0});
@@ -131,15 +163,12 @@ TEST(an_overwritten_file_is_not_uploaded)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test_setup_teardown(a_file_with_another_inode_or_build_id_is_not_offered,
-                                        set_up, tear_down),
-        cmocka_unit_test_setup_teardown(a_file_that_is_not_elf_counts_as_generated_code, set_up,
-                                        tear_down),
-        cmocka_unit_test_setup_teardown(a_binary_is_kept_while_held_and_for_a_while_after, set_up,
-                                        tear_down),
-        cmocka_unit_test_setup_teardown(a_binary_is_uploaded_only_after_it_was_announced_and_once,
-                                        set_up, tear_down),
-        cmocka_unit_test_setup_teardown(an_overwritten_file_is_not_uploaded, set_up, tear_down),
+        FIXTURE_TEST(a_file_with_another_inode_or_build_id_is_not_offered),
+        FIXTURE_TEST(a_file_that_is_not_elf_counts_as_generated_code),
+        FIXTURE_TEST(a_binary_is_kept_while_held_and_for_a_while_after),
+        FIXTURE_TEST(a_binary_is_uploaded_only_after_it_was_announced_and_once),
+        FIXTURE_TEST(of_two_hashed_copies_the_intact_one_is_uploaded),
+        FIXTURE_TEST(an_overwritten_file_is_not_uploaded),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

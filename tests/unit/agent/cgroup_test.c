@@ -5,7 +5,6 @@
 #include <unistd.h>
 
 #include "agent/process/cgroup.h"
-#include "agent/process/pods.h"
 #include "shared/base/files.h"
 
 #define ID "3f4e8a1b9c2d7e6f5a4b3c2d1e0f9a8b7c6d5e4f3a2b1c0d9e8f7a6b5c4d3e2f"
@@ -92,7 +91,7 @@ TEST(each_layout_gives_its_service_container_and_pod)
     rmdir(dir);
 }
 
-TEST(a_workload_is_its_pod_without_what_the_controller_added)
+TEST(a_workload_name_is_the_pod_name_without_generated_suffixes)
 {
     static const char *const names[][2] = {
         {"api-gateway-5c689d88bb-q7zvx", "api-gateway"},
@@ -112,7 +111,7 @@ TEST(a_workload_is_its_pod_without_what_the_controller_added)
     }
 }
 
-TEST(the_cgroup_is_that_of_a_hierarchy_in_use)
+TEST(the_cgroup_is_chosen_from_a_hierarchy_that_is_in_use)
 {
     static const char *const files[][2] = {
         {"0::/system.slice/a:b.service\n", "/system.slice/a:b.service"},
@@ -132,8 +131,8 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(each_layout_gives_its_service_container_and_pod),
-        cmocka_unit_test(a_workload_is_its_pod_without_what_the_controller_added),
-        cmocka_unit_test(the_cgroup_is_that_of_a_hierarchy_in_use),
+        cmocka_unit_test(a_workload_name_is_the_pod_name_without_generated_suffixes),
+        cmocka_unit_test(the_cgroup_is_chosen_from_a_hierarchy_that_is_in_use),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

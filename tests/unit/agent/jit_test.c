@@ -1,18 +1,13 @@
-#include <setjmp.h>
-#include <stdarg.h>
-#include <stddef.h>
-#include <stdint.h>
+#include "tests/unit/agent/testing.h"
 
-#include <cmocka.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include "agent/runtimes/jit_file.h"
 #include "shared/base/files.h"
 
-static void index_agrees_with_a_model(void **state)
+TEST(the_index_agrees_with_a_table_of_every_address)
 {
-    (void)state;
     enum {
         SPACE = 60000,
         ADDITIONS = 20000
@@ -56,9 +51,8 @@ static const char *name_at(struct jit_file *file, uint64_t runtime_addr)
     return function ? function->name->text : "";
 }
 
-static void map_is_followed_as_it_grows_and_is_rewritten(void **state)
+TEST(map_is_followed_as_it_grows_and_is_rewritten)
 {
-    (void)state;
     SCOPED(jit_file) file = {0};
     jit_file_init(&file, JIT_PERF_MAP, memfd_create("map", 0));
     append_text(&file,
@@ -78,46 +72,19 @@ static void map_is_followed_as_it_grows_and_is_rewritten(void **state)
     assert_string_equal(name_at(&file, 0x2000), "anew");
 }
 
+/* Each record starts with its size and id in one word, followed by its time. */
+/* clang-format off */
 static const uint64_t dump[] = {
-    0x14a695444,
-    40,
-    0,
-    0,
-    0,
-    UINT64_C(72) << 32,
-    10,
-    0,
-    0x1000,
-    0x1000,
-    8,
-    1,
-    'a',
-    0, /* Loads a. */
-    UINT64_C(24) << 32 | 2,
-    15,
-    0, /* Debug information. */
-    UINT64_C(64) << 32 | 1,
-    20,
-    0,
-    0x2000,
-    0x1000,
-    0x2000,
-    8,
-    1, /* Moves it. */
-    UINT64_C(72) << 32,
-    30,
-    0,
-    0x1000,
-    0x1000,
-    8,
-    2,
-    'b',
-    0, /* Loads b in its place. */
+    0x14a695444, 40, 0, 0, 0,                                    /* The header. */
+    UINT64_C(72) << 32, 10, 0, 0x1000, 0x1000, 8, 1, 'a', 0,     /* Loads a at 0x1000. */
+    UINT64_C(24) << 32 | 2, 15, 0,                               /* Debug information. */
+    UINT64_C(64) << 32 | 1, 20, 0, 0x2000, 0x1000, 0x2000, 8, 1, /* Moves a to 0x2000. */
+    UINT64_C(72) << 32, 30, 0, 0x1000, 0x1000, 8, 2, 'b', 0,     /* Loads b at 0x1000. */
 };
+/* clang-format on */
 
-static void dump_is_read_up_to_the_time_of_the_sample(void **state)
+TEST(dump_is_read_up_to_the_time_of_the_sample)
 {
-    (void)state;
     SCOPED(jit_file) file = {0};
     jit_file_init(&file, JIT_DUMP, memfd_create("dump", 0));
     append(&file, dump, sizeof dump, 12);
@@ -129,9 +96,8 @@ static void dump_is_read_up_to_the_time_of_the_sample(void **state)
     assert_string_equal(name_at(&file, 0x2004), "a");
 }
 
-static void dump_may_end_anywhere_and_go_on(void **state)
+TEST(a_dump_that_is_cut_anywhere_is_resumed_when_it_grows)
 {
-    (void)state;
     for (size_t cut = 0; cut < sizeof dump; cut++) {
         SCOPED(jit_file) file = {0};
         jit_file_init(&file, JIT_DUMP, memfd_create("dump", 0));
@@ -145,10 +111,10 @@ static void dump_may_end_anywhere_and_go_on(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(index_agrees_with_a_model),
+        cmocka_unit_test(the_index_agrees_with_a_table_of_every_address),
         cmocka_unit_test(map_is_followed_as_it_grows_and_is_rewritten),
         cmocka_unit_test(dump_is_read_up_to_the_time_of_the_sample),
-        cmocka_unit_test(dump_may_end_anywhere_and_go_on),
+        cmocka_unit_test(a_dump_that_is_cut_anywhere_is_resumed_when_it_grows),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,7 +1,13 @@
 #include "tests/unit/agent/testing.h"
 
+#include <elf.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
 #include "agent/pipeline/pipeline.h"
 #include "shared/base/clock.h"
+#include "shared/base/files.h"
 #include "shared/wire/arch.h"
 #include "shared/wire/framing.h"
 
@@ -15,13 +21,18 @@ enum {
 };
 
 static struct plan plan;
-static struct system no_system;
+static struct system fake_system;
 static struct binaries *binaries;
 static struct pipeline *pipeline;
 
-/* The last batch delivered, and the seconds that each one covered. */
+/* body is the last batch that was delivered. spans has "START+SECONDS " for every batch so far. */
 static struct buffer body_bytes, spans;
 static struct document body;
+
+/* Some tests map an ELF file without a build-id, which lies on a "slow disk": a read beyond
+ * its headers blocks until the test clears disk_is_stalled. */
+static int slow_fd;
+static atomic_bool disk_is_stalled, sampler_read_the_contents;
 
 static void open_batch(void *context, struct batch *batch)
 {
@@ -42,8 +53,14 @@ static void open_batch(void *context, struct batch *batch)
 /* Each test starts with a process that has just mapped its program. */
 static void start_pipeline(void)
 {
-    pipeline = pipeline_create(&(struct pipeline_setup){&plan, &no_system, binaries, 0,
-                                                        START_S * NS_PER_S, 10, open_batch});
+    pipeline = pipeline_create(&(struct pipeline_setup){
+        .plan = &plan,
+        .system = &fake_system,
+        .binaries = binaries,
+        .wall_offset_ns = START_S * NS_PER_S,
+        .flush_interval_s = 10,
+        .deliver = open_batch,
+    });
     pipeline_add_metadata(pipeline, &(struct record){PERF_RECORD_COMM, PERF_RECORD_MISC_COMM_EXEC,
                                                      PID, PID, .comm = "app"});
     pipeline_add_metadata(pipeline,
@@ -55,9 +72,12 @@ static void start_pipeline(void)
 static int set_up(__attribute__((unused)) void **state)
 {
     plan = (struct plan){string_copy("host"), string_copy("x86_64")};
-    /* ax, bx, bp, sp and ip. */
+    /* The register mask selects ax, bx, bp, sp and ip. */
     ARRAY_PUSH(plan.events, (struct plan_event){string_copy("cpu-clock"), WIRE_METHOD_DWARF,
                                                 .attr.sample_regs_user = 0x1c3});
+    fake_system = (struct system){0};
+    slow_fd = -1;
+    sampler_read_the_contents = false;
     binaries = binaries_create(true);
     start_pipeline();
     return 0;
@@ -65,8 +85,10 @@ static int set_up(__attribute__((unused)) void **state)
 
 static int tear_down(__attribute__((unused)) void **state)
 {
+    disk_is_stalled = false;
     pipeline_destroy(pipeline);
     binaries_destroy(binaries);
+    file_close(&slow_fd);
     plan_deinit(&plan);
     document_deinit(&body);
     body = (struct document){0};
@@ -120,7 +142,7 @@ TEST(a_sample_is_scrubbed_and_encoded_as_the_wire_format_says)
     assert_false(body_has_secret());
 }
 
-TEST(a_raw_sample_carries_everything)
+TEST(a_raw_sample_keeps_all_registers_and_the_whole_stack)
 {
     plan.keeps_raw_stacks = true;
     add_dwarf_sample(0x401001, 0x401001);
@@ -204,7 +226,7 @@ TEST(registers_that_read_minus_one_are_not_sent_even_raw)
     ASSERT_COLUMN("registers", 0, 1 << 3, 3 * 4 + 2);
 }
 
-TEST(an_arm32_process_on_arm64_keeps_its_pc_alone)
+TEST(only_the_pc_of_an_arm32_process_on_arm64_is_sent)
 {
     string_replace(&plan.arch, "aarch64");
     plan.events.items[0].attr.sample_regs_user = arch_arm64.perf_dwarf_regs;
@@ -221,7 +243,7 @@ TEST(an_arm32_process_on_arm64_keeps_its_pc_alone)
     ASSERT_COLUMN("registers", 1 + 1);
 }
 
-TEST(totals_count_lost_samples_but_not_those_of_no_process)
+TEST(totals_include_lost_samples_but_not_samples_without_a_process)
 {
     add_sample(0, (struct record_sample){.ip = KERNEL_IP});
     add_dwarf_sample(0x401001, 0x401001);
@@ -265,37 +287,123 @@ TEST(a_large_batch_is_sealed_early)
     assert_in_range(body_bytes.size, MIB, MIB + KIB);
 }
 
+/* Replaces libc's function for the whole test program. The main thread plays the sampler. */
+ssize_t pread(int fd, void *out, size_t size, off_t offset)
+{
+    if (disk_is_stalled && (size_t)offset >= 64 * KIB) {
+        if (gettid() == getpid())
+            sampler_read_the_contents = true;
+        while (disk_is_stalled && gettid() != getpid())
+            usleep(1000);
+    }
+    return syscall(SYS_pread64, fd, out, size, offset);
+}
+
+static int open_slow_file(struct system *system, uint32_t tid, const struct record_mapping *mapping,
+                          file_check *check, void *context)
+{
+    (void)system, (void)tid, (void)mapping;
+    return check(context, slow_fd) ? dup(slow_fd) : -1;
+}
+
+static bool is_always_running(struct system *system, uint32_t tid)
+{
+    (void)system, (void)tid;
+    return true;
+}
+
+/* Restarts the pipeline on a live system, with a program of this size on the slow disk. Returns
+ * the program's content hash. */
+static struct binary_id start_on_slow_disk(off_t file_bytes)
+{
+    struct binary_id id;
+    slow_fd = memfd_create("app", 0);
+    assert_true(file_write_all(slow_fd, ELFMAG, SELFMAG) && ftruncate(slow_fd, file_bytes) == 0);
+    assert_true(binary_id_of_elf(&id, slow_fd));
+    pipeline_destroy(pipeline);
+    fake_system = (struct system){.is_running = is_always_running, .open_mapped = open_slow_file};
+    disk_is_stalled = true;
+    start_pipeline();
+    return id;
+}
+
+static void assert_first_binary(const struct binary_id *hash, bool has_hash_and_is_available)
+{
+    const msgpack_object *row = document_item(&body, document_field(&body, "binaries"), 0);
+    struct binary_id id = DOCUMENT_AT(id, &body, row, 1);
+    assert_int_equal(id.size, hash->size);
+    assert_int_equal(binary_id_equal(&id, hash), has_hash_and_is_available);
+    assert_int_equal(DOCUMENT_AT(bool, &body, row, 3), has_hash_and_is_available);
+}
+
+TEST(the_sampler_does_not_hash_even_a_small_file)
+{
+    struct binary_id hash = start_on_slow_disk(200 * KIB);
+    add_dwarf_sample(0x401001, 0x401001);
+    pipeline_advance(pipeline, NS_PER_S);
+    assert_false(sampler_read_the_contents);
+    assert_int_equal(spans.size, 0);
+
+    disk_is_stalled = false;
+    while (spans.size == 0)
+        pipeline_advance(pipeline, NS_PER_S);
+    assert_first_binary(&hash, true);
+}
+
+TEST(full_batches_wait_for_a_hash_while_the_sampler_goes_on)
+{
+    struct binary_id hash = start_on_slow_disk(5 * MIB);
+    while (pipeline_totals(pipeline).samples < WIRE_MAX_SAMPLES)
+        add_sample(PID, (struct record_sample){.ip = 0x401001});
+    pipeline_set_wall_offset(pipeline, 500 * NS_PER_S);
+    add_sample(PID, (struct record_sample){.ip = 0x401001});
+    assert_int_equal(spans.size, 0);
+
+    disk_is_stalled = false;
+    pipeline_flush(pipeline);
+    assert_string_equal(buffer_string(&spans), "1000+1 1000+1 500+1 ");
+    assert_first_binary(&hash, true);
+}
+
+TEST(when_too_many_batches_wait_the_oldest_is_sent_with_a_made_up_id)
+{
+    struct binary_id hash = start_on_slow_disk(5 * MIB);
+    while (spans.size == 0)
+        add_sample(PID, (struct record_sample){.ip = 0x401001});
+    assert_first_binary(&hash, false);
+}
+
+TEST(a_file_that_changes_while_it_is_hashed_is_not_offered)
+{
+    struct binary_id hash = start_on_slow_disk(200 * KIB);
+    add_dwarf_sample(0x401001, 0x401001);
+    assert_int_equal(ftruncate(slow_fd, 300 * KIB), 0);
+    disk_is_stalled = false;
+    pipeline_flush(pipeline);
+    assert_first_binary(&hash, false);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test_setup_teardown(a_sample_is_scrubbed_and_encoded_as_the_wire_format_says,
-                                        set_up, tear_down),
-        cmocka_unit_test_setup_teardown(a_raw_sample_carries_everything, set_up, tear_down),
-        cmocka_unit_test_setup_teardown(a_walked_chain_is_cut_where_it_leaves_code, set_up,
-                                        tear_down),
-        cmocka_unit_test_setup_teardown(
-            a_sample_inside_exec_has_no_user_part_but_a_later_unmapped_pc_is_sent, set_up,
-            tear_down),
-        cmocka_unit_test_setup_teardown(
-            only_call_stack_branches_are_sent_and_a_user_chain_only_with_its_marker, set_up,
-            tear_down),
-        cmocka_unit_test_setup_teardown(a_kernel_sp_gives_no_stack_and_guest_frames_are_left_out,
-                                        set_up, tear_down),
-        cmocka_unit_test_setup_teardown(a_guests_ip_is_not_looked_up_in_the_process_that_runs_it,
-                                        set_up, tear_down),
-        cmocka_unit_test_setup_teardown(registers_that_read_minus_one_are_not_sent_even_raw, set_up,
-                                        tear_down),
-        cmocka_unit_test_setup_teardown(an_arm32_process_on_arm64_keeps_its_pc_alone, set_up,
-                                        tear_down),
-        cmocka_unit_test_setup_teardown(totals_count_lost_samples_but_not_those_of_no_process,
-                                        set_up, tear_down),
-        cmocka_unit_test_setup_teardown(empty_batches_grow_longer_and_cover_every_second_once,
-                                        set_up, tear_down),
-        cmocka_unit_test_setup_teardown(
-            the_time_left_for_a_batch_runs_to_the_end_of_its_last_second, set_up, tear_down),
-        cmocka_unit_test_setup_teardown(a_step_of_the_wall_clock_starts_a_new_batch, set_up,
-                                        tear_down),
-        cmocka_unit_test_setup_teardown(a_large_batch_is_sealed_early, set_up, tear_down),
+        FIXTURE_TEST(a_sample_is_scrubbed_and_encoded_as_the_wire_format_says),
+        FIXTURE_TEST(a_raw_sample_keeps_all_registers_and_the_whole_stack),
+        FIXTURE_TEST(a_walked_chain_is_cut_where_it_leaves_code),
+        FIXTURE_TEST(a_sample_inside_exec_has_no_user_part_but_a_later_unmapped_pc_is_sent),
+        FIXTURE_TEST(only_call_stack_branches_are_sent_and_a_user_chain_only_with_its_marker),
+        FIXTURE_TEST(a_kernel_sp_gives_no_stack_and_guest_frames_are_left_out),
+        FIXTURE_TEST(a_guests_ip_is_not_looked_up_in_the_process_that_runs_it),
+        FIXTURE_TEST(registers_that_read_minus_one_are_not_sent_even_raw),
+        FIXTURE_TEST(only_the_pc_of_an_arm32_process_on_arm64_is_sent),
+        FIXTURE_TEST(totals_include_lost_samples_but_not_samples_without_a_process),
+        FIXTURE_TEST(empty_batches_grow_longer_and_cover_every_second_once),
+        FIXTURE_TEST(the_time_left_for_a_batch_runs_to_the_end_of_its_last_second),
+        FIXTURE_TEST(a_step_of_the_wall_clock_starts_a_new_batch),
+        FIXTURE_TEST(a_large_batch_is_sealed_early),
+        FIXTURE_TEST(the_sampler_does_not_hash_even_a_small_file),
+        FIXTURE_TEST(full_batches_wait_for_a_hash_while_the_sampler_goes_on),
+        FIXTURE_TEST(when_too_many_batches_wait_the_oldest_is_sent_with_a_made_up_id),
+        FIXTURE_TEST(a_file_that_changes_while_it_is_hashed_is_not_offered),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

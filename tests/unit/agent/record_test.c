@@ -18,7 +18,7 @@ static uint64_t pair(uint32_t first, uint32_t second)
     return (uint64_t)second << 32 | first;
 }
 
-/* Fills in the header, for which the first word makes room. */
+/* Writes the record's header over the first word, which the caller has reserved for it. */
 static struct cursor finish(struct buffer *bytes, uint32_t type, uint16_t misc)
 {
     memcpy(bytes->data, &(struct perf_event_header){type, misc, (uint16_t)bytes->size},

@@ -1,83 +1,98 @@
 #include "tests/unit/agent/testing.h"
 
-#include "agent/encode/scrub.h"
+#include "agent/encode/held_sample.h"
 
 #define SP UINT64_C(0x7ffc00000000)
+#define SECRET UINT64_C(0x6472307773736170)
+#define WHOLE(array) cursor_over(array, sizeof(array))
 
-static struct mappings *map_program(void)
+static struct plan plan;
+static struct process process;
+static struct scrubbed_sample scrubbed;
+
+static void map_code(uint64_t start, uint64_t end)
 {
-    struct mappings *mappings = NULL;
-    mappings_add(&mappings, &(struct mapping){0x401000, 0x402000});
-    mappings_add(&mappings, &(struct mapping){0x7f0000001000, 0x7f0000002000});
-    mappings_add(&mappings, &(struct mapping){0x7f0000005000, 0x7f0000006000});
-    return mappings;
+    mappings_add(&process.mappings, &(struct mapping){start, end});
+}
+
+/* Each test starts with a process that has mapped a program and two libraries. */
+static int set_up(__attribute__((unused)) void **state)
+{
+    plan = (struct plan){0};
+    process = (struct process){0};
+    map_code(0x401000, 0x402000);
+    map_code(0x7f0000001000, 0x7f0000002000);
+    map_code(0x7f0000005000, 0x7f0000006000);
+    return 0;
+}
+
+static int tear_down(__attribute__((unused)) void **state)
+{
+    scrubbed_sample_deinit(&scrubbed);
+    mappings_release(process.mappings);
+    return 0;
+}
+
+static void scrub(const struct arch *arch, uint64_t register_mask, struct record_sample sample)
+{
+    scrub_sample(&(struct scrubber){&plan, arch},
+                 &(struct plan_event){.attr.sample_regs_user = register_mask},
+                 &(struct record){.sample = sample}, &process, &scrubbed);
+}
+
+/* Scrubs a stack copy, checks how many words were kept, and returns those words. */
+static const struct scrubbed_word *scrub_stack(const struct arch *arch, uint64_t sp,
+                                               struct cursor stack, size_t expected_count)
+{
+    unsigned perf_sp = arch == &arch_arm64 ? 31 : 7;
+    scrub(arch, UINT64_C(1) << perf_sp,
+          (struct record_sample){.registers = cursor_over(&sp, sizeof sp), .stack = stack});
+    assert_int_equal(scrubbed.stack.list.count, expected_count);
+    return scrubbed.stack.list.items;
 }
 
 TEST(only_code_and_stack_addresses_are_kept)
 {
-    struct mappings *mappings = map_program();
-    struct scrubber scrubber;
-    scrubber_init(&scrubber, &arch_x86_64, mappings, SP, (struct cursor){0});
-    uint64_t stack[] = {0x6472307773736170, 0x401000, 0x402000,  7,       0x7f0000003000,
-                        0x7f0000005fff,     SP + 64,  SP - 4096, SP + GIB};
-    struct scrub_word words[COUNT_OF(stack)];
-    assert_int_equal(scrubber_scan(&scrubber, cursor_over(stack, sizeof stack), words), 3);
+    uint64_t stack[] = {SECRET,         0x401000, 0x402000,  7,       0x7f0000003000,
+                        0x7f0000005fff, SP + 64,  SP - 4096, SP + GIB};
+    const struct scrubbed_word *words = scrub_stack(&arch_x86_64, SP, WHOLE(stack), 3);
     assert_int_equal(words[0].position, 1);
     assert_int_equal(words[1].position, 5);
-    assert_non_null(words[1].mapping);
+    assert_int_equal(words[1].kind, WIRE_WORD_CODE);
     assert_int_equal(words[2].position, 6);
-    assert_null(words[2].mapping);
-    mappings_release(mappings);
+    assert_int_equal(words[2].kind, WIRE_WORD_STACK);
 }
 
 TEST(an_unaligned_stack_address_is_kept_only_as_the_sp_of_a_signal_frame)
 {
-    struct mappings *mappings = map_program();
-    struct scrubber scrubber;
-    scrubber_init(&scrubber, &arch_x86_64, mappings, SP, (struct cursor){0});
     uint64_t stack[] = {SP + 65, SP + 64, SP + 67, 0, 0x401001, SP + 68, 0x401002, SP + 69};
     static const uint32_t expected[] = {1, 4, 5, 6};
-    struct scrub_word words[COUNT_OF(stack)];
-    assert_int_equal(scrubber_scan(&scrubber, cursor_over(stack, sizeof stack), words),
-                     COUNT_OF(expected));
+    const struct scrubbed_word *words =
+        scrub_stack(&arch_x86_64, SP, WHOLE(stack), COUNT_OF(expected));
     for (size_t i = 0; i < COUNT_OF(expected); i++)
         assert_int_equal(words[i].position, expected[i]);
-    mappings_release(mappings);
 }
 
 TEST(an_executable_stack_is_not_code_but_the_next_mapping_is)
 {
-    struct mappings *mappings = map_program();
-    mappings_add(&mappings, &(struct mapping){SP - 0x1000, SP + 0x1000});
-    mappings_add(&mappings, &(struct mapping){SP + 0x2000, SP + 0x3000});
-    struct scrubber scrubber;
-    struct scrub_word word;
-    scrubber_init(&scrubber, &arch_x86_64, mappings, SP, (struct cursor){0});
-    assert_true(scrubber_keep(&scrubber, SP - 8, &word));
-    assert_null(word.mapping);
-    assert_true(scrubber_keep(&scrubber, SP + 0x2000, &word));
-    assert_non_null(word.mapping);
-    mappings_release(mappings);
+    map_code(SP - 0x1000, SP + 0x1000);
+    map_code(SP + 0x2000, SP + 0x3000);
+    uint64_t stack[] = {SP - 8, SP + 0x2000};
+    const struct scrubbed_word *words = scrub_stack(&arch_x86_64, SP, WHOLE(stack), 2);
+    assert_null(words[0].mapping);
+    assert_non_null(words[1].mapping);
 }
 
 TEST(a_mapping_within_the_copy_is_stale_once_it_holds_stack_data)
 {
-    struct mappings *mappings = map_program();
-    mappings_add(&mappings, &(struct mapping){SP + 0x1000, SP + 0x2000});
+    map_code(SP + 0x1000, SP + 0x2000);
     static uint64_t stack[0x3000 / 8] = {SP + 0x1800, [0x2800 / 8] = 0x401000};
-    static struct scrub_word words[COUNT_OF(stack)];
-    struct cursor copy = cursor_over(stack, sizeof stack);
-    struct scrubber scrubber;
-    scrubber_init(&scrubber, &arch_x86_64, mappings, SP, copy);
-    assert_int_equal(scrubber_scan(&scrubber, copy, words), 2);
-    assert_non_null(words[0].mapping);
+    assert_non_null(scrub_stack(&arch_x86_64, SP, WHOLE(stack), 2)[0].mapping);
 
     stack[0x1800 / 8] = SP + 0x27f8;
-    scrubber_init(&scrubber, &arch_x86_64, mappings, SP, copy);
-    assert_int_equal(scrubber_scan(&scrubber, copy, words), 3);
+    const struct scrubbed_word *words = scrub_stack(&arch_x86_64, SP, WHOLE(stack), 3);
     assert_null(words[0].mapping);
     assert_non_null(words[2].mapping);
-    mappings_release(mappings);
 }
 
 TEST(signed_return_addresses_lose_their_signature_however_wide_it_is)
@@ -85,31 +100,56 @@ TEST(signed_return_addresses_lose_their_signature_however_wide_it_is)
     static const unsigned address_bits[] = {39, 42, 48, 52};
     for (size_t i = 0; i < COUNT_OF(address_bits); i++) {
         uint64_t top = UINT64_C(1) << address_bits[i], signature = (UINT64_C(1) << 55) - top;
-        struct mappings *mappings = NULL;
-        mappings_add(&mappings, &(struct mapping){0x401000, 0x402000});
-        mappings_add(&mappings, &(struct mapping){top - GIB, top - GIB + 0x1000});
-        struct scrubber scrubber;
-        scrubber_init(&scrubber, &arch_arm64, mappings, top - MIB, (struct cursor){0});
+        mappings_release(TAKE(process.mappings));
+        map_code(0x401000, 0x402000);
+        map_code(top - GIB, top - GIB + 0x1000);
         uint64_t stack[] = {signature | 0x401010, signature | (top - GIB)};
-        struct scrub_word words[COUNT_OF(stack)];
-        assert_int_equal(scrubber_scan(&scrubber, cursor_over(stack, sizeof stack), words), 2);
+        const struct scrubbed_word *words = scrub_stack(&arch_arm64, top - MIB, WHOLE(stack), 2);
         assert_int_equal(words[0].value, 0x401010);
         assert_int_equal(words[1].value, top - GIB);
-        mappings_release(mappings);
     }
 }
 
 TEST(words_of_a_32_bit_process_have_four_bytes)
 {
-    struct mappings *mappings = map_program();
-    struct scrubber scrubber;
-    scrubber_init(&scrubber, &arch_i386, mappings, 0xffd00000, (struct cursor){0});
     uint32_t stack[] = {0x74786574, 0x401234, 0xffd00010};
-    struct scrub_word words[COUNT_OF(stack)];
-    assert_int_equal(scrubber_scan(&scrubber, cursor_over(stack, sizeof stack), words), 2);
+    const struct scrubbed_word *words = scrub_stack(&arch_i386, 0xffd00000, WHOLE(stack), 2);
     assert_int_equal(words[0].value, 0x401234);
     assert_int_equal(words[1].position, 2);
-    mappings_release(mappings);
+}
+
+static void assert_same_words(const struct scrubbed_words *a, const struct scrubbed_words *b)
+{
+    assert_int_equal(a->list.count, b->list.count);
+    assert_memory_equal(a->list.items, b->list.items, a->list.count * sizeof *a->list.items);
+}
+
+TEST(a_held_sample_unpacks_to_what_was_scrubbed)
+{
+    uint64_t chain[] = {PERF_CONTEXT_USER, 0x401000, 0x401020, SECRET};
+    uint64_t registers[] = {SECRET, 3, SP + 16, SP, 0x401000}; /* ax, bx, bp, sp and ip. */
+    uint64_t stack[] = {SECRET, 0x401010, SP + 24, SECRET};
+    SCOPED_BUFFER held = {0};
+    SCOPED(scrubbed_sample) unpacked = {0};
+    for (int is_raw = 0; is_raw <= 1; is_raw++) {
+        plan.keeps_raw_stacks = is_raw;
+        scrub(&arch_x86_64, 0x1c3,
+              (struct record_sample){
+                  .chain = WHOLE(chain), .registers = WHOLE(registers), .stack = WHOLE(stack)});
+        held_sample_pack(&scrubbed, &held);
+        held_sample_unpack(&held, process.mappings, &unpacked);
+        assert_int_equal(unpacked.header.sp, SP);
+        assert_int_equal(unpacked.user_chain.count, 2);
+        assert_int_equal(unpacked.registers.list.count, is_raw ? 3 : 2);
+        assert_same_words(&unpacked.registers, &scrubbed.registers);
+        assert_same_words(&unpacked.stack, &scrubbed.stack);
+        assert_int_equal(unpacked.raw_stack.left, is_raw ? sizeof stack : 0);
+        assert_int_equal(memmem(held.data, held.size, stack, sizeof *stack) != NULL, is_raw);
+    }
+
+    held_sample_unpack(&held, NULL, &unpacked); /* The code has been unmapped meanwhile. */
+    assert_int_equal(unpacked.stack.list.count, 1);
+    assert_int_equal(unpacked.stack.list.items[0].value, SP + 24);
 }
 
 TEST(the_vector_filter_equals_the_plain_one)
@@ -123,7 +163,7 @@ TEST(the_vector_filter_equals_the_plain_one)
         struct scrub_filter filter = {
             round % 2 ? UINT64_MAX : UINT64_MAX >> 16, {ranges[0], ranges[1]}, ranges[2]};
         uint64_t words[SCRUB_BLOCK_WORDS];
-        for (size_t i = 0; i < COUNT_OF(words); i++) /* At and beside the ranges' edges. */
+        for (size_t i = 0; i < COUNT_OF(words); i++) /* Each word is near a range's edge. */
             words[i] =
                 ranges[i % 3].start + (i % 2) * ranges[i % 3].size + next_random(&seed) % 3 - 1;
         const uint8_t *bytes = (const uint8_t *)words;
@@ -137,13 +177,14 @@ TEST(the_vector_filter_equals_the_plain_one)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(only_code_and_stack_addresses_are_kept),
-        cmocka_unit_test(an_unaligned_stack_address_is_kept_only_as_the_sp_of_a_signal_frame),
-        cmocka_unit_test(an_executable_stack_is_not_code_but_the_next_mapping_is),
-        cmocka_unit_test(a_mapping_within_the_copy_is_stale_once_it_holds_stack_data),
-        cmocka_unit_test(signed_return_addresses_lose_their_signature_however_wide_it_is),
-        cmocka_unit_test(words_of_a_32_bit_process_have_four_bytes),
-        cmocka_unit_test(the_vector_filter_equals_the_plain_one),
+        FIXTURE_TEST(only_code_and_stack_addresses_are_kept),
+        FIXTURE_TEST(an_unaligned_stack_address_is_kept_only_as_the_sp_of_a_signal_frame),
+        FIXTURE_TEST(an_executable_stack_is_not_code_but_the_next_mapping_is),
+        FIXTURE_TEST(a_mapping_within_the_copy_is_stale_once_it_holds_stack_data),
+        FIXTURE_TEST(signed_return_addresses_lose_their_signature_however_wide_it_is),
+        FIXTURE_TEST(words_of_a_32_bit_process_have_four_bytes),
+        FIXTURE_TEST(a_held_sample_unpacks_to_what_was_scrubbed),
+        FIXTURE_TEST(the_vector_filter_equals_the_plain_one),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,4 +1,4 @@
-/* What every unit test of the agent includes. */
+/* Includes cmocka, and defines the helpers that the agent's unit tests share. */
 #pragma once
 #include <setjmp.h>
 #include <stdarg.h>
@@ -10,8 +10,10 @@
 #include "shared/base/buffer.h"
 
 #define TEST(name) static void name(__attribute__((unused)) void **state)
+/* Lists a test that runs between the set_up and tear_down functions of its file. */
+#define FIXTURE_TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
 
-/* SplitMix64. */
+/* Returns the next number of a repeatable random sequence (SplitMix64). */
 static inline uint64_t next_random(uint64_t *seed)
 {
     uint64_t value = *seed += 0x9e3779b97f4a7c15;

@@ -83,7 +83,7 @@ TEST(only_the_leader_names_the_process)
     assert_string_equal(thread_at(45, 10, 12)->process->comm, "server");
 }
 
-TEST(a_process_outlives_its_leader_and_is_forgotten_after_its_last_thread)
+TEST(a_process_outlives_its_leader_and_is_deleted_after_its_last_thread)
 {
     note_task(PERF_RECORD_FORK, 20, 10, 12);
     note_task(PERF_RECORD_EXIT, 30, 10, 10);
@@ -96,7 +96,7 @@ TEST(a_process_outlives_its_leader_and_is_forgotten_after_its_last_thread)
     assert_int_equal(tracker_thread_count(tracker), 0);
 }
 
-TEST(a_crowd_of_threads_is_swept_once_enough_have_ended)
+TEST(many_threads_are_swept_only_once_enough_of_them_have_exited)
 {
     for (uint32_t tid = 100; tid < 1099; tid++)
         note_task(PERF_RECORD_FORK, 20, 10, tid);
@@ -134,7 +134,7 @@ static bool read_shell_with_plugin(struct system *system, uint32_t pid,
     return true;
 }
 
-TEST(the_system_is_asked_again_after_lost_records)
+TEST(a_process_is_read_from_the_system_again_after_lost_records)
 {
     fake_system.read_process = read_shell_with_plugin;
     tracker_note(tracker, &(struct record){PERF_RECORD_LOST, .time_ns = 20});
@@ -165,20 +165,14 @@ TEST(an_environment_that_is_not_ready_at_exec_is_read_at_the_next_mapping_and_in
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test_setup_teardown(records_take_effect_by_time_whatever_their_order, set_up,
-                                        tear_down),
-        cmocka_unit_test_setup_teardown(only_the_leader_names_the_process, set_up, tear_down),
-        cmocka_unit_test_setup_teardown(
-            a_process_outlives_its_leader_and_is_forgotten_after_its_last_thread, set_up,
-            tear_down),
-        cmocka_unit_test_setup_teardown(a_crowd_of_threads_is_swept_once_enough_have_ended, set_up,
-                                        tear_down),
-        cmocka_unit_test_setup_teardown(a_reused_pid_is_a_new_process, set_up, tear_down),
-        cmocka_unit_test_setup_teardown(the_system_is_asked_again_after_lost_records, set_up,
-                                        tear_down),
-        cmocka_unit_test_setup_teardown(
-            an_environment_that_is_not_ready_at_exec_is_read_at_the_next_mapping_and_inherited,
-            set_up, tear_down),
+        FIXTURE_TEST(records_take_effect_by_time_whatever_their_order),
+        FIXTURE_TEST(only_the_leader_names_the_process),
+        FIXTURE_TEST(a_process_outlives_its_leader_and_is_deleted_after_its_last_thread),
+        FIXTURE_TEST(many_threads_are_swept_only_once_enough_of_them_have_exited),
+        FIXTURE_TEST(a_reused_pid_is_a_new_process),
+        FIXTURE_TEST(a_process_is_read_from_the_system_again_after_lost_records),
+        FIXTURE_TEST(
+            an_environment_that_is_not_ready_at_exec_is_read_at_the_next_mapping_and_inherited),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
