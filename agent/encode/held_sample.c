@@ -1,8 +1,12 @@
 /* A held sample is its header, then each array as a varint count and the items, then the raw stack
- * if there is one. A word takes a varint for its position and kind, and a varint for its value. */
+ * if there is one. Words are stored as struct packed_word. */
 #include "agent/encode/held_sample.h"
 
-#define KIND_COUNT (WIRE_WORD_LITERAL + 1)
+struct packed_word {
+    uint64_t value;
+    uint16_t position : 14; /* A stack copy has at most 65,535 bytes, in words of at least four. */
+    uint16_t kind : 2;
+} __attribute__((packed));
 
 #define PACK_ARRAY(held, array)                                                        \
     do {                                                                               \
@@ -21,10 +25,11 @@
 static void pack_words(const struct scrubbed_words *words, struct buffer *held)
 {
     buffer_append_varint(held, words->list.count);
-    ARRAY_EACH (word, words->list) {
-        buffer_append_varint(held, word->position * KIND_COUNT + word->kind);
-        buffer_append_varint(held, word->value);
-    }
+    size_t bytes = words->list.count * sizeof(struct packed_word);
+    struct packed_word *out = (struct packed_word *)buffer_reserve(held, bytes);
+    ARRAY_EACH (word, words->list)
+        *out++ = (struct packed_word){word->value, word->position, word->kind};
+    held->size += bytes;
 }
 
 void held_sample_pack(const struct scrubbed_sample *sample, struct buffer *held)
@@ -43,12 +48,12 @@ void held_sample_pack(const struct scrubbed_sample *sample, struct buffer *held)
 static void unpack_words(struct cursor *c, const struct mappings *mappings,
                          struct scrubbed_words *out)
 {
+    size_t count = cursor_varint(c);
+    const struct packed_word *packed = (const void *)cursor_take_array(c, count, sizeof *packed);
     out->list.count = 0;
-    for (uint64_t left = cursor_varint(c); left > 0; left--) {
-        uint32_t position_and_kind = (uint32_t)cursor_varint(c);
-        struct scrubbed_word word = {.value = cursor_varint(c),
-                                     .position = position_and_kind / KIND_COUNT,
-                                     .kind = position_and_kind % KIND_COUNT};
+    for (size_t i = 0; packed && i < count; i++) {
+        struct scrubbed_word word = {
+            .value = packed[i].value, .position = packed[i].position, .kind = packed[i].kind};
         if (word.kind == WIRE_WORD_CODE)
             word.mapping = mappings_find(mappings, word.value);
         if (word.kind != WIRE_WORD_CODE || word.mapping)

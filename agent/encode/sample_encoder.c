@@ -1,6 +1,6 @@
 #include "agent/encode/sample_encoder.h"
 
-static void put(struct batch_writer *writer, enum wire_column column, uint64_t value)
+static inline void put(struct batch_writer *writer, enum wire_column column, uint64_t value)
 {
     buffer_append_varint(&writer->open.columns[column], value);
 }

@@ -25,8 +25,8 @@
 
 /* The user registers of a raw sample. */
 struct user_registers {
-    uint32_t known;                       /* A bit for each entry of values, but never for sp. */
-    uint64_t values[ARCH_REGISTER_COUNT]; /* By DWARF number. */
+    uint32_t known;   /* A bit for each entry of values that is set, but never for sp. */
+    uint64_t *values; /* Indexed by DWARF number. */
     bool has_pc, has_sp;
     uint64_t pc, sp;
 };
@@ -376,20 +376,24 @@ static void read_registers(const struct arch *arch, uint64_t perf_mask, struct c
  * or a guest. Returns whether the chain has a user part, even an empty one. */
 static bool split_chain(struct cursor chain, struct scrubbed_sample *out)
 {
+    size_t count = chain.left / sizeof(uint64_t), kernel_count = 0, user_count = 0;
+    ARRAY_RESERVE(out->kernel_chain, count);
+    ARRAY_RESERVE(out->user_chain, count);
     bool has_user_part = false;
-    for (uint64_t context = 0; chain.left > 0;) {
-        uint64_t entry = cursor_u64(&chain);
+    uint64_t context = 0;
+    for (size_t i = 0; i < count; i++) {
+        uint64_t entry = read_word(chain.at, i, sizeof entry);
         if (entry >= (uint64_t)PERF_CONTEXT_MAX) {
             context = entry;
             has_user_part |= context == (uint64_t)PERF_CONTEXT_USER;
         } else if (context == (uint64_t)PERF_CONTEXT_KERNEL) {
-            ARRAY_PUSH(out->kernel_chain, entry);
+            out->kernel_chain.items[kernel_count++] = entry;
         } else if (context == (uint64_t)PERF_CONTEXT_USER) {
-            ARRAY_PUSH(out->user_chain, entry);
+            out->user_chain.items[user_count++] = entry;
         }
     }
-    out->kernel_chain.count = MIN(out->kernel_chain.count, WIRE_MAX_CHAIN);
-    out->user_chain.count = MIN(out->user_chain.count, WIRE_MAX_CHAIN);
+    out->kernel_chain.count = MIN(kernel_count, WIRE_MAX_CHAIN);
+    out->user_chain.count = MIN(user_count, WIRE_MAX_CHAIN);
     return has_user_part;
 }
 
@@ -447,13 +451,14 @@ void scrub_sample(const struct scrubber *scrubber, const struct plan_event *even
 {
     const struct record_sample *raw = &record->sample;
     struct scrubbed_header *header = &out->header;
-    out->kernel_chain.count = out->user_chain.count = out->branches.count = 0;
+    out->branches.count = 0;
     out->registers.list.count = out->stack.list.count = out->raw_stack.left = 0;
 
     bool is_32_bit = raw->register_abi == PERF_SAMPLE_REGS_ABI_32 ||
                      (scrubber->host_arch && !has_64_bit_addresses(scrubber));
     const struct arch *arch = arch_of_process(scrubber->host_arch, is_32_bit);
-    struct user_registers user = {0};
+    uint64_t values[ARCH_REGISTER_COUNT];
+    struct user_registers user = {.values = values};
     if (arch)
         read_registers(arch, event->attr.sample_regs_user, raw->registers, &user);
     else
