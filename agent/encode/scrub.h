@@ -25,7 +25,7 @@ struct scrubbed_words {
 /* One call from the processor's last branch record (LBR). */
 struct scrubbed_branch {
     uint64_t from;
-    uint32_t check; /* A hash of the target and the flags, if the event asks for stitching. */
+    uint32_t check; /* A hash of the target and the flags, if LBR stitching is on. */
     bool is_in_kernel;
 };
 

@@ -20,6 +20,7 @@ struct offcpu_source {
     struct raw_field woken_tid;  /* A field of sched:sched_wakeup. */
 };
 
+/* One event, as the agent opened it or as a recording describes it. */
 struct plan_event {
     char *name;
     enum wire_method method;

@@ -1,7 +1,6 @@
 #include "agent/pipeline/offcpu.h"
 
 #include "agent/encode/held_sample.h"
-#include "agent/process/tracker.h"
 #include "shared/base/clock.h"
 
 #define NEVER UINT64_MAX

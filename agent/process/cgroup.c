@@ -8,19 +8,15 @@
 #include "shared/base/text.h"
 
 #define HEX_DIGITS "0123456789abcdef"
-
-enum {
-    CONTAINER_ID_LENGTH = 64,
-    POD_UID_LENGTH = 36,
-    STATIC_POD_UID_LENGTH = 32, /* A static pod's uid is a hash, without dashes. */
-};
-
 /* Kubernetes generates suffixes without vowels, so real words are seldom mistaken for them. */
 #define GENERATED "bcdfghjklmnpqrstvwxz2456789"
 #define TEMPLATE_HASH "456789bcdf" /* How Kubernetes spells the digits of a 32-bit hash. */
 #define DIGITS "0123456789"
 
 enum {
+    CONTAINER_ID_LENGTH = 64,
+    POD_UID_LENGTH = 36,
+    STATIC_POD_UID_LENGTH = 32, /* A static pod's uid is a hash, without dashes. */
     RANDOM_LENGTH = 5,
     LONGEST_GENERATED_NAME = 63,
     LONGEST_HASH = 10,

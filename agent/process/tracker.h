@@ -64,7 +64,6 @@ size_t tracker_thread_count(const struct tracker *tracker);
 /* A copy of a thread and its process, for samples that are encoded later, when the thread may have
  * exited or called exec. All zeroes is an empty copy. It points into itself, so it must not be
  * moved. */
-
 struct thread_copy {
     struct thread thread;
     struct process process;
