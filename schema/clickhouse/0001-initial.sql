@@ -12,9 +12,9 @@
 --   a trait from shared/wire/code_kind.h, such as CODE_IS_JIT, in braces
 --                     the list of the kinds of code that have the trait
 --
--- Each table is partitioned by `day`, except for _hosts. It is the number of the day, counted from
--- 1970, on which the row's samples ended or were imported. Retention drops whole days, so a stack,
--- a location or a series is stored again for each day that uses it.
+-- Every table except _hosts is partitioned by `day`, which counts days from 1970. For samples it is
+-- the day on which they ended or were imported. Retention drops whole days, so a stack, a location
+-- or a series is stored again for each day that uses it.
 
 CREATE DATABASE IF NOT EXISTS {db} {on};
 

@@ -2,8 +2,10 @@
 
 #include "collector/query/open_source.h"
 #include "collector/query/reports/ranking.h"
+#include "collector/store/source.h"
 
-/* Since 0 selects everything, but from the packed samples instead of the totals. */
+/* The filter "since 0" selects every sample, but makes the source scan the packed samples instead
+ * of reading the totals. */
 static bool load(struct fixture *f, struct profile *profile, struct error *err)
 {
     OWNED(source) source = source_create(&(struct source_address){f->dir}, err);
@@ -32,7 +34,7 @@ static void a_module_counts_once_in_a_stack(void **state)
     assert_string_equal(table_text(&table, table_cell(&table, 0, 8)), "app");
 }
 
-static void only_watched_seconds_count_and_only_once(void **state)
+static void seconds_exclude_gaps_and_count_overlaps_once(void **state)
 {
     struct fixture *f = *state;
     add_sample(f, ADD_STACK(f, 0, 0x10), 0, 1);
@@ -52,7 +54,8 @@ static void only_watched_seconds_count_and_only_once(void **state)
 
 static void damage_is_an_error_and_not_a_smaller_profile(void **state)
 {
-    /* Each is met before the ones above it. */
+    /* The damage accumulates, so the list is ordered for the source to run into the newest first.
+     */
     static const char *const damages[] = {
         "DELETE FROM _frames",
         "UPDATE _stacks SET locations = '[99999999999999999999'",
@@ -72,12 +75,73 @@ static void damage_is_an_error_and_not_a_smaller_profile(void **state)
     }
 }
 
+/* A source reuses its statements, so one that was left unfinished would keep an old snapshot. */
+static void a_source_sees_new_samples_and_recovers_from_a_failure(void **state)
+{
+    struct fixture *f = *state;
+    add_sample(f, ADD_STACK(f, 0, 0x10), 0, 1);
+    store_batch(f);
+    struct error err;
+    OWNED(source) source = store_source_create(f->dir, &err);
+    struct profile_request request = {.filter = &(struct filter){.has_since = true}};
+    SCOPED(profile) profile = {0};
+    assert_true(source_profile(source, &request, &profile, &err));
+    assert_int_equal(profile.total.count, 1);
+
+    execute(f, "UPDATE _frames SET id = -id");
+    assert_false(source_profile(source, &request, &profile, &err));
+    execute(f, "UPDATE _frames SET id = -id");
+    store_batch(f);
+    assert_true(source_profile(source, &request, &profile, &err));
+    assert_int_equal(profile.total.count, 2);
+}
+
+static bool unordered_facts(struct source *source, int64_t losses_since, struct status_facts *facts,
+                            struct error *err)
+{
+    (void)source, (void)losses_since, (void)err;
+    ARRAY_PUSH(facts->hosts, (struct host_facts){"c", "", "", "", "", .last_seen = 100});
+    ARRAY_PUSH(facts->hosts, (struct host_facts){"b", "", "", "", "", .last_seen = 99});
+    ARRAY_PUSH(facts->hosts, (struct host_facts){"a", "", "", "", "", .is_imported = true});
+    ARRAY_PUSH(facts->stacks, (struct stack_facts){"offcpu", WIRE_METHOD_FP, ENDING_COUNT, 5});
+    ARRAY_PUSH(facts->stacks, (struct stack_facts){"cycles", WIRE_METHOD_FP, ENDING_COMPLETE, 1});
+    ARRAY_PUSH(facts->stacks, (struct stack_facts){"cycles", WIRE_METHOD_FP, ENDING_TRUNCATED, 3});
+    return true;
+}
+
+static const char *text_at(const struct table *table, size_t row, size_t column)
+{
+    return table_text(table, table_cell(table, row, column));
+}
+
+static void status_sorts_and_interprets_the_facts_of_any_source(void **state)
+{
+    (void)state;
+    struct source source = {&(struct source_methods){.status_facts = unordered_facts}};
+    SCOPED(status) status = {0};
+    struct error err;
+    assert_true(
+        source_status(&source, &(struct status_request){.silent_before = 100}, &status, &err));
+
+    const struct table *hosts = &status.sections[STATUS_HOSTS];
+    assert_string_equal(text_at(hosts, 0, 1), "imported");
+    assert_string_equal(text_at(hosts, 1, 1), "silent");
+    assert_string_equal(text_at(hosts, 2, 1), "ok");
+    const struct table *stacks = &status.sections[STATUS_STACKS];
+    assert_string_equal(text_at(stacks, 0, 2), "truncated");
+    assert_float_equal(table_cell(stacks, 0, 4)->real, 75, 0);
+    assert_int_equal(table_cell(stacks, 2, 2)->type, CELL_NULL);
+    assert_float_equal(table_cell(stacks, 2, 4)->real, 100, 0);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         STORE_TEST(a_module_counts_once_in_a_stack),
-        STORE_TEST(only_watched_seconds_count_and_only_once),
+        STORE_TEST(seconds_exclude_gaps_and_count_overlaps_once),
         STORE_TEST(damage_is_an_error_and_not_a_smaller_profile),
+        STORE_TEST(a_source_sees_new_samples_and_recovers_from_a_failure),
+        cmocka_unit_test(status_sorts_and_interprets_the_facts_of_any_source),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
