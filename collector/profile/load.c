@@ -29,7 +29,7 @@ static int64_t choose_step(const struct profile_request *request, int64_t span_s
     };
     if (request->step_s >= span_s / PROFILE_MAX_STEPS + 1)
         return round_up(request->step_s, widest_s);
-    /* A requested length that gets here is too short, so it is replaced by the shortest allowed. */
+    /* If the request gave a length, it is too short, and the shortest allowed length is used. */
     int64_t steps =
         request->step_s ? PROFILE_MAX_STEPS : MIN(request->time_steps, PROFILE_MAX_STEPS);
     int64_t least = round_up(span_s, steps) / steps;

@@ -45,8 +45,8 @@ void profile_deinit(struct profile *profile)
 
 void profile_reset(struct profile *profile, const char *event)
 {
-    /* The event is copied first, because it may point into the profile that is about to be freed.
-     */
+    /* The name of the event is copied before the old profile is freed, because the caller may pass
+     * the profile's own string. */
     struct profile fresh = {.event = string_copy(event)};
     ARRAY_PUSH(fresh.nodes, (struct profile_node){0});
     profile_deinit(profile);

@@ -107,8 +107,8 @@ struct profile {
         struct cost whole, kept; /* The group's parts of the profile's `total` and `kept`. */
         struct cost self;        /* The samples whose leaf is the request's function. */
         int64_t time;            /* When a group by time starts, in Unix seconds. */
-        /* How long a group by time or by host was sampled. Other groups have the profile's value.
-         */
+        /* How long the group was being sampled, if the groups are by time or by host. Any other
+         * group has the same value as the profile. */
         double seconds;
     })
     groups;

@@ -126,7 +126,7 @@ static void add_losses(struct table *table, struct status_facts *facts)
     }
 }
 
-/* This and ending_name return "" for a number that only a later release knows. */
+/* The next two functions return "" for a number that only a later release knows. */
 static const char *method_name(const struct stack_facts *stacks)
 {
     return stacks->method < COUNT_OF(profile_method_names) ? profile_method_names[stacks->method]

@@ -16,8 +16,8 @@ enum {
     GZIP_LEVEL = 1, /* The fastest. */
     MAX_CAUSE_BYTES = 300,
     STATUS_OK = 200,
-    /* ClickHouse's code for a result that is too large. The client uses it for its own limit too.
-     */
+    /* ClickHouse's error code for a result that is too large. The client reports the same code when
+     * a result exceeds max_output_bytes. */
     CODE_TOO_MANY_BYTES = 307,
 };
 
@@ -134,8 +134,8 @@ static void check_response(struct clickhouse *client, struct response *response,
 {
     long status = status_of(client->curl);
     const char *text = buffer_string(&response->unread);
-    /* The code is not always at the start, because newer servers wrap errors in the output format.
-     */
+    /* The error code is not always at the start of the text, because newer servers wrap errors in
+     * the output format. */
     const char *code = strstr(text, "Code: ");
     AUTO_FREE char *problem = NULL;
     if (outcome == CURLE_WRITE_ERROR)

@@ -1,8 +1,8 @@
 /* Runs statements on ClickHouse over HTTP. Use a client from one thread at a time.
  *
  * The first failure is recorded in the client, and later statements then do nothing. A series of
- * statements can therefore be written without error checks, and checked once by clickhouse_check.
- */
+ * statements can therefore be written without error checks, with one call to clickhouse_check at
+ * its end. */
 #pragma once
 #include <stdatomic.h>
 

@@ -150,9 +150,9 @@ static void log_in(struct node *node)
 
 static void run_statement(struct node *node, const char *sql)
 {
-    /* A query must be followed by an empty block of data. Its bytes are an empty table name, field
-     * 1 (is_overflows) = 0, field 2 (bucket_num) = -1, the end of the fields, 0 columns and 0 rows.
-     */
+    /* The protocol requires an empty block of data after each query. The block's bytes are an empty
+     * table name, field 1 (is_overflows) = 0, field 2 (bucket_num) = -1, the end of the fields, 0
+     * columns and 0 rows. */
     static const uint8_t empty_block[] = {CLIENT_DATA, 0, 1, 0, 2, 0xff, 0xff, 0xff, 0xff, 0, 0, 0};
     struct buffer *out = &node->bytes;
     out->size = 0;

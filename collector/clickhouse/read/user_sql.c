@@ -78,8 +78,8 @@ static void select_table(struct clickhouse *client, const struct sql_request *re
     if (request->is_restricted) {
         buffer_printf(&settings, "&max_result_rows=%d&max_result_bytes=%d&max_execution_time=%d",
                       RESTRICTED_SQL_ROWS, RESTRICTED_SQL_BYTES, RESTRICTED_SQL_S);
-        /* The server limits the size of the result in its memory, but the JSON can be far larger.
-         */
+        /* The server limits the size that the result has in its own memory. The JSON text can be
+         * far larger, so the client limits that too. */
         client->max_output_bytes = RESTRICTED_SQL_BYTES;
     }
     /* Besides refusing writes, readonly=1 keeps the query from changing the limits above, and from

@@ -88,8 +88,8 @@ static void select_series(struct selection *selection)
     selection->has_few_hosts = selection->hosts.count * 2 <= host_count;
 }
 
-/* Two ways to read a column and the host id from a table that is keyed by bucket, host and event.
- */
+/* A pair of queries that read one column and the host id from a table that is keyed by bucket, host
+ * and event. */
 struct bucket_sql {
     const char *all_hosts, *one_host;
 };
@@ -192,9 +192,10 @@ void selection_deinit(struct selection *selection)
 static void scan_block(struct selection *selection, struct selected_bucket *bucket,
                        struct cursor block, selection_visitor *visit, void *context)
 {
-    static const uint32_t only_group = 1;
+    static const uint32_t only_group = 1; /* Group 0, plus one as in selection->series. */
     const struct builder *builder = &selection->load->builder;
-    /* A profile is grouped by time or by series but never both, so one of the two terms is 0. */
+    /* A profile is never grouped both by time and by series, so one of the two group numbers that
+     * are added below is always 0. */
     uint32_t time_group =
         builder->request->time_steps ? profile_group_at(builder->profile, bucket->time) : 0;
     struct block_group entries;

@@ -17,8 +17,8 @@ struct db {
     sqlite3 *handle; /* Owned. */
     struct map statements;
     bool failed;
-    /* Unless is_reading is set, its kind is ERROR_INPUT if the data was at fault, not the system.
-     */
+    /* The first failure. When writing, its kind is ERROR_INPUT if the statement's data was at
+     * fault, and not the system. */
     struct error error;
     bool is_reading; /* The db is between db_begin_read and db_end_read. */
 };

@@ -54,8 +54,8 @@ static void seconds_exclude_gaps_and_count_overlaps_once(void **state)
 
 static void damage_is_an_error_and_not_a_smaller_profile(void **state)
 {
-    /* The damage accumulates, so the list is ordered for the source to run into the newest first.
-     */
+    /* Each statement adds to the damage that the earlier ones did. They are in this order so that
+     * the source always runs into the newest damage first. */
     static const char *const damages[] = {
         "DELETE FROM _frames",
         "UPDATE _stacks SET locations = '[99999999999999999999'",
