@@ -27,7 +27,8 @@ void exchange_reply(struct evhttp_request *request, int status, const char *cont
     evhttp_add_header(headers, "X-Content-Type-Options", "nosniff");
     struct evbuffer *body = evhttp_request_get_output_buffer(request);
     exchange_add_number(request, "Content-Length", evbuffer_get_length(body));
-    if (evhttp_request_get_command(request) == EVHTTP_REQ_HEAD) /* libevent would send it. */
+    /* libevent would send the body even for HEAD. */
+    if (evhttp_request_get_command(request) == EVHTTP_REQ_HEAD)
         evbuffer_drain(body, evbuffer_get_length(body));
     evhttp_send_reply(request, status, NULL, NULL);
 }
@@ -69,9 +70,9 @@ char *exchange_parameter(struct evhttp_request *request, const char *name)
     return copy;
 }
 
-bool exchange_count(struct evhttp_request *request, const char *name, uint64_t most,
-                    uint64_t *count, struct error *err)
+bool exchange_count(struct evhttp_request *request, const char *name, uint64_t max, uint64_t *count,
+                    struct error *err)
 {
     AUTO_FREE char *text = exchange_parameter(request, name);
-    return !text || units_parse_count(text, 0, most, count, err) || error_wrap(err, "%s", name);
+    return !text || units_parse_count(text, 0, max, count, err) || error_wrap(err, "%s", name);
 }

@@ -16,14 +16,17 @@
 enum {
     IDLE_TIMEOUT_S = 30,
     MAX_HEADER_BYTES = 16384,
-    READING = EVHTTP_REQ_GET | EVHTTP_REQ_HEAD,
+    READ_METHODS = EVHTTP_REQ_GET | EVHTTP_REQ_HEAD,
 };
 
 struct route {
-    const char *path; /* One that ends in a slash, but for the root, matches all below it. */
+    /* A path that ends in a slash also matches every path below it. The root is the exception, and
+     * matches only itself. */
+    const char *path;
     unsigned methods;
     enum role role;
     void (*serve)(struct exchange *exchange);
+    /* `farstack serve` responds to such a route with status 404. */
     bool needs_collector;
 };
 
@@ -46,7 +49,7 @@ static void serve_health(struct exchange *exchange)
     exchange_reply_text(exchange->request, HTTP_OK, "ok");
 }
 
-/* The page holds no data, and asks for a token itself. */
+/* The page needs no role because it contains no data. Its script prompts the user for a token. */
 static void serve_page(struct exchange *exchange)
 {
     AUTO_FREE char *text = NULL;
@@ -64,23 +67,26 @@ static void serve_page(struct exchange *exchange)
     exchange_reply(exchange->request, HTTP_OK, "text/html; charset=utf-8");
 }
 
-/* The first that matches serves. */
+/* A request is served by the first route that matches its path and its method. */
 static const struct route routes[] = {
-    {"/", READING, ROLE_NONE, serve_page},
-    {"/healthz", READING, ROLE_NONE, serve_health},
-    {"/metrics", READING, ROLE_READ, metrics_serve, true},
-    {"/buildid/", READING, ROLE_READ, buildid_serve, true},
-    {OFFERS_PATH, READING, ROLE_READ, buildid_serve_offers, true},
-    {FILE_UPLOADS_PATH, READING, ROLE_UPLOAD, file_uploads_describe, true},
-    {FILE_UPLOADS_PATH, EVHTTP_REQ_PUT, ROLE_UPLOAD, file_uploads_receive, true},
-    {ANSWERS_PATH, READING | EVHTTP_REQ_POST, ROLE_READ, answers_serve},
+    {"/", READ_METHODS, ROLE_NONE, serve_page},
+    {"/healthz", READ_METHODS, ROLE_NONE, serve_health},
+    {"/metrics", READ_METHODS, ROLE_READ, metrics_serve, .needs_collector = true},
+    {"/buildid/", READ_METHODS, ROLE_READ, buildid_serve, .needs_collector = true},
+    {OFFERS_PATH, READ_METHODS, ROLE_READ, buildid_serve_offers, .needs_collector = true},
+    {FILE_UPLOADS_PATH, READ_METHODS, ROLE_UPLOAD, file_uploads_describe, .needs_collector = true},
+    {FILE_UPLOADS_PATH, EVHTTP_REQ_PUT, ROLE_UPLOAD, file_uploads_receive, .needs_collector = true},
+    {ANSWERS_PATH, READ_METHODS | EVHTTP_REQ_POST, ROLE_READ, answers_serve},
 };
 
-/* Gives what follows the route's path, or NULL. */
-static const char *match(const struct route *route, const char *path)
+/* Returns the part of `path` after the route's own path, or NULL if the route does not match. */
+static const char *match_path(const struct route *route, const char *path)
 {
     const char *rest = text_after(path, route->path);
-    return rest && (!*rest || (route->path[1] && text_ends_with(route->path, "/"))) ? rest : NULL;
+    if (!rest || *rest == '\0')
+        return rest;
+    bool is_prefix = strcmp(route->path, "/") != 0 && text_ends_with(route->path, "/");
+    return is_prefix ? rest : NULL;
 }
 
 static void on_request(struct evhttp_request *request, void *context)
@@ -90,7 +96,7 @@ static void on_request(struct evhttp_request *request, void *context)
     const char *path = evhttp_uri_get_path(evhttp_request_get_evhttp_uri(request)) ?: "";
     bool path_exists = false;
     for (const struct route *route = routes; route < routes + COUNT_OF(routes); route++) {
-        const char *rest = match(route, path);
+        const char *rest = match_path(route, path);
         path_exists |= rest != NULL;
         if (!rest || !(route->methods & evhttp_request_get_command(request)))
             continue;
@@ -102,8 +108,13 @@ static void on_request(struct evhttp_request *request, void *context)
             exchange_reply_error(request, HTTP_NOTFOUND,
                                  "only farstack-collector serves this path");
         else
-            route->serve(&(struct exchange){request, rest, &server->settings, server->uploads,
-                                            server->answers});
+            route->serve(&(struct exchange){
+                .request = request,
+                .rest = rest,
+                .settings = &server->settings,
+                .uploads = server->uploads,
+                .answers = server->answers,
+            });
         return;
     }
     if (path_exists)
@@ -152,15 +163,18 @@ void http_server_listen(struct http_server *server, int fd, struct guard *guard)
 {
     struct evhttp *http = evhttp_new(server->settings.base);
     struct port *port = ARRAY_PUSH(server->ports, NEW(struct port));
-    *port = (struct port){server, http, guard, clients_create()};
+    *port =
+        (struct port){.server = server, .http = http, .guard = guard, .clients = clients_create()};
     evhttp_set_timeout(http, IDLE_TIMEOUT_S);
     evhttp_set_max_headers_size(http, MAX_HEADER_BYTES);
     evhttp_set_max_body_size(http, FILE_UPLOADS_PIECE_BYTES);
     evhttp_set_allowed_methods(http,
-                               READING | EVHTTP_REQ_PUT | EVHTTP_REQ_POST | EVHTTP_REQ_DELETE);
+                               READ_METHODS | EVHTTP_REQ_PUT | EVHTTP_REQ_POST | EVHTTP_REQ_DELETE);
     evhttp_set_gencb(http, on_request, port);
     evhttp_set_bevcb(http, on_connection, port);
-    net_set_no_delay(fd); /* Connections inherit it. Headers and body are written apart. */
+    /* Accepted connections inherit TCP_NODELAY. They need it because the headers and the body are
+     * written separately. */
+    net_set_no_delay(fd);
     evhttp_accept_socket(http, fd);
 }
 

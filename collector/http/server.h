@@ -1,5 +1,5 @@
-/* The HTTP server: a table of routes, behind checks that hold for all of them.
- * For the event loop's thread. */
+/* The HTTP server. It finds each request's route in a table, checks that the client has the route's
+ * role, and calls the route's handler. Only the event loop's thread may call these functions. */
 #pragma once
 #include <event2/event.h>
 
@@ -12,21 +12,23 @@ struct http_server;
 /* Everything here is borrowed. */
 struct http_settings {
     struct event_base *base;
-    struct source_address address; /* Of what questions are asked. */
-    int64_t sql_timeout_ms;        /* For any of them. */
-    /* Only a collector has these. */
+    struct source_address address; /* The database that reports and SQL read. */
+    int64_t sql_timeout_ms;        /* The time limit of each report or SQL query. */
+    /* farstack-collector sets the fields below. `farstack serve` leaves them zero. */
     struct catalog *catalog;
     const struct ingest *ingest;
     const char *data_dir, *files_dir;
+    /* Whether the collector forwards to ClickHouse. */
     bool forwards;
 };
 
 struct http_server *http_server_create(const struct http_settings *settings);
-/* Runs the event loop until the uploads that have come in whole are stored. Accepts NULL. */
+/* Runs the event loop until every completely received upload is stored, and then frees the server.
+ * Accepts NULL. */
 void http_server_destroy(struct http_server *server);
 
-/* Takes over a listening socket. Without a guard, clients need no token. */
+/* Takes ownership of a listening socket. If the guard is NULL, clients need no token. */
 void http_server_listen(struct http_server *server, int fd, struct guard *guard);
 
-/* Whether a client is in the middle of an upload. */
+/* Returns whether a client is in the middle of an upload. */
 bool http_server_is_busy(const struct http_server *server);

@@ -1,26 +1,32 @@
-/* A connection reads the start of a frame, reserves the frame's size from a budget that all share,
- * and only then reads on. When the budget is spent it waits its turn, and TCP pushes back. One
- * small frame at a time needs no reservation, so senders that stall cannot shut the others out. */
+/* All connections share one receive budget, which limits the memory for batches that are being read
+ * or are not yet stored.
+ *
+ * A connection reads the first READ_AHEAD_BYTES of a wire frame, reserves the frame's whole size
+ * from the budget, and only then reads the rest. If the budget is used up, the connection joins a
+ * queue and stops reading, so that TCP slows its agent down. A connection with no batch in flight
+ * may read a small wire frame without a reservation. Agents that stall while they hold the budget
+ * therefore cannot lock out the small messages of the others.
+ *
+ * A connection closes in two steps. begin_close hides it from the rest of the collector and returns
+ * its reservation. destroy frees it, which may happen later, after its goodbye has been sent. */
 #include "collector/ingest/connection.h"
 
 #include <errno.h>
 #include <event2/bufferevent.h>
 #include <event2/listener.h>
 #include <sys/ioctl.h>
-#include <utlist.h>
 
-#include "collector/net/log_budget.h"
 #include "shared/base/clock.h"
 #include "shared/base/log.h"
 
-#define INCOMING_BUDGET_BYTES (96 * MIB)
+#define RECEIVE_BUDGET_BYTES (96 * MIB)
 #define READ_AHEAD_BYTES (64 * KIB)
 #define MAX_UNSENT_BYTES (8 * MIB)
 
 enum {
     MAX_BATCHES_IN_FLIGHT = 16,
     HELLO_TIMEOUT_S = 10,
-    STALL_TIMEOUT_S = 20, /* For a frame that holds a reservation. */
+    STALL_TIMEOUT_S = 20, /* The idle timeout while a connection has a reservation. */
     GOODBYE_TIMEOUT_S = 2,
 };
 
@@ -36,22 +42,24 @@ struct connections {
     ARRAY(struct port) ports;
     struct event *resume_accepting;
     struct map by_serial;
-    struct map by_host; /* The latest to greet with that name. */
+    struct map by_host; /* host name -> the serial of the host's latest connection */
     uint64_t last_serial, refusals;
     size_t reserved_bytes;
-    struct connection *waiting;
-    struct wire_frame frame;
+    TAILQ_HEAD(, connection) waiting; /* Connections that wait for the budget, oldest first. */
+    struct wire_frame frame;          /* All connections parse into this, to reuse its memory. */
 };
 
-/* Anybody who can reach the port can cause a line about a connection that was never admitted. */
-static bool may_log(const struct connection *connection)
+/* Returns whether a line about this connection may be logged. Anybody who can reach the port can
+ * cause lines about connections without an accepted hello, so such lines are rate-limited. */
+static bool may_log_about(const struct connection *connection)
 {
-    static struct log_budget strangers = {"refusals on the agents' port"};
-    return connection->host || log_budget_take(&strangers);
+    static struct log_budget refusal_log = {"refusals on the agents' port"};
+    return connection->host || log_budget_take(&refusal_log);
 }
 
-/* Reading goes on from the event loop, so that no handler runs inside another. */
-static void resume(struct connection *connection)
+/* The read callback is deferred to the event loop, so that one handler never runs inside
+ * another. */
+static void resume_reading(struct connection *connection)
 {
     bufferevent_enable(connection->socket, EV_READ);
     bufferevent_trigger(connection->socket, EV_READ,
@@ -61,22 +69,24 @@ static void resume(struct connection *connection)
 static void stop_waiting(struct connection *connection)
 {
     if (connection->is_waiting)
-        DL_DELETE2(connection->all->waiting, connection, waiting_prev, waiting_next);
+        TAILQ_REMOVE(&connection->all->waiting, connection, waiting_link);
     connection->is_waiting = false;
 }
 
+/* Returns bytes to the budget, and grants the reservations of waiting connections while the budget
+ * has room. The last reservation granted may overdraw the budget. */
 static void release_bytes(struct connections *all, size_t bytes)
 {
     all->reserved_bytes -= bytes;
-    while (all->waiting && all->reserved_bytes < INCOMING_BUDGET_BYTES) {
-        struct connection *next = all->waiting;
+    while (!TAILQ_EMPTY(&all->waiting) && all->reserved_bytes < RECEIVE_BUDGET_BYTES) {
+        struct connection *next = TAILQ_FIRST(&all->waiting);
         stop_waiting(next);
         all->reserved_bytes += next->reserved_bytes;
-        resume(next);
+        resume_reading(next);
     }
 }
 
-static void release_frame(struct connection *connection)
+static void release_reservation(struct connection *connection)
 {
     size_t bytes = connection->is_waiting ? 0 : connection->reserved_bytes;
     stop_waiting(connection);
@@ -84,23 +94,23 @@ static void release_frame(struct connection *connection)
     release_bytes(connection->all, bytes);
 }
 
-static void retire(struct connection *connection)
+static void begin_close(struct connection *connection)
 {
     struct connections *all = connection->all;
     if (connection->is_closing)
         return;
     connection->is_closing = true;
-    release_frame(connection);
+    release_reservation(connection);
     if (!connection->host)
         return;
-    if (connections_find_host(all, connection->host) == NULL)
+    if (!connections_find_host(all, connection->host))
         map_remove(&all->by_host, map_key_of_string(connection->host));
-    all->handlers.closed(all->handlers.context, connection);
+    all->handlers.on_close(all->handlers.context, connection);
 }
 
 static void destroy(struct connection *connection)
 {
-    retire(connection);
+    begin_close(connection);
     map_remove(&connection->all->by_serial, MAP_KEY(connection->serial, 0));
     int fd = event_get_fd(connection->first_byte);
     event_free(connection->first_byte);
@@ -134,8 +144,8 @@ static void on_socket_event(struct bufferevent *socket, short what, void *contex
         return;
     bool has_tls_failed = !connection->is_closing && tls_find_failure(socket, &err);
     bool is_idle = what & BEV_EVENT_TIMEOUT;
-    if (connection->is_closing || !(has_tls_failed || is_idle || unread > 0) ||
-        !may_log(connection)) {
+    bool is_unusual = !connection->is_closing && (has_tls_failed || is_idle || unread > 0);
+    if (!is_unusual || !may_log_about(connection)) {
         destroy(connection);
         return;
     }
@@ -153,7 +163,7 @@ void connection_reject(struct connection *connection, const char *reason)
 {
     if (connection->is_closing)
         return;
-    if (may_log(connection))
+    if (may_log_about(connection))
         log_warning("closing the connection from %s%s%s: %s",
                     connection->host ? connection->host : "", connection->host ? " at " : "",
                     connection->peer.text, reason);
@@ -164,7 +174,7 @@ void connection_reject(struct connection *connection, const char *reason)
     bufferevent_disable(connection->socket, EV_READ);
     bufferevent_setcb(connection->socket, NULL, on_goodbye_sent, on_socket_event, connection);
     bufferevent_set_timeouts(connection->socket, NULL, &(struct timeval){GOODBYE_TIMEOUT_S, 0});
-    retire(connection);
+    begin_close(connection);
 }
 
 static void set_idle_timeout(struct connection *connection, int seconds)
@@ -173,16 +183,16 @@ static void set_idle_timeout(struct connection *connection, int seconds)
                              &(struct timeval){WIRE_IDLE_TIMEOUT_S, 0});
 }
 
-static bool admit(const struct connection *connection, const char *host, struct error *err)
+static bool authorize(const struct connection *connection, const char *host, struct error *err)
 {
     const struct token_digest *token = connection->has_token ? &connection->token : NULL;
-    bool is_admitted = !connection->guard ||
-                       guard_check_agent(connection->guard, connection->socket, host, token, err);
-    connection->all->refusals += !is_admitted;
-    return is_admitted;
+    bool is_authorized = !connection->guard ||
+                         guard_check_agent(connection->guard, connection->socket, host, token, err);
+    connection->all->refusals += !is_authorized;
+    return is_authorized;
 }
 
-static bool greet(struct connection *connection, struct wire_frame *frame, struct error *err)
+static bool handle_hello(struct connection *connection, struct wire_frame *frame, struct error *err)
 {
     struct connections *all = connection->all;
     const char *host = DOCUMENT_GET(string, &frame->message, "host");
@@ -195,7 +205,7 @@ static bool greet(struct connection *connection, struct wire_frame *frame, struc
     connection->has_token = *token != '\0';
     if (connection->has_token)
         connection->token = token_digest(token);
-    if (!admit(connection, host, err))
+    if (!authorize(connection, host, err))
         return error_wrap(err, "%s is refused", host);
     event_del(connection->hello_deadline);
     connection->host = string_copy(host);
@@ -207,19 +217,20 @@ static bool greet(struct connection *connection, struct wire_frame *frame, struc
     pack_bytes_field(&payload, "store", &all->store, sizeof all->store);
     pack_int_field(&payload, "time_ms", clock_wall_ms());
     connection_send(connection, WIRE_WELCOME, &payload);
-    all->handlers.greeted(all->handlers.context, connection);
+    all->handlers.on_hello(all->handlers.context, connection);
     return true;
 }
 
-static bool handle_frame(struct connection *connection, struct wire_frame *frame, struct error *err)
+static bool handle_message(struct connection *connection, struct wire_frame *frame,
+                           struct error *err)
 {
     const struct connection_handlers *handlers = &connection->all->handlers;
     if (evbuffer_get_length(bufferevent_get_output(connection->socket)) > MAX_UNSENT_BYTES)
         return error_set(err, ERROR_INPUT, "it does not read its answers");
     if (!connection->host)
-        return greet(connection, frame, err);
+        return handle_hello(connection, frame, err);
     if (frame->type != WIRE_PING)
-        return handlers->frame(handlers->context, connection, frame, err);
+        return handlers->on_message(handlers->context, connection, frame, err);
     SCOPED_BUFFER payload = {0};
     pack_map(&payload, 1);
     pack_int_field(&payload, "time_ms", clock_wall_ms());
@@ -227,7 +238,9 @@ static bool handle_frame(struct connection *connection, struct wire_frame *frame
     return true;
 }
 
-static bool reserve(struct connection *connection, size_t frame_bytes)
+/* Returns whether the connection may read the rest of a wire frame now. If it may not,
+ * resume_reading is called later, when the budget has room or one of its batches is done. */
+static bool reserve_for_frame(struct connection *connection, size_t frame_bytes)
 {
     struct connections *all = connection->all;
     if (connection->reserved_bytes > 0 || !connection->host)
@@ -237,9 +250,9 @@ static bool reserve(struct connection *connection, size_t frame_bytes)
     if (frame_bytes <= READ_AHEAD_BYTES && connection->batches_in_flight == 0)
         return true;
     connection->reserved_bytes = frame_bytes;
-    connection->is_waiting = all->reserved_bytes >= INCOMING_BUDGET_BYTES;
+    connection->is_waiting = all->reserved_bytes >= RECEIVE_BUDGET_BYTES;
     if (connection->is_waiting)
-        DL_APPEND2(all->waiting, connection, waiting_prev, waiting_next);
+        TAILQ_INSERT_TAIL(&all->waiting, connection, waiting_link);
     else
         all->reserved_bytes += frame_bytes;
     return !connection->is_waiting;
@@ -250,8 +263,9 @@ static bool holds_reservation(const struct connection *connection)
     return connection->reserved_bytes > 0 && !connection->is_waiting;
 }
 
-/* libevent 2.1 reads 4 KiB for each turn of its loop, which costs a large frame more than all else
- * that is done with it. Errors and the end of the stream are left for libevent to find. */
+/* Reads from the socket without blocking, until its input buffer holds `bytes`. libevent 2.1 reads
+ * only 4 KiB in each turn of its loop, and for a large wire frame those turns cost more than all
+ * the other work on it. Errors and the end of the stream are left for libevent to find. */
 static void read_up_to(struct bufferevent *socket, size_t bytes)
 {
     struct evbuffer *input = bufferevent_get_input(socket);
@@ -261,14 +275,24 @@ static void read_up_to(struct bufferevent *socket, size_t bytes)
         ioctl(bufferevent_getfd(socket), FIONREAD, &ready) != 0 || ready <= 0)
         return;
     evbuffer_unfreeze(input, false);
-    struct evbuffer_iovec room;
+    struct evbuffer_iovec space;
     size_t wanted = MIN(missing, (size_t)ready);
-    if (evbuffer_reserve_space(input, (ev_ssize_t)wanted, &room, 1) == 1) {
-        ssize_t count = recv(bufferevent_getfd(socket), room.iov_base, wanted, MSG_DONTWAIT);
-        room.iov_len = (size_t)MAX(count, 0);
-        evbuffer_commit_space(input, &room, 1);
+    if (evbuffer_reserve_space(input, (ev_ssize_t)wanted, &space, 1) == 1) {
+        ssize_t count = recv(bufferevent_getfd(socket), space.iov_base, wanted, MSG_DONTWAIT);
+        space.iov_len = (size_t)MAX(count, 0);
+        evbuffer_commit_space(input, &space, 1);
     }
     evbuffer_freeze(input, false);
+}
+
+/* Sets how much libevent may buffer, and how long the agent may take, before more is read. */
+static void wait_for_more(struct connection *connection)
+{
+    bufferevent_setwatermark(connection->socket, EV_READ, 0,
+                             connection->reserved_bytes + READ_AHEAD_BYTES);
+    if (connection->host)
+        set_idle_timeout(connection,
+                         connection->reserved_bytes ? STALL_TIMEOUT_S : WIRE_IDLE_TIMEOUT_S);
 }
 
 static void on_readable(struct bufferevent *socket, void *context)
@@ -278,36 +302,36 @@ static void on_readable(struct bufferevent *socket, void *context)
     struct evbuffer *input = bufferevent_get_input(socket);
     struct error err;
     for (;;) {
-        size_t limit = connection->host ? WIRE_MAX_FRAME_BYTES : WIRE_MAX_HELLO_BYTES, bytes = 0;
-        enum wire_frame_status status = wire_frame_peek(input, limit, &bytes, &err);
-        if (status == WIRE_FRAME_READY)
-            read_up_to(socket,
-                       holds_reservation(connection) ? bytes : MIN(bytes, READ_AHEAD_BYTES));
-        if (status == WIRE_FRAME_READY && evbuffer_get_length(input) < MIN(bytes, READ_AHEAD_BYTES))
-            status = WIRE_FRAME_INCOMPLETE;
-        if (status == WIRE_FRAME_READY && !reserve(connection, bytes)) {
-            bufferevent_disable(socket, EV_READ);
-            return;
+        size_t limit = connection->host ? WIRE_MAX_FRAME_BYTES : WIRE_MAX_HELLO_BYTES;
+        size_t frame_bytes = 0;
+        enum wire_frame_status status = wire_frame_peek(input, limit, &frame_bytes, &err);
+        if (status == WIRE_FRAME_READY) {
+            /* A header alone earns no reservation. The agent must send the first part too. */
+            size_t first_part_bytes = MIN(frame_bytes, READ_AHEAD_BYTES);
+            read_up_to(socket, holds_reservation(connection) ? frame_bytes : first_part_bytes);
+            if (evbuffer_get_length(input) < first_part_bytes) {
+                status = WIRE_FRAME_INCOMPLETE;
+            } else if (reserve_for_frame(connection, frame_bytes)) {
+                status = wire_frame_read(input, limit, frame, &err);
+            } else {
+                bufferevent_disable(socket, EV_READ);
+                return;
+            }
         }
-        if (status == WIRE_FRAME_READY)
-            status = wire_frame_read(input, limit, frame, &err);
         if (status == WIRE_FRAME_INCOMPLETE) {
-            bufferevent_setwatermark(socket, EV_READ, 0,
-                                     connection->reserved_bytes + READ_AHEAD_BYTES);
-            if (connection->host)
-                set_idle_timeout(connection, connection->reserved_bytes ? STALL_TIMEOUT_S
-                                                                        : WIRE_IDLE_TIMEOUT_S);
+            wait_for_more(connection);
             return;
         }
-        if (status == WIRE_FRAME_BAD || !handle_frame(connection, frame, &err)) {
+        if (status == WIRE_FRAME_BAD || !handle_message(connection, frame, &err)) {
             connection_reject(connection, err.text);
             return;
         }
-        release_frame(connection);
+        release_reservation(connection);
     }
 }
 
-/* An agent that is wrong about TLS is still answered in a way that it understands. */
+/* Chooses between TLS and plain TCP by the first byte that the agent sends. An agent that uses
+ * plain TCP where TLS is required can then still read the goodbye that explains its mistake. */
 static void on_first_byte(int fd, short what, void *context)
 {
     (void)what;
@@ -331,12 +355,13 @@ static void on_first_byte(int fd, short what, void *context)
         connection_reject(connection, "it speaks TLS, but this collector has no --tls-cert");
 }
 
-/* An idle timeout would let a stranger stay by sending a byte now and then. */
+/* The hello has a fixed deadline. With only an idle timeout, an unauthenticated client could keep
+ * its connection by sending a byte now and then. */
 static void on_hello_deadline(int fd, short what, void *context)
 {
     (void)fd, (void)what;
     struct connection *connection = context;
-    if (may_log(connection))
+    if (may_log_about(connection))
         log_info("closing the connection from %s: it is idle, and has sent no hello",
                  connection->peer.text);
     destroy(connection);
@@ -358,12 +383,14 @@ static void on_accept(struct evconnlistener *listener, int fd, struct sockaddr *
     connection->first_byte = event_new(all->base, fd, EV_READ, on_first_byte, connection);
     connection->hello_deadline = evtimer_new(all->base, on_hello_deadline, connection);
     event_add(connection->first_byte, NULL);
-    /* A local relay, such as a virtual machine's, may connect long before its agent starts. */
-    int patience_s = address->sa_family == AF_UNIX ? WIRE_IDLE_TIMEOUT_S : HELLO_TIMEOUT_S;
-    event_add(connection->hello_deadline, &(struct timeval){patience_s, 0});
+    /* A relay on the Unix socket, such as one to a virtual machine, may connect long before its
+     * agent starts. */
+    int timeout_s = address->sa_family == AF_UNIX ? WIRE_IDLE_TIMEOUT_S : HELLO_TIMEOUT_S;
+    event_add(connection->hello_deadline, &(struct timeval){timeout_s, 0});
 }
 
-/* Out of descriptors, the listener would spin. */
+/* Pauses accepting for a second. If the process has run out of file descriptors, the listener would
+ * otherwise fail in a busy loop. */
 static void on_accept_error(struct evconnlistener *listener, void *context)
 {
     struct connections *all = context;
@@ -385,6 +412,7 @@ struct connections *connections_create(struct event_base *base, struct wire_uuid
 {
     struct connections *all = NEW(struct connections);
     *all = (struct connections){.base = base, .store = store, .handlers = *handlers};
+    TAILQ_INIT(&all->waiting);
     all->resume_accepting = evtimer_new(base, on_resume_accepting, all);
     return all;
 }
@@ -397,13 +425,13 @@ void connections_listen(struct connections *all, int fd, const struct guard *gua
     ARRAY_PUSH(all->ports, (struct port){listener, guard});
 }
 
-void connections_review(struct connections *all)
+void connections_reauthorize(struct connections *all)
 {
     MAP_EACH (entry, &all->by_serial) {
         struct connection *connection = map_pointer(entry->value);
         struct error err;
         if (connection->host && !connection->is_closing &&
-            !admit(connection, connection->host, &err))
+            !authorize(connection, connection->host, &err))
             connection_reject(connection, err.text);
     }
 }
@@ -466,7 +494,10 @@ void connection_hold_batch(struct connection *connection, size_t bytes)
 void connections_release_batch(struct connections *all, uint64_t serial, size_t bytes)
 {
     struct connection *connection = connections_find(all, serial);
-    if (connection && connection->batches_in_flight-- == MAX_BATCHES_IN_FLIGHT)
-        resume(connection);
+    if (connection) {
+        if (connection->batches_in_flight == MAX_BATCHES_IN_FLIGHT)
+            resume_reading(connection);
+        connection->batches_in_flight--;
+    }
     release_bytes(all, bytes);
 }

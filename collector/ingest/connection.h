@@ -1,65 +1,77 @@
-/* Agents' connections: framing, the greeting, and the budget for bytes that have come in and are
- * not yet stored. For the event loop's thread. */
+/* The connections from agents: accepting them, the hello exchange, reading and writing wire frames,
+ * and the budget for bytes that have been received but not yet stored. Only the event loop's thread
+ * may call these functions. */
 #pragma once
 #include <event2/event.h>
+#include <sys/queue.h>
 
 #include "collector/net/guard.h"
 #include "shared/net/net.h"
 #include "shared/wire/framing.h"
 
 struct connection {
-    uint64_t serial; /* Never reused, so it can be kept where the connection may close. */
-    char *host;      /* NULL before hello. */
+    /* A serial is never reused, so code that may outlive the connection keeps the serial. */
+    uint64_t serial;
+    char *host; /* NULL until the agent's hello has been accepted. */
     struct net_address_text peer;
-    const struct guard *guard; /* NULL on the owner's socket. */
+    const struct guard *guard; /* NULL on the Unix socket in the data directory. */
 
+    /* The rest is private to connection.c. */
     struct connections *all;
-    struct event *first_byte;   /* Waits for it, to tell TLS from plain frames. */
-    struct bufferevent *socket; /* NULL until then. */
+    struct event *first_byte;   /* Fires at the first byte, which shows whether TLS is in use. */
+    struct bufferevent *socket; /* NULL until the first byte has arrived. */
     struct event *hello_deadline;
     bool has_token;
     struct token_digest token;
-    size_t reserved_bytes; /* For the frame that is coming in. */
+    /* The size of the wire frame being read, if it needs a reservation. While is_waiting is set,
+     * the reservation has not been granted yet. */
+    size_t reserved_bytes;
     unsigned batches_in_flight;
     bool is_waiting, is_closing;
-    struct connection *waiting_prev, *waiting_next;
+    TAILQ_ENTRY(connection) waiting_link;
 };
 
 struct connection_handlers {
-    void (*greeted)(void *context, struct connection *connection);
-    /* Gets every frame but hello and ping. Returning false closes the connection. */
-    bool (*frame)(void *context, struct connection *connection, struct wire_frame *frame,
-                  struct error *err);
-    void (*closed)(void *context, struct connection *connection); /* Only for greeted ones. */
+    void (*on_hello)(void *context, struct connection *connection);
+    /* Receives every message except hello and ping. Returning false closes the connection. */
+    bool (*on_message)(void *context, struct connection *connection, struct wire_frame *frame,
+                       struct error *err);
+    /* Called only for a connection whose hello was accepted. */
+    void (*on_close)(void *context, struct connection *connection);
     void *context;
 };
 
 struct connections_status {
-    size_t agents, waiting, reserved_bytes;
-    uint64_t refusals;
+    size_t agents;         /* Open connections whose hello was accepted. */
+    size_t waiting;        /* Connections that are paused because the budget is used up. */
+    size_t reserved_bytes; /* How much of the budget is in use. */
+    uint64_t refusals;     /* How often a guard has refused an agent. */
 };
 
 struct connections *connections_create(struct event_base *base, struct wire_uuid store,
                                        const struct connection_handlers *handlers);
 void connections_destroy(struct connections *all); /* Accepts NULL. */
-/* Takes over a listening socket. The guard may be NULL. */
+/* Takes ownership of a listening socket. If the guard is NULL, every client is accepted. */
 void connections_listen(struct connections *all, int fd, const struct guard *guard);
 /* Closes the connections that their guard no longer accepts. */
-void connections_review(struct connections *all);
+void connections_reauthorize(struct connections *all);
 /* Stops listening and closes every connection. */
 void connections_close_all(struct connections *all);
 size_t connections_count(const struct connections *all);
 struct connections_status connections_status(const struct connections *all);
 
+/* Returns the connection with this serial, or NULL if it is closed or closing. */
 struct connection *connections_find(const struct connections *all, uint64_t serial);
+/* Returns the host's latest connection, or NULL if that one is closed or closing. */
 struct connection *connections_find_host(const struct connections *all, const char *host);
 
-/* A batch holds budget from when its frame is handled until it is answered. */
+/* Counts a batch against the budget and against its connection's limit of batches in flight. */
 void connection_hold_batch(struct connection *connection, size_t bytes);
+/* Undoes connection_hold_batch. It must be called even if the connection has closed since. */
 void connections_release_batch(struct connections *all, uint64_t serial, size_t bytes);
 
 void connection_send(struct connection *connection, enum wire_message type,
                      const struct buffer *payload);
-/* Logs the reason, tells it to the agent, and closes. The connection stays valid until the event
- * loop runs again. */
+/* Logs the reason, sends it to the agent in a goodbye, and closes the connection. The pointer stays
+ * valid until the event loop runs again. */
 void connection_reject(struct connection *connection, const char *reason);

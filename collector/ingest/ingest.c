@@ -1,3 +1,16 @@
+/* This file connects the parts of the folder, and decides what each outcome of a batch leads to.
+ *
+ *   connection.c --- batch ---> workers.c ---> processor.c    bytes to samples
+ *        ^   |                   |  ^    \---> the store's writer
+ *        |   | chunks            v  |
+ *   want |   v                 parking.c    batches that wait for a binary
+ *       uploads.c ---> the intake, which checks a file and adds it to the catalog
+ *
+ * Only processor.c looks inside a batch. The other files move its bytes and act on its outcome.
+ *
+ * A batch is acknowledged only when it is on disk, either as samples or as a parked file. If the
+ * collector cannot get it there, the connection is closed without an acknowledgement, and the agent
+ * sends the batch again. */
 #include "collector/ingest/ingest.h"
 
 #include "collector/ingest/parking.h"
@@ -5,11 +18,13 @@
 #include "shared/base/clock.h"
 #include "shared/base/log.h"
 
-/* A batch waits through several agents' failures and a slow upload, but not for ever. */
+/* A batch stays parked for at most this many times --binary-wait. That is long enough for several
+ * agents to fail and for one slow upload. */
 enum {
     PARKED_WAIT_FACTOR = 10
 };
 
+/* An agent's skew is clamped to this, so that arithmetic on times cannot overflow. */
 #define MAX_SKEW_MS (INT64_C(1) << 48)
 
 struct ingest {
@@ -18,58 +33,14 @@ struct ingest {
     struct parking *parking;
     struct connections *connections;
     struct uploads *uploads;
-    struct event *tick, *release;
-    size_t tasks_in_flight;
+    struct event *tick, *release_parked;
     struct ingest_status totals;
-    bool stopping;
+    bool is_stopping;
 };
-
-static void send_ack(struct connection *connection, const struct task *task)
-{
-    bool refused = task->outcome == BATCH_REFUSED;
-    SCOPED_BUFFER payload = {0};
-    pack_map(&payload, refused ? 4 : 3);
-    batch_id_pack(&payload, &task->id);
-    pack_uint_field(&payload, "status",
-                    refused                            ? WIRE_ACK_REFUSED
-                    : task->outcome == BATCH_DUPLICATE ? WIRE_ACK_DUPLICATE
-                                                       : WIRE_ACK_STORED);
-    if (refused)
-        pack_string_field(&payload, "reason", task->err.text);
-    connection_send(connection, WIRE_ACK, &payload);
-}
-
-static void answer(struct ingest *ingest, struct task *task)
-{
-    struct connection *connection = connections_find(ingest->connections, task->connection_serial);
-    if (task->outcome == BATCH_REFUSED && task->err.kind != ERROR_USAGE)
-        error_wrap(&task->err, "malformed batch");
-    if (connection && task->outcome != BATCH_FAILED)
-        send_ack(connection, task);
-    if (task->outcome == BATCH_FAILED || task->outcome == BATCH_REFUSED) {
-        if (connection)
-            connection_reject(connection, task->err.text);
-        else if (!ingest->stopping)
-            log_warning("%s", task->err.text);
-    }
-}
 
 void ingest_review_parked(struct ingest *ingest)
 {
-    event_active(ingest->release, EV_TIMEOUT, 0);
-}
-
-static void count_task(struct ingest_status *totals, const struct task *task)
-{
-    if (!task->is_parked) {
-        totals->batches[task->outcome]++;
-        totals->batch_bytes += task->body.size;
-    }
-    if (task->outcome != BATCH_STORED || !task->job.batch)
-        return;
-    totals->stored_samples += task->batch.sample_count;
-    ARRAY_EACH (loss, task->batch.unwound.losses)
-        totals->lost_samples += loss->count;
+    event_active(ingest->release_parked, EV_TIMEOUT, 0);
 }
 
 struct ingest_status ingest_status(const struct ingest *ingest)
@@ -81,109 +52,166 @@ struct ingest_status ingest_status(const struct ingest *ingest)
     return status;
 }
 
-static void on_task_back(int fd, short what, void *context)
+/* Does what every finished task needs, whether its batch came from an agent or from parking. */
+static void record_result(struct ingest *ingest, const struct task *task,
+                          const struct task_result *result)
 {
-    (void)fd, (void)what;
-    struct task *task = context;
-    struct ingest *ingest = task->context;
-    ingest->tasks_in_flight--;
-    count_task(&ingest->totals, task);
-    /* Before the ack, after which an agent that is done may leave. */
-    ARRAY_EACH (wanted, task->wanted)
-        if (wanted->offered)
-            uploads_offer(ingest->uploads, wanted, task->connection_serial,
-                          task->batch.unwound.host.name);
-    parking_note(ingest->parking, task);
-    answer(ingest, task);
-    if (!task->is_parked)
-        connections_release_batch(ingest->connections, task->connection_serial, task->body.size);
-    if (task->is_parked || task->outcome == BATCH_PARKED)
+    const struct process_output *output = &result->output;
+    if (result->outcome == BATCH_STORED) {
+        ingest->totals.stored_samples += output->sample_count;
+        ingest->totals.lost_samples += output->lost_count;
+    }
+    ARRAY_EACH (binary, output->missing)
+        if (binary->is_offered)
+            uploads_offer(ingest->uploads, binary, task->connection_serial, output->host);
+    if (result->outcome == BATCH_PARKED) {
+        parking_add(ingest->parking, &task->id, task->raw.body.size, output);
         ingest_review_parked(ingest);
-    task_destroy(task);
+    }
 }
 
-static void on_task_done(struct task *task)
+static void send_ack(struct connection *connection, const struct batch_id *id,
+                     const struct task_result *result)
 {
-    const struct ingest *ingest = task->context;
-    event_base_once(ingest->settings.base, -1, EV_TIMEOUT, on_task_back, task, NULL);
+    static const enum wire_ack_status statuses[BATCH_OUTCOME_COUNT] = {
+        [BATCH_STORED] = WIRE_ACK_STORED,
+        [BATCH_PARKED] = WIRE_ACK_STORED,
+        [BATCH_DUPLICATE] = WIRE_ACK_DUPLICATE,
+        [BATCH_REFUSED] = WIRE_ACK_REFUSED,
+    };
+    bool is_refused = result->outcome == BATCH_REFUSED;
+    SCOPED_BUFFER payload = {0};
+    pack_map(&payload, is_refused ? 4 : 3);
+    batch_id_pack(&payload, id);
+    pack_uint_field(&payload, "status", statuses[result->outcome]);
+    if (is_refused)
+        pack_string_field(&payload, "reason", result->err.text);
+    connection_send(connection, WIRE_ACK, &payload);
 }
 
-static void submit(void *context, struct task *task)
+static void on_agent_batch_done(void *context, const struct task *task,
+                                const struct task_result *result)
 {
     struct ingest *ingest = context;
-    task->done = on_task_done;
-    task->context = ingest;
-    ingest->tasks_in_flight++;
-    workers_submit(ingest->workers, task);
+    enum batch_outcome outcome = result->outcome;
+    ingest->totals.batches[outcome]++;
+    ingest->totals.batch_bytes += task->raw.body.size;
+    /* Binaries are requested before the ack is sent, because a finished agent leaves after it. */
+    record_result(ingest, task, result);
+    /* A worker parks a batch before the store can tell that it is a duplicate. After a failure the
+     * file is kept, because a second copy of the batch may rely on it. If none does, the collector
+     * deletes the file at its next start. */
+    if (outcome == BATCH_DUPLICATE)
+        parking_delete_stray_file(ingest->parking, &task->id);
+
+    struct connection *connection = connections_find(ingest->connections, task->connection_serial);
+    if (connection && outcome != BATCH_FAILED)
+        send_ack(connection, &task->id, result);
+    if (outcome == BATCH_FAILED || outcome == BATCH_REFUSED) {
+        if (connection)
+            connection_reject(connection, result->err.text);
+        else if (!ingest->is_stopping)
+            log_warning("%s", result->err.text);
+    }
+    connections_release_batch(ingest->connections, task->connection_serial, task->raw.body.size);
 }
 
-static bool receive_batch(struct ingest *ingest, struct connection *connection,
-                          struct document *message, struct error *err)
+static void on_parked_batch_done(void *context, const struct task *task,
+                                 const struct task_result *result)
 {
-    struct batch_id id;
-    if (!batch_id_read(message, &id) || message->mistyped)
-        return error_set(err, ERROR_INPUT, "malformed batch: it has no valid run and sequence");
-    int64_t skew_ms = DOCUMENT_GET(int, message, "skew_ms");
-    struct cursor body = DOCUMENT_GET(bytes, message, "body");
-    struct task *task = NEW(struct task);
-    *task = (struct task){
-        .id = id,
+    struct ingest *ingest = context;
+    record_result(ingest, task, result);
+    if (result->outcome == BATCH_FAILED) {
+        parking_retry_later(ingest->parking, &task->id);
+        if (!ingest->is_stopping)
+            log_warning("%s", result->err.text);
+    } else if (result->outcome != BATCH_PARKED) {
+        parking_delete(ingest->parking, &task->id);
+    }
+    ingest_review_parked(ingest);
+}
+
+static bool submit_agent_batch(struct ingest *ingest, struct connection *connection,
+                               struct document *message, struct error *err)
+{
+    struct task task = {
         .affinity = map_key_of_string(connection->host).low,
         .connection_serial = connection->serial,
-        .may_wait = true,
-        .offers_binaries = true,
-        .skew_ms = MAX(MIN(skew_ms, MAX_SKEW_MS), -MAX_SKEW_MS),
-        .arrival_time = clock_wall_s(),
+        .options = {.may_wait = true, .accepts_offers = true},
+        .done = on_agent_batch_done,
+        .context = ingest,
     };
+    if (!batch_id_read(message, &task.id) || message->mistyped)
+        return error_set(err, ERROR_INPUT, "malformed batch: it has no valid run and sequence");
+    /* With client certificates, the host name in hello has been verified. */
     if (connection->guard && connection->guard->settings.tls.ca)
-        task->certified_host = string_copy(connection->host);
-    buffer_append(&task->body, body.at, body.left);
-    connection_hold_batch(connection, task->body.size);
-    submit(ingest, task);
+        task.options.required_host = connection->host;
+    int64_t skew_ms = DOCUMENT_GET(int, message, "skew_ms");
+    task.raw.skew_ms = MAX(MIN(skew_ms, MAX_SKEW_MS), -MAX_SKEW_MS);
+    task.raw.arrival_time = clock_wall_s();
+    struct cursor body = DOCUMENT_GET(bytes, message, "body");
+    buffer_append(&task.raw.body, body.at, body.left);
+    connection_hold_batch(connection, task.raw.body.size);
+    workers_submit(ingest->workers, &task);
     return true;
 }
 
-static bool on_frame(void *context, struct connection *connection, struct wire_frame *frame,
-                     struct error *err)
+static void submit_parked_batch(void *context, const struct batch_id *id, uint64_t host_hash,
+                                const struct process_options *options)
+{
+    struct ingest *ingest = context;
+    struct task task = {
+        .id = *id,
+        .affinity = host_hash,
+        .is_parked = true,
+        .options = *options,
+        .done = on_parked_batch_done,
+        .context = ingest,
+    };
+    workers_submit(ingest->workers, &task);
+}
+
+static bool on_message(void *context, struct connection *connection, struct wire_frame *frame,
+                       struct error *err)
 {
     struct ingest *ingest = context;
     switch (frame->type) {
     case WIRE_BATCH:
-        return receive_batch(ingest, connection, &frame->message, err);
+        return submit_agent_batch(ingest, connection, &frame->message, err);
     case WIRE_CHUNK:
     case WIRE_UNAVAILABLE:
-        return uploads_handle_frame(ingest->uploads, connection, frame, err);
+        return uploads_handle_message(ingest->uploads, connection, frame, err);
     default:
-        return true; /* From a later release. */
+        return true; /* A newer agent may send types that this release does not know. */
     }
 }
 
-static void on_greeted(void *context, struct connection *connection)
+static void on_hello(void *context, struct connection *connection)
 {
     (void)connection;
     struct ingest *ingest = context;
-    uploads_review(ingest->uploads, true);
+    uploads_advance(ingest->uploads, true);
 }
 
-static void on_closed(void *context, struct connection *connection)
+static void on_close(void *context, struct connection *connection)
 {
     struct ingest *ingest = context;
-    uploads_note_closed(ingest->uploads, connection);
+    uploads_handle_close(ingest->uploads, connection);
 }
 
-static void on_release(int fd, short what, void *context)
+static void on_release_parked(int fd, short what, void *context)
 {
     (void)fd, (void)what;
     struct ingest *ingest = context;
-    if (!ingest->stopping)
-        parking_release(ingest->parking, submit, ingest);
+    if (!ingest->is_stopping)
+        parking_release_due(ingest->parking, submit_parked_batch, ingest);
 }
 
 static void on_tick(int fd, short what, void *context)
 {
     (void)fd, (void)what;
     struct ingest *ingest = context;
-    uploads_review(ingest->uploads, true);
+    uploads_advance(ingest->uploads, true);
     catalog_maintain(ingest->settings.catalog);
     ingest_review_parked(ingest);
 }
@@ -199,23 +227,25 @@ struct ingest *ingest_create(const struct ingest_settings *settings, struct erro
     ingest->settings = *settings;
     ingest->parking = parking;
     ingest->workers = workers_create(&(struct workers_settings){
+        .base = settings->base,
         .store = settings->store,
         .catalog = settings->catalog,
         .files_dir = settings->files_dir,
         .parking_dir = settings->parking_dir,
         .count = settings->worker_count,
     });
+    struct connection_handlers handlers = {
+        .on_hello = on_hello, .on_message = on_message, .on_close = on_close, .context = ingest};
     ingest->connections =
-        connections_create(settings->base, store_uuid(settings->store),
-                           &(struct connection_handlers){on_greeted, on_frame, on_closed, ingest});
+        connections_create(settings->base, store_uuid(settings->store), &handlers);
     ingest->uploads = uploads_create(&(struct uploads_settings){
         .base = settings->base,
         .connections = ingest->connections,
         .catalog = settings->catalog,
         .intake = settings->intake,
-        .patience_ms = settings->binary_wait_ms,
+        .timeout_ms = settings->binary_wait_ms,
     });
-    ingest->release = event_new(settings->base, -1, 0, on_release, ingest);
+    ingest->release_parked = event_new(settings->base, -1, 0, on_release_parked, ingest);
     ingest->tick = event_new(settings->base, -1, EV_PERSIST, on_tick, ingest);
     event_add(ingest->tick, &(struct timeval){1, 0});
     ingest_review_parked(ingest);
@@ -226,13 +256,13 @@ void ingest_destroy(struct ingest *ingest)
 {
     if (!ingest)
         return;
-    ingest->stopping = true;
+    ingest->is_stopping = true;
     workers_stop(ingest->workers);
     connections_close_all(ingest->connections);
-    while (ingest->tasks_in_flight > 0 || uploads_busy(ingest->uploads))
+    while (workers_are_busy(ingest->workers) || uploads_are_busy(ingest->uploads))
         event_base_loop(ingest->settings.base, EVLOOP_ONCE);
     event_free(ingest->tick);
-    event_free(ingest->release);
+    event_free(ingest->release_parked);
     uploads_destroy(ingest->uploads);
     connections_destroy(ingest->connections);
     workers_destroy(ingest->workers);
@@ -247,14 +277,14 @@ void ingest_listen(struct ingest *ingest, int fd, const struct guard *guard)
 
 void ingest_review_agents(struct ingest *ingest)
 {
-    connections_review(ingest->connections);
+    connections_reauthorize(ingest->connections);
 }
 
 bool ingest_finish(struct ingest *ingest)
 {
     if (connections_count(ingest->connections) > 0)
         return false;
-    uploads_review(ingest->uploads, false);
-    return ingest->tasks_in_flight == 0 && parking_count(ingest->parking) == 0 &&
+    uploads_advance(ingest->uploads, false);
+    return !workers_are_busy(ingest->workers) && parking_count(ingest->parking) == 0 &&
            uploads_wanted_count(ingest->uploads) == 0;
 }

@@ -1,5 +1,5 @@
-/* Serves agents: joins their connections to the workers, the parking directory and the uploads.
- * For the event loop's thread. */
+/* Receives batches and binaries from agents. This is the only header of the folder that other
+ * folders need. Only the event loop's thread may call these functions. */
 #pragma once
 #include <event2/event.h>
 
@@ -17,12 +17,13 @@ struct ingest_settings {
     struct intake *intake;
     const char *files_dir, *parking_dir;
     size_t worker_count;
-    int64_t binary_wait_ms;
+    int64_t binary_wait_ms; /* The value of --binary-wait. */
 };
 
 struct ingest_status {
-    /* Since the start. */
-    uint64_t batches[BATCH_OUTCOME_COUNT]; /* By their first outcome: a parked one counts once. */
+    /* These counters run from the collector's start. Each batch from an agent counts under its
+     * first outcome, so a parked batch is not counted again when it is stored. */
+    uint64_t batches[BATCH_OUTCOME_COUNT];
     uint64_t batch_bytes, stored_samples, lost_samples;
 
     struct connections_status connections;
@@ -30,20 +31,20 @@ struct ingest_status {
 };
 
 struct ingest *ingest_create(const struct ingest_settings *settings, struct error *err);
-/* Closes the connections and runs the event loop until what was started has ended. Batches that
- * were not answered stay with their agents, and parked ones on disk. Accepts NULL. */
+/* Closes the connections, and runs the event loop until the work in flight has ended. Agents keep
+ * the batches that were not acknowledged, and parked batches stay on disk. Accepts NULL. */
 void ingest_destroy(struct ingest *ingest);
 
-/* Takes over a listening socket. Without a guard, whoever connects is let in. */
+/* Takes ownership of a listening socket. If the guard is NULL, every client is accepted. */
 void ingest_listen(struct ingest *ingest, int fd, const struct guard *guard);
-/* After a guard has changed: closes the connections that it would no longer let in. */
+/* Closes the connections that their guard no longer accepts. Call it after guard_reload. */
 void ingest_review_agents(struct ingest *ingest);
 
 struct ingest_status ingest_status(const struct ingest *ingest);
 
-/* Soon releases the parked batches whose binaries are no longer pending. */
+/* Makes the next turn of the event loop release the parked batches that are due. */
 void ingest_review_parked(struct ingest *ingest);
 
-/* For a collector that is about to exit: once no agent is connected, stops waiting for any to come
- * back. Returns whether every batch is stored. */
+/* Returns whether no agent is connected and every batch is stored. A collector that wants to exit
+ * calls this repeatedly. Once no agent is connected, it gives up on the uploads that agents owe. */
 bool ingest_finish(struct ingest *ingest);

@@ -1,73 +1,144 @@
+/* A parked file is named RUN-SEQUENCE after the batch's id, with the run in hex. It holds one
+ * MessagePack map with the keys wire_version, skew_ms, arrival_time and body. */
 #include "collector/ingest/parking.h"
 
-#include <uthash.h>
+#include <inttypes.h>
+#include <sys/queue.h>
+#include <unistd.h>
 
-#include "collector/ingest/parked_file.h"
 #include "shared/base/clock.h"
 #include "shared/base/files.h"
+#include "shared/base/text.h"
+#include "shared/wire/pack.h"
 
 #define MAX_PARKED_BYTES GIB
 
 enum {
     MAX_PARKED_BATCHES = 20000,
-    MAX_RELEASED = 32,
-    RETRY_MS = 5000,
+    MAX_RELEASED_BATCHES = 32,
+    RETRY_DELAY_MS = 5000,
 };
 
-struct spot {
+struct parked_batch {
+    TAILQ_ENTRY(parked_batch) link;
     struct batch_id id;
-    uint64_t affinity;
+    uint64_t host_hash;
     size_t bytes;
-    int64_t deadline_ms, not_before_ms;
-    ARRAY(struct binary_id) awaited;
-    bool released;
-    bool announced;    /* False for a batch from an earlier run, until a worker has seen it. */
-    UT_hash_handle hh; /* Also keeps the order of arrival. */
+    int64_t deadline_ms, retry_at_ms; /* On the monotonic clock. */
+    ARRAY(struct binary_id) required_binaries;
+    bool is_released; /* The workers have the batch now. */
+    /* False for a batch from an earlier run, until a worker has read its file. Until then its host,
+     * size and binaries are unknown, and its agent's offers have not been recorded. */
+    bool is_inspected;
 };
 
 struct parking {
     struct catalog *catalog;
     const char *dir;
     int64_t max_wait_ms;
-    struct spot *spots;
+    TAILQ_HEAD(, parked_batch) batches; /* In order of arrival. */
+    struct map by_id;                   /* batch_key -> struct parked_batch */
     size_t bytes, released_count;
 };
 
-static struct spot *find(const struct parking *parking, const struct batch_id *id)
+static char *file_name(const struct batch_id *id)
 {
-    struct spot *spot = NULL;
-    HASH_FIND(hh, parking->spots, id, sizeof *id, spot);
-    return spot;
+    char run[2 * WIRE_UUID_BYTES + 1];
+    text_to_hex(id->run.bytes, WIRE_UUID_BYTES, run);
+    return string_format("%.*s-%" PRIu64, 2 * WIRE_UUID_BYTES, run, id->sequence);
 }
 
-static struct spot *add_spot(struct parking *parking, const struct batch_id *id)
+static char *file_path(const char *dir, const struct batch_id *id)
 {
-    struct spot *spot = NEW(struct spot);
-    spot->id = *id;
-    spot->deadline_ms = clock_monotonic_ms() + parking->max_wait_ms;
-    HASH_ADD(hh, parking->spots, id, sizeof spot->id, spot);
-    return spot;
+    AUTO_FREE char *name = file_name(id);
+    return string_format("%s/%s", dir, name);
 }
 
-static void remove_spot(struct parking *parking, struct spot *spot)
+bool parked_file_write(const char *dir, const struct batch_id *id, const struct raw_batch *raw,
+                       struct error *err)
 {
-    parking->bytes -= spot->bytes;
-    HASH_DEL(parking->spots, spot); /* NOLINT(clang-analyzer-*): it misreads uthash's lists. */
-    ARRAY_FREE(spot->awaited);
-    free(spot);
+    SCOPED_BUFFER bytes = {0};
+    pack_map(&bytes, 4);
+    pack_uint_field(&bytes, "wire_version", WIRE_VERSION);
+    pack_int_field(&bytes, "skew_ms", raw->skew_ms);
+    pack_int_field(&bytes, "arrival_time", raw->arrival_time);
+    pack_bytes_field(&bytes, "body", raw->body.data, raw->body.size);
+    AUTO_FREE char *path = file_path(dir, id);
+    return file_write_durably(path, bytes.data, bytes.size, err);
 }
 
-/* It awaits nothing yet, so it goes to a worker at once, which finds out. */
-static void adopt(void *context, const struct batch_id *id)
+bool parked_file_read(const char *dir, const struct batch_id *id, struct raw_batch *raw,
+                      struct error *err)
 {
-    add_spot(context, id);
+    AUTO_FREE char *path = file_path(dir, id);
+    SCOPED_BUFFER bytes = {0};
+    SCOPED(document) doc = {0};
+    if (!file_read(path, WIRE_MAX_FRAME_BYTES + KIB, &bytes, err))
+        return false;
+    if (!document_parse(&doc, bytes.data, bytes.size, err))
+        return error_wrap(err, "%s is damaged", path);
+    /* A file from a newer release must be kept. ERROR_INPUT would make the worker drop it. */
+    uint64_t version = DOCUMENT_GET(uint, &doc, "wire_version");
+    if (version > WIRE_VERSION)
+        return error_set(err, ERROR_SYSTEM,
+                         "%s has wire format %" PRIu64
+                         ", and waits for a newer release of farstack",
+                         path, version);
+    raw->skew_ms = DOCUMENT_GET(int, &doc, "skew_ms");
+    raw->arrival_time = DOCUMENT_GET(int, &doc, "arrival_time");
+    struct cursor body = DOCUMENT_GET(bytes, &doc, "body");
+    buffer_append(&raw->body, body.at, body.left);
+    return true;
 }
 
-static void remove_stray_files(const struct parking *parking)
+static struct map_key batch_key(const struct batch_id *id)
+{
+    return map_key_of_bytes(id, sizeof *id);
+}
+
+static struct parked_batch *find_or_add(struct parking *parking, const struct batch_id *id)
+{
+    struct parked_batch *batch = map_get_pointer(&parking->by_id, batch_key(id));
+    if (batch)
+        return batch;
+    batch = NEW(struct parked_batch);
+    batch->id = *id;
+    batch->deadline_ms = clock_monotonic_ms() + parking->max_wait_ms;
+    map_put_pointer(&parking->by_id, batch_key(id), batch);
+    TAILQ_INSERT_TAIL(&parking->batches, batch, link);
+    return batch;
+}
+
+/* Returns the entry for a batch that the workers have finished with. */
+static struct parked_batch *take_back(struct parking *parking, const struct batch_id *id)
+{
+    struct parked_batch *batch = find_or_add(parking, id);
+    parking->released_count -= batch->is_released;
+    batch->is_released = false;
+    return batch;
+}
+
+static void free_batch(struct parked_batch *batch)
+{
+    ARRAY_FREE(batch->required_binaries);
+    free(batch);
+}
+
+/* The new entry requires no binaries, so it is released at once. The worker then reads the file
+ * and reports what the batch really waits for. */
+static void add_from_earlier_run(void *parking, const struct batch_id *id)
+{
+    find_or_add(parking, id);
+}
+
+static void delete_stray_files(const struct parking *parking)
 {
     SCOPED(map) names = {0};
-    for (const struct spot *spot = parking->spots; spot; spot = spot->hh.next)
-        map_put(&names, map_key_of_string(parked_file_name(&spot->id).text), 1);
+    MAP_EACH (entry, &parking->by_id) {
+        const struct parked_batch *batch = map_pointer(entry->value);
+        AUTO_FREE char *name = file_name(&batch->id);
+        map_put(&names, map_key_of_string(name), 1);
+    }
     file_remove_unlisted(parking->dir, &names);
 }
 
@@ -76,89 +147,101 @@ struct parking *parking_create(struct store *store, struct catalog *catalog, con
 {
     struct parking *parking = NEW(struct parking);
     *parking = (struct parking){.catalog = catalog, .dir = dir, .max_wait_ms = max_wait_ms};
-    if (!file_make_dirs(dir, 0700, err) || !store_each_parked(store, adopt, parking, err)) {
+    TAILQ_INIT(&parking->batches);
+    if (!file_make_dirs(dir, 0700, err) ||
+        !store_each_parked(store, add_from_earlier_run, parking, err)) {
         parking_destroy(parking);
         return NULL;
     }
-    remove_stray_files(parking);
+    delete_stray_files(parking);
     return parking;
 }
 
 void parking_destroy(struct parking *parking)
 {
-    for (struct spot *spot = parking ? parking->spots : NULL, *next; spot; spot = next) {
-        next = spot->hh.next;
-        remove_spot(parking, spot);
-    }
+    if (!parking)
+        return;
+    MAP_EACH (entry, &parking->by_id)
+        free_batch(map_pointer(entry->value));
+    map_deinit(&parking->by_id);
     free(parking);
-}
-
-static void await_binaries(struct parking *parking, struct spot *spot, const struct task *task)
-{
-    spot->affinity = map_key_of_string(task->batch.unwound.host.name).low;
-    parking->bytes += task->body.size - spot->bytes;
-    spot->bytes = task->body.size;
-    spot->announced = true;
-    spot->awaited.count = 0;
-    ARRAY_EACH (wanted, task->wanted)
-        if (wanted->blocks)
-            ARRAY_PUSH(spot->awaited, wanted->id);
-}
-
-void parking_note(struct parking *parking, const struct task *task)
-{
-    struct spot *spot = find(parking, &task->id);
-    if (task->is_parked && spot) {
-        spot->released = false;
-        parking->released_count--;
-    }
-    if (task->outcome == BATCH_PARKED) {
-        await_binaries(parking, spot ? spot : add_spot(parking, &task->id), task);
-    } else if (task->is_parked && spot && task->outcome == BATCH_FAILED) {
-        spot->not_before_ms = clock_monotonic_ms() + RETRY_MS;
-    } else if (task->is_parked && spot) {
-        parked_file_remove(parking->dir, &task->id);
-        remove_spot(parking, spot);
-    } else if (task->outcome == BATCH_DUPLICATE && !spot) {
-        /* It may have been written out before the store knew it. After a failure the file stays,
-         * since a second copy of the batch may be relying on it; the next start removes strays. */
-        parked_file_remove(parking->dir, &task->id);
-    }
-}
-
-static bool still_awaits(const struct parking *parking, struct spot *spot)
-{
-    while (spot->awaited.count > 0 &&
-           !catalog_is_pending(parking->catalog, &spot->awaited.items[spot->awaited.count - 1]))
-        spot->awaited.count--;
-    return spot->awaited.count > 0;
-}
-
-void parking_release(struct parking *parking, void (*submit)(void *context, struct task *task),
-                     void *context)
-{
-    int64_t now_ms = clock_monotonic_ms();
-    size_t bytes = parking->bytes, count = parking_count(parking);
-    for (struct spot *spot = parking->spots; spot && parking->released_count < MAX_RELEASED;
-         spot = spot->hh.next) {
-        bool overdue =
-            now_ms >= spot->deadline_ms || bytes > MAX_PARKED_BYTES || count > MAX_PARKED_BATCHES;
-        if (!spot->released) {
-            if (now_ms < spot->not_before_ms || (!overdue && still_awaits(parking, spot)))
-                continue;
-            spot->released = true;
-            parking->released_count++;
-            struct task *task = NEW(struct task);
-            *task = (struct task){spot->id, spot->affinity, .is_parked = true, .may_wait = !overdue,
-                                  .offers_binaries = !overdue && !spot->announced};
-            submit(context, task);
-        }
-        bytes -= spot->bytes;
-        count--;
-    }
 }
 
 size_t parking_count(const struct parking *parking)
 {
-    return HASH_COUNT(parking->spots);
+    return parking->by_id.count;
+}
+
+void parking_add(struct parking *parking, const struct batch_id *id, size_t body_bytes,
+                 const struct process_output *output)
+{
+    struct parked_batch *batch = take_back(parking, id);
+    batch->host_hash = map_key_of_string(output->host).low;
+    parking->bytes += body_bytes - batch->bytes;
+    batch->bytes = body_bytes;
+    batch->is_inspected = true;
+    batch->required_binaries.count = 0;
+    ARRAY_EACH (binary, output->missing)
+        if (binary->is_required)
+            ARRAY_PUSH(batch->required_binaries, binary->id);
+}
+
+void parking_retry_later(struct parking *parking, const struct batch_id *id)
+{
+    take_back(parking, id)->retry_at_ms = clock_monotonic_ms() + RETRY_DELAY_MS;
+}
+
+void parking_delete(struct parking *parking, const struct batch_id *id)
+{
+    struct parked_batch *batch = take_back(parking, id);
+    parking->bytes -= batch->bytes;
+    map_remove(&parking->by_id, batch_key(id));
+    TAILQ_REMOVE(&parking->batches, batch, link);
+    free_batch(batch);
+    parking_delete_stray_file(parking, id);
+}
+
+void parking_delete_stray_file(struct parking *parking, const struct batch_id *id)
+{
+    if (map_get(&parking->by_id, batch_key(id)))
+        return;
+    AUTO_FREE char *path = file_path(parking->dir, id);
+    unlink(path);
+}
+
+/* Returns whether any binary that the batch requires is still pending. Binaries that are no longer
+ * pending are taken off the end of the list, so that they are not looked up again. */
+static bool is_waiting(const struct parking *parking, struct parked_batch *batch)
+{
+    for (; batch->required_binaries.count > 0; batch->required_binaries.count--) {
+        size_t last = batch->required_binaries.count - 1;
+        if (catalog_is_pending(parking->catalog, &batch->required_binaries.items[last]))
+            return true;
+    }
+    return false;
+}
+
+void parking_release_due(struct parking *parking, parking_release_fn *release, void *context)
+{
+    int64_t now_ms = clock_monotonic_ms();
+    /* These two count what will still be parked once the released batches are stored. */
+    size_t bytes = parking->bytes, count = parking_count(parking);
+    for (struct parked_batch *batch = TAILQ_FIRST(&parking->batches);
+         batch && parking->released_count < MAX_RELEASED_BATCHES; batch = TAILQ_NEXT(batch, link)) {
+        bool is_overdue =
+            now_ms >= batch->deadline_ms || bytes > MAX_PARKED_BYTES || count > MAX_PARKED_BATCHES;
+        if (!batch->is_released) {
+            if (now_ms < batch->retry_at_ms || (!is_overdue && is_waiting(parking, batch)))
+                continue;
+            batch->is_released = true;
+            parking->released_count++;
+            struct process_options options = {
+                .may_wait = !is_overdue,
+                .accepts_offers = !is_overdue && !batch->is_inspected,
+            };
+            release(context, &batch->id, batch->host_hash, &options);
+        }
+        bytes -= batch->bytes;
+        count--;
+    }
 }

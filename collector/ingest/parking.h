@@ -1,18 +1,45 @@
-/* Decides when each parked batch goes back to the workers: when its binaries have come or been
- * given up, at its deadline, or when the directory is over budget. For the event loop's thread. */
+/* Parking keeps a batch on disk while it waits for a binary, so that the collector can acknowledge
+ * the batch at once and unwind it later.
+ *
+ * A parked batch is a file in the parking directory, and a record of its id in the store. The batch
+ * contains stack copies, so it is a private file that is deleted after unwinding, and never a row
+ * that SQL or a backup could reach. */
 #pragma once
-#include "collector/ingest/workers.h"
+#include "collector/binaries/catalog.h"
+#include "collector/ingest/processor.h"
 
+/* Any thread may write and read parked files. After a read, the caller owns raw->body. */
+bool parked_file_write(const char *dir, const struct batch_id *id, const struct raw_batch *raw,
+                       struct error *err);
+bool parked_file_read(const char *dir, const struct batch_id *id, struct raw_batch *raw,
+                      struct error *err);
+
+/* The list of parked batches, which decides when each one is released to the workers again. Only
+ * the event loop's thread may use it. */
 struct parking;
 
-/* Takes over the batches that an earlier run left. */
+/* Loads the batches that an earlier run left parked, and deletes the files that belong to none. */
 struct parking *parking_create(struct store *store, struct catalog *catalog, const char *dir,
                                int64_t max_wait_ms, struct error *err);
 void parking_destroy(struct parking *parking); /* Accepts NULL. */
-
-/* Call with every finished task. */
-void parking_note(struct parking *parking, const struct task *task);
-/* Calls submit with a new task for each batch that is due, a few at a time. */
-void parking_release(struct parking *parking, void (*submit)(void *context, struct task *task),
-                     void *context);
 size_t parking_count(const struct parking *parking);
+
+/* Records that a batch is parked until the required binaries in output->missing arrive. The batch
+ * may be new, or a released one that must wait again. */
+void parking_add(struct parking *parking, const struct batch_id *id, size_t body_bytes,
+                 const struct process_output *output);
+/* Records that a released batch has failed, so that it is released again after a few seconds. */
+void parking_retry_later(struct parking *parking, const struct batch_id *id);
+/* Deletes a released batch and its file, after the store has stored or dropped it. */
+void parking_delete(struct parking *parking, const struct batch_id *id);
+/* Deletes the batch's file, if there is one, unless the batch is parked. */
+void parking_delete_stray_file(struct parking *parking, const struct batch_id *id);
+
+typedef void parking_release_fn(void *context, const struct batch_id *id, uint64_t host_hash,
+                                const struct process_options *options);
+
+/* Calls `release` for the batches that are due, oldest first, and keeps at most a few dozen in
+ * flight. A batch is due when none of its required binaries is pending any more, when it has waited
+ * for max_wait_ms, or when too much is parked. The caller must later report each released batch
+ * with parking_add, parking_retry_later or parking_delete. */
+void parking_release_due(struct parking *parking, parking_release_fn *release, void *context);

@@ -1,7 +1,16 @@
+/* Each missing binary that some agent has offered has one struct upload, in one of three states:
+ *
+ * - No request is out, because the agents that offered the binary are disconnected.
+ * - A request (the wire message `want`) is out on one connection, and chunks may be arriving.
+ * - The whole file has arrived, and the intake is checking it on the intake's own thread.
+ *
+ * When an agent fails to supply the file, its offer is dropped and the next agent gets the request.
+ * The upload ends when the catalog no longer needs the file from an agent, or when no offer is
+ * left. */
 #include "collector/ingest/uploads.h"
 
 #include <inttypes.h>
-#include <uthash.h>
+#include <sys/queue.h>
 
 #include "shared/base/clock.h"
 #include "shared/base/files.h"
@@ -9,8 +18,8 @@
 
 enum {
     MAX_OFFERS = 8,
-    MAX_DECLINED = 4096,
-    ASK_AGAIN_MS = 10 * 60 * 1000,
+    MAX_FAILED_BINARIES = 4096,
+    RETRY_FAILED_MS = 10 * 60 * 1000,
 };
 
 struct offer {
@@ -18,172 +27,187 @@ struct offer {
     char *host;
 };
 
-struct want {
+struct upload {
+    TAILQ_ENTRY(upload) link;
     struct binary_id id;
     char *name;
-    ARRAY(struct offer) offers; /* While one is asked, it is the first. */
-    uint64_t asked_serial;      /* 0 while nobody is asked. */
-    int64_t since_ms;           /* When it was asked, or began to wait for an agent. */
+    /* While a request is out, the first offer is from the agent that has the request. */
+    ARRAY(struct offer) offers;
+    uint64_t requested_serial; /* The connection that has the request, or 0. */
+    int64_t since_ms;          /* When the request was sent, or when the wait for an agent began. */
     uint64_t received_bytes;
-    bool at_intake;
+    bool is_at_intake;
     struct arrival arrival;
-    struct error failure; /* Why the latest offer came to nothing. */
-    bool accepted;
+    struct error failure; /* Why the latest attempt failed. */
+    bool is_accepted;
     struct uploads *uploads;
-    UT_hash_handle hh;
 };
 
-/* What is known of one connection as a source of files. */
-struct supplier {
+/* The state of one connection as a source of files. */
+struct sender {
     int64_t last_chunk_ms;
-    struct want *receiving;
-    struct map declined; /* id -> until when it is not asked again */
+    struct upload *receiving;
+    /* binary id -> the time until which the binary is not requested here again */
+    struct map failed;
 };
 
 struct uploads {
     struct uploads_settings settings;
-    struct want *wants;
-    struct map suppliers; /* connection serial -> struct supplier */
+    TAILQ_HEAD(, upload) in_progress; /* Oldest first. */
+    struct map by_id;                 /* binary id -> struct upload */
+    struct map senders;               /* connection serial -> struct supplier */
     size_t at_intake_count;
     ZSTD_DCtx *zstd;
     struct buffer chunk;
 };
 
-static struct supplier *supplier_of(struct uploads *uploads, uint64_t serial)
+static struct sender *find_or_add_sender(struct uploads *uploads, uint64_t serial)
 {
-    uint64_t *slot = map_slot(&uploads->suppliers, MAP_KEY(serial, 0));
+    uint64_t *slot = map_slot(&uploads->senders, MAP_KEY(serial, 0));
     if (!*slot)
-        *slot = (uintptr_t)NEW(struct supplier);
+        *slot = (uintptr_t)NEW(struct sender);
     return map_pointer(*slot);
 }
 
-static struct supplier *find_supplier(const struct uploads *uploads, uint64_t serial)
+static struct sender *find_sender(const struct uploads *uploads, uint64_t serial)
 {
-    return map_get_pointer(&uploads->suppliers, MAP_KEY(serial, 0));
+    return map_get_pointer(&uploads->senders, MAP_KEY(serial, 0));
 }
 
-static struct want *find_want(const struct uploads *uploads, const struct binary_id *id)
+static struct upload *find_upload(const struct uploads *uploads, const struct binary_id *id)
 {
-    struct want *want = NULL;
-    HASH_FIND(hh, uploads->wants, id, sizeof *id, want);
-    return want;
+    return map_get_pointer(&uploads->by_id, binary_id_key(id));
 }
 
-static void stop_asking(struct want *want)
+static void cancel_request(struct upload *upload)
 {
-    struct supplier *supplier = find_supplier(want->uploads, want->asked_serial);
-    if (supplier && supplier->receiving == want)
-        supplier->receiving = NULL;
-    intake_abandon(&want->arrival);
-    want->asked_serial = want->received_bytes = 0;
-    want->since_ms = clock_monotonic_ms();
+    struct sender *sender = find_sender(upload->uploads, upload->requested_serial);
+    if (sender && sender->receiving == upload)
+        sender->receiving = NULL;
+    intake_abandon(&upload->arrival);
+    upload->requested_serial = 0;
+    upload->received_bytes = 0;
+    upload->since_ms = clock_monotonic_ms();
 }
 
-static void remove_want(struct uploads *uploads, struct want *want)
+static void delete_upload(struct uploads *uploads, struct upload *upload)
 {
-    stop_asking(want);
-    HASH_DEL(uploads->wants, want); /* NOLINT(clang-analyzer-*): it misreads uthash's lists. */
-    ARRAY_EACH (offer, want->offers)
+    cancel_request(upload);
+    TAILQ_REMOVE(&uploads->in_progress, upload, link);
+    map_remove(&uploads->by_id, binary_id_key(&upload->id));
+    ARRAY_EACH (offer, upload->offers)
         free(offer->host);
-    ARRAY_FREE(want->offers);
-    free(want->name);
-    free(want);
+    ARRAY_FREE(upload->offers);
+    free(upload->name);
+    free(upload);
 }
 
-static void settle(struct uploads *uploads, struct want *want)
+/* Ends the upload and frees it. If the catalog still expects the file from an agent, it records the
+ * latest failure and stops waiting. */
+static void finish_upload(struct uploads *uploads, struct upload *upload)
 {
-    catalog_give_up_on_agents(uploads->settings.catalog, &want->id, want->failure.text);
-    remove_want(uploads, want);
+    catalog_give_up_on_agents(uploads->settings.catalog, &upload->id, upload->failure.text);
+    delete_upload(uploads, upload);
 }
 
-static void drop_offer(struct want *want, size_t index)
+static void drop_offer(struct upload *upload, size_t index)
 {
-    free(want->offers.items[index].host);
-    want->offers.items[index] = want->offers.items[--want->offers.count];
+    free(upload->offers.items[index].host);
+    upload->offers.items[index] = upload->offers.items[--upload->offers.count];
 }
 
-static void ask(struct want *want, size_t index, struct connection *connection)
+/* Requests the binary from the agent that made the offer at `index`, and moves that offer to the
+ * front. */
+static void send_request(struct upload *upload, size_t index, struct connection *connection)
 {
-    struct offer first = want->offers.items[0];
-    want->offers.items[0] = want->offers.items[index];
-    want->offers.items[index] = first;
-    want->asked_serial = connection->serial;
-    want->since_ms = clock_monotonic_ms();
+    struct offer first = upload->offers.items[0];
+    upload->offers.items[0] = upload->offers.items[index];
+    upload->offers.items[index] = first;
+    upload->requested_serial = connection->serial;
+    upload->since_ms = clock_monotonic_ms();
     SCOPED_BUFFER payload = {0};
     pack_map(&payload, 1);
-    pack_bytes_field(&payload, "id", want->id.bytes, want->id.size);
+    pack_bytes_field(&payload, "id", upload->id.bytes, upload->id.size);
     connection_send(connection, WIRE_WANT, &payload);
 }
 
-static bool has_declined(const struct uploads *uploads, uint64_t serial, const struct want *want)
+static bool failed_recently(const struct uploads *uploads, uint64_t serial,
+                            const struct upload *upload)
 {
-    const struct supplier *supplier = find_supplier(uploads, serial);
-    return supplier &&
-           (int64_t)map_get(&supplier->declined, binary_id_key(&want->id)) > clock_monotonic_ms();
+    const struct sender *sender = find_sender(uploads, serial);
+    return sender &&
+           (int64_t)map_get(&sender->failed, binary_id_key(&upload->id)) > clock_monotonic_ms();
 }
 
-/* Asks an agent if one is there, and settles the want, freeing it, if there is no hope left. */
-static void pursue(struct uploads *uploads, struct want *want, bool await_absent)
+/* Sends a request to a connected agent that has offered the binary. If there is none, it either
+ * leaves the upload waiting for an agent to reconnect, or finishes the upload, which frees it. */
+static void request_from_any_agent(struct uploads *uploads, struct upload *upload,
+                                   bool wait_for_reconnect)
 {
     const struct connections *all = uploads->settings.connections;
-    bool pending = catalog_awaits_agent(uploads->settings.catalog, &want->id);
-    for (size_t i = want->offers.count; pending && i-- > 0;) {
-        const struct offer *offer = &want->offers.items[i];
-        struct connection *connection = connections_find(all, offer->connection_serial)
-                                            ?: connections_find_host(all, offer->host);
-        if (connection && !has_declined(uploads, connection->serial, want)) {
-            ask(want, i, connection);
+    bool is_needed = catalog_awaits_agent(uploads->settings.catalog, &upload->id);
+    for (size_t i = upload->offers.count; is_needed && i-- > 0;) {
+        const struct offer *offer = &upload->offers.items[i];
+        struct connection *connection = connections_find(all, offer->connection_serial);
+        if (!connection)
+            connection = connections_find_host(all, offer->host);
+        if (connection && !failed_recently(uploads, connection->serial, upload)) {
+            send_request(upload, i, connection);
             return;
         }
         if (connection)
-            drop_offer(want, i);
+            drop_offer(upload, i);
     }
-    if (pending && want->offers.count > 0) {
-        if (await_absent && clock_monotonic_ms() - want->since_ms < uploads->settings.patience_ms)
+    if (is_needed && upload->offers.count > 0) {
+        if (wait_for_reconnect &&
+            clock_monotonic_ms() - upload->since_ms < uploads->settings.timeout_ms)
             return;
-        error_set(&want->failure, ERROR_TIMEOUT, "%s went away before it had uploaded it",
-                  want->offers.items[0].host);
+        error_set(&upload->failure, ERROR_TIMEOUT, "%s went away before it had uploaded it",
+                  upload->offers.items[0].host);
     }
-    settle(uploads, want);
+    finish_upload(uploads, upload);
 }
 
-/* The agent that was asked will not supply it, for the reason in want->failure. */
-static void try_another(struct uploads *uploads, struct want *want)
+/* Handles the failure of the agent that has the request. upload->failure holds the reason. The
+ * upload may be freed. */
+static void try_next_agent(struct uploads *uploads, struct upload *upload)
 {
-    if (connections_find(uploads->settings.connections, want->asked_serial)) {
-        struct map *declined = &supplier_of(uploads, want->asked_serial)->declined;
-        if (declined->count >= MAX_DECLINED)
-            map_clear(declined);
-        map_put(declined, binary_id_key(&want->id), (uint64_t)clock_monotonic_ms() + ASK_AGAIN_MS);
+    if (connections_find(uploads->settings.connections, upload->requested_serial)) {
+        struct map *failed = &find_or_add_sender(uploads, upload->requested_serial)->failed;
+        if (failed->count >= MAX_FAILED_BINARIES)
+            map_clear(failed);
+        map_put(failed, binary_id_key(&upload->id),
+                (uint64_t)clock_monotonic_ms() + RETRY_FAILED_MS);
     }
-    error_wrap(&want->failure, "upload from %s", want->offers.items[0].host);
-    log_warning("%s (%s): %s", want->name, BINARY_ID_HEX(&want->id), want->failure.text);
-    drop_offer(want, 0);
-    stop_asking(want);
-    pursue(uploads, want, true);
+    error_wrap(&upload->failure, "upload from %s", upload->offers.items[0].host);
+    log_warning("%s (%s): %s", upload->name, BINARY_ID_HEX(&upload->id), upload->failure.text);
+    drop_offer(upload, 0);
+    cancel_request(upload);
+    request_from_any_agent(uploads, upload, true);
 }
 
-void uploads_offer(struct uploads *uploads, const struct wanted_binary *binary,
+void uploads_offer(struct uploads *uploads, const struct missing_binary *binary,
                    uint64_t connection_serial, const char *host)
 {
-    struct want *want = find_want(uploads, &binary->id);
-    if (!want) {
-        want = NEW(struct want);
-        want->id = want->arrival.id = binary->id;
-        want->arrival.kind = binary->kind;
-        want->name = string_copy(binary->name);
-        want->since_ms = clock_monotonic_ms();
-        want->uploads = uploads;
-        error_set(&want->failure, ERROR_INPUT, "%s could not supply it", host);
-        HASH_ADD(hh, uploads->wants, id, sizeof want->id, want);
+    struct upload *upload = find_upload(uploads, &binary->id);
+    if (!upload) {
+        upload = NEW(struct upload);
+        upload->id = upload->arrival.id = binary->id;
+        upload->arrival.kind = binary->kind;
+        upload->name = string_copy(binary->name);
+        upload->since_ms = clock_monotonic_ms();
+        upload->uploads = uploads;
+        error_set(&upload->failure, ERROR_INPUT, "%s could not supply it", host);
+        TAILQ_INSERT_TAIL(&uploads->in_progress, upload, link);
+        map_put_pointer(&uploads->by_id, binary_id_key(&upload->id), upload);
     }
-    bool known = false;
-    ARRAY_EACH (offer, want->offers)
-        known |= offer->connection_serial == connection_serial && strcmp(offer->host, host) == 0;
-    if (!known && want->offers.count < MAX_OFFERS)
-        ARRAY_PUSH(want->offers, (struct offer){connection_serial, string_copy(host)});
-    if (!want->asked_serial)
-        pursue(uploads, want, true);
+    bool is_known = false;
+    ARRAY_EACH (offer, upload->offers)
+        is_known |= offer->connection_serial == connection_serial && strcmp(offer->host, host) == 0;
+    if (!is_known && upload->offers.count < MAX_OFFERS)
+        ARRAY_PUSH(upload->offers, (struct offer){connection_serial, string_copy(host)});
+    if (!upload->requested_serial)
+        request_from_any_agent(uploads, upload, true);
 }
 
 static void send_received(struct connection *connection, const struct binary_id *id,
@@ -197,138 +221,140 @@ static void send_received(struct connection *connection, const struct binary_id 
     connection_send(connection, WIRE_RECEIVED, &payload);
 }
 
-static void on_taken_in(int fd, short what, void *context)
+static void on_file_checked(int fd, short what, void *context)
 {
     (void)fd, (void)what;
-    struct want *want = context;
-    struct uploads *uploads = want->uploads;
-    want->at_intake = false;
+    struct upload *upload = context;
+    struct uploads *uploads = upload->uploads;
+    upload->is_at_intake = false;
     uploads->at_intake_count--;
     struct connection *connection =
-        connections_find(uploads->settings.connections, want->asked_serial);
+        connections_find(uploads->settings.connections, upload->requested_serial);
     if (connection)
-        send_received(connection, &want->id, want->accepted ? NULL : want->failure.text);
-    if (want->accepted)
-        log_info("received %s (%s) from %s", want->name, BINARY_ID_HEX(&want->id),
-                 want->offers.items[0].host);
-    if (want->accepted && !catalog_awaits_agent(uploads->settings.catalog, &want->id)) {
-        settle(uploads, want);
+        send_received(connection, &upload->id, upload->is_accepted ? NULL : upload->failure.text);
+    if (upload->is_accepted)
+        log_info("received %s (%s) from %s", upload->name, BINARY_ID_HEX(&upload->id),
+                 upload->offers.items[0].host);
+    if (upload->is_accepted && !catalog_awaits_agent(uploads->settings.catalog, &upload->id)) {
+        finish_upload(uploads, upload);
         return;
     }
-    if (want->accepted)
-        error_set(&want->failure, ERROR_INPUT, "the file holds no code");
-    try_another(uploads, want);
+    if (upload->is_accepted)
+        error_set(&upload->failure, ERROR_INPUT, "the file holds no code");
+    try_next_agent(uploads, upload);
 }
 
+/* Runs on the intake's thread, and passes the result to the event loop. */
 static void on_intake_done(struct arrival *arrival, const struct error *err)
 {
-    struct want *want = CONTAINER_OF(arrival, struct want, arrival);
-    want->accepted = !err;
+    struct upload *upload = CONTAINER_OF(arrival, struct upload, arrival);
+    upload->is_accepted = !err;
     if (err)
-        want->failure = *err;
-    event_base_once(want->uploads->settings.base, -1, EV_TIMEOUT, on_taken_in, want, NULL);
+        upload->failure = *err;
+    event_base_once(upload->uploads->settings.base, -1, EV_TIMEOUT, on_file_checked, upload, NULL);
 }
 
-static bool write_chunk(struct uploads *uploads, struct want *want)
+static bool write_chunk(struct uploads *uploads, struct upload *upload)
 {
-    struct arrival *arrival = &want->arrival;
-    if (!arrival->path && !intake_begin(uploads->settings.intake, arrival, &want->failure))
+    struct arrival *arrival = &upload->arrival;
+    if (!arrival->path && !intake_begin(uploads->settings.intake, arrival, &upload->failure))
         return false;
-    want->received_bytes += uploads->chunk.size;
-    if (want->received_bytes > WIRE_MAX_UPLOAD_BYTES)
-        return error_set(&want->failure, ERROR_INPUT, "it is larger than %" PRIu64 " bytes",
+    upload->received_bytes += uploads->chunk.size;
+    if (upload->received_bytes > WIRE_MAX_UPLOAD_BYTES)
+        return error_set(&upload->failure, ERROR_INPUT, "it is larger than %" PRIu64 " bytes",
                          WIRE_MAX_UPLOAD_BYTES);
     return file_write_all(arrival->fd, uploads->chunk.data, uploads->chunk.size) ||
-           error_errno(&want->failure, "writing %s", arrival->path);
+           error_errno(&upload->failure, "writing %s", arrival->path);
 }
 
-static bool receive_chunk(struct uploads *uploads, struct want *want, struct document *message,
+static bool receive_chunk(struct uploads *uploads, struct upload *upload, struct document *message,
                           struct error *err)
 {
-    struct supplier *supplier = supplier_of(uploads, want->asked_serial);
-    if (supplier->receiving && supplier->receiving != want)
+    struct sender *sender = find_or_add_sender(uploads, upload->requested_serial);
+    if (sender->receiving && sender->receiving != upload)
         return error_set(err, ERROR_INPUT, "it uploads two files at once");
-    if (DOCUMENT_GET(uint, message, "offset") != want->received_bytes)
-        return error_set(err, ERROR_INPUT, "a chunk of %s is out of order", want->name);
+    if (DOCUMENT_GET(uint, message, "offset") != upload->received_bytes)
+        return error_set(err, ERROR_INPUT, "a chunk of %s is out of order", upload->name);
     if (!wire_decompress(uploads->zstd, DOCUMENT_GET(bytes, message, "data"), WIRE_MAX_CHUNK_BYTES,
                          &uploads->chunk, err))
-        return error_wrap(err, "malformed chunk of %s", want->name);
+        return error_wrap(err, "malformed chunk of %s", upload->name);
     if (uploads->chunk.size > 0)
-        supplier->last_chunk_ms = clock_monotonic_ms();
-    bool last = DOCUMENT_GET(bool, message, "last");
-    supplier->receiving = last ? NULL : want;
+        sender->last_chunk_ms = clock_monotonic_ms();
+    bool is_last = DOCUMENT_GET(bool, message, "last");
+    sender->receiving = is_last ? NULL : upload;
 
-    if (!write_chunk(uploads, want)) {
-        if (last)
-            send_received(connections_find(uploads->settings.connections, want->asked_serial),
-                          &want->id, want->failure.text);
-        try_another(uploads, want);
-    } else if (last) {
-        struct arrival *arrival = &want->arrival;
-        intake_set_origin(arrival, FILE_SOURCE_AGENT, want->offers.items[0].host);
+    if (!write_chunk(uploads, upload)) {
+        if (is_last)
+            send_received(connections_find(uploads->settings.connections, upload->requested_serial),
+                          &upload->id, upload->failure.text);
+        try_next_agent(uploads, upload);
+    } else if (is_last) {
+        struct arrival *arrival = &upload->arrival;
+        intake_set_origin(arrival, FILE_SOURCE_AGENT, upload->offers.items[0].host);
         arrival->done = on_intake_done;
-        want->at_intake = true;
+        upload->is_at_intake = true;
         uploads->at_intake_count++;
         intake_submit(uploads->settings.intake, arrival);
     }
     return true;
 }
 
-bool uploads_handle_frame(struct uploads *uploads, struct connection *connection,
-                          struct wire_frame *frame, struct error *err)
+bool uploads_handle_message(struct uploads *uploads, struct connection *connection,
+                            struct wire_frame *frame, struct error *err)
 {
     struct document *message = &frame->message;
     struct binary_id id = DOCUMENT_GET(id, message, "id");
     if (id.size == 0)
         return error_set(err, ERROR_INPUT, "malformed frame of type %u: it has no id", frame->type);
-    struct want *want = find_want(uploads, &id);
-    if (want && want->asked_serial == connection->serial && !want->at_intake) {
+    struct upload *upload = find_upload(uploads, &id);
+    if (upload && upload->requested_serial == connection->serial && !upload->is_at_intake) {
         if (frame->type == WIRE_CHUNK)
-            return receive_chunk(uploads, want, message, err);
-        error_set(&want->failure, ERROR_INPUT, "%s", DOCUMENT_GET(string, message, "reason"));
-        try_another(uploads, want);
+            return receive_chunk(uploads, upload, message, err);
+        error_set(&upload->failure, ERROR_INPUT, "%s", DOCUMENT_GET(string, message, "reason"));
+        try_next_agent(uploads, upload);
     } else if (frame->type == WIRE_CHUNK && DOCUMENT_GET(bool, message, "last")) {
-        /* The rest of an upload that was given up is dropped, and only its end is answered. */
+        /* The collector has cancelled this upload, so it drops the chunks. The agent still expects
+         * a response to the last one. */
         send_received(connection, &id, "it is not wanted");
     }
     return true;
 }
 
-void uploads_note_closed(struct uploads *uploads, const struct connection *connection)
+void uploads_handle_close(struct uploads *uploads, const struct connection *connection)
 {
-    struct want *want, *next;
-    HASH_ITER(hh, uploads->wants, want, next)
-    {
-        if (want->asked_serial == connection->serial && !want->at_intake) {
-            stop_asking(want);
-            pursue(uploads, want, true);
+    for (struct upload *upload = TAILQ_FIRST(&uploads->in_progress), *next; upload; upload = next) {
+        next = TAILQ_NEXT(upload, link);
+        if (upload->requested_serial == connection->serial && !upload->is_at_intake) {
+            cancel_request(upload);
+            request_from_any_agent(uploads, upload, true);
         }
     }
-    AUTO_FREE struct supplier *supplier = find_supplier(uploads, connection->serial);
-    if (supplier)
-        map_deinit(&supplier->declined);
-    map_remove(&uploads->suppliers, MAP_KEY(connection->serial, 0));
+    AUTO_FREE struct sender *sender = find_sender(uploads, connection->serial);
+    if (sender)
+        map_deinit(&sender->failed);
+    map_remove(&uploads->senders, MAP_KEY(connection->serial, 0));
 }
 
-/* An agent sends one file at a time, so any chunk from it counts as progress. */
-static bool is_stalled(const struct uploads *uploads, const struct want *want)
+/* Returns whether the agent has sent nothing for too long. An agent sends one file at a time, so a
+ * chunk of any file counts as progress. */
+static bool is_stalled(const struct uploads *uploads, const struct upload *upload)
 {
-    const struct supplier *supplier = find_supplier(uploads, want->asked_serial);
-    int64_t heard_ms = MAX(want->since_ms, supplier ? supplier->last_chunk_ms : 0);
-    return !want->at_intake && clock_monotonic_ms() - heard_ms >= uploads->settings.patience_ms;
+    const struct sender *sender = find_sender(uploads, upload->requested_serial);
+    int64_t last_progress_ms = MAX(upload->since_ms, sender ? sender->last_chunk_ms : 0);
+    return !upload->is_at_intake &&
+           clock_monotonic_ms() - last_progress_ms >= uploads->settings.timeout_ms;
 }
 
-void uploads_review(struct uploads *uploads, bool await_absent)
+void uploads_advance(struct uploads *uploads, bool wait_for_reconnect)
 {
-    struct want *want, *next;
-    HASH_ITER(hh, uploads->wants, want, next)
-    {
-        if (!want->asked_serial) {
-            pursue(uploads, want, await_absent);
-        } else if (is_stalled(uploads, want)) {
-            error_set(&want->failure, ERROR_TIMEOUT, "nothing came for %g s",
-                      (double)uploads->settings.patience_ms / 1000);
-            try_another(uploads, want);
+    for (struct upload *upload = TAILQ_FIRST(&uploads->in_progress), *next; upload; upload = next) {
+        next = TAILQ_NEXT(upload, link);
+        if (!upload->requested_serial) {
+            request_from_any_agent(uploads, upload, wait_for_reconnect);
+        } else if (is_stalled(uploads, upload)) {
+            error_set(&upload->failure, ERROR_TIMEOUT, "nothing came for %g s",
+                      (double)uploads->settings.timeout_ms / 1000);
+            try_next_agent(uploads, upload);
         }
     }
 }
@@ -337,6 +363,7 @@ struct uploads *uploads_create(const struct uploads_settings *settings)
 {
     struct uploads *uploads = NEW(struct uploads);
     uploads->settings = *settings;
+    TAILQ_INIT(&uploads->in_progress);
     uploads->zstd = ZSTD_createDCtx();
     return uploads;
 }
@@ -345,12 +372,12 @@ void uploads_destroy(struct uploads *uploads)
 {
     if (!uploads)
         return;
-    struct want *want, *next;
-    HASH_ITER(hh, uploads->wants, want, next)
-    {
-        remove_want(uploads, want);
+    for (struct upload *upload = TAILQ_FIRST(&uploads->in_progress), *next; upload; upload = next) {
+        next = TAILQ_NEXT(upload, link);
+        delete_upload(uploads, upload);
     }
-    map_deinit(&uploads->suppliers); /* Each went with its connection. */
+    map_deinit(&uploads->senders); /* Each sender was freed when its connection closed. */
+    map_deinit(&uploads->by_id);
     ZSTD_freeDCtx(uploads->zstd);
     buffer_deinit(&uploads->chunk);
     free(uploads);
@@ -358,10 +385,10 @@ void uploads_destroy(struct uploads *uploads)
 
 size_t uploads_wanted_count(const struct uploads *uploads)
 {
-    return HASH_COUNT(uploads->wants);
+    return uploads->by_id.count;
 }
 
-bool uploads_busy(const struct uploads *uploads)
+bool uploads_are_busy(const struct uploads *uploads)
 {
     return uploads->at_intake_count > 0;
 }

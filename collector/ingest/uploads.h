@@ -1,35 +1,41 @@
-/* Gets each pending binary from one of the agents that offered it: asks one at a time, receives the
- * chunks, and moves on to the next agent or gives up. For the event loop's thread. */
+/* Gets missing binaries from the agents that offered them. For each binary it sends a request to
+ * one agent and receives the file in chunks. If that fails it tries the next agent, and when none
+ * is left it tells the catalog to give up. Only the event loop's thread may call these functions.
+ */
 #pragma once
 #include "collector/binaries/intake.h"
 #include "collector/ingest/connection.h"
-#include "collector/ingest/workers.h"
+#include "collector/ingest/processor.h"
 
 struct uploads;
 
+/* Everything here is borrowed. */
 struct uploads_settings {
     struct event_base *base;
     struct connections *connections;
     struct catalog *catalog;
     struct intake *intake;
-    int64_t patience_ms; /* With an agent that is away or sends nothing. */
+    int64_t timeout_ms; /* How long to wait for an agent that is disconnected or sends nothing. */
 };
 
 struct uploads *uploads_create(const struct uploads_settings *settings);
-void uploads_destroy(struct uploads *uploads); /* Once it is not busy. Accepts NULL. */
+void uploads_destroy(struct uploads *uploads); /* The uploads must not be busy. Accepts NULL. */
 
-/* The connection that made the offer may be gone; the host's next one is then asked. */
-void uploads_offer(struct uploads *uploads, const struct wanted_binary *binary,
+/* Records that an agent can upload a binary, and requests the binary unless a request is already
+ * out. If the connection has closed, the request goes to the host's next connection. */
+void uploads_offer(struct uploads *uploads, const struct missing_binary *binary,
                    uint64_t connection_serial, const char *host);
 
-/* For chunk and unavailable. False if the frame breaks the protocol. */
-bool uploads_handle_frame(struct uploads *uploads, struct connection *connection,
-                          struct wire_frame *frame, struct error *err);
-void uploads_note_closed(struct uploads *uploads, const struct connection *connection);
+/* Handles a chunk or an unavailable message. Returns false if the message breaks the protocol. */
+bool uploads_handle_message(struct uploads *uploads, struct connection *connection,
+                            struct wire_frame *frame, struct error *err);
+void uploads_handle_close(struct uploads *uploads, const struct connection *connection);
 
-/* Asks whoever can now be asked, and gives up on what is overdue. Call every second, and when an
- * agent connects. Without await_absent, no time is given to agents that are away. */
-void uploads_review(struct uploads *uploads, bool await_absent);
+/* Sends the requests that can be sent now, and times out the uploads that have stalled. Call it
+ * every second, and when an agent connects. If wait_for_reconnect is false, a binary is given up at
+ * once when all the agents that offered it are disconnected. */
+void uploads_advance(struct uploads *uploads, bool wait_for_reconnect);
 
 size_t uploads_wanted_count(const struct uploads *uploads);
-bool uploads_busy(const struct uploads *uploads); /* The intake has some of its files. */
+/* Returns whether the intake is still checking any uploaded file. */
+bool uploads_are_busy(const struct uploads *uploads);

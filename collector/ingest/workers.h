@@ -1,55 +1,45 @@
-/* The threads that take a batch from its compressed body to the store, or to the parking
- * directory while a binary that it needs is on its way. */
+/* The worker threads, which carry each batch from the event loop to the disk.
+ *
+ * A worker passes the batch's bytes to its processor. It then sends the samples to the store's
+ * writer, or parks the bytes if a binary is missing. When the writer has committed, the outcome is
+ * reported on the event loop. Only the event loop's thread may call these functions. */
 #pragma once
+#include <event2/event.h>
+
 #include "collector/binaries/catalog.h"
-#include "collector/unwind/decoded_batch.h"
-#include "shared/base/thread.h"
+#include "collector/ingest/processor.h"
 
 enum batch_outcome {
     BATCH_STORED,
     BATCH_DUPLICATE,
     BATCH_PARKED,
-    BATCH_REFUSED, /* Malformed; err says how. */
-    BATCH_FAILED,  /* It may work later; err says why not now. */
+    BATCH_REFUSED, /* The batch is invalid, and its agent must drop it. */
+    BATCH_FAILED,  /* The collector cannot store the batch now, so it must be tried again. */
     BATCH_OUTCOME_COUNT,
 };
 
-struct wanted_binary {
-    struct binary_id id;
-    enum code_kind kind;
-    const char *name;
-    bool offered; /* This batch's agent can upload it. */
-    bool blocks;  /* The batch is not unwound without it. */
+struct task_result {
+    enum batch_outcome outcome;
+    struct error err; /* Says why the batch was refused or failed. */
+    struct process_output output;
 };
 
+/* A request to store one batch. */
 struct task {
     struct batch_id id;
-    uint64_t affinity; /* Tasks that share it run in order on one worker. */
-    uint64_t connection_serial;
-    bool is_parked; /* The body and the two times are in the parking directory. */
-    bool may_wait;
-    bool offers_binaries; /* Its agent has not been asked for them yet. */
-    char *certified_host; /* If set, the only host that the batch may name. */
-    struct buffer body;
-    int64_t skew_ms, arrival_time;
-
-    /* Called on some other thread. The task is then the caller's again. */
-    void (*done)(struct task *task);
+    uint64_t affinity;          /* Tasks with the same affinity run in order on one worker. */
+    uint64_t connection_serial; /* The connection that sent the batch, or 0. */
+    bool is_parked;             /* If true, the worker reads `raw` from the batch's parked file. */
+    struct raw_batch raw;
+    struct process_options options;
+    /* Called on the event loop. The task and the result are freed when it returns. */
+    void (*done)(void *context, const struct task *task, const struct task_result *result);
     void *context;
-    enum batch_outcome outcome;
-    struct error err;
-    struct batch batch;
-    ARRAY(struct wanted_binary) wanted; /* What was pending. */
-
-    struct workers *workers;
-    struct work_item item;
-    struct store_job job;
-    size_t unwound_bytes;
 };
 
-void task_destroy(struct task *task);
-
+/* Everything here is borrowed. */
 struct workers_settings {
+    struct event_base *base;
     struct store *store;
     struct catalog *catalog;
     const char *files_dir, *parking_dir;
@@ -57,9 +47,13 @@ struct workers_settings {
 };
 
 struct workers *workers_create(const struct workers_settings *settings);
-/* Makes tasks that have not started fail. */
+/* Makes every task that has not started yet end with BATCH_FAILED. */
 void workers_stop(struct workers *workers);
-/* Once every task is done. Accepts NULL. */
+/* The workers must not be busy. Accepts NULL. */
 void workers_destroy(struct workers *workers);
 
-void workers_submit(struct workers *workers, struct task *task);
+/* Queues a copy of the task, and takes ownership of task->raw.body. It never blocks, so the caller
+ * must limit how many tasks it has in flight. */
+void workers_submit(struct workers *workers, const struct task *task);
+/* Returns whether any submitted task has not been reported yet. */
+bool workers_are_busy(const struct workers *workers);

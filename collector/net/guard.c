@@ -1,6 +1,14 @@
 #include "collector/net/guard.h"
 
+#include <inttypes.h>
+
+#include "shared/base/clock.h"
 #include "shared/base/log.h"
+
+enum {
+    LOG_PERIOD_MS = 60000,
+    LOG_LINES_PER_PERIOD = 20,
+};
 
 static bool load_tls(struct guard *guard, struct error *err)
 {
@@ -80,6 +88,54 @@ bool guard_check_agent(const struct guard *guard, struct bufferevent *socket, co
 {
     if (guard->tls && !tls_is_on(socket))
         return error_set(err, ERROR_INPUT, "TLS is required; give the agent --tls or --tls-ca");
-    return (!guard->settings.tls.ca || tls_check_client(socket, guard->tls, host, err)) &&
-           guard_check_token(guard, digest, ROLE_AGENT, err) == GUARD_ALLOWED;
+    if (guard->settings.tls.ca && !tls_check_client(socket, guard->tls, host, err))
+        return false;
+    return guard_check_token(guard, digest, ROLE_AGENT, err) == GUARD_ALLOWED;
+}
+
+/* Returns the options that must be added before the port may face the network, or NULL if it has
+ * them all. */
+static const char *find_missing_protection(const struct guard_settings *guard, bool is_for_agents)
+{
+    if (guard->tokens_path || (is_for_agents && guard->tls.ca))
+        return guard->tls.cert ? NULL : "--tls-cert and --tls-key";
+    return guard->tls.cert ? "--tokens" : "--tls-cert, --tls-key and --tokens";
+}
+
+int port_open(const struct port_request *request, struct net_address_text *address,
+              struct error *err)
+{
+    SCOPED(net_addresses) addresses = {0};
+    const char *missing = find_missing_protection(request->guard, request->is_for_agents);
+    bool allowed = net_resolve(request->endpoint, &addresses, err);
+    ARRAY_EACH (each, addresses.list)
+        if (missing && !request->is_insecure &&
+            !net_is_local((const struct sockaddr *)&each->storage))
+            allowed = error_set(err, ERROR_USAGE,
+                                "an address beyond loopback needs TLS and authentication; give "
+                                "%s, or --insecure to do without",
+                                missing);
+    int fd = allowed ? net_listen(request->endpoint, err) : -1;
+    if (fd >= 0) {
+        struct net_address bound = net_bound_address(fd);
+        *address = net_format((const struct sockaddr *)&bound.storage);
+    }
+    return fd;
+}
+
+bool log_budget_take(struct log_budget *budget)
+{
+    int64_t now_ms = clock_monotonic_ms();
+    if (now_ms >= budget->period_end_ms) {
+        if (budget->lines_in_period > LOG_LINES_PER_PERIOD)
+            log_warning("%" PRIu64 " earlier %s were not logged",
+                        budget->lines_in_period - LOG_LINES_PER_PERIOD, budget->subject);
+        budget->period_end_ms = now_ms + LOG_PERIOD_MS;
+        budget->lines_in_period = 0;
+    }
+    budget->lines_in_period++;
+    if (budget->lines_in_period == LOG_LINES_PER_PERIOD + 1)
+        log_warning("too many %s; for the rest of this minute they are only counted",
+                    budget->subject);
+    return budget->lines_in_period <= LOG_LINES_PER_PERIOD;
 }

@@ -1,32 +1,41 @@
-/* A batch body, decompressed and checked; schema/wire.md is the format. */
+/* Decodes and checks the body of an agent's batch. schema/wire.md specifies the format.
+ *
+ * Only the tables are decoded here. The samples stay in their encoded columns, and a sample_reader
+ * decodes and checks them one at a time. */
 #pragma once
-#include "collector/unwind/merge.h"
+#include "collector/model/sample.h"
+#include "shared/wire/arch.h"
 #include "shared/wire/framing.h"
 
-struct batch_thread {
+/* With the host and the pid, this identifies a thread from one batch to the next. */
+struct thread_identity {
     uint32_t tid;
-    uint64_t instance;
+    uint64_t instance; /* Differs between any two address spaces that had the same pid. */
 };
 
-struct batch {
-    /* The decoder fills the tables; locations, stacks and samples are the resolver's to add. */
-    struct sample_batch unwound;
-    ARRAY(struct batch_thread) threads; /* By thread. */
-    ARRAY(bool) available;              /* By binary: the agent can upload it. */
+struct decoded_batch {
+    /* Decoding fills in everything but the locations, stacks and samples. The resolver adds those.
+     */
+    struct sample_batch model;
+    ARRAY(struct thread_identity) threads; /* One for each of model.threads. */
+    ARRAY(bool) is_offered; /* For each binary in the body, whether the agent can upload it. */
+    /* The address table. Samples refer to every code address by its index here. is_return is false
+     * in all entries, because it depends on where in a stack the address appears. */
     ARRAY(struct location) addresses;
-    const struct arch *arch; /* The host's; NULL if unknown. */
+    const struct arch *arch; /* The host's architecture, or NULL if it is unknown. */
     size_t sample_count;
-    struct cursor columns[WIRE_COLUMN_COUNT];
+    struct cursor columns[WIRE_COLUMN_COUNT]; /* These point into the body. */
 
-    struct buffer body;
-    struct document document;
+    struct buffer body;       /* Decompressed. */
+    struct document document; /* Owns the strings that `model` points to. */
 };
 
-/* The batch starts as zeroes. Samples are checked only as they are read. */
-bool batch_decode(struct batch *batch, ZSTD_DCtx *context, struct cursor compressed,
-                  struct error *err);
-/* The same for a body that is already decompressed, which it borrows. */
-bool batch_parse(struct batch *batch, struct cursor body, struct error *err);
-/* Frees what only unwinding needs; the unwound batch stays valid. */
-void batch_release_columns(struct batch *batch);
-void batch_deinit(struct batch *batch);
+/* Decompresses a body and decodes it. The batch must start as zeroes, and needs
+ * decoded_batch_deinit even after a failure. */
+bool decoded_batch_decompress(struct decoded_batch *batch, ZSTD_DCtx *context,
+                              struct cursor compressed, struct error *err);
+/* Decodes a body that is already decompressed. The batch borrows the body. */
+bool decoded_batch_parse(struct decoded_batch *batch, struct cursor body, struct error *err);
+/* Frees the body and the address table, which only unwinding needs. batch->model stays valid. */
+void decoded_batch_free_columns(struct decoded_batch *batch);
+void decoded_batch_deinit(struct decoded_batch *batch);

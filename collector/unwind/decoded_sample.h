@@ -1,6 +1,7 @@
-/* One sample as the unwinder and the callchain merger see it, decoded from a batch.
+/* One sample of a batch, with everything that the agent copied for unwinding it.
  *
- * Code addresses are indexes into the batch's address table; runtime addresses never arrive. */
+ * A code address here is an index into the batch's address table, whose entry holds a binary and an
+ * offset. The agent does not send the runtime addresses of code in binaries. */
 #pragma once
 #include "collector/model/sample.h"
 #include "shared/base/cursor.h"
@@ -13,52 +14,64 @@ enum {
     SAMPLE_MAX_SLOTS = WIRE_MAX_COPY_BYTES / 4 + 1
 };
 
-/* A register or a stack word. The value of a code word is its offset in the binary, which agrees
- * with the runtime address in the bits below the page size: all that PLT expressions read. */
+/* The value of a register or of a word on the stack. If the word points into code, `value` is the
+ * offset in the binary. That offset equals the runtime address in the bits below the page size, and
+ * the CFI of PLT stubs reads only those bits. */
 struct word {
     uint64_t value;
-    uint32_t address; /* NOT_CODE unless it points into code. */
+    uint32_t address; /* An index into the address table, or NOT_CODE. */
+    /* False if the agent scrubbed the word or did not copy it. */
     bool known;
 };
 
 #define WORD_UNKNOWN ((struct word){.address = NOT_CODE})
 #define WORD_NUMBER(number) ((struct word){(number), NOT_CODE, true})
 
+/* One call in an LBR call stack. */
 struct sample_branch {
-    uint32_t from, check;
+    uint32_t from;  /* The address of the call instruction. */
+    uint32_t check; /* A hash of the call's target and flags. 0 unless LBR stitching is on. */
 };
 
 struct decoded_sample {
-    uint32_t thread, event, second, flags;
-    uint64_t weight;
-    const struct arch *arch; /* NULL if farstack cannot unwind it. */
+    struct sample model;     /* Its stack is not set. The resolver works that out. */
+    uint32_t flags;          /* Bits of enum wire_sample_flag. */
+    const struct arch *arch; /* NULL if farstack cannot unwind this architecture. */
 
-    uint32_t ip, user_pc;
+    uint32_t ip;      /* Where the event happened, in the kernel or in user code. */
+    uint32_t user_pc; /* Where the user registers were saved, or NOT_CODE. */
+    /* The callchains that the kernel walked, leaf first. */
     uint32_t kernel_depth, user_depth;
     uint32_t kernel_chain[WIRE_MAX_CHAIN], user_chain[WIRE_MAX_CHAIN];
 
-    struct word registers[ARCH_REGISTER_COUNT];
+    struct word registers[ARCH_REGISTER_COUNT]; /* By DWARF number. */
 
+    /* The stack copy starts at the runtime address sp, and is copy_bytes long. */
     uint64_t sp;
     uint32_t copy_bytes, word_bytes;
-    const uint8_t *raw; /* NULL when scrubbed. */
-    /* A sparse set: slot s is present if index_of_slot[s] names a word whose slot is s, so that
-     * nothing needs clearing between samples. */
+    const uint8_t *raw; /* All bytes of the copy, or NULL if the agent scrubbed it. */
+    /* The words that the agent kept. A slot is the position of a word in the copy. The two index
+     * arrays form a sparse set: slot s is present if i = index_of_slot[s] is less than word_count
+     * and slot_of_index[i] is s. Stale entries fail that test, so the arrays need no clearing
+     * between samples. */
     uint32_t word_count;
     uint16_t index_of_slot[SAMPLE_MAX_SLOTS], slot_of_index[SAMPLE_MAX_SLOTS];
     struct word words[SAMPLE_MAX_SLOTS];
 
     uint32_t branch_count;
-    int32_t branch_hw_index; /* -1 if unknown. */
+    int32_t branch_hw_index; /* The LBR slot of the newest call, or -1 if it is unknown. */
     struct sample_branch branches[WIRE_MAX_BRANCHES];
 };
 
+/* Returns whether a whole word at this address lies within the stack copy. */
 static inline bool sample_copy_holds(const struct decoded_sample *sample, uint64_t runtime_addr)
 {
     uint64_t offset = runtime_addr - sample->sp;
     return offset < sample->copy_bytes && sample->copy_bytes - offset >= sample->word_bytes;
 }
 
+/* Returns the stack word at this address. The word is unknown if it lies outside the copy or was
+ * scrubbed. */
 static inline struct word sample_read(const struct decoded_sample *sample, uint64_t runtime_addr)
 {
     if (!sample_copy_holds(sample, runtime_addr))

@@ -7,22 +7,24 @@ enum {
     MAX_STEPS = 1000
 };
 
-/* Further from sp than this is taken for another stack. It matches the default stack limit. */
-#define STACK_REACH_BYTES (8 * MIB)
+/* An address that is further above sp than this is assumed to be on another stack. The value is
+ * Linux's default limit for a stack. */
+#define MAX_STACK_BYTES (8 * MIB)
 
+/* DWARF's stack machine. An operation on an unknown word gives an unknown word. */
 struct machine {
     struct frame_state *state;
     struct word stack[MAX_DEPTH];
     size_t depth;
+    /* The expression is malformed, divides by zero or runs for too long. */
     bool invalid;
 };
 
-enum stack_ending frame_state_explain_miss(const struct decoded_sample *sample,
-                                           uint64_t runtime_addr)
+enum stack_ending ending_for_failed_read(const struct decoded_sample *sample, uint64_t runtime_addr)
 {
     if (sample_copy_holds(sample, runtime_addr))
         return ENDING_SCRUBBED;
-    return runtime_addr - sample->sp <= STACK_REACH_BYTES ? ENDING_TRUNCATED : ENDING_OTHER_STACK;
+    return runtime_addr - sample->sp <= MAX_STACK_BYTES ? ENDING_TRUNCATED : ENDING_OTHER_STACK;
 }
 
 static void push(struct machine *m, struct word word)
@@ -49,6 +51,7 @@ static struct word pop(struct machine *m)
     return top;
 }
 
+/* Adding zero returns the word itself, so that a code address stays a code address. */
 static struct word plus(struct word word, int64_t offset)
 {
     return offset == 0 || !word.known ? word : WORD_NUMBER(word.value + (uint64_t)offset);
@@ -59,7 +62,7 @@ static int64_t as_signed(const struct machine *m, uint64_t value)
     return m->state->sample->word_bytes == 4 ? (int32_t)value : (int64_t)value;
 }
 
-static uint64_t arithmetic(struct machine *m, uint8_t atom, uint64_t a, uint64_t b)
+static uint64_t binary_operation(struct machine *m, uint8_t atom, uint64_t a, uint64_t b)
 {
     int64_t left = as_signed(m, a), right = as_signed(m, b);
     switch (atom) {
@@ -105,7 +108,8 @@ static uint64_t arithmetic(struct machine *m, uint8_t atom, uint64_t a, uint64_t
     }
 }
 
-static struct word transform(struct machine *m, const struct rule_operation *op, struct word word)
+static struct word unary_operation(struct machine *m, const struct rule_operation *op,
+                                   struct word word)
 {
     if (!word.known)
         return word;
@@ -127,8 +131,8 @@ static struct word transform(struct machine *m, const struct rule_operation *op,
     }
 }
 
-/* Moves the top of the stack down past count - 1 others. */
-static void sink(struct machine *m, size_t count)
+/* Moves the top entry of the stack below the next count - 1 entries. */
+static void rotate(struct machine *m, size_t count)
 {
     struct word top = peek(m, 0);
     peek(m, count - 1);
@@ -175,7 +179,7 @@ static void execute(struct machine *m, const struct rule_operation *op)
         break;
     case DW_OP_swap:
     case DW_OP_rot:
-        sink(m, op->atom == DW_OP_swap ? 2 : 3);
+        rotate(m, op->atom == DW_OP_swap ? 2 : 3);
         break;
     case DW_OP_abs:
     case DW_OP_neg:
@@ -183,14 +187,14 @@ static void execute(struct machine *m, const struct rule_operation *op)
     case DW_OP_plus_uconst:
     case DW_OP_deref:
     case DW_OP_deref_size:
-        push(m, transform(m, op, pop(m)));
+        push(m, unary_operation(m, op, pop(m)));
         break;
     case DW_OP_nop:
     case DW_OP_stack_value:
         break;
     default: {
         struct word b = pop(m), a = pop(m);
-        push(m, a.known && b.known ? WORD_NUMBER(arithmetic(m, op->atom, a.value, b.value))
+        push(m, a.known && b.known ? WORD_NUMBER(binary_operation(m, op->atom, a.value, b.value))
                                    : WORD_UNKNOWN);
     }
     }
@@ -216,6 +220,6 @@ struct word expression_evaluate(struct frame_state *state, const struct rule_ope
     }
     struct word result = pop(&m);
     if (m.invalid)
-        state->why_unknown = ENDING_BAD_DATA;
+        state->unknown_reason = ENDING_BAD_DATA;
     return result;
 }

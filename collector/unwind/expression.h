@@ -1,15 +1,17 @@
-/* Evaluates the DWARF expressions of CFI (DWARF 5, section 2.5) over a partly known stack. */
+/* Evaluates the DWARF expressions in CFI (DWARF 5, section 2.5). Some registers and stack words may
+ * be unknown, because the agent scrubbed them or did not copy them. */
 #pragma once
 #include "collector/model/sample.h"
 #include "collector/model/unwind_rule.h"
 #include "collector/unwind/decoded_sample.h"
 
-/* One frame's view of a sample. */
+/* The registers of the frame that is being unwound. */
 struct frame_state {
     const struct decoded_sample *sample;
     struct word pc, cfa;
     struct word registers[ARCH_REGISTER_COUNT];
-    enum stack_ending why_unknown; /* What the latest failed read ran into. */
+    /* Why the latest failed read failed. The stack gets this ending if the value was needed. */
+    enum stack_ending unknown_reason;
 };
 
 static inline struct word frame_state_register(struct frame_state *state, uint64_t number)
@@ -18,21 +20,22 @@ static inline struct word frame_state_register(struct frame_state *state, uint64
         return state->pc;
     struct word word = number < ARCH_REGISTER_COUNT ? state->registers[number] : WORD_UNKNOWN;
     if (!word.known)
-        state->why_unknown = state->sample->raw ? ENDING_BAD_DATA : ENDING_SCRUBBED;
+        state->unknown_reason = state->sample->raw ? ENDING_BAD_DATA : ENDING_SCRUBBED;
     return word;
 }
 
-enum stack_ending frame_state_explain_miss(const struct decoded_sample *sample,
-                                           uint64_t runtime_addr);
+/* Returns the ending for a stack whose unwinding needs the unknown word at this address. */
+enum stack_ending ending_for_failed_read(const struct decoded_sample *sample,
+                                         uint64_t runtime_addr);
 
 static inline struct word frame_state_load(struct frame_state *state, uint64_t runtime_addr)
 {
     struct word word = sample_read(state->sample, runtime_addr);
     if (!word.known)
-        state->why_unknown = frame_state_explain_miss(state->sample, runtime_addr);
+        state->unknown_reason = ending_for_failed_read(state->sample, runtime_addr);
     return word;
 }
 
-/* An unknown result leaves its reason in state->why_unknown. */
+/* Returns the expression's value. If the value is unknown, state->unknown_reason says why. */
 struct word expression_evaluate(struct frame_state *state, const struct rule_operation *operations,
                                 size_t count);

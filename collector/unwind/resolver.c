@@ -1,24 +1,36 @@
-/* A first look at the samples, without their stacks, fetches the rules that they will need. They
- * are then unwound, and truncated ones are stitched to what came before. A thread that goes deep
- * for the first time is read again for that. If truncated samples are left, a last pass stitches
- * them to what came after. Shallow threads pay nothing for stitching. */
+/* A decoded sample is large, so the resolver holds only one at a time, and reads the batch's
+ * columns in up to four passes:
+ *
+ * 1. fetch_rules skims the samples, and fetches the unwind rules that they will need.
+ * 2. resolve_samples unwinds each sample. If its thread is in the history, a complete stack is
+ *    recorded there, and a truncated one is stitched to the earlier samples.
+ * 3. stitch_newly_deep does that recording and stitching for the threads that were not in the
+ *    history, but turned out to have deep stacks.
+ * 4. stitch_remaining tries the stacks that are still truncated again, now that the history holds
+ *    the later samples of the batch too.
+ *
+ * The last two passes run only when they have work to do. A thread whose stacks are shallow never
+ * enters the history for DWARF stitching, and so costs nothing extra. */
 #include "collector/unwind/resolver.h"
 
-#include "collector/unwind/lbr_stitch.h"
+#include "collector/unwind/callchain.h"
 #include "collector/unwind/sample_reader.h"
-#include "collector/unwind/stack_stitch.h"
+#include "collector/unwind/stitch.h"
 
-/* A few bytes can describe a deep stack, so the frames of a batch have a budget of their own. */
+/* A few bytes of input can describe a deep stack, so the total number of frames in a batch is
+ * limited. Beyond the limit, stacks are cut to their leaf. */
 enum {
     MAX_BATCH_FRAMES = 16 << 20
 };
 
+/* The stack index of a truncated sample that a later pass may still stitch. */
 #define UNRESOLVED UINT32_MAX
 
-enum thread_depth {
+enum thread_state {
     THREAD_SHALLOW,
+    /* The thread is not in the history, but has a deep or truncated stack in this batch. */
     THREAD_NEWLY_DEEP,
-    THREAD_KNOWN, /* To the history, from an earlier batch. */
+    THREAD_IN_HISTORY, /* An earlier batch put the thread in the history. */
 };
 
 struct resolver {
@@ -26,11 +38,13 @@ struct resolver {
     struct history *history;
     struct trace trace;
     struct location_list stack;
-    ARRAY(uint32_t) location_of_slot; /* By address * 2 + is_return; the location plus one. */
-    struct map stacks;                /* Hash of a stack -> its index plus one. */
-    ARRAY(enum thread_depth) depths;  /* By thread. */
+    /* address * 2 + is_return -> the index of the location plus one */
+    ARRAY(uint32_t) location_of_slot;
+    struct map stacks;                      /* hash of a stack -> its index plus one */
+    ARRAY(enum thread_state) thread_states; /* One for each thread of the batch. */
     bool any_newly_deep;
     size_t unresolved_count;
+    /* The current sample. `trace` and `stack` are made from it. */
     struct decoded_sample sample;
 };
 
@@ -51,55 +65,58 @@ void resolver_destroy(struct resolver *resolver)
     ARRAY_FREE(resolver->trace.frames);
     ARRAY_FREE(resolver->stack.locations);
     ARRAY_FREE(resolver->location_of_slot);
-    ARRAY_FREE(resolver->depths);
+    ARRAY_FREE(resolver->thread_states);
     map_deinit(&resolver->stacks);
     free(resolver);
 }
 
-bool resolver_check(struct resolver *resolver, const struct batch *batch, struct error *err)
+bool resolver_validate(struct resolver *resolver, const struct decoded_batch *batch,
+                       struct error *err)
 {
     SCOPED(sample_reader) reader = {0};
     sample_reader_init(&reader, batch);
     while (sample_reader_next(&reader, &resolver->sample))
         ;
-    return sample_reader_check(&reader, err);
+    return sample_reader_finish(&reader, err);
 }
 
-static void prefetch(struct resolver *resolver, const struct batch *batch)
+static void fetch_rules(struct resolver *resolver, const struct decoded_batch *batch)
 {
     SCOPED(sample_reader) reader = {0};
     sample_reader_init(&reader, batch);
     reader.skips_stacks = true;
     struct decoded_sample *sample = &resolver->sample;
-    bool any_unwinds = false;
+    bool any_dwarf = false;
     while (sample_reader_next(&reader, sample)) {
-        const struct sampled_event *mode = &batch->unwound.events.items[sample->event];
-        callchain_expect(resolver->cache, mode, sample);
-        any_unwinds |= mode->method == WIRE_METHOD_DWARF;
+        const struct sampled_event *event = &batch->model.events.items[sample->model.event];
+        callchain_request_sites(resolver->cache, event, sample);
+        any_dwarf |= event->method == WIRE_METHOD_DWARF;
     }
-    if (any_unwinds)
-        rule_cache_expect_returns(resolver->cache);
+    if (any_dwarf)
+        rule_cache_request_returns(resolver->cache);
     rule_cache_fetch(resolver->cache);
 }
 
-static uint32_t intern_location(struct resolver *resolver, struct batch *batch,
+static uint32_t intern_location(struct resolver *resolver, struct decoded_batch *batch,
                                 const struct trace_frame *frame)
 {
     uint32_t *slot = &resolver->location_of_slot.items[frame->address * 2 + frame->is_return];
     if (!*slot) {
         const struct location *address = &batch->addresses.items[frame->address];
-        ARRAY_PUSH(batch->unwound.locations,
+        ARRAY_PUSH(batch->model.locations,
                    (struct location){address->offset, address->binary, frame->is_return});
-        *slot = (uint32_t)batch->unwound.locations.count;
+        *slot = (uint32_t)batch->model.locations.count;
     }
     return *slot - 1;
 }
 
-static uint32_t intern_stack(struct resolver *resolver, struct sample_batch *out,
+/* Returns the index of resolver->stack among the batch's stacks, and adds the stack if it is
+ * new. */
+static uint32_t intern_stack(struct resolver *resolver, struct sample_batch *model,
                              enum wire_method method, enum stack_ending ending)
 {
     const uint32_t *locations = resolver->stack.locations.items;
-    size_t first = out->stack_locations.count, depth = resolver->stack.locations.count;
+    size_t first = model->stack_locations.count, depth = resolver->stack.locations.count;
     if (first + depth > MAX_BATCH_FRAMES && depth > 1) {
         depth = 1;
         ending = ENDING_TRUNCATED;
@@ -108,22 +125,27 @@ static uint32_t intern_stack(struct resolver *resolver, struct sample_batch *out
     key.low += method * ENDING_COUNT + ending;
     uint64_t *slot = map_slot(&resolver->stacks, key);
     if (!*slot) {
-        ARRAY_RESERVE(out->stack_locations, first + depth);
-        memcpy(out->stack_locations.items + first, locations, depth * sizeof *locations);
-        out->stack_locations.count += depth;
-        ARRAY_PUSH(out->stacks, (struct stack){(uint32_t)first, (uint32_t)depth, method, ending});
-        *slot = out->stacks.count;
+        ARRAY_RESERVE(model->stack_locations, first + depth);
+        memcpy(model->stack_locations.items + first, locations, depth * sizeof *locations);
+        model->stack_locations.count += depth;
+        ARRAY_PUSH(model->stacks, (struct stack){
+                                      .first = (uint32_t)first,
+                                      .depth = (uint32_t)depth,
+                                      .method = method,
+                                      .ending = ending,
+                                  });
+        *slot = model->stacks.count;
     }
     return (uint32_t)*slot - 1;
 }
 
-static struct map_key thread_key(const struct batch *batch, size_t thread_index)
+static struct map_key thread_key(const struct decoded_batch *batch, size_t thread_index)
 {
-    const struct batch_thread *thread = &batch->threads.items[thread_index];
-    const struct sample_batch *unwound = &batch->unwound;
+    const struct thread_identity *thread = &batch->threads.items[thread_index];
+    const struct sample_batch *model = &batch->model;
     uint64_t identity[] = {
-        map_key_of_string(unwound->host.name).low,
-        unwound->processes.items[unwound->threads.items[thread_index].process].pid,
+        map_key_of_string(model->host.name).low,
+        model->processes.items[model->threads.items[thread_index].process].pid,
         thread->instance,
         thread->tid,
     };
@@ -131,17 +153,17 @@ static struct map_key thread_key(const struct batch *batch, size_t thread_index)
 }
 
 static struct thread_history *history_of_sample(struct resolver *resolver,
-                                                const struct batch *batch)
+                                                const struct decoded_batch *batch)
 {
-    return history_thread(resolver->history, thread_key(batch, resolver->sample.thread));
+    return history_thread(resolver->history, thread_key(batch, resolver->sample.model.thread));
 }
 
-/* Fills the trace and the stack from the current sample. */
-static void merge_sample(struct resolver *resolver, struct batch *batch)
+/* Unwinds the current sample into resolver->trace and resolver->stack. */
+static void merge_sample(struct resolver *resolver, struct decoded_batch *batch)
 {
     struct trace *trace = &resolver->trace;
     struct location_list *stack = &resolver->stack;
-    callchain_merge(resolver->cache, &batch->unwound.events.items[resolver->sample.event],
+    callchain_merge(resolver->cache, &batch->model.events.items[resolver->sample.model.event],
                     &resolver->sample, trace);
     ARRAY_RESERVE(stack->locations, trace->frames.count);
     stack->locations.count = trace->frames.count;
@@ -149,8 +171,9 @@ static void merge_sample(struct resolver *resolver, struct batch *batch)
         stack->locations.items[i] = intern_location(resolver, batch, &trace->frames.items[i]);
 }
 
-/* Has the history learn the merged sample if that is whole, or complete it if it is unresolved. */
-static void stitch_sample(struct resolver *resolver, struct batch *batch, uint32_t *stack)
+/* Records the current sample in the history if its stack is complete. If `*stack` is UNRESOLVED, it
+ * tries to stitch the sample instead, and on success stores the index of the result in `*stack`. */
+static void stitch_sample(struct resolver *resolver, struct decoded_batch *batch, uint32_t *stack)
 {
     const struct trace *trace = &resolver->trace;
     struct thread_history *thread = history_of_sample(resolver, batch);
@@ -158,119 +181,130 @@ static void stitch_sample(struct resolver *resolver, struct batch *batch, uint32
         return;
     if (*stack != UNRESOLVED) {
         if (trace->ending == ENDING_COMPLETE)
-            stack_stitch_remember(resolver->history, thread, trace, &resolver->stack);
-    } else if (stack_stitch_extend(resolver->history, thread, trace, &resolver->stack)) {
-        *stack = intern_stack(resolver, &batch->unwound, trace->method, ENDING_STITCHED);
+            stitch_record_dwarf(resolver->history, thread, trace, &resolver->stack);
+    } else if (stitch_dwarf(resolver->history, thread, trace, &resolver->stack)) {
+        *stack = intern_stack(resolver, &batch->model, trace->method, ENDING_STITCHED);
         resolver->unresolved_count--;
     }
 }
 
-/* Returns the index of the current sample's stack, or UNRESOLVED if it may yet be stitched. */
-static uint32_t resolve_sample(struct resolver *resolver, struct batch *batch)
+/* Returns the index of the current sample's stack, or UNRESOLVED if the stack is truncated and has
+ * not been stitched yet. */
+static uint32_t resolve_sample(struct resolver *resolver, struct decoded_batch *batch)
 {
     const struct decoded_sample *sample = &resolver->sample;
-    const struct sampled_event *mode = &batch->unwound.events.items[sample->event];
-    enum thread_depth *depth = &resolver->depths.items[sample->thread];
+    const struct sampled_event *event = &batch->model.events.items[sample->model.event];
+    enum thread_state *state = &resolver->thread_states.items[sample->model.thread];
     struct trace *trace = &resolver->trace;
     merge_sample(resolver, batch);
-    if (trace->method == WIRE_METHOD_LBR && mode->flags & WIRE_EVENT_STITCH_LBR) {
+    if (trace->method == WIRE_METHOD_LBR && event->flags & WIRE_EVENT_STITCH_LBR) {
         struct thread_history *thread = history_of_sample(resolver, batch);
         if (thread &&
-            lbr_stitch(resolver->history, thread, sample, mode->lbr_depth, &resolver->stack))
+            stitch_lbr(resolver->history, thread, sample, event->lbr_depth, &resolver->stack))
             trace->ending = ENDING_STITCHED;
     }
     if (trace->method != WIRE_METHOD_DWARF)
-        return intern_stack(resolver, &batch->unwound, trace->method, trace->ending);
+        return intern_stack(resolver, &batch->model, trace->method, trace->ending);
 
-    bool truncated = trace->ending == ENDING_TRUNCATED;
-    uint32_t stack = truncated
-                         ? UNRESOLVED
-                         : intern_stack(resolver, &batch->unwound, trace->method, trace->ending);
-    resolver->unresolved_count += truncated;
-    if (*depth == THREAD_KNOWN) {
+    bool is_truncated = trace->ending == ENDING_TRUNCATED;
+    uint32_t stack = UNRESOLVED;
+    if (is_truncated)
+        resolver->unresolved_count++;
+    else
+        stack = intern_stack(resolver, &batch->model, trace->method, trace->ending);
+    if (*state == THREAD_IN_HISTORY) {
         stitch_sample(resolver, batch, &stack);
-    } else if (truncated || stack_stitch_is_deep(trace)) {
-        *depth = THREAD_NEWLY_DEEP;
+    } else if (is_truncated || stitch_is_deep(trace)) {
+        *state = THREAD_NEWLY_DEEP;
         resolver->any_newly_deep = true;
     }
     return stack;
 }
 
-static bool resolve_samples(struct resolver *resolver, struct batch *batch, struct error *err)
+static bool resolve_samples(struct resolver *resolver, struct decoded_batch *batch,
+                            struct error *err)
 {
     SCOPED(sample_reader) reader = {0};
     sample_reader_init(&reader, batch);
     struct decoded_sample *sample = &resolver->sample;
-    while (sample_reader_next(&reader, sample))
-        ARRAY_PUSH(batch->unwound.samples, (struct sample){
-                                               .weight = sample->weight,
-                                               .second = sample->second,
-                                               .thread = sample->thread,
-                                               .event = sample->event,
-                                               .stack = resolve_sample(resolver, batch),
-                                           });
-    return sample_reader_check(&reader, err);
+    while (sample_reader_next(&reader, sample)) {
+        sample->model.stack = resolve_sample(resolver, batch);
+        ARRAY_PUSH(batch->model.samples, sample->model);
+    }
+    return sample_reader_finish(&reader, err);
 }
 
-static void stitch_newly_deep(struct resolver *resolver, struct batch *batch)
+static void stitch_newly_deep(struct resolver *resolver, struct decoded_batch *batch)
 {
     SCOPED(sample_reader) reader = {0};
     sample_reader_init(&reader, batch);
     while (sample_reader_next(&reader, &resolver->sample)) {
-        if (resolver->depths.items[resolver->sample.thread] != THREAD_NEWLY_DEEP)
+        if (resolver->thread_states.items[resolver->sample.model.thread] != THREAD_NEWLY_DEEP)
             continue;
         merge_sample(resolver, batch);
-        stitch_sample(resolver, batch, &batch->unwound.samples.items[reader.position - 1].stack);
+        stitch_sample(resolver, batch, &batch->model.samples.items[reader.position - 1].stack);
     }
 }
 
-/* Leaves none unresolved. */
-static void stitch_rest(struct resolver *resolver, struct batch *batch)
+/* A sample that cannot be stitched in this pass gets its truncated stack, so no sample is
+ * UNRESOLVED afterwards. */
+static void stitch_remaining(struct resolver *resolver, struct decoded_batch *batch)
 {
     SCOPED(sample_reader) reader = {0};
     sample_reader_init(&reader, batch);
     const struct trace *trace = &resolver->trace;
     while (resolver->unresolved_count > 0 && sample_reader_next(&reader, &resolver->sample)) {
-        uint32_t *stack = &batch->unwound.samples.items[reader.position - 1].stack;
+        uint32_t *stack = &batch->model.samples.items[reader.position - 1].stack;
         if (*stack != UNRESOLVED)
             continue;
         merge_sample(resolver, batch);
         stitch_sample(resolver, batch, stack);
         if (*stack == UNRESOLVED) {
-            *stack = intern_stack(resolver, &batch->unwound, trace->method, trace->ending);
+            *stack = intern_stack(resolver, &batch->model, trace->method, trace->ending);
             resolver->unresolved_count--;
         }
     }
 }
 
-static void begin_batch(struct resolver *resolver, struct batch *batch)
+static void begin_batch(struct resolver *resolver, struct decoded_batch *batch)
 {
     ARRAY_RESERVE(resolver->location_of_slot, 2 * batch->addresses.count + 1);
     memset(resolver->location_of_slot.items, 0, 2 * batch->addresses.count * sizeof(uint32_t));
+    /* Clearing a map costs time in proportion to its capacity, so a map that a much larger batch
+     * has left is freed. */
     if (resolver->stacks.capacity > 8 * batch->sample_count)
         map_deinit(&resolver->stacks);
     map_clear(&resolver->stacks);
-    ARRAY_RESERVE(batch->unwound.samples, batch->sample_count);
+    ARRAY_RESERVE(batch->model.samples, batch->sample_count);
 
-    history_begin(resolver->history, &batch->unwound);
-    resolver->depths.count = resolver->unresolved_count = 0;
+    history_begin(resolver->history, &batch->model);
+    resolver->thread_states.count = 0;
+    resolver->unresolved_count = 0;
     resolver->any_newly_deep = false;
     for (size_t i = 0; i < batch->threads.count; i++) {
-        bool is_known = history_knows(resolver->history, thread_key(batch, i));
-        ARRAY_PUSH(resolver->depths, is_known ? THREAD_KNOWN : THREAD_SHALLOW);
+        bool is_known = history_has_thread(resolver->history, thread_key(batch, i));
+        ARRAY_PUSH(resolver->thread_states, is_known ? THREAD_IN_HISTORY : THREAD_SHALLOW);
     }
 }
 
-bool resolver_run(struct resolver *resolver, struct batch *batch,
+bool resolver_run(struct resolver *resolver, struct decoded_batch *batch,
                   const struct binary_snapshot *binaries, struct error *err)
 {
     rule_cache_begin(resolver->cache, binaries, batch->addresses.items, batch->addresses.count);
-    prefetch(resolver, batch);
-    begin_batch(resolver, batch);
-    if (!resolve_samples(resolver, batch, err))
+    fetch_rules(resolver, batch);
+    if (!rule_cache_check(resolver->cache, err))
         return false;
-    if (resolver->any_newly_deep)
-        stitch_newly_deep(resolver, batch);
-    stitch_rest(resolver, batch);
-    return true;
+    begin_batch(resolver, batch);
+    bool is_valid = resolve_samples(resolver, batch, err);
+    if (is_valid) {
+        if (resolver->any_newly_deep)
+            stitch_newly_deep(resolver, batch);
+        stitch_remaining(resolver, batch);
+    }
+    /* Unwinding fetches the sites that the first pass did not foresee, and that can fail too. */
+    if (!rule_cache_check(resolver->cache, err)) {
+        history_discard_batch(resolver->history);
+        return false;
+    }
+    return is_valid;
 }

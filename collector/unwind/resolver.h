@@ -1,16 +1,25 @@
-/* Turns a decoded batch's samples into distinct stacks of locations. One thread per resolver. */
+/* Unwinds and stitches all the samples of a decoded batch, and collects their distinct stacks. This
+ * is the entry point of the folder. Only one thread may use a resolver. */
 #pragma once
+#include "collector/inspector/inspector.h"
 #include "collector/unwind/decoded_batch.h"
 
 struct resolver;
 
-/* Borrows the inspector. */
+/* The resolver borrows the inspector. `cache_bytes` is the budget for its rule cache and its
+ * stitching history together. */
 struct resolver *resolver_create(struct inspector *inspector, size_t cache_bytes);
 void resolver_destroy(struct resolver *resolver); /* Accepts NULL. */
 
-/* Only checks that the samples are well formed. */
-bool resolver_check(struct resolver *resolver, const struct batch *batch, struct error *err);
+/* Returns whether the batch's samples are well formed, without unwinding them. */
+bool resolver_validate(struct resolver *resolver, const struct decoded_batch *batch,
+                       struct error *err);
 
-/* Completes batch->unwound. binaries has an entry for each of the batch's. */
-bool resolver_run(struct resolver *resolver, struct batch *batch,
+/* Adds the locations, stacks and samples to batch->model. `binaries` has one entry for each of the
+ * batch's binaries.
+ *
+ * It fails with ERROR_INPUT if a sample is malformed. Any other kind of error means that the
+ * inspector was unavailable. The resolver has then kept nothing wrong, and the batch should be
+ * decoded and run again later. */
+bool resolver_run(struct resolver *resolver, struct decoded_batch *batch,
                   const struct binary_snapshot *binaries, struct error *err);

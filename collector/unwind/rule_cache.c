@@ -1,3 +1,10 @@
+/* The cache has two levels. The `sites` map lasts across batches, and is keyed by a binary's
+ * version and an offset. A binary gets a new version whenever its files change, so stale entries
+ * are simply never found again. The `slots` array belongs to the current batch, and is indexed by
+ * the batch's address numbers, so the unwinder pays for one hash lookup for each distinct address
+ * and not for each frame.
+ *
+ * Many sites have the same rule, so each distinct rule is stored once. */
 #include "collector/unwind/rule_cache.h"
 
 #include "shared/base/clock.h"
@@ -6,12 +13,12 @@
 enum {
     SITES_PER_CALL = 16384,
     PREFETCH_DISTANCE = 8,
-    /* A file that crashed or hung the inspector is left alone for this long. */
+    /* After a file has crashed or hung the inspector, it is not read again for this long. */
     QUARANTINE_MS = 60000,
 };
 
-struct wanted_site {
-    uint64_t binary, offset; /* The sort key. */
+struct site_request {
+    uint64_t binary, offset; /* Requests are sorted by these. */
     uint32_t slot;
 };
 
@@ -20,21 +27,26 @@ struct rule_cache {
     size_t max_bytes, block_bytes;
     struct map sites;       /* (version and is_return, offset) -> struct site */
     struct map rules;       /* hash of an unwind_rule -> struct cached_rule */
-    struct map quarantined; /* version -> until when */
-    ARRAY(void *) blocks;   /* What the sites and rules live in. */
+    struct map quarantined; /* version -> the time at which its quarantine ends */
+    ARRAY(void *) blocks;   /* The allocations that hold the sites and the rules. */
 
+    /* The fields below describe the current batch. */
     const struct binary_snapshot *binaries;
     const struct location *addresses;
     size_t address_count;
-    ARRAY(const struct site *) slots; /* By address * 2 + is_return. */
-    ARRAY(struct wanted_site) wanted;
+    /* Indexed by address * 2 + is_return. NULL if not requested. */
+    ARRAY(const struct site *) slots;
+    ARRAY(struct site_request) requests;
     struct site_query query;
+    struct error failure; /* Its kind is ERROR_NONE unless rule_cache_check must fail. */
 };
 
-static const struct site site_without_binary = {NULL, SITE_NO_OFFSET, SITE_NO_OFFSET};
-/* Also stands in for a site from when it is expected until it is fetched. */
-static const struct site site_unreadable = {NULL, SITE_NO_OFFSET, SITE_NO_OFFSET,
-                                            .has_binary = true};
+static const struct site site_without_binary = {.function_start = SITE_NO_OFFSET,
+                                                .call_target = SITE_NO_OFFSET};
+/* The site of an address whose file could not be read. A requested site also has this value until
+ * it is fetched. */
+static const struct site site_unreadable = {
+    .function_start = SITE_NO_OFFSET, .call_target = SITE_NO_OFFSET, .has_binary = true};
 
 struct rule_cache *rule_cache_create(struct inspector *inspector, size_t max_bytes)
 {
@@ -44,7 +56,7 @@ struct rule_cache *rule_cache_create(struct inspector *inspector, size_t max_byt
     return cache;
 }
 
-static void forget_all(struct rule_cache *cache)
+static void clear(struct rule_cache *cache)
 {
     ARRAY_EACH (block, cache->blocks)
         free(*block);
@@ -59,9 +71,9 @@ void rule_cache_destroy(struct rule_cache *cache)
 {
     if (!cache)
         return;
-    forget_all(cache);
+    clear(cache);
     ARRAY_FREE(cache->slots);
-    ARRAY_FREE(cache->wanted);
+    ARRAY_FREE(cache->requests);
     ARRAY_FREE(cache->query.sites);
     ARRAY_FREE(cache->query.rules);
     free(cache);
@@ -70,13 +82,15 @@ void rule_cache_destroy(struct rule_cache *cache)
 void rule_cache_begin(struct rule_cache *cache, const struct binary_snapshot *binaries,
                       const struct location *addresses, size_t address_count)
 {
-    /* Refilling costs a few microseconds a site, so starting over beats keeping ages. */
+    /* A full cache is cleared completely. Refilling costs only a few microseconds a site, which is
+     * cheaper than tracking the age of each. */
     if (cache->block_bytes + map_bytes(&cache->sites) + map_bytes(&cache->rules) > cache->max_bytes)
-        forget_all(cache);
+        clear(cache);
     cache->binaries = binaries;
     cache->addresses = addresses;
     cache->address_count = address_count;
-    cache->wanted.count = 0;
+    cache->failure.kind = ERROR_NONE;
+    cache->requests.count = 0;
     ARRAY_RESERVE(cache->slots, 2 * address_count + 1);
     memset(cache->slots.items, 0, 2 * address_count * sizeof *cache->slots.items);
 }
@@ -114,57 +128,69 @@ static struct map_key site_key(const struct binary_snapshot *binary, uint64_t of
     return MAP_KEY(binary->version * 2 + is_return, offset);
 }
 
-void rule_cache_expect(struct rule_cache *cache, uint32_t address, bool is_return)
+void rule_cache_request(struct rule_cache *cache, uint32_t address, bool is_return)
 {
     uint32_t slot = address * 2 + is_return;
     if (cache->slots.items[slot])
         return;
-    const struct location *where = &cache->addresses[address];
-    const struct binary_snapshot *binary = &cache->binaries[where->binary];
+    const struct location *location = &cache->addresses[address];
+    const struct binary_snapshot *binary = &cache->binaries[location->binary];
     const struct site *site = &site_without_binary;
     if (binary->version)
-        site = map_get_pointer(&cache->sites, site_key(binary, where->offset, is_return));
+        site = map_get_pointer(&cache->sites, site_key(binary, location->offset, is_return));
     if (!site)
-        ARRAY_PUSH(cache->wanted, (struct wanted_site){where->binary, where->offset, slot});
+        ARRAY_PUSH(cache->requests,
+                   (struct site_request){location->binary, location->offset, slot});
     cache->slots.items[slot] = site ? site : &site_unreadable;
 }
 
-void rule_cache_expect_returns(struct rule_cache *cache)
+void rule_cache_request_returns(struct rule_cache *cache)
 {
     for (uint32_t address = 0; address < cache->address_count; address++) {
-        const struct location *soon =
+        const struct location *upcoming =
             &cache->addresses[MIN(address + PREFETCH_DISTANCE, cache->address_count - 1)];
-        map_prefetch(&cache->sites, site_key(&cache->binaries[soon->binary], soon->offset, true));
+        map_prefetch(&cache->sites,
+                     site_key(&cache->binaries[upcoming->binary], upcoming->offset, true));
         if (!cache->slots.items[address * 2] &&
             code_kind_has(rule_cache_kind(cache, address), CODE_NEEDS_FILE_TO_UNWIND))
-            rule_cache_expect(cache, address, true);
+            rule_cache_request(cache, address, true);
         __builtin_prefetch(cache->slots.items[address * 2 + 1]);
     }
 }
 
-static bool ask_inspector(struct rule_cache *cache, const struct binary_snapshot *binary)
+/* Has the inspector fill in cache->query, and returns whether it did. If the file is to blame for a
+ * failure, the file is quarantined and its stacks are unwound without CFI. Otherwise the failure is
+ * kept for rule_cache_check. */
+static bool query_inspector(struct rule_cache *cache, const struct binary_snapshot *binary)
 {
     struct map_key key = MAP_KEY(binary->version, 0);
-    if ((int64_t)map_get(&cache->quarantined, key) > clock_monotonic_ms())
+    if (cache->failure.kind != ERROR_NONE ||
+        (int64_t)map_get(&cache->quarantined, key) > clock_monotonic_ms())
         return false;
     struct error err;
     if (inspector_describe_sites(cache->inspector, &binary->record, &cache->query, &err))
         return true;
-    if (err.kind != ERROR_BUSY)
-        log_warning("reading the unwind tables of %s: %s", binary->record.path, err.text);
+    error_wrap(&err, "reading the unwind tables of %s", binary->record.path);
+    if (err.kind == ERROR_BUSY || err.kind == ERROR_SYSTEM) {
+        cache->failure = err;
+        return false;
+    }
+    log_warning("%s", err.text);
     map_put(&cache->quarantined, key, (uint64_t)clock_monotonic_ms() + QUARANTINE_MS);
     return false;
 }
 
-static void fetch_run(struct rule_cache *cache, const struct wanted_site *wanted, size_t count)
+/* Fetches requested sites that all lie in one binary. */
+static void fetch_from_binary(struct rule_cache *cache, const struct site_request *requests,
+                              size_t count)
 {
-    const struct binary_snapshot *binary = &cache->binaries[wanted->binary];
+    const struct binary_snapshot *binary = &cache->binaries[requests->binary];
     struct site_query *query = &cache->query;
     query->sites.count = 0;
     for (size_t i = 0; i < count; i++)
-        ARRAY_PUSH(query->sites,
-                   (struct code_site){.offset = wanted[i].offset, .is_return = wanted[i].slot & 1});
-    if (!ask_inspector(cache, binary))
+        ARRAY_PUSH(query->sites, (struct code_site){.offset = requests[i].offset,
+                                                    .is_return = requests[i].slot & 1});
+    if (!query_inspector(cache, binary))
         return;
 
     AUTO_FREE const struct cached_rule **rules =
@@ -181,36 +207,44 @@ static void fetch_run(struct rule_cache *cache, const struct wanted_site *wanted
             .follows_call = found->follows_call,
             .has_binary = true,
         };
-        map_put_pointer(&cache->sites, site_key(binary, wanted[i].offset, wanted[i].slot & 1),
+        map_put_pointer(&cache->sites, site_key(binary, requests[i].offset, requests[i].slot & 1),
                         &sites[i]);
-        cache->slots.items[wanted[i].slot] = &sites[i];
+        cache->slots.items[requests[i].slot] = &sites[i];
     }
 }
 
-static int compare_wanted(const void *left, const void *right)
+static int compare_requests(const void *left, const void *right)
 {
-    const struct wanted_site *a = left, *b = right;
+    const struct site_request *a = left, *b = right;
     return COMPARE(a->binary, b->binary) ?: COMPARE(a->offset, b->offset);
 }
 
 void rule_cache_fetch(struct rule_cache *cache)
 {
-    ARRAY_SORT(cache->wanted, compare_wanted);
-    const struct wanted_site *wanted = cache->wanted.items;
-    for (size_t first = 0, end = 0; first < cache->wanted.count; first = end) {
-        while (end < cache->wanted.count && end - first < SITES_PER_CALL &&
-               wanted[end].binary == wanted[first].binary)
+    ARRAY_SORT(cache->requests, compare_requests);
+    const struct site_request *requests = cache->requests.items;
+    for (size_t first = 0, end = 0; first < cache->requests.count; first = end) {
+        while (end < cache->requests.count && end - first < SITES_PER_CALL &&
+               requests[end].binary == requests[first].binary)
             end++;
-        fetch_run(cache, wanted + first, end - first);
+        fetch_from_binary(cache, requests + first, end - first);
     }
-    cache->wanted.count = 0;
+    cache->requests.count = 0;
+}
+
+bool rule_cache_check(const struct rule_cache *cache, struct error *err)
+{
+    if (cache->failure.kind == ERROR_NONE)
+        return true;
+    *err = cache->failure;
+    return false;
 }
 
 const struct site *rule_cache_site(struct rule_cache *cache, uint32_t address, bool is_return)
 {
     const struct site **slot = &cache->slots.items[address * 2 + is_return];
     if (!*slot) {
-        rule_cache_expect(cache, address, is_return);
+        rule_cache_request(cache, address, is_return);
         rule_cache_fetch(cache);
     }
     return *slot;

@@ -1,6 +1,8 @@
-/* Remembers what binaries say about their code addresses, for the samples of all hosts.
+/* Caches what the unwinder needs to know about each code address, for the samples of all hosts.
  *
- * Misses go to an inspector, one call for each binary in a batch. One thread per cache. */
+ * A call to the inspector is expensive, so the caller first requests the sites that a batch will
+ * probably need, and then fetches them with one call for each binary. Only one thread may use a
+ * cache. */
 #pragma once
 #include "collector/inspector/inspector.h"
 #include "collector/unwind/decoded_sample.h"
@@ -14,11 +16,12 @@ struct cached_rule {
     struct rule_register registers[];
 };
 
+/* The cached form of a struct code_site, which says what a binary contains at one address. */
 struct site {
-    const struct cached_rule *rule;       /* NULL where there is none. */
-    uint64_t function_start, call_target; /* Or SITE_NO_OFFSET. */
-    uint8_t follows_call;                 /* An enum site_answer. */
-    bool has_binary;
+    const struct cached_rule *rule;       /* NULL if the address has no CFI. */
+    uint64_t function_start, call_target; /* SITE_NO_OFFSET if unknown. */
+    uint8_t follows_call;                 /* SITE_YES, SITE_NO or SITE_UNKNOWN. */
+    bool has_binary;                      /* Whether the collector has a file for the binary. */
 };
 
 struct rule_cache;
@@ -26,17 +29,25 @@ struct rule_cache;
 struct rule_cache *rule_cache_create(struct inspector *inspector, size_t max_bytes);
 void rule_cache_destroy(struct rule_cache *cache); /* Accepts NULL. */
 
-/* Starts on a batch, borrowing its tables. Sites from earlier batches become invalid. */
+/* Starts a batch, and borrows its tables. The `address` parameters below are indexes into
+ * `addresses`. Pointers to sites that were returned for earlier batches become invalid. */
 void rule_cache_begin(struct rule_cache *cache, const struct binary_snapshot *binaries,
                       const struct location *addresses, size_t address_count);
 
-/* Notes that a site will probably be asked for; rule_cache_fetch then gets all such at once. */
-void rule_cache_expect(struct rule_cache *cache, uint32_t address, bool is_return);
-/* Expects as a return address each address in a program that has not been expected at all. */
-void rule_cache_expect_returns(struct rule_cache *cache);
+/* Adds a site to those that the next rule_cache_fetch gets, unless it is cached. */
+void rule_cache_request(struct rule_cache *cache, uint32_t address, bool is_return);
+/* Requests every address in an ELF file as a return address, except those that were already
+ * requested as a leaf. This covers the addresses in the stack copies without decoding the copies.
+ */
+void rule_cache_request_returns(struct rule_cache *cache);
 void rule_cache_fetch(struct rule_cache *cache);
 
-/* Never NULL. */
+/* Returns a site, and fetches it first if it was not requested. Never returns NULL. */
 const struct site *rule_cache_site(struct rule_cache *cache, uint32_t address, bool is_return);
 const struct location *rule_cache_address(const struct rule_cache *cache, uint32_t address);
 enum code_kind rule_cache_kind(const struct rule_cache *cache, uint32_t address);
+
+/* Returns false if a fetch for the current batch failed although the file was not to blame, for
+ * example because the inspector could not start. Some sites of the batch then have no rule when
+ * they should have one, so the caller must discard every stack that it has made from them. */
+bool rule_cache_check(const struct rule_cache *cache, struct error *err);

@@ -1,36 +1,36 @@
 #include "collector/unwind/sample_reader.h"
 
-void sample_reader_init(struct sample_reader *reader, const struct batch *batch)
+void sample_reader_init(struct sample_reader *reader, const struct decoded_batch *batch)
 {
     *reader = (struct sample_reader){.batch = batch};
     memcpy(reader->columns, batch->columns, sizeof reader->columns);
-    reader->stack_ends = NEW_ARRAY(uint64_t, batch->threads.count);
+    reader->last_stack_ends = NEW_ARRAY(uint64_t, batch->threads.count);
 }
 
 void sample_reader_deinit(struct sample_reader *reader)
 {
-    free(reader->stack_ends);
+    free(reader->last_stack_ends);
 }
 
 static void read_head(struct sample_reader *reader, struct decoded_sample *sample)
 {
-    const struct batch *batch = reader->batch;
+    const struct decoded_batch *batch = reader->batch;
     struct cursor *c = &reader->columns[WIRE_COLUMN_HEADS];
-    sample->thread = cursor_index(c, batch->threads.count);
-    sample->event = cursor_index(c, batch->unwound.events.count);
-    sample->second = cursor_index(c, (size_t)batch->unwound.seconds);
+    sample->model.thread = cursor_index(c, batch->threads.count);
+    sample->model.event = cursor_index(c, batch->model.events.count);
+    sample->model.second = cursor_index(c, (size_t)batch->model.seconds);
     sample->flags = (uint32_t)cursor_varint(c);
     uint64_t weight = cursor_varint(c);
     if (weight > 0)
-        reader->weights[sample->event] = MIN(weight - 1, WIRE_MAX_WEIGHT);
-    sample->weight = reader->weights[sample->event];
+        reader->last_weights[sample->model.event] = MIN(weight - 1, WIRE_MAX_WEIGHT);
+    sample->model.weight = reader->last_weights[sample->model.event];
     sample->arch = arch_of_process(batch->arch, sample->flags & WIRE_SAMPLE_32_BIT);
     sample->word_bytes = sample->flags & WIRE_SAMPLE_32_BIT ? 4 : 8;
     if (sample->arch && sample->arch->word_bytes != sample->word_bytes)
         sample->arch = NULL;
 }
 
-static uint32_t read_chain(const struct batch *batch, struct cursor *c, uint32_t *chain)
+static uint32_t read_chain(const struct decoded_batch *batch, struct cursor *c, uint32_t *chain)
 {
     uint32_t depth = cursor_index(c, WIRE_MAX_CHAIN + 1);
     for (uint32_t i = 0; i < depth; i++)
@@ -38,7 +38,8 @@ static uint32_t read_chain(const struct batch *batch, struct cursor *c, uint32_t
     return depth;
 }
 
-/* Most words take one byte or two, and a branch cannot predict which. */
+/* Reads a varint. Most words take one or two bytes, in an order that the CPU cannot predict, so
+ * those two lengths are decoded without a branch. */
 static inline uint64_t read_short_varint(struct cursor *c)
 {
     if (c->left < 2 || (c->at[0] & c->at[1] & 0x80))
@@ -50,15 +51,18 @@ static inline uint64_t read_short_varint(struct cursor *c)
     return value;
 }
 
-static inline struct word read_word(const struct batch *batch, struct cursor *c, uint64_t base)
+/* Reads a register or a stack word. A stack address is encoded relative to `base`. */
+static inline struct word read_word(const struct decoded_batch *batch, struct cursor *c,
+                                    uint64_t base)
 {
     uint64_t encoded = read_short_varint(c), payload = encoded >> 2;
     enum wire_word_kind kind = encoded & 3;
     if (kind == WIRE_WORD_LITERAL)
         return WORD_NUMBER(cursor_varint(c));
-    /* Code and stack words alternate unpredictably, so both are worked out, and masks choose. */
-    uint64_t is_code = -(uint64_t)(kind == WIRE_WORD_CODE),
-             is_stack = -(uint64_t)(kind == WIRE_WORD_STACK);
+    /* Code and stack words alternate unpredictably. To avoid a branch, the value is computed for
+     * each kind, and masks of all ones or all zeroes select the right one. */
+    uint64_t is_code = -(uint64_t)(kind == WIRE_WORD_CODE);
+    uint64_t is_stack = -(uint64_t)(kind == WIRE_WORD_STACK);
     uint64_t index = payload & is_code;
     if (index >= batch->addresses.count) {
         cursor_fail(c);
@@ -75,14 +79,18 @@ static void read_stack(struct sample_reader *reader, struct decoded_sample *samp
     sample->sp = sample->copy_bytes = sample->word_count = 0;
     if (!(sample->flags & WIRE_SAMPLE_STACK) || reader->skips_stacks)
         return;
-    struct cursor c = reader->columns[WIRE_COLUMN_STACKS]; /* A local stays in registers. */
-    uint64_t end = reader->stack_ends[sample->thread] += zigzag_decode(cursor_varint(&c));
+    /* The compiler can keep a local copy of the cursor in registers. */
+    struct cursor c = reader->columns[WIRE_COLUMN_STACKS];
+    uint64_t *last_end = &reader->last_stack_ends[sample->model.thread];
+    uint64_t end = *last_end + zigzag_decode(cursor_varint(&c));
+    *last_end = end;
     sample->copy_bytes = cursor_index(&c, WIRE_MAX_COPY_BYTES + 1);
     sample->sp = end - sample->copy_bytes;
-    uint32_t lead_bytes = -sample->sp & (sample->word_bytes - 1);
-    uint32_t slots = (MAX(sample->copy_bytes, lead_bytes) - lead_bytes) / sample->word_bytes;
+    uint32_t unaligned_bytes = -sample->sp & (sample->word_bytes - 1);
+    uint32_t slots =
+        (MAX(sample->copy_bytes, unaligned_bytes) - unaligned_bytes) / sample->word_bytes;
     sample->word_count = cursor_index(&c, slots + 1);
-    uint64_t base = sample->sp + lead_bytes, word_bytes = sample->word_bytes;
+    uint64_t base = sample->sp + unaligned_bytes, word_bytes = sample->word_bytes;
     for (uint32_t i = 0, slot = 0, count = sample->word_count; i < count && !c.failed;
          i++, slot++) {
         slot += cursor_index(&c, slots - slot);
@@ -93,22 +101,20 @@ static void read_stack(struct sample_reader *reader, struct decoded_sample *samp
     reader->columns[WIRE_COLUMN_STACKS] = c;
 }
 
-static uint32_t read_user_pc(const struct batch *batch, struct cursor *c, uint32_t ip)
-{
-    uint32_t number = cursor_index(c, batch->addresses.count + 1);
-    return number ? number - 1 : ip;
-}
-
 static void read_registers(struct sample_reader *reader, struct decoded_sample *sample)
 {
     struct cursor *c = &reader->columns[WIRE_COLUMN_REGISTERS];
-    sample->user_pc =
-        sample->flags & WIRE_SAMPLE_USER_PC ? read_user_pc(reader->batch, c, sample->ip) : NOT_CODE;
+    sample->user_pc = NOT_CODE;
+    if (sample->flags & WIRE_SAMPLE_USER_PC) {
+        uint32_t address_plus_one = cursor_index(c, reader->batch->addresses.count + 1);
+        sample->user_pc = address_plus_one ? address_plus_one - 1 : sample->ip;
+    }
     uint32_t mask =
         sample->flags & WIRE_SAMPLE_REGISTERS ? cursor_index(c, (size_t)UINT32_MAX + 1) : 0;
     for (unsigned i = 0; i < ARCH_REGISTER_COUNT; i++)
         sample->registers[i] = WORD_UNKNOWN;
-    for (mask &= (uint32_t)((UINT64_C(1) << ARCH_REGISTER_COUNT) - 1); mask; mask &= mask - 1)
+    mask &= (uint32_t)((UINT64_C(1) << ARCH_REGISTER_COUNT) - 1);
+    for (; mask; mask &= mask - 1)
         sample->registers[__builtin_ctz(mask)] = read_word(reader->batch, c, sample->sp);
 }
 
@@ -120,7 +126,7 @@ static void read_branches(struct sample_reader *reader, struct decoded_sample *s
         return;
     struct cursor *c = &reader->columns[WIRE_COLUMN_BRANCHES];
     bool has_checks =
-        reader->batch->unwound.events.items[sample->event].flags & WIRE_EVENT_STITCH_LBR;
+        reader->batch->model.events.items[sample->model.event].flags & WIRE_EVENT_STITCH_LBR;
     sample->branch_count = cursor_index(c, WIRE_MAX_BRANCHES + 1);
     uint64_t hw_index = cursor_varint(c);
     if (hw_index <= WIRE_MAX_BRANCHES)
@@ -133,7 +139,7 @@ static void read_branches(struct sample_reader *reader, struct decoded_sample *s
 
 bool sample_reader_next(struct sample_reader *reader, struct decoded_sample *sample)
 {
-    const struct batch *batch = reader->batch;
+    const struct decoded_batch *batch = reader->batch;
     if (reader->position == batch->sample_count)
         return false;
     read_head(reader, sample);
@@ -157,7 +163,7 @@ bool sample_reader_next(struct sample_reader *reader, struct decoded_sample *sam
     return true;
 }
 
-bool sample_reader_check(const struct sample_reader *reader, struct error *err)
+bool sample_reader_finish(const struct sample_reader *reader, struct error *err)
 {
     for (size_t i = WIRE_COLUMN_HEADS; i < WIRE_COLUMN_COUNT; i++)
         if (reader->columns[i].failed)

@@ -1,20 +1,34 @@
-/* Each step applies the cached CFI rule for the frame's address. Without one it follows the frame
- * pointer, but only to a word that can be a return address: a short stack beats a guessed one. */
+/* The unwinder starts with the sample's user registers, and steps from each frame to its caller. A
+ * step uses the first of these that applies:
+ *
+ * 1. The CFI rule for the frame's address. The rule gives the CFA (canonical frame address, which
+ *    is normally the caller's stack pointer), the return address and the saved registers.
+ * 2. For a leaf without CFI, the word on top of the stack or in the link register, if that is the
+ *    return address of a direct call to the leaf's function.
+ * 3. The frame pointer, if it leads to a word that can be a return address.
+ *
+ * The agent scrubs most words, so any value may be unknown. When a step needs an unknown value, the
+ * walk stops and records why, because a short stack is better than a guessed one.
+ *
+ * The step functions return true if they have moved the walk to the caller. */
 #include "collector/unwind/unwinder.h"
 
 #include "collector/unwind/expression.h"
 
 enum {
     MAX_FRAMES = SAMPLE_MAX_SLOTS,
-    /* How far into a function without CFI or a symbol the leaf may lie from a call's target. */
-    LEAF_REACH_BYTES = 4096,
+    /* If the start of the leaf's function is unknown, a call is taken to be a call of that function
+     * when its target is less than this far before the leaf. */
+    MAX_LEAF_OFFSET_BYTES = 4096,
 };
 
 struct walk {
     struct rule_cache *cache;
     struct frame_state state;
-    bool is_return;     /* Whether state.pc is a return address. */
-    bool sp_is_guessed; /* After a frame record on arm64, which need not top its frame. */
+    bool is_return; /* Whether state.pc is a return address. */
+    /* Set on arm64 after a step without CFI, which does not reveal the caller's exact stack
+     * pointer. */
+    bool sp_is_guessed;
     enum stack_ending ending;
 };
 
@@ -24,9 +38,10 @@ static bool stop(struct walk *walk, enum stack_ending ending)
     return false;
 }
 
-/* For the two AT kinds this is the slot's address. */
-static inline struct word locate(struct frame_state *state, const struct cached_rule *rule,
-                                 const struct rule_value *value)
+/* Computes a rule's value. For RULE_AT_CFA and RULE_AT_EXPRESSION, the result is the address at
+ * which the value was saved. */
+static inline struct word evaluate(struct frame_state *state, const struct cached_rule *rule,
+                                   const struct rule_value *value)
 {
     struct word base;
     switch (value->how) {
@@ -47,14 +62,16 @@ static inline struct word locate(struct frame_state *state, const struct cached_
     return base.known && value->offset ? WORD_NUMBER(base.value + (uint64_t)value->offset) : base;
 }
 
-static inline struct word recover(struct walk *walk, const struct cached_rule *rule,
-                                  const struct rule_value *value, unsigned number)
+/* Returns the value that register `number` has in the caller. */
+static inline struct word recover_register(struct walk *walk, const struct cached_rule *rule,
+                                           const struct rule_value *value, unsigned number)
 {
     struct frame_state *state = &walk->state;
-    struct word word = locate(state, rule, value);
+    struct word word = evaluate(state, rule, value);
     if (!word.known || (value->how != RULE_AT_CFA && value->how != RULE_AT_EXPRESSION))
         return word;
-    /* In an epilogue the CFI still names slots that were popped: the register is restored. */
+    /* In an epilogue, the CFI may still point to a slot below the stack pointer, which the function
+     * has already popped. The register itself then holds the caller's value. */
     if (!walk->is_return && number < ARCH_REGISTER_COUNT &&
         word.value < state->registers[state->sample->arch->sp].value &&
         !sample_copy_holds(state->sample, word.value))
@@ -62,12 +79,14 @@ static inline struct word recover(struct walk *walk, const struct cached_rule *r
     return frame_state_load(state, word.value);
 }
 
-/* On arm64 a frame record may lie anywhere in its frame, so following one leaves sp unknown. A
- * caller whose CFI says where it saved its own record gives the position back. */
+/* Computes the CFA when the stack pointer is only a guess. On arm64 a frame record (the saved frame
+ * pointer and link register) may lie anywhere in its frame, so following one does not reveal the
+ * stack pointer. But the frame pointer points to this function's own record, and the rule gives the
+ * record's offset from the CFA. */
 static struct word cfa_from_frame_record(struct frame_state *state, const struct cached_rule *rule)
 {
     unsigned fp = state->sample->arch->fp;
-    state->why_unknown = ENDING_NO_UNWIND_INFO;
+    state->unknown_reason = ENDING_NO_UNWIND_INFO;
     for (unsigned i = 0; i < rule->register_count; i++) {
         const struct rule_register *saved = &rule->registers[i];
         if (saved->number == fp && saved->value.how == RULE_AT_CFA && state->registers[fp].known)
@@ -76,7 +95,7 @@ static struct word cfa_from_frame_record(struct frame_state *state, const struct
     return WORD_UNKNOWN;
 }
 
-static bool restores(const struct cached_rule *rule, unsigned number)
+static bool restores_register(const struct cached_rule *rule, unsigned number)
 {
     for (unsigned i = 0; i < rule->register_count; i++)
         if (rule->registers[i].number == number)
@@ -93,17 +112,20 @@ static bool step_by_rule(struct walk *walk, const struct cached_rule *rule)
     if (rule->cfa.how == RULE_UNDEFINED)
         return stop(walk, ENDING_OTHER_STACK);
 
+    /* The rule for the CFA must not see the CFA of the previous frame. */
     state->cfa = WORD_UNKNOWN;
-    state->cfa = walk->sp_is_guessed && rule->cfa.base == arch->sp
-                     ? cfa_from_frame_record(state, rule)
-                     : locate(state, rule, &rule->cfa);
-    /* A handler on an alternate stack has lost the old sp, but still knows the interrupted pc. And
-     * the CFA of longjmp is its buffer, which may be anywhere. */
-    if (!state->cfa.known && !rule->is_signal_frame && !restores(rule, arch->sp))
-        return stop(walk, state->why_unknown);
-    struct word caller = recover(walk, rule, &rule->return_address, arch->lr);
+    if (walk->sp_is_guessed && rule->cfa.base == arch->sp)
+        state->cfa = cfa_from_frame_record(state, rule);
+    else
+        state->cfa = evaluate(state, rule, &rule->cfa);
+    /* Two kinds of frame can do without a CFA. A signal frame on an alternate stack has lost the
+     * old stack pointer, but still holds the interrupted pc. In longjmp, the CFA is the jump
+     * buffer, which may be anywhere, and the stack pointer has a rule of its own. */
+    if (!state->cfa.known && !rule->is_signal_frame && !restores_register(rule, arch->sp))
+        return stop(walk, state->unknown_reason);
+    struct word caller = recover_register(walk, rule, &rule->return_address, arch->lr);
     if (!caller.known)
-        return stop(walk, state->why_unknown);
+        return stop(walk, state->unknown_reason);
     if (caller.address == NOT_CODE)
         return stop(walk, caller.value == 0 ? ENDING_COMPLETE : ENDING_BAD_DATA);
 
@@ -111,10 +133,13 @@ static bool step_by_rule(struct walk *walk, const struct cached_rule *rule)
     bool is_plain = walk->is_return && state->cfa.known;
     for (unsigned i = 0; i < rule->register_count; i++) {
         const struct rule_register *saved = &rule->registers[i];
-        restored[i] =
-            is_plain && saved->value.how == RULE_AT_CFA /* As nearly always. */
-                ? sample_read(state->sample, state->cfa.value + (uint64_t)saved->value.offset)
-                : recover(walk, rule, &saved->value, saved->number);
+        /* Nearly every register takes the first branch, which is a shortcut through
+         * recover_register. */
+        if (is_plain && saved->value.how == RULE_AT_CFA)
+            restored[i] =
+                sample_read(state->sample, state->cfa.value + (uint64_t)saved->value.offset);
+        else
+            restored[i] = recover_register(walk, rule, &saved->value, saved->number);
     }
     uint64_t old_sp = state->registers[arch->sp].value;
     state->registers[arch->sp] = state->cfa;
@@ -122,7 +147,8 @@ static bool step_by_rule(struct walk *walk, const struct cached_rule *rule)
         if (rule->registers[i].number < ARCH_REGISTER_COUNT)
             state->registers[rule->registers[i].number] = restored[i];
 
-    /* Only a frame that has not called anything yet can be empty, so every walk ends. */
+    /* The stack pointer must rise with each step, so that a walk cannot loop. It may stay the same
+     * only in a frame that has not made a call, and it may go anywhere at a signal frame. */
     struct word sp = state->registers[arch->sp];
     if (sp.known && !rule->is_signal_frame && sp.value < old_sp + walk->is_return)
         return stop(walk, sp.value < state->sample->sp ? ENDING_OTHER_STACK : ENDING_BAD_DATA);
@@ -132,7 +158,7 @@ static bool step_by_rule(struct walk *walk, const struct cached_rule *rule)
     return true;
 }
 
-/* Whether word is the return address of a direct call to the function that the leaf is in. */
+/* Returns whether `word` is the return address of a direct call to the leaf's function. */
 static bool calls_leaf(struct walk *walk, const struct site *leaf_site, struct word word)
 {
     if (word.address == NOT_CODE)
@@ -142,11 +168,14 @@ static bool calls_leaf(struct walk *walk, const struct site *leaf_site, struct w
     if (target == SITE_NO_OFFSET ||
         rule_cache_address(walk->cache, word.address)->binary != leaf->binary)
         return false;
-    return leaf_site->function_start == SITE_NO_OFFSET ? leaf->offset - target < LEAF_REACH_BYTES
-                                                       : leaf_site->function_start == target;
+    if (leaf_site->function_start == SITE_NO_OFFSET)
+        return leaf->offset - target < MAX_LEAF_OFFSET_BYTES;
+    return leaf_site->function_start == target;
 }
 
-/* A leaf without CFI may have no frame either, and the frame pointer would skip its caller. */
+/* Steps out of a leaf that has neither CFI nor a frame of its own, where following the frame
+ * pointer would skip the caller. If the frame is not such a leaf, it returns false and leaves the
+ * walk unchanged. */
 static bool step_from_frameless_leaf(struct walk *walk, const struct site *site)
 {
     struct frame_state *state = &walk->state;
@@ -158,6 +187,7 @@ static bool step_from_frameless_leaf(struct walk *walk, const struct site *site)
         uses_link ? state->registers[arch->lr] : sample_read(state->sample, sp->value);
     if (walk->is_return || !calls_leaf(walk, site, caller))
         return false;
+    /* If the frame pointer leads to the same caller, the leaf does have a frame. */
     if (fp.known &&
         sample_read(state->sample, fp.value + arch->word_bytes).address == caller.address)
         return false;
@@ -166,7 +196,8 @@ static bool step_from_frameless_leaf(struct walk *walk, const struct site *site)
     else
         sp->value += arch->word_bytes;
     state->pc = caller;
-    return walk->is_return = true;
+    walk->is_return = true;
+    return true;
 }
 
 static bool step_by_frame_pointer(struct walk *walk)
@@ -179,7 +210,7 @@ static bool step_by_frame_pointer(struct walk *walk)
         return stop(walk, ENDING_NO_UNWIND_INFO);
     uint64_t return_slot = fp.value + arch->word_bytes;
     struct word caller = sample_read(sample, return_slot);
-    if (!caller.known && frame_state_explain_miss(sample, return_slot) == ENDING_TRUNCATED)
+    if (!caller.known && ending_for_failed_read(sample, return_slot) == ENDING_TRUNCATED)
         return stop(walk, ENDING_TRUNCATED);
     if (caller.address == NOT_CODE)
         return stop(walk, ENDING_NO_UNWIND_INFO);
@@ -193,7 +224,8 @@ static bool step_by_frame_pointer(struct walk *walk)
     state->registers[arch->sp] = WORD_NUMBER(return_slot + arch->word_bytes);
     state->pc = caller;
     walk->sp_is_guessed = arch->lr != ARCH_NO_REGISTER;
-    return walk->is_return = true;
+    walk->is_return = true;
+    return true;
 }
 
 static bool step(struct walk *walk)
@@ -227,8 +259,11 @@ void unwinder_run(struct rule_cache *cache, const struct decoded_sample *sample,
         (struct word){rule_cache_address(cache, sample->user_pc)->offset, sample->user_pc, true};
     size_t limit = trace->frames.count + MAX_FRAMES;
     do {
-        ARRAY_PUSH(trace->frames, (struct trace_frame){state->registers[sample->arch->sp].value,
-                                                       state->pc.address, walk.is_return});
+        ARRAY_PUSH(trace->frames, (struct trace_frame){
+                                      .sp = state->registers[sample->arch->sp].value,
+                                      .address = state->pc.address,
+                                      .is_return = walk.is_return,
+                                  });
     } while (trace->frames.count < limit && step(&walk));
     trace->ending = walk.ending;
 }

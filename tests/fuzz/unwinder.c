@@ -1,5 +1,6 @@
-/* Unwinds a sample by rules, both made from the input. */
-#include "collector/unwind/merge.h"
+/* Fuzzes the unwinder. The input supplies both a sample and the CFI rules that it is unwound
+ * with. */
+#include "collector/unwind/callchain.h"
 #include "tests/fuzz/fuzz.h"
 
 enum {
@@ -37,7 +38,8 @@ static int64_t read_operand(struct cursor *c)
     return (int64_t)zigzag_decode(cursor_varint(c));
 }
 
-/* As the inspector's reply is checked: an expression lies within its rule. */
+/* Keeps each expression within its rule's operations, because the collector checks that in every
+ * response of the inspector. */
 static struct rule_value read_value(struct cursor *c, unsigned operation_count)
 {
     struct rule_value value = {(int32_t)read_operand(c)};
@@ -104,8 +106,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     static const struct binary_snapshot binary = {.version = 1};
     struct cursor c = cursor_over(data, size);
     struct location addresses[ADDRESS_COUNT];
-    struct sampled_event mode = {.method = WIRE_METHOD_DWARF,
-                                 .flags = next_byte(&c) & WIRE_EVENT_PRECISE};
+    struct sampled_event event = {.method = WIRE_METHOD_DWARF,
+                                  .flags = next_byte(&c) & WIRE_EVENT_PRECISE};
     read_sample(&c);
     for (unsigned i = 0; i < ADDRESS_COUNT; i++) {
         uint8_t bits = next_byte(&c);
@@ -119,7 +121,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     struct rule_cache *cache = rule_cache_create(NULL, MIB);
     struct trace trace = {0};
     rule_cache_begin(cache, &binary, addresses, ADDRESS_COUNT);
-    callchain_merge(cache, &mode, &sample, &trace);
+    callchain_merge(cache, &event, &sample, &trace);
     if (trace.frames.count == 0 || trace.ending >= ENDING_COUNT)
         abort();
     ARRAY_FREE(trace.frames);

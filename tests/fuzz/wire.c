@@ -1,8 +1,10 @@
-/* Reads the input as frames, and as a batch body through to distinct stacks. */
+/* Fuzzes the collector's decoding. The input is read once as a stream of wire frames, and once as a
+ * batch body, which is then unwound. */
 #include "collector/unwind/resolver.h"
 #include "tests/fuzz/fuzz.h"
 
-/* Stands in for the inspector: frames are 16 bytes, and the outermost lie at multiples of 16. */
+/* Replaces the inspector. Every frame takes 16 bytes. By its remainder modulo 16, an offset is an
+ * outermost frame (0), has an ordinary rule (1 to 8), or has no rule. */
 bool inspector_describe_sites(struct inspector *inspector, const struct binary_record *binary,
                               struct site_query *query, struct error *err)
 {
@@ -21,11 +23,11 @@ bool inspector_describe_sites(struct inspector *inspector, const struct binary_r
 
 static void resolve(struct resolver *resolver, struct cursor body)
 {
-    SCOPED(batch) batch = {0};
+    SCOPED(decoded_batch) batch = {0};
     struct error err;
-    if (!batch_parse(&batch, body, &err))
+    if (!decoded_batch_parse(&batch, body, &err))
         return;
-    const struct sample_batch *out = &batch.unwound;
+    const struct sample_batch *out = &batch.model;
     AUTO_FREE struct binary_snapshot *binaries =
         NEW_ARRAY(struct binary_snapshot, out->binaries.count);
     for (size_t i = 0; i < out->binaries.count; i++)
@@ -49,15 +51,16 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     SCOPED(wire_frame) frame = {0};
     struct error err;
     while (wire_frame_read(input, WIRE_MAX_FRAME_BYTES, &frame, &err) == WIRE_FRAME_READY) {
-        SCOPED(batch) batch = {0};
+        SCOPED(decoded_batch) batch = {0};
         ZSTD_DCtx *zstd = ZSTD_createDCtx();
         if (batch_id_read(&frame.message, &(struct batch_id){0}))
-            batch_decode(&batch, zstd, DOCUMENT_GET(bytes, &frame.message, "body"), &err);
+            decoded_batch_decompress(&batch, zstd, DOCUMENT_GET(bytes, &frame.message, "body"),
+                                     &err);
         ZSTD_freeDCtx(zstd);
     }
     evbuffer_free(input);
 
-    /* The second time it is stitched to what the first has left. */
+    /* In the second run, stacks can be stitched to the history that the first run has left. */
     struct resolver *resolver = resolver_create(NULL, MIB);
     resolve(resolver, cursor_over(data, size));
     resolve(resolver, cursor_over(data, size));

@@ -5,15 +5,15 @@
 
 #include <cmocka.h>
 
-#include "collector/unwind/lbr_stitch.h"
+#include "collector/unwind/stitch.h"
 
 enum {
     DEPTH = 16
 };
 
-/* A CPU's ring of calls, and the true stack that it is a window on. */
+/* Simulates a thread's true call stack, of which the LBR shows only the newest DEPTH calls. */
 struct machine {
-    uint32_t calls[256]; /* Outermost first. */
+    uint32_t calls[256]; /* The offset of each call, outermost first. */
     size_t depth;
     int slot_shift;
     bool hides_index;
@@ -42,7 +42,8 @@ static void call_until(struct machine *machine, size_t depth, uint32_t first_off
         machine->calls[machine->depth++] = first_offset++;
 }
 
-/* Samples in a batch of its own, checks that the stack is true, and returns its depth. */
+/* Takes one sample in a new batch and stitches it. Checks that the result matches the true stack as
+ * far as it goes, and returns its depth. */
 static size_t sample_depth(struct machine *machine, uint32_t tid)
 {
     struct decoded_sample *sample = &machine->sample;
@@ -59,7 +60,7 @@ static size_t sample_depth(struct machine *machine, uint32_t tid)
         ARRAY_PUSH(stack.locations, i);
     }
     history_begin(machine->history, &batch);
-    bool stitched = lbr_stitch(machine->history, history_thread(machine->history, MAP_KEY(tid, 0)),
+    bool stitched = stitch_lbr(machine->history, history_thread(machine->history, MAP_KEY(tid, 0)),
                                sample, DEPTH, &stack);
 
     size_t depth = stack.locations.count;
@@ -74,7 +75,7 @@ static size_t sample_depth(struct machine *machine, uint32_t tid)
     return depth;
 }
 
-static void rebuilds_a_stack_that_deepens_between_samples(void **state)
+static void rebuilds_a_stack_that_grows_between_samples(void **state)
 {
     struct machine *machine = *state;
     for (size_t depth = 10; depth <= 200; depth += DEPTH - 1) {
@@ -84,7 +85,7 @@ static void rebuilds_a_stack_that_deepens_between_samples(void **state)
     }
 }
 
-static void leaves_a_gap_unbridged(void **state)
+static void does_not_stitch_samples_that_share_no_call(void **state)
 {
     struct machine *machine = *state;
     call_until(machine, 10, 100);
@@ -93,24 +94,32 @@ static void leaves_a_gap_unbridged(void **state)
     assert_int_equal(sample_depth(machine, 1), DEPTH);
 }
 
-static void needs_the_same_call_slot_and_thread(void **state)
+static void stitches_only_the_same_call_in_the_same_slot_and_thread(void **state)
 {
     struct machine *machine = *state;
-    for (int fault = 0; fault < 5; fault++) {
+    enum {
+        OTHER_CALL,
+        OTHER_SLOT,
+        UNKNOWN_SLOT,
+        OTHER_THREAD,
+        NO_FAULT
+    };
+    for (int fault = OTHER_CALL; fault <= NO_FAULT; fault++) {
         machine->depth = 0;
         machine->slot_shift = 0;
         machine->hides_index = false;
         call_until(machine, 12, 100);
         sample_depth(machine, 1);
-        machine->depth = fault == 0 ? 2 : 12;
+        machine->depth = fault == OTHER_CALL ? 2 : 12;
         call_until(machine, 20, 200);
-        machine->slot_shift = fault == 1;
-        machine->hides_index = fault == 2;
-        assert_int_equal(sample_depth(machine, fault == 3 ? 2 : 1), fault == 4 ? 20 : DEPTH);
+        machine->slot_shift = fault == OTHER_SLOT;
+        machine->hides_index = fault == UNKNOWN_SLOT;
+        assert_int_equal(sample_depth(machine, fault == OTHER_THREAD ? 2 : 1),
+                         fault == NO_FAULT ? 20 : DEPTH);
     }
 }
 
-static void forgets_idle_threads_first(void **state)
+static void evicts_idle_threads_first(void **state)
 {
     struct machine *machine = *state;
     call_until(machine, 12, 100);
@@ -127,11 +136,13 @@ static void forgets_idle_threads_first(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test_setup_teardown(rebuilds_a_stack_that_deepens_between_samples, setup,
+        cmocka_unit_test_setup_teardown(rebuilds_a_stack_that_grows_between_samples, setup,
                                         teardown),
-        cmocka_unit_test_setup_teardown(leaves_a_gap_unbridged, setup, teardown),
-        cmocka_unit_test_setup_teardown(needs_the_same_call_slot_and_thread, setup, teardown),
-        cmocka_unit_test_setup_teardown(forgets_idle_threads_first, setup, teardown),
+        cmocka_unit_test_setup_teardown(does_not_stitch_samples_that_share_no_call, setup,
+                                        teardown),
+        cmocka_unit_test_setup_teardown(stitches_only_the_same_call_in_the_same_slot_and_thread,
+                                        setup, teardown),
+        cmocka_unit_test_setup_teardown(evicts_idle_threads_first, setup, teardown),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -35,40 +35,40 @@ static void follows_rules_with_either_word_size(void **state)
 {
     build_three_frames(&arch_x86_64);
     assert_stack(ENDING_COMPLETE, LEAF, CALLER, START);
-    assert_false(world->trace.frames.items[0].is_return);
-    assert_true(world->trace.frames.items[1].is_return);
-    world_teardown(state);
-    world_setup(state);
+    assert_false(fixture->trace.frames.items[0].is_return);
+    assert_true(fixture->trace.frames.items[1].is_return);
+    fixture_teardown(state);
+    fixture_setup(state);
     build_three_frames(&arch_i386);
     assert_stack(ENDING_COMPLETE, LEAF, CALLER, START);
 }
 
-static void asks_once_for_a_binary_until_its_files_change(void **state)
+static void caches_rules_until_the_files_of_the_binary_change(void **state)
 {
     (void)state;
     build_three_frames(&arch_x86_64);
     merge_sample();
     merge_sample();
-    assert_int_equal(world->inspector_calls, 1);
-    world->binaries[BINARY_PROGRAM].version = 7;
+    assert_int_equal(fixture->inspector_calls, 1);
+    fixture->binaries[BINARY_PROGRAM].version = 7;
     set_outermost(CALLER);
     assert_stack(ENDING_COMPLETE, LEAF, CALLER);
 }
 
-static void says_why_a_stack_ends(void **state)
+static void reports_why_a_stack_ends(void **state)
 {
     (void)state;
     build_three_frames(&arch_x86_64);
-    world->sample.copy_bytes = 40;
+    fixture->sample.copy_bytes = 40;
     assert_stack(ENDING_TRUNCATED, LEAF, CALLER);
-    world->sample.copy_bytes = 128;
-    world->sample.word_count = 1;
+    fixture->sample.copy_bytes = 128;
+    fixture->sample.word_count = 1;
     assert_stack(ENDING_SCRUBBED, LEAF, CALLER);
     put_word(40, stack_at(64));
     assert_stack(ENDING_BAD_DATA, LEAF, CALLER);
-    world->addresses[CALLER].binary = BINARY_ABSENT;
+    fixture->addresses[CALLER].binary = BINARY_ABSENT;
     assert_stack(ENDING_NO_BINARY, LEAF, CALLER);
-    world->addresses[CALLER].binary = BINARY_JIT;
+    fixture->addresses[CALLER].binary = BINARY_JIT;
     assert_stack(ENDING_NO_UNWIND_INFO, LEAF, CALLER);
 }
 
@@ -78,9 +78,9 @@ static void follows_a_long_jump_whose_buffer_was_scrubbed(void **state)
     build_three_frames(&arch_x86_64);
     struct unwind_rule *rule = set_rule(LEAF, RDI, 0);
     rule->return_address = (struct rule_value){0, RULE_REGISTER, R9};
-    world->sample.registers[R9] = code(CALLER);
+    fixture->sample.registers[R9] = code(CALLER);
     rule->registers[rule->register_count++] = (struct rule_register){{0, RULE_REGISTER, R8}, RSP};
-    world->sample.registers[R8] = stack_at(16);
+    fixture->sample.registers[R8] = stack_at(16);
     assert_stack(ENDING_COMPLETE, LEAF, CALLER, START);
 }
 
@@ -91,7 +91,7 @@ static void keeps_a_register_that_the_epilogue_has_restored(void **state)
     save_register(set_rule(LEAF, RSP, 8), RBP, -16);
     set_rule(CALLER, RBP, 16);
     set_outermost(START);
-    world->sample.registers[RBP] = stack_at(32);
+    fixture->sample.registers[RBP] = stack_at(32);
     put_word(0, code(CALLER));
     put_word(40, code(START));
     assert_stack(ENDING_COMPLETE, LEAF, CALLER, START);
@@ -102,15 +102,15 @@ static void follows_frame_pointers_only_to_return_addresses(void **state)
     (void)state;
     start_sample(&arch_x86_64, LEAF, 128);
     set_outermost(START);
-    world->sites[DATA].follows_call = SITE_NO;
-    world->sample.registers[RBP] = stack_at(16);
+    fixture->sites[DATA].follows_call = SITE_NO;
+    fixture->sample.registers[RBP] = stack_at(16);
     put_word(16, stack_at(48));
     put_word(24, code(CALLER));
     put_word(56, code(START));
     assert_stack(ENDING_COMPLETE, LEAF, CALLER, START);
-    world->sample.words[2] = code(DATA);
+    fixture->sample.words[2] = code(DATA);
     assert_stack(ENDING_NO_UNWIND_INFO, LEAF, CALLER);
-    world->sample.words[0] = stack_at(16);
+    fixture->sample.words[0] = stack_at(16);
     assert_stack(ENDING_NO_UNWIND_INFO, LEAF, CALLER);
 }
 
@@ -118,9 +118,9 @@ static void finds_the_caller_of_a_leaf_without_cfi_or_frame(void **state)
 {
     (void)state;
     start_sample(&arch_x86_64, LEAF, 128);
-    world->sites[LEAF].function_start = world->sites[CALLER].call_target = 8;
+    fixture->sites[LEAF].function_start = fixture->sites[CALLER].call_target = 8;
     set_outermost(START);
-    world->sample.registers[RBP] = stack_at(16);
+    fixture->sample.registers[RBP] = stack_at(16);
     put_word(0, code(CALLER));
     put_word(24, code(START));
     assert_stack(ENDING_COMPLETE, LEAF, CALLER, START);
@@ -142,10 +142,10 @@ static void keeps_the_interrupted_frame_under_an_alternate_stack(void **state)
     put_word(0, code(TRAMPOLINE));
     put_word(176, code(CALLER));
     assert_stack(ENDING_OTHER_STACK, LEAF, TRAMPOLINE, CALLER);
-    assert_false(world->trace.frames.items[2].is_return);
+    assert_false(fixture->trace.frames.items[2].is_return);
 }
 
-static void stops_at_a_rule_that_goes_nowhere(void **state)
+static void stops_at_a_rule_that_does_not_move_the_stack_pointer(void **state)
 {
     (void)state;
     start_sample(&arch_x86_64, LEAF, 64);
@@ -159,20 +159,20 @@ static void puts_kernel_frames_above_user_frames(void **state)
 {
     (void)state;
     build_three_frames(&arch_x86_64);
-    world->addresses[SYSCALL].binary = world->addresses[ENTRY].binary = BINARY_KERNEL;
-    world->sample.ip = world->sample.kernel_chain[0] = SYSCALL;
-    world->sample.kernel_chain[1] = ENTRY;
-    world->sample.kernel_depth = 2;
+    fixture->addresses[SYSCALL].binary = fixture->addresses[ENTRY].binary = BINARY_KERNEL;
+    fixture->sample.ip = fixture->sample.kernel_chain[0] = SYSCALL;
+    fixture->sample.kernel_chain[1] = ENTRY;
+    fixture->sample.kernel_depth = 2;
     assert_stack(ENDING_COMPLETE, SYSCALL, ENTRY, LEAF, CALLER, START);
-    assert_false(world->trace.frames.items[2].is_return);
-    world->sample.user_pc = NOT_CODE;
+    assert_false(fixture->trace.frames.items[2].is_return);
+    fixture->sample.user_pc = NOT_CODE;
     assert_stack(ENDING_UNVERIFIED, SYSCALL, ENTRY);
 }
 
 static struct frame_state state_of_sample(void)
 {
-    struct frame_state frame = {.sample = &world->sample, .pc = code(LEAF)};
-    memcpy(frame.registers, world->sample.registers, sizeof frame.registers);
+    struct frame_state frame = {.sample = &fixture->sample, .pc = code(LEAF)};
+    memcpy(frame.registers, fixture->sample.registers, sizeof frame.registers);
     frame.registers[RSP] = stack_at(0);
     return frame;
 }
@@ -195,7 +195,7 @@ static void evaluates_the_plt_expression(void **state)
     }
 }
 
-static void treats_a_dropped_value_as_unknown(void **state)
+static void treats_a_scrubbed_value_as_unknown(void **state)
 {
     (void)state;
     start_sample(&arch_x86_64, LEAF, 128);
@@ -204,7 +204,7 @@ static void treats_a_dropped_value_as_unknown(void **state)
     const struct rule_operation by_count[] = {OP(breg7, 8), OP(breg9, 0), OP(lit8, 0),
                                               OP(mul, 0),   OP(plus, 0),  OP(deref, 0)};
     assert_false(expression_evaluate(&frame, by_count, COUNT_OF(by_count)).known);
-    assert_int_equal(frame.why_unknown, ENDING_SCRUBBED);
+    assert_int_equal(frame.unknown_reason, ENDING_SCRUBBED);
     frame.registers[R9] = WORD_NUMBER(6);
     assert_int_equal(expression_evaluate(&frame, by_count, COUNT_OF(by_count)).value,
                      STACK_BASE + 96);
@@ -234,26 +234,26 @@ static void rejects_broken_expressions(void **state)
     assert_false(EVALUATE(&frame, OP(lit1, 0), OP(skip, 0)).known);
     assert_false(EVALUATE(&frame, OP(lit1, 0), OP(lit0, 0), OP(div, 0)).known);
     assert_false(EVALUATE(&frame, OP(lit1, 0), OP(pick, -1)).known);
-    assert_int_equal(frame.why_unknown, ENDING_BAD_DATA);
+    assert_int_equal(frame.unknown_reason, ENDING_BAD_DATA);
 }
 
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        WORLD_TEST(follows_rules_with_either_word_size),
-        WORLD_TEST(asks_once_for_a_binary_until_its_files_change),
-        WORLD_TEST(says_why_a_stack_ends),
-        WORLD_TEST(follows_a_long_jump_whose_buffer_was_scrubbed),
-        WORLD_TEST(keeps_a_register_that_the_epilogue_has_restored),
-        WORLD_TEST(follows_frame_pointers_only_to_return_addresses),
-        WORLD_TEST(finds_the_caller_of_a_leaf_without_cfi_or_frame),
-        WORLD_TEST(keeps_the_interrupted_frame_under_an_alternate_stack),
-        WORLD_TEST(stops_at_a_rule_that_goes_nowhere),
-        WORLD_TEST(puts_kernel_frames_above_user_frames),
-        WORLD_TEST(evaluates_the_plt_expression),
-        WORLD_TEST(treats_a_dropped_value_as_unknown),
-        WORLD_TEST(evaluates_stack_operations_and_branches),
-        WORLD_TEST(rejects_broken_expressions),
+        FIXTURE_TEST(follows_rules_with_either_word_size),
+        FIXTURE_TEST(caches_rules_until_the_files_of_the_binary_change),
+        FIXTURE_TEST(reports_why_a_stack_ends),
+        FIXTURE_TEST(follows_a_long_jump_whose_buffer_was_scrubbed),
+        FIXTURE_TEST(keeps_a_register_that_the_epilogue_has_restored),
+        FIXTURE_TEST(follows_frame_pointers_only_to_return_addresses),
+        FIXTURE_TEST(finds_the_caller_of_a_leaf_without_cfi_or_frame),
+        FIXTURE_TEST(keeps_the_interrupted_frame_under_an_alternate_stack),
+        FIXTURE_TEST(stops_at_a_rule_that_does_not_move_the_stack_pointer),
+        FIXTURE_TEST(puts_kernel_frames_above_user_frames),
+        FIXTURE_TEST(evaluates_the_plt_expression),
+        FIXTURE_TEST(treats_a_scrubbed_value_as_unknown),
+        FIXTURE_TEST(evaluates_stack_operations_and_branches),
+        FIXTURE_TEST(rejects_broken_expressions),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

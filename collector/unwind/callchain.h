@@ -1,0 +1,13 @@
+/* Merges the sources of frames in a sample into one stack. docs/callchains.md gives the rules. */
+#pragma once
+#include "collector/unwind/unwinder.h"
+
+/* Requests the sites that callchain_merge will probably need for this sample. The return addresses
+ * in the stack copy are left out, because rule_cache_request_returns requests them for a whole
+ * batch. */
+void callchain_request_sites(struct rule_cache *cache, const struct sampled_event *event,
+                             const struct decoded_sample *sample);
+
+/* Replaces the contents of `trace` with the sample's stack, which has at least one frame. */
+void callchain_merge(struct rule_cache *cache, const struct sampled_event *event,
+                     const struct decoded_sample *sample, struct trace *trace);
