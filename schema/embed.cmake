@@ -1,10 +1,12 @@
-# Builds text files into the collector, each set as a NULL-terminated array of strings:
-#   const char *const schema_migrations[]   schema/NNNN-*.sql, in order
-#   const char *const schema_examples[]     schema/examples/*.sql, each after its name
-#   const char *const clickhouse_migrations[]  schema/clickhouse/NNNN-*.sql, in order
-#   const char *const clickhouse_examples[]    schema/clickhouse/examples/*.sql, likewise named
+# Embeds SQL files in the collector. Each set of files becomes a NULL-terminated array of strings:
+#   schema_migrations      schema/NNNN-*.sql, in order
+#   schema_views           schema/views.sql
+#   schema_examples        schema/examples/*.sql, each preceded by its name
+#   clickhouse_migrations  schema/clickhouse/NNNN-*.sql, in order
+#   clickhouse_examples    schema/clickhouse/examples/*.sql, each preceded by its name
 
-# farstack_embed_text(ARRAY PATTERN [NAMED])
+# farstack_embed_text(ARRAY PATTERN [NAMED]) defines ARRAY with the text of the files that match
+# PATTERN. With NAMED, each text is preceded by the file's name without its extension.
 function(farstack_embed_text array pattern)
   file(GLOB paths CONFIGURE_DEPENDS ${pattern})
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${paths})
@@ -25,6 +27,7 @@ function(farstack_embed_text array pattern)
 endfunction()
 
 farstack_embed_text(schema_migrations ${CMAKE_CURRENT_LIST_DIR}/[0-9]*.sql)
+farstack_embed_text(schema_views ${CMAKE_CURRENT_LIST_DIR}/views.sql)
 farstack_embed_text(schema_examples ${CMAKE_CURRENT_LIST_DIR}/examples/*.sql NAMED)
 farstack_embed_text(clickhouse_migrations ${CMAKE_CURRENT_LIST_DIR}/clickhouse/[0-9]*.sql)
 farstack_embed_text(clickhouse_examples ${CMAKE_CURRENT_LIST_DIR}/clickhouse/examples/*.sql NAMED)

@@ -2,8 +2,7 @@
 
 #include "collector/binaries/checksums.h"
 #include "collector/binaries/identity.h"
-#include "collector/store/database.h"
-#include "collector/store/read/read_binaries.h"
+#include "collector/store/directory.h"
 #include "shared/base/files.h"
 #include "shared/base/text.h"
 
@@ -31,7 +30,7 @@ static bool is_companion(struct search *search, const struct companion *companio
            binary_id_equal(&identity.id, &companion->id);
 }
 
-/* In the order in which gdb looks. */
+/* Lists the paths at which the companion may be, in the order in which gdb tries them. */
 static void list_places(const struct companion *companion, const char *binary_path,
                         struct arguments *places)
 {
@@ -84,14 +83,8 @@ static void look_for(void *context, const char *binary_path, const struct compan
 bool nearby_search(struct nearby *nearby, const char *data_dir, struct error *err)
 {
     arguments_deinit(&nearby->paths);
-    sqlite3 *db = database_open_reader(data_dir, err);
-    if (!db)
-        return false;
     struct search search = {nearby, inspector_create(data_dir, EXAMINE_TIMEOUT_MS)};
-    struct reader reader = reader_begin(db, err);
-    read_needs(&reader, look_for, &search);
-    bool ok = reader_end(&reader);
-    sqlite3_close(db);
+    bool ok = store_each_missing_companion(data_dir, look_for, &search, err);
     inspector_destroy(search.inspector);
     return ok;
 }

@@ -1,14 +1,14 @@
-/* Sends the store's samples on to ClickHouse, on a thread of its own. */
+/* Forwards the store's samples to ClickHouse, on a thread of its own. */
 #pragma once
 #include "collector/clickhouse/address.h"
-#include "collector/store/store.h"
+#include "collector/store/forwarding.h"
 
-/* Borrows its strings. */
+/* The strings are borrowed. */
 struct forwarder_settings {
-    struct clickhouse_address address; /* Without a URL nothing is forwarded. */
+    struct clickhouse_address address; /* Forwarding is off if this has no URL. */
     const char *cluster;               /* May be NULL. */
     int64_t interval_ms;
-    int64_t retention_s; /* 0 keeps everything. */
+    int64_t retention_s; /* How long ClickHouse keeps samples; 0 is for ever. */
 };
 
 extern const struct option_spec forwarder_options[];
@@ -18,9 +18,9 @@ bool forwarder_settings_read(struct forwarder_settings *settings, const struct o
 
 struct forwarder;
 
-/* Call before the store's upkeep starts, which spares what is unsent only from then on. ClickHouse
- * need not be up. */
+/* Starts forwarding. ClickHouse does not have to be reachable yet. Call this before
+ * store_start_upkeep, because the upkeep spares unsent samples only once forwarding is on. */
 struct forwarder *forwarder_create(const struct forwarder_settings *settings, struct store *store,
                                    const char *data_dir, struct error *err);
-/* Takes a few seconds at most to send what is left. Accepts NULL. */
+/* Spends up to five seconds on sending what is left, and stops. Accepts NULL. */
 void forwarder_destroy(struct forwarder *forwarder);

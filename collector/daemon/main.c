@@ -1,4 +1,8 @@
-/* farstack-collector: puts the stages together and runs the event loop. */
+/* The main program of farstack-collector. It creates the stages, connects them to each other, and
+ * runs the event loop until a signal arrives.
+ *
+ * A private collector (see settings.h) also stops when its stdin closes. It first waits until every
+ * batch is stored, every source of binaries has been tried, and every location is named. */
 #include <event2/thread.h>
 #include <signal.h>
 #include <sys/stat.h>
@@ -6,19 +10,21 @@
 
 #include "collector/binaries/download.h"
 #include "collector/daemon/settings.h"
+#include "collector/http/metrics.h"
 #include "collector/http/query_child.h"
 #include "collector/http/server.h"
 #include "collector/ingest/ingest.h"
 #include "collector/naming/namer.h"
 #include "collector/net/port.h"
-#include "collector/store/database.h"
 #include "shared/base/clock.h"
 #include "shared/base/files.h"
 #include "shared/base/log.h"
 #include "shared/base/thread.h"
 
 enum {
-    EXIT_DIRECTORY_TAKEN = 3, /* Tells `farstack record` to use the collector that has it. */
+    /* Tells `farstack record` that another collector has the directory, so that it uses that
+     * collector. */
+    EXIT_DIRECTORY_TAKEN = 3,
     FINISH_POLL_MS = 10,
     FINISH_TIMEOUT_MS = 15 * 60 * 1000,
 };
@@ -33,14 +39,17 @@ struct collector {
     struct catalog *catalog;
     struct intake *intake;
     struct finder *finder;
-    struct event *settled;      /* Other threads raise it. */
-    pthread_mutex_t namer_lock; /* The writer's thread starts before the namer and outlives it. */
+    /* Other threads activate this event when a binary's files have arrived or will not come, so
+     * that the loop looks at the parked batches again. */
+    struct event *binaries_changed;
+    /* Guards `namer`. The store's writer thread wakes the namer, but starts before it and stops
+     * after it. */
+    pthread_mutex_t namer_lock;
     struct namer *namer;
     struct forwarder *forwarder;
     struct ingest *ingest;
     struct http_server *http;
     ARRAY(struct event *) events;
-    sqlite3 *reader;
     int64_t finish_deadline_ms;
     int exit_status;
 };
@@ -53,7 +62,7 @@ static struct namer *swap_namer(struct collector *collector, struct namer *namer
     return previous;
 }
 
-static void on_unnamed(void *context)
+static void wake_namer(void *context)
 {
     struct collector *collector = context;
     HOLD_LOCK(&collector->namer_lock);
@@ -77,9 +86,8 @@ static void collector_deinit(struct collector *collector)
     forwarder_destroy(collector->forwarder);
     finder_destroy(collector->finder);
     intake_destroy(collector->intake);
-    if (collector->settled)
-        event_free(collector->settled);
-    sqlite3_close(collector->reader);
+    if (collector->binaries_changed)
+        event_free(collector->binaries_changed);
     store_destroy(collector->store);
     catalog_destroy(collector->catalog);
     if (collector->base)
@@ -90,12 +98,12 @@ static void collector_deinit(struct collector *collector)
     free(collector->download_dir);
 }
 
-static void watch(struct collector *collector, int fd, short what, event_callback_fn callback,
-                  const struct timeval *interval)
+static void add_event(struct collector *collector, int fd, short what, event_callback_fn callback,
+                      const struct timeval *interval)
 {
-    event_add(
-        ARRAY_PUSH(collector->events, event_new(collector->base, fd, what, callback, collector)),
-        interval);
+    struct event *event = event_new(collector->base, fd, what, callback, collector);
+    ARRAY_PUSH(collector->events, event);
+    event_add(event, interval);
 }
 
 static void on_stop_signal(int number, short what, void *context)
@@ -117,25 +125,27 @@ static void on_hangup(int number, short what, void *context)
     catalog_seek_all(collector->catalog);
 }
 
-static void on_settled(int fd, short what, void *context)
+static void on_binaries_changed(int fd, short what, void *context)
 {
     (void)fd, (void)what;
     const struct collector *collector = context;
     ingest_review_parked(collector->ingest);
 }
 
-static void raise_settled(void *context)
+static void notify_binaries_changed(void *context)
 {
     const struct collector *collector = context;
-    event_active(collector->settled, EV_TIMEOUT, 0);
+    event_active(collector->binaries_changed, EV_TIMEOUT, 0);
 }
 
-static void seek(void *context, const struct binary_id *id, uint64_t round, bool servers_too)
+static void search_for_binary(void *context, const struct binary_id *id, uint64_t round,
+                              bool servers_too)
 {
     const struct collector *collector = context;
     finder_seek(collector->finder, id, round, servers_too);
 }
 
+/* Runs repeatedly once stdin has closed, and stops the loop when no work is left. */
 static void on_finish_poll(int fd, short what, void *context)
 {
     (void)fd, (void)what;
@@ -145,15 +155,13 @@ static void on_finish_poll(int fd, short what, void *context)
     namer_hurry(collector->namer);
     if (!collector->finish_deadline_ms)
         collector->finish_deadline_ms = clock_monotonic_ms() + FINISH_TIMEOUT_MS;
-    struct pending_work pending;
-    struct error err;
-    bool ok = database_pending(collector->reader, &pending, &err);
-    if (ok && pending.unnamed_binaries + pending.sought_binaries > 0) {
+    if (store_progress(collector->store).is_naming) {
         if (clock_monotonic_ms() < collector->finish_deadline_ms)
             return;
-        ok = error_set(&err, ERROR_TIMEOUT, "some frames are not named yet; the next run goes on");
+        struct error err;
+        error_set(&err, ERROR_TIMEOUT, "some frames are not named yet; the next run goes on");
+        collector->exit_status = log_failure(&err);
     }
-    collector->exit_status = ok ? 0 : log_failure(&err);
     event_base_loopbreak(collector->base);
 }
 
@@ -161,33 +169,39 @@ static void on_stdin_closed(int fd, short what, void *context)
 {
     (void)fd, (void)what;
     struct timeval interval = clock_timeval(FINISH_POLL_MS);
-    watch(context, -1, EV_PERSIST, on_finish_poll, &interval);
+    add_event(context, -1, EV_PERSIST, on_finish_poll, &interval);
 }
 
-/* The store shows the first searches before anybody can ask whether work is pending. */
+/* Starts the search for the files that binaries are missing. It waits until the store has recorded
+ * these searches, so that no client can see an empty list of pending work too early. */
 static void start_finding(struct collector *collector)
 {
     collector->download_dir = string_format("%s/.downloads", collector->files_dir);
     collector->intake = intake_create(collector->catalog, collector->files_dir);
-    collector->settled = event_new(collector->base, -1, 0, on_settled, collector);
+    collector->binaries_changed = event_new(collector->base, -1, 0, on_binaries_changed, collector);
     collector->finder = finder_create(&collector->settings->sources, collector->catalog,
                                       collector->intake, collector->download_dir);
-    catalog_set_listener(collector->catalog,
-                         &(struct catalog_listener){seek, raise_settled, collector});
+    catalog_set_listener(
+        collector->catalog,
+        &(struct catalog_listener){search_for_binary, notify_binaries_changed, collector});
     catalog_seek_all(collector->catalog);
     catalog_flush(collector->catalog);
-    watch(collector, SIGHUP, EV_SIGNAL | EV_PERSIST, on_hangup, NULL);
+    add_event(collector, SIGHUP, EV_SIGNAL | EV_PERSIST, on_hangup, NULL);
 }
 
 static bool start_forwarding(struct collector *collector, struct error *err)
 {
     const struct collector_settings *settings = collector->settings;
-    if (settings->forwarding.address.url)
-        return (collector->forwarder = forwarder_create(&settings->forwarding, collector->store,
-                                                        settings->data_dir, err));
-    struct forwarding_step off = {FORWARDING_OFF};
-    store_run(collector->store, &(struct store_job){STORE_JOB_FORWARDING, .forwarding = &off});
-    return true;
+    if (!settings->forwarding.address.url) {
+        struct error ignored; /* The store has logged the cause. */
+        store_update_forwarding(collector->store, &(struct forwarding_update){FORWARDING_OFF},
+                                &ignored);
+        return true;
+    }
+    metrics_set_forwarded_store(collector->store);
+    collector->forwarder =
+        forwarder_create(&settings->forwarding, collector->store, settings->data_dir, err);
+    return collector->forwarder != NULL;
 }
 
 static bool start_stages(struct collector *collector, struct error *err)
@@ -195,26 +209,37 @@ static bool start_stages(struct collector *collector, struct error *err)
     const struct collector_settings *settings = collector->settings;
     collector->files_dir = string_format("%s/debuginfo", settings->data_dir);
     collector->parking_dir = string_format("%s/parked", settings->data_dir);
-    if (evthread_use_pthreads() != 0 || !(collector->base = event_base_new()))
+    if (evthread_use_pthreads() == 0)
+        collector->base = event_base_new();
+    if (!collector->base)
         return error_errno(err, "starting the event loop");
-    watch(collector, SIGINT, EV_SIGNAL | EV_PERSIST, on_stop_signal, NULL);
-    watch(collector, SIGTERM, EV_SIGNAL | EV_PERSIST, on_stop_signal, NULL);
+    add_event(collector, SIGINT, EV_SIGNAL | EV_PERSIST, on_stop_signal, NULL);
+    add_event(collector, SIGTERM, EV_SIGNAL | EV_PERSIST, on_stop_signal, NULL);
 
-    struct store_settings store = {settings->data_dir, settings->resolution_s, on_unnamed,
-                                   collector};
-    if (!(collector->store = store_create(&store, err)) ||
-        !(collector->catalog = catalog_create(collector->store, collector->files_dir, err)))
+    collector->store = store_create(
+        &(struct store_settings){
+            .data_dir = settings->data_dir,
+            .resolution_s = settings->resolution_s,
+            .on_unnamed = wake_namer,
+            .context = collector,
+            .tracks_naming = settings->is_private,
+        },
+        err);
+    if (!collector->store)
         return false;
-    if (!start_forwarding(collector, err))
+    collector->catalog = catalog_create(collector->store, collector->files_dir, err);
+    if (!collector->catalog || !start_forwarding(collector, err))
         return false;
     start_finding(collector);
-    if (!settings->is_private) /* Recording into a directory must not cost it older samples. */
+    /* A private collector does no upkeep, because recording into a directory must not delete the
+     * older samples in it. */
+    if (!settings->is_private)
         store_start_upkeep(
             collector->store,
             &(struct store_upkeep){settings->policy, catalog_release, collector->catalog});
     swap_namer(collector, namer_create(collector->store, collector->files_dir,
                                        catalog_find_companion, collector->catalog));
-    on_unnamed(collector);
+    wake_namer(collector);
     collector->ingest = ingest_create(
         &(struct ingest_settings){
             .base = collector->base,
@@ -232,7 +257,6 @@ static bool start_stages(struct collector *collector, struct error *err)
     collector->http = http_server_create(&(struct http_settings){
         .base = collector->base,
         .address = {settings->data_dir},
-        .forwards = collector->forwarder,
         .catalog = collector->catalog,
         .ingest = collector->ingest,
         .data_dir = settings->data_dir,
@@ -242,7 +266,8 @@ static bool start_stages(struct collector *collector, struct error *err)
     return true;
 }
 
-static int open_owners_socket(struct collector *collector, const char *name, struct error *err)
+/* Listens on a Unix socket in the data directory that only the collector's user can connect to. */
+static int open_local_socket(struct collector *collector, const char *name, struct error *err)
 {
     char *path = string_format("%s/%s", collector->settings->data_dir, name);
     ARRAY_PUSH(collector->socket_paths, path);
@@ -253,15 +278,16 @@ static int open_owners_socket(struct collector *collector, const char *name, str
     return -1;
 }
 
-/* `farstack` reaches the collector here. It takes the agents' socket as the sign that both are
- * open. */
+/* Opens the Unix sockets through which `farstack` reaches the collector. agent.sock is opened last,
+ * because `farstack` takes it as the sign that both are ready. */
 static bool listen_locally(struct collector *collector, struct error *err)
 {
-    int fd = open_owners_socket(collector, "http.sock", err);
+    int fd = open_local_socket(collector, "http.sock", err);
     if (fd < 0)
         return false;
     http_server_listen(collector->http, fd, NULL);
-    if ((fd = open_owners_socket(collector, "agent.sock", err)) < 0)
+    fd = open_local_socket(collector, "agent.sock", err);
+    if (fd < 0)
         return false;
     ingest_listen(collector->ingest, fd, NULL);
     return true;
@@ -286,18 +312,22 @@ static bool serve_network(struct collector *collector, struct error *err)
     if (fd < 0)
         return false;
     ingest_listen(collector->ingest, fd, &collector->guard);
-    if ((fd = open_port(settings, &settings->http, "http", &http, err)) < 0)
+    fd = open_port(settings, &settings->http, "http", &http, err);
+    if (fd < 0)
         return false;
     http_server_listen(collector->http, fd, &collector->guard);
     log_info("listening for agents on %s, HTTP on %s", agents.text, http.text);
     return true;
 }
 
-static bool serve_parent(struct collector *collector, struct error *err)
+static bool start(struct collector *collector, struct error *err)
 {
-    if (!(collector->reader = database_open_reader(collector->settings->data_dir, err)))
+    if (!guard_init(&collector->guard, &collector->settings->guard, err) ||
+        !start_stages(collector, err) || !listen_locally(collector, err))
         return false;
-    watch(collector, STDIN_FILENO, EV_READ, on_stdin_closed, NULL);
+    if (!collector->settings->is_private)
+        return serve_network(collector, err);
+    add_event(collector, STDIN_FILENO, EV_READ, on_stdin_closed, NULL);
     puts("ready");
     fflush(stdout);
     return true;
@@ -306,6 +336,8 @@ static bool serve_parent(struct collector *collector, struct error *err)
 int main(int argc, char **argv)
 {
     log_init("farstack-collector");
+    /* The collector's child processes run this same program. If the arguments select one of them,
+     * its function does not return. */
     inspector_main(argc, argv);
     download_main(argc, argv);
     query_child_main(argc, argv);
@@ -316,19 +348,20 @@ int main(int argc, char **argv)
     if (settings.options.answered)
         return 0;
 
-    sqlite3_config(SQLITE_CONFIG_MEMSTATUS, 0); /* It takes a lock for every allocation. */
     signal(SIGPIPE, SIG_IGN);
     signal(SIGHUP, SIG_IGN);
-    signal(SIGXFSZ, SIG_IGN); /* A file size limit is then an error like a full disk. */
+    /* Reaching a file size limit then fails the write, as a full disk does. */
+    signal(SIGXFSZ, SIG_IGN);
     if (settings.is_private)
-        signal(SIGTTOU, SIG_IGN); /* It logs from outside the terminal's foreground group. */
+        /* A private collector logs from outside the terminal's foreground process group. */
+        signal(SIGTTOU, SIG_IGN);
     file_raise_limit();
     SCOPED(collector) collector = {.settings = &settings, .namer_lock = PTHREAD_MUTEX_INITIALIZER};
-    if (!guard_init(&collector.guard, &settings.guard, &err) || !start_stages(&collector, &err) ||
-        !listen_locally(&collector, &err) ||
-        !(settings.is_private ? serve_parent : serve_network)(&collector, &err))
-        return settings.is_private && err.kind == ERROR_BUSY ? EXIT_DIRECTORY_TAKEN
-                                                             : log_failure(&err);
+    if (!start(&collector, &err)) {
+        if (settings.is_private && err.kind == ERROR_BUSY)
+            return EXIT_DIRECTORY_TAKEN;
+        return log_failure(&err);
+    }
     event_base_dispatch(collector.base);
     return collector.exit_status;
 }

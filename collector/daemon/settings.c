@@ -1,13 +1,20 @@
 #include "collector/daemon/settings.h"
 
 #include <errno.h>
+#include <inttypes.h>
 #include <sched.h>
+#include <strings.h>
 #include <sys/stat.h>
 
 #include "collector/net/port.h"
 #include "shared/base/log.h"
 #include "shared/base/text.h"
+#include "shared/options/units.h"
 #include "shared/wire/wire.h"
+
+#define DEFAULT_ROLLUPS "5m:1d,1h:7d"
+#define DEFAULT_RETENTION "30d"
+#define SMALLEST_MAX_SIZE MIB
 
 enum {
     MAX_DEFAULT_WORKERS = 8,
@@ -74,7 +81,84 @@ static bool read_resolution(struct collector_settings *settings, struct error *e
     return options_blame(&settings->options, "resolution", err);
 }
 
-/* One that is absent may be a mount or a build's output that comes later. */
+static bool is_none(const char *text)
+{
+    return strcasecmp(text, "none") == 0;
+}
+
+static bool parse_seconds(const char *text, int64_t *seconds, struct error *err)
+{
+    int64_t duration_ms;
+    if (!units_parse_duration(text, &duration_ms, err))
+        return false;
+    *seconds = duration_ms / 1000;
+    return (*seconds > 0 && duration_ms % 1000 == 0) ||
+           error_set(err, ERROR_USAGE, "'%s' must be a whole number of seconds, 1s or more", text);
+}
+
+static bool add_rollup(struct store_policy *policy, char *text, int64_t resolution_s,
+                       struct error *err)
+{
+    char *colon = strchr(text, ':');
+    if (!colon)
+        return error_set(err, ERROR_USAGE, "'%s' is not WIDTH:AGE; write as in %s, or none", text,
+                         DEFAULT_ROLLUPS);
+    if (policy->rollup_count == STORE_MAX_ROLLUPS)
+        return error_set(err, ERROR_USAGE, "give at most %d rollups", STORE_MAX_ROLLUPS);
+    *colon = '\0';
+    struct store_rollup *rollup = &policy->rollups[policy->rollup_count++];
+    if (!parse_seconds(text_trim(text), &rollup->width_s, err) ||
+        !parse_seconds(text_trim(colon + 1), &rollup->age_s, err))
+        return false;
+
+    const struct store_rollup *previous = rollup > policy->rollups ? rollup - 1 : NULL;
+    if (previous && (rollup->width_s <= previous->width_s || rollup->age_s <= previous->age_s))
+        return error_set(err, ERROR_USAGE,
+                         "each rollup must be wider and older than the one before, as in %s",
+                         DEFAULT_ROLLUPS);
+    int64_t unit_s = previous ? previous->width_s : resolution_s;
+    return rollup->width_s % unit_s == 0 ||
+           error_set(err, ERROR_USAGE, "the width %s must be a multiple of %s, %" PRId64 "s",
+                     text_trim(text), previous ? "the one before" : "--resolution", unit_s);
+}
+
+static bool read_rollups(struct store_policy *policy, const char *given, int64_t resolution_s,
+                         struct error *err)
+{
+    if (given && is_none(given))
+        return true;
+    /* The default must work with any resolution, so its widths are not checked against it. A bucket
+     * that is already wider than a rollup is left alone. */
+    AUTO_FREE char *list = string_copy(given ? given : DEFAULT_ROLLUPS);
+    for (char *rest = list; rest;)
+        if (!add_rollup(policy, strsep(&rest, ","), given ? resolution_s : 1, err))
+            return false;
+    return true;
+}
+
+static bool read_max_size(struct store_policy *policy, const char *text, struct error *err)
+{
+    if (is_none(text))
+        return true;
+    return units_parse_size(text, &policy->max_bytes, err) &&
+           ((policy->max_bytes >= SMALLEST_MAX_SIZE && policy->max_bytes <= INT64_MAX) ||
+            error_set(err, ERROR_USAGE, "it must be a size of 1M or more, or none"));
+}
+
+/* Reads --rollup, --retention and --max-size. */
+static bool read_policy(struct store_policy *policy, const struct options *options,
+                        int64_t resolution_s, struct error *err)
+{
+    if (!read_rollups(policy, options_text(options, "rollup", NULL), resolution_s, err))
+        return options_blame(options, "rollup", err);
+    const char *retention = options_text(options, "retention", DEFAULT_RETENTION);
+    if (!is_none(retention) && !parse_seconds(retention, &policy->retention_s, err))
+        return options_blame(options, "retention", err);
+    return read_max_size(policy, options_text(options, "max-size", "none"), err) ||
+           options_blame(options, "max-size", err);
+}
+
+/* A directory that does not exist only gets a warning, because it may be mounted or built later. */
 static bool read_debug_dirs(struct collector_settings *settings, struct error *err)
 {
     for (const struct option_value *dir = NULL;
@@ -95,8 +179,10 @@ static bool read_debug_dirs(struct collector_settings *settings, struct error *e
 
 static bool add_server(struct finder_sources *sources, const char *url, struct error *err)
 {
-    const char *rest = text_after(url, "http://") ?: text_after(url, "https://");
-    rest = rest ?: text_after(url, "file://");
+    static const char *const schemes[] = {"http://", "https://", "file://"};
+    const char *rest = NULL;
+    for (size_t i = 0; i < COUNT_OF(schemes) && !rest; i++)
+        rest = text_after(url, schemes[i]);
     if (!rest || !*rest || url[strcspn(url, " \t\n")])
         return error_set(err, ERROR_USAGE, "'%s' is not a URL such as http://HOST:8002", url);
     size_t length = strlen(url);
@@ -112,8 +198,9 @@ static bool add_server(struct finder_sources *sources, const char *url, struct e
     return true;
 }
 
-/* Other tools read the variable too, so what is wrong with it is no reason to stop. They take a
- * bare host for HTTP, and newer ones allow policies such as ima:enforcing among the URLs. */
+/* Adds the servers in $DEBUGINFOD_URLS. Other tools read the variable too, so a bad entry only gets
+ * a warning. As in those tools, a bare host name means HTTP. Newer tools allow policies such as
+ * ima:enforcing in the list, which are skipped here. */
 static void add_servers_of_environment(struct finder_sources *sources)
 {
     AUTO_FREE char *list = string_copy(getenv("DEBUGINFOD_URLS") ?: "");
@@ -214,7 +301,7 @@ bool collector_settings_parse(struct collector_settings *settings, int argc, cha
            read_resolution(settings, err) && read_debug_dirs(settings, err) &&
            read_servers(settings, err) && read_guard(&settings->guard, options, err) &&
            read_peers(&settings->sources.peers, options, err) && read_sql_timeout(settings, err) &&
-           policy_read(&settings->policy, options, settings->resolution_s, err) &&
+           read_policy(&settings->policy, options, settings->resolution_s, err) &&
            forwarder_settings_read(&settings->forwarding, options, settings->policy.retention_s,
                                    err) &&
            options_duration(options, "binary-wait", &settings->binary_wait_ms, err) &&

@@ -2,17 +2,24 @@
 
 #include <event2/buffer.h>
 #include <inttypes.h>
-#include <sys/stat.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
 
 #include "collector/http/refusals.h"
-#include "collector/store/database.h"
+#include "collector/store/directory.h"
 #include "shared/base/clock.h"
 #include "shared/base/files.h"
 #include "shared/base/text.h"
 
-/* By Prometheus's convention the name tells the type. */
+static struct store *forwarded_store;
+
+void metrics_set_forwarded_store(struct store *store)
+{
+    forwarded_store = store;
+}
+
+/* Writes a metric's HELP and TYPE lines. By Prometheus's convention, a name that ends in _total is
+ * a counter. */
 static void add_heading(struct evbuffer *out, const char *name, const char *help)
 {
     evbuffer_add_printf(out, "# HELP %s %s\n# TYPE %s %s\n", name, help, name,
@@ -60,17 +67,9 @@ static void add_ingest(struct evbuffer *out, const struct ingest_status *status)
                "Binaries that agents have yet to upload.");
 }
 
-static uint64_t size_of(const char *dir, const char *name)
-{
-    AUTO_FREE char *path = string_format("%s/%s", dir, name);
-    struct stat status;
-    return stat(path, &status) == 0 ? (uint64_t)status.st_size : 0;
-}
-
 static void add_storage(struct evbuffer *out, const char *data_dir)
 {
-    add_metric(out, "farstack_database_bytes",
-               size_of(data_dir, "farstack.db") + size_of(data_dir, "farstack.db-wal"),
+    add_metric(out, "farstack_database_bytes", store_size_bytes(data_dir),
                "Size of the database with its write-ahead log.");
     struct statvfs disk;
     if (statvfs(data_dir, &disk) == 0)
@@ -78,21 +77,15 @@ static void add_storage(struct evbuffer *out, const char *data_dir)
                    "Room left on the file system of the data directory.");
 }
 
-static void add_forwarding(struct evbuffer *out, const char *data_dir)
+static void add_forwarding(struct evbuffer *out, struct store_progress progress)
 {
-    struct error ignored;
-    struct pending_work pending;
-    sqlite3 *db = database_open_reader(data_dir, &ignored);
-    if (db && database_pending(db, &pending, &ignored)) {
-        add_metric(out, "farstack_forward_backlog", (uint64_t)pending.unsent_parts,
-                   "Parts that have yet to reach ClickHouse: about one for each batch and event.");
-        add_metric(out, "farstack_forward_failing", (uint64_t)pending.failing_sends,
-                   "1 if the last try to reach ClickHouse failed.");
-        add_metric(out, "farstack_forward_dropped_samples_total",
-                   (uint64_t)pending.dropped_unsent_samples,
-                   "Samples that were deleted before they reached ClickHouse.");
-    }
-    sqlite3_close(db);
+    add_metric(out, "farstack_forward_backlog", (uint64_t)progress.unsent_parts,
+               "Parts that have yet to reach ClickHouse: about one for each batch and event.");
+    add_metric(out, "farstack_forward_failing", progress.is_forwarding_failing,
+               "1 if the last try to reach ClickHouse failed.");
+    add_metric(out, "farstack_forward_dropped_samples_total",
+               (uint64_t)progress.dropped_unsent_samples,
+               "Samples that were deleted before they reached ClickHouse.");
 }
 
 static void add_process(struct evbuffer *out)
@@ -119,8 +112,8 @@ void metrics_serve(struct exchange *exchange)
         out, "farstack_http_refusals_total", refusals_total(),
         "HTTP requests that were refused, and connections that were closed on their clients.");
     add_storage(out, exchange->settings->data_dir);
-    if (exchange->settings->forwards)
-        add_forwarding(out, exchange->settings->data_dir);
+    if (forwarded_store)
+        add_forwarding(out, store_progress(forwarded_store));
     add_process(out);
     exchange_reply(exchange->request, HTTP_OK, "text/plain; version=0.0.4; charset=utf-8");
 }

@@ -1,6 +1,11 @@
-/* Serves the collector's counters in Prometheus's text format. No series is per host, and nothing
- * here queries the database, so a scrape costs the same for any fleet. */
+/* Serves the collector's counters in Prometheus's text format, on the event loop's thread. No
+ * metric has a series for each host and none queries the database, so a scrape costs the same for a
+ * fleet of any size. */
 #pragma once
 #include "collector/http/exchange.h"
+#include "collector/store/store.h"
+
+/* Adds the metrics about forwarding this store to ClickHouse. The store is borrowed. */
+void metrics_set_forwarded_store(struct store *store);
 
 void metrics_serve(struct exchange *exchange);

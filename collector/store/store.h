@@ -1,100 +1,141 @@
-/* The collector's database. Opening it locks the data directory and runs the migrations.
+/* The collector's database, as the running collector uses it.
  *
- * One thread writes, in transactions that hold many jobs. Every function is safe from any thread.
- */
+ * The headers in this folder are the store's whole interface. Only its subfolders know that the
+ * database is SQLite, or which tables it has.
+ *   store.h       writes, and reads the state that the collector's stages resume from
+ *   forwarding.h  reads what has not been forwarded to ClickHouse
+ *   source.h      reads profiles and tables for reports
+ *   directory.h   inspects and copies a data directory from any process
+ *
+ * All writes are jobs. One writer thread applies them in order, many to a transaction. Every
+ * function here may be called from any thread. */
 #pragma once
 #include "collector/model/binary.h"
 #include "collector/model/sample.h"
-#include "collector/store/policy.h"
+
+enum {
+    FRAMES_PER_LOCATION = 256, /* The most frames that are stored for one location. */
+    STORE_MAX_ROLLUPS = 8,
+};
 
 struct store;
 
 struct store_settings {
-    const char *data_dir; /* Created if absent. */
-    int64_t resolution_s;
-    /* Called on the writer's thread after a commit that left locations to name. */
+    const char *data_dir; /* Created if it does not exist. */
+    int64_t resolution_s; /* The width of a new time bucket. */
+    /* Called on the writer thread after each commit that left locations to be named. */
     void (*on_unnamed)(void *context);
     void *context;
+    /* Whether to maintain store_progress.is_naming, which costs each commit a scan of the
+     * binaries. */
+    bool tracks_naming;
 };
 
-/* Fails with ERROR_BUSY if another collector has the directory. */
+/* Locks the data directory, migrates the database and starts the writer thread. Fails with
+ * ERROR_BUSY if another collector is using the directory. */
 struct store *store_create(const struct store_settings *settings, struct error *err);
-void store_destroy(struct store *store); /* Finishes queued jobs first. Accepts NULL. */
+void store_destroy(struct store *store); /* Finishes the queued jobs first. Accepts NULL. */
+/* Returns the random id that the database got when it was created. */
 struct wire_uuid store_uuid(const struct store *store);
 
+/* How long, at what resolution and within what size samples are kept. A zeroed struct keeps
+ * everything. */
+struct store_policy {
+    /* Each rollup merges the buckets older than age_s into buckets of width_s. Both numbers rise
+     * from one rollup to the next. */
+    struct store_rollup {
+        int64_t width_s, age_s;
+    } rollups[STORE_MAX_ROLLUPS];
+    size_t rollup_count;
+    int64_t retention_s;
+    uint64_t max_bytes;
+};
+
 struct store_upkeep {
-    struct policy policy;
-    /* Asks, on the writer's thread, to forget a binary that no stored sample uses, unless it has
-     * been wanted since that monotonic time. Adds the size of the files that it deleted. */
+    struct store_policy policy;
+    /* Called on the writer thread to delete the files of a binary that no stored sample uses. It
+     * adds their size to *bytes. It returns false, and the binary stays, if the binary has been
+     * needed since since_ms on the monotonic clock. */
     bool (*release)(void *context, const struct binary_id *id, int64_t since_ms, uint64_t *bytes);
     void *context;
 };
 
-/* Until this is called, at most once, nothing is rolled up or dropped. */
+/* Starts enforcing the policy. Until then nothing is rolled up or deleted. Call it at most once. */
 void store_start_upkeep(struct store *store, const struct store_upkeep *upkeep);
 
-/* A change to the state of forwarding. */
-struct forwarding_step {
-    enum forwarding_step_kind {
-        FORWARDING_OFF,
-        FORWARDING_ON,
-        FORWARDING_RESET,   /* Everything is to be sent again. */
-        FORWARDING_ATTEMPT, /* Rows are about to leave. */
-        FORWARDING_DONE,    /* They have arrived. */
-        FORWARDING_FAILED,
-    } kind;
-    uint64_t attempt;
-    const char *error;
-    int64_t last_block, last_outbox;
-    ARRAY(struct forwarded_names { int64_t binary_row, generation, last_location; }) names;
-};
-
 enum store_job_kind {
-    STORE_JOB_SAMPLES, /* Stores batch under id, unless id was received before. */
-    STORE_JOB_PARK,    /* Records id as received and parked, unless it was received before. */
-    STORE_JOB_UNPARK,  /* Stores batch, if any, and forgets id; a duplicate unless it is parked. */
-    STORE_JOB_BINARY,  /* Saves binary. If its files changed, its locations are named again. */
-    STORE_JOB_NAMES,   /* Saves each naming, unless its binary's generation has moved on. */
-    STORE_JOB_NEED,    /* Saves need. */
-    STORE_JOB_FORWARDING, /* Applies forwarding. */
+    STORE_JOB_SAMPLES, /* Stores the batch, unless its id was received before. */
+    STORE_JOB_PARK,    /* Records the id as received and parked, unless it was received before. */
+    /* Stores the batch of a parked id, or gives it up if `batch` is NULL. An id that is not parked
+     * counts as a duplicate. */
+    STORE_JOB_UNPARK,
+    STORE_JOB_BINARY,     /* Saves a binary. If its files changed, it is named again. */
+    STORE_JOB_NAMES,      /* Saves names, unless their binary's files have changed meanwhile. */
+    STORE_JOB_NEED,       /* Records that a companion file is missing, or no longer missing. */
+    STORE_JOB_FORWARDING, /* Updates the state of forwarding. */
 };
 
 enum store_outcome {
-    STORE_DONE, /* On disk. */
+    STORE_DONE, /* The job is committed and synced to disk. */
     STORE_DUPLICATE,
-    STORE_FAILED, /* Nothing was written, and the cause is logged. It may work later. */
+    STORE_FAILED, /* Nothing was written, and the cause has been logged. A retry may succeed. */
 };
 
-/* The caller embeds this, and keeps it and what it points to alive until done is called. */
+/* The caller owns the job, and keeps it and everything it points to alive until `done` runs. */
 struct store_job {
     enum store_job_kind kind;
+    /* These two are for STORE_JOB_SAMPLES, STORE_JOB_PARK and STORE_JOB_UNPARK. */
     struct batch_id id;
     const struct sample_batch *batch;
-    const struct binary_record *binary;
-    bool renames; /* The binary's locations are named again even if its files are the same. */
-    const struct naming *naming;
-    size_t further_namings; /* How many follow it in an array. */
-    const struct binary_need *need;
-    const struct forwarding_step *forwarding;
-    /* Called on the writer's thread, in order of submission, after the transaction has ended. */
+    union {
+        struct { /* STORE_JOB_BINARY */
+            const struct binary_record *binary;
+            bool renames; /* Name its locations again even if its files are unchanged. */
+        };
+        struct { /* STORE_JOB_NAMES */
+            const struct naming *naming;
+            size_t further_namings; /* `naming` is an array of this many elements plus one. */
+        };
+        const struct binary_need *need;             /* STORE_JOB_NEED */
+        const struct forwarding_update *forwarding; /* STORE_JOB_FORWARDING */
+    };
+    /* Called on the writer thread after the job's transaction has ended, in submission order. */
     void (*done)(struct store_job *job, enum store_outcome outcome);
-    struct store_job *next;
+    struct store_job *next; /* Private to the store. */
 };
 
-/* Never blocks: callers bound what they have in flight. */
+/* Queues the job and returns at once. The queue has no limit of its own, so each caller must limit
+ * the jobs that it has in flight. */
 void store_submit(struct store *store, struct store_job *job);
-/* Submits the job, ignoring its done, has it committed without delay, and waits. Callbacks on the
- * writer's thread must not call it. */
+/* Submits a copy of the job, has it committed without delay, and waits for the outcome. The job's
+ * `done` is not called. Calling this on the writer thread would deadlock. */
 enum store_outcome store_run(struct store *store, struct store_job *job);
 
-/* These read what is committed, one call at a time: a visitor must not call any of them. */
+/* The state of the background work, as of the latest commit. */
+struct store_progress {
+    /* Some binary has locations to name, or a source of files that has not been tried. Always false
+     * without store_settings.tracks_naming. */
+    bool is_naming;
+    bool is_forwarding_failing; /* The last attempt to send to ClickHouse failed. */
+    /* The coverage rows and the binaries with new names that ClickHouse does not have yet. */
+    int64_t unsent_parts;
+    int64_t dropped_unsent_samples; /* Samples that were ever deleted before being forwarded. */
+};
+
+/* Returns a copy of counters that the writer keeps in memory, so the event loop may call it. They
+ * are updated before the `done` callbacks of a transaction run. */
+struct store_progress store_progress(struct store *store);
+
+/* The functions below read committed data. They share one lock, so a visitor must not call any of
+ * them. */
 bool store_each_binary(struct store *store, void (*visit)(void *, const struct binary_record *),
                        void *context, struct error *err);
 bool store_each_need(struct store *store, void (*visit)(void *, const struct binary_need *),
                      void *context, struct error *err);
 bool store_each_parked(struct store *store, void (*visit)(void *, const struct batch_id *),
                        void *context, struct error *err);
-/* Fills naming, but for its frames, with up to limit unnamed locations of one binary that has a
- * file; binaries take turns. Leaves no locations when all are named. */
+/* Fills the naming, except for its frames, with up to `limit` unnamed locations of one binary that
+ * has a file. Successive calls rotate through the binaries. If every location is named, the naming
+ * has no locations. */
 bool store_next_unnamed(struct store *store, size_t limit, struct naming *naming,
                         struct error *err);

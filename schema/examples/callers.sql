@@ -1,7 +1,8 @@
 -- Who calls malloc?
 --
--- Splits a function's cost, with all that it calls, among its callers. Where it recurses the
--- outermost call counts, so `share` adds up to 100. `percent` is of all samples' weight.
+-- Splits a function's cost, including its callees, among its callers. If the function is recursive,
+-- only the outermost call counts, so `share` adds up to 100. `percent` is relative to the weight of
+-- all samples.
 WITH parameters AS MATERIALIZED (
     SELECT 'malloc' AS function,
            0 AS since, -- unixepoch() - 3600 is the last hour.

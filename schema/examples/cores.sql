@@ -1,9 +1,9 @@
 -- How many cores does a function cost across the fleet?
 --
--- A clock's weight is nanoseconds whatever the sampling rate, so weight over the time in which any
--- host was watched is the average number of busy cores. `total` includes what the function calls.
+-- A clock event's weight is in nanoseconds at any sampling rate. Dividing it by the time in which
+-- any host was sampled gives the average number of busy cores. `total` includes callees.
 WITH parameters AS MATERIALIZED (
-    SELECT NULL AS function, -- NULL lists those that cost most by themselves.
+    SELECT NULL AS function, -- NULL lists the functions with the highest self cost.
            0 AS since,       -- unixepoch() - 3600 is the last hour.
            (SELECT event FROM coverage WHERE event GLOB '*-clock*'
             GROUP BY event ORDER BY event = 'cpu-clock' DESC, sum(sampled) DESC) AS event

@@ -1,7 +1,7 @@
 -- Which lines are hot?
 --
--- `self` is spent on the line itself, and `total` also in what the line calls, inlined or not.
--- Code without debuginfo has no lines, and takes one row for each function.
+-- `self` is the cost of the line itself. `total` includes what the line calls, inlined or not.
+-- Code without debuginfo has no lines, so it gets one row for each function.
 WITH parameters AS MATERIALIZED (
     SELECT NULL AS function, -- NULL is all of them.
            0 AS since,       -- unixepoch() - 3600 is the last hour.
@@ -11,7 +11,7 @@ WITH parameters AS MATERIALIZED (
     SELECT stack_id, total(weight) AS weight FROM samples
     WHERE time >= (SELECT since FROM parameters) AND event = (SELECT event FROM parameters)
     GROUP BY stack_id
-), by_line AS ( -- A line that recurses counts once in a stack.
+), by_line AS ( -- A line counts once in a stack, even with recursion.
     SELECT function, file, line, weight, min(depth) = 0 AS is_leaf
     FROM by_stack CROSS JOIN stack_frames USING (stack_id)
     WHERE (SELECT function FROM parameters) IS NULL OR function = (SELECT function FROM parameters)

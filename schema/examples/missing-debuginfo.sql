@@ -1,7 +1,8 @@
 -- Which missing debuginfo hurts most?
 --
--- Ranks binaries by the weight that stays unnamed: `self` where the leaf has no name, and `total`
--- where any frame has none. `farstack debuginfo add` names the stored samples too.
+-- Ranks binaries by the weight of their unnamed frames. `self` counts the samples whose leaf has no
+-- name, and `total` those with any unnamed frame. Adding the files with `farstack debuginfo add`
+-- also names the samples that are already stored.
 WITH parameters AS MATERIALIZED (
     SELECT 0 AS since, -- unixepoch() - 3600 is the last hour.
            (SELECT event FROM coverage GROUP BY event HAVING sum(sampled) > 0

@@ -1,10 +1,10 @@
 -- When did a function's cost change?
 --
--- Finds the moment that best splits the function's history, with all that it calls, into two
--- steady levels: the least-squares fit of one step. Some moment always fits best, so see whether
--- `before` and `after` differ by enough to matter. Time that no agent watched does not count.
+-- Fits a single step to the function's cost over time, including its callees, by least squares.
+-- Some moment always fits best, so check whether `before` and `after` differ by enough to matter.
+-- Time in which no agent was sampling is left out.
 WITH parameters AS MATERIALIZED (
-    SELECT NULL AS function, -- NULL is the one that costs most by itself.
+    SELECT NULL AS function, -- NULL picks the function with the highest self cost.
            0 AS since,       -- unixepoch() - 3600 is the last hour.
            (SELECT event FROM coverage GROUP BY event HAVING sum(sampled) > 0
             ORDER BY event = 'cpu-clock' DESC, sum(sampled) DESC) AS event
@@ -27,7 +27,7 @@ WITH parameters AS MATERIALIZED (
     SELECT time, max(watched) AS seconds FROM coverage
     WHERE time >= (SELECT since FROM parameters) AND event = (SELECT event FROM parameters)
     GROUP BY time
-), splits AS ( -- Buckets weigh by their length, since rollups make the old ones longer.
+), splits AS ( -- Buckets are weighted by their length, since rollups make the old ones longer.
     SELECT time,
            total(seconds) OVER earlier AS seconds_before,
            total(seconds) OVER () - total(seconds) OVER earlier AS seconds_after,

@@ -1,8 +1,8 @@
 -- Which hosts are outliers?
 --
--- For each host: its load against the median host's, and the function whose own share most exceeds
--- its average share on the other hosts. The largest excess comes first. Hosts that do different
--- jobs all look unusual, so name a service.
+-- Shows each host's load relative to the median host, and the function whose self share on that
+-- host most exceeds its average share on the others. The largest excess comes first. Hosts that do
+-- different jobs all look unusual, so set `service`.
 WITH parameters AS MATERIALIZED (
     SELECT NULL AS service,      -- NULL is all of them.
            100 AS least_samples, -- Hosts with fewer are mostly noise, and go last.

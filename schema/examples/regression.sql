@@ -1,7 +1,7 @@
 -- What regressed between two versions?
 --
--- Compares each function's share of its version's weight, so a canary on one host can be set
--- against a whole fleet. The functions whose own share grew most come first.
+-- Compares each function's share of the weight in two versions. Shares make a canary on one host
+-- comparable with a whole fleet. The functions whose self share grew most come first.
 WITH parameters AS MATERIALIZED (
     SELECT 'version' AS label,
            NULL AS base,      -- NULL is the version that appeared before `candidate`.

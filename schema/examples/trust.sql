@@ -1,9 +1,9 @@
 -- Can these stacks be trusted?
 --
--- For each event, the percent of its weight by how the stacks end. `complete` ones reached the
--- outermost frame, `stitched` ones borrowed their outer part from an earlier sample, `unverified`
--- ones were walked by the kernel or CPU, and the rest lack their outer callers. `lost_percent` is
--- of the samples taken: those never arrived, and are missing from every sum.
+-- Splits each event's weight, in percent, by how the stacks end. `complete` stacks reached the
+-- outermost frame. `stitched` stacks took their outer part from an earlier sample. `unverified`
+-- stacks were walked by the kernel or the CPU. All others are missing their outer callers.
+-- `lost_percent` is the share of the samples taken that never arrived, and so are in no sum.
 WITH parameters AS MATERIALIZED (
     SELECT NULL AS host, -- NULL is all of them.
            0 AS since    -- unixepoch() - 3600 is the last hour.

@@ -1,9 +1,9 @@
 -- Why is latency high while the CPU is idle?
 --
--- Needs agents that run with `-e offcpu`. `threads` is how many wait there on average: blocked
--- (`sleep`), on a disk (`io`) or for a CPU (`runnable`). `waits_in` is the innermost function
--- outside the kernel, and `called_from` the nearest one in another module, which usually skips
--- the C library. Idle workers wait too, so look for the places on a request's path.
+-- This needs agents that run with `-e offcpu`. `threads` is the average number of threads waiting
+-- at one place: blocked (`sleep`), for a disk (`io`) or for a CPU (`runnable`). `waits_in` is the
+-- innermost function outside the kernel. `called_from` is its nearest caller in another module,
+-- which usually skips the C library. Idle workers wait too, so look for places on a request's path.
 WITH parameters AS MATERIALIZED (
     SELECT NULL AS service, -- NULL is all of them.
            0 AS since       -- unixepoch() - 3600 is the last hour.

@@ -1,11 +1,12 @@
-/* Grows a directory of real recordings into a fleet's database, through the real writer.
+/* Measures the store's writer. It grows a data directory of real recordings into the database of a
+ * large fleet, and prints the writer's CPU time for each sample as JSON.
  *
  * Usage: store_bench DIRECTORY ROWS
  *
- * Each set of labels in the directory is a workload, and hosts take turns at them. A new sample is
- * a recorded one whose inner frames, from a random depth on, are those of another that passes
- * through the same address. So new stacks keep coming, and share their frames as real ones do.
- * It prints JSON. */
+ * Each set of labels in the directory is one workload, and the simulated hosts are spread over the
+ * workloads. To make a new sample, the program cuts a recorded stack at a random frame, and
+ * replaces the inner part with that of another stack that passes through the same location. New
+ * stacks therefore keep appearing, and they share frames as real stacks do. */
 #include <inttypes.h>
 #include <semaphore.h>
 #include <stdio.h>
@@ -36,19 +37,19 @@ struct slot {
     char host[16], service[32], labels[32];
 };
 
-/* A recorded sample, or one frame of it. */
+/* A recorded stack, and one frame in it. */
 struct place {
-    uint32_t first_frame, depth, level; /* The level counts from the leaf. */
+    uint32_t first_frame, depth, level; /* The frame's level counts from the leaf. */
     uint8_t method, ending;
 };
 
 struct workload {
     ARRAY(struct place) samples;
-    ARRAY(struct place) frames; /* Those of all samples, by location. */
+    ARRAY(struct place) frames; /* The frames of all the samples, sorted by location. */
 };
 
-static ARRAY(struct binary_ref) binaries;     /* By id. */
-static ARRAY(struct location) locations; /* By id. */
+static ARRAY(struct binary_ref) binaries; /* Indexed by row id. */
+static ARRAY(struct location) locations;  /* Indexed by row id. */
 static ARRAY(uint32_t) recorded_frames;
 static ARRAY(struct workload) workloads;
 
@@ -56,7 +57,7 @@ static struct slot slots[BATCHES_IN_FLIGHT];
 static sem_t free_slots;
 static uint64_t draws, sample_count;
 
-/* The finalizer of splitmix64. */
+/* Scrambles the bits of x, with the finalizer of splitmix64. */
 static uint64_t mix(uint64_t x)
 {
     x = (x ^ (x >> 30)) * 0xbf58476d1ce4e5b9;
@@ -82,9 +83,9 @@ static void read_locations(struct db *db)
     rows = DB_QUERY(db, "SELECT id, address, binary_id, is_return FROM _locations ORDER BY id");
     while (db_step(db, rows))
         while (locations.count <= (size_t)sqlite3_column_int64(rows, 0))
-            ARRAY_PUSH(locations, (struct location){sqlite3_column_int64(rows, 1),
-                                                         sqlite3_column_int(rows, 2),
-                                                         sqlite3_column_int(rows, 3)});
+            ARRAY_PUSH(locations,
+                       (struct location){sqlite3_column_int64(rows, 1), sqlite3_column_int(rows, 2),
+                                         sqlite3_column_int(rows, 3)});
 }
 
 static uint32_t location_at(const struct place *place)
@@ -233,18 +234,21 @@ static void fill_slot(struct slot *slot, uint64_t number)
     }
 }
 
-/* The process has two threads, so what this one did not use was the writer's. */
+/* The process has only two threads, so the CPU time that this thread did not use is the
+ * writer's. */
 static int64_t writer_cpu_ns(void)
 {
     return clock_read_ns(CLOCK_PROCESS_CPUTIME_ID) - clock_read_ns(CLOCK_THREAD_CPUTIME_ID);
 }
 
-/* Stores the batches first to end, and returns the writer's CPU microseconds a sample. */
+/* Stores the batches numbered from first up to end. Returns the writer's CPU time in microseconds
+ * for each sample. */
 static double feed(struct store *store, uint64_t first, uint64_t end)
 {
     int64_t start_ns = writer_cpu_ns();
     uint64_t samples_before = sample_count;
-    /* Bursts keep the writer's queue full, as it is when the writer is the bottleneck. */
+    /* Submitting in bursts keeps the writer's queue full, as it is when the writer is the
+     * bottleneck. */
     for (uint64_t number = first; number < end;) {
         size_t count = MIN(end - number, BATCHES_IN_FLIGHT);
         for (size_t i = 0; i < count; i++)

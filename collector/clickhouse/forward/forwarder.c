@@ -1,16 +1,19 @@
-/* An insert that fails may have reached some shards or all, and plain ClickHouse tables cannot
- * tell a repeat. So the rows that add up carry the id of their attempt, which the store records
- * before they leave and clears when it moves its position. An attempt that is still recorded later
- * is listed in _voided, where queries see that its rows do not count, before they are sent again.
- */
+/* The forwarder thread. At each interval it reads the next insert batch from the store, sends it,
+ * and tells the store to advance its position.
+ *
+ * Each sample must count once in ClickHouse. But a failed insert may have reached some of the
+ * shards or all of them, and plain MergeTree tables cannot recognise a repeated row. Every row that
+ * queries add up therefore carries the random id of the attempt that sent it. The store records
+ * this id before the rows are sent, and clears it when the position advances. If the id is still
+ * recorded after a failure or a restart, the forwarder inserts it into the table _voided before it
+ * sends the rows again. Queries ignore the rows of a voided attempt. */
 #include "collector/clickhouse/forwarder.h"
 
 #include <inttypes.h>
 #include <sys/random.h>
 
 #include "collector/clickhouse/client/tables.h"
-#include "collector/clickhouse/forward/parcel.h"
-#include "collector/store/database.h"
+#include "collector/clickhouse/forward/insert_batch.h"
 #include "shared/base/clock.h"
 #include "shared/base/log.h"
 #include "shared/base/thread.h"
@@ -20,7 +23,7 @@ enum {
     MAX_INTERVAL_MS = 3600 * 1000,
     FIRST_RETRY_MS = 250,
     MAX_RETRY_MS = 10000,
-    FAREWELL_MS = 5000,
+    SHUTDOWN_TIMEOUT_MS = 5000,
     EXPIRY_INTERVAL_MS = 3600 * 1000,
     REPEAT_WARNING_MS = 10 * 60 * 1000,
 };
@@ -42,13 +45,13 @@ struct forwarder {
     bool is_stopping, has_stopped;
     atomic_bool is_cancelled;
 
-    /* These belong to the thread. */
-    struct db db;
+    /* Only the forwarder thread uses these. */
+    struct unsent_reader *reader;
     struct clickhouse client;
-    struct parcel parcel;
-    bool is_ready;    /* Every shard has answered and has the tables, since the last failure. */
-    bool has_hosts;   /* It has delivered some since then. */
-    int64_t retry_ms; /* 0 unless it is failing. */
+    struct insert_batch batch;
+    bool is_ready;    /* Since the last failure, every shard has responded and has the tables. */
+    bool has_hosts;   /* Since the last failure, rows for _hosts have been sent. */
+    int64_t retry_ms; /* The delay before the next retry, or 0 while forwarding works. */
     int64_t expire_at_ms, warn_at_ms;
 };
 
@@ -73,49 +76,43 @@ bool forwarder_settings_read(struct forwarder_settings *settings, const struct o
     return options_blame(options, "clickhouse-interval", err);
 }
 
-static bool tell_store(struct store *store, const struct forwarding_step *step, struct error *err)
-{
-    return store_run(store, &(struct store_job){STORE_JOB_FORWARDING, .forwarding = step}) ==
-               STORE_DONE ||
-           error_set(err, ERROR_SYSTEM, "the position of forwarding cannot be stored");
-}
-
 static void void_attempt(struct forwarder *forwarder, uint64_t attempt)
 {
     SCOPED_BUFFER row = {0};
-    row_put_32(&row, parcel_day(clock_wall_s()) + 1); /* It must outlast its rows. */
+    /* The row is dated tomorrow, so that it expires after the rows that it voids. */
+    row_put_32(&row, insert_day_of(clock_wall_s()) + 1);
     row_put_64(&row, attempt);
     clickhouse_insert(&forwarder->client, "_voided (day, attempt)", &row);
 }
 
-/* No rows are sent until all shards answer, since each failed attempt leaves some behind. */
-static bool get_ready(struct forwarder *forwarder, struct error *err)
+/* Prepares ClickHouse at the start and after each failure: migrates the tables, voids an unfinished
+ * attempt, and starts over if ClickHouse has lost this store's rows. It fails unless every shard
+ * responds, because each failed attempt would leave useless rows on the other shards. */
+static bool prepare_server(struct forwarder *forwarder, struct error *err)
 {
     struct clickhouse *client = &forwarder->client;
-    struct db *db = &forwarder->db;
-    DB_RUN(db, "BEGIN");
-    uint64_t attempt = (uint64_t)DB_RUN(db, "SELECT attempt FROM _forwarding");
-    bool has_sent = DB_RUN(db, "SELECT sent_block > 0 FROM _forwarding");
-    if (!db_end(db, err))
+    struct forwarding_position position = unsent_begin(forwarder->reader);
+    if (!unsent_end(forwarder->reader, err))
         return false;
-    /* The file is read again, so that a new password needs no restart. */
+    /* The credentials are read again each time, so that a new password needs no restart. */
     clickhouse_credentials_deinit(&client->credentials);
     if (!clickhouse_credentials_read(&client->credentials, client->address.credentials_path, err))
         return false;
     tables_migrate(client, forwarder->settings.cluster);
-    if (attempt)
-        void_attempt(forwarder, attempt);
-    bool is_known =
-        !has_sent ||
+    if (position.attempt)
+        void_attempt(forwarder, position.attempt);
+    bool has_our_rows =
+        position.last_block == 0 ||
         clickhouse_number(client,
                           "SELECT store FROM `%s`._coverage WHERE store = %" PRIu64 " LIMIT 1",
-                          client->database, forwarder->parcel.store);
+                          client->database, forwarder->batch.store_id);
     if (!clickhouse_check(client, err))
         return false;
-    if (!is_known)
+    if (!has_our_rows)
         log_info("ClickHouse has nothing from this collector, so all that is stored is sent again");
-    return is_known ||
-           tell_store(forwarder->store, &(struct forwarding_step){FORWARDING_RESET}, err);
+    return has_our_rows ||
+           store_update_forwarding(forwarder->store, &(struct forwarding_update){FORWARDING_RESET},
+                                   err);
 }
 
 static bool expire(struct forwarder *forwarder, struct error *err)
@@ -123,83 +120,89 @@ static bool expire(struct forwarder *forwarder, struct error *err)
     int64_t retention_s = forwarder->settings.retention_s;
     if (!retention_s || clock_monotonic_ms() < forwarder->expire_at_ms)
         return true;
-    /* A lack of the right to drop must not stop the forwarding. */
+    /* The next time is set even if this fails, and the caller only logs the failure. A user who may
+     * not drop partitions can still forward. */
     forwarder->expire_at_ms = clock_monotonic_ms() + MIN(retention_s * 1000, EXPIRY_INTERVAL_MS);
     if (tables_expire(&forwarder->client, forwarder->settings.cluster,
                       clock_wall_s() - retention_s))
-        parcel_forget(&forwarder->parcel);
+        insert_batch_forget(&forwarder->batch);
     return clickhouse_check(&forwarder->client, err) || error_wrap(err, "dropping old days");
 }
 
-static bool send_parcel(struct forwarder *forwarder, struct error *err)
+static bool send_batch(struct forwarder *forwarder, struct error *err)
 {
-    struct parcel *parcel = &forwarder->parcel;
-    struct forwarding_step attempt = {FORWARDING_ATTEMPT};
-    if (getrandom(&attempt.attempt, sizeof attempt.attempt, 0) != sizeof attempt.attempt)
+    struct insert_batch *batch = &forwarder->batch;
+    struct forwarding_update start = {.kind = FORWARDING_ATTEMPT};
+    if (getrandom(&start.attempt, sizeof start.attempt, 0) != sizeof start.attempt)
         return error_errno(err, "drawing an id");
-    attempt.attempt |= 1;
-    DB_RUN(&forwarder->db, "BEGIN");
-    parcel_fill(parcel, attempt.attempt);
-    bool has_news = parcel->done.names.count > 0 || forwarder->retry_ms ||
-                    DB_RUN(&forwarder->db, "SELECT sent_block < ? OR attempt FROM _forwarding",
-                           DB_INT(parcel->done.last_block));
-    if (!db_end(&forwarder->db, err))
+    start.attempt |= 1; /* The store uses 0 for no attempt. */
+    struct forwarding_position position = unsent_begin(forwarder->reader);
+    insert_batch_fill(batch, forwarder->reader, position.last_block, start.attempt);
+    if (!unsent_end(forwarder->reader, err))
         return false;
-    if (parcel_is_empty(parcel))
-        return !has_news || tell_store(forwarder->store, &parcel->done, err);
-    if (!tell_store(forwarder->store, &attempt, err))
+
+    if (insert_batch_is_empty(batch)) {
+        /* Even without rows, the store may have a position to advance or a failure to clear. */
+        bool advances = batch->done.last_block > position.last_block || batch->done.names.count > 0;
+        bool has_failed = position.attempt || forwarder->retry_ms;
+        if (!advances && !has_failed)
+            return true;
+        return store_update_forwarding(forwarder->store, &batch->done, err);
+    }
+    if (!store_update_forwarding(forwarder->store, &start, err))
         return false;
-    for (size_t i = 0; i < PARCEL_TABLE_COUNT; i++)
-        clickhouse_insert(&forwarder->client, parcel_tables[i], &parcel->rows[i]);
-    forwarder->has_hosts |= parcel->rows[PARCEL_HOSTS].size > 0;
+    for (size_t i = 0; i < INSERT_TABLE_COUNT; i++)
+        clickhouse_insert(&forwarder->client, insert_tables[i], &batch->rows[i]);
+    forwarder->has_hosts |= batch->rows[INSERT_HOSTS].size > 0;
     return clickhouse_check(&forwarder->client, err) &&
-           tell_store(forwarder->store, &parcel->done, err);
+           store_update_forwarding(forwarder->store, &batch->done, err);
 }
 
-static void start_afresh(struct forwarder *forwarder)
+static void start_over(struct forwarder *forwarder)
 {
     forwarder->is_ready = forwarder->has_hosts = false;
-    parcel_forget(&forwarder->parcel);
+    insert_batch_forget(&forwarder->batch);
 }
 
-static void note_failure(struct forwarder *forwarder, const struct error *err)
+static void record_failure(struct forwarder *forwarder, const struct error *err)
 {
-    start_afresh(forwarder);
+    start_over(forwarder);
     if (forwarder->is_cancelled)
         return;
     if (!forwarder->retry_ms || clock_monotonic_ms() >= forwarder->warn_at_ms) {
         log_warning("%s; samples are kept until they can be forwarded", err->text);
         forwarder->warn_at_ms = clock_monotonic_ms() + REPEAT_WARNING_MS;
     }
-    forwarder->retry_ms =
-        MIN(MAX(forwarder->retry_ms * 2, FIRST_RETRY_MS),
-            MAX(MIN(forwarder->settings.interval_ms, MAX_RETRY_MS), FIRST_RETRY_MS));
+    int64_t longest_ms = MIN(forwarder->settings.interval_ms, MAX_RETRY_MS);
+    forwarder->retry_ms = MAX(MIN(forwarder->retry_ms * 2, longest_ms), FIRST_RETRY_MS);
     struct error ignored;
-    tell_store(forwarder->store, &(struct forwarding_step){FORWARDING_FAILED, .error = err->text},
-               &ignored);
+    store_update_forwarding(forwarder->store,
+                            &(struct forwarding_update){FORWARDING_FAILED, .error = err->text},
+                            &ignored);
 }
 
-/* If the database is emptied and another collector makes the tables again, no insert fails here. */
-static void notice_emptying(struct forwarder *forwarder)
+/* Starts over if this store's hosts have vanished from ClickHouse. If someone drops the database
+ * and another collector creates the tables again, no insert fails, so only this check notices. */
+static void check_for_data_loss(struct forwarder *forwarder)
 {
     struct clickhouse *client = &forwarder->client;
     if (!forwarder->has_hosts ||
         clickhouse_number(client, "SELECT store FROM `%s`._hosts WHERE store = %" PRIu64 " LIMIT 1",
-                          client->database, forwarder->parcel.store))
+                          client->database, forwarder->batch.store_id))
         return;
-    struct error ignored; /* If it lasts, get_ready meets it too. */
+    struct error ignored; /* If the failure persists, prepare_server reports it. */
     clickhouse_check(client, &ignored);
-    start_afresh(forwarder);
+    start_over(forwarder);
 }
 
-/* Returns how long to pause. */
+/* Sends one insert batch. Returns how many milliseconds to wait before the next. */
 static int64_t forward(struct forwarder *forwarder)
 {
     struct error err;
-    notice_emptying(forwarder);
-    forwarder->is_ready = forwarder->is_ready || get_ready(forwarder, &err);
-    if (!forwarder->is_ready || !send_parcel(forwarder, &err)) {
-        note_failure(forwarder, &err);
+    check_for_data_loss(forwarder);
+    forwarder->is_ready = forwarder->is_ready || prepare_server(forwarder, &err);
+    if (!forwarder->is_ready || !send_batch(forwarder, &err)) {
+        record_failure(forwarder, &err);
         return forwarder->retry_ms;
     }
     if (forwarder->retry_ms)
@@ -207,10 +210,11 @@ static int64_t forward(struct forwarder *forwarder)
     forwarder->retry_ms = 0;
     if (!expire(forwarder, &err) && !forwarder->is_cancelled)
         log_warning("%s", err.text);
-    return forwarder->parcel.is_full ? 0 : forwarder->settings.interval_ms;
+    return forwarder->batch.is_full ? 0 : forwarder->settings.interval_ms;
 }
 
-/* Returns whether it is asked to stop. */
+/* Sleeps until the time has passed or the forwarder is told to stop. Returns true in the second
+ * case. */
 static bool pause_for(struct forwarder *forwarder, int64_t pause_ms)
 {
     HOLD_LOCK(&forwarder->lock);
@@ -226,6 +230,7 @@ static void *run_forwarder(void *argument)
     struct forwarder *forwarder = argument;
     while (!pause_for(forwarder, forward(forwarder)))
         continue;
+    /* Send what is left, until forwarder_destroy runs out of time and cancels the requests. */
     while (!forwarder->is_cancelled && forward(forwarder) == 0)
         continue;
     HOLD_LOCK(&forwarder->lock);
@@ -234,11 +239,11 @@ static void *run_forwarder(void *argument)
     return NULL;
 }
 
-static void release(struct forwarder *forwarder)
+static void free_forwarder(struct forwarder *forwarder)
 {
-    parcel_deinit(&forwarder->parcel);
+    insert_batch_deinit(&forwarder->batch);
     clickhouse_deinit(&forwarder->client);
-    db_deinit(&forwarder->db);
+    unsent_reader_destroy(forwarder->reader);
     free(forwarder);
 }
 
@@ -246,15 +251,15 @@ struct forwarder *forwarder_create(const struct forwarder_settings *settings, st
                                    const char *data_dir, struct error *err)
 {
     struct forwarder *forwarder = NEW(struct forwarder);
-    *forwarder = (struct forwarder){*settings, store, .lock = PTHREAD_MUTEX_INITIALIZER,
+    *forwarder = (struct forwarder){.settings = *settings,
+                                    .store = store,
+                                    .lock = PTHREAD_MUTEX_INITIALIZER,
                                     .changed = PTHREAD_COND_INITIALIZER};
-    struct wire_uuid uuid = store_uuid(store);
-    struct cursor id = cursor_over(uuid.bytes, sizeof uuid.bytes);
-    parcel_init(&forwarder->parcel, &forwarder->db, cursor_u64(&id) >> 1 | 1);
-    if (!clickhouse_init(&forwarder->client, &settings->address, err) ||
-        !(forwarder->db.handle = database_open_reader(data_dir, err)) ||
-        !tell_store(store, &(struct forwarding_step){FORWARDING_ON}, err)) {
-        release(forwarder);
+    insert_batch_init(&forwarder->batch, store_uuid(store));
+    forwarder->reader = unsent_reader_create(data_dir, err);
+    if (!forwarder->reader || !clickhouse_init(&forwarder->client, &settings->address, err) ||
+        !store_update_forwarding(store, &(struct forwarding_update){FORWARDING_ON}, err)) {
+        free_forwarder(forwarder);
         return NULL;
     }
     forwarder->client.is_cancelled = &forwarder->is_cancelled;
@@ -270,12 +275,12 @@ void forwarder_destroy(struct forwarder *forwarder)
         HOLD_LOCK(&forwarder->lock);
         forwarder->is_stopping = true;
         pthread_cond_broadcast(&forwarder->changed);
-        int64_t deadline_ms = clock_monotonic_ms() + FAREWELL_MS;
+        int64_t deadline_ms = clock_monotonic_ms() + SHUTDOWN_TIMEOUT_MS;
         while (!forwarder->has_stopped &&
                thread_wait_until(&forwarder->changed, &forwarder->lock, deadline_ms))
             continue;
     }
     forwarder->is_cancelled = true;
     pthread_join(forwarder->thread, NULL);
-    release(forwarder);
+    free_forwarder(forwarder);
 }

@@ -1,17 +1,20 @@
-/* The packed form of sample rows, which reports scan without SQL's cost for each row.
+/* Decodes a block, the packed form of the samples of one bucket, host and event. Reports scan
+ * blocks because that avoids SQL's cost for each row. write/sample_rows.c encodes them.
  *
- * A block is a sequence of groups of varints. A group is: series id, unit, the byte length of its
- * entries. An entry is: its stack id minus the previous entry's (at first 0), count and, if unit is
- * 0, weight. Otherwise the weight is count * unit. */
+ * All numbers are varints. A block is a sequence of groups, one for each series. A group holds the
+ * series id, a unit, the length of its entries in bytes, and then the entries. An entry holds its
+ * stack id minus the previous entry's (which starts at 0), and its count. If the unit is 0 the
+ * entry also holds its weight; otherwise the weight is count * unit. */
 #pragma once
 #include "shared/base/cursor.h"
 
 struct block_group {
     uint64_t series_id, unit;
     struct cursor entries;
-    uint64_t stack_id, count, weight; /* The current entry. */
+    uint64_t stack_id, count, weight; /* The entry that block_next_entry read last. */
 };
 
+/* Reads the header of the next group. Returns false at the end of the block. */
 static inline bool block_next_group(struct cursor *block, struct block_group *group)
 {
     group->series_id = cursor_varint(block);
@@ -21,6 +24,7 @@ static inline bool block_next_group(struct cursor *block, struct block_group *gr
     return !block->failed;
 }
 
+/* Reads the group's next entry. Returns false at the end of the group. */
 static inline bool block_next_entry(struct block_group *group)
 {
     group->stack_id += cursor_irregular_varint(&group->entries);

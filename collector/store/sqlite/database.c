@@ -1,21 +1,21 @@
 #include "collector/store/database.h"
 
 #include <errno.h>
-#include <fcntl.h>
-#include <sys/file.h>
 #include <unistd.h>
 
+#include "collector/store/sqlite/db.h"
 #include "shared/base/buffer.h"
-#include "shared/base/files.h"
 
-extern const char *const schema_migrations[];
+/* schema/embed.cmake generates these NULL-terminated arrays from the files in schema/. */
+extern const char *const schema_migrations[], *const schema_views[];
 
 enum {
-    APPLICATION_ID = 0x46535441, /* "FSTA" */
+    APPLICATION_ID = 0x46535441, /* "FSTA" in ASCII. */
     BUSY_TIMEOUT_MS = 5000,
 };
 
-/* The first two take effect only in an empty file, and so must come before WAL. */
+/* page_size and auto_vacuum take effect only in an empty file, so they must come before
+ * journal_mode, which writes the file's header. */
 static const char writer_pragmas[] = "PRAGMA page_size = 4096;"
                                      "PRAGMA auto_vacuum = INCREMENTAL;"
                                      "PRAGMA journal_mode = WAL;"
@@ -26,10 +26,10 @@ static const char writer_pragmas[] = "PRAGMA page_size = 4096;"
                                      "PRAGMA wal_autocheckpoint = 4096;"
                                      "PRAGMA journal_size_limit = 67108864;";
 
-bool database_error(sqlite3 *db, struct error *err)
+bool database_error(sqlite3 *handle, struct error *err)
 {
-    const char *cause = sqlite3_errmsg(db);
-    switch (sqlite3_errcode(db) & 0xff) {
+    const char *cause = sqlite3_errmsg(handle);
+    switch (sqlite3_errcode(handle) & 0xff) {
     case SQLITE_FULL:
         return error_set(err, ERROR_SYSTEM, "%s; free some space on its file system", cause);
     case SQLITE_IOERR:
@@ -51,24 +51,10 @@ bool database_error(sqlite3 *db, struct error *err)
     }
 }
 
-static bool execute(sqlite3 *db, const char *sql, struct error *err)
+/* Runs a script of several statements, which `struct db` cannot do. */
+static bool execute(sqlite3 *handle, const char *sql, struct error *err)
 {
-    return sqlite3_exec(db, sql, NULL, NULL, NULL) == SQLITE_OK || database_error(db, err);
-}
-
-/* Runs a query that gives one row of integers. */
-static bool read_integers(sqlite3 *db, const char *sql, int64_t *values, int count,
-                          struct error *err)
-{
-    sqlite3_stmt *query = NULL;
-    bool ok = sqlite3_prepare_v2(db, sql, -1, &query, NULL) == SQLITE_OK &&
-              sqlite3_step(query) == SQLITE_ROW;
-    if (!ok)
-        database_error(db, err);
-    for (int i = 0; i < count; i++)
-        values[i] = ok ? sqlite3_column_int64(query, i) : 0;
-    sqlite3_finalize(query);
-    return ok;
+    return sqlite3_exec(handle, sql, NULL, NULL, NULL) == SQLITE_OK || database_error(handle, err);
 }
 
 static int current_version(void)
@@ -79,18 +65,26 @@ static int current_version(void)
     return version;
 }
 
-/* Gives the number of migrations that have run, which is 0 for an empty file. */
-static bool read_version(sqlite3 *db, int *version, struct error *err)
+/* Reads the schema version, which is the number of migrations that have run and is 0 for an empty
+ * file. Fails for another program's database, and for one from a newer release. */
+static bool read_version(struct db *db, int *version, struct error *err)
 {
-    int64_t values[3];
-    if (!read_integers(db,
-                       "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master)"
-                       " FROM pragma_application_id, pragma_user_version",
-                       values, COUNT_OF(values), err))
+    int64_t application_id = 0;
+    bool has_tables = false;
+    sqlite3_stmt *query =
+        DB_QUERY(db, "SELECT application_id, user_version, EXISTS (SELECT 1 FROM sqlite_master)"
+                     " FROM pragma_application_id, pragma_user_version");
+    while (db_step(db, query)) {
+        application_id = sqlite3_column_int64(query, 0);
+        *version = sqlite3_column_int(query, 1);
+        has_tables = sqlite3_column_int(query, 2);
+    }
+    if (db->failed) {
+        *err = db->error;
         return false;
-    *version = (int)values[1];
-    bool is_empty = values[0] == 0 && *version == 0 && values[2] == 0;
-    if (!is_empty && (values[0] != APPLICATION_ID || *version < 1))
+    }
+    bool is_empty = application_id == 0 && *version == 0 && !has_tables;
+    if (!is_empty && (application_id != APPLICATION_ID || *version < 1))
         return error_set(err, ERROR_INPUT, "not a farstack database; use another --data directory");
     if (*version > current_version())
         return error_set(err, ERROR_INPUT,
@@ -100,7 +94,7 @@ static bool read_version(sqlite3 *db, int *version, struct error *err)
     return true;
 }
 
-/* Opens by URI, so the path is escaped. */
+/* Opens the file with the given URI parameters, and checks its schema version. */
 static sqlite3 *open_file(const char *path, const char *parameters, int *version, struct error *err)
 {
     SCOPED_BUFFER uri = {0};
@@ -109,26 +103,28 @@ static sqlite3 *open_file(const char *path, const char *parameters, int *version
         buffer_printf(&uri, strchr("%?#", *c) ? "%%%02x" : "%c", *c);
     buffer_printf(&uri, "?%s", parameters);
 
-    sqlite3 *db = NULL;
+    SCOPED(db) db = {0};
     int flags = SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE | SQLITE_OPEN_URI | SQLITE_OPEN_NOMUTEX;
-    if (sqlite3_open_v2(buffer_string(&uri), &db, flags, NULL) == SQLITE_OK) {
-        sqlite3_busy_timeout(db, BUSY_TIMEOUT_MS);
-        if (read_version(db, version, err))
-            return db;
-    } else {
-        database_error(db, err);
+    if (sqlite3_open_v2(buffer_string(&uri), &db.handle, flags, NULL) != SQLITE_OK) {
+        database_error(db.handle, err);
+        return NULL;
     }
-    sqlite3_close(db);
-    return NULL;
+    sqlite3_busy_timeout(db.handle, BUSY_TIMEOUT_MS);
+    return read_version(&db, version, err) ? TAKE(db.handle) : NULL;
 }
 
-static bool migrate(sqlite3 *db, int version, struct error *err)
+/* Runs each missing migration in a transaction of its own. The last one also recreates the views,
+ * so a database of the current version always has them. */
+static bool migrate(sqlite3 *handle, int version, struct error *err)
 {
     for (; schema_migrations[version]; version++) {
-        AUTO_FREE char *script = string_format(
-            "BEGIN IMMEDIATE;\n%s\nPRAGMA application_id = %d; PRAGMA user_version = %d; COMMIT;",
-            schema_migrations[version], APPLICATION_ID, version + 1);
-        if (!execute(db, script, err))
+        bool is_last = !schema_migrations[version + 1];
+        AUTO_FREE char *views = code_kind_expand_sql(is_last ? schema_views[0] : "");
+        AUTO_FREE char *script =
+            string_format("BEGIN IMMEDIATE;\n%s\n%s\nPRAGMA application_id = %d; PRAGMA "
+                          "user_version = %d; COMMIT;",
+                          schema_migrations[version], views, APPLICATION_ID, version + 1);
+        if (!execute(handle, script, err))
             return error_wrap(err, "migrating to schema %d", version + 1);
     }
     return true;
@@ -136,18 +132,19 @@ static bool migrate(sqlite3 *db, int version, struct error *err)
 
 sqlite3 *database_open_writer(const char *data_dir, struct error *err)
 {
-    AUTO_FREE char *path = string_format("%s/farstack.db", data_dir);
+    AUTO_FREE char *path = string_format("%s/" DATABASE_FILE, data_dir);
     int version = 0;
-    sqlite3 *db = open_file(path, "mode=rwc", &version, err);
-    if (!db || !execute(db, writer_pragmas, err) || !migrate(db, version, err)) {
-        sqlite3_close(db);
+    sqlite3 *handle = open_file(path, "mode=rwc", &version, err);
+    if (!handle || !execute(handle, writer_pragmas, err) || !migrate(handle, version, err)) {
+        sqlite3_close(handle);
         error_wrap(err, "opening %s", path);
         return NULL;
     }
-    /* A reader that may not create the -wal and -shm files needs to find them there. */
+    /* Keep the -wal and -shm files on closing. A reader without write access cannot create them,
+     * and needs to find them there. */
     int persist = 1;
-    sqlite3_file_control(db, "main", SQLITE_FCNTL_PERSIST_WAL, &persist);
-    return db;
+    sqlite3_file_control(handle, "main", SQLITE_FCNTL_PERSIST_WAL, &persist);
+    return handle;
 }
 
 static bool log_is_absent(const char *path)
@@ -158,7 +155,7 @@ static bool log_is_absent(const char *path)
 
 sqlite3 *database_open_reader(const char *data_dir, struct error *err)
 {
-    AUTO_FREE char *path = string_format("%s/farstack.db", data_dir);
+    AUTO_FREE char *path = string_format("%s/" DATABASE_FILE, data_dir);
     if (access(path, R_OK) != 0) {
         if (errno == ENOTDIR)
             error_set(err, ERROR_INPUT, "%s is no directory; give the one that holds farstack.db",
@@ -174,57 +171,69 @@ sqlite3 *database_open_reader(const char *data_dir, struct error *err)
     }
 
     int version = 0;
-    sqlite3 *db = open_file(path, "mode=ro", &version, err);
-    /* SQLite fails if it cannot create the log. Without a log no collector is running and the file
-     * holds everything, so it can be read as it lies. */
-    if (!db && err->kind == ERROR_SYSTEM && log_is_absent(path))
-        db = open_file(path, "mode=ro&immutable=1", &version, err);
-    if (db && version == current_version())
-        return db;
+    sqlite3 *handle = open_file(path, "mode=ro", &version, err);
+    /* SQLite fails if there is no write-ahead log and it may not create one. But without a log no
+     * collector is running and the main file holds everything, so it is safe to open as
+     * immutable. */
+    if (!handle && err->kind == ERROR_SYSTEM && log_is_absent(path))
+        handle = open_file(path, "mode=ro&immutable=1", &version, err);
+    if (handle && version == current_version())
+        return handle;
 
-    if (db)
+    if (handle)
         error_set(err, ERROR_INPUT, "%s; start farstack-collector on this directory once",
                   version == 0 ? "the database is not set up yet" : "written by an older release");
-    sqlite3_close(db);
+    sqlite3_close(handle);
     error_wrap(err, "opening %s", path);
     return NULL;
 }
 
-bool database_truncate_log(sqlite3 *db)
+bool database_truncate_log(sqlite3 *handle)
 {
-    sqlite3_busy_timeout(db, 0);
-    int status = sqlite3_wal_checkpoint_v2(db, "main", SQLITE_CHECKPOINT_TRUNCATE, NULL, NULL);
-    sqlite3_busy_timeout(db, BUSY_TIMEOUT_MS);
+    sqlite3_busy_timeout(handle, 0);
+    int status = sqlite3_wal_checkpoint_v2(handle, "main", SQLITE_CHECKPOINT_TRUNCATE, NULL, NULL);
+    sqlite3_busy_timeout(handle, BUSY_TIMEOUT_MS);
     return status == SQLITE_OK;
 }
 
-/* The shared lock lasts an instant, and a starting collector retries for longer than that. */
-bool database_has_collector(const char *data_dir)
+void database_count_unsent(struct db *db, struct pending_work *pending)
 {
-    AUTO_FREE char *path = string_format("%s/lock", data_dir);
-    AUTO_CLOSE fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    if (fd < 0)
-        return errno == EACCES;
-    return flock(fd, LOCK_SH | LOCK_NB) != 0;
+    /* Blocks are not counted, because each has a row in _outbox. An unsent block or an unfinished
+     * attempt only keeps the count from being 0. */
+    sqlite3_stmt *query = DB_QUERY(
+        db, "SELECT iif(is_on, max(attempt != 0 OR sent_block < (SELECT coalesce(max(id), 0) FROM "
+            "_blocks),"
+            "  coalesce((SELECT max(id) FROM _outbox) - (SELECT min(id) FROM _outbox) + 1, 0) +"
+            "  (SELECT count(*) FROM _binaries WHERE named_location > sent_location)), 0),"
+            " is_on AND last_error IS NOT NULL, dropped FROM _forwarding");
+    while (db_step(db, query)) {
+        pending->unsent_parts = sqlite3_column_int64(query, 0);
+        pending->failing_sends = sqlite3_column_int64(query, 1);
+        pending->dropped_unsent_samples = sqlite3_column_int64(query, 2);
+    }
 }
 
-bool database_pending(sqlite3 *db, struct pending_work *pending, struct error *err)
+bool database_pending(sqlite3 *handle, struct pending_work *pending, struct error *err)
 {
-    int64_t counts[7];
-    if (!read_integers(
-            db,
-            "SELECT (SELECT count(*) FROM _parked),"
-            " (SELECT count(*) FROM _binaries WHERE state = 'pending'),"
-            " (SELECT count(*) FROM _binaries"
-            "  WHERE named_location < last_location AND origin IS NOT NULL),"
-            " (SELECT count(*) FROM _binaries WHERE is_sought),"
-            " is_on * max(attempt != 0 OR sent_block < (SELECT coalesce(max(id), 0) FROM _blocks),"
-            "  coalesce((SELECT max(id) FROM _outbox) - (SELECT min(id) FROM _outbox) + 1, 0) +"
-            "  (SELECT count(*) FROM _binaries WHERE named_location > sent_location)),"
-            " is_on AND last_error IS NOT NULL, dropped FROM _forwarding",
-            counts, COUNT_OF(counts), err))
-        return error_wrap(err, "counting pending work");
-    *pending = (struct pending_work){counts[0], counts[1], counts[2], counts[3],
-                                     counts[4], counts[5], counts[6]};
-    return true;
+    SCOPED(db) db = {.handle = handle};
+    *pending = (struct pending_work){0};
+    sqlite3_stmt *query =
+        DB_QUERY(&db, "SELECT (SELECT count(*) FROM _parked),"
+                      " (SELECT count(*) FROM _binaries WHERE state = 'pending'),"
+                      " (SELECT count(*) FROM _binaries"
+                      "  WHERE named_location < last_location AND origin IS NOT NULL),"
+                      " (SELECT count(*) FROM _binaries WHERE is_sought)");
+    while (db_step(&db, query)) {
+        pending->parked_batches = sqlite3_column_int64(query, 0);
+        pending->pending_binaries = sqlite3_column_int64(query, 1);
+        pending->unnamed_binaries = sqlite3_column_int64(query, 2);
+        pending->sought_binaries = sqlite3_column_int64(query, 3);
+        /* While the outer query is open, both queries see the same snapshot. */
+        database_count_unsent(&db, pending);
+    }
+    db.handle = NULL; /* The connection is borrowed, so db_deinit must not close it. */
+    if (!db.failed)
+        return true;
+    *err = db.error;
+    return error_wrap(err, "counting pending work");
 }

@@ -4,11 +4,13 @@
 #include "shared/base/buffer.h"
 
 enum {
-    MAX_PAGE_LOCATIONS = 1 << 22 /* Bounds the memory for packing very deep stacks. */
+    /* Limits the memory used to pack a page of very deep stacks. Stacks past the limit stay out of
+     * the page. */
+    MAX_PAGE_LOCATIONS = 1 << 22
 };
 
 struct entry {
-    uint32_t end, depth; /* Its locations lie before end, leaf first. */
+    uint32_t end, depth; /* Its locations are the `depth` items before index `end`, leaf first. */
     uint16_t id, ending;
 };
 

@@ -1,10 +1,12 @@
-/* A second, packed form of _stacks, which reports read many times faster. It is derived from the
- * rows, and a reader takes from them whatever a page lacks. Call these inside a transaction.
+/* Maintains _stack_pages, a packed copy of _stacks that reports read many times faster. The rows of
+ * _stacks stay authoritative: a reader falls back on them for any stack that is not in a page. Call
+ * these functions inside a transaction.
  *
- * A page holds the stacks of a range of ids, sorted from their outermost location, so that each
- * only adds a few locations to a part of the one before. An entry is varints: the id within the
- * page; the ending; the number of outer locations kept from the previous entry; the number of
- * locations added; and those, outermost first. */
+ * A page holds the stacks of one range of ids. They are sorted by ending and then by their
+ * locations from the outermost inward, so that each stack shares most of its callers with the
+ * previous one. An entry consists of these varints: the stack's id within the page, its ending, the
+ * number of outer locations that it shares with the previous entry, the number of locations that it
+ * adds, and the ids of the added locations, outermost first. */
 #pragma once
 #include "collector/store/sqlite/db.h"
 
@@ -12,9 +14,9 @@ enum {
     STACK_PAGE_IDS = 1 << 15
 };
 
-/* Packs the pages that the ids after the first, up to the second, have filled. */
+/* Packs every page whose last id is greater than after_id and at most last_id. */
 void stack_pages_add(struct db *db, int64_t after_id, int64_t last_id);
 
-/* Packs the first page from *page on anew if many of its stacks have gone, and moves past it.
- * Returns false if there is none. */
+/* Finds the first page numbered *page or higher, repacks it if a quarter of its stacks have been
+ * deleted, and sets *page to the number after it. Returns false if there is no such page. */
 bool stack_pages_shrink(struct db *db, int64_t *page);

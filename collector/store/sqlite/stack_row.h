@@ -1,10 +1,11 @@
-/* The locations of a row of _stacks: a JSON array, which as the store writes it is only digits and
- * punctuation. */
+/* Parses the `locations` column of _stacks. The column is a JSON array of ids, and the store writes
+ * it without spaces, so no JSON library is needed. */
 #pragma once
 #include <stdbool.h>
 #include <stdint.h>
 
-/* Reads the next id and moves past it. At the end of a sound array, text is left at "]". */
+/* Reads the next location id and advances *text past it. Returns false at the end, where *text
+ * points to "]" if the array is well formed. */
 static inline bool stack_row_next(const char **text, uint64_t *location_id)
 {
     const char *at = *text;

@@ -1,14 +1,17 @@
 #include "collector/store/upkeep/aging.h"
 
-#include "collector/store/write/forwarding.h"
+#include "collector/store/write/forwarding_table.h"
 #include "collector/store/write/sample_rows.h"
 
 enum {
     STEP_ROWS = 1 << 15,
-    STATEMENT_ROWS = 4, /* What a statement of its own costs, in rows. */
-    /* With a stack of its own. A high guess keeps eviction from overshooting. */
-    MOST_ROW_BYTES = 512,
-    OPEN_BLOCK_BYTES = 8192, /* A smaller block takes in the next one for its host and event. */
+    STATEMENT_ROWS = 4, /* The cost of running one more statement, counted in rows. */
+    /* An estimate of the disk space of a row that has a stack to itself. It is high on purpose, so
+     * that eviction does not delete more than it must. */
+    MAX_ROW_BYTES = 512,
+    /* A rolled-up block below this size is merged with the next block of the same host and
+     * event. */
+    SMALL_BLOCK_BYTES = 8192,
 };
 
 #define BUCKETS "SELECT id, time, duration, imported_at, ages_from FROM _buckets "
@@ -20,12 +23,14 @@ struct aging {
     struct stack_table *stacks;
     bool is_evicting;
 
-    /* For the current step. */
+    /* The state of the current step. `taken` holds the rows of the deleted blocks, and `moved`
+     * holds the same rows under their new bucket and series. */
     size_t spent_rows;
     struct sample_rows taken, moved;
-    struct map rolled_series; /* id -> the id of the same without pid and thread */
+    /* Maps a series id to the id of that series without pid and thread. */
+    struct map rolled_series;
 
-    /* The current block. */
+    /* The block that take_block deleted last. */
     int64_t host_id, event_id;
     bool is_sent;
     struct sample_rows rows;
@@ -53,19 +58,23 @@ void aging_destroy(struct aging *aging)
     free(aging);
 }
 
-/* Gives the id of the query's bucket, or 0. */
+/* Runs a query that starts with BUCKETS. Returns the id of the bucket that it found, or 0. */
 static int64_t read_bucket(struct db *db, sqlite3_stmt *query, struct bucket *bucket)
 {
     int64_t id = 0;
     while (db_step(db, query)) {
         id = sqlite3_column_int64(query, 0);
-        *bucket = (struct bucket){sqlite3_column_int64(query, 1), sqlite3_column_int64(query, 2),
-                                  sqlite3_column_int64(query, 3), sqlite3_column_int64(query, 4)};
+        *bucket = (struct bucket){
+            .time = sqlite3_column_int64(query, 1),
+            .duration_s = sqlite3_column_int64(query, 2),
+            .imported_at = sqlite3_column_int64(query, 3),
+            .ages_from = sqlite3_column_int64(query, 4),
+        };
     }
     return id;
 }
 
-/* Adds the block in the query's first column to the current rows. */
+/* Decodes the block in the query's first column, and appends its rows to aging->rows. */
 static void unpack(struct aging *aging, sqlite3_stmt *query, int64_t bucket_id)
 {
     const void *bytes = sqlite3_column_blob(query, 0);
@@ -73,7 +82,8 @@ static void unpack(struct aging *aging, sqlite3_stmt *query, int64_t bucket_id)
                        aging->event_id);
 }
 
-/* Deletes one of the bucket's blocks, if it has any, and makes it the current one. */
+/* Deletes one of the bucket's blocks and loads it as the current block. Returns false if the bucket
+ * has no blocks left. */
 static bool take_block(struct aging *aging, int64_t bucket_id)
 {
     bool found = false;
@@ -96,7 +106,7 @@ static bool take_block(struct aging *aging, int64_t bucket_id)
     return found;
 }
 
-/* It has no blocks left. */
+/* Deletes a bucket that has no blocks left, with its coverage and losses. */
 static void delete_bucket(struct aging *aging, int64_t id, const struct bucket *bucket)
 {
     struct db *db = aging->db;
@@ -129,6 +139,7 @@ static uint64_t rolled_series(struct aging *aging, uint64_t series_id)
     return id;
 }
 
+/* Stores the current block in the target bucket, without pids and thread names. */
 static void move_block(struct aging *aging, int64_t target_id)
 {
     struct db *db = aging->db;
@@ -143,7 +154,7 @@ static void move_block(struct aging *aging, int64_t target_id)
                  "  WHERE bucket_id = ? AND host_id = ? AND event_id = ?)"
                  " AND length(entries) < ? AND " BLOCK_IS_SENT " = ? RETURNING entries",
                  DB_INT(target_id), DB_INT(aging->host_id), DB_INT(aging->event_id),
-                 DB_INT(OPEN_BLOCK_BYTES), DB_INT(aging->is_sent));
+                 DB_INT(SMALL_BLOCK_BYTES), DB_INT(aging->is_sent));
     while (db_step(db, query))
         unpack(aging, query, target_id);
     sample_rows_merge(&aging->rows);
@@ -157,8 +168,13 @@ static void move_block(struct aging *aging, int64_t target_id)
 static void roll_up_bucket(struct aging *aging, int64_t id, const struct bucket *bucket,
                            int64_t width_s)
 {
-    struct bucket wide = {bucket_start(bucket->time, width_s), width_s, bucket->imported_at,
-                          bucket->ages_from, .is_rolled_up = true};
+    struct bucket wide = {
+        .time = bucket_start(bucket->time, width_s),
+        .duration_s = width_s,
+        .imported_at = bucket->imported_at,
+        .ages_from = bucket->ages_from,
+        .is_rolled_up = true,
+    };
     int64_t wide_id = dimensions_bucket(aging->dimensions, &wide);
     while (take_block(aging, id)) {
         move_block(aging, wide_id);
@@ -176,7 +192,7 @@ static void roll_up_bucket(struct aging *aging, int64_t id, const struct bucket 
     delete_bucket(aging, id, bucket);
 }
 
-bool aging_roll_up(struct aging *aging, const struct policy_rollup *rollup, int64_t now)
+bool aging_roll_up(struct aging *aging, const struct store_rollup *rollup, int64_t now)
 {
     aging->spent_rows = 0;
     map_clear(&aging->rolled_series);
@@ -190,7 +206,9 @@ bool aging_roll_up(struct aging *aging, const struct policy_rollup *rollup, int6
         if (!id || forwarding_holds(aging->db, id, bucket.ages_from))
             break;
         roll_up_bucket(aging, id, &bucket, rollup->width_s);
-        aging->spent_rows += STEP_ROWS / 256; /* The search passes over all wider buckets. */
+        /* Finding each bucket counts as work too, because the query has to skip all the older
+         * buckets that are already wide enough. */
+        aging->spent_rows += STEP_ROWS / 256;
     }
     sample_rows_subtract_samples(&aging->taken, aging->db);
     sample_rows_add_samples(&aging->moved, aging->db);
@@ -198,7 +216,7 @@ bool aging_roll_up(struct aging *aging, const struct policy_rollup *rollup, int6
     return aging->spent_rows > 0;
 }
 
-/* Returns whether all of it is gone. */
+/* Deletes as much of the bucket as the step allows. Returns whether the whole bucket is gone. */
 static bool drop_bucket(struct aging *aging, int64_t id, const struct bucket *bucket,
                         struct aging_dropped *dropped)
 {
@@ -218,6 +236,8 @@ static bool drop_bucket(struct aging *aging, int64_t id, const struct bucket *bu
     return true;
 }
 
+/* Subtracts the deleted blocks from _samples and _totals, and deletes the stacks that lost their
+ * last sample. */
 static void subtract_taken(struct aging *aging, struct aging_dropped *dropped)
 {
     sample_rows_subtract_samples(&aging->taken, aging->db);
@@ -249,7 +269,7 @@ bool aging_evict(struct aging *aging, uint64_t bytes, struct aging_dropped *drop
 {
     aging->spent_rows = 0;
     aging->is_evicting = false;
-    while (aging->spent_rows < MIN(STEP_ROWS, bytes / MOST_ROW_BYTES + 1)) {
+    while (aging->spent_rows < MIN(STEP_ROWS, bytes / MAX_ROW_BYTES + 1)) {
         struct bucket bucket;
         sqlite3_stmt *query =
             DB_QUERY(aging->db,

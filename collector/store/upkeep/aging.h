@@ -1,27 +1,31 @@
-/* Empties old buckets: into wider ones, or for good. It belongs to the writer's thread, and works
- * inside transactions that hold no batches.
+/* Rolls old buckets up into wider ones, and deletes buckets. Only the writer thread uses it, in
+ * transactions that store no batches.
  *
- * A call moves a bounded number of blocks together with their share of _samples and _totals, so
- * the three agree at every commit. Coverage and losses follow a bucket's last block. */
+ * Each call does a limited amount of work. It moves or deletes whole blocks together with their
+ * share of _samples and _totals, so that the three agree at every commit. A bucket's coverage and
+ * losses are moved or deleted after its last block. */
 #pragma once
-#include "collector/store/policy.h"
+#include "collector/store/store.h"
 #include "collector/store/write/sample_writer.h"
 
 struct aging;
 
 struct aging_dropped {
     uint64_t buckets, samples;
-    uint64_t unsent_samples; /* Those of them that were yet to be forwarded. */
+    uint64_t unsent_samples; /* How many of the deleted samples had not been forwarded. */
 };
 
-struct aging *aging_create(struct db *db, struct sample_writer *writer); /* Borrows both. */
-void aging_destroy(struct aging *aging);                                 /* Accepts NULL. */
+/* Borrows both arguments. */
+struct aging *aging_create(struct db *db, struct sample_writer *writer);
+void aging_destroy(struct aging *aging); /* Accepts NULL. */
 
-/* These return whether they found work, and so should be called again. The first two wait for what
- * a running collector has yet to forward. */
-bool aging_roll_up(struct aging *aging, const struct policy_rollup *rollup, int64_t now);
+/* The next three functions return whether they found work, in which case they should be called
+ * again. While forwarding is on, aging_roll_up and aging_expire stop at the first bucket that has
+ * not been sent. */
+bool aging_roll_up(struct aging *aging, const struct store_rollup *rollup, int64_t now);
 bool aging_expire(struct aging *aging, int64_t cutoff, struct aging_dropped *dropped);
-/* Drops the oldest buckets, up to about that many bytes, but never the last one. */
+/* Deletes the oldest buckets to free at most about that many bytes. It never deletes the only
+ * remaining bucket. */
 bool aging_evict(struct aging *aging, uint64_t bytes, struct aging_dropped *dropped);
-/* Whether aging_evict has left a bucket half empty. */
+/* Returns whether the last aging_evict stopped in the middle of a bucket. */
 bool aging_is_evicting(const struct aging *aging);

@@ -8,17 +8,20 @@
 #include "shared/base/files.h"
 
 enum {
-    LOG_SHARE = 8,      /* Of the limit, one part in this many. */
-    FREE_SHARE = 32,    /* Fewer free pages are left for new rows to fill. */
-    MEASURE_SHARE = 50, /* Of the writer's time. */
-    SMALL_FILES_BYTES = 64 * KIB,
+    LOG_SHARE = 8,      /* The write-ahead log gets 1/8 of the limit. */
+    FREE_SHARE = 32,    /* Free pages are kept for reuse while they are under 1/32 of the file. */
+    MEASURE_SHARE = 50, /* Walking the directories takes at most 1/50 of the writer's time. */
+    SMALL_FILES_BYTES = 64 * KIB, /* An allowance for the files that are not measured. */
 };
 
 #define MAX_LOG_BYTES ((int64_t)(64 * MIB))
 
 void space_init(struct space *space, struct db *db, const char *data_dir, uint64_t max_bytes)
 {
-    *space = (struct space){db, data_dir, (int64_t)max_bytes, MAX_LOG_BYTES};
+    *space = (struct space){.db = db,
+                            .data_dir = data_dir,
+                            .max_bytes = (int64_t)max_bytes,
+                            .log_bytes = MAX_LOG_BYTES};
     if (!max_bytes || space->max_bytes / LOG_SHARE >= MAX_LOG_BYTES)
         return;
     space->log_bytes = space->max_bytes / LOG_SHARE;
@@ -58,8 +61,9 @@ void space_measure_again(struct space *space)
     space->measure_at_ms = 0;
 }
 
-/* The log counts with its allowance. A long query can make it larger, but deleting samples would
- * only add to it. */
+/* Returns by how many bytes the directory would exceed its limit with a database of that many
+ * pages. The write-ahead log counts with its reserved size, not its real one: a long query can make
+ * the log larger, but deleting samples would only add to it. */
 static uint64_t excess_with(struct space *space, int64_t pages)
 {
     if (!space->max_bytes)
@@ -89,7 +93,7 @@ bool space_vacuum(struct space *space)
 
 void space_trim_log(struct space *space)
 {
-    AUTO_FREE char *path = string_format("%s/farstack.db-wal", space->data_dir);
+    AUTO_FREE char *path = string_format("%s/" DATABASE_FILE "-wal", space->data_dir);
     if (space->has_shrunk || size_of(path) > space->log_bytes)
         space->has_shrunk = !database_truncate_log(space->db->handle);
 }

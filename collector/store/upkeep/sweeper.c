@@ -13,12 +13,13 @@ struct sweeper {
     struct dimensions *dimensions;
     struct stack_table *stacks;
 
-    struct map used_locations, used_names, used_series; /* id / 64 -> a bit for each id */
+    /* Sparse bit sets. Each maps id / 64 to a word with one bit for each of 64 ids. */
+    struct map used_locations, used_names, used_series;
     int64_t marked_stack_id, marked_frame_id, marked_block_id;
-    int64_t pass; /* 0 until the marking of names begins. */
+    int64_t pass; /* The number of this pass, or 0 until the marking of names begins. */
 
     int64_t next_page;
-    size_t table; /* Indexes tables. */
+    size_t table; /* The index in `tables` of the table that is being swept. */
     int64_t swept_id;
     ARRAY(int64_t) ids;
 };
@@ -53,7 +54,8 @@ static bool is_marked(const struct map *marks, uint64_t id)
     return map_get(marks, MAP_KEY(id / 64, 0)) >> id % 64 & 1;
 }
 
-/* These three return whether they have reached the newest row. */
+/* Each of the three mark functions reads a limited number of rows, and returns whether it has
+ * reached the newest row. */
 static bool mark_locations(struct sweeper *sweeper)
 {
     size_t count = 0;
@@ -142,10 +144,11 @@ static void sweep_workload(struct sweeper *sweeper, int64_t id)
 
 #define NEXT_IDS(table) "SELECT id FROM " table " WHERE id > ? ORDER BY id LIMIT ?"
 
-/* A table comes after those that refer to it. */
+/* The tables in the order of sweeping. A table comes after the tables that refer to it. */
 static const struct swept_table {
     const char *next_ids;
-    bool (*mark)(struct sweeper *sweeper); /* NULL if it needs no marks of its own. */
+    /* Marks the ids in use. It is NULL if no further marks are needed. */
+    bool (*mark)(struct sweeper *sweeper);
     void (*sweep)(struct sweeper *sweeper, int64_t id);
 } tables[] = {
     {NEXT_IDS("_locations"), mark_locations, sweep_location},

@@ -1,17 +1,20 @@
-/* Deletes the locations, names, series and workloads that no stored sample uses. It belongs to the
- * writer's thread, and works inside transactions that hold no batches.
+/* Deletes the locations, function names, source files, series and workloads that no stored sample
+ * uses. Only the writer thread uses it, in transactions that store no batches.
  *
- * Counting references would tax every new stack, so a pass marks and sweeps, in steps between which
- * batches are stored. Stacks and blocks never change and their ids only rise. Each step therefore
- * first marks from the rows that are new, and what is unmarked then is unused. */
+ * Reference counts would cost a write for each frame of every new stack, so this is a
+ * mark-and-sweep collector. A pass runs in small steps, and batches are stored between the steps.
+ * That is safe because stacks and blocks never change and their ids only rise: each step first
+ * marks what the newest rows refer to, so whatever is still unmarked is unused. Frames do change,
+ * so a name is also stamped with the number of the pass whenever a frame takes it. */
 #pragma once
 #include "collector/store/write/sample_writer.h"
 
 struct sweeper;
 
-/* Begins a pass. Borrows both. */
+/* Starts a pass. Borrows both arguments. */
 struct sweeper *sweeper_create(struct db *db, struct sample_writer *writer);
 void sweeper_destroy(struct sweeper *sweeper); /* Accepts NULL. */
 
-/* Returns false when the pass is complete. After a rollback, begin another. */
+/* Does one step, and returns false when the pass is complete. After a rollback, destroy the sweeper
+ * and start a new pass. */
 bool sweeper_step(struct sweeper *sweeper);

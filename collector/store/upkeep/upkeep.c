@@ -15,15 +15,20 @@ enum {
     SHORT_PAUSE_MS = 1000,
     LONG_PAUSE_MS = 10000,
     SHORT_AGE_S = 3600,
-    REPORT_GAP_MS = 10000,
-    SWEEP_SHARE = 50, /* Of the writer's time, one part in this many. */
+    LOG_GAP_MS = 10000,
+    /* After a sweep, the next one waits this many times as long as the sweep took. */
+    SWEEP_SHARE = 50,
     QUICK_SWEEP_MS = 250,
-    UNSWEPT_SHARE = 16, /* Of the buckets. */
-    /* Batches that have announced a binary may still be on their way to the store. */
+    /* A slow sweep is postponed until one bucket in this many has been evicted. */
+    UNSWEPT_SHARE = 16,
+    /* A binary is kept at least this long after it was announced, because the batches that use it
+     * may still be on their way to the store. */
     IN_FLIGHT_MS = 10000,
     PARKED_MS = 10 * MINUTE_MS,
     STEP_BINARIES = 64,
-    SPOOL_AGE_S = 30 * 86400, /* How long after its samples a batch is still known. */
+    /* How much longer than the retention a batch's id is remembered, since an agent can send it
+     * again from its spool. */
+    SPOOL_AGE_S = 30 * 86400,
 };
 
 struct tally {
@@ -41,14 +46,17 @@ struct upkeep {
 
     struct sweeper *sweeper; /* NULL between passes. */
     bool has_garbage;
-    uint64_t unswept_buckets;                        /* Evicted since the last pass ended. */
-    int64_t sweep_at_ms, sweeping_ms, last_sweep_ms; /* The latter two are time spent. */
+    uint64_t unswept_buckets; /* Buckets evicted since the last pass ended. */
+    /* When the next pass may start, and the time spent on the current pass and on the previous
+     * one. */
+    int64_t sweep_at_ms, sweeping_ms, last_sweep_ms;
 
-    struct tally expired, evicted; /* Since the last report. */
-    int64_t report_at_ms, receipts_at_ms, warn_at_ms;
+    struct tally expired, evicted; /* What was deleted since the last log message. */
+    int64_t log_at_ms, receipts_at_ms, warn_at_ms;
 };
 
-static int64_t choose_pause_ms(const struct policy *policy)
+/* Returns how long to wait after a step that found nothing to do. */
+static int64_t choose_pause_ms(const struct store_policy *policy)
 {
     bool is_short = (policy->rollup_count > 0 && policy->rollups[0].age_s < SHORT_AGE_S) ||
                     (policy->retention_s > 0 && policy->retention_s < SHORT_AGE_S);
@@ -66,14 +74,14 @@ struct upkeep *upkeep_create(struct db *db, struct sample_writer *writer, const 
         .aging = aging_create(db, writer),
         .started_ms = clock_monotonic_ms(),
         .pause_ms = choose_pause_ms(&settings->policy),
-        .has_garbage = true, /* The last run may have ended within a pass. */
+        .has_garbage = true, /* The previous collector may have stopped in the middle of a pass. */
     };
     upkeep->due_ms = upkeep->started_ms + SHORT_PAUSE_MS;
     space_init(&upkeep->space, db, data_dir, settings->policy.max_bytes);
     return upkeep;
 }
 
-static void report(struct upkeep *upkeep, struct tally *tally, const char *option)
+static void log_deleted(struct upkeep *upkeep, struct tally *tally, const char *option)
 {
     if (!tally->samples.buckets && !tally->binaries)
         return;
@@ -85,26 +93,28 @@ static void report(struct upkeep *upkeep, struct tally *tally, const char *optio
         log_warning("%s: %" PRIu64 " of those samples had not reached ClickHouse", option,
                     tally->samples.unsent_samples);
     *tally = (struct tally){0};
-    upkeep->report_at_ms = clock_monotonic_ms() + REPORT_GAP_MS;
+    upkeep->log_at_ms = clock_monotonic_ms() + LOG_GAP_MS;
 }
 
-static void report_all(struct upkeep *upkeep)
+static void log_all_deleted(struct upkeep *upkeep)
 {
-    report(upkeep, &upkeep->expired, "--retention");
-    report(upkeep, &upkeep->evicted, "--max-size");
+    log_deleted(upkeep, &upkeep->expired, "--retention");
+    log_deleted(upkeep, &upkeep->evicted, "--max-size");
 }
 
 void upkeep_destroy(struct upkeep *upkeep)
 {
     if (!upkeep)
         return;
-    report_all(upkeep);
+    log_all_deleted(upkeep);
     aging_destroy(upkeep->aging);
     sweeper_destroy(upkeep->sweeper);
     free(upkeep);
 }
 
-/* Drops unused binaries that have been idle for so long, until their files add up to the bytes. */
+/* Deletes unused binaries that have been idle for idle_ms, until their files add up to `bytes`.
+ * Returns whether it deleted any. Parked batches may need binaries that no stored sample uses, so
+ * binaries are kept longer while any batch is parked. */
 static bool drop_binaries(struct upkeep *upkeep, enum binary_choice choice, int64_t idle_ms,
                           uint64_t bytes, struct tally *tally)
 {
@@ -133,6 +143,7 @@ static bool drop_binaries(struct upkeep *upkeep, enum binary_choice choice, int6
     return count > 0;
 }
 
+/* Takes a step of the current pass, or starts a pass if one is due. Returns whether it did. */
 static bool sweep(struct upkeep *upkeep)
 {
     int64_t start_ms = clock_monotonic_ms();
@@ -143,9 +154,9 @@ static bool sweep(struct upkeep *upkeep)
         upkeep->has_garbage = false;
         upkeep->sweeping_ms = 0;
     }
-    bool goes_on = sweeper_step(upkeep->sweeper);
+    bool has_more = sweeper_step(upkeep->sweeper);
     upkeep->sweeping_ms += clock_monotonic_ms() - start_ms;
-    if (!goes_on) {
+    if (!has_more) {
         sweeper_destroy(TAKE(upkeep->sweeper));
         upkeep->unswept_buckets = 0;
         upkeep->last_sweep_ms = upkeep->sweeping_ms;
@@ -161,7 +172,7 @@ static bool expire_samples(struct upkeep *upkeep)
            aging_expire(upkeep->aging, clock_wall_s() - retention_s, &upkeep->expired.samples);
 }
 
-static bool expire_the_rest(struct upkeep *upkeep)
+static bool expire_receipts_and_binaries(struct upkeep *upkeep)
 {
     int64_t retention_s = upkeep->settings.policy.retention_s;
     if (!retention_s)
@@ -177,8 +188,9 @@ static bool expire_the_rest(struct upkeep *upkeep)
 
 static bool roll_up(struct upkeep *upkeep)
 {
-    const struct policy *policy = &upkeep->settings.policy;
-    for (size_t i = policy->rollup_count; i-- > 0;) /* The widest first saves moving rows twice. */
+    const struct store_policy *policy = &upkeep->settings.policy;
+    /* Applying the widest rollup first avoids moving a row twice. */
+    for (size_t i = policy->rollup_count; i-- > 0;)
         if (aging_roll_up(upkeep->aging, &policy->rollups[i], clock_wall_s()))
             return true;
     return false;
@@ -190,8 +202,9 @@ static bool sweep_now(struct upkeep *upkeep)
     return sweep(upkeep);
 }
 
-/* Only a sweep frees the names and binaries of evicted samples, and that may be enough. A slow one
- * is put off, but only while few buckets can have been evicted in vain. */
+/* Returns whether to sweep before evicting more samples. Only a sweep frees the names and binaries
+ * of the samples already evicted, and that may free enough space. A slow sweep is postponed, but
+ * only until a small share of the buckets has been evicted. */
 static bool should_sweep_first(struct upkeep *upkeep)
 {
     return MAX(upkeep->sweeping_ms, upkeep->last_sweep_ms) < QUICK_SWEEP_MS ||
@@ -199,7 +212,8 @@ static bool should_sweep_first(struct upkeep *upkeep)
                (uint64_t)DB_RUN(upkeep->db, "SELECT count(*) FROM _buckets");
 }
 
-/* Gives up what is missed least. */
+/* Takes one step towards --max-size, deleting the least valuable data first. Returns whether it did
+ * anything. */
 static bool make_room(struct upkeep *upkeep)
 {
     uint64_t excess = space_excess(&upkeep->space);
@@ -229,7 +243,7 @@ static bool make_room(struct upkeep *upkeep)
     return false;
 }
 
-/* Does the most urgent piece of work, and returns whether there was one. */
+/* Does the most urgent piece of work. Returns false if there was nothing to do. */
 static bool work(struct upkeep *upkeep)
 {
     bool has_aged = expire_samples(upkeep);
@@ -239,7 +253,7 @@ static bool work(struct upkeep *upkeep)
         upkeep->has_garbage = true;
         return true;
     }
-    return space_vacuum(&upkeep->space) || sweep(upkeep) || expire_the_rest(upkeep);
+    return space_vacuum(&upkeep->space) || sweep(upkeep) || expire_receipts_and_binaries(upkeep);
 }
 
 int64_t upkeep_due_ms(const struct upkeep *upkeep)
@@ -250,7 +264,7 @@ int64_t upkeep_due_ms(const struct upkeep *upkeep)
 bool upkeep_step(struct upkeep *upkeep, struct error *err)
 {
     struct tally expired = upkeep->expired, evicted = upkeep->evicted;
-    /* Deferred, so that finding nothing to do takes no lock. */
+    /* The transaction is deferred, so a step that finds nothing to do takes no write lock. */
     DB_RUN(upkeep->db, "BEGIN");
     bool has_worked = work(upkeep);
     sample_writer_flush(upkeep->writer);
@@ -263,12 +277,11 @@ bool upkeep_step(struct upkeep *upkeep, struct error *err)
         upkeep->evicted = evicted;
     }
 
-    /* A run of steps is reported when it ends, unless that takes long. */
-    bool goes_on = ok && has_worked;
-    if (clock_monotonic_ms() >=
-        MAX(upkeep->report_at_ms, upkeep->due_ms + (goes_on ? MINUTE_MS : 0)))
-        report_all(upkeep);
-    if (!goes_on) {
+    /* A series of steps is logged when it ends, or after a minute if it is still running. */
+    bool has_more = ok && has_worked;
+    if (clock_monotonic_ms() >= MAX(upkeep->log_at_ms, upkeep->due_ms + (has_more ? MINUTE_MS : 0)))
+        log_all_deleted(upkeep);
+    if (!has_more) {
         space_trim_log(&upkeep->space);
         upkeep->due_ms = clock_monotonic_ms() + upkeep->pause_ms;
     }

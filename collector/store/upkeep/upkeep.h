@@ -1,16 +1,17 @@
-/* Holds the store to its policy: decides what to roll up, drop, sweep or vacuum next, and logs what
- * was dropped. It belongs to the writer's thread, which calls it between transactions. */
+/* Enforces the store's policy. It decides what to roll up, delete, sweep or vacuum next, and logs
+ * what was deleted. The writer thread calls it between the transactions that store batches. */
 #pragma once
 #include "collector/store/store.h"
 #include "collector/store/write/sample_writer.h"
 
 struct upkeep;
 
-/* Copies the settings and borrows the rest. */
+/* Copies the settings and borrows the other arguments. Call it outside a transaction. */
 struct upkeep *upkeep_create(struct db *db, struct sample_writer *writer, const char *data_dir,
                              const struct store_upkeep *settings);
 void upkeep_destroy(struct upkeep *upkeep); /* Accepts NULL. */
 
-int64_t upkeep_due_ms(const struct upkeep *upkeep); /* When to step, by the monotonic clock. */
-/* Runs one bounded transaction. If that fails it changes nothing, and is tried again later. */
+/* Returns when the next step is due, by the monotonic clock. */
+int64_t upkeep_due_ms(const struct upkeep *upkeep);
+/* Runs one short transaction. If it fails, the database is unchanged and a later step retries. */
 bool upkeep_step(struct upkeep *upkeep, struct error *err);

@@ -4,7 +4,7 @@
 
 #include "shared/base/text.h"
 
-/* The name that frames show. The caller frees it. */
+/* Returns the module name that the binary's frames show. The caller frees it. */
 static char *module_name(enum code_kind kind, const char *path)
 {
     static const char deleted[] = " (deleted)";
@@ -27,8 +27,9 @@ int64_t binary_table_intern(struct db *db, enum code_kind kind, const struct bin
         path = "";
     AUTO_FREE char *name = module_name(kind, path);
 
-    /* A vmlinux or a module that was added ahead of its samples passed for a program. */
-    if (kind == CODE_KERNEL || kind == CODE_MODULE)
+    /* A vmlinux or a kernel module that was added before its first sample was stored as CODE_ELF,
+     * because nothing said otherwise. Correct the kind of that row. */
+    if (code_kind_has(kind, CODE_IN_KERNEL) && code_kind_has(kind, CODE_HAS_BUILD_ID))
         DB_RUN(db,
                "UPDATE OR IGNORE _binaries SET kind = ?"
                " WHERE build_id = ? AND kind = ? AND path = '' AND last_location = 0",
@@ -52,7 +53,7 @@ static bool is_present(const struct binary_file *file)
     return file->sha256[0] != '\0';
 }
 
-/* How well the file names code, as an index into the states of a binary that has files. */
+/* Ranks how well the file names code: 2 for DWARF, 1 for symbols, and 0 for neither. */
 static int naming_rank(const struct binary_file *file)
 {
     if (file->features & FILE_HAS_DWARF)
@@ -79,7 +80,7 @@ static const char *state_of(const struct binary_record *record)
     return record->pending ? "pending" : "missing";
 }
 
-/* Returns whether the role's contents changed. */
+/* Saves or deletes the binary's file for one role. Returns whether the file's contents changed. */
 static bool save_file(struct db *db, int64_t row, int role, const struct binary_file *file)
 {
     if (!is_present(file)) {
@@ -159,11 +160,13 @@ void binary_table_load(struct db *db, int64_t row, struct binary_record *record)
 void binary_table_each(struct db *db, void (*visit)(void *, const struct binary_record *),
                        void *context)
 {
-    sqlite3_stmt *query = DB_QUERY(db,
-                                   "SELECT id FROM _binaries WHERE kind < ?1"
-                                   " OR (kind = ?1 AND state != 'missing') ORDER BY id",
-                                   DB_INT(CODE_ANONYMOUS));
+    sqlite3_stmt *query =
+        DB_QUERY(db, "SELECT id, kind, state != 'missing' FROM _binaries ORDER BY id");
     while (db_step(db, query)) {
+        enum code_kind kind = sqlite3_column_int(query, 1);
+        bool has_or_expects_file = sqlite3_column_int(query, 2);
+        if (!code_kind_has(kind, has_or_expects_file ? CODE_HAS_ID : CODE_HAS_BUILD_ID))
+            continue;
         struct binary_record record;
         binary_table_load(db, sqlite3_column_int64(query, 0), &record);
         if (!db->failed)
@@ -177,7 +180,7 @@ void binary_table_save_need(struct db *db, const struct binary_need *need)
     struct binary_id_text needer = binary_id_format(&need->needer);
     struct binary_id_text id = binary_id_format(&companion->id);
     int64_t row = DB_RUN(db, "SELECT id FROM _binaries WHERE build_id = ?", DB_TEXT(needer.text));
-    if (!row) /* Its first file is saved right after this. */
+    if (!row) /* The need can arrive just before the binary's first file does. */
         row = binary_table_intern(db, CODE_ELF, &need->needer, "");
     if (need->is_lacking)
         DB_RUN(db, "REPLACE INTO _needs VALUES (?, ?, ?, ?, ?, ?)", DB_INT(row),
@@ -188,46 +191,52 @@ void binary_table_save_need(struct db *db, const struct binary_need *need)
                DB_INT(companion->kind), DB_TEXT(id.text));
 }
 
-void binary_table_each_need(struct db *db, void (*visit)(void *, const struct binary_need *),
-                            void *context)
+sqlite3_stmt *binary_table_query_needs(struct db *db)
 {
-    sqlite3_stmt *query = DB_QUERY(db, "SELECT b.build_id, n.kind, n.id, n.name, n.directory, n.crc"
-                                       " FROM _needs n JOIN _binaries b ON b.id = n.binary_id");
-    while (db_step(db, query)) {
-        struct binary_need need = {.is_lacking = true};
-        binary_id_parse(&need.needer, db_text(query, 0));
-        need.companion.kind = sqlite3_column_int(query, 1);
-        binary_id_parse(&need.companion.id, db_text(query, 2));
-        COPY_COLUMN(need.companion.name, query, 3);
-        COPY_COLUMN(need.companion.directory, query, 4);
-        need.companion.crc = (uint32_t)sqlite3_column_int64(query, 5);
-        visit(context, &need);
-    }
+    return DB_QUERY(db, "SELECT b.build_id, n.kind, n.id, n.name, n.directory, n.crc, b.path"
+                        " FROM _needs n JOIN _binaries b ON b.id = n.binary_id");
+}
+
+bool binary_table_next_need(struct db *db, sqlite3_stmt *query, struct binary_need *need,
+                            const char **binary_path)
+{
+    if (!db_step(db, query))
+        return false;
+    *need = (struct binary_need){.is_lacking = true};
+    binary_id_parse(&need->needer, db_text(query, 0));
+    need->companion.kind = sqlite3_column_int(query, 1);
+    binary_id_parse(&need->companion.id, db_text(query, 2));
+    COPY_COLUMN(need->companion.name, query, 3);
+    COPY_COLUMN(need->companion.directory, query, 4);
+    need->companion.crc = (uint32_t)sqlite3_column_int64(query, 5);
+    *binary_path = db_text(query, 6);
+    return true;
 }
 
 void binary_table_list_unused(struct db *db, enum binary_choice choice, int64_t cutoff,
                               struct unused_binaries *unused)
 {
-    /* Rows of several kinds can have one build-id, and then share their files. */
+    /* Rows of different kinds can have the same build-id, and then they share their files. A row is
+     * therefore unused only if all the rows with its build-id are. */
     sqlite3_stmt *query = DB_QUERY(
         db,
         "SELECT id, build_id, path != '', origin IS NOT NULL,"
-        " EXISTS (SELECT 1 FROM _files WHERE binary_id = b.id AND source = ?)"
-        " FROM _binaries b WHERE last_location = 0 AND changed_at <= ? AND kind <= ?"
+        " EXISTS (SELECT 1 FROM _files WHERE binary_id = b.id AND source = ?), kind"
+        " FROM _binaries b WHERE last_location = 0 AND changed_at <= ?"
         " AND NOT EXISTS (SELECT 1 FROM _binaries WHERE build_id = b.build_id AND last_location)"
         " ORDER BY changed_at",
-        DB_INT(FILE_SOURCE_OPERATOR), DB_INT(cutoff), DB_INT(CODE_ANONYMOUS));
+        DB_INT(FILE_SOURCE_OPERATOR), DB_INT(cutoff));
     while (db_step(db, query)) {
         bool was_sampled = sqlite3_column_int(query, 2), has_files = sqlite3_column_int(query, 3);
-        bool is_operators = sqlite3_column_int(query, 4);
+        bool is_from_operator = sqlite3_column_int(query, 4);
         const bool is_chosen[] = {
-            [BINARIES_EXPIRING] = was_sampled || !is_operators,
-            [BINARIES_REPLACEABLE] = was_sampled && has_files && !is_operators,
+            [BINARIES_EXPIRING] = was_sampled || !is_from_operator,
+            [BINARIES_REPLACEABLE] = was_sampled && has_files && !is_from_operator,
             [BINARIES_WITH_FILES] = has_files,
         };
         struct unused_binary binary = {sqlite3_column_int64(query, 0)};
         binary_id_parse(&binary.id, db_text(query, 1));
-        if (is_chosen[choice])
+        if (is_chosen[choice] && code_kind_has(sqlite3_column_int(query, 5), CODE_HAS_ID))
             ARRAY_PUSH(unused->list, binary);
     }
 }

@@ -1,8 +1,8 @@
 #include "collector/store/write/dimensions.h"
 
-#define CACHE_BYTES (12 * MIB) /* Half a million entries. */
+#define CACHE_BYTES (12 * MIB) /* Holds half a million entries. */
 
-/* Both statements take the same parameters. */
+/* The two statements that look up and create a row of one table. They take the same parameters. */
 struct dimension {
     const char *find, *insert;
 };
@@ -99,7 +99,7 @@ int64_t dimensions_series(struct dimensions *dimensions, int64_t workload_id, in
     return intern(dimensions, &series, values, COUNT_OF(values));
 }
 
-/* Buckets come and go too often for the cache. */
+/* Buckets are not cached, because they are created and deleted too often. */
 int64_t dimensions_bucket(struct dimensions *dimensions, const struct bucket *bucket)
 {
     struct db *db = dimensions->db;

@@ -1,10 +1,15 @@
-/* The ids of what a sample is filed under: host, event, workload, series and bucket. Rows are
- * created on first use. It belongs to the writer's thread, and works inside its transactions. */
+/* Finds the ids that a sample is stored under: its host, event, workload, series and bucket. Each
+ * function creates the row if it does not exist. Only the writer thread calls them, inside a
+ * transaction.
+ *
+ * A workload is a host with one combination of labels, cgroup, service, container, executable and
+ * process name. A series is a workload with an event, a pid, a thread name and a thread state. A
+ * bucket is an interval of time. */
 #pragma once
 #include "collector/model/sample.h"
 #include "collector/store/sqlite/db.h"
-#include "collector/store/write/id_cache.h"
 #include "shared/base/buffer.h"
+#include "shared/base/id_cache.h"
 
 struct dimensions {
     struct db *db; /* Borrowed. */
@@ -14,7 +19,8 @@ struct dimensions {
 
 void dimensions_init(struct dimensions *dimensions, struct db *db);
 void dimensions_deinit(struct dimensions *dimensions);
-/* Call after a rollback or a deletion, which make remembered ids wrong. */
+/* Empties the cache of ids. Call it after a rollback or after deleting rows, since a cached id may
+ * then refer to a row that does not exist. */
 void dimensions_forget(struct dimensions *dimensions);
 
 int64_t dimensions_host(struct dimensions *dimensions, const char *name);
@@ -24,7 +30,7 @@ int64_t dimensions_workload(struct dimensions *dimensions, int64_t host_id,
 int64_t dimensions_series(struct dimensions *dimensions, int64_t workload_id, int64_t event_id,
                           int64_t pid, const struct sampled_thread *thread);
 
-/* A row of _buckets. */
+/* A row of _buckets; schema/0001-initial.sql describes the columns. */
 struct bucket {
     int64_t time, duration_s, imported_at, ages_from;
     bool is_rolled_up;
@@ -35,5 +41,5 @@ static inline int64_t bucket_start(int64_t time, int64_t width_s)
     return time - (time % width_s + width_s) % width_s;
 }
 
-/* A bucket that exists keeps the later ages_from. */
+/* If the bucket exists already, it keeps the later of the stored and the given ages_from. */
 int64_t dimensions_bucket(struct dimensions *dimensions, const struct bucket *bucket);

@@ -2,9 +2,12 @@
 
 #include "collector/store/write/binary_table.h"
 
-/* Spelled as in the index _binaries_to_name, so that SQLite uses it. */
+/* This must match the condition of the partial index _binaries_to_name, or SQLite cannot use the
+ * index. */
 #define NEEDS_NAMES "named_location < last_location AND origin IS NOT NULL"
 
+/* Stamps an existing name with the number of the current sweep, so that the sweep does not delete
+ * it. */
 #define KEEP_NAME " ON CONFLICT DO UPDATE SET sweep = excluded.sweep WHERE sweep < excluded.sweep"
 
 enum name_kind {
@@ -66,7 +69,8 @@ void frame_writer_add(struct frame_writer *writer, int64_t location_id, int64_t 
 {
     size_t levels = MIN(count, FRAMES_PER_LOCATION);
     for (size_t level = 0; level < levels; level++) {
-        /* If there are too many, the real function at the end is kept. */
+        /* If there are too many frames, the outermost inlined calls are left out. The last frame is
+         * the real function, and is always kept. */
         bool inlined = level + 1 < levels;
         const struct frame *frame = &frames[inlined ? level : count - 1];
         struct db_value function = intern_function(writer, frame);
@@ -97,7 +101,8 @@ void frame_table_delete(struct db *db, int64_t first_location_id, int64_t last_l
            DB_INT((last_location_id + 1) * FRAMES_PER_LOCATION));
 }
 
-/* Counts the locations from first on that have frames and consecutive ids. */
+/* Counts the locations at the start of the array that have frames and consecutive ids. The old
+ * frames of such a run can be deleted with one statement. */
 static size_t count_run(const struct named_location *first, size_t most)
 {
     size_t count = 0;
@@ -107,7 +112,8 @@ static size_t count_run(const struct named_location *first, size_t most)
     return count;
 }
 
-/* Some of them may have been swept while they were being named. */
+/* Replaces the frames of a run of locations. It skips any location that the sweeper deleted while
+ * the namer was working on it. */
 static void rename_run(struct frame_writer *writer, const struct naming *naming,
                        const struct named_location *first, size_t count)
 {

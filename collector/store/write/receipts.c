@@ -7,7 +7,7 @@ static struct db_value run_of(const struct batch_id *id)
 
 bool receipts_add(struct db *db, const struct batch_id *id)
 {
-    /* Sequences past 2^63 wrap to negative numbers, where they form ranges just as well. */
+    /* Sequence numbers of 2^63 and above become negative in SQLite. They still form ranges. */
     int64_t sequence = (int64_t)id->sequence, first = sequence, last = sequence;
     bool seen = false;
 

@@ -1,14 +1,20 @@
-/* Which batches have arrived, and which of them are parked. Call these inside a transaction. */
+/* Records which batches have arrived, so that a batch that is sent twice is stored once, and which
+ * of them are parked. Call these functions inside a transaction.
+ *
+ * An agent numbers the batches of one run consecutively, so _received holds ranges of sequence
+ * numbers and not a row for each batch. */
 #pragma once
 #include "collector/store/sqlite/db.h"
 #include "shared/wire/wire.h"
 
-/* These return false, and write nothing, for a batch that was received before. */
+/* These two record a batch as received, and the second also as parked. They return false and write
+ * nothing if the batch was received before. */
 bool receipts_add(struct db *db, const struct batch_id *id);
 bool receipts_park(struct db *db, const struct batch_id *id);
-/* False if the batch is not parked. */
+/* Removes the batch from the list of parked ones. Returns false if it was not on the list. */
 bool receipts_unpark(struct db *db, const struct batch_id *id);
-/* Forgets a bounded number of ranges that last grew before the cutoff. Returns whether any. */
+/* Deletes a limited number of ranges whose last batch arrived before the cutoff, except in runs
+ * that have a parked batch. Returns whether it deleted any. */
 bool receipts_expire(struct db *db, int64_t cutoff);
 
 void receipts_each_parked(struct db *db, void (*visit)(void *, const struct batch_id *),

@@ -33,7 +33,8 @@ static void sort_by_byte(struct sample_rows *rows, enum sample_key key, unsigned
     rows->list = sorted;
 }
 
-/* A stable radix sort. Keys are dense ids, so few of their bytes differ and need a pass. */
+/* Sorts by one key, with a stable radix sort. The keys are small consecutive ids, so most of their
+ * bytes are the same in all rows and need no pass. */
 static void sort_by(struct sample_rows *rows, enum sample_key key)
 {
     uint64_t differing = 0;
@@ -70,7 +71,8 @@ void sample_rows_merge(struct sample_rows *rows)
     merge_neighbours(rows);
 }
 
-/* The weight of each sample in the rows, or 0 if they differ. */
+/* Returns the weight of one sample if all the rows are consistent with a single such weight, and
+ * otherwise 0. */
 static uint64_t common_unit(const struct sample_row *rows, size_t count)
 {
     uint64_t unit = rows[0].weight / rows[0].count, weight;
@@ -119,7 +121,7 @@ void sample_rows_pack(const struct sample_row *rows, size_t count, struct buffer
     }
 }
 
-/* The rows are sorted by stack and event. */
+/* Adds the rows to _totals. They must be sorted by stack and then by event. */
 static void write_totals(const struct sample_rows *rows, struct db *db)
 {
     struct db_bulk bulk = {.sql = &upsert_totals};
@@ -151,7 +153,8 @@ static void write_samples(struct sample_rows *rows, struct db *db)
 
 void sample_rows_write(struct sample_rows *rows, struct db *db)
 {
-    /* Each table is written in the order of its key, which visits a page once. */
+    /* Each table is written in the order of its primary key, so that SQLite visits each page
+     * once. */
     sort_by(rows, SAMPLE_KEY_SERIES);
     sort_by(rows, SAMPLE_KEY_EVENT);
     sort_by(rows, SAMPLE_KEY_STACK);
@@ -202,8 +205,8 @@ void sample_rows_subtract_samples(struct sample_rows *rows, struct db *db)
         struct db_value stack = DB_INT(row->keys[SAMPLE_KEY_STACK]);
         struct db_value series = DB_INT(row->keys[SAMPLE_KEY_SERIES]);
         DB_RUN(db,
-               "DELETE FROM _samples WHERE (bucket_id, stack_id, series_id) = (?, ?, ?) AND count "
-               "<= ?",
+               "DELETE FROM _samples WHERE (bucket_id, stack_id, series_id) = (?, ?, ?)"
+               " AND count <= ?",
                bucket, stack, series, DB_INT(row->count));
         if (!db_changed(db))
             DB_RUN(db,

@@ -1,5 +1,6 @@
-/* Rows of samples in memory, and the three forms in which they are stored: _samples, _totals and
- * the packed blocks. All zeroes is an empty list. One thread at a time. */
+/* A list of sample rows in memory, and the functions that write it to the three places where
+ * samples are stored: _samples, _totals and the packed blocks. A zeroed struct is an empty list.
+ * Use it from one thread at a time. */
 #pragma once
 #include "collector/store/sqlite/db.h"
 #include "shared/base/buffer.h"
@@ -23,18 +24,22 @@ struct sample_rows {
 
 void sample_rows_deinit(struct sample_rows *rows);
 
-/* Sorts by all keys, in the order of the enum, and adds up equal rows. */
+/* Sorts the rows by all their keys, in the order of enum sample_key, and adds up rows with equal
+ * keys. */
 void sample_rows_merge(struct sample_rows *rows);
-/* Replaces the buffer's contents with a block of merged rows of one bucket and event. */
+/* Encodes the rows as a block (see sqlite/block.h), replacing the buffer's contents. The rows must
+ * be merged, and must all have the same bucket and event. */
 void sample_rows_pack(const struct sample_row *rows, size_t count, struct buffer *block);
 /* Adds the rows to _samples and _totals, and empties the list. */
 void sample_rows_write(struct sample_rows *rows, struct db *db);
 
-/* Appends a block's rows. */
+/* Decodes a block and appends its rows to the list. */
 void sample_rows_unpack(struct sample_rows *rows, const void *block, size_t size, int64_t bucket_id,
                         int64_t event_id);
-/* These reorder and merge the list. Stored rows whose count reaches 0 are deleted. */
+/* These two add the rows to _samples and subtract them from it. Both sort and merge the list. A
+ * stored row whose count reaches 0 is deleted. */
 void sample_rows_add_samples(struct sample_rows *rows, struct db *db);
 void sample_rows_subtract_samples(struct sample_rows *rows, struct db *db);
-/* Leaves in the list one row for each total that it deleted. */
+/* Subtracts the rows from _totals. Afterwards the list holds one row for each total that reached 0
+ * and was deleted. */
 void sample_rows_subtract_totals(struct sample_rows *rows, struct db *db);

@@ -1,15 +1,19 @@
 #include "collector/store/write/sample_writer.h"
 
-#include "collector/store/write/forwarding.h"
+#include "collector/store/write/forwarding_table.h"
 #include "collector/store/write/sample_rows.h"
 
 enum {
-    MAX_HELD_ROWS = 1 << 17,
-    MAX_IDLE_COVERAGE_ROWS = 4096, /* Of one batch, which may claim to span 18 hours. */
-    IMPORT_ROUNDING_S = 3600,      /* Lets the batches of one import share their buckets. */
+    MAX_BUFFERED_ROWS = 1 << 17,
+    /* Limits the coverage rows without samples that one batch adds, since a batch may claim to span
+     * 18 hours. */
+    MAX_IDLE_COVERAGE_ROWS = 4096,
+    /* The time of an import is rounded up to this, so that its batches share their buckets. */
+    IMPORT_ROUNDING_S = 3600,
 };
 
-/* Further from 1970 than any clock, and far from overflowing. */
+/* Times are clamped to this many seconds around 1970. No real clock gets there, and arithmetic on
+ * such a time cannot overflow. */
 #define MAX_TIME (INT64_C(1) << 48)
 
 struct sample_writer {
@@ -17,15 +21,16 @@ struct sample_writer {
     int64_t resolution_s;
     struct dimensions dimensions;
     struct stack_table *stacks;
-    struct sample_rows held;
+    struct sample_rows buffered;
 
-    /* For the batch being added. */
+    /* The remaining fields describe the batch that is being added. */
     const struct sample_batch *batch;
     int64_t host_id, start_time;
     bool is_forwarded;
     ARRAY(int64_t) event_ids;
-    struct map series_ids; /* By the indexes of thread and event. */
-    /* Here a bucket counts from the batch's first, and an event is an index. */
+    struct map series_ids; /* Maps a thread's index and an event's index to a series id. */
+    /* In these rows the bucket key counts from the batch's first bucket, and the event key is an
+     * index into the batch's events. */
     struct sample_rows rows;
     struct buffer block;
 };
@@ -46,7 +51,7 @@ void sample_writer_destroy(struct sample_writer *writer)
         return;
     dimensions_deinit(&writer->dimensions);
     stack_table_destroy(writer->stacks);
-    sample_rows_deinit(&writer->held);
+    sample_rows_deinit(&writer->buffered);
     ARRAY_FREE(writer->event_ids);
     map_deinit(&writer->series_ids);
     sample_rows_deinit(&writer->rows);
@@ -62,10 +67,13 @@ static int64_t clamp_time(int64_t time)
 static int64_t bucket_at(struct sample_writer *writer, int64_t time)
 {
     int64_t arrival = writer->batch->arrival_time;
-    /* Samples that claim to be from the future must not outlive the retention. */
-    struct bucket bucket = {time, writer->resolution_s,
-                            .ages_from = bucket_start(MIN(time, arrival), writer->resolution_s) +
-                                         writer->resolution_s};
+    /* A bucket ages from no later than the batch's arrival. Otherwise samples that are dated in the
+     * future would outlive the retention. */
+    struct bucket bucket = {
+        .time = time,
+        .duration_s = writer->resolution_s,
+        .ages_from = bucket_start(MIN(time, arrival), writer->resolution_s) + writer->resolution_s,
+    };
     if (writer->batch->imported) {
         bucket.imported_at = bucket_start(arrival + IMPORT_ROUNDING_S - 1, IMPORT_ROUNDING_S);
         bucket.ages_from = arrival + 1;
@@ -109,7 +117,7 @@ static void merge_samples(struct sample_writer *writer)
     sample_rows_merge(&writer->rows);
 }
 
-/* reason is NULL for coverage. */
+/* Queues an addition to the coverage (if reason is NULL) or to the losses for forwarding. */
 static void add_to_outbox(struct sample_writer *writer, int64_t bucket_id, size_t event,
                           int64_t first_ms, int64_t end_ms, uint64_t count, const char *reason)
 {
@@ -123,20 +131,22 @@ static void add_to_outbox(struct sample_writer *writer, int64_t bucket_id, size_
                DB_INT(count), DB_TEXT(reason));
 }
 
-/* The agent watched from first_ms of the bucket up to end_ms, if that is later. */
+/* Records that the agent was sampling from first_ms to end_ms, counted from the bucket's start. If
+ * end_ms is not after first_ms, only the count of samples grows. */
 static void add_coverage(struct sample_writer *writer, int64_t bucket_id, size_t event,
                          int64_t first_ms, int64_t end_ms, uint64_t sampled)
 {
     DB_RUN(writer->db,
-           "INSERT INTO _coverage VALUES (?1, ?2, ?3, ?4, max(?7 - ?6, 0), ?5, ?6, "
-           "?7)" COVERAGE_UPSERT,
+           "INSERT INTO _coverage"
+           " VALUES (?1, ?2, ?3, ?4, max(?7 - ?6, 0), ?5, ?6, ?7)" COVERAGE_UPSERT,
            DB_INT(bucket_id), DB_INT(writer->host_id), DB_INT(writer->event_ids.items[event]),
            DB_INT(writer->batch->events.items[event].hz), DB_INT(sampled), DB_INT(first_ms),
            DB_INT(end_ms));
     add_to_outbox(writer, bucket_id, event, first_ms, end_ms, sampled, NULL);
 }
 
-/* Stores the rows of one bucket and event, and returns how many samples they hold. */
+/* Stores the rows of one bucket and event as a block, and buffers them for _samples and _totals.
+ * Returns the number of samples in them. */
 static uint64_t add_block(struct sample_writer *writer, int64_t bucket_id, size_t event,
                           const struct sample_row *rows, size_t count)
 {
@@ -151,13 +161,14 @@ static uint64_t add_block(struct sample_writer *writer, int64_t bucket_id, size_
         struct sample_row row = rows[i];
         row.keys[SAMPLE_KEY_BUCKET] = (uint64_t)bucket_id;
         row.keys[SAMPLE_KEY_EVENT] = (uint64_t)event_id;
-        ARRAY_PUSH(writer->held.list, row);
+        ARRAY_PUSH(writer->buffered.list, row);
         samples += row.count;
     }
     return samples;
 }
 
-/* Walks the buckets and events that the batch spans, in step with its merged rows. */
+/* Stores a block and a coverage row for each bucket and event that the batch spans. The merged rows
+ * are sorted by bucket and event too, so one pass over them is enough. */
 static void add_buckets(struct sample_writer *writer)
 {
     const struct sample_row *rows = writer->rows.list.items;
@@ -183,7 +194,8 @@ static void add_buckets(struct sample_writer *writer)
     }
 }
 
-/* Returns their sum. A loss may be older than the batch that reports it. */
+/* Stores the batch's losses and returns their sum. A loss may be older than the batch that reports
+ * it, so each finds its own bucket. */
 static uint64_t add_losses(struct sample_writer *writer)
 {
     uint64_t lost = 0;
@@ -215,7 +227,8 @@ static void update_host(struct sample_writer *writer, uint64_t lost)
            " lost = CAST(lost + ? AS INTEGER) WHERE id = ?",
            DB_INT(db_saturating_add(lost, batch->samples.count)), DB_INT(lost),
            DB_INT(writer->host_id));
-    /* The description comes from the latest batch, and from a live one over any recording. */
+    /* The host's description comes from its latest batch, except that an imported recording never
+     * replaces what a live agent reported. */
     DB_RUN(writer->db,
            "UPDATE _hosts SET imported = ?1, last_seen = ?2, clock_skew = ?3 / 1000.0,"
            " arch = nullif(?4, ''), kernel = nullif(?5, ''), cpu_model = nullif(?6, ''),"
@@ -245,12 +258,12 @@ void sample_writer_add(struct sample_writer *writer, const struct sample_batch *
 
 bool sample_writer_is_full(const struct sample_writer *writer)
 {
-    return writer->held.list.count >= MAX_HELD_ROWS;
+    return writer->buffered.list.count >= MAX_BUFFERED_ROWS;
 }
 
 bool sample_writer_flush(struct sample_writer *writer)
 {
-    sample_rows_write(&writer->held, writer->db);
+    sample_rows_write(&writer->buffered, writer->db);
     return stack_table_flush(writer->stacks);
 }
 

@@ -1,10 +1,11 @@
-/* Stores unwound batches: their samples, coverage, losses and host. It belongs to the writer's
- * thread, and works inside its transactions. */
+/* Stores an unwound batch: its samples, coverage and losses, and the description of its host. Only
+ * the writer thread uses it, inside transactions. */
 #pragma once
 #include "collector/store/write/dimensions.h"
 #include "collector/store/write/stack_table.h"
 
-/* Ends an insert into _coverage. */
+/* The end of an INSERT into _coverage that merges the new row into an existing one. Batches may
+ * overlap in time, so watched_ms is capped at the length of the combined range. */
 #define COVERAGE_UPSERT                                                                    \
     " ON CONFLICT DO UPDATE SET hz = excluded.hz,"                                         \
     " first_ms = min(first_ms, excluded.first_ms), end_ms = max(end_ms, excluded.end_ms)," \
@@ -14,19 +15,23 @@
 
 struct sample_writer;
 
-/* Borrows db, and reads from it. */
+/* Borrows db, and reads the newest stacks from it to fill its cache. */
 struct sample_writer *sample_writer_create(struct db *db, int64_t resolution_s);
 void sample_writer_destroy(struct sample_writer *writer); /* Accepts NULL. */
 
-/* Holds some rows back, to merge them with those of later batches. */
+/* Stores the batch. Its rows for _samples and _totals are buffered until sample_writer_flush, so
+ * that they can be merged with the rows of later batches. */
 void sample_writer_add(struct sample_writer *writer, const struct sample_batch *batch);
-/* Whether what is held back has reached its budget. */
+/* Returns whether the buffered rows have reached their limit, so that the transaction should
+ * end. */
 bool sample_writer_is_full(const struct sample_writer *writer);
-/* Call before ending a transaction, even a failed one. Returns whether it added locations. */
+/* Writes the buffered rows. Call it before ending any transaction, even a failed one. Returns
+ * whether the transaction added locations. */
 bool sample_writer_flush(struct sample_writer *writer);
-/* Call after a rollback. */
+/* Discards the cached ids that a rollback has made invalid. */
 void sample_writer_forget(struct sample_writer *writer);
 
-/* Whoever deletes rows goes through these, which remember ids. */
+/* These return the parts that cache ids. Code that deletes rows must go through them, to keep the
+ * caches right. */
 struct dimensions *sample_writer_dimensions(struct sample_writer *writer);
 struct stack_table *sample_writer_stacks(struct sample_writer *writer);

@@ -4,11 +4,11 @@
 #include "collector/store/sqlite/stack_row.h"
 #include "collector/store/write/binary_table.h"
 #include "collector/store/write/frame_table.h"
-#include "collector/store/write/id_cache.h"
 #include "shared/base/buffer.h"
+#include "shared/base/id_cache.h"
 
-#define STACK_CACHE_BYTES (48 * MIB)    /* Two million entries. */
-#define LOCATION_CACHE_BYTES (24 * MIB) /* One million. */
+#define STACK_CACHE_BYTES (48 * MIB)    /* Holds two million entries. */
+#define LOCATION_CACHE_BYTES (24 * MIB) /* Holds one million entries. */
 #define BINARY_CACHE_BYTES (3 * MIB)
 
 enum {
@@ -20,12 +20,13 @@ enum {
 static const struct db_bulk_sql insert_stacks = {"INSERT OR FAIL INTO _stacks", "", 4};
 static const struct db_bulk_sql insert_locations = {"INSERT OR FAIL INTO _locations", "", 4};
 
-/* A row of _locations. All three are words, so that it can be hashed whole. */
+/* A row of _locations. The fields are all 64 bits wide, so the struct has no padding and can be
+ * hashed whole. */
 struct location_row {
     int64_t binary_row, address, is_return;
 };
 
-/* A location of the current batch that the cache does not have. */
+/* A location of the current batch that was not found in the cache. */
 struct missed_location {
     struct location_row row;
     size_t index;
@@ -35,16 +36,21 @@ struct stack_table {
     struct db *db;
     struct id_cache stacks, locations, binaries;
     int64_t last_stack_id;
-    int64_t flushed_stack_id, committed_stack_id; /* As of the last flush, and the one before. */
-    struct map last_locations; /* By binary row, for those that grew in this transaction. */
+    /* The values of last_stack_id at the latest flush and at the flush before it. If the latest
+     * transaction is rolled back, the second is the newest stack on disk. */
+    int64_t flushed_stack_id, committed_stack_id;
+    /* Maps a binary's row to its newest location, for the binaries that gained locations in this
+     * transaction. */
+    struct map last_locations;
 
-    /* Indexed like the tables of the current batch. */
+    /* Scratch arrays for the current batch. All but `missed` are indexed like its tables. */
     ARRAY(int64_t) binary_rows, location_ids, stack_ids;
     ARRAY(struct map_key) location_keys, stack_keys;
     ARRAY(struct missed_location) missed;
 
-    ARRAY(uint64_t) words; /* What a stack's key is the hash of. */
-    struct buffer json;    /* The text that the rows in new_stacks point to. */
+    /* A stack's method, ending and location ids, which are hashed into its key. */
+    ARRAY(uint64_t) words;
+    struct buffer json; /* The text that the rows in new_stacks point to. */
     struct db_bulk new_stacks;
 };
 
@@ -59,7 +65,7 @@ static struct map_key end_key(const struct stack_table *table)
     return map_key_of_bytes(table->words.items, table->words.count * sizeof(uint64_t));
 }
 
-/* The query is at a row of _stacks. */
+/* Returns the cache key of the query's current row, whose columns are those of _stacks. */
 static struct map_key key_of_row(struct stack_table *table, sqlite3_stmt *query)
 {
     begin_key(table, sqlite3_column_int(query, 1), sqlite3_column_int(query, 2));
@@ -117,7 +123,8 @@ void stack_table_destroy(struct stack_table *table)
 
 static int64_t intern_binary(struct stack_table *table, const struct binary_ref *binary)
 {
-    /* A binary that was first seen without a path misses the cache once more, and so gains it. */
+    /* The key says whether the path is known. A binary that was first seen without a path therefore
+     * misses the cache when its path arrives, and its row gains the path. */
     struct map_key key = binary_id_key(&binary->id);
     key.high += binary->kind * 2 + (binary->name[0] != '\0');
     int64_t row = id_cache_get(&table->binaries, key);
@@ -128,7 +135,8 @@ static int64_t intern_binary(struct stack_table *table, const struct binary_ref 
     return row;
 }
 
-/* A named location has no address, so a hash of its name, file and line takes that column. */
+/* Returns what the `address` column holds for a location that arrived with its name. Such a
+ * location has no address, so a hash of its name, file and line identifies it. */
 static int64_t named_address(const struct binary_ref *function)
 {
     if (!function->file && !function->line)
@@ -150,7 +158,11 @@ static struct location_row location_row_of(const struct stack_table *table,
 static int compare_missed(const void *left, const void *right)
 {
     const struct location_row *a = left, *b = right;
-    return COMPARE(a->binary_row, b->binary_row) ?: COMPARE(a->address, b->address) ?: COMPARE(a->is_return, b->is_return);
+    if (a->binary_row != b->binary_row)
+        return COMPARE(a->binary_row, b->binary_row);
+    if (a->address != b->address)
+        return COMPARE(a->address, b->address);
+    return COMPARE(a->is_return, b->is_return);
 }
 
 struct location_writer {
@@ -183,7 +195,8 @@ static int64_t store_location(struct stack_table *table, struct location_writer 
     return id;
 }
 
-/* In the order of the index, which visits a page once and gives a binary consecutive ids. */
+/* Finds or stores the locations that missed the cache. They are sorted like the table's index, so
+ * that SQLite visits each page once and the new locations of one binary get consecutive ids. */
 static void store_missed_locations(struct stack_table *table, const struct sample_batch *batch)
 {
     struct location_writer writer = {
@@ -246,7 +259,8 @@ static struct map_key stack_key(struct stack_table *table, const struct sample_b
 static int64_t store_stack(struct stack_table *table, const struct sample_batch *batch,
                            const struct stack *stack)
 {
-    /* Rows that wait in new_stacks point into json, which must not move under them. */
+    /* The rows buffered in new_stacks point into json, so they are flushed before json can be
+     * reallocated. */
     struct buffer *json = &table->json;
     size_t most_bytes = ((size_t)stack->depth + 1) * (MAX_ID_DIGITS + 1);
     if (json->capacity - json->size < most_bytes)
@@ -311,7 +325,8 @@ bool stack_table_flush(struct stack_table *table)
 
 void stack_table_forget(struct stack_table *table)
 {
-    /* The older stacks stay, since only the cache keeps them from being stored again. */
+    /* Only the rolled-back stacks leave the cache. Clearing it would cause every older stack to be
+     * stored a second time. */
     if (table->last_stack_id > table->committed_stack_id)
         id_cache_forget_above(&table->stacks, table->committed_stack_id);
     table->last_stack_id = table->flushed_stack_id = table->committed_stack_id;

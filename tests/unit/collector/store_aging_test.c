@@ -1,4 +1,5 @@
-/* Rollups, expiry and sweeping, a step at a time and with a clock of the test's choosing. */
+/* Tests rollups, expiry and sweeping. The tests run one step at a time and choose the time
+ * themselves. */
 #include "store_fixture.h"
 
 #include "collector/query/export/folded.h"
@@ -6,16 +7,16 @@
 #include "collector/store/sqlite/stack_pages.h"
 #include "collector/store/upkeep/aging.h"
 #include "collector/store/upkeep/sweeper.h"
-#include "collector/store/write/forwarding.h"
+#include "collector/store/write/forwarding_table.h"
 #include "collector/store/write/frame_table.h"
 #include "collector/store/write/receipts.h"
 #include "collector/store/write/sample_rows.h"
 
 #define MINUTE_START (START_TIME - START_TIME % 60)
-#define AGING_TEST(test) cmocka_unit_test_setup_teardown(test, bench_setup, bench_teardown)
+#define AGING_TEST(test) cmocka_unit_test_setup_teardown(test, harness_setup, harness_teardown)
 
-/* The parts of the writer, without its thread. */
-struct bench {
+/* The parts of the store's writer, which the tests call directly, without the writer thread. */
+struct harness {
     struct fixture *f;
     struct db db;
     struct sample_writer *writer;
@@ -23,10 +24,10 @@ struct bench {
     struct aging_dropped dropped;
 };
 
-static int bench_setup(void **state)
+static int harness_setup(void **state)
 {
     struct error err;
-    struct bench *b = NEW(struct bench);
+    struct harness *b = NEW(struct harness);
     fixture_setup((void **)&b->f);
     close_store(b->f);
     b->db.handle = database_open_writer(b->f->dir, &err);
@@ -37,16 +38,16 @@ static int bench_setup(void **state)
     return 0;
 }
 
-static int bench_teardown(void **state)
+static int harness_teardown(void **state)
 {
-    AUTO_FREE struct bench *b = *state;
+    AUTO_FREE struct harness *b = *state;
     aging_destroy(b->aging);
     sample_writer_destroy(b->writer);
     db_deinit(&b->db);
     return fixture_teardown((void **)&b->f);
 }
 
-static void commit(struct bench *b)
+static void commit(struct harness *b)
 {
     struct error err;
     sample_writer_flush(b->writer);
@@ -62,7 +63,7 @@ static void commit(struct bench *b)
         has_worked_;               \
     })
 
-static void store_at(struct bench *b, int64_t time)
+static void store_at(struct harness *b, int64_t time)
 {
     b->f->batch.start_time = time;
     if (!b->f->batch.imported)
@@ -78,17 +79,17 @@ static void clear_samples(struct fixture *f)
     f->batch.stack_locations.count = f->batch.locations.count = 0;
 }
 
-static bool roll_up(struct bench *b, int64_t width_s, int64_t cutoff)
+static bool roll_up(struct harness *b, int64_t width_s, int64_t cutoff)
 {
-    return STEP(b, aging_roll_up(b->aging, &(struct policy_rollup){width_s, 0}, cutoff));
+    return STEP(b, aging_roll_up(b->aging, &(struct store_rollup){width_s, 0}, cutoff));
 }
 
-static bool expire(struct bench *b, int64_t cutoff)
+static bool expire(struct harness *b, int64_t cutoff)
 {
     return STEP(b, aging_expire(b->aging, cutoff, &b->dropped));
 }
 
-static void sweep(struct bench *b)
+static void sweep(struct harness *b)
 {
     struct sweeper *sweeper = sweeper_create(&b->db, b->writer);
     while (STEP(b, sweeper_step(sweeper)))
@@ -96,8 +97,9 @@ static void sweep(struct bench *b)
     sweeper_destroy(sweeper);
 }
 
-/* The blocks, _samples and _totals say the same, and refer only to rows that exist. */
-static void assert_consistent(struct bench *b)
+/* Asserts that the blocks, _samples and _totals agree, and that they refer only to rows that
+ * exist. */
+static void assert_consistent(struct harness *b)
 {
     SCOPED(sample_rows) rows = {0};
     sqlite3_stmt *blocks = DB_QUERY(&b->db, "SELECT entries, bucket_id, event_id FROM _blocks");
@@ -130,7 +132,7 @@ static void assert_consistent(struct bench *b)
 
 static void rollup_merges_old_buckets_and_late_samples(void **state)
 {
-    struct bench *b = *state;
+    struct harness *b = *state;
     struct fixture *f = b->f;
     add_sample(f, ADD_STACK(f, 0, 1, 2), 0, 100);
     for (int64_t time = MINUTE_START; time < MINUTE_START + 30; time += RESOLUTION_S) {
@@ -159,7 +161,7 @@ static void rollup_merges_old_buckets_and_late_samples(void **state)
 
 static void rollup_as_wide_as_the_resolution_drops_threads(void **state)
 {
-    struct bench *b = *state;
+    struct harness *b = *state;
     add_sample(b->f, ADD_STACK(b->f, 0, 1), 0, 100);
     store_at(b, START_TIME);
     assert_false(roll_up(b, RESOLUTION_S / 2, INT32_MAX));
@@ -170,7 +172,7 @@ static void rollup_as_wide_as_the_resolution_drops_threads(void **state)
 
 static void a_large_bucket_is_consistent_after_each_step(void **state)
 {
-    struct bench *b = *state;
+    struct harness *b = *state;
     struct fixture *f = b->f;
     for (uint64_t i = 0; i < 12000; i++)
         add_sample(f, ADD_STACK(f, 0, i % 100, 1000 + i / 100), 0, i);
@@ -191,7 +193,7 @@ static void a_large_bucket_is_consistent_after_each_step(void **state)
 
 static void recordings_age_from_their_import(void **state)
 {
-    struct bench *b = *state;
+    struct harness *b = *state;
     add_sample(b->f, ADD_STACK(b->f, 0, 1), 0, 100);
     b->f->batch.imported = true;
     store_at(b, 1000);
@@ -204,7 +206,7 @@ static void recordings_age_from_their_import(void **state)
 
 static void eviction_takes_the_oldest_and_spares_the_last(void **state)
 {
-    struct bench *b = *state;
+    struct harness *b = *state;
     add_sample(b->f, ADD_STACK(b->f, 0, 1), 0, 100);
     for (int64_t i = 3; i >= 0; i--)
         store_at(b, START_TIME + i * RESOLUTION_S);
@@ -215,10 +217,10 @@ static void eviction_takes_the_oldest_and_spares_the_last(void **state)
     assert_rows(b->f, "SELECT time % 100 FROM samples", "30\n");
 }
 
-static void eviction_leaves_the_unsent_coverage_of_what_stays(void **state)
+static void eviction_keeps_the_unsent_coverage_of_remaining_buckets(void **state)
 {
-    struct bench *b = *state;
-    forwarding_apply(&b->db, &(struct forwarding_step){FORWARDING_ON});
+    struct harness *b = *state;
+    forwarding_apply(&b->db, &(struct forwarding_update){FORWARDING_ON});
     add_sample(b->f, ADD_STACK(b->f, 0, 1), 0, 100);
     b->f->batch.imported = true;
     for (int64_t i = 0; i < 3; i++)
@@ -228,7 +230,7 @@ static void eviction_leaves_the_unsent_coverage_of_what_stays(void **state)
     assert_rows(b->f, "SELECT time % 100 FROM _outbox ORDER BY 1", "10\n20\n");
 }
 
-/* The caller frees it. */
+/* Returns all stored samples as folded stacks. The caller frees the text. */
 static char *read_folded(const struct fixture *f)
 {
     struct error err;
@@ -253,13 +255,14 @@ static void assert_pages_agree(struct fixture *f)
     assert_true(strlen(from_rows) > STACK_PAGE_IDS && strcmp(with_pages, from_rows) == 0);
 }
 
-static void pages_read_as_their_rows_do_and_go_with_them(void **state)
+static void stack_pages_match_their_rows_and_are_deleted_with_them(void **state)
 {
-    struct bench *b = *state;
+    struct harness *b = *state;
     for (uint64_t number = 1, bucket = 0; bucket < 3; bucket++) {
         clear_samples(b->f);
         for (; number < (bucket + 1) * STACK_PAGE_IDS * 2 / 5; number++) {
-            /* Its digits in base 7, so that some stacks are the outer part of others. */
+            /* The offsets are the number's digits in base 7, so that some stacks are the outer part
+             * of others. */
             uint64_t offsets[8];
             size_t depth = 0;
             for (uint64_t rest = number; rest > 0; rest /= 7)
@@ -287,7 +290,7 @@ static void pages_read_as_their_rows_do_and_go_with_them(void **state)
     assert_rows(b->f, "SELECT page FROM _stack_pages", "");
 }
 
-static void name_location(struct bench *b, const char *function)
+static void name_location(struct harness *b, const char *function)
 {
     struct naming naming = {.binary_row = 1};
     ARRAY_PUSH(naming.locations, (struct named_location){.id = 1, .frame_count = 1});
@@ -297,9 +300,9 @@ static void name_location(struct bench *b, const char *function)
     ARRAY_FREE(naming.frames);
 }
 
-static void a_name_that_returns_at_any_step_of_a_sweep_stays(void **state)
+static void a_name_that_is_reused_during_a_sweep_is_kept(void **state)
 {
-    struct bench *b = *state;
+    struct harness *b = *state;
     add_sample(b->f, ADD_STACK(b->f, 0, 1), 0, 100);
     store_at(b, START_TIME);
     for (int moment = 0; moment < 4; moment++) {
@@ -317,9 +320,9 @@ static void a_name_that_returns_at_any_step_of_a_sweep_stays(void **state)
     }
 }
 
-static void what_was_swept_is_stored_again_when_it_returns(void **state)
+static void swept_rows_are_stored_again_when_they_reappear(void **state)
 {
-    struct bench *b = *state;
+    struct harness *b = *state;
     struct fixture *f = b->f;
     ARRAY_PUSH(f->batch.binaries, (struct binary_ref){CODE_JIT_FUNCTION, .name = "f"});
     add_sample(f, ADD_STACK(f, 0, 1, 2), 0, 100);
@@ -333,7 +336,7 @@ static void what_was_swept_is_stored_again_when_it_returns(void **state)
                 " UNION SELECT 6 FROM _workloads UNION SELECT 7 FROM _binaries WHERE last_location",
                 "");
 
-    /* Names that were being worked out meanwhile. */
+    /* The namer delivers a name for a location that was swept while it was working. */
     name_location(b, "late");
     assert_rows(f, "SELECT * FROM _frames", "");
 
@@ -342,9 +345,9 @@ static void what_was_swept_is_stored_again_when_it_returns(void **state)
                 "app|app+0x2;app+0x1\napp|f\n");
 }
 
-static void any_order_of_steps_keeps_the_books(void **state)
+static void any_order_of_steps_keeps_the_totals_right(void **state)
 {
-    struct bench *b = *state;
+    struct harness *b = *state;
     struct fixture *f = b->f;
     static const char *const names[] = {"a", "b", "c", "d", "e"};
     unsigned seed = 5;
@@ -380,7 +383,7 @@ static void any_order_of_steps_keeps_the_books(void **state)
 
 static void old_receipts_are_forgotten_unless_parked(void **state)
 {
-    struct db *db = &((struct bench *)*state)->db;
+    struct db *db = &((struct harness *)*state)->db;
     struct batch_id stored = {{{1}}, 1}, parked = {{{2}}, 1};
     assert_true(receipts_add(db, &stored) && receipts_park(db, &parked));
     assert_false(receipts_expire(db, START_TIME));
@@ -397,11 +400,11 @@ int main(void)
         AGING_TEST(a_large_bucket_is_consistent_after_each_step),
         AGING_TEST(recordings_age_from_their_import),
         AGING_TEST(eviction_takes_the_oldest_and_spares_the_last),
-        AGING_TEST(eviction_leaves_the_unsent_coverage_of_what_stays),
-        AGING_TEST(what_was_swept_is_stored_again_when_it_returns),
-        AGING_TEST(pages_read_as_their_rows_do_and_go_with_them),
-        AGING_TEST(a_name_that_returns_at_any_step_of_a_sweep_stays),
-        AGING_TEST(any_order_of_steps_keeps_the_books),
+        AGING_TEST(eviction_keeps_the_unsent_coverage_of_remaining_buckets),
+        AGING_TEST(swept_rows_are_stored_again_when_they_reappear),
+        AGING_TEST(stack_pages_match_their_rows_and_are_deleted_with_them),
+        AGING_TEST(a_name_that_is_reused_during_a_sweep_is_kept),
+        AGING_TEST(any_order_of_steps_keeps_the_totals_right),
         AGING_TEST(old_receipts_are_forgotten_unless_parked),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

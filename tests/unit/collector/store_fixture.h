@@ -1,4 +1,5 @@
-/* A store in a temporary directory, a small batch to feed it, and SQL to look at the result. */
+/* The fixture of the store's tests: a store in a temporary directory, a small batch to write to it,
+ * and helpers that check the result with SQL. */
 #pragma once
 #include <setjmp.h>
 #include <stdarg.h>
@@ -24,7 +25,7 @@ struct fixture {
     struct sample_batch batch;
     uint64_t sequence;
     int unnamed_calls;
-    struct buffer answer;
+    struct buffer rows_text;
 };
 
 #define STORE_TEST(test) cmocka_unit_test_setup_teardown(test, fixture_setup, fixture_teardown)
@@ -36,7 +37,14 @@ static inline void count_unnamed_call(void *fixture)
 
 static inline struct store *open_store(struct fixture *f, struct error *err)
 {
-    return store_create(&(struct store_settings){f->dir, RESOLUTION_S, count_unnamed_call, f}, err);
+    struct store_settings settings = {
+        .data_dir = f->dir,
+        .resolution_s = RESOLUTION_S,
+        .on_unnamed = count_unnamed_call,
+        .context = f,
+        .tracks_naming = true,
+    };
+    return store_create(&settings, err);
 }
 
 static inline void close_store(struct fixture *f)
@@ -97,12 +105,13 @@ static inline int fixture_teardown(void **state)
     ARRAY_FREE(f->batch.stacks);
     ARRAY_FREE(f->batch.samples);
     ARRAY_FREE(f->batch.losses);
-    buffer_deinit(&f->answer);
+    buffer_deinit(&f->rows_text);
     free(f);
     return status;
 }
 
-/* Adds a stack of offsets in one binary, leaf first, and gives its index. */
+/* Adds a stack to the fixture's batch and returns its index. The arguments after `binary` are
+ * offsets in that binary, leaf first. */
 #define ADD_STACK(f, binary, ...)                   \
     add_stack(f, binary, (uint64_t[]){__VA_ARGS__}, \
               sizeof((uint64_t[]){__VA_ARGS__}) / sizeof(uint64_t))
@@ -149,7 +158,7 @@ static inline void save_naming(struct fixture *f, const struct naming *naming)
                      STORE_DONE);
 }
 
-/* The fixture's binary, with a file. */
+/* Returns a record of the fixture's binary that has one file. */
 static inline struct binary_record app_with_file(const char *sha256, unsigned features)
 {
     struct binary_record record = {CODE_ELF, {2, {0xab, 0xcd}}};
@@ -158,31 +167,32 @@ static inline struct binary_record app_with_file(const char *sha256, unsigned fe
     return record;
 }
 
-static inline int append_row(void *answer, int count, char **values, char **names)
+static inline int append_row(void *rows_text, int count, char **values, char **names)
 {
     (void)names;
     for (int i = 0; i < count; i++)
-        buffer_printf(answer, "%s%c", values[i] ? values[i] : "NULL", i + 1 < count ? '|' : '\n');
+        buffer_printf(rows_text, "%s%c", values[i] ? values[i] : "NULL",
+                      i + 1 < count ? '|' : '\n');
     return 0;
 }
 
-/* The rows as lines, valid until the next query. */
+/* Runs the query and returns its rows as lines of text, which are valid until the next query. */
 static inline const char *query(struct fixture *f, const char *sql)
 {
     struct error err;
     sqlite3 *db = database_open_reader(f->dir, &err);
     if (!db)
         fail_msg("%s", err.text);
-    f->answer.size = 0;
-    if (sqlite3_exec(db, sql, append_row, &f->answer, NULL) != SQLITE_OK)
+    f->rows_text.size = 0;
+    if (sqlite3_exec(db, sql, append_row, &f->rows_text, NULL) != SQLITE_OK)
         fail_msg("%s: %s", sql, sqlite3_errmsg(db));
     sqlite3_close(db);
-    return buffer_string(&f->answer);
+    return buffer_string(&f->rows_text);
 }
 
 #define assert_rows(f, sql, expected) assert_string_equal(query(f, sql), expected)
 
-/* Changes the database behind the store's back. */
+/* Runs SQL on a separate connection, without the store knowing. */
 static inline void execute(struct fixture *f, const char *sql)
 {
     AUTO_FREE char *path = string_format("%s/farstack.db", f->dir);

@@ -1,12 +1,13 @@
-/* The store's promises about duplicates, restarts, failures and naming. */
+/* Tests how the store handles duplicate batches, restarts, failed writes and naming. */
 #include <signal.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "collector/store/forwarding.h"
 #include "collector/store/sqlite/block.h"
-#include "collector/store/write/id_cache.h"
+#include "shared/base/id_cache.h"
 #include "tests/unit/collector/store_fixture.h"
 
 static struct pending_work pending_work(struct fixture *f)
@@ -146,7 +147,8 @@ static void a_reader_needs_no_write_access(void **state)
     struct fixture *f = *state;
     close_store(f);
     assert_readable_without_write_access(f);
-    execute(f, "SELECT * FROM hosts"); /* As the sqlite3 shell does, this removes the log. */
+    /* Closing this connection removes the write-ahead log, as the sqlite3 shell would. */
+    execute(f, "SELECT * FROM hosts");
     assert_readable_without_write_access(f);
 }
 
@@ -211,7 +213,7 @@ static void copy_record(void *copy, const struct binary_record *record)
     *(struct binary_record *)copy = *record;
 }
 
-static void a_binary_follows_its_files(void **state)
+static void the_state_of_a_binary_reflects_its_files(void **state)
 {
     static const char *const sql = "SELECT name, state, origin, last_error FROM binaries";
     struct fixture *f = *state;
@@ -241,7 +243,8 @@ static void a_binary_follows_its_files(void **state)
     assert_int_equal(loaded.files[FILE_ROLE_NAMES].source, FILE_SOURCE_DEBUG_DIR);
 }
 
-/* Reads one unnamed location, if there is any, and calls it by the name. */
+/* Reads the next unnamed location and gives it a frame with this name, without saving it. Returns
+ * false if all locations are named. */
 static bool name_next(struct fixture *f, struct naming *naming, const char *name)
 {
     struct error err;
@@ -252,7 +255,7 @@ static bool name_next(struct fixture *f, struct naming *naming, const char *name
     return naming->locations.count > 0;
 }
 
-static void a_better_file_renames_and_outdates_work_in_progress(void **state)
+static void a_better_file_restarts_naming_and_discards_stale_names(void **state)
 {
     struct fixture *f = *state;
     struct naming naming = {0};
@@ -307,12 +310,75 @@ static void binaries_take_turns_at_naming(void **state)
     ARRAY_FREE(naming.frames);
 }
 
+static void progress_shows_naming_until_it_is_done(void **state)
+{
+    struct fixture *f = *state;
+    add_sample(f, ADD_STACK(f, 0, 0x10), 0, 1);
+    store_batch(f);
+    assert_false(store_progress(f->store).is_naming);
+    struct binary_record record = app_with_file("", 0);
+    record.is_sought = true;
+    save_binary(f, &record);
+    assert_true(store_progress(f->store).is_naming);
+
+    record = app_with_file("aa", FILE_HAS_SYMBOLS);
+    save_binary(f, &record);
+    reopen_store(f);
+    assert_true(store_progress(f->store).is_naming);
+    struct naming naming = {0};
+    while (name_next(f, &naming, "f"))
+        save_naming(f, &naming);
+    assert_false(store_progress(f->store).is_naming);
+    ARRAY_FREE(naming.locations);
+    ARRAY_FREE(naming.frames);
+}
+
+static void unsent_rows_are_read_until_the_position_advances(void **state)
+{
+    struct fixture *f = *state;
+    struct error err;
+    add_sample(f, ADD_STACK(f, 0, 0x10, 0x20), 0, 7);
+    store_batch(f);
+    assert_int_equal(store_progress(f->store).unsent_parts, 0);
+    assert_true(
+        store_update_forwarding(f->store, &(struct forwarding_update){FORWARDING_ON}, &err));
+    assert_int_equal(store_progress(f->store).unsent_parts, 1);
+
+    struct unsent_reader *reader = unsent_reader_create(f->dir, &err);
+    struct unsent_block block;
+    struct unsent_coverage coverage;
+    struct stored_stack stack;
+    struct stored_location location;
+    struct frame frame;
+    assert_int_equal(unsent_begin(reader).last_block, 0);
+    assert_true(unsent_next_block(reader, &block) && block.sample_count == 1);
+    assert_int_equal(block.samples[0].weight, 7);
+    assert_string_equal(unsent_find_series(reader, block.samples[0].series_id).host, "web1");
+    assert_string_equal(unsent_find_series(reader, 999).host, "");
+    assert_true(unsent_find_stack(reader, block.samples[0].stack_id, &stack) && stack.depth == 2);
+    assert_true(unsent_find_location(reader, stack.location_ids[1], &location));
+    assert_true(unsent_next_frame(reader, &frame));
+    assert_string_equal(frame.function, "app+0x20");
+    assert_false(unsent_next_frame(reader, &frame));
+    assert_true(unsent_next_coverage(reader, &coverage) && coverage.count == 1);
+    assert_true(unsent_end(reader, &err));
+
+    struct forwarding_update done = {FORWARDING_DONE, .last_block = block.id,
+                                     .last_coverage = coverage.id};
+    assert_true(store_update_forwarding(f->store, &done, &err));
+    assert_int_equal(store_progress(f->store).unsent_parts, 0);
+    assert_int_equal(unsent_begin(reader).last_block, done.last_block);
+    assert_false(unsent_next_block(reader, &block) || unsent_next_coverage(reader, &coverage));
+    assert_true(unsent_end(reader, &err));
+    unsent_reader_destroy(reader);
+}
+
 enum {
     RANDOM_STACKS = 300
 };
 
 struct sums {
-    uint64_t count[RANDOM_STACKS + 1], weight[RANDOM_STACKS + 1]; /* By stack id. */
+    uint64_t count[RANDOM_STACKS + 1], weight[RANDOM_STACKS + 1]; /* Indexed by stack id. */
 };
 
 static void sum_blocks(struct fixture *f, struct sums *sums)
@@ -391,7 +457,7 @@ static void the_deepest_stacks_are_stored_whole(void **state)
     assert_rows(f, "SELECT max(depth) FROM stack_frames WHERE stack_id = 3", "8191\n");
 }
 
-static void a_full_cache_keeps_what_is_in_use(void **state)
+static void a_full_id_cache_keeps_recently_used_keys(void **state)
 {
     (void)state;
     struct id_cache cache;
@@ -424,12 +490,14 @@ int main(void)
         STORE_TEST(a_reader_needs_no_write_access),
         STORE_TEST(a_failed_write_loses_nothing_and_works_later),
         STORE_TEST(a_bad_job_fails_alone),
-        STORE_TEST(a_binary_follows_its_files),
-        STORE_TEST(a_better_file_renames_and_outdates_work_in_progress),
+        STORE_TEST(the_state_of_a_binary_reflects_its_files),
+        STORE_TEST(a_better_file_restarts_naming_and_discards_stale_names),
         STORE_TEST(binaries_take_turns_at_naming),
+        STORE_TEST(progress_shows_naming_until_it_is_done),
+        STORE_TEST(unsent_rows_are_read_until_the_position_advances),
         STORE_TEST(rows_totals_and_blocks_agree_with_random_input),
         STORE_TEST(the_deepest_stacks_are_stored_whole),
-        cmocka_unit_test(a_full_cache_keeps_what_is_in_use),
+        cmocka_unit_test(a_full_id_cache_keeps_recently_used_keys),
     };
     umask(022);
     return cmocka_run_group_tests(tests, NULL, NULL);

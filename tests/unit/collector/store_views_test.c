@@ -1,4 +1,4 @@
-/* What the SQL views show, and how SQLite plans queries over them. */
+/* Tests what the SQL views show, and how SQLite plans queries over them. */
 #include "tests/unit/collector/store_fixture.h"
 
 static void samples_merge_within_a_bucket(void **state)
@@ -68,7 +68,7 @@ static void a_long_idle_batch_writes_bounded_coverage(void **state)
     assert_rows(f, "SELECT count(*) < 5000, sum(sampled) FROM coverage", "1|1\n");
 }
 
-static void a_recording_does_not_redescribe_a_live_host(void **state)
+static void an_import_keeps_the_description_of_a_live_host(void **state)
 {
     struct fixture *f = *state;
     store_batch(f);
@@ -98,7 +98,7 @@ static void each_kind_of_binary_has_its_module(void **state)
         bool is_high = binaries[i].kind == CODE_UNKNOWN_KERNEL;
         add_sample(f, ADD_STACK(f, i + 1, is_high ? UINT64_MAX : 16), 0, 1);
     }
-    add_sample(f, ADD_STACK(f, 5, 99), 0, 1); /* Elsewhere in the JIT function. */
+    add_sample(f, ADD_STACK(f, 5, 99), 0, 1); /* This is another offset in the same JIT function. */
     store_batch(f);
     assert_rows(f, "SELECT function, kind, module, build_id, address FROM stack_frames",
                 "[vdso]+0x10|user|[vdso]|01|16\n"
@@ -113,7 +113,26 @@ static void each_kind_of_binary_has_its_module(void **state)
     assert_rows(f, "SELECT name FROM binaries ORDER BY 1", "[kernel]\n[vdso]\napp\next4\n");
 }
 
-/* Offsets 0x1N lie in walk, with step inlined at 0x11; 0x20 is main; the rest have no name. */
+static void each_line_of_a_named_function_is_its_own_location(void **state)
+{
+    struct fixture *f = *state;
+    struct binary_ref function = {.kind = CODE_JIT_FUNCTION, .name = "handle", .file = "app.py"};
+    for (function.line = 10; function.line <= 11; function.line++) {
+        ARRAY_PUSH(f->batch.binaries, function);
+        add_sample(f, ADD_STACK(f, f->batch.binaries.count - 1, 0), 0, function.line);
+    }
+    store_batch(f);
+    reopen_store(f);
+    store_batch(f);
+    assert_rows(f,
+                "SELECT function, file, line, kind, address, count, weight"
+                " FROM samples JOIN stack_frames USING (stack_id) ORDER BY line",
+                "handle|app.py|10|jit|NULL|2|20\nhandle|app.py|11|jit|NULL|2|22\n");
+    assert_rows(f, "SELECT folded, count FROM hot_stacks", "handle|4\n");
+}
+
+/* Names the stored locations. Offsets 0x10 to 0x1f are in walk, which has step inlined at 0x11.
+ * Offset 0x20 is in main, and the other offsets get no name. */
 static void name_locations(struct fixture *f)
 {
     struct binary_record record = app_with_file("aa", FILE_HAS_DWARF);
@@ -191,7 +210,8 @@ static void sums_saturate(void **state)
                 "9223372036854775807\n");
 }
 
-/* The large tables have the aliases s, f and n in the views. */
+/* Counts the steps of a query plan that read or copy a whole large table. In the views, the large
+ * tables have the aliases s, f and n. */
 static int count_large_scans(const char *plan)
 {
     static const char *const marks[] = {"|SCAN s", "|SCAN f", "|SCAN n", "AUTOMATIC",
@@ -243,8 +263,9 @@ int main(void)
         STORE_TEST(coverage_shows_idle_buckets_and_losses),
         STORE_TEST(a_second_that_two_batches_share_is_watched_once),
         STORE_TEST(a_long_idle_batch_writes_bounded_coverage),
-        STORE_TEST(a_recording_does_not_redescribe_a_live_host),
+        STORE_TEST(an_import_keeps_the_description_of_a_live_host),
         STORE_TEST(each_kind_of_binary_has_its_module),
+        STORE_TEST(each_line_of_a_named_function_is_its_own_location),
         STORE_TEST(inlined_frames_have_their_own_depth),
         STORE_TEST(hot_views_merge_names_and_count_recursion_once),
         STORE_TEST(sums_saturate),

@@ -1,14 +1,16 @@
-#include "collector/store/write/id_cache.h"
+#include "shared/base/id_cache.h"
 
 #include "shared/base/memory.h"
 
 enum {
     WAYS = 16,
     FIRST_SET_COUNT = 64,
-    PREFETCHED_BYTES = 3 * CACHE_LINE_BYTES, /* The later ways are mostly empty or cold. */
+    /* The later ways of a set are mostly empty or rarely used, so they are not prefetched. */
+    PREFETCHED_BYTES = 3 * CACHE_LINE_BYTES,
 };
 
-/* The most recently used entry comes first. */
+/* A key can be in only one set, in any of its ways. The most recently used entry comes first, and
+ * the empty ways come last. */
 struct id_cache_set {
     struct map_entry ways[WAYS];
 };
@@ -50,7 +52,7 @@ static struct map_entry *ways_of(const struct id_cache *cache, struct map_key ke
     return cache->sets[key.low & (cache->set_count - 1)].ways;
 }
 
-/* Puts the entry first, in place of the one at the given way. */
+/* Overwrites the given way by shifting the ways before it, and stores the entry at the front. */
 static void promote(struct map_entry *ways, size_t way, struct map_entry entry)
 {
     memmove(&ways[1], &ways[0], way * sizeof(*ways));
@@ -77,7 +79,8 @@ static void grow(struct id_cache *cache)
     cache->set_count *= 2;
     cache->sets = NEW_ARRAY(struct id_cache_set, cache->set_count);
     for (size_t set = 0; set < old_count; set++) {
-        size_t filled[2] = {0}; /* Of the two sets that it splits into. */
+        /* Counts the entries so far in the two sets that the old set splits into. */
+        size_t filled[2] = {0};
         for (size_t way = 0; way < WAYS && old_sets[set].ways[way].value; way++) {
             struct map_entry entry = old_sets[set].ways[way];
             ways_of(cache, entry.key)[filled[(entry.key.low & old_count) != 0]++] = entry;
@@ -90,8 +93,8 @@ void id_cache_put(struct id_cache *cache, struct map_key key, int64_t id)
 {
     if (id == 0)
         return;
-    /* Nothing is forgotten while the budget allows growing instead. A set first fills up when the
-     * cache is about a third full. */
+    /* The cache grows instead of evicting for as long as its budget allows. The first set fills up
+     * when the cache as a whole is about a third full. */
     while (ways_of(cache, key)[WAYS - 1].value && cache->set_count * 2 <= cache->max_sets)
         grow(cache);
     promote(ways_of(cache, key), WAYS - 1, (struct map_entry){key, (uint64_t)id});
@@ -101,7 +104,8 @@ void id_cache_remove(struct id_cache *cache, struct map_key key, int64_t id)
 {
     if (id_cache_get(cache, key) != id)
         return;
-    struct map_entry *ways = ways_of(cache, key); /* Getting it has put it first. */
+    /* The lookup above has moved the entry to the front. */
+    struct map_entry *ways = ways_of(cache, key);
     memmove(&ways[0], &ways[1], (WAYS - 1) * sizeof(*ways));
     ways[WAYS - 1].value = 0;
 }

@@ -1,4 +1,13 @@
-/* The queue of jobs, and the thread that commits them in groups. */
+/* The store's job queue, and the writer thread that empties it.
+ *
+ * The writer takes a job, begins a transaction, and applies further jobs until the queue is empty
+ * or the transaction has become large or old. Many jobs thus share one fsync. After the commit it
+ * publishes the progress counters, and only then reports each job's outcome. If one job's data
+ * makes the transaction fail, the writer runs each job again in a transaction of its own.
+ *
+ * Between these transactions the writer does the upkeep (upkeep/upkeep.h), so nothing else ever
+ * writes to the database. The store_each functions and store_next_unnamed use a second, read-only
+ * connection, and do not wait for the writer. */
 #include "collector/store/store.h"
 
 #include <errno.h>
@@ -9,7 +18,7 @@
 #include "collector/store/database.h"
 #include "collector/store/upkeep/upkeep.h"
 #include "collector/store/write/binary_table.h"
-#include "collector/store/write/forwarding.h"
+#include "collector/store/write/forwarding_table.h"
 #include "collector/store/write/frame_table.h"
 #include "collector/store/write/receipts.h"
 #include "collector/store/write/sample_writer.h"
@@ -19,9 +28,13 @@
 #include "shared/base/thread.h"
 
 enum {
-    COMMIT_GAP_MS = 25, /* Lets a trickle of jobs share one fsync. */
+    /* A transaction waits for more jobs until this long after the previous commit, so that jobs
+     * that trickle in share one fsync. */
+    COMMIT_GAP_MS = 25,
     MAX_TRANSACTION_MS = 1000,
-    UPKEEP_SHARE = 3, /* A row is written once, but moved by each rollup and then dropped. */
+    /* Upkeep may take this many times as long as the jobs before it, because a row is written once
+     * but is moved by each rollup and then deleted. */
+    UPKEEP_SHARE = 3,
     MAX_UPKEEP_MS = UPKEEP_SHARE * MAX_TRANSACTION_MS,
     REPEAT_ERROR_MS = 10000,
     LOCK_ATTEMPTS = 20,
@@ -39,27 +52,28 @@ struct store {
     int lock_fd;
     pthread_t thread;
 
-    pthread_mutex_t queue_lock;
+    pthread_mutex_t queue_lock; /* Guards this group of fields. */
     pthread_cond_t job_queued, job_finished;
     struct store_job *first_job, **last_link;
     bool stopping;
-    struct store_upkeep *upkeep_request; /* Until the writer takes it. */
+    struct store_upkeep *upkeep_request; /* Set by store_start_upkeep, and taken by the writer. */
+    struct store_progress progress;
 
-    /* These belong to the writer's thread. */
+    /* Only the writer thread uses these. */
     struct db db;
     struct sample_writer *samples;
     struct upkeep *upkeep;
-    ARRAY(struct applied_job) applied; /* In the open transaction. */
+    ARRAY(struct applied_job) applied; /* The jobs in the open transaction. */
     bool files_changed;
     int64_t committed_ms, error_logged_ms;
     struct error logged_error;
 
-    pthread_mutex_t reader_lock;
+    pthread_mutex_t reader_lock; /* Guards this group of fields. */
     struct db reader;
     int64_t last_named_row;
 };
 
-/* A job that store_run waits for. */
+/* A job that store_run is waiting for. */
 struct awaited_job {
     struct store_job job;
     struct store *store;
@@ -119,12 +133,41 @@ static void begin(struct store *store)
     store->files_changed = false;
 }
 
-/* Sets *has_unnamed if the transaction left locations to name. */
+static struct store_progress count_progress(struct store *store)
+{
+    struct db *db = &store->db;
+    struct pending_work pending = {0};
+    database_count_unsent(db, &pending);
+    struct store_progress progress = {
+        .is_forwarding_failing = pending.failing_sends,
+        .unsent_parts = pending.unsent_parts,
+        .dropped_unsent_samples = pending.dropped_unsent_samples,
+    };
+    if (store->settings.tracks_naming)
+        progress.is_naming = frame_table_has_unnamed(db) ||
+                             DB_RUN(db, "SELECT EXISTS (SELECT 1 FROM _binaries WHERE is_sought)");
+    return progress;
+}
+
+/* Ends the open transaction. If it commits, store_progress then returns the counts as of its end.
+ */
+static bool end_transaction(struct store *store, struct error *err)
+{
+    struct store_progress progress = count_progress(store);
+    if (!db_end(&store->db, err))
+        return false;
+    HOLD_LOCK(&store->queue_lock);
+    store->progress = progress;
+    return true;
+}
+
+/* Commits, or rolls back after a failure. Sets *has_unnamed if the transaction left locations to be
+ * named, and otherwise leaves it alone. */
 static bool commit(struct store *store, bool *has_unnamed, struct error *err)
 {
     bool new_work = sample_writer_flush(store->samples) || store->files_changed;
     new_work = new_work && frame_table_has_unnamed(&store->db);
-    if (!db_end(&store->db, err)) {
+    if (!end_transaction(store, err)) {
         sample_writer_forget(store->samples);
         return false;
     }
@@ -132,8 +175,9 @@ static bool commit(struct store *store, bool *has_unnamed, struct error *err)
     return true;
 }
 
-/* A full disk fails every transaction, and should not also fill the log. */
-static void note_failure(struct store *store, const struct error *err)
+/* Logs the error unless the same one was logged recently. A full disk fails every transaction, and
+ * that must not flood the log. */
+static void log_write_failure(struct store *store, const struct error *err)
 {
     int64_t now_ms = clock_monotonic_ms();
     if (strcmp(err->text, store->logged_error.text) == 0 &&
@@ -152,7 +196,7 @@ static enum store_outcome run_alone(struct store *store, const struct store_job 
     enum store_outcome outcome = apply(store, job);
     if (commit(store, has_unnamed, &err))
         return outcome;
-    note_failure(store, &err);
+    log_write_failure(store, &err);
     return STORE_FAILED;
 }
 
@@ -161,13 +205,13 @@ static void finish_transaction(struct store *store)
     struct error err;
     bool has_unnamed = false;
     if (!commit(store, &has_unnamed, &err)) {
-        /* If one job's data is at fault, the others succeed on their own. */
-        bool separate = err.kind == ERROR_INPUT && store->applied.count > 1;
-        if (!separate)
-            note_failure(store, &err);
+        /* If the data of one job caused the failure, the other jobs can still succeed alone. */
+        bool retry_alone = err.kind == ERROR_INPUT && store->applied.count > 1;
+        if (!retry_alone)
+            log_write_failure(store, &err);
         ARRAY_EACH (applied, store->applied)
             applied->outcome =
-                separate ? run_alone(store, applied->job, &has_unnamed) : STORE_FAILED;
+                retry_alone ? run_alone(store, applied->job, &has_unnamed) : STORE_FAILED;
     }
     store->committed_ms = clock_monotonic_ms();
 
@@ -178,7 +222,8 @@ static void finish_transaction(struct store *store)
     store->applied.count = 0;
 }
 
-/* NULL if the queue is empty at the deadline, or when the writer is wanted for something else. */
+/* Waits for the next job. Returns NULL if the queue is empty at the deadline, or if it is empty and
+ * the writer has been told to stop or to start the upkeep. */
 static struct store_job *take_job(struct store *store, int64_t deadline_ms)
 {
     HOLD_LOCK(&store->queue_lock);
@@ -189,42 +234,54 @@ static struct store_job *take_job(struct store *store, int64_t deadline_ms)
             break;
     }
     struct store_job *job = store->first_job;
-    if (job && !(store->first_job = job->next))
+    if (!job)
+        return NULL;
+    store->first_job = job->next;
+    if (!store->first_job)
         store->last_link = &store->first_job;
     return job;
 }
 
-/* Runs the job in one transaction with those that follow it. */
+/* Runs the job, and the jobs that follow it, in one transaction. */
 static void run_jobs(struct store *store, struct store_job *job)
 {
     int64_t deadline_ms = clock_monotonic_ms() + MAX_TRANSACTION_MS;
     int64_t linger_until_ms = store->committed_ms + COMMIT_GAP_MS;
     begin(store);
-    do {
+    for (; job; job = take_job(store, linger_until_ms)) {
         ARRAY_PUSH(store->applied, (struct applied_job){job, apply(store, job)});
         if (job->done == finish_awaited || sample_writer_is_full(store->samples) ||
             clock_monotonic_ms() >= deadline_ms)
             break;
-        if (job->kind == STORE_JOB_BINARY) /* Parked batches wait for it. */
+        /* Commit soon, since parked batches may be waiting for this binary. */
+        if (job->kind == STORE_JOB_BINARY)
             linger_until_ms = 0;
-    } while ((job = take_job(store, linger_until_ms)));
+    }
     finish_transaction(store);
 }
 
-/* Takes one step if that is due, and more for up to the given time. */
+/* Counts the progress again after an upkeep step, which may have deleted unsent samples. */
+static bool refresh_progress(struct store *store, struct error *err)
+{
+    DB_RUN(&store->db, "BEGIN");
+    return end_transaction(store, err);
+}
+
+/* Takes one upkeep step if one is due, and further steps until allowed_ms has passed. */
 static void run_upkeep(struct store *store, int64_t allowed_ms)
 {
     int64_t deadline_ms = clock_monotonic_ms() + MIN(allowed_ms, MAX_UPKEEP_MS);
     while (store->upkeep && upkeep_due_ms(store->upkeep) <= clock_monotonic_ms()) {
         struct error err;
-        if (!upkeep_step(store->upkeep, &err))
-            note_failure(store, &err);
+        if (!upkeep_step(store->upkeep, &err) || !refresh_progress(store, &err))
+            log_write_failure(store, &err);
         if (clock_monotonic_ms() >= deadline_ms)
             break;
     }
 }
 
-/* Returns false once the store stops and has no jobs left. */
+/* Starts the upkeep if that was requested. Returns false once the store is stopping and its queue
+ * is empty. */
 static bool take_requests(struct store *store)
 {
     HOLD_LOCK(&store->queue_lock);
@@ -271,13 +328,14 @@ enum store_outcome store_run(struct store *store, struct store_job *job)
 
 static bool lock_directory(struct store *store, const char *data_dir, struct error *err)
 {
-    AUTO_FREE char *path = string_format("%s/lock", data_dir);
+    AUTO_FREE char *path = string_format("%s/" DATABASE_LOCK_FILE, data_dir);
     if (!file_make_dirs(data_dir, 0755, err))
         return false;
     store->lock_fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0644);
     if (store->lock_fd < 0)
         return error_errno(err, "the data directory must be writable: opening %s", path);
-    /* The command line holds the lock for an instant, to see whether a collector runs. */
+    /* The command line takes the lock for an instant to see whether a collector is running, so one
+     * failure does not prove that the directory is in use. */
     for (int attempt = 0; attempt < LOCK_ATTEMPTS; attempt++) {
         if (flock(store->lock_fd, LOCK_EX | LOCK_NB) == 0)
             return true;
@@ -302,15 +360,15 @@ static bool open_database(struct store *store, const char *data_dir, struct erro
     while (db_step(&store->db, query))
         memcpy(store->uuid.bytes, sqlite3_column_blob(query, 0), sizeof(store->uuid.bytes));
     store->samples = sample_writer_create(&store->db, store->settings.resolution_s);
-    return db_end(&store->db, err) || error_wrap(err, "reading the database in %s", data_dir);
+    return end_transaction(store, err) || error_wrap(err, "reading the database in %s", data_dir);
 }
 
-static void release(struct store *store)
+static void free_store(struct store *store)
 {
     upkeep_destroy(store->upkeep);
     sample_writer_destroy(store->samples);
     ARRAY_FREE(store->applied);
-    /* The writer closes last, and so folds the log into the database. */
+    /* The writing connection closes last, which makes SQLite checkpoint the write-ahead log. */
     db_deinit(&store->reader);
     db_deinit(&store->db);
     file_close(&store->lock_fd);
@@ -320,6 +378,9 @@ static void release(struct store *store)
 
 struct store *store_create(const struct store_settings *settings, struct error *err)
 {
+    /* SQLite's memory statistics take a lock for every allocation. Turning them off works only
+     * before the process first uses SQLite, and fails harmlessly after that. */
+    sqlite3_config(SQLITE_CONFIG_MEMSTATUS, 0);
     struct store *store = NEW(struct store);
     *store = (struct store){
         .settings = *settings,
@@ -332,7 +393,7 @@ struct store *store_create(const struct store_settings *settings, struct error *
     };
     if (!lock_directory(store, settings->data_dir, err) ||
         !open_database(store, settings->data_dir, err)) {
-        release(store);
+        free_store(store);
         return NULL;
     }
     store->thread = thread_start("store", run_writer, store);
@@ -349,7 +410,7 @@ void store_destroy(struct store *store)
         pthread_cond_signal(&store->job_queued);
     }
     pthread_join(store->thread, NULL);
-    release(store);
+    free_store(store);
 }
 
 void store_start_upkeep(struct store *store, const struct store_upkeep *upkeep)
@@ -362,6 +423,12 @@ void store_start_upkeep(struct store *store, const struct store_upkeep *upkeep)
 struct wire_uuid store_uuid(const struct store *store)
 {
     return store->uuid;
+}
+
+struct store_progress store_progress(struct store *store)
+{
+    HOLD_LOCK(&store->queue_lock);
+    return store->progress;
 }
 
 bool store_each_binary(struct store *store, void (*visit)(void *, const struct binary_record *),
@@ -378,7 +445,10 @@ bool store_each_need(struct store *store, void (*visit)(void *, const struct bin
 {
     HOLD_LOCK(&store->reader_lock);
     DB_RUN(&store->reader, "BEGIN");
-    binary_table_each_need(&store->reader, visit, context);
+    sqlite3_stmt *query = binary_table_query_needs(&store->reader);
+    struct binary_need need;
+    for (const char *path; binary_table_next_need(&store->reader, query, &need, &path);)
+        visit(context, &need);
     return db_end(&store->reader, err) || error_wrap(err, "reading what binaries lack");
 }
 

@@ -1,0 +1,421 @@
+/* ClickHouse's tables are partitioned by day, and expire a whole day at a time. Each day must
+ * therefore have its own copy of the series, stacks and locations that its samples use. A cache
+ * remembers which of them have been sent for which day. A cache miss only sends a row again, which
+ * is harmless.
+ *
+ * In ClickHouse the id of a location or of a stack is a hash of its contents, so that all
+ * collectors give equal stacks the same id. These ids are stored, so the bytes that are hashed must
+ * never change. schema/clickhouse/0001-initial.sql describes the tables. */
+#include "collector/clickhouse/forward/insert_batch.h"
+
+#include <jansson.h>
+#include <xxhash.h>
+
+#include "collector/clickhouse/client/row_binary.h"
+#include "collector/clickhouse/client/tables.h"
+#include "shared/base/clock.h"
+
+#define MAX_BATCH_BYTES (48 * MIB)
+#define MAX_COVERAGE_BYTES (MAX_BATCH_BYTES / 4)
+#define SENT_CACHE_BYTES (48 * MIB) /* Holds two million entries. */
+#define SERIES_COLUMNS                                                                       \
+    "event, host, labels, label_keys, label_values, cgroup, service, container, exe, comm, " \
+    "thread, pid, state"
+
+enum {
+    MAX_DAYS = 32, /* Newer servers refuse an insert into more than 100 partitions. */
+    MAX_RENAMED_LOCATIONS = 50000, /* This leaves most of a batch for samples. */
+};
+
+/* ClickHouse uses the row with the highest version of a location. The version has these bits above
+ * the time in milliseconds, so better names win over newer ones. */
+enum {
+    QUALITY_LOOKED_UP = 1,
+    QUALITY_NAMED = 2,
+    QUALITY_HAS_LINE = 4,
+    QUALITY_SHIFT = 48,
+};
+
+const char *const insert_tables[INSERT_TABLE_COUNT] = {
+    [INSERT_LOCATIONS] = ("_locations (day, id, version, kind, module, build_id, address, "
+                          "functions, symbols, files, lines)"),
+    [INSERT_STACKS] = "_stacks (day, id, method, ending, locations)",
+    [INSERT_SERIES] = ("_series (day, " SERIES_COLUMNS ")"),
+    [INSERT_BINARIES] = ("_binaries (store, version, build_id, name, state, origin, last_error, "
+                         "path, bytes, day)"),
+    [INSERT_HOSTS] = ("_hosts (store, version, host, arch, kernel, cpu_model, agent_version, cpus, "
+                      "imported, last_seen, clock_skew_ms, sampled, lost)"),
+    [INSERT_COVERAGE] = ("_coverage (day, attempt, time, event, host, store, duration, hz, "
+                         "watched_ms, first_ms, end_ms, sampled)"),
+    [INSERT_LOSSES] = "_losses (day, attempt, time, event, host, reason, count)",
+    [INSERT_SAMPLES] = ("_samples (day, attempt, hour, time, duration, " SERIES_COLUMNS
+                        ", stack_id, count, weight)"),
+};
+
+void insert_batch_init(struct insert_batch *batch, struct wire_uuid store_uuid)
+{
+    struct cursor uuid = cursor_over(store_uuid.bytes, sizeof store_uuid.bytes);
+    *batch = (struct insert_batch){.store_id = cursor_u64(&uuid) >> 1 | 1};
+    id_cache_init(&batch->sent, SENT_CACHE_BYTES);
+}
+
+void insert_batch_deinit(struct insert_batch *batch)
+{
+    for (size_t i = 0; i < INSERT_TABLE_COUNT; i++)
+        buffer_deinit(&batch->rows[i]);
+    ARRAY_FREE(batch->done.names);
+    id_cache_deinit(&batch->sent);
+    map_deinit(&batch->series);
+    buffer_deinit(&batch->series_columns);
+}
+
+void insert_batch_forget(struct insert_batch *batch)
+{
+    id_cache_clear(&batch->sent);
+}
+
+static size_t count_bytes(const struct insert_batch *batch)
+{
+    size_t bytes = 0;
+    for (size_t i = 0; i < INSERT_TABLE_COUNT; i++)
+        bytes += batch->rows[i].size;
+    return bytes;
+}
+
+bool insert_batch_is_empty(const struct insert_batch *batch)
+{
+    return count_bytes(batch) == 0;
+}
+
+uint32_t insert_day_of(int64_t time)
+{
+    return (uint32_t)(MAX(time, 0) / CLICKHOUSE_DAY_S);
+}
+
+/* Returns the key in the `sent` cache for the store's row with this id, on one day. */
+static struct map_key sent_key(enum insert_table table, int64_t id, uint32_t day)
+{
+    uint64_t words[] = {(uint64_t)table << 32 | day, (uint64_t)id};
+    return map_key_of_bytes(words, sizeof words);
+}
+
+/* Hashes the bytes from `start` on into a ClickHouse id. The id is never 0, and has 63 bits so that
+ * clients with only signed integers can hold it. */
+static uint64_t content_id(const struct buffer *rows, size_t start)
+{
+    uint64_t id = XXH3_64bits(rows->data + start, rows->size - start) >> 1;
+    return id ? id : 1;
+}
+
+/* The frames of one location, as the items of four arrays. */
+struct frame_columns {
+    struct buffer functions, symbols, files, lines;
+    size_t count;
+};
+
+static void frame_columns_deinit(struct frame_columns *frames)
+{
+    buffer_deinit(&frames->functions);
+    buffer_deinit(&frames->symbols);
+    buffer_deinit(&frames->files);
+    buffer_deinit(&frames->lines);
+}
+
+static void put_array(struct buffer *out, size_t count, const struct buffer *items)
+{
+    buffer_append_varint(out, count);
+    buffer_append(out, items->data, items->size);
+}
+
+/* Appends a row for _locations. Returns its ClickHouse id, or 0 if the store has no such location.
+ */
+static uint64_t put_location(struct insert_batch *batch, int64_t location_id, uint32_t day)
+{
+    struct stored_location location;
+    if (!unsent_find_location(batch->reader, location_id, &location))
+        return 0;
+    uint64_t quality = location.was_looked_up ? QUALITY_LOOKED_UP : 0;
+    SCOPED(frame_columns) frames = {0};
+    for (struct frame frame; unsent_next_frame(batch->reader, &frame); frames.count++) {
+        row_put_text(&frames.functions, frame.function);
+        row_put_text(&frames.symbols, frame.symbol);
+        row_put_text(&frames.files, frame.file);
+        row_put_32(&frames.lines, frame.line);
+        quality |= (*frame.symbol ? QUALITY_NAMED : 0) | (frame.line ? QUALITY_HAS_LINE : 0);
+    }
+
+    /* The end of the buffer serves as scratch space for the bytes that the id is hashed from. */
+    struct buffer *out = &batch->rows[INSERT_LOCATIONS];
+    size_t start = out->size;
+    row_put_8(out, location.kind);
+    row_put_text(out, location.binary_id);
+    row_put_64(out, location.offset);
+    row_put_8(out, location.is_return);
+    uint64_t id = content_id(out, start);
+    out->size = start;
+
+    row_put_32(out, day);
+    row_put_64(out, id);
+    row_put_64(out, quality << QUALITY_SHIFT | batch->now_ms);
+    row_put_8(out, location.kind);
+    row_put_text(out, location.module);
+    row_put_text(out, code_kind_has(location.kind, CODE_HAS_BUILD_ID) ? location.binary_id : "");
+    row_put_64(out, code_kind_has(location.kind, CODE_IS_NAMED) ? 0 : location.offset);
+    put_array(out, frames.count, &frames.functions);
+    put_array(out, frames.count, &frames.symbols);
+    put_array(out, frames.count, &frames.files);
+    put_array(out, frames.count, &frames.lines);
+    return id;
+}
+
+/* Returns the location's ClickHouse id. Adds its row if it has new names, or has not been sent for
+ * that day. */
+static uint64_t add_location(struct insert_batch *batch, int64_t location_id, uint32_t day,
+                             bool is_renamed)
+{
+    struct map_key key = sent_key(INSERT_LOCATIONS, location_id, day);
+    uint64_t sent_id = (uint64_t)id_cache_get(&batch->sent, key);
+    if (sent_id && !is_renamed)
+        return sent_id;
+    uint64_t id = put_location(batch, location_id, day);
+    if (!sent_id)
+        id_cache_put(&batch->sent, key, (int64_t)id);
+    return id;
+}
+
+static void add_renamed_locations(struct insert_batch *batch)
+{
+    const int64_t *ids;
+    size_t count = unsent_list_renamed(batch->reader, MAX_RENAMED_LOCATIONS, &ids, &batch->done);
+    for (size_t i = 0; i < count; i++)
+        add_location(batch, ids[i], insert_day_of((int64_t)batch->now_ms / 1000), true);
+    batch->is_full |= count == MAX_RENAMED_LOCATIONS;
+}
+
+/* Returns the stack's ClickHouse id. Adds the stack and its locations unless they have been sent
+ * for that day. */
+static uint64_t add_stack(struct insert_batch *batch, int64_t stack_id, uint32_t day)
+{
+    struct map_key key = sent_key(INSERT_STACKS, stack_id, day);
+    uint64_t id = (uint64_t)id_cache_get(&batch->sent, key);
+    struct stored_stack stack;
+    if (id || !unsent_find_stack(batch->reader, stack_id, &stack))
+        return id;
+
+    struct buffer *out = &batch->rows[INSERT_STACKS];
+    row_put_32(out, day);
+    row_put_64(out, 0); /* The id is a hash of the rest of the row, and is filled in below. */
+    size_t start = out->size;
+    row_put_8(out, stack.method);
+    row_put_8(out, stack.ending);
+    buffer_append_varint(out, stack.depth);
+    for (size_t i = 0; i < stack.depth; i++)
+        row_put_64(out, add_location(batch, stack.location_ids[i], day, false));
+    id = content_id(out, start);
+    uint64_t encoded_id = htole64(id);
+    memcpy(out->data + start - sizeof encoded_id, &encoded_id, sizeof encoded_id);
+    id_cache_put(&batch->sent, key, (int64_t)id);
+    return id;
+}
+
+/* Appends three columns: the labels as JSON, the array of their keys, and that of their values. */
+static void put_labels(struct buffer *out, const char *text)
+{
+    json_auto_t *labels = json_loads(text, 0, NULL);
+    const char *key;
+    const json_t *value;
+    row_put_text(out, text);
+    buffer_append_varint(out, json_object_size(labels));
+    json_object_foreach(labels, key, value) row_put_text(out, key);
+    buffer_append_varint(out, json_object_size(labels));
+    json_object_foreach(labels, key, value) row_put_text(out, json_string_value(value) ?: "");
+}
+
+static void put_series(struct buffer *out, struct stored_series series)
+{
+    row_put_text(out, series.event);
+    row_put_text(out, series.host);
+    put_labels(out, series.process.labels);
+    row_put_text(out, series.process.cgroup);
+    row_put_text(out, series.process.service);
+    row_put_text(out, series.process.container);
+    row_put_text(out, series.process.exe);
+    row_put_text(out, series.process.comm);
+    row_put_text(out, series.thread.name);
+    row_put_64(out, (uint64_t)series.pid);
+    row_put_text(out, series.thread.state);
+}
+
+/* Returns the encoded SERIES_COLUMNS of a series, which are valid until the next call. Adds a row
+ * for _series unless one has been sent for that day. */
+static struct cursor add_series(struct insert_batch *batch, int64_t id, uint32_t day)
+{
+    struct buffer *all = &batch->series_columns;
+    uint64_t *range = map_slot(&batch->series, MAP_KEY(id, 0));
+    if (!*range) {
+        size_t start = all->size;
+        put_series(all, unsent_find_series(batch->reader, id));
+        *range = (uint64_t)start << 32 | (all->size - start);
+    }
+    struct cursor columns = cursor_over(all->data + (*range >> 32), (uint32_t)*range);
+    struct map_key key = sent_key(INSERT_SERIES, id, day);
+    if (!id_cache_get(&batch->sent, key)) {
+        row_put_32(&batch->rows[INSERT_SERIES], day);
+        buffer_append(&batch->rows[INSERT_SERIES], columns.at, columns.left);
+        id_cache_put(&batch->sent, key, 1);
+    }
+    return columns;
+}
+
+static void add_samples(struct insert_batch *batch, const struct unsent_block *block, uint32_t day)
+{
+    struct buffer *out = &batch->rows[INSERT_SAMPLES];
+    struct cursor series = {0};
+    for (size_t i = 0; i < block->sample_count; i++) {
+        const struct unsent_sample *sample = &block->samples[i];
+        if (i == 0 || sample->series_id != sample[-1].series_id)
+            series = add_series(batch, sample->series_id, day);
+        row_put_32(out, day);
+        row_put_64(out, batch->attempt);
+        row_put_64(out, (uint64_t)(block->time / CLICKHOUSE_HOUR_S));
+        row_put_64(out, (uint64_t)block->time);
+        row_put_32(out, (uint64_t)block->duration_s);
+        buffer_append(out, series.at, series.left);
+        row_put_64(out, add_stack(batch, sample->stack_id, day));
+        row_put_64(out, sample->count);
+        row_put_64(out, sample->weight);
+    }
+}
+
+/* Adds the day to the set, and returns whether the set is now too large for one insert. */
+static bool has_too_many_days(struct map *days, uint32_t day)
+{
+    map_put(days, MAP_KEY(day, 0), 1);
+    return days->count > MAX_DAYS;
+}
+
+static void add_blocks(struct insert_batch *batch)
+{
+    SCOPED(map) days = {0};
+    for (struct unsent_block block; unsent_next_block(batch->reader, &block);) {
+        uint32_t day = insert_day_of(block.ages_from);
+        if (count_bytes(batch) >= MAX_BATCH_BYTES || has_too_many_days(&days, day)) {
+            batch->is_full = true;
+            return;
+        }
+        add_samples(batch, &block, day);
+        batch->done.last_block = block.id;
+    }
+}
+
+/* Adds the coverage and losses that were stored with the batch's blocks or before them. Sending
+ * coverage in step with the samples keeps rates right while a backlog is being sent. Coverage has a
+ * budget of its own, because otherwise the samples of a full batch would crowd it out. */
+static void add_coverage(struct insert_batch *batch)
+{
+    SCOPED(map) days = {0};
+    int64_t last_block = batch->is_full ? batch->done.last_block : INT64_MAX;
+    struct unsent_coverage coverage;
+    while (unsent_next_coverage(batch->reader, &coverage) && coverage.after_block <= last_block) {
+        struct buffer *out = &batch->rows[coverage.loss_reason ? INSERT_LOSSES : INSERT_COVERAGE];
+        uint32_t day = insert_day_of(coverage.ages_from);
+        if (out->size >= MAX_COVERAGE_BYTES || has_too_many_days(&days, day)) {
+            batch->is_full = true;
+            return;
+        }
+        row_put_32(out, day);
+        row_put_64(out, batch->attempt);
+        row_put_64(out, (uint64_t)coverage.time);
+        row_put_text(out, coverage.event);
+        row_put_text(out, coverage.host);
+        if (coverage.loss_reason) {
+            row_put_text(out, coverage.loss_reason);
+        } else {
+            row_put_64(out, batch->store_id);
+            row_put_32(out, (uint64_t)coverage.duration_s);
+            row_put_32(out, (uint64_t)coverage.hz);
+            row_put_64(out, (uint64_t)coverage.watched_ms);
+            row_put_64(out, (uint64_t)coverage.first_ms);
+            row_put_64(out, (uint64_t)coverage.end_ms);
+        }
+        row_put_64(out, coverage.count);
+        batch->done.last_coverage = coverage.id;
+    }
+}
+
+/* Adds a new version of a host or a binary, unless its columns are the same as when it was last
+ * sent. The cache holds a hash of those columns. */
+static void add_if_changed(struct insert_batch *batch, enum insert_table table, int64_t id,
+                           const struct buffer *columns)
+{
+    struct map_key key = sent_key(table, id, 0);
+    int64_t sent_hash = id_cache_get(&batch->sent, key);
+    int64_t hash = (int64_t)(map_key_of_bytes(columns->data, columns->size).low | 1);
+    if (sent_hash == hash)
+        return;
+    if (sent_hash)
+        id_cache_remove(&batch->sent, key, sent_hash);
+    id_cache_put(&batch->sent, key, hash);
+    row_put_64(&batch->rows[table], batch->store_id);
+    row_put_64(&batch->rows[table], batch->now_ms);
+    buffer_append(&batch->rows[table], columns->data, columns->size);
+}
+
+static void add_hosts(struct insert_batch *batch)
+{
+    SCOPED_BUFFER columns = {0};
+    for (struct stored_host row; unsent_next_host(batch->reader, &row); columns.size = 0) {
+        row_put_text(&columns, row.host.name);
+        row_put_text(&columns, row.host.arch);
+        row_put_text(&columns, row.host.kernel);
+        row_put_text(&columns, row.host.cpu_model);
+        row_put_text(&columns, row.host.agent_version);
+        row_put_64(&columns, row.host.cpus);
+        row_put_64(&columns, row.imported);
+        row_put_64(&columns, (uint64_t)row.last_seen);
+        row_put_64(&columns, (uint64_t)row.host.skew_ms);
+        row_put_64(&columns, row.sampled);
+        row_put_64(&columns, row.lost);
+        add_if_changed(batch, INSERT_HOSTS, row.id, &columns);
+    }
+}
+
+static void add_binaries(struct insert_batch *batch)
+{
+    SCOPED_BUFFER columns = {0};
+    for (struct stored_binary row; unsent_next_binary(batch->reader, &row); columns.size = 0) {
+        row_put_text(&columns, row.build_id);
+        row_put_text(&columns, row.name);
+        row_put_text(&columns, row.state);
+        row_put_text(&columns, row.origin);
+        row_put_text(&columns, row.last_error);
+        row_put_text(&columns, row.path);
+        row_put_64(&columns, row.bytes);
+        row_put_64(&columns, insert_day_of((int64_t)batch->now_ms / 1000));
+        add_if_changed(batch, INSERT_BINARIES, row.id, &columns);
+    }
+}
+
+void insert_batch_fill(struct insert_batch *batch, struct unsent_reader *reader, int64_t last_block,
+                       uint64_t attempt)
+{
+    for (size_t i = 0; i < INSERT_TABLE_COUNT; i++)
+        batch->rows[i].size = 0;
+    map_clear(&batch->series);
+    batch->series_columns.size = 0;
+    batch->done.kind = FORWARDING_DONE;
+    batch->done.last_block = last_block;
+    batch->done.last_coverage = 0;
+    batch->done.names.count = 0;
+    batch->is_full = false;
+    batch->reader = reader;
+    batch->attempt = attempt;
+    /* The time is the version of the batch's rows, so it must rise even if the clock goes back. */
+    batch->now_ms = MAX((uint64_t)clock_wall_ms(), batch->now_ms + 1);
+
+    add_renamed_locations(batch);
+    add_blocks(batch);
+    add_coverage(batch);
+    add_hosts(batch);
+    add_binaries(batch);
+}

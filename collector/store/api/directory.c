@@ -1,0 +1,119 @@
+#include "collector/store/directory.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "collector/store/database.h"
+#include "collector/store/write/binary_table.h"
+#include "shared/base/files.h"
+
+/* This holds a shared lock for an instant. A collector that starts just then retries for longer
+ * than that, so it is not turned away. */
+bool database_has_collector(const char *data_dir)
+{
+    AUTO_FREE char *path = string_format("%s/" DATABASE_LOCK_FILE, data_dir);
+    AUTO_CLOSE fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (fd < 0)
+        return errno == EACCES;
+    return flock(fd, LOCK_SH | LOCK_NB) != 0;
+}
+
+static uint64_t size_of(const char *data_dir, const char *name)
+{
+    AUTO_FREE char *path = string_format("%s/%s", data_dir, name);
+    struct stat status;
+    return stat(path, &status) == 0 ? (uint64_t)status.st_size : 0;
+}
+
+uint64_t store_size_bytes(const char *data_dir)
+{
+    return size_of(data_dir, DATABASE_FILE) + size_of(data_dir, DATABASE_FILE "-wal");
+}
+
+bool store_each_missing_companion(const char *data_dir, missing_companion_visitor *visit,
+                                  void *context, struct error *err)
+{
+    SCOPED(db) db = {.handle = database_open_reader(data_dir, err)};
+    if (!db.handle)
+        return false;
+    DB_RUN(&db, "BEGIN");
+    sqlite3_stmt *query = binary_table_query_needs(&db);
+    struct binary_need need;
+    for (const char *path; binary_table_next_need(&db, query, &need, &path);)
+        visit(context, path, &need.companion);
+    return db_end(&db, err);
+}
+
+static bool is_same_file(const char *left, const char *right)
+{
+    struct stat a, b;
+    return stat(left, &a) == 0 && stat(right, &b) == 0 && a.st_dev == b.st_dev &&
+           a.st_ino == b.st_ino;
+}
+
+static bool check_target(const char *path, const char *data_dir, struct error *err)
+{
+    static const char *const live_names[] = {DATABASE_FILE, DATABASE_FILE "-wal",
+                                             DATABASE_FILE "-shm", DATABASE_LOCK_FILE};
+    for (size_t i = 0; i < COUNT_OF(live_names); i++) {
+        AUTO_FREE char *live_path = string_format("%s/%s", data_dir, live_names[i]);
+        if (is_same_file(path, live_path))
+            return error_set(err, ERROR_USAGE, "%s is part of the live database; name another file",
+                             path);
+    }
+    struct stat status;
+    if (stat(path, &status) == 0 && !S_ISREG(status.st_mode))
+        return error_set(err, ERROR_USAGE, "%s is not a regular file; name the file to write",
+                         path);
+    /* SQLite would replay an existing write-ahead log into the backup, and so corrupt it. */
+    AUTO_FREE char *log_path = string_format("%s-wal", path);
+    if (access(log_path, F_OK) == 0)
+        return error_set(err, ERROR_INPUT,
+                         "%s exists, so a database of that name may be in use; name another file",
+                         log_path);
+    return true;
+}
+
+/* Copies the database in a single step of SQLite's backup API. A backup in smaller steps would
+ * start over each time the collector commits. */
+static bool copy_database(sqlite3 *from, const char *path, struct error *err)
+{
+    sqlite3 *to = NULL;
+    sqlite3_backup *backup = NULL;
+    bool ok = sqlite3_open_v2(path, &to, SQLITE_OPEN_READWRITE, NULL) == SQLITE_OK &&
+              (backup = sqlite3_backup_init(to, "main", from, "main")) &&
+              sqlite3_backup_step(backup, -1) == SQLITE_DONE;
+    /* Leaving WAL mode makes the copy a single file, which can be read from a read-only place. */
+    ok = sqlite3_backup_finish(backup) == SQLITE_OK && ok &&
+         sqlite3_exec(to, "PRAGMA journal_mode = DELETE", NULL, NULL, NULL) == SQLITE_OK;
+    if (!ok)
+        database_error(to, err);
+    sqlite3_close(to);
+    return ok;
+}
+
+static bool write_backup(sqlite3 *db, const char *path, struct error *err)
+{
+    /* A relative path gets "./", because SQLite would take one that starts with "file:" for a URI.
+     */
+    AUTO_FREE char *partial = string_format("%s%s.partial-XXXXXX", *path == '/' ? "" : "./", path);
+    AUTO_CLOSE fd = mkstemp(partial);
+    if (fd < 0)
+        return error_errno(err, "creating a file in its directory");
+    bool ok = copy_database(db, partial, err) &&
+              ((fsync(fd) == 0 && rename(partial, path) == 0) || error_errno(err, "saving it"));
+    if (!ok)
+        unlink(partial);
+    return ok && file_sync_parent(path, err);
+}
+
+bool store_backup(const char *data_dir, const char *path, struct error *err)
+{
+    SCOPED(db) db = {.handle = database_open_reader(data_dir, err)};
+    if (!db.handle || !check_target(path, data_dir, err))
+        return false;
+    return write_backup(db.handle, path, err) || error_wrap(err, "writing %s", path);
+}

@@ -1,0 +1,21 @@
+/* Inspects and copies a data directory. These functions work in any process, whether or not a
+ * collector is running, and need no write access to the directory. */
+#pragma once
+#include "collector/model/binary.h"
+
+/* Returns whether a collector holds the directory's lock. If the caller may not open the lock file,
+ * it assumes that one does. */
+bool database_has_collector(const char *data_dir);
+
+/* Returns the size of the database with its write-ahead log, without opening either. */
+uint64_t store_size_bytes(const char *data_dir);
+
+/* Writes a consistent copy of the database to path. The file appears complete or not at all. */
+bool store_backup(const char *data_dir, const char *path, struct error *err);
+
+/* Visits each companion file that a binary is missing. binary_path is where an agent saw that
+ * binary, or empty. */
+typedef void missing_companion_visitor(void *context, const char *binary_path,
+                                       const struct companion *companion);
+bool store_each_missing_companion(const char *data_dir, missing_companion_visitor *visit,
+                                  void *context, struct error *err);

@@ -1,0 +1,136 @@
+/* The store's side of forwarding: reading what ClickHouse does not have yet, and recording what it
+ * has received.
+ *
+ * The store keeps a position. Samples and coverage are read in the order in which they were stored,
+ * starting at that position, and FORWARDING_DONE advances it. Samples refer to their series and
+ * stacks by the store's ids, and stacks refer to their locations in the same way. The forwarder
+ * looks up only those that it has not sent before. */
+#pragma once
+#include "collector/store/store.h"
+
+/* The payload of STORE_JOB_FORWARDING. */
+struct forwarding_update {
+    enum forwarding_update_kind {
+        FORWARDING_OFF,
+        FORWARDING_ON,
+        FORWARDING_RESET,   /* Everything in the store must be sent again. */
+        FORWARDING_ATTEMPT, /* Rows are about to be sent under the id `attempt`. */
+        FORWARDING_DONE,    /* The rows have arrived, so the position advances. */
+        FORWARDING_FAILED,  /* Sending failed, and `error` says why. */
+    } kind;
+    uint64_t attempt;
+    const char *error;
+    /* For FORWARDING_DONE: the last block and the last coverage row that were sent, and how far the
+     * new names of each binary were sent. */
+    int64_t last_block, last_coverage;
+    ARRAY(struct forwarded_names { int64_t binary_row, generation, last_location; }) names;
+};
+
+/* Runs STORE_JOB_FORWARDING and waits for it. */
+bool store_update_forwarding(struct store *store, const struct forwarding_update *update,
+                             struct error *err);
+
+struct forwarding_position {
+    int64_t last_block; /* ClickHouse has the blocks up to this id. */
+    uint64_t attempt;   /* An attempt that was begun and not finished, or 0. */
+};
+
+/* The samples of one time bucket, host and event. */
+struct unsent_block {
+    int64_t id;
+    int64_t time, duration_s;
+    int64_t ages_from; /* The time from which the bucket's retention counts. */
+    /* The samples of a series are adjacent. There are none if a rollup made the block from blocks
+     * that ClickHouse already has. */
+    const struct unsent_sample {
+        int64_t series_id, stack_id;
+        uint64_t count, weight;
+    } * samples;
+    size_t sample_count;
+};
+
+/* What one batch added to the coverage or to the losses of one time bucket, host and event. */
+struct unsent_coverage {
+    int64_t id;
+    int64_t after_block;                 /* The newest block at the time when it was stored. */
+    int64_t time, duration_s, ages_from; /* Of the bucket that holds its samples now. */
+    const char *host, *event;
+    const char *loss_reason; /* NULL if this is coverage. */
+    uint64_t count;          /* The samples that were taken or, for a loss, lost. */
+    int64_t hz;
+    /* The agent sampled for watched_ms, between first_ms and end_ms after the bucket's start. */
+    int64_t watched_ms, first_ms, end_ms;
+};
+
+struct stored_series {
+    const char *event, *host;
+    struct sampled_process process; /* Its pid is not set. */
+    struct sampled_thread thread;
+    int64_t pid; /* -1 after a rollup. */
+};
+
+struct stored_stack {
+    enum wire_method method;
+    enum stack_ending ending;
+    const int64_t *location_ids; /* Leaf first. */
+    size_t depth;
+};
+
+struct stored_location {
+    enum code_kind kind;
+    const char *binary_id; /* In hex. */
+    const char *module;
+    uint64_t offset; /* For a kind with CODE_IS_NAMED, a hash of the name, file and line. */
+    bool is_return;
+    bool was_looked_up; /* The namer has searched the binary's current files for it. */
+};
+
+struct stored_host {
+    int64_t id;
+    struct sampled_host host;
+    bool imported; /* Only recordings of it have been seen. */
+    int64_t last_seen;
+    uint64_t sampled, lost;
+};
+
+/* A row of the view `binaries`, with the binary's path and the total size of its files. */
+struct stored_binary {
+    int64_t id;
+    const char *build_id, *name, *state, *origin, *last_error, *path;
+    uint64_t bytes;
+};
+
+/* Reads on a connection of its own, for one thread at a time.
+ *
+ * All the reads between unsent_begin and unsent_end see one snapshot. After a failure they find
+ * nothing, and unsent_end reports the error. The strings and arrays that a function returns are
+ * valid until its next call or unsent_end. An absent string is empty unless noted otherwise. */
+struct unsent_reader;
+
+struct unsent_reader *unsent_reader_create(const char *data_dir, struct error *err);
+void unsent_reader_destroy(struct unsent_reader *reader); /* Accepts NULL. */
+
+struct forwarding_position unsent_begin(struct unsent_reader *reader);
+bool unsent_end(struct unsent_reader *reader, struct error *err);
+
+/* Each of these reads the next item, and returns false at the end. The caller may stop early.
+ * Hosts and binaries have no position, so all of them are listed every time. */
+bool unsent_next_block(struct unsent_reader *reader, struct unsent_block *block);
+bool unsent_next_coverage(struct unsent_reader *reader, struct unsent_coverage *coverage);
+bool unsent_next_host(struct unsent_reader *reader, struct stored_host *host);
+bool unsent_next_binary(struct unsent_reader *reader, struct stored_binary *binary);
+
+/* Lists up to `limit` locations that have been named since they were last sent, and returns how
+ * many it listed. It appends to done->names what the store must be told once they have arrived. */
+size_t unsent_list_renamed(struct unsent_reader *reader, size_t limit, const int64_t **location_ids,
+                           struct forwarding_update *done);
+
+/* Looks up a series. If it does not exist, all its strings are empty. */
+struct stored_series unsent_find_series(struct unsent_reader *reader, int64_t id);
+/* These two return false if the id does not exist. */
+bool unsent_find_stack(struct unsent_reader *reader, int64_t id, struct stored_stack *stack);
+bool unsent_find_location(struct unsent_reader *reader, int64_t id,
+                          struct stored_location *location);
+/* Reads the next frame of the location that was looked up last, innermost first. A frame without a
+ * name has module+0xOFFSET as its function, and an empty symbol. */
+bool unsent_next_frame(struct unsent_reader *reader, struct frame *frame);
