@@ -182,17 +182,6 @@ static void move_to(struct feeder *feeder, uint64_t time_ns)
     pipeline_skip_to(feeder->pipeline, time_ns);
 }
 
-static unsigned mode_of(const struct record *record)
-{
-    return record->misc & PERF_RECORD_MISC_CPUMODE_MASK;
-}
-
-static bool is_from_guest(const struct record *record)
-{
-    return mode_of(record) == PERF_RECORD_MISC_GUEST_KERNEL ||
-           mode_of(record) == PERF_RECORD_MISC_GUEST_USER;
-}
-
 /* Fills in the thread and the period if the recording did not include them in its samples. */
 static void complete_sample(const struct perf_event_attr *attr, struct record *record)
 {
@@ -262,9 +251,11 @@ static bool add_metadata(struct feeder *feeder, struct record *record, uint64_t 
                          struct error *err)
 {
     struct recorded_system *system = feeder->setup.system;
-    if (is_from_guest(record) || is_synthesized_fork(record))
+    unsigned mode = record->misc & PERF_RECORD_MISC_CPUMODE_MASK;
+    if (mode == PERF_RECORD_MISC_GUEST_KERNEL || mode == PERF_RECORD_MISC_GUEST_USER ||
+        is_synthesized_fork(record))
         return true;
-    if (record->type == PERF_RECORD_MMAP && mode_of(record) == PERF_RECORD_MISC_KERNEL)
+    if (record->type == PERF_RECORD_MMAP && mode == PERF_RECORD_MISC_KERNEL)
         return recorded_kernel_map(system->kernel, &record->mapping, err);
     if (record->type != PERF_RECORD_KSYMBOL && (record->pid == 0 || record->pid == UINT32_MAX))
         return true;

@@ -58,18 +58,20 @@ static bool read_more(struct input *input)
     return count > 0;
 }
 
-static size_t buffered_bytes(const struct input *input)
+struct cursor input_buffered(const struct input *input)
 {
-    return input->bytes.size - input->taken;
+    size_t size = MIN(input->bytes.size - input->taken, input->end - input->position);
+    return cursor_over(size ? input->bytes.data + input->taken : NULL, size);
 }
 
 struct cursor input_peek(struct input *input, size_t size)
 {
     size = MIN(size, input->end - input->position);
-    while (buffered_bytes(input) < size && read_more(input))
+    while (input_buffered(input).left < size && read_more(input))
         continue;
-    size = MIN(size, buffered_bytes(input));
-    return cursor_over(size ? input->bytes.data + input->taken : NULL, size);
+    struct cursor bytes = input_buffered(input);
+    bytes.left = MIN(bytes.left, size);
+    return bytes;
 }
 
 bool input_skip(struct input *input, uint64_t size)
@@ -83,12 +85,6 @@ bool input_skip(struct input *input, uint64_t size)
         size -= step;
     }
     return true;
-}
-
-struct cursor input_buffered(const struct input *input)
-{
-    size_t size = MIN(buffered_bytes(input), input->end - input->position);
-    return cursor_over(size ? input->bytes.data + input->taken : NULL, size);
 }
 
 bool input_skip_unread(struct input *input, uint64_t distance, size_t size)

@@ -287,13 +287,6 @@ static struct cursor read_section(const struct recording *recording, struct sect
     return contents;
 }
 
-static struct section take_section(struct cursor *c)
-{
-    struct section section;
-    cursor_read(c, &section, sizeof section);
-    return section;
-}
-
 static void read_events(struct recording *recording, const struct file_header *file)
 {
     SCOPED_BUFFER table = {0};
@@ -303,8 +296,9 @@ static void read_events(struct recording *recording, const struct file_header *f
            entries.left >= file->attr_entry_bytes) {
         struct cursor attr =
             cursor_split(&entries, file->attr_entry_bytes - sizeof(struct section));
-        header_add_event(&recording->header, attr,
-                         read_section(recording, take_section(&entries), &ids));
+        struct section id_section;
+        cursor_read(&entries, &id_section, sizeof id_section);
+        header_add_event(&recording->header, attr, read_section(recording, id_section, &ids));
     }
     struct cursor types = read_section(recording, file->event_types, &table);
     while (types.left >= EVENT_TYPE_BYTES)

@@ -301,14 +301,6 @@ static bool choose_kernel_sampling(struct run *run, const struct perf_features *
     return true;
 }
 
-static bool open_streams(struct run *run, struct error *err)
-{
-    struct config *config = run->config;
-    struct perf_features features;
-    return perf_probe(&features, err) && choose_kernel_sampling(run, &features, err) &&
-           streams_open(&run->streams, &config->plan, &config->target, &features, err);
-}
-
 static bool create_spool(struct run *run, struct error *err)
 {
     const struct config *config = run->config;
@@ -385,7 +377,10 @@ static bool start_sampling(struct run *run, struct error *err)
     streams_raise_limits();
     run->binaries = binaries_create(config->may_upload);
     run->system = live_system_create(run->binaries, &config->environment_labels);
-    if (!create_spool(run, err) || !start_loop(run, err) || !open_streams(run, err))
+    struct perf_features features;
+    if (!create_spool(run, err) || !start_loop(run, err) || !perf_probe(&features, err) ||
+        !choose_kernel_sampling(run, &features, err) ||
+        !streams_open(&run->streams, &config->plan, &config->target, &features, err))
         return false;
     create_uplink(run);
     create_pipeline(run);

@@ -23,18 +23,14 @@ static bool may_have_overflowed(const struct stream *stream)
     return false;
 }
 
-static void start_window(struct rate_budget *budget, uint64_t now_ns)
-{
-    budget->window_start_ns = now_ns;
-    budget->window_start_weight = budget->thinned->total_weight;
-}
-
+/* Switches to the thinned or the exact stream, and starts a new window for measuring the rate. */
 static void set_fast(struct rate_budget *budget, bool is_fast, uint64_t now_ns)
 {
     if (is_fast != budget->is_fast)
         stream_set_enabled(budget->exact, !is_fast);
     budget->is_fast = is_fast;
-    start_window(budget, now_ns);
+    budget->window_start_ns = now_ns;
+    budget->window_start_weight = budget->thinned->total_weight;
 }
 
 void rate_budget_choose(struct rate_budget *budget, uint64_t now_ns)

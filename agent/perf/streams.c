@@ -179,7 +179,7 @@ static bool map_rings(struct streams *streams, struct error *err)
      * added later would not be inherited by the children that the task has started by then. */
     SCOPED(cpus) cpus = {0};
     if (follows_tasks(streams->target))
-        cpus_list_present(&cpus);
+        cpus_list("present", &cpus);
     else
         cpu_watch_poll(&streams->cpu_watch, &cpus);
     size_t budget_bytes = SAMPLE_RING_MAX_BYTES, large_rings = 0;

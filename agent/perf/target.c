@@ -132,17 +132,12 @@ void cpus_parse(const char *text, struct cpus *cpus)
     }
 }
 
-static void list_cpus(const char *state, struct cpus *cpus)
+void cpus_list(const char *state, struct cpus *cpus)
 {
     AUTO_FREE char *text = file_read_line(CPU_SYSFS_DIR "/%s", state);
     if (!text)
         text = string_format("0-%ld", sysconf(_SC_NPROCESSORS_ONLN) - 1);
     cpus_parse(text, cpus);
-}
-
-void cpus_list_present(struct cpus *cpus)
-{
-    list_cpus("present", cpus);
 }
 
 void cpu_watch_deinit(struct cpu_watch *watch)
@@ -164,7 +159,7 @@ static uint64_t generation_of(int cpu)
 void cpu_watch_poll(struct cpu_watch *watch, struct cpus *new_cpus)
 {
     SCOPED(cpus) online = {0};
-    list_cpus("online", &online);
+    cpus_list("online", &online);
     struct map generations = {0};
     ARRAY_EACH (cpu, online.list) {
         uint64_t generation = generation_of(*cpu);

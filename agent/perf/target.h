@@ -46,8 +46,8 @@ bool cpus_contain(const struct cpus *cpus, int cpu);
 
 /* Appends the CPUs in a list such as "0-3,8". The text may be NULL. */
 void cpus_parse(const char *text, struct cpus *cpus);
-/* Appends all the CPUs that the machine has, including those that are offline. */
-void cpus_list_present(struct cpus *cpus);
+/* Appends the CPUs in a state that sysfs lists: "online", or "present" to include offline ones. */
+void cpus_list(const char *state, struct cpus *cpus);
 
 /* Detects CPUs that come online. A zeroed watch has seen no CPU yet. */
 struct cpu_watch {

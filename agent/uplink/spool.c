@@ -296,18 +296,13 @@ static void make_room(struct spool *spool, size_t bytes)
     make_room_among(spool, true, bytes);
 }
 
-static struct inbox take_inbox(struct spool *spool)
-{
-    HOLD_LOCK(&spool->inbox_mutex);
-    struct inbox inbox = spool->inbox;
-    spool->inbox = (struct inbox){0};
-    return inbox;
-}
-
 void spool_flush(struct spool *spool)
 {
     HOLD_LOCK(&spool->mutex);
-    struct inbox inbox = take_inbox(spool);
+    pthread_mutex_lock(&spool->inbox_mutex);
+    struct inbox inbox = spool->inbox;
+    spool->inbox = (struct inbox){0};
+    pthread_mutex_unlock(&spool->inbox_mutex);
     ARRAY_EACH (batch, inbox.batches) {
         if (TAILQ_EMPTY(&spool->queue))
             spool->is_overflowing = false;

@@ -177,14 +177,6 @@ static struct batch *read_ledger(int fd, struct binaries *binaries, struct error
     return NULL;
 }
 
-static bool read_body(int fd, struct buffer *body, struct error *err)
-{
-    struct header header;
-    return read_header(fd, &header, err) &&
-           read_part(fd, sizeof header + (uint64_t)header.ledger_bytes, header.body_bytes,
-                     header.body_hash, body, err);
-}
-
 struct spool_dir {
     char *path;
     int fd; /* The descriptor holds the lock. */
@@ -367,7 +359,12 @@ bool spool_dir_read_body(const struct spool_dir *dir, const struct spool_slot *s
     AUTO_CLOSE fd = file_open_regular(path);
     if (fd < 0)
         return error_errno(err, "reading %s", path);
-    return read_body(fd, body, err) || error_wrap(err, "reading %s", path);
+    struct header header;
+    if (!read_header(fd, &header, err) ||
+        !read_part(fd, sizeof header + (uint64_t)header.ledger_bytes, header.body_bytes,
+                   header.body_hash, body, err))
+        return error_wrap(err, "reading %s", path);
+    return true;
 }
 
 bool spool_dir_pin(struct spool_dir *dir, struct spool_slot *slot, const struct wire_uuid *store,
