@@ -1,6 +1,6 @@
 #include "collector/store/read/location_reader.h"
 
-#include "collector/store/write/frame_table.h"
+#include "collector/store/store.h"
 
 enum {
     /* Stepping to the next row costs only a fraction of a lookup by key. Reading ahead therefore
