@@ -1,99 +1,113 @@
-/* Knows every binary: which files serve it, which it lacks, and who may still supply them.
+/* The catalog knows every binary: which files it has, which are missing, and which source may still
+ * supply them.
  *
- * It is the one place where these change; the store's copy follows. Safe from any thread. */
+ * This folder has two halves. catalog/ keeps the files that the collector has, and every new file
+ * enters it through intake.h. finder/ searches directories, debuginfod servers and peers for the
+ * files that are missing (finder.h). The catalog requests those searches through its listener.
+ *
+ * The catalog's copy in memory is authoritative, and each change is then saved to the store. All
+ * functions are safe from any thread. */
 #pragma once
-#include "collector/binaries/holdings.h"
+#include "collector/binaries/binary_record.h"
 #include "collector/binaries/identity.h"
-#include "collector/binaries/peer_offer.h"
-#include "collector/model/binary.h"
 #include "collector/store/store.h"
 
 struct catalog;
 
-/* Loads what the store knows, and removes from files_dir whatever that does not name. */
+/* Loads the binaries from the store, and deletes the files in files_dir that no binary uses. */
 struct catalog *catalog_create(struct store *store, const char *files_dir, struct error *err);
-/* After the store is destroyed, since its jobs refer to the catalog. Accepts NULL. */
+/* Destroy the store first, because its queued jobs refer to the catalog. Accepts NULL. */
 void catalog_destroy(struct catalog *catalog);
-/* Call every few seconds: saves again what could not be saved, and deletes replaced files. */
+/* Retries failed saves and deletes replaced files. Call it every few seconds. */
 void catalog_maintain(struct catalog *catalog);
+/* Waits until the store has processed all changes so far. */
+void catalog_flush(struct catalog *catalog);
 
-/* Both are called with the catalog locked, and so must not call it. */
+/* The callbacks run with the catalog locked, so they must not call the catalog. */
 struct catalog_listener {
-    /* Asks for a search for what the binary lacks. Answer with catalog_report_search. */
-    void (*seek)(void *context, const struct binary_id *id, uint64_t round, bool servers_too);
-    void (*settled)(void *context); /* A binary stopped being pending. */
+    /* Requests a search for the binary's missing files. The listener reports the result later, with
+     * catalog_report_search. `round` counts the searches requested for this binary, from 1. */
+    void (*search)(void *context, const struct binary_id *id, uint64_t round, bool include_servers);
+    /* Says that some binary is no longer pending, so parked batches may be ready to unwind. */
+    void (*pending_ended)(void *context);
     void *context;
 };
 
-/* Call once, before any of the functions below. */
+/* Call this once, before any of the functions below. */
 void catalog_set_listener(struct catalog *catalog, const struct catalog_listener *listener);
 
-/* Notes that a batch refers to the binary and tells what is known of it. It is pending while an
- * agent or a search may still supply its code, or the unwind tables that its code lacks. */
+/* Copies the binary's record. Returns false if the binary is unknown. */
+bool catalog_describe(struct catalog *catalog, const struct binary_id *id,
+                      struct binary_record *record);
+
+/* Agents and their batches. */
+
+/* Records that a batch refers to the binary, and fills `known` with the binary's present state.
+ * `available` says whether the batch's agent offers to upload the binary. */
 void catalog_announce(struct catalog *catalog, const struct binary_ref *binary, bool available,
                       struct binary_snapshot *known);
+/* Returns whether batches should wait for the binary. They wait while an agent or a search may
+ * still supply its required file, or unwind tables that its code does not include. */
 bool catalog_is_pending(struct catalog *catalog, const struct binary_id *id);
+/* Returns whether an agent has offered the binary, and its upload is still needed. */
 bool catalog_awaits_agent(struct catalog *catalog, const struct binary_id *id);
+/* Records that no agent could upload the binary. The reason appears in last_error. */
 void catalog_give_up_on_agents(struct catalog *catalog, const struct binary_id *id,
                                const char *reason);
 
-/* What a search should look for. */
-struct lacks {
-    bool code;       /* No agent is expected to supply it either. */
-    bool debug_file; /* It has no DWARF. */
-    bool trust;      /* It has DWARF, but only on an agent's word. */
-    bool has_build_id;
-    struct companion debuglink; /* Its name is empty unless it is lacking. */
-    ARRAY(struct lacked_companion {
+/* Searches. */
+
+/* What a search for one binary should look for. All zeroes means nothing. */
+struct missing_files {
+    bool code;                  /* Its code is missing, and no agent is expected to upload it. */
+    bool dwarf;                 /* It has no DWARF. */
+    bool trusted_dwarf;         /* It has DWARF, but only from an agent. */
+    bool has_build_id;          /* Its code file has a build-id. */
+    struct companion debuglink; /* The name is empty unless the linked file is missing. */
+    ARRAY(struct missing_companion {
         struct binary_id id;
         enum companion_kind kind;
     })
-    companions;
+    companions; /* Its missing dwz and dwo files. */
 };
 
-void catalog_read_lacks(struct catalog *catalog, const struct binary_id *id, struct lacks *lacks);
-void lacks_deinit(struct lacks *lacks);
-/* Tells why searches have failed, and that they have ended up to this round. */
+/* Replaces the contents of `missing`, which must be initialised. */
+void catalog_list_missing(struct catalog *catalog, const struct binary_id *id,
+                          struct missing_files *missing);
+void missing_files_deinit(struct missing_files *missing);
+/* Records why the sources have failed so far; `failure` may be NULL. `round` is the round in which
+ * every source has now been tried once, or 0 if some source has not. */
 void catalog_report_search(struct catalog *catalog, const struct binary_id *id, uint64_t round,
                            const char *failure);
-/* Starts a search for every sampled binary that could be served better. */
+/* Requests a search for every sampled binary that could have better files. */
 void catalog_seek_all(struct catalog *catalog);
-/* Returns once the store has had all changes so far. */
-void catalog_flush(struct catalog *catalog);
 
-enum catalog_verdict {
+/* Files. */
+
+enum catalog_result {
     CATALOG_ADDED,
-    CATALOG_HELD,      /* The same file was there. */
-    CATALOG_SURPASSED, /* Better ones were there. */
+    CATALOG_DUPLICATE, /* The binary already has this very file. */
+    CATALOG_OUTRANKED, /* The binary already has files that are at least as good. */
 };
 
+/* Returns whether catalog_add_file would keep such a file. */
 bool catalog_would_take(struct catalog *catalog, const struct identity *identity,
                         enum file_source source);
-/* Moves the file at path into the store if it beats what is there in some role, and has the
- * binaries that need it named again. Returns once that is on disk. */
+/* Moves the file at path into files_dir if it is the best one in either role, and has the binaries
+ * that use it named again. Returns once the file and its record are on disk. */
 bool catalog_add_file(struct catalog *catalog, const struct identity *identity, const char *path,
-                      const struct binary_file *file, enum catalog_verdict *verdict,
+                      const struct binary_file *file, enum catalog_result *result,
                       struct error *err);
+/* Returns whether the file with this hash is stored, and if so sets the id of its binary. */
+bool catalog_has_file(struct catalog *catalog, const char *sha256, struct binary_id *id);
 
-bool catalog_describe(struct catalog *catalog, const struct binary_id *id,
-                      struct binary_record *record);
-bool catalog_holds(struct catalog *catalog, const char *sha256, struct binary_id *id);
-
-/* A point in the history of a catalog's files. All zeroes is before any. */
-struct catalog_mark {
-    uint64_t run, version;
-};
-
-/* Adds the binaries that have gained a file since the mark, and moves that to the present. */
-void catalog_list_offers(struct catalog *catalog, struct catalog_mark *mark,
-                         struct peer_offers *offers);
-/* Starts a search for each sampled binary that a peer's offers would serve better. */
-void catalog_seek_offered(struct catalog *catalog, const struct peer_offers *offers);
-
-/* The release of struct store_upkeep, whose context is the catalog. */
-bool catalog_release(void *context, const struct binary_id *id, int64_t since_ms, uint64_t *bytes);
-/* Grows whenever a binary is released, whose files may then be wanted again. */
-uint64_t catalog_release_count(struct catalog *catalog);
-
-/* A companion_finder whose context is the catalog. A miss starts a search. */
+/* The namer calls this to look up a dwz or dwo file. The context is the catalog. If the file is
+ * missing, the catalog requests a search for it. */
 companion_finder catalog_find_companion;
+
+/* Retention calls this to delete a binary and its files. The context is the catalog. Returns false
+ * if the binary is busy or was used after since_ms. Otherwise it adds the space freed to *bytes. */
+bool catalog_release(void *context, const struct binary_id *id, int64_t since_ms, uint64_t *bytes);
+/* Returns how many binaries have been deleted. When it grows, a file that was taken in before may
+ * be needed again. */
+uint64_t catalog_release_count(struct catalog *catalog);

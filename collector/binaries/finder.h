@@ -1,28 +1,39 @@
-/* Decides when each source is searched for each binary, and runs the searches on its own threads.
- * Safe from any thread. */
+/* The finder searches the debug directories, the peers and the debuginfod servers for the files
+ * that binaries are missing. It works on its own threads, and is safe to call from any thread. */
 #pragma once
 #include "collector/binaries/intake.h"
-#include "collector/binaries/peer_client.h"
+#include "shared/net/net.h"
 
-struct finder;
+/* How to reach the peers. The strings are borrowed, and the two paths may be NULL. The files are
+ * read again whenever they are needed, so they can be replaced without a restart. */
+struct peer_access {
+    const char *url, *token_path, *ca_path;
+    struct net_endpoint endpoint; /* The host and port of the URL. */
+};
+
+/* Checks the URL and the files, and sets the endpoint. */
+bool peer_access_check(struct peer_access *access, struct error *err);
 
 struct finder_sources {
     ARRAY(const char *) dirs;
-    ARRAY(char *) urls;
-    struct peer_access peers; /* Its URL is NULL if there are none. */
-    int64_t timeout_ms;       /* For a server to start sending. */
-    uint64_t max_bytes;       /* Of one download. */
+    ARRAY(char *) urls;       /* The debuginfod servers. */
+    struct peer_access peers; /* The URL is NULL if there are no peers. */
+    int64_t timeout_ms;       /* How long a server may take to start sending. */
+    uint64_t max_bytes;       /* The largest file to download. */
 };
 
-/* Borrows all it is given. scratch_dir is the finder's own, on the store's file system. */
+struct finder;
+
+/* Borrows all its arguments. */
 struct finder *finder_create(const struct finder_sources *sources, struct catalog *catalog,
                              struct intake *intake, const char *scratch_dir);
-/* Abandons downloads. Nothing else may be using the catalog. Accepts NULL. */
+/* Cancels the downloads in progress. Nothing else may be using the catalog. Accepts NULL. */
 void finder_destroy(struct finder *finder);
 
-/* Starts a round of searches, and reports its end to the catalog. It calls nothing meanwhile.
- * The directories and the peers are always asked. */
+/* Queues a search, whose result goes to catalog_report_search. The directories and the peers are
+ * always searched, and the debuginfod servers only if include_servers is set. This function does
+ * not call the catalog, so the catalog's listener can use it. */
 void finder_seek(struct finder *finder, const struct binary_id *id, uint64_t round,
-                 bool servers_too);
-/* Gives the servers that were found unreachable another chance at once. */
+                 bool include_servers);
+/* Ends the backoff of all unreachable servers, so that the next search tries them at once. */
 void finder_forgive(struct finder *finder);

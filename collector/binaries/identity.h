@@ -1,19 +1,32 @@
-/* Tells what a file is, by its contents alone. */
+/* Identifies a file by its contents: its checksums, its id and what it contains. */
 #pragma once
 #include "collector/inspector/inspector.h"
 
-struct identity {
-    /* Its build-id; or else the id by which others refer to it; or else a hash of its contents. */
-    struct binary_id id;
-    unsigned features;          /* enum file_feature bits. */
-    struct companion debuglink; /* Its name is empty if the file has none. */
+enum {
+    SHA256_HEX_LENGTH = 64
 };
 
-/* fd and path are the same ELF file. */
+struct checksums {
+    char sha256[SHA256_HEX_LENGTH + 1]; /* In hex. A stored file has this as its name. */
+    uint32_t crc;                       /* The CRC-32 that .gnu_debuglink uses. */
+    uint64_t size;
+};
+
+bool checksums_of_file(int fd, struct checksums *sums, struct error *err);
+
+struct identity {
+    /* The file's build-id. A file without one has its dwo id or supplementary-file checksum here,
+     * or else a hash of its contents. */
+    struct binary_id id;
+    unsigned features;          /* Bits of enum file_feature. */
+    struct companion debuglink; /* Its name is empty if the file has no .gnu_debuglink. */
+};
+
+/* Identifies an ELF file. fd and path must refer to the same file. */
 bool identity_read(struct inspector *inspector, int fd, const char *path, struct identity *identity,
                    struct error *err);
 
-/* Whether an ELF file is a compiler's output and no more: relocatable, without a build-id as kernel
- * modules have, and not named as split DWARF. Nothing runs these, and build trees are full of them.
- */
+/* Returns whether an ELF file is an ordinary .o file. Directory walks skip those, because nothing
+ * runs them and build trees are full of them. Kernel modules and split DWARF are relocatable too,
+ * but a module has a build-id, and split DWARF is recognised by its file name. */
 bool identity_is_plain_object(int fd, const char *path);

@@ -1,43 +1,47 @@
-/* Takes in a file: checks that it is what it was said to be, hashes and examines it, and hands it
- * to the catalog. That is slow, so an intake has a thread for those who cannot wait. */
+/* The intake is the way into the catalog for every new file, whatever its source. It hashes and
+ * examines the file, checks that it has the expected id, and gives it to the catalog.
+ *
+ * That is slow, so each intake has a thread for callers on the event loop. Apart from create and
+ * destroy, the functions are safe from any thread. */
 #pragma once
 #include "collector/binaries/catalog.h"
-#include "collector/binaries/checksums.h"
 #include "shared/base/thread.h"
 
 struct intake;
 
-/* A file on its way in. The caller embeds this, and writes to fd between begin and submit. */
+/* A file on its way in. The caller embeds this struct, calls intake_begin, writes the contents to
+ * fd, and ends with one of intake_submit, intake_run and intake_abandon. */
 struct arrival {
-    struct binary_id id; /* If it is left empty, the file may have any, and it is filled in. */
+    struct binary_id id; /* The expected id. If it is empty, the intake fills in the file's own. */
     enum code_kind kind;
-    const char *sha256; /* What the file must hash to, or NULL. */
+    const char *sha256; /* The expected hash, or NULL. */
     struct binary_file file;
     int fd;
-    char *path;
+    char *path; /* The temporary file; NULL before the beginning and after the end. */
 
-    enum catalog_verdict verdict; /* For a file that was accepted. */
-    /* Called on the intake's thread. err is NULL if the file was accepted. */
-    void (*done)(struct arrival *arrival, const struct error *err);
+    enum catalog_result result; /* Set if the file was accepted. */
+    /* After intake_submit, this runs on the intake's thread. err is NULL if the file is valid. */
+    void (*done)(struct arrival *incoming, const struct error *err);
     struct work_item item;
 };
 
 struct intake *intake_create(struct catalog *catalog, const char *files_dir);
-void intake_destroy(struct intake *intake); /* Finishes what was submitted. Accepts NULL. */
+void intake_destroy(struct intake *intake); /* Finishes the submitted files. Accepts NULL. */
 
-/* The rest is safe from any thread. */
-bool intake_begin(const struct intake *intake, struct arrival *arrival, struct error *err);
-/* place is a host, a URL or a path. */
-void intake_set_origin(struct arrival *arrival, enum file_source source, const char *place);
-/* For a file that another collector passed on, whose rank does not follow from the way it came. */
-void intake_set_relayed_origin(struct arrival *arrival, enum file_source source, const char *way,
-                               const char *place);
+/* Creates the temporary file. */
+bool intake_begin(const struct intake *intake, struct arrival *incoming, struct error *err);
+/* Records where the file comes from. `place` is a host, a URL or a path. */
+void intake_set_origin(struct arrival *incoming, enum file_source source, const char *place);
+/* Records that the file comes from the peer at this address, and ranks as if from `source`. */
+void intake_set_peer_origin(struct arrival *incoming, enum file_source source, const char *address);
 
-/* Each of these ends an arrival. intake_run works on the caller's thread and does not call done. */
-void intake_submit(struct intake *intake, struct arrival *arrival);
-bool intake_run(const struct intake *intake, struct inspector *inspector, struct arrival *arrival,
+/* Queues the file for the intake's thread. */
+void intake_submit(struct intake *intake, struct arrival *incoming);
+/* Takes the file in on the caller's thread, and does not call `done`. */
+bool intake_run(const struct intake *intake, struct inspector *inspector, struct arrival *incoming,
                 struct error *err);
-void intake_abandon(struct arrival *arrival);
+/* Deletes the temporary file, if there is one. */
+void intake_abandon(struct arrival *incoming);
 
-/* An inspector with the patience that intake_run needs. */
+/* Creates an inspector whose timeout suits intake_run. Each calling thread needs its own. */
 struct inspector *intake_create_inspector(const struct intake *intake);

@@ -1,4 +1,5 @@
-/* farstack debuginfo add. */
+/* The `farstack debuginfo add` command, which finds the ELF files among its operands and uploads
+ * them. */
 #include <errno.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -14,9 +15,9 @@
 
 struct addition {
     struct arguments paths;
-    size_t next_path;
+    size_t next_path; /* Kept here so that a second call of send_all resumes. */
     const char *data_dir;
-    size_t added, held, surpassed, failed;
+    size_t added, held, surpassed, failed; /* The first three count the states that are printed. */
 };
 
 static void addition_deinit(struct addition *addition)
@@ -66,7 +67,8 @@ static void print_result(struct addition *addition, const char *path, const stru
     fflush(stdout);
 }
 
-/* One bad file does not keep the others out. */
+/* Uploads the remaining files. A file that is refused is reported, and the others are still
+ * sent. */
 static bool send_all(struct addition *addition, struct http_client *client, struct error *err)
 {
     for (; addition->next_path < addition->paths.list.count; addition->next_path++) {

@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <poll.h>
 
-#include "collector/binaries/checksums.h"
+#include "collector/binaries/identity.h"
 #include "collector/http/file_uploads.h"
 #include "shared/base/clock.h"
 #include "shared/base/files.h"
@@ -12,17 +12,21 @@
 
 enum {
     PAUSE_MS = 100,
-    PATIENCE_MS = 10 * 60 * 1000, /* With a collector that is busy, or has another such upload. */
+    /* How long to wait without progress, while the collector is busy or another client sends the
+     * same file. */
+    STALL_TIMEOUT_MS = 10 * 60 * 1000,
 };
 
+/* Sends a PUT with the piece, or a GET if it is NULL. A 503 counts as success, because the caller
+ * retries it. */
 static bool request(struct http_client *client, const char *target, const struct buffer *piece,
-                    struct http_answer *answer, struct error *err)
+                    struct http_answer *response, struct error *err)
 {
-    if (!http_client_request(client, piece ? "PUT" : "GET", target, piece, answer, err))
+    if (!http_client_request(client, piece ? "PUT" : "GET", target, piece, response, err))
         return false;
-    return *http_answer_text(answer, "state") ||
-           (*http_answer_text(answer, "error") && answer->status == HTTP_SERVUNAVAIL) ||
-           http_client_blame(client, answer, err);
+    return *http_answer_text(response, "state") ||
+           (*http_answer_text(response, "error") && response->status == HTTP_SERVUNAVAIL) ||
+           http_client_blame(client, response, err);
 }
 
 struct transfer {
@@ -32,7 +36,7 @@ struct transfer {
 };
 
 static bool send_piece(struct http_client *client, const struct transfer *transfer, uint64_t offset,
-                       struct http_answer *answer, struct error *err)
+                       struct http_answer *response, struct error *err)
 {
     size_t length = MIN(transfer->size - offset, FILE_UPLOADS_PIECE_BYTES);
     SCOPED_BUFFER piece = {0};
@@ -44,30 +48,32 @@ static bool send_piece(struct http_client *client, const struct transfer *transf
     AUTO_FREE char *name = evhttp_uriencode(text_basename(transfer->path), -1, false);
     AUTO_FREE char *target = string_format("%s?size=%" PRIu64 "&offset=%" PRIu64 "&name=%s",
                                            transfer->target, transfer->size, offset, name ?: "");
-    return request(client, target, &piece, answer, err);
+    return request(client, target, &piece, response, err);
 }
 
-/* Each answer says where to go on, so an upload resumes, and two of one file share the work. */
+/* Sends pieces until the collector has the whole file. Each response gives the offset to continue
+ * from, so an interrupted upload resumes, and two clients that send the same file share the
+ * work. */
 static bool send_pieces(struct http_client *client, const struct transfer *transfer,
-                        struct http_answer *answer, struct error *err)
+                        struct http_answer *response, struct error *err)
 {
     uint64_t furthest = 0;
-    int64_t deadline_ms = clock_monotonic_ms() + PATIENCE_MS;
-    bool ok = request(client, transfer->target, NULL, answer, err);
-    while (ok && !*http_answer_text(answer, "id")) {
-        uint64_t offset = (uint64_t)json_integer_value(json_object_get(answer->json, "offset"));
+    int64_t deadline_ms = clock_monotonic_ms() + STALL_TIMEOUT_MS;
+    bool ok = request(client, transfer->target, NULL, response, err);
+    while (ok && !*http_answer_text(response, "id")) {
+        uint64_t offset = (uint64_t)json_integer_value(json_object_get(response->json, "offset"));
         if (offset > furthest)
-            deadline_ms = clock_monotonic_ms() + PATIENCE_MS;
+            deadline_ms = clock_monotonic_ms() + STALL_TIMEOUT_MS;
         furthest = MAX(furthest, offset);
         if (clock_monotonic_ms() >= deadline_ms)
             return error_set(err, ERROR_TIMEOUT, "%s stays busy; try again later",
                              http_client_name(client));
         bool may_send = offset < transfer->size &&
-                        (answer->status == HTTP_OK || answer->status == HTTP_STATUS_ACCEPTED);
+                        (response->status == HTTP_OK || response->status == HTTP_STATUS_ACCEPTED);
         if (!may_send)
             poll(NULL, 0, PAUSE_MS);
-        ok = may_send ? send_piece(client, transfer, offset, answer, err)
-                      : request(client, transfer->target, NULL, answer, err);
+        ok = may_send ? send_piece(client, transfer, offset, response, err)
+                      : request(client, transfer->target, NULL, response, err);
     }
     return ok;
 }
@@ -77,7 +83,8 @@ bool file_sender_send(struct http_client *client, const char *path, struct sent_
 {
     AUTO_CLOSE fd = file_open_regular(path);
     struct checksums sums = {0};
-    if (fd < 0 ? !error_errno(err, "opening it") : !checksums_of_file(fd, &sums, err)) {
+    bool is_read = fd >= 0 ? checksums_of_file(fd, &sums, err) : error_errno(err, "opening it");
+    if (!is_read) {
         err->kind = ERROR_INPUT;
         return false;
     }
@@ -85,10 +92,11 @@ bool file_sender_send(struct http_client *client, const char *path, struct sent_
         return error_set(err, ERROR_INPUT, "a file must have from 1 to %" PRIu64 " bytes",
                          WIRE_MAX_UPLOAD_BYTES);
     AUTO_FREE char *target = string_format(FILE_UPLOADS_PATH "%s", sums.sha256);
-    SCOPED(http_answer) answer = {0};
-    bool ok = send_pieces(client, &(struct transfer){path, target, fd, sums.size}, &answer, err);
+    SCOPED(http_answer) response = {0};
+    struct transfer transfer = {.path = path, .target = target, .fd = fd, .size = sums.size};
+    bool ok = send_pieces(client, &transfer, &response, err);
     log_progress_end();
-    snprintf(result->state, sizeof result->state, "%s", http_answer_text(&answer, "state"));
-    snprintf(result->id, sizeof result->id, "%s", http_answer_text(&answer, "id"));
+    snprintf(result->state, sizeof result->state, "%s", http_answer_text(&response, "state"));
+    snprintf(result->id, sizeof result->id, "%s", http_answer_text(&response, "id"));
     return ok;
 }

@@ -1,4 +1,4 @@
-/* Sends files to a collector, in pieces. */
+/* Uploads files to a collector, in pieces. collector/http/file_uploads.c is the other side. */
 #pragma once
 #include "collector/cli/http_client.h"
 
@@ -7,7 +7,8 @@ struct sent_file {
     char id[132];
 };
 
-/* Returns once the collector has the file on disk. It sends nothing that the collector holds.
- * ERROR_INPUT means that this file failed; any other kind, that the next one would too. */
+/* Uploads a file unless the collector already has it, and returns once it is on the collector's
+ * disk. ERROR_INPUT means that only this file is at fault. After any other kind of error, the next
+ * file would fail too. */
 bool file_sender_send(struct http_client *client, const char *path, struct sent_file *result,
                       struct error *err);

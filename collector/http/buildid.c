@@ -6,11 +6,13 @@
 
 #include "shared/base/files.h"
 
-#define PIECE_BYTES (16 * MIB) /* libevent gives OpenSSL a piece's length as an int. */
+/* A file is sent in pieces of this size, because libevent passes a piece's length to OpenSSL as an
+ * int. */
+#define PIECE_BYTES (16 * MIB)
 
-/* Clients cache what they get for good, so a file without DWARF is never passed off as a debug
- * file, nor a kernel's symbol list as anything. Peers ask for "names", which may be only symbols.
- */
+/* Returns the file to serve, or NULL. Debuginfod clients cache a response for ever, so "debuginfo"
+ * never returns a file without DWARF. Peers request "names", which may have only a symbol table. An
+ * agent's symbol list is never served. */
 static const struct binary_file *choose_file(const struct binary_record *record, const char *type)
 {
     const struct binary_file *code = &record->files[FILE_ROLE_CODE];
@@ -24,6 +26,7 @@ static const struct binary_file *choose_file(const struct binary_record *record,
     return NULL;
 }
 
+/* Makes the file the response's body, without reading it into memory. */
 static bool attach(struct evhttp_request *request, const char *path, uint64_t size)
 {
     AUTO_CLOSE fd = open(path, O_RDONLY | O_CLOEXEC);
@@ -34,11 +37,12 @@ static bool attach(struct evhttp_request *request, const char *path, uint64_t si
     file_take(&fd);
     struct evbuffer *body = evhttp_request_get_output_buffer(request);
     if (!tls_is_on(exchange_socket(request)))
-        evbuffer_set_flags(body, EVBUFFER_FLAG_DRAINS_TO_FD); /* Use sendfile, and no mapping. */
+        /* This makes libevent use sendfile instead of mmap. */
+        evbuffer_set_flags(body, EVBUFFER_FLAG_DRAINS_TO_FD);
     for (uint64_t offset = 0; offset < size; offset += PIECE_BYTES)
         if (evbuffer_add_file_segment(body, segment, (ev_off_t)offset,
                                       (ev_off_t)MIN(size - offset, PIECE_BYTES)) != 0)
-            return false; /* That has released the segment. */
+            return false; /* libevent has already freed the segment. */
     evbuffer_file_segment_free(segment);
     return true;
 }
@@ -71,20 +75,20 @@ void buildid_serve(struct exchange *exchange)
 void buildid_serve_offers(struct exchange *exchange)
 {
     struct evhttp_request *request = exchange->request;
-    struct catalog_mark mark = {0};
+    struct catalog_cursor cursor = {0};
     struct error err;
-    if (!exchange_count(request, "run", INT64_MAX, &mark.run, &err) ||
-        !exchange_count(request, "version", INT64_MAX, &mark.version, &err)) {
+    if (!exchange_count(request, "run", INT64_MAX, &cursor.run, &err) ||
+        !exchange_count(request, "version", INT64_MAX, &cursor.version, &err)) {
         exchange_reply_error(request, HTTP_BADREQUEST, "%s", err.text);
         return;
     }
     SCOPED(peer_offers) offers = {0};
-    catalog_list_offers(exchange->settings->catalog, &mark, &offers);
+    catalog_list_offers(exchange->settings->catalog, &cursor, &offers);
     SCOPED_BUFFER text = {0};
     ARRAY_EACH (offer, offers.list)
         peer_offer_format(offer, &text);
     evbuffer_add(evhttp_request_get_output_buffer(request), buffer_string(&text), text.size);
-    exchange_add_number(request, OFFERS_RUN_HEADER, mark.run);
-    exchange_add_number(request, OFFERS_VERSION_HEADER, mark.version);
+    exchange_add_number(request, OFFERS_RUN_HEADER, cursor.run);
+    exchange_add_number(request, OFFERS_VERSION_HEADER, cursor.version);
     exchange_reply(request, HTTP_OK, "text/plain");
 }

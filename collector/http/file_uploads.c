@@ -8,12 +8,13 @@
 #include "shared/base/clock.h"
 #include "shared/base/log.h"
 
-#define MAX_PARTIAL_BYTES (2 * WIRE_MAX_UPLOAD_BYTES) /* As declared, of all uploads together. */
+/* The limit on the sum of the declared sizes of all uploads in progress. */
+#define MAX_PARTIAL_BYTES (2 * WIRE_MAX_UPLOAD_BYTES)
 
 enum {
     MAX_UPLOADS = 64,
     EXPIRY_MS = 5 * 60 * 1000,
-    EVICTABLE_AFTER_MS = 30000, /* When another upload needs the room. */
+    EVICTABLE_AFTER_MS = 30000, /* An upload that is idle for this long gives way to a new one. */
     ACTIVE_MS = 1000,
     SWEEP_S = 30,
 };
@@ -23,14 +24,15 @@ struct upload {
     char sha256[SHA256_HEX_LENGTH + 1];
     uint64_t size, offset;
     int64_t touched_ms;
-    struct arrival arrival;
-    struct evhttp_request *waiting; /* Set while the intake has the file. */
+    struct arrival incoming;
+    struct evhttp_request *waiting; /* The last request, while the intake has the file. */
     struct error failure;
 };
 
 struct file_uploads {
     const struct http_settings *settings;
-    struct intake *intake; /* Not the agents', whose batches would wait behind large files. */
+    /* Uploads have their own intake, so that agents' binaries do not queue behind large files. */
+    struct intake *intake;
     struct event *sweep;
     ARRAY(struct upload *) list;
     size_t at_intake_count;
@@ -45,12 +47,12 @@ static struct upload *find(const struct file_uploads *all, const char *sha256)
     return NULL;
 }
 
-static void forget(struct file_uploads *all, struct upload *upload)
+static void drop_upload(struct file_uploads *all, struct upload *upload)
 {
     ARRAY_EACH (slot, all->list)
         if (*slot == upload)
             *slot = all->list.items[--all->list.count];
-    intake_abandon(&upload->arrival);
+    intake_abandon(&upload->incoming);
     free(upload);
 }
 
@@ -59,7 +61,7 @@ static void expire(struct file_uploads *all, int64_t idle_ms)
     for (size_t i = all->list.count; i-- > 0;) {
         struct upload *upload = all->list.items[i];
         if (!upload->waiting && clock_monotonic_ms() - upload->touched_ms >= idle_ms)
-            forget(all, upload);
+            drop_upload(all, upload);
     }
 }
 
@@ -103,24 +105,26 @@ static void on_taken_in(int fd, short what, void *context)
 {
     (void)fd, (void)what;
     static const char *const states[] = {
-        [CATALOG_ADDED] = "added", [CATALOG_HELD] = "held", [CATALOG_SURPASSED] = "surpassed"};
+        [CATALOG_ADDED] = "added", [CATALOG_DUPLICATE] = "held", [CATALOG_OUTRANKED] = "surpassed"};
     struct upload *upload = context;
-    const struct arrival *arrival = &upload->arrival;
+    const struct arrival *incoming = &upload->incoming;
     if (upload->failure.kind != ERROR_NONE) {
-        log_warning("refused the file %s: %s", arrival->file.origin, upload->failure.text);
+        log_warning("refused the file %s: %s", incoming->file.origin, upload->failure.text);
         reply_failure(upload->waiting, &upload->failure);
     } else {
-        if (arrival->verdict == CATALOG_ADDED)
-            log_info("stored the file %s (%s)", arrival->file.origin, BINARY_ID_HEX(&arrival->id));
-        reply_result(upload->waiting, states[arrival->verdict], &arrival->id);
+        if (incoming->result == CATALOG_ADDED)
+            log_info("stored the file %s (%s)", incoming->file.origin,
+                     BINARY_ID_HEX(&incoming->id));
+        reply_result(upload->waiting, states[incoming->result], &incoming->id);
     }
     upload->all->at_intake_count--;
-    forget(upload->all, upload);
+    drop_upload(upload->all, upload);
 }
 
-static void on_intake_done(struct arrival *arrival, const struct error *err)
+/* Runs on the intake's thread, and passes the result to the event loop. */
+static void on_intake_done(struct arrival *incoming, const struct error *err)
 {
-    struct upload *upload = CONTAINER_OF(arrival, struct upload, arrival);
+    struct upload *upload = CONTAINER_OF(incoming, struct upload, incoming);
     if (err)
         upload->failure = *err;
     event_base_once(upload->all->settings->base, -1, EV_TIMEOUT, on_taken_in, upload, NULL);
@@ -142,15 +146,15 @@ static struct upload *begin(struct exchange *exchange, uint64_t size, struct err
         return NULL;
     }
     AUTO_FREE struct upload *upload = NEW(struct upload);
-    if (!intake_begin(all->intake, &upload->arrival, err))
+    if (!intake_begin(all->intake, &upload->incoming, err))
         return NULL;
     upload->all = all;
     upload->size = size;
     memcpy(upload->sha256, exchange->rest, sizeof upload->sha256);
-    upload->arrival.sha256 = upload->sha256;
-    upload->arrival.done = on_intake_done;
+    upload->incoming.sha256 = upload->sha256;
+    upload->incoming.done = on_intake_done;
     AUTO_FREE char *name = exchange_parameter(exchange->request, "name");
-    intake_set_origin(&upload->arrival, FILE_SOURCE_OPERATOR, name ?: "over HTTP");
+    intake_set_origin(&upload->incoming, FILE_SOURCE_OPERATOR, name ?: "over HTTP");
     return ARRAY_PUSH(all->list, TAKE(upload));
 }
 
@@ -160,9 +164,9 @@ static bool append_piece(struct upload *upload, struct evhttp_request *request, 
     upload->touched_ms = clock_monotonic_ms();
     upload->offset += evbuffer_get_length(piece);
     while (evbuffer_get_length(piece) > 0) {
-        if (evbuffer_write(piece, upload->arrival.fd) < 0 && errno != EINTR) {
-            error_errno(err, "writing %s", upload->arrival.path);
-            forget(upload->all, upload);
+        if (evbuffer_write(piece, upload->incoming.fd) < 0 && errno != EINTR) {
+            error_errno(err, "writing %s", upload->incoming.path);
+            drop_upload(upload->all, upload);
             return false;
         }
     }
@@ -172,11 +176,12 @@ static bool append_piece(struct upload *upload, struct evhttp_request *request, 
     }
     upload->waiting = request;
     upload->all->at_intake_count++;
-    intake_submit(upload->all->intake, &upload->arrival);
+    intake_submit(upload->all->intake, &upload->incoming);
     return true;
 }
 
-/* Answers, now or later, unless it fails. */
+/* Returns true if the response has been sent or will be sent later. On false, the caller sends the
+ * error. */
 static bool receive(struct exchange *exchange, struct error *err)
 {
     struct evhttp_request *request = exchange->request;
@@ -193,9 +198,12 @@ static bool receive(struct exchange *exchange, struct error *err)
 
     struct upload *upload = find(exchange->uploads, exchange->rest);
     if (upload && upload->size != size && !upload->waiting)
-        forget(exchange->uploads, TAKE(upload));
-    if (!upload && offset == 0 && !(upload = begin(exchange, size, err)))
-        return false;
+        drop_upload(exchange->uploads, TAKE(upload));
+    if (!upload && offset == 0) {
+        upload = begin(exchange, size, err);
+        if (!upload)
+            return false;
+    }
     if (upload && !upload->waiting && offset == upload->offset)
         return append_piece(upload, request, err);
     reply_progress(request, HTTP_STATUS_CONFLICT, upload);
@@ -218,7 +226,7 @@ void file_uploads_describe(struct exchange *exchange)
         return;
     }
     const struct upload *upload = find(exchange->uploads, exchange->rest);
-    if (!upload && catalog_holds(exchange->settings->catalog, exchange->rest, &id))
+    if (!upload && catalog_has_file(exchange->settings->catalog, exchange->rest, &id))
         reply_result(exchange->request, "held", &id);
     else
         reply_progress(exchange->request, HTTP_OK, upload);

@@ -1,5 +1,6 @@
-/* Receives operators' files. libevent holds a request's whole body in memory, so a file comes in
- * pieces; docs/debuginfo.md describes the requests. For the event loop's thread. */
+/* Receives the files that `farstack debuginfo add` sends. libevent keeps a whole request body in
+ * memory, so a file arrives in pieces, one in each request. docs/debuginfo.md describes the
+ * protocol. Use these functions only on the event loop's thread. */
 #pragma once
 #include "collector/http/exchange.h"
 
@@ -7,11 +8,13 @@
 #define FILE_UPLOADS_PIECE_BYTES MIB
 
 struct file_uploads *file_uploads_create(const struct http_settings *settings);
-/* Runs the event loop until the files that have come in whole are stored. */
+/* Runs the event loop until the complete uploads are stored, and drops the incomplete ones. */
 void file_uploads_destroy(struct file_uploads *all);
 
+/* Handles GET, which says whether the file is stored, or at which offset to continue. */
 void file_uploads_describe(struct exchange *exchange);
+/* Handles PUT, which carries one piece. The response to the last piece waits for the intake. */
 void file_uploads_receive(struct exchange *exchange);
 
-/* Whether a file is being stored, or a piece came a moment ago. */
+/* Returns whether the intake is working on a file, or a piece arrived within the last second. */
 bool file_uploads_are_active(const struct file_uploads *all);

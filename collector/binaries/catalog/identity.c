@@ -1,9 +1,35 @@
 #include "collector/binaries/identity.h"
 
 #include <elf.h>
+#include <libdeflate.h>
+#include <openssl/evp.h>
+#include <unistd.h>
 
 #include "shared/base/files.h"
 #include "shared/base/text.h"
+
+#define BLOCK_BYTES (128 * KIB)
+
+bool checksums_of_file(int fd, struct checksums *sums, struct error *err)
+{
+    *sums = (struct checksums){0};
+    EVP_MD_CTX *context = EVP_MD_CTX_new();
+    bool ok = context && EVP_DigestInit_ex(context, EVP_sha256(), NULL);
+    AUTO_FREE uint8_t *block = memory_zeroed(BLOCK_BYTES, 1);
+    ssize_t got = 0;
+    while (ok && (got = pread(fd, block, BLOCK_BYTES, (off_t)sums->size)) > 0) {
+        ok = EVP_DigestUpdate(context, block, (size_t)got);
+        sums->crc = libdeflate_crc32(sums->crc, block, (size_t)got);
+        sums->size += (size_t)got;
+    }
+    uint8_t digest[EVP_MAX_MD_SIZE];
+    ok = ok && got == 0 && EVP_DigestFinal_ex(context, digest, NULL);
+    EVP_MD_CTX_free(context);
+    if (!ok)
+        return error_errno(err, "reading it");
+    text_to_hex(digest, SHA256_HEX_LENGTH / 2, sums->sha256);
+    return true;
+}
 
 bool identity_read(struct inspector *inspector, int fd, const char *path, struct identity *identity,
                    struct error *err)
@@ -25,7 +51,7 @@ bool identity_read(struct inspector *inspector, int fd, const char *path, struct
 
 bool identity_is_plain_object(int fd, const char *path)
 {
-    Elf32_Half type; /* At the same place in both classes. */
+    Elf32_Half type; /* e_type has the same offset in 32-bit and 64-bit files. */
     struct binary_id id;
     return file_read_at(fd, &type, sizeof type, offsetof(Elf32_Ehdr, e_type)) && type == ET_REL &&
            !text_ends_with(path, ".dwo") && !text_ends_with(path, ".debug") &&

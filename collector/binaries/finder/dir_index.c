@@ -1,8 +1,7 @@
-#include "collector/binaries/dir_index.h"
+#include "collector/binaries/finder/dir_index.h"
 
 #include <sys/stat.h>
 
-#include "collector/binaries/checksums.h"
 #include "shared/base/files.h"
 #include "shared/base/log.h"
 #include "shared/base/text.h"
@@ -23,14 +22,15 @@ struct sorted_file {
     struct indexed_file *file;
 };
 
-/* Stands in the map for every file that is of no use. */
-static struct indexed_file useless;
+/* The map holds this placeholder for each file that is not a binary or a debug file, so that the
+ * file is not read again. */
+static struct indexed_file skipped_file;
 
 struct dir_index {
     struct inspector *inspector;
     ARRAY(char *) roots;
     struct map files;                  /* version -> struct indexed_file */
-    ARRAY(struct sorted_file) by_hash; /* Each file twice: by its id and by its name. */
+    ARRAY(struct sorted_file) by_hash; /* Each file is here twice: by its id and by its name. */
     bool has_warned;
 };
 
@@ -69,12 +69,12 @@ static struct indexed_file *read_file(struct inspector *inspector, const char *p
 {
     AUTO_CLOSE fd = file_open_regular(path);
     if (fd < 0 || !binary_id_is_elf(fd) || identity_is_plain_object(fd, path))
-        return &useless;
+        return &skipped_file;
     struct identity identity;
     struct error ignored;
     bool has_build_id = binary_id_from_build_id(&identity.id, fd);
     if (!has_build_id && !identity_read(inspector, fd, path, &identity, &ignored))
-        return &useless;
+        return &skipped_file;
     size_t path_bytes = strlen(path) + 1;
     struct indexed_file *file = memory_zeroed(1, sizeof *file + path_bytes);
     file->id_hash = hash_id(&identity.id);
@@ -108,7 +108,7 @@ static bool scan_file(void *context, const char *path)
 static void free_files(struct map *files)
 {
     MAP_EACH (item, files)
-        if (map_pointer(item->value) != &useless)
+        if (map_pointer(item->value) != &skipped_file)
             free(map_pointer(item->value));
     map_deinit(files);
 }
@@ -118,7 +118,7 @@ static void sort_files(struct dir_index *index)
     index->by_hash.count = 0;
     MAP_EACH (item, &index->files) {
         struct indexed_file *file = map_pointer(item->value);
-        if (file == &useless)
+        if (file == &skipped_file)
             continue;
         ARRAY_PUSH(index->by_hash, (struct sorted_file){file->id_hash, file});
         ARRAY_PUSH(index->by_hash, (struct sorted_file){hash_name(file->path), file});
@@ -126,7 +126,8 @@ static void sort_files(struct dir_index *index)
     ARRAY_SORT(index->by_hash, sorted_compare);
 }
 
-/* Files that are seen again move to the new map, so what stays in the old one is gone. */
+/* The scan moves each file that it sees again from the old map to a new one. The files left in the
+ * old map have been deleted or changed. */
 void dir_index_rescan(struct dir_index *index, const atomic_bool *stop)
 {
     struct scan scan = {index, .stop = stop};
@@ -140,25 +141,27 @@ void dir_index_rescan(struct dir_index *index, const atomic_bool *stop)
         sort_files(index);
 }
 
-/* Steps through the files with a hash, from *place = SIZE_MAX on. */
+/* Returns the next file with this hash, or NULL. Set *position to SIZE_MAX before the first
+ * call. */
 static struct indexed_file *next_with_hash(const struct dir_index *index, uint64_t hash,
-                                           size_t *place)
+                                           size_t *position)
 {
-    if (*place == SIZE_MAX)
-        *place = ARRAY_COUNT_THROUGH(index->by_hash, hash);
-    if (*place == 0 || index->by_hash.items[*place - 1].hash != hash)
+    if (*position == SIZE_MAX)
+        *position = ARRAY_COUNT_THROUGH(index->by_hash, hash);
+    if (*position == 0 || index->by_hash.items[*position - 1].hash != hash)
         return NULL;
-    return index->by_hash.items[--*place].file;
+    return index->by_hash.items[--*position].file;
 }
 
 void dir_index_each_with_id(struct dir_index *index, const struct binary_id *id,
                             dir_index_visitor *visit, void *context)
 {
-    size_t place = SIZE_MAX;
-    for (const struct indexed_file *file; (file = next_with_hash(index, hash_id(id), &place));)
+    size_t position = SIZE_MAX;
+    for (const struct indexed_file *file; (file = next_with_hash(index, hash_id(id), &position));)
         visit(context, file->path);
 }
 
+/* Computes the file's CRC on first use, because that means reading the whole file. */
 static bool has_crc(struct indexed_file *file, uint32_t crc)
 {
     if (!file->has_crc) {
@@ -172,12 +175,12 @@ static bool has_crc(struct indexed_file *file, uint32_t crc)
 }
 
 void dir_index_each_linked(struct dir_index *index, const struct companion *debuglink,
-                           bool needer_has_build_id, dir_index_visitor *visit, void *context)
+                           bool binary_has_build_id, dir_index_visitor *visit, void *context)
 {
-    size_t place = SIZE_MAX;
+    size_t position = SIZE_MAX;
     uint64_t hash = hash_name(debuglink->name);
-    for (struct indexed_file *file; (file = next_with_hash(index, hash, &place));)
-        if (!(needer_has_build_id && file->has_build_id) && has_crc(file, debuglink->crc))
+    for (struct indexed_file *file; (file = next_with_hash(index, hash, &position));)
+        if (!(binary_has_build_id && file->has_build_id) && has_crc(file, debuglink->crc))
             visit(context, file->path);
 }
 

@@ -1,4 +1,5 @@
-/* Copies what a binary lacks from the debug directories into the store. One thread at a time. */
+/* Searches the debug directories for a binary's missing files, and copies them to the intake. Only
+ * one thread may use it at a time. */
 #pragma once
 #include <stdatomic.h>
 
@@ -6,14 +7,14 @@
 
 struct debug_dirs;
 
-/* Borrows all it is given. The system's directory is searched too. */
+/* Borrows its arguments. /usr/lib/debug is searched as well as the given paths. */
 struct debug_dirs *debug_dirs_create(const char *const *paths, size_t count,
                                      struct catalog *catalog, struct intake *intake);
 void debug_dirs_destroy(struct debug_dirs *dirs); /* Accepts NULL. */
 
-/* Ends early once *stop is set. */
+/* Updates the index of the directories' files. Returns early if another thread sets *stop. */
 void debug_dirs_rescan(struct debug_dirs *dirs, const atomic_bool *stop);
 
-/* Fills failure with why anything that the binary still lacks afterwards was not found. Returns
- * whether a later search could find something. */
+/* Returns whether a later search could still find something. If so, `failure` says why this one did
+ * not. */
 bool debug_dirs_search(struct debug_dirs *dirs, const struct binary_id *id, struct error *failure);

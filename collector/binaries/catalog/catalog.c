@@ -1,9 +1,10 @@
-/* Loading the catalog, and who is expected to supply each binary. catalog_files.c has the files. */
+/* Loads the catalog, and tracks whether an agent or a search is expected to supply each binary.
+ * files.c adds and deletes the files. */
 #include "collector/binaries/catalog.h"
 
 #include <unistd.h>
 
-#include "collector/binaries/entry.h"
+#include "collector/binaries/catalog/entry.h"
 #include "shared/base/clock.h"
 #include "shared/base/files.h"
 #include "shared/base/thread.h"
@@ -16,10 +17,10 @@ static void load_record(void *context, const struct binary_record *stored)
     struct entry *entry = entry_find_or_add(catalog, &stored->id);
     struct binary_record *record = &entry->known.record;
     *record = *stored;
-    /* Parked batches announce their binaries again, and so make pending what still is. */
+    /* Nothing is pending after a restart until the parked batches announce their binaries again. */
     record->pending = record->is_sought = false;
     entry->changed = stored->pending || stored->is_sought;
-    entry->is_sampled = record->path[0];
+    entry->is_sampled = record->path[0] != '\0';
     for (struct binary_file *file = record->files; file < record->files + FILE_ROLE_COUNT; file++) {
         if (!file->sha256[0])
             continue;
@@ -27,15 +28,16 @@ static void load_record(void *context, const struct binary_record *stored)
         if (access(path, F_OK) == 0) {
             entry_index_file(catalog, entry, file);
         } else {
-            *file = (struct binary_file){0}; /* As after restoring the database alone. */
+            /* The file is gone, as after a restore of only the database. */
+            *file = (struct binary_file){0};
             entry->changed = true;
         }
     }
-    if (entry->is_sampled && !holdings_are_supplied(record))
+    if (entry->is_sampled && !binary_record_has_required_file(record))
         entry->agent_failure = string_copy("no agent has uploaded it");
 }
 
-static void load_need(void *context, const struct binary_need *need)
+static void load_missing_companion(void *context, const struct binary_need *need)
 {
     struct catalog *catalog = context;
     struct entry *entry = entry_find(catalog, &need->needer);
@@ -46,10 +48,11 @@ static void load_need(void *context, const struct binary_need *need)
         free(entry->debuglink);
         entry->debuglink = memory_copy(&need->companion, sizeof need->companion);
     } else if (companion && companion->known.version) {
-        entry_save_need(catalog, entry, &need->companion, false);
+        /* The companion has arrived, but the collector stopped before it deleted this row. */
+        entry_save_companion(catalog, entry, &need->companion, false);
         entry->must_rename = true;
     } else {
-        catalog->need_count += needs_add(&entry->needs, &need->companion);
+        catalog->missing_count += companion_set_add(&entry->missing, &need->companion);
     }
 }
 
@@ -66,7 +69,7 @@ struct catalog *catalog_create(struct store *store, const char *files_dir, struc
     };
     if (!file_make_dirs(files_dir, 0700, err) ||
         !store_each_binary(store, load_record, catalog, err) ||
-        !store_each_need(store, load_need, catalog, err)) {
+        !store_each_need(store, load_missing_companion, catalog, err)) {
         catalog_destroy(catalog);
         return NULL;
     }
@@ -117,22 +120,24 @@ void catalog_flush(struct catalog *catalog)
         pthread_cond_wait(&catalog->saved, &catalog->lock);
 }
 
-/* The end of a long path holds the module's name. Cut at a slash, not in a character. */
+/* If the path is too long, this drops leading directories, because the end holds the module's
+ * name. */
 static void set_path(struct binary_record *record, const char *path)
 {
     while (strlen(path) >= sizeof record->path && strchr(path + 1, '/'))
         path = strchr(path + 1, '/');
-    holdings_copy_text(record->path, sizeof record->path, path);
+    binary_record_copy_text(record->path, sizeof record->path, path);
 }
 
-/* Only the first failure starts a search, since agents offer again with every batch. */
+/* Only the first failure requests a search, because agents repeat their offer with every batch. */
 static void note_agent_failure(struct catalog *catalog, struct entry *entry, const char *reason)
 {
     entry->awaits_agent = false;
     string_replace(&entry->agent_failure, reason);
-    if (!entry->sought_code && entry->known.record.kind == CODE_ELF)
-        entry_seek(catalog, entry, true);
-    entry->sought_code = true;
+    if (!entry->searches_for_code &&
+        code_kind_has(entry->known.record.kind, CODE_NEEDS_FILE_TO_UNWIND))
+        entry_request_search(catalog, entry, true);
+    entry->searches_for_code = true;
 }
 
 /* Returns whether the entry changed. */
@@ -147,14 +152,14 @@ static bool note_announcement(struct catalog *catalog, struct entry *entry,
         set_path(record, binary->name);
         entry->is_sampled = entry->changed = true;
     }
-    bool is_offer = available && !entry->awaits_agent && !holdings_are_supplied(record);
+    bool is_offer = available && !entry->awaits_agent && !binary_record_has_required_file(record);
     entry->awaits_agent |= is_offer;
     if (is_first && !available) {
         string_replace(&entry->agent_failure, NOT_OFFERED);
-        entry->sought_code = true;
+        entry->searches_for_code = true;
     }
     if (is_first)
-        entry_seek(catalog, entry, true);
+        entry_request_search(catalog, entry, true);
     return entry->changed || is_offer;
 }
 
@@ -169,7 +174,7 @@ void catalog_announce(struct catalog *catalog, const struct binary_ref *binary, 
         return;
     HOLD_LOCK(&catalog->lock);
     struct entry *entry = entry_find_or_add(catalog, &binary->id);
-    entry->wanted_ms = clock_monotonic_ms();
+    entry->last_used_ms = clock_monotonic_ms();
     if (note_announcement(catalog, entry, binary, available))
         entry_update(catalog, entry);
     if (!code_kind_has(binary->kind, CODE_IS_JIT))
@@ -203,31 +208,33 @@ void catalog_give_up_on_agents(struct catalog *catalog, const struct binary_id *
     entry_update(catalog, entry);
 }
 
-void catalog_read_lacks(struct catalog *catalog, const struct binary_id *id, struct lacks *lacks)
+void catalog_list_missing(struct catalog *catalog, const struct binary_id *id,
+                          struct missing_files *missing)
 {
     HOLD_LOCK(&catalog->lock);
     const struct entry *entry = entry_find(catalog, id);
-    if (!entry) { /* It was released while a search waited to be repeated. */
-        lacks_deinit(lacks);
-        *lacks = (struct lacks){0};
+    if (!entry) { /* Retention deleted the binary while its search was waiting for a retry. */
+        missing_files_deinit(missing);
+        *missing = (struct missing_files){0};
         return;
     }
     const struct binary_record *record = &entry->known.record;
     const struct binary_file *names = &record->files[FILE_ROLE_NAMES];
-    lacks->code = record->kind == CODE_ELF && !holdings_are_supplied(record) &&
-                  (!entry->awaits_agent || entry->sought_code);
-    lacks->debug_file = !(names->features & FILE_HAS_DWARF);
-    lacks->trust = !lacks->debug_file && names->source == FILE_SOURCE_AGENT;
-    lacks->has_build_id = record->files[FILE_ROLE_CODE].features & FILE_HAS_BUILD_ID;
-    lacks->debuglink = entry->debuglink ? *entry->debuglink : (struct companion){0};
-    lacks->companions.count = 0;
-    ARRAY_EACH (companion, entry->needs.list)
-        ARRAY_PUSH(lacks->companions, (struct lacked_companion){companion->id, companion->kind});
+    missing->code = code_kind_has(record->kind, CODE_NEEDS_FILE_TO_UNWIND) &&
+                    !binary_record_has_required_file(record) &&
+                    (!entry->awaits_agent || entry->searches_for_code);
+    missing->dwarf = !(names->features & FILE_HAS_DWARF);
+    missing->trusted_dwarf = !missing->dwarf && names->source == FILE_SOURCE_AGENT;
+    missing->has_build_id = record->files[FILE_ROLE_CODE].features & FILE_HAS_BUILD_ID;
+    missing->debuglink = entry->debuglink ? *entry->debuglink : (struct companion){0};
+    missing->companions.count = 0;
+    ARRAY_EACH (companion, entry->missing.list)
+        ARRAY_PUSH(missing->companions, (struct missing_companion){companion->id, companion->kind});
 }
 
-void lacks_deinit(struct lacks *lacks)
+void missing_files_deinit(struct missing_files *missing)
 {
-    ARRAY_FREE(lacks->companions);
+    ARRAY_FREE(missing->companions);
 }
 
 void catalog_report_search(struct catalog *catalog, const struct binary_id *id, uint64_t round,
@@ -250,7 +257,7 @@ void catalog_seek_all(struct catalog *catalog)
     HOLD_LOCK(&catalog->lock);
     MAP_EACH (item, &catalog->entries) {
         struct entry *entry = map_pointer(item->value);
-        entry_seek(catalog, entry, true);
+        entry_request_search(catalog, entry, true);
         entry_update(catalog, entry);
     }
 }

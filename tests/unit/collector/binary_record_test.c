@@ -5,8 +5,8 @@
 
 #include <cmocka.h>
 
-#include "collector/binaries/holdings.h"
-#include "collector/binaries/needs.h"
+#include "collector/binaries/binary_record.h"
+#include "collector/binaries/catalog/entry.h"
 
 enum {
     STRIPPED = FILE_HAS_CODE,
@@ -18,8 +18,10 @@ static bool replaces(enum file_role role, unsigned features, enum file_source so
                      unsigned held_features, enum file_source held_source)
 {
     struct binary_record record = {0};
-    record.files[role] = (struct binary_file){"old", 1, held_features, held_source};
-    return holdings_would_improve(&record, role, &(struct binary_file){"new", 1, features, source});
+    record.files[role] =
+        (struct binary_file){.sha256 = "old", .features = held_features, .source = held_source};
+    struct binary_file file = {.sha256 = "new", .features = features, .source = source};
+    return binary_record_prefers(&record, role, &file);
 }
 
 static void dwarf_beats_trust_for_names(void **state)
@@ -51,20 +53,20 @@ static void text_is_cut_between_characters(void **state)
 {
     (void)state;
     char out[4];
-    holdings_copy_text(out, sizeof out, "ab\xc3\xa9");
+    binary_record_copy_text(out, sizeof out, "ab\xc3\xa9");
     assert_string_equal(out, "ab");
 }
 
-static void needs_are_taken_once_in_any_order(void **state)
+static void companions_are_taken_once_in_any_order(void **state)
 {
     (void)state;
-    SCOPED(needs) needs = {0};
+    SCOPED(companion_set) set = {0};
     for (uint8_t i = 0; i < 10; i++)
-        assert_int_equal(needs_add(&needs, &(struct companion){.id = {1, {i % 5}}}), i < 5);
+        assert_int_equal(companion_set_add(&set, &(struct companion){.id = {1, {i % 5}}}), i < 5);
     for (uint8_t i = 0; i < 10; i++) {
         struct binary_id id = {1, {i * 3 % 5}};
         struct companion taken;
-        assert_int_equal(needs_take(&needs, &id, &taken), i < 5);
+        assert_int_equal(companion_set_take(&set, &id, &taken), i < 5);
         assert_true(i >= 5 || binary_id_equal(&taken.id, &id));
     }
 }
@@ -76,7 +78,7 @@ int main(void)
         cmocka_unit_test(trust_decides_among_files_with_code),
         cmocka_unit_test(only_an_operator_wins_a_tie),
         cmocka_unit_test(text_is_cut_between_characters),
-        cmocka_unit_test(needs_are_taken_once_in_any_order),
+        cmocka_unit_test(companions_are_taken_once_in_any_order),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

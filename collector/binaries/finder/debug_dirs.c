@@ -1,15 +1,15 @@
-#include "collector/binaries/debug_dirs.h"
+#include "collector/binaries/finder/debug_dirs.h"
 
 #include <linux/fs.h>
 #include <sys/ioctl.h>
 #include <sys/sendfile.h>
 
-#include "collector/binaries/dir_index.h"
+#include "collector/binaries/finder/dir_index.h"
 #include "shared/base/files.h"
 #include "shared/base/log.h"
 
 #define SYSTEM_DIR "/usr/lib/debug"
-/* Debian's dwz files have no links in the build-id layout. */
+/* Debian's dwz files have no links under .build-id, so this directory has to be indexed. */
 #define SYSTEM_DWZ_DIR SYSTEM_DIR "/.dwz"
 
 enum {
@@ -22,16 +22,19 @@ struct debug_dirs {
     struct intake *intake;
     struct inspector *inspector;
     struct dir_index *index;
-    struct map tried; /* A file's version, mixed with the id sought -> why it was refused, or "" */
-    uint64_t release_count; /* The catalog's, when tried was last emptied. */
+    /* Remembers the files that were already examined. The key combines a file's version with the
+     * expected id. The value is the reason why the file was refused, or "" if it was valid. */
+    struct map tried;
+    uint64_t release_count; /* The value of catalog_release_count when `tried` was last emptied. */
 };
 
 struct attempt {
     struct debug_dirs *dirs;
-    const struct binary_id *id; /* That the file must have; NULL for any. */
+    const struct binary_id *id; /* The id that the file must have, or NULL for any. */
     struct error *failure;
 };
 
+/* Makes a reflink where the file system supports that, and otherwise copies the bytes. */
 static bool copy_contents(int from_fd, int to_fd)
 {
     if (ioctl(to_fd, FICLONE, from_fd) == 0)
@@ -42,7 +45,8 @@ static bool copy_contents(int from_fd, int to_fd)
     return sent == 0;
 }
 
-/* A look at the original spares copying a file that would not be kept. */
+/* Copies a file to the intake. It examines the original first, to avoid copying a file that the
+ * catalog would not keep. */
 static bool take_file(const struct attempt *attempt, const char *path, struct error *err)
 {
     struct debug_dirs *dirs = attempt->dirs;
@@ -57,16 +61,16 @@ static bool take_file(const struct attempt *attempt, const char *path, struct er
     if (!catalog_would_take(dirs->catalog, &identity, FILE_SOURCE_DEBUG_DIR))
         return true;
 
-    struct arrival arrival = {identity.id};
-    intake_set_origin(&arrival, FILE_SOURCE_DEBUG_DIR, path);
-    if (!intake_begin(dirs->intake, &arrival, err))
+    struct arrival incoming = {.id = identity.id};
+    intake_set_origin(&incoming, FILE_SOURCE_DEBUG_DIR, path);
+    if (!intake_begin(dirs->intake, &incoming, err))
         return false;
-    if (!copy_contents(fd, arrival.fd)) {
-        error_errno(err, "copying it to %s", arrival.path);
-        intake_abandon(&arrival);
+    if (!copy_contents(fd, incoming.fd)) {
+        error_errno(err, "copying it to %s", incoming.path);
+        intake_abandon(&incoming);
         return false;
     }
-    if (!intake_run(dirs->intake, dirs->inspector, &arrival, err))
+    if (!intake_run(dirs->intake, dirs->inspector, &incoming, err))
         return false;
     log_info("found %s (%s)", path, BINARY_ID_HEX(&identity.id));
     return true;
@@ -94,7 +98,8 @@ static void try_file(void *context, const char *path)
         refusal = taken ? "" : err.text;
         if (dirs->tried.count >= MAX_TRIED)
             forget_tried(dirs);
-        if (taken || err.kind != ERROR_SYSTEM) /* A full disk is not the file's fault. */
+        /* A system error, such as a full disk, may be gone by the next try. */
+        if (taken || err.kind != ERROR_SYSTEM)
             map_put_pointer(&dirs->tried, key, string_copy(refusal));
     }
     if (*refusal)
@@ -123,20 +128,21 @@ bool debug_dirs_search(struct debug_dirs *dirs, const struct binary_id *id, stru
     struct binary_record record;
     if (!catalog_describe(dirs->catalog, id, &record))
         return false;
+    /* If retention has deleted a binary, a file that was already taken may be needed again. */
     uint64_t release_count = catalog_release_count(dirs->catalog);
     if (release_count != dirs->release_count)
         forget_tried(dirs);
     dirs->release_count = release_count;
 
     search_by_id(dirs, id, failure);
-    SCOPED(lacks) lacks = {0};
-    catalog_read_lacks(dirs->catalog, id, &lacks);
-    if (lacks.debuglink.name[0])
-        dir_index_each_linked(dirs->index, &lacks.debuglink, lacks.has_build_id, try_file,
+    SCOPED(missing_files) missing = {0};
+    catalog_list_missing(dirs->catalog, id, &missing);
+    if (missing.debuglink.name[0])
+        dir_index_each_linked(dirs->index, &missing.debuglink, missing.has_build_id, try_file,
                               &(struct attempt){dirs, NULL, failure});
-    ARRAY_EACH (companion, lacks.companions)
+    ARRAY_EACH (companion, missing.companions)
         search_by_id(dirs, &companion->id, failure);
-    return lacks.code || lacks.debug_file || lacks.trust || lacks.companions.count > 0;
+    return missing.code || missing.dwarf || missing.trusted_dwarf || missing.companions.count > 0;
 }
 
 void debug_dirs_rescan(struct debug_dirs *dirs, const atomic_bool *stop)

@@ -1,20 +1,23 @@
-/* The part of the catalog that takes files in, and joins binaries with their companions.
+/* Adds files to the catalog, deletes them, and matches binaries with their companion files.
  *
- * A companion is an entry like any other, under its own id. A dwz or dwo file stays there and is
- * handed to the namer. A file that a debuglink names also becomes the names of the binary. */
+ * A companion has an ordinary entry under its own id. A dwz or dwo file stays in that entry, where
+ * the namer looks it up. A file that a debuglink refers to also becomes the names file of the
+ * binary with the link, so two entries can share one file. */
 #include <stdio.h>
 #include <unistd.h>
 
-#include "collector/binaries/entry.h"
+#include "collector/binaries/catalog/entry.h"
 #include "shared/base/clock.h"
 #include "shared/base/files.h"
 #include "shared/base/thread.h"
 
 enum {
-    /* Workers and the namer may still be about to open a file that was replaced. */
+    /* A replaced file is kept for this long, because the unwinders and the namer may be about to
+     * open it. */
     RETIRED_FILE_GRACE_MS = 10 * 60 * 1000,
-    MAX_NEEDS_OF_BINARY = 8192,
-    MAX_NEEDS = 65536,
+    /* These limit how many missing companions are remembered, for one binary and in total. */
+    MAX_MISSING_OF_BINARY = 8192,
+    MAX_MISSING = 65536,
 };
 
 void entry_index_file(struct catalog *catalog, struct entry *entry, const struct binary_file *file)
@@ -27,13 +30,15 @@ void entry_index_file(struct catalog *catalog, struct entry *entry, const struct
 static bool is_in_use(const struct catalog *catalog, const char *sha256)
 {
     MAP_EACH (item, &catalog->entries)
-        if (holdings_include(&((struct entry *)map_pointer(item->value))->known.record, sha256))
+        if (binary_record_has_file(&((struct entry *)map_pointer(item->value))->known.record,
+                                   sha256))
             return true;
     return false;
 }
 
 void catalog_delete_retired_files(struct catalog *catalog)
 {
+    /* The caller holds `lock`, and waiting for files_lock would break the lock order. */
     if (catalog->retired.count == 0 || pthread_mutex_trylock(&catalog->files_lock) != 0)
         return;
     size_t kept = 0;
@@ -53,17 +58,18 @@ void catalog_delete_retired_files(struct catalog *catalog)
 static void drop_debuglink(struct catalog *catalog, struct entry *entry)
 {
     if (entry->debuglink)
-        entry_save_need(catalog, entry, entry->debuglink, false);
+        entry_save_companion(catalog, entry, entry->debuglink, false);
     free(TAKE(entry->debuglink));
 }
 
-/* Other DWARF has other companions, which naming will tell. */
-static void drop_needs(struct catalog *catalog, struct entry *entry)
+/* Forgets the companions of the old names file. Naming will report those that the new file
+ * needs. */
+static void drop_missing_companions(struct catalog *catalog, struct entry *entry)
 {
-    ARRAY_EACH (companion, entry->needs.list)
-        entry_save_need(catalog, entry, companion, false);
-    catalog->need_count -= entry->needs.list.count;
-    needs_deinit(&entry->needs);
+    ARRAY_EACH (companion, entry->missing.list)
+        entry_save_companion(catalog, entry, companion, false);
+    catalog->missing_count -= entry->missing.list.count;
+    companion_set_deinit(&entry->missing);
 }
 
 static void replace_file(struct catalog *catalog, struct entry *entry, enum file_role role,
@@ -75,15 +81,17 @@ static void replace_file(struct catalog *catalog, struct entry *entry, enum file
     record->files[role] = *file;
     entry_index_file(catalog, entry, file);
     entry->changed = true;
-    if (old.sha256[0] && !holdings_include(record, old.sha256))
+    if (old.sha256[0] && !binary_record_has_file(record, old.sha256))
         ARRAY_PUSH(catalog->retired, old);
     if (role == FILE_ROLE_NAMES && strcmp(old.sha256, file->sha256) != 0)
-        drop_needs(catalog, entry);
+        drop_missing_companions(catalog, entry);
     if (file->features & FILE_HAS_DWARF)
         drop_debuglink(catalog, entry);
 }
 
-/* A CRC is too short to overrule build-ids, so it counts only where one side has none. */
+/* Looks for the file that the entry's debuglink refers to among the stored files. A CRC is too
+ * short to overrule two different build-ids, so a match counts only if the binary or the file has
+ * no build-id. */
 static void follow_debuglink(struct catalog *catalog, struct entry *entry)
 {
     const struct entry *holder =
@@ -97,7 +105,7 @@ static void follow_debuglink(struct catalog *catalog, struct entry *entry)
         (file->features & record->files[FILE_ROLE_CODE].features & FILE_HAS_BUILD_ID))
         return;
     drop_debuglink(catalog, entry);
-    if (holdings_would_improve(record, FILE_ROLE_NAMES, file))
+    if (binary_record_prefers(record, FILE_ROLE_NAMES, file))
         replace_file(catalog, entry, FILE_ROLE_NAMES, file);
 }
 
@@ -105,24 +113,25 @@ static void note_debuglink(struct catalog *catalog, struct entry *entry,
                            const struct companion *debuglink)
 {
     if (!debuglink->name[0] || entry->debuglink ||
-        (holdings_features(&entry->known.record) & FILE_HAS_DWARF))
+        (binary_record_features(&entry->known.record) & FILE_HAS_DWARF))
         return;
     entry->debuglink = memory_copy(debuglink, sizeof *debuglink);
-    entry_save_need(catalog, entry, debuglink, true);
+    entry_save_companion(catalog, entry, debuglink, true);
     follow_debuglink(catalog, entry);
     if (entry->debuglink)
-        entry_seek(catalog, entry, false);
+        entry_request_search(catalog, entry, false);
 }
 
-static void serve_needers(struct catalog *catalog, const struct entry *companion)
+/* Updates every binary that was missing this entry's file as its dwz, dwo or debuglink file. */
+static void supply_as_companion(struct catalog *catalog, const struct entry *companion)
 {
     const struct binary_record *record = &companion->known.record;
     MAP_EACH (item, &catalog->entries) {
         struct entry *entry = map_pointer(item->value);
-        struct companion met;
-        if (needs_take(&entry->needs, &record->id, &met)) {
-            catalog->need_count--;
-            entry_save_need(catalog, entry, &met, false);
+        struct companion found;
+        if (companion_set_take(&entry->missing, &record->id, &found)) {
+            catalog->missing_count--;
+            entry_save_companion(catalog, entry, &found, false);
             entry->must_rename = true;
             entry_update(catalog, entry);
         }
@@ -133,22 +142,23 @@ static void serve_needers(struct catalog *catalog, const struct entry *companion
     }
 }
 
-static enum catalog_verdict judge(struct catalog *catalog, const struct binary_id *id,
-                                  const struct binary_file *file)
+static enum catalog_result compare_with_stored(struct catalog *catalog, const struct binary_id *id,
+                                               const struct binary_file *file)
 {
     HOLD_LOCK(&catalog->lock);
     const struct entry *entry = entry_find(catalog, id);
-    if (!entry || holdings_would_improve(&entry->known.record, FILE_ROLE_CODE, file) ||
-        holdings_would_improve(&entry->known.record, FILE_ROLE_NAMES, file))
+    if (!entry || binary_record_prefers(&entry->known.record, FILE_ROLE_CODE, file) ||
+        binary_record_prefers(&entry->known.record, FILE_ROLE_NAMES, file))
         return CATALOG_ADDED;
-    return holdings_include(&entry->known.record, file->sha256) ? CATALOG_HELD : CATALOG_SURPASSED;
+    return binary_record_has_file(&entry->known.record, file->sha256) ? CATALOG_DUPLICATE
+                                                                      : CATALOG_OUTRANKED;
 }
 
 bool catalog_would_take(struct catalog *catalog, const struct identity *identity,
                         enum file_source source)
 {
     struct binary_file file = {.features = identity->features, .source = source};
-    return judge(catalog, &identity->id, &file) == CATALOG_ADDED;
+    return compare_with_stored(catalog, &identity->id, &file) == CATALOG_ADDED;
 }
 
 static void install(struct catalog *catalog, const struct identity *identity,
@@ -156,27 +166,28 @@ static void install(struct catalog *catalog, const struct identity *identity,
 {
     HOLD_LOCK(&catalog->lock);
     struct entry *entry = entry_find_or_add(catalog, &identity->id);
-    entry->wanted_ms = clock_monotonic_ms();
+    entry->last_used_ms = clock_monotonic_ms();
     bool improves[FILE_ROLE_COUNT];
     for (int role = 0; role < FILE_ROLE_COUNT; role++)
-        improves[role] = holdings_would_improve(&entry->known.record, role, file);
+        improves[role] = binary_record_prefers(&entry->known.record, role, file);
     for (int role = 0; role < FILE_ROLE_COUNT; role++)
         if (improves[role])
             replace_file(catalog, entry, role, file);
     if (improves[FILE_ROLE_CODE])
         note_debuglink(catalog, entry, &identity->debuglink);
-    serve_needers(catalog, entry); /* First, so that awaiting this entry's save awaits theirs. */
+    /* The other binaries are saved first. Saves run in order, so waiting for this entry's save then
+     * covers theirs. */
+    supply_as_companion(catalog, entry);
     entry->changed = true;
     entry_update(catalog, entry);
 }
 
 static bool move_in(struct catalog *catalog, const struct identity *identity, const char *path,
-                    const struct binary_file *file, enum catalog_verdict *verdict,
-                    struct error *err)
+                    const struct binary_file *file, enum catalog_result *result, struct error *err)
 {
     HOLD_LOCK(&catalog->files_lock);
-    *verdict = judge(catalog, &identity->id, file);
-    if (*verdict != CATALOG_ADDED)
+    *result = compare_with_stored(catalog, &identity->id, file);
+    if (*result != CATALOG_ADDED)
         return true;
     AUTO_FREE char *stored_path = string_format("%s/%s", catalog->files_dir, file->sha256);
     if (rename(path, stored_path) != 0)
@@ -188,24 +199,26 @@ static bool move_in(struct catalog *catalog, const struct identity *identity, co
 }
 
 bool catalog_add_file(struct catalog *catalog, const struct identity *identity, const char *path,
-                      const struct binary_file *file, enum catalog_verdict *verdict,
+                      const struct binary_file *file, enum catalog_result *result,
                       struct error *err)
 {
-    if (!move_in(catalog, identity, path, file, verdict, err))
+    if (!move_in(catalog, identity, path, file, result, err))
         return false;
     HOLD_LOCK(&catalog->lock);
-    const struct entry *entry;
-    while ((entry = entry_find(catalog, &identity->id)) && entry->saves_in_flight > 0)
+    const struct entry *entry = entry_find(catalog, &identity->id);
+    while (entry && entry->saves_in_flight > 0) {
         pthread_cond_wait(&catalog->saved, &catalog->lock);
+        entry = entry_find(catalog, &identity->id); /* Retention may have deleted it meanwhile. */
+    }
     return !entry || !entry->unsaved ||
            error_set(err, ERROR_SYSTEM, "the database cannot be written");
 }
 
-bool catalog_holds(struct catalog *catalog, const char *sha256, struct binary_id *id)
+bool catalog_has_file(struct catalog *catalog, const char *sha256, struct binary_id *id)
 {
     HOLD_LOCK(&catalog->lock);
     const struct entry *entry = map_get_pointer(&catalog->by_sha256, map_key_of_string(sha256));
-    if (!entry || entry->unsaved || !holdings_include(&entry->known.record, sha256))
+    if (!entry || entry->unsaved || !binary_record_has_file(&entry->known.record, sha256))
         return false;
     *id = entry->known.record.id;
     return true;
@@ -221,14 +234,14 @@ static void unindex(struct map *index, const struct entry *entry)
         map_remove(index, *key);
 }
 
-/* Returns the size of the files that no other entry shares. */
+/* Deletes the entry and those of its files that no other entry shares. Returns the bytes freed. */
 static uint64_t delete_entry(struct catalog *catalog, struct entry *entry)
 {
     const struct binary_record *record = &entry->known.record;
     map_remove(&catalog->entries, binary_id_key(&record->id));
     unindex(&catalog->by_sha256, entry);
     unindex(&catalog->by_crc, entry);
-    catalog->need_count -= entry->needs.list.count;
+    catalog->missing_count -= entry->missing.list.count;
     catalog->release_count++;
 
     uint64_t bytes = 0;
@@ -242,9 +255,9 @@ static uint64_t delete_entry(struct catalog *catalog, struct entry *entry)
     return bytes;
 }
 
-static bool is_wanted(const struct entry *entry, int64_t since_ms)
+static bool is_needed(const struct entry *entry, int64_t since_ms)
 {
-    return (entry->wanted_ms && entry->wanted_ms > since_ms) || entry->saves_in_flight > 0 ||
+    return (entry->last_used_ms && entry->last_used_ms > since_ms) || entry->saves_in_flight > 0 ||
            entry->known.record.pending || entry->known.record.is_sought;
 }
 
@@ -253,7 +266,7 @@ static bool release(struct catalog *catalog, const struct binary_id *id, int64_t
 {
     HOLD_LOCK(&catalog->lock);
     struct entry *entry = entry_find(catalog, id);
-    if (entry && is_wanted(entry, since_ms))
+    if (entry && is_needed(entry, since_ms))
         return false;
     if (entry)
         *bytes += delete_entry(catalog, entry);
@@ -278,24 +291,28 @@ static bool has_same_names(const struct binary_record *a, const struct binary_re
     return strcmp(a->files[FILE_ROLE_NAMES].sha256, b->files[FILE_ROLE_NAMES].sha256) == 0;
 }
 
-bool catalog_find_companion(void *context, const struct binary_record *needer,
+bool catalog_find_companion(void *context, const struct binary_record *binary,
                             const struct companion *companion, char sha256[65])
 {
     struct catalog *catalog = context;
     HOLD_LOCK(&catalog->lock);
     struct entry *holder = entry_find(catalog, &companion->id);
     if (holder && holder->known.version) {
-        holder->wanted_ms = clock_monotonic_ms();
+        holder->last_used_ms = clock_monotonic_ms();
         memcpy(sha256, holder->known.record.files[FILE_ROLE_NAMES].sha256, 65);
         return sha256[0] != '\0';
     }
-    struct entry *entry = entry_find(catalog, &needer->id);
-    if (entry && companion->id.size > 0 && has_same_names(needer, &entry->known.record) &&
-        entry->needs.list.count < MAX_NEEDS_OF_BINARY && catalog->need_count < MAX_NEEDS &&
-        needs_add(&entry->needs, companion)) {
-        catalog->need_count++;
-        entry_save_need(catalog, entry, companion, true);
-        entry_seek(catalog, entry, companion->kind == COMPANION_DWZ);
+    struct entry *entry = entry_find(catalog, &binary->id);
+    /* The namer may still be working on a names file that has been replaced. */
+    if (!entry || companion->id.size == 0 || !has_same_names(binary, &entry->known.record))
+        return false;
+    bool has_room =
+        entry->missing.list.count < MAX_MISSING_OF_BINARY && catalog->missing_count < MAX_MISSING;
+    if (has_room && companion_set_add(&entry->missing, companion)) {
+        catalog->missing_count++;
+        entry_save_companion(catalog, entry, companion, true);
+        /* Debuginfod servers have dwz files, but no dwo files. */
+        entry_request_search(catalog, entry, companion->kind == COMPANION_DWZ);
         entry_update(catalog, entry);
     }
     return false;

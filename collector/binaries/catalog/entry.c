@@ -1,0 +1,168 @@
+/* One binary's entry: when to search for its files, when it is pending, and how it is saved. */
+#include "collector/binaries/catalog/entry.h"
+
+#include "shared/base/thread.h"
+
+struct save {
+    struct store_job job;
+    struct catalog *catalog;
+    struct entry *entry;
+    struct binary_record record;
+};
+
+struct companion_save {
+    struct store_job job;
+    struct binary_need need;
+};
+
+void companion_set_deinit(struct companion_set *set)
+{
+    ARRAY_FREE(set->list);
+    map_deinit(&set->positions);
+    *set = (struct companion_set){0};
+}
+
+bool companion_set_add(struct companion_set *set, const struct companion *companion)
+{
+    uint64_t *position = map_slot(&set->positions, binary_id_key(&companion->id));
+    if (*position)
+        return false;
+    ARRAY_PUSH(set->list, *companion);
+    *position = set->list.count;
+    return true;
+}
+
+bool companion_set_take(struct companion_set *set, const struct binary_id *id,
+                        struct companion *taken)
+{
+    uint64_t position = set->list.count ? map_get(&set->positions, binary_id_key(id)) : 0;
+    if (!position)
+        return false;
+    struct companion *slot = &set->list.items[position - 1];
+    *taken = *slot;
+    *slot = set->list.items[--set->list.count];
+    map_put(&set->positions, binary_id_key(&slot->id), position);
+    map_remove(&set->positions, binary_id_key(id));
+    if (set->list.count == 0)
+        companion_set_deinit(set);
+    return true;
+}
+
+struct entry *entry_find(const struct catalog *catalog, const struct binary_id *id)
+{
+    return map_get_pointer(&catalog->entries, binary_id_key(id));
+}
+
+struct entry *entry_find_or_add(struct catalog *catalog, const struct binary_id *id)
+{
+    struct entry *entry = entry_find(catalog, id);
+    if (!entry) {
+        entry = NEW(struct entry);
+        entry->known.record.id = *id;
+        map_put_pointer(&catalog->entries, binary_id_key(id), entry);
+    }
+    return entry;
+}
+
+void entry_destroy(struct entry *entry)
+{
+    free(entry->agent_failure);
+    free(entry->search_failure);
+    free(entry->debuglink);
+    companion_set_deinit(&entry->missing);
+    free(entry);
+}
+
+void entry_request_search(struct catalog *catalog, struct entry *entry, bool include_servers)
+{
+    struct binary_record *record = &entry->known.record;
+    bool is_complete = binary_record_has_required_file(record) &&
+                       binary_record_has_trusted_dwarf(record) && entry->missing.list.count == 0;
+    if (!entry->is_sampled || is_complete || !code_kind_has(record->kind, CODE_HAS_BUILD_ID))
+        return;
+    entry->changed |= !record->is_sought;
+    record->is_sought = true;
+    catalog->listener.search(catalog->listener.context, &record->id, ++entry->round,
+                             include_servers);
+}
+
+static void on_saved(struct store_job *job, enum store_outcome outcome)
+{
+    AUTO_FREE struct save *save = CONTAINER_OF(job, struct save, job);
+    struct catalog *catalog = save->catalog;
+    HOLD_LOCK(&catalog->lock);
+    catalog->saves_in_flight--;
+    save->entry->saves_in_flight--;
+    save->entry->must_rename |= outcome == STORE_FAILED && job->renames;
+    save->entry->unsaved = outcome == STORE_FAILED || save->entry->must_rename;
+    catalog->any_unsaved |= save->entry->unsaved;
+    pthread_cond_broadcast(&catalog->saved);
+}
+
+/* Queues a copy of the record for the store. The catalog is locked, so the saves of one binary stay
+ * in order. */
+static void submit_save(struct catalog *catalog, struct entry *entry)
+{
+    struct save *save = NEW(struct save);
+    *save = (struct save){
+        .job = {STORE_JOB_BINARY, .binary = &save->record, .renames = entry->must_rename,
+                .done = on_saved},
+        .catalog = catalog,
+        .entry = entry,
+        .record = entry->known.record,
+    };
+    entry->changed = entry->must_rename = false;
+    entry->saves_in_flight++;
+    catalog->saves_in_flight++;
+    store_submit(catalog->store, &save->job);
+}
+
+static bool is_pending(const struct entry *entry)
+{
+    const struct binary_record *record = &entry->known.record;
+    if (!binary_record_has_required_file(record))
+        return entry->awaits_agent || record->is_sought;
+    /* The code has no unwind tables, but a search may still find them in a debug file. */
+    return code_kind_has(record->kind, CODE_NEEDS_FILE_TO_UNWIND) && record->is_sought &&
+           !(binary_record_features(record) & (FILE_HAS_CFI | FILE_HAS_DWARF));
+}
+
+void entry_update(struct catalog *catalog, struct entry *entry)
+{
+    struct binary_record *record = &entry->known.record;
+    bool was_pending = record->pending;
+    char old_error[sizeof record->last_error];
+    memcpy(old_error, record->last_error, sizeof old_error);
+
+    entry->awaits_agent &= !binary_record_has_required_file(record);
+    record->pending = is_pending(entry);
+    struct missing_reasons reasons = {
+        .agent_failure = entry->agent_failure,
+        .search_failure = entry->search_failure,
+        .companion = entry->missing.list.items,
+        .companion_count = entry->missing.list.count,
+    };
+    binary_record_explain(record, &reasons);
+    if (entry->changed || entry->must_rename || record->pending != was_pending ||
+        strcmp(old_error, record->last_error) != 0)
+        submit_save(catalog, entry);
+    if (was_pending && !record->pending)
+        catalog->listener.pending_ended(catalog->listener.context);
+}
+
+/* A failed save needs no retry. A missing companion is noticed again when the binary is next named,
+ * and the row of one that has arrived is deleted at the next start. */
+static void on_companion_saved(struct store_job *job, enum store_outcome outcome)
+{
+    (void)outcome;
+    free(CONTAINER_OF(job, struct companion_save, job));
+}
+
+void entry_save_companion(struct catalog *catalog, const struct entry *entry,
+                          const struct companion *companion, bool is_missing)
+{
+    struct companion_save *save = NEW(struct companion_save);
+    save->need = (struct binary_need){entry->known.record.id, *companion, is_missing};
+    save->job = (struct store_job){STORE_JOB_NEED, .need = &save->need, .done = on_companion_saved};
+    store_submit(catalog->store, &save->job);
+}

@@ -1,0 +1,156 @@
+#include "collector/binaries/intake.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "shared/base/files.h"
+
+enum {
+    EXAMINE_TIMEOUT_MS = 30000
+};
+
+struct intake {
+    struct catalog *catalog;
+    char *files_dir;
+    struct inspector *inspector;
+    struct work_queue *queue;
+};
+
+static bool is_symbol_list(int fd)
+{
+    char start[sizeof WIRE_SYMBOLS_MAGIC - 1];
+    return file_read_at(fd, start, sizeof start, 0) &&
+           memcmp(start, WIRE_SYMBOLS_MAGIC, sizeof start) == 0;
+}
+
+static bool identify(struct inspector *inspector, const struct arrival *incoming,
+                     struct identity *identity, struct error *err)
+{
+    bool takes_symbol_list = code_kind_has(incoming->kind, CODE_TAKES_SYMBOL_LIST);
+    if (takes_symbol_list && is_symbol_list(incoming->fd)) {
+        /* A symbol list contains no id, so there is nothing to check the expected one against. */
+        *identity = (struct identity){.id = incoming->id, .features = FILE_HAS_SYMBOLS};
+        return true;
+    }
+    if (takes_symbol_list && !binary_id_is_elf(incoming->fd))
+        return error_set(err, ERROR_INPUT, "it is neither an ELF file nor a symbol list");
+    if (!identity_read(inspector, incoming->fd, incoming->path, identity, err))
+        return false;
+    return incoming->id.size == 0 || binary_id_equal(&identity->id, &incoming->id) ||
+           error_set(err, ERROR_INPUT, "its build-id is %s", BINARY_ID_HEX(&identity->id));
+}
+
+static bool check_and_store(const struct intake *intake, struct inspector *inspector,
+                            struct arrival *incoming, struct error *err)
+{
+    struct checksums sums;
+    struct identity identity = {0};
+    if (!checksums_of_file(incoming->fd, &sums, err))
+        return false;
+    if (incoming->sha256 && strcmp(incoming->sha256, sums.sha256) != 0)
+        return error_set(err, ERROR_INPUT, "its SHA-256 is %s; did it change on the way?",
+                         sums.sha256);
+    if (!identify(inspector, incoming, &identity, err))
+        return false;
+    if (fsync(incoming->fd) != 0)
+        return error_errno(err, "writing %s", incoming->path);
+
+    struct binary_file *file = &incoming->file;
+    memcpy(file->sha256, sums.sha256, sizeof file->sha256);
+    file->size = sums.size;
+    file->crc = sums.crc;
+    file->features = identity.features;
+    incoming->id = identity.id;
+    return catalog_add_file(intake->catalog, &identity, incoming->path, file, &incoming->result,
+                            err);
+}
+
+bool intake_run(const struct intake *intake, struct inspector *inspector, struct arrival *incoming,
+                struct error *err)
+{
+    bool accepted = check_and_store(intake, inspector, incoming, err);
+    intake_abandon(incoming);
+    return accepted;
+}
+
+static void take_in(void *context, struct work_item *item)
+{
+    struct intake *intake = context;
+    struct arrival *incoming = CONTAINER_OF(item, struct arrival, item);
+    struct error err;
+    bool accepted = intake_run(intake, intake->inspector, incoming, &err);
+    incoming->done(incoming, accepted ? NULL : &err);
+}
+
+struct inspector *intake_create_inspector(const struct intake *intake)
+{
+    return inspector_create(intake->files_dir, EXAMINE_TIMEOUT_MS);
+}
+
+struct intake *intake_create(struct catalog *catalog, const char *files_dir)
+{
+    struct intake *intake = NEW(struct intake);
+    intake->catalog = catalog;
+    intake->files_dir = string_copy(files_dir);
+    intake->inspector = intake_create_inspector(intake);
+    intake->queue = work_queue_create("intake", take_in, intake);
+    return intake;
+}
+
+void intake_destroy(struct intake *intake)
+{
+    if (!intake)
+        return;
+    work_queue_destroy(intake->queue);
+    inspector_destroy(intake->inspector);
+    free(intake->files_dir);
+    free(intake);
+}
+
+bool intake_begin(const struct intake *intake, struct arrival *incoming, struct error *err)
+{
+    AUTO_FREE char *path = string_format("%s/incoming-XXXXXX", intake->files_dir);
+    incoming->fd = mkostemp(path, O_CLOEXEC);
+    if (incoming->fd < 0)
+        return error_errno(err, "creating a file in %s", intake->files_dir);
+    incoming->path = TAKE(path);
+    return true;
+}
+
+static void set_origin(struct binary_file *file, enum file_source source, const char *prefix,
+                       const char *place)
+{
+    AUTO_FREE char *origin = string_format("%s %s", prefix, place);
+    file->source = source;
+    binary_record_copy_text(file->origin, sizeof file->origin, origin);
+}
+
+void intake_set_origin(struct arrival *incoming, enum file_source source, const char *place)
+{
+    static const char *const prefixes[] = {
+        [FILE_SOURCE_AGENT] = "agent",
+        [FILE_SOURCE_DEBUGINFOD] = "debuginfod",
+        [FILE_SOURCE_DEBUG_DIR] = "debug-dir",
+        [FILE_SOURCE_OPERATOR] = "added",
+    };
+    set_origin(&incoming->file, source, prefixes[source], place);
+}
+
+void intake_set_peer_origin(struct arrival *incoming, enum file_source source, const char *address)
+{
+    set_origin(&incoming->file, source, "peer", address);
+}
+
+void intake_submit(struct intake *intake, struct arrival *incoming)
+{
+    work_queue_push(intake->queue, &incoming->item);
+}
+
+void intake_abandon(struct arrival *incoming)
+{
+    if (!incoming->path)
+        return;
+    file_close(&incoming->fd);
+    unlink(incoming->path);
+    free(TAKE(incoming->path));
+}

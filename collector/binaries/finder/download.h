@@ -1,0 +1,47 @@
+/* Makes HTTP requests to debuginfod servers and to peers. A downloader keeps its connections open
+ * between requests, and belongs to one thread. */
+#pragma once
+#include <stdatomic.h>
+
+#include "collector/binaries/finder.h"
+#include "shared/base/buffer.h"
+
+struct downloader;
+
+/* Another thread can set *stop to cancel the request in progress. */
+struct downloader *downloader_create(const atomic_bool *stop);
+void downloader_destroy(struct downloader *downloader); /* Accepts NULL. */
+
+struct download {
+    const char *path; /* It starts with a slash. */
+    /* The response body goes to one of these two. If both are NULL, the request is a HEAD. */
+    struct buffer *text;
+    const int *fd;
+    uint64_t max_bytes;
+    int64_t stall_ms; /* How long the other side may send nothing, or next to nothing. */
+    int64_t total_ms; /* 0 for no limit. */
+    /* If this is not NULL, it is polled often, and returning false cancels the request. */
+    bool (*is_wanted)(void *context);
+    void *context;
+};
+
+/* The failures are listed from the mildest to the worst. */
+enum download_outcome {
+    DOWNLOAD_DONE,
+    DOWNLOAD_CANCELLED,
+    DOWNLOAD_NOT_FOUND,
+    DOWNLOAD_FAILED,      /* This request failed, but others to the same server may succeed. */
+    DOWNLOAD_UNREACHABLE, /* Any other request to the same server would fail too. */
+};
+
+/* Both functions fill err unless the outcome is DOWNLOAD_DONE. */
+enum download_outcome download_from_server(struct downloader *downloader, const char *server_url,
+                                           const struct download *download, struct error *err);
+/* Connects to `address`, but checks the certificate against the name in the peers' URL. */
+enum download_outcome download_from_peer(struct downloader *downloader,
+                                         const struct peer_access *access, const char *address,
+                                         const struct download *download, struct error *err);
+
+/* Returns the number in a header of the last response, or `fallback` if the header is absent. */
+uint64_t downloader_header(const struct downloader *downloader, const char *name,
+                           uint64_t fallback);

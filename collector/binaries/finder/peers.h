@@ -1,0 +1,28 @@
+/* Tracks the collectors behind the --peers name, and the files that they gain.
+ *
+ * A search tries each peer once. After that, this module's thread polls each peer for its new files
+ * (offers.h), and requests another search for the binaries that those would improve. Polling
+ * therefore costs one request for each peer, however many binaries have missing files. This
+ * collector may be among its own peers, which is harmless because it never offers itself a better
+ * file. The functions are safe from any thread. */
+#pragma once
+#include "collector/binaries/finder.h"
+
+struct peers;
+
+/* Borrows its arguments. `access` must have passed peer_access_check. Blocks for a DNS lookup. */
+struct peers *peers_create(const struct peer_access *access, int64_t stall_ms,
+                           struct catalog *catalog);
+void peers_destroy(struct peers *peers); /* Accepts NULL. */
+
+struct peer_addresses {
+    ARRAY(struct net_address_text) list;
+};
+
+void peer_addresses_deinit(struct peer_addresses *addresses);
+
+/* Appends the peers that a search should try. The search skips the unusable ones, so all their
+ * offers are read again when they are back. */
+void peers_list_usable(struct peers *peers, struct peer_addresses *addresses);
+/* Keeps searches away from this peer until the next poll. */
+void peers_note_unusable(struct peers *peers, const char *address);

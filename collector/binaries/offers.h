@@ -1,0 +1,52 @@
+/* How a collector tells its peers which files it has.
+ *
+ * A peer polls OFFERS_PATH with a cursor. The response has one offer for each binary that has
+ * gained a file since then, and its headers hold the next cursor. An offer is one line:
+ *
+ *     ID HAS_CODE NAMES_FEATURES NAMES_SOURCE
+ *
+ * The id is in hex, and the other three fields are decimal numbers. */
+#pragma once
+#include "collector/binaries/catalog.h"
+#include "shared/base/buffer.h"
+
+#define OFFERS_PATH "/api/v1/holdings"
+#define OFFERS_RUN_HEADER "X-Farstack-Run"
+#define OFFERS_VERSION_HEADER "X-Farstack-Version"
+/* These two are sent with a file. Collectors of release 1 download through libdebuginfod, which
+ * shows them only headers that start with X-DEBUGINFOD. */
+#define OFFER_SOURCE_HEADER "X-DEBUGINFOD-FARSTACK-SOURCE"
+#define OFFER_FEATURES_HEADER "X-DEBUGINFOD-FARSTACK-FEATURES"
+
+struct peer_offer {
+    struct binary_id id;
+    bool has_code;
+    unsigned names_features; /* 0 if it has no ELF file with symbols or DWARF. */
+    enum file_source names_source;
+};
+
+struct peer_offers {
+    ARRAY(struct peer_offer) list;
+};
+
+void peer_offers_deinit(struct peer_offers *offers);
+
+struct peer_offer peer_offer_of(const struct binary_record *record);
+/* Returns the source to record for a file that another collector has from `source`. An agent's
+ * upload keeps its low rank. Every other file ranks as a debuginfod server's, so that two peers
+ * never keep replacing each other's files. */
+enum file_source peer_offer_rank(uint64_t source);
+
+void peer_offer_format(const struct peer_offer *offer, struct buffer *out);
+bool peer_offer_parse(struct peer_offer *offer, char *line); /* Modifies the line. */
+
+/* A position in one catalog's history of new files. All zeroes is the beginning. */
+struct catalog_cursor {
+    uint64_t run, version;
+};
+
+/* Appends an offer for each binary that has gained a file since the cursor, and advances it. */
+void catalog_list_offers(struct catalog *catalog, struct catalog_cursor *cursor,
+                         struct peer_offers *offers);
+/* Requests a search for each sampled binary to which a peer offers a better file. */
+void catalog_search_offered(struct catalog *catalog, const struct peer_offers *offers);
