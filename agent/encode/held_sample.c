@@ -2,6 +2,8 @@
  * if there is one. Words are stored as struct packed_word. */
 #include "agent/encode/held_sample.h"
 
+#include <assert.h>
+
 struct packed_word {
     uint64_t value;
     uint16_t position : 14; /* A stack copy has at most 65,535 bytes, in words of at least four. */
@@ -64,6 +66,7 @@ static void unpack_words(struct cursor *c, const struct mappings *mappings,
 void held_sample_unpack(const struct buffer *held, const struct mappings *mappings,
                         struct scrubbed_sample *out)
 {
+    assert(held->data);
     struct cursor c = cursor_over(held->data, held->size);
     cursor_read(&c, &out->header, sizeof out->header);
     UNPACK_ARRAY(&c, out->kernel_chain);

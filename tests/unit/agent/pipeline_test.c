@@ -288,6 +288,7 @@ TEST(a_large_batch_is_sealed_early)
 }
 
 /* Replaces libc's function for the whole test program. The main thread plays the sampler. */
+/* NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name) */
 ssize_t pread(int fd, void *out, size_t size, off_t offset)
 {
     if (disk_is_stalled && (size_t)offset >= 64 * KIB) {
