@@ -1,21 +1,40 @@
-/* The subcommands of farstack. Each declares its syntax, and runs on the parsed options. */
+/* The commands of the program `farstack`, and the options that several of them share. */
 #pragma once
-#include "collector/query/questions/question.h"
+#include "collector/query/report.h"
+#include "shared/options/options.h"
+
+#define CLI_DEFAULT_DATA_DIR "./farstack-data"
 
 struct subcommand {
     const char *name;
     const char *brief; /* One line for the list of commands. */
+    /* Its `program` is the full command, such as "farstack debuginfo add". */
     struct options_syntax syntax;
     bool takes_operands;
-    /* Adds its options and those of a source to the syntax's first group. Without run it is simply
-     * asked, with the operand as its function. */
-    const struct question *question;
+    /* If this is set, the command also takes the options of that report and those that choose a
+     * source. Its own syntax may then have only one group of options. */
+    const char *report_name;
+    /* If this is NULL, the command only prints its report. */
     bool (*run)(const struct options *options, struct error *err);
-    /* Makes it a group, whose syntax has only a program and a summary. Ends with NULL. */
-    const struct subcommand *const *members;
+    bool is_group; /* It has commands of its own, as "farstack debuginfo" has. */
 };
 
-extern const struct subcommand record_command, import_command, top_command, stacks_command,
-    callers_command, callees_command, lines_command, timeline_command, diff_command,
-    outliers_command, serve_command, export_command, sql_command, status_command, backup_command,
-    debuginfo_add_command, debuginfo_list_command, debuginfo_missing_command;
+/* These commands are written by hand. The others follow from the table of reports. */
+extern const struct subcommand record_command, import_command, export_command, serve_command,
+    sql_command, status_command, backup_command, debuginfo_add_command;
+
+/* Runs the command that the arguments name, and returns the exit status. */
+int commands_run(int argc, char **argv);
+/* Runs a command that has no `run`. Its operand, if there is one, is the report's function. */
+bool cli_print_report(const struct report *report, const struct options *options,
+                      struct error *err);
+
+/* These declare --data and --clickhouse. */
+extern const struct option_spec cli_source_options[], cli_clickhouse_options[];
+
+bool cli_data_dir(const struct options *options, const char **data_dir, struct error *err);
+bool cli_source_address(const struct options *options, struct source_address *address,
+                        struct error *err);
+
+/* Flushes the stream, and fails if any write to it has failed. `name` is used in the message. */
+bool cli_flush(FILE *out, const char *name, struct error *err);

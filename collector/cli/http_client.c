@@ -10,13 +10,15 @@
 #include "shared/base/text.h"
 #include "shared/net/net.h"
 
-#define MAX_ANSWER_BYTES (ANSWERS_MAX_MIB * MIB)
+#define MAX_RESPONSE_BYTES (QUERY_MAX_RESULT_MIB * MIB)
 
 enum {
     BUSY_RETRIES = 240,
     BUSY_PAUSE_MS = 250,
     CONNECT_TIMEOUT_S = 15,
-    REQUEST_TIMEOUT_S = 600, /* A file's last piece is answered when all of it is checked. */
+    /* The server responds to the last piece of an upload only after it has checked the whole
+     * file. */
+    REQUEST_TIMEOUT_S = 600,
 };
 
 const struct option_spec http_client_options[] = {
@@ -31,7 +33,7 @@ struct http_client {
     struct curl_slist *headers;
     char *base_url, *name;
     struct net_addresses socket;
-    char problem[CURL_ERROR_SIZE];
+    char error_text[CURL_ERROR_SIZE];
 };
 
 bool http_client_check_options(const struct options *options, struct error *err)
@@ -50,21 +52,21 @@ bool http_client_check_options(const struct options *options, struct error *err)
     return true;
 }
 
-static size_t collect(char *bytes, size_t size, size_t count, void *context)
+static size_t collect_body(char *bytes, size_t size, size_t count, void *context)
 {
     struct buffer *body = context;
     buffer_append(body, bytes, size * count);
-    return body->size <= MAX_ANSWER_BYTES ? size * count : 0;
+    return body->size <= MAX_RESPONSE_BYTES ? size * count : 0;
 }
 
 static size_t collect_header(char *line, size_t size, size_t count, void *context)
 {
-    static const char name[] = ANSWERS_SUMMARY_HEADER ":";
-    struct http_answer *answer = context;
+    static const char name[] = QUERY_SUMMARY_HEADER ":";
+    struct http_answer *response = context;
     size_t length = size * count, name_length = sizeof name - 1;
     if (length > name_length && strncasecmp(line, name, name_length) == 0) {
-        json_decref(answer->summary);
-        answer->summary = json_loadb(line + name_length, length - name_length, 0, NULL);
+        json_decref(response->summary);
+        response->summary = json_loadb(line + name_length, length - name_length, 0, NULL);
     }
     return length;
 }
@@ -83,13 +85,13 @@ static struct http_client *create(const char *base_url, char *name, const char *
     curl_easy_setopt(client->curl, CURLOPT_HTTPHEADER, client->headers);
     curl_easy_setopt(client->curl, CURLOPT_CONNECTTIMEOUT, (long)CONNECT_TIMEOUT_S);
     curl_easy_setopt(client->curl, CURLOPT_TIMEOUT, (long)REQUEST_TIMEOUT_S);
-    curl_easy_setopt(client->curl, CURLOPT_WRITEFUNCTION, collect);
+    curl_easy_setopt(client->curl, CURLOPT_WRITEFUNCTION, collect_body);
     curl_easy_setopt(client->curl, CURLOPT_HEADERFUNCTION, collect_header);
-    curl_easy_setopt(client->curl, CURLOPT_ERRORBUFFER, client->problem);
+    curl_easy_setopt(client->curl, CURLOPT_ERRORBUFFER, client->error_text);
     return client;
 }
 
-/* A URL may hold a token before an @. */
+/* Returns a copy of the URL without the credentials before an '@', which messages must not show. */
 static char *name_of_url(const char *url)
 {
     const char *host = strstr(url, "//") + 2;
@@ -161,19 +163,19 @@ const char *http_client_name(const struct http_client *client)
     return client->name;
 }
 
-void http_answer_deinit(struct http_answer *answer)
+void http_answer_deinit(struct http_answer *response)
 {
-    buffer_deinit(&answer->body);
-    json_decref(answer->summary);
-    json_decref(answer->json);
+    buffer_deinit(&response->body);
+    json_decref(response->summary);
+    json_decref(response->json);
 }
 
-const char *http_answer_text(const struct http_answer *answer, const char *key)
+const char *http_answer_text(const struct http_answer *response, const char *key)
 {
-    return json_string_value(json_object_get(answer->json, key)) ?: "";
+    return json_string_value(json_object_get(response->json, key)) ?: "";
 }
 
-static const char *remedy_for(CURLcode code)
+static const char *advice_for(CURLcode code)
 {
     if (code == CURLE_PEER_FAILED_VERIFICATION || code == CURLE_SSL_CACERT_BADFILE)
         return "check --tls-ca, and that the certificate names that host";
@@ -183,7 +185,7 @@ static const char *remedy_for(CURLcode code)
 }
 
 bool http_client_request(struct http_client *client, const char *method, const char *target,
-                         const struct buffer *body, struct http_answer *answer, struct error *err)
+                         const struct buffer *body, struct http_answer *response, struct error *err)
 {
     CURL *curl = client->curl;
     AUTO_FREE char *url = string_format("%s%s", client->base_url, target);
@@ -195,43 +197,43 @@ bool http_client_request(struct http_client *client, const char *method, const c
     } else {
         curl_easy_setopt(curl, CURLOPT_HTTPGET, 1L);
     }
-    answer->body.size = 0;
-    curl_easy_setopt(curl, CURLOPT_WRITEDATA, &answer->body);
-    curl_easy_setopt(curl, CURLOPT_HEADERDATA, answer);
+    response->body.size = 0;
+    curl_easy_setopt(curl, CURLOPT_WRITEDATA, &response->body);
+    curl_easy_setopt(curl, CURLOPT_HEADERDATA, response);
     CURLcode code = curl_easy_perform(curl);
     if (code != CURLE_OK)
         return error_set(err, ERROR_SYSTEM, "%s: %s; %s", client->name,
-                         *client->problem ? client->problem : curl_easy_strerror(code),
-                         remedy_for(code));
-    curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &answer->status);
-    const char *text = buffer_string(&answer->body);
-    json_decref(answer->json);
-    answer->json = *text == '{' ? json_loads(text, 0, NULL) : NULL;
+                         *client->error_text ? client->error_text : curl_easy_strerror(code),
+                         advice_for(code));
+    curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &response->status);
+    const char *text = buffer_string(&response->body);
+    json_decref(response->json);
+    response->json = *text == '{' ? json_loads(text, 0, NULL) : NULL;
     return true;
 }
 
 bool http_client_query(struct http_client *client, const char *target, const struct buffer *body,
-                       struct http_answer *answer, struct error *err)
+                       struct http_answer *response, struct error *err)
 {
     for (int tries = 0;
-         http_client_request(client, body ? "POST" : "GET", target, body, answer, err); tries++) {
-        if (answer->status == HTTP_BADREQUEST && *http_answer_text(answer, "error"))
-            return error_set(err, ERROR_USAGE, "%s", http_answer_text(answer, "error"));
-        if (answer->status != HTTP_SERVUNAVAIL || !answer->json || tries == BUSY_RETRIES)
-            return (answer->status == HTTP_OK && answer->summary) ||
-                   http_client_blame(client, answer, err);
+         http_client_request(client, body ? "POST" : "GET", target, body, response, err); tries++) {
+        if (response->status == HTTP_BADREQUEST && *http_answer_text(response, "error"))
+            return error_set(err, ERROR_USAGE, "%s", http_answer_text(response, "error"));
+        if (response->status != HTTP_SERVUNAVAIL || !response->json || tries == BUSY_RETRIES)
+            return (response->status == HTTP_OK && response->summary) ||
+                   http_client_blame(client, response, err);
         poll(NULL, 0, BUSY_PAUSE_MS);
     }
     return false;
 }
 
-bool http_client_blame(const struct http_client *client, const struct http_answer *answer,
+bool http_client_blame(const struct http_client *client, const struct http_answer *response,
                        struct error *err)
 {
-    const char *complaint = http_answer_text(answer, "error");
-    if (answer->status == HTTP_STATUS_UNPROCESSABLE)
-        return error_set(err, ERROR_INPUT, "%s", complaint);
-    return error_set(
-        err, ERROR_SYSTEM, "%s answered with HTTP %ld: %s", client->name, answer->status,
-        *complaint ? complaint : "is that the --http address of a farstack collector?");
+    const char *message = http_answer_text(response, "error");
+    if (response->status == HTTP_STATUS_UNPROCESSABLE)
+        return error_set(err, ERROR_INPUT, "%s", message);
+    return error_set(err, ERROR_SYSTEM, "%s answered with HTTP %ld: %s", client->name,
+                     response->status,
+                     *message ? message : "is that the --http address of a farstack collector?");
 }

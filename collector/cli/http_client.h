@@ -1,4 +1,5 @@
-/* Talks to a collector's HTTP interface, over the network or its local socket. One thread. */
+/* A client for a collector's HTTP API, over the network or over the collector's local socket. A
+ * client belongs to one thread. */
 #pragma once
 #include <jansson.h>
 
@@ -6,36 +7,42 @@
 #include "shared/options/options.h"
 
 extern const struct option_spec http_client_options[];
-/* Fails if they contradict --data, or lack --server. */
+/* Fails if --server is combined with --data or --clickhouse, or if --token-file or --tls-ca is
+ * given without --server. */
 bool http_client_check_options(const struct options *options, struct error *err);
 
 struct http_client;
 
 struct http_client *http_client_for_server(const struct options *options, struct error *err);
-/* A collector must be running on the directory. */
+/* Connects through DIR/http.sock, so a collector must be running on the directory. */
 struct http_client *http_client_for_data_dir(const char *data_dir, struct error *err);
 void http_client_destroy(struct http_client *client); /* Accepts NULL. */
 DEFINE_OWNED(http_client)
-const char *http_client_name(const struct http_client *client); /* For messages. */
+/* Returns what error messages should call the server. */
+const char *http_client_name(const struct http_client *client);
 
-/* Starts as zeroes, and can be used again. */
+/* A response. It starts zeroed, and can be reused for further requests. */
 struct http_answer {
     long status;
     struct buffer body;
     json_t *json;    /* NULL unless the body is a JSON object. */
-    json_t *summary; /* Of an answer to a question. */
+    json_t *summary; /* The parsed Farstack-Summary header of a report, or NULL. */
 };
 
-void http_answer_deinit(struct http_answer *answer);
-const char *http_answer_text(const struct http_answer *answer, const char *key); /* Or "". */
+void http_answer_deinit(struct http_answer *response);
+/* Returns the string with that key in the JSON body, or "" if there is none. */
+const char *http_answer_text(const struct http_answer *response, const char *key);
 
-/* target is a path with its query; body may be NULL. Any answer counts as success. */
+/* Sends one request. `target` is a path with its parameters, and `body` may be NULL. Any response
+ * counts as success, whatever its status. */
 bool http_client_request(struct http_client *client, const char *method, const char *target,
-                         const struct buffer *body, struct http_answer *answer, struct error *err);
-/* Asks a question, with POST if there is a body, and waits for its turn while the server is busy.
- * Only a result counts as success. */
+                         const struct buffer *body, struct http_answer *response,
+                         struct error *err);
+/* Requests a report, with POST if there is a body, and retries while the server is busy. Fails
+ * unless the server sends the report. */
 bool http_client_query(struct http_client *client, const char *target, const struct buffer *body,
-                       struct http_answer *answer, struct error *err);
-/* Describes an unwelcome answer, as ERROR_INPUT if the body was at fault. Returns false. */
-bool http_client_blame(const struct http_client *client, const struct http_answer *answer,
+                       struct http_answer *response, struct error *err);
+/* Sets the error for an unexpected response, and returns false. The error is ERROR_INPUT if the
+ * server rejected the request's content. */
+bool http_client_blame(const struct http_client *client, const struct http_answer *response,
                        struct error *err);

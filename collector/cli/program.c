@@ -38,7 +38,8 @@ void arguments_forward(struct arguments *arguments, const struct options *option
                               spec->argument ? value->text : "");
 }
 
-/* A path, or else the bare name for a search of PATH. */
+/* Returns the program's path if it is beside this executable, or else its bare name, for execvp to
+ * find in PATH. The caller frees the result. */
 static char *locate(const char *program)
 {
     AUTO_FREE char *self = realpath("/proc/self/exe", NULL);
@@ -51,11 +52,12 @@ static bool redirect(int from_fd, int to_fd)
     return (from_fd == to_fd ? fcntl(to_fd, F_SETFD, 0) : dup2(from_fd, to_fd)) >= 0;
 }
 
-/* Returns only on failure, with errno set. */
-static void become(const struct program_setup *setup, pid_t parent, char **argv)
+/* Runs in the forked child. It returns only on failure, with errno set. */
+static void exec_in_child(const struct program_setup *setup, pid_t parent, char **argv)
 {
     if (setup->in_background) {
-        signal(SIGTTOU, SIG_IGN); /* Its warnings go to a terminal that it does not own. */
+        /* This lets a background process write its warnings to the terminal. */
+        signal(SIGTTOU, SIG_IGN);
         if (setpgid(0, 0) != 0 || !redirect(setup->input_fd, STDIN_FILENO) ||
             !redirect(setup->output_fd, STDOUT_FILENO))
             return;
@@ -74,29 +76,29 @@ bool program_start(struct program *program, const struct program_setup *setup, s
     for (size_t i = 0; i < setup->arguments->list.count; i++)
         argv[i + 1] = setup->arguments->list.items[i];
 
-    /* A successful exec closes the pipe; a failed one sends errno. */
+    /* A successful exec closes this pipe. After a failure the child sends errno through it. */
     int ends[2];
     if (pipe2(ends, O_CLOEXEC) != 0)
         return error_errno(err, "cannot run %s", setup->name);
-    AUTO_CLOSE ours = ends[0];
-    AUTO_CLOSE theirs = ends[1];
+    AUTO_CLOSE read_fd = ends[0];
+    AUTO_CLOSE write_fd = ends[1];
     pid_t parent = getpid(), pid = fork();
     if (pid < 0)
         return error_errno(err, "cannot run %s", setup->name);
     if (pid == 0) {
-        become(setup, parent, argv);
-        file_write_all(theirs, &(int){errno}, sizeof(int));
+        exec_in_child(setup, parent, argv);
+        file_write_all(write_fd, &(int){errno}, sizeof(int));
         _exit(127);
     }
-    file_close(&theirs);
-    int cause;
-    if (TEMP_FAILURE_RETRY(read(ours, &cause, sizeof cause)) != sizeof cause) {
+    file_close(&write_fd);
+    int exec_errno;
+    if (TEMP_FAILURE_RETRY(read(read_fd, &exec_errno, sizeof exec_errno)) != sizeof exec_errno) {
         *program = (struct program){setup->name, pid};
         return true;
     }
     waitpid(pid, NULL, 0);
     return error_set(err, ERROR_SYSTEM, "cannot run %s: %s; install it beside farstack or in PATH",
-                     setup->name, strerror(cause));
+                     setup->name, strerror(exec_errno));
 }
 
 bool program_is_running(struct program *program)

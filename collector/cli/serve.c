@@ -1,8 +1,8 @@
-/* farstack serve: the web page and the HTTP API over stored data, without a collector. */
+/* The command `farstack serve`, which serves the web page and the HTTP API from stored data,
+ * without a collector. */
 #include <signal.h>
 
 #include "collector/cli/commands.h"
-#include "collector/cli/common.h"
 #include "collector/http/server.h"
 #include "collector/net/port.h"
 #include "shared/base/log.h"
@@ -13,7 +13,7 @@ enum {
 
 static const struct option_spec serve_options[] = {
     {"http", "HOST:PORT", "where to serve (default: 127.0.0.1:7421, or a free port)"},
-    {"listen", "HOST:PORT"}, /* What people try who know other servers. */
+    {"listen", "HOST:PORT"}, /* A hidden alias, because many other servers call it that. */
     {"tls-cert", "FILE", "speak TLS, with this certificate chain"},
     {"tls-key", "FILE", "its private key"},
     {"tokens", "FILE", "clients need one of these tokens; each line is NAME ROLE TOKEN"},
@@ -33,6 +33,8 @@ static void on_hangup(int number, short what, void *guard)
     guard_reload(guard);
 }
 
+/* Returns a listening socket, or -1. If no address is given and the default port is taken, this
+ * listens on any free port. */
 static int open_port(const struct options *options, const struct guard_settings *guard,
                      struct net_address_text *address, struct error *err)
 {
@@ -78,6 +80,7 @@ static bool run_serve(const struct options *options, struct error *err)
         !tls_files_from_options(&guarding.tls, options, "tls-client-ca", err) ||
         !guard_init(&guard, &guarding, err))
         return false;
+    /* Each query opens the source for itself. Opening it here reports a wrong path at once. */
     OWNED(source) source = source_create(&settings.address, err);
     if (!source)
         return false;
@@ -86,7 +89,8 @@ static bool run_serve(const struct options *options, struct error *err)
     int fd = open_port(options, &guarding, &address, err);
     if (fd < 0)
         return false;
-    if (!(settings.base = event_base_new()))
+    settings.base = event_base_new();
+    if (!settings.base)
         return error_errno(err, "starting the event loop");
     serve(&settings, fd, &guard, address.text);
     event_base_free(settings.base);

@@ -1,6 +1,9 @@
-/* Signals are blocked and taken where the session waits, so there are no handlers and no races.
- * A private collector lives as long as its stdin is open, and so never outlives this process for
- * longer than it takes to finish its work. */
+/* The session blocks its signals and reads them from a signalfd whenever it waits, so it has no
+ * signal handlers and no races with them.
+ *
+ * A private collector runs until its stdin is closed, and then finishes its work and exits. The
+ * session holds the other end of that pipe, so the collector also exits if this process is
+ * killed. */
 #include "collector/cli/session.h"
 
 #include <fcntl.h>
@@ -21,8 +24,11 @@
 
 enum {
     TICK_MS = 100,
-    BUSY_PATIENCE_MS = 30000, /* For another collector to open its socket or to leave. */
-    REPEAT_WINDOW_MS = 1000,  /* A terminal and a wrapper often both send the same signal. */
+    /* How long to wait for a collector that has locked the directory to listen or to exit. */
+    BUSY_TIMEOUT_MS = 30000,
+    /* Signals this close together count as one, because a terminal and a wrapper script often both
+     * send the same signal. */
+    REPEAT_WINDOW_MS = 1000,
     COLLECTOR_EXIT_BUSY = 3,
     MAX_TASK_ATTEMPTS = 8,
 };
@@ -37,16 +43,16 @@ struct session {
     char *address;
     sigset_t original_mask;
     int signal_fd;
-    unsigned stop_count; /* How often the user has asked. */
+    unsigned stop_count; /* How many times the user has asked to stop. */
     int64_t stop_ms;
     struct program collector, agent;
-    int lifeline_fd; /* The private collector's stdin. */
+    int collector_stdin_fd; /* Closing this tells the private collector to finish. */
 };
 
 static void session_deinit(struct session *session)
 {
     free(session->address);
-    file_close(&session->lifeline_fd);
+    file_close(&session->collector_stdin_fd);
     file_close(&session->signal_fd);
     sigprocmask(SIG_SETMASK, &session->original_mask, NULL);
 }
@@ -59,9 +65,10 @@ static bool catch_signals(struct session *session, struct error *err)
     sigaddset(&signals, SIGTERM);
     sigaddset(&signals, SIGCHLD);
     struct sigaction hangup;
-    if (sigaction(SIGHUP, NULL, &hangup) == 0 && hangup.sa_handler != SIG_IGN) /* As by nohup. */
+    /* nohup ignores it. */
+    if (sigaction(SIGHUP, NULL, &hangup) == 0 && hangup.sa_handler != SIG_IGN)
         sigaddset(&signals, SIGHUP);
-    signal(SIGCHLD, SIG_DFL); /* If it is ignored, exit statuses are thrown away. */
+    signal(SIGCHLD, SIG_DFL); /* If SIGCHLD were ignored, the kernel would discard exit statuses. */
     sigprocmask(SIG_BLOCK, &signals, &session->original_mask);
     session->signal_fd = signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK);
     return session->signal_fd >= 0 || error_errno(err, "watching for signals");
@@ -75,7 +82,8 @@ static void on_stop_signal(struct session *session, const struct signalfd_siginf
     session->stop_count++;
     session->stop_ms = now_ms;
     if (session->agent.pid) {
-        /* Ctrl-C has reached the agent too, and a second signal would tell it to give up. */
+        /* Ctrl-C reaches the agent directly, and a second signal would make it exit without sending
+         * its last samples. */
         if (info->ssi_signo != SIGINT || info->ssi_code != SI_KERNEL)
             program_signal(&session->agent, SIGTERM);
     } else if (session->stop_count > 1) {
@@ -85,8 +93,9 @@ static void on_stop_signal(struct session *session, const struct signalfd_siginf
     }
 }
 
-/* Waits for a tick, a signal or input on fd, which may be -1. Says whether there is input. */
-static bool pause_for(struct session *session, int fd)
+/* Waits for TICK_MS, for a signal or for input on fd, which may be -1. Handles any signals, and
+ * returns whether fd is ready. */
+static bool wait_one_tick(struct session *session, int fd)
 {
     struct pollfd fds[] = {{session->signal_fd, POLLIN}, {fd, POLLIN}};
     poll(fds, COUNT_OF(fds), TICK_MS);
@@ -96,7 +105,7 @@ static bool pause_for(struct session *session, int fd)
     return fds[1].revents != 0;
 }
 
-static bool socket_answers(const struct session *session)
+static bool collector_is_listening(const struct session *session)
 {
     struct error ignored;
     struct net_endpoint endpoint;
@@ -123,33 +132,40 @@ static bool spawn_collector(struct session *session, int *output_fd, struct erro
     int input[2], output[2];
     if (pipe2(input, O_CLOEXEC) != 0)
         return error_errno(err, "starting a collector");
-    AUTO_CLOSE their_input = input[0];
-    file_close(&session->lifeline_fd);
-    session->lifeline_fd = input[1];
+    AUTO_CLOSE child_input = input[0];
+    file_close(&session->collector_stdin_fd);
+    session->collector_stdin_fd = input[1];
     if (pipe2(output, O_CLOEXEC) != 0)
         return error_errno(err, "starting a collector");
-    AUTO_CLOSE their_output = output[1];
+    AUTO_CLOSE child_output = output[1];
     *output_fd = output[0];
-    struct program_setup setup = {"farstack-collector",  &arguments,  &session->original_mask,
-                                  .in_background = true, their_input, their_output};
+    struct program_setup setup = {
+        .name = "farstack-collector",
+        .arguments = &arguments,
+        .signal_mask = &session->original_mask,
+        .in_background = true,
+        .input_fd = child_input,
+        .output_fd = child_output,
+    };
     return program_start(&session->collector, &setup, err);
 }
 
-/* Fails with ERROR_BUSY if another collector has the directory. */
+/* Starts a private collector and waits until it is ready. Fails with ERROR_BUSY if another
+ * collector has locked the directory. */
 static bool start_collector(struct session *session, struct error *err)
 {
     AUTO_CLOSE output_fd = -1;
     if (!spawn_collector(session, &output_fd, err))
         return false;
-    while (!pause_for(session, output_fd))
+    while (!wait_one_tick(session, output_fd))
         log_progress("starting a collector");
     log_progress_end();
-    char line[16]; /* It says "ready", and nothing else, in one write. */
+    char line[16]; /* The collector writes only "ready", in a single write. */
     if (read(output_fd, line, sizeof line) > 0)
         return true;
 
     while (program_is_running(&session->collector))
-        pause_for(session, -1);
+        wait_one_tick(session, -1);
     int status = session->collector.status;
     if (WIFEXITED(status) && WEXITSTATUS(status) == COLLECTOR_EXIT_BUSY)
         return error_set(err, ERROR_BUSY, "another collector has the directory");
@@ -160,14 +176,15 @@ static bool start_collector(struct session *session, struct error *err)
 static bool find_or_start_collector(struct session *session, struct error *err)
 {
     const char *data_dir = session->setup->data_dir;
-    int64_t deadline_ms = clock_monotonic_ms() + BUSY_PATIENCE_MS;
+    int64_t deadline_ms = clock_monotonic_ms() + BUSY_TIMEOUT_MS;
     while (session->stop_count == 0 && clock_monotonic_ms() < deadline_ms) {
-        if (socket_answers(session)) {
+        if (collector_is_listening(session)) {
             log_progress_end();
             session->collector = (struct program){0};
             return true;
         }
-        /* Without access, starting a collector is what yields the right message. */
+        /* If the directory is not writable, a collector is started anyway, because its error
+         * message is the most useful one. */
         if (!database_has_collector(data_dir) || access(data_dir, W_OK) != 0) {
             if (start_collector(session, err))
                 return true;
@@ -175,7 +192,7 @@ static bool find_or_start_collector(struct session *session, struct error *err)
                 return false;
         }
         log_progress("waiting for the collector that has %s", data_dir);
-        pause_for(session, -1);
+        wait_one_tick(session, -1);
     }
     if (session->stop_count > 0)
         return error_set(err, ERROR_SYSTEM, "interrupted while waiting for a collector");
@@ -194,12 +211,14 @@ static bool start_agent(struct session *session, struct error *err)
     arguments_add(&arguments, "--ignore-environment");
     ARRAY_EACH (word, session->setup->agent_arguments->list)
         arguments_add(&arguments, "%s", *word);
-    struct program_setup setup = {"farstack-agent", &arguments, &session->original_mask};
+    struct program_setup setup = {
+        .name = "farstack-agent", .arguments = &arguments, .signal_mask = &session->original_mask};
     return program_start(&session->agent, &setup, err);
 }
 
-/* A borrowed collector may be another session's, and leave with it; a private one may crash. The
- * agent keeps what was not acknowledged, so nothing is lost if a new one takes over. */
+/* Starts a new collector if none is serving the directory. A private collector may crash, and
+ * another session's collector exits with that session. The agent keeps every batch until it is
+ * acknowledged, so no samples are lost. */
 static void replace_lost_collector(struct session *session)
 {
     if (program_is_running(&session->collector) || database_has_collector(session->setup->data_dir))
@@ -211,7 +230,7 @@ static void replace_lost_collector(struct session *session)
         log_warning("%s", err.text);
         program_signal(&session->agent, SIGTERM);
         while (program_is_running(&session->agent))
-            pause_for(session, -1);
+            wait_one_tick(session, -1);
     }
 }
 
@@ -220,12 +239,15 @@ static bool run_agent(struct session *session, struct error *err)
     if (!start_agent(session, err))
         return false;
     int64_t start_ms = clock_monotonic_ms(), shown_s = 0;
-    for (pause_for(session, -1); program_is_running(&session->agent); pause_for(session, -1)) {
+    for (wait_one_tick(session, -1); program_is_running(&session->agent);
+         wait_one_tick(session, -1)) {
         replace_lost_collector(session);
         int64_t elapsed_s = (clock_monotonic_ms() - start_ms) / 1000;
         if (session->setup->is_terminal_free && session->stop_count == 0 && elapsed_s > shown_s) {
-            /* With the cursor at the start of the line, what the agent says replaces this. */
-            log_progress("recording, %" PRId64 " s", shown_s = elapsed_s);
+            shown_s = elapsed_s;
+            /* The cursor goes back to the start of the line, so that a message from the agent
+             * overwrites the progress line. */
+            log_progress("recording, %" PRId64 " s", shown_s);
             fputs(isatty(STDERR_FILENO) ? "\r" : "", stderr);
         }
     }
@@ -234,24 +256,26 @@ static bool run_agent(struct session *session, struct error *err)
 
 static bool stop_private_collector(struct session *session, struct error *err)
 {
-    file_close(&session->lifeline_fd);
-    for (pause_for(session, -1); program_is_running(&session->collector); pause_for(session, -1))
+    file_close(&session->collector_stdin_fd);
+    for (wait_one_tick(session, -1); program_is_running(&session->collector);
+         wait_one_tick(session, -1))
         waiting_show_pending(session->setup->data_dir);
     log_progress_end();
     return program_check_exit(&session->collector, err);
 }
 
-/* A signal ends the task with this process, and the collector keeps what it has by then. */
+/* Runs the task with signals unblocked, so that a signal ends this process at once. The collector
+ * keeps what it has received by then. */
 static bool run_task_once(struct session *session, const struct task *task, struct error *err)
 {
-    sigset_t catching;
-    sigprocmask(SIG_SETMASK, &session->original_mask, &catching);
+    sigset_t blocked;
+    sigprocmask(SIG_SETMASK, &session->original_mask, &blocked);
     bool succeeded = task->run(task->context, err);
-    sigprocmask(SIG_SETMASK, &catching, NULL);
+    sigprocmask(SIG_SETMASK, &blocked, NULL);
     return succeeded;
 }
 
-/* A borrowed collector may be another session's, and leave with it. */
+/* Retries the task if it fails while it uses another session's collector, which may have exited. */
 static bool run_task(struct session *session, const struct task *task, struct error *err)
 {
     for (int attempt = 1; !run_task_once(session, task, err); attempt++)
@@ -262,39 +286,42 @@ static bool run_task(struct session *session, const struct task *task, struct er
 }
 
 static bool run_with_signals_caught(const struct session_setup *setup, const struct task *task,
-                                    bool *has_finished, struct error *err)
+                                    bool *had_private_collector, struct error *err)
 {
     SCOPED(session)
     session = {
         .setup = setup,
         .address = string_format("unix:%s/agent.sock", setup->data_dir),
         .signal_fd = -1,
-        .lifeline_fd = -1,
+        .collector_stdin_fd = -1,
     };
     if (!catch_signals(&session, err) || !find_or_start_collector(&session, err))
         return false;
     bool succeeded = task ? run_task(&session, task, err) : run_agent(&session, err);
-    *has_finished = session.collector.pid != 0;
+    *had_private_collector = session.collector.pid != 0;
     struct error ignored;
-    return (!*has_finished || stop_private_collector(&session, succeeded ? err : &ignored)) &&
-           succeeded;
+    if (*had_private_collector && !stop_private_collector(&session, succeeded ? err : &ignored))
+        return false;
+    return succeeded;
 }
 
-/* Runs the agent if there is no task. */
-static bool run_and_settle(const struct session_setup *setup, const struct task *task,
-                           struct error *err)
+/* Runs the task, or the agent if `task` is NULL, and waits until the collector has no work left. */
+static bool run_and_wait(const struct session_setup *setup, const struct task *task,
+                         struct error *err)
 {
-    /* Somebody else's collector carries on if a signal ends the wait for it. */
-    bool has_finished = false;
-    return run_with_signals_caught(setup, task, &has_finished, err) &&
-           (has_finished ||
-            waiting_for_source(&(struct source_address){setup->data_dir}, WAITING_FOREVER, err));
+    bool had_private_collector = false;
+    if (!run_with_signals_caught(setup, task, &had_private_collector, err))
+        return false;
+    /* A private collector has finished its work by now. Any other collector is waited for with
+     * signals unblocked, because it carries on if a signal ends this process. */
+    return had_private_collector ||
+           waiting_for_source(&(struct source_address){setup->data_dir}, WAITING_FOREVER, err);
 }
 
 bool session_run_task(const char *data_dir, session_task *task, void *context, struct error *err)
 {
     struct session_setup setup = {data_dir, &(struct arguments){.list = {0}}};
-    return run_and_settle(&setup, &(struct task){task, context}, err);
+    return run_and_wait(&setup, &(struct task){task, context}, err);
 }
 
 struct found_files {
@@ -319,45 +346,14 @@ static bool add_found_files(void *context, struct error *err)
     return true;
 }
 
-/* Naming with a debug file can show that it has companions of its own, hence the loop. */
+/* The agent runs first, and then the debug files found near its binaries are added. An added file
+ * can refer to further files, so the search repeats until it finds nothing new. */
 bool session_run(const struct session_setup *setup, struct error *err)
 {
     SCOPED(nearby) nearby = {.root = setup->binaries_root};
     struct task add = {add_found_files, &(struct found_files){setup->data_dir, &nearby.paths}};
     for (const struct task *task = NULL; !task || nearby.paths.list.count > 0; task = &add)
-        if (!run_and_settle(setup, task, err) || !nearby_search(&nearby, setup->data_dir, err))
+        if (!run_and_wait(setup, task, err) || !nearby_search(&nearby, setup->data_dir, err))
             return false;
     return true;
-}
-
-const struct option_spec session_collector_options[] = {
-    {"debug-dir", "DIR", "also look for debug files here", .repeats = true},
-    {"debuginfod", "URL", "ask this server for them, as well as $DEBUGINFOD_URLS", .repeats = true},
-    {0},
-};
-
-static void append_shell_word(struct buffer *out, const char *word)
-{
-    static const char plain[] =
-        "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+./:,@%=";
-    if (word[strspn(word, plain)] == '\0') {
-        buffer_append_string(out, word);
-        return;
-    }
-    buffer_append_byte(out, '\'');
-    for (; *word; word++)
-        buffer_append_string(out, *word == '\'' ? "'\\''" : (char[]){*word, '\0'});
-    buffer_append_byte(out, '\'');
-}
-
-void session_suggest_next_step(const struct options *options)
-{
-    SCOPED_BUFFER command = {0};
-    buffer_append_string(&command, "farstack top");
-    const char *data_dir = options_text(options, "data", NULL);
-    if (data_dir) {
-        buffer_append_string(&command, " --data ");
-        append_shell_word(&command, data_dir);
-    }
-    log_info("to see the hot functions, run: %s", buffer_string(&command));
 }

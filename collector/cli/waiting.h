@@ -1,15 +1,16 @@
-/* Watches a collector from outside until it has finished what it accepted. */
+/* Waits until a collector has no pending work, by polling its database or its HTTP API. */
 #pragma once
 #include "collector/cli/http_client.h"
 #include "collector/query/open_source.h"
 
 #define WAITING_FOREVER INT64_C(-1)
 
-/* Shows the pending work as a line of progress, if there is a database and a terminal. */
+/* Shows the pending work as a progress line. Does nothing if stderr is not a terminal, or if the
+ * directory has no database yet. */
 void waiting_show_pending(const char *data_dir);
 
-/* These return when nothing is pending, and fail if work is left that no collector is there to do.
- */
+/* These return when no work is pending. They fail at the timeout, or if work is pending and no
+ * collector is running to do it. */
 bool waiting_for_source(const struct source_address *address, int64_t timeout_ms,
                         struct error *err);
 bool waiting_for_server(struct http_client *client, int64_t timeout_ms, struct error *err);

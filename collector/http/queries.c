@@ -9,34 +9,34 @@
 #include <unistd.h>
 
 #include "collector/http/query_child.h"
-#include "collector/query/questions/question.h"
+#include "collector/query/report.h"
 #include "shared/base/clock.h"
 #include "shared/base/files.h"
 
 #define READ_BYTES (64 * KIB)
 
 enum {
-    MAX_QUERIES = 4, /* Running, or with a result on its way. */
+    MAX_QUERIES = 4, /* A query counts until its whole result has been sent. */
     MAX_SQL_RESULT_MIB = 32,
     MAX_OUTCOME_BYTES = 32768,
 };
 
 struct query {
-    bool is_taken;
+    bool is_in_use;
     struct evhttp_request *request;
     int max_result_mib;
-    pid_t pid; /* 0 unless it runs. */
+    pid_t pid; /* 0 unless the child is running. */
     int result_fd, outcome_fd;
     struct event *readable, *deadline;
     struct buffer result;
 };
 
 struct answers {
-    struct query each[MAX_QUERIES];
+    struct query slots[MAX_QUERIES];
 };
 
-/* Returns the child's wait status. */
-static int stop(struct query *query)
+/* Kills and reaps the child, and returns its wait status. */
+static int stop_child(struct query *query)
 {
     int status = 0;
     kill(query->pid, SIGKILL);
@@ -52,7 +52,7 @@ static int stop(struct query *query)
 static void release(struct query *query)
 {
     if (query->pid)
-        stop(query);
+        stop_child(query);
     file_close(&query->outcome_fd);
     buffer_deinit(&query->result);
     *query = (struct query){0};
@@ -75,7 +75,7 @@ static void send_result(struct query *query, const json_t *outcome)
     struct evhttp_request *request = query->request;
     struct evkeyvalq *headers = evhttp_request_get_output_headers(request);
     AUTO_FREE char *summary = json_dumps(json_object_get(outcome, "summary"), JSON_ENSURE_ASCII);
-    evhttp_add_header(headers, ANSWERS_SUMMARY_HEADER, summary ?: "{}");
+    evhttp_add_header(headers, QUERY_SUMMARY_HEADER, summary ?: "{}");
     evhttp_add_header(headers, "Cache-Control", "no-store");
     if (query->result.size == 0)
         release(query);
@@ -85,10 +85,18 @@ static void send_result(struct query *query, const json_t *outcome)
     exchange_reply(request, HTTP_OK, json_string_value(json_object_get(outcome, "type")) ?: "");
 }
 
-/* The pipe ends only as the child exits, so its status is settled. */
+static int http_status_for(enum error_kind kind)
+{
+    if (kind == ERROR_USAGE)
+        return HTTP_BADREQUEST;
+    return kind == ERROR_INPUT ? HTTP_STATUS_UNPROCESSABLE : HTTP_INTERNAL;
+}
+
+/* Sends the response once the result pipe has reached its end. The pipe closes only when the child
+ * exits, so killing the child now cannot change its exit status. */
 static void finish(struct query *query)
 {
-    int status = stop(query);
+    int status = stop_child(query);
     AUTO_FREE char *text = memory_zeroed(MAX_OUTCOME_BYTES + 1, 1);
     bool has_text = pread(query->outcome_fd, text, MAX_OUTCOME_BYTES, 0) > 0;
     json_auto_t *outcome = status == 0 ? json_loads(text, 0, NULL) : NULL;
@@ -96,10 +104,7 @@ static void finish(struct query *query)
     if (outcome)
         send_result(query, outcome);
     else
-        fail(query,
-             kind == ERROR_USAGE   ? HTTP_BADREQUEST
-             : kind == ERROR_INPUT ? HTTP_STATUS_UNPROCESSABLE
-                                   : HTTP_INTERNAL,
+        fail(query, http_status_for(kind),
              has_text ? text : "the query's process died, perhaps for lack of memory; narrow it");
 }
 
@@ -145,7 +150,7 @@ static bool start(struct query *query, const struct http_settings *settings,
     if (!query_child_start(&setup, &query->pid, err))
         return false;
 
-    query->is_taken = true;
+    query->is_in_use = true;
     query->result_fd = file_take(&read_fd);
     query->outcome_fd = file_take(&outcome_fd);
     query->readable =
@@ -160,18 +165,18 @@ static bool start(struct query *query, const struct http_settings *settings,
 void answers_serve(struct exchange *exchange)
 {
     struct evhttp_request *request = exchange->request;
-    const struct question *question = question_find(exchange->rest);
-    bool is_sql = question == &sql_question;
-    if (!question) {
+    const struct report *report = report_find(exchange->rest);
+    if (!report) {
         exchange_reply_error(request, HTTP_NOTFOUND, "there is nothing at this path");
         return;
     }
+    bool is_sql = report->operand == OPERAND_SQL;
     if (is_sql != (evhttp_request_get_command(request) == EVHTTP_REQ_POST)) {
         exchange_reply_error(request, HTTP_BADMETHOD, "this path does not take that method");
         return;
     }
-    struct query *query = exchange->answers->each, *end = query + MAX_QUERIES;
-    while (query < end && query->is_taken)
+    struct query *query = exchange->answers->slots, *end = query + MAX_QUERIES;
+    while (query < end && query->is_in_use)
         query++;
     if (query == end) {
         exchange_reply_error(request, HTTP_SERVUNAVAIL,
@@ -179,11 +184,12 @@ void answers_serve(struct exchange *exchange)
         return;
     }
     const char *parameters = evhttp_uri_get_query(evhttp_request_get_evhttp_uri(request));
-    struct query_child_setup setup = {exchange->settings->address, question->name,
-                                      parameters ?: ""};
+    struct query_child_setup setup = {.address = exchange->settings->address,
+                                      .report_name = report->name,
+                                      .parameters = parameters ?: ""};
     struct error err;
     query->request = request;
-    query->max_result_mib = is_sql ? MAX_SQL_RESULT_MIB : ANSWERS_MAX_MIB;
+    query->max_result_mib = is_sql ? MAX_SQL_RESULT_MIB : QUERY_MAX_RESULT_MIB;
     if (!start(query, exchange->settings, setup, &err))
         exchange_reply_error(request, HTTP_INTERNAL, "%s", err.text);
 }
@@ -193,10 +199,10 @@ struct answers *answers_create(void)
     return NEW(struct answers);
 }
 
-void answers_destroy(struct answers *all)
+void answers_destroy(struct answers *queries)
 {
-    for (struct query *query = all->each; query < all->each + MAX_QUERIES; query++)
-        if (query->is_taken)
+    for (struct query *query = queries->slots; query < queries->slots + MAX_QUERIES; query++)
+        if (query->is_in_use)
             release(query);
-    free(all);
+    free(queries);
 }

@@ -1,16 +1,18 @@
-/* The routes that answer questions, a few at a time and each in a process of its own. For the event
- * loop's thread. */
+/* Serves the reports under /api/v1/. Each query runs in a child process (query_child.h), and only a
+ * few run at a time. The event loop collects a child's whole result before it responds, so a query
+ * that fails late still gets an error status. Call these functions on the event loop's thread. */
 #pragma once
 #include "collector/http/exchange.h"
 
 #define ANSWERS_PATH "/api/v1/"
-#define ANSWERS_SUMMARY_HEADER "Farstack-Summary"
+#define QUERY_SUMMARY_HEADER "Farstack-Summary"
 
 enum {
-    ANSWERS_MAX_MIB = 256
+    QUERY_MAX_RESULT_MIB = 256
 };
 
 struct answers *answers_create(void);
-void answers_destroy(struct answers *all); /* After the connections are closed. */
+/* Close the connections first, because a response that is being sent refers to its query. */
+void answers_destroy(struct answers *queries);
 
 void answers_serve(struct exchange *exchange);

@@ -10,26 +10,32 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "collector/query/questions/question.h"
+#include "collector/query/report_options.h"
 #include "shared/base/files.h"
 #include "shared/base/text.h"
 #include "shared/options/units.h"
 
-#define CHILD_ARGUMENT "--answer"
+#define CHILD_FLAG "--query"
 
 enum {
     MAX_SORT_FILE_MIB = 1024,
-    CHILD_ARGUMENT_COUNT = 8,
-    NICENESS = 10, /* Ingest comes first. */
+    NICENESS = 10, /* Storing samples matters more than serving queries. */
 };
 
-struct asking {
-    const struct question *question;
-    struct options options;
-    uint64_t terminal_width;
+/* The positions in the child's argv. */
+enum {
+    ARG_PROGRAM,
+    ARG_FLAG,
+    ARG_REPORT,
+    ARG_PARAMETERS,
+    ARG_DATA_DIR,
+    ARG_CLICKHOUSE_URL,
+    ARG_CLICKHOUSE_CREDENTIALS,
+    ARG_CLICKHOUSE_CA,
+    ARG_COUNT,
 };
 
-/* The C library would take a path for a file of rules. */
+/* Refuses paths, because the C library would open any file that the client names in TZ. */
 static bool set_zone(const char *zone, struct error *err)
 {
     if (*zone == '/' || *zone == ':' || strstr(zone, ".."))
@@ -39,56 +45,77 @@ static bool set_zone(const char *zone, struct error *err)
     return true;
 }
 
-static bool add_parameter(struct asking *asking, const char *name, const char *value,
-                          struct error *err)
+/* The parameters of a URL: the options of the report, and the width that the result must fit. */
+struct parameters {
+    struct options options;
+    uint64_t terminal_width;
+};
+
+static void parameters_deinit(struct parameters *parameters)
+{
+    options_deinit(&parameters->options);
+}
+
+static bool add_parameter(struct parameters *parameters, const struct report *report,
+                          const char *name, const char *value, struct error *err)
 {
     if (strcmp(name, "tz") == 0)
         return set_zone(value, err);
     if (strcmp(name, "width") == 0)
-        return units_parse_count(value, 0, UINT16_MAX, &asking->terminal_width, err) ||
+        return units_parse_count(value, 0, UINT16_MAX, &parameters->terminal_width, err) ||
                error_wrap(err, "width");
-    const struct option_spec *spec = question_find_option(asking->question, name);
+    const struct option_spec *spec = report_find_option(report, name);
     if (!spec)
-        return error_set(err, ERROR_USAGE, "%s takes no parameter '%s'", asking->question->name,
-                         name);
+        return error_set(err, ERROR_USAGE, "%s takes no parameter '%s'", report->name, name);
+    bool is_bare_switch = !spec->argument && !*value;
     AUTO_FREE char *origin = string_format("--%s", name);
-    return options_add(&asking->options, spec, spec->argument || *value ? value : "1", origin, err);
+    return options_add(&parameters->options, spec, is_bare_switch ? "1" : value, origin, err);
 }
 
-static bool read_parameters(struct asking *asking, char *rest, struct error *err)
+/* evhttp_parse_query_str would refuse a parameter without a value, such as "invert". */
+static bool decode_parameters(struct parameters *parameters, const struct report *report,
+                              char *encoded, struct error *err)
 {
-    if (asking->question->remote_format)
-        add_parameter(asking, "format", asking->question->remote_format, err);
-    for (char *pair; (pair = strsep(&rest, "&"));) {
+    while (encoded) {
+        char *pair = strsep(&encoded, "&");
         AUTO_FREE char *name = evhttp_uridecode(strsep(&pair, "="), true, NULL);
         AUTO_FREE char *value = evhttp_uridecode(pair ?: "", true, NULL);
-        if (*name && !add_parameter(asking, name, value, err))
+        if (*name && !add_parameter(parameters, report, name, value, err))
             return false;
     }
     return true;
 }
 
-static bool answer(struct asking *asking, struct source_address address, struct error *err)
+static bool run_query(const struct report *report, char *encoded_parameters,
+                      const struct source_address *address, struct error *err)
 {
+    SCOPED(parameters) parameters = {0};
     SCOPED_BUFFER body = {0};
-    if (!file_read("/proc/self/fd/0", SIZE_MAX / 2, &body, err))
+    if (!decode_parameters(&parameters, report, encoded_parameters, err) ||
+        !file_read("/proc/self/fd/0", SIZE_MAX / 2, &body, err))
         return false;
-    if (strlen(buffer_string(&body)) != body.size)
+    const char *sql = buffer_string(&body);
+    if (strlen(sql) != body.size)
         return error_set(err, ERROR_INPUT, "the query holds a NUL byte; send it as UTF-8 text");
-    SCOPED(inquiry)
-    inquiry = {&asking->options,     address, stdout, asking->terminal_width,
-               buffer_string(&body), true};
-    if (!question_answer(asking->question, &inquiry, err))
+
+    SCOPED(report_request)
+    request = {.report = report, .format = RENDER_JSON, .sql = sql, .restricts_sql = true};
+    SCOPED(report_output) output = {.out = stdout, .terminal_width = parameters.terminal_width};
+    memory_prefer_huge_pages();
+    if (!report_request_parse(&request, &parameters.options, err) ||
+        !report_run(&request, address, &output, err))
         return false;
     if (fflush(stdout) != 0)
         return error_errno(err, "writing the result");
     json_auto_t *outcome =
-        json_pack("{ss sO}", "type", inquiry.content_type, "summary", inquiry.summary);
+        json_pack("{ss sO}", "type", output.content_type, "summary", output.summary);
     json_dumpf(outcome, stderr, 0);
     return true;
 }
 
-static void accept_limits(void)
+/* Makes sure that a costly query harms only itself. The child ends with the server, runs at low
+ * priority, has limited memory and temporary files, and is the OOM killer's first choice. */
+static void limit_resources(void)
 {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     setpriority(PRIO_PROCESS, 0, NICENESS);
@@ -103,23 +130,26 @@ static void accept_limits(void)
         fputs("1000", score);
 }
 
-static const char *unless_empty(const char *text)
+static const char *null_if_empty(const char *text)
 {
     return *text ? text : NULL;
 }
 
 void query_child_main(int argc, char **argv)
 {
-    if (argc != CHILD_ARGUMENT_COUNT || strcmp(argv[1], CHILD_ARGUMENT) != 0)
+    if (argc != ARG_COUNT || strcmp(argv[ARG_FLAG], CHILD_FLAG) != 0)
         return;
-    accept_limits();
+    limit_resources();
     setlocale(LC_CTYPE, "C.UTF-8");
-    struct asking asking = {question_find(argv[2])};
+    const struct report *report = report_find(argv[ARG_REPORT]);
     struct source_address address = {
-        argv[4], {unless_empty(argv[5]), unless_empty(argv[6]), unless_empty(argv[7])}};
+        .data_dir = argv[ARG_DATA_DIR],
+        .clickhouse.url = null_if_empty(argv[ARG_CLICKHOUSE_URL]),
+        .clickhouse.credentials_path = null_if_empty(argv[ARG_CLICKHOUSE_CREDENTIALS]),
+        .clickhouse.ca_path = null_if_empty(argv[ARG_CLICKHOUSE_CA]),
+    };
     struct error err = {ERROR_USAGE};
-    if (asking.question && read_parameters(&asking, argv[3], &err) &&
-        answer(&asking, address, &err))
+    if (report && run_query(report, argv[ARG_PARAMETERS], &address, &err))
         _exit(0);
     fputs(err.text, stderr);
     _exit(err.kind);
@@ -133,16 +163,16 @@ bool query_child_start(const struct query_child_setup *setup, pid_t *pid, struct
     posix_spawn_file_actions_adddup2(&actions, setup->result_fd, STDOUT_FILENO);
     posix_spawn_file_actions_adddup2(&actions, setup->outcome_fd, STDERR_FILENO);
     posix_spawn_file_actions_addclosefrom_np(&actions, STDERR_FILENO + 1);
-    const struct clickhouse_address *fleet = &setup->address.clickhouse;
-    const char *argv[CHILD_ARGUMENT_COUNT + 1] = {
-        program_invocation_name,
-        CHILD_ARGUMENT,
-        setup->question,
-        setup->parameters,
-        setup->address.data_dir,
-        fleet->url ?: "",
-        fleet->credentials_path ?: "",
-        fleet->ca_path ?: "",
+    const struct clickhouse_address *clickhouse = &setup->address.clickhouse;
+    const char *argv[ARG_COUNT + 1] = {
+        [ARG_PROGRAM] = program_invocation_name,
+        [ARG_FLAG] = CHILD_FLAG,
+        [ARG_REPORT] = setup->report_name,
+        [ARG_PARAMETERS] = setup->parameters,
+        [ARG_DATA_DIR] = setup->address.data_dir,
+        [ARG_CLICKHOUSE_URL] = clickhouse->url ?: "",
+        [ARG_CLICKHOUSE_CREDENTIALS] = clickhouse->credentials_path ?: "",
+        [ARG_CLICKHOUSE_CA] = clickhouse->ca_path ?: "",
     };
     errno = posix_spawn(pid, "/proc/self/exe", &actions, NULL, (char **)argv, environ);
     bool started = errno == 0 || error_errno(err, "starting a process for the query");

@@ -1,8 +1,180 @@
+/* Most of this file explains why a profile is empty. The usual cause is a misspelt host, label or
+ * function, so the explanation names the value that matches nothing and suggests stored values. The
+ * explain_ functions return text that the caller frees. */
 #include "collector/query/open_source.h"
 
+#include <inttypes.h>
+
 #include "collector/clickhouse/source.h"
-#include "collector/query/explain.h"
 #include "collector/store/source.h"
+#include "collector/table/aligned.h"
+#include "collector/table/moment.h"
+#include "shared/base/text.h"
+
+enum {
+    MAX_LISTED_VALUES = 8,
+    MAX_LISTED_FUNCTIONS = 3,
+    MAX_LISTED_BYTES = 1500, /* A log line cannot be much longer than this. */
+};
+
+/* Says that `wanted` is not among the stored values. It lists the values if there are few, and
+ * otherwise suggests the closest one. */
+static char *describe_absent(const struct names *values, const char *what, const char *wanted)
+{
+    SCOPED_BUFFER list = {0};
+    size_t count = 0;
+    struct text_guess guess = {.word = wanted};
+    ARRAY_EACH (value, values->list) {
+        if (**value && ++count <= MAX_LISTED_VALUES)
+            buffer_printf(&list, "%s%.100s", count > 1 ? ", " : "", *value);
+        if (**value && strcmp(what, field_names[FIELD_PID]) != 0)
+            text_guess_consider(&guess, *value);
+    }
+    if (count > MAX_LISTED_VALUES && guess.best)
+        return string_format("no such %s: '%s'; did you mean '%s'?", what, wanted, guess.best);
+    if (count > MAX_LISTED_VALUES)
+        buffer_printf(&list, " and %zu more", count - MAX_LISTED_VALUES);
+    return string_format("no such %s: '%s'; the data has %s", what, wanted,
+                         count ? buffer_string(&list) : "none");
+}
+
+static char *explain_event(const struct names *events, const struct filter *filter)
+{
+    return names_has(events, filter->event) ? NULL
+                                            : describe_absent(events, "event", filter->event);
+}
+
+static char *explain_field(const struct names *values, const struct filter *filter,
+                           enum field field)
+{
+    ARRAY_EACH (value, values->list)
+        if (filter_accepts(filter, field, *value))
+            return NULL;
+    AUTO_FREE char *absent =
+        describe_absent(values, field_names[field], filter->values[field].items[0]);
+    bool may_be_dropped = field == FIELD_PID || field == FIELD_THREAD;
+    return string_format("%s%s", absent,
+                         may_be_dropped ? " (rolled-up samples have no pid or thread)" : "");
+}
+
+static char *explain_labels(const struct names *pairs, const struct filter *filter)
+{
+    ARRAY_EACH (label, filter->labels) {
+        AUTO_FREE char *pair = string_format("%s=%s", label->key, label->value);
+        if (*label->value && !names_has(pairs, pair))
+            return describe_absent(pairs, "label", pair);
+    }
+    return NULL;
+}
+
+/* Sets *why if the filter requires a value of this kind that no stored sample has. The kind is an
+ * enum field, VALUES_OF_EVENTS or VALUES_OF_LABELS. */
+static bool explain_kind(struct source *source, const struct filter *filter, unsigned kind,
+                         char **why, struct error *err)
+{
+    bool is_filtered;
+    if (kind == VALUES_OF_EVENTS)
+        is_filtered = filter->event != NULL;
+    else if (kind == VALUES_OF_LABELS)
+        is_filtered = filter->labels.count > 0;
+    else
+        is_filtered = filter->values[kind].count > 0;
+    if (!is_filtered)
+        return true;
+    SCOPED(names) values = {0};
+    if (!source->methods->values(source, kind, &values, err))
+        return false;
+    if (kind == VALUES_OF_EVENTS)
+        *why = explain_event(&values, filter);
+    else if (kind == VALUES_OF_LABELS)
+        *why = explain_labels(&values, filter);
+    else
+        *why = explain_field(&values, filter, kind);
+    return true;
+}
+
+/* Returns a copy of a function's name without its scopes, template arguments, parameters and
+ * ellipses. The user may have copied the name from a narrow table or from a debugger. */
+static char *copy_plain_name(const char *wanted)
+{
+    AUTO_FREE char *copy = string_copy(wanted + strspn(wanted, "."));
+    abbreviate_templates(copy);
+    char *parameters = strrchr(copy, '(');
+    if (parameters && parameters != copy && !strstr(parameters, ")::"))
+        *parameters = '\0';
+    const char *inner = abbreviate_scopes(copy, 0);
+    return string_copy_n(inner, strcspn(inner, "<."));
+}
+
+/* Appends the first few names that contain `part`. They are never shortened, so that the user can
+ * paste them into the next command. */
+static void list_containing(const struct names *names, const char *part, struct buffer *list)
+{
+    size_t count = 0;
+    ARRAY_EACH (name, names->list)
+        if (*part && count < MAX_LISTED_FUNCTIONS && strcasestr(*name, part) &&
+            list->size + strlen(*name) <= MAX_LISTED_BYTES)
+            buffer_printf(list, "%s'%s'", count++ ? " or " : "", *name);
+}
+
+/* Suggests functions whose names contain the wanted name, because users often leave out a namespace
+ * or a class. */
+static char *explain_function(const struct profile *profile, const char *wanted)
+{
+    SCOPED_BUFFER list = {0};
+    AUTO_FREE char *plain = copy_plain_name(wanted);
+    list_containing(&profile->names, wanted, &list);
+    if (list.size == 0)
+        list_containing(&profile->names, plain, &list);
+    struct text_guess guess = {.word = wanted};
+    ARRAY_EACH (name, profile->names.list)
+        text_guess_consider(&guess, *name);
+    if (list.size == 0 && guess.best)
+        buffer_printf(&list, "'%.200s'", guess.best);
+    if (list.size == 0)
+        return string_format("no such function in these samples: '%s'; 'farstack top' lists them",
+                             wanted);
+    return string_format("no such function in these samples: '%s'; did you mean %s?", wanted,
+                         buffer_string(&list));
+}
+
+static char *explain_stacks(const struct profile_request *request, const struct profile *profile)
+{
+    if (request->function && !names_has(&profile->names, request->function))
+        return explain_function(profile, request->function);
+    const struct filter *filter = request->filter;
+    const char *patterns = "--focus";
+    if (filter->ignore.count > 0)
+        patterns = filter->focus.count > 0 ? "--focus and --ignore" : "--ignore";
+    return string_format("none of the %" PRIu64 " %s samples has a stack%s that passes %s",
+                         profile->total.count, profile->event,
+                         request->function ? " with that function" : "", patterns);
+}
+
+/* Returns one sentence that says why the profile has no samples, or NULL if the source fails. */
+static char *explain_empty(struct source *source, const struct profile_request *request,
+                           const struct profile *profile, struct error *err)
+{
+    if (profile->total.count > 0)
+        return explain_stacks(request, profile);
+    int64_t start, end;
+    if (!source->methods->span(source, &start, &end, err))
+        return NULL;
+    if (start == end)
+        return string_copy("no samples are stored yet; record some, or see `farstack status`");
+    const struct filter *filter = request->filter;
+    char *why = NULL;
+    for (unsigned kind = 0; !why && kind < VALUES_KIND_COUNT; kind++)
+        if (!explain_kind(source, filter, kind, &why, err))
+            return NULL;
+    if (why)
+        return why;
+    if (!filter_narrows_time(filter))
+        return string_copy("no samples pass all the filters together; drop one of them");
+    return string_format("no %ssamples in that range of time; there is data only from %s to %s",
+                         filter_accepts_interval(filter, start, end - start) ? "such " : "",
+                         MOMENT_TEXT(start), MOMENT_TEXT(end));
+}
 
 struct source *source_create(const struct source_address *address, struct error *err)
 {
@@ -10,8 +182,8 @@ struct source *source_create(const struct source_address *address, struct error 
                                    : store_source_create(address->data_dir, err);
 }
 
-static bool load(struct source *source, const struct profile_request *request, const char *event,
-                 struct profile *profile, struct error *err)
+static bool load_event(struct source *source, const struct profile_request *request,
+                       const char *event, struct profile *profile, struct error *err)
 {
     profile_reset(profile, event);
     if (!source->methods->load(source, request, profile, err))
@@ -23,34 +195,42 @@ static bool load(struct source *source, const struct profile_request *request, c
     return true;
 }
 
-/* Leaves the profile alone if no event has selected samples. */
-static bool load_busiest(struct source *source, const struct profile_request *request,
-                         struct profile *profile, struct error *err)
+/* Loads the event that has the most selected samples. Leaves the profile unchanged if no event has
+ * any. */
+static bool load_most_sampled_event(struct source *source, const struct profile_request *request,
+                                    struct profile *profile, struct error *err)
 {
     SCOPED(names) events = {0};
     if (!source->methods->values(source, VALUES_OF_EVENTS, &events, err))
         return false;
     struct filter any_stack = *request->filter;
     any_stack.focus.count = any_stack.ignore.count = 0;
+    struct profile_request sums_request = {.filter = &any_stack, .detail = PROFILE_SUMS};
     const char *busiest = NULL;
     uint64_t most = 0;
     ARRAY_EACH (event, events.list) {
         SCOPED(profile) sums = {0};
-        if (!load(source, &(struct profile_request){&any_stack, PROFILE_SUMS}, *event, &sums, err))
+        if (!load_event(source, &sums_request, *event, &sums, err))
             return false;
-        busiest = sums.total.count > most ? *event : busiest;
-        most = MAX(most, sums.total.count);
+        if (sums.total.count > most) {
+            busiest = *event;
+            most = sums.total.count;
+        }
     }
-    return !busiest || load(source, request, busiest, profile, err);
+    return !busiest || load_event(source, request, busiest, profile, err);
 }
 
 bool source_profile(struct source *source, const struct profile_request *request,
                     struct profile *profile, struct error *err)
 {
     const char *event = request->filter->event;
-    if (!load(source, request, event ?: DEFAULT_EVENT, profile, err) ||
-        (!event && profile->total.count == 0 && !load_busiest(source, request, profile, err)))
+    if (!load_event(source, request, event ?: DEFAULT_EVENT, profile, err))
         return false;
-    return profile->kept.count > 0 ||
-           (profile->why_empty = explain_empty(source, request, profile, err));
+    if (!event && profile->total.count == 0 &&
+        !load_most_sampled_event(source, request, profile, err))
+        return false;
+    if (profile->kept.count > 0)
+        return true;
+    profile->why_empty = explain_empty(source, request, profile, err);
+    return profile->why_empty != NULL;
 }

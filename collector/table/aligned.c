@@ -1,29 +1,36 @@
+/* Each column is as wide as its widest cell. In a pipe or a file nothing is ever cut. On a terminal
+ * the widest text columns are narrowed until a row fits, and if it still does not fit, each row
+ * continues on further lines. All widths are in terminal cells, not in bytes. */
 #include "collector/table/aligned.h"
 
+#include <ctype.h>
 #include <inttypes.h>
 #include <wchar.h>
 
-#include "collector/table/abbreviate.h"
 #include "collector/table/moment.h"
 #include "shared/base/text.h"
 
 #define ELLIPSIS "..."
+#define OPERATOR "operator"
+#define HEADING_ROW SIZE_MAX
 
 enum {
     ELLIPSIS_WIDTH = sizeof ELLIPSIS - 1,
     GAP_WIDTH = 2,
-    LEAST_TEXT_WIDTH = 16, /* Rather than cut text shorter, a row takes several lines, */
-    FAIR_TEXT_WIDTH = 24,  /* and then gives it this much. */
+    /* If text would have to be narrower than this, rows take several lines instead. */
+    MIN_TEXT_WIDTH = 16,
+    WRAPPED_TEXT_WIDTH = 24, /* Text may be this wide in rows that take several lines. */
     CONTINUATION_INDENT = 2,
-    MOST_PADDED_WIDTH = 100, /* In a pipe, one huge name must not widen every row. */
-    STACK_LINES = 4,         /* About this many show a stack on a terminal. */
+    /* In a pipe, wider cells do not widen their column, so one huge name does not pad every row. */
+    MAX_PADDED_WIDTH = 100,
+    STACK_LINES = 4, /* A terminal shows about this many lines of a stack. */
 };
 
 struct placed_column {
     size_t index, width;
     size_t number_width; /* Numbers are never cut. */
-    bool has_text;       /* Otherwise it is aligned right. */
-    bool starts_line;    /* The columns before it have filled the terminal. */
+    bool has_text;       /* A column without text is aligned to the right. */
+    bool starts_line;    /* The row continues on a new line at this column. */
 };
 
 struct layout {
@@ -35,8 +42,8 @@ static void layout_deinit(struct layout *layout)
     ARRAY_FREE(layout->columns);
 }
 
-/* Steps over one character of valid UTF-8, and returns the terminal cells that it takes. */
-static size_t step(const char **text)
+/* Moves *text past one character of valid UTF-8, and returns that character's width. */
+static size_t next_character(const char **text)
 {
     const char *start = (*text)++;
     if ((unsigned char)*start < 0x80)
@@ -54,24 +61,27 @@ static size_t width_of(const char *text)
 {
     size_t width = 0;
     while (*text)
-        width += step(&text);
+        width += next_character(&text);
     return width;
 }
 
-/* The end of the longest start of text that fits. */
+/* Returns the end of the longest prefix of text that fits in the width. */
 static const char *fitting_end(const char *text, size_t width)
 {
     size_t used = 0;
-    for (const char *next = text; *next && (used += step(&next)) <= width;)
-        text = next;
+    for (const char *next = text; *next; text = next) {
+        used += next_character(&next);
+        if (used > width)
+            break;
+    }
     return text;
 }
 
-/* The start of the longest end of text that fits. */
+/* Returns the longest suffix of text that fits in the width. */
 static const char *fitting_start(const char *text, size_t width)
 {
     for (size_t left = width_of(text); left > width;)
-        left -= step(&text);
+        left -= next_character(&text);
     return text;
 }
 
@@ -81,11 +91,11 @@ static void append_spaces(struct buffer *out, size_t count)
     out->size += count;
 }
 
-/* A row of SIZE_MAX is the heading. The result lasts until the next call. */
+/* Returns the text of one cell, which is stored in `out`. The row may be HEADING_ROW. */
 static char *format_cell(struct buffer *out, const struct table *table, size_t row, size_t index)
 {
     const struct column *column = &table->columns.items[index];
-    const struct cell *cell = row == SIZE_MAX ? NULL : table_cell(table, row, index);
+    const struct cell *cell = row == HEADING_ROW ? NULL : table_cell(table, row, index);
     out->size = 0;
     if (!cell)
         text_append_printable(out, column->heading);
@@ -102,7 +112,8 @@ static char *format_cell(struct buffer *out, const struct table *table, size_t r
     return buffer_string(out);
 }
 
-/* Columns only widen from one part of a result to the next. */
+/* Lists the visible columns with their widths. The renderer remembers the widths, so that a column
+ * never becomes narrower from one part of a result to the next. */
 static void measure(struct renderer *renderer, const struct table *table, struct layout *layout)
 {
     for (size_t index = 0; index < table->columns.count; index++) {
@@ -110,11 +121,11 @@ static void measure(struct renderer *renderer, const struct table *table, struct
             ARRAY_PUSH(renderer->widths, 0);
         if (!table->columns.items[index].heading)
             continue;
-        size_t heading_width = width_of(format_cell(&renderer->cell, table, SIZE_MAX, index));
+        size_t heading_width = width_of(format_cell(&renderer->cell, table, HEADING_ROW, index));
         struct placed_column column = {index, MAX(renderer->widths.items[index], heading_width)};
         for (size_t row = 0; row < table_row_count(table); row++) {
             size_t width = width_of(format_cell(&renderer->cell, table, row, index));
-            if (renderer->terminal_width || width <= MOST_PADDED_WIDTH)
+            if (renderer->terminal_width || width <= MAX_PADDED_WIDTH)
                 column.width = MAX(column.width, width);
             if (table_cell(table, row, index)->type == CELL_TEXT)
                 column.has_text = true;
@@ -139,24 +150,25 @@ static size_t width_with_cap(const struct placed_column *columns, size_t count, 
     return total;
 }
 
-/* Narrows the widest columns of one line first. */
+/* Narrows the columns of one line, widest first, until they fit in `room`. */
 static void shrink(struct placed_column *columns, size_t count, size_t room)
 {
-    size_t cap = MAX(room, LEAST_TEXT_WIDTH);
-    while (cap > LEAST_TEXT_WIDTH && width_with_cap(columns, count, cap) > room)
+    size_t cap = MAX(room, MIN_TEXT_WIDTH);
+    while (cap > MIN_TEXT_WIDTH && width_with_cap(columns, count, cap) > room)
         cap--;
     for (size_t i = 0; i < count; i++)
         columns[i].width = capped_width(&columns[i], cap);
 }
 
+/* Divides the columns among as few lines as the terminal allows, and narrows them to fit. */
 static void fit(struct layout *layout, size_t terminal_width)
 {
     struct placed_column *columns = layout->columns.items;
     size_t left = layout->columns.count, room = terminal_width;
-    bool is_one_line = width_with_cap(columns, left, LEAST_TEXT_WIDTH) <= room;
+    bool is_one_line = width_with_cap(columns, left, MIN_TEXT_WIDTH) <= room;
     while (left > 0) {
         size_t count = is_one_line ? left : 1;
-        while (count < left && width_with_cap(columns, count + 1, FAIR_TEXT_WIDTH) <= room)
+        while (count < left && width_with_cap(columns, count + 1, WRAPPED_TEXT_WIDTH) <= room)
             count++;
         shrink(columns, count, room);
         columns->starts_line = columns != layout->columns.items;
@@ -166,7 +178,8 @@ static void fit(struct layout *layout, size_t terminal_width)
     }
 }
 
-/* Shows the leaf's end of a stack on a few lines, broken between frames where that is possible. */
+/* Appends the innermost frames of a folded stack on a few lines. Lines break between frames where
+ * possible. */
 static void append_wrapped(struct buffer *line, const char *stack, size_t width)
 {
     size_t indent = width_of(buffer_string(line));
@@ -178,18 +191,20 @@ static void append_wrapped(struct buffer *line, const char *stack, size_t width)
         buffer_append_string(line, ELLIPSIS);
         room -= ELLIPSIS_WIDTH;
     }
-    for (const char *end; *(end = fitting_end(at, room)); at = end, room = width) {
+    for (const char *end = fitting_end(at, room); *end; end = fitting_end(at, width)) {
         const char *boundary = memrchr(at, ';', (size_t)(end - at));
         if (boundary && boundary != at)
             end = boundary + 1;
         buffer_append(line, at, (size_t)(end - at));
         buffer_append_byte(line, '\n');
         append_spaces(line, indent);
+        at = end;
     }
     buffer_append_string(line, at);
 }
 
-/* Returns the width that it used. */
+/* Appends the start or the end of text with an ellipsis, and returns the width that was
+ * appended. */
 static size_t append_cut(struct buffer *line, const char *text, size_t width, bool keeps_end)
 {
     size_t start = line->size, room = width - ELLIPSIS_WIDTH;
@@ -200,7 +215,60 @@ static size_t append_cut(struct buffer *line, const char *text, size_t width, bo
     return width_of(buffer_string(line) + start);
 }
 
-/* A function loses its template arguments and then its outer scopes, and a stack the former. */
+/* Returns whether a '<' that follows this text opens template arguments. It does not in
+ * "operator<", nor in Rust's "<T as Trait>::f", where the brackets hold the useful part. */
+static bool takes_arguments(const char *text, size_t length)
+{
+    size_t word = strlen(OPERATOR);
+    return length > 0 && (isalnum((unsigned char)text[length - 1]) || text[length - 1] == '_') &&
+           !(length >= word && memcmp(text + length - word, OPERATOR, word) == 0);
+}
+
+/* Returns the '>' that closes the '<' at `open`, or NULL. */
+static const char *find_closing(const char *open)
+{
+    size_t depth = 0;
+    for (const char *at = open; *at; at++) {
+        if (*at == '<')
+            depth++;
+        else if (*at == '>' && at[-1] != '-' && --depth == 0)
+            return at;
+    }
+    return NULL;
+}
+
+void abbreviate_templates(char *text)
+{
+    size_t length = 0;
+    /* After one unclosed '<' the search stops, which keeps the time linear. */
+    bool is_balanced = true;
+    for (const char *at = text; *at;) {
+        const char *next = at + 1;
+        if (is_balanced && *at == '<' && takes_arguments(text, length)) {
+            const char *closing = find_closing(at);
+            is_balanced = closing != NULL;
+            next = closing ?: next;
+        }
+        text[length++] = *at;
+        at = next;
+    }
+    text[length] = '\0';
+}
+
+const char *abbreviate_scopes(const char *name, size_t max_bytes)
+{
+    const char *end = name + strlen(name);
+    while ((size_t)(end - name) > max_bytes) {
+        const char *separator = strstr(name, "::");
+        if (!separator || !separator[2])
+            break;
+        name = separator + 2;
+    }
+    return name;
+}
+
+/* Shortens text in place, and returns where the result starts. Template arguments go first. If a
+ * function's name is still too wide, its outer scopes are replaced by an ellipsis. */
 static const char *abbreviate(char *text, size_t width, bool is_stack)
 {
     abbreviate_templates(text);
@@ -223,18 +291,19 @@ static void write_row(struct renderer *renderer, const struct table *table,
                       const struct layout *layout, size_t row)
 {
     struct buffer *line = &renderer->line;
-    size_t owed = 0; /* Spaces are only written when something follows them. */
+    /* Spaces are written only when text follows, so that no line ends with them. */
+    size_t pending_spaces = 0;
     bool is_continued = false;
     for (size_t i = 0; i < layout->columns.count; i++) {
         const struct placed_column *column = &layout->columns.items[i];
         if (column->starts_line) {
             if (line->size)
                 end_line(renderer);
-            owed = CONTINUATION_INDENT;
+            pending_spaces = CONTINUATION_INDENT;
             is_continued = true;
         }
         enum column_style style = table->columns.items[column->index].style;
-        bool is_stack = style == COLUMN_STACK && row != SIZE_MAX;
+        bool is_stack = style == COLUMN_STACK && row != HEADING_ROW;
         bool is_function = strcmp(table->columns.items[column->index].name, "function") == 0;
         char *whole = format_cell(&renderer->cell, table, row, column->index);
         const char *text = whole;
@@ -244,10 +313,10 @@ static void write_row(struct renderer *renderer, const struct table *table,
         size_t width = width_of(text);
         size_t padding = column->width - MIN(width, column->width);
         if (!*text) {
-            owed += padding + GAP_WIDTH;
+            pending_spaces += padding + GAP_WIDTH;
             continue;
         }
-        append_spaces(line, owed + (column->has_text ? 0 : padding));
+        append_spaces(line, pending_spaces + (column->has_text ? 0 : padding));
         if (width <= column->width || !renderer->terminal_width)
             buffer_append_string(line, text);
         else if (is_stack && i + 1 == layout->columns.count)
@@ -255,7 +324,7 @@ static void write_row(struct renderer *renderer, const struct table *table,
         else
             padding = column->width -
                       append_cut(line, text, column->width, is_stack || style == COLUMN_PATH);
-        owed = (column->has_text ? padding : 0) + GAP_WIDTH;
+        pending_spaces = (column->has_text ? padding : 0) + GAP_WIDTH;
     }
     if (line->size || !is_continued)
         end_line(renderer);
@@ -270,7 +339,7 @@ void aligned_write(struct renderer *renderer, const struct table *table)
     if (renderer->terminal_width)
         fit(&layout, renderer->terminal_width);
     if (renderer->rows_written == 0)
-        write_row(renderer, table, &layout, SIZE_MAX);
+        write_row(renderer, table, &layout, HEADING_ROW);
     for (size_t row = 0; row < table_row_count(table); row++)
         write_row(renderer, table, &layout, row);
 }

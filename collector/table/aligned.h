@@ -1,7 +1,18 @@
-/* The renderer's format for people: aligned columns, cut to fit when they go to a terminal.
+/* Writes a table for people to read, in aligned columns. On a terminal, text is shortened to fit.
  *
- * Wide characters are measured correctly if LC_CTYPE is a UTF-8 locale. */
+ * Wide characters are measured correctly only if LC_CTYPE is a UTF-8 locale. */
 #pragma once
 #include "collector/table/render.h"
 
+/* Writes one part of a result, for render_part. */
 void aligned_write(struct renderer *renderer, const struct table *table);
+
+/* The next two functions shorten C++ and Rust names for a narrow column. Cutting off the end of
+ * such a name would remove the part that tells it from others. The web page follows the same rules
+ * in core/format.js. */
+
+/* Empties template argument lists in place: "map<int, long>::find" becomes "map<>::find". */
+void abbreviate_templates(char *text);
+/* Skips outer scopes, such as "std::", until the rest of the name has at most max_bytes or has no
+ * scope left. Returns that rest. */
+const char *abbreviate_scopes(const char *name, size_t max_bytes);

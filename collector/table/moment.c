@@ -9,7 +9,7 @@
 #include "shared/options/units.h"
 
 #define DIGITS "0123456789"
-#define LAST_MOMENT INT64_C(253402300799) /* The end of the year 9999. */
+#define MAX_UNIX_S INT64_C(253402300799) /* The end of the year 9999. */
 
 static const char *skip_fraction(const char *at)
 {
@@ -17,7 +17,8 @@ static const char *skip_fraction(const char *at)
     return has_fraction ? at + 1 + strspn(at + 1, DIGITS) : at;
 }
 
-/* Returns what follows the time of day, which may be absent. */
+/* Parses an optional time of day, such as "T14:30:05". Returns the text after it, or NULL if it is
+ * malformed. */
 static const char *parse_time_of_day(const char *at, struct tm *fields)
 {
     if (!*at || !strchr("Tt ", *at))
@@ -28,7 +29,7 @@ static const char *parse_time_of_day(const char *at, struct tm *fields)
     return at ? skip_fraction(at) : NULL;
 }
 
-static bool parse_iso_8601(const char *text, int64_t *moment)
+static bool parse_iso_8601(const char *text, int64_t *unix_s)
 {
     struct tm fields = {0}, zone = {0};
     const char *at = strspn(text, DIGITS) == 4 ? strptime(text, "%Y-%m-%d", &fields) : NULL;
@@ -36,57 +37,57 @@ static bool parse_iso_8601(const char *text, int64_t *moment)
         return false;
     struct tm normalised = fields;
     timegm(&normalised);
-    if (normalised.tm_mday != fields.tm_mday) /* Such as 30 February. */
+    if (normalised.tm_mday != fields.tm_mday) /* The day does not exist, as 30 February does not. */
         return false;
     at = parse_time_of_day(at, &fields);
     if (!at)
         return false;
     if (!*at) {
         fields.tm_isdst = -1;
-        *moment = mktime(&fields);
+        *unix_s = mktime(&fields);
         return true;
     }
     at = strptime(strcmp(at, "z") == 0 ? "Z" : at, "%z", &zone);
-    *moment = timegm(&fields) - zone.tm_gmtoff;
+    *unix_s = timegm(&fields) - zone.tm_gmtoff;
     return at && !*at;
 }
 
-static bool parse_unix_seconds(const char *text, int64_t *moment)
+static bool parse_unix_seconds(const char *text, int64_t *unix_s)
 {
     size_t digits = strspn(text, DIGITS);
     if (digits == 0 || *skip_fraction(text + digits))
         return false;
-    *moment = strtoimax(text, NULL, 10);
-    return *moment <= LAST_MOMENT;
+    *unix_s = strtoimax(text, NULL, 10);
+    return *unix_s <= MAX_UNIX_S;
 }
 
-static bool parse_age(const char *text, int64_t now, int64_t *moment)
+static bool parse_age(const char *text, int64_t now, int64_t *unix_s)
 {
     int64_t age_ms = 0;
     struct error ignored;
     if (strcmp(text, "now") != 0 && (!*text || !isalpha((unsigned char)text[strlen(text) - 1]) ||
                                      !units_parse_duration(text, &age_ms, &ignored)))
         return false;
-    *moment = now - age_ms / 1000;
+    *unix_s = now - age_ms / 1000;
     return true;
 }
 
-bool moment_parse(const char *text, int64_t now, int64_t *moment, struct error *err)
+bool moment_parse(const char *text, int64_t now, int64_t *unix_s, struct error *err)
 {
-    return parse_unix_seconds(text, moment) || parse_iso_8601(text, moment) ||
-           parse_age(text, now, moment) ||
+    return parse_unix_seconds(text, unix_s) || parse_iso_8601(text, unix_s) ||
+           parse_age(text, now, unix_s) ||
            error_set(err, ERROR_USAGE,
                      "'%s' is not a time; give an age (15m), Unix seconds or ISO 8601 "
                      "(2024-05-01T14:30)",
                      text);
 }
 
-struct moment_text moment_format(int64_t moment)
+struct moment_text moment_format(int64_t unix_s)
 {
     struct moment_text result;
     struct tm fields;
-    if (!localtime_r(&(time_t){moment}, &fields) ||
+    if (!localtime_r(&(time_t){unix_s}, &fields) ||
         !strftime(result.text, sizeof result.text, "%Y-%m-%dT%H:%M:%S", &fields))
-        snprintf(result.text, sizeof result.text, "%" PRId64, moment);
+        snprintf(result.text, sizeof result.text, "%" PRId64, unix_s);
     return result;
 }

@@ -1,4 +1,4 @@
-/* Points in time as people type and read them. All are Unix seconds. */
+/* Converts between Unix seconds and times as people type and read them. */
 #pragma once
 #include <stdint.h>
 
@@ -8,9 +8,10 @@ struct moment_text {
     char text[40];
 };
 
-/* Accepts "now", an age ("15m"), Unix seconds, or ISO 8601, which is local time without a zone. */
-bool moment_parse(const char *text, int64_t now, int64_t *moment, struct error *err);
+/* Accepts "now", an age such as "15m", Unix seconds, or ISO 8601. An ISO 8601 time without a zone
+ * is local time. */
+bool moment_parse(const char *text, int64_t now, int64_t *unix_s, struct error *err);
 
-/* Local time in a form that moment_parse accepts, valid until the end of the full expression. */
-#define MOMENT_TEXT(moment) (moment_format(moment).text)
-struct moment_text moment_format(int64_t moment);
+/* Yields the local time in ISO 8601. The text is valid until the end of the full expression. */
+#define MOMENT_TEXT(unix_s) (moment_format(unix_s).text)
+struct moment_text moment_format(int64_t unix_s);

@@ -3,22 +3,9 @@
 #include <inttypes.h>
 #include <jansson.h>
 #include <math.h>
-#include <strings.h>
 
 #include "collector/table/aligned.h"
 #include "shared/base/text.h"
-
-bool render_parse_format(const char *text, enum render_format *format, struct error *err)
-{
-    static const char *const names[] = {"table", "csv", "json"};
-    for (size_t i = 0; i < COUNT_OF(names); i++) {
-        if (strcasecmp(text, names[i]) == 0) {
-            *format = (enum render_format)i;
-            return true;
-        }
-    }
-    return error_set(err, ERROR_USAGE, "'%s' is not table, csv or json", text);
-}
 
 void renderer_deinit(struct renderer *renderer)
 {
@@ -33,7 +20,8 @@ static void write_line(struct renderer *renderer)
     renderer->line.size = 0;
 }
 
-/* With no more digits than it takes to read the same number back. */
+/* Appends the number with 15 significant digits, or with 17 if 15 would not read back as the same
+ * number. A whole number gets ".0", so that it still reads as a real. */
 static void append_real(struct buffer *out, double value)
 {
     char text[32];
@@ -54,7 +42,7 @@ static void append_csv_text(struct renderer *renderer, const char *text)
     bool is_quoted = !*text || strpbrk(text, "\",;\t\r\n");
     if (is_quoted)
         buffer_append_byte(line, '"');
-    if (*text && strchr("=+-@\t\r\n", *text)) /* A spreadsheet would run it as a formula. */
+    if (*text && strchr("=+-@\t\r\n", *text)) /* A spreadsheet would run such text as a formula. */
         buffer_append_byte(line, '\'');
     for (; *text; text++) {
         if (*text == '"')
@@ -88,21 +76,25 @@ static void write_csv(struct renderer *renderer, const struct table *table)
     }
 }
 
-/* Jansson leaves DEL as it is, even in ASCII output. */
+/* Appends Jansson's output and escapes the control character DEL, which Jansson leaves unescaped
+ * even in ASCII output. */
 static int append_dumped(const char *bytes, size_t size, void *out)
 {
-    for (const char *del; (del = memchr(bytes, 0x7f, size)); bytes = del + 1) {
-        buffer_append(out, bytes, (size_t)(del - bytes));
+    const char *end = bytes + size;
+    while (bytes < end) {
+        const char *del = memchr(bytes, 0x7f, (size_t)(end - bytes));
+        buffer_append(out, bytes, (size_t)((del ?: end) - bytes));
+        if (!del)
+            break;
         buffer_append_string(out, "\\u007f");
-        size -= (size_t)(del + 1 - bytes);
+        bytes = del + 1;
     }
-    buffer_append(out, bytes, size);
     return 0;
 }
 
 static void append_json_text(struct renderer *renderer, const char *text)
 {
-    /* JSON lets the C1 control characters through, and some terminals obey them. */
+    /* JSON allows unescaped C1 control characters, and some terminals obey them. */
     size_t flags = JSON_ENCODE_ANY | (renderer->terminal_width ? JSON_ENSURE_ASCII : 0);
     json_auto_t *string = json_string_nocheck(text);
     json_dump_callback(string, append_dumped, &renderer->line, flags);

@@ -1,6 +1,8 @@
-/* Writes tables as aligned text, CSV or JSON. Cells are other people's text, and stay text in each.
+/* Writes tables as aligned text, CSV or JSON.
  *
- * Write errors are left on the stream for the caller to find. */
+ * Cells hold untrusted text, such as function names from profiled hosts. Each format escapes that
+ * text so that a terminal or a spreadsheet cannot interpret it. Write errors are left on the stream
+ * for the caller to find. */
 #pragma once
 #include <stdio.h>
 
@@ -12,7 +14,7 @@ enum render_format {
     RENDER_JSON, /* An array with an object for each row. */
 };
 
-/* Set the first three members and zero the rest. */
+/* The caller sets the first three members and zeroes the rest. */
 struct renderer {
     FILE *out;
     enum render_format format;
@@ -20,15 +22,15 @@ struct renderer {
 
     bool has_started;
     size_t rows_written;
-    ARRAY(size_t) widths; /* Of aligned columns. */
+    ARRAY(size_t) widths; /* The widths of the aligned columns so far. */
     struct buffer line, cell;
 };
 
-bool render_parse_format(const char *text, enum render_format *format, struct error *err);
 void renderer_deinit(struct renderer *renderer);
 
-/* A long result is written in parts with the same columns, and then ended. */
+/* A long result can be written in parts that have the same columns. Call render_end after the last
+ * part. */
 void render_part(struct renderer *renderer, const struct table *table);
 void render_end(struct renderer *renderer);
-/* A whole result. The renderer can then take another. */
+/* Writes a whole result. The renderer can then be used for another result. */
 void render_table(struct renderer *renderer, const struct table *table);

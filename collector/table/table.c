@@ -48,6 +48,22 @@ void table_add_text_n(struct table *table, const void *bytes, size_t size)
     buffer_append_byte(&table->text, '\0');
 }
 
+void table_add_text_or_null(struct table *table, const char *text)
+{
+    if (*text)
+        table_add_text(table, text);
+    else
+        table_add_null(table);
+}
+
+void table_add_real_or_null(struct table *table, bool is_known, double value)
+{
+    if (is_known)
+        table_add_real(table, value);
+    else
+        table_add_null(table);
+}
+
 void table_clear_rows(struct table *table)
 {
     table->cells.count = 0;

@@ -1,22 +1,23 @@
 /* A report's result before it is formatted: named columns, and rows of typed cells.
  *
- * All zeroes is an empty table. It copies what it is given. One thread at a time. */
+ * A zeroed struct table is empty. A table copies all text that it is given, and belongs to one
+ * thread at a time. */
 #pragma once
 #include "shared/base/buffer.h"
 
-/* How people see a column. CSV and JSON carry the plain values. */
+/* Says how an aligned table shows a column. CSV and JSON always hold the plain values. */
 enum column_style {
     COLUMN_PLAIN,
     COLUMN_PERCENT,
-    COLUMN_DECIMAL, /* Three places. */
-    COLUMN_MOMENT,  /* Unix seconds, shown as local time. */
-    COLUMN_PATH,    /* Cut at its start. */
-    COLUMN_STACK,   /* Folded frames, of which the last matter most. */
+    COLUMN_DECIMAL, /* It is shown with three decimal places. */
+    COLUMN_MOMENT,  /* It holds Unix seconds, which are shown as local time. */
+    COLUMN_PATH,    /* If it is too wide, its start is cut off. */
+    COLUMN_STACK,   /* It holds a folded stack, whose outermost frames are cut off first. */
 };
 
 struct column {
-    char *name;    /* In CSV and JSON. */
-    char *heading; /* For people; NULL hides the column from them. */
+    char *name;    /* The column's name in CSV and JSON. */
+    char *heading; /* Its name in an aligned table, or NULL to leave it out there. */
     enum column_style style;
 };
 
@@ -39,23 +40,28 @@ struct cell {
 struct table {
     ARRAY(struct column) columns;
     ARRAY(struct cell) cells; /* Row by row. */
-    struct buffer text;       /* Valid UTF-8, each cell's ending in a NUL. */
-    size_t omitted_rows;      /* Left out by a limit. */
+    struct buffer text;       /* The text of all cells, as valid UTF-8 with a NUL after each. */
+    size_t omitted_rows;      /* How many rows a limit has left out. */
 };
 
 void table_deinit(struct table *table);
 void table_add_column(struct table *table, const char *name, const char *heading,
                       enum column_style style);
 
-/* Each adds the next cell; a row ends when it is full. */
+/* Each of these adds the next cell. A new row begins when every column has a cell. */
 void table_add_null(struct table *table);
 void table_add_integer(struct table *table, int64_t value);
 void table_add_real(struct table *table, double value);
 void table_add_text(struct table *table, const char *text);
 void table_add_text_n(struct table *table, const void *bytes, size_t size);
+/* These add a null cell if the text is empty, or if the value is not known. */
+void table_add_text_or_null(struct table *table, const char *text);
+void table_add_real_or_null(struct table *table, bool is_known, double value);
+
 void table_clear_rows(struct table *table);
 
-/* Returns how many of so many rows a limit keeps, and notes the rest as omitted. 0 keeps all. */
+/* Returns how many of `count` rows the limit keeps, and records the rest in omitted_rows. A limit
+ * of 0 keeps all rows. */
 static inline size_t table_apply_limit(struct table *table, size_t count, size_t limit)
 {
     size_t kept = limit ? MIN(count, limit) : count;

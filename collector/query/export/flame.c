@@ -1,281 +1,312 @@
-/* The tree grows from the root, heaviest node first. A node owns the profile's nodes that read like
- * it, and sorts those that follow them by name to find its children. So the work is that of the
- * nodes that are kept, and the whole tree never exists. */
+/* The flame graph is built from the root down, and a heap always yields the heaviest node that has
+ * not been expanded. Building stops after max_nodes nodes, so the work depends on the nodes that
+ * are kept, and the whole tree never exists in memory.
+ *
+ * A profile has a tree of its own, but many of its nodes can show the same path of names. Each
+ * flame node therefore holds a range of walkers, one for each place in the profiles that it stands
+ * for. Expanding a flame node moves all its walkers on by one frame and groups them by that frame's
+ * name, and each group becomes a child. Walkers normally move to callees. In an inverted graph each
+ * sample has one walker, which starts at the leaf and moves to callers. */
 #include "collector/query/export/flame.h"
 
+#include <jansson.h>
 #include <math.h>
 
 #include "collector/profile/subtrees.h"
+#include "shared/base/buffer.h"
 
 enum {
     PREFETCH_DISTANCE = 8
 };
 
-/* Frames of one name and kind share a key, also across the two profiles. */
+/* All frames with the same name and kind share one key, in both profiles. */
 struct key {
     const char *name, *module;
     enum flame_kind kind;
-    uint32_t child; /* While a node is split: its child with this key, plus one. */
+    /* While a node is being expanded, this is the index of its child with this key, plus one. */
+    uint32_t child;
 };
 
-struct side {
+/* The profile to show, or the base profile that it is compared with. */
+struct input {
     const struct profile *profile;
-    uint32_t *site_keys;      /* A key times two, plus one if the site is inlined. */
-    struct subtrees subtrees; /* Only if the tree is not inverted. */
+    uint32_t *site_keys; /* For each site, its key's index times two, plus one if it is inlined. */
+    struct subtrees subtrees; /* Unused if the tree is inverted. */
 };
 
-enum stance {
-    STANCE_AT,
-    STANCE_BEFORE, /* At the root or a mark, with the node to follow. */
-    STANCE_AFTER,  /* At a mark that ends an inverted stack. */
+/* Says where a walker stands. A marker is a flame node such as "[truncated]". */
+enum phase {
+    PHASE_AT_NODE,
+    PHASE_BEFORE_NODE, /* It is at the root or at a marker, and its profile node comes next. */
+    PHASE_FINISHED,    /* It is at the marker that ends an inverted stack. */
 };
 
-/* A place in one of the profiles. */
-struct item {
+/* A position in the tree of one of the profiles. */
+struct walker {
     uint32_t node;
-    uint32_t sample; /* If the tree is inverted. */
-    uint32_t child;  /* While a node is split: the child that it goes to. */
-    uint8_t stance;
+    uint32_t sample; /* Used only if the tree is inverted. */
+    uint32_t child;  /* While a node is being expanded, the child that this walker moves to. */
+    uint8_t phase;
     bool is_base;
 };
 
 struct node {
     struct flame_node shown;
     uint64_t inlined_weight;
-    size_t begin, end; /* Of its items. */
+    size_t begin, end; /* The range of its walkers. */
     uint32_t key, first_child, child_count;
     bool is_kept;
 };
 
-struct growth {
+struct builder {
     struct flame_settings settings;
-    struct side sides[2];
+    struct input inputs[2];
     ARRAY(struct key) keys;
     struct map key_numbers;
-    uint32_t ending_keys[ENDING_COUNT]; /* 0 for the endings that need no mark. */
-    ARRAY(struct item) items, next_items;
+    /* The key of each ending's marker, or 0 if the ending needs no marker. */
+    uint32_t ending_keys[ENDING_COUNT];
+    ARRAY(struct walker) walkers, next_walkers;
     ARRAY(struct node) nodes;
-    ARRAY(struct offer {
+    ARRAY(struct candidate {
         double priority;
         uint32_t node, depth;
     })
-    heap; /* The nodes that may yet be kept. */
+    heap; /* The children of kept nodes, which may be kept next. */
 };
 
-static void growth_deinit(struct growth *growth)
+static void builder_deinit(struct builder *builder)
 {
-    for (struct side *side = growth->sides; side < growth->sides + COUNT_OF(growth->sides);
-         side++) {
-        free(side->site_keys);
-        subtrees_deinit(&side->subtrees);
+    for (struct input *input = builder->inputs; input < builder->inputs + COUNT_OF(builder->inputs);
+         input++) {
+        free(input->site_keys);
+        subtrees_deinit(&input->subtrees);
     }
-    ARRAY_FREE(growth->keys);
-    map_deinit(&growth->key_numbers);
-    ARRAY_FREE(growth->items);
-    ARRAY_FREE(growth->next_items);
-    ARRAY_FREE(growth->nodes);
-    ARRAY_FREE(growth->heap);
+    ARRAY_FREE(builder->keys);
+    map_deinit(&builder->key_numbers);
+    ARRAY_FREE(builder->walkers);
+    ARRAY_FREE(builder->next_walkers);
+    ARRAY_FREE(builder->nodes);
+    ARRAY_FREE(builder->heap);
 }
 
-static uint32_t intern_key(struct growth *growth, struct key key)
+static uint32_t intern_key(struct builder *builder, struct key key)
 {
     struct map_key hash = map_key_of_string(key.name);
     hash.high += key.kind;
-    uint64_t *number = map_slot(&growth->key_numbers, hash);
+    uint64_t *number = map_slot(&builder->key_numbers, hash);
     if (*number == 0) {
-        ARRAY_PUSH(growth->keys, key);
-        *number = growth->keys.count;
+        ARRAY_PUSH(builder->keys, key);
+        *number = builder->keys.count;
     }
-    struct key *known = &growth->keys.items[*number - 1];
-    if (strcmp(key.module, known->module) < 0) /* So that the order of storing does not show. */
+    struct key *known = &builder->keys.items[*number - 1];
+    /* A key shows the alphabetically first of its modules, so that the result does not depend on
+     * the order in which frames were stored. */
+    if (strcmp(key.module, known->module) < 0)
         known->module = key.module;
     return (uint32_t)(*number - 1);
 }
 
-static void add_ending_keys(struct growth *growth)
+static void add_ending_keys(struct builder *builder)
 {
     for (size_t i = 0; i < ENDING_COUNT; i++)
         if (profile_cut_marks[i])
-            growth->ending_keys[i] =
-                intern_key(growth, (struct key){profile_cut_marks[i], "", FLAME_INCOMPLETE});
+            builder->ending_keys[i] =
+                intern_key(builder, (struct key){profile_cut_marks[i], "", FLAME_INCOMPLETE});
 }
 
-static void add_side(struct growth *growth, const struct profile *profile, bool is_base)
+static void add_input(struct builder *builder, const struct profile *profile, bool is_base)
 {
-    struct side *side = &growth->sides[is_base];
-    *side = (struct side){profile, NEW_ARRAY(uint32_t, profile->sites.count)};
+    struct input *input = &builder->inputs[is_base];
+    *input = (struct input){profile, NEW_ARRAY(uint32_t, profile->sites.count)};
     for (size_t i = 0; i < profile->sites.count; i++) {
         const struct profile_site *site = &profile->sites.items[i];
         const struct profile_function *function = &profile->functions.items[site->function];
         struct key key = {names_text(&profile->names, function->name),
                           names_text(&profile->modules, function->module),
                           (enum flame_kind)function->kind};
-        side->site_keys[i] = intern_key(growth, key) * 2 + site->is_inlined;
+        input->site_keys[i] = intern_key(builder, key) * 2 + site->is_inlined;
     }
-    if (growth->settings.is_inverted) {
+    if (builder->settings.is_inverted) {
         for (uint32_t i = 0; i < profile->samples.count; i++)
-            ARRAY_PUSH(growth->items, (struct item){profile->samples.items[i].stack, i, 0,
-                                                    STANCE_BEFORE, is_base});
+            ARRAY_PUSH(builder->walkers, (struct walker){.node = profile->samples.items[i].stack,
+                                                         .sample = i,
+                                                         .phase = PHASE_BEFORE_NODE,
+                                                         .is_base = is_base});
     } else {
-        subtrees_init(&side->subtrees, profile);
-        ARRAY_PUSH(growth->items, (struct item){.is_base = is_base});
+        subtrees_init(&input->subtrees, profile);
+        ARRAY_PUSH(builder->walkers, (struct walker){.is_base = is_base});
     }
 }
 
-static uint32_t add_node(struct growth *growth, uint32_t key_number, uint32_t depth)
+/* Returns the index of the new node plus one. */
+static uint32_t add_node(struct builder *builder, uint32_t key_number, uint32_t depth)
 {
-    const struct key *key = &growth->keys.items[key_number];
-    ARRAY_PUSH(growth->nodes, (struct node){{key->name, key->module, key->kind, .depth = depth},
-                                            .key = key_number});
-    return (uint32_t)growth->nodes.count;
+    const struct key *key = &builder->keys.items[key_number];
+    ARRAY_PUSH(builder->nodes, (struct node){{key->name, key->module, key->kind, .depth = depth},
+                                             .key = key_number});
+    return (uint32_t)builder->nodes.count;
 }
 
-/* Gives the item to the child of the node being split that has its name. */
-static inline void follow(struct growth *growth, struct item item, uint32_t depth)
+/* Adds the walker and its cost to the child that has the name of the walker's frame, and creates
+ * that child if needed. Until distribute runs, a child's `end` counts its walkers. */
+static inline void assign_to_child(struct builder *builder, struct walker walker, uint32_t depth)
 {
-    const struct side *side = &growth->sides[item.is_base];
-    const struct profile_node *at = &side->profile->nodes.items[item.node];
-    uint32_t tagged =
-        item.stance == STANCE_AT ? side->site_keys[at->site] : growth->ending_keys[at->ending] * 2;
-    struct key *key = &growth->keys.items[tagged / 2];
-    key->child = key->child ?: add_node(growth, tagged / 2, depth);
-    item.child = key->child - 1;
-    ARRAY_PUSH(growth->next_items, item);
+    const struct input *input = &builder->inputs[walker.is_base];
+    const struct profile_node *at = &input->profile->nodes.items[walker.node];
+    uint32_t tagged = walker.phase == PHASE_AT_NODE ? input->site_keys[at->site]
+                                                    : builder->ending_keys[at->ending] * 2;
+    struct key *key = &builder->keys.items[tagged / 2];
+    if (!key->child)
+        key->child = add_node(builder, tagged / 2, depth);
+    walker.child = key->child - 1;
+    ARRAY_PUSH(builder->next_walkers, walker);
 
-    struct node *child = &growth->nodes.items[item.child];
-    struct cost cost = growth->settings.is_inverted ? side->profile->samples.items[item.sample].cost
-                                                    : subtrees_cost(&side->subtrees, item.node);
-    cost_add(item.is_base ? &child->shown.base : &child->shown.total, cost);
+    struct node *child = &builder->nodes.items[walker.child];
+    struct cost cost = builder->settings.is_inverted
+                           ? input->profile->samples.items[walker.sample].cost
+                           : subtrees_cost(&input->subtrees, walker.node);
+    cost_add(walker.is_base ? &child->shown.base : &child->shown.total, cost);
     child->shown.stitched_weight +=
-        !item.is_base && at->ending == ENDING_STITCHED ? cost.weight : 0;
+        !walker.is_base && at->ending == ENDING_STITCHED ? cost.weight : 0;
     child->inlined_weight += tagged & 1 ? cost.weight : 0;
     child->end++;
 }
 
-static void follow_callees(struct growth *growth, struct item item, uint32_t depth)
+static void advance_to_callees(struct builder *builder, struct walker walker, uint32_t depth)
 {
-    const struct side *side = &growth->sides[item.is_base];
-    for (uint32_t next = item.node + 1; next < side->subtrees.nodes[item.node].end;
-         next = side->subtrees.nodes[next].end) {
+    const struct input *input = &builder->inputs[walker.is_base];
+    for (uint32_t next = walker.node + 1; next < input->subtrees.nodes[walker.node].end;
+         next = input->subtrees.nodes[next].end) {
         bool is_marked =
-            item.node == 0 && growth->ending_keys[side->profile->nodes.items[next].ending];
-        follow(growth,
-               (struct item){next, 0, 0, is_marked ? STANCE_BEFORE : STANCE_AT, item.is_base},
-               depth);
+            walker.node == 0 && builder->ending_keys[input->profile->nodes.items[next].ending];
+        enum phase phase = is_marked ? PHASE_BEFORE_NODE : PHASE_AT_NODE;
+        assign_to_child(builder,
+                        (struct walker){.node = next, .phase = phase, .is_base = walker.is_base},
+                        depth);
     }
 }
 
-static void follow_caller(struct growth *growth, struct item item, uint32_t depth)
+static void advance_to_caller(struct builder *builder, struct walker walker, uint32_t depth)
 {
-    const struct profile_node *at = &growth->sides[item.is_base].profile->nodes.items[item.node];
-    item.node = at->parent ?: item.node;
-    item.stance = at->parent ? STANCE_AT : STANCE_AFTER;
-    if (at->parent || growth->ending_keys[at->ending])
-        follow(growth, item, depth);
+    const struct profile_node *at =
+        &builder->inputs[walker.is_base].profile->nodes.items[walker.node];
+    walker.node = at->parent ?: walker.node;
+    walker.phase = at->parent ? PHASE_AT_NODE : PHASE_FINISHED;
+    if (at->parent || builder->ending_keys[at->ending])
+        assign_to_child(builder, walker, depth);
 }
 
-/* Moves the items that follow into the ranges of the children, whose ends hold their sizes until
- * then. They take the place of the parent's if they fit. */
-static void distribute(struct growth *growth, struct node *parent)
+/* Gives each new child a range of the walkers, and moves next_walkers into those ranges. The
+ * children reuse the parent's range if they fit in it. This also sets the parent's self weight. */
+static void distribute(struct builder *builder, struct node *parent)
 {
-    struct node *nodes = growth->nodes.items;
+    struct node *nodes = builder->nodes.items;
     size_t next = parent->begin;
-    if (growth->next_items.count > parent->end - parent->begin) {
-        next = growth->items.count;
-        ARRAY_RESERVE(growth->items, next + growth->next_items.count);
-        growth->items.count += growth->next_items.count;
+    if (builder->next_walkers.count > parent->end - parent->begin) {
+        next = builder->walkers.count;
+        ARRAY_RESERVE(builder->walkers, next + builder->next_walkers.count);
+        builder->walkers.count += builder->next_walkers.count;
     }
     parent->shown.self_weight = parent->shown.total.weight;
-    for (struct node *child = nodes + parent->first_child; child < nodes + growth->nodes.count;
+    for (struct node *child = nodes + parent->first_child; child < nodes + builder->nodes.count;
          child++) {
         size_t size = child->end;
         child->begin = child->end = next;
         next += size;
-        growth->keys.items[child->key].child = 0;
+        builder->keys.items[child->key].child = 0;
         parent->shown.self_weight -= MIN(parent->shown.self_weight, child->shown.total.weight);
     }
-    ARRAY_EACH (item, growth->next_items)
-        growth->items.items[nodes[item->child].end++] = *item;
+    ARRAY_EACH (walker, builder->next_walkers)
+        builder->walkers.items[nodes[walker->child].end++] = *walker;
 }
 
-static void prefetch(const struct growth *growth, const struct item *item)
+static void prefetch(const struct builder *builder, const struct walker *walker)
 {
-    const struct side *side = &growth->sides[item->is_base];
-    __builtin_prefetch(&side->profile->nodes.items[item->node + 1]);
-    if (side->subtrees.nodes)
-        __builtin_prefetch(&side->subtrees.nodes[item->node + 1]);
+    const struct input *input = &builder->inputs[walker->is_base];
+    __builtin_prefetch(&input->profile->nodes.items[walker->node + 1]);
+    if (input->subtrees.nodes)
+        __builtin_prefetch(&input->subtrees.nodes[walker->node + 1]);
 }
 
-static void split(struct growth *growth, uint32_t number)
+/* Marks the node as kept, and creates all its children. */
+static void expand(struct builder *builder, uint32_t number)
 {
-    struct node parent = growth->nodes.items[number];
+    struct node parent = builder->nodes.items[number];
     uint32_t depth = parent.shown.depth + 1;
-    parent.first_child = (uint32_t)growth->nodes.count;
-    growth->next_items.count = 0;
+    parent.first_child = (uint32_t)builder->nodes.count;
+    builder->next_walkers.count = 0;
     for (size_t i = parent.begin; i < parent.end; i++) {
-        struct item item = growth->items.items[i];
-        prefetch(growth, &growth->items.items[MIN(i + PREFETCH_DISTANCE, parent.end - 1)]);
-        if (item.stance == STANCE_BEFORE) {
-            item.stance = STANCE_AT;
-            follow(growth, item, depth);
-        } else if (item.stance == STANCE_AT) {
-            (growth->settings.is_inverted ? follow_caller : follow_callees)(growth, item, depth);
+        struct walker walker = builder->walkers.items[i];
+        prefetch(builder, &builder->walkers.items[MIN(i + PREFETCH_DISTANCE, parent.end - 1)]);
+        if (walker.phase == PHASE_BEFORE_NODE) {
+            walker.phase = PHASE_AT_NODE;
+            assign_to_child(builder, walker, depth);
+        } else if (walker.phase == PHASE_AT_NODE && builder->settings.is_inverted) {
+            advance_to_caller(builder, walker, depth);
+        } else if (walker.phase == PHASE_AT_NODE) {
+            advance_to_callees(builder, walker, depth);
         }
     }
-    parent.child_count = (uint32_t)growth->nodes.count - parent.first_child;
+    parent.child_count = (uint32_t)builder->nodes.count - parent.first_child;
     parent.is_kept = true;
-    distribute(growth, &parent);
-    growth->nodes.items[number] = parent;
+    distribute(builder, &parent);
+    builder->nodes.items[number] = parent;
 }
 
-static bool goes_first(const struct growth *growth, size_t left, size_t right)
+static bool goes_first(const struct builder *builder, size_t left, size_t right)
 {
-    const struct offer *a = &growth->heap.items[left], *b = &growth->heap.items[right];
-    const struct node *nodes = growth->nodes.items;
-    return (COMPARE(b->priority, a->priority) ?: COMPARE(a->depth, b->depth) ?: strcmp(nodes[a->node].shown.name, nodes[b->node].shown.name)) < 0;
+    const struct candidate *a = &builder->heap.items[left], *b = &builder->heap.items[right];
+    const struct node *nodes = builder->nodes.items;
+    if (a->priority != b->priority)
+        return a->priority > b->priority;
+    if (a->depth != b->depth)
+        return a->depth < b->depth;
+    return strcmp(nodes[a->node].shown.name, nodes[b->node].shown.name) < 0;
 }
 
-static void heap_swap(struct growth *growth, size_t a, size_t b)
+static void heap_swap(struct builder *builder, size_t a, size_t b)
 {
-    struct offer held = growth->heap.items[a];
-    growth->heap.items[a] = growth->heap.items[b];
-    growth->heap.items[b] = held;
+    struct candidate held = builder->heap.items[a];
+    builder->heap.items[a] = builder->heap.items[b];
+    builder->heap.items[b] = held;
 }
 
-static void heap_push(struct growth *growth, struct offer offer)
+static void heap_push(struct builder *builder, struct candidate candidate)
 {
-    ARRAY_PUSH(growth->heap, offer);
-    for (size_t at = growth->heap.count - 1; at && goes_first(growth, at, (at - 1) / 2);
+    ARRAY_PUSH(builder->heap, candidate);
+    for (size_t at = builder->heap.count - 1; at && goes_first(builder, at, (at - 1) / 2);
          at = (at - 1) / 2)
-        heap_swap(growth, at, (at - 1) / 2);
+        heap_swap(builder, at, (at - 1) / 2);
 }
 
-static uint32_t heap_pop(struct growth *growth)
+static uint32_t heap_pop(struct builder *builder)
 {
-    size_t count = --growth->heap.count;
-    heap_swap(growth, 0, count);
-    for (size_t at = 0, child; (child = 2 * at + 1) < count; at = child) {
-        child += child + 1 < count && goes_first(growth, child + 1, child);
-        if (!goes_first(growth, child, at))
+    size_t count = --builder->heap.count;
+    heap_swap(builder, 0, count);
+    for (size_t at = 0, child = 1; child < count; at = child, child = 2 * at + 1) {
+        child += child + 1 < count && goes_first(builder, child + 1, child);
+        if (!goes_first(builder, child, at))
             break;
-        heap_swap(growth, at, child);
+        heap_swap(builder, at, child);
     }
-    return growth->heap.items[count].node;
+    return builder->heap.items[count].node;
 }
 
-static void offer_children(struct growth *growth, uint32_t number)
+/* Adds the node's children to the heap, except those that are off the zoomed path. In a comparison
+ * a child's priority is the larger of its two shares. */
+static void queue_children(struct builder *builder, uint32_t number)
 {
-    const struct node *parent = &growth->nodes.items[number];
-    const struct profile *base = growth->sides[1].profile;
+    const struct node *parent = &builder->nodes.items[number];
+    const struct profile *base = builder->inputs[1].profile;
     uint32_t depth = parent->shown.depth;
     for (uint32_t i = parent->first_child; i < parent->first_child + parent->child_count; i++) {
-        struct node *child = &growth->nodes.items[i];
-        if (depth < growth->settings.zoom_depth &&
-            strcmp(child->shown.name, growth->settings.zoom[depth]) != 0)
+        struct node *child = &builder->nodes.items[i];
+        if (depth < builder->settings.zoom_depth &&
+            strcmp(child->shown.name, builder->settings.zoom[depth]) != 0)
             continue;
-        double priority = fmax(profile_percent(growth->sides[0].profile, child->shown.total),
+        double priority = fmax(profile_percent(builder->inputs[0].profile, child->shown.total),
                                base ? profile_percent(base, child->shown.base) : 0);
-        heap_push(growth, (struct offer){priority, i, depth});
+        heap_push(builder, (struct candidate){priority, i, depth});
     }
 }
 
@@ -287,50 +318,112 @@ static int compare_backwards(const void *left, const void *right, void *context)
     return strcmp(b->name, a->name) ?: COMPARE(b->kind, a->kind);
 }
 
-static void list_kept(const struct growth *growth, struct flame *flame)
+/* Copies the kept nodes to the flame in preorder. Siblings are pushed on the stack in reverse, so
+ * that they come off it in order of name. */
+static void list_kept(const struct builder *builder, struct flame *flame)
 {
-    AUTO_FREE ARRAY(uint32_t) waiting = {0};
-    for (ARRAY_PUSH(waiting, 0); waiting.count > 0;) {
-        struct node *node = &growth->nodes.items[waiting.items[--waiting.count]];
+    AUTO_FREE ARRAY(uint32_t) stack = {0};
+    for (ARRAY_PUSH(stack, 0); stack.count > 0;) {
+        struct node *node = &builder->nodes.items[stack.items[--stack.count]];
         node->shown.is_inlined =
             node->inlined_weight > (node->shown.total.weight + node->shown.base.weight) / 2;
         ARRAY_PUSH(flame->nodes, node->shown);
-        size_t first = waiting.count;
+        size_t first = stack.count;
         for (uint32_t i = node->first_child; i < node->first_child + node->child_count; i++)
-            if (growth->nodes.items[i].is_kept)
-                ARRAY_PUSH(waiting, i);
-        qsort_r(waiting.items + first, waiting.count - first, sizeof(uint32_t), compare_backwards,
-                growth->nodes.items);
+            if (builder->nodes.items[i].is_kept)
+                ARRAY_PUSH(stack, i);
+        qsort_r(stack.items + first, stack.count - first, sizeof(uint32_t), compare_backwards,
+                builder->nodes.items);
     }
 }
 
 void flame_build(struct flame *flame, const struct profile *profile, const struct profile *base,
                  struct flame_settings settings)
 {
-    SCOPED(growth) growth = {settings};
-    add_node(&growth, intern_key(&growth, (struct key){"all", "", FLAME_ALL}), 0);
-    add_ending_keys(&growth);
-    add_side(&growth, profile, false);
+    SCOPED(builder) builder = {settings};
+    add_node(&builder, intern_key(&builder, (struct key){"all", "", FLAME_ALL}), 0);
+    add_ending_keys(&builder);
+    add_input(&builder, profile, false);
     if (base)
-        add_side(&growth, base, true);
-    struct node *root = &growth.nodes.items[0];
-    root->end = growth.items.count;
+        add_input(&builder, base, true);
+    struct node *root = &builder.nodes.items[0];
+    root->end = builder.walkers.count;
     root->shown.total = profile->kept;
     root->shown.base = base ? base->kept : (struct cost){0};
     ARRAY_EACH (sample, profile->samples)
         if (profile->nodes.items[sample->stack].ending == ENDING_STITCHED)
             root->shown.stitched_weight += sample->cost.weight;
 
-    heap_push(&growth, (struct offer){0});
-    for (size_t kept = 0; growth.heap.count > 0 && kept < MAX(settings.max_nodes, 1); kept++) {
-        uint32_t node = heap_pop(&growth);
-        split(&growth, node);
-        offer_children(&growth, node);
+    heap_push(&builder, (struct candidate){0});
+    for (size_t kept = 0; builder.heap.count > 0 && kept < MAX(settings.max_nodes, 1); kept++) {
+        uint32_t node = heap_pop(&builder);
+        expand(&builder, node);
+        queue_children(&builder, node);
     }
-    list_kept(&growth, flame);
+    list_kept(&builder, flame);
 }
 
 void flame_deinit(struct flame *flame)
 {
     ARRAY_FREE(flame->nodes);
+}
+
+/* Writes each distinct frame once, and stores in `numbers` the index of each node's frame. */
+static void write_frames(const struct flame *flame, uint64_t *numbers, FILE *out)
+{
+    static const char *const kinds[] = {"user", "kernel", "jit", "all", "incomplete"};
+    SCOPED(map) known = {0};
+    json_auto_t *frames = json_array();
+    ARRAY_EACH (node, flame->nodes) {
+        uint64_t *number =
+            map_slot(&known, MAP_KEY((uintptr_t)node->name, node->kind * 2 + node->is_inlined));
+        if (*number == 0) {
+            *number = known.count;
+            json_array_append_new(frames, json_pack("{ss ss ss sb}", "name", node->name, "module",
+                                                    node->module, "kind", kinds[node->kind],
+                                                    "inlined", node->is_inlined));
+        }
+        *numbers++ = *number - 1;
+    }
+    fputs("{\"frames\":", out);
+    json_dumpf(frames, out, JSON_COMPACT);
+}
+
+static void write_array(const char *name, const uint64_t *values, size_t count, FILE *out)
+{
+    SCOPED_BUFFER text = {0};
+    for (size_t i = 0; i < count; i++) {
+        if (i > 0)
+            buffer_append_byte(&text, ',');
+        buffer_append_decimal(&text, values[i]);
+    }
+    fprintf(out, ",\n\"%s\":[%s]", name, buffer_string(&text));
+}
+
+#define WRITE_MEMBER(name, member)                         \
+    do {                                                   \
+        for (size_t i = 0; i < flame.nodes.count; i++)     \
+            values[i] = flame.nodes.items[i].member;       \
+        write_array(name, values, flame.nodes.count, out); \
+    } while (0)
+
+void flame_json_write(const struct profile *profile, const struct profile *base,
+                      struct flame_settings settings, FILE *out)
+{
+    SCOPED(flame) flame = {0};
+    flame_build(&flame, profile, base, settings);
+    AUTO_FREE uint64_t *values = NEW_ARRAY(uint64_t, flame.nodes.count);
+    write_frames(&flame, values, out);
+    write_array("frame", values, flame.nodes.count, out);
+    WRITE_MEMBER("depth", depth);
+    WRITE_MEMBER("count", total.count);
+    WRITE_MEMBER("weight", total.weight);
+    WRITE_MEMBER("self", self_weight);
+    WRITE_MEMBER("stitched", stitched_weight);
+    if (base) {
+        WRITE_MEMBER("base_count", base.count);
+        WRITE_MEMBER("base_weight", base.weight);
+        fprintf(out, ",\n\"base_seconds\":%.3f", base->seconds);
+    }
+    fputs("}\n", out);
 }

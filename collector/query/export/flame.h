@@ -1,40 +1,50 @@
-/* A profile as a tree of calls, cut down to its heaviest nodes. One thread at a time. */
+/* Builds the call tree of a flame graph from a profile, keeping only the heaviest nodes. */
 #pragma once
+#include <stdio.h>
+
 #include "collector/profile/profile.h"
 
 enum flame_kind {
     FLAME_USER = FRAME_USER,
     FLAME_KERNEL = FRAME_KERNEL,
     FLAME_JIT = FRAME_JIT,
-    FLAME_ALL,        /* The root. */
-    FLAME_INCOMPLETE, /* Stands for the missing outer part of a stack, as in "[truncated]". */
+    FLAME_ALL, /* The root. */
+    /* A marker such as "[truncated]", in place of the unknown outer part of a stack. */
+    FLAME_INCOMPLETE,
 };
 
 struct flame_settings {
-    bool is_inverted; /* Leaves are the root's children. */
+    bool is_inverted; /* The leaf functions are the root's children. */
     size_t max_nodes;
-    /* Names from below the root. The nodes are spent on this path and on what lies beneath it. */
+    /* The names on a path down from the root. Only nodes on this path and below its end are
+     * kept. */
     const char *const *zoom;
     size_t zoom_depth;
 };
 
-/* Nodes are in preorder, with siblings by name. What a node's children and self leave of its total
- * was cut. */
+/* The nodes are in preorder, and siblings are sorted by name. If a node's total is more than its
+ * self weight plus its children's totals, the difference belongs to children that were not kept. */
 struct flame {
     ARRAY(struct flame_node {
         const char *name, *module; /* Borrowed from the profiles. */
         enum flame_kind kind;
-        bool is_inlined; /* In most of its weight. */
+        bool is_inlined; /* The function was inlined in most of the node's weight. */
         uint32_t depth;  /* 0 for the root. */
         struct cost total;
         uint64_t self_weight;
-        uint64_t stitched_weight; /* Of the total, in stitched stacks. */
+        uint64_t stitched_weight; /* The part of the total that comes from stitched stacks. */
         struct cost base;         /* The total in the base profile. */
     })
     nodes;
 };
 
-/* Fills an empty flame. base may be NULL. The root is there even without samples. */
+/* Fills an empty flame. `base` is a profile to compare with, or NULL. The root exists even if there
+ * are no samples. */
 void flame_build(struct flame *flame, const struct profile *profile, const struct profile *base,
                  struct flame_settings settings);
 void flame_deinit(struct flame *flame);
+
+/* Builds the tree and writes it as the JSON that the web page reads; docs/http.md has the format.
+ */
+void flame_json_write(const struct profile *profile, const struct profile *base,
+                      struct flame_settings settings, FILE *out);

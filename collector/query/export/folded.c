@@ -1,5 +1,7 @@
-/* Names are first made safe, which can make two of them equal, and then numbered in alphabetical
- * order. Stacks are numbered likewise, so that lines are sorted and merged as pairs of numbers. */
+/* The lines must be sorted, and equal lines merged, but comparing their text would be slow. So
+ * every frame name and thread name is escaped once, into a "word", and the words are numbered in
+ * alphabetical order. Escaping can make two names equal, and they then share a number. The stacks
+ * are numbered in the same way. Each line can then be sorted and merged as a pair of numbers. */
 #include "collector/query/export/folded.h"
 
 #include "shared/base/text.h"
@@ -8,9 +10,10 @@ struct words {
     ARRAY(struct word {
         char *text;
         size_t length;
-        uint32_t *number; /* Where its place in the sorted list is to be written. */
+        uint32_t *number; /* Where to store this word's index once the list is sorted. */
     })
     list;
+    /* The number of the word for each site and for each group. */
     uint32_t *of_sites, *of_groups;
     const struct profile *profile;
     struct profile_frames frames;
@@ -29,7 +32,7 @@ static void words_deinit(struct words *words)
 char *folded_copy_name(const char *name)
 {
     char *text = string_copy(name);
-    for (char *at = text; (at = strpbrk(at, ";\n"));)
+    for (char *at = strpbrk(text, ";\n"); at; at = strpbrk(at, ";\n"))
         *at = *at == ';' ? ':' : ' ';
     return text;
 }
@@ -37,7 +40,8 @@ char *folded_copy_name(const char *name)
 static void add_word(struct words *words, const char *name, bool is_terminal, uint32_t *number)
 {
     char *text = folded_copy_name(*name ? name : "[unknown]");
-    for (char *at = text; (at = strchr(at, '\r'));) /* It ends a line for many readers. */
+    /* Many programs take a carriage return for the end of a line. */
+    for (char *at = strchr(text, '\r'); at; at = strchr(at, '\r'))
         *at = ' ';
     if (is_terminal) {
         struct buffer printable = {0};
@@ -81,13 +85,15 @@ static int compare_siblings(const void *left, const void *right)
     return COMPARE(a->parent, b->parent) ?: COMPARE(a->word, b->word);
 }
 
-/* For each node, its stack's place in alphabetical order. The caller frees them. */
+/* Returns for each node the position of its stack in alphabetical order. Stacks with the same words
+ * get the same position. The caller frees the array. */
 static uint32_t *number_stacks(const struct words *words)
 {
     const struct profile *profile = words->profile;
     size_t count = profile->nodes.count;
     AUTO_FREE uint32_t *firsts = profile_match_nodes(profile, words->of_sites);
-    AUTO_FREE uint32_t *sizes = NEW_ARRAY(uint32_t, count); /* Of subtrees, without their top. */
+    /* How many distinct descendants each node has. */
+    AUTO_FREE uint32_t *sizes = NEW_ARRAY(uint32_t, count);
     AUTO_FREE ARRAY(struct sibling) siblings = {0};
     for (uint32_t i = (uint32_t)count; i-- > 1;) {
         const struct profile_node *node = &profile->nodes.items[i];
@@ -99,7 +105,8 @@ static uint32_t *number_stacks(const struct words *words)
     }
     ARRAY_SORT(siblings, compare_siblings);
 
-    /* A parent comes before its children, so it has its number when they are reached. */
+    /* Siblings are sorted by their parent's index, and a parent precedes its children in the
+     * profile. A parent therefore has its number before its children are reached. */
     uint32_t *numbers = NEW_ARRAY(uint32_t, count), next = 0;
     ARRAY_EACH (sibling, siblings) {
         if (sibling == siblings.items || sibling[-1].parent != sibling->parent)
@@ -113,7 +120,8 @@ static uint32_t *number_stacks(const struct words *words)
 }
 
 struct line {
-    uint64_t key; /* The group's word above the stack's number; equal for lines that read alike. */
+    /* The high half is the number of the thread's name, and the low half is that of the stack. */
+    uint64_t key;
     uint32_t sample;
 };
 
@@ -123,7 +131,7 @@ static int compare_lines(const void *left, const void *right)
     return COMPARE(a->key, b->key);
 }
 
-/* One for each sample. The caller frees them. */
+/* Returns one line for each sample, in sorted order. The caller frees the array. */
 static struct line *sort_lines(struct words *words)
 {
     const struct profile *profile = words->profile;

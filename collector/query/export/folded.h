@@ -1,15 +1,16 @@
-/* The folded format that flame graph tools read: "thread;outermost;...;leaf NUMBER". */
+/* Writes the folded format that flame graph tools read: "thread;outermost;...;leaf NUMBER". */
 #pragma once
 #include <stdio.h>
 
 #include "collector/profile/profile.h"
 
 struct folded_settings {
-    bool weights;     /* The number is the weight, not the count of samples. */
+    bool weights;     /* NUMBER is the weight, and not the count of samples. */
     bool is_terminal; /* Control characters are escaped. */
 };
 
-/* A copy of the name that cannot end a frame or a line, as in the view `stacks`. */
+/* Returns a copy of the name with ';' and newlines replaced as the view `stacks` replaces them,
+ * because they would end a frame or a line. The caller frees the copy. */
 char *folded_copy_name(const char *name);
 
 /* Writes one line for each group and distinct stack, sorted frame by frame. Write errors are

@@ -1,7 +1,7 @@
-# What the exports need built: pprof's encoder, and the flame graph's script as svg_scripts[].
+# Generates the sources that the exports need: pprof's encoder, and svg.js as the array svg_scripts.
 pkg_check_modules(PROTOBUF_C REQUIRED IMPORTED_TARGET libprotobuf-c)
 find_program(PROTOC_C protoc-c REQUIRED)
-# Generated while configuring, so that linters and editors find the header before any build.
+# protoc-c runs while configuring, so that linters and editors find its header before any build.
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/pprof.proto)
 file(MAKE_DIRECTORY ${CMAKE_BINARY_DIR}/generated)
 execute_process(COMMAND ${PROTOC_C} --c_out=${CMAKE_BINARY_DIR}/generated pprof.proto

@@ -1,30 +1,28 @@
-/* Protocol buffers that follow each other read as one, with their repeated fields joined. So each
- * sample, location and function is written as a Profile of its own when it is first needed, and
- * the whole message never exists in memory. */
+/* Concatenated protocol buffers parse as one message, with their repeated fields joined. So each
+ * sample, location, function and string is encoded as a Profile of its own when it is first needed,
+ * and appended to a buffer. That avoids building the whole message out of protobuf-c's structs,
+ * which are much larger than their encoding. */
 #include "collector/query/export/pprof.h"
 
-#include <zlib.h>
+#include <libdeflate.h>
 
 #include "pprof.pb-c.h"
 #include "shared/base/buffer.h"
 #include "shared/base/clock.h"
 
 enum {
-    PENDING_BYTES = 64 << 10,
-    GZIP_WINDOW_BITS = 15 + 16, /* zlib's largest window; 16 more ask for a gzip header. */
-    GZIP_MEMORY_LEVEL = 8,
+    GZIP_LEVEL = 1, /* The fastest level. */
 };
 
 struct pprof_writer {
     const struct profile *profile;
-    FILE *out;
-    z_stream gzip;
-    struct buffer pending; /* Encoded, and not yet compressed. */
+    struct buffer encoded; /* The message so far, before compression. */
 
     struct names strings;
-    struct map mapping_ids;  /* By module and build-id. */
-    struct map function_ids; /* By function and file. */
-    uint64_t *location_ids;  /* By the innermost site of an address; 0 until it is written. */
+    struct map mapping_ids;  /* Keyed by module and build-id. */
+    struct map function_ids; /* Keyed by function and source file. */
+    /* Indexed by an address's innermost site; 0 until the location is written. */
+    uint64_t *location_ids;
     uint64_t location_count;
 
     struct profile_frames frames;
@@ -35,8 +33,7 @@ struct pprof_writer {
 
 static void pprof_writer_deinit(struct pprof_writer *writer)
 {
-    deflateEnd(&writer->gzip);
-    buffer_deinit(&writer->pending);
+    buffer_deinit(&writer->encoded);
     names_deinit(&writer->strings);
     map_deinit(&writer->mapping_ids);
     map_deinit(&writer->function_ids);
@@ -47,27 +44,10 @@ static void pprof_writer_deinit(struct pprof_writer *writer)
     ARRAY_FREE(writer->line_pointers);
 }
 
-static void compress_pending(struct pprof_writer *writer, int flush)
-{
-    z_stream *gzip = &writer->gzip;
-    gzip->next_in = writer->pending.data;
-    gzip->avail_in = (uInt)writer->pending.size;
-    do {
-        uint8_t block[16 << 10];
-        gzip->next_out = block;
-        gzip->avail_out = sizeof block;
-        deflate(gzip, flush); /* It only fails when it is misused. */
-        fwrite(block, 1, sizeof block - gzip->avail_out, writer->out);
-    } while (gzip->avail_out == 0);
-    writer->pending.size = 0;
-}
-
 static void write_part(struct pprof_writer *writer, const Pprof__Profile *part)
 {
-    uint8_t *room = buffer_reserve(&writer->pending, pprof__profile__get_packed_size(part));
-    writer->pending.size += pprof__profile__pack(part, room);
-    if (writer->pending.size >= PENDING_BYTES)
-        compress_pending(writer, Z_NO_FLUSH);
+    uint8_t *room = buffer_reserve(&writer->encoded, pprof__profile__get_packed_size(part));
+    writer->encoded.size += pprof__profile__pack(part, room);
 }
 
 /* Adds one item to a repeated field of the profile. */
@@ -89,7 +69,7 @@ static int64_t intern_string(struct pprof_writer *writer, const char *text)
     return number;
 }
 
-/* Addresses are offsets in their module, so each mapping starts at 0 and spans everything. */
+/* Addresses are offsets in their module, so each mapping starts at 0 and covers all addresses. */
 static uint64_t intern_mapping(struct pprof_writer *writer, const struct profile_site *site)
 {
     const struct profile *profile = writer->profile;
@@ -122,7 +102,7 @@ static uint64_t intern_function(struct pprof_writer *writer, const struct profil
     return function.id;
 }
 
-/* The frames are those of one address. */
+/* `frames` holds the sites of one address, from the innermost inlined call to the real function. */
 static uint64_t intern_location(struct pprof_writer *writer, const uint32_t *frames, size_t count)
 {
     if (writer->location_ids[frames[0]])
@@ -147,6 +127,7 @@ static uint64_t intern_location(struct pprof_writer *writer, const uint32_t *fra
     return location.id;
 }
 
+/* Fills writer->stack with the ids of the stack's locations, leaf first. */
 static void locate_stack(struct pprof_writer *writer, uint32_t stack)
 {
     const struct profile *profile = writer->profile;
@@ -185,11 +166,13 @@ static void write_sample(struct pprof_writer *writer, const struct profile_sampl
     sample.location_ids = writer->stack.items;
     sample.n_values = 2;
     sample.values = (int64_t[]){(int64_t)source->cost.count, (int64_t)source->cost.weight};
-    sample.n_labels = thread.text ? 2 : 1; /* A label without text would read as the number 0. */
+    /* pprof would read a label with empty text as the number 0. */
+    sample.n_labels = thread.text ? 2 : 1;
     sample.labels = (Pprof__Label *[]){&ending, &thread};
     WRITE_ITEM(writer, samples, &sample);
 }
 
+/* Returns 0 if the result would overflow. */
 static int64_t to_ns(double seconds)
 {
     return seconds < (double)(INT64_MAX / NS_PER_S) ? (int64_t)(seconds * NS_PER_S) : 0;
@@ -210,24 +193,33 @@ static void write_summary(struct pprof_writer *writer)
     summary.measures = (Pprof__Measure *[]){&count, &weight};
     if (__builtin_mul_overflow(profile->start_time, NS_PER_S, &summary.time_ns))
         summary.time_ns = 0;
-    /* Without the gaps, so that the total over the duration is cores, as in the reports. */
+    /* The duration leaves out the time in which no agent was sampling. The total divided by the
+     * duration is then the number of cores that the reports show. */
     summary.duration_ns = to_ns(profile->seconds);
     summary.period_measure = &weight;
     summary.period = (int64_t)(profile->kept.weight / MAX(profile->kept.count, 1));
     write_part(writer, &summary);
 }
 
+static bool write_gzipped(const struct buffer *message, FILE *out, struct error *err)
+{
+    struct libdeflate_compressor *compressor = libdeflate_alloc_compressor(GZIP_LEVEL);
+    if (!compressor)
+        return error_errno(err, "cannot compress the profile");
+    size_t room = libdeflate_gzip_compress_bound(compressor, message->size);
+    AUTO_FREE uint8_t *gzipped = memory_resize(NULL, room, 1);
+    size_t size = libdeflate_gzip_compress(compressor, message->data, message->size, gzipped, room);
+    libdeflate_free_compressor(compressor);
+    fwrite(gzipped, 1, size, out);
+    return true;
+}
+
 bool pprof_write(const struct profile *profile, FILE *out, struct error *err)
 {
-    SCOPED(pprof_writer) writer = {.profile = profile, .out = out};
-    int status = deflateInit2(&writer.gzip, Z_BEST_SPEED, Z_DEFLATED, GZIP_WINDOW_BITS,
-                              GZIP_MEMORY_LEVEL, Z_DEFAULT_STRATEGY);
-    if (status != Z_OK)
-        return error_set(err, ERROR_SYSTEM, "cannot compress the profile: %s", zError(status));
+    SCOPED(pprof_writer) writer = {.profile = profile};
     writer.location_ids = NEW_ARRAY(uint64_t, profile->sites.count);
     write_summary(&writer);
     ARRAY_EACH (sample, profile->samples)
         write_sample(&writer, sample);
-    compress_pending(&writer, Z_FINISH);
-    return true;
+    return write_gzipped(&writer.encoded, out, err);
 }

@@ -1,8 +1,9 @@
-/* Writes a profile in the format of pprof: a gzipped protocol buffer. Any thread. */
+/* Writes a profile in pprof's format, which is a gzipped protocol buffer. */
 #pragma once
 #include <stdio.h>
 
 #include "collector/profile/profile.h"
 
-/* The profile has PROFILE_LINES and is grouped by thread. The caller checks out for errors. */
+/* The profile must have the detail PROFILE_LINES and be grouped by thread. Write errors are left on
+ * the stream. */
 bool pprof_write(const struct profile *profile, FILE *out, struct error *err);

@@ -1,6 +1,7 @@
-/* The picture is complete as it is written, for viewers that run no script; svg.js adds zoom and
- * search. Colours are attributes rather than styles, which not every viewer knows. The root is at
- * the top, or a few deep stacks would push all that matters off the first screen. */
+/* The picture is complete without its script, because some viewers run none; svg.js only adds zoom
+ * and search. Colours are attributes because not every viewer supports styles. The root is drawn at
+ * the top. If it were at the bottom, a few deep stacks would push the wide frames off the first
+ * screen. */
 #include "collector/query/export/svg.h"
 
 #include <inttypes.h>
@@ -19,20 +20,22 @@ enum {
     LEGEND_TOP = 62,
     ROW_HEIGHT = 18,
     TEXT_INSET = 3,
-    LEAST_LABEL_CELLS = 3,
-    MOST_NODES = 20000,
+    MIN_LABEL_CELLS = 3,
+    MAX_NODES = 20000,
 };
-#define CELL_WIDTH 6.7         /* Of a character in a frame; svg.js cuts labels alike. */
-#define LEAST_FRAME_WIDTH 0.05 /* Pixels. Thinner frames would only make the picture taller. */
+/* The width of one character of a label, in pixels. svg.js has the same number. */
+#define CELL_WIDTH 6.7
+/* In pixels. Thinner frames would be invisible, and only make the picture taller. */
+#define MIN_FRAME_WIDTH 0.05
 #define INK "#1c2026"
 
 enum paint {
-    PAINT_INLINED = FLAME_INCOMPLETE + 1, /* The others are those of enum flame_kind. */
+    PAINT_INLINED = FLAME_INCOMPLETE + 1, /* The other paints are the values of enum flame_kind. */
 };
 
 static const struct {
     const char *name;
-    uint32_t from, to; /* A frame's name picks a colour between these. */
+    uint32_t from, to; /* A hash of the frame's name picks a colour between these two. */
 } paints[] = {
     [FLAME_USER] = {"user", 0xf5976b, 0xf9c06e},
     [FLAME_KERNEL] = {"kernel", 0x86b4ec, 0xa5d0f3},
@@ -90,7 +93,7 @@ static void drawing_deinit(struct drawing *drawing)
     buffer_deinit(&drawing->printable);
 }
 
-/* Of everything drawn. Samples stand in for weight if there is none. */
+/* Returns the cost's share of the root. It goes by sample counts if the root has no weight. */
 static double share_of(const struct drawing *drawing, struct cost cost)
 {
     struct cost all = drawing->flame.nodes.items[0].total;
@@ -100,21 +103,22 @@ static double share_of(const struct drawing *drawing, struct cost cost)
 
 static void lay_out(struct drawing *drawing)
 {
-    AUTO_FREE double *next_x = NEW_ARRAY(double, drawing->flame.nodes.count + 1); /* By depth. */
+    /* For each depth, where the next frame starts. */
+    AUTO_FREE double *next_x = NEW_ARRAY(double, drawing->flame.nodes.count + 1);
     next_x[0] = MARGIN;
     ARRAY_EACH (node, drawing->flame.nodes) {
         struct box box = {node, next_x[node->depth], share_of(drawing, node->total) * GRAPH_WIDTH};
         next_x[node->depth + 1] = box.x;
         next_x[node->depth] += box.width;
-        if (box.width >= LEAST_FRAME_WIDTH) {
+        if (box.width >= MIN_FRAME_WIDTH) {
             ARRAY_PUSH(drawing->boxes, box);
             drawing->rows = MAX(drawing->rows, node->depth + 1);
         }
     }
 }
 
-/* The end of the longest start of valid UTF-8 that fits. Characters of three bytes and more may be
- * twice as wide as the others. */
+/* Returns the end of the longest prefix of valid UTF-8 that fits in so many cells. A character of
+ * three or more bytes counts as two cells, because it may be twice as wide. */
 static const char *fitting_end(const char *text, size_t cells)
 {
     for (size_t used = 0; *text; text++) {
@@ -126,7 +130,8 @@ static const char *fitting_end(const char *text, size_t cells)
     return text;
 }
 
-/* Printable text holds no character that XML forbids. */
+/* Writes text escaped for XML, and ends it with an ellipsis if it does not fit in the cells.
+ * text_append_printable escapes the characters that XML forbids. */
 static void write_cut_text(struct drawing *drawing, const char *text, size_t cells)
 {
     drawing->printable.size = 0;
@@ -135,12 +140,12 @@ static void write_cut_text(struct drawing *drawing, const char *text, size_t cel
     if (*end)
         end = fitting_end(at, cells - 1);
     for (; at < end; at++) {
-        const char *entity = *at == '<'   ? "&lt;"
-                             : *at == '>' ? "&gt;"
-                             : *at == '&' ? "&amp;"
-                                          : NULL;
-        if (entity)
-            fputs(entity, drawing->out);
+        if (*at == '<')
+            fputs("&lt;", drawing->out);
+        else if (*at == '>')
+            fputs("&gt;", drawing->out);
+        else if (*at == '&')
+            fputs("&amp;", drawing->out);
         else
             putc(*at, drawing->out);
     }
@@ -153,7 +158,7 @@ static void write_text(struct drawing *drawing, const char *text)
     write_cut_text(drawing, text, SIZE_MAX);
 }
 
-/* shade runs from 0 to 255. */
+/* The shade runs from 0 to 255. */
 static uint32_t mix_colour(int paint, uint32_t shade)
 {
     uint32_t colour = 0;
@@ -181,7 +186,7 @@ static void write_hatched(FILE *out)
     fputs(" class=\"stitched\" fill=\"url(#hatch)\" stroke=\"none\"/>", out);
 }
 
-/* svg.js takes the name from the first line. */
+/* svg.js reads the frame's name from the first line of its tooltip. */
 static void write_tooltip(struct drawing *drawing, const struct flame_node *node)
 {
     const struct profile *profile = drawing->profile;
@@ -223,7 +228,7 @@ static void write_frame(struct drawing *drawing, const struct box *box)
     fprintf(out, "<text x=\"%.1f\" y=\"%d\" stroke=\"none\">", box->x + TEXT_INSET,
             y + ROW_HEIGHT - 6);
     double cells = (box->width - 2 * TEXT_INSET) / CELL_WIDTH;
-    if (cells >= LEAST_LABEL_CELLS)
+    if (cells >= MIN_LABEL_CELLS)
         write_cut_text(drawing, node->name, (size_t)cells);
     fputs("</text></g>\n", out);
 }
@@ -263,8 +268,8 @@ static void write_summary(struct drawing *drawing)
             MOMENT_TEXT(profile->end_time));
 }
 
-/* In lines that are broken at spaces where there are any. */
-static void write_reason(struct drawing *drawing, const char *reason)
+/* Writes the reason on several lines, which break at spaces where possible. */
+static void write_why_empty(struct drawing *drawing, const char *reason)
 {
     const size_t cells = 150;
     for (int y = 48; *reason; y += ROW_HEIGHT) {
@@ -291,7 +296,7 @@ static void write_heading(struct drawing *drawing)
     }
     fputs("</text>\n<g id=\"notes\" fill=\"#59626e\">\n", out);
     if (profile->why_empty) {
-        write_reason(drawing, profile->why_empty);
+        write_why_empty(drawing, profile->why_empty);
     } else {
         write_summary(drawing);
         write_legend(out);
@@ -313,7 +318,7 @@ void svg_write(const struct profile *profile, bool is_inverted, FILE *out)
 {
     SCOPED(drawing) drawing = {.profile = profile, .out = out, .is_inverted = is_inverted};
     flame_build(&drawing.flame, profile, NULL,
-                (struct flame_settings){.is_inverted = is_inverted, .max_nodes = MOST_NODES});
+                (struct flame_settings){.is_inverted = is_inverted, .max_nodes = MAX_NODES});
     lay_out(&drawing);
 
     uint32_t height = GRAPH_TOP + drawing.rows * ROW_HEIGHT + MARGIN;

@@ -1,8 +1,9 @@
-/* Draws a profile as a flame graph in one SVG file that needs nothing else. Any thread. */
+/* Draws a profile as a flame graph in one self-contained SVG file. */
 #pragma once
 #include <stdio.h>
 
 #include "collector/profile/profile.h"
 
-/* An inverted graph has the leaves next to its root. The caller checks out for errors. */
+/* An inverted graph has the leaf functions next to its root. Write errors are left on the
+ * stream. */
 void svg_write(const struct profile *profile, bool is_inverted, FILE *out);

@@ -1,19 +1,20 @@
-// Zoom and search for the flame graph that svg.c draws. Its frames are in preorder.
+// Zoom and search for the flame graph that svg.c draws. The frames are in preorder.
 // @ts-check
 (() => {
   'use strict';
   const CELL_WIDTH = 6.7;
   const TEXT_INSET = 3;
-  const LEAST_LABEL_CELLS = 3;
+  const MIN_LABEL_CELLS = 3;
 
   /**
    * @typedef {object} Frame
    * @property {Element} element
    * @property {string} name
    * @property {number} depth
-   * @property {number} x Before any zoom, like the widths.
+   * @property {number} x The position before any zoom. The widths are also those before zooming.
    * @property {number} width
-   * @property {{rect: SVGRectElement, width: number}[]} parts The frame, and its stitched part.
+   * @property {{rect: SVGRectElement, width: number}[]} parts The rectangles of the frame and of its
+   *     stitched part.
    */
 
   /** @type {Frame[]} */
@@ -42,7 +43,7 @@
    */
   function fitLabel(name, width) {
     const cells = Math.floor((width - 2 * TEXT_INSET) / CELL_WIDTH);
-    if (cells < LEAST_LABEL_CELLS) return '';
+    if (cells < MIN_LABEL_CELLS) return '';
     let used = 0;
     let shortened = '';
     for (const character of name) {
@@ -89,7 +90,8 @@
   }
 
   /**
-   * Text counts both as it stands and as a regular expression, since names hold ( [ * and +.
+   * A name matches if it contains the text, or if it matches the text as a regular expression.
+   * Both are tried because function names often contain ( [ * and +.
    * @param {string} text
    * @returns {(name: string) => boolean}
    */
@@ -107,7 +109,7 @@
     searched = text;
     const matches = matcher(text);
     let width = 0;
-    let countedDepth = Infinity; // A match within a match adds nothing.
+    let countedDepth = Infinity; // A match below another match is not counted again.
     for (const frame of frames) {
       const isMatch = text !== '' && frame !== root && matches(frame.name);
       frame.element.classList.toggle('match', isMatch);
@@ -120,7 +122,7 @@
     searchButton.textContent = text ? `${fitLabel(text, 200)}: ${percent}%` : 'Search (/)';
   }
 
-  function askForSearch() {
+  function promptForSearch() {
     search(prompt('Highlight the functions that match', searched) ?? searched);
   }
 
@@ -138,7 +140,7 @@
     return document.documentElement.appendChild(button);
   }
 
-  const searchButton = addButton('search', 72, askForSearch);
+  const searchButton = addButton('search', 72, promptForSearch);
   const resetButton = addButton('reset', 48, () => zoom(0));
   searchButton.textContent = 'Search (/)';
   resetButton.textContent = 'Reset zoom (Esc)';
@@ -147,7 +149,7 @@
   document.addEventListener('keydown', (event) => {
     if (event.key === '/') {
       event.preventDefault();
-      askForSearch();
+      promptForSearch();
     } else if (event.key === 'Escape') {
       zoom(0);
       search('');

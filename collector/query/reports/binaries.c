@@ -1,7 +1,9 @@
 #include "collector/query/reports/binaries.h"
 
 struct usage {
-    struct cost self, total; /* Of stacks that end in, and that hold, an unnamed frame of it. */
+    /* `self` is the cost of the stacks whose leaf is an unnamed frame of the binary, and `total` is
+     * that of the stacks with such a frame anywhere. */
+    struct cost self, total;
     bool is_sampled;
 };
 
@@ -13,16 +15,19 @@ struct ranked_binary {
 static void sum_unnamed(const struct profile *profile, struct usage *by_module)
 {
     size_t count = profile->modules.list.count;
-    AUTO_FREE struct ranked *items = NEW_ARRAY(struct ranked, count * 2); /* Named, then unnamed. */
-    AUTO_FREE uint32_t *site_items = NEW_ARRAY(uint32_t, profile->sites.count);
+    AUTO_FREE struct ranked_row *items =
+        /* Each module has two rows: the first for its named frames, and the second for its unnamed
+         * ones. */
+        NEW_ARRAY(struct ranked_row, count * 2);
+    AUTO_FREE uint32_t *site_rows = NEW_ARRAY(uint32_t, profile->sites.count);
     for (uint32_t i = 0; i < profile->sites.count; i++) {
         const struct profile_function *function =
             &profile->functions.items[profile_site_function(profile, i)];
-        site_items[i] = function->module * 2 + function->is_unnamed;
+        site_rows[i] = function->module * 2 + function->is_unnamed;
     }
-    ranked_sum(profile, site_items, items);
+    ranked_sum(profile, site_rows, items);
     for (size_t i = 0; i < count; i++) {
-        const struct ranked *named = &items[i * 2], *unnamed = named + 1;
+        const struct ranked_row *named = &items[i * 2], *unnamed = named + 1;
         by_module[i] = (struct usage){unnamed->self, unnamed->total,
                                       named->total.count > 0 || unnamed->total.count > 0};
     }
@@ -34,8 +39,10 @@ static const char *text_at(const struct table *binaries, size_t row, enum binary
     return cell->type == CELL_TEXT ? table_text(binaries, cell) : "";
 }
 
-/* A symbol table that names every frame is enough, but DWARF without its companions is not. */
-static bool is_lacking(const struct table *binaries, size_t row, const struct usage *usage)
+/* Returns whether the user should add files for this binary. A symbol table is enough if it names
+ * every sampled frame. DWARF is enough unless the binary has an error, such as a missing .dwo or
+ * dwz file. */
+static bool is_missing_files(const struct table *binaries, size_t row, const struct usage *usage)
 {
     const char *state = text_at(binaries, row, BINARY_STATE);
     if (strcmp(state, "symbols") == 0)
@@ -50,24 +57,26 @@ static int compare_ranked(const void *left, const void *right, void *context)
     int by_self = cost_compare(a->usage.self, b->usage.self);
     int by_total = cost_compare(a->usage.total, b->usage.total);
     bool total_first = *(const enum report_order *)context == REPORT_BY_TOTAL;
-    return (total_first ? by_total ?: by_self : by_self ?: by_total) ?: COMPARE(a->row, b->row);
+    if (by_total && (total_first || !by_self))
+        return by_total;
+    return by_self ?: COMPARE(a->row, b->row);
 }
 
-static void add_columns(const struct binaries_report *report, struct table *table)
+static void add_columns(const struct table *binaries, bool only_missing, struct table *table)
 {
     const char *headings[BINARY_COLUMN_COUNT] = {
         [BINARY_NAME] = "name",         [BINARY_STATE] = "state",
-        [BINARY_BUILD_ID] = "build-id", [BINARY_ORIGIN] = report->only_lacking ? NULL : "origin",
+        [BINARY_BUILD_ID] = "build-id", [BINARY_ORIGIN] = only_missing ? NULL : "origin",
         [BINARY_LAST_ERROR] = "lacks",
     };
     table_add_column(table, "self_percent", "unnamed", COLUMN_PERCENT);
-    table_add_column(table, "self_count", report->only_lacking ? "samples" : NULL, COLUMN_PLAIN);
+    table_add_column(table, "self_count", only_missing ? "samples" : NULL, COLUMN_PLAIN);
     table_add_column(table, "self_weight", NULL, COLUMN_PLAIN);
     table_add_column(table, "total_percent", "in stacks", COLUMN_PERCENT);
     table_add_column(table, "total_count", NULL, COLUMN_PLAIN);
     table_add_column(table, "total_weight", NULL, COLUMN_PLAIN);
     for (size_t i = 0; i < BINARY_COLUMN_COUNT; i++)
-        table_add_column(table, report->binaries->columns.items[i].name, headings[i], COLUMN_PLAIN);
+        table_add_column(table, binaries->columns.items[i].name, headings[i], COLUMN_PLAIN);
 }
 
 static void add_cost(struct table *table, const struct profile *profile, struct cost cost)
@@ -77,15 +86,15 @@ static void add_cost(struct table *table, const struct profile *profile, struct 
     table_add_integer(table, (int64_t)cost.weight);
 }
 
-static void add_row(const struct binaries_report *report, const struct ranked_binary *item,
-                    struct table *table)
+static void add_row(const struct profile *profile, const struct table *binaries,
+                    const struct ranked_binary *item, struct table *table)
 {
-    add_cost(table, report->profile, item->usage.self);
-    add_cost(table, report->profile, item->usage.total);
+    add_cost(table, profile, item->usage.self);
+    add_cost(table, profile, item->usage.total);
     for (size_t column = 0; column < BINARY_COLUMN_COUNT; column++) {
-        const struct cell *cell = table_cell(report->binaries, item->row, column);
+        const struct cell *cell = table_cell(binaries, item->row, column);
         if (cell->type == CELL_TEXT)
-            table_add_text(table, table_text(report->binaries, cell));
+            table_add_text(table, table_text(binaries, cell));
         else if (cell->type == CELL_INTEGER)
             table_add_integer(table, cell->integer);
         else
@@ -93,30 +102,32 @@ static void add_row(const struct binaries_report *report, const struct ranked_bi
     }
 }
 
-void binaries_report(const struct binaries_report *report, struct table *table)
+void report_binaries(const struct profile *profile, const struct table *binaries,
+                     struct binaries_settings settings, struct table *table)
 {
-    const struct names *modules = &report->profile->modules;
+    const struct names *modules = &profile->modules;
     AUTO_FREE struct usage *by_module = NEW_ARRAY(struct usage, modules->list.count);
-    sum_unnamed(report->profile, by_module);
+    sum_unnamed(profile, by_module);
     SCOPED(map) by_build_id = {0};
     for (uint32_t i = 0; i < modules->list.count; i++)
         map_put_pointer(&by_build_id, map_key_of_string(names_text(modules, i)), &by_module[i]);
 
     AUTO_FREE struct ranked_binary *items =
-        NEW_ARRAY(struct ranked_binary, table_row_count(report->binaries));
+        NEW_ARRAY(struct ranked_binary, table_row_count(binaries));
     size_t count = 0;
-    for (size_t row = 0; row < table_row_count(report->binaries); row++) {
-        const char *build_id = text_at(report->binaries, row, BINARY_BUILD_ID);
+    for (size_t row = 0; row < table_row_count(binaries); row++) {
+        const char *build_id = text_at(binaries, row, BINARY_BUILD_ID);
         const struct usage *usage = map_get_pointer(&by_build_id, map_key_of_string(build_id));
-        items[count] =
-            (struct ranked_binary){row, usage ? *usage : (struct usage){.is_sampled = false}};
-        count += !report->only_lacking || is_lacking(report->binaries, row, &items[count].usage);
+        struct ranked_binary item = {.row = row};
+        if (usage)
+            item.usage = *usage;
+        if (!settings.only_missing || is_missing_files(binaries, row, &item.usage))
+            items[count++] = item;
     }
-    enum report_order order = report->order;
-    qsort_r(items, count, sizeof *items, compare_ranked, &order);
+    qsort_r(items, count, sizeof *items, compare_ranked, &settings.order);
 
-    size_t kept = table_apply_limit(table, count, report->limit);
-    add_columns(report, table);
+    size_t kept = table_apply_limit(table, count, settings.limit);
+    add_columns(binaries, settings.only_missing, table);
     for (size_t i = 0; i < kept; i++)
-        add_row(report, &items[i], table);
+        add_row(profile, binaries, &items[i], table);
 }

@@ -1,15 +1,15 @@
-/* The known binaries, and how much of a profile each leaves unnamed. */
+/* Lists the known binaries, and how much of a profile has no function names because of each. */
 #pragma once
 #include "collector/profile/source.h"
 #include "collector/query/reports/ranking.h"
 
-struct binaries_report {
-    const struct table *binaries;
-    const struct profile *profile; /* Requested with modules_by_build_id. */
-    bool only_lacking;             /* Those in the profile whose files fall short. */
+struct binaries_settings {
+    bool only_missing; /* List only the sampled binaries for which some debuginfo is missing. */
     enum report_order order;
-    size_t limit; /* 0 for all. */
+    size_t limit;
 };
 
-/* Fills an empty table, ranked by unnamed weight. */
-void binaries_report(const struct binaries_report *report, struct table *table);
+/* Ranks the binaries by the weight of their unnamed frames. The profile must have been loaded with
+ * modules_by_build_id. `binaries` is the source's table, with the columns of enum binary_column. */
+void report_binaries(const struct profile *profile, const struct table *binaries,
+                     struct binaries_settings settings, struct table *table);

@@ -2,23 +2,24 @@
 
 #include <math.h>
 
-#include "collector/query/reports/columns.h"
-#include "collector/query/reports/statistics.h"
-#include "shared/base/clock.h"
+#include "collector/query/reports/costs.h"
 
-/* A profile has hundreds of functions, so the customary two would find changes in any pair. */
-#define LEAST_SCORE 3.3
+/* A change counts as real from this many standard errors on. A profile has hundreds of functions,
+ * so the usual threshold of two would find false changes between any two profiles. */
+#define MIN_Z_SCORE 3.3
 
 enum {
     BASE,
     TO,
-    SIDE_COUNT,
+    PROFILE_COUNT,
 };
 
+/* One function's cost in the two profiles. Its arrays are indexed by BASE and TO. */
 struct change {
     const char *name, *module;
-    struct ratio rates[SIDE_COUNT], shares[SIDE_COUNT];
-    double size;
+    struct ratio rates[PROFILE_COUNT], shares[PROFILE_COUNT];
+    /* The absolute change, by which the rows are ranked. */
+    double magnitude;
 };
 
 struct changes {
@@ -32,46 +33,47 @@ static void changes_deinit(struct changes *changes)
     ARRAY_FREE(changes->list);
 }
 
-static void add_side(struct changes *changes, const struct profile *profile, size_t side,
-                     enum report_order cost)
+static void add_profile(struct changes *changes, const struct profile *profile, size_t which,
+                        enum report_order cost)
 {
-    AUTO_FREE uint32_t *site_items = NEW_ARRAY(uint32_t, profile->sites.count);
+    AUTO_FREE uint32_t *site_rows = NEW_ARRAY(uint32_t, profile->sites.count);
     for (uint32_t i = 0; i < profile->sites.count; i++) {
         const struct profile_function *function =
             &profile->functions.items[profile_site_function(profile, i)];
-        site_items[i] = names_intern(&changes->names, profile_site_name(profile, i));
-        if (site_items[i] == changes->list.count)
+        site_rows[i] = names_intern(&changes->names, profile_site_name(profile, i));
+        if (site_rows[i] == changes->list.count)
             ARRAY_PUSH(changes->list, (struct change){profile_site_name(profile, i)});
-        changes->list.items[site_items[i]].module = names_text(&profile->modules, function->module);
+        changes->list.items[site_rows[i]].module = names_text(&profile->modules, function->module);
     }
-    AUTO_FREE struct ranked *items = NEW_ARRAY(struct ranked, changes->list.count);
-    ranked_sum(profile, site_items, items);
+    AUTO_FREE struct ranked_row *items = NEW_ARRAY(struct ranked_row, changes->list.count);
+    ranked_sum(profile, site_rows, items);
     for (size_t i = 0; i < changes->list.count; i++)
-        changes->list.items[i].rates[side].cost =
+        changes->list.items[i].rates[which].cost =
             cost == REPORT_BY_SELF ? items[i].self : items[i].total;
 }
 
-static double growth(const struct ratio *sides)
+static double growth(const struct ratio *pair)
 {
-    return ratio_value(sides[TO]) - ratio_value(sides[BASE]);
+    return ratio_value(pair[TO]) - ratio_value(pair[BASE]);
 }
 
-static void measure(struct change *change, const struct diff_report *report)
+static void measure(struct change *change, const struct profile *base, const struct profile *to,
+                    bool by_share)
 {
-    for (size_t side = 0; side < SIDE_COUNT; side++) {
-        const struct profile *profile = side == BASE ? report->base : report->to;
-        struct cost cost = change->rates[side].cost;
+    for (size_t which = 0; which < PROFILE_COUNT; which++) {
+        const struct profile *profile = which == BASE ? base : to;
+        struct cost cost = change->rates[which].cost;
         double typical = cost_sample_weight(profile->total);
-        change->rates[side] = (struct ratio){cost, profile->seconds, typical};
-        change->shares[side] = (struct ratio){cost, (double)profile->total.weight, typical};
+        change->rates[which] = (struct ratio){cost, profile->seconds, typical};
+        change->shares[which] = (struct ratio){cost, (double)profile->total.weight, typical};
     }
-    change->size = fabs(growth(report->ranks_by_share ? change->shares : change->rates));
+    change->magnitude = fabs(growth(by_share ? change->shares : change->rates));
 }
 
 static int compare_changes(const void *left, const void *right)
 {
     const struct change *a = left, *b = right;
-    return COMPARE(b->size, a->size) ?: strcmp(a->name, b->name);
+    return COMPARE(b->magnitude, a->magnitude) ?: strcmp(a->name, b->name);
 }
 
 static void add_columns(struct table *table, bool is_clock)
@@ -92,48 +94,52 @@ static void add_columns(struct table *table, bool is_clock)
     table_add_column(table, "module", NULL, COLUMN_PLAIN);
 }
 
-static void add_verdict(struct table *table, const struct ratio *sides, bool are_shares)
+static void add_verdict(struct table *table, const struct ratio *pair, bool are_shares)
 {
-    double score = statistics_score(sides[BASE], sides[TO], are_shares);
-    table_add_text(table, fabs(score) < LEAST_SCORE ? "noise" : score > 0 ? "grew" : "shrank");
+    double score = statistics_z_score(pair[BASE], pair[TO], are_shares);
+    if (fabs(score) < MIN_Z_SCORE)
+        table_add_text(table, "noise");
+    else
+        table_add_text(table, score > 0 ? "grew" : "shrank");
 }
 
 static void add_row(struct table *table, const struct profile *profile, const struct change *change)
 {
-    for (size_t side = 0; side < SIDE_COUNT; side++)
-        cells_add_cores(table, profile, ratio_value(change->rates[side]), 1);
+    for (size_t which = 0; which < PROFILE_COUNT; which++)
+        cells_add_cores(table, profile, ratio_value(change->rates[which]), 1);
     cells_add_cores(table, profile, growth(change->rates), 1);
     table_add_real(table, growth(change->rates));
     add_verdict(table, change->rates, false);
-    for (size_t side = 0; side < SIDE_COUNT; side++)
-        table_add_real(table, 100 * ratio_value(change->shares[side]));
+    for (size_t which = 0; which < PROFILE_COUNT; which++)
+        table_add_real(table, 100 * ratio_value(change->shares[which]));
     table_add_real(table, 100 * growth(change->shares));
     add_verdict(table, change->shares, true);
-    for (size_t side = 0; side < SIDE_COUNT; side++) {
-        table_add_integer(table, (int64_t)change->rates[side].cost.count);
-        table_add_integer(table, (int64_t)change->rates[side].cost.weight);
+    for (size_t which = 0; which < PROFILE_COUNT; which++) {
+        table_add_integer(table, (int64_t)change->rates[which].cost.count);
+        table_add_integer(table, (int64_t)change->rates[which].cost.weight);
     }
     table_add_text(table, change->name);
     table_add_text(table, change->module);
 }
 
-void diff_report(const struct diff_report *report, struct table *table)
+void report_diff(const struct profile *base, const struct profile *to,
+                 struct diff_settings settings, struct table *table)
 {
-    add_columns(table, profile_is_clock(report->to));
-    if (report->base->total.count == 0 || report->to->total.count == 0)
+    add_columns(table, profile_is_clock(to));
+    if (base->total.count == 0 || to->total.count == 0)
         return;
     SCOPED(changes) changes = {0};
-    add_side(&changes, report->base, BASE, report->cost);
-    add_side(&changes, report->to, TO, report->cost);
+    add_profile(&changes, base, BASE, settings.cost);
+    add_profile(&changes, to, TO, settings.cost);
     size_t count = 0;
     ARRAY_EACH (change, changes.list) {
-        measure(change, report);
+        measure(change, base, to, settings.ranks_by_share);
         if (change->rates[BASE].cost.count > 0 || change->rates[TO].cost.count > 0)
             changes.list.items[count++] = *change;
     }
     changes.list.count = count;
     ARRAY_SORT(changes.list, compare_changes);
-    count = table_apply_limit(table, count, report->limit);
+    count = table_apply_limit(table, count, settings.limit);
     for (size_t i = 0; i < count; i++)
-        add_row(table, report->to, &changes.list.items[i]);
+        add_row(table, to, &changes.list.items[i]);
 }

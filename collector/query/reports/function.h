@@ -1,4 +1,5 @@
-/* Reports on one function, from a profile that was requested for it. Each fills an empty table. */
+/* The reports about one function: its callers, its callees and its source lines. The profile must
+ * have been loaded with that function in its request. */
 #pragma once
 #include "collector/query/reports/ranking.h"
 
@@ -7,11 +8,12 @@ enum neighbours {
     NEIGHBOURS_CALLEES,
 };
 
-/* The rows add up to the function's total: under recursion a stack counts for its outermost call's
- * caller, and for its innermost call's callee. */
-void report_neighbours(const struct profile *profile, const char *function, enum neighbours side,
-                       size_t limit, struct table *table);
+/* Each stack counts for exactly one row, so the rows add up to the function's total. Under
+ * recursion, that row is the caller of the outermost call, or the callee of the innermost call. */
+void report_neighbours(const struct profile *profile, const char *function,
+                       enum neighbours direction, size_t limit, struct table *table);
 
-/* Needs PROFILE_LINES. Without a function it ranks the lines of all. */
+/* The profile must have the detail PROFILE_LINES. If `function` is NULL, this ranks the lines of
+ * all functions. */
 void report_lines(const struct profile *profile, const char *function, enum report_order order,
                   size_t limit, struct table *table);

@@ -1,23 +1,27 @@
-/* What is usual is the median over the groups, so that outliers do not shift it. To count, a
- * difference must be large, beyond sampling noise, and beyond the spread among the groups. */
+/* Each group is compared with the median of all groups, because outliers do not shift a median. Two
+ * things are compared: the group's load, which is its weight per second, and each leaf function's
+ * share of the group's weight. A group is an outlier if one of these differences is large in
+ * itself, and also much larger than both the sampling noise and the spread among the groups. */
 #include "collector/query/reports/outliers.h"
 
 #include <math.h>
 
-#include "collector/query/reports/columns.h"
-#include "collector/query/reports/statistics.h"
+#include "collector/query/reports/costs.h"
 
-#define LEAST_LOAD_FACTOR 1.5
-#define LEAST_EXCESS_SHARE 0.1
-#define LEAST_SCORE 3.5
+#define MIN_LOAD_FACTOR 1.5
+#define MIN_EXCESS_SHARE 0.1
+#define MIN_Z_SCORE 3.5
 
-struct member {
+/* One group, such as a host, and how it differs from the others. */
+struct peer {
     const char *name;
     const struct profile_group *group;
-    double load_factor;   /* Over the usual load. */
-    const char *function; /* The one whose share is furthest above its usual share. */
+    double load_factor; /* Its load divided by the median load. */
+    /* The function whose share is furthest above that function's median share. */
+    const char *function;
     double share, usual_share;
-    double oddness; /* 1 is just large enough. */
+    /* Its largest difference, scaled so that 1 is the threshold for an outlier. */
+    double deviation;
     bool is_outlier;
 };
 
@@ -36,66 +40,72 @@ static struct usual find_usual(double *values, size_t count)
     return (struct usual){median, statistics_spread(values, count, median)};
 }
 
-/* The noise is that which the member's samples would have if it were usual. */
-static void judge(struct member *member, double oddness, struct ratio own, struct usual usual)
+/* Records one difference between a peer and the median, and marks the peer as an outlier if the
+ * difference is significant. The sampling noise is estimated from the larger of the two values, so
+ * that a peer with very few samples does not look precisely measured. */
+static void record_deviation(struct peer *peer, double deviation, struct ratio own,
+                             struct usual usual)
 {
     double gap = fabs(ratio_value(own) - usual.median);
     double noise = sqrt(fmax(usual.median, ratio_value(own)) * own.sample_weight / own.denominator);
-    member->oddness = fmax(member->oddness, oddness);
-    member->is_outlier |= oddness >= 1 && gap >= LEAST_SCORE * fmax(noise, usual.spread);
+    peer->deviation = fmax(peer->deviation, deviation);
+    peer->is_outlier |= deviation >= 1 && gap >= MIN_Z_SCORE * fmax(noise, usual.spread);
 }
 
-static struct ratio load_of(const struct member *member)
+static struct ratio load_of(const struct peer *peer)
 {
-    const struct profile_group *group = member->group;
+    const struct profile_group *group = peer->group;
     return (struct ratio){group->kept, group->seconds, cost_sample_weight(group->whole)};
 }
 
-static void compare_loads(struct member *members, size_t count, double *values)
+static void compare_loads(struct peer *peers, size_t count, double *values)
 {
     size_t watched = 0;
     for (size_t i = 0; i < count; i++)
-        if (members[i].group->whole.count > 0 && members[i].group->seconds > 0)
-            values[watched++] = ratio_value(load_of(&members[i]));
+        if (peers[i].group->whole.count > 0 && peers[i].group->seconds > 0)
+            values[watched++] = ratio_value(load_of(&peers[i]));
     struct usual usual = find_usual(values, watched);
-    for (struct member *member = members; member < members + count; member++) {
-        struct ratio load = load_of(member);
-        if (member->group->whole.count == 0 || load.denominator <= 0)
+    for (struct peer *peer = peers; peer < peers + count; peer++) {
+        struct ratio load = load_of(peer);
+        if (peer->group->whole.count == 0 || load.denominator <= 0)
             continue;
-        member->load_factor =
+        peer->load_factor =
             ratio_value(load) == usual.median ? 1 : ratio_value(load) / usual.median;
-        judge(member, fabs(log(member->load_factor)) / log(LEAST_LOAD_FACTOR), load, usual);
+        record_deviation(peer, fabs(log(peer->load_factor)) / log(MIN_LOAD_FACTOR), load, usual);
     }
 }
 
-static struct ratio share_of(const struct leaf *leaf, const struct member *members)
+static struct ratio share_of(const struct leaf *leaf, const struct peer *peers)
 {
-    struct cost whole = members[leaf->group].group->whole;
+    struct cost whole = peers[leaf->group].group->whole;
     return (struct ratio){leaf->cost, (double)whole.weight, cost_sample_weight(whole)};
 }
 
-/* The leaves are those of one function. It has a share of 0 in the other sampled groups. */
+/* Compares one function's share among the groups. `leaves` has an entry for each group in which the
+ * function is a leaf, and its share is 0 in the rest of the `sampled` groups. `values` is scratch
+ * space. */
 static void compare_function(const char *name, const struct leaf *leaves, size_t count,
-                             struct member *members, size_t sampled, double *values)
+                             struct peer *peers, size_t sampled, double *values)
 {
     struct usual usual = {0};
+    /* If most groups do not have the function, its median and its spread are both 0. */
     if (count * 2 >= sampled) {
         for (size_t i = 0; i < sampled; i++)
-            values[i] = i < count ? ratio_value(share_of(&leaves[i], members)) : 0;
+            values[i] = i < count ? ratio_value(share_of(&leaves[i], peers)) : 0;
         usual = find_usual(values, sampled);
     }
     for (const struct leaf *leaf = leaves; leaf < leaves + count; leaf++) {
-        struct member *member = &members[leaf->group];
-        struct ratio share = share_of(leaf, members);
+        struct peer *peer = &peers[leaf->group];
+        struct ratio share = share_of(leaf, peers);
         double excess = ratio_value(share) - usual.median;
         if (excess <= 0)
             continue;
-        judge(member, excess / LEAST_EXCESS_SHARE, share, usual);
-        double so_far = member->share - member->usual_share;
-        if (excess > so_far || (excess == so_far && strcmp(name, member->function) < 0)) {
-            member->function = name;
-            member->share = ratio_value(share);
-            member->usual_share = usual.median;
+        record_deviation(peer, excess / MIN_EXCESS_SHARE, share, usual);
+        double so_far = peer->share - peer->usual_share;
+        if (excess > so_far || (excess == so_far && strcmp(name, peer->function) < 0)) {
+            peer->function = name;
+            peer->share = ratio_value(share);
+            peer->usual_share = usual.median;
         }
     }
 }
@@ -106,7 +116,7 @@ static int compare_leaves(const void *left, const void *right)
     return COMPARE(a->name, b->name) ?: COMPARE(a->group, b->group);
 }
 
-static void compare_functions(const struct profile *profile, struct member *members, double *values)
+static void compare_functions(const struct profile *profile, struct peer *peers, double *values)
 {
     AUTO_FREE struct leaf *leaves = NEW_ARRAY(struct leaf, profile->samples.count);
     size_t count = 0, merged = 0, sampled = 0;
@@ -129,54 +139,48 @@ static void compare_functions(const struct profile *profile, struct member *memb
         while (end < merged && leaves[end].name == leaves[begin].name)
             end++;
         compare_function(names_text(&profile->names, leaves[begin].name), leaves + begin,
-                         end - begin, members, sampled, values);
+                         end - begin, peers, sampled, values);
     }
 }
 
-static int compare_members(const void *left, const void *right)
+static int compare_peers(const void *left, const void *right)
 {
-    const struct member *a = left, *b = right;
-    return COMPARE(b->is_outlier, a->is_outlier)  ?: COMPARE(b->oddness, a->oddness)
-                                                 ?: strcmp(a->name, b->name);
+    const struct peer *a = left, *b = right;
+    if (a->is_outlier != b->is_outlier)
+        return a->is_outlier ? -1 : 1;
+    return COMPARE(b->deviation, a->deviation) ?: strcmp(a->name, b->name);
 }
 
-static void add_real_if(struct table *table, bool is_known, double value)
+static void add_row(struct table *table, const struct profile *profile, const struct peer *peer)
 {
-    if (is_known)
-        table_add_real(table, value);
-    else
-        table_add_null(table);
-}
-
-static void add_row(struct table *table, const struct profile *profile, const struct member *member)
-{
-    const struct profile_group *group = member->group;
-    cells_add_name(table, member->name);
-    cells_add_name(table, member->is_outlier ? "outlier" : "");
+    const struct profile_group *group = peer->group;
+    table_add_text_or_null(table, peer->name);
+    table_add_text_or_null(table, peer->is_outlier ? "outlier" : "");
     cells_add_cores(table, profile, (double)group->kept.weight, group->seconds);
-    add_real_if(table, group->seconds > 0 && isfinite(member->load_factor), member->load_factor);
+    table_add_real_or_null(table, group->seconds > 0 && isfinite(peer->load_factor),
+                           peer->load_factor);
     table_add_integer(table, (int64_t)group->kept.count);
     table_add_integer(table, (int64_t)group->kept.weight);
-    add_real_if(table, *member->function, 100 * member->share);
-    add_real_if(table, *member->function, 100 * member->usual_share);
-    cells_add_name(table, member->function);
+    table_add_real_or_null(table, *peer->function, 100 * peer->share);
+    table_add_real_or_null(table, *peer->function, 100 * peer->usual_share);
+    table_add_text_or_null(table, peer->function);
 }
 
 void report_outliers(const struct profile *profile, const char *column_name, size_t limit,
                      struct table *table)
 {
     size_t count = profile->why_empty ? 0 : profile->groups.count, sampled = 0;
-    AUTO_FREE struct member *members = NEW_ARRAY(struct member, count);
+    AUTO_FREE struct peer *peers = NEW_ARRAY(struct peer, count);
     AUTO_FREE double *values = NEW_ARRAY(double, count);
     for (uint32_t i = 0; i < count; i++)
-        members[i] = (struct member){names_text(&profile->group_names, i),
-                                     &profile->groups.items[i], .function = ""};
-    compare_loads(members, count, values);
-    compare_functions(profile, members, values);
+        peers[i] = (struct peer){names_text(&profile->group_names, i), &profile->groups.items[i],
+                                 .function = ""};
+    compare_loads(peers, count, values);
+    compare_functions(profile, peers, values);
     for (size_t i = 0; i < count; i++)
-        if (members[i].group->whole.count > 0)
-            members[sampled++] = members[i];
-    qsort(members, sampled, sizeof *members, compare_members);
+        if (peers[i].group->whole.count > 0)
+            peers[sampled++] = peers[i];
+    qsort(peers, sampled, sizeof *peers, compare_peers);
 
     table_add_column(table, column_name, column_name, COLUMN_PLAIN);
     table_add_column(table, "verdict", "", COLUMN_PLAIN);
@@ -189,5 +193,5 @@ void report_outliers(const struct profile *profile, const char *column_name, siz
     table_add_column(table, "function", "oddest function", COLUMN_PLAIN);
     sampled = table_apply_limit(table, sampled, limit);
     for (size_t i = 0; i < sampled; i++)
-        add_row(table, profile, &members[i]);
+        add_row(table, profile, &peers[i]);
 }

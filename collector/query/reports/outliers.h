@@ -1,9 +1,10 @@
-/* Which hosts, or other groups, differ from their peers: in their load, or in what they spend it
- * on. */
+/* Finds the hosts, or other groups, that differ from their peers in their load or in the functions
+ * that cause it. */
 #pragma once
 #include "collector/profile/profile.h"
 #include "collector/table/table.h"
 
-/* Fills an empty table from a grouped profile of leaves. A limit of 0 keeps all rows. */
+/* The profile must be grouped, and have the detail PROFILE_LEAVES. column_name is the name of the
+ * column that shows each group. */
 void report_outliers(const struct profile *profile, const char *column_name, size_t limit,
                      struct table *table);

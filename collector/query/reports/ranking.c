@@ -2,45 +2,46 @@
 
 #include "collector/profile/subtrees.h"
 #include "collector/query/export/folded.h"
-#include "collector/query/reports/columns.h"
+#include "collector/query/reports/costs.h"
 
 static int compare_ranked(const void *left, const void *right, void *context)
 {
-    const struct ranked *a = left, *b = right;
+    const struct ranked_row *a = left, *b = right;
     int by_self = cost_compare(a->self, b->self), by_total = cost_compare(a->total, b->total);
     if (by_total && (!by_self || *(enum report_order *)context == REPORT_BY_TOTAL))
         return by_total;
     if (by_self)
         return by_self;
-    int by_name = strcmp(a->name, b->name);
-    return by_name ?: strcmp(a->place, b->place) ?: COMPARE(a->line, b->line);
+    int by_name = strcmp(a->name, b->name) ?: strcmp(a->place, b->place);
+    return by_name ?: COMPARE(a->line, b->line);
 }
 
-size_t ranked_sort(struct ranked *items, size_t count, enum report_order order)
+size_t ranked_sort(struct ranked_row *rows, size_t count, enum report_order order)
 {
     size_t kept = 0;
     for (size_t i = 0; i < count; i++)
-        if (items[i].total.count > 0)
-            items[kept++] = items[i];
-    qsort_r(items, kept, sizeof *items, compare_ranked, &order);
+        if (rows[i].total.count > 0)
+            rows[kept++] = rows[i];
+    qsort_r(rows, kept, sizeof *rows, compare_ranked, &order);
     return kept;
 }
 
-void ranked_sum(const struct profile *profile, const uint32_t *site_items, struct ranked *items)
+void ranked_sum(const struct profile *profile, const uint32_t *site_rows, struct ranked_row *rows)
 {
     const struct profile_node *nodes = profile->nodes.items;
     ARRAY_EACH (sample, profile->samples)
-        cost_add(&items[site_items[nodes[sample->stack].site]].self, sample->cost);
+        cost_add(&rows[site_rows[nodes[sample->stack].site]].self, sample->cost);
 
-    /* A node counts unless its item has an outer node on the branch. In preorder that can only be
-     * the last one that counted, so it is enough to know where that one's subtree ends. */
+    /* Each node adds the cost of its subtree to its row, unless an ancestor of the node has the
+     * same row and has already added it. The nodes are in preorder, so that ancestor can only be
+     * the last node that added to the row. counted_until is where that node's subtree ends. */
     SCOPED(subtrees) subtrees;
     subtrees_init(&subtrees, profile);
     for (uint32_t i = 1; i < profile->nodes.count; i++) {
-        struct ranked *item = &items[site_items[nodes[i].site]];
-        if (i >= item->counted_until) {
-            cost_add(&item->total, subtrees_cost(&subtrees, i));
-            item->counted_until = subtrees.nodes[i].end;
+        struct ranked_row *row = &rows[site_rows[nodes[i].site]];
+        if (i >= row->counted_until) {
+            cost_add(&row->total, subtrees_cost(&subtrees, i));
+            row->counted_until = subtrees.nodes[i].end;
         }
     }
 }
@@ -49,19 +50,19 @@ static void report_frames(const struct profile *profile, bool by_module, enum re
                           size_t limit, struct table *table)
 {
     size_t count = by_module ? profile->modules.list.count : profile->functions.count;
-    AUTO_FREE struct ranked *items = NEW_ARRAY(struct ranked, count);
+    AUTO_FREE struct ranked_row *rows = NEW_ARRAY(struct ranked_row, count);
     for (uint32_t i = 0; i < count; i++) {
         uint32_t module = by_module ? i : profile->functions.items[i].module;
-        items[i].name = by_module ? "" : profile_function_name(profile, i);
-        items[i].place = names_text(&profile->modules, module);
+        rows[i].name = by_module ? "" : profile_function_name(profile, i);
+        rows[i].place = names_text(&profile->modules, module);
     }
-    AUTO_FREE uint32_t *site_items = NEW_ARRAY(uint32_t, profile->sites.count);
+    AUTO_FREE uint32_t *site_rows = NEW_ARRAY(uint32_t, profile->sites.count);
     for (uint32_t i = 0; i < profile->sites.count; i++) {
         uint32_t function = profile_site_function(profile, i);
-        site_items[i] = by_module ? profile->functions.items[function].module : function;
+        site_rows[i] = by_module ? profile->functions.items[function].module : function;
     }
-    ranked_sum(profile, site_items, items);
-    count = table_apply_limit(table, ranked_sort(items, count, order), limit);
+    ranked_sum(profile, site_rows, rows);
+    count = table_apply_limit(table, ranked_sort(rows, count, order), limit);
 
     columns_add_cost(table, profile, "self");
     columns_add_cost(table, profile, "total");
@@ -69,11 +70,11 @@ static void report_frames(const struct profile *profile, bool by_module, enum re
         table_add_column(table, "function", "function", COLUMN_PLAIN);
     table_add_column(table, "module", "module", COLUMN_PLAIN);
     for (size_t i = 0; i < count; i++) {
-        cells_add_cost(table, profile, items[i].self);
-        cells_add_cost(table, profile, items[i].total);
+        cells_add_cost(table, profile, rows[i].self);
+        cells_add_cost(table, profile, rows[i].total);
         if (!by_module)
-            table_add_text(table, items[i].name);
-        table_add_text(table, items[i].place);
+            table_add_text(table, rows[i].name);
+        table_add_text(table, rows[i].place);
     }
 }
 
@@ -93,17 +94,18 @@ void report_groups(const struct profile *profile, const char *column_name, size_
                    struct table *table)
 {
     size_t count = profile->groups.count;
-    AUTO_FREE struct ranked *items = NEW_ARRAY(struct ranked, count);
+    AUTO_FREE struct ranked_row *rows = NEW_ARRAY(struct ranked_row, count);
     for (uint32_t i = 0; i < count; i++)
-        items[i] = (struct ranked){names_text(&profile->group_names, i), "",
-                                   .total = profile->groups.items[i].kept};
-    count = table_apply_limit(table, ranked_sort(items, count, REPORT_BY_TOTAL), limit);
+        rows[i] = (struct ranked_row){.name = names_text(&profile->group_names, i),
+                                      .place = "",
+                                      .total = profile->groups.items[i].kept};
+    count = table_apply_limit(table, ranked_sort(rows, count, REPORT_BY_TOTAL), limit);
 
     columns_add_cost(table, profile, "");
     table_add_column(table, column_name, column_name, COLUMN_PLAIN);
     for (size_t i = 0; i < count; i++) {
-        cells_add_cost(table, profile, items[i].total);
-        cells_add_name(table, items[i].name);
+        cells_add_cost(table, profile, rows[i].total);
+        table_add_text_or_null(table, rows[i].name);
     }
 }
 
@@ -113,7 +115,8 @@ static int compare_costs(const void *left, const void *right)
     return cost_compare(a->cost, b->cost);
 }
 
-/* Equal costs go by name from the leaf up, so that the order does not depend on stored ids. */
+/* Stacks of equal cost are ordered by their names from the leaf outwards, so that the order does
+ * not depend on ids in the database. */
 static int compare_samples(const void *left, const void *right, void *context)
 {
     const struct profile *profile = context;
@@ -130,9 +133,9 @@ static int compare_samples(const void *left, const void *right, void *context)
     return order ?: COMPARE(i != 0, j != 0);
 }
 
-/* Puts the first `shown` samples in order. Comparing names is slow, and most samples tie far below
- * those shown, so it is only done at the top. */
-static void rank_samples(struct profile *profile, size_t shown)
+/* Moves the `shown` costliest samples to the front, in order. Comparing stacks by name is slow, and
+ * most ties are among cheap samples, so names are compared only for samples that may be shown. */
+static void sort_top_samples(struct profile *profile, size_t shown)
 {
     if (shown == 0)
         return;
@@ -145,14 +148,16 @@ static void rank_samples(struct profile *profile, size_t shown)
     qsort_r(samples, contenders, sizeof *samples, compare_samples, profile);
 }
 
-/* Leaves one sample for the stacks that have the same keys. */
+/* Merges the samples whose stacks have equal keys, frame by frame. `keys` has an entry for each
+ * site. */
 static void merge_samples(struct profile *profile, const uint32_t *keys)
 {
-    AUTO_FREE uint32_t *firsts = profile_match_nodes(profile, keys);
-    AUTO_FREE uint32_t *positions = NEW_ARRAY(uint32_t, profile->nodes.count); /* Plus one. */
+    AUTO_FREE uint32_t *first_equal = profile_match_nodes(profile, keys);
+    /* For each stack, the index of its merged sample plus one. */
+    AUTO_FREE uint32_t *positions = NEW_ARRAY(uint32_t, profile->nodes.count);
     uint32_t kept = 0;
     ARRAY_EACH (sample, profile->samples) {
-        uint32_t *position = &positions[firsts[sample->stack]];
+        uint32_t *position = &positions[first_equal[sample->stack]];
         if (*position) {
             cost_add(&profile->samples.items[*position - 1].cost, sample->cost);
         } else {
@@ -173,7 +178,7 @@ void report_stacks(struct profile *profile, size_t limit, struct table *table)
     }
     merge_samples(profile, keys);
     size_t count = table_apply_limit(table, profile->samples.count, limit);
-    rank_samples(profile, count);
+    sort_top_samples(profile, count);
 
     columns_add_cost(table, profile, "");
     table_add_column(table, "folded", "stack, outermost first", COLUMN_STACK);

@@ -1,27 +1,30 @@
-/* Turns a profile into a ranked table. Each report fills an empty table, and keeps at most limit
- * rows; a limit of 0 keeps all. */
+/* Turns a profile into a ranked table.
+ *
+ * Every report_ function in this folder fills an empty table. It keeps at most `limit` rows, or all
+ * rows if the limit is 0. */
 #pragma once
 #include "collector/profile/profile.h"
 #include "collector/table/table.h"
 
 enum report_order {
-    REPORT_BY_SELF,  /* The cost of the stacks that end there. */
-    REPORT_BY_TOTAL, /* The cost of those that pass through, each counted once. */
+    REPORT_BY_SELF,  /* By the cost of the stacks whose leaf is in the function. */
+    REPORT_BY_TOTAL, /* By the cost of all stacks that contain the function. */
 };
 
-/* One row in the making. */
-struct ranked {
-    const char *name, *place; /* The place is a module or a file. */
+/* A function, module, line or group whose costs are being added up. */
+struct ranked_row {
+    const char *name, *place; /* The place is a module or a source file. */
     uint32_t line;
     struct cost self, total;
-    uint32_t counted_until; /* For ranked_sum. */
+    uint32_t counted_until; /* Only ranked_sum uses this. */
 };
 
-/* Adds every sample to the items of its sites, once each despite recursion. site_items has an index
- * for each site. */
-void ranked_sum(const struct profile *profile, const uint32_t *site_items, struct ranked *items);
-/* Drops the items without samples, sorts the rest and returns their number. */
-size_t ranked_sort(struct ranked *items, size_t count, enum report_order order);
+/* Adds up the self and total cost of each row. site_rows maps every site of the profile to the
+ * index of its row. A stack counts once in a row's total, even if recursion puts the row in the
+ * stack several times. */
+void ranked_sum(const struct profile *profile, const uint32_t *site_rows, struct ranked_row *rows);
+/* Removes the rows that have no samples, sorts the others, and returns how many are left. */
+size_t ranked_sort(struct ranked_row *rows, size_t count, enum report_order order);
 
 void report_functions(const struct profile *profile, enum report_order order, size_t limit,
                       struct table *table);
@@ -29,5 +32,5 @@ void report_modules(const struct profile *profile, enum report_order order, size
                     struct table *table);
 void report_groups(const struct profile *profile, const char *column_name, size_t limit,
                    struct table *table);
-/* Merges and reorders the profile's samples. */
+/* This changes the profile: it merges and reorders the samples. */
 void report_stacks(struct profile *profile, size_t limit, struct table *table);

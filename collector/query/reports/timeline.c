@@ -1,28 +1,28 @@
-/* Changes are found by binary segmentation: split the steps where the two parts differ most, and if
- * that is well beyond noise, go on in each part. */
+/* Changes of level are found by binary segmentation. The steps are split at the point where the two
+ * parts differ most. If that difference is well beyond noise, the point is marked and each part is
+ * searched in the same way. */
 #include "collector/query/reports/timeline.h"
 
 #include <math.h>
 
-#include "collector/query/reports/columns.h"
-#include "collector/query/reports/statistics.h"
+#include "collector/query/reports/costs.h"
 
-#define LEAST_SCORE 4.5 /* High, because it is the best of many splits. */
-#define LEAST_FACTOR 1.25
+#define MIN_Z_SCORE 4.5 /* This is high because the best of many splits is tested. */
+#define MIN_FACTOR 1.25
 
 enum {
     BAR_WIDTH = 20,
-    LEAST_STEPS_FOR_JITTER = 6,
+    MIN_STEPS_FOR_JITTER = 6,
 };
 
 struct series {
     ARRAY(struct point {
         struct ratio rate;
         size_t step;
-        int change; /* Its sign. */
+        int change; /* 1 if the level rose at this step, -1 if it fell, and otherwise 0. */
     })
-    points;        /* The steps that were watched. */
-    double jitter; /* How far the rate strays from step to step anyway. */
+    points;        /* One for each step in which an agent was sampling. */
+    double jitter; /* The standard deviation of the rate when its level does not change. */
 };
 
 static void series_deinit(struct series *series)
@@ -33,7 +33,7 @@ static void series_deinit(struct series *series)
 static double measure_jitter(const struct series *series)
 {
     size_t count = series->points.count;
-    if (count < LEAST_STEPS_FOR_JITTER)
+    if (count < MIN_STEPS_FOR_JITTER)
         return 0;
     AUTO_FREE double *moves = NEW_ARRAY(double, count - 1);
     for (size_t i = 1; i < count; i++)
@@ -49,20 +49,23 @@ static void ratio_add(struct ratio *sum, struct ratio part)
     sum->sample_weight = part.sample_weight;
 }
 
-/* A change must stand out from both sampling noise and jitter. */
-static double judge(const struct series *series, struct ratio before, struct ratio after,
-                    size_t before_steps, size_t after_steps)
+/* Returns 0 unless the rates before and after a split differ by MIN_FACTOR, and by much more than
+ * both sampling noise and jitter. Otherwise it returns a score for comparing splits, which is
+ * positive if the rate rose. */
+static double change_strength(const struct series *series, struct ratio before, struct ratio after,
+                              size_t before_steps, size_t after_steps)
 {
     double a = ratio_value(before), b = ratio_value(after);
-    double score = fabs(statistics_score(before, after, false));
+    double score = fabs(statistics_z_score(before, after, false));
     double error = series->jitter * sqrt(1.0 / (double)before_steps + 1.0 / (double)after_steps);
-    if (fmax(a, b) < LEAST_FACTOR * fmin(a, b) || score < LEAST_SCORE ||
-        fabs(b - a) < LEAST_SCORE * error)
+    if (fmax(a, b) < MIN_FACTOR * fmin(a, b) || score < MIN_Z_SCORE ||
+        fabs(b - a) < MIN_Z_SCORE * error)
         return 0;
     return (b - a) / sqrt(1 / before.denominator + 1 / after.denominator);
 }
 
-/* Marks the best split of the points, and returns it, or 0. */
+/* Marks the strongest change among the points from begin to end. Returns its index, or 0 if there
+ * is no change. */
 static size_t mark_change(struct series *series, size_t begin, size_t end)
 {
     struct point *points = series->points.items;
@@ -74,10 +77,12 @@ static size_t mark_change(struct series *series, size_t begin, size_t end)
     for (size_t split = begin + 1; split < end; split++) {
         ratio_add(&before, points[split - 1].rate);
         struct ratio after = {
-            {whole.cost.count - before.cost.count, whole.cost.weight - before.cost.weight},
-            whole.denominator - before.denominator,
-            whole.sample_weight};
-        double strength = judge(series, before, after, split - begin, end - split);
+            .cost.count = whole.cost.count - before.cost.count,
+            .cost.weight = whole.cost.weight - before.cost.weight,
+            .denominator = whole.denominator - before.denominator,
+            .sample_weight = whole.sample_weight,
+        };
+        double strength = change_strength(series, before, after, split - begin, end - split);
         if (fabs(strength) > fabs(best_strength)) {
             best = split;
             best_strength = strength;
@@ -99,7 +104,8 @@ static void mark_changes(struct series *series)
         for (end = begin + 1; end < count && !points[end].change;)
             end++;
     }
-    /* A change in the middle of a step shows twice. */
+    /* A change in the middle of a step is found at both ends of that step, so the second mark is
+     * removed. */
     for (size_t i = count; i-- > 1;)
         if (points[i].change == points[i - 1].change)
             points[i].change = 0;
@@ -117,18 +123,19 @@ static void add_cost(struct table *table, const struct profile *profile,
     table_add_integer(table, (int64_t)cost.weight);
 }
 
-static void add_columns(const struct timeline_report *report, struct table *table)
+static void add_columns(const struct profile *profile, struct timeline_settings settings,
+                        struct table *table)
 {
     table_add_column(table, "time", "time", COLUMN_MOMENT);
     table_add_column(table, "duration", NULL, COLUMN_PLAIN);
-    columns_add_cost(table, report->profile, "total");
+    columns_add_cost(table, profile, "total");
     size_t first_self = table->columns.count;
-    columns_add_cost(table, report->profile, "self");
+    columns_add_cost(table, profile, "self");
     for (size_t i = first_self; i < table->columns.count; i++)
-        if (i > first_self || !report->has_function)
+        if (i > first_self || !settings.has_function)
             string_replace(&table->columns.items[i].heading, NULL);
     table_add_column(table, "change", "change", COLUMN_PLAIN);
-    if (report->has_bars)
+    if (settings.has_bars)
         table_add_column(table, "bar", "", COLUMN_PLAIN);
 }
 
@@ -139,9 +146,9 @@ static void add_bar(struct table *table, double fraction)
     table_add_text_n(table, bar, (size_t)ceil(fraction * BAR_WIDTH));
 }
 
-void timeline_report(const struct timeline_report *report, struct table *table)
+void report_timeline(const struct profile *profile, struct timeline_settings settings,
+                     struct table *table)
 {
-    const struct profile *profile = report->profile;
     const struct profile_group *steps = profile->groups.items;
     size_t count = profile->why_empty ? 0 : profile->groups.count;
     SCOPED(series) series = {0};
@@ -158,14 +165,17 @@ void timeline_report(const struct timeline_report *report, struct table *table)
     ARRAY_EACH (point, series.points)
         by_step[point->step] = *point;
 
-    add_columns(report, table);
-    for (size_t i = count - table_apply_limit(table, count, report->limit); i < count; i++) {
+    add_columns(profile, settings, table);
+    for (size_t i = count - table_apply_limit(table, count, settings.limit); i < count; i++) {
         table_add_integer(table, steps[i].time);
         table_add_integer(table, profile->step_s);
         add_cost(table, profile, &steps[i], steps[i].kept);
-        add_cost(table, profile, &steps[i], report->has_function ? steps[i].self : steps[i].kept);
-        cells_add_name(table, by_step[i].change > 0 ? "rose" : by_step[i].change ? "fell" : "");
-        if (report->has_bars)
+        add_cost(table, profile, &steps[i], settings.has_function ? steps[i].self : steps[i].kept);
+        if (by_step[i].change)
+            table_add_text(table, by_step[i].change > 0 ? "rose" : "fell");
+        else
+            table_add_null(table);
+        if (settings.has_bars)
             add_bar(table, highest > 0 ? ratio_value(by_step[i].rate) / highest : 0);
     }
 }

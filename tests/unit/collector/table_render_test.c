@@ -19,7 +19,8 @@ static char *render(const struct table *table, enum render_format format, size_t
     return text;
 }
 
-/* Renders a row of a share, a hidden number and the text. */
+/* Renders a table whose one row holds a percentage, a hidden number and the text, `parts` times
+ * over. If the text is NULL, the table has no rows. */
 static void assert_rendered(enum render_format format, size_t width, int parts,
                             enum column_style style, const char *text, const char *expected)
 {
@@ -36,7 +37,7 @@ static void assert_rendered(enum render_format format, size_t width, int parts,
     assert_string_equal(actual, expected);
 }
 
-static void parts_make_one_result(void **state)
+static void a_result_in_parts_has_one_heading(void **state)
 {
     (void)state;
     assert_rendered(RENDER_TABLE, 0, 2, COLUMN_PLAIN, "f", " share  name\n12.50%  f\n12.50%  f\n");
@@ -47,7 +48,7 @@ static void parts_make_one_result(void **state)
                     " {\"percent\": 12.5, \"weight\": -7, \"name\": \"f\"}]\n");
 }
 
-static void no_rows_are_still_valid_csv_and_json(void **state)
+static void an_empty_table_is_valid_csv_and_json(void **state)
 {
     (void)state;
     assert_rendered(RENDER_TABLE, 0, 1, COLUMN_PLAIN, NULL, "");
@@ -55,7 +56,7 @@ static void no_rows_are_still_valid_csv_and_json(void **state)
     assert_rendered(RENDER_JSON, 0, 1, COLUMN_PLAIN, NULL, "[]\n");
 }
 
-static void csv_quotes_text_and_defuses_formulas(void **state)
+static void csv_quotes_text_and_escapes_formulas(void **state)
 {
     (void)state;
     assert_rendered(RENDER_CSV, 0, 1, COLUMN_PLAIN, "@a,\"b\"",
@@ -87,9 +88,9 @@ static void a_terminal_gets_the_start_of_a_name_and_the_end_of_a_stack(void **st
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(parts_make_one_result),
-        cmocka_unit_test(no_rows_are_still_valid_csv_and_json),
-        cmocka_unit_test(csv_quotes_text_and_defuses_formulas),
+        cmocka_unit_test(a_result_in_parts_has_one_heading),
+        cmocka_unit_test(an_empty_table_is_valid_csv_and_json),
+        cmocka_unit_test(csv_quotes_text_and_escapes_formulas),
         cmocka_unit_test(a_table_escapes_control_characters_and_invalid_bytes),
         cmocka_unit_test(a_terminal_gets_the_start_of_a_name_and_the_end_of_a_stack),
     };

@@ -11,17 +11,17 @@
 
 enum {
     NOW = 1700000000,
-    MAY_FIRST_UTC = 1714521600, /* Of 2024. */
+    MAY_FIRST_UTC = 1714521600, /* 2024-05-01T00:00:00Z. */
     HOUR = 3600,
 };
 
 static int64_t parse(const char *text)
 {
-    int64_t moment = 0;
+    int64_t unix_s = 0;
     struct error err;
-    if (!moment_parse(text, NOW, &moment, &err))
+    if (!moment_parse(text, NOW, &unix_s, &err))
         fail_msg("%s", err.text);
-    return moment;
+    return unix_s;
 }
 
 static void ages_count_back_from_now(void **state)
@@ -39,7 +39,7 @@ static void a_bare_number_is_unix_seconds(void **state)
     assert_int_equal(parse("1714521600.75"), MAY_FIRST_UTC);
 }
 
-static void a_zone_is_obeyed(void **state)
+static void an_explicit_zone_overrides_local_time(void **state)
 {
     (void)state;
     assert_int_equal(parse("2024-05-01T00:00:00Z"), MAY_FIRST_UTC);
@@ -57,7 +57,7 @@ static void without_a_zone_time_is_local_in_summer_and_winter(void **state)
     assert_string_equal(MOMENT_TEXT(NOW), "2023-11-14T23:13:20");
 }
 
-static void what_is_no_time_is_a_usage_error(void **state)
+static void an_invalid_time_is_a_usage_error(void **state)
 {
     (void)state;
     static const char *const texts[] = {
@@ -66,9 +66,9 @@ static void what_is_no_time_is_a_usage_error(void **state)
         "15 parsecs", "-5",          "1714521600000",    "99999999999999999999999",
     };
     for (size_t i = 0; i < COUNT_OF(texts); i++) {
-        int64_t moment;
+        int64_t unix_s;
         struct error err;
-        if (moment_parse(texts[i], NOW, &moment, &err))
+        if (moment_parse(texts[i], NOW, &unix_s, &err))
             fail_msg("accepted '%s'", texts[i]);
         assert_int_equal(err.kind, ERROR_USAGE);
     }
@@ -81,9 +81,9 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(ages_count_back_from_now),
         cmocka_unit_test(a_bare_number_is_unix_seconds),
-        cmocka_unit_test(a_zone_is_obeyed),
+        cmocka_unit_test(an_explicit_zone_overrides_local_time),
         cmocka_unit_test(without_a_zone_time_is_local_in_summer_and_winter),
-        cmocka_unit_test(what_is_no_time_is_a_usage_error),
+        cmocka_unit_test(an_invalid_time_is_a_usage_error),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,0 +1,123 @@
+/* Reports: everything that the command line and the HTTP API can show about stored samples.
+ *
+ * A caller fills a struct report_request, either in C or from options with report_request_parse,
+ * and passes it to report_run. The command line and the HTTP API do exactly that, so their results
+ * cannot differ.
+ *
+ * To add a report, write a handler in handlers.c and add a row to the table in report.c. Its HTTP
+ * route and its farstack command both follow from the row. To add an export format, write a writer
+ * and add a row to the table in exports.c.
+ *
+ * A request and its output belong to one thread. */
+#pragma once
+#include <jansson.h>
+
+#include "collector/query/open_source.h"
+#include "collector/query/reports/ranking.h"
+
+struct export_format;
+struct option_spec;
+struct options;
+struct report_context;
+
+/* Says which filters a report takes. */
+enum report_selection {
+    SELECTS_NOTHING,
+    SELECTS_SAMPLES,
+    SELECTS_TWO_SETS,        /* It compares the samples of two filters. */
+    SELECTS_ONE_OR_TWO_SETS, /* It compares only if the request asks for that. */
+};
+
+/* Says what a report writes, and so which formats it offers. */
+enum report_result {
+    RESULT_TABLE,          /* One table, in any enum render_format and with a limit on its rows. */
+    RESULT_SEVERAL_TABLES, /* Several whole tables, in any enum render_format. */
+    RESULT_EXPORT,         /* A file in any struct export_format. */
+    RESULT_JSON,
+};
+
+/* Says what the argument of a report's command is. */
+enum report_operand {
+    OPERAND_NONE,
+    OPERAND_FUNCTION,
+    OPERAND_OPTIONAL_FUNCTION,
+    OPERAND_SQL, /* Over HTTP it is the body of a POST. */
+};
+
+/* One kind of report, as a row of the table in report.c. */
+struct report {
+    const char *name; /* The last part of its HTTP path. */
+    bool (*handler)(struct report_context *context, struct error *err);
+    enum report_selection selection;
+    enum report_result result;
+    enum report_operand operand;
+    const struct option_spec *options; /* Those that its selection and result do not imply. */
+    bool shows_all_rows;               /* An aligned table is not cut to 30 rows by default. */
+    bool needs_no_source;
+
+    /* The command that runs it, such as "farstack top", and the command's help. These are NULL if
+     * only HTTP offers the report, or if cli/reports.c writes its command by hand. */
+    const char *command, *brief, *description;
+};
+
+/* A row without a name ends the table. */
+extern const struct report all_reports[];
+/* Returns NULL if no report has that name. */
+const struct report *report_find(const char *name);
+
+static inline bool report_writes_tables(const struct report *report)
+{
+    return report->result == RESULT_TABLE || report->result == RESULT_SEVERAL_TABLES;
+}
+
+/* Only `report` must be set. Zero is the default of every other member, and a report ignores the
+ * members that it has no use for. The request owns its filters and the array `zoom`, and borrows
+ * all other strings. */
+struct report_request {
+    const struct report *report;
+
+    /* Which samples to read. A comparison shows the change from `base` to `filter`. */
+    struct filter filter, base;
+    bool compares;
+    const char *function; /* Only stacks with a function of this name are kept. */
+
+    /* How to make the rows of a table. */
+    const char *group_by; /* A field's name or a label's key. `top` also takes "module". */
+    enum report_order order;
+    bool has_order;      /* Without this, `top` chooses the order that suits the event. */
+    bool ranks_by_share; /* `diff` ranks by the change in share, and not in weight per second. */
+    uint32_t steps;      /* About how many rows a timeline has. */
+    int64_t step_s;      /* The length of a timeline's step, which overrides `steps`. */
+    size_t limit;        /* The most rows to show, or 0 for all. */
+    enum render_format format;
+
+    /* Exports and flame graphs. */
+    const struct export_format *export_format;
+    bool writes_weights; /* Folded stacks show weights instead of sample counts. */
+    bool is_inverted;    /* A flame graph starts from the leaves. */
+    size_t max_nodes;
+    ARRAY(const char *) zoom; /* The names on the path to the node that the user has zoomed to. */
+
+    const char *sql;
+    bool restricts_sql; /* The SQL came over the network, so its memory and rows are limited. */
+    struct status_request status;
+};
+
+void report_request_deinit(struct report_request *request);
+
+/* The caller sets the first three members and zeroes the rest, which report_run fills. */
+struct report_output {
+    FILE *out;             /* Write errors are left on the stream for the caller to find. */
+    size_t terminal_width; /* 0 unless the result is shown on a terminal. */
+    bool logs_notes;       /* Notes for people go to stderr as well as into the summary. */
+
+    const char *content_type;
+    json_t *summary; /* Describes the result. docs/http.md lists its members. */
+};
+
+void report_output_deinit(struct report_output *output);
+
+/* Opens the source and writes the report. Finding no samples is not a failure; the summary then
+ * says why there are none. */
+bool report_run(const struct report_request *request, const struct source_address *address,
+                struct report_output *output, struct error *err);

@@ -1,0 +1,41 @@
+/* What the reports do with costs: test whether two of them differ by more than sampling noise, and
+ * show them as the columns of a table. */
+#pragma once
+#include "collector/profile/profile.h"
+#include "collector/table/table.h"
+
+/* A cost and its denominator, which is seconds for a rate, or the total weight for a share. */
+struct ratio {
+    struct cost cost;
+    double denominator;
+    double sample_weight; /* The weight of a typical sample, for when the cost has no samples. */
+};
+
+static inline double ratio_value(struct ratio ratio)
+{
+    return ratio.denominator > 0 ? (double)ratio.cost.weight / ratio.denominator : 0;
+}
+
+/* Returns the mean weight of the cost's samples, or 0 if it has none. */
+static inline double cost_sample_weight(struct cost cost)
+{
+    return cost.count ? (double)cost.weight / (double)cost.count : 0;
+}
+
+/* Returns by how many standard errors b exceeds a, assuming that samples are independent. */
+double statistics_z_score(struct ratio a, struct ratio b, bool are_shares);
+/* Sorts the values and returns their median, or 0 if there are none. */
+double statistics_median(double *values, size_t count);
+/* Estimates the standard deviation from the median absolute deviation, which a few extreme values
+ * do not change. This overwrites the values. */
+double statistics_spread(double *values, size_t count, double median);
+
+/* A cost takes four columns: percent, cores, count and weight. With the prefix "self" they are
+ * named self_percent and so on. The prefix may be "". */
+void columns_add_cost(struct table *table, const struct profile *profile, const char *prefix);
+void cells_add_cost(struct table *table, const struct profile *profile, struct cost cost);
+/* Adds a null cell unless the profile's event measures time and `seconds` is more than 0. */
+void cells_add_cores(struct table *table, const struct profile *profile, double weight,
+                     double seconds);
+/* Adds a null cell if `whole` is 0. */
+void cells_add_percent(struct table *table, uint64_t part, uint64_t whole);
