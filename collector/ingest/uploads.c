@@ -55,7 +55,7 @@ struct uploads {
     struct uploads_settings settings;
     TAILQ_HEAD(, upload) in_progress; /* Oldest first. */
     struct map by_id;                 /* binary id -> struct upload */
-    struct map senders;               /* connection serial -> struct supplier */
+    struct map senders;               /* connection serial -> struct sender */
     size_t at_intake_count;
     ZSTD_DCtx *zstd;
     struct buffer chunk;
@@ -102,8 +102,8 @@ static void delete_upload(struct uploads *uploads, struct upload *upload)
     free(upload);
 }
 
-/* Ends the upload and frees it. If the catalog still expects the file from an agent, it records the
- * latest failure and stops waiting. */
+/* Ends the upload and frees it. If the catalog still expects the file from an agent, the catalog
+ * records the latest failure and stops waiting. */
 static void finish_upload(struct uploads *uploads, struct upload *upload)
 {
     catalog_give_up_on_agents(uploads->settings.catalog, &upload->id, upload->failure.text);

@@ -186,10 +186,12 @@ static void encode_batch(void)
 
 static enum process_status process_bytes(void)
 {
+    struct process_output output = {0};
+    enum process_status status =
+        processor_run(fixture.processor, &fixture.raw, &fixture.options, &output, &fixture.err);
     process_output_deinit(&fixture.output);
-    fixture.output = (struct process_output){0};
-    return processor_run(fixture.processor, &fixture.raw, &fixture.options, &fixture.output,
-                         &fixture.err);
+    fixture.output = output;
+    return status;
 }
 
 static enum process_status process(void)
