@@ -157,19 +157,18 @@ static void add_report_options(struct options_syntax *syntax, const struct repor
     syntax->groups[count] = clickhouse_access_options;
 }
 
-/* SQL may start with a comment, such as "-- hot stacks", which looks like an option. This puts a
- * space before the first such argument. It returns the new argument for the caller to free, or
- * NULL. */
-static char *protect_sql_comment(int argc, char **argv)
+/* SQL may start with a comment, such as "-- hot stacks", which looks like an option. This replaces
+ * the first such argument with a copy in `storage` that starts with a space. */
+static void protect_sql_comment(int argc, char **argv, struct buffer *storage)
 {
     for (int i = 1; i < argc; i++) {
         const char *rest = text_after(argv[i], "--");
         if (rest && isspace((unsigned char)rest[strcspn(rest, "= \t\r\n")])) {
-            argv[i] = string_format(" %s", argv[i]);
-            return argv[i];
+            buffer_printf(storage, " %s", argv[i]);
+            argv[i] = buffer_string(storage);
+            return;
         }
     }
-    return NULL;
 }
 
 /* argv[0] is the command's name. */
@@ -179,8 +178,9 @@ static bool run_command(const struct subcommand *command, int argc, char **argv,
     struct options_syntax syntax = command->syntax;
     if (report)
         add_report_options(&syntax, report);
-    bool takes_sql = report && report->operand == OPERAND_SQL;
-    AUTO_FREE char *protected_sql = takes_sql ? protect_sql_comment(argc, argv) : NULL;
+    SCOPED_BUFFER sql = {0};
+    if (report && report->operand == OPERAND_SQL)
+        protect_sql_comment(argc, argv, &sql);
     SCOPED(options) options = {0};
     if (!options_parse(&options, &syntax, argc, argv, err))
         return false;

@@ -6,9 +6,9 @@ struct export_format {
     const char *name; /* The value of --format. */
     const char *content_type;
     const char *file_endings[2]; /* An output file with one of these endings implies the format. */
-    bool is_binary;              /* It is never written to a terminal. */
     enum profile_detail detail;  /* How much of each stack the writer needs. */
     bool is_by_thread;           /* The writer needs the profile grouped by thread name. */
+    bool is_binary;              /* It is never written to a terminal. */
     bool (*write)(struct report_context *context, const struct profile *profile, struct error *err);
 };
 

@@ -48,11 +48,13 @@ enum report_operand {
 struct report {
     const char *name; /* The last part of its HTTP path. */
     bool (*handler)(struct report_context *context, struct error *err);
+    /* Its options, apart from the filters, --format and --limit, which follow from the next two
+     * members. */
+    const struct option_spec *options;
     enum report_selection selection;
     enum report_result result;
     enum report_operand operand;
-    const struct option_spec *options; /* Those that its selection and result do not imply. */
-    bool shows_all_rows;               /* An aligned table is not cut to 30 rows by default. */
+    bool shows_all_rows; /* An aligned table is not cut to 30 rows by default. */
     bool needs_no_source;
 
     /* The command that runs it, such as "farstack top", and the command's help. These are NULL if

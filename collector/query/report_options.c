@@ -262,8 +262,9 @@ static bool parse_filters(struct report_request *request, const struct options *
     return !event || filter_add(&request->base, "event", event, 0, err);
 }
 
-/* The options hold only what the report takes, so most can be read without asking which report it
- * is. Only "format" and "since" mean different things to different reports. */
+/* A report's options never include one that it does not take, so most options can be read in the
+ * same way for every report. Only "format" and "since" mean different things to different
+ * reports. */
 bool report_request_parse(struct report_request *request, const struct options *options,
                           struct error *err)
 {
