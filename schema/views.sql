@@ -48,7 +48,8 @@ SELECT f.id,
                     ELSE 'user' END
         FROM _binaries WHERE id = f.binary_id) AS kind,
        (SELECT name FROM _binaries WHERE id = f.binary_id) AS module,
-       (SELECT build_id FROM _binaries WHERE id = f.binary_id AND kind IN {CODE_HAS_BUILD_ID}) AS build_id,
+       (SELECT build_id FROM _binaries WHERE id = f.binary_id AND kind IN {CODE_HAS_BUILD_ID})
+       AS build_id,
        (SELECT l.address FROM _locations l JOIN _binaries b ON b.id = l.binary_id
         WHERE l.id = f.id >> 8 AND b.kind NOT IN {CODE_IS_NAMED}) AS address
 FROM _frames f;
