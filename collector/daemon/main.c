@@ -8,7 +8,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "collector/binaries/download.h"
 #include "collector/daemon/settings.h"
 #include "collector/http/metrics.h"
 #include "collector/http/query_child.h"
@@ -39,8 +38,8 @@ struct collector {
     struct catalog *catalog;
     struct intake *intake;
     struct finder *finder;
-    /* Other threads activate this event when a binary's files have arrived or will not come, so
-     * that the loop looks at the parked batches again. */
+    /* Other threads activate this event when a binary stops being pending, so that the event loop
+     * looks at the parked batches again. */
     struct event *binaries_changed;
     /* Guards `namer`. The store's writer thread wakes the namer, but starts before it and stops
      * after it. */
@@ -339,7 +338,6 @@ int main(int argc, char **argv)
     /* The collector's child processes run this same program. If the arguments select one of them,
      * its function does not return. */
     inspector_main(argc, argv);
-    download_main(argc, argv);
     query_child_main(argc, argv);
     struct error err;
     SCOPED(collector_settings) settings = {0};

@@ -84,10 +84,11 @@ enum store_outcome {
 /* The caller owns the job, and keeps it and everything it points to alive until `done` runs. */
 struct store_job {
     enum store_job_kind kind;
-    /* These two are for STORE_JOB_SAMPLES, STORE_JOB_PARK and STORE_JOB_UNPARK. */
-    struct batch_id id;
-    const struct sample_batch *batch;
     union {
+        struct { /* STORE_JOB_SAMPLES, STORE_JOB_PARK and STORE_JOB_UNPARK */
+            struct batch_id id;
+            const struct sample_batch *batch;
+        };
         struct { /* STORE_JOB_BINARY */
             const struct binary_record *binary;
             bool renames; /* Name its locations again even if its files are unchanged. */

@@ -39,12 +39,12 @@ bool store_each_missing_companion(const char *data_dir, missing_companion_visito
     SCOPED(db) db = {.handle = database_open_reader(data_dir, err)};
     if (!db.handle)
         return false;
-    DB_RUN(&db, "BEGIN");
+    db_begin_read(&db);
     sqlite3_stmt *query = binary_table_query_needs(&db);
     struct binary_need need;
     for (const char *path; binary_table_next_need(&db, query, &need, &path);)
         visit(context, path, &need.companion);
-    return db_end(&db, err);
+    return db_end_read(&db, err);
 }
 
 static bool is_same_file(const char *left, const char *right)

@@ -109,8 +109,7 @@ bool unsent_next_block(struct unsent_reader *reader, struct unsent_block *block)
                  " WHERE k.id > (SELECT sent_block FROM _forwarding) ORDER BY k.id");
     if (!row)
         return false;
-    const void *bytes = sqlite3_column_blob(row, 4);
-    struct cursor groups = cursor_over(bytes ? bytes : "", (size_t)sqlite3_column_bytes(row, 4));
+    struct cursor groups = db_blob(row, 4);
     reader->samples.count = 0;
     for (struct block_group group; block_next_group(&groups, &group);)
         while (block_next_entry(&group))
@@ -249,7 +248,7 @@ size_t unsent_list_renamed(struct unsent_reader *reader, size_t limit, const int
 
 struct stored_series unsent_find_series(struct unsent_reader *reader, int64_t id)
 {
-    /* If there is no row, SQLite returns NULL and 0 for the columns of the null statement. */
+    /* If there is no such series, `row` is NULL, and its columns read as empty and 0. */
     sqlite3_stmt *row =
         find_row(reader, QUERY_SERIES,
                  "SELECT e.name, h.name, labels, cgroup, service, container, exe, comm, thread,"

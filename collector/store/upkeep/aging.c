@@ -74,14 +74,6 @@ static int64_t read_bucket(struct db *db, sqlite3_stmt *query, struct bucket *bu
     return id;
 }
 
-/* Decodes the block in the query's first column, and appends its rows to aging->rows. */
-static void unpack(struct aging *aging, sqlite3_stmt *query, int64_t bucket_id)
-{
-    const void *bytes = sqlite3_column_blob(query, 0);
-    sample_rows_unpack(&aging->rows, bytes, (size_t)sqlite3_column_bytes(query, 0), bucket_id,
-                       aging->event_id);
-}
-
 /* Deletes one of the bucket's blocks and loads it as the current block. Returns false if the bucket
  * has no blocks left. */
 static bool take_block(struct aging *aging, int64_t bucket_id)
@@ -98,7 +90,7 @@ static bool take_block(struct aging *aging, int64_t bucket_id)
         aging->host_id = sqlite3_column_int64(query, 1);
         aging->event_id = sqlite3_column_int64(query, 2);
         aging->is_sent = sqlite3_column_int(query, 3);
-        unpack(aging, query, bucket_id);
+        sample_rows_unpack(&aging->rows, db_blob(query, 0), bucket_id, aging->event_id);
     }
     ARRAY_EACH (row, aging->rows.list)
         ARRAY_PUSH(aging->taken.list, *row);
@@ -156,7 +148,7 @@ static void move_block(struct aging *aging, int64_t target_id)
                  DB_INT(target_id), DB_INT(aging->host_id), DB_INT(aging->event_id),
                  DB_INT(SMALL_BLOCK_BYTES), DB_INT(aging->is_sent));
     while (db_step(db, query))
-        unpack(aging, query, target_id);
+        sample_rows_unpack(&aging->rows, db_blob(query, 0), target_id, aging->event_id);
     sample_rows_merge(&aging->rows);
     sample_rows_pack(aging->rows.list.items, aging->rows.list.count, &aging->packed);
     if (aging->rows.list.count > 0)

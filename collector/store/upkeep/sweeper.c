@@ -96,8 +96,7 @@ static bool mark_series(struct sweeper *sweeper)
                  DB_INT(sweeper->marked_block_id), DB_INT(STEP_ROWS));
     for (; db_step(sweeper->db, query); count++) {
         sweeper->marked_block_id = sqlite3_column_int64(query, 0);
-        const void *bytes = sqlite3_column_blob(query, 1);
-        struct cursor block = cursor_over(bytes, (size_t)sqlite3_column_bytes(query, 1));
+        struct cursor block = db_blob(query, 1);
         for (struct block_group group; block_next_group(&block, &group);)
             mark(&sweeper->used_series, group.series_id);
     }

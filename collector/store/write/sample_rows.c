@@ -165,11 +165,10 @@ void sample_rows_write(struct sample_rows *rows, struct db *db)
     rows->list.count = 0;
 }
 
-void sample_rows_unpack(struct sample_rows *rows, const void *block, size_t size, int64_t bucket_id,
+void sample_rows_unpack(struct sample_rows *rows, struct cursor block, int64_t bucket_id,
                         int64_t event_id)
 {
-    struct cursor groups = cursor_over(block, size);
-    for (struct block_group group; block_next_group(&groups, &group);) {
+    for (struct block_group group; block_next_group(&block, &group);) {
         while (block_next_entry(&group)) {
             struct sample_row row = {.count = group.count, .weight = group.weight};
             row.keys[SAMPLE_KEY_BUCKET] = (uint64_t)bucket_id;

@@ -34,7 +34,7 @@ void sample_rows_pack(const struct sample_row *rows, size_t count, struct buffer
 void sample_rows_write(struct sample_rows *rows, struct db *db);
 
 /* Decodes a block and appends its rows to the list. */
-void sample_rows_unpack(struct sample_rows *rows, const void *block, size_t size, int64_t bucket_id,
+void sample_rows_unpack(struct sample_rows *rows, struct cursor block, int64_t bucket_id,
                         int64_t event_id);
 /* These two add the rows to _samples and subtract them from it. Both sort and merge the list. A
  * stored row whose count reaches 0 is deleted. */

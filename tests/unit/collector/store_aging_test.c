@@ -103,11 +103,9 @@ static void assert_consistent(struct harness *b)
 {
     SCOPED(sample_rows) rows = {0};
     sqlite3_stmt *blocks = DB_QUERY(&b->db, "SELECT entries, bucket_id, event_id FROM _blocks");
-    while (db_step(&b->db, blocks)) {
-        const void *bytes = sqlite3_column_blob(blocks, 0);
-        sample_rows_unpack(&rows, bytes, (size_t)sqlite3_column_bytes(blocks, 0),
-                           sqlite3_column_int64(blocks, 1), sqlite3_column_int64(blocks, 2));
-    }
+    while (db_step(&b->db, blocks))
+        sample_rows_unpack(&rows, db_blob(blocks, 0), sqlite3_column_int64(blocks, 1),
+                           sqlite3_column_int64(blocks, 2));
     sample_rows_merge(&rows);
     assert_int_equal(DB_RUN(&b->db, "SELECT count(*) FROM samples"), rows.list.count);
     ARRAY_EACH (row, rows.list)

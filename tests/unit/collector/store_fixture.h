@@ -138,7 +138,8 @@ static inline void add_sample(struct fixture *f, uint32_t stack, uint32_t second
 static inline enum store_outcome run_job(struct fixture *f, enum store_job_kind kind,
                                          uint64_t sequence)
 {
-    return store_run(f->store, &(struct store_job){kind, {{{7}}, sequence}, &f->batch});
+    return store_run(f->store,
+                     &(struct store_job){kind, .id = {{{7}}, sequence}, .batch = &f->batch});
 }
 
 static inline void store_batch(struct fixture *f)

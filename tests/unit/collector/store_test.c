@@ -199,8 +199,9 @@ static void a_bad_job_fails_alone(void **state)
     SCOPED_BUFFER log = {0};
     struct watched_job jobs[4];
     for (size_t i = 0; i < COUNT_OF(jobs); i++) {
-        jobs[i] = (struct watched_job){
-            {STORE_JOB_SAMPLES, {{{1}}, i}, i == 2 ? &bad : &f->batch, .done = log_outcome}, &log};
+        jobs[i] = (struct watched_job){{STORE_JOB_SAMPLES, .id = {{{1}}, i},
+                                        .batch = i == 2 ? &bad : &f->batch, .done = log_outcome},
+                                       &log};
         store_submit(f->store, &jobs[i].job);
     }
     close_store(f);
