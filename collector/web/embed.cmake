@@ -13,7 +13,7 @@ function(farstack_embed_page)
     string(APPEND definitions "const char page_${part}[] =\n")
     foreach(file IN LISTS ${part})
       file(READ ${file} text)
-      # Browsers hash the text after turning CRLF into LF, which file(READ) does too.
+      # Browsers turn CRLF into LF before they check the policy's hash, and so does file(READ).
       string(HEX "${text}" hex)
       string(REGEX REPLACE "(..)" "\\\\x\\1" escaped "${hex}")
       string(APPEND definitions "    \"${escaped}\"\n")

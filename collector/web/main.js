@@ -1,4 +1,4 @@
-// Starts the page. An exported file carries its answers, and the live page has null for them.
+// Starts the page. An exported file has its reports embedded, and the live page has null there.
 
-const embeddedAnswers = JSON.parse(document.getElementById('answers')?.textContent ?? 'null');
-new App(embeddedAnswers ? new Snapshot(embeddedAnswers) : new Server()).start();
+const embeddedReports = JSON.parse(document.getElementById('reports')?.textContent ?? 'null');
+new App(embeddedReports ? new Snapshot(embeddedReports) : new Server()).start();

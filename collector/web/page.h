@@ -1,9 +1,10 @@
-/* The web page as one HTML document that needs no other file. Any thread may write it. */
+/* Writes the web page as one self-contained HTML document. Safe from any thread. */
 #pragma once
 #include <jansson.h>
 #include <stdio.h>
 
-/* Without answers this is the live page, which asks the HTTP API beside it. With them it works
- * offline: they are {"flame", "flame_inverted", "top", "lines", "timeline"}, each the "summary" and
- * "body" of that report. The caller checks `out` for errors. */
-void page_write(const json_t *answers, FILE *out);
+/* If `reports` is NULL, this writes the live page, which queries the HTTP API that serves it.
+ * Otherwise the page works offline. `reports` is then an object with the keys "flame",
+ * "flame_inverted", "top", "lines" and "timeline", and each value has that report's "summary" and
+ * "body". The caller checks `out` for errors. */
+void page_write(const json_t *reports, FILE *out);

@@ -1,10 +1,12 @@
-// Builds elements. Strings only ever become text nodes, since names are other people's text.
+// Helpers that build DOM elements. Strings only ever become text nodes, because function and host
+// names are untrusted.
 
 /** @typedef {Node | string | false | null | undefined} Child */
 /** @typedef {(event: any) => void} Listener */
 
 /**
- * Attributes that are false or undefined are left out; `on...` ones are listeners.
+ * Creates an element. Attributes that are false or undefined are left out, and a function such as
+ * `onclick` becomes an event listener.
  * @template {keyof HTMLElementTagNameMap} Tag
  * @param {Tag} tag
  * @param {Record<string, string | number | boolean | undefined | Listener>} attributes
@@ -21,7 +23,7 @@ function h(tag, attributes = {}, ...children) {
 }
 
 /**
- * Replaces what an element holds.
+ * Replaces an element's children. Empty and false children are skipped.
  * @param {Element} element
  * @param {Child[]} children
  */
@@ -50,8 +52,8 @@ function labelled(text, control) {
 }
 
 /**
- * Gives a list its [value, text] options. A chosen value that is not among them is added, so that
- * a filter from an old link stays visible.
+ * Sets a select's options from [value, text] pairs. If the chosen value is not among them it is
+ * added, so that a filter from an old link stays visible.
  * @param {HTMLSelectElement} select
  * @param {string[][]} options
  * @param {string} chosen

@@ -1,7 +1,8 @@
 // Turns names, numbers and times into text.
 
 /**
- * Spells out the characters that would hide, break or reorder the text around them.
+ * Replaces control and text-direction characters with escapes, because they could hide or reorder
+ * the text around them.
  * @param {string} text
  */
 function printable(text) {
@@ -31,8 +32,8 @@ function withoutTemplates(name) {
 }
 
 /**
- * Fits a function's name to so many characters. It loses its template arguments, then its outer
- * scopes, and last its end, which tells C++ functions apart.
+ * Shortens a function name to `room` characters. It drops the template arguments first, then the
+ * outer scopes, and only then cuts the end, because the end is what distinguishes C++ functions.
  * @param {string} name
  * @param {number} room
  */
@@ -77,7 +78,7 @@ function formatCores(cores) {
 }
 
 /**
- * Makes a format show the sign.
+ * Wraps a formatting function so that its result starts with + or −.
  * @param {(value: number) => string} format
  * @returns {(value: number) => string}
  */
@@ -94,7 +95,7 @@ function formatDuration(seconds) {
 }
 
 /**
- * Local time, as 2031-05-04 13:02:01.
+ * Formats a time in the local zone, as in 2031-05-04 13:02:01.
  * @param {number} time Unix seconds.
  */
 function formatTime(time) {
@@ -104,7 +105,7 @@ function formatTime(time) {
 }
 
 /**
- * Seconds east of Greenwich.
+ * Returns how many seconds the local zone is ahead of UTC at this time.
  * @param {number} time
  */
 function utcOffset(time) {
@@ -121,7 +122,8 @@ function formatRange(start, end) {
 }
 
 /**
- * What a clock's seconds per second count: off the CPU, threads that wait.
+ * Returns the unit for an event's seconds per second. That is cores on the CPU, and waiting threads
+ * off the CPU.
  * @param {Summary} summary
  */
 function rateUnit(summary) {
@@ -129,7 +131,7 @@ function rateUnit(summary) {
 }
 
 /**
- * A weight as people think of it: "1.250 cores", or "3,000 page-faults".
+ * Formats a weight with its unit, as in "1.250 cores" or "3,000 page-faults".
  * @param {number} weight
  * @param {Summary} summary
  * @param {number} seconds

@@ -1,22 +1,22 @@
-// Asks the HTTP API, which docs/http.md describes.
+// The client for the HTTP API, which docs/http.md describes.
 
 /**
  * @typedef {Record<string, any>} Row
  * @typedef {{event: string, is_clock: boolean, count: number, weight: number, seconds: number,
  *   start: number, end: number, omitted_rows?: number, why_empty?: string | null,
  *   notes?: string[]}} Summary
- * @typedef {{summary: Summary, body: any}} Answer
+ * @typedef {{summary: Summary, body: any}} ReportResult
  */
 
 /**
- * @typedef {object} Source Where answers come from.
+ * @typedef {object} Source Supplies reports, from the server or from an exported file.
  * @property {boolean} isLive
- * @property {number} generation Answers of an earlier one are to be asked for again.
+ * @property {number} generation Refresh increments this, which makes the panels query again.
  * @property {(report: string, parameters: URLSearchParams, signal?: AbortSignal) =>
- *   Promise<Answer>} ask
+ *   Promise<ReportResult>} query
  */
 
-// The server runs four queries at once, for everybody.
+// The server runs only four queries at once for all its users, so one page must not take them all.
 const MAX_REQUESTS = 3;
 const BUSY_RETRIES = 12;
 const BUSY_PAUSE_MS = 150;
@@ -26,7 +26,7 @@ class Server {
   constructor() {
     this.isLive = true;
     this.generation = 0;
-    this.token = remembered('sessionStorage', 'token');
+    this.token = storedSetting('sessionStorage', 'token');
     this.tokenDialog = new TokenDialog();
     this.running = 0;
     /** @type {((value: void) => void)[]} */
@@ -38,7 +38,7 @@ class Server {
    * @param {URLSearchParams} parameters For `sql`, the query is the parameter `sql`.
    * @param {AbortSignal} [signal]
    */
-  async ask(report, parameters, signal) {
+  async query(report, parameters, signal) {
     const { headers, content } = await this.download(report, parameters, signal);
     return {
       summary: JSON.parse(headers.get('Farstack-Summary') ?? '{}'),
@@ -55,8 +55,8 @@ class Server {
     if (this.running < MAX_REQUESTS) this.running++;
     else await new Promise((resolve) => this.waiting.push(resolve));
     try {
-      const response = await this.fetchPatiently(report, parameters, signal);
-      if (!response.ok) throw new Error(await refusalText(response));
+      const response = await this.fetchWithRetries(report, parameters, signal);
+      if (!response.ok) throw new Error(await errorText(response));
       return { headers: response.headers, content: await response.blob() };
     } finally {
       const next = this.waiting.shift();
@@ -66,19 +66,19 @@ class Server {
   }
 
   /**
-   * Asks again while the server is busy or wants a token.
+   * Repeats the request while the server is busy, and prompts for a token if the server needs one.
    * @param {string} report
    * @param {URLSearchParams} parameters
    * @param {AbortSignal} [signal]
    */
-  async fetchPatiently(report, parameters, signal) {
+  async fetchWithRetries(report, parameters, signal) {
     for (let retries = 0; ; ) {
       const token = this.token;
       const response = await this.fetchOnce(report, parameters, signal);
       if (response.status === 401 || (response.status === 403 && token)) {
-        const refusal = token && (await refusalText(response));
-        if (token === this.token) this.token = await this.tokenDialog.ask(refusal);
-        remembered('sessionStorage', 'token', this.token);
+        const lastError = token && (await errorText(response));
+        if (token === this.token) this.token = await this.tokenDialog.prompt(lastError);
+        storedSetting('sessionStorage', 'token', this.token);
       } else if (response.status === 503 && retries++ < BUSY_RETRIES) {
         await new Promise((resolve) => setTimeout(resolve, BUSY_PAUSE_MS * retries));
       } else {
@@ -109,7 +109,10 @@ class Server {
   }
 }
 
-/** This browser's time zone, for the times in messages. POSIX counts hours westward. */
+/**
+ * Returns the browser's time zone in POSIX form, which the server uses for times in its messages.
+ * POSIX offsets are positive west of Greenwich.
+ */
 function posixZone() {
   const minutes = new Date().getTimezoneOffset();
   const clock = new Date(Math.abs(minutes) * 60000).toISOString().slice(11, 16);
@@ -117,20 +120,21 @@ function posixZone() {
 }
 
 /**
- * A proxy's refusal is not JSON.
+ * Returns the message of an error response. The body may not be JSON if it comes from a proxy.
  * @param {Response} response
  * @returns {Promise<string>}
  */
-async function refusalText(response) {
+async function errorText(response) {
   const body = await response.json().catch(() => null);
   return body?.error ?? `The server answered ${response.status} ${response.statusText}.`;
 }
 
 /**
- * SQLite's integers have 64 bits, which a number would round.
+ * A JSON reviver that turns large integers into BigInt. SQLite's integers have 64 bits, and a
+ * JavaScript number would round them.
  * @param {string} _name
  * @param {unknown} value
- * @param {{source?: string}} [context] Older browsers pass none.
+ * @param {{source?: string}} [context] Older browsers do not pass this.
  */
 function keepLongIntegers(_name, value, context) {
   const source = context?.source ?? '';

@@ -1,22 +1,22 @@
-// Answers from the reports that an exported file carries, in place of a server.
+// The source for an exported file. It serves queries from the reports embedded in the page.
 
 /** @implements {Source} */
 class Snapshot {
-  /** @param {Record<string, Answer>} answers */
-  constructor(answers) {
+  /** @param {Record<string, ReportResult>} reports */
+  constructor(reports) {
     this.isLive = false;
     this.generation = 0;
-    this.answers = answers;
+    this.reports = reports;
   }
 
   /**
    * @param {string} report
    * @param {URLSearchParams} parameters
-   * @returns {Promise<Answer>}
+   * @returns {Promise<ReportResult>}
    */
-  async ask(report, parameters) {
+  async query(report, parameters) {
     const name = parameters.get('function') ?? '';
-    const { flame, flame_inverted: inverted, lines } = this.answers;
+    const { flame, flame_inverted: inverted, lines } = this.reports;
     switch (report) {
       case 'flame':
         return parameters.has('invert') ? inverted : flame;
@@ -27,15 +27,15 @@ class Snapshot {
       case 'callees':
         return neighboursOf(inverted, name, '[self]');
       default:
-        return this.answers[report];
+        return this.reports[report];
     }
   }
 }
 
 /**
- * @param {Answer} lines
+ * @param {ReportResult} lines
  * @param {string} name
- * @returns {Answer}
+ * @returns {ReportResult}
  */
 function linesOf({ summary, body }, name) {
   const rows = body.filter((/** @type {Row} */ row) => row.function === name);
@@ -45,12 +45,13 @@ function linesOf({ summary, body }, name) {
 }
 
 /**
- * The parents of a function's topmost nodes. As on the server, those are the callers of its
- * outermost calls or, in an inverted tree, the callees of its innermost.
- * @param {Answer} flame
+ * Computes a function's callers from the flame graph, or its callees from the inverted one. Both
+ * are the parents of the function's topmost nodes. As on the server, a recursive function therefore
+ * gets the callers of its outermost call, and the callees of its innermost.
+ * @param {ReportResult} flame
  * @param {string} name
  * @param {string} rootName
- * @returns {Answer}
+ * @returns {ReportResult}
  */
 function neighboursOf({ summary, body }, name, rootName) {
   const tree = new FlameTree(body);

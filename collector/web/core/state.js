@@ -1,7 +1,7 @@
-// The whole view lives in the URL's fragment, under the names that the HTTP API uses. Controls
-// change it with navigate(), and everything is drawn from it.
+// All view state is kept in the URL's fragment, under the parameter names that the HTTP API uses.
+// Controls change the state with navigate(), and the views are drawn from it.
 
-/** @typedef {Record<string, string | string[] | null>} Changes Empty values remove a name. */
+/** @typedef {Record<string, string | string[] | null>} Changes An empty value removes the name. */
 
 const FILTER_NAMES = [
   'event',
@@ -38,7 +38,7 @@ function withChanges(parameters, changes) {
 
 /**
  * @param {Changes} changes
- * @param {{replace?: boolean}} options Replacing keeps keystrokes out of the history.
+ * @param {{replace?: boolean}} options `replace` avoids a history entry, as for a keystroke.
  */
 function navigate(changes, { replace = false } = {}) {
   const fragment = `#${withChanges(currentState(), changes)}`;
@@ -47,7 +47,7 @@ function navigate(changes, { replace = false } = {}) {
 }
 
 /**
- * The parameters of a report: the view's filters, and the report's own.
+ * Returns the parameters for a report, which are the filters in `state` plus those in `own`.
  * @param {URLSearchParams} state
  * @param {Changes} own
  */
@@ -57,7 +57,7 @@ function reportParameters(state, own = {}) {
 }
 
 /**
- * A search field whose text is kept in the URL.
+ * Creates a search field that keeps its text in the URL.
  * @param {string} name
  * @param {string} label
  */
@@ -74,7 +74,8 @@ function searchField(name, label) {
 }
 
 /**
- * Tests names against a regular expression or, as C++ names are full of its syntax, plain text.
+ * Returns a test for names. The pattern can match as a regular expression or as plain text, because
+ * C++ names are full of regular expression syntax.
  * @param {string} pattern
  * @returns {(name: string) => boolean}
  */
@@ -91,13 +92,13 @@ function nameMatcher(pattern) {
 }
 
 /**
- * Reads a setting of this browser, or with a value writes it. Some browsers forbid storage, and
- * there the page merely forgets.
+ * Reads a setting from the browser's storage, after writing it if a value is given. If the browser
+ * forbids storage, the setting is simply not saved.
  * @param {'localStorage' | 'sessionStorage'} storage
  * @param {string} name
  * @param {string} [value]
  */
-function remembered(storage, name, value) {
+function storedSetting(storage, name, value) {
   try {
     if (value !== undefined) window[storage].setItem(`farstack-${name}`, value);
     return window[storage].getItem(`farstack-${name}`) ?? '';

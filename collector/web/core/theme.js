@@ -1,21 +1,22 @@
-// Light and dark. The colours are in styles/base.css, from where canvases read them too.
+// The light and dark themes. styles/base.css defines the colours, and canvases read them from
+// there.
 
 /** @param {string} name */
 function themeColor(name) {
   return getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
 }
 
-/** The theme follows the system's until this button chooses the other one. */
+/** Creates the theme button. The page follows the system's theme until the user picks the other. */
 function themeButton() {
   const system = matchMedia('(prefers-color-scheme: dark)');
   const systemTheme = () => (system.matches ? 'dark' : 'light');
-  let chosen = remembered('localStorage', 'theme');
+  let chosen = storedSetting('localStorage', 'theme');
 
   const toggle = button(
     '◐',
     () => {
       const other = (chosen || systemTheme()) === 'dark' ? 'light' : 'dark';
-      chosen = remembered('localStorage', 'theme', other === systemTheme() ? '' : other);
+      chosen = storedSetting('localStorage', 'theme', other === systemTheme() ? '' : other);
       apply();
     },
     { class: 'quiet', 'aria-label': 'Dark theme', title: 'Light or dark' },
@@ -37,16 +38,17 @@ function themeButton() {
  * @param {Element} element
  * @param {() => void} paint
  */
-function keepPainted(element, paint) {
+function repaintOnChange(element, paint) {
   new ResizeObserver(() => requestAnimationFrame(paint)).observe(element);
   addEventListener('themechange', paint);
 }
 
 /**
- * Clears a canvas, and gives it the screen's resolution under coordinates in CSS pixels.
+ * Clears a canvas and sizes it to the screen's resolution. Returns a context whose coordinates are
+ * CSS pixels.
  * @param {HTMLCanvasElement} canvas
  */
-function freshContext(canvas) {
+function resetCanvas(canvas) {
   canvas.width = Math.round(canvas.clientWidth * devicePixelRatio);
   canvas.height = Math.round(canvas.clientHeight * devicePixelRatio);
   const context = /** @type {CanvasRenderingContext2D} */ (canvas.getContext('2d'));

@@ -4,9 +4,10 @@
  */
 
 /**
- * A flame graph to point at and move through. The canvas is only as tall as the part in view and
- * sticks there while a spacer scrolls, as stacks can be deeper than a canvas can be tall. The
- * cursor is an element, so moving it repaints nothing.
+ * The interactive flame graph, which handles the pointer and the keyboard. A deep stack can exceed
+ * the maximum height of a canvas, so the canvas covers only the visible part and stays in place
+ * while a taller spacer scrolls. The keyboard cursor is a separate element, so moving it needs no
+ * repaint.
  */
 class FlameGraph {
   /** @param {(tree: FlameTree, node: number) => void} onZoom */
@@ -16,7 +17,7 @@ class FlameGraph {
     this.shown = null;
     /** @type {Box[][]} */
     this.rows = [];
-    /** @type {Box | undefined} Where the keyboard is. */
+    /** @type {Box | undefined} The box under the keyboard cursor. */
     this.cursor = undefined;
 
     this.canvas = h('canvas', {
@@ -37,14 +38,14 @@ class FlameGraph {
         'aria-label':
           'Flame graph. Arrows move, Enter zooms, Escape zooms out, F opens the function.',
         onscroll: () => this.paint(),
-        onkeydown: (event) => this.type(event),
+        onkeydown: (event) => this.onKey(event),
       },
       this.spacer,
     );
     this.tooltip = h('div', { class: 'tooltip', hidden: true });
     this.readout = h('p', { class: 'readout', 'aria-live': 'polite' });
     this.element = h('div', { class: 'flame' }, this.scroller, this.readout, this.tooltip);
-    keepPainted(this.scroller, () => this.layOut());
+    repaintOnChange(this.scroller, () => this.layOut());
   }
 
   /** @param {FlameScene} shown */
@@ -57,7 +58,7 @@ class FlameGraph {
       this.scroller.scrollTop = (shown.tree.data.depth[shown.zoomed] - 2) * FLAME_ROW_PX;
   }
 
-  /** Scrolls to the widest match, which may lie far beneath what is in view. */
+  /** Scrolls to the widest search match, which may be far below the visible rows. */
   revealMatch() {
     const [widest] = this.matchingBoxes().sort((a, b) => b.width - a.width);
     if (widest) this.reveal(widest);
@@ -166,7 +167,7 @@ class FlameGraph {
   }
 
   /** @param {KeyboardEvent} event */
-  type(event) {
+  onKey(event) {
     const { shown, cursor } = this;
     if (!shown || !cursor || event.altKey || event.ctrlKey || event.metaKey) return;
     const { tree } = shown;

@@ -3,12 +3,13 @@ const NARROWEST_BOX_PX = 1;
 
 /**
  * @typedef {{node: number, depth: number, left: number, width: number, calleesWidth?: number}} Box
- *   calleesWidth is that of the boxes beneath it.
+ *   calleesWidth is the total width of its children's boxes.
  */
 
 /**
- * The boxes of a flame graph, by depth and then from the left. Nodes too narrow to see are skipped
- * with all beneath them, so the cost of everything after this depends on the screen, not the tree.
+ * Returns the boxes of a flame graph as one row for each depth, from left to right. A node that is
+ * too narrow to see is skipped with its whole subtree, so the cost of drawing depends on the size
+ * of the screen and not of the tree.
  * @param {FlameTree} tree
  * @param {number[]} size
  * @param {number} zoomed The node that fills the width.
@@ -16,7 +17,7 @@ const NARROWEST_BOX_PX = 1;
  */
 function layOutFlame(tree, size, zoomed, fullWidth) {
   /** @type {Box[][]} */
-  const rows = [0, ...tree.lineage(zoomed)].map((node, depth) => [
+  const rows = [0, ...tree.pathTo(zoomed)].map((node, depth) => [
     { node, depth, left: 0, width: fullWidth },
   ]);
   const scale = fullWidth / (size[zoomed] || 1);

@@ -1,13 +1,13 @@
-/** Draws the boxes of a flame graph that are in view, once. */
+/** Draws the visible boxes of a flame graph. Each repaint creates a new painter. */
 class FlamePainter {
   /**
    * @param {HTMLCanvasElement} canvas
    * @param {FlameTree} tree
    * @param {Scheme} scheme
-   * @param {Uint8Array | null} matches Per node, what a search found: see searchFlame().
+   * @param {Uint8Array | null} matches The result of searchFlame(), or null without a search.
    */
   constructor(canvas, tree, scheme, matches) {
-    this.context = freshContext(canvas);
+    this.context = resetCanvas(canvas);
     this.height = canvas.clientHeight;
     this.tree = tree;
     this.scheme = scheme;
@@ -88,7 +88,8 @@ class FlamePainter {
   }
 
   /**
-   * Shades the width of the callees that got no box, which would otherwise look like self time.
+   * Draws a low bar for the callees that are too narrow for a box. Without it, their time would
+   * look like the parent's self time.
    * @param {Box} box
    */
   narrowCallees({ node, depth, left, width, calleesWidth = 0 }) {

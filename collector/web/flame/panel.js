@@ -2,9 +2,10 @@
 const MAX_ZOOM_BYTES = 6000;
 
 /**
- * A flame graph with its controls, as the URL's `invert`, `zoom`, `namesake`, `search` and
- * `rank` have it. The server sends only the heaviest nodes, so zooming into a part that was cut
- * shows what is at hand and then asks for more.
+ * The panel with a flame graph and its controls. Its state is in the URL parameters `invert`,
+ * `zoom`, `namesake`, `search` and `rank`. `zoom` is a path of names, and `namesake` says which
+ * node is meant if several have that path. The server sends only the heaviest nodes, so after a
+ * zoom into an incomplete subtree the panel shows what it has and requests a more detailed tree.
  */
 class FlamePanel {
   /**
@@ -17,9 +18,9 @@ class FlamePanel {
     this.parameters = new URLSearchParams();
     /** @type {{tree: FlameTree, summary: Summary, parameters: string} | null} */
     this.whole = null;
-    /** @type {{zoom: string, tree?: FlameTree} | null} The tree asked for with a zoom. */
-    this.closer = null;
-    this.closerRequest = new AbortController();
+    /** @type {{zoom: string, tree?: FlameTree} | null} The detailed tree for a zoom. */
+    this.detail = null;
+    this.detailRequest = new AbortController();
 
     /** @type {string | null} */
     this.revealedPattern = null;
@@ -80,7 +81,7 @@ class FlamePanel {
     this.parameters = parameters;
     this.panel.load('flame', parameters, ({ body, summary }) => {
       this.whole = { tree: new FlameTree(body), summary, parameters: String(parameters) };
-      this.closer = null;
+      this.detail = null;
       this.draw();
     });
     this.draw();
@@ -116,43 +117,43 @@ class FlamePanel {
   }
 
   /**
-   * The best tree at hand for a zoom. Sends for a better one if there is one.
+   * Returns the best loaded tree for a zoom. If the server has more detail, this also requests it.
    * @param {string[]} path
    * @param {FlameTree} whole
    */
   treeFor(path, whole) {
     const zoom = JSON.stringify(path);
-    if (this.closer?.zoom === zoom) return this.closer.tree ?? whole;
-    const previous = this.closer?.tree;
-    this.closerRequest.abort();
-    this.closer = null;
+    if (this.detail?.zoom === zoom) return this.detail.tree ?? whole;
+    const previous = this.detail?.tree;
+    this.detailRequest.abort();
+    this.detail = null;
     const nodes = whole.find(path);
     const isCut = nodes.length ? nodes.some((node) => whole.isCut(node)) : whole.isCut(0);
     if (!path.length || !isCut || !this.source.isLive) return whole;
 
     const tree = !nodes.length && previous ? previous : whole;
-    this.closer = { zoom, tree };
-    this.loadCloser(this.closer, withChanges(this.parameters, { zoom: askablePart(path) }));
+    this.detail = { zoom, tree };
+    this.loadDetail(this.detail, withChanges(this.parameters, { zoom: fitZoomPath(path) }));
     return tree;
   }
 
   /**
-   * @param {{tree?: FlameTree}} closer
+   * @param {{tree?: FlameTree}} detail
    * @param {URLSearchParams} parameters
    */
-  async loadCloser(closer, parameters) {
-    this.closerRequest = new AbortController();
-    const { signal } = this.closerRequest;
+  async loadDetail(detail, parameters) {
+    this.detailRequest = new AbortController();
+    const { signal } = this.detailRequest;
     this.graph.element.setAttribute('aria-busy', 'true');
     try {
-      const { body, summary } = await this.source.ask('flame', parameters, signal);
-      if (!summary.why_empty) closer.tree = new FlameTree(body);
-      if (closer === this.closer) this.draw();
+      const { body, summary } = await this.source.query('flame', parameters, signal);
+      if (!summary.why_empty) detail.tree = new FlameTree(body);
+      if (detail === this.detail) this.draw();
     } catch (error) {
       const { message } = /** @type {Error} */ (error);
       if (!signal.aborted) fill(this.panel.caption, `Narrow frames are left out: ${message}`);
     }
-    if (signal === this.closerRequest.signal) this.graph.element.removeAttribute('aria-busy');
+    if (signal === this.detailRequest.signal) this.graph.element.removeAttribute('aria-busy');
   }
 }
 
@@ -161,16 +162,17 @@ class FlamePanel {
  * @param {number} node
  */
 function zoomTo(tree, node) {
-  const zoom = tree.lineage(node).map((each) => tree.frame(each).name);
+  const zoom = tree.pathTo(node).map((each) => tree.frame(each).name);
   const namesake = tree.find(zoom).indexOf(node);
   navigate({ zoom, namesake: namesake ? String(namesake) : null });
 }
 
 /**
- * As much of a path as fits a request. Deep C++ stacks do not, and a caller is the next best.
+ * Returns the longest prefix of a zoom path that fits in a request. A deep C++ stack may not fit,
+ * and the server then zooms to one of its callers.
  * @param {string[]} path
  */
-function askablePart(path) {
+function fitZoomPath(path) {
   let bytes = 0;
   return path.filter((zoom) => {
     bytes += `&${new URLSearchParams({ zoom })}`.length;

@@ -1,9 +1,9 @@
-// What the widths and colours of a flame graph mean.
+// A scheme decides the widths, colours and tooltip text of a flame graph's nodes.
 
 /**
  * @typedef {object} Scheme
- * @property {number[]} size What a node's width is in proportion to.
- * @property {(node: number) => number} calledSize The part of that spent beneath the node.
+ * @property {number[]} size Each node's width is proportional to its entry here.
+ * @property {(node: number) => number} calledSize How much of a node's size is in its callees.
  * @property {(node: number) => [string, number]} color A theme colour, and its opacity.
  * @property {(node: number) => string[][]} facts Pairs of a term and its value.
  * @property {string[][]} legend Pairs of a theme colour and its meaning.
@@ -19,13 +19,13 @@ const ENDING_MEANINGS = {
   bad_data: 'the stack or its unwinding information is damaged',
 };
 
-const DOUBT_LEGEND = [
+const UNWIND_LEGEND = [
   ['incomplete', 'truncated'],
   ['stitched', 'stitched'],
 ];
 
 /**
- * Colours by the kind of frame.
+ * Returns the scheme for a single profile, which colours each frame by its kind.
  * @param {FlameTree} tree
  * @param {Summary} summary
  * @returns {Scheme}
@@ -53,7 +53,7 @@ function profileScheme(tree, summary) {
       ['inlined', 'inlined'],
       ['kernel', 'kernel'],
       ['jit', 'JIT'],
-      ...DOUBT_LEGEND,
+      ...UNWIND_LEGEND,
     ],
   };
 }
@@ -65,7 +65,8 @@ function formatCost(weight, whole, summary, seconds) {
 }
 
 /**
- * Tells neighbours apart, and is the same for a function wherever it appears.
+ * Returns an opacity derived from the name. Neighbouring frames then usually differ, and a function
+ * looks the same everywhere.
  * @param {string} name
  */
 function shadeOf(name) {
@@ -75,7 +76,8 @@ function shadeOf(name) {
 }
 
 /**
- * Colours by change. Widths are the sum of both sides, so that what vanished is still there to see.
+ * Returns the scheme for a comparison, which colours each frame by how much it changed. A width is
+ * the sum of both sides, so that code which has disappeared is still visible.
  * @param {FlameTree} tree
  * @param {Summary} summary
  * @param {boolean} byShare
@@ -91,7 +93,7 @@ function changeScheme(tree, summary, byShare) {
   };
   const [before, after] = [scaled(baseWeight, baseSeconds), scaled(weight, summary.seconds)];
 
-  /** Whether a change is within twice the error that counting samples brings. */
+  /** Returns whether a node's change is within two standard errors of sampling noise. */
   const isNoise = (/** @type {number} */ node) =>
     (after[node] - before[node]) ** 2 <=
     4 * (before[node] ** 2 / (baseCount[node] || 1) + after[node] ** 2 / (count[node] || 1));
@@ -114,12 +116,12 @@ function changeScheme(tree, summary, byShare) {
       ['To', cost(weight, node, summary.seconds)],
       ['Change', change(node) + (isNoise(node) ? ', within sampling noise' : '')],
     ],
-    legend: [['grew', 'grew'], ['shrank', 'shrank'], ['all', 'within noise'], ...DOUBT_LEGEND],
+    legend: [['grew', 'grew'], ['shrank', 'shrank'], ['all', 'within noise'], ...UNWIND_LEGEND],
   };
 }
 
 /**
- * All that is known of a node, beyond its name.
+ * Returns the [term, value] pairs that the tooltip and the readout show for a node.
  * @param {FlameTree} tree
  * @param {Scheme} scheme
  * @param {number} node

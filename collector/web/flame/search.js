@@ -2,7 +2,8 @@ const MATCHES_BENEATH = 1;
 const MATCHES_ITSELF = 2;
 
 /**
- * Marks each node that matches, or leads to one that does.
+ * Returns one value for each node: MATCHES_ITSELF if its name matches, MATCHES_BENEATH if only a
+ * descendant's does, and otherwise 0.
  * @param {FlameTree} tree
  * @param {string} pattern
  */

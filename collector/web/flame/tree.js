@@ -1,5 +1,5 @@
-// The answer of the `flame` report, indexed. A node is its position in preorder, so a subtree is
-// the run from a node up to end[node], and skipping one costs nothing.
+// An index over the `flame` report. A node is identified by its position in preorder. Its subtree
+// is therefore the range from the node up to end[node], and can be skipped in one step.
 
 /**
  * @typedef {{name: string, module: string | null, kind: string, inlined: boolean}} Frame
@@ -41,17 +41,18 @@ class FlameTree {
   }
 
   /**
-   * The nodes from below the root down to this one.
+   * Returns the path from the root to this node, without the root itself.
    * @param {number} node
    */
-  lineage(node) {
+  pathTo(node) {
     const nodes = [];
     for (let at = node; at > 0; at = this.parent[at]) nodes.push(at);
     return nodes.reverse();
   }
 
   /**
-   * The nodes whose lineage has these names. Siblings of different modules can share a name.
+   * Returns the nodes whose path has these names. There can be several, because functions in
+   * different modules can share a name.
    * @param {string[]} names
    */
   find(names) {
@@ -65,7 +66,7 @@ class FlameTree {
   }
 
   /**
-   * The wanted nodes that are beneath no other, so that no stack passes through two.
+   * Returns the wanted nodes that have no wanted ancestor, so that no stack is counted twice.
    * @param {(node: number) => boolean} isWanted
    */
   topmost(isWanted) {
@@ -84,12 +85,13 @@ class FlameTree {
   }
 
   /**
-   * Whether the server left out nodes beneath this one.
+   * Returns whether the server left out any descendants of this node.
    * @param {number} node
    */
   isCut(node) {
     let left = this.data.weight[node];
     for (let at = node; at < this.end[node]; at++) left -= this.data.self[at];
-    return left > this.data.weight[node] * 1e-9; // Sums beyond 2^53 are rounded.
+    // Allow a small error, because sums beyond 2^53 are rounded.
+    return left > this.data.weight[node] * 1e-9;
   }
 }

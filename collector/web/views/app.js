@@ -27,7 +27,7 @@ const TABS = [
   { name: 'sql', title: 'SQL', create: (source) => new SqlView(source) },
 ];
 
-/** The frame of the page, which shows the view that the URL names. */
+/** The page's header, tabs and filters. It shows the view that the URL selects. */
 class App {
   /** @param {Source} source */
   constructor(source) {
@@ -72,10 +72,11 @@ class App {
     this.source.generation++;
     this.update();
     if (!this.source.isLive) return;
-    // The panels show what is wrong with the server, and the filters in the URL work without this.
-    const answer = await this.source.ask('choices', new URLSearchParams()).catch(() => null);
-    if (!answer) return;
-    this.filters.offer(answer.body);
+    // A failure here is ignored. The panels report server errors themselves, and the filters in the
+    // URL work without the list of choices.
+    const result = await this.source.query('choices', new URLSearchParams()).catch(() => null);
+    if (!result) return;
+    this.filters.setChoices(result.body);
     this.update();
   }
 

@@ -1,7 +1,7 @@
 const DIFF_ROWS = '1000';
-const MOST_SUGGESTIONS = 6;
+const MAX_SUGGESTIONS = 6;
 
-/** Compares two sides, each the shared filters and some of its own. */
+/** Compares two sets of samples. Each side has the shared filters plus its own. */
 class DiffView {
   /** @param {Source} source */
   constructor(source) {
@@ -68,11 +68,11 @@ class DiffView {
    * @param {Row[]} choices
    */
   update(state, choices) {
-    if (choices !== this.choices) this.offer(choices);
+    if (choices !== this.choices) this.setChoices(choices);
     this.quick.update(state);
     for (const side of this.sides) side.update(state);
-    this.chooser.load('timeline', reportParameters(state, { steps: TIMELINE_STEPS }), (answer) => {
-      for (const side of this.sides) side.timeline.show(answer);
+    this.chooser.load('timeline', reportParameters(state, { steps: TIMELINE_STEPS }), (result) => {
+      for (const side of this.sides) side.timeline.show(result);
     });
 
     const [base, to, sort, rank] = ['base', 'to', 'sort', 'rank'].map((name) => state.get(name));
@@ -93,17 +93,18 @@ class DiffView {
   }
 
   /**
-   * Suggests the last two values of each label, which for versions are the latest.
+   * Fills the lists, and suggests comparing the last two values of each label in numeric order. For
+   * a version label, those are the two latest versions.
    * @param {Row[]} choices
    */
-  offer(choices) {
+  setChoices(choices) {
     this.choices = choices;
-    for (const side of this.sides) side.offer(choices);
+    for (const side of this.sides) side.setChoices(choices);
     const { compare } = new Intl.Collator('en', { numeric: true });
     const labels = [...labelValues(choices)].filter(([, values]) => values.length > 1);
     fill(
       this.suggestions,
-      ...labels.slice(0, MOST_SUGGESTIONS).map(([key, values]) => {
+      ...labels.slice(0, MAX_SUGGESTIONS).map(([key, values]) => {
         const [base, to] = values.sort(compare).slice(-2);
         return button(`${key}: ${base} → ${to}`, () =>
           navigate({

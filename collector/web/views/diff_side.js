@@ -1,6 +1,6 @@
 const TIME_OPTIONS = ['--since', '--until'];
 
-/** One side of a comparison. Its filter is text as for `farstack diff`, which the controls edit. */
+/** One side of a comparison. Its controls edit a filter in the syntax of `farstack diff`. */
 class DiffSide {
   /**
    * @param {'base' | 'to'} name
@@ -35,7 +35,7 @@ class DiffSide {
   }
 
   /** @param {Row[]} choices */
-  offer(choices) {
+  setChoices(choices) {
     fill(this.list, h('option', { value: '' }, 'choose…'));
     for (const kind of ['label', 'host', 'service']) {
       const group = h('optgroup', { label: kind });
@@ -75,7 +75,7 @@ function filterText(name, value) {
 }
 
 /**
- * The options in a filter's text and their values, which keep their quotes.
+ * Splits a filter's text into [option, value] pairs. The values keep their quotes.
  * @param {string} text
  * @returns {[string, string][]}
  */

@@ -1,6 +1,6 @@
 const FLEET_ROWS = '1000';
 
-/** Who is sending, who is unusual, and how far the stacks can be trusted. */
+/** Shows the hosts' health, the outliers, the quality of stacks and the missing debuginfo. */
 class FleetView {
   /** @param {Source} source */
   constructor(source) {
@@ -41,7 +41,7 @@ class FleetView {
   showStatus(status) {
     fill(this.status.caption, 'of all stored data; the filters apply to outliers and debuginfo');
     fill(this.status.content, healthTiles(status));
-    for (const panel of [this.hosts, this.quality, this.losses]) panel.say('');
+    for (const panel of [this.hosts, this.quality, this.losses]) panel.showMessage('');
     this.hosts.tabulate(hostColumns(), status.hosts, 'No agent has sent anything yet.');
     this.quality.tabulate(
       [
@@ -101,7 +101,7 @@ function endingBadge(ending) {
   return element;
 }
 
-/** @type {() => Column} Names that lead to the host's flame graph. */
+/** @type {() => Column} A column of links to each host's flame graph. */
 const hostColumn = () => ({
   key: 'host',
   title: 'Host',

@@ -1,4 +1,4 @@
-/** One function's cost over time, callers, callees and hot lines. */
+/** Shows one function's cost over time, its callers and callees, and its hot lines. */
 class FunctionDetails {
   /** @param {Source} source */
   constructor(source) {
@@ -39,7 +39,7 @@ class FunctionDetails {
     this.element.hidden = !name;
     if (!name) return;
     fill(this.name, name);
-    // The row that was chosen here is about to be replaced.
+    // The focused row is about to be replaced, so move the focus to the heading.
     if (this.element.querySelector('td :focus')) this.name.focus();
 
     const parameters = reportParameters(state, { function: name, limit: DETAIL_ROWS });
@@ -60,7 +60,7 @@ class FunctionDetails {
     });
     if (!this.isLive) return;
     const steps = withChanges(parameters, { steps: TIMELINE_STEPS, limit: null });
-    this.history.load('timeline', steps, (answer) => this.timeline.show(answer));
+    this.history.load('timeline', steps, (result) => this.timeline.show(result));
   }
 
   /**

@@ -7,13 +7,13 @@ function showFunction(name) {
   navigate({ view: 'functions', function: name, by: null });
 }
 
-/** The table of hot functions, or hosts, services and so on, beside one function's details. */
+/** Shows the hottest functions, or hosts, services and so on, next to one function's details. */
 class FunctionsView {
   /** @param {Source} source */
   constructor(source) {
     this.source = source;
-    /** @type {Answer | null} */
-    this.answer = null;
+    /** @type {ReportResult | null} */
+    this.result = null;
     this.drawn = '';
     this.table = new Table((order) => navigate({ order }));
     this.find = searchField('find', 'Find');
@@ -42,11 +42,11 @@ class FunctionsView {
     );
     this.find.value = state.get('find') ?? '';
 
-    // Which rows make the limit depends on the order.
+    // The server needs the sort order too, because it decides which rows fit within the limit.
     const order = state.get('order') ?? defaultOrder(state.get('event'));
     const sort = by === 'function' && order.includes('total') ? 'total' : null;
-    this.panel.load('top', reportParameters(state, { by, sort, limit: TOP_ROWS }), (answer) => {
-      this.answer = answer;
+    this.panel.load('top', reportParameters(state, { by, sort, limit: TOP_ROWS }), (result) => {
+      this.result = result;
       this.drawn = '';
       this.draw();
     });
@@ -55,15 +55,15 @@ class FunctionsView {
   }
 
   draw() {
-    if (!this.answer?.body.length || this.panel.content.hidden) return;
+    if (!this.result?.body.length || this.panel.content.hidden) return;
     const state = currentState();
-    const { body, summary } = this.answer;
+    const { body, summary } = this.result;
     const isByFunction = 'self_percent' in body[0];
     const key = isByFunction ? 'function' : (Object.keys(body[0]).pop() ?? '');
     const order = state.get('order') ?? (isByFunction ? defaultOrder(summary.event) : '-percent');
     const pattern = state.get('find') ?? '';
 
-    // Choosing a row must not rebuild the table under the keyboard.
+    // Selecting a row must not rebuild the table, because that would lose the keyboard focus.
     if (this.drawn !== `${order} ${pattern}`) {
       this.drawn = `${order} ${pattern}`;
       const isMatch = nameMatcher(pattern);
@@ -85,7 +85,8 @@ class FunctionsView {
 }
 
 /**
- * Off the CPU every stack ends in the scheduler, so self time says nothing.
+ * Returns the default sort order. Every off-CPU stack ends in the scheduler, so self time is
+ * useless for that event.
  * @param {string | null} event
  */
 function defaultOrder(event) {
@@ -111,7 +112,7 @@ const groupColumns = (key, summary) => [
 ];
 
 /**
- * The values of each label.
+ * Returns a map from each label's key to its values.
  * @param {Row[]} choices
  */
 function labelValues(choices) {

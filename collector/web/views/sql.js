@@ -1,6 +1,6 @@
 const SQL_ROWS = '10000';
 
-/** Runs the query in the URL, and offers the examples. */
+/** The SQL console. It runs the query that is in the URL, and lists the example queries. */
 class SqlView {
   /** @param {Source} source */
   constructor(source) {
@@ -21,7 +21,7 @@ class SqlView {
       button('Run', () => this.run(), { class: 'primary' }),
     );
     editing.content.append(this.editor);
-    editing.say('');
+    editing.showMessage('');
     this.examples = new Panel(source, 'examples', 'Examples');
     this.result = new Panel(source, 'result', 'Result');
     this.element = h(
@@ -46,7 +46,7 @@ class SqlView {
     this.query = sql;
     if (!sql) {
       this.result.cancel();
-      this.result.say(
+      this.result.showMessage(
         'Choose an example, or query the views samples, stacks, stack_frames, ' +
           'stack_functions, hot_stacks, hot_functions, hosts, coverage, losses and binaries.',
       );

@@ -4,10 +4,11 @@ const EXPORTS = [
   ['pprof', 'profile.pb.gz', 'pprof profile'],
   ['folded', 'profile.folded', 'Folded stacks'],
 ];
-const DOWNLOAD_KEPT_MS = 60000;
+const OBJECT_URL_LIFETIME_MS = 60000;
 
 /**
- * Saves what the filters select. A plain link could not carry the token.
+ * Creates the menu that exports the selected samples. It downloads with fetch, because a plain link
+ * could not send the token.
  * @param {Server} server
  */
 function exportMenu(server) {
@@ -20,7 +21,7 @@ function exportMenu(server) {
       const file = await server.download('export', reportParameters(currentState(), { format }));
       const href = URL.createObjectURL(file.content);
       h('a', { href, download }).click();
-      setTimeout(() => URL.revokeObjectURL(href), DOWNLOAD_KEPT_MS);
+      setTimeout(() => URL.revokeObjectURL(href), OBJECT_URL_LIFETIME_MS);
       fill(status);
       close();
     } catch (error) {

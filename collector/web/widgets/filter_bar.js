@@ -1,4 +1,7 @@
-/** The filters that every report shares. What no list can show becomes a chip. */
+/**
+ * The filters that all reports share. A filter that has no control of its own, or an additional
+ * value of one, is shown as a removable chip.
+ */
 class FilterBar {
   constructor() {
     /** @type {Row[]} */
@@ -32,7 +35,7 @@ class FilterBar {
 
   /** @type {(name: string, title: string) => HTMLElement} */
   list(name, title) {
-    // Only offcpu has states, so another event would find nothing under one.
+    // Changing the event clears the state filter, because only offcpu samples have a state.
     const cleared = name === 'event' && { state: null };
     const select = h('select', {
       name,
@@ -56,14 +59,14 @@ class FilterBar {
   }
 
   /** @param {Row[]} choices */
-  offer(choices) {
+  setChoices(choices) {
     this.choices = choices;
     this.shown = null;
   }
 
   /** @param {URLSearchParams} state */
   update(state) {
-    // The lists can be long, and most changes of the URL are not to a filter.
+    // Rebuild the lists only when a filter has changed, because they can be long.
     const filters = String(reportParameters(state));
     if (filters === this.shown) return;
     this.shown = filters;

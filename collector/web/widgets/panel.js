@@ -1,6 +1,6 @@
 /**
- * A titled card that shows one report: its content, or why there is none. It asks only when the
- * question has changed, and drops the answers to earlier questions.
+ * A titled card that shows one report, or a message that says why it cannot. It sends a query only
+ * when the parameters have changed, and ignores responses to earlier queries.
  */
 class Panel {
   /**
@@ -11,8 +11,9 @@ class Panel {
    */
   constructor(source, id, title, ...tools) {
     this.source = source;
-    this.firstNote = 1; // The one before says what the samples are, as the timeline does.
-    this.question = '';
+    // The index of the first note to show. Note 0 describes the samples, as the timeline does.
+    this.firstNote = 1;
+    this.queryKey = '';
     this.request = new AbortController();
     this.caption = h('span', { class: 'caption' });
     this.message = h('p', { class: 'message', hidden: true, role: 'status' });
@@ -31,45 +32,47 @@ class Panel {
   /**
    * @param {string} report
    * @param {URLSearchParams} parameters
-   * @param {(answer: Answer) => void} show Not called for an error or an explained emptiness.
+   * @param {(result: ReportResult) => void} show Not called on an error or `why_empty`.
    */
   async load(report, parameters, show) {
-    const question = `${this.source.generation} ${report}?${parameters}`;
-    if (question === this.question) return;
+    const queryKey = `${this.source.generation} ${report}?${parameters}`;
+    if (queryKey === this.queryKey) return;
     this.cancel();
-    this.question = question;
+    this.queryKey = queryKey;
     const { signal } = this.request;
     this.element.setAttribute('aria-busy', 'true');
     try {
-      const answer = await this.source.ask(report, parameters, signal);
+      const result = await this.source.query(report, parameters, signal);
       if (signal.aborted) return;
-      const { why_empty: whyEmpty, notes = [] } = answer.summary;
-      this.say(whyEmpty ?? '');
+      const { why_empty: whyEmpty, notes = [] } = result.summary;
+      this.showMessage(whyEmpty ?? '');
 
       if (!whyEmpty) {
         fill(this.notes, ...notes.slice(this.firstNote).map((note) => h('p', {}, note)));
-        show(answer);
+        show(result);
       }
     } catch (error) {
       if (signal.aborted) return;
-      this.say(/** @type {Error} */ (error).message, true);
+      this.showMessage(/** @type {Error} */ (error).message, true);
     }
     this.element.removeAttribute('aria-busy');
   }
 
-  /** Forgets the question, so that the next is asked even if it is the same. */
+  /**
+   * Aborts the current query. The next load() sends a query even if the parameters are the same.
+   */
   cancel() {
     this.request.abort();
     this.request = new AbortController();
-    this.question = '';
+    this.queryKey = '';
     this.element.removeAttribute('aria-busy');
   }
 
   /**
-   * Shows a message in place of the content, or without one the content.
+   * Shows a message instead of the content. An empty text shows the content again.
    * @param {string} text
    */
-  say(text, isError = false) {
+  showMessage(text, isError = false) {
     fill(this.message, text);
     fill(this.caption);
     fill(this.notes);
@@ -88,6 +91,6 @@ class Panel {
     const table = new Table();
     table.show(columns, rows);
     fill(this.content, table.element);
-    if (!rows.length) this.say(whenEmpty);
+    if (!rows.length) this.showMessage(whenEmpty);
   }
 }

@@ -1,20 +1,21 @@
-// Sortable tables, and the kinds of column that they share.
+// Sortable tables, and the column definitions that several views share.
 
 /**
  * @typedef {object} Column
  * @property {string} key
  * @property {string} title
- * @property {'number' | 'name' | 'text' | 'minor'} [kind] A name takes the width that is left.
- * @property {(value: any, row: Row) => Child} [format] Not called for null.
+ * @property {'number' | 'name' | 'text' | 'minor'} [kind] A name column takes the remaining width.
+ * @property {(value: any, row: Row) => Child} [format] Is not called for a null value.
  * @property {(row: Row) => number} [bar] The percentage of the cell to fill.
  */
 
 const ROWS_AT_A_TIME = 100;
-const LONG_NAME = 48; // About what fits beside a function's details.
+// About this many characters of a name fit in the table when the details are open next to it.
+const LONG_NAME = 48;
 
-/** Only the first rows become elements, until more are asked for. */
+/** A sortable table. It renders only the first rows until the user asks for more. */
 class Table {
-  /** @param {(order: string) => void} [onSort] Takes over sorting, to keep the order in the URL. */
+  /** @param {(order: string) => void} [onSort] Replaces local sorting, to keep it in the URL. */
   constructor(onSort) {
     this.onSort = onSort ?? ((order) => this.show(this.columns, this.rows, order));
     /** @type {Column[]} */
@@ -37,7 +38,7 @@ class Table {
   /**
    * @param {Column[]} columns
    * @param {Row[]} rows
-   * @param {string} order A key, after `-` for descending. Without one the rows keep their order.
+   * @param {string} order A column key, prefixed with `-` for descending. Empty keeps the order.
    */
   show(columns, rows, order = '') {
     const focused = [...this.head.querySelectorAll('button')].findIndex((e) => e.matches(':focus'));
@@ -68,7 +69,7 @@ class Table {
     for (const row of this.rows.slice(shown, shown + Math.max(ROWS_AT_A_TIME, shown))) {
       this.body.append(h('tr', {}, ...this.columns.map((column) => tableCell(column, row))));
     }
-    // The table is one stop for Tab, and arrows move within it.
+    // The whole table is a single Tab stop, and the arrow keys move between its rows.
     this.rowButtons().forEach((each, index) => {
       each.tabIndex = index ? -1 : 0;
     });
@@ -111,7 +112,7 @@ class Table {
 }
 
 /**
- * Nulls come last in either direction.
+ * Returns a sorted copy of the rows. Nulls come last in both directions.
  * @param {Row[]} rows
  * @param {string} order
  */
@@ -153,9 +154,9 @@ const percentColumn = (key, title) => ({
 });
 
 /**
- * Cores for a clock, and otherwise the count of events.
- * @param {string} prefix As in "self_".
- * @param {string} title What goes before the unit.
+ * Returns a cost column, which shows cores for a clock event and a count for any other event.
+ * @param {string} prefix The prefix of the column's key, such as "self_".
+ * @param {string} title The text before the unit in the heading.
  * @param {Summary} summary
  */
 function costColumn(prefix, title, summary) {
@@ -167,7 +168,7 @@ function costColumn(prefix, title, summary) {
   );
 }
 
-/** @type {(title: string) => Column} Names that lead to the function's details. */
+/** @type {(title: string) => Column} A column of links to function details. */
 const functionColumn = (title) => ({
   key: 'function',
   title,

@@ -1,4 +1,4 @@
-/** Buttons for the latest minutes, hours or days. */
+/** Buttons that select a recent time range, such as the last hour. */
 class QuickRanges extends Segments {
   constructor() {
     super(
@@ -31,9 +31,9 @@ class TimeRange {
   update(state) {
     this.quick.update(state);
     this.wider.hidden = !chosenSeconds(state).every(Number.isFinite);
-    this.panel.load('timeline', reportParameters(state, { steps: TIMELINE_STEPS }), (answer) => {
-      fill(this.panel.caption, formatSummary(answer.summary));
-      this.timeline.show(answer);
+    this.panel.load('timeline', reportParameters(state, { steps: TIMELINE_STEPS }), (result) => {
+      fill(this.panel.caption, formatSummary(result.summary));
+      this.timeline.show(result);
     });
   }
 
@@ -45,7 +45,7 @@ class TimeRange {
 }
 
 /**
- * The ends of the range, each NaN unless it is in Unix seconds.
+ * Returns [since, until] as numbers. An end that is absent or relative, such as "1h", is NaN.
  * @param {URLSearchParams} state
  */
 function chosenSeconds(state) {

@@ -5,7 +5,7 @@ const TICK_SECONDS = [
   604800, 2592000, 31536000,
 ];
 
-/** Bars of cost over time, on which a range can be chosen by pointer or keyboard. */
+/** A bar chart of cost over time. The user can select a range with the pointer or the keyboard. */
 class Timeline {
   /**
    * @param {string} label
@@ -19,9 +19,9 @@ class Timeline {
     this.summary = null;
     /** @type {string[]} */
     this.changes = [];
-    /** @type {number[] | null} The range to keep marked, in Unix seconds. */
+    /** @type {number[] | null} A range to highlight, in Unix seconds. */
     this.marked = null;
-    // The steps between which a range is being chosen; -1 for none.
+    // The selection in progress runs from the anchor step to the cursor step. Each is -1 if unset.
     this.anchor = -1;
     this.cursor = -1;
 
@@ -32,23 +32,23 @@ class Timeline {
       role: 'application',
       'aria-label': label,
       onpointerdown: (event) => this.press(event),
-      onpointermove: (event) => this.point(this.stepAt(event), this.anchor),
-      onpointerup: () => this.choose(this.anchor !== this.cursor),
-      onpointerleave: () => this.point(-1),
-      onblur: () => this.point(-1),
-      onkeydown: (event) => this.type(event),
+      onpointermove: (event) => this.setCursor(this.stepAt(event), this.anchor),
+      onpointerup: () => this.endSelection(this.anchor !== this.cursor),
+      onpointerleave: () => this.setCursor(-1),
+      onblur: () => this.setCursor(-1),
+      onkeydown: (event) => this.onKey(event),
     });
     this.element = h('div', { class: 'timeline' }, this.canvas, this.readout);
-    keepPainted(this.canvas, () => this.paint());
+    repaintOnChange(this.canvas, () => this.paint());
   }
 
-  /** @param {Answer} answer */
+  /** @param {ReportResult} result */
   show({ body, summary }) {
     this.rows = body;
     this.summary = summary;
     const changes = this.rows.filter((row) => row.change);
     this.changes = changes.map((row) => `Cost ${row.change} at ${formatTime(row.time)}`);
-    this.point(-1);
+    this.setCursor(-1);
   }
 
   /** @param {PointerEvent} event */
@@ -61,7 +61,7 @@ class Timeline {
     return step < 0 ? this.rows.length - 1 : step;
   }
 
-  /** The times that two steps and those between them cover. */
+  /** Returns the [start, end] times of a range of steps, by default of all steps. */
   span(one = 0, other = this.rows.length - 1) {
     const [first, last] = [this.rows[Math.min(one, other)], this.rows[Math.max(one, other)]];
     return [first.time, last.time + last.duration];
@@ -71,11 +71,11 @@ class Timeline {
   press(event) {
     if (!this.onRange || event.button) return;
     this.canvas.setPointerCapture(event.pointerId);
-    this.point(this.stepAt(event), this.stepAt(event));
+    this.setCursor(this.stepAt(event), this.stepAt(event));
   }
 
   /** @param {KeyboardEvent} event */
-  type(event) {
+  onKey(event) {
     if (!this.rows.length || event.altKey || event.ctrlKey || event.metaKey) return;
     const move = {
       ArrowLeft: -1,
@@ -87,29 +87,32 @@ class Timeline {
     }[event.key];
     if (move) {
       const anchor = this.anchor < 0 ? Math.max(this.cursor, 0) : this.anchor;
-      this.point(clamp(this.cursor + move, 0, this.rows.length - 1), event.shiftKey ? anchor : -1);
+      this.setCursor(
+        clamp(this.cursor + move, 0, this.rows.length - 1),
+        event.shiftKey ? anchor : -1,
+      );
     } else if (event.key === 'Enter') {
       if (this.anchor < 0) this.anchor = this.cursor;
-      this.choose(true);
+      this.endSelection(true);
     } else if (event.key === 'Escape') {
-      this.point(-1);
+      this.setCursor(-1);
     } else {
       return;
     }
     event.preventDefault();
   }
 
-  /** @param {boolean} isMeant A click without a drag is not. */
-  choose(isMeant) {
-    if (isMeant && this.anchor >= 0) {
+  /** @param {boolean} shouldApply False for a click without a drag, which selects nothing. */
+  endSelection(shouldApply) {
+    if (shouldApply && this.anchor >= 0) {
       const [since, until] = this.span(this.anchor, this.cursor).map(String);
       this.onRange?.({ since, until });
     }
-    this.point(this.cursor);
+    this.setCursor(this.cursor);
   }
 
   /** @param {number} cursor */
-  point(cursor, anchor = -1) {
+  setCursor(cursor, anchor = -1) {
     this.cursor = cursor;
     this.anchor = anchor;
     fill(this.readout, this.describe());
@@ -123,7 +126,7 @@ class Timeline {
     const [start, end] = this.span(this.anchor < 0 ? this.cursor : this.anchor, this.cursor);
     const range = formatRange(start, end);
     if (this.anchor >= 0) return `${range} · ${formatDuration(end - start)}`;
-    if (isUnwatched(row)) return `${range} · no agent was watching`;
+    if (hasNoCoverage(row)) return `${range} · no agent was watching`;
     const cost = this.summary.is_clock
       ? `${formatCores(row.total_cores)} ${rateUnit(this.summary)}`
       : formatWeight(row.total_weight, this.summary);
@@ -133,7 +136,7 @@ class Timeline {
   paint() {
     const { rows, summary, canvas } = this;
     if (!rows.length || !summary || !canvas.clientWidth) return;
-    const context = freshContext(canvas);
+    const context = resetCanvas(canvas);
     const [width, floor] = [canvas.clientWidth, canvas.clientHeight - TIMELINE_AXIS_PX];
     const [start, end] = this.span();
     /** @param {number} time */
@@ -150,7 +153,7 @@ class Timeline {
       const height = values[step] && Math.max(1, ((floor - 16) * values[step]) / peak);
       const isChosen = chosen && row.time >= chosen[0] && row.time < chosen[1];
       context.fillStyle = absent;
-      if (isUnwatched(row)) context.fillRect(left, 16, right - left, floor - 16);
+      if (hasNoCoverage(row)) context.fillRect(left, 16, right - left, floor - 16);
       context.fillStyle = isChosen || step === this.cursor ? active : bar;
       context.fillRect(left, floor - height, Math.max(1, right - left - 1), height);
       context.fillStyle = alarm;
@@ -177,19 +180,19 @@ class Timeline {
 }
 
 /** @param {Row} row */
-function isUnwatched(row) {
+function hasNoCoverage(row) {
   return row.total_percent === null && row.total_cores === null && !row.total_count;
 }
 
 /**
- * Round local times, and their labels.
+ * Returns [time, label] pairs for the axis, at round local times.
  * @param {number} start
  * @param {number} end
- * @param {number} most
+ * @param {number} maxTicks
  */
-function timeTicks(start, end, most) {
-  const least = (end - start) / most;
-  const step = TICK_SECONDS.find((seconds) => seconds >= least) ?? least;
+function timeTicks(start, end, maxTicks) {
+  const minStep = (end - start) / maxTicks;
+  const step = TICK_SECONDS.find((seconds) => seconds >= minStep) ?? minStep;
   const offset = utcOffset(start);
   /** @type {[number, string][]} */
   const ticks = [];

@@ -1,16 +1,16 @@
-/** Asks for a token, once for all the requests that wait for one. */
+/** Prompts for a token. All the requests that are waiting for one share a single dialog. */
 class TokenDialog {
   constructor() {
     /** @type {Promise<string> | null} */
     this.pending = null;
   }
 
-  /** @param {string} refusal Why the last token was refused, if there was one. */
-  ask(refusal) {
+  /** @param {string} lastError Why the last token was refused, if there was one. */
+  prompt(lastError) {
     this.pending =
       this.pending ??
       new Promise((resolve) => {
-        // A header cannot carry other characters.
+        // The token goes into an HTTP header, so only printable ASCII is allowed.
         const input = h('input', { type: 'password', required: true, pattern: '\\s*[!-~]+\\s*' });
         /** @param {Event} event */
         const onsubmit = (event) => {
@@ -33,7 +33,7 @@ class TokenDialog {
               'This collector needs a token with the role “read”. ',
               'It is kept until you close this tab.',
             ),
-            refusal && h('p', { class: 'message error', role: 'alert' }, refusal),
+            lastError && h('p', { class: 'message error', role: 'alert' }, lastError),
             labelled('Token', input),
             h('button', { class: 'primary' }, 'Sign in'),
           ),
