@@ -82,7 +82,8 @@ def test_a_proxy_is_used(app, path, mock, profile_with):
 
 def test_a_compressed_response_is_decoded(app, path, mock, profile_with):
     body = gzip.compress(app.debug.read_bytes())
-    assert is_named(profile_with(mock({path: respond(200, {"Content-Encoding": "gzip"}, body)}).url))
+    server = mock({path: respond(200, {"Content-Encoding": "gzip"}, body)})
+    assert is_named(profile_with(server.url))
 
 
 def reasons(store):
