@@ -14,7 +14,7 @@ enum {
     BINARIES_PER_ROUND = 64,
     ROUND_MS = 250,
     QUIET_MS = 50, /* Longer than the store's gap between commits. */
-    MAX_GATHERING_MS = 1000,
+    MAX_DELAY_MS = 1000,
     TIMEOUT_MS = 120000, /* Inflating and indexing a gigabyte of DWARF must fit. */
     FIRST_BACKOFF_MS = 250,
     MAX_BACKOFF_MS = 30000,
@@ -81,7 +81,8 @@ static bool fill_round(struct namer *namer, struct round *round, struct error *e
         naming = (struct naming){0};
     } while (round->location_count < LOCATIONS_PER_ROUND &&
              round->namings.count < BINARIES_PER_ROUND && clock_monotonic_ms() < deadline_ms);
-    return round->leaves_work = true;
+    round->leaves_work = true;
+    return true;
 }
 
 static bool name_round(struct namer *namer, struct error *err)
@@ -109,7 +110,7 @@ static bool await_work(struct namer *namer)
     while (!namer->has_work && !namer->stopping)
         pthread_cond_wait(&namer->changed, &namer->mutex);
     while (!namer->stopping && !namer->is_hurried) {
-        int64_t due_ms = MIN(namer->woken_ms + QUIET_MS, namer->round_ended_ms + MAX_GATHERING_MS);
+        int64_t due_ms = MIN(namer->woken_ms + QUIET_MS, namer->round_ended_ms + MAX_DELAY_MS);
         if (clock_monotonic_ms() >= due_ms)
             break;
         thread_wait_until(&namer->changed, &namer->mutex, due_ms);
@@ -160,7 +161,7 @@ struct namer *namer_create(struct store *store, const char *files_dir, companion
     return namer;
 }
 
-static void raise_flag(struct namer *namer, bool *flag)
+static void set_flag(struct namer *namer, bool *flag)
 {
     HOLD_LOCK(&namer->mutex);
     *flag = true;
@@ -171,7 +172,7 @@ void namer_destroy(struct namer *namer)
 {
     if (!namer)
         return;
-    raise_flag(namer, &namer->stopping);
+    set_flag(namer, &namer->stopping);
     inspector_cancel(namer->inspector);
     pthread_join(namer->thread, NULL);
     inspector_destroy(namer->inspector);
@@ -190,5 +191,5 @@ void namer_wake(struct namer *namer)
 
 void namer_hurry(struct namer *namer)
 {
-    raise_flag(namer, &namer->is_hurried);
+    set_flag(namer, &namer->is_hurried);
 }

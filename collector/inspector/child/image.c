@@ -33,7 +33,9 @@ struct image {
 
 static int kernel_file_rank(const struct elf_file *file)
 {
-    return file->is_symbol_list ? 1 : elf_file_section(file, ".symtab") ? 2 : 0;
+    if (file->is_symbol_list)
+        return 1;
+    return elf_file_section(file, ".symtab") ? 2 : 0;
 }
 
 /* vmlinux or a module's file says more than an agent's list, unless it is stripped. */
@@ -61,9 +63,11 @@ static bool choose_kernel_file(struct image *image)
 
 static bool check_files(struct image *image, enum code_kind kind)
 {
-    if (!image->main)
-        return image->problem.kind == ERROR_NONE &&
-               error_set(&image->problem, ERROR_INPUT, "the binary has no file");
+    if (!image->main) {
+        if (image->problem.kind == ERROR_NONE)
+            error_set(&image->problem, ERROR_INPUT, "the binary has no file");
+        return false;
+    }
     if (code_kind_has(kind, CODE_OFFSETS_FROM_TEXT))
         return choose_kernel_file(image);
     return !image->main->is_symbol_list || code_kind_has(kind, CODE_TAKES_SYMBOL_LIST) ||
@@ -181,7 +185,7 @@ const struct symbol *image_symbol_at(struct image *image, uint64_t elf_addr)
 {
     if (!image->symbols) {
         bool has_table = image->extra && elf_file_section(image->extra, ".symtab");
-        image->mini = has_table ? NULL : mini_debuginfo_open(image->main, &image->problem);
+        image->mini = has_table ? NULL : elf_file_mini_debuginfo(image->main, &image->problem);
         image->symbols = symbols_create(image->main, image->mini ? image->mini : image->extra);
     }
     const struct symbol *symbol = symbols_find(image->symbols, elf_addr);

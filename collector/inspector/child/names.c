@@ -120,7 +120,7 @@ static uint64_t function_of_go_name(struct name_writer *writer, const char *name
 static bool name_in_go(struct name_writer *writer, uint64_t elf_addr)
 {
     const struct go_table *table = image_go_table(writer->image);
-    struct go_frame frames[PROTOCOL_MAX_FRAMES];
+    struct frame frames[PROTOCOL_MAX_FRAMES];
     size_t count = table ? go_table_frames(table, elf_addr, frames, COUNT_OF(frames)) : 0;
     /* The table also spans C code that Go's linker has placed, but has no lines for that. */
     if (count == 0 || !frames[0].file)

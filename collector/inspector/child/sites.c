@@ -25,7 +25,7 @@ static bool is_in_entry_stub(struct image *image, uint64_t elf_addr, bool is_ret
     /* Old linkers give every library an entry point, at its first function. Only the dynamic loader
      * is started there. */
     if (file->header.e_type == ET_DYN && !file->has_interpreter)
-        return !dynamic_value(file, DT_NEEDED) &&
+        return !elf_file_dynamic_value(file, DT_NEEDED) &&
                (!symbol || symbol->size == 0 || symbol->start == entry_addr);
     if (symbol)
         return symbol->start == entry_addr;

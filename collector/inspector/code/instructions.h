@@ -1,19 +1,46 @@
-/* What the machine code itself says with certainty: calls, and frames that have no CFI. */
+/* Decodes machine code, to recognise calls and the few places whose unwind rule follows from the
+ * instruction alone. Zydis decodes x86. arm64 instructions have a fixed width, so masks suffice. */
 #pragma once
+#include <Zydis/Zydis.h>
+
 #include "collector/inspector/elf/elf_file.h"
 #include "collector/model/unwind_rule.h"
 
-/* Whether a call ends at the address. For a direct call this also sets target_addr. */
+enum {
+    ARM64_INSTRUCTION_BYTES = 4,
+};
+
+struct x86_instruction {
+    ZydisDecodedInstruction head;
+    ZydisDecodedOperand operands[ZYDIS_MAX_OPERAND_COUNT];
+    uint64_t next_addr;
+};
+
+/* Decodes one instruction of an i386 or x86-64 file. Returns false if there is no valid one. */
+bool x86_decode(const struct elf_file *file, uint64_t elf_addr,
+                struct x86_instruction *instruction);
+/* Does the same, but decodes the next instruction if the first is an endbr32 or endbr64. */
+bool x86_decode_after_endbr(const struct elf_file *file, uint64_t elf_addr,
+                            struct x86_instruction *instruction);
+
+/* Returns the register that an operand names, or ZYDIS_REGISTER_NONE for any other operand. */
+static inline ZydisRegister x86_register_of(const ZydisDecodedOperand *operand)
+{
+    return operand->type == ZYDIS_OPERAND_TYPE_REGISTER ? operand->reg.value : ZYDIS_REGISTER_NONE;
+}
+
+/* Returns the signed number in the lowest bits of an arm64 instruction's field. */
+static inline uint64_t arm64_sign_extend(uint32_t field, unsigned bits)
+{
+    uint64_t sign = UINT64_C(1) << (bits - 1);
+    return ((field & (2 * sign - 1)) ^ sign) - sign;
+}
+
+/* Returns whether a call instruction ends at the address. For a direct call it also sets
+ * target_addr. */
 enum site_answer instructions_follow_call(const struct elf_file *file, uint64_t return_addr,
                                           uint64_t *target_addr);
 
-/* Fills a zeroed rule for the instruction that is about to run at the address, if that is in a PLT
- * stub, sets a frame pointer up, or returns. */
+/* Fills a zeroed rule for the instruction that is about to run at the address. Returns false unless
+ * that instruction is in a PLT, sets up a frame pointer, or returns. */
 bool instructions_rule(const struct elf_file *file, uint64_t elf_addr, struct unwind_rule *rule);
-
-bool instructions_is_plt(const struct elf_section *section);
-
-/* Calls visit for each stub of a PLT section, with the address of the GOT slot that it jumps by. */
-typedef void plt_visitor(void *context, uint64_t start_addr, uint64_t end_addr, uint64_t slot_addr);
-void instructions_each_plt_stub(const struct elf_file *file, const struct elf_section *plt,
-                                plt_visitor *visit, void *context);

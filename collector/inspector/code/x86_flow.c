@@ -1,7 +1,6 @@
 #include "collector/inspector/code/x86_flow.h"
 
-#include <Zydis/Zydis.h>
-
+#include "collector/inspector/code/instructions.h"
 #include "shared/base/map.h"
 
 enum {
@@ -19,13 +18,14 @@ static const struct {
                     {ZYDIS_REGISTER_R13, 13}, {ZYDIS_REGISTER_R14, 14}, {ZYDIS_REGISTER_R15, 15}};
 
 /* Before one instruction. Distances are in bytes below the CFA. */
-struct frame {
-    int32_t sp, fp;                         /* Each may be UNKNOWN. */
-    int32_t places[COUNT_OF(callee_saved)]; /* Of the caller's values: 0 for the register itself. */
+struct frame_state {
+    int32_t sp, fp; /* Each may be UNKNOWN. */
+    int32_t
+        saved_at[COUNT_OF(callee_saved)]; /* Of the caller's values: 0 for the register itself. */
 };
 
 struct step {
-    struct frame frame;
+    struct frame_state frame;
     uint64_t elf_addr;
 };
 
@@ -39,14 +39,9 @@ struct x86_flow {
 
     /* The function that was traced last. */
     struct range function;
-    bool is_sound;
+    bool is_consistent;
     ARRAY(struct step) steps;
     struct map step_numbers; /* An address and is_return, to an index + 1. */
-};
-
-struct instruction {
-    ZydisDecodedInstruction head;
-    ZydisDecodedOperand operands[ZYDIS_MAX_OPERAND_COUNT];
 };
 
 struct x86_flow *x86_flow_create(const struct elf_file *file)
@@ -82,8 +77,8 @@ static bool ends_path(const ZydisDecodedInstruction *head)
 }
 
 /* The address that an instruction calls or takes, or 0. */
-static uint64_t function_named(const struct x86_flow *flow, const ZydisDecodedInstruction *head,
-                               uint64_t next_addr)
+static uint64_t referenced_addr(const struct x86_flow *flow, const ZydisDecodedInstruction *head,
+                                uint64_t next_addr)
 {
     bool is_relative = head->attributes & ZYDIS_ATTRIB_IS_RELATIVE;
     if (head->mnemonic == ZYDIS_MNEMONIC_CALL && head->raw.imm[0].is_relative)
@@ -96,11 +91,11 @@ static uint64_t function_named(const struct x86_flow *flow, const ZydisDecodedIn
 }
 
 /* An entry is an address that the code names, and that the instruction before need not run into. */
-static void sweep(struct x86_flow *flow, const struct range *code)
+static void find_entries(struct x86_flow *flow, const struct range *code)
 {
-    SCOPED(map) named = {0};
-    AUTO_FREE ARRAY(uint64_t) breaks = {0};
-    ARRAY_PUSH(breaks, code->start);
+    SCOPED(map) referenced = {0};
+    AUTO_FREE ARRAY(uint64_t) candidates = {0};
+    ARRAY_PUSH(candidates, code->start);
     struct cursor in = elf_file_read(flow->file, code->start);
     for (uint64_t at = code->start; at < code->end && in.left > 0;) {
         ZydisDecodedInstruction head;
@@ -109,13 +104,13 @@ static void sweep(struct x86_flow *flow, const struct range *code)
             head = (ZydisDecodedInstruction){.length = 1};
         cursor_take(&in, head.length);
         at += head.length;
-        map_put(&named, MAP_KEY(function_named(flow, &head, at), 0), true);
+        map_put(&referenced, MAP_KEY(referenced_addr(flow, &head, at), 0), true);
         if (ends_path(&head) || head.mnemonic == ZYDIS_MNEMONIC_NOP ||
             head.mnemonic == ZYDIS_MNEMONIC_CALL)
-            ARRAY_PUSH(breaks, at);
+            ARRAY_PUSH(candidates, at);
     }
-    ARRAY_EACH (at, breaks)
-        if (map_get(&named, MAP_KEY(*at, 0)))
+    ARRAY_EACH (at, candidates)
+        if (map_get(&referenced, MAP_KEY(*at, 0)))
             ARRAY_PUSH(flow->entries, *at);
     ARRAY_SORT(flow->entries, sorted_compare);
 }
@@ -128,7 +123,7 @@ bool x86_flow_find_function(struct x86_flow *flow, uint64_t elf_addr, struct ran
         flow->swept_bytes += code->end - code->start;
         ranges_add(&flow->swept, code->start, code->end, 0);
         ranges_sort(&flow->swept);
-        sweep(flow, code);
+        find_entries(flow, code);
     }
     size_t before = ARRAY_COUNT_THROUGH(flow->entries, elf_addr);
     if (before == 0 || flow->entries.items[before - 1] < code->start)
@@ -139,87 +134,85 @@ bool x86_flow_find_function(struct x86_flow *flow, uint64_t elf_addr, struct ran
     return true;
 }
 
-static ZydisRegister register_of(const ZydisDecodedOperand *operand)
-{
-    return operand->type == ZYDIS_OPERAND_TYPE_REGISTER ? operand->reg.value : ZYDIS_REGISTER_NONE;
-}
-
-static int32_t *place_of(struct frame *frame, ZydisRegister name)
+static int32_t *saved_at_of(struct frame_state *frame, ZydisRegister name)
 {
     for (size_t i = 0; i < COUNT_OF(callee_saved); i++)
         if (callee_saved[i].name == name)
-            return &frame->places[i];
+            return &frame->saved_at[i];
     return NULL;
 }
 
-static int32_t lowered(int32_t distance, int64_t bytes)
+static int32_t add_distance(int32_t distance, int64_t bytes)
 {
-    return distance == UNKNOWN || llabs(distance + bytes) > MAX_FRAME_BYTES
-               ? UNKNOWN
-               : (int32_t)(distance + bytes);
+    if (distance == UNKNOWN || llabs(distance + bytes) > MAX_FRAME_BYTES)
+        return UNKNOWN;
+    return (int32_t)(distance + bytes);
 }
 
-static int32_t distance_of(const struct frame *frame, ZydisRegister name)
+static int32_t distance_of(const struct frame_state *frame, ZydisRegister name)
 {
-    return name == ZYDIS_REGISTER_RSP   ? frame->sp
-           : name == ZYDIS_REGISTER_RBP ? frame->fp
-                                        : UNKNOWN;
+    if (name == ZYDIS_REGISTER_RSP)
+        return frame->sp;
+    return name == ZYDIS_REGISTER_RBP ? frame->fp : UNKNOWN;
 }
 
 /* Where the value that an instruction leaves in its first operand points. */
-static int32_t result_distance(const struct frame *frame, const struct instruction *instruction)
+static int32_t result_distance(const struct frame_state *frame,
+                               const struct x86_instruction *instruction)
 {
     const ZydisDecodedOperand *source = &instruction->operands[1];
-    int32_t old = distance_of(frame, register_of(&instruction->operands[0]));
+    int32_t old = distance_of(frame, x86_register_of(&instruction->operands[0]));
     switch (instruction->head.mnemonic) {
     case ZYDIS_MNEMONIC_SUB:
-        return source->type == ZYDIS_OPERAND_TYPE_IMMEDIATE ? lowered(old, source->imm.value.s)
+        return source->type == ZYDIS_OPERAND_TYPE_IMMEDIATE ? add_distance(old, source->imm.value.s)
                                                             : UNKNOWN;
     case ZYDIS_MNEMONIC_ADD:
-        return source->type == ZYDIS_OPERAND_TYPE_IMMEDIATE ? lowered(old, -source->imm.value.s)
-                                                            : UNKNOWN;
+        return source->type == ZYDIS_OPERAND_TYPE_IMMEDIATE
+                   ? add_distance(old, -source->imm.value.s)
+                   : UNKNOWN;
     case ZYDIS_MNEMONIC_MOV:
-        return distance_of(frame, register_of(source));
+        return distance_of(frame, x86_register_of(source));
     case ZYDIS_MNEMONIC_LEA:
         return source->mem.index == ZYDIS_REGISTER_NONE
-                   ? lowered(distance_of(frame, source->mem.base), -source->mem.disp.value)
+                   ? add_distance(distance_of(frame, source->mem.base), -source->mem.disp.value)
                    : UNKNOWN;
     default:
         return UNKNOWN;
     }
 }
 
-static void overwrite(struct frame *frame, ZydisRegister name, int32_t distance)
+static void overwrite(struct frame_state *frame, ZydisRegister name, int32_t distance)
 {
-    int32_t *place = place_of(frame, name);
-    if (place && *place == 0)
-        *place = UNKNOWN;
+    int32_t *saved_at = saved_at_of(frame, name);
+    if (saved_at && *saved_at == 0)
+        *saved_at = UNKNOWN;
     if (name == ZYDIS_REGISTER_RSP)
         frame->sp = distance;
     if (name == ZYDIS_REGISTER_RBP)
         frame->fp = distance;
 }
 
-static void pop(struct frame *frame, ZydisRegister name)
+static void pop(struct frame_state *frame, ZydisRegister name)
 {
-    int32_t *place = place_of(frame, name), slot = frame->sp;
-    frame->sp = lowered(frame->sp, -WORD_BYTES);
+    int32_t *saved_at = saved_at_of(frame, name), slot = frame->sp;
+    frame->sp = add_distance(frame->sp, -WORD_BYTES);
     overwrite(frame, name, UNKNOWN);
-    if (place && slot != UNKNOWN && *place == slot)
-        *place = 0;
+    if (saved_at && slot != UNKNOWN && *saved_at == slot)
+        *saved_at = 0;
 }
 
-static struct frame execute(struct frame frame, const struct instruction *instruction)
+static struct frame_state execute(struct frame_state frame,
+                                  const struct x86_instruction *instruction)
 {
-    ZydisRegister first = register_of(&instruction->operands[0]);
-    int32_t *place = place_of(&frame, first);
+    ZydisRegister first = x86_register_of(&instruction->operands[0]);
+    int32_t *saved_at = saved_at_of(&frame, first);
     switch (instruction->head.mnemonic) {
     case ZYDIS_MNEMONIC_CALL:
         return frame;
     case ZYDIS_MNEMONIC_PUSH:
-        frame.sp = lowered(frame.sp, instruction->head.operand_width / 8);
-        if (place && *place == 0)
-            *place = frame.sp;
+        frame.sp = add_distance(frame.sp, instruction->head.operand_width / 8);
+        if (saved_at && *saved_at == 0)
+            *saved_at = frame.sp;
         return frame;
     case ZYDIS_MNEMONIC_POP:
         pop(&frame, first);
@@ -233,7 +226,7 @@ static struct frame execute(struct frame frame, const struct instruction *instru
     }
     int32_t result = result_distance(&frame, instruction);
     for (size_t i = 0; i < instruction->head.operand_count; i++) {
-        ZydisRegister name = register_of(&instruction->operands[i]);
+        ZydisRegister name = x86_register_of(&instruction->operands[i]);
         ZydisRegister whole = ZydisRegisterGetLargestEnclosing(ZYDIS_MACHINE_MODE_LONG_64, name);
         if (instruction->operands[i].actions & ZYDIS_OPERAND_ACTION_MASK_WRITE)
             overwrite(&frame, whole, i == 0 && whole == name ? result : UNKNOWN);
@@ -241,7 +234,7 @@ static struct frame execute(struct frame frame, const struct instruction *instru
     return frame;
 }
 
-static bool weaken(int32_t *known, int32_t other)
+static bool forget_if_different(int32_t *known, int32_t other)
 {
     bool changes = *known != other && *known != UNKNOWN;
     if (changes)
@@ -258,15 +251,16 @@ static bool merge(struct x86_flow *flow, const struct step *step, bool is_return
         *number = flow->steps.count;
         return true;
     }
-    struct frame *known = &flow->steps.items[*number - 1].frame;
-    bool changed = weaken(&known->sp, step->frame.sp);
-    changed |= weaken(&known->fp, step->frame.fp);
+    struct frame_state *known = &flow->steps.items[*number - 1].frame;
+    bool changed = forget_if_different(&known->sp, step->frame.sp);
+    changed |= forget_if_different(&known->fp, step->frame.fp);
     for (size_t i = 0; i < COUNT_OF(callee_saved); i++)
-        changed |= weaken(&known->places[i], step->frame.places[i]);
+        changed |= forget_if_different(&known->saved_at[i], step->frame.saved_at[i]);
     return changed;
 }
 
-static const struct frame *frame_at(const struct x86_flow *flow, uint64_t elf_addr, bool is_return)
+static const struct frame_state *frame_at(const struct x86_flow *flow, uint64_t elf_addr,
+                                          bool is_return)
 {
     uint64_t number = map_get(&flow->step_numbers, MAP_KEY(elf_addr, is_return));
     return number ? &flow->steps.items[number - 1].frame : NULL;
@@ -277,22 +271,24 @@ static bool trace(struct x86_flow *flow)
 {
     const struct range *function = &flow->function;
     AUTO_FREE ARRAY(struct step) pending = {0};
-    ARRAY_PUSH(pending, (struct step){{.sp = WORD_BYTES, .fp = UNKNOWN}, function->start});
+    ARRAY_PUSH(pending, (struct step){.frame = {.sp = WORD_BYTES, .fp = UNKNOWN},
+                                      .elf_addr = function->start});
     while (pending.count > 0) {
         struct step step = pending.items[--pending.count];
         if (step.elf_addr < function->start || step.elf_addr >= function->end ||
             !merge(flow, &step, false))
             continue;
-        struct frame frame = *frame_at(flow, step.elf_addr, false);
-        struct cursor in = elf_file_read(flow->file, step.elf_addr);
-        struct instruction instruction;
+        struct frame_state frame = *frame_at(flow, step.elf_addr, false);
+        struct x86_instruction instruction;
         const ZydisDecodedInstruction *head = &instruction.head;
-        if (!ZYAN_SUCCESS(ZydisDecoderDecodeFull(&flow->decoder, in.at, in.left, &instruction.head,
-                                                 instruction.operands)) ||
-            (frame.sp != UNKNOWN && frame.sp < WORD_BYTES) ||
-            (head->mnemonic == ZYDIS_MNEMONIC_RET && frame.sp != WORD_BYTES))
+        if (!x86_decode(flow->file, step.elf_addr, &instruction))
             return false;
-        struct step next = {execute(frame, &instruction), step.elf_addr + head->length};
+        bool popped_return_address = frame.sp != UNKNOWN && frame.sp < WORD_BYTES;
+        bool returns_unbalanced = head->mnemonic == ZYDIS_MNEMONIC_RET && frame.sp != WORD_BYTES;
+        if (popped_return_address || returns_unbalanced)
+            return false;
+        struct step next = {.frame = execute(frame, &instruction),
+                            .elf_addr = instruction.next_addr};
         if (!ends_path(head))
             ARRAY_PUSH(pending, next);
         if (head->mnemonic == ZYDIS_MNEMONIC_CALL) {
@@ -305,7 +301,7 @@ static bool trace(struct x86_flow *flow)
     return true;
 }
 
-static bool set_rule(const struct frame *frame, struct unwind_rule *rule)
+static bool set_rule(const struct frame_state *frame, struct unwind_rule *rule)
 {
     /* Callees that pop their arguments, as V8's do, move sp unseen; a frame pointer stays true. */
     bool by_sp = frame->fp == UNKNOWN;
@@ -316,12 +312,12 @@ static bool set_rule(const struct frame *frame, struct unwind_rule *rule)
                                     .offset = by_sp ? frame->sp : frame->fp};
     rule->return_address = (struct rule_value){.how = RULE_AT_CFA, .offset = -WORD_BYTES};
     for (size_t i = 0; i < COUNT_OF(callee_saved); i++) {
-        if (frame->places[i] == 0)
+        if (frame->saved_at[i] == 0)
             continue;
         struct rule_register *saved = &rule->registers[rule->register_count++];
         saved->number = callee_saved[i].number;
-        if (frame->places[i] != UNKNOWN)
-            saved->value = (struct rule_value){.how = RULE_AT_CFA, .offset = -frame->places[i]};
+        if (frame->saved_at[i] != UNKNOWN)
+            saved->value = (struct rule_value){.how = RULE_AT_CFA, .offset = -frame->saved_at[i]};
     }
     return true;
 }
@@ -333,8 +329,9 @@ bool x86_flow_rule(struct x86_flow *flow, const struct range *function, uint64_t
         flow->function = *function;
         flow->steps.count = 0;
         map_clear(&flow->step_numbers);
-        flow->is_sound = function->end - function->start <= MAX_FUNCTION_BYTES && trace(flow);
+        flow->is_consistent = function->end - function->start <= MAX_FUNCTION_BYTES && trace(flow);
     }
-    const struct frame *frame = flow->is_sound ? frame_at(flow, elf_addr, is_return) : NULL;
+    const struct frame_state *frame =
+        flow->is_consistent ? frame_at(flow, elf_addr, is_return) : NULL;
     return frame && set_rule(frame, rule);
 }

@@ -101,10 +101,14 @@ static Elf_Data *inflate(struct debug_sections *sections, const struct elf_secti
 /* The width of the absolute relocations that DWARF uses; 0 for any other. */
 static size_t relocation_bytes(unsigned machine, uint64_t type)
 {
-    if (machine == EM_X86_64)
-        return type == R_X86_64_64 ? 8 : type == R_X86_64_32 ? 4 : 0;
-    if (machine == EM_AARCH64)
-        return type == R_AARCH64_ABS64 ? 8 : type == R_AARCH64_ABS32 ? 4 : 0;
+    if (machine == EM_X86_64 && type == R_X86_64_64)
+        return 8;
+    if (machine == EM_X86_64 && type == R_X86_64_32)
+        return 4;
+    if (machine == EM_AARCH64 && type == R_AARCH64_ABS64)
+        return 8;
+    if (machine == EM_AARCH64 && type == R_AARCH64_ABS32)
+        return 4;
     return 0;
 }
 
@@ -133,12 +137,14 @@ static bool relocate(struct debug_sections *sections, const struct elf_section *
     return true;
 }
 
-static bool prepare(struct debug_sections *sections, size_t index, enum debug_purpose purpose)
+static bool prepare_section(struct debug_sections *sections, size_t index,
+                            enum debug_purpose purpose)
 {
     const struct elf_file *file = sections->file;
     const struct elf_section *section = &file->sections.items[index];
-    const char *name = text_after(
-        section->name, section->name[0] && section->name[1] == 'z' ? ".zdebug_" : ".debug_");
+    const char *name = text_after(section->name, ".debug_");
+    if (!name)
+        name = text_after(section->name, ".zdebug_");
     if (!name || section->header.sh_type == SHT_NOBITS)
         return true;
     Elf_Scn *handle = elf_getscn(sections->elf, index);
@@ -164,7 +170,7 @@ static bool prepare(struct debug_sections *sections, size_t index, enum debug_pu
 /* A dwz file may hold only strings, and libdw takes that for a file without DWARF. It is content
  * with a .debug_frame, which it reads only on demand, so the table of section names poses as one.
  */
-static void pose_as_dwarf(struct debug_sections *sections)
+static void add_dummy_debug_frame(struct debug_sections *sections)
 {
     static const char name[] = ".debug_frame";
     size_t index = 0;
@@ -198,7 +204,7 @@ struct debug_sections *debug_sections_create(const struct elf_file *file,
         sections->elf = elf_begin(file->fd, ELF_C_READ_MMAP, NULL);
     }
     for (size_t i = 0; i < file->sections.count; i++) {
-        if (!prepare(sections, i, purpose)) {
+        if (!prepare_section(sections, i, purpose)) {
             error_set(err, ERROR_INPUT, "%s is damaged or in an unknown format",
                       file->sections.items[i].name);
             return NULL;
@@ -206,7 +212,7 @@ struct debug_sections *debug_sections_create(const struct elf_file *file,
     }
     if (purpose == DEBUG_FOR_NAMES && !elf_file_debug_section(file, "info") &&
         !elf_file_debug_section(file, "info.dwo"))
-        pose_as_dwarf(sections);
+        add_dummy_debug_frame(sections);
     sections->dwarf = dwarf_begin_elf(sections->elf, DWARF_C_READ, NULL);
     elf_cntl(sections->elf, ELF_C_FDDONE);
     if (sections->dwarf)

@@ -10,6 +10,8 @@
 
 enum {
     MAX_NESTING = 512, /* Bounds the recursion over DIEs. */
+    MAX_LINKS = 16,    /* Damaged references can form a cycle. */
+    MAX_QUALIFIERS = 32,
 };
 
 #define NO_PARENT UINT32_MAX
@@ -32,8 +34,9 @@ struct function {
 };
 
 struct unit {
-    Dwarf_Die head,
-        die; /* They differ for split DWARF: the skeleton, which has the lines, and the rest. */
+    /* With split DWARF, head is the skeleton, which refers to the line table, and die is the root
+     * of the unit in the .dwo file. Otherwise the two are the same. */
+    Dwarf_Die head, die;
     bool indexed, has_read_lines;
     const char *directory;
     struct line_table lines;
@@ -49,7 +52,8 @@ struct dwarf_index {
     const struct companion_source *companions;
     struct debug_sections *sections, *dwz;
     struct elf_file *dwz_file;
-    bool lacks_dwz, awaits_dwz; /* A damaged one is lacking, but not awaited. */
+    bool is_dwz_unusable; /* The binary refers to a dwz file that is missing or damaged. */
+    bool is_dwz_missing;
     ARRAY(struct unit) units;
     struct ranges unit_ranges;
     struct map unit_numbers; /* Dwarf_CU pointer to index + 1. */
@@ -75,7 +79,8 @@ static bool add_ranges(const struct dwarf_index *index, Dwarf_Die *die, struct r
 {
     size_t count_before = ranges->list.count;
     Dwarf_Addr base, start, end;
-    for (ptrdiff_t at = 0; (at = dwarf_ranges(die, at, &base, &start, &end)) > 0;)
+    for (ptrdiff_t at = dwarf_ranges(die, 0, &base, &start, &end); at > 0;
+         at = dwarf_ranges(die, at, &base, &start, &end))
         if (elf_file_was_linked(index->file, start))
             ranges_add(ranges, start, end, value);
     return ranges->list.count > count_before;
@@ -201,7 +206,7 @@ static struct source_frame line_at(struct dwarf_index *index, struct unit *unit,
 }
 
 /* A skeleton's DIEs are in its .dwo file. False while that is missing. */
-static bool complete_unit(struct dwarf_index *index, size_t number)
+static bool load_split_unit(struct dwarf_index *index, size_t number)
 {
     struct unit *unit = &index->units.items[number];
     if (unit->indexed)
@@ -222,7 +227,7 @@ size_t dwarf_index_find(struct dwarf_index *index, uint64_t elf_addr, struct sou
         return 0;
     struct unit *unit = &index->units.items[range->value];
     frames[0] = line_at(index, unit, elf_addr);
-    if (!complete_unit(index, range->value))
+    if (!load_split_unit(index, range->value))
         return 1;
     index_unit(index, unit);
     range = ranges_find(&unit->function_ranges, elf_addr);
@@ -236,7 +241,7 @@ size_t dwarf_index_find(struct dwarf_index *index, uint64_t elf_addr, struct sou
         frames[last].has_function = true;
         frames[last].function = die_at(unit, call->die_bytes);
         /* Without the companion only some of the calls have names, and a chain with gaps lies. */
-        last = index->lacks_dwz ? 0 : MIN(last + 1, capacity - 1);
+        last = index->is_dwz_unusable ? 0 : MIN(last + 1, capacity - 1);
         frames[last] = source_at(unit, call->file, call->line);
         i = call->parent;
     }
@@ -253,7 +258,7 @@ static void add_unit(struct dwarf_index *index, Dwarf_Die *die)
     map_put(&index->unit_numbers, MAP_KEY((uintptr_t)die->cu, 0), index->units.count);
 }
 
-bool dwarf_index_parent(struct dwarf_index *index, Dwarf_Die *die, Dwarf_Die *parent)
+static bool find_parent(struct dwarf_index *index, Dwarf_Die *die, Dwarf_Die *parent)
 {
     uint64_t number = map_get(&index->unit_numbers, MAP_KEY((uintptr_t)die->cu, 0));
     if (number == 0) { /* A unit of the dwz companion. */
@@ -284,14 +289,14 @@ static void attach_dwz(struct dwarf_index *index)
     if (!companions_open_dwz(index->companions, index->file, &fd))
         return;
     struct error ignored;
-    index->awaits_dwz = fd < 0;
+    index->is_dwz_missing = fd < 0;
     if (fd >= 0)
         index->dwz_file = elf_file_map(fd, "the dwz file", &ignored);
     if (index->dwz_file) {
         index->dwz = debug_sections_create(index->dwz_file, DEBUG_FOR_NAMES, &ignored);
         file_close(&index->dwz_file->fd); /* Only debug_sections_create needs it. */
     }
-    index->lacks_dwz = !index->dwz;
+    index->is_dwz_unusable = !index->dwz;
     if (index->dwz)
         dwarf_setalt(index->sections->dwarf, index->dwz->dwarf);
 }
@@ -299,7 +304,8 @@ static void attach_dwz(struct dwarf_index *index)
 bool dwarf_index_dwz_has_arrived(const struct dwarf_index *index)
 {
     AUTO_CLOSE fd = -1;
-    return index->awaits_dwz && companions_open_dwz(index->companions, index->file, &fd) && fd >= 0;
+    return index->is_dwz_missing && companions_open_dwz(index->companions, index->file, &fd) &&
+           fd >= 0;
 }
 
 struct dwarf_index *dwarf_index_create(const struct elf_file *file,
@@ -354,18 +360,13 @@ size_t dwarf_index_bytes(const struct dwarf_index *index)
     return index->bytes + index->sections->bytes + (index->dwz ? index->dwz->bytes : 0);
 }
 
-enum {
-    MAX_LINKS = 16, /* Damaged references can form a cycle. */
-    MAX_QUALIFIERS = 32,
-};
-
 static const char *string_attribute(Dwarf_Die *die, unsigned name)
 {
     Dwarf_Attribute attribute;
     return dwarf_hasattr(die, name) ? dwarf_formstring(dwarf_attr(die, name, &attribute)) : NULL;
 }
 
-static bool follow(Dwarf_Die *die, unsigned name)
+static bool follow_reference(Dwarf_Die *die, unsigned name)
 {
     Dwarf_Attribute attribute;
     if (!dwarf_hasattr(die, name) || !dwarf_attr(die, name, &attribute))
@@ -392,7 +393,8 @@ struct dwarf_name dwarf_name_of(Dwarf_Die *die)
         const char *bare = string_attribute(&at, DW_AT_name);
         if (bare)
             name = (struct dwarf_name){.symbol = bare, .declaration = at};
-        if (!follow(&at, DW_AT_abstract_origin) && !follow(&at, DW_AT_specification))
+        if (!follow_reference(&at, DW_AT_abstract_origin) &&
+            !follow_reference(&at, DW_AT_specification))
             break;
     }
     return name;
@@ -416,7 +418,7 @@ static void append_qualified(struct buffer *out, struct dwarf_index *index, stru
     Dwarf_Die parent = name->declaration;
     bool has_parent = depth < MAX_QUALIFIERS && !is_in_c(&parent);
     do
-        has_parent = has_parent && dwarf_index_parent(index, &parent, &parent);
+        has_parent = has_parent && find_parent(index, &parent, &parent);
     while (has_parent && dwarf_tag(&parent) == DW_TAG_lexical_block);
 
     if (has_parent) {

@@ -7,6 +7,8 @@
 #include <lzma.h>
 
 #define MODULE_CODE_ADDR 0x1000000 /* Any will do that does not look like discarded code. */
+#define MAX_MINI_DEBUGINFO_BYTES (256 * MIB)
+#define XZ_STEP_BYTES (64 * KIB)
 
 static void read_sections(struct elf_file *file)
 {
@@ -25,15 +27,15 @@ static void read_sections(struct elf_file *file)
 
 static bool is_debug_only(const struct elf_file *file)
 {
-    bool lacks_code = false;
+    bool has_empty_code_section = false;
     ARRAY_EACH (section, file->sections) {
         if (!elf_section_is_code(section))
             continue;
         if (section->header.sh_type != SHT_NOBITS)
             return false;
-        lacks_code = true;
+        has_empty_code_section = true;
     }
-    return lacks_code;
+    return has_empty_code_section;
 }
 
 /* objcopy --only-keep-debug rewrites the segments' offsets. Linkers give a segment the first free
@@ -236,6 +238,12 @@ bool elf_section_is_code(const struct elf_section *section)
     return (section->header.sh_flags & SHF_EXECINSTR) && (section->header.sh_flags & SHF_ALLOC);
 }
 
+bool elf_section_is_plt(const struct elf_section *section)
+{
+    return elf_section_is_code(section) &&
+           (text_starts_with(section->name, ".plt") || strcmp(section->name, ".iplt") == 0);
+}
+
 uint64_t elf_file_symbol_addr(const struct elf_file *file, const GElf_Sym *symbol)
 {
     bool is_relative = file->header.e_type == ET_REL && symbol->st_shndx < file->sections.count;
@@ -248,14 +256,17 @@ size_t elf_file_word_bytes(const struct elf_file *file)
     return file->header.e_ident[EI_CLASS] == ELFCLASS32 ? 4 : 8;
 }
 
-uint64_t dynamic_value(const struct elf_file *file, uint64_t tag)
+uint64_t elf_file_dynamic_value(const struct elf_file *file, uint64_t tag)
 {
     if (file->dynamic_addr == 0)
         return 0;
     struct cursor in = elf_file_read(file, file->dynamic_addr);
-    for (uint64_t found; (found = cursor_uint(&in, elf_file_word_bytes(file))) != DT_NULL;) {
+    while (in.left > 0) {
+        uint64_t entry_tag = cursor_uint(&in, elf_file_word_bytes(file));
         uint64_t value = cursor_uint(&in, elf_file_word_bytes(file));
-        if (found == tag)
+        if (entry_tag == DT_NULL)
+            break;
+        if (entry_tag == tag)
             return value;
     }
     return 0;
@@ -265,12 +276,12 @@ uint64_t dynamic_value(const struct elf_file *file, uint64_t tag)
  * with the last symbol, and the low bit marks the end of a chain. */
 static uint64_t count_symbols(const struct elf_file *file)
 {
-    uint64_t table_addr = dynamic_value(file, DT_HASH);
+    uint64_t table_addr = elf_file_dynamic_value(file, DT_HASH);
     if (table_addr) {
         struct cursor in = cursor_from(elf_file_read(file, table_addr), sizeof(uint32_t));
         return cursor_u32(&in);
     }
-    table_addr = dynamic_value(file, DT_GNU_HASH);
+    table_addr = elf_file_dynamic_value(file, DT_GNU_HASH);
     if (!table_addr)
         return 0;
     struct cursor in = elf_file_read(file, table_addr);
@@ -291,28 +302,25 @@ static uint64_t count_symbols(const struct elf_file *file)
     return in.failed ? 0 : last + 1;
 }
 
-Elf_Data *dynamic_symbols(const struct elf_file *file, struct cursor *strings)
+Elf_Data *elf_file_dynamic_symbols(const struct elf_file *file, struct cursor *strings)
 {
-    uint64_t table_addr = dynamic_value(file, DT_SYMTAB), file_offset;
+    uint64_t table_addr = elf_file_dynamic_value(file, DT_SYMTAB), file_offset;
     if (!table_addr || !elf_file_to_offset(file, table_addr, &file_offset))
         return NULL;
-    *strings = elf_file_read(file, dynamic_value(file, DT_STRTAB));
+    *strings = elf_file_read(file, elf_file_dynamic_value(file, DT_STRTAB));
     size_t size = gelf_fsize(file->elf, ELF_T_SYM, count_symbols(file), EV_CURRENT);
     return elf_getdata_rawchunk(file->elf, (int64_t)file_offset, size, ELF_T_SYM);
 }
 
-#define MAX_INFLATED_BYTES (256 * MIB)
-#define STEP_BYTES (64 * KIB)
-
-static bool inflate(struct cursor packed, struct buffer *out)
+static bool decompress_xz(struct cursor packed, struct buffer *out)
 {
     lzma_stream stream = LZMA_STREAM_INIT;
-    lzma_ret status = lzma_stream_decoder(&stream, MAX_INFLATED_BYTES, 0);
+    lzma_ret status = lzma_stream_decoder(&stream, MAX_MINI_DEBUGINFO_BYTES, 0);
     stream.next_in = packed.at;
     stream.avail_in = packed.left;
-    while (status == LZMA_OK && out->size < MAX_INFLATED_BYTES) {
-        stream.next_out = buffer_reserve(out, STEP_BYTES);
-        stream.avail_out = STEP_BYTES;
+    while (status == LZMA_OK && out->size < MAX_MINI_DEBUGINFO_BYTES) {
+        stream.next_out = buffer_reserve(out, XZ_STEP_BYTES);
+        stream.avail_out = XZ_STEP_BYTES;
         status = lzma_code(&stream, LZMA_FINISH);
         out->size = stream.total_out;
     }
@@ -320,14 +328,15 @@ static bool inflate(struct cursor packed, struct buffer *out)
     return status == LZMA_STREAM_END;
 }
 
-struct elf_file *mini_debuginfo_open(const struct elf_file *file, struct error *err)
+struct elf_file *elf_file_mini_debuginfo(const struct elf_file *file, struct error *err)
 {
     struct cursor packed = elf_file_contents(file, MINI_DEBUGINFO_SECTION);
     if (packed.failed)
         return NULL;
     SCOPED_BUFFER inflated = {0};
-    struct elf_file *inner =
-        inflate(packed, &inflated) ? elf_file_adopt(TAKE(inflated.data), inflated.size) : NULL;
+    struct elf_file *inner = NULL;
+    if (decompress_xz(packed, &inflated))
+        inner = elf_file_adopt(TAKE(inflated.data), inflated.size);
     if (!inner)
         error_set(err, ERROR_INPUT,
                   "its " MINI_DEBUGINFO_SECTION " is damaged or too large; supply its debug file");

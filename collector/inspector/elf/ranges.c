@@ -17,9 +17,11 @@ void ranges_add(struct ranges *ranges, uint64_t start, uint64_t end, size_t valu
 void ranges_sort(struct ranges *ranges)
 {
     ADDRESS_SORT(ranges->list);
-    uint64_t reach = 0;
-    ARRAY_EACH (range, ranges->list)
-        range->reach = reach = MAX(reach, range->end);
+    uint64_t max_end = 0;
+    ARRAY_EACH (range, ranges->list) {
+        max_end = MAX(max_end, range->end);
+        range->max_end = max_end;
+    }
 }
 
 const struct range *ranges_find(const struct ranges *ranges, uint64_t address)
@@ -28,7 +30,7 @@ const struct range *ranges_find(const struct ranges *ranges, uint64_t address)
         const struct range *range = &ranges->list.items[i - 1];
         if (address < range->end)
             return range;
-        if (address >= range->reach)
+        if (address >= range->max_end)
             break;
     }
     return NULL;
@@ -38,7 +40,7 @@ void ranges_narrow_to_gap(const struct ranges *ranges, uint64_t address, struct 
 {
     size_t before = ARRAY_COUNT_THROUGH(ranges->list, address);
     if (before > 0)
-        gap->start = MAX(gap->start, ranges->list.items[before - 1].reach);
+        gap->start = MAX(gap->start, ranges->list.items[before - 1].max_end);
     if (before < ranges->list.count)
         gap->end = MIN(gap->end, ranges->list.items[before].start);
 }
@@ -55,7 +57,7 @@ enum {
     DIGIT_MASK = (1 << DIGIT_BITS) - 1,
 };
 
-struct location {
+struct sort_entry {
     uint64_t key;
     size_t index;
 };
@@ -75,7 +77,7 @@ static bool is_sorted(const char *items, size_t count, size_t item_size)
     return true;
 }
 
-static void sort_by_digit(const struct location *from, struct location *to, size_t count,
+static void sort_by_digit(const struct sort_entry *from, struct sort_entry *to, size_t count,
                           unsigned shift)
 {
     size_t next[DIGIT_MASK + 1] = {0};
@@ -91,18 +93,20 @@ static void sort_by_digit(const struct location *from, struct location *to, size
 }
 
 /* Follows each cycle of the permutation, and so needs no second copy of the items. */
-static void move_items(char *items, struct location *places, size_t count, size_t item_size)
+static void move_items(char *items, struct sort_entry *entries, size_t count, size_t item_size)
 {
     AUTO_FREE char *first_item = memory_zeroed(1, item_size);
     for (size_t first = 0; first < count; first++) {
         memcpy(first_item, items + first * item_size, item_size);
         size_t hole = first;
-        for (size_t from; (from = places[hole].index) != first; hole = from) {
+        while (entries[hole].index != first) {
+            size_t from = entries[hole].index;
             memcpy(items + hole * item_size, items + from * item_size, item_size);
-            places[hole].index = hole;
+            entries[hole].index = hole;
+            hole = from;
         }
         memcpy(items + hole * item_size, first_item, item_size);
-        places[hole].index = hole;
+        entries[hole].index = hole;
     }
 }
 
@@ -110,20 +114,20 @@ void address_sort(void *items, size_t count, size_t item_size)
 {
     if (is_sorted(items, count, item_size))
         return;
-    AUTO_FREE struct location *both = NEW_ARRAY(struct location, 2 * count);
-    struct location *places = both, *spare = both + count;
+    AUTO_FREE struct sort_entry *both = NEW_ARRAY(struct sort_entry, 2 * count);
+    struct sort_entry *entries = both, *spare = both + count;
     uint64_t differing = 0;
     for (size_t i = 0; i < count; i++) {
-        places[i] = (struct location){key_at(items, i, item_size), i};
-        differing |= places[i].key ^ places[0].key;
+        entries[i] = (struct sort_entry){.key = key_at(items, i, item_size), .index = i};
+        differing |= entries[i].key ^ entries[0].key;
     }
     for (unsigned shift = 0; shift < 64; shift += DIGIT_BITS) {
         if (!(differing >> shift & DIGIT_MASK))
             continue;
-        struct location *sorted = spare;
-        sort_by_digit(places, sorted, count, shift);
-        spare = places;
-        places = sorted;
+        struct sort_entry *sorted = spare;
+        sort_by_digit(entries, sorted, count, shift);
+        spare = entries;
+        entries = sorted;
     }
-    move_items(items, places, count, item_size);
+    move_items(items, entries, count, item_size);
 }

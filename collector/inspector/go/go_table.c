@@ -82,7 +82,8 @@ static bool read_header(struct go_table *table, uint64_t header_addr)
     table->magic = cursor_u32(&in);
     uint16_t padding = cursor_u16(&in);
     table->pc_unit = cursor_u8(&in);
-    size_t word = table->word_bytes = cursor_u8(&in);
+    table->word_bytes = cursor_u8(&in);
+    size_t word = table->word_bytes;
     if ((table->magic != MAGIC_1_16 && table->magic != MAGIC_1_18 && table->magic != MAGIC_1_20) ||
         padding != 0 || table->pc_unit == 0 || word != elf_file_word_bytes(table->file))
         return false;
@@ -183,7 +184,10 @@ static bool find_function(const struct go_table *table, uint64_t elf_addr,
         return false;
     while (high - low > 1) {
         uint64_t middle = low + (high - low) / 2;
-        *(entry_addr(table, middle) <= elf_addr ? &low : &high) = middle;
+        if (entry_addr(table, middle) <= elf_addr)
+            low = middle;
+        else
+            high = middle;
     }
     return read_function(table, low, function);
 }
@@ -206,10 +210,10 @@ static int32_t value_at(const struct go_table *table, const struct function *fun
     return -1;
 }
 
-static struct go_frame frame_at(const struct go_table *table, const struct function *function,
-                                uint64_t elf_addr)
+static struct frame frame_at(const struct go_table *table, const struct function *function,
+                             uint64_t elf_addr)
 {
-    struct go_frame frame = {.function = function->name};
+    struct frame frame = {.function = function->name};
     int32_t file = value_at(table, function, function->file_numbers, elf_addr);
     int32_t line = value_at(table, function, function->lines, elf_addr);
     if (file >= 0 && line >= 0) {
@@ -228,9 +232,10 @@ static const char *leave_inlined_call(const struct go_table *table, const struct
     int32_t index = value_at(table, function, function->inline_indexes, *elf_addr);
     if (index < 0)
         return NULL;
-    bool is_old = table->magic == MAGIC_1_18;
-    struct cursor call = cursor_from(function->inline_tree,
-                                     is_old ? index * UINT64_C(20) + 12 : index * UINT64_C(16) + 4);
+    uint64_t record_bytes = table->magic == MAGIC_1_18 ? 20 : 16;
+    uint64_t name_offset = table->magic == MAGIC_1_18 ? 12 : 4;
+    struct cursor call =
+        cursor_from(function->inline_tree, (uint64_t)index * record_bytes + name_offset);
     const char *name = string_at(table->names, cursor_u32(&call));
     uint64_t call_addr = function->start_addr + cursor_u32(&call);
     /* A call comes after its parent in the tree, which bounds the walk. */
@@ -241,7 +246,7 @@ static const char *leave_inlined_call(const struct go_table *table, const struct
     return name;
 }
 
-size_t go_table_frames(const struct go_table *table, uint64_t elf_addr, struct go_frame *frames,
+size_t go_table_frames(const struct go_table *table, uint64_t elf_addr, struct frame *frames,
                        size_t capacity)
 {
     struct function function;
@@ -270,9 +275,9 @@ bool go_table_rule(const struct go_table *table, uint64_t elf_addr, struct unwin
 {
     static const char *const outermost[] = {"goexit", "mstart", "rt0_go", NULL};
     /* Go 1.16 has no flag for these. */
-    static const char *const switchers[] = {"systemstack", "mcall",     "morestack", "asmcgocall",
-                                            "cgocallback", "nanotime1", "walltime1", "gogo",
-                                            "clone",       "jmpdefer",  NULL};
+    static const char *const stack_switchers[] = {
+        "systemstack", "mcall", "morestack", "asmcgocall", "cgocallback", "nanotime1",
+        "walltime1",   "gogo",  "clone",     "jmpdefer",   NULL};
     /* A signal handler fakes a call to this one from the instruction that it interrupted. */
     static const char *const injected[] = {"asyncPreempt", NULL};
 
@@ -297,7 +302,7 @@ bool go_table_rule(const struct go_table *table, uint64_t elf_addr, struct unwin
     } else {
         rule->return_address = (struct rule_value){.how = RULE_AT_CFA, .offset = -frame_bytes};
     }
-    if ((function.flags & FLAG_WRITES_SP) || is_in_runtime(&function, switchers))
+    if ((function.flags & FLAG_WRITES_SP) || is_in_runtime(&function, stack_switchers))
         rule->cfa = (struct rule_value){.how = RULE_UNDEFINED};
     return true;
 }

@@ -2,12 +2,8 @@
  * lines, inlined calls and frame sizes. Go 1.16 and later. Child process only. */
 #pragma once
 #include "collector/inspector/elf/elf_file.h"
+#include "collector/model/location.h"
 #include "collector/model/unwind_rule.h"
-
-struct go_frame {
-    const char *function, *file; /* Borrowed from the ELF file. The second may be NULL. */
-    uint32_t line;
-};
 
 struct go_table;
 
@@ -17,7 +13,7 @@ void go_table_destroy(struct go_table *table); /* Accepts NULL. */
 DEFINE_OWNED(go_table)
 
 /* Fills frames, innermost first, and returns how many: 0 outside Go's functions. */
-size_t go_table_frames(const struct go_table *table, uint64_t elf_addr, struct go_frame *frames,
+size_t go_table_frames(const struct go_table *table, uint64_t elf_addr, struct frame *frames,
                        size_t capacity);
 
 /* Fills a zeroed rule and says where the function starts. */

@@ -8,8 +8,8 @@
 #include "shared/base/text.h"
 
 enum {
-    VERSION_HIDDEN = 0x8000,             /* In .gnu.version: kept only for old programs. */
-    LONGEST_LISTED_FUNCTION = 256 << 10, /* A list has no sizes, and gaps between its sections. */
+    VERSION_HIDDEN = 0x8000,               /* In .gnu.version: kept only for old programs. */
+    MAX_LISTED_FUNCTION_BYTES = 256 << 10, /* A list has no sizes, and gaps between its sections. */
 };
 
 struct symbols {
@@ -77,7 +77,7 @@ static void add_table(struct symbols *symbols, const struct elf_file *file,
 static void add_dynamic(struct symbols *symbols, const struct elf_file *file)
 {
     struct cursor strings = {0};
-    Elf_Data *entries = dynamic_symbols(file, &strings);
+    Elf_Data *entries = elf_file_dynamic_symbols(file, &strings);
     GElf_Sym entry;
     for (int i = 1; gelf_getsym(entries, i, &entry); i++) {
         int type = GELF_ST_TYPE(entry.st_info);
@@ -103,9 +103,9 @@ static void add_dynamic(struct symbols *symbols, const struct elf_file *file)
 static uint64_t read_hex(struct cursor *in, int *after)
 {
     uint64_t value = 0;
-    int digit;
-    while (isxdigit(digit = cursor_u8(in))) /* In ASCII, letters have bit 6, and A ends in 1. */
-        value = value << 4 | (uint64_t)((digit & 0xf) + 9 * (digit >> 6));
+    int digit = cursor_u8(in);
+    for (; isxdigit(digit); digit = cursor_u8(in))
+        value = value << 4 | (uint64_t)(digit <= '9' ? digit - '0' : (digit | 0x20) - 'a' + 10);
     *after = digit;
     return value;
 }
@@ -126,7 +126,7 @@ static void add_listed(struct symbols *symbols, struct cursor line)
         .name = (const char *)line.at,
         .name_length = (uint32_t)line.left,
         .is_global = type == 'T',
-        .limit = offset + MIN(LONGEST_LISTED_FUNCTION, UINT64_MAX - offset),
+        .limit = offset + MIN(MAX_LISTED_FUNCTION_BYTES, UINT64_MAX - offset),
     };
     ARRAY_PUSH(symbols->list, symbol);
 }
@@ -160,7 +160,7 @@ static bool is_better_alias(const struct symbol *a, const struct symbol *b)
         return a->is_exported;
     if (a->is_ifunc != b->is_ifunc) /* Over its resolver: PLT stubs take this name. */
         return a->is_ifunc;
-    if (!a->size != !b->size)
+    if ((a->size == 0) != (b->size == 0))
         return a->size != 0;
     if (a->is_old_version != b->is_old_version)
         return b->is_old_version;
