@@ -1,5 +1,9 @@
-/* A commit costs more than naming a hundred locations. So a round covers many binaries, and while
- * batches keep coming the namer lets locations gather. */
+/* The namer works in rounds. A round reads unnamed locations from the store, one binary at a time,
+ * has the inspector name them, and writes all the names back in one transaction.
+ *
+ * A commit costs more than naming a hundred locations, so rounds should be large. While new batches
+ * keep arriving, the namer therefore delays the next round, until no batch has been stored for
+ * QUIET_MS or MAX_DELAY_MS has passed since the last round. */
 #include "collector/naming/namer.h"
 
 #include "collector/inspector/inspector.h"
@@ -9,13 +13,13 @@
 #include "shared/base/thread.h"
 
 enum {
-    LOCATIONS_PER_BINARY = 4096, /* In one round. */
+    LOCATIONS_PER_BINARY = 4096, /* The most locations of one binary in one round. */
     LOCATIONS_PER_ROUND = 8192,
     BINARIES_PER_ROUND = 64,
     ROUND_MS = 250,
-    QUIET_MS = 50, /* Longer than the store's gap between commits. */
+    QUIET_MS = 50, /* This is longer than the gap between two commits of a busy store. */
     MAX_DELAY_MS = 1000,
-    TIMEOUT_MS = 120000, /* Inflating and indexing a gigabyte of DWARF must fit. */
+    TIMEOUT_MS = 120000, /* This must be enough to inflate and index a gigabyte of DWARF. */
     FIRST_BACKOFF_MS = 250,
     MAX_BACKOFF_MS = 30000,
 };
@@ -33,7 +37,7 @@ struct namer {
 
 struct round {
     ARRAY(struct naming) namings;
-    ARRAY(struct buffer) strings; /* What their frames point into. */
+    ARRAY(struct buffer) strings; /* The memory that holds the strings of the namings' frames. */
     size_t location_count;
     bool leaves_work;
 };
@@ -62,7 +66,8 @@ static bool round_has_binary(const struct round *round, int64_t binary_row)
     return false;
 }
 
-/* Ends when every binary has had its turn, or the round is large or old enough. */
+/* Names one binary after another, until each has had a turn or the round reaches its limit of size
+ * or time. */
 static bool fill_round(struct namer *namer, struct round *round, struct error *err)
 {
     int64_t deadline_ms = clock_monotonic_ms() + ROUND_MS;
@@ -98,12 +103,14 @@ static bool name_round(struct namer *namer, struct error *err)
     if (store_run(namer->store, &job) == STORE_FAILED)
         return error_set(err, ERROR_SYSTEM, "the database did not take the names");
     HOLD_LOCK(&namer->mutex);
-    namer->has_work = true; /* The store drops the names of a binary whose files have changed. */
+    /* Check for work again, because the store discards the names of a binary whose files changed
+     * during the round. */
+    namer->has_work = true;
     namer->round_ended_ms = round.leaves_work ? 0 : clock_monotonic_ms();
     return true;
 }
 
-/* False when the namer is to stop. */
+/* Waits until the next round is due. Returns false if the namer is stopping. */
 static bool await_work(struct namer *namer)
 {
     HOLD_LOCK(&namer->mutex);

@@ -1,17 +1,19 @@
-/* A thread that gives stored locations their names, through an inspector of its own. */
+/* The namer is a thread that gives stored locations their names. It has an inspector of its own, so
+ * that slow DWARF never delays unwinding. */
 #pragma once
 #include "collector/model/binary.h"
 
 struct namer;
 struct store;
 
-/* Starts with whatever is unnamed already. The store must outlive the namer. The finder, which may
- * be NULL, is called on the namer's thread. */
+/* Starts the thread, which first names the locations that are already waiting. The store must
+ * outlive the namer. The finder may be NULL, and runs on the namer's thread. */
 struct namer *namer_create(struct store *store, const char *files_dir, companion_finder *find,
                            void *context);
-void namer_destroy(struct namer *namer); /* Abandons the work in hand. Accepts NULL. */
+/* Stops the thread without finishing the current round. Accepts NULL. */
+void namer_destroy(struct namer *namer);
 
-/* Says that the store has new locations to name. Safe from any thread. */
+/* Tells the namer that the store has new locations to name. Any thread may call it. */
 void namer_wake(struct namer *namer);
-/* From now on it names at once, instead of letting locations gather. */
+/* Makes the namer start every later round at once, instead of waiting for more locations. */
 void namer_hurry(struct namer *namer);

@@ -1,6 +1,8 @@
-/* naming CODE DEBUG START SIZE [kernel|module]: names 20,000 offsets spread over a range, as the
- * collector does, and prints each with its frames. Meanwhile, and beforehand for comparison,
- * another inspector reads their unwind rules. Paths are absolute; the timings go to stderr. */
+/* Usage: naming CODE DEBUG START SIZE [kernel|module]
+ *
+ * Names 20,000 offsets spread over a range, as the collector does, and prints each with its frames.
+ * A second inspector reads the unwind rules of the same offsets twice: alone at first, and then
+ * while the naming runs. The paths must be absolute. The timings go to standard error. */
 #include <stdio.h>
 #include <sys/resource.h>
 

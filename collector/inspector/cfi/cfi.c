@@ -1,5 +1,8 @@
-/* libdw runs the CFI programs, but tells only the bounds of a row. The functions' bounds come from
- * an index of the FDEs, which also answers misses without troubling libdw. */
+/* libdw runs the CFI programs. This file reduces the row that libdw computes for an address to a
+ * struct unwind_rule, which is plain data that can be sent to the parent.
+ *
+ * libdw reports the bounds of a row, but not those of its function. This file therefore builds its
+ * own index of the FDEs, which also detects addresses without CFI more cheaply than libdw does. */
 #include "collector/inspector/cfi/cfi.h"
 
 #include <dwarf.h>
@@ -15,11 +18,12 @@ struct cfi {
     const struct elf_file *file;
     Dwarf_CFI *handle;
     bool is_eh_frame;
-    struct debug_sections *sections; /* For .debug_frame. They own the handle. */
+    struct debug_sections *sections; /* Set only for .debug_frame, and then it owns the handle. */
     struct ranges functions;
 };
 
-/* Reads a DW_EH_PE value that lies at field_addr. */
+/* Reads a value in a DW_EH_PE encoding. A pc-relative value counts from field_addr, which is the
+ * ELF address of the value itself. */
 static uint64_t read_encoded(const struct elf_file *file, struct cursor *in, uint8_t encoding,
                              uint64_t field_addr)
 {
@@ -44,7 +48,8 @@ static uint64_t read_encoded(const struct elf_file *file, struct cursor *in, uin
     return (encoding & 0x70) == DW_EH_PE_pcrel ? value + field_addr : value;
 }
 
-/* How the FDEs of a CIE encode addresses (LSB Core, "Exception Frames"). */
+/* Returns the encoding of addresses in the FDEs that use this CIE (LSB Core, "Exception
+ * Frames"). */
 static uint8_t address_encoding(const struct elf_file *file, const Dwarf_CIE *cie)
 {
     struct cursor data = cursor_over(cie->augmentation_data, cie->augmentation_data_size);
@@ -97,7 +102,8 @@ static void index_functions(struct cfi *cfi, struct cursor bytes, uint64_t table
     ranges_sort(&cfi->functions);
 }
 
-/* Without section headers, only .eh_frame_hdr says where the table is. */
+/* Returns the bytes of .eh_frame and sets its address. In a file without section headers, the table
+ * is found through .eh_frame_hdr. */
 static struct cursor find_eh_frame(const struct elf_file *file, uint64_t *table_addr)
 {
     const struct elf_section *section = elf_file_section(file, ".eh_frame");
@@ -180,7 +186,8 @@ static bool set_simple(struct rule_value *value, enum rule_how how, uint64_t bas
     return true;
 }
 
-/* The index of the operation that a branch goes to; count for the end; -1 if there is none. */
+/* Returns the index of the operation that a branch jumps to, or count if it jumps to the end of the
+ * expression. Returns -1 if the target is invalid. */
 static int64_t branch_target(const Dwarf_Op *ops, size_t count, const Dwarf_Op *branch)
 {
     int64_t target = (int64_t)branch->offset + BRANCH_BYTES + (int16_t)branch->number;
@@ -222,8 +229,9 @@ static bool reduce_cfa(Dwarf_Frame *row, struct unwind_rule *rule)
     return set_expression(rule, &rule->cfa, RULE_EXPRESSION, ops, count);
 }
 
-/* libdw spells every register rule as a location expression, which ends in DW_OP_stack_value if it
- * gives the value instead of where that is saved. */
+/* libdw presents every register rule as a DWARF expression, and this turns the common ones back
+ * into simple rules. An expression that ends in DW_OP_stack_value computes the register's value.
+ * Any other computes the address where the value is saved. */
 static bool reduce_location(struct unwind_rule *rule, struct rule_value *value, const Dwarf_Op *ops,
                             size_t count)
 {
@@ -257,7 +265,8 @@ static bool reduce_return_address(Dwarf_Frame *row, const struct arch *arch,
     if (column < 0)
         return false;
     enum register_state state = reduce_register(row, column, rule, &rule->return_address);
-    /* Assembly may name a scratch register as the return column, and those start as undefined. */
+    /* Assembly code may keep its return address in a scratch register. libdw reports such a
+     * register as undefined by default, although it still holds the address. */
     if (state == REGISTER_UNDEFINED && column != arch->pc && column != arch->lr)
         state = REGISTER_UNCHANGED;
     if (state == REGISTER_UNCHANGED)
@@ -270,12 +279,14 @@ static bool reduce_row(Dwarf_Frame *row, const struct arch *arch, struct unwind_
 {
     if (!reduce_cfa(row, rule) || !reduce_return_address(row, arch, rule))
         return false;
-    /* Where the program counter has a number, it follows the general registers. */
+    /* If the architecture gives the program counter a DWARF number, that number comes right after
+     * those of the general registers. */
     int general_count = arch->pc == ARCH_NO_REGISTER ? ARCH_REGISTER_COUNT : arch->pc;
     for (int number = 0; number < general_count; number++) {
         struct rule_value value = {0};
         enum register_state state = reduce_register(row, number, rule, &value);
-        /* "Undefined" cannot be believed: libdw's defaults say it of rbx, which callees keep. */
+        /* An undefined register is treated as unchanged, because libdw's defaults report rbx as
+         * undefined although functions must preserve it. */
         if (state == REGISTER_UNDEFINED || state == REGISTER_UNCHANGED)
             continue;
         if (state == REGISTER_UNREADABLE)

@@ -1,10 +1,10 @@
 #include "collector/inspector/child/image.h"
 
 #include "collector/inspector/code/x86_flow.h"
-#include "collector/inspector/elf/elf_file.h"
 
 enum {
-    STARTUP_CODE_BYTES = 256, /* What the C runtime links into every file without CFI. */
+    /* The C runtime links about this much code into every file, and that code has no CFI. */
+    STARTUP_CODE_BYTES = 256,
 };
 
 enum cfi_source {
@@ -15,10 +15,12 @@ enum cfi_source {
 };
 
 struct image {
-    struct elf_file *main, *extra; /* The second, if any, is a different file with names. */
+    /* The main file has the code. The extra file, which may be NULL, is a separate debug file or
+     * symbol list. A binary that has only one of the two uses it as the main file. */
+    struct elf_file *main, *extra;
     const struct companion_source *companions;
     bool use_dwarf, is_kernel;
-    uint64_t base_addr; /* What a kernel's offsets count from. */
+    uint64_t base_addr; /* For the kernel or a module, the ELF address that offsets count from. */
     struct error problem;
 
     struct cfi *cfi[CFI_SOURCE_COUNT];
@@ -38,7 +40,9 @@ static int kernel_file_rank(const struct elf_file *file)
     return elf_file_section(file, ".symtab") ? 2 : 0;
 }
 
-/* vmlinux or a module's file says more than an agent's list, unless it is stripped. */
+/* Keeps only the better file of the kernel or a module, and finds its base address. An ELF file
+ * with a symbol table is better than an agent's symbol list, which is better than a stripped ELF
+ * file. */
 static bool choose_kernel_file(struct image *image)
 {
     if (image->extra && kernel_file_rank(image->extra) >= kernel_file_rank(image->main)) {
@@ -189,7 +193,9 @@ const struct symbol *image_symbol_at(struct image *image, uint64_t elf_addr)
         image->symbols = symbols_create(image->main, image->mini ? image->mini : image->extra);
     }
     const struct symbol *symbol = symbols_find(image->symbols, elf_addr);
-    /* In a stripped file, a label without a size would reach over nameless functions. */
+    /* A symbol without a size extends to the next symbol. In a stripped file that would include
+     * functions that have lost their symbols, so a function that starts later according to the CFI
+     * does not get this name. */
     uint64_t function_addr;
     if (symbol && symbol->size == 0 && image_cfi_at(image, elf_addr, &function_addr) &&
         function_addr > symbol->start)
@@ -217,7 +223,8 @@ struct dwarf_index *image_dwarf(struct image *image)
 
 void image_retry_dwz(struct image *image)
 {
-    /* libdw remembers strings that it could not read, so the index starts over. */
+    /* libdw caches the strings that it failed to read without the dwz file, so the index must be
+     * built again. */
     if (image->dwarf && dwarf_index_dwz_has_arrived(image->dwarf)) {
         dwarf_index_destroy(TAKE(image->dwarf));
         image->tried_dwarf = false;
@@ -232,7 +239,8 @@ const struct go_table *image_go_table(struct image *image)
     return image->go;
 }
 
-/* The code around an address that no CFI covers, within its section or else its segment. */
+/* Returns the range around an address that has no CFI. The range ends at the neighbouring functions
+ * with CFI, and at the bounds of the section, or of the segment if there are no sections. */
 static struct range code_without_cfi(const struct image *image, uint64_t elf_addr)
 {
     struct range code = {0};
@@ -260,7 +268,8 @@ bool image_infer_rule(struct image *image, uint64_t elf_addr, bool is_return,
     const struct symbol *symbol = image_symbol_at(image, elf_addr);
     struct range function;
     if (symbol && symbol->size > 0) {
-        /* A cold part is entered by a jump, with its function's frame in place. */
+        /* The analysis assumes that the code is entered by a call. The .cold part of a function is
+         * entered by a jump, with the function's frame already in place. */
         if (symbol->is_plt_stub || memmem(symbol->name, symbol->name_length, ".cold", 5))
             return false;
         function = (struct range){symbol->start, symbol->start + symbol->size};
@@ -268,7 +277,8 @@ bool image_infer_rule(struct image *image, uint64_t elf_addr, bool is_return,
         function = code_without_cfi(image, elf_addr);
         if (!x86_flow_find_function(image->flow, elf_addr, &function))
             return false;
-        /* A call that never returns must not lead into an exported function that follows. */
+        /* The function must end at the next symbol. Otherwise the analysis would continue past a
+         * call that never returns, into the exported function that follows. */
         struct range gap = function;
         if (!symbol)
             symbols_narrow_to_gap(image->symbols, elf_addr, &gap);

@@ -1,5 +1,6 @@
-/* The function that holds the code is named by its symbol, so that its name stays when DWARF
- * arrives. DWARF adds the inlined calls, files and lines, and names what has no symbol. */
+/* The outermost frame of a location is named by the symbol table, so that its name does not change
+ * when DWARF arrives later. DWARF adds the inlined calls, files and lines, and names the functions
+ * that have no symbol. */
 #include "collector/inspector/child/names.h"
 
 #include "collector/inspector/code/trampolines.h"
@@ -12,8 +13,9 @@ struct name_writer {
     struct image *image;
     struct buffer strings, frames;
     uint64_t string_count;
-    /* Where a string came from to its number, so that each is demangled and sent once. A function
-     * takes two numbers: its name, then its symbol. */
+    /* These map the address of a name in the child's memory to the number of its string in the
+     * response, so that each name is demangled and sent only once. A function takes two consecutive
+     * numbers: its demangled name, and then its raw symbol. */
     struct map functions, files;
 };
 
@@ -58,7 +60,9 @@ static uint64_t function_of_frame(struct name_writer *writer, struct source_fram
     struct dwarf_name name = dwarf_name_of(&frame->function);
     if (!name.symbol)
         return 0;
-    /* A mangled name says it all, and is shared between units. A bare one depends on its scope. */
+    /* A mangled name includes its scopes, so it identifies the function across units. An
+     * unqualified name may occur in many scopes, so there the declaration identifies the
+     * function. */
     const void *origin = demangle_is_mangled(name.symbol) ? name.symbol : name.declaration.addr;
     uint64_t *number = map_slot(&writer->functions, MAP_KEY((uintptr_t)origin, 0));
     if (*number == 0) {
@@ -77,7 +81,8 @@ static uint64_t file_of_frame(struct name_writer *writer, const struct source_fr
     uint64_t *number = map_slot(&writer->files, MAP_KEY((uintptr_t)frame->file, 0));
     if (*number == 0) {
         size_t start = writer->strings.size;
-        /* Reproducible builds have a relative directory, which their files already start with. */
+        /* A relative directory is not prepended. It comes from a reproducible build, whose file
+         * names already start with it. */
         if (frame->file[0] != '/' && frame->directory && frame->directory[0] == '/')
             buffer_printf(&writer->strings, "%s/", frame->directory);
         buffer_append_string(&writer->strings, frame->file);
@@ -116,13 +121,15 @@ static uint64_t function_of_go_name(struct name_writer *writer, const char *name
     return *number;
 }
 
-/* Go's table outranks its symbols and DWARF, so that names are the same stripped or not. */
+/* Writes the frames of an address in Go code, or returns false for other code. Go's own table is
+ * preferred to symbols and DWARF, so that a stripped program gets the same names. */
 static bool name_in_go(struct name_writer *writer, uint64_t elf_addr)
 {
     const struct go_table *table = image_go_table(writer->image);
     struct frame frames[PROTOCOL_MAX_FRAMES];
     size_t count = table ? go_table_frames(table, elf_addr, frames, COUNT_OF(frames)) : 0;
-    /* The table also spans C code that Go's linker has placed, but has no lines for that. */
+    /* The table also covers C code that Go's linker has linked in, but it has no lines for that
+     * code. */
     if (count == 0 || !frames[0].file)
         return false;
     buffer_append_varint(&writer->frames, count);
@@ -151,7 +158,7 @@ static void name_location(struct name_writer *writer, uint64_t offset, bool is_r
     size_t count = dwarf ? dwarf_index_find(dwarf, elf_addr, frames, COUNT_OF(frames)) : 0;
     size_t outer = count ? count - 1 : 0;
 
-    /* An inlined call whose name cannot be read would only be noise. */
+    /* Inlined calls whose names cannot be read are left out. */
     uint64_t functions[PROTOCOL_MAX_FRAMES];
     size_t named_count = 0;
     for (size_t i = 0; i < outer; i++) {

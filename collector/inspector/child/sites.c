@@ -2,16 +2,16 @@
 
 #include "collector/inspector/code/instructions.h"
 #include "collector/inspector/code/trampolines.h"
-#include "collector/inspector/elf/elf_file.h"
 #include "collector/inspector/protocol.h"
 #include "shared/base/map.h"
 
 enum {
-    LOADER_STUB_BYTES = 128, /* glibc's _start and _dl_start_user. */
-    PROGRAM_STUB_BYTES = 32, /* Up to the first call of a C runtime's _start. */
+    LOADER_STUB_BYTES = 128, /* This covers _start and _dl_start_user in glibc's dynamic loader. */
+    PROGRAM_STUB_BYTES = 32, /* This covers a C runtime's _start up to its first call. */
 };
 
-/* Whether code without CFI belongs to the stub that the kernel starts, which has no caller. */
+/* Returns whether an address without CFI is in the code at the ELF entry point. The kernel starts
+ * that code, so it has no caller. */
 static bool is_in_entry_stub(struct image *image, uint64_t elf_addr, bool is_return)
 {
     const struct elf_file *file = image_main_file(image);
@@ -22,8 +22,9 @@ static bool is_in_entry_stub(struct image *image, uint64_t elf_addr, bool is_ret
         if (image_cfi_at(image, at, &function_addr))
             return false;
     const struct symbol *symbol = image_symbol_at(image, elf_addr);
-    /* Old linkers give every library an entry point, at its first function. Only the dynamic loader
-     * is started there. */
+    /* Old linkers give every shared library an entry point at its first function, which is an
+     * ordinary function. The only library that really starts there is the dynamic loader, which
+     * depends on no other library. */
     if (file->header.e_type == ET_DYN && !file->has_interpreter)
         return !elf_file_dynamic_value(file, DT_NEEDED) &&
                (!symbol || symbol->size == 0 || symbol->start == entry_addr);
@@ -46,7 +47,7 @@ static bool rule_without_cfi(struct image *image, uint64_t elf_addr, bool is_ret
            image_infer_rule(image, elf_addr, is_return, rule);
 }
 
-/* Returns whether it has filled the rule. */
+/* Fills in the facts about a site, and its rule. Returns false if the site has no rule. */
 static bool describe(struct image *image, struct code_site *site, struct unwind_rule *rule)
 {
     uint64_t elf_addr, function_addr, target_addr = 0;
@@ -64,12 +65,14 @@ static bool describe(struct image *image, struct code_site *site, struct unwind_
         site->function_start = image_to_offset(image, function_addr);
     if (trampolines_rule(image_main_file(image), elf_addr + site->is_return, site->is_return,
                          rule)) {
-        /* No call precedes a coroutine's start, yet the address is no mistake. */
+        /* makecontext plants the start of a coroutine as a return address. No call precedes that
+         * address, but the unwinder must not reject it. */
         if (site->follows_call == SITE_NO && !rule->is_signal_frame)
             site->follows_call = SITE_UNKNOWN;
         return true;
     }
-    /* Go's own CFI knows neither where stacks end nor where they are switched. */
+    /* Go's table is preferred to Go's CFI, which does not say where a stack ends or where the
+     * runtime switches stacks. */
     const struct go_table *go = image_go_table(image);
     if (go && go_table_rule(go, elf_addr, rule, &function_addr)) {
         site->function_start = image_to_offset(image, function_addr);

@@ -1,6 +1,8 @@
 #include "collector/inspector/code/instructions.h"
 
 enum {
+    X86_DIRECT_CALL = 0xe8,
+    X86_INDIRECT_CALL = 0xff,
     X86_DIRECT_CALL_BYTES = 5,
     X86_SHORTEST_INDIRECT_CALL_BYTES = 2,
     X86_LONGEST_INDIRECT_CALL_BYTES = 7, /* Prefixes are not counted. */
@@ -37,12 +39,14 @@ bool x86_decode_after_endbr(const struct elf_file *file, uint64_t elf_addr,
     return true;
 }
 
-/* Returns whether a near call of exactly this length ends at the address. */
-static bool x86_decode_call_before(const struct elf_file *file, uint64_t addr, size_t length,
-                                   struct x86_instruction *call)
+/* Returns whether a near call with this opcode and length ends at the address. Checking the opcode
+ * first saves most of the decoding. A call with prefixes also ends in one without them. */
+static bool x86_decode_call_before(const struct elf_file *file, uint64_t addr, uint8_t opcode,
+                                   size_t length, struct x86_instruction *call)
 {
-    return x86_decode(file, addr - length, call) && call->next_addr == addr &&
-           call->head.mnemonic == ZYDIS_MNEMONIC_CALL &&
+    struct cursor code = elf_file_read(file, addr - length);
+    return cursor_u8(&code) == opcode && x86_decode(file, addr - length, call) &&
+           call->next_addr == addr && call->head.mnemonic == ZYDIS_MNEMONIC_CALL &&
            call->head.meta.branch_type == ZYDIS_BRANCH_TYPE_NEAR;
 }
 
@@ -50,8 +54,7 @@ static bool x86_decode_call_before(const struct elf_file *file, uint64_t addr, s
 static bool x86_follows_call(const struct elf_file *file, uint64_t addr, uint64_t *target_addr)
 {
     struct x86_instruction call;
-    if (x86_decode_call_before(file, addr, X86_DIRECT_CALL_BYTES, &call) &&
-        call.head.raw.imm[0].size == 32) {
+    if (x86_decode_call_before(file, addr, X86_DIRECT_CALL, X86_DIRECT_CALL_BYTES, &call)) {
         uint64_t target = addr + (uint64_t)call.head.raw.imm[0].value.s;
         if (elf_file_is_executable(file, target)) {
             *target_addr = target;
@@ -60,7 +63,7 @@ static bool x86_follows_call(const struct elf_file *file, uint64_t addr, uint64_
     }
     for (size_t length = X86_SHORTEST_INDIRECT_CALL_BYTES;
          length <= X86_LONGEST_INDIRECT_CALL_BYTES; length++)
-        if (x86_decode_call_before(file, addr, length, &call) && !call.head.raw.imm[0].is_relative)
+        if (x86_decode_call_before(file, addr, X86_INDIRECT_CALL, length, &call))
             return true;
     return false;
 }

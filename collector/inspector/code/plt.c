@@ -14,7 +14,7 @@ enum {
 struct search {
     const struct elf_file *file;
     struct plt_stubs *stubs;
-    struct map by_slot; /* A GOT slot's address to its stub's index + 1. */
+    struct map by_slot; /* Maps the address of a GOT slot to the index + 1 of its stub. */
 };
 
 static void add_stub(struct search *search, uint64_t start_addr, uint64_t end_addr,
@@ -42,7 +42,7 @@ static uint64_t x86_decode_stub(const struct elf_file *file, uint64_t stub_addr,
     switch (slot->mem.base) {
     case ZYDIS_REGISTER_RIP:
         return jump->next_addr + displacement;
-    case ZYDIS_REGISTER_EBX: /* Position-independent i386 code keeps the GOT's address there. */
+    case ZYDIS_REGISTER_EBX: /* Position-independent i386 code keeps the GOT's address in ebx. */
         return (uint32_t)(got_addr + displacement);
     case ZYDIS_REGISTER_NONE:
         return (uint32_t)displacement;
@@ -140,7 +140,7 @@ static void apply_relocations(struct search *search, const struct elf_section *t
             stub->name = symbol_name(file, table->header.sh_link, GELF_R_SYM(relocation.r_info));
         } else if (table->header.sh_type == SHT_RELA) {
             stub->resolver_addr = (uint64_t)relocation.r_addend;
-        } else { /* REL keeps the addend in the slot. */
+        } else { /* A REL relocation keeps its addend in the slot. */
             struct cursor slot = elf_file_read(file, relocation.r_offset);
             stub->resolver_addr = cursor_uint(&slot, file->arch->word_bytes);
         }

@@ -2,13 +2,15 @@
 
 #include <dwarf.h>
 
-/* Code that returns from a signal handler, and how the kernel saved the interrupted registers. */
+/* Describes the code that a signal handler returns to, and where the kernel has saved the registers
+ * of the interrupted code. */
 struct signal_return {
     const struct arch *arch;
     const char *code;
     size_t code_bytes;
-    unsigned context_offset; /* From sp to the first register in struct sigcontext. */
-    const uint8_t *numbers;  /* Of the registers from there on, up to ARCH_PC. */
+    unsigned context_offset; /* The distance from sp to the first register in struct sigcontext. */
+    /* The DWARF numbers of the saved registers, in order. The last is ARCH_PC. */
+    const uint8_t *numbers;
 };
 
 static const uint8_t x86_64_context[] = {8, 9, 10, 11, 12, 13, 14, 15,     5,
@@ -33,9 +35,9 @@ static const struct signal_return signal_returns[] = {
     {&arch_arm64, CODE("\x68\x11\x80\xd2\x01\x00\x00\xd4"), 312, arm64_context},
 };
 
-/* glibc's __start_context: mov %rbx,%rsp; mov (%rsp),%rdi; test %rdi,%rdi */
+/* glibc's __start_context begins with: mov %rbx,%rsp; mov (%rsp),%rdi; test %rdi,%rdi */
 static const char context_start[] = "\x48\x89\xdc\x48\x8b\x3c\x24\x48\x85\xff";
-/* musl's __clone, in the child: xor %ebp,%ebp; pop %rdi; call *%r9 */
+/* In the new thread, musl's __clone runs: xor %ebp,%ebp; pop %rdi; call *%r9 */
 static const char thread_start[] = "\x31\xed\x5f\x41\xff\xd1";
 static const char endbr64[] = "\xf3\x0f\x1e\xfa";
 

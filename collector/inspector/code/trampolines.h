@@ -1,12 +1,16 @@
-/* Code that is returned to although nothing called from it, or that has no caller: known by its
- * exact bytes, because its CFI is absent or does not cover the byte before it. */
+/* Recognises three kinds of special code: the return from a signal handler, the start of a
+ * makecontext coroutine, and the start of a musl thread. They are matched by their exact bytes,
+ * because their CFI is missing or does not cover the byte before them, where a return address is
+ * looked up. */
 #pragma once
 #include "collector/inspector/elf/elf_file.h"
 #include "collector/model/unwind_rule.h"
 
-/* Whether the address starts code that the kernel or makecontext plants as a return address. */
+/* Returns whether the address is one that the kernel or makecontext puts on the stack as a return
+ * address, although no call precedes it. */
 bool trampolines_start_at(const struct elf_file *file, uint64_t elf_addr);
 
-/* Fills a zeroed rule if the address is such a start, or where a new thread of musl calls from. */
+/* Fills a zeroed rule if trampolines_start_at accepts the address, or if it is the outermost return
+ * address of a musl thread. Returns false otherwise. */
 bool trampolines_rule(const struct elf_file *file, uint64_t elf_addr, bool is_return,
                       struct unwind_rule *rule);

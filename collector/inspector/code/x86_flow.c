@@ -1,3 +1,10 @@
+/* This is a data-flow analysis over the instructions of one function. For each instruction it
+ * tracks how far rsp and rbp are below the CFA, and where the caller's value of each callee-saved
+ * register is. Where two paths meet with different values, that value becomes UNKNOWN and the
+ * following instructions are visited again. A value can change only once, so the analysis ends.
+ *
+ * In a stripped file the functions must be found first. find_entries does that with one linear pass
+ * over the code that has no CFI. */
 #include "collector/inspector/code/x86_flow.h"
 
 #include "collector/inspector/code/instructions.h"
@@ -5,7 +12,8 @@
 
 enum {
     MAX_FUNCTION_BYTES = 64 << 10,
-    MAX_SWEEP_BYTES = 4 << 20, /* In all: about a tenth of a second. */
+    /* The most code per file that is searched for function entries. It takes about 0.1 s. */
+    MAX_SWEEP_BYTES = 4 << 20,
     MAX_FRAME_BYTES = 1 << 28,
     WORD_BYTES = 8,
     UNKNOWN = -1,
@@ -17,11 +25,12 @@ static const struct {
 } callee_saved[] = {{ZYDIS_REGISTER_RBP, 6},  {ZYDIS_REGISTER_RBX, 3},  {ZYDIS_REGISTER_R12, 12},
                     {ZYDIS_REGISTER_R13, 13}, {ZYDIS_REGISTER_R14, 14}, {ZYDIS_REGISTER_R15, 15}};
 
-/* Before one instruction. Distances are in bytes below the CFA. */
+/* The state of the frame before one instruction. Every number is a distance in bytes below the CFA,
+ * or UNKNOWN. */
 struct frame_state {
-    int32_t sp, fp; /* Each may be UNKNOWN. */
-    int32_t
-        saved_at[COUNT_OF(callee_saved)]; /* Of the caller's values: 0 for the register itself. */
+    int32_t sp, fp;
+    /* Where the caller's value of each register is saved, or 0 if it is still in the register. */
+    int32_t saved_at[COUNT_OF(callee_saved)];
 };
 
 struct step {
@@ -35,13 +44,13 @@ struct x86_flow {
 
     struct ranges swept;
     uint64_t swept_bytes;
-    ARRAY(uint64_t) entries; /* Sorted. */
+    ARRAY(uint64_t) entries; /* The sorted addresses of the functions that were found. */
 
-    /* The function that was traced last. */
+    /* These fields cache the analysis of the most recent function. */
     struct range function;
     bool is_consistent;
     ARRAY(struct step) steps;
-    struct map step_numbers; /* An address and is_return, to an index + 1. */
+    struct map step_numbers; /* Maps an address and is_return to an index + 1 into steps. */
 };
 
 struct x86_flow *x86_flow_create(const struct elf_file *file)
@@ -76,7 +85,7 @@ static bool ends_path(const ZydisDecodedInstruction *head)
            head->mnemonic == ZYDIS_MNEMONIC_INT3;
 }
 
-/* The address that an instruction calls or takes, or 0. */
+/* Returns the address that an instruction calls directly or loads as a pointer, or 0. */
 static uint64_t referenced_addr(const struct x86_flow *flow, const ZydisDecodedInstruction *head,
                                 uint64_t next_addr)
 {
@@ -90,7 +99,9 @@ static uint64_t referenced_addr(const struct x86_flow *flow, const ZydisDecodedI
     return 0;
 }
 
-/* An entry is an address that the code names, and that the instruction before need not run into. */
+/* Finds the functions in a range of code. An address counts as a function's entry if some
+ * instruction in the range calls it or takes its address, and the instruction before it is padding
+ * or may not fall through to it. */
 static void find_entries(struct x86_flow *flow, const struct range *code)
 {
     SCOPED(map) referenced = {0};
@@ -156,7 +167,8 @@ static int32_t distance_of(const struct frame_state *frame, ZydisRegister name)
     return name == ZYDIS_REGISTER_RBP ? frame->fp : UNKNOWN;
 }
 
-/* Where the value that an instruction leaves in its first operand points. */
+/* Returns the distance below the CFA that an instruction's first operand points to after the
+ * instruction has run, or UNKNOWN. */
 static int32_t result_distance(const struct frame_state *frame,
                                const struct x86_instruction *instruction)
 {
@@ -242,7 +254,8 @@ static bool forget_if_different(int32_t *known, int32_t other)
     return changes;
 }
 
-/* Keeps what all paths to the address agree on. True if that is news. */
+/* Merges the state that one path arrives with into what is known about the address, keeping only
+ * the values on which all paths agree. Returns whether the known state changed. */
 static bool merge(struct x86_flow *flow, const struct step *step, bool is_return)
 {
     uint64_t *number = map_slot(&flow->step_numbers, MAP_KEY(step->elf_addr, is_return));
@@ -266,7 +279,8 @@ static const struct frame_state *frame_at(const struct x86_flow *flow, uint64_t 
     return number ? &flow->steps.items[number - 1].frame : NULL;
 }
 
-/* False if the code does not behave like a function. */
+/* Follows every path through flow->function. Returns false if the code does not behave like a
+ * function. */
 static bool trace(struct x86_flow *flow)
 {
     const struct range *function = &flow->function;
@@ -303,7 +317,8 @@ static bool trace(struct x86_flow *flow)
 
 static bool set_rule(const struct frame_state *frame, struct unwind_rule *rule)
 {
-    /* Callees that pop their arguments, as V8's do, move sp unseen; a frame pointer stays true. */
+    /* The frame pointer is preferred to sp. A callee that pops its own arguments, as V8's functions
+     * do, changes sp in a way that this analysis cannot see. */
     bool by_sp = frame->fp == UNKNOWN;
     if (by_sp && frame->sp == UNKNOWN)
         return false;

@@ -10,7 +10,8 @@
 #include "collector/inspector/sandbox.h"
 #include "shared/base/files.h"
 
-/* DWARF 5, 7.3.6. Both the supplementary file and those that use it have the section. */
+/* Reads .debug_sup (DWARF 5, section 7.3.6). Both a supplementary file and the files that use it
+ * have this section. Returns false unless the file is of the kind that is_supplementary selects. */
 static bool read_debug_sup(const struct elf_file *file, bool is_supplementary,
                            struct companion *dwz)
 {
@@ -49,7 +50,7 @@ static const char *text_of(Dwarf_Die *die, unsigned name)
     return text ? text : "";
 }
 
-/* Returns false unless the unit is a skeleton. */
+/* Reads which .dwo file a unit refers to. Returns false unless the unit is a skeleton. */
 static bool read_dwo_reference(Dwarf_Die *unit, struct companion *dwo)
 {
     *dwo = (struct companion){.kind = COMPANION_DWO};
@@ -69,7 +70,8 @@ void companions_examine(struct elf_file *file, struct examination *found)
 
     if (read_debug_sup(file, true, &own))
         found->companion_id = own.id;
-    /* A package (.dwp) has an index, and many ids. */
+    /* Only a .dwo file has one id of its own. A package (.dwp), which has a .debug_cu_index,
+     * contains many units and is not supported. */
     if (!elf_file_debug_section(file, "info.dwo") || elf_file_debug_section(file, "cu_index"))
         return;
     struct error ignored;

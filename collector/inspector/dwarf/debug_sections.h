@@ -1,5 +1,8 @@
-/* Hands a file's DWARF to libdw: only the sections that a purpose needs, since libdw inflates all
- * that it sees, and after doing what it cannot: zstd, and the relocations of a kernel module. */
+/* Prepares a file's DWARF sections and opens them with libdw.
+ *
+ * libdw inflates every section that it sees, so the sections that the purpose does not need are
+ * hidden from it. This module also inflates the others and applies a kernel module's
+ * relocations. */
 #pragma once
 #include "collector/inspector/elf/elf_file.h"
 
@@ -10,10 +13,10 @@ enum debug_purpose {
 
 struct debug_sections {
     Dwarf *dwarf;
-    size_t bytes; /* An estimate of the memory in use. */
+    size_t bytes; /* An estimate of the heap memory in use. */
 
     const struct elf_file *file;
-    Elf *elf; /* A handle of its own, because its section headers are edited. */
+    Elf *elf; /* This is a second handle on the file, because its section headers get edited. */
     ARRAY(void *) copies;
 };
 
@@ -23,5 +26,6 @@ struct debug_sections *debug_sections_create(const struct elf_file *file,
 void debug_sections_destroy(struct debug_sections *sections); /* Accepts NULL. */
 DEFINE_OWNED(debug_sections)
 
-/* The inflated contents of a section such as "line"; a failed cursor if there is none. */
+/* Returns the inflated contents of a section, where "line" means .debug_line. Returns a failed
+ * cursor if there is no such section. */
 struct cursor debug_sections_read(const struct debug_sections *sections, const char *name);

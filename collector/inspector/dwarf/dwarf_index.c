@@ -1,3 +1,10 @@
+/* libdw can search the scopes at an address, but it walks the unit's whole tree of DIEs each time.
+ * This file walks a unit once, and records the address ranges of its functions and the nesting of
+ * its scopes. The ranges find the function at an address, and the nesting gives a declaration its
+ * namespaces, because a DIE has no link to its parent.
+ *
+ * To keep the index small, a DIE is stored only as a pointer to its bytes, from which die_at
+ * rebuilds it. */
 #include "collector/inspector/dwarf/dwarf_index.h"
 
 #include <dwarf.h>
@@ -9,14 +16,16 @@
 #include "shared/base/map.h"
 
 enum {
-    MAX_NESTING = 512, /* Bounds the recursion over DIEs. */
-    MAX_LINKS = 16,    /* Damaged references can form a cycle. */
+    MAX_NESTING = 512, /* This bounds the recursion over DIEs. */
+    /* This bounds a chain of references, which may form a cycle in a damaged file. */
+    MAX_LINKS = 16,
     MAX_QUALIFIERS = 32,
 };
 
 #define NO_PARENT UINT32_MAX
 
-/* A DIE with children. DIEs are known by where their bytes lie, which rises through a unit. */
+/* A DIE that has children. A position is the address of a DIE's bytes in memory, so the children of
+ * a scope lie between its position and last_child_position. */
 struct scope {
     uint64_t position, last_child_position;
     uint32_t parent;
@@ -30,7 +39,7 @@ struct inlined_call {
 struct function {
     void *die_bytes;
     bool indexed;
-    uint32_t first_range, range_count; /* In the unit's call_ranges. */
+    uint32_t first_range, range_count; /* The function's part of the unit's call_ranges. */
 };
 
 struct unit {
@@ -44,7 +53,9 @@ struct unit {
     ARRAY(struct function) functions;
     struct ranges function_ranges;
     ARRAY(struct inlined_call) calls;
-    struct ranges call_ranges; /* Never sorted: a call comes before those inlined into it. */
+    /* These stay in the order of the DIEs, so a call comes before the calls that are inlined into
+     * it. */
+    struct ranges call_ranges;
 };
 
 struct dwarf_index {
@@ -56,7 +67,7 @@ struct dwarf_index {
     bool is_dwz_missing;
     ARRAY(struct unit) units;
     struct ranges unit_ranges;
-    struct map unit_numbers; /* Dwarf_CU pointer to index + 1. */
+    struct map unit_numbers; /* Maps a Dwarf_CU pointer to an index + 1 into units. */
     size_t bytes;
 };
 
@@ -73,7 +84,8 @@ static uint32_t number_attribute(Dwarf_Die *die, unsigned name, uint32_t fallbac
                                                                            : fallback;
 }
 
-/* Returns whether the DIE has any code. */
+/* Adds the address ranges of a DIE, except those that the linker discarded. Returns whether it
+ * added any. */
 static bool add_ranges(const struct dwarf_index *index, Dwarf_Die *die, struct ranges *ranges,
                        size_t value)
 {
@@ -205,7 +217,8 @@ static struct source_frame line_at(struct dwarf_index *index, struct unit *unit,
     return row ? source_at(unit, row->file, row->line) : (struct source_frame){0};
 }
 
-/* A skeleton's DIEs are in its .dwo file. False while that is missing. */
+/* Attaches the .dwo file that holds the unit's DIEs, if the unit is split. Returns false while that
+ * file is missing. */
 static bool load_split_unit(struct dwarf_index *index, size_t number)
 {
     struct unit *unit = &index->units.items[number];
@@ -240,7 +253,8 @@ size_t dwarf_index_find(struct dwarf_index *index, uint64_t elf_addr, struct sou
         const struct inlined_call *call = &unit->calls.items[i];
         frames[last].has_function = true;
         frames[last].function = die_at(unit, call->die_bytes);
-        /* Without the companion only some of the calls have names, and a chain with gaps lies. */
+        /* Without the dwz file only some of the inlined calls have names. A chain with gaps would
+         * mislead, so only the outermost frame is kept. */
         last = index->is_dwz_unusable ? 0 : MIN(last + 1, capacity - 1);
         frames[last] = source_at(unit, call->file, call->line);
         i = call->parent;
@@ -261,7 +275,7 @@ static void add_unit(struct dwarf_index *index, Dwarf_Die *die)
 static bool find_parent(struct dwarf_index *index, Dwarf_Die *die, Dwarf_Die *parent)
 {
     uint64_t number = map_get(&index->unit_numbers, MAP_KEY((uintptr_t)die->cu, 0));
-    if (number == 0) { /* A unit of the dwz companion. */
+    if (number == 0) { /* The DIE is in a unit of the dwz file that has not been seen yet. */
         Dwarf_Die head;
         if (!dwarf_diecu(die, &head, NULL, NULL))
             return false;
@@ -319,11 +333,11 @@ struct dwarf_index *dwarf_index_create(const struct elf_file *file,
     index->companions = companions;
     index->sections = sections;
     attach_dwz(index);
-    /* Not from .debug_aranges, which clang omits. */
+    /* The ranges come from the units themselves, because clang does not write .debug_aranges. */
     Dwarf_CU *handle = NULL;
     Dwarf_Die die;
     while (dwarf_get_units(sections->dwarf, handle, &handle, NULL, NULL, &die, NULL) == 0) {
-        if (!die.addr) /* A version or kind of unit that libdw does not know. */
+        if (!die.addr) /* libdw does not know this unit's version or type. */
             continue;
         add_ranges(index, &die, &index->unit_ranges, index->units.count);
         add_unit(index, &die);
@@ -373,7 +387,7 @@ static bool follow_reference(Dwarf_Die *die, unsigned name)
         return false;
     if (attribute.form != DW_FORM_ref_sup4 && attribute.form != DW_FORM_ref_sup8)
         return dwarf_formref_die(&attribute, die);
-    /* libdw 0.188 would look for these in the wrong file. */
+    /* libdw 0.188 would resolve these two forms in the binary instead of the supplementary file. */
     Dwarf_Off offset = 0;
     memcpy(&offset, attribute.valp, attribute.form == DW_FORM_ref_sup4 ? 4 : 8);
     return dwarf_offdie(dwarf_getalt(dwarf_cu_getdwarf(die->cu)), offset, die);
@@ -387,7 +401,8 @@ struct dwarf_name dwarf_name_of(Dwarf_Die *die)
         const char *linkage = string_attribute(&at, DW_AT_linkage_name);
         if (!linkage)
             linkage = string_attribute(&at, DW_AT_MIPS_linkage_name);
-        /* In C a linkage name is an assembler alias such as __GI_memcpy, which nobody wrote. */
+        /* A linkage name that is not mangled is skipped. In C it is an assembler alias such as
+         * __GI_memcpy, and not the name in the source. */
         if (linkage && demangle_is_mangled(linkage))
             return (struct dwarf_name){.symbol = linkage, .declaration = at};
         const char *bare = string_attribute(&at, DW_AT_name);

@@ -1,4 +1,5 @@
-/* DWARF 5, 6.2. The header's lists of files are skipped: libdw reads those. */
+/* Runs a line number program (DWARF 5, section 6.2). The lists of files in its header are skipped,
+ * because libdw reads them. */
 #include "collector/inspector/dwarf/line_table.h"
 
 #include <dwarf.h>
@@ -22,7 +23,7 @@ static uint64_t read_signed(struct cursor *in)
     return bits > 0 && bits < 64 && value >> (bits - 1) ? value | UINT64_MAX << bits : value;
 }
 
-/* Returns the program. */
+/* Reads the header into the machine, and returns the program that follows it. */
 static struct cursor read_header(struct machine *machine, struct cursor in)
 {
     uint64_t length = cursor_u32(&in);
@@ -30,10 +31,11 @@ static struct cursor read_header(struct machine *machine, struct cursor in)
     in = cursor_split(&in, is_64_bit ? cursor_u64(&in) : length);
     uint16_t version = cursor_u16(&in);
     if (version >= 5)
-        cursor_u16(&in); /* The sizes of addresses and segment selectors. */
+        cursor_u16(&in); /* Skip the sizes of addresses and segment selectors. */
     struct cursor header = cursor_split(&in, cursor_uint(&in, is_64_bit ? 8 : 4));
     machine->instruction_bytes = cursor_u8(&header);
-    cursor_take(&header, version >= 4 ? 2 : 1); /* Operations per instruction; is_stmt. */
+    /* Skip maximum_operations_per_instruction, which version 4 added, and default_is_stmt. */
+    cursor_take(&header, version >= 4 ? 2 : 1);
     machine->line_base = (int8_t)cursor_u8(&header);
     machine->line_range = cursor_u8(&header);
     machine->opcode_base = cursor_u8(&header);

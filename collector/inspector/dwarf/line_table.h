@@ -1,7 +1,9 @@
-/* One unit's map from addresses to source lines.
+/* Maps the addresses of one DWARF unit to source lines.
  *
- * libdw merges all sequences of a unit by address, so the rows of a function that the linker
- * discarded and left at 0 get between those of real code. This reader drops such sequences. */
+ * libdw's own line table is not used because it gives wrong lines after --gc-sections. The linker
+ * leaves the rows of a discarded function at address 0 and up, and libdw sorts all rows of a unit
+ * together, so those rows end up between the rows of real code. This reader keeps the sequences
+ * apart and drops the discarded ones. */
 #pragma once
 #include "collector/inspector/elf/elf_file.h"
 
@@ -10,17 +12,19 @@ struct line_row {
     uint32_t file, line; /* The file is an index for dwarf_filesrc. */
 };
 
-/* All zeroes is an empty table. */
+/* A struct of all zeroes is an empty table. */
 struct line_table {
     ARRAY(struct line_row) rows;
-    struct ranges sequences; /* Each value indexes starts. */
-    ARRAY(size_t) starts;    /* Each sequence's first row, and then the number of rows. */
+    struct ranges sequences; /* The value of each range is an index into starts. */
+    /* The index of each sequence's first row, followed by the number of rows. */
+    ARRAY(size_t) starts;
 };
 
-/* Reads the line program at the cursor, up to any damage. */
+/* Reads the line program at the cursor. If it is damaged, the sequences before the damage are
+ * kept. */
 void line_table_read(struct line_table *table, const struct elf_file *file, struct cursor in);
 void line_table_deinit(struct line_table *table);
 
-const struct line_row *line_table_find(const struct line_table *table,
-                                       uint64_t elf_addr); /* Or NULL. */
+/* Returns the row that covers the address, or NULL. */
+const struct line_row *line_table_find(const struct line_table *table, uint64_t elf_addr);
 size_t line_table_bytes(const struct line_table *table);

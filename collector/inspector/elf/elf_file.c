@@ -1,12 +1,15 @@
 #include "collector/inspector/elf/elf_file.h"
 
+#include <lzma.h>
+
 #include "shared/base/buffer.h"
 #include "shared/base/files.h"
 #include "shared/base/text.h"
 #include "shared/wire/wire.h"
-#include <lzma.h>
 
-#define MODULE_CODE_ADDR 0x1000000 /* Any will do that does not look like discarded code. */
+/* A kernel module's code is placed at this address. Any address would do, except those that
+ * elf_file_was_linked takes for discarded code. */
+#define MODULE_CODE_ADDR 0x1000000
 #define MAX_MINI_DEBUGINFO_BYTES (256 * MIB)
 #define XZ_STEP_BYTES (64 * KIB)
 
@@ -38,9 +41,9 @@ static bool is_debug_only(const struct elf_file *file)
     return has_empty_code_section;
 }
 
-/* objcopy --only-keep-debug rewrites the segments' offsets. Linkers give a segment the first free
- * offset that equals its address modulo its alignment, so the original follows from what is left.
- */
+/* Returns the file offset that a segment had in the original binary, given its header in a debug
+ * file. objcopy --only-keep-debug rewrites the offsets. The original can be recomputed, because a
+ * linker gives each segment the first free offset that equals its address modulo its alignment. */
 static uint64_t original_offset(const struct elf_file *file, const GElf_Phdr *header)
 {
     uint64_t free_offset = 0;
@@ -77,8 +80,9 @@ static void read_segments(struct elf_file *file)
     }
 }
 
-/* The kernel packs a module's code sections in their order, but for those that it frees after
- * loading (layout_sections in kernel/module/main.c). Those stay at 0, like discarded code. */
+/* Assigns addresses to a module's code sections. The kernel packs them in the order of the file
+ * (layout_sections in kernel/module/main.c). The .init sections, which the kernel frees after
+ * loading, stay at address 0 like discarded code. */
 static void lay_out_module(struct elf_file *file)
 {
     uint64_t free_addr = MODULE_CODE_ADDR;
@@ -114,7 +118,7 @@ struct elf_file *elf_file_map(int fd, const char *name, struct error *err)
     elf_version(EV_CURRENT);
     OWNED(elf_file) file = NEW(struct elf_file);
     file->fd = fd;
-    /* libelf maps files of any kind, so this serves symbol lists too. */
+    /* libelf maps a file of any kind, so this also works for a symbol list. */
     file->elf = elf_begin(fd, ELF_C_READ_MMAP, NULL);
     size_t size = 0;
     const char *bytes = elf_rawfile(file->elf, &size);
@@ -272,8 +276,9 @@ uint64_t elf_file_dynamic_value(const struct elf_file *file, uint64_t tag)
     return 0;
 }
 
-/* Only the hash tables tell how many symbols there are. In GNU's, the chain that starts last ends
- * with the last symbol, and the low bit marks the end of a chain. */
+/* Returns the number of dynamic symbols, which only the hash tables reveal. DT_HASH states it. In
+ * DT_GNU_HASH, the chain that starts last ends with the last symbol, and the lowest bit of an entry
+ * marks the end of its chain. */
 static uint64_t count_symbols(const struct elf_file *file)
 {
     uint64_t table_addr = elf_file_dynamic_value(file, DT_HASH);

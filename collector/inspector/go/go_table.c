@@ -1,5 +1,10 @@
-/* The layouts are those of pcHeader, moduledata, _func and inlinedCall in Go's runtime/symtab.go
- * and runtime2.go. They changed in 1.18 and 1.20, each time with the header's magic number. */
+/* The table starts with a header, which points to the function names, the file names, a sorted list
+ * of functions, and small "pc-value" programs. Each program maps the addresses of one function to a
+ * number, such as its line or its frame size. The trees of inlined calls lie outside the table, and
+ * are found through the runtime's moduledata struct.
+ *
+ * The layouts are those of pcHeader, moduledata, _func and inlinedCall in Go's runtime/symtab.go
+ * and runtime2.go. They changed in Go 1.18 and 1.20, and each layout has its own magic number. */
 #include "collector/inspector/go/go_table.h"
 
 #include "shared/base/buffer.h"
@@ -13,7 +18,7 @@ enum {
     FLAG_WRITES_SP = 2,
     PCDATA_INLINE_INDEX = 2,
     FUNCDATA_INLINE_TREE = 3,
-    /* In words from the start of the moduledata. */
+    /* These are the positions of fields in moduledata, counted in words. */
     MODULE_TEXT = 22,
     MODULE_FUNCDATA_1_18 = 38,
     MODULE_FUNCDATA_1_20 = 40,
@@ -24,14 +29,17 @@ struct go_table {
     uint32_t magic;
     uint8_t pc_unit, word_bytes, entry_bytes;
     uint64_t function_count;
-    uint64_t text_addr, funcdata_addr; /* What entries and funcdata count from. */
+    /* Function entries are offsets from text_addr, and inline trees are offsets from
+     * funcdata_addr. */
+    uint64_t text_addr, funcdata_addr;
     struct cursor names, units, files, programs, functions;
 };
 
 struct function {
     uint64_t start_addr;
     const char *name;
-    uint32_t frame_sizes, file_numbers, lines, inline_indexes; /* Offsets of programs, or 0. */
+    /* Each of these is the offset of a pc-value program, or 0 if the function has none. */
+    uint32_t frame_sizes, file_numbers, lines, inline_indexes;
     uint32_t first_file;
     uint8_t flags;
     struct cursor inline_tree;
@@ -43,7 +51,8 @@ static uint64_t item_at(struct cursor array, uint64_t index, size_t item_bytes)
     return cursor_uint(&array, item_bytes);
 }
 
-/* NULL unless a string starts at the offset. */
+/* Returns the string that starts at the offset. Returns NULL if it is empty, or if the offset is in
+ * the middle of a string. */
 static const char *string_at(struct cursor strings, uint32_t offset)
 {
     if (!strings.at || (offset > 0 && item_at(strings, offset - 1, 1) != 0))
@@ -53,7 +62,8 @@ static const char *string_at(struct cursor strings, uint32_t offset)
     return text[0] ? text : NULL;
 }
 
-/* The runtime's moduledata begins with pointers to the header and to the names. */
+/* Finds the runtime's moduledata by searching for its first two fields, which point to the table's
+ * header and to the function names. */
 static struct cursor find_module(const struct go_table *table, uint64_t header_addr,
                                  uint64_t names_addr)
 {
@@ -90,7 +100,7 @@ static bool read_header(struct go_table *table, uint64_t header_addr)
     bool is_relative = table->magic != MAGIC_1_16;
     table->entry_bytes = is_relative ? sizeof(uint32_t) : word;
     table->function_count = cursor_uint(&in, word);
-    cursor_uint(&in, word); /* The number of files. */
+    cursor_uint(&in, word); /* Skip the number of files. */
     table->text_addr = is_relative ? cursor_uint(&in, word) : 0;
     struct cursor *parts[] = {&table->names, &table->units, &table->files, &table->programs,
                               &table->functions};
@@ -103,7 +113,7 @@ static bool read_header(struct go_table *table, uint64_t header_addr)
     if (is_relative) {
         struct cursor module =
             find_module(table, header_addr, header_addr + (uint64_t)(table->names.at - whole.at));
-        if (table->text_addr == 0) /* Recent versions leave it out of the header. */
+        if (table->text_addr == 0) /* Recent versions of Go leave this field of the header empty. */
             table->text_addr = item_at(module, MODULE_TEXT, word);
         table->funcdata_addr = item_at(
             module, table->magic == MAGIC_1_18 ? MODULE_FUNCDATA_1_18 : MODULE_FUNCDATA_1_20, word);
@@ -112,7 +122,8 @@ static bool read_header(struct go_table *table, uint64_t header_addr)
            elf_file_is_executable(table->file, entry_addr(table, 0));
 }
 
-/* In a position-independent file the table may have no section of its own. */
+/* Searches the segments for the header's magic number. In a position-independent file the table may
+ * have no section of its own. */
 static bool search_for_header(struct go_table *table)
 {
     static const char magic_end[] = {'\xff', '\xff', '\xff', 0, 0};
@@ -153,15 +164,15 @@ static bool read_function(const struct go_table *table, uint64_t index, struct f
     *function = (struct function){.start_addr = entry_addr(table, index)};
     cursor_take(&in, table->entry_bytes);
     function->name = string_at(table->names, cursor_u32(&in));
-    cursor_take(&in, 2 * sizeof(uint32_t)); /* args, deferreturn */
+    cursor_take(&in, 2 * sizeof(uint32_t)); /* Skip args and deferreturn. */
     function->frame_sizes = cursor_u32(&in);
     function->file_numbers = cursor_u32(&in);
     function->lines = cursor_u32(&in);
     uint32_t pcdata_count = cursor_u32(&in);
     function->first_file = cursor_u32(&in);
     if (table->magic == MAGIC_1_20)
-        cursor_u32(&in); /* startLine */
-    cursor_u8(&in);      /* funcID */
+        cursor_u32(&in); /* Skip startLine. */
+    cursor_u8(&in);      /* Skip funcID. */
     function->flags = cursor_u8(&in);
     cursor_u8(&in);
     uint8_t funcdata_count = cursor_u8(&in);
@@ -178,7 +189,7 @@ static bool read_function(const struct go_table *table, uint64_t index, struct f
 static bool find_function(const struct go_table *table, uint64_t elf_addr,
                           struct function *function)
 {
-    /* One more entry, after the last function's, gives its end. */
+    /* The list has one extra entry, which holds the end of the last function. */
     uint64_t low = 0, high = table->function_count;
     if (elf_addr < entry_addr(table, low) || elf_addr >= entry_addr(table, high))
         return false;
@@ -192,7 +203,9 @@ static bool find_function(const struct go_table *table, uint64_t elf_addr,
     return read_function(table, low, function);
 }
 
-/* Runs a program of pairs: a change of value, and how far the new value holds. -1 for none. */
+/* Runs a pc-value program, and returns its value at the address, or -1 if it has none. A program is
+ * a list of pairs: a change of the value, and the length of the code for which the new value
+ * holds. */
 static int32_t value_at(const struct go_table *table, const struct function *function,
                         uint32_t program, uint64_t elf_addr)
 {
@@ -225,7 +238,8 @@ static struct frame frame_at(const struct go_table *table, const struct function
     return frame;
 }
 
-/* Gives the inlined function's name, and moves the address to one with the line of its call. */
+/* If the address is in an inlined function, returns that function's name and changes the address to
+ * one that has the file and line of the call. Returns NULL otherwise. */
 static const char *leave_inlined_call(const struct go_table *table, const struct function *function,
                                       uint64_t *elf_addr)
 {
@@ -238,7 +252,8 @@ static const char *leave_inlined_call(const struct go_table *table, const struct
         cursor_from(function->inline_tree, (uint64_t)index * record_bytes + name_offset);
     const char *name = string_at(table->names, cursor_u32(&call));
     uint64_t call_addr = function->start_addr + cursor_u32(&call);
-    /* A call comes after its parent in the tree, which bounds the walk. */
+    /* A call always has a higher index in the tree than its parent. Checking that keeps a damaged
+     * tree from causing an endless loop. */
     if (call.failed || !name || value_at(table, function, function->lines, call_addr) < 0 ||
         value_at(table, function, function->inline_indexes, call_addr) >= index)
         return NULL;
@@ -274,11 +289,12 @@ bool go_table_rule(const struct go_table *table, uint64_t elf_addr, struct unwin
                    uint64_t *function_addr)
 {
     static const char *const outermost[] = {"goexit", "mstart", "rt0_go", NULL};
-    /* Go 1.16 has no flag for these. */
+    /* These functions switch stacks. They are listed because Go 1.16 has no FLAG_WRITES_SP. */
     static const char *const stack_switchers[] = {
         "systemstack", "mcall", "morestack", "asmcgocall", "cgocallback", "nanotime1",
         "walltime1",   "gogo",  "clone",     "jmpdefer",   NULL};
-    /* A signal handler fakes a call to this one from the instruction that it interrupted. */
+    /* Go's signal handler fakes a call to this function, so its return address is the interrupted
+     * instruction and not one after a call. */
     static const char *const injected[] = {"asyncPreempt", NULL};
 
     const struct arch *arch = table->file->arch;

@@ -1,5 +1,6 @@
-/* The table by which Go's runtime walks its own stacks (.gopclntab), which stripping leaves: names,
- * lines, inlined calls and frame sizes. Go 1.16 and later. Child process only. */
+/* Reads .gopclntab, the table with which Go's runtime walks its own stacks. It holds function
+ * names, lines, inlined calls and frame sizes, and stripping does not remove it. Go 1.16 and later
+ * are supported. */
 #pragma once
 #include "collector/inspector/elf/elf_file.h"
 #include "collector/model/location.h"
@@ -7,15 +8,18 @@
 
 struct go_table;
 
-/* NULL if the file has none. The file must outlive the result. */
+/* Returns NULL if the file has no such table. The file must outlive the result. */
 struct go_table *go_table_create(const struct elf_file *file);
 void go_table_destroy(struct go_table *table); /* Accepts NULL. */
 DEFINE_OWNED(go_table)
 
-/* Fills frames, innermost first, and returns how many: 0 outside Go's functions. */
+/* Fills frames, innermost first, and returns their number, which is 0 outside the table's
+ * functions. It sets only function, file and line, and the strings are borrowed from the ELF
+ * file. */
 size_t go_table_frames(const struct go_table *table, uint64_t elf_addr, struct frame *frames,
                        size_t capacity);
 
-/* Fills a zeroed rule and says where the function starts. */
+/* Fills a zeroed rule and sets the function's start. Returns false if the table has no frame size
+ * for the address. */
 bool go_table_rule(const struct go_table *table, uint64_t elf_addr, struct unwind_rule *rule,
                    uint64_t *function_addr);

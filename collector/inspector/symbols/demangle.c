@@ -1,13 +1,15 @@
 #include "collector/inspector/symbols/demangle.h"
 
-#define HAVE_DECL_BASENAME 1 /* Or libiberty.h declares it again, differently. */
+#define HAVE_DECL_BASENAME 1 /* Without this, libiberty.h declares a conflicting basename. */
 #include <libiberty/demangle.h>
 
 #include "shared/base/text.h"
 
 static const struct clone_suffix {
     const char *text;
-    bool needs_number; /* Without one it could be part of a Go name. */
+    /* The suffix counts only if a number follows, because it could otherwise be part of a Go
+     * name. */
+    bool needs_number;
 } clone_suffixes[] = {
     {".cold", false},       {".localalias", false}, {".part", true}, {".isra", true},
     {".constprop", true},   {".lto_priv", true},    {".llvm", true}, {".__uniq", true},
@@ -21,7 +23,8 @@ static const char *skip_numbers(const char *text)
     return text;
 }
 
-/* What follows the clone suffix that text starts with, or NULL. */
+/* If the text starts with a clone suffix, returns what follows that suffix. Returns NULL
+ * otherwise. */
 static const char *skip_clone_suffix(const char *text)
 {
     for (size_t i = 0; i < COUNT_OF(clone_suffixes); i++) {
@@ -62,7 +65,7 @@ void demangle_append(struct buffer *out, const char *symbol, size_t length)
     cut_clone_suffixes(name);
     if (demangle_is_mangled(name)) {
         size_t size_before = out->size;
-        /* Rust's old names are valid C++ names too. */
+        /* Rust is tried first, because names in its legacy mangling are also valid C++ names. */
         if (rust_demangle_callback(name, DMGL_NO_OPTS, append_piece, out))
             return;
         out->size = size_before;

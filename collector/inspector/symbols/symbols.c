@@ -3,18 +3,19 @@
 #include <ctype.h>
 
 #include "collector/inspector/code/plt.h"
-#include "collector/inspector/elf/elf_file.h"
-#include "collector/inspector/elf/ranges.h"
 #include "shared/base/text.h"
 
 enum {
-    VERSION_HIDDEN = 0x8000,               /* In .gnu.version: kept only for old programs. */
-    MAX_LISTED_FUNCTION_BYTES = 256 << 10, /* A list has no sizes, and gaps between its sections. */
+    /* This bit of .gnu.version marks a version that is kept only for old programs. */
+    VERSION_HIDDEN = 0x8000,
+    /* A symbol in a list may have no size, and the list may have gaps between sections. Such a
+     * symbol covers at most this many bytes. */
+    MAX_LISTED_FUNCTION_BYTES = 256 << 10,
 };
 
 struct symbols {
     ARRAY(struct symbol) list;
-    struct ranges ranges, stubs; /* Their values index the list. */
+    struct ranges ranges, stubs; /* The value of each range is an index into the list. */
 };
 
 static bool is_function(const struct elf_file *file, const GElf_Sym *entry)
@@ -25,7 +26,8 @@ static bool is_function(const struct elf_file *file, const GElf_Sym *entry)
            elf_section_is_code(&file->sections.items[entry->st_shndx]);
 }
 
-/* arm64 marks runs of code and data with $x and $d, and assemblers may keep .L labels. */
+/* Returns whether a symbol is only an assembler's marker. arm64 marks runs of code and data with $x
+ * and $d, and some assemblers keep local .L labels. */
 static bool is_marker(const char *name, const GElf_Sym *entry)
 {
     return GELF_ST_TYPE(entry->st_info) == STT_NOTYPE &&
@@ -47,7 +49,8 @@ static void add_table(struct symbols *symbols, const struct elf_file *file,
         const char *name = elf_strptr(file->elf, table->header.sh_link, entry.st_name);
         if (!name || !name[0] || is_marker(name, &entry))
             continue;
-        /* Go's names may hold a module's version after an @, but never without a slash. */
+        /* The name ends before an @, which starts an ELF symbol version. A Go name may contain an @
+         * too, but only after a slash, so a name with a slash is kept whole. */
         size_t length = strcspn(name, "@/");
         if (name[length] == '/')
             length += strlen(name + length);
@@ -73,7 +76,7 @@ static void add_table(struct symbols *symbols, const struct elf_file *file,
     }
 }
 
-/* For a file without section headers. */
+/* Adds the dynamic symbols of a file that has no section headers. */
 static void add_dynamic(struct symbols *symbols, const struct elf_file *file)
 {
     struct cursor strings = {0};
@@ -99,7 +102,7 @@ static void add_dynamic(struct symbols *symbols, const struct elf_file *file)
     }
 }
 
-/* Also consumes the byte after the digits. */
+/* Reads a hexadecimal number. It also consumes the next byte, and stores it in after. */
 static uint64_t read_hex(struct cursor *in, int *after)
 {
     uint64_t value = 0;
@@ -110,7 +113,8 @@ static uint64_t read_hex(struct cursor *in, int *after)
     return value;
 }
 
-/* A line is "OFFSET[+SIZE] TYPE NAME"; others are skipped. */
+/* Adds one line of a symbol list, which has the form "OFFSET[+SIZE] TYPE NAME". Any other line is
+ * ignored. */
 static void add_listed(struct symbols *symbols, struct cursor line)
 {
     int after;
@@ -153,12 +157,14 @@ static size_t leading_underscores(const struct symbol *symbol)
     return count;
 }
 
-/* Exported names come first, so that the choice stays when debuginfo adds aliases. */
+/* Returns whether a is a better name than b for the same address. Exported names win, so that the
+ * chosen name does not change when a debug file adds local aliases. */
 static bool is_better_alias(const struct symbol *a, const struct symbol *b)
 {
     if (a->is_exported != b->is_exported)
         return a->is_exported;
-    if (a->is_ifunc != b->is_ifunc) /* Over its resolver: PLT stubs take this name. */
+    /* An ifunc wins over its resolver, because PLT stubs are named after it. */
+    if (a->is_ifunc != b->is_ifunc)
         return a->is_ifunc;
     if ((a->size == 0) != (b->size == 0))
         return a->size != 0;
@@ -173,7 +179,8 @@ static bool is_better_alias(const struct symbol *a, const struct symbol *b)
     return memcmp(a->name, b->name, a->name_length) < 0;
 }
 
-/* Leaves the list sorted, with one symbol an address and no labels inside functions. */
+/* Sorts the list, keeps the best symbol at each address, and drops labels that lie inside
+ * functions. */
 static void merge_aliases(struct symbols *symbols)
 {
     ADDRESS_SORT(symbols->list);
@@ -207,8 +214,8 @@ static void index_ranges(struct symbols *symbols)
     ranges_sort(&symbols->ranges);
 }
 
-/* The ifunc that a stub calls, or else its resolver. lld may move the ifunc's symbol to the stub.
- */
+/* Returns the symbol of the ifunc that a stub calls, or else that of its resolver, or NULL. lld may
+ * have moved the ifunc's symbol from the resolver to the stub. */
 static const struct symbol *ifunc_of_stub(const struct symbols *symbols,
                                           const struct plt_stub *stub)
 {

@@ -1,27 +1,29 @@
-/* The function symbols of one binary, by address, with one name for each. Child process only. */
+/* Indexes the function symbols of one binary by address, and chooses one name for each function. */
 #pragma once
 #include "collector/inspector/elf/elf_file.h"
 
 struct symbol {
-    uint64_t start, size; /* A size of 0 means that it reaches to the next symbol. */
-    const char *name;     /* Not terminated, since a version or the next line may follow. */
+    /* A size of 0 means that the symbol extends to the next one, or to its limit. */
+    uint64_t start, size;
+    const char *name; /* It may not end in NUL, because a version or the next line can follow it. */
     uint32_t name_length;
-    bool is_plt_stub; /* Then the name is its target's. */
-    bool is_verbatim; /* A JIT's name, which is not to be demangled. */
+    bool is_plt_stub; /* For a PLT stub, the name is that of the function it calls. */
+    bool is_verbatim; /* The name comes from a JIT, and must not be demangled. */
     bool is_exported, is_ifunc, is_global, is_old_version;
-    uint64_t limit; /* The end of its section. */
+    uint64_t limit; /* The address at which a symbol without a size ends at the latest. */
 };
 
 struct symbols;
 
-/* Either file may be NULL, and both must outlive the result. A symbol list's addresses are its
+/* Either file may be NULL, and both must outlive the result. In a symbol list, addresses equal
  * offsets. */
 struct symbols *symbols_create(const struct elf_file *code, const struct elf_file *names);
 void symbols_destroy(struct symbols *symbols); /* Accepts NULL. */
 
-const struct symbol *symbols_find(const struct symbols *symbols, uint64_t elf_addr); /* Or NULL. */
-/* Narrows a range around an address that has no symbol to the gap between symbols. */
+/* Returns the symbol that covers the address, or NULL. */
+const struct symbol *symbols_find(const struct symbols *symbols, uint64_t elf_addr);
+/* For an address that has no symbol, shrinks gap so that it overlaps no symbol. */
 void symbols_narrow_to_gap(const struct symbols *symbols, uint64_t elf_addr, struct range *gap);
-/* Searches the file's .symtab, slowly. 0 if the name is not there. */
+/* Returns the address of the symbol with this name, or 0. It scans the file's whole .symtab. */
 uint64_t symbols_address_of(const struct elf_file *file, const char *name);
 size_t symbols_bytes(const struct symbols *symbols);

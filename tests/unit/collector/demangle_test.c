@@ -40,7 +40,7 @@ static void clones_share_their_function_name(void **state)
     assert_demangles("_ZN4mill3runEl.isra.0", "mill::run");
 }
 
-static void other_names_stay(void **state)
+static void other_names_are_unchanged(void **state)
 {
     (void)state;
     static const char *const names[] = {
@@ -56,7 +56,7 @@ int main(void)
         cmocka_unit_test(cpp_names_lose_parameters_and_return_types),
         cmocka_unit_test(rust_names_lose_their_hash),
         cmocka_unit_test(clones_share_their_function_name),
-        cmocka_unit_test(other_names_stay),
+        cmocka_unit_test(other_names_are_unchanged),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

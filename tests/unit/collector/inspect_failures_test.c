@@ -46,12 +46,12 @@ Dwarf *dwarf_begin_elf(Elf *elf, Dwarf_Cmd cmd, Elf_Scn *scngrp)
     return real(elf, cmd, scngrp);
 }
 
-char *elf_rawfile(Elf *elf, size_t *size)
+char *elf_rawfile(Elf *elf, size_t *nbytes)
 {
     if (faults->crashes_on_any_file)
         raise(SIGKILL);
     __typeof__(elf_rawfile) *real = dlsym(RTLD_NEXT, "elf_rawfile");
-    return real(elf, size);
+    return real(elf, nbytes);
 }
 
 static uint64_t build_program(struct fixture *f, const char *flags)
@@ -72,7 +72,7 @@ static unsigned features_of(struct fixture *f, const char *name)
     return found.features;
 }
 
-static void examining_tells_what_a_file_holds(void **state)
+static void examining_reports_the_features_of_a_file(void **state)
 {
     struct fixture *f = *state;
     build_program(f, "");
@@ -93,7 +93,7 @@ static void examining_tells_what_a_file_holds(void **state)
     assert_non_null(strstr(err.text, "neither an ELF file nor a symbol list"));
 }
 
-static void a_missing_file_leaves_poorer_names_and_an_error(void **state)
+static void a_missing_file_costs_names_and_is_reported(void **state)
 {
     struct fixture *f = *state;
     uint64_t mark = build_program(f, "");
@@ -230,7 +230,7 @@ static void cancelling_ends_a_call_and_reaps_the_child(void **state)
 static void a_path_inside_a_file_is_never_opened(void **state)
 {
     struct fixture *f = *state;
-    /* A name whose string is in the companion that .gnu_debugaltlink points to. */
+    /* The unit's directory is a string in the file that .gnu_debugaltlink names. */
     AUTO_FREE char *source =
         string_format("f: nop; nop\n"
                       ".section .gnu_debugaltlink; .asciz \"%s/companion\"; .skip 20, 1\n"
@@ -307,8 +307,8 @@ int main(int argc, char **argv)
     }
     inspector_main(argc, argv);
     const struct CMUnitTest tests[] = {
-        INSPECT_TEST(examining_tells_what_a_file_holds),
-        INSPECT_TEST(a_missing_file_leaves_poorer_names_and_an_error),
+        INSPECT_TEST(examining_reports_the_features_of_a_file),
+        INSPECT_TEST(a_missing_file_costs_names_and_is_reported),
         INSPECT_TEST(dwarf_that_crashes_is_skipped_by_later_requests),
         INSPECT_TEST(one_timeout_costs_no_names),
         INSPECT_TEST(dwarf_that_keeps_hanging_is_skipped_and_later_tried_again),

@@ -1,5 +1,5 @@
-/* An inspector over a temporary working directory, in which tests compile real programs. A file's
- * name stands in for its SHA-256. */
+/* A fixture with an inspector and a temporary working directory, in which tests compile real
+ * programs. Tests use a file's name where the collector would use its SHA-256. */
 #pragma once
 #include <setjmp.h>
 #include <stdarg.h>
@@ -83,7 +83,8 @@ static inline void use_files(struct fixture *f, const char *code, const char *na
     snprintf(files[FILE_ROLE_NAMES].sha256, sizeof files->sha256, "%s", names);
 }
 
-/* By way of the symbol's section, where the product goes by segments. */
+/* Returns the file offset of a symbol. It is computed from the symbol's section, so that it is
+ * independent of the inspector, which uses segments. */
 static inline uint64_t offset_of(const char *file, const char *symbol)
 {
     AUTO_CLOSE fd = open(file, O_RDONLY | O_CLOEXEC);
@@ -106,7 +107,8 @@ static inline uint64_t offset_of(const char *file, const char *symbol)
     return offset;
 }
 
-/* The location's functions, outermost first, with "?" for a nameless one. Leaves f->naming set. */
+/* Names one location, and returns its functions from the outermost to the innermost, with "?" for
+ * one without a name. The frames stay in f->naming. */
 static inline const char *names_at(struct fixture *f, uint64_t offset, bool is_return)
 {
     struct error err;

@@ -23,7 +23,7 @@ static struct examination examine(struct fixture *f, const char *name)
     return found;
 }
 
-/* Children remember files by name, and these tests reuse names. */
+/* Replaces the inspector, because its child caches files by name and these tests reuse names. */
 static void restart_inspector(struct fixture *f, struct finder *finder)
 {
     inspector_destroy(f->inspector);
@@ -51,7 +51,8 @@ static void debug_sections_may_be_compressed_in_any_way(void **state)
               methods[i]);
         use_files(f, "code", methods[i]);
         assert_inlining(f, offset_of("full", "mark"));
-        use_files(f, "", methods[i]); /* Without instructions, a rule must be from .debug_frame. */
+        /* Without the code file, a rule can come only from .debug_frame. */
+        use_files(f, "", methods[i]);
         assert_int_equal(site_at(f, offset_of("full", "mark"), false).rule, 0);
     }
 }
@@ -144,7 +145,7 @@ static void dynamic_symbols_need_no_section_headers(void **state)
     static const char *const styles[] = {"gnu", "sysv"};
     write_text("a.c", inlining_source);
     for (size_t i = 0; i < COUNT_OF(styles); i++) {
-        /* Zeroes e_shoff, and then e_shnum and e_shstrndx. */
+        /* The dd commands zero e_shoff, e_shnum and e_shstrndx. */
         shell("gcc -O2 -shared -fPIC -Wl,--hash-style=%s a.c -o full && cp full bare && "
               "dd if=/dev/zero of=bare bs=1 seek=40 count=8 conv=notrunc status=none && "
               "dd if=/dev/zero of=bare bs=1 seek=60 count=4 conv=notrunc status=none",
@@ -156,7 +157,7 @@ static void dynamic_symbols_need_no_section_headers(void **state)
     }
 }
 
-static void discarded_code_lends_no_lines(void **state)
+static void lines_of_discarded_code_are_ignored(void **state)
 {
     struct fixture *f = *state;
     write_text("a.c", "void unused(volatile int *p) {\n");
@@ -170,7 +171,7 @@ static void discarded_code_lends_no_lines(void **state)
     }
 }
 
-static void vmlinux_counts_from_stext_and_outranks_a_list(void **state)
+static void vmlinux_counts_from_stext_and_is_preferred_to_a_list(void **state)
 {
     struct fixture *f = *state;
     write_text("a.c", inlining_source);
@@ -225,7 +226,7 @@ static bool is_cached(struct fixture *f, const char *name, uint64_t offset)
     return strcmp(names_at(f, offset, false), "?") != 0;
 }
 
-/* Names the offset in each file of a list in which every letter is the name of a file. */
+/* Names the offset in several files, in order. Each letter of names is the name of one file. */
 static void name_in_turn(struct fixture *f, const char *names, uint64_t offset)
 {
     for (; *names; names++) {
@@ -287,8 +288,8 @@ int main(int argc, char **argv)
         INSPECT_TEST(declarations_in_a_dwz_file_keep_their_scopes),
         INSPECT_TEST(mini_debuginfo_gives_symbols_and_a_debuglink_is_reported),
         INSPECT_TEST(dynamic_symbols_need_no_section_headers),
-        INSPECT_TEST(discarded_code_lends_no_lines),
-        INSPECT_TEST(vmlinux_counts_from_stext_and_outranks_a_list),
+        INSPECT_TEST(lines_of_discarded_code_are_ignored),
+        INSPECT_TEST(vmlinux_counts_from_stext_and_is_preferred_to_a_list),
         INSPECT_TEST(a_module_is_relocated_and_counts_from_its_text),
         INSPECT_TEST(jit_names_keep_their_size_and_spelling),
         INSPECT_TEST(the_least_recently_used_file_is_closed_over_the_budget),

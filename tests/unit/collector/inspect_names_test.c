@@ -1,3 +1,4 @@
+#include "collector/inspector/child/names.h"
 #include "tests/unit/collector/inspect_fixture.h"
 
 static void assert_inlining(struct fixture *f, uint64_t offset)
@@ -74,7 +75,7 @@ static void inlined_cpp_functions_are_qualified(void **state)
     }
 }
 
-static void symbols_keep_to_their_sizes_and_prefer_exported_names(void **state)
+static void symbols_end_at_their_sizes_and_exported_names_win(void **state)
 {
     struct fixture *f = *state;
     write_text("a.s",
@@ -105,7 +106,7 @@ static void symbols_keep_to_their_sizes_and_prefer_exported_names(void **state)
     assert_string_equal(names_at(f, UINT64_MAX, false), "?");
 }
 
-/* The names of the stubs that the direct calls in `caller` go to. */
+/* Returns the names of the PLT stubs that the function `caller` calls directly. */
 static char *stubs_called(struct fixture *f, const char *file)
 {
     SCOPED_BUFFER names = {0};
@@ -135,7 +136,7 @@ static void plt_stubs_are_named_after_their_targets(void **state)
     write_text("a.c", "void far(void), taken(void), fit(void);\n"
                       "void *address(void) { return taken; }\n"
                       "void caller(void) { far(); taken(); fit(); __asm__(\"mark: nop\"); }\n");
-    /* Being hidden, the ifunc gets a relocation without a symbol. */
+    /* The ifunc is hidden, so its relocation has no symbol. */
     write_text("b.c",
                "static void plain(void) {}\n"
                "static void (*choose(void))(void) { return plain; }\n"
@@ -167,6 +168,25 @@ static void a_symbol_list_names_kernel_code(void **state)
     assert_int_equal(site.follows_call, SITE_UNKNOWN);
 }
 
+static void an_image_in_memory_needs_no_child_process(void **state)
+{
+    (void)state;
+    write_text("a.c", inlining_source);
+    shell("gcc -O2 -g -gz a.c -o program");
+    struct buffer bytes = {0};
+    struct error err;
+    assert_true(file_read("program", MIB, &bytes, &err));
+    struct image_parts parts = {.files[FILE_ROLE_CODE] = elf_file_adopt(bytes.data, bytes.size),
+                                .kind = CODE_ELF,
+                                .use_dwarf = true};
+    struct image *image = image_create(&parts, &err);
+    assert_non_null(image);
+    SCOPED_BUFFER result = {0};
+    names_write(&result, image, &(struct location){.offset = offset_of("program", "mark")}, 1);
+    image_destroy(image);
+    assert_non_null(memmem(result.data, result.size, "middle", sizeof "middle"));
+}
+
 int main(int argc, char **argv)
 {
     inspector_main(argc, argv);
@@ -174,9 +194,10 @@ int main(int argc, char **argv)
         INSPECT_TEST(inlined_calls_have_files_and_lines_with_every_toolchain),
         INSPECT_TEST(a_debug_file_names_with_or_without_the_code),
         INSPECT_TEST(inlined_cpp_functions_are_qualified),
-        INSPECT_TEST(symbols_keep_to_their_sizes_and_prefer_exported_names),
+        INSPECT_TEST(symbols_end_at_their_sizes_and_exported_names_win),
         INSPECT_TEST(plt_stubs_are_named_after_their_targets),
         INSPECT_TEST(a_symbol_list_names_kernel_code),
+        INSPECT_TEST(an_image_in_memory_needs_no_child_process),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -22,7 +22,8 @@ static void print_value(struct buffer *out, const struct rule_value *value)
         buffer_append_string(out, value->how == RULE_EXPRESSION ? "expression" : "[expression]");
 }
 
-/* "CFA, return address, saved registers", or "none". */
+/* Returns a site's rule as text: the CFA, the return address and the saved registers. Returns
+ * "none" if the site has no rule. */
 static const char *rule_at(struct fixture *f, uint64_t offset, bool is_return)
 {
     struct code_site site = site_at(f, offset, is_return);
@@ -45,7 +46,7 @@ static uint64_t label(const struct fixture *f, const char *name)
     return offset_of(f->binary.files[FILE_ROLE_CODE].sha256, name);
 }
 
-/* The escape is DW_CFA_val_offset, for which clang has no directive. */
+/* The .cfi_escape encodes DW_CFA_val_offset, for which clang has no directive. */
 #define SAVING_FUNCTION                                                               \
     "f: .cfi_startproc; push %rbx; .cfi_adjust_cfa_offset 8; .cfi_offset %rbx, -16\n" \
     "saved: .cfi_register %r12, %rdx; .cfi_escape 0x14, 13, 4; call f\n"              \
@@ -115,7 +116,8 @@ static void equal_rules_are_sent_once(void **state)
 static void expressions_keep_their_operations_and_branch_by_index(void **state)
 {
     struct fixture *f = *state;
-    /* CFA: breg7 8; dup; bra +2; const1u 9; deref. rbp is at: breg7 16; skip +0. */
+    /* The first escape defines the CFA as "breg7 8; dup; bra +2; const1u 9; deref". The second says
+     * that rbp is saved at "breg7 16; skip +0". */
     assemble(f, "a", "x86_64", "-shared",
              "f: .cfi_startproc; .cfi_signal_frame\n"
              ".cfi_escape 0x0f, 9, 0x77, 8, 0x12, 0x28, 2, 0, 0x08, 9, 0x06\n"

@@ -25,7 +25,7 @@ static void await_stack(struct fixture *f, const char *expected)
     assert_rows(f, sql, expected);
 }
 
-static void names_at_the_start_and_again_when_woken(void **state)
+static void locations_are_named_at_startup_and_after_each_wake(void **state)
 {
     struct fixture *f = *state;
     f->batch.binaries.items[0].kind = CODE_KERNEL;
@@ -44,6 +44,7 @@ static void names_at_the_start_and_again_when_woken(void **state)
 int main(int argc, char **argv)
 {
     inspector_main(argc, argv);
-    const struct CMUnitTest tests[] = {STORE_TEST(names_at_the_start_and_again_when_woken)};
+    const struct CMUnitTest tests[] = {
+        STORE_TEST(locations_are_named_at_startup_and_after_each_wake)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
