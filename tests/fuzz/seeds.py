@@ -1,16 +1,13 @@
 """Writes well-formed inputs for the fuzz targets to start from. Usage: seeds.py DIR"""
 
-import lzma
-import os
 import struct
 import sys
 from pathlib import Path
 
 TESTS = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(TESTS / "e2e"))
+import perf_data_seeds  # noqa: E402
 from wire import Batch, Message, frame, simple_batch  # noqa: E402
-
-SEED_BYTES = 24000
 
 
 def wire_seeds():
@@ -28,13 +25,6 @@ def wire_seeds():
         yield batch.add_chain(addresses).body()
 
 
-def perf_data_seeds():
-    public = Path(os.environ.get("FARSTACK_RECORDINGS", TESTS / "recordings"))
-    for path in [*TESTS.glob("recordings/*/*.data*"), *public.glob("*.data")]:
-        data = path.read_bytes()
-        yield (lzma.decompress(data) if path.suffix == ".xz" else data)[:SEED_BYTES]
-
-
 def jit_seeds():
     yield b"\0" + b"1000 10 one\n1008 20 two words\n"
     yield b"\1" + struct.pack("<6I2Q", 0x4a695444, 1, 40, 62, 0, 1, 0, 0) + struct.pack(
@@ -43,7 +33,7 @@ def jit_seeds():
 
 
 for target, seeds in (("wire", wire_seeds()), ("unwinder", [bytes(range(256)) * 4]),
-                      ("perf_data", perf_data_seeds()), ("jit", jit_seeds())):
+                      ("perf_data", perf_data_seeds.seeds()), ("jit", jit_seeds())):
     folder = Path(sys.argv[1], target)
     folder.mkdir(parents=True, exist_ok=True)
     for index, seed in enumerate(seeds):
