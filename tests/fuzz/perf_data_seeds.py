@@ -17,18 +17,23 @@ TESTS = Path(__file__).resolve().parents[1]
 MAX_PART_BYTES = 600
 RAW, BRANCH_STACK, REGS_USER, STACK_USER = 1 << 10, 1 << 11, 1 << 12, 1 << 13
 BASIC_FIELDS = pd.IP | pd.TID | pd.TIME | pd.CALLCHAIN | pd.PERIOD | pd.IDENTIFIER
+MMAP, MMAP2 = 1, 10
 SP = 0x7ffc0000
 KERNEL_TEXT = 0xffffffff81000000
 
 
 def first_records(data):
-    """Keeps the first two short records of each type."""
+    """Keeps the first two short records of each type.
+
+    Kernel mappings are left out, because they would contradict the fuzz target's kallsyms.
+    """
     kept, seen, at = [], [], 0
     while at + 8 <= len(data):
-        kind, _, size = struct.unpack_from("<IHH", data, at)
+        kind, misc, size = struct.unpack_from("<IHH", data, at)
         if size < 8:
             break
-        if size <= MAX_PART_BYTES and seen.count(kind) < 2:
+        maps_kernel = kind in (MMAP, MMAP2) and misc & 7 == pd.KERNEL
+        if size <= MAX_PART_BYTES and seen.count(kind) < 2 and not maps_kernel:
             seen.append(kind)
             kept.append(data[at:at + size])
         at += size
