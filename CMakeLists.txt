@@ -60,9 +60,7 @@ farstack_program(farstack-agent agent/main/main.c farstack_agent)
 
 if(NOT FARSTACK_AGENT_ONLY)
   pkg_check_modules(COLLECTOR_LIBS REQUIRED IMPORTED_TARGET
-    libevent_extra libdw libelf liblzma sqlite3 libcrypto jansson zlib libdeflate libseccomp
-    libcurl>=7.84)
-  pkg_check_modules(LAZY_LIBS REQUIRED libdebuginfod) # Loaded when they are needed.
+    libevent_extra libdw libelf liblzma sqlite3 libcrypto jansson libdeflate libseccomp libcurl>=7.87)
   find_library(IBERTY iberty REQUIRED)
   find_library(ZYDIS Zydis REQUIRED)
   farstack_library(collector farstack_shared PkgConfig::COLLECTOR_LIBS ${IBERTY} ${ZYDIS} m)

@@ -24,7 +24,7 @@ ENTRYPOINT ["farstack-agent"]
 FROM debian:12-slim AS collector
 COPY --from=build /src/build/farstack-collector_*.deb /tmp/
 RUN apt-get update \
-    && apt-get install -y --no-install-recommends /tmp/*.deb ca-certificates libdebuginfod1 \
+    && apt-get install -y --no-install-recommends /tmp/*.deb ca-certificates \
     && rm -rf /tmp/*.deb /var/lib/apt/lists/* \
     && install -d -o 65532 -g 65532 /var/lib/farstack
 USER 65532:65532

@@ -66,7 +66,6 @@ set(CPACK_DEBIAN_PACKAGE_SECTION admin)
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
 set(CPACK_DEBIAN_PACKAGE_CONTROL_STRICT_PERMISSION ON)
 set(CPACK_DEBIAN_PACKAGE_DEPENDS passwd)
-# libcurl and libdebuginfod are loaded only when they are needed. `farstack record` runs the agent.
-set(CPACK_DEBIAN_COLLECTOR_PACKAGE_DEPENDS "passwd, libcurl4")
-set(CPACK_DEBIAN_COLLECTOR_PACKAGE_RECOMMENDS "farstack-agent, libdebuginfod1, openssl, sqlite3")
+# `farstack record` runs the agent.
+set(CPACK_DEBIAN_COLLECTOR_PACKAGE_RECOMMENDS "farstack-agent, openssl, sqlite3")
 include(CPack)

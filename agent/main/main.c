@@ -10,7 +10,7 @@ int main(int argc, char **argv)
     struct error err;
     if (!options_parse(&options, &config_syntax, argc, argv, &err))
         return log_failure(&err);
-    if (options.answered)
+    if (options.printed_help)
         return 0;
     if (!config_read(&config, &options, &err))
         return log_failure(&err);

@@ -293,7 +293,7 @@ static bool handle_message(struct uplink *uplink, struct wire_frame *frame, stru
         handle_ack(uplink, message);
         break;
     case WIRE_WANT:
-        uploads_want(uplink->uploads, &id, output_of(uplink));
+        uploads_request(uplink->uploads, &id, output_of(uplink));
         break;
     case WIRE_RECEIVED:
         uploads_received(uplink->uploads, &id, DOCUMENT_GET(string, message, "error"));

@@ -120,7 +120,7 @@ static void write_unavailable(struct evbuffer *output, const struct binary_id *i
     log_debug("cannot supply %s: %s", BINARY_ID_HEX(id), reason);
 }
 
-void uploads_want(struct uploads *uploads, const struct binary_id *id, struct evbuffer *output)
+void uploads_request(struct uploads *uploads, const struct binary_id *id, struct evbuffer *output)
 {
     if (find_queued(uploads, id) < uploads->queue.count)
         return;

@@ -12,7 +12,7 @@ struct uploads *uploads_create(struct binaries *binaries);
 void uploads_destroy(struct uploads *uploads); /* Accepts NULL. */
 
 /* Handles a request for a binary. Queues the binary, or replies at once that it is unavailable. */
-void uploads_want(struct uploads *uploads, const struct binary_id *id, struct evbuffer *output);
+void uploads_request(struct uploads *uploads, const struct binary_id *id, struct evbuffer *output);
 /* Says whether the collector is on this host. If so, chunks get the fastest compression level,
  * because compressing them well would cost more than it saves. */
 void uploads_set_local(struct uploads *uploads, bool is_local);

@@ -80,7 +80,7 @@ void missing_files_deinit(struct missing_files *missing);
 void catalog_report_search(struct catalog *catalog, const struct binary_id *id, uint64_t round,
                            const char *failure);
 /* Requests a search for every sampled binary that could have better files. */
-void catalog_seek_all(struct catalog *catalog);
+void catalog_search_all(struct catalog *catalog);
 
 /* Files. */
 

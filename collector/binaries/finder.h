@@ -26,14 +26,14 @@ struct finder;
 
 /* Borrows all its arguments. */
 struct finder *finder_create(const struct finder_sources *sources, struct catalog *catalog,
-                             struct intake *intake, const char *scratch_dir);
+                             struct intake *intake);
 /* Cancels the downloads in progress. Nothing else may be using the catalog. Accepts NULL. */
 void finder_destroy(struct finder *finder);
 
 /* Queues a search, whose result goes to catalog_report_search. The directories and the peers are
  * always searched, and the debuginfod servers only if include_servers is set. This function does
  * not call the catalog, so the catalog's listener can use it. */
-void finder_seek(struct finder *finder, const struct binary_id *id, uint64_t round,
-                 bool include_servers);
+void finder_search(struct finder *finder, const struct binary_id *id, uint64_t round,
+                   bool include_servers);
 /* Ends the backoff of all unreachable servers, so that the next search tries them at once. */
-void finder_forgive(struct finder *finder);
+void finder_reset_backoff(struct finder *finder);

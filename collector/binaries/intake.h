@@ -11,7 +11,7 @@ struct intake;
 
 /* A file on its way in. The caller embeds this struct, calls intake_begin, writes the contents to
  * fd, and ends with one of intake_submit, intake_run and intake_abandon. */
-struct arrival {
+struct incoming_file {
     struct binary_id id; /* The expected id. If it is empty, the intake fills in the file's own. */
     enum code_kind kind;
     const char *sha256; /* The expected hash, or NULL. */
@@ -21,7 +21,7 @@ struct arrival {
 
     enum catalog_result result; /* Set if the file was accepted. */
     /* After intake_submit, this runs on the intake's thread. err is NULL if the file is valid. */
-    void (*done)(struct arrival *incoming, const struct error *err);
+    void (*done)(struct incoming_file *incoming, const struct error *err);
     struct work_item item;
 };
 
@@ -29,19 +29,20 @@ struct intake *intake_create(struct catalog *catalog, const char *files_dir);
 void intake_destroy(struct intake *intake); /* Finishes the submitted files. Accepts NULL. */
 
 /* Creates the temporary file. */
-bool intake_begin(const struct intake *intake, struct arrival *incoming, struct error *err);
+bool intake_begin(const struct intake *intake, struct incoming_file *incoming, struct error *err);
 /* Records where the file comes from. `place` is a host, a URL or a path. */
-void intake_set_origin(struct arrival *incoming, enum file_source source, const char *place);
+void intake_set_origin(struct incoming_file *incoming, enum file_source source, const char *place);
 /* Records that the file comes from the peer at this address, and ranks as if from `source`. */
-void intake_set_peer_origin(struct arrival *incoming, enum file_source source, const char *address);
+void intake_set_peer_origin(struct incoming_file *incoming, enum file_source source,
+                            const char *address);
 
 /* Queues the file for the intake's thread. */
-void intake_submit(struct intake *intake, struct arrival *incoming);
+void intake_submit(struct intake *intake, struct incoming_file *incoming);
 /* Takes the file in on the caller's thread, and does not call `done`. */
-bool intake_run(const struct intake *intake, struct inspector *inspector, struct arrival *incoming,
-                struct error *err);
+bool intake_run(const struct intake *intake, struct inspector *inspector,
+                struct incoming_file *incoming, struct error *err);
 /* Deletes the temporary file, if there is one. */
-void intake_abandon(struct arrival *incoming);
+void intake_abandon(struct incoming_file *incoming);
 
 /* Creates an inspector whose timeout suits intake_run. Each calling thread needs its own. */
 struct inspector *intake_create_inspector(const struct intake *intake);

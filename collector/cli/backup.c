@@ -1,7 +1,6 @@
 /* The `farstack backup` command. */
 
 #include "collector/cli/commands.h"
-#include "collector/cli/common.h"
 #include "collector/store/directory.h"
 #include "shared/base/log.h"
 

@@ -184,7 +184,7 @@ static bool run_command(const struct subcommand *command, int argc, char **argv,
     SCOPED(options) options = {0};
     if (!options_parse(&options, &syntax, argc, argv, err))
         return false;
-    if (options.answered)
+    if (options.printed_help)
         return true;
     if (options.operand_count > 0 && !command->takes_operands)
         return error_set(err, ERROR_USAGE, "unexpected argument '%s'; see '%s --help'",

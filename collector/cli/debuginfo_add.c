@@ -6,7 +6,6 @@
 
 #include "collector/binaries/identity.h"
 #include "collector/cli/commands.h"
-#include "collector/cli/common.h"
 #include "collector/cli/file_sender.h"
 #include "collector/cli/session.h"
 #include "shared/base/files.h"

@@ -20,13 +20,13 @@ enum {
 /* Sends a PUT with the piece, or a GET if it is NULL. A 503 counts as success, because the caller
  * retries it. */
 static bool request(struct http_client *client, const char *target, const struct buffer *piece,
-                    struct http_answer *response, struct error *err)
+                    struct http_response *response, struct error *err)
 {
     if (!http_client_request(client, piece ? "PUT" : "GET", target, piece, response, err))
         return false;
-    return *http_answer_text(response, "state") ||
-           (*http_answer_text(response, "error") && response->status == HTTP_SERVUNAVAIL) ||
-           http_client_blame(client, response, err);
+    return *http_response_text(response, "state") ||
+           (*http_response_text(response, "error") && response->status == HTTP_SERVUNAVAIL) ||
+           http_client_fail(client, response, err);
 }
 
 struct transfer {
@@ -36,7 +36,7 @@ struct transfer {
 };
 
 static bool send_piece(struct http_client *client, const struct transfer *transfer, uint64_t offset,
-                       struct http_answer *response, struct error *err)
+                       struct http_response *response, struct error *err)
 {
     size_t length = MIN(transfer->size - offset, FILE_UPLOADS_PIECE_BYTES);
     SCOPED_BUFFER piece = {0};
@@ -55,12 +55,12 @@ static bool send_piece(struct http_client *client, const struct transfer *transf
  * from, so an interrupted upload resumes, and two clients that send the same file share the
  * work. */
 static bool send_pieces(struct http_client *client, const struct transfer *transfer,
-                        struct http_answer *response, struct error *err)
+                        struct http_response *response, struct error *err)
 {
     uint64_t furthest = 0;
     int64_t deadline_ms = clock_monotonic_ms() + STALL_TIMEOUT_MS;
     bool ok = request(client, transfer->target, NULL, response, err);
-    while (ok && !*http_answer_text(response, "id")) {
+    while (ok && !*http_response_text(response, "id")) {
         uint64_t offset = (uint64_t)json_integer_value(json_object_get(response->json, "offset"));
         if (offset > furthest)
             deadline_ms = clock_monotonic_ms() + STALL_TIMEOUT_MS;
@@ -92,11 +92,11 @@ bool file_sender_send(struct http_client *client, const char *path, struct sent_
         return error_set(err, ERROR_INPUT, "a file must have from 1 to %" PRIu64 " bytes",
                          WIRE_MAX_UPLOAD_BYTES);
     AUTO_FREE char *target = string_format(FILE_UPLOADS_PATH "%s", sums.sha256);
-    SCOPED(http_answer) response = {0};
+    SCOPED(http_response) response = {0};
     struct transfer transfer = {.path = path, .target = target, .fd = fd, .size = sums.size};
     bool ok = send_pieces(client, &transfer, &response, err);
     log_progress_end();
-    snprintf(result->state, sizeof result->state, "%s", http_answer_text(&response, "state"));
-    snprintf(result->id, sizeof result->id, "%s", http_answer_text(&response, "id"));
+    snprintf(result->state, sizeof result->state, "%s", http_response_text(&response, "state"));
+    snprintf(result->id, sizeof result->id, "%s", http_response_text(&response, "id"));
     return ok;
 }

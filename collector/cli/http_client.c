@@ -62,7 +62,7 @@ static size_t collect_body(char *bytes, size_t size, size_t count, void *context
 static size_t collect_header(char *line, size_t size, size_t count, void *context)
 {
     static const char name[] = QUERY_SUMMARY_HEADER ":";
-    struct http_answer *response = context;
+    struct http_response *response = context;
     size_t length = size * count, name_length = sizeof name - 1;
     if (length > name_length && strncasecmp(line, name, name_length) == 0) {
         json_decref(response->summary);
@@ -163,14 +163,14 @@ const char *http_client_name(const struct http_client *client)
     return client->name;
 }
 
-void http_answer_deinit(struct http_answer *response)
+void http_response_deinit(struct http_response *response)
 {
     buffer_deinit(&response->body);
     json_decref(response->summary);
     json_decref(response->json);
 }
 
-const char *http_answer_text(const struct http_answer *response, const char *key)
+const char *http_response_text(const struct http_response *response, const char *key)
 {
     return json_string_value(json_object_get(response->json, key)) ?: "";
 }
@@ -185,7 +185,8 @@ static const char *advice_for(CURLcode code)
 }
 
 bool http_client_request(struct http_client *client, const char *method, const char *target,
-                         const struct buffer *body, struct http_answer *response, struct error *err)
+                         const struct buffer *body, struct http_response *response,
+                         struct error *err)
 {
     CURL *curl = client->curl;
     AUTO_FREE char *url = string_format("%s%s", client->base_url, target);
@@ -213,24 +214,24 @@ bool http_client_request(struct http_client *client, const char *method, const c
 }
 
 bool http_client_query(struct http_client *client, const char *target, const struct buffer *body,
-                       struct http_answer *response, struct error *err)
+                       struct http_response *response, struct error *err)
 {
     for (int tries = 0;
          http_client_request(client, body ? "POST" : "GET", target, body, response, err); tries++) {
-        if (response->status == HTTP_BADREQUEST && *http_answer_text(response, "error"))
-            return error_set(err, ERROR_USAGE, "%s", http_answer_text(response, "error"));
+        if (response->status == HTTP_BADREQUEST && *http_response_text(response, "error"))
+            return error_set(err, ERROR_USAGE, "%s", http_response_text(response, "error"));
         if (response->status != HTTP_SERVUNAVAIL || !response->json || tries == BUSY_RETRIES)
             return (response->status == HTTP_OK && response->summary) ||
-                   http_client_blame(client, response, err);
+                   http_client_fail(client, response, err);
         poll(NULL, 0, BUSY_PAUSE_MS);
     }
     return false;
 }
 
-bool http_client_blame(const struct http_client *client, const struct http_answer *response,
-                       struct error *err)
+bool http_client_fail(const struct http_client *client, const struct http_response *response,
+                      struct error *err)
 {
-    const char *message = http_answer_text(response, "error");
+    const char *message = http_response_text(response, "error");
     if (response->status == HTTP_STATUS_UNPROCESSABLE)
         return error_set(err, ERROR_INPUT, "%s", message);
     return error_set(err, ERROR_SYSTEM, "%s answered with HTTP %ld: %s", client->name,

@@ -22,27 +22,27 @@ DEFINE_OWNED(http_client)
 const char *http_client_name(const struct http_client *client);
 
 /* A response. It starts zeroed, and can be reused for further requests. */
-struct http_answer {
+struct http_response {
     long status;
     struct buffer body;
     json_t *json;    /* NULL unless the body is a JSON object. */
     json_t *summary; /* The parsed Farstack-Summary header of a report, or NULL. */
 };
 
-void http_answer_deinit(struct http_answer *response);
+void http_response_deinit(struct http_response *response);
 /* Returns the string with that key in the JSON body, or "" if there is none. */
-const char *http_answer_text(const struct http_answer *response, const char *key);
+const char *http_response_text(const struct http_response *response, const char *key);
 
 /* Sends one request. `target` is a path with its parameters, and `body` may be NULL. Any response
  * counts as success, whatever its status. */
 bool http_client_request(struct http_client *client, const char *method, const char *target,
-                         const struct buffer *body, struct http_answer *response,
+                         const struct buffer *body, struct http_response *response,
                          struct error *err);
 /* Requests a report, with POST if there is a body, and retries while the server is busy. Fails
  * unless the server sends the report. */
 bool http_client_query(struct http_client *client, const char *target, const struct buffer *body,
-                       struct http_answer *response, struct error *err);
+                       struct http_response *response, struct error *err);
 /* Sets the error for an unexpected response, and returns false. The error is ERROR_INPUT if the
  * server rejected the request's content. */
-bool http_client_blame(const struct http_client *client, const struct http_answer *response,
-                       struct error *err);
+bool http_client_fail(const struct http_client *client, const struct http_response *response,
+                      struct error *err);

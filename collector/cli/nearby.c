@@ -1,6 +1,5 @@
 #include "collector/cli/nearby.h"
 
-#include "collector/binaries/checksums.h"
 #include "collector/binaries/identity.h"
 #include "collector/store/directory.h"
 #include "shared/base/files.h"

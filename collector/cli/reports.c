@@ -74,7 +74,7 @@ static char *format_target(const struct report_request *request, const struct op
                            size_t width)
 {
     struct buffer target = {0};
-    buffer_printf(&target, ANSWERS_PATH "%s?width=%zu", request->report->name, width);
+    buffer_printf(&target, QUERIES_PATH "%s?width=%zu", request->report->name, width);
     AUTO_FREE char *zone = copy_zone_rule();
     append_parameter(&target, "tz", zone);
     if (report_writes_tables(request->report))
@@ -97,7 +97,7 @@ static bool run_on_server(struct report_request *request, const struct options *
         return error_set(err, ERROR_INPUT, "a query for a server can have at most 1 MiB");
     AUTO_FREE char *target = format_target(request, options, output->terminal_width);
     OWNED(http_client) client = http_client_for_server(options, err);
-    SCOPED(http_answer) response = {0};
+    SCOPED(http_response) response = {0};
     log_progress("waiting for the server");
     if (!client || !http_client_query(client, target, request->sql ? &sql : NULL, &response, err))
         return false;

@@ -4,7 +4,7 @@
 
 #include "collector/cli/commands.h"
 #include "collector/http/server.h"
-#include "collector/net/port.h"
+#include "collector/net/guard.h"
 #include "shared/base/log.h"
 
 enum {

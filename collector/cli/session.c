@@ -16,7 +16,7 @@
 #include "collector/cli/file_sender.h"
 #include "collector/cli/nearby.h"
 #include "collector/cli/waiting.h"
-#include "collector/store/database.h"
+#include "collector/store/directory.h"
 #include "shared/base/clock.h"
 #include "shared/base/files.h"
 #include "shared/base/log.h"
@@ -185,7 +185,7 @@ static bool find_or_start_collector(struct session *session, struct error *err)
         }
         /* If the directory is not writable, a collector is started anyway, because its error
          * message is the most useful one. */
-        if (!database_has_collector(data_dir) || access(data_dir, W_OK) != 0) {
+        if (!store_has_collector(data_dir) || access(data_dir, W_OK) != 0) {
             if (start_collector(session, err))
                 return true;
             if (err->kind != ERROR_BUSY)
@@ -221,7 +221,7 @@ static bool start_agent(struct session *session, struct error *err)
  * acknowledged, so no samples are lost. */
 static void replace_lost_collector(struct session *session)
 {
-    if (program_is_running(&session->collector) || database_has_collector(session->setup->data_dir))
+    if (program_is_running(&session->collector) || store_has_collector(session->setup->data_dir))
         return;
     struct error err;
     if (!program_check_exit(&session->collector, &err))

@@ -26,17 +26,17 @@ static bool read_pending(const struct poll_target *target, struct pending_work *
 {
     if (target->source)
         return target->source->methods->pending(target->source, pending, err);
-    SCOPED(http_answer) response = {0};
-    return http_client_query(target->client, ANSWERS_PATH "pending", NULL, &response, err) &&
+    SCOPED(http_response) response = {0};
+    return http_client_query(target->client, QUERIES_PATH "pending", NULL, &response, err) &&
            (pending_from_json(response.json, pending) ||
-            http_client_blame(target->client, &response, err));
+            http_client_fail(target->client, &response, err));
 }
 
 /* Returns a list of the pending work, which is stored in `text`. It is "" if nothing is pending. */
 static const char *describe_pending(const struct pending_work *pending, struct buffer *text)
 {
     const int64_t counts[] = {pending->parked_batches, pending->pending_binaries,
-                              pending->sought_binaries, pending->unnamed_binaries,
+                              pending->binaries_to_look_up, pending->unnamed_binaries,
                               /* Nobody waits for failing sends: an outage can last for days. */
                               pending->failing_sends ? 0 : pending->unsent_parts};
     static const char *const kinds[] = {"batches to unwind", "binaries to fetch",

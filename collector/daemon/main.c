@@ -9,12 +9,11 @@
 #include <unistd.h>
 
 #include "collector/daemon/settings.h"
-#include "collector/http/metrics.h"
 #include "collector/http/query_child.h"
 #include "collector/http/server.h"
 #include "collector/ingest/ingest.h"
 #include "collector/naming/namer.h"
-#include "collector/net/port.h"
+#include "collector/net/guard.h"
 #include "shared/base/clock.h"
 #include "shared/base/files.h"
 #include "shared/base/log.h"
@@ -30,7 +29,7 @@ enum {
 
 struct collector {
     const struct collector_settings *settings;
-    char *files_dir, *parking_dir, *download_dir;
+    char *files_dir, *parking_dir;
     ARRAY(char *) socket_paths;
     struct event_base *base;
     struct guard guard;
@@ -94,7 +93,6 @@ static void collector_deinit(struct collector *collector)
     guard_deinit(&collector->guard);
     free(collector->files_dir);
     free(collector->parking_dir);
-    free(collector->download_dir);
 }
 
 static void add_event(struct collector *collector, int fd, short what, event_callback_fn callback,
@@ -118,17 +116,17 @@ static void on_hangup(int number, short what, void *context)
     (void)number, (void)what;
     struct collector *collector = context;
     guard_reload(&collector->guard);
-    ingest_review_agents(collector->ingest);
+    ingest_reauthorize_agents(collector->ingest);
     log_info("searching again for what binaries lack");
-    finder_forgive(collector->finder);
-    catalog_seek_all(collector->catalog);
+    finder_reset_backoff(collector->finder);
+    catalog_search_all(collector->catalog);
 }
 
 static void on_binaries_changed(int fd, short what, void *context)
 {
     (void)fd, (void)what;
     const struct collector *collector = context;
-    ingest_review_parked(collector->ingest);
+    ingest_release_parked_soon(collector->ingest);
 }
 
 static void notify_binaries_changed(void *context)
@@ -141,7 +139,7 @@ static void search_for_binary(void *context, const struct binary_id *id, uint64_
                               bool servers_too)
 {
     const struct collector *collector = context;
-    finder_seek(collector->finder, id, round, servers_too);
+    finder_search(collector->finder, id, round, servers_too);
 }
 
 /* Runs repeatedly once stdin has closed, and stops the loop when no work is left. */
@@ -175,15 +173,14 @@ static void on_stdin_closed(int fd, short what, void *context)
  * these searches, so that no client can see an empty list of pending work too early. */
 static void start_finding(struct collector *collector)
 {
-    collector->download_dir = string_format("%s/.downloads", collector->files_dir);
     collector->intake = intake_create(collector->catalog, collector->files_dir);
     collector->binaries_changed = event_new(collector->base, -1, 0, on_binaries_changed, collector);
-    collector->finder = finder_create(&collector->settings->sources, collector->catalog,
-                                      collector->intake, collector->download_dir);
+    collector->finder =
+        finder_create(&collector->settings->sources, collector->catalog, collector->intake);
     catalog_set_listener(
         collector->catalog,
         &(struct catalog_listener){search_for_binary, notify_binaries_changed, collector});
-    catalog_seek_all(collector->catalog);
+    catalog_search_all(collector->catalog);
     catalog_flush(collector->catalog);
     add_event(collector, SIGHUP, EV_SIGNAL | EV_PERSIST, on_hangup, NULL);
 }
@@ -197,7 +194,6 @@ static bool start_forwarding(struct collector *collector, struct error *err)
                                 &ignored);
         return true;
     }
-    metrics_set_forwarded_store(collector->store);
     collector->forwarder =
         forwarder_create(&settings->forwarding, collector->store, settings->data_dir, err);
     return collector->forwarder != NULL;
@@ -258,6 +254,7 @@ static bool start_stages(struct collector *collector, struct error *err)
         .address = {settings->data_dir},
         .catalog = collector->catalog,
         .ingest = collector->ingest,
+        .forwarded_store = collector->forwarder ? collector->store : NULL,
         .data_dir = settings->data_dir,
         .files_dir = collector->files_dir,
         .sql_timeout_ms = settings->sql_timeout_ms,
@@ -343,7 +340,7 @@ int main(int argc, char **argv)
     SCOPED(collector_settings) settings = {0};
     if (!collector_settings_parse(&settings, argc, argv, &err))
         return log_failure(&err);
-    if (settings.options.answered)
+    if (settings.options.printed_help)
         return 0;
 
     signal(SIGPIPE, SIG_IGN);

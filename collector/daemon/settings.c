@@ -6,7 +6,7 @@
 #include <strings.h>
 #include <sys/stat.h>
 
-#include "collector/net/port.h"
+#include "collector/net/guard.h"
 #include "shared/base/log.h"
 #include "shared/base/text.h"
 #include "shared/options/units.h"
@@ -283,7 +283,7 @@ bool collector_settings_parse(struct collector_settings *settings, int argc, cha
     struct options *options = &settings->options;
     if (!options_parse(options, &syntax, argc, argv, err))
         return false;
-    if (options->answered)
+    if (options->printed_help)
         return true;
     if (options->operand_count > 0)
         return error_set(err, ERROR_USAGE, "unexpected '%s'; see 'farstack-collector --help'",

@@ -21,7 +21,7 @@ struct exchange {
     const char *rest;               /* The part of the path after the route's prefix. */
     const struct http_settings *settings;
     struct file_uploads *uploads;
-    struct answers *answers;
+    struct queries *queries;
 };
 
 /* Sends the request's output buffer as the response. For HEAD it sends only the headers. */

@@ -24,7 +24,7 @@ struct upload {
     char sha256[SHA256_HEX_LENGTH + 1];
     uint64_t size, offset;
     int64_t touched_ms;
-    struct arrival incoming;
+    struct incoming_file incoming;
     struct evhttp_request *waiting; /* The last request, while the intake has the file. */
     struct error failure;
 };
@@ -107,7 +107,7 @@ static void on_taken_in(int fd, short what, void *context)
     static const char *const states[] = {
         [CATALOG_ADDED] = "added", [CATALOG_DUPLICATE] = "held", [CATALOG_OUTRANKED] = "surpassed"};
     struct upload *upload = context;
-    const struct arrival *incoming = &upload->incoming;
+    const struct incoming_file *incoming = &upload->incoming;
     if (upload->failure.kind != ERROR_NONE) {
         log_warning("refused the file %s: %s", incoming->file.origin, upload->failure.text);
         reply_failure(upload->waiting, &upload->failure);
@@ -122,7 +122,7 @@ static void on_taken_in(int fd, short what, void *context)
 }
 
 /* Runs on the intake's thread, and passes the result to the event loop. */
-static void on_intake_done(struct arrival *incoming, const struct error *err)
+static void on_intake_done(struct incoming_file *incoming, const struct error *err)
 {
     struct upload *upload = CONTAINER_OF(incoming, struct upload, incoming);
     if (err)

@@ -5,18 +5,11 @@
 #include <sys/statvfs.h>
 #include <unistd.h>
 
-#include "collector/http/refusals.h"
+#include "collector/http/admission.h"
 #include "collector/store/directory.h"
 #include "shared/base/clock.h"
 #include "shared/base/files.h"
 #include "shared/base/text.h"
-
-static struct store *forwarded_store;
-
-void metrics_set_forwarded_store(struct store *store)
-{
-    forwarded_store = store;
-}
 
 /* Writes a metric's HELP and TYPE lines. By Prometheus's convention, a name that ends in _total is
  * a counter. */
@@ -112,8 +105,8 @@ void metrics_serve(struct exchange *exchange)
         out, "farstack_http_refusals_total", refusals_total(),
         "HTTP requests that were refused, and connections that were closed on their clients.");
     add_storage(out, exchange->settings->data_dir);
-    if (forwarded_store)
-        add_forwarding(out, store_progress(forwarded_store));
+    if (exchange->settings->forwarded_store)
+        add_forwarding(out, store_progress(exchange->settings->forwarded_store));
     add_process(out);
     exchange_reply(exchange->request, HTTP_OK, "text/plain; version=0.0.4; charset=utf-8");
 }

@@ -3,9 +3,5 @@
  * fleet of any size. */
 #pragma once
 #include "collector/http/exchange.h"
-#include "collector/store/store.h"
-
-/* Adds the metrics about forwarding this store to ClickHouse. The store is borrowed. */
-void metrics_set_forwarded_store(struct store *store);
 
 void metrics_serve(struct exchange *exchange);

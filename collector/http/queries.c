@@ -31,7 +31,7 @@ struct query {
     struct buffer result;
 };
 
-struct answers {
+struct queries {
     struct query slots[MAX_QUERIES];
 };
 
@@ -162,7 +162,7 @@ static bool start(struct query *query, const struct http_settings *settings,
     return true;
 }
 
-void answers_serve(struct exchange *exchange)
+void queries_serve(struct exchange *exchange)
 {
     struct evhttp_request *request = exchange->request;
     const struct report *report = report_find(exchange->rest);
@@ -175,7 +175,7 @@ void answers_serve(struct exchange *exchange)
         exchange_reply_error(request, HTTP_BADMETHOD, "this path does not take that method");
         return;
     }
-    struct query *query = exchange->answers->slots, *end = query + MAX_QUERIES;
+    struct query *query = exchange->queries->slots, *end = query + MAX_QUERIES;
     while (query < end && query->is_in_use)
         query++;
     if (query == end) {
@@ -194,12 +194,12 @@ void answers_serve(struct exchange *exchange)
         exchange_reply_error(request, HTTP_INTERNAL, "%s", err.text);
 }
 
-struct answers *answers_create(void)
+struct queries *queries_create(void)
 {
-    return NEW(struct answers);
+    return NEW(struct queries);
 }
 
-void answers_destroy(struct answers *queries)
+void queries_destroy(struct queries *queries)
 {
     for (struct query *query = queries->slots; query < queries->slots + MAX_QUERIES; query++)
         if (query->is_in_use)

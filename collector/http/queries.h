@@ -4,15 +4,15 @@
 #pragma once
 #include "collector/http/exchange.h"
 
-#define ANSWERS_PATH "/api/v1/"
+#define QUERIES_PATH "/api/v1/"
 #define QUERY_SUMMARY_HEADER "Farstack-Summary"
 
 enum {
     QUERY_MAX_RESULT_MIB = 256
 };
 
-struct answers *answers_create(void);
+struct queries *queries_create(void);
 /* Close the connections first, because a response that is being sent refers to its query. */
-void answers_destroy(struct answers *queries);
+void queries_destroy(struct queries *queries);
 
-void answers_serve(struct exchange *exchange);
+void queries_serve(struct exchange *exchange);

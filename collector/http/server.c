@@ -41,7 +41,7 @@ struct http_server {
     struct http_settings settings;
     ARRAY(struct port *) ports;
     struct file_uploads *uploads;
-    struct answers *answers;
+    struct queries *queries;
 };
 
 static void serve_health(struct exchange *exchange)
@@ -76,7 +76,7 @@ static const struct route routes[] = {
     {OFFERS_PATH, READ_METHODS, ROLE_READ, buildid_serve_offers, .needs_collector = true},
     {FILE_UPLOADS_PATH, READ_METHODS, ROLE_UPLOAD, file_uploads_describe, .needs_collector = true},
     {FILE_UPLOADS_PATH, EVHTTP_REQ_PUT, ROLE_UPLOAD, file_uploads_receive, .needs_collector = true},
-    {ANSWERS_PATH, READ_METHODS | EVHTTP_REQ_POST, ROLE_READ, answers_serve},
+    {QUERIES_PATH, READ_METHODS | EVHTTP_REQ_POST, ROLE_READ, queries_serve},
 };
 
 /* Returns the part of `path` after the route's own path, or NULL if the route does not match. */
@@ -113,7 +113,7 @@ static void on_request(struct evhttp_request *request, void *context)
                 .rest = rest,
                 .settings = &server->settings,
                 .uploads = server->uploads,
-                .answers = server->answers,
+                .queries = server->queries,
             });
         return;
     }
@@ -139,7 +139,7 @@ struct http_server *http_server_create(const struct http_settings *settings)
     struct http_server *server = NEW(struct http_server);
     server->settings = *settings;
     server->uploads = settings->catalog ? file_uploads_create(&server->settings) : NULL;
-    server->answers = answers_create();
+    server->queries = queries_create();
     return server;
 }
 
@@ -155,7 +155,7 @@ void http_server_destroy(struct http_server *server)
         free(*port);
     }
     ARRAY_FREE(server->ports);
-    answers_destroy(server->answers);
+    queries_destroy(server->queries);
     free(server);
 }
 

@@ -19,7 +19,7 @@ struct http_settings {
     const struct ingest *ingest;
     const char *data_dir, *files_dir;
     /* Whether the collector forwards to ClickHouse. */
-    bool forwards;
+    struct store *forwarded_store; /* NULL unless the store is forwarded to ClickHouse. */
 };
 
 struct http_server *http_server_create(const struct http_settings *settings);

@@ -38,7 +38,7 @@ struct ingest {
     bool is_stopping;
 };
 
-void ingest_review_parked(struct ingest *ingest)
+void ingest_release_parked_soon(struct ingest *ingest)
 {
     event_active(ingest->release_parked, EV_TIMEOUT, 0);
 }
@@ -66,7 +66,7 @@ static void record_result(struct ingest *ingest, const struct task *task,
             uploads_offer(ingest->uploads, binary, task->connection_serial, output->host);
     if (result->outcome == BATCH_PARKED) {
         parking_add(ingest->parking, &task->id, task->raw.body.size, output);
-        ingest_review_parked(ingest);
+        ingest_release_parked_soon(ingest);
     }
 }
 
@@ -128,7 +128,7 @@ static void on_parked_batch_done(void *context, const struct task *task,
     } else if (result->outcome != BATCH_PARKED) {
         parking_delete(ingest->parking, &task->id);
     }
-    ingest_review_parked(ingest);
+    ingest_release_parked_soon(ingest);
 }
 
 static bool submit_agent_batch(struct ingest *ingest, struct connection *connection,
@@ -213,7 +213,7 @@ static void on_tick(int fd, short what, void *context)
     struct ingest *ingest = context;
     uploads_advance(ingest->uploads, true);
     catalog_maintain(ingest->settings.catalog);
-    ingest_review_parked(ingest);
+    ingest_release_parked_soon(ingest);
 }
 
 struct ingest *ingest_create(const struct ingest_settings *settings, struct error *err)
@@ -248,7 +248,7 @@ struct ingest *ingest_create(const struct ingest_settings *settings, struct erro
     ingest->release_parked = event_new(settings->base, -1, 0, on_release_parked, ingest);
     ingest->tick = event_new(settings->base, -1, EV_PERSIST, on_tick, ingest);
     event_add(ingest->tick, &(struct timeval){1, 0});
-    ingest_review_parked(ingest);
+    ingest_release_parked_soon(ingest);
     return ingest;
 }
 
@@ -275,7 +275,7 @@ void ingest_listen(struct ingest *ingest, int fd, const struct guard *guard)
     connections_listen(ingest->connections, fd, guard);
 }
 
-void ingest_review_agents(struct ingest *ingest)
+void ingest_reauthorize_agents(struct ingest *ingest)
 {
     connections_reauthorize(ingest->connections);
 }

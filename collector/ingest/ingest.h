@@ -38,12 +38,12 @@ void ingest_destroy(struct ingest *ingest);
 /* Takes ownership of a listening socket. If the guard is NULL, every client is accepted. */
 void ingest_listen(struct ingest *ingest, int fd, const struct guard *guard);
 /* Closes the connections that their guard no longer accepts. Call it after guard_reload. */
-void ingest_review_agents(struct ingest *ingest);
+void ingest_reauthorize_agents(struct ingest *ingest);
 
 struct ingest_status ingest_status(const struct ingest *ingest);
 
 /* Makes the next turn of the event loop release the parked batches that are due. */
-void ingest_review_parked(struct ingest *ingest);
+void ingest_release_parked_soon(struct ingest *ingest);
 
 /* Returns whether no agent is connected and every batch is stored. A collector that wants to exit
  * calls this repeatedly. Once no agent is connected, it gives up on the uploads that agents owe. */

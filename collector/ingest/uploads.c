@@ -37,7 +37,7 @@ struct upload {
     int64_t since_ms;          /* When the request was sent, or when the wait for an agent began. */
     uint64_t received_bytes;
     bool is_at_intake;
-    struct arrival arrival;
+    struct incoming_file incoming_file;
     struct error failure; /* Why the latest attempt failed. */
     bool is_accepted;
     struct uploads *uploads;
@@ -84,7 +84,7 @@ static void cancel_request(struct upload *upload)
     struct sender *sender = find_sender(upload->uploads, upload->requested_serial);
     if (sender && sender->receiving == upload)
         sender->receiving = NULL;
-    intake_abandon(&upload->arrival);
+    intake_abandon(&upload->incoming_file);
     upload->requested_serial = 0;
     upload->received_bytes = 0;
     upload->since_ms = clock_monotonic_ms();
@@ -192,8 +192,8 @@ void uploads_offer(struct uploads *uploads, const struct missing_binary *binary,
     struct upload *upload = find_upload(uploads, &binary->id);
     if (!upload) {
         upload = NEW(struct upload);
-        upload->id = upload->arrival.id = binary->id;
-        upload->arrival.kind = binary->kind;
+        upload->id = upload->incoming_file.id = binary->id;
+        upload->incoming_file.kind = binary->kind;
         upload->name = string_copy(binary->name);
         upload->since_ms = clock_monotonic_ms();
         upload->uploads = uploads;
@@ -245,9 +245,9 @@ static void on_file_checked(int fd, short what, void *context)
 }
 
 /* Runs on the intake's thread, and passes the result to the event loop. */
-static void on_intake_done(struct arrival *arrival, const struct error *err)
+static void on_intake_done(struct incoming_file *incoming_file, const struct error *err)
 {
-    struct upload *upload = CONTAINER_OF(arrival, struct upload, arrival);
+    struct upload *upload = CONTAINER_OF(incoming_file, struct upload, incoming_file);
     upload->is_accepted = !err;
     if (err)
         upload->failure = *err;
@@ -256,15 +256,16 @@ static void on_intake_done(struct arrival *arrival, const struct error *err)
 
 static bool write_chunk(struct uploads *uploads, struct upload *upload)
 {
-    struct arrival *arrival = &upload->arrival;
-    if (!arrival->path && !intake_begin(uploads->settings.intake, arrival, &upload->failure))
+    struct incoming_file *incoming_file = &upload->incoming_file;
+    if (!incoming_file->path &&
+        !intake_begin(uploads->settings.intake, incoming_file, &upload->failure))
         return false;
     upload->received_bytes += uploads->chunk.size;
     if (upload->received_bytes > WIRE_MAX_UPLOAD_BYTES)
         return error_set(&upload->failure, ERROR_INPUT, "it is larger than %" PRIu64 " bytes",
                          WIRE_MAX_UPLOAD_BYTES);
-    return file_write_all(arrival->fd, uploads->chunk.data, uploads->chunk.size) ||
-           error_errno(&upload->failure, "writing %s", arrival->path);
+    return file_write_all(incoming_file->fd, uploads->chunk.data, uploads->chunk.size) ||
+           error_errno(&upload->failure, "writing %s", incoming_file->path);
 }
 
 static bool receive_chunk(struct uploads *uploads, struct upload *upload, struct document *message,
@@ -289,12 +290,12 @@ static bool receive_chunk(struct uploads *uploads, struct upload *upload, struct
                           &upload->id, upload->failure.text);
         try_next_agent(uploads, upload);
     } else if (is_last) {
-        struct arrival *arrival = &upload->arrival;
-        intake_set_origin(arrival, FILE_SOURCE_AGENT, upload->offers.items[0].host);
-        arrival->done = on_intake_done;
+        struct incoming_file *incoming_file = &upload->incoming_file;
+        intake_set_origin(incoming_file, FILE_SOURCE_AGENT, upload->offers.items[0].host);
+        incoming_file->done = on_intake_done;
         upload->is_at_intake = true;
         uploads->at_intake_count++;
-        intake_submit(uploads->settings.intake, arrival);
+        intake_submit(uploads->settings.intake, incoming_file);
     }
     return true;
 }

@@ -327,7 +327,7 @@ static void read_sites(struct inspector *inspector, struct cursor *in, void *out
     ARRAY_EACH (site, query->sites) {
         struct code_site received;
         cursor_read(in, &received, sizeof received);
-        if (received.offset != site->offset || received.follows_call > SITE_YES ||
+        if (received.offset != site->offset || received.follows_call > TRISTATE_YES ||
             received.rule < -1 || received.rule > (int64_t)query->rules.count)
             cursor_fail(in);
         if (in->failed)

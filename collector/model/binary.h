@@ -41,9 +41,9 @@ struct binary_file {
 struct binary_record {
     enum code_kind kind;
     struct binary_id id;
-    char path[512]; /* This is empty until an agent has announced the binary. */
-    bool pending;   /* True while some source may still supply its code. */
-    bool is_sought; /* True until every source of files has been searched for it once. */
+    char path[512];    /* This is empty until an agent has announced the binary. */
+    bool pending;      /* True while some source may still supply its code. */
+    bool is_searching; /* True until every source of files has been searched for it once. */
     char last_error[1024];
     struct binary_file files[FILE_ROLE_COUNT];
 };
@@ -68,10 +68,10 @@ struct companion {
 };
 
 /* Records that a binary refers to a companion file which the collector does not have. */
-struct binary_need {
-    struct binary_id needer;
+struct companion_record {
+    struct binary_id referrer;
     struct companion companion;
-    bool is_lacking; /* Saving the record with this set to false deletes it. */
+    bool is_missing; /* Saving the record with this set to false deletes it. */
 };
 
 /* A binary as the unwinder sees it during one batch. */
@@ -83,7 +83,7 @@ struct binary_snapshot {
 /* Finds the stored file that is a dwz or dwo companion of a binary, and returns false if there is
  * none yet. It never waits for a download. Callers do not cache a miss, so they call it again
  * whenever they name the binary. */
-typedef bool companion_finder(void *context, const struct binary_record *needer,
+typedef bool companion_finder(void *context, const struct binary_record *referrer,
                               const struct companion *companion, char sha256[65]);
 
 /* What the inspector learns from a file's headers, without reading its DWARF in full. */

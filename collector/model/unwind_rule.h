@@ -49,10 +49,10 @@ struct unwind_rule {
     struct rule_operation operations[RULE_MAX_OPERATIONS];
 };
 
-enum site_answer {
-    SITE_UNKNOWN,
-    SITE_NO,
-    SITE_YES,
+enum tristate {
+    TRISTATE_UNKNOWN,
+    TRISTATE_NO,
+    TRISTATE_YES,
 };
 
 #define SITE_NO_OFFSET UINT64_MAX
@@ -63,7 +63,7 @@ struct code_site {
     uint64_t offset;
     bool is_return;
 
-    /* An enum site_answer: whether the instruction before a return address is a call. */
+    /* An enum tristate: whether the instruction before a return address is a call. */
     uint8_t follows_call;
     int32_t rule; /* An index into the rules of the same response, or -1 if there is no rule. */
     /* Taken from the CFI, or else from the symbols. It is SITE_NO_OFFSET if both are missing. */

@@ -99,7 +99,7 @@ static bool name_round(struct namer *namer, struct error *err)
         return true;
     struct store_job job = {.kind = STORE_JOB_NAMES,
                             .naming = round.namings.items,
-                            .further_namings = round.namings.count - 1};
+                            .naming_count = round.namings.count};
     if (store_run(namer->store, &job) == STORE_FAILED)
         return error_set(err, ERROR_SYSTEM, "the database did not take the names");
     HOLD_LOCK(&namer->mutex);

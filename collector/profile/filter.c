@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <jansson.h>
 
-#include "collector/table/moment.h"
+#include "collector/table/timestamp.h"
 #include "shared/base/clock.h"
 #include "shared/base/text.h"
 #include "shared/options/units.h"
@@ -93,7 +93,7 @@ static bool add_pattern(struct filter *filter, bool is_focus, const char *text, 
 static bool add_bound(struct filter *filter, bool is_since, const char *text, int64_t now,
                       struct error *err)
 {
-    if (!moment_parse(text, now, is_since ? &filter->since : &filter->until, err))
+    if (!timestamp_parse(text, now, is_since ? &filter->since : &filter->until, err))
         return false;
     if (is_since)
         filter->has_since = true;
@@ -101,7 +101,7 @@ static bool add_bound(struct filter *filter, bool is_since, const char *text, in
         filter->has_until = true;
     if (filter->has_since && filter->has_until && filter->since > filter->until)
         return error_set(err, ERROR_USAGE, "the range ends (%s) before it starts (%s); swap them",
-                         MOMENT_TEXT(filter->until), MOMENT_TEXT(filter->since));
+                         TIMESTAMP_TEXT(filter->until), TIMESTAMP_TEXT(filter->since));
     return true;
 }
 

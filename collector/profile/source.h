@@ -102,10 +102,6 @@ struct source_methods {
     /* Runs a user's SQL, which may only read, and renders the result of each statement. */
     bool (*sql)(struct source *source, const struct sql_request *request, struct renderer *renderer,
                 struct error *err);
-
-    /* Every source sets these two to source_status and source_binaries. */
-    typeof(source_status) *status;
-    typeof(source_binaries) *binaries;
 };
 
 /* Accepts NULL. */

@@ -17,7 +17,7 @@ static const struct status_column {
 } columns[STATUS_SECTION_COUNT][MAX_COLUMNS] = {
     [STATUS_HOSTS] = {{"host", "host"},
                       {"state", "state"},
-                      {"last_seen", "last seen", COLUMN_MOMENT},
+                      {"last_seen", "last seen", COLUMN_TIME},
                       {"sampled", "sampled"},
                       {"lost", "lost"},
                       {"clock_skew", "skew (s)", COLUMN_DECIMAL},
@@ -30,7 +30,7 @@ static const struct status_column {
                        {"event", "event"},
                        {"reason", "reason"},
                        {"count", "samples"},
-                       {"last_time", "last", COLUMN_MOMENT}},
+                       {"last_time", "last", COLUMN_TIME}},
     [STATUS_STACKS] = {{"event", "event"},
                        {"method", "method"},
                        {"ending", "ending"},
@@ -190,7 +190,7 @@ static void add_pending(struct table *table, const struct pending_work *pending)
 {
     add_count(table, "batches that wait for a binary", pending->parked_batches);
     add_count(table, "binaries to fetch", pending->pending_binaries);
-    add_count(table, "binaries to look up", pending->sought_binaries);
+    add_count(table, "binaries to look up", pending->binaries_to_look_up);
     add_count(table, "binaries to name", pending->unnamed_binaries);
     add_count(table, "parts to forward to ClickHouse", pending->unsent_parts);
     add_count(table, "samples dropped before they were forwarded", pending->dropped_unsent_samples);
@@ -289,7 +289,7 @@ static const struct {
 } pending_counts[] = {
     {"parked_batches", offsetof(struct pending_work, parked_batches)},
     {"pending_binaries", offsetof(struct pending_work, pending_binaries)},
-    {"sought_binaries", offsetof(struct pending_work, sought_binaries)},
+    {"sought_binaries", offsetof(struct pending_work, binaries_to_look_up)},
     {"unsent_parts", offsetof(struct pending_work, unsent_parts)},
     {"failing_sends", offsetof(struct pending_work, failing_sends)},
     {"dropped_unsent_samples", offsetof(struct pending_work, dropped_unsent_samples)},

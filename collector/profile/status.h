@@ -11,10 +11,10 @@ struct source;
 
 /* Work that a collector has accepted and not yet finished. */
 struct pending_work {
-    int64_t parked_batches;   /* Batches that cannot be unwound until a binary arrives. */
-    int64_t pending_binaries; /* Binaries whose code may still be fetched. */
-    int64_t unnamed_binaries; /* Binaries that have a file, and locations still to be named. */
-    int64_t sought_binaries;  /* Binaries for which some place to look has not been tried yet. */
+    int64_t parked_batches;      /* Batches that cannot be unwound until a binary arrives. */
+    int64_t pending_binaries;    /* Binaries whose code may still be fetched. */
+    int64_t unnamed_binaries;    /* Binaries that have a file, and locations still to be named. */
+    int64_t binaries_to_look_up; /* Binaries for which some place to look has not been tried yet. */
     /* The backlog for ClickHouse, or 0 if the collector does not forward. It counts the unsent rows
      * of coverage and losses, and the binaries whose new names are unsent. */
     int64_t unsent_parts;

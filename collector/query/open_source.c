@@ -8,7 +8,7 @@
 #include "collector/clickhouse/source.h"
 #include "collector/store/source.h"
 #include "collector/table/aligned.h"
-#include "collector/table/moment.h"
+#include "collector/table/timestamp.h"
 #include "shared/base/text.h"
 
 enum {
@@ -173,7 +173,7 @@ static char *explain_empty(struct source *source, const struct profile_request *
         return string_copy("no samples pass all the filters together; drop one of them");
     return string_format("no %ssamples in that range of time; there is data only from %s to %s",
                          filter_accepts_interval(filter, start, end - start) ? "such " : "",
-                         MOMENT_TEXT(start), MOMENT_TEXT(end));
+                         TIMESTAMP_TEXT(start), TIMESTAMP_TEXT(end));
 }
 
 struct source *source_create(const struct source_address *address, struct error *err)

@@ -3,7 +3,7 @@
 #include <strings.h>
 
 #include "collector/query/exports.h"
-#include "collector/table/moment.h"
+#include "collector/table/timestamp.h"
 #include "shared/base/clock.h"
 
 #define BLANKS " \t\r\n"
@@ -153,7 +153,7 @@ static bool parse_status(struct status_request *status, const struct options *op
     status->silent_before = now - silent_after_ms / 1000;
     status->losses_since = INT64_MIN;
     const char *since = options_text(options, "since", NULL);
-    return !since || moment_parse(since, now, &status->losses_since, err) ||
+    return !since || timestamp_parse(since, now, &status->losses_since, err) ||
            options_blame(options, "since", err);
 }
 

@@ -5,7 +5,7 @@
 
 /* Returns whether a collector holds the directory's lock. If the caller may not open the lock file,
  * it assumes that one does. */
-bool database_has_collector(const char *data_dir);
+bool store_has_collector(const char *data_dir);
 
 /* Returns the size of the database with its write-ahead log, without opening either. */
 uint64_t store_size_bytes(const char *data_dir);

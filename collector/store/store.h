@@ -91,13 +91,13 @@ struct store_job {
         };
         struct { /* STORE_JOB_BINARY */
             const struct binary_record *binary;
-            bool renames; /* Name its locations again even if its files are unchanged. */
+            bool force_renaming; /* Name its locations again even if its files are unchanged. */
         };
         struct { /* STORE_JOB_NAMES */
             const struct naming *naming;
-            size_t further_namings; /* `naming` is an array of this many elements plus one. */
+            size_t naming_count; /* The length of the array `naming`. */
         };
-        const struct binary_need *need;             /* STORE_JOB_NEED */
+        const struct companion_record *need;        /* STORE_JOB_NEED */
         const struct forwarding_update *forwarding; /* STORE_JOB_FORWARDING */
     };
     /* Called on the writer thread after the job's transaction has ended, in submission order. */
@@ -131,7 +131,7 @@ struct store_progress store_progress(struct store *store);
  * them. */
 bool store_each_binary(struct store *store, void (*visit)(void *, const struct binary_record *),
                        void *context, struct error *err);
-bool store_each_need(struct store *store, void (*visit)(void *, const struct binary_need *),
+bool store_each_need(struct store *store, void (*visit)(void *, const struct companion_record *),
                      void *context, struct error *err);
 bool store_each_parked(struct store *store, void (*visit)(void *, const struct batch_id *),
                        void *context, struct error *err);

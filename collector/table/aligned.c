@@ -7,7 +7,7 @@
 #include <inttypes.h>
 #include <wchar.h>
 
-#include "collector/table/moment.h"
+#include "collector/table/timestamp.h"
 #include "shared/base/text.h"
 
 #define ELLIPSIS "..."
@@ -101,8 +101,8 @@ static char *format_cell(struct buffer *out, const struct table *table, size_t r
         text_append_printable(out, column->heading);
     else if (cell->type == CELL_TEXT)
         text_append_printable(out, table_text(table, cell));
-    else if (cell->type == CELL_INTEGER && column->style == COLUMN_MOMENT)
-        buffer_append_string(out, MOMENT_TEXT(cell->integer));
+    else if (cell->type == CELL_INTEGER && column->style == COLUMN_TIME)
+        buffer_append_string(out, TIMESTAMP_TEXT(cell->integer));
     else if (cell->type == CELL_INTEGER)
         buffer_printf(out, "%" PRId64, cell->integer);
     else if (cell->type == CELL_REAL && column->style == COLUMN_PERCENT)

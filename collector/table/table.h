@@ -10,7 +10,7 @@ enum column_style {
     COLUMN_PLAIN,
     COLUMN_PERCENT,
     COLUMN_DECIMAL, /* It is shown with three decimal places. */
-    COLUMN_MOMENT,  /* It holds Unix seconds, which are shown as local time. */
+    COLUMN_TIME,    /* It holds Unix seconds, which are shown as local time. */
     COLUMN_PATH,    /* If it is too wide, its start is cut off. */
     COLUMN_STACK,   /* It holds a folded stack, whose outermost frames are cut off first. */
 };

@@ -93,7 +93,8 @@ static void check_first_step(struct rule_cache *cache, const struct decoded_samp
     if (trace->frames.count > leaf_index + 1) {
         const struct trace_frame *caller = &trace->frames.items[leaf_index + 1];
         const struct site *site = rule_cache_site(cache, caller->address, caller->is_return);
-        is_plausible = site->follows_call != SITE_NO || (site->rule && site->rule->is_signal_frame);
+        is_plausible =
+            site->follows_call != TRISTATE_NO || (site->rule && site->rule->is_signal_frame);
     } else {
         is_plausible = trace->ending == ENDING_COMPLETE || trace->ending == ENDING_NO_BINARY ||
                        trace->ending == ENDING_NO_UNWIND_INFO ||

@@ -20,7 +20,7 @@ struct cached_rule {
 struct site {
     const struct cached_rule *rule;       /* NULL if the address has no CFI. */
     uint64_t function_start, call_target; /* SITE_NO_OFFSET if unknown. */
-    uint8_t follows_call;                 /* SITE_YES, SITE_NO or SITE_UNKNOWN. */
+    uint8_t follows_call;                 /* TRISTATE_YES, TRISTATE_NO or TRISTATE_UNKNOWN. */
     bool has_binary;                      /* Whether the collector has a file for the binary. */
 };
 

@@ -215,7 +215,7 @@ static bool step_by_frame_pointer(struct walk *walk)
     if (caller.address == NOT_CODE)
         return stop(walk, ENDING_NO_UNWIND_INFO);
     const struct site *site = rule_cache_site(walk->cache, caller.address, true);
-    if (site->follows_call == SITE_NO && !(site->rule && site->rule->is_signal_frame))
+    if (site->follows_call == TRISTATE_NO && !(site->rule && site->rule->is_signal_frame))
         return stop(walk, ENDING_NO_UNWIND_INFO);
 
     for (unsigned i = 0; i < ARCH_REGISTER_COUNT; i++)

@@ -143,7 +143,7 @@ static bool parse_flags(struct parser *parser, int argc, char **argv)
             printf("%.*s %s\n", (int)strcspn(parser->syntax->program, " "), parser->syntax->program,
                    FARSTACK_VERSION);
         if (spec == &help_spec || spec == &version_spec)
-            return parser->options->answered = true;
+            return parser->options->printed_help = true;
         AUTO_FREE char *origin = string_format("--%s", spec->name);
         add_value(parser, spec, optarg ? optarg : "1", origin);
     }
@@ -272,7 +272,7 @@ bool options_parse(struct options *options, const struct options_syntax *syntax,
 
     if (!parse_flags(&parser, argc, argv))
         return false;
-    if (options->answered || !syntax->is_daemon)
+    if (options->printed_help || !syntax->is_daemon)
         return true;
     parser.stronger_count = options->values.count;
     ARRAY_EACH (spec, parser.specs)

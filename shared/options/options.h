@@ -36,7 +36,7 @@ struct options {
     ARRAY(struct option_value) values;
     char **operands; /* Borrowed from argv, and NULL-terminated. */
     size_t operand_count;
-    bool answered; /* --help or --version was printed, so the program should exit with 0. */
+    bool printed_help; /* --help or --version was printed, so the program should exit with 0. */
 };
 
 bool options_parse(struct options *options, const struct options_syntax *syntax, int argc,

@@ -11,7 +11,7 @@
 #include <semaphore.h>
 #include <stdio.h>
 
-#include "collector/store/database.h"
+#include "collector/store/sqlite/database.h"
 #include "collector/store/sqlite/db.h"
 #include "collector/store/sqlite/stack_row.h"
 #include "collector/store/store.h"

@@ -3,7 +3,6 @@
 import os
 import platform
 import shutil
-import subprocess
 from pathlib import Path
 
 import pytest
@@ -17,25 +16,6 @@ HAS_PMU = any(Path("/sys/bus/event_source/devices").glob("*/events/*cycles"))
 def weight(store, pattern):
     return store.value("SELECT sum(weight) FROM samples JOIN stacks USING (stack_id) "
                        "WHERE folded GLOB ?", pattern)
-
-
-@pytest.fixture(name="require_tracepoint")
-def require_tracepoint_fixture(tmp_path):
-    """require_tracepoint("SUBSYSTEM/NAME") skips the test unless the kernel lists that tracepoint.
-
-    It looks in tracefs itself and never asks the agent, so a broken agent fails the test."""
-    def require_tracepoint(name):
-        mounts = [line.split() for line in Path("/proc/self/mounts").read_text().splitlines()]
-        if any(os.access(f"{mount[1]}/events/{name}/id", os.R_OK)
-               for mount in mounts if mount[2] == "tracefs"):
-            return
-        # Like the agent, mount tracefs where no other process sees it.
-        script = 'mount -t tracefs -o ro tracefs "$1" && test -r "$1/events/$2/id"'
-        probe = subprocess.run(["unshare", "--mount", "sh", "-c", script, "sh", tmp_path, name],
-                               capture_output=True, check=False)
-        if probe.returncode != 0:
-            pytest.skip(f"needs tracefs with the tracepoint {name}")
-    return require_tracepoint
 
 
 def test_each_event_is_unwound_in_its_own_way(collector, workload):

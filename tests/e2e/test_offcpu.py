@@ -34,14 +34,14 @@ def assert_shares(store, times, *functions, points=2):
 
 
 @pytest.fixture
-def record(tmp_path):
+def record(tmp_path, require_tracepoint):
     """record(*arguments) gives the store, and the times that the command printed."""
+    require_tracepoint("sched/sched_switch")
+
     def record(*arguments):
         program = farstack("record", "--data", tmp_path / "data", *arguments)
         store, summary = Store(tmp_path / "data"), re.search(r"(\d+) samples,", program.stderr)
         assert store.count() + store.value("SELECT total(count) FROM losses") == int(summary[1])
-        if "scheduler's tracepoints" in program.stderr:
-            pytest.skip("needs the scheduler's tracepoints")
         return store, measured(program)
     return record
 

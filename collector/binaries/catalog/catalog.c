@@ -18,8 +18,8 @@ static void load_record(void *context, const struct binary_record *stored)
     struct binary_record *record = &entry->known.record;
     *record = *stored;
     /* Nothing is pending after a restart until the parked batches announce their binaries again. */
-    record->pending = record->is_sought = false;
-    entry->changed = stored->pending || stored->is_sought;
+    record->pending = record->is_searching = false;
+    entry->changed = stored->pending || stored->is_searching;
     entry->is_sampled = record->path[0] != '\0';
     for (struct binary_file *file = record->files; file < record->files + FILE_ROLE_COUNT; file++) {
         if (!file->sha256[0])
@@ -37,10 +37,10 @@ static void load_record(void *context, const struct binary_record *stored)
         entry->agent_failure = string_copy("no agent has uploaded it");
 }
 
-static void load_missing_companion(void *context, const struct binary_need *need)
+static void load_missing_companion(void *context, const struct companion_record *need)
 {
     struct catalog *catalog = context;
-    struct entry *entry = entry_find(catalog, &need->needer);
+    struct entry *entry = entry_find(catalog, &need->referrer);
     if (!entry)
         return;
     const struct entry *companion = entry_find(catalog, &need->companion.id);
@@ -245,14 +245,14 @@ void catalog_report_search(struct catalog *catalog, const struct binary_id *id, 
     if (!entry)
         return;
     string_replace(&entry->search_failure, failure);
-    if (round == entry->round && entry->known.record.is_sought) {
-        entry->known.record.is_sought = false;
+    if (round == entry->round && entry->known.record.is_searching) {
+        entry->known.record.is_searching = false;
         entry->changed = true;
     }
     entry_update(catalog, entry);
 }
 
-void catalog_seek_all(struct catalog *catalog)
+void catalog_search_all(struct catalog *catalog)
 {
     HOLD_LOCK(&catalog->lock);
     MAP_EACH (item, &catalog->entries) {

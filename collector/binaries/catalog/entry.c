@@ -12,7 +12,7 @@ struct save {
 
 struct companion_save {
     struct store_job job;
-    struct binary_need need;
+    struct companion_record need;
 };
 
 void companion_set_deinit(struct companion_set *set)
@@ -80,8 +80,8 @@ void entry_request_search(struct catalog *catalog, struct entry *entry, bool inc
                        binary_record_has_trusted_dwarf(record) && entry->missing.list.count == 0;
     if (!entry->is_sampled || is_complete || !code_kind_has(record->kind, CODE_HAS_BUILD_ID))
         return;
-    entry->changed |= !record->is_sought;
-    record->is_sought = true;
+    entry->changed |= !record->is_searching;
+    record->is_searching = true;
     catalog->listener.search(catalog->listener.context, &record->id, ++entry->round,
                              include_servers);
 }
@@ -93,7 +93,7 @@ static void on_saved(struct store_job *job, enum store_outcome outcome)
     HOLD_LOCK(&catalog->lock);
     catalog->saves_in_flight--;
     save->entry->saves_in_flight--;
-    save->entry->must_rename |= outcome == STORE_FAILED && job->renames;
+    save->entry->must_rename |= outcome == STORE_FAILED && job->force_renaming;
     save->entry->unsaved = outcome == STORE_FAILED || save->entry->must_rename;
     catalog->any_unsaved |= save->entry->unsaved;
     pthread_cond_broadcast(&catalog->saved);
@@ -105,7 +105,7 @@ static void submit_save(struct catalog *catalog, struct entry *entry)
 {
     struct save *save = NEW(struct save);
     *save = (struct save){
-        .job = {STORE_JOB_BINARY, .binary = &save->record, .renames = entry->must_rename,
+        .job = {STORE_JOB_BINARY, .binary = &save->record, .force_renaming = entry->must_rename,
                 .done = on_saved},
         .catalog = catalog,
         .entry = entry,
@@ -121,9 +121,9 @@ static bool is_pending(const struct entry *entry)
 {
     const struct binary_record *record = &entry->known.record;
     if (!binary_record_has_required_file(record))
-        return entry->awaits_agent || record->is_sought;
+        return entry->awaits_agent || record->is_searching;
     /* The code has no unwind tables, but a search may still find them in a debug file. */
-    return code_kind_has(record->kind, CODE_NEEDS_FILE_TO_UNWIND) && record->is_sought &&
+    return code_kind_has(record->kind, CODE_NEEDS_FILE_TO_UNWIND) && record->is_searching &&
            !(binary_record_features(record) & (FILE_HAS_CFI | FILE_HAS_DWARF));
 }
 
@@ -162,7 +162,7 @@ void entry_save_companion(struct catalog *catalog, const struct entry *entry,
                           const struct companion *companion, bool is_missing)
 {
     struct companion_save *save = NEW(struct companion_save);
-    save->need = (struct binary_need){entry->known.record.id, *companion, is_missing};
+    save->need = (struct companion_record){entry->known.record.id, *companion, is_missing};
     save->job = (struct store_job){STORE_JOB_NEED, .need = &save->need, .done = on_companion_saved};
     store_submit(catalog->store, &save->job);
 }

@@ -258,7 +258,7 @@ static uint64_t delete_entry(struct catalog *catalog, struct entry *entry)
 static bool is_needed(const struct entry *entry, int64_t since_ms)
 {
     return (entry->last_used_ms && entry->last_used_ms > since_ms) || entry->saves_in_flight > 0 ||
-           entry->known.record.pending || entry->known.record.is_sought;
+           entry->known.record.pending || entry->known.record.is_searching;
 }
 
 static bool release(struct catalog *catalog, const struct binary_id *id, int64_t since_ms,

@@ -23,7 +23,7 @@ static bool is_symbol_list(int fd)
            memcmp(start, WIRE_SYMBOLS_MAGIC, sizeof start) == 0;
 }
 
-static bool identify(struct inspector *inspector, const struct arrival *incoming,
+static bool identify(struct inspector *inspector, const struct incoming_file *incoming,
                      struct identity *identity, struct error *err)
 {
     bool takes_symbol_list = code_kind_has(incoming->kind, CODE_TAKES_SYMBOL_LIST);
@@ -41,7 +41,7 @@ static bool identify(struct inspector *inspector, const struct arrival *incoming
 }
 
 static bool check_and_store(const struct intake *intake, struct inspector *inspector,
-                            struct arrival *incoming, struct error *err)
+                            struct incoming_file *incoming, struct error *err)
 {
     struct checksums sums;
     struct identity identity = {0};
@@ -65,8 +65,8 @@ static bool check_and_store(const struct intake *intake, struct inspector *inspe
                             err);
 }
 
-bool intake_run(const struct intake *intake, struct inspector *inspector, struct arrival *incoming,
-                struct error *err)
+bool intake_run(const struct intake *intake, struct inspector *inspector,
+                struct incoming_file *incoming, struct error *err)
 {
     bool accepted = check_and_store(intake, inspector, incoming, err);
     intake_abandon(incoming);
@@ -76,7 +76,7 @@ bool intake_run(const struct intake *intake, struct inspector *inspector, struct
 static void take_in(void *context, struct work_item *item)
 {
     struct intake *intake = context;
-    struct arrival *incoming = CONTAINER_OF(item, struct arrival, item);
+    struct incoming_file *incoming = CONTAINER_OF(item, struct incoming_file, item);
     struct error err;
     bool accepted = intake_run(intake, intake->inspector, incoming, &err);
     incoming->done(incoming, accepted ? NULL : &err);
@@ -107,7 +107,7 @@ void intake_destroy(struct intake *intake)
     free(intake);
 }
 
-bool intake_begin(const struct intake *intake, struct arrival *incoming, struct error *err)
+bool intake_begin(const struct intake *intake, struct incoming_file *incoming, struct error *err)
 {
     AUTO_FREE char *path = string_format("%s/incoming-XXXXXX", intake->files_dir);
     incoming->fd = mkostemp(path, O_CLOEXEC);
@@ -125,7 +125,7 @@ static void set_origin(struct binary_file *file, enum file_source source, const 
     binary_record_copy_text(file->origin, sizeof file->origin, origin);
 }
 
-void intake_set_origin(struct arrival *incoming, enum file_source source, const char *place)
+void intake_set_origin(struct incoming_file *incoming, enum file_source source, const char *place)
 {
     static const char *const prefixes[] = {
         [FILE_SOURCE_AGENT] = "agent",
@@ -136,17 +136,18 @@ void intake_set_origin(struct arrival *incoming, enum file_source source, const 
     set_origin(&incoming->file, source, prefixes[source], place);
 }
 
-void intake_set_peer_origin(struct arrival *incoming, enum file_source source, const char *address)
+void intake_set_peer_origin(struct incoming_file *incoming, enum file_source source,
+                            const char *address)
 {
     set_origin(&incoming->file, source, "peer", address);
 }
 
-void intake_submit(struct intake *intake, struct arrival *incoming)
+void intake_submit(struct intake *intake, struct incoming_file *incoming)
 {
     work_queue_push(intake->queue, &incoming->item);
 }
 
-void intake_abandon(struct arrival *incoming)
+void intake_abandon(struct incoming_file *incoming)
 {
     if (!incoming->path)
         return;

@@ -61,7 +61,7 @@ static bool take_file(const struct attempt *attempt, const char *path, struct er
     if (!catalog_would_take(dirs->catalog, &identity, FILE_SOURCE_DEBUG_DIR))
         return true;
 
-    struct arrival incoming = {.id = identity.id};
+    struct incoming_file incoming = {.id = identity.id};
     intake_set_origin(&incoming, FILE_SOURCE_DEBUG_DIR, path);
     if (!intake_begin(dirs->intake, &incoming, err))
         return false;

@@ -65,7 +65,7 @@ static enum file_source response_source(const struct fetcher *fetcher, enum file
 }
 
 /* Passes the file to the intake if its download succeeded, and deletes it otherwise. */
-static enum download_outcome finish(struct fetcher *fetcher, struct arrival *incoming,
+static enum download_outcome finish(struct fetcher *fetcher, struct incoming_file *incoming,
                                     enum download_outcome outcome, struct error *err)
 {
     if (outcome != DOWNLOAD_DONE) {
@@ -100,7 +100,7 @@ static enum download_outcome fetch_from_server(struct fetch *fetch, const char *
     struct fetcher *fetcher = fetch->fetcher;
     if (!is_wanted(fetch))
         return DOWNLOAD_CANCELLED;
-    struct arrival incoming = {.id = *fetch->id};
+    struct incoming_file incoming = {.id = *fetch->id};
     if (!intake_begin(fetcher->intake, &incoming, err))
         return DOWNLOAD_FAILED;
     const char *type = fetch->role == FILE_ROLE_CODE ? "executable" : "debuginfo";
@@ -186,7 +186,7 @@ static enum download_outcome fetch_from_peer(const struct fetch *fetch, const ch
     if (!binary_record_prefers(&record, fetch->role, &offered))
         return DOWNLOAD_NOT_FOUND;
 
-    struct arrival incoming = {.id = *fetch->id};
+    struct incoming_file incoming = {.id = *fetch->id};
     if (!intake_begin(fetcher->intake, &incoming, err))
         return DOWNLOAD_FAILED;
     download.fd = &incoming.fd;

@@ -89,8 +89,8 @@ struct finder {
     ARRAY(struct search *) searches;
 };
 
-void finder_seek(struct finder *finder, const struct binary_id *id, uint64_t round,
-                 bool include_servers)
+void finder_search(struct finder *finder, const struct binary_id *id, uint64_t round,
+                   bool include_servers)
 {
     HOLD_LOCK(&finder->lock);
     size_t lookup_count = 1 + finder->server_count;
@@ -114,7 +114,7 @@ void finder_seek(struct finder *finder, const struct binary_id *id, uint64_t rou
     pthread_cond_signal(&finder->local_work);
 }
 
-void finder_forgive(struct finder *finder)
+void finder_reset_backoff(struct finder *finder)
 {
     HOLD_LOCK(&finder->lock);
     for (size_t i = 0; i < finder->server_count; i++)
@@ -380,9 +380,8 @@ static void start_server(struct finder *finder, size_t index, const char *url,
 }
 
 struct finder *finder_create(const struct finder_sources *sources, struct catalog *catalog,
-                             struct intake *intake, const char *scratch_dir)
+                             struct intake *intake)
 {
-    (void)scratch_dir;
     const struct peer_access *peers = sources->peers.url ? &sources->peers : NULL;
     size_t server_count = sources->urls.count + (peers != NULL);
     struct finder *finder = NEW(struct finder);

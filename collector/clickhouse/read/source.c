@@ -233,8 +233,6 @@ struct source *clickhouse_source_create(const struct clickhouse_address *address
         .pending = get_pending,
         .binary_list = get_binary_list,
         .sql = run_sql,
-        .status = source_status,
-        .binaries = source_binaries,
     };
     OWNED(source) source = &NEW(struct clickhouse_source)->base;
     source->methods = &methods;

@@ -67,8 +67,8 @@ static bool describe(struct image *image, struct code_site *site, struct unwind_
                          rule)) {
         /* makecontext plants the start of a coroutine as a return address. No call precedes that
          * address, but the unwinder must not reject it. */
-        if (site->follows_call == SITE_NO && !rule->is_signal_frame)
-            site->follows_call = SITE_UNKNOWN;
+        if (site->follows_call == TRISTATE_NO && !rule->is_signal_frame)
+            site->follows_call = TRISTATE_UNKNOWN;
         return true;
     }
     /* Go's table is preferred to Go's CFI, which does not say where a stack ends or where the

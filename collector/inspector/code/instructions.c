@@ -82,16 +82,16 @@ static bool arm64_follows_call(const struct elf_file *file, uint64_t addr, uint6
     return is_bl || is_blr;
 }
 
-enum site_answer instructions_follow_call(const struct elf_file *file, uint64_t return_addr,
-                                          uint64_t *target_addr)
+enum tristate instructions_follow_call(const struct elf_file *file, uint64_t return_addr,
+                                       uint64_t *target_addr)
 {
     if (!file->arch || !file->has_code)
-        return SITE_UNKNOWN;
+        return TRISTATE_UNKNOWN;
     if (!elf_file_is_executable(file, return_addr - 1))
-        return SITE_NO;
+        return TRISTATE_NO;
     bool follows = file->arch == &arch_arm64 ? arm64_follows_call(file, return_addr, target_addr)
                                              : x86_follows_call(file, return_addr, target_addr);
-    return follows ? SITE_YES : SITE_NO;
+    return follows ? TRISTATE_YES : TRISTATE_NO;
 }
 
 /* Sets the rule for a function that has only pushed some words since it was called. Returns true.

@@ -38,8 +38,8 @@ static inline uint64_t arm64_sign_extend(uint32_t field, unsigned bits)
 
 /* Returns whether a call instruction ends at the address. For a direct call it also sets
  * target_addr. */
-enum site_answer instructions_follow_call(const struct elf_file *file, uint64_t return_addr,
-                                          uint64_t *target_addr);
+enum tristate instructions_follow_call(const struct elf_file *file, uint64_t return_addr,
+                                       uint64_t *target_addr);
 
 /* Fills a zeroed rule for the instruction that is about to run at the address. Returns false unless
  * that instruction is in a PLT, sets up a frame pointer, or returns. */

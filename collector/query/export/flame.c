@@ -12,7 +12,7 @@
 #include <jansson.h>
 #include <math.h>
 
-#include "collector/profile/subtrees.h"
+#include "collector/profile/profile.h"
 #include "shared/base/buffer.h"
 
 enum {

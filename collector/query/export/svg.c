@@ -7,7 +7,7 @@
 #include <inttypes.h>
 
 #include "collector/query/export/flame.h"
-#include "collector/table/moment.h"
+#include "collector/table/timestamp.h"
 #include "shared/base/text.h"
 
 extern const char *const svg_scripts[];
@@ -264,8 +264,8 @@ static void write_summary(struct drawing *drawing)
     fputs(profile->total.count == 1 ? " sample" : " samples", out);
     if (profile_is_clock(profile) && profile->seconds > 0)
         fprintf(out, ", %.3f cores", profile_cores(profile, profile->kept));
-    fprintf(out, ", from %s to %s</text>\n", MOMENT_TEXT(profile->start_time),
-            MOMENT_TEXT(profile->end_time));
+    fprintf(out, ", from %s to %s</text>\n", TIMESTAMP_TEXT(profile->start_time),
+            TIMESTAMP_TEXT(profile->end_time));
 }
 
 /* Writes the reason on several lines, which break at spaces where possible. */

@@ -1,6 +1,6 @@
 #include "collector/query/reports/ranking.h"
 
-#include "collector/profile/subtrees.h"
+#include "collector/profile/profile.h"
 #include "collector/query/export/folded.h"
 #include "collector/query/reports/costs.h"
 

@@ -126,7 +126,7 @@ static void add_cost(struct table *table, const struct profile *profile,
 static void add_columns(const struct profile *profile, struct timeline_settings settings,
                         struct table *table)
 {
-    table_add_column(table, "time", "time", COLUMN_MOMENT);
+    table_add_column(table, "time", "time", COLUMN_TIME);
     table_add_column(table, "duration", NULL, COLUMN_PLAIN);
     columns_add_cost(table, profile, "total");
     size_t first_self = table->columns.count;

@@ -6,13 +6,13 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "collector/store/database.h"
+#include "collector/store/sqlite/database.h"
 #include "collector/store/write/binary_table.h"
 #include "shared/base/files.h"
 
 /* This holds a shared lock for an instant. A collector that starts just then retries for longer
  * than that, so it is not turned away. */
-bool database_has_collector(const char *data_dir)
+bool store_has_collector(const char *data_dir)
 {
     AUTO_FREE char *path = string_format("%s/" DATABASE_LOCK_FILE, data_dir);
     AUTO_CLOSE fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
@@ -41,7 +41,7 @@ bool store_each_missing_companion(const char *data_dir, missing_companion_visito
         return false;
     db_begin_read(&db);
     sqlite3_stmt *query = binary_table_query_needs(&db);
-    struct binary_need need;
+    struct companion_record need;
     for (const char *path; binary_table_next_need(&db, query, &need, &path);)
         visit(context, path, &need.companion);
     return db_end_read(&db, err);

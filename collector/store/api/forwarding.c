@@ -1,7 +1,7 @@
 #include "collector/store/forwarding.h"
 
-#include "collector/store/database.h"
 #include "collector/store/sqlite/block.h"
+#include "collector/store/sqlite/database.h"
 #include "collector/store/sqlite/stack_row.h"
 #include "collector/store/write/forwarding_table.h"
 

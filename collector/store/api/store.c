@@ -15,7 +15,7 @@
 #include <sys/file.h>
 #include <unistd.h>
 
-#include "collector/store/database.h"
+#include "collector/store/sqlite/database.h"
 #include "collector/store/upkeep/upkeep.h"
 #include "collector/store/write/binary_table.h"
 #include "collector/store/write/forwarding_table.h"
@@ -111,7 +111,7 @@ static enum store_outcome apply(struct store *store, const struct store_job *job
             sample_writer_add(store->samples, job->batch);
         break;
     case STORE_JOB_BINARY:
-        store->files_changed |= binary_table_save(db, job->binary, job->renames);
+        store->files_changed |= binary_table_save(db, job->binary, job->force_renaming);
         break;
     case STORE_JOB_FORWARDING:
         forwarding_apply(db, job->forwarding);
@@ -120,7 +120,7 @@ static enum store_outcome apply(struct store *store, const struct store_job *job
         binary_table_save_need(db, job->need);
         break;
     case STORE_JOB_NAMES:
-        for (size_t i = 0; i <= job->further_namings; i++)
+        for (size_t i = 0; i < job->naming_count; i++)
             frame_table_rename(db, &job->naming[i]);
         break;
     }
@@ -440,13 +440,13 @@ bool store_each_binary(struct store *store, void (*visit)(void *, const struct b
     return db_end(&store->reader, err) || error_wrap(err, "reading the list of binaries");
 }
 
-bool store_each_need(struct store *store, void (*visit)(void *, const struct binary_need *),
+bool store_each_need(struct store *store, void (*visit)(void *, const struct companion_record *),
                      void *context, struct error *err)
 {
     HOLD_LOCK(&store->reader_lock);
     DB_RUN(&store->reader, "BEGIN");
     sqlite3_stmt *query = binary_table_query_needs(&store->reader);
-    struct binary_need need;
+    struct companion_record need;
     for (const char *path; binary_table_next_need(&store->reader, query, &need, &path);)
         visit(context, &need);
     return db_end(&store->reader, err) || error_wrap(err, "reading what binaries lack");

@@ -1,8 +1,8 @@
 #include "collector/store/source.h"
 
-#include "collector/store/database.h"
 #include "collector/store/read/load.h"
 #include "collector/store/read/user_sql.h"
+#include "collector/store/sqlite/database.h"
 
 struct sqlite_source {
     struct source base;
@@ -155,7 +155,7 @@ static bool get_status_facts(struct source *source, int64_t losses_since,
 static bool get_pending(struct source *source, struct pending_work *pending, struct error *err)
 {
     bool succeeded = database_pending(self(source)->db.handle, pending, err);
-    pending->has_collector = database_has_collector(self(source)->data_dir);
+    pending->has_collector = store_has_collector(self(source)->data_dir);
     return succeeded;
 }
 
@@ -199,8 +199,6 @@ struct source *store_source_create(const char *data_dir, struct error *err)
         .pending = get_pending,
         .binary_list = get_binary_list,
         .sql = run_sql,
-        .status = source_status,
-        .binaries = source_binaries,
     };
     sqlite3 *handle = database_open_reader(data_dir, err);
     if (!handle)

@@ -1,4 +1,4 @@
-#include "collector/store/database.h"
+#include "collector/store/sqlite/database.h"
 
 #include <errno.h>
 #include <unistd.h>
@@ -227,7 +227,7 @@ bool database_pending(sqlite3 *handle, struct pending_work *pending, struct erro
         pending->parked_batches = sqlite3_column_int64(query, 0);
         pending->pending_binaries = sqlite3_column_int64(query, 1);
         pending->unnamed_binaries = sqlite3_column_int64(query, 2);
-        pending->sought_binaries = sqlite3_column_int64(query, 3);
+        pending->binaries_to_look_up = sqlite3_column_int64(query, 3);
         /* While the outer query is open, both queries see the same snapshot. */
         database_count_unsent(&db, pending);
     }

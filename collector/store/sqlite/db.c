@@ -2,7 +2,7 @@
 
 #include <assert.h>
 
-#include "collector/store/database.h"
+#include "collector/store/sqlite/database.h"
 #include "shared/base/buffer.h"
 
 static void fail(struct db *db)

@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <sys/stat.h>
 
-#include "collector/store/database.h"
+#include "collector/store/sqlite/database.h"
 #include "shared/base/clock.h"
 #include "shared/base/files.h"
 

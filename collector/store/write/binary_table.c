@@ -96,10 +96,10 @@ static bool save_file(struct db *db, int64_t row, int role, const struct binary_
     return !same;
 }
 
-bool binary_table_save(struct db *db, const struct binary_record *record, bool renames)
+bool binary_table_save(struct db *db, const struct binary_record *record, bool force_renaming)
 {
     int64_t row = binary_table_intern(db, record->kind, &record->id, record->path);
-    bool changed = renames;
+    bool changed = force_renaming;
     for (int role = 0; role < FILE_ROLE_COUNT; role++)
         changed |= save_file(db, row, role, &record->files[role]);
 
@@ -108,7 +108,7 @@ bool binary_table_save(struct db *db, const struct binary_record *record, bool r
            "UPDATE _binaries SET state = ?, origin = ?, last_error = nullif(?, ''),"
            " is_sought = ? WHERE id = ?",
            DB_TEXT(state_of(record)), DB_TEXT(best ? best->origin : NULL),
-           DB_TEXT(record->last_error), DB_INT(record->is_sought), DB_INT(row));
+           DB_TEXT(record->last_error), DB_INT(record->is_searching), DB_INT(row));
     if (changed)
         DB_RUN(db,
                "UPDATE _binaries SET generation = generation + 1, named_location = 0,"
@@ -152,7 +152,7 @@ void binary_table_load(struct db *db, int64_t row, struct binary_record *record)
         COPY_COLUMN(record->path, query, 2);
         record->pending = sqlite3_column_int(query, 3);
         COPY_COLUMN(record->last_error, query, 4);
-        record->is_sought = sqlite3_column_int(query, 5);
+        record->is_searching = sqlite3_column_int(query, 5);
     }
     load_files(db, row, record);
 }
@@ -174,15 +174,15 @@ void binary_table_each(struct db *db, void (*visit)(void *, const struct binary_
     }
 }
 
-void binary_table_save_need(struct db *db, const struct binary_need *need)
+void binary_table_save_need(struct db *db, const struct companion_record *need)
 {
     const struct companion *companion = &need->companion;
-    struct binary_id_text needer = binary_id_format(&need->needer);
+    struct binary_id_text referrer = binary_id_format(&need->referrer);
     struct binary_id_text id = binary_id_format(&companion->id);
-    int64_t row = DB_RUN(db, "SELECT id FROM _binaries WHERE build_id = ?", DB_TEXT(needer.text));
+    int64_t row = DB_RUN(db, "SELECT id FROM _binaries WHERE build_id = ?", DB_TEXT(referrer.text));
     if (!row) /* The need can arrive just before the binary's first file does. */
-        row = binary_table_intern(db, CODE_ELF, &need->needer, "");
-    if (need->is_lacking)
+        row = binary_table_intern(db, CODE_ELF, &need->referrer, "");
+    if (need->is_missing)
         DB_RUN(db, "REPLACE INTO _needs VALUES (?, ?, ?, ?, ?, ?)", DB_INT(row),
                DB_INT(companion->kind), DB_TEXT(id.text), DB_TEXT(companion->name),
                DB_TEXT(companion->directory), DB_INT(companion->crc));
@@ -197,13 +197,13 @@ sqlite3_stmt *binary_table_query_needs(struct db *db)
                         " FROM _needs n JOIN _binaries b ON b.id = n.binary_id");
 }
 
-bool binary_table_next_need(struct db *db, sqlite3_stmt *query, struct binary_need *need,
+bool binary_table_next_need(struct db *db, sqlite3_stmt *query, struct companion_record *need,
                             const char **binary_path)
 {
     if (!db_step(db, query))
         return false;
-    *need = (struct binary_need){.is_lacking = true};
-    binary_id_parse(&need->needer, db_text(query, 0));
+    *need = (struct companion_record){.is_missing = true};
+    binary_id_parse(&need->referrer, db_text(query, 0));
     need->companion.kind = sqlite3_column_int(query, 1);
     binary_id_parse(&need->companion.id, db_text(query, 2));
     COPY_COLUMN(need->companion.name, query, 3);

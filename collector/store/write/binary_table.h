@@ -10,7 +10,7 @@ int64_t binary_table_intern(struct db *db, enum code_kind kind, const struct bin
                             const char *path);
 /* Saves the record. If its files changed or `renames` is set, this marks all the binary's locations
  * to be named again and returns true. */
-bool binary_table_save(struct db *db, const struct binary_record *record, bool renames);
+bool binary_table_save(struct db *db, const struct binary_record *record, bool force_renaming);
 
 void binary_table_load(struct db *db, int64_t row, struct binary_record *record);
 /* Visits every binary that has a build-id, and each region of anonymous memory that has a file or
@@ -18,12 +18,12 @@ void binary_table_load(struct db *db, int64_t row, struct binary_record *record)
 void binary_table_each(struct db *db, void (*visit)(void *, const struct binary_record *),
                        void *context);
 
-void binary_table_save_need(struct db *db, const struct binary_need *need);
+void binary_table_save_need(struct db *db, const struct companion_record *need);
 /* Starts a query for all missing companion files, to be read with binary_table_next_need. */
 sqlite3_stmt *binary_table_query_needs(struct db *db);
 /* Reads the next missing file, and the path at which an agent saw the binary that needs it. The
  * path is valid until the next call. Returns false at the end. */
-bool binary_table_next_need(struct db *db, sqlite3_stmt *query, struct binary_need *need,
+bool binary_table_next_need(struct db *db, sqlite3_stmt *query, struct companion_record *need,
                             const char **binary_path);
 
 enum binary_choice {

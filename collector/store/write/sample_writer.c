@@ -66,17 +66,18 @@ static int64_t clamp_time(int64_t time)
 
 static int64_t bucket_at(struct sample_writer *writer, int64_t time)
 {
-    int64_t arrival = writer->batch->arrival_time;
+    int64_t incoming_file = writer->batch->arrival_time;
     /* A bucket ages from no later than the batch's arrival. Otherwise samples that are dated in the
      * future would outlive the retention. */
     struct bucket bucket = {
         .time = time,
         .duration_s = writer->resolution_s,
-        .ages_from = bucket_start(MIN(time, arrival), writer->resolution_s) + writer->resolution_s,
+        .ages_from =
+            bucket_start(MIN(time, incoming_file), writer->resolution_s) + writer->resolution_s,
     };
     if (writer->batch->imported) {
-        bucket.imported_at = bucket_start(arrival + IMPORT_ROUNDING_S - 1, IMPORT_ROUNDING_S);
-        bucket.ages_from = arrival + 1;
+        bucket.imported_at = bucket_start(incoming_file + IMPORT_ROUNDING_S - 1, IMPORT_ROUNDING_S);
+        bucket.ages_from = incoming_file + 1;
     }
     return dimensions_bucket(&writer->dimensions, &bucket);
 }

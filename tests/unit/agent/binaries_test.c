@@ -96,8 +96,8 @@ static unsigned upload(const struct binary_id *id, struct buffer *contents)
     struct uploads *uploads = uploads_create(binaries);
     struct evbuffer *wire = evbuffer_new();
     ZSTD_DCtx *decompressor = ZSTD_createDCtx();
-    uploads_want(uploads, id, wire);
-    uploads_want(uploads, id, wire);
+    uploads_request(uploads, id, wire);
+    uploads_request(uploads, id, wire);
     while (uploads_write_next(uploads, wire))
         continue;
     SCOPED(wire_frame) frame = {0};

@@ -10,7 +10,7 @@
 #include "shared/base/memory.h"
 
 struct item {
-    uint64_t address, arrival, check;
+    uint64_t address, incoming_file, check;
 };
 
 static void sorts_whole_items_and_keeps_equal_ones_in_order(void **state)
@@ -26,9 +26,10 @@ static void sorts_whole_items_and_keeps_equal_ones_in_order(void **state)
         }
         ADDRESS_SORT(items);
         ARRAY_EACH (item, items) {
-            assert_int_equal(item->check, item->address ^ item->arrival);
+            assert_int_equal(item->check, item->address ^ item->incoming_file);
             assert_true(item == items.items || item[-1].address < item->address ||
-                        (item[-1].address == item->address && item[-1].arrival < item->arrival));
+                        (item[-1].address == item->address &&
+                         item[-1].incoming_file < item->incoming_file));
         }
     }
 }

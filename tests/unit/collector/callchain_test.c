@@ -187,8 +187,8 @@ static void precise_dwarf_checks_its_first_step(void **state)
     set_rule(LEAF + 1, RSP, 8);
     set_outermost(MAIN + 1);
     set_outermost(OTHER);
-    fixture->sites[MAIN + 1].follows_call = SITE_YES;
-    fixture->sites[OTHER].follows_call = SITE_NO;
+    fixture->sites[MAIN + 1].follows_call = TRISTATE_YES;
+    fixture->sites[OTHER].follows_call = TRISTATE_NO;
     assert_stack(ENDING_BAD_DATA, LEAF + 1);
     put_word(0, code(OTHER));
     assert_stack(ENDING_BAD_DATA, LEAF + 1);

@@ -5,10 +5,10 @@ struct finder {
     struct companion requested;
 };
 
-static bool find_companion(void *context, const struct binary_record *needer,
+static bool find_companion(void *context, const struct binary_record *referrer,
                            const struct companion *companion, char sha256[65])
 {
-    (void)needer;
+    (void)referrer;
     struct finder *finder = context;
     finder->requested = *companion;
     return finder->file && snprintf(sha256, 65, "%s", finder->file) > 0;

@@ -165,7 +165,7 @@ static void a_symbol_list_names_kernel_code(void **state)
     struct code_site site = site_at(f, 0x180, true);
     assert_int_equal(site.function_start, 0x100);
     assert_int_equal(site.rule, -1);
-    assert_int_equal(site.follows_call, SITE_UNKNOWN);
+    assert_int_equal(site.follows_call, TRISTATE_UNKNOWN);
 }
 
 static void an_image_in_memory_needs_no_child_process(void **state)

@@ -150,8 +150,8 @@ static void arm64_keeps_the_return_address_in_the_link_register_until_it_is_save
     assert_string_equal(rule_at(f, label(f, "direct"), true),
                         "r31+32 [cfa-24] r29=[cfa-32] r30=[cfa-24]");
     assert_int_equal(site_at(f, label(f, "direct"), true).call_target, label(f, "f"));
-    assert_int_equal(site_at(f, label(f, "indirect"), true).follows_call, SITE_YES);
-    assert_int_equal(site_at(f, label(f, "plain"), true).follows_call, SITE_NO);
+    assert_int_equal(site_at(f, label(f, "indirect"), true).follows_call, TRISTATE_YES);
+    assert_int_equal(site_at(f, label(f, "plain"), true).follows_call, TRISTATE_NO);
     uint64_t stub = site_at(f, label(f, "imported"), true).call_target;
     assert_string_equal(rule_at(f, stub + 4, false), "r31+0 r30+0");
 }
@@ -166,10 +166,10 @@ static void x86_calls_of_every_length_are_recognised(void **state)
     for (int i = 0; i <= 8; i++) {
         AUTO_FREE char *name = string_format("c%d", i);
         struct code_site site = site_at(f, label(f, name), true);
-        assert_int_equal(site.follows_call, SITE_YES);
+        assert_int_equal(site.follows_call, TRISTATE_YES);
         assert_int_equal(site.call_target, i == 0 ? label(f, "f") : SITE_NO_OFFSET);
     }
-    assert_int_equal(site_at(f, label(f, "jumped"), true).follows_call, SITE_NO);
+    assert_int_equal(site_at(f, label(f, "jumped"), true).follows_call, TRISTATE_NO);
 }
 
 static void without_cfi_only_certain_places_have_rules(void **state)

@@ -195,11 +195,11 @@ static void recordings_age_from_their_import(void **state)
     add_sample(b->f, ADD_STACK(b->f, 0, 1), 0, 100);
     b->f->batch.imported = true;
     store_at(b, 1000);
-    int64_t arrival = b->f->batch.arrival_time;
-    assert_false(expire(b, arrival));
-    assert_true(roll_up(b, 60, arrival + 1));
-    assert_false(expire(b, arrival));
-    assert_true(expire(b, arrival + 1));
+    int64_t incoming_file = b->f->batch.arrival_time;
+    assert_false(expire(b, incoming_file));
+    assert_true(roll_up(b, 60, incoming_file + 1));
+    assert_false(expire(b, incoming_file));
+    assert_true(expire(b, incoming_file + 1));
 }
 
 static void eviction_takes_the_oldest_and_spares_the_last(void **state)

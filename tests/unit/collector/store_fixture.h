@@ -10,7 +10,7 @@
 #include <ftw.h>
 #include <stdio.h>
 
-#include "collector/store/database.h"
+#include "collector/store/sqlite/database.h"
 #include "collector/store/store.h"
 #include "shared/base/buffer.h"
 
@@ -155,7 +155,8 @@ static inline void save_binary(struct fixture *f, const struct binary_record *re
 
 static inline void save_naming(struct fixture *f, const struct naming *naming)
 {
-    assert_int_equal(store_run(f->store, &(struct store_job){STORE_JOB_NAMES, .naming = naming}),
+    assert_int_equal(store_run(f->store, &(struct store_job){STORE_JOB_NAMES, .naming = naming,
+                                                             .naming_count = 1}),
                      STORE_DONE);
 }
 

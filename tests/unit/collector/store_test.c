@@ -318,7 +318,7 @@ static void progress_shows_naming_until_it_is_done(void **state)
     store_batch(f);
     assert_false(store_progress(f->store).is_naming);
     struct binary_record record = app_with_file("", 0);
-    record.is_sought = true;
+    record.is_searching = true;
     save_binary(f, &record);
     assert_true(store_progress(f->store).is_naming);
 

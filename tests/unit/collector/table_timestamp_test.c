@@ -6,7 +6,7 @@
 #include <cmocka.h>
 #include <time.h>
 
-#include "collector/table/moment.h"
+#include "collector/table/timestamp.h"
 #include "shared/base/memory.h"
 
 enum {
@@ -19,7 +19,7 @@ static int64_t parse(const char *text)
 {
     int64_t unix_s = 0;
     struct error err;
-    if (!moment_parse(text, NOW, &unix_s, &err))
+    if (!timestamp_parse(text, NOW, &unix_s, &err))
         fail_msg("%s", err.text);
     return unix_s;
 }
@@ -54,7 +54,7 @@ static void without_a_zone_time_is_local_in_summer_and_winter(void **state)
     assert_int_equal(parse("2024-05-01"), MAY_FIRST_UTC - 2 * HOUR);
     assert_int_equal(parse("2024-05-01 02:00"), MAY_FIRST_UTC);
     assert_int_equal(parse("2023-11-14T23:13:20"), NOW);
-    assert_string_equal(MOMENT_TEXT(NOW), "2023-11-14T23:13:20");
+    assert_string_equal(TIMESTAMP_TEXT(NOW), "2023-11-14T23:13:20");
 }
 
 static void an_invalid_time_is_a_usage_error(void **state)
@@ -68,7 +68,7 @@ static void an_invalid_time_is_a_usage_error(void **state)
     for (size_t i = 0; i < COUNT_OF(texts); i++) {
         int64_t unix_s;
         struct error err;
-        if (moment_parse(texts[i], NOW, &unix_s, &err))
+        if (timestamp_parse(texts[i], NOW, &unix_s, &err))
             fail_msg("accepted '%s'", texts[i]);
         assert_int_equal(err.kind, ERROR_USAGE);
     }

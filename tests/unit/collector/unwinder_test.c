@@ -102,7 +102,7 @@ static void follows_frame_pointers_only_to_return_addresses(void **state)
     (void)state;
     start_sample(&arch_x86_64, LEAF, 128);
     set_outermost(START);
-    fixture->sites[DATA].follows_call = SITE_NO;
+    fixture->sites[DATA].follows_call = TRISTATE_NO;
     fixture->sample.registers[RBP] = stack_at(16);
     put_word(16, stack_at(48));
     put_word(24, code(CALLER));

@@ -4,14 +4,14 @@
 
 #include "shared/base/error.h"
 
-struct moment_text {
+struct timestamp_text {
     char text[40];
 };
 
 /* Accepts "now", an age such as "15m", Unix seconds, or ISO 8601. An ISO 8601 time without a zone
  * is local time. */
-bool moment_parse(const char *text, int64_t now, int64_t *unix_s, struct error *err);
+bool timestamp_parse(const char *text, int64_t now, int64_t *unix_s, struct error *err);
 
 /* Yields the local time in ISO 8601. The text is valid until the end of the full expression. */
-#define MOMENT_TEXT(unix_s) (moment_format(unix_s).text)
-struct moment_text moment_format(int64_t unix_s);
+#define TIMESTAMP_TEXT(unix_s) (timestamp_format(unix_s).text)
+struct timestamp_text timestamp_format(int64_t unix_s);

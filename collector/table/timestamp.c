@@ -1,4 +1,4 @@
-#include "collector/table/moment.h"
+#include "collector/table/timestamp.h"
 
 #include <ctype.h>
 #include <inttypes.h>
@@ -72,7 +72,7 @@ static bool parse_age(const char *text, int64_t now, int64_t *unix_s)
     return true;
 }
 
-bool moment_parse(const char *text, int64_t now, int64_t *unix_s, struct error *err)
+bool timestamp_parse(const char *text, int64_t now, int64_t *unix_s, struct error *err)
 {
     return parse_unix_seconds(text, unix_s) || parse_iso_8601(text, unix_s) ||
            parse_age(text, now, unix_s) ||
@@ -82,9 +82,9 @@ bool moment_parse(const char *text, int64_t now, int64_t *unix_s, struct error *
                      text);
 }
 
-struct moment_text moment_format(int64_t unix_s)
+struct timestamp_text timestamp_format(int64_t unix_s)
 {
-    struct moment_text result;
+    struct timestamp_text result;
     struct tm fields;
     if (!localtime_r(&(time_t){unix_s}, &fields) ||
         !strftime(result.text, sizeof result.text, "%Y-%m-%dT%H:%M:%S", &fields))

@@ -1,3 +1,0 @@
-/* The checksums are declared in identity.h. */
-#pragma once
-#include "collector/binaries/identity.h"
