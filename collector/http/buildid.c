@@ -50,8 +50,9 @@ static bool attach(struct evhttp_request *request, const char *path, uint64_t si
 void buildid_serve(struct exchange *exchange)
 {
     struct evhttp_request *request = exchange->request;
-    const char *slash = strchrnul(exchange->rest, '/');
-    AUTO_FREE char *hex = string_copy_n(exchange->rest, (size_t)(slash - exchange->rest));
+    const char *slash = strchrnul(exchange->path_suffix, '/');
+    AUTO_FREE char *hex =
+        string_copy_n(exchange->path_suffix, (size_t)(slash - exchange->path_suffix));
     struct binary_id id;
     struct binary_record record;
     bool known = *slash && binary_id_parse(&id, hex) &&

@@ -18,7 +18,7 @@ enum {
 /* This struct is valid only during the call of the handler. */
 struct exchange {
     struct evhttp_request *request; /* Valid until the response is sent. */
-    const char *rest;               /* The part of the path after the route's prefix. */
+    const char *path_suffix;        /* The part of the path after the route's prefix. */
     const struct http_settings *settings;
     struct file_uploads *uploads;
     struct queries *queries;

@@ -150,7 +150,7 @@ static struct upload *begin(struct exchange *exchange, uint64_t size, struct err
         return NULL;
     upload->all = all;
     upload->size = size;
-    memcpy(upload->sha256, exchange->rest, sizeof upload->sha256);
+    memcpy(upload->sha256, exchange->path_suffix, sizeof upload->sha256);
     upload->incoming.sha256 = upload->sha256;
     upload->incoming.done = on_intake_done;
     AUTO_FREE char *name = exchange_parameter(exchange->request, "name");
@@ -187,7 +187,7 @@ static bool receive(struct exchange *exchange, struct error *err)
     struct evhttp_request *request = exchange->request;
     uint64_t length = evbuffer_get_length(evhttp_request_get_input_buffer(request));
     uint64_t size = length, offset = 0;
-    if (!check_sha256(exchange->rest, err) ||
+    if (!check_sha256(exchange->path_suffix, err) ||
         !exchange_count(request, "size", WIRE_MAX_UPLOAD_BYTES, &size, err) ||
         !exchange_count(request, "offset", WIRE_MAX_UPLOAD_BYTES, &offset, err))
         return false;
@@ -196,7 +196,7 @@ static bool receive(struct exchange *exchange, struct error *err)
     if (exchange->uploads->stopping)
         return error_set(err, ERROR_BUSY, "the collector is stopping");
 
-    struct upload *upload = find(exchange->uploads, exchange->rest);
+    struct upload *upload = find(exchange->uploads, exchange->path_suffix);
     if (upload && upload->size != size && !upload->waiting)
         drop_upload(exchange->uploads, TAKE(upload));
     if (!upload && offset == 0) {
@@ -221,12 +221,12 @@ void file_uploads_describe(struct exchange *exchange)
 {
     struct error err;
     struct binary_id id;
-    if (!check_sha256(exchange->rest, &err)) {
+    if (!check_sha256(exchange->path_suffix, &err)) {
         reply_failure(exchange->request, &err);
         return;
     }
-    const struct upload *upload = find(exchange->uploads, exchange->rest);
-    if (!upload && catalog_has_file(exchange->settings->catalog, exchange->rest, &id))
+    const struct upload *upload = find(exchange->uploads, exchange->path_suffix);
+    if (!upload && catalog_has_file(exchange->settings->catalog, exchange->path_suffix, &id))
         reply_result(exchange->request, "held", &id);
     else
         reply_progress(exchange->request, HTTP_OK, upload);

@@ -165,7 +165,7 @@ static bool start(struct query *query, const struct http_settings *settings,
 void queries_serve(struct exchange *exchange)
 {
     struct evhttp_request *request = exchange->request;
-    const struct report *report = report_find(exchange->rest);
+    const struct report *report = report_find(exchange->path_suffix);
     if (!report) {
         exchange_reply_error(request, HTTP_NOTFOUND, "there is nothing at this path");
         return;

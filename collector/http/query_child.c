@@ -121,10 +121,10 @@ static void limit_resources(void)
     setpriority(PRIO_PROCESS, 0, NICENESS);
     setrlimit(RLIMIT_CORE, &(struct rlimit){0});
     setrlimit(RLIMIT_FSIZE, &(struct rlimit){MAX_SORT_FILE_MIB * MIB, MAX_SORT_FILE_MIB * MIB});
-#ifndef __SANITIZE_ADDRESS__
-    rlim_t half = (rlim_t)sysconf(_SC_PHYS_PAGES) * (rlim_t)sysconf(_SC_PAGESIZE) / 2;
-    setrlimit(RLIMIT_DATA, &(struct rlimit){half, half});
-#endif
+    if (!IS_SANITIZED) {
+        rlim_t half = (rlim_t)sysconf(_SC_PHYS_PAGES) * (rlim_t)sysconf(_SC_PAGESIZE) / 2;
+        setrlimit(RLIMIT_DATA, &(struct rlimit){half, half});
+    }
     AUTO_FCLOSE score = fopen("/proc/self/oom_score_adj", "we");
     if (score)
         fputs("1000", score);

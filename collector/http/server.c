@@ -110,7 +110,7 @@ static void on_request(struct evhttp_request *request, void *context)
         else
             route->serve(&(struct exchange){
                 .request = request,
-                .rest = rest,
+                .path_suffix = rest,
                 .settings = &server->settings,
                 .uploads = server->uploads,
                 .queries = server->queries,
