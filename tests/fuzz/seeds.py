@@ -1,4 +1,4 @@
-"""Writes well-formed inputs for the fuzz targets to start from. Usage: seeds.py DIR"""
+"""Writes well-formed inputs for the fuzz targets to start from. Usage: seeds.py DIR TARGET..."""
 
 import struct
 import sys
@@ -6,6 +6,7 @@ from pathlib import Path
 
 TESTS = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(TESTS / "e2e"))
+import binary_seeds  # noqa: E402
 import perf_data_seeds  # noqa: E402
 from wire import Batch, Message, frame, simple_batch  # noqa: E402
 
@@ -32,9 +33,14 @@ def jit_seeds():
         0x1100, 16, 1)
 
 
-for target, seeds in (("wire", wire_seeds()), ("unwinder", [bytes(range(256)) * 4]),
-                      ("perf_data", perf_data_seeds.seeds()), ("jit", jit_seeds())):
+SEEDS = {
+    "wire": wire_seeds, "unwinder": lambda: [bytes(range(256)) * 4], "jit": jit_seeds,
+    "perf_data": perf_data_seeds.seeds, "elf": binary_seeds.elf, "cfi": binary_seeds.cfi,
+    "dwarf": binary_seeds.dwarf, "go": binary_seeds.go,
+}
+
+for target in sys.argv[2:]:
     folder = Path(sys.argv[1], target)
     folder.mkdir(parents=True, exist_ok=True)
-    for index, seed in enumerate(seeds):
+    for index, seed in enumerate(SEEDS[target]()):
         (folder / f"seed-{index}").write_bytes(seed)
