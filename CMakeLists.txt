@@ -41,7 +41,7 @@ pkg_search_module(MSGPACK REQUIRED IMPORTED_TARGET msgpack-c msgpack)
 pkg_check_modules(SHARED_LIBS REQUIRED IMPORTED_TARGET
   libevent_core libevent_pthreads libevent_openssl libssl libcrypto libzstd libxxhash inih)
 
-# A library of every source in a folder but the programs' main.c.
+# Builds a library from every source file under a folder, except each program's main.c.
 function(farstack_library folder)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.c)
   list(FILTER sources EXCLUDE REGEX "/main\\.c$")

@@ -18,7 +18,7 @@ FROM debian:12-slim AS agent
 COPY --from=build /src/build/farstack-agent_*.deb /tmp/
 RUN apt-get update && apt-get install -y --no-install-recommends /tmp/*.deb ca-certificates \
     && rm -rf /tmp/*.deb /var/lib/apt/lists/*
-# It stays root, since runtimes give added capabilities to no other user.
+# The agent runs as root, because container runtimes give added capabilities only to root.
 ENTRYPOINT ["farstack-agent"]
 
 FROM debian:12-slim AS collector
