@@ -4,26 +4,22 @@
  * and passes it to report_run. The command line and the HTTP API do exactly that, so their results
  * cannot differ.
  *
- * To add a report, write a handler in handlers.c and add a row to the table in report.c. Its HTTP
+ * To add a report, write its handler in reports/ and add a row to reports/all_reports.c. Its HTTP
  * route and its farstack command both follow from the row. To add an export format, write a writer
- * and add a row to the table in exports.c.
+ * in export/ and add a row to the table in reports/exports.c.
  *
  * A request and its output belong to one thread. */
 #pragma once
 #include <jansson.h>
 
 #include "collector/query/open_source.h"
-#include "collector/query/reports/ranking.h"
 
-struct export_format;
-struct option_spec;
-struct options;
 struct report_context;
 
 /* Says which filters a report takes. */
 enum report_selection {
-    SELECTS_NOTHING,
     SELECTS_SAMPLES,
+    SELECTS_NOTHING,
     SELECTS_TWO_SETS,        /* It compares the samples of two filters. */
     SELECTS_ONE_OR_TWO_SETS, /* It compares only if the request asks for that. */
 };
@@ -44,12 +40,15 @@ enum report_operand {
     OPERAND_SQL, /* Over HTTP it is the body of a POST. */
 };
 
-/* One kind of report, as a row of the table in report.c. */
+enum report_order {
+    REPORT_BY_SELF,  /* By the cost of the stacks whose leaf is in the function. */
+    REPORT_BY_TOTAL, /* By the cost of all stacks that contain the function. */
+};
+
 struct report {
     const char *name; /* The last part of its HTTP path. */
     bool (*handler)(struct report_context *context, struct error *err);
-    /* Its options, apart from the filters, --format and --limit, which follow from the next two
-     * members. */
+    /* The filters, --format and --limit are not listed; they follow from the next two members. */
     const struct option_spec *options;
     enum report_selection selection;
     enum report_result result;
@@ -62,10 +61,8 @@ struct report {
     const char *command, *brief, *description;
 };
 
-/* A row without a name ends the table. */
-extern const struct report all_reports[];
-/* Returns NULL if no report has that name. */
-const struct report *report_find(const char *name);
+extern const struct report all_reports[];           /* A row without a name ends the table. */
+const struct report *report_find(const char *name); /* Returns NULL if there is no such report. */
 
 static inline bool report_writes_tables(const struct report *report)
 {

@@ -1,4 +1,5 @@
-/* Builds the call tree of a flame graph from a profile, keeping only the heaviest nodes. */
+/* Builds a flame graph from a profile's heaviest nodes, and writes it as JSON or as SVG. The
+ * writers leave write errors on the stream. */
 #pragma once
 #include <stdio.h>
 
@@ -8,16 +9,14 @@ enum flame_kind {
     FLAME_USER = FRAME_USER,
     FLAME_KERNEL = FRAME_KERNEL,
     FLAME_JIT = FRAME_JIT,
-    FLAME_ALL, /* The root. */
-    /* A marker such as "[truncated]", in place of the unknown outer part of a stack. */
-    FLAME_INCOMPLETE,
+    FLAME_ALL,        /* The root. */
+    FLAME_INCOMPLETE, /* A marker such as "[truncated]", for the unknown outer part of a stack. */
 };
 
 struct flame_settings {
     bool is_inverted; /* The leaf functions are the root's children. */
     size_t max_nodes;
-    /* The names on a path down from the root. Only nodes on this path and below its end are
-     * kept. */
+    /* The names on a path down from the root. Only nodes on or below this path are kept. */
     const char *const *zoom;
     size_t zoom_depth;
 };
@@ -44,7 +43,8 @@ void flame_build(struct flame *flame, const struct profile *profile, const struc
                  struct flame_settings settings);
 void flame_deinit(struct flame *flame);
 
-/* Builds the tree and writes it as the JSON that the web page reads; docs/http.md has the format.
- */
+/* Writes the JSON that the web page reads; docs/http.md has the format. */
 void flame_json_write(const struct profile *profile, const struct profile *base,
                       struct flame_settings settings, FILE *out);
+/* Writes one self-contained SVG file. */
+void svg_write(const struct profile *profile, bool is_inverted, FILE *out);

@@ -2,8 +2,6 @@
  * and search. Colours are attributes because not every viewer supports styles. The root is drawn at
  * the top. If it were at the bottom, a few deep stacks would push the wide frames off the first
  * screen. */
-#include "collector/query/export/svg.h"
-
 #include <inttypes.h>
 
 #include "collector/query/export/flame.h"

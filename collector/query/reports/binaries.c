@@ -1,36 +1,22 @@
-#include "collector/query/reports/binaries.h"
+/* Lists the known binaries, and how much of a profile has no function names because of each. */
+#include "collector/query/reports/costs.h"
+#include "collector/query/reports/ranking.h"
 
-struct usage {
-    /* `self` is the cost of the stacks whose leaf is an unnamed frame of the binary, and `total` is
-     * that of the stacks with such a frame anywhere. */
-    struct cost self, total;
-    bool is_sampled;
-};
-
-struct ranked_binary {
-    size_t row;
-    struct usage usage;
-};
-
-static void sum_unnamed(const struct profile *profile, struct usage *by_module)
+/* Returns a new array with a pair of rows for each module, for its named and its unnamed frames.
+ * `pairs` maps a build-id to its pair. Pair 0 stays empty, for the binaries without samples. */
+static struct ranked_row *sum_modules(const struct profile *profile, struct map *pairs)
 {
-    size_t count = profile->modules.list.count;
-    AUTO_FREE struct ranked_row *items =
-        /* Each module has two rows: the first for its named frames, and the second for its unnamed
-         * ones. */
-        NEW_ARRAY(struct ranked_row, count * 2);
+    for (uint32_t i = 0; i < profile->modules.list.count; i++)
+        map_put(pairs, map_key_of_string(names_text(&profile->modules, i)), i + 1);
     AUTO_FREE uint32_t *site_rows = NEW_ARRAY(uint32_t, profile->sites.count);
     for (uint32_t i = 0; i < profile->sites.count; i++) {
         const struct profile_function *function =
             &profile->functions.items[profile_site_function(profile, i)];
-        site_rows[i] = function->module * 2 + function->is_unnamed;
+        site_rows[i] = (function->module + 1) * 2 + function->is_unnamed;
     }
-    ranked_sum(profile, site_rows, items);
-    for (size_t i = 0; i < count; i++) {
-        const struct ranked_row *named = &items[i * 2], *unnamed = named + 1;
-        by_module[i] = (struct usage){unnamed->self, unnamed->total,
-                                      named->total.count > 0 || unnamed->total.count > 0};
-    }
+    struct ranked_row *rows = NEW_ARRAY(struct ranked_row, (profile->modules.list.count + 1) * 2);
+    ranked_sum(profile, site_rows, rows);
+    return rows;
 }
 
 static const char *text_at(const struct table *binaries, size_t row, enum binary_column column)
@@ -42,24 +28,15 @@ static const char *text_at(const struct table *binaries, size_t row, enum binary
 /* Returns whether the user should add files for this binary. A symbol table is enough if it names
  * every sampled frame. DWARF is enough unless the binary has an error, such as a missing .dwo or
  * dwz file. */
-static bool is_missing_files(const struct table *binaries, size_t row, const struct usage *usage)
+static bool is_missing_files(const struct table *binaries, size_t row,
+                             const struct ranked_row *pair)
 {
     const char *state = text_at(binaries, row, BINARY_STATE);
     if (strcmp(state, "symbols") == 0)
-        return usage->total.count > 0;
-    return usage->is_sampled &&
+        return pair[1].total.count > 0;
+    bool is_sampled = pair[0].total.count > 0 || pair[1].total.count > 0;
+    return is_sampled &&
            (strcmp(state, "debuginfo") != 0 || *text_at(binaries, row, BINARY_LAST_ERROR));
-}
-
-static int compare_ranked(const void *left, const void *right, void *context)
-{
-    const struct ranked_binary *a = left, *b = right;
-    int by_self = cost_compare(a->usage.self, b->usage.self);
-    int by_total = cost_compare(a->usage.total, b->usage.total);
-    bool total_first = *(const enum report_order *)context == REPORT_BY_TOTAL;
-    if (by_total && (total_first || !by_self))
-        return by_total;
-    return by_self ?: COMPARE(a->row, b->row);
 }
 
 static void add_columns(const struct table *binaries, bool only_missing, struct table *table)
@@ -79,20 +56,15 @@ static void add_columns(const struct table *binaries, bool only_missing, struct 
         table_add_column(table, binaries->columns.items[i].name, headings[i], COLUMN_PLAIN);
 }
 
-static void add_cost(struct table *table, const struct profile *profile, struct cost cost)
-{
-    table_add_real(table, profile_percent(profile, cost));
-    table_add_integer(table, (int64_t)cost.count);
-    table_add_integer(table, (int64_t)cost.weight);
-}
-
 static void add_row(const struct profile *profile, const struct table *binaries,
-                    const struct ranked_binary *item, struct table *table)
+                    const struct ranked_row *row, struct table *table)
 {
-    add_cost(table, profile, item->usage.self);
-    add_cost(table, profile, item->usage.total);
+    table_add_real(table, profile_percent(profile, row->self));
+    cells_add_sums(table, row->self);
+    table_add_real(table, profile_percent(profile, row->total));
+    cells_add_sums(table, row->total);
     for (size_t column = 0; column < BINARY_COLUMN_COUNT; column++) {
-        const struct cell *cell = table_cell(binaries, item->row, column);
+        const struct cell *cell = table_cell(binaries, row->line, column);
         if (cell->type == CELL_TEXT)
             table_add_text(table, table_text(binaries, cell));
         else if (cell->type == CELL_INTEGER)
@@ -102,32 +74,46 @@ static void add_row(const struct profile *profile, const struct table *binaries,
     }
 }
 
-void report_binaries(const struct profile *profile, const struct table *binaries,
-                     struct binaries_settings settings, struct table *table)
+static bool list_binaries(struct report_context *context, bool only_missing, struct error *err)
 {
-    const struct names *modules = &profile->modules;
-    AUTO_FREE struct usage *by_module = NEW_ARRAY(struct usage, modules->list.count);
-    sum_unnamed(profile, by_module);
-    SCOPED(map) by_build_id = {0};
-    for (uint32_t i = 0; i < modules->list.count; i++)
-        map_put_pointer(&by_build_id, map_key_of_string(names_text(modules, i)), &by_module[i]);
+    struct profile_request shape = {.modules_by_build_id = true};
+    const struct profile *profile = report_load(context, shape, err);
+    SCOPED(table) binaries = {0};
+    if (!profile || !source_binaries(context->source, &binaries, err))
+        return false;
+    SCOPED(map) pairs = {0};
+    AUTO_FREE struct ranked_row *sums = sum_modules(profile, &pairs);
 
-    AUTO_FREE struct ranked_binary *items =
-        NEW_ARRAY(struct ranked_binary, table_row_count(binaries));
+    /* A ranked row has the costs of a binary's unnamed frames. Its line is a row of `binaries`. */
+    AUTO_FREE struct ranked_row *rows = NEW_ARRAY(struct ranked_row, table_row_count(&binaries));
     size_t count = 0;
-    for (size_t row = 0; row < table_row_count(binaries); row++) {
-        const char *build_id = text_at(binaries, row, BINARY_BUILD_ID);
-        const struct usage *usage = map_get_pointer(&by_build_id, map_key_of_string(build_id));
-        struct ranked_binary item = {.row = row};
-        if (usage)
-            item.usage = *usage;
-        if (!settings.only_missing || is_missing_files(binaries, row, &item.usage))
-            items[count++] = item;
+    for (uint32_t i = 0; i < table_row_count(&binaries); i++) {
+        const char *build_id = text_at(&binaries, i, BINARY_BUILD_ID);
+        const struct ranked_row *pair = &sums[map_get(&pairs, map_key_of_string(build_id)) * 2];
+        if (!only_missing || is_missing_files(&binaries, i, pair))
+            rows[count++] = (struct ranked_row){"", "", i, pair[1].self, pair[1].total};
     }
-    qsort_r(items, count, sizeof *items, compare_ranked, &settings.order);
+    enum report_order order = context->request->order;
+    qsort_r(rows, count, sizeof *rows, ranked_compare, &order);
 
-    size_t kept = table_apply_limit(table, count, settings.limit);
-    add_columns(binaries, settings.only_missing, table);
-    for (size_t i = 0; i < kept; i++)
-        add_row(profile, binaries, &items[i], table);
+    count = table_apply_limit(&context->table, count, context->request->limit);
+    add_columns(&binaries, only_missing, &context->table);
+    for (size_t i = 0; i < count; i++)
+        add_row(profile, &binaries, &rows[i], &context->table);
+    if (only_missing && count > 0)
+        report_note(context, "'farstack debuginfo add PATH' gives these their files, "
+                             "and names past samples");
+    else if (only_missing && !profile->why_empty)
+        report_note(context, "no binary in these samples lacks a file");
+    return true;
+}
+
+bool handle_binaries(struct report_context *context, struct error *err)
+{
+    return list_binaries(context, false, err);
+}
+
+bool handle_missing(struct report_context *context, struct error *err)
+{
+    return list_binaries(context, true, err);
 }

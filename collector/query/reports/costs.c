@@ -62,27 +62,27 @@ void columns_add_cost(struct table *table, const struct profile *profile, const 
     }
 }
 
+void cells_add_sums(struct table *table, struct cost cost)
+{
+    table_add_integer(table, (int64_t)cost.count);
+    table_add_integer(table, (int64_t)cost.weight);
+}
+
 void cells_add_cost(struct table *table, const struct profile *profile, struct cost cost)
 {
     table_add_real(table, profile_percent(profile, cost));
     table_add_real_or_null(table, profile_is_clock(profile), profile_cores(profile, cost));
-    table_add_integer(table, (int64_t)cost.count);
-    table_add_integer(table, (int64_t)cost.weight);
+    cells_add_sums(table, cost);
 }
 
 void cells_add_cores(struct table *table, const struct profile *profile, double weight,
                      double seconds)
 {
-    if (profile_is_clock(profile) && seconds > 0)
-        table_add_real(table, weight / NS_PER_S / seconds);
-    else
-        table_add_null(table);
+    table_add_real_or_null(table, profile_is_clock(profile) && seconds > 0,
+                           weight / NS_PER_S / seconds);
 }
 
 void cells_add_percent(struct table *table, uint64_t part, uint64_t whole)
 {
-    if (whole > 0)
-        table_add_real(table, 100.0 * (double)part / (double)whole);
-    else
-        table_add_null(table);
+    table_add_real_or_null(table, whole > 0, 100.0 * (double)part / (double)whole);
 }

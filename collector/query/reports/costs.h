@@ -34,6 +34,7 @@ double statistics_spread(double *values, size_t count, double median);
  * named self_percent and so on. The prefix may be "". */
 void columns_add_cost(struct table *table, const struct profile *profile, const char *prefix);
 void cells_add_cost(struct table *table, const struct profile *profile, struct cost cost);
+void cells_add_sums(struct table *table, struct cost cost); /* Adds only count and weight. */
 /* Adds a null cell unless the profile's event measures time and `seconds` is more than 0. */
 void cells_add_cores(struct table *table, const struct profile *profile, double weight,
                      double seconds);

@@ -1,8 +1,9 @@
-#include "collector/query/reports/diff.h"
-
+/* Shows which functions grew and which shrank between two profiles of the same event. Functions are
+ * matched by name alone, because a module's name may include its version. */
 #include <math.h>
 
 #include "collector/query/reports/costs.h"
+#include "collector/query/reports/ranking.h"
 
 /* A change counts as real from this many standard errors on. A profile has hundreds of functions,
  * so the usual threshold of two would find false changes between any two profiles. */
@@ -18,56 +19,37 @@ enum {
 struct change {
     const char *name, *module;
     struct ratio rates[PROFILE_COUNT], shares[PROFILE_COUNT];
-    /* The absolute change, by which the rows are ranked. */
-    double magnitude;
+    double magnitude; /* The absolute change, by which the rows are ranked. */
 };
 
-struct changes {
-    struct names names;
-    ARRAY(struct change) list;
-};
-
-static void changes_deinit(struct changes *changes)
-{
-    names_deinit(&changes->names);
-    ARRAY_FREE(changes->list);
-}
-
-static void add_profile(struct changes *changes, const struct profile *profile, size_t which,
-                        enum report_order cost)
+/* Stores the cost of each of the profile's functions in the change that has its name's number. */
+static void add_profile(struct change *changes, struct names *names, const struct profile *profile,
+                        size_t side, enum report_order cost)
 {
     AUTO_FREE uint32_t *site_rows = NEW_ARRAY(uint32_t, profile->sites.count);
     for (uint32_t i = 0; i < profile->sites.count; i++) {
-        const struct profile_function *function =
-            &profile->functions.items[profile_site_function(profile, i)];
-        site_rows[i] = names_intern(&changes->names, profile_site_name(profile, i));
-        if (site_rows[i] == changes->list.count)
-            ARRAY_PUSH(changes->list, (struct change){profile_site_name(profile, i)});
-        changes->list.items[site_rows[i]].module = names_text(&profile->modules, function->module);
+        uint32_t module = profile->functions.items[profile_site_function(profile, i)].module;
+        site_rows[i] = names_intern(names, profile_site_name(profile, i));
+        changes[site_rows[i]].name = profile_site_name(profile, i);
+        changes[site_rows[i]].module = names_text(&profile->modules, module);
     }
-    AUTO_FREE struct ranked_row *items = NEW_ARRAY(struct ranked_row, changes->list.count);
-    ranked_sum(profile, site_rows, items);
-    for (size_t i = 0; i < changes->list.count; i++)
-        changes->list.items[i].rates[which].cost =
-            cost == REPORT_BY_SELF ? items[i].self : items[i].total;
+    AUTO_FREE struct ranked_row *rows = NEW_ARRAY(struct ranked_row, names->list.count);
+    ranked_sum(profile, site_rows, rows);
+    for (size_t i = 0; i < names->list.count; i++)
+        changes[i].rates[side].cost = cost == REPORT_BY_SELF ? rows[i].self : rows[i].total;
+}
+
+static void set_ratios(struct change *change, const struct profile *profile, size_t side)
+{
+    struct cost cost = change->rates[side].cost;
+    double typical = cost_sample_weight(profile->total);
+    change->rates[side] = (struct ratio){cost, profile->seconds, typical};
+    change->shares[side] = (struct ratio){cost, (double)profile->total.weight, typical};
 }
 
 static double growth(const struct ratio *pair)
 {
     return ratio_value(pair[TO]) - ratio_value(pair[BASE]);
-}
-
-static void measure(struct change *change, const struct profile *base, const struct profile *to,
-                    bool by_share)
-{
-    for (size_t which = 0; which < PROFILE_COUNT; which++) {
-        const struct profile *profile = which == BASE ? base : to;
-        struct cost cost = change->rates[which].cost;
-        double typical = cost_sample_weight(profile->total);
-        change->rates[which] = (struct ratio){cost, profile->seconds, typical};
-        change->shares[which] = (struct ratio){cost, (double)profile->total.weight, typical};
-    }
-    change->magnitude = fabs(growth(by_share ? change->shares : change->rates));
 }
 
 static int compare_changes(const void *left, const void *right)
@@ -105,41 +87,46 @@ static void add_verdict(struct table *table, const struct ratio *pair, bool are_
 
 static void add_row(struct table *table, const struct profile *profile, const struct change *change)
 {
-    for (size_t which = 0; which < PROFILE_COUNT; which++)
-        cells_add_cores(table, profile, ratio_value(change->rates[which]), 1);
+    cells_add_cores(table, profile, ratio_value(change->rates[BASE]), 1);
+    cells_add_cores(table, profile, ratio_value(change->rates[TO]), 1);
     cells_add_cores(table, profile, growth(change->rates), 1);
     table_add_real(table, growth(change->rates));
     add_verdict(table, change->rates, false);
-    for (size_t which = 0; which < PROFILE_COUNT; which++)
-        table_add_real(table, 100 * ratio_value(change->shares[which]));
+    table_add_real(table, 100 * ratio_value(change->shares[BASE]));
+    table_add_real(table, 100 * ratio_value(change->shares[TO]));
     table_add_real(table, 100 * growth(change->shares));
     add_verdict(table, change->shares, true);
-    for (size_t which = 0; which < PROFILE_COUNT; which++) {
-        table_add_integer(table, (int64_t)change->rates[which].cost.count);
-        table_add_integer(table, (int64_t)change->rates[which].cost.weight);
-    }
+    cells_add_sums(table, change->rates[BASE].cost);
+    cells_add_sums(table, change->rates[TO].cost);
     table_add_text(table, change->name);
     table_add_text(table, change->module);
 }
 
-void report_diff(const struct profile *base, const struct profile *to,
-                 struct diff_settings settings, struct table *table)
+bool handle_diff(struct report_context *context, struct error *err)
 {
-    add_columns(table, profile_is_clock(to));
+    const struct report_request *request = context->request;
+    const struct profile *base = &context->base, *to = &context->profile;
+    if (!report_load_comparison(context, err))
+        return false;
+    add_columns(&context->table, profile_is_clock(to));
     if (base->total.count == 0 || to->total.count == 0)
-        return;
-    SCOPED(changes) changes = {0};
-    add_profile(&changes, base, BASE, settings.cost);
-    add_profile(&changes, to, TO, settings.cost);
+        return true;
+    SCOPED(names) names = {0};
+    AUTO_FREE struct change *changes =
+        NEW_ARRAY(struct change, base->functions.count + to->functions.count);
+    add_profile(changes, &names, base, BASE, request->order);
+    add_profile(changes, &names, to, TO, request->order);
     size_t count = 0;
-    ARRAY_EACH (change, changes.list) {
-        measure(change, base, to, settings.ranks_by_share);
+    for (struct change *change = changes; change < changes + names.list.count; change++) {
+        set_ratios(change, base, BASE);
+        set_ratios(change, to, TO);
+        change->magnitude = fabs(growth(request->ranks_by_share ? change->shares : change->rates));
         if (change->rates[BASE].cost.count > 0 || change->rates[TO].cost.count > 0)
-            changes.list.items[count++] = *change;
+            changes[count++] = *change;
     }
-    changes.list.count = count;
-    ARRAY_SORT(changes.list, compare_changes);
-    count = table_apply_limit(table, count, settings.limit);
+    qsort(changes, count, sizeof *changes, compare_changes);
+    count = table_apply_limit(&context->table, count, request->limit);
     for (size_t i = 0; i < count; i++)
-        add_row(table, to, &changes.list.items[i]);
+        add_row(&context->table, to, &changes[i]);
+    return true;
 }

@@ -1,9 +1,8 @@
-#include "collector/query/reports/function.h"
-
+/* The reports about one function: its callers, its callees and its source lines. */
 #include "collector/query/reports/costs.h"
+#include "collector/query/reports/ranking.h"
 
-/* Returns an array that says for each site whether it is in the function. The caller frees the
- * array. */
+/* Returns a new array that says for each site whether it is in the function. */
 static bool *find_sites(const struct profile *profile, const char *function)
 {
     bool *is_in_function = NEW_ARRAY(bool, profile->sites.count);
@@ -17,26 +16,33 @@ static bool *find_sites(const struct profile *profile, const char *function)
  * the caller is unknown because the stack is incomplete, it is functions.count plus the stack's
  * ending. */
 static size_t find_neighbour(const struct profile *profile, uint32_t stack,
-                             const bool *is_in_function, enum neighbours direction)
+                             const bool *is_in_function, bool of_callers)
 {
     const struct profile_node *nodes = profile->nodes.items;
     enum stack_ending ending = nodes[stack].ending;
     uint32_t neighbour = 0;
     for (uint32_t node = stack, inner = 0; node; inner = node, node = nodes[node].parent) {
         if (is_in_function[nodes[node].site])
-            neighbour = direction == NEIGHBOURS_CALLERS ? nodes[node].parent : inner;
-        if (is_in_function[nodes[node].site] && direction == NEIGHBOURS_CALLEES)
+            neighbour = of_callers ? nodes[node].parent : inner;
+        if (is_in_function[nodes[node].site] && !of_callers)
             break;
     }
     if (neighbour)
         return profile_site_function(profile, nodes[neighbour].site);
-    bool is_cut = direction == NEIGHBOURS_CALLERS && profile_cut_marks[ending];
+    bool is_cut = of_callers && profile_cut_marks[ending];
     return profile->functions.count + (is_cut ? ending : 0);
 }
 
-void report_neighbours(const struct profile *profile, const char *function,
-                       enum neighbours direction, size_t limit, struct table *table)
+/* Each stack counts for exactly one row, so the rows add up to the function's total. Under
+ * recursion, that row is the caller of the outermost call, or the callee of the innermost call. */
+static bool list_neighbours(struct report_context *context, bool of_callers, struct error *err)
 {
+    const char *function = context->function;
+    const struct profile *profile =
+        report_load(context, (struct profile_request){.function = function}, err);
+    if (!profile)
+        return false;
+    struct table *table = &context->table;
     size_t count = profile->functions.count;
     AUTO_FREE struct ranked_row *rows = NEW_ARRAY(struct ranked_row, count + ENDING_COUNT);
     for (uint32_t i = 0; i < count; i++)
@@ -45,18 +51,17 @@ void report_neighbours(const struct profile *profile, const char *function,
                                 names_text(&profile->modules, profile->functions.items[i].module)};
     for (size_t ending = 0; ending < ENDING_COUNT; ending++)
         rows[count + ending] = (struct ranked_row){profile_cut_marks[ending], ""};
-    rows[count] = (struct ranked_row){direction == NEIGHBOURS_CALLERS ? "[root]" : "[self]", ""};
+    rows[count] = (struct ranked_row){of_callers ? "[root]" : "[self]", ""};
     AUTO_FREE bool *is_in_function = find_sites(profile, function);
     ARRAY_EACH (sample, profile->samples)
-        cost_add(&rows[find_neighbour(profile, sample->stack, is_in_function, direction)].total,
+        cost_add(&rows[find_neighbour(profile, sample->stack, is_in_function, of_callers)].total,
                  sample->cost);
-    count =
-        table_apply_limit(table, ranked_sort(rows, count + ENDING_COUNT, REPORT_BY_TOTAL), limit);
+    count = ranked_sort(rows, count + ENDING_COUNT, REPORT_BY_TOTAL);
+    count = table_apply_limit(table, count, context->request->limit);
 
     columns_add_cost(table, profile, "");
     table_add_column(table, "share", "share", COLUMN_PERCENT);
-    table_add_column(table, "function", direction == NEIGHBOURS_CALLERS ? "caller" : "callee",
-                     COLUMN_PLAIN);
+    table_add_column(table, "function", of_callers ? "caller" : "callee", COLUMN_PLAIN);
     table_add_column(table, "module", "module", COLUMN_PLAIN);
     for (size_t i = 0; i < count; i++) {
         cells_add_cost(table, profile, rows[i].total);
@@ -64,6 +69,17 @@ void report_neighbours(const struct profile *profile, const char *function,
         table_add_text(table, rows[i].name);
         table_add_text_or_null(table, rows[i].place);
     }
+    return true;
+}
+
+bool handle_callers(struct report_context *context, struct error *err)
+{
+    return list_neighbours(context, true, err);
+}
+
+bool handle_callees(struct report_context *context, struct error *err)
+{
+    return list_neighbours(context, false, err);
 }
 
 /* Makes a row for each distinct source line of the function, starting at rows[1], and returns how
@@ -112,4 +128,27 @@ void report_lines(const struct profile *profile, const char *function, enum repo
             table_add_null(table);
         table_add_text_or_null(table, row->place);
     }
+}
+
+static bool has_lines(const struct profile *profile, const char *function)
+{
+    for (uint32_t i = 0; i < profile->sites.count; i++)
+        if (profile->sites.items[i].line &&
+            (!function || strcmp(profile_site_name(profile, i), function) == 0))
+            return true;
+    return false;
+}
+
+bool handle_lines(struct report_context *context, struct error *err)
+{
+    const struct report_request *request = context->request;
+    struct profile_request shape = {.detail = PROFILE_LINES, .function = context->function};
+    const struct profile *profile = report_load(context, shape, err);
+    if (!profile)
+        return false;
+    if (!profile->why_empty && !has_lines(profile, context->function))
+        report_note(context, "no line is known, for lack of DWARF; build with -g, or give the "
+                             "debug file to 'farstack debuginfo add'");
+    report_lines(profile, context->function, request->order, request->limit, &context->table);
+    return true;
 }

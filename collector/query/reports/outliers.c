@@ -1,16 +1,18 @@
-/* Each group is compared with the median of all groups, because outliers do not shift a median. Two
+/* Finds the hosts, or other groups, that differ from their peers.
+ *
+ * Each group is compared with the median of all groups, because outliers do not shift a median. Two
  * things are compared: the group's load, which is its weight per second, and each leaf function's
  * share of the group's weight. A group is an outlier if one of these differences is large in
  * itself, and also much larger than both the sampling noise and the spread among the groups. */
-#include "collector/query/reports/outliers.h"
-
 #include <math.h>
 
+#include "collector/query/reports/context.h"
 #include "collector/query/reports/costs.h"
 
 #define MIN_LOAD_FACTOR 1.5
 #define MIN_EXCESS_SHARE 0.1
 #define MIN_Z_SCORE 3.5
+#define MIN_GROUPS 3
 
 /* One group, such as a host, and how it differs from the others. */
 struct peer {
@@ -146,9 +148,8 @@ static void compare_functions(const struct profile *profile, struct peer *peers,
 static int compare_peers(const void *left, const void *right)
 {
     const struct peer *a = left, *b = right;
-    if (a->is_outlier != b->is_outlier)
-        return a->is_outlier ? -1 : 1;
-    return COMPARE(b->deviation, a->deviation) ?: strcmp(a->name, b->name);
+    int order = COMPARE(b->is_outlier, a->is_outlier) ?: COMPARE(b->deviation, a->deviation);
+    return order ?: strcmp(a->name, b->name);
 }
 
 static void add_row(struct table *table, const struct profile *profile, const struct peer *peer)
@@ -159,16 +160,21 @@ static void add_row(struct table *table, const struct profile *profile, const st
     cells_add_cores(table, profile, (double)group->kept.weight, group->seconds);
     table_add_real_or_null(table, group->seconds > 0 && isfinite(peer->load_factor),
                            peer->load_factor);
-    table_add_integer(table, (int64_t)group->kept.count);
-    table_add_integer(table, (int64_t)group->kept.weight);
+    cells_add_sums(table, group->kept);
     table_add_real_or_null(table, *peer->function, 100 * peer->share);
     table_add_real_or_null(table, *peer->function, 100 * peer->usual_share);
     table_add_text_or_null(table, peer->function);
 }
 
-void report_outliers(const struct profile *profile, const char *column_name, size_t limit,
-                     struct table *table)
+bool handle_outliers(struct report_context *context, struct error *err)
 {
+    const char *key = context->request->group_by ?: field_names[FIELD_HOST];
+    struct profile_request shape = {.detail = PROFILE_LEAVES, .group_by = key};
+    const struct profile *profile = report_load(context, shape, err);
+    if (!profile)
+        return false;
+    report_note_absent_key(context, key);
+
     size_t count = profile->why_empty ? 0 : profile->groups.count, sampled = 0;
     AUTO_FREE struct peer *peers = NEW_ARRAY(struct peer, count);
     AUTO_FREE double *values = NEW_ARRAY(double, count);
@@ -181,8 +187,14 @@ void report_outliers(const struct profile *profile, const char *column_name, siz
         if (peers[i].group->whole.count > 0)
             peers[sampled++] = peers[i];
     qsort(peers, sampled, sizeof *peers, compare_peers);
+    if (sampled > 0 && sampled < MIN_GROUPS)
+        report_note(context,
+                    "it takes %d values of '%s' to tell what is usual; "
+                    "'farstack diff' compares two",
+                    MIN_GROUPS, key);
 
-    table_add_column(table, column_name, column_name, COLUMN_PLAIN);
+    struct table *table = &context->table;
+    table_add_column(table, key, key, COLUMN_PLAIN);
     table_add_column(table, "verdict", "", COLUMN_PLAIN);
     table_add_column(table, "cores", profile_is_clock(profile) ? "cores" : NULL, COLUMN_DECIMAL);
     table_add_column(table, "cores_ratio", "x usual", COLUMN_DECIMAL);
@@ -191,7 +203,8 @@ void report_outliers(const struct profile *profile, const char *column_name, siz
     table_add_column(table, "function_percent", "share", COLUMN_PERCENT);
     table_add_column(table, "usual_percent", "usual", COLUMN_PERCENT);
     table_add_column(table, "function", "oddest function", COLUMN_PLAIN);
-    sampled = table_apply_limit(table, sampled, limit);
+    sampled = table_apply_limit(table, sampled, context->request->limit);
     for (size_t i = 0; i < sampled; i++)
         add_row(table, profile, &peers[i]);
+    return true;
 }

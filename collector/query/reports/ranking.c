@@ -1,10 +1,9 @@
 #include "collector/query/reports/ranking.h"
 
-#include "collector/profile/profile.h"
 #include "collector/query/export/folded.h"
 #include "collector/query/reports/costs.h"
 
-static int compare_ranked(const void *left, const void *right, void *context)
+int ranked_compare(const void *left, const void *right, void *context)
 {
     const struct ranked_row *a = left, *b = right;
     int by_self = cost_compare(a->self, b->self), by_total = cost_compare(a->total, b->total);
@@ -22,7 +21,7 @@ size_t ranked_sort(struct ranked_row *rows, size_t count, enum report_order orde
     for (size_t i = 0; i < count; i++)
         if (rows[i].total.count > 0)
             rows[kept++] = rows[i];
-    qsort_r(rows, kept, sizeof *rows, compare_ranked, &order);
+    qsort_r(rows, kept, sizeof *rows, ranked_compare, &order);
     return kept;
 }
 
@@ -90,23 +89,46 @@ void report_modules(const struct profile *profile, enum report_order order, size
     report_frames(profile, true, order, limit, table);
 }
 
-void report_groups(const struct profile *profile, const char *column_name, size_t limit,
-                   struct table *table)
+static bool rank_groups(struct report_context *context, const char *key, struct error *err)
 {
+    struct profile_request shape = {.detail = PROFILE_SUMS, .group_by = key};
+    const struct profile *profile = report_load(context, shape, err);
+    if (!profile)
+        return false;
+    report_note_absent_key(context, key);
+    struct table *table = &context->table;
     size_t count = profile->groups.count;
     AUTO_FREE struct ranked_row *rows = NEW_ARRAY(struct ranked_row, count);
     for (uint32_t i = 0; i < count; i++)
-        rows[i] = (struct ranked_row){.name = names_text(&profile->group_names, i),
-                                      .place = "",
+        rows[i] = (struct ranked_row){names_text(&profile->group_names, i), "",
                                       .total = profile->groups.items[i].kept};
-    count = table_apply_limit(table, ranked_sort(rows, count, REPORT_BY_TOTAL), limit);
+    count = table_apply_limit(table, ranked_sort(rows, count, REPORT_BY_TOTAL),
+                              context->request->limit);
 
     columns_add_cost(table, profile, "");
-    table_add_column(table, column_name, column_name, COLUMN_PLAIN);
+    table_add_column(table, key, key, COLUMN_PLAIN);
     for (size_t i = 0; i < count; i++) {
         cells_add_cost(table, profile, rows[i].total);
         table_add_text_or_null(table, rows[i].name);
     }
+    return true;
+}
+
+bool handle_top(struct report_context *context, struct error *err)
+{
+    const struct report_request *request = context->request;
+    const char *key = request->group_by ?: "function";
+    bool by_module = strcmp(key, "module") == 0;
+    if (!by_module && strcmp(key, "function") != 0)
+        return rank_groups(context, key, err);
+    const struct profile *profile = report_load(context, (struct profile_request){0}, err);
+    if (!profile)
+        return false;
+    /* Every wait ends in the scheduler, so ranking waits by their leaves would show nothing. */
+    bool by_total = !request->has_order && event_type_of(profile->event).is_wait;
+    report_frames(profile, by_module, by_total ? REPORT_BY_TOTAL : request->order, request->limit,
+                  &context->table);
+    return true;
 }
 
 static int compare_costs(const void *left, const void *right)
@@ -122,8 +144,6 @@ static int compare_samples(const void *left, const void *right, void *context)
     const struct profile *profile = context;
     const struct profile_sample *a = left, *b = right;
     int order = compare_costs(a, b);
-    if (order)
-        return order;
     const struct profile_node *nodes = profile->nodes.items;
     uint32_t i = a->stack, j = b->stack;
     for (; !order && i && j; i = nodes[i].parent, j = nodes[j].parent)
@@ -148,8 +168,7 @@ static void sort_top_samples(struct profile *profile, size_t shown)
     qsort_r(samples, contenders, sizeof *samples, compare_samples, profile);
 }
 
-/* Merges the samples whose stacks have equal keys, frame by frame. `keys` has an entry for each
- * site. */
+/* Merges the samples whose stacks have equal keys, frame by frame. Each site has a key. */
 static void merge_samples(struct profile *profile, const uint32_t *keys)
 {
     AUTO_FREE uint32_t *first_equal = profile_match_nodes(profile, keys);
@@ -168,8 +187,12 @@ static void merge_samples(struct profile *profile, const uint32_t *keys)
     profile->samples.count = kept;
 }
 
-void report_stacks(struct profile *profile, size_t limit, struct table *table)
+bool handle_stacks(struct report_context *context, struct error *err)
 {
+    struct profile *profile = report_load(context, (struct profile_request){0}, err);
+    if (!profile)
+        return false;
+    struct table *table = &context->table;
     AUTO_FREE uint32_t *keys = NEW_ARRAY(uint32_t, profile->sites.count);
     SCOPED(names) names = {0};
     for (uint32_t i = 0; i < profile->sites.count; i++) {
@@ -177,7 +200,7 @@ void report_stacks(struct profile *profile, size_t limit, struct table *table)
         keys[i] = names_intern(&names, name);
     }
     merge_samples(profile, keys);
-    size_t count = table_apply_limit(table, profile->samples.count, limit);
+    size_t count = table_apply_limit(table, profile->samples.count, context->request->limit);
     sort_top_samples(profile, count);
 
     columns_add_cost(table, profile, "");
@@ -195,4 +218,5 @@ void report_stacks(struct profile *profile, size_t limit, struct table *table)
         cells_add_cost(table, profile, sample->cost);
         table_add_text(table, buffer_string(&folded));
     }
+    return true;
 }

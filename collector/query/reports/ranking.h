@@ -1,15 +1,7 @@
-/* Turns a profile into a ranked table.
- *
- * Every report_ function in this folder fills an empty table. It keeps at most `limit` rows, or all
- * rows if the limit is 0. */
+/* Turns a profile into a ranked table. Every report_ function here fills an empty table, and keeps
+ * at most `limit` rows, or all rows if the limit is 0. */
 #pragma once
-#include "collector/profile/profile.h"
-#include "collector/table/table.h"
-
-enum report_order {
-    REPORT_BY_SELF,  /* By the cost of the stacks whose leaf is in the function. */
-    REPORT_BY_TOTAL, /* By the cost of all stacks that contain the function. */
-};
+#include "collector/query/reports/context.h"
 
 /* A function, module, line or group whose costs are being added up. */
 struct ranked_row {
@@ -23,6 +15,8 @@ struct ranked_row {
  * index of its row. A stack counts once in a row's total, even if recursion puts the row in the
  * stack several times. */
 void ranked_sum(const struct profile *profile, const uint32_t *site_rows, struct ranked_row *rows);
+/* Compares two rows for qsort_r. The context points to an enum report_order. */
+int ranked_compare(const void *left, const void *right, void *context);
 /* Removes the rows that have no samples, sorts the others, and returns how many are left. */
 size_t ranked_sort(struct ranked_row *rows, size_t count, enum report_order order);
 
@@ -30,7 +24,10 @@ void report_functions(const struct profile *profile, enum report_order order, si
                       struct table *table);
 void report_modules(const struct profile *profile, enum report_order order, size_t limit,
                     struct table *table);
-void report_groups(const struct profile *profile, const char *column_name, size_t limit,
-                   struct table *table);
-/* This changes the profile: it merges and reorders the samples. */
-void report_stacks(struct profile *profile, size_t limit, struct table *table);
+/* The profile must have the detail PROFILE_LINES. If `function` is NULL, this ranks the lines of
+ * all functions. */
+void report_lines(const struct profile *profile, const char *function, enum report_order order,
+                  size_t limit, struct table *table);
+/* The profile must be grouped by time. The request's limit keeps the latest steps. */
+void report_timeline(const struct profile *profile, const struct report_request *request,
+                     struct table *table);

@@ -1,44 +1,34 @@
-/* Changes of level are found by binary segmentation. The steps are split at the point where the two
- * parts differ most. If that difference is well beyond noise, the point is marked and each part is
- * searched in the same way. */
-#include "collector/query/reports/timeline.h"
-
+/* Shows a cost over time, and marks the steps at which it moved to a new level. Those are found by
+ * binary segmentation: the steps are split where the two parts differ most. If that difference is
+ * well beyond noise, the point is marked and each part is searched in the same way. */
+#include <inttypes.h>
 #include <math.h>
 
 #include "collector/query/reports/costs.h"
+#include "collector/query/reports/ranking.h"
 
 #define MIN_Z_SCORE 4.5 /* This is high because the best of many splits is tested. */
 #define MIN_FACTOR 1.25
 
 enum {
-    BAR_WIDTH = 20,
+    DEFAULT_STEPS = 40,
     MIN_STEPS_FOR_JITTER = 6,
 };
 
-struct series {
-    ARRAY(struct point {
-        struct ratio rate;
-        size_t step;
-        int change; /* 1 if the level rose at this step, -1 if it fell, and otherwise 0. */
-    })
-    points;        /* One for each step in which an agent was sampling. */
-    double jitter; /* The standard deviation of the rate when its level does not change. */
+/* One step in which an agent was sampling. */
+struct point {
+    struct ratio rate;
+    int change; /* 1 if the level rose at this step, -1 if it fell, and otherwise 0. */
 };
 
-static void series_deinit(struct series *series)
+/* Returns the standard deviation of the rate when its level does not change. */
+static double measure_jitter(const struct point *points, size_t count)
 {
-    ARRAY_FREE(series->points);
-}
-
-static double measure_jitter(const struct series *series)
-{
-    size_t count = series->points.count;
     if (count < MIN_STEPS_FOR_JITTER)
         return 0;
     AUTO_FREE double *moves = NEW_ARRAY(double, count - 1);
     for (size_t i = 1; i < count; i++)
-        moves[i - 1] = ratio_value(series->points.items[i].rate) -
-                       ratio_value(series->points.items[i - 1].rate);
+        moves[i - 1] = ratio_value(points[i].rate) - ratio_value(points[i - 1].rate);
     return statistics_spread(moves, count - 1, 0) / M_SQRT2;
 }
 
@@ -52,23 +42,21 @@ static void ratio_add(struct ratio *sum, struct ratio part)
 /* Returns 0 unless the rates before and after a split differ by MIN_FACTOR, and by much more than
  * both sampling noise and jitter. Otherwise it returns a score for comparing splits, which is
  * positive if the rate rose. */
-static double change_strength(const struct series *series, struct ratio before, struct ratio after,
+static double change_strength(double jitter, struct ratio before, struct ratio after,
                               size_t before_steps, size_t after_steps)
 {
     double a = ratio_value(before), b = ratio_value(after);
     double score = fabs(statistics_z_score(before, after, false));
-    double error = series->jitter * sqrt(1.0 / (double)before_steps + 1.0 / (double)after_steps);
+    double error = jitter * sqrt(1.0 / (double)before_steps + 1.0 / (double)after_steps);
     if (fmax(a, b) < MIN_FACTOR * fmin(a, b) || score < MIN_Z_SCORE ||
         fabs(b - a) < MIN_Z_SCORE * error)
         return 0;
     return (b - a) / sqrt(1 / before.denominator + 1 / after.denominator);
 }
 
-/* Marks the strongest change among the points from begin to end. Returns its index, or 0 if there
- * is no change. */
-static size_t mark_change(struct series *series, size_t begin, size_t end)
+/* Marks the strongest change from begin to end, and returns whether there is any. */
+static bool mark_change(struct point *points, size_t begin, size_t end, double jitter)
 {
-    struct point *points = series->points.items;
     struct ratio whole = {0}, before = {0};
     for (size_t i = begin; i < end; i++)
         ratio_add(&whole, points[i].rate);
@@ -76,13 +64,11 @@ static size_t mark_change(struct series *series, size_t begin, size_t end)
     double best_strength = 0;
     for (size_t split = begin + 1; split < end; split++) {
         ratio_add(&before, points[split - 1].rate);
-        struct ratio after = {
-            .cost.count = whole.cost.count - before.cost.count,
-            .cost.weight = whole.cost.weight - before.cost.weight,
-            .denominator = whole.denominator - before.denominator,
-            .sample_weight = whole.sample_weight,
-        };
-        double strength = change_strength(series, before, after, split - begin, end - split);
+        struct ratio after = whole;
+        after.cost.count -= before.cost.count;
+        after.cost.weight -= before.cost.weight;
+        after.denominator -= before.denominator;
+        double strength = change_strength(jitter, before, after, split - begin, end - split);
         if (fabs(strength) > fabs(best_strength)) {
             best = split;
             best_strength = strength;
@@ -90,22 +76,19 @@ static size_t mark_change(struct series *series, size_t begin, size_t end)
     }
     if (best)
         points[best].change = best_strength > 0 ? 1 : -1;
-    return best;
+    return best != 0;
 }
 
-static void mark_changes(struct series *series)
+static void mark_changes(struct point *points, size_t count)
 {
-    size_t count = series->points.count;
-    struct point *points = series->points.items;
+    double jitter = measure_jitter(points, count);
     for (size_t begin = 0, end = count; begin < count;) {
-        size_t split = mark_change(series, begin, end);
-        if (!split)
+        if (!mark_change(points, begin, end, jitter))
             begin = end;
         for (end = begin + 1; end < count && !points[end].change;)
             end++;
     }
-    /* A change in the middle of a step is found at both ends of that step, so the second mark is
-     * removed. */
+    /* A change in the middle of a step is found at both of its ends. Keep only the first mark. */
     for (size_t i = count; i-- > 1;)
         if (points[i].change == points[i - 1].change)
             points[i].change = 0;
@@ -119,63 +102,68 @@ static void add_cost(struct table *table, const struct profile *profile,
     else
         cells_add_percent(table, cost.weight, step->whole.weight);
     cells_add_cores(table, profile, (double)cost.weight, step->seconds);
-    table_add_integer(table, (int64_t)cost.count);
-    table_add_integer(table, (int64_t)cost.weight);
+    cells_add_sums(table, cost);
 }
 
-static void add_columns(const struct profile *profile, struct timeline_settings settings,
-                        struct table *table)
+void report_timeline(const struct profile *profile, const struct report_request *request,
+                     struct table *table)
 {
+    static const char *const change_names[] = {"fell", "", "rose"};
+    static const char full_bar[] = "####################";
+    const struct profile_group *steps = profile->groups.items;
+    size_t count = profile->why_empty ? 0 : profile->groups.count, point_count = 0;
+    AUTO_FREE struct point *points = NEW_ARRAY(struct point, count);
+    double highest = 0;
+    for (size_t i = 0; i < count; i++) {
+        struct ratio rate = {steps[i].kept, steps[i].seconds, cost_sample_weight(profile->kept)};
+        if (rate.denominator > 0)
+            points[point_count++].rate = rate;
+        highest = fmax(highest, ratio_value(rate));
+    }
+    mark_changes(points, point_count);
+
     table_add_column(table, "time", "time", COLUMN_TIME);
     table_add_column(table, "duration", NULL, COLUMN_PLAIN);
     columns_add_cost(table, profile, "total");
     size_t first_self = table->columns.count;
     columns_add_cost(table, profile, "self");
     for (size_t i = first_self; i < table->columns.count; i++)
-        if (i > first_self || !settings.has_function)
+        if (i > first_self || !request->function)
             string_replace(&table->columns.items[i].heading, NULL);
     table_add_column(table, "change", "change", COLUMN_PLAIN);
-    if (settings.has_bars)
+    if (request->format == RENDER_TABLE)
         table_add_column(table, "bar", "", COLUMN_PLAIN);
-}
 
-static void add_bar(struct table *table, double fraction)
-{
-    char bar[BAR_WIDTH];
-    memset(bar, '#', sizeof bar);
-    table_add_text_n(table, bar, (size_t)ceil(fraction * BAR_WIDTH));
-}
-
-void report_timeline(const struct profile *profile, struct timeline_settings settings,
-                     struct table *table)
-{
-    const struct profile_group *steps = profile->groups.items;
-    size_t count = profile->why_empty ? 0 : profile->groups.count;
-    SCOPED(series) series = {0};
-    double highest = 0;
-    for (size_t i = 0; i < count; i++) {
-        struct ratio rate = {steps[i].kept, steps[i].seconds, cost_sample_weight(profile->kept)};
-        if (rate.denominator > 0)
-            ARRAY_PUSH(series.points, (struct point){rate, i});
-        highest = fmax(highest, ratio_value(rate));
-    }
-    series.jitter = measure_jitter(&series);
-    mark_changes(&series);
-    AUTO_FREE struct point *by_step = NEW_ARRAY(struct point, count);
-    ARRAY_EACH (point, series.points)
-        by_step[point->step] = *point;
-
-    add_columns(profile, settings, table);
-    for (size_t i = count - table_apply_limit(table, count, settings.limit); i < count; i++) {
+    size_t first_shown = count - table_apply_limit(table, count, request->limit);
+    for (size_t i = 0, next = 0; i < count; i++) {
+        struct point point = steps[i].seconds > 0 ? points[next++] : (struct point){0};
+        if (i < first_shown)
+            continue;
         table_add_integer(table, steps[i].time);
         table_add_integer(table, profile->step_s);
         add_cost(table, profile, &steps[i], steps[i].kept);
-        add_cost(table, profile, &steps[i], settings.has_function ? steps[i].self : steps[i].kept);
-        if (by_step[i].change)
-            table_add_text(table, by_step[i].change > 0 ? "rose" : "fell");
-        else
-            table_add_null(table);
-        if (settings.has_bars)
-            add_bar(table, highest > 0 ? ratio_value(by_step[i].rate) / highest : 0);
+        add_cost(table, profile, &steps[i], request->function ? steps[i].self : steps[i].kept);
+        table_add_text_or_null(table, change_names[point.change + 1]);
+        double fraction = highest > 0 ? ratio_value(point.rate) / highest : 0;
+        if (request->format == RENDER_TABLE)
+            table_add_text_n(table, full_bar, (size_t)ceil(fraction * (double)strlen(full_bar)));
     }
+}
+
+bool handle_timeline(struct report_context *context, struct error *err)
+{
+    const struct report_request *request = context->request;
+    struct profile_request shape = {.detail = PROFILE_SUMS, .function = context->function};
+    shape.time_steps = request->steps ?: DEFAULT_STEPS;
+    shape.step_s = request->step_s;
+    const struct profile *profile = report_load(context, shape, err);
+    if (!profile)
+        return false;
+    if (request->step_s && profile->step_s > request->step_s)
+        report_note(context,
+                    "a step is %" PRId64
+                    " s, so that it holds whole buckets and there are at most %d",
+                    profile->step_s, PROFILE_MAX_STEPS);
+    report_timeline(profile, request, &context->table);
+    return true;
 }

@@ -1,23 +1,14 @@
-#include "collector/query/context.h"
+#include "collector/query/reports/context.h"
 
 #include <inttypes.h>
 #include <stdarg.h>
 
+#include "collector/query/exports.h"
 #include "shared/base/log.h"
 #include "shared/base/text.h"
 
 /* The summary travels in an HTTP header, so each text in it is cut to this length. */
-enum {
-    MAX_SUMMARY_TEXT_BYTES = 1024
-};
-
-void report_context_deinit(struct report_context *context)
-{
-    source_destroy(context->source);
-    free(context->function);
-    table_deinit(&context->table);
-    renderer_deinit(&context->renderer);
-}
+#define MAX_SUMMARY_TEXT_BYTES 1024
 
 void report_note(struct report_context *context, const char *format, ...)
 {
@@ -30,6 +21,17 @@ void report_note(struct report_context *context, const char *format, ...)
     json_array_append_new(json_object_get(context->output->summary, "notes"), json_string(text));
     if (context->output->logs_notes)
         log_info("%s", text);
+}
+
+void report_note_absent_key(struct report_context *context, const char *key)
+{
+    const struct profile *profile = &context->profile;
+    for (uint32_t i = 0; i < profile->groups.count; i++)
+        if (profile->groups.items[i].kept.count > 0 && *names_text(&profile->group_names, i))
+            return;
+    if (!profile->why_empty)
+        report_note(context, "none of these samples has a %s '%s'",
+                    field_by_name(key) == FIELD_COUNT ? "label" : "value for", key);
 }
 
 static json_t *summary_text(const char *text)
@@ -88,16 +90,16 @@ static bool load(struct report_context *context, const struct profile_request *s
     return true;
 }
 
-bool report_load(struct report_context *context, struct profile_request shape,
-                 struct profile *profile, struct error *err)
+struct profile *report_load(struct report_context *context, struct profile_request shape,
+                            struct error *err)
 {
     shape.filter = &context->request->filter;
-    return load(context, &shape, "", profile, err);
+    return load(context, &shape, "", &context->profile, err) ? &context->profile : NULL;
 }
 
-bool report_load_comparison(struct report_context *context, struct profile *base,
-                            struct profile *to, struct error *err)
+bool report_load_comparison(struct report_context *context, struct error *err)
 {
+    struct profile *base = &context->base, *to = &context->profile;
     /* These are shallow copies, in which only the event changes. */
     struct filter base_filter = context->request->base, to_filter = context->request->filter;
     if (!base_filter.event)
@@ -107,16 +109,77 @@ bool report_load_comparison(struct report_context *context, struct profile *base
         return false;
     if (base_filter.event || base->total.count > 0)
         to_filter.event = base->event;
+    json_t *summary = context->output->summary, *notes = json_object_get(summary, "notes");
+    size_t reason = base->total.count > 0 ? json_array_size(notes) : 0;
     shape.filter = &to_filter;
     if (!load(context, &shape, "to: ", to, err))
         return false;
 
     /* If --focus matches stacks in only one of the profiles, that is a finding and not an empty
-     * result. For an empty result, one of the first two notes becomes the reason. */
-    json_t *summary = context->output->summary;
+     * result. The reason for an empty result is the first note about the empty profile. */
     bool has_both = base->total.count > 0 && to->total.count > 0;
     bool is_empty = !has_both || (base->why_empty && to->why_empty);
-    json_t *reason = json_array_get(json_object_get(summary, "notes"), base->total.count > 0);
-    json_object_set(summary, "why_empty", is_empty ? reason : json_null());
+    json_object_set(summary, "why_empty", is_empty ? json_array_get(notes, reason) : json_null());
+    return true;
+}
+
+void report_request_deinit(struct report_request *request)
+{
+    filter_deinit(&request->filter);
+    filter_deinit(&request->base);
+    ARRAY_FREE(request->zoom);
+}
+
+void report_output_deinit(struct report_output *output)
+{
+    json_decref(output->summary);
+}
+
+static void report_context_deinit(struct report_context *context)
+{
+    source_destroy(context->source);
+    free(context->function);
+    profile_deinit(&context->profile);
+    profile_deinit(&context->base);
+    table_deinit(&context->table);
+    renderer_deinit(&context->renderer);
+}
+
+static const char *content_type_of(const struct report_request *request)
+{
+    static const char *const types[] = {[RENDER_TABLE] = "text/plain; charset=utf-8",
+                                        [RENDER_CSV] = "text/csv; charset=utf-8",
+                                        [RENDER_JSON] = "application/json"};
+    if (request->report->result == RESULT_EXPORT)
+        return export_format_of(request)->content_type;
+    return types[report_writes_tables(request->report) ? request->format : RENDER_JSON];
+}
+
+bool report_run(const struct report_request *request, const struct source_address *address,
+                struct report_output *output, struct error *err)
+{
+    const struct export_format *export_format = export_format_of(request);
+    if (export_format->is_binary && output->terminal_width)
+        return error_set(err, ERROR_USAGE, "%s is not text; name a file with -o, or use a pipe",
+                         export_format->name);
+    output->content_type = content_type_of(request);
+    output->summary = json_pack("{s[]}", "notes");
+
+    SCOPED(report_context) context = {.request = request, .address = address, .output = output};
+    context.renderer = (struct renderer){output->out, request->format, output->terminal_width};
+    if (request->function)
+        context.function = text_copy_utf8(request->function, strlen(request->function));
+    if (!request->report->needs_no_source) {
+        context.source = source_create(address, err);
+        if (!context.source)
+            return false;
+    }
+    if (!request->report->handler(&context, err))
+        return false;
+    if (context.table.columns.count > 0) {
+        render_table(&context.renderer, &context.table);
+        json_object_set_new(output->summary, "omitted_rows",
+                            json_integer((json_int_t)context.table.omitted_rows));
+    }
     return true;
 }

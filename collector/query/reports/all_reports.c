@@ -1,0 +1,106 @@
+/* The table of all reports. */
+#include "collector/query/exports.h"
+#include "collector/query/reports/context.h"
+
+/* The options of a report are both its command's flags and its route's parameters. An option
+ * without help text is hidden: "function" is, because a command takes the function as an operand.
+ * report_options.c stores the value of each option in the request. */
+#define OPTIONS(...) ((const struct option_spec[]){__VA_ARGS__, {0}})
+
+static const struct option_spec binaries_options[] = {
+    {"sort", "COST", "self (default), or total: stacks with an unnamed frame anywhere"},
+    {0},
+};
+
+/* `farstack --help` lists the commands in this order. */
+const struct report all_reports[] = {
+    {"top", handle_top,
+     .options =
+         OPTIONS({"by", "KEY",
+                  "rank by module, host, service, container, comm, thread, pid, state or a label"},
+                 {"sort", "COST", "self (default) or total, which includes callees"}),
+     .command = "farstack top", .brief = "rank functions, modules, hosts, services or labels",
+     .description = "Ranks functions by weight. 'self' is what a function spends itself, and\n"
+                    "'total' includes what it calls."},
+    {"stacks", handle_stacks, .command = "farstack stacks", .brief = "rank whole call stacks",
+     .description =
+         "Ranks call stacks by weight. Each reads from the outermost frame to the leaf."},
+    {"callers", handle_callers, .operand = OPERAND_FUNCTION,
+     .options = OPTIONS({"function", "NAME"}), .command = "farstack callers",
+     .brief = "show who calls a function",
+     .description =
+         "Splits a function's cost among its callers. 'share' is of the function's total."},
+    {"callees", handle_callees, .operand = OPERAND_FUNCTION,
+     .options = OPTIONS({"function", "NAME"}), .command = "farstack callees",
+     .brief = "show what a function calls",
+     .description =
+         "Splits a function's cost among its callees. 'share' is of the function's total."},
+    {"lines", handle_lines, .operand = OPERAND_OPTIONAL_FUNCTION,
+     .options =
+         OPTIONS({"function", "NAME"},
+                 {"sort", "COST", "self (default) or total, which includes what a line calls"}),
+     .command = "farstack lines", .brief = "rank source lines",
+     .description =
+         "Ranks the source lines of a function, or of all. 'total' includes what a line calls."},
+    {"timeline", handle_timeline, .operand = OPERAND_OPTIONAL_FUNCTION,
+     .options = OPTIONS({"function", "NAME"},
+                        {"step", "TIME", "the length of a step, rounded up to whole buckets"},
+                        {"steps", "N", "instead, make at most about this many (default: 40)"}),
+     .shows_all_rows = true, .command = "farstack timeline", .brief = "show cost over time",
+     .description =
+         "Shows the cost of a function, or of everything, over time, and marks where it\n"
+         "rose or fell by more than noise."},
+    {"diff", handle_diff, .selection = SELECTS_TWO_SETS,
+     .options =
+         OPTIONS({"base", "FILTER", "the samples to compare with, such as '--label version=1'"},
+                 {"to", "FILTER", "the samples to judge, such as '--label version=2'"},
+                 {"sort", "COST", "compare self (default) or total, which includes callees"},
+                 {"rank", "CHANGE", "rank by the change in cores (default), or in share"}),
+     .command = "farstack diff", .brief = "show what grew and shrank between two selections",
+     .description =
+         "Compares the samples of --base and --to, in cores and in share. A change that\n"
+         "sampling alone could explain is marked 'noise'. Other filters apply to both sides."},
+    {"outliers", handle_outliers,
+     .options = OPTIONS(
+         {"by", "KEY", "compare these: host (default), service, container, comm, pid or a label"}),
+     .command = "farstack outliers", .brief = "find the hosts that differ from their peers",
+     .description =
+         "Compares each host with the median host, in its load and in the function whose share\n"
+         "is furthest above the usual. Filter to hosts that should be alike."},
+    {"binaries", handle_binaries, .options = binaries_options, .shows_all_rows = true,
+     .command = "farstack debuginfo list",
+     .brief = "show every binary, where its best file came from and what it lacks",
+     .description = "Shows all known binaries. Filters choose the samples that the shares are of."},
+    {"missing", handle_missing, .options = binaries_options,
+     .command = "farstack debuginfo missing",
+     .brief = "rank the binaries that lack files by the weight that stays unnamed",
+     .description =
+         "Ranks the sampled binaries that lack files. 'unnamed' is the share of the weight spent\n"
+         "in a binary's unnamed code, and 'in stacks' the share with such a frame anywhere."},
+    {"export", handle_export, .result = RESULT_EXPORT,
+     .options = OPTIONS({"format", "FORMAT", export_formats_help},
+                        {"weight", NULL,
+                         "folded: write weights (nanoseconds for clocks) instead of sample counts"},
+                        {"invert", NULL, "svg: start from the leaves"})},
+    {"flame", handle_flame, .selection = SELECTS_ONE_OR_TWO_SETS, .result = RESULT_JSON,
+     .options = OPTIONS({"invert"}, {"nodes", "N"}, {"zoom", "NAME", .repeats = true},
+                        {"base", "FILTER"}, {"to", "FILTER"})},
+    {"status", handle_status, .selection = SELECTS_NOTHING, .result = RESULT_SEVERAL_TABLES,
+     .options = OPTIONS({"silent-after", "TIME", "a host is silent after this long (default: 2m)"},
+                        {"since", "TIME", "only count losses from this age or time on"},
+                        {"format", "FORMAT", "table (default), json, or csv for the hosts alone"})},
+    {"pending", handle_pending, .selection = SELECTS_NOTHING, .result = RESULT_JSON},
+    {"choices", handle_choices, .selection = SELECTS_NOTHING},
+    {"examples", handle_examples, .selection = SELECTS_NOTHING, .needs_no_source = true},
+    {"sql", handle_sql, .selection = SELECTS_NOTHING, .operand = OPERAND_SQL,
+     .shows_all_rows = true},
+    {0},
+};
+
+const struct report *report_find(const char *name)
+{
+    for (const struct report *report = all_reports; report->name; report++)
+        if (strcmp(report->name, name) == 0)
+            return report;
+    return NULL;
+}
