@@ -4,10 +4,33 @@
 #include <event2/bufferevent_ssl.h>
 #include <openssl/err.h>
 #include <strings.h>
+#include <sys/queue.h>
 
 #include "shared/base/log.h"
 #include "shared/base/text.h"
 #include "shared/net/net.h"
+
+#define MAX_IN_POOL 128
+
+struct pool {
+    TAILQ_HEAD(, client) members; /* The least recently active client is first. */
+    size_t count;
+    const char *eviction_reason;
+};
+
+struct client {
+    TAILQ_ENTRY(client) link;
+    struct pool *pool;
+    struct bufferevent *socket;
+    /* Set until on_attach has run. While it is set, the client holds a reference to the socket. */
+    struct event *attach_event;
+    struct evhttp_connection *connection;
+};
+
+struct admission {
+    const struct guard *guard;
+    struct pool unadmitted, admitted;
+};
 
 /* These are shared by all ports, because the process has one log and one set of metrics. */
 static uint64_t refusal_count;
@@ -21,7 +44,8 @@ static struct net_address_text describe_peer(int fd)
     return net_format((const struct sockaddr *)&peer.storage);
 }
 
-void refusals_note(int fd, const char *action, const char *reason)
+/* Only a few refusals are logged each minute, because anybody who can connect can cause them. */
+static void note_refusal(int fd, const char *action, const char *reason)
 {
     refusal_count++;
     if (log_budget_take(&refusal_log))
@@ -46,16 +70,113 @@ static void on_handshake_step(const SSL *session, int step, int result)
     int fd = SSL_get_fd(session);
     struct error err;
     tls_describe_failure(session, code, &err);
-    refusals_note(fd, "closing the HTTP connection", err.text);
+    note_refusal(fd, "closing the HTTP connection", err.text);
     if (ERR_GET_REASON(code) == SSL_R_HTTP_REQUEST)
         send(fd, use_https, sizeof use_https - 1, MSG_NOSIGNAL);
 }
 
-struct bufferevent *admission_start_tls(struct event_base *base, const struct guard *guard)
+static void leave_pool(struct client *client)
 {
-    struct bufferevent *socket = tls_accept(base, guard->tls, -1, false);
-    SSL_set_info_callback(bufferevent_openssl_get_ssl(socket), on_handshake_step);
+    TAILQ_REMOVE(&client->pool->members, client, link);
+    client->pool->count--;
+}
+
+static void release_attach_event(struct client *client)
+{
+    event_free(client->attach_event);
+    client->attach_event = NULL;
+    bufferevent_decref(client->socket);
+}
+
+static void delete_client(struct client *client)
+{
+    if (client->attach_event)
+        release_attach_event(client);
+    if (client->connection)
+        evhttp_connection_set_closecb(client->connection, NULL, NULL);
+    leave_pool(client);
+    free(client);
+}
+
+/* Adds the client to the end of a pool, and evicts the oldest client if the pool is then too large.
+ * Shutting the socket down makes evhttp believe that the peer has left, so evhttp frees the
+ * connection itself. */
+static void join_pool(struct client *client, struct pool *pool)
+{
+    client->pool = pool;
+    TAILQ_INSERT_TAIL(&pool->members, client, link);
+    pool->count++;
+    if (pool->count > MAX_IN_POOL) {
+        struct client *oldest = TAILQ_FIRST(&pool->members);
+        int fd = bufferevent_getfd(oldest->socket);
+        note_refusal(fd, "closing the HTTP connection", pool->eviction_reason);
+        shutdown(fd, SHUT_RDWR);
+        delete_client(oldest);
+    }
+}
+
+static void on_close(struct evhttp_connection *connection, void *client)
+{
+    (void)connection;
+    delete_client(client);
+}
+
+/* Finds the evhttp connection that owns the client's socket, in order to learn when it closes.
+ * libevent 2.1 does not expose a connection until its first request is complete. But it stores the
+ * connection as the argument of the socket's callbacks, and clears that argument when it frees the
+ * socket. */
+static void on_attach(int fd, short what, void *context)
+{
+    (void)fd, (void)what;
+    struct client *client = context;
+    void *connection = NULL;
+    bufferevent_getcb(client->socket, NULL, NULL, NULL, &connection);
+    release_attach_event(client);
+    client->connection = connection;
+    if (connection)
+        evhttp_connection_set_closecb(connection, on_close, client);
+    else
+        delete_client(client);
+}
+
+struct bufferevent *admission_on_connection(struct event_base *base, void *context)
+{
+    struct admission *admission = context;
+    struct bufferevent *socket;
+    if (admission->guard && admission->guard->tls) {
+        socket = tls_accept(base, admission->guard->tls, -1, false);
+        SSL_set_info_callback(bufferevent_openssl_get_ssl(socket), on_handshake_step);
+    } else {
+        socket = bufferevent_socket_new(base, -1, BEV_OPT_CLOSE_ON_FREE);
+    }
+    if (!socket)
+        return NULL;
+    struct client *client = NEW(struct client);
+    client->socket = socket;
+    bufferevent_incref(socket);
+    client->attach_event = event_new(base, -1, 0, on_attach, client);
+    event_active(client->attach_event, 0, 0);
+    join_pool(client, &admission->unadmitted);
     return socket;
+}
+
+static struct client *find_client(const struct pool *pool,
+                                  const struct evhttp_connection *connection)
+{
+    struct client *client = TAILQ_FIRST(&pool->members);
+    while (client && client->connection != connection)
+        client = TAILQ_NEXT(client, link);
+    return client;
+}
+
+static void admit(struct admission *admission, const struct evhttp_connection *connection)
+{
+    struct client *client = find_client(&admission->admitted, connection)
+                                ?: find_client(&admission->unadmitted, connection);
+    if (!client) /* The client was evicted while its request was being read. */
+        return;
+    leave_pool(client);
+    join_pool(client, &admission->admitted);
 }
 
 static const char *header_of(struct evhttp_request *request, const char *name)
@@ -92,9 +213,8 @@ static bool check_web_origin(struct evhttp_request *request, bool needs_token, s
     if (needs_token || !host || !can_be_rebound(host))
         return true;
     struct net_address bound = net_bound_address(bufferevent_getfd(exchange_socket(request)));
-    if (!net_is_local((const struct sockaddr *)&bound.storage))
-        return true;
-    return error_set(err, ERROR_INPUT,
+    return !net_is_local((const struct sockaddr *)&bound.storage) ||
+           error_set(err, ERROR_INPUT,
                      "on loopback, address the collector as localhost or by its IP address");
 }
 
@@ -141,21 +261,48 @@ static int authorize(struct evhttp_request *request, const struct guard *guard, 
     return statuses[guard_check_token(guard, has_token ? &digest : NULL, role, err)];
 }
 
-bool admission_check(struct evhttp_request *request, const struct guard *guard, enum role role)
+bool admission_check(struct admission *admission, struct evhttp_request *request, enum role role)
 {
-    struct error err;
-    int status = role == ROLE_NONE ? HTTP_OK : authorize(request, guard, role, &err);
-    if (status == HTTP_OK)
+    if (role == ROLE_NONE)
         return true;
-    refusals_note(bufferevent_getfd(exchange_socket(request)), "refused an HTTP request", err.text);
+    struct error err;
+    int status = authorize(request, admission->guard, role, &err);
+    if (status == HTTP_OK) {
+        admit(admission, evhttp_request_get_connection(request));
+        return true;
+    }
+    note_refusal(bufferevent_getfd(exchange_socket(request)), "refused an HTTP request", err.text);
     if (status == HTTP_STATUS_UNAUTHORIZED) {
-        struct evkeyvalq *headers = evhttp_request_get_output_headers(request);
         /* A Basic challenge makes a browser show its own login prompt. The web page, which calls
          * /api/, has a prompt for the token already. */
         if (!text_starts_with(evhttp_request_get_uri(request), "/api/"))
-            evhttp_add_header(headers, "WWW-Authenticate", "Basic realm=\"farstack\"");
-        evhttp_add_header(headers, "WWW-Authenticate", "Bearer realm=\"farstack\"");
+            exchange_add_header(request, "WWW-Authenticate", "Basic realm=\"farstack\"");
+        exchange_add_header(request, "WWW-Authenticate", "Bearer realm=\"farstack\"");
     }
     exchange_reply_error(request, status, "%s", err.text);
     return false;
+}
+
+struct admission *admission_create(const struct guard *guard)
+{
+    struct admission *admission = NEW(struct admission);
+    admission->guard = guard;
+    TAILQ_INIT(&admission->unadmitted.members);
+    TAILQ_INIT(&admission->admitted.members);
+    admission->unadmitted.eviction_reason =
+        "it is the oldest of too many that have not been admitted";
+    admission->admitted.eviction_reason = "of too many admitted ones, it asked longest ago";
+    return admission;
+}
+
+void admission_destroy(struct admission *admission)
+{
+    /* The only clients left are those whose connection closed before on_attach ran. */
+    struct client *next = TAILQ_FIRST(&admission->unadmitted.members);
+    while (next) {
+        struct client *client = next;
+        next = TAILQ_NEXT(client, link);
+        delete_client(client);
+    }
+    free(admission);
 }

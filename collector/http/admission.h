@@ -1,17 +1,22 @@
-/* Decides whether an HTTP client is served: it handles TLS, checks the request's web origin and its
- * token, and counts the refusals. Only the event loop's thread may call these functions. */
+/* Decides whether an HTTP client is served on one port: it handles TLS, checks each request's web
+ * origin and token, and limits the number of connections. Use it only on the event loop's thread.
+ *
+ * The limit is needed because libevent buffers a request's whole body before the collector can
+ * check its token. Connections are kept in two pools: those that have passed a role's check
+ * (admitted), and those that have not. When a pool is full, a new member evicts the pool's least
+ * recently active connection. Idle unauthenticated clients can therefore neither fill the port nor
+ * interrupt an admitted client's download. */
 #pragma once
 #include "collector/http/exchange.h"
 #include "collector/net/guard.h"
 
-/* Returns the socket for a new connection to a port with TLS. A failed handshake is logged. */
-struct bufferevent *admission_start_tls(struct event_base *base, const struct guard *guard);
+/* `guard` is NULL on the Unix socket in the data directory, where no token is needed. */
+struct admission *admission_create(const struct guard *guard);
+void admission_destroy(struct admission *admission); /* Close the connections first. */
 
-/* Returns whether the request may be served. If it may not, an error response has been sent.
- * `guard` is NULL on the Unix socket in the data directory, where no token is needed. */
-bool admission_check(struct evhttp_request *request, const struct guard *guard, enum role role);
+/* The callback for evhttp_set_bevcb. It makes a socket, and tracks it until it closes. */
+struct bufferevent *admission_on_connection(struct event_base *base, void *context);
+/* Returns whether the request may be served. If it may not, an error response has been sent. */
+bool admission_check(struct admission *admission, struct evhttp_request *request, enum role role);
 
-/* Counts a refused client, and logs "ACTION from PEER: REASON". Only a few refusals are logged each
- * minute, because anybody who can reach the port can cause them. */
-void refusals_note(int fd, const char *action, const char *reason);
-uint64_t refusals_total(void);
+uint64_t refusals_total(void); /* Counts the refused requests and the closed connections. */

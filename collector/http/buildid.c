@@ -1,13 +1,13 @@
-#include "collector/http/buildid.h"
-
+/* Serves the stored binaries and debug files to debuginfod clients and to peers. */
 #include <errno.h>
 #include <event2/buffer.h>
 #include <fcntl.h>
 
+#include "collector/binaries/offers.h"
+#include "collector/http/exchange.h"
 #include "shared/base/files.h"
 
-/* A file is sent in pieces of this size, because libevent passes a piece's length to OpenSSL as an
- * int. */
+/* A file is sent in pieces, because libevent passes a piece's length to OpenSSL as an int. */
 #define PIECE_BYTES (16 * MIB)
 
 /* Returns the file to serve, or NULL. Debuginfod clients cache a response for ever, so "debuginfo"
@@ -36,8 +36,7 @@ static bool attach(struct evhttp_request *request, const char *path, uint64_t si
         return false;
     file_take(&fd);
     struct evbuffer *body = evhttp_request_get_output_buffer(request);
-    if (!tls_is_on(exchange_socket(request)))
-        /* This makes libevent use sendfile instead of mmap. */
+    if (!tls_is_on(exchange_socket(request))) /* The flag selects sendfile instead of mmap. */
         evbuffer_set_flags(body, EVBUFFER_FLAG_DRAINS_TO_FD);
     for (uint64_t offset = 0; offset < size; offset += PIECE_BYTES)
         if (evbuffer_add_file_segment(body, segment, (ev_off_t)offset,
@@ -50,14 +49,14 @@ static bool attach(struct evhttp_request *request, const char *path, uint64_t si
 void buildid_serve(struct exchange *exchange)
 {
     struct evhttp_request *request = exchange->request;
-    const char *slash = strchrnul(exchange->path_suffix, '/');
-    AUTO_FREE char *hex =
-        string_copy_n(exchange->path_suffix, (size_t)(slash - exchange->path_suffix));
+    AUTO_FREE char *hex = string_copy(exchange->path_suffix);
+    char *type = hex;
+    strsep(&type, "/");
     struct binary_id id;
     struct binary_record record;
-    bool known = *slash && binary_id_parse(&id, hex) &&
+    bool known = type && binary_id_parse(&id, hex) &&
                  catalog_describe(exchange->settings->catalog, &id, &record);
-    const struct binary_file *file = known ? choose_file(&record, slash + 1) : NULL;
+    const struct binary_file *file = known ? choose_file(&record, type) : NULL;
     if (!file) {
         exchange_reply_text(request, HTTP_NOTFOUND, "not found");
         return;

@@ -13,18 +13,22 @@ struct bufferevent *exchange_socket(struct evhttp_request *request)
     return evhttp_connection_get_bufferevent(evhttp_request_get_connection(request));
 }
 
+void exchange_add_header(struct evhttp_request *request, const char *name, const char *value)
+{
+    evhttp_add_header(evhttp_request_get_output_headers(request), name, value);
+}
+
 void exchange_add_number(struct evhttp_request *request, const char *header, uint64_t value)
 {
     char text[24];
     snprintf(text, sizeof text, "%" PRIu64, value);
-    evhttp_add_header(evhttp_request_get_output_headers(request), header, text);
+    exchange_add_header(request, header, text);
 }
 
 void exchange_reply(struct evhttp_request *request, int status, const char *content_type)
 {
-    struct evkeyvalq *headers = evhttp_request_get_output_headers(request);
-    evhttp_add_header(headers, "Content-Type", content_type);
-    evhttp_add_header(headers, "X-Content-Type-Options", "nosniff");
+    exchange_add_header(request, "Content-Type", content_type);
+    exchange_add_header(request, "X-Content-Type-Options", "nosniff");
     struct evbuffer *body = evhttp_request_get_output_buffer(request);
     exchange_add_number(request, "Content-Length", evbuffer_get_length(body));
     /* libevent would send the body even for HEAD. */

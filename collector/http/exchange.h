@@ -1,5 +1,5 @@
-/* An HTTP request as a route's handler receives it, and the functions that read its parameters and
- * send its response. Only the event loop's thread may call them. */
+/* An HTTP request as a route's handler receives it, the functions that read its parameters and send
+ * its response, and the handlers that keep no state. Use them only on the event loop's thread. */
 #pragma once
 #include <event2/http.h>
 #include <jansson.h>
@@ -24,6 +24,12 @@ struct exchange {
     struct queries *queries;
 };
 
+void metrics_serve(struct exchange *exchange);
+/* Handles /buildid/ID/debuginfo, /buildid/ID/executable and /buildid/ID/names. */
+void buildid_serve(struct exchange *exchange);
+/* Handles OFFERS_PATH, which lists the binaries that have gained a file since the peer's cursor. */
+void buildid_serve_offers(struct exchange *exchange);
+
 /* Sends the request's output buffer as the response. For HEAD it sends only the headers. */
 void exchange_reply(struct evhttp_request *request, int status, const char *content_type);
 void exchange_reply_text(struct evhttp_request *request, int status, const char *line);
@@ -34,12 +40,11 @@ void exchange_reply_error(struct evhttp_request *request, int status, const char
     PRINTF_LIKE(3);
 
 struct bufferevent *exchange_socket(struct evhttp_request *request);
-/* Adds a header with a numeric value to the response. */
+/* These add a header to the response. */
+void exchange_add_header(struct evhttp_request *request, const char *name, const char *value);
 void exchange_add_number(struct evhttp_request *request, const char *header, uint64_t value);
-/* Returns the decoded value of a query parameter as valid UTF-8, or NULL if it is absent. The
- * caller frees the value. */
+/* Returns a decoded copy of a query parameter as valid UTF-8, or NULL if it is absent. */
 char *exchange_parameter(struct evhttp_request *request, const char *name);
-/* Parses a query parameter as a number from 0 to `max`. If the parameter is absent, it succeeds and
- * leaves `*count` unchanged. */
+/* Parses a query parameter from 0 to `max`. An absent one leaves `*count` unchanged. */
 bool exchange_count(struct evhttp_request *request, const char *name, uint64_t max, uint64_t *count,
                     struct error *err);

@@ -180,8 +180,7 @@ static bool append_piece(struct upload *upload, struct evhttp_request *request, 
     return true;
 }
 
-/* Returns true if the response has been sent or will be sent later. On false, the caller sends the
- * error. */
+/* On true, the response has been sent or will be sent later. On false, the caller sends it. */
 static bool receive(struct exchange *exchange, struct error *err)
 {
     struct evhttp_request *request = exchange->request;
@@ -221,12 +220,10 @@ void file_uploads_describe(struct exchange *exchange)
 {
     struct error err;
     struct binary_id id;
-    if (!check_sha256(exchange->path_suffix, &err)) {
-        reply_failure(exchange->request, &err);
-        return;
-    }
     const struct upload *upload = find(exchange->uploads, exchange->path_suffix);
-    if (!upload && catalog_has_file(exchange->settings->catalog, exchange->path_suffix, &id))
+    if (!check_sha256(exchange->path_suffix, &err))
+        reply_failure(exchange->request, &err);
+    else if (!upload && catalog_has_file(exchange->settings->catalog, exchange->path_suffix, &id))
         reply_result(exchange->request, "held", &id);
     else
         reply_progress(exchange->request, HTTP_OK, upload);

@@ -1,5 +1,5 @@
-#include "collector/http/metrics.h"
-
+/* Serves the collector's counters in Prometheus's text format. No metric has a series for each host
+ * and none queries the database, so a scrape costs the same for a fleet of any size. */
 #include <event2/buffer.h>
 #include <inttypes.h>
 #include <sys/statvfs.h>
@@ -11,8 +11,7 @@
 #include "shared/base/files.h"
 #include "shared/base/text.h"
 
-/* Writes a metric's HELP and TYPE lines. By Prometheus's convention, a name that ends in _total is
- * a counter. */
+/* By Prometheus's convention, a name that ends in _total is a counter. */
 static void add_heading(struct evbuffer *out, const char *name, const char *help)
 {
     evbuffer_add_printf(out, "# HELP %s %s\n# TYPE %s %s\n", name, help, name,
@@ -60,16 +59,6 @@ static void add_ingest(struct evbuffer *out, const struct ingest_status *status)
                "Binaries that agents have yet to upload.");
 }
 
-static void add_storage(struct evbuffer *out, const char *data_dir)
-{
-    add_metric(out, "farstack_database_bytes", store_size_bytes(data_dir),
-               "Size of the database with its write-ahead log.");
-    struct statvfs disk;
-    if (statvfs(data_dir, &disk) == 0)
-        add_metric(out, "farstack_disk_free_bytes", (uint64_t)disk.f_bavail * disk.f_frsize,
-                   "Room left on the file system of the data directory.");
-}
-
 static void add_forwarding(struct evbuffer *out, struct store_progress progress)
 {
     add_metric(out, "farstack_forward_backlog", (uint64_t)progress.unsent_parts,
@@ -104,7 +93,12 @@ void metrics_serve(struct exchange *exchange)
     add_metric(
         out, "farstack_http_refusals_total", refusals_total(),
         "HTTP requests that were refused, and connections that were closed on their clients.");
-    add_storage(out, exchange->settings->data_dir);
+    add_metric(out, "farstack_database_bytes", store_size_bytes(exchange->settings->data_dir),
+               "Size of the database with its write-ahead log.");
+    struct statvfs disk;
+    if (statvfs(exchange->settings->data_dir, &disk) == 0)
+        add_metric(out, "farstack_disk_free_bytes", (uint64_t)disk.f_bavail * disk.f_frsize,
+                   "Room left on the file system of the data directory.");
     if (exchange->settings->forwarded_store)
         add_forwarding(out, store_progress(exchange->settings->forwarded_store));
     add_process(out);

@@ -73,10 +73,9 @@ static void on_result_sent(const void *bytes, size_t size, void *context)
 static void send_result(struct query *query, const json_t *outcome)
 {
     struct evhttp_request *request = query->request;
-    struct evkeyvalq *headers = evhttp_request_get_output_headers(request);
     AUTO_FREE char *summary = json_dumps(json_object_get(outcome, "summary"), JSON_ENSURE_ASCII);
-    evhttp_add_header(headers, QUERY_SUMMARY_HEADER, summary ?: "{}");
-    evhttp_add_header(headers, "Cache-Control", "no-store");
+    exchange_add_header(request, QUERY_SUMMARY_HEADER, summary ?: "{}");
+    exchange_add_header(request, "Cache-Control", "no-store");
     if (query->result.size == 0)
         release(query);
     else
@@ -115,10 +114,10 @@ static void on_readable(int fd, short what, void *context)
     ssize_t size = read(fd, buffer_reserve(&query->result, READ_BYTES), READ_BYTES);
     query->result.size += (size_t)MAX(size, 0);
     if (query->result.size > (size_t)query->max_result_mib * MIB) {
-        struct error err;
-        error_set(&err, ERROR_INPUT, "the result is larger than %d MiB; ask for less",
-                  query->max_result_mib);
-        fail(query, HTTP_STATUS_UNPROCESSABLE, err.text);
+        exchange_reply_error(query->request, HTTP_STATUS_UNPROCESSABLE,
+                             "the result is larger than %d MiB; ask for less",
+                             query->max_result_mib);
+        release(query);
     } else if (size == 0) {
         finish(query);
     }
@@ -131,9 +130,9 @@ static void on_deadline(int fd, short what, void *context)
          "the query ran longer than the collector's --sql-timeout; narrow it");
 }
 
-static bool start(struct query *query, const struct http_settings *settings,
-                  struct query_child_setup setup, struct error *err)
+static bool start(struct query *query, const struct exchange *exchange, struct error *err)
 {
+    const struct http_settings *settings = exchange->settings;
     struct evbuffer *text = evhttp_request_get_input_buffer(query->request);
     AUTO_CLOSE body_fd = memfd_create("query", MFD_CLOEXEC);
     AUTO_CLOSE outcome_fd = memfd_create("outcome", MFD_CLOEXEC);
@@ -144,10 +143,9 @@ static bool start(struct query *query, const struct http_settings *settings,
         return error_errno(err, "preparing the query");
     AUTO_CLOSE read_fd = ends[0];
     AUTO_CLOSE write_fd = ends[1];
-    setup.body_fd = body_fd;
-    setup.result_fd = write_fd;
-    setup.outcome_fd = outcome_fd;
-    if (!query_child_start(&setup, &query->pid, err))
+    const char *parameters = evhttp_uri_get_query(evhttp_request_get_evhttp_uri(query->request));
+    if (!query_child_start(&settings->address, exchange->path_suffix, parameters ?: "",
+                           (int[]){body_fd, write_fd, outcome_fd}, &query->pid, err))
         return false;
 
     query->is_in_use = true;
@@ -183,14 +181,10 @@ void queries_serve(struct exchange *exchange)
                              "%d other queries are in progress; try again later", MAX_QUERIES);
         return;
     }
-    const char *parameters = evhttp_uri_get_query(evhttp_request_get_evhttp_uri(request));
-    struct query_child_setup setup = {.address = exchange->settings->address,
-                                      .report_name = report->name,
-                                      .parameters = parameters ?: ""};
     struct error err;
     query->request = request;
     query->max_result_mib = is_sql ? MAX_SQL_RESULT_MIB : QUERY_MAX_RESULT_MIB;
-    if (!start(query, exchange->settings, setup, &err))
+    if (!start(query, exchange, &err))
         exchange_reply_error(request, HTTP_INTERNAL, "%s", err.text);
 }
 

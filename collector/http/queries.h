@@ -6,10 +6,7 @@
 
 #define QUERIES_PATH "/api/v1/"
 #define QUERY_SUMMARY_HEADER "Farstack-Summary"
-
-enum {
-    QUERY_MAX_RESULT_MIB = 256
-};
+#define QUERY_MAX_RESULT_MIB 256
 
 struct queries *queries_create(void);
 /* Close the connections first, because a response that is being sent refers to its query. */

@@ -45,42 +45,30 @@ static bool set_zone(const char *zone, struct error *err)
     return true;
 }
 
-/* The parameters of a URL: the options of the report, and the width that the result must fit. */
-struct parameters {
-    struct options options;
-    uint64_t terminal_width;
-};
-
-static void parameters_deinit(struct parameters *parameters)
-{
-    options_deinit(&parameters->options);
-}
-
-static bool add_parameter(struct parameters *parameters, const struct report *report,
+static bool add_parameter(struct options *options, uint64_t *width, const struct report *report,
                           const char *name, const char *value, struct error *err)
 {
     if (strcmp(name, "tz") == 0)
         return set_zone(value, err);
     if (strcmp(name, "width") == 0)
-        return units_parse_count(value, 0, UINT16_MAX, &parameters->terminal_width, err) ||
-               error_wrap(err, "width");
+        return units_parse_count(value, 0, UINT16_MAX, width, err) || error_wrap(err, "width");
     const struct option_spec *spec = report_find_option(report, name);
     if (!spec)
         return error_set(err, ERROR_USAGE, "%s takes no parameter '%s'", report->name, name);
     bool is_bare_switch = !spec->argument && !*value;
     AUTO_FREE char *origin = string_format("--%s", name);
-    return options_add(&parameters->options, spec, is_bare_switch ? "1" : value, origin, err);
+    return options_add(options, spec, is_bare_switch ? "1" : value, origin, err);
 }
 
 /* evhttp_parse_query_str would refuse a parameter without a value, such as "invert". */
-static bool decode_parameters(struct parameters *parameters, const struct report *report,
+static bool decode_parameters(struct options *options, uint64_t *width, const struct report *report,
                               char *encoded, struct error *err)
 {
     while (encoded) {
         char *pair = strsep(&encoded, "&");
         AUTO_FREE char *name = evhttp_uridecode(strsep(&pair, "="), true, NULL);
         AUTO_FREE char *value = evhttp_uridecode(pair ?: "", true, NULL);
-        if (*name && !add_parameter(parameters, report, name, value, err))
+        if (*name && !add_parameter(options, width, report, name, value, err))
             return false;
     }
     return true;
@@ -89,20 +77,21 @@ static bool decode_parameters(struct parameters *parameters, const struct report
 static bool run_query(const struct report *report, char *encoded_parameters,
                       const struct source_address *address, struct error *err)
 {
-    SCOPED(parameters) parameters = {0};
+    SCOPED(options) options = {0};
+    uint64_t width = 0; /* The width of the terminal that the result must fit. */
     SCOPED_BUFFER body = {0};
-    if (!decode_parameters(&parameters, report, encoded_parameters, err) ||
+    if (!decode_parameters(&options, &width, report, encoded_parameters, err) ||
         !file_read("/proc/self/fd/0", SIZE_MAX / 2, &body, err))
         return false;
     const char *sql = buffer_string(&body);
     if (strlen(sql) != body.size)
         return error_set(err, ERROR_INPUT, "the query holds a NUL byte; send it as UTF-8 text");
 
-    SCOPED(report_request)
-    request = {.report = report, .format = RENDER_JSON, .sql = sql, .restricts_sql = true};
-    SCOPED(report_output) output = {.out = stdout, .terminal_width = parameters.terminal_width};
+    SCOPED(report_request) request = {report, .sql = sql, .restricts_sql = true};
+    request.format = RENDER_JSON;
+    SCOPED(report_output) output = {.out = stdout, .terminal_width = width};
     memory_prefer_huge_pages();
-    if (!report_request_parse(&request, &parameters.options, err) ||
+    if (!report_request_parse(&request, &options, err) ||
         !report_run(&request, address, &output, err))
         return false;
     if (fflush(stdout) != 0)
@@ -155,24 +144,23 @@ void query_child_main(int argc, char **argv)
     _exit(err.kind);
 }
 
-bool query_child_start(const struct query_child_setup *setup, pid_t *pid, struct error *err)
+bool query_child_start(const struct source_address *address, const char *report_name,
+                       const char *parameters, const int fds[3], pid_t *pid, struct error *err)
 {
     posix_spawn_file_actions_t actions;
     posix_spawn_file_actions_init(&actions);
-    posix_spawn_file_actions_adddup2(&actions, setup->body_fd, STDIN_FILENO);
-    posix_spawn_file_actions_adddup2(&actions, setup->result_fd, STDOUT_FILENO);
-    posix_spawn_file_actions_adddup2(&actions, setup->outcome_fd, STDERR_FILENO);
+    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+        posix_spawn_file_actions_adddup2(&actions, fds[fd], fd);
     posix_spawn_file_actions_addclosefrom_np(&actions, STDERR_FILENO + 1);
-    const struct clickhouse_address *clickhouse = &setup->address.clickhouse;
     const char *argv[ARG_COUNT + 1] = {
         [ARG_PROGRAM] = program_invocation_name,
         [ARG_FLAG] = CHILD_FLAG,
-        [ARG_REPORT] = setup->report_name,
-        [ARG_PARAMETERS] = setup->parameters,
-        [ARG_DATA_DIR] = setup->address.data_dir,
-        [ARG_CLICKHOUSE_URL] = clickhouse->url ?: "",
-        [ARG_CLICKHOUSE_CREDENTIALS] = clickhouse->credentials_path ?: "",
-        [ARG_CLICKHOUSE_CA] = clickhouse->ca_path ?: "",
+        [ARG_REPORT] = report_name,
+        [ARG_PARAMETERS] = parameters,
+        [ARG_DATA_DIR] = address->data_dir,
+        [ARG_CLICKHOUSE_URL] = address->clickhouse.url ?: "",
+        [ARG_CLICKHOUSE_CREDENTIALS] = address->clickhouse.credentials_path ?: "",
+        [ARG_CLICKHOUSE_CA] = address->clickhouse.ca_path ?: "",
     };
     errno = posix_spawn(pid, "/proc/self/exe", &actions, NULL, (char **)argv, environ);
     bool started = errno == 0 || error_errno(err, "starting a process for the query");

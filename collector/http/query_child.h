@@ -9,18 +9,12 @@
 
 #include "collector/query/open_source.h"
 
-struct query_child_setup {
-    struct source_address address;
-    const char *report_name;
-    const char *parameters; /* The query string of the URL, still percent-encoded. */
-    /* These become the child's stdin, stdout and stderr. */
-    int body_fd, result_fd, outcome_fd;
-};
-
-/* Starts this program again as a query child. On success the child writes a JSON object with the
- * members "type" and "summary" to outcome_fd, and exits with 0. On failure it writes the error's
- * text there, and exits with the enum error_kind. */
-bool query_child_start(const struct query_child_setup *setup, pid_t *pid, struct error *err);
+/* Starts this program again as a query child. `parameters` is the URL's query string, still
+ * percent-encoded. The child reads the request's body from fds[0] and writes its result to fds[1].
+ * On success it writes a JSON object with the members "type" and "summary" to fds[2], and exits
+ * with 0. On failure it writes the error's text there, and exits with the enum error_kind. */
+bool query_child_start(const struct source_address *address, const char *report_name,
+                       const char *parameters, const int fds[3], pid_t *pid, struct error *err);
 
 /* Call this early in main. In a query child it runs the query and exits; otherwise it returns. */
 void query_child_main(int argc, char **argv);

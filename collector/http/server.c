@@ -1,13 +1,10 @@
 #include "collector/http/server.h"
 
 #include <event2/buffer.h>
-#include <event2/bufferevent.h>
 
+#include "collector/binaries/offers.h"
 #include "collector/http/admission.h"
-#include "collector/http/buildid.h"
-#include "collector/http/clients.h"
 #include "collector/http/file_uploads.h"
-#include "collector/http/metrics.h"
 #include "collector/http/queries.h"
 #include "collector/web/page.h"
 #include "shared/base/text.h"
@@ -20,21 +17,17 @@ enum {
 };
 
 struct route {
-    /* A path that ends in a slash also matches every path below it. The root is the exception, and
-     * matches only itself. */
-    const char *path;
+    const char *path; /* If it ends in a slash and is not the root, it matches all paths below. */
     unsigned methods;
     enum role role;
     void (*serve)(struct exchange *exchange);
-    /* `farstack serve` responds to such a route with status 404. */
-    bool needs_collector;
+    bool needs_collector; /* `farstack serve` responds to such a route with status 404. */
 };
 
 struct port {
     struct http_server *server;
     struct evhttp *http;
-    const struct guard *guard;
-    struct clients *clients;
+    struct admission *admission;
 };
 
 struct http_server {
@@ -59,10 +52,9 @@ static void serve_page(struct exchange *exchange)
         page_write(NULL, out);
         fclose(out);
     }
-    struct evkeyvalq *headers = evhttp_request_get_output_headers(exchange->request);
-    evhttp_add_header(headers, "Content-Security-Policy", "frame-ancestors 'none'");
-    evhttp_add_header(headers, "Referrer-Policy", "no-referrer");
-    evhttp_add_header(headers, "Cache-Control", "no-cache");
+    exchange_add_header(exchange->request, "Content-Security-Policy", "frame-ancestors 'none'");
+    exchange_add_header(exchange->request, "Referrer-Policy", "no-referrer");
+    exchange_add_header(exchange->request, "Cache-Control", "no-cache");
     evbuffer_add(evhttp_request_get_output_buffer(exchange->request), text ?: "", size);
     exchange_reply(exchange->request, HTTP_OK, "text/html; charset=utf-8");
 }
@@ -100,38 +92,20 @@ static void on_request(struct evhttp_request *request, void *context)
         path_exists |= rest != NULL;
         if (!rest || !(route->methods & evhttp_request_get_command(request)))
             continue;
-        if (!admission_check(request, port->guard, route->role))
+        if (!admission_check(port->admission, request, route->role))
             return;
-        if (route->role != ROLE_NONE)
-            clients_admit(port->clients, request);
         if (route->needs_collector && !server->settings.catalog)
             exchange_reply_error(request, HTTP_NOTFOUND,
                                  "only farstack-collector serves this path");
         else
-            route->serve(&(struct exchange){
-                .request = request,
-                .path_suffix = rest,
-                .settings = &server->settings,
-                .uploads = server->uploads,
-                .queries = server->queries,
-            });
+            route->serve(&(struct exchange){request, rest, &server->settings, server->uploads,
+                                            server->queries});
         return;
     }
     if (path_exists)
         exchange_reply_error(request, HTTP_BADMETHOD, "this path does not take that method");
     else
         exchange_reply_error(request, HTTP_NOTFOUND, "there is nothing at this path");
-}
-
-static struct bufferevent *on_connection(struct event_base *base, void *context)
-{
-    const struct port *port = context;
-    struct bufferevent *socket = port->guard && port->guard->tls
-                                     ? admission_start_tls(base, port->guard)
-                                     : bufferevent_socket_new(base, -1, BEV_OPT_CLOSE_ON_FREE);
-    if (socket)
-        clients_add(port->clients, socket);
-    return socket;
 }
 
 struct http_server *http_server_create(const struct http_settings *settings)
@@ -151,7 +125,7 @@ void http_server_destroy(struct http_server *server)
         file_uploads_destroy(server->uploads);
     ARRAY_EACH (port, server->ports) {
         evhttp_free((*port)->http);
-        clients_destroy((*port)->clients);
+        admission_destroy((*port)->admission);
         free(*port);
     }
     ARRAY_FREE(server->ports);
@@ -163,17 +137,15 @@ void http_server_listen(struct http_server *server, int fd, struct guard *guard)
 {
     struct evhttp *http = evhttp_new(server->settings.base);
     struct port *port = ARRAY_PUSH(server->ports, NEW(struct port));
-    *port =
-        (struct port){.server = server, .http = http, .guard = guard, .clients = clients_create()};
+    *port = (struct port){server, http, admission_create(guard)};
     evhttp_set_timeout(http, IDLE_TIMEOUT_S);
     evhttp_set_max_headers_size(http, MAX_HEADER_BYTES);
     evhttp_set_max_body_size(http, FILE_UPLOADS_PIECE_BYTES);
     evhttp_set_allowed_methods(http,
                                READ_METHODS | EVHTTP_REQ_PUT | EVHTTP_REQ_POST | EVHTTP_REQ_DELETE);
     evhttp_set_gencb(http, on_request, port);
-    evhttp_set_bevcb(http, on_connection, port);
-    /* Accepted connections inherit TCP_NODELAY. They need it because the headers and the body are
-     * written separately. */
+    evhttp_set_bevcb(http, admission_on_connection, port->admission);
+    /* Connections inherit TCP_NODELAY, which they need because headers and body are sent apart. */
     net_set_no_delay(fd);
     evhttp_accept_socket(http, fd);
 }

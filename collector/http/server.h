@@ -7,8 +7,6 @@
 #include "collector/ingest/ingest.h"
 #include "collector/query/open_source.h"
 
-struct http_server;
-
 /* Everything here is borrowed. */
 struct http_settings {
     struct event_base *base;
@@ -18,13 +16,11 @@ struct http_settings {
     struct catalog *catalog;
     const struct ingest *ingest;
     const char *data_dir, *files_dir;
-    /* Whether the collector forwards to ClickHouse. */
     struct store *forwarded_store; /* NULL unless the store is forwarded to ClickHouse. */
 };
 
 struct http_server *http_server_create(const struct http_settings *settings);
-/* Runs the event loop until every completely received upload is stored, and then frees the server.
- * Accepts NULL. */
+/* Accepts NULL. It first runs the event loop until the completely received uploads are stored. */
 void http_server_destroy(struct http_server *server);
 
 /* Takes ownership of a listening socket. If the guard is NULL, clients need no token. */

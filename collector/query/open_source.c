@@ -38,12 +38,6 @@ static char *describe_absent(const struct names *values, const char *what, const
                          count ? buffer_string(&list) : "none");
 }
 
-static char *explain_event(const struct names *events, const struct filter *filter)
-{
-    return names_has(events, filter->event) ? NULL
-                                            : describe_absent(events, "event", filter->event);
-}
-
 static char *explain_field(const struct names *values, const struct filter *filter,
                            enum field field)
 {
@@ -72,24 +66,18 @@ static char *explain_labels(const struct names *pairs, const struct filter *filt
 static bool explain_kind(struct source *source, const struct filter *filter, unsigned kind,
                          char **why, struct error *err)
 {
-    bool is_filtered;
-    if (kind == VALUES_OF_EVENTS)
-        is_filtered = filter->event != NULL;
-    else if (kind == VALUES_OF_LABELS)
-        is_filtered = filter->labels.count > 0;
-    else
-        is_filtered = filter->values[kind].count > 0;
-    if (!is_filtered)
-        return true;
+    bool is_field = kind < FIELD_COUNT && filter->values[kind].count > 0;
+    bool is_label = kind == VALUES_OF_LABELS && filter->labels.count > 0;
+    bool is_event = kind == VALUES_OF_EVENTS && filter->event;
     SCOPED(names) values = {0};
-    if (!source->methods->values(source, kind, &values, err))
+    if ((is_field || is_label || is_event) && !source->methods->values(source, kind, &values, err))
         return false;
-    if (kind == VALUES_OF_EVENTS)
-        *why = explain_event(&values, filter);
-    else if (kind == VALUES_OF_LABELS)
-        *why = explain_labels(&values, filter);
-    else
+    if (is_field)
         *why = explain_field(&values, filter, kind);
+    else if (is_label)
+        *why = explain_labels(&values, filter);
+    else if (is_event && !names_has(&values, filter->event))
+        *why = describe_absent(&values, "event", filter->event);
     return true;
 }
 
@@ -117,8 +105,7 @@ static void list_containing(const struct names *names, const char *part, struct 
             buffer_printf(list, "%s'%s'", count++ ? " or " : "", *name);
 }
 
-/* Suggests functions whose names contain the wanted name, because users often leave out a namespace
- * or a class. */
+/* Users often leave out a namespace or a class, so this suggests names that contain `wanted`. */
 static char *explain_function(const struct profile *profile, const char *wanted)
 {
     SCOPED_BUFFER list = {0};
@@ -195,8 +182,7 @@ static bool load_event(struct source *source, const struct profile_request *requ
     return true;
 }
 
-/* Loads the event that has the most selected samples. Leaves the profile unchanged if no event has
- * any. */
+/* Loads the event with the most selected samples, or leaves the profile alone if none has any. */
 static bool load_most_sampled_event(struct source *source, const struct profile_request *request,
                                     struct profile *profile, struct error *err)
 {

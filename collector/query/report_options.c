@@ -84,8 +84,6 @@ static bool parse_table_format(struct report_request *request, const struct opti
 static bool parse_export_format(struct report_request *request, const struct options *options,
                                 struct error *err)
 {
-    if (!options_text(options, "format", NULL))
-        return true;
     AUTO_FREE ARRAY(const char *) names = {0};
     for (const struct export_format *format = export_formats; format->name; format++)
         ARRAY_PUSH(names, format->name);
@@ -93,49 +91,37 @@ static bool parse_export_format(struct report_request *request, const struct opt
     unsigned index = 0;
     if (!parse_choice(options, "format", names.items, &index, err))
         return false;
-    request->export_format = &export_formats[index];
+    if (options_text(options, "format", NULL))
+        request->export_format = &export_formats[index];
     return true;
 }
 
-static bool parse_ranking(struct report_request *request, const struct options *options,
-                          struct error *err)
+/* A report is never given an option that it does not take, so these options can be read in the same
+ * way for every report. Only "format" and "since" mean different things to different reports. */
+static bool parse_settings(struct report_request *request, const struct options *options,
+                           struct error *err)
 {
     static const char *const orders[] = {
         [REPORT_BY_SELF] = "self", [REPORT_BY_TOTAL] = "total", NULL};
     static const char *const ranks[] = {"cores", "share", NULL};
     unsigned rank = 0;
-    if (!parse_choice(options, "sort", orders, &request->order, err) ||
-        !parse_choice(options, "rank", ranks, &rank, err))
-        return false;
-    request->has_order = options_text(options, "sort", NULL) != NULL;
-    request->ranks_by_share = rank == 1;
-    request->group_by = options_text(options, "by", NULL);
-    return true;
-}
-
-static bool parse_steps(struct report_request *request, const struct options *options,
-                        struct error *err)
-{
-    uint64_t steps = 0;
+    uint64_t steps = 0, nodes = 0;
     int64_t step_ms = 0;
-    if (!options_count(options, "steps", 1, PROFILE_MAX_STEPS, &steps, err) ||
+    if (!parse_choice(options, "sort", orders, &request->order, err) ||
+        !parse_choice(options, "rank", ranks, &rank, err) ||
+        !options_count(options, "nodes", 1, MAX_FLAME_NODES, &nodes, err) ||
+        !options_count(options, "steps", 1, PROFILE_MAX_STEPS, &steps, err) ||
         !options_duration(options, "step", &step_ms, err))
         return false;
     if (step_ms <= 0 && options_text(options, "step", NULL)) {
         error_set(err, ERROR_USAGE, "it must be more than 0");
         return options_blame(options, "step", err);
     }
+    request->has_order = options_text(options, "sort", NULL) != NULL;
+    request->ranks_by_share = rank == 1;
+    request->group_by = options_text(options, "by", NULL);
     request->steps = (uint32_t)steps;
     request->step_s = step_ms / 1000 + (step_ms % 1000 > 0);
-    return true;
-}
-
-static bool parse_export_settings(struct report_request *request, const struct options *options,
-                                  struct error *err)
-{
-    uint64_t nodes = 0;
-    if (!options_count(options, "nodes", 1, MAX_FLAME_NODES, &nodes, err))
-        return false;
     request->max_nodes = nodes;
     request->is_inverted = options_flag(options, "invert");
     request->writes_weights = options_flag(options, "weight");
@@ -157,40 +143,27 @@ static bool parse_status(struct status_request *status, const struct options *op
            options_blame(options, "since", err);
 }
 
-struct words {
-    ARRAY(char *) list;
-};
-
-static void words_deinit(struct words *words)
+/* Splits text into words, and appends each word and a NUL to the buffer. Quotes and backslashes
+ * work as in a shell, but nothing is expanded. */
+static bool split_words(const char *at, struct buffer *words, struct error *err)
 {
-    ARRAY_EACH (word, words->list)
-        free(*word);
-    ARRAY_FREE(words->list);
-}
-
-/* Splits text into words. Quotes and backslashes work as in a shell, but nothing is expanded. */
-static bool split_words(const char *at, struct words *words, struct error *err)
-{
-    SCOPED_BUFFER word = {0};
     for (at += strspn(at, BLANKS); *at; at += strspn(at, BLANKS)) {
         char quote = 0;
         for (; *at && (quote || !strchr(BLANKS, *at)); at++) {
             bool is_escape =
                 *at == '\\' && at[1] && (!quote || (quote == '"' && strchr("\\\"", at[1])));
-            if (is_escape) {
-                at++;
-                buffer_append_byte(&word, (uint8_t)*at);
-            } else if (quote && *at == quote) {
+            if (is_escape)
+                buffer_append(words, ++at, 1);
+            else if (quote && *at == quote)
                 quote = 0;
-            } else if (!quote && (*at == '\'' || *at == '"')) {
+            else if (!quote && (*at == '\'' || *at == '"'))
                 quote = *at;
-            } else {
-                buffer_append_byte(&word, (uint8_t)*at);
-            }
+            else
+                buffer_append(words, at, 1);
         }
         if (quote)
             return error_set(err, ERROR_USAGE, "a %c is not closed", quote);
-        ARRAY_PUSH(words->list, buffer_take_string(&word));
+        buffer_append_byte(words, 0);
     }
     return true;
 }
@@ -200,12 +173,15 @@ static bool parse_nested_options(const char *text, struct options *nested, struc
 {
     static const struct options_syntax syntax = {
         .program = "farstack diff", .groups = {filter_options}, .has_no_help = true};
-    SCOPED(words) argv = {0};
-    ARRAY_PUSH(argv.list, string_copy(""));
-    if (!split_words(text, &argv, err))
+    SCOPED_BUFFER words = {0};
+    buffer_append_byte(&words, 0); /* The first word stands for the program's name. */
+    if (!split_words(text, &words, err))
         return false;
-    ARRAY_PUSH(argv.list, NULL);
-    if (!options_parse(nested, &syntax, (int)argv.list.count - 1, argv.list.items, err))
+    AUTO_FREE char **argv = NEW_ARRAY(char *, words.size + 1);
+    int argc = 0;
+    for (size_t at = 0; at < words.size; at += strlen((char *)words.data + at) + 1)
+        argv[argc++] = (char *)words.data + at;
+    if (!options_parse(nested, &syntax, argc, argv, err))
         return false;
     return nested->operand_count == 0 ||
            error_set(err, ERROR_USAGE, "'%s' is no filter; write them as in '--label version=1'",
@@ -262,9 +238,6 @@ static bool parse_filters(struct report_request *request, const struct options *
     return !event || filter_add(&request->base, "event", event, 0, err);
 }
 
-/* A report's options never include one that it does not take, so most options can be read in the
- * same way for every report. Only "format" and "since" mean different things to different
- * reports. */
 bool report_request_parse(struct report_request *request, const struct options *options,
                           struct error *err)
 {
@@ -277,8 +250,7 @@ bool report_request_parse(struct report_request *request, const struct options *
         return false;
     if (report->result == RESULT_EXPORT && !parse_export_format(request, options, err))
         return false;
-    if (!parse_ranking(request, options, err) || !parse_steps(request, options, err) ||
-        !parse_export_settings(request, options, err))
+    if (!parse_settings(request, options, err))
         return false;
     if (report->selection == SELECTS_NOTHING)
         return parse_status(&request->status, options, err);

@@ -4,9 +4,7 @@
 #include "collector/query/report.h"
 #include "shared/options/options.h"
 
-enum {
-    REPORT_MAX_OPTION_GROUPS = 3
-};
+#define REPORT_MAX_OPTION_GROUPS 3
 
 /* Lists the groups of options that the report takes, and returns how many groups there are. */
 size_t report_option_groups(const struct report *report,

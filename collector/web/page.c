@@ -27,8 +27,7 @@ static void allow_by_hash(const char *directive, const char *text, FILE *out)
     fprintf(out, "; %s 'sha256-%s'", directive, (const char *)base64);
 }
 
-/* Writes the content security policy. It is in the document rather than in an HTTP header, so that
- * it also protects an exported file. */
+/* The content security policy is in the document, so that it also protects an exported file. */
 static void write_policy(const json_t *reports, FILE *out)
 {
     fputs("default-src 'none'; base-uri 'none'; form-action 'none'; img-src data:; "

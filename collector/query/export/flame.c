@@ -12,12 +12,9 @@
 #include <jansson.h>
 #include <math.h>
 
-#include "collector/profile/profile.h"
 #include "shared/base/buffer.h"
 
-enum {
-    PREFETCH_DISTANCE = 8
-};
+#define PREFETCH_DISTANCE 8
 
 /* All frames with the same name and kind share one key, in both profiles. */
 struct key {
@@ -58,6 +55,11 @@ struct node {
     bool is_kept;
 };
 
+struct candidate {
+    double priority;
+    uint32_t node, depth;
+};
+
 struct builder {
     struct flame_settings settings;
     struct input inputs[2];
@@ -67,19 +69,14 @@ struct builder {
     uint32_t ending_keys[ENDING_COUNT];
     ARRAY(struct walker) walkers, next_walkers;
     ARRAY(struct node) nodes;
-    ARRAY(struct candidate {
-        double priority;
-        uint32_t node, depth;
-    })
-    heap; /* The children of kept nodes, which may be kept next. */
+    ARRAY(struct candidate) heap; /* The children of kept nodes, which may be kept next. */
 };
 
 static void builder_deinit(struct builder *builder)
 {
-    for (struct input *input = builder->inputs; input < builder->inputs + COUNT_OF(builder->inputs);
-         input++) {
-        free(input->site_keys);
-        subtrees_deinit(&input->subtrees);
+    for (size_t i = 0; i < COUNT_OF(builder->inputs); i++) {
+        free(builder->inputs[i].site_keys);
+        subtrees_deinit(&builder->inputs[i].subtrees);
     }
     ARRAY_FREE(builder->keys);
     map_deinit(&builder->key_numbers);
@@ -99,19 +96,10 @@ static uint32_t intern_key(struct builder *builder, struct key key)
         *number = builder->keys.count;
     }
     struct key *known = &builder->keys.items[*number - 1];
-    /* A key shows the alphabetically first of its modules, so that the result does not depend on
-     * the order in which frames were stored. */
+    /* Taking the alphabetically first module makes the result independent of the frames' order. */
     if (strcmp(key.module, known->module) < 0)
         known->module = key.module;
     return (uint32_t)(*number - 1);
-}
-
-static void add_ending_keys(struct builder *builder)
-{
-    for (size_t i = 0; i < ENDING_COUNT; i++)
-        if (profile_cut_marks[i])
-            builder->ending_keys[i] =
-                intern_key(builder, (struct key){profile_cut_marks[i], "", FLAME_INCOMPLETE});
 }
 
 static void add_input(struct builder *builder, const struct profile *profile, bool is_base)
@@ -128,10 +116,9 @@ static void add_input(struct builder *builder, const struct profile *profile, bo
     }
     if (builder->settings.is_inverted) {
         for (uint32_t i = 0; i < profile->samples.count; i++)
-            ARRAY_PUSH(builder->walkers, (struct walker){.node = profile->samples.items[i].stack,
-                                                         .sample = i,
-                                                         .phase = PHASE_BEFORE_NODE,
-                                                         .is_base = is_base});
+            ARRAY_PUSH(builder->walkers,
+                       (struct walker){profile->samples.items[i].stack, i,
+                                       .phase = PHASE_BEFORE_NODE, .is_base = is_base});
     } else {
         subtrees_init(&input->subtrees, profile);
         ARRAY_PUSH(builder->walkers, (struct walker){.is_base = is_base});
@@ -180,9 +167,8 @@ static void advance_to_callees(struct builder *builder, struct walker walker, ui
         bool is_marked =
             walker.node == 0 && builder->ending_keys[input->profile->nodes.items[next].ending];
         enum phase phase = is_marked ? PHASE_BEFORE_NODE : PHASE_AT_NODE;
-        assign_to_child(builder,
-                        (struct walker){.node = next, .phase = phase, .is_base = walker.is_base},
-                        depth);
+        struct walker callee = {.node = next, .phase = phase, .is_base = walker.is_base};
+        assign_to_child(builder, callee, depth);
     }
 }
 
@@ -320,14 +306,15 @@ static int compare_backwards(const void *left, const void *right, void *context)
 
 /* Copies the kept nodes to the flame in preorder. Siblings are pushed on the stack in reverse, so
  * that they come off it in order of name. */
-static void list_kept(const struct builder *builder, struct flame *flame)
+static struct flame list_kept(const struct builder *builder)
 {
+    struct flame flame = {0};
     AUTO_FREE ARRAY(uint32_t) stack = {0};
     for (ARRAY_PUSH(stack, 0); stack.count > 0;) {
         struct node *node = &builder->nodes.items[stack.items[--stack.count]];
         node->shown.is_inlined =
             node->inlined_weight > (node->shown.total.weight + node->shown.base.weight) / 2;
-        ARRAY_PUSH(flame->nodes, node->shown);
+        ARRAY_PUSH(flame.nodes, node->shown);
         size_t first = stack.count;
         for (uint32_t i = node->first_child; i < node->first_child + node->child_count; i++)
             if (builder->nodes.items[i].is_kept)
@@ -335,14 +322,18 @@ static void list_kept(const struct builder *builder, struct flame *flame)
         qsort_r(stack.items + first, stack.count - first, sizeof(uint32_t), compare_backwards,
                 builder->nodes.items);
     }
+    return flame;
 }
 
-void flame_build(struct flame *flame, const struct profile *profile, const struct profile *base,
-                 struct flame_settings settings)
+struct flame flame_build(const struct profile *profile, const struct profile *base,
+                         struct flame_settings settings)
 {
     SCOPED(builder) builder = {settings};
     add_node(&builder, intern_key(&builder, (struct key){"all", "", FLAME_ALL}), 0);
-    add_ending_keys(&builder);
+    for (size_t i = 0; i < ENDING_COUNT; i++)
+        if (profile_cut_marks[i])
+            builder.ending_keys[i] =
+                intern_key(&builder, (struct key){profile_cut_marks[i], "", FLAME_INCOMPLETE});
     add_input(&builder, profile, false);
     if (base)
         add_input(&builder, base, true);
@@ -360,12 +351,7 @@ void flame_build(struct flame *flame, const struct profile *profile, const struc
         expand(&builder, node);
         queue_children(&builder, node);
     }
-    list_kept(&builder, flame);
-}
-
-void flame_deinit(struct flame *flame)
-{
-    ARRAY_FREE(flame->nodes);
+    return list_kept(&builder);
 }
 
 /* Writes each distinct frame once, and stores in `numbers` the index of each node's frame. */
@@ -410,8 +396,7 @@ static void write_array(const char *name, const uint64_t *values, size_t count, 
 void flame_json_write(const struct profile *profile, const struct profile *base,
                       struct flame_settings settings, FILE *out)
 {
-    SCOPED(flame) flame = {0};
-    flame_build(&flame, profile, base, settings);
+    AUTO_FREE struct flame flame = flame_build(profile, base, settings);
     AUTO_FREE uint64_t *values = NEW_ARRAY(uint64_t, flame.nodes.count);
     write_frames(&flame, values, out);
     write_array("frame", values, flame.nodes.count, out);

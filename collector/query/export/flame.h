@@ -37,11 +37,10 @@ struct flame {
     nodes;
 };
 
-/* Fills an empty flame. `base` is a profile to compare with, or NULL. The root exists even if there
- * are no samples. */
-void flame_build(struct flame *flame, const struct profile *profile, const struct profile *base,
-                 struct flame_settings settings);
-void flame_deinit(struct flame *flame);
+/* `base` is a profile to compare with, or NULL. The root exists even if there are no samples.
+ * Declare the result AUTO_FREE. */
+struct flame flame_build(const struct profile *profile, const struct profile *base,
+                         struct flame_settings settings);
 
 /* Writes the JSON that the web page reads; docs/http.md has the format. */
 void flame_json_write(const struct profile *profile, const struct profile *base,

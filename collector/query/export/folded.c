@@ -15,8 +15,6 @@ struct words {
     list;
     /* The number of the word for each site and for each group. */
     uint32_t *of_sites, *of_groups;
-    const struct profile *profile;
-    struct profile_frames frames;
 };
 
 static void words_deinit(struct words *words)
@@ -26,7 +24,6 @@ static void words_deinit(struct words *words)
     ARRAY_FREE(words->list);
     free(words->of_sites);
     free(words->of_groups);
-    profile_frames_deinit(&words->frames);
 }
 
 char *folded_copy_name(const char *name)
@@ -60,7 +57,6 @@ static int compare_words(const void *left, const void *right)
 
 static void words_init(struct words *words, const struct profile *profile, bool is_terminal)
 {
-    words->profile = profile;
     words->of_sites = NEW_ARRAY(uint32_t, profile->sites.count);
     words->of_groups = NEW_ARRAY(uint32_t, profile->group_names.list.count);
     for (uint32_t i = 0; i < profile->sites.count; i++)
@@ -87,9 +83,8 @@ static int compare_siblings(const void *left, const void *right)
 
 /* Returns for each node the position of its stack in alphabetical order. Stacks with the same words
  * get the same position. The caller frees the array. */
-static uint32_t *number_stacks(const struct words *words)
+static uint32_t *number_stacks(const struct profile *profile, const struct words *words)
 {
-    const struct profile *profile = words->profile;
     size_t count = profile->nodes.count;
     AUTO_FREE uint32_t *firsts = profile_match_nodes(profile, words->of_sites);
     /* How many distinct descendants each node has. */
@@ -120,8 +115,7 @@ static uint32_t *number_stacks(const struct words *words)
 }
 
 struct line {
-    /* The high half is the number of the thread's name, and the low half is that of the stack. */
-    uint64_t key;
+    uint64_t key; /* The high half numbers the thread's name, and the low half the stack. */
     uint32_t sample;
 };
 
@@ -131,55 +125,41 @@ static int compare_lines(const void *left, const void *right)
     return COMPARE(a->key, b->key);
 }
 
-/* Returns one line for each sample, in sorted order. The caller frees the array. */
-static struct line *sort_lines(struct words *words)
-{
-    const struct profile *profile = words->profile;
-    AUTO_FREE uint32_t *numbers = number_stacks(words);
-    struct line *lines = NEW_ARRAY(struct line, profile->samples.count);
-    for (uint32_t i = 0; i < profile->samples.count; i++) {
-        const struct profile_sample *sample = &profile->samples.items[i];
-        lines[i] = (struct line){
-            (uint64_t)words->of_groups[sample->group] << 32 | numbers[sample->stack], i};
-    }
-    qsort(lines, profile->samples.count, sizeof *lines, compare_lines);
-    return lines;
-}
-
 static void append_word(struct buffer *text, const struct words *words, uint32_t number, char end)
 {
     buffer_append(text, words->list.items[number].text, words->list.items[number].length);
     buffer_append_byte(text, (uint8_t)end);
 }
 
-static void format_line(struct buffer *text, struct words *words,
-                        const struct profile_sample *sample, uint64_t number)
-{
-    profile_list_frames(words->profile, sample->stack, &words->frames);
-    const uint32_t *frames = words->frames.sites.items;
-    text->size = 0;
-    append_word(text, words, words->of_groups[sample->group], ';');
-    for (size_t level = words->frames.sites.count; level-- > 0;)
-        append_word(text, words, words->of_sites[frames[level]], level ? ';' : ' ');
-    buffer_append_decimal(text, number);
-    buffer_append_byte(text, '\n');
-}
-
 void folded_write(const struct profile *profile, struct folded_settings settings, FILE *out)
 {
     SCOPED(words) words = {0};
     words_init(&words, profile, settings.is_terminal);
-    AUTO_FREE struct line *lines = sort_lines(&words);
     const struct profile_sample *samples = profile->samples.items;
     size_t count = profile->samples.count;
+    AUTO_FREE uint32_t *numbers = number_stacks(profile, &words);
+    AUTO_FREE struct line *lines = NEW_ARRAY(struct line, count);
+    for (uint32_t i = 0; i < count; i++) {
+        uint64_t thread = words.of_groups[samples[i].group];
+        lines[i] = (struct line){thread << 32 | numbers[samples[i].stack], i};
+    }
+    qsort(lines, count, sizeof *lines, compare_lines);
 
     SCOPED_BUFFER text = {0};
+    SCOPED(profile_frames) frames = {0};
     for (size_t i = 0; i < count && !ferror(out); i++) {
-        struct cost cost = samples[lines[i].sample].cost;
+        const struct profile_sample *sample = &samples[lines[i].sample];
+        struct cost cost = sample->cost;
         while (i + 1 < count && lines[i + 1].key == lines[i].key)
             cost_add(&cost, samples[lines[++i].sample].cost);
-        format_line(&text, &words, &samples[lines[i].sample],
-                    settings.weights ? cost.weight : cost.count);
+        profile_list_frames(profile, sample->stack, &frames);
+        text.size = 0;
+        append_word(&text, &words, words.of_groups[sample->group], ';');
+        for (size_t level = frames.sites.count; level-- > 0;)
+            append_word(&text, &words, words.of_sites[frames.sites.items[level]],
+                        level ? ';' : ' ');
+        buffer_append_decimal(&text, settings.weights ? cost.weight : cost.count);
+        buffer_append_byte(&text, '\n');
         fwrite(text.data, 1, text.size, out);
     }
 }

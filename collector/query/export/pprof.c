@@ -10,9 +10,7 @@
 #include "shared/base/buffer.h"
 #include "shared/base/clock.h"
 
-enum {
-    GZIP_LEVEL = 1, /* The fastest level. */
-};
+#define GZIP_LEVEL 1 /* The fastest level. */
 
 struct pprof_writer {
     const struct profile *profile;
@@ -27,8 +25,6 @@ struct pprof_writer {
 
     struct profile_frames frames;
     ARRAY(uint64_t) stack;
-    ARRAY(Pprof__Line) lines;
-    ARRAY(Pprof__Line *) line_pointers;
 };
 
 static void pprof_writer_deinit(struct pprof_writer *writer)
@@ -40,8 +36,6 @@ static void pprof_writer_deinit(struct pprof_writer *writer)
     free(writer->location_ids);
     profile_frames_deinit(&writer->frames);
     ARRAY_FREE(writer->stack);
-    ARRAY_FREE(writer->lines);
-    ARRAY_FREE(writer->line_pointers);
 }
 
 static void write_part(struct pprof_writer *writer, const Pprof__Profile *part)
@@ -108,21 +102,20 @@ static uint64_t intern_location(struct pprof_writer *writer, const uint32_t *fra
     if (writer->location_ids[frames[0]])
         return writer->location_ids[frames[0]];
     const struct profile_site *sites = writer->profile->sites.items;
-    ARRAY_RESERVE(writer->lines, count);
-    writer->lines.count = writer->line_pointers.count = 0;
+    AUTO_FREE Pprof__Line *lines = NEW_ARRAY(Pprof__Line, count);
+    AUTO_FREE Pprof__Line **pointers = NEW_ARRAY(Pprof__Line *, count);
     for (size_t i = 0; i < count; i++) {
-        Pprof__Line line = PPROF__LINE__INIT;
-        line.function_id = intern_function(writer, &sites[frames[i]]);
-        line.line = sites[frames[i]].line;
-        ARRAY_PUSH(writer->lines, line);
-        ARRAY_PUSH(writer->line_pointers, &writer->lines.items[i]);
+        pprof__line__init(&lines[i]);
+        lines[i].function_id = intern_function(writer, &sites[frames[i]]);
+        lines[i].line = sites[frames[i]].line;
+        pointers[i] = &lines[i];
     }
     Pprof__Location location = PPROF__LOCATION__INIT;
     location.id = writer->location_ids[frames[0]] = ++writer->location_count;
     location.mapping_id = intern_mapping(writer, &sites[frames[0]]);
     location.address = sites[frames[0]].address;
     location.n_lines = count;
-    location.lines = writer->line_pointers.items;
+    location.lines = pointers;
     WRITE_ITEM(writer, locations, &location);
     return location.id;
 }
@@ -172,12 +165,6 @@ static void write_sample(struct pprof_writer *writer, const struct profile_sampl
     WRITE_ITEM(writer, samples, &sample);
 }
 
-/* Returns 0 if the result would overflow. */
-static int64_t to_ns(double seconds)
-{
-    return seconds < (double)(INT64_MAX / NS_PER_S) ? (int64_t)(seconds * NS_PER_S) : 0;
-}
-
 static void write_summary(struct pprof_writer *writer)
 {
     const struct profile *profile = writer->profile;
@@ -195,7 +182,8 @@ static void write_summary(struct pprof_writer *writer)
         summary.time_ns = 0;
     /* The duration leaves out the time in which no agent was sampling. The total divided by the
      * duration is then the number of cores that the reports show. */
-    summary.duration_ns = to_ns(profile->seconds);
+    if (profile->seconds < (double)(INT64_MAX / NS_PER_S))
+        summary.duration_ns = (int64_t)(profile->seconds * NS_PER_S);
     summary.period_measure = &weight;
     summary.period = (int64_t)(profile->kept.weight / MAX(profile->kept.count, 1));
     write_part(writer, &summary);

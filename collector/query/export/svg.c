@@ -16,6 +16,8 @@ enum {
     GRAPH_WIDTH = PAGE_WIDTH - 2 * MARGIN,
     GRAPH_TOP = 88,
     LEGEND_TOP = 62,
+    LEGEND_STEP = 100,
+    SWATCH = 12,
     ROW_HEIGHT = 18,
     TEXT_INSET = 3,
     MIN_LABEL_CELLS = 3,
@@ -27,9 +29,8 @@ enum {
 #define MIN_FRAME_WIDTH 0.05
 #define INK "#1c2026"
 
-enum paint {
-    PAINT_INLINED = FLAME_INCOMPLETE + 1, /* The other paints are the values of enum flame_kind. */
-};
+/* The other paints are the values of enum flame_kind. */
+#define PAINT_INLINED (FLAME_INCOMPLETE + 1)
 
 static const struct {
     const char *name;
@@ -69,51 +70,12 @@ static const char definitions[] =
     "<rect id=\"page\" width=\"100%\" height=\"100%\" fill=\"#fff\"/>\n";
 static const char dashed_outline[] = " stroke=\"#c22f3e\" stroke-width=\"1\" "
                                      "stroke-dasharray=\"3 2\"";
+static const char hatching[] = " class=\"stitched\" fill=\"url(#hatch)\" stroke=\"none\"/>";
 
-struct drawing {
-    const struct profile *profile;
-    FILE *out;
-    bool is_inverted;
-    struct flame flame;
-    ARRAY(struct box {
-        const struct flame_node *node;
-        double x, width;
-    })
-    boxes;
-    uint32_t rows;
-    struct buffer printable;
+struct box {
+    const struct flame_node *node;
+    double x, width;
 };
-
-static void drawing_deinit(struct drawing *drawing)
-{
-    flame_deinit(&drawing->flame);
-    ARRAY_FREE(drawing->boxes);
-    buffer_deinit(&drawing->printable);
-}
-
-/* Returns the cost's share of the root. It goes by sample counts if the root has no weight. */
-static double share_of(const struct drawing *drawing, struct cost cost)
-{
-    struct cost all = drawing->flame.nodes.items[0].total;
-    return all.weight ? (double)cost.weight / (double)all.weight
-                      : (double)cost.count / (double)MAX(all.count, 1);
-}
-
-static void lay_out(struct drawing *drawing)
-{
-    /* For each depth, where the next frame starts. */
-    AUTO_FREE double *next_x = NEW_ARRAY(double, drawing->flame.nodes.count + 1);
-    next_x[0] = MARGIN;
-    ARRAY_EACH (node, drawing->flame.nodes) {
-        struct box box = {node, next_x[node->depth], share_of(drawing, node->total) * GRAPH_WIDTH};
-        next_x[node->depth + 1] = box.x;
-        next_x[node->depth] += box.width;
-        if (box.width >= MIN_FRAME_WIDTH) {
-            ARRAY_PUSH(drawing->boxes, box);
-            drawing->rows = MAX(drawing->rows, node->depth + 1);
-        }
-    }
-}
 
 /* Returns the end of the longest prefix of valid UTF-8 that fits in so many cells. A character of
  * three or more bytes counts as two cells, because it may be twice as wide. */
@@ -130,41 +92,25 @@ static const char *fitting_end(const char *text, size_t cells)
 
 /* Writes text escaped for XML, and ends it with an ellipsis if it does not fit in the cells.
  * text_append_printable escapes the characters that XML forbids. */
-static void write_cut_text(struct drawing *drawing, const char *text, size_t cells)
+static void write_text(FILE *out, const char *text, size_t cells)
 {
-    drawing->printable.size = 0;
-    text_append_printable(&drawing->printable, text);
-    const char *at = buffer_string(&drawing->printable), *end = fitting_end(at, cells);
+    SCOPED_BUFFER printable = {0};
+    text_append_printable(&printable, text);
+    const char *at = buffer_string(&printable), *end = fitting_end(at, cells);
     if (*end)
         end = fitting_end(at, cells - 1);
     for (; at < end; at++) {
         if (*at == '<')
-            fputs("&lt;", drawing->out);
+            fputs("&lt;", out);
         else if (*at == '>')
-            fputs("&gt;", drawing->out);
+            fputs("&gt;", out);
         else if (*at == '&')
-            fputs("&amp;", drawing->out);
+            fputs("&amp;", out);
         else
-            putc(*at, drawing->out);
+            putc(*at, out);
     }
     if (*end)
-        fputs("&#8230;", drawing->out);
-}
-
-static void write_text(struct drawing *drawing, const char *text)
-{
-    write_cut_text(drawing, text, SIZE_MAX);
-}
-
-/* The shade runs from 0 to 255. */
-static uint32_t mix_colour(int paint, uint32_t shade)
-{
-    uint32_t colour = 0;
-    for (int shift = 0; shift < 24; shift += 8) {
-        uint32_t from = paints[paint].from >> shift & 0xff, to = paints[paint].to >> shift & 0xff;
-        colour |= (from * (255 - shade) + to * shade) / 255 << shift;
-    }
-    return colour;
+        fputs("&#8230;", out);
 }
 
 static void write_rectangle(FILE *out, double x, int y, double width, int height)
@@ -173,24 +119,22 @@ static void write_rectangle(FILE *out, double x, int y, double width, int height
             height);
 }
 
+/* Ends a rectangle with its fill. The shade runs from 0 to 255. */
 static void write_painted(FILE *out, int paint, uint32_t shade)
 {
-    fprintf(out, " fill=\"#%06x\"%s/>", mix_colour(paint, shade),
-            paint == FLAME_INCOMPLETE ? dashed_outline : "");
-}
-
-static void write_hatched(FILE *out)
-{
-    fputs(" class=\"stitched\" fill=\"url(#hatch)\" stroke=\"none\"/>", out);
+    uint32_t colour = 0;
+    for (int shift = 0; shift < 24; shift += 8) {
+        uint32_t from = paints[paint].from >> shift & 0xff, to = paints[paint].to >> shift & 0xff;
+        colour |= (from * (255 - shade) + to * shade) / 255 << shift;
+    }
+    fprintf(out, " fill=\"#%06x\"%s/>", colour, paint == FLAME_INCOMPLETE ? dashed_outline : "");
 }
 
 /* svg.js reads the frame's name from the first line of its tooltip. */
-static void write_tooltip(struct drawing *drawing, const struct flame_node *node)
+static void write_tooltip(FILE *out, const struct profile *profile, const struct flame_node *node)
 {
-    const struct profile *profile = drawing->profile;
-    FILE *out = drawing->out;
     fputs("<title>", out);
-    write_text(drawing, node->name);
+    write_text(out, node->name, SIZE_MAX);
     fprintf(out, " (%" PRIu64 " sample%s, %.2f%%)", node->total.count,
             node->total.count == 1 ? "" : "s", profile_percent(profile, node->total));
     if (profile_is_clock(profile) && profile->seconds > 0)
@@ -199,7 +143,7 @@ static void write_tooltip(struct drawing *drawing, const struct flame_node *node
         fputs("\nThe outer callers of these stacks are unknown.", out);
     } else if (node->kind != FLAME_ALL) {
         fputs(node->is_inlined ? "\ninlined in " : "\nin ", out);
-        write_text(drawing, node->module);
+        write_text(out, node->module, SIZE_MAX);
     }
     if (node->stitched_weight)
         fprintf(out, "\n%.3g%% of it in stitched stacks",
@@ -207,55 +151,48 @@ static void write_tooltip(struct drawing *drawing, const struct flame_node *node
     fputs("</title>", out);
 }
 
-static void write_frame(struct drawing *drawing, const struct box *box)
+static void write_frame(FILE *out, const struct profile *profile, const struct box *box)
 {
-    FILE *out = drawing->out;
     const struct flame_node *node = box->node;
     int paint = node->is_inlined ? PAINT_INLINED : (int)node->kind;
     int y = GRAPH_TOP + (int)node->depth * ROW_HEIGHT;
 
     fprintf(out, "<g class=\"frame %s\" data-depth=\"%u\">", paints[paint].name, node->depth);
-    write_tooltip(drawing, node);
+    write_tooltip(out, profile, node);
     write_rectangle(out, box->x, y, box->width, ROW_HEIGHT - 1);
     write_painted(out, paint, (uint8_t)map_key_of_string(node->name).low);
     if (node->stitched_weight) {
         double part = (double)node->stitched_weight / (double)node->total.weight;
         write_rectangle(out, box->x, y, box->width * part, ROW_HEIGHT - 1);
-        write_hatched(out);
+        fputs(hatching, out);
     }
     fprintf(out, "<text x=\"%.1f\" y=\"%d\" stroke=\"none\">", box->x + TEXT_INSET,
             y + ROW_HEIGHT - 6);
     double cells = (box->width - 2 * TEXT_INSET) / CELL_WIDTH;
     if (cells >= MIN_LABEL_CELLS)
-        write_cut_text(drawing, node->name, (size_t)cells);
+        write_text(out, node->name, (size_t)cells);
     fputs("</text></g>\n", out);
 }
 
 static void write_legend(FILE *out)
 {
-    enum {
-        SWATCH = 12,
-        STEP = 100
-    };
     static const int listed[] = {FLAME_USER, PAINT_INLINED,    FLAME_KERNEL,
                                  FLAME_JIT,  FLAME_INCOMPLETE, FLAME_ALL};
-    for (int i = 0, x = MARGIN; i < (int)COUNT_OF(listed); i++, x += STEP) {
+    for (int i = 0, x = MARGIN; i < (int)COUNT_OF(listed); i++, x += LEGEND_STEP) {
         bool shows_stitched = listed[i] == FLAME_ALL;
         write_rectangle(out, x, LEGEND_TOP, SWATCH, SWATCH);
         write_painted(out, listed[i], 128);
         if (shows_stitched) {
             write_rectangle(out, x, LEGEND_TOP, SWATCH, SWATCH);
-            write_hatched(out);
+            fputs(hatching, out);
         }
         fprintf(out, "<text x=\"%d\" y=\"%d\">%s</text>\n", x + SWATCH + 5, LEGEND_TOP + SWATCH - 2,
                 shows_stitched ? "stitched" : paints[listed[i]].name);
     }
 }
 
-static void write_summary(struct drawing *drawing)
+static void write_summary(FILE *out, const struct profile *profile)
 {
-    const struct profile *profile = drawing->profile;
-    FILE *out = drawing->out;
     fprintf(out, "<text x=\"%d\" y=\"48\">%" PRIu64, MARGIN, profile->kept.count);
     if (profile->kept.count != profile->total.count)
         fprintf(out, " of %" PRIu64, profile->total.count);
@@ -267,7 +204,7 @@ static void write_summary(struct drawing *drawing)
 }
 
 /* Writes the reason on several lines, which break at spaces where possible. */
-static void write_why_empty(struct drawing *drawing, const char *reason)
+static void write_why_empty(FILE *out, const char *reason)
 {
     const size_t cells = 150;
     for (int y = 48; *reason; y += ROW_HEIGHT) {
@@ -275,59 +212,72 @@ static void write_why_empty(struct drawing *drawing, const char *reason)
         const char *space = *end ? memrchr(reason, ' ', (size_t)(end - reason)) : NULL;
         end = space ? space + 1 : end;
         AUTO_FREE char *line = string_copy_n(reason, (size_t)(end - reason));
-        fprintf(drawing->out, "<text x=\"%d\" y=\"%d\">", MARGIN, y);
-        write_text(drawing, line);
-        fputs("</text>\n", drawing->out);
+        fprintf(out, "<text x=\"%d\" y=\"%d\">", MARGIN, y);
+        write_text(out, line, SIZE_MAX);
+        fputs("</text>\n", out);
         reason = end;
     }
 }
 
-static void write_heading(struct drawing *drawing)
+static void write_heading(FILE *out, const struct profile *profile, bool is_inverted)
 {
-    const struct profile *profile = drawing->profile;
-    FILE *out = drawing->out;
     fprintf(out, "<text id=\"heading\" x=\"%d\" y=\"28\" font-size=\"17\" font-weight=\"600\">%s",
-            MARGIN, drawing->is_inverted ? "Inverted flame graph" : "Flame graph");
+            MARGIN, is_inverted ? "Inverted flame graph" : "Flame graph");
     if (profile->event) {
         fputs(" of ", out);
-        write_cut_text(drawing, profile->event, 70);
+        write_text(out, profile->event, 70);
     }
     fputs("</text>\n<g id=\"notes\" fill=\"#59626e\">\n", out);
     if (profile->why_empty) {
-        write_why_empty(drawing, profile->why_empty);
+        write_why_empty(out, profile->why_empty);
     } else {
-        write_summary(drawing);
+        write_summary(out, profile);
         write_legend(out);
     }
     fputs("</g>\n", out);
 }
 
-static void write_frames(struct drawing *drawing)
+/* Returns the cost's share of the root. It goes by sample counts if the root has no weight. */
+static double share_of(struct cost cost, struct cost root)
 {
-    fputs("<g id=\"frames\" font-family=\"'DejaVu Sans Mono', Menlo, Consolas, monospace\" "
-          "font-size=\"11\" stroke=\"#fff\" stroke-width=\".3\">\n",
-          drawing->out);
-    ARRAY_EACH (box, drawing->boxes)
-        write_frame(drawing, box);
-    fprintf(drawing->out, "</g>\n<script><![CDATA[\n%s]]></script>\n", svg_scripts[0]);
+    return root.weight ? (double)cost.weight / (double)root.weight
+                       : (double)cost.count / (double)MAX(root.count, 1);
 }
 
 void svg_write(const struct profile *profile, bool is_inverted, FILE *out)
 {
-    SCOPED(drawing) drawing = {.profile = profile, .out = out, .is_inverted = is_inverted};
-    flame_build(&drawing.flame, profile, NULL,
-                (struct flame_settings){.is_inverted = is_inverted, .max_nodes = MAX_NODES});
-    lay_out(&drawing);
+    struct flame_settings settings = {.is_inverted = is_inverted, .max_nodes = MAX_NODES};
+    AUTO_FREE struct flame flame = flame_build(profile, NULL, settings);
+    AUTO_FREE ARRAY(struct box) boxes = {0};
+    uint32_t rows = 0;
+    /* For each depth, where the next frame starts. */
+    AUTO_FREE double *next_x = NEW_ARRAY(double, flame.nodes.count + 1);
+    next_x[0] = MARGIN;
+    ARRAY_EACH (node, flame.nodes) {
+        double width = share_of(node->total, profile->kept) * GRAPH_WIDTH;
+        if (width >= MIN_FRAME_WIDTH) {
+            ARRAY_PUSH(boxes, (struct box){node, next_x[node->depth], width});
+            rows = MAX(rows, node->depth + 1);
+        }
+        next_x[node->depth + 1] = next_x[node->depth];
+        next_x[node->depth] += width;
+    }
 
-    uint32_t height = GRAPH_TOP + drawing.rows * ROW_HEIGHT + MARGIN;
+    uint32_t height = GRAPH_TOP + rows * ROW_HEIGHT + MARGIN;
     fprintf(out,
             "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n"
             "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"%d\" height=\"%u\" "
             "viewBox=\"0 0 %d %u\" font-family=\"system-ui, sans-serif\" font-size=\"12\" "
             "fill=\"" INK "\">\n%s",
             PAGE_WIDTH, height, PAGE_WIDTH, height, definitions);
-    write_heading(&drawing);
-    if (drawing.boxes.count)
-        write_frames(&drawing);
+    write_heading(out, profile, is_inverted);
+    if (boxes.count > 0) {
+        fputs("<g id=\"frames\" font-family=\"'DejaVu Sans Mono', Menlo, Consolas, monospace\" "
+              "font-size=\"11\" stroke=\"#fff\" stroke-width=\".3\">\n",
+              out);
+        ARRAY_EACH (box, boxes)
+            write_frame(out, profile, box);
+        fprintf(out, "</g>\n<script><![CDATA[\n%s]]></script>\n", svg_scripts[0]);
+    }
     fputs("</svg>\n", out);
 }

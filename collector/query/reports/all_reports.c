@@ -22,19 +22,23 @@ const struct report all_reports[] = {
      .command = "farstack top", .brief = "rank functions, modules, hosts, services or labels",
      .description = "Ranks functions by weight. 'self' is what a function spends itself, and\n"
                     "'total' includes what it calls."},
+
     {"stacks", handle_stacks, .command = "farstack stacks", .brief = "rank whole call stacks",
      .description =
          "Ranks call stacks by weight. Each reads from the outermost frame to the leaf."},
+
     {"callers", handle_callers, .operand = OPERAND_FUNCTION,
      .options = OPTIONS({"function", "NAME"}), .command = "farstack callers",
      .brief = "show who calls a function",
      .description =
          "Splits a function's cost among its callers. 'share' is of the function's total."},
+
     {"callees", handle_callees, .operand = OPERAND_FUNCTION,
      .options = OPTIONS({"function", "NAME"}), .command = "farstack callees",
      .brief = "show what a function calls",
      .description =
          "Splits a function's cost among its callees. 'share' is of the function's total."},
+
     {"lines", handle_lines, .operand = OPERAND_OPTIONAL_FUNCTION,
      .options =
          OPTIONS({"function", "NAME"},
@@ -42,6 +46,7 @@ const struct report all_reports[] = {
      .command = "farstack lines", .brief = "rank source lines",
      .description =
          "Ranks the source lines of a function, or of all. 'total' includes what a line calls."},
+
     {"timeline", handle_timeline, .operand = OPERAND_OPTIONAL_FUNCTION,
      .options = OPTIONS({"function", "NAME"},
                         {"step", "TIME", "the length of a step, rounded up to whole buckets"},
@@ -50,6 +55,7 @@ const struct report all_reports[] = {
      .description =
          "Shows the cost of a function, or of everything, over time, and marks where it\n"
          "rose or fell by more than noise."},
+
     {"diff", handle_diff, .selection = SELECTS_TWO_SETS,
      .options =
          OPTIONS({"base", "FILTER", "the samples to compare with, such as '--label version=1'"},
@@ -60,6 +66,7 @@ const struct report all_reports[] = {
      .description =
          "Compares the samples of --base and --to, in cores and in share. A change that\n"
          "sampling alone could explain is marked 'noise'. Other filters apply to both sides."},
+
     {"outliers", handle_outliers,
      .options = OPTIONS(
          {"by", "KEY", "compare these: host (default), service, container, comm, pid or a label"}),
@@ -67,28 +74,34 @@ const struct report all_reports[] = {
      .description =
          "Compares each host with the median host, in its load and in the function whose share\n"
          "is furthest above the usual. Filter to hosts that should be alike."},
+
     {"binaries", handle_binaries, .options = binaries_options, .shows_all_rows = true,
      .command = "farstack debuginfo list",
      .brief = "show every binary, where its best file came from and what it lacks",
      .description = "Shows all known binaries. Filters choose the samples that the shares are of."},
+
     {"missing", handle_missing, .options = binaries_options,
      .command = "farstack debuginfo missing",
      .brief = "rank the binaries that lack files by the weight that stays unnamed",
      .description =
          "Ranks the sampled binaries that lack files. 'unnamed' is the share of the weight spent\n"
          "in a binary's unnamed code, and 'in stacks' the share with such a frame anywhere."},
+
     {"export", handle_export, .result = RESULT_EXPORT,
      .options = OPTIONS({"format", "FORMAT", export_formats_help},
                         {"weight", NULL,
                          "folded: write weights (nanoseconds for clocks) instead of sample counts"},
                         {"invert", NULL, "svg: start from the leaves"})},
+
     {"flame", handle_flame, .selection = SELECTS_ONE_OR_TWO_SETS, .result = RESULT_JSON,
      .options = OPTIONS({"invert"}, {"nodes", "N"}, {"zoom", "NAME", .repeats = true},
                         {"base", "FILTER"}, {"to", "FILTER"})},
+
     {"status", handle_status, .selection = SELECTS_NOTHING, .result = RESULT_SEVERAL_TABLES,
      .options = OPTIONS({"silent-after", "TIME", "a host is silent after this long (default: 2m)"},
                         {"since", "TIME", "only count losses from this age or time on"},
                         {"format", "FORMAT", "table (default), json, or csv for the hosts alone"})},
+
     {"pending", handle_pending, .selection = SELECTS_NOTHING, .result = RESULT_JSON},
     {"choices", handle_choices, .selection = SELECTS_NOTHING},
     {"examples", handle_examples, .selection = SELECTS_NOTHING, .needs_no_source = true},

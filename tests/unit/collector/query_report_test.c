@@ -61,6 +61,24 @@ static void a_comparison_built_in_c_reads_both_filters(void **state)
     assert_non_null(strstr(text, "\"base_weight\":[30,30,0]"));
 }
 
+static void an_empty_comparison_is_explained_by_its_empty_side(void **state)
+{
+    struct fixture *f = *state;
+    /* The base shares its only bucket with another thread, so it gets a second note. */
+    ARRAY_PUSH(f->batch.threads, (struct sampled_thread){0, "other", ""});
+    add_sample(f, ADD_STACK(f, 0, 0x30), 0, 5);
+    f->batch.samples.items[0].thread = 1;
+    store_two_hosts(f);
+    SCOPED(report_request) request = {.report = report_find("diff"), .compares = true};
+    ARRAY_PUSH(request.base.values[FIELD_THREAD], string_copy("worker"));
+    ARRAY_PUSH(request.filter.values[FIELD_HOST], string_copy("web3"));
+    SCOPED(report_output) output = {0};
+    free(run(f, &request, &output));
+    assert_int_equal(json_array_size(json_object_get(output.summary, "notes")), 3);
+    assert_string_equal(json_string_value(json_object_get(output.summary, "why_empty")),
+                        "to: no such host: 'web3'; the data has web1, web2");
+}
+
 static void every_report_runs_with_a_zeroed_request(void **state)
 {
     store_two_hosts(*state);
@@ -112,6 +130,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         STORE_TEST(a_request_built_in_c_runs_without_options),
         STORE_TEST(a_comparison_built_in_c_reads_both_filters),
+        STORE_TEST(an_empty_comparison_is_explained_by_its_empty_side),
         STORE_TEST(every_report_runs_with_a_zeroed_request),
         STORE_TEST(every_export_format_is_written_and_is_in_the_help),
         cmocka_unit_test(nested_filters_replace_shared_filters_of_the_same_name),
