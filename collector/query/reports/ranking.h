@@ -1,4 +1,4 @@
-/* Turns a profile into a ranked table. Every report_ function here fills an empty table, and keeps
+/* Turns a profile into a table. Every report_ function here fills an empty table, and keeps
  * at most `limit` rows, or all rows if the limit is 0. */
 #pragma once
 #include "collector/query/reports/context.h"

@@ -136,6 +136,7 @@ void report_timeline(const struct profile *profile, const struct report_request 
 
     size_t first_shown = count - table_apply_limit(table, count, request->limit);
     for (size_t i = 0, next = 0; i < count; i++) {
+        /* Only the steps in which an agent was sampling have a point. */
         struct point point = steps[i].seconds > 0 ? points[next++] : (struct point){0};
         if (i < first_shown)
             continue;
