@@ -26,11 +26,6 @@ void losses_add(struct losses *losses, struct loss loss)
     ARRAY_PUSH(losses->list, loss);
 }
 
-static void losses_deinit(struct losses *losses)
-{
-    ARRAY_FREE(losses->list);
-}
-
 void losses_pack(const struct losses *losses, struct buffer *out)
 {
     pack_string(out, "losses");
@@ -60,7 +55,7 @@ void batch_destroy(struct batch *batch)
         binary_release(*binary);
     ARRAY_FREE(batch->binaries);
     ARRAY_FREE(batch->samples_by_event);
-    losses_deinit(&batch->losses);
+    ARRAY_FREE(batch->losses.list);
     buffer_deinit(&batch->body);
     buffer_deinit(&batch->plan);
     free(batch);
@@ -75,26 +70,10 @@ bool batch_has_same_plan(const struct batch *a, const struct batch *b)
 static void count_as_lost(const struct batch *batch, enum loss_reason reason, struct losses *losses)
 {
     for (uint32_t event = 0; event < batch->samples_by_event.count; event++)
-        losses_add(losses, (struct loss){.event = event,
-                                         .reason = reason,
-                                         .second = batch->start_s,
-                                         .count = batch->samples_by_event.items[event]});
+        losses_add(losses, (struct loss){event, reason, batch->start_s,
+                                         batch->samples_by_event.items[event]});
     ARRAY_EACH (loss, batch->losses.list)
         losses_add(losses, *loss);
-}
-
-/* A tombstone's body has no "seconds" key. It must not count as time that was sampled, because the
- * samples of that time are gone. */
-static void write_tombstone_body(struct batch *tombstone)
-{
-    SCOPED_BUFFER packed = {0};
-    pack_map(&packed, tombstone->plan_keys + 2);
-    buffer_append(&packed, tombstone->plan.data, tombstone->plan.size);
-    pack_int_field(&packed, "start", tombstone->start_s);
-    losses_pack(&tombstone->losses, &packed);
-    ZSTD_CCtx *compressor = ZSTD_createCCtx();
-    wire_compress(compressor, packed.data, packed.size, 1, &tombstone->body);
-    ZSTD_freeCCtx(compressor);
 }
 
 struct batch *batch_tombstone(const struct batch *batch, enum loss_reason reason,
@@ -111,6 +90,14 @@ struct batch *batch_tombstone(const struct batch *batch, enum loss_reason reason
         tombstone->absorbed = absorbed->id;
         count_as_lost(absorbed, reason, &tombstone->losses);
     }
-    write_tombstone_body(tombstone);
+    /* The body has no "seconds" key, because time whose samples are gone is not sampled time. */
+    SCOPED_BUFFER packed = {0};
+    pack_map(&packed, tombstone->plan_keys + 2);
+    buffer_append(&packed, tombstone->plan.data, tombstone->plan.size);
+    pack_int_field(&packed, "start", tombstone->start_s);
+    losses_pack(&tombstone->losses, &packed);
+    ZSTD_CCtx *compressor = ZSTD_createCCtx();
+    wire_compress(compressor, packed.data, packed.size, 1, &tombstone->body);
+    ZSTD_freeCCtx(compressor);
     return tombstone;
 }

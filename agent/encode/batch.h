@@ -1,5 +1,4 @@
-/* A sealed batch. Beside its compressed body it keeps enough to count its samples as lost if it
- * never reaches a collector. */
+/* A sealed batch: its compressed body, and enough to count its samples as lost if it is dropped. */
 #pragma once
 #include "agent/process/binaries.h"
 
@@ -26,13 +25,11 @@ struct losses {
     ARRAY(struct loss) list;
 };
 
-/* Adds a loss. To keep the list short, it is merged into an earlier loss with the same event and
- * reason. */
+/* Adds a loss, or merges it into an earlier loss with the same event and reason. */
 void losses_add(struct losses *losses, struct loss loss);
 /* Packs the key "losses" and its table, as one entry of a MessagePack map. */
 void losses_pack(const struct losses *losses, struct buffer *out);
-/* Returns LOSS_MALFORMED for an unknown name. */
-enum loss_reason loss_reason_by_name(const char *name);
+enum loss_reason loss_reason_by_name(const char *name); /* LOSS_MALFORMED if it is unknown. */
 
 struct batch {
     struct buffer body; /* Compressed as a single zstd frame. */
@@ -41,14 +38,12 @@ struct batch {
     bool is_tombstone;        /* It only reports that the samples of a batch were dropped. */
     struct batch_id absorbed; /* The last batch that was merged into this tombstone. */
     struct buffer plan;       /* The entries of the body that describe the host and the events. */
-    /* The number of those entries. */
-    size_t plan_keys;
+    size_t plan_keys;         /* The number of entries in plan. */
     int64_t start_s;
     uint64_t sample_count;
     ARRAY(uint64_t) samples_by_event;
-    struct losses losses; /* The losses that the body reports. */
-    /* References that keep the batch's binaries open for upload. */
-    ARRAY(struct binary *) binaries;
+    struct losses losses;            /* The losses that the body reports. */
+    ARRAY(struct binary *) binaries; /* References that keep the files open for upload. */
 };
 
 void batch_destroy(struct batch *batch); /* Accepts NULL. */
@@ -56,9 +51,8 @@ DEFINE_OWNED(batch)
 
 bool batch_has_same_plan(const struct batch *a, const struct batch *b);
 
-/* Returns a tombstone to replace a batch that is being dropped. The tombstone has the same id and
- * no samples. It reports the batch's samples as lost for the given reason, together with the losses
- * that the batch itself reported. If absorbed is not NULL, the tombstone accounts for that batch
- * too, which must have the same plan. */
+/* Returns a tombstone with the id of a batch that is being dropped. It reports the batch's own
+ * losses, and its samples as lost for the given reason. If absorbed is not NULL, the tombstone
+ * accounts for that batch too, which must have the same plan. */
 struct batch *batch_tombstone(const struct batch *batch, enum loss_reason reason,
                               const struct batch *absorbed);

@@ -4,8 +4,7 @@
 #include "shared/wire/framing.h"
 
 /* A closed batch waits for hashes at most this long, and only while all closed batches fit into
- * this many bytes. After that it is sealed with made-up ids, and those files' frames stay unnamed.
- */
+ * this many bytes. Then it is sealed with made-up ids, and those files' frames stay unnamed. */
 #define HASH_TIMEOUT_MS 120000
 #define MAX_CLOSED_BYTES (16 * MIB)
 
@@ -19,8 +18,7 @@ enum {
     BINARY_ROW_OVERHEAD_BYTES = 8, /* What an encoded row takes beside its id and name. */
 };
 
-/* A row of the table of binaries. It is encoded only when the batch is sealed, because its id may
- * not be known before. */
+/* A row of the table of binaries. It is encoded at sealing, as its id may not be known before. */
 struct binary_row {
     struct binary *binary; /* NULL for code that has nothing to upload. */
     enum code_kind kind;
@@ -30,14 +28,9 @@ struct binary_row {
     bool needs_hash;          /* Its id was not final when the row was added. */
 };
 
-/* Identifies a row of the table of binaries. Code with a struct binary is in GROUP_BINARIES, and is
- * identified by that pointer. Other code is grouped by its kind, and is identified by the hash of a
+/* A group and an identity form the key of a binary_row. In the groups below, the identity is a
+ * pointer to a struct binary. Other code is grouped by its kind, and is identified by the hash of a
  * function's name or by a process's instance. */
-struct row_key {
-    unsigned group;
-    uint64_t identity;
-};
-
 enum {
     GROUP_BINARIES = CODE_KIND_COUNT,
     GROUP_LATE_SYMBOLS, /* No address refers to these rows. */
@@ -49,40 +42,24 @@ static void open_batch(struct batch_writer *writer)
     for (size_t i = 0; i < writer->plan->events.count; i++)
         ARRAY_PUSH(writer->open.batch->samples_by_event, 0);
     memset(writer->last_weights, 0xff, sizeof writer->last_weights);
-    writer->threads.count = 0;
+    writer->last_stack_ends.count = 0;
     writer->address_count = 0;
     map_clear(&writer->binary_row_by_key);
     for (size_t i = 0; i < COUNT_OF(writer->address_indexes); i++)
         map_clear(&writer->address_indexes[i]);
 }
 
-static ZSTD_CCtx *create_compressor(void)
-{
-    ZSTD_CCtx *compressor = ZSTD_createCCtx();
-    ZSTD_CCtx_setParameter(compressor, ZSTD_c_compressionLevel, COMPRESSION_LEVEL);
-    ZSTD_CCtx_setParameter(compressor, ZSTD_c_hashLog, COMPRESSION_TABLE_LOG);
-    ZSTD_CCtx_setParameter(compressor, ZSTD_c_chainLog, COMPRESSION_TABLE_LOG);
-    ZSTD_CCtx_setParameter(compressor, ZSTD_c_windowLog, COMPRESSION_WINDOW_LOG);
-    return compressor;
-}
-
 void batch_writer_init(struct batch_writer *writer, const struct plan *plan, struct system *system,
-                       struct binaries *binaries, struct jit *jit,
-                       struct kernel_functions *kernel_functions)
+                       struct binaries *binaries)
 {
-    *writer = (struct batch_writer){.plan = plan,
-                                    .system = system,
-                                    .binaries = binaries,
-                                    .jit = jit,
-                                    .kernel_functions = kernel_functions,
-                                    .compressor = create_compressor()};
+    *writer = (struct batch_writer){.plan = plan, .system = system, .binaries = binaries};
+    writer->jit = (struct jit){.system = system, .binaries = binaries};
+    writer->compressor = ZSTD_createCCtx();
+    ZSTD_CCtx_setParameter(writer->compressor, ZSTD_c_compressionLevel, COMPRESSION_LEVEL);
+    ZSTD_CCtx_setParameter(writer->compressor, ZSTD_c_hashLog, COMPRESSION_TABLE_LOG);
+    ZSTD_CCtx_setParameter(writer->compressor, ZSTD_c_chainLog, COMPRESSION_TABLE_LOG);
+    ZSTD_CCtx_setParameter(writer->compressor, ZSTD_c_windowLog, COMPRESSION_WINDOW_LOG);
     open_batch(writer);
-}
-
-static void table_deinit(struct batch_table *table)
-{
-    buffer_deinit(&table->rows);
-    map_deinit(&table->row_by_key);
 }
 
 static void draft_deinit(struct batch_draft *draft)
@@ -102,9 +79,13 @@ void batch_writer_deinit(struct batch_writer *writer)
     ARRAY_EACH (draft, writer->closed)
         draft_deinit(draft);
     ARRAY_FREE(writer->closed);
-    table_deinit(&writer->process_table);
-    table_deinit(&writer->thread_table);
-    ARRAY_FREE(writer->threads);
+    buffer_deinit(&writer->process_table.rows);
+    map_deinit(&writer->process_table.row_by_key);
+    buffer_deinit(&writer->thread_table.rows);
+    map_deinit(&writer->thread_table.row_by_key);
+    ARRAY_FREE(writer->last_stack_ends);
+    jit_deinit(&writer->jit);
+    code_index_deinit(&writer->kernel_functions.index);
     map_deinit(&writer->binary_row_by_key);
     for (size_t i = 0; i < COUNT_OF(writer->address_indexes); i++)
         map_deinit(&writer->address_indexes[i]);
@@ -122,8 +103,7 @@ static bool number_key(struct map *numbers, struct map_key key, uint32_t *number
     return is_new;
 }
 
-/* Packs the labels of a process and of its pod. A label that the user configured overrides a pod
- * label with the same key. */
+/* Packs the labels of a process and of its pod. The labels that the user configured win. */
 static void pack_process_labels(const struct process *process, struct buffer *out)
 {
     SCOPED(labels) all = {0};
@@ -154,14 +134,13 @@ static uint32_t process_row(struct batch_writer *writer, const struct process *p
     return row;
 }
 
-struct batch_thread *batch_writer_thread(struct batch_writer *writer, const struct thread *thread,
-                                         enum thread_state state)
+static uint32_t thread_row(struct batch_writer *writer, const struct thread *thread,
+                           enum thread_state state)
 {
-    static const char *const state_names[THREAD_STATE_COUNT] = {
-        [THREAD_STATE_SLEEP] = "sleep",
-        [THREAD_STATE_IO] = "io",
-        [THREAD_STATE_RUNNABLE] = "runnable",
-    };
+    static const char *const state_names[THREAD_STATE_COUNT] = {[THREAD_STATE_SLEEP] = "sleep",
+                                                                [THREAD_STATE_IO] = "io",
+                                                                [THREAD_STATE_RUNNABLE] =
+                                                                    "runnable"};
     struct buffer *out = &writer->thread_table.rows;
     struct map_key key =
         MAP_KEY(thread->process->version, thread->version * THREAD_STATE_COUNT + state);
@@ -172,34 +151,37 @@ struct batch_thread *batch_writer_thread(struct batch_writer *writer, const stru
         pack_uint(out, thread->tid);
         pack_string(out, thread->name);
         pack_string(out, state_names[state]);
-        ARRAY_PUSH(writer->threads, (struct batch_thread){.row = row});
+        ARRAY_PUSH(writer->last_stack_ends, 0);
     }
-    return &writer->threads.items[row];
+    return row;
+}
+
+static inline void put(struct batch_writer *writer, enum wire_column column, uint64_t value)
+{
+    buffer_append_varint(&writer->open.columns[column], value);
 }
 
 /* Adds a new address to its column. Returns whether its row is new too. */
-static bool append_address(struct batch_writer *writer, struct row_key key, uint64_t offset)
+static bool append_address(struct batch_writer *writer, struct map_key row_key, uint64_t offset)
 {
     uint32_t row;
-    bool is_new = number_key(&writer->binary_row_by_key, MAP_KEY(key.group, key.identity), &row);
-    buffer_append_varint(&writer->open.columns[WIRE_COLUMN_ADDRESSES], row);
-    buffer_append_varint(&writer->open.columns[WIRE_COLUMN_ADDRESSES], offset);
+    bool is_new = number_key(&writer->binary_row_by_key, row_key, &row);
+    put(writer, WIRE_COLUMN_ADDRESSES, row);
+    put(writer, WIRE_COLUMN_ADDRESSES, offset);
     return is_new;
 }
 
 /* Sets the index of an address, and adds the address if it is new. Returns true if the batch has no
  * row for the key yet, in which case the caller must add that row next. */
-static inline bool index_address(struct batch_writer *writer, struct row_key key, uint64_t offset,
-                                 uint32_t *index)
+static inline bool index_address(struct batch_writer *writer, unsigned group, uint64_t identity,
+                                 uint64_t offset, uint32_t *index)
 {
-    uint64_t *slot = map_slot(&writer->address_indexes[key.group], MAP_KEY(key.identity, offset));
-    if (*slot) {
-        *index = (uint32_t)(*slot - 1);
-        return false;
-    }
-    *index = writer->address_count++;
-    *slot = writer->address_count;
-    return append_address(writer, key, offset);
+    uint64_t *slot = map_slot(&writer->address_indexes[group], MAP_KEY(identity, offset));
+    bool is_new = *slot == 0;
+    if (is_new)
+        *slot = ++writer->address_count;
+    *index = (uint32_t)(*slot - 1);
+    return is_new && append_address(writer, MAP_KEY(group, identity), offset);
 }
 
 static struct binary_row *add_row(struct batch_writer *writer, enum code_kind kind,
@@ -217,16 +199,17 @@ static void add_binary_row(struct batch_writer *writer, struct binary *binary)
 {
     struct binary_row *row = add_row(writer, binary->kind, binary->name);
     row->binary = binary;
-    row->needs_hash = binary_is_hashing(binary);
+    row->needs_hash = binary->id_state == BINARY_ID_HASHING;
     row->is_available = binaries_announce(writer->binaries, binary);
     ARRAY_PUSH(writer->open.batch->binaries, binary_hold(binary));
 }
 
+/* Each _address function returns the index of a code address in the open batch. */
 static inline uint32_t binary_address(struct batch_writer *writer, struct binary *binary,
                                       uint64_t offset)
 {
     uint32_t index;
-    if (index_address(writer, (struct row_key){GROUP_BINARIES, (uintptr_t)binary}, offset, &index))
+    if (index_address(writer, GROUP_BINARIES, (uintptr_t)binary, offset, &index))
         add_binary_row(writer, binary);
     return index;
 }
@@ -235,8 +218,7 @@ static uint32_t function_address(struct batch_writer *writer, enum code_kind kin
                                  const struct code_function *function, uint64_t runtime_addr)
 {
     uint32_t index;
-    struct row_key key = {kind, function->name->hash};
-    if (index_address(writer, key, runtime_addr - function->start, &index))
+    if (index_address(writer, kind, function->name->hash, runtime_addr - function->start, &index))
         add_row(writer, kind, function->name->text);
     return index;
 }
@@ -244,18 +226,17 @@ static uint32_t function_address(struct batch_writer *writer, enum code_kind kin
 static uint32_t anonymous_address(struct batch_writer *writer, const struct process *process,
                                   uint64_t runtime_addr)
 {
-    if (writer->jit) {
+    if (system_is_live(writer->system)) {
         struct binary *memory;
         const struct code_function *function =
-            jit_find(writer->jit, process, runtime_addr, writer->sample_time_ns, &memory);
+            jit_find(&writer->jit, process, runtime_addr, writer->sample_time_ns, &memory);
         if (function)
             return function_address(writer, CODE_JIT_FUNCTION, function, runtime_addr);
         if (memory)
             return binary_address(writer, memory, runtime_addr);
     }
     uint32_t index;
-    struct row_key key = {CODE_ANONYMOUS, process->instance};
-    if (index_address(writer, key, runtime_addr, &index)) {
+    if (index_address(writer, CODE_ANONYMOUS, process->instance, runtime_addr, &index)) {
         struct map_key host = map_key_of_string(writer->plan->host);
         add_row(writer, CODE_ANONYMOUS, "[anon]")->id_source =
             MAP_KEY(host.high ^ process->pid, host.low ^ process->instance);
@@ -267,13 +248,13 @@ static uint32_t unmapped_address(struct batch_writer *writer, enum code_kind kin
                                  uint64_t runtime_addr)
 {
     uint32_t index;
-    if (index_address(writer, (struct row_key){.group = kind}, runtime_addr, &index))
+    if (index_address(writer, kind, 0, runtime_addr, &index))
         add_row(writer, kind, "[unknown]");
     return index;
 }
 
-uint32_t batch_writer_user_address(struct batch_writer *writer, const struct process *process,
-                                   const struct mapping *mapping, uint64_t runtime_addr)
+static uint32_t mapping_address(struct batch_writer *writer, const struct process *process,
+                                const struct mapping *mapping, uint64_t runtime_addr)
 {
     if (!mapping)
         return unmapped_address(writer, CODE_UNKNOWN, runtime_addr);
@@ -283,24 +264,156 @@ uint32_t batch_writer_user_address(struct batch_writer *writer, const struct pro
                           runtime_addr - mapping->start + mapping->file_offset);
 }
 
-uint32_t batch_writer_other_kernel_address(struct batch_writer *writer, uint64_t runtime_addr)
+static uint32_t user_address(struct batch_writer *writer, const struct process *process,
+                             uint64_t runtime_addr)
+{
+    return mapping_address(writer, process, mappings_find(process->mappings, runtime_addr),
+                           runtime_addr);
+}
+
+/* Handles an address that lies outside the kernel's image and its modules. */
+static uint32_t other_kernel_address(struct batch_writer *writer, uint64_t runtime_addr)
 {
     const struct code_function *function =
-        kernel_functions_find(writer->kernel_functions, writer->system, runtime_addr);
+        kernel_functions_find(&writer->kernel_functions, writer->system, runtime_addr);
     if (function)
         return function_address(writer, CODE_KERNEL_FUNCTION, function, runtime_addr);
     return unmapped_address(writer, CODE_UNKNOWN_KERNEL, runtime_addr);
 }
 
-uint32_t batch_writer_kernel_address(struct batch_writer *writer, uint64_t runtime_addr)
+static uint32_t kernel_address(struct batch_writer *writer, uint64_t runtime_addr)
 {
     struct system *system = writer->system;
     uint64_t offset = runtime_addr;
     struct binary *binary =
         system->find_kernel_code ? system->find_kernel_code(system, runtime_addr, &offset) : NULL;
-    if (binary)
-        return binary_address(writer, binary, offset);
-    return batch_writer_other_kernel_address(writer, offset);
+    return binary ? binary_address(writer, binary, offset) : other_kernel_address(writer, offset);
+}
+
+static uint64_t tag(uint64_t payload, enum wire_word_kind kind)
+{
+    return payload * 4 + kind;
+}
+
+/* Encodes a code address as its index, and a stack address as its distance from stack_base. */
+static inline uint64_t encode_address(struct batch_writer *writer, const struct process *process,
+                                      const struct scrubbed_word *word, uint64_t stack_base)
+{
+    if (word->kind == WIRE_WORD_STACK)
+        return tag(zigzag_encode(word->value - stack_base), WIRE_WORD_STACK);
+    return tag(mapping_address(writer, process, word->mapping, word->value), WIRE_WORD_CODE);
+}
+
+static void put_registers(struct batch_writer *writer, const struct process *process,
+                          const struct scrubbed_sample *sample)
+{
+    uint32_t mask = 0;
+    ARRAY_EACH (word, sample->registers.list)
+        mask |= UINT32_C(1) << word->position;
+    put(writer, WIRE_COLUMN_REGISTERS, mask);
+    ARRAY_EACH (word, sample->registers.list) {
+        uint64_t encoded = word->value;
+        if (word->kind == WIRE_WORD_LITERAL)
+            put(writer, WIRE_COLUMN_REGISTERS, tag(0, WIRE_WORD_LITERAL));
+        else if (word->kind == WIRE_WORD_SMALL)
+            encoded = tag(word->value, WIRE_WORD_SMALL);
+        else
+            encoded = encode_address(writer, process, word, sample->header.sp);
+        put(writer, WIRE_COLUMN_REGISTERS, encoded);
+    }
+}
+
+static void put_stack(struct batch_writer *writer, const struct process *process,
+                      const struct scrubbed_sample *sample, uint64_t *last_end)
+{
+    const struct scrubbed_header *header = &sample->header;
+    const struct scrubbed_word *words = sample->stack.list.items;
+    size_t count = sample->stack.list.count;
+    uint64_t end = header->sp + header->stack_bytes;
+    put(writer, WIRE_COLUMN_STACKS, zigzag_encode(end - *last_end));
+    *last_end = end;
+    put(writer, WIRE_COLUMN_STACKS, header->stack_bytes);
+    put(writer, WIRE_COLUMN_STACKS, count);
+
+    struct buffer *column = &writer->open.columns[WIRE_COLUMN_STACKS];
+    uint8_t *out = buffer_reserve(column, count * 2 * VARINT_MAX_BYTES);
+    uint64_t word_bytes = header->word_bytes;
+    uint64_t first_addr = (header->sp + word_bytes - 1) & -word_bytes;
+    uint32_t next_position = 0;
+    for (size_t i = 0; i < count; i++) {
+        uint32_t position = words[i].position;
+        uint64_t own_addr = first_addr + position * word_bytes;
+        out = varint_write(out, position - next_position);
+        out = varint_write(out, encode_address(writer, process, &words[i], own_addr));
+        next_position = position + 1;
+    }
+    column->size = (size_t)(out - column->data);
+}
+
+static void put_branches(struct batch_writer *writer, const struct process *process,
+                         const struct scrubbed_sample *sample, bool with_checks)
+{
+    uint64_t hw_index = sample->header.branch_hw_index;
+    put(writer, WIRE_COLUMN_BRANCHES, sample->branches.count);
+    put(writer, WIRE_COLUMN_BRANCHES, hw_index < WIRE_MAX_BRANCHES ? hw_index + 1 : 0);
+    ARRAY_EACH (branch, sample->branches) {
+        put(writer, WIRE_COLUMN_BRANCHES,
+            branch->is_in_kernel ? kernel_address(writer, branch->from)
+                                 : user_address(writer, process, branch->from));
+        if (with_checks)
+            put(writer, WIRE_COLUMN_BRANCHES, branch->check);
+    }
+}
+
+void batch_writer_add(struct batch_writer *writer, const struct scrubbed_sample *sample,
+                      uint32_t event, uint64_t second, const struct thread *thread,
+                      enum thread_state state)
+{
+    const struct scrubbed_header *header = &sample->header;
+    const struct process *process = thread->process;
+    uint32_t row = thread_row(writer, thread, state);
+    writer->sample_time_ns = header->time_ns;
+
+    uint32_t ip_index;
+    if (header->ip_space == SPACE_USER)
+        ip_index = user_address(writer, process, header->ip);
+    else if (header->ip_space == SPACE_KERNEL)
+        ip_index = kernel_address(writer, header->ip);
+    else
+        ip_index = other_kernel_address(writer, header->ip);
+    put(writer, WIRE_COLUMN_CHAINS, ip_index);
+    put(writer, WIRE_COLUMN_CHAINS, sample->kernel_chain.count);
+    ARRAY_EACH (entry, sample->kernel_chain)
+        put(writer, WIRE_COLUMN_CHAINS, kernel_address(writer, *entry));
+    if (header->parts & WIRE_SAMPLE_USER_CHAIN) {
+        put(writer, WIRE_COLUMN_CHAINS, sample->user_chain.count);
+        ARRAY_EACH (entry, sample->user_chain)
+            put(writer, WIRE_COLUMN_CHAINS, user_address(writer, process, *entry));
+    }
+    if (header->parts & WIRE_SAMPLE_USER_PC) {
+        uint32_t pc_index = user_address(writer, process, header->pc);
+        put(writer, WIRE_COLUMN_REGISTERS, pc_index == ip_index ? 0 : pc_index + 1);
+    }
+    if (header->parts & WIRE_SAMPLE_REGISTERS)
+        put_registers(writer, process, sample);
+    if (header->parts & WIRE_SAMPLE_STACK)
+        put_stack(writer, process, sample, &writer->last_stack_ends.items[row]);
+    if (header->parts & WIRE_SAMPLE_RAW)
+        buffer_append(&writer->open.columns[WIRE_COLUMN_RAW], sample->raw_stack.at,
+                      sample->raw_stack.left);
+    if (header->parts & WIRE_SAMPLE_BRANCHES)
+        put_branches(writer, process, sample,
+                     plan_event_stitches(writer->plan, &writer->plan->events.items[event]));
+
+    uint64_t weight = MIN(header->weight, WIRE_MAX_WEIGHT);
+    put(writer, WIRE_COLUMN_HEADS, row);
+    put(writer, WIRE_COLUMN_HEADS, event);
+    put(writer, WIRE_COLUMN_HEADS, second);
+    put(writer, WIRE_COLUMN_HEADS, header->parts);
+    put(writer, WIRE_COLUMN_HEADS, weight == writer->last_weights[event] ? 0 : weight + 1);
+    writer->last_weights[event] = weight;
+    writer->open.batch->sample_count++;
+    writer->open.batch->samples_by_event.items[event]++;
 }
 
 static size_t draft_bytes(const struct batch_draft *draft)
@@ -362,8 +475,7 @@ static void offer_symbols(void *context, struct binary *memory)
 
 void batch_writer_close(struct batch_writer *writer, int64_t start_ms, int64_t end_ms)
 {
-    if (writer->jit)
-        jit_offer_late_names(writer->jit, offer_symbols, writer);
+    jit_offer_late_names(&writer->jit, offer_symbols, writer);
     struct batch *batch = writer->open.batch;
     int64_t start_s = start_ms / 1000, end_s = (end_ms + 999) / 1000;
     batch->start_s = start_s;
@@ -437,7 +549,7 @@ static bool must_wait(const struct batch_writer *writer, bool may_block)
 {
     const struct batch_draft *oldest = &writer->closed.items[0];
     ARRAY_EACH (binary, oldest->batch->binaries) {
-        if (!binary_is_hashing(*binary))
+        if ((*binary)->id_state != BINARY_ID_HASHING)
             continue;
         if (!may_block)
             return writer->closed_bytes <= MAX_CLOSED_BYTES &&
@@ -447,21 +559,9 @@ static bool must_wait(const struct batch_writer *writer, bool may_block)
     return false;
 }
 
-/* Gives the memory of a sealed batch's columns to the open batch, if that has none yet. */
-static void reuse_columns(struct batch_draft *sealed, struct batch_draft *open)
-{
-    for (size_t i = 0; i < WIRE_COLUMN_COUNT; i++) {
-        if (open->columns[i].data)
-            continue;
-        open->columns[i] = sealed->columns[i];
-        open->columns[i].size = 0;
-        sealed->columns[i] = (struct buffer){0};
-    }
-}
-
 struct batch *batch_writer_seal(struct batch_writer *writer, bool may_block)
 {
-    if (!batch_writer_has_closed(writer) || must_wait(writer, may_block))
+    if (writer->closed.count == 0 || must_wait(writer, may_block))
         return NULL;
     struct batch_draft draft = writer->closed.items[0];
     writer->closed.count--;
@@ -470,7 +570,11 @@ struct batch *batch_writer_seal(struct batch_writer *writer, bool may_block)
 
     pack_binary_rows(writer, &draft);
     compress_body(writer->compressor, &draft);
-    reuse_columns(&draft, &writer->open);
+    /* The open batch reuses the memory of the columns, unless it already has its own. */
+    for (size_t i = 0; i < WIRE_COLUMN_COUNT; i++)
+        if (!writer->open.columns[i].data)
+            writer->open.columns[i] =
+                (struct buffer){TAKE(draft.columns[i].data), .capacity = draft.columns[i].capacity};
     struct batch *batch = TAKE(draft.batch);
     draft_deinit(&draft);
     return batch;

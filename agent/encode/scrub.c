@@ -51,11 +51,6 @@ void scrubbed_sample_deinit(struct scrubbed_sample *sample)
     ARRAY_FREE(sample->branches);
 }
 
-static struct scrub_range range_of(const struct mapping *first, const struct mapping *last)
-{
-    return (struct scrub_range){first->start, last->end - first->start};
-}
-
 static bool range_holds(struct scrub_range range, uint64_t value)
 {
     return value - range.start < range.size;
@@ -148,23 +143,6 @@ static bool holds_stack_data(const struct memory_layout *layout, const struct ma
     return false;
 }
 
-static void find_stack_bounds(struct memory_layout *layout, struct cursor stack)
-{
-    const struct mapping *code = mappings_from(layout->mappings, layout->sp);
-    if (!code)
-        return;
-    const struct mapping *end = layout->mappings->list.items + layout->mappings->list.count;
-    if (code->start <= layout->sp) {
-        layout->stack_start = code->start;
-        code++;
-    }
-    for (const struct mapping *m = code; m < end && m->start - layout->sp < stack.left; m++)
-        if (holds_stack_data(layout, m, stack))
-            code = m + 1;
-    if (code < end)
-        layout->stack_limit = code->start;
-}
-
 /* sp is 0 if it is unknown. The stack copy starts at sp, and may be empty. */
 static void layout_init(struct memory_layout *layout, const struct arch *arch,
                         const struct mappings *mappings, uint64_t sp, struct cursor stack)
@@ -183,10 +161,23 @@ static void layout_init(struct memory_layout *layout, const struct arch *arch,
 
     const struct mapping *first = mappings->list.items, *last = first + mappings->list.count - 1;
     const struct mapping *after_gap = first + mappings->widest_gap;
-    layout->filter.code[1] = range_of(after_gap, last);
+    layout->filter.code[1] = (struct scrub_range){after_gap->start, last->end - after_gap->start};
     if (after_gap != first)
-        layout->filter.code[0] = range_of(first, after_gap - 1);
-    find_stack_bounds(layout, stack);
+        layout->filter.code[0] =
+            (struct scrub_range){first->start, after_gap[-1].end - first->start};
+
+    const struct mapping *code = mappings_from(mappings, sp);
+    if (!code)
+        return;
+    if (code->start <= sp) {
+        layout->stack_start = code->start;
+        code++;
+    }
+    for (const struct mapping *m = code; m <= last && m->start - sp < stack.left; m++)
+        if (holds_stack_data(layout, m, stack))
+            code = m + 1;
+    if (code <= last)
+        layout->stack_limit = code->start;
 }
 
 /* Returns whether the value is a code or stack address, and if so fills in all but the position. */
@@ -317,8 +308,7 @@ static void scrub_branches(const struct scrubber *scrubber, const struct plan_ev
     }
 }
 
-/* Reads the pc of a process whose architecture farstack cannot unwind. Its other registers and its
- * stack are never sent. */
+/* Reads the pc of a process that farstack cannot unwind. No other register or stack is sent. */
 static void read_pc_only(const char *host_arch_name, uint64_t perf_mask, struct cursor values,
                          struct user_registers *user)
 {
@@ -397,55 +387,6 @@ static bool split_chain(struct cursor chain, struct scrubbed_sample *out)
     return has_user_part;
 }
 
-/* Returns the sample's ip. If the event records none, the innermost known address replaces it. */
-static uint64_t find_ip(const struct plan_event *event, const struct record_sample *raw,
-                        const struct scrubbed_sample *chains, uint64_t user_pc)
-{
-    if (raw->ip || (event->attr.sample_type & PERF_SAMPLE_IP))
-        return raw->ip;
-    if (chains->kernel_chain.count > 0)
-        return chains->kernel_chain.items[0];
-    return chains->user_chain.count > 0 ? chains->user_chain.items[0] : user_pc;
-}
-
-/* Returns whether the process is still inside execve. Until that call returns, the user registers
- * belong to the previous program and cannot be unwound with the new mappings. */
-static bool is_inside_exec(const struct process *process, const struct user_registers *user,
-                           const struct scrubbed_sample *chains, bool is_in_kernel)
-{
-    if (!process->is_starting || !is_in_kernel)
-        return false;
-    uint64_t pc = 0;
-    if (user->has_pc)
-        pc = user->pc;
-    else if (chains->user_chain.count > 0)
-        pc = chains->user_chain.items[0];
-    return !mappings_find(process->mappings, pc);
-}
-
-static void scrub_registers_and_stack(const struct plan *plan, const struct arch *arch,
-                                      const struct mappings *mappings,
-                                      const struct user_registers *user, struct cursor stack,
-                                      struct scrubbed_sample *out)
-{
-    struct memory_layout layout;
-    layout_init(&layout, arch, mappings, user->sp, user->has_sp ? stack : (struct cursor){0});
-    scrub_registers(&layout, user, plan->keeps_raw_stacks, &out->registers);
-    out->header.parts |= WIRE_SAMPLE_REGISTERS;
-    if (!user->has_sp)
-        return;
-
-    scrub_stack(&layout, stack, &out->stack);
-    out->header.parts |= WIRE_SAMPLE_STACK;
-    out->header.sp = user->sp;
-    out->header.stack_bytes = (uint32_t)stack.left;
-    out->header.word_bytes = arch->word_bytes;
-    if (plan->keeps_raw_stacks) {
-        out->header.parts |= WIRE_SAMPLE_RAW;
-        out->raw_stack = stack;
-    }
-}
-
 void scrub_sample(const struct scrubber *scrubber, const struct plan_event *event,
                   const struct record *record, struct process *process, struct scrubbed_sample *out)
 {
@@ -465,8 +406,14 @@ void scrub_sample(const struct scrubber *scrubber, const struct plan_event *even
         read_pc_only(scrubber->plan->arch, event->attr.sample_regs_user, raw->registers, &user);
     bool has_user_chain = split_chain(raw->chain, out);
 
+    /* If the event records no ip, the innermost known address replaces it. */
+    uint64_t ip = raw->ip, user_leaf = out->user_chain.count > 0 ? out->user_chain.items[0] : 0;
+    if (!ip && !(event->attr.sample_type & PERF_SAMPLE_IP)) {
+        ip = out->user_chain.count > 0 ? user_leaf : user.pc;
+        if (out->kernel_chain.count > 0)
+            ip = out->kernel_chain.items[0];
+    }
     /* Skid can make the record's mode wrong, so the address decides wherever it can. */
-    uint64_t ip = find_ip(event, raw, out, user.pc);
     unsigned mode = record->misc & PERF_RECORD_MISC_CPUMODE_MASK;
     bool is_in_kernel = has_64_bit_addresses(scrubber) ? ip >> 63 : mode == PERF_RECORD_MISC_KERNEL;
     *header = (struct scrubbed_header){.time_ns = record->time_ns,
@@ -478,7 +425,9 @@ void scrub_sample(const struct scrubber *scrubber, const struct plan_event *even
         mode == PERF_RECORD_MISC_GUEST_USER)
         header->ip_space = SPACE_FOREIGN;
 
-    process->is_starting = is_inside_exec(process, &user, out, is_in_kernel);
+    /* Until execve returns, the user registers belong to the previous program. */
+    process->is_starting = process->is_starting && is_in_kernel &&
+                           !mappings_find(process->mappings, user.has_pc ? user.pc : user_leaf);
     if (process->is_starting) {
         out->user_chain.count = 0;
         return;
@@ -491,11 +440,28 @@ void scrub_sample(const struct scrubber *scrubber, const struct plan_event *even
         header->pc = user.pc;
         header->parts |= WIRE_SAMPLE_USER_PC;
     }
-    if (arch && (user.known || user.has_sp))
-        scrub_registers_and_stack(scrubber->plan, arch, process->mappings, &user, raw->stack, out);
     if (plan_event_has_lbr(event)) {
         scrub_branches(scrubber, event, raw->branches, out);
         header->branch_hw_index = raw->branch_hw_index;
         header->parts |= WIRE_SAMPLE_BRANCHES;
+    }
+    if (!arch || (!user.known && !user.has_sp))
+        return;
+
+    struct memory_layout layout;
+    layout_init(&layout, arch, process->mappings, user.sp,
+                user.has_sp ? raw->stack : (struct cursor){0});
+    scrub_registers(&layout, &user, scrubber->plan->keeps_raw_stacks, &out->registers);
+    header->parts |= WIRE_SAMPLE_REGISTERS;
+    if (!user.has_sp)
+        return;
+    scrub_stack(&layout, raw->stack, &out->stack);
+    header->parts |= WIRE_SAMPLE_STACK;
+    header->sp = user.sp;
+    header->stack_bytes = (uint32_t)raw->stack.left;
+    header->word_bytes = arch->word_bytes;
+    if (scrubber->plan->keeps_raw_stacks) {
+        header->parts |= WIRE_SAMPLE_RAW;
+        out->raw_stack = raw->stack;
     }
 }

@@ -1,10 +1,8 @@
-/* Turns a raw sample into a scrubbed sample. This is the only code that decides which of a sample's
- * values may leave the host.
+/* The only code that decides which of a sample's values may leave the host. It has no state.
  *
  * A raw sample holds registers and a copy of the stack, and so may hold any data of the program. An
  * unwinder needs only the addresses of code and the addresses on the stack, so the scrubber keeps
- * those and drops the rest. The encoder sees only scrubbed samples, and sends all that they hold.
- * The scrubber has no state of its own. */
+ * those and drops the rest. The batch writer sees only scrubbed samples, and sends all of each. */
 #pragma once
 #include "agent/model/plan.h"
 #include "agent/process/tracker.h"
@@ -69,9 +67,7 @@ void scrub_sample(const struct scrubber *scrubber, const struct plan_event *even
 
 /* The rest of this header is the scrubber's fast filter, which is exposed only for its test. */
 
-enum {
-    SCRUB_BLOCK_WORDS = 64
-};
+#define SCRUB_BLOCK_WORDS 64
 
 struct scrub_range {
     uint64_t start, size;

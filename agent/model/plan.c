@@ -45,21 +45,17 @@ void plan_deinit(struct plan *plan)
     ARRAY_FREE(plan->events);
 }
 
-/* Returns the offset of the byte that holds a flag. The flags follow read_format, lowest bit
- * first. */
-static size_t byte_of_flag(enum attr_flag flag)
-{
-    return offsetof(struct perf_event_attr, read_format) + sizeof(uint64_t) + flag / 8;
-}
+/* The flags of a perf_event_attr follow read_format, lowest bit first. */
+#define FLAGS_OFFSET (offsetof(struct perf_event_attr, read_format) + sizeof(uint64_t))
 
 bool attr_has_flag(const struct perf_event_attr *attr, enum attr_flag flag)
 {
-    return ((const uint8_t *)attr)[byte_of_flag(flag)] >> flag % 8 & 1;
+    return ((const uint8_t *)attr)[FLAGS_OFFSET + flag / 8] >> flag % 8 & 1;
 }
 
 void attr_set_flag(struct perf_event_attr *attr, enum attr_flag flag, bool is_set)
 {
-    uint8_t *byte = (uint8_t *)attr + byte_of_flag(flag);
+    uint8_t *byte = (uint8_t *)attr + FLAGS_OFFSET + flag / 8;
     *byte = (uint8_t)((*byte & ~(1U << flag % 8)) | (unsigned)is_set << flag % 8);
 }
 

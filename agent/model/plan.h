@@ -1,5 +1,4 @@
-/* The plan of a run: which events the agent samples, how, and on which host. Every batch of the run
- * repeats this information. */
+/* The plan of a run says which events are sampled, how, and where. Every batch repeats it. */
 #pragma once
 #include <linux/perf_event.h>
 
@@ -38,11 +37,9 @@ struct plan {
     unsigned cpu_count;
     struct labels labels;
     ARRAY(struct plan_event) events;
-    /* Set by --stack-data raw, which sends whole stack copies instead of only their addresses. */
-    bool keeps_raw_stacks;
+    bool keeps_raw_stacks; /* --stack-data raw sends whole stack copies, not only addresses. */
     bool stitches_lbr;
-    /* Set when the samples come from a recording. The pipeline then keeps the samples of the idle
-     * task too, and ends a batch only in pipeline_flush. */
+    /* An import also keeps the idle task's samples, and ends a batch only in pipeline_flush. */
     bool is_imported;
 };
 

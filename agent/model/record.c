@@ -33,25 +33,7 @@ static struct cursor take_counter_values(struct cursor *c, uint64_t format)
     return values;
 }
 
-static void parse_branches(struct cursor *c, uint64_t type, struct record_sample *sample)
-{
-    uint64_t count = cursor_u64(c);
-    if (type & PERF_SAMPLE_BRANCH_HW_INDEX)
-        sample->branch_hw_index = cursor_u64(c);
-    sample->branches = take_words(c, count, 3);
-    if (type & BRANCH_COUNTERS)
-        take_words(c, count, 1);
-}
-
-static struct cursor take_stack(struct cursor *c)
-{
-    struct cursor reserved = cursor_split(c, cursor_u64(c));
-    uint64_t copied = optional_u64(c, reserved.left);
-    return cursor_over(reserved.at, MIN(copied, reserved.left));
-}
-
-/* Parses a sample up to its stack copy. Later fields are of no use to a profiler, and can be
- * skipped because the record's header gives its size. */
+/* Parses a sample up to its stack copy. A profiler has no use for the later fields. */
 static void parse_sample(const struct perf_event_attr *attr, struct cursor *c, struct record *out)
 {
     uint64_t fields = attr->sample_type;
@@ -78,17 +60,25 @@ static void parse_sample(const struct perf_event_attr *attr, struct cursor *c, s
         sample->chain = take_words(c, cursor_u64(c), 1);
     if (fields & PERF_SAMPLE_RAW)
         sample->raw = cursor_split(c, cursor_u32(c));
-    if (fields & PERF_SAMPLE_BRANCH_STACK)
-        parse_branches(c, attr->branch_sample_type, sample);
+    if (fields & PERF_SAMPLE_BRANCH_STACK) {
+        uint64_t count = cursor_u64(c);
+        if (attr->branch_sample_type & PERF_SAMPLE_BRANCH_HW_INDEX)
+            sample->branch_hw_index = cursor_u64(c);
+        sample->branches = take_words(c, count, 3);
+        if (attr->branch_sample_type & BRANCH_COUNTERS)
+            take_words(c, count, 1);
+    }
     sample->register_abi = optional_u64(c, fields & PERF_SAMPLE_REGS_USER);
     if (sample->register_abi != PERF_SAMPLE_REGS_ABI_NONE)
         sample->registers = take_words(c, __builtin_popcountll(attr->sample_regs_user), 1);
-    if (fields & PERF_SAMPLE_STACK_USER)
-        sample->stack = take_stack(c);
+    if (fields & PERF_SAMPLE_STACK_USER) {
+        struct cursor reserved = cursor_split(c, cursor_u64(c));
+        uint64_t copied = optional_u64(c, reserved.left);
+        sample->stack = cursor_over(reserved.at, MIN(copied, reserved.left));
+    }
 }
 
-/* With sample_id_all, every record that is not a sample ends with some of a sample's fields. This
- * function reads them and removes them from the cursor. */
+/* Reads and removes the sample fields that sample_id_all appends to every other type of record. */
 static void parse_trailer(const struct perf_event_attr *attr, struct cursor *c, struct record *out)
 {
     uint64_t fields =
@@ -108,20 +98,6 @@ static void parse_trailer(const struct perf_event_attr *attr, struct cursor *c, 
     out->time_ns = optional_u64(&trailer, fields & PERF_SAMPLE_TIME);
 }
 
-static void parse_file_identity(struct cursor *c, uint16_t misc, struct record_mapping *mapping)
-{
-    if (misc & PERF_RECORD_MISC_MMAP_BUILD_ID) {
-        size_t size = cursor_u32(c) & 0xff;
-        const uint8_t *bytes = cursor_take(c, BUILD_ID_FIELD_BYTES);
-        if (bytes && size <= BUILD_ID_FIELD_BYTES)
-            binary_id_set(&mapping->build_id, bytes, size);
-    } else {
-        mapping->device = cursor_u64(c);
-        mapping->inode = cursor_u64(c);
-        mapping->inode_generation = cursor_u64(c);
-    }
-}
-
 static void parse_mapping(struct cursor *c, struct record *out)
 {
     struct record_mapping *mapping = &out->mapping;
@@ -132,10 +108,17 @@ static void parse_mapping(struct cursor *c, struct record *out)
     if (__builtin_add_overflow(mapping->start, cursor_u64(c), &mapping->end))
         mapping->end = UINT64_MAX;
     mapping->file_offset = cursor_u64(c);
-    if (out->type == PERF_RECORD_MMAP2) {
-        parse_file_identity(c, out->misc, mapping);
-        cursor_u64(c); /* Skips the protection and the flags. */
+    if (out->type == PERF_RECORD_MMAP2 && (out->misc & PERF_RECORD_MISC_MMAP_BUILD_ID)) {
+        size_t size = cursor_u32(c) & 0xff;
+        const uint8_t *bytes = cursor_take(c, BUILD_ID_FIELD_BYTES);
+        if (bytes && size <= BUILD_ID_FIELD_BYTES)
+            binary_id_set(&mapping->build_id, bytes, size);
+    } else if (out->type == PERF_RECORD_MMAP2) {
+        mapping->device = cursor_u64(c);
+        mapping->inode = cursor_u64(c);
+        mapping->inode_generation = cursor_u64(c);
     }
+    optional_u64(c, out->type == PERF_RECORD_MMAP2); /* Skips the protection and the flags. */
     mapping->path = cursor_string(c);
     out->type = PERF_RECORD_MMAP;
 }

@@ -6,12 +6,8 @@
 #include "shared/base/cursor.h"
 #include "shared/wire/binary_id.h"
 
-/* A sample has this value for a register that the kernel did not capture. */
-#define RECORD_UNKNOWN_REGISTER UINT64_MAX
-
-enum {
-    RECORD_CALLCHAIN_DEFERRED = 22 /* The build's kernel headers do not have this yet. */
-};
+#define RECORD_UNKNOWN_REGISTER UINT64_MAX /* The kernel did not capture the register. */
+#define RECORD_CALLCHAIN_DEFERRED 22 /* The build's kernel headers do not have this type yet. */
 
 struct record_sample {
     uint64_t ip, id;
@@ -23,7 +19,7 @@ struct record_sample {
     uint64_t branch_hw_index; /* UINT64_MAX if unknown. */
     uint64_t register_abi;
     struct cursor registers; /* A 64-bit value for each bit of sample_regs_user, or none. */
-    struct cursor stack;     /* Holds only the bytes that the kernel could copy. */
+    struct cursor stack;     /* The bytes that the kernel could copy. NULL if not requested. */
 };
 
 struct record_mapping {
@@ -64,10 +60,8 @@ struct record {
 };
 
 /* Parses one record, including its header. out borrows from the bytes. Returns false if the record
- * is truncated.
- *
- * To spare the callers some cases, MMAP2 is reported as MMAP, LOST_SAMPLES as LOST, and
- * SWITCH_CPU_WIDE as SWITCH. A record of an unknown type gets only the common fields. */
+ * is truncated. MMAP2 is reported as MMAP, LOST_SAMPLES as LOST, and SWITCH_CPU_WIDE as SWITCH. A
+ * record of an unknown type gets only the common fields. */
 bool record_parse(const struct perf_event_attr *attr, struct cursor bytes, struct record *out);
 
 static inline bool record_is_switch_out(const struct record *record)

@@ -1,27 +1,21 @@
-/* The interface through which the pipeline reads facts that perf records do not carry.
- *
- * process/live_system.h implements it from /proc, and the importer implements a part of it for a
- * recording. Any of the functions may therefore be NULL. They are called on the pipeline's
- * thread. */
+/* The interface through which the pipeline's thread reads facts that perf records do not carry.
+ * process/live_system.h implements it from /proc. The importer implements only a part of it, so any
+ * of the functions may be NULL. */
 #pragma once
 #include "agent/model/record.h"
 #include "agent/model/workload.h"
 
-enum {
-    TASK_NAME_BYTES = 64 /* Kernel threads have longer names than the usual 16. */
-};
+#define TASK_NAME_BYTES 64 /* Kernel threads have longer names than the usual 16. */
 
 struct binary;
 
 struct thread_snapshot {
     uint32_t tid;
     char name[TASK_NAME_BYTES];
-    /* A thread group's leader stays listed if it exits before the other threads. */
-    bool has_exited;
+    bool has_exited; /* A leader stays listed if it exits before the other threads. */
 };
 
-/* The current state of a process, which has at least one thread. The snapshot borrows from the
- * system until the next call to read_process. */
+/* The current state of a process, which has at least one thread. Valid until the next read. */
 struct process_snapshot {
     const char *exe;
     const struct thread_snapshot *threads;
@@ -40,8 +34,7 @@ enum thread_state {
     THREAD_STATE_COUNT,
 };
 
-/* The current state of a thread. The snapshot borrows from the system until the next call to
- * read_wait. */
+/* The current state of a thread. Valid until the next read. */
 struct wait_snapshot {
     enum thread_state state; /* NONE if it has exited; RUNNABLE if it is running too. */
     uint64_t time_ns;        /* When the reading finished, by the clock of the records. */
@@ -61,22 +54,17 @@ struct system {
     void (*read_wait)(struct system *system, uint32_t pid, uint32_t tid, size_t stack_bytes,
                       struct wait_snapshot *out);
     /* Returns the thread's cgroup path, which the caller frees, or NULL if it is unknown. */
-    char *(*read_cgroup)(struct system *system, uint32_t tid);
-    /* Replaces the contents of out with the workload that a cgroup belongs to. */
-    void (*identify_cgroup)(struct system *system, const char *cgroup, struct workload *out);
-    /* Adds the labels from a process's environment. Returns false if the environment cannot be read
-     * at the moment. */
+    char *(*read_cgroup)(uint32_t tid);
+    /* Adds the labels from a process's environment. Returns false if it cannot be read now. */
     bool (*read_labels)(struct system *system, uint32_t tid, struct labels *out);
-    /* Tries each path at which a mapped file may be found. Returns the first descriptor that passes
-     * the check, or -1. */
+    /* Returns a descriptor for the first candidate for a mapped file that passes check, or -1. */
     int (*open_mapped)(struct system *system, uint32_t tid, const struct record_mapping *mapping,
                        file_check *check, void *context);
-    /* Returns the kernel or module at an address and sets the offset within it, or returns NULL.
-     * The caller borrows the result. */
+    /* Lends the kernel or module at an address and sets the offset within it, or returns NULL. */
     struct binary *(*find_kernel_code)(struct system *system, uint64_t runtime_addr,
                                        uint64_t *offset);
     /* Lists the functions that the kernel has generated. Their sizes are unknown. */
-    void (*list_kernel_functions)(struct system *system, symbol_visitor *visit, void *context);
+    void (*list_kernel_functions)(symbol_visitor *visit, void *context);
 };
 
 /* Returns whether the sampled processes are running now, as opposed to being in a recording. */

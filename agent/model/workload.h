@@ -10,8 +10,7 @@ struct workload {
 };
 
 void workload_deinit(struct workload *workload);
-/* Replaces the contents of the first workload with a copy of the second. */
-void workload_copy(struct workload *to, const struct workload *from);
+void workload_copy(struct workload *to, const struct workload *from); /* Replaces the contents. */
 
 struct label {
     char *key, *value;
@@ -24,6 +23,5 @@ struct labels {
 
 void labels_deinit(struct labels *labels);
 void labels_set(struct labels *labels, const char *key, const char *value);
-/* Replaces the contents of the first list with a copy of the second. */
-void labels_copy(struct labels *to, const struct labels *from);
+void labels_copy(struct labels *to, const struct labels *from); /* Replaces the contents. */
 void labels_pack(const struct labels *labels, struct buffer *out);

@@ -33,9 +33,9 @@ struct tally {
 struct wait {
     bool is_open, was_preempted;
     bool is_uncertain; /* It may have ended without a record. */
-    /* The wait has been added to a tally up to counted_ns. woken_ns is NEVER until the thread
-     * becomes runnable. */
-    uint64_t start_ns, counted_ns, woken_ns;
+    uint64_t start_ns;
+    uint64_t counted_ns;              /* The wait has been added to a tally up to this time. */
+    uint64_t woken_ns;                /* NEVER until the thread becomes runnable. */
     uint64_t inspected_ns, run_count; /* Both are 0 until the wait is inspected. */
     /* If an inspection showed that the wait is over, this is the time of that inspection. The wait
      * is dropped unless a record ends it by then. */
@@ -45,41 +45,19 @@ struct wait {
 /* A thread whose waits are being followed. */
 struct waiter {
     struct thread_copy copy;
-    /* The tid outside any PID namespace, which tracepoints use; 0 if unknown. */
-    uint32_t kernel_tid;
+    uint32_t kernel_tid; /* The tid outside PID namespaces, which tracepoints use; 0 if unknown. */
     bool has_exited;
     uint64_t seen_ns;
     struct wait wait;
     struct tally own; /* For the open wait, or for the one that is about to start. */
-    /* One for each length class of blocking waits, followed by one for each class of
-     * preemptions. */
+    /* Has a tally for each length class of blocking waits, and then the same for preemptions. */
     struct tally fallbacks[2 * LENGTH_CLASSES];
 };
-
-struct offcpu {
-    struct offcpu_setup setup;
-    struct scrubbed_sample scratch; /* Holds each sample while it is packed or emitted. */
-    struct map waiters;             /* By tid. */
-    struct map tids;                /* Maps a kernel_tid to its tid, where the two differ. */
-    bool has_kernel_tids;           /* The agent is in the root PID namespace. */
-    size_t stack_bytes;
-    /* A rate limit. Each inspection moves this time forward, and inspections pause when it reaches
-     * the present. */
-    uint64_t inspection_clock_ns;
-};
-
-struct offcpu *offcpu_create(const struct offcpu_setup *setup)
-{
-    struct offcpu *offcpu = NEW(struct offcpu);
-    offcpu->setup = *setup;
-    return offcpu;
-}
 
 static void drop_stack(struct offcpu *offcpu, struct tally *tally)
 {
     offcpu->stack_bytes -= tally->stack.capacity;
     buffer_deinit(&tally->stack);
-    tally->stack = (struct buffer){0};
     tally->is_io = false;
 }
 
@@ -92,16 +70,13 @@ static void waiter_destroy(struct offcpu *offcpu, struct waiter *waiter)
     free(waiter);
 }
 
-void offcpu_destroy(struct offcpu *offcpu)
+void offcpu_deinit(struct offcpu *offcpu)
 {
-    if (!offcpu)
-        return;
     MAP_EACH (entry, &offcpu->waiters)
         waiter_destroy(offcpu, map_pointer(entry->value));
     map_deinit(&offcpu->waiters);
     map_deinit(&offcpu->tids);
     scrubbed_sample_deinit(&offcpu->scratch);
-    free(offcpu);
 }
 
 static uint64_t elapsed(uint64_t from_ns, uint64_t to_ns)
@@ -116,22 +91,21 @@ static void emit(struct offcpu *offcpu, struct waiter *waiter, struct tally *tal
         tally->blocked_ns = 0;
     if (!tally->blocked_ns && !tally->runnable_ns)
         return;
-    const struct offcpu_setup *setup = &offcpu->setup;
     struct scrubbed_sample *sample = &offcpu->scratch;
     if (tally->stack.size > 0) {
         held_sample_unpack(&tally->stack, waiter->copy.process.mappings, sample);
     } else { /* Time without a stack is sent as a sample at address 0. */
-        scrub_sample(setup->scrubber, setup->event, &(struct record){0}, &waiter->copy.process,
+        scrub_sample(offcpu->scrubber, offcpu->event, &(struct record){0}, &waiter->copy.process,
                      sample);
     }
     sample->header.time_ns = tally->taken_ns;
     sample->header.weight = tally->blocked_ns;
     if (tally->blocked_ns)
-        setup->emit(setup->context, sample, &waiter->copy.thread,
-                    tally->is_io ? THREAD_STATE_IO : THREAD_STATE_SLEEP);
+        offcpu->emit(offcpu->context, sample, &waiter->copy.thread,
+                     tally->is_io ? THREAD_STATE_IO : THREAD_STATE_SLEEP);
     sample->header.weight = tally->runnable_ns;
     if (tally->runnable_ns)
-        setup->emit(setup->context, sample, &waiter->copy.thread, THREAD_STATE_RUNNABLE);
+        offcpu->emit(offcpu->context, sample, &waiter->copy.thread, THREAD_STATE_RUNNABLE);
     tally->blocked_ns = tally->runnable_ns = 0;
 }
 
@@ -165,11 +139,10 @@ static void remove_waiter(struct offcpu *offcpu, struct waiter *waiter)
     waiter_destroy(offcpu, waiter);
 }
 
-/* Updates the waiter's copy of its thread, which may have a new name, new mappings or a new
- * program. */
+/* Updates the waiter's copy of its thread, whose name, mappings or program may have changed. */
 static void refresh(struct offcpu *offcpu, struct waiter *waiter, uint32_t pid, uint32_t tid)
 {
-    const struct thread *thread = offcpu->setup.find_thread(offcpu->setup.context, pid, tid);
+    const struct thread *thread = offcpu->find_thread(offcpu->context, pid, tid);
     const struct thread_copy *copy = &waiter->copy;
     bool is_new_program = copy->process.instance != thread->process->instance;
     if (is_new_program || copy->thread.version != thread->version)
@@ -201,7 +174,7 @@ static void hold_stack(struct offcpu *offcpu, struct waiter *waiter,
 {
     struct buffer *stack = &waiter->own.stack;
     offcpu->stack_bytes -= stack->capacity;
-    scrub_sample(offcpu->setup.scrubber, offcpu->setup.event, &(struct record){.sample = *sample},
+    scrub_sample(offcpu->scrubber, offcpu->event, &(struct record){.sample = *sample},
                  &waiter->copy.process, &offcpu->scratch);
     held_sample_pack(&offcpu->scratch, stack);
     offcpu->stack_bytes += stack->capacity;
@@ -237,8 +210,7 @@ static struct tally *fallback_for(struct waiter *waiter, uint64_t time_ns)
     return &waiter->fallbacks[(waiter->wait.was_preempted ? LENGTH_CLASSES : 0) + length_class];
 }
 
-/* Counts the open wait up to time_ns. The time goes to the wait's own tally if its stack or state
- * is known, and to a fallback tally otherwise. */
+/* Counts the open wait up to time_ns, in a fallback tally unless its stack or state is known. */
 static void count_wait(struct waiter *waiter, uint64_t time_ns)
 {
     struct wait *wait = &waiter->wait;
@@ -252,8 +224,7 @@ static void count_wait(struct waiter *waiter, uint64_t time_ns)
 static void finish_wait(struct offcpu *offcpu, struct waiter *waiter, uint64_t time_ns)
 {
     struct tally *own = &waiter->own;
-    /* If the wait ended before its inspection, the inspection saw a later wait and its stack is
-     * wrong. */
+    /* If the wait ended before its inspection, the inspection saw the stack of a later wait. */
     if (own->taken_ns > time_ns)
         close_wait(waiter);
     count_wait(waiter, time_ns);
@@ -288,21 +259,9 @@ static uint64_t read_field(const struct record_sample *sample, struct raw_field 
     return field.size == sizeof(uint64_t) ? cursor_u64(&c) : cursor_u32(&c);
 }
 
-static void learn_kernel_tid(struct offcpu *offcpu, struct waiter *waiter, uint32_t kernel_tid)
-{
-    uint32_t tid = waiter->copy.thread.tid;
-    offcpu->has_kernel_tids = kernel_tid == tid;
-    if (kernel_tid == waiter->kernel_tid)
-        return;
-    map_remove(&offcpu->tids, MAP_KEY(0, waiter->kernel_tid));
-    waiter->kernel_tid = kernel_tid;
-    if (kernel_tid != tid)
-        map_put(&offcpu->tids, MAP_KEY(0, kernel_tid), tid);
-}
-
 void offcpu_add_stack(struct offcpu *offcpu, const struct record *record)
 {
-    const struct plan_event *event = offcpu->setup.event;
+    const struct plan_event *event = offcpu->event;
     struct waiter *waiter = require_waiter(offcpu, record->pid, record->tid);
     if (!waiter)
         return;
@@ -311,7 +270,14 @@ void offcpu_add_stack(struct offcpu *offcpu, const struct record *record)
     uint64_t state = read_field(&record->sample, event->offcpu.state);
     waiter->has_exited |= (state & KERNEL_DEAD_OR_ZOMBIE) != 0;
     waiter->seen_ns = record->time_ns;
-    learn_kernel_tid(offcpu, waiter, (uint32_t)read_field(&record->sample, event->offcpu.tid));
+    uint32_t kernel_tid = (uint32_t)read_field(&record->sample, event->offcpu.tid);
+    offcpu->has_kernel_tids = kernel_tid == record->tid;
+    if (kernel_tid != waiter->kernel_tid) {
+        map_remove(&offcpu->tids, MAP_KEY(0, waiter->kernel_tid));
+        waiter->kernel_tid = kernel_tid;
+        if (kernel_tid != record->tid)
+            map_put(&offcpu->tids, MAP_KEY(0, kernel_tid), record->tid);
+    }
     if (waiter->has_exited)
         return;
     struct record_sample sample = record->sample;
@@ -346,20 +312,13 @@ bool offcpu_add_switch(struct offcpu *offcpu, const struct record *record)
     return true;
 }
 
-/* Translates a tracepoint's tid into the agent's PID namespace. Returns 0 if that is not possible.
- */
-static uint32_t translate_tid(const struct offcpu *offcpu, uint32_t kernel_tid)
-{
-    uint32_t known_tid = (uint32_t)map_get(&offcpu->tids, MAP_KEY(0, kernel_tid));
-    if (known_tid)
-        return known_tid;
-    return offcpu->has_kernel_tids ? kernel_tid : 0;
-}
-
 void offcpu_add_wakeup(struct offcpu *offcpu, const struct record *record)
 {
-    uint64_t kernel_tid = read_field(&record->sample, offcpu->setup.event->offcpu.woken_tid);
-    struct waiter *waiter = find_waiter(offcpu, translate_tid(offcpu, (uint32_t)kernel_tid));
+    uint32_t kernel_tid = (uint32_t)read_field(&record->sample, offcpu->event->offcpu.woken_tid);
+    uint32_t tid = (uint32_t)map_get(&offcpu->tids, MAP_KEY(0, kernel_tid));
+    if (!tid && offcpu->has_kernel_tids)
+        tid = kernel_tid;
+    struct waiter *waiter = find_waiter(offcpu, tid);
     if (waiter)
         waiter->wait.woken_ns = MIN(waiter->wait.woken_ns, record->time_ns);
 }
@@ -380,13 +339,12 @@ void offcpu_note_gap(struct offcpu *offcpu, uint64_t start_ns, uint64_t end_ns)
     }
 }
 
-/* Builds a sample from a thread's snapshot, in the form that the kernel would have written, and
- * holds it as the stack of the open wait. */
+/* Holds a snapshot as the open wait's stack, in the form of a sample that the kernel wrote. */
 static void hold_snapshot(struct offcpu *offcpu, struct waiter *waiter,
                           const struct wait_snapshot *snapshot)
 {
-    const struct perf_event_attr *attr = &offcpu->setup.event->attr;
-    const struct arch *arch = offcpu->setup.scrubber->host_arch;
+    const struct perf_event_attr *attr = &offcpu->event->attr;
+    const struct arch *arch = offcpu->scrubber->host_arch;
     uint64_t chain[] = {PERF_CONTEXT_USER, snapshot->pc}, registers[64];
     struct record_sample sample = {.ip = snapshot->pc, .stack = snapshot->stack};
     if (!attr->exclude_callchain_user)
@@ -413,11 +371,11 @@ static void hold_snapshot(struct offcpu *offcpu, struct waiter *waiter,
  * records that follow can still show that it belongs to a later wait. */
 static void inspect(struct offcpu *offcpu, struct waiter *waiter)
 {
-    struct system *system = offcpu->setup.system;
     struct wait *wait = &waiter->wait;
     uint32_t pid = waiter->copy.process.pid, tid = waiter->copy.thread.tid;
     struct wait_snapshot found;
-    system->read_wait(system, pid, tid, offcpu->setup.event->attr.sample_stack_user, &found);
+    offcpu->system->read_wait(offcpu->system, pid, tid, offcpu->event->attr.sample_stack_user,
+                              &found);
     bool was_uncertain = wait->is_uncertain;
     bool has_run = wait->inspected_ns ? found.run_count != wait->run_count : was_uncertain;
     wait->inspected_ns = found.time_ns;
@@ -458,7 +416,7 @@ static bool needs_inspection(const struct waiter *waiter, uint64_t time_ns, uint
 
 void offcpu_inspect(struct offcpu *offcpu, uint64_t time_ns)
 {
-    if (!offcpu->setup.system->read_wait)
+    if (!offcpu->system->read_wait)
         return;
     uint64_t *clock_ns = &offcpu->inspection_clock_ns;
     *clock_ns = MAX(*clock_ns, elapsed(NS_PER_S, time_ns));

@@ -16,13 +16,10 @@
 #include "agent/encode/scrub.h"
 
 #define OFFCPU_MAX_STACK_BYTES (64 * MIB) /* The budget for all held stacks together. */
+#define OFFCPU_MAX_THREADS (1 << 16)
 
-enum {
-    OFFCPU_MAX_THREADS = 1 << 16
-};
-
-/* Everything that this struct points to is borrowed. */
-struct offcpu_setup {
+/* The owner sets the public fields, which are borrowed, and zeroes the rest. */
+struct offcpu {
     const struct scrubber *scrubber;
     const struct plan_event *event;
     struct system *system;
@@ -32,21 +29,25 @@ struct offcpu_setup {
     void (*emit)(void *context, const struct scrubbed_sample *sample, const struct thread *thread,
                  enum thread_state state);
     void *context;
+
+    /* Private. */
+    struct scrubbed_sample scratch; /* Holds each sample while it is packed or emitted. */
+    struct map waiters;             /* By tid. */
+    struct map tids;                /* Maps a kernel_tid to its tid, where the two differ. */
+    bool has_kernel_tids;           /* The agent is in the root PID namespace. */
+    size_t stack_bytes;
+    /* Each inspection advances this time, and inspections pause when it reaches the present. */
+    uint64_t inspection_clock_ns;
 };
 
-struct offcpu;
-
-struct offcpu *offcpu_create(const struct offcpu_setup *setup);
-void offcpu_destroy(struct offcpu *offcpu); /* Accepts NULL. */
+void offcpu_deinit(struct offcpu *offcpu);
 
 /* Adds a thread that may already have been waiting at time_ns, when recording began. */
 void offcpu_adopt(struct offcpu *offcpu, uint32_t pid, uint32_t tid, uint64_t time_ns);
 
-/* The next three functions must get their records in one common time order.
- *
- * offcpu_add_stack takes the sample that the kernel writes just before a switch out.
- * offcpu_add_switch takes switches, forks and exits, and returns false if it has no room for
- * another thread. offcpu_add_wakeup takes a sample of sched:sched_wakeup. */
+/* These functions need their records in one common time order. They take, in turn: the sample just
+ * before a switch out; switches, forks and exits; and samples of sched:sched_wakeup.
+ * offcpu_add_switch returns false if it has no room for another thread. */
 void offcpu_add_stack(struct offcpu *offcpu, const struct record *record);
 bool offcpu_add_switch(struct offcpu *offcpu, const struct record *record);
 void offcpu_add_wakeup(struct offcpu *offcpu, const struct record *record);

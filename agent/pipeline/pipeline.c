@@ -1,12 +1,11 @@
 #include "agent/pipeline/pipeline.h"
 
-#include "agent/encode/sample_encoder.h"
+#include "agent/encode/batch_writer.h"
 #include "agent/pipeline/deferred.h"
 #include "agent/pipeline/offcpu.h"
 #include "shared/base/clock.h"
 
-/* A batch of this size ends early. The limit also keeps a batch within the wire format's limits on
- * samples, addresses and binaries. */
+/* A batch of this size ends early, which also keeps it within the wire format's limits. */
 #define FULL_BATCH_BYTES MIB
 /* The first batch covers one second, so that results appear soon. Each later batch is this many
  * times longer, up to the flush interval, because every batch has to repeat its tables. */
@@ -15,13 +14,11 @@
 struct pipeline {
     struct pipeline_setup setup;
     struct tracker *tracker;
-    struct kernel_functions kernel_functions;
-    struct jit *jit; /* NULL unless the system is live. */
     struct scrubber scrubber;
     struct scrubbed_sample scrubbed; /* Reused for every sample. */
     struct batch_writer writer;
     struct deferred deferred;
-    struct offcpu *offcpu; /* NULL unless the plan has the offcpu event. */
+    struct offcpu offcpu; /* Its event is NULL unless the plan has the offcpu event. */
     uint32_t offcpu_event;
     struct pipeline_totals totals;
     uint64_t now_ns;
@@ -44,7 +41,7 @@ static int64_t current_second(const struct pipeline *pipeline)
 /* Delivers the closed batches in order, up to the first one that has to wait for a file's hash. */
 static void deliver_closed(struct pipeline *pipeline, bool may_block)
 {
-    while (batch_writer_has_closed(&pipeline->writer)) {
+    while (pipeline->writer.closed.count > 0) {
         struct batch *batch = batch_writer_seal(&pipeline->writer, may_block);
         if (!batch)
             return;
@@ -71,7 +68,7 @@ static void encode(struct pipeline *pipeline, uint32_t event, const struct scrub
                    const struct thread *thread, enum thread_state state)
 {
     uint64_t second = (uint64_t)(current_second(pipeline) - pipeline->start_ms / 1000);
-    sample_encode(&pipeline->writer, sample, event, second, thread, state);
+    batch_writer_add(&pipeline->writer, sample, event, second, thread, state);
     pipeline->totals.samples++;
     if (!pipeline->setup.plan->is_imported &&
         batch_writer_bytes(&pipeline->writer) >= FULL_BATCH_BYTES)
@@ -100,24 +97,6 @@ static const struct thread *find_thread(void *context, uint32_t pid, uint32_t ti
     return tracker_thread(pipeline->tracker, pid, tid, pipeline->opened_ns);
 }
 
-static void create_offcpu(struct pipeline *pipeline)
-{
-    const struct plan *plan = pipeline->setup.plan;
-    ARRAY_EACH (event, plan->events) {
-        if (!event->is_offcpu)
-            continue;
-        pipeline->offcpu_event = (uint32_t)(event - plan->events.items);
-        pipeline->offcpu = offcpu_create(&(struct offcpu_setup){
-            .scrubber = &pipeline->scrubber,
-            .event = event,
-            .system = pipeline->setup.system,
-            .find_thread = find_thread,
-            .emit = encode_wait,
-            .context = pipeline,
-        });
-    }
-}
-
 struct pipeline *pipeline_create(const struct pipeline_setup *setup)
 {
     struct pipeline *pipeline = NEW(struct pipeline);
@@ -125,18 +104,24 @@ struct pipeline *pipeline_create(const struct pipeline_setup *setup)
     pipeline->now_ns = pipeline->opened_ns = setup->start_ns;
     pipeline->start_ms = current_ms(pipeline);
     pipeline->span_s = 1;
-    /* Instance numbers start from the Unix time in microseconds, so that they differ between runs
-     * of the agent. */
+    /* Counting from the Unix time in microseconds makes instance numbers differ between runs. */
     uint64_t first_instance = (setup->start_ns + (uint64_t)setup->wall_offset_ns) / 1000;
     pipeline->tracker = tracker_create(setup->system, setup->binaries, first_instance);
-    if (system_is_live(setup->system))
-        pipeline->jit = jit_create(setup->system, setup->binaries);
     pipeline->scrubber =
         (struct scrubber){.plan = setup->plan, .host_arch = arch_by_name(setup->plan->arch)};
-    batch_writer_init(&pipeline->writer, setup->plan, setup->system, setup->binaries, pipeline->jit,
-                      &pipeline->kernel_functions);
+    batch_writer_init(&pipeline->writer, setup->plan, setup->system, setup->binaries);
     pipeline->deferred = (struct deferred){.emit = scrub_and_encode, .context = pipeline};
-    create_offcpu(pipeline);
+    pipeline->offcpu = (struct offcpu){.scrubber = &pipeline->scrubber,
+                                       .system = setup->system,
+                                       .find_thread = find_thread,
+                                       .emit = encode_wait,
+                                       .context = pipeline};
+    ARRAY_EACH (event, setup->plan->events) {
+        if (event->is_offcpu) {
+            pipeline->offcpu.event = event;
+            pipeline->offcpu_event = (uint32_t)(event - setup->plan->events.items);
+        }
+    }
     return pipeline;
 }
 
@@ -144,11 +129,9 @@ void pipeline_destroy(struct pipeline *pipeline)
 {
     if (!pipeline)
         return;
-    offcpu_destroy(pipeline->offcpu);
+    offcpu_deinit(&pipeline->offcpu);
     deferred_deinit(&pipeline->deferred);
     scrubbed_sample_deinit(&pipeline->scrubbed);
-    jit_destroy(pipeline->jit);
-    kernel_functions_deinit(&pipeline->kernel_functions);
     batch_writer_deinit(&pipeline->writer);
     tracker_destroy(pipeline->tracker);
     free(pipeline);
@@ -174,18 +157,15 @@ static void move_clock(struct pipeline *pipeline, uint64_t time_ns)
     deferred_advance(&pipeline->deferred, pipeline->now_ns);
 }
 
-static uint64_t next_second_ns(const struct pipeline *pipeline)
-{
-    return (uint64_t)((current_second(pipeline) + 1) * NS_PER_S - pipeline->setup.wall_offset_ns);
-}
-
 void pipeline_advance(struct pipeline *pipeline, uint64_t time_ns)
 {
-    /* Off-CPU time is flushed at the end of every second, so that each second gets its own share of
-     * a long wait. */
-    while (pipeline->offcpu && next_second_ns(pipeline) <= time_ns) {
-        uint64_t end_ns = next_second_ns(pipeline);
-        offcpu_flush(pipeline->offcpu, end_ns);
+    /* Off-CPU time is flushed at the end of every second, so each gets its share of a long wait. */
+    while (pipeline->offcpu.event) {
+        uint64_t end_ns =
+            (uint64_t)((current_second(pipeline) + 1) * NS_PER_S - pipeline->setup.wall_offset_ns);
+        if (end_ns > time_ns)
+            break;
+        offcpu_flush(&pipeline->offcpu, end_ns);
         move_clock(pipeline, end_ns);
     }
     move_clock(pipeline, time_ns);
@@ -193,7 +173,7 @@ void pipeline_advance(struct pipeline *pipeline, uint64_t time_ns)
 
 int64_t pipeline_batch_left_ms(const struct pipeline *pipeline)
 {
-    if (batch_writer_has_closed(&pipeline->writer))
+    if (pipeline->writer.closed.count > 0)
         return 0;
     return (pipeline->start_ms / 1000 + pipeline->span_s) * 1000 - current_ms(pipeline);
 }
@@ -206,12 +186,10 @@ void pipeline_skip_to(struct pipeline *pipeline, uint64_t time_ns)
 
 void pipeline_set_wall_offset(struct pipeline *pipeline, int64_t wall_offset_ns)
 {
-    /* Slewing changes both clocks equally, so a smaller difference is only jitter from reading
-     * them. */
+    /* Slewing changes both clocks equally, so a smaller difference is only jitter in reading. */
     if (llabs(wall_offset_ns - pipeline->setup.wall_offset_ns) < NS_PER_S / 2)
         return;
-    if (pipeline->offcpu)
-        offcpu_flush(pipeline->offcpu, pipeline->now_ns);
+    offcpu_flush(&pipeline->offcpu, pipeline->now_ns);
     end_batch_now(pipeline);
     pipeline->setup.wall_offset_ns = wall_offset_ns;
     pipeline->start_ms = current_ms(pipeline);
@@ -234,9 +212,10 @@ void pipeline_add_metadata(struct pipeline *pipeline, const struct record *recor
     if (has_process(pipeline, record) || record->type == PERF_RECORD_LOST)
         tracker_note(pipeline->tracker, record);
     if (record->type == PERF_RECORD_KSYMBOL)
-        kernel_functions_note(&pipeline->kernel_functions, &record->symbol);
-    if (record->type == PERF_RECORD_MMAP && has_process(pipeline, record) && pipeline->jit)
-        jit_note_mapping(pipeline->jit, record->pid, record->tid, &record->mapping);
+        kernel_functions_note(&pipeline->writer.kernel_functions, &record->symbol);
+    if (record->type == PERF_RECORD_MMAP && has_process(pipeline, record) &&
+        system_is_live(pipeline->setup.system))
+        jit_note_mapping(&pipeline->writer.jit, record->pid, record->tid, &record->mapping);
     if (record->type == PERF_RECORD_EXIT && plan_defers_chains(pipeline->setup.plan))
         deferred_note_exit(&pipeline->deferred, record->tid, record->time_ns);
 }
@@ -246,9 +225,9 @@ void pipeline_add_sample(struct pipeline *pipeline, uint32_t event, const struct
     if (!has_process(pipeline, record))
         return;
     pipeline_advance(pipeline, record->time_ns);
-    if (pipeline->offcpu && event == pipeline->offcpu_event) {
+    if (pipeline->offcpu.event && event == pipeline->offcpu_event) {
         if (record->tid != UINT32_MAX)
-            offcpu_add_stack(pipeline->offcpu, record);
+            offcpu_add_stack(&pipeline->offcpu, record);
         return;
     }
     uint32_t tid = record->tid == UINT32_MAX ? record->pid : record->tid;
@@ -269,42 +248,38 @@ void pipeline_add_deferred(struct pipeline *pipeline, const struct record *recor
 void pipeline_release_held(struct pipeline *pipeline)
 {
     deferred_release_all(&pipeline->deferred);
-    if (pipeline->offcpu)
-        offcpu_flush(pipeline->offcpu, pipeline->now_ns);
+    offcpu_flush(&pipeline->offcpu, pipeline->now_ns);
 }
 
 void pipeline_add_scheduling(struct pipeline *pipeline, const struct record *record)
 {
     if (record->type == PERF_RECORD_LOST) {
-        offcpu_note_gap(pipeline->offcpu, pipeline->now_ns, record->time_ns);
+        offcpu_note_gap(&pipeline->offcpu, pipeline->now_ns, record->time_ns);
         return;
     }
     pipeline_advance(pipeline, record->time_ns);
-    /* A wake-up. Its pid is the waker's and may be any task. */
-    if (record->type == PERF_RECORD_SAMPLE)
-        offcpu_add_wakeup(pipeline->offcpu, record);
+    if (record->type == PERF_RECORD_SAMPLE) /* This is a wake-up, and any task may be the waker. */
+        offcpu_add_wakeup(&pipeline->offcpu, record);
     else if (has_process(pipeline, record) && record->tid != UINT32_MAX &&
-             !offcpu_add_switch(pipeline->offcpu, record))
+             !offcpu_add_switch(&pipeline->offcpu, record))
         pipeline_add_lost(pipeline, pipeline->offcpu_event, LOSS_TOO_MANY_THREADS, 1);
 }
 
 void pipeline_adopt_thread(struct pipeline *pipeline, uint32_t pid, uint32_t tid, uint64_t time_ns)
 {
-    offcpu_adopt(pipeline->offcpu, pid, tid, time_ns);
+    offcpu_adopt(&pipeline->offcpu, pid, tid, time_ns);
 }
 
 void pipeline_inspect_waits(struct pipeline *pipeline)
 {
-    offcpu_inspect(pipeline->offcpu, pipeline->now_ns);
+    offcpu_inspect(&pipeline->offcpu, pipeline->now_ns);
 }
 
 void pipeline_add_lost(struct pipeline *pipeline, uint32_t event, enum loss_reason reason,
                        uint64_t count)
 {
-    losses_add(
-        &pipeline->writer.open.batch->losses,
-        (struct loss){
-            .event = event, .reason = reason, .second = current_second(pipeline), .count = count});
+    struct loss loss = {event, reason, .second = current_second(pipeline), .count = count};
+    losses_add(&pipeline->writer.open.batch->losses, loss);
     pipeline->totals.samples += count;
     pipeline->totals.lost += count;
 }

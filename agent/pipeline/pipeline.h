@@ -2,7 +2,7 @@
  *
  *   mappings, forks, execs, exits -> tracker, which knows each process at a sample's time
  *
- *   samples  -> deferred -> scrub -----------> sample_encoder -> batch_writer -> deliver
+ *   samples  -> deferred -> scrub -------------> batch_writer -> deliver
  *   switches -> offcpu, which scrubs its stacks --^
  *
  * The pipeline's clock is the time of the records, and it moves only when the caller adds a record
@@ -10,7 +10,6 @@
 #pragma once
 #include "agent/encode/batch.h"
 #include "agent/model/plan.h"
-#include "agent/model/record.h"
 
 /* The pipeline borrows everything that this struct points to. */
 struct pipeline_setup {
@@ -18,9 +17,8 @@ struct pipeline_setup {
     struct system *system;
     struct binaries *binaries;
     uint64_t start_ns;
-    int64_t wall_offset_ns; /* Adding this to a record's time gives Unix time. */
-    /* The longest time that a batch covers. The first ones are shorter. */
-    int64_t flush_interval_s;
+    int64_t wall_offset_ns;   /* Adding this to a record's time gives Unix time. */
+    int64_t flush_interval_s; /* The longest time that a batch covers. */
     void (*deliver)(void *context, struct batch *batch); /* Takes ownership of the batch. */
     void *context;
 };
@@ -29,8 +27,6 @@ struct pipeline_totals {
     uint64_t samples; /* Includes the lost samples. */
     uint64_t lost;
 };
-
-struct pipeline;
 
 struct pipeline *pipeline_create(const struct pipeline_setup *setup);
 void pipeline_destroy(struct pipeline *pipeline); /* Accepts NULL. */
@@ -48,33 +44,27 @@ void pipeline_add_metadata(struct pipeline *pipeline, const struct record *recor
 void pipeline_add_sample(struct pipeline *pipeline, uint32_t event, const struct record *record);
 /* Adds a deferred user callchain. These records must come in time order with the samples. */
 void pipeline_add_deferred(struct pipeline *pipeline, const struct record *record);
-/* Call this after the last record. It encodes the samples that still wait for a deferred callchain,
- * and the off-CPU time that has not been encoded yet. */
+/* Encodes all deferred samples and off-CPU time that are left. Call this after the last record. */
 void pipeline_release_held(struct pipeline *pipeline);
 void pipeline_add_lost(struct pipeline *pipeline, uint32_t event, enum loss_reason reason,
                        uint64_t count);
 
-/* The next three functions need a plan with the offcpu event, whose stacks are added as ordinary
- * samples.
- *
- * pipeline_add_scheduling adds the event's other records, in time order with the samples: switches,
- * wake-ups, forks and exits. It also takes a LOST record, which means that such records are missing
- * up to its time, and which may come early. For the other two functions, see offcpu_adopt and
- * offcpu_inspect. */
+/* These functions need a plan with the offcpu event, whose stacks are added as ordinary samples.
+ * pipeline_add_scheduling takes switches, wake-ups, forks and exits, in time order with the
+ * samples. A LOST record, which may come early, means that such records are missing up to its time.
+ * For the other two functions, see offcpu_adopt and offcpu_inspect. */
 void pipeline_add_scheduling(struct pipeline *pipeline, const struct record *record);
 void pipeline_adopt_thread(struct pipeline *pipeline, uint32_t pid, uint32_t tid, uint64_t time_ns);
 void pipeline_inspect_waits(struct pipeline *pipeline);
 
-/* Tells the pipeline that it has every record up to this time. Delivers any batches that are
- * ready. */
+/* Tells the pipeline that it has every record up to this time. Delivers the finished batches. */
 void pipeline_advance(struct pipeline *pipeline, uint64_t time_ns);
 /* Returns the time until the next batch is due. The result is not positive while a finished batch
  * waits for a file's hash, and the caller should then call pipeline_advance again soon. */
 int64_t pipeline_batch_left_ms(const struct pipeline *pipeline);
 /* Moves the start of the current batch, which must have no samples, forward to this time. */
 void pipeline_skip_to(struct pipeline *pipeline, uint64_t time_ns);
-/* Tells the pipeline the current offset of the wall clock. If the clock was stepped, a new batch
- * starts. */
+/* Updates the offset of the wall clock. If the clock was stepped, a new batch starts. */
 void pipeline_set_wall_offset(struct pipeline *pipeline, int64_t wall_offset_ns);
 /* Delivers the current batch now, even if it is empty. This waits for any files that are still
  * being hashed, so a live sampler must have stopped first. */

@@ -14,10 +14,8 @@
 #include "shared/base/thread.h"
 #include "shared/wire/framing.h"
 
-enum {
-    IDLE_TIMEOUT_MS = 20000,
-    MAX_CACHED_IDS = 4096,
-};
+#define IDLE_TIMEOUT_MS 20000
+#define MAX_CACHED_IDS 4096
 
 struct binaries {
     bool may_upload;
@@ -73,19 +71,6 @@ void binaries_destroy(struct binaries *binaries)
     free(binaries);
 }
 
-struct binary *binary_hold(struct binary *binary)
-{
-    if (binary)
-        binary->references++;
-    return binary;
-}
-
-void binary_release(struct binary *binary)
-{
-    if (binary)
-        binary->references--;
-}
-
 /* Returns a key that changes whenever the file is replaced or written to. */
 static struct map_key version_of(const struct stat *file)
 {
@@ -103,8 +88,7 @@ static bool has_version(int fd, struct map_key expected)
     return version.high == expected.high && version.low == expected.low;
 }
 
-/* Returns whether the binary's file is open and unchanged. An open descriptor does not prevent the
- * file from being overwritten in place. */
+/* Returns whether the file is open and unchanged. Even an open file can be overwritten in place. */
 static bool has_intact_file(const struct binary *binary)
 {
     return has_version(binary->fd, binary->file_version);
@@ -118,10 +102,7 @@ static struct binary *intern(struct binaries *binaries, enum code_kind kind,
     struct binary *binary = map_get_pointer(&binaries->by_id, binary_id_key(id));
     if (!binary) {
         binary = NEW(struct binary);
-        binary->kind = kind;
-        binary->id = *id;
-        binary->name = string_copy(name);
-        binary->fd = -1;
+        *binary = (struct binary){.kind = kind, .id = *id, .name = string_copy(name), .fd = -1};
         binary->key = binary_id_key(id);
         map_put_pointer(&binaries->by_id, binary->key, binary);
     }
@@ -200,8 +181,7 @@ struct search {
     struct binaries *binaries;
     const struct record_mapping *mapping;
     bool is_live;
-
-    /* These fields describe the last file that was checked. */
+    /* The remaining fields describe the last file that was checked. */
     bool needs_hashing; /* If set, the id is provisional. */
     struct binary_id id;
     struct map_key version;
@@ -293,13 +273,6 @@ static bool is_anonymous(const char *path)
     return path[0] != '/' && strcmp(path, "[vdso]") != 0;
 }
 
-/* Makes up an id for a mapping whose file cannot be opened. */
-static struct binary_id make_up_id(const struct record_mapping *mapping)
-{
-    struct map_key key = map_key_of_string(mapping->path);
-    return binary_id_from_key(MAP_KEY(key.high ^ mapping->device, key.low ^ mapping->inode));
-}
-
 struct binary *binaries_for_mapping(struct binaries *binaries, struct system *system, uint32_t tid,
                                     const struct record_mapping *mapping)
 {
@@ -315,7 +288,10 @@ struct binary *binaries_for_mapping(struct binaries *binaries, struct system *sy
         bool is_generated = fd >= 0 ? !search.id.size : text_starts_with(mapping->path, "/memfd:");
         if (is_generated)
             return NULL;
-        id = fd >= 0 ? search.id : make_up_id(mapping);
+        /* A file that cannot be opened gets an id that is made up from its path and inode. */
+        struct map_key key = map_key_of_string(mapping->path);
+        key = MAP_KEY(key.high ^ mapping->device, key.low ^ mapping->inode);
+        id = fd >= 0 ? search.id : binary_id_from_key(key);
     }
 
     struct binary *binary = intern(binaries, CODE_ELF, &id, mapping->path);
@@ -329,16 +305,11 @@ struct binary *binaries_for_mapping(struct binaries *binaries, struct system *sy
     return binary;
 }
 
-bool binary_is_hashing(const struct binary *binary)
-{
-    return binary->id_state == BINARY_ID_HASHING;
-}
-
 void binaries_wait_for_hash(struct binaries *binaries, const struct binary *binary,
                             int64_t deadline_ms)
 {
     HOLD_LOCK(&binaries->mutex);
-    while (binary_is_hashing(binary) &&
+    while (binary->id_state == BINARY_ID_HASHING &&
            thread_wait_until(&binaries->hash_finished, &binaries->mutex, deadline_ms))
         continue;
 }
@@ -357,19 +328,12 @@ bool binaries_announce(struct binaries *binaries, struct binary *binary)
     return is_available;
 }
 
-bool binary_was_announced(const struct binary *binary)
-{
-    return binary->was_announced;
-}
-
 struct binary *binaries_find_announced(struct binaries *binaries, const struct binary_id *id)
 {
     HOLD_LOCK(&binaries->mutex);
-    struct binary *found = map_get_pointer(&binaries->by_id, binary_id_key(id));
-    if (found && !found->was_announced)
-        found = NULL;
-    /* Hashed binaries are filed under provisional ids, and copies of one file share a hash. So this
-     * loop searches all binaries until it finds a copy that can still be read. */
+    struct binary *found = NULL;
+    /* Hashed binaries are filed under provisional ids, so all binaries are searched. Copies of one
+     * file share a hash, and a copy that can still be read is preferred. */
     MAP_EACH (entry, &binaries->by_id) {
         struct binary *binary = map_pointer(entry->value);
         if (binary->was_announced && binary_id_equal(&binary->id, id) &&
@@ -379,17 +343,12 @@ struct binary *binaries_find_announced(struct binaries *binaries, const struct b
     return binary_hold(found);
 }
 
-static int duplicate_file(struct binaries *binaries, const struct binary *binary, bool *is_intact)
-{
-    HOLD_LOCK(&binaries->mutex);
-    *is_intact = has_intact_file(binary);
-    return fcntl(binary->fd, F_DUPFD_CLOEXEC, 0);
-}
-
 int binaries_open(struct binaries *binaries, const struct binary *binary, struct error *err)
 {
-    bool is_intact;
-    AUTO_CLOSE fd = duplicate_file(binaries, binary, &is_intact);
+    pthread_mutex_lock(&binaries->mutex);
+    bool is_intact = has_intact_file(binary);
+    AUTO_CLOSE fd = fcntl(binary->fd, F_DUPFD_CLOEXEC, 0);
+    pthread_mutex_unlock(&binaries->mutex);
     struct binary_id id;
     if (fd < 0 && errno == EBADF)
         error_set(err, ERROR_INPUT, "%s was removed or replaced after it ran", binary->name);

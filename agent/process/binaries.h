@@ -1,11 +1,8 @@
 /* The set of binaries that the sampled processes have mapped, indexed by id.
  *
- * Each binary keeps its file open, because the process and the file's name may both be gone by the
- * time that the collector requests an upload. Mappings, unacknowledged batches and uploads hold
- * references. A binary without references is kept for 20 more seconds, for programs that run again
- * and for late requests.
- *
- * Only the pipeline's thread adds binaries. Any thread may hold, release and open them. */
+ * Each binary keeps its file open, because the process and the path may be gone when the collector
+ * requests an upload. Mappings, unacknowledged batches and uploads hold references. Only the
+ * pipeline's thread adds binaries. Any thread may hold, release and open them. */
 #pragma once
 #include <stdatomic.h>
 
@@ -25,19 +22,17 @@ struct binary {
     char *name;
     /* Set for the running kernel and its modules, whose symbols are listed only on request. */
     atomic_bool is_running_kernel;
+    _Atomic enum binary_id_state id_state;
 
     /* Private. */
     atomic_uint references;
     atomic_bool was_announced;
-    _Atomic enum binary_id_state id_state;
     bool was_queued_for_hashing;
     int fd;
     struct map_key file_version;
     int64_t idle_since_ms;
     struct map_key key; /* Its key in the index, which stays the same when the id changes. */
 };
-
-struct binaries;
 
 struct binaries *binaries_create(bool may_upload);
 void binaries_destroy(struct binaries *binaries); /* Accepts NULL. */
@@ -51,8 +46,7 @@ struct binary *binaries_for_mapping(struct binaries *binaries, struct system *sy
 /* Returns the running kernel or one of its modules. */
 struct binary *binaries_for_kernel(struct binaries *binaries, enum code_kind kind,
                                    const struct binary_id *id, const char *name);
-/* Returns the kernel or a module of a recording. Takes ownership of list_fd, which is a file with
- * its symbol list, or -1. */
+/* Returns the kernel or a module of a recording. Takes over list_fd, its symbol list or -1. */
 struct binary *binaries_for_symbols(struct binaries *binaries, enum code_kind kind,
                                     const struct binary_id *id, const char *name, int list_fd);
 /* Returns a new binary, with a random id, that represents a process's anonymous memory. */
@@ -65,25 +59,38 @@ struct binary *binaries_for_earlier_run(struct binaries *binaries, enum code_kin
 /* Gives anonymous memory a symbol list to upload. Takes ownership of fd. */
 void binaries_attach_symbols(struct binaries *binaries, struct binary *memory, int fd);
 
-/* Both functions accept NULL. */
-struct binary *binary_hold(struct binary *binary);
-void binary_release(struct binary *binary);
+/* binary_hold and binary_release accept NULL. */
+static inline struct binary *binary_hold(struct binary *binary)
+{
+    if (binary)
+        binary->references++;
+    return binary;
+}
 
-bool binary_is_hashing(const struct binary *binary);
+static inline void binary_release(struct binary *binary)
+{
+    if (binary)
+        binary->references--;
+}
+
+static inline bool binary_was_announced(const struct binary *binary)
+{
+    return binary->was_announced;
+}
+
 /* Blocks until the binary's hash is done, or until clock_monotonic_ms() reaches the deadline. */
 void binaries_wait_for_hash(struct binaries *binaries, const struct binary *binary,
                             int64_t deadline_ms);
 /* Returns the binary's id, or a made-up id if its hash is unfinished or has failed. */
 struct binary_id binary_current_id(const struct binary *binary);
 
-/* Returns whether a batch can offer the binary for upload, and if so marks it as announced. The
- * collector can request only announced binaries. */
+/* Returns whether the binary can be uploaded, and if so lets the collector request it. */
 bool binaries_announce(struct binaries *binaries, struct binary *binary);
-bool binary_was_announced(const struct binary *binary);
 /* Returns a reference to the announced binary with this id, or NULL. */
 struct binary *binaries_find_announced(struct binaries *binaries, const struct binary_id *id);
 /* Returns a new descriptor for the binary's file, or -1 if the file is gone or was overwritten. */
 int binaries_open(struct binaries *binaries, const struct binary *binary, struct error *err);
 
-/* Deletes the binaries that have had no references for 20 seconds. */
+/* Deletes the binaries that have had no references for 20 seconds. The delay is for programs that
+ * run again, and for late requests. */
 void binaries_expire(struct binaries *binaries, int64_t now_ms);

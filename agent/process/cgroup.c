@@ -24,8 +24,7 @@ enum {
     SCHEDULE_LENGTH = 8, /* A CronJob's suffix is the number of minutes since 1970. */
 };
 
-/* Removes the last dash and the word after it, if the word has this alphabet and length. Returns
- * whether it did. */
+/* Removes the last dash and word if the word has this alphabet and length. Says whether it did. */
 static bool cut_last_word(char *name, const char *alphabet, size_t shortest, size_t longest)
 {
     char *dash = strrchr(name, '-');

@@ -1,14 +1,11 @@
-/* Finds the service, container and Kubernetes pod of a process from the path of its cgroup. It uses
- * only files on the node. Safe from any thread. */
+/* Finds a process's service, container and pod from its cgroup and local files. Thread-safe. */
 #pragma once
 #include "agent/model/workload.h"
 
-/* Returns the most informative path in the text of /proc/PID/cgroup, or NULL. The text is
- * overwritten. The caller frees the path. */
+/* Returns a copy of the most informative path in /proc/PID/cgroup, or NULL. Overwrites text. */
 char *cgroup_choose(char *text);
 
-/* Replaces the contents of out with the workload of a cgroup. Pods are looked up in pod_logs_dir,
- * which is normally PODS_LOG_DIR. */
+/* Replaces out's contents with a cgroup's workload. pod_logs_dir is normally PODS_LOG_DIR. */
 void cgroup_identify(const char *path, const char *pod_logs_dir, struct workload *out);
 
 /* The kubelet creates a directory named NAMESPACE_POD_UID here before it starts a pod. */

@@ -8,10 +8,8 @@
 #include "shared/base/files.h"
 #include "shared/base/text.h"
 
-enum {
-    MODULES_FRESH_MS = 10000,
-    LINE_BYTES = 1024,
-};
+#define MODULES_FRESH_MS 10000
+#define LINE_BYTES 1024
 
 struct kernel_symbol {
     uint64_t runtime_addr;
@@ -21,8 +19,7 @@ struct kernel_symbol {
     char line[LINE_BYTES];
 };
 
-/* Reads the next line of /proc/kallsyms. Its form is "ADDRESS TYPE NAME", followed by "\t[MODULE]"
- * for a module's symbol. */
+/* Reads a line of /proc/kallsyms: "ADDRESS TYPE NAME", and for a module also "\t[MODULE]". */
 static bool next_symbol(FILE *kallsyms, struct kernel_symbol *symbol)
 {
     while (kallsyms && fgets(symbol->line, sizeof symbol->line, kallsyms)) {
@@ -72,8 +69,7 @@ static bool read_core_range(struct kernel_range *core)
     return false;
 }
 
-/* Returns the build-id in a notes file. If there is none, makes up an id from the kernel's
- * version. */
+/* Returns the build-id in a notes file, or else an id made up from the kernel's version. */
 static struct binary_id read_id(const char *notes_path, const char *name)
 {
     SCOPED_BUFFER notes = {0};
@@ -89,22 +85,12 @@ static struct binary_id read_id(const char *notes_path, const char *name)
     return binary_id_from_key(map_key_of_string(build));
 }
 
-/* Returns the address of a module's .text. Only root may read that address, so the fallback is the
- * module's first address, which is normally the same. */
-static uint64_t module_text_addr(const char *name, uint64_t first_addr)
-{
-    AUTO_FREE char *text = file_read_line("/sys/module/%s/sections/.text", name);
-    uint64_t text_addr = text ? strtoull(text, NULL, 16) : 0;
-    return text_addr ? text_addr : first_addr;
-}
-
 struct kernel_module {
     char name[64];
     uint64_t text_addr, size;
 };
 
-/* Reads the next line of /proc/modules, whose form is "NAME SIZE USERS DEPENDENTS STATE
- * ADDRESS". */
+/* Reads a line of /proc/modules: "NAME SIZE USERS DEPENDENTS STATE ADDRESS". */
 static bool next_module(FILE *modules, struct kernel_module *module)
 {
     for (char line[8 * LINE_BYTES]; modules && fgets(line, sizeof line, modules);) {
@@ -112,7 +98,10 @@ static bool next_module(FILE *modules, struct kernel_module *module)
         if (sscanf(line, "%63s %" SCNu64 " %*s %*s %*s %" SCNx64, module->name, &module->size,
                    &first_addr) == 3 &&
             first_addr != 0) {
-            module->text_addr = module_text_addr(module->name, first_addr);
+            /* Only root may read where .text is, but that is normally the first address. */
+            AUTO_FREE char *text = file_read_line("/sys/module/%s/sections/.text", module->name);
+            uint64_t text_addr = text ? strtoull(text, NULL, 16) : 0;
+            module->text_addr = text_addr ? text_addr : first_addr;
             return true;
         }
     }
@@ -192,23 +181,20 @@ void kernel_list_functions(symbol_visitor *visit, void *context)
             visit(context, &(struct record_symbol){symbol.runtime_addr, .name = symbol.name});
 }
 
-static uint64_t find_module_text(const char *name)
+static bool read_module_range(const char *name, struct kernel_range *text)
 {
     AUTO_FCLOSE modules = fopen("/proc/modules", "re");
-    for (struct kernel_module module; next_module(modules, &module);)
+    for (struct kernel_module module; !text->start && next_module(modules, &module);)
         if (strcmp(module.name, name) == 0)
-            return module.text_addr;
-    return 0;
+            text->start = module.text_addr;
+    return text->start != 0;
 }
 
 static bool list_symbols(const struct binary *binary, int fd, struct error *err)
 {
     bool is_core = binary->kind == CODE_KERNEL;
     struct kernel_range text = {.end = UINT64_MAX};
-    if (!is_core)
-        text.start = find_module_text(binary->name);
-    bool is_found = is_core ? read_core_range(&text) : text.start != 0;
-    if (!is_found)
+    if (is_core ? !read_core_range(&text) : !read_module_range(binary->name, &text))
         return error_set(err, ERROR_SYSTEM, "%s is no longer in /proc/kallsyms", binary->name);
 
     SCOPED_BUFFER lines = {0};

@@ -19,13 +19,11 @@ struct kernel_map {
 bool kernel_map_init(struct kernel_map *map, struct binaries *binaries);
 void kernel_map_deinit(struct kernel_map *map);
 
-/* Returns the kernel or module at an address and sets the offset within it, or returns NULL. The
- * caller borrows the result. */
+/* Lends the kernel or module at an address and sets the offset within it, or returns NULL. */
 struct binary *kernel_map_find(struct kernel_map *map, uint64_t runtime_addr, uint64_t *offset);
 
 /* Lists BPF programs and trampolines. Their sizes are unknown. */
 void kernel_list_functions(symbol_visitor *visit, void *context);
 
-/* Returns a temporary file with the symbol list of the kernel or a module, or -1. Safe from any
- * thread. */
+/* Returns a temporary file with the symbols of the kernel or a module, or -1. Thread-safe. */
 int kernel_open_symbols(const struct binary *binary, struct error *err);

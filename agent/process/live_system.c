@@ -1,5 +1,6 @@
 #include "agent/process/live_system.h"
 
+#include <envz.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
@@ -14,7 +15,6 @@
 #include "agent/process/procfs.h"
 #include "shared/base/clock.h"
 #include "shared/base/files.h"
-#include "shared/base/text.h"
 
 #define MAX_PROC_FILE_BYTES (16 * MIB)
 #define MAX_VDSO_BYTES MIB
@@ -40,9 +40,8 @@ static struct live_system *live_of(struct system *system)
 
 static bool read_proc_file(uint32_t tid, const char *name, struct buffer *out)
 {
-    char path[64];
+    AUTO_FREE char *path = string_format("/proc/%u/%s", tid, name);
     struct error ignored;
-    snprintf(path, sizeof path, "/proc/%u/%s", tid, name);
     return file_read(path, MAX_PROC_FILE_BYTES, out, &ignored);
 }
 
@@ -88,18 +87,6 @@ static void read_mappings(struct live_system *live, uint32_t tid)
     }
 }
 
-static const char *read_exe(struct live_system *live, uint32_t tid)
-{
-    char link[64];
-    snprintf(link, sizeof link, "/proc/%u/exe", tid);
-    ssize_t length = readlink(link, live->exe, sizeof live->exe - 1);
-    if (length <= 0)
-        return NULL;
-    live->exe[length] = '\0';
-    procfs_remove_deleted_mark(live->exe);
-    return live->exe;
-}
-
 /* A leader that has exited shows no mappings, so they are read through the first live thread. */
 static bool read_process(struct system *system, uint32_t pid, struct process_snapshot *out)
 {
@@ -121,7 +108,11 @@ static bool read_process(struct system *system, uint32_t pid, struct process_sna
     if (live->threads.count == 0)
         return false;
     read_mappings(live, reader_tid);
-    *out = (struct process_snapshot){.exe = read_exe(live, reader_tid),
+    AUTO_FREE char *link = string_format("/proc/%u/exe", reader_tid);
+    ssize_t length = readlink(link, live->exe, sizeof live->exe - 1);
+    live->exe[MAX(length, 0)] = '\0';
+    procfs_remove_deleted_mark(live->exe);
+    *out = (struct process_snapshot){.exe = length > 0 ? live->exe : NULL,
                                      .threads = live->threads.items,
                                      .thread_count = live->threads.count,
                                      .mappings = live->mappings.items,
@@ -136,53 +127,28 @@ static bool is_running(struct system *system, uint32_t tid)
     return kill((pid_t)tid, 0) == 0 || errno != ESRCH;
 }
 
-static char *read_cgroup(struct system *system, uint32_t tid)
+static char *read_cgroup(uint32_t tid)
 {
-    (void)system;
     SCOPED_BUFFER text = {0};
     return read_proc_file(tid, "cgroup", &text) ? cgroup_choose(buffer_string(&text)) : NULL;
-}
-
-static void identify_cgroup(struct system *system, const char *cgroup, struct workload *out)
-{
-    (void)system;
-    cgroup_identify(cgroup, PODS_LOG_DIR, out);
-}
-
-static const char *find_variable(struct buffer *environment, const char *variable)
-{
-    const char *entry = buffer_string(environment), *end = entry + environment->size;
-    for (; entry < end; entry += strlen(entry) + 1) {
-        const char *rest = text_after(entry, variable);
-        if (rest && *rest == '=')
-            return rest + 1;
-    }
-    return NULL;
-}
-
-/* Reads a process's environment. The file is also empty during an exec and after an exit, so an
- * empty file counts only if the process had a program both before and after the read. */
-static bool read_environment(uint32_t tid, struct buffer *out)
-{
-    bool had_program = procfs_has_program(tid);
-    return read_proc_file(tid, "environ", out) &&
-           (out->size > 0 || (had_program && procfs_has_program(tid)));
 }
 
 static bool read_labels(struct system *system, uint32_t tid, struct labels *out)
 {
     const struct labels *wanted = live_of(system)->environment_labels;
     SCOPED_BUFFER environment = {0};
-    if (!read_environment(tid, &environment))
+    /* The file is also empty during an exec and after an exit, so an empty file counts only if the
+     * process had a program both before and after the read. */
+    bool had_program = procfs_has_program(tid);
+    if (!read_proc_file(tid, "environ", &environment) ||
+        (environment.size == 0 && !(had_program && procfs_has_program(tid))))
         return false;
-    for (size_t i = 0; i < wanted->list.count; i++) {
-        const struct label *label = &wanted->list.items[i];
-        const char *value = find_variable(&environment, label->value);
+    ARRAY_EACH (label, wanted->list) {
+        const char *value = envz_get(buffer_string(&environment), environment.size, label->value);
         if (!value)
             continue;
-        /* The value is truncated, because any process can set the variable and the collector
-         * rejects a whole batch if a label is too long. The collector may escape one byte as
-         * four. */
+        /* Any process can set the variable, and the collector rejects a whole batch if a label is
+         * too long, so the value is cut. The collector may escape one byte as four. */
         size_t room = WIRE_MAX_LABEL_BYTES / 4 - MIN(strlen(label->key), WIRE_MAX_LABEL_BYTES / 4);
         AUTO_FREE char *cut = string_copy_n(value, strnlen(value, room));
         labels_set(out, label->key, cut);
@@ -193,8 +159,7 @@ static bool read_labels(struct system *system, uint32_t tid, struct labels *out)
 /* Returns a temporary file with a copy of a process's vDSO, which has no file of its own, or -1. */
 static int copy_vdso(uint32_t tid, uint64_t start, uint64_t end)
 {
-    char path[64];
-    snprintf(path, sizeof path, "/proc/%u/mem", tid);
+    AUTO_FREE char *path = string_format("/proc/%u/mem", tid);
     AUTO_CLOSE memory = open(path, O_RDONLY | O_CLOEXEC);
     size_t size = MIN(end - start, MAX_VDSO_BYTES);
     AUTO_FREE uint8_t *image = memory_zeroed(size, 1);
@@ -207,24 +172,6 @@ static int copy_vdso(uint32_t tid, uint64_t start, uint64_t end)
     return fd >= 0 && file_write_all(fd, image, size) && binary_id_is_elf(fd) ? file_take(&fd) : -1;
 }
 
-static int copy_own_vdso(struct live_system *live)
-{
-    uint32_t pid = (uint32_t)getpid();
-    read_mappings(live, pid);
-    ARRAY_EACH (mapping, live->mappings)
-        if (strcmp(mapping->path, "[vdso]") == 0)
-            return copy_vdso(pid, mapping->start, mapping->end);
-    return -1;
-}
-
-static int open_vdso(struct live_system *live, uint32_t tid, const struct record_mapping *mapping)
-{
-    bool is_compat = sizeof(void *) == 8 && mapping->end <= UINT32_MAX;
-    if (is_compat && live->vdso_fds[1] < 0)
-        live->vdso_fds[1] = copy_vdso(tid, mapping->start, mapping->end);
-    return fcntl(live->vdso_fds[is_compat], F_DUPFD_CLOEXEC, 0);
-}
-
 static int close_unless_accepted(int fd, file_check *check, void *context)
 {
     if (fd >= 0 && !check(context, fd))
@@ -235,11 +182,15 @@ static int close_unless_accepted(int fd, file_check *check, void *context)
 static int open_mapped(struct system *system, uint32_t tid, const struct record_mapping *mapping,
                        file_check *check, void *context)
 {
-    if (strcmp(mapping->path, "[vdso]") == 0)
-        return close_unless_accepted(open_vdso(live_of(system), tid, mapping), check, context);
+    if (strcmp(mapping->path, "[vdso]") == 0) {
+        bool is_compat = sizeof(void *) == 8 && mapping->end <= UINT32_MAX;
+        int *copy = &live_of(system)->vdso_fds[is_compat];
+        if (is_compat && *copy < 0)
+            *copy = copy_vdso(tid, mapping->start, mapping->end);
+        return close_unless_accepted(fcntl(*copy, F_DUPFD_CLOEXEC, 0), check, context);
+    }
 
-    /* The first path reaches any mapped file but needs privilege. The last path still works after
-     * the process has exited. */
+    /* The first path reaches any file but needs privilege. The last works even after an exit. */
     AUTO_FREE char *by_address =
         string_format("/proc/%u/map_files/%" PRIx64 "-%" PRIx64, tid, mapping->start, mapping->end);
     AUTO_FREE char *in_its_root = string_format("/proc/%u/root%s", tid, mapping->path);
@@ -257,22 +208,6 @@ static struct binary *find_kernel_code(struct system *system, uint64_t runtime_a
     return kernel_map_find(&live_of(system)->kernel, runtime_addr, offset);
 }
 
-static void list_kernel_functions(struct system *system, symbol_visitor *visit, void *context)
-{
-    (void)system;
-    kernel_list_functions(visit, context);
-}
-
-static enum thread_state read_state(uint32_t pid, uint32_t tid)
-{
-    struct task_status status;
-    if (!procfs_read_task(pid, tid, &status) || status.has_exited)
-        return THREAD_STATE_NONE;
-    if (status.state == 'R')
-        return THREAD_STATE_RUNNABLE;
-    return status.state == 'D' ? THREAD_STATE_IO : THREAD_STATE_SLEEP;
-}
-
 /* Removes the last word from the line and returns its numeric value, or 0. */
 static uint64_t take_last_number(char *line)
 {
@@ -283,30 +218,30 @@ static uint64_t take_last_number(char *line)
     return strtoull(space + 1, NULL, 0);
 }
 
-/* Copies a thread's stack. Like the kernel's copy, it ends at the first page that cannot be
- * read. */
-static struct cursor copy_stack(uint32_t tid, uint64_t sp, size_t bytes, struct buffer *room)
-{
-    struct iovec to = {buffer_reserve(room, bytes), bytes}, from = {map_pointer(sp), bytes};
-    ssize_t copied = process_vm_readv((pid_t)tid, &to, 1, &from, 1, 0);
-    return cursor_over(to.iov_base, (size_t)MAX(copied, 0));
-}
-
 /* Reads the state of a thread, and its stack if it is blocked, without stopping the thread. */
 static void read_wait(struct system *system, uint32_t pid, uint32_t tid, size_t stack_bytes,
                       struct wait_snapshot *out)
 {
     AUTO_FREE char *counts = file_read_line("/proc/%u/task/%u/schedstat", pid, tid);
-    *out = (struct wait_snapshot){.state = read_state(pid, tid),
-                                  .run_count = take_last_number(counts)};
-    if (out->state == THREAD_STATE_SLEEP || out->state == THREAD_STATE_IO) {
+    *out = (struct wait_snapshot){.run_count = take_last_number(counts)};
+    struct task_status status;
+    bool is_alive = procfs_read_task(pid, tid, &status) && !status.has_exited;
+    if (is_alive && status.state == 'R') {
+        out->state = THREAD_STATE_RUNNABLE;
+    } else if (is_alive) {
+        out->state = status.state == 'D' ? THREAD_STATE_IO : THREAD_STATE_SLEEP;
         /* The line ends with sp and pc, even if the thread is blocked outside a system call. */
         AUTO_FREE char *call = file_read_line("/proc/%u/task/%u/syscall", pid, tid);
         out->pc = take_last_number(call);
         out->sp = take_last_number(call);
     }
-    if (out->pc && stack_bytes > 0)
-        out->stack = copy_stack(tid, out->sp, stack_bytes, &live_of(system)->stack);
+    if (out->pc && stack_bytes > 0) {
+        /* Like the kernel's copy, this one ends at the first page that cannot be read. */
+        struct iovec to = {buffer_reserve(&live_of(system)->stack, stack_bytes), stack_bytes};
+        struct iovec from = {map_pointer(out->sp), stack_bytes};
+        ssize_t copied = process_vm_readv((pid_t)tid, &to, 1, &from, 1, 0);
+        out->stack = cursor_over(to.iov_base, (size_t)MAX(copied, 0));
+    }
     out->time_ns = (uint64_t)clock_read_ns(CLOCK_MONOTONIC);
 }
 
@@ -319,16 +254,18 @@ struct live_system *live_system_create(struct binaries *binaries,
         .is_running = is_running,
         .read_wait = read_wait,
         .read_cgroup = read_cgroup,
-        .identify_cgroup = identify_cgroup,
         .read_labels = environment_labels->list.count ? read_labels : NULL,
         .open_mapped = open_mapped,
         .find_kernel_code = find_kernel_code,
-        .list_kernel_functions = list_kernel_functions,
+        .list_kernel_functions = kernel_list_functions,
     };
     live->binaries = binaries;
     live->environment_labels = environment_labels;
-    live->vdso_fds[0] = copy_own_vdso(live);
-    live->vdso_fds[1] = -1;
+    live->vdso_fds[0] = live->vdso_fds[1] = -1;
+    read_mappings(live, (uint32_t)getpid());
+    ARRAY_EACH (mapping, live->mappings)
+        if (strcmp(mapping->path, "[vdso]") == 0)
+            live->vdso_fds[0] = copy_vdso((uint32_t)getpid(), mapping->start, mapping->end);
     return live;
 }
 

@@ -2,10 +2,7 @@
 #pragma once
 #include "agent/process/binaries.h"
 
-struct live_system;
-
-/* Borrows both arguments. In each of environment_labels, the key is a label's key and the value is
- * the name of the environment variable to read it from. */
+/* Borrows both arguments. environment_labels maps label keys to environment variables' names. */
 struct live_system *live_system_create(struct binaries *binaries,
                                        const struct labels *environment_labels);
 void live_system_destroy(struct live_system *live); /* Accepts NULL. */
@@ -13,6 +10,5 @@ DEFINE_OWNED(live_system)
 
 struct system *live_system_interface(struct live_system *live);
 
-/* Locates the kernel's code. Until this succeeds, every kernel address is unknown. Returns false if
- * the kernel hides its addresses. */
+/* Locates the kernel's code, which is unknown until then. Fails if its addresses are hidden. */
 bool live_system_map_kernel(struct live_system *live);

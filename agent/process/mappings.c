@@ -47,22 +47,6 @@ static void find_widest_gap(struct mappings *mappings)
     }
 }
 
-/* Replaces the mappings from index first up to, but excluding, last with the pieces. */
-static void splice(struct mappings *mappings, size_t first, size_t last,
-                   const struct mapping *pieces, size_t piece_count)
-{
-    for (size_t i = 0; i < piece_count; i++)
-        binary_hold(pieces[i].binary);
-    for (size_t i = first; i < last; i++)
-        binary_release(mappings->list.items[i].binary);
-    size_t following = mappings->list.count - last;
-    ARRAY_RESERVE(mappings->list, first + piece_count + following);
-    struct mapping *items = mappings->list.items;
-    memmove(items + first + piece_count, items + last, following * sizeof *items);
-    memcpy(items + first, pieces, piece_count * sizeof *items);
-    mappings->list.count = first + piece_count + following;
-}
-
 void mappings_add(struct mappings **mappings, const struct mapping *added)
 {
     if (added->start >= added->end)
@@ -74,7 +58,7 @@ void mappings_add(struct mappings **mappings, const struct mapping *added)
         return;
 
     *mappings = make_private(*mappings);
-    const struct mapping *items = (*mappings)->list.items;
+    struct mapping *items = (*mappings)->list.items;
     size_t count = (*mappings)->list.count, first = 0;
     while (first < count && items[first].end <= added->start)
         first++;
@@ -82,6 +66,7 @@ void mappings_add(struct mappings **mappings, const struct mapping *added)
     while (last < count && items[last].start < added->end)
         last++;
 
+    /* The pieces replace the overlapped mappings, from index first up to but excluding last. */
     struct mapping pieces[3];
     size_t piece_count = 0;
     if (first < last && items[first].start < added->start) {
@@ -95,7 +80,15 @@ void mappings_add(struct mappings **mappings, const struct mapping *added)
         rest.start = added->end;
         pieces[piece_count++] = rest;
     }
-    splice(*mappings, first, last, pieces, piece_count);
+    for (size_t i = 0; i < piece_count; i++)
+        binary_hold(pieces[i].binary);
+    for (size_t i = first; i < last; i++)
+        binary_release(items[i].binary);
+    (*mappings)->list.count = first + piece_count + (count - last);
+    ARRAY_RESERVE((*mappings)->list, (*mappings)->list.count);
+    items = (*mappings)->list.items;
+    memmove(items + first + piece_count, items + last, (count - last) * sizeof *items);
+    memcpy(items + first, pieces, piece_count * sizeof *items);
     find_widest_gap(*mappings);
 }
 

@@ -22,8 +22,7 @@ void mappings_release(struct mappings *mappings);
 void mappings_add(struct mappings **mappings, const struct mapping *added);
 
 /* Returns the mask that removes the pointer-authentication signature from a code address. Kernels
- * use 36 to 52 address bits, and the number is deduced from the highest mapping. arch may be
- * NULL. */
+ * use 36 to 52 address bits, and the highest mapping shows how many. arch may be NULL. */
 uint64_t mappings_code_mask(const struct mappings *mappings, const struct arch *arch);
 
 /* Returns the first mapping that ends above the address, or NULL. */

@@ -9,7 +9,6 @@
 #include "shared/base/text.h"
 
 enum {
-    PATH_BYTES = 64,
     STAT_START_TIME = 22,
     STAT_START_CODE = 26,
 };
@@ -44,8 +43,7 @@ void procfs_list_processes(struct pids *pids)
 
 void procfs_list_threads(uint32_t pid, struct pids *tids)
 {
-    char path[PATH_BYTES];
-    snprintf(path, sizeof path, "/proc/%u/task", pid);
+    AUTO_FREE char *path = string_format("/proc/%u/task", pid);
     list_numbered(path, tids);
 }
 
@@ -71,8 +69,11 @@ void procfs_list_descendants(uint32_t pid, struct pids *pids)
     }
 }
 
-static bool read_start(const char *path, char *text, size_t capacity)
+/* Reads the start of one of a thread's files as a string. */
+static bool read_task_file(uint32_t pid, uint32_t tid, const char *name, char *text,
+                           size_t capacity)
 {
+    AUTO_FREE char *path = string_format("/proc/%u/task/%u/%s", pid, tid, name);
     AUTO_CLOSE fd = open(path, O_RDONLY | O_CLOEXEC);
     ssize_t got = fd < 0 ? -1 : read(fd, text, capacity - 1);
     text[MAX(got, 0)] = '\0';
@@ -82,9 +83,8 @@ static bool read_start(const char *path, char *text, size_t capacity)
 /* The file starts with "TID (NAME) STATE PARENT". The name may contain any character, even ")". */
 bool procfs_read_task(uint32_t pid, uint32_t tid, struct task_status *status)
 {
-    char path[PATH_BYTES], text[256];
-    snprintf(path, sizeof path, "/proc/%u/task/%u/stat", pid, tid);
-    if (!read_start(path, text, sizeof text))
+    char text[256];
+    if (!read_task_file(pid, tid, "stat", text, sizeof text))
         return false;
     const char *before = strchr(text, '('), *after = strrchr(text, ')');
     if (!before || !after || strlen(after) < strlen(") S 0"))
@@ -98,9 +98,9 @@ bool procfs_read_task(uint32_t pid, uint32_t tid, struct task_status *status)
 
 uint32_t procfs_process_of(uint32_t tid)
 {
-    char path[PATH_BYTES], text[512];
-    snprintf(path, sizeof path, "/proc/%u/status", tid);
-    const char *field = read_start(path, text, sizeof text) ? strstr(text, "\nTgid:") : NULL;
+    char text[512];
+    read_task_file(tid, tid, "status", text, sizeof text);
+    const char *field = strstr(text, "\nTgid:");
     return field ? (uint32_t)strtoul(field + strlen("\nTgid:"), NULL, 10) : 0;
 }
 
@@ -108,9 +108,9 @@ uint32_t procfs_process_of(uint32_t tid)
  * second field may contain spaces, but it ends at the last ")". */
 static uint64_t read_stat_field(uint32_t tid, int wanted)
 {
-    char path[PATH_BYTES], text[1024];
-    snprintf(path, sizeof path, "/proc/%u/task/%u/stat", tid, tid);
-    const char *field = read_start(path, text, sizeof text) ? strrchr(text, ')') : NULL;
+    char text[1024];
+    read_task_file(tid, tid, "stat", text, sizeof text);
+    const char *field = strrchr(text, ')');
     for (int number = 2; field && number < wanted; number++)
         field = strchr(field + 1, ' ');
     return field ? strtoull(field, NULL, 10) : 0;
@@ -140,8 +140,8 @@ void procfs_remove_deleted_mark(char *path)
 
 bool procfs_is_protected(uint32_t pid)
 {
-    char path[PATH_BYTES], first;
-    snprintf(path, sizeof path, "/proc/%u/exe", pid);
+    char first;
+    AUTO_FREE char *path = string_format("/proc/%u/exe", pid);
     return readlink(path, &first, 1) < 0 && errno == EACCES && procfs_is_running(pid);
 }
 
@@ -154,8 +154,7 @@ bool procfs_is_running(uint32_t pid)
         return true;
     SCOPED(pids) tids = {0};
     procfs_list_threads(pid, &tids);
-    /* The leader is read again, because a thread that calls exec replaces a leader that has
-     * exited. */
+    /* The leader is read again, because a thread that calls exec replaces an exited leader. */
     return tids.list.count > 1 || (procfs_read_task(pid, pid, &leader) && !leader.has_exited);
 }
 

@@ -1,15 +1,17 @@
-/* Each thread holds a reference to its process, so a process lives until its last thread is
- * deleted. A periodic sweep deletes a thread two seconds or more after its exit record, because the
- * thread can still be sampled while the kernel tears it down. When an exec or a reused pid replaces
- * a process, the old process is only removed from the index, and a later sweep deletes its
- * threads. */
+/* A change is queued as soon as its record is read, because that is the best chance to open the
+ * files or read the environment of a short-lived process. It is applied later, in time order, once
+ * all earlier samples have been handled.
+ *
+ * A process lives until its last thread is deleted. A periodic sweep deletes a thread two seconds
+ * or more after its exit record, because it can still be sampled while the kernel tears it down.
+ * When an exec or a reused pid replaces a process, a later sweep deletes the old threads. */
 #include "agent/process/tracker.h"
 
 #include <stdio.h>
 
-#include "agent/process/changes.h"
+#include "agent/process/cgroup.h"
+#include "agent/process/procfs.h"
 #include "shared/base/clock.h"
-#include "shared/base/text.h"
 
 #define SWEEP_INTERVAL_NS ((uint64_t)NS_PER_S)
 /* A sweep visits every thread, so it is skipped until one in this many threads has exited. */
@@ -18,13 +20,31 @@
 /* Every thread is checked this often for whether it still runs, because an exit is not reported if
  * its record was lost or the process has left the sampled cgroup. */
 #define LIVENESS_CHECK_INTERVAL_NS ((uint64_t)(30 * NS_PER_S))
+#define MAX_UNLABELLED 4096
+#define MAX_LOOKAHEAD 64
+
+/* A queued record, with what was read from the system when the record arrived. */
+struct change {
+    uint64_t time_ns, order; /* The order of arrival breaks ties in time. */
+    uint32_t type;           /* A PERF_RECORD_ value. */
+    uint32_t pid, tid, parent_pid, parent_tid;
+    bool is_exec, has_labels;
+    char *text;   /* The name in a COMM record, or the path in an MMAP record. */
+    char *cgroup; /* Read at an exec; may be NULL. */
+    struct mapping mapping;
+    struct labels labels;
+};
 
 struct tracker {
     struct system *system;
     struct binaries *binaries;
-    struct changes changes;
-    struct map processes; /* By pid. */
-    struct map threads;   /* By pid and tid. */
+    ARRAY(struct change) changes;
+    size_t next_change; /* The changes before this index have been applied. */
+    uint64_t last_order;
+    bool is_unsorted;
+    struct map unlabelled; /* The pids whose environment could not be read after an exec. */
+    struct map processes;  /* By pid. */
+    struct map threads;    /* By pid and tid. */
     uint64_t last_instance, last_version;
     uint64_t now_ns, sweep_ns, liveness_check_ns;
     size_t ended_count; /* Threads waiting to be swept. Some may be counted twice. */
@@ -34,8 +54,7 @@ struct tracker *tracker_create(struct system *system, struct binaries *binaries,
                                uint64_t first_instance)
 {
     struct tracker *tracker = NEW(struct tracker);
-    tracker->system = tracker->changes.system = system;
-    tracker->binaries = tracker->changes.binaries = binaries;
+    *tracker = (struct tracker){.system = system, .binaries = binaries};
     tracker->last_instance = first_instance - 1;
     return tracker;
 }
@@ -82,22 +101,27 @@ static void free_thread(struct tracker *tracker, struct thread *thread)
     free(process);
 }
 
+static void change_deinit(struct change *change)
+{
+    free(change->text);
+    free(change->cgroup);
+    binary_release(change->mapping.binary);
+    labels_deinit(&change->labels);
+}
+
 void tracker_destroy(struct tracker *tracker)
 {
     if (!tracker)
         return;
-    changes_deinit(&tracker->changes);
+    for (size_t i = tracker->next_change; i < tracker->changes.count; i++)
+        change_deinit(&tracker->changes.items[i]);
+    ARRAY_FREE(tracker->changes);
+    map_deinit(&tracker->unlabelled);
     MAP_EACH (entry, &tracker->threads)
         free_thread(tracker, map_pointer(entry->value));
     map_deinit(&tracker->threads);
     map_deinit(&tracker->processes);
     free(tracker);
-}
-
-/* Gives the process a new version, so that the batch writer describes it again. */
-static void bump_version(struct tracker *tracker, struct process *process)
-{
-    process->version = ++tracker->last_version;
 }
 
 static void rename_thread(struct tracker *tracker, struct thread *thread, const char *name)
@@ -108,12 +132,11 @@ static void rename_thread(struct tracker *tracker, struct thread *thread, const 
     thread->version = ++tracker->last_version;
     if (thread->tid == thread->process->pid) {
         memcpy(thread->process->comm, thread->name, sizeof thread->name);
-        bump_version(tracker, thread->process);
+        thread->process->version = ++tracker->last_version;
     }
 }
 
-/* Adds a thread, which replaces any thread with the same ids. The replaced thread is freed last,
- * because name may point into it. */
+/* Adds a thread. One with the same ids is replaced, and freed last as name may point into it. */
 static struct thread *add_thread(struct tracker *tracker, struct process *process, uint32_t tid,
                                  const char *name)
 {
@@ -128,15 +151,14 @@ static struct thread *add_thread(struct tracker *tracker, struct process *proces
     return thread;
 }
 
-/* Adds a process, which inherits the ancestor's cgroup and labels. The caller must add a thread to
- * it. */
+/* Adds a process with the ancestor's cgroup and labels. The caller must add a thread to it. */
 static struct process *add_process(struct tracker *tracker, uint32_t pid,
                                    const struct process *ancestor)
 {
     struct process *process = NEW(struct process);
     process->pid = pid;
     process->instance = ++tracker->last_instance;
-    bump_version(tracker, process);
+    process->version = ++tracker->last_version;
     if (ancestor) {
         string_replace(&process->cgroup, ancestor->cgroup);
         workload_copy(&process->workload, &ancestor->workload);
@@ -155,9 +177,16 @@ static void set_cgroup(struct tracker *tracker, struct process *process, const c
         (process->cgroup && (strcmp(cgroup, "/") == 0 || strcmp(cgroup, process->cgroup) == 0)))
         return;
     string_replace(&process->cgroup, cgroup);
-    if (tracker->system->identify_cgroup)
-        tracker->system->identify_cgroup(tracker->system, cgroup, &process->workload);
-    bump_version(tracker, process);
+    cgroup_identify(cgroup, PODS_LOG_DIR, &process->workload);
+    process->version = ++tracker->last_version;
+}
+
+static void learn_exe(struct tracker *tracker, struct process *process, const char *exe)
+{
+    if (exe && !process->exe) {
+        process->exe = string_copy(exe);
+        process->version = ++tracker->last_version;
+    }
 }
 
 static void set_labels(struct tracker *tracker, struct process *process,
@@ -165,7 +194,7 @@ static void set_labels(struct tracker *tracker, struct process *process,
 {
     labels_copy(&process->labels, labels);
     process->has_labels = true;
-    bump_version(tracker, process);
+    process->version = ++tracker->last_version;
 }
 
 /* Reads a process's cgroup and labels through a live thread, since the leader may have exited.
@@ -174,55 +203,21 @@ static void describe(struct tracker *tracker, struct process *process, uint32_t 
 {
     struct system *system = tracker->system;
     process->described_ns = tracker->now_ns;
-    AUTO_FREE char *cgroup = system->read_cgroup ? system->read_cgroup(system, tid) : NULL;
+    AUTO_FREE char *cgroup = system->read_cgroup ? system->read_cgroup(tid) : NULL;
     set_cgroup(tracker, process, cgroup);
     SCOPED(labels) labels = {0};
     if (!process->has_labels && system->read_labels && system->read_labels(system, tid, &labels))
         set_labels(tracker, process, &labels);
 }
 
-static struct mappings *open_mappings(struct tracker *tracker,
-                                      const struct process_snapshot *snapshot)
+static struct mapping open_mapping(struct tracker *tracker, uint32_t tid,
+                                   const struct record_mapping *found)
 {
-    struct mappings *mappings = NULL;
-    for (size_t i = 0; i < snapshot->mapping_count; i++) {
-        const struct record_mapping *found = &snapshot->mappings[i];
-        struct binary *binary =
-            binaries_for_mapping(tracker->binaries, tracker->system, snapshot->reader_tid, found);
-        mappings_add(&mappings,
-                     &(struct mapping){found->start, found->end, found->file_offset, binary});
-        binary_release(binary);
-    }
-    return mappings;
+    return (struct mapping){found->start, found->end, found->file_offset,
+                            binaries_for_mapping(tracker->binaries, tracker->system, tid, found)};
 }
 
-static void apply_snapshot(struct tracker *tracker, struct process *process,
-                           const struct process_snapshot *snapshot)
-{
-    for (size_t i = 0; i < snapshot->thread_count; i++) {
-        const struct thread_snapshot *found = &snapshot->threads[i];
-        struct thread *thread = find_thread(tracker, process, found->tid);
-        if (!thread)
-            thread = add_thread(tracker, process, found->tid, found->name);
-        rename_thread(tracker, thread, found->name);
-        if (found->has_exited)
-            end_thread(tracker, thread);
-    }
-    if (snapshot->mapping_count > 0) {
-        struct mappings *mappings = open_mappings(tracker, snapshot);
-        mappings_release(process->mappings);
-        process->mappings = mappings;
-    }
-    if (snapshot->exe && !process->exe) {
-        process->exe = string_copy(snapshot->exe);
-        bump_version(tracker, process);
-    }
-    describe(tracker, process, snapshot->reader_tid);
-}
-
-/* Updates a process from the system, if it still exists there. Returns NULL if the process is
- * unknown to both the tracker and the system. */
-static struct process *load(struct tracker *tracker, uint32_t pid)
+struct process *tracker_load(struct tracker *tracker, uint32_t pid)
 {
     struct system *system = tracker->system;
     struct process *process = find_process(tracker, pid);
@@ -235,13 +230,26 @@ static struct process *load(struct tracker *tracker, uint32_t pid)
         process && process->exe && snapshot.exe && strcmp(process->exe, snapshot.exe) != 0;
     if (!process || missed_exec)
         process = add_process(tracker, pid, process);
-    apply_snapshot(tracker, process, &snapshot);
-    return process;
-}
 
-void tracker_load(struct tracker *tracker, uint32_t pid)
-{
-    load(tracker, pid);
+    for (size_t i = 0; i < snapshot.thread_count; i++) {
+        const struct thread_snapshot *found = &snapshot.threads[i];
+        struct thread *thread = find_thread(tracker, process, found->tid);
+        if (!thread)
+            thread = add_thread(tracker, process, found->tid, found->name);
+        rename_thread(tracker, thread, found->name);
+        if (found->has_exited)
+            end_thread(tracker, thread);
+    }
+    if (snapshot.mapping_count > 0)
+        mappings_release(TAKE(process->mappings));
+    for (size_t i = 0; i < snapshot.mapping_count; i++) {
+        struct mapping mapping = open_mapping(tracker, snapshot.reader_tid, &snapshot.mappings[i]);
+        mappings_add(&process->mappings, &mapping);
+        binary_release(mapping.binary);
+    }
+    learn_exe(tracker, process, snapshot.exe);
+    describe(tracker, process, snapshot.reader_tid);
+    return process;
 }
 
 /* Returns the thread. If neither the records nor the system know it, adds an empty one. */
@@ -249,7 +257,7 @@ static struct thread *require_thread(struct tracker *tracker, uint32_t pid, uint
 {
     struct process *process = find_process(tracker, pid);
     if (!process)
-        process = load(tracker, pid);
+        process = tracker_load(tracker, pid);
     if (!process)
         process = add_process(tracker, pid, NULL);
     struct thread *thread = find_thread(tracker, process, tid);
@@ -258,8 +266,7 @@ static struct thread *require_thread(struct tracker *tracker, uint32_t pid, uint
 
 static void apply_fork(struct tracker *tracker, const struct change *change)
 {
-    /* A parent outside the agent's PID namespace is unknown. The child is loaded when it is first
-     * sampled. */
+    /* A parent outside the agent's PID namespace is unknown, so the child is loaded later. */
     if (change->parent_pid == 0)
         return;
     const struct thread *creator = require_thread(tracker, change->parent_pid, change->parent_tid);
@@ -278,52 +285,40 @@ static void apply_exec(struct tracker *tracker, const struct change *change)
 {
     struct process *process = add_process(tracker, change->pid, find_process(tracker, change->pid));
     process->is_starting = true;
-    string_replace(&process->exe, changes_next_file(&tracker->changes, change->pid));
+    /* The first file that the process goes on to map is its program. */
+    size_t end = MIN(tracker->changes.count, tracker->next_change + MAX_LOOKAHEAD);
+    for (size_t i = tracker->next_change; i < end && !process->exe; i++) {
+        const struct change *later = &tracker->changes.items[i];
+        if (later->pid == change->pid && later->mapping.binary)
+            process->exe = string_copy(later->text);
+    }
     set_cgroup(tracker, process, change->cgroup);
     add_thread(tracker, process, change->tid, change->text);
-}
-
-static void apply_mapping(struct tracker *tracker, const struct change *change)
-{
-    struct process *process = require_thread(tracker, change->pid, change->tid)->process;
-    mappings_add(&process->mappings, &change->mapping);
-    if (!process->exe && change->mapping.binary && change->text[0] == '/') {
-        process->exe = string_copy(change->text);
-        bump_version(tracker, process);
-    }
 }
 
 static void apply(struct tracker *tracker, const struct change *change)
 {
     struct process *process = find_process(tracker, change->pid);
-    switch (change->kind) {
-    case CHANGE_FORK:
+    if (change->type == PERF_RECORD_FORK) {
         apply_fork(tracker, change);
-        break;
-    case CHANGE_EXEC:
+    } else if (change->is_exec) {
         apply_exec(tracker, change);
-        break;
-    case CHANGE_RENAME:
+    } else if (change->type == PERF_RECORD_COMM) {
         rename_thread(tracker, require_thread(tracker, change->pid, change->tid), change->text);
-        break;
-    case CHANGE_MAP:
-        apply_mapping(tracker, change);
-        break;
-    case CHANGE_LABELS:
-        if (process)
-            set_labels(tracker, process, &change->labels);
-        break;
-    case CHANGE_EXIT:
-        if (process)
-            end_thread(tracker, find_thread(tracker, process, change->tid));
-        break;
-    case CHANGE_LOST:
-        /* Reading every process now would take long enough to lose more records, so each process is
-         * read when it is next sampled. */
+    } else if (change->type == PERF_RECORD_MMAP) {
+        process = require_thread(tracker, change->pid, change->tid)->process;
+        mappings_add(&process->mappings, &change->mapping);
+        if (change->mapping.binary && change->text[0] == '/')
+            learn_exe(tracker, process, change->text);
+    } else if (change->type == PERF_RECORD_EXIT && process) {
+        end_thread(tracker, find_thread(tracker, process, change->tid));
+    } else if (change->type == PERF_RECORD_LOST) {
+        /* Reading every process now would lose more records, so each is read when next sampled. */
         MAP_EACH (entry, &tracker->processes)
             ((struct process *)map_pointer(entry->value))->is_stale = true;
-        break;
     }
+    if (change->has_labels)
+        set_labels(tracker, find_process(tracker, change->pid), &change->labels);
 }
 
 static void sweep(struct tracker *tracker)
@@ -355,20 +350,75 @@ static void sweep(struct tracker *tracker)
     }
 }
 
+/* Reads labels from a process's environment. The kernel reports an exec before the new environment
+ * exists, so a failed read is retried at each later mapping of the process. */
+static void read_labels(struct tracker *tracker, struct change *change)
+{
+    change->has_labels =
+        tracker->system->read_labels(tracker->system, change->pid, &change->labels);
+    if (change->has_labels) {
+        map_remove(&tracker->unlabelled, MAP_KEY(0, change->pid));
+        return;
+    }
+    if (tracker->unlabelled.count == MAX_UNLABELLED)
+        map_clear(&tracker->unlabelled);
+    map_put(&tracker->unlabelled, MAP_KEY(0, change->pid), true);
+}
+
 void tracker_note(struct tracker *tracker, const struct record *record)
 {
-    changes_note(&tracker->changes, record);
+    struct system *system = tracker->system;
+    struct change change = {.type = record->type, .pid = record->pid, .tid = record->tid};
+    if (record->type == PERF_RECORD_MMAP && record->mapping.is_executable) {
+        struct record_mapping mapping = record->mapping;
+        mapping.path = change.text = string_copy(mapping.path);
+        procfs_remove_deleted_mark(change.text);
+        change.mapping = open_mapping(tracker, record->tid, &mapping);
+        if (map_get(&tracker->unlabelled, MAP_KEY(0, record->pid)))
+            read_labels(tracker, &change);
+    } else if (record->type == PERF_RECORD_COMM) {
+        change.text = string_copy(record->comm);
+        change.is_exec = record->misc & PERF_RECORD_MISC_COMM_EXEC;
+        if (change.is_exec && system->read_cgroup)
+            change.cgroup = system->read_cgroup(record->pid);
+        if (change.is_exec && system->read_labels)
+            read_labels(tracker, &change);
+    } else if (record->type == PERF_RECORD_FORK) {
+        change.parent_pid = record->parent.pid;
+        change.parent_tid = record->parent.tid;
+    } else if (record->type != PERF_RECORD_EXIT && record->type != PERF_RECORD_LOST) {
+        return;
+    }
+    change.time_ns = record->time_ns;
+    change.order = ++tracker->last_order;
+    size_t count = tracker->changes.count;
+    tracker->is_unsorted |= count > 0 && tracker->changes.items[count - 1].time_ns > change.time_ns;
+    ARRAY_PUSH(tracker->changes, change);
+}
+
+static int compare_changes(const void *left, const void *right)
+{
+    const struct change *a = left, *b = right;
+    return a->time_ns != b->time_ns ? COMPARE(a->time_ns, b->time_ns) : COMPARE(a->order, b->order);
 }
 
 void tracker_advance(struct tracker *tracker, uint64_t time_ns)
 {
-    for (;;) {
-        const struct change *change = changes_due(&tracker->changes, time_ns);
-        if (!change)
-            break;
+    struct change *changes = tracker->changes.items;
+    size_t waiting = tracker->changes.count - tracker->next_change;
+    if (tracker->is_unsorted)
+        qsort(changes + tracker->next_change, waiting, sizeof *changes, compare_changes);
+    tracker->is_unsorted = false;
+    for (; waiting > 0 && changes[tracker->next_change].time_ns <= time_ns; waiting--) {
+        struct change *change = &changes[tracker->next_change++];
         tracker->now_ns = MAX(tracker->now_ns, change->time_ns);
         apply(tracker, change);
-        changes_pop(&tracker->changes);
+        change_deinit(change);
+    }
+    if (tracker->next_change > waiting) {
+        memmove(changes, changes + tracker->next_change, waiting * sizeof *changes);
+        tracker->changes.count = waiting;
+        tracker->next_change = 0;
     }
     tracker->now_ns = MAX(tracker->now_ns, time_ns);
     if (tracker->now_ns >= tracker->sweep_ns)
@@ -380,7 +430,7 @@ struct thread *tracker_thread(struct tracker *tracker, uint32_t pid, uint32_t ti
 {
     const struct process *known = find_process(tracker, pid);
     if (known && known->is_stale)
-        load(tracker, pid);
+        tracker_load(tracker, pid);
     struct thread *thread = require_thread(tracker, pid, tid);
     if (thread->process->described_ns < described_since_ns && !thread->has_exited)
         describe(tracker, thread->process, tid);

@@ -1,16 +1,12 @@
-/* Tracks every process and thread, as they were at the time of the sample being handled. One thread
- * at a time. */
+/* Tracks every process and thread as of the sample being handled. One thread at a time. */
 #pragma once
 #include "agent/process/mappings.h"
 
 /* A process is one address space, so an exec creates a new process with the same pid. */
 struct process {
     uint32_t pid;
-    /* Identifies the process among all that have had its pid. */
-    uint64_t instance;
-    /* Unique across all processes, and changes whenever comm, exe, cgroup, workload or labels
-     * do. */
-    uint64_t version;
+    uint64_t instance; /* Identifies the process among all that have had its pid. */
+    uint64_t version;  /* Globally unique. Changes with comm, exe, cgroup, workload or labels. */
     char comm[TASK_NAME_BYTES];
     char *exe, *cgroup; /* NULL if unknown. */
     struct workload workload;
@@ -19,9 +15,8 @@ struct process {
     bool is_starting; /* It has called exec, and no sample has shown the new program running yet. */
 
     /* Private. */
-    /* A process is stale if records were lost, and is then read from the system when next
-     * sampled. */
-    bool has_labels, is_stale;
+    bool has_labels;
+    bool is_stale; /* Records were lost, so it is read from the system when next sampled. */
     unsigned references;
     uint64_t described_ns;
 };
@@ -32,23 +27,18 @@ struct thread {
     uint64_t version; /* Unique across all threads, and changes whenever the name does. */
     char name[TASK_NAME_BYTES];
     bool has_exited;
-
-    /* Private. */
     uint64_t exit_ns;
 };
-
-struct tracker;
 
 /* Borrows system and binaries. Instance numbers count up from first_instance. */
 struct tracker *tracker_create(struct system *system, struct binaries *binaries,
                                uint64_t first_instance);
 void tracker_destroy(struct tracker *tracker); /* Accepts NULL. */
 
-/* Reads a process that started before sampling began from the system. */
-void tracker_load(struct tracker *tracker, uint32_t pid);
+/* Reads a process from the system, if it still exists there. Returns NULL if it is unknown. */
+struct process *tracker_load(struct tracker *tracker, uint32_t pid);
 
-/* Queues a mapping, name, fork or exit record, or a LOST record that replaces some of those. They
- * may come in any order, but each must come before any sample with a later time. */
+/* Queues a record, under the rules of pipeline_add_metadata. */
 void tracker_note(struct tracker *tracker, const struct record *record);
 
 /* Applies the queued changes up to time_ns. Also deletes exited threads from time to time. */
@@ -61,9 +51,8 @@ struct thread *tracker_thread(struct tracker *tracker, uint32_t pid, uint32_t ti
 
 size_t tracker_thread_count(const struct tracker *tracker);
 
-/* A copy of a thread and its process, for samples that are encoded later, when the thread may have
- * exited or called exec. All zeroes is an empty copy. It points into itself, so it must not be
- * moved. */
+/* A copy of a thread and its process, for samples that are encoded after a possible exit or exec.
+ * All zeroes is an empty copy. It points into itself, so it must not be moved. */
 struct thread_copy {
     struct thread thread;
     struct process process;

@@ -2,9 +2,8 @@
 
 #include "shared/base/map.h"
 
-enum {
-    MAX_RECENT = 1024
-};
+#define MAX_RECENT 1024
+#define DELETED UINT64_MAX /* The name_offset of a function that was replaced. */
 
 struct code_name *code_name_create(const char *text, size_t length)
 {
@@ -27,13 +26,11 @@ void code_index_deinit(struct code_index *index)
     functions_deinit(&index->recent);
 }
 
-/* Returns the last function that overlaps the range, or NULL. */
-static struct code_function *last_within(const struct code_functions *functions, uint64_t start,
-                                         uint64_t end)
+static struct code_function *find_in(const struct code_functions *functions, uint64_t runtime_addr)
 {
-    size_t count = ARRAY_COUNT_THROUGH(functions->list, end - 1);
+    size_t count = ARRAY_COUNT_THROUGH(functions->list, runtime_addr);
     struct code_function *last = count ? &functions->list.items[count - 1] : NULL;
-    return last && last->end > start ? last : NULL;
+    return last && last->end > runtime_addr && last->name_offset != DELETED ? last : NULL;
 }
 
 /* Marks the merged functions that a new function overlaps as deleted. Merely hiding them behind the
@@ -45,13 +42,8 @@ static void delete_overlapped(struct code_functions *merged, const struct code_f
         if (function->end <= added->start)
             break;
         free(TAKE(function->name));
-        function->name_offset = UINT64_MAX;
+        function->name_offset = DELETED;
     }
-}
-
-static bool is_deleted(const struct code_function *function)
-{
-    return function->name_offset == UINT64_MAX;
 }
 
 static void merge_recent(struct code_index *index)
@@ -63,7 +55,7 @@ static void merge_recent(struct code_index *index)
     ARRAY_EACH (function, index->merged.list) {
         while (next < count && recent[next].start < function->start)
             ARRAY_PUSH(merged.list, recent[next++]);
-        if (!is_deleted(function))
+        if (function->name_offset != DELETED)
             ARRAY_PUSH(merged.list, *function);
     }
     while (next < count)
@@ -73,8 +65,11 @@ static void merge_recent(struct code_index *index)
     index->recent.list.count = 0;
 }
 
-void code_index_add(struct code_index *index, const struct code_function *function)
+void code_index_add(struct code_index *index, const struct code_function *function,
+                    size_t max_count)
 {
+    if (code_index_count(index) >= max_count)
+        code_index_deinit(index);
     if (function->end <= function->start) {
         free(function->name);
         return;
@@ -96,10 +91,8 @@ void code_index_add(struct code_index *index, const struct code_function *functi
 
 struct code_function *code_index_find(const struct code_index *index, uint64_t runtime_addr)
 {
-    struct code_function *function = last_within(&index->recent, runtime_addr, runtime_addr + 1);
-    if (!function)
-        function = last_within(&index->merged, runtime_addr, runtime_addr + 1);
-    return function && !is_deleted(function) ? function : NULL;
+    struct code_function *function = find_in(&index->recent, runtime_addr);
+    return function ? function : find_in(&index->merged, runtime_addr);
 }
 
 size_t code_index_count(const struct code_index *index)

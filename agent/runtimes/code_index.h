@@ -1,6 +1,5 @@
-/* An index of generated functions by address. A new function replaces every function that it
- * overlaps, because the runtime must have freed their memory. All zeroes is an empty index. One
- * thread at a time. */
+/* An index of generated functions by address. A new function replaces all that it overlaps, since
+ * the runtime must have freed their memory. All zeroes is an empty index. One thread at a time. */
 #pragma once
 #include <stdint.h>
 
@@ -30,8 +29,9 @@ struct code_index {
 struct code_name *code_name_create(const char *text, size_t length);
 
 void code_index_deinit(struct code_index *index); /* Leaves a valid empty index. */
-/* Takes ownership of the function's name. */
-void code_index_add(struct code_index *index, const struct code_function *function);
+/* Takes over the function's name. A full index starts afresh, as new code is likeliest to run. */
+void code_index_add(struct code_index *index, const struct code_function *function,
+                    size_t max_count);
 /* Returns the function at an address, or NULL. It is valid until the index changes. */
 struct code_function *code_index_find(const struct code_index *index, uint64_t runtime_addr);
 size_t code_index_count(const struct code_index *index);

@@ -17,8 +17,7 @@
 #include "shared/base/files.h"
 #include "shared/base/text.h"
 
-/* These limit how much of a file is read at once, because the sampler must return to its rings
- * soon. Functions in the unread part are named late. */
+/* The sampler must return to its rings soon, so reads are limited. The rest is named late. */
 #define READ_BYTES_FOR_SAMPLE (4 * MIB)
 #define READ_BYTES_FOR_LATE_NAMES (32 * MIB)
 
@@ -30,34 +29,22 @@ enum {
     ENDED_GRACE_MS = 2000,
 };
 
-/* Says where a process keeps its perf map, and which files it can have written. */
-struct jit_home {
-    int tmp_fd;       /* Its /tmp, which stays usable after it exits; -1 if it has none. */
-    uint32_t own_pid; /* The pid that it sees in its own PID namespace. */
-    uid_t uid;
-    int64_t started_s; /* Unix time. An older file was left by an earlier process with this pid. */
-};
-
 /* A process that has generated code. */
 struct runtime {
     uint32_t pid;
     uint64_t instance; /* The process's instance; 0 until it is sampled. */
-    bool has_home;
-    struct jit_home home;
+    bool has_owner;    /* The next four fields have been read. */
+    int tmp_fd;        /* Its /tmp, which stays usable after it exits; -1 if it has none. */
+    uint32_t own_pid;  /* The pid that it sees in its own PID namespace. */
+    uid_t uid;
+    int64_t started_s; /* Unix time. An older file was left by an earlier process with this pid. */
+    uint64_t dump_inode; /* The inode of the jitdump that it mapped last. */
     struct jit_file files[JIT_FORMAT_COUNT];
-    /* When the files were last read, and when the process was found to have exited (or 0). */
-    uint64_t read_ns;
-    int64_t ended_ms;
+    uint64_t read_ns; /* When the files were last read. */
+    int64_t ended_ms; /* When it was found to have exited, or 0. */
 
     struct binary *memory; /* The binary under which the addresses in unnamed were sent. */
     struct map unnamed;
-};
-
-struct jit {
-    struct system *system;
-    struct binaries *binaries;
-    struct map runtimes; /* By pid. */
-    size_t unnamed_count;
 };
 
 /* Reads the last number on a line of /proc/PID/status. On the "NStgid" line that is the pid in the
@@ -74,8 +61,7 @@ static bool read_last_number(const char *status, const char *label, uint32_t *nu
 /* Opens the process's /tmp without following a symbolic link out of the process's root. */
 static int open_tmp(uint32_t tid)
 {
-    char path[64];
-    snprintf(path, sizeof path, "/proc/%u/root", tid);
+    AUTO_FREE char *path = string_format("/proc/%u/root", tid);
     AUTO_CLOSE root = open(path, O_PATH | O_CLOEXEC);
     if (root < 0)
         return -1;
@@ -85,51 +71,48 @@ static int open_tmp(uint32_t tid)
     return fd >= 0 ? fd : openat(root, "tmp", (int)how.flags | O_NOFOLLOW);
 }
 
-/* Reads a process's details through one of its threads. Returns false if the thread is gone or the
- * agent may not see it. */
-static bool jit_home_init(struct jit_home *home, uint32_t pid, uint32_t tid)
+/* Reads the process's user and /tmp through one of its threads, if the agent can still see it. This
+ * is repeated, because a process may change its user or root after it begins to generate code. */
+static void read_owner(struct runtime *runtime, uint32_t tid)
 {
-    *home = (struct jit_home){.tmp_fd = -1, .own_pid = pid};
     SCOPED_BUFFER status = {0};
-    char path[64];
     struct error ignored;
-    snprintf(path, sizeof path, "/proc/%u/task/%u/status", pid, tid);
+    AUTO_FREE char *path = string_format("/proc/%u/task/%u/status", runtime->pid, tid);
     if (!file_read(path, 256 * KIB, &status, &ignored) ||
-        !read_last_number(buffer_string(&status), "\nUid:", &home->uid))
-        return false;
-    read_last_number(buffer_string(&status), "\nNStgid:", &home->own_pid);
-    home->started_s = procfs_start_time(pid);
-    home->tmp_fd = open_tmp(tid);
-    return true;
+        !read_last_number(buffer_string(&status), "\nUid:", &runtime->uid))
+        return;
+    if (!read_last_number(buffer_string(&status), "\nNStgid:", &runtime->own_pid))
+        runtime->own_pid = runtime->pid;
+    runtime->started_s = procfs_start_time(runtime->pid);
+    runtime->has_owner = true;
+    int tmp_fd = open_tmp(tid);
+    if (tmp_fd >= 0) {
+        file_close(&runtime->tmp_fd);
+        runtime->tmp_fd = tmp_fd;
+    }
 }
 
-/* Returns whether the process can have written the file. */
-static bool jit_home_owns(const struct jit_home *home, int fd)
+/* Returns the file's inode if the process can have written the file, and otherwise 0. */
+static uint64_t owned_inode(const struct runtime *runtime, int fd)
 {
     struct stat file;
-    return fstat(fd, &file) == 0 && S_ISREG(file.st_mode) && file.st_uid == home->uid &&
-           file.st_mtime >= home->started_s;
+    bool is_owned = runtime->has_owner && fstat(fd, &file) == 0 && S_ISREG(file.st_mode) &&
+                    file.st_uid == runtime->uid && file.st_mtime >= runtime->started_s;
+    return is_owned ? file.st_ino : 0;
 }
 
-/* Opens the process's perf map. Returns -1 if it has no acceptable map, or if current_fd is already
- * that file. */
-static int jit_home_open_map(const struct jit_home *home, int current_fd)
+/* Opens the process's perf map. Returns -1 if it has no acceptable map, or if that is open. */
+static int open_new_map(const struct runtime *runtime)
 {
     char name[32];
-    snprintf(name, sizeof name, "perf-%u.map", home->own_pid);
-    AUTO_CLOSE path_fd = openat(home->tmp_fd, name, O_PATH | O_NOFOLLOW | O_CLOEXEC);
-    struct stat found, current;
-    if (path_fd < 0 || !jit_home_owns(home, path_fd) || fstat(path_fd, &found) != 0 ||
-        (current_fd >= 0 && fstat(current_fd, &current) == 0 && current.st_ino == found.st_ino))
+    snprintf(name, sizeof name, "perf-%u.map", runtime->own_pid);
+    AUTO_CLOSE path_fd = openat(runtime->tmp_fd, name, O_PATH | O_NOFOLLOW | O_CLOEXEC);
+    uint64_t inode = path_fd < 0 ? 0 : owned_inode(runtime, path_fd);
+    int current_fd = runtime->files[JIT_PERF_MAP].fd;
+    struct stat current;
+    if (!inode || (current_fd >= 0 && fstat(current_fd, &current) == 0 && current.st_ino == inode))
         return -1;
     return file_reopen_regular(path_fd);
-}
-
-struct jit *jit_create(struct system *system, struct binaries *binaries)
-{
-    struct jit *jit = NEW(struct jit);
-    *jit = (struct jit){.system = system, .binaries = binaries};
-    return jit;
 }
 
 static void clear_unnamed(struct jit *jit, struct runtime *runtime)
@@ -144,38 +127,15 @@ static void free_runtime(struct jit *jit, struct runtime *runtime)
     clear_unnamed(jit, runtime);
     for (int format = 0; format < JIT_FORMAT_COUNT; format++)
         jit_file_deinit(&runtime->files[format]);
-    file_close(&runtime->home.tmp_fd);
+    file_close(&runtime->tmp_fd);
     free(runtime);
 }
 
-void jit_destroy(struct jit *jit)
+void jit_deinit(struct jit *jit)
 {
-    if (!jit)
-        return;
     MAP_EACH (entry, &jit->runtimes)
         free_runtime(jit, map_pointer(entry->value));
     map_deinit(&jit->runtimes);
-    free(jit);
-}
-
-static void remove_runtime(struct jit *jit, struct runtime *runtime)
-{
-    map_remove(&jit->runtimes, MAP_KEY(0, runtime->pid));
-    free_runtime(jit, runtime);
-}
-
-/* Looks up the process's user and /tmp again, because it may change its user or root directory
- * after it has begun to generate code. */
-static void find_home(struct runtime *runtime, uint32_t tid)
-{
-    struct jit_home home;
-    if (!jit_home_init(&home, runtime->pid, tid))
-        return;
-    if (home.tmp_fd < 0)
-        home.tmp_fd = file_take(&runtime->home.tmp_fd);
-    file_close(&runtime->home.tmp_fd);
-    runtime->home = home;
-    runtime->has_home = true;
 }
 
 static struct runtime *require_runtime(struct jit *jit, uint32_t pid, uint32_t tid)
@@ -184,10 +144,10 @@ static struct runtime *require_runtime(struct jit *jit, uint32_t pid, uint32_t t
     if (runtime || jit->runtimes.count >= MAX_RUNTIMES)
         return runtime;
     runtime = NEW(struct runtime);
-    *runtime = (struct runtime){.pid = pid, .home.tmp_fd = -1};
+    *runtime = (struct runtime){.pid = pid, .tmp_fd = -1};
     for (int format = 0; format < JIT_FORMAT_COUNT; format++)
         jit_file_init(&runtime->files[format], format, -1);
-    find_home(runtime, tid);
+    read_owner(runtime, tid);
     map_put_pointer(&jit->runtimes, MAP_KEY(0, pid), runtime);
     return runtime;
 }
@@ -201,18 +161,11 @@ static void replace_file(struct runtime *runtime, enum jit_format format, int fd
     runtime->read_ns = 0;
 }
 
-struct dump_search {
-    const struct jit_home *home;
-    uint64_t inode;
-};
-
-/* Returns whether fd is the jitdump that the process mapped. The inode proves that, whichever path
- * the file was opened by. */
+/* Returns whether fd is the jitdump that the process mapped, by whichever path it was opened. */
 static bool is_dump(void *context, int fd)
 {
-    const struct dump_search *search = context;
-    struct stat file;
-    return fstat(fd, &file) == 0 && file.st_ino == search->inode && jit_home_owns(search->home, fd);
+    const struct runtime *runtime = context;
+    return runtime->dump_inode && owned_inode(runtime, fd) == runtime->dump_inode;
 }
 
 void jit_note_mapping(struct jit *jit, uint32_t pid, uint32_t tid,
@@ -226,18 +179,15 @@ void jit_note_mapping(struct jit *jit, uint32_t pid, uint32_t tid,
     struct runtime *runtime = require_runtime(jit, pid, tid);
     if (!runtime || !marks_dump)
         return;
-    find_home(runtime, tid);
-    struct dump_search search = {&runtime->home, mapping->inode};
-    if (runtime->has_home)
-        replace_file(runtime, JIT_DUMP,
-                     jit->system->open_mapped(jit->system, tid, mapping, is_dump, &search));
+    read_owner(runtime, tid);
+    runtime->dump_inode = mapping->inode;
+    replace_file(runtime, JIT_DUMP,
+                 jit->system->open_mapped(jit->system, tid, mapping, is_dump, runtime));
 }
 
 static void read_files(struct runtime *runtime, uint64_t until_ns, size_t max_bytes)
 {
-    if (runtime->has_home)
-        replace_file(runtime, JIT_PERF_MAP,
-                     jit_home_open_map(&runtime->home, runtime->files[JIT_PERF_MAP].fd));
+    replace_file(runtime, JIT_PERF_MAP, open_new_map(runtime));
     runtime->read_ns = (uint64_t)clock_read_ns(CLOCK_MONOTONIC);
     for (int format = 0; format < JIT_FORMAT_COUNT; format++)
         jit_file_read(&runtime->files[format], until_ns, runtime->read_ns, max_bytes);
@@ -249,32 +199,26 @@ static const struct code_function *find_function(struct runtime *runtime, uint64
     return function ? function : jit_file_find(&runtime->files[JIT_PERF_MAP], runtime_addr);
 }
 
-/* Looks for a jitdump that was mapped before sampling began, and that therefore has no record. */
-static void find_earlier_dump(struct jit *jit, uint32_t pid)
-{
-    struct process_snapshot snapshot;
-    if (jit->system->read_process && jit->system->read_process(jit->system, pid, &snapshot))
-        for (size_t i = 0; i < snapshot.mapping_count; i++)
-            jit_note_mapping(jit, pid, snapshot.reader_tid, &snapshot.mappings[i]);
-}
-
 /* Attaches the runtime to a new instance of its pid. After an exec or a reuse of the pid, this
- * drops what belonged to the previous program, but keeps a jitdump that can be the new
- * program's. */
+ * drops the previous program's state, but keeps a jitdump that can be the new program's. */
 static void attach_instance(struct jit *jit, struct runtime *runtime, const struct process *process)
 {
     if (runtime->instance) {
         clear_unnamed(jit, runtime);
-        find_home(runtime, process->pid);
+        read_owner(runtime, process->pid);
         jit_file_deinit(&runtime->files[JIT_PERF_MAP]);
-        if (!jit_home_owns(&runtime->home, runtime->files[JIT_DUMP].fd))
+        if (!owned_inode(runtime, runtime->files[JIT_DUMP].fd))
             jit_file_deinit(&runtime->files[JIT_DUMP]);
         runtime->read_ns = 0;
         runtime->ended_ms = 0;
     }
     runtime->instance = process->instance;
-    if (runtime->files[JIT_DUMP].fd < 0)
-        find_earlier_dump(jit, process->pid);
+    /* A jitdump that was mapped before sampling began has no record, so it is looked for here. */
+    struct process_snapshot snapshot;
+    if (runtime->files[JIT_DUMP].fd < 0 && jit->system->read_process &&
+        jit->system->read_process(jit->system, process->pid, &snapshot))
+        for (size_t i = 0; i < snapshot.mapping_count; i++)
+            jit_note_mapping(jit, process->pid, snapshot.reader_tid, &snapshot.mappings[i]);
 }
 
 const struct code_function *jit_find(struct jit *jit, const struct process *process,
@@ -307,8 +251,7 @@ const struct code_function *jit_find(struct jit *jit, const struct process *proc
     return NULL;
 }
 
-/* Returns a file with a symbol list for the unnamed addresses that now have a name, or -1 if there
- * are none. */
+/* Returns a file that lists the symbols of the unnamed addresses that now have one, or -1. */
 static int list_late_names(struct runtime *runtime)
 {
     SCOPED(map) listed = {0};
@@ -326,12 +269,6 @@ static int list_late_names(struct runtime *runtime)
     return fd >= 0 && file_write_all(fd, lines.data, lines.size) ? file_take(&fd) : -1;
 }
 
-static size_t function_count(const struct runtime *runtime)
-{
-    return code_index_count(&runtime->files[JIT_DUMP].index) +
-           code_index_count(&runtime->files[JIT_PERF_MAP].index);
-}
-
 void jit_offer_late_names(struct jit *jit, void (*offer)(void *context, struct binary *memory),
                           void *context)
 {
@@ -344,7 +281,7 @@ void jit_offer_late_names(struct jit *jit, void (*offer)(void *context, struct b
             runtime->ended_ms = now_ms;
         if (runtime->unnamed.count > 0) {
             if (!runtime->ended_ms)
-                find_home(runtime, runtime->pid);
+                read_owner(runtime, runtime->pid);
             read_files(runtime, UINT64_MAX, READ_BYTES_FOR_LATE_NAMES);
             int fd = list_late_names(runtime);
             if (fd >= 0) {
@@ -353,13 +290,16 @@ void jit_offer_late_names(struct jit *jit, void (*offer)(void *context, struct b
                 clear_unnamed(jit, runtime);
             }
         }
-        total_functions += function_count(runtime);
+        size_t count = code_index_count(&runtime->files[JIT_DUMP].index) +
+                       code_index_count(&runtime->files[JIT_PERF_MAP].index);
         if ((runtime->ended_ms && now_ms - runtime->ended_ms >= ENDED_GRACE_MS) ||
-            total_functions > MAX_FUNCTIONS) {
-            total_functions -= function_count(runtime);
+            total_functions + count > MAX_FUNCTIONS)
             ARRAY_PUSH(dropped, runtime);
-        }
+        else
+            total_functions += count;
     }
-    ARRAY_EACH (runtime, dropped)
-        remove_runtime(jit, *runtime);
+    ARRAY_EACH (runtime, dropped) {
+        map_remove(&jit->runtimes, MAP_KEY(0, (*runtime)->pid));
+        free_runtime(jit, *runtime);
+    }
 }

@@ -9,21 +9,24 @@
 #include "agent/process/tracker.h"
 #include "agent/runtimes/code_index.h"
 
-struct jit;
+/* The owner sets system and binaries, which are borrowed, and zeroes the rest. */
+struct jit {
+    struct system *system;
+    struct binaries *binaries;
+    struct map runtimes; /* By pid. */
+    size_t unnamed_count;
+};
 
-/* Borrows both arguments. */
-struct jit *jit_create(struct system *system, struct binaries *binaries);
-void jit_destroy(struct jit *jit); /* Accepts NULL. */
+void jit_deinit(struct jit *jit);
 
 /* Looks for a jitdump or for generated code in a new mapping. Call this as soon as the record is
  * read, while the process's files can still be opened. */
 void jit_note_mapping(struct jit *jit, uint32_t pid, uint32_t tid,
                       const struct record_mapping *mapping);
 
-/* Returns the function at an address, which is valid until the next call. time_ns is the sample's
- * time by CLOCK_MONOTONIC. If the address has no name, returns NULL and sets *memory to the binary
- * for the process's anonymous memory. *memory is NULL too if there are too many processes to
- * track. */
+/* Returns the function at an address at a CLOCK_MONOTONIC time, valid until the next call. If the
+ * address has no name, returns NULL and sets *memory to the binary for the process's anonymous
+ * memory, or to NULL if there are too many processes to track. */
 const struct code_function *jit_find(struct jit *jit, const struct process *process,
                                      uint64_t runtime_addr, uint64_t time_ns,
                                      struct binary **memory);

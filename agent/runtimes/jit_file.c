@@ -37,9 +37,8 @@ void jit_file_deinit(struct jit_file *file)
 
 static void add_function(struct jit_file *file, uint64_t start, uint64_t size, uint64_t name_offset)
 {
-    if (code_index_count(&file->index) >= MAX_FUNCTIONS)
-        code_index_deinit(&file->index); /* Starts afresh, as new code is the likeliest to run. */
-    code_index_add(&file->index, &(struct code_function){start, start + size, name_offset});
+    struct code_function function = {start, start + size, name_offset};
+    code_index_add(&file->index, &function, MAX_FUNCTIONS);
 }
 
 static bool read_hex(char **at, uint64_t *value)

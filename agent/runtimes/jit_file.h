@@ -17,14 +17,12 @@ struct jit_file {
     uint64_t next_ns; /* The time of the first unread jitdump record, or 0 if there is none. */
 
     /* Private. */
-    /* tail_hash covers the bytes just before position, and reveals that the file was rewritten. */
-    uint64_t position, tail_hash;
-    /* Set if the jitdump's timestamps are clock times and not CPU counter values. */
-    bool is_timed;
+    uint64_t position;
+    uint64_t tail_hash; /* Covers the bytes before position, to detect a rewritten file. */
+    bool is_timed;      /* The jitdump's timestamps are clock times and not CPU counter values. */
 };
 
-/* Takes ownership of fd. */
-void jit_file_init(struct jit_file *file, enum jit_format format, int fd);
+void jit_file_init(struct jit_file *file, enum jit_format format, int fd); /* Takes over fd. */
 void jit_file_deinit(struct jit_file *file);
 
 /* Reads up to about max_bytes more of the file. A file that was rewritten is read again from its

@@ -4,8 +4,7 @@
 
 enum {
     MAX_FUNCTIONS = 1 << 15,
-    /* A listing has no sizes, so a listed function is taken to end at the next one, but to be at
-     * most this long. */
+    /* A listing has no sizes, so a listed function ends at the next one or after this length. */
     LISTED_REACH_BYTES = 32 << 10,
     /* The interval between listings doubles within these limits, because a listing takes a tenth of
      * a second and some addresses never appear in one. */
@@ -13,32 +12,19 @@ enum {
     LONGEST_INTERVAL_MS = 10 * 60 * 1000,
 };
 
-void kernel_functions_deinit(struct kernel_functions *functions)
-{
-    code_index_deinit(&functions->index);
-}
-
 static struct code_function function_of(const struct record_symbol *symbol)
 {
     return (struct code_function){symbol->start, symbol->start + symbol->size,
                                   .name = code_name_create(symbol->name, strlen(symbol->name))};
 }
 
-static void add(struct kernel_functions *functions, const struct code_function *function)
-{
-    if (code_index_count(&functions->index) >= MAX_FUNCTIONS)
-        code_index_deinit(&functions->index);
-    code_index_add(&functions->index, function);
-}
-
 void kernel_functions_note(struct kernel_functions *functions, const struct record_symbol *symbol)
 {
-    /* An unloaded function keeps its name until another replaces it, because its samples may still
-     * be in the rings. */
+    /* An unloaded function is kept until replaced, since its samples may still be in the rings. */
     if (symbol->is_unloaded)
         return;
     struct code_function function = function_of(symbol);
-    add(functions, &function);
+    code_index_add(&functions->index, &function, MAX_FUNCTIONS);
 }
 
 static void collect(void *context, const struct record_symbol *symbol)
@@ -47,12 +33,17 @@ static void collect(void *context, const struct record_symbol *symbol)
     ARRAY_PUSH(listed->list, function_of(symbol));
 }
 
-/* Adds all functions that the system lists. A function that is already known keeps its exact
- * size. */
-static void add_listing(struct kernel_functions *functions, struct system *system)
+const struct code_function *kernel_functions_find(struct kernel_functions *functions,
+                                                  struct system *system, uint64_t runtime_addr)
 {
+    const struct code_function *found = code_index_find(&functions->index, runtime_addr);
+    if (found || !system->list_kernel_functions ||
+        clock_monotonic_ms() < functions->next_listing_ms)
+        return found;
+
+    /* Every listed function is added. One that is already known keeps its exact size. */
     struct code_functions listed = {0};
-    system->list_kernel_functions(system, collect, &listed);
+    system->list_kernel_functions(collect, &listed);
     ARRAY_SORT(listed.list, sorted_compare);
     for (size_t i = 0; i < listed.list.count; i++) {
         struct code_function *function = &listed.list.items[i];
@@ -64,18 +55,8 @@ static void add_listing(struct kernel_functions *functions, struct system *syste
             function->end = function->start + MIN(next - function->start, LISTED_REACH_BYTES);
     }
     ARRAY_EACH (function, listed.list)
-        add(functions, function);
+        code_index_add(&functions->index, function, MAX_FUNCTIONS);
     ARRAY_FREE(listed.list);
-}
-
-const struct code_function *kernel_functions_find(struct kernel_functions *functions,
-                                                  struct system *system, uint64_t runtime_addr)
-{
-    const struct code_function *function = code_index_find(&functions->index, runtime_addr);
-    if (function || !system->list_kernel_functions ||
-        clock_monotonic_ms() < functions->next_listing_ms)
-        return function;
-    add_listing(functions, system);
     functions->listing_interval_ms =
         MIN(MAX(2 * functions->listing_interval_ms, FIRST_INTERVAL_MS), LONGEST_INTERVAL_MS);
     functions->next_listing_ms = clock_monotonic_ms() + functions->listing_interval_ms;

@@ -10,7 +10,6 @@ struct kernel_functions {
     int64_t next_listing_ms, listing_interval_ms;
 };
 
-void kernel_functions_deinit(struct kernel_functions *functions);
 void kernel_functions_note(struct kernel_functions *functions, const struct record_symbol *symbol);
 /* Returns the function at an address, or NULL. It is valid until the next call. */
 const struct code_function *kernel_functions_find(struct kernel_functions *functions,

@@ -25,7 +25,8 @@ TEST(the_index_agrees_with_a_table_of_every_address)
         }
         for (uint64_t at = start; at < end; at++)
             owner[at] = id;
-        code_index_add(&index, &(struct code_function){start, end, id, code_name_create("f", 1)});
+        code_index_add(&index, &(struct code_function){start, end, id, code_name_create("f", 1)},
+                       SIZE_MAX);
         for (uint64_t at = 0; at < SPACE && id % 2500 == 0; at++) {
             const struct code_function *found = code_index_find(&index, at);
             assert_int_equal(found ? found->name_offset : 0, owner[at]);

@@ -27,7 +27,7 @@ static struct plan plan;
 static struct plan_event event;
 static struct process process;
 static struct thread thread;
-static struct offcpu *offcpu;
+static struct offcpu offcpu;
 static struct wait_snapshot snapshot;
 static uint64_t now_ns, times_ns[PLACE_COUNT][THREAD_STATE_COUNT];
 
@@ -64,24 +64,24 @@ static int set_up(__attribute__((unused)) void **state)
     snapshot = (struct wait_snapshot){THREAD_STATE_SLEEP, .pc = INSPECTED};
     now_ns = 100 * SECOND;
     memset(times_ns, 0, sizeof times_ns);
-    offcpu = offcpu_create(&(struct offcpu_setup){.scrubber = &scrubber,
-                                                  .event = &event,
-                                                  .system = &system,
-                                                  .find_thread = find_thread,
-                                                  .emit = add_up});
+    offcpu = (struct offcpu){.scrubber = &scrubber,
+                             .event = &event,
+                             .system = &system,
+                             .find_thread = find_thread,
+                             .emit = add_up};
     return 0;
 }
 
 static int tear_down(__attribute__((unused)) void **state)
 {
-    offcpu_destroy(offcpu);
+    offcpu_deinit(&offcpu);
     mappings_release(process.mappings);
     return 0;
 }
 
 static void note(uint32_t type, uint16_t misc)
 {
-    assert_true(offcpu_add_switch(offcpu, &(struct record){type, misc, TID, TID, now_ns}));
+    assert_true(offcpu_add_switch(&offcpu, &(struct record){type, misc, TID, TID, now_ns}));
 }
 
 static void switch_out(enum place place, uint32_t kernel_state)
@@ -90,7 +90,7 @@ static void switch_out(enum place place, uint32_t kernel_state)
     struct record_sample sample = {place, .raw = cursor_over(raw, sizeof raw)};
     if (place != NOWHERE)
         offcpu_add_stack(
-            offcpu, &(struct record){PERF_RECORD_SAMPLE, 0, TID, TID, now_ns, .sample = sample});
+            &offcpu, &(struct record){PERF_RECORD_SAMPLE, 0, TID, TID, now_ns, .sample = sample});
     note(PERF_RECORD_SWITCH,
          PERF_RECORD_MISC_SWITCH_OUT | (kernel_state ? 0 : PERF_RECORD_MISC_SWITCH_OUT_PREEMPT));
 }
@@ -109,20 +109,20 @@ static void sleep_at(enum place place, uint64_t length_ns)
 
 static void flush_after(uint64_t length_ns)
 {
-    offcpu_flush(offcpu, now_ns += length_ns);
+    offcpu_flush(&offcpu, now_ns += length_ns);
 }
 
 static void inspect_after(uint64_t length_ns)
 {
-    offcpu_inspect(offcpu, now_ns += length_ns);
+    offcpu_inspect(&offcpu, now_ns += length_ns);
 }
 
 TEST(a_wait_is_split_at_its_wake_up)
 {
     uint32_t woken = KERNEL_TID;
     switch_out(FIRST, KERNEL_UNINTERRUPTIBLE);
-    offcpu_add_wakeup(offcpu, &(struct record){.time_ns = now_ns + 7 * MS,
-                                               .sample.raw = cursor_over(&woken, sizeof woken)});
+    offcpu_add_wakeup(&offcpu, &(struct record){.time_ns = now_ns + 7 * MS,
+                                                .sample.raw = cursor_over(&woken, sizeof woken)});
     switch_in_after(10 * MS);
     switch_out(OTHER, 0);
     switch_in_after(5 * MS);
@@ -186,7 +186,7 @@ TEST(a_wait_whose_end_was_lost_stops_counting)
 {
     switch_out(FIRST, KERNEL_SLEEPING);
     flush_after(SECOND);
-    offcpu_note_gap(offcpu, now_ns, now_ns);
+    offcpu_note_gap(&offcpu, now_ns, now_ns);
     snapshot.state = THREAD_STATE_RUNNABLE;
     inspect_after(MS);
     flush_after(SECOND);
@@ -196,7 +196,7 @@ TEST(a_wait_whose_end_was_lost_stops_counting)
 TEST(a_wait_whose_start_was_lost_is_found)
 {
     sleep_at(FIRST, MS);
-    offcpu_note_gap(offcpu, now_ns, now_ns + 100 * MS);
+    offcpu_note_gap(&offcpu, now_ns, now_ns + 100 * MS);
     inspect_after(200 * MS);
     flush_after(800 * MS);
     assert_int_equal(times_ns[INSPECTED][THREAD_STATE_SLEEP], 900 * MS);
