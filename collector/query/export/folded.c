@@ -4,6 +4,8 @@
  * are numbered in the same way. Each line can then be sorted and merged as a pair of numbers. */
 #include "collector/query/export/folded.h"
 
+#include <assert.h>
+
 #include "shared/base/text.h"
 
 struct words {
@@ -127,6 +129,7 @@ static int compare_lines(const void *left, const void *right)
 
 static void append_word(struct buffer *text, const struct words *words, uint32_t number, char end)
 {
+    assert(words->list.items);
     buffer_append(text, words->list.items[number].text, words->list.items[number].length);
     buffer_append_byte(text, (uint8_t)end);
 }
