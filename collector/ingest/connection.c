@@ -57,20 +57,12 @@ static bool may_log_about(const struct connection *connection)
     return connection->host || log_budget_take(&refusal_log);
 }
 
-/* The read callback is deferred to the event loop, so that one handler never runs inside
- * another. */
+/* The read callback is deferred, so that one handler never runs inside another. */
 static void resume_reading(struct connection *connection)
 {
     bufferevent_enable(connection->socket, EV_READ);
     bufferevent_trigger(connection->socket, EV_READ,
                         BEV_TRIG_IGNORE_WATERMARKS | BEV_TRIG_DEFER_CALLBACKS);
-}
-
-static void stop_waiting(struct connection *connection)
-{
-    if (connection->is_waiting)
-        TAILQ_REMOVE(&connection->all->waiting, connection, waiting_link);
-    connection->is_waiting = false;
 }
 
 /* Returns bytes to the budget, and grants the reservations of waiting connections while the budget
@@ -80,7 +72,8 @@ static void release_bytes(struct connections *all, size_t bytes)
     all->reserved_bytes -= bytes;
     while (!TAILQ_EMPTY(&all->waiting) && all->reserved_bytes < RECEIVE_BUDGET_BYTES) {
         struct connection *next = TAILQ_FIRST(&all->waiting);
-        stop_waiting(next);
+        TAILQ_REMOVE(&all->waiting, next, waiting_link);
+        next->is_waiting = false;
         all->reserved_bytes += next->reserved_bytes;
         resume_reading(next);
     }
@@ -89,7 +82,9 @@ static void release_bytes(struct connections *all, size_t bytes)
 static void release_reservation(struct connection *connection)
 {
     size_t bytes = connection->is_waiting ? 0 : connection->reserved_bytes;
-    stop_waiting(connection);
+    if (connection->is_waiting)
+        TAILQ_REMOVE(&connection->all->waiting, connection, waiting_link);
+    connection->is_waiting = false;
     connection->reserved_bytes = 0;
     release_bytes(connection->all, bytes);
 }
@@ -145,17 +140,16 @@ static void on_socket_event(struct bufferevent *socket, short what, void *contex
     bool has_tls_failed = !connection->is_closing && tls_find_failure(socket, &err);
     bool is_idle = what & BEV_EVENT_TIMEOUT;
     bool is_unusual = !connection->is_closing && (has_tls_failed || is_idle || unread > 0);
-    if (!is_unusual || !may_log_about(connection)) {
-        destroy(connection);
-        return;
+    if (is_unusual && may_log_about(connection)) {
+        const char *peer = connection->peer.text;
+        if (has_tls_failed)
+            log_warning("closing the connection from %s: %s", peer, err.text);
+        else if (is_idle)
+            log_info("closing the connection from %s: it is idle", peer);
+        else
+            log_warning("closing the connection from %s: it ended inside a frame, after %zu bytes",
+                        peer, unread);
     }
-    if (has_tls_failed)
-        log_warning("closing the connection from %s: %s", connection->peer.text, err.text);
-    else if (is_idle)
-        log_info("closing the connection from %s: it is idle", connection->peer.text);
-    else
-        log_warning("closing the connection from %s: it ended inside a frame, after %zu bytes",
-                    connection->peer.text, unread);
     destroy(connection);
 }
 
@@ -175,12 +169,6 @@ void connection_reject(struct connection *connection, const char *reason)
     bufferevent_setcb(connection->socket, NULL, on_goodbye_sent, on_socket_event, connection);
     bufferevent_set_timeouts(connection->socket, NULL, &(struct timeval){GOODBYE_TIMEOUT_S, 0});
     begin_close(connection);
-}
-
-static void set_idle_timeout(struct connection *connection, int seconds)
-{
-    bufferevent_set_timeouts(connection->socket, &(struct timeval){seconds, 0},
-                             &(struct timeval){WIRE_IDLE_TIMEOUT_S, 0});
 }
 
 static bool authorize(const struct connection *connection, const char *host, struct error *err)
@@ -217,7 +205,7 @@ static bool handle_hello(struct connection *connection, struct wire_frame *frame
     pack_bytes_field(&payload, "store", &all->store, sizeof all->store);
     pack_int_field(&payload, "time_ms", clock_wall_ms());
     connection_send(connection, WIRE_WELCOME, &payload);
-    all->handlers.on_hello(all->handlers.context, connection);
+    all->handlers.on_hello(all->handlers.context);
     return true;
 }
 
@@ -258,11 +246,6 @@ static bool reserve_for_frame(struct connection *connection, size_t frame_bytes)
     return !connection->is_waiting;
 }
 
-static bool holds_reservation(const struct connection *connection)
-{
-    return connection->reserved_bytes > 0 && !connection->is_waiting;
-}
-
 /* Reads from the socket without blocking, until its input buffer holds `bytes`. libevent 2.1 reads
  * only 4 KiB in each turn of its loop, and for a large wire frame those turns cost more than all
  * the other work on it. Errors and the end of the stream are left for libevent to find. */
@@ -290,9 +273,10 @@ static void wait_for_more(struct connection *connection)
 {
     bufferevent_setwatermark(connection->socket, EV_READ, 0,
                              connection->reserved_bytes + READ_AHEAD_BYTES);
+    int timeout_s = connection->reserved_bytes ? STALL_TIMEOUT_S : WIRE_IDLE_TIMEOUT_S;
     if (connection->host)
-        set_idle_timeout(connection,
-                         connection->reserved_bytes ? STALL_TIMEOUT_S : WIRE_IDLE_TIMEOUT_S);
+        bufferevent_set_timeouts(connection->socket, &(struct timeval){timeout_s, 0},
+                                 &(struct timeval){WIRE_IDLE_TIMEOUT_S, 0});
 }
 
 static void on_readable(struct bufferevent *socket, void *context)
@@ -308,7 +292,8 @@ static void on_readable(struct bufferevent *socket, void *context)
         if (status == WIRE_FRAME_READY) {
             /* A header alone earns no reservation. The agent must send the first part too. */
             size_t first_part_bytes = MIN(frame_bytes, READ_AHEAD_BYTES);
-            read_up_to(socket, holds_reservation(connection) ? frame_bytes : first_part_bytes);
+            bool is_reserved = connection->reserved_bytes > 0 && !connection->is_waiting;
+            read_up_to(socket, is_reserved ? frame_bytes : first_part_bytes);
             if (evbuffer_get_length(input) < first_part_bytes) {
                 status = WIRE_FRAME_INCOMPLETE;
             } else if (reserve_for_frame(connection, frame_bytes)) {
@@ -447,9 +432,6 @@ void connections_close_all(struct connections *all)
 
 void connections_destroy(struct connections *all)
 {
-    if (!all)
-        return;
-    connections_close_all(all);
     event_free(all->resume_accepting);
     map_deinit(&all->by_serial);
     map_deinit(&all->by_host);
@@ -457,14 +439,10 @@ void connections_destroy(struct connections *all)
     free(all);
 }
 
-size_t connections_count(const struct connections *all)
-{
-    return all->by_serial.count;
-}
-
 struct connections_status connections_status(const struct connections *all)
 {
-    struct connections_status status = {.reserved_bytes = all->reserved_bytes,
+    struct connections_status status = {.open = all->by_serial.count,
+                                        .reserved_bytes = all->reserved_bytes,
                                         .refusals = all->refusals};
     MAP_EACH (entry, &all->by_serial) {
         const struct connection *connection = map_pointer(entry->value);
@@ -494,10 +472,9 @@ void connection_hold_batch(struct connection *connection, size_t bytes)
 void connections_release_batch(struct connections *all, uint64_t serial, size_t bytes)
 {
     struct connection *connection = connections_find(all, serial);
-    if (connection) {
-        if (connection->batches_in_flight == MAX_BATCHES_IN_FLIGHT)
-            resume_reading(connection);
+    if (connection && connection->batches_in_flight == MAX_BATCHES_IN_FLIGHT)
+        resume_reading(connection);
+    if (connection)
         connection->batches_in_flight--;
-    }
     release_bytes(all, bytes);
 }

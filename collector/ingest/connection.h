@@ -6,7 +6,7 @@
 #include <sys/queue.h>
 
 #include "collector/net/guard.h"
-#include "shared/net/net.h"
+#include "shared/base/map.h"
 #include "shared/wire/framing.h"
 
 struct connection {
@@ -15,6 +15,11 @@ struct connection {
     char *host; /* NULL until the agent's hello has been accepted. */
     struct net_address_text peer;
     const struct guard *guard; /* NULL on the Unix socket in the data directory. */
+
+    /* These fields belong to uploads.c. */
+    struct upload *receiving;
+    int64_t last_chunk_ms;
+    struct map failed_binaries; /* binary id -> when the binary may be requested here again */
 
     /* The rest is private to connection.c. */
     struct connections *all;
@@ -32,7 +37,7 @@ struct connection {
 };
 
 struct connection_handlers {
-    void (*on_hello)(void *context, struct connection *connection);
+    void (*on_hello)(void *context);
     /* Receives every message except hello and ping. Returning false closes the connection. */
     bool (*on_message)(void *context, struct connection *connection, struct wire_frame *frame,
                        struct error *err);
@@ -42,7 +47,7 @@ struct connection_handlers {
 };
 
 struct connections_status {
-    size_t agents;         /* Open connections whose hello was accepted. */
+    size_t open, agents;   /* The open connections, and those with an accepted hello. */
     size_t waiting;        /* Connections that are paused because the budget is used up. */
     size_t reserved_bytes; /* How much of the budget is in use. */
     uint64_t refusals;     /* How often a guard has refused an agent. */
@@ -50,14 +55,11 @@ struct connections_status {
 
 struct connections *connections_create(struct event_base *base, struct wire_uuid store,
                                        const struct connection_handlers *handlers);
-void connections_destroy(struct connections *all); /* Accepts NULL. */
-/* Takes ownership of a listening socket. If the guard is NULL, every client is accepted. */
+void connections_destroy(struct connections *all); /* Call connections_close_all first. */
+/* ingest_listen and ingest_reauthorize_agents describe these two functions. */
 void connections_listen(struct connections *all, int fd, const struct guard *guard);
-/* Closes the connections that their guard no longer accepts. */
 void connections_reauthorize(struct connections *all);
-/* Stops listening and closes every connection. */
-void connections_close_all(struct connections *all);
-size_t connections_count(const struct connections *all);
+void connections_close_all(struct connections *all); /* It also stops listening. */
 struct connections_status connections_status(const struct connections *all);
 
 /* Returns the connection with this serial, or NULL if it is closed or closing. */

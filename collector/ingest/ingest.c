@@ -15,14 +15,13 @@
 
 #include "collector/ingest/parking.h"
 #include "collector/ingest/uploads.h"
+#include "collector/ingest/workers.h"
 #include "shared/base/clock.h"
 #include "shared/base/log.h"
 
 /* A batch stays parked for at most this many times --binary-wait. That is long enough for several
  * agents to fail and for one slow upload. */
-enum {
-    PARKED_WAIT_FACTOR = 10
-};
+#define PARKED_WAIT_FACTOR 10
 
 /* An agent's skew is clamped to this, so that arithmetic on times cannot overflow. */
 #define MAX_SKEW_MS (INT64_C(1) << 48)
@@ -35,6 +34,7 @@ struct ingest {
     struct uploads *uploads;
     struct event *tick, *release_parked;
     struct ingest_status totals;
+    struct log_budget failure_log;
     bool is_stopping;
 };
 
@@ -52,26 +52,14 @@ struct ingest_status ingest_status(const struct ingest *ingest)
     return status;
 }
 
-/* Does what every finished task needs, whether its batch came from an agent or from parking. */
-static void record_result(struct ingest *ingest, const struct task *task,
-                          const struct task_result *result)
+/* Every batch may fail at once, as when no inspector can start, so these lines are rate-limited. */
+static void log_task_error(struct ingest *ingest, const struct task *task)
 {
-    const struct process_output *output = &result->output;
-    if (result->outcome == BATCH_STORED) {
-        ingest->totals.stored_samples += output->sample_count;
-        ingest->totals.lost_samples += output->lost_count;
-    }
-    ARRAY_EACH (binary, output->missing)
-        if (binary->is_offered)
-            uploads_offer(ingest->uploads, binary, task->connection_serial, output->host);
-    if (result->outcome == BATCH_PARKED) {
-        parking_add(ingest->parking, &task->id, task->raw.body.size, output);
-        ingest_release_parked_soon(ingest);
-    }
+    if (!ingest->is_stopping && log_budget_take(&ingest->failure_log))
+        log_warning("%s", task->err.text);
 }
 
-static void send_ack(struct connection *connection, const struct batch_id *id,
-                     const struct task_result *result)
+static void send_ack(struct connection *connection, const struct task *task)
 {
     static const enum wire_ack_status statuses[BATCH_OUTCOME_COUNT] = {
         [BATCH_STORED] = WIRE_ACK_STORED,
@@ -79,73 +67,77 @@ static void send_ack(struct connection *connection, const struct batch_id *id,
         [BATCH_DUPLICATE] = WIRE_ACK_DUPLICATE,
         [BATCH_REFUSED] = WIRE_ACK_REFUSED,
     };
-    bool is_refused = result->outcome == BATCH_REFUSED;
+    bool is_refused = task->outcome == BATCH_REFUSED;
     SCOPED_BUFFER payload = {0};
     pack_map(&payload, is_refused ? 4 : 3);
-    batch_id_pack(&payload, id);
-    pack_uint_field(&payload, "status", statuses[result->outcome]);
+    batch_id_pack(&payload, &task->id);
+    pack_uint_field(&payload, "status", statuses[task->outcome]);
     if (is_refused)
-        pack_string_field(&payload, "reason", result->err.text);
+        pack_string_field(&payload, "reason", task->err.text);
     connection_send(connection, WIRE_ACK, &payload);
 }
 
-static void on_agent_batch_done(void *context, const struct task *task,
-                                const struct task_result *result)
+static void finish_agent_batch(struct ingest *ingest, const struct task *task)
 {
-    struct ingest *ingest = context;
-    enum batch_outcome outcome = result->outcome;
-    ingest->totals.batches[outcome]++;
+    ingest->totals.batches[task->outcome]++;
     ingest->totals.batch_bytes += task->raw.body.size;
-    /* Binaries are requested before the ack is sent, because a finished agent leaves after it. */
-    record_result(ingest, task, result);
     /* A worker parks a batch before the store can tell that it is a duplicate. After a failure the
      * file is kept, because a second copy of the batch may rely on it. If none does, the collector
      * deletes the file at its next start. */
-    if (outcome == BATCH_DUPLICATE)
+    if (task->outcome == BATCH_DUPLICATE)
         parking_delete_stray_file(ingest->parking, &task->id);
 
     struct connection *connection = connections_find(ingest->connections, task->connection_serial);
-    if (connection && outcome != BATCH_FAILED)
-        send_ack(connection, &task->id, result);
-    if (outcome == BATCH_FAILED || outcome == BATCH_REFUSED) {
+    if (connection && task->outcome != BATCH_FAILED)
+        send_ack(connection, task);
+    if (task->outcome == BATCH_FAILED || task->outcome == BATCH_REFUSED) {
         if (connection)
-            connection_reject(connection, result->err.text);
-        else if (!ingest->is_stopping)
-            log_warning("%s", result->err.text);
+            connection_reject(connection, task->err.text);
+        else
+            log_task_error(ingest, task);
     }
     connections_release_batch(ingest->connections, task->connection_serial, task->raw.body.size);
 }
 
-static void on_parked_batch_done(void *context, const struct task *task,
-                                 const struct task_result *result)
+static void on_task_done(void *context, const struct task *task)
 {
     struct ingest *ingest = context;
-    record_result(ingest, task, result);
-    if (result->outcome == BATCH_FAILED) {
+    const struct sample_batch *batch = &task->output.batch.model;
+    if (task->outcome == BATCH_STORED && task->store_job.batch) {
+        ingest->totals.stored_samples += batch->samples.count;
+        ARRAY_EACH (loss, batch->losses)
+            ingest->totals.lost_samples += loss->count;
+    }
+    /* Binaries are requested before the ack is sent, because a finished agent leaves after it. */
+    ARRAY_EACH (binary, task->output.missing)
+        if (binary->is_offered)
+            uploads_offer(ingest->uploads, &binary->ref, task->connection_serial, batch->host.name);
+    if (task->outcome == BATCH_PARKED)
+        parking_add(ingest->parking, &task->id, task->raw.body.size, &task->output);
+
+    if (!task->is_parked) {
+        finish_agent_batch(ingest, task);
+    } else if (task->outcome == BATCH_FAILED) {
         parking_retry_later(ingest->parking, &task->id);
-        if (!ingest->is_stopping)
-            log_warning("%s", result->err.text);
-    } else if (result->outcome != BATCH_PARKED) {
+        log_task_error(ingest, task);
+    } else if (task->outcome != BATCH_PARKED) {
         parking_delete(ingest->parking, &task->id);
     }
-    ingest_release_parked_soon(ingest);
+    if (task->is_parked || task->outcome == BATCH_PARKED)
+        ingest_release_parked_soon(ingest);
 }
 
 static bool submit_agent_batch(struct ingest *ingest, struct connection *connection,
                                struct document *message, struct error *err)
 {
-    struct task task = {
-        .affinity = map_key_of_string(connection->host).low,
-        .connection_serial = connection->serial,
-        .options = {.may_wait = true, .accepts_offers = true},
-        .done = on_agent_batch_done,
-        .context = ingest,
-    };
+    struct task task = {.affinity = map_key_of_string(connection->host).low,
+                        .connection_serial = connection->serial,
+                        .options = {.may_wait = true, .accepts_offers = true}};
     if (!batch_id_read(message, &task.id) || message->mistyped)
         return error_set(err, ERROR_INPUT, "malformed batch: it has no valid run and sequence");
     /* With client certificates, the host name in hello has been verified. */
     if (connection->guard && connection->guard->settings.tls.ca)
-        task.options.required_host = connection->host;
+        task.options.required_host = string_copy(connection->host);
     int64_t skew_ms = DOCUMENT_GET(int, message, "skew_ms");
     task.raw.skew_ms = MAX(MIN(skew_ms, MAX_SKEW_MS), -MAX_SKEW_MS);
     task.raw.arrival_time = clock_wall_s();
@@ -156,39 +148,26 @@ static bool submit_agent_batch(struct ingest *ingest, struct connection *connect
     return true;
 }
 
-static void submit_parked_batch(void *context, const struct batch_id *id, uint64_t host_hash,
+static void submit_parked_batch(void *workers, const struct batch_id *id, uint64_t host_hash,
                                 const struct process_options *options)
 {
-    struct ingest *ingest = context;
-    struct task task = {
-        .id = *id,
-        .affinity = host_hash,
-        .is_parked = true,
-        .options = *options,
-        .done = on_parked_batch_done,
-        .context = ingest,
-    };
-    workers_submit(ingest->workers, &task);
+    struct task task = {.id = *id, .affinity = host_hash, .is_parked = true, .options = *options};
+    workers_submit(workers, &task);
 }
 
 static bool on_message(void *context, struct connection *connection, struct wire_frame *frame,
                        struct error *err)
 {
     struct ingest *ingest = context;
-    switch (frame->type) {
-    case WIRE_BATCH:
+    if (frame->type == WIRE_BATCH)
         return submit_agent_batch(ingest, connection, &frame->message, err);
-    case WIRE_CHUNK:
-    case WIRE_UNAVAILABLE:
+    if (frame->type == WIRE_CHUNK || frame->type == WIRE_UNAVAILABLE)
         return uploads_handle_message(ingest->uploads, connection, frame, err);
-    default:
-        return true; /* A newer agent may send types that this release does not know. */
-    }
+    return true; /* A newer agent may send types that this release does not know. */
 }
 
-static void on_hello(void *context, struct connection *connection)
+static void on_hello(void *context)
 {
-    (void)connection;
     struct ingest *ingest = context;
     uploads_advance(ingest->uploads, true);
 }
@@ -204,7 +183,7 @@ static void on_release_parked(int fd, short what, void *context)
     (void)fd, (void)what;
     struct ingest *ingest = context;
     if (!ingest->is_stopping)
-        parking_release_due(ingest->parking, submit_parked_batch, ingest);
+        parking_release_due(ingest->parking, submit_parked_batch, ingest->workers);
 }
 
 static void on_tick(int fd, short what, void *context)
@@ -226,25 +205,12 @@ struct ingest *ingest_create(const struct ingest_settings *settings, struct erro
     struct ingest *ingest = NEW(struct ingest);
     ingest->settings = *settings;
     ingest->parking = parking;
-    ingest->workers = workers_create(&(struct workers_settings){
-        .base = settings->base,
-        .store = settings->store,
-        .catalog = settings->catalog,
-        .files_dir = settings->files_dir,
-        .parking_dir = settings->parking_dir,
-        .count = settings->worker_count,
-    });
-    struct connection_handlers handlers = {
-        .on_hello = on_hello, .on_message = on_message, .on_close = on_close, .context = ingest};
+    ingest->failure_log.subject = "failures to store a batch";
+    ingest->workers = workers_create(&ingest->settings, on_task_done, ingest);
+    struct connection_handlers handlers = {on_hello, on_message, on_close, ingest};
     ingest->connections =
         connections_create(settings->base, store_uuid(settings->store), &handlers);
-    ingest->uploads = uploads_create(&(struct uploads_settings){
-        .base = settings->base,
-        .connections = ingest->connections,
-        .catalog = settings->catalog,
-        .intake = settings->intake,
-        .timeout_ms = settings->binary_wait_ms,
-    });
+    ingest->uploads = uploads_create(&ingest->settings, ingest->connections);
     ingest->release_parked = event_new(settings->base, -1, 0, on_release_parked, ingest);
     ingest->tick = event_new(settings->base, -1, EV_PERSIST, on_tick, ingest);
     event_add(ingest->tick, &(struct timeval){1, 0});
@@ -282,7 +248,7 @@ void ingest_reauthorize_agents(struct ingest *ingest)
 
 bool ingest_finish(struct ingest *ingest)
 {
-    if (connections_count(ingest->connections) > 0)
+    if (connections_status(ingest->connections).open > 0)
         return false;
     uploads_advance(ingest->uploads, false);
     return !workers_are_busy(ingest->workers) && parking_count(ingest->parking) == 0 &&

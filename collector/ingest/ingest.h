@@ -1,13 +1,8 @@
 /* Receives batches and binaries from agents. This is the only header of the folder that other
  * folders need. Only the event loop's thread may call these functions. */
 #pragma once
-#include <event2/event.h>
-
 #include "collector/binaries/intake.h"
 #include "collector/ingest/connection.h"
-#include "collector/ingest/workers.h"
-
-struct ingest;
 
 /* Everything here is borrowed. */
 struct ingest_settings {
@@ -18,6 +13,15 @@ struct ingest_settings {
     const char *files_dir, *parking_dir;
     size_t worker_count;
     int64_t binary_wait_ms; /* The value of --binary-wait. */
+};
+
+enum batch_outcome {
+    BATCH_STORED,
+    BATCH_DUPLICATE,
+    BATCH_PARKED,
+    BATCH_REFUSED, /* The batch is invalid, and its agent must drop it. */
+    BATCH_FAILED,  /* The collector cannot store the batch now, so it must be tried again. */
+    BATCH_OUTCOME_COUNT,
 };
 
 struct ingest_status {

@@ -16,7 +16,8 @@
 enum {
     MAX_PARKED_BATCHES = 20000,
     MAX_RELEASED_BATCHES = 32,
-    RETRY_DELAY_MS = 5000,
+    MIN_RETRY_DELAY_MS = 5000,
+    RETRY_DELAY_PER_BATCH_MS = 10,
 };
 
 struct parked_batch {
@@ -118,28 +119,11 @@ static struct parked_batch *take_back(struct parking *parking, const struct batc
     return batch;
 }
 
-static void free_batch(struct parked_batch *batch)
-{
-    ARRAY_FREE(batch->required_binaries);
-    free(batch);
-}
-
 /* The new entry requires no binaries, so it is released at once. The worker then reads the file
  * and reports what the batch really waits for. */
 static void add_from_earlier_run(void *parking, const struct batch_id *id)
 {
     find_or_add(parking, id);
-}
-
-static void delete_stray_files(const struct parking *parking)
-{
-    SCOPED(map) names = {0};
-    MAP_EACH (entry, &parking->by_id) {
-        const struct parked_batch *batch = map_pointer(entry->value);
-        AUTO_FREE char *name = file_name(&batch->id);
-        map_put(&names, map_key_of_string(name), 1);
-    }
-    file_remove_unlisted(parking->dir, &names);
 }
 
 struct parking *parking_create(struct store *store, struct catalog *catalog, const char *dir,
@@ -153,16 +137,29 @@ struct parking *parking_create(struct store *store, struct catalog *catalog, con
         parking_destroy(parking);
         return NULL;
     }
-    delete_stray_files(parking);
+    SCOPED(map) names = {0};
+    MAP_EACH (entry, &parking->by_id) {
+        const struct parked_batch *batch = map_pointer(entry->value);
+        AUTO_FREE char *name = file_name(&batch->id);
+        map_put(&names, map_key_of_string(name), 1);
+    }
+    file_remove_unlisted(dir, &names);
     return parking;
+}
+
+static void remove_entry(struct parking *parking, struct parked_batch *batch)
+{
+    parking->bytes -= batch->bytes;
+    map_remove(&parking->by_id, batch_key(&batch->id));
+    TAILQ_REMOVE(&parking->batches, batch, link);
+    ARRAY_FREE(batch->required_binaries);
+    free(batch);
 }
 
 void parking_destroy(struct parking *parking)
 {
-    if (!parking)
-        return;
-    MAP_EACH (entry, &parking->by_id)
-        free_batch(map_pointer(entry->value));
+    while (parking->by_id.count > 0)
+        remove_entry(parking, TAILQ_FIRST(&parking->batches));
     map_deinit(&parking->by_id);
     free(parking);
 }
@@ -176,28 +173,27 @@ void parking_add(struct parking *parking, const struct batch_id *id, size_t body
                  const struct process_output *output)
 {
     struct parked_batch *batch = take_back(parking, id);
-    batch->host_hash = map_key_of_string(output->host).low;
+    batch->host_hash = map_key_of_string(output->batch.model.host.name).low;
     parking->bytes += body_bytes - batch->bytes;
     batch->bytes = body_bytes;
     batch->is_inspected = true;
     batch->required_binaries.count = 0;
     ARRAY_EACH (binary, output->missing)
         if (binary->is_required)
-            ARRAY_PUSH(batch->required_binaries, binary->id);
+            ARRAY_PUSH(batch->required_binaries, binary->ref.id);
 }
 
+/* The delay grows with the number of parked batches, so that the retries cannot keep the workers
+ * busy while every batch fails. */
 void parking_retry_later(struct parking *parking, const struct batch_id *id)
 {
-    take_back(parking, id)->retry_at_ms = clock_monotonic_ms() + RETRY_DELAY_MS;
+    size_t delay_ms = MAX(MIN_RETRY_DELAY_MS, RETRY_DELAY_PER_BATCH_MS * parking_count(parking));
+    take_back(parking, id)->retry_at_ms = clock_monotonic_ms() + (int64_t)delay_ms;
 }
 
 void parking_delete(struct parking *parking, const struct batch_id *id)
 {
-    struct parked_batch *batch = take_back(parking, id);
-    parking->bytes -= batch->bytes;
-    map_remove(&parking->by_id, batch_key(id));
-    TAILQ_REMOVE(&parking->batches, batch, link);
-    free_batch(batch);
+    remove_entry(parking, take_back(parking, id));
     parking_delete_stray_file(parking, id);
 }
 
@@ -213,18 +209,18 @@ void parking_delete_stray_file(struct parking *parking, const struct batch_id *i
  * pending are taken off the end of the list, so that they are not looked up again. */
 static bool is_waiting(const struct parking *parking, struct parked_batch *batch)
 {
-    for (; batch->required_binaries.count > 0; batch->required_binaries.count--) {
-        size_t last = batch->required_binaries.count - 1;
-        if (catalog_is_pending(parking->catalog, &batch->required_binaries.items[last]))
-            return true;
-    }
-    return false;
+    size_t *count = &batch->required_binaries.count;
+    while (*count > 0 &&
+           !catalog_is_pending(parking->catalog, &batch->required_binaries.items[*count - 1]))
+        --*count;
+    return *count > 0;
 }
 
 void parking_release_due(struct parking *parking, parking_release_fn *release, void *context)
 {
     int64_t now_ms = clock_monotonic_ms();
-    /* These two count what will still be parked once the released batches are stored. */
+    /* `bytes` and `count` measure what will still be parked once the released batches are stored.
+     */
     size_t bytes = parking->bytes, count = parking_count(parking);
     for (struct parked_batch *batch = TAILQ_FIRST(&parking->batches);
          batch && parking->released_count < MAX_RELEASED_BATCHES; batch = TAILQ_NEXT(batch, link)) {
@@ -235,10 +231,9 @@ void parking_release_due(struct parking *parking, parking_release_fn *release, v
                 continue;
             batch->is_released = true;
             parking->released_count++;
-            struct process_options options = {
-                .may_wait = !is_overdue,
-                .accepts_offers = !is_overdue && !batch->is_inspected,
-            };
+            bool accepts_offers = !is_overdue && !batch->is_inspected;
+            struct process_options options = {.may_wait = !is_overdue,
+                                              .accepts_offers = accepts_offers};
             release(context, &batch->id, batch->host_hash, &options);
         }
         bytes -= batch->bytes;

@@ -5,7 +5,6 @@
  * contains stack copies, so it is a private file that is deleted after unwinding, and never a row
  * that SQL or a backup could reach. */
 #pragma once
-#include "collector/binaries/catalog.h"
 #include "collector/ingest/processor.h"
 
 /* Any thread may write and read parked files. After a read, the caller owns raw->body. */
@@ -21,14 +20,14 @@ struct parking;
 /* Loads the batches that an earlier run left parked, and deletes the files that belong to none. */
 struct parking *parking_create(struct store *store, struct catalog *catalog, const char *dir,
                                int64_t max_wait_ms, struct error *err);
-void parking_destroy(struct parking *parking); /* Accepts NULL. */
+void parking_destroy(struct parking *parking);
 size_t parking_count(const struct parking *parking);
 
 /* Records that a batch is parked until the required binaries in output->missing arrive. The batch
  * may be new, or a released one that must wait again. */
 void parking_add(struct parking *parking, const struct batch_id *id, size_t body_bytes,
                  const struct process_output *output);
-/* Records that a released batch has failed, so that it is released again after a few seconds. */
+/* Records that a released batch has failed, so that it is released again after a delay. */
 void parking_retry_later(struct parking *parking, const struct batch_id *id);
 /* Deletes a released batch and its file, after the store has stored or dropped it. */
 void parking_delete(struct parking *parking, const struct batch_id *id);

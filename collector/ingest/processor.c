@@ -1,83 +1,48 @@
 #include "collector/ingest/processor.h"
 
-#include "collector/unwind/resolver.h"
+/* A smaller skew is measuring noise, and correcting it would only blur bucket boundaries. */
+#define MIN_CORRECTED_SKEW_MS 5000
 
-enum {
-    /* A smaller skew is measuring noise, and correcting it would only blur bucket boundaries. */
-    MIN_CORRECTED_SKEW_MS = 5000,
-};
-
-struct processor {
-    struct processor_settings settings;
-    ZSTD_DCtx *zstd;
-    struct resolver *resolver;
-    ARRAY(struct binary_snapshot) snapshots; /* One for each binary of the current batch. */
-};
-
-struct processor *processor_create(const struct processor_settings *settings)
+void processor_init(struct processor *processor, struct catalog *catalog,
+                    struct inspector *inspector, size_t cache_bytes)
 {
-    struct processor *processor = NEW(struct processor);
-    processor->settings = *settings;
-    processor->zstd = ZSTD_createDCtx();
-    processor->resolver = resolver_create(settings->inspector, settings->cache_bytes);
-    return processor;
+    *processor =
+        (struct processor){catalog, ZSTD_createDCtx(), resolver_create(inspector, cache_bytes)};
 }
 
-void processor_destroy(struct processor *processor)
+void processor_deinit(struct processor *processor)
 {
-    if (!processor)
-        return;
     resolver_destroy(processor->resolver);
     ZSTD_freeDCtx(processor->zstd);
     ARRAY_FREE(processor->snapshots);
-    free(processor);
 }
 
 void process_output_deinit(struct process_output *output)
 {
-    if (output->storage)
-        decoded_batch_deinit(output->storage);
-    free(output->storage);
+    decoded_batch_deinit(&output->batch);
     ARRAY_FREE(output->missing);
-}
-
-static bool check_host(const char *host, const char *required_host, struct error *err)
-{
-    if (!required_host || strcasecmp(host, required_host) == 0)
-        return true;
-    return error_set(err, ERROR_USAGE,
-                     "the batch is from the host '%s', but the client certificate binds '%s'", host,
-                     required_host);
 }
 
 /* Takes a snapshot of each binary of the batch, and lists the missing ones in the output. Returns
  * whether the batch requires any missing binary. */
-static bool lookup_binaries(struct processor *processor, const struct decoded_batch *batch,
-                            bool accepts_offers, struct process_output *output)
+static bool lookup_binaries(struct catalog *catalog, bool accepts_offers,
+                            struct binary_snapshot *snapshots, struct process_output *output)
 {
+    const struct decoded_batch *batch = &output->batch;
     bool has_precise_event = false, any_required = false;
     ARRAY_EACH (event, batch->model.events)
         has_precise_event |= event->flags & WIRE_EVENT_PRECISE;
-    ARRAY_RESERVE(processor->snapshots, batch->model.binaries.count);
     for (size_t i = 0; i < batch->model.binaries.count; i++) {
         const struct binary_ref *binary = &batch->model.binaries.items[i];
-        struct binary_snapshot *snapshot = &processor->snapshots.items[i];
         bool is_offered = accepts_offers && batch->is_offered.items[i];
-        processor->settings.lookup_binary(processor->settings.context, binary, is_offered,
-                                          snapshot);
-        if (!snapshot->record.pending)
+        catalog_announce(catalog, binary, is_offered, &snapshots[i]);
+        if (!snapshots[i].record.pending)
             continue;
         /* Kernel frames need no unwinding. But correcting the skid of a precise sample needs to
          * know where the kernel's functions start. */
         bool is_required = code_kind_has(binary->kind, CODE_NEEDS_FILE_TO_UNWIND) ||
                            (has_precise_event && code_kind_has(binary->kind, CODE_IN_KERNEL));
-        ARRAY_PUSH(output->missing, (struct missing_binary){
-                                        .id = binary->id,
-                                        .kind = binary->kind,
-                                        .name = binary->name,
-                                        .is_offered = is_offered,
-                                        .is_required = is_required,
-                                    });
+        ARRAY_PUSH(output->missing, (struct missing_binary){*binary, is_offered, is_required});
         any_required |= is_required;
     }
     return any_required;
@@ -97,32 +62,28 @@ static void correct_clock(struct sample_batch *batch, int64_t skew_ms)
         loss->time = MAX(loss->time - skew_s, 0);
 }
 
-static void describe_samples(struct process_output *output, const struct sample_batch *batch)
-{
-    output->samples = batch;
-    output->sample_count = batch->samples.count;
-    ARRAY_EACH (loss, batch->losses)
-        output->lost_count += loss->count;
-    output->memory_bytes += batch->stack_locations.capacity * sizeof *batch->stack_locations.items +
-                            batch->samples.capacity * sizeof *batch->samples.items +
-                            batch->locations.capacity * sizeof *batch->locations.items;
-}
-
 enum process_status processor_run(struct processor *processor, const struct raw_batch *raw,
                                   const struct process_options *options,
                                   struct process_output *output, struct error *err)
 {
-    struct decoded_batch *batch = NEW(struct decoded_batch);
-    output->storage = batch;
+    struct decoded_batch *batch = &output->batch;
+    struct sample_batch *model = &batch->model;
     struct cursor body = cursor_over(raw->body.data, raw->body.size);
-    if (!decoded_batch_decompress(batch, processor->zstd, body, err) ||
-        !check_host(batch->model.host.name, options->required_host, err))
+    if (!decoded_batch_decompress(batch, processor->zstd, body, err))
         return PROCESS_INVALID;
-    output->host = batch->model.host.name;
+    if (options->required_host && strcasecmp(model->host.name, options->required_host) != 0) {
+        error_set(err, ERROR_USAGE,
+                  "the batch is from the host '%s', but the client certificate binds '%s'",
+                  model->host.name, options->required_host);
+        return PROCESS_INVALID;
+    }
     /* The size of the body stands in for the tables and strings that were copied out of it. */
     output->memory_bytes = 16 * KIB + batch->body.size;
 
-    bool requires_binary = lookup_binaries(processor, batch, options->accepts_offers, output);
+    ARRAY_RESERVE(processor->snapshots, model->binaries.count);
+    struct binary_snapshot *snapshots = processor->snapshots.items;
+    bool requires_binary =
+        lookup_binaries(processor->catalog, options->accepts_offers, snapshots, output);
     if (requires_binary && options->may_wait) {
         /* A waiting batch is acknowledged, so this is the last chance to refuse it. */
         if (!resolver_validate(processor->resolver, batch, err))
@@ -130,11 +91,13 @@ enum process_status processor_run(struct processor *processor, const struct raw_
         decoded_batch_free_columns(batch);
         return PROCESS_MUST_WAIT;
     }
-    if (!resolver_run(processor->resolver, batch, processor->snapshots.items, err))
+    if (!resolver_run(processor->resolver, batch, snapshots, err))
         return err->kind == ERROR_INPUT ? PROCESS_INVALID : PROCESS_FAILED;
     decoded_batch_free_columns(batch);
-    batch->model.arrival_time = raw->arrival_time;
-    correct_clock(&batch->model, raw->skew_ms);
-    describe_samples(output, &batch->model);
+    model->arrival_time = raw->arrival_time;
+    correct_clock(model, raw->skew_ms);
+    output->memory_bytes += model->stack_locations.capacity * sizeof *model->stack_locations.items +
+                            model->samples.capacity * sizeof *model->samples.items +
+                            model->locations.capacity * sizeof *model->locations.items;
     return PROCESS_DONE;
 }

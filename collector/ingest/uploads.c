@@ -5,12 +5,10 @@
  * - The whole file has arrived, and the intake is checking it on the intake's own thread.
  *
  * When an agent fails to supply the file, its offer is dropped and the next agent gets the request.
- * The upload ends when the catalog no longer needs the file from an agent, or when no offer is
- * left. */
+ * The upload ends when the catalog needs no file from an agent any more, or no offer is left. */
 #include "collector/ingest/uploads.h"
 
 #include <inttypes.h>
-#include <sys/queue.h>
 
 #include "shared/base/clock.h"
 #include "shared/base/files.h"
@@ -37,56 +35,35 @@ struct upload {
     int64_t since_ms;          /* When the request was sent, or when the wait for an agent began. */
     uint64_t received_bytes;
     bool is_at_intake;
-    struct incoming_file incoming_file;
+    struct incoming_file file;
     struct error failure; /* Why the latest attempt failed. */
     bool is_accepted;
     struct uploads *uploads;
 };
 
-/* The state of one connection as a source of files. */
-struct sender {
-    int64_t last_chunk_ms;
-    struct upload *receiving;
-    /* binary id -> the time until which the binary is not requested here again */
-    struct map failed;
-};
-
 struct uploads {
-    struct uploads_settings settings;
+    const struct ingest_settings *settings;
+    struct connections *connections;
     TAILQ_HEAD(, upload) in_progress; /* Oldest first. */
     struct map by_id;                 /* binary id -> struct upload */
-    struct map senders;               /* connection serial -> struct sender */
     size_t at_intake_count;
     ZSTD_DCtx *zstd;
     struct buffer chunk;
 };
 
-static struct sender *find_or_add_sender(struct uploads *uploads, uint64_t serial)
+/* Returns the connection that has the request, or NULL if there is none or it has closed. */
+static struct connection *find_sender(const struct upload *upload)
 {
-    uint64_t *slot = map_slot(&uploads->senders, MAP_KEY(serial, 0));
-    if (!*slot)
-        *slot = (uintptr_t)NEW(struct sender);
-    return map_pointer(*slot);
-}
-
-static struct sender *find_sender(const struct uploads *uploads, uint64_t serial)
-{
-    return map_get_pointer(&uploads->senders, MAP_KEY(serial, 0));
-}
-
-static struct upload *find_upload(const struct uploads *uploads, const struct binary_id *id)
-{
-    return map_get_pointer(&uploads->by_id, binary_id_key(id));
+    return connections_find(upload->uploads->connections, upload->requested_serial);
 }
 
 static void cancel_request(struct upload *upload)
 {
-    struct sender *sender = find_sender(upload->uploads, upload->requested_serial);
+    struct connection *sender = find_sender(upload);
     if (sender && sender->receiving == upload)
         sender->receiving = NULL;
-    intake_abandon(&upload->incoming_file);
-    upload->requested_serial = 0;
-    upload->received_bytes = 0;
+    intake_abandon(&upload->file);
+    upload->requested_serial = upload->received_bytes = 0;
     upload->since_ms = clock_monotonic_ms();
 }
 
@@ -106,7 +83,7 @@ static void delete_upload(struct uploads *uploads, struct upload *upload)
  * records the latest failure and stops waiting. */
 static void finish_upload(struct uploads *uploads, struct upload *upload)
 {
-    catalog_give_up_on_agents(uploads->settings.catalog, &upload->id, upload->failure.text);
+    catalog_give_up_on_agents(uploads->settings->catalog, &upload->id, upload->failure.text);
     delete_upload(uploads, upload);
 }
 
@@ -131,36 +108,30 @@ static void send_request(struct upload *upload, size_t index, struct connection 
     connection_send(connection, WIRE_WANT, &payload);
 }
 
-static bool failed_recently(const struct uploads *uploads, uint64_t serial,
-                            const struct upload *upload)
-{
-    const struct sender *sender = find_sender(uploads, serial);
-    return sender &&
-           (int64_t)map_get(&sender->failed, binary_id_key(&upload->id)) > clock_monotonic_ms();
-}
-
 /* Sends a request to a connected agent that has offered the binary. If there is none, it either
  * leaves the upload waiting for an agent to reconnect, or finishes the upload, which frees it. */
 static void request_from_any_agent(struct uploads *uploads, struct upload *upload,
                                    bool wait_for_reconnect)
 {
-    const struct connections *all = uploads->settings.connections;
-    bool is_needed = catalog_awaits_agent(uploads->settings.catalog, &upload->id);
+    bool is_needed = catalog_awaits_agent(uploads->settings->catalog, &upload->id);
     for (size_t i = upload->offers.count; is_needed && i-- > 0;) {
         const struct offer *offer = &upload->offers.items[i];
-        struct connection *connection = connections_find(all, offer->connection_serial);
+        struct connection *connection =
+            connections_find(uploads->connections, offer->connection_serial);
         if (!connection)
-            connection = connections_find_host(all, offer->host);
-        if (connection && !failed_recently(uploads, connection->serial, upload)) {
+            connection = connections_find_host(uploads->connections, offer->host);
+        if (!connection)
+            continue;
+        uint64_t retry_at_ms = map_get(&connection->failed_binaries, binary_id_key(&upload->id));
+        if ((int64_t)retry_at_ms <= clock_monotonic_ms()) {
             send_request(upload, i, connection);
             return;
         }
-        if (connection)
-            drop_offer(upload, i);
+        drop_offer(upload, i);
     }
     if (is_needed && upload->offers.count > 0) {
         if (wait_for_reconnect &&
-            clock_monotonic_ms() - upload->since_ms < uploads->settings.timeout_ms)
+            clock_monotonic_ms() - upload->since_ms < uploads->settings->binary_wait_ms)
             return;
         error_set(&upload->failure, ERROR_TIMEOUT, "%s went away before it had uploaded it",
                   upload->offers.items[0].host);
@@ -172,8 +143,9 @@ static void request_from_any_agent(struct uploads *uploads, struct upload *uploa
  * upload may be freed. */
 static void try_next_agent(struct uploads *uploads, struct upload *upload)
 {
-    if (connections_find(uploads->settings.connections, upload->requested_serial)) {
-        struct map *failed = &find_or_add_sender(uploads, upload->requested_serial)->failed;
+    struct connection *sender = find_sender(upload);
+    if (sender) {
+        struct map *failed = &sender->failed_binaries;
         if (failed->count >= MAX_FAILED_BINARIES)
             map_clear(failed);
         map_put(failed, binary_id_key(&upload->id),
@@ -186,14 +158,14 @@ static void try_next_agent(struct uploads *uploads, struct upload *upload)
     request_from_any_agent(uploads, upload, true);
 }
 
-void uploads_offer(struct uploads *uploads, const struct missing_binary *binary,
+void uploads_offer(struct uploads *uploads, const struct binary_ref *binary,
                    uint64_t connection_serial, const char *host)
 {
-    struct upload *upload = find_upload(uploads, &binary->id);
+    struct upload *upload = map_get_pointer(&uploads->by_id, binary_id_key(&binary->id));
     if (!upload) {
         upload = NEW(struct upload);
-        upload->id = upload->incoming_file.id = binary->id;
-        upload->incoming_file.kind = binary->kind;
+        upload->id = upload->file.id = binary->id;
+        upload->file.kind = binary->kind;
         upload->name = string_copy(binary->name);
         upload->since_ms = clock_monotonic_ms();
         upload->uploads = uploads;
@@ -228,50 +200,48 @@ static void on_file_checked(int fd, short what, void *context)
     struct uploads *uploads = upload->uploads;
     upload->is_at_intake = false;
     uploads->at_intake_count--;
-    struct connection *connection =
-        connections_find(uploads->settings.connections, upload->requested_serial);
-    if (connection)
-        send_received(connection, &upload->id, upload->is_accepted ? NULL : upload->failure.text);
-    if (upload->is_accepted)
+    struct connection *sender = find_sender(upload);
+    if (sender)
+        send_received(sender, &upload->id, upload->is_accepted ? NULL : upload->failure.text);
+    if (upload->is_accepted) {
         log_info("received %s (%s) from %s", upload->name, BINARY_ID_HEX(&upload->id),
                  upload->offers.items[0].host);
-    if (upload->is_accepted && !catalog_awaits_agent(uploads->settings.catalog, &upload->id)) {
-        finish_upload(uploads, upload);
-        return;
-    }
-    if (upload->is_accepted)
+        if (!catalog_awaits_agent(uploads->settings->catalog, &upload->id)) {
+            finish_upload(uploads, upload);
+            return;
+        }
         error_set(&upload->failure, ERROR_INPUT, "the file holds no code");
+    }
     try_next_agent(uploads, upload);
 }
 
 /* Runs on the intake's thread, and passes the result to the event loop. */
-static void on_intake_done(struct incoming_file *incoming_file, const struct error *err)
+static void on_intake_done(struct incoming_file *file, const struct error *err)
 {
-    struct upload *upload = CONTAINER_OF(incoming_file, struct upload, incoming_file);
+    struct upload *upload = CONTAINER_OF(file, struct upload, file);
     upload->is_accepted = !err;
     if (err)
         upload->failure = *err;
-    event_base_once(upload->uploads->settings.base, -1, EV_TIMEOUT, on_file_checked, upload, NULL);
+    event_base_once(upload->uploads->settings->base, -1, EV_TIMEOUT, on_file_checked, upload, NULL);
 }
 
 static bool write_chunk(struct uploads *uploads, struct upload *upload)
 {
-    struct incoming_file *incoming_file = &upload->incoming_file;
-    if (!incoming_file->path &&
-        !intake_begin(uploads->settings.intake, incoming_file, &upload->failure))
+    if (!upload->file.path &&
+        !intake_begin(uploads->settings->intake, &upload->file, &upload->failure))
         return false;
     upload->received_bytes += uploads->chunk.size;
     if (upload->received_bytes > WIRE_MAX_UPLOAD_BYTES)
         return error_set(&upload->failure, ERROR_INPUT, "it is larger than %" PRIu64 " bytes",
                          WIRE_MAX_UPLOAD_BYTES);
-    return file_write_all(incoming_file->fd, uploads->chunk.data, uploads->chunk.size) ||
-           error_errno(&upload->failure, "writing %s", incoming_file->path);
+    return file_write_all(upload->file.fd, uploads->chunk.data, uploads->chunk.size) ||
+           error_errno(&upload->failure, "writing %s", upload->file.path);
 }
 
 static bool receive_chunk(struct uploads *uploads, struct upload *upload, struct document *message,
                           struct error *err)
 {
-    struct sender *sender = find_or_add_sender(uploads, upload->requested_serial);
+    struct connection *sender = find_sender(upload);
     if (sender->receiving && sender->receiving != upload)
         return error_set(err, ERROR_INPUT, "it uploads two files at once");
     if (DOCUMENT_GET(uint, message, "offset") != upload->received_bytes)
@@ -286,16 +256,14 @@ static bool receive_chunk(struct uploads *uploads, struct upload *upload, struct
 
     if (!write_chunk(uploads, upload)) {
         if (is_last)
-            send_received(connections_find(uploads->settings.connections, upload->requested_serial),
-                          &upload->id, upload->failure.text);
+            send_received(sender, &upload->id, upload->failure.text);
         try_next_agent(uploads, upload);
     } else if (is_last) {
-        struct incoming_file *incoming_file = &upload->incoming_file;
-        intake_set_origin(incoming_file, FILE_SOURCE_AGENT, upload->offers.items[0].host);
-        incoming_file->done = on_intake_done;
+        intake_set_origin(&upload->file, FILE_SOURCE_AGENT, upload->offers.items[0].host);
+        upload->file.done = on_intake_done;
         upload->is_at_intake = true;
         uploads->at_intake_count++;
-        intake_submit(uploads->settings.intake, incoming_file);
+        intake_submit(uploads->settings->intake, &upload->file);
     }
     return true;
 }
@@ -307,7 +275,7 @@ bool uploads_handle_message(struct uploads *uploads, struct connection *connecti
     struct binary_id id = DOCUMENT_GET(id, message, "id");
     if (id.size == 0)
         return error_set(err, ERROR_INPUT, "malformed frame of type %u: it has no id", frame->type);
-    struct upload *upload = find_upload(uploads, &id);
+    struct upload *upload = map_get_pointer(&uploads->by_id, binary_id_key(&id));
     if (upload && upload->requested_serial == connection->serial && !upload->is_at_intake) {
         if (frame->type == WIRE_CHUNK)
             return receive_chunk(uploads, upload, message, err);
@@ -321,7 +289,7 @@ bool uploads_handle_message(struct uploads *uploads, struct connection *connecti
     return true;
 }
 
-void uploads_handle_close(struct uploads *uploads, const struct connection *connection)
+void uploads_handle_close(struct uploads *uploads, struct connection *connection)
 {
     for (struct upload *upload = TAILQ_FIRST(&uploads->in_progress), *next; upload; upload = next) {
         next = TAILQ_NEXT(upload, link);
@@ -330,20 +298,17 @@ void uploads_handle_close(struct uploads *uploads, const struct connection *conn
             request_from_any_agent(uploads, upload, true);
         }
     }
-    AUTO_FREE struct sender *sender = find_sender(uploads, connection->serial);
-    if (sender)
-        map_deinit(&sender->failed);
-    map_remove(&uploads->senders, MAP_KEY(connection->serial, 0));
+    map_deinit(&connection->failed_binaries);
 }
 
 /* Returns whether the agent has sent nothing for too long. An agent sends one file at a time, so a
  * chunk of any file counts as progress. */
 static bool is_stalled(const struct uploads *uploads, const struct upload *upload)
 {
-    const struct sender *sender = find_sender(uploads, upload->requested_serial);
+    const struct connection *sender = find_sender(upload);
     int64_t last_progress_ms = MAX(upload->since_ms, sender ? sender->last_chunk_ms : 0);
     return !upload->is_at_intake &&
-           clock_monotonic_ms() - last_progress_ms >= uploads->settings.timeout_ms;
+           clock_monotonic_ms() - last_progress_ms >= uploads->settings->binary_wait_ms;
 }
 
 void uploads_advance(struct uploads *uploads, bool wait_for_reconnect)
@@ -354,30 +319,25 @@ void uploads_advance(struct uploads *uploads, bool wait_for_reconnect)
             request_from_any_agent(uploads, upload, wait_for_reconnect);
         } else if (is_stalled(uploads, upload)) {
             error_set(&upload->failure, ERROR_TIMEOUT, "nothing came for %g s",
-                      (double)uploads->settings.timeout_ms / 1000);
+                      (double)uploads->settings->binary_wait_ms / 1000);
             try_next_agent(uploads, upload);
         }
     }
 }
 
-struct uploads *uploads_create(const struct uploads_settings *settings)
+struct uploads *uploads_create(const struct ingest_settings *settings, struct connections *all)
 {
     struct uploads *uploads = NEW(struct uploads);
-    uploads->settings = *settings;
+    *uploads =
+        (struct uploads){.settings = settings, .connections = all, .zstd = ZSTD_createDCtx()};
     TAILQ_INIT(&uploads->in_progress);
-    uploads->zstd = ZSTD_createDCtx();
     return uploads;
 }
 
 void uploads_destroy(struct uploads *uploads)
 {
-    if (!uploads)
-        return;
-    for (struct upload *upload = TAILQ_FIRST(&uploads->in_progress), *next; upload; upload = next) {
-        next = TAILQ_NEXT(upload, link);
-        delete_upload(uploads, upload);
-    }
-    map_deinit(&uploads->senders); /* Each sender was freed when its connection closed. */
+    while (uploads->by_id.count > 0)
+        delete_upload(uploads, TAILQ_FIRST(&uploads->in_progress));
     map_deinit(&uploads->by_id);
     ZSTD_freeDCtx(uploads->zstd);
     buffer_deinit(&uploads->chunk);

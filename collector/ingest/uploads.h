@@ -1,35 +1,21 @@
-/* Gets missing binaries from the agents that offered them. For each binary it sends a request to
- * one agent and receives the file in chunks. If that fails it tries the next agent, and when none
- * is left it tells the catalog to give up. Only the event loop's thread may call these functions.
- */
+/* Gets missing binaries from the agents that offered them, by trying one agent after another. Only
+ * the event loop's thread may call these functions. */
 #pragma once
-#include "collector/binaries/intake.h"
-#include "collector/ingest/connection.h"
-#include "collector/ingest/processor.h"
+#include "collector/ingest/ingest.h"
 
-struct uploads;
-
-/* Everything here is borrowed. */
-struct uploads_settings {
-    struct event_base *base;
-    struct connections *connections;
-    struct catalog *catalog;
-    struct intake *intake;
-    int64_t timeout_ms; /* How long to wait for an agent that is disconnected or sends nothing. */
-};
-
-struct uploads *uploads_create(const struct uploads_settings *settings);
-void uploads_destroy(struct uploads *uploads); /* The uploads must not be busy. Accepts NULL. */
+/* Borrows both arguments. An agent that is disconnected or silent is given binary_wait_ms. */
+struct uploads *uploads_create(const struct ingest_settings *settings, struct connections *all);
+void uploads_destroy(struct uploads *uploads); /* The uploads must not be busy. */
 
 /* Records that an agent can upload a binary, and requests the binary unless a request is already
  * out. If the connection has closed, the request goes to the host's next connection. */
-void uploads_offer(struct uploads *uploads, const struct missing_binary *binary,
+void uploads_offer(struct uploads *uploads, const struct binary_ref *binary,
                    uint64_t connection_serial, const char *host);
 
 /* Handles a chunk or an unavailable message. Returns false if the message breaks the protocol. */
 bool uploads_handle_message(struct uploads *uploads, struct connection *connection,
                             struct wire_frame *frame, struct error *err);
-void uploads_handle_close(struct uploads *uploads, const struct connection *connection);
+void uploads_handle_close(struct uploads *uploads, struct connection *connection);
 
 /* Sends the requests that can be sent now, and times out the uploads that have stalled. Call it
  * every second, and when an agent connects. If wait_for_reconnect is false, a binary is given up at

@@ -65,17 +65,15 @@ enum guard_verdict guard_check_token(const struct guard *guard, const struct tok
 {
     if (!guard->settings.tokens_path)
         return GUARD_ALLOWED;
-    if (!digest) {
+    const struct token *token = digest ? tokens_find(&guard->tokens, digest) : NULL;
+    if (!digest)
         error_set(err, ERROR_INPUT, "a token with the role %s is required; see --token-file",
                   role_name(role));
-        return GUARD_UNKNOWN;
-    }
-    const struct token *token = tokens_find(&guard->tokens, digest);
-    if (!token) {
+    else if (!token)
         error_set(err, ERROR_INPUT,
                   "the token is unknown or revoked; it must be in the collector's --tokens file");
+    if (!token)
         return GUARD_UNKNOWN;
-    }
     if (token_has_role(token, role))
         return GUARD_ALLOWED;
     error_set(err, ERROR_INPUT, "the token on line %d of --tokens has the role %s; this needs %s",
@@ -93,8 +91,7 @@ bool guard_check_agent(const struct guard *guard, struct bufferevent *socket, co
     return guard_check_token(guard, digest, ROLE_AGENT, err) == GUARD_ALLOWED;
 }
 
-/* Returns the options that must be added before the port may face the network, or NULL if it has
- * them all. */
+/* Returns the options that the port still needs before it may face the network, or NULL. */
 static const char *find_missing_protection(const struct guard_settings *guard, bool is_for_agents)
 {
     if (guard->tokens_path || (is_for_agents && guard->tls.ca))

@@ -5,9 +5,7 @@
 #include "shared/net/tls.h"
 #include "shared/net/tokens.h"
 
-enum {
-    DEFAULT_HTTP_PORT = 7421
-};
+#define DEFAULT_HTTP_PORT 7421
 
 struct guard_settings {
     struct tls_files tls;
@@ -54,7 +52,7 @@ struct port_request {
 int port_open(const struct port_request *request, struct net_address_text *address,
               struct error *err);
 
-/* A rate limit for the log lines that unauthenticated clients can cause. */
+/* A rate limit for a kind of log line that could otherwise flood the log. */
 struct log_budget {
     const char *subject; /* What the lines report, in the plural. The other fields start as 0. */
     uint64_t lines_in_period;

@@ -31,7 +31,7 @@ enum {
 };
 
 static struct fixture {
-    struct processor *processor;
+    struct processor processor;
     struct buffer columns[WIRE_COLUMN_COUNT];
     uint64_t sample_count, last_stack_end;
     struct raw_batch raw;
@@ -68,10 +68,10 @@ bool inspector_describe_sites(struct inspector *inspector, const struct binary_r
     return true;
 }
 
-static void lookup_binary(void *context, const struct binary_ref *binary, bool is_offered,
-                          struct binary_snapshot *snapshot)
+void catalog_announce(struct catalog *catalog, const struct binary_ref *binary, bool is_offered,
+                      struct binary_snapshot *snapshot)
 {
-    (void)context, (void)is_offered;
+    (void)catalog, (void)is_offered;
     *snapshot = (struct binary_snapshot){
         .record = {.kind = binary->kind, .pending = fixture.is_binary_pending},
         .version = fixture.is_binary_pending ? 0 : 1,
@@ -89,11 +89,10 @@ static int setup(void **state)
 {
     (void)state;
     fixture = (struct fixture){
-        .processor = processor_create(
-            &(struct processor_settings){.cache_bytes = MIB, .lookup_binary = lookup_binary}),
         .raw.arrival_time = ARRIVAL_TIME,
         .options = {.may_wait = true, .accepts_offers = true},
     };
+    processor_init(&fixture.processor, NULL, NULL, MIB);
     return 0;
 }
 
@@ -103,7 +102,7 @@ static int teardown(void **state)
     start_batch();
     buffer_deinit(&fixture.raw.body);
     process_output_deinit(&fixture.output);
-    processor_destroy(fixture.processor);
+    processor_deinit(&fixture.processor);
     return 0;
 }
 
@@ -188,7 +187,7 @@ static enum process_status process_bytes(void)
 {
     struct process_output output = {0};
     enum process_status status =
-        processor_run(fixture.processor, &fixture.raw, &fixture.options, &output, &fixture.err);
+        processor_run(&fixture.processor, &fixture.raw, &fixture.options, &output, &fixture.err);
     process_output_deinit(&fixture.output);
     fixture.output = output;
     return status;
@@ -204,7 +203,7 @@ static enum process_status process(void)
 static void expect_stack(enum stack_ending ending, uint32_t depth)
 {
     assert_int_equal(process(), PROCESS_DONE);
-    const struct sample_batch *batch = fixture.output.samples;
+    const struct sample_batch *batch = &fixture.output.batch.model;
     const struct stack *stack = &batch->stacks.items[batch->samples.items[0].stack];
     assert_int_equal(stack->ending, ending);
     assert_int_equal(stack->depth, depth);
@@ -216,7 +215,7 @@ static void unwinds_samples_and_shares_equal_stacks(void **state)
     add_complete_sample(LEAF);
     add_complete_sample(LEAF);
     expect_stack(ENDING_COMPLETE, 4);
-    const struct sample_batch *batch = fixture.output.samples;
+    const struct sample_batch *batch = &fixture.output.batch.model;
     assert_int_equal(batch->stacks.count, 1);
     for (uint32_t i = 0; i < 4; i++) {
         struct location location = batch->locations.items[batch->stack_locations.items[i]];
@@ -224,9 +223,9 @@ static void unwinds_samples_and_shares_equal_stacks(void **state)
     }
     assert_int_equal(batch->samples.items[1].weight, WEIGHT);
     assert_int_equal(batch->arrival_time, ARRIVAL_TIME);
-    assert_string_equal(fixture.output.host, "web-1");
-    assert_int_equal(fixture.output.sample_count, 2);
-    assert_int_equal(fixture.output.lost_count, LOST_COUNT);
+    assert_string_equal(batch->host.name, "web-1");
+    assert_int_equal(batch->samples.count, 2);
+    assert_int_equal(batch->losses.items[0].count, LOST_COUNT);
     assert_int_equal(fixture.output.missing.count, 0);
 }
 
@@ -236,10 +235,10 @@ static void waits_for_a_missing_binary_only_if_it_may(void **state)
     add_complete_sample(LEAF);
     fixture.is_binary_pending = true;
     assert_int_equal(process(), PROCESS_MUST_WAIT);
-    assert_null(fixture.output.samples);
+    assert_int_equal(fixture.output.batch.model.samples.count, 0);
     assert_int_equal(fixture.output.missing.count, 1);
     const struct missing_binary *missing = &fixture.output.missing.items[0];
-    assert_string_equal(missing->name, "/opt/server");
+    assert_string_equal(missing->ref.name, "/opt/server");
     assert_true(missing->is_offered && missing->is_required);
 
     fixture.options = (struct process_options){.may_wait = false, .accepts_offers = false};
@@ -287,7 +286,7 @@ static void corrects_a_skew_of_five_seconds_or_more(void **state)
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         fixture.raw.skew_ms = cases[i].skew_ms;
         assert_int_equal(process(), PROCESS_DONE);
-        const struct sample_batch *batch = fixture.output.samples;
+        const struct sample_batch *batch = &fixture.output.batch.model;
         assert_int_equal(batch->host.skew_ms, cases[i].skew_ms);
         assert_int_equal(batch->start_time, START_TIME + cases[i].shift_s);
         assert_int_equal(batch->losses.items[0].time, START_TIME + cases[i].shift_s);
@@ -300,7 +299,7 @@ static void fails_while_the_inspector_is_unavailable_and_then_recovers(void **st
     add_complete_sample(LEAF);
     fixture.failure = ERROR_SYSTEM;
     assert_int_equal(process(), PROCESS_FAILED);
-    assert_null(fixture.output.samples);
+    assert_int_equal(fixture.output.batch.model.samples.count, 0);
     fixture.failure = ERROR_BUSY;
     assert_int_equal(process(), PROCESS_FAILED);
     fixture.failure = ERROR_NONE;
