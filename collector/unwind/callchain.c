@@ -15,8 +15,8 @@
 static uint64_t distance_to_ip(struct rule_cache *cache, uint32_t ip,
                                const struct trace_frame *frame)
 {
-    const struct location *a = rule_cache_address(cache, ip);
-    const struct location *b = rule_cache_address(cache, frame->address);
+    const struct location *a = &cache->addresses[ip];
+    const struct location *b = &cache->addresses[frame->address];
     if (a->binary != b->binary)
         return OTHER_FUNCTION;
     uint64_t start = rule_cache_site(cache, ip, false)->function_start;
@@ -27,13 +27,12 @@ static uint64_t distance_to_ip(struct rule_cache *cache, uint32_t ip,
     return MAX(a->offset, b->offset) - MIN(a->offset, b->offset);
 }
 
-/* Returns whether the instruction before `address` is a direct call to the function that contains
- * ip. */
+/* Returns whether the instruction before `address` is a direct call to ip's function. */
 static bool follows_call_to(struct rule_cache *cache, uint32_t address, uint32_t ip)
 {
     uint64_t start = rule_cache_site(cache, ip, false)->function_start;
     return start != SITE_NO_OFFSET &&
-           rule_cache_address(cache, address)->binary == rule_cache_address(cache, ip)->binary &&
+           cache->addresses[address].binary == cache->addresses[ip].binary &&
            rule_cache_site(cache, address, true)->call_target == start;
 }
 
@@ -42,9 +41,9 @@ static void replace_innermost(struct trace *trace, size_t count, uint32_t ip)
 {
     size_t kept = trace->frames.count - count;
     ARRAY_RESERVE(trace->frames, kept + 1);
-    memmove(trace->frames.items + 1, trace->frames.items + count,
-            kept * sizeof(struct trace_frame));
-    trace->frames.items[0] = (struct trace_frame){.address = ip};
+    struct trace_frame *frames = trace->frames.items;
+    memmove(frames + 1, frames + count, kept * sizeof *frames);
+    frames[0] = (struct trace_frame){.address = ip};
     trace->frames.count = kept + 1;
 }
 
@@ -54,11 +53,9 @@ static bool attach_leaf(struct rule_cache *cache, uint32_t ip, struct trace *tra
 {
     struct trace_frame *frames = trace->frames.items;
     size_t depth = trace->frames.count;
-    if (depth == 0) {
+    if (depth == 0)
         trace_push(trace, ip, false);
-        return true;
-    }
-    if (frames[0].address == ip)
+    if (depth == 0 || frames[0].address == ip)
         return true;
     uint64_t leaf_distance = distance_to_ip(cache, ip, &frames[0]);
     uint64_t caller_distance =
@@ -113,8 +110,7 @@ static uint32_t link_register(const struct decoded_sample *sample)
     return has_link_register ? sample->registers[sample->arch->lr].address : NOT_CODE;
 }
 
-/* Requests the sites of a callchain's two innermost frames, which are all that attach_leaf looks
- * at. */
+/* Requests the sites of a callchain's two innermost frames, which attach_leaf looks at. */
 static void request_innermost(struct rule_cache *cache, const uint32_t *chain, size_t depth)
 {
     for (size_t i = 0; i < MIN(depth, 2); i++)
@@ -153,26 +149,6 @@ static bool is_leaf_caller_missing(struct rule_cache *cache, const struct decode
            rule->return_address.base == sample->arch->lr;
 }
 
-static void push_user_chain(struct rule_cache *cache, const struct decoded_sample *sample,
-                            struct trace *trace)
-{
-    for (size_t i = 0; i < sample->user_depth; i++) {
-        trace_push(trace, sample->user_chain[i], i > 0);
-        if (i == 0 && is_leaf_caller_missing(cache, sample))
-            trace_push(trace, link_register(sample), true);
-    }
-}
-
-/* An LBR entry is the address of the call instruction itself, so it is not marked as a return
- * address. */
-static void push_lbr(const struct decoded_sample *sample, uint32_t leaf, struct trace *trace)
-{
-    trace_push(trace, leaf, false);
-    for (size_t i = 0; i < sample->branch_count; i++)
-        trace_push(trace, sample->branches[i].from, false);
-    trace->method = WIRE_METHOD_LBR;
-}
-
 static void push_user_frames(struct rule_cache *cache, const struct sampled_event *event,
                              const struct decoded_sample *sample, bool in_kernel,
                              struct trace *trace)
@@ -181,15 +157,22 @@ static void push_user_frames(struct rule_cache *cache, const struct sampled_even
     if (event->method == WIRE_METHOD_DWARF && sample->user_pc != NOT_CODE) {
         trace->method = WIRE_METHOD_DWARF;
         unwinder_run(cache, sample, trace);
-        /* If the event happened in the kernel, the user registers were all saved when the thread
-         * entered the kernel, and have no skid. */
+        /* Registers that were saved on entry to the kernel have no skid. */
         if (event->flags & WIRE_EVENT_PRECISE && !(in_kernel && sample->kernel_depth > 0))
             check_first_step(cache, sample, trace, leaf_index);
     } else if (event->method == WIRE_METHOD_LBR && sample->flags & WIRE_SAMPLE_USER_CHAIN &&
                (!in_kernel || sample->user_depth > 0)) {
-        push_lbr(sample, in_kernel ? sample->user_chain[0] : sample->ip, trace);
+        /* An LBR entry is the address of the call instruction, and not a return address. */
+        trace->method = WIRE_METHOD_LBR;
+        trace_push(trace, in_kernel ? sample->user_chain[0] : sample->ip, false);
+        for (size_t i = 0; i < sample->branch_count; i++)
+            trace_push(trace, sample->branches[i].from, false);
     } else {
-        push_user_chain(cache, sample, trace);
+        for (size_t i = 0; i < sample->user_depth; i++) {
+            trace_push(trace, sample->user_chain[i], i > 0);
+            if (i == 0 && is_leaf_caller_missing(cache, sample))
+                trace_push(trace, link_register(sample), true);
+        }
     }
 }
 
@@ -207,8 +190,7 @@ void callchain_merge(struct rule_cache *cache, const struct sampled_event *event
     bool in_kernel = code_kind_has(rule_cache_kind(cache, sample->ip), CODE_IN_KERNEL);
     bool is_attached = true;
 
-    /* If a precise ip is in user code, the thread entered the kernel only after the event, so the
-     * kernel frames are dropped. */
+    /* With a precise ip in user code, the kernel frames came after the event and are dropped. */
     for (size_t i = 0; i < sample->kernel_depth && (in_kernel || !is_precise); i++)
         trace_push(trace, sample->kernel_chain[i], i > 0);
     if (in_kernel && (is_precise || trace->frames.count == 0))

@@ -2,9 +2,8 @@
 #pragma once
 #include "collector/unwind/unwinder.h"
 
-/* Requests the sites that callchain_merge will probably need for this sample. The return addresses
- * in the stack copy are left out, because rule_cache_request_returns requests them for a whole
- * batch. */
+/* Requests the sites that callchain_merge will probably need for this sample, apart from the return
+ * addresses in the stack copy, which rule_cache_request_returns requests for a whole batch. */
 void callchain_request_sites(struct rule_cache *cache, const struct sampled_event *event,
                              const struct decoded_sample *sample);
 

@@ -2,8 +2,7 @@
 
 #include <jansson.h>
 
-/* The end of the year 9999. Later times are refused, because they would overflow date
- * arithmetic. */
+/* Times after the end of the year 9999 are refused, because they overflow date arithmetic. */
 #define LATEST_TIME_S INT64_C(253402300799)
 #define MAX_LOSS_COUNT (UINT64_C(1) << 40)
 
@@ -14,18 +13,15 @@ static bool check_count(size_t count, size_t limit, const char *what, struct err
     return error_set(err, ERROR_INPUT, "it has %zu %s, and the limit is %zu", count, what, limit);
 }
 
-static bool read_host(struct decoded_batch *batch, struct error *err)
+static bool read_host(struct decoded_batch *batch, struct document *doc, struct error *err)
 {
-    struct document *doc = &batch->document;
     struct sample_batch *model = &batch->model;
-    model->host = (struct sampled_host){
-        .name = DOCUMENT_GET(string, doc, "host"),
-        .arch = DOCUMENT_GET(string, doc, "arch"),
-        .kernel = DOCUMENT_GET(string, doc, "kernel"),
-        .cpu_model = DOCUMENT_GET(string, doc, "cpu_model"),
-        .agent_version = DOCUMENT_GET(string, doc, "agent_version"),
-        .cpus = (uint32_t)DOCUMENT_GET(uint, doc, "cpus"),
-    };
+    model->host = (struct sampled_host){.name = DOCUMENT_GET(string, doc, "host"),
+                                        .arch = DOCUMENT_GET(string, doc, "arch"),
+                                        .kernel = DOCUMENT_GET(string, doc, "kernel"),
+                                        .cpu_model = DOCUMENT_GET(string, doc, "cpu_model"),
+                                        .agent_version = DOCUMENT_GET(string, doc, "agent_version"),
+                                        .cpus = (uint32_t)DOCUMENT_GET(uint, doc, "cpus")};
     batch->arch = arch_by_name(model->host.arch);
     model->imported = DOCUMENT_GET(bool, doc, "imported");
     model->start_time = DOCUMENT_GET(int, doc, "start");
@@ -40,9 +36,8 @@ static bool read_host(struct decoded_batch *batch, struct error *err)
            check_count((size_t)model->seconds, WIRE_MAX_SECONDS, "seconds", err);
 }
 
-static bool read_events(struct decoded_batch *batch, struct error *err)
+static bool read_events(struct decoded_batch *batch, struct document *doc, struct error *err)
 {
-    struct document *doc = &batch->document;
     const msgpack_object *table = document_field(doc, "events");
     if (!check_count(document_length(doc, table), WIRE_MAX_EVENTS, "events", err))
         return false;
@@ -51,14 +46,12 @@ static bool read_events(struct decoded_batch *batch, struct error *err)
         uint64_t method = DOCUMENT_AT(uint, doc, row, 1), depth = DOCUMENT_AT(uint, doc, row, 4);
         /* A newer agent may use a method that this release does not know. Its samples still contain
          * the kernel's callchains, so they are treated as frame-pointer samples. */
-        ARRAY_PUSH(batch->model.events,
-                   (struct sampled_event){
-                       .type = event_type_of(DOCUMENT_AT(string, doc, row, 0)),
-                       .hz = (uint32_t)DOCUMENT_AT(uint, doc, row, 2),
-                       .method = method <= WIRE_METHOD_LBR ? method : WIRE_METHOD_FP,
-                       .flags = (unsigned)DOCUMENT_AT(uint, doc, row, 3),
-                       .lbr_depth = (unsigned)MIN(depth, WIRE_MAX_BRANCHES),
-                   });
+        struct sampled_event event = {.type = event_type_of(DOCUMENT_AT(string, doc, row, 0)),
+                                      .hz = (uint32_t)DOCUMENT_AT(uint, doc, row, 2),
+                                      .method = method <= WIRE_METHOD_LBR ? method : WIRE_METHOD_FP,
+                                      .flags = (unsigned)DOCUMENT_AT(uint, doc, row, 3),
+                                      .lbr_depth = (unsigned)MIN(depth, WIRE_MAX_BRANCHES)};
+        ARRAY_PUSH(batch->model.events, event);
     }
     return true;
 }
@@ -72,8 +65,7 @@ static bool add_labels(struct document *doc, const msgpack_object *list, json_t 
         const msgpack_object *pair = document_item(doc, list, i);
         const char *key = DOCUMENT_AT(string, doc, pair, 0);
         const char *value = DOCUMENT_AT(string, doc, pair, 1);
-        /* Decoding turns each byte that is not UTF-8 into four, so a value with such escapes gets
-         * four times the limit. */
+        /* Decoding escapes each byte that is not UTF-8 as four, so the limit grows to match. */
         size_t limit = (strstr(value, "\\x") ? 4 : 1) * (size_t)WIRE_MAX_LABEL_BYTES;
         if (!check_count(strlen(key) + strlen(value), limit, "bytes in a label", err))
             return false;
@@ -90,9 +82,8 @@ static const char *labels_to_json(struct decoded_batch *batch, const json_t *lab
 }
 
 /* Each process gets the batch's labels, overridden by its own. */
-static bool read_processes(struct decoded_batch *batch, struct error *err)
+static bool read_processes(struct decoded_batch *batch, struct document *doc, struct error *err)
 {
-    struct document *doc = &batch->document;
     json_auto_t *common = json_object();
     if (!add_labels(doc, document_field(doc, "labels"), common, err))
         return false;
@@ -124,9 +115,8 @@ static bool read_processes(struct decoded_batch *batch, struct error *err)
     return true;
 }
 
-static bool read_threads(struct decoded_batch *batch, struct error *err)
+static bool read_threads(struct decoded_batch *batch, struct document *doc, struct error *err)
 {
-    struct document *doc = &batch->document;
     const msgpack_object *processes = document_field(doc, "processes");
     const msgpack_object *table = document_field(doc, "threads");
     for (size_t i = 0; i < document_length(doc, table); i++) {
@@ -134,34 +124,27 @@ static bool read_threads(struct decoded_batch *batch, struct error *err)
         uint64_t process = DOCUMENT_AT(uint, doc, row, 0);
         if (process >= batch->model.processes.count)
             return error_set(err, ERROR_INPUT, "thread %zu names no process of the batch", i);
-        ARRAY_PUSH(batch->model.threads, (struct sampled_thread){
-                                             .process = (uint32_t)process,
-                                             .name = DOCUMENT_AT(string, doc, row, 2),
-                                             .state = DOCUMENT_AT(string, doc, row, 3),
-                                         });
-        const msgpack_object *process_row = document_item(doc, processes, process);
-        ARRAY_PUSH(batch->threads, (struct thread_identity){
-                                       .tid = (uint32_t)DOCUMENT_AT(uint, doc, row, 1),
-                                       .instance = DOCUMENT_AT(uint, doc, process_row, 1),
-                                   });
+        const char *name = DOCUMENT_AT(string, doc, row, 2),
+                   *state = DOCUMENT_AT(string, doc, row, 3);
+        ARRAY_PUSH(batch->model.threads, (struct sampled_thread){(uint32_t)process, name, state});
+        uint32_t tid = (uint32_t)DOCUMENT_AT(uint, doc, row, 1);
+        uint64_t instance = DOCUMENT_AT(uint, doc, document_item(doc, processes, process), 1);
+        ARRAY_PUSH(batch->threads, (struct thread_identity){tid, instance});
     }
     return true;
 }
 
-static bool read_binaries(struct decoded_batch *batch, struct error *err)
+static bool read_binaries(struct decoded_batch *batch, struct document *doc, struct error *err)
 {
-    struct document *doc = &batch->document;
     const msgpack_object *table = document_field(doc, "binaries");
     if (!check_count(document_length(doc, table), WIRE_MAX_BINARIES, "binaries", err))
         return false;
     for (size_t i = 0; i < document_length(doc, table); i++) {
         const msgpack_object *row = document_item(doc, table, i);
         uint64_t kind = DOCUMENT_AT(uint, doc, row, 0);
-        struct binary_ref binary = {
-            .kind = kind < CODE_KIND_COUNT ? kind : CODE_UNKNOWN,
-            .id = DOCUMENT_AT(id, doc, row, 1),
-            .name = DOCUMENT_AT(string, doc, row, 2),
-        };
+        struct binary_ref binary = {.kind = kind < CODE_KIND_COUNT ? kind : CODE_UNKNOWN,
+                                    .id = DOCUMENT_AT(id, doc, row, 1),
+                                    .name = DOCUMENT_AT(string, doc, row, 2)};
         if (!code_kind_has(binary.kind, CODE_HAS_ID))
             binary.id = (struct binary_id){0};
         else if (binary.id.size == 0)
@@ -173,19 +156,16 @@ static bool read_binaries(struct decoded_batch *batch, struct error *err)
     return true;
 }
 
-static bool read_losses(struct decoded_batch *batch, struct error *err)
+static bool read_losses(struct decoded_batch *batch, struct document *doc, struct error *err)
 {
-    struct document *doc = &batch->document;
     const msgpack_object *table = document_field(doc, "losses");
     for (size_t i = 0; i < document_length(doc, table); i++) {
         const msgpack_object *row = document_item(doc, table, i);
         uint64_t event = DOCUMENT_AT(uint, doc, row, 0);
-        struct sample_loss loss = {
-            .event = (uint32_t)event,
-            .time = DOCUMENT_AT(int, doc, row, 1),
-            .reason = DOCUMENT_AT(string, doc, row, 2),
-            .count = DOCUMENT_AT(uint, doc, row, 3),
-        };
+        struct sample_loss loss = {.event = (uint32_t)event,
+                                   .time = DOCUMENT_AT(int, doc, row, 1),
+                                   .reason = DOCUMENT_AT(string, doc, row, 2),
+                                   .count = DOCUMENT_AT(uint, doc, row, 3)};
         if (event >= batch->model.events.count || loss.time < 0 || loss.time > LATEST_TIME_S ||
             loss.count > MAX_LOSS_COUNT)
             return error_set(err, ERROR_INPUT, "loss %zu is out of range", i);
@@ -195,9 +175,8 @@ static bool read_losses(struct decoded_batch *batch, struct error *err)
     return true;
 }
 
-static bool read_columns(struct decoded_batch *batch, struct error *err)
+static bool read_columns(struct decoded_batch *batch, struct document *doc, struct error *err)
 {
-    struct document *doc = &batch->document;
     for (size_t i = 0; i < WIRE_COLUMN_COUNT; i++)
         batch->columns[i] = DOCUMENT_GET(bytes, doc, wire_column_names[i]);
     batch->sample_count = DOCUMENT_GET(uint, doc, "count");
@@ -216,11 +195,12 @@ static bool read_columns(struct decoded_batch *batch, struct error *err)
 
 bool decoded_batch_parse(struct decoded_batch *batch, struct cursor body, struct error *err)
 {
-    bool parsed = document_parse(&batch->document, body.at, body.left, err) &&
-                  read_host(batch, err) && read_events(batch, err) && read_processes(batch, err) &&
-                  read_threads(batch, err) && read_binaries(batch, err) &&
-                  read_losses(batch, err) && read_columns(batch, err);
-    if (batch->document.mistyped)
+    struct document *doc = &batch->document;
+    bool parsed = document_parse(doc, body.at, body.left, err) && read_host(batch, doc, err) &&
+                  read_events(batch, doc, err) && read_processes(batch, doc, err) &&
+                  read_threads(batch, doc, err) && read_binaries(batch, doc, err) &&
+                  read_losses(batch, doc, err) && read_columns(batch, doc, err);
+    if (doc->mistyped)
         return error_set(err, ERROR_INPUT, "one of its values has the wrong type");
     return parsed;
 }

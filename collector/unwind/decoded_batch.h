@@ -1,7 +1,5 @@
-/* Decodes and checks the body of an agent's batch. schema/wire.md specifies the format.
- *
- * Only the tables are decoded here. The samples stay in their encoded columns, and a sample_reader
- * decodes and checks them one at a time. */
+/* Decodes and checks the tables of an agent's batch, whose format schema/wire.md specifies. The
+ * samples stay in their encoded columns, for a sample_reader to decode one at a time. */
 #pragma once
 #include "collector/model/sample.h"
 #include "shared/wire/arch.h"
@@ -14,9 +12,7 @@ struct thread_identity {
 };
 
 struct decoded_batch {
-    /* Decoding fills in everything but the locations, stacks and samples. The resolver adds those.
-     */
-    struct sample_batch model;
+    struct sample_batch model; /* The resolver adds the locations, stacks and samples. */
     ARRAY(struct thread_identity) threads; /* One for each of model.threads. */
     ARRAY(bool) is_offered; /* For each binary in the body, whether the agent can upload it. */
     /* The address table. Samples refer to every code address by its index here. is_return is false

@@ -9,10 +9,7 @@
 #include "shared/wire/wire.h"
 
 #define NOT_CODE UINT32_MAX
-
-enum {
-    SAMPLE_MAX_SLOTS = WIRE_MAX_COPY_BYTES / 4 + 1
-};
+#define SAMPLE_MAX_SLOTS (WIRE_MAX_COPY_BYTES / 4 + 1)
 
 /* The value of a register or of a word on the stack. If the word points into code, `value` is the
  * offset in the binary. That offset equals the runtime address in the bits below the page size, and
@@ -20,8 +17,7 @@ enum {
 struct word {
     uint64_t value;
     uint32_t address; /* An index into the address table, or NOT_CODE. */
-    /* False if the agent scrubbed the word or did not copy it. */
-    bool known;
+    bool known;       /* False if the agent scrubbed the word or did not copy it. */
 };
 
 #define WORD_UNKNOWN ((struct word){.address = NOT_CODE})
@@ -51,9 +47,8 @@ struct decoded_sample {
     uint32_t copy_bytes, word_bytes;
     const uint8_t *raw; /* All bytes of the copy, or NULL if the agent scrubbed it. */
     /* The words that the agent kept. A slot is the position of a word in the copy. The two index
-     * arrays form a sparse set: slot s is present if i = index_of_slot[s] is less than word_count
-     * and slot_of_index[i] is s. Stale entries fail that test, so the arrays need no clearing
-     * between samples. */
+     * arrays form a sparse set, which needs no clearing between samples: slot s is present if
+     * i = index_of_slot[s] is less than word_count and slot_of_index[i] is s. */
     uint32_t word_count;
     uint16_t index_of_slot[SAMPLE_MAX_SLOTS], slot_of_index[SAMPLE_MAX_SLOTS];
     struct word words[SAMPLE_MAX_SLOTS];
@@ -70,8 +65,7 @@ static inline bool sample_copy_holds(const struct decoded_sample *sample, uint64
     return offset < sample->copy_bytes && sample->copy_bytes - offset >= sample->word_bytes;
 }
 
-/* Returns the stack word at this address. The word is unknown if it lies outside the copy or was
- * scrubbed. */
+/* Returns the stack word at this address, which is unknown if scrubbed or outside the copy. */
 static inline struct word sample_read(const struct decoded_sample *sample, uint64_t runtime_addr)
 {
     if (!sample_copy_holds(sample, runtime_addr))

@@ -2,13 +2,9 @@
 
 #include <dwarf.h>
 
-enum {
-    MAX_DEPTH = 32,
-    MAX_STEPS = 1000
-};
-
-/* An address that is further above sp than this is assumed to be on another stack. The value is
- * Linux's default limit for a stack. */
+#define MAX_DEPTH 32
+#define MAX_STEPS 1000
+/* An address further above sp than Linux's default stack limit is taken to be on another stack. */
 #define MAX_STACK_BYTES (8 * MIB)
 
 /* DWARF's stack machine. An operation on an unknown word gives an unknown word. */
@@ -16,8 +12,7 @@ struct machine {
     struct frame_state *state;
     struct word stack[MAX_DEPTH];
     size_t depth;
-    /* The expression is malformed, divides by zero or runs for too long. */
-    bool invalid;
+    bool invalid; /* The expression is malformed, divides by zero or runs for too long. */
 };
 
 enum stack_ending ending_for_failed_read(const struct decoded_sample *sample, uint64_t runtime_addr)
@@ -29,13 +24,12 @@ enum stack_ending ending_for_failed_read(const struct decoded_sample *sample, ui
 
 static void push(struct machine *m, struct word word)
 {
-    if (m->depth == MAX_DEPTH) {
-        m->invalid = true;
-        return;
-    }
     if (m->state->sample->word_bytes == 4 && word.address == NOT_CODE)
         word.value &= UINT32_MAX;
-    m->stack[m->depth++] = word;
+    if (m->depth == MAX_DEPTH)
+        m->invalid = true;
+    else
+        m->stack[m->depth++] = word;
 }
 
 static struct word peek(struct machine *m, uint64_t below_top)
@@ -49,12 +43,6 @@ static struct word pop(struct machine *m)
     struct word top = peek(m, 0);
     m->depth -= !m->invalid;
     return top;
-}
-
-/* Adding zero returns the word itself, so that a code address stays a code address. */
-static struct word plus(struct word word, int64_t offset)
-{
-    return offset == 0 || !word.known ? word : WORD_NUMBER(word.value + (uint64_t)offset);
 }
 
 static int64_t as_signed(const struct machine *m, uint64_t value)
@@ -108,6 +96,18 @@ static uint64_t binary_operation(struct machine *m, uint8_t atom, uint64_t a, ui
     }
 }
 
+/* Moves the top entry of the stack below the next count - 1 entries. */
+static void rotate(struct machine *m, size_t count)
+{
+    struct word top = peek(m, 0);
+    peek(m, count - 1);
+    if (m->invalid)
+        return;
+    struct word *bottom = &m->stack[m->depth - count];
+    memmove(bottom + 1, bottom, (count - 1) * sizeof *bottom);
+    *bottom = top;
+}
+
 static struct word unary_operation(struct machine *m, const struct rule_operation *op,
                                    struct word word)
 {
@@ -121,7 +121,7 @@ static struct word unary_operation(struct machine *m, const struct rule_operatio
     case DW_OP_not:
         return WORD_NUMBER(~word.value);
     case DW_OP_plus_uconst:
-        return plus(word, op->operand);
+        return word_plus(word, op->operand);
     default:
         word = frame_state_load(m->state, word.value);
         if (op->atom == DW_OP_deref_size && word.known &&
@@ -131,73 +131,43 @@ static struct word unary_operation(struct machine *m, const struct rule_operatio
     }
 }
 
-/* Moves the top entry of the stack below the next count - 1 entries. */
-static void rotate(struct machine *m, size_t count)
-{
-    struct word top = peek(m, 0);
-    peek(m, count - 1);
-    if (m->invalid)
-        return;
-    struct word *bottom = &m->stack[m->depth - count];
-    memmove(bottom + 1, bottom, (count - 1) * sizeof *bottom);
-    *bottom = top;
-}
-
-static void execute(struct machine *m, const struct rule_operation *op)
+/* Pops an operation's arguments, and returns the word that the operation pushes. */
+static struct word compute(struct machine *m, const struct rule_operation *op)
 {
     switch (op->atom) {
     case DW_OP_lit0 ... DW_OP_lit31:
-        push(m, WORD_NUMBER(op->atom - DW_OP_lit0));
-        break;
+        return WORD_NUMBER(op->atom - DW_OP_lit0);
     case DW_OP_const1u ... DW_OP_consts:
-        push(m, WORD_NUMBER((uint64_t)op->operand));
-        break;
+        return WORD_NUMBER((uint64_t)op->operand);
     case DW_OP_reg0 ... DW_OP_reg31:
-        push(m, frame_state_register(m->state, op->atom - DW_OP_reg0));
-        break;
+        return frame_state_register(m->state, op->atom - DW_OP_reg0);
     case DW_OP_regx:
-        push(m, frame_state_register(m->state, (uint64_t)op->operand));
-        break;
+        return frame_state_register(m->state, (uint64_t)op->operand);
     case DW_OP_breg0 ... DW_OP_breg31:
-        push(m, plus(frame_state_register(m->state, op->atom - DW_OP_breg0), op->operand));
-        break;
+        return word_plus(frame_state_register(m->state, op->atom - DW_OP_breg0), op->operand);
     case DW_OP_bregx:
-        push(m, plus(frame_state_register(m->state, (uint64_t)op->operand), op->operand2));
-        break;
+        return word_plus(frame_state_register(m->state, (uint64_t)op->operand), op->operand2);
     case DW_OP_call_frame_cfa:
-        push(m, m->state->cfa);
-        break;
+        return m->state->cfa;
     case DW_OP_dup:
     case DW_OP_over:
-        push(m, peek(m, op->atom == DW_OP_over));
-        break;
+        return peek(m, op->atom == DW_OP_over);
     case DW_OP_pick:
-        push(m, peek(m, (uint64_t)op->operand));
-        break;
-    case DW_OP_drop:
-        pop(m);
-        break;
-    case DW_OP_swap:
-    case DW_OP_rot:
-        rotate(m, op->atom == DW_OP_swap ? 2 : 3);
-        break;
+        return peek(m, (uint64_t)op->operand);
     case DW_OP_abs:
     case DW_OP_neg:
     case DW_OP_not:
     case DW_OP_plus_uconst:
     case DW_OP_deref:
     case DW_OP_deref_size:
-        push(m, unary_operation(m, op, pop(m)));
+        return unary_operation(m, op, pop(m));
+    default:
         break;
-    case DW_OP_nop:
-    case DW_OP_stack_value:
-        break;
-    default: {
-        struct word b = pop(m), a = pop(m);
-        push(m, a.known && b.known ? WORD_NUMBER(binary_operation(m, op->atom, a.value, b.value))
-                                   : WORD_UNKNOWN);
     }
-    }
+    struct word b = pop(m), a = pop(m);
+    if (!a.known || !b.known)
+        return WORD_UNKNOWN;
+    return WORD_NUMBER(binary_operation(m, op->atom, a.value, b.value));
 }
 
 struct word expression_evaluate(struct frame_state *state, const struct rule_operation *operations,
@@ -214,8 +184,12 @@ struct word expression_evaluate(struct frame_state *state, const struct rule_ope
                 return condition;
             if (condition.value)
                 next = (size_t)op->operand;
-        } else {
-            execute(&m, op);
+        } else if (op->atom == DW_OP_swap || op->atom == DW_OP_rot) {
+            rotate(&m, op->atom == DW_OP_swap ? 2 : 3);
+        } else if (op->atom == DW_OP_drop) {
+            pop(&m);
+        } else if (op->atom != DW_OP_nop && op->atom != DW_OP_stack_value) {
+            push(&m, compute(&m, op));
         }
     }
     struct word result = pop(&m);

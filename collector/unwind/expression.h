@@ -1,7 +1,6 @@
 /* Evaluates the DWARF expressions in CFI (DWARF 5, section 2.5). Some registers and stack words may
  * be unknown, because the agent scrubbed them or did not copy them. */
 #pragma once
-#include "collector/model/sample.h"
 #include "collector/model/unwind_rule.h"
 #include "collector/unwind/decoded_sample.h"
 
@@ -13,6 +12,12 @@ struct frame_state {
     /* Why the latest failed read failed. The stack gets this ending if the value was needed. */
     enum stack_ending unknown_reason;
 };
+
+/* Adding zero returns the word itself, so that a code address stays a code address. */
+static inline struct word word_plus(struct word word, int64_t offset)
+{
+    return offset == 0 || !word.known ? word : WORD_NUMBER(word.value + (uint64_t)offset);
+}
 
 static inline struct word frame_state_register(struct frame_state *state, uint64_t number)
 {

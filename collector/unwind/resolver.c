@@ -19,51 +19,46 @@
 
 /* A few bytes of input can describe a deep stack, so the total number of frames in a batch is
  * limited. Beyond the limit, stacks are cut to their leaf. */
-enum {
-    MAX_BATCH_FRAMES = 16 << 20
-};
+#define MAX_BATCH_FRAMES (16 << 20)
 
 /* The stack index of a truncated sample that a later pass may still stitch. */
 #define UNRESOLVED UINT32_MAX
 
 enum thread_state {
     THREAD_SHALLOW,
-    /* The thread is not in the history, but has a deep or truncated stack in this batch. */
-    THREAD_NEWLY_DEEP,
+    THREAD_NEWLY_DEEP, /* The thread is not in the history, but has a deep or truncated stack. */
     THREAD_IN_HISTORY, /* An earlier batch put the thread in the history. */
 };
 
 struct resolver {
-    struct rule_cache *cache;
+    struct rule_cache cache;
     struct history *history;
-    struct trace trace;
-    struct location_list stack;
-    /* address * 2 + is_return -> the index of the location plus one */
-    ARRAY(uint32_t) location_of_slot;
+
+    /* The fields below describe the current batch. */
+    struct decoded_batch *batch;
+    ARRAY(uint32_t) location_of_slot;       /* address * 2 + is_return -> location index plus one */
     struct map stacks;                      /* hash of a stack -> its index plus one */
     ARRAY(enum thread_state) thread_states; /* One for each thread of the batch. */
     bool any_newly_deep;
     size_t unresolved_count;
-    /* The current sample. `trace` and `stack` are made from it. */
-    struct decoded_sample sample;
+    struct decoded_sample sample; /* The current sample. */
+    struct trace trace;           /* Its stack. */
 };
 
 struct resolver *resolver_create(struct inspector *inspector, size_t cache_bytes)
 {
     struct resolver *resolver = NEW(struct resolver);
-    resolver->cache = rule_cache_create(inspector, cache_bytes / 4 * 3);
+    resolver->cache = (struct rule_cache){.inspector = inspector, .max_bytes = cache_bytes / 4 * 3};
     resolver->history = history_create(cache_bytes / 4);
     return resolver;
 }
 
 void resolver_destroy(struct resolver *resolver)
 {
-    if (!resolver)
-        return;
-    rule_cache_destroy(resolver->cache);
+    rule_cache_deinit(&resolver->cache);
     history_destroy(resolver->history);
     ARRAY_FREE(resolver->trace.frames);
-    ARRAY_FREE(resolver->stack.locations);
+    ARRAY_FREE(resolver->trace.locations);
     ARRAY_FREE(resolver->location_of_slot);
     ARRAY_FREE(resolver->thread_states);
     map_deinit(&resolver->stacks);
@@ -73,8 +68,7 @@ void resolver_destroy(struct resolver *resolver)
 bool resolver_validate(struct resolver *resolver, const struct decoded_batch *batch,
                        struct error *err)
 {
-    SCOPED(sample_reader) reader = {0};
-    sample_reader_init(&reader, batch);
+    SCOPED(sample_reader) reader = sample_reader_over(batch);
     while (sample_reader_next(&reader, &resolver->sample))
         ;
     return sample_reader_finish(&reader, err);
@@ -82,41 +76,27 @@ bool resolver_validate(struct resolver *resolver, const struct decoded_batch *ba
 
 static void fetch_rules(struct resolver *resolver, const struct decoded_batch *batch)
 {
-    SCOPED(sample_reader) reader = {0};
-    sample_reader_init(&reader, batch);
+    SCOPED(sample_reader) reader = sample_reader_over(batch);
     reader.skips_stacks = true;
     struct decoded_sample *sample = &resolver->sample;
     bool any_dwarf = false;
     while (sample_reader_next(&reader, sample)) {
         const struct sampled_event *event = &batch->model.events.items[sample->model.event];
-        callchain_request_sites(resolver->cache, event, sample);
+        callchain_request_sites(&resolver->cache, event, sample);
         any_dwarf |= event->method == WIRE_METHOD_DWARF;
     }
     if (any_dwarf)
-        rule_cache_request_returns(resolver->cache);
-    rule_cache_fetch(resolver->cache);
+        rule_cache_request_returns(&resolver->cache);
+    rule_cache_fetch(&resolver->cache);
 }
 
-static uint32_t intern_location(struct resolver *resolver, struct decoded_batch *batch,
-                                const struct trace_frame *frame)
+/* Returns the index of the current trace among the batch's stacks, and adds it if it is new. */
+static uint32_t intern_stack(struct resolver *resolver, enum stack_ending ending)
 {
-    uint32_t *slot = &resolver->location_of_slot.items[frame->address * 2 + frame->is_return];
-    if (!*slot) {
-        const struct location *address = &batch->addresses.items[frame->address];
-        ARRAY_PUSH(batch->model.locations,
-                   (struct location){address->offset, address->binary, frame->is_return});
-        *slot = (uint32_t)batch->model.locations.count;
-    }
-    return *slot - 1;
-}
-
-/* Returns the index of resolver->stack among the batch's stacks, and adds the stack if it is
- * new. */
-static uint32_t intern_stack(struct resolver *resolver, struct sample_batch *model,
-                             enum wire_method method, enum stack_ending ending)
-{
-    const uint32_t *locations = resolver->stack.locations.items;
-    size_t first = model->stack_locations.count, depth = resolver->stack.locations.count;
+    struct sample_batch *model = &resolver->batch->model;
+    enum wire_method method = resolver->trace.method;
+    const uint32_t *locations = resolver->trace.locations.items;
+    size_t first = model->stack_locations.count, depth = resolver->trace.locations.count;
     if (first + depth > MAX_BATCH_FRAMES && depth > 1) {
         depth = 1;
         ending = ENDING_TRUNCATED;
@@ -128,12 +108,7 @@ static uint32_t intern_stack(struct resolver *resolver, struct sample_batch *mod
         ARRAY_RESERVE(model->stack_locations, first + depth);
         memcpy(model->stack_locations.items + first, locations, depth * sizeof *locations);
         model->stack_locations.count += depth;
-        ARRAY_PUSH(model->stacks, (struct stack){
-                                      .first = (uint32_t)first,
-                                      .depth = (uint32_t)depth,
-                                      .method = method,
-                                      .ending = ending,
-                                  });
+        ARRAY_PUSH(model->stacks, (struct stack){(uint32_t)first, (uint32_t)depth, method, ending});
         *slot = model->stacks.count;
     }
     return (uint32_t)*slot - 1;
@@ -143,77 +118,81 @@ static struct map_key thread_key(const struct decoded_batch *batch, size_t threa
 {
     const struct thread_identity *thread = &batch->threads.items[thread_index];
     const struct sample_batch *model = &batch->model;
-    uint64_t identity[] = {
-        map_key_of_string(model->host.name).low,
-        model->processes.items[model->threads.items[thread_index].process].pid,
-        thread->instance,
-        thread->tid,
-    };
+    uint32_t pid = model->processes.items[model->threads.items[thread_index].process].pid;
+    uint64_t host = map_key_of_string(model->host.name).low;
+    uint64_t identity[] = {host, pid, thread->instance, thread->tid};
     return map_key_of_bytes(identity, sizeof identity);
 }
 
-static struct thread_history *history_of_sample(struct resolver *resolver,
-                                                const struct decoded_batch *batch)
+static struct thread_history *history_of_sample(struct resolver *resolver)
 {
-    return history_thread(resolver->history, thread_key(batch, resolver->sample.model.thread));
+    struct map_key key = thread_key(resolver->batch, resolver->sample.model.thread);
+    return history_thread(resolver->history, key);
 }
 
-/* Unwinds the current sample into resolver->trace and resolver->stack. */
-static void merge_sample(struct resolver *resolver, struct decoded_batch *batch)
+/* Unwinds the current sample into resolver->trace, and adds its new locations to the batch. */
+static void merge_sample(struct resolver *resolver)
 {
+    struct sample_batch *model = &resolver->batch->model;
     struct trace *trace = &resolver->trace;
-    struct location_list *stack = &resolver->stack;
-    callchain_merge(resolver->cache, &batch->model.events.items[resolver->sample.model.event],
+    callchain_merge(&resolver->cache, &model->events.items[resolver->sample.model.event],
                     &resolver->sample, trace);
-    ARRAY_RESERVE(stack->locations, trace->frames.count);
-    stack->locations.count = trace->frames.count;
-    for (size_t i = 0; i < trace->frames.count; i++)
-        stack->locations.items[i] = intern_location(resolver, batch, &trace->frames.items[i]);
+    ARRAY_RESERVE(trace->locations, trace->frames.count);
+    trace->locations.count = trace->frames.count;
+    for (size_t i = 0; i < trace->frames.count; i++) {
+        const struct trace_frame *frame = &trace->frames.items[i];
+        uint32_t *slot = &resolver->location_of_slot.items[frame->address * 2 + frame->is_return];
+        if (!*slot) {
+            struct location location = resolver->batch->addresses.items[frame->address];
+            location.is_return = frame->is_return;
+            ARRAY_PUSH(model->locations, location);
+            *slot = (uint32_t)model->locations.count;
+        }
+        trace->locations.items[i] = *slot - 1;
+    }
 }
 
 /* Records the current sample in the history if its stack is complete. If `*stack` is UNRESOLVED, it
  * tries to stitch the sample instead, and on success stores the index of the result in `*stack`. */
-static void stitch_sample(struct resolver *resolver, struct decoded_batch *batch, uint32_t *stack)
+static void stitch_sample(struct resolver *resolver, uint32_t *stack)
 {
-    const struct trace *trace = &resolver->trace;
-    struct thread_history *thread = history_of_sample(resolver, batch);
+    struct trace *trace = &resolver->trace;
+    struct thread_history *thread = history_of_sample(resolver);
     if (!thread)
         return;
     if (*stack != UNRESOLVED) {
         if (trace->ending == ENDING_COMPLETE)
-            stitch_record_dwarf(resolver->history, thread, trace, &resolver->stack);
-    } else if (stitch_dwarf(resolver->history, thread, trace, &resolver->stack)) {
-        *stack = intern_stack(resolver, &batch->model, trace->method, ENDING_STITCHED);
+            stitch_record_dwarf(thread, trace);
+    } else if (stitch_dwarf(thread, trace)) {
+        *stack = intern_stack(resolver, ENDING_STITCHED);
         resolver->unresolved_count--;
     }
 }
 
-/* Returns the index of the current sample's stack, or UNRESOLVED if the stack is truncated and has
- * not been stitched yet. */
+/* Returns the index of the current sample's stack, or UNRESOLVED if it is still truncated. */
 static uint32_t resolve_sample(struct resolver *resolver, struct decoded_batch *batch)
 {
     const struct decoded_sample *sample = &resolver->sample;
     const struct sampled_event *event = &batch->model.events.items[sample->model.event];
     enum thread_state *state = &resolver->thread_states.items[sample->model.thread];
     struct trace *trace = &resolver->trace;
-    merge_sample(resolver, batch);
+    merge_sample(resolver);
     if (trace->method == WIRE_METHOD_LBR && event->flags & WIRE_EVENT_STITCH_LBR) {
-        struct thread_history *thread = history_of_sample(resolver, batch);
-        if (thread &&
-            stitch_lbr(resolver->history, thread, sample, event->lbr_depth, &resolver->stack))
+        struct thread_history *thread = history_of_sample(resolver);
+        if (thread && stitch_lbr(thread, sample, event->lbr_depth, trace))
             trace->ending = ENDING_STITCHED;
     }
     if (trace->method != WIRE_METHOD_DWARF)
-        return intern_stack(resolver, &batch->model, trace->method, trace->ending);
+        return intern_stack(resolver, trace->ending);
 
     bool is_truncated = trace->ending == ENDING_TRUNCATED;
     uint32_t stack = UNRESOLVED;
     if (is_truncated)
         resolver->unresolved_count++;
     else
-        stack = intern_stack(resolver, &batch->model, trace->method, trace->ending);
+        stack = intern_stack(resolver, trace->ending);
     if (*state == THREAD_IN_HISTORY) {
-        stitch_sample(resolver, batch, &stack);
+        stitch_sample(resolver, &stack);
     } else if (is_truncated || stitch_is_deep(trace)) {
         *state = THREAD_NEWLY_DEEP;
         resolver->any_newly_deep = true;
@@ -224,8 +203,7 @@ static uint32_t resolve_sample(struct resolver *resolver, struct decoded_batch *
 static bool resolve_samples(struct resolver *resolver, struct decoded_batch *batch,
                             struct error *err)
 {
-    SCOPED(sample_reader) reader = {0};
-    sample_reader_init(&reader, batch);
+    SCOPED(sample_reader) reader = sample_reader_over(batch);
     struct decoded_sample *sample = &resolver->sample;
     while (sample_reader_next(&reader, sample)) {
         sample->model.stack = resolve_sample(resolver, batch);
@@ -236,31 +214,27 @@ static bool resolve_samples(struct resolver *resolver, struct decoded_batch *bat
 
 static void stitch_newly_deep(struct resolver *resolver, struct decoded_batch *batch)
 {
-    SCOPED(sample_reader) reader = {0};
-    sample_reader_init(&reader, batch);
+    SCOPED(sample_reader) reader = sample_reader_over(batch);
     while (sample_reader_next(&reader, &resolver->sample)) {
         if (resolver->thread_states.items[resolver->sample.model.thread] != THREAD_NEWLY_DEEP)
             continue;
-        merge_sample(resolver, batch);
-        stitch_sample(resolver, batch, &batch->model.samples.items[reader.position - 1].stack);
+        merge_sample(resolver);
+        stitch_sample(resolver, &batch->model.samples.items[reader.position - 1].stack);
     }
 }
 
-/* A sample that cannot be stitched in this pass gets its truncated stack, so no sample is
- * UNRESOLVED afterwards. */
+/* A sample that cannot be stitched in this last pass gets its truncated stack. */
 static void stitch_remaining(struct resolver *resolver, struct decoded_batch *batch)
 {
-    SCOPED(sample_reader) reader = {0};
-    sample_reader_init(&reader, batch);
-    const struct trace *trace = &resolver->trace;
+    SCOPED(sample_reader) reader = sample_reader_over(batch);
     while (resolver->unresolved_count > 0 && sample_reader_next(&reader, &resolver->sample)) {
         uint32_t *stack = &batch->model.samples.items[reader.position - 1].stack;
         if (*stack != UNRESOLVED)
             continue;
-        merge_sample(resolver, batch);
-        stitch_sample(resolver, batch, stack);
+        merge_sample(resolver);
+        stitch_sample(resolver, stack);
         if (*stack == UNRESOLVED) {
-            *stack = intern_stack(resolver, &batch->model, trace->method, trace->ending);
+            *stack = intern_stack(resolver, resolver->trace.ending);
             resolver->unresolved_count--;
         }
     }
@@ -270,13 +244,13 @@ static void begin_batch(struct resolver *resolver, struct decoded_batch *batch)
 {
     ARRAY_RESERVE(resolver->location_of_slot, 2 * batch->addresses.count + 1);
     memset(resolver->location_of_slot.items, 0, 2 * batch->addresses.count * sizeof(uint32_t));
-    /* Clearing a map costs time in proportion to its capacity, so a map that a much larger batch
-     * has left is freed. */
+    /* Clearing a map costs time in proportion to its capacity, so an oversized one is freed. */
     if (resolver->stacks.capacity > 8 * batch->sample_count)
         map_deinit(&resolver->stacks);
     map_clear(&resolver->stacks);
     ARRAY_RESERVE(batch->model.samples, batch->sample_count);
 
+    resolver->batch = batch;
     history_begin(resolver->history, &batch->model);
     resolver->thread_states.count = 0;
     resolver->unresolved_count = 0;
@@ -290,21 +264,24 @@ static void begin_batch(struct resolver *resolver, struct decoded_batch *batch)
 bool resolver_run(struct resolver *resolver, struct decoded_batch *batch,
                   const struct binary_snapshot *binaries, struct error *err)
 {
-    rule_cache_begin(resolver->cache, binaries, batch->addresses.items, batch->addresses.count);
+    const struct error *failure = &resolver->cache.failure;
+    rule_cache_begin(&resolver->cache, binaries, batch->addresses.items, batch->addresses.count);
     fetch_rules(resolver, batch);
-    if (!rule_cache_check(resolver->cache, err))
-        return false;
-    begin_batch(resolver, batch);
-    bool is_valid = resolve_samples(resolver, batch, err);
-    if (is_valid) {
-        if (resolver->any_newly_deep)
+    bool is_valid = false;
+    if (failure->kind == ERROR_NONE) {
+        begin_batch(resolver, batch);
+        is_valid = resolve_samples(resolver, batch, err);
+        if (is_valid && resolver->any_newly_deep)
             stitch_newly_deep(resolver, batch);
-        stitch_remaining(resolver, batch);
+        if (is_valid)
+            stitch_remaining(resolver, batch);
+        /* Unwinding fetches the sites that the first pass did not foresee, and that can fail too.
+         */
+        if (failure->kind != ERROR_NONE)
+            history_discard_batch(resolver->history);
     }
-    /* Unwinding fetches the sites that the first pass did not foresee, and that can fail too. */
-    if (!rule_cache_check(resolver->cache, err)) {
-        history_discard_batch(resolver->history);
-        return false;
-    }
-    return is_valid;
+    if (failure->kind == ERROR_NONE)
+        return is_valid;
+    *err = *failure;
+    return false;
 }

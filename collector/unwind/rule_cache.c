@@ -1,10 +1,8 @@
 /* The cache has two levels. The `sites` map lasts across batches, and is keyed by a binary's
  * version and an offset. A binary gets a new version whenever its files change, so stale entries
- * are simply never found again. The `slots` array belongs to the current batch, and is indexed by
- * the batch's address numbers, so the unwinder pays for one hash lookup for each distinct address
- * and not for each frame.
- *
- * Many sites have the same rule, so each distinct rule is stored once. */
+ * are never found again. The `slots` array is indexed by the current batch's addresses, so the
+ * unwinder pays for one hash lookup for each distinct address and not for each frame. Many sites
+ * have the same rule, so each distinct rule is stored once. */
 #include "collector/unwind/rule_cache.h"
 
 #include "shared/base/clock.h"
@@ -22,39 +20,11 @@ struct site_request {
     uint32_t slot;
 };
 
-struct rule_cache {
-    struct inspector *inspector;
-    size_t max_bytes, block_bytes;
-    struct map sites;       /* (version and is_return, offset) -> struct site */
-    struct map rules;       /* hash of an unwind_rule -> struct cached_rule */
-    struct map quarantined; /* version -> the time at which its quarantine ends */
-    ARRAY(void *) blocks;   /* The allocations that hold the sites and the rules. */
-
-    /* The fields below describe the current batch. */
-    const struct binary_snapshot *binaries;
-    const struct location *addresses;
-    size_t address_count;
-    /* Indexed by address * 2 + is_return. NULL if not requested. */
-    ARRAY(const struct site *) slots;
-    ARRAY(struct site_request) requests;
-    struct site_query query;
-    struct error failure; /* Its kind is ERROR_NONE unless rule_cache_check must fail. */
-};
-
 static const struct site site_without_binary = {.function_start = SITE_NO_OFFSET,
                                                 .call_target = SITE_NO_OFFSET};
-/* The site of an address whose file could not be read. A requested site also has this value until
- * it is fetched. */
+/* This stands for a site whose file could not be read, or that has not been fetched yet. */
 static const struct site site_unreadable = {
     .function_start = SITE_NO_OFFSET, .call_target = SITE_NO_OFFSET, .has_binary = true};
-
-struct rule_cache *rule_cache_create(struct inspector *inspector, size_t max_bytes)
-{
-    struct rule_cache *cache = NEW(struct rule_cache);
-    cache->inspector = inspector;
-    cache->max_bytes = max_bytes;
-    return cache;
-}
 
 static void clear(struct rule_cache *cache)
 {
@@ -67,23 +37,19 @@ static void clear(struct rule_cache *cache)
     cache->block_bytes = 0;
 }
 
-void rule_cache_destroy(struct rule_cache *cache)
+void rule_cache_deinit(struct rule_cache *cache)
 {
-    if (!cache)
-        return;
     clear(cache);
     ARRAY_FREE(cache->slots);
     ARRAY_FREE(cache->requests);
     ARRAY_FREE(cache->query.sites);
     ARRAY_FREE(cache->query.rules);
-    free(cache);
 }
 
 void rule_cache_begin(struct rule_cache *cache, const struct binary_snapshot *binaries,
                       const struct location *addresses, size_t address_count)
 {
-    /* A full cache is cleared completely. Refilling costs only a few microseconds a site, which is
-     * cheaper than tracking the age of each. */
+    /* Refilling costs a few microseconds a site, which is cheaper than tracking the age of each. */
     if (cache->block_bytes + map_bytes(&cache->sites) + map_bytes(&cache->rules) > cache->max_bytes)
         clear(cache);
     cache->binaries = binaries;
@@ -110,10 +76,8 @@ static const struct cached_rule *intern_rule(struct rule_cache *cache,
     size_t register_bytes = rule->register_count * sizeof *rule->registers;
     size_t operation_bytes = rule->operation_count * sizeof *rule->operations;
     struct cached_rule *cached = allocate(cache, sizeof *cached + register_bytes);
-    cached->cfa = rule->cfa;
-    cached->return_address = rule->return_address;
-    cached->is_signal_frame = rule->is_signal_frame;
-    cached->register_count = rule->register_count;
+    *cached = (struct cached_rule){rule->cfa, rule->return_address, rule->is_signal_frame,
+                                   rule->register_count};
     memcpy(cached->registers, rule->registers, register_bytes);
     if (operation_bytes > 0)
         cached->operations =
@@ -160,7 +124,7 @@ void rule_cache_request_returns(struct rule_cache *cache)
 
 /* Has the inspector fill in cache->query, and returns whether it did. If the file is to blame for a
  * failure, the file is quarantined and its stacks are unwound without CFI. Otherwise the failure is
- * kept for rule_cache_check. */
+ * kept in cache->failure. */
 static bool query_inspector(struct rule_cache *cache, const struct binary_snapshot *binary)
 {
     struct map_key key = MAP_KEY(binary->version, 0);
@@ -200,13 +164,9 @@ static void fetch_from_binary(struct rule_cache *cache, const struct site_reques
     struct site *sites = allocate(cache, count * sizeof *sites);
     for (size_t i = 0; i < count; i++) {
         const struct code_site *found = &query->sites.items[i];
-        sites[i] = (struct site){
-            .rule = found->rule < 0 ? NULL : rules[found->rule],
-            .function_start = found->function_start,
-            .call_target = found->call_target,
-            .follows_call = found->follows_call,
-            .has_binary = true,
-        };
+        const struct cached_rule *rule = found->rule < 0 ? NULL : rules[found->rule];
+        sites[i] = (struct site){rule, found->function_start, found->call_target,
+                                 found->follows_call, .has_binary = true};
         map_put_pointer(&cache->sites, site_key(binary, requests[i].offset, requests[i].slot & 1),
                         &sites[i]);
         cache->slots.items[requests[i].slot] = &sites[i];
@@ -232,14 +192,6 @@ void rule_cache_fetch(struct rule_cache *cache)
     cache->requests.count = 0;
 }
 
-bool rule_cache_check(const struct rule_cache *cache, struct error *err)
-{
-    if (cache->failure.kind == ERROR_NONE)
-        return true;
-    *err = cache->failure;
-    return false;
-}
-
 const struct site *rule_cache_site(struct rule_cache *cache, uint32_t address, bool is_return)
 {
     const struct site **slot = &cache->slots.items[address * 2 + is_return];
@@ -248,11 +200,6 @@ const struct site *rule_cache_site(struct rule_cache *cache, uint32_t address, b
         rule_cache_fetch(cache);
     }
     return *slot;
-}
-
-const struct location *rule_cache_address(const struct rule_cache *cache, uint32_t address)
-{
-    return &cache->addresses[address];
 }
 
 enum code_kind rule_cache_kind(const struct rule_cache *cache, uint32_t address)

@@ -1,8 +1,6 @@
 /* Caches what the unwinder needs to know about each code address, for the samples of all hosts.
- *
  * A call to the inspector is expensive, so the caller first requests the sites that a batch will
- * probably need, and then fetches them with one call for each binary. Only one thread may use a
- * cache. */
+ * probably need, and then fetches them with one call a binary. Only one thread may use a cache. */
 #pragma once
 #include "collector/inspector/inspector.h"
 #include "collector/unwind/decoded_sample.h"
@@ -24,10 +22,28 @@ struct site {
     bool has_binary;                      /* Whether the collector has a file for the binary. */
 };
 
-struct rule_cache;
+/* A new cache is all zeroes, apart from `inspector` and `max_bytes`. */
+struct rule_cache {
+    struct inspector *inspector; /* Borrowed. */
+    size_t max_bytes, block_bytes;
+    struct map sites;       /* (version and is_return, offset) -> struct site */
+    struct map rules;       /* hash of an unwind_rule -> struct cached_rule */
+    struct map quarantined; /* version -> the time at which its quarantine ends */
+    ARRAY(void *) blocks;   /* The allocations that hold the sites and the rules. */
 
-struct rule_cache *rule_cache_create(struct inspector *inspector, size_t max_bytes);
-void rule_cache_destroy(struct rule_cache *cache); /* Accepts NULL. */
+    /* The fields below describe the current batch. */
+    const struct binary_snapshot *binaries;
+    const struct location *addresses;
+    size_t address_count;
+    ARRAY(const struct site *) slots; /* By address * 2 + is_return. NULL if not requested. */
+    ARRAY(struct site_request) requests;
+    struct site_query query;
+    /* Set if a fetch failed although the file was not to blame, as when the inspector cannot start.
+     * Some sites then miss their rule, so every stack made from the batch must be discarded. */
+    struct error failure;
+};
+
+void rule_cache_deinit(struct rule_cache *cache);
 
 /* Starts a batch, and borrows its tables. The `address` parameters below are indexes into
  * `addresses`. Pointers to sites that were returned for earlier batches become invalid. */
@@ -36,18 +52,11 @@ void rule_cache_begin(struct rule_cache *cache, const struct binary_snapshot *bi
 
 /* Adds a site to those that the next rule_cache_fetch gets, unless it is cached. */
 void rule_cache_request(struct rule_cache *cache, uint32_t address, bool is_return);
-/* Requests every address in an ELF file as a return address, except those that were already
- * requested as a leaf. This covers the addresses in the stack copies without decoding the copies.
- */
+/* Requests every address in an ELF file as a return address, unless it was requested as a leaf.
+ * This covers the addresses in the stack copies without decoding the copies. */
 void rule_cache_request_returns(struct rule_cache *cache);
 void rule_cache_fetch(struct rule_cache *cache);
 
 /* Returns a site, and fetches it first if it was not requested. Never returns NULL. */
 const struct site *rule_cache_site(struct rule_cache *cache, uint32_t address, bool is_return);
-const struct location *rule_cache_address(const struct rule_cache *cache, uint32_t address);
 enum code_kind rule_cache_kind(const struct rule_cache *cache, uint32_t address);
-
-/* Returns false if a fetch for the current batch failed although the file was not to blame, for
- * example because the inspector could not start. Some sites of the batch then have no rule when
- * they should have one, so the caller must discard every stack that it has made from them. */
-bool rule_cache_check(const struct rule_cache *cache, struct error *err);

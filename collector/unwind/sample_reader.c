@@ -1,10 +1,11 @@
 #include "collector/unwind/sample_reader.h"
 
-void sample_reader_init(struct sample_reader *reader, const struct decoded_batch *batch)
+struct sample_reader sample_reader_over(const struct decoded_batch *batch)
 {
-    *reader = (struct sample_reader){.batch = batch};
-    memcpy(reader->columns, batch->columns, sizeof reader->columns);
-    reader->last_stack_ends = NEW_ARRAY(uint64_t, batch->threads.count);
+    struct sample_reader reader = {.batch = batch};
+    memcpy(reader.columns, batch->columns, sizeof reader.columns);
+    reader.last_stack_ends = NEW_ARRAY(uint64_t, batch->threads.count);
+    return reader;
 }
 
 void sample_reader_deinit(struct sample_reader *reader)
@@ -82,10 +83,9 @@ static void read_stack(struct sample_reader *reader, struct decoded_sample *samp
     /* The compiler can keep a local copy of the cursor in registers. */
     struct cursor c = reader->columns[WIRE_COLUMN_STACKS];
     uint64_t *last_end = &reader->last_stack_ends[sample->model.thread];
-    uint64_t end = *last_end + zigzag_decode(cursor_varint(&c));
-    *last_end = end;
+    *last_end += zigzag_decode(cursor_varint(&c));
     sample->copy_bytes = cursor_index(&c, WIRE_MAX_COPY_BYTES + 1);
-    sample->sp = end - sample->copy_bytes;
+    sample->sp = *last_end - sample->copy_bytes;
     uint32_t unaligned_bytes = -sample->sp & (sample->word_bytes - 1);
     uint32_t slots =
         (MAX(sample->copy_bytes, unaligned_bytes) - unaligned_bytes) / sample->word_bytes;

@@ -7,17 +7,13 @@
 struct sample_reader {
     const struct decoded_batch *batch;
     struct cursor columns[WIRE_COLUMN_COUNT];
-    /* How many samples have been read. */
-    size_t position;
-    /* If set, the stack copies are neither decoded nor checked. They are most of the work. */
-    bool skips_stacks;
-    /* By event. The encoding can repeat an event's last weight. */
-    uint64_t last_weights[WIRE_MAX_EVENTS];
-    /* By thread. The end of a stack copy is encoded relative to the previous one. */
-    uint64_t *last_stack_ends;
+    size_t position;   /* How many samples have been read. */
+    bool skips_stacks; /* If set, the stack copies, which are most of the work, are not decoded. */
+    uint64_t last_weights[WIRE_MAX_EVENTS]; /* The encoding can repeat an event's last weight. */
+    uint64_t *last_stack_ends; /* A stack copy's end is encoded relative to the thread's last. */
 };
 
-void sample_reader_init(struct sample_reader *reader, const struct decoded_batch *batch);
+struct sample_reader sample_reader_over(const struct decoded_batch *batch);
 void sample_reader_deinit(struct sample_reader *reader);
 
 /* Decodes the next sample. Returns false after the last sample, and at a malformed one. */

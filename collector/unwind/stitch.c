@@ -21,6 +21,225 @@ enum {
     MAX_STITCHED_FRAMES = 1 << 15,
 };
 
+struct lbr_call {
+    struct location from;
+    uint32_t check; /* As in struct sample_branch. */
+};
+
+/* The thread's previous LBR call stack, newest call first, including the calls stitched to it. */
+struct lbr_history {
+    ARRAY(struct lbr_call) calls;
+    uint32_t recorded_count; /* How many of the calls came from the hardware. */
+    int32_t hw_index;        /* The LBR slot of the newest call, or -1 if it is unknown. */
+};
+
+/* The frames of the thread's complete and stitched DWARF stacks, each linked to its caller. A
+ * frame's number is its index in `known` plus one. */
+struct frame_tree {
+    ARRAY(struct known_frame {
+        struct location location;
+        uint32_t caller; /* The caller's number, or 0 for an outermost frame. */
+        uint32_t depth;  /* 1 for an outermost frame. */
+    })
+    known;
+    struct map by_position; /* (stack pointer, location) -> the frame's number */
+    /* The latest complete stack, outermost frame first. The next stack usually has the same outer
+     * frames, and finding them here saves their hash lookups. */
+    ARRAY(struct latest_frame {
+        uint64_t sp;
+        uint32_t number;
+    })
+    latest;
+};
+
+struct thread_history {
+    struct history *history;
+    struct lbr_history lbr;
+    struct frame_tree frames;
+    size_t bytes;
+    uint64_t last_batch; /* The number of the latest batch that used this thread. */
+};
+
+/* Each batch has a table of binaries of its own, so the history keeps one too. Every struct
+ * location in the history refers to that table. */
+struct history {
+    size_t max_bytes, thread_bytes, binary_bytes;
+    uint64_t batch_number;
+    struct map threads;     /* key -> struct thread_history */
+    struct map binary_keys; /* binary_ref_key -> the binary's number plus one */
+    /* A binary's number is its index here. The history owns the strings. */
+    ARRAY(struct binary_ref) binaries;
+
+    /* The fields below translate between the history and the current batch. */
+    struct sample_batch *batch;
+    ARRAY(uint32_t) number_of_binary; /* the batch's index of a binary -> its number plus one */
+    struct map batch_binaries;        /* a binary's number -> the batch's index plus one */
+    struct map batch_locations;       /* a location of the history -> the batch's index plus one */
+};
+
+struct history *history_create(size_t max_bytes)
+{
+    struct history *history = NEW(struct history);
+    history->max_bytes = max_bytes;
+    return history;
+}
+
+/* Deletes the threads whose last batch has a number from `first` to `last`. */
+static void delete_threads(struct history *history, uint64_t first, uint64_t last)
+{
+    struct map kept = {0};
+    MAP_EACH (entry, &history->threads) {
+        struct thread_history *thread = map_pointer(entry->value);
+        if (thread->last_batch < first || thread->last_batch > last) {
+            map_put(&kept, entry->key, entry->value);
+            continue;
+        }
+        history->thread_bytes -= thread->bytes;
+        ARRAY_FREE(thread->lbr.calls);
+        ARRAY_FREE(thread->frames.known);
+        ARRAY_FREE(thread->frames.latest);
+        map_deinit(&thread->frames.by_position);
+        free(thread);
+    }
+    map_deinit(&history->threads);
+    history->threads = kept;
+}
+
+static void clear(struct history *history)
+{
+    delete_threads(history, 0, UINT64_MAX);
+    ARRAY_EACH (binary, history->binaries) {
+        free((char *)binary->name);
+        free((char *)binary->file);
+    }
+    ARRAY_FREE(history->binaries);
+    map_deinit(&history->binary_keys);
+    history->binary_bytes = 0;
+}
+
+void history_destroy(struct history *history)
+{
+    clear(history);
+    ARRAY_FREE(history->number_of_binary);
+    map_deinit(&history->batch_binaries);
+    map_deinit(&history->batch_locations);
+    free(history);
+}
+
+void history_begin(struct history *history, struct sample_batch *batch)
+{
+    history->batch_number++;
+    /* Any thread may refer to any binary, so deleting the binaries deletes all threads too. */
+    if (history->binary_bytes > history->max_bytes / 4)
+        clear(history);
+    uint64_t max_idle_batches = history->batch_number;
+    while (history->thread_bytes > history->max_bytes / 2) {
+        max_idle_batches /= 2;
+        delete_threads(history, 0, history->batch_number - max_idle_batches - 1);
+    }
+    history->batch = batch;
+    history->number_of_binary.count = 0;
+    map_deinit(&history->batch_binaries);
+    map_deinit(&history->batch_locations);
+}
+
+void history_discard_batch(struct history *history)
+{
+    delete_threads(history, history->batch_number, history->batch_number);
+}
+
+/* Counts a thread's memory against the budget again, after the thread has grown. */
+static void update_size(struct thread_history *thread)
+{
+    size_t bytes = sizeof *thread + 2 * sizeof(struct map_entry) +
+                   thread->lbr.calls.capacity * sizeof(struct lbr_call) +
+                   thread->frames.known.capacity * sizeof(struct known_frame) +
+                   thread->frames.latest.capacity * sizeof(struct latest_frame) +
+                   map_bytes(&thread->frames.by_position);
+    thread->history->thread_bytes += bytes - thread->bytes;
+    thread->bytes = bytes;
+}
+
+struct thread_history *history_thread(struct history *history, struct map_key key)
+{
+    if (history->thread_bytes + history->binary_bytes > history->max_bytes)
+        return NULL;
+    struct thread_history *thread = map_get_pointer(&history->threads, key);
+    if (!thread) {
+        thread = NEW(struct thread_history);
+        thread->history = history;
+        map_put_pointer(&history->threads, key, thread);
+        update_size(thread);
+    }
+    thread->last_batch = history->batch_number;
+    return thread;
+}
+
+bool history_has_thread(const struct history *history, struct map_key key)
+{
+    return map_get(&history->threads, key) != 0;
+}
+
+static uint32_t intern_binary(struct history *history, const struct binary_ref *binary)
+{
+    uint64_t *slot = map_slot(&history->binary_keys, binary_ref_key(binary));
+    if (!*slot) {
+        struct binary_ref copy = *binary;
+        copy.name = string_copy(binary->name);
+        copy.file = binary->file ? string_copy(binary->file) : NULL;
+        ARRAY_PUSH(history->binaries, copy);
+        history->binary_bytes +=
+            2 * sizeof copy + strlen(copy.name) + (copy.file ? strlen(copy.file) : 0);
+        *slot = history->binaries.count;
+    }
+    return (uint32_t)*slot - 1;
+}
+
+/* Converts the current batch's location at `index` to a location of the history. */
+static struct location import_location(struct history *history, uint32_t index)
+{
+    const struct location *location = &history->batch->locations.items[index];
+    while (history->number_of_binary.count <= location->binary)
+        ARRAY_PUSH(history->number_of_binary, 0);
+    uint32_t *number = &history->number_of_binary.items[location->binary];
+    if (!*number) {
+        *number = intern_binary(history, &history->batch->binaries.items[location->binary]) + 1;
+        map_put(&history->batch_binaries, MAP_KEY(*number - 1, 0), location->binary + 1);
+    }
+    return (struct location){location->offset, *number - 1, location->is_return};
+}
+
+/* Returns the batch's index for a binary of the history, and adds the binary if necessary. */
+static uint32_t export_binary(struct history *history, uint32_t number)
+{
+    struct sample_batch *batch = history->batch;
+    uint64_t *slot = map_slot(&history->batch_binaries, MAP_KEY(number, 0));
+    if (!*slot) {
+        struct binary_ref binary = history->binaries.items[number];
+        binary.name = ARRAY_PUSH(batch->owned_names, string_copy(binary.name));
+        if (binary.file)
+            binary.file = ARRAY_PUSH(batch->owned_names, string_copy(binary.file));
+        ARRAY_PUSH(batch->binaries, binary);
+        *slot = batch->binaries.count;
+    }
+    return (uint32_t)*slot - 1;
+}
+
+/* Converts a location of the history to an index into the current batch's locations. */
+static uint32_t export_location(struct history *history, struct location location)
+{
+    uint64_t *slot =
+        map_slot(&history->batch_locations,
+                 MAP_KEY((uint64_t)location.binary * 2 + location.is_return, location.offset));
+    if (!*slot) {
+        uint32_t binary = export_binary(history, location.binary);
+        ARRAY_PUSH(history->batch->locations,
+                   (struct location){location.offset, binary, location.is_return});
+        *slot = history->batch->locations.count;
+    }
+    return (uint32_t)*slot - 1;
+}
+
 bool stitch_is_deep(const struct trace *trace)
 {
     /* Kernel frames have no stack pointer, so the measurement starts at the first user frame. */
@@ -35,8 +254,7 @@ static struct map_key frame_key(uint64_t sp, struct location location)
     return MAP_KEY(sp ^ (uint64_t)location.binary << 48, location.offset * 2 + location.is_return);
 }
 
-/* Returns the number of the frame under this caller, and adds the frame to the tree if it is
- * new. */
+/* Returns the number of the frame under this caller, and adds the frame if it is new. */
 static uint32_t add_frame(struct frame_tree *tree, uint64_t sp, struct location location,
                           uint32_t caller)
 {
@@ -59,10 +277,10 @@ static bool matches_latest(const struct frame_tree *tree, size_t level, uint64_t
 
 /* Adds the trace's innermost `count` frames to the tree, below the frame with the number `caller`.
  * `caller` is 0 if the trace is complete. */
-static void add_frames(struct history *history, struct thread_history *thread,
-                       const struct trace *trace, const struct location_list *stack, size_t count,
+static void add_frames(struct thread_history *thread, const struct trace *trace, size_t count,
                        uint32_t caller)
 {
+    struct history *history = thread->history;
     struct frame_tree *tree = &thread->frames;
     bool is_complete = caller == 0;
     size_t level = 0;
@@ -73,11 +291,11 @@ static void add_frames(struct history *history, struct thread_history *thread,
     for (size_t i = 1; i < MIN(count, PREFETCHED_FRAMES); i++)
         map_prefetch(&tree->by_position,
                      frame_key(trace->frames.items[i].sp,
-                               history_import_location(history, stack->locations.items[i])));
+                               import_location(history, trace->locations.items[i])));
     /* The loop goes from the outermost frame inwards. It leaves out the kernel frames and the
      * innermost user frame, because a truncated stack is only matched at a caller. */
     for (size_t i = count; i-- > 1 && trace->frames.items[i - 1].sp != 0; level++) {
-        struct location location = history_import_location(history, stack->locations.items[i]);
+        struct location location = import_location(history, trace->locations.items[i]);
         uint64_t sp = trace->frames.items[i].sp;
         if (matches_latest(tree, level, sp, location)) {
             caller = tree->latest.items[level].number;
@@ -89,7 +307,7 @@ static void add_frames(struct history *history, struct thread_history *thread,
             ARRAY_PUSH(tree->latest, (struct latest_frame){sp, caller});
         }
     }
-    history_update_size(history, thread);
+    update_size(thread);
 }
 
 /* If the tree is full, deletes every frame except the one with the number `kept` and its callers.
@@ -119,35 +337,33 @@ static uint32_t make_room(struct frame_tree *tree, uint32_t kept)
     return depth;
 }
 
-void stitch_record_dwarf(struct history *history, struct thread_history *thread,
-                         const struct trace *trace, const struct location_list *stack)
+void stitch_record_dwarf(struct thread_history *thread, const struct trace *trace)
 {
     make_room(&thread->frames, 0);
-    add_frames(history, thread, trace, stack, trace->frames.count, 0);
+    add_frames(thread, trace, trace->frames.count, 0);
 }
 
-bool stitch_dwarf(struct history *history, struct thread_history *thread, const struct trace *trace,
-                  struct location_list *stack)
+bool stitch_dwarf(struct thread_history *thread, struct trace *trace)
 {
+    struct history *history = thread->history;
     struct frame_tree *tree = &thread->frames;
     size_t last = trace->frames.count - 1;
-    struct location location = history_import_location(history, stack->locations.items[last]);
+    struct location location = import_location(history, trace->locations.items[last]);
     uint32_t shared =
         (uint32_t)map_get(&tree->by_position, frame_key(trace->frames.items[last].sp, location));
     if (!shared || tree->known.items[shared - 1].depth > MAX_STITCHED_FRAMES)
         return false;
     shared = make_room(tree, shared);
-    add_frames(history, thread, trace, stack, last, shared);
+    add_frames(thread, trace, last, shared);
     for (uint32_t number = tree->known.items[shared - 1].caller; number != 0;
          number = tree->known.items[number - 1].caller)
-        ARRAY_PUSH(stack->locations,
-                   history_export_location(history, tree->known.items[number - 1].location));
+        ARRAY_PUSH(trace->locations,
+                   export_location(history, tree->known.items[number - 1].location));
     return true;
 }
 
 /* Returns the index in previous->calls of the first call to append, or 0 if the sample cannot be
- * stitched. `depth` is the number of slots in the ring, and `oldest` is the sample's oldest
- * call. */
+ * stitched. `depth` is the size of the ring, and `oldest` is the sample's oldest call. */
 static size_t find_continuation(const struct lbr_history *previous,
                                 const struct decoded_sample *sample, unsigned depth,
                                 const struct lbr_call *oldest)
@@ -163,17 +379,17 @@ static size_t find_continuation(const struct lbr_history *previous,
     return is_same_call ? index + 1 : 0;
 }
 
-bool stitch_lbr(struct history *history, struct thread_history *thread,
-                const struct decoded_sample *sample, unsigned hardware_depth,
-                struct location_list *stack)
+bool stitch_lbr(struct thread_history *thread, const struct decoded_sample *sample,
+                unsigned hardware_depth, struct trace *trace)
 {
+    struct history *history = thread->history;
     struct lbr_history *previous = &thread->lbr;
-    size_t count = sample->branch_count, first = stack->locations.count - count;
+    size_t count = sample->branch_count, first = trace->locations.count - count;
     struct lbr_call calls[WIRE_MAX_BRANCHES];
-    for (size_t i = 0; i < count; i++)
-        calls[i] =
-            (struct lbr_call){history_import_location(history, stack->locations.items[first + i]),
-                              sample->branches[i].check};
+    for (size_t i = 0; i < count; i++) {
+        calls[i].from = import_location(history, trace->locations.items[first + i]);
+        calls[i].check = sample->branches[i].check;
+    }
 
     size_t from =
         count ? find_continuation(previous, sample, hardware_depth, &calls[count - 1]) : 0;
@@ -184,10 +400,9 @@ bool stitch_lbr(struct history *history, struct thread_history *thread,
     previous->calls.count = count + added;
     previous->recorded_count = (uint32_t)count;
     previous->hw_index = sample->branch_hw_index;
-    history_update_size(history, thread);
+    update_size(thread);
 
     for (size_t i = count; i < count + added; i++)
-        ARRAY_PUSH(stack->locations,
-                   history_export_location(history, previous->calls.items[i].from));
+        ARRAY_PUSH(trace->locations, export_location(history, previous->calls.items[i].from));
     return added > 0;
 }

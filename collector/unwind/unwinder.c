@@ -25,10 +25,8 @@ enum {
 struct walk {
     struct rule_cache *cache;
     struct frame_state state;
-    bool is_return; /* Whether state.pc is a return address. */
-    /* Set on arm64 after a step without CFI, which does not reveal the caller's exact stack
-     * pointer. */
-    bool sp_is_guessed;
+    bool is_return;     /* Whether state.pc is a return address. */
+    bool sp_is_guessed; /* On arm64, a step without CFI does not reveal the exact stack pointer. */
     enum stack_ending ending;
 };
 
@@ -38,28 +36,19 @@ static bool stop(struct walk *walk, enum stack_ending ending)
     return false;
 }
 
-/* Computes a rule's value. For RULE_AT_CFA and RULE_AT_EXPRESSION, the result is the address at
- * which the value was saved. */
+/* Computes a rule's value, or for the RULE_AT_ kinds the address at which the value was saved. */
 static inline struct word evaluate(struct frame_state *state, const struct cached_rule *rule,
                                    const struct rule_value *value)
 {
-    struct word base;
-    switch (value->how) {
-    case RULE_AT_CFA:
-    case RULE_CFA:
+    struct word base = WORD_UNKNOWN;
+    if (value->how == RULE_AT_CFA || value->how == RULE_CFA)
         base = state->cfa;
-        break;
-    case RULE_REGISTER:
+    else if (value->how == RULE_REGISTER)
         base = frame_state_register(state, value->base);
-        break;
-    case RULE_AT_EXPRESSION:
-    case RULE_EXPRESSION:
+    else if (value->how == RULE_AT_EXPRESSION || value->how == RULE_EXPRESSION)
         return expression_evaluate(state, rule->operations + value->first_operation,
                                    value->operation_count);
-    default:
-        return WORD_UNKNOWN;
-    }
-    return base.known && value->offset ? WORD_NUMBER(base.value + (uint64_t)value->offset) : base;
+    return word_plus(base, value->offset);
 }
 
 /* Returns the value that register `number` has in the caller. */
@@ -79,28 +68,26 @@ static inline struct word recover_register(struct walk *walk, const struct cache
     return frame_state_load(state, word.value);
 }
 
-/* Computes the CFA when the stack pointer is only a guess. On arm64 a frame record (the saved frame
- * pointer and link register) may lie anywhere in its frame, so following one does not reveal the
- * stack pointer. But the frame pointer points to this function's own record, and the rule gives the
- * record's offset from the CFA. */
-static struct word cfa_from_frame_record(struct frame_state *state, const struct cached_rule *rule)
-{
-    unsigned fp = state->sample->arch->fp;
-    state->unknown_reason = ENDING_NO_UNWIND_INFO;
-    for (unsigned i = 0; i < rule->register_count; i++) {
-        const struct rule_register *saved = &rule->registers[i];
-        if (saved->number == fp && saved->value.how == RULE_AT_CFA && state->registers[fp].known)
-            return WORD_NUMBER(state->registers[fp].value - (uint64_t)saved->value.offset);
-    }
-    return WORD_UNKNOWN;
-}
-
-static bool restores_register(const struct cached_rule *rule, unsigned number)
+/* Returns how the rule restores a register, or NULL if it does not. */
+static const struct rule_value *find_register(const struct cached_rule *rule, unsigned number)
 {
     for (unsigned i = 0; i < rule->register_count; i++)
         if (rule->registers[i].number == number)
-            return true;
-    return false;
+            return &rule->registers[i].value;
+    return NULL;
+}
+
+/* Computes the CFA when the stack pointer is only a guess. On arm64 a frame record (the saved frame
+ * pointer and link register) may lie anywhere in its frame. But the frame pointer points to this
+ * function's own record, and the rule gives the record's offset from the CFA. */
+static struct word cfa_from_frame_record(struct frame_state *state, const struct cached_rule *rule)
+{
+    unsigned fp = state->sample->arch->fp;
+    const struct rule_value *saved = find_register(rule, fp);
+    state->unknown_reason = ENDING_NO_UNWIND_INFO;
+    if (!saved || saved->how != RULE_AT_CFA || !state->registers[fp].known)
+        return WORD_UNKNOWN;
+    return WORD_NUMBER(state->registers[fp].value - (uint64_t)saved->offset);
 }
 
 static bool step_by_rule(struct walk *walk, const struct cached_rule *rule)
@@ -121,7 +108,7 @@ static bool step_by_rule(struct walk *walk, const struct cached_rule *rule)
     /* Two kinds of frame can do without a CFA. A signal frame on an alternate stack has lost the
      * old stack pointer, but still holds the interrupted pc. In longjmp, the CFA is the jump
      * buffer, which may be anywhere, and the stack pointer has a rule of its own. */
-    if (!state->cfa.known && !rule->is_signal_frame && !restores_register(rule, arch->sp))
+    if (!state->cfa.known && !rule->is_signal_frame && !find_register(rule, arch->sp))
         return stop(walk, state->unknown_reason);
     struct word caller = recover_register(walk, rule, &rule->return_address, arch->lr);
     if (!caller.known)
@@ -133,8 +120,7 @@ static bool step_by_rule(struct walk *walk, const struct cached_rule *rule)
     bool is_plain = walk->is_return && state->cfa.known;
     for (unsigned i = 0; i < rule->register_count; i++) {
         const struct rule_register *saved = &rule->registers[i];
-        /* Nearly every register takes the first branch, which is a shortcut through
-         * recover_register. */
+        /* Nearly every register takes this shortcut through recover_register. */
         if (is_plain && saved->value.how == RULE_AT_CFA)
             restored[i] =
                 sample_read(state->sample, state->cfa.value + (uint64_t)saved->value.offset);
@@ -163,10 +149,9 @@ static bool calls_leaf(struct walk *walk, const struct site *leaf_site, struct w
 {
     if (word.address == NOT_CODE)
         return false;
-    const struct location *leaf = rule_cache_address(walk->cache, walk->state.pc.address);
+    const struct location *leaf = &walk->cache->addresses[walk->state.pc.address];
     uint64_t target = rule_cache_site(walk->cache, word.address, true)->call_target;
-    if (target == SITE_NO_OFFSET ||
-        rule_cache_address(walk->cache, word.address)->binary != leaf->binary)
+    if (target == SITE_NO_OFFSET || walk->cache->addresses[word.address].binary != leaf->binary)
         return false;
     if (leaf_site->function_start == SITE_NO_OFFSET)
         return leaf->offset - target < MAX_LEAF_OFFSET_BYTES;
@@ -174,8 +159,7 @@ static bool calls_leaf(struct walk *walk, const struct site *leaf_site, struct w
 }
 
 /* Steps out of a leaf that has neither CFI nor a frame of its own, where following the frame
- * pointer would skip the caller. If the frame is not such a leaf, it returns false and leaves the
- * walk unchanged. */
+ * pointer would skip the caller. For any other frame, it leaves the walk unchanged. */
 static bool step_from_frameless_leaf(struct walk *walk, const struct site *site)
 {
     struct frame_state *state = &walk->state;
@@ -255,15 +239,11 @@ void unwinder_run(struct rule_cache *cache, const struct decoded_sample *sample,
     struct frame_state *state = &walk.state;
     memcpy(state->registers, sample->registers, sizeof state->registers);
     state->registers[sample->arch->sp] = WORD_NUMBER(sample->sp);
-    state->pc =
-        (struct word){rule_cache_address(cache, sample->user_pc)->offset, sample->user_pc, true};
+    state->pc = (struct word){cache->addresses[sample->user_pc].offset, sample->user_pc, true};
     size_t limit = trace->frames.count + MAX_FRAMES;
     do {
-        ARRAY_PUSH(trace->frames, (struct trace_frame){
-                                      .sp = state->registers[sample->arch->sp].value,
-                                      .address = state->pc.address,
-                                      .is_return = walk.is_return,
-                                  });
+        uint64_t sp = state->registers[sample->arch->sp].value;
+        ARRAY_PUSH(trace->frames, (struct trace_frame){sp, state->pc.address, walk.is_return});
     } while (trace->frames.count < limit && step(&walk));
     trace->ending = walk.ending;
 }

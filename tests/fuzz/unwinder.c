@@ -118,13 +118,13 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
                                       .call_target = bits >> 5 & 3};
         read_rule(&c, &rules[i]);
     }
-    struct rule_cache *cache = rule_cache_create(NULL, MIB);
+    struct rule_cache cache = {.max_bytes = MIB};
     struct trace trace = {0};
-    rule_cache_begin(cache, &binary, addresses, ADDRESS_COUNT);
-    callchain_merge(cache, &event, &sample, &trace);
+    rule_cache_begin(&cache, &binary, addresses, ADDRESS_COUNT);
+    callchain_merge(&cache, &event, &sample, &trace);
     if (trace.frames.count == 0 || trace.ending >= ENDING_COUNT)
         abort();
     ARRAY_FREE(trace.frames);
-    rule_cache_destroy(cache);
+    rule_cache_deinit(&cache);
     return 0;
 }

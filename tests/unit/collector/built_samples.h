@@ -30,7 +30,7 @@ struct fixture {
     struct code_site sites[ADDRESS_COUNT];
     struct unwind_rule rules[ADDRESS_COUNT];
     unsigned inspector_calls;
-    struct rule_cache *cache;
+    struct rule_cache cache;
     struct sampled_event event;
     struct trace trace;
     struct decoded_sample sample;
@@ -85,14 +85,14 @@ static inline int fixture_setup(void **state)
             .rule = -1, .function_start = SITE_NO_OFFSET, .call_target = SITE_NO_OFFSET};
     }
     fixture->event.method = WIRE_METHOD_DWARF;
-    fixture->cache = rule_cache_create(NULL, MIB);
+    fixture->cache.max_bytes = MIB;
     return 0;
 }
 
 static inline int fixture_teardown(void **state)
 {
     (void)state;
-    rule_cache_destroy(fixture->cache);
+    rule_cache_deinit(&fixture->cache);
     ARRAY_FREE(fixture->trace.frames);
     free(fixture);
     return 0;
@@ -144,12 +144,12 @@ static inline void save_register(struct unwind_rule *rule, unsigned number, int 
 
 static inline void merge_sample(void)
 {
-    rule_cache_begin(fixture->cache, fixture->binaries, fixture->addresses, ADDRESS_COUNT);
-    callchain_request_sites(fixture->cache, &fixture->event, &fixture->sample);
+    rule_cache_begin(&fixture->cache, fixture->binaries, fixture->addresses, ADDRESS_COUNT);
+    callchain_request_sites(&fixture->cache, &fixture->event, &fixture->sample);
     if (fixture->event.method == WIRE_METHOD_DWARF)
-        rule_cache_request_returns(fixture->cache);
-    rule_cache_fetch(fixture->cache);
-    callchain_merge(fixture->cache, &fixture->event, &fixture->sample, &fixture->trace);
+        rule_cache_request_returns(&fixture->cache);
+    rule_cache_fetch(&fixture->cache);
+    callchain_merge(&fixture->cache, &fixture->event, &fixture->sample, &fixture->trace);
 }
 
 /* Merges the sample, and checks its ending and its addresses, leaf first. */

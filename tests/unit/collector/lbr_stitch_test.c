@@ -48,7 +48,7 @@ static size_t sample_depth(struct machine *machine, uint32_t tid)
 {
     struct decoded_sample *sample = &machine->sample;
     struct sample_batch batch = {0};
-    struct location_list stack = {0};
+    struct trace stack = {0};
     ARRAY_PUSH(batch.binaries, (struct binary_ref){.id = {1, {7}}, .name = "prog"});
     sample->branch_count = MIN(machine->depth, DEPTH);
     sample->branch_hw_index =
@@ -60,8 +60,8 @@ static size_t sample_depth(struct machine *machine, uint32_t tid)
         ARRAY_PUSH(stack.locations, i);
     }
     history_begin(machine->history, &batch);
-    bool stitched = stitch_lbr(machine->history, history_thread(machine->history, MAP_KEY(tid, 0)),
-                               sample, DEPTH, &stack);
+    bool stitched =
+        stitch_lbr(history_thread(machine->history, MAP_KEY(tid, 0)), sample, DEPTH, &stack);
 
     size_t depth = stack.locations.count;
     assert_int_equal(stitched, depth > DEPTH);
