@@ -271,11 +271,11 @@ static void read_up_to(struct bufferevent *socket, size_t bytes)
 /* Sets how much libevent may buffer, and how long the agent may take, before more is read. */
 static void wait_for_more(struct connection *connection)
 {
-    bufferevent_setwatermark(connection->socket, EV_READ, 0,
-                             connection->reserved_bytes + READ_AHEAD_BYTES);
-    int timeout_s = connection->reserved_bytes ? STALL_TIMEOUT_S : WIRE_IDLE_TIMEOUT_S;
+    size_t reserved_bytes = connection->reserved_bytes;
+    bufferevent_setwatermark(connection->socket, EV_READ, 0, reserved_bytes + READ_AHEAD_BYTES);
+    struct timeval read_timeout = {reserved_bytes ? STALL_TIMEOUT_S : WIRE_IDLE_TIMEOUT_S, 0};
     if (connection->host)
-        bufferevent_set_timeouts(connection->socket, &(struct timeval){timeout_s, 0},
+        bufferevent_set_timeouts(connection->socket, &read_timeout,
                                  &(struct timeval){WIRE_IDLE_TIMEOUT_S, 0});
 }
 
@@ -368,14 +368,12 @@ static void on_accept(struct evconnlistener *listener, int fd, struct sockaddr *
     connection->first_byte = event_new(all->base, fd, EV_READ, on_first_byte, connection);
     connection->hello_deadline = evtimer_new(all->base, on_hello_deadline, connection);
     event_add(connection->first_byte, NULL);
-    /* A relay on the Unix socket, such as one to a virtual machine, may connect long before its
-     * agent starts. */
+    /* A relay on the Unix socket, as from a virtual machine, may connect long before its agent. */
     int timeout_s = address->sa_family == AF_UNIX ? WIRE_IDLE_TIMEOUT_S : HELLO_TIMEOUT_S;
     event_add(connection->hello_deadline, &(struct timeval){timeout_s, 0});
 }
 
-/* Pauses accepting for a second. If the process has run out of file descriptors, the listener would
- * otherwise fail in a busy loop. */
+/* Pauses accepting for a second, or a shortage of file descriptors would cause a busy loop. */
 static void on_accept_error(struct evconnlistener *listener, void *context)
 {
     struct connections *all = context;

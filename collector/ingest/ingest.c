@@ -28,14 +28,13 @@
 
 struct ingest {
     struct ingest_settings settings;
-    struct workers *workers;
-    struct parking *parking;
+    struct workers workers;
+    struct parking parking;
     struct connections *connections;
-    struct uploads *uploads;
+    struct uploads uploads;
     struct event *tick, *release_parked;
     struct ingest_status totals;
     struct log_budget failure_log;
-    bool is_stopping;
 };
 
 void ingest_release_parked_soon(struct ingest *ingest)
@@ -47,15 +46,15 @@ struct ingest_status ingest_status(const struct ingest *ingest)
 {
     struct ingest_status status = ingest->totals;
     status.connections = connections_status(ingest->connections);
-    status.parked_batches = parking_count(ingest->parking);
-    status.wanted_binaries = uploads_wanted_count(ingest->uploads);
+    status.parked_batches = ingest->parking.by_id.count;
+    status.wanted_binaries = ingest->uploads.by_id.count;
     return status;
 }
 
 /* Every batch may fail at once, as when no inspector can start, so these lines are rate-limited. */
 static void log_task_error(struct ingest *ingest, const struct task *task)
 {
-    if (!ingest->is_stopping && log_budget_take(&ingest->failure_log))
+    if (!ingest->workers.is_stopping && log_budget_take(&ingest->failure_log))
         log_warning("%s", task->err.text);
 }
 
@@ -85,7 +84,7 @@ static void finish_agent_batch(struct ingest *ingest, const struct task *task)
      * file is kept, because a second copy of the batch may rely on it. If none does, the collector
      * deletes the file at its next start. */
     if (task->outcome == BATCH_DUPLICATE)
-        parking_delete_stray_file(ingest->parking, &task->id);
+        parking_delete_stray_file(&ingest->parking, &task->id);
 
     struct connection *connection = connections_find(ingest->connections, task->connection_serial);
     if (connection && task->outcome != BATCH_FAILED)
@@ -111,17 +110,18 @@ static void on_task_done(void *context, const struct task *task)
     /* Binaries are requested before the ack is sent, because a finished agent leaves after it. */
     ARRAY_EACH (binary, task->output.missing)
         if (binary->is_offered)
-            uploads_offer(ingest->uploads, &binary->ref, task->connection_serial, batch->host.name);
+            uploads_offer(&ingest->uploads, &binary->ref, task->connection_serial,
+                          batch->host.name);
     if (task->outcome == BATCH_PARKED)
-        parking_add(ingest->parking, &task->id, task->raw.body.size, &task->output);
+        parking_add(&ingest->parking, &task->id, task->raw.body.size, &task->output);
 
     if (!task->is_parked) {
         finish_agent_batch(ingest, task);
     } else if (task->outcome == BATCH_FAILED) {
-        parking_retry_later(ingest->parking, &task->id);
+        parking_retry_later(&ingest->parking, &task->id);
         log_task_error(ingest, task);
     } else if (task->outcome != BATCH_PARKED) {
-        parking_delete(ingest->parking, &task->id);
+        parking_delete(&ingest->parking, &task->id);
     }
     if (task->is_parked || task->outcome == BATCH_PARKED)
         ingest_release_parked_soon(ingest);
@@ -144,7 +144,7 @@ static bool submit_agent_batch(struct ingest *ingest, struct connection *connect
     struct cursor body = DOCUMENT_GET(bytes, message, "body");
     buffer_append(&task.raw.body, body.at, body.left);
     connection_hold_batch(connection, task.raw.body.size);
-    workers_submit(ingest->workers, &task);
+    workers_submit(&ingest->workers, &task);
     return true;
 }
 
@@ -162,55 +162,55 @@ static bool on_message(void *context, struct connection *connection, struct wire
     if (frame->type == WIRE_BATCH)
         return submit_agent_batch(ingest, connection, &frame->message, err);
     if (frame->type == WIRE_CHUNK || frame->type == WIRE_UNAVAILABLE)
-        return uploads_handle_message(ingest->uploads, connection, frame, err);
+        return uploads_handle_message(&ingest->uploads, connection, frame, err);
     return true; /* A newer agent may send types that this release does not know. */
 }
 
 static void on_hello(void *context)
 {
     struct ingest *ingest = context;
-    uploads_advance(ingest->uploads, true);
+    uploads_advance(&ingest->uploads, true);
 }
 
 static void on_close(void *context, struct connection *connection)
 {
     struct ingest *ingest = context;
-    uploads_handle_close(ingest->uploads, connection);
+    uploads_handle_close(&ingest->uploads, connection);
 }
 
 static void on_release_parked(int fd, short what, void *context)
 {
     (void)fd, (void)what;
     struct ingest *ingest = context;
-    if (!ingest->is_stopping)
-        parking_release_due(ingest->parking, submit_parked_batch, ingest->workers);
+    if (!ingest->workers.is_stopping)
+        parking_release_due(&ingest->parking, submit_parked_batch, &ingest->workers);
 }
 
 static void on_tick(int fd, short what, void *context)
 {
     (void)fd, (void)what;
     struct ingest *ingest = context;
-    uploads_advance(ingest->uploads, true);
+    uploads_advance(&ingest->uploads, true);
     catalog_maintain(ingest->settings.catalog);
     ingest_release_parked_soon(ingest);
 }
 
 struct ingest *ingest_create(const struct ingest_settings *settings, struct error *err)
 {
-    struct parking *parking =
-        parking_create(settings->store, settings->catalog, settings->parking_dir,
-                       PARKED_WAIT_FACTOR * settings->binary_wait_ms, err);
-    if (!parking)
-        return NULL;
     struct ingest *ingest = NEW(struct ingest);
+    if (!parking_init(&ingest->parking, settings->store, settings->catalog, settings->parking_dir,
+                      PARKED_WAIT_FACTOR * settings->binary_wait_ms, err)) {
+        parking_deinit(&ingest->parking);
+        free(ingest);
+        return NULL;
+    }
     ingest->settings = *settings;
-    ingest->parking = parking;
     ingest->failure_log.subject = "failures to store a batch";
-    ingest->workers = workers_create(&ingest->settings, on_task_done, ingest);
+    workers_init(&ingest->workers, &ingest->settings, on_task_done, ingest);
     struct connection_handlers handlers = {on_hello, on_message, on_close, ingest};
     ingest->connections =
         connections_create(settings->base, store_uuid(settings->store), &handlers);
-    ingest->uploads = uploads_create(&ingest->settings, ingest->connections);
+    uploads_init(&ingest->uploads, &ingest->settings, ingest->connections);
     ingest->release_parked = event_new(settings->base, -1, 0, on_release_parked, ingest);
     ingest->tick = event_new(settings->base, -1, EV_PERSIST, on_tick, ingest);
     event_add(ingest->tick, &(struct timeval){1, 0});
@@ -222,17 +222,16 @@ void ingest_destroy(struct ingest *ingest)
 {
     if (!ingest)
         return;
-    ingest->is_stopping = true;
-    workers_stop(ingest->workers);
+    ingest->workers.is_stopping = true;
     connections_close_all(ingest->connections);
-    while (workers_are_busy(ingest->workers) || uploads_are_busy(ingest->uploads))
+    while (ingest->workers.tasks_in_flight > 0 || ingest->uploads.at_intake_count > 0)
         event_base_loop(ingest->settings.base, EVLOOP_ONCE);
     event_free(ingest->tick);
     event_free(ingest->release_parked);
-    uploads_destroy(ingest->uploads);
+    uploads_deinit(&ingest->uploads);
     connections_destroy(ingest->connections);
-    workers_destroy(ingest->workers);
-    parking_destroy(ingest->parking);
+    workers_deinit(&ingest->workers);
+    parking_deinit(&ingest->parking);
     free(ingest);
 }
 
@@ -250,7 +249,7 @@ bool ingest_finish(struct ingest *ingest)
 {
     if (connections_status(ingest->connections).open > 0)
         return false;
-    uploads_advance(ingest->uploads, false);
-    return !workers_are_busy(ingest->workers) && parking_count(ingest->parking) == 0 &&
-           uploads_wanted_count(ingest->uploads) == 0;
+    uploads_advance(&ingest->uploads, false);
+    return ingest->workers.tasks_in_flight == 0 && ingest->parking.by_id.count == 0 &&
+           ingest->uploads.by_id.count == 0;
 }

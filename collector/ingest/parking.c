@@ -3,7 +3,6 @@
 #include "collector/ingest/parking.h"
 
 #include <inttypes.h>
-#include <sys/queue.h>
 #include <unistd.h>
 
 #include "shared/base/clock.h"
@@ -31,15 +30,6 @@ struct parked_batch {
     /* False for a batch from an earlier run, until a worker has read its file. Until then its host,
      * size and binaries are unknown, and its agent's offers have not been recorded. */
     bool is_inspected;
-};
-
-struct parking {
-    struct catalog *catalog;
-    const char *dir;
-    int64_t max_wait_ms;
-    TAILQ_HEAD(, parked_batch) batches; /* In order of arrival. */
-    struct map by_id;                   /* batch_key -> struct parked_batch */
-    size_t bytes, released_count;
 };
 
 static char *file_name(const struct batch_id *id)
@@ -126,17 +116,14 @@ static void add_from_earlier_run(void *parking, const struct batch_id *id)
     find_or_add(parking, id);
 }
 
-struct parking *parking_create(struct store *store, struct catalog *catalog, const char *dir,
-                               int64_t max_wait_ms, struct error *err)
+bool parking_init(struct parking *parking, struct store *store, struct catalog *catalog,
+                  const char *dir, int64_t max_wait_ms, struct error *err)
 {
-    struct parking *parking = NEW(struct parking);
     *parking = (struct parking){.catalog = catalog, .dir = dir, .max_wait_ms = max_wait_ms};
     TAILQ_INIT(&parking->batches);
     if (!file_make_dirs(dir, 0700, err) ||
-        !store_each_parked(store, add_from_earlier_run, parking, err)) {
-        parking_destroy(parking);
-        return NULL;
-    }
+        !store_each_parked(store, add_from_earlier_run, parking, err))
+        return false;
     SCOPED(map) names = {0};
     MAP_EACH (entry, &parking->by_id) {
         const struct parked_batch *batch = map_pointer(entry->value);
@@ -144,7 +131,7 @@ struct parking *parking_create(struct store *store, struct catalog *catalog, con
         map_put(&names, map_key_of_string(name), 1);
     }
     file_remove_unlisted(dir, &names);
-    return parking;
+    return true;
 }
 
 static void remove_entry(struct parking *parking, struct parked_batch *batch)
@@ -156,17 +143,11 @@ static void remove_entry(struct parking *parking, struct parked_batch *batch)
     free(batch);
 }
 
-void parking_destroy(struct parking *parking)
+void parking_deinit(struct parking *parking)
 {
     while (parking->by_id.count > 0)
         remove_entry(parking, TAILQ_FIRST(&parking->batches));
     map_deinit(&parking->by_id);
-    free(parking);
-}
-
-size_t parking_count(const struct parking *parking)
-{
-    return parking->by_id.count;
 }
 
 void parking_add(struct parking *parking, const struct batch_id *id, size_t body_bytes,
@@ -187,7 +168,7 @@ void parking_add(struct parking *parking, const struct batch_id *id, size_t body
  * busy while every batch fails. */
 void parking_retry_later(struct parking *parking, const struct batch_id *id)
 {
-    size_t delay_ms = MAX(MIN_RETRY_DELAY_MS, RETRY_DELAY_PER_BATCH_MS * parking_count(parking));
+    size_t delay_ms = MAX(MIN_RETRY_DELAY_MS, RETRY_DELAY_PER_BATCH_MS * parking->by_id.count);
     take_back(parking, id)->retry_at_ms = clock_monotonic_ms() + (int64_t)delay_ms;
 }
 
@@ -219,9 +200,8 @@ static bool is_waiting(const struct parking *parking, struct parked_batch *batch
 void parking_release_due(struct parking *parking, parking_release_fn *release, void *context)
 {
     int64_t now_ms = clock_monotonic_ms();
-    /* `bytes` and `count` measure what will still be parked once the released batches are stored.
-     */
-    size_t bytes = parking->bytes, count = parking_count(parking);
+    /* These totals cover what will still be parked once the released batches are stored. */
+    size_t bytes = parking->bytes, count = parking->by_id.count;
     for (struct parked_batch *batch = TAILQ_FIRST(&parking->batches);
          batch && parking->released_count < MAX_RELEASED_BATCHES; batch = TAILQ_NEXT(batch, link)) {
         bool is_overdue =

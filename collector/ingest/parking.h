@@ -1,10 +1,9 @@
 /* Parking keeps a batch on disk while it waits for a binary, so that the collector can acknowledge
- * the batch at once and unwind it later.
- *
- * A parked batch is a file in the parking directory, and a record of its id in the store. The batch
- * contains stack copies, so it is a private file that is deleted after unwinding, and never a row
- * that SQL or a backup could reach. */
+ * the batch at once and unwind it later. The store records only its id. The batch contains stack
+ * copies, so it is a private file, and never a row that SQL or a backup could reach. */
 #pragma once
+#include <sys/queue.h>
+
 #include "collector/ingest/processor.h"
 
 /* Any thread may write and read parked files. After a read, the caller owns raw->body. */
@@ -15,13 +14,20 @@ bool parked_file_read(const char *dir, const struct batch_id *id, struct raw_bat
 
 /* The list of parked batches, which decides when each one is released to the workers again. Only
  * the event loop's thread may use it. */
-struct parking;
+struct parking {
+    struct catalog *catalog;
+    const char *dir;
+    int64_t max_wait_ms;
+    TAILQ_HEAD(, parked_batch) batches; /* In order of arrival. */
+    struct map by_id;                   /* batch_key -> struct parked_batch */
+    size_t bytes, released_count;
+};
 
-/* Loads the batches that an earlier run left parked, and deletes the files that belong to none. */
-struct parking *parking_create(struct store *store, struct catalog *catalog, const char *dir,
-                               int64_t max_wait_ms, struct error *err);
-void parking_destroy(struct parking *parking);
-size_t parking_count(const struct parking *parking);
+/* Loads the batches that an earlier run left parked, and deletes the files that belong to none.
+ * The list needs parking_deinit even after a failure. */
+bool parking_init(struct parking *parking, struct store *store, struct catalog *catalog,
+                  const char *dir, int64_t max_wait_ms, struct error *err);
+void parking_deinit(struct parking *parking);
 
 /* Records that a batch is parked until the required binaries in output->missing arrive. The batch
  * may be new, or a released one that must wait again. */

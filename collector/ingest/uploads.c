@@ -34,21 +34,10 @@ struct upload {
     uint64_t requested_serial; /* The connection that has the request, or 0. */
     int64_t since_ms;          /* When the request was sent, or when the wait for an agent began. */
     uint64_t received_bytes;
-    bool is_at_intake;
+    bool is_at_intake, is_accepted;
     struct incoming_file file;
     struct error failure; /* Why the latest attempt failed. */
-    bool is_accepted;
     struct uploads *uploads;
-};
-
-struct uploads {
-    const struct ingest_settings *settings;
-    struct connections *connections;
-    TAILQ_HEAD(, upload) in_progress; /* Oldest first. */
-    struct map by_id;                 /* binary id -> struct upload */
-    size_t at_intake_count;
-    ZSTD_DCtx *zstd;
-    struct buffer chunk;
 };
 
 /* Returns the connection that has the request, or NULL if there is none or it has closed. */
@@ -93,8 +82,7 @@ static void drop_offer(struct upload *upload, size_t index)
     upload->offers.items[index] = upload->offers.items[--upload->offers.count];
 }
 
-/* Requests the binary from the agent that made the offer at `index`, and moves that offer to the
- * front. */
+/* Sends the request to the agent of the offer at `index`, and moves that offer to the front. */
 static void send_request(struct upload *upload, size_t index, struct connection *connection)
 {
     struct offer first = upload->offers.items[0];
@@ -139,8 +127,7 @@ static void request_from_any_agent(struct uploads *uploads, struct upload *uploa
     finish_upload(uploads, upload);
 }
 
-/* Handles the failure of the agent that has the request. upload->failure holds the reason. The
- * upload may be freed. */
+/* Logs upload->failure, drops the agent that has the request, and may free the upload. */
 static void try_next_agent(struct uploads *uploads, struct upload *upload)
 {
     struct connection *sender = find_sender(upload);
@@ -282,8 +269,7 @@ bool uploads_handle_message(struct uploads *uploads, struct connection *connecti
         error_set(&upload->failure, ERROR_INPUT, "%s", DOCUMENT_GET(string, message, "reason"));
         try_next_agent(uploads, upload);
     } else if (frame->type == WIRE_CHUNK && DOCUMENT_GET(bool, message, "last")) {
-        /* The collector has cancelled this upload, so it drops the chunks. The agent still expects
-         * a response to the last one. */
+        /* The upload was cancelled, but the agent still expects a response to its last chunk. */
         send_received(connection, &id, "it is not wanted");
     }
     return true;
@@ -301,55 +287,37 @@ void uploads_handle_close(struct uploads *uploads, struct connection *connection
     map_deinit(&connection->failed_binaries);
 }
 
-/* Returns whether the agent has sent nothing for too long. An agent sends one file at a time, so a
- * chunk of any file counts as progress. */
-static bool is_stalled(const struct uploads *uploads, const struct upload *upload)
-{
-    const struct connection *sender = find_sender(upload);
-    int64_t last_progress_ms = MAX(upload->since_ms, sender ? sender->last_chunk_ms : 0);
-    return !upload->is_at_intake &&
-           clock_monotonic_ms() - last_progress_ms >= uploads->settings->binary_wait_ms;
-}
-
 void uploads_advance(struct uploads *uploads, bool wait_for_reconnect)
 {
+    int64_t wait_ms = uploads->settings->binary_wait_ms;
     for (struct upload *upload = TAILQ_FIRST(&uploads->in_progress), *next; upload; upload = next) {
         next = TAILQ_NEXT(upload, link);
+        /* An agent sends one file at a time, so a chunk of any file counts as progress. */
+        const struct connection *sender = find_sender(upload);
+        int64_t progress_ms = MAX(upload->since_ms, sender ? sender->last_chunk_ms : 0);
         if (!upload->requested_serial) {
             request_from_any_agent(uploads, upload, wait_for_reconnect);
-        } else if (is_stalled(uploads, upload)) {
+        } else if (!upload->is_at_intake && clock_monotonic_ms() - progress_ms >= wait_ms) {
             error_set(&upload->failure, ERROR_TIMEOUT, "nothing came for %g s",
-                      (double)uploads->settings->binary_wait_ms / 1000);
+                      (double)wait_ms / 1000);
             try_next_agent(uploads, upload);
         }
     }
 }
 
-struct uploads *uploads_create(const struct ingest_settings *settings, struct connections *all)
+void uploads_init(struct uploads *uploads, const struct ingest_settings *settings,
+                  struct connections *all)
 {
-    struct uploads *uploads = NEW(struct uploads);
-    *uploads =
-        (struct uploads){.settings = settings, .connections = all, .zstd = ZSTD_createDCtx()};
+    *uploads = (struct uploads){.settings = settings, .connections = all};
     TAILQ_INIT(&uploads->in_progress);
-    return uploads;
+    uploads->zstd = ZSTD_createDCtx();
 }
 
-void uploads_destroy(struct uploads *uploads)
+void uploads_deinit(struct uploads *uploads)
 {
     while (uploads->by_id.count > 0)
         delete_upload(uploads, TAILQ_FIRST(&uploads->in_progress));
     map_deinit(&uploads->by_id);
     ZSTD_freeDCtx(uploads->zstd);
     buffer_deinit(&uploads->chunk);
-    free(uploads);
-}
-
-size_t uploads_wanted_count(const struct uploads *uploads)
-{
-    return uploads->by_id.count;
-}
-
-bool uploads_are_busy(const struct uploads *uploads)
-{
-    return uploads->at_intake_count > 0;
 }

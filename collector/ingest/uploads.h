@@ -3,9 +3,20 @@
 #pragma once
 #include "collector/ingest/ingest.h"
 
-/* Borrows both arguments. An agent that is disconnected or silent is given binary_wait_ms. */
-struct uploads *uploads_create(const struct ingest_settings *settings, struct connections *all);
-void uploads_destroy(struct uploads *uploads); /* The uploads must not be busy. */
+struct uploads {
+    const struct ingest_settings *settings;
+    struct connections *connections;
+    TAILQ_HEAD(, upload) in_progress; /* Oldest first. */
+    struct map by_id;                 /* binary id -> struct upload */
+    size_t at_intake_count;           /* The uploaded files that the intake is still checking. */
+    ZSTD_DCtx *zstd;
+    struct buffer chunk;
+};
+
+/* Borrows its arguments. An agent that is disconnected or silent is given binary_wait_ms. */
+void uploads_init(struct uploads *uploads, const struct ingest_settings *settings,
+                  struct connections *all);
+void uploads_deinit(struct uploads *uploads); /* No file may be at the intake. */
 
 /* Records that an agent can upload a binary, and requests the binary unless a request is already
  * out. If the connection has closed, the request goes to the host's next connection. */
@@ -21,7 +32,3 @@ void uploads_handle_close(struct uploads *uploads, struct connection *connection
  * every second, and when an agent connects. If wait_for_reconnect is false, a binary is given up at
  * once when all the agents that offered it are disconnected. */
 void uploads_advance(struct uploads *uploads, bool wait_for_reconnect);
-
-size_t uploads_wanted_count(const struct uploads *uploads);
-/* Returns whether the intake is still checking any uploaded file. */
-bool uploads_are_busy(const struct uploads *uploads);

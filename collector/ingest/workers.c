@@ -1,15 +1,13 @@
 /* A task passes through three threads, and only one of them uses it at a time:
  *
- *   event loop     worker          store's writer     event loop
- *   workers_submit -> run_task  -> on_committed    -> report_result
+ *   event loop        worker      store's writer   event loop
+ *   workers_submit -> run_task -> on_committed  -> report_result
  *
- * A task that has nothing to commit goes straight from the worker back to the event loop.
- *
- * Each worker has its own queue and its own processor, so the unwinder's caches need no locks. */
+ * A task that has nothing to commit skips the writer. Each worker has its own queue and its own
+ * processor, so the unwinder's caches need no locks. */
 #include "collector/ingest/workers.h"
 
 #include <errno.h>
-#include <stdatomic.h>
 
 #include "collector/ingest/parking.h"
 #include "shared/base/log.h"
@@ -22,19 +20,6 @@ struct worker {
     struct work_queue *queue;
     struct inspector *inspector;
     struct processor processor;
-};
-
-struct workers {
-    const struct ingest_settings *settings;
-    task_done_fn *done;
-    void *context;
-    struct worker *each;
-    size_t tasks_in_flight; /* Only the event loop uses this. */
-    atomic_bool is_stopping;
-
-    pthread_mutex_t lock; /* Guards writer_queue_bytes. */
-    pthread_cond_t writer_advanced;
-    size_t writer_queue_bytes; /* The memory held by batches that wait for the store's writer. */
 };
 
 static void report_result(int fd, short what, void *context)
@@ -76,12 +61,12 @@ static void on_committed(struct store_job *store_job, enum store_outcome outcome
 
 /* Blocks while the writer's queue is full. The batches behind this one then use up the receive
  * budget, and so the collector stops reading from agents. */
-static void send_to_writer(struct task *task, enum store_job_kind kind, bool has_samples)
+static void send_to_writer(struct task *task, enum store_job_kind kind)
 {
     struct workers *pool = task->pool;
-    const struct sample_batch *samples = has_samples ? &task->output.batch.model : NULL;
-    task->store_job =
-        (struct store_job){.kind = kind, .id = task->id, .batch = samples, .done = on_committed};
+    task->store_job.kind = kind;
+    task->store_job.id = task->id;
+    task->store_job.done = on_committed;
     {
         HOLD_LOCK(&pool->lock);
         while (pool->writer_queue_bytes > WRITER_QUEUE_BYTES)
@@ -89,32 +74,6 @@ static void send_to_writer(struct task *task, enum store_job_kind kind, bool has
         pool->writer_queue_bytes += task->output.memory_bytes;
     }
     store_submit(pool->settings->store, &task->store_job);
-}
-
-/* The file is written before the store records the batch, so every recorded batch has its file. */
-static void park(struct task *task)
-{
-    const char *dir = task->pool->settings->parking_dir;
-    if (task->is_parked)
-        finish(task, BATCH_PARKED);
-    else if (parked_file_write(dir, &task->id, &task->raw, &task->err))
-        send_to_writer(task, STORE_JOB_PARK, false);
-    else
-        finish(task, BATCH_FAILED);
-}
-
-/* Ends a task whose batch can never be stored. */
-static void refuse(struct task *task)
-{
-    if (task->is_parked) {
-        /* The batch was valid when it was parked, so its file has been damaged or deleted. */
-        log_error("dropping a parked batch: %s", task->err.text);
-        send_to_writer(task, STORE_JOB_UNPARK, false);
-        return;
-    }
-    if (task->err.kind != ERROR_USAGE)
-        error_wrap(&task->err, "malformed batch");
-    finish(task, BATCH_REFUSED);
 }
 
 static enum process_status load_and_process(struct worker *worker, struct task *task)
@@ -137,13 +96,29 @@ static void run_task(void *worker, struct work_item *item)
     struct task *task = CONTAINER_OF(item, struct task, item);
     switch (load_and_process(worker, task)) {
     case PROCESS_DONE:
-        send_to_writer(task, task->is_parked ? STORE_JOB_UNPARK : STORE_JOB_SAMPLES, true);
+        task->store_job.batch = &task->output.batch.model;
+        send_to_writer(task, task->is_parked ? STORE_JOB_UNPARK : STORE_JOB_SAMPLES);
         break;
     case PROCESS_MUST_WAIT:
-        park(task);
+        /* The file is written first, so every batch that the store records has its file. */
+        if (task->is_parked)
+            finish(task, BATCH_PARKED);
+        else if (parked_file_write(task->pool->settings->parking_dir, &task->id, &task->raw,
+                                   &task->err))
+            send_to_writer(task, STORE_JOB_PARK);
+        else
+            finish(task, BATCH_FAILED);
         break;
     case PROCESS_INVALID:
-        refuse(task);
+        if (task->is_parked) {
+            /* The batch was valid when it was parked, so its file has been damaged or deleted. */
+            log_error("dropping a parked batch: %s", task->err.text);
+            send_to_writer(task, STORE_JOB_UNPARK);
+            break;
+        }
+        if (task->err.kind != ERROR_USAGE)
+            error_wrap(&task->err, "malformed batch");
+        finish(task, BATCH_REFUSED);
         break;
     case PROCESS_FAILED:
         finish(task, BATCH_FAILED);
@@ -151,10 +126,9 @@ static void run_task(void *worker, struct work_item *item)
     }
 }
 
-struct workers *workers_create(const struct ingest_settings *settings, task_done_fn *done,
-                               void *context)
+void workers_init(struct workers *pool, const struct ingest_settings *settings, task_done_fn *done,
+                  void *context)
 {
-    struct workers *pool = NEW(struct workers);
     *pool = (struct workers){.settings = settings, .done = done, .context = context};
     pthread_mutex_init(&pool->lock, NULL);
     pthread_cond_init(&pool->writer_advanced, NULL);
@@ -166,15 +140,9 @@ struct workers *workers_create(const struct ingest_settings *settings, task_done
                        UNWIND_CACHE_BYTES / settings->worker_count);
         worker->queue = work_queue_create("unwind", run_task, worker);
     }
-    return pool;
 }
 
-void workers_stop(struct workers *pool)
-{
-    pool->is_stopping = true;
-}
-
-void workers_destroy(struct workers *pool)
+void workers_deinit(struct workers *pool)
 {
     for (size_t i = 0; i < pool->settings->worker_count; i++) {
         struct worker *worker = &pool->each[i];
@@ -183,7 +151,6 @@ void workers_destroy(struct workers *pool)
         inspector_destroy(worker->inspector);
     }
     free(pool->each);
-    free(pool);
 }
 
 void workers_submit(struct workers *pool, const struct task *task)
@@ -192,9 +159,4 @@ void workers_submit(struct workers *pool, const struct task *task)
     copy->pool = pool;
     pool->tasks_in_flight++;
     work_queue_push(pool->each[task->affinity % pool->settings->worker_count].queue, &copy->item);
-}
-
-bool workers_are_busy(const struct workers *pool)
-{
-    return pool->tasks_in_flight > 0;
 }

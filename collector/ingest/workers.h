@@ -4,6 +4,8 @@
  * writer, or parks the bytes if a binary is missing. When the writer has committed, the outcome is
  * reported on the event loop. Only the event loop's thread may call these functions. */
 #pragma once
+#include <stdatomic.h>
+
 #include "collector/ingest/ingest.h"
 #include "collector/ingest/processor.h"
 
@@ -28,14 +30,22 @@ struct task {
 /* Runs on the event loop. The task is freed when the function returns. */
 typedef void task_done_fn(void *context, const struct task *task);
 
-/* The workers borrow the settings. */
-struct workers *workers_create(const struct ingest_settings *settings, task_done_fn *done,
-                               void *context);
-/* Makes every task that has not started yet end with BATCH_FAILED. */
-void workers_stop(struct workers *pool);
-void workers_destroy(struct workers *pool); /* The workers must not be busy. */
+struct workers {
+    const struct ingest_settings *settings; /* Borrowed. */
+    task_done_fn *done;
+    void *context;
+    struct worker *each;
+    size_t tasks_in_flight;  /* Submitted, and not yet reported to `done`. */
+    atomic_bool is_stopping; /* Once set, tasks that have not started end with BATCH_FAILED. */
+
+    pthread_mutex_t lock; /* Guards writer_queue_bytes. */
+    pthread_cond_t writer_advanced;
+    size_t writer_queue_bytes; /* The memory held by batches that wait for the store's writer. */
+};
+
+void workers_init(struct workers *pool, const struct ingest_settings *settings, task_done_fn *done,
+                  void *context);
+void workers_deinit(struct workers *pool); /* No task may be in flight. */
 
 /* Moves the task into a queue. It never blocks, so the caller must limit the tasks in flight. */
 void workers_submit(struct workers *pool, const struct task *task);
-/* Returns whether any submitted task has not been reported yet. */
-bool workers_are_busy(const struct workers *pool);

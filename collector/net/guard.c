@@ -91,19 +91,14 @@ bool guard_check_agent(const struct guard *guard, struct bufferevent *socket, co
     return guard_check_token(guard, digest, ROLE_AGENT, err) == GUARD_ALLOWED;
 }
 
-/* Returns the options that the port still needs before it may face the network, or NULL. */
-static const char *find_missing_protection(const struct guard_settings *guard, bool is_for_agents)
-{
-    if (guard->tokens_path || (is_for_agents && guard->tls.ca))
-        return guard->tls.cert ? NULL : "--tls-cert and --tls-key";
-    return guard->tls.cert ? "--tokens" : "--tls-cert, --tls-key and --tokens";
-}
-
 int port_open(const struct port_request *request, struct net_address_text *address,
               struct error *err)
 {
     SCOPED(net_addresses) addresses = {0};
-    const char *missing = find_missing_protection(request->guard, request->is_for_agents);
+    const struct guard_settings *guard = request->guard;
+    const char *missing = guard->tls.cert ? "--tokens" : "--tls-cert, --tls-key and --tokens";
+    if (guard->tokens_path || (request->is_for_agents && guard->tls.ca))
+        missing = guard->tls.cert ? NULL : "--tls-cert and --tls-key";
     bool allowed = net_resolve(request->endpoint, &addresses, err);
     ARRAY_EACH (each, addresses.list)
         if (missing && !request->is_insecure &&

@@ -1,8 +1,8 @@
-/* Decodes and checks the tables of an agent's batch, whose format schema/wire.md specifies. The
- * samples stay in their encoded columns, for a sample_reader to decode one at a time. */
+/* Decodes an agent's batch, and checks every index and count. schema/wire.md specifies the format.
+ * The tables are decoded at once. The samples stay in their encoded columns, for a sample_reader to
+ * decode one at a time. */
 #pragma once
-#include "collector/model/sample.h"
-#include "shared/wire/arch.h"
+#include "collector/unwind/decoded_sample.h"
 #include "shared/wire/framing.h"
 
 /* With the host and the pid, this identifies a thread from one batch to the next. */
@@ -35,3 +35,21 @@ bool decoded_batch_parse(struct decoded_batch *batch, struct cursor body, struct
 /* Frees the body and the address table, which only unwinding needs. batch->model stays valid. */
 void decoded_batch_free_columns(struct decoded_batch *batch);
 void decoded_batch_deinit(struct decoded_batch *batch);
+
+struct sample_reader {
+    const struct decoded_batch *batch;
+    struct cursor columns[WIRE_COLUMN_COUNT];
+    size_t position;   /* How many samples have been read. */
+    bool skips_stacks; /* If set, the stack copies, which are most of the work, are not decoded. */
+    uint64_t last_weights[WIRE_MAX_EVENTS]; /* The encoding can repeat an event's last weight. */
+    uint64_t *last_stack_ends; /* A stack copy's end is encoded relative to the thread's last. */
+};
+
+struct sample_reader sample_reader_over(const struct decoded_batch *batch);
+void sample_reader_deinit(struct sample_reader *reader);
+
+/* Decodes the next sample. Returns false after the last sample, and at a malformed one. */
+bool sample_reader_next(struct sample_reader *reader, struct decoded_sample *sample);
+/* Call this after sample_reader_next has returned false. Returns whether every sample was well
+ * formed and the columns have no bytes left over. */
+bool sample_reader_finish(const struct sample_reader *reader, struct error *err);

@@ -14,7 +14,6 @@
 #include "collector/unwind/resolver.h"
 
 #include "collector/unwind/callchain.h"
-#include "collector/unwind/sample_reader.h"
 #include "collector/unwind/stitch.h"
 
 /* A few bytes of input can describe a deep stack, so the total number of frames in a batch is
@@ -42,7 +41,7 @@ struct resolver {
     bool any_newly_deep;
     size_t unresolved_count;
     struct decoded_sample sample; /* The current sample. */
-    struct trace trace;           /* Its stack. */
+    struct trace trace;           /* The current sample's stack. */
 };
 
 struct resolver *resolver_create(struct inspector *inspector, size_t cache_bytes)
@@ -267,21 +266,16 @@ bool resolver_run(struct resolver *resolver, struct decoded_batch *batch,
     const struct error *failure = &resolver->cache.failure;
     rule_cache_begin(&resolver->cache, binaries, batch->addresses.items, batch->addresses.count);
     fetch_rules(resolver, batch);
-    bool is_valid = false;
-    if (failure->kind == ERROR_NONE) {
-        begin_batch(resolver, batch);
-        is_valid = resolve_samples(resolver, batch, err);
-        if (is_valid && resolver->any_newly_deep)
-            stitch_newly_deep(resolver, batch);
-        if (is_valid)
-            stitch_remaining(resolver, batch);
-        /* Unwinding fetches the sites that the first pass did not foresee, and that can fail too.
-         */
-        if (failure->kind != ERROR_NONE)
-            history_discard_batch(resolver->history);
-    }
+    begin_batch(resolver, batch);
+    bool is_valid = failure->kind == ERROR_NONE && resolve_samples(resolver, batch, err);
+    if (is_valid && resolver->any_newly_deep)
+        stitch_newly_deep(resolver, batch);
+    if (is_valid)
+        stitch_remaining(resolver, batch);
+    /* Unwinding fetches the sites that the first pass did not foresee, which can fail too. */
     if (failure->kind == ERROR_NONE)
         return is_valid;
+    history_discard_batch(resolver->history);
     *err = *failure;
     return false;
 }

@@ -1,6 +1,6 @@
 /* Caches what the unwinder needs to know about each code address, for the samples of all hosts.
  * A call to the inspector is expensive, so the caller first requests the sites that a batch will
- * probably need, and then fetches them with one call a binary. Only one thread may use a cache. */
+ * probably need, and then fetches them with one call per binary. Only one thread may use it. */
 #pragma once
 #include "collector/inspector/inspector.h"
 #include "collector/unwind/decoded_sample.h"

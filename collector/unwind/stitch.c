@@ -65,10 +65,9 @@ struct thread_history {
 struct history {
     size_t max_bytes, thread_bytes, binary_bytes;
     uint64_t batch_number;
-    struct map threads;     /* key -> struct thread_history */
-    struct map binary_keys; /* binary_ref_key -> the binary's number plus one */
-    /* A binary's number is its index here. The history owns the strings. */
-    ARRAY(struct binary_ref) binaries;
+    struct map threads;                /* key -> struct thread_history */
+    struct map binary_keys;            /* binary_ref_key -> the binary's number plus one */
+    ARRAY(struct binary_ref) binaries; /* By number. The history owns the strings. */
 
     /* The fields below translate between the history and the current batch. */
     struct sample_batch *batch;
@@ -232,9 +231,8 @@ static uint32_t export_location(struct history *history, struct location locatio
         map_slot(&history->batch_locations,
                  MAP_KEY((uint64_t)location.binary * 2 + location.is_return, location.offset));
     if (!*slot) {
-        uint32_t binary = export_binary(history, location.binary);
-        ARRAY_PUSH(history->batch->locations,
-                   (struct location){location.offset, binary, location.is_return});
+        location.binary = export_binary(history, location.binary);
+        ARRAY_PUSH(history->batch->locations, location);
         *slot = history->batch->locations.count;
     }
     return (uint32_t)*slot - 1;
