@@ -68,11 +68,11 @@ bool inspector_describe_sites(struct inspector *inspector, const struct binary_r
     return true;
 }
 
-void catalog_announce(struct catalog *catalog, const struct binary_ref *binary, bool is_offered,
-                      struct binary_snapshot *snapshot)
+void catalog_announce(struct catalog *catalog, const struct binary_ref *binary, bool available,
+                      struct binary_snapshot *known)
 {
-    (void)catalog, (void)is_offered;
-    *snapshot = (struct binary_snapshot){
+    (void)catalog, (void)available;
+    *known = (struct binary_snapshot){
         .record = {.kind = binary->kind, .pending = fixture.is_binary_pending},
         .version = fixture.is_binary_pending ? 0 : 1,
     };
