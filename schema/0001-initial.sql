@@ -205,7 +205,7 @@ CREATE TABLE _samples (
     PRIMARY KEY (bucket_id, stack_id, series_id)
 ) WITHOUT ROWID;
 
--- A packed copy of _samples, which reports read. See collector/store/sqlite/block.h. A bucket, host
+-- A packed copy of _samples, which reports read. See collector/store/block.h. A bucket, host
 -- and event can have several blocks, whose samples add up.
 CREATE TABLE _blocks (
     id INTEGER PRIMARY KEY AUTOINCREMENT,
@@ -243,7 +243,7 @@ CREATE TABLE _losses (
     PRIMARY KEY (time, bucket_id, host_id, event_id, reason)
 ) WITHOUT ROWID;
 
--- The state of forwarding, in a single row. See collector/store/write/forwarding_table.h.
+-- The state of forwarding, in a single row. See collector/store/tables/forwarding_table.h.
 CREATE TABLE _forwarding (
     has_begun INTEGER NOT NULL,  -- 1 once a collector has run with --clickhouse
     is_on INTEGER NOT NULL,      -- 1 if the latest collector ran with --clickhouse

@@ -1,7 +1,7 @@
 /* The steps of collector/profile/load.h for SQLite.
  *
  * SQL costs too much for each row, so reports do not read the table _samples. They decode the same
- * samples from packed blocks (sqlite/block.h) and add them up in an array indexed by stack id. When
+ * samples from packed blocks (../block.h) and add them up in an array indexed by stack id. When
  * a request selects everything, the ready-made sums in _totals can replace that scan. */
 #include "collector/store/read/load.h"
 

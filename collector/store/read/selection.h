@@ -2,8 +2,8 @@
  * Failures are recorded in the db. */
 #pragma once
 #include "collector/profile/load.h"
+#include "collector/store/block.h"
 #include "collector/store/read/id_array.h"
-#include "collector/store/sqlite/block.h"
 #include "collector/store/sqlite/db.h"
 
 struct selection {

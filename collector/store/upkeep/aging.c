@@ -1,7 +1,7 @@
 #include "collector/store/upkeep/aging.h"
 
-#include "collector/store/write/forwarding_table.h"
-#include "collector/store/write/sample_rows.h"
+#include "collector/store/tables/forwarding_table.h"
+#include "collector/store/tables/sample_rows.h"
 
 enum {
     STEP_ROWS = 1 << 15,

@@ -6,7 +6,7 @@
  * losses are moved or deleted after its last block. */
 #pragma once
 #include "collector/store/store.h"
-#include "collector/store/write/sample_writer.h"
+#include "collector/store/tables/sample_writer.h"
 
 struct aging;
 

@@ -1,6 +1,6 @@
 #include "collector/store/upkeep/sweeper.h"
 
-#include "collector/store/sqlite/block.h"
+#include "collector/store/block.h"
 #include "collector/store/sqlite/stack_pages.h"
 #include "collector/store/sqlite/stack_row.h"
 

@@ -7,7 +7,7 @@
  * marks what the newest rows refer to, so whatever is still unmarked is unused. Frames do change,
  * so a name is also stamped with the number of the pass whenever a frame takes it. */
 #pragma once
-#include "collector/store/write/sample_writer.h"
+#include "collector/store/tables/sample_writer.h"
 
 struct sweeper;
 

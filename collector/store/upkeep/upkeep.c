@@ -2,11 +2,11 @@
 
 #include <inttypes.h>
 
+#include "collector/store/tables/binary_table.h"
+#include "collector/store/tables/receipts.h"
 #include "collector/store/upkeep/aging.h"
 #include "collector/store/upkeep/space.h"
 #include "collector/store/upkeep/sweeper.h"
-#include "collector/store/write/binary_table.h"
-#include "collector/store/write/receipts.h"
 #include "shared/base/clock.h"
 #include "shared/base/log.h"
 

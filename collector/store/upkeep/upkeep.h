@@ -2,7 +2,7 @@
  * what was deleted. The writer thread calls it between the transactions that store batches. */
 #pragma once
 #include "collector/store/store.h"
-#include "collector/store/write/sample_writer.h"
+#include "collector/store/tables/sample_writer.h"
 
 struct upkeep;
 

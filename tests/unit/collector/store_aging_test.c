@@ -5,12 +5,12 @@
 #include "collector/query/export/folded.h"
 #include "collector/query/open_source.h"
 #include "collector/store/sqlite/stack_pages.h"
+#include "collector/store/tables/forwarding_table.h"
+#include "collector/store/tables/frame_table.h"
+#include "collector/store/tables/receipts.h"
+#include "collector/store/tables/sample_rows.h"
 #include "collector/store/upkeep/aging.h"
 #include "collector/store/upkeep/sweeper.h"
-#include "collector/store/write/forwarding_table.h"
-#include "collector/store/write/frame_table.h"
-#include "collector/store/write/receipts.h"
-#include "collector/store/write/sample_rows.h"
 
 #define MINUTE_START (START_TIME - START_TIME % 60)
 #define AGING_TEST(test) cmocka_unit_test_setup_teardown(test, harness_setup, harness_teardown)

@@ -5,8 +5,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "collector/store/block.h"
 #include "collector/store/forwarding.h"
-#include "collector/store/sqlite/block.h"
 #include "shared/base/id_cache.h"
 #include "tests/unit/collector/store_fixture.h"
 

@@ -27,7 +27,7 @@ void sample_rows_deinit(struct sample_rows *rows);
 /* Sorts the rows by all their keys, in the order of enum sample_key, and adds up rows with equal
  * keys. */
 void sample_rows_merge(struct sample_rows *rows);
-/* Encodes the rows as a block (see sqlite/block.h), replacing the buffer's contents. The rows must
+/* Encodes the rows as a block (see ../block.h), replacing the buffer's contents. The rows must
  * be merged, and must all have the same bucket and event. */
 void sample_rows_pack(const struct sample_row *rows, size_t count, struct buffer *block);
 /* Adds the rows to _samples and _totals, and empties the list. */

@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "collector/store/sqlite/database.h"
-#include "collector/store/write/binary_table.h"
+#include "collector/store/tables/binary_table.h"
 #include "shared/base/files.h"
 
 /* This holds a shared lock for an instant. A collector that starts just then retries for longer

@@ -1,4 +1,4 @@
-#include "collector/store/write/forwarding_table.h"
+#include "collector/store/tables/forwarding_table.h"
 
 /* Selects the buckets that have coverage for host ?1 and event ?2, and whose ages_from is ?3 or
  * later. The unary plus stops SQLite from using the index on ages_from, so that it searches by

@@ -1,4 +1,4 @@
-#include "collector/store/write/receipts.h"
+#include "collector/store/tables/receipts.h"
 
 static struct db_value run_of(const struct batch_id *id)
 {

@@ -1,6 +1,6 @@
-#include "collector/store/write/frame_table.h"
+#include "collector/store/tables/frame_table.h"
 
-#include "collector/store/write/binary_table.h"
+#include "collector/store/tables/binary_table.h"
 
 /* This must match the condition of the partial index _binaries_to_name, or SQLite cannot use the
  * index. */

@@ -1,4 +1,4 @@
-#include "collector/store/write/binary_table.h"
+#include "collector/store/tables/binary_table.h"
 
 #include <stdio.h>
 

@@ -1,5 +1,5 @@
 /* Decodes a block, the packed form of the samples of one bucket, host and event. Reports scan
- * blocks because that avoids SQL's cost for each row. write/sample_rows.c encodes them.
+ * blocks because that avoids SQL's cost for each row. tables/sample_rows.c encodes them.
  *
  * All numbers are varints. A block is a sequence of groups, one for each series. A group holds the
  * series id, a unit, the length of its entries in bytes, and then the entries. An entry holds its

@@ -1,6 +1,6 @@
-#include "collector/store/write/sample_rows.h"
+#include "collector/store/tables/sample_rows.h"
 
-#include "collector/store/sqlite/block.h"
+#include "collector/store/block.h"
 
 static const struct db_bulk_sql upsert_samples = {
     "INSERT INTO _samples", "ON CONFLICT DO UPDATE SET " DB_ADD("count") ", " DB_ADD("weight"), 5};

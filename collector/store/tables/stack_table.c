@@ -1,9 +1,9 @@
-#include "collector/store/write/stack_table.h"
+#include "collector/store/tables/stack_table.h"
 
 #include "collector/store/sqlite/stack_pages.h"
 #include "collector/store/sqlite/stack_row.h"
-#include "collector/store/write/binary_table.h"
-#include "collector/store/write/frame_table.h"
+#include "collector/store/tables/binary_table.h"
+#include "collector/store/tables/frame_table.h"
 #include "shared/base/buffer.h"
 #include "shared/base/id_cache.h"
 

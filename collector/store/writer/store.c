@@ -16,12 +16,12 @@
 #include <unistd.h>
 
 #include "collector/store/sqlite/database.h"
+#include "collector/store/tables/binary_table.h"
+#include "collector/store/tables/forwarding_table.h"
+#include "collector/store/tables/frame_table.h"
+#include "collector/store/tables/receipts.h"
+#include "collector/store/tables/sample_writer.h"
 #include "collector/store/upkeep/upkeep.h"
-#include "collector/store/write/binary_table.h"
-#include "collector/store/write/forwarding_table.h"
-#include "collector/store/write/frame_table.h"
-#include "collector/store/write/receipts.h"
-#include "collector/store/write/sample_writer.h"
 #include "shared/base/clock.h"
 #include "shared/base/files.h"
 #include "shared/base/log.h"

@@ -1,8 +1,8 @@
 /* Stores an unwound batch: its samples, coverage and losses, and the description of its host. Only
  * the writer thread uses it, inside transactions. */
 #pragma once
-#include "collector/store/write/dimensions.h"
-#include "collector/store/write/stack_table.h"
+#include "collector/store/tables/dimensions.h"
+#include "collector/store/tables/stack_table.h"
 
 /* The end of an INSERT into _coverage that merges the new row into an existing one. Batches may
  * overlap in time, so watched_ms is capped at the length of the combined range. */

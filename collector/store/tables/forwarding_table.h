@@ -8,7 +8,7 @@
 #pragma once
 #include "collector/store/forwarding.h"
 #include "collector/store/sqlite/db.h"
-#include "collector/store/write/dimensions.h"
+#include "collector/store/tables/dimensions.h"
 
 /* An SQL condition that is true for a row of _blocks that ClickHouse has. */
 #define BLOCK_IS_SENT "(is_sent OR id <= (SELECT sent_block FROM _forwarding))"

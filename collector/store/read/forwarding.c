@@ -1,9 +1,9 @@
 #include "collector/store/forwarding.h"
 
-#include "collector/store/sqlite/block.h"
+#include "collector/store/block.h"
 #include "collector/store/sqlite/database.h"
 #include "collector/store/sqlite/stack_row.h"
-#include "collector/store/write/forwarding_table.h"
+#include "collector/store/tables/forwarding_table.h"
 
 enum query_kind {
     QUERY_BLOCKS,

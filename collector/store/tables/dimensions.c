@@ -1,4 +1,4 @@
-#include "collector/store/write/dimensions.h"
+#include "collector/store/tables/dimensions.h"
 
 #define CACHE_BYTES (12 * MIB) /* Holds half a million entries. */
 
