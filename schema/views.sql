@@ -3,8 +3,9 @@
 --
 -- The collector runs this file together with the last migration, whenever it migrates a database.
 -- A change here therefore reaches existing databases only with a new migration. Before that, it
--- replaces each name in braces with the list of the code kinds that have that trait in
--- shared/wire/code_kind.c.
+-- fills in the names in braces. A trait from shared/wire/code_kind.c becomes the list of the code
+-- kinds that have it, and method_names and ending_names become the branches of a CASE, from the
+-- tables in collector/profile/profile.c.
 --
 -- The views that have a stack_id are plain joins. SQLite merges such a view into the query that
 -- uses it, so the query's conditions can use the tables' keys. Most columns are subqueries and not
@@ -66,12 +67,8 @@ SELECT s.id AS stack_id,
         FROM (SELECT f.function FROM json_each(s.locations) l
               CROSS JOIN _named_frames f ON f.id BETWEEN l.value * 256 AND l.value * 256 + 255
               ORDER BY l.key DESC, f.id DESC)) AS folded,
-       CASE s.method WHEN 0 THEN 'none' WHEN 1 THEN 'dwarf' WHEN 2 THEN 'fp' WHEN 3 THEN 'lbr'
-       END AS method,
-       CASE s.ending WHEN 0 THEN 'complete' WHEN 1 THEN 'stitched' WHEN 2 THEN 'truncated'
-                     WHEN 3 THEN 'other_stack' WHEN 4 THEN 'scrubbed' WHEN 5 THEN 'no_binary'
-                     WHEN 6 THEN 'no_unwind_info' WHEN 7 THEN 'bad_data' WHEN 8 THEN 'unverified'
-       END AS ending
+       CASE s.method {method_names} END AS method,
+       CASE s.ending {ending_names} END AS ending
 FROM _stacks s;
 
 -- The stack's locations are first expanded into a JSON array of frame ids, so that each frame's

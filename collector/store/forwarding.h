@@ -6,6 +6,7 @@
  * stacks by the store's ids, and stacks refer to their locations in the same way. The forwarder
  * looks up only those that it has not sent before. */
 #pragma once
+#include "collector/store/block.h"
 #include "collector/store/store.h"
 
 /* The payload of STORE_JOB_FORWARDING. */
@@ -37,16 +38,10 @@ struct forwarding_position {
 
 /* The samples of one time bucket, host and event. */
 struct unsent_block {
-    int64_t id;
-    int64_t time, duration_s;
+    int64_t id, time, duration_s;
     int64_t ages_from; /* The time from which the bucket's retention counts. */
-    /* The samples of a series are adjacent. There are none if a rollup made the block from blocks
-     * that ClickHouse already has. */
-    const struct unsent_sample {
-        int64_t series_id, stack_id;
-        uint64_t count, weight;
-    } * samples;
-    size_t sample_count;
+    /* See block.h. It is empty if a rollup made the block from blocks that ClickHouse has. */
+    struct cursor groups;
 };
 
 /* What one batch added to the coverage or to the losses of one time bucket, host and event. */
@@ -85,19 +80,20 @@ struct stored_location {
     bool was_looked_up; /* The namer has searched the binary's current files for it. */
 };
 
-struct stored_host {
-    int64_t id;
-    struct sampled_host host;
-    bool imported; /* Only recordings of it have been seen. */
-    int64_t last_seen;
-    uint64_t sampled, lost;
+/* Hosts and binaries are forwarded as they are, so each is a list of texts and integers. */
+enum record_kind {
+    /* Has the texts name, arch, kernel, cpu_model and agent_version, and the integers cpus,
+     * imported, last_seen, clock_skew_ms, sampled and lost. */
+    RECORD_HOST,
+    /* Has the texts build_id, name, state, origin, last_error and path, and the integer bytes. */
+    RECORD_BINARY,
 };
 
-/* A row of the view `binaries`, with the binary's path and the total size of its files. */
-struct stored_binary {
+struct stored_record {
     int64_t id;
-    const char *build_id, *name, *state, *origin, *last_error, *path;
-    uint64_t bytes;
+    int text_count, integer_count;
+    const char *texts[6];
+    uint64_t integers[6];
 };
 
 /* Reads on a connection of its own, for one thread at a time.
@@ -113,12 +109,12 @@ void unsent_reader_destroy(struct unsent_reader *reader); /* Accepts NULL. */
 struct forwarding_position unsent_begin(struct unsent_reader *reader);
 bool unsent_end(struct unsent_reader *reader, struct error *err);
 
-/* Each of these reads the next item, and returns false at the end. The caller may stop early.
- * Hosts and binaries have no position, so all of them are listed every time. */
+/* Each of these reads the next item of a list, and returns false at the end. Reading another list
+ * abandons the current one. Records have no position, so all of them are listed every time. */
 bool unsent_next_block(struct unsent_reader *reader, struct unsent_block *block);
 bool unsent_next_coverage(struct unsent_reader *reader, struct unsent_coverage *coverage);
-bool unsent_next_host(struct unsent_reader *reader, struct stored_host *host);
-bool unsent_next_binary(struct unsent_reader *reader, struct stored_binary *binary);
+bool unsent_next_record(struct unsent_reader *reader, enum record_kind kind,
+                        struct stored_record *record);
 
 /* Lists up to `limit` locations that have been named since they were last sent, and returns how
  * many it listed. It appends to done->names what the store must be told once they have arrived. */
@@ -131,6 +127,6 @@ struct stored_series unsent_find_series(struct unsent_reader *reader, int64_t id
 bool unsent_find_stack(struct unsent_reader *reader, int64_t id, struct stored_stack *stack);
 bool unsent_find_location(struct unsent_reader *reader, int64_t id,
                           struct stored_location *location);
-/* Reads the next frame of the location that was looked up last, innermost first. A frame without a
- * name has module+0xOFFSET as its function, and an empty symbol. */
+/* Reads the frames of the location that was found last, innermost first, until it returns false. A
+ * frame without a name has module+0xOFFSET as its function, and an empty symbol. */
 bool unsent_next_frame(struct unsent_reader *reader, struct frame *frame);

@@ -4,6 +4,7 @@
  * database is SQLite, or which tables it has.
  *   store.h       writes, and reads the state that the collector's stages resume from
  *   forwarding.h  reads what has not been forwarded to ClickHouse
+ *   block.h       decodes the packed samples that forwarding.h returns
  *   source.h      reads profiles and tables for reports
  *   directory.h   inspects and copies a data directory from any process
  *
@@ -26,23 +27,18 @@ struct store_settings {
     /* Called on the writer thread after each commit that left locations to be named. */
     void (*on_unnamed)(void *context);
     void *context;
-    /* Whether to maintain store_progress.is_naming, which costs each commit a scan of the
-     * binaries. */
-    bool tracks_naming;
+    bool tracks_naming; /* Maintains store_progress.is_naming, with a scan at every commit. */
 };
 
 /* Locks the data directory, migrates the database and starts the writer thread. Fails with
  * ERROR_BUSY if another collector is using the directory. */
 struct store *store_create(const struct store_settings *settings, struct error *err);
 void store_destroy(struct store *store); /* Finishes the queued jobs first. Accepts NULL. */
-/* Returns the random id that the database got when it was created. */
-struct wire_uuid store_uuid(const struct store *store);
+struct wire_uuid store_uuid(const struct store *store); /* Is drawn when the database is made. */
 
-/* How long, at what resolution and within what size samples are kept. A zeroed struct keeps
- * everything. */
+/* How long, how finely and within what size samples are kept. A zeroed struct keeps them all. */
 struct store_policy {
-    /* Each rollup merges the buckets older than age_s into buckets of width_s. Both numbers rise
-     * from one rollup to the next. */
+    /* A rollup merges buckets older than age_s into buckets of width_s. Later ones are larger. */
     struct store_rollup {
         int64_t width_s, age_s;
     } rollups[STORE_MAX_ROLLUPS];
@@ -102,11 +98,11 @@ struct store_job {
     };
     /* Called on the writer thread after the job's transaction has ended, in submission order. */
     void (*done)(struct store_job *job, enum store_outcome outcome);
-    struct store_job *next; /* Private to the store. */
+    struct store_job *next; /* This field and the next are private to the store. */
+    enum store_outcome outcome;
 };
 
-/* Queues the job and returns at once. The queue has no limit of its own, so each caller must limit
- * the jobs that it has in flight. */
+/* Queues the job and returns. The queue has no limit, so callers must limit their own jobs. */
 void store_submit(struct store *store, struct store_job *job);
 /* Submits a copy of the job, has it committed without delay, and waits for the outcome. The job's
  * `done` is not called. Calling this on the writer thread would deadlock. */
@@ -114,8 +110,7 @@ enum store_outcome store_run(struct store *store, struct store_job *job);
 
 /* The state of the background work, as of the latest commit. */
 struct store_progress {
-    /* Some binary has locations to name, or a source of files that has not been tried. Always false
-     * without store_settings.tracks_naming. */
+    /* With tracks_naming: some binary has locations to name, or an untried source of files. */
     bool is_naming;
     bool is_forwarding_failing; /* The last attempt to send to ClickHouse failed. */
     /* The coverage rows and the binaries with new names that ClickHouse does not have yet. */
@@ -127,8 +122,7 @@ struct store_progress {
  * are updated before the `done` callbacks of a transaction run. */
 struct store_progress store_progress(struct store *store);
 
-/* The functions below read committed data. They share one lock, so a visitor must not call any of
- * them. */
+/* The functions below read committed data. They share a lock, so a visitor must not call them. */
 bool store_each_binary(struct store *store, void (*visit)(void *, const struct binary_record *),
                        void *context, struct error *err);
 bool store_each_need(struct store *store, void (*visit)(void *, const struct companion_record *),

@@ -76,15 +76,6 @@ bool forwarder_settings_read(struct forwarder_settings *settings, const struct o
     return options_blame(options, "clickhouse-interval", err);
 }
 
-static void void_attempt(struct forwarder *forwarder, uint64_t attempt)
-{
-    SCOPED_BUFFER row = {0};
-    /* The row is dated tomorrow, so that it expires after the rows that it voids. */
-    row_put_32(&row, insert_day_of(clock_wall_s()) + 1);
-    row_put_64(&row, attempt);
-    clickhouse_insert(&forwarder->client, "_voided (day, attempt)", &row);
-}
-
 /* Prepares ClickHouse at the start and after each failure: migrates the tables, voids an unfinished
  * attempt, and starts over if ClickHouse has lost this store's rows. It fails unless every shard
  * responds, because each failed attempt would leave useless rows on the other shards. */
@@ -99,8 +90,13 @@ static bool prepare_server(struct forwarder *forwarder, struct error *err)
     if (!clickhouse_credentials_read(&client->credentials, client->address.credentials_path, err))
         return false;
     tables_migrate(client, forwarder->settings.cluster);
-    if (position.attempt)
-        void_attempt(forwarder, position.attempt);
+    if (position.attempt) {
+        SCOPED_BUFFER row = {0};
+        /* The row is dated tomorrow, so that it expires after the rows that it voids. */
+        row_put_32(&row, insert_day_of(clock_wall_s()) + 1);
+        row_put_64(&row, position.attempt);
+        clickhouse_insert(client, "_voided (day, attempt)", &row);
+    }
     bool has_our_rows =
         position.last_block == 0 ||
         clickhouse_number(client,
@@ -110,9 +106,8 @@ static bool prepare_server(struct forwarder *forwarder, struct error *err)
         return false;
     if (!has_our_rows)
         log_info("ClickHouse has nothing from this collector, so all that is stored is sent again");
-    return has_our_rows ||
-           store_update_forwarding(forwarder->store, &(struct forwarding_update){FORWARDING_RESET},
-                                   err);
+    struct forwarding_update reset = {FORWARDING_RESET};
+    return has_our_rows || store_update_forwarding(forwarder->store, &reset, err);
 }
 
 static bool expire(struct forwarder *forwarder, struct error *err)
@@ -120,8 +115,7 @@ static bool expire(struct forwarder *forwarder, struct error *err)
     int64_t retention_s = forwarder->settings.retention_s;
     if (!retention_s || clock_monotonic_ms() < forwarder->expire_at_ms)
         return true;
-    /* The next time is set even if this fails, and the caller only logs the failure. A user who may
-     * not drop partitions can still forward. */
+    /* A failure is only logged, so that a user who may not drop partitions can still forward. */
     forwarder->expire_at_ms = clock_monotonic_ms() + MIN(retention_s * 1000, EXPIRY_INTERVAL_MS);
     if (tables_expire(&forwarder->client, forwarder->settings.cluster,
                       clock_wall_s() - retention_s))
@@ -141,7 +135,7 @@ static bool send_batch(struct forwarder *forwarder, struct error *err)
     if (!unsent_end(forwarder->reader, err))
         return false;
 
-    if (insert_batch_is_empty(batch)) {
+    if (insert_batch_bytes(batch) == 0) {
         /* Even without rows, the store may have a position to advance or a failure to clear. */
         bool advances = batch->done.last_block > position.last_block || batch->done.names.count > 0;
         bool has_failed = position.attempt || forwarder->retry_ms;
@@ -176,9 +170,8 @@ static void record_failure(struct forwarder *forwarder, const struct error *err)
     int64_t longest_ms = MIN(forwarder->settings.interval_ms, MAX_RETRY_MS);
     forwarder->retry_ms = MAX(MIN(forwarder->retry_ms * 2, longest_ms), FIRST_RETRY_MS);
     struct error ignored;
-    store_update_forwarding(forwarder->store,
-                            &(struct forwarding_update){FORWARDING_FAILED, .error = err->text},
-                            &ignored);
+    struct forwarding_update failure = {FORWARDING_FAILED, .error = err->text};
+    store_update_forwarding(forwarder->store, &failure, &ignored);
 }
 
 /* Starts over if this store's hosts have vanished from ClickHouse. If someone drops the database
@@ -213,29 +206,32 @@ static int64_t forward(struct forwarder *forwarder)
     return forwarder->batch.is_full ? 0 : forwarder->settings.interval_ms;
 }
 
-/* Sleeps until the time has passed or the forwarder is told to stop. Returns true in the second
- * case. */
-static bool pause_for(struct forwarder *forwarder, int64_t pause_ms)
+/* Waits until the flag, which the lock guards, is set or the time is up. Returns the flag. */
+static bool wait_for(struct forwarder *forwarder, const bool *flag, int64_t timeout_ms)
 {
     HOLD_LOCK(&forwarder->lock);
-    int64_t deadline_ms = clock_monotonic_ms() + pause_ms;
-    while (!forwarder->is_stopping &&
-           thread_wait_until(&forwarder->changed, &forwarder->lock, deadline_ms))
+    int64_t deadline_ms = clock_monotonic_ms() + timeout_ms;
+    while (!*flag && thread_wait_until(&forwarder->changed, &forwarder->lock, deadline_ms))
         continue;
-    return forwarder->is_stopping;
+    return *flag;
+}
+
+static void set_flag(struct forwarder *forwarder, bool *flag)
+{
+    HOLD_LOCK(&forwarder->lock);
+    *flag = true;
+    pthread_cond_broadcast(&forwarder->changed);
 }
 
 static void *run_forwarder(void *argument)
 {
     struct forwarder *forwarder = argument;
-    while (!pause_for(forwarder, forward(forwarder)))
+    while (!wait_for(forwarder, &forwarder->is_stopping, forward(forwarder)))
         continue;
     /* Send what is left, until forwarder_destroy runs out of time and cancels the requests. */
     while (!forwarder->is_cancelled && forward(forwarder) == 0)
         continue;
-    HOLD_LOCK(&forwarder->lock);
-    forwarder->has_stopped = true;
-    pthread_cond_broadcast(&forwarder->changed);
+    set_flag(forwarder, &forwarder->has_stopped);
     return NULL;
 }
 
@@ -271,15 +267,8 @@ void forwarder_destroy(struct forwarder *forwarder)
 {
     if (!forwarder)
         return;
-    {
-        HOLD_LOCK(&forwarder->lock);
-        forwarder->is_stopping = true;
-        pthread_cond_broadcast(&forwarder->changed);
-        int64_t deadline_ms = clock_monotonic_ms() + SHUTDOWN_TIMEOUT_MS;
-        while (!forwarder->has_stopped &&
-               thread_wait_until(&forwarder->changed, &forwarder->lock, deadline_ms))
-            continue;
-    }
+    set_flag(forwarder, &forwarder->is_stopping);
+    wait_for(forwarder, &forwarder->has_stopped, SHUTDOWN_TIMEOUT_MS);
     forwarder->is_cancelled = true;
     pthread_join(forwarder->thread, NULL);
     free_forwarder(forwarder);

@@ -67,6 +67,8 @@ void insert_batch_deinit(struct insert_batch *batch)
     id_cache_deinit(&batch->sent);
     map_deinit(&batch->series);
     buffer_deinit(&batch->series_columns);
+    for (size_t i = 0; i < COUNT_OF(batch->frame_arrays); i++)
+        buffer_deinit(&batch->frame_arrays[i]);
 }
 
 void insert_batch_forget(struct insert_batch *batch)
@@ -74,17 +76,12 @@ void insert_batch_forget(struct insert_batch *batch)
     id_cache_clear(&batch->sent);
 }
 
-static size_t count_bytes(const struct insert_batch *batch)
+size_t insert_batch_bytes(const struct insert_batch *batch)
 {
     size_t bytes = 0;
     for (size_t i = 0; i < INSERT_TABLE_COUNT; i++)
         bytes += batch->rows[i].size;
     return bytes;
-}
-
-bool insert_batch_is_empty(const struct insert_batch *batch)
-{
-    return count_bytes(batch) == 0;
 }
 
 uint32_t insert_day_of(int64_t time)
@@ -107,40 +104,20 @@ static uint64_t content_id(const struct buffer *rows, size_t start)
     return id ? id : 1;
 }
 
-/* The frames of one location, as the items of four arrays. */
-struct frame_columns {
-    struct buffer functions, symbols, files, lines;
-    size_t count;
-};
-
-static void frame_columns_deinit(struct frame_columns *frames)
-{
-    buffer_deinit(&frames->functions);
-    buffer_deinit(&frames->symbols);
-    buffer_deinit(&frames->files);
-    buffer_deinit(&frames->lines);
-}
-
-static void put_array(struct buffer *out, size_t count, const struct buffer *items)
-{
-    buffer_append_varint(out, count);
-    buffer_append(out, items->data, items->size);
-}
-
-/* Appends a row for _locations. Returns its ClickHouse id, or 0 if the store has no such location.
- */
+/* Appends a row for _locations. Returns its ClickHouse id, or 0 if there is no such location. */
 static uint64_t put_location(struct insert_batch *batch, int64_t location_id, uint32_t day)
 {
     struct stored_location location;
     if (!unsent_find_location(batch->reader, location_id, &location))
         return 0;
     uint64_t quality = location.was_looked_up ? QUALITY_LOOKED_UP : 0;
-    SCOPED(frame_columns) frames = {0};
-    for (struct frame frame; unsent_next_frame(batch->reader, &frame); frames.count++) {
-        row_put_text(&frames.functions, frame.function);
-        row_put_text(&frames.symbols, frame.symbol);
-        row_put_text(&frames.files, frame.file);
-        row_put_32(&frames.lines, frame.line);
+    struct buffer *arrays = batch->frame_arrays;
+    size_t frame_count = 0;
+    for (struct frame frame; unsent_next_frame(batch->reader, &frame); frame_count++) {
+        row_put_text(&arrays[0], frame.function);
+        row_put_text(&arrays[1], frame.symbol);
+        row_put_text(&arrays[2], frame.file);
+        row_put_32(&arrays[3], frame.line);
         quality |= (*frame.symbol ? QUALITY_NAMED : 0) | (frame.line ? QUALITY_HAS_LINE : 0);
     }
 
@@ -161,15 +138,15 @@ static uint64_t put_location(struct insert_batch *batch, int64_t location_id, ui
     row_put_text(out, location.module);
     row_put_text(out, code_kind_has(location.kind, CODE_HAS_BUILD_ID) ? location.binary_id : "");
     row_put_64(out, code_kind_has(location.kind, CODE_IS_NAMED) ? 0 : location.offset);
-    put_array(out, frames.count, &frames.functions);
-    put_array(out, frames.count, &frames.symbols);
-    put_array(out, frames.count, &frames.files);
-    put_array(out, frames.count, &frames.lines);
+    for (size_t i = 0; i < COUNT_OF(batch->frame_arrays); i++) {
+        buffer_append_varint(out, frame_count);
+        buffer_append(out, arrays[i].data, arrays[i].size);
+        arrays[i].size = 0;
+    }
     return id;
 }
 
-/* Returns the location's ClickHouse id. Adds its row if it has new names, or has not been sent for
- * that day. */
+/* Returns the location's ClickHouse id. Adds its row if it is renamed, or unsent for that day. */
 static uint64_t add_location(struct insert_batch *batch, int64_t location_id, uint32_t day,
                              bool is_renamed)
 {
@@ -192,8 +169,7 @@ static void add_renamed_locations(struct insert_batch *batch)
     batch->is_full |= count == MAX_RENAMED_LOCATIONS;
 }
 
-/* Returns the stack's ClickHouse id. Adds the stack and its locations unless they have been sent
- * for that day. */
+/* Returns the stack's ClickHouse id. Adds it and its locations if they are unsent for that day. */
 static uint64_t add_stack(struct insert_batch *batch, int64_t stack_id, uint32_t day)
 {
     struct map_key key = sent_key(INSERT_STACKS, stack_id, day);
@@ -267,23 +243,22 @@ static struct cursor add_series(struct insert_batch *batch, int64_t id, uint32_t
     return columns;
 }
 
-static void add_samples(struct insert_batch *batch, const struct unsent_block *block, uint32_t day)
+static void add_samples(struct insert_batch *batch, struct unsent_block *block, uint32_t day)
 {
     struct buffer *out = &batch->rows[INSERT_SAMPLES];
-    struct cursor series = {0};
-    for (size_t i = 0; i < block->sample_count; i++) {
-        const struct unsent_sample *sample = &block->samples[i];
-        if (i == 0 || sample->series_id != sample[-1].series_id)
-            series = add_series(batch, sample->series_id, day);
-        row_put_32(out, day);
-        row_put_64(out, batch->attempt);
-        row_put_64(out, (uint64_t)(block->time / CLICKHOUSE_HOUR_S));
-        row_put_64(out, (uint64_t)block->time);
-        row_put_32(out, (uint64_t)block->duration_s);
-        buffer_append(out, series.at, series.left);
-        row_put_64(out, add_stack(batch, sample->stack_id, day));
-        row_put_64(out, sample->count);
-        row_put_64(out, sample->weight);
+    for (struct block_group group; block_next_group(&block->groups, &group);) {
+        struct cursor series = add_series(batch, (int64_t)group.series_id, day);
+        while (block_next_entry(&group)) {
+            row_put_32(out, day);
+            row_put_64(out, batch->attempt);
+            row_put_64(out, (uint64_t)(block->time / CLICKHOUSE_HOUR_S));
+            row_put_64(out, (uint64_t)block->time);
+            row_put_32(out, (uint64_t)block->duration_s);
+            buffer_append(out, series.at, series.left);
+            row_put_64(out, add_stack(batch, (int64_t)group.stack_id, day));
+            row_put_64(out, group.count);
+            row_put_64(out, group.weight);
+        }
     }
 }
 
@@ -299,7 +274,7 @@ static void add_blocks(struct insert_batch *batch)
     SCOPED(map) days = {0};
     for (struct unsent_block block; unsent_next_block(batch->reader, &block);) {
         uint32_t day = insert_day_of(block.ages_from);
-        if (count_bytes(batch) >= MAX_BATCH_BYTES || has_too_many_days(&days, day)) {
+        if (insert_batch_bytes(batch) >= MAX_BATCH_BYTES || has_too_many_days(&days, day)) {
             batch->is_full = true;
             return;
         }
@@ -343,56 +318,31 @@ static void add_coverage(struct insert_batch *batch)
     }
 }
 
-/* Adds a new version of a host or a binary, unless its columns are the same as when it was last
- * sent. The cache holds a hash of those columns. */
-static void add_if_changed(struct insert_batch *batch, enum insert_table table, int64_t id,
-                           const struct buffer *columns)
-{
-    struct map_key key = sent_key(table, id, 0);
-    int64_t sent_hash = id_cache_get(&batch->sent, key);
-    int64_t hash = (int64_t)(map_key_of_bytes(columns->data, columns->size).low | 1);
-    if (sent_hash == hash)
-        return;
-    if (sent_hash)
-        id_cache_remove(&batch->sent, key, sent_hash);
-    id_cache_put(&batch->sent, key, hash);
-    row_put_64(&batch->rows[table], batch->store_id);
-    row_put_64(&batch->rows[table], batch->now_ms);
-    buffer_append(&batch->rows[table], columns->data, columns->size);
-}
-
-static void add_hosts(struct insert_batch *batch)
+/* Adds a new version of each host or binary that no longer matches its hash in the `sent` cache. */
+static void add_changed_records(struct insert_batch *batch, enum record_kind kind,
+                                enum insert_table table)
 {
     SCOPED_BUFFER columns = {0};
-    for (struct stored_host row; unsent_next_host(batch->reader, &row); columns.size = 0) {
-        row_put_text(&columns, row.host.name);
-        row_put_text(&columns, row.host.arch);
-        row_put_text(&columns, row.host.kernel);
-        row_put_text(&columns, row.host.cpu_model);
-        row_put_text(&columns, row.host.agent_version);
-        row_put_64(&columns, row.host.cpus);
-        row_put_64(&columns, row.imported);
-        row_put_64(&columns, (uint64_t)row.last_seen);
-        row_put_64(&columns, (uint64_t)row.host.skew_ms);
-        row_put_64(&columns, row.sampled);
-        row_put_64(&columns, row.lost);
-        add_if_changed(batch, INSERT_HOSTS, row.id, &columns);
-    }
-}
+    for (struct stored_record row; unsent_next_record(batch->reader, kind, &row);) {
+        columns.size = 0;
+        for (int i = 0; i < row.text_count; i++)
+            row_put_text(&columns, row.texts[i]);
+        for (int i = 0; i < row.integer_count; i++)
+            row_put_64(&columns, row.integers[i]);
+        if (kind == RECORD_BINARY)
+            row_put_64(&columns, insert_day_of((int64_t)batch->now_ms / 1000));
 
-static void add_binaries(struct insert_batch *batch)
-{
-    SCOPED_BUFFER columns = {0};
-    for (struct stored_binary row; unsent_next_binary(batch->reader, &row); columns.size = 0) {
-        row_put_text(&columns, row.build_id);
-        row_put_text(&columns, row.name);
-        row_put_text(&columns, row.state);
-        row_put_text(&columns, row.origin);
-        row_put_text(&columns, row.last_error);
-        row_put_text(&columns, row.path);
-        row_put_64(&columns, row.bytes);
-        row_put_64(&columns, insert_day_of((int64_t)batch->now_ms / 1000));
-        add_if_changed(batch, INSERT_BINARIES, row.id, &columns);
+        struct map_key key = sent_key(table, row.id, 0);
+        int64_t sent_hash = id_cache_get(&batch->sent, key);
+        int64_t hash = (int64_t)(map_key_of_bytes(columns.data, columns.size).low | 1);
+        if (sent_hash == hash)
+            continue;
+        if (sent_hash)
+            id_cache_remove(&batch->sent, key, sent_hash);
+        id_cache_put(&batch->sent, key, hash);
+        row_put_64(&batch->rows[table], batch->store_id);
+        row_put_64(&batch->rows[table], batch->now_ms);
+        buffer_append(&batch->rows[table], columns.data, columns.size);
     }
 }
 
@@ -416,6 +366,6 @@ void insert_batch_fill(struct insert_batch *batch, struct unsent_reader *reader,
     add_renamed_locations(batch);
     add_blocks(batch);
     add_coverage(batch);
-    add_hosts(batch);
-    add_binaries(batch);
+    add_changed_records(batch, RECORD_HOST, INSERT_HOSTS);
+    add_changed_records(batch, RECORD_BINARY, INSERT_BINARIES);
 }

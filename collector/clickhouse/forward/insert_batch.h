@@ -32,22 +32,21 @@ struct insert_batch {
     /* The remaining fields are private. */
     struct unsent_reader *reader;
     uint64_t attempt, now_ms;
-    /* The locations, stacks, series, hosts and binaries that ClickHouse has, or gets with this
-     * batch. They are not sent again. */
+    /* The rows that ClickHouse has, or gets with this batch. They are not sent again. */
     struct id_cache sent;
     /* Maps a series id to the offset (high 32 bits) and size of its bytes in series_columns. */
     struct map series;
     struct buffer series_columns;
+    struct buffer frame_arrays[4]; /* The functions, symbols, files and lines of one location. */
 };
 
 void insert_batch_init(struct insert_batch *batch, struct wire_uuid store_uuid);
 void insert_batch_deinit(struct insert_batch *batch);
 
-/* Replaces the batch's rows with those that follow the block last_block. Call it between
- * unsent_begin and unsent_end. */
+/* Replaces the rows with those after last_block. Call it between unsent_begin and unsent_end. */
 void insert_batch_fill(struct insert_batch *batch, struct unsent_reader *reader, int64_t last_block,
                        uint64_t attempt);
-bool insert_batch_is_empty(const struct insert_batch *batch);
+size_t insert_batch_bytes(const struct insert_batch *batch);
 /* Stops assuming that ClickHouse has the rows of earlier batches. Call it when a batch did not
  * arrive, or when ClickHouse may have dropped rows. */
 void insert_batch_forget(struct insert_batch *batch);

@@ -10,8 +10,7 @@
 #include "collector/store/tables/binary_table.h"
 #include "shared/base/files.h"
 
-/* This holds a shared lock for an instant. A collector that starts just then retries for longer
- * than that, so it is not turned away. */
+/* This holds a shared lock for an instant. A collector that starts just then retries. */
 bool store_has_collector(const char *data_dir)
 {
     AUTO_FREE char *path = string_format("%s/" DATABASE_LOCK_FILE, data_dir);
@@ -21,30 +20,25 @@ bool store_has_collector(const char *data_dir)
     return flock(fd, LOCK_SH | LOCK_NB) != 0;
 }
 
-static uint64_t size_of(const char *data_dir, const char *name)
-{
-    AUTO_FREE char *path = string_format("%s/%s", data_dir, name);
-    struct stat status;
-    return stat(path, &status) == 0 ? (uint64_t)status.st_size : 0;
-}
-
 uint64_t store_size_bytes(const char *data_dir)
 {
-    return size_of(data_dir, DATABASE_FILE) + size_of(data_dir, DATABASE_FILE "-wal");
+    AUTO_FREE char *path = string_format("%s/" DATABASE_FILE, data_dir);
+    AUTO_FREE char *log_path = string_format("%s-wal", path);
+    return (uint64_t)(database_file_bytes(path) + database_file_bytes(log_path));
 }
 
 bool store_each_missing_companion(const char *data_dir, missing_companion_visitor *visit,
                                   void *context, struct error *err)
 {
-    SCOPED(db) db = {.handle = database_open_reader(data_dir, err)};
+    SCOPED(db) db = {.handle = database_open_reader(data_dir, err), .is_for_reports = true};
     if (!db.handle)
         return false;
-    db_begin_read(&db);
+    DB_RUN(&db, "BEGIN");
     sqlite3_stmt *query = binary_table_query_needs(&db);
     struct companion_record need;
     for (const char *path; binary_table_next_need(&db, query, &need, &path);)
         visit(context, path, &need.companion);
-    return db_end_read(&db, err);
+    return db_end(&db, err);
 }
 
 static bool is_same_file(const char *left, const char *right)
@@ -97,8 +91,7 @@ static bool copy_database(sqlite3 *from, const char *path, struct error *err)
 
 static bool write_backup(sqlite3 *db, const char *path, struct error *err)
 {
-    /* A relative path gets "./", because SQLite would take one that starts with "file:" for a URI.
-     */
+    /* A relative path gets "./", or SQLite would take one that starts with "file:" for a URI. */
     AUTO_FREE char *partial = string_format("%s%s.partial-XXXXXX", *path == '/' ? "" : "./", path);
     AUTO_CLOSE fd = mkstemp(partial);
     if (fd < 0)

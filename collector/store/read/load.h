@@ -1,5 +1,4 @@
-/* Loads a profile from the store's private tables. Call it inside db_begin_read and db_end_read,
- * which reports any failure. */
+/* Loads a profile from the store's tables, inside a transaction whose end reports any failure. */
 #pragma once
 #include "collector/profile/profile.h"
 #include "collector/store/sqlite/db.h"

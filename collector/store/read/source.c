@@ -1,5 +1,6 @@
 #include "collector/store/source.h"
 
+#include "collector/store/directory.h"
 #include "collector/store/read/load.h"
 #include "collector/store/read/user_sql.h"
 #include "collector/store/sqlite/database.h"
@@ -24,7 +25,7 @@ static void destroy(struct source *source)
 
 static struct db *begin_read(struct source *source)
 {
-    db_begin_read(&self(source)->db);
+    DB_RUN(&self(source)->db, "BEGIN");
     return &self(source)->db;
 }
 
@@ -38,7 +39,7 @@ static bool get_profile(struct source *source, const struct profile_request *req
 {
     struct db *db = begin_read(source);
     sqlite_load_profile(db, request, profile);
-    return db_end_read(db, err);
+    return db_end(db, err);
 }
 
 static bool get_values(struct source *source, unsigned kind, struct names *values,
@@ -61,7 +62,7 @@ static bool get_values(struct source *source, unsigned kind, struct names *value
     sqlite3_stmt *row = DB_QUERY(db, queries[kind]);
     while (db_step(db, row))
         names_intern(values, db_text(row, 0));
-    return db_end_read(db, err);
+    return db_end(db, err);
 }
 
 static bool get_span(struct source *source, int64_t *start, int64_t *end, struct error *err)
@@ -72,7 +73,7 @@ static bool get_span(struct source *source, int64_t *start, int64_t *end, struct
         *start = DB_RUN(db, "SELECT min(time) FROM _buckets");
         *end = DB_RUN(db, "SELECT max(time + duration) FROM _buckets");
     }
-    return db_end_read(db, err);
+    return db_end(db, err);
 }
 
 static void read_hosts(struct db *db, struct status_facts *facts)
@@ -80,22 +81,19 @@ static void read_hosts(struct db *db, struct status_facts *facts)
     sqlite3_stmt *row =
         DB_QUERY(db, "SELECT name, arch, kernel, cpu_model, agent_version, cpus, imported, "
                      "last_seen, sampled, lost, clock_skew FROM _hosts");
-    while (db_step(db, row)) {
-        struct host_facts host = {
-            .name = copy_text(&facts->strings, row, 0),
-            .arch = copy_text(&facts->strings, row, 1),
-            .kernel = copy_text(&facts->strings, row, 2),
-            .cpu_model = copy_text(&facts->strings, row, 3),
-            .agent_version = copy_text(&facts->strings, row, 4),
-            .cpus = sqlite3_column_int64(row, 5),
-            .is_imported = sqlite3_column_int(row, 6),
-            .last_seen = sqlite3_column_int64(row, 7),
-            .sampled = sqlite3_column_int64(row, 8),
-            .lost = sqlite3_column_int64(row, 9),
-            .clock_skew_s = sqlite3_column_double(row, 10),
-        };
-        ARRAY_PUSH(facts->hosts, host);
-    }
+    while (db_step(db, row))
+        ARRAY_PUSH(facts->hosts,
+                   (struct host_facts){.name = copy_text(&facts->strings, row, 0),
+                                       .arch = copy_text(&facts->strings, row, 1),
+                                       .kernel = copy_text(&facts->strings, row, 2),
+                                       .cpu_model = copy_text(&facts->strings, row, 3),
+                                       .agent_version = copy_text(&facts->strings, row, 4),
+                                       .cpus = db_int(row, 5),
+                                       .is_imported = sqlite3_column_int(row, 6),
+                                       .last_seen = db_int(row, 7),
+                                       .sampled = db_int(row, 8),
+                                       .lost = db_int(row, 9),
+                                       .clock_skew_s = sqlite3_column_double(row, 10)});
 }
 
 static void read_losses(struct db *db, int64_t since, struct status_facts *facts)
@@ -104,16 +102,12 @@ static void read_losses(struct db *db, int64_t since, struct status_facts *facts
                                  "SELECT host, event, reason, sum(count), max(time) FROM losses "
                                  "WHERE time >= ? GROUP BY 1, 2, 3",
                                  DB_INT(since));
-    while (db_step(db, row)) {
-        struct loss_facts loss = {
-            .host = copy_text(&facts->strings, row, 0),
-            .event = copy_text(&facts->strings, row, 1),
-            .reason = copy_text(&facts->strings, row, 2),
-            .count = sqlite3_column_int64(row, 3),
-            .last_time = sqlite3_column_int64(row, 4),
-        };
-        ARRAY_PUSH(facts->losses, loss);
-    }
+    while (db_step(db, row))
+        ARRAY_PUSH(facts->losses, (struct loss_facts){.host = copy_text(&facts->strings, row, 0),
+                                                      .event = copy_text(&facts->strings, row, 1),
+                                                      .reason = copy_text(&facts->strings, row, 2),
+                                                      .count = db_int(row, 3),
+                                                      .last_time = db_int(row, 4)});
 }
 
 static void read_stack_counts(struct db *db, struct status_facts *facts)
@@ -122,15 +116,23 @@ static void read_stack_counts(struct db *db, struct status_facts *facts)
         DB_QUERY(db, "SELECT (SELECT name FROM _events WHERE id = t.event_id), s.method, s.ending, "
                      "sum(t.count) FROM _totals t JOIN _stacks s ON s.id = t.stack_id "
                      "GROUP BY t.event_id, s.method, s.ending");
-    while (db_step(db, row)) {
-        struct stack_facts stacks = {
-            .event = copy_text(&facts->strings, row, 0),
-            .method = sqlite3_column_int(row, 1),
-            .ending = sqlite3_column_int(row, 2),
-            .count = sqlite3_column_int64(row, 3),
-        };
-        ARRAY_PUSH(facts->stacks, stacks);
-    }
+    while (db_step(db, row))
+        ARRAY_PUSH(facts->stacks, (struct stack_facts){.event = copy_text(&facts->strings, row, 0),
+                                                       .method = sqlite3_column_int(row, 1),
+                                                       .ending = sqlite3_column_int(row, 2),
+                                                       .count = db_int(row, 3)});
+}
+
+/* An error here gets the writer's wording, which suggests a remedy. */
+static void read_pending(struct db *db, struct pending_work *pending)
+{
+    if (db->failed)
+        return;
+    db->is_for_reports = false;
+    database_count_pending(db, pending);
+    db->is_for_reports = true;
+    if (db->failed)
+        error_wrap(&db->error, "counting pending work");
 }
 
 static bool get_status_facts(struct source *source, int64_t losses_since,
@@ -142,21 +144,22 @@ static bool get_status_facts(struct source *source, int64_t losses_since,
     read_stack_counts(db, facts);
     sqlite3_stmt *row = DB_QUERY(db, "SELECT state, count(*) FROM binaries GROUP BY 1");
     while (db_step(db, row))
-        ARRAY_PUSH(facts->binary_states, (struct state_facts){copy_text(&facts->strings, row, 0),
-                                                              sqlite3_column_int64(row, 1)});
+        ARRAY_PUSH(facts->binary_states,
+                   (struct state_facts){copy_text(&facts->strings, row, 0), db_int(row, 1)});
     row = DB_QUERY(db, "SELECT last_error FROM _forwarding WHERE is_on AND last_error IS NOT NULL");
     while (db_step(db, row))
         facts->forwarding_error = copy_text(&facts->strings, row, 0);
-    if (!db->failed)
-        db->failed = !database_pending(db->handle, &facts->pending, &db->error);
-    return db_end_read(db, err);
+    read_pending(db, &facts->pending);
+    return db_end(db, err);
 }
 
 static bool get_pending(struct source *source, struct pending_work *pending, struct error *err)
 {
-    bool succeeded = database_pending(self(source)->db.handle, pending, err);
+    struct db *db = begin_read(source);
+    *pending = (struct pending_work){0};
+    read_pending(db, pending);
     pending->has_collector = store_has_collector(self(source)->data_dir);
-    return succeeded;
+    return db_end(db, err);
 }
 
 static bool get_binary_list(struct source *source, struct binary_list *list, struct error *err)
@@ -167,19 +170,16 @@ static bool get_binary_list(struct source *source, struct binary_list *list, str
         DB_QUERY(db, "SELECT name, state, build_id, origin, last_error, path, (SELECT sum(size) "
                      "FROM (SELECT DISTINCT sha256, size FROM _files WHERE binary_id = b.id)) "
                      "FROM _described_binaries b");
-    while (db_step(db, row)) {
-        struct binary_facts binary = {
-            .name = copy_text(&list->strings, row, 0),
-            .state = copy_text(&list->strings, row, 1),
-            .build_id = copy_text(&list->strings, row, 2),
-            .origin = copy_text(&list->strings, row, 3),
-            .last_error = copy_text(&list->strings, row, 4),
-            .path = copy_text(&list->strings, row, 5),
-            .bytes = sqlite3_column_int64(row, 6),
-        };
-        ARRAY_PUSH(list->binaries, binary);
-    }
-    return db_end_read(db, err);
+    while (db_step(db, row))
+        ARRAY_PUSH(list->binaries,
+                   (struct binary_facts){.name = copy_text(&list->strings, row, 0),
+                                         .state = copy_text(&list->strings, row, 1),
+                                         .build_id = copy_text(&list->strings, row, 2),
+                                         .origin = copy_text(&list->strings, row, 3),
+                                         .last_error = copy_text(&list->strings, row, 4),
+                                         .path = copy_text(&list->strings, row, 5),
+                                         .bytes = db_int(row, 6)});
+    return db_end(db, err);
 }
 
 static bool run_sql(struct source *source, const struct sql_request *request,
@@ -204,6 +204,7 @@ struct source *store_source_create(const char *data_dir, struct error *err)
     if (!handle)
         return NULL;
     struct sqlite_source *source = NEW(struct sqlite_source);
-    *source = (struct sqlite_source){{&methods}, {.handle = handle}, string_copy(data_dir)};
+    *source =
+        (struct sqlite_source){{&methods}, {handle, .is_for_reports = true}, string_copy(data_dir)};
     return &source->base;
 }

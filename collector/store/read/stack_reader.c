@@ -1,36 +1,176 @@
 /* Stacks are stored twice: as rows of _stacks, and in packed pages that each cover a range of ids
  * (sqlite/stack_pages.h). A page is much faster to read for each stack, but it must be decoded as a
  * whole, and the newest stacks have no page yet. So for each range of ids the reader decodes the
- * page if it needs many of its stacks, and then reads rows for whatever is still unread. */
+ * page if it needs many of its stacks, and then reads rows for whatever is still unread.
+ *
+ * The frames of a location are read when a stack first needs them, and are then cached. */
 #include "collector/store/read/stack_reader.h"
 
-#include "collector/store/read/location_reader.h"
 #include "collector/store/sqlite/stack_pages.h"
 #include "collector/store/sqlite/stack_row.h"
+#include "collector/store/store.h"
 
 enum {
     LOOKUP_COST_IN_ROWS = 8,    /* A lookup by id costs as much as stepping over this many rows. */
     PAGE_COST_IN_LOOKUPS = 128, /* Decoding a page costs as much as this many lookups. */
+    /* Stepping to the next row costs only a fraction of a lookup by key. Reading ahead therefore
+     * pays off when most of the locations will be needed. */
+    READ_AHEAD_LOCATIONS = 128,
+};
+
+/* A row of _frames. Its names are only looked up if a stack needs them. */
+struct frame_row {
+    int64_t function; /* The function's id, or the frame's `start` if it is unnamed. */
+    int64_t file_id;
+    uint32_t binary_id, line;
+    bool is_unnamed, is_inlined;
+    bool is_last; /* It is the outermost frame of its location. */
 };
 
 struct stack_reader {
     struct db *db;
     struct builder *builder;
     struct id_array *sums;
-    struct location_reader locations;
     uint64_t unread;      /* How many stacks in the current range of ids are still to be read. */
     ARRAY(uint64_t) path; /* The location ids of the current stack, outermost first. */
     size_t pushed;        /* How many of the leading ids in `path` the builder already has. */
     sqlite3_stmt *row;    /* Iterates over _stacks in order of id. */
     int64_t row_id;       /* The id of the current row, or 0 if there is none. */
     ARRAY(uint64_t) row_locations; /* The location ids of the current row, leaf first. */
+
+    struct id_array built; /* Holds a struct built_location for each location id. */
+    /* Holds a uint32_t for each location id: the index of its first row in `frame_rows` plus one,
+     * or 0 if its rows have not been read yet. */
+    struct id_array first_rows;
+    uint64_t read_ahead; /* How many consecutive locations one query reads. */
+    ARRAY(struct frame_row) frame_rows;
+    struct map functions; /* Maps a binary and a function to the builder's number plus one. */
+    ARRAY(struct module) modules;
+    struct map module_numbers; /* Maps a binary's id to its index in `modules` plus one. */
+    struct names strings;      /* Owns the strings of the modules. */
 };
 
 static void stack_reader_deinit(struct stack_reader *stacks)
 {
-    location_reader_deinit(&stacks->locations);
     ARRAY_FREE(stacks->path);
     ARRAY_FREE(stacks->row_locations);
+    id_array_deinit(&stacks->built);
+    id_array_deinit(&stacks->first_rows);
+    ARRAY_FREE(stacks->frame_rows);
+    map_deinit(&stacks->functions);
+    ARRAY_FREE(stacks->modules);
+    map_deinit(&stacks->module_numbers);
+    names_deinit(&stacks->strings);
+}
+
+/* Reads the frames of a location, and those of its neighbours if the reader reads ahead. */
+static void read_frame_rows(struct stack_reader *stacks, uint64_t id)
+{
+    bool needs_lines = builder_needs_lines(stacks->builder);
+    uint64_t first = id - id % stacks->read_ahead, end = first + stacks->read_ahead;
+    sqlite3_stmt *row =
+        DB_QUERY(stacks->db,
+                 "SELECT id, binary_id, function_id, inlined, start, file_id, line "
+                 "FROM _frames WHERE id >= ? AND id < ?",
+                 DB_INT(first * FRAMES_PER_LOCATION), DB_INT(end * FRAMES_PER_LOCATION));
+    while (db_step(stacks->db, row)) {
+        uint64_t location_id = db_uint(row, 0) / FRAMES_PER_LOCATION;
+        uint32_t *first_row = id_array_touch(&stacks->first_rows, location_id);
+        if (first_row && *first_row)
+            stacks->frame_rows.items[stacks->frame_rows.count - 1].is_last = false;
+        else if (first_row)
+            *first_row = (uint32_t)stacks->frame_rows.count + 1;
+        int64_t function_id = db_int(row, 2);
+        ARRAY_PUSH(stacks->frame_rows, (struct frame_row){
+                                           .function = function_id ? function_id : db_int(row, 4),
+                                           .file_id = needs_lines ? db_int(row, 5) : 0,
+                                           .binary_id = (uint32_t)db_int(row, 1),
+                                           .line = needs_lines ? (uint32_t)db_int(row, 6) : 0,
+                                           .is_unnamed = !function_id,
+                                           .is_inlined = sqlite3_column_int(row, 3),
+                                           .is_last = true,
+                                       });
+    }
+}
+
+/* Steps a query that must have a row. If it has none, this records the damage and returns NULL,
+ * whose columns read as "" and 0. */
+static sqlite3_stmt *expect_row(struct db *db, sqlite3_stmt *query)
+{
+    if (db_step(db, query))
+        return query;
+    db_fail_damaged(db, "a frame refers to a name that is missing");
+    return NULL;
+}
+
+static const struct module *module_of(struct stack_reader *stacks, uint32_t binary_id)
+{
+    struct db *db = stacks->db;
+    uint64_t *number = map_slot(&stacks->module_numbers, MAP_KEY(0, binary_id));
+    if (!*number) {
+        sqlite3_stmt *row =
+            expect_row(db, DB_QUERY(db, "SELECT kind, name, build_id FROM _binaries WHERE id = ?",
+                                    DB_INT(binary_id)));
+        struct module module = {.kind = sqlite3_column_int(row, 0),
+                                .name = names_copy(&stacks->strings, db_text(row, 1)),
+                                .build_id = names_copy(&stacks->strings, db_text(row, 2))};
+        ARRAY_PUSH(stacks->modules, module);
+        *number = stacks->modules.count;
+    }
+    return &stacks->modules.items[*number - 1];
+}
+
+static uint32_t function_of(struct stack_reader *stacks, const struct frame_row *row)
+{
+    struct db *db = stacks->db;
+    uint64_t *number = map_slot(
+        &stacks->functions, MAP_KEY((uint64_t)row->binary_id * 2 + row->is_unnamed, row->function));
+    if (*number)
+        return (uint32_t)*number - 1;
+    const struct module *module = module_of(stacks, row->binary_id);
+    struct frame frame = {0};
+    if (row->is_unnamed) {
+        frame.start = (uint64_t)row->function;
+    } else {
+        sqlite3_stmt *name =
+            DB_QUERY(db, "SELECT name FROM _functions WHERE id = ?", DB_INT(row->function));
+        frame.function = db_text(expect_row(db, name), 0);
+    }
+    *number = builder_function(stacks->builder, module, &frame) + 1;
+    return (uint32_t)*number - 1;
+}
+
+static void read_line(struct stack_reader *stacks, uint64_t id, const struct frame_row *row)
+{
+    struct db *db = stacks->db;
+    const struct module *module = module_of(stacks, row->binary_id);
+    sqlite3_stmt *line =
+        expect_row(db, DB_QUERY(db,
+                                "SELECT (SELECT path FROM _source_files WHERE id = ?), address "
+                                "FROM _locations WHERE id = ?",
+                                DB_INT(row->file_id), DB_INT(id)));
+    builder_set_line(stacks->builder, module, db_uint(line, 1),
+                     &(struct frame){.file = db_text(line, 0), .line = row->line});
+}
+
+/* Returns NULL, and records that the database is damaged, if there is no such location. */
+static const struct built_location *read_location(struct stack_reader *stacks, uint64_t id)
+{
+    const uint32_t *first_row = id_array_touch(&stacks->first_rows, id);
+    if (first_row && !*first_row)
+        read_frame_rows(stacks, id);
+    if (!first_row || !*first_row) {
+        db_fail_damaged(stacks->db, "a stack refers to a frame that is missing");
+        return NULL;
+    }
+    struct built_location *built = id_array_touch(&stacks->built, id);
+    for (const struct frame_row *row = &stacks->frame_rows.items[*first_row - 1];; row++) {
+        builder_add_frame(stacks->builder, built, function_of(stacks, row), row->is_inlined);
+        if (builder_needs_lines(stacks->builder))
+            read_line(stacks, id, row);
+        if (row->is_last)
+            return built;
+    }
 }
 
 /* Returns the sum of a stack if it has selected samples and has not been read yet, or else NULL. */
@@ -60,8 +200,10 @@ static void add_stack(struct stack_reader *stacks, struct stack_sum *sum, enum s
 {
     builder_begin_stack(stacks->builder, stacks->pushed);
     for (; stacks->pushed < stacks->path.count; stacks->pushed++) {
-        const struct built_location *location =
-            location_reader_get(&stacks->locations, stacks->path.items[stacks->pushed]);
+        uint64_t id = stacks->path.items[stacks->pushed];
+        const struct built_location *location = id_array_find(&stacks->built, id);
+        if (!location || !location->depth)
+            location = read_location(stacks, id);
         if (!location)
             return;
         builder_push(stacks->builder, location);
@@ -106,7 +248,7 @@ static bool move_to_row(struct stack_reader *stacks, int64_t id)
         stacks->row_id = 0;
     }
     while (stacks->row_id < id && db_step(stacks->db, stacks->row))
-        stacks->row_id = sqlite3_column_int64(stacks->row, 0);
+        stacks->row_id = db_int(stacks->row, 0);
     return stacks->row_id == id;
 }
 
@@ -135,7 +277,11 @@ void stack_reader_run(struct db *db, struct builder *builder, struct id_array *s
                       uint64_t sample_rows)
 {
     SCOPED(stack_reader) stacks = {.db = db, .builder = builder, .sums = sums};
-    location_reader_init(&stacks.locations, db, builder, sample_rows);
+    int64_t last_location_id = DB_RUN(db, "SELECT max(id) FROM _locations");
+    stacks.built = id_array_make(last_location_id, sizeof(struct built_location));
+    stacks.first_rows = id_array_make(last_location_id, sizeof(uint32_t));
+    stacks.read_ahead = sample_rows >= (uint64_t)last_location_id ? READ_AHEAD_LOCATIONS : 1;
+
     uint64_t id = id_array_next(sums, 0);
     while (id < sums->end && !db->failed) {
         uint64_t page_start = id - id % STACK_PAGE_IDS, page_end = page_start + STACK_PAGE_IDS;

@@ -99,7 +99,7 @@ static void copy_cell(sqlite3_stmt *row, int column, struct table *table)
 {
     switch (sqlite3_column_type(row, column)) {
     case SQLITE_INTEGER:
-        table_add_integer(table, sqlite3_column_int64(row, column));
+        table_add_integer(table, db_int(row, column));
         break;
     case SQLITE_FLOAT:
         table_add_real(table, sqlite3_column_double(row, column));

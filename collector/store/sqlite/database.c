@@ -1,9 +1,10 @@
 #include "collector/store/sqlite/database.h"
 
 #include <errno.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
-#include "collector/store/sqlite/db.h"
+#include "collector/profile/profile.h"
 #include "shared/base/buffer.h"
 
 /* schema/embed.cmake generates these NULL-terminated arrays from the files in schema/. */
@@ -69,16 +70,12 @@ static int current_version(void)
  * file. Fails for another program's database, and for one from a newer release. */
 static bool read_version(struct db *db, int *version, struct error *err)
 {
-    int64_t application_id = 0;
-    bool has_tables = false;
+    int64_t application_id = 0, user_version = 0, has_tables = 0;
     sqlite3_stmt *query =
         DB_QUERY(db, "SELECT application_id, user_version, EXISTS (SELECT 1 FROM sqlite_master)"
                      " FROM pragma_application_id, pragma_user_version");
-    while (db_step(db, query)) {
-        application_id = sqlite3_column_int64(query, 0);
-        *version = sqlite3_column_int(query, 1);
-        has_tables = sqlite3_column_int(query, 2);
-    }
+    DB_FETCH(db, query, &application_id, &user_version, &has_tables);
+    *version = (int)user_version;
     if (db->failed) {
         *err = db->error;
         return false;
@@ -113,17 +110,33 @@ static sqlite3 *open_file(const char *path, const char *parameters, int *version
     return read_version(&db, version, err) ? TAKE(db.handle) : NULL;
 }
 
+/* Replaces the placeholder with the branches of a CASE that turns each index into its name. */
+static void expand_names(char **sql, const char *placeholder, const char *const *names,
+                         size_t count)
+{
+    const char *at = strstr(*sql, placeholder);
+    struct buffer out = {0};
+    buffer_append(&out, *sql, (size_t)(at - *sql));
+    for (size_t i = 0; i < count; i++)
+        buffer_printf(&out, "%sWHEN %zu THEN '%s'", i ? " " : "", i, names[i]);
+    buffer_append_string(&out, at + strlen(placeholder));
+    free(*sql);
+    *sql = buffer_take_string(&out);
+}
+
 /* Runs each missing migration in a transaction of its own. The last one also recreates the views,
  * so a database of the current version always has them. */
 static bool migrate(sqlite3 *handle, int version, struct error *err)
 {
+    AUTO_FREE char *views = code_kind_expand_sql(schema_views[0]);
+    expand_names(&views, "{method_names}", profile_method_names, COUNT_OF(profile_method_names));
+    expand_names(&views, "{ending_names}", profile_ending_names, COUNT_OF(profile_ending_names));
     for (; schema_migrations[version]; version++) {
         bool is_last = !schema_migrations[version + 1];
-        AUTO_FREE char *views = code_kind_expand_sql(is_last ? schema_views[0] : "");
-        AUTO_FREE char *script =
-            string_format("BEGIN IMMEDIATE;\n%s\n%s\nPRAGMA application_id = %d; PRAGMA "
-                          "user_version = %d; COMMIT;",
-                          schema_migrations[version], views, APPLICATION_ID, version + 1);
+        AUTO_FREE char *script = string_format(
+            "BEGIN IMMEDIATE;\n%s\n%s\nPRAGMA application_id = %d; PRAGMA "
+            "user_version = %d; COMMIT;",
+            schema_migrations[version], is_last ? views : "", APPLICATION_ID, version + 1);
         if (!execute(handle, script, err))
             return error_wrap(err, "migrating to schema %d", version + 1);
     }
@@ -140,17 +153,10 @@ sqlite3 *database_open_writer(const char *data_dir, struct error *err)
         error_wrap(err, "opening %s", path);
         return NULL;
     }
-    /* Keep the -wal and -shm files on closing. A reader without write access cannot create them,
-     * and needs to find them there. */
+    /* Keep the -wal and -shm files on closing, because a read-only reader cannot create them. */
     int persist = 1;
     sqlite3_file_control(handle, "main", SQLITE_FCNTL_PERSIST_WAL, &persist);
     return handle;
-}
-
-static bool log_is_absent(const char *path)
-{
-    AUTO_FREE char *log_path = string_format("%s-wal", path);
-    return access(log_path, F_OK) != 0 && errno == ENOENT;
 }
 
 sqlite3 *database_open_reader(const char *data_dir, struct error *err)
@@ -173,9 +179,9 @@ sqlite3 *database_open_reader(const char *data_dir, struct error *err)
     int version = 0;
     sqlite3 *handle = open_file(path, "mode=ro", &version, err);
     /* SQLite fails if there is no write-ahead log and it may not create one. But without a log no
-     * collector is running and the main file holds everything, so it is safe to open as
-     * immutable. */
-    if (!handle && err->kind == ERROR_SYSTEM && log_is_absent(path))
+     * collector is running and the main file is complete, so it can be opened as immutable. */
+    AUTO_FREE char *log_path = string_format("%s-wal", path);
+    if (!handle && err->kind == ERROR_SYSTEM && access(log_path, F_OK) != 0 && errno == ENOENT)
         handle = open_file(path, "mode=ro&immutable=1", &version, err);
     if (handle && version == current_version())
         return handle;
@@ -186,6 +192,12 @@ sqlite3 *database_open_reader(const char *data_dir, struct error *err)
     sqlite3_close(handle);
     error_wrap(err, "opening %s", path);
     return NULL;
+}
+
+int64_t database_file_bytes(const char *path)
+{
+    struct stat status;
+    return stat(path, &status) == 0 ? status.st_size : 0;
 }
 
 bool database_truncate_log(sqlite3 *handle)
@@ -201,39 +213,24 @@ void database_count_unsent(struct db *db, struct pending_work *pending)
     /* Blocks are not counted, because each has a row in _outbox. An unsent block or an unfinished
      * attempt only keeps the count from being 0. */
     sqlite3_stmt *query = DB_QUERY(
-        db, "SELECT iif(is_on, max(attempt != 0 OR sent_block < (SELECT coalesce(max(id), 0) FROM "
-            "_blocks),"
+        db, "SELECT iif(is_on, max(attempt != 0 OR sent_block < (SELECT coalesce(max(id), 0) "
+            "FROM _blocks),"
             "  coalesce((SELECT max(id) FROM _outbox) - (SELECT min(id) FROM _outbox) + 1, 0) +"
             "  (SELECT count(*) FROM _binaries WHERE named_location > sent_location)), 0),"
             " is_on AND last_error IS NOT NULL, dropped FROM _forwarding");
-    while (db_step(db, query)) {
-        pending->unsent_parts = sqlite3_column_int64(query, 0);
-        pending->failing_sends = sqlite3_column_int64(query, 1);
-        pending->dropped_unsent_samples = sqlite3_column_int64(query, 2);
-    }
+    DB_FETCH(db, query, &pending->unsent_parts, &pending->failing_sends,
+             &pending->dropped_unsent_samples);
 }
 
-bool database_pending(sqlite3 *handle, struct pending_work *pending, struct error *err)
+void database_count_pending(struct db *db, struct pending_work *pending)
 {
-    SCOPED(db) db = {.handle = handle};
-    *pending = (struct pending_work){0};
     sqlite3_stmt *query =
-        DB_QUERY(&db, "SELECT (SELECT count(*) FROM _parked),"
-                      " (SELECT count(*) FROM _binaries WHERE state = 'pending'),"
-                      " (SELECT count(*) FROM _binaries"
-                      "  WHERE named_location < last_location AND origin IS NOT NULL),"
-                      " (SELECT count(*) FROM _binaries WHERE is_sought)");
-    while (db_step(&db, query)) {
-        pending->parked_batches = sqlite3_column_int64(query, 0);
-        pending->pending_binaries = sqlite3_column_int64(query, 1);
-        pending->unnamed_binaries = sqlite3_column_int64(query, 2);
-        pending->binaries_to_look_up = sqlite3_column_int64(query, 3);
-        /* While the outer query is open, both queries see the same snapshot. */
-        database_count_unsent(&db, pending);
-    }
-    db.handle = NULL; /* The connection is borrowed, so db_deinit must not close it. */
-    if (!db.failed)
-        return true;
-    *err = db.error;
-    return error_wrap(err, "counting pending work");
+        DB_QUERY(db, "SELECT (SELECT count(*) FROM _parked),"
+                     " (SELECT count(*) FROM _binaries WHERE state = 'pending'),"
+                     " (SELECT count(*) FROM _binaries"
+                     "  WHERE named_location < last_location AND origin IS NOT NULL),"
+                     " (SELECT count(*) FROM _binaries WHERE is_sought)");
+    DB_FETCH(db, query, &pending->parked_batches, &pending->pending_binaries,
+             &pending->unnamed_binaries, &pending->binaries_to_look_up);
+    database_count_unsent(db, pending);
 }

@@ -10,7 +10,7 @@ static void fail(struct db *db)
     if (db->failed)
         return;
     db->failed = true;
-    if (db->is_reading)
+    if (db->is_for_reports)
         error_set(&db->error, ERROR_SYSTEM, "reading %s: %s",
                   sqlite3_db_filename(db->handle, "main"), sqlite3_errmsg(db->handle));
     else
@@ -67,7 +67,7 @@ sqlite3_stmt *db_query(struct db *db, const char *sql, const struct db_value *va
     sqlite3_stmt *statement = map_get_pointer(&db->statements, key);
     if (!statement && !db->failed)
         statement = prepare(db, key, sql);
-    else if (db->is_reading)
+    else if (sqlite3_stmt_busy(statement))
         sqlite3_reset(statement); /* Its last user may have stopped before the last row. */
     return bind_values(db, statement, values, count);
 }
@@ -87,14 +87,22 @@ int64_t db_finish(struct db *db, sqlite3_stmt *query)
 {
     int64_t value = 0;
     while (db_step(db, query))
-        value = sqlite3_column_int64(query, 0);
+        value = db_int(query, 0);
     return value;
+}
+
+bool db_fetch(struct db *db, sqlite3_stmt *query, int64_t *const *columns)
+{
+    bool found = false;
+    for (; db_step(db, query); found = true)
+        for (int i = 0; columns[i]; i++)
+            *columns[i] = db_int(query, i);
+    return found;
 }
 
 const char *db_text(sqlite3_stmt *query, int column)
 {
-    const char *text = (const char *)sqlite3_column_text(query, column);
-    return text ? text : "";
+    return (const char *)sqlite3_column_text(query, column) ?: "";
 }
 
 struct cursor db_blob(sqlite3_stmt *query, int column)
@@ -115,6 +123,9 @@ bool db_changed(const struct db *db)
 
 bool db_end(struct db *db, struct error *err)
 {
+    /* An unfinished query would hold on to its snapshot, which blocks checkpoints. */
+    MAP_EACH (entry, &db->statements)
+        sqlite3_reset(map_pointer(entry->value));
     DB_RUN(db, "COMMIT");
     if (!db->failed)
         return true;
@@ -124,23 +135,6 @@ bool db_end(struct db *db, struct error *err)
     if (!sqlite3_get_autocommit(db->handle))
         sqlite3_exec(db->handle, "ROLLBACK", NULL, NULL, NULL);
     return false;
-}
-
-void db_begin_read(struct db *db)
-{
-    db->is_reading = true;
-    DB_RUN(db, "BEGIN");
-}
-
-bool db_end_read(struct db *db, struct error *err)
-{
-    /* An unfinished query would hold on to the snapshot, and so keep the write-ahead log from being
-     * checkpointed. */
-    MAP_EACH (entry, &db->statements)
-        sqlite3_reset(map_pointer(entry->value));
-    bool succeeded = db_end(db, err);
-    db->is_reading = false;
-    return succeeded;
 }
 
 void db_deinit(struct db *db)
@@ -160,14 +154,10 @@ static sqlite3_stmt *bulk_statement(struct db *db, const struct db_bulk_sql *sql
         return statement;
 
     SCOPED_BUFFER text = {0};
-    buffer_append_string(&text, sql->before_rows);
-    for (size_t row = 0; row < rows; row++) {
-        buffer_append_string(&text, row == 0 ? " VALUES (?" : ", (?");
-        for (size_t column = 1; column < sql->columns; column++)
-            buffer_append_string(&text, ", ?");
-        buffer_append_string(&text, ") ");
-    }
-    buffer_append_string(&text, sql->after_rows);
+    buffer_printf(&text, "%s VALUES (?", sql->before_rows);
+    for (size_t i = 1; i < rows * sql->columns; i++)
+        buffer_append_string(&text, i % sql->columns == 0 ? "), (?" : ", ?");
+    buffer_printf(&text, ") %s", sql->after_rows);
     return prepare(db, key, buffer_string(&text));
 }
 
@@ -181,8 +171,7 @@ void db_bulk_add(struct db *db, struct db_bulk *bulk, const struct db_value *row
 
 void db_bulk_flush(struct db *db, struct db_bulk *bulk)
 {
-    /* The rows are written in chunks whose sizes are powers of two, so that only a few different
-     * statements are ever prepared. */
+    /* The chunks' sizes are powers of two, so that only a few statements are ever prepared. */
     const struct db_value *next = bulk->values;
     for (size_t rows = DB_BULK_ROWS; rows > 0; rows /= 2) {
         if (!(bulk->rows & rows))

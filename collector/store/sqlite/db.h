@@ -17,10 +17,9 @@ struct db {
     sqlite3 *handle; /* Owned. */
     struct map statements;
     bool failed;
-    /* The first failure. When writing, its kind is ERROR_INPUT if the statement's data was at
-     * fault, and not the system. */
+    /* The first failure. A write that fails because of its data gives ERROR_INPUT. */
     struct error error;
-    bool is_reading; /* The db is between db_begin_read and db_end_read. */
+    bool is_for_reports; /* An error then names the file, and suggests no remedy. */
 };
 
 /* The value of one parameter of a statement. */
@@ -38,40 +37,37 @@ struct db_value {
 #define DB_TEXT(text) ((struct db_value){SQLITE_TEXT, -1, .bytes = (text)})
 #define DB_BLOB(data, size) ((struct db_value){SQLITE_BLOB, (int)(size), .bytes = (data)})
 
-/* DB_QUERY(db, sql, parameters...) starts a statement, whose rows are then read with db_step. It
- * returns NULL after a failure, which the functions below accept. In a write transaction, step the
- * statement to its end or call sqlite3_reset on it. */
+/* DB_QUERY(db, sql, parameters...) starts or restarts a statement, whose rows are then read with
+ * db_step. It returns NULL after a failure, which the functions below accept. */
 #define DB_QUERY(db, sql, ...)                                \
     db_query(db, sql, (const struct db_value[]){__VA_ARGS__}, \
              sizeof((const struct db_value[]){__VA_ARGS__}) / sizeof(struct db_value))
 /* Runs a statement to its end. Returns the first column of its last row, or 0 if it has no rows. */
 #define DB_RUN(db, ...) db_finish(db, DB_QUERY(db, __VA_ARGS__))
+/* DB_FETCH(db, query, pointers...) runs a query of at most one row, and stores each column in an
+ * int64_t. If there is no row, it stores nothing and returns false. */
+#define DB_FETCH(db, query, ...) db_fetch(db, query, (int64_t *const[]){__VA_ARGS__, NULL})
 
 sqlite3_stmt *db_query(struct db *db, const char *sql, const struct db_value *values, size_t count);
 /* Moves to the next row. Returns false at the end and after a failure. */
 bool db_step(struct db *db, sqlite3_stmt *query);
 int64_t db_finish(struct db *db, sqlite3_stmt *query);
+bool db_fetch(struct db *db, sqlite3_stmt *query, int64_t *const *columns);
 /* These return a column of the current row, which is valid until the next step. An SQL NULL reads
- * as empty. */
+ * as 0 or empty, and so does every column of a NULL query. */
+#define db_int(query, column) ((int64_t)sqlite3_column_int64(query, column))
+#define db_uint(query, column) ((uint64_t)sqlite3_column_int64(query, column))
 const char *db_text(sqlite3_stmt *query, int column);
 struct cursor db_blob(sqlite3_stmt *query, int column);
 int64_t db_inserted_id(const struct db *db);
 bool db_changed(const struct db *db); /* Returns whether the last statement changed a row. */
 
-/* Commits the transaction, or rolls it back and returns false if anything in it failed. In both
- * cases the db is then ready for the next transaction. */
+/* Ends all queries and commits the transaction, or rolls it back and returns false if anything in
+ * it failed. In both cases the db is then ready for the next transaction. */
 bool db_end(struct db *db, struct error *err);
-
-/* Everything that is read between these two calls comes from one snapshot of the database. Queries
- * need not be stepped to their end. db_end_read returns false if anything failed, and in both cases
- * leaves the db ready for the next transaction. */
-void db_begin_read(struct db *db);
-bool db_end_read(struct db *db, struct error *err);
 /* Records, as the failure, that the stored data contradicts itself. `what` says how. */
 void db_fail_damaged(struct db *db, const char *what);
-
-/* Closes the connection. */
-void db_deinit(struct db *db);
+void db_deinit(struct db *db); /* Closes the connection. */
 
 /* A bulk insert collects rows and writes many of them with one statement. That is faster than a
  * statement for each row, because SQLite opens the table again for every statement. */
@@ -86,8 +82,7 @@ struct db_bulk_sql {
 };
 
 struct db_bulk {
-    const struct db_bulk_sql
-        *sql; /* Must be static, because statements are cached by its address. */
+    const struct db_bulk_sql *sql; /* Must be static: statements are cached by its address. */
     size_t rows;
     struct db_value values[DB_BULK_ROWS * DB_BULK_MAX_COLUMNS];
 };

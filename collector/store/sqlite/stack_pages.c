@@ -3,45 +3,33 @@
 #include "collector/store/sqlite/stack_row.h"
 #include "shared/base/buffer.h"
 
-enum {
-    /* Limits the memory used to pack a page of very deep stacks. Stacks past the limit stay out of
-     * the page. */
-    MAX_PAGE_LOCATIONS = 1 << 22
-};
+/* Limits the memory for packing very deep stacks. Stacks past the limit stay out of the page. */
+#define MAX_PAGE_LOCATIONS (1 << 22)
 
 struct entry {
     uint32_t end, depth; /* Its locations are the `depth` items before index `end`, leaf first. */
     uint16_t id, ending;
 };
 
-struct packing {
-    ARRAY(struct entry) entries;
-    ARRAY(uint64_t) locations;
-};
+typedef ARRAY(struct entry) entry_list;
+typedef ARRAY(uint64_t) id_list;
 
-static void packing_deinit(struct packing *packing)
-{
-    ARRAY_FREE(packing->entries);
-    ARRAY_FREE(packing->locations);
-}
-
-static void read_rows(struct db *db, int64_t page, struct packing *packing)
+static void read_rows(struct db *db, int64_t page, entry_list *entries, id_list *ids)
 {
     sqlite3_stmt *query =
         DB_QUERY(db, "SELECT id, ending, locations FROM _stacks WHERE id >= ? AND id < ?",
                  DB_INT(page * STACK_PAGE_IDS), DB_INT((page + 1) * STACK_PAGE_IDS));
     while (db_step(db, query)) {
-        size_t first = packing->locations.count;
+        size_t first = ids->count;
         if (first >= MAX_PAGE_LOCATIONS)
             continue;
         const char *text = db_text(query, 2);
         for (uint64_t id; stack_row_next(&text, &id);)
-            ARRAY_PUSH(packing->locations, id);
-        uint32_t end = (uint32_t)packing->locations.count;
-        ARRAY_PUSH(packing->entries,
-                   (struct entry){end, end - (uint32_t)first,
-                                  (uint16_t)(sqlite3_column_int64(query, 0) % STACK_PAGE_IDS),
-                                  (uint16_t)sqlite3_column_int(query, 1)});
+            ARRAY_PUSH(*ids, id);
+        uint32_t end = (uint32_t)ids->count;
+        ARRAY_PUSH(*entries, (struct entry){end, end - (uint32_t)first,
+                                            (uint16_t)(db_int(query, 0) % STACK_PAGE_IDS),
+                                            (uint16_t)sqlite3_column_int(query, 1)});
     }
 }
 
@@ -72,19 +60,18 @@ static int compare_entries(const void *left, const void *right, void *locations)
 
 static void pack_page(struct db *db, int64_t page)
 {
-    SCOPED(packing) packing = {0};
-    read_rows(db, page, &packing);
-    const uint64_t *locations = packing.locations.items;
+    AUTO_FREE entry_list entries = {0};
+    AUTO_FREE id_list ids = {0};
+    read_rows(db, page, &entries, &ids);
+    const uint64_t *locations = ids.items;
     if (!locations) {
         DB_RUN(db, "DELETE FROM _stack_pages WHERE page = ?", DB_INT(page));
         return;
     }
-    qsort_r(packing.entries.items, packing.entries.count, sizeof(struct entry), compare_entries,
-            packing.locations.items);
+    qsort_r(entries.items, entries.count, sizeof(struct entry), compare_entries, ids.items);
     SCOPED_BUFFER bytes = {0};
-    ARRAY_EACH (entry, packing.entries) {
-        uint32_t level =
-            entry > packing.entries.items ? count_shared(locations, entry - 1, entry) : 0;
+    ARRAY_EACH (entry, entries) {
+        uint32_t level = entry > entries.items ? count_shared(locations, entry - 1, entry) : 0;
         buffer_append_varint(&bytes, entry->id);
         buffer_append_varint(&bytes, entry->ending);
         buffer_append_varint(&bytes, level);
@@ -92,8 +79,8 @@ static void pack_page(struct db *db, int64_t page)
         for (; level < entry->depth; level++)
             buffer_append_varint(&bytes, from_outside(locations, entry, level));
     }
-    DB_RUN(db, "REPLACE INTO _stack_pages VALUES (?, ?, ?)", DB_INT(page),
-           DB_INT(packing.entries.count), DB_BLOB(bytes.data, bytes.size));
+    DB_RUN(db, "REPLACE INTO _stack_pages VALUES (?, ?, ?)", DB_INT(page), DB_INT(entries.count),
+           DB_BLOB(bytes.data, bytes.size));
 }
 
 void stack_pages_add(struct db *db, int64_t after_id, int64_t last_id)
@@ -109,11 +96,7 @@ bool stack_pages_shrink(struct db *db, int64_t *page)
     sqlite3_stmt *query =
         DB_QUERY(db, "SELECT page, stacks FROM _stack_pages WHERE page >= ? ORDER BY page LIMIT 1",
                  DB_INT(*page));
-    while (db_step(db, query)) {
-        *page = sqlite3_column_int64(query, 0);
-        packed = sqlite3_column_int64(query, 1);
-    }
-    if (!packed)
+    if (!DB_FETCH(db, query, page, &packed) || !packed)
         return false;
     int64_t left = DB_RUN(db, "SELECT count(*) FROM _stacks WHERE id >= ? AND id < ?",
                           DB_INT(*page * STACK_PAGE_IDS), DB_INT((*page + 1) * STACK_PAGE_IDS));

@@ -10,9 +10,7 @@
 #pragma once
 #include "collector/store/sqlite/db.h"
 
-enum {
-    STACK_PAGE_IDS = 1 << 15
-};
+#define STACK_PAGE_IDS (1 << 15)
 
 /* Packs every page whose last id is greater than after_id and at most last_id. */
 void stack_pages_add(struct db *db, int64_t after_id, int64_t last_id);

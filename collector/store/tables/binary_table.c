@@ -48,11 +48,6 @@ int64_t binary_table_intern(struct db *db, enum code_kind kind, const struct bin
     return db_inserted_id(db);
 }
 
-static bool is_present(const struct binary_file *file)
-{
-    return file->sha256[0] != '\0';
-}
-
 /* Ranks how well the file names code: 2 for DWARF, 1 for symbols, and 0 for neither. */
 static int naming_rank(const struct binary_file *file)
 {
@@ -66,24 +61,15 @@ static const struct binary_file *best_file(const struct binary_record *record)
     const struct binary_file *best = NULL;
     for (const struct binary_file *file = record->files; file < record->files + FILE_ROLE_COUNT;
          file++)
-        if (is_present(file) && (!best || naming_rank(file) >= naming_rank(best)))
+        if (file->sha256[0] && (!best || naming_rank(file) >= naming_rank(best)))
             best = file;
     return best;
-}
-
-static const char *state_of(const struct binary_record *record)
-{
-    static const char *const states[] = {"stripped", "symbols", "debuginfo"};
-    const struct binary_file *best = best_file(record);
-    if (best)
-        return states[naming_rank(best)];
-    return record->pending ? "pending" : "missing";
 }
 
 /* Saves or deletes the binary's file for one role. Returns whether the file's contents changed. */
 static bool save_file(struct db *db, int64_t row, int role, const struct binary_file *file)
 {
-    if (!is_present(file)) {
+    if (!file->sha256[0]) {
         DB_RUN(db, "DELETE FROM _files WHERE binary_id = ? AND role = ?", DB_INT(row),
                DB_INT(role));
         return db_changed(db);
@@ -103,40 +89,25 @@ bool binary_table_save(struct db *db, const struct binary_record *record, bool f
     for (int role = 0; role < FILE_ROLE_COUNT; role++)
         changed |= save_file(db, row, role, &record->files[role]);
 
+    static const char *const states[] = {"stripped", "symbols", "debuginfo"};
     const struct binary_file *best = best_file(record);
+    const char *state_without_file = record->pending ? "pending" : "missing";
     DB_RUN(db,
            "UPDATE _binaries SET state = ?, origin = ?, last_error = nullif(?, ''),"
            " is_sought = ? WHERE id = ?",
-           DB_TEXT(state_of(record)), DB_TEXT(best ? best->origin : NULL),
-           DB_TEXT(record->last_error), DB_INT(record->is_searching), DB_INT(row));
+           DB_TEXT(best ? states[naming_rank(best)] : state_without_file),
+           DB_TEXT(best ? best->origin : NULL), DB_TEXT(record->last_error),
+           DB_INT(record->is_searching), DB_INT(row));
     if (changed)
         DB_RUN(db,
                "UPDATE _binaries SET generation = generation + 1, named_location = 0,"
-               " sent_location = 0,"
-               " naming_error = NULL, changed_at = unixepoch() WHERE id = ?",
+               " sent_location = 0, naming_error = NULL, changed_at = unixepoch() WHERE id = ?",
                DB_INT(row));
     return changed;
 }
 
 #define COPY_COLUMN(field, query, column) \
     snprintf(field, sizeof(field), "%s", db_text(query, column))
-
-static void load_files(struct db *db, int64_t row, struct binary_record *record)
-{
-    sqlite3_stmt *query = DB_QUERY(db,
-                                   "SELECT role, sha256, size, features, source, origin, crc"
-                                   " FROM _files WHERE binary_id = ? AND role BETWEEN 0 AND ?",
-                                   DB_INT(row), DB_INT(FILE_ROLE_COUNT - 1));
-    while (db_step(db, query)) {
-        struct binary_file *file = &record->files[sqlite3_column_int(query, 0)];
-        COPY_COLUMN(file->sha256, query, 1);
-        file->size = (uint64_t)sqlite3_column_int64(query, 2);
-        file->features = (unsigned)sqlite3_column_int(query, 3);
-        file->source = sqlite3_column_int(query, 4);
-        COPY_COLUMN(file->origin, query, 5);
-        file->crc = (uint32_t)sqlite3_column_int64(query, 6);
-    }
-}
 
 void binary_table_load(struct db *db, int64_t row, struct binary_record *record)
 {
@@ -154,7 +125,20 @@ void binary_table_load(struct db *db, int64_t row, struct binary_record *record)
         COPY_COLUMN(record->last_error, query, 4);
         record->is_searching = sqlite3_column_int(query, 5);
     }
-    load_files(db, row, record);
+
+    query = DB_QUERY(db,
+                     "SELECT role, sha256, size, features, source, origin, crc"
+                     " FROM _files WHERE binary_id = ? AND role BETWEEN 0 AND ?",
+                     DB_INT(row), DB_INT(FILE_ROLE_COUNT - 1));
+    while (db_step(db, query)) {
+        struct binary_file *file = &record->files[sqlite3_column_int(query, 0)];
+        COPY_COLUMN(file->sha256, query, 1);
+        file->size = db_uint(query, 2);
+        file->features = (unsigned)sqlite3_column_int(query, 3);
+        file->source = sqlite3_column_int(query, 4);
+        COPY_COLUMN(file->origin, query, 5);
+        file->crc = (uint32_t)db_int(query, 6);
+    }
 }
 
 void binary_table_each(struct db *db, void (*visit)(void *, const struct binary_record *),
@@ -168,7 +152,7 @@ void binary_table_each(struct db *db, void (*visit)(void *, const struct binary_
         if (!code_kind_has(kind, has_or_expects_file ? CODE_HAS_ID : CODE_HAS_BUILD_ID))
             continue;
         struct binary_record record;
-        binary_table_load(db, sqlite3_column_int64(query, 0), &record);
+        binary_table_load(db, db_int(query, 0), &record);
         if (!db->failed)
             visit(context, &record);
     }
@@ -208,13 +192,13 @@ bool binary_table_next_need(struct db *db, sqlite3_stmt *query, struct companion
     binary_id_parse(&need->companion.id, db_text(query, 2));
     COPY_COLUMN(need->companion.name, query, 3);
     COPY_COLUMN(need->companion.directory, query, 4);
-    need->companion.crc = (uint32_t)sqlite3_column_int64(query, 5);
+    need->companion.crc = (uint32_t)db_int(query, 5);
     *binary_path = db_text(query, 6);
     return true;
 }
 
 void binary_table_list_unused(struct db *db, enum binary_choice choice, int64_t cutoff,
-                              struct unused_binaries *unused)
+                              unused_binaries *unused)
 {
     /* Rows of different kinds can have the same build-id, and then they share their files. A row is
      * therefore unused only if all the rows with its build-id are. */
@@ -234,21 +218,9 @@ void binary_table_list_unused(struct db *db, enum binary_choice choice, int64_t 
             [BINARIES_REPLACEABLE] = was_sampled && has_files && !is_from_operator,
             [BINARIES_WITH_FILES] = has_files,
         };
-        struct unused_binary binary = {sqlite3_column_int64(query, 0)};
+        struct unused_binary binary = {db_int(query, 0)};
         binary_id_parse(&binary.id, db_text(query, 1));
         if (is_chosen[choice] && code_kind_has(sqlite3_column_int(query, 5), CODE_HAS_ID))
-            ARRAY_PUSH(unused->list, binary);
+            ARRAY_PUSH(*unused, binary);
     }
-}
-
-void unused_binaries_deinit(struct unused_binaries *unused)
-{
-    ARRAY_FREE(unused->list);
-}
-
-void binary_table_delete(struct db *db, int64_t row)
-{
-    DB_RUN(db, "DELETE FROM _files WHERE binary_id = ?", DB_INT(row));
-    DB_RUN(db, "DELETE FROM _needs WHERE binary_id = ?", DB_INT(row));
-    DB_RUN(db, "DELETE FROM _binaries WHERE id = ?", DB_INT(row));
 }

@@ -1,20 +1,17 @@
-/* Reads and writes the tables about binaries: _binaries, _files and _needs. Call these functions
- * inside a transaction. */
+/* Reads and writes _binaries, _files and _needs. Call these functions inside a transaction. */
 #pragma once
 #include "collector/model/binary.h"
 #include "collector/store/sqlite/db.h"
 
-/* Returns the id of the binary's row, which it creates if necessary. The row takes the path unless
- * it already has one. */
+/* Returns the id of the binary's row, which it may create. A row without a path takes this one. */
 int64_t binary_table_intern(struct db *db, enum code_kind kind, const struct binary_id *id,
                             const char *path);
-/* Saves the record. If its files changed or `renames` is set, this marks all the binary's locations
- * to be named again and returns true. */
+/* Saves the record. If its files changed or force_renaming is set, this marks all the binary's
+ * locations to be named again and returns true. */
 bool binary_table_save(struct db *db, const struct binary_record *record, bool force_renaming);
 
 void binary_table_load(struct db *db, int64_t row, struct binary_record *record);
-/* Visits every binary that has a build-id, and each region of anonymous memory that has a file or
- * expects one. */
+/* Visits the binaries with a build-id, and the anonymous regions that have or expect a file. */
 void binary_table_each(struct db *db, void (*visit)(void *, const struct binary_record *),
                        void *context);
 
@@ -28,23 +25,17 @@ bool binary_table_next_need(struct db *db, sqlite3_stmt *query, struct companion
 
 enum binary_choice {
     BINARIES_EXPIRING, /* All, except binaries that an operator added and no agent has seen yet. */
-    /* Binaries that an agent has seen and whose files can be fetched again, because none came from
-     * an operator. */
+    /* Binaries that an agent has seen and that can be fetched again: no file is an operator's. */
     BINARIES_REPLACEABLE,
     BINARIES_WITH_FILES,
 };
 
-struct unused_binaries {
-    ARRAY(struct unused_binary {
-        int64_t row;
-        struct binary_id id;
-    })
-    list;
+struct unused_binary {
+    int64_t row;
+    struct binary_id id;
 };
+typedef ARRAY(struct unused_binary) unused_binaries;
 
-/* Lists the chosen binaries that have no stored locations and have not changed since the cutoff,
- * oldest first. */
+/* Lists the chosen binaries that have no locations and no change since the cutoff, oldest first. */
 void binary_table_list_unused(struct db *db, enum binary_choice choice, int64_t cutoff,
-                              struct unused_binaries *unused);
-void unused_binaries_deinit(struct unused_binaries *unused);
-void binary_table_delete(struct db *db, int64_t row);
+                              unused_binaries *unused);

@@ -2,11 +2,6 @@
 
 #define CACHE_BYTES (12 * MIB) /* Holds half a million entries. */
 
-/* The two statements that look up and create a row of one table. They take the same parameters. */
-struct dimension {
-    const char *find, *insert;
-};
-
 void dimensions_init(struct dimensions *dimensions, struct db *db)
 {
     *dimensions = (struct dimensions){.db = db};
@@ -24,12 +19,13 @@ void dimensions_forget(struct dimensions *dimensions)
     id_cache_clear(&dimensions->ids);
 }
 
-static int64_t intern(struct dimensions *dimensions, const struct dimension *table,
+/* `find` and `insert` are the statements that look up and create the row with these values. */
+static int64_t intern(struct dimensions *dimensions, const char *find, const char *insert,
                       const struct db_value *values, size_t count)
 {
     struct buffer *bytes = &dimensions->key;
     bytes->size = 0;
-    buffer_append_varint(bytes, (uintptr_t)table);
+    buffer_append_varint(bytes, (uintptr_t)find);
     for (const struct db_value *value = values; value < values + count; value++) {
         if (value->type == SQLITE_TEXT)
             buffer_append(bytes, value->bytes, strlen(value->bytes) + 1);
@@ -42,9 +38,9 @@ static int64_t intern(struct dimensions *dimensions, const struct dimension *tab
         return id;
 
     struct db *db = dimensions->db;
-    id = db_finish(db, db_query(db, table->find, values, count));
+    id = db_finish(db, db_query(db, find, values, count));
     if (!id) {
-        db_finish(db, db_query(db, table->insert, values, count));
+        db_finish(db, db_query(db, insert, values, count));
         id = db_inserted_id(db);
     }
     id_cache_put(&dimensions->ids, key, id);
@@ -53,50 +49,41 @@ static int64_t intern(struct dimensions *dimensions, const struct dimension *tab
 
 int64_t dimensions_host(struct dimensions *dimensions, const char *name)
 {
-    static const struct dimension hosts = {
-        "SELECT id FROM _hosts WHERE name = ?",
-        "INSERT INTO _hosts (name, imported, last_seen, clock_skew, sampled, lost)"
-        " VALUES (?, 1, 0, 0, 0, 0)",
-    };
-    return intern(dimensions, &hosts, &DB_TEXT(name), 1);
+    return intern(dimensions, "SELECT id FROM _hosts WHERE name = ?",
+                  "INSERT INTO _hosts (name, imported, last_seen, clock_skew, sampled, lost)"
+                  " VALUES (?, 1, 0, 0, 0, 0)",
+                  &DB_TEXT(name), 1);
 }
 
 int64_t dimensions_event(struct dimensions *dimensions, const char *name)
 {
-    static const struct dimension events = {
-        "SELECT id FROM _events WHERE name = ?",
-        "INSERT INTO _events VALUES (NULL, ?)",
-    };
-    return intern(dimensions, &events, &DB_TEXT(name), 1);
+    return intern(dimensions, "SELECT id FROM _events WHERE name = ?",
+                  "INSERT INTO _events VALUES (NULL, ?)", &DB_TEXT(name), 1);
 }
 
 int64_t dimensions_workload(struct dimensions *dimensions, int64_t host_id,
                             const struct sampled_process *process)
 {
-    static const struct dimension workloads = {
-        "SELECT id FROM _workloads"
-        " WHERE (host_id, labels, cgroup, service, container, exe, comm) = (?, ?, ?, ?, ?, ?, ?)",
-        "INSERT INTO _workloads VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)",
-    };
     struct db_value values[] = {
         DB_INT(host_id),           DB_TEXT(process->labels),    DB_TEXT(process->cgroup),
         DB_TEXT(process->service), DB_TEXT(process->container), DB_TEXT(process->exe),
-        DB_TEXT(process->comm),
-    };
-    return intern(dimensions, &workloads, values, COUNT_OF(values));
+        DB_TEXT(process->comm)};
+    return intern(
+        dimensions,
+        "SELECT id FROM _workloads"
+        " WHERE (host_id, labels, cgroup, service, container, exe, comm) = (?, ?, ?, ?, ?, ?, ?)",
+        "INSERT INTO _workloads VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)", values, COUNT_OF(values));
 }
 
 int64_t dimensions_series(struct dimensions *dimensions, int64_t workload_id, int64_t event_id,
                           int64_t pid, const struct sampled_thread *thread)
 {
-    static const struct dimension series = {
-        "SELECT id FROM _series"
-        " WHERE (workload_id, event_id, pid, thread, state) = (?, ?, ?, ?, ?)",
-        "INSERT INTO _series VALUES (NULL, ?, ?, ?, ?, ?)",
-    };
     struct db_value values[] = {DB_INT(workload_id), DB_INT(event_id), DB_INT(pid),
                                 DB_TEXT(thread->name), DB_TEXT(thread->state)};
-    return intern(dimensions, &series, values, COUNT_OF(values));
+    return intern(dimensions,
+                  "SELECT id FROM _series"
+                  " WHERE (workload_id, event_id, pid, thread, state) = (?, ?, ?, ?, ?)",
+                  "INSERT INTO _series VALUES (NULL, ?, ?, ?, ?, ?)", values, COUNT_OF(values));
 }
 
 /* Buckets are not cached, because they are created and deleted too often. */
@@ -106,16 +93,10 @@ int64_t dimensions_bucket(struct dimensions *dimensions, const struct bucket *bu
     struct db_value values[] = {DB_INT(bucket->time), DB_INT(bucket->duration_s),
                                 DB_INT(bucket->imported_at), DB_INT(bucket->is_rolled_up),
                                 DB_INT(bucket->ages_from)};
-    int64_t id = db_finish(db, db_query(db,
-                                        "SELECT id FROM _buckets WHERE (time, duration, "
-                                        "imported_at, is_rolled_up) = (?, ?, ?, ?)"
-                                        " AND ages_from >= ?",
-                                        values, COUNT_OF(values)));
-    if (id)
-        return id;
-    return db_finish(
-        db, db_query(db,
-                     "INSERT INTO _buckets VALUES (NULL, ?, ?, ?, ?, ?)"
-                     " ON CONFLICT DO UPDATE SET ages_from = excluded.ages_from RETURNING id",
-                     values, COUNT_OF(values)));
+    const char *find = "SELECT id FROM _buckets WHERE (time, duration, imported_at, is_rolled_up)"
+                       " = (?, ?, ?, ?) AND ages_from >= ?";
+    const char *upsert = "INSERT INTO _buckets VALUES (NULL, ?, ?, ?, ?, ?)"
+                         " ON CONFLICT DO UPDATE SET ages_from = excluded.ages_from RETURNING id";
+    int64_t id = db_finish(db, db_query(db, find, values, COUNT_OF(values)));
+    return id ? id : db_finish(db, db_query(db, upsert, values, COUNT_OF(values)));
 }

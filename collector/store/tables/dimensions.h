@@ -19,8 +19,7 @@ struct dimensions {
 
 void dimensions_init(struct dimensions *dimensions, struct db *db);
 void dimensions_deinit(struct dimensions *dimensions);
-/* Empties the cache of ids. Call it after a rollback or after deleting rows, since a cached id may
- * then refer to a row that does not exist. */
+/* Empties the cache of ids. Call it after a rollback or a deletion, which can leave stale ids. */
 void dimensions_forget(struct dimensions *dimensions);
 
 int64_t dimensions_host(struct dimensions *dimensions, const char *name);
@@ -32,7 +31,7 @@ int64_t dimensions_series(struct dimensions *dimensions, int64_t workload_id, in
 
 /* A row of _buckets; schema/0001-initial.sql describes the columns. */
 struct bucket {
-    int64_t time, duration_s, imported_at, ages_from;
+    int64_t id, time, duration_s, imported_at, ages_from;
     bool is_rolled_up;
 };
 
@@ -41,5 +40,5 @@ static inline int64_t bucket_start(int64_t time, int64_t width_s)
     return time - (time % width_s + width_s) % width_s;
 }
 
-/* If the bucket exists already, it keeps the later of the stored and the given ages_from. */
+/* Ignores bucket->id. An existing bucket keeps the later of its own and the given ages_from. */
 int64_t dimensions_bucket(struct dimensions *dimensions, const struct bucket *bucket);

@@ -2,12 +2,7 @@
 
 #include "collector/store/tables/binary_table.h"
 
-/* This must match the condition of the partial index _binaries_to_name, or SQLite cannot use the
- * index. */
-#define NEEDS_NAMES "named_location < last_location AND origin IS NOT NULL"
-
-/* Stamps an existing name with the number of the current sweep, so that the sweep does not delete
- * it. */
+/* Stamps an existing name with the number of the current sweep, which then spares it. */
 #define KEEP_NAME " ON CONFLICT DO UPDATE SET sweep = excluded.sweep WHERE sweep < excluded.sweep"
 
 enum name_kind {
@@ -22,11 +17,6 @@ int64_t frame_table_hash(const char *text)
     return (int64_t)(map_key_of_string(text).low >> 1);
 }
 
-static bool is_set(const char *text)
-{
-    return text && text[0];
-}
-
 static bool is_first_use(struct frame_writer *writer, enum name_kind kind, int64_t id)
 {
     return (*map_slot(&writer->stored_names, MAP_KEY(kind, id)))++ == 0;
@@ -34,9 +24,10 @@ static bool is_first_use(struct frame_writer *writer, enum name_kind kind, int64
 
 static struct db_value intern_function(struct frame_writer *writer, const struct frame *frame)
 {
-    if (!is_set(frame->function))
+    if (!frame->function || !*frame->function)
         return DB_NULL;
-    bool has_symbol = is_set(frame->symbol) && strcmp(frame->symbol, frame->function) != 0;
+    bool has_symbol =
+        frame->symbol && *frame->symbol && strcmp(frame->symbol, frame->function) != 0;
     const char *symbol = has_symbol ? frame->symbol : NULL;
     int64_t id = frame_table_hash(frame->function);
     if (symbol)
@@ -49,7 +40,7 @@ static struct db_value intern_function(struct frame_writer *writer, const struct
 
 static struct db_value intern_source_file(struct frame_writer *writer, const char *path)
 {
-    if (!is_set(path))
+    if (!path || !*path)
         return DB_NULL;
     int64_t id = frame_table_hash(path);
     if (is_first_use(writer, NAME_SOURCE_FILE, id))
@@ -101,19 +92,7 @@ void frame_table_delete(struct db *db, int64_t first_location_id, int64_t last_l
            DB_INT((last_location_id + 1) * FRAMES_PER_LOCATION));
 }
 
-/* Counts the locations at the start of the array that have frames and consecutive ids. The old
- * frames of such a run can be deleted with one statement. */
-static size_t count_run(const struct named_location *first, size_t most)
-{
-    size_t count = 0;
-    while (count < most && first[count].frame_count > 0 &&
-           first[count].id == first->id + (int64_t)count)
-        count++;
-    return count;
-}
-
-/* Replaces the frames of a run of locations. It skips any location that the sweeper deleted while
- * the namer was working on it. */
+/* Replaces the frames of a run of locations, except any that the sweeper has deleted meanwhile. */
 static void rename_run(struct frame_writer *writer, const struct naming *naming,
                        const struct named_location *first, size_t count)
 {
@@ -122,7 +101,7 @@ static void rename_run(struct frame_writer *writer, const struct naming *naming,
     sqlite3_stmt *query = DB_QUERY(db, "SELECT id FROM _locations WHERE id BETWEEN ? AND ?",
                                    DB_INT(first->id), DB_INT(first[count - 1].id));
     while (db_step(db, query)) {
-        const struct named_location *location = &first[sqlite3_column_int64(query, 0) - first->id];
+        const struct named_location *location = &first[db_int(query, 0) - first->id];
         frame_writer_add(writer, location->id, naming->binary_row,
                          &naming->frames.items[location->first_frame], location->frame_count);
     }
@@ -141,19 +120,25 @@ void frame_table_rename(struct db *db, const struct naming *naming)
 
     struct frame_writer writer;
     frame_writer_start(&writer, db);
+    /* The old frames of locations with consecutive ids are deleted with one statement. */
     for (size_t i = 0, run = 0; i < count; i += MAX(run, 1)) {
-        run = count_run(&naming->locations.items[i], count - i);
+        const struct named_location *first = &naming->locations.items[i];
+        run = 0;
+        while (i + run < count && first[run].frame_count > 0 &&
+               first[run].id == first->id + (int64_t)run)
+            run++;
         if (run > 0)
-            rename_run(&writer, naming, &naming->locations.items[i], run);
+            rename_run(&writer, naming, first, run);
     }
     frame_writer_finish(&writer);
 }
 
+/* The condition must match the partial index _binaries_to_name, or SQLite cannot use it. */
 static int64_t next_binary_to_name(struct db *db, int64_t after_row)
 {
     return DB_RUN(db,
-                  "SELECT id FROM _binaries INDEXED BY _binaries_to_name"
-                  " WHERE id > ? AND " NEEDS_NAMES " ORDER BY id LIMIT 1",
+                  "SELECT id FROM _binaries INDEXED BY _binaries_to_name WHERE id > ?"
+                  " AND named_location < last_location AND origin IS NOT NULL ORDER BY id LIMIT 1",
                   DB_INT(after_row));
 }
 
@@ -181,9 +166,8 @@ void frame_table_next_unnamed(struct db *db, int64_t after_row, size_t limit, st
                  " ORDER BY id LIMIT ?2",
                  binary, DB_INT(limit));
     while (db_step(db, query))
-        ARRAY_PUSH(naming->locations, (struct named_location){
-                                          .id = sqlite3_column_int64(query, 0),
-                                          .offset = (uint64_t)sqlite3_column_int64(query, 1),
-                                          .is_return = sqlite3_column_int(query, 2),
-                                      });
+        ARRAY_PUSH(naming->locations,
+                   (struct named_location){.id = db_int(query, 0),
+                                           .offset = db_uint(query, 1),
+                                           .is_return = sqlite3_column_int(query, 2)});
 }

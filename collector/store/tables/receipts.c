@@ -9,27 +9,23 @@ bool receipts_add(struct db *db, const struct batch_id *id)
 {
     /* Sequence numbers of 2^63 and above become negative in SQLite. They still form ranges. */
     int64_t sequence = (int64_t)id->sequence, first = sequence, last = sequence;
-    bool seen = false;
+    int64_t first_before, last_before;
 
     sqlite3_stmt *before = DB_QUERY(db,
                                     "SELECT first, last FROM _received WHERE run = ? AND first <= ?"
                                     " ORDER BY first DESC LIMIT 1",
                                     run_of(id), DB_INT(sequence));
-    while (db_step(db, before)) {
-        int64_t last_before = sqlite3_column_int64(before, 1);
-        seen = last_before >= sequence;
-        if (!seen && last_before + 1 == sequence)
-            first = sqlite3_column_int64(before, 0);
+    if (DB_FETCH(db, before, &first_before, &last_before)) {
+        if (last_before >= sequence)
+            return false;
+        if (last_before + 1 == sequence)
+            first = first_before;
     }
-    if (seen)
-        return false;
 
     sqlite3_stmt *after =
         DB_QUERY(db, "DELETE FROM _received WHERE run = ? AND first = ? + 1 RETURNING last",
                  run_of(id), DB_INT(sequence));
-    while (db_step(db, after))
-        last = sqlite3_column_int64(after, 0);
-
+    DB_FETCH(db, after, &last);
     DB_RUN(db, "REPLACE INTO _received VALUES (?, ?, ?, unixepoch())", run_of(id), DB_INT(first),
            DB_INT(last));
     return true;
@@ -65,7 +61,7 @@ void receipts_each_parked(struct db *db, void (*visit)(void *, const struct batc
     sqlite3_stmt *query = DB_QUERY(db, "SELECT run, sequence FROM _parked"
                                        " WHERE length(run) = 16 ORDER BY time, run, sequence");
     while (db_step(db, query)) {
-        struct batch_id id = {.sequence = (uint64_t)sqlite3_column_int64(query, 1)};
+        struct batch_id id = {.sequence = db_uint(query, 1)};
         memcpy(id.run.bytes, sqlite3_column_blob(query, 0), sizeof(id.run.bytes));
         visit(context, &id);
     }

@@ -7,8 +7,7 @@
 #include "collector/store/sqlite/db.h"
 #include "shared/wire/wire.h"
 
-/* These two record a batch as received, and the second also as parked. They return false and write
- * nothing if the batch was received before. */
+/* These two record a batch as received, the second also as parked. A duplicate returns false. */
 bool receipts_add(struct db *db, const struct batch_id *id);
 bool receipts_park(struct db *db, const struct batch_id *id);
 /* Removes the batch from the list of parked ones. Returns false if it was not on the list. */

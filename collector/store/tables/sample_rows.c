@@ -71,8 +71,7 @@ void sample_rows_merge(struct sample_rows *rows)
     merge_neighbours(rows);
 }
 
-/* Returns the weight of one sample if all the rows are consistent with a single such weight, and
- * otherwise 0. */
+/* Returns the weight of one sample if it is the same in all the rows, and otherwise 0. */
 static uint64_t common_unit(const struct sample_row *rows, size_t count)
 {
     uint64_t unit = rows[0].weight / rows[0].count, weight;
@@ -82,42 +81,27 @@ static uint64_t common_unit(const struct sample_row *rows, size_t count)
     return unit;
 }
 
-static size_t varint_bytes(uint64_t value)
-{
-    return (size_t)(63 - __builtin_clzll(value | 1)) / 7 + 1;
-}
-
-static void pack_group(const struct sample_row *rows, size_t count, struct buffer *block)
-{
-    uint64_t unit = common_unit(rows, count), previous = 0;
-    size_t bytes = 0;
-    for (const struct sample_row *row = rows; row < rows + count; row++) {
-        bytes += varint_bytes(row->keys[SAMPLE_KEY_STACK] - previous) + varint_bytes(row->count) +
-                 (unit ? 0 : varint_bytes(row->weight));
-        previous = row->keys[SAMPLE_KEY_STACK];
-    }
-    buffer_append_varint(block, rows[0].keys[SAMPLE_KEY_SERIES]);
-    buffer_append_varint(block, unit);
-    buffer_append_varint(block, bytes);
-
-    previous = 0;
-    for (const struct sample_row *row = rows; row < rows + count; row++) {
-        buffer_append_varint(block, row->keys[SAMPLE_KEY_STACK] - previous);
-        buffer_append_varint(block, row->count);
-        if (!unit)
-            buffer_append_varint(block, row->weight);
-        previous = row->keys[SAMPLE_KEY_STACK];
-    }
-}
-
 void sample_rows_pack(const struct sample_row *rows, size_t count, struct buffer *block)
 {
+    SCOPED_BUFFER entries = {0};
     block->size = 0;
     for (size_t first = 0, end = 0; first < count; first = end) {
-        while (end < count &&
-               rows[end].keys[SAMPLE_KEY_SERIES] == rows[first].keys[SAMPLE_KEY_SERIES])
+        uint64_t series_id = rows[first].keys[SAMPLE_KEY_SERIES];
+        while (end < count && rows[end].keys[SAMPLE_KEY_SERIES] == series_id)
             end++;
-        pack_group(&rows[first], end - first, block);
+        uint64_t unit = common_unit(&rows[first], end - first), previous = 0;
+        entries.size = 0;
+        for (const struct sample_row *row = &rows[first]; row < &rows[end]; row++) {
+            buffer_append_varint(&entries, row->keys[SAMPLE_KEY_STACK] - previous);
+            buffer_append_varint(&entries, row->count);
+            if (!unit)
+                buffer_append_varint(&entries, row->weight);
+            previous = row->keys[SAMPLE_KEY_STACK];
+        }
+        buffer_append_varint(block, series_id);
+        buffer_append_varint(block, unit);
+        buffer_append_varint(block, entries.size);
+        buffer_append(block, entries.data, entries.size);
     }
 }
 
@@ -153,8 +137,7 @@ static void write_samples(struct sample_rows *rows, struct db *db)
 
 void sample_rows_write(struct sample_rows *rows, struct db *db)
 {
-    /* Each table is written in the order of its primary key, so that SQLite visits each page
-     * once. */
+    /* Each table is written in the order of its key, so that SQLite visits each page once. */
     sort_by(rows, SAMPLE_KEY_SERIES);
     sort_by(rows, SAMPLE_KEY_EVENT);
     sort_by(rows, SAMPLE_KEY_STACK);
@@ -168,16 +151,13 @@ void sample_rows_write(struct sample_rows *rows, struct db *db)
 void sample_rows_unpack(struct sample_rows *rows, struct cursor block, int64_t bucket_id,
                         int64_t event_id)
 {
-    for (struct block_group group; block_next_group(&block, &group);) {
-        while (block_next_entry(&group)) {
-            struct sample_row row = {.count = group.count, .weight = group.weight};
-            row.keys[SAMPLE_KEY_BUCKET] = (uint64_t)bucket_id;
-            row.keys[SAMPLE_KEY_EVENT] = (uint64_t)event_id;
-            row.keys[SAMPLE_KEY_SERIES] = group.series_id;
-            row.keys[SAMPLE_KEY_STACK] = group.stack_id;
-            ARRAY_PUSH(rows->list, row);
-        }
-    }
+    for (struct block_group group; block_next_group(&block, &group);)
+        while (block_next_entry(&group))
+            ARRAY_PUSH(rows->list,
+                       (struct sample_row){.keys = {(uint64_t)bucket_id, (uint64_t)event_id,
+                                                    group.series_id, group.stack_id},
+                                           .count = group.count,
+                                           .weight = group.weight});
 }
 
 static void merge_as_samples(struct sample_rows *rows)

@@ -24,8 +24,7 @@ struct sample_rows {
 
 void sample_rows_deinit(struct sample_rows *rows);
 
-/* Sorts the rows by all their keys, in the order of enum sample_key, and adds up rows with equal
- * keys. */
+/* Sorts the rows by their keys, in the order of enum sample_key, and adds up equal rows. */
 void sample_rows_merge(struct sample_rows *rows);
 /* Encodes the rows as a block (see ../block.h), replacing the buffer's contents. The rows must
  * be merged, and must all have the same bucket and event. */
@@ -40,6 +39,5 @@ void sample_rows_unpack(struct sample_rows *rows, struct cursor block, int64_t b
  * stored row whose count reaches 0 is deleted. */
 void sample_rows_add_samples(struct sample_rows *rows, struct db *db);
 void sample_rows_subtract_samples(struct sample_rows *rows, struct db *db);
-/* Subtracts the rows from _totals. Afterwards the list holds one row for each total that reached 0
- * and was deleted. */
+/* Subtracts the rows from _totals. The list then has one row for each total that was deleted. */
 void sample_rows_subtract_totals(struct sample_rows *rows, struct db *db);

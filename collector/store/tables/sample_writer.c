@@ -1,54 +1,27 @@
 #include "collector/store/tables/sample_writer.h"
 
 #include "collector/store/tables/forwarding_table.h"
-#include "collector/store/tables/sample_rows.h"
 
 enum {
     MAX_BUFFERED_ROWS = 1 << 17,
-    /* Limits the coverage rows without samples that one batch adds, since a batch may claim to span
-     * 18 hours. */
+    /* Limits the coverage rows without samples in one batch, which may claim to span 18 hours. */
     MAX_IDLE_COVERAGE_ROWS = 4096,
     /* The time of an import is rounded up to this, so that its batches share their buckets. */
     IMPORT_ROUNDING_S = 3600,
 };
 
-/* Times are clamped to this many seconds around 1970. No real clock gets there, and arithmetic on
- * such a time cannot overflow. */
+/* Times are clamped to this many seconds around 1970, so that arithmetic cannot overflow. */
 #define MAX_TIME (INT64_C(1) << 48)
 
-struct sample_writer {
-    struct db *db;
-    int64_t resolution_s;
-    struct dimensions dimensions;
-    struct stack_table *stacks;
-    struct sample_rows buffered;
-
-    /* The remaining fields describe the batch that is being added. */
-    const struct sample_batch *batch;
-    int64_t host_id, start_time;
-    bool is_forwarded;
-    ARRAY(int64_t) event_ids;
-    struct map series_ids; /* Maps a thread's index and an event's index to a series id. */
-    /* In these rows the bucket key counts from the batch's first bucket, and the event key is an
-     * index into the batch's events. */
-    struct sample_rows rows;
-    struct buffer block;
-};
-
-struct sample_writer *sample_writer_create(struct db *db, int64_t resolution_s)
+void sample_writer_init(struct sample_writer *writer, struct db *db, int64_t resolution_s)
 {
-    struct sample_writer *writer = NEW(struct sample_writer);
-    writer->db = db;
-    writer->resolution_s = MAX(resolution_s, 1);
+    *writer = (struct sample_writer){.db = db, .resolution_s = MAX(resolution_s, 1)};
     dimensions_init(&writer->dimensions, db);
     writer->stacks = stack_table_create(db);
-    return writer;
 }
 
-void sample_writer_destroy(struct sample_writer *writer)
+void sample_writer_deinit(struct sample_writer *writer)
 {
-    if (!writer)
-        return;
     dimensions_deinit(&writer->dimensions);
     stack_table_destroy(writer->stacks);
     sample_rows_deinit(&writer->buffered);
@@ -56,7 +29,6 @@ void sample_writer_destroy(struct sample_writer *writer)
     map_deinit(&writer->series_ids);
     sample_rows_deinit(&writer->rows);
     buffer_deinit(&writer->block);
-    free(writer);
 }
 
 static int64_t clamp_time(int64_t time)
@@ -66,18 +38,13 @@ static int64_t clamp_time(int64_t time)
 
 static int64_t bucket_at(struct sample_writer *writer, int64_t time)
 {
-    int64_t incoming_file = writer->batch->arrival_time;
-    /* A bucket ages from no later than the batch's arrival. Otherwise samples that are dated in the
-     * future would outlive the retention. */
-    struct bucket bucket = {
-        .time = time,
-        .duration_s = writer->resolution_s,
-        .ages_from =
-            bucket_start(MIN(time, incoming_file), writer->resolution_s) + writer->resolution_s,
-    };
+    int64_t arrival_time = writer->batch->arrival_time, width_s = writer->resolution_s;
+    /* Aging starts on arrival at the latest, or future samples would outlive the retention. */
+    struct bucket bucket = {.time = time, .duration_s = width_s};
+    bucket.ages_from = bucket_start(MIN(time, arrival_time), width_s) + width_s;
     if (writer->batch->imported) {
-        bucket.imported_at = bucket_start(incoming_file + IMPORT_ROUNDING_S - 1, IMPORT_ROUNDING_S);
-        bucket.ages_from = incoming_file + 1;
+        bucket.imported_at = bucket_start(arrival_time + IMPORT_ROUNDING_S - 1, IMPORT_ROUNDING_S);
+        bucket.ages_from = arrival_time + 1;
     }
     return dimensions_bucket(&writer->dimensions, &bucket);
 }
@@ -106,8 +73,7 @@ static void merge_samples(struct sample_writer *writer)
 
     map_clear(&writer->series_ids);
     writer->rows.list.count = 0;
-    for (size_t i = 0; i < batch->samples.count; i++) {
-        const struct sample *sample = &batch->samples.items[i];
+    ARRAY_EACH (sample, batch->samples) {
         struct sample_row row = {.count = 1, .weight = db_saturating_add(0, sample->weight)};
         row.keys[SAMPLE_KEY_BUCKET] = (uint64_t)((lead_s + sample->second) / writer->resolution_s);
         row.keys[SAMPLE_KEY_EVENT] = sample->event;
@@ -195,13 +161,11 @@ static void add_buckets(struct sample_writer *writer)
     }
 }
 
-/* Stores the batch's losses and returns their sum. A loss may be older than the batch that reports
- * it, so each finds its own bucket. */
+/* Stores the losses, which may be older than the batch, and returns their sum. */
 static uint64_t add_losses(struct sample_writer *writer)
 {
     uint64_t lost = 0;
-    for (size_t i = 0; i < writer->batch->losses.count; i++) {
-        const struct sample_loss *loss = &writer->batch->losses.items[i];
+    ARRAY_EACH (loss, writer->batch->losses) {
         uint64_t count = db_saturating_add(0, loss->count);
         if (count == 0)
             continue;
@@ -228,8 +192,7 @@ static void update_host(struct sample_writer *writer, uint64_t lost)
            " lost = CAST(lost + ? AS INTEGER) WHERE id = ?",
            DB_INT(db_saturating_add(lost, batch->samples.count)), DB_INT(lost),
            DB_INT(writer->host_id));
-    /* The host's description comes from its latest batch, except that an imported recording never
-     * replaces what a live agent reported. */
+    /* The latest batch describes the host, but an import never overrides a live agent. */
     DB_RUN(writer->db,
            "UPDATE _hosts SET imported = ?1, last_seen = ?2, clock_skew = ?3 / 1000.0,"
            " arch = nullif(?4, ''), kernel = nullif(?5, ''), cpu_model = nullif(?6, ''),"
@@ -246,9 +209,8 @@ void sample_writer_add(struct sample_writer *writer, const struct sample_batch *
     writer->start_time = clamp_time(batch->start_time);
     writer->host_id = dimensions_host(&writer->dimensions, batch->host.name);
     writer->event_ids.count = 0;
-    for (size_t i = 0; i < batch->events.count; i++)
-        ARRAY_PUSH(writer->event_ids,
-                   dimensions_event(&writer->dimensions, batch->events.items[i].type.name));
+    ARRAY_EACH (event, batch->events)
+        ARRAY_PUSH(writer->event_ids, dimensions_event(&writer->dimensions, event->type.name));
 
     writer->is_forwarded = forwarding_has_begun(writer->db);
     merge_samples(writer);
@@ -272,14 +234,4 @@ void sample_writer_forget(struct sample_writer *writer)
 {
     dimensions_forget(&writer->dimensions);
     stack_table_forget(writer->stacks);
-}
-
-struct dimensions *sample_writer_dimensions(struct sample_writer *writer)
-{
-    return &writer->dimensions;
-}
-
-struct stack_table *sample_writer_stacks(struct sample_writer *writer)
-{
-    return writer->stacks;
 }

@@ -20,8 +20,7 @@ enum {
 static const struct db_bulk_sql insert_stacks = {"INSERT OR FAIL INTO _stacks", "", 4};
 static const struct db_bulk_sql insert_locations = {"INSERT OR FAIL INTO _locations", "", 4};
 
-/* A row of _locations. The fields are all 64 bits wide, so the struct has no padding and can be
- * hashed whole. */
+/* A row of _locations. The struct has no padding, so it can be hashed whole. */
 struct location_row {
     int64_t binary_row, address, is_return;
 };
@@ -39,8 +38,7 @@ struct stack_table {
     /* The values of last_stack_id at the latest flush and at the flush before it. If the latest
      * transaction is rolled back, the second is the newest stack on disk. */
     int64_t flushed_stack_id, committed_stack_id;
-    /* Maps a binary's row to its newest location, for the binaries that gained locations in this
-     * transaction. */
+    /* Maps each binary that gained locations in this transaction to its newest one. */
     struct map last_locations;
 
     /* Scratch arrays for the current batch. All but `missed` are indexed like its tables. */
@@ -54,38 +52,15 @@ struct stack_table {
     struct db_bulk new_stacks;
 };
 
-static void begin_key(struct stack_table *table, unsigned method, unsigned ending)
-{
-    table->words.count = 0;
-    ARRAY_PUSH(table->words, (uint64_t)method << 8 | ending);
-}
-
-static struct map_key end_key(const struct stack_table *table)
-{
-    return map_key_of_bytes(table->words.items, table->words.count * sizeof(uint64_t));
-}
-
 /* Returns the cache key of the query's current row, whose columns are those of _stacks. */
 static struct map_key key_of_row(struct stack_table *table, sqlite3_stmt *query)
 {
-    begin_key(table, sqlite3_column_int(query, 1), sqlite3_column_int(query, 2));
+    table->words.count = 0;
+    ARRAY_PUSH(table->words, db_uint(query, 1) << 8 | db_uint(query, 2));
     const char *text = db_text(query, 3);
     for (uint64_t id; stack_row_next(&text, &id);)
         ARRAY_PUSH(table->words, id);
-    return end_key(table);
-}
-
-static void warm_cache(struct stack_table *table)
-{
-    sqlite3_stmt *query = DB_QUERY(table->db,
-                                   "SELECT id, method, ending, locations FROM _stacks"
-                                   " WHERE id > (SELECT max(id) FROM _stacks) - ?",
-                                   DB_INT(WARM_STACKS));
-    while (db_step(table->db, query)) {
-        struct map_key key = key_of_row(table, query);
-        if (!id_cache_get(&table->stacks, key))
-            id_cache_put(&table->stacks, key, sqlite3_column_int64(query, 0));
-    }
+    return map_key_of_bytes(table->words.items, table->words.count * sizeof(uint64_t));
 }
 
 struct stack_table *stack_table_create(struct db *db)
@@ -98,7 +73,16 @@ struct stack_table *stack_table_create(struct db *db)
     id_cache_init(&table->binaries, BINARY_CACHE_BYTES);
     table->last_stack_id = DB_RUN(db, "SELECT seq FROM sqlite_sequence WHERE name = '_stacks'");
     table->flushed_stack_id = table->last_stack_id;
-    warm_cache(table);
+
+    sqlite3_stmt *query = DB_QUERY(db,
+                                   "SELECT id, method, ending, locations FROM _stacks"
+                                   " WHERE id > (SELECT max(id) FROM _stacks) - ?",
+                                   DB_INT(WARM_STACKS));
+    while (db_step(db, query)) {
+        struct map_key key = key_of_row(table, query);
+        if (!id_cache_get(&table->stacks, key))
+            id_cache_put(&table->stacks, key, db_int(query, 0));
+    }
     return table;
 }
 
@@ -135,24 +119,18 @@ static int64_t intern_binary(struct stack_table *table, const struct binary_ref 
     return row;
 }
 
-/* Returns what the `address` column holds for a location that arrived with its name. Such a
- * location has no address, so a hash of its name, file and line identifies it. */
-static int64_t named_address(const struct binary_ref *function)
-{
-    if (!function->file && !function->line)
-        return frame_table_hash(function->name);
-    return (int64_t)(binary_ref_key(function).low >> 1);
-}
-
 static struct location_row location_row_of(const struct stack_table *table,
                                            const struct sample_batch *batch, size_t index)
 {
     const struct location *location = &batch->locations.items[index];
     const struct binary_ref *binary = &batch->binaries.items[location->binary];
     int64_t binary_row = table->binary_rows.items[location->binary];
-    if (code_kind_has(binary->kind, CODE_IS_NAMED))
-        return (struct location_row){binary_row, named_address(binary), false};
-    return (struct location_row){binary_row, (int64_t)location->offset, location->is_return};
+    if (!code_kind_has(binary->kind, CODE_IS_NAMED))
+        return (struct location_row){binary_row, (int64_t)location->offset, location->is_return};
+    /* If the location arrived with its name, its address is a hash of the name, file and line. */
+    if (!binary->file && !binary->line)
+        return (struct location_row){binary_row, frame_table_hash(binary->name), false};
+    return (struct location_row){binary_row, (int64_t)(binary_ref_key(binary).low >> 1), false};
 }
 
 static int compare_missed(const void *left, const void *right)
@@ -201,8 +179,7 @@ static void store_missed_locations(struct stack_table *table, const struct sampl
 {
     struct location_writer writer = {
         .last_id = DB_RUN(table->db, "SELECT seq FROM sqlite_sequence WHERE name = '_locations'"),
-        .rows.sql = &insert_locations,
-    };
+        .rows.sql = &insert_locations};
     frame_writer_start(&writer.frames, table->db);
     ARRAY_SORT(table->missed, compare_missed);
     int64_t id = 0;
@@ -244,23 +221,22 @@ static void intern_locations(struct stack_table *table, const struct sample_batc
         store_missed_locations(table, batch);
 }
 
+/* Returns the key that key_of_row gives the same stack once it is stored. */
 static struct map_key stack_key(struct stack_table *table, const struct sample_batch *batch,
                                 const struct stack *stack)
 {
     const uint32_t *frames = &batch->stack_locations.items[stack->first];
-    begin_key(table, stack->method, stack->ending);
     ARRAY_RESERVE(table->words, stack->depth + 1);
+    table->words.items[0] = (uint64_t)stack->method << 8 | stack->ending;
     for (size_t i = 0; i < stack->depth; i++)
         table->words.items[i + 1] = (uint64_t)table->location_ids.items[frames[i]];
-    table->words.count += stack->depth;
-    return end_key(table);
+    return map_key_of_bytes(table->words.items, (stack->depth + 1) * sizeof(uint64_t));
 }
 
 static int64_t store_stack(struct stack_table *table, const struct sample_batch *batch,
                            const struct stack *stack)
 {
-    /* The rows buffered in new_stacks point into json, so they are flushed before json can be
-     * reallocated. */
+    /* The rows in new_stacks point into json, so they are flushed before json can move. */
     struct buffer *json = &table->json;
     size_t most_bytes = ((size_t)stack->depth + 1) * (MAX_ID_DIGITS + 1);
     if (json->capacity - json->size < most_bytes)
@@ -325,8 +301,7 @@ bool stack_table_flush(struct stack_table *table)
 
 void stack_table_forget(struct stack_table *table)
 {
-    /* Only the rolled-back stacks leave the cache. Clearing it would cause every older stack to be
-     * stored a second time. */
+    /* Only the rolled-back stacks leave the cache, or all older ones would be stored again. */
     if (table->last_stack_id > table->committed_stack_id)
         id_cache_forget_above(&table->stacks, table->committed_stack_id);
     table->last_stack_id = table->flushed_stack_id = table->committed_stack_id;
@@ -356,9 +331,7 @@ void stack_table_delete_location(struct stack_table *table, int64_t location_id)
     sqlite3_stmt *query =
         DB_QUERY(db, "DELETE FROM _locations WHERE id = ? RETURNING binary_id, address, is_return",
                  DB_INT(location_id));
-    while (db_step(db, query))
-        row = (struct location_row){sqlite3_column_int64(query, 0), sqlite3_column_int64(query, 1),
-                                    sqlite3_column_int64(query, 2)};
+    DB_FETCH(db, query, &row.binary_row, &row.address, &row.is_return);
     id_cache_remove(&table->locations, map_key_of_bytes(&row, sizeof(row)), location_id);
     frame_table_delete(db, location_id, location_id);
     DB_RUN(db,
@@ -370,6 +343,8 @@ void stack_table_delete_location(struct stack_table *table, int64_t location_id)
 
 void stack_table_delete_binary(struct stack_table *table, int64_t binary_row)
 {
-    binary_table_delete(table->db, binary_row);
+    DB_RUN(table->db, "DELETE FROM _files WHERE binary_id = ?", DB_INT(binary_row));
+    DB_RUN(table->db, "DELETE FROM _needs WHERE binary_id = ?", DB_INT(binary_row));
+    DB_RUN(table->db, "DELETE FROM _binaries WHERE id = ?", DB_INT(binary_row));
     id_cache_clear(&table->binaries);
 }

@@ -8,24 +8,35 @@
 #include "collector/store/store.h"
 #include "collector/store/tables/sample_writer.h"
 
-struct aging;
+/* Set the first two fields, which are borrowed, and zero the rest. */
+struct aging {
+    struct db *db;
+    struct sample_writer *writer;
+    bool is_evicting; /* The last aging_evict stopped in the middle of a bucket. */
+
+    /* The state of the current step. `taken` holds the rows of the deleted blocks, and `moved`
+     * holds the same rows under their new bucket and series. */
+    size_t spent_rows;
+    struct sample_rows taken, moved;
+    struct map rolled_series; /* Maps a series id to that of the series without pid and thread. */
+
+    /* The block that take_block deleted last. */
+    int64_t host_id, event_id;
+    bool is_sent;
+    struct sample_rows rows;
+    struct buffer packed;
+};
 
 struct aging_dropped {
     uint64_t buckets, samples;
     uint64_t unsent_samples; /* How many of the deleted samples had not been forwarded. */
 };
 
-/* Borrows both arguments. */
-struct aging *aging_create(struct db *db, struct sample_writer *writer);
-void aging_destroy(struct aging *aging); /* Accepts NULL. */
+void aging_deinit(struct aging *aging);
 
-/* The next three functions return whether they found work, in which case they should be called
- * again. While forwarding is on, aging_roll_up and aging_expire stop at the first bucket that has
- * not been sent. */
+/* The next three functions return true if they found work, and should then be called again. While
+ * forwarding is on, aging_roll_up and aging_expire stop at the first unsent bucket. */
 bool aging_roll_up(struct aging *aging, const struct store_rollup *rollup, int64_t now);
 bool aging_expire(struct aging *aging, int64_t cutoff, struct aging_dropped *dropped);
-/* Deletes the oldest buckets to free at most about that many bytes. It never deletes the only
- * remaining bucket. */
+/* Deletes the oldest buckets, except the last one left, to free at most about that many bytes. */
 bool aging_evict(struct aging *aging, uint64_t bytes, struct aging_dropped *dropped);
-/* Returns whether the last aging_evict stopped in the middle of a bucket. */
-bool aging_is_evicting(const struct aging *aging);

@@ -9,12 +9,18 @@
 #pragma once
 #include "collector/store/tables/sample_writer.h"
 
-struct sweeper;
+/* Set the first two fields, which are borrowed, and zero the rest. */
+struct sweeper {
+    struct db *db;
+    struct sample_writer *writer;
+    int64_t next_page; /* The next page of stacks to consider for repacking. */
+    size_t table;      /* The index of the table that is being swept. */
+    struct map used;   /* A sparse bit set, which maps id / 64 to one bit for each of 64 ids. */
+    int64_t marked_id, swept_id; /* The last referring row and the last swept row that were read. */
+    int64_t pass; /* The number of this pass, or 0 until the marking of names begins. */
+};
 
-/* Starts a pass. Borrows both arguments. */
-struct sweeper *sweeper_create(struct db *db, struct sample_writer *writer);
-void sweeper_destroy(struct sweeper *sweeper); /* Accepts NULL. */
-
-/* Does one step, and returns false when the pass is complete. After a rollback, destroy the sweeper
- * and start a new pass. */
+/* Frees the marks, and makes the next step start a new pass. Call it after a pass or a rollback. */
+void sweeper_reset(struct sweeper *sweeper);
+/* Does one step, and returns false when the pass is complete. */
 bool sweeper_step(struct sweeper *sweeper);

@@ -2,12 +2,13 @@
 
 #include <inttypes.h>
 
+#include "collector/store/sqlite/database.h"
 #include "collector/store/tables/binary_table.h"
 #include "collector/store/tables/receipts.h"
 #include "collector/store/upkeep/aging.h"
-#include "collector/store/upkeep/space.h"
 #include "collector/store/upkeep/sweeper.h"
 #include "shared/base/clock.h"
+#include "shared/base/files.h"
 #include "shared/base/log.h"
 
 enum {
@@ -21,14 +22,18 @@ enum {
     QUICK_SWEEP_MS = 250,
     /* A slow sweep is postponed until one bucket in this many has been evicted. */
     UNSWEPT_SHARE = 16,
-    /* A binary is kept at least this long after it was announced, because the batches that use it
-     * may still be on their way to the store. */
+    /* A binary is kept this long after it was announced, as its batches may be on their way. */
     IN_FLIGHT_MS = 10000,
     PARKED_MS = 10 * MINUTE_MS,
     STEP_BINARIES = 64,
-    /* How much longer than the retention a batch's id is remembered, since an agent can send it
-     * again from its spool. */
+    /* A batch's id outlives the retention by this long, since an agent's spool may resend it. */
     SPOOL_AGE_S = 30 * 86400,
+
+    LOG_SHARE = 8,      /* The write-ahead log gets 1/8 of --max-size. */
+    FREE_SHARE = 32,    /* Free pages are kept for reuse while they are under 1/32 of the file. */
+    MEASURE_SHARE = 50, /* Walking the directories takes at most 1/50 of the writer's time. */
+    SMALL_FILES_BYTES = 64 * KIB, /* An allowance for the files that are not measured. */
+    MAX_LOG_BYTES = 64 * MIB,
 };
 
 struct tally {
@@ -40,44 +45,56 @@ struct upkeep {
     struct db *db;
     struct sample_writer *writer;
     struct store_upkeep settings;
-    struct aging *aging;
-    struct space space;
-    int64_t started_ms, due_ms, pause_ms;
+    const char *data_dir;
+    struct aging aging;
+    int64_t started_ms, due_ms, pause_ms; /* The pause follows a step that found nothing to do. */
 
-    struct sweeper *sweeper; /* NULL between passes. */
-    bool has_garbage;
+    int64_t log_bytes; /* The part of --max-size that is reserved for the write-ahead log. */
+    int64_t file_bytes, measure_at_ms; /* The cached size of the other files, and its expiry. */
+    bool has_shrunk;                   /* A vacuum is waiting in the write-ahead log. */
+
+    struct sweeper sweeper;
+    bool is_sweeping, has_garbage;
     uint64_t unswept_buckets; /* Buckets evicted since the last pass ended. */
-    /* When the next pass may start, and the time spent on the current pass and on the previous
-     * one. */
+    /* When the next pass may start, and the time spent on this pass and on the previous one. */
     int64_t sweep_at_ms, sweeping_ms, last_sweep_ms;
 
     struct tally expired, evicted; /* What was deleted since the last log message. */
     int64_t log_at_ms, receipts_at_ms, warn_at_ms;
 };
 
-/* Returns how long to wait after a step that found nothing to do. */
-static int64_t choose_pause_ms(const struct store_policy *policy)
+/* Scales SQLite's write-ahead log down to a small --max-size. */
+static void limit_log(struct upkeep *upkeep, uint64_t max_bytes)
 {
-    bool is_short = (policy->rollup_count > 0 && policy->rollups[0].age_s < SHORT_AGE_S) ||
-                    (policy->retention_s > 0 && policy->retention_s < SHORT_AGE_S);
-    return is_short || policy->max_bytes ? SHORT_PAUSE_MS : LONG_PAUSE_MS;
+    upkeep->log_bytes = (int64_t)(max_bytes / LOG_SHARE);
+    sqlite3_wal_autocheckpoint(upkeep->db->handle,
+                               (int)(upkeep->log_bytes / 4 / DATABASE_PAGE_BYTES));
+    AUTO_FREE char *sql = string_format("PRAGMA journal_size_limit = %" PRId64, upkeep->log_bytes);
+    sqlite3_exec(upkeep->db->handle, sql, NULL, NULL, NULL);
 }
 
-struct upkeep *upkeep_create(struct db *db, struct sample_writer *writer, const char *data_dir,
+struct upkeep *upkeep_create(struct sample_writer *writer, const char *data_dir,
                              const struct store_upkeep *settings)
 {
+    const struct store_policy *policy = &settings->policy;
+    bool has_short_age = (policy->rollup_count > 0 && policy->rollups[0].age_s < SHORT_AGE_S) ||
+                         (policy->retention_s > 0 && policy->retention_s < SHORT_AGE_S);
     struct upkeep *upkeep = NEW(struct upkeep);
     *upkeep = (struct upkeep){
-        .db = db,
+        .db = writer->db,
         .writer = writer,
         .settings = *settings,
-        .aging = aging_create(db, writer),
+        .data_dir = data_dir,
+        .aging = {writer->db, writer},
+        .sweeper = {writer->db, writer},
         .started_ms = clock_monotonic_ms(),
-        .pause_ms = choose_pause_ms(&settings->policy),
+        .pause_ms = has_short_age || policy->max_bytes ? SHORT_PAUSE_MS : LONG_PAUSE_MS,
+        .log_bytes = MAX_LOG_BYTES,
         .has_garbage = true, /* The previous collector may have stopped in the middle of a pass. */
     };
     upkeep->due_ms = upkeep->started_ms + SHORT_PAUSE_MS;
-    space_init(&upkeep->space, db, data_dir, settings->policy.max_bytes);
+    if (policy->max_bytes && policy->max_bytes / LOG_SHARE < MAX_LOG_BYTES)
+        limit_log(upkeep, policy->max_bytes);
     return upkeep;
 }
 
@@ -107,9 +124,55 @@ void upkeep_destroy(struct upkeep *upkeep)
     if (!upkeep)
         return;
     log_all_deleted(upkeep);
-    aging_destroy(upkeep->aging);
-    sweeper_destroy(upkeep->sweeper);
+    aging_deinit(&upkeep->aging);
+    sweeper_reset(&upkeep->sweeper);
     free(upkeep);
+}
+
+static bool add_size(void *total, const char *path)
+{
+    *(int64_t *)total += database_file_bytes(path);
+    return true;
+}
+
+static void measure_files(struct upkeep *upkeep)
+{
+    static const char *const directories[] = {"debuginfo", "parked"};
+    int64_t start_ms = clock_monotonic_ms();
+    if (start_ms < upkeep->measure_at_ms)
+        return;
+    upkeep->file_bytes = SMALL_FILES_BYTES;
+    for (size_t i = 0; i < COUNT_OF(directories); i++) {
+        AUTO_FREE char *path = string_format("%s/%s", upkeep->data_dir, directories[i]);
+        file_walk(path, add_size, &upkeep->file_bytes);
+    }
+    upkeep->measure_at_ms = start_ms + (clock_monotonic_ms() - start_ms) * MEASURE_SHARE;
+}
+
+/* Returns by how many bytes the directory would exceed its limit with a database of that many
+ * pages. The write-ahead log counts with its reserved size, not its real one: a long query can make
+ * the log larger, but deleting samples would only add to it. */
+static uint64_t excess_with(struct upkeep *upkeep, int64_t pages)
+{
+    if (!upkeep->settings.policy.max_bytes)
+        return 0;
+    measure_files(upkeep);
+    int64_t bytes = pages * DATABASE_PAGE_BYTES + upkeep->log_bytes + upkeep->file_bytes;
+    return (uint64_t)MAX(bytes - (int64_t)upkeep->settings.policy.max_bytes, 0);
+}
+
+/* Returns some free pages to the file system, if there are many or the directory is over its
+ * limit. Returns whether the database shrank. */
+static bool vacuum(struct upkeep *upkeep)
+{
+    int64_t pages = DB_RUN(upkeep->db, "PRAGMA page_count");
+    int64_t free_pages = DB_RUN(upkeep->db, "PRAGMA freelist_count");
+    if (free_pages == 0 || (free_pages < pages / FREE_SHARE && !excess_with(upkeep, pages)))
+        return false;
+    DB_RUN(upkeep->db, "PRAGMA incremental_vacuum(1024)");
+    bool has_shrunk = DB_RUN(upkeep->db, "PRAGMA page_count") < pages;
+    upkeep->has_shrunk |= has_shrunk;
+    return has_shrunk;
 }
 
 /* Deletes unused binaries that have been idle for idle_ms, until their files add up to `bytes`.
@@ -124,20 +187,20 @@ static bool drop_binaries(struct upkeep *upkeep, enum binary_choice choice, int6
             return false;
         idle_ms = MAX(idle_ms, PARKED_MS);
     }
-    SCOPED(unused_binaries) unused = {0};
+    AUTO_FREE unused_binaries unused = {0};
     binary_table_list_unused(upkeep->db, choice, clock_wall_s() - idle_ms / 1000, &unused);
     uint64_t count = 0, freed = 0;
-    ARRAY_EACH (binary, unused.list) {
+    ARRAY_EACH (binary, unused) {
         if (upkeep->db->failed || count == STEP_BINARIES || freed >= bytes)
             break;
         if (!upkeep->settings.release(upkeep->settings.context, &binary->id, now_ms - idle_ms,
                                       &freed))
             continue;
-        stack_table_delete_binary(sample_writer_stacks(upkeep->writer), binary->row);
+        stack_table_delete_binary(upkeep->writer->stacks, binary->row);
         count++;
     }
     if (count > 0)
-        space_measure_again(&upkeep->space);
+        upkeep->measure_at_ms = 0;
     tally->binaries += count;
     tally->file_bytes += freed;
     return count > 0;
@@ -147,29 +210,21 @@ static bool drop_binaries(struct upkeep *upkeep, enum binary_choice choice, int6
 static bool sweep(struct upkeep *upkeep)
 {
     int64_t start_ms = clock_monotonic_ms();
-    if (!upkeep->sweeper) {
+    if (!upkeep->is_sweeping) {
         if (!upkeep->has_garbage || start_ms < upkeep->sweep_at_ms)
             return false;
-        upkeep->sweeper = sweeper_create(upkeep->db, upkeep->writer);
         upkeep->has_garbage = false;
         upkeep->sweeping_ms = 0;
     }
-    bool has_more = sweeper_step(upkeep->sweeper);
+    upkeep->is_sweeping = sweeper_step(&upkeep->sweeper);
     upkeep->sweeping_ms += clock_monotonic_ms() - start_ms;
-    if (!has_more) {
-        sweeper_destroy(TAKE(upkeep->sweeper));
+    if (!upkeep->is_sweeping) {
+        sweeper_reset(&upkeep->sweeper);
         upkeep->unswept_buckets = 0;
         upkeep->last_sweep_ms = upkeep->sweeping_ms;
         upkeep->sweep_at_ms = clock_monotonic_ms() + upkeep->sweeping_ms * SWEEP_SHARE;
     }
     return true;
-}
-
-static bool expire_samples(struct upkeep *upkeep)
-{
-    int64_t retention_s = upkeep->settings.policy.retention_s;
-    return retention_s &&
-           aging_expire(upkeep->aging, clock_wall_s() - retention_s, &upkeep->expired.samples);
 }
 
 static bool expire_receipts_and_binaries(struct upkeep *upkeep)
@@ -191,7 +246,7 @@ static bool roll_up(struct upkeep *upkeep)
     const struct store_policy *policy = &upkeep->settings.policy;
     /* Applying the widest rollup first avoids moving a row twice. */
     for (size_t i = policy->rollup_count; i-- > 0;)
-        if (aging_roll_up(upkeep->aging, &policy->rollups[i], clock_wall_s()))
+        if (aging_roll_up(&upkeep->aging, &policy->rollups[i], clock_wall_s()))
             return true;
     return false;
 }
@@ -212,12 +267,12 @@ static bool should_sweep_first(struct upkeep *upkeep)
                (uint64_t)DB_RUN(upkeep->db, "SELECT count(*) FROM _buckets");
 }
 
-/* Takes one step towards --max-size, deleting the least valuable data first. Returns whether it did
- * anything. */
+/* Takes a step towards --max-size, least valuable data first. Returns whether it did anything. */
 static bool make_room(struct upkeep *upkeep)
 {
-    uint64_t excess = space_excess(&upkeep->space);
-    if (!excess && !aging_is_evicting(upkeep->aging))
+    uint64_t excess = excess_with(upkeep, DB_RUN(upkeep->db, "PRAGMA page_count") -
+                                              DB_RUN(upkeep->db, "PRAGMA freelist_count"));
+    if (!excess && !upkeep->aging.is_evicting)
         return false;
     struct tally *tally = &upkeep->evicted;
     if (drop_binaries(upkeep, BINARIES_REPLACEABLE, IN_FLIGHT_MS, excess, tally))
@@ -225,19 +280,18 @@ static bool make_room(struct upkeep *upkeep)
     if (should_sweep_first(upkeep) && sweep_now(upkeep))
         return true;
     uint64_t buckets_before = tally->samples.buckets;
-    if (aging_evict(upkeep->aging, excess, &tally->samples)) {
+    if (aging_evict(&upkeep->aging, excess, &tally->samples)) {
         upkeep->unswept_buckets += tally->samples.buckets - buckets_before;
         upkeep->has_garbage = true;
         return true;
     }
-    if (sweep_now(upkeep))
-        return true;
-    if (drop_binaries(upkeep, BINARIES_WITH_FILES, IN_FLIGHT_MS, excess, tally))
+    if (sweep_now(upkeep) ||
+        drop_binaries(upkeep, BINARIES_WITH_FILES, IN_FLIGHT_MS, excess, tally))
         return true;
     if (excess && clock_monotonic_ms() >= upkeep->warn_at_ms) {
         log_warning("%s is %.1f MiB over --max-size, with only the newest samples and the binaries "
                     "in use left; raise the limit",
-                    upkeep->space.data_dir, (double)excess / MIB);
+                    upkeep->data_dir, (double)excess / MIB);
         upkeep->warn_at_ms = clock_monotonic_ms() + (int64_t)10 * MINUTE_MS;
     }
     return false;
@@ -246,14 +300,16 @@ static bool make_room(struct upkeep *upkeep)
 /* Does the most urgent piece of work. Returns false if there was nothing to do. */
 static bool work(struct upkeep *upkeep)
 {
-    bool has_aged = expire_samples(upkeep);
+    int64_t retention_s = upkeep->settings.policy.retention_s;
+    bool has_aged = retention_s && aging_expire(&upkeep->aging, clock_wall_s() - retention_s,
+                                                &upkeep->expired.samples);
     if (!has_aged && make_room(upkeep))
         return true;
     if (has_aged || roll_up(upkeep)) {
         upkeep->has_garbage = true;
         return true;
     }
-    return space_vacuum(&upkeep->space) || sweep(upkeep) || expire_receipts_and_binaries(upkeep);
+    return vacuum(upkeep) || sweep(upkeep) || expire_receipts_and_binaries(upkeep);
 }
 
 int64_t upkeep_due_ms(const struct upkeep *upkeep)
@@ -271,7 +327,8 @@ bool upkeep_step(struct upkeep *upkeep, struct error *err)
     bool ok = db_end(upkeep->db, err);
     if (!ok) {
         sample_writer_forget(upkeep->writer);
-        sweeper_destroy(TAKE(upkeep->sweeper));
+        sweeper_reset(&upkeep->sweeper);
+        upkeep->is_sweeping = false;
         upkeep->has_garbage = true;
         upkeep->expired = expired;
         upkeep->evicted = evicted;
@@ -282,7 +339,9 @@ bool upkeep_step(struct upkeep *upkeep, struct error *err)
     if (clock_monotonic_ms() >= MAX(upkeep->log_at_ms, upkeep->due_ms + (has_more ? MINUTE_MS : 0)))
         log_all_deleted(upkeep);
     if (!has_more) {
-        space_trim_log(&upkeep->space);
+        AUTO_FREE char *log_path = string_format("%s/" DATABASE_FILE "-wal", upkeep->data_dir);
+        if (upkeep->has_shrunk || database_file_bytes(log_path) > upkeep->log_bytes)
+            upkeep->has_shrunk = !database_truncate_log(upkeep->db->handle);
         upkeep->due_ms = clock_monotonic_ms() + upkeep->pause_ms;
     }
     return ok;

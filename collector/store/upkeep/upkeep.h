@@ -7,7 +7,7 @@
 struct upkeep;
 
 /* Copies the settings and borrows the other arguments. Call it outside a transaction. */
-struct upkeep *upkeep_create(struct db *db, struct sample_writer *writer, const char *data_dir,
+struct upkeep *upkeep_create(struct sample_writer *writer, const char *data_dir,
                              const struct store_upkeep *settings);
 void upkeep_destroy(struct upkeep *upkeep); /* Accepts NULL. */
 

@@ -12,6 +12,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <semaphore.h>
 #include <sys/file.h>
 #include <unistd.h>
 
@@ -28,8 +29,7 @@
 #include "shared/base/thread.h"
 
 enum {
-    /* A transaction waits for more jobs until this long after the previous commit, so that jobs
-     * that trickle in share one fsync. */
+    /* A transaction collects jobs until this long after the last commit, to share an fsync. */
     COMMIT_GAP_MS = 25,
     MAX_TRANSACTION_MS = 1000,
     /* Upkeep may take this many times as long as the jobs before it, because a row is written once
@@ -41,11 +41,6 @@ enum {
     LOCK_RETRY_US = 10000,
 };
 
-struct applied_job {
-    struct store_job *job;
-    enum store_outcome outcome;
-};
-
 struct store {
     struct store_settings settings;
     struct wire_uuid uuid;
@@ -53,7 +48,7 @@ struct store {
     pthread_t thread;
 
     pthread_mutex_t queue_lock; /* Guards this group of fields. */
-    pthread_cond_t job_queued, job_finished;
+    pthread_cond_t job_queued;
     struct store_job *first_job, **last_link;
     bool stopping;
     struct store_upkeep *upkeep_request; /* Set by store_start_upkeep, and taken by the writer. */
@@ -61,10 +56,10 @@ struct store {
 
     /* Only the writer thread uses these. */
     struct db db;
-    struct sample_writer *samples;
+    struct sample_writer samples;
     struct upkeep *upkeep;
-    ARRAY(struct applied_job) applied; /* The jobs in the open transaction. */
-    bool files_changed;
+    ARRAY(struct store_job *) applied; /* The jobs in the open transaction. */
+    bool files_changed;                /* The open transaction has changed the files of a binary. */
     int64_t committed_ms, error_logged_ms;
     struct error logged_error;
 
@@ -76,19 +71,13 @@ struct store {
 /* A job that store_run is waiting for. */
 struct awaited_job {
     struct store_job job;
-    struct store *store;
-    enum store_outcome outcome;
-    bool finished;
+    sem_t finished;
 };
 
 static void finish_awaited(struct store_job *job, enum store_outcome outcome)
 {
-    struct awaited_job *awaited = (struct awaited_job *)job;
-    struct store *store = awaited->store;
-    HOLD_LOCK(&store->queue_lock);
-    awaited->outcome = outcome;
-    awaited->finished = true;
-    pthread_cond_broadcast(&store->job_finished);
+    (void)outcome;
+    sem_post(&CONTAINER_OF(job, struct awaited_job, job)->finished);
 }
 
 static enum store_outcome apply(struct store *store, const struct store_job *job)
@@ -98,17 +87,15 @@ static enum store_outcome apply(struct store *store, const struct store_job *job
     case STORE_JOB_SAMPLES:
         if (!receipts_add(db, &job->id))
             return STORE_DUPLICATE;
-        sample_writer_add(store->samples, job->batch);
+        sample_writer_add(&store->samples, job->batch);
         break;
     case STORE_JOB_PARK:
-        if (!receipts_park(db, &job->id))
-            return STORE_DUPLICATE;
-        break;
+        return receipts_park(db, &job->id) ? STORE_DONE : STORE_DUPLICATE;
     case STORE_JOB_UNPARK:
         if (!receipts_unpark(db, &job->id))
             return STORE_DUPLICATE;
         if (job->batch)
-            sample_writer_add(store->samples, job->batch);
+            sample_writer_add(&store->samples, job->batch);
         break;
     case STORE_JOB_BINARY:
         store->files_changed |= binary_table_save(db, job->binary, job->force_renaming);
@@ -127,56 +114,42 @@ static enum store_outcome apply(struct store *store, const struct store_job *job
     return STORE_DONE;
 }
 
-static void begin(struct store *store)
-{
-    DB_RUN(&store->db, "BEGIN IMMEDIATE");
-    store->files_changed = false;
-}
-
-static struct store_progress count_progress(struct store *store)
+/* Ends the open transaction. If it commits, store_progress then returns the new counts. */
+static bool end_transaction(struct store *store, struct error *err)
 {
     struct db *db = &store->db;
     struct pending_work pending = {0};
-    database_count_unsent(db, &pending);
-    struct store_progress progress = {
+    if (store->settings.tracks_naming)
+        database_count_pending(db, &pending);
+    else
+        database_count_unsent(db, &pending);
+    if (!db_end(db, err))
+        return false;
+    HOLD_LOCK(&store->queue_lock);
+    store->progress = (struct store_progress){
+        .is_naming = pending.unnamed_binaries + pending.binaries_to_look_up > 0,
         .is_forwarding_failing = pending.failing_sends,
         .unsent_parts = pending.unsent_parts,
         .dropped_unsent_samples = pending.dropped_unsent_samples,
     };
-    if (store->settings.tracks_naming)
-        progress.is_naming = frame_table_has_unnamed(db) ||
-                             DB_RUN(db, "SELECT EXISTS (SELECT 1 FROM _binaries WHERE is_sought)");
-    return progress;
-}
-
-/* Ends the open transaction. If it commits, store_progress then returns the counts as of its end.
- */
-static bool end_transaction(struct store *store, struct error *err)
-{
-    struct store_progress progress = count_progress(store);
-    if (!db_end(&store->db, err))
-        return false;
-    HOLD_LOCK(&store->queue_lock);
-    store->progress = progress;
     return true;
 }
 
-/* Commits, or rolls back after a failure. Sets *has_unnamed if the transaction left locations to be
- * named, and otherwise leaves it alone. */
+/* Commits, or rolls back after a failure. Sets *has_unnamed if it left locations to be named. */
 static bool commit(struct store *store, bool *has_unnamed, struct error *err)
 {
-    bool new_work = sample_writer_flush(store->samples) || store->files_changed;
+    bool new_work = sample_writer_flush(&store->samples) || store->files_changed;
+    store->files_changed = false;
     new_work = new_work && frame_table_has_unnamed(&store->db);
     if (!end_transaction(store, err)) {
-        sample_writer_forget(store->samples);
+        sample_writer_forget(&store->samples);
         return false;
     }
     *has_unnamed |= new_work;
     return true;
 }
 
-/* Logs the error unless the same one was logged recently. A full disk fails every transaction, and
- * that must not flood the log. */
+/* Logs the error unless it was logged recently, because a full disk fails every transaction. */
 static void log_write_failure(struct store *store, const struct error *err)
 {
     int64_t now_ms = clock_monotonic_ms();
@@ -192,7 +165,7 @@ static enum store_outcome run_alone(struct store *store, const struct store_job 
                                     bool *has_unnamed)
 {
     struct error err;
-    begin(store);
+    DB_RUN(&store->db, "BEGIN IMMEDIATE");
     enum store_outcome outcome = apply(store, job);
     if (commit(store, has_unnamed, &err))
         return outcome;
@@ -209,16 +182,15 @@ static void finish_transaction(struct store *store)
         bool retry_alone = err.kind == ERROR_INPUT && store->applied.count > 1;
         if (!retry_alone)
             log_write_failure(store, &err);
-        ARRAY_EACH (applied, store->applied)
-            applied->outcome =
-                retry_alone ? run_alone(store, applied->job, &has_unnamed) : STORE_FAILED;
+        ARRAY_EACH (job, store->applied)
+            (*job)->outcome = retry_alone ? run_alone(store, *job, &has_unnamed) : STORE_FAILED;
     }
     store->committed_ms = clock_monotonic_ms();
 
     if (has_unnamed && store->settings.on_unnamed)
         store->settings.on_unnamed(store->settings.context);
-    ARRAY_EACH (applied, store->applied)
-        applied->job->done(applied->job, applied->outcome);
+    ARRAY_EACH (job, store->applied)
+        (*job)->done(*job, (*job)->outcome);
     store->applied.count = 0;
 }
 
@@ -234,9 +206,7 @@ static struct store_job *take_job(struct store *store, int64_t deadline_ms)
             break;
     }
     struct store_job *job = store->first_job;
-    if (!job)
-        return NULL;
-    store->first_job = job->next;
+    store->first_job = job ? job->next : NULL;
     if (!store->first_job)
         store->last_link = &store->first_job;
     return job;
@@ -247,10 +217,11 @@ static void run_jobs(struct store *store, struct store_job *job)
 {
     int64_t deadline_ms = clock_monotonic_ms() + MAX_TRANSACTION_MS;
     int64_t linger_until_ms = store->committed_ms + COMMIT_GAP_MS;
-    begin(store);
+    DB_RUN(&store->db, "BEGIN IMMEDIATE");
     for (; job; job = take_job(store, linger_until_ms)) {
-        ARRAY_PUSH(store->applied, (struct applied_job){job, apply(store, job)});
-        if (job->done == finish_awaited || sample_writer_is_full(store->samples) ||
+        job->outcome = apply(store, job);
+        ARRAY_PUSH(store->applied, job);
+        if (job->done == finish_awaited || sample_writer_is_full(&store->samples) ||
             clock_monotonic_ms() >= deadline_ms)
             break;
         /* Commit soon, since parked batches may be waiting for this binary. */
@@ -260,8 +231,7 @@ static void run_jobs(struct store *store, struct store_job *job)
     finish_transaction(store);
 }
 
-/* Counts the progress again after an upkeep step, which may have deleted unsent samples. */
-static bool refresh_progress(struct store *store, struct error *err)
+static bool count_progress(struct store *store, struct error *err)
 {
     DB_RUN(&store->db, "BEGIN");
     return end_transaction(store, err);
@@ -273,22 +243,21 @@ static void run_upkeep(struct store *store, int64_t allowed_ms)
     int64_t deadline_ms = clock_monotonic_ms() + MIN(allowed_ms, MAX_UPKEEP_MS);
     while (store->upkeep && upkeep_due_ms(store->upkeep) <= clock_monotonic_ms()) {
         struct error err;
-        if (!upkeep_step(store->upkeep, &err) || !refresh_progress(store, &err))
+        /* The progress is counted again, because the step may have deleted unsent samples. */
+        if (!upkeep_step(store->upkeep, &err) || !count_progress(store, &err))
             log_write_failure(store, &err);
         if (clock_monotonic_ms() >= deadline_ms)
             break;
     }
 }
 
-/* Starts the upkeep if that was requested. Returns false once the store is stopping and its queue
- * is empty. */
+/* Starts the upkeep if that was requested. Returns false when the writer should exit. */
 static bool take_requests(struct store *store)
 {
     HOLD_LOCK(&store->queue_lock);
     AUTO_FREE struct store_upkeep *request = TAKE(store->upkeep_request);
     if (request)
-        store->upkeep =
-            upkeep_create(&store->db, store->samples, store->settings.data_dir, request);
+        store->upkeep = upkeep_create(&store->samples, store->settings.data_dir, request);
     return store->first_job || !store->stopping;
 }
 
@@ -317,13 +286,13 @@ void store_submit(struct store *store, struct store_job *job)
 
 enum store_outcome store_run(struct store *store, struct store_job *job)
 {
-    struct awaited_job awaited = {.job = *job, .store = store};
+    struct awaited_job awaited = {.job = *job};
     awaited.job.done = finish_awaited;
+    sem_init(&awaited.finished, 0, 0);
     store_submit(store, &awaited.job);
-    HOLD_LOCK(&store->queue_lock);
-    while (!awaited.finished)
-        pthread_cond_wait(&store->job_finished, &store->queue_lock);
-    return awaited.outcome;
+    TEMP_FAILURE_RETRY(sem_wait(&awaited.finished));
+    sem_destroy(&awaited.finished);
+    return awaited.job.outcome;
 }
 
 static bool lock_directory(struct store *store, const char *data_dir, struct error *err)
@@ -359,14 +328,14 @@ static bool open_database(struct store *store, const char *data_dir, struct erro
     sqlite3_stmt *query = DB_QUERY(&store->db, "SELECT id FROM _store WHERE length(id) = 16");
     while (db_step(&store->db, query))
         memcpy(store->uuid.bytes, sqlite3_column_blob(query, 0), sizeof(store->uuid.bytes));
-    store->samples = sample_writer_create(&store->db, store->settings.resolution_s);
+    sample_writer_init(&store->samples, &store->db, store->settings.resolution_s);
     return end_transaction(store, err) || error_wrap(err, "reading the database in %s", data_dir);
 }
 
 static void free_store(struct store *store)
 {
     upkeep_destroy(store->upkeep);
-    sample_writer_destroy(store->samples);
+    sample_writer_deinit(&store->samples);
     ARRAY_FREE(store->applied);
     /* The writing connection closes last, which makes SQLite checkpoint the write-ahead log. */
     db_deinit(&store->reader);
@@ -387,7 +356,6 @@ struct store *store_create(const struct store_settings *settings, struct error *
         .lock_fd = -1,
         .queue_lock = PTHREAD_MUTEX_INITIALIZER,
         .job_queued = PTHREAD_COND_INITIALIZER,
-        .job_finished = PTHREAD_COND_INITIALIZER,
         .last_link = &store->first_job,
         .reader_lock = PTHREAD_MUTEX_INITIALIZER,
     };
@@ -404,11 +372,10 @@ void store_destroy(struct store *store)
 {
     if (!store)
         return;
-    {
-        HOLD_LOCK(&store->queue_lock);
-        store->stopping = true;
-        pthread_cond_signal(&store->job_queued);
-    }
+    pthread_mutex_lock(&store->queue_lock);
+    store->stopping = true;
+    pthread_cond_signal(&store->job_queued);
+    pthread_mutex_unlock(&store->queue_lock);
     pthread_join(store->thread, NULL);
     free_store(store);
 }

@@ -19,8 +19,8 @@
 struct harness {
     struct fixture *f;
     struct db db;
-    struct sample_writer *writer;
-    struct aging *aging;
+    struct sample_writer writer;
+    struct aging aging;
     struct aging_dropped dropped;
 };
 
@@ -32,8 +32,8 @@ static int harness_setup(void **state)
     close_store(b->f);
     b->db.handle = database_open_writer(b->f->dir, &err);
     DB_RUN(&b->db, "PRAGMA synchronous = OFF");
-    b->writer = sample_writer_create(&b->db, RESOLUTION_S);
-    b->aging = aging_create(&b->db, b->writer);
+    sample_writer_init(&b->writer, &b->db, RESOLUTION_S);
+    b->aging = (struct aging){&b->db, &b->writer};
     *state = b;
     return 0;
 }
@@ -41,8 +41,8 @@ static int harness_setup(void **state)
 static int harness_teardown(void **state)
 {
     AUTO_FREE struct harness *b = *state;
-    aging_destroy(b->aging);
-    sample_writer_destroy(b->writer);
+    aging_deinit(&b->aging);
+    sample_writer_deinit(&b->writer);
     db_deinit(&b->db);
     return fixture_teardown((void **)&b->f);
 }
@@ -50,7 +50,7 @@ static int harness_teardown(void **state)
 static void commit(struct harness *b)
 {
     struct error err;
-    sample_writer_flush(b->writer);
+    sample_writer_flush(&b->writer);
     if (!db_end(&b->db, &err))
         fail_msg("%s", err.text);
 }
@@ -69,7 +69,7 @@ static void store_at(struct harness *b, int64_t time)
     if (!b->f->batch.imported)
         b->f->batch.arrival_time = time + RESOLUTION_S;
     DB_RUN(&b->db, "BEGIN");
-    sample_writer_add(b->writer, &b->f->batch);
+    sample_writer_add(&b->writer, &b->f->batch);
     commit(b);
 }
 
@@ -81,20 +81,20 @@ static void clear_samples(struct fixture *f)
 
 static bool roll_up(struct harness *b, int64_t width_s, int64_t cutoff)
 {
-    return STEP(b, aging_roll_up(b->aging, &(struct store_rollup){width_s, 0}, cutoff));
+    return STEP(b, aging_roll_up(&b->aging, &(struct store_rollup){width_s, 0}, cutoff));
 }
 
 static bool expire(struct harness *b, int64_t cutoff)
 {
-    return STEP(b, aging_expire(b->aging, cutoff, &b->dropped));
+    return STEP(b, aging_expire(&b->aging, cutoff, &b->dropped));
 }
 
 static void sweep(struct harness *b)
 {
-    struct sweeper *sweeper = sweeper_create(&b->db, b->writer);
-    while (STEP(b, sweeper_step(sweeper)))
+    struct sweeper sweeper = {&b->db, &b->writer};
+    while (STEP(b, sweeper_step(&sweeper)))
         continue;
-    sweeper_destroy(sweeper);
+    sweeper_reset(&sweeper);
 }
 
 /* Asserts that the blocks, _samples and _totals agree, and that they refer only to rows that
@@ -208,10 +208,10 @@ static void eviction_takes_the_oldest_and_spares_the_last(void **state)
     add_sample(b->f, ADD_STACK(b->f, 0, 1), 0, 100);
     for (int64_t i = 3; i >= 0; i--)
         store_at(b, START_TIME + i * RESOLUTION_S);
-    assert_true(STEP(b, aging_evict(b->aging, 1, &b->dropped)));
+    assert_true(STEP(b, aging_evict(&b->aging, 1, &b->dropped)));
     assert_rows(b->f, "SELECT min(time) % 100 FROM samples", "10\n");
-    assert_true(STEP(b, aging_evict(b->aging, GIB, &b->dropped)));
-    assert_false(STEP(b, aging_evict(b->aging, GIB, &b->dropped)));
+    assert_true(STEP(b, aging_evict(&b->aging, GIB, &b->dropped)));
+    assert_false(STEP(b, aging_evict(&b->aging, GIB, &b->dropped)));
     assert_rows(b->f, "SELECT time % 100 FROM samples", "30\n");
 }
 
@@ -223,7 +223,7 @@ static void eviction_keeps_the_unsent_coverage_of_remaining_buckets(void **state
     b->f->batch.imported = true;
     for (int64_t i = 0; i < 3; i++)
         store_at(b, START_TIME + i * RESOLUTION_S);
-    assert_true(STEP(b, aging_evict(b->aging, 1, &b->dropped)));
+    assert_true(STEP(b, aging_evict(&b->aging, 1, &b->dropped)));
     assert_int_equal(b->dropped.unsent_samples, 1);
     assert_rows(b->f, "SELECT time % 100 FROM _outbox ORDER BY 1", "10\n20\n");
 }
@@ -306,11 +306,11 @@ static void a_name_that_is_reused_during_a_sweep_is_kept(void **state)
     for (int moment = 0; moment < 4; moment++) {
         name_location(b, "old");
         name_location(b, "new");
-        struct sweeper *sweeper = sweeper_create(&b->db, b->writer);
-        for (int step = 0; STEP(b, sweeper_step(sweeper)); step++)
+        struct sweeper sweeper = {&b->db, &b->writer};
+        for (int step = 0; STEP(b, sweeper_step(&sweeper)); step++)
             if (step == moment)
                 name_location(b, "old");
-        sweeper_destroy(sweeper);
+        sweeper_reset(&sweeper);
         assert_rows(b->f, "SELECT function, file FROM stack_frames", "old|old\n");
         sweep(b);
         assert_rows(b->f, "SELECT name FROM _functions UNION ALL SELECT path FROM _source_files",
@@ -350,7 +350,7 @@ static void any_order_of_steps_keeps_the_totals_right(void **state)
     static const char *const names[] = {"a", "b", "c", "d", "e"};
     unsigned seed = 5;
     uint64_t stored = 0;
-    struct sweeper *sweeper = sweeper_create(&b->db, b->writer);
+    struct sweeper sweeper = {&b->db, &b->writer};
     for (int64_t now = START_TIME; now < START_TIME + 1000; now += 5) {
         clear_samples(f);
         f->batch.host.name = names[rand_r(&seed) % 2];
@@ -365,9 +365,8 @@ static void any_order_of_steps_keeps_the_totals_right(void **state)
             roll_up(b, rand_r(&seed) % 2 ? 20 : 40, now - 20);
         if (rand_r(&seed) % 5 == 0)
             expire(b, now - 40);
-        if (!STEP(b, sweeper_step(sweeper))) {
-            sweeper_destroy(sweeper);
-            sweeper = sweeper_create(&b->db, b->writer);
+        if (!STEP(b, sweeper_step(&sweeper))) {
+            sweeper_reset(&sweeper);
         }
         assert_consistent(b);
         assert_int_equal(DB_RUN(&b->db, "SELECT sum(count) FROM samples"),
@@ -375,7 +374,7 @@ static void any_order_of_steps_keeps_the_totals_right(void **state)
         assert_int_equal(DB_RUN(&b->db, "SELECT sum(sampled) FROM coverage"),
                          stored - b->dropped.samples);
     }
-    sweeper_destroy(sweeper);
+    sweeper_reset(&sweeper);
     assert_true(b->dropped.samples > stored / 2);
 }
 

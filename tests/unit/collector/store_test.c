@@ -13,11 +13,10 @@
 static struct pending_work pending_work(struct fixture *f)
 {
     struct error err;
-    struct pending_work pending;
-    sqlite3 *db = database_open_reader(f->dir, &err);
-    assert_non_null(db);
-    assert_true(database_pending(db, &pending, &err));
-    sqlite3_close(db);
+    SCOPED(db) db = {.handle = database_open_reader(f->dir, &err)};
+    struct pending_work pending = {0};
+    database_count_pending(&db, &pending);
+    assert_false(db.failed);
     return pending;
 }
 
@@ -352,16 +351,26 @@ static void unsent_rows_are_read_until_the_position_advances(void **state)
     struct stored_location location;
     struct frame frame;
     assert_int_equal(unsent_begin(reader).last_block, 0);
-    assert_true(unsent_next_block(reader, &block) && block.sample_count == 1);
-    assert_int_equal(block.samples[0].weight, 7);
-    assert_string_equal(unsent_find_series(reader, block.samples[0].series_id).host, "web1");
+    struct block_group group;
+    assert_true(unsent_next_block(reader, &block) && block_next_group(&block.groups, &group));
+    assert_true(block_next_entry(&group) && group.weight == 7 && group.entries.left == 0);
+    assert_string_equal(unsent_find_series(reader, group.series_id).host, "web1");
     assert_string_equal(unsent_find_series(reader, 999).host, "");
-    assert_true(unsent_find_stack(reader, block.samples[0].stack_id, &stack) && stack.depth == 2);
+    assert_true(unsent_find_stack(reader, group.stack_id, &stack) && stack.depth == 2);
     assert_true(unsent_find_location(reader, stack.location_ids[1], &location));
     assert_true(unsent_next_frame(reader, &frame));
     assert_string_equal(frame.function, "app+0x20");
     assert_false(unsent_next_frame(reader, &frame));
     assert_true(unsent_next_coverage(reader, &coverage) && coverage.count == 1);
+    struct stored_record host, binary;
+    assert_true(unsent_next_record(reader, RECORD_HOST, &host));
+    assert_true(host.text_count == 5 && host.integer_count == 6);
+    assert_string_equal(host.texts[4], "0.1");
+    assert_memory_equal(host.integers, ((uint64_t[]){8, 0, START_TIME + 11, 1500, 1, 0}),
+                        sizeof host.integers);
+    assert_true(unsent_next_record(reader, RECORD_BINARY, &binary));
+    assert_true(binary.text_count == 6 && binary.integer_count == 1);
+    assert_string_equal(binary.texts[5], "/bin/app (deleted)");
     assert_true(unsent_end(reader, &err));
 
     struct forwarding_update done = {FORWARDING_DONE, .last_block = block.id,

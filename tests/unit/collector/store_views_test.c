@@ -256,9 +256,24 @@ static void lookups_and_joins_use_keys(void **state)
     }
 }
 
+static void the_stacks_view_names_every_method_and_ending(void **state)
+{
+    struct fixture *f = *state;
+    for (int i = 0; i <= ENDING_COUNT; i++) {
+        uint32_t stack = ADD_STACK(f, 0, 0x10);
+        f->batch.stacks.items[stack].method = i;
+        f->batch.stacks.items[stack].ending = i;
+    }
+    store_batch(f);
+    assert_rows(f, "SELECT method, ending FROM stacks ORDER BY stack_id",
+                "none|complete\ndwarf|stitched\nfp|truncated\nlbr|other_stack\nNULL|scrubbed\n"
+                "NULL|no_binary\nNULL|no_unwind_info\nNULL|bad_data\nNULL|unverified\nNULL|NULL\n");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        STORE_TEST(the_stacks_view_names_every_method_and_ending),
         STORE_TEST(samples_merge_within_a_bucket),
         STORE_TEST(coverage_shows_idle_buckets_and_losses),
         STORE_TEST(a_second_that_two_batches_share_is_watched_once),
