@@ -76,7 +76,8 @@ void code_index_add(struct code_index *index, const struct code_function *functi
     }
     if (index->recent.list.count == MAX_RECENT)
         merge_recent(index);
-    delete_overlapped(&index->merged, function);
+    if (index->merged.list.items)
+        delete_overlapped(&index->merged, function);
 
     struct code_functions *recent = &index->recent;
     ARRAY_RESERVE(recent->list, recent->list.count + 1);
