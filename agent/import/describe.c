@@ -9,12 +9,10 @@
 #include "shared/base/text.h"
 #include "shared/wire/arch.h"
 
-#define BIT(number) (UINT64_C(1) << (number))
 /* The most by which perf's clock may differ from the clock that we read in its place. */
 #define CLOCK_SLACK_NS (2 * NS_PER_S)
 
-/* Guesses the architecture from the registers that perf sampled. A recording that was cut short has
- * lost the section that names its architecture. */
+/* Guesses the architecture from the sampled registers. A truncated recording does not name it. */
 static const char *guess_arch(const struct header *header)
 {
     static const struct {
@@ -22,8 +20,8 @@ static const char *guess_arch(const struct header *header)
         const struct arch *arch;
     } masks[] = {
         {0xff01ff, 0xfe00, &arch_x86_64}, /* The flags and segment registers are optional. */
-        {0x1ffffffff, BIT(46), &arch_arm64},
-        {BIT(30), 0, &arch_arm64},
+        {0x1ffffffff, UINT64_C(1) << 46, &arch_arm64},
+        {1 << 30, 0, &arch_arm64},
     };
     ARRAY_EACH (event, header->events)
         for (size_t i = 0; i < COUNT_OF(masks); i++)
@@ -34,8 +32,7 @@ static const char *guess_arch(const struct header *header)
 
 void describe_host(const struct header *header, struct plan *plan)
 {
-    /* The collector escapes a byte that is not UTF-8 as four characters, so a name that is too long
-     * is cut to a quarter of the limit. */
+    /* A name that is too long is cut to a quarter, since the collector may escape every byte. */
     const char *host = header->host ?: "unknown";
     AUTO_FREE char *stored = text_copy_utf8(host, strlen(host));
     if (!plan->host)
@@ -72,11 +69,9 @@ static enum wire_method method_of(const struct perf_event_attr *attr)
 /* Builds a name for an event that the recording does not name. */
 static char *name_from_attr(const struct perf_event_attr *attr)
 {
-    const char *scope = "";
+    const char *scope = attr->exclude_user ? ":k" : "";
     if (attr->exclude_kernel)
         scope = ":u";
-    else if (attr->exclude_user)
-        scope = ":k";
     uint64_t config = attr->config;
     /* On a hybrid processor, the upper 32 bits of a hardware event's config select the PMU. */
     const char *name =
@@ -94,10 +89,9 @@ static char *name_from_attr(const struct perf_event_attr *attr)
 /* Returns whether a term says how to sample an event, as opposed to which event to sample. */
 static bool is_sampling_term(const char *term)
 {
-    static const char *const names[] = {
-        "period",    "freq",    "call-graph", "stack-size", "max-stack",    "time",
-        "overwrite", "inherit", "no-inherit", "nr",         "no-overwrite", "branch_type",
-    };
+    static const char *const names[] = {"period",     "freq", "call-graph",   "stack-size",
+                                        "max-stack",  "time", "overwrite",    "inherit",
+                                        "no-inherit", "nr",   "no-overwrite", "branch_type"};
     for (size_t i = 0; i < COUNT_OF(names); i++) {
         const char *rest = text_after(term, names[i]);
         if (rest && (*rest == '\0' || *rest == '='))
@@ -106,8 +100,7 @@ static bool is_sampling_term(const char *term)
     return false;
 }
 
-/* Removes the sampling terms from an event's name. For example, "cpu-clock/period=9/u" becomes
- * "cpu-clock:u", which is the name that it has when it is sampled live. */
+/* Removes the sampling terms: "cpu-clock/period=9/u" becomes "cpu-clock:u", as in a live run. */
 static char *name_without_terms(const char *spelling)
 {
     AUTO_FREE char *copy = string_copy(spelling);
@@ -135,28 +128,22 @@ struct plan_event describe_event(const struct header *header, size_t index)
         .name = event->name ? name_without_terms(event->name) : name_from_attr(&event->attr),
         .method = method_of(&event->attr),
         .attr = event->attr,
-        .lbr_depth = header->lbr_depth <= WIRE_MAX_BRANCHES ? header->lbr_depth : 0,
-    };
-}
-
-static bool names_this_machine(const struct header *header)
-{
-    struct utsname system;
-    return header->host && header->release && uname(&system) == 0 &&
-           strcmp(header->host, system.nodename) == 0 &&
-           strcmp(header->release, system.release) == 0;
+        .lbr_depth = header->lbr_depth <= WIRE_MAX_BRANCHES ? header->lbr_depth : 0};
 }
 
 /* Returns whether the recording was made on this machine since it booted, and if so sets the
  * offset. User space cannot read perf's default clock, so we use CLOCK_MONOTONIC_RAW, which NTP
  * does not adjust either. */
-static bool fits_this_boot(const struct recording *recording, uint64_t seen_ns, int64_t end_ns,
+static bool fits_this_boot(const struct header *header, uint64_t seen_ns, int64_t end_ns,
                            int64_t *offset_ns)
 {
-    const struct perf_event_attr *attr = &recording->header.events.items[0].attr;
-    struct timespec unused;
+    const struct perf_event_attr *attr = &header->events.items[0].attr;
     clockid_t clock = attr->use_clockid ? attr->clockid : CLOCK_MONOTONIC_RAW;
-    if (!names_this_machine(&recording->header) || clock_gettime(clock, &unused) != 0)
+    struct utsname system;
+    if (!header->host || !header->release || uname(&system) != 0 ||
+        strcmp(header->host, system.nodename) != 0 ||
+        strcmp(header->release, system.release) != 0 ||
+        clock_gettime(clock, &(struct timespec){0}) != 0)
         return false;
     *offset_ns = clock_read_ns(CLOCK_REALTIME) - clock_read_ns(clock);
     return end_ns >= *offset_ns && seen_ns <= (uint64_t)(end_ns - *offset_ns + CLOCK_SLACK_NS);
@@ -170,10 +157,8 @@ static uint64_t find_last_time(const struct recording *original)
         return 0;
     uint64_t last_ns = 0;
     for (struct cursor bytes; recording_next(&recording, &bytes);) {
-        int event = header_event_of(&recording.header, bytes);
         struct record record;
-        if (event >= 0 &&
-            record_parse(&recording.header.events.items[event].attr, bytes, &record) &&
+        if (header_parse_record(&recording.header, bytes, &record) &&
             (record.type == PERF_RECORD_SAMPLE || record.type == PERF_RECORD_EXIT) &&
             record.time_ns <= INT64_MAX)
             last_ns = MAX(last_ns, record.time_ns);
@@ -190,13 +175,12 @@ int64_t describe_wall_offset_ns(const struct recording *recording, uint64_t seen
     if (attr->use_clockid && attr->clockid == CLOCK_REALTIME)
         return 0;
 
-    /* Archives and reproducible builds reset modification times to about 0, so ignore such a
-     * time. */
+    /* Archives and reproducible builds reset modification times to about 0. */
     int64_t end_ns = recording->written_ns, offset_ns;
     if (end_ns < 365 * INT64_C(86400) * NS_PER_S)
         end_ns = clock_read_ns(CLOCK_REALTIME);
     uint64_t last_ns = MAX(seen_ns, header->last_sample_ns);
-    if (last_ns != 0 && fits_this_boot(recording, last_ns, end_ns, &offset_ns))
+    if (last_ns != 0 && fits_this_boot(header, last_ns, end_ns, &offset_ns))
         return offset_ns;
     if (recording->input.is_file && !header->last_sample_ns)
         last_ns = find_last_time(recording) ?: last_ns;

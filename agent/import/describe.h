@@ -3,8 +3,7 @@
 #include "agent/import/recording.h"
 #include "agent/model/plan.h"
 
-/* Fills in the plan's description of the recorded machine. A host name that the user gave is
- * kept. */
+/* Describes the recorded machine in the plan. A host name that the user gave is kept. */
 void describe_host(const struct header *header, struct plan *plan);
 
 /* Returns whether the event produces samples. The dummy event does not, and nor do the members of a

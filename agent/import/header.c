@@ -46,10 +46,12 @@ static int event_with_id(const struct header *header, uint64_t id)
     return (int)map_get(&header->event_by_id, MAP_KEY(0, id)) - 1;
 }
 
-/* Returns the event id in a record, or 0 if it has none. perf makes sure that the id is at the same
- * position for all events, so any event's attr will do. */
-static uint64_t id_of(const struct perf_event_attr *attr, struct cursor record)
+int header_event_of(const struct header *header, struct cursor record)
 {
+    if (header->events.count <= 1)
+        return (int)header->events.count - 1;
+    /* perf puts the id at the same position for all events, so any event's attr will do. */
+    const struct perf_event_attr *attr = &header->events.items[0].attr;
     struct perf_event_header head;
     cursor_read(&record, &head, sizeof head);
     bool is_sample = head.type == PERF_RECORD_SAMPLE;
@@ -64,15 +66,14 @@ static uint64_t id_of(const struct perf_event_attr *attr, struct cursor record)
     size_t words = fields & PERF_SAMPLE_IDENTIFIER ? 0 : __builtin_popcountll(fields & between);
     size_t bytes = words * sizeof(uint64_t);
     cursor_take(&record, is_sample ? bytes : record.left - bytes - sizeof(uint64_t));
-    return cursor_u64(&record);
+    uint64_t id = cursor_u64(&record);
+    return id ? event_with_id(header, id) : 0; /* Records that perf synthesizes have no id. */
 }
 
-int header_event_of(const struct header *header, struct cursor record)
+bool header_parse_record(const struct header *header, struct cursor bytes, struct record *out)
 {
-    if (header->events.count <= 1)
-        return (int)header->events.count - 1;
-    uint64_t id = id_of(&header->events.items[0].attr, record);
-    return id ? event_with_id(header, id) : 0; /* Records that perf synthesizes have no id. */
+    int event = header_event_of(header, bytes);
+    return event >= 0 && record_parse(&header->events.items[event].attr, bytes, out);
 }
 
 /* Copies a NUL-padded string into *slot. An empty string leaves *slot unchanged. */
@@ -138,8 +139,7 @@ static void read_tracepoint_format(struct header *header, const char *system, st
     name_tracepoint(header, id, cursor_over(name, strlen(name)));
 }
 
-/* Reads the names of tracepoints. The data has the layout of the start of a trace.dat file, which
- * trace-cmd.dat.v6(5) describes. */
+/* Reads tracepoint names, from data in the layout that trace-cmd.dat.v6(5) describes. */
 static void read_tracing_data(struct header *header, struct cursor c)
 {
     cursor_take(&c, TRACING_MAGIC_BYTES);
@@ -168,17 +168,6 @@ static size_t unpadded_size(const uint8_t *id)
     return MIN((size + 7) / 8 * 8, BUILD_ID_BYTES);
 }
 
-static void add_build_id(struct header *header, const char *path, const struct binary_id *id)
-{
-    uint64_t known = map_get(&header->build_id_by_path, map_key_of_string(path));
-    if (known && !binary_id_equal(&header->build_ids.items[known - 1], id)) {
-        header->build_ids.items[known - 1] = (struct binary_id){0};
-    } else if (!known && header->build_ids.count < MAX_BUILD_IDS) {
-        ARRAY_PUSH(header->build_ids, *id);
-        map_put(&header->build_id_by_path, map_key_of_string(path), header->build_ids.count);
-    }
-}
-
 static void read_build_ids(struct header *header, struct cursor c)
 {
     while (c.left > 0) {
@@ -199,7 +188,14 @@ static void read_build_ids(struct header *header, struct cursor c)
         /* If perf found a vmlinux file, it lists the kernel under that file's path. */
         bool is_kernel =
             mode == PERF_RECORD_MISC_KERNEL && text_starts_with(text_basename(path), "vmlinux");
-        add_build_id(header, is_kernel ? "[kernel.kallsyms]" : path, &id);
+        struct map_key key = map_key_of_string(is_kernel ? "[kernel.kallsyms]" : path);
+        uint64_t known = map_get(&header->build_id_by_path, key);
+        if (known && !binary_id_equal(&header->build_ids.items[known - 1], &id)) {
+            header->build_ids.items[known - 1] = (struct binary_id){0};
+        } else if (!known && header->build_ids.count < MAX_BUILD_IDS) {
+            ARRAY_PUSH(header->build_ids, id);
+            map_put(&header->build_id_by_path, key, header->build_ids.count);
+        }
     }
 }
 
@@ -218,89 +214,54 @@ static void take_capabilities(struct header *header, struct cursor *c)
     }
 }
 
-static void read_cpu_capabilities(struct header *header, struct cursor c)
-{
-    take_capabilities(header, &c);
-}
-
-static void read_pmu_capabilities(struct header *header, struct cursor c)
-{
-    for (uint32_t left = cursor_u32(&c); left > 0 && !c.failed; left--) {
-        take_capabilities(header, &c);
-        take_string(&c); /* The PMU's name. */
-    }
-}
-
-static void read_clock_data(struct header *header, struct cursor c)
-{
-    uint32_t version = cursor_u32(&c);
-    cursor_u32(&c); /* The id of the clock. */
-    uint64_t wall_ns = cursor_u64(&c), clock_ns = cursor_u64(&c);
-    header->has_wall_offset = version == 1 && wall_ns != 0 && !c.failed;
-    header->wall_offset_ns = (int64_t)(wall_ns - clock_ns);
-}
-
-static void read_host(struct header *header, struct cursor c)
-{
-    set_text(&header->host, take_string(&c));
-}
-
-static void read_release(struct header *header, struct cursor c)
-{
-    set_text(&header->release, take_string(&c));
-}
-
-static void read_arch(struct header *header, struct cursor c)
-{
-    set_text(&header->arch, take_string(&c));
-}
-
-static void read_cpu_model(struct header *header, struct cursor c)
-{
-    set_text(&header->cpu_model, take_string(&c));
-}
-
-static void read_cpu_count(struct header *header, struct cursor c)
-{
-    cursor_u32(&c); /* Skip the number of CPUs that exist, and read the number that were online. */
-    header->cpu_count = cursor_u32(&c);
-}
-
-static void read_sample_times(struct header *header, struct cursor c)
-{
-    cursor_u64(&c);
-    header->last_sample_ns = cursor_u64(&c);
-}
-
-/* Version 0 is the directory that `perf record --kcore` writes, whose data file is complete. */
-static void read_directory_format(struct header *header, struct cursor c)
-{
-    header->has_data_elsewhere = cursor_u64(&c) != 0;
-}
-
-static void (*const feature_readers[])(struct header *, struct cursor) = {
-    [FEATURE_TRACING_DATA] = read_tracing_data,
-    [FEATURE_BUILD_ID] = read_build_ids,
-    [FEATURE_HOSTNAME] = read_host,
-    [FEATURE_OSRELEASE] = read_release,
-    [FEATURE_ARCH] = read_arch,
-    [FEATURE_NRCPUS] = read_cpu_count,
-    [FEATURE_CPUDESC] = read_cpu_model,
-    [FEATURE_EVENT_DESC] = read_event_descriptions,
-    [FEATURE_SAMPLE_TIME] = read_sample_times,
-    [FEATURE_DIR_FORMAT] = read_directory_format,
-    [FEATURE_CPU_PMU_CAPS] = read_cpu_capabilities,
-    [FEATURE_CLOCK_DATA] = read_clock_data,
-    [FEATURE_PMU_CAPS] = read_pmu_capabilities,
-};
-
+/* Lists the features that header_read_feature handles, so that other sections are not read. */
 bool header_wants_feature(uint64_t feature)
 {
-    return feature < COUNT_OF(feature_readers) && feature_readers[feature];
+    static const uint8_t wanted[] = {
+        FEATURE_TRACING_DATA, FEATURE_BUILD_ID,   FEATURE_HOSTNAME,     FEATURE_OSRELEASE,
+        FEATURE_ARCH,         FEATURE_NRCPUS,     FEATURE_CPUDESC,      FEATURE_EVENT_DESC,
+        FEATURE_SAMPLE_TIME,  FEATURE_DIR_FORMAT, FEATURE_CPU_PMU_CAPS, FEATURE_CLOCK_DATA,
+        FEATURE_PMU_CAPS};
+    return feature < FEATURE_LIMIT && memchr(wanted, (int)feature, sizeof wanted);
 }
 
-void header_read_feature(struct header *header, uint64_t feature, struct cursor contents)
+void header_read_feature(struct header *header, uint64_t feature, struct cursor c)
 {
-    if (header_wants_feature(feature))
-        feature_readers[feature](header, contents);
+    if (feature == FEATURE_TRACING_DATA) {
+        read_tracing_data(header, c);
+    } else if (feature == FEATURE_BUILD_ID) {
+        read_build_ids(header, c);
+    } else if (feature == FEATURE_HOSTNAME) {
+        set_text(&header->host, take_string(&c));
+    } else if (feature == FEATURE_OSRELEASE) {
+        set_text(&header->release, take_string(&c));
+    } else if (feature == FEATURE_ARCH) {
+        set_text(&header->arch, take_string(&c));
+    } else if (feature == FEATURE_NRCPUS) {
+        cursor_u32(&c); /* The number of CPUs that exist precedes the number that were online. */
+        header->cpu_count = cursor_u32(&c);
+    } else if (feature == FEATURE_CPUDESC) {
+        set_text(&header->cpu_model, take_string(&c));
+    } else if (feature == FEATURE_EVENT_DESC) {
+        read_event_descriptions(header, c);
+    } else if (feature == FEATURE_SAMPLE_TIME) {
+        cursor_u64(&c); /* The time of the first sample. */
+        header->last_sample_ns = cursor_u64(&c);
+    } else if (feature == FEATURE_DIR_FORMAT) {
+        /* Version 0 comes from `perf record --kcore`, whose data file is complete. */
+        header->has_data_elsewhere = cursor_u64(&c) != 0;
+    } else if (feature == FEATURE_CPU_PMU_CAPS) {
+        take_capabilities(header, &c);
+    } else if (feature == FEATURE_CLOCK_DATA) {
+        uint32_t version = cursor_u32(&c);
+        cursor_u32(&c); /* The id of the clock. */
+        uint64_t wall_ns = cursor_u64(&c), clock_ns = cursor_u64(&c);
+        header->has_wall_offset = version == 1 && wall_ns != 0 && !c.failed;
+        header->wall_offset_ns = (int64_t)(wall_ns - clock_ns);
+    } else if (feature == FEATURE_PMU_CAPS) {
+        for (uint32_t left = cursor_u32(&c); left > 0 && !c.failed; left--) {
+            take_capabilities(header, &c);
+            take_string(&c); /* The PMU's name. */
+        }
+    }
 }

@@ -56,5 +56,7 @@ void header_read_event_type(struct header *header, struct cursor body);
 
 /* Returns the index of the event that wrote a kernel record, or -1 if it is unknown. */
 int header_event_of(const struct header *header, struct cursor record);
+/* Parses a kernel record as the event that wrote it. Fails if that event is unknown. */
+bool header_parse_record(const struct header *header, struct cursor bytes, struct record *out);
 /* Returns the build-id recorded for a path. It is empty if there is none, or more than one. */
 struct binary_id header_build_id(const struct header *header, const char *path);

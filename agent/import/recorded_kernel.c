@@ -14,7 +14,6 @@
 #include "shared/base/log.h"
 #include "shared/base/text.h"
 #include "shared/wire/arch.h"
-#include "shared/wire/wire.h"
 
 #define KERNEL_PATH "[kernel.kallsyms]"
 #define MAX_KERNEL_BYTES (128 * MIB)
@@ -22,10 +21,7 @@
 #define WRITE_BYTES (64 * KIB)
 #define PAGE_BYTES (4 * KIB)
 #define ARM64_HEAD_BYTES (64 * KIB)
-
-enum {
-    MAX_MODULES = 1 << 14
-};
+#define MAX_MODULES (1 << 14)
 
 struct kallsyms_symbol {
     uint64_t runtime_addr;
@@ -96,8 +92,7 @@ static bool is_function_of(const struct kallsyms_symbol *symbol, const char *mod
     return strchr("tTwW", symbol->type) && strcmp(symbol->module, module) == 0;
 }
 
-/* Finds the lowest and highest address of a module's functions. Returns false if it has none. The
- * module "" is the kernel itself. */
+/* Finds the lowest and highest function of a module, if it has any. The kernel is the module "". */
 static bool kallsyms_span(const struct kallsyms *kallsyms, const char *module, uint64_t *first_addr,
                           uint64_t *last_addr)
 {
@@ -167,10 +162,7 @@ struct recorded_kernel *recorded_kernel_create(const struct header *header,
 {
     struct recorded_kernel *kernel = NEW(struct recorded_kernel);
     *kernel = (struct recorded_kernel){
-        .header = header,
-        .binaries = binaries,
-        .kallsyms_path = kallsyms_path,
-    };
+        .header = header, .binaries = binaries, .kallsyms_path = kallsyms_path};
     if (!kallsyms_path || kallsyms_read(&kernel->kallsyms, kallsyms_path, err))
         return kernel;
     error_wrap(err, "--kallsyms");
@@ -199,23 +191,16 @@ enum fit {
     FIT_EXACT,
 };
 
-/* Returns whether kallsyms is from another architecture than the recording. The names of system
- * call wrappers reveal the architecture. */
-static bool is_of_other_arch(const struct recorded_kernel *kernel)
-{
-    const struct arch *arch = arch_by_name(kernel->header->arch ?: "");
-    return (arch == &arch_arm64 && kallsyms_find(&kernel->kallsyms, "__x64_sys_read")) ||
-           (arch == &arch_x86_64 && kallsyms_find(&kernel->kallsyms, "__arm64_sys_read"));
-}
-
-/* Judges whether kallsyms can be from the recorded kernel. Between boots, a kernel moves by whole
- * pages and keeps its size. */
+/* Judges whether kallsyms fits. Between boots, a kernel moves by whole pages and keeps its size. */
 static enum fit fit_of_kallsyms(const struct recorded_kernel *kernel)
 {
     const struct kallsyms *kallsyms = &kernel->kallsyms;
     uint64_t anchor_addr = kallsyms_find(kallsyms, kernel->anchor_name);
+    /* The names of system call wrappers reveal the architecture. */
+    const struct arch *arch = arch_by_name(kernel->header->arch ?: "");
     if (!anchor_addr || (kernel->anchor_addr - anchor_addr) % PAGE_BYTES != 0 ||
-        is_of_other_arch(kernel))
+        (arch == &arch_arm64 && kallsyms_find(kallsyms, "__x64_sys_read")) ||
+        (arch == &arch_x86_64 && kallsyms_find(kallsyms, "__arm64_sys_read")))
         return FIT_WRONG;
     uint64_t end = anchor_addr + kernel->image_bytes;
     uint64_t text_end = kallsyms_find(kallsyms, "_etext");
@@ -239,14 +224,13 @@ static bool map_core(struct recorded_kernel *kernel, const struct record_mapping
     kernel->anchor_addr = mapping->file_offset;
     uint64_t size = mapping->end - kernel->anchor_addr;
     kernel->image_bytes = size <= MAX_KERNEL_BYTES ? size : 0;
-    if (!kernel->kallsyms_path || fit_of_kallsyms(kernel) != FIT_WRONG)
-        return true;
     const char *release = kernel->header->release;
-    return error_set(
-        err, ERROR_INPUT,
-        "--kallsyms %s is not from the recorded kernel%s%s: its %s, size or architecture "
-        "differs; copy /proc/kallsyms from a machine that runs that kernel",
-        kernel->kallsyms_path, release ? ", " : "", release ?: "", anchor_name);
+    return !kernel->kallsyms_path || fit_of_kallsyms(kernel) != FIT_WRONG ||
+           error_set(
+               err, ERROR_INPUT,
+               "--kallsyms %s is not from the recorded kernel%s%s: its %s, size or architecture "
+               "differs; copy /proc/kallsyms from a machine that runs that kernel",
+               kernel->kallsyms_path, release ? ", " : "", release ?: "", anchor_name);
 }
 
 bool recorded_kernel_map(struct recorded_kernel *kernel, const struct record_mapping *mapping,
@@ -257,31 +241,16 @@ bool recorded_kernel_map(struct recorded_kernel *kernel, const struct record_map
         return map_core(kernel, mapping, anchor_name, err);
     bool is_module = mapping->path[0] == '[' || strstr(text_basename(mapping->path), ".ko");
     if (is_module && mapping->start != 0 && kernel->modules.count < MAX_MODULES) {
-        struct code_range module = {
-            .start = mapping->start,
-            .end = mapping->end,
-            .path = string_copy(mapping->path),
-            .id = mapping->build_id,
-        };
+        struct code_range module = {mapping->start, mapping->end, .id = mapping->build_id};
+        module.path = string_copy(mapping->path);
         ARRAY_PUSH(kernel->modules, module);
         kernel->are_modules_sorted = false;
     }
     return true;
 }
 
-static struct binary_id running_kernel_id(void)
-{
-    SCOPED_BUFFER notes = {0};
-    struct binary_id id = {0};
-    struct error ignored;
-    if (file_read("/sys/kernel/notes", 64 * KIB, &notes, &ignored))
-        binary_id_from_notes(&id, cursor_over(notes.data, notes.size), 4);
-    return id;
-}
-
 /* Returns whether a recording without a kernel build-id was made during the current boot. The
- * anchor must be at the same address, and either the size or the host name and release must
- * match. */
+ * anchor must be at the same address, and either the size or the host and release must match. */
 static bool is_this_boot(const struct recorded_kernel *kernel, const struct utsname *system)
 {
     const struct header *header = kernel->header;
@@ -292,11 +261,14 @@ static bool is_this_boot(const struct recorded_kernel *kernel, const struct utsn
                                 strcmp(header->host, system->nodename) == 0);
 }
 
-/* Decides whether this machine runs the recorded kernel. If so, and if the user gave no --kallsyms,
- * it loads /proc/kallsyms. */
+/* Sets runs_here. If it is true and the user gave no --kallsyms, this loads /proc/kallsyms. */
 static void try_this_machine(struct recorded_kernel *kernel)
 {
-    struct binary_id running_id = running_kernel_id();
+    SCOPED_BUFFER notes = {0};
+    struct binary_id running_id = {0};
+    struct error ignored;
+    if (file_read("/sys/kernel/notes", 64 * KIB, &notes, &ignored))
+        binary_id_from_notes(&running_id, cursor_over(notes.data, notes.size), 4);
     const char *release = kernel->header->release;
     struct utsname system;
     uname(&system);
@@ -305,7 +277,6 @@ static void try_this_machine(struct recorded_kernel *kernel)
     if (kernel->kallsyms_path || !kernel->anchor_name || !(kernel->runs_here || may_run_here))
         return;
 
-    struct error ignored;
     bool is_read = kallsyms_read(&kernel->kallsyms, "/proc/kallsyms", &ignored);
     if (is_read && may_run_here && is_this_boot(kernel, &system)) {
         kernel->runs_here = true;
@@ -332,18 +303,6 @@ static bool guess_text_start(const struct recorded_kernel *kernel, uint64_t *sta
     return arch == &arch_x86_64 && major >= 5;
 }
 
-static void place_core_by_symbols(struct recorded_kernel *kernel)
-{
-    const struct kallsyms *kallsyms = &kernel->kallsyms;
-    uint64_t first_addr, last_addr;
-    kallsyms_span(kallsyms, "", &first_addr, &last_addr);
-    if (kernel->anchor_name)
-        kernel->shift = kernel->anchor_addr - kallsyms_find(kallsyms, kernel->anchor_name);
-    kernel->core.start = kallsyms_find(kallsyms, "_stext") + kernel->shift;
-    kernel->core.end =
-        (kallsyms_find(kallsyms, "_etext") ?: last_addr + PAGE_BYTES) + kernel->shift;
-}
-
 static struct binary_id synthetic_id(const struct recorded_kernel *kernel, const char *name,
                                      uint64_t start)
 {
@@ -358,8 +317,11 @@ static struct binary_id synthetic_id(const struct recorded_kernel *kernel, const
  * second, so this is put off until something needs the kernel. */
 static void resolve_kernel(struct recorded_kernel *kernel)
 {
-    struct code_range *core = &kernel->core;
+    if (kernel->is_resolved)
+        return;
     kernel->is_resolved = true;
+    struct code_range *core = &kernel->core;
+    const struct kallsyms *kallsyms = &kernel->kallsyms;
     if (!core->id.size)
         core->id = header_build_id(kernel->header, KERNEL_PATH);
     try_this_machine(kernel);
@@ -367,8 +329,13 @@ static void resolve_kernel(struct recorded_kernel *kernel)
     /* The collector shares symbols between all binaries with the same id. If our offsets might be
      * wrong, they must therefore not be stored under the kernel's real build-id. */
     bool is_certain = kernel->anchor_name != NULL;
-    if (kernel->kallsyms.symbols.count > 0) {
-        place_core_by_symbols(kernel);
+    if (kallsyms->symbols.count > 0) {
+        uint64_t first_addr, last_addr;
+        kallsyms_span(kallsyms, "", &first_addr, &last_addr);
+        if (kernel->anchor_name)
+            kernel->shift = kernel->anchor_addr - kallsyms_find(kallsyms, kernel->anchor_name);
+        core->start = kallsyms_find(kallsyms, "_stext") + kernel->shift;
+        core->end = (kallsyms_find(kallsyms, "_etext") ?: last_addr + PAGE_BYTES) + kernel->shift;
     } else if (kernel->anchor_name) {
         is_certain = guess_text_start(kernel, &core->start);
         core->end = kernel->anchor_addr + (kernel->image_bytes ?: MAX_KERNEL_BYTES);
@@ -383,19 +350,8 @@ static void resolve_kernel(struct recorded_kernel *kernel)
 
 bool recorded_kernel_runs_here(struct recorded_kernel *kernel)
 {
-    if (!kernel->is_resolved)
-        resolve_kernel(kernel);
+    resolve_kernel(kernel);
     return kernel->runs_here;
-}
-
-static struct binary *open_core(const struct recorded_kernel *kernel)
-{
-    const struct code_range *core = &kernel->core;
-    int fd = -1;
-    if (kernel->kallsyms.symbols.count > 0)
-        fd = kallsyms_open_list(&kernel->kallsyms, "", core->start - kernel->shift,
-                                core->end - core->start);
-    return binaries_for_symbols(kernel->binaries, CODE_KERNEL, &core->id, "[kernel]", fd);
 }
 
 /* Returns "snd_hda" for either "[snd_hda]" or "/lib/modules/.../snd-hda.ko.xz". */
@@ -438,33 +394,34 @@ static struct binary *open_module(const struct recorded_kernel *kernel,
                                 open_module_symbols(kernel, module, name));
 }
 
-static struct code_range *find_range(struct recorded_kernel *kernel, uint64_t runtime_addr)
+struct binary *recorded_kernel_find(struct recorded_kernel *kernel, uint64_t runtime_addr,
+                                    uint64_t *offset)
 {
+    resolve_kernel(kernel);
     if (!kernel->are_modules_sorted)
         ARRAY_SORT(kernel->modules, sorted_compare);
     kernel->are_modules_sorted = true;
     size_t count = ARRAY_COUNT_THROUGH(kernel->modules, runtime_addr);
-    struct code_range *module = count ? &kernel->modules.items[count - 1] : NULL;
+    struct code_range *range = count ? &kernel->modules.items[count - 1] : NULL;
     struct code_range *core = &kernel->core;
 
     /* Old versions of perf extend each mapping up to the next one, so ranges can overlap. The range
      * that starts closest to the address wins. */
     bool is_in_core = core->start <= runtime_addr && runtime_addr < core->end;
-    if (module && runtime_addr < module->end && !(is_in_core && core->start > module->start))
-        return module;
-    return is_in_core ? core : NULL;
-}
-
-struct binary *recorded_kernel_find(struct recorded_kernel *kernel, uint64_t runtime_addr,
-                                    uint64_t *offset)
-{
-    if (!kernel->is_resolved)
-        resolve_kernel(kernel);
-    struct code_range *range = find_range(kernel, runtime_addr);
+    if (!range || runtime_addr >= range->end || (is_in_core && core->start > range->start))
+        range = is_in_core ? core : NULL;
     if (!range)
         return NULL;
-    if (!range->binary)
-        range->binary = range == &kernel->core ? open_core(kernel) : open_module(kernel, range);
+    if (!range->binary && range == core) {
+        int fd = -1;
+        if (kernel->kallsyms.symbols.count > 0)
+            fd = kallsyms_open_list(&kernel->kallsyms, "", core->start - kernel->shift,
+                                    core->end - core->start);
+        core->binary =
+            binaries_for_symbols(kernel->binaries, CODE_KERNEL, &core->id, "[kernel]", fd);
+    } else if (!range->binary) {
+        range->binary = open_module(kernel, range);
+    }
     *offset = runtime_addr - range->start;
     return range->binary;
 }

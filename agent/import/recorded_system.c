@@ -1,6 +1,5 @@
 #include "agent/import/recorded_system.h"
 
-#include <elf.h>
 #include <link.h>
 #include <linux/fs.h>
 #include <sys/auxv.h>
@@ -13,15 +12,8 @@
 #include "shared/base/log.h"
 #include "shared/base/thread.h"
 
-enum {
-    MAX_REMEMBERED_PATHS = 1 << 16,
-    MAX_EXAMPLES = 5,
-};
-
-static struct recorded_system *system_of(struct system *interface)
-{
-    return CONTAINER_OF(interface, struct recorded_system, interface);
-}
+#define MAX_REMEMBERED_PATHS (1 << 16)
+#define MAX_EXAMPLES 5
 
 static bool is_vdso(const struct record_mapping *mapping)
 {
@@ -45,18 +37,14 @@ static int copy_own_vdso(void)
 {
     const ElfW(Ehdr) *image = map_pointer(getauxval(AT_SYSINFO_EHDR));
     AUTO_CLOSE fd = image ? memfd_create("vdso", MFD_CLOEXEC) : -1;
-    if (fd < 0 ||
-        !file_write_all(fd, image, image->e_shoff + (size_t)image->e_shnum * image->e_shentsize))
-        return -1;
-    return file_take(&fd);
+    size_t size = image ? image->e_shoff + (size_t)image->e_shnum * image->e_shentsize : 0;
+    return fd >= 0 && file_write_all(fd, image, size) ? file_take(&fd) : -1;
 }
 
 /* Opens a binary in the build-id cache of `perf record` and `perf archive`. The entry for a
  * build-id is a directory, except in old versions of perf, where it is the file itself. */
 static int open_cached(const char *root, const struct record_mapping *mapping)
 {
-    if (!root)
-        return -1;
     struct binary_id_text hex = binary_id_format(&mapping->build_id);
     AUTO_FREE char *entry =
         string_format("%s/.debug/.build-id/%.2s/%s", root, hex.text, hex.text + 2);
@@ -65,25 +53,21 @@ static int open_cached(const char *root, const struct record_mapping *mapping)
     return fd >= 0 ? fd : file_open_regular(entry);
 }
 
-static int open_by_path(const struct recorded_system *system, const struct record_mapping *mapping)
+/* Returns whether fd can be used for a mapping that has no build-id in the recording. */
+static bool matches_without_build_id(const struct recorded_system *system,
+                                     const struct record_mapping *mapping, int fd)
 {
     if (is_vdso(mapping))
-        return copy_own_vdso();
-    AUTO_FREE char *path = string_format("%s%s", system->symfs ?: "", mapping->path);
-    return file_open_regular(path);
-}
+        return mapping->end > UINT32_MAX && recorded_kernel_runs_here(system->kernel);
+    if (system->symfs)
+        return !binary_id_from_build_id(&(struct binary_id){0}, fd);
 
-/* Returns whether fd is the very file that was recorded. The inode number alone does not prove
- * that, because numbers are reused and a file can be overwritten in place. */
-static bool is_recorded_inode(const struct recorded_system *system,
-                              const struct record_mapping *mapping, int fd)
-{
+    /* The inode number is not proof, because numbers are reused and files can be overwritten. */
     struct stat file;
     if (fstat(fd, &file) != 0 || file.st_ino != mapping->inode)
         return false;
     int64_t written_ns = system->recording->written_ns;
-    /* perf hard-links files into its cache, which changes their ctime, so for a file with several
-     * links only the mtime is meaningful. */
+    /* perf hard-links files into its cache, which changes their ctime but not their mtime. */
     struct timespec changed = file.st_nlink > 1 ? file.st_mtim : file.st_ctim;
     if (written_ns && changed.tv_sec * NS_PER_S + changed.tv_nsec > written_ns)
         return false;
@@ -92,31 +76,20 @@ static bool is_recorded_inode(const struct recorded_system *system,
            (uint32_t)generation == (uint32_t)mapping->inode_generation;
 }
 
-/* Returns whether fd can be used for a mapping that has no build-id in the recording. */
-static bool matches_without_build_id(const struct recorded_system *system,
-                                     const struct record_mapping *mapping, int fd)
-{
-    struct binary_id id;
-    if (is_vdso(mapping))
-        return mapping->end > UINT32_MAX && recorded_kernel_runs_here(system->kernel);
-    if (system->symfs)
-        return !binary_id_from_build_id(&id, fd);
-    return is_recorded_inode(system, mapping, fd);
-}
-
 static int open_mapped(struct system *interface, uint32_t tid, const struct record_mapping *mapping,
                        file_check *check, void *context)
 {
     (void)tid;
-    struct recorded_system *system = system_of(interface);
+    struct recorded_system *system = CONTAINER_OF(interface, struct recorded_system, interface);
     bool has_id = mapping->build_id.size > 0;
-    AUTO_CLOSE fd = open_by_path(system, mapping);
+    AUTO_FREE char *path = string_format("%s%s", system->symfs ?: "", mapping->path);
+    AUTO_CLOSE fd = is_vdso(mapping) ? copy_own_vdso() : file_open_regular(path);
     if (fd >= 0 && (has_id || matches_without_build_id(system, mapping, fd)) && check(context, fd))
         return file_take(&fd);
 
     const char *cache_roots[] = {system->symfs, getenv("HOME")};
     for (size_t i = 0; has_id && i < COUNT_OF(cache_roots); i++) {
-        AUTO_CLOSE cached = open_cached(cache_roots[i], mapping);
+        AUTO_CLOSE cached = cache_roots[i] ? open_cached(cache_roots[i], mapping) : -1;
         if (cached >= 0 && check(context, cached))
             return file_take(&cached);
     }
@@ -129,39 +102,34 @@ static int open_mapped(struct system *interface, uint32_t tid, const struct reco
 static struct binary *find_kernel_code(struct system *interface, uint64_t runtime_addr,
                                        uint64_t *offset)
 {
-    return recorded_kernel_find(system_of(interface)->kernel, runtime_addr, offset);
+    struct recorded_system *system = CONTAINER_OF(interface, struct recorded_system, interface);
+    return recorded_kernel_find(system->kernel, runtime_addr, offset);
 }
 
-void recorded_system_init(struct recorded_system *system, const struct recording *recording,
-                          struct recorded_kernel *kernel, const char *symfs)
+bool recorded_system_init(struct recorded_system *system, const struct recording *recording,
+                          const struct importer_setup *setup, struct error *err)
 {
-    *system = (struct recorded_system){
-        .interface = {.open_mapped = open_mapped, .find_kernel_code = find_kernel_code},
-        .recording = recording,
-        .kernel = kernel,
-        .symfs = symfs,
-    };
+    system->interface.open_mapped = open_mapped;
+    system->interface.find_kernel_code = find_kernel_code;
+    system->recording = recording;
+    system->symfs = setup->source.symfs;
+    system->kernel =
+        recorded_kernel_create(&recording->header, setup->binaries, setup->source.kallsyms, err);
+    if (!system->kernel)
+        return false;
+    struct stat dir;
+    return !system->symfs || (stat(system->symfs, &dir) == 0 && S_ISDIR(dir.st_mode)) ||
+           error_set(err, ERROR_INPUT,
+                     "--symfs %s is not a directory; give the root that the recorded paths lie in",
+                     system->symfs);
 }
 
 void recorded_system_deinit(struct recorded_system *system)
 {
+    recorded_kernel_destroy(system->kernel);
     map_deinit(&system->reason_by_path);
     map_deinit(&system->reported);
     buffer_deinit(&system->examples);
-}
-
-static void note_missing_file(struct recorded_system *system, const struct binary *binary)
-{
-    if (map_get(&system->reported, binary_id_key(&binary->id)) ||
-        system->reported.count == MAX_REMEMBERED_PATHS)
-        return;
-    map_put(&system->reported, binary_id_key(&binary->id), true);
-    const char *reason =
-        map_get_pointer(&system->reason_by_path, map_key_of_string(binary->name)) ?: "not found";
-    log_debug("not using %s (%s)", binary->name, reason);
-    if (system->reported.count <= MAX_EXAMPLES)
-        buffer_printf(&system->examples, "%s%s (%s)", system->examples.size ? ", " : "",
-                      binary->name, reason);
 }
 
 void recorded_system_note_missing(struct recorded_system *system, const struct batch *batch)
@@ -170,12 +138,20 @@ void recorded_system_note_missing(struct recorded_system *system, const struct b
         const struct binary *binary = *held;
         if (binary_was_announced(binary))
             continue;
+        system->misses_kernel_symbols |= binary->kind == CODE_KERNEL;
         /* Only real paths are reported. Stacks often contain pointers into the vDSO without running
          * in it, and --symfs could not supply it anyway. */
-        if (binary->kind == CODE_ELF && binary->name[0] == '/')
-            note_missing_file(system, binary);
-        else if (binary->kind == CODE_KERNEL)
-            system->misses_kernel_symbols = true;
+        if (binary->kind != CODE_ELF || binary->name[0] != '/' ||
+            map_get(&system->reported, binary_id_key(&binary->id)) ||
+            system->reported.count == MAX_REMEMBERED_PATHS)
+            continue;
+        map_put(&system->reported, binary_id_key(&binary->id), true);
+        struct map_key path = map_key_of_string(binary->name);
+        const char *reason = map_get_pointer(&system->reason_by_path, path) ?: "not found";
+        log_debug("not using %s (%s)", binary->name, reason);
+        if (system->reported.count <= MAX_EXAMPLES)
+            buffer_printf(&system->examples, "%s%s (%s)", system->examples.size ? ", " : "",
+                          binary->name, reason);
     }
 }
 

@@ -1,31 +1,30 @@
-/* Implements `struct system` for the machine that a recording was made on. It has no information
- * about processes, and it opens a local file only if that is known to be the recorded file. Use it
- * from one thread at a time. */
+/* Implements `struct system` for the recorded machine. It knows nothing about processes, and opens
+ * a local file only if that is known to be the recorded file. It is not thread-safe. */
 #pragma once
-#include "agent/encode/batch.h"
+#include "agent/import/importer.h"
 #include "agent/import/recorded_kernel.h"
 #include "agent/import/recording.h"
 
-/* Borrows everything that its public fields point to. */
 struct recorded_system {
     struct system interface;
-    const struct recording *recording;
     struct recorded_kernel *kernel;
-    const char *symfs; /* May be NULL. */
 
     /* Private. */
+    const struct recording *recording;
+    const char *symfs;         /* May be NULL. */
     struct map reason_by_path; /* For each path that exists, why its file was not used. */
     struct map reported;       /* The ids of the binaries that were found to be missing. */
     struct buffer examples;    /* The first few missing binaries, as text for the warning. */
     bool misses_kernel_symbols;
 };
 
-void recorded_system_init(struct recorded_system *system, const struct recording *recording,
-                          struct recorded_kernel *kernel, const char *symfs);
+/* Borrows the recording and the setup's pointers, and fails if --kallsyms or --symfs is unusable.
+ * system must start zeroed, and needs recorded_system_deinit even after a failure. */
+bool recorded_system_init(struct recorded_system *system, const struct recording *recording,
+                          const struct importer_setup *setup, struct error *err);
 void recorded_system_deinit(struct recorded_system *system);
 
-/* Adds the build-id from the recording's header to a user mapping. Call it before passing the
- * mapping to the pipeline. */
+/* Adds the build-id from the recording's header to a user mapping, before the pipeline gets it. */
 void recorded_system_identify(const struct recorded_system *system, struct record_mapping *mapping);
 
 /* Notes which of a batch's binaries are missing. */

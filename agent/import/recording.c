@@ -7,31 +7,34 @@
 #include "agent/import/recording.h"
 
 #include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
 #include <sys/stat.h>
+#include <sys/uio.h>
+#include <unistd.h>
 
 #include "shared/base/clock.h"
 #include "shared/base/files.h"
 
+#define READ_BYTES (256 * KIB)
+#define POLL_MS 100
+/* A pipe is read this much longer after Ctrl-C, which also makes perf write its last records. */
+#define INTERRUPT_GRACE_MS 2000
 #define MAX_SECTION_BYTES (32 * MIB)
 #define DECOMPRESS_BYTES (256 * KIB)
 
-enum {
-    MAGIC_BYTES = 8,
-    PIPE_HEADER_BYTES = 16,
-    FILE_HEADER_BYTES = 104,
-    FEATURELESS_HEADER_BYTES = 72,
-    EVENT_TYPE_BYTES = 72,
-    LARGE_SAMPLE_BYTES = 24 << 10,
-    /* This many bytes usually hold the fields before a sample's stack copy, and the start of the
-     * copy. */
-    SAMPLE_HEAD_BYTES = 4096,
-    SAMPLE_TAIL_BYTES = 512, /* This many bytes usually hold the fields after the stack copy. */
-};
+#define MAGIC_BYTES 8
+#define PIPE_HEADER_BYTES 16
+#define FILE_HEADER_BYTES 104
+#define FEATURELESS_HEADER_BYTES 72
+#define EVENT_TYPE_BYTES 72
+#define LARGE_SAMPLE_BYTES (24 * KIB)
+#define SAMPLE_HEAD_BYTES 4096 /* Usually holds the fields before a stack copy, and its start. */
+#define SAMPLE_TAIL_BYTES 512  /* Usually holds the fields after the stack copy. */
 
 /* The types of tool records, which perf writes and the kernel does not. */
 enum {
-    RECORD_FIRST_TOOL_TYPE = 64,
-    RECORD_ATTR = 64,
+    RECORD_ATTR = 64, /* All lower types belong to the kernel. */
     RECORD_EVENT_TYPE = 65,
     RECORD_TRACING_DATA = 66,
     RECORD_BUILD_ID = 67,
@@ -57,12 +60,114 @@ static const char cut_short[] = "it is cut short";
 void recording_deinit(struct recording *recording)
 {
     header_deinit(&recording->header);
-    input_deinit(&recording->input);
+    buffer_deinit(&recording->input.bytes);
+    buffer_deinit(&recording->input.spare);
     if (recording->is_open)
         file_close(&recording->input.fd);
     ZSTD_freeDCtx(recording->decompressor);
     buffer_deinit(&recording->decompressed);
     buffer_deinit(&recording->sample);
+}
+
+/* Removes the first *taken bytes from a buffer, and resets *taken. */
+static void discard_taken(struct buffer *buffer, size_t *taken)
+{
+    buffer->size -= *taken;
+    if (*taken > 0)
+        memmove(buffer->data, buffer->data + *taken, buffer->size);
+    *taken = 0;
+}
+
+static bool wait_for_pipe(struct input *input)
+{
+    do {
+        if (!input->deadline_ms && input->is_interrupted && *input->is_interrupted)
+            input->deadline_ms = clock_monotonic_ms() + INTERRUPT_GRACE_MS;
+        if (input->deadline_ms && clock_monotonic_ms() >= input->deadline_ms)
+            return false;
+    } while (poll(&(struct pollfd){input->fd, POLLIN}, 1, POLL_MS) <= 0);
+    return true;
+}
+
+static bool read_more(struct input *input)
+{
+    struct buffer *bytes = &input->bytes;
+    discard_taken(bytes, &input->taken);
+    if (!input->is_file && !wait_for_pipe(input))
+        return false;
+    uint8_t *room = buffer_reserve(bytes, READ_BYTES);
+    ssize_t count = input->is_file
+                        ? pread(input->fd, room, READ_BYTES, (off_t)(input->position + bytes->size))
+                        : read(input->fd, room, READ_BYTES);
+    if (count < 0 && (errno == EINTR || errno == EAGAIN))
+        return true;
+    if (count < 0)
+        input->errno_value = errno;
+    else
+        bytes->size += (size_t)count;
+    return count > 0;
+}
+
+/* Returns the bytes that have been read into the buffer but not yet consumed. */
+static struct cursor input_buffered(const struct input *input)
+{
+    size_t size = MIN(input->bytes.size - input->taken, input->end - input->position);
+    return cursor_over(size ? input->bytes.data + input->taken : NULL, size);
+}
+
+/* Returns up to size bytes without consuming them. They are valid until the next peek or skip. */
+static struct cursor input_peek(struct input *input, size_t size)
+{
+    size = MIN(size, input->end - input->position);
+    while (input_buffered(input).left < size && read_more(input))
+        continue;
+    struct cursor bytes = input_buffered(input);
+    bytes.left = MIN(bytes.left, size);
+    return bytes;
+}
+
+/* Consumes size bytes, and returns false if the input had fewer. Peeked bytes stay valid if the
+ * skip goes no further than the peek did. */
+static bool input_skip(struct input *input, uint64_t size)
+{
+    while (size > 0) {
+        size_t step = input_peek(input, MIN(size, READ_BYTES)).left;
+        if (step == 0)
+            return false;
+        input->taken += step;
+        input->position += step;
+        size -= step;
+    }
+    return true;
+}
+
+/* Skips distance bytes of a file without reading them, and buffers up to size bytes at the new
+ * position. If those bytes are not in the page cache, it does nothing and returns false, because a
+ * disk is fastest when it is read sequentially. */
+static bool input_skip_unread(struct input *input, uint64_t distance, size_t size)
+{
+    if (!input->is_file || distance >= input->end - input->position)
+        return false;
+    input->spare.size = 0;
+    struct iovec room = {buffer_reserve(&input->spare, size), size};
+    ssize_t count = preadv2(input->fd, &room, 1, (off_t)(input->position + distance), RWF_NOWAIT);
+    if (count <= 0)
+        return false;
+    struct buffer there = input->spare;
+    there.size = (size_t)count;
+    input->spare = input->bytes;
+    input->bytes = there;
+    input->taken = 0;
+    input->position += distance;
+    return true;
+}
+
+/* Moves a file's input to position, and makes it stop at end. */
+static void input_seek(struct input *input, uint64_t position, uint64_t end)
+{
+    input->bytes.size = input->taken = 0;
+    input->position = MIN(position, end);
+    input->end = end;
 }
 
 /* Records the damage, unless some was already found, and returns false. */
@@ -86,10 +191,8 @@ static struct perf_event_header head_of(struct cursor record)
 static size_t needed_bytes(const struct header *header, struct cursor sample, size_t head_bytes)
 {
     size_t tail_offset = sample.left - SAMPLE_TAIL_BYTES;
-    int event = header_event_of(header, sample);
     struct record record;
-    if (event < 0 || !record_parse(&header->events.items[event].attr, sample, &record) ||
-        !record.sample.stack.at)
+    if (!header_parse_record(header, sample, &record) || !record.sample.stack.at)
         return tail_offset;
     size_t stack_offset = (size_t)(record.sample.stack.at - sample.at);
     struct cursor reserved = cursor_from(sample, stack_offset - sizeof(uint64_t));
@@ -147,12 +250,7 @@ static bool next_raw_record(struct recording *recording, struct cursor *record)
 static bool decompress_more(struct recording *recording)
 {
     struct buffer *decompressed = &recording->decompressed;
-    if (recording->decompressed_taken > 0) {
-        decompressed->size -= recording->decompressed_taken;
-        memmove(decompressed->data, decompressed->data + recording->decompressed_taken,
-                decompressed->size);
-        recording->decompressed_taken = 0;
-    }
+    discard_taken(decompressed, &recording->decompressed_taken);
     ZSTD_outBuffer out = {buffer_reserve(decompressed, DECOMPRESS_BYTES), DECOMPRESS_BYTES};
     if (ZSTD_isError(ZSTD_decompressStream(recording->decompressor, &out, &recording->compressed)))
         return false;
@@ -162,8 +260,7 @@ static bool decompress_more(struct recording *recording)
     return true;
 }
 
-/* Returns the next decompressed record if a whole one is available, and otherwise reads the
- * input. */
+/* Returns the next decompressed record if a whole one is available, or else reads the input. */
 static bool next_record(struct recording *recording, struct cursor *record, bool *was_compressed)
 {
     for (;;) {
@@ -178,31 +275,16 @@ static bool next_record(struct recording *recording, struct cursor *record, bool
             return size >= sizeof(struct perf_event_header) ||
                    note_damage(recording, "it is damaged");
         }
-        if (!recording->may_decompress_more) {
-            if (next_raw_record(recording, record))
-                return true;
-            if (rest.left > 0)
-                note_damage(recording, cut_short);
-            return false;
-        }
+        if (!recording->may_decompress_more)
+            break;
         if (!decompress_more(recording))
             return note_damage(recording, "its compressed data is damaged");
     }
-}
-
-static void start_decompressing(struct recording *recording, struct cursor piece)
-{
-    if (!recording->decompressor)
-        recording->decompressor = ZSTD_createDCtx();
-    recording->compressed = (ZSTD_inBuffer){piece.at, piece.left};
-    recording->may_decompress_more = piece.left > 0;
-}
-
-static void read_attr_record(struct header *header, struct cursor body)
-{
-    struct cursor size_field = cursor_from(body, offsetof(struct perf_event_attr, size));
-    struct cursor attr = cursor_split(&body, cursor_u32(&size_field) ?: PERF_ATTR_SIZE_VER0);
-    header_add_event(header, attr, body);
+    if (next_raw_record(recording, record))
+        return true;
+    if (recording->decompressed_taken < recording->decompressed.size)
+        note_damage(recording, cut_short);
+    return false;
 }
 
 /* Applies a tool record. TRACING_DATA and AUXTRACE are followed by bytes that their size does not
@@ -212,40 +294,33 @@ static bool read_tool_record(struct recording *recording, struct cursor record)
     struct header *header = &recording->header;
     struct cursor body = cursor_from(record, sizeof(struct perf_event_header));
     uint64_t trailing_bytes = 0;
-    switch (head_of(record).type) {
-    case RECORD_ATTR:
-        read_attr_record(header, body);
-        break;
-    case RECORD_EVENT_TYPE:
+    uint32_t type = head_of(record).type;
+    if (type == RECORD_ATTR) {
+        struct cursor size_field = cursor_from(body, offsetof(struct perf_event_attr, size));
+        struct cursor attr = cursor_split(&body, cursor_u32(&size_field) ?: PERF_ATTR_SIZE_VER0);
+        header_add_event(header, attr, body);
+    } else if (type == RECORD_EVENT_TYPE) {
         header_read_event_type(header, body);
-        break;
-    case RECORD_EVENT_UPDATE:
+    } else if (type == RECORD_EVENT_UPDATE) {
         header_read_event_update(header, body);
-        break;
-    case RECORD_BUILD_ID:
+    } else if (type == RECORD_BUILD_ID) {
         header_read_feature(header, FEATURE_BUILD_ID, record);
-        break;
-    case RECORD_FEATURE: {
+    } else if (type == RECORD_FEATURE) {
         uint64_t feature = cursor_u64(&body);
         header_read_feature(header, feature, body);
-        break;
-    }
-    case RECORD_TRACING_DATA:
+    } else if (type == RECORD_TRACING_DATA) {
         trailing_bytes = cursor_u32(&body);
         header_read_feature(header, FEATURE_TRACING_DATA,
                             input_peek(&recording->input, MIN(trailing_bytes, MAX_SECTION_BYTES)));
-        break;
-    case RECORD_AUXTRACE:
+    } else if (type == RECORD_AUXTRACE) {
         trailing_bytes = cursor_u64(&body);
-        break;
-    case RECORD_COMPRESSED:
-        start_decompressing(recording, body);
-        break;
-    case RECORD_COMPRESSED2: /* This record is padded, so it starts with the size of its data. */
-        start_decompressing(recording, cursor_split(&body, cursor_u64(&body)));
-        break;
-    default:
-        break;
+    } else if (type == RECORD_COMPRESSED || type == RECORD_COMPRESSED2) {
+        if (type == RECORD_COMPRESSED2) /* It is padded, so it starts with the size of its data. */
+            body = cursor_split(&body, cursor_u64(&body));
+        if (!recording->decompressor)
+            recording->decompressor = ZSTD_createDCtx();
+        recording->compressed = (ZSTD_inBuffer){body.at, body.left};
+        recording->may_decompress_more = body.left > 0;
     }
     return input_skip(&recording->input, trailing_bytes) || note_damage(recording, cut_short);
 }
@@ -254,7 +329,7 @@ bool recording_next(struct recording *recording, struct cursor *record)
 {
     for (bool was_compressed; next_record(recording, record, &was_compressed);) {
         uint32_t type = head_of(*record).type;
-        if (type < RECORD_FIRST_TOOL_TYPE || type == RECORDING_FINISHED_ROUND)
+        if (type < RECORD_ATTR || type == RECORDING_FINISHED_ROUND)
             return true;
         /* perf compresses only the kernel's records, so a compressed tool record is ignored. */
         if (!was_compressed && !read_tool_record(recording, *record))
@@ -305,8 +380,7 @@ static void read_events(struct recording *recording, const struct file_header *f
         header_read_event_type(&recording->header, cursor_split(&types, EVENT_TYPE_BYTES));
 }
 
-/* Reads the feature sections. A table after the data has one entry for each feature bit that is
- * set. */
+/* Reads the feature sections. A table after the data has an entry for each feature that is set. */
 static void read_features(struct recording *recording, const struct file_header *file,
                           uint64_t file_bytes)
 {
@@ -341,35 +415,29 @@ static void read_file_header(struct recording *recording)
     bool is_finished = file.data.size != 0;
     bool is_whole =
         file.data.offset <= file_bytes && file.data.size <= file_bytes - file.data.offset;
-    if (is_finished && is_whole) {
+    uint64_t data_end = is_finished && is_whole ? file.data.offset + file.data.size : file_bytes;
+    if (is_finished && is_whole)
         read_features(recording, &file, file_bytes);
-        input_seek(input, file.data.offset, file.data.offset + file.data.size);
-    } else {
+    else
         note_damage(recording, is_finished ? cut_short : "it is cut short, as by a killed perf");
-        input_seek(input, file.data.offset, file_bytes);
-    }
+    input_seek(input, file.data.offset, data_end);
 }
 
-static bool refuse_directory(struct error *err)
-{
-    return error_set(err, ERROR_INPUT,
-                     "perf's directory form is not supported; record without --threads, or for "
-                     "--kcore import the file 'data' inside");
-}
+static const char directory_advice[] = "perf's directory form is not supported; record without "
+                                       "--threads, or for --kcore import the file 'data' inside";
 
 /* Makes fd the recording's input, and takes ownership of it. */
 static bool attach(struct recording *recording, int fd, struct error *err)
 {
-    input_deinit(&recording->input);
     recording->is_open = true;
-    recording->input = (struct input){.fd = fd, .end = UINT64_MAX};
+    recording->input.fd = fd;
+    recording->input.errno_value = 0;
+    input_seek(&recording->input, 0, UINT64_MAX);
     struct stat file;
     if (fstat(fd, &file) != 0)
         return error_errno(err, "reading it");
-    if (S_ISDIR(file.st_mode)) {
-        refuse_directory(err);
-        return error_wrap(err, "it is a directory");
-    }
+    if (S_ISDIR(file.st_mode))
+        return error_set(err, ERROR_INPUT, "it is a directory: %s", directory_advice);
     if (S_ISREG(file.st_mode) && file.st_size > 0) {
         recording->input.is_file = true;
         recording->input.end = (uint64_t)file.st_size;
@@ -398,21 +466,8 @@ static bool refuse_other_format(struct cursor start, struct error *err)
                      "it is not a perf.data file; give one that 'perf record' wrote");
 }
 
-static bool refuse_byte_order(struct error *err)
-{
-    return error_set(err, ERROR_INPUT,
-                     "it is a big-endian perf.data file, which is not supported; only recordings "
-                     "from little-endian machines can be imported");
-}
-
-static bool refuse_short_header(struct error *err)
-{
-    return error_set(err, ERROR_INPUT,
-                     "it is cut short or damaged in its perf.data header, before any sample; "
-                     "record or copy it again");
-}
-
-static bool read_magic(struct recording *recording, struct error *err)
+/* Checks the magic number, and reads the size of the header that it begins. */
+static bool read_magic(struct recording *recording, uint64_t *size, struct error *err)
 {
     struct cursor start = input_peek(&recording->input, PIPE_HEADER_BYTES);
     errno = recording->input.errno_value;
@@ -421,45 +476,56 @@ static bool read_magic(struct recording *recording, struct error *err)
     if (start.left == 0)
         return error_set(err, ERROR_INPUT,
                          "it is empty, not a perf.data file; check that 'perf record' succeeded");
-    if (starts_with(start, "2ELIFREP"))
-        return refuse_byte_order(err);
-    if (!starts_with(start, "PERFILE2") && !starts_with(start, "PERFFILE"))
-        return refuse_other_format(start, err);
-
-    /* Version 1 has the same magic in both byte orders, so the size after it must be checked
-     * too. */
-    cursor_take(&start, MAGIC_BYTES);
-    uint64_t size = cursor_u64(&start);
-    if (size != 0 && (uint32_t)size == 0)
-        return refuse_byte_order(err);
-    recording->is_pipe_form = size == PIPE_HEADER_BYTES;
-    return recording->is_pipe_form || size >= FEATURELESS_HEADER_BYTES || refuse_short_header(err);
+    struct cursor size_field = cursor_from(start, MAGIC_BYTES);
+    *size = cursor_u64(&size_field);
+    bool has_magic = starts_with(start, "PERFILE2") || starts_with(start, "PERFFILE");
+    /* Version 1 has the same magic in both byte orders, so the size must be checked too. */
+    if (starts_with(start, "2ELIFREP") || (has_magic && *size != 0 && (uint32_t)*size == 0))
+        return error_set(err, ERROR_INPUT,
+                         "it is a big-endian perf.data file, which is not supported; only "
+                         "recordings from little-endian machines can be imported");
+    return has_magic || refuse_other_format(start, err);
 }
 
-/* Copies a pipe to a temporary file. The file form needs this, because the sections that describe
- * it come after its data. */
+/* Copies a pipe to an unnamed temporary file, because the file form is described after its data. */
 static bool make_seekable(struct recording *recording, struct error *err)
 {
-    if (recording->input.is_file)
-        return true;
-    int copy = input_spill(&recording->input, err);
-    if (copy < 0)
-        return false;
-    file_close(&recording->input.fd);
-    return attach(recording, copy, err);
+    struct input *input = &recording->input;
+    /* Prefer /var/tmp, because /tmp is often in memory. */
+    const char *dir = getenv("TMPDIR");
+    if (!dir || !*dir)
+        dir = access("/var/tmp", W_OK) == 0 ? "/var/tmp" : "/tmp";
+    AUTO_FREE char *path = string_format("%s/farstack-import-XXXXXX", dir);
+    AUTO_CLOSE fd = mkostemp(path, O_CLOEXEC);
+    bool is_written = fd >= 0 && unlink(path) == 0;
+    while (is_written) {
+        struct cursor part = input_peek(input, READ_BYTES);
+        if (part.left == 0) {
+            file_close(&input->fd);
+            return attach(recording, file_take(&fd), err);
+        }
+        is_written = file_write_all(fd, part.at, part.left) && input_skip(input, part.left);
+    }
+    return error_errno(err, "copying it to %s (set TMPDIR to a place with room, or name the file)",
+                       dir);
 }
 
 bool recording_open(struct recording *recording, int fd, struct error *err)
 {
-    if (!attach(recording, fd, err) || !read_magic(recording, err))
+    uint64_t header_bytes = 0;
+    if (!attach(recording, fd, err) || !read_magic(recording, &header_bytes, err))
         return false;
-    if (recording->is_pipe_form)
+    if (header_bytes == PIPE_HEADER_BYTES) {
         read_pipe_header(recording);
-    else if (make_seekable(recording, err))
+    } else if (header_bytes >= FEATURELESS_HEADER_BYTES) {
+        if (!recording->input.is_file && !make_seekable(recording, err))
+            return false;
         read_file_header(recording);
-    else
-        return false;
+    }
     if (recording->header.has_data_elsewhere)
-        return refuse_directory(err);
-    return recording->header.events.count > 0 || refuse_short_header(err);
+        return error_set(err, ERROR_INPUT, directory_advice);
+    return recording->header.events.count > 0 ||
+           error_set(err, ERROR_INPUT,
+                     "it is cut short or damaged in its perf.data header, before any sample; "
+                     "record or copy it again");
 }

@@ -1,15 +1,29 @@
-/* Reads a perf.data file or stream one record at a time, in bounded memory. Use it from one thread
- * at a time. */
+/* Reads a perf.data file or stream record by record, in bounded memory. It is not thread-safe. */
 #pragma once
+#include <stdatomic.h>
 #include <zstd.h>
 
 #include "agent/import/header.h"
-#include "agent/import/input.h"
+#include "shared/base/buffer.h"
 
-enum {
-    /* perf writes this record after each pass over its rings. Every record that follows it is at
-     * least as new as all the records before the previous FINISHED_ROUND. */
-    RECORDING_FINISHED_ROUND = 68
+/* perf writes this record after each pass over its rings. Every record that follows it is at
+ * least as new as all the records before the previous FINISHED_ROUND. */
+#define RECORDING_FINISHED_ROUND 68
+
+/* A buffered file or pipe. Unlike stdio, it lets us parse records in place, skip parts of a file
+ * without reading them, and interrupt a pipe from another thread. */
+struct input {
+    int fd;
+    bool is_file; /* A file is read with pread, so several inputs can share one fd. */
+    /* Once this flag is set, a pipe ends after a short grace period. May be NULL. */
+    const atomic_bool *is_interrupted;
+    uint64_t position, end; /* The offset of the next byte, and the offset at which to stop. */
+    int errno_value;        /* The error that ended the input early, or 0. */
+
+    /* Private. */
+    struct buffer bytes, spare;
+    size_t taken;
+    int64_t deadline_ms;
 };
 
 struct recording {
@@ -20,13 +34,11 @@ struct recording {
     const char *damage;
 
     /* Private. */
-    bool is_open, is_pipe_form;
+    bool is_open, may_decompress_more;
     ZSTD_DCtx *decompressor;
     ZSTD_inBuffer compressed;
-    bool may_decompress_more;
-    struct buffer decompressed;
+    struct buffer decompressed, sample;
     size_t decompressed_taken;
-    struct buffer sample;
 };
 
 /* Takes ownership of fd and reads the header. recording must start zeroed, and needs

@@ -6,7 +6,7 @@ void sorter_deinit(struct sorter *sorter)
     ARRAY_FREE(sorter->entries);
 }
 
-static int compare_arrivals(const void *left, const void *right)
+static int compare_offsets(const void *left, const void *right)
 {
     const struct sorter_entry *a = left, *b = right;
     return COMPARE(a->offset, b->offset);
@@ -15,29 +15,10 @@ static int compare_arrivals(const void *left, const void *right)
 static int compare_times(const void *left, const void *right)
 {
     const struct sorter_entry *a = left, *b = right;
-    return COMPARE(a->time_ns, b->time_ns) ?: compare_arrivals(a, b);
+    return COMPARE(a->time_ns, b->time_ns) ?: compare_offsets(a, b);
 }
 
-/* Removes the first count entries, and compacts the bytes of the remaining ones. */
-static void remove_oldest(struct sorter *sorter, size_t count)
-{
-    if (count == 0)
-        return;
-    sorter->entries.count -= count;
-    memmove(sorter->entries.items, sorter->entries.items + count,
-            sorter->entries.count * sizeof *sorter->entries.items);
-    ARRAY_SORT(sorter->entries, compare_arrivals);
-    sorter->bytes.size = 0;
-    ARRAY_EACH (entry, sorter->entries) {
-        memmove(sorter->bytes.data + sorter->bytes.size, sorter->bytes.data + entry->offset,
-                entry->size);
-        entry->offset = (uint32_t)sorter->bytes.size;
-        sorter->bytes.size += entry->size;
-    }
-}
-
-/* Emits records in time order, until the next is later than through_ns or only kept_bytes are
- * left. */
+/* Emits records in time order, until the next is after through_ns or only kept_bytes are left. */
 static void emit_oldest(struct sorter *sorter, uint64_t through_ns, size_t kept_bytes)
 {
     ARRAY_SORT(sorter->entries, compare_times);
@@ -50,7 +31,21 @@ static void emit_oldest(struct sorter *sorter, uint64_t through_ns, size_t kept_
         left_bytes -= entry->size;
         count++;
     }
-    remove_oldest(sorter, count);
+    if (count == 0)
+        return;
+
+    /* Remove the emitted entries, and compact the bytes of the remaining ones. */
+    sorter->entries.count -= count;
+    memmove(sorter->entries.items, sorter->entries.items + count,
+            sorter->entries.count * sizeof *sorter->entries.items);
+    ARRAY_SORT(sorter->entries, compare_offsets);
+    sorter->bytes.size = 0;
+    ARRAY_EACH (entry, sorter->entries) {
+        memmove(sorter->bytes.data + sorter->bytes.size, sorter->bytes.data + entry->offset,
+                entry->size);
+        entry->offset = (uint32_t)sorter->bytes.size;
+        sorter->bytes.size += entry->size;
+    }
 }
 
 /* Appends a sample with its stack copy cut to the used part. A stack copy consists of its reserved
@@ -77,12 +72,9 @@ void sorter_add(struct sorter *sorter, uint32_t event, struct cursor bytes,
         append_trimmed(&sorter->bytes, bytes, parsed->sample.stack);
     else
         buffer_append(&sorter->bytes, bytes.at, bytes.left);
-    struct sorter_entry entry = {
-        .time_ns = parsed->time_ns,
-        .offset = (uint32_t)offset,
-        .size = (uint32_t)(sorter->bytes.size - offset),
-        .event = event,
-    };
+    struct sorter_entry entry = {.time_ns = parsed->time_ns, .event = event};
+    entry.offset = (uint32_t)offset;
+    entry.size = (uint32_t)(sorter->bytes.size - offset);
     ARRAY_PUSH(sorter->entries, entry);
     sorter->latest_ns = MAX(sorter->latest_ns, parsed->time_ns);
     if (sorter->bytes.size + sorter->entries.count * sizeof(struct sorter_entry) >

@@ -1,6 +1,5 @@
 /* Sorts a recording's records by time, within a byte budget. perf writes out the ring of each CPU
- * in turn, so the records in a recording are only in order within each CPU's run. Use a sorter from
- * one thread at a time. */
+ * in turn, so only the records from one ring are in order. A sorter is not thread-safe. */
 #pragma once
 #include "agent/model/record.h"
 #include "shared/base/buffer.h"
