@@ -10,8 +10,6 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "agent/perf/event_spec.h"
-#include "agent/perf/perf_open.h"
 #include "agent/perf/streams.h"
 #include "agent/process/kernel.h"
 #include "agent/uplink/uplink.h"
@@ -66,17 +64,12 @@ static void check_kernel_frames(struct check *check, const struct perf_features 
         report(check, VERDICT_OK, "kernel frames", "they can be sampled and named");
         return;
     }
-    bool is_needed = false;
-    ARRAY_EACH (event, check->config->plan.events) {
-        is_needed |= event_needs_kernel(event);
-        event->attr.exclude_kernel = event->attr.exclude_hv = true;
-    }
+    bool is_needed = perf_exclude_kernel(&check->config->plan) != NULL;
     AUTO_FREE char *reason = perf_explain_user_only(features);
     report(check, is_needed ? VERDICT_FAILED : VERDICT_WARNING, "kernel frames", "%s", reason);
 }
 
-/* Opens the events on the real target, but never enables them. A command is not run, so the agent's
- * own process takes its place. */
+/* Opens the events on the target without enabling them. The agent stands in for a command. */
 static void check_events(struct check *check, const struct perf_features *features)
 {
     struct config *config = check->config;
@@ -112,9 +105,9 @@ static void check_other_processes(struct check *check)
                "other users' binaries cannot be read, so their stacks would have no names; grant "
                "CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH");
     else if (!has_capability(CAP_CHECKPOINT_RESTORE) && !has_capability(CAP_SYS_ADMIN))
-        report(check, VERDICT_WARNING, "processes",
-               "libraries that an upgrade has replaced cannot be read; grant "
-               "CAP_CHECKPOINT_RESTORE");
+        report(
+            check, VERDICT_WARNING, "processes",
+            "libraries that an upgrade has replaced cannot be read; grant CAP_CHECKPOINT_RESTORE");
     else
         report(check, VERDICT_OK, "processes", "every user's binaries can be read");
 
@@ -123,22 +116,6 @@ static void check_other_processes(struct check *check)
         report(check, VERDICT_WARNING, "processes",
                "only those in this PID namespace are seen; give a container --pid=host, or a pod "
                "hostPID");
-}
-
-static void check_sampling(struct check *check)
-{
-    struct perf_features features;
-    struct error err;
-    if (perf_probe(&features, &err)) {
-        report(check, VERDICT_OK, "kernel", "perf events are available");
-        check_kernel_frames(check, &features);
-        check_events(check, &features);
-    } else {
-        report(check, VERDICT_FAILED, "kernel", "%s", err.text);
-    }
-    enum target_kind kind = check->config->target.kind;
-    if (kind == TARGET_HOST || kind == TARGET_CGROUP)
-        check_other_processes(check);
 }
 
 /* Checks the spool directory without creating or locking it. A running agent may hold the lock, and
@@ -172,19 +149,13 @@ static void check_collector(struct check *check, char *const *address)
         report(check, VERDICT_FAILED, "collector", "cannot start an event loop; raise 'ulimit -n'");
         return;
     }
-    struct spool *spool = spool_create(check->config->spool_bytes);
-    struct uplink *uplink = uplink_create(&(struct uplink_setup){
-        .base = base,
-        .collectors = address,
-        .collector_count = 1,
-        .credentials = check->config->credentials,
-        .host = check->config->plan.host ?: "",
-        .spool = spool,
-        .binaries = check->binaries,
-        .on_progress = end_loop,
-        .on_attempt = end_loop,
-        .context = base,
-    });
+    OWNED(spool) spool = spool_create(check->config->spool_bytes);
+    struct uplink_setup setup = {.base = base, .spool = spool, .binaries = check->binaries};
+    setup.route = (struct route){address, 1, .host = check->config->plan.host ?: ""};
+    setup.credentials = &check->config->credentials;
+    setup.on_progress = setup.on_attempt = end_loop;
+    setup.context = base;
+    struct uplink *uplink = uplink_create(&setup);
     event_base_dispatch(base);
     const char *problem = uplink_status(uplink).problem;
     if (*problem)
@@ -194,7 +165,6 @@ static void check_collector(struct check *check, char *const *address)
     else
         report(check, VERDICT_OK, "collector", "%s accepts this agent", *address);
     uplink_destroy(uplink);
-    spool_destroy(spool);
     event_base_free(base);
 }
 
@@ -203,8 +173,17 @@ int check_agent(struct config *config)
     struct check check = {.config = config, .binaries = binaries_create(false)};
     signal(SIGPIPE, SIG_IGN);
     log_set_level(LOG_LEVEL_ERROR); /* The warnings of a normal run would repeat the findings. */
-    if (!config->import.path)
-        check_sampling(&check);
+    struct perf_features features;
+    struct error err;
+    if (!config->import.path && perf_probe(&features, &err)) {
+        report(&check, VERDICT_OK, "kernel", "perf events are available");
+        check_kernel_frames(&check, &features);
+        check_events(&check, &features);
+    } else if (!config->import.path) {
+        report(&check, VERDICT_FAILED, "kernel", "%s", err.text);
+    }
+    if (!config->import.path && !target_follows_tasks(&config->target))
+        check_other_processes(&check);
     if (config->spool_path)
         check_spool(&check, config->spool_path);
     ARRAY_EACH (address, config->collectors)

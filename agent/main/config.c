@@ -8,17 +8,13 @@
 
 #define DEFAULT_SPOOL_BYTES (16 * MIB)
 #define DEFAULT_DISK_SPOOL_BYTES (256 * MIB)
-
-enum {
-    DEFAULT_FLUSH_INTERVAL_MS = 10000,
-    MAX_FLUSH_INTERVAL_MS = 3600 * 1000,
-    MAX_LABEL_KEY_BYTES = 255,
-};
+#define DEFAULT_FLUSH_INTERVAL_MS 10000
+#define MAX_FLUSH_INTERVAL_MS (3600 * 1000)
+#define MAX_LABEL_KEY_BYTES 255
 
 static const struct option_spec agent_options[] = {
     {"collector", "HOST:PORT[,...]",
-     "where to send, tried in order; also unix:PATH "
-     "(default: 127.0.0.1:7420)"},
+     "where to send, tried in order; also unix:PATH (default: 127.0.0.1:7420)"},
     {"import", "PERF_DATA", "send the samples of this recording, or with - of standard input"},
     {"spool", "DIR", "keep batches here until a collector has them, also across restarts"},
     {"spool-size", "SIZE",
@@ -49,14 +45,12 @@ void config_deinit(struct config *config)
     ARRAY_EACH (collector, config->collectors)
         free(*collector);
     ARRAY_FREE(config->collectors);
-    credentials_destroy(config->credentials);
+    credentials_deinit(&config->credentials);
 }
-
-typedef bool value_reader(struct config *config, char *text, struct error *err);
 
 /* Calls the reader for each value of a repeatable option, with a copy that it may modify. */
 static bool read_each(struct config *config, const struct options *options, const char *name,
-                      value_reader *reader, struct error *err)
+                      bool (*reader)(struct config *, char *, struct error *), struct error *err)
 {
     for (const struct option_value *value = NULL; (value = options_next(options, name, value));) {
         AUTO_FREE char *text = string_copy(value->text);
@@ -142,12 +136,9 @@ static bool read_collectors(struct config *config, const struct options *options
 
 static bool read_events(struct plan *plan, const struct options *options, struct error *err)
 {
-    struct event_defaults defaults = {
-        .arch = arch_by_name(plan->arch),
-        .hz = EVENT_DEFAULT_HZ,
-        .method = WIRE_METHOD_DWARF,
-        .stack_bytes = EVENT_MAX_STACK_BYTES,
-    };
+    struct event_defaults defaults = {.arch = arch_by_name(plan->arch),
+                                      .hz = EVENT_DEFAULT_HZ,
+                                      .stack_bytes = EVENT_MAX_STACK_BYTES};
     if (!options_count(options, "frequency", 1, EVENT_MAX_HZ, &defaults.hz, err))
         return false;
     if (!event_spec_parse_call_graph(options_text(options, "call-graph", "dwarf"), &defaults, err))
@@ -214,36 +205,28 @@ static bool reject_flags(const struct options *options, const struct option_spec
     return true;
 }
 
-static bool read_import(struct config *config, const struct options *options, struct error *err)
-{
-    config->import.symfs = options_text(options, "symfs", NULL);
-    config->import.kallsyms = options_text(options, "kallsyms", NULL);
-    if (options->operand_count > 0)
-        return error_set(err, ERROR_USAGE, "give only one of --import and a command");
-    return reject_flags(options, live_options,
-                        "does not go with --import: the recording says what was sampled", err);
-}
-
-static bool read_live(struct config *config, const struct options *options, struct error *err)
-{
-    plan_describe_this_host(&config->plan);
-    return reject_flags(options, import_options, "only goes with --import", err) &&
-           read_events(&config->plan, options, err) &&
-           read_each(config, options, "label-from-env", read_environment_label, err) &&
-           read_target(config, options, err);
-}
-
 bool config_read(struct config *config, const struct options *options, struct error *err)
 {
     config->import.path = options_text(options, "import", NULL);
     config->may_upload = !options_flag(options, "no-upload");
     config->only_checks = options_flag(options, "check");
     if (!options_apply_log_level(options, err) || !read_collectors(config, options, err) ||
-        !read_limits(config, options, err) || !read_plan_options(&config->plan, options, err))
+        !read_limits(config, options, err) || !read_plan_options(&config->plan, options, err) ||
+        !credentials_init(&config->credentials, options, err) ||
+        !read_each(config, options, "label", read_label, err))
         return false;
-    config->credentials = credentials_create(options, err);
-    if (!config->credentials || !read_each(config, options, "label", read_label, err))
-        return false;
-    return config->import.path ? read_import(config, options, err)
-                               : read_live(config, options, err);
+
+    if (config->import.path) {
+        config->import.symfs = options_text(options, "symfs", NULL);
+        config->import.kallsyms = options_text(options, "kallsyms", NULL);
+        if (options->operand_count > 0)
+            return error_set(err, ERROR_USAGE, "give only one of --import and a command");
+        return reject_flags(options, live_options,
+                            "does not go with --import: the recording says what was sampled", err);
+    }
+    plan_describe_this_host(&config->plan);
+    return reject_flags(options, import_options, "only goes with --import", err) &&
+           read_events(&config->plan, options, err) &&
+           read_each(config, options, "label-from-env", read_environment_label, err) &&
+           read_target(config, options, err);
 }

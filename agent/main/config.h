@@ -1,29 +1,25 @@
 /* The agent's configuration, parsed and validated from its options. */
 #pragma once
 #include "agent/import/importer.h"
-#include "agent/model/plan.h"
 #include "agent/perf/target.h"
 #include "agent/uplink/credentials.h"
-#include "shared/options/options.h"
 
 extern const struct options_syntax config_syntax;
 
 struct config {
     struct plan plan;
     struct target target;
-    /* Borrowed from the options. If its path is NULL, the agent samples live. */
-    struct import_source import;
-    char **command; /* Borrowed from argv, or NULL if there is no command. */
+    struct import_source import; /* Borrowed from the options. Its path is NULL in a live run. */
+    char **command;              /* Borrowed from argv, or NULL if there is no command. */
     /* Maps each label's key to the environment variable that supplies its value. */
     struct labels environment_labels;
     ARRAY(char *) collectors;
-    struct credentials *credentials;
+    struct credentials credentials;
     int64_t duration_ms; /* 0 means no limit. */
     int64_t flush_interval_s;
     const char *spool_path; /* Borrowed from the options, or NULL for a spool in memory. */
     uint64_t spool_bytes;
-    bool may_upload;
-    bool only_checks;
+    bool may_upload, only_checks;
 };
 
 /* Fills config, which must start zeroed. Call config_deinit even after a failure. */

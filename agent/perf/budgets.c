@@ -1,14 +1,10 @@
 #include "agent/perf/budgets.h"
 
 #include "shared/base/clock.h"
-#include "shared/base/memory.h"
 
 #define SWITCH_WINDOW_NS ((uint64_t)(250 * NS_PER_MS))
 #define WAKEUP_PAUSE_NS ((uint64_t)(2 * NS_PER_S))
-
-enum {
-    WAKEUPS_PER_STACK = 50 /* One stack costs about as much as this many wake-ups. */
-};
+#define WAKEUPS_PER_STACK 50 /* One stack costs about as much as this many wake-ups. */
 
 const uint64_t switch_budget_periods[SWITCH_BUDGET_STEPS] = {1, 7, 61, 557};
 
@@ -60,11 +56,6 @@ void switch_budget_init(struct switch_budget *budget, struct streams *streams)
         budget->hz = budget->steps[0]->event->offcpu.budget_hz;
 }
 
-void switch_budget_deinit(struct switch_budget *budget)
-{
-    ARRAY_FREE(budget->counts);
-}
-
 void switch_budget_count(struct switch_budget *budget, int cpu, const struct record *record)
 {
     while (budget->counts.count <= (size_t)cpu)
@@ -92,18 +83,6 @@ static void set_step(struct switch_budget *budget, size_t step)
     budget->step = step;
 }
 
-/* Pauses all wake-ups for a while when there are too many. Sampling them would be useless, because
- * a wait can be split only at its own wake-up. */
-static void limit_wakeups(struct switch_budget *budget, bool are_too_many, uint64_t now_ns)
-{
-    if (budget->wakeups->is_enabled && are_too_many) {
-        stream_set_enabled(budget->wakeups, false);
-        budget->wakeups_resume_ns = now_ns + WAKEUP_PAUSE_NS;
-    } else if (!budget->wakeups->is_enabled && now_ns >= budget->wakeups_resume_ns) {
-        stream_set_enabled(budget->wakeups, true);
-    }
-}
-
 void switch_budget_choose(struct switch_budget *budget, uint64_t now_ns)
 {
     if (!budget->hz)
@@ -116,8 +95,15 @@ void switch_budget_choose(struct switch_budget *budget, uint64_t now_ns)
     /* Even early in a window, a burst may use the whole window's allowance. */
     uint64_t elapsed_ns = now_ns - budget->window_start_ns;
     double allowed = (double)budget->hz * (double)MAX(elapsed_ns, SWITCH_WINDOW_NS) / NS_PER_S;
-    if (budget->wakeups)
-        limit_wakeups(budget, (double)most.wakeups > WAKEUPS_PER_STACK * allowed, now_ns);
+    /* When there are too many wake-ups, all of them are paused for a while. Sampling them would be
+     * useless, because a wait can be split only at its own wake-up. */
+    struct stream *wakeups = budget->wakeups;
+    if (wakeups && wakeups->is_enabled && (double)most.wakeups > WAKEUPS_PER_STACK * allowed) {
+        stream_set_enabled(wakeups, false);
+        budget->wakeups_resume_ns = now_ns + WAKEUP_PAUSE_NS;
+    } else if (wakeups && !wakeups->is_enabled && now_ns >= budget->wakeups_resume_ns) {
+        stream_set_enabled(wakeups, true);
+    }
     set_step(budget, MAX(budget->step, step_for(most.switches, allowed)));
     if (elapsed_ns < SWITCH_WINDOW_NS)
         return;

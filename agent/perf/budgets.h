@@ -1,6 +1,4 @@
-/* Three budgets that limit what sampling costs on a busy machine. They limit the samples of a
- * frequent event, the stacks of offcpu, and how often the sampler thread wakes up. Only the sampler
- * thread uses them. */
+/* Three budgets that the sampler thread uses to limit its cost on a busy machine. */
 #pragma once
 #include "agent/model/record.h"
 #include "agent/perf/streams.h"
@@ -21,8 +19,7 @@ struct rate_budget {
     uint64_t window_start_ns, window_start_weight;
 };
 
-/* Chooses which stream's samples the current drain uses, and sets is_muted on the other. Call it
- * after taking the snapshots of their rings. */
+/* Mutes the stream that this drain must not use. Call it after taking the rings' snapshots. */
 void rate_budget_choose(struct rate_budget *budget, uint64_t now_ns);
 
 /* The switch budget limits the stacks and wake-ups that offcpu records on the busiest CPU.
@@ -31,11 +28,7 @@ void rate_budget_choose(struct rate_budget *budget, uint64_t now_ns);
  * stack event is opened once for each of several periods, called steps, and only one step is
  * enabled at a time. The periods above 1 are prime, so that a program that cycles through a few
  * kinds of wait is sampled in all of them. */
-
-enum {
-    SWITCH_BUDGET_STEPS = 4
-};
-
+#define SWITCH_BUDGET_STEPS 4
 extern const uint64_t switch_budget_periods[SWITCH_BUDGET_STEPS];
 
 struct switch_counts {
@@ -53,9 +46,8 @@ struct switch_budget {
     ARRAY(struct switch_counts) counts; /* The counts for the current window, indexed by CPU. */
 };
 
-/* Borrows the streams. If they do not include offcpu, the budget does nothing. */
+/* Borrows the streams, and does nothing if they do not include offcpu. The caller frees counts. */
 void switch_budget_init(struct switch_budget *budget, struct streams *streams);
-void switch_budget_deinit(struct switch_budget *budget);
 
 /* Counts one record. Call it for every record in a CPU's ring of context switches. */
 void switch_budget_count(struct switch_budget *budget, int cpu, const struct record *record);
@@ -69,11 +61,8 @@ void switch_budget_choose(struct switch_budget *budget, uint64_t now_ns);
  * wake-up costs more than processing its record. So after a burst of wake-ups, the sampler lets
  * records accumulate for a few milliseconds. The budget is a token bucket, and a zeroed struct is a
  * full one. */
-
-enum {
-    WAKE_BUDGET_DELAY_MS = 5, /* The longest time that a record waits to be read. */
-    WAKE_BUDGET_BURST = 100,
-};
+#define WAKE_BUDGET_DELAY_MS 5 /* The longest time that a record waits to be read. */
+#define WAKE_BUDGET_BURST 100
 
 struct wake_budget {
     bool is_unlimited;
@@ -85,6 +74,5 @@ struct wake_budget {
 
 /* Records how full a metadata ring was when the sampler read it. */
 void wake_budget_note(struct wake_budget *budget, size_t filled_bytes, size_t ring_bytes);
-/* Charges one wake-up to the budget. Returns for how many milliseconds the sampler should ignore
- * the metadata rings. */
+/* Charges one wake-up. Returns for how many milliseconds to ignore the metadata rings. */
 int wake_budget_charge(struct wake_budget *budget, int64_t now_ms);

@@ -10,19 +10,6 @@
 #include "shared/base/files.h"
 #include "shared/base/log.h"
 
-/* Waits for one byte from the parent and then calls exec. A successful exec closes the socket.
- * After a failed exec, the child sends errno to the parent. */
-static _Noreturn void run_child(int channel_fd, char **argv)
-{
-    char go;
-    if (TEMP_FAILURE_RETRY(read(channel_fd, &go, 1)) == 1) {
-        execvp(argv[0], argv);
-        int cause = errno;
-        send(channel_fd, &cause, sizeof cause, MSG_NOSIGNAL);
-    }
-    _exit(127);
-}
-
 bool command_fork(struct command *command, char **argv, struct error *err)
 {
     int ends[2];
@@ -35,7 +22,13 @@ bool command_fork(struct command *command, char **argv, struct error *err)
         return error_errno(err, "cannot run %s", argv[0]);
     if (pid == 0) {
         close(ours);
-        run_child(theirs, argv);
+        /* Wait for one byte. A successful exec closes the socket, and a failed one sends errno. */
+        char go;
+        if (TEMP_FAILURE_RETRY(read(theirs, &go, 1)) == 1) {
+            execvp(argv[0], argv);
+            send(theirs, &(int){errno}, sizeof(int), MSG_NOSIGNAL);
+        }
+        _exit(127);
     }
     *command = (struct command){.name = argv[0], .pid = pid, .channel_fd = file_take(&ours)};
     return true;

@@ -49,21 +49,18 @@ static const struct {
 /* A cache event is written CACHE-OPERATION-RESULT. Each entry below lists the accepted spellings of
  * one part, and its index is the kernel's number for that part. A spelling must come before any
  * other spelling that is a prefix of it. */
-static const char *const caches[] = {
-    "L1-dcache l1-data l1-d l1d",
-    "L1-icache l1-instruction l1-i l1i",
-    "LLC L2",
-    "dTLB d-tlb data-tlb",
-    "iTLB i-tlb instruction-tlb",
-    "branch bpu btb bpc",
-    "node",
-};
+static const char *const caches[] = {"L1-dcache l1-data l1-d l1d",
+                                     "L1-icache l1-instruction l1-i l1i",
+                                     "LLC L2",
+                                     "dTLB d-tlb data-tlb",
+                                     "iTLB i-tlb instruction-tlb",
+                                     "branch bpu btb bpc",
+                                     "node"};
 static const char *const operations[] = {"loads load read", "stores store write",
                                          "prefetches prefetch"};
 static const char *const results[] = {"refs reference ops access", "misses miss"};
 
-/* If the text starts with one of the spellings, skips it and the dash after it and returns the
- * entry's index. Otherwise returns -1. */
+/* Skips a spelling and its dash at the start of the text. Returns the entry's index, or -1. */
 static int take_part(const char **text, const char *const *spellings, size_t count)
 {
     for (size_t i = 0; i < count; i++) {
@@ -136,8 +133,7 @@ bool event_name_explain(const char *name, struct error *err)
                      name);
 }
 
-/* The next functions read the PMUs' files in sysfs. Linux describes those in Documentation/ABI,
- * under sysfs-bus-event_source-devices. */
+/* Linux describes the PMUs' files in Documentation/ABI, under sysfs-bus-event_source-devices. */
 
 bool pmu_read_type(const char *root, const char *pmu, uint32_t *type)
 {
@@ -218,8 +214,6 @@ uint32_t pmu_lbr_depth(const char *root)
     return text ? (uint32_t)strtoul(text, NULL, 10) : 0;
 }
 
-/* The rest of this file finds tracepoints in tracefs. */
-
 static int open_dir(int parent_fd, const char *path)
 {
     return openat(parent_fd, path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
@@ -254,12 +248,8 @@ static int open_private_events(void)
     return root < 0 ? -1 : open_dir(root, "events");
 }
 
-static bool explain_tracefs_denied(struct error *err)
-{
-    return error_set(err, ERROR_SYSTEM,
-                     "permission denied: tracepoints are listed in tracefs, and reading that needs "
-                     "root or CAP_DAC_READ_SEARCH");
-}
+static const char tracefs_denied[] = "permission denied: tracepoints are listed in tracefs, and "
+                                     "reading that needs root or CAP_DAC_READ_SEARCH";
 
 static int open_events(struct error *err)
 {
@@ -268,7 +258,7 @@ static int open_events(struct error *err)
     if (fd < 0)
         fd = open_private_events();
     if (fd < 0 && is_mounted)
-        explain_tracefs_denied(err);
+        error_set(err, ERROR_SYSTEM, tracefs_denied);
     else if (fd < 0 && errno == ENODEV)
         error_set(err, ERROR_SYSTEM,
                   "this kernel has no tracepoints (CONFIG_EVENT_TRACING); use a software event "
@@ -280,8 +270,7 @@ static int open_events(struct error *err)
     return fd;
 }
 
-/* Returns the subdirectory of path whose name is equal or most similar to name, or NULL. The caller
- * frees the result. */
+/* Returns the subdirectory of path that is most similar to name, or NULL. The caller frees it. */
 static char *nearest_entry(int events_fd, const char *path, const char *name)
 {
     int fd = open_dir(events_fd, path);
@@ -318,7 +307,7 @@ static bool explain_unknown_tracepoint(int events_fd, const char *subsystem, con
                      "tracefs lists this kernel's");
 }
 
-bool tracepoint_find(const char *subsystem, const char *name, uint64_t *id, struct error *err)
+bool tracepoint_find(const char *subsystem, const char *name, __u64 *id, struct error *err)
 {
     AUTO_CLOSE events_fd = open_events(err);
     if (events_fd < 0)
@@ -326,7 +315,7 @@ bool tracepoint_find(const char *subsystem, const char *name, uint64_t *id, stru
     AUTO_FREE char *path = string_format("%s/%s/id", subsystem, name);
     AUTO_CLOSE fd = openat(events_fd, path, O_RDONLY | O_CLOEXEC);
     if (fd < 0)
-        return errno == EACCES ? explain_tracefs_denied(err)
+        return errno == EACCES ? error_set(err, ERROR_SYSTEM, tracefs_denied)
                                : explain_unknown_tracepoint(events_fd, subsystem, name, err);
     char text[32] = "";
     if (read(fd, text, sizeof text - 1) <= 0)
@@ -335,8 +324,7 @@ bool tracepoint_find(const char *subsystem, const char *name, uint64_t *id, stru
     return true;
 }
 
-/* A field's line looks like "field:TYPE NAME; offset:N; size:N; ...", with tabs between the
- * parts. */
+/* A field's line looks like "field:TYPE NAME; offset:N; size:N; ...", with a tab after each ';'. */
 bool tracepoint_find_field(const char *path, const char *name, struct raw_field *field,
                            struct error *err)
 {

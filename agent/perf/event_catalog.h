@@ -1,29 +1,23 @@
-/* Looks up which events exist and what their numbers are. There are three sources: a table of
- * perf's generic event names, the PMU descriptions in sysfs, and the tracepoints in tracefs. These
- * functions are safe from any thread. */
+/* Looks up events and their numbers in three sources: a table of perf's generic event names, the
+ * PMU descriptions in sysfs, and the tracepoints in tracefs. Safe from any thread. */
 #pragma once
 #include "agent/model/plan.h"
 
-/* This name is farstack's own, not perf's. It is looked up as the context-switches event. */
-#define EVENT_OFFCPU "offcpu"
+#define EVENT_OFFCPU "offcpu" /* farstack's own event, which is looked up as context-switches. */
 
-/* Sets attr's type and config for a software, hardware, cache or raw event. Returns false if no
- * such event has this name. */
+/* Sets attr's type and config if the name is that of a software, hardware, cache or raw event. */
 bool event_name_find(const char *name, struct perf_event_attr *attr);
 /* Returns the usual name of a software or hardware event, or NULL if it has none. */
 const char *event_name_of(uint32_t type, uint64_t config);
-/* Fills err with a message, and a suggestion if there is one, for an unknown name. Returns
- * false. */
+/* Fills err with a message for an unknown name, with a suggestion if any, and returns false. */
 bool event_name_explain(const char *name, struct error *err);
 
 /* A PMU is a performance monitoring unit. In the functions below, root is the directory that
  * describes the PMUs, normally PMU_SYSFS_DIR. The caller frees any string that they return. */
-
 #define PMU_SYSFS_DIR "/sys/bus/event_source/devices"
 
 bool pmu_read_type(const char *root, const char *pmu, uint32_t *type);
-/* Returns the terms that a PMU's named event stands for, such as "event=0x3c,umask=0x01", or
- * NULL. */
+/* Returns the terms that a PMU's named event stands for, such as "event=0x3c,umask=1", or NULL. */
 char *pmu_read_alias(const char *root, const char *pmu, const char *name);
 /* Returns the first PMU that has an event with this name, or NULL. */
 char *pmu_find_alias(const char *root, const char *name);
@@ -36,10 +30,8 @@ char *pmu_read_cpus(const char *root, const struct perf_event_attr *attr);
 /* Returns how many calls the LBR holds, or 0 if the processor has no LBR. */
 uint32_t pmu_lbr_depth(const char *root);
 
-/* Looks up a tracepoint's id. If tracefs is not mounted, this briefly mounts it where no other
- * process can see it. */
-bool tracepoint_find(const char *subsystem, const char *name, uint64_t *id, struct error *err);
-/* Looks up where a field lies in a tracepoint's data. path is SUBSYSTEM/NAME. The field must be a
- * number of 4 or 8 bytes. */
+/* Looks up a tracepoint's id. If necessary, tracefs is mounted where no other process sees it. */
+bool tracepoint_find(const char *subsystem, const char *name, __u64 *id, struct error *err);
+/* Finds a field of 4 or 8 bytes in the data of the tracepoint whose path is SUBSYSTEM/NAME. */
 bool tracepoint_find_field(const char *path, const char *name, struct raw_field *field,
                            struct error *err);

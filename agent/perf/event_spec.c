@@ -10,13 +10,9 @@
 #include "shared/base/text.h"
 #include "shared/options/units.h"
 
-enum {
-    MAX_PRECISION = 3,
-    /* The kernel rounds a shorter period up to this one, but would still report the shorter period
-     * as each sample's weight. */
-    MIN_CLOCK_PERIOD_NS = 10000,
-};
-
+#define MAX_PRECISION 3
+/* The kernel rounds a shorter period up to this, yet reports the shorter one as the weight. */
+#define MIN_CLOCK_PERIOD_NS 10000
 #define MODIFIERS "ukhpPGH"
 
 /* An event that is being parsed. */
@@ -25,16 +21,10 @@ struct draft {
     struct perf_event_attr attr;
     uint64_t period; /* 0 means that the event is sampled by frequency. */
     bool has_own_hz, has_budget, wants_most_precise;
-    const char *name; /* The value of the name= term, or NULL. */
-    const char *pmu;  /* The PMU, if the event is written PMU/TERMS/. Otherwise NULL. */
-    /* The terms that select the PMU's event. They become part of the event's name. */
-    struct buffer pmu_terms;
+    const char *name;         /* The value of the name= term, or NULL. */
+    const char *pmu;          /* The PMU, if the event is written PMU/TERMS/. Otherwise NULL. */
+    struct buffer *pmu_terms; /* The terms that select the PMU's event, for the event's name. */
 };
-
-static void draft_deinit(struct draft *draft)
-{
-    buffer_deinit(&draft->pmu_terms);
-}
 
 bool event_is_hardware(const struct perf_event_attr *attr)
 {
@@ -45,16 +35,6 @@ bool event_is_clock(const struct perf_event_attr *attr)
 {
     return attr->type == PERF_TYPE_SOFTWARE &&
            (attr->config == PERF_COUNT_SW_CPU_CLOCK || attr->config == PERF_COUNT_SW_TASK_CLOCK);
-}
-
-bool event_needs_kernel(const struct plan_event *event)
-{
-    const struct perf_event_attr *attr = &event->attr;
-    if (event->is_offcpu)
-        return false;
-    return attr->exclude_user || (attr->type == PERF_TYPE_TRACEPOINT && !attr->exclude_kernel) ||
-           (attr->type == PERF_TYPE_SOFTWARE && (attr->config == PERF_COUNT_SW_CONTEXT_SWITCHES ||
-                                                 attr->config == PERF_COUNT_SW_CPU_MIGRATIONS));
 }
 
 static bool parse_method(const char *text, enum wire_method *method, struct error *err)
@@ -86,15 +66,6 @@ static bool parse_stack_size(const char *text, uint32_t *stack_bytes, struct err
     return true;
 }
 
-static bool parse_max_frames(const char *text, struct event_defaults *settings, struct error *err)
-{
-    uint64_t count;
-    if (!units_parse_count(text, 1, WIRE_MAX_CHAIN, &count, err))
-        return false;
-    settings->max_frames = (uint16_t)count;
-    return true;
-}
-
 static bool is_call_graph_option(const char *word)
 {
     return strcmp(word, "defer") == 0 || (*word >= '0' && *word <= '9');
@@ -112,7 +83,7 @@ static bool parse_call_graph_option(const char *word, struct event_defaults *set
                          "'%s' does not go with this mode; use dwarf,BYTES, fp,FRAMES or fp,defer",
                          word);
     settings->defers_user_chain |= is_defer;
-    return is_defer || parse_max_frames(word, settings, err);
+    return is_defer || units_parse_count(word, 1, WIRE_MAX_CHAIN, &settings->max_frames, err);
 }
 
 bool event_spec_parse_call_graph(const char *text, struct event_defaults *defaults,
@@ -144,26 +115,21 @@ static bool parse_field(const char *key, const char *value, struct draft *draft,
     return pmu_set_field(draft->settings.pmu_dir, draft->pmu, key, number, &draft->attr, err);
 }
 
-/* Applies the terms that sysfs lists for one of a PMU's named events. */
-static bool parse_alias(char *terms, struct draft *draft, struct error *err)
+/* Selects an event of the draft's PMU by its name. */
+static bool parse_pmu_event(const char *name, struct draft *draft, struct error *err)
 {
-    while (terms) {
-        char *value = strsep(&terms, ",");
+    AUTO_FREE char *terms = pmu_read_alias(draft->settings.pmu_dir, draft->pmu, name);
+    for (char *rest = terms; rest;) {
+        char *value = strsep(&rest, ",");
         const char *key = strsep(&value, "=");
         /* In sysfs, a value of "?" means that the user must supply the value. */
         bool is_set = strcmp(key, "period") != 0 && !(value && *value == '?');
         if (is_set && !parse_field(key, value, draft, err))
             return false;
     }
-    return true;
-}
-
-/* Selects an event of the draft's PMU by its name. */
-static bool parse_pmu_event(const char *name, struct draft *draft, struct error *err)
-{
-    AUTO_FREE char *terms = pmu_read_alias(draft->settings.pmu_dir, draft->pmu, name);
     if (terms)
-        return parse_alias(terms, draft, err);
+        return true;
+
     struct perf_event_attr named = {0};
     if (!event_name_find(name, &named) || !event_is_hardware(&named))
         return parse_field(name, NULL, draft, err);
@@ -181,11 +147,10 @@ static bool parse_pmu_term(const char *key, const char *value, struct draft *dra
                            struct error *err)
 {
     if (!draft->pmu)
-        return error_set(err, ERROR_USAGE,
-                         "unknown term '%s'; use period, freq, call-graph, stack-size, max-stack "
-                         "or name",
-                         key);
-    buffer_printf(&draft->pmu_terms, "%s%s%s%s", draft->pmu_terms.size ? "," : "", key,
+        return error_set(
+            err, ERROR_USAGE,
+            "unknown term '%s'; use period, freq, call-graph, stack-size, max-stack or name", key);
+    buffer_printf(draft->pmu_terms, "%s%s%s%s", draft->pmu_terms->size ? "," : "", key,
                   value ? "=" : "", value ?: "");
     return value ? parse_field(key, value, draft, err) : parse_pmu_event(key, draft, err);
 }
@@ -213,7 +178,7 @@ static bool parse_term(char *term, struct draft *draft, struct error *err)
     if (strcmp(key, "stack-size") == 0)
         return parse_stack_size(value, &draft->settings.stack_bytes, err);
     if (strcmp(key, "max-stack") == 0)
-        return parse_max_frames(value, &draft->settings, err);
+        return units_parse_count(value, 1, WIRE_MAX_CHAIN, &draft->settings.max_frames, err);
     if (strcmp(key, "name") != 0)
         return parse_pmu_term(key, value, draft, err);
     draft->name = value;
@@ -269,7 +234,7 @@ static bool complete_attr(struct draft *draft, bool stitches_lbr, struct error *
 
     if (settings->method != WIRE_METHOD_NONE) {
         attr->sample_type |= PERF_SAMPLE_CALLCHAIN;
-        attr->sample_max_stack = settings->max_frames;
+        attr->sample_max_stack = (uint16_t)settings->max_frames;
     }
     attr_set_flag(attr, ATTR_DEFER_CALLCHAIN, settings->defers_user_chain);
     if (settings->method == WIRE_METHOD_LBR) {
@@ -320,8 +285,8 @@ static bool complete_offcpu(struct plan *plan, const struct draft *draft, struct
 
 static bool has_event(const struct plan *plan, const char *name)
 {
-    for (size_t i = 0; i < plan->events.count; i++)
-        if (strcmp(plan->events.items[i].name, name) == 0)
+    ARRAY_EACH (event, plan->events)
+        if (strcmp(event->name, name) == 0)
             return true;
     return false;
 }
@@ -347,8 +312,7 @@ static bool add_event(struct plan *plan, const char *name, const char *spelling,
         .attr = draft->attr,
         .lbr_depth = method == WIRE_METHOD_LBR ? pmu_lbr_depth(draft->settings.pmu_dir) : 0,
         .has_rate_budget = draft->has_budget,
-        .wants_most_precise = draft->wants_most_precise,
-    };
+        .wants_most_precise = draft->wants_most_precise};
     ARRAY_PUSH(plan->events, event);
     return true;
 }
@@ -364,9 +328,8 @@ struct spelling {
 static bool split_event(char *text, struct spelling *out, struct error *err)
 {
     out->name = strsep(&text, "/");
-    bool has_terms = text != NULL;
     out->terms = strsep(&text, "/");
-    if (has_terms && !text)
+    if (out->terms && !text)
         return error_set(err, ERROR_USAGE, "the terms need a closing '/'");
     out->modifiers = text ? text + (*text == ':') : "";
 
@@ -397,11 +360,8 @@ static bool parse_name(const struct spelling *spelling, struct draft *draft, str
         return true;
     if (colon) {
         AUTO_FREE char *subsystem = string_copy_n(name, (size_t)(colon - name));
-        uint64_t id = 0;
-        bool is_found = tracepoint_find(subsystem, colon + 1, &id, err);
         draft->attr.type = PERF_TYPE_TRACEPOINT;
-        draft->attr.config = id;
-        return is_found;
+        return tracepoint_find(subsystem, colon + 1, &draft->attr.config, err);
     }
     if (spelling->terms && pmu_read_type(root, name, &draft->attr.type)) {
         draft->pmu = name;
@@ -428,7 +388,8 @@ static bool parse_event(const char *text, const char *group_modifiers,
         return error_set(err, ERROR_USAGE, "an event is missing; look for a stray comma");
     AUTO_FREE char *parts = string_copy(text);
     struct spelling spelling = {.modifiers = ""};
-    SCOPED(draft) draft = {.settings = *defaults};
+    SCOPED_BUFFER pmu_terms = {0};
+    struct draft draft = {.settings = *defaults, .pmu_terms = &pmu_terms};
     draft.settings.pmu_dir = defaults->pmu_dir ?: PMU_SYSFS_DIR;
     if (!split_event(parts, &spelling, err) || !parse_name(&spelling, &draft, err))
         return false;
@@ -439,7 +400,7 @@ static bool parse_event(const char *text, const char *group_modifiers,
     }
     AUTO_FREE char *modifiers = string_format("%s%s", spelling.modifiers, group_modifiers);
     AUTO_FREE char *name =
-        draft.pmu ? string_format("%s/%s/%s", draft.pmu, buffer_string(&draft.pmu_terms), modifiers)
+        draft.pmu ? string_format("%s/%s/%s", draft.pmu, buffer_string(&pmu_terms), modifiers)
                   : string_format("%s%s%s", spelling.name, *modifiers ? ":" : "", modifiers);
     return parse_modifiers(modifiers, &draft, err) &&
            complete_attr(&draft, plan->stitches_lbr, err) &&
@@ -447,50 +408,45 @@ static bool parse_event(const char *text, const char *group_modifiers,
            (strcmp(spelling.name, EVENT_OFFCPU) != 0 || complete_offcpu(plan, &draft, err));
 }
 
-/* Returns the length of a list's first item. Commas between slashes or braces do not end it. */
-static size_t first_item_length(const char *text)
+/* Splits off a list's first item as strsep does, but skips commas between slashes or braces. */
+static const char *take_item(char **list)
 {
+    char *text = *list;
     size_t length = *text == '{' ? strcspn(text, "}") : 0;
     for (bool in_terms = false; text[length] && (in_terms || text[length] != ','); length++)
         in_terms ^= text[length] == '/';
-    return length;
+    *list = text[length] ? text + length + 1 : NULL;
+    text[length] = '\0';
+    return text;
 }
 
 /* Parses {EVENT,EVENT...}[:MODIFIERS]. Every member is sampled, as in perf, so a group differs from
  * a list only in that its modifiers apply to all the members. */
-static bool parse_group(char *text, const struct event_defaults *defaults, struct plan *plan,
+static bool parse_group(const char *group, const struct event_defaults *defaults, struct plan *plan,
                         struct error *err)
 {
-    const char *members = strsep(&text, "}") + 1;
+    AUTO_FREE char *copy = string_copy(group);
+    char *text = copy, *members = strsep(&text, "}") + 1;
     if (!text || (*text && *text != ':') || strchr(members, '{'))
         return error_set(err, ERROR_USAGE, "write a group as {EVENT,EVENT...}[:MODIFIERS]");
-    for (;; members++) {
-        size_t length = first_item_length(members);
-        AUTO_FREE char *member = string_copy_n(members, length);
-        if (!parse_event(member, text + (*text == ':'), defaults, plan, err))
+    while (members)
+        if (!parse_event(take_item(&members), text + (*text == ':'), defaults, plan, err))
             return false;
-        members += length;
-        if (!*members)
-            return true;
-    }
+    return true;
 }
 
 bool event_spec_parse(const char *text, const struct event_defaults *defaults, struct plan *plan,
                       struct error *err)
 {
-    for (;; text++) {
-        size_t length = first_item_length(text);
-        AUTO_FREE char *item = string_copy_n(text, length);
+    AUTO_FREE char *copy = string_copy(text);
+    for (char *list = copy; list;) {
+        const char *item = take_item(&list);
         bool is_valid = *item == '{' ? parse_group(item, defaults, plan, err)
                                      : parse_event(item, "", defaults, plan, err);
-        if (!is_valid && length > 0)
-            error_wrap(err, "%.*s", (int)length, text);
         if (!is_valid)
-            return false;
-        text += length;
-        if (!*text)
-            return true;
+            return *item && error_wrap(err, "%s", item);
     }
+    return true;
 }
 
 bool event_spec_complete(const struct event_defaults *defaults, struct plan *plan,

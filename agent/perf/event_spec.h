@@ -1,13 +1,11 @@
-/* Parses events in perf's syntax, EVENT[/TERMS/][:MODIFIERS], into the perf attributes of a
- * plan. */
+/* Parses events in perf's syntax, EVENT[/TERMS/][:MODIFIERS], into a plan's perf attributes. */
 #pragma once
 #include "agent/model/plan.h"
 #include "shared/wire/arch.h"
 
 enum {
     EVENT_DEFAULT_HZ = 19,
-    /* The default rate limit on each CPU for tracepoints, and for software events other than
-     * clocks. */
+    /* The default rate limit on each CPU for tracepoints and software events other than clocks. */
     EVENT_BUDGET_HZ = 1000,
     EVENT_MAX_HZ = 100000,
     EVENT_MAX_STACK_BYTES = 65528, /* The kernel's limit. */
@@ -20,7 +18,7 @@ struct event_defaults {
     enum wire_method method;
     uint32_t stack_bytes;
     bool defers_user_chain;
-    uint16_t max_frames; /* 0 uses the kernel's limit. */
+    uint64_t max_frames; /* 0 uses the kernel's limit. */
     const char *pmu_dir; /* NULL means PMU_SYSFS_DIR. Tests set another directory. */
 };
 
@@ -39,5 +37,3 @@ bool event_spec_complete(const struct event_defaults *defaults, struct plan *pla
 bool event_is_clock(const struct perf_event_attr *attr);
 /* Returns false for software events and tracepoints, which the kernel counts itself. */
 bool event_is_hardware(const struct perf_event_attr *attr);
-/* Returns whether the event would give no samples at all if kernel code were excluded. */
-bool event_needs_kernel(const struct plan_event *event);

@@ -19,40 +19,35 @@ int perf_open(const struct perf_event_attr *attr, int pid, int cpu, unsigned lon
 
 struct perf_event_attr perf_dummy_attr(void)
 {
-    return (struct perf_event_attr){
-        .size = sizeof(struct perf_event_attr),
-        .type = PERF_TYPE_SOFTWARE,
-        .config = PERF_COUNT_SW_DUMMY,
-        .disabled = true,
-        .exclude_kernel = true,
-        .exclude_hv = true,
-        .use_clockid = true,
-        .clockid = CLOCK_MONOTONIC,
-    };
+    struct perf_event_attr attr = {.size = sizeof attr, .type = PERF_TYPE_SOFTWARE};
+    attr.config = PERF_COUNT_SW_DUMMY;
+    attr.disabled = attr.exclude_kernel = attr.exclude_hv = attr.use_clockid = true;
+    attr.clockid = CLOCK_MONOTONIC;
+    return attr;
 }
 
-static bool is_accepted(const struct perf_event_attr *attr)
+static bool can_open(struct perf_event_attr attr)
 {
-    AUTO_CLOSE fd = perf_open(attr, 0, -1, 0);
+    attr.disabled = true;
+    attr.exclude_callchain_kernel = attr.exclude_kernel;
+    AUTO_CLOSE fd = perf_open(&attr, 0, -1, 0);
     return fd >= 0;
 }
 
 bool perf_probe(struct perf_features *features, struct error *err)
 {
     struct perf_event_attr plain = perf_dummy_attr();
-    if (!is_accepted(&plain))
+    if (!can_open(plain))
         return perf_explain_failure(NULL, TARGET_COMMAND, 0, err);
     struct perf_event_attr kernel = plain, build_ids = plain, lost_counts = plain, deferred = plain;
     attr_set_flag(&deferred, ATTR_DEFER_OUTPUT, true);
     kernel.exclude_kernel = false;
     build_ids.mmap = build_ids.mmap2 = build_ids.build_id = true;
     lost_counts.read_format = PERF_FORMAT_LOST;
-    *features = (struct perf_features){
-        .kernel_samples = is_accepted(&kernel),
-        .build_ids = is_accepted(&build_ids),
-        .lost_counts = is_accepted(&lost_counts),
-        .deferred_chains = is_accepted(&deferred),
-    };
+    features->kernel_samples = can_open(kernel);
+    features->build_ids = can_open(build_ids);
+    features->lost_counts = can_open(lost_counts);
+    features->deferred_chains = can_open(deferred);
     return true;
 }
 
@@ -61,13 +56,6 @@ bool perf_probe(struct perf_features *features, struct error *err)
 static long max_sample_hz(void)
 {
     return procfs_kernel_setting("perf_event_max_sample_rate", 0);
-}
-
-static bool can_open(struct perf_event_attr attr)
-{
-    attr.disabled = true;
-    attr.exclude_callchain_kernel = attr.exclude_kernel;
-    return is_accepted(&attr);
 }
 
 /* Returns whether the event can be opened, and clears exclude_guest if that is what it takes. Some
@@ -100,6 +88,25 @@ void perf_adapt_event(struct plan_event *event, const struct perf_features *feat
         attr->sample_freq = MIN(attr->sample_freq, (uint64_t)max_sample_hz());
 }
 
+/* Returns whether the event would give no samples at all if kernel code were excluded. */
+static bool needs_kernel(const struct perf_event_attr *attr)
+{
+    return attr->exclude_user || (attr->type == PERF_TYPE_TRACEPOINT && !attr->exclude_kernel) ||
+           (attr->type == PERF_TYPE_SOFTWARE && (attr->config == PERF_COUNT_SW_CONTEXT_SWITCHES ||
+                                                 attr->config == PERF_COUNT_SW_CPU_MIGRATIONS));
+}
+
+const struct plan_event *perf_exclude_kernel(struct plan *plan)
+{
+    const struct plan_event *unusable = NULL;
+    ARRAY_EACH (event, plan->events) {
+        if (!unusable && !event->is_offcpu && needs_kernel(&event->attr))
+            unusable = event;
+        event->attr.exclude_kernel = event->attr.exclude_hv = true;
+    }
+    return unusable;
+}
+
 static long paranoid_level(void)
 {
     return procfs_kernel_setting("perf_event_paranoid", 2);
@@ -108,20 +115,19 @@ static long paranoid_level(void)
 static bool explain_denied_access(enum target_kind target, int pid, struct error *err)
 {
     bool is_shared = target == TARGET_HOST || target == TARGET_CGROUP;
-    long needed = is_shared ? 0 : 2;
+    long level = paranoid_level(), needed = is_shared ? 0 : 2;
     /* Debian and Ubuntu add levels above 2, at which CAP_PERFMON is not enough. */
-    if (paranoid_level() > 2)
+    if (level > 2)
         return error_set(err, ERROR_SYSTEM,
                          "permission denied: kernel.perf_event_paranoid is %ld, so sampling needs "
                          "root or CAP_SYS_ADMIN; 'sysctl kernel.perf_event_paranoid=2' admits "
                          "CAP_PERFMON, and users for their own processes",
-                         paranoid_level());
-    if (paranoid_level() > needed)
+                         level);
+    if (level > needed)
         return error_set(err, ERROR_SYSTEM,
                          "permission denied: kernel.perf_event_paranoid is %ld, and sampling %s "
                          "needs root, CAP_PERFMON or 'sysctl kernel.perf_event_paranoid=%ld'%s",
-                         paranoid_level(),
-                         is_shared ? "the host or a cgroup" : "your own processes", needed,
+                         level, is_shared ? "the host or a cgroup" : "your own processes", needed,
                          is_shared ? "; or name your own processes with -p or --" : "");
     if (target == TARGET_PROCESSES)
         return error_set(err, ERROR_SYSTEM,
@@ -132,7 +138,7 @@ static bool explain_denied_access(enum target_kind target, int pid, struct error
                      "permission denied although kernel.perf_event_paranoid is %ld: a seccomp "
                      "filter or security module forbids perf_event_open; in a container, add "
                      "CAP_PERFMON",
-                     paranoid_level());
+                     level);
 }
 
 /* The kernel's error code does not say which hardware feature is missing. To find out, this
@@ -167,9 +173,19 @@ static bool explain_missing_hardware(const struct plan_event *event, struct erro
                      wants_lbr ? " with --call-graph dwarf or fp" : "");
 }
 
-static bool explain_unsupported(const struct plan_event *event, enum target_kind target,
-                                struct error *err)
+static bool explain_cause(const struct plan_event *event, enum target_kind target, int pid,
+                          struct error *err)
 {
+    if (errno == EACCES || errno == EPERM)
+        return explain_denied_access(target, pid, err);
+    if (errno == ENOSYS)
+        return error_set(
+            err, ERROR_SYSTEM,
+            "this kernel lacks CONFIG_PERF_EVENTS, or a sandbox hides perf_event_open");
+    if (errno == EMFILE)
+        return error_set(err, ERROR_SYSTEM,
+                         "too many open files: each thread takes one for every event and CPU; "
+                         "raise 'ulimit -n', or use --cgroup");
     int cause = errno;
     long max_hz = max_sample_hz();
     if (event && event->attr.freq && max_hz && event->attr.sample_freq > (uint64_t)max_hz)
@@ -195,17 +211,7 @@ static bool explain_unsupported(const struct plan_event *event, enum target_kind
 bool perf_explain_failure(const struct plan_event *event, enum target_kind target, int pid,
                           struct error *err)
 {
-    if (errno == EACCES || errno == EPERM)
-        explain_denied_access(target, pid, err);
-    else if (errno == ENOSYS)
-        error_set(err, ERROR_SYSTEM,
-                  "this kernel lacks CONFIG_PERF_EVENTS, or a sandbox hides perf_event_open");
-    else if (errno == EMFILE)
-        error_set(err, ERROR_SYSTEM,
-                  "too many open files: each thread takes one for every event and CPU; raise "
-                  "'ulimit -n', or use --cgroup");
-    else
-        explain_unsupported(event, target, err);
+    explain_cause(event, target, pid, err);
     return error_wrap(err, "cannot sample%s%s", event ? " " : "", event ? event->name : "");
 }
 
@@ -255,19 +261,19 @@ static bool use_tracepoints(struct plan_event *event, struct error *err)
 {
     struct plan_event traced = *event;
     struct offcpu_source *source = &traced.offcpu;
-    uint64_t switch_id;
-    if (!tracepoint_find("sched", "sched_switch", &switch_id, err) ||
-        !tracepoint_find("sched", "sched_wakeup", &source->wakeup_id, err) ||
+    __u64 wakeup_id;
+    if (!tracepoint_find("sched", "sched_switch", &traced.attr.config, err) ||
+        !tracepoint_find("sched", "sched_wakeup", &wakeup_id, err) ||
         !tracepoint_find_field("sched/sched_switch", "prev_state", &source->state, err) ||
         !tracepoint_find_field("sched/sched_switch", "prev_pid", &source->tid, err) ||
         !tracepoint_find_field("sched/sched_wakeup", "pid", &source->woken_tid, err))
         return false;
+    source->wakeup_id = wakeup_id;
     struct perf_event_attr wakeups = offcpu_wakeups_attr(&traced);
     AUTO_CLOSE fd = perf_open(&wakeups, -1, sched_getcpu(), 0);
     if (fd < 0)
         return error_errno(err, "opening sched:sched_wakeup");
     traced.attr.type = PERF_TYPE_TRACEPOINT;
-    traced.attr.config = switch_id;
     traced.attr.sample_type |= PERF_SAMPLE_RAW;
     *event = traced;
     return true;

@@ -16,16 +16,16 @@ struct perf_features {
     bool deferred_chains;
 };
 
-/* Finds out which features the kernel has by trying each. Fails if no event at all can be
- * opened. */
+/* Tries each feature to see whether the kernel has it. Fails if no event at all can be opened. */
 bool perf_probe(struct perf_features *features, struct error *err);
 
 /* Adjusts the event's optional settings (deferred callchains, precision, guest filter and rate
  * limit) to what this kernel and processor support. */
 void perf_adapt_event(struct plan_event *event, const struct perf_features *features);
+/* Restricts all events to user code. Returns the first that can then give no samples, or NULL. */
+const struct plan_event *perf_exclude_kernel(struct plan *plan);
 
-/* After a failed perf_open, fills err with the likely cause of errno and how to fix it, and returns
- * false. event may be NULL. */
+/* Fills err with the likely cause of perf_open's errno, and returns false. event may be NULL. */
 bool perf_explain_failure(const struct plan_event *event, enum target_kind target, int pid,
                           struct error *err);
 /* Returns a message that says why kernel code cannot be sampled. The caller frees it. */
@@ -43,6 +43,5 @@ struct perf_event_attr offcpu_stacks_attr(const struct plan_event *event, uint64
 struct perf_event_attr offcpu_switches_attr(void);
 struct perf_event_attr offcpu_wakeups_attr(const struct plan_event *event);
 
-/* After offcpu_choose_sources, returns a message that says what the event cannot measure and how to
- * fix that, or NULL if nothing is missing. */
+/* Returns what the chosen sources cannot measure and how to fix that, or NULL if nothing. */
 const char *offcpu_limitation(const struct plan_event *event);

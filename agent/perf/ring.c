@@ -20,13 +20,8 @@ bool ring_init(struct ring *ring, int cpu, size_t size, size_t wake_bytes)
     void *memory = mmap(NULL, page_bytes + size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
     if (memory == MAP_FAILED)
         return false;
-    *ring = (struct ring){
-        .fd = file_take(&fd),
-        .cpu = cpu,
-        .control = memory,
-        .data = (uint8_t *)memory + page_bytes,
-        .size = size,
-    };
+    *ring = (struct ring){.fd = file_take(&fd), .cpu = cpu, .control = memory, .size = size};
+    ring->data = (uint8_t *)memory + page_bytes;
     return true;
 }
 

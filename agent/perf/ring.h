@@ -17,8 +17,7 @@ struct ring {
     uint64_t head, tail; /* The bytes from tail to head are unread. ring_snapshot updates head. */
 };
 
-/* Creates and maps a ring. Its fd becomes readable each time wake_bytes have been written. Returns
- * false with errno set on failure. */
+/* Maps a ring whose fd becomes readable after every wake_bytes. On failure, errno is set. */
 bool ring_init(struct ring *ring, int cpu, size_t size, size_t wake_bytes);
 void ring_deinit(struct ring *ring);
 
@@ -35,8 +34,7 @@ void ring_peek(const struct ring *ring, size_t offset, void *out, size_t size);
 
 /* Returns the oldest record. A record that wraps around the ring's end is copied into scratch. */
 struct cursor ring_front(const struct ring *ring, struct buffer *scratch);
-/* Prefetches the start and the end of the record after front, assuming that it has the same
- * size. */
+/* Prefetches the start and the end of the record after front, assuming that it is as large. */
 void ring_prefetch_next(const struct ring *ring, struct cursor front);
 /* Removes the oldest record, so that the kernel can reuse its space. */
 void ring_pop(struct ring *ring, struct cursor front);

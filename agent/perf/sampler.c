@@ -35,8 +35,7 @@ enum {
     SAMPLE_TIME_OFFSET = 3 * sizeof(uint64_t),
     LARGEST_METADATA_BYTES = PATH_MAX + 128,
     LARGEST_SWITCH_BYTES = 256,
-    /* A long drain rereads the metadata after this many samples, because a newly mapped file must
-     * be opened before its process exits. */
+    /* A long drain rereads metadata this often, to open new mappings before their process exits. */
     SAMPLES_BETWEEN_METADATA = 64,
 };
 
@@ -75,36 +74,31 @@ int64_t sampler_wall_offset_ns(void)
     }
 }
 
-static void read_metadata_ring(struct sampler *sampler, const struct stream *stream,
-                               struct ring *ring)
-{
-    size_t filled_bytes = ring_snapshot(ring);
-    bool was_full = filled_bytes + LARGEST_METADATA_BYTES > ring->size;
-    wake_budget_note(&sampler->wake_budget, filled_bytes, ring->size);
-    uint64_t last_time_ns = 0;
-    while (!ring_is_empty(ring)) {
-        struct cursor bytes = ring_front(ring, &sampler->scratch);
-        struct record record;
-        if (record_parse(&stream->attr, bytes, &record)) {
-            pipeline_add_metadata(sampler->pipeline, &record);
-            last_time_ns = record.time_ns;
-        }
-        ring_pop(ring, bytes);
-    }
-    /* The kernel reports a loss only along with the next record, which may be a long time away. So
-     * assume that a full ring has lost records. */
-    if (was_full) {
-        log_debug("process records may have been lost on CPU %d; reading /proc again", ring->cpu);
-        pipeline_add_metadata(sampler->pipeline,
-                              &(struct record){.type = PERF_RECORD_LOST, .time_ns = last_time_ns});
-    }
-}
-
 static void read_metadata(struct sampler *sampler)
 {
     struct stream *stream = streams_metadata(sampler->streams);
-    ARRAY_EACH (ring, stream->rings)
-        read_metadata_ring(sampler, stream, ring);
+    ARRAY_EACH (ring, stream->rings) {
+        size_t filled_bytes = ring_snapshot(ring);
+        wake_budget_note(&sampler->wake_budget, filled_bytes, ring->size);
+        uint64_t last_time_ns = 0;
+        while (!ring_is_empty(ring)) {
+            struct cursor bytes = ring_front(ring, &sampler->scratch);
+            struct record record;
+            if (record_parse(&stream->attr, bytes, &record)) {
+                pipeline_add_metadata(sampler->pipeline, &record);
+                last_time_ns = record.time_ns;
+            }
+            ring_pop(ring, bytes);
+        }
+        /* The kernel reports a loss only along with the next record, which may be a long time away.
+         * So assume that a full ring has lost records. */
+        if (filled_bytes + LARGEST_METADATA_BYTES > ring->size) {
+            log_debug("process records may have been lost on CPU %d; reading /proc again",
+                      ring->cpu);
+            struct record gap = {.type = PERF_RECORD_LOST, .time_ns = last_time_ns};
+            pipeline_add_metadata(sampler->pipeline, &gap);
+        }
+    }
 }
 
 /* Reads the time of the ring's oldest record, and returns whether there is a record at or before
@@ -181,14 +175,6 @@ static void snapshot_sources(struct sampler *sampler, uint64_t until_ns)
     }
 }
 
-static void end_source(struct sampler *sampler, struct source *source, uint64_t now_ns)
-{
-    if (source->ends_in_gap)
-        pipeline_add_scheduling(sampler->pipeline,
-                                &(struct record){.type = PERF_RECORD_LOST, .time_ns = now_ns});
-    *source = sampler->sources.items[--sampler->sources.count];
-}
-
 static void drain(struct sampler *sampler)
 {
     pipeline_set_wall_offset(sampler->pipeline, sampler_wall_offset_ns());
@@ -203,27 +189,18 @@ static void drain(struct sampler *sampler)
             if (source->time_ns < oldest->time_ns)
                 oldest = source;
         take_record(sampler, oldest);
-        if (!update_source(oldest, now_ns))
-            end_source(sampler, oldest, now_ns);
+        if (!update_source(oldest, now_ns)) {
+            struct record gap = {.type = PERF_RECORD_LOST, .time_ns = now_ns};
+            if (oldest->ends_in_gap)
+                pipeline_add_scheduling(sampler->pipeline, &gap);
+            *oldest = sampler->sources.items[--sampler->sources.count];
+        }
         if (taken % SAMPLES_BETWEEN_METADATA == 0)
             read_metadata(sampler);
     }
     pipeline_advance(sampler->pipeline, now_ns);
     if (sampler->offcpu)
         pipeline_inspect_waits(sampler->pipeline);
-}
-
-/* Counts the samples that were lost at the very end. The kernel had no later record with which to
- * report them. */
-static void count_unreported_losses(struct sampler *sampler)
-{
-    ARRAY_EACH (stream, sampler->streams->all) {
-        uint64_t lost =
-            counts_losses(stream) && !stream->shares_rings ? stream_read_lost(stream) : 0;
-        if (lost > stream->reported_lost)
-            pipeline_add_lost(sampler->pipeline, stream->event_index, LOSS_RING_FULL,
-                              lost - stream->reported_lost);
-    }
 }
 
 static void list_polls(struct sampler *sampler)
@@ -289,31 +266,28 @@ static void *run_sampler(void *context)
         stream_set_enabled(stream, false);
     drain(sampler);
     pipeline_release_held(sampler->pipeline);
-    count_unreported_losses(sampler);
-    return NULL;
-}
 
-static void adopt_threads(struct sampler *sampler, const struct pids *pids)
-{
-    uint64_t start_ns = (uint64_t)clock_read_ns(CLOCK_MONOTONIC);
-    ARRAY_EACH (pid, pids->list) {
-        SCOPED(pids) tids = {0};
-        procfs_list_threads(*pid, &tids);
-        ARRAY_EACH (tid, tids.list)
-            pipeline_adopt_thread(sampler->pipeline, *pid, *tid, start_ns);
+    /* The kernel had no later record with which to report the very last losses. */
+    ARRAY_EACH (stream, sampler->streams->all) {
+        uint64_t lost =
+            counts_losses(stream) && !stream->shares_rings ? stream_read_lost(stream) : 0;
+        if (lost > stream->reported_lost)
+            pipeline_add_lost(sampler->pipeline, stream->event_index, LOSS_RING_FULL,
+                              lost - stream->reported_lost);
     }
+    return NULL;
 }
 
 /* Metadata is enabled before /proc is read, so that no change is missed in between. Samples are
  * enabled only afterwards, because their rings could overflow while /proc is being read. */
-static void enable_streams(struct sampler *sampler, const struct target *target)
+static void enable_streams(struct sampler *sampler)
 {
-    bool waits_for_exec = target->kind == TARGET_COMMAND;
+    bool waits_for_exec = sampler->streams->target->kind == TARGET_COMMAND;
     ARRAY_EACH (stream, sampler->streams->all)
         if (!stream->event && !waits_for_exec)
             stream_set_enabled(stream, true);
     SCOPED(pids) pids = {0};
-    target_list_processes(target, &pids);
+    target_list_processes(sampler->streams->target, &pids);
     ARRAY_EACH (pid, pids.list) {
         pipeline_load_process(sampler->pipeline, *pid);
         read_metadata(sampler);
@@ -321,13 +295,19 @@ static void enable_streams(struct sampler *sampler, const struct target *target)
     ARRAY_EACH (stream, sampler->streams->all)
         if (stream->event && !stream->is_standby && !stream->attr.enable_on_exec)
             stream_set_enabled(stream, true);
-    if (sampler->offcpu && !waits_for_exec)
-        adopt_threads(sampler, &pids);
+    if (!sampler->offcpu || waits_for_exec)
+        return;
+    uint64_t start_ns = (uint64_t)clock_read_ns(CLOCK_MONOTONIC);
+    ARRAY_EACH (pid, pids.list) {
+        SCOPED(pids) tids = {0};
+        procfs_list_threads(*pid, &tids);
+        ARRAY_EACH (tid, tids.list)
+            pipeline_adopt_thread(sampler->pipeline, *pid, *tid, start_ns);
+    }
 }
 
 struct sampler *sampler_start(struct streams *streams, struct pipeline *pipeline,
-                              const struct target *target, bool reads_environments,
-                              struct error *err)
+                              bool reads_environments, struct error *err)
 {
     int stop_fd = eventfd(0, EFD_CLOEXEC);
     if (stop_fd < 0) {
@@ -339,16 +319,14 @@ struct sampler *sampler_start(struct streams *streams, struct pipeline *pipeline
     sampler->wake_budget.is_unlimited = reads_environments;
     list_polls(sampler);
     ARRAY_EACH (stream, streams->all) {
-        if (stream->is_exact) {
-            struct stream *thinned = &streams->all.items[stream->event_index];
-            ARRAY_PUSH(sampler->rate_budgets,
-                       (struct rate_budget){.thinned = thinned, .exact = stream});
-        }
+        struct rate_budget budget = {&streams->all.items[stream->event_index], .exact = stream};
+        if (stream->is_exact)
+            ARRAY_PUSH(sampler->rate_budgets, budget);
         if (stream->kind == STREAM_SWITCHES)
             sampler->offcpu = stream->event;
     }
     switch_budget_init(&sampler->switch_budget, streams);
-    enable_streams(sampler, target);
+    enable_streams(sampler);
     sampler->thread = thread_start("sampler", run_sampler, sampler);
     return sampler;
 }
@@ -363,7 +341,7 @@ void sampler_stop(struct sampler *sampler)
     ARRAY_FREE(sampler->polls);
     ARRAY_FREE(sampler->sources);
     ARRAY_FREE(sampler->rate_budgets);
-    switch_budget_deinit(&sampler->switch_budget);
+    ARRAY_FREE(sampler->switch_budget.counts);
     buffer_deinit(&sampler->scratch);
     free(sampler);
 }

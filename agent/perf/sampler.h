@@ -10,11 +10,9 @@ struct sampler;
  * Borrows streams and pipeline. Set reads_environments if labels come from process environments:
  * the sampler then never delays reading about a new process. */
 struct sampler *sampler_start(struct streams *streams, struct pipeline *pipeline,
-                              const struct target *target, bool reads_environments,
-                              struct error *err);
+                              bool reads_environments, struct error *err);
 
-/* Disables the events, passes their remaining records to the pipeline, and frees the sampler.
- * Accepts NULL. */
+/* Disables the events, drains their last records, and frees the sampler. Accepts NULL. */
 void sampler_stop(struct sampler *sampler);
 
 /* Returns the offset that converts the time of a live record to Unix time. */

@@ -1,6 +1,5 @@
-/* streams_open works in three steps. It lists the streams that the plan needs, maps their rings,
- * and then opens the events and redirects each into the ring of its CPU. Rings are locked memory,
- * so their size is halved until they fit within the user's limit. */
+/* streams_open lists the streams that the plan needs, maps their rings, and then opens the events
+ * and redirects each into the ring of its CPU. */
 #include "agent/perf/streams.h"
 
 #include <errno.h>
@@ -12,7 +11,6 @@
 #include "agent/perf/budgets.h"
 #include "agent/perf/event_catalog.h"
 #include "agent/perf/event_spec.h"
-#include "agent/perf/perf_open.h"
 #include "shared/base/clock.h"
 #include "shared/base/files.h"
 #include "shared/base/log.h"
@@ -23,18 +21,12 @@
 #define METADATA_RING_BYTES (256 * KIB)
 #define SWITCH_RING_BYTES (4 * MIB)
 #define SMALLEST_RING_BYTES (16 * KIB)
-
-enum {
-    /* The typical size of a sample's registers and kernel callchain. */
-    RECORD_BYTES_WITHOUT_STACK = 512,
-    WANTED_RECORDS = 16,
-    FEWEST_RECORDS = 8,
-    LOW_HZ = 128,
-    /* The rate assumed for an event with a fixed period, whose real rate depends on the
-     * workload. */
-    GUESSED_HZ = 2000,
-    ATTACH_ATTEMPTS = 5,
-};
+#define RECORD_BYTES_WITHOUT_STACK 512 /* The typical size of registers and a kernel callchain. */
+#define WANTED_RECORDS 16
+#define FEWEST_RECORDS 8
+#define LOW_HZ 128
+#define GUESSED_HZ 2000 /* Assumed for a fixed period, whose real rate depends on the workload. */
+#define ATTACH_ATTEMPTS 5
 
 /* A sample occupies the full size of its stack copy in the ring, even if the stack is shorter. */
 static size_t typical_record_bytes(const struct perf_event_attr *attr)
@@ -62,8 +54,7 @@ size_t stream_ring_bytes(const struct perf_event_attr *attr, size_t budget_bytes
 
 size_t stream_wake_bytes(const struct perf_event_attr *attr, size_t ring_bytes)
 {
-    /* Metadata wakes the sampler at once, because a newly mapped file must be opened before its
-     * process exits. */
+    /* Metadata cannot wait, because a newly mapped file must be opened before its process exits. */
     if (attr->mmap)
         return 1;
     bool has_double_size = attr->freq && attr->sample_freq <= LOW_HZ &&
@@ -94,12 +85,7 @@ void streams_deinit(struct streams *streams)
     close_events(streams);
     unmap_rings(streams);
     ARRAY_FREE(streams->all);
-    cpu_watch_deinit(&streams->cpu_watch);
-}
-
-static bool follows_tasks(const struct target *target)
-{
-    return target->kind == TARGET_PROCESSES || target->kind == TARGET_COMMAND;
+    map_deinit(&streams->cpu_generations);
 }
 
 /* Lists the CPUs that the event's PMU serves. The list stays empty if it serves all CPUs. */
@@ -109,8 +95,7 @@ static void list_pmu_cpus(const struct stream *stream, struct cpus *cpus)
     cpus_parse(text, cpus);
 }
 
-/* Returns the stream's ring on a CPU, creating it if necessary. Returns NULL with errno set on
- * failure. */
+/* Returns the stream's ring on a CPU, and maps it if necessary. On failure, errno is set. */
 static struct ring *get_or_map_ring(struct stream *stream, int cpu)
 {
     ARRAY_EACH (ring, stream->rings)
@@ -124,35 +109,29 @@ static struct ring *get_or_map_ring(struct stream *stream, int cpu)
     return &stream->rings.items[stream->rings.count - 1];
 }
 
-static bool map_stream(struct stream *stream, const struct cpus *cpus, size_t budget_bytes)
+static bool map_streams(struct streams *streams, const struct cpus *cpus, size_t budget_bytes)
 {
-    SCOPED(cpus) pmu_cpus = {0};
-    list_pmu_cpus(stream, &pmu_cpus);
-    if (pmu_cpus.list.count > 0)
-        cpus = &pmu_cpus;
-    size_t size = MIN(METADATA_RING_BYTES, budget_bytes / 2);
-    if (stream->kind == STREAM_SWITCHES)
-        size = MIN(SWITCH_RING_BYTES, budget_bytes / 2);
-    else if (stream->event)
-        size = stream_ring_bytes(&stream->attr, budget_bytes);
-    stream->ring_bytes = MAX(size, (size_t)getpagesize());
-    ARRAY_EACH (cpu, cpus->list)
-        if (!get_or_map_ring(stream, *cpu))
-            return false;
+    ARRAY_EACH (stream, streams->all) {
+        if (stream->shares_rings)
+            continue;
+        size_t size = MIN(METADATA_RING_BYTES, budget_bytes / 2);
+        if (stream->kind == STREAM_SWITCHES)
+            size = MIN(SWITCH_RING_BYTES, budget_bytes / 2);
+        else if (stream->event)
+            size = stream_ring_bytes(&stream->attr, budget_bytes);
+        stream->ring_bytes = MAX(size, (size_t)getpagesize());
+        SCOPED(cpus) pmu_cpus = {0};
+        list_pmu_cpus(stream, &pmu_cpus);
+        ARRAY_EACH (cpu, (pmu_cpus.list.count > 0 ? &pmu_cpus : cpus)->list)
+            if (!get_or_map_ring(stream, *cpu))
+                return false;
+    }
     return true;
 }
 
 static struct stream *ring_owner(struct streams *streams, struct stream *stream)
 {
     return stream->shares_rings ? &streams->all.items[stream->owner_index] : stream;
-}
-
-static bool map_all(struct streams *streams, const struct cpus *cpus, size_t budget_bytes)
-{
-    ARRAY_EACH (stream, streams->all)
-        if (!stream->shares_rings && !map_stream(stream, cpus, budget_bytes))
-            return false;
-    return true;
 }
 
 /* Shrinks the stream's stack copy if its rings would hold fewer than FEWEST_RECORDS samples. */
@@ -178,10 +157,10 @@ static bool map_rings(struct streams *streams, struct error *err)
     /* Events on tasks are opened on offline CPUs too. The kernel allows that, and an event that we
      * added later would not be inherited by the children that the task has started by then. */
     SCOPED(cpus) cpus = {0};
-    if (follows_tasks(streams->target))
+    if (target_follows_tasks(streams->target))
         cpus_list("present", &cpus);
     else
-        cpu_watch_poll(&streams->cpu_watch, &cpus);
+        cpus_list_new(&streams->cpu_generations, &cpus);
     size_t budget_bytes = SAMPLE_RING_MAX_BYTES, large_rings = 0;
     ARRAY_EACH (stream, streams->all)
         large_rings += stream->event && !stream->shares_rings ? cpus.list.count : 0;
@@ -189,7 +168,7 @@ static bool map_rings(struct streams *streams, struct error *err)
         budget_bytes /= 2;
 
     bool hit_lock_limit = false;
-    for (; !map_all(streams, &cpus, budget_bytes); budget_bytes /= 2) {
+    for (; !map_streams(streams, &cpus, budget_bytes); budget_bytes /= 2) {
         if (errno != EPERM && errno != ENOMEM)
             return perf_explain_failure(NULL, TARGET_COMMAND, 0, err);
         if (budget_bytes == SMALLEST_RING_BYTES)
@@ -252,22 +231,6 @@ static bool open_cgroup(const struct target *target, int *fd, struct error *err)
     return *fd >= 0 || error_errno(err, "opening %s", target->cgroup_dir);
 }
 
-static void list_threads(const struct target *target, struct pids *tids)
-{
-    for (size_t i = 0; i < target->pids.list.count; i++)
-        procfs_list_threads(target->pids.list.items[i], tids);
-}
-
-static bool has_other_threads(const struct target *target, const struct pids *known)
-{
-    SCOPED(pids) current = {0};
-    list_threads(target, &current);
-    ARRAY_EACH (tid, current.list)
-        if (!pids_contain(known, *tid))
-            return true;
-    return false;
-}
-
 /* Opens the events on every thread of the target.
  *
  * A new thread inherits its creator's events. If a thread starts while we attach, we cannot tell
@@ -277,62 +240,22 @@ static bool has_other_threads(const struct target *target, const struct pids *kn
 static bool attach_threads(struct streams *streams, const struct target *target, struct error *err)
 {
     for (int attempt = 1;; attempt++) {
-        SCOPED(pids) tids = {0};
-        list_threads(target, &tids);
-        ARRAY_EACH (tid, tids.list)
+        SCOPED(pids) before = {0};
+        SCOPED(pids) after = {0};
+        ARRAY_EACH (pid, target->pids.list)
+            procfs_list_threads(*pid, &before);
+        ARRAY_EACH (tid, before.list)
             if (!attach(streams, target->kind, (int)*tid, err))
                 return false;
-        if (attempt == ATTACH_ATTEMPTS || !has_other_threads(target, &tids))
+        ARRAY_EACH (pid, target->pids.list)
+            procfs_list_threads(*pid, &after);
+        bool has_new_threads = false;
+        ARRAY_EACH (tid, after.list)
+            has_new_threads |= !pids_contain(&before, *tid);
+        if (!has_new_threads || attempt == ATTACH_ATTEMPTS)
             return true;
         close_events(streams);
     }
-}
-
-static struct perf_event_attr metadata_attr(const struct perf_features *features)
-{
-    struct perf_event_attr attr = perf_dummy_attr();
-    attr.sample_type = PERF_SAMPLE_TID | PERF_SAMPLE_TIME;
-    attr.sample_id_all = true;
-    attr.mmap = attr.mmap2 = attr.comm = attr.comm_exec = attr.task = true;
-    /* ksymbol is older than build_id, so a kernel that supports build_id has both. */
-    attr.build_id = attr.ksymbol = features->build_ids;
-    return attr;
-}
-
-/* The stream requests task records only because the kernel sends no side-band records, deferred
- * callchains included, to a CPU-wide event unless it requests one of the older kinds. */
-static struct perf_event_attr deferred_chains_attr(void)
-{
-    struct perf_event_attr attr = perf_dummy_attr();
-    attr.sample_type = PERF_SAMPLE_TID | PERF_SAMPLE_TIME;
-    attr.sample_id_all = attr.task = true;
-    attr_set_flag(&attr, ATTR_DEFER_OUTPUT, true);
-    return attr;
-}
-
-static void add_exact_stream(struct streams *streams, struct stream exact)
-{
-    exact.is_exact = true;
-    exact.attr.freq = false;
-    exact.attr.sample_period = 1;
-    exact.attr.sample_type &= ~(uint64_t)PERF_SAMPLE_PERIOD;
-    ARRAY_PUSH(streams->all, exact);
-}
-
-static void add_sharing_stream(struct streams *streams, size_t owner_index, enum stream_kind kind,
-                               struct perf_event_attr attr)
-{
-    const struct stream *owner = &streams->all.items[owner_index];
-    struct stream stream = {
-        .event = owner->event,
-        .event_index = owner->event_index,
-        .attr = attr,
-        .kind = kind,
-        .shares_rings = true,
-        .owner_index = owner_index,
-        .is_standby = kind == STREAM_SWITCH_STACKS,
-    };
-    ARRAY_PUSH(streams->all, stream);
 }
 
 /* Turns the event's own stream into the stream of stacks (or of switches, if stacks are not
@@ -341,25 +264,30 @@ static void add_offcpu_streams(struct streams *streams, uint32_t index,
                                const struct perf_features *features, struct plan_event *event)
 {
     offcpu_choose_sources(event, features);
-    struct stream switches = {
-        .event = event,
-        .event_index = index,
-        .attr = offcpu_switches_attr(),
-        .kind = STREAM_SWITCHES,
-    };
+    struct stream stream = {.event = event, .event_index = index, .kind = STREAM_SWITCHES};
+    stream.attr = offcpu_switches_attr();
     if (!event->offcpu.has_stacks) {
-        streams->all.items[index] = switches;
+        streams->all.items[index] = stream;
         return;
     }
     streams->all.items[index].kind = STREAM_SWITCH_STACKS;
     streams->all.items[index].attr = offcpu_stacks_attr(event, event->attr.sample_period);
-    for (size_t step = 1; event->offcpu.budget_hz && step < SWITCH_BUDGET_STEPS; step++)
-        add_sharing_stream(streams, index, STREAM_SWITCH_STACKS,
-                           offcpu_stacks_attr(event, switch_budget_periods[step]));
-    ARRAY_PUSH(streams->all, switches);
+
+    struct stream step = streams->all.items[index];
+    step.shares_rings = step.is_standby = true;
+    step.owner_index = index;
+    for (size_t i = 1; event->offcpu.budget_hz && i < SWITCH_BUDGET_STEPS; i++) {
+        step.attr = offcpu_stacks_attr(event, switch_budget_periods[i]);
+        ARRAY_PUSH(streams->all, step);
+    }
+    ARRAY_PUSH(streams->all, stream);
+
+    stream.kind = STREAM_WAKEUPS;
+    stream.attr = offcpu_wakeups_attr(event);
+    stream.shares_rings = true;
+    stream.owner_index = streams->all.count - 1;
     if (event->offcpu.wakeup_id)
-        add_sharing_stream(streams, streams->all.count - 1, STREAM_WAKEUPS,
-                           offcpu_wakeups_attr(event));
+        ARRAY_PUSH(streams->all, stream);
 }
 
 void streams_raise_limits(void)
@@ -381,14 +309,32 @@ static void list_streams(struct streams *streams, struct plan *plan,
         ARRAY_PUSH(streams->all,
                    (struct stream){.event = event, .event_index = i, .attr = event->attr});
     }
-    for (uint32_t i = 0; i < plan->events.count; i++)
+    for (uint32_t i = 0; i < plan->events.count; i++) {
         if (plan->events.items[i].is_offcpu)
             add_offcpu_streams(streams, i, features, &plan->events.items[i]);
-        else if (plan->events.items[i].has_rate_budget)
-            add_exact_stream(streams, streams->all.items[i]);
+        if (plan->events.items[i].has_rate_budget) {
+            struct stream exact = streams->all.items[i];
+            exact.is_exact = true;
+            exact.attr.freq = false;
+            exact.attr.sample_period = 1;
+            exact.attr.sample_type &= ~(uint64_t)PERF_SAMPLE_PERIOD;
+            ARRAY_PUSH(streams->all, exact);
+        }
+    }
+
+    /* The deferred stream also requests task records, because the kernel sends no side-band records
+     * at all to a CPU-wide event unless it requests one of the older kinds. */
+    struct perf_event_attr attr = perf_dummy_attr();
+    attr.sample_type = PERF_SAMPLE_TID | PERF_SAMPLE_TIME;
+    attr.sample_id_all = attr.task = true;
+    struct stream deferred = {.attr = attr};
+    attr_set_flag(&deferred.attr, ATTR_DEFER_OUTPUT, true);
     if (plan_defers_chains(plan))
-        ARRAY_PUSH(streams->all, (struct stream){.attr = deferred_chains_attr()});
-    ARRAY_PUSH(streams->all, (struct stream){.attr = metadata_attr(features)});
+        ARRAY_PUSH(streams->all, deferred);
+    attr.mmap = attr.mmap2 = attr.comm = attr.comm_exec = true;
+    /* ksymbol is older than build_id, so a kernel that supports build_id has both. */
+    attr.build_id = attr.ksymbol = features->build_ids;
+    ARRAY_PUSH(streams->all, (struct stream){.attr = attr});
 }
 
 bool streams_open(struct streams *streams, struct plan *plan, const struct target *target,
@@ -401,7 +347,7 @@ bool streams_open(struct streams *streams, struct plan *plan, const struct targe
         stream->attr.clockid = CLOCK_MONOTONIC;
         /* Recent kernels require privileges unless the callchain also excludes the kernel. */
         stream->attr.exclude_callchain_kernel |= stream->attr.exclude_kernel;
-        stream->attr.inherit = follows_tasks(target) && !stream_ignores_target(stream);
+        stream->attr.inherit = target_follows_tasks(target) && !stream_ignores_target(stream);
         stream->attr.enable_on_exec =
             target->kind == TARGET_COMMAND && stream->attr.inherit && !stream->is_standby;
         stream->attr.read_format = features->lost_counts ? PERF_FORMAT_LOST : 0;
@@ -409,7 +355,7 @@ bool streams_open(struct streams *streams, struct plan *plan, const struct targe
 
     if (!map_rings(streams, err))
         return false;
-    if (follows_tasks(target))
+    if (target_follows_tasks(target))
         return attach_threads(streams, target, err);
     AUTO_CLOSE cgroup_fd = -1;
     return open_cgroup(target, &cgroup_fd, err) && attach(streams, target->kind, cgroup_fd, err);
@@ -417,10 +363,8 @@ bool streams_open(struct streams *streams, struct plan *plan, const struct targe
 
 static uint64_t read_lost(const struct stream_writer *writer)
 {
-    struct {
-        uint64_t value, lost;
-    } counts;
-    return read(writer->fd, &counts, sizeof counts) == sizeof counts ? counts.lost : 0;
+    uint64_t counts[2]; /* The event's value, and the number of lost records. */
+    return read(writer->fd, counts, sizeof counts) == sizeof counts ? counts[1] : 0;
 }
 
 static void remove_writer(struct stream *stream, int cpu)
@@ -446,7 +390,10 @@ static bool attach_cpu(struct streams *streams, int cpu, struct error *err)
         remove_writer(stream, cpu);
         SCOPED(cpus) pmu_cpus = {0};
         list_pmu_cpus(stream, &pmu_cpus);
-        if (pmu_cpus.list.count > 0 && !cpus_contain(&pmu_cpus, cpu))
+        bool is_served = pmu_cpus.list.count == 0;
+        ARRAY_EACH (served, pmu_cpus.list)
+            is_served |= *served == cpu;
+        if (!is_served)
             continue;
         const struct ring *ring = get_or_map_ring(ring_owner(streams, stream), cpu);
         if (!ring)
@@ -460,8 +407,8 @@ static bool attach_cpu(struct streams *streams, int cpu, struct error *err)
 bool streams_follow_cpus(struct streams *streams)
 {
     SCOPED(cpus) new_cpus = {0};
-    if (!follows_tasks(streams->target))
-        cpu_watch_poll(&streams->cpu_watch, &new_cpus);
+    if (!target_follows_tasks(streams->target))
+        cpus_list_new(&streams->cpu_generations, &new_cpus);
     bool has_failed = false;
     ARRAY_EACH (cpu, new_cpus.list) {
         struct error err;
@@ -471,7 +418,7 @@ bool streams_follow_cpus(struct streams *streams)
         }
         if (!streams->has_warned)
             log_warning("CPU %d came online: %s; trying again", *cpu, err.text);
-        cpu_watch_forget(&streams->cpu_watch, *cpu);
+        map_remove(&streams->cpu_generations, MAP_KEY(0, *cpu)); /* The CPU counts as new again. */
         has_failed = true;
     }
     streams->has_warned = has_failed;

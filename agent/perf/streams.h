@@ -12,7 +12,6 @@
 #pragma once
 #include "agent/perf/perf_open.h"
 #include "agent/perf/ring.h"
-#include "agent/perf/target.h"
 
 /* An open perf event, which writes to the stream's ring on one CPU. */
 struct stream_writer {
@@ -21,8 +20,7 @@ struct stream_writer {
 
 enum stream_kind {
     STREAM_PLAIN,
-    /* The remaining kinds belong to offcpu. */
-    STREAM_SWITCH_STACKS,
+    STREAM_SWITCH_STACKS, /* This kind and the next two belong to offcpu. */
     STREAM_SWITCHES,
     STREAM_WAKEUPS,
 };
@@ -44,20 +42,18 @@ struct stream {
     bool is_enabled;
     uint64_t reported_lost; /* The number of lost records that LOST records have reported. */
     uint64_t closed_lost;   /* The number of records lost by writers that have since been closed. */
-    /* The sum of the periods of all samples read, including discarded ones. */
-    uint64_t total_weight;
+    uint64_t total_weight;  /* The sum of the periods of all samples, including discarded ones. */
 };
 
 struct streams {
     /* The first streams correspond to the plan's events, in order. The metadata stream is last. */
     ARRAY(struct stream) all;
     const struct target *target;
-    struct cpu_watch cpu_watch;
-    bool has_warned; /* A warning about a CPU that cannot be sampled has been logged. */
+    struct map cpu_generations; /* See cpus_list_new. */
+    bool has_warned;            /* A warning about a CPU that cannot be sampled has been logged. */
 };
 
-/* Raises the soft limits on open files and locked memory. Fork any command before calling this, so
- * that the command keeps the original limits. */
+/* Raises the soft limits on open files and locked memory. Fork a command before calling this. */
 void streams_raise_limits(void);
 
 /* Opens all events in a disabled state. Events on a command enable themselves when it calls exec.

@@ -86,8 +86,8 @@ void target_list_processes(const struct target *target, struct pids *pids)
         procfs_list_processes(pids);
     if (target->kind == TARGET_CGROUP)
         file_walk(target->cgroup_dir, add_members, pids);
-    for (size_t i = 0; i < target->pids.list.count; i++)
-        ARRAY_PUSH(pids->list, target->pids.list.items[i]);
+    ARRAY_EACH (pid, target->pids.list)
+        ARRAY_PUSH(pids->list, *pid);
 }
 
 bool target_has_ended(struct target *target)
@@ -114,14 +114,6 @@ void cpus_deinit(struct cpus *cpus)
     ARRAY_FREE(cpus->list);
 }
 
-bool cpus_contain(const struct cpus *cpus, int cpu)
-{
-    ARRAY_EACH (member, cpus->list)
-        if (*member == cpu)
-            return true;
-    return false;
-}
-
 void cpus_parse(const char *text, struct cpus *cpus)
 {
     for (char *end; text && *text; text = *end == ',' ? end + 1 : NULL) {
@@ -140,38 +132,21 @@ void cpus_list(const char *state, struct cpus *cpus)
     cpus_parse(text, cpus);
 }
 
-void cpu_watch_deinit(struct cpu_watch *watch)
-{
-    map_deinit(&watch->generations);
-}
-
-/* Returns the inode number of the CPU's topology directory, which the kernel creates again each
- * time the CPU starts. A new number reveals, without waking the CPU, that it went offline and came
- * back between two polls, as happens in a suspend. */
-static uint64_t generation_of(int cpu)
-{
-    char path[sizeof CPU_SYSFS_DIR + 32];
-    snprintf(path, sizeof path, CPU_SYSFS_DIR "/cpu%d/topology", cpu);
-    struct stat status;
-    return stat(path, &status) == 0 ? status.st_ino : UINT64_MAX;
-}
-
-void cpu_watch_poll(struct cpu_watch *watch, struct cpus *new_cpus)
+/* A CPU's generation is the inode number of its topology directory, which the kernel creates again
+ * each time the CPU starts. A new number reveals, without waking the CPU, that it went offline and
+ * came back between two calls, as happens in a suspend. */
+void cpus_list_new(struct map *known, struct cpus *new_cpus)
 {
     SCOPED(cpus) online = {0};
     cpus_list("online", &online);
     struct map generations = {0};
     ARRAY_EACH (cpu, online.list) {
-        uint64_t generation = generation_of(*cpu);
+        AUTO_FREE char *path = string_format(CPU_SYSFS_DIR "/cpu%d/topology", *cpu);
+        uint64_t generation = inode_of(path) ?: UINT64_MAX;
         map_put(&generations, MAP_KEY(0, *cpu), generation);
-        if (generation != map_get(&watch->generations, MAP_KEY(0, *cpu)))
+        if (generation != map_get(known, MAP_KEY(0, *cpu)))
             ARRAY_PUSH(new_cpus->list, *cpu);
     }
-    map_deinit(&watch->generations);
-    watch->generations = generations;
-}
-
-void cpu_watch_forget(struct cpu_watch *watch, int cpu)
-{
-    map_remove(&watch->generations, MAP_KEY(0, cpu));
+    map_deinit(known);
+    *known = generations;
 }

@@ -3,7 +3,6 @@
 #pragma once
 #include "agent/process/procfs.h"
 #include "shared/base/map.h"
-#include "shared/base/memory.h"
 
 enum target_kind {
     TARGET_HOST,
@@ -20,6 +19,11 @@ struct target {
 };
 
 void target_deinit(struct target *target);
+
+static inline bool target_follows_tasks(const struct target *target)
+{
+    return target->kind == TARGET_PROCESSES || target->kind == TARGET_COMMAND;
+}
 
 /* Adds a process to the target. Given the id of a thread, it adds the thread's whole process. */
 bool target_add_process(struct target *target, uint32_t pid, struct error *err);
@@ -42,21 +46,11 @@ struct cpus {
 };
 
 void cpus_deinit(struct cpus *cpus);
-bool cpus_contain(const struct cpus *cpus, int cpu);
 
 /* Appends the CPUs in a list such as "0-3,8". The text may be NULL. */
 void cpus_parse(const char *text, struct cpus *cpus);
 /* Appends the CPUs in a state that sysfs lists: "online", or "present" to include offline ones. */
 void cpus_list(const char *state, struct cpus *cpus);
-
-/* Detects CPUs that come online. A zeroed watch has seen no CPU yet. */
-struct cpu_watch {
-    struct map generations; /* Maps a CPU to a number that changes each time it comes online. */
-};
-
-void cpu_watch_deinit(struct cpu_watch *watch);
-/* Appends the CPUs that have come online since the last call, even if they were offline only
- * between the two calls. */
-void cpu_watch_poll(struct cpu_watch *watch, struct cpus *new_cpus);
-/* Makes the next poll report this CPU again. */
-void cpu_watch_forget(struct cpu_watch *watch, int cpu);
+/* Appends the CPUs that have come online since the last call. known starts empty, and maps
+ * MAP_KEY(0, cpu) to a number that changes each time the CPU comes online. */
+void cpus_list_new(struct map *known, struct cpus *new_cpus);

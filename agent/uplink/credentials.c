@@ -13,17 +13,6 @@ const struct option_spec credentials_options[] = {
     {0},
 };
 
-struct credentials {
-    const char *token_path;
-    struct tls_files files;
-    bool uses_tls;
-
-    char *token;
-    SSL_CTX *context;
-    /* is_fresh is set until the first connection, which need not read the files again. */
-    bool is_fresh, has_warned;
-};
-
 static bool reload(struct credentials *credentials, struct error *err)
 {
     if (credentials->token_path) {
@@ -42,31 +31,22 @@ static bool reload(struct credentials *credentials, struct error *err)
     return true;
 }
 
-struct credentials *credentials_create(const struct options *options, struct error *err)
+bool credentials_init(struct credentials *credentials, const struct options *options,
+                      struct error *err)
 {
-    struct tls_files files;
-    if (!tls_files_from_options(&files, options, "tls-ca", err))
-        return NULL;
-    struct credentials *credentials = NEW(struct credentials);
-    *credentials = (struct credentials){
-        .token_path = options_text(options, "token-file", NULL),
-        .files = files,
-        .uses_tls = options_flag(options, "tls") || files.ca || files.cert,
-        .is_fresh = true,
-    };
-    if (reload(credentials, err))
-        return credentials;
-    credentials_destroy(credentials);
-    return NULL;
+    struct tls_files *files = &credentials->files;
+    if (!tls_files_from_options(files, options, "tls-ca", err))
+        return false;
+    credentials->token_path = options_text(options, "token-file", NULL);
+    credentials->uses_tls = options_flag(options, "tls") || files->ca || files->cert;
+    credentials->is_fresh = true;
+    return reload(credentials, err);
 }
 
-void credentials_destroy(struct credentials *credentials)
+void credentials_deinit(struct credentials *credentials)
 {
-    if (!credentials)
-        return;
     SSL_CTX_free(credentials->context);
     free(credentials->token);
-    free(credentials);
 }
 
 struct bufferevent *credentials_connect(struct credentials *credentials, struct event_base *base,
@@ -86,9 +66,4 @@ struct bufferevent *credentials_connect(struct credentials *credentials, struct 
     struct bufferevent *socket = bufferevent_socket_new(base, fd, BEV_OPT_CLOSE_ON_FREE);
     bufferevent_socket_connect(socket, NULL, 0);
     return socket;
-}
-
-const char *credentials_token(const struct credentials *credentials)
-{
-    return credentials->token;
 }

@@ -41,11 +41,6 @@ static bool look_up(const struct route *route, struct net_addresses *addresses, 
     return true;
 }
 
-void route_deinit(struct route *route)
-{
-    net_addresses_deinit(&route->addresses);
-}
-
 const char *route_name(const struct route *route)
 {
     return route->names[route->name];
@@ -58,51 +53,43 @@ const struct net_address *route_take(struct route *route, struct error *err)
     return &route->addresses.list.items[route->next_address++];
 }
 
-static void go_to_name(struct route *route, size_t name)
+void route_restart(struct route *route)
 {
     net_addresses_deinit(&route->addresses);
-    route->next_address = 0;
-    route->name = name;
+    route->next_address = route->name = 0;
 }
 
 bool route_advance(struct route *route)
 {
     if (route->next_address < route->addresses.list.count)
         return true;
-    go_to_name(route, (route->name + 1) % route->name_count);
-    return route->name != 0;
+    size_t next_name = (route->name + 1) % route->name_count;
+    route_restart(route);
+    route->name = next_name;
+    return next_name != 0;
 }
 
-void route_restart(struct route *route)
+/* Resolves the current name again, and returns the address in use. The list stays empty for a Unix
+ * socket and when DNS fails, because neither is a reason to change collectors. */
+static const struct net_address *look_up_again(const struct route *route,
+                                               struct net_addresses *addresses)
 {
-    go_to_name(route, 0);
+    const struct net_address *current = &route->addresses.list.items[route->next_address - 1];
+    if (current->storage.ss_family != AF_UNIX)
+        look_up(route, addresses, &(struct error){0});
+    return current;
 }
 
-static const struct net_address *taken_address(const struct route *route)
-{
-    return &route->addresses.list.items[route->next_address - 1];
-}
-
-/* Resolves the current name again. The list stays empty for a Unix socket and when DNS fails,
- * because neither is a reason to change collectors. */
-static void look_up_again(const struct route *route, struct net_addresses *addresses)
-{
-    struct error ignored;
-    if (taken_address(route)->storage.ss_family != AF_UNIX)
-        look_up(route, addresses, &ignored);
-}
-
-/* Addresses of another family are ignored, because they are usually the same collector or
- * unreachable. */
 bool route_has_better(const struct route *route)
 {
     if (route->name > 0)
         return true;
     SCOPED(net_addresses) addresses = {0};
-    look_up_again(route, &addresses);
+    const struct net_address *current = look_up_again(route, &addresses);
+    /* An address of another family is usually the same collector, or unreachable. */
     ARRAY_EACH (address, addresses.list)
-        if (address->storage.ss_family == taken_address(route)->storage.ss_family)
-            return !net_address_equal(address, taken_address(route));
+        if (address->storage.ss_family == current->storage.ss_family)
+            return !net_address_equal(address, current);
     return false;
 }
 
@@ -111,9 +98,9 @@ bool route_has_other(const struct route *route)
     if (route->name_count > 1)
         return true;
     SCOPED(net_addresses) addresses = {0};
-    look_up_again(route, &addresses);
+    const struct net_address *current = look_up_again(route, &addresses);
     ARRAY_EACH (address, addresses.list)
-        if (!net_address_equal(address, taken_address(route)))
+        if (!net_address_equal(address, current))
             return true;
     return false;
 }

@@ -1,6 +1,5 @@
-/* A route is the order in which an agent tries collectors. It tries the names in the order that the
- * user listed them, and the addresses of each name in the order of route_rank. DNS lookups block.
- * Use a route from one thread only. */
+/* A route is the order in which an agent tries collectors: the names as the user listed them, and
+ * each name's addresses as route_rank sorts them. DNS lookups block. It is not thread-safe. */
 #pragma once
 #include "shared/net/net.h"
 
@@ -14,15 +13,12 @@ struct route {
     size_t next_address;
 };
 
-void route_deinit(struct route *route);
-
 const char *route_name(const struct route *route);
-/* Returns the address to try now, which is valid until the next call. Returns NULL if the current
- * name cannot be resolved. */
+/* Returns the address to try now, valid until the next call, or NULL if DNS fails. */
 const struct net_address *route_take(struct route *route, struct error *err);
-/* Moves on to the next address or name. After the last one, it goes back to the first and returns
- * false. */
+/* Moves to the next address or name. After the last one, it restarts and returns false. */
 bool route_advance(struct route *route);
+/* Goes back to the first name, and frees all of the route's memory. */
 void route_restart(struct route *route);
 
 /* These two resolve the current name again. They return whether there is a collector that this host
@@ -30,8 +26,7 @@ void route_restart(struct route *route);
 bool route_has_better(const struct route *route);
 bool route_has_other(const struct route *route);
 
-/* Sorts addresses by a hash of the host name and the address (rendezvous hashing). Hosts then
- * spread evenly over the collectors, each host keeps its collector, and adding or removing a
- * collector moves only that collector's share. The address family that the resolver listed first
- * stays first. */
+/* Sorts addresses by a hash of the host name and the address (rendezvous hashing), so that hosts
+ * spread evenly, and adding or removing a collector moves only that collector's share of them. The
+ * address family that the resolver listed first stays first. */
 void route_rank(struct net_addresses *addresses, const char *host);

@@ -30,12 +30,9 @@ struct entry {
     TAILQ_ENTRY(entry) link;
     struct batch *batch; /* The body is freed once the batch is on disk. */
     struct spool_slot slot;
-    /* The file is up to date. If not, the slot has either no file or an older version of the
-     * batch. */
-    bool is_saved;
+    bool is_saved; /* If false, the slot has no file, or an older version of the batch. */
     bool is_in_flight;
-    /* A disk error prevented sending. The batch is tried again after the next spool_rewind or
-     * spool_expire_stranded. */
+    /* A disk error prevented sending. spool_rewind and spool_expire_stranded allow a retry. */
     bool is_postponed;
     /* The batch's store never came back, so its tombstone may go to any store. */
     bool may_go_to_any_store;
@@ -63,14 +60,13 @@ struct spool {
     pthread_mutex_t mutex; /* Guards all the fields below. */
     pthread_cond_t room_made;
     bool has_stopped_waiting;
-    struct spool_dir *dir; /* NULL for a spool in memory. */
+    struct spool_dir dir; /* Its path is NULL for a spool in memory. */
     struct wire_uuid run;
     uint64_t last_sequence, last_position;
     TAILQ_HEAD(, entry) queue; /* Oldest first. */
     size_t bytes, unsaved_bytes, max_bytes;
     struct spool_status status;
-    /* These two keep a warning from being repeated. */
-    bool is_overflowing, is_disk_failing;
+    bool is_overflowing, is_disk_failing; /* These keep a warning from being repeated. */
 };
 
 struct spool *spool_create(size_t max_bytes)
@@ -96,7 +92,7 @@ void spool_destroy(struct spool *spool)
         batch_destroy(entry->batch);
         free(entry);
     }
-    spool_dir_destroy(spool->dir);
+    spool_dir_deinit(&spool->dir);
     pthread_cond_destroy(&spool->room_made);
     pthread_mutex_destroy(&spool->mutex);
     pthread_mutex_destroy(&spool->inbox_mutex);
@@ -106,19 +102,13 @@ void spool_destroy(struct spool *spool)
 static size_t bytes_of(const struct spool *spool, const struct batch *batch)
 {
     size_t bytes = batch->body.size + batch->plan.size;
-    return spool->dir ? spool_dir_footprint(bytes) : bytes;
+    return spool->dir.path ? spool_dir_footprint(bytes) : bytes;
 }
 
-enum direction {
-    SUBTRACT = -1,
-    ADD = 1,
-};
-
-/* Adds an entry to the spool's totals, or subtracts it. Subtract the entry before changing its
- * batch or is_saved, and add it again afterwards. */
-static void update_totals(struct spool *spool, const struct entry *entry, enum direction direction)
+/* Adds an entry to the spool's totals if sign is 1, or subtracts it if sign is -1. Subtract the
+ * entry before changing its batch or is_saved, and add it again afterwards. */
+static void update_totals(struct spool *spool, const struct entry *entry, int64_t sign)
 {
-    uint64_t sign = (uint64_t)(int64_t)direction;
     size_t bytes = entry->is_saved ? entry->slot.file_bytes : bytes_of(spool, entry->batch);
     spool->bytes += sign * bytes;
     spool->status.batches += sign;
@@ -135,7 +125,7 @@ static void append(struct spool *spool, struct batch *batch, struct spool_slot s
     struct entry *entry = NEW(struct entry);
     *entry = (struct entry){.batch = batch, .slot = slot, .is_saved = slot.file_bytes > 0};
     TAILQ_INSERT_TAIL(&spool->queue, entry, link);
-    update_totals(spool, entry, ADD);
+    update_totals(spool, entry, 1);
 }
 
 static void append_new(struct spool *spool, struct batch *batch)
@@ -149,8 +139,8 @@ static void append_new(struct spool *spool, struct batch *batch)
 static void remove_entry(struct spool *spool, struct entry *entry)
 {
     TAILQ_REMOVE(&spool->queue, entry, link);
-    update_totals(spool, entry, SUBTRACT);
-    spool_dir_remove(spool->dir, &entry->slot);
+    update_totals(spool, entry, -1);
+    spool_dir_remove(&spool->dir, &entry->slot);
     batch_destroy(entry->batch);
     free(entry);
     pthread_cond_signal(&spool->room_made);
@@ -159,19 +149,19 @@ static void remove_entry(struct spool *spool, struct entry *entry)
 /* Frees the entry's batch, and takes ownership of the new one. */
 static void replace_batch(struct spool *spool, struct entry *entry, struct batch *batch)
 {
-    update_totals(spool, entry, SUBTRACT);
+    update_totals(spool, entry, -1);
     batch_destroy(entry->batch);
     entry->batch = batch;
     entry->is_saved = false;
-    update_totals(spool, entry, ADD);
+    update_totals(spool, entry, 1);
 }
 
 static void mark_saved(struct spool *spool, struct entry *entry)
 {
-    update_totals(spool, entry, SUBTRACT);
+    update_totals(spool, entry, -1);
     entry->is_saved = true;
     buffer_deinit(&entry->batch->body);
-    update_totals(spool, entry, ADD);
+    update_totals(spool, entry, 1);
 }
 
 static void warn_of_disk_error(struct spool *spool, const struct error *err)
@@ -184,10 +174,10 @@ static void warn_of_disk_error(struct spool *spool, const struct error *err)
 /* Writes the entry to disk if necessary, and returns whether it is on disk. */
 static bool save(struct spool *spool, struct entry *entry)
 {
-    if (!spool->dir || entry->is_saved)
+    if (!spool->dir.path || entry->is_saved)
         return entry->is_saved;
     struct error err;
-    if (!spool_dir_write(spool->dir, &entry->slot, entry->batch, &err)) {
+    if (!spool_dir_write(&spool->dir, &entry->slot, entry->batch, &err)) {
         warn_of_disk_error(spool, &err);
         return false;
     }
@@ -199,15 +189,7 @@ static bool save(struct spool *spool, struct entry *entry)
     return true;
 }
 
-static void save_all(struct spool *spool)
-{
-    for (EACH_ENTRY(entry, spool))
-        if (spool->status.unsaved_batches == 0 || !save(spool, entry))
-            return;
-}
-
-/* Adds the batch's samples to the dropped total and returns their number. A batch from an earlier
- * run counts as 0, because the total covers only this run. */
+/* Adds the batch's samples to this run's dropped total, and returns how many it added. */
 static uint64_t count_as_dropped(struct spool *spool, const struct batch *batch)
 {
     bool is_ours = batch->has_own_run || wire_uuid_equal(&batch->id.run, &spool->run);
@@ -216,28 +198,26 @@ static uint64_t count_as_dropped(struct spool *spool, const struct batch *batch)
     return count;
 }
 
-/* Replaces the entry's batch with a tombstone. If the disk has no room for the tombstone, the old
- * file is deleted first. */
+/* Replaces the entry's batch with a tombstone. On a full disk, the old file is deleted first. */
 static void drop_batch(struct spool *spool, struct entry *entry, enum loss_reason reason)
 {
     uint64_t count = count_as_dropped(spool, entry->batch);
     entry->maybe_stored_samples = entry->slot.is_pinned ? count : 0;
     replace_batch(spool, entry, batch_tombstone(entry->batch, reason, NULL));
-    if (!save(spool, entry) && spool_dir_remove(spool->dir, &entry->slot))
+    if (!save(spool, entry) && spool_dir_remove(&spool->dir, &entry->slot))
         save(spool, entry);
 }
 
-/* Adds an entry's counts to an earlier tombstone, and removes the entry. Returns false, and changes
- * nothing, if the disk allows neither writing the merged tombstone nor deleting the entry's
- * file. */
+/* Adds an entry's counts to an earlier tombstone, and removes the entry. Returns false and changes
+ * nothing if the merged tombstone cannot be written and the entry's file cannot be deleted. */
 static bool merge_into_tombstone(struct spool *spool, struct entry *tombstone, struct entry *entry)
 {
     OWNED(batch) merged = batch_tombstone(tombstone->batch, LOSS_SPOOL_FULL, entry->batch);
     struct spool_slot slot = tombstone->slot;
     struct error err;
-    bool is_saved = spool->dir && spool_dir_write(spool->dir, &slot, merged, &err);
+    bool is_saved = spool->dir.path && spool_dir_write(&spool->dir, &slot, merged, &err);
     struct spool_slot old_file = entry->slot;
-    if (!is_saved && !spool_dir_remove(spool->dir, &old_file))
+    if (!is_saved && !spool_dir_remove(&spool->dir, &old_file))
         return false;
     count_as_dropped(spool, entry->batch);
     remove_entry(spool, entry);
@@ -249,34 +229,24 @@ static bool merge_into_tombstone(struct spool *spool, struct entry *tombstone, s
     return true;
 }
 
-/* Returns an earlier tombstone that the entry can be merged into, or NULL. */
-static struct entry *find_tombstone(const struct spool *spool, const struct entry *entry)
-{
-    if (entry->slot.is_pinned)
-        return NULL;
-    for (struct entry *tombstone = TAILQ_FIRST(&spool->queue); tombstone != entry;
-         tombstone = TAILQ_NEXT(tombstone, link))
-        if (tombstone->batch->is_tombstone && !tombstone->slot.is_pinned &&
-            batch_has_same_plan(tombstone->batch, entry->batch))
-            return tombstone;
-    return NULL;
-}
-
-/* Drops an entry for lack of space. The entry is freed if it can be merged into a tombstone. */
+/* Drops an entry for lack of space. The entry is freed if an earlier tombstone can absorb it. */
 static void evict(struct spool *spool, struct entry *entry)
 {
-    struct entry *tombstone = find_tombstone(spool, entry);
-    if (!tombstone || !merge_into_tombstone(spool, tombstone, entry))
+    struct entry *earlier = entry->slot.is_pinned ? entry : TAILQ_FIRST(&spool->queue);
+    while (earlier != entry && !(earlier->batch->is_tombstone && !earlier->slot.is_pinned &&
+                                 batch_has_same_plan(earlier->batch, entry->batch)))
+        earlier = TAILQ_NEXT(earlier, link);
+    if (earlier == entry || !merge_into_tombstone(spool, earlier, entry))
         drop_batch(spool, entry, LOSS_SPOOL_FULL);
 }
 
 /* Evicts the oldest pinned, or the oldest unpinned, batches until there is room for this many
  * bytes. If only the memory limit is exceeded, batches that are on disk are spared. */
-static void make_room_among(struct spool *spool, bool pinned, size_t bytes)
+static void make_room(struct spool *spool, bool pinned, size_t bytes)
 {
     for (EACH_ENTRY(entry, spool)) {
         bool is_full = spool->bytes + bytes > spool->max_bytes;
-        if (!is_full && !(spool->dir && spool->unsaved_bytes + bytes > SPOOL_MEMORY_BYTES))
+        if (!is_full && !(spool->dir.path && spool->unsaved_bytes + bytes > SPOOL_MEMORY_BYTES))
             return;
         if (entry->slot.is_pinned != pinned || entry->is_in_flight || entry->batch->is_tombstone ||
             (!is_full && entry->is_saved))
@@ -289,13 +259,6 @@ static void make_room_among(struct spool *spool, bool pinned, size_t bytes)
     }
 }
 
-/* Batches that have been sent are evicted last, because their tombstones cannot be merged. */
-static void make_room(struct spool *spool, size_t bytes)
-{
-    make_room_among(spool, false, bytes);
-    make_room_among(spool, true, bytes);
-}
-
 void spool_flush(struct spool *spool)
 {
     HOLD_LOCK(&spool->mutex);
@@ -306,24 +269,25 @@ void spool_flush(struct spool *spool)
     ARRAY_EACH (batch, inbox.batches) {
         if (TAILQ_EMPTY(&spool->queue))
             spool->is_overflowing = false;
-        make_room(spool, bytes_of(spool, *batch));
+        /* Pinned batches are evicted last, because their tombstones cannot be merged. */
+        make_room(spool, false, bytes_of(spool, *batch));
+        make_room(spool, true, bytes_of(spool, *batch));
         append_new(spool, *batch);
-        save_all(spool);
+        for (EACH_ENTRY(entry, spool))
+            if (spool->status.unsaved_batches == 0 || !save(spool, entry))
+                break;
     }
     ARRAY_FREE(inbox.batches);
 }
 
-static size_t put_in_inbox(struct spool *spool, struct batch *batch)
-{
-    HOLD_LOCK(&spool->inbox_mutex);
-    ARRAY_PUSH(spool->inbox.batches, batch);
-    spool->inbox.bytes += bytes_of(spool, batch);
-    return spool->inbox.bytes;
-}
-
 void spool_add(struct spool *spool, struct batch *batch)
 {
-    if (put_in_inbox(spool, batch) > INBOX_BYTES || !spool->dir)
+    pthread_mutex_lock(&spool->inbox_mutex);
+    ARRAY_PUSH(spool->inbox.batches, batch);
+    spool->inbox.bytes += bytes_of(spool, batch);
+    bool is_full = spool->inbox.bytes > INBOX_BYTES;
+    pthread_mutex_unlock(&spool->inbox_mutex);
+    if (is_full || !spool->dir.path)
         spool_flush(spool);
 }
 
@@ -331,50 +295,23 @@ void spool_save_before_exit(struct spool *spool)
 {
     spool_rewind(spool);
     HOLD_LOCK(&spool->mutex);
-    if (!spool->dir)
-        return;
     for (EACH_ENTRY(entry, spool))
-        if (!save(spool, entry) && !entry->batch->is_tombstone)
+        if (spool->dir.path && !save(spool, entry) && !entry->batch->is_tombstone)
             evict(spool, entry);
-}
-
-struct resumption {
-    struct spool *spool;
-    struct map absorbed; /* The ids of batches that were merged into a tombstone. */
-};
-
-static struct map_key key_of(const struct batch_id *id)
-{
-    return map_key_of_bytes(id, sizeof *id);
-}
-
-static void resume(void *context, struct batch *batch, struct spool_slot slot)
-{
-    struct resumption *resumption = context;
-    if (map_get(&resumption->absorbed, key_of(&batch->id))) {
-        spool_dir_remove(resumption->spool->dir, &slot);
-        batch_destroy(batch);
-        return;
-    }
-    if (batch->absorbed.sequence)
-        map_put(&resumption->absorbed, key_of(&batch->absorbed), true);
-    append(resumption->spool, batch, slot);
 }
 
 bool spool_use_directory(struct spool *spool, const char *path, struct binaries *binaries,
                          struct error *err)
 {
-    spool->dir = spool_dir_create(path, err);
-    if (!spool->dir && (err->errno_value == ENOSPC || err->errno_value == EDQUOT)) {
+    if (!spool_dir_init(&spool->dir, path, err)) {
+        spool_dir_deinit(&spool->dir);
+        if (err->errno_value != ENOSPC && err->errno_value != EDQUOT)
+            return false;
         log_warning("%s; batches wait in memory until the agent is restarted", err->text);
         spool->max_bytes = MIN(spool->max_bytes, SPOOL_MEMORY_BYTES);
         return true;
     }
-    if (!spool->dir)
-        return false;
-    struct resumption resumption = {spool};
-    spool->last_position = spool_dir_load(spool->dir, binaries, resume, &resumption);
-    map_deinit(&resumption.absorbed);
+    spool->last_position = spool_dir_load(&spool->dir, binaries, append, spool);
     if (!TAILQ_EMPTY(&spool->queue))
         log_info("resuming %" PRIu64 " samples in %zu batches from %s", spool->status.samples,
                  spool->status.batches, path);
@@ -414,7 +351,7 @@ static bool fetch_body(struct spool *spool, struct entry *entry, struct buffer *
 {
     if (!entry->batch->body.size) {
         struct error err;
-        if (spool_dir_read_body(spool->dir, &entry->slot, body, &err))
+        if (spool_dir_read_body(&spool->dir, &entry->slot, body, &err))
             return true;
         if (err.errno_value == EMFILE || err.errno_value == ENFILE || err.errno_value == ENOMEM)
             return false;
@@ -439,18 +376,18 @@ static bool pin(struct spool *spool, struct entry *entry, const struct wire_uuid
 {
     struct error err;
     if ((entry->slot.is_pinned && wire_uuid_equal(&entry->slot.store, store)) ||
-        spool_dir_pin(spool->dir, &entry->slot, store, &err))
+        spool_dir_pin(&spool->dir, &entry->slot, store, &err))
         return true;
     warn_of_disk_error(spool, &err);
-    update_totals(spool, entry, SUBTRACT);
-    bool is_removed = spool_dir_remove(spool->dir, &entry->slot);
+    update_totals(spool, entry, -1);
+    bool is_removed = spool_dir_remove(&spool->dir, &entry->slot);
     if (is_removed) {
         entry->is_saved = false;
         entry->batch->body.size = 0;
         buffer_append(&entry->batch->body, body->data, body->size);
     }
-    update_totals(spool, entry, ADD);
-    return is_removed && spool_dir_pin(spool->dir, &entry->slot, store, &err);
+    update_totals(spool, entry, 1);
+    return is_removed && spool_dir_pin(&spool->dir, &entry->slot, store, &err);
 }
 
 bool spool_next(struct spool *spool, const struct wire_uuid *store, struct batch_id *id,
@@ -473,18 +410,12 @@ bool spool_next(struct spool *spool, const struct wire_uuid *store, struct batch
     return false;
 }
 
-static struct entry *find_entry(const struct spool *spool, const struct batch_id *id)
-{
-    for (EACH_ENTRY(entry, spool))
-        if (memcmp(&entry->batch->id, id, sizeof *id) == 0)
-            return entry;
-    return NULL;
-}
-
 bool spool_acknowledge(struct spool *spool, const struct batch_id *id, enum wire_ack_status status)
 {
     HOLD_LOCK(&spool->mutex);
-    struct entry *entry = find_entry(spool, id);
+    struct entry *entry = TAILQ_FIRST(&spool->queue);
+    while (entry && memcmp(&entry->batch->id, id, sizeof *id) != 0)
+        entry = TAILQ_NEXT(entry, link);
     if (!entry || !entry->is_in_flight)
         return false;
     entry->is_in_flight = false;
@@ -495,8 +426,7 @@ bool spool_acknowledge(struct spool *spool, const struct batch_id *id, enum wire
     } else if (status == WIRE_ACK_REFUSED && entry->batch->is_tombstone) {
         spool->status.refused_tombstones++;
     } else if (status == WIRE_ACK_REFUSED && entry->batch->has_own_run) {
-        /* A refused import gets no tombstone, which would make the next import of the same
-         * recording look like a duplicate. */
+        /* A tombstone would make the next import of this recording look like a duplicate. */
         count_as_dropped(spool, entry->batch);
     } else if (status == WIRE_ACK_REFUSED) {
         drop_batch(spool, entry, LOSS_REFUSED);

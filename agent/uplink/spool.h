@@ -1,7 +1,6 @@
-/* The spool is the queue of finished batches that no collector has acknowledged yet. It has a byte
- * budget, and lives either in memory or in a directory that survives restarts. Any thread may add
- * batches, and one thread sends them. A "store" here is a collector's database, identified by a
- * UUID. */
+/* The spool is the queue of batches that no collector has acknowledged yet. It has a byte budget,
+ * and lives in memory or in a directory that survives restarts. Any thread may add batches, and one
+ * thread sends them. A "store" is a collector's database, identified by a UUID. */
 #pragma once
 #include "agent/encode/batch.h"
 
@@ -25,20 +24,17 @@ void spool_add(struct spool *spool, struct batch *batch);
 /* Moves the batches in the inbox into the queue, and writes them to disk. If the spool is full, the
  * oldest batches are dropped and counted as lost. The newest batch is always kept. */
 void spool_flush(struct spool *spool);
-/* Call this before exiting. It tries once more to write the batches that are only in memory. If the
- * disk still rejects them, it writes their counts as losses, using space that was reserved for
- * this. */
+/* Tries once more to write the batches that are only in memory. If the disk still rejects them, it
+ * writes their counts as losses, in space that was reserved for this. */
 void spool_save_before_exit(struct spool *spool);
 
-/* Takes ownership of an imported batch, and blocks until there is room for it. Nothing needs to be
- * dropped, because a recording can be read at any pace. After spool_stop_waiting, it discards the
- * batch. */
+/* Takes ownership of an imported batch, and blocks until there is room, because a recording can be
+ * read at any pace. After spool_stop_waiting, it discards the batch. */
 void spool_add_when_room(struct spool *spool, struct batch *batch);
 void spool_stop_waiting(struct spool *spool);
 
-/* Gets the oldest batch that is ready to be sent to this store, and marks it as in flight. The
- * batch is pinned, so from now on it can go to no other store. Replaces the contents of body.
- * Returns false if there is no such batch. */
+/* Copies the oldest batch that is ready for this store into id and body, and marks it as in flight.
+ * The batch is pinned, so it can then go to no other store. Returns false if there is none. */
 bool spool_next(struct spool *spool, const struct wire_uuid *store, struct batch_id *id,
                 struct buffer *body);
 /* Handles a collector's acknowledgement. Returns false if no batch with this id is in flight. */
@@ -60,9 +56,8 @@ struct spool_status {
     /* The batches that are only in memory, and would be lost if the agent exited. */
     size_t unsaved_batches;
     uint64_t unsaved_samples;
-    uint64_t dropped_samples; /* All the samples of this run that have been dropped. */
-    /* The tombstones that a collector refused. No database has their counts. */
-    size_t refused_tombstones;
+    uint64_t dropped_samples;  /* All the samples of this run that have been dropped. */
+    size_t refused_tombstones; /* A collector refused these, so no database has their counts. */
 };
 
 struct spool_status spool_status(struct spool *spool);

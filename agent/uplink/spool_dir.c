@@ -24,11 +24,8 @@
 #define RESERVE_NAME "farstack-reserve"
 #define BLOCK_BYTES (4 * KIB)
 #define RESERVE_BYTES (4 * BLOCK_BYTES)
-
-enum {
-    VERSION = 1,
-    POSITION_DIGITS = 16,
-};
+#define VERSION 1
+#define POSITION_DIGITS 16
 
 /* The fields are little-endian, like every machine that the agent runs on. */
 struct header {
@@ -77,21 +74,18 @@ static void encode_file(const struct batch *batch, struct buffer *out)
 {
     SCOPED_BUFFER ledger = {0};
     pack_ledger(&ledger, batch);
-    struct header header = {
-        .version = VERSION,
-        .ledger_bytes = (uint32_t)ledger.size,
-        .body_bytes = (uint32_t)batch->body.size,
-        .ledger_hash = XXH3_64bits(ledger.data, ledger.size),
-        .body_hash = XXH3_64bits(batch->body.data, batch->body.size),
-    };
+    struct header header = {.version = VERSION,
+                            .ledger_bytes = (uint32_t)ledger.size,
+                            .ledger_hash = XXH3_64bits(ledger.data, ledger.size),
+                            .body_bytes = (uint32_t)batch->body.size,
+                            .body_hash = XXH3_64bits(batch->body.data, batch->body.size)};
     memcpy(header.magic, MAGIC, sizeof header.magic);
     buffer_append(out, &header, sizeof header);
     buffer_append(out, ledger.data, ledger.size);
     buffer_append(out, batch->body.data, batch->body.size);
 }
 
-/* Fails with ERROR_INPUT if the file is damaged, and with ERROR_USAGE if a later release wrote
- * it. */
+/* Fails with ERROR_INPUT if the file is damaged, or ERROR_USAGE if a later release wrote it. */
 static bool read_header(int fd, struct header *header, struct error *err)
 {
     if (!file_read_at(fd, header, sizeof *header, 0) ||
@@ -124,12 +118,10 @@ static void read_counts(struct document *doc, struct batch *batch)
     const msgpack_object *losses = document_field(doc, "losses");
     for (size_t i = 0; i < document_length(doc, losses); i++) {
         const msgpack_object *row = document_item(doc, losses, i);
-        struct loss loss = {
-            .event = (uint32_t)DOCUMENT_AT(uint, doc, row, 0),
-            .second = DOCUMENT_AT(int, doc, row, 1),
-            .reason = loss_reason_by_name(DOCUMENT_AT(string, doc, row, 2)),
-            .count = DOCUMENT_AT(uint, doc, row, 3),
-        };
+        struct loss loss = {.event = (uint32_t)DOCUMENT_AT(uint, doc, row, 0),
+                            .second = DOCUMENT_AT(int, doc, row, 1),
+                            .reason = loss_reason_by_name(DOCUMENT_AT(string, doc, row, 2)),
+                            .count = DOCUMENT_AT(uint, doc, row, 3)};
         losses_add(&batch->losses, loss);
     }
 }
@@ -150,18 +142,26 @@ static void read_announced(struct document *doc, struct batch *batch, struct bin
     }
 }
 
-/* Returns the file's batch without its body. The batch holds the binaries that it announced. */
-static struct batch *read_ledger(int fd, struct binaries *binaries, struct error *err)
+/* Reads a slot's batch without its body. The batch holds the binaries that it announced. */
+static bool read_ledger(const char *path, struct spool_slot *slot, struct binaries *binaries,
+                        struct batch *batch, struct error *err)
 {
+    AUTO_CLOSE fd = file_open_regular(path);
+    struct stat file;
+    if (fd < 0 || fstat(fd, &file) != 0)
+        return error_errno(err, "opening it");
+    /* A ledger names files that may be uploaded, so one written by another user is not trusted. */
+    if (file.st_uid != geteuid())
+        return error_set(err, ERROR_USAGE, "it belongs to another user");
+    slot->file_bytes = spool_dir_footprint((size_t)file.st_size);
+
     struct header header;
     SCOPED_BUFFER ledger = {0};
     SCOPED(document) doc = {0};
     if (!read_header(fd, &header, err) ||
         !read_part(fd, sizeof header, header.ledger_bytes, header.ledger_hash, &ledger, err) ||
         !document_parse(&doc, ledger.data, ledger.size, err))
-        return NULL;
-
-    OWNED(batch) batch = NEW(struct batch);
+        return false;
     batch->is_tombstone = DOCUMENT_GET(bool, &doc, "tombstone");
     wire_uuid_read(&doc, "absorbed_run", &batch->absorbed.run);
     batch->absorbed.sequence = DOCUMENT_GET(uint, &doc, "absorbed_sequence");
@@ -171,20 +171,13 @@ static struct batch *read_ledger(int fd, struct binaries *binaries, struct error
     buffer_append(&batch->plan, plan.at, plan.left);
     read_counts(&doc, batch);
     read_announced(&doc, batch, binaries);
-    if (batch_id_read(&doc, &batch->id) && !doc.mistyped)
-        return TAKE(batch);
-    error_set(err, ERROR_INPUT, "its ledger is malformed");
-    return NULL;
+    return (batch_id_read(&doc, &batch->id) && !doc.mistyped) ||
+           error_set(err, ERROR_INPUT, "its ledger is malformed");
 }
 
-struct spool_dir {
-    char *path;
-    int fd; /* The descriptor holds the lock. */
-    bool has_reserve;
-};
-
-static bool lock(struct spool_dir *dir, struct error *err)
+bool spool_dir_init(struct spool_dir *dir, const char *path, struct error *err)
 {
+    *dir = (struct spool_dir){.path = string_copy(path), .fd = -1};
     if (!file_make_dirs(dir->path, 0700, err))
         return false;
     dir->fd = open(dir->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
@@ -197,16 +190,6 @@ static bool lock(struct spool_dir *dir, struct error *err)
     return error_set(err, ERROR_BUSY,
                      "another farstack-agent uses %s; stop it, or give each its own directory",
                      dir->path);
-}
-
-struct spool_dir *spool_dir_create(const char *path, struct error *err)
-{
-    struct spool_dir *dir = NEW(struct spool_dir);
-    *dir = (struct spool_dir){.path = string_copy(path), .fd = -1};
-    if (lock(dir, err))
-        return dir;
-    spool_dir_destroy(dir);
-    return NULL;
 }
 
 static void release_reserve(struct spool_dir *dir)
@@ -227,15 +210,14 @@ static bool claim_reserve(struct spool_dir *dir, struct error *err)
     return dir->has_reserve || error_errno(err, "writing to %s", dir->path);
 }
 
-void spool_dir_destroy(struct spool_dir *dir)
+void spool_dir_deinit(struct spool_dir *dir)
 {
-    if (!dir)
+    if (!dir->path)
         return;
     if (dir->has_reserve)
         release_reserve(dir);
     file_close(&dir->fd);
-    free(dir->path);
-    free(dir);
+    free(TAKE(dir->path));
 }
 
 size_t spool_dir_footprint(size_t bytes)
@@ -252,8 +234,7 @@ static char *path_of(const struct spool_dir *dir, const struct spool_slot *slot)
                          slot->is_pinned ? "-" : "", store);
 }
 
-/* Parses the start of a file name into a slot. Returns the rest of the name after ".batch", or NULL
- * if the file is not a batch. */
+/* Parses a file name into a slot. Returns what follows ".batch", or NULL if it is not a batch. */
 static const char *parse_name(const char *name, struct spool_slot *slot)
 {
     static const char digits[] = "0123456789abcdef";
@@ -266,46 +247,31 @@ static const char *parse_name(const char *name, struct spool_slot *slot)
         slot->is_pinned = text_from_hex(hex, slot->store.bytes, sizeof slot->store) > 0;
         name += 1 + strlen(hex);
     }
-    return text_starts_with(name, SUFFIX) ? name + strlen(SUFFIX) : NULL;
+    return text_after(name, SUFFIX);
 }
 
-static struct batch *open_ledger(const char *path, struct spool_slot *slot,
-                                 struct binaries *binaries, struct error *err)
-{
-    AUTO_CLOSE fd = file_open_regular(path);
-    struct stat file;
-    if (fd < 0 || fstat(fd, &file) != 0) {
-        error_errno(err, "opening it");
-        return NULL;
-    }
-    /* A ledger names files that may be uploaded, so one written by another user is not trusted. */
-    if (file.st_uid != geteuid()) {
-        error_set(err, ERROR_USAGE, "it belongs to another user");
-        return NULL;
-    }
-    slot->file_bytes = spool_dir_footprint((size_t)file.st_size);
-    return read_ledger(fd, binaries, err);
-}
-
+/* Returns the slot's batch, or logs why the file cannot be used and returns NULL. */
 static struct batch *load_slot(const struct spool_dir *dir, struct spool_slot *slot,
                                struct binaries *binaries)
 {
     AUTO_FREE char *path = path_of(dir, slot);
     struct error err;
-    struct batch *batch = open_ledger(path, slot, binaries, &err);
-    if (!batch && err.kind == ERROR_INPUT) {
+    OWNED(batch) batch = NEW(struct batch);
+    if (read_ledger(path, slot, binaries, batch, &err))
+        return TAKE(batch);
+    if (err.kind == ERROR_INPUT) {
         log_warning("deleting %s, whose samples can be neither sent nor counted: %s", path,
                     err.text);
         unlink(path);
-    } else if (!batch) {
+    } else {
         log_warning("leaving %s alone: %s", path, err.text);
     }
-    return batch;
+    return NULL;
 }
 
 uint64_t spool_dir_load(struct spool_dir *dir, struct binaries *binaries,
-                        void (*take)(void *context, struct batch *batch, struct spool_slot slot),
-                        void *context)
+                        void (*take)(struct spool *, struct batch *, struct spool_slot),
+                        struct spool *spool)
 {
     AUTO_FREE ARRAY(struct spool_slot) slots = {0};
     AUTO_CLOSEDIR listing = opendir(dir->path);
@@ -320,17 +286,20 @@ uint64_t spool_dir_load(struct spool_dir *dir, struct binaries *binaries,
     ARRAY_SORT(slots, sorted_compare);
     /* An agent may have been killed after it pinned a batch, but before it synced the directory. */
     fsync(dir->fd);
-    struct error ignored;
-    claim_reserve(dir, &ignored);
+    claim_reserve(dir, &(struct error){0});
 
-    uint64_t highest = 0;
+    SCOPED(map) absorbed = {0}; /* The ids of batches that were merged into a tombstone. */
     ARRAY_EACH (slot, slots) {
-        highest = slot->position;
-        struct batch *batch = load_slot(dir, slot, binaries);
-        if (batch)
-            take(context, batch, *slot);
+        OWNED(batch) batch = load_slot(dir, slot, binaries);
+        if (batch && map_get(&absorbed, map_key_of_bytes(&batch->id, sizeof batch->id))) {
+            spool_dir_remove(dir, slot);
+        } else if (batch) {
+            if (batch->absorbed.sequence)
+                map_put(&absorbed, map_key_of_bytes(&batch->absorbed, sizeof batch->id), true);
+            take(spool, TAKE(batch), *slot);
+        }
     }
-    return highest;
+    return slots.count ? slots.items[slots.count - 1].position : 0;
 }
 
 bool spool_dir_write(struct spool_dir *dir, struct spool_slot *slot, const struct batch *batch,
@@ -357,32 +326,29 @@ bool spool_dir_read_body(const struct spool_dir *dir, const struct spool_slot *s
 {
     AUTO_FREE char *path = path_of(dir, slot);
     AUTO_CLOSE fd = file_open_regular(path);
+    struct header header;
     if (fd < 0)
         return error_errno(err, "reading %s", path);
-    struct header header;
-    if (!read_header(fd, &header, err) ||
-        !read_part(fd, sizeof header + (uint64_t)header.ledger_bytes, header.body_bytes,
-                   header.body_hash, body, err))
-        return error_wrap(err, "reading %s", path);
-    return true;
+    return (read_header(fd, &header, err) &&
+            read_part(fd, sizeof header + (uint64_t)header.ledger_bytes, header.body_bytes,
+                      header.body_hash, body, err)) ||
+           error_wrap(err, "reading %s", path);
 }
 
 bool spool_dir_pin(struct spool_dir *dir, struct spool_slot *slot, const struct wire_uuid *store,
                    struct error *err)
 {
-    struct spool_slot pinned = *slot;
-    pinned.is_pinned = true;
-    pinned.store = *store;
-    if (!slot->file_bytes) {
-        *slot = pinned;
+    struct spool_slot old = *slot;
+    slot->is_pinned = true;
+    slot->store = *store;
+    if (!slot->file_bytes)
         return true;
-    }
-    AUTO_FREE char *from = path_of(dir, slot);
-    AUTO_FREE char *to = path_of(dir, &pinned);
-    if (rename(from, to) != 0)
-        return error_errno(err, "renaming %s", from);
-    *slot = pinned;
-    return file_sync_parent(to, err);
+    AUTO_FREE char *from = path_of(dir, &old);
+    AUTO_FREE char *to = path_of(dir, slot);
+    if (rename(from, to) == 0)
+        return file_sync_parent(to, err);
+    *slot = old;
+    return error_errno(err, "renaming %s", from);
 }
 
 bool spool_dir_remove(struct spool_dir *dir, struct spool_slot *slot)

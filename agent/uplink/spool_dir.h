@@ -12,18 +12,25 @@ struct spool_slot {
     size_t file_bytes;      /* Rounded up to whole blocks, or 0 if there is no file. */
 };
 
-struct spool_dir;
+struct spool;
 
-/* Opens and locks the directory, creating it if necessary. Fails with ERROR_BUSY if another agent
- * is using it. */
-struct spool_dir *spool_dir_create(const char *path, struct error *err);
-void spool_dir_destroy(struct spool_dir *dir); /* Accepts NULL. */
+/* A zeroed struct means that the spool has no directory. */
+struct spool_dir {
+    char *path;
+    int fd; /* The descriptor holds the lock. */
+    bool has_reserve;
+};
+
+/* Creates the directory if necessary, and locks it. Fails with ERROR_BUSY if it is in use. Call
+ * spool_dir_deinit even after a failure. */
+bool spool_dir_init(struct spool_dir *dir, const char *path, struct error *err);
+void spool_dir_deinit(struct spool_dir *dir);
 
 /* Calls take for each batch that earlier runs left, oldest first. take owns the batch, which has no
  * body. Unusable files are logged. Returns the highest position in use. */
 uint64_t spool_dir_load(struct spool_dir *dir, struct binaries *binaries,
-                        void (*take)(void *context, struct batch *batch, struct spool_slot slot),
-                        void *context);
+                        void (*take)(struct spool *, struct batch *, struct spool_slot),
+                        struct spool *spool);
 
 /* Writes or replaces the slot's file, and syncs it. A tombstone may use the reserved disk space. */
 bool spool_dir_write(struct spool_dir *dir, struct spool_slot *slot, const struct batch *batch,
@@ -32,7 +39,7 @@ bool spool_dir_write(struct spool_dir *dir, struct spool_slot *slot, const struc
 bool spool_dir_read_body(const struct spool_dir *dir, const struct spool_slot *slot,
                          struct buffer *body, struct error *err);
 
-/* These two also accept a slot that has no file, in which case dir may be NULL. */
+/* These two also accept a slot that has no file, even without a directory. */
 bool spool_dir_pin(struct spool_dir *dir, struct spool_slot *slot, const struct wire_uuid *store,
                    struct error *err);
 bool spool_dir_remove(struct spool_dir *dir, struct spool_slot *slot);

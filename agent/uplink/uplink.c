@@ -7,8 +7,7 @@
  *
  * - Failover. When a connection fails, the agent tries the next address of its route. After the
  *   last address it pauses, with exponential backoff.
- * - Rebalancing. An idle agent checks now and then whether a collector that it prefers is
- *   available.
+ * - Rebalancing. An idle agent checks now and then whether a collector that it prefers is up.
  * - Searching. Batches that are pinned to another store cannot be sent to this collector, so an
  *   idle agent connects to each address in turn to look for that store. */
 #include "agent/uplink/uplink.h"
@@ -17,12 +16,10 @@
 #include <event2/bufferevent.h>
 #include <sys/random.h>
 
-#include "agent/uplink/route.h"
 #include "agent/uplink/uploads.h"
 #include "shared/base/clock.h"
 #include "shared/base/files.h"
 #include "shared/base/log.h"
-#include "shared/net/net.h"
 #include "shared/wire/framing.h"
 
 /* The uplink stops filling its output buffer at the high mark, and resumes at the low mark. */
@@ -35,8 +32,7 @@ enum {
     WELCOME_TIMEOUT_MS = 10000,
     PING_INTERVAL_MS = 30000,
     SILENCE_TIMEOUT_MS = WIRE_IDLE_TIMEOUT_S * 1000,
-    /* A slower reply than this is too imprecise to measure the clock skew with. */
-    MAX_SKEW_ROUND_TRIP_MS = 2000,
+    MAX_SKEW_ROUND_TRIP_MS = 2000, /* A slower reply is too imprecise to measure clock skew. */
     FIRST_BACKOFF_MS = 100,
     HURRIED_BACKOFF_MS = 1000,
     MAX_BACKOFF_MS = 30000,
@@ -46,8 +42,7 @@ enum {
     STRANDED_TIMEOUT_MS = 10 * 60 * 1000,
     FIRST_REBALANCE_PAUSE_MS = 4000,
     MAX_REBALANCE_PAUSE_MS = 5 * 60 * 1000,
-    /* The uplink counts as idle only this long after its last input, because a request for a binary
-     * may follow an acknowledgement. */
+    /* The uplink is not idle this soon after input, since an ACK may be followed by a WANT. */
     QUIET_MS = 250,
 };
 
@@ -55,7 +50,7 @@ struct uplink {
     struct uplink_setup setup;
     struct uploads *uploads;
     struct event *wake, *retry_timer, *ping_timer, *spool_timer, *rebalance_timer;
-    uint64_t batch_bytes, stored_batches, duplicate_batches;
+    struct uplink_status status; /* uplink_status fills in the fields that are kept elsewhere. */
 
     /* These fields are for finding a collector. */
     struct route route;
@@ -64,8 +59,7 @@ struct uplink {
     bool has_warned, is_hurried;
     /* The uplink is looking for the store of stranded batches, and skips other collectors. */
     bool is_searching;
-    int64_t next_search_ms, search_pause_ms;
-    int64_t rebalance_pause_ms;
+    int64_t next_search_ms, search_pause_ms, rebalance_pause_ms;
 
     /* These fields describe the current connection. */
     struct bufferevent *connection;
@@ -73,8 +67,7 @@ struct uplink {
     struct wire_uuid store;
     /* The wall-clock time of our last HELLO or PING. The reply carries the collector's time. */
     int64_t request_time_ms;
-    int64_t skew_ms;
-    int64_t last_input_ms;
+    int64_t skew_ms, last_input_ms;
     uint64_t awaited_batch; /* The oldest batch in flight, as spool_oldest_in_flight returned it. */
     int64_t awaited_since_ms, ack_timeout_ms;
     unsigned resend_count;
@@ -112,12 +105,6 @@ static int64_t jittered(int64_t delay_ms)
     return delay_ms / 2 + delay_ms / 2 * jitter / UINT16_MAX;
 }
 
-static int64_t next_backoff_ms(struct uplink *uplink)
-{
-    uplink->backoff_ms = MIN(MAX(2 * uplink->backoff_ms, FIRST_BACKOFF_MS), uplink->max_backoff_ms);
-    return jittered(uplink->backoff_ms);
-}
-
 static void restart_route(struct uplink *uplink)
 {
     close_connection(uplink);
@@ -133,8 +120,7 @@ static void end_search(struct uplink *uplink)
     uplink->next_search_ms = clock_monotonic_ms() + uplink->search_pause_ms;
 }
 
-/* Continues a search at the next address. After the last address the search ends, and the agent
- * uses the first collector that works. */
+/* Continues a search at the next address. After the last one, the agent uses any collector. */
 static void continue_search(struct uplink *uplink)
 {
     close_connection(uplink);
@@ -143,12 +129,10 @@ static void continue_search(struct uplink *uplink)
     start_timer(uplink->retry_timer, 0);
 }
 
-/* Closes the connection and schedules the next attempt. A failed attempt is followed at once by the
- * next address. After the last address, or a lost connection, the route restarts after a
- * backoff. */
+/* Closes the connection and schedules the next attempt. After a failed attempt, the next address is
+ * tried at once. After the last address or a lost connection, the route restarts with a backoff. */
 static void fail_over(struct uplink *uplink, const char *reason)
 {
-    const struct uplink_setup *setup = &uplink->setup;
     error_set(&uplink->problem, ERROR_SYSTEM, "%s: %s", route_name(&uplink->route), reason);
     if (uplink->is_searching) {
         continue_search(uplink);
@@ -169,9 +153,12 @@ static void fail_over(struct uplink *uplink, const char *reason)
               "%s the collector at %s; keeping samples and trying again",
               was_connected ? "lost" : "cannot reach", uplink->problem.text);
     uplink->has_warned |= has_tried_all;
-    start_timer(uplink->retry_timer, has_tried_all ? next_backoff_ms(uplink) : 0);
-    if (has_tried_all && setup->on_attempt)
-        setup->on_attempt(setup->context);
+    if (has_tried_all)
+        uplink->backoff_ms =
+            MIN(MAX(2 * uplink->backoff_ms, FIRST_BACKOFF_MS), uplink->max_backoff_ms);
+    start_timer(uplink->retry_timer, has_tried_all ? jittered(uplink->backoff_ms) : 0);
+    if (has_tried_all && uplink->setup.on_attempt)
+        uplink->setup.on_attempt(uplink->setup.context);
 }
 
 /* Fails over after a TLS or protocol error, or a refusal. An operator must fix these, so each new
@@ -192,11 +179,10 @@ static void fail_over_with_cause(struct uplink *uplink, const struct error *caus
 static bool write_next_batch(struct uplink *uplink)
 {
     struct spool *spool = uplink->setup.spool;
-    if (spool_status(spool).in_flight >= MAX_IN_FLIGHT)
-        return false;
     struct batch_id id;
     SCOPED_BUFFER body = {0};
-    if (!spool_next(spool, &uplink->store, &id, &body))
+    if (spool_status(spool).in_flight >= MAX_IN_FLIGHT ||
+        !spool_next(spool, &uplink->store, &id, &body))
         return false;
     SCOPED_BUFFER payload = {0};
     pack_map(&payload, 4);
@@ -204,12 +190,11 @@ static bool write_next_batch(struct uplink *uplink)
     pack_int_field(&payload, "skew_ms", uplink->skew_ms);
     pack_bytes_field(&payload, "body", body.data, body.size);
     wire_frame_write(output_of(uplink), WIRE_BATCH, &payload);
-    uplink->batch_bytes += WIRE_HEADER_BYTES + payload.size;
+    uplink->status.batch_bytes += WIRE_HEADER_BYTES + payload.size;
     return true;
 }
 
-/* Fills the output buffer. Batches have priority, because an upload can take long and is not
- * urgent. */
+/* Batches have priority, because an upload can take long and is not urgent. */
 static void fill_output(struct uplink *uplink)
 {
     while (uplink->is_ready && evbuffer_get_length(output_of(uplink)) < OUTPUT_HIGH_BYTES) {
@@ -267,8 +252,8 @@ static void handle_ack(struct uplink *uplink, struct document *message)
     enum wire_ack_status status = (enum wire_ack_status)MIN(code, WIRE_ACK_REFUSED);
     if (!batch_id_read(message, &id) || !spool_acknowledge(uplink->setup.spool, &id, status))
         return;
-    uplink->stored_batches += status == WIRE_ACK_STORED;
-    uplink->duplicate_batches += status == WIRE_ACK_DUPLICATE;
+    uplink->status.stored_batches += status == WIRE_ACK_STORED;
+    uplink->status.duplicate_batches += status == WIRE_ACK_DUPLICATE;
     if (status == WIRE_ACK_REFUSED)
         log_warning("the collector refused a batch, whose samples count as lost: %s",
                     DOCUMENT_GET(string, message, "reason"));
@@ -288,26 +273,18 @@ static bool handle_message(struct uplink *uplink, struct wire_frame *frame, stru
         return frame->type != WIRE_WELCOME || handle_welcome(uplink, message, err);
 
     struct binary_id id = DOCUMENT_GET(id, message, "id");
-    switch (frame->type) {
-    case WIRE_ACK:
+    if (frame->type == WIRE_ACK) {
         handle_ack(uplink, message);
-        break;
-    case WIRE_WANT:
+    } else if (frame->type == WIRE_WANT) {
         uploads_request(uplink->uploads, &id, output_of(uplink));
-        break;
-    case WIRE_RECEIVED:
+    } else if (frame->type == WIRE_RECEIVED) {
         uploads_received(uplink->uploads, &id, DOCUMENT_GET(string, message, "error"));
         uplink->setup.on_progress(uplink->setup.context);
-        break;
-    case WIRE_PONG:
+    } else if (frame->type == WIRE_PONG) {
         measure_skew(uplink, message);
-        break;
-    default:
-        break;
     }
-    if (evbuffer_get_length(output_of(uplink)) > WIRE_MAX_FRAME_BYTES)
-        return error_set(err, ERROR_INPUT, "it asks for more than it reads");
-    return true;
+    return evbuffer_get_length(output_of(uplink)) <= WIRE_MAX_FRAME_BYTES ||
+           error_set(err, ERROR_INPUT, "it asks for more than it reads");
 }
 
 static void on_readable(struct bufferevent *connection, void *context)
@@ -337,8 +314,8 @@ static void send_hello(struct uplink *uplink)
 {
     SCOPED_BUFFER payload = {0};
     pack_map(&payload, 3);
-    pack_string_field(&payload, "token", credentials_token(uplink->setup.credentials));
-    pack_string_field(&payload, "host", uplink->setup.host);
+    pack_string_field(&payload, "token", uplink->setup.credentials->token);
+    pack_string_field(&payload, "host", uplink->route.host);
     pack_string_field(&payload, "agent_version", FARSTACK_VERSION);
     wire_frame_write(output_of(uplink), WIRE_HELLO, &payload);
     uplink->request_time_ms = clock_wall_ms();
@@ -357,20 +334,26 @@ static void on_connection_event(struct bufferevent *connection, short what, void
         fail_over(context, what & BEV_EVENT_EOF ? "it closed the connection" : strerror(errno));
 }
 
-/* Starts a non-blocking connect. We call connect ourselves, because bufferevent_socket_connect
- * hides the errno of a connection that fails immediately. */
-static bool start_connecting(struct uplink *uplink, struct error *err)
+/* We call connect ourselves, because bufferevent_socket_connect hides an immediate errno. */
+static void on_retry(evutil_socket_t unused, short what, void *context)
 {
-    const struct net_address *address = route_take(&uplink->route, err);
-    if (!address)
-        return false;
+    (void)unused, (void)what;
+    struct uplink *uplink = context;
+    struct error err;
+    const struct net_address *address = route_take(&uplink->route, &err);
+    if (!address) {
+        fail_over(uplink, err.text);
+        return;
+    }
     AUTO_CLOSE fd =
         socket(address->storage.ss_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     if (fd < 0 || (connect(fd, (const struct sockaddr *)&address->storage, address->length) != 0 &&
-                   errno != EINPROGRESS))
-        return error_set(err, ERROR_SYSTEM, "%s", strerror(errno));
+                   errno != EINPROGRESS)) {
+        fail_over(uplink, strerror(errno));
+        return;
+    }
     net_set_no_delay(fd);
-    uploads_set_local(uplink->uploads, address->storage.ss_family == AF_UNIX);
+    uplink->uploads->is_local = address->storage.ss_family == AF_UNIX;
     struct bufferevent *connection = credentials_connect(
         uplink->setup.credentials, uplink->setup.base, file_take(&fd), route_name(&uplink->route));
     uplink->connection = connection;
@@ -379,16 +362,6 @@ static bool start_connecting(struct uplink *uplink, struct error *err)
     bufferevent_set_max_single_write(connection, SOCKET_WRITE_BYTES);
     expect_input_within(uplink, WELCOME_TIMEOUT_MS);
     bufferevent_enable(connection, EV_READ | EV_WRITE);
-    return true;
-}
-
-static void on_retry(evutil_socket_t fd, short what, void *context)
-{
-    (void)fd, (void)what;
-    struct uplink *uplink = context;
-    struct error err;
-    if (!start_connecting(uplink, &err))
-        fail_over(uplink, err.text);
 }
 
 static void on_ping(evutil_socket_t fd, short what, void *context)
@@ -425,26 +398,7 @@ static bool is_idle(const struct uplink *uplink)
            uploads_pending(uplink->uploads) == 0;
 }
 
-/* Starts a search if one is due. Stranded batches can go only to their own store, which may have
- * come back at any address. So an idle agent occasionally leaves a working collector to try them
- * all. */
-static void search_for_store(struct uplink *uplink, size_t stranded, int64_t now_ms)
-{
-    if (stranded == 0)
-        uplink->search_pause_ms = 0;
-    if (stranded == 0 || now_ms < uplink->next_search_ms || !is_idle(uplink))
-        return;
-    if (!route_has_other(&uplink->route)) {
-        end_search(uplink);
-        return;
-    }
-    log_debug("looking for the collector that left %zu batches unanswered", stranded);
-    uplink->is_searching = true;
-    restart_route(uplink);
-}
-
-/* Reconnects if there is a collector that this host prefers. This evens out the load after a
- * collector has come back or a new one has been added. */
+/* Moves to a collector that this host prefers, which evens out the load after one has started. */
 static void on_rebalance(evutil_socket_t fd, short what, void *context)
 {
     (void)fd, (void)what;
@@ -472,7 +426,19 @@ static void on_spool_timer(evutil_socket_t fd, short what, void *context)
         spool_expire_stranded(uplink->setup.spool, &uplink->store, now_ms, STRANDED_TIMEOUT_MS);
     resend_if_overdue(uplink, now_ms);
     fill_output(uplink);
-    search_for_store(uplink, stranded, now_ms);
+
+    /* The store of the stranded batches may have come back at any address. */
+    if (stranded == 0) {
+        uplink->search_pause_ms = 0;
+    } else if (now_ms >= uplink->next_search_ms && is_idle(uplink)) {
+        uplink->is_searching = route_has_other(&uplink->route);
+        if (uplink->is_searching) {
+            log_debug("looking for the collector that left %zu batches unanswered", stranded);
+            restart_route(uplink);
+        } else {
+            end_search(uplink);
+        }
+    }
     if (spool_status(uplink->setup.spool).batches == 0)
         evtimer_del(uplink->spool_timer); /* on_wake restarts the timer for the next batch. */
 }
@@ -492,15 +458,11 @@ struct uplink *uplink_create(const struct uplink_setup *setup)
     struct uplink *uplink = NEW(struct uplink);
     uplink->setup = *setup;
     uplink->uploads = uploads_create(setup->binaries);
-    uplink->route = (struct route){
-        .names = setup->collectors,
-        .name_count = setup->collector_count,
-        .host = setup->host,
-    };
+    uplink->route = setup->route;
     uplink->rebalance_pause_ms = FIRST_REBALANCE_PAUSE_MS;
     uplink->max_backoff_ms = MAX_BACKOFF_MS;
     uplink->ack_timeout_ms = ACK_TIMEOUT_MS;
-    error_set(&uplink->problem, ERROR_SYSTEM, "%s: it does not answer", setup->collectors[0]);
+    error_set(&uplink->problem, ERROR_SYSTEM, "%s: it does not answer", route_name(&setup->route));
     uplink->wake = event_new(setup->base, -1, 0, on_wake, uplink);
     uplink->retry_timer = evtimer_new(setup->base, on_retry, uplink);
     uplink->ping_timer = event_new(setup->base, -1, EV_PERSIST, on_ping, uplink);
@@ -521,7 +483,7 @@ void uplink_destroy(struct uplink *uplink)
     event_free(uplink->spool_timer);
     event_free(uplink->rebalance_timer);
     uploads_destroy(uplink->uploads);
-    route_deinit(&uplink->route);
+    route_restart(&uplink->route);
     free(uplink);
 }
 
@@ -542,13 +504,10 @@ void uplink_hurry(struct uplink *uplink)
 
 struct uplink_status uplink_status(const struct uplink *uplink)
 {
-    return (struct uplink_status){
-        .batch_bytes = uplink->batch_bytes,
-        .binary_bytes = uploads_sent_bytes(uplink->uploads),
-        .pending_uploads = uploads_pending(uplink->uploads),
-        .stored_batches = uplink->stored_batches,
-        .duplicate_batches = uplink->duplicate_batches,
-        .has_tried_all = uplink->has_warned,
-        .problem = uplink->problem.text,
-    };
+    struct uplink_status status = uplink->status;
+    status.binary_bytes = uplink->uploads->sent_bytes;
+    status.pending_uploads = uploads_pending(uplink->uploads);
+    status.has_tried_all = uplink->has_warned;
+    status.problem = uplink->problem.text;
+    return status;
 }

@@ -1,26 +1,21 @@
-/* The uplink is the agent's connection to a collector. It sends the spool's batches, uploads the
- * binaries that the collector requests, and reconnects when necessary. It runs on the event loop's
- * thread. */
+/* The uplink is the agent's connection to a collector. On the event loop's thread, it sends the
+ * spool's batches, uploads the binaries that the collector requests, and reconnects as needed. */
 #pragma once
 #include <event2/event.h>
 
 #include "agent/uplink/credentials.h"
+#include "agent/uplink/route.h"
 #include "agent/uplink/spool.h"
 
 /* The uplink borrows everything that this struct points to. */
 struct uplink_setup {
     struct event_base *base;
-    /* Well-formed addresses. route.h describes the order in which they are tried. */
-    char *const *collectors;
-    size_t collector_count;
+    struct route route; /* Only its names, which must be well-formed, and its host are set. */
     struct credentials *credentials;
-    const char *host;
     struct spool *spool;
     struct binaries *binaries;
-    /* Called after each acknowledgement, and each uploaded chunk. */
-    void (*on_progress)(void *context);
-    /* Called when a collector has welcomed the agent, or when all collectors have failed. May be
-     * NULL. */
+    void (*on_progress)(void *context); /* Called after each acknowledgement and uploaded chunk. */
+    /* Called when a collector has welcomed the agent, or all of them have failed. May be NULL. */
     void (*on_attempt)(void *context);
     void *context;
 };
@@ -40,8 +35,7 @@ void uplink_destroy(struct uplink *uplink); /* Accepts NULL. */
 
 /* Tells the uplink that the spool has a new batch. Safe from any thread. */
 void uplink_wake(struct uplink *uplink);
-/* Shortens the retry delays and timeouts. Call it when the agent is only waiting for the spool to
- * empty before it exits. */
+/* Shortens retry delays and timeouts, for an agent that exits as soon as its spool is empty. */
 void uplink_hurry(struct uplink *uplink);
 
 struct uplink_status uplink_status(const struct uplink *uplink);

@@ -8,60 +8,29 @@
 #include "shared/wire/framing.h"
 
 #define CHUNK_BYTES (128 * KIB)
+#define COMPRESSION_LEVEL 1
 
-enum {
-    COMPRESSION_LEVEL = 1
-};
-
-/* The state of the upload in progress. It is freed between uploads, to keep an idle agent small. */
-struct transfer {
-    int fd;
-    uint64_t offset, size;
-    ZSTD_CCtx *compressor;
-    struct buffer bytes, compressed;
-};
-
-struct uploads {
-    struct binaries *binaries;
-    /* The requested binaries, without duplicates. The queue holds a reference to each. The first
-     * sent_count have been sent and wait for a response, and the one after them is being sent. */
-    ARRAY(struct binary *) queue;
-    size_t sent_count;
-    struct transfer *transfer;
-    uint64_t sent_bytes;
-    bool is_local;
-};
-
-static void transfer_destroy(struct transfer *transfer)
-{
-    if (!transfer)
-        return;
-    file_close(&transfer->fd);
-    ZSTD_freeCCtx(transfer->compressor);
-    buffer_deinit(&transfer->bytes);
-    buffer_deinit(&transfer->compressed);
-    free(transfer);
-}
-
-static struct transfer *transfer_create(struct binaries *binaries, const struct binary *binary,
-                                        struct error *err)
+static bool start_transfer(struct uploads *uploads, const struct binary *binary, struct error *err)
 {
     AUTO_CLOSE fd = binary->is_running_kernel ? kernel_open_symbols(binary, err)
-                                              : binaries_open(binaries, binary, err);
+                                              : binaries_open(uploads->binaries, binary, err);
     struct stat file;
     if (fd < 0)
-        return NULL;
-    if (fstat(fd, &file) != 0 || (uint64_t)file.st_size > WIRE_MAX_UPLOAD_BYTES) {
-        error_set(err, ERROR_INPUT, "%s is too large to upload", binary->name);
-        return NULL;
-    }
-    struct transfer *transfer = NEW(struct transfer);
-    *transfer = (struct transfer){
-        .fd = file_take(&fd),
-        .size = (uint64_t)file.st_size,
-        .compressor = ZSTD_createCCtx(),
-    };
-    return transfer;
+        return false;
+    if (fstat(fd, &file) != 0 || (uint64_t)file.st_size > WIRE_MAX_UPLOAD_BYTES)
+        return error_set(err, ERROR_INPUT, "%s is too large to upload", binary->name);
+    uploads->transfer = (struct upload_transfer){
+        .compressor = ZSTD_createCCtx(), .fd = file_take(&fd), .size = (uint64_t)file.st_size};
+    return true;
+}
+
+static void end_transfer(struct upload_transfer *transfer)
+{
+    if (transfer->compressor)
+        file_close(&transfer->fd);
+    ZSTD_freeCCtx(TAKE(transfer->compressor));
+    buffer_deinit(&transfer->bytes);
+    buffer_deinit(&transfer->compressed);
 }
 
 struct uploads *uploads_create(struct binaries *binaries)
@@ -71,14 +40,9 @@ struct uploads *uploads_create(struct binaries *binaries)
     return uploads;
 }
 
-void uploads_set_local(struct uploads *uploads, bool is_local)
-{
-    uploads->is_local = is_local;
-}
-
 void uploads_cancel(struct uploads *uploads)
 {
-    transfer_destroy(TAKE(uploads->transfer));
+    end_transfer(&uploads->transfer);
     ARRAY_EACH (binary, uploads->queue)
         binary_release(*binary);
     ARRAY_FREE(uploads->queue);
@@ -134,7 +98,9 @@ void uploads_request(struct uploads *uploads, const struct binary_id *id, struct
 static bool write_chunk(struct uploads *uploads, const struct binary *binary,
                         struct evbuffer *output, struct error *err)
 {
-    struct transfer *transfer = uploads->transfer;
+    struct upload_transfer *transfer = &uploads->transfer;
+    if (!transfer->compressor && !start_transfer(uploads, binary, err))
+        return false;
     size_t size = MIN(CHUNK_BYTES, transfer->size - transfer->offset);
     transfer->bytes.size = transfer->compressed.size = 0;
     uint8_t *bytes = buffer_reserve(&transfer->bytes, size);
@@ -161,15 +127,13 @@ bool uploads_write_next(struct uploads *uploads, struct evbuffer *output)
         return false;
     const struct binary *binary = uploads->queue.items[uploads->sent_count];
     struct error err;
-    if (!uploads->transfer)
-        uploads->transfer = transfer_create(uploads->binaries, binary, &err);
-    if (!uploads->transfer || !write_chunk(uploads, binary, output, &err)) {
+    if (!write_chunk(uploads, binary, output, &err)) {
         write_unavailable(output, &binary->id, err.text);
-        transfer_destroy(TAKE(uploads->transfer));
+        end_transfer(&uploads->transfer);
         remove_queued(uploads, uploads->sent_count);
-    } else if (uploads->transfer->offset == uploads->transfer->size) {
+    } else if (uploads->transfer.offset == uploads->transfer.size) {
         log_debug("uploaded %s", binary->name);
-        transfer_destroy(TAKE(uploads->transfer));
+        end_transfer(&uploads->transfer);
         uploads->sent_count++;
     }
     return true;
@@ -189,9 +153,4 @@ void uploads_received(struct uploads *uploads, const struct binary_id *id, const
 size_t uploads_pending(const struct uploads *uploads)
 {
     return uploads->queue.count;
-}
-
-uint64_t uploads_sent_bytes(const struct uploads *uploads)
-{
-    return uploads->sent_bytes;
 }

@@ -2,22 +2,38 @@
  * batch has announced. Use it from one thread at a time. */
 #pragma once
 #include <event2/buffer.h>
+#include <zstd.h>
 
 #include "agent/process/binaries.h"
 
-struct uploads;
+/* The upload in progress. Its memory is freed between uploads, to keep an idle agent small. */
+struct upload_transfer {
+    ZSTD_CCtx *compressor; /* NULL if no upload is in progress. */
+    int fd;
+    uint64_t offset, size;
+    struct buffer bytes, compressed;
+};
 
-/* Borrows binaries. */
-struct uploads *uploads_create(struct binaries *binaries);
-void uploads_destroy(struct uploads *uploads); /* Accepts NULL. */
+struct uploads {
+    /* The collector is on this host, so thorough compression would cost more than it saves. */
+    bool is_local;
+    uint64_t sent_bytes;
+
+    /* Private. */
+    struct binaries *binaries;
+    /* The requested binaries, without duplicates. The queue holds a reference to each. The first
+     * sent_count have been sent and wait for a response, and the one after them is being sent. */
+    ARRAY(struct binary *) queue;
+    size_t sent_count;
+    struct upload_transfer transfer;
+};
+
+struct uploads *uploads_create(struct binaries *binaries); /* Borrows binaries. */
+void uploads_destroy(struct uploads *uploads);             /* Accepts NULL. */
 
 /* Handles a request for a binary. Queues the binary, or replies at once that it is unavailable. */
 void uploads_request(struct uploads *uploads, const struct binary_id *id, struct evbuffer *output);
-/* Says whether the collector is on this host. If so, chunks get the fastest compression level,
- * because compressing them well would cost more than it saves. */
-void uploads_set_local(struct uploads *uploads, bool is_local);
-/* Writes the next chunk, or a message that a file is unavailable. Returns false if there is nothing
- * to write. */
+/* Writes the next chunk, or says that a file is unavailable. Returns false if nothing is queued. */
 bool uploads_write_next(struct uploads *uploads, struct evbuffer *output);
 /* Handles the collector's response to a complete upload. problem is "" if it accepted the file. */
 void uploads_received(struct uploads *uploads, const struct binary_id *id, const char *problem);
@@ -26,4 +42,3 @@ void uploads_cancel(struct uploads *uploads);
 
 /* Returns the number of uploads that are queued, in progress or waiting for a response. */
 size_t uploads_pending(const struct uploads *uploads);
-uint64_t uploads_sent_bytes(const struct uploads *uploads);
