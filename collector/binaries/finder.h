@@ -11,9 +11,6 @@ struct peer_access {
     struct net_endpoint endpoint; /* The host and port of the URL. */
 };
 
-/* Checks the URL and the files, and sets the endpoint. */
-bool peer_access_check(struct peer_access *access, struct error *err);
-
 struct finder_sources {
     ARRAY(const char *) dirs;
     ARRAY(char *) urls;       /* The debuginfod servers. */
@@ -22,8 +19,6 @@ struct finder_sources {
     uint64_t max_bytes;       /* The largest file to download. */
 };
 
-struct finder;
-
 /* Borrows all its arguments. */
 struct finder *finder_create(const struct finder_sources *sources, struct catalog *catalog,
                              struct intake *intake);
@@ -31,8 +26,8 @@ struct finder *finder_create(const struct finder_sources *sources, struct catalo
 void finder_destroy(struct finder *finder);
 
 /* Queues a search, whose result goes to catalog_report_search. The directories and the peers are
- * always searched, and the debuginfod servers only if include_servers is set. This function does
- * not call the catalog, so the catalog's listener can use it. */
+ * always searched. This function does not call the catalog, so the catalog's listener can use it.
+ */
 void finder_search(struct finder *finder, const struct binary_id *id, uint64_t round,
                    bool include_servers);
 /* Ends the backoff of all unreachable servers, so that the next search tries them at once. */

@@ -7,8 +7,6 @@
 #include "collector/binaries/catalog.h"
 #include "shared/base/thread.h"
 
-struct intake;
-
 /* A file on its way in. The caller embeds this struct, calls intake_begin, writes the contents to
  * fd, and ends with one of intake_submit, intake_run and intake_abandon. */
 struct incoming_file {
@@ -25,16 +23,13 @@ struct incoming_file {
     struct work_item item;
 };
 
-struct intake *intake_create(struct catalog *catalog, const char *files_dir);
+struct intake *intake_create(struct catalog *catalog, const char *files_dir); /* Borrows both. */
 void intake_destroy(struct intake *intake); /* Finishes the submitted files. Accepts NULL. */
 
 /* Creates the temporary file. */
 bool intake_begin(const struct intake *intake, struct incoming_file *incoming, struct error *err);
 /* Records where the file comes from. `place` is a host, a URL or a path. */
 void intake_set_origin(struct incoming_file *incoming, enum file_source source, const char *place);
-/* Records that the file comes from the peer at this address, and ranks as if from `source`. */
-void intake_set_peer_origin(struct incoming_file *incoming, enum file_source source,
-                            const char *address);
 
 /* Queues the file for the intake's thread. */
 void intake_submit(struct intake *intake, struct incoming_file *incoming);

@@ -30,15 +30,12 @@ struct peer_offers {
 };
 
 void peer_offers_deinit(struct peer_offers *offers);
-
 struct peer_offer peer_offer_of(const struct binary_record *record);
 /* Returns the source to record for a file that another collector has from `source`. An agent's
  * upload keeps its low rank. Every other file ranks as a debuginfod server's, so that two peers
  * never keep replacing each other's files. */
 enum file_source peer_offer_rank(uint64_t source);
-
 void peer_offer_format(const struct peer_offer *offer, struct buffer *out);
-bool peer_offer_parse(struct peer_offer *offer, char *line); /* Modifies the line. */
 
 /* A position in one catalog's history of new files. All zeroes is the beginning. */
 struct catalog_cursor {
@@ -48,5 +45,6 @@ struct catalog_cursor {
 /* Appends an offer for each binary that has gained a file since the cursor, and advances it. */
 void catalog_list_offers(struct catalog *catalog, struct catalog_cursor *cursor,
                          struct peer_offers *offers);
-/* Requests a search for each sampled binary to which a peer offers a better file. */
-void catalog_search_offered(struct catalog *catalog, const struct peer_offers *offers);
+/* Requests a search for each sampled binary to which a peer's response offers a better file. It
+ * modifies the text, and returns false if a line is malformed. */
+bool catalog_search_offered(struct catalog *catalog, char *text);

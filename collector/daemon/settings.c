@@ -5,6 +5,7 @@
 #include <sched.h>
 #include <strings.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "collector/net/guard.h"
 #include "shared/base/log.h"
@@ -243,10 +244,24 @@ static bool read_peers(struct peer_access *peers, const struct options *options,
     peers->url = options_text(options, "peers", NULL);
     peers->token_path = options_text(options, "peers-token-file", NULL);
     peers->ca_path = options_text(options, "peers-ca", NULL);
-    if (peers->url)
-        return peer_access_check(peers, err);
-    return (!peers->token_path && !peers->ca_path) ||
-           error_set(err, ERROR_USAGE, "--peers-token-file and --peers-ca need --peers URL");
+    if (!peers->url)
+        return (!peers->token_path && !peers->ca_path) ||
+               error_set(err, ERROR_USAGE, "--peers-token-file and --peers-ca need --peers URL");
+
+    const char *secure = text_after(peers->url, "https://");
+    const char *rest = secure ?: text_after(peers->url, "http://");
+    AUTO_FREE char *host =
+        rest ? string_copy_n(rest, strlen(rest) - text_ends_with(rest, "/")) : NULL;
+    if (!host || strchr(host, '@') ||
+        !net_endpoint_parse(&peers->endpoint, host, secure ? 443 : 80, err) ||
+        !*peers->endpoint.host)
+        return error_set(err, ERROR_USAGE, "--peers takes a URL such as https://NAME:7421");
+    if (peers->ca_path && !secure)
+        return error_set(err, ERROR_USAGE, "--peers-ca needs an https:// URL in --peers");
+    if (peers->ca_path && euidaccess(peers->ca_path, R_OK) != 0)
+        return error_errno(err, "--peers-ca: reading %s", peers->ca_path);
+    AUTO_FREE char *token = peers->token_path ? token_file_read(peers->token_path, err) : NULL;
+    return token || !peers->token_path || error_wrap(err, "--peers-token-file");
 }
 
 static bool read_sql_timeout(struct collector_settings *settings, struct error *err)

@@ -5,13 +5,11 @@
 
 #include "shared/base/files.h"
 
-enum {
-    EXAMINE_TIMEOUT_MS = 30000
-};
+#define EXAMINE_TIMEOUT_MS 30000
 
 struct intake {
     struct catalog *catalog;
-    char *files_dir;
+    const char *files_dir;
     struct inspector *inspector;
     struct work_queue *queue;
 };
@@ -90,8 +88,7 @@ struct inspector *intake_create_inspector(const struct intake *intake)
 struct intake *intake_create(struct catalog *catalog, const char *files_dir)
 {
     struct intake *intake = NEW(struct intake);
-    intake->catalog = catalog;
-    intake->files_dir = string_copy(files_dir);
+    *intake = (struct intake){catalog, files_dir};
     intake->inspector = intake_create_inspector(intake);
     intake->queue = work_queue_create("intake", take_in, intake);
     return intake;
@@ -103,7 +100,6 @@ void intake_destroy(struct intake *intake)
         return;
     work_queue_destroy(intake->queue);
     inspector_destroy(intake->inspector);
-    free(intake->files_dir);
     free(intake);
 }
 
@@ -117,14 +113,6 @@ bool intake_begin(const struct intake *intake, struct incoming_file *incoming, s
     return true;
 }
 
-static void set_origin(struct binary_file *file, enum file_source source, const char *prefix,
-                       const char *place)
-{
-    AUTO_FREE char *origin = string_format("%s %s", prefix, place);
-    file->source = source;
-    binary_record_copy_text(file->origin, sizeof file->origin, origin);
-}
-
 void intake_set_origin(struct incoming_file *incoming, enum file_source source, const char *place)
 {
     static const char *const prefixes[] = {
@@ -133,13 +121,9 @@ void intake_set_origin(struct incoming_file *incoming, enum file_source source, 
         [FILE_SOURCE_DEBUG_DIR] = "debug-dir",
         [FILE_SOURCE_OPERATOR] = "added",
     };
-    set_origin(&incoming->file, source, prefixes[source], place);
-}
-
-void intake_set_peer_origin(struct incoming_file *incoming, enum file_source source,
-                            const char *address)
-{
-    set_origin(&incoming->file, source, "peer", address);
+    AUTO_FREE char *origin = string_format("%s %s", prefixes[source], place);
+    incoming->file.source = source;
+    binary_record_copy_text(incoming->file.origin, sizeof incoming->file.origin, origin);
 }
 
 void intake_submit(struct intake *intake, struct incoming_file *incoming)

@@ -28,20 +28,13 @@ enum file_source peer_offer_rank(uint64_t source)
     return source == FILE_SOURCE_AGENT ? FILE_SOURCE_AGENT : FILE_SOURCE_DEBUGINFOD;
 }
 
-static bool improves_names(const struct peer_offer *offer, const struct binary_record *record)
-{
-    struct binary_file file = {.features = offer->names_features,
-                               .source = peer_offer_rank(offer->names_source)};
-    return file.features && binary_record_prefers(record, FILE_ROLE_NAMES, &file);
-}
-
 void peer_offer_format(const struct peer_offer *offer, struct buffer *out)
 {
     buffer_printf(out, "%s %d %u %d\n", BINARY_ID_HEX(&offer->id), offer->has_code,
                   offer->names_features, (int)offer->names_source);
 }
 
-bool peer_offer_parse(struct peer_offer *offer, char *line)
+static bool parse_offer(struct peer_offer *offer, char *line)
 {
     if (!binary_id_parse(&offer->id, strsep(&line, " ")))
         return false;
@@ -72,27 +65,39 @@ void catalog_list_offers(struct catalog *catalog, struct catalog_cursor *cursor,
     }
 }
 
-/* Returns whether the offers, keyed by id, include a better file or a missing companion for the
- * entry. */
+/* Returns whether the offers, keyed by id, have a better file or a missing companion. */
 static bool would_gain(const struct entry *entry, const struct map *offers)
 {
     const struct binary_record *record = &entry->known.record;
     const struct peer_offer *offer = map_get_pointer(offers, binary_id_key(&record->id));
     bool needs_code = !entry->awaits_agent && !binary_record_has_required_file(record);
-    if (offer && (improves_names(offer, record) || (offer->has_code && needs_code)))
+    if (offer && offer->has_code && needs_code)
         return true;
+    if (offer && offer->names_features) {
+        struct binary_file file = {.features = offer->names_features,
+                                   .source = offer->names_source};
+        if (binary_record_prefers(record, FILE_ROLE_NAMES, &file))
+            return true;
+    }
     ARRAY_EACH (companion, entry->missing.list)
         if (map_get(offers, binary_id_key(&companion->id)))
             return true;
     return false;
 }
 
-void catalog_search_offered(struct catalog *catalog, const struct peer_offers *offers)
+bool catalog_search_offered(struct catalog *catalog, char *text)
 {
-    if (offers->list.count == 0)
-        return;
+    SCOPED(peer_offers) offers = {0};
+    for (char *line; (line = strtok_r(text, "\n", &text));) {
+        struct peer_offer offer;
+        if (!parse_offer(&offer, line))
+            return false;
+        ARRAY_PUSH(offers.list, offer);
+    }
+    if (offers.list.count == 0)
+        return true;
     SCOPED(map) by_id = {0};
-    ARRAY_EACH (offer, offers->list)
+    ARRAY_EACH (offer, offers.list)
         map_put_pointer(&by_id, binary_id_key(&offer->id), offer);
     HOLD_LOCK(&catalog->lock);
     MAP_EACH (item, &catalog->entries) {
@@ -102,4 +107,5 @@ void catalog_search_offered(struct catalog *catalog, const struct peer_offers *o
             entry_update(catalog, entry);
         }
     }
+    return true;
 }

@@ -1,38 +1,149 @@
+/* A file is found by its path under .build-id, or through an index of the directories' ELF files by
+ * id and by file name. */
 #include "collector/binaries/finder/debug_dirs.h"
 
 #include <linux/fs.h>
 #include <sys/ioctl.h>
 #include <sys/sendfile.h>
+#include <sys/stat.h>
 
-#include "collector/binaries/finder/dir_index.h"
 #include "shared/base/files.h"
 #include "shared/base/log.h"
+#include "shared/base/text.h"
 
 #define SYSTEM_DIR "/usr/lib/debug"
-/* Debian's dwz files have no links under .build-id, so this directory has to be indexed. */
-#define SYSTEM_DWZ_DIR SYSTEM_DIR "/.dwz"
 
 enum {
-    MAX_TRIED = 65536
+    MAX_FILES = 1000000,
+    MAX_TRIED = 65536,
 };
 
+struct indexed_file {
+    uint64_t id_hash;
+    uint32_t crc;
+    bool has_build_id, has_crc;
+    char path[];
+};
+
+struct sorted_file {
+    uint64_t hash;
+    struct indexed_file *file;
+};
+
+/* The map holds this placeholder for each file that is not a binary or a debug file, so that the
+ * file is not read again. */
+static struct indexed_file skipped_file;
+
 struct debug_dirs {
-    ARRAY(const char *) roots;
+    const struct finder_sources *sources;
     struct catalog *catalog;
     struct intake *intake;
     struct inspector *inspector;
-    struct dir_index *index;
+    struct map files;                  /* version -> struct indexed_file */
+    ARRAY(struct sorted_file) by_hash; /* Each file is here twice: by its id and by its name. */
+    bool has_warned;
     /* Remembers the files that were already examined. The key combines a file's version with the
      * expected id. The value is the reason why the file was refused, or "" if it was valid. */
     struct map tried;
     uint64_t release_count; /* The value of catalog_release_count when `tried` was last emptied. */
 };
 
-struct attempt {
+struct scan {
     struct debug_dirs *dirs;
-    const struct binary_id *id; /* The id that the file must have, or NULL for any. */
-    struct error *failure;
+    struct map files;
+    const atomic_bool *stop;
+    bool found_new;
 };
+
+static uint64_t hash_name(const char *path)
+{
+    return map_key_of_string(text_basename(path)).high;
+}
+
+/* Sets `version` to a key that changes whenever the file does. Fails unless the file is regular. */
+static bool read_version(const char *path, struct map_key *version)
+{
+    struct stat info;
+    if (stat(path, &info) != 0 || !S_ISREG(info.st_mode))
+        return false;
+    const uint64_t facts[] = {map_key_of_string(path).low, info.st_ino, info.st_size,
+                              info.st_ctim.tv_sec, info.st_ctim.tv_nsec};
+    *version = map_key_of_bytes(facts, sizeof facts);
+    return true;
+}
+
+static struct indexed_file *read_file(struct inspector *inspector, const char *path)
+{
+    AUTO_CLOSE fd = file_open_regular(path);
+    if (fd < 0 || !binary_id_is_elf(fd) || identity_is_plain_object(fd, path))
+        return &skipped_file;
+    struct identity identity;
+    bool has_build_id = binary_id_from_build_id(&identity.id, fd);
+    if (!has_build_id && !identity_read(inspector, fd, path, &identity, &(struct error){0}))
+        return &skipped_file;
+    struct indexed_file *file = memory_zeroed(1, sizeof *file + strlen(path) + 1);
+    file->id_hash = binary_id_key(&identity.id).low;
+    file->has_build_id = has_build_id;
+    memcpy(file->path, path, strlen(path) + 1);
+    return file;
+}
+
+static bool scan_file(void *context, const char *path)
+{
+    struct scan *scan = context;
+    struct debug_dirs *dirs = scan->dirs;
+    struct map_key version;
+    if (!read_version(path, &version) || map_get(&scan->files, version))
+        return true;
+    struct indexed_file *file = map_get_pointer(&dirs->files, version);
+    if (file) {
+        map_remove(&dirs->files, version);
+    } else {
+        file = read_file(dirs->inspector, path);
+        scan->found_new = true;
+    }
+    map_put_pointer(&scan->files, version, file);
+    if (scan->files.count >= MAX_FILES && !dirs->has_warned) {
+        log_warning("only the first %d files in the debug directories are searched", MAX_FILES);
+        dirs->has_warned = true;
+    }
+    return scan->files.count < MAX_FILES && !*scan->stop;
+}
+
+static void free_files(struct map *files)
+{
+    MAP_EACH (item, files)
+        if (map_pointer(item->value) != &skipped_file)
+            free(map_pointer(item->value));
+    map_deinit(files);
+}
+
+/* The scan moves each file that it sees again from the old map to a new one. The files left in the
+ * old map have been deleted or changed. */
+void debug_dirs_rescan(struct debug_dirs *dirs, const atomic_bool *stop)
+{
+    struct scan scan = {dirs, .stop = stop};
+    bool is_going = true;
+    ARRAY_EACH (root, dirs->sources->dirs)
+        is_going = is_going && file_walk(*root, scan_file, &scan);
+    if (is_going) /* Debian's dwz files have no links under .build-id, so they need the index. */
+        file_walk(SYSTEM_DIR "/.dwz", scan_file, &scan);
+    bool changed = scan.found_new || dirs->files.count > 0;
+    free_files(&dirs->files);
+    dirs->files = scan.files;
+    if (!changed)
+        return;
+
+    dirs->by_hash.count = 0;
+    MAP_EACH (item, &dirs->files) {
+        struct indexed_file *file = map_pointer(item->value);
+        if (file == &skipped_file)
+            continue;
+        ARRAY_PUSH(dirs->by_hash, (struct sorted_file){file->id_hash, file});
+        ARRAY_PUSH(dirs->by_hash, (struct sorted_file){hash_name(file->path), file});
+    }
+    ARRAY_SORT(dirs->by_hash, sorted_compare);
+}
 
 /* Makes a reflink where the file system supports that, and otherwise copies the bytes. */
 static bool copy_contents(int from_fd, int to_fd)
@@ -47,16 +158,16 @@ static bool copy_contents(int from_fd, int to_fd)
 
 /* Copies a file to the intake. It examines the original first, to avoid copying a file that the
  * catalog would not keep. */
-static bool take_file(const struct attempt *attempt, const char *path, struct error *err)
+static bool take_file(struct debug_dirs *dirs, const struct binary_id *id, const char *path,
+                      struct error *err)
 {
-    struct debug_dirs *dirs = attempt->dirs;
     AUTO_CLOSE fd = file_open_regular(path);
     if (fd < 0)
         return error_errno(err, "opening it");
     struct identity identity;
     if (!identity_read(dirs->inspector, fd, path, &identity, err))
         return false;
-    if (attempt->id && !binary_id_equal(&identity.id, attempt->id))
+    if (id && !binary_id_equal(&identity.id, id))
         return error_set(err, ERROR_INPUT, "its build-id is %s", BINARY_ID_HEX(&identity.id));
     if (!catalog_would_take(dirs->catalog, &identity, FILE_SOURCE_DEBUG_DIR))
         return true;
@@ -83,18 +194,18 @@ static void forget_tried(struct debug_dirs *dirs)
     map_clear(&dirs->tried);
 }
 
-static void try_file(void *context, const char *path)
+/* `id` is the id that the file must have, or NULL for any. */
+static void try_file(struct debug_dirs *dirs, const struct binary_id *id, const char *path,
+                     struct error *failure)
 {
-    const struct attempt *attempt = context;
-    struct debug_dirs *dirs = attempt->dirs;
     struct map_key key;
-    if (!dir_index_version_of(path, &key))
+    if (!read_version(path, &key))
         return;
-    key.low ^= attempt->id ? binary_id_key(attempt->id).low : 0;
+    key.low ^= id ? binary_id_key(id).low : 0;
     struct error err = {0};
     const char *refusal = map_get_pointer(&dirs->tried, key);
     if (!refusal) {
-        bool taken = take_file(attempt, path, &err);
+        bool taken = take_file(dirs, id, path, &err);
         refusal = taken ? "" : err.text;
         if (dirs->tried.count >= MAX_TRIED)
             forget_tried(dirs);
@@ -103,28 +214,52 @@ static void try_file(void *context, const char *path)
             map_put_pointer(&dirs->tried, key, string_copy(refusal));
     }
     if (*refusal)
-        error_set(attempt->failure, ERROR_INPUT, "refused %s: %s", path, refusal);
+        error_set(failure, ERROR_INPUT, "refused %s: %s", path, refusal);
 }
 
 static void search_by_id(struct debug_dirs *dirs, const struct binary_id *id, struct error *failure)
 {
-    static const char *const suffixes[] = {".debug", ""};
-    struct attempt attempt = {dirs, id, failure};
     struct binary_id_text hex = binary_id_format(id);
-    ARRAY_EACH (root, dirs->roots) {
-        for (size_t i = 0; i < COUNT_OF(suffixes); i++) {
-            AUTO_FREE char *path =
-                string_format("%s/.build-id/%.2s/%s%s", *root, hex.text, hex.text + 2, suffixes[i]);
-            try_file(&attempt, path);
-        }
+    for (size_t i = 0; i <= dirs->sources->dirs.count; i++) {
+        const char *root =
+            i < dirs->sources->dirs.count ? dirs->sources->dirs.items[i] : SYSTEM_DIR;
+        AUTO_FREE char *path = string_format("%s/.build-id/%.2s/%s", root, hex.text, hex.text + 2);
+        AUTO_FREE char *debug_path = string_format("%s.debug", path);
+        try_file(dirs, id, debug_path, failure);
+        try_file(dirs, id, path, failure);
     }
-    dir_index_each_with_id(dirs->index, id, try_file, &attempt);
+    uint64_t hash = binary_id_key(id).low;
+    const struct sorted_file *sorted = dirs->by_hash.items;
+    for (size_t i = ARRAY_COUNT_THROUGH(dirs->by_hash, hash); i-- > 0 && sorted[i].hash == hash;)
+        try_file(dirs, id, sorted[i].file->path, failure);
+}
+
+/* Tries the files that have the debuglink's name and CRC. If the binary has a build-id, files that
+ * also have one are left out, because those must match by id. */
+static void search_by_debuglink(struct debug_dirs *dirs, const struct missing_files *missing,
+                                struct error *failure)
+{
+    uint64_t hash = hash_name(missing->debuglink.name);
+    const struct sorted_file *sorted = dirs->by_hash.items;
+    for (size_t i = ARRAY_COUNT_THROUGH(dirs->by_hash, hash); i-- > 0 && sorted[i].hash == hash;) {
+        struct indexed_file *file = sorted[i].file;
+        if (missing->has_build_id && file->has_build_id)
+            continue;
+        if (!file->has_crc) { /* The CRC is computed late, because that reads the whole file. */
+            AUTO_CLOSE fd = file_open_regular(file->path);
+            struct checksums sums = {0};
+            file->has_crc = fd >= 0 && checksums_of_file(fd, &sums, &(struct error){0});
+            file->crc = sums.crc;
+        }
+        if (file->has_crc && file->crc == missing->debuglink.crc)
+            try_file(dirs, NULL, file->path, failure);
+    }
 }
 
 bool debug_dirs_search(struct debug_dirs *dirs, const struct binary_id *id, struct error *failure)
 {
     error_set(failure, ERROR_INPUT, "not in %s",
-              dirs->roots.count > 1 ? "the debug directories" : SYSTEM_DIR);
+              dirs->sources->dirs.count ? "the debug directories" : SYSTEM_DIR);
     struct binary_record record;
     if (!catalog_describe(dirs->catalog, id, &record))
         return false;
@@ -138,43 +273,26 @@ bool debug_dirs_search(struct debug_dirs *dirs, const struct binary_id *id, stru
     SCOPED(missing_files) missing = {0};
     catalog_list_missing(dirs->catalog, id, &missing);
     if (missing.debuglink.name[0])
-        dir_index_each_linked(dirs->index, &missing.debuglink, missing.has_build_id, try_file,
-                              &(struct attempt){dirs, NULL, failure});
+        search_by_debuglink(dirs, &missing, failure);
     ARRAY_EACH (companion, missing.companions)
         search_by_id(dirs, &companion->id, failure);
     return missing.code || missing.dwarf || missing.trusted_dwarf || missing.companions.count > 0;
 }
 
-void debug_dirs_rescan(struct debug_dirs *dirs, const atomic_bool *stop)
-{
-    dir_index_rescan(dirs->index, stop);
-}
-
-struct debug_dirs *debug_dirs_create(const char *const *paths, size_t count,
-                                     struct catalog *catalog, struct intake *intake)
+struct debug_dirs *debug_dirs_create(const struct finder_sources *sources, struct catalog *catalog,
+                                     struct intake *intake)
 {
     struct debug_dirs *dirs = NEW(struct debug_dirs);
-    dirs->catalog = catalog;
-    dirs->intake = intake;
-    dirs->inspector = intake_create_inspector(intake);
-    dirs->index = dir_index_create(dirs->inspector);
-    for (size_t i = 0; i < count; i++) {
-        ARRAY_PUSH(dirs->roots, paths[i]);
-        dir_index_add_root(dirs->index, paths[i]);
-    }
-    ARRAY_PUSH(dirs->roots, SYSTEM_DIR);
-    dir_index_add_root(dirs->index, SYSTEM_DWZ_DIR);
+    *dirs = (struct debug_dirs){sources, catalog, intake, intake_create_inspector(intake)};
     return dirs;
 }
 
 void debug_dirs_destroy(struct debug_dirs *dirs)
 {
-    if (!dirs)
-        return;
     forget_tried(dirs);
     map_deinit(&dirs->tried);
-    dir_index_destroy(dirs->index);
+    free_files(&dirs->files);
     inspector_destroy(dirs->inspector);
-    ARRAY_FREE(dirs->roots);
+    ARRAY_FREE(dirs->by_hash);
     free(dirs);
 }

@@ -3,18 +3,15 @@
 #pragma once
 #include <stdatomic.h>
 
-#include "collector/binaries/intake.h"
+#include "collector/binaries/finder.h"
 
-struct debug_dirs;
+/* Borrows its arguments. /usr/lib/debug is searched as well as the directories in `sources`. */
+struct debug_dirs *debug_dirs_create(const struct finder_sources *sources, struct catalog *catalog,
+                                     struct intake *intake);
+void debug_dirs_destroy(struct debug_dirs *dirs);
 
-/* Borrows its arguments. /usr/lib/debug is searched as well as the given paths. */
-struct debug_dirs *debug_dirs_create(const char *const *paths, size_t count,
-                                     struct catalog *catalog, struct intake *intake);
-void debug_dirs_destroy(struct debug_dirs *dirs); /* Accepts NULL. */
-
-/* Updates the index of the directories' files. Returns early if another thread sets *stop. */
+/* Indexes the files that are new or have changed. Returns early if another thread sets *stop. */
 void debug_dirs_rescan(struct debug_dirs *dirs, const atomic_bool *stop);
 
-/* Returns whether a later search could still find something. If so, `failure` says why this one did
- * not. */
+/* Returns whether a file is still missing, and if so `failure` says why. */
 bool debug_dirs_search(struct debug_dirs *dirs, const struct binary_id *id, struct error *failure);

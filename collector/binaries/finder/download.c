@@ -7,16 +7,16 @@
 #include "collector/binaries/finder/download.h"
 
 #include <inttypes.h>
+#include <strings.h>
 
 #include "collector/net/curl.h"
 #include "shared/base/files.h"
 #include "shared/base/text.h"
 #include "shared/net/tokens.h"
 
-#define MAX_HEADERS_FILE_BYTES MIB
-
 enum {
     CANCEL_POLL_MS = 100,
+    MAX_HEADERS_FILE_BYTES = MIB,
     MAX_KEPT_CONNECTIONS = 64,
     MAX_REDIRECTS = 30,
     PEER_CONNECT_TIMEOUT_MS = 3000,
@@ -32,6 +32,7 @@ struct downloader {
 
     /* The state of the current request. */
     const struct download *download;
+    struct curl_slist headers, *secret_headers;
     uint64_t received_bytes;
     struct error write_failure;
     CURLcode code;
@@ -42,17 +43,13 @@ struct downloader {
 struct downloader *downloader_create(const atomic_bool *stop)
 {
     struct downloader *downloader = NEW(struct downloader);
-    downloader->curl = curl_easy_init();
-    downloader->multi = curl_multi_init();
-    downloader->stop = stop;
+    *downloader = (struct downloader){curl_easy_init(), curl_multi_init(), stop};
     curl_multi_setopt(downloader->multi, CURLMOPT_MAXCONNECTS, (long)MAX_KEPT_CONNECTIONS);
     return downloader;
 }
 
 void downloader_destroy(struct downloader *downloader)
 {
-    if (!downloader)
-        return;
     curl_easy_cleanup(downloader->curl);
     curl_multi_cleanup(downloader->multi);
     free(downloader);
@@ -99,11 +96,10 @@ static int on_progress(void *context, curl_off_t a, curl_off_t b, curl_off_t c, 
 }
 
 /* Resets the handle, and sets the options that servers and peers have in common. */
-static CURL *prepare(struct downloader *downloader, const char *base_url, const char *ca_path,
-                     const struct download *download)
+static CURL *prepare(struct downloader *downloader, const char *base_url, const char *ca_path)
 {
     CURL *curl = downloader->curl;
-    downloader->download = download;
+    const struct download *download = downloader->download;
     downloader->received_bytes = 0;
     downloader->write_failure.kind = ERROR_NONE;
     curl_easy_reset(curl);
@@ -132,23 +128,18 @@ static CURL *prepare(struct downloader *downloader, const char *base_url, const 
     return curl;
 }
 
-/* Works like curl_easy_perform, which would notice a cancellation only once a second. */
-static CURLcode perform(struct downloader *downloader)
+/* Runs the prepared request. Every failure of the connection itself is DOWNLOAD_UNREACHABLE. */
+static enum download_outcome transfer(struct downloader *downloader, struct error *err)
 {
+    /* This loop replaces curl_easy_perform, which notices a cancellation only once a second. */
     int running = 0, queued;
     curl_multi_add_handle(downloader->multi, downloader->curl);
     while (curl_multi_perform(downloader->multi, &running) == CURLM_OK && running > 0)
         curl_multi_poll(downloader->multi, NULL, 0, CANCEL_POLL_MS, NULL);
     const CURLMsg *message = curl_multi_info_read(downloader->multi, &queued);
-    CURLcode code = message ? message->data.result : CURLE_FAILED_INIT;
+    CURLcode code = downloader->code = message ? message->data.result : CURLE_FAILED_INIT;
     curl_multi_remove_handle(downloader->multi, downloader->curl);
-    return code;
-}
 
-/* Runs the prepared request. Every failure of the connection itself is DOWNLOAD_UNREACHABLE. */
-static enum download_outcome transfer(struct downloader *downloader, struct error *err)
-{
-    CURLcode code = downloader->code = perform(downloader);
     curl_easy_getinfo(downloader->curl, CURLINFO_RESPONSE_CODE, &downloader->status);
     if (code == CURLE_FILESIZE_EXCEEDED)
         fail_as_too_large(downloader);
@@ -167,31 +158,62 @@ static enum download_outcome transfer(struct downloader *downloader, struct erro
     return downloader->status == 404 ? DOWNLOAD_NOT_FOUND : DOWNLOAD_FAILED;
 }
 
-/* Returns the request headers for a debuginfod server. Like other debuginfod clients, this reads
- * DEBUGINFOD_HEADERS_FILE for each request, and ignores a missing file and malformed lines. */
-static struct curl_slist *server_headers(uint64_t max_bytes)
+/* Like other debuginfod clients, this ignores a missing file and malformed lines. */
+static struct curl_slist *read_headers_file(const char *path)
 {
-    AUTO_FREE char *limit = string_format("X-DEBUGINFOD-MAXSIZE: %" PRIu64, max_bytes);
-    struct curl_slist *headers = curl_slist_append(NULL, limit);
-    const char *path = getenv("DEBUGINFOD_HEADERS_FILE");
     SCOPED_BUFFER text = {0};
-    struct error ignored;
-    if (!path || !file_read(path, MAX_HEADERS_FILE_BYTES, &text, &ignored))
-        return headers;
-    char *rest = buffer_string(&text);
-    for (const char *line; (line = strtok_r(rest, "\r\n", &rest));)
+    if (!path || !file_read(path, MAX_HEADERS_FILE_BYTES, &text, &(struct error){0}))
+        return NULL;
+    struct curl_slist *headers = NULL;
+    for (char *line, *rest = buffer_string(&text); (line = strtok_r(rest, "\r\n", &rest));)
         if (strstr(line, ": "))
             headers = curl_slist_append(headers, line);
     return headers;
 }
 
-/* libcurl itself honours the proxy variables and a password in the URL. */
-enum download_outcome download_from_server(struct downloader *downloader, const char *server_url,
-                                           const struct download *download, struct error *err)
+/* Returns the URL's scheme, host and port in one string, which the caller frees. */
+static char *origin_of(const char *url)
 {
-    CURL *curl = prepare(downloader, server_url, NULL, download);
-    struct curl_slist *headers = server_headers(download->max_bytes);
-    curl_easy_setopt(curl, CURLOPT_HTTPHEADER, headers);
+    static const CURLUPart parts[] = {CURLUPART_SCHEME, CURLUPART_HOST, CURLUPART_PORT};
+    struct buffer origin = {0};
+    CURLU *parsed = curl_url();
+    curl_url_set(parsed, CURLUPART_URL, url, 0);
+    for (size_t i = 0; i < COUNT_OF(parts); i++) {
+        char *part = NULL;
+        curl_url_get(parsed, parts[i], &part, CURLU_DEFAULT_PORT);
+        buffer_printf(&origin, "%s ", part ?: "");
+        curl_free(part);
+    }
+    curl_url_cleanup(parsed);
+    return buffer_take_string(&origin);
+}
+
+/* Runs before the first request and after each redirect. Any line of the headers file may be a
+ * secret, but libcurl withholds only Authorization and Cookie from other hosts. libcurl does not
+ * copy the list of headers, so the file's lines can be linked to it for the right host alone. */
+static int choose_headers(void *context, char *a, char *b, int c, int d) // NOLINT(*-non-const-*)
+{
+    (void)a, (void)b, (void)c, (void)d;
+    struct downloader *downloader = context;
+    const char *url = "";
+    curl_easy_getinfo(downloader->curl, CURLINFO_EFFECTIVE_URL, &url);
+    AUTO_FREE char *origin = origin_of(url);
+    AUTO_FREE char *server = origin_of(downloader->download->address);
+    downloader->headers.next = strcasecmp(origin, server) == 0 ? downloader->secret_headers : NULL;
+    return CURL_PREREQFUNC_OK;
+}
+
+/* libcurl itself honours the proxy variables and a password in the URL. */
+static enum download_outcome request_from_server(struct downloader *downloader, struct error *err)
+{
+    const struct download *download = downloader->download;
+    CURL *curl = prepare(downloader, download->address, NULL);
+    AUTO_FREE char *limit = string_format("X-DEBUGINFOD-MAXSIZE: %" PRIu64, download->max_bytes);
+    downloader->headers = (struct curl_slist){.data = limit};
+    downloader->secret_headers = read_headers_file(getenv("DEBUGINFOD_HEADERS_FILE"));
+    curl_easy_setopt(curl, CURLOPT_HTTPHEADER, &downloader->headers);
+    curl_easy_setopt(curl, CURLOPT_PREREQFUNCTION, choose_headers);
+    curl_easy_setopt(curl, CURLOPT_PREREQDATA, downloader);
     curl_easy_setopt(curl, CURLOPT_ACCEPT_ENCODING, ""); /* All that libcurl can decode. */
     curl_easy_setopt(curl, CURLOPT_PATH_AS_IS, 1L);
     curl_easy_setopt(curl, CURLOPT_FOLLOWLOCATION, 1L);
@@ -201,7 +223,7 @@ enum download_outcome download_from_server(struct downloader *downloader, const 
     curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT_MS, (long)download->stall_ms);
     curl_easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, (long)SERVER_MIN_BYTES_PER_S);
     enum download_outcome outcome = transfer(downloader, err);
-    curl_slist_free_all(headers);
+    curl_slist_free_all(downloader->secret_headers);
 
     if (outcome == DOWNLOAD_NOT_FOUND || downloader->code == CURLE_FILE_COULDNT_READ_FILE) {
         error_set(err, ERROR_INPUT, "not found");
@@ -224,15 +246,15 @@ enum download_outcome download_from_server(struct downloader *downloader, const 
     }
 }
 
-enum download_outcome download_from_peer(struct downloader *downloader,
-                                         const struct peer_access *access, const char *address,
-                                         const struct download *download, struct error *err)
+/* Connects to the peer's address, but checks the certificate against the name in the peers' URL. */
+static enum download_outcome request_from_peer(struct downloader *downloader, struct error *err)
 {
+    const struct peer_access *access = downloader->download->peers;
     AUTO_FREE char *token = access->token_path ? token_file_read(access->token_path, err) : NULL;
     if (access->token_path && !token)
         return DOWNLOAD_UNREACHABLE;
-    CURL *curl = prepare(downloader, access->url, access->ca_path, download);
-    AUTO_FREE char *rule = string_format("::%s", address); /* For any host and any port. */
+    CURL *curl = prepare(downloader, access->url, access->ca_path);
+    AUTO_FREE char *rule = string_format("::%s", downloader->download->address); /* Any host. */
     struct curl_slist connect_to = {.data = rule};
     curl_easy_setopt(curl, CURLOPT_CONNECT_TO, &connect_to);
     curl_easy_setopt(curl, CURLOPT_PROXY, "");
@@ -248,4 +270,11 @@ enum download_outcome download_from_peer(struct downloader *downloader,
               "it answered with HTTP %ld; --peers-token-file needs a token with the role read",
               downloader->status);
     return DOWNLOAD_UNREACHABLE;
+}
+
+enum download_outcome download_run(struct downloader *downloader, const struct download *download,
+                                   struct error *err)
+{
+    downloader->download = download;
+    return (download->peers ? request_from_peer : request_from_server)(downloader, err);
 }

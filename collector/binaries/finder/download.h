@@ -10,10 +10,12 @@ struct downloader;
 
 /* Another thread can set *stop to cancel the request in progress. */
 struct downloader *downloader_create(const atomic_bool *stop);
-void downloader_destroy(struct downloader *downloader); /* Accepts NULL. */
+void downloader_destroy(struct downloader *downloader);
 
 struct download {
-    const char *path; /* It starts with a slash. */
+    const struct peer_access *peers; /* NULL for a request to a debuginfod server. */
+    const char *address;             /* The server's URL, or the peer's IP address and port. */
+    const char *path;                /* Starts with a slash. */
     /* The response body goes to one of these two. If both are NULL, the request is a HEAD. */
     struct buffer *text;
     const int *fd;
@@ -34,14 +36,9 @@ enum download_outcome {
     DOWNLOAD_UNREACHABLE, /* Any other request to the same server would fail too. */
 };
 
-/* Both functions fill err unless the outcome is DOWNLOAD_DONE. */
-enum download_outcome download_from_server(struct downloader *downloader, const char *server_url,
-                                           const struct download *download, struct error *err);
-/* Connects to `address`, but checks the certificate against the name in the peers' URL. */
-enum download_outcome download_from_peer(struct downloader *downloader,
-                                         const struct peer_access *access, const char *address,
-                                         const struct download *download, struct error *err);
-
+/* Fills err unless the outcome is DOWNLOAD_DONE. */
+enum download_outcome download_run(struct downloader *downloader, const struct download *download,
+                                   struct error *err);
 /* Returns the number in a header of the last response, or `fallback` if the header is absent. */
 uint64_t downloader_header(const struct downloader *downloader, const char *name,
                            uint64_t fallback);

@@ -1,5 +1,7 @@
 #include "collector/binaries/finder/fetcher.h"
 
+#include <stdio.h>
+
 #include "collector/binaries/offers.h"
 #include "shared/base/log.h"
 
@@ -10,15 +12,6 @@ enum {
     RETRY_TOTAL_FACTOR = 180,
 };
 
-struct fetcher {
-    const struct finder_sources *sources;
-    struct catalog *catalog;
-    struct intake *intake;
-    const atomic_bool *stop;
-    struct inspector *inspector;
-    struct downloader *downloader;
-};
-
 /* One file to download. */
 struct fetch {
     struct fetcher *fetcher;
@@ -26,28 +19,23 @@ struct fetch {
     enum file_role role;
 };
 
-struct fetcher *fetcher_create(const struct finder_sources *sources, struct catalog *catalog,
-                               struct intake *intake, const atomic_bool *stop)
-{
-    struct fetcher *fetcher = NEW(struct fetcher);
-    *fetcher = (struct fetcher){
-        .sources = sources,
-        .catalog = catalog,
-        .intake = intake,
-        .stop = stop,
-        .inspector = intake_create_inspector(intake),
-        .downloader = downloader_create(stop),
-    };
-    return fetcher;
-}
+struct fetches {
+    ARRAY(struct fetch) list;
+};
 
-void fetcher_destroy(struct fetcher *fetcher)
+/* Debuginfod servers have dwz files but no dwo files, so those are requested only from peers. */
+static struct fetches list_fetches(struct fetcher *fetcher, const struct binary_id *id,
+                                   const struct missing_files *missing, bool includes_dwo)
 {
-    if (!fetcher)
-        return;
-    downloader_destroy(fetcher->downloader);
-    inspector_destroy(fetcher->inspector);
-    free(fetcher);
+    struct fetches fetches = {0};
+    if (missing->dwarf || missing->trusted_dwarf)
+        ARRAY_PUSH(fetches.list, (struct fetch){fetcher, id, FILE_ROLE_NAMES});
+    if (missing->code)
+        ARRAY_PUSH(fetches.list, (struct fetch){fetcher, id, FILE_ROLE_CODE});
+    ARRAY_EACH (companion, missing->companions)
+        if (includes_dwo || companion->kind == COMPANION_DWZ)
+            ARRAY_PUSH(fetches.list, (struct fetch){fetcher, &companion->id, FILE_ROLE_NAMES});
+    return fetches;
 }
 
 char *fetcher_public_url(const char *url)
@@ -64,21 +52,39 @@ static enum file_source response_source(const struct fetcher *fetcher, enum file
     return peer_offer_rank(downloader_header(fetcher->downloader, OFFER_SOURCE_HEADER, fallback));
 }
 
-/* Passes the file to the intake if its download succeeded, and deletes it otherwise. */
-static enum download_outcome finish(struct fetcher *fetcher, struct incoming_file *incoming,
-                                    enum download_outcome outcome, struct error *err)
+/* Downloads a file and passes it to the intake. */
+static enum download_outcome download_file(const struct fetch *fetch, struct download download,
+                                           struct error *err)
 {
+    const struct fetcher *fetcher = fetch->fetcher;
+    struct incoming_file incoming = {.id = *fetch->id};
+    if (!intake_begin(fetcher->intake, &incoming, err))
+        return DOWNLOAD_FAILED;
+    download.fd = &incoming.fd;
+    download.max_bytes = fetcher->sources->max_bytes;
+    enum download_outcome outcome = download_run(fetcher->downloader, &download, err);
     if (outcome != DOWNLOAD_DONE) {
-        intake_abandon(incoming);
+        intake_abandon(&incoming);
         return outcome;
     }
-    if (intake_run(fetcher->intake, fetcher->inspector, incoming, err))
-        return DOWNLOAD_DONE;
-    error_wrap(err, "refused its file");
-    return DOWNLOAD_FAILED;
-}
 
-/* Debuginfod servers. */
+    AUTO_FREE char *place = fetcher_public_url(download.address);
+    if (download.peers)
+        snprintf(incoming.file.origin, sizeof incoming.file.origin, "peer %s", place);
+    else
+        intake_set_origin(&incoming, FILE_SOURCE_DEBUGINFOD, place);
+    incoming.file.source =
+        response_source(fetcher, download.peers ? FILE_SOURCE_AGENT : FILE_SOURCE_DEBUGINFOD);
+    if (!intake_run(fetcher->intake, fetcher->inspector, &incoming, err)) {
+        error_wrap(err, "refused its file");
+        return DOWNLOAD_FAILED;
+    }
+    if (incoming.result == CATALOG_ADDED && download.peers)
+        log_info("downloaded %s from the peer at %s", download.path, place);
+    else if (incoming.result == CATALOG_ADDED)
+        log_info("downloaded %s from %s", download.path + strlen("/buildid/"), place);
+    return DOWNLOAD_DONE;
+}
 
 /* Returns whether the file is still missing. Another source may supply it during the download. */
 static bool is_wanted(void *context)
@@ -97,33 +103,16 @@ static bool is_wanted(void *context)
 static enum download_outcome fetch_from_server(struct fetch *fetch, const char *url, bool is_retry,
                                                struct error *err)
 {
-    struct fetcher *fetcher = fetch->fetcher;
     if (!is_wanted(fetch))
         return DOWNLOAD_CANCELLED;
-    struct incoming_file incoming = {.id = *fetch->id};
-    if (!intake_begin(fetcher->intake, &incoming, err))
-        return DOWNLOAD_FAILED;
-    const char *type = fetch->role == FILE_ROLE_CODE ? "executable" : "debuginfo";
-    AUTO_FREE char *path = string_format("/buildid/%s/%s", BINARY_ID_HEX(fetch->id), type);
-    int64_t timeout_ms = fetcher->sources->timeout_ms;
-    struct download download = {
-        .path = path,
-        .fd = &incoming.fd,
-        .max_bytes = fetcher->sources->max_bytes,
-        .stall_ms = timeout_ms * (is_retry ? RETRY_STALL_FACTOR : 1),
-        .total_ms = timeout_ms * (is_retry ? RETRY_TOTAL_FACTOR : FIRST_TOTAL_FACTOR),
-        .is_wanted = is_wanted,
-        .context = fetch,
-    };
-    enum download_outcome outcome = download_from_server(fetcher->downloader, url, &download, err);
-
-    AUTO_FREE char *public_url = fetcher_public_url(url);
-    intake_set_origin(&incoming, FILE_SOURCE_DEBUGINFOD, public_url);
-    incoming.file.source = response_source(fetcher, FILE_SOURCE_DEBUGINFOD);
-    outcome = finish(fetcher, &incoming, outcome, err);
-    if (outcome == DOWNLOAD_DONE && incoming.result == CATALOG_ADDED)
-        log_info("downloaded %s/%s from %s", BINARY_ID_HEX(fetch->id), type, public_url);
-    return outcome;
+    AUTO_FREE char *path =
+        string_format("/buildid/%s/%s", BINARY_ID_HEX(fetch->id),
+                      fetch->role == FILE_ROLE_CODE ? "executable" : "debuginfo");
+    int64_t timeout_ms = fetch->fetcher->sources->timeout_ms;
+    struct download download = {NULL, url, path, .is_wanted = is_wanted, .context = fetch};
+    download.stall_ms = timeout_ms * (is_retry ? RETRY_STALL_FACTOR : 1);
+    download.total_ms = timeout_ms * (is_retry ? RETRY_TOTAL_FACTOR : FIRST_TOTAL_FACTOR);
+    return download_file(fetch, download, err);
 }
 
 enum download_outcome fetcher_search_server(struct fetcher *fetcher, const char *url,
@@ -132,17 +121,11 @@ enum download_outcome fetcher_search_server(struct fetcher *fetcher, const char 
 {
     SCOPED(missing_files) missing = {0};
     catalog_list_missing(fetcher->catalog, id, &missing);
-    AUTO_FREE ARRAY(struct fetch) fetches = {0};
-    if (missing.dwarf || (missing.trusted_dwarf && !is_retry))
-        ARRAY_PUSH(fetches, (struct fetch){fetcher, id, FILE_ROLE_NAMES});
-    if (missing.code)
-        ARRAY_PUSH(fetches, (struct fetch){fetcher, id, FILE_ROLE_CODE});
-    ARRAY_EACH (companion, missing.companions)
-        if (companion->kind == COMPANION_DWZ)
-            ARRAY_PUSH(fetches, (struct fetch){fetcher, &companion->id, FILE_ROLE_NAMES});
+    missing.trusted_dwarf &= !is_retry;
+    AUTO_FREE struct fetches fetches = list_fetches(fetcher, id, &missing, false);
 
     enum download_outcome worst = DOWNLOAD_DONE;
-    ARRAY_EACH (fetch, fetches) {
+    ARRAY_EACH (fetch, fetches.list) {
         struct error err = {0};
         enum download_outcome outcome = fetch_from_server(fetch, url, is_retry, &err);
         bool is_companion = fetch->id != id;
@@ -161,20 +144,17 @@ enum download_outcome fetcher_search_server(struct fetcher *fetcher, const char 
     return worst;
 }
 
-/* Peers. */
-
 /* Sends a HEAD request first, and downloads the file only if the headers show that it is better
  * than the binary's present one. */
 static enum download_outcome fetch_from_peer(const struct fetch *fetch, const char *address,
                                              struct error *err)
 {
     struct fetcher *fetcher = fetch->fetcher;
-    const struct peer_access *access = &fetcher->sources->peers;
     AUTO_FREE char *path = string_format("/buildid/%s/%s", BINARY_ID_HEX(fetch->id),
                                          fetch->role == FILE_ROLE_CODE ? "executable" : "names");
-    struct download download = {.path = path, .stall_ms = fetcher->sources->timeout_ms};
-    enum download_outcome outcome =
-        download_from_peer(fetcher->downloader, access, address, &download, err);
+    struct download download = {&fetcher->sources->peers, address, path,
+                                .stall_ms = fetcher->sources->timeout_ms};
+    enum download_outcome outcome = download_run(fetcher->downloader, &download, err);
     if (outcome != DOWNLOAD_DONE)
         return outcome;
     struct binary_file offered = {
@@ -185,18 +165,7 @@ static enum download_outcome fetch_from_peer(const struct fetch *fetch, const ch
     catalog_describe(fetcher->catalog, fetch->id, &record);
     if (!binary_record_prefers(&record, fetch->role, &offered))
         return DOWNLOAD_NOT_FOUND;
-
-    struct incoming_file incoming = {.id = *fetch->id};
-    if (!intake_begin(fetcher->intake, &incoming, err))
-        return DOWNLOAD_FAILED;
-    download.fd = &incoming.fd;
-    download.max_bytes = fetcher->sources->max_bytes;
-    outcome = download_from_peer(fetcher->downloader, access, address, &download, err);
-    intake_set_peer_origin(&incoming, response_source(fetcher, FILE_SOURCE_AGENT), address);
-    outcome = finish(fetcher, &incoming, outcome, err);
-    if (outcome == DOWNLOAD_DONE && incoming.result == CATALOG_ADDED)
-        log_info("downloaded %s from the peer at %s", path, address);
-    return outcome;
+    return download_file(fetch, download, err);
 }
 
 /* Returns false, and fills `failure`, if a download failed and should be retried. An unreachable
@@ -206,16 +175,10 @@ static bool search_peer(struct fetcher *fetcher, struct peers *peers, const char
 {
     SCOPED(missing_files) missing = {0};
     catalog_list_missing(fetcher->catalog, id, &missing);
-    AUTO_FREE ARRAY(struct fetch) fetches = {0};
-    if (missing.dwarf || missing.trusted_dwarf)
-        ARRAY_PUSH(fetches, (struct fetch){fetcher, id, FILE_ROLE_NAMES});
-    if (missing.code)
-        ARRAY_PUSH(fetches, (struct fetch){fetcher, id, FILE_ROLE_CODE});
-    ARRAY_EACH (companion, missing.companions)
-        ARRAY_PUSH(fetches, (struct fetch){fetcher, &companion->id, FILE_ROLE_NAMES});
+    AUTO_FREE struct fetches fetches = list_fetches(fetcher, id, &missing, true);
 
     bool ok = true;
-    ARRAY_EACH (fetch, fetches) {
+    ARRAY_EACH (fetch, fetches.list) {
         struct error err = {0};
         enum download_outcome outcome = fetch_from_peer(fetch, address, &err);
         if (outcome == DOWNLOAD_UNREACHABLE || outcome == DOWNLOAD_CANCELLED) {
@@ -231,8 +194,7 @@ static bool search_peer(struct fetcher *fetcher, struct peers *peers, const char
 enum download_outcome fetcher_search_peers(struct fetcher *fetcher, struct peers *peers,
                                            const struct binary_id *id, struct error *failure)
 {
-    SCOPED(peer_addresses) addresses = {0};
-    peers_list_usable(peers, &addresses);
+    AUTO_FREE struct peer_addresses addresses = peers_list_usable(peers);
     bool ok = true;
     for (size_t i = 0; i < addresses.list.count && !*fetcher->stop; i++)
         ok &= search_peer(fetcher, peers, addresses.list.items[i].text, id, failure);

@@ -4,12 +4,14 @@
 #include "collector/binaries/finder/download.h"
 #include "collector/binaries/finder/peers.h"
 
-struct fetcher;
-
-/* Borrows all its arguments. Another thread can set *stop to cancel the download in progress. */
-struct fetcher *fetcher_create(const struct finder_sources *sources, struct catalog *catalog,
-                               struct intake *intake, const atomic_bool *stop);
-void fetcher_destroy(struct fetcher *fetcher); /* Accepts NULL. */
+struct fetcher {
+    const struct finder_sources *sources;
+    struct catalog *catalog;
+    struct intake *intake;
+    const atomic_bool *stop; /* Another thread sets it to cancel the download in progress. */
+    struct inspector *inspector;
+    struct downloader *downloader;
+};
 
 /* Returns DOWNLOAD_DONE if there is no reason to try this server again. Otherwise it returns the
  * worst outcome among the files, and `failure` describes it. A retry has longer timeouts, because

@@ -19,10 +19,8 @@
 
 #include "collector/binaries/finder/debug_dirs.h"
 #include "collector/binaries/finder/fetcher.h"
-#include "shared/base/buffer.h"
 #include "shared/base/clock.h"
 #include "shared/base/log.h"
-#include "shared/base/thread.h"
 
 #define NEVER INT64_MAX
 
@@ -50,34 +48,28 @@ struct lookup {
 struct search {
     struct binary_id id;
     uint64_t round;
-    size_t index; /* Its position in finder->searches. */
     struct lookup lookups[];
 };
 
 struct server {
+    struct finder *finder;
     const char *url; /* NULL if this server stands for the peers. */
     char *public_url;
     size_t lookup; /* The index of this server's lookup in each search. */
+    pthread_t threads[THREADS_PER_SERVER];
     unsigned retries_running;
     int64_t down_until_ms, backoff_ms;
     struct error down_reason;
 };
 
-struct worker {
-    struct finder *finder;
-    struct server *server;
-    struct fetcher *fetcher;
-    pthread_t thread;
-};
-
 struct finder {
+    const struct finder_sources *sources;
     struct catalog *catalog;
-    struct debug_dirs *dirs;
+    struct intake *intake;
     struct peers *peers; /* NULL without --peers. Otherwise the peers are servers[0]. */
     pthread_t local_thread;
     size_t server_count;
     struct server *servers;
-    struct worker *workers;
     atomic_bool stopping;
 
     /* Keeps reports to the catalog in order. Take it before any other lock. */
@@ -85,8 +77,7 @@ struct finder {
     pthread_mutex_t lock;
     pthread_cond_t local_work, server_work;
     bool has_local_work;
-    struct map by_id;
-    ARRAY(struct search *) searches;
+    struct map searches; /* id -> struct search */
 };
 
 void finder_search(struct finder *finder, const struct binary_id *id, uint64_t round,
@@ -94,15 +85,13 @@ void finder_search(struct finder *finder, const struct binary_id *id, uint64_t r
 {
     HOLD_LOCK(&finder->lock);
     size_t lookup_count = 1 + finder->server_count;
-    struct search *search = map_get_pointer(&finder->by_id, binary_id_key(id));
+    struct search *search = map_get_pointer(&finder->searches, binary_id_key(id));
     if (!search) {
         search = memory_zeroed(1, sizeof *search + lookup_count * sizeof(struct lookup));
         search->id = *id;
-        search->index = finder->searches.count;
         for (size_t i = 0; i < lookup_count; i++)
             search->lookups[i].retry_at_ms = NEVER;
-        map_put_pointer(&finder->by_id, binary_id_key(id), search);
-        ARRAY_PUSH(finder->searches, search);
+        map_put_pointer(&finder->searches, binary_id_key(id), search);
     }
     search->round = round;
     size_t count_without_servers = finder->peers ? 2 : 1;
@@ -134,25 +123,6 @@ static void start_lookup(struct lookup *lookup)
     lookup->is_running = true;
 }
 
-static bool is_finished(const struct finder *finder, const struct search *search)
-{
-    for (size_t i = 0; i <= finder->server_count; i++) {
-        const struct lookup *lookup = &search->lookups[i];
-        if (lookup->is_requested || lookup->is_running || lookup->failure)
-            return false;
-    }
-    return true;
-}
-
-static void remove_search(struct finder *finder, struct search *search)
-{
-    struct search *last = finder->searches.items[--finder->searches.count];
-    last->index = search->index;
-    finder->searches.items[last->index] = last;
-    map_remove(&finder->by_id, binary_id_key(&search->id));
-    free(search);
-}
-
 /* Records a lookup's result, appends every source's latest failure to `failures`, and frees the
  * search if it is finished. Returns the search's round, or 0 if the catalog is still waiting for
  * another lookup. */
@@ -168,15 +138,20 @@ static uint64_t end_lookup(struct finder *finder, struct search *search, struct 
         pthread_cond_broadcast(&finder->server_work);
 
     uint64_t round = search->round;
+    bool is_finished = true;
     for (size_t i = 0; i <= finder->server_count; i++) {
         const struct lookup *each = &search->lookups[i];
         if (is_outstanding(each))
             round = 0;
         if (each->failure)
             buffer_printf(failures, "%s%s", failures->size ? "; " : "", each->failure);
+        if (each->is_requested || each->is_running || each->failure)
+            is_finished = false;
     }
-    if (is_finished(finder, search))
-        remove_search(finder, search);
+    if (is_finished) {
+        map_remove(&finder->searches, binary_id_key(&search->id));
+        free(search);
+    }
     return round;
 }
 
@@ -212,43 +187,39 @@ static bool take_local_lookups(struct finder *finder, struct local_batch *batch)
     if (is_sweep)
         batch->sweep_at_ms = MAX(clock_monotonic_ms() + SWEEP_MS, batch->scan_at_ms);
     batch->searches.count = 0;
-    ARRAY_EACH (search, finder->searches) {
-        struct lookup *lookup = &(*search)->lookups[LOCAL];
+    MAP_EACH (item, &finder->searches) {
+        struct search *search = map_pointer(item->value);
+        struct lookup *lookup = &search->lookups[LOCAL];
         if (lookup->is_requested || (is_sweep && lookup->retry_at_ms != NEVER)) {
             start_lookup(lookup);
-            ARRAY_PUSH(batch->searches, *search);
+            ARRAY_PUSH(batch->searches, search);
         }
     }
     return !finder->stopping;
 }
 
-static void rescan_if_due(struct finder *finder, struct local_batch *batch, bool is_first)
-{
-    int64_t start_ms = clock_monotonic_ms();
-    if (start_ms < batch->scan_at_ms)
-        return;
-    debug_dirs_rescan(finder->dirs, &finder->stopping);
-    int64_t took_ms = clock_monotonic_ms() - start_ms;
-    /* The first scan reads every file, so its duration does not predict that of later scans. */
-    batch->scan_at_ms = is_first || took_ms < QUICK_SCAN_MS ? 0 : start_ms + took_ms * SCAN_DUTY;
-}
-
 static void *run_local(void *argument)
 {
     struct finder *finder = argument;
-    struct local_batch batch = {.sweep_at_ms = clock_monotonic_ms() + SWEEP_MS};
-    rescan_if_due(finder, &batch, true);
+    struct debug_dirs *dirs = debug_dirs_create(finder->sources, finder->catalog, finder->intake);
+    AUTO_FREE struct local_batch batch = {.sweep_at_ms = clock_monotonic_ms() + SWEEP_MS};
+    /* The first scan reads every file, so its duration does not predict that of later scans. */
+    debug_dirs_rescan(dirs, &finder->stopping);
     while (take_local_lookups(finder, &batch)) {
-        if (batch.searches.count > 0)
-            rescan_if_due(finder, &batch, false);
+        int64_t start_ms = clock_monotonic_ms();
+        if (batch.searches.count > 0 && start_ms >= batch.scan_at_ms) {
+            debug_dirs_rescan(dirs, &finder->stopping);
+            int64_t took_ms = clock_monotonic_ms() - start_ms;
+            batch.scan_at_ms = took_ms < QUICK_SCAN_MS ? 0 : start_ms + took_ms * SCAN_DUTY;
+        }
         for (size_t i = 0; i < batch.searches.count && !finder->stopping; i++) {
             struct search *search = batch.searches.items[i];
             struct error failure;
-            bool may_retry = debug_dirs_search(finder->dirs, &search->id, &failure);
+            bool may_retry = debug_dirs_search(dirs, &search->id, &failure);
             report_lookup(finder, search, &search->lookups[LOCAL], may_retry ? failure.text : NULL);
         }
     }
-    ARRAY_FREE(batch.searches);
+    debug_dirs_destroy(dirs);
     return NULL;
 }
 
@@ -259,16 +230,17 @@ static struct search *next_search(const struct finder *finder, const struct serv
 {
     struct search *chosen = NULL;
     *at_ms = NEVER;
-    ARRAY_EACH (search, finder->searches) {
-        const struct lookup *lookup = &(*search)->lookups[server->lookup];
-        if (lookup->is_running || is_outstanding(&(*search)->lookups[LOCAL]))
+    MAP_EACH (item, &finder->searches) {
+        struct search *search = map_pointer(item->value);
+        const struct lookup *lookup = &search->lookups[server->lookup];
+        if (lookup->is_running || is_outstanding(&search->lookups[LOCAL]))
             continue;
         if (lookup->is_requested) {
             *at_ms = 0;
-            return *search;
+            return search;
         }
         if (lookup->retry_at_ms < *at_ms && server->retries_running < MAX_RETRIES_AT_ONCE) {
-            chosen = *search;
+            chosen = search;
             *at_ms = lookup->retry_at_ms;
         }
     }
@@ -300,10 +272,15 @@ static struct search *take_server_lookup(struct finder *finder, struct server *s
 /* Marks an unreachable server as down, for twice as long each time, and clears that when the server
  * responds. DOWNLOAD_DONE on a first attempt proves nothing, because the fetcher may have had
  * nothing to request. */
-static void update_server_health(struct finder *finder, struct server *server, bool was_retry,
-                                 enum download_outcome outcome, const struct error *failure)
+static void update_backoff(struct server *server, struct lookup *lookup,
+                           enum download_outcome outcome, const struct error *failure)
 {
-    HOLD_LOCK(&finder->lock);
+    HOLD_LOCK(&server->finder->lock);
+    /* peers.c requests a search when a peer gains a file, so the one late retry on the peers only
+     * serves to finish a search that is no longer needed. */
+    if (!server->url && outcome == DOWNLOAD_NOT_FOUND)
+        lookup->backoff_ms = MAX_RETRY_MS;
+    bool was_retry = !lookup->is_awaited;
     server->retries_running -= was_retry;
     int64_t now_ms = clock_monotonic_ms();
     if (outcome == DOWNLOAD_NOT_FOUND || (outcome == DOWNLOAD_DONE && was_retry)) {
@@ -319,125 +296,80 @@ static void update_server_health(struct finder *finder, struct server *server, b
     }
 }
 
-/* Delays the next lookup on the peers for as long as possible, because peers.c requests a search
- * when a peer gains a file. The one late retry only serves to finish a search that is no longer
- * needed. */
-static void postpone_retry(struct finder *finder, struct lookup *lookup)
-{
-    HOLD_LOCK(&finder->lock);
-    lookup->backoff_ms = MAX_RETRY_MS;
-}
-
-static enum download_outcome search_server(const struct worker *worker, const struct binary_id *id,
-                                           struct lookup *lookup, struct error *failure)
-{
-    const char *url = worker->server->url;
-    if (url)
-        return fetcher_search_server(worker->fetcher, url, id, !lookup->is_awaited, failure);
-    enum download_outcome outcome =
-        fetcher_search_peers(worker->fetcher, worker->finder->peers, id, failure);
-    if (outcome == DOWNLOAD_NOT_FOUND)
-        postpone_retry(worker->finder, lookup);
-    return outcome;
-}
-
 static void *run_worker(void *argument)
 {
-    const struct worker *worker = argument;
-    struct finder *finder = worker->finder;
-    struct server *server = worker->server;
+    struct server *server = argument;
+    struct finder *finder = server->finder;
+    struct fetcher fetcher = {finder->sources, finder->catalog, finder->intake, &finder->stopping};
+    fetcher.inspector = intake_create_inspector(finder->intake);
+    fetcher.downloader = downloader_create(&finder->stopping);
     struct error failure;
     for (struct search *search; (search = take_server_lookup(finder, server, &failure));) {
         struct lookup *lookup = &search->lookups[server->lookup];
-        bool failed = failure.kind != ERROR_NONE;
-        if (!failed) {
-            enum download_outcome outcome = search_server(worker, &search->id, lookup, &failure);
-            update_server_health(finder, server, !lookup->is_awaited, outcome, &failure);
-            failed = outcome != DOWNLOAD_DONE;
+        enum download_outcome outcome = DOWNLOAD_UNREACHABLE;
+        if (failure.kind == ERROR_NONE) {
+            outcome = server->url
+                          ? fetcher_search_server(&fetcher, server->url, &search->id,
+                                                  !lookup->is_awaited, &failure)
+                          : fetcher_search_peers(&fetcher, finder->peers, &search->id, &failure);
+            update_backoff(server, lookup, outcome, &failure);
         }
-        if (failed)
+        if (outcome != DOWNLOAD_DONE)
             error_wrap(&failure, "%s", server->public_url);
-        report_lookup(finder, search, lookup, failed ? failure.text : NULL);
+        report_lookup(finder, search, lookup, outcome == DOWNLOAD_DONE ? NULL : failure.text);
     }
+    downloader_destroy(fetcher.downloader);
+    inspector_destroy(fetcher.inspector);
     return NULL;
-}
-
-/* Starts the threads for a debuginfod server, or for the peers if url is NULL. */
-static void start_server(struct finder *finder, size_t index, const char *url,
-                         const struct finder_sources *sources, struct intake *intake)
-{
-    struct server *server = &finder->servers[index];
-    server->url = url;
-    server->public_url = fetcher_public_url(url ?: sources->peers.url);
-    server->lookup = LOCAL + 1 + index;
-    for (size_t i = 0; i < THREADS_PER_SERVER; i++) {
-        struct worker *worker = &finder->workers[index * THREADS_PER_SERVER + i];
-        worker->finder = finder;
-        worker->server = server;
-        worker->fetcher = fetcher_create(sources, finder->catalog, intake, &finder->stopping);
-        worker->thread = thread_start("debuginfod", run_worker, worker);
-    }
 }
 
 struct finder *finder_create(const struct finder_sources *sources, struct catalog *catalog,
                              struct intake *intake)
 {
-    const struct peer_access *peers = sources->peers.url ? &sources->peers : NULL;
-    size_t server_count = sources->urls.count + (peers != NULL);
+    size_t first_url = sources->peers.url ? 1 : 0;
     struct finder *finder = NEW(struct finder);
-    *finder = (struct finder){
-        .catalog = catalog,
-        .dirs = debug_dirs_create(sources->dirs.items, sources->dirs.count, catalog, intake),
-        .peers = peers ? peers_create(peers, sources->timeout_ms, catalog) : NULL,
-        .server_count = server_count,
-        .servers = NEW_ARRAY(struct server, server_count),
-        .workers = NEW_ARRAY(struct worker, server_count * THREADS_PER_SERVER),
-        .report_lock = PTHREAD_MUTEX_INITIALIZER,
-        .lock = PTHREAD_MUTEX_INITIALIZER,
-        .local_work = PTHREAD_COND_INITIALIZER,
-        .server_work = PTHREAD_COND_INITIALIZER,
-    };
+    *finder = (struct finder){sources, catalog, intake};
+    finder->report_lock = finder->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    finder->local_work = finder->server_work = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
+    finder->peers = sources->peers.url ? peers_create(sources, catalog) : NULL;
+    finder->server_count = first_url + sources->urls.count;
+    finder->servers = NEW_ARRAY(struct server, finder->server_count);
     finder->local_thread = thread_start("debug-dirs", run_local, finder);
-    size_t index = 0;
-    if (peers)
-        start_server(finder, index++, NULL, sources, intake);
-    ARRAY_EACH (url, sources->urls)
-        start_server(finder, index++, *url, sources, intake);
+    for (size_t i = 0; i < finder->server_count; i++) {
+        const char *url = i < first_url ? NULL : sources->urls.items[i - first_url];
+        struct server *server = &finder->servers[i];
+        *server = (struct server){finder, url, .lookup = LOCAL + 1 + i};
+        server->public_url = fetcher_public_url(url ?: sources->peers.url);
+        for (size_t t = 0; t < THREADS_PER_SERVER; t++)
+            server->threads[t] = thread_start("debuginfod", run_worker, server);
+    }
     return finder;
-}
-
-static void stop_threads(struct finder *finder)
-{
-    {
-        HOLD_LOCK(&finder->lock);
-        finder->stopping = true;
-        pthread_cond_signal(&finder->local_work);
-        pthread_cond_broadcast(&finder->server_work);
-    }
-    pthread_join(finder->local_thread, NULL);
-    for (size_t i = 0; i < finder->server_count * THREADS_PER_SERVER; i++) {
-        pthread_join(finder->workers[i].thread, NULL);
-        fetcher_destroy(finder->workers[i].fetcher);
-    }
 }
 
 void finder_destroy(struct finder *finder)
 {
     if (!finder)
         return;
-    stop_threads(finder);
-    peers_destroy(finder->peers);
-    debug_dirs_destroy(finder->dirs);
-    ARRAY_EACH (search, finder->searches) {
-        for (size_t i = 0; i <= finder->server_count; i++)
-            free((*search)->lookups[i].failure);
-        free(*search);
-    }
-    for (size_t i = 0; i < finder->server_count; i++)
+    pthread_mutex_lock(&finder->lock);
+    finder->stopping = true;
+    pthread_cond_signal(&finder->local_work);
+    pthread_cond_broadcast(&finder->server_work);
+    pthread_mutex_unlock(&finder->lock);
+    pthread_join(finder->local_thread, NULL);
+    for (size_t i = 0; i < finder->server_count; i++) {
+        for (size_t t = 0; t < THREADS_PER_SERVER; t++)
+            pthread_join(finder->servers[i].threads[t], NULL);
         free(finder->servers[i].public_url);
-    ARRAY_FREE(finder->searches);
-    map_deinit(&finder->by_id);
+    }
+
+    peers_destroy(finder->peers);
+    MAP_EACH (item, &finder->searches) {
+        struct search *search = map_pointer(item->value);
+        for (size_t i = 0; i <= finder->server_count; i++)
+            free(search->lookups[i].failure);
+        free(search);
+    }
+    map_deinit(&finder->searches);
     free(finder->servers);
-    free(finder->workers);
     free(finder);
 }

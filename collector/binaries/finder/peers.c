@@ -1,20 +1,16 @@
 #include "collector/binaries/finder/peers.h"
 
 #include <inttypes.h>
-#include <unistd.h>
 
 #include "collector/binaries/finder/download.h"
 #include "collector/binaries/offers.h"
 #include "shared/base/clock.h"
 #include "shared/base/log.h"
-#include "shared/base/text.h"
-#include "shared/net/tokens.h"
-
-#define MAX_LISTING_BYTES (64 * MIB) /* Enough for over a million offers. */
 
 enum {
     FIRST_POLL_MS = 1000,
     POLL_MS = 5000,
+    MAX_LISTING_BYTES = 64 * MIB, /* Enough for over a million offers. */
 };
 
 struct peer {
@@ -28,8 +24,7 @@ struct peer {
 
 struct peers {
     struct catalog *catalog;
-    const struct peer_access *access;
-    int64_t stall_ms;
+    const struct finder_sources *sources;
     struct downloader *downloader;
     pthread_t thread;
     atomic_bool stopping;
@@ -40,30 +35,6 @@ struct peers {
     ARRAY(struct peer) list; /* Only the polling thread adds and removes peers. */
 };
 
-bool peer_access_check(struct peer_access *access, struct error *err)
-{
-    struct net_endpoint *endpoint = &access->endpoint;
-    const char *secure = text_after(access->url, "https://");
-    const char *rest = secure ?: text_after(access->url, "http://");
-    if (!rest)
-        rest = "";
-    AUTO_FREE char *authority = string_copy_n(rest, strlen(rest) - text_ends_with(rest, "/"));
-    if (strchr(authority, '@') ||
-        !net_endpoint_parse(endpoint, authority, secure ? 443 : 80, err) || !*endpoint->host)
-        return error_set(err, ERROR_USAGE, "--peers takes a URL such as https://NAME:7421");
-    if (access->ca_path && !secure)
-        return error_set(err, ERROR_USAGE, "--peers-ca needs an https:// URL in --peers");
-    if (access->ca_path && euidaccess(access->ca_path, R_OK) != 0)
-        return error_errno(err, "--peers-ca: reading %s", access->ca_path);
-    AUTO_FREE char *token = access->token_path ? token_file_read(access->token_path, err) : NULL;
-    return token || !access->token_path || error_wrap(err, "--peers-token-file");
-}
-
-void peer_addresses_deinit(struct peer_addresses *addresses)
-{
-    ARRAY_FREE(addresses->list);
-}
-
 static struct peer *find(const struct peers *peers, const char *address)
 {
     ARRAY_EACH (peer, peers->list)
@@ -72,14 +43,16 @@ static struct peer *find(const struct peers *peers, const char *address)
     return NULL;
 }
 
-void peers_list_usable(struct peers *peers, struct peer_addresses *addresses)
+struct peer_addresses peers_list_usable(struct peers *peers)
 {
+    struct peer_addresses usable = {0};
     HOLD_LOCK(&peers->lock);
     ARRAY_EACH (peer, peers->list) {
         peer->was_skipped |= peer->is_unusable;
         if (!peer->is_unusable)
-            ARRAY_PUSH(addresses->list, peer->address);
+            ARRAY_PUSH(usable.list, peer->address);
     }
+    return usable;
 }
 
 void peers_note_unusable(struct peers *peers, const char *address)
@@ -95,7 +68,7 @@ static void resolve_peers(struct peers *peers)
 {
     SCOPED(net_addresses) addresses = {0};
     struct error err;
-    bool is_found = net_resolve(&peers->access->endpoint, &addresses, &err);
+    bool is_found = net_resolve(&peers->sources->peers.endpoint, &addresses, &err);
     if (!is_found && !peers->is_dns_failing)
         log_warning("--peers: %s; it will be tried again", err.text);
     peers->is_dns_failing = !is_found;
@@ -117,14 +90,13 @@ static void resolve_peers(struct peers *peers)
 static bool request(struct peers *peers, const struct peer *peer, const char *path,
                     struct buffer *text, struct error *err)
 {
-    struct download download = {
-        .path = path,
-        .text = text,
-        .max_bytes = MAX_LISTING_BYTES,
-        .stall_ms = peers->stall_ms,
-    };
-    return download_from_peer(peers->downloader, peers->access, peer->address.text, &download,
-                              err) == DOWNLOAD_DONE;
+    struct download download = {&peers->sources->peers,
+                                peer->address.text,
+                                path,
+                                text,
+                                .max_bytes = MAX_LISTING_BYTES,
+                                .stall_ms = peers->sources->timeout_ms};
+    return download_run(peers->downloader, &download, err) == DOWNLOAD_DONE;
 }
 
 /* Reads the peer's offers since the last poll, and requests searches for the useful ones. */
@@ -135,21 +107,14 @@ static bool read_offers(struct peers *peers, struct peer *peer, struct error *er
     SCOPED_BUFFER text = {0};
     if (!request(peers, peer, path, &text, err))
         return false;
-    SCOPED(peer_offers) offers = {0};
-    char *rest = buffer_string(&text);
-    for (char *line; (line = strtok_r(rest, "\n", &rest));) {
-        struct peer_offer offer;
-        if (!peer_offer_parse(&offer, line))
-            return error_set(err, ERROR_INPUT, "it does not answer like a farstack collector");
-        ARRAY_PUSH(offers.list, offer);
-    }
-    catalog_search_offered(peers->catalog, &offers);
+    if (!catalog_search_offered(peers->catalog, buffer_string(&text)))
+        return error_set(err, ERROR_INPUT, "it does not answer like a farstack collector");
     peer->cursor.run = downloader_header(peers->downloader, OFFERS_RUN_HEADER, 0);
     peer->cursor.version = downloader_header(peers->downloader, OFFERS_VERSION_HEADER, 0);
     return true;
 }
 
-/* Also rewinds the peer's cursor if a search has skipped the peer since the last call. */
+/* Marks the peer, and rewinds its cursor if a search has skipped it since the last call. */
 static void set_usable(struct peers *peers, struct peer *peer, bool is_usable)
 {
     HOLD_LOCK(&peers->lock);
@@ -198,38 +163,26 @@ static void *run(void *argument)
     return NULL;
 }
 
-struct peers *peers_create(const struct peer_access *access, int64_t stall_ms,
-                           struct catalog *catalog)
+struct peers *peers_create(const struct finder_sources *sources, struct catalog *catalog)
 {
     struct peers *peers = NEW(struct peers);
-    *peers = (struct peers){
-        .catalog = catalog,
-        .access = access,
-        .stall_ms = stall_ms,
-        .downloader = downloader_create(&peers->stopping),
-        .lock = PTHREAD_MUTEX_INITIALIZER,
-        .stop_requested = PTHREAD_COND_INITIALIZER,
-    };
+    *peers = (struct peers){catalog, sources, downloader_create(&peers->stopping),
+                            .lock = PTHREAD_MUTEX_INITIALIZER,
+                            .stop_requested = PTHREAD_COND_INITIALIZER};
     resolve_peers(peers);
     peers->thread = thread_start("peers", run, peers);
     return peers;
-}
-
-static void stop_thread(struct peers *peers)
-{
-    {
-        HOLD_LOCK(&peers->lock);
-        peers->stopping = true;
-        pthread_cond_signal(&peers->stop_requested);
-    }
-    pthread_join(peers->thread, NULL);
 }
 
 void peers_destroy(struct peers *peers)
 {
     if (!peers)
         return;
-    stop_thread(peers);
+    pthread_mutex_lock(&peers->lock);
+    peers->stopping = true;
+    pthread_cond_signal(&peers->stop_requested);
+    pthread_mutex_unlock(&peers->lock);
+    pthread_join(peers->thread, NULL);
     downloader_destroy(peers->downloader);
     ARRAY_FREE(peers->list);
     free(peers);

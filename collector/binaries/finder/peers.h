@@ -10,19 +10,16 @@
 
 struct peers;
 
-/* Borrows its arguments. `access` must have passed peer_access_check. Blocks for a DNS lookup. */
-struct peers *peers_create(const struct peer_access *access, int64_t stall_ms,
-                           struct catalog *catalog);
+/* Borrows its arguments. Blocks for a DNS lookup. */
+struct peers *peers_create(const struct finder_sources *sources, struct catalog *catalog);
 void peers_destroy(struct peers *peers); /* Accepts NULL. */
 
 struct peer_addresses {
     ARRAY(struct net_address_text) list;
 };
 
-void peer_addresses_deinit(struct peer_addresses *addresses);
-
-/* Appends the peers that a search should try. The search skips the unusable ones, so all their
- * offers are read again when they are back. */
-void peers_list_usable(struct peers *peers, struct peer_addresses *addresses);
+/* Returns the peers that a search should try, in a list that the caller frees. The offers of a peer
+ * that is left out are all read again when it is back. */
+struct peer_addresses peers_list_usable(struct peers *peers);
 /* Keeps searches away from this peer until the next poll. */
 void peers_note_unusable(struct peers *peers, const char *address);
