@@ -1,4 +1,4 @@
-/* Stateless rules about a binary's record: which of two files is better, and what is missing. */
+/* Stateless rules about a binary's record: what its files provide, and which file is better. */
 #pragma once
 #include "collector/model/binary.h"
 
@@ -14,16 +14,6 @@ unsigned binary_record_features(const struct binary_record *record);
 bool binary_record_has_required_file(const struct binary_record *record);
 /* Returns whether the binary has DWARF from a source that is more trusted than an agent. */
 bool binary_record_has_trusted_dwarf(const struct binary_record *record);
-
-struct missing_reasons {
-    const char *agent_failure, *search_failure; /* Each may be NULL. */
-    const struct companion *companion;          /* One missing dwz or dwo file, or NULL. */
-    size_t companion_count;                     /* How many such files are missing. */
-};
-
-/* Sets the record's last_error to which file is missing and why. It stays empty until a source has
- * failed. */
-void binary_record_explain(struct binary_record *record, const struct missing_reasons *reasons);
 
 /* Copies as much of the text as fits into one of a record's fields, as valid UTF-8. */
 void binary_record_copy_text(char *out, size_t size, const char *text);

@@ -12,9 +12,7 @@
 #include "collector/binaries/identity.h"
 #include "collector/store/store.h"
 
-struct catalog;
-
-/* Loads the binaries from the store, and deletes the files in files_dir that no binary uses. */
+/* Loads the binaries from the store, and deletes the files that none uses. Borrows files_dir. */
 struct catalog *catalog_create(struct store *store, const char *files_dir, struct error *err);
 /* Destroy the store first, because its queued jobs refer to the catalog. Accepts NULL. */
 void catalog_destroy(struct catalog *catalog);
@@ -40,8 +38,6 @@ void catalog_set_listener(struct catalog *catalog, const struct catalog_listener
 bool catalog_describe(struct catalog *catalog, const struct binary_id *id,
                       struct binary_record *record);
 
-/* Agents and their batches. */
-
 /* Records that a batch refers to the binary, and fills `known` with the binary's present state.
  * `available` says whether the batch's agent offers to upload the binary. */
 void catalog_announce(struct catalog *catalog, const struct binary_ref *binary, bool available,
@@ -55,34 +51,28 @@ bool catalog_awaits_agent(struct catalog *catalog, const struct binary_id *id);
 void catalog_give_up_on_agents(struct catalog *catalog, const struct binary_id *id,
                                const char *reason);
 
-/* Searches. */
-
-/* What a search for one binary should look for. All zeroes means nothing. */
-struct missing_files {
-    bool code;                  /* Its code is missing, and no agent is expected to upload it. */
-    bool dwarf;                 /* It has no DWARF. */
-    bool trusted_dwarf;         /* It has DWARF, but only from an agent. */
-    bool has_build_id;          /* Its code file has a build-id. */
-    struct companion debuglink; /* The name is empty unless the linked file is missing. */
-    ARRAY(struct missing_companion {
-        struct binary_id id;
-        enum companion_kind kind;
-    })
-    companions; /* Its missing dwz and dwo files. */
+struct missing_companion {
+    struct binary_id id;
+    enum companion_kind kind;
 };
 
-/* Replaces the contents of `missing`, which must be initialised. */
-void catalog_list_missing(struct catalog *catalog, const struct binary_id *id,
-                          struct missing_files *missing);
-void missing_files_deinit(struct missing_files *missing);
+/* What a search for one binary should look for. Declare it AUTO_FREE to free the array. */
+struct missing_files {
+    ARRAY(struct missing_companion) companions; /* The missing dwz and dwo files. */
+    bool code;                  /* The code is missing, and no agent is expected to upload it. */
+    bool dwarf;                 /* The binary has no DWARF. */
+    bool trusted_dwarf;         /* The binary has DWARF, but only from an agent. */
+    bool has_build_id;          /* The code file has a build-id. */
+    struct companion debuglink; /* The name is empty unless the linked file is missing. */
+};
+
+struct missing_files catalog_list_missing(struct catalog *catalog, const struct binary_id *id);
 /* Records why the sources have failed so far; `failure` may be NULL. `round` is the round in which
  * every source has now been tried once, or 0 if some source has not. */
 void catalog_report_search(struct catalog *catalog, const struct binary_id *id, uint64_t round,
                            const char *failure);
 /* Requests a search for every sampled binary that could have better files. */
 void catalog_search_all(struct catalog *catalog);
-
-/* Files. */
 
 enum catalog_result {
     CATALOG_ADDED,

@@ -2,9 +2,7 @@
 #pragma once
 #include "collector/inspector/inspector.h"
 
-enum {
-    SHA256_HEX_LENGTH = 64
-};
+#define SHA256_HEX_LENGTH 64
 
 struct checksums {
     char sha256[SHA256_HEX_LENGTH + 1]; /* In hex. A stored file has this as its name. */
@@ -15,8 +13,7 @@ struct checksums {
 bool checksums_of_file(int fd, struct checksums *sums, struct error *err);
 
 struct identity {
-    /* The file's build-id. A file without one has its dwo id or supplementary-file checksum here,
-     * or else a hash of its contents. */
+    /* The build-id, or else the dwo id, the supplementary-file checksum or a content hash. */
     struct binary_id id;
     unsigned features;          /* Bits of enum file_feature. */
     struct companion debuglink; /* Its name is empty if the file has no .gnu_debuglink. */

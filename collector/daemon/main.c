@@ -1,8 +1,7 @@
 /* The main program of farstack-collector. It creates the stages, connects them to each other, and
  * runs the event loop until a signal arrives.
- *
- * A private collector (see settings.h) also stops when its stdin closes. It first waits until every
- * batch is stored, every source of binaries has been tried, and every location is named. */
+ * A private collector (see settings.h) also stops after its stdin closes, once every batch is
+ * stored, every source of binaries has been tried, and every location is named. */
 #include <event2/thread.h>
 #include <signal.h>
 #include <sys/stat.h>
@@ -13,17 +12,13 @@
 #include "collector/http/server.h"
 #include "collector/ingest/ingest.h"
 #include "collector/naming/namer.h"
-#include "collector/net/guard.h"
 #include "shared/base/clock.h"
 #include "shared/base/files.h"
 #include "shared/base/log.h"
-#include "shared/base/thread.h"
 
 enum {
-    /* Tells `farstack record` that another collector has the directory, so that it uses that
-     * collector. */
-    EXIT_DIRECTORY_TAKEN = 3,
-    FINISH_POLL_MS = 10,
+    EXIT_DIRECTORY_TAKEN = 3, /* Tells `farstack record` to use the collector that is running. */
+    FINISH_POLL_US = 10 * 1000,
     FINISH_TIMEOUT_MS = 15 * 60 * 1000,
 };
 
@@ -37,12 +32,8 @@ struct collector {
     struct catalog *catalog;
     struct intake *intake;
     struct finder *finder;
-    /* Other threads activate this event when a binary stops being pending, so that the event loop
-     * looks at the parked batches again. */
-    struct event *binaries_changed;
-    /* Guards `namer`. The store's writer thread wakes the namer, but starts before it and stops
-     * after it. */
-    pthread_mutex_t namer_lock;
+    struct event *pending_ended; /* Other threads activate it to have parked batches checked. */
+    pthread_mutex_t namer_lock;  /* The store's writer thread wakes the namer, and outlives it. */
     struct namer *namer;
     struct forwarder *forwarder;
     struct ingest *ingest;
@@ -84,8 +75,8 @@ static void collector_deinit(struct collector *collector)
     forwarder_destroy(collector->forwarder);
     finder_destroy(collector->finder);
     intake_destroy(collector->intake);
-    if (collector->binaries_changed)
-        event_free(collector->binaries_changed);
+    if (collector->pending_ended)
+        event_free(collector->pending_ended);
     store_destroy(collector->store);
     catalog_destroy(collector->catalog);
     if (collector->base)
@@ -122,24 +113,24 @@ static void on_hangup(int number, short what, void *context)
     catalog_search_all(collector->catalog);
 }
 
-static void on_binaries_changed(int fd, short what, void *context)
+static void on_pending_ended(int fd, short what, void *context)
 {
     (void)fd, (void)what;
     const struct collector *collector = context;
     ingest_release_parked_soon(collector->ingest);
 }
 
-static void notify_binaries_changed(void *context)
+static void notify_pending_ended(void *context)
 {
     const struct collector *collector = context;
-    event_active(collector->binaries_changed, EV_TIMEOUT, 0);
+    event_active(collector->pending_ended, EV_TIMEOUT, 0);
 }
 
 static void search_for_binary(void *context, const struct binary_id *id, uint64_t round,
-                              bool servers_too)
+                              bool include_servers)
 {
     const struct collector *collector = context;
-    finder_search(collector->finder, id, round, servers_too);
+    finder_search(collector->finder, id, round, include_servers);
 }
 
 /* Runs repeatedly once stdin has closed, and stops the loop when no work is left. */
@@ -155,9 +146,8 @@ static void on_finish_poll(int fd, short what, void *context)
     if (store_progress(collector->store).is_naming) {
         if (clock_monotonic_ms() < collector->finish_deadline_ms)
             return;
-        struct error err;
-        error_set(&err, ERROR_TIMEOUT, "some frames are not named yet; the next run goes on");
-        collector->exit_status = log_failure(&err);
+        log_error("some frames are not named yet; the next run goes on");
+        collector->exit_status = 1;
     }
     event_base_loopbreak(collector->base);
 }
@@ -165,38 +155,31 @@ static void on_finish_poll(int fd, short what, void *context)
 static void on_stdin_closed(int fd, short what, void *context)
 {
     (void)fd, (void)what;
-    struct timeval interval = clock_timeval(FINISH_POLL_MS);
-    add_event(context, -1, EV_PERSIST, on_finish_poll, &interval);
+    add_event(context, -1, EV_PERSIST, on_finish_poll, &(struct timeval){0, FINISH_POLL_US});
 }
 
-/* Starts the search for the files that binaries are missing. It waits until the store has recorded
- * these searches, so that no client can see an empty list of pending work too early. */
 static void start_finding(struct collector *collector)
 {
     collector->intake = intake_create(collector->catalog, collector->files_dir);
-    collector->binaries_changed = event_new(collector->base, -1, 0, on_binaries_changed, collector);
+    collector->pending_ended = event_new(collector->base, -1, 0, on_pending_ended, collector);
     collector->finder =
         finder_create(&collector->settings->sources, collector->catalog, collector->intake);
-    catalog_set_listener(
-        collector->catalog,
-        &(struct catalog_listener){search_for_binary, notify_binaries_changed, collector});
+    struct catalog_listener listener = {search_for_binary, notify_pending_ended, collector};
+    catalog_set_listener(collector->catalog, &listener);
     catalog_search_all(collector->catalog);
-    catalog_flush(collector->catalog);
+    catalog_flush(collector->catalog); /* No client may see an empty list of searches too early. */
     add_event(collector, SIGHUP, EV_SIGNAL | EV_PERSIST, on_hangup, NULL);
 }
 
 static bool start_forwarding(struct collector *collector, struct error *err)
 {
     const struct collector_settings *settings = collector->settings;
-    if (!settings->forwarding.address.url) {
-        struct error ignored; /* The store has logged the cause. */
-        store_update_forwarding(collector->store, &(struct forwarding_update){FORWARDING_OFF},
-                                &ignored);
-        return true;
-    }
-    collector->forwarder =
-        forwarder_create(&settings->forwarding, collector->store, settings->data_dir, err);
-    return collector->forwarder != NULL;
+    if (settings->forwarding.address.url)
+        collector->forwarder =
+            forwarder_create(&settings->forwarding, collector->store, settings->data_dir, err);
+    else /* The store logs a failure itself. */
+        store_update_forwarding(collector->store, &(struct forwarding_update){FORWARDING_OFF}, err);
+    return collector->forwarder || !settings->forwarding.address.url;
 }
 
 static bool start_stages(struct collector *collector, struct error *err)
@@ -211,42 +194,33 @@ static bool start_stages(struct collector *collector, struct error *err)
     add_event(collector, SIGINT, EV_SIGNAL | EV_PERSIST, on_stop_signal, NULL);
     add_event(collector, SIGTERM, EV_SIGNAL | EV_PERSIST, on_stop_signal, NULL);
 
-    collector->store = store_create(
-        &(struct store_settings){
-            .data_dir = settings->data_dir,
-            .resolution_s = settings->resolution_s,
-            .on_unnamed = wake_namer,
-            .context = collector,
-            .tracks_naming = settings->is_private,
-        },
-        err);
+    struct store_settings store = {.data_dir = settings->data_dir,
+                                   .resolution_s = settings->resolution_s,
+                                   .on_unnamed = wake_namer,
+                                   .context = collector,
+                                   .tracks_naming = settings->is_private};
+    collector->store = store_create(&store, err);
     if (!collector->store)
         return false;
     collector->catalog = catalog_create(collector->store, collector->files_dir, err);
     if (!collector->catalog || !start_forwarding(collector, err))
         return false;
     start_finding(collector);
-    /* A private collector does no upkeep, because recording into a directory must not delete the
-     * older samples in it. */
-    if (!settings->is_private)
-        store_start_upkeep(
-            collector->store,
-            &(struct store_upkeep){settings->policy, catalog_release, collector->catalog});
+    struct store_upkeep upkeep = {settings->policy, catalog_release, collector->catalog};
+    if (!settings->is_private) /* Recording into a directory must not delete its older samples. */
+        store_start_upkeep(collector->store, &upkeep);
     swap_namer(collector, namer_create(collector->store, collector->files_dir,
                                        catalog_find_companion, collector->catalog));
     wake_namer(collector);
-    collector->ingest = ingest_create(
-        &(struct ingest_settings){
-            .base = collector->base,
-            .store = collector->store,
-            .catalog = collector->catalog,
-            .intake = collector->intake,
-            .files_dir = collector->files_dir,
-            .parking_dir = collector->parking_dir,
-            .worker_count = settings->worker_count,
-            .binary_wait_ms = settings->binary_wait_ms,
-        },
-        err);
+    struct ingest_settings ingest = {.base = collector->base,
+                                     .store = collector->store,
+                                     .catalog = collector->catalog,
+                                     .intake = collector->intake,
+                                     .files_dir = collector->files_dir,
+                                     .parking_dir = collector->parking_dir,
+                                     .worker_count = settings->worker_count,
+                                     .binary_wait_ms = settings->binary_wait_ms};
+    collector->ingest = ingest_create(&ingest, err);
     if (!collector->ingest)
         return false;
     collector->http = http_server_create(&(struct http_settings){
@@ -274,8 +248,7 @@ static int open_local_socket(struct collector *collector, const char *name, stru
     return -1;
 }
 
-/* Opens the Unix sockets through which `farstack` reaches the collector. agent.sock is opened last,
- * because `farstack` takes it as the sign that both are ready. */
+/* `farstack` takes agent.sock as the sign that both sockets are ready, so it is opened last. */
 static bool listen_locally(struct collector *collector, struct error *err)
 {
     int fd = open_local_socket(collector, "http.sock", err);
@@ -283,10 +256,9 @@ static bool listen_locally(struct collector *collector, struct error *err)
         return false;
     http_server_listen(collector->http, fd, NULL);
     fd = open_local_socket(collector, "agent.sock", err);
-    if (fd < 0)
-        return false;
-    ingest_listen(collector->ingest, fd, NULL);
-    return true;
+    if (fd >= 0)
+        ingest_listen(collector->ingest, fd, NULL);
+    return fd >= 0;
 }
 
 static int open_port(const struct collector_settings *settings, const struct net_endpoint *endpoint,
@@ -332,8 +304,7 @@ static bool start(struct collector *collector, struct error *err)
 int main(int argc, char **argv)
 {
     log_init("farstack-collector");
-    /* The collector's child processes run this same program. If the arguments select one of them,
-     * its function does not return. */
+    /* Child processes run this same program, and do not return from these two calls. */
     inspector_main(argc, argv);
     query_child_main(argc, argv);
     struct error err;
@@ -345,18 +316,14 @@ int main(int argc, char **argv)
 
     signal(SIGPIPE, SIG_IGN);
     signal(SIGHUP, SIG_IGN);
-    /* Reaching a file size limit then fails the write, as a full disk does. */
-    signal(SIGXFSZ, SIG_IGN);
-    if (settings.is_private)
-        /* A private collector logs from outside the terminal's foreground process group. */
+    signal(SIGXFSZ, SIG_IGN); /* A file size limit then fails the write, as a full disk does. */
+    if (settings.is_private)  /* It logs from outside the terminal's foreground process group. */
         signal(SIGTTOU, SIG_IGN);
     file_raise_limit();
     SCOPED(collector) collector = {.settings = &settings, .namer_lock = PTHREAD_MUTEX_INITIALIZER};
-    if (!start(&collector, &err)) {
-        if (settings.is_private && err.kind == ERROR_BUSY)
-            return EXIT_DIRECTORY_TAKEN;
-        return log_failure(&err);
-    }
+    if (!start(&collector, &err))
+        return settings.is_private && err.kind == ERROR_BUSY ? EXIT_DIRECTORY_TAKEN
+                                                             : log_failure(&err);
     event_base_dispatch(collector.base);
     return collector.exit_status;
 }

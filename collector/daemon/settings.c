@@ -7,15 +7,12 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "collector/net/guard.h"
 #include "shared/base/log.h"
 #include "shared/base/text.h"
 #include "shared/options/units.h"
 #include "shared/wire/wire.h"
 
 #define DEFAULT_ROLLUPS "5m:1d,1h:7d"
-#define DEFAULT_RETENTION "30d"
-#define SMALLEST_MAX_SIZE MIB
 
 enum {
     MAX_DEFAULT_WORKERS = 8,
@@ -70,16 +67,23 @@ static bool read_endpoint(const struct options *options, const char *name, unsig
            options_blame(options, name, err);
 }
 
+/* Returns is_valid. If that is false, it fills err with the rule that the option's value breaks. */
+static bool require(bool is_valid, const struct options *options, const char *name,
+                    const char *rule, struct error *err)
+{
+    return is_valid || error_set(err, ERROR_USAGE, "it must be %s", rule) ||
+           options_blame(options, name, err);
+}
+
 static bool read_resolution(struct collector_settings *settings, struct error *err)
 {
-    int64_t resolution_ms = 10000;
-    if (!options_duration(&settings->options, "resolution", &resolution_ms, err))
+    int64_t ms = 10000;
+    if (!options_duration(&settings->options, "resolution", &ms, err))
         return false;
-    settings->resolution_s = resolution_ms / 1000;
-    if (resolution_ms % 1000 == 0 && settings->resolution_s >= 1 && settings->resolution_s <= 86400)
-        return true;
-    error_set(err, ERROR_USAGE, "it must be a whole number of seconds, from 1s to 1d");
-    return options_blame(&settings->options, "resolution", err);
+    settings->resolution_s = ms / 1000;
+    return require(ms % 1000 == 0 && ms >= 1000 && settings->resolution_s <= 86400,
+                   &settings->options, "resolution", "a whole number of seconds, from 1s to 1d",
+                   err);
 }
 
 static bool is_none(const char *text)
@@ -123,40 +127,25 @@ static bool add_rollup(struct store_policy *policy, char *text, int64_t resoluti
                      text_trim(text), previous ? "the one before" : "--resolution", unit_s);
 }
 
-static bool read_rollups(struct store_policy *policy, const char *given, int64_t resolution_s,
-                         struct error *err)
-{
-    if (given && is_none(given))
-        return true;
-    /* The default must work with any resolution, so its widths are not checked against it. A bucket
-     * that is already wider than a rollup is left alone. */
-    AUTO_FREE char *list = string_copy(given ? given : DEFAULT_ROLLUPS);
-    for (char *rest = list; rest;)
-        if (!add_rollup(policy, strsep(&rest, ","), given ? resolution_s : 1, err))
-            return false;
-    return true;
-}
-
-static bool read_max_size(struct store_policy *policy, const char *text, struct error *err)
-{
-    if (is_none(text))
-        return true;
-    return units_parse_size(text, &policy->max_bytes, err) &&
-           ((policy->max_bytes >= SMALLEST_MAX_SIZE && policy->max_bytes <= INT64_MAX) ||
-            error_set(err, ERROR_USAGE, "it must be a size of 1M or more, or none"));
-}
-
 /* Reads --rollup, --retention and --max-size. */
 static bool read_policy(struct store_policy *policy, const struct options *options,
                         int64_t resolution_s, struct error *err)
 {
-    if (!read_rollups(policy, options_text(options, "rollup", NULL), resolution_s, err))
-        return options_blame(options, "rollup", err);
-    const char *retention = options_text(options, "retention", DEFAULT_RETENTION);
+    /* The default rollups must work with any resolution, so their widths are not checked against
+     * it. A bucket that is already wider than a rollup is left alone. */
+    const char *given = options_text(options, "rollup", NULL);
+    AUTO_FREE char *list = string_copy(given ?: DEFAULT_ROLLUPS);
+    for (char *rest = is_none(list) ? NULL : list; rest;)
+        if (!add_rollup(policy, strsep(&rest, ","), given ? resolution_s : 1, err))
+            return options_blame(options, "rollup", err);
+    const char *retention = options_text(options, "retention", "30d");
     if (!is_none(retention) && !parse_seconds(retention, &policy->retention_s, err))
         return options_blame(options, "retention", err);
-    return read_max_size(policy, options_text(options, "max-size", "none"), err) ||
-           options_blame(options, "max-size", err);
+    if (is_none(options_text(options, "max-size", "none")))
+        return true;
+    return options_size(options, "max-size", &policy->max_bytes, err) &&
+           require(policy->max_bytes >= MIB && policy->max_bytes <= INT64_MAX, options, "max-size",
+                   "a size of 1M or more, or none", err);
 }
 
 /* A directory that does not exist only gets a warning, because it may be mounted or built later. */
@@ -205,8 +194,7 @@ static bool add_server(struct finder_sources *sources, const char *url, struct e
 static void add_servers_of_environment(struct finder_sources *sources)
 {
     AUTO_FREE char *list = string_copy(getenv("DEBUGINFOD_URLS") ?: "");
-    char *rest = list;
-    for (const char *word; (word = strtok_r(rest, " \t\n", &rest));) {
+    for (char *word, *rest = list; (word = strtok_r(rest, " \t\n", &rest));) {
         AUTO_FREE char *url = string_format("%s%s", strstr(word, "://") ? "" : "http://", word);
         struct error err;
         if (!text_starts_with(word, "ima:") && !add_server(sources, url, &err))
@@ -225,18 +213,12 @@ static bool read_servers(struct collector_settings *settings, struct error *err)
 
     sources->timeout_ms = 10000;
     sources->max_bytes = 4 * GIB;
-    if (!options_duration(options, "debuginfod-timeout", &sources->timeout_ms, err) ||
-        !options_size(options, "debuginfod-max-size", &sources->max_bytes, err))
-        return false;
-    if (sources->timeout_ms < 1000 || sources->timeout_ms > MAX_SERVER_TIMEOUT_MS) {
-        error_set(err, ERROR_USAGE, "it must be from 1s to 1h");
-        return options_blame(options, "debuginfod-timeout", err);
-    }
-    if (sources->max_bytes < 64 * KIB || sources->max_bytes > 1024 * GIB) {
-        error_set(err, ERROR_USAGE, "it must be from 64K to 1024G");
-        return options_blame(options, "debuginfod-max-size", err);
-    }
-    return true;
+    return options_duration(options, "debuginfod-timeout", &sources->timeout_ms, err) &&
+           options_size(options, "debuginfod-max-size", &sources->max_bytes, err) &&
+           require(sources->timeout_ms >= 1000 && sources->timeout_ms <= MAX_SERVER_TIMEOUT_MS,
+                   options, "debuginfod-timeout", "from 1s to 1h", err) &&
+           require(sources->max_bytes >= 64 * KIB && sources->max_bytes <= 1024 * GIB, options,
+                   "debuginfod-max-size", "from 64K to 1024G", err);
 }
 
 static bool read_peers(struct peer_access *peers, const struct options *options, struct error *err)
@@ -264,17 +246,6 @@ static bool read_peers(struct peer_access *peers, const struct options *options,
     return token || !peers->token_path || error_wrap(err, "--peers-token-file");
 }
 
-static bool read_sql_timeout(struct collector_settings *settings, struct error *err)
-{
-    settings->sql_timeout_ms = 30000;
-    if (!options_duration(&settings->options, "sql-timeout", &settings->sql_timeout_ms, err))
-        return false;
-    if (settings->sql_timeout_ms > 0 && settings->sql_timeout_ms <= MAX_SQL_TIMEOUT_MS)
-        return true;
-    error_set(err, ERROR_USAGE, "it must be from 1ms to 5m");
-    return options_blame(&settings->options, "sql-timeout", err);
-}
-
 static bool read_guard(struct guard_settings *guard, const struct options *options,
                        struct error *err)
 {
@@ -282,14 +253,6 @@ static bool read_guard(struct guard_settings *guard, const struct options *optio
     return tls_files_from_options(&guard->tls, options, "tls-client-ca", err) &&
            (guard->tls.cert || !guard->tls.ca ||
             error_set(err, ERROR_USAGE, "--tls-client-ca needs --tls-cert and --tls-key"));
-}
-
-static uint64_t default_worker_count(void)
-{
-    cpu_set_t cpus;
-    if (sched_getaffinity(0, sizeof cpus, &cpus) != 0)
-        return MAX_DEFAULT_WORKERS;
-    return (uint64_t)MIN(CPU_COUNT(&cpus), MAX_DEFAULT_WORKERS);
 }
 
 bool collector_settings_parse(struct collector_settings *settings, int argc, char **argv,
@@ -309,13 +272,20 @@ bool collector_settings_parse(struct collector_settings *settings, int argc, cha
     settings->insecure = options_flag(options, "insecure");
     settings->is_private = options_flag(options, "private");
     settings->binary_wait_ms = 60000;
-    settings->worker_count = default_worker_count();
+    settings->sql_timeout_ms = 30000;
+    settings->worker_count = MAX_DEFAULT_WORKERS;
+    cpu_set_t cpus;
+    if (sched_getaffinity(0, sizeof cpus, &cpus) == 0)
+        settings->worker_count = MIN(CPU_COUNT(&cpus), MAX_DEFAULT_WORKERS);
     return options_apply_log_level(options, err) &&
            read_endpoint(options, "listen", WIRE_DEFAULT_PORT, &settings->listen, err) &&
            read_endpoint(options, "http", DEFAULT_HTTP_PORT, &settings->http, err) &&
            read_resolution(settings, err) && read_debug_dirs(settings, err) &&
            read_servers(settings, err) && read_guard(&settings->guard, options, err) &&
-           read_peers(&settings->sources.peers, options, err) && read_sql_timeout(settings, err) &&
+           read_peers(&settings->sources.peers, options, err) &&
+           options_duration(options, "sql-timeout", &settings->sql_timeout_ms, err) &&
+           require(settings->sql_timeout_ms > 0 && settings->sql_timeout_ms <= MAX_SQL_TIMEOUT_MS,
+                   options, "sql-timeout", "from 1ms to 5m", err) &&
            read_policy(&settings->policy, options, settings->resolution_s, err) &&
            forwarder_settings_read(&settings->forwarding, options, settings->policy.retention_s,
                                    err) &&

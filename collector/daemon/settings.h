@@ -4,13 +4,9 @@
 #include "collector/clickhouse/forwarder.h"
 #include "collector/net/guard.h"
 #include "collector/store/store.h"
-#include "shared/net/net.h"
-#include "shared/options/options.h"
 
 struct collector_settings {
-    /* Owns the strings below. If it has already handled --help or --version, no other field is
-     * set. */
-    struct options options;
+    struct options options; /* Owns the strings. After --help or --version, nothing else is set. */
     const char *data_dir;
     struct net_endpoint listen, http;
     int64_t resolution_s, binary_wait_ms, sql_timeout_ms;
@@ -20,9 +16,8 @@ struct collector_settings {
     struct forwarder_settings forwarding;
     struct guard_settings guard;
     bool insecure;
-    /* The collector was started by `farstack record` or `farstack import`. It opens no TCP port,
-     * prints "ready" on stdout, and exits once stdin has closed and all samples are stored and
-     * named. */
+    /* A private collector belongs to `farstack record` or `farstack import`. It opens no TCP port,
+     * prints "ready" on stdout, and finishes its work and exits when stdin closes. */
     bool is_private;
 };
 

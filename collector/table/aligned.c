@@ -11,7 +11,6 @@
 #include "shared/base/text.h"
 
 #define ELLIPSIS "..."
-#define OPERATOR "operator"
 #define HEADING_ROW SIZE_MAX
 
 enum {
@@ -36,11 +35,6 @@ struct placed_column {
 struct layout {
     ARRAY(struct placed_column) columns;
 };
-
-static void layout_deinit(struct layout *layout)
-{
-    ARRAY_FREE(layout->columns);
-}
 
 /* Moves *text past one character of valid UTF-8, and returns that character's width. */
 static size_t next_character(const char **text)
@@ -150,16 +144,6 @@ static size_t width_with_cap(const struct placed_column *columns, size_t count, 
     return total;
 }
 
-/* Narrows the columns of one line, widest first, until they fit in `room`. */
-static void shrink(struct placed_column *columns, size_t count, size_t room)
-{
-    size_t cap = MAX(room, MIN_TEXT_WIDTH);
-    while (cap > MIN_TEXT_WIDTH && width_with_cap(columns, count, cap) > room)
-        cap--;
-    for (size_t i = 0; i < count; i++)
-        columns[i].width = capped_width(&columns[i], cap);
-}
-
 /* Divides the columns among as few lines as the terminal allows, and narrows them to fit. */
 static void fit(struct layout *layout, size_t terminal_width)
 {
@@ -170,7 +154,11 @@ static void fit(struct layout *layout, size_t terminal_width)
         size_t count = is_one_line ? left : 1;
         while (count < left && width_with_cap(columns, count + 1, WRAPPED_TEXT_WIDTH) <= room)
             count++;
-        shrink(columns, count, room);
+        size_t cap = MAX(room, MIN_TEXT_WIDTH); /* The widest columns are narrowed first. */
+        while (cap > MIN_TEXT_WIDTH && width_with_cap(columns, count, cap) > room)
+            cap--;
+        for (size_t i = 0; i < count; i++)
+            columns[i].width = capped_width(&columns[i], cap);
         columns->starts_line = columns != layout->columns.items;
         columns += count;
         left -= count;
@@ -178,16 +166,14 @@ static void fit(struct layout *layout, size_t terminal_width)
     }
 }
 
-/* Appends the innermost frames of a folded stack on a few lines. Lines break between frames where
- * possible. */
+/* Appends the innermost frames of a folded stack on a few lines, breaking between frames. */
 static void append_wrapped(struct buffer *line, const char *stack, size_t width)
 {
     size_t indent = width_of(buffer_string(line));
     const char *at = fitting_start(stack, width * STACK_LINES);
     size_t room = width;
     if (at != stack) {
-        const char *boundary = strchr(at, ';');
-        at = boundary ? boundary : at;
+        at = strchr(at, ';') ?: at;
         buffer_append_string(line, ELLIPSIS);
         room -= ELLIPSIS_WIDTH;
     }
@@ -203,8 +189,7 @@ static void append_wrapped(struct buffer *line, const char *stack, size_t width)
     buffer_append_string(line, at);
 }
 
-/* Appends the start or the end of text with an ellipsis, and returns the width that was
- * appended. */
+/* Appends the start or the end of the text with an ellipsis, and returns the appended width. */
 static size_t append_cut(struct buffer *line, const char *text, size_t width, bool keeps_end)
 {
     size_t start = line->size, room = width - ELLIPSIS_WIDTH;
@@ -219,9 +204,9 @@ static size_t append_cut(struct buffer *line, const char *text, size_t width, bo
  * "operator<", nor in Rust's "<T as Trait>::f", where the brackets hold the useful part. */
 static bool takes_arguments(const char *text, size_t length)
 {
-    size_t word = strlen(OPERATOR);
+    size_t word = strlen("operator");
     return length > 0 && (isalnum((unsigned char)text[length - 1]) || text[length - 1] == '_') &&
-           !(length >= word && memcmp(text + length - word, OPERATOR, word) == 0);
+           !(length >= word && memcmp(text + length - word, "operator", word) == 0);
 }
 
 /* Returns the '>' that closes the '<' at `open`, or NULL. */
@@ -240,17 +225,15 @@ static const char *find_closing(const char *open)
 void abbreviate_templates(char *text)
 {
     size_t length = 0;
-    /* After one unclosed '<' the search stops, which keeps the time linear. */
-    bool is_balanced = true;
+    bool is_balanced = true; /* The search stops after an unclosed '<', so the time is linear. */
     for (const char *at = text; *at;) {
-        const char *next = at + 1;
+        const char *closing = NULL;
         if (is_balanced && *at == '<' && takes_arguments(text, length)) {
-            const char *closing = find_closing(at);
+            closing = find_closing(at);
             is_balanced = closing != NULL;
-            next = closing ?: next;
         }
         text[length++] = *at;
-        at = next;
+        at = closing ?: at + 1;
     }
     text[length] = '\0';
 }
@@ -291,8 +274,7 @@ static void write_row(struct renderer *renderer, const struct table *table,
                       const struct layout *layout, size_t row)
 {
     struct buffer *line = &renderer->line;
-    /* Spaces are written only when text follows, so that no line ends with them. */
-    size_t pending_spaces = 0;
+    size_t pending_spaces = 0; /* Written only before more text, so no line ends in spaces. */
     bool is_continued = false;
     for (size_t i = 0; i < layout->columns.count; i++) {
         const struct placed_column *column = &layout->columns.items[i];
@@ -334,7 +316,7 @@ void aligned_write(struct renderer *renderer, const struct table *table)
 {
     if (table_row_count(table) == 0)
         return;
-    SCOPED(layout) layout = {0};
+    AUTO_FREE struct layout layout = {0};
     measure(renderer, table, &layout);
     if (renderer->terminal_width)
         fit(&layout, renderer->terminal_width);

@@ -53,42 +53,15 @@ static void append_csv_text(struct renderer *renderer, const char *text)
         buffer_append_byte(line, '"');
 }
 
-static void write_csv(struct renderer *renderer, const struct table *table)
-{
-    size_t column_count = table->columns.count;
-    for (size_t column = 0; !renderer->has_started && column < column_count; column++) {
-        append_csv_text(renderer, table->columns.items[column].name);
-        buffer_append_byte(&renderer->line, column + 1 < column_count ? ',' : '\n');
-    }
-    write_line(renderer);
-    for (size_t row = 0; row < table_row_count(table); row++) {
-        for (size_t column = 0; column < column_count; column++) {
-            const struct cell *cell = table_cell(table, row, column);
-            if (cell->type == CELL_TEXT)
-                append_csv_text(renderer, table_text(table, cell));
-            else if (cell->type == CELL_INTEGER)
-                buffer_printf(&renderer->line, "%" PRId64, cell->integer);
-            else if (cell->type == CELL_REAL)
-                append_real(&renderer->line, cell->real);
-            buffer_append_byte(&renderer->line, column + 1 < column_count ? ',' : '\n');
-        }
-        write_line(renderer);
-    }
-}
-
-/* Appends Jansson's output and escapes the control character DEL, which Jansson leaves unescaped
- * even in ASCII output. */
+/* Appends Jansson's output, and escapes the control character DEL, which Jansson never does. */
 static int append_dumped(const char *bytes, size_t size, void *out)
 {
-    const char *end = bytes + size;
-    while (bytes < end) {
-        const char *del = memchr(bytes, 0x7f, (size_t)(end - bytes));
-        buffer_append(out, bytes, (size_t)((del ?: end) - bytes));
-        if (!del)
-            break;
+    for (const char *del; (del = memchr(bytes, 0x7f, size)); bytes = del + 1) {
+        buffer_append(out, bytes, (size_t)(del - bytes));
         buffer_append_string(out, "\\u007f");
-        bytes = del + 1;
+        size -= (size_t)(del + 1 - bytes);
     }
+    buffer_append(out, bytes, size);
     return 0;
 }
 
@@ -100,24 +73,47 @@ static void append_json_text(struct renderer *renderer, const char *text)
     json_dump_callback(string, append_dumped, &renderer->line, flags);
 }
 
+static void append_value(struct renderer *renderer, const struct table *table,
+                         const struct cell *cell)
+{
+    bool is_json = renderer->format == RENDER_JSON;
+    if (cell->type == CELL_TEXT)
+        (is_json ? append_json_text : append_csv_text)(renderer, table_text(table, cell));
+    else if (cell->type == CELL_INTEGER)
+        buffer_printf(&renderer->line, "%" PRId64, cell->integer);
+    else if (cell->type == CELL_REAL && (!is_json || isfinite(cell->real)))
+        append_real(&renderer->line, cell->real);
+    else if (is_json)
+        buffer_append_string(&renderer->line, "null");
+}
+
+static void write_csv(struct renderer *renderer, const struct table *table)
+{
+    size_t column_count = table->columns.count;
+    for (size_t column = 0; !renderer->has_started && column < column_count; column++) {
+        append_csv_text(renderer, table->columns.items[column].name);
+        buffer_append_byte(&renderer->line, column + 1 < column_count ? ',' : '\n');
+    }
+    write_line(renderer);
+    for (size_t row = 0; row < table_row_count(table); row++) {
+        for (size_t column = 0; column < column_count; column++) {
+            append_value(renderer, table, table_cell(table, row, column));
+            buffer_append_byte(&renderer->line, column + 1 < column_count ? ',' : '\n');
+        }
+        write_line(renderer);
+    }
+}
+
 static void write_json(struct renderer *renderer, const struct table *table)
 {
     struct buffer *line = &renderer->line;
     for (size_t row = 0; row < table_row_count(table); row++) {
         buffer_append_string(line, renderer->rows_written + row ? ",\n {" : "[{");
         for (size_t column = 0; column < table->columns.count; column++) {
-            const struct cell *cell = table_cell(table, row, column);
             buffer_append_string(line, column ? ", " : "");
             append_json_text(renderer, table->columns.items[column].name);
             buffer_append_string(line, ": ");
-            if (cell->type == CELL_TEXT)
-                append_json_text(renderer, table_text(table, cell));
-            else if (cell->type == CELL_INTEGER)
-                buffer_printf(line, "%" PRId64, cell->integer);
-            else if (cell->type == CELL_REAL && isfinite(cell->real))
-                append_real(line, cell->real);
-            else
-                buffer_append_string(line, "null");
+            append_value(renderer, table, table_cell(table, row, column));
         }
         buffer_append_byte(line, '}');
         write_line(renderer);
@@ -136,17 +132,12 @@ void render_part(struct renderer *renderer, const struct table *table)
     renderer->rows_written += table_row_count(table);
 }
 
-void render_end(struct renderer *renderer)
+void render_table(struct renderer *renderer, const struct table *table)
 {
+    render_part(renderer, table);
     if (renderer->format == RENDER_JSON)
         fputs(renderer->rows_written ? "]\n" : "[]\n", renderer->out);
     renderer->has_started = false;
     renderer->rows_written = 0;
     renderer->widths.count = 0;
-}
-
-void render_table(struct renderer *renderer, const struct table *table)
-{
-    render_part(renderer, table);
-    render_end(renderer);
 }

@@ -28,9 +28,7 @@ struct renderer {
 
 void renderer_deinit(struct renderer *renderer);
 
-/* A long result can be written in parts that have the same columns. Call render_end after the last
- * part. */
+/* Writes a part of a long result, whose parts have the same columns. */
 void render_part(struct renderer *renderer, const struct table *table);
-void render_end(struct renderer *renderer);
-/* Writes a whole result. The renderer can then be used for another result. */
+/* Writes a whole result, or its last part. The renderer can then be used for another result. */
 void render_table(struct renderer *renderer, const struct table *table);

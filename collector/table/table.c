@@ -58,10 +58,7 @@ void table_add_text_or_null(struct table *table, const char *text)
 
 void table_add_real_or_null(struct table *table, bool is_known, double value)
 {
-    if (is_known)
-        table_add_real(table, value);
-    else
-        table_add_null(table);
+    ARRAY_PUSH(table->cells, (struct cell){is_known ? CELL_REAL : CELL_NULL, .real = value});
 }
 
 void table_clear_rows(struct table *table)

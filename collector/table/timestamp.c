@@ -17,18 +17,6 @@ static const char *skip_fraction(const char *at)
     return has_fraction ? at + 1 + strspn(at + 1, DIGITS) : at;
 }
 
-/* Parses an optional time of day, such as "T14:30:05". Returns the text after it, or NULL if it is
- * malformed. */
-static const char *parse_time_of_day(const char *at, struct tm *fields)
-{
-    if (!*at || !strchr("Tt ", *at))
-        return at;
-    at = strptime(at + 1, "%H:%M", fields);
-    if (at && *at == ':')
-        at = strptime(at + 1, "%S", fields);
-    return at ? skip_fraction(at) : NULL;
-}
-
 static bool parse_iso_8601(const char *text, int64_t *unix_s)
 {
     struct tm fields = {0}, zone = {0};
@@ -39,9 +27,14 @@ static bool parse_iso_8601(const char *text, int64_t *unix_s)
     timegm(&normalised);
     if (normalised.tm_mday != fields.tm_mday) /* The day does not exist, as 30 February does not. */
         return false;
-    at = parse_time_of_day(at, &fields);
-    if (!at)
-        return false;
+    if (*at && strchr("Tt ", *at)) { /* A time of day follows, such as "T14:30:05". */
+        at = strptime(at + 1, "%H:%M", &fields);
+        if (at && *at == ':')
+            at = strptime(at + 1, "%S", &fields);
+        if (!at)
+            return false;
+        at = skip_fraction(at);
+    }
     if (!*at) {
         fields.tm_isdst = -1;
         *unix_s = mktime(&fields);

@@ -8,8 +8,7 @@ struct timestamp_text {
     char text[40];
 };
 
-/* Accepts "now", an age such as "15m", Unix seconds, or ISO 8601. An ISO 8601 time without a zone
- * is local time. */
+/* Accepts "now", an age such as "15m", Unix seconds, or ISO 8601 (local time if no zone). */
 bool timestamp_parse(const char *text, int64_t now, int64_t *unix_s, struct error *err);
 
 /* Yields the local time in ISO 8601. The text is valid until the end of the full expression. */

@@ -7,9 +7,7 @@
 
 static void describe(struct error *err, const char *cause, const char *format, va_list args)
 {
-    /* The message is built in a copy, because the cause and the arguments may point into
-     * err->text. */
-    char text[sizeof err->text];
+    char text[sizeof err->text]; /* The cause and the arguments may point into err->text. */
     size_t used = (size_t)vsnprintf(text, sizeof text, format, args);
     if (*cause && used < sizeof text)
         snprintf(text + used, sizeof text - used, ": %.*s", (int)sizeof text - 3, cause);

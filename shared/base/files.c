@@ -86,8 +86,7 @@ char *file_read_line(const char *format, ...)
     return string_copy(text_trim(text));
 }
 
-/* Editors and web pages put these invisible characters into text. Each is paired with what the user
- * meant. */
+/* Editors and web pages put these invisible characters into text. */
 static const struct {
     const char *saved, *meant;
 } respellings[] = {

@@ -7,7 +7,6 @@
 #include <strings.h>
 #include <unistd.h>
 
-#include "shared/base/buffer.h"
 #include "shared/base/text.h"
 
 #define ERASE_LINE "\r\033[K"

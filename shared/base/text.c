@@ -1,7 +1,6 @@
 #include "shared/base/text.h"
 
 #include <ctype.h>
-#include <stdio.h>
 
 /* Returns the length of the UTF-8 character at the start, or 0 if it is NUL or ill-formed by table
  * 3-7 of the Unicode standard. libc's mbrtowc cannot be used, because it depends on the locale. */
@@ -131,13 +130,10 @@ size_t text_from_hex(const char *hex, uint8_t *out, size_t capacity)
 
 void text_guess_consider(struct text_guess *guess, const char *candidate)
 {
-    enum {
-        LONGEST = 64
-    };
+    size_t row[64]; /* The edit distance from each prefix of the word. */
     size_t length = strlen(guess->word);
-    if (length >= LONGEST)
+    if (length >= COUNT_OF(row))
         return;
-    size_t row[LONGEST]; /* The edit distance from each prefix of the word. */
     for (size_t i = 0; i <= length; i++)
         row[i] = i;
     for (const char *at = candidate; *at; at++) {

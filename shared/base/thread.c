@@ -1,8 +1,6 @@
 #include "shared/base/thread.h"
 
 #include <signal.h>
-#include <stdlib.h>
-#include <string.h>
 
 #include "shared/base/clock.h"
 #include "shared/base/log.h"
@@ -64,13 +62,9 @@ struct work_queue *work_queue_create(const char *thread_name,
                                      void *context)
 {
     struct work_queue *queue = NEW(struct work_queue);
-    *queue = (struct work_queue){
-        .run = run,
-        .context = context,
-        .lock = PTHREAD_MUTEX_INITIALIZER,
-        .changed = PTHREAD_COND_INITIALIZER,
-        .tail = &queue->head,
-    };
+    *queue = (struct work_queue){.run = run, .context = context, .tail = &queue->head};
+    pthread_mutex_init(&queue->lock, NULL);
+    pthread_cond_init(&queue->changed, NULL);
     queue->thread = thread_start(thread_name, run_items, queue);
     return queue;
 }
@@ -79,11 +73,10 @@ void work_queue_destroy(struct work_queue *queue)
 {
     if (!queue)
         return;
-    {
-        HOLD_LOCK(&queue->lock);
-        queue->closing = true;
-        pthread_cond_signal(&queue->changed);
-    }
+    pthread_mutex_lock(&queue->lock);
+    queue->closing = true;
+    pthread_cond_signal(&queue->changed);
+    pthread_mutex_unlock(&queue->lock);
     pthread_join(queue->thread, NULL);
     free(queue);
 }

@@ -83,14 +83,12 @@ SSL_CTX *tls_server_context(const struct tls_files *files, struct error *err)
     return create_context(TLS_server_method(), files, err);
 }
 
-static SSL *create_session(SSL_CTX *context)
+/* Aborts when out of memory. Given NULL, evhttp would serve the client without TLS. */
+static void *checked(void *object)
 {
-    SSL *session = SSL_new(context);
-    if (!session)
-        /* We are out of memory. Returning NULL is not safe, because evhttp would then serve the
-         * client without TLS. */
+    if (!object)
         abort();
-    return session;
+    return object;
 }
 
 /* Wraps a socket in TLS. Callbacks are deferred so that, when the last bytes and the end of the
@@ -98,16 +96,13 @@ static SSL *create_session(SSL_CTX *context)
 static struct bufferevent *wrap(struct event_base *base, SSL *session, int fd,
                                 enum bufferevent_ssl_state state)
 {
-    struct bufferevent *socket = bufferevent_openssl_socket_new(
-        base, fd, session, state, BEV_OPT_CLOSE_ON_FREE | BEV_OPT_DEFER_CALLBACKS);
-    if (!socket)
-        abort();
-    return socket;
+    return checked(bufferevent_openssl_socket_new(base, fd, session, state,
+                                                  BEV_OPT_CLOSE_ON_FREE | BEV_OPT_DEFER_CALLBACKS));
 }
 
 struct bufferevent *tls_connect(struct event_base *base, SSL_CTX *context, int fd, const char *host)
 {
-    SSL *session = create_session(context);
+    SSL *session = checked(SSL_new(context));
     SSL_set_verify(session, SSL_VERIFY_PEER, NULL);
     SSL_set_hostflags(session, X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS);
     host = *host ? host : "localhost"; /* An empty name would turn the check off. */
@@ -119,7 +114,7 @@ struct bufferevent *tls_connect(struct event_base *base, SSL_CTX *context, int f
     return wrap(base, session, fd, BUFFEREVENT_SSL_CONNECTING);
 }
 
-static int judge_later(int is_valid, X509_STORE_CTX *check)
+static int accept_any_certificate(int is_valid, X509_STORE_CTX *check)
 {
     (void)is_valid, (void)check;
     return 1;
@@ -128,9 +123,9 @@ static int judge_later(int is_valid, X509_STORE_CTX *check)
 struct bufferevent *tls_accept(struct event_base *base, SSL_CTX *context, int fd,
                                bool asks_for_certificate)
 {
-    SSL *session = create_session(context);
+    SSL *session = checked(SSL_new(context));
     if (asks_for_certificate)
-        SSL_set_verify(session, SSL_VERIFY_PEER, judge_later);
+        SSL_set_verify(session, SSL_VERIFY_PEER, accept_any_certificate);
     return wrap(base, session, fd, BUFFEREVENT_SSL_ACCEPTING);
 }
 
@@ -157,15 +152,6 @@ static int verify_client(SSL *session, X509 *certificate, SSL_CTX *context)
     return verdict;
 }
 
-/* Returns whether the certificate is for this host. A name with a leading dot is refused, because
- * OpenSSL would match it with any name in that domain. */
-static bool names_host(X509 *certificate, const char *host)
-{
-    return X509_check_ip_asc(certificate, host, 0) == 1 ||
-           (*host != '.' &&
-            X509_check_host(certificate, host, 0, X509_CHECK_FLAG_NO_WILDCARDS, NULL) == 1);
-}
-
 bool tls_check_client(struct bufferevent *socket, SSL_CTX *context, const char *host,
                       struct error *err)
 {
@@ -180,7 +166,10 @@ bool tls_check_client(struct bufferevent *socket, SSL_CTX *context, const char *
         return error_set(err, ERROR_INPUT,
                          "the client certificate is not valid under --tls-client-ca: %s",
                          X509_verify_cert_error_string(verdict));
-    if (names_host(certificate, host))
+    /* A name with a leading dot is refused, because OpenSSL would match any name in that domain. */
+    if (X509_check_ip_asc(certificate, host, 0) == 1 ||
+        (*host != '.' &&
+         X509_check_host(certificate, host, 0, X509_CHECK_FLAG_NO_WILDCARDS, NULL) == 1))
         return true;
     char subject[128] = "";
     X509_NAME_oneline(X509_get_subject_name(certificate), subject, sizeof subject);

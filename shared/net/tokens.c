@@ -135,23 +135,16 @@ const struct token *tokens_find(const struct tokens *tokens, const struct token_
     return found;
 }
 
-static const char *find_only_secret(struct line *line, struct error *err)
+static bool find_only_secret(struct line *line, const char **secret, struct error *err)
 {
-    const char *secret = NULL;
     if (!next_line(line))
-        error_set(err, ERROR_USAGE, "the file holds no token");
-    else if (line->word_count == 1)
-        secret = line->words[0];
-    else if (line->word_count == LINE_WORDS && parse_role(line->words[1]) != ROLE_NONE)
-        secret = line->words[2];
-    else
-        error_set(err, ERROR_USAGE, "expected a token alone, or NAME ROLE TOKEN");
-    if (!secret || !check_secret(secret, err))
-        return NULL;
-    if (!next_line(line))
-        return secret;
-    error_set(err, ERROR_USAGE, "the file must hold only one token");
-    return NULL;
+        return error_set(err, ERROR_USAGE, "the file holds no token");
+    bool has_role = line->word_count == LINE_WORDS && parse_role(line->words[1]) != ROLE_NONE;
+    if (line->word_count != 1 && !has_role)
+        return error_set(err, ERROR_USAGE, "expected a token alone, or NAME ROLE TOKEN");
+    *secret = line->words[line->word_count - 1];
+    return check_secret(*secret, err) &&
+           (!next_line(line) || error_set(err, ERROR_USAGE, "the file must hold only one token"));
 }
 
 char *token_file_read(const char *path, struct error *err)
@@ -160,8 +153,8 @@ char *token_file_read(const char *path, struct error *err)
     if (!text)
         return NULL;
     struct line line = {.rest = text};
-    const char *secret = find_only_secret(&line, err);
-    if (secret)
+    const char *secret = "";
+    if (find_only_secret(&line, &secret, err))
         return string_copy(secret);
     error_wrap(err, "%s line %d", path, line.number);
     return NULL;

@@ -19,26 +19,12 @@ static const struct option_spec help_spec = {"help", NULL, "show this text", 'h'
 static const struct option_spec version_spec = {"version", NULL, "show the version"};
 
 struct parser {
+    ARRAY(const struct option_spec *) specs; /* It comes first, for AUTO_FREE. */
     struct options *options;
     const struct options_syntax *syntax;
-    ARRAY(const struct option_spec *) specs;
-    /* The first this many values came from sources with higher precedence. */
-    size_t stronger_count;
+    size_t stronger_count; /* This many values came from sources with higher precedence. */
     struct error *err;
 };
-
-static void parser_deinit(struct parser *parser)
-{
-    ARRAY_FREE(parser->specs);
-}
-
-static const struct option_spec *find_spec(const struct parser *parser, const char *name)
-{
-    ARRAY_EACH (spec, parser->specs)
-        if (strcmp((*spec)->name, name) == 0)
-            return *spec;
-    return NULL;
-}
 
 static bool reject_unknown(const struct parser *parser, const char *what, const char *dashes,
                            const char *name)
@@ -167,10 +153,8 @@ static bool parse_variable(struct parser *parser, const struct option_spec *spec
     if (!value || !*value || spec == &help_spec || spec == &version_spec)
         return true;
     AUTO_FREE char *copy = string_copy(value);
-    char *rest = NULL;
     const char *separators = spec->repeats ? " \t\r\n" : "";
-    for (char *word = strtok_r(copy, separators, &rest); word;
-         word = strtok_r(NULL, separators, &rest))
+    for (char *word, *rest = copy; (word = strtok_r(rest, separators, &rest));)
         if (!add_value(parser, spec, text_trim(word), name))
             return false;
     return true;
@@ -214,26 +198,23 @@ static char *config_value(const char *line)
     return string_copy_n(value, length);
 }
 
-/* One file may serve both daemons: each skips the section named after the other. */
-static bool is_for_other_daemon(const struct parser *parser, const char *section)
-{
-    const char *other = strstr(parser->syntax->program, "agent") ? "collector" : "agent";
-    return strcasestr(section, other) != NULL;
-}
-
 static int on_config_key(void *context, const char *section, const char *key, const char *cut_value)
 {
     (void)cut_value;
     struct config_reader *reader = context;
     struct parser *parser = reader->parser;
-    if (is_for_other_daemon(parser, section))
+    /* One file may serve both daemons: each skips the section named after the other. */
+    if (strcasestr(section, strstr(parser->syntax->program, "agent") ? "collector" : "agent"))
         return true;
     AUTO_FREE char *name = string_copy(key + strspn(key, "-"));
     for (char *at = name; *at; at++)
         *at = (char)(*at == '_' ? '-' : tolower((unsigned char)*at));
     AUTO_FREE char *origin = string_format("%s line %d", reader->path, reader->line_number);
     AUTO_FREE char *value = config_value(reader->line);
-    const struct option_spec *spec = find_spec(parser, name);
+    const struct option_spec *spec = NULL;
+    ARRAY_EACH (known, parser->specs)
+        if (!spec && strcmp((*known)->name, name) == 0)
+            spec = *known;
     if (!spec || spec == &help_spec || spec == &version_spec || spec == &config_spec) {
         reject_unknown(parser, "key", "", name);
         reader->failed = !error_wrap(parser->err, "%s", origin);
@@ -259,7 +240,7 @@ static bool parse_config(struct parser *parser, const char *path)
 bool options_parse(struct options *options, const struct options_syntax *syntax, int argc,
                    char **argv, struct error *err)
 {
-    SCOPED(parser) parser = {.options = options, .syntax = syntax, .err = err};
+    AUTO_FREE struct parser parser = {.options = options, .syntax = syntax, .err = err};
     for (size_t i = 0; i < COUNT_OF(syntax->groups); i++)
         for (const struct option_spec *spec = syntax->groups[i]; spec && spec->name; spec++)
             ARRAY_PUSH(parser.specs, spec);

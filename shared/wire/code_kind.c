@@ -43,19 +43,6 @@ const char *code_kind_module(enum code_kind kind)
     return row_of(kind)->module;
 }
 
-static void append_kinds(struct buffer *out, enum code_trait trait)
-{
-    const char *separator = "";
-    buffer_append_byte(out, '(');
-    for (enum code_kind kind = 0; kind < CODE_KIND_COUNT; kind++) {
-        if (code_kind_has(kind, trait)) {
-            buffer_printf(out, "%s%d", separator, kind);
-            separator = ", ";
-        }
-    }
-    buffer_append_byte(out, ')');
-}
-
 char *code_kind_expand_sql(const char *sql)
 {
     static const struct {
@@ -68,16 +55,20 @@ char *code_kind_expand_sql(const char *sql)
     };
     struct buffer out = {0};
     while (*sql) {
-        const char *rest = NULL;
-        for (size_t i = 0; i < COUNT_OF(placeholders) && *sql == '{' && !rest; i++) {
-            rest = text_after(sql, placeholders[i].name);
-            if (rest)
-                append_kinds(&out, placeholders[i].trait);
-        }
-        if (rest)
-            sql = rest;
-        else
+        size_t i = 0;
+        while (i < COUNT_OF(placeholders) &&
+               !(*sql == '{' && text_starts_with(sql, placeholders[i].name)))
+            i++;
+        if (i == COUNT_OF(placeholders)) {
             buffer_append_byte(&out, (uint8_t)*sql++);
+            continue;
+        }
+        sql += strlen(placeholders[i].name);
+        size_t start = out.size;
+        for (enum code_kind kind = 0; kind < CODE_KIND_COUNT; kind++)
+            if (code_kind_has(kind, placeholders[i].trait))
+                buffer_printf(&out, "%s%d", out.size == start ? "(" : ", ", kind);
+        buffer_append_byte(&out, ')');
     }
     return buffer_take_string(&out);
 }

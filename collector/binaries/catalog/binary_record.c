@@ -49,40 +49,6 @@ bool binary_record_has_trusted_dwarf(const struct binary_record *record)
     return (names->features & FILE_HAS_DWARF) && names->source != FILE_SOURCE_AGENT;
 }
 
-static const char *missing_file_heading(const struct binary_record *record)
-{
-    if (!code_kind_has(record->kind, CODE_NEEDS_FILE_TO_UNWIND))
-        return "no symbols:";
-    return binary_record_features(record) & FILE_HAS_DWARF ? "no executable:" : "no file:";
-}
-
-static void add_reason(struct buffer *text, const char *reason)
-{
-    if (reason)
-        buffer_printf(text, "%s%s", text_ends_with(buffer_string(text), ":") ? " " : "; ", reason);
-}
-
-void binary_record_explain(struct binary_record *record, const struct missing_reasons *reasons)
-{
-    SCOPED_BUFFER text = {0};
-    unsigned features = binary_record_features(record);
-    if (!binary_record_has_required_file(record)) {
-        if (reasons->agent_failure) {
-            buffer_append_string(&text, missing_file_heading(record));
-            add_reason(&text, reasons->agent_failure);
-            add_reason(&text, reasons->search_failure);
-        }
-    } else if (reasons->search_failure && !(features & FILE_HAS_DWARF)) {
-        buffer_printf(&text, "no debug file: %s", reasons->search_failure);
-    } else if (reasons->search_failure && reasons->companion) {
-        buffer_printf(&text, "no %s", text_basename(reasons->companion->name));
-        if (reasons->companion_count > 1)
-            buffer_printf(&text, " nor %zu more such files", reasons->companion_count - 1);
-        buffer_printf(&text, ": %s", reasons->search_failure);
-    }
-    binary_record_copy_text(record->last_error, sizeof record->last_error, buffer_string(&text));
-}
-
 void binary_record_copy_text(char *out, size_t size, const char *text)
 {
     AUTO_FREE char *valid = text_copy_utf8(text, strlen(text));

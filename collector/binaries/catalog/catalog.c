@@ -9,8 +9,6 @@
 #include "shared/base/files.h"
 #include "shared/base/thread.h"
 
-#define NOT_OFFERED "no agent offers to upload it"
-
 static void load_record(void *context, const struct binary_record *stored)
 {
     struct catalog *catalog = context;
@@ -59,14 +57,9 @@ static void load_missing_companion(void *context, const struct companion_record 
 struct catalog *catalog_create(struct store *store, const char *files_dir, struct error *err)
 {
     struct catalog *catalog = NEW(struct catalog);
-    *catalog = (struct catalog){
-        .store = store,
-        .run = (uint64_t)arc4random() << 31 ^ arc4random(),
-        .files_dir = string_copy(files_dir),
-        .files_lock = PTHREAD_MUTEX_INITIALIZER,
-        .lock = PTHREAD_MUTEX_INITIALIZER,
-        .saved = PTHREAD_COND_INITIALIZER,
-    };
+    *catalog = (struct catalog){store, files_dir, .saved = PTHREAD_COND_INITIALIZER};
+    catalog->files_lock = catalog->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    catalog->run = (uint64_t)arc4random() << 31 ^ arc4random();
     if (!file_make_dirs(files_dir, 0700, err) ||
         !store_each_binary(store, load_record, catalog, err) ||
         !store_each_need(store, load_missing_companion, catalog, err)) {
@@ -87,7 +80,6 @@ void catalog_destroy(struct catalog *catalog)
     map_deinit(&catalog->by_sha256);
     map_deinit(&catalog->by_crc);
     ARRAY_FREE(catalog->retired);
-    free(catalog->files_dir);
     free(catalog);
 }
 
@@ -120,47 +112,12 @@ void catalog_flush(struct catalog *catalog)
         pthread_cond_wait(&catalog->saved, &catalog->lock);
 }
 
-/* If the path is too long, this drops leading directories, because the end holds the module's
- * name. */
+/* A path that is too long loses leading directories, because the end holds the module's name. */
 static void set_path(struct binary_record *record, const char *path)
 {
     while (strlen(path) >= sizeof record->path && strchr(path + 1, '/'))
         path = strchr(path + 1, '/');
     binary_record_copy_text(record->path, sizeof record->path, path);
-}
-
-/* Only the first failure requests a search, because agents repeat their offer with every batch. */
-static void note_agent_failure(struct catalog *catalog, struct entry *entry, const char *reason)
-{
-    entry->awaits_agent = false;
-    string_replace(&entry->agent_failure, reason);
-    if (!entry->searches_for_code &&
-        code_kind_has(entry->known.record.kind, CODE_NEEDS_FILE_TO_UNWIND))
-        entry_request_search(catalog, entry, true);
-    entry->searches_for_code = true;
-}
-
-/* Returns whether the entry changed. */
-static bool note_announcement(struct catalog *catalog, struct entry *entry,
-                              const struct binary_ref *binary, bool available)
-{
-    struct binary_record *record = &entry->known.record;
-    bool is_first = !entry->is_sampled;
-    if (is_first)
-        record->kind = binary->kind;
-    if (is_first || (!record->path[0] && binary->name[0])) {
-        set_path(record, binary->name);
-        entry->is_sampled = entry->changed = true;
-    }
-    bool is_offer = available && !entry->awaits_agent && !binary_record_has_required_file(record);
-    entry->awaits_agent |= is_offer;
-    if (is_first && !available) {
-        string_replace(&entry->agent_failure, NOT_OFFERED);
-        entry->searches_for_code = true;
-    }
-    if (is_first)
-        entry_request_search(catalog, entry, true);
-    return entry->changed || is_offer;
 }
 
 void catalog_announce(struct catalog *catalog, const struct binary_ref *binary, bool available,
@@ -175,11 +132,28 @@ void catalog_announce(struct catalog *catalog, const struct binary_ref *binary, 
     HOLD_LOCK(&catalog->lock);
     struct entry *entry = entry_find_or_add(catalog, &binary->id);
     entry->last_used_ms = clock_monotonic_ms();
-    if (note_announcement(catalog, entry, binary, available))
+    struct binary_record *record = &entry->known.record;
+    bool is_first = !entry->is_sampled;
+    if (is_first || (!record->path[0] && binary->name[0])) {
+        set_path(record, binary->name);
+        entry->is_sampled = entry->changed = true;
+    }
+    if (is_first && !available) {
+        string_replace(&entry->agent_failure, "no agent offers to upload it");
+        entry->searches_for_code = true;
+    }
+    if (is_first) {
+        record->kind = binary->kind;
+        entry_request_search(catalog, entry, true);
+    }
+    bool is_offer = available && !entry->awaits_agent && !binary_record_has_required_file(record);
+    entry->awaits_agent |= is_offer;
+    if (entry->changed || is_offer)
         entry_update(catalog, entry);
+
     if (!code_kind_has(binary->kind, CODE_IS_JIT))
         *known = entry->known;
-    known->record.pending = entry->known.record.pending;
+    known->record.pending = record->pending;
     known->record.kind = binary->kind;
 }
 
@@ -204,37 +178,35 @@ void catalog_give_up_on_agents(struct catalog *catalog, const struct binary_id *
     struct entry *entry = entry_find(catalog, id);
     if (!entry || !entry->awaits_agent)
         return;
-    note_agent_failure(catalog, entry, reason);
+    entry->awaits_agent = false;
+    string_replace(&entry->agent_failure, reason);
+    /* Only the first failure requests a search, because agents repeat their offer in each batch. */
+    if (!entry->searches_for_code &&
+        code_kind_has(entry->known.record.kind, CODE_NEEDS_FILE_TO_UNWIND))
+        entry_request_search(catalog, entry, true);
+    entry->searches_for_code = true;
     entry_update(catalog, entry);
 }
 
-void catalog_list_missing(struct catalog *catalog, const struct binary_id *id,
-                          struct missing_files *missing)
+struct missing_files catalog_list_missing(struct catalog *catalog, const struct binary_id *id)
 {
     HOLD_LOCK(&catalog->lock);
+    struct missing_files missing = {0};
     const struct entry *entry = entry_find(catalog, id);
-    if (!entry) { /* Retention deleted the binary while its search was waiting for a retry. */
-        missing_files_deinit(missing);
-        *missing = (struct missing_files){0};
-        return;
-    }
+    if (!entry) /* Retention deleted the binary while its search was waiting for a retry. */
+        return missing;
     const struct binary_record *record = &entry->known.record;
     const struct binary_file *names = &record->files[FILE_ROLE_NAMES];
-    missing->code = code_kind_has(record->kind, CODE_NEEDS_FILE_TO_UNWIND) &&
-                    !binary_record_has_required_file(record) &&
-                    (!entry->awaits_agent || entry->searches_for_code);
-    missing->dwarf = !(names->features & FILE_HAS_DWARF);
-    missing->trusted_dwarf = !missing->dwarf && names->source == FILE_SOURCE_AGENT;
-    missing->has_build_id = record->files[FILE_ROLE_CODE].features & FILE_HAS_BUILD_ID;
-    missing->debuglink = entry->debuglink ? *entry->debuglink : (struct companion){0};
-    missing->companions.count = 0;
+    missing.code = code_kind_has(record->kind, CODE_NEEDS_FILE_TO_UNWIND) &&
+                   !binary_record_has_required_file(record) &&
+                   (!entry->awaits_agent || entry->searches_for_code);
+    missing.dwarf = !(names->features & FILE_HAS_DWARF);
+    missing.trusted_dwarf = !missing.dwarf && names->source == FILE_SOURCE_AGENT;
+    missing.has_build_id = record->files[FILE_ROLE_CODE].features & FILE_HAS_BUILD_ID;
+    missing.debuglink = entry->debuglink ? *entry->debuglink : (struct companion){0};
     ARRAY_EACH (companion, entry->missing.list)
-        ARRAY_PUSH(missing->companions, (struct missing_companion){companion->id, companion->kind});
-}
-
-void missing_files_deinit(struct missing_files *missing)
-{
-    ARRAY_FREE(missing->companions);
+        ARRAY_PUSH(missing.companions, (struct missing_companion){companion->id, companion->kind});
+    return missing;
 }
 
 void catalog_report_search(struct catalog *catalog, const struct binary_id *id, uint64_t round,

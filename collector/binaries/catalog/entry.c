@@ -1,6 +1,7 @@
 /* One binary's entry: when to search for its files, when it is pending, and how it is saved. */
 #include "collector/binaries/catalog/entry.h"
 
+#include "shared/base/text.h"
 #include "shared/base/thread.h"
 
 struct save {
@@ -19,7 +20,6 @@ void companion_set_deinit(struct companion_set *set)
 {
     ARRAY_FREE(set->list);
     map_deinit(&set->positions);
-    *set = (struct companion_set){0};
 }
 
 bool companion_set_add(struct companion_set *set, const struct companion *companion)
@@ -99,24 +99,6 @@ static void on_saved(struct store_job *job, enum store_outcome outcome)
     pthread_cond_broadcast(&catalog->saved);
 }
 
-/* Queues a copy of the record for the store. The catalog is locked, so the saves of one binary stay
- * in order. */
-static void submit_save(struct catalog *catalog, struct entry *entry)
-{
-    struct save *save = NEW(struct save);
-    *save = (struct save){
-        .job = {STORE_JOB_BINARY, .binary = &save->record, .force_renaming = entry->must_rename,
-                .done = on_saved},
-        .catalog = catalog,
-        .entry = entry,
-        .record = entry->known.record,
-    };
-    entry->changed = entry->must_rename = false;
-    entry->saves_in_flight++;
-    catalog->saves_in_flight++;
-    store_submit(catalog->store, &save->job);
-}
-
 static bool is_pending(const struct entry *entry)
 {
     const struct binary_record *record = &entry->known.record;
@@ -127,26 +109,52 @@ static bool is_pending(const struct entry *entry)
            !(binary_record_features(record) & (FILE_HAS_CFI | FILE_HAS_DWARF));
 }
 
+/* Says which file is missing and why, for last_error. It says nothing until a source has failed. */
+static void explain(const struct entry *entry, struct buffer *text)
+{
+    const struct binary_record *record = &entry->known.record;
+    bool has_dwarf = binary_record_features(record) & FILE_HAS_DWARF;
+    size_t companion_count = entry->missing.list.count;
+    if (!binary_record_has_required_file(record)) {
+        if (!entry->agent_failure)
+            return;
+        const char *file = has_dwarf ? "executable" : "file";
+        bool needs_code = code_kind_has(record->kind, CODE_NEEDS_FILE_TO_UNWIND);
+        buffer_printf(text, "no %s: %s", needs_code ? file : "symbols", entry->agent_failure);
+        if (entry->search_failure)
+            buffer_printf(text, "%s%s", text_ends_with(entry->agent_failure, ":") ? " " : "; ",
+                          entry->search_failure);
+    } else if (entry->search_failure && !has_dwarf) {
+        buffer_printf(text, "no debug file: %s", entry->search_failure);
+    } else if (entry->search_failure && companion_count > 0) {
+        buffer_printf(text, "no %s", text_basename(entry->missing.list.items[0].name));
+        if (companion_count > 1)
+            buffer_printf(text, " nor %zu more such files", companion_count - 1);
+        buffer_printf(text, ": %s", entry->search_failure);
+    }
+}
+
 void entry_update(struct catalog *catalog, struct entry *entry)
 {
-    struct binary_record *record = &entry->known.record;
-    bool was_pending = record->pending;
-    char old_error[sizeof record->last_error];
-    memcpy(old_error, record->last_error, sizeof old_error);
-
+    struct binary_record *record = &entry->known.record, old = *record;
     entry->awaits_agent &= !binary_record_has_required_file(record);
     record->pending = is_pending(entry);
-    struct missing_reasons reasons = {
-        .agent_failure = entry->agent_failure,
-        .search_failure = entry->search_failure,
-        .companion = entry->missing.list.items,
-        .companion_count = entry->missing.list.count,
-    };
-    binary_record_explain(record, &reasons);
-    if (entry->changed || entry->must_rename || record->pending != was_pending ||
-        strcmp(old_error, record->last_error) != 0)
-        submit_save(catalog, entry);
-    if (was_pending && !record->pending)
+    SCOPED_BUFFER text = {0};
+    explain(entry, &text);
+    binary_record_copy_text(record->last_error, sizeof record->last_error, buffer_string(&text));
+    if (entry->changed || entry->must_rename || record->pending != old.pending ||
+        strcmp(old.last_error, record->last_error) != 0) {
+        /* The catalog is locked, so the saves of one binary stay in order. */
+        struct save *save = NEW(struct save);
+        *save = (struct save){.catalog = catalog, .entry = entry, .record = *record};
+        save->job = (struct store_job){STORE_JOB_BINARY, .binary = &save->record,
+                                       .force_renaming = entry->must_rename, .done = on_saved};
+        entry->changed = entry->must_rename = false;
+        entry->saves_in_flight++;
+        catalog->saves_in_flight++;
+        store_submit(catalog->store, &save->job);
+    }
+    if (old.pending && !record->pending)
         catalog->listener.pending_ended(catalog->listener.context);
 }
 

@@ -44,7 +44,7 @@ struct retired_file {
 
 struct catalog {
     struct store *store;
-    char *files_dir;
+    const char *files_dir;
     struct catalog_listener listener;
     pthread_mutex_t files_lock; /* Held while files_dir changes. Take it before `lock`. */
     pthread_mutex_t lock;

@@ -12,8 +12,7 @@
 #include "shared/base/thread.h"
 
 enum {
-    /* A replaced file is kept for this long, because the unwinders and the namer may be about to
-     * open it. */
+    /* A replaced file is kept, because the unwinders and the namer may be about to open it. */
     RETIRED_FILE_GRACE_MS = 10 * 60 * 1000,
     /* These limit how many missing companions are remembered, for one binary and in total. */
     MAX_MISSING_OF_BINARY = 8192,
@@ -62,16 +61,6 @@ static void drop_debuglink(struct catalog *catalog, struct entry *entry)
     free(TAKE(entry->debuglink));
 }
 
-/* Forgets the companions of the old names file. Naming will report those that the new file
- * needs. */
-static void drop_missing_companions(struct catalog *catalog, struct entry *entry)
-{
-    ARRAY_EACH (companion, entry->missing.list)
-        entry_save_companion(catalog, entry, companion, false);
-    catalog->missing_count -= entry->missing.list.count;
-    companion_set_deinit(&entry->missing);
-}
-
 static void replace_file(struct catalog *catalog, struct entry *entry, enum file_role role,
                          const struct binary_file *file)
 {
@@ -83,8 +72,13 @@ static void replace_file(struct catalog *catalog, struct entry *entry, enum file
     entry->changed = true;
     if (old.sha256[0] && !binary_record_has_file(record, old.sha256))
         ARRAY_PUSH(catalog->retired, old);
-    if (role == FILE_ROLE_NAMES && strcmp(old.sha256, file->sha256) != 0)
-        drop_missing_companions(catalog, entry);
+    if (role == FILE_ROLE_NAMES && strcmp(old.sha256, file->sha256) != 0) {
+        /* Naming will report the companions that the new file needs. */
+        ARRAY_EACH (companion, entry->missing.list)
+            entry_save_companion(catalog, entry, companion, false);
+        catalog->missing_count -= entry->missing.list.count;
+        companion_set_deinit(&entry->missing);
+    }
     if (file->features & FILE_HAS_DWARF)
         drop_debuglink(catalog, entry);
 }
@@ -107,19 +101,6 @@ static void follow_debuglink(struct catalog *catalog, struct entry *entry)
     drop_debuglink(catalog, entry);
     if (binary_record_prefers(record, FILE_ROLE_NAMES, file))
         replace_file(catalog, entry, FILE_ROLE_NAMES, file);
-}
-
-static void note_debuglink(struct catalog *catalog, struct entry *entry,
-                           const struct companion *debuglink)
-{
-    if (!debuglink->name[0] || entry->debuglink ||
-        (binary_record_features(&entry->known.record) & FILE_HAS_DWARF))
-        return;
-    entry->debuglink = memory_copy(debuglink, sizeof *debuglink);
-    entry_save_companion(catalog, entry, debuglink, true);
-    follow_debuglink(catalog, entry);
-    if (entry->debuglink)
-        entry_request_search(catalog, entry, false);
 }
 
 /* Updates every binary that was missing this entry's file as its dwz, dwo or debuglink file. */
@@ -173,8 +154,14 @@ static void install(struct catalog *catalog, const struct identity *identity,
     for (int role = 0; role < FILE_ROLE_COUNT; role++)
         if (improves[role])
             replace_file(catalog, entry, role, file);
-    if (improves[FILE_ROLE_CODE])
-        note_debuglink(catalog, entry, &identity->debuglink);
+    if (improves[FILE_ROLE_CODE] && identity->debuglink.name[0] && !entry->debuglink &&
+        !(binary_record_features(&entry->known.record) & FILE_HAS_DWARF)) {
+        entry->debuglink = memory_copy(&identity->debuglink, sizeof identity->debuglink);
+        entry_save_companion(catalog, entry, entry->debuglink, true);
+        follow_debuglink(catalog, entry);
+        if (entry->debuglink)
+            entry_request_search(catalog, entry, false);
+    }
     /* The other binaries are saved first. Saves run in order, so waiting for this entry's save then
      * covers theirs. */
     supply_as_companion(catalog, entry);
@@ -255,40 +242,25 @@ static uint64_t delete_entry(struct catalog *catalog, struct entry *entry)
     return bytes;
 }
 
-static bool is_needed(const struct entry *entry, int64_t since_ms)
-{
-    return (entry->last_used_ms && entry->last_used_ms > since_ms) || entry->saves_in_flight > 0 ||
-           entry->known.record.pending || entry->known.record.is_searching;
-}
-
-static bool release(struct catalog *catalog, const struct binary_id *id, int64_t since_ms,
-                    uint64_t *bytes)
-{
-    HOLD_LOCK(&catalog->lock);
-    struct entry *entry = entry_find(catalog, id);
-    if (entry && is_needed(entry, since_ms))
-        return false;
-    if (entry)
-        *bytes += delete_entry(catalog, entry);
-    return true;
-}
-
 bool catalog_release(void *context, const struct binary_id *id, int64_t since_ms, uint64_t *bytes)
 {
     struct catalog *catalog = context;
     HOLD_LOCK(&catalog->files_lock);
-    return release(catalog, id, since_ms, bytes);
+    pthread_mutex_lock(&catalog->lock);
+    struct entry *entry = entry_find(catalog, id);
+    bool is_needed = entry && ((entry->last_used_ms && entry->last_used_ms > since_ms) ||
+                               entry->saves_in_flight > 0 || entry->known.record.pending ||
+                               entry->known.record.is_searching);
+    if (entry && !is_needed)
+        *bytes += delete_entry(catalog, entry);
+    pthread_mutex_unlock(&catalog->lock);
+    return !is_needed;
 }
 
 uint64_t catalog_release_count(struct catalog *catalog)
 {
     HOLD_LOCK(&catalog->lock);
     return catalog->release_count;
-}
-
-static bool has_same_names(const struct binary_record *a, const struct binary_record *b)
-{
-    return strcmp(a->files[FILE_ROLE_NAMES].sha256, b->files[FILE_ROLE_NAMES].sha256) == 0;
 }
 
 bool catalog_find_companion(void *context, const struct binary_record *binary,
@@ -304,7 +276,9 @@ bool catalog_find_companion(void *context, const struct binary_record *binary,
     }
     struct entry *entry = entry_find(catalog, &binary->id);
     /* The namer may still be working on a names file that has been replaced. */
-    if (!entry || companion->id.size == 0 || !has_same_names(binary, &entry->known.record))
+    if (!entry || companion->id.size == 0 ||
+        strcmp(binary->files[FILE_ROLE_NAMES].sha256,
+               entry->known.record.files[FILE_ROLE_NAMES].sha256) != 0)
         return false;
     bool has_room =
         entry->missing.list.count < MAX_MISSING_OF_BINARY && catalog->missing_count < MAX_MISSING;

@@ -14,18 +14,13 @@ struct intake {
     struct work_queue *queue;
 };
 
-static bool is_symbol_list(int fd)
-{
-    char start[sizeof WIRE_SYMBOLS_MAGIC - 1];
-    return file_read_at(fd, start, sizeof start, 0) &&
-           memcmp(start, WIRE_SYMBOLS_MAGIC, sizeof start) == 0;
-}
-
 static bool identify(struct inspector *inspector, const struct incoming_file *incoming,
                      struct identity *identity, struct error *err)
 {
     bool takes_symbol_list = code_kind_has(incoming->kind, CODE_TAKES_SYMBOL_LIST);
-    if (takes_symbol_list && is_symbol_list(incoming->fd)) {
+    char magic[sizeof WIRE_SYMBOLS_MAGIC - 1];
+    if (takes_symbol_list && file_read_at(incoming->fd, magic, sizeof magic, 0) &&
+        memcmp(magic, WIRE_SYMBOLS_MAGIC, sizeof magic) == 0) {
         /* A symbol list contains no id, so there is nothing to check the expected one against. */
         *identity = (struct identity){.id = incoming->id, .features = FILE_HAS_SYMBOLS};
         return true;

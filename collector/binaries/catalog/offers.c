@@ -15,12 +15,9 @@ struct peer_offer peer_offer_of(const struct binary_record *record)
     /* An agent's symbol list is not an ELF file, so a peer's intake would refuse it. */
     bool is_symbol_list = names->features == FILE_HAS_SYMBOLS;
     bool has_names = (names->features & (FILE_HAS_SYMBOLS | FILE_HAS_DWARF)) && !is_symbol_list;
-    return (struct peer_offer){
-        .id = record->id,
-        .has_code = record->files[FILE_ROLE_CODE].features & FILE_HAS_CODE,
-        .names_features = has_names ? names->features : 0,
-        .names_source = names->source,
-    };
+    bool has_code = record->files[FILE_ROLE_CODE].features & FILE_HAS_CODE;
+    return (struct peer_offer){record->id, has_code, has_names ? names->features : 0,
+                               names->source};
 }
 
 enum file_source peer_offer_rank(uint64_t source)
@@ -43,9 +40,7 @@ static bool parse_offer(struct peer_offer *offer, char *line)
     for (size_t i = 0; i < COUNT_OF(numbers); i++)
         if (!line || !units_parse_count(strsep(&line, " "), 0, UINT16_MAX, &numbers[i], &ignored))
             return false;
-    offer->has_code = numbers[0];
-    offer->names_features = (unsigned)numbers[1];
-    offer->names_source = peer_offer_rank(numbers[2]);
+    *offer = (struct peer_offer){offer->id, numbers[0], numbers[1], peer_offer_rank(numbers[2])};
     return true;
 }
 

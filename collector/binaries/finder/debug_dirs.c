@@ -270,8 +270,7 @@ bool debug_dirs_search(struct debug_dirs *dirs, const struct binary_id *id, stru
     dirs->release_count = release_count;
 
     search_by_id(dirs, id, failure);
-    SCOPED(missing_files) missing = {0};
-    catalog_list_missing(dirs->catalog, id, &missing);
+    AUTO_FREE struct missing_files missing = catalog_list_missing(dirs->catalog, id);
     if (missing.debuglink.name[0])
         search_by_debuglink(dirs, &missing, failure);
     ARRAY_EACH (companion, missing.companions)

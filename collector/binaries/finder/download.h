@@ -6,8 +6,6 @@
 #include "collector/binaries/finder.h"
 #include "shared/base/buffer.h"
 
-struct downloader;
-
 /* Another thread can set *stop to cancel the request in progress. */
 struct downloader *downloader_create(const atomic_bool *stop);
 void downloader_destroy(struct downloader *downloader);

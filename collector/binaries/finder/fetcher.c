@@ -119,8 +119,7 @@ enum download_outcome fetcher_search_server(struct fetcher *fetcher, const char 
                                             const struct binary_id *id, bool is_retry,
                                             struct error *failure)
 {
-    SCOPED(missing_files) missing = {0};
-    catalog_list_missing(fetcher->catalog, id, &missing);
+    AUTO_FREE struct missing_files missing = catalog_list_missing(fetcher->catalog, id);
     missing.trusted_dwarf &= !is_retry;
     AUTO_FREE struct fetches fetches = list_fetches(fetcher, id, &missing, false);
 
@@ -173,8 +172,7 @@ static enum download_outcome fetch_from_peer(const struct fetch *fetch, const ch
 static bool search_peer(struct fetcher *fetcher, struct peers *peers, const char *address,
                         const struct binary_id *id, struct error *failure)
 {
-    SCOPED(missing_files) missing = {0};
-    catalog_list_missing(fetcher->catalog, id, &missing);
+    AUTO_FREE struct missing_files missing = catalog_list_missing(fetcher->catalog, id);
     AUTO_FREE struct fetches fetches = list_fetches(fetcher, id, &missing, true);
 
     bool ok = true;
@@ -199,8 +197,7 @@ enum download_outcome fetcher_search_peers(struct fetcher *fetcher, struct peers
     for (size_t i = 0; i < addresses.list.count && !*fetcher->stop; i++)
         ok &= search_peer(fetcher, peers, addresses.list.items[i].text, id, failure);
 
-    SCOPED(missing_files) missing = {0};
-    catalog_list_missing(fetcher->catalog, id, &missing);
+    AUTO_FREE struct missing_files missing = catalog_list_missing(fetcher->catalog, id);
     if (!missing.code && !missing.dwarf && missing.companions.count == 0)
         return DOWNLOAD_DONE;
     if (!ok)

@@ -8,8 +8,6 @@
 #pragma once
 #include "collector/binaries/finder.h"
 
-struct peers;
-
 /* Borrows its arguments. Blocks for a DNS lookup. */
 struct peers *peers_create(const struct finder_sources *sources, struct catalog *catalog);
 void peers_destroy(struct peers *peers); /* Accepts NULL. */

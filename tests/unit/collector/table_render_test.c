@@ -12,9 +12,9 @@ static char *render(const struct table *table, enum render_format format, size_t
     char *text = NULL;
     size_t size;
     SCOPED(renderer) renderer = {open_memstream(&text, &size), format, width};
-    for (int i = 0; i < parts; i++)
+    for (int i = 1; i < parts; i++)
         render_part(&renderer, table);
-    render_end(&renderer);
+    render_table(&renderer, table);
     fclose(renderer.out);
     return text;
 }
