@@ -8,9 +8,23 @@
  * The catalog's copy in memory is authoritative, and each change is then saved to the store. All
  * functions are safe from any thread. */
 #pragma once
-#include "collector/binaries/binary_record.h"
 #include "collector/binaries/identity.h"
 #include "collector/store/store.h"
+
+/* Returns whether the file should replace the binary's file in this role. Its sha256 may be "". */
+bool binary_record_prefers(const struct binary_record *record, enum file_role role,
+                           const struct binary_file *file);
+bool binary_record_has_file(const struct binary_record *record, const char *sha256);
+/* Returns the enum file_feature bits that either of the binary's files has. */
+unsigned binary_record_features(const struct binary_record *record);
+/* Returns whether the binary has the file that agents are asked to upload. That is its code if
+ * unwinding needs the code, and otherwise, as for the kernel, its symbols. */
+bool binary_record_has_required_file(const struct binary_record *record);
+/* Returns whether the binary has DWARF from a source that is more trusted than an agent. */
+bool binary_record_has_trusted_dwarf(const struct binary_record *record);
+
+/* Copies as much of the text as fits into one of a record's fields, as valid UTF-8. */
+void binary_record_copy_text(char *out, size_t size, const char *text);
 
 /* Loads the binaries from the store, and deletes the files that none uses. Borrows files_dir. */
 struct catalog *catalog_create(struct store *store, const char *files_dir, struct error *err);
@@ -21,7 +35,8 @@ void catalog_maintain(struct catalog *catalog);
 /* Waits until the store has processed all changes so far. */
 void catalog_flush(struct catalog *catalog);
 
-/* The callbacks run with the catalog locked, so they must not call the catalog. */
+/* The callbacks run with the catalog locked, so they must not call the catalog. Set the
+ * listener once, before calling any of the functions below. */
 struct catalog_listener {
     /* Requests a search for the binary's missing files. The listener reports the result later, with
      * catalog_report_search. `round` counts the searches requested for this binary, from 1. */
@@ -31,7 +46,6 @@ struct catalog_listener {
     void *context;
 };
 
-/* Call this once, before any of the functions below. */
 void catalog_set_listener(struct catalog *catalog, const struct catalog_listener *listener);
 
 /* Copies the binary's record. Returns false if the binary is unknown. */

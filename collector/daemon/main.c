@@ -1,7 +1,6 @@
 /* The main program of farstack-collector. It creates the stages, connects them to each other, and
- * runs the event loop until a signal arrives.
- * A private collector (see settings.h) also stops after its stdin closes, once every batch is
- * stored, every source of binaries has been tried, and every location is named. */
+ * runs the event loop until a signal arrives. A private collector also stops after stdin closes,
+ * once every batch is stored, every source of binaries is tried, and every location is named. */
 #include <event2/thread.h>
 #include <signal.h>
 #include <sys/stat.h>
@@ -171,17 +170,6 @@ static void start_finding(struct collector *collector)
     add_event(collector, SIGHUP, EV_SIGNAL | EV_PERSIST, on_hangup, NULL);
 }
 
-static bool start_forwarding(struct collector *collector, struct error *err)
-{
-    const struct collector_settings *settings = collector->settings;
-    if (settings->forwarding.address.url)
-        collector->forwarder =
-            forwarder_create(&settings->forwarding, collector->store, settings->data_dir, err);
-    else /* The store logs a failure itself. */
-        store_update_forwarding(collector->store, &(struct forwarding_update){FORWARDING_OFF}, err);
-    return collector->forwarder || !settings->forwarding.address.url;
-}
-
 static bool start_stages(struct collector *collector, struct error *err)
 {
     const struct collector_settings *settings = collector->settings;
@@ -203,8 +191,16 @@ static bool start_stages(struct collector *collector, struct error *err)
     if (!collector->store)
         return false;
     collector->catalog = catalog_create(collector->store, collector->files_dir, err);
-    if (!collector->catalog || !start_forwarding(collector, err))
+    if (!collector->catalog)
         return false;
+    if (settings->forwarding.address.url) {
+        collector->forwarder =
+            forwarder_create(&settings->forwarding, collector->store, settings->data_dir, err);
+        if (!collector->forwarder)
+            return false;
+    } else { /* The store logs a failure itself. */
+        store_update_forwarding(collector->store, &(struct forwarding_update){FORWARDING_OFF}, err);
+    }
     start_finding(collector);
     struct store_upkeep upkeep = {settings->policy, catalog_release, collector->catalog};
     if (!settings->is_private) /* Recording into a directory must not delete its older samples. */
@@ -248,19 +244,6 @@ static int open_local_socket(struct collector *collector, const char *name, stru
     return -1;
 }
 
-/* `farstack` takes agent.sock as the sign that both sockets are ready, so it is opened last. */
-static bool listen_locally(struct collector *collector, struct error *err)
-{
-    int fd = open_local_socket(collector, "http.sock", err);
-    if (fd < 0)
-        return false;
-    http_server_listen(collector->http, fd, NULL);
-    fd = open_local_socket(collector, "agent.sock", err);
-    if (fd >= 0)
-        ingest_listen(collector->ingest, fd, NULL);
-    return fd >= 0;
-}
-
 static int open_port(const struct collector_settings *settings, const struct net_endpoint *endpoint,
                      const char *option, struct net_address_text *text, struct error *err)
 {
@@ -291,8 +274,17 @@ static bool serve_network(struct collector *collector, struct error *err)
 static bool start(struct collector *collector, struct error *err)
 {
     if (!guard_init(&collector->guard, &collector->settings->guard, err) ||
-        !start_stages(collector, err) || !listen_locally(collector, err))
+        !start_stages(collector, err))
         return false;
+    int fd = open_local_socket(collector, "http.sock", err);
+    if (fd < 0)
+        return false;
+    http_server_listen(collector->http, fd, NULL);
+    /* `farstack` takes agent.sock as the sign that both sockets are ready. */
+    fd = open_local_socket(collector, "agent.sock", err);
+    if (fd < 0)
+        return false;
+    ingest_listen(collector->ingest, fd, NULL);
     if (!collector->settings->is_private)
         return serve_network(collector, err);
     add_event(collector, STDIN_FILENO, EV_READ, on_stdin_closed, NULL);

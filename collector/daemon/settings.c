@@ -16,9 +16,8 @@
 
 enum {
     MAX_DEFAULT_WORKERS = 8,
-    MAX_SQL_TIMEOUT_MS = 5 * 60 * 1000,
     MAX_SERVERS = 16,
-    MAX_SERVER_TIMEOUT_MS = 60 * 60 * 1000,
+    MINUTE_MS = 60 * 1000,
 };
 
 static const struct option_spec collector_options[] = {
@@ -59,12 +58,11 @@ static const struct options_syntax syntax = {
     .is_daemon = true,
 };
 
-static bool read_endpoint(const struct options *options, const char *name, unsigned default_port,
+static bool read_endpoint(const struct options *options, const char *name, unsigned port,
                           struct net_endpoint *endpoint, struct error *err)
 {
-    return net_endpoint_parse(endpoint, options_text(options, name, "127.0.0.1"), default_port,
-                              err) ||
-           options_blame(options, name, err);
+    const char *text = options_text(options, name, "127.0.0.1");
+    return net_endpoint_parse(endpoint, text, port, err) || options_blame(options, name, err);
 }
 
 /* Returns is_valid. If that is false, it fills err with the rule that the option's value breaks. */
@@ -73,17 +71,6 @@ static bool require(bool is_valid, const struct options *options, const char *na
 {
     return is_valid || error_set(err, ERROR_USAGE, "it must be %s", rule) ||
            options_blame(options, name, err);
-}
-
-static bool read_resolution(struct collector_settings *settings, struct error *err)
-{
-    int64_t ms = 10000;
-    if (!options_duration(&settings->options, "resolution", &ms, err))
-        return false;
-    settings->resolution_s = ms / 1000;
-    return require(ms % 1000 == 0 && ms >= 1000 && settings->resolution_s <= 86400,
-                   &settings->options, "resolution", "a whole number of seconds, from 1s to 1d",
-                   err);
 }
 
 static bool is_none(const char *text)
@@ -188,9 +175,8 @@ static bool add_server(struct finder_sources *sources, const char *url, struct e
     return true;
 }
 
-/* Adds the servers in $DEBUGINFOD_URLS. Other tools read the variable too, so a bad entry only gets
- * a warning. As in those tools, a bare host name means HTTP. Newer tools allow policies such as
- * ima:enforcing in the list, which are skipped here. */
+/* Other tools read DEBUGINFOD_URLS too, so a bad entry only gets a warning, a bare host name means
+ * HTTP as it does there, and their policies, such as ima:enforcing, are skipped. */
 static void add_servers_of_environment(struct finder_sources *sources)
 {
     AUTO_FREE char *list = string_copy(getenv("DEBUGINFOD_URLS") ?: "");
@@ -215,8 +201,8 @@ static bool read_servers(struct collector_settings *settings, struct error *err)
     sources->max_bytes = 4 * GIB;
     return options_duration(options, "debuginfod-timeout", &sources->timeout_ms, err) &&
            options_size(options, "debuginfod-max-size", &sources->max_bytes, err) &&
-           require(sources->timeout_ms >= 1000 && sources->timeout_ms <= MAX_SERVER_TIMEOUT_MS,
-                   options, "debuginfod-timeout", "from 1s to 1h", err) &&
+           require(sources->timeout_ms >= 1000 && sources->timeout_ms <= 60 * MINUTE_MS, options,
+                   "debuginfod-timeout", "from 1s to 1h", err) &&
            require(sources->max_bytes >= 64 * KIB && sources->max_bytes <= 1024 * GIB, options,
                    "debuginfod-max-size", "from 64K to 1024G", err);
 }
@@ -246,15 +232,6 @@ static bool read_peers(struct peer_access *peers, const struct options *options,
     return token || !peers->token_path || error_wrap(err, "--peers-token-file");
 }
 
-static bool read_guard(struct guard_settings *guard, const struct options *options,
-                       struct error *err)
-{
-    guard->tokens_path = options_text(options, "tokens", NULL);
-    return tls_files_from_options(&guard->tls, options, "tls-client-ca", err) &&
-           (guard->tls.cert || !guard->tls.ca ||
-            error_set(err, ERROR_USAGE, "--tls-client-ca needs --tls-cert and --tls-key"));
-}
-
 bool collector_settings_parse(struct collector_settings *settings, int argc, char **argv,
                               struct error *err)
 {
@@ -269,6 +246,7 @@ bool collector_settings_parse(struct collector_settings *settings, int argc, cha
     settings->data_dir = options_text(options, "data", "");
     if (!*settings->data_dir)
         return error_set(err, ERROR_USAGE, "say where to keep the data, with --data DIR");
+    settings->guard.tokens_path = options_text(options, "tokens", NULL);
     settings->insecure = options_flag(options, "insecure");
     settings->is_private = options_flag(options, "private");
     settings->binary_wait_ms = 60000;
@@ -277,14 +255,23 @@ bool collector_settings_parse(struct collector_settings *settings, int argc, cha
     cpu_set_t cpus;
     if (sched_getaffinity(0, sizeof cpus, &cpus) == 0)
         settings->worker_count = MIN(CPU_COUNT(&cpus), MAX_DEFAULT_WORKERS);
-    return options_apply_log_level(options, err) &&
-           read_endpoint(options, "listen", WIRE_DEFAULT_PORT, &settings->listen, err) &&
-           read_endpoint(options, "http", DEFAULT_HTTP_PORT, &settings->http, err) &&
-           read_resolution(settings, err) && read_debug_dirs(settings, err) &&
-           read_servers(settings, err) && read_guard(&settings->guard, options, err) &&
+    int64_t resolution_ms = 10000;
+    bool ok =
+        options_apply_log_level(options, err) &&
+        read_endpoint(options, "listen", WIRE_DEFAULT_PORT, &settings->listen, err) &&
+        read_endpoint(options, "http", DEFAULT_HTTP_PORT, &settings->http, err) &&
+        options_duration(options, "resolution", &resolution_ms, err) &&
+        require(resolution_ms % 1000 == 0 && resolution_ms > 0 && resolution_ms / 1000 <= 86400,
+                options, "resolution", "a whole number of seconds, from 1s to 1d", err);
+    settings->resolution_s = resolution_ms / 1000;
+    struct tls_files *tls = &settings->guard.tls;
+    return ok && read_debug_dirs(settings, err) && read_servers(settings, err) &&
+           tls_files_from_options(tls, options, "tls-client-ca", err) &&
+           (tls->cert || !tls->ca ||
+            error_set(err, ERROR_USAGE, "--tls-client-ca needs --tls-cert and --tls-key")) &&
            read_peers(&settings->sources.peers, options, err) &&
            options_duration(options, "sql-timeout", &settings->sql_timeout_ms, err) &&
-           require(settings->sql_timeout_ms > 0 && settings->sql_timeout_ms <= MAX_SQL_TIMEOUT_MS,
+           require(settings->sql_timeout_ms > 0 && settings->sql_timeout_ms <= 5 * MINUTE_MS,
                    options, "sql-timeout", "from 1ms to 5m", err) &&
            read_policy(&settings->policy, options, settings->resolution_s, err) &&
            forwarder_settings_read(&settings->forwarding, options, settings->policy.retention_s,

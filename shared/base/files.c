@@ -192,21 +192,18 @@ bool file_walk(const char *root, bool (*visit)(void *context, const char *path),
     return going;
 }
 
-/* Returns whether farstack could have chosen this file name. The directory may also hold files that
- * a user put there, and those must never be deleted. */
-static bool is_own_name(const char *name)
-{
-    size_t digits = strspn(name, "0123456789abcdef");
-    return (digits == 64 && !name[digits]) || (digits == 32 && name[digits] == '-') ||
-           text_starts_with(name, "incoming-");
-}
-
 void file_remove_unlisted(const char *dir, const struct map *names)
 {
     AUTO_CLOSEDIR stream = opendir(dir);
-    for (const struct dirent *file; stream && (file = readdir(stream));)
-        if (is_own_name(file->d_name) && !map_get(names, map_key_of_string(file->d_name)))
-            unlinkat(dirfd(stream), file->d_name, 0);
+    for (const struct dirent *file; stream && (file = readdir(stream));) {
+        /* The directory may also hold files that a user put there, which must never be deleted. */
+        const char *name = file->d_name;
+        size_t digits = strspn(name, "0123456789abcdef");
+        bool is_ours = (digits == 64 && !name[digits]) || (digits == 32 && name[digits] == '-') ||
+                       text_starts_with(name, "incoming-");
+        if (is_ours && !map_get(names, map_key_of_string(name)))
+            unlinkat(dirfd(stream), name, 0);
+    }
 }
 
 void file_raise_limit(void)

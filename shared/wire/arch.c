@@ -55,8 +55,7 @@ const struct arch arch_arm64 = {
     .lr = 30,
     .pc = NONE,
     .signs_code_addresses = true,
-    /* This omits the VG register (bit 46), because the kernel refuses software events that request
-     * it. */
+    /* The VG register (bit 46) is left out, because the kernel refuses it for software events. */
     .perf_dwarf_regs = 0x1ffffffff,
     .perf_fp_regs = UINT64_C(1) << 30,
     .perf_register_count = COUNT_OF(arm64_registers),

@@ -54,52 +54,24 @@ bool binary_id_from_notes(struct binary_id *id, struct cursor notes, size_t alig
     return binary_id_set(id, NULL, 0);
 }
 
-/* Gives the byte offsets of the header fields that locate notes. There is one layout for program
- * headers and one for section headers, in each of the 32-bit and 64-bit ELF classes. */
-struct header_layout {
-    uint8_t table_at, count_at; /* These two are in the file header. */
-    uint8_t size, type_at, offset_at, length_at, alignment_at;
-    uint32_t note_type;
-};
+/* Reads a field of an ELF header in its 64-bit layout if `wide` is set, and else in its 32-bit one.
+ */
+#define FIELD(wide, header, type, name) \
+    ((wide) ? ((const Elf64_##type *)(header))->name : ((const Elf32_##type *)(header))->name)
 
-#define PROGRAM_LAYOUT(E)                                                           \
-    {                                                                               \
-        offsetof(E##_Ehdr, e_phoff), offsetof(E##_Ehdr, e_phnum), sizeof(E##_Phdr), \
-            offsetof(E##_Phdr, p_type), offsetof(E##_Phdr, p_offset),               \
-            offsetof(E##_Phdr, p_filesz), offsetof(E##_Phdr, p_align), PT_NOTE      \
-    }
-#define SECTION_LAYOUT(E)                                                           \
-    {                                                                               \
-        offsetof(E##_Ehdr, e_shoff), offsetof(E##_Ehdr, e_shnum), sizeof(E##_Shdr), \
-            offsetof(E##_Shdr, sh_type), offsetof(E##_Shdr, sh_offset),             \
-            offsetof(E##_Shdr, sh_size), offsetof(E##_Shdr, sh_addralign), SHT_NOTE \
-    }
-
-static uint64_t field(struct cursor record, size_t at, size_t bytes)
+static bool search_notes(struct binary_id *id, int fd, uint64_t at, uint64_t size, size_t align)
 {
-    record = cursor_from(record, at);
-    return cursor_uint(&record, bytes);
+    size = MIN(size, MAX_NOTE_BYTES);
+    AUTO_FREE uint8_t *notes = memory_zeroed(size, 1);
+    return file_read_at(fd, notes, size, at) &&
+           binary_id_from_notes(id, cursor_over(notes, size), align);
 }
 
-static bool search_headers(struct binary_id *id, int fd, struct cursor file_header, size_t word,
-                           const struct header_layout *layout)
+/* Returns a table of headers, which the caller frees. It holds zeroes if it cannot be read. */
+static uint8_t *read_table(int fd, uint64_t at, size_t count, size_t size)
 {
-    size_t count = MIN(field(file_header, layout->count_at, 2), MAX_HEADERS);
-    AUTO_FREE uint8_t *table = memory_zeroed(count, layout->size);
-    if (!file_read_at(fd, table, count * layout->size, field(file_header, layout->table_at, word)))
-        return false;
-    for (size_t i = 0; i < count; i++) {
-        struct cursor header = cursor_over(table + i * layout->size, layout->size);
-        if (field(header, layout->type_at, 4) != layout->note_type)
-            continue;
-        size_t length = MIN(field(header, layout->length_at, word), MAX_NOTE_BYTES);
-        AUTO_FREE uint8_t *notes = memory_zeroed(length, 1);
-        if (file_read_at(fd, notes, length, field(header, layout->offset_at, word)) &&
-            binary_id_from_notes(id, cursor_over(notes, length),
-                                 field(header, layout->alignment_at, word)))
-            return true;
-    }
-    return false;
+    uint8_t *table = memory_zeroed(count, size);
+    return file_read_at(fd, table, count * size, at) ? table : memset(table, 0, count * size);
 }
 
 bool binary_id_is_elf(int fd)
@@ -110,20 +82,31 @@ bool binary_id_is_elf(int fd)
 
 bool binary_id_from_build_id(struct binary_id *id, int elf_fd)
 {
-    /* Section headers are searched too, because a debug file's program headers point at data that
-     * was stripped. */
-    static const struct header_layout layouts[2][2] = {
-        {PROGRAM_LAYOUT(Elf32), SECTION_LAYOUT(Elf32)},
-        {PROGRAM_LAYOUT(Elf64), SECTION_LAYOUT(Elf64)},
-    };
-    uint8_t bytes[sizeof(Elf64_Ehdr)];
+    AUTO_FREE uint8_t *file = read_table(elf_fd, 0, 1, sizeof(Elf64_Ehdr));
     *id = (struct binary_id){0};
-    if (!file_read_at(elf_fd, bytes, sizeof bytes, 0) || memcmp(bytes, ELFMAG, SELFMAG) != 0)
+    if (memcmp(file, ELFMAG, SELFMAG) != 0)
         return false;
-    bool wide = bytes[EI_CLASS] == ELFCLASS64;
-    struct cursor header = cursor_over(bytes, sizeof bytes);
-    return search_headers(id, elf_fd, header, wide ? 8 : 4, &layouts[wide][0]) ||
-           search_headers(id, elf_fd, header, wide ? 8 : 4, &layouts[wide][1]);
+    bool wide = file[EI_CLASS] == ELFCLASS64;
+
+    size_t size = wide ? sizeof(Elf64_Phdr) : sizeof(Elf32_Phdr);
+    size_t count = MIN(FIELD(wide, file, Ehdr, e_phnum), MAX_HEADERS);
+    AUTO_FREE uint8_t *segments = read_table(elf_fd, FIELD(wide, file, Ehdr, e_phoff), count, size);
+    for (const uint8_t *at = segments; at < segments + count * size; at += size)
+        if (FIELD(wide, at, Phdr, p_type) == PT_NOTE &&
+            search_notes(id, elf_fd, FIELD(wide, at, Phdr, p_offset),
+                         FIELD(wide, at, Phdr, p_filesz), FIELD(wide, at, Phdr, p_align)))
+            return true;
+
+    /* A debug file's program headers point at data that was stripped, so try the sections too. */
+    size = wide ? sizeof(Elf64_Shdr) : sizeof(Elf32_Shdr);
+    count = MIN(FIELD(wide, file, Ehdr, e_shnum), MAX_HEADERS);
+    AUTO_FREE uint8_t *sections = read_table(elf_fd, FIELD(wide, file, Ehdr, e_shoff), count, size);
+    for (const uint8_t *at = sections; at < sections + count * size; at += size)
+        if (FIELD(wide, at, Shdr, sh_type) == SHT_NOTE &&
+            search_notes(id, elf_fd, FIELD(wide, at, Shdr, sh_offset),
+                         FIELD(wide, at, Shdr, sh_size), FIELD(wide, at, Shdr, sh_addralign)))
+            return true;
+    return false;
 }
 
 struct binary_id binary_id_from_key(struct map_key key)

@@ -2,7 +2,7 @@
 
 #include "shared/base/text.h"
 
-static const struct code_kind_row {
+static const struct {
     unsigned traits;
     const char *module;
 } kinds[CODE_KIND_COUNT] = {
@@ -21,14 +21,9 @@ static const struct code_kind_row {
     [CODE_UNKNOWN_KERNEL] = {CODE_IN_KERNEL, "[unknown]"},
 };
 
-static const struct code_kind_row *row_of(enum code_kind kind)
-{
-    return &kinds[kind < CODE_KIND_COUNT ? kind : CODE_UNKNOWN];
-}
-
 bool code_kind_has(enum code_kind kind, enum code_trait trait)
 {
-    return row_of(kind)->traits & trait;
+    return kinds[kind < CODE_KIND_COUNT ? kind : CODE_UNKNOWN].traits & trait;
 }
 
 enum frame_category code_kind_category(enum code_kind kind)
@@ -40,7 +35,7 @@ enum frame_category code_kind_category(enum code_kind kind)
 
 const char *code_kind_module(enum code_kind kind)
 {
-    return row_of(kind)->module;
+    return kinds[kind < CODE_KIND_COUNT ? kind : CODE_UNKNOWN].module;
 }
 
 char *code_kind_expand_sql(const char *sql)

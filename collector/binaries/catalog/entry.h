@@ -36,7 +36,7 @@ struct entry {
     bool must_rename; /* The next save must have the binary's locations named again. */
 };
 
-/* A file that a better one has replaced, and that will be deleted after a grace period. */
+/* A replaced file, which will be deleted after a grace period. */
 struct retired_file {
     char sha256[SHA256_HEX_LENGTH + 1];
     int64_t delete_at_ms;

@@ -83,14 +83,12 @@ static void replace_file(struct catalog *catalog, struct entry *entry, enum file
         drop_debuglink(catalog, entry);
 }
 
-/* Looks for the file that the entry's debuglink refers to among the stored files. A CRC is too
- * short to overrule two different build-ids, so a match counts only if the binary or the file has
- * no build-id. */
+/* Looks among the stored files for the one that the entry's debuglink refers to. A CRC is too short
+ * to overrule two different build-ids, so the binary or the file must be without one. */
 static void follow_debuglink(struct catalog *catalog, struct entry *entry)
 {
     const struct entry *holder =
-        entry->debuglink ? map_get_pointer(&catalog->by_crc, MAP_KEY(entry->debuglink->crc, 0))
-                         : NULL;
+        map_get_pointer(&catalog->by_crc, MAP_KEY(entry->debuglink->crc, 0));
     if (!holder || holder == entry)
         return;
     const struct binary_record *record = &entry->known.record;
@@ -142,28 +140,29 @@ bool catalog_would_take(struct catalog *catalog, const struct identity *identity
     return compare_with_stored(catalog, &identity->id, &file) == CATALOG_ADDED;
 }
 
+/* Gives the file to its binary in each role in which it is the best. */
 static void install(struct catalog *catalog, const struct identity *identity,
                     const struct binary_file *file)
 {
     HOLD_LOCK(&catalog->lock);
     struct entry *entry = entry_find_or_add(catalog, &identity->id);
+    const struct binary_record *record = &entry->known.record;
     entry->last_used_ms = clock_monotonic_ms();
-    bool improves[FILE_ROLE_COUNT];
-    for (int role = 0; role < FILE_ROLE_COUNT; role++)
-        improves[role] = binary_record_prefers(&entry->known.record, role, file);
-    for (int role = 0; role < FILE_ROLE_COUNT; role++)
-        if (improves[role])
-            replace_file(catalog, entry, role, file);
-    if (improves[FILE_ROLE_CODE] && identity->debuglink.name[0] && !entry->debuglink &&
-        !(binary_record_features(&entry->known.record) & FILE_HAS_DWARF)) {
+    bool improves_code = binary_record_prefers(record, FILE_ROLE_CODE, file);
+    bool improves_names = binary_record_prefers(record, FILE_ROLE_NAMES, file);
+    if (improves_code)
+        replace_file(catalog, entry, FILE_ROLE_CODE, file);
+    if (improves_names)
+        replace_file(catalog, entry, FILE_ROLE_NAMES, file);
+    if (improves_code && identity->debuglink.name[0] && !entry->debuglink &&
+        !(binary_record_features(record) & FILE_HAS_DWARF)) {
         entry->debuglink = memory_copy(&identity->debuglink, sizeof identity->debuglink);
         entry_save_companion(catalog, entry, entry->debuglink, true);
         follow_debuglink(catalog, entry);
         if (entry->debuglink)
             entry_request_search(catalog, entry, false);
     }
-    /* The other binaries are saved first. Saves run in order, so waiting for this entry's save then
-     * covers theirs. */
+    /* Saves run in order, so waiting for this entry's save also covers the other binaries. */
     supply_as_companion(catalog, entry);
     entry->changed = true;
     entry_update(catalog, entry);

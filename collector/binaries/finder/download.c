@@ -63,13 +63,6 @@ uint64_t downloader_header(const struct downloader *downloader, const char *name
     return strtoull(header->value, NULL, 10);
 }
 
-static void fail_as_too_large(struct downloader *downloader)
-{
-    error_set(&downloader->write_failure, ERROR_INPUT, "%s",
-              downloader->download->fd ? "the file is larger than --debuginfod-max-size"
-                                       : "its answer is too long");
-}
-
 /* The size limit is checked here too, because a response may be compressed or state no length. */
 static size_t on_data(char *bytes, size_t one, size_t size, void *context)
 {
@@ -78,8 +71,8 @@ static size_t on_data(char *bytes, size_t one, size_t size, void *context)
     const struct download *download = downloader->download;
     downloader->received_bytes += size;
     if (downloader->received_bytes > download->max_bytes)
-        fail_as_too_large(downloader);
-    else if (download->text)
+        return 0;
+    if (download->text)
         buffer_append(download->text, bytes, size);
     else if (!file_write_all(*download->fd, bytes, size))
         error_errno(&downloader->write_failure, "saving the file");
@@ -100,8 +93,6 @@ static CURL *prepare(struct downloader *downloader, const char *base_url, const 
 {
     CURL *curl = downloader->curl;
     const struct download *download = downloader->download;
-    downloader->received_bytes = 0;
-    downloader->write_failure.kind = ERROR_NONE;
     curl_easy_reset(curl);
     curl_defaults_apply(curl, ca_path, NULL);
 
@@ -141,8 +132,11 @@ static enum download_outcome transfer(struct downloader *downloader, struct erro
     curl_multi_remove_handle(downloader->multi, downloader->curl);
 
     curl_easy_getinfo(downloader->curl, CURLINFO_RESPONSE_CODE, &downloader->status);
-    if (code == CURLE_FILESIZE_EXCEEDED)
-        fail_as_too_large(downloader);
+    const struct download *download = downloader->download;
+    if (code == CURLE_FILESIZE_EXCEEDED || downloader->received_bytes > download->max_bytes)
+        error_set(&downloader->write_failure, ERROR_INPUT, "%s",
+                  download->fd ? "the file is larger than --debuginfod-max-size"
+                               : "its answer is too long");
     if (downloader->write_failure.kind != ERROR_NONE) {
         *err = downloader->write_failure;
         return DOWNLOAD_FAILED;
@@ -276,5 +270,7 @@ enum download_outcome download_run(struct downloader *downloader, const struct d
                                    struct error *err)
 {
     downloader->download = download;
+    downloader->received_bytes = 0;
+    downloader->write_failure.kind = ERROR_NONE;
     return (download->peers ? request_from_peer : request_from_server)(downloader, err);
 }

@@ -1,4 +1,4 @@
-/* Schedules the searches for missing files.
+/* Schedules and runs the searches for missing files.
  *
  * A search belongs to one binary, and has one lookup for each source. When the catalog requests a
  * search, it waits until each requested lookup has run once, and so do parked batches and `farstack
@@ -18,7 +18,9 @@
 #include "collector/binaries/finder.h"
 
 #include "collector/binaries/finder/debug_dirs.h"
-#include "collector/binaries/finder/fetcher.h"
+#include "collector/binaries/finder/download.h"
+#include "collector/binaries/finder/peers.h"
+#include "collector/binaries/offers.h"
 #include "shared/base/clock.h"
 #include "shared/base/log.h"
 
@@ -34,6 +36,10 @@ enum {
     SWEEP_MS = 5000,    /* How often failed lookups in the directories are retried. */
     SCAN_DUTY = 20,     /* Scanning the directories may take at most 1/20 of the time. */
     QUICK_SCAN_MS = 50, /* A scan that is quicker than this is exempt from that limit. */
+    /* These time limits are multiples of --debuginfod-timeout. */
+    FIRST_TOTAL_FACTOR = 6,
+    RETRY_STALL_FACTOR = 9, /* A server may have to unpack a large archive before it sends. */
+    RETRY_TOTAL_FACTOR = 180,
 };
 
 /* The state of one search at one source. */
@@ -72,8 +78,7 @@ struct finder {
     struct server *servers;
     atomic_bool stopping;
 
-    /* Keeps reports to the catalog in order. Take it before any other lock. */
-    pthread_mutex_t report_lock;
+    pthread_mutex_t report_lock; /* Orders the reports to the catalog. Take it before any other. */
     pthread_mutex_t lock;
     pthread_cond_t local_work, server_work;
     bool has_local_work;
@@ -123,9 +128,8 @@ static void start_lookup(struct lookup *lookup)
     lookup->is_running = true;
 }
 
-/* Records a lookup's result, appends every source's latest failure to `failures`, and frees the
- * search if it is finished. Returns the search's round, or 0 if the catalog is still waiting for
- * another lookup. */
+/* Records a lookup's result, appends each source's failure to `failures`, and frees the search if
+ * it is finished. Returns its round, or 0 while the catalog still waits for another lookup. */
 static uint64_t end_lookup(struct finder *finder, struct search *search, struct lookup *lookup,
                            const char *failure, struct buffer *failures)
 {
@@ -173,9 +177,8 @@ struct local_batch {
     int64_t sweep_at_ms, scan_at_ms;
 };
 
-/* Fills the batch with the searches whose directory lookup should run now. It waits until one is
- * requested or until the next sweep, which retries all that have failed. Returns false when the
- * finder is stopping. */
+/* Waits until directory lookups are requested, or until a sweep retries all that have failed, and
+ * fills the batch with their searches. Returns false when the finder is stopping. */
 static bool take_local_lookups(struct finder *finder, struct local_batch *batch)
 {
     HOLD_LOCK(&finder->lock);
@@ -225,12 +228,11 @@ static void *run_local(void *argument)
 
 /* Returns the search to run next on this server, or NULL, and sets *at_ms to when it may start.
  * Requested lookups come before retries. */
-static struct search *next_search(const struct finder *finder, const struct server *server,
-                                  int64_t *at_ms)
+static struct search *next_search(const struct server *server, int64_t *at_ms)
 {
     struct search *chosen = NULL;
     *at_ms = NEVER;
-    MAP_EACH (item, &finder->searches) {
+    MAP_EACH (item, &server->finder->searches) {
         struct search *search = map_pointer(item->value);
         const struct lookup *lookup = &search->lookups[server->lookup];
         if (lookup->is_running || is_outstanding(&search->lookups[LOCAL]))
@@ -250,13 +252,13 @@ static struct search *next_search(const struct finder *finder, const struct serv
 
 /* Waits for a lookup to run on this server, and returns its search, or NULL when the finder is
  * stopping. If the server is down, `failure` gets the reason, and otherwise it is cleared. */
-static struct search *take_server_lookup(struct finder *finder, struct server *server,
-                                         struct error *failure)
+static struct search *take_server_lookup(struct server *server, struct error *failure)
 {
+    struct finder *finder = server->finder;
     HOLD_LOCK(&finder->lock);
     while (!finder->stopping) {
         int64_t at_ms, now_ms = clock_monotonic_ms();
-        struct search *search = next_search(finder, server, &at_ms);
+        struct search *search = next_search(server, &at_ms);
         if (search && at_ms <= now_ms) {
             start_lookup(&search->lookups[server->lookup]);
             server->retries_running += !search->lookups[server->lookup].is_awaited;
@@ -269,9 +271,8 @@ static struct search *take_server_lookup(struct finder *finder, struct server *s
     return NULL;
 }
 
-/* Marks an unreachable server as down, for twice as long each time, and clears that when the server
- * responds. DOWNLOAD_DONE on a first attempt proves nothing, because the fetcher may have had
- * nothing to request. */
+/* Marks an unreachable server as down, for twice as long each time, until it responds. Success on a
+ * first attempt proves nothing, because there may have been nothing to request. */
 static void update_backoff(struct server *server, struct lookup *lookup,
                            enum download_outcome outcome, const struct error *failure)
 {
@@ -296,31 +297,214 @@ static void update_backoff(struct server *server, struct lookup *lookup,
     }
 }
 
+/* One of a server's threads, and the lookup that it is running. */
+struct worker {
+    struct finder *finder;
+    const struct server *server;
+    struct inspector *inspector;
+    struct downloader *downloader;
+    const struct binary_id *id;
+    bool is_retry;
+};
+
+/* One file to download. */
+struct fetch {
+    const struct worker *worker;
+    struct binary_id id;
+    enum file_role role;
+    bool is_companion;
+};
+
+struct fetches {
+    ARRAY(struct fetch) list;
+};
+
+static struct fetches list_fetches(const struct worker *worker)
+{
+    AUTO_FREE struct missing_files missing =
+        catalog_list_missing(worker->finder->catalog, worker->id);
+    bool is_peer = !worker->server->url;
+    struct fetches fetches = {0};
+    if (missing.dwarf || (missing.trusted_dwarf && (is_peer || !worker->is_retry)))
+        ARRAY_PUSH(fetches.list, (struct fetch){worker, *worker->id, FILE_ROLE_NAMES});
+    if (missing.code)
+        ARRAY_PUSH(fetches.list, (struct fetch){worker, *worker->id, FILE_ROLE_CODE});
+    ARRAY_EACH (companion, missing.companions)
+        if (is_peer || companion->kind == COMPANION_DWZ) /* Only peers have dwo files. */
+            ARRAY_PUSH(fetches.list, (struct fetch){worker, companion->id, FILE_ROLE_NAMES, true});
+    return fetches;
+}
+
+/* Returns the rank of the file in the last response. Only a collector sends the header. */
+static enum file_source response_source(const struct worker *worker)
+{
+    enum file_source fallback = worker->server->url ? FILE_SOURCE_DEBUGINFOD : FILE_SOURCE_AGENT;
+    return peer_offer_rank(downloader_header(worker->downloader, OFFER_SOURCE_HEADER, fallback));
+}
+
+/* Downloads a file and passes it to the intake. */
+static enum download_outcome download_file(const struct fetch *fetch, struct download download,
+                                           struct error *err)
+{
+    const struct worker *worker = fetch->worker;
+    struct incoming_file incoming = {.id = fetch->id};
+    if (!intake_begin(worker->finder->intake, &incoming, err))
+        return DOWNLOAD_FAILED;
+    download.fd = &incoming.fd;
+    download.max_bytes = worker->finder->sources->max_bytes;
+    enum download_outcome outcome = download_run(worker->downloader, &download, err);
+    if (outcome != DOWNLOAD_DONE) {
+        intake_abandon(&incoming);
+        return outcome;
+    }
+
+    const char *url = worker->server->public_url;
+    AUTO_FREE char *origin = download.peers ? string_format("peer %s", download.address)
+                                            : string_format("debuginfod %s", url);
+    binary_record_copy_text(incoming.file.origin, sizeof incoming.file.origin, origin);
+    incoming.file.source = response_source(worker);
+    if (!intake_run(worker->finder->intake, worker->inspector, &incoming, err)) {
+        error_wrap(err, "refused its file");
+        return DOWNLOAD_FAILED;
+    }
+    if (incoming.result == CATALOG_ADDED && download.peers)
+        log_info("downloaded %s from the peer at %s", download.path, download.address);
+    else if (incoming.result == CATALOG_ADDED)
+        log_info("downloaded %s from %s", download.path + strlen("/buildid/"), url);
+    return DOWNLOAD_DONE;
+}
+
+/* Returns whether the file is still missing. Another source may supply it during the download. */
+static bool is_wanted(void *context)
+{
+    const struct fetch *fetch = context;
+    struct binary_record record;
+    if (fetch->worker->finder->stopping)
+        return false;
+    if (!catalog_describe(fetch->worker->finder->catalog, &fetch->id, &record))
+        return true;
+    if (fetch->role == FILE_ROLE_CODE)
+        return !binary_record_has_required_file(&record);
+    return !binary_record_has_trusted_dwarf(&record);
+}
+
+static enum download_outcome fetch_from_server(struct fetch *fetch, struct error *err)
+{
+    if (!is_wanted(fetch))
+        return DOWNLOAD_CANCELLED;
+    const struct worker *worker = fetch->worker;
+    bool is_code = fetch->role == FILE_ROLE_CODE;
+    AUTO_FREE char *path = string_format("/buildid/%s/%s", BINARY_ID_HEX(&fetch->id),
+                                         is_code ? "executable" : "debuginfo");
+    int64_t timeout_ms = worker->finder->sources->timeout_ms;
+    struct download download = {NULL, worker->server->url, path, .is_wanted = is_wanted,
+                                .context = fetch};
+    download.stall_ms = timeout_ms * (worker->is_retry ? RETRY_STALL_FACTOR : 1);
+    download.total_ms = timeout_ms * (worker->is_retry ? RETRY_TOTAL_FACTOR : FIRST_TOTAL_FACTOR);
+    enum download_outcome outcome = download_file(fetch, download, err);
+    if (outcome != DOWNLOAD_DONE || fetch->is_companion || !is_wanted(fetch))
+        return outcome;
+    error_set(err, ERROR_INPUT, "its file has no %s", is_code ? "code" : "DWARF");
+    return DOWNLOAD_NOT_FOUND;
+}
+
+/* Returns the worst outcome among the missing files, which `failure` describes. */
+static enum download_outcome search_server(const struct worker *worker, struct error *failure)
+{
+    AUTO_FREE struct fetches fetches = list_fetches(worker);
+    enum download_outcome worst = DOWNLOAD_DONE;
+    for (size_t i = 0; i < fetches.list.count && worst != DOWNLOAD_UNREACHABLE; i++) {
+        struct error err = {0};
+        enum download_outcome outcome = fetch_from_server(&fetches.list.items[i], &err);
+        if (outcome != DOWNLOAD_CANCELLED && outcome > worst) {
+            worst = outcome;
+            *failure = err;
+        }
+    }
+    return worst;
+}
+
+/* Downloads the file only if a HEAD request shows that it is better than the present one. */
+static enum download_outcome fetch_from_peer(const struct fetch *fetch, const char *address,
+                                             struct error *err)
+{
+    const struct worker *worker = fetch->worker;
+    const struct finder_sources *sources = worker->finder->sources;
+    AUTO_FREE char *path = string_format("/buildid/%s/%s", BINARY_ID_HEX(&fetch->id),
+                                         fetch->role == FILE_ROLE_CODE ? "executable" : "names");
+    struct download download = {&sources->peers, address, path, .stall_ms = sources->timeout_ms};
+    enum download_outcome outcome = download_run(worker->downloader, &download, err);
+    if (outcome != DOWNLOAD_DONE)
+        return outcome;
+    struct binary_file offered = {.source = response_source(worker)};
+    offered.features = (unsigned)downloader_header(worker->downloader, OFFER_FEATURES_HEADER, 0);
+    struct binary_record record = {0};
+    catalog_describe(worker->finder->catalog, &fetch->id, &record);
+    if (!binary_record_prefers(&record, fetch->role, &offered))
+        return DOWNLOAD_NOT_FOUND;
+    return download_file(fetch, download, err);
+}
+
+/* Returns DOWNLOAD_DONE if no file is missing afterwards, and otherwise fills `failure`. An
+ * unreachable peer needs no retry, because all its offers are read again when it is back. */
+static enum download_outcome search_peers(const struct worker *worker, struct error *failure)
+{
+    const struct finder *finder = worker->finder;
+    enum download_outcome worst = DOWNLOAD_NOT_FOUND;
+    error_set(failure, ERROR_INPUT, "not found");
+    AUTO_FREE struct peer_addresses addresses = peers_list_usable(finder->peers);
+    for (size_t i = 0; i < addresses.list.count && !finder->stopping; i++) {
+        const char *address = addresses.list.items[i].text;
+        AUTO_FREE struct fetches fetches = list_fetches(worker);
+        ARRAY_EACH (fetch, fetches.list) {
+            struct error err = {0};
+            enum download_outcome outcome = fetch_from_peer(fetch, address, &err);
+            if (outcome == DOWNLOAD_UNREACHABLE || outcome == DOWNLOAD_CANCELLED) {
+                peers_note_unusable(finder->peers, address);
+                break;
+            }
+            if (outcome == DOWNLOAD_FAILED) {
+                worst = outcome;
+                error_set(failure, err.kind, "%s: %s", address, err.text);
+            }
+        }
+    }
+    AUTO_FREE struct missing_files missing = catalog_list_missing(finder->catalog, worker->id);
+    return missing.code || missing.dwarf || missing.companions.count > 0 ? worst : DOWNLOAD_DONE;
+}
+
 static void *run_worker(void *argument)
 {
     struct server *server = argument;
     struct finder *finder = server->finder;
-    struct fetcher fetcher = {finder->sources, finder->catalog, finder->intake, &finder->stopping};
-    fetcher.inspector = intake_create_inspector(finder->intake);
-    fetcher.downloader = downloader_create(&finder->stopping);
+    struct worker worker = {finder, server, intake_create_inspector(finder->intake),
+                            downloader_create(&finder->stopping)};
     struct error failure;
-    for (struct search *search; (search = take_server_lookup(finder, server, &failure));) {
+    for (struct search *search; (search = take_server_lookup(server, &failure));) {
         struct lookup *lookup = &search->lookups[server->lookup];
         enum download_outcome outcome = DOWNLOAD_UNREACHABLE;
         if (failure.kind == ERROR_NONE) {
-            outcome = server->url
-                          ? fetcher_search_server(&fetcher, server->url, &search->id,
-                                                  !lookup->is_awaited, &failure)
-                          : fetcher_search_peers(&fetcher, finder->peers, &search->id, &failure);
+            worker.id = &search->id;
+            worker.is_retry = !lookup->is_awaited;
+            outcome = (server->url ? search_server : search_peers)(&worker, &failure);
             update_backoff(server, lookup, outcome, &failure);
         }
         if (outcome != DOWNLOAD_DONE)
             error_wrap(&failure, "%s", server->public_url);
         report_lookup(finder, search, lookup, outcome == DOWNLOAD_DONE ? NULL : failure.text);
     }
-    downloader_destroy(fetcher.downloader);
-    inspector_destroy(fetcher.inspector);
+    downloader_destroy(worker.downloader);
+    inspector_destroy(worker.inspector);
     return NULL;
+}
+
+/* Returns the URL without its user and password, for use in messages. The caller frees it. */
+static char *without_credentials(const char *url)
+{
+    const char *scheme_end = strstr(url, "://");
+    const char *authority = scheme_end ? scheme_end + 3 : url;
+    const char *at = memrchr(authority, '@', strcspn(authority, "/"));
+    return string_format("%.*s%s", (int)(authority - url), url, at ? at + 1 : authority);
 }
 
 struct finder *finder_create(const struct finder_sources *sources, struct catalog *catalog,
@@ -339,7 +523,7 @@ struct finder *finder_create(const struct finder_sources *sources, struct catalo
         const char *url = i < first_url ? NULL : sources->urls.items[i - first_url];
         struct server *server = &finder->servers[i];
         *server = (struct server){finder, url, .lookup = LOCAL + 1 + i};
-        server->public_url = fetcher_public_url(url ?: sources->peers.url);
+        server->public_url = without_credentials(url ?: sources->peers.url);
         for (size_t t = 0; t < THREADS_PER_SERVER; t++)
             server->threads[t] = thread_start("debuginfod", run_worker, server);
     }

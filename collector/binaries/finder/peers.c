@@ -86,26 +86,16 @@ static void resolve_peers(struct peers *peers)
     peers->list = list;
 }
 
-/* Sends a GET request, or a HEAD if `text` is NULL. */
-static bool request(struct peers *peers, const struct peer *peer, const char *path,
-                    struct buffer *text, struct error *err)
-{
-    struct download download = {&peers->sources->peers,
-                                peer->address.text,
-                                path,
-                                text,
-                                .max_bytes = MAX_LISTING_BYTES,
-                                .stall_ms = peers->sources->timeout_ms};
-    return download_run(peers->downloader, &download, err) == DOWNLOAD_DONE;
-}
-
 /* Reads the peer's offers since the last poll, and requests searches for the useful ones. */
-static bool read_offers(struct peers *peers, struct peer *peer, struct error *err)
+static bool read_offers(struct peers *peers, struct peer *peer, struct download request,
+                        struct error *err)
 {
     AUTO_FREE char *path = string_format(OFFERS_PATH "?run=%" PRIu64 "&version=%" PRIu64,
                                          peer->cursor.run, peer->cursor.version);
     SCOPED_BUFFER text = {0};
-    if (!request(peers, peer, path, &text, err))
+    request.path = path;
+    request.text = &text;
+    if (download_run(peers->downloader, &request, err) != DOWNLOAD_DONE)
         return false;
     if (!catalog_search_offered(peers->catalog, buffer_string(&text)))
         return error_set(err, ERROR_INPUT, "it does not answer like a farstack collector");
@@ -127,10 +117,14 @@ static void set_usable(struct peers *peers, struct peer *peer, bool is_usable)
 static void poll_peer(struct peers *peers, struct peer *peer)
 {
     struct error err;
-    bool ok = !peer->failed_last_poll || request(peers, peer, "/healthz", NULL, &err);
+    struct download request = {&peers->sources->peers, peer->address.text, "/healthz",
+                               .max_bytes = MAX_LISTING_BYTES,
+                               .stall_ms = peers->sources->timeout_ms};
+    bool ok =
+        !peer->failed_last_poll || download_run(peers->downloader, &request, &err) == DOWNLOAD_DONE;
     /* This comes first, because the searches that read_offers requests must not skip the peer. */
     set_usable(peers, peer, ok);
-    if (ok && !read_offers(peers, peer, &err)) {
+    if (ok && !read_offers(peers, peer, request, &err)) {
         ok = false;
         set_usable(peers, peer, false);
     }

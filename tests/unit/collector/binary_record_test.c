@@ -5,7 +5,6 @@
 
 #include <cmocka.h>
 
-#include "collector/binaries/binary_record.h"
 #include "collector/binaries/catalog/entry.h"
 
 enum {
