@@ -1,12 +1,10 @@
-/* The catalog knows every binary: which files it has, which are missing, and which source may still
- * supply them.
+/* The catalog knows which files each binary has, which are missing, and who may still supply them.
+ * Its copy in memory is authoritative, and each change is then saved to the store. All functions
+ * are safe from any thread.
  *
- * This folder has two halves. catalog/ keeps the files that the collector has, and every new file
- * enters it through intake.h. finder/ searches directories, debuginfod servers and peers for the
- * files that are missing (finder.h). The catalog requests those searches through its listener.
- *
- * The catalog's copy in memory is authoritative, and each change is then saved to the store. All
- * functions are safe from any thread. */
+ * catalog/ keeps the files, and every new one enters through intake.h. finder/ searches
+ * directories, debuginfod servers and peers for missing files when the catalog requests it
+ * (finder.h). */
 #pragma once
 #include "collector/binaries/identity.h"
 #include "collector/store/store.h"
@@ -22,21 +20,10 @@ unsigned binary_record_features(const struct binary_record *record);
 bool binary_record_has_required_file(const struct binary_record *record);
 /* Returns whether the binary has DWARF from a source that is more trusted than an agent. */
 bool binary_record_has_trusted_dwarf(const struct binary_record *record);
-
 /* Copies as much of the text as fits into one of a record's fields, as valid UTF-8. */
 void binary_record_copy_text(char *out, size_t size, const char *text);
 
-/* Loads the binaries from the store, and deletes the files that none uses. Borrows files_dir. */
-struct catalog *catalog_create(struct store *store, const char *files_dir, struct error *err);
-/* Destroy the store first, because its queued jobs refer to the catalog. Accepts NULL. */
-void catalog_destroy(struct catalog *catalog);
-/* Retries failed saves and deletes replaced files. Call it every few seconds. */
-void catalog_maintain(struct catalog *catalog);
-/* Waits until the store has processed all changes so far. */
-void catalog_flush(struct catalog *catalog);
-
-/* The callbacks run with the catalog locked, so they must not call the catalog. Set the
- * listener once, before calling any of the functions below. */
+/* The callbacks run with the catalog locked, so they must not call the catalog. */
 struct catalog_listener {
     /* Requests a search for the binary's missing files. The listener reports the result later, with
      * catalog_report_search. `round` counts the searches requested for this binary, from 1. */
@@ -46,7 +33,16 @@ struct catalog_listener {
     void *context;
 };
 
-void catalog_set_listener(struct catalog *catalog, const struct catalog_listener *listener);
+/* Loads the binaries from the store, and deletes the files that none uses. It borrows files_dir,
+ * and does not call the listener yet. */
+struct catalog *catalog_create(struct store *store, const char *files_dir,
+                               struct catalog_listener listener, struct error *err);
+/* Destroy the store first, because its queued jobs refer to the catalog. Accepts NULL. */
+void catalog_destroy(struct catalog *catalog);
+/* Retries failed saves and deletes replaced files. Call it every few seconds. */
+void catalog_maintain(struct catalog *catalog);
+/* Waits until the store has processed all changes so far. */
+void catalog_flush(struct catalog *catalog);
 
 /* Copies the binary's record. Returns false if the binary is unknown. */
 bool catalog_describe(struct catalog *catalog, const struct binary_id *id,
@@ -105,13 +101,11 @@ bool catalog_add_file(struct catalog *catalog, const struct identity *identity, 
 /* Returns whether the file with this hash is stored, and if so sets the id of its binary. */
 bool catalog_has_file(struct catalog *catalog, const char *sha256, struct binary_id *id);
 
-/* The namer calls this to look up a dwz or dwo file. The context is the catalog. If the file is
- * missing, the catalog requests a search for it. */
+/* Finds a dwz or dwo file for the namer, or requests a search. The context is the catalog. */
 companion_finder catalog_find_companion;
 
 /* Retention calls this to delete a binary and its files. The context is the catalog. Returns false
  * if the binary is busy or was used after since_ms. Otherwise it adds the space freed to *bytes. */
 bool catalog_release(void *context, const struct binary_id *id, int64_t since_ms, uint64_t *bytes);
-/* Returns how many binaries have been deleted. When it grows, a file that was taken in before may
- * be needed again. */
+/* Counts the deleted binaries. When it grows, a file that was seen before may be needed again. */
 uint64_t catalog_release_count(struct catalog *catalog);

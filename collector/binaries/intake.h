@@ -1,8 +1,6 @@
-/* The intake is the way into the catalog for every new file, whatever its source. It hashes and
- * examines the file, checks that it has the expected id, and gives it to the catalog.
- *
- * That is slow, so each intake has a thread for callers on the event loop. Apart from create and
- * destroy, the functions are safe from any thread. */
+/* Every new file enters the catalog through an intake, which hashes and examines it and checks
+ * that it has the expected id. That is slow, so each intake has a thread for callers on the event
+ * loop. Apart from create and destroy, the functions are safe from any thread. */
 #pragma once
 #include "collector/binaries/catalog.h"
 #include "shared/base/thread.h"

@@ -1,11 +1,8 @@
 /* How a collector tells its peers which files it has.
  *
  * A peer polls OFFERS_PATH with a cursor. The response has one offer for each binary that has
- * gained a file since then, and its headers hold the next cursor. An offer is one line:
- *
- *     ID HAS_CODE NAMES_FEATURES NAMES_SOURCE
- *
- * The id is in hex, and the other three fields are decimal numbers. */
+ * gained a file since then, and its headers hold the next cursor. An offer is a line of the form
+ * "ID HAS_CODE NAMES_FEATURES NAMES_SOURCE", with the id in hex and the rest in decimal. */
 #pragma once
 #include "collector/binaries/catalog.h"
 #include "shared/base/buffer.h"
@@ -31,9 +28,8 @@ struct peer_offers {
 
 void peer_offers_deinit(struct peer_offers *offers);
 struct peer_offer peer_offer_of(const struct binary_record *record);
-/* Returns the source to record for a file that another collector has from `source`. An agent's
- * upload keeps its low rank. Every other file ranks as a debuginfod server's, so that two peers
- * never keep replacing each other's files. */
+/* Returns the source to record for a file that a peer has from `source`. An upload keeps an
+ * agent's rank. Others rank as a server's, so two peers never keep replacing each other's files. */
 enum file_source peer_offer_rank(uint64_t source);
 void peer_offer_format(const struct peer_offer *offer, struct buffer *out);
 

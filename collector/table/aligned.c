@@ -189,17 +189,6 @@ static void append_wrapped(struct buffer *line, const char *stack, size_t width)
     buffer_append_string(line, at);
 }
 
-/* Appends the start or the end of the text with an ellipsis, and returns the appended width. */
-static size_t append_cut(struct buffer *line, const char *text, size_t width, bool keeps_end)
-{
-    size_t start = line->size, room = width - ELLIPSIS_WIDTH;
-    if (keeps_end)
-        buffer_printf(line, ELLIPSIS "%s", fitting_start(text, room));
-    else
-        buffer_printf(line, "%.*s" ELLIPSIS, (int)(fitting_end(text, room) - text), text);
-    return width_of(buffer_string(line) + start);
-}
-
 /* Returns whether a '<' that follows this text opens template arguments. It does not in
  * "operator<", nor in Rust's "<T as Trait>::f", where the brackets hold the useful part. */
 static bool takes_arguments(const char *text, size_t length)
@@ -299,13 +288,18 @@ static void write_row(struct renderer *renderer, const struct table *table,
             continue;
         }
         append_spaces(line, pending_spaces + (column->has_text ? 0 : padding));
-        if (width <= column->width || !renderer->terminal_width)
+        if (width <= column->width || !renderer->terminal_width) {
             buffer_append_string(line, text);
-        else if (is_stack && i + 1 == layout->columns.count)
+        } else if (is_stack && i + 1 == layout->columns.count) {
             append_wrapped(line, text, column->width);
-        else
-            padding = column->width -
-                      append_cut(line, text, column->width, is_stack || style == COLUMN_PATH);
+        } else {
+            size_t start = line->size, room = column->width - ELLIPSIS_WIDTH;
+            if (is_stack || style == COLUMN_PATH)
+                buffer_printf(line, ELLIPSIS "%s", fitting_start(text, room));
+            else
+                buffer_printf(line, "%.*s" ELLIPSIS, (int)(fitting_end(text, room) - text), text);
+            padding = column->width - width_of(buffer_string(line) + start);
+        }
         pending_spaces = (column->has_text ? padding : 0) + GAP_WIDTH;
     }
     if (line->size || !is_continued)

@@ -1,5 +1,4 @@
 /* Writes a table for people to read, in aligned columns. On a terminal, text is shortened to fit.
- *
  * Wide characters are measured correctly only if LC_CTYPE is a UTF-8 locale. */
 #pragma once
 #include "collector/table/render.h"
@@ -7,9 +6,8 @@
 /* Writes one part of a result, for render_part. */
 void aligned_write(struct renderer *renderer, const struct table *table);
 
-/* The next two functions shorten C++ and Rust names for a narrow column. Cutting off the end of
- * such a name would remove the part that tells it from others. The web page follows the same rules
- * in core/format.js. */
+/* These two shorten C++ and Rust names without cutting off the end, which tells one from another.
+ * The web page follows the same rules in core/format.js. */
 
 /* Empties template argument lists in place: "map<int, long>::find" becomes "map<>::find". */
 void abbreviate_templates(char *text);

@@ -54,25 +54,19 @@ static bool parse_unix_seconds(const char *text, int64_t *unix_s)
     return *unix_s <= MAX_UNIX_S;
 }
 
-static bool parse_age(const char *text, int64_t now, int64_t *unix_s)
-{
-    int64_t age_ms = 0;
-    struct error ignored;
-    if (strcmp(text, "now") != 0 && (!*text || !isalpha((unsigned char)text[strlen(text) - 1]) ||
-                                     !units_parse_duration(text, &age_ms, &ignored)))
-        return false;
-    *unix_s = now - age_ms / 1000;
-    return true;
-}
-
 bool timestamp_parse(const char *text, int64_t now, int64_t *unix_s, struct error *err)
 {
-    return parse_unix_seconds(text, unix_s) || parse_iso_8601(text, unix_s) ||
-           parse_age(text, now, unix_s) ||
-           error_set(err, ERROR_USAGE,
-                     "'%s' is not a time; give an age (15m), Unix seconds or ISO 8601 "
-                     "(2024-05-01T14:30)",
-                     text);
+    if (parse_unix_seconds(text, unix_s) || parse_iso_8601(text, unix_s))
+        return true;
+    int64_t age_ms = 0;
+    bool has_unit = *text && isalpha((unsigned char)text[strlen(text) - 1]);
+    if (strcmp(text, "now") != 0 && !(has_unit && units_parse_duration(text, &age_ms, err)))
+        return error_set(err, ERROR_USAGE,
+                         "'%s' is not a time; give an age (15m), Unix seconds or ISO 8601 "
+                         "(2024-05-01T14:30)",
+                         text);
+    *unix_s = now - age_ms / 1000;
+    return true;
 }
 
 struct timestamp_text timestamp_format(int64_t unix_s)

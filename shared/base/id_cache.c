@@ -79,8 +79,7 @@ static void grow(struct id_cache *cache)
     cache->set_count *= 2;
     cache->sets = NEW_ARRAY(struct id_cache_set, cache->set_count);
     for (size_t set = 0; set < old_count; set++) {
-        /* Counts the entries so far in the two sets that the old set splits into. */
-        size_t filled[2] = {0};
+        size_t filled[2] = {0}; /* The sizes so far of the two sets that this one splits into. */
         for (size_t way = 0; way < WAYS && old_sets[set].ways[way].value; way++) {
             struct map_entry entry = old_sets[set].ways[way];
             ways_of(cache, entry.key)[filled[(entry.key.low & old_count) != 0]++] = entry;
@@ -104,8 +103,7 @@ void id_cache_remove(struct id_cache *cache, struct map_key key, int64_t id)
 {
     if (id_cache_get(cache, key) != id)
         return;
-    /* The lookup above has moved the entry to the front. */
-    struct map_entry *ways = ways_of(cache, key);
+    struct map_entry *ways = ways_of(cache, key); /* The lookup moved the entry to the front. */
     memmove(&ways[0], &ways[1], (WAYS - 1) * sizeof(*ways));
     ways[WAYS - 1].value = 0;
 }

@@ -18,49 +18,43 @@ static const uint8_t arm64_registers[] = {
     17, 18, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 29, 30, 31, ARCH_PC,
 };
 
-const struct arch arch_i386 = {
-    .name = "i686",
-    .elf_machine = EM_386,
-    .word_bytes = 4,
-    .sp = 4,
-    .fp = 5,
-    .lr = NONE,
-    .pc = 8,
-    .perf_dwarf_regs = 0x1ff,
-    .perf_register_count = COUNT_OF(i386_registers),
-    .perf_registers = i386_registers,
-    .compat = &arch_i386,
-};
+const struct arch arch_i386 = {.name = "i686",
+                               .elf_machine = EM_386,
+                               .word_bytes = 4,
+                               .sp = 4,
+                               .fp = 5,
+                               .lr = NONE,
+                               .pc = 8,
+                               .perf_dwarf_regs = 0x1ff,
+                               .perf_register_count = COUNT_OF(i386_registers),
+                               .perf_registers = i386_registers,
+                               .compat = &arch_i386};
 
-const struct arch arch_x86_64 = {
-    .name = "x86_64",
-    .elf_machine = EM_X86_64,
-    .word_bytes = 8,
-    .sp = 7,
-    .fp = 6,
-    .lr = NONE,
-    .pc = 16,
-    .perf_dwarf_regs = 0xff01ff,
-    .perf_register_count = COUNT_OF(x86_64_registers),
-    .perf_registers = x86_64_registers,
-    .compat = &arch_i386,
-};
+const struct arch arch_x86_64 = {.name = "x86_64",
+                                 .elf_machine = EM_X86_64,
+                                 .word_bytes = 8,
+                                 .sp = 7,
+                                 .fp = 6,
+                                 .lr = NONE,
+                                 .pc = 16,
+                                 .perf_dwarf_regs = 0xff01ff,
+                                 .perf_register_count = COUNT_OF(x86_64_registers),
+                                 .perf_registers = x86_64_registers,
+                                 .compat = &arch_i386};
 
-const struct arch arch_arm64 = {
-    .name = "aarch64",
-    .elf_machine = EM_AARCH64,
-    .word_bytes = 8,
-    .sp = 31,
-    .fp = 29,
-    .lr = 30,
-    .pc = NONE,
-    .signs_code_addresses = true,
-    /* The VG register (bit 46) is left out, because the kernel refuses it for software events. */
-    .perf_dwarf_regs = 0x1ffffffff,
-    .perf_fp_regs = UINT64_C(1) << 30,
-    .perf_register_count = COUNT_OF(arm64_registers),
-    .perf_registers = arm64_registers,
-};
+/* perf_dwarf_regs omits VG (bit 46), because the kernel refuses it for software events. */
+const struct arch arch_arm64 = {.name = "aarch64",
+                                .elf_machine = EM_AARCH64,
+                                .word_bytes = 8,
+                                .sp = 31,
+                                .fp = 29,
+                                .lr = 30,
+                                .pc = NONE,
+                                .signs_code_addresses = true,
+                                .perf_dwarf_regs = 0x1ffffffff,
+                                .perf_fp_regs = UINT64_C(1) << 30,
+                                .perf_register_count = COUNT_OF(arm64_registers),
+                                .perf_registers = arm64_registers};
 
 const struct arch *arch_by_name(const char *name)
 {

@@ -89,8 +89,7 @@ static uint64_t big_endian(struct cursor *c, size_t bytes)
     return __builtin_bswap64(cursor_uint(c, bytes)) >> (64 - 8 * bytes);
 }
 
-/* Skips the tag and payload of one value. Returns how many nested values follow it, which is 0
- * unless it is an array or a map. */
+/* Skips one value's tag and payload. For an array or a map, returns how many values it holds. */
 static uint64_t skip_value(struct cursor *c)
 {
     uint8_t tag = cursor_u8(c);

@@ -1,5 +1,4 @@
-/* Loads the catalog, and tracks whether an agent or a search is expected to supply each binary.
- * files.c adds and deletes the files. */
+/* Loads the catalog, and tracks whether an agent or a search is expected to supply each binary. */
 #include "collector/binaries/catalog.h"
 
 #include <unistd.h>
@@ -54,10 +53,11 @@ static void load_missing_companion(void *context, const struct companion_record 
     }
 }
 
-struct catalog *catalog_create(struct store *store, const char *files_dir, struct error *err)
+struct catalog *catalog_create(struct store *store, const char *files_dir,
+                               struct catalog_listener listener, struct error *err)
 {
     struct catalog *catalog = NEW(struct catalog);
-    *catalog = (struct catalog){store, files_dir, .saved = PTHREAD_COND_INITIALIZER};
+    *catalog = (struct catalog){store, files_dir, listener, .saved = PTHREAD_COND_INITIALIZER};
     catalog->files_lock = catalog->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     catalog->run = (uint64_t)arc4random() << 31 ^ arc4random();
     if (!file_make_dirs(files_dir, 0700, err) ||
@@ -81,11 +81,6 @@ void catalog_destroy(struct catalog *catalog)
     map_deinit(&catalog->by_crc);
     ARRAY_FREE(catalog->retired);
     free(catalog);
-}
-
-void catalog_set_listener(struct catalog *catalog, const struct catalog_listener *listener)
-{
-    catalog->listener = *listener;
 }
 
 void catalog_maintain(struct catalog *catalog)

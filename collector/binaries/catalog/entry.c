@@ -1,5 +1,4 @@
-/* The rules for one binary: which file is better, when to search, when it is pending, and how it is
- * saved. */
+/* Decides for one binary which file is better, when to search, and when to save its record. */
 #include "collector/binaries/catalog/entry.h"
 
 #include "shared/base/text.h"

@@ -18,7 +18,6 @@ bool companion_set_add(struct companion_set *set, const struct companion *compan
 bool companion_set_take(struct companion_set *set, const struct binary_id *id,
                         struct companion *taken);
 
-/* Everything that the catalog knows about one binary. */
 struct entry {
     struct binary_snapshot known;
     bool is_sampled;        /* False for a companion, and for a file added before its samples. */
@@ -50,8 +49,7 @@ struct catalog {
     pthread_mutex_t lock;
     pthread_cond_t saved; /* Signalled whenever a save ends. */
     struct map entries;   /* id -> struct entry */
-    /* These map a file's checksum to the entry that last took the file. The entry may have replaced
-     * the file since, so check after a lookup. */
+    /* These map a checksum to the entry that last took the file, and may have replaced it since. */
     struct map by_sha256, by_crc;
     uint64_t run; /* A random number. It tells peers that versions have restarted from 0. */
     uint64_t last_version, release_count;
@@ -67,8 +65,7 @@ void entry_destroy(struct entry *entry);
 
 /* Requests a search, unless there is nothing that a search could add to the binary. */
 void entry_request_search(struct catalog *catalog, struct entry *entry, bool include_servers);
-/* Recomputes `pending` and `last_error`, and saves the record if it has changed. Call this after
- * every change to an entry. */
+/* Recomputes `pending` and `last_error`, and saves a changed record. Call it after each change. */
 void entry_update(struct catalog *catalog, struct entry *entry);
 /* Records in the store whether the binary is missing this companion. */
 void entry_save_companion(struct catalog *catalog, const struct entry *entry,

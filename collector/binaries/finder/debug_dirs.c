@@ -30,8 +30,7 @@ struct sorted_file {
     struct indexed_file *file;
 };
 
-/* The map holds this placeholder for each file that is not a binary or a debug file, so that the
- * file is not read again. */
+/* This stands for each file that is no binary or debug file, so that it is not read again. */
 static struct indexed_file skipped_file;
 
 struct debug_dirs {
@@ -39,20 +38,14 @@ struct debug_dirs {
     struct catalog *catalog;
     struct intake *intake;
     struct inspector *inspector;
-    struct map files;                  /* version -> struct indexed_file */
+    const atomic_bool *stop;
+    struct map files, old_files;       /* version -> struct indexed_file */
     ARRAY(struct sorted_file) by_hash; /* Each file is here twice: by its id and by its name. */
-    bool has_warned;
+    bool has_warned, has_new_files;
     /* Remembers the files that were already examined. The key combines a file's version with the
      * expected id. The value is the reason why the file was refused, or "" if it was valid. */
     struct map tried;
     uint64_t release_count; /* The value of catalog_release_count when `tried` was last emptied. */
-};
-
-struct scan {
-    struct debug_dirs *dirs;
-    struct map files;
-    const atomic_bool *stop;
-    bool found_new;
 };
 
 static uint64_t hash_name(const char *path)
@@ -90,24 +83,23 @@ static struct indexed_file *read_file(struct inspector *inspector, const char *p
 
 static bool scan_file(void *context, const char *path)
 {
-    struct scan *scan = context;
-    struct debug_dirs *dirs = scan->dirs;
+    struct debug_dirs *dirs = context;
     struct map_key version;
-    if (!read_version(path, &version) || map_get(&scan->files, version))
+    if (!read_version(path, &version) || map_get(&dirs->files, version))
         return true;
-    struct indexed_file *file = map_get_pointer(&dirs->files, version);
+    struct indexed_file *file = map_get_pointer(&dirs->old_files, version);
     if (file) {
-        map_remove(&dirs->files, version);
+        map_remove(&dirs->old_files, version);
     } else {
         file = read_file(dirs->inspector, path);
-        scan->found_new = true;
+        dirs->has_new_files = true;
     }
-    map_put_pointer(&scan->files, version, file);
-    if (scan->files.count >= MAX_FILES && !dirs->has_warned) {
+    map_put_pointer(&dirs->files, version, file);
+    if (dirs->files.count >= MAX_FILES && !dirs->has_warned) {
         log_warning("only the first %d files in the debug directories are searched", MAX_FILES);
         dirs->has_warned = true;
     }
-    return scan->files.count < MAX_FILES && !*scan->stop;
+    return dirs->files.count < MAX_FILES && !*dirs->stop;
 }
 
 static void free_files(struct map *files)
@@ -118,19 +110,19 @@ static void free_files(struct map *files)
     map_deinit(files);
 }
 
-/* The scan moves each file that it sees again from the old map to a new one. The files left in the
- * old map have been deleted or changed. */
-void debug_dirs_rescan(struct debug_dirs *dirs, const atomic_bool *stop)
+/* The walk moves each file that it sees again out of old_files. The rest are gone or changed. */
+void debug_dirs_rescan(struct debug_dirs *dirs)
 {
-    struct scan scan = {dirs, .stop = stop};
+    dirs->old_files = dirs->files;
+    dirs->files = (struct map){0};
+    dirs->has_new_files = false;
     bool is_going = true;
     ARRAY_EACH (root, dirs->sources->dirs)
-        is_going = is_going && file_walk(*root, scan_file, &scan);
+        is_going = is_going && file_walk(*root, scan_file, dirs);
     if (is_going) /* Debian's dwz files have no links under .build-id, so they need the index. */
-        file_walk(SYSTEM_DIR "/.dwz", scan_file, &scan);
-    bool changed = scan.found_new || dirs->files.count > 0;
-    free_files(&dirs->files);
-    dirs->files = scan.files;
+        file_walk(SYSTEM_DIR "/.dwz", scan_file, dirs);
+    bool changed = dirs->has_new_files || dirs->old_files.count > 0;
+    free_files(&dirs->old_files);
     if (!changed)
         return;
 
@@ -156,8 +148,7 @@ static bool copy_contents(int from_fd, int to_fd)
     return sent == 0;
 }
 
-/* Copies a file to the intake. It examines the original first, to avoid copying a file that the
- * catalog would not keep. */
+/* Copies a file to the intake, unless examining it shows that the catalog would not keep it. */
 static bool take_file(struct debug_dirs *dirs, const struct binary_id *id, const char *path,
                       struct error *err)
 {
@@ -279,10 +270,10 @@ bool debug_dirs_search(struct debug_dirs *dirs, const struct binary_id *id, stru
 }
 
 struct debug_dirs *debug_dirs_create(const struct finder_sources *sources, struct catalog *catalog,
-                                     struct intake *intake)
+                                     struct intake *intake, const atomic_bool *stop)
 {
     struct debug_dirs *dirs = NEW(struct debug_dirs);
-    *dirs = (struct debug_dirs){sources, catalog, intake, intake_create_inspector(intake)};
+    *dirs = (struct debug_dirs){sources, catalog, intake, intake_create_inspector(intake), stop};
     return dirs;
 }
 

@@ -7,11 +7,11 @@
 
 /* Borrows its arguments. /usr/lib/debug is searched as well as the directories in `sources`. */
 struct debug_dirs *debug_dirs_create(const struct finder_sources *sources, struct catalog *catalog,
-                                     struct intake *intake);
+                                     struct intake *intake, const atomic_bool *stop);
 void debug_dirs_destroy(struct debug_dirs *dirs);
 
 /* Indexes the files that are new or have changed. Returns early if another thread sets *stop. */
-void debug_dirs_rescan(struct debug_dirs *dirs, const atomic_bool *stop);
+void debug_dirs_rescan(struct debug_dirs *dirs);
 
 /* Returns whether a file is still missing, and if so `failure` says why. */
 bool debug_dirs_search(struct debug_dirs *dirs, const struct binary_id *id, struct error *failure);

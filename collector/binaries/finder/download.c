@@ -1,7 +1,4 @@
-/* Every request goes through `transfer`. Servers and peers differ only in the libcurl options that
- * are set beforehand, and in how failures are described.
- *
- * The debuginfod protocol is a single GET, so libdebuginfod is not used. That library takes its
+/* The debuginfod protocol is a single GET, so libdebuginfod is not used. That library takes its
  * servers and limits from the environment, races all servers against each other, and reports nearly
  * every failure as "not found", while the finder needs a separate result from each server. */
 #include "collector/binaries/finder/download.h"

@@ -17,6 +17,8 @@
  * calls the catalog while it holds finder->lock. */
 #include "collector/binaries/finder.h"
 
+#include <stdio.h>
+
 #include "collector/binaries/finder/debug_dirs.h"
 #include "collector/binaries/finder/download.h"
 #include "collector/binaries/finder/peers.h"
@@ -204,14 +206,15 @@ static bool take_local_lookups(struct finder *finder, struct local_batch *batch)
 static void *run_local(void *argument)
 {
     struct finder *finder = argument;
-    struct debug_dirs *dirs = debug_dirs_create(finder->sources, finder->catalog, finder->intake);
+    struct debug_dirs *dirs =
+        debug_dirs_create(finder->sources, finder->catalog, finder->intake, &finder->stopping);
     AUTO_FREE struct local_batch batch = {.sweep_at_ms = clock_monotonic_ms() + SWEEP_MS};
     /* The first scan reads every file, so its duration does not predict that of later scans. */
-    debug_dirs_rescan(dirs, &finder->stopping);
+    debug_dirs_rescan(dirs);
     while (take_local_lookups(finder, &batch)) {
         int64_t start_ms = clock_monotonic_ms();
         if (batch.searches.count > 0 && start_ms >= batch.scan_at_ms) {
-            debug_dirs_rescan(dirs, &finder->stopping);
+            debug_dirs_rescan(dirs);
             int64_t took_ms = clock_monotonic_ms() - start_ms;
             batch.scan_at_ms = took_ms < QUICK_SCAN_MS ? 0 : start_ms + took_ms * SCAN_DUTY;
         }
@@ -299,7 +302,7 @@ static void update_backoff(struct server *server, struct lookup *lookup,
 
 /* One of a server's threads, and the lookup that it is running. */
 struct worker {
-    struct finder *finder;
+    const struct finder *finder;
     const struct server *server;
     struct inspector *inspector;
     struct downloader *downloader;
@@ -359,9 +362,10 @@ static enum download_outcome download_file(const struct fetch *fetch, struct dow
     }
 
     const char *url = worker->server->public_url;
-    AUTO_FREE char *origin = download.peers ? string_format("peer %s", download.address)
-                                            : string_format("debuginfod %s", url);
-    binary_record_copy_text(incoming.file.origin, sizeof incoming.file.origin, origin);
+    if (download.peers)
+        snprintf(incoming.file.origin, sizeof incoming.file.origin, "peer %s", download.address);
+    else
+        intake_set_origin(&incoming, FILE_SOURCE_DEBUGINFOD, url);
     incoming.file.source = response_source(worker);
     if (!intake_run(worker->finder->intake, worker->inspector, &incoming, err)) {
         error_wrap(err, "refused its file");

@@ -1,10 +1,8 @@
-/* Tracks the collectors behind the --peers name, and the files that they gain.
+/* Tracks the collectors behind the --peers name. The functions are safe from any thread.
  *
- * A search tries each peer once. After that, this module's thread polls each peer for its new files
- * (offers.h), and requests another search for the binaries that those would improve. Polling
- * therefore costs one request for each peer, however many binaries have missing files. This
- * collector may be among its own peers, which is harmless because it never offers itself a better
- * file. The functions are safe from any thread. */
+ * A search tries each peer once. After that, a thread polls each peer for its new files (offers.h),
+ * and requests a search for the binaries that they would improve. That costs one request for each
+ * peer, however many files are missing. A collector that is its own peer just gains nothing. */
 #pragma once
 #include "collector/binaries/finder.h"
 
