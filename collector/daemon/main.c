@@ -103,11 +103,6 @@ static bool require(bool is_valid, const struct options *options, const char *na
            options_blame(options, name, err);
 }
 
-static bool is_none(const char *text)
-{
-    return strcasecmp(text, "none") == 0;
-}
-
 static bool parse_seconds(const char *text, int64_t *seconds, struct error *err)
 {
     int64_t duration_ms;
@@ -152,13 +147,13 @@ static bool read_policy(struct store_policy *policy, const struct options *optio
      * it. A bucket that is already wider than a rollup is left alone. */
     const char *given = options_text(options, "rollup", NULL);
     AUTO_FREE char *list = string_copy(given ?: DEFAULT_ROLLUPS);
-    for (char *rest = is_none(list) ? NULL : list; rest;)
+    for (char *rest = strcasecmp(list, "none") == 0 ? NULL : list; rest;)
         if (!add_rollup(policy, strsep(&rest, ","), given ? resolution_s : 1, err))
             return options_blame(options, "rollup", err);
     const char *retention = options_text(options, "retention", "30d");
-    if (!is_none(retention) && !parse_seconds(retention, &policy->retention_s, err))
+    if (strcasecmp(retention, "none") != 0 && !parse_seconds(retention, &policy->retention_s, err))
         return options_blame(options, "retention", err);
-    if (is_none(options_text(options, "max-size", "none")))
+    if (strcasecmp(options_text(options, "max-size", "none"), "none") == 0)
         return true;
     return options_size(options, "max-size", &policy->max_bytes, err) &&
            require(policy->max_bytes >= MIB && policy->max_bytes <= INT64_MAX, options, "max-size",

@@ -32,9 +32,7 @@ struct placed_column {
     bool starts_line;    /* The row continues on a new line at this column. */
 };
 
-struct layout {
-    ARRAY(struct placed_column) columns;
-};
+typedef ARRAY(struct placed_column) column_layout;
 
 /* Moves *text past one character of valid UTF-8, and returns that character's width. */
 static size_t next_character(const char **text)
@@ -108,7 +106,7 @@ static char *format_cell(struct buffer *out, const struct table *table, size_t r
 
 /* Lists the visible columns with their widths. The renderer remembers the widths, so that a column
  * never becomes narrower from one part of a result to the next. */
-static void measure(struct renderer *renderer, const struct table *table, struct layout *layout)
+static void measure(struct renderer *renderer, const struct table *table, column_layout *layout)
 {
     for (size_t index = 0; index < table->columns.count; index++) {
         if (index == renderer->widths.count)
@@ -127,7 +125,7 @@ static void measure(struct renderer *renderer, const struct table *table, struct
                 column.number_width = MAX(column.number_width, width);
         }
         renderer->widths.items[index] = column.width;
-        ARRAY_PUSH(layout->columns, column);
+        ARRAY_PUSH(*layout, column);
     }
 }
 
@@ -145,10 +143,10 @@ static size_t width_with_cap(const struct placed_column *columns, size_t count, 
 }
 
 /* Divides the columns among as few lines as the terminal allows, and narrows them to fit. */
-static void fit(struct layout *layout, size_t terminal_width)
+static void fit(column_layout *layout, size_t terminal_width)
 {
-    struct placed_column *columns = layout->columns.items;
-    size_t left = layout->columns.count, room = terminal_width;
+    struct placed_column *columns = layout->items;
+    size_t left = layout->count, room = terminal_width;
     bool is_one_line = width_with_cap(columns, left, MIN_TEXT_WIDTH) <= room;
     while (left > 0) {
         size_t count = is_one_line ? left : 1;
@@ -159,7 +157,7 @@ static void fit(struct layout *layout, size_t terminal_width)
             cap--;
         for (size_t i = 0; i < count; i++)
             columns[i].width = capped_width(&columns[i], cap);
-        columns->starts_line = columns != layout->columns.items;
+        columns->starts_line = columns != layout->items;
         columns += count;
         left -= count;
         room = terminal_width - MIN(terminal_width, CONTINUATION_INDENT);
@@ -260,13 +258,13 @@ static void end_line(struct renderer *renderer)
 }
 
 static void write_row(struct renderer *renderer, const struct table *table,
-                      const struct layout *layout, size_t row)
+                      const column_layout *layout, size_t row)
 {
     struct buffer *line = &renderer->line;
     size_t pending_spaces = 0; /* Written only before more text, so no line ends in spaces. */
     bool is_continued = false;
-    for (size_t i = 0; i < layout->columns.count; i++) {
-        const struct placed_column *column = &layout->columns.items[i];
+    for (size_t i = 0; i < layout->count; i++) {
+        const struct placed_column *column = &layout->items[i];
         if (column->starts_line) {
             if (line->size)
                 end_line(renderer);
@@ -290,7 +288,7 @@ static void write_row(struct renderer *renderer, const struct table *table,
         append_spaces(line, pending_spaces + (column->has_text ? 0 : padding));
         if (width <= column->width || !renderer->terminal_width) {
             buffer_append_string(line, text);
-        } else if (is_stack && i + 1 == layout->columns.count) {
+        } else if (is_stack && i + 1 == layout->count) {
             append_wrapped(line, text, column->width);
         } else {
             size_t start = line->size, room = column->width - ELLIPSIS_WIDTH;
@@ -310,7 +308,7 @@ void aligned_write(struct renderer *renderer, const struct table *table)
 {
     if (table_row_count(table) == 0)
         return;
-    AUTO_FREE struct layout layout = {0};
+    AUTO_FREE column_layout layout = {0};
     measure(renderer, table, &layout);
     if (renderer->terminal_width)
         fit(&layout, renderer->terminal_width);

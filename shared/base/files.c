@@ -94,19 +94,6 @@ static const struct {
     {"\u00a0", " "}, {"\u202f", " "}, {"\u3000", " "},
 };
 
-/* Appends one character, or its replacement from the table, and returns the text after it. */
-static const char *respell(const char *at, struct buffer *out)
-{
-    for (size_t i = 0; i < COUNT_OF(respellings); i++) {
-        if (text_starts_with(at, respellings[i].saved)) {
-            buffer_append_string(out, respellings[i].meant);
-            return at + strlen(respellings[i].saved);
-        }
-    }
-    buffer_append_byte(out, (uint8_t)*at);
-    return at + 1;
-}
-
 char *file_read_settings(const char *path, struct error *err)
 {
     SCOPED_BUFFER bytes = {0};
@@ -114,8 +101,17 @@ char *file_read_settings(const char *path, struct error *err)
         return NULL;
     SCOPED_BUFFER clean = {0};
     const char *start = buffer_string(&bytes), *at = start;
-    while (*at)
-        at = respell(at, &clean);
+    while (*at) {
+        size_t i = 0;
+        while (i < COUNT_OF(respellings) && !text_starts_with(at, respellings[i].saved))
+            i++;
+        if (i == COUNT_OF(respellings)) {
+            buffer_append_byte(&clean, (uint8_t)*at++);
+        } else {
+            buffer_append_string(&clean, respellings[i].meant);
+            at += strlen(respellings[i].saved);
+        }
+    }
     if (at == start + bytes.size)
         return buffer_take_string(&clean);
     int line_number = 1;

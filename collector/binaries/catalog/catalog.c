@@ -107,14 +107,6 @@ void catalog_flush(struct catalog *catalog)
         pthread_cond_wait(&catalog->saved, &catalog->lock);
 }
 
-/* A path that is too long loses leading directories, because the end holds the module's name. */
-static void set_path(struct binary_record *record, const char *path)
-{
-    while (strlen(path) >= sizeof record->path && strchr(path + 1, '/'))
-        path = strchr(path + 1, '/');
-    binary_record_copy_text(record->path, sizeof record->path, path);
-}
-
 void catalog_announce(struct catalog *catalog, const struct binary_ref *binary, bool available,
                       struct binary_snapshot *known)
 {
@@ -130,7 +122,11 @@ void catalog_announce(struct catalog *catalog, const struct binary_ref *binary, 
     struct binary_record *record = &entry->known.record;
     bool is_first = !entry->is_sampled;
     if (is_first || (!record->path[0] && binary->name[0])) {
-        set_path(record, binary->name);
+        /* A long path loses leading directories, because its end holds the module's name. */
+        const char *path = binary->name;
+        while (strlen(path) >= sizeof record->path && strchr(path + 1, '/'))
+            path = strchr(path + 1, '/');
+        binary_record_copy_text(record->path, sizeof record->path, path);
         entry->is_sampled = entry->changed = true;
     }
     if (is_first && !available) {

@@ -310,7 +310,6 @@ struct worker {
     bool is_retry;
 };
 
-/* One file to download. */
 struct fetch {
     const struct worker *worker;
     struct binary_id id;
@@ -318,23 +317,21 @@ struct fetch {
     bool is_companion;
 };
 
-struct fetches {
-    ARRAY(struct fetch) list;
-};
+typedef ARRAY(struct fetch) fetch_list;
 
-static struct fetches list_fetches(const struct worker *worker)
+static fetch_list list_fetches(const struct worker *worker)
 {
     AUTO_FREE struct missing_files missing =
         catalog_list_missing(worker->finder->catalog, worker->id);
     bool is_peer = !worker->server->url;
-    struct fetches fetches = {0};
+    fetch_list fetches = {0};
     if (missing.dwarf || (missing.trusted_dwarf && (is_peer || !worker->is_retry)))
-        ARRAY_PUSH(fetches.list, (struct fetch){worker, *worker->id, FILE_ROLE_NAMES});
+        ARRAY_PUSH(fetches, (struct fetch){worker, *worker->id, FILE_ROLE_NAMES});
     if (missing.code)
-        ARRAY_PUSH(fetches.list, (struct fetch){worker, *worker->id, FILE_ROLE_CODE});
+        ARRAY_PUSH(fetches, (struct fetch){worker, *worker->id, FILE_ROLE_CODE});
     ARRAY_EACH (companion, missing.companions)
         if (is_peer || companion->kind == COMPANION_DWZ) /* Only peers have dwo files. */
-            ARRAY_PUSH(fetches.list, (struct fetch){worker, companion->id, FILE_ROLE_NAMES, true});
+            ARRAY_PUSH(fetches, (struct fetch){worker, companion->id, FILE_ROLE_NAMES, true});
     return fetches;
 }
 
@@ -415,11 +412,11 @@ static enum download_outcome fetch_from_server(struct fetch *fetch, struct error
 /* Returns the worst outcome among the missing files, which `failure` describes. */
 static enum download_outcome search_server(const struct worker *worker, struct error *failure)
 {
-    AUTO_FREE struct fetches fetches = list_fetches(worker);
+    AUTO_FREE fetch_list fetches = list_fetches(worker);
     enum download_outcome worst = DOWNLOAD_DONE;
-    for (size_t i = 0; i < fetches.list.count && worst != DOWNLOAD_UNREACHABLE; i++) {
+    for (size_t i = 0; i < fetches.count && worst != DOWNLOAD_UNREACHABLE; i++) {
         struct error err = {0};
-        enum download_outcome outcome = fetch_from_server(&fetches.list.items[i], &err);
+        enum download_outcome outcome = fetch_from_server(&fetches.items[i], &err);
         if (outcome != DOWNLOAD_CANCELLED && outcome > worst) {
             worst = outcome;
             *failure = err;
@@ -456,11 +453,11 @@ static enum download_outcome search_peers(const struct worker *worker, struct er
     const struct finder *finder = worker->finder;
     enum download_outcome worst = DOWNLOAD_NOT_FOUND;
     error_set(failure, ERROR_INPUT, "not found");
-    AUTO_FREE struct peer_addresses addresses = peers_list_usable(finder->peers);
-    for (size_t i = 0; i < addresses.list.count && !finder->stopping; i++) {
-        const char *address = addresses.list.items[i].text;
-        AUTO_FREE struct fetches fetches = list_fetches(worker);
-        ARRAY_EACH (fetch, fetches.list) {
+    AUTO_FREE peer_addresses addresses = peers_list_usable(finder->peers);
+    for (size_t i = 0; i < addresses.count && !finder->stopping; i++) {
+        const char *address = addresses.items[i].text;
+        AUTO_FREE fetch_list fetches = list_fetches(worker);
+        ARRAY_EACH (fetch, fetches) {
             struct error err = {0};
             enum download_outcome outcome = fetch_from_peer(fetch, address, &err);
             if (outcome == DOWNLOAD_UNREACHABLE || outcome == DOWNLOAD_CANCELLED) {
@@ -505,8 +502,7 @@ static void *run_worker(void *argument)
 /* Returns the URL without its user and password, for use in messages. The caller frees it. */
 static char *without_credentials(const char *url)
 {
-    const char *scheme_end = strstr(url, "://");
-    const char *authority = scheme_end ? scheme_end + 3 : url;
+    const char *authority = strstr(url, "://") + 3; /* Every URL was checked to have a scheme. */
     const char *at = memrchr(authority, '@', strcspn(authority, "/"));
     return string_format("%.*s%s", (int)(authority - url), url, at ? at + 1 : authority);
 }

@@ -17,8 +17,7 @@ struct peer {
     struct net_address_text address;
     bool is_unusable;
     bool was_skipped; /* A search skipped this peer, so its older offers must be read again. */
-    /* Only the polling thread uses these two. */
-    struct catalog_cursor cursor;
+    struct catalog_cursor cursor; /* Only the polling thread uses this and the next field. */
     bool failed_last_poll;
 };
 
@@ -43,14 +42,14 @@ static struct peer *find(const struct peers *peers, const char *address)
     return NULL;
 }
 
-struct peer_addresses peers_list_usable(struct peers *peers)
+peer_addresses peers_list_usable(struct peers *peers)
 {
-    struct peer_addresses usable = {0};
+    peer_addresses usable = {0};
     HOLD_LOCK(&peers->lock);
     ARRAY_EACH (peer, peers->list) {
         peer->was_skipped |= peer->is_unusable;
         if (!peer->is_unusable)
-            ARRAY_PUSH(usable.list, peer->address);
+            ARRAY_PUSH(usable, peer->address);
     }
     return usable;
 }

@@ -10,12 +10,10 @@
 struct peers *peers_create(const struct finder_sources *sources, struct catalog *catalog);
 void peers_destroy(struct peers *peers); /* Accepts NULL. */
 
-struct peer_addresses {
-    ARRAY(struct net_address_text) list;
-};
+typedef ARRAY(struct net_address_text) peer_addresses;
 
 /* Returns the peers that a search should try, in a list that the caller frees. The offers of a peer
  * that is left out are all read again when it is back. */
-struct peer_addresses peers_list_usable(struct peers *peers);
+peer_addresses peers_list_usable(struct peers *peers);
 /* Keeps searches away from this peer until the next poll. */
 void peers_note_unusable(struct peers *peers, const char *address);
