@@ -40,15 +40,19 @@ static bool stop(struct walk *walk, enum stack_ending ending)
 static inline struct word evaluate(struct frame_state *state, const struct cached_rule *rule,
                                    const struct rule_value *value)
 {
-    struct word base = WORD_UNKNOWN;
-    if (value->how == RULE_AT_CFA || value->how == RULE_CFA)
-        base = state->cfa;
-    else if (value->how == RULE_REGISTER)
-        base = frame_state_register(state, value->base);
-    else if (value->how == RULE_AT_EXPRESSION || value->how == RULE_EXPRESSION)
+    switch (value->how) {
+    case RULE_AT_CFA:
+    case RULE_CFA:
+        return word_plus(state->cfa, value->offset);
+    case RULE_REGISTER:
+        return word_plus(frame_state_register(state, value->base), value->offset);
+    case RULE_AT_EXPRESSION:
+    case RULE_EXPRESSION:
         return expression_evaluate(state, rule->operations + value->first_operation,
                                    value->operation_count);
-    return word_plus(base, value->offset);
+    default:
+        return WORD_UNKNOWN;
+    }
 }
 
 /* Returns the value that register `number` has in the caller. */
