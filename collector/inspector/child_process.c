@@ -6,44 +6,17 @@
 #include <poll.h>
 #include <signal.h>
 #include <spawn.h>
+#include <stdatomic.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "shared/base/clock.h"
 #include "shared/base/files.h"
+#include "shared/base/log.h"
 #include "shared/base/text.h"
-#include "shared/base/thread.h"
 
-enum {
-    START_TIMEOUT_MS = 30000,
-};
-
-struct child {
-    pid_t pid; /* 0 while there is no process. */
-    int64_t timeout_ms, deadline_ms;
-
-    pthread_mutex_t mutex; /* Stops child_cancel from using a socket that is being replaced. */
-    int socket;
-    _Atomic bool cancelled;
-};
-
-struct child *child_create(void)
-{
-    struct child *child = NEW(struct child);
-    child->socket = -1;
-    pthread_mutex_init(&child->mutex, NULL);
-    return child;
-}
-
-void child_destroy(struct child *child)
-{
-    if (!child)
-        return;
-    child_stop(child);
-    pthread_mutex_destroy(&child->mutex);
-    free(child);
-}
+#define START_TIMEOUT_MS 30000
 
 void child_cancel(struct child *child)
 {
@@ -53,13 +26,7 @@ void child_cancel(struct child *child)
         shutdown(child->socket, SHUT_RDWR); /* This wakes the thread that is waiting on it. */
 }
 
-bool child_is_running(const struct child *child)
-{
-    return child->pid != 0;
-}
-
-/* Returns the wait status. */
-static int kill_and_reap(struct child *child)
+int child_stop(struct child *child)
 {
     int status = 0;
     if (child->pid != 0) {
@@ -71,11 +38,6 @@ static int kill_and_reap(struct child *child)
     HOLD_LOCK(&child->mutex);
     file_close(&child->socket);
     return status;
-}
-
-void child_stop(struct child *child)
-{
-    kill_and_reap(child);
 }
 
 /* Returns the child's environment, whose strings are borrowed. The collector's own may hold
@@ -130,20 +92,12 @@ static bool create_process(struct child *child, struct error *err)
         return error_errno(err, "creating a socket for the process that reads binaries");
     AUTO_CLOSE ours = ends[0];
     AUTO_CLOSE theirs = ends[1];
-    pid_t pid;
-    errno = spawn(&pid, theirs);
+    errno = spawn(&child->pid, theirs);
     if (errno != 0)
         return error_errno(err, "starting /proc/self/exe to read binaries");
     HOLD_LOCK(&child->mutex);
-    child->pid = pid;
     child->socket = file_take(&ours);
     return true;
-}
-
-void child_set_timeout(struct child *child, int64_t timeout_ms)
-{
-    child->timeout_ms = timeout_ms;
-    child->deadline_ms = clock_monotonic_ms() + timeout_ms;
 }
 
 /* Sends all the bytes if the direction is POLLOUT, and receives them if it is POLLIN. */
@@ -184,9 +138,9 @@ static enum child_outcome receive_message(struct child *child, struct buffer *me
     if (size > PROTOCOL_MAX_MESSAGE_BYTES)
         return CHILD_DIED;
     message->size = 0;
-    uint8_t *bytes = buffer_reserve(message, size);
+    buffer_reserve(message, size);
     message->size = size;
-    return transfer(child, POLLIN, bytes, size, NULL);
+    return transfer(child, POLLIN, message->data, size, NULL);
 }
 
 /* Stops the process after a transfer has failed, and describes the failure. Returns the outcome,
@@ -194,7 +148,7 @@ static enum child_outcome receive_message(struct child *child, struct buffer *me
 static enum child_outcome fail(struct child *child, enum child_outcome outcome, struct error *err)
 {
     int transfer_errno = errno;
-    int status = kill_and_reap(child);
+    int status = child_stop(child);
     if (child->cancelled) {
         error_set(err, ERROR_BUSY, "the collector is stopping");
         return CHILD_UNAVAILABLE;
@@ -212,18 +166,12 @@ static enum child_outcome fail(struct child *child, enum child_outcome outcome, 
     return outcome;
 }
 
-bool child_start(struct child *child, struct error *err)
+/* Waits for a new process to report whether it has confined itself. */
+static bool await_start(struct child *child, struct error *err)
 {
-    if (child->cancelled) {
-        fail(child, CHILD_UNAVAILABLE, err);
-        return false;
-    }
-    if (child_is_running(child))
-        return true;
-    if (!create_process(child, err))
-        return false;
-
-    child_set_timeout(child, START_TIMEOUT_MS);
+    static _Atomic bool has_warned;
+    child->timeout_ms = START_TIMEOUT_MS;
+    child->deadline_ms = clock_monotonic_ms() + START_TIMEOUT_MS;
     SCOPED_BUFFER status = {0};
     enum child_outcome outcome = receive_message(child, &status);
     if (outcome != CHILD_OK) {
@@ -233,11 +181,22 @@ bool child_start(struct child *child, struct error *err)
         return error_wrap(err, "starting the process that reads binaries");
     }
     struct cursor in = cursor_over(status.data, status.size);
-    if (cursor_u8(&in) == ERROR_NONE)
-        return true;
-    child_stop(child);
-    return error_set(err, ERROR_SYSTEM, "confining the process that reads binaries: %s",
-                     cursor_string(&in));
+    if (cursor_u8(&in) != ERROR_NONE && !atomic_exchange(&has_warned, true))
+        log_warning("confining the process that reads binaries: %s; going on without seccomp and "
+                    "without .dwo files",
+                    cursor_string(&in));
+    return true;
+}
+
+bool child_start(struct child *child, int64_t timeout_ms, struct error *err)
+{
+    if (child->cancelled)
+        return error_set(err, ERROR_BUSY, "the collector is stopping");
+    if (child->pid == 0 && !(create_process(child, err) && await_start(child, err)))
+        return false;
+    child->timeout_ms = timeout_ms;
+    child->deadline_ms = clock_monotonic_ms() + timeout_ms;
+    return true;
 }
 
 enum child_outcome child_exchange(struct child *child, const struct buffer *message,

@@ -2,30 +2,31 @@
  * a deadline, and kills it. One thread uses a handle, but any thread may call child_cancel. */
 #pragma once
 #include "collector/inspector/protocol.h"
+#include "shared/base/thread.h"
 
-struct child;
+struct child {
+    pid_t pid; /* 0 while there is no process. */
+    int64_t timeout_ms, deadline_ms;
+    pthread_mutex_t mutex; /* Stops child_cancel from using a socket that is being replaced. */
+    int socket;
+    _Atomic bool cancelled;
+};
+#define CHILD_INITIALIZER ((struct child){.mutex = PTHREAD_MUTEX_INITIALIZER, .socket = -1})
 
 enum child_outcome {
     CHILD_OK,
     CHILD_DIED,
     CHILD_TIMED_OUT,
-    /* The call was cancelled (ERROR_BUSY) or the system failed (ERROR_SYSTEM). The request is not
-     * to blame. */
-    CHILD_UNAVAILABLE,
+    CHILD_UNAVAILABLE, /* The call was cancelled (ERROR_BUSY) or the system failed (ERROR_SYSTEM).
+                        */
 };
 
-struct child *child_create(void);
-void child_destroy(struct child *child); /* Accepts NULL. */
+/* Starts the process unless it is running, and sets how long all following exchanges may take
+ * together. A failure is ERROR_BUSY or ERROR_SYSTEM. */
+bool child_start(struct child *child, int64_t timeout_ms, struct error *err);
+int child_stop(struct child *child); /* Kills any process, and returns its wait status. */
 void child_cancel(struct child *child);
 
-/* Starts the process unless it is running, and waits until it has confined itself. A failure is
- * ERROR_BUSY or ERROR_SYSTEM. */
-bool child_start(struct child *child, struct error *err);
-bool child_is_running(const struct child *child);
-void child_stop(struct child *child); /* Kills and reaps the process, if there is one. */
-
-/* Sets how long all following exchanges may take together. */
-void child_set_timeout(struct child *child, int64_t timeout_ms);
 /* Sends a message to the running process and receives the next one. For any outcome but CHILD_OK,
  * the process is stopped and err says why. */
 enum child_outcome child_exchange(struct child *child, const struct buffer *message,

@@ -22,12 +22,10 @@ void inspector_main(int argc, char **argv);
  * one request. */
 struct inspector *inspector_create(const char *files_dir, int64_t timeout_ms);
 void inspector_destroy(struct inspector *inspector); /* Accepts NULL. */
-/* Makes the current call and all later ones fail at once with ERROR_BUSY. Any thread may call it.
- */
+/* Makes the current call and all later ones fail with ERROR_BUSY. Any thread may call it. */
 void inspector_cancel(struct inspector *inspector);
 
-/* Lets inspector_name use dwz and .dwo files. The finder runs on the thread that calls
- * inspector_name. */
+/* Lets inspector_name use dwz and .dwo files. The finder runs on the caller's thread. */
 void inspector_set_finder(struct inspector *inspector, companion_finder *find, void *context);
 
 /* Finds out what an ELF file or a symbol list contains, without indexing its symbols or DWARF. */

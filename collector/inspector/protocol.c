@@ -1,7 +1,6 @@
 #include "collector/inspector/protocol.h"
 
 #include <dwarf.h>
-#include <stdio.h>
 #include <sys/socket.h>
 
 #include "shared/base/files.h"
@@ -37,22 +36,24 @@ ssize_t protocol_send(int socket, const void *bytes, size_t size,
     return sendmsg(socket, &message, MSG_DONTWAIT | MSG_NOSIGNAL);
 }
 
-ssize_t protocol_receive(int socket, void *bytes, size_t size, struct descriptors *attached)
+bool protocol_receive(int socket, void *bytes, size_t size, struct descriptors *attached)
 {
-    struct iovec data = {.iov_base = bytes, .iov_len = size};
-    union control_message control;
-    struct msghdr message = {.msg_iov = &data,
-                             .msg_iovlen = 1,
-                             .msg_control = &control,
-                             .msg_controllen = sizeof control};
-    ssize_t count = recvmsg(socket, &message, 0);
-    if (count <= 0 || (message.msg_flags & MSG_CTRUNC))
-        return -1;
-    if (message.msg_controllen > 0) {
-        attached->count = (control.header.cmsg_len - CMSG_LEN(0)) / sizeof(int);
-        memcpy(attached->fds, control.bytes + CMSG_LEN(0), attached->count * sizeof(int));
+    for (size_t done = 0; done < size;) {
+        struct iovec data = {.iov_base = (char *)bytes + done, .iov_len = size - done};
+        union control_message control;
+        struct msghdr message = {.msg_iov = &data, .msg_iovlen = 1};
+        message.msg_control = &control;
+        message.msg_controllen = sizeof control;
+        ssize_t count = recvmsg(socket, &message, 0);
+        if (count <= 0 || (message.msg_flags & MSG_CTRUNC))
+            return false;
+        if (message.msg_controllen > 0) {
+            attached->count = (control.header.cmsg_len - CMSG_LEN(0)) / sizeof(int);
+            memcpy(attached->fds, control.bytes + CMSG_LEN(0), attached->count * sizeof(int));
+        }
+        done += (size_t)count;
     }
-    return count;
+    return true;
 }
 
 void protocol_write_rule(struct buffer *out, const struct unwind_rule *rule)

@@ -2,8 +2,8 @@
  * processes run the same executable, so structs are sent as they lie in memory. The parent trusts
  * nothing that the child sends. Every message is preceded by its length, as a uint32_t.
  *
- * A new child first sends a status, which says whether it has confined itself. A status is an enum
- * error_kind in one byte, and a text. All texts end in NUL.
+ * A new child first sends a status, which says whether it has loaded its seccomp filter. A status
+ * is an enum error_kind in one byte, and a text. All texts end in NUL.
  *
  * A request is a struct request_header, the paths of the code file and the names file, and then a
  * varint offset and an is_return byte for each location. An empty path means that there is no such
@@ -64,9 +64,9 @@ void descriptors_deinit(struct descriptors *descriptors); /* Closes them. */
 /* Sends like send() without blocking, and attaches the descriptors, which may be NULL. */
 ssize_t protocol_send(int socket, const void *bytes, size_t size,
                       const struct descriptors *attached);
-/* Receives like recv(), and stores any descriptors that arrive. Only the child uses this, because
- * the parent accepts no descriptors. */
-ssize_t protocol_receive(int socket, void *bytes, size_t size, struct descriptors *attached);
+/* Receives exactly size bytes, and stores any descriptors that arrive. Only the child uses this,
+ * because the parent accepts no descriptors. */
+bool protocol_receive(int socket, void *bytes, size_t size, struct descriptors *attached);
 
 /* Appends only the registers and operations that the rule uses. */
 void protocol_write_rule(struct buffer *out, const struct unwind_rule *rule);

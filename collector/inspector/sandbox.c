@@ -3,7 +3,7 @@
  * The first is a seccomp filter that allows only the system calls listed here. None of them takes a
  * path, creates a socket or a process, or acts on another process. This wall is enough by itself.
  * The second is a Landlock rule set without rules, which denies access to the whole file system.
- * Many kernels and containers do not offer Landlock, so it is used only where it is available.
+ * Each wall is used only where the system offers it.
  *
  * The libraries still make three kinds of call with a path. The kernel never runs these calls:
  *
@@ -15,86 +15,82 @@
  * - glibc implements fstat() with newfstatat(), which could also examine any path. The handler
  *   makes the fstat system call instead.
  *
- * The handler runs inside the sandbox, so a process that tampers with it gains nothing. */
+ * The handler runs inside the sandbox, so a process that tampers with it gains nothing.
+ *
+ * Without the filter, the soft limit on descriptors is 0 except while the process receives some.
+ * That does not stop an exploit, but it stops libdw from opening the paths that a binary states. */
 #include "collector/inspector/sandbox.h"
 
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/futex.h>
 #include <linux/landlock.h>
 #include <seccomp.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <ucontext.h>
 #include <unistd.h>
 
 #include "shared/base/files.h"
+#include "shared/base/text.h"
 
-/* The registers of a system call, on the architecture that the collector itself runs on. */
+/* The filter needs the registers of a system call, on the architecture that the collector runs on.
+ */
 #if defined(__x86_64__)
-#define FIRST_ARGUMENT gregs[REG_RDI]
-#define THIRD_ARGUMENT gregs[REG_RDX]
+#define ARGUMENTS(r)                                                  \
+    {                                                                 \
+        (r)->gregs[REG_RDI], (r)->gregs[REG_RSI], (r)->gregs[REG_RDX] \
+    }
 #define RESULT gregs[REG_RAX]
 #elif defined(__aarch64__)
-#define FIRST_ARGUMENT regs[0]
-#define THIRD_ARGUMENT regs[2]
+#define ARGUMENTS(r)                             \
+    {                                            \
+        (r)->regs[0], (r)->regs[1], (r)->regs[2] \
+    }
 #define RESULT regs[0]
-#else
-#error "Name the system call registers of this architecture here."
 #endif
 
-/* libseccomp skips the calls that an architecture does not have. */
-static const int always_allowed[] = {
-    /* Memory. glibc's qsort() calls sysinfo to size its buffer, and malloc() calls getrandom. */
-    SCMP_SYS(brk),
-    SCMP_SYS(mremap),
-    SCMP_SYS(munmap),
-    SCMP_SYS(sysinfo),
-    SCMP_SYS(getrandom),
-    /* Descriptors that the process already has. */
-    SCMP_SYS(fstat),
-    SCMP_SYS(pread64),
-    SCMP_SYS(close),
-    /* Its own signals, alarm(), abort() and exit. */
-    SCMP_SYS(rt_sigaction),
-    SCMP_SYS(rt_sigprocmask),
-    SCMP_SYS(rt_sigreturn),
-    SCMP_SYS(restart_syscall),
-    SCMP_SYS(alarm),
-    SCMP_SYS(setitimer),
-    SCMP_SYS(getpid),
-    SCMP_SYS(gettid),
-    SCMP_SYS(exit),
-    SCMP_SYS(exit_group),
-    /* The sanitizers' runtimes. */
-    SCMP_SYS(clock_gettime),
-    SCMP_SYS(clock_nanosleep),
-    SCMP_SYS(sched_yield),
-    SCMP_SYS(sigaltstack),
-};
-
 static _Atomic int offered_fd = -1;
+static bool has_filter;
 
 int sandbox_offer_file(int fd)
 {
     return atomic_exchange(&offered_fd, fd);
 }
 
+#ifdef ARGUMENTS
+/* libseccomp skips the calls that an architecture does not have. */
+static const int always_allowed[] = {
+    /* Memory. glibc's qsort() calls sysinfo to size its buffer, and malloc() calls getrandom. */
+    SCMP_SYS(brk), SCMP_SYS(mremap), SCMP_SYS(munmap), SCMP_SYS(sysinfo), SCMP_SYS(getrandom),
+    /* Descriptors that the process already has. */
+    SCMP_SYS(fstat), SCMP_SYS(pread64), SCMP_SYS(close),
+    /* Its own signals, alarm(), abort() and exit. */
+    SCMP_SYS(rt_sigaction), SCMP_SYS(rt_sigprocmask), SCMP_SYS(rt_sigreturn),
+    SCMP_SYS(restart_syscall), SCMP_SYS(alarm), SCMP_SYS(setitimer), SCMP_SYS(getpid),
+    SCMP_SYS(gettid), SCMP_SYS(exit), SCMP_SYS(exit_group),
+    /* The sanitizers' runtimes. */
+    SCMP_SYS(clock_gettime), SCMP_SYS(clock_nanosleep), SCMP_SYS(sched_yield),
+    SCMP_SYS(sigaltstack)};
+
 /* Sets the result of a system call that the filter has trapped. */
 static void emulate_call(int signal_number, siginfo_t *info, void *context)
 {
     (void)signal_number;
     mcontext_t *registers = &((ucontext_t *)context)->uc_mcontext;
+    uintptr_t arguments[] = ARGUMENTS(registers);
     int saved_errno = errno;
-    long result;
-    if (info->si_syscall == SYS_newfstatat) {
-        result = syscall(SYS_fstat, registers->FIRST_ARGUMENT, registers->THIRD_ARGUMENT);
-    } else {
+    long result = -1;
+    errno = EACCES;
+    /* Newer versions of libdw try a .dwp package first, which must not use up the offer. */
+    if (info->si_syscall == SYS_newfstatat)
+        result = syscall(SYS_fstat, arguments[0], arguments[2]);
+    else if (!text_ends_with((const char *)arguments[1], ".dwp"))
         result = sandbox_offer_file(-1);
-        errno = EACCES;
-    }
     registers->RESULT = result < 0 ? -errno : result;
     errno = saved_errno;
 }
@@ -116,7 +112,8 @@ static int add_rules(scmp_filter_ctx filter)
         /* Higher numbers include advice with which root can take physical pages out of use. */
         {SCMP_ACT_ALLOW, SCMP_SYS(madvise), SCMP_A2(SCMP_CMP_LE, MADV_DODUMP)},
         {SCMP_ACT_ALLOW, SCMP_SYS(tgkill), SCMP_A0(SCMP_CMP_EQ, (scmp_datum_t)getpid())},
-        {SCMP_ACT_TRAP, SCMP_SYS(open)},
+        /* pthread_once() always wakes its waiters, and glibc aborts if that is refused. */
+        {SCMP_ACT_ALLOW, SCMP_SYS(futex), SCMP_A1(SCMP_CMP_EQ, FUTEX_WAKE_PRIVATE)},
         {SCMP_ACT_TRAP, SCMP_SYS(openat)},
         {SCMP_ACT_TRAP, SCMP_SYS(newfstatat), SCMP_A3(SCMP_CMP_EQ, AT_EMPTY_PATH)},
         {SCMP_ACT_ERRNO(EINVAL), SCMP_SYS(readlink)},
@@ -125,11 +122,9 @@ static int add_rules(scmp_filter_ctx filter)
     int status = 0;
     for (size_t i = 0; status == 0 && i < COUNT_OF(always_allowed); i++)
         status = seccomp_rule_add(filter, SCMP_ACT_ALLOW, always_allowed[i], 0);
-    for (size_t i = 0; status == 0 && i < COUNT_OF(rules); i++) {
-        unsigned condition_count = rules[i].condition.op != 0;
-        status = seccomp_rule_add_array(filter, rules[i].action, rules[i].call, condition_count,
-                                        &rules[i].condition);
-    }
+    for (size_t i = 0; status == 0 && i < COUNT_OF(rules); i++)
+        status = seccomp_rule_add_array(filter, rules[i].action, rules[i].call,
+                                        rules[i].condition.op != 0, &rules[i].condition);
     return status;
 }
 
@@ -137,8 +132,8 @@ static int add_rules(scmp_filter_ctx filter)
  * libseccomp loads the filter with prctl instead. */
 static bool enter_seccomp(struct error *err)
 {
-    struct sigaction action = {.sa_sigaction = emulate_call, .sa_flags = SA_SIGINFO};
-    sigaction(SIGSYS, &action, NULL);
+    sigaction(SIGSYS, &(struct sigaction){.sa_sigaction = emulate_call, .sa_flags = SA_SIGINFO},
+              NULL);
     scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ERRNO(EPERM));
     if (!filter)
         return error_set(err, ERROR_SYSTEM, "creating a seccomp filter failed");
@@ -150,22 +145,30 @@ static bool enter_seccomp(struct error *err)
     errno = -status;
     return status == 0 || error_errno(err, "loading a seccomp filter");
 }
-
-static void enter_landlock_if_available(void)
+#else
+static bool enter_seccomp(struct error *err)
 {
-    /* These are all the rights of Landlock's first version, which every later one accepts. */
-    struct landlock_ruleset_attr denied = {
-        .handled_access_fs = (LANDLOCK_ACCESS_FS_MAKE_SYM << 1) - 1,
-    };
-    AUTO_CLOSE rule_set = (int)syscall(SYS_landlock_create_ruleset, &denied, sizeof denied, 0);
-    if (rule_set >= 0)
-        syscall(SYS_landlock_restrict_self, rule_set, 0);
+    return error_set(err, ERROR_SYSTEM, "there is no seccomp filter for this architecture");
+}
+#endif
+
+void sandbox_allow_descriptors(bool allowed)
+{
+    struct rlimit limit;
+    if (!has_filter && getrlimit(RLIMIT_NOFILE, &limit) == 0)
+        setrlimit(RLIMIT_NOFILE, &(struct rlimit){allowed ? limit.rlim_max : 0, limit.rlim_max});
 }
 
 bool sandbox_enter(struct error *err)
 {
-    if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) != 0)
-        return error_errno(err, "giving up new privileges");
-    enter_landlock_if_available();
-    return enter_seccomp(err);
+    prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0); /* Landlock needs this. libseccomp sets it again. */
+    /* These are all the rights of Landlock's first version, which every later one accepts. */
+    struct landlock_ruleset_attr denied = {.handled_access_fs =
+                                               2 * LANDLOCK_ACCESS_FS_MAKE_SYM - 1};
+    AUTO_CLOSE rule_set = (int)syscall(SYS_landlock_create_ruleset, &denied, sizeof denied, 0);
+    if (rule_set >= 0)
+        syscall(SYS_landlock_restrict_self, rule_set, 0);
+    has_filter = enter_seccomp(err);
+    sandbox_allow_descriptors(false);
+    return has_filter;
 }

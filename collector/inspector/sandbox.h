@@ -5,8 +5,11 @@
 
 /* Confines the calling process, which must have only one thread, for the rest of its life. It can
  * then manage its memory, read the descriptors that it is given, use the socket on its standard
- * input, and write to its standard error. Fails if the kernel does not accept a seccomp filter. */
+ * input, and write to its standard error. Returns false if no seccomp filter could be loaded. The
+ * process can continue then, but is less confined, and sandbox_offer_file has no effect. */
 bool sandbox_enter(struct error *err);
+/* Must be called with true before the process receives descriptors, and with false afterwards. */
+void sandbox_allow_descriptors(bool allowed);
 
 /* Makes the next call of open() in a confined process return this descriptor, whatever the path.
  * Returns the descriptor of an earlier offer that no open() has taken, or -1. Passing -1 withdraws

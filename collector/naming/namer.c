@@ -58,14 +58,6 @@ static void round_deinit(struct round *round)
     ARRAY_FREE(round->strings);
 }
 
-static bool round_has_binary(const struct round *round, int64_t binary_row)
-{
-    ARRAY_EACH (naming, round->namings)
-        if (naming->binary_row == binary_row)
-            return true;
-    return false;
-}
-
 /* Names one binary after another, until each has had a turn or the round reaches its limit of size
  * or time. */
 static bool fill_round(struct namer *namer, struct round *round, struct error *err)
@@ -75,8 +67,11 @@ static bool fill_round(struct namer *namer, struct round *round, struct error *e
         SCOPED(naming) naming = {0};
         if (!store_next_unnamed(namer->store, LOCATIONS_PER_BINARY, &naming, err))
             return false;
-        if (naming.locations.count == 0 || round_has_binary(round, naming.binary_row))
+        if (naming.locations.count == 0)
             return true;
+        ARRAY_EACH (earlier, round->namings)
+            if (earlier->binary_row == naming.binary_row)
+                return true;
         if (!inspector_name(namer->inspector, &naming, err))
             return false;
         round->location_count += naming.locations.count;
@@ -158,12 +153,12 @@ struct namer *namer_create(struct store *store, const char *files_dir, companion
                            void *context)
 {
     struct namer *namer = NEW(struct namer);
-    namer->store = store;
-    namer->inspector = inspector_create(files_dir, TIMEOUT_MS);
+    *namer = (struct namer){.store = store,
+                            .inspector = inspector_create(files_dir, TIMEOUT_MS),
+                            .has_work = true,
+                            .mutex = PTHREAD_MUTEX_INITIALIZER,
+                            .changed = PTHREAD_COND_INITIALIZER};
     inspector_set_finder(namer->inspector, find, context);
-    namer->has_work = true;
-    pthread_mutex_init(&namer->mutex, NULL);
-    pthread_cond_init(&namer->changed, NULL);
     namer->thread = thread_start("namer", run, namer);
     return namer;
 }
@@ -183,8 +178,6 @@ void namer_destroy(struct namer *namer)
     inspector_cancel(namer->inspector);
     pthread_join(namer->thread, NULL);
     inspector_destroy(namer->inspector);
-    pthread_cond_destroy(&namer->changed);
-    pthread_mutex_destroy(&namer->mutex);
     free(namer);
 }
 

@@ -7,19 +7,9 @@
 
 #include <dwarf.h>
 
-#include "collector/inspector/dwarf/debug_sections.h"
-
 enum {
     LIBDW_BYTES_PER_FDE = 96,
     BRANCH_BYTES = 3, /* The size of DW_OP_skip and DW_OP_bra, which jump relative to their end. */
-};
-
-struct cfi {
-    const struct elf_file *file;
-    Dwarf_CFI *handle;
-    bool is_eh_frame;
-    struct debug_sections *sections; /* Set only for .debug_frame, and then it owns the handle. */
-    struct ranges functions;
 };
 
 /* Reads a value in a DW_EH_PE encoding. A pc-relative value counts from field_addr, which is the
@@ -48,8 +38,7 @@ static uint64_t read_encoded(const struct elf_file *file, struct cursor *in, uin
     return (encoding & 0x70) == DW_EH_PE_pcrel ? value + field_addr : value;
 }
 
-/* Returns the encoding of addresses in the FDEs that use this CIE (LSB Core, "Exception
- * Frames"). */
+/* Returns how the FDEs that use this CIE encode addresses (LSB Core, "Exception Frames"). */
 static uint8_t address_encoding(const struct elf_file *file, const Dwarf_CIE *cie)
 {
     struct cursor data = cursor_over(cie->augmentation_data, cie->augmentation_data_size);
@@ -67,8 +56,8 @@ static uint8_t address_encoding(const struct elf_file *file, const Dwarf_CIE *ci
 static bool read_entry(const struct cfi *cfi, Elf_Data *table, Dwarf_Off offset, Dwarf_Off *next,
                        Dwarf_CFI_Entry *entry)
 {
-    return dwarf_next_cfi(cfi->file->header.e_ident, table, cfi->is_eh_frame, offset, next,
-                          entry) == 0;
+    bool is_eh_frame = !cfi->sections;
+    return dwarf_next_cfi(cfi->file->header.e_ident, table, is_eh_frame, offset, next, entry) == 0;
 }
 
 static void index_functions(struct cfi *cfi, struct cursor bytes, uint64_t table_addr)
@@ -121,48 +110,31 @@ static struct cursor find_eh_frame(const struct elf_file *file, uint64_t *table_
     return elf_file_read(file, *table_addr);
 }
 
-struct cfi *cfi_create_eh_frame(struct elf_file *file)
+void cfi_read_eh_frame(struct cfi *cfi, const struct elf_file *file)
 {
     uint64_t table_addr = 0;
     struct cursor bytes = find_eh_frame(file, &table_addr);
-    Dwarf_CFI *handle = bytes.failed ? NULL : dwarf_getcfi_elf(file->elf);
-    if (!handle)
-        return NULL;
-    struct cfi *cfi = NEW(struct cfi);
-    *cfi = (struct cfi){.file = file, .handle = handle, .is_eh_frame = true};
-    index_functions(cfi, bytes, table_addr);
-    return cfi;
+    *cfi = (struct cfi){.file = file, .handle = bytes.failed ? NULL : dwarf_getcfi_elf(file->elf)};
+    if (cfi->handle)
+        index_functions(cfi, bytes, table_addr);
 }
 
-struct cfi *cfi_create_debug_frame(struct elf_file *file, struct error *err)
+void cfi_read_debug_frame(struct cfi *cfi, const struct elf_file *file, struct error *err)
 {
-    if (!elf_file_debug_section(file, "frame"))
-        return NULL;
-    OWNED(debug_sections) sections = debug_sections_create(file, DEBUG_FOR_FRAMES, err);
-    Dwarf_CFI *handle = sections ? dwarf_getcfi(sections->dwarf) : NULL;
-    if (!handle)
-        return NULL;
-    struct cursor bytes = debug_sections_read(sections, "frame");
-    struct cfi *cfi = NEW(struct cfi);
-    *cfi = (struct cfi){.file = file, .handle = handle, .sections = TAKE(sections)};
-    index_functions(cfi, bytes, 0);
-    return cfi;
+    cfi->file = file;
+    if (elf_file_debug_section(file, "frame"))
+        cfi->sections = debug_sections_create(file, DEBUG_FOR_FRAMES, err);
+    cfi->handle = cfi->sections ? dwarf_getcfi(cfi->sections->dwarf) : NULL;
+    if (cfi->handle)
+        index_functions(cfi, debug_sections_read(cfi->sections, "frame"), 0);
 }
 
-void cfi_destroy(struct cfi *cfi)
+void cfi_deinit(struct cfi *cfi)
 {
-    if (!cfi)
-        return;
-    if (cfi->is_eh_frame)
+    if (cfi->handle && !cfi->sections)
         dwarf_cfi_end(cfi->handle);
     debug_sections_destroy(cfi->sections);
     ranges_deinit(&cfi->functions);
-    free(cfi);
-}
-
-const struct ranges *cfi_functions(const struct cfi *cfi)
-{
-    return &cfi->functions;
 }
 
 size_t cfi_bytes(const struct cfi *cfi)
@@ -205,15 +177,14 @@ static bool set_expression(struct unwind_rule *rule, struct rule_value *value, e
     *value = (struct rule_value){
         .how = how, .first_operation = rule->operation_count, .operation_count = (uint8_t)count};
     for (size_t i = 0; i < count; i++) {
+        bool is_branch = ops[i].atom == DW_OP_skip || ops[i].atom == DW_OP_bra;
         struct rule_operation *operation = &rule->operations[rule->operation_count++];
         operation->atom = ops[i].atom;
-        operation->operand = (int64_t)ops[i].number;
+        operation->operand =
+            is_branch ? branch_target(ops, count, &ops[i]) : (int64_t)ops[i].number;
         operation->operand2 = (int64_t)ops[i].number2;
-        if (ops[i].atom == DW_OP_skip || ops[i].atom == DW_OP_bra) {
-            operation->operand = branch_target(ops, count, &ops[i]);
-            if (operation->operand < 0)
-                return false;
-        }
+        if (is_branch && operation->operand < 0)
+            return false;
     }
     return true;
 }
@@ -275,12 +246,14 @@ static bool reduce_return_address(Dwarf_Frame *row, const struct arch *arch,
     return state != REGISTER_UNREADABLE;
 }
 
-static bool reduce_row(Dwarf_Frame *row, const struct arch *arch, struct unwind_rule *rule)
+bool cfi_rule(struct cfi *cfi, uint64_t elf_addr, struct unwind_rule *rule)
 {
-    if (!reduce_cfa(row, rule) || !reduce_return_address(row, arch, rule))
+    const struct arch *arch = cfi->file->arch;
+    AUTO_FREE Dwarf_Frame *row = NULL;
+    if (!arch || dwarf_cfi_addrframe(cfi->handle, elf_addr, &row) != 0 || !reduce_cfa(row, rule) ||
+        !reduce_return_address(row, arch, rule))
         return false;
-    /* If the architecture gives the program counter a DWARF number, that number comes right after
-     * those of the general registers. */
+    /* If the program counter has a DWARF number, it follows those of the general registers. */
     int general_count = arch->pc == ARCH_NO_REGISTER ? ARCH_REGISTER_COUNT : arch->pc;
     for (int number = 0; number < general_count; number++) {
         struct rule_value value = {0};
@@ -298,11 +271,4 @@ static bool reduce_row(Dwarf_Frame *row, const struct arch *arch, struct unwind_
         saved->value = value;
     }
     return true;
-}
-
-bool cfi_rule(struct cfi *cfi, uint64_t elf_addr, struct unwind_rule *rule)
-{
-    AUTO_FREE Dwarf_Frame *row = NULL;
-    return cfi->file->arch && dwarf_cfi_addrframe(cfi->handle, elf_addr, &row) == 0 &&
-           reduce_row(row, cfi->file->arch, rule);
 }

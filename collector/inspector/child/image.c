@@ -2,10 +2,8 @@
 
 #include "collector/inspector/code/x86_flow.h"
 
-enum {
-    /* The C runtime links about this much code into every file, and that code has no CFI. */
-    STARTUP_CODE_BYTES = 256,
-};
+/* The C runtime links about this much code into every file, and that code has no CFI. */
+#define STARTUP_CODE_BYTES 256
 
 enum cfi_source {
     CFI_EH_FRAME,
@@ -20,17 +18,18 @@ struct image {
     struct elf_file *main, *extra;
     const struct companion_source *companions;
     bool use_dwarf, is_kernel;
+    bool counts_from_base; /* Offsets are not file offsets, but count from base_addr. */
     uint64_t base_addr; /* For the kernel or a module, the ELF address that offsets count from. */
     struct error problem;
 
-    struct cfi *cfi[CFI_SOURCE_COUNT];
-    bool tried_cfi[CFI_SOURCE_COUNT];
-    struct symbols *symbols;
+    /* Each index is built when it is first needed. */
+    bool tried_cfi[CFI_SOURCE_COUNT], has_symbols, tried_dwarf, tried_go;
+    struct cfi cfi[CFI_SOURCE_COUNT];
+    struct symbols symbols;
+    struct elf_file *mini;
     struct dwarf_index *dwarf;
     struct go_table *go;
-    bool tried_dwarf, tried_go;
-    struct elf_file *mini;
-    struct x86_flow *flow;
+    struct x86_flow flow;
 };
 
 static int kernel_file_rank(const struct elf_file *file)
@@ -50,7 +49,6 @@ static bool choose_kernel_file(struct image *image)
         image->main = TAKE(image->extra);
     }
     elf_file_destroy(TAKE(image->extra));
-    image->is_kernel = true;
     if (image->main->is_symbol_list)
         return true;
     bool is_module = image->main->header.e_type == ET_REL;
@@ -67,12 +65,13 @@ static bool choose_kernel_file(struct image *image)
 
 static bool check_files(struct image *image, enum code_kind kind)
 {
-    if (!image->main) {
-        if (image->problem.kind == ERROR_NONE)
-            error_set(&image->problem, ERROR_INPUT, "the binary has no file");
+    if (!image->main && image->problem.kind == ERROR_NONE)
+        error_set(&image->problem, ERROR_INPUT, "the binary has no file");
+    if (!image->main)
         return false;
-    }
-    if (code_kind_has(kind, CODE_OFFSETS_FROM_TEXT))
+    image->is_kernel = code_kind_has(kind, CODE_OFFSETS_FROM_TEXT);
+    image->counts_from_base = image->is_kernel || image->main->is_symbol_list;
+    if (image->is_kernel)
         return choose_kernel_file(image);
     return !image->main->is_symbol_list || code_kind_has(kind, CODE_TAKES_SYMBOL_LIST) ||
            error_set(&image->problem, ERROR_INPUT,
@@ -101,11 +100,11 @@ void image_destroy(struct image *image)
     if (!image)
         return;
     for (size_t i = 0; i < CFI_SOURCE_COUNT; i++)
-        cfi_destroy(image->cfi[i]);
-    symbols_destroy(image->symbols);
+        cfi_deinit(&image->cfi[i]);
+    symbols_deinit(&image->symbols);
     dwarf_index_destroy(image->dwarf);
-    go_table_destroy(image->go);
-    x86_flow_destroy(image->flow);
+    free(image->go);
+    x86_flow_deinit(&image->flow);
     elf_file_destroy(image->mini);
     elf_file_destroy(image->main);
     elf_file_destroy(image->extra);
@@ -124,59 +123,43 @@ const char *image_problem(const struct image *image)
 
 struct image_size image_size(const struct image *image)
 {
-    struct image_size size = {.mapped_bytes = image->main->bytes.left};
-    if (image->extra)
-        size.mapped_bytes += image->extra->bytes.left;
-    if (image->mini)
-        size.heap_bytes += image->mini->bytes.left;
+    size_t heap_bytes = symbols_bytes(&image->symbols) + x86_flow_bytes(&image->flow);
+    heap_bytes += image->mini ? image->mini->bytes.left : 0;
+    heap_bytes += image->dwarf ? dwarf_index_bytes(image->dwarf) : 0;
     for (size_t i = 0; i < CFI_SOURCE_COUNT; i++)
-        size.heap_bytes += image->cfi[i] ? cfi_bytes(image->cfi[i]) : 0;
-    if (image->symbols)
-        size.heap_bytes += symbols_bytes(image->symbols);
-    if (image->dwarf)
-        size.heap_bytes += dwarf_index_bytes(image->dwarf);
-    if (image->flow)
-        size.heap_bytes += x86_flow_bytes(image->flow);
-    return size;
-}
-
-static bool counts_from_base(const struct image *image)
-{
-    return image->is_kernel || image->main->is_symbol_list;
+        heap_bytes += cfi_bytes(&image->cfi[i]);
+    size_t extra_bytes = image->extra ? image->extra->bytes.left : 0;
+    return (struct image_size){heap_bytes, image->main->bytes.left + extra_bytes};
 }
 
 bool image_to_addr(const struct image *image, uint64_t file_offset, uint64_t *elf_addr)
 {
     *elf_addr = image->base_addr + file_offset;
-    return counts_from_base(image) || elf_file_to_addr(image->main, file_offset, elf_addr);
+    return image->counts_from_base || elf_file_to_addr(image->main, file_offset, elf_addr);
 }
 
 uint64_t image_to_offset(const struct image *image, uint64_t elf_addr)
 {
     uint64_t file_offset = elf_addr - image->base_addr;
-    if (counts_from_base(image) || elf_file_to_offset(image->main, elf_addr, &file_offset))
+    if (image->counts_from_base || elf_file_to_offset(image->main, elf_addr, &file_offset))
         return file_offset;
     return SITE_NO_OFFSET;
-}
-
-static struct cfi *open_cfi(struct image *image, enum cfi_source source)
-{
-    struct elf_file *file = source == CFI_NAMES_DEBUG_FRAME ? image->extra : image->main;
-    if (!file || image->is_kernel) /* The kernel unwinds its own stacks. */
-        return NULL;
-    if (source == CFI_EH_FRAME)
-        return cfi_create_eh_frame(file);
-    return image->use_dwarf ? cfi_create_debug_frame(file, &image->problem) : NULL;
 }
 
 struct cfi *image_cfi_at(struct image *image, uint64_t elf_addr, uint64_t *function_addr)
 {
     for (enum cfi_source source = 0; source < CFI_SOURCE_COUNT; source++) {
-        if (!image->tried_cfi[source])
-            image->cfi[source] = open_cfi(image, source);
-        image->tried_cfi[source] = true;
-        struct cfi *cfi = image->cfi[source];
-        const struct range *function = cfi ? ranges_find(cfi_functions(cfi), elf_addr) : NULL;
+        struct cfi *cfi = &image->cfi[source];
+        struct elf_file *file = source == CFI_NAMES_DEBUG_FRAME ? image->extra : image->main;
+        /* The kernel needs no CFI, because it unwinds its own stacks. */
+        if (!image->tried_cfi[source] && file && !image->is_kernel) {
+            image->tried_cfi[source] = true;
+            if (source == CFI_EH_FRAME)
+                cfi_read_eh_frame(cfi, file);
+            else if (image->use_dwarf)
+                cfi_read_debug_frame(cfi, file, &image->problem);
+        }
+        const struct range *function = ranges_find(&cfi->functions, elf_addr);
         if (function) {
             *function_addr = function->start;
             return cfi;
@@ -187,12 +170,13 @@ struct cfi *image_cfi_at(struct image *image, uint64_t elf_addr, uint64_t *funct
 
 const struct symbol *image_symbol_at(struct image *image, uint64_t elf_addr)
 {
-    if (!image->symbols) {
+    if (!image->has_symbols) {
+        image->has_symbols = true;
         bool has_table = image->extra && elf_file_section(image->extra, ".symtab");
         image->mini = has_table ? NULL : elf_file_mini_debuginfo(image->main, &image->problem);
-        image->symbols = symbols_create(image->main, image->mini ? image->mini : image->extra);
+        symbols_read(&image->symbols, image->main, image->mini ? image->mini : image->extra);
     }
-    const struct symbol *symbol = symbols_find(image->symbols, elf_addr);
+    const struct symbol *symbol = symbols_find(&image->symbols, elf_addr);
     /* A symbol without a size extends to the next symbol. In a stripped file that would include
      * functions that have lost their symbols, so a function that starts later according to the CFI
      * does not get this name. */
@@ -253,8 +237,7 @@ static struct range code_without_cfi(const struct image *image, uint64_t elf_add
             code = (struct range){header->sh_addr, header->sh_addr + header->sh_size};
     }
     for (size_t i = 0; i < CFI_SOURCE_COUNT; i++)
-        if (image->cfi[i])
-            ranges_narrow_to_gap(cfi_functions(image->cfi[i]), elf_addr, &code);
+        ranges_narrow_to_gap(&image->cfi[i].functions, elf_addr, &code);
     return code;
 }
 
@@ -263,8 +246,7 @@ bool image_infer_rule(struct image *image, uint64_t elf_addr, bool is_return,
 {
     if (image->main->arch != &arch_x86_64 || !image->main->has_code || image->is_kernel)
         return false;
-    if (!image->flow)
-        image->flow = x86_flow_create(image->main);
+    image->flow.file = image->main;
     const struct symbol *symbol = image_symbol_at(image, elf_addr);
     struct range function;
     if (symbol && symbol->size > 0) {
@@ -275,48 +257,44 @@ bool image_infer_rule(struct image *image, uint64_t elf_addr, bool is_return,
         function = (struct range){symbol->start, symbol->start + symbol->size};
     } else {
         function = code_without_cfi(image, elf_addr);
-        if (!x86_flow_find_function(image->flow, elf_addr, &function))
+        if (!x86_flow_find_function(&image->flow, elf_addr, &function))
             return false;
         /* The function must end at the next symbol. Otherwise the analysis would continue past a
          * call that never returns, into the exported function that follows. */
         struct range gap = function;
         if (!symbol)
-            symbols_narrow_to_gap(image->symbols, elf_addr, &gap);
+            ranges_narrow_to_gap(&image->symbols.ranges, elf_addr, &gap);
         if (gap.start != function.start)
             return false;
         function.end = gap.end;
     }
-    return x86_flow_rule(image->flow, &function, elf_addr + is_return, is_return, rule);
+    return x86_flow_rule(&image->flow, &function, elf_addr + is_return, is_return, rule);
 }
 
 static bool eh_frame_covers_code(struct elf_file *file)
 {
-    OWNED(cfi) cfi = cfi_create_eh_frame(file);
-    if (!cfi)
-        return false;
+    SCOPED(cfi) cfi = {0};
+    cfi_read_eh_frame(&cfi, file);
     uint64_t code_bytes = 0, covered_bytes = 0;
     ARRAY_EACH (section, file->sections)
         if (elf_section_is_code(section))
             code_bytes += section->header.sh_size;
-    ARRAY_EACH (function, cfi_functions(cfi)->list)
+    ARRAY_EACH (function, cfi.functions.list)
         covered_bytes += function->end - function->start;
     return covered_bytes > 0 && 2 * covered_bytes + STARTUP_CODE_BYTES >= code_bytes;
 }
 
 struct examination image_examine_file(struct elf_file *file)
 {
-    unsigned features = 0;
-    if (file->has_code)
-        features |= FILE_HAS_CODE;
-    OWNED(go_table) go = go_table_create(file);
+    struct examination found = {.features = file->has_code ? FILE_HAS_CODE : 0};
+    AUTO_FREE struct go_table *go = go_table_create(file);
     if (go || file->is_symbol_list || elf_file_section(file, ".symtab") ||
         elf_file_section(file, MINI_DEBUGINFO_SECTION))
-        features |= FILE_HAS_SYMBOLS;
+        found.features |= FILE_HAS_SYMBOLS;
     if (elf_file_debug_section(file, "info") || elf_file_debug_section(file, "info.dwo"))
-        features |= FILE_HAS_DWARF;
+        found.features |= FILE_HAS_DWARF;
     if (go || elf_file_debug_section(file, "frame") || eh_frame_covers_code(file))
-        features |= FILE_HAS_CFI;
-    struct examination found = {.features = features};
+        found.features |= FILE_HAS_CFI;
     companions_examine(file, &found);
     return found;
 }

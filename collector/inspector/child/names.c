@@ -19,20 +19,21 @@ struct name_writer {
     struct map functions, files;
 };
 
-static uint64_t end_string(struct name_writer *writer, size_t start)
+static uint64_t end_string(struct name_writer *writer, size_t start, const char *suffix)
 {
+    buffer_append_string(&writer->strings, suffix);
     writer->strings.size = MIN(writer->strings.size, start + WIRE_MAX_STRING_BYTES);
     buffer_append_byte(&writer->strings, 0);
     return ++writer->string_count;
 }
 
-static void add_symbol_string(struct name_writer *writer, const char *text, size_t length,
-                              const char *suffix)
+/* Adds the raw symbol as it is, and returns the number of its string. */
+static uint64_t add_raw_name(struct name_writer *writer, const char *text, size_t length,
+                             const char *suffix)
 {
     size_t start = writer->strings.size;
     buffer_append(&writer->strings, text, strnlen(text, length));
-    buffer_append_string(&writer->strings, suffix);
-    end_string(writer, start);
+    return end_string(writer, start, suffix);
 }
 
 static uint64_t function_of_symbol(struct name_writer *writer, const struct symbol *symbol)
@@ -46,30 +47,28 @@ static uint64_t function_of_symbol(struct name_writer *writer, const struct symb
                           strnlen(symbol->name, symbol->name_length));
         else
             demangle_append(&writer->strings, symbol->name, symbol->name_length);
-        buffer_append_string(&writer->strings, suffix);
-        *number = end_string(writer, start);
-        add_symbol_string(writer, symbol->name, symbol->name_length, suffix);
+        *number = end_string(writer, start, suffix);
+        add_raw_name(writer, symbol->name, symbol->name_length, suffix);
     }
     return *number;
 }
 
 static uint64_t function_of_frame(struct name_writer *writer, struct source_frame *frame)
 {
-    if (!frame->has_function)
+    if (!frame->function.addr)
         return 0;
     struct dwarf_name name = dwarf_name_of(&frame->function);
     if (!name.symbol)
         return 0;
-    /* A mangled name includes its scopes, so it identifies the function across units. An
-     * unqualified name may occur in many scopes, so there the declaration identifies the
-     * function. */
+    /* A mangled name identifies the function across units. An unqualified name may occur in many
+     * scopes, so then the declaration identifies the function. */
     const void *origin = demangle_is_mangled(name.symbol) ? name.symbol : name.declaration.addr;
     uint64_t *number = map_slot(&writer->functions, MAP_KEY((uintptr_t)origin, 0));
     if (*number == 0) {
         size_t start = writer->strings.size;
         dwarf_name_append(&writer->strings, image_dwarf(writer->image), &name);
-        *number = end_string(writer, start);
-        add_symbol_string(writer, name.symbol, strlen(name.symbol), "");
+        *number = end_string(writer, start, "");
+        add_raw_name(writer, name.symbol, strlen(name.symbol), "");
     }
     return *number;
 }
@@ -85,8 +84,7 @@ static uint64_t file_of_frame(struct name_writer *writer, const struct source_fr
          * names already start with it. */
         if (frame->file[0] != '/' && frame->directory && frame->directory[0] == '/')
             buffer_printf(&writer->strings, "%s/", frame->directory);
-        buffer_append_string(&writer->strings, frame->file);
-        *number = end_string(writer, start);
+        *number = end_string(writer, start, frame->file);
     }
     return *number;
 }
@@ -101,26 +99,6 @@ static void add_frame(struct name_writer *writer, uint64_t function,
     buffer_append_varint(&writer->frames, start);
 }
 
-static uint64_t nameless_start(struct image *image, uint64_t elf_addr, uint64_t offset)
-{
-    uint64_t function_addr;
-    if (!image_cfi_at(image, elf_addr, &function_addr))
-        return offset;
-    uint64_t start = image_to_offset(image, function_addr);
-    return start == SITE_NO_OFFSET ? offset : start;
-}
-
-static uint64_t function_of_go_name(struct name_writer *writer, const char *name)
-{
-    uint64_t *number = map_slot(&writer->functions, MAP_KEY((uintptr_t)name, 0));
-    if (*number == 0) {
-        *number = writer->string_count + 1;
-        add_symbol_string(writer, name, strlen(name), "");
-        add_symbol_string(writer, name, strlen(name), "");
-    }
-    return *number;
-}
-
 /* Writes the frames of an address in Go code, or returns false for other code. Go's own table is
  * preferred to symbols and DWARF, so that a stripped program gets the same names. */
 static bool name_in_go(struct name_writer *writer, uint64_t elf_addr)
@@ -128,14 +106,19 @@ static bool name_in_go(struct name_writer *writer, uint64_t elf_addr)
     const struct go_table *table = image_go_table(writer->image);
     struct frame frames[PROTOCOL_MAX_FRAMES];
     size_t count = table ? go_table_frames(table, elf_addr, frames, COUNT_OF(frames)) : 0;
-    /* The table also covers C code that Go's linker has linked in, but it has no lines for that
-     * code. */
+    /* The table also covers linked-in C code, but has no lines for it. */
     if (count == 0 || !frames[0].file)
         return false;
     buffer_append_varint(&writer->frames, count);
-    for (size_t i = 0; i < count; i++)
-        add_frame(writer, function_of_go_name(writer, frames[i].function),
-                  &(struct source_frame){.file = frames[i].file, .line = frames[i].line}, 0);
+    for (const struct frame *frame = frames; frame < frames + count; frame++) {
+        uint64_t *number = map_slot(&writer->functions, MAP_KEY((uintptr_t)frame->function, 0));
+        if (*number == 0) {
+            *number = add_raw_name(writer, frame->function, strlen(frame->function), "");
+            add_raw_name(writer, frame->function, strlen(frame->function), "");
+        }
+        add_frame(writer, *number, &(struct source_frame){.file = frame->file, .line = frame->line},
+                  0);
+    }
     return true;
 }
 
@@ -173,8 +156,11 @@ static void name_location(struct name_writer *writer, uint64_t offset, bool is_r
     const struct symbol *symbol = image_symbol_at(image, elf_addr);
     uint64_t function =
         symbol ? function_of_symbol(writer, symbol) : function_of_frame(writer, &frames[outer]);
-    add_frame(writer, function, &frames[outer],
-              function ? 0 : nameless_start(image, elf_addr, offset));
+    /* A frame without a name is identified by the start of its function, if the CFI has it. */
+    uint64_t function_addr, start = function ? 0 : SITE_NO_OFFSET;
+    if (!function && image_cfi_at(image, elf_addr, &function_addr))
+        start = image_to_offset(image, function_addr);
+    add_frame(writer, function, &frames[outer], start == SITE_NO_OFFSET ? offset : start);
 }
 
 void names_write(struct buffer *out, struct image *image, const struct location *locations,

@@ -33,38 +33,22 @@ static bool is_in_entry_stub(struct image *image, uint64_t elf_addr, bool is_ret
     return elf_addr == entry_addr || (is_return && elf_addr - entry_addr < PROGRAM_STUB_BYTES);
 }
 
-static bool rule_without_cfi(struct image *image, uint64_t elf_addr, bool is_return,
-                             struct unwind_rule *rule)
-{
-    const struct elf_file *file = image_main_file(image);
-    if (!file->arch)
-        return false;
-    if (is_in_entry_stub(image, elf_addr, is_return)) {
-        rule->cfa = (struct rule_value){.how = RULE_REGISTER, .base = file->arch->sp};
-        return true;
-    }
-    return (!is_return && instructions_rule(file, elf_addr, rule)) ||
-           image_infer_rule(image, elf_addr, is_return, rule);
-}
-
 /* Fills in the facts about a site, and its rule. Returns false if the site has no rule. */
 static bool describe(struct image *image, struct code_site *site, struct unwind_rule *rule)
 {
+    const struct elf_file *file = image_main_file(image);
     uint64_t elf_addr, function_addr, target_addr = 0;
     if (!image_to_addr(image, site->offset - site->is_return, &elf_addr))
         return false;
-    if (site->is_return) {
-        site->follows_call =
-            instructions_follow_call(image_main_file(image), elf_addr + 1, &target_addr);
-        if (target_addr)
-            site->call_target = image_to_offset(image, target_addr);
-    }
+    if (site->is_return)
+        site->follows_call = instructions_follow_call(file, elf_addr + 1, &target_addr);
+    if (target_addr)
+        site->call_target = image_to_offset(image, target_addr);
     memset(rule, 0, sizeof *rule);
     struct cfi *cfi = image_cfi_at(image, elf_addr, &function_addr);
     if (cfi)
         site->function_start = image_to_offset(image, function_addr);
-    if (trampolines_rule(image_main_file(image), elf_addr + site->is_return, site->is_return,
-                         rule)) {
+    if (trampolines_rule(file, elf_addr + site->is_return, site->is_return, rule)) {
         /* makecontext plants the start of a coroutine as a return address. No call precedes that
          * address, but the unwinder must not reject it. */
         if (site->follows_call == TRISTATE_NO && !rule->is_signal_frame)
@@ -83,7 +67,12 @@ static bool describe(struct image *image, struct code_site *site, struct unwind_
     const struct symbol *symbol = image_symbol_at(image, elf_addr);
     if (symbol)
         site->function_start = image_to_offset(image, symbol->start);
-    return rule_without_cfi(image, elf_addr, site->is_return, rule);
+    if (file->arch && is_in_entry_stub(image, elf_addr, site->is_return)) {
+        rule->cfa = (struct rule_value){.how = RULE_REGISTER, .base = file->arch->sp};
+        return true;
+    }
+    return (!site->is_return && instructions_rule(file, elf_addr, rule)) ||
+           image_infer_rule(image, elf_addr, site->is_return, rule);
 }
 
 void sites_write(struct buffer *out, struct image *image, const struct location *locations,
@@ -92,25 +81,20 @@ void sites_write(struct buffer *out, struct image *image, const struct location 
     SCOPED(map) rule_numbers = {0};
     SCOPED_BUFFER packed = {0};
     for (size_t i = 0; i < count; i++) {
-        struct code_site site = {.offset = locations[i].offset,
-                                 .is_return = locations[i].is_return,
-                                 .rule = -1,
-                                 .function_start = SITE_NO_OFFSET,
-                                 .call_target = SITE_NO_OFFSET};
+        struct code_site site = {locations[i].offset, locations[i].is_return, .rule = -1};
+        site.function_start = site.call_target = SITE_NO_OFFSET;
         struct unwind_rule rule;
-        bool is_new_rule = false;
+        size_t known_rules = rule_numbers.count;
         if (describe(image, &site, &rule)) {
             packed.size = 0;
             protocol_write_rule(&packed, &rule);
-            size_t known = rule_numbers.count;
             uint64_t *number = map_slot(&rule_numbers, map_key_of_bytes(packed.data, packed.size));
-            is_new_rule = *number == 0;
-            if (is_new_rule)
-                *number = known + 1;
+            if (*number == 0)
+                *number = known_rules + 1;
             site.rule = (int32_t)(*number - 1);
         }
         buffer_append(out, &site, sizeof site);
-        if (is_new_rule)
+        if (site.rule == (int32_t)known_rules) /* This is the first site to use the rule. */
             buffer_append(out, packed.data, packed.size);
     }
 }

@@ -2,7 +2,6 @@
  * and whether a call instruction precedes it. */
 #pragma once
 #include "collector/inspector/child/image.h"
-#include "shared/base/buffer.h"
 
 /* Appends the result of a request for sites, in the format that protocol.h describes. */
 void sites_write(struct buffer *out, struct image *image, const struct location *locations,

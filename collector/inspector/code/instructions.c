@@ -34,9 +34,8 @@ bool x86_decode_after_endbr(const struct elf_file *file, uint64_t elf_addr,
     if (!x86_decode(file, elf_addr, instruction))
         return false;
     ZydisMnemonic mnemonic = instruction->head.mnemonic;
-    if (mnemonic == ZYDIS_MNEMONIC_ENDBR32 || mnemonic == ZYDIS_MNEMONIC_ENDBR64)
-        return x86_decode(file, instruction->next_addr, instruction);
-    return true;
+    bool is_endbr = mnemonic == ZYDIS_MNEMONIC_ENDBR32 || mnemonic == ZYDIS_MNEMONIC_ENDBR64;
+    return !is_endbr || x86_decode(file, instruction->next_addr, instruction);
 }
 
 /* Returns whether a near call with this opcode and length ends at the address. Checking the opcode
@@ -94,8 +93,7 @@ enum tristate instructions_follow_call(const struct elf_file *file, uint64_t ret
     return follows ? TRISTATE_YES : TRISTATE_NO;
 }
 
-/* Sets the rule for a function that has only pushed some words since it was called. Returns true.
- */
+/* Sets the rule for a function that has only pushed some words since its call. Returns true. */
 static bool set_entry_rule(const struct arch *arch, int pushed_words, struct unwind_rule *rule)
 {
     rule->cfa = (struct rule_value){.how = RULE_REGISTER, .base = arch->sp};

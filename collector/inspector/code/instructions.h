@@ -6,9 +6,7 @@
 #include "collector/inspector/elf/elf_file.h"
 #include "collector/model/unwind_rule.h"
 
-enum {
-    ARM64_INSTRUCTION_BYTES = 4,
-};
+#define ARM64_INSTRUCTION_BYTES 4
 
 struct x86_instruction {
     ZydisDecodedInstruction head;
@@ -36,8 +34,7 @@ static inline uint64_t arm64_sign_extend(uint32_t field, unsigned bits)
     return ((field & (2 * sign - 1)) ^ sign) - sign;
 }
 
-/* Returns whether a call instruction ends at the address. For a direct call it also sets
- * target_addr. */
+/* Returns whether a call ends at the address. For a direct call it also sets target_addr. */
 enum tristate instructions_follow_call(const struct elf_file *file, uint64_t return_addr,
                                        uint64_t *target_addr);
 

@@ -39,24 +39,19 @@ static uint64_t x86_decode_stub(const struct elf_file *file, uint64_t stub_addr,
     if (jump->head.mnemonic != ZYDIS_MNEMONIC_JMP || slot->type != ZYDIS_OPERAND_TYPE_MEMORY)
         return 0;
     uint64_t displacement = (uint64_t)slot->mem.disp.value;
-    switch (slot->mem.base) {
-    case ZYDIS_REGISTER_RIP:
+    if (slot->mem.base == ZYDIS_REGISTER_RIP)
         return jump->next_addr + displacement;
-    case ZYDIS_REGISTER_EBX: /* Position-independent i386 code keeps the GOT's address in ebx. */
+    if (slot->mem.base ==
+        ZYDIS_REGISTER_EBX) /* Position-independent i386 code keeps the GOT there. */
         return (uint32_t)(got_addr + displacement);
-    case ZYDIS_REGISTER_NONE:
-        return (uint32_t)displacement;
-    default:
-        return 0;
-    }
+    return slot->mem.base == ZYDIS_REGISTER_NONE ? (uint32_t)displacement : 0;
 }
 
 static void x86_find_stubs(struct search *search, uint64_t addr, uint64_t end_addr)
 {
     const struct elf_file *file = search->file;
-    const struct elf_section *got = elf_file_section(file, ".got.plt");
-    if (!got)
-        got = elf_file_section(file, ".got");
+    const struct elf_section *got =
+        elf_file_section(file, ".got.plt") ?: elf_file_section(file, ".got");
     while (addr < end_addr) {
         struct x86_instruction jump, next;
         uint64_t slot_addr = x86_decode_stub(file, addr, got ? got->header.sh_addr : 0, &jump);
@@ -93,52 +88,31 @@ static void arm64_find_stubs(struct search *search, uint64_t addr, struct cursor
     }
 }
 
-static void find_stubs(struct search *search, const struct elf_section *plt)
-{
-    uint64_t addr = plt->header.sh_addr;
-    struct cursor rest = elf_file_read(search->file, addr);
-    struct cursor code = cursor_split(&rest, plt->header.sh_size);
-    if (search->file->arch == &arch_arm64)
-        arm64_find_stubs(search, addr, code);
-    else if (search->file->arch)
-        x86_find_stubs(search, addr, addr + code.left);
-}
-
-static bool read_relocation(const struct elf_section *table, Elf_Data *data, int i, GElf_Rela *out)
-{
-    if (table->header.sh_type == SHT_RELA)
-        return gelf_getrela(data, i, out) != NULL;
-    GElf_Rel entry;
-    if (!gelf_getrel(data, i, &entry))
-        return false;
-    *out = (GElf_Rela){.r_offset = entry.r_offset, .r_info = entry.r_info};
-    return true;
-}
-
 static const char *symbol_name(const struct elf_file *file, size_t table_index, size_t i)
 {
-    if (table_index >= file->sections.count)
-        return NULL;
-    const struct elf_section *table = &file->sections.items[table_index];
     GElf_Sym entry;
-    if (!gelf_getsym(elf_getdata(table->handle, NULL), (int)i, &entry))
+    if (table_index >= file->sections.count ||
+        !gelf_getsym(elf_getdata(file->sections.items[table_index].handle, NULL), (int)i, &entry))
         return NULL;
-    return elf_strptr(file->elf, table->header.sh_link, entry.st_name);
+    return elf_strptr(file->elf, file->sections.items[table_index].header.sh_link, entry.st_name);
 }
 
 static void apply_relocations(struct search *search, const struct elf_section *table)
 {
     const struct elf_file *file = search->file;
     Elf_Data *data = elf_getdata(table->handle, NULL);
-    GElf_Rela relocation;
-    for (int i = 0; read_relocation(table, data, i, &relocation); i++) {
+    bool has_addend = table->header.sh_type == SHT_RELA;
+    GElf_Rela relocation; /* A GElf_Rel has the same fields, except for the addend at the end. */
+    for (int i = 0; has_addend ? gelf_getrela(data, i, &relocation) != NULL
+                               : gelf_getrel(data, i, (GElf_Rel *)&relocation) != NULL;
+         i++) {
         uint64_t number = map_get(&search->by_slot, MAP_KEY(relocation.r_offset, 0));
         if (number == 0)
             continue;
         struct plt_stub *stub = &search->stubs->list.items[number - 1];
         if (GELF_R_SYM(relocation.r_info) != STN_UNDEF) {
             stub->name = symbol_name(file, table->header.sh_link, GELF_R_SYM(relocation.r_info));
-        } else if (table->header.sh_type == SHT_RELA) {
+        } else if (has_addend) {
             stub->resolver_addr = (uint64_t)relocation.r_addend;
         } else { /* A REL relocation keeps its addend in the slot. */
             struct cursor slot = elf_file_read(file, relocation.r_offset);
@@ -150,9 +124,17 @@ static void apply_relocations(struct search *search, const struct elf_section *t
 void plt_find_stubs(const struct elf_file *file, struct plt_stubs *stubs)
 {
     struct search search = {.file = file, .stubs = stubs};
-    ARRAY_EACH (section, file->sections)
-        if (elf_section_is_plt(section))
-            find_stubs(&search, section);
+    ARRAY_EACH (section, file->sections) {
+        if (!file->arch || !elf_section_is_plt(section))
+            continue;
+        uint64_t addr = section->header.sh_addr;
+        struct cursor rest = elf_file_read(file, addr);
+        struct cursor code = cursor_split(&rest, section->header.sh_size);
+        if (file->arch == &arch_arm64)
+            arm64_find_stubs(&search, addr, code);
+        else
+            x86_find_stubs(&search, addr, addr + code.left);
+    }
     ARRAY_EACH (section, file->sections)
         if ((section->header.sh_type == SHT_RELA || section->header.sh_type == SHT_REL) &&
             (section->header.sh_flags & SHF_ALLOC))

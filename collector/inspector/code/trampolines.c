@@ -9,18 +9,16 @@ struct signal_return {
     const char *code;
     size_t code_bytes;
     unsigned context_offset; /* The distance from sp to the first register in struct sigcontext. */
-    /* The DWARF numbers of the saved registers, in order. The last is ARCH_PC. */
-    const uint8_t *numbers;
+    const uint8_t *numbers;  /* The saved registers' DWARF numbers, in order, ending in ARCH_PC. */
 };
 
 static const uint8_t x86_64_context[] = {8, 9, 10, 11, 12, 13, 14, 15,     5,
                                          4, 6, 3,  1,  0,  2,  7,  ARCH_PC};
 static const uint8_t i386_context[] = {
     7, 6, 5, 4, 3, 2, 1, 0, ARCH_NO_REGISTER, ARCH_NO_REGISTER, ARCH_PC};
-static const uint8_t arm64_context[] = {
-    0,  1,  2,  3,  4,  5,  6,  7,  8,  9,  10, 11, 12, 13, 14, 15,      16,
-    17, 18, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 29, 30, 31, ARCH_PC,
-};
+static const uint8_t arm64_context[] = {0,  1,  2,  3,  4,  5,  6,  7,  8,  9,  10,
+                                        11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21,
+                                        22, 23, 24, 25, 26, 27, 28, 29, 30, 31, ARCH_PC};
 
 #define CODE(text) text, sizeof(text) - 1
 
@@ -71,29 +69,24 @@ bool trampolines_start_at(const struct elf_file *file, uint64_t elf_addr)
     return signal_return_at(file, elf_addr) || starts_context(file, elf_addr);
 }
 
-static struct rule_value in_signal_context(struct unwind_rule *rule,
-                                           const struct signal_return *known, unsigned slot)
-{
-    struct rule_operation *operation = &rule->operations[rule->operation_count];
-    operation->atom = DW_OP_breg0 + known->arch->sp;
-    operation->operand = known->context_offset + known->arch->word_bytes * slot;
-    return (struct rule_value){.how = RULE_AT_EXPRESSION,
-                               .first_operation = rule->operation_count++,
-                               .operation_count = 1};
-}
-
 static void set_signal_rule(struct unwind_rule *rule, const struct signal_return *known)
 {
-    unsigned slot = 0;
-    for (; known->numbers[slot] != ARCH_PC; slot++) {
+    rule->is_signal_frame = true;
+    for (unsigned slot = 0;; slot++) {
         if (known->numbers[slot] == ARCH_NO_REGISTER)
             continue;
-        struct rule_register *saved = &rule->registers[rule->register_count++];
-        saved->number = known->numbers[slot];
-        saved->value = in_signal_context(rule, known, slot);
+        struct rule_value value = {.how = RULE_AT_EXPRESSION, .operation_count = 1};
+        value.first_operation = rule->operation_count;
+        struct rule_operation *operation = &rule->operations[rule->operation_count++];
+        operation->atom = DW_OP_breg0 + known->arch->sp;
+        operation->operand = known->context_offset + known->arch->word_bytes * slot;
+        if (known->numbers[slot] == ARCH_PC) {
+            rule->return_address = value;
+            return;
+        }
+        rule->registers[rule->register_count].number = known->numbers[slot];
+        rule->registers[rule->register_count++].value = value;
     }
-    rule->return_address = in_signal_context(rule, known, slot);
-    rule->is_signal_frame = true;
 }
 
 bool trampolines_rule(const struct elf_file *file, uint64_t elf_addr, bool is_return,

@@ -8,7 +8,6 @@
 #include "collector/inspector/code/x86_flow.h"
 
 #include "collector/inspector/code/instructions.h"
-#include "shared/base/map.h"
 
 enum {
     MAX_FUNCTION_BYTES = 64 << 10,
@@ -25,57 +24,26 @@ static const struct {
 } callee_saved[] = {{ZYDIS_REGISTER_RBP, 6},  {ZYDIS_REGISTER_RBX, 3},  {ZYDIS_REGISTER_R12, 12},
                     {ZYDIS_REGISTER_R13, 13}, {ZYDIS_REGISTER_R14, 14}, {ZYDIS_REGISTER_R15, 15}};
 
-/* The state of the frame before one instruction. Every number is a distance in bytes below the CFA,
- * or UNKNOWN. */
+/* The state of the frame before one instruction. */
 struct frame_state {
-    int32_t sp, fp;
+    uint64_t elf_addr;
+    int32_t sp, fp; /* These and saved_at are distances in bytes below the CFA, or UNKNOWN. */
     /* Where the caller's value of each register is saved, or 0 if it is still in the register. */
     int32_t saved_at[COUNT_OF(callee_saved)];
 };
 
-struct step {
-    struct frame_state frame;
-    uint64_t elf_addr;
-};
-
-struct x86_flow {
-    const struct elf_file *file;
-    ZydisDecoder decoder;
-
-    struct ranges swept;
-    uint64_t swept_bytes;
-    ARRAY(uint64_t) entries; /* The sorted addresses of the functions that were found. */
-
-    /* These fields cache the analysis of the most recent function. */
-    struct range function;
-    bool is_consistent;
-    ARRAY(struct step) steps;
-    struct map step_numbers; /* Maps an address and is_return to an index + 1 into steps. */
-};
-
-struct x86_flow *x86_flow_create(const struct elf_file *file)
+void x86_flow_deinit(struct x86_flow *flow)
 {
-    struct x86_flow *flow = NEW(struct x86_flow);
-    flow->file = file;
-    ZydisDecoderInit(&flow->decoder, ZYDIS_MACHINE_MODE_LONG_64, ZYDIS_STACK_WIDTH_64);
-    return flow;
-}
-
-void x86_flow_destroy(struct x86_flow *flow)
-{
-    if (!flow)
-        return;
     ranges_deinit(&flow->swept);
     ARRAY_FREE(flow->entries);
-    ARRAY_FREE(flow->steps);
-    map_deinit(&flow->step_numbers);
-    free(flow);
+    ARRAY_FREE(flow->states);
+    map_deinit(&flow->state_numbers);
 }
 
 size_t x86_flow_bytes(const struct x86_flow *flow)
 {
-    return flow->entries.capacity * sizeof(uint64_t) + flow->steps.capacity * sizeof(struct step) +
-           map_bytes(&flow->step_numbers);
+    return flow->entries.capacity * sizeof(uint64_t) + map_bytes(&flow->state_numbers) +
+           flow->states.capacity * sizeof(struct frame_state);
 }
 
 static bool ends_path(const ZydisDecodedInstruction *head)
@@ -89,10 +57,9 @@ static bool ends_path(const ZydisDecodedInstruction *head)
 static uint64_t referenced_addr(const struct x86_flow *flow, const ZydisDecodedInstruction *head,
                                 uint64_t next_addr)
 {
-    bool is_relative = head->attributes & ZYDIS_ATTRIB_IS_RELATIVE;
     if (head->mnemonic == ZYDIS_MNEMONIC_CALL && head->raw.imm[0].is_relative)
         return next_addr + (uint64_t)head->raw.imm[0].value.s;
-    if (head->mnemonic == ZYDIS_MNEMONIC_LEA && is_relative)
+    if (head->mnemonic == ZYDIS_MNEMONIC_LEA && (head->attributes & ZYDIS_ATTRIB_IS_RELATIVE))
         return next_addr + (uint64_t)head->raw.disp.value;
     if (head->mnemonic == ZYDIS_MNEMONIC_MOV && flow->file->header.e_type == ET_EXEC)
         return head->raw.imm[0].value.u;
@@ -104,14 +71,15 @@ static uint64_t referenced_addr(const struct x86_flow *flow, const ZydisDecodedI
  * or may not fall through to it. */
 static void find_entries(struct x86_flow *flow, const struct range *code)
 {
+    ZydisDecoder decoder;
+    ZydisDecoderInit(&decoder, ZYDIS_MACHINE_MODE_LONG_64, ZYDIS_STACK_WIDTH_64);
     SCOPED(map) referenced = {0};
     AUTO_FREE ARRAY(uint64_t) candidates = {0};
     ARRAY_PUSH(candidates, code->start);
     struct cursor in = elf_file_read(flow->file, code->start);
     for (uint64_t at = code->start; at < code->end && in.left > 0;) {
         ZydisDecodedInstruction head;
-        if (!ZYAN_SUCCESS(
-                ZydisDecoderDecodeInstruction(&flow->decoder, NULL, in.at, in.left, &head)))
+        if (!ZYAN_SUCCESS(ZydisDecoderDecodeInstruction(&decoder, NULL, in.at, in.left, &head)))
             head = (ZydisDecodedInstruction){.length = 1};
         cursor_take(&in, head.length);
         at += head.length;
@@ -174,23 +142,16 @@ static int32_t result_distance(const struct frame_state *frame,
 {
     const ZydisDecodedOperand *source = &instruction->operands[1];
     int32_t old = distance_of(frame, x86_register_of(&instruction->operands[0]));
-    switch (instruction->head.mnemonic) {
-    case ZYDIS_MNEMONIC_SUB:
-        return source->type == ZYDIS_OPERAND_TYPE_IMMEDIATE ? add_distance(old, source->imm.value.s)
-                                                            : UNKNOWN;
-    case ZYDIS_MNEMONIC_ADD:
-        return source->type == ZYDIS_OPERAND_TYPE_IMMEDIATE
-                   ? add_distance(old, -source->imm.value.s)
-                   : UNKNOWN;
-    case ZYDIS_MNEMONIC_MOV:
+    ZydisMnemonic mnemonic = instruction->head.mnemonic;
+    if (mnemonic == ZYDIS_MNEMONIC_SUB && source->type == ZYDIS_OPERAND_TYPE_IMMEDIATE)
+        return add_distance(old, source->imm.value.s);
+    if (mnemonic == ZYDIS_MNEMONIC_ADD && source->type == ZYDIS_OPERAND_TYPE_IMMEDIATE)
+        return add_distance(old, -source->imm.value.s);
+    if (mnemonic == ZYDIS_MNEMONIC_MOV)
         return distance_of(frame, x86_register_of(source));
-    case ZYDIS_MNEMONIC_LEA:
-        return source->mem.index == ZYDIS_REGISTER_NONE
-                   ? add_distance(distance_of(frame, source->mem.base), -source->mem.disp.value)
-                   : UNKNOWN;
-    default:
-        return UNKNOWN;
-    }
+    if (mnemonic == ZYDIS_MNEMONIC_LEA && source->mem.index == ZYDIS_REGISTER_NONE)
+        return add_distance(distance_of(frame, source->mem.base), -source->mem.disp.value);
+    return UNKNOWN;
 }
 
 static void overwrite(struct frame_state *frame, ZydisRegister name, int32_t distance)
@@ -216,6 +177,7 @@ static void pop(struct frame_state *frame, ZydisRegister name)
 static struct frame_state execute(struct frame_state frame,
                                   const struct x86_instruction *instruction)
 {
+    frame.elf_addr = instruction->next_addr;
     ZydisRegister first = x86_register_of(&instruction->operands[0]);
     int32_t *saved_at = saved_at_of(&frame, first);
     switch (instruction->head.mnemonic) {
@@ -254,55 +216,46 @@ static bool forget_if_different(int32_t *known, int32_t other)
     return changes;
 }
 
-/* Merges the state that one path arrives with into what is known about the address, keeping only
- * the values on which all paths agree. Returns whether the known state changed. */
-static bool merge(struct x86_flow *flow, const struct step *step, bool is_return)
+/* Merges one path's state into what is known about its address, keeping only the values on which
+ * all paths agree. Returns the merged state, or NULL if nothing has changed. */
+static const struct frame_state *merge(struct x86_flow *flow, const struct frame_state *frame,
+                                       bool is_return)
 {
-    uint64_t *number = map_slot(&flow->step_numbers, MAP_KEY(step->elf_addr, is_return));
-    if (*number == 0) {
-        ARRAY_PUSH(flow->steps, *step);
-        *number = flow->steps.count;
-        return true;
+    uint64_t *number = map_slot(&flow->state_numbers, MAP_KEY(frame->elf_addr, is_return));
+    bool changed = *number == 0;
+    if (changed) {
+        ARRAY_PUSH(flow->states, *frame);
+        *number = flow->states.count;
     }
-    struct frame_state *known = &flow->steps.items[*number - 1].frame;
-    bool changed = forget_if_different(&known->sp, step->frame.sp);
-    changed |= forget_if_different(&known->fp, step->frame.fp);
+    struct frame_state *known = &flow->states.items[*number - 1];
+    changed |= forget_if_different(&known->sp, frame->sp);
+    changed |= forget_if_different(&known->fp, frame->fp);
     for (size_t i = 0; i < COUNT_OF(callee_saved); i++)
-        changed |= forget_if_different(&known->saved_at[i], step->frame.saved_at[i]);
-    return changed;
+        changed |= forget_if_different(&known->saved_at[i], frame->saved_at[i]);
+    return changed ? known : NULL;
 }
 
-static const struct frame_state *frame_at(const struct x86_flow *flow, uint64_t elf_addr,
-                                          bool is_return)
-{
-    uint64_t number = map_get(&flow->step_numbers, MAP_KEY(elf_addr, is_return));
-    return number ? &flow->steps.items[number - 1].frame : NULL;
-}
-
-/* Follows every path through flow->function. Returns false if the code does not behave like a
- * function. */
+/* Follows every path through flow->function. Returns false unless it behaves like a function. */
 static bool trace(struct x86_flow *flow)
 {
     const struct range *function = &flow->function;
-    AUTO_FREE ARRAY(struct step) pending = {0};
-    ARRAY_PUSH(pending, (struct step){.frame = {.sp = WORD_BYTES, .fp = UNKNOWN},
-                                      .elf_addr = function->start});
+    AUTO_FREE ARRAY(struct frame_state) pending = {0};
+    ARRAY_PUSH(pending, (struct frame_state){function->start, .sp = WORD_BYTES, .fp = UNKNOWN});
     while (pending.count > 0) {
-        struct step step = pending.items[--pending.count];
-        if (step.elf_addr < function->start || step.elf_addr >= function->end ||
-            !merge(flow, &step, false))
+        struct frame_state next = pending.items[--pending.count];
+        bool is_inside = next.elf_addr >= function->start && next.elf_addr < function->end;
+        const struct frame_state *frame = is_inside ? merge(flow, &next, false) : NULL;
+        if (!frame)
             continue;
-        struct frame_state frame = *frame_at(flow, step.elf_addr, false);
         struct x86_instruction instruction;
         const ZydisDecodedInstruction *head = &instruction.head;
-        if (!x86_decode(flow->file, step.elf_addr, &instruction))
+        if (!x86_decode(flow->file, frame->elf_addr, &instruction))
             return false;
-        bool popped_return_address = frame.sp != UNKNOWN && frame.sp < WORD_BYTES;
-        bool returns_unbalanced = head->mnemonic == ZYDIS_MNEMONIC_RET && frame.sp != WORD_BYTES;
+        bool popped_return_address = frame->sp != UNKNOWN && frame->sp < WORD_BYTES;
+        bool returns_unbalanced = head->mnemonic == ZYDIS_MNEMONIC_RET && frame->sp != WORD_BYTES;
         if (popped_return_address || returns_unbalanced)
             return false;
-        struct step next = {.frame = execute(frame, &instruction),
-                            .elf_addr = instruction.next_addr};
+        next = execute(*frame, &instruction);
         if (!ends_path(head))
             ARRAY_PUSH(pending, next);
         if (head->mnemonic == ZYDIS_MNEMONIC_CALL) {
@@ -342,11 +295,10 @@ bool x86_flow_rule(struct x86_flow *flow, const struct range *function, uint64_t
 {
     if (function->start != flow->function.start || function->end != flow->function.end) {
         flow->function = *function;
-        flow->steps.count = 0;
-        map_clear(&flow->step_numbers);
+        flow->states.count = 0;
+        map_clear(&flow->state_numbers);
         flow->is_consistent = function->end - function->start <= MAX_FUNCTION_BYTES && trace(flow);
     }
-    const struct frame_state *frame =
-        flow->is_consistent ? frame_at(flow, elf_addr, is_return) : NULL;
-    return frame && set_rule(frame, rule);
+    uint64_t number = map_get(&flow->state_numbers, MAP_KEY(elf_addr, is_return));
+    return flow->is_consistent && number && set_rule(&flow->states.items[number - 1], rule);
 }

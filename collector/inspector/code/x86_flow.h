@@ -5,12 +5,24 @@
 #pragma once
 #include "collector/inspector/elf/elf_file.h"
 #include "collector/model/unwind_rule.h"
+#include "shared/base/map.h"
 
-struct x86_flow;
+/* To initialise the struct, zero it and set the file. */
+struct x86_flow {
+    const struct elf_file *file;
+    struct ranges swept; /* The code that has been searched for functions. */
+    uint64_t swept_bytes;
+    ARRAY(uint64_t) entries; /* The sorted addresses of the functions that were found. */
 
-/* The file must outlive the result. */
-struct x86_flow *x86_flow_create(const struct elf_file *file);
-void x86_flow_destroy(struct x86_flow *flow); /* Accepts NULL. */
+    /* These fields cache the analysis of the most recent function. */
+    struct range function;
+    bool is_consistent;
+    ARRAY(struct frame_state) states;
+    struct map state_numbers; /* Maps an address and is_return to an index + 1 into states. */
+};
+
+void x86_flow_deinit(struct x86_flow *flow);
+size_t x86_flow_bytes(const struct x86_flow *flow);
 
 /* Shrinks a range of code without CFI to the function that contains the address. Functions are
  * recognised by the calls and pointers to them within that range. Returns false if no function
@@ -21,5 +33,3 @@ bool x86_flow_find_function(struct x86_flow *flow, uint64_t elf_addr, struct ran
  * the call that ends there. Returns false if the analysis gives no rule. */
 bool x86_flow_rule(struct x86_flow *flow, const struct range *function, uint64_t elf_addr,
                    bool is_return, struct unwind_rule *rule);
-
-size_t x86_flow_bytes(const struct x86_flow *flow);

@@ -2,8 +2,6 @@
 
 #include <dwarf.h>
 #include <elfutils/libdwelf.h>
-#include <endian.h>
-#include <stdio.h>
 #include <sys/stat.h>
 
 #include "collector/inspector/dwarf/debug_sections.h"
@@ -24,14 +22,6 @@ static bool read_debug_sup(const struct elf_file *file, bool is_supplementary,
     return !in.failed && binary_id_set(&dwz->id, checksum.at, checksum.left);
 }
 
-static bool read_dwz_reference(const struct elf_file *file, struct companion *dwz)
-{
-    *dwz = (struct companion){.kind = COMPANION_DWZ};
-    struct cursor in = elf_file_contents(file, ".gnu_debugaltlink");
-    snprintf(dwz->name, sizeof dwz->name, "%s", cursor_string(&in));
-    return in.failed ? read_debug_sup(file, false, dwz) : binary_id_set(&dwz->id, in.at, in.left);
-}
-
 static bool read_dwo_id(Dwarf_CU *unit, uint8_t wanted_type, struct binary_id *id)
 {
     uint8_t type;
@@ -50,18 +40,6 @@ static const char *text_of(Dwarf_Die *die, unsigned name)
     return text ? text : "";
 }
 
-/* Reads which .dwo file a unit refers to. Returns false unless the unit is a skeleton. */
-static bool read_dwo_reference(Dwarf_Die *unit, struct companion *dwo)
-{
-    *dwo = (struct companion){.kind = COMPANION_DWO};
-    if (!read_dwo_id(unit->cu, DW_UT_skeleton, &dwo->id))
-        return false;
-    unsigned name = dwarf_hasattr(unit, DW_AT_dwo_name) ? DW_AT_dwo_name : DW_AT_GNU_dwo_name;
-    snprintf(dwo->name, sizeof dwo->name, "%s", text_of(unit, name));
-    snprintf(dwo->directory, sizeof dwo->directory, "%s", text_of(unit, DW_AT_comp_dir));
-    return true;
-}
-
 void companions_examine(struct elf_file *file, struct examination *found)
 {
     struct companion *link = &found->debuglink, own;
@@ -70,8 +48,7 @@ void companions_examine(struct elf_file *file, struct examination *found)
 
     if (read_debug_sup(file, true, &own))
         found->companion_id = own.id;
-    /* Only a .dwo file has one id of its own. A package (.dwp), which has a .debug_cu_index,
-     * contains many units and is not supported. */
+    /* A package (.dwp), which has a .debug_cu_index, has many ids and is not supported. */
     if (!elf_file_debug_section(file, "info.dwo") || elf_file_debug_section(file, "cu_index"))
         return;
     struct error ignored;
@@ -82,28 +59,28 @@ void companions_examine(struct elf_file *file, struct examination *found)
             return;
 }
 
-static int open_companion(const struct companion_source *source, const struct companion *companion)
-{
-    return source ? source->open(source->context, companion) : -1;
-}
-
 bool companions_open_dwz(const struct companion_source *source, const struct elf_file *file,
                          int *fd)
 {
-    struct companion dwz;
-    if (!read_dwz_reference(file, &dwz))
+    struct companion dwz = {.kind = COMPANION_DWZ};
+    struct cursor in = elf_file_contents(file, ".gnu_debugaltlink");
+    snprintf(dwz.name, sizeof dwz.name, "%s", cursor_string(&in));
+    if (in.failed ? !read_debug_sup(file, false, &dwz) : !binary_id_set(&dwz.id, in.at, in.left))
         return false;
-    *fd = open_companion(source, &dwz);
+    *fd = source ? source->open(source->context, &dwz) : -1;
     return true;
 }
 
 bool companions_attach_dwo(const struct companion_source *source, Dwarf_Die *unit,
                            size_t *dwo_bytes)
 {
-    struct companion dwo;
-    if (!read_dwo_reference(unit, &dwo))
+    struct companion dwo = {.kind = COMPANION_DWO};
+    if (!read_dwo_id(unit->cu, DW_UT_skeleton, &dwo.id))
         return true;
-    AUTO_CLOSE fd = open_companion(source, &dwo);
+    unsigned name = dwarf_hasattr(unit, DW_AT_dwo_name) ? DW_AT_dwo_name : DW_AT_GNU_dwo_name;
+    snprintf(dwo.name, sizeof dwo.name, "%s", text_of(unit, name));
+    snprintf(dwo.directory, sizeof dwo.directory, "%s", text_of(unit, DW_AT_comp_dir));
+    AUTO_CLOSE fd = source ? source->open(source->context, &dwo) : -1;
     struct stat status;
     if (fd < 0 || fstat(fd, &status) != 0)
         return false;
@@ -115,7 +92,7 @@ bool companions_attach_dwo(const struct companion_source *source, Dwarf_Die *uni
     fd = sandbox_offer_file(-1);
     if (split.addr) {
         *unit = split;
-        *dwo_bytes = (size_t)status.st_size;
+        *dwo_bytes += (size_t)status.st_size;
     }
     return true;
 }

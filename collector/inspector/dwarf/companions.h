@@ -20,7 +20,7 @@ bool companions_open_dwz(const struct companion_source *source, const struct elf
                          int *fd);
 
 /* If the unit is the skeleton of a split unit, replaces it with the full unit from its .dwo file,
- * and sets dwo_bytes to the size of that file. A .dwo file that does not match leaves the skeleton
+ * and adds the size of that file to dwo_bytes. A .dwo file that does not match leaves the skeleton
  * in place. Returns false only if the .dwo file is missing, so that it is worth trying again. */
 bool companions_attach_dwo(const struct companion_source *source, Dwarf_Die *unit,
                            size_t *dwo_bytes);

@@ -7,10 +7,7 @@
 
 #define MAX_SECTION_BYTES (4 * GIB)
 #define GNU_COMPRESSION_MAGIC "ZLIB"
-
-enum {
-    COMPRESSION_ZSTD = 2, /* This is ELFCOMPRESS_ZSTD, which older headers do not define. */
-};
+#define COMPRESSION_ZSTD 2 /* This is ELFCOMPRESS_ZSTD, which older headers do not define. */
 
 static bool is_needed(const char *name, enum debug_purpose purpose)
 {
@@ -40,32 +37,17 @@ static bool decompress(uint32_t method, struct cursor in, void *out, size_t size
     return ok;
 }
 
-struct compressed_section {
-    uint32_t method;
-    uint64_t inflated_bytes;
-    struct cursor stream; /* A failed cursor if the section's header is damaged. */
-};
-
-/* A section with SHF_COMPRESSED starts with an ELF compression header. An older .zdebug section
- * starts with "ZLIB" and a big-endian size. */
-static struct compressed_section read_compression_header(Elf *elf, Elf_Scn *handle,
-                                                         const Elf_Data *data, bool is_zdebug)
+/* Reads the method and the inflated size of a section, and advances past them. A section with
+ * SHF_COMPRESSED has an ELF header for them. A .zdebug section has "ZLIB" and a big-endian size. */
+static bool read_compression_header(Elf *elf, Elf_Scn *handle, bool is_zdebug, struct cursor *in,
+                                    GElf_Chdr *header)
 {
-    struct compressed_section section = {.stream = cursor_over(data->d_buf, data->d_size)};
-    GElf_Chdr header;
-    if (is_zdebug) {
-        const uint8_t *magic = cursor_take(&section.stream, strlen(GNU_COMPRESSION_MAGIC));
-        if (magic && memcmp(magic, GNU_COMPRESSION_MAGIC, strlen(GNU_COMPRESSION_MAGIC)) == 0)
-            section.method = ELFCOMPRESS_ZLIB;
-        section.inflated_bytes = be64toh(cursor_u64(&section.stream));
-    } else if (gelf_getchdr(handle, &header)) {
-        cursor_take(&section.stream, gelf_fsize(elf, ELF_T_CHDR, 1, EV_CURRENT));
-        section.method = header.ch_type;
-        section.inflated_bytes = header.ch_size;
-    } else {
-        cursor_fail(&section.stream);
-    }
-    return section;
+    if (!is_zdebug)
+        return gelf_getchdr(handle, header) &&
+               cursor_take(in, gelf_fsize(elf, ELF_T_CHDR, 1, EV_CURRENT));
+    const uint8_t *magic = cursor_take(in, strlen(GNU_COMPRESSION_MAGIC));
+    *header = (GElf_Chdr){.ch_type = ELFCOMPRESS_ZLIB, .ch_size = be64toh(cursor_u64(in))};
+    return !in->failed && memcmp(magic, GNU_COMPRESSION_MAGIC, strlen(GNU_COMPRESSION_MAGIC)) == 0;
 }
 
 /* Returns the contents of a section, or NULL. If it is compressed, this replaces libelf's copy with
@@ -80,16 +62,16 @@ static Elf_Data *inflate(struct debug_sections *sections, const struct elf_secti
     bool has_flag = header.sh_flags & SHF_COMPRESSED;
     if (!has_flag && !text_starts_with(section->name, ".zdebug_"))
         return data;
-    struct compressed_section compressed =
-        read_compression_header(sections->elf, handle, data, !has_flag);
-    size_t size = compressed.inflated_bytes;
-    if (compressed.stream.failed || size >= MAX_SECTION_BYTES)
+    struct cursor in = cursor_over(data->d_buf, data->d_size);
+    GElf_Chdr compression;
+    if (!read_compression_header(sections->elf, handle, !has_flag, &in, &compression) ||
+        compression.ch_size >= MAX_SECTION_BYTES)
         return NULL;
-    /* If cached binaries have used up the memory, this aborts, and the parent retries the request
-     * in a new child. */
+    size_t size = compression.ch_size;
+    /* If cached binaries have used up the memory, this aborts and a new child gets the request. */
     void *inflated = memory_resize(NULL, MAX(size, 1), 1);
     ARRAY_PUSH(sections->copies, inflated);
-    if (!decompress(compressed.method, compressed.stream, inflated, size))
+    if (!decompress(compression.ch_type, in, inflated, size))
         return NULL;
     sections->bytes += size;
     data->d_buf = inflated;
@@ -99,19 +81,12 @@ static Elf_Data *inflate(struct debug_sections *sections, const struct elf_secti
     return gelf_update_shdr(handle, &header) ? data : NULL;
 }
 
-/* Returns the width in bytes of an absolute relocation, which is the kind that DWARF uses. Returns
- * 0 for any other kind. */
-static size_t relocation_bytes(unsigned machine, uint64_t type)
+/* Returns the width of an absolute relocation, which is the kind that DWARF uses, or else 0. */
+static size_t relocation_bytes(bool is_arm64, uint64_t type)
 {
-    if (machine == EM_X86_64 && type == R_X86_64_64)
+    if (type == (is_arm64 ? R_AARCH64_ABS64 : R_X86_64_64))
         return 8;
-    if (machine == EM_X86_64 && type == R_X86_64_32)
-        return 4;
-    if (machine == EM_AARCH64 && type == R_AARCH64_ABS64)
-        return 8;
-    if (machine == EM_AARCH64 && type == R_AARCH64_ABS32)
-        return 4;
-    return 0;
+    return type == (is_arm64 ? R_AARCH64_ABS32 : R_X86_64_32) ? 4 : 0;
 }
 
 static bool relocate(struct debug_sections *sections, const struct elf_section *table,
@@ -128,7 +103,7 @@ static bool relocate(struct debug_sections *sections, const struct elf_section *
     Elf_Data *symbols = elf_getdata(elf_getscn(file->elf, table->header.sh_link), NULL);
     GElf_Rela entry;
     for (int i = 0; gelf_getrela(entries, i, &entry); i++) {
-        size_t width = relocation_bytes(file->header.e_machine, GELF_R_TYPE(entry.r_info));
+        size_t width = relocation_bytes(file->arch == &arch_arm64, GELF_R_TYPE(entry.r_info));
         GElf_Sym symbol;
         if (!gelf_getsym(symbols, (int)GELF_R_SYM(entry.r_info), &symbol) ||
             entry.r_offset > target->d_size || width > target->d_size - entry.r_offset)
@@ -144,9 +119,8 @@ static bool prepare_section(struct debug_sections *sections, size_t index,
 {
     const struct elf_file *file = sections->file;
     const struct elf_section *section = &file->sections.items[index];
-    const char *name = text_after(section->name, ".debug_");
-    if (!name)
-        name = text_after(section->name, ".zdebug_");
+    const char *name =
+        text_after(section->name, ".debug_") ?: text_after(section->name, ".zdebug_");
     if (!name || section->header.sh_type == SHT_NOBITS)
         return true;
     Elf_Scn *handle = elf_getscn(sections->elf, index);
@@ -158,9 +132,7 @@ static bool prepare_section(struct debug_sections *sections, size_t index,
     Elf_Data *data = inflate(sections, section, handle);
     if (!data)
         return false;
-    /* The line tables and abbreviations that libdw decodes are estimated to take as much memory as
-     * the sections themselves. */
-    sections->bytes += data->d_size;
+    sections->bytes += data->d_size; /* This is an estimate for the tables that libdw decodes. */
     if (file->header.e_type != ET_REL)
         return true;
     ARRAY_EACH (table, file->sections)

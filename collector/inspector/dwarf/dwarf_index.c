@@ -13,12 +13,10 @@
 #include "collector/inspector/dwarf/line_table.h"
 #include "collector/inspector/symbols/demangle.h"
 #include "shared/base/files.h"
-#include "shared/base/map.h"
 
 enum {
     MAX_NESTING = 512, /* This bounds the recursion over DIEs. */
-    /* This bounds a chain of references, which may form a cycle in a damaged file. */
-    MAX_LINKS = 16,
+    MAX_LINKS = 16, /* This bounds a chain of references, which may be a cycle in a damaged file. */
     MAX_QUALIFIERS = 32,
 };
 
@@ -53,9 +51,7 @@ struct unit {
     ARRAY(struct function) functions;
     struct ranges function_ranges;
     ARRAY(struct inlined_call) calls;
-    /* These stay in the order of the DIEs, so a call comes before the calls that are inlined into
-     * it. */
-    struct ranges call_ranges;
+    struct ranges call_ranges; /* Not sorted, so that a call precedes the calls inlined into it. */
 };
 
 struct dwarf_index {
@@ -63,12 +59,11 @@ struct dwarf_index {
     const struct companion_source *companions;
     struct debug_sections *sections, *dwz;
     struct elf_file *dwz_file;
-    bool is_dwz_unusable; /* The binary refers to a dwz file that is missing or damaged. */
-    bool is_dwz_missing;
+    bool is_dwz_missing, is_dwz_unusable; /* The dwz file is unusable if missing or damaged. */
     ARRAY(struct unit) units;
     struct ranges unit_ranges;
     struct map unit_numbers; /* Maps a Dwarf_CU pointer to an index + 1 into units. */
-    size_t bytes;
+    size_t bytes, dwo_bytes;
 };
 
 static Dwarf_Die die_at(const struct unit *unit, void *die_bytes)
@@ -84,8 +79,7 @@ static uint32_t number_attribute(Dwarf_Die *die, unsigned name, uint32_t fallbac
                                                                            : fallback;
 }
 
-/* Adds the address ranges of a DIE, except those that the linker discarded. Returns whether it
- * added any. */
+/* Adds a DIE's address ranges, except those the linker discarded. Returns whether it added any. */
 static bool add_ranges(const struct dwarf_index *index, Dwarf_Die *die, struct ranges *ranges,
                        size_t value)
 {
@@ -100,20 +94,11 @@ static bool add_ranges(const struct dwarf_index *index, Dwarf_Die *die, struct r
 
 static bool may_hold_functions(int tag)
 {
-    switch (tag) {
-    case DW_TAG_namespace:
-    case DW_TAG_module:
-    case DW_TAG_class_type:
-    case DW_TAG_structure_type:
-    case DW_TAG_union_type:
-    case DW_TAG_enumeration_type: /* Rust's enums have methods. */
-    case DW_TAG_interface_type:
-    case DW_TAG_subprogram:
-    case DW_TAG_lexical_block:
-        return true;
-    default:
-        return false;
-    }
+    /* Enumerations are included because Rust's enums have methods. */
+    return tag == DW_TAG_subprogram || tag == DW_TAG_lexical_block || tag == DW_TAG_namespace ||
+           tag == DW_TAG_module || tag == DW_TAG_class_type || tag == DW_TAG_structure_type ||
+           tag == DW_TAG_union_type || tag == DW_TAG_enumeration_type ||
+           tag == DW_TAG_interface_type;
 }
 
 static void index_scope(struct dwarf_index *index, struct unit *unit, Dwarf_Die *die,
@@ -164,12 +149,9 @@ static void index_calls(struct dwarf_index *index, struct unit *unit, Dwarf_Die 
             continue;
         uint32_t number = (uint32_t)unit->calls.count;
         add_ranges(index, &child, &unit->call_ranges, number);
-        struct inlined_call call = {
-            .die_bytes = child.addr,
-            .parent = parent,
-            .file = number_attribute(&child, DW_AT_call_file, UINT32_MAX),
-            .line = number_attribute(&child, DW_AT_call_line, 0),
-        };
+        struct inlined_call call = {.die_bytes = child.addr, .parent = parent};
+        call.file = number_attribute(&child, DW_AT_call_file, UINT32_MAX);
+        call.line = number_attribute(&child, DW_AT_call_line, 0);
         ARRAY_PUSH(unit->calls, call);
         index_calls(index, unit, &child, number, nesting + 1);
     }
@@ -217,21 +199,6 @@ static struct source_frame line_at(struct dwarf_index *index, struct unit *unit,
     return row ? source_at(unit, row->file, row->line) : (struct source_frame){0};
 }
 
-/* Attaches the .dwo file that holds the unit's DIEs, if the unit is split. Returns false while that
- * file is missing. */
-static bool load_split_unit(struct dwarf_index *index, size_t number)
-{
-    struct unit *unit = &index->units.items[number];
-    if (unit->indexed)
-        return true;
-    size_t dwo_bytes = 0;
-    if (!companions_attach_dwo(index->companions, &unit->die, &dwo_bytes))
-        return false;
-    map_put(&index->unit_numbers, MAP_KEY((uintptr_t)unit->die.cu, 0), number + 1);
-    index->bytes += 2 * dwo_bytes;
-    return true;
-}
-
 size_t dwarf_index_find(struct dwarf_index *index, uint64_t elf_addr, struct source_frame *frames,
                         size_t capacity)
 {
@@ -240,9 +207,12 @@ size_t dwarf_index_find(struct dwarf_index *index, uint64_t elf_addr, struct sou
         return 0;
     struct unit *unit = &index->units.items[range->value];
     frames[0] = line_at(index, unit, elf_addr);
-    if (!load_split_unit(index, range->value))
-        return 1;
-    index_unit(index, unit);
+    if (!unit->indexed) {
+        if (!companions_attach_dwo(index->companions, &unit->die, &index->dwo_bytes))
+            return 1;
+        map_put(&index->unit_numbers, MAP_KEY((uintptr_t)unit->die.cu, 0), range->value + 1);
+        index_unit(index, unit);
+    }
     range = ranges_find(&unit->function_ranges, elf_addr);
     if (!range)
         return 1;
@@ -251,7 +221,6 @@ size_t dwarf_index_find(struct dwarf_index *index, uint64_t elf_addr, struct sou
     size_t last = 0;
     for (uint32_t i = innermost_call(index, unit, function, elf_addr); i != NO_PARENT;) {
         const struct inlined_call *call = &unit->calls.items[i];
-        frames[last].has_function = true;
         frames[last].function = die_at(unit, call->die_bytes);
         /* Without the dwz file only some of the inlined calls have names. A chain with gaps would
          * mislead, so only the outermost frame is kept. */
@@ -259,7 +228,6 @@ size_t dwarf_index_find(struct dwarf_index *index, uint64_t elf_addr, struct sou
         frames[last] = source_at(unit, call->file, call->line);
         i = call->parent;
     }
-    frames[last].has_function = true;
     frames[last].function = die_at(unit, function->die_bytes);
     return last + 1;
 }
@@ -329,9 +297,7 @@ struct dwarf_index *dwarf_index_create(const struct elf_file *file,
     if (!sections)
         return NULL;
     struct dwarf_index *index = NEW(struct dwarf_index);
-    index->file = file;
-    index->companions = companions;
-    index->sections = sections;
+    *index = (struct dwarf_index){.file = file, .companions = companions, .sections = sections};
     attach_dwz(index);
     /* The ranges come from the units themselves, because clang does not write .debug_aranges. */
     Dwarf_CU *handle = NULL;
@@ -371,7 +337,8 @@ void dwarf_index_destroy(struct dwarf_index *index)
 
 size_t dwarf_index_bytes(const struct dwarf_index *index)
 {
-    return index->bytes + index->sections->bytes + (index->dwz ? index->dwz->bytes : 0);
+    return index->bytes + 2 * index->dwo_bytes + index->sections->bytes +
+           (index->dwz ? index->dwz->bytes : 0);
 }
 
 static const char *string_attribute(Dwarf_Die *die, unsigned name)
@@ -398,9 +365,8 @@ struct dwarf_name dwarf_name_of(Dwarf_Die *die)
     struct dwarf_name name = {.declaration = *die};
     Dwarf_Die at = *die;
     for (int links = 0; links < MAX_LINKS; links++) {
-        const char *linkage = string_attribute(&at, DW_AT_linkage_name);
-        if (!linkage)
-            linkage = string_attribute(&at, DW_AT_MIPS_linkage_name);
+        const char *linkage = string_attribute(&at, DW_AT_linkage_name)
+                                  ?: string_attribute(&at, DW_AT_MIPS_linkage_name);
         /* A linkage name that is not mangled is skipped. In C it is an assembler alias such as
          * __GI_memcpy, and not the name in the source. */
         if (linkage && demangle_is_mangled(linkage))

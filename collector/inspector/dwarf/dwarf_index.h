@@ -9,10 +9,9 @@
 
 /* A frame as DWARF describes it, before its function's name has been looked up. */
 struct source_frame {
-    Dwarf_Die function;
+    Dwarf_Die function; /* All zeroes for assembly code that has lines but no functions. */
     const char *file, *directory; /* Each may be NULL. A relative file is under the directory. */
     uint32_t line;
-    bool has_function; /* Assembly code may have lines but no functions. */
 };
 
 struct dwarf_name {

@@ -60,50 +60,44 @@ static void end_sequence(struct machine *machine)
     machine->row = first_row;
 }
 
-static void run_extended(struct machine *machine, struct cursor in)
-{
-    uint8_t opcode = cursor_u8(&in);
-    if (opcode == DW_LNE_end_sequence)
-        end_sequence(machine);
-    else if (opcode == DW_LNE_set_address)
-        machine->row.elf_addr = cursor_uint(&in, MIN(in.left, sizeof(uint64_t)));
-}
-
-static void advance(struct machine *machine, uint64_t instructions)
-{
-    machine->row.elf_addr += instructions * machine->instruction_bytes;
-}
-
 static void run_one(struct machine *machine, struct cursor *in)
 {
+    struct line_row *row = &machine->row;
+    uint64_t step_bytes = machine->instruction_bytes;
     uint8_t opcode = cursor_u8(in);
     if (opcode >= machine->opcode_base) {
         int special = opcode - machine->opcode_base;
-        advance(machine, (uint64_t)(special / machine->line_range));
-        machine->row.line += (uint32_t)(machine->line_base + special % machine->line_range);
+        row->elf_addr += step_bytes * (special / machine->line_range);
+        row->line += (uint32_t)(machine->line_base + special % machine->line_range);
         opcode = DW_LNS_copy;
     }
     switch (opcode) {
-    case 0:
-        run_extended(machine, cursor_split(in, cursor_varint(in)));
+    case 0: {
+        struct cursor extended = cursor_split(in, cursor_varint(in));
+        opcode = cursor_u8(&extended);
+        if (opcode == DW_LNE_end_sequence)
+            end_sequence(machine);
+        else if (opcode == DW_LNE_set_address)
+            row->elf_addr = cursor_uint(&extended, MIN(extended.left, sizeof(uint64_t)));
         break;
+    }
     case DW_LNS_copy:
-        ARRAY_PUSH(machine->table->rows, machine->row);
+        ARRAY_PUSH(machine->table->rows, *row);
         break;
     case DW_LNS_advance_pc:
-        advance(machine, cursor_varint(in));
+        row->elf_addr += step_bytes * cursor_varint(in);
         break;
     case DW_LNS_advance_line:
-        machine->row.line += (uint32_t)read_signed(in);
+        row->line += (uint32_t)read_signed(in);
         break;
     case DW_LNS_set_file:
-        machine->row.file = (uint32_t)cursor_varint(in);
+        row->file = (uint32_t)cursor_varint(in);
         break;
     case DW_LNS_const_add_pc:
-        advance(machine, (uint64_t)((UINT8_MAX - machine->opcode_base) / machine->line_range));
+        row->elf_addr += step_bytes * ((UINT8_MAX - machine->opcode_base) / machine->line_range);
         break;
     case DW_LNS_fixed_advance_pc:
-        machine->row.elf_addr += cursor_u16(in);
+        row->elf_addr += cursor_u16(in);
         break;
     default:
         for (unsigned i = 0; i < machine->operand_counts[opcode - 1]; i++)

@@ -20,8 +20,7 @@ struct line_table {
     ARRAY(size_t) starts;
 };
 
-/* Reads the line program at the cursor. If it is damaged, the sequences before the damage are
- * kept. */
+/* Reads the line program at the cursor, and keeps the sequences before any damage. */
 void line_table_read(struct line_table *table, const struct elf_file *file, struct cursor in);
 void line_table_deinit(struct line_table *table);
 

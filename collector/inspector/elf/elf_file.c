@@ -2,7 +2,6 @@
 
 #include <lzma.h>
 
-#include "shared/base/buffer.h"
 #include "shared/base/files.h"
 #include "shared/base/text.h"
 #include "shared/wire/wire.h"
@@ -32,11 +31,9 @@ static bool is_debug_only(const struct elf_file *file)
 {
     bool has_empty_code_section = false;
     ARRAY_EACH (section, file->sections) {
-        if (!elf_section_is_code(section))
-            continue;
-        if (section->header.sh_type != SHT_NOBITS)
+        if (elf_section_is_code(section) && section->header.sh_type != SHT_NOBITS)
             return false;
-        has_empty_code_section = true;
+        has_empty_code_section |= elf_section_is_code(section);
     }
     return has_empty_code_section;
 }
@@ -46,11 +43,9 @@ static bool is_debug_only(const struct elf_file *file)
  * linker gives each segment the first free offset that equals its address modulo its alignment. */
 static uint64_t original_offset(const struct elf_file *file, const GElf_Phdr *header)
 {
-    uint64_t free_offset = 0;
-    if (file->segments.count > 0) {
-        const struct elf_segment *previous = &file->segments.items[file->segments.count - 1];
-        free_offset = previous->file_offset + previous->size;
-    }
+    size_t count = file->segments.count;
+    const struct elf_segment *previous = count ? &file->segments.items[count - 1] : NULL;
+    uint64_t free_offset = previous ? previous->file_offset + previous->size : 0;
     return free_offset + (header->p_vaddr - free_offset) % MAX(header->p_align, 1);
 }
 
@@ -67,12 +62,11 @@ static void read_segments(struct elf_file *file)
             file->dynamic_addr = header.p_vaddr;
         if (header.p_type != PT_LOAD)
             continue;
-        struct elf_segment segment = {
-            .elf_addr = header.p_vaddr,
-            .file_offset = debug_only ? original_offset(file, &header) : header.p_offset,
-            .size = debug_only ? header.p_memsz : header.p_filesz,
-            .is_executable = header.p_flags & PF_X,
-        };
+        struct elf_segment segment = {.elf_addr = header.p_vaddr,
+                                      .file_offset = debug_only ? original_offset(file, &header)
+                                                                : header.p_offset,
+                                      .size = debug_only ? header.p_memsz : header.p_filesz,
+                                      .is_executable = header.p_flags & PF_X};
         ARRAY_PUSH(file->segments, segment);
         if (!debug_only && segment.is_executable && segment.size > 0 &&
             segment.size <= cursor_from(file->bytes, segment.file_offset).left)
@@ -94,9 +88,9 @@ static void lay_out_module(struct elf_file *file)
         header->sh_addr = free_addr + (0 - free_addr) % MAX(header->sh_addralign, 1);
         free_addr = header->sh_addr + header->sh_size;
     }
-    ARRAY_PUSH(file->segments, (struct elf_segment){.elf_addr = MODULE_CODE_ADDR,
-                                                    .size = free_addr - MODULE_CODE_ADDR,
-                                                    .is_executable = true});
+    struct elf_segment code = {.elf_addr = MODULE_CODE_ADDR, .size = free_addr - MODULE_CODE_ADDR};
+    code.is_executable = true;
+    ARRAY_PUSH(file->segments, code);
 }
 
 static bool read_layout(struct elf_file *file)
@@ -126,11 +120,9 @@ struct elf_file *elf_file_map(int fd, const char *name, struct error *err)
     file->bytes = cursor_over(bytes, size);
 
     size_t magic_bytes = strlen(WIRE_SYMBOLS_MAGIC);
-    if (bytes && size >= magic_bytes && memcmp(bytes, WIRE_SYMBOLS_MAGIC, magic_bytes) == 0) {
-        file->is_symbol_list = true;
-        return TAKE(file);
-    }
-    if (bytes && read_layout(file))
+    file->is_symbol_list =
+        bytes && size >= magic_bytes && !memcmp(bytes, WIRE_SYMBOLS_MAGIC, magic_bytes);
+    if (file->is_symbol_list || (bytes && read_layout(file)))
         return TAKE(file);
     error_set(err, ERROR_INPUT, "%s is neither an ELF file nor a symbol list", name);
     return NULL;
@@ -140,9 +132,7 @@ struct elf_file *elf_file_adopt(void *memory, size_t size)
 {
     elf_version(EV_CURRENT);
     OWNED(elf_file) file = NEW(struct elf_file);
-    file->fd = -1;
-    file->memory = memory;
-    file->bytes = cursor_over(memory, size);
+    *file = (struct elf_file){.fd = -1, .memory = memory, .bytes = cursor_over(memory, size)};
     file->elf = elf_memory(memory, size);
     return read_layout(file) ? TAKE(file) : NULL;
 }
@@ -162,10 +152,9 @@ void elf_file_destroy(struct elf_file *file)
 bool elf_file_to_addr(const struct elf_file *file, uint64_t file_offset, uint64_t *elf_addr)
 {
     ARRAY_EACH (segment, file->segments) {
-        if (file_offset - segment->file_offset < segment->size) {
-            *elf_addr = file_offset - segment->file_offset + segment->elf_addr;
+        *elf_addr = file_offset - segment->file_offset + segment->elf_addr;
+        if (file_offset - segment->file_offset < segment->size)
             return true;
-        }
     }
     return false;
 }
@@ -220,12 +209,10 @@ const struct elf_section *elf_file_section(const struct elf_file *file, const ch
 const struct elf_section *elf_file_debug_section(const struct elf_file *file, const char *name)
 {
     char full_name[32];
-    snprintf(full_name, sizeof full_name, ".debug_%s", name);
-    const struct elf_section *section = elf_file_section(file, full_name);
-    if (section)
-        return section;
     snprintf(full_name, sizeof full_name, ".zdebug_%s", name);
-    return elf_file_section(file, full_name);
+    const struct elf_section *compressed = elf_file_section(file, full_name);
+    snprintf(full_name, sizeof full_name, ".debug_%s", name);
+    return elf_file_section(file, full_name) ?: compressed;
 }
 
 struct cursor elf_file_contents(const struct elf_file *file, const char *name)
@@ -262,10 +249,8 @@ size_t elf_file_word_bytes(const struct elf_file *file)
 
 uint64_t elf_file_dynamic_value(const struct elf_file *file, uint64_t tag)
 {
-    if (file->dynamic_addr == 0)
-        return 0;
     struct cursor in = elf_file_read(file, file->dynamic_addr);
-    while (in.left > 0) {
+    while (file->dynamic_addr != 0 && in.left > 0) {
         uint64_t entry_tag = cursor_uint(&in, elf_file_word_bytes(file));
         uint64_t value = cursor_uint(&in, elf_file_word_bytes(file));
         if (entry_tag == DT_NULL)

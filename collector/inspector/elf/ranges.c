@@ -51,11 +51,6 @@ size_t ranges_bytes(const struct ranges *ranges)
  * not used because it is slower and need not be stable: on the 35,000 functions of libLLVM 14 it
  * takes 4.9 ms instead of 1.9 ms. Tables that are already sorted, as many are, cost one pass. */
 
-enum {
-    DIGIT_BITS = 8,
-    DIGIT_MASK = (1 << DIGIT_BITS) - 1,
-};
-
 struct sort_entry {
     uint64_t key;
     size_t index;
@@ -63,56 +58,28 @@ struct sort_entry {
 
 static uint64_t key_at(const char *items, size_t index, size_t item_size)
 {
-    uint64_t key;
-    memcpy(&key, items + index * item_size, sizeof key);
-    return key;
-}
-
-static bool is_sorted(const char *items, size_t count, size_t item_size)
-{
-    for (size_t i = 1; i < count; i++)
-        if (key_at(items, i - 1, item_size) > key_at(items, i, item_size))
-            return false;
-    return true;
+    return *(const uint64_t *)(items + index * item_size);
 }
 
 static void sort_by_digit(const struct sort_entry *from, struct sort_entry *to, size_t count,
                           unsigned shift)
 {
-    size_t next[DIGIT_MASK + 1] = {0};
+    size_t next[UINT8_MAX + 2] = {0}; /* Where the next entry with each digit goes. */
     for (size_t i = 0; i < count; i++)
-        next[from[i].key >> shift & DIGIT_MASK]++;
-    for (size_t digit = 0, start = 0; digit <= DIGIT_MASK; digit++) {
-        size_t digit_count = next[digit];
-        next[digit] = start;
-        start += digit_count;
-    }
+        next[(uint8_t)(from[i].key >> shift) + 1]++;
+    for (size_t digit = 1; digit <= UINT8_MAX; digit++)
+        next[digit] += next[digit - 1];
     for (size_t i = 0; i < count; i++)
-        to[next[from[i].key >> shift & DIGIT_MASK]++] = from[i];
-}
-
-/* Puts the items into the order of the entries. It follows each cycle of the permutation, so it
- * needs no second copy of the items. */
-static void move_items(char *items, struct sort_entry *entries, size_t count, size_t item_size)
-{
-    AUTO_FREE char *first_item = memory_zeroed(1, item_size);
-    for (size_t first = 0; first < count; first++) {
-        memcpy(first_item, items + first * item_size, item_size);
-        size_t hole = first;
-        while (entries[hole].index != first) {
-            size_t from = entries[hole].index;
-            memcpy(items + hole * item_size, items + from * item_size, item_size);
-            entries[hole].index = hole;
-            hole = from;
-        }
-        memcpy(items + hole * item_size, first_item, item_size);
-        entries[hole].index = hole;
-    }
+        to[next[(uint8_t)(from[i].key >> shift)]++] = from[i];
 }
 
 void address_sort(void *items, size_t count, size_t item_size)
 {
-    if (is_sorted(items, count, item_size))
+    size_t in_order = 1;
+    while (in_order < count &&
+           key_at(items, in_order - 1, item_size) <= key_at(items, in_order, item_size))
+        in_order++;
+    if (in_order >= count)
         return;
     AUTO_FREE struct sort_entry *both = NEW_ARRAY(struct sort_entry, 2 * count);
     struct sort_entry *entries = both, *spare = both + count;
@@ -121,13 +88,15 @@ void address_sort(void *items, size_t count, size_t item_size)
         entries[i] = (struct sort_entry){.key = key_at(items, i, item_size), .index = i};
         differing |= entries[i].key ^ entries[0].key;
     }
-    for (unsigned shift = 0; shift < 64; shift += DIGIT_BITS) {
-        if (!(differing >> shift & DIGIT_MASK))
+    for (unsigned shift = 0; shift < 64; shift += 8) {
+        if ((uint8_t)(differing >> shift) == 0)
             continue;
         struct sort_entry *sorted = spare;
         sort_by_digit(entries, sorted, count, shift);
         spare = entries;
         entries = sorted;
     }
-    move_items(items, entries, count, item_size);
+    AUTO_FREE char *unsorted = memory_copy(items, count * item_size);
+    for (size_t i = 0; i < count; i++)
+        memcpy((char *)items + i * item_size, unsorted + entries[i].index * item_size, item_size);
 }

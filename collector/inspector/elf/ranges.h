@@ -18,8 +18,7 @@ struct ranges {
 void ranges_deinit(struct ranges *ranges);
 void ranges_add(struct ranges *ranges, uint64_t start, uint64_t end, size_t value);
 void ranges_sort(struct ranges *ranges);
-/* Returns the range that contains the address, or NULL. If several do, returns the one that starts
- * last. */
+/* Of the ranges that contain the address, returns the one that starts last, or NULL. */
 const struct range *ranges_find(const struct ranges *ranges, uint64_t address);
 /* For an address that lies between the ranges, shrinks gap so that it overlaps none of them. */
 void ranges_narrow_to_gap(const struct ranges *ranges, uint64_t address, struct range *gap);

@@ -7,7 +7,6 @@
  * and runtime2.go. They changed in Go 1.18 and 1.20, and each layout has its own magic number. */
 #include "collector/inspector/go/go_table.h"
 
-#include "shared/base/buffer.h"
 #include "shared/base/text.h"
 
 #define MAGIC_1_16 0xfffffffaU
@@ -29,9 +28,8 @@ struct go_table {
     uint32_t magic;
     uint8_t pc_unit, word_bytes, entry_bytes;
     uint64_t function_count;
-    /* Function entries are offsets from text_addr, and inline trees are offsets from
-     * funcdata_addr. */
-    uint64_t text_addr, funcdata_addr;
+    uint64_t text_addr;     /* Function entries are offsets from this address. */
+    uint64_t funcdata_addr; /* Inline trees are offsets from this address. */
     struct cursor names, units, files, programs, functions;
 };
 
@@ -144,17 +142,12 @@ static bool search_for_header(struct go_table *table)
 
 struct go_table *go_table_create(const struct elf_file *file)
 {
-    OWNED(go_table) table = NEW(struct go_table);
+    AUTO_FREE struct go_table *table = NEW(struct go_table);
     table->file = file;
     const struct elf_section *section = elf_file_section(file, ".gopclntab");
     bool found = section ? read_header(table, section->header.sh_addr)
                          : elf_file_section(file, ".go.buildinfo") && search_for_header(table);
     return found ? TAKE(table) : NULL;
-}
-
-void go_table_destroy(struct go_table *table)
-{
-    free(table);
 }
 
 static bool read_function(const struct go_table *table, uint64_t index, struct function *function)
@@ -203,9 +196,8 @@ static bool find_function(const struct go_table *table, uint64_t elf_addr,
     return read_function(table, low, function);
 }
 
-/* Runs a pc-value program, and returns its value at the address, or -1 if it has none. A program is
- * a list of pairs: a change of the value, and the length of the code for which the new value
- * holds. */
+/* Returns a pc-value program's value at the address, or -1 if it has none. A program is a list of
+ * pairs: a change of the value, and the length of the code for which the new value holds. */
 static int32_t value_at(const struct go_table *table, const struct function *function,
                         uint32_t program, uint64_t elf_addr)
 {
@@ -293,9 +285,6 @@ bool go_table_rule(const struct go_table *table, uint64_t elf_addr, struct unwin
     static const char *const stack_switchers[] = {
         "systemstack", "mcall", "morestack", "asmcgocall", "cgocallback", "nanotime1",
         "walltime1",   "gogo",  "clone",     "jmpdefer",   NULL};
-    /* Go's signal handler fakes a call to this function, so its return address is the interrupted
-     * instruction and not one after a call. */
-    static const char *const injected[] = {"asyncPreempt", NULL};
 
     const struct arch *arch = table->file->arch;
     struct function function;
@@ -312,7 +301,8 @@ bool go_table_rule(const struct go_table *table, uint64_t elf_addr, struct unwin
     if (arch->lr == ARCH_NO_REGISTER) {
         rule->cfa.offset += arch->word_bytes;
         rule->return_address = (struct rule_value){.how = RULE_AT_CFA, .offset = -arch->word_bytes};
-        rule->is_signal_frame = is_in_runtime(&function, injected);
+        /* Go's signal handler fakes a call to this function from the interrupted instruction. */
+        rule->is_signal_frame = strcmp(function.name, "runtime.asyncPreempt") == 0;
     } else if (frame_bytes == 0) {
         rule->return_address = (struct rule_value){.how = RULE_REGISTER, .base = arch->lr};
     } else {

@@ -8,14 +8,11 @@
 
 struct go_table;
 
-/* Returns NULL if the file has no such table. The file must outlive the result. */
+/* Returns NULL if the file has no such table. The caller frees the result before the file. */
 struct go_table *go_table_create(const struct elf_file *file);
-void go_table_destroy(struct go_table *table); /* Accepts NULL. */
-DEFINE_OWNED(go_table)
 
 /* Fills frames, innermost first, and returns their number, which is 0 outside the table's
- * functions. It sets only function, file and line, and the strings are borrowed from the ELF
- * file. */
+ * functions. It sets only function, file and line. The strings are borrowed from the file. */
 size_t go_table_frames(const struct go_table *table, uint64_t elf_addr, struct frame *frames,
                        size_t capacity);
 

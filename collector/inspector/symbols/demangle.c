@@ -7,9 +7,7 @@
 
 static const struct clone_suffix {
     const char *text;
-    /* The suffix counts only if a number follows, because it could otherwise be part of a Go
-     * name. */
-    bool needs_number;
+    bool needs_number; /* Without a number after it, the suffix could be part of a Go name. */
 } clone_suffixes[] = {
     {".cold", false},       {".localalias", false}, {".part", true}, {".isra", true},
     {".constprop", true},   {".lto_priv", true},    {".llvm", true}, {".__uniq", true},
@@ -23,8 +21,7 @@ static const char *skip_numbers(const char *text)
     return text;
 }
 
-/* If the text starts with a clone suffix, returns what follows that suffix. Returns NULL
- * otherwise. */
+/* Returns what follows the clone suffix that the text starts with, or NULL if there is none. */
 static const char *skip_clone_suffix(const char *text)
 {
     for (size_t i = 0; i < COUNT_OF(clone_suffixes); i++) {

@@ -13,25 +13,14 @@ enum {
     MAX_LISTED_FUNCTION_BYTES = 256 << 10,
 };
 
-struct symbols {
-    ARRAY(struct symbol) list;
-    struct ranges ranges, stubs; /* The value of each range is an index into the list. */
-};
-
-static bool is_function(const struct elf_file *file, const GElf_Sym *entry)
+/* Returns the symbol for an entry of a symbol table, with the fields that all tables provide. */
+static struct symbol symbol_of(const struct elf_file *file, const GElf_Sym *entry, const char *name)
 {
-    int type = GELF_ST_TYPE(entry->st_info);
-    return (type == STT_FUNC || type == STT_GNU_IFUNC || type == STT_NOTYPE) &&
-           entry->st_shndx < file->sections.count &&
-           elf_section_is_code(&file->sections.items[entry->st_shndx]);
-}
-
-/* Returns whether a symbol is only an assembler's marker. arm64 marks runs of code and data with $x
- * and $d, and some assemblers keep local .L labels. */
-static bool is_marker(const char *name, const GElf_Sym *entry)
-{
-    return GELF_ST_TYPE(entry->st_info) == STT_NOTYPE &&
-           (name[0] == '$' || text_starts_with(name, ".L"));
+    return (struct symbol){.start = elf_file_symbol_addr(file, entry),
+                           .size = entry->st_size,
+                           .name = name,
+                           .is_ifunc = GELF_ST_TYPE(entry->st_info) == STT_GNU_IFUNC,
+                           .is_global = GELF_ST_BIND(entry->st_info) == STB_GLOBAL};
 }
 
 static void add_table(struct symbols *symbols, const struct elf_file *file,
@@ -44,10 +33,15 @@ static void add_table(struct symbols *symbols, const struct elf_file *file,
     Elf_Data *entries = elf_getdata(table->handle, NULL);
     GElf_Sym entry;
     for (int i = 1; gelf_getsym(entries, i, &entry); i++) {
-        if (!is_function(file, &entry))
+        int type = GELF_ST_TYPE(entry.st_info);
+        if ((type != STT_FUNC && type != STT_GNU_IFUNC && type != STT_NOTYPE) ||
+            entry.st_shndx >= file->sections.count ||
+            !elf_section_is_code(&file->sections.items[entry.st_shndx]))
             continue;
+        /* arm64 marks runs of code and data with $x and $d, and some assemblers keep .L labels. */
         const char *name = elf_strptr(file->elf, table->header.sh_link, entry.st_name);
-        if (!name || !name[0] || is_marker(name, &entry))
+        if (!name || !name[0] ||
+            (type == STT_NOTYPE && (name[0] == '$' || text_starts_with(name, ".L"))))
             continue;
         /* The name ends before an @, which starts an ELF symbol version. A Go name may contain an @
          * too, but only after a slash, so a name with a slash is kept whole. */
@@ -58,18 +52,12 @@ static void add_table(struct symbols *symbols, const struct elf_file *file,
         if (versions)
             gelf_getversym(versions, i, &version);
         const GElf_Shdr *section = &file->sections.items[entry.st_shndx].header;
-        struct symbol symbol = {
-            .start = elf_file_symbol_addr(file, &entry),
-            .size = entry.st_size,
-            .name = name,
-            .name_length = (uint32_t)length,
-            .is_exported = is_dynamic,
-            .is_ifunc = GELF_ST_TYPE(entry.st_info) == STT_GNU_IFUNC,
-            .is_global = GELF_ST_BIND(entry.st_info) == STB_GLOBAL,
-            .is_old_version =
-                (version & VERSION_HIDDEN) || (name[length] == '@' && name[length + 1] != '@'),
-            .limit = section->sh_addr + section->sh_size,
-        };
+        struct symbol symbol = symbol_of(file, &entry, name);
+        symbol.name_length = (uint32_t)length;
+        symbol.is_exported = is_dynamic;
+        symbol.is_old_version =
+            (version & VERSION_HIDDEN) || (name[length] == '@' && name[length + 1] != '@');
+        symbol.limit = section->sh_addr + section->sh_size;
         if (section->sh_addr != 0 && symbol.start >= section->sh_addr &&
             symbol.start < symbol.limit)
             ARRAY_PUSH(symbols->list, symbol);
@@ -89,15 +77,9 @@ static void add_dynamic(struct symbols *symbols, const struct elf_file *file)
         if ((type != STT_FUNC && type != STT_GNU_IFUNC) || entry.st_shndx == SHN_UNDEF ||
             entry.st_size == 0 || !name[0])
             continue;
-        struct symbol symbol = {
-            .start = entry.st_value,
-            .size = entry.st_size,
-            .name = name,
-            .name_length = (uint32_t)strlen(name),
-            .is_exported = true,
-            .is_ifunc = type == STT_GNU_IFUNC,
-            .is_global = GELF_ST_BIND(entry.st_info) == STB_GLOBAL,
-        };
+        struct symbol symbol = symbol_of(file, &entry, name);
+        symbol.name_length = (uint32_t)strlen(name);
+        symbol.is_exported = true;
         ARRAY_PUSH(symbols->list, symbol);
     }
 }
@@ -113,8 +95,7 @@ static uint64_t read_hex(struct cursor *in, int *after)
     return value;
 }
 
-/* Adds one line of a symbol list, which has the form "OFFSET[+SIZE] TYPE NAME". Any other line is
- * ignored. */
+/* Adds a line of a symbol list, if it has the form "OFFSET[+SIZE] TYPE NAME". */
 static void add_listed(struct symbols *symbols, struct cursor line)
 {
     int after;
@@ -123,15 +104,11 @@ static void add_listed(struct symbols *symbols, struct cursor line)
     uint8_t type = cursor_u8(&line);
     if (after != ' ' || cursor_u8(&line) != ' ' || line.left == 0)
         return;
-    struct symbol symbol = {
-        .start = offset,
-        .size = size,
-        .is_verbatim = type == 'J',
-        .name = (const char *)line.at,
-        .name_length = (uint32_t)line.left,
-        .is_global = type == 'T',
-        .limit = offset + MIN(MAX_LISTED_FUNCTION_BYTES, UINT64_MAX - offset),
-    };
+    struct symbol symbol = {.start = offset, .size = size, .name = (const char *)line.at};
+    symbol.name_length = (uint32_t)line.left;
+    symbol.is_verbatim = type == 'J';
+    symbol.is_global = type == 'T';
+    symbol.limit = offset + MIN(MAX_LISTED_FUNCTION_BYTES, UINT64_MAX - offset);
     ARRAY_PUSH(symbols->list, symbol);
 }
 
@@ -179,8 +156,7 @@ static bool is_better_alias(const struct symbol *a, const struct symbol *b)
     return memcmp(a->name, b->name, a->name_length) < 0;
 }
 
-/* Sorts the list, keeps the best symbol at each address, and drops labels that lie inside
- * functions. */
+/* Sorts the list, keeps the best symbol at each address, and drops labels inside functions. */
 static void merge_aliases(struct symbols *symbols)
 {
     ADDRESS_SORT(symbols->list);
@@ -230,50 +206,37 @@ static void add_plt_stubs(struct symbols *symbols, const struct elf_file *code)
 {
     AUTO_FREE struct plt_stubs stubs = {0};
     plt_find_stubs(code, &stubs);
-    size_t first = symbols->list.count;
+    struct ranges ranges = {0}; /* symbols_find must not see them until they are sorted. */
     ARRAY_EACH (stub, stubs.list) {
-        struct symbol symbol = {.start = stub->start, .size = stub->size, .is_plt_stub = true};
         const struct symbol *ifunc = stub->name ? NULL : ifunc_of_stub(symbols, stub);
-        if (stub->name) {
-            symbol.name = stub->name;
-            symbol.name_length = (uint32_t)strlen(stub->name);
-        } else if (ifunc) {
-            symbol.name = ifunc->name;
-            symbol.name_length = ifunc->name_length;
-        } else {
+        if (!stub->name && !ifunc)
             continue;
-        }
+        struct symbol symbol = {.start = stub->start, .size = stub->size, .is_plt_stub = true};
+        symbol.name = ifunc ? ifunc->name : stub->name;
+        symbol.name_length = ifunc ? ifunc->name_length : (uint32_t)strlen(stub->name);
+        ranges_add(&ranges, stub->start, stub->start + stub->size, symbols->list.count);
         ARRAY_PUSH(symbols->list, symbol);
     }
-    for (size_t i = first; i < symbols->list.count; i++) {
-        const struct symbol *stub = &symbols->list.items[i];
-        ranges_add(&symbols->stubs, stub->start, stub->start + stub->size, i);
-    }
-    ranges_sort(&symbols->stubs);
+    ranges_sort(&ranges);
+    symbols->stubs = ranges;
 }
 
-struct symbols *symbols_create(const struct elf_file *code, const struct elf_file *names)
+void symbols_read(struct symbols *symbols, const struct elf_file *code,
+                  const struct elf_file *names)
 {
-    struct symbols *symbols = NEW(struct symbols);
-    if (code)
-        add_file(symbols, code);
-    if (names && names != code)
+    add_file(symbols, code);
+    if (names)
         add_file(symbols, names);
     merge_aliases(symbols);
     index_ranges(symbols);
-    if (code)
-        add_plt_stubs(symbols, code);
-    return symbols;
+    add_plt_stubs(symbols, code);
 }
 
-void symbols_destroy(struct symbols *symbols)
+void symbols_deinit(struct symbols *symbols)
 {
-    if (!symbols)
-        return;
     ARRAY_FREE(symbols->list);
     ranges_deinit(&symbols->ranges);
     ranges_deinit(&symbols->stubs);
-    free(symbols);
 }
 
 const struct symbol *symbols_find(const struct symbols *symbols, uint64_t elf_addr)
@@ -282,11 +245,6 @@ const struct symbol *symbols_find(const struct symbols *symbols, uint64_t elf_ad
     if (!range)
         range = ranges_find(&symbols->ranges, elf_addr);
     return range ? &symbols->list.items[range->value] : NULL;
-}
-
-void symbols_narrow_to_gap(const struct symbols *symbols, uint64_t elf_addr, struct range *gap)
-{
-    ranges_narrow_to_gap(&symbols->ranges, elf_addr, gap);
 }
 
 uint64_t symbols_address_of(const struct elf_file *file, const char *name)

@@ -13,17 +13,19 @@ struct symbol {
     uint64_t limit; /* The address at which a symbol without a size ends at the latest. */
 };
 
-struct symbols;
+/* A struct of all zeroes is an empty index. */
+struct symbols {
+    ARRAY(struct symbol) list;
+    struct ranges ranges, stubs; /* The value of each range is an index into the list. */
+};
 
-/* Either file may be NULL, and both must outlive the result. In a symbol list, addresses equal
- * offsets. */
-struct symbols *symbols_create(const struct elf_file *code, const struct elf_file *names);
-void symbols_destroy(struct symbols *symbols); /* Accepts NULL. */
+/* names may be NULL. The files must outlive the index. */
+void symbols_read(struct symbols *symbols, const struct elf_file *code,
+                  const struct elf_file *names);
+void symbols_deinit(struct symbols *symbols);
 
 /* Returns the symbol that covers the address, or NULL. */
 const struct symbol *symbols_find(const struct symbols *symbols, uint64_t elf_addr);
-/* For an address that has no symbol, shrinks gap so that it overlaps no symbol. */
-void symbols_narrow_to_gap(const struct symbols *symbols, uint64_t elf_addr, struct range *gap);
 /* Returns the address of the symbol with this name, or 0. It scans the file's whole .symtab. */
 uint64_t symbols_address_of(const struct elf_file *file, const char *name);
 size_t symbols_bytes(const struct symbols *symbols);

@@ -1,6 +1,7 @@
 /* Each test forks a process that confines itself as the inspector's child does, and then checks
  * what that process can still do. */
 #include <errno.h>
+#include <pthread.h>
 #include <seccomp.h>
 #include <signal.h>
 #include <sys/mman.h>
@@ -100,6 +101,7 @@ static void open_offered_file(struct fixture *f)
     struct stat status;
     CHECK(sandbox_enter(&err));
     sandbox_offer_file(fd);
+    CHECK(open("program.dwp", O_RDONLY | O_CLOEXEC) < 0);
     CHECK(open("secret", O_RDONLY | O_CLOEXEC) == fd);
     CHECK(fstat(fd, &status) == 0 && status.st_size == 3);
     CHECK(open("secret", O_RDONLY | O_CLOEXEC) < 0);
@@ -111,6 +113,24 @@ static void an_offered_file_is_the_result_of_one_open(void **state)
     write_text("secret", "");
     write_text("offered", "abc");
     run_forked(open_offered_file, *state);
+}
+
+static void do_nothing(void)
+{
+}
+
+static void initialise_once(struct fixture *f)
+{
+    (void)f;
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    struct error err;
+    CHECK(sandbox_enter(&err));
+    CHECK(pthread_once(&once, do_nothing) == 0);
+}
+
+static void a_confined_library_can_use_pthread_once(void **state)
+{
+    run_forked(initialise_once, *state);
 }
 
 static bool describe_outer(struct fixture *f, struct error *err)
@@ -133,10 +153,14 @@ static void inspect_without_seccomp(struct fixture *f)
 {
     struct error err;
     enter_outer_filter(true);
-    CHECK(!describe_outer(f, &err) && err.kind == ERROR_SYSTEM && strstr(err.text, "seccomp"));
+    CHECK(describe_outer(f, &err) && f->query.rules.count == 1);
+    inspector_destroy(f->inspector);
+
+    CHECK(!sandbox_enter(&err) && strstr(err.text, "seccomp"));
+    CHECK(open("program", O_RDONLY | O_CLOEXEC) < 0 && errno == EMFILE);
 }
 
-static void the_child_needs_seccomp_but_neither_root_nor_landlock(void **state)
+static void the_child_needs_neither_root_nor_landlock_nor_seccomp(void **state)
 {
     write_text("a.c", inlining_source);
     shell("gcc -O2 a.c -o program && chmod a+rx . program");
@@ -150,7 +174,8 @@ int main(int argc, char **argv)
     const struct CMUnitTest tests[] = {
         INSPECT_TEST(a_confined_process_cannot_reach_files_sockets_or_processes),
         INSPECT_TEST(an_offered_file_is_the_result_of_one_open),
-        INSPECT_TEST(the_child_needs_seccomp_but_neither_root_nor_landlock),
+        INSPECT_TEST(a_confined_library_can_use_pthread_once),
+        INSPECT_TEST(the_child_needs_neither_root_nor_landlock_nor_seccomp),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
