@@ -40,9 +40,8 @@ int child_stop(struct child *child)
     return status;
 }
 
-/* Returns the child's environment, whose strings are borrowed. The collector's own may hold
- * secrets, so the child inherits only the settings of the dynamic loader, malloc and the
- * sanitizers. */
+/* Returns the child's environment, whose strings are borrowed. The collector's may hold secrets, so
+ * the child inherits only the settings of the dynamic loader, malloc and the sanitizers. */
 static char **child_environment(void)
 {
     ARRAY(char *) kept = {0};
@@ -57,13 +56,18 @@ static char **child_environment(void)
     return kept.items;
 }
 
-/* Returns 0 or an errno value. The child gets its own process group, so that Ctrl-C does not kill
- * it while the collector is still finishing its work. */
-static int spawn(pid_t *pid, int socket)
+/* The child gets its own process group, so that Ctrl-C does not kill it while the collector is
+ * still finishing its work. */
+static bool spawn(struct child *child, struct error *err)
 {
+    int ends[2];
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0)
+        return error_errno(err, "creating a socket for the process that reads binaries");
+    AUTO_CLOSE ours = ends[0];
+    AUTO_CLOSE theirs = ends[1];
     posix_spawn_file_actions_t actions;
     posix_spawn_file_actions_init(&actions);
-    posix_spawn_file_actions_adddup2(&actions, socket, STDIN_FILENO);
+    posix_spawn_file_actions_adddup2(&actions, theirs, STDIN_FILENO);
     posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, "/dev/null", O_WRONLY, 0);
     posix_spawn_file_actions_addclosefrom_np(&actions, STDERR_FILENO + 1);
 
@@ -79,21 +83,12 @@ static int spawn(pid_t *pid, int socket)
 
     char *argv[] = {program_invocation_name, PROTOCOL_CHILD_ARGUMENT, NULL};
     AUTO_FREE char **environment = child_environment();
-    int failure = posix_spawn(pid, "/proc/self/exe", &actions, &attributes, argv, environment);
+    int failure =
+        posix_spawn(&child->pid, "/proc/self/exe", &actions, &attributes, argv, environment);
     posix_spawnattr_destroy(&attributes);
     posix_spawn_file_actions_destroy(&actions);
-    return failure;
-}
-
-static bool create_process(struct child *child, struct error *err)
-{
-    int ends[2];
-    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0)
-        return error_errno(err, "creating a socket for the process that reads binaries");
-    AUTO_CLOSE ours = ends[0];
-    AUTO_CLOSE theirs = ends[1];
-    errno = spawn(&child->pid, theirs);
-    if (errno != 0)
+    errno = failure;
+    if (failure != 0)
         return error_errno(err, "starting /proc/self/exe to read binaries");
     HOLD_LOCK(&child->mutex);
     child->socket = file_take(&ours);
@@ -192,7 +187,7 @@ bool child_start(struct child *child, int64_t timeout_ms, struct error *err)
 {
     if (child->cancelled)
         return error_set(err, ERROR_BUSY, "the collector is stopping");
-    if (child->pid == 0 && !(create_process(child, err) && await_start(child, err)))
+    if (child->pid == 0 && !(spawn(child, err) && await_start(child, err)))
         return false;
     child->timeout_ms = timeout_ms;
     child->deadline_ms = clock_monotonic_ms() + timeout_ms;

@@ -17,8 +17,7 @@ enum child_outcome {
     CHILD_OK,
     CHILD_DIED,
     CHILD_TIMED_OUT,
-    CHILD_UNAVAILABLE, /* The call was cancelled (ERROR_BUSY) or the system failed (ERROR_SYSTEM).
-                        */
+    CHILD_UNAVAILABLE, /* It was cancelled (ERROR_BUSY), or the system failed (ERROR_SYSTEM). */
 };
 
 /* Starts the process unless it is running, and sets how long all following exchanges may take

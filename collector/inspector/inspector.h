@@ -18,8 +18,7 @@ struct inspector;
 /* A program that creates inspectors calls this first in main. In a child it never returns. */
 void inspector_main(int argc, char **argv);
 
-/* files_dir holds the stored files, each named by its SHA-256. The timeout is for one attempt at
- * one request. */
+/* files_dir holds the stored files, named by SHA-256. The timeout is for each attempt. */
 struct inspector *inspector_create(const char *files_dir, int64_t timeout_ms);
 void inspector_destroy(struct inspector *inspector); /* Accepts NULL. */
 /* Makes the current call and all later ones fail with ERROR_BUSY. Any thread may call it. */
@@ -52,6 +51,5 @@ bool inspector_describe_sites(struct inspector *inspector, const struct binary_r
  * cannot be read, the frames have fewer names and naming->error says why. The call fails only with
  * ERROR_BUSY or ERROR_SYSTEM, which mean the same as above. */
 bool inspector_name(struct inspector *inspector, struct naming *naming, struct error *err);
-/* Hands the caller the memory that holds the strings of the last inspector_name call, so that they
- * stay valid after the next one. */
+/* Passes ownership of the last inspector_name call's strings, so that they outlive the next. */
 struct buffer inspector_take_strings(struct inspector *inspector);

@@ -38,19 +38,12 @@
 #include "shared/base/files.h"
 #include "shared/base/text.h"
 
-/* The filter needs the registers of a system call, on the architecture that the collector runs on.
- */
+/* These are the registers of a system call, on the architectures that have a filter. */
 #if defined(__x86_64__)
-#define ARGUMENTS(r)                                                  \
-    {                                                                 \
-        (r)->gregs[REG_RDI], (r)->gregs[REG_RSI], (r)->gregs[REG_RDX] \
-    }
+#define ARGUMENTS(r) (r)->gregs[REG_RDI], (r)->gregs[REG_RSI], (r)->gregs[REG_RDX]
 #define RESULT gregs[REG_RAX]
 #elif defined(__aarch64__)
-#define ARGUMENTS(r)                             \
-    {                                            \
-        (r)->regs[0], (r)->regs[1], (r)->regs[2] \
-    }
+#define ARGUMENTS(r) (r)->regs[0], (r)->regs[1], (r)->regs[2]
 #define RESULT regs[0]
 #endif
 
@@ -82,7 +75,7 @@ static void emulate_call(int signal_number, siginfo_t *info, void *context)
 {
     (void)signal_number;
     mcontext_t *registers = &((ucontext_t *)context)->uc_mcontext;
-    uintptr_t arguments[] = ARGUMENTS(registers);
+    uintptr_t arguments[] = {ARGUMENTS(registers)};
     int saved_errno = errno;
     long result = -1;
     errno = EACCES;
@@ -95,8 +88,9 @@ static void emulate_call(int signal_number, siginfo_t *info, void *context)
     errno = saved_errno;
 }
 
-/* Returns 0, or a negative errno value. */
-static int add_rules(scmp_filter_ctx filter)
+/* Where an outer filter forbids the seccomp system call, as systemd's @system-service does,
+ * libseccomp loads the filter with prctl instead. */
+static bool enter_seccomp(struct error *err)
 {
     const struct {
         uint32_t action;
@@ -119,26 +113,18 @@ static int add_rules(scmp_filter_ctx filter)
         {SCMP_ACT_ERRNO(EINVAL), SCMP_SYS(readlink)},
         {SCMP_ACT_ERRNO(EINVAL), SCMP_SYS(readlinkat)},
     };
+    struct sigaction action = {.sa_sigaction = emulate_call, .sa_flags = SA_SIGINFO};
+    sigaction(SIGSYS, &action, NULL);
+    scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ERRNO(EPERM));
+    if (!filter)
+        return error_set(err, ERROR_SYSTEM, "creating a seccomp filter failed");
+    seccomp_attr_set(filter, SCMP_FLTATR_API_SYSRAWRC, 1); /* Report the kernel's own errno. */
     int status = 0;
     for (size_t i = 0; status == 0 && i < COUNT_OF(always_allowed); i++)
         status = seccomp_rule_add(filter, SCMP_ACT_ALLOW, always_allowed[i], 0);
     for (size_t i = 0; status == 0 && i < COUNT_OF(rules); i++)
         status = seccomp_rule_add_array(filter, rules[i].action, rules[i].call,
                                         rules[i].condition.op != 0, &rules[i].condition);
-    return status;
-}
-
-/* Where an outer filter forbids the seccomp system call, as systemd's @system-service does,
- * libseccomp loads the filter with prctl instead. */
-static bool enter_seccomp(struct error *err)
-{
-    sigaction(SIGSYS, &(struct sigaction){.sa_sigaction = emulate_call, .sa_flags = SA_SIGINFO},
-              NULL);
-    scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ERRNO(EPERM));
-    if (!filter)
-        return error_set(err, ERROR_SYSTEM, "creating a seccomp filter failed");
-    seccomp_attr_set(filter, SCMP_FLTATR_API_SYSRAWRC, 1); /* Report the kernel's own errno. */
-    int status = add_rules(filter);
     if (status == 0)
         status = seccomp_load(filter);
     seccomp_release(filter);
@@ -163,8 +149,7 @@ bool sandbox_enter(struct error *err)
 {
     prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0); /* Landlock needs this. libseccomp sets it again. */
     /* These are all the rights of Landlock's first version, which every later one accepts. */
-    struct landlock_ruleset_attr denied = {.handled_access_fs =
-                                               2 * LANDLOCK_ACCESS_FS_MAKE_SYM - 1};
+    struct landlock_ruleset_attr denied = {(LANDLOCK_ACCESS_FS_MAKE_SYM << 1) - 1};
     AUTO_CLOSE rule_set = (int)syscall(SYS_landlock_create_ruleset, &denied, sizeof denied, 0);
     if (rule_set >= 0)
         syscall(SYS_landlock_restrict_self, rule_set, 0);

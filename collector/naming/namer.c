@@ -58,8 +58,7 @@ static void round_deinit(struct round *round)
     ARRAY_FREE(round->strings);
 }
 
-/* Names one binary after another, until each has had a turn or the round reaches its limit of size
- * or time. */
+/* Names one binary after another, until each has had a turn or the round is too large or long. */
 static bool fill_round(struct namer *namer, struct round *round, struct error *err)
 {
     int64_t deadline_ms = clock_monotonic_ms() + ROUND_MS;
@@ -98,17 +97,25 @@ static bool name_round(struct namer *namer, struct error *err)
     if (store_run(namer->store, &job) == STORE_FAILED)
         return error_set(err, ERROR_SYSTEM, "the database did not take the names");
     HOLD_LOCK(&namer->mutex);
-    /* Check for work again, because the store discards the names of a binary whose files changed
-     * during the round. */
+    /* The store discards the names of a binary whose files have just changed, so look again. */
     namer->has_work = true;
     namer->round_ended_ms = round.leaves_work ? 0 : clock_monotonic_ms();
     return true;
 }
 
-/* Waits until the next round is due. Returns false if the namer is stopping. */
-static bool await_work(struct namer *namer)
+/* Waits until the next round is due. After a round that failed, backoff_ms is not 0 and failure
+ * says why. Returns false if the namer is stopping. */
+static bool await_work(struct namer *namer, int64_t backoff_ms, const struct error *failure)
 {
     HOLD_LOCK(&namer->mutex);
+    if (backoff_ms > 0 && !namer->stopping) {
+        log_warning("naming frames: %s; trying again in %g s", failure->text,
+                    (double)backoff_ms / 1000);
+        int64_t deadline_ms = clock_monotonic_ms() + backoff_ms;
+        while (!namer->stopping && thread_wait_until(&namer->changed, &namer->mutex, deadline_ms))
+            continue;
+        namer->has_work = true;
+    }
     while (!namer->has_work && !namer->stopping)
         pthread_cond_wait(&namer->changed, &namer->mutex);
     while (!namer->stopping && !namer->is_hurried) {
@@ -121,30 +128,15 @@ static bool await_work(struct namer *namer)
     return !namer->stopping;
 }
 
-static void back_off(struct namer *namer, int64_t delay_ms, const struct error *cause)
-{
-    HOLD_LOCK(&namer->mutex);
-    if (namer->stopping)
-        return;
-    log_warning("naming frames: %s; trying again in %g s", cause->text, (double)delay_ms / 1000);
-    int64_t deadline_ms = clock_monotonic_ms() + delay_ms;
-    while (!namer->stopping && thread_wait_until(&namer->changed, &namer->mutex, deadline_ms))
-        continue;
-    namer->has_work = true;
-}
-
 static void *run(void *argument)
 {
     struct namer *namer = argument;
-    int64_t backoff_ms = FIRST_BACKOFF_MS;
-    while (await_work(namer)) {
-        struct error err = {0};
-        if (name_round(namer, &err)) {
-            backoff_ms = FIRST_BACKOFF_MS;
-        } else {
-            back_off(namer, backoff_ms, &err);
-            backoff_ms = MIN(backoff_ms * 2, MAX_BACKOFF_MS);
-        }
+    struct error err = {0};
+    for (int64_t backoff_ms = 0; await_work(namer, backoff_ms, &err);) {
+        if (name_round(namer, &err))
+            backoff_ms = 0;
+        else
+            backoff_ms = MIN(MAX(2 * backoff_ms, FIRST_BACKOFF_MS), MAX_BACKOFF_MS);
     }
     return NULL;
 }
@@ -153,11 +145,9 @@ struct namer *namer_create(struct store *store, const char *files_dir, companion
                            void *context)
 {
     struct namer *namer = NEW(struct namer);
-    *namer = (struct namer){.store = store,
-                            .inspector = inspector_create(files_dir, TIMEOUT_MS),
-                            .has_work = true,
-                            .mutex = PTHREAD_MUTEX_INITIALIZER,
-                            .changed = PTHREAD_COND_INITIALIZER};
+    *namer = (struct namer){.store = store, .has_work = true, .mutex = PTHREAD_MUTEX_INITIALIZER};
+    pthread_cond_init(&namer->changed, NULL);
+    namer->inspector = inspector_create(files_dir, TIMEOUT_MS);
     inspector_set_finder(namer->inspector, find, context);
     namer->thread = thread_start("namer", run, namer);
     return namer;
@@ -178,6 +168,7 @@ void namer_destroy(struct namer *namer)
     inspector_cancel(namer->inspector);
     pthread_join(namer->thread, NULL);
     inspector_destroy(namer->inspector);
+    pthread_cond_destroy(&namer->changed);
     free(namer);
 }
 

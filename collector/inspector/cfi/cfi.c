@@ -17,24 +17,14 @@ enum {
 static uint64_t read_encoded(const struct elf_file *file, struct cursor *in, uint8_t encoding,
                              uint64_t field_addr)
 {
-    bool is_signed = encoding & DW_EH_PE_signed;
-    uint64_t value = 0;
-    switch (encoding & 0x07) {
-    case DW_EH_PE_absptr:
-        value = cursor_uint(in, elf_file_word_bytes(file));
-        break;
-    case DW_EH_PE_udata2:
-        value = is_signed ? (uint64_t)(int16_t)cursor_u16(in) : cursor_u16(in);
-        break;
-    case DW_EH_PE_udata4:
-        value = is_signed ? (uint64_t)(int32_t)cursor_u32(in) : cursor_u32(in);
-        break;
-    case DW_EH_PE_udata8:
-        value = cursor_u64(in);
-        break;
-    default:
+    static const uint8_t sizes[8] = {
+        [DW_EH_PE_udata2] = 2, [DW_EH_PE_udata4] = 4, [DW_EH_PE_udata8] = 8};
+    size_t size = sizes[encoding & 0x07];
+    if (size == 0 && (encoding & 0x07) != DW_EH_PE_absptr)
         cursor_fail(in);
-    }
+    uint64_t value = cursor_uint(in, size ? size : elf_file_word_bytes(file));
+    if ((encoding & DW_EH_PE_signed) && (size == 2 || size == 4))
+        value = (uint64_t)(size == 2 ? (int16_t)value : (int32_t)value);
     return (encoding & 0x70) == DW_EH_PE_pcrel ? value + field_addr : value;
 }
 

@@ -40,8 +40,7 @@ static int kernel_file_rank(const struct elf_file *file)
 }
 
 /* Keeps only the better file of the kernel or a module, and finds its base address. An ELF file
- * with a symbol table is better than an agent's symbol list, which is better than a stripped ELF
- * file. */
+ * with a symbol table is best, then an agent's symbol list, and last a stripped ELF file. */
 static bool choose_kernel_file(struct image *image)
 {
     if (image->extra && kernel_file_rank(image->extra) >= kernel_file_rank(image->main)) {
@@ -177,9 +176,8 @@ const struct symbol *image_symbol_at(struct image *image, uint64_t elf_addr)
         symbols_read(&image->symbols, image->main, image->mini ? image->mini : image->extra);
     }
     const struct symbol *symbol = symbols_find(&image->symbols, elf_addr);
-    /* A symbol without a size extends to the next symbol. In a stripped file that would include
-     * functions that have lost their symbols, so a function that starts later according to the CFI
-     * does not get this name. */
+    /* A symbol without a size extends to the next symbol. In a stripped file that may include other
+     * functions, so code whose CFI starts after the symbol does not get its name. */
     uint64_t function_addr;
     if (symbol && symbol->size == 0 && image_cfi_at(image, elf_addr, &function_addr) &&
         function_addr > symbol->start)
@@ -207,8 +205,7 @@ struct dwarf_index *image_dwarf(struct image *image)
 
 void image_retry_dwz(struct image *image)
 {
-    /* libdw caches the strings that it failed to read without the dwz file, so the index must be
-     * built again. */
+    /* libdw caches the strings that it failed to read, so the index must be built again. */
     if (image->dwarf && dwarf_index_dwz_has_arrived(image->dwarf)) {
         dwarf_index_destroy(TAKE(image->dwarf));
         image->tried_dwarf = false;

@@ -1,8 +1,6 @@
 /* An image is one binary as the child sees it: its files, and the indexes over them, each of which
- * is built when it is first needed.
- *
- * An image needs neither a parent process nor the sandbox, so tests and fuzz targets can create one
- * from elf_file_map or elf_file_adopt and pass it to names_write and sites_write. */
+ * is built when it is first needed. An image needs neither a parent process nor the sandbox, so
+ * tests and fuzz targets can use one directly. */
 #pragma once
 #include "collector/inspector/cfi/cfi.h"
 #include "collector/inspector/dwarf/dwarf_index.h"
@@ -35,8 +33,7 @@ const char *image_problem(const struct image *image);
 struct image_size image_size(const struct image *image);
 
 /* These convert between a location's offset and an ELF address. The kernel's offsets count from
- * _stext, and a module's from its .text. In a symbol list, addresses equal offsets. The second
- * function returns SITE_NO_OFFSET for an address outside the binary. */
+ * _stext, a module's from its .text, and a symbol list's from 0. SITE_NO_OFFSET means "outside". */
 bool image_to_addr(const struct image *image, uint64_t file_offset, uint64_t *elf_addr);
 uint64_t image_to_offset(const struct image *image, uint64_t elf_addr);
 

@@ -22,9 +22,8 @@ static bool is_in_entry_stub(struct image *image, uint64_t elf_addr, bool is_ret
         if (image_cfi_at(image, at, &function_addr))
             return false;
     const struct symbol *symbol = image_symbol_at(image, elf_addr);
-    /* Old linkers give every shared library an entry point at its first function, which is an
-     * ordinary function. The only library that really starts there is the dynamic loader, which
-     * depends on no other library. */
+    /* Old linkers point a library's entry at its first function, which is an ordinary one. Only the
+     * dynamic loader, which depends on no other library, really starts at its entry point. */
     if (file->header.e_type == ET_DYN && !file->has_interpreter)
         return !elf_file_dynamic_value(file, DT_NEEDED) &&
                (!symbol || symbol->size == 0 || symbol->start == entry_addr);
@@ -49,14 +48,12 @@ static bool describe(struct image *image, struct code_site *site, struct unwind_
     if (cfi)
         site->function_start = image_to_offset(image, function_addr);
     if (trampolines_rule(file, elf_addr + site->is_return, site->is_return, rule)) {
-        /* makecontext plants the start of a coroutine as a return address. No call precedes that
-         * address, but the unwinder must not reject it. */
+        /* No call precedes the return address that makecontext plants, but it is valid. */
         if (site->follows_call == TRISTATE_NO && !rule->is_signal_frame)
             site->follows_call = TRISTATE_UNKNOWN;
         return true;
     }
-    /* Go's table is preferred to Go's CFI, which does not say where a stack ends or where the
-     * runtime switches stacks. */
+    /* Unlike Go's CFI, its table says where a stack ends and where the runtime switches stacks. */
     const struct go_table *go = image_go_table(image);
     if (go && go_table_rule(go, elf_addr, rule, &function_addr)) {
         site->function_start = image_to_offset(image, function_addr);

@@ -4,8 +4,7 @@ enum {
     X86_DIRECT_CALL = 0xe8,
     X86_INDIRECT_CALL = 0xff,
     X86_DIRECT_CALL_BYTES = 5,
-    X86_SHORTEST_INDIRECT_CALL_BYTES = 2,
-    X86_LONGEST_INDIRECT_CALL_BYTES = 7, /* Prefixes are not counted. */
+    X86_MAX_INDIRECT_CALL_BYTES = 7, /* Prefixes are not counted. The shortest has 2 bytes. */
     X86_PLT_ENTRY_BYTES = 16,
     ARM64_PLT_HEADER_BYTES = 32,
 };
@@ -53,15 +52,12 @@ static bool x86_decode_call_before(const struct elf_file *file, uint64_t addr, u
 static bool x86_follows_call(const struct elf_file *file, uint64_t addr, uint64_t *target_addr)
 {
     struct x86_instruction call;
-    if (x86_decode_call_before(file, addr, X86_DIRECT_CALL, X86_DIRECT_CALL_BYTES, &call)) {
-        uint64_t target = addr + (uint64_t)call.head.raw.imm[0].value.s;
-        if (elf_file_is_executable(file, target)) {
-            *target_addr = target;
-            return true;
-        }
+    if (x86_decode_call_before(file, addr, X86_DIRECT_CALL, X86_DIRECT_CALL_BYTES, &call) &&
+        elf_file_is_executable(file, addr + (uint64_t)call.head.raw.imm[0].value.s)) {
+        *target_addr = addr + (uint64_t)call.head.raw.imm[0].value.s;
+        return true;
     }
-    for (size_t length = X86_SHORTEST_INDIRECT_CALL_BYTES;
-         length <= X86_LONGEST_INDIRECT_CALL_BYTES; length++)
+    for (size_t length = 2; length <= X86_MAX_INDIRECT_CALL_BYTES; length++)
         if (x86_decode_call_before(file, addr, X86_INDIRECT_CALL, length, &call))
             return true;
     return false;

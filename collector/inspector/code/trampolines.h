@@ -1,7 +1,6 @@
-/* Recognises three kinds of special code: the return from a signal handler, the start of a
- * makecontext coroutine, and the start of a musl thread. They are matched by their exact bytes,
- * because their CFI is missing or does not cover the byte before them, where a return address is
- * looked up. */
+/* Recognises the return from a signal handler, the start of a makecontext coroutine, and the start
+ * of a musl thread. They are matched by their exact bytes, because their CFI is missing or does not
+ * cover the byte before them, where a return address is looked up. */
 #pragma once
 #include "collector/inspector/elf/elf_file.h"
 #include "collector/model/unwind_rule.h"

@@ -1,18 +1,14 @@
 /* This is a data-flow analysis over the instructions of one function. For each instruction it
  * tracks how far rsp and rbp are below the CFA, and where the caller's value of each callee-saved
  * register is. Where two paths meet with different values, that value becomes UNKNOWN and the
- * following instructions are visited again. A value can change only once, so the analysis ends.
- *
- * In a stripped file the functions must be found first. find_entries does that with one linear pass
- * over the code that has no CFI. */
+ * following instructions are visited again. A value can change only once, so the analysis ends. */
 #include "collector/inspector/code/x86_flow.h"
 
 #include "collector/inspector/code/instructions.h"
 
 enum {
     MAX_FUNCTION_BYTES = 64 << 10,
-    /* The most code per file that is searched for function entries. It takes about 0.1 s. */
-    MAX_SWEEP_BYTES = 4 << 20,
+    MAX_SWEEP_BYTES = 4 << 20, /* Searching this much of a file for functions takes about 0.1 s. */
     MAX_FRAME_BYTES = 1 << 28,
     WORD_BYTES = 8,
     UNKNOWN = -1,
@@ -66,9 +62,8 @@ static uint64_t referenced_addr(const struct x86_flow *flow, const ZydisDecodedI
     return 0;
 }
 
-/* Finds the functions in a range of code. An address counts as a function's entry if some
- * instruction in the range calls it or takes its address, and the instruction before it is padding
- * or may not fall through to it. */
+/* Finds the functions in a range of stripped code, in one pass. An address is an entry if the range
+ * calls it or takes its address, and it follows padding or code that may not fall through. */
 static void find_entries(struct x86_flow *flow, const struct range *code)
 {
     ZydisDecoder decoder;

@@ -24,9 +24,8 @@ struct x86_flow {
 void x86_flow_deinit(struct x86_flow *flow);
 size_t x86_flow_bytes(const struct x86_flow *flow);
 
-/* Shrinks a range of code without CFI to the function that contains the address. Functions are
- * recognised by the calls and pointers to them within that range. Returns false if no function
- * starts at or before the address. */
+/* Shrinks a range of code without CFI to the function that contains the address. Returns false if
+ * no function is known to start at or before the address. */
 bool x86_flow_find_function(struct x86_flow *flow, uint64_t elf_addr, struct range *code);
 
 /* Fills a zeroed rule for the instruction that starts at the address, or, if is_return is set, for

@@ -25,6 +25,5 @@ struct debug_sections *debug_sections_create(const struct elf_file *file,
 void debug_sections_destroy(struct debug_sections *sections); /* Accepts NULL. */
 DEFINE_OWNED(debug_sections)
 
-/* Returns the inflated contents of a section, where "line" means .debug_line. Returns a failed
- * cursor if there is no such section. */
+/* Returns an inflated section, where "line" means .debug_line, or a failed cursor. */
 struct cursor debug_sections_read(const struct debug_sections *sections, const char *name);

@@ -1,10 +1,8 @@
 /* libdw can search the scopes at an address, but it walks the unit's whole tree of DIEs each time.
  * This file walks a unit once, and records the address ranges of its functions and the nesting of
  * its scopes. The ranges find the function at an address, and the nesting gives a declaration its
- * namespaces, because a DIE has no link to its parent.
- *
- * To keep the index small, a DIE is stored only as a pointer to its bytes, from which die_at
- * rebuilds it. */
+ * namespaces, because a DIE has no link to its parent. To keep the index small, a DIE is stored
+ * only as a pointer to its bytes, from which die_at rebuilds it. */
 #include "collector/inspector/dwarf/dwarf_index.h"
 
 #include <dwarf.h>
@@ -71,12 +69,18 @@ static Dwarf_Die die_at(const struct unit *unit, void *die_bytes)
     return (Dwarf_Die){.addr = die_bytes, .cu = unit->die.cu};
 }
 
+static const char *string_attribute(Dwarf_Die *die, unsigned name)
+{
+    Dwarf_Attribute attribute;
+    return dwarf_hasattr(die, name) ? dwarf_formstring(dwarf_attr(die, name, &attribute)) : NULL;
+}
+
 static uint32_t number_attribute(Dwarf_Die *die, unsigned name, uint32_t fallback)
 {
     Dwarf_Attribute attribute;
     Dwarf_Word value;
-    return dwarf_formudata(dwarf_attr(die, name, &attribute), &value) == 0 ? (uint32_t)value
-                                                                           : fallback;
+    bool found = dwarf_formudata(dwarf_attr(die, name, &attribute), &value) == 0;
+    return found ? (uint32_t)value : fallback;
 }
 
 /* Adds a DIE's address ranges, except those the linker discarded. Returns whether it added any. */
@@ -192,8 +196,7 @@ static struct source_frame line_at(struct dwarf_index *index, struct unit *unit,
         unit->has_read_lines = true;
         struct cursor programs = debug_sections_read(index->sections, "line");
         uint32_t offset = number_attribute(&unit->head, DW_AT_stmt_list, UINT32_MAX);
-        line_table_read(&unit->lines, index->file, cursor_from(programs, offset));
-        index->bytes += line_table_bytes(&unit->lines);
+        index->bytes += line_table_read(&unit->lines, index->file, cursor_from(programs, offset));
     }
     const struct line_row *row = line_table_find(&unit->lines, elf_addr);
     return row ? source_at(unit, row->file, row->line) : (struct source_frame){0};
@@ -234,8 +237,7 @@ size_t dwarf_index_find(struct dwarf_index *index, uint64_t elf_addr, struct sou
 
 static void add_unit(struct dwarf_index *index, Dwarf_Die *die)
 {
-    Dwarf_Attribute attribute;
-    const char *directory = dwarf_formstring(dwarf_attr(die, DW_AT_comp_dir, &attribute));
+    const char *directory = string_attribute(die, DW_AT_comp_dir);
     ARRAY_PUSH(index->units, (struct unit){.head = *die, .die = *die, .directory = directory});
     map_put(&index->unit_numbers, MAP_KEY((uintptr_t)die->cu, 0), index->units.count);
 }
@@ -254,15 +256,12 @@ static bool find_parent(struct dwarf_index *index, Dwarf_Die *die, Dwarf_Die *pa
     index_unit(index, unit);
     uint64_t position = (uintptr_t)die->addr;
     size_t before = ARRAY_COUNT_THROUGH(unit->scopes, position - 1);
-    for (uint32_t i = before ? (uint32_t)before - 1 : NO_PARENT; i != NO_PARENT;) {
-        const struct scope *scope = &unit->scopes.items[i];
-        if (position <= scope->last_child_position) {
-            *parent = die_at(unit, (void *)(uintptr_t)scope->position);
-            return true;
-        }
-        i = scope->parent;
-    }
-    return false;
+    uint32_t i = before ? (uint32_t)before - 1 : NO_PARENT;
+    while (i != NO_PARENT && position > unit->scopes.items[i].last_child_position)
+        i = unit->scopes.items[i].parent;
+    if (i != NO_PARENT)
+        *parent = die_at(unit, (void *)(uintptr_t)unit->scopes.items[i].position);
+    return i != NO_PARENT;
 }
 
 static void attach_dwz(struct dwarf_index *index)
@@ -272,8 +271,7 @@ static void attach_dwz(struct dwarf_index *index)
         return;
     struct error ignored;
     index->is_dwz_missing = fd < 0;
-    if (fd >= 0)
-        index->dwz_file = elf_file_map(fd, "the dwz file", &ignored);
+    index->dwz_file = fd < 0 ? NULL : elf_file_map(fd, "the dwz file", &ignored);
     if (index->dwz_file) {
         index->dwz = debug_sections_create(index->dwz_file, DEBUG_FOR_NAMES, &ignored);
         file_close(&index->dwz_file->fd); /* Only debug_sections_create needs it. */
@@ -339,12 +337,6 @@ size_t dwarf_index_bytes(const struct dwarf_index *index)
 {
     return index->bytes + 2 * index->dwo_bytes + index->sections->bytes +
            (index->dwz ? index->dwz->bytes : 0);
-}
-
-static const char *string_attribute(Dwarf_Die *die, unsigned name)
-{
-    Dwarf_Attribute attribute;
-    return dwarf_hasattr(die, name) ? dwarf_formstring(dwarf_attr(die, name, &attribute)) : NULL;
 }
 
 static bool follow_reference(Dwarf_Die *die, unsigned name)

@@ -28,9 +28,8 @@ struct dwarf_index *dwarf_index_create(const struct elf_file *file,
 void dwarf_index_destroy(struct dwarf_index *index); /* Accepts NULL. */
 size_t dwarf_index_bytes(const struct dwarf_index *index);
 
-/* Fills frames, innermost first, and returns their number, which is 0 if no unit covers the
- * address. All but the last are inlined calls. If there are more frames than the capacity, the
- * outermost inlined calls are left out. */
+/* Fills frames, innermost first, and returns their number, or 0 if no unit covers the address. All
+ * but the last are inlined calls, of which the outermost are left out if they do not fit. */
 size_t dwarf_index_find(struct dwarf_index *index, uint64_t elf_addr, struct source_frame *frames,
                         size_t capacity);
 

@@ -105,13 +105,15 @@ static void run_one(struct machine *machine, struct cursor *in)
     }
 }
 
-void line_table_read(struct line_table *table, const struct elf_file *file, struct cursor in)
+size_t line_table_read(struct line_table *table, const struct elf_file *file, struct cursor in)
 {
     struct machine machine = {.table = table, .file = file, .row = first_row};
     ARRAY_PUSH(table->starts, 0);
     for (struct cursor program = read_header(&machine, in); program.at && program.left > 0;)
         run_one(&machine, &program);
     ranges_sort(&table->sequences);
+    return table->rows.capacity * sizeof(struct line_row) +
+           table->starts.capacity * sizeof(size_t) + ranges_bytes(&table->sequences);
 }
 
 void line_table_deinit(struct line_table *table)
@@ -130,10 +132,4 @@ const struct line_row *line_table_find(const struct line_table *table, uint64_t 
     const struct line_row *rows = &table->rows.items[bounds[0]];
     size_t before = sorted_count_through(rows, bounds[1] - bounds[0], sizeof *rows, elf_addr);
     return before ? &rows[before - 1] : NULL;
-}
-
-size_t line_table_bytes(const struct line_table *table)
-{
-    return table->rows.capacity * sizeof(struct line_row) +
-           table->starts.capacity * sizeof(size_t) + ranges_bytes(&table->sequences);
 }

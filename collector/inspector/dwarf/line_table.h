@@ -20,10 +20,9 @@ struct line_table {
     ARRAY(size_t) starts;
 };
 
-/* Reads the line program at the cursor, and keeps the sequences before any damage. */
-void line_table_read(struct line_table *table, const struct elf_file *file, struct cursor in);
+/* Reads a line program, keeping the sequences before any damage. Returns the memory it takes. */
+size_t line_table_read(struct line_table *table, const struct elf_file *file, struct cursor in);
 void line_table_deinit(struct line_table *table);
 
 /* Returns the row that covers the address, or NULL. */
 const struct line_row *line_table_find(const struct line_table *table, uint64_t elf_addr);
-size_t line_table_bytes(const struct line_table *table);

@@ -302,31 +302,26 @@ Elf_Data *elf_file_dynamic_symbols(const struct elf_file *file, struct cursor *s
     return elf_getdata_rawchunk(file->elf, (int64_t)file_offset, size, ELF_T_SYM);
 }
 
-static bool decompress_xz(struct cursor packed, struct buffer *out)
-{
-    lzma_stream stream = LZMA_STREAM_INIT;
-    lzma_ret status = lzma_stream_decoder(&stream, MAX_MINI_DEBUGINFO_BYTES, 0);
-    stream.next_in = packed.at;
-    stream.avail_in = packed.left;
-    while (status == LZMA_OK && out->size < MAX_MINI_DEBUGINFO_BYTES) {
-        stream.next_out = buffer_reserve(out, XZ_STEP_BYTES);
-        stream.avail_out = XZ_STEP_BYTES;
-        status = lzma_code(&stream, LZMA_FINISH);
-        out->size = stream.total_out;
-    }
-    lzma_end(&stream);
-    return status == LZMA_STREAM_END;
-}
-
 struct elf_file *elf_file_mini_debuginfo(const struct elf_file *file, struct error *err)
 {
     struct cursor packed = elf_file_contents(file, MINI_DEBUGINFO_SECTION);
     if (packed.failed)
         return NULL;
-    SCOPED_BUFFER inflated = {0};
+    SCOPED_BUFFER out = {0};
+    lzma_stream stream = LZMA_STREAM_INIT;
+    lzma_ret status = lzma_stream_decoder(&stream, MAX_MINI_DEBUGINFO_BYTES, 0);
+    stream.next_in = packed.at;
+    stream.avail_in = packed.left;
+    while (status == LZMA_OK && out.size < MAX_MINI_DEBUGINFO_BYTES) {
+        stream.next_out = buffer_reserve(&out, XZ_STEP_BYTES);
+        stream.avail_out = XZ_STEP_BYTES;
+        status = lzma_code(&stream, LZMA_FINISH);
+        out.size = stream.total_out;
+    }
+    lzma_end(&stream);
     struct elf_file *inner = NULL;
-    if (decompress_xz(packed, &inflated))
-        inner = elf_file_adopt(TAKE(inflated.data), inflated.size);
+    if (status == LZMA_STREAM_END)
+        inner = elf_file_adopt(TAKE(out.data), out.size);
     if (!inner)
         error_set(err, ERROR_INPUT,
                   "its " MINI_DEBUGINFO_SECTION " is damaged or too large; supply its debug file");

@@ -52,8 +52,7 @@ bool elf_file_to_offset(const struct elf_file *file, uint64_t elf_addr, uint64_t
 bool elf_file_is_executable(const struct elf_file *file, uint64_t elf_addr);
 /* Returns whether debuginfo that starts at this address describes code that the linker kept. */
 bool elf_file_was_linked(const struct elf_file *file, uint64_t elf_addr);
-/* Returns the bytes from the address to the end of its segment, or a failed cursor if the file does
- * not contain them. */
+/* Returns the bytes from the address to the end of its segment, or else a failed cursor. */
 struct cursor elf_file_read(const struct elf_file *file, uint64_t elf_addr);
 
 /* Returns the section with this name, or NULL if it is absent or its contents were stripped. */

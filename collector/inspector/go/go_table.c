@@ -49,8 +49,7 @@ static uint64_t item_at(struct cursor array, uint64_t index, size_t item_bytes)
     return cursor_uint(&array, item_bytes);
 }
 
-/* Returns the string that starts at the offset. Returns NULL if it is empty, or if the offset is in
- * the middle of a string. */
+/* Returns the string at the offset, or NULL if it is empty or the offset is inside a string. */
 static const char *string_at(struct cursor strings, uint32_t offset)
 {
     if (!strings.at || (offset > 0 && item_at(strings, offset - 1, 1) != 0))
@@ -120,8 +119,7 @@ static bool read_header(struct go_table *table, uint64_t header_addr)
            elf_file_is_executable(table->file, entry_addr(table, 0));
 }
 
-/* Searches the segments for the header's magic number. In a position-independent file the table may
- * have no section of its own. */
+/* Searches for the magic number, because in a PIE the table may have no section of its own. */
 static bool search_for_header(struct go_table *table)
 {
     static const char magic_end[] = {'\xff', '\xff', '\xff', 0, 0};
@@ -244,8 +242,7 @@ static const char *leave_inlined_call(const struct go_table *table, const struct
         cursor_from(function->inline_tree, (uint64_t)index * record_bytes + name_offset);
     const char *name = string_at(table->names, cursor_u32(&call));
     uint64_t call_addr = function->start_addr + cursor_u32(&call);
-    /* A call always has a higher index in the tree than its parent. Checking that keeps a damaged
-     * tree from causing an endless loop. */
+    /* A call must have a higher index than its parent, or a damaged tree could loop forever. */
     if (call.failed || !name || value_at(table, function, function->lines, call_addr) < 0 ||
         value_at(table, function, function->inline_indexes, call_addr) >= index)
         return NULL;

@@ -1,6 +1,5 @@
-/* Reads .gopclntab, the table with which Go's runtime walks its own stacks. It holds function
- * names, lines, inlined calls and frame sizes, and stripping does not remove it. Go 1.16 and later
- * are supported. */
+/* Reads .gopclntab of Go 1.16 and later, the table with which Go's runtime walks its own stacks. It
+ * holds function names, lines, inlined calls and frame sizes, and stripping does not remove it. */
 #pragma once
 #include "collector/inspector/elf/elf_file.h"
 #include "collector/model/location.h"

@@ -14,19 +14,14 @@ static const struct clone_suffix {
     {".specialized", true}, {".abi0", false},
 };
 
-static const char *skip_numbers(const char *text)
-{
-    while (text[0] == '.' && text[1] >= '0' && text[1] <= '9')
-        text += 1 + strspn(text + 1, "0123456789");
-    return text;
-}
-
 /* Returns what follows the clone suffix that the text starts with, or NULL if there is none. */
 static const char *skip_clone_suffix(const char *text)
 {
     for (size_t i = 0; i < COUNT_OF(clone_suffixes); i++) {
         const char *numbers = text_after(text, clone_suffixes[i].text);
-        const char *rest = numbers ? skip_numbers(numbers) : NULL;
+        const char *rest = numbers;
+        while (rest && rest[0] == '.' && rest[1] >= '0' && rest[1] <= '9')
+            rest += 1 + strspn(rest + 1, "0123456789");
         if (rest && (rest > numbers || !clone_suffixes[i].needs_number))
             return rest;
     }

@@ -2,16 +2,13 @@
 
 #include <ctype.h>
 
-#include "collector/inspector/code/plt.h"
+#include "collector/inspector/symbols/plt.h"
 #include "shared/base/text.h"
 
-enum {
-    /* This bit of .gnu.version marks a version that is kept only for old programs. */
-    VERSION_HIDDEN = 0x8000,
-    /* A symbol in a list may have no size, and the list may have gaps between sections. Such a
-     * symbol covers at most this many bytes. */
-    MAX_LISTED_FUNCTION_BYTES = 256 << 10,
-};
+/* This bit of .gnu.version marks a version that is kept only for old programs. */
+#define VERSION_HIDDEN 0x8000
+/* A symbol list may have gaps, so a listed symbol without a size covers at most this much. */
+#define MAX_LISTED_FUNCTION_BYTES (256 * KIB)
 
 /* Returns the symbol for an entry of a symbol table, with the fields that all tables provide. */
 static struct symbol symbol_of(const struct elf_file *file, const GElf_Sym *entry, const char *name)
@@ -179,48 +176,6 @@ static void merge_aliases(struct symbols *symbols)
     symbols->list.count = kept;
 }
 
-static void index_ranges(struct symbols *symbols)
-{
-    const struct symbol *list = symbols->list.items;
-    for (size_t i = 0; i < symbols->list.count; i++) {
-        uint64_t next = i + 1 < symbols->list.count ? list[i + 1].start : UINT64_MAX;
-        uint64_t end = list[i].size ? list[i].start + list[i].size : MIN(next, list[i].limit);
-        ranges_add(&symbols->ranges, list[i].start, end, i);
-    }
-    ranges_sort(&symbols->ranges);
-}
-
-/* Returns the symbol of the ifunc that a stub calls, or else that of its resolver, or NULL. lld may
- * have moved the ifunc's symbol from the resolver to the stub. */
-static const struct symbol *ifunc_of_stub(const struct symbols *symbols,
-                                          const struct plt_stub *stub)
-{
-    const struct symbol *resolver = symbols_find(symbols, stub->resolver_addr);
-    if (!resolver || resolver->start != stub->resolver_addr)
-        return NULL;
-    const struct symbol *moved = symbols_find(symbols, stub->start);
-    return !resolver->is_ifunc && moved && moved->start == stub->start ? moved : resolver;
-}
-
-static void add_plt_stubs(struct symbols *symbols, const struct elf_file *code)
-{
-    AUTO_FREE struct plt_stubs stubs = {0};
-    plt_find_stubs(code, &stubs);
-    struct ranges ranges = {0}; /* symbols_find must not see them until they are sorted. */
-    ARRAY_EACH (stub, stubs.list) {
-        const struct symbol *ifunc = stub->name ? NULL : ifunc_of_stub(symbols, stub);
-        if (!stub->name && !ifunc)
-            continue;
-        struct symbol symbol = {.start = stub->start, .size = stub->size, .is_plt_stub = true};
-        symbol.name = ifunc ? ifunc->name : stub->name;
-        symbol.name_length = ifunc ? ifunc->name_length : (uint32_t)strlen(stub->name);
-        ranges_add(&ranges, stub->start, stub->start + stub->size, symbols->list.count);
-        ARRAY_PUSH(symbols->list, symbol);
-    }
-    ranges_sort(&ranges);
-    symbols->stubs = ranges;
-}
-
 void symbols_read(struct symbols *symbols, const struct elf_file *code,
                   const struct elf_file *names)
 {
@@ -228,8 +183,14 @@ void symbols_read(struct symbols *symbols, const struct elf_file *code,
     if (names)
         add_file(symbols, names);
     merge_aliases(symbols);
-    index_ranges(symbols);
-    add_plt_stubs(symbols, code);
+    const struct symbol *list = symbols->list.items;
+    for (size_t i = 0; i < symbols->list.count; i++) {
+        uint64_t next = i + 1 < symbols->list.count ? list[i + 1].start : UINT64_MAX;
+        uint64_t end = list[i].size ? list[i].start + list[i].size : MIN(next, list[i].limit);
+        ranges_add(&symbols->ranges, list[i].start, end, i);
+    }
+    ranges_sort(&symbols->ranges);
+    plt_add_stubs(symbols, code);
 }
 
 void symbols_deinit(struct symbols *symbols)

@@ -1,28 +1,24 @@
-#include "collector/inspector/code/plt.h"
+#include "collector/inspector/symbols/plt.h"
 
 #include "collector/inspector/code/instructions.h"
 #include "shared/base/map.h"
 
-enum {
-    X86_STUB_BYTES = 16,
-    X86_SHORT_STUB_BYTES = 8,
-};
-
+#define X86_STUB_BYTES 16
+#define X86_SHORT_STUB_BYTES 8
 #define ARM64_BTI_C 0xd503245fU
 #define ARM64_BR_X17 0xd61f0220U
 
 struct search {
     const struct elf_file *file;
-    struct plt_stubs *stubs;
-    struct map by_slot; /* Maps the address of a GOT slot to the index + 1 of its stub. */
+    struct symbols *symbols;
+    ARRAY(struct symbol) stubs; /* A stub has no name until its relocation is found. */
+    struct map by_slot;         /* Maps the address of a GOT slot to the index + 1 of its stub. */
 };
 
-static void add_stub(struct search *search, uint64_t start_addr, uint64_t end_addr,
-                     uint64_t slot_addr)
+static void add_stub(struct search *search, uint64_t addr, uint64_t size, uint64_t slot_addr)
 {
-    ARRAY_PUSH(search->stubs->list,
-               (struct plt_stub){.start = start_addr, .size = end_addr - start_addr});
-    map_put(&search->by_slot, MAP_KEY(slot_addr, 0), search->stubs->list.count);
+    ARRAY_PUSH(search->stubs, (struct symbol){.start = addr, .size = size, .is_plt_stub = true});
+    map_put(&search->by_slot, MAP_KEY(slot_addr, 0), search->stubs.count);
 }
 
 /* Decodes the jump with which a stub starts, and returns the address of the GOT slot that it reads.
@@ -41,8 +37,7 @@ static uint64_t x86_decode_stub(const struct elf_file *file, uint64_t stub_addr,
     uint64_t displacement = (uint64_t)slot->mem.disp.value;
     if (slot->mem.base == ZYDIS_REGISTER_RIP)
         return jump->next_addr + displacement;
-    if (slot->mem.base ==
-        ZYDIS_REGISTER_EBX) /* Position-independent i386 code keeps the GOT there. */
+    if (slot->mem.base == ZYDIS_REGISTER_EBX) /* i386 PIC keeps the GOT's address in ebx. */
         return (uint32_t)(got_addr + displacement);
     return slot->mem.base == ZYDIS_REGISTER_NONE ? (uint32_t)displacement : 0;
 }
@@ -61,7 +56,7 @@ static void x86_find_stubs(struct search *search, uint64_t addr, uint64_t end_ad
                         next.next_addr == addr + X86_SHORT_STUB_BYTES;
         uint64_t size = is_short ? X86_SHORT_STUB_BYTES : X86_STUB_BYTES;
         if (slot_addr)
-            add_stub(search, addr, addr + size, slot_addr);
+            add_stub(search, addr, size, slot_addr);
         addr += MIN(size, end_addr - addr);
     }
 }
@@ -81,49 +76,64 @@ static void arm64_find_stubs(struct search *search, uint64_t addr, struct cursor
         } else if (is_ldr_x17) {
             slot_addr += (instruction >> 10 & 0xfff) * sizeof(uint64_t);
         } else if (instruction == ARM64_BR_X17 && start_addr) {
-            add_stub(search, start_addr, addr + ARM64_INSTRUCTION_BYTES, slot_addr);
+            add_stub(search, start_addr, addr + ARM64_INSTRUCTION_BYTES - start_addr, slot_addr);
             start_addr = 0;
         }
         previous = instruction;
     }
 }
 
-static const char *symbol_name(const struct elf_file *file, size_t table_index, size_t i)
+/* Names a stub after the ifunc that it calls, or else after that ifunc's resolver. lld may have
+ * moved the ifunc's symbol from the resolver to the stub. */
+static void name_after_ifunc(const struct symbols *symbols, struct symbol *stub,
+                             uint64_t resolver_addr)
 {
-    GElf_Sym entry;
-    if (table_index >= file->sections.count ||
-        !gelf_getsym(elf_getdata(file->sections.items[table_index].handle, NULL), (int)i, &entry))
-        return NULL;
-    return elf_strptr(file->elf, file->sections.items[table_index].header.sh_link, entry.st_name);
+    const struct symbol *target = symbols_find(symbols, resolver_addr);
+    if (!target || target->start != resolver_addr)
+        return;
+    const struct symbol *moved = symbols_find(symbols, stub->start);
+    if (!target->is_ifunc && moved && moved->start == stub->start)
+        target = moved;
+    stub->name = target->name;
+    stub->name_length = target->name_length;
+}
+
+static bool read_relocation(const struct elf_section *table, Elf_Data *data, int i, GElf_Rela *out)
+{
+    if (table->header.sh_type == SHT_RELA)
+        return gelf_getrela(data, i, out);
+    return gelf_getrel(data, i, (GElf_Rel *)out); /* The fields before the addend are the same. */
 }
 
 static void apply_relocations(struct search *search, const struct elf_section *table)
 {
     const struct elf_file *file = search->file;
     Elf_Data *data = elf_getdata(table->handle, NULL);
-    bool has_addend = table->header.sh_type == SHT_RELA;
-    GElf_Rela relocation; /* A GElf_Rel has the same fields, except for the addend at the end. */
-    for (int i = 0; has_addend ? gelf_getrela(data, i, &relocation) != NULL
-                               : gelf_getrel(data, i, (GElf_Rel *)&relocation) != NULL;
-         i++) {
+    GElf_Rela relocation = {0};
+    for (int i = 0; read_relocation(table, data, i, &relocation); i++) {
         uint64_t number = map_get(&search->by_slot, MAP_KEY(relocation.r_offset, 0));
         if (number == 0)
             continue;
-        struct plt_stub *stub = &search->stubs->list.items[number - 1];
-        if (GELF_R_SYM(relocation.r_info) != STN_UNDEF) {
-            stub->name = symbol_name(file, table->header.sh_link, GELF_R_SYM(relocation.r_info));
-        } else if (has_addend) {
-            stub->resolver_addr = (uint64_t)relocation.r_addend;
-        } else { /* A REL relocation keeps its addend in the slot. */
+        struct symbol *stub = &search->stubs.items[number - 1];
+        if (GELF_R_SYM(relocation.r_info) == STN_UNDEF) {
             struct cursor slot = elf_file_read(file, relocation.r_offset);
-            stub->resolver_addr = cursor_uint(&slot, file->arch->word_bytes);
+            if (table->header.sh_type == SHT_REL) /* This kind keeps its addend in the slot. */
+                relocation.r_addend = (int64_t)cursor_uint(&slot, file->arch->word_bytes);
+            name_after_ifunc(search->symbols, stub, (uint64_t)relocation.r_addend);
+        } else if (table->header.sh_link < file->sections.count) {
+            const struct elf_section *names = &file->sections.items[table->header.sh_link];
+            GElf_Sym entry;
+            if (gelf_getsym(elf_getdata(names->handle, NULL), (int)GELF_R_SYM(relocation.r_info),
+                            &entry))
+                stub->name = elf_strptr(file->elf, names->header.sh_link, entry.st_name);
+            stub->name_length = stub->name ? (uint32_t)strlen(stub->name) : 0;
         }
     }
 }
 
-void plt_find_stubs(const struct elf_file *file, struct plt_stubs *stubs)
+void plt_add_stubs(struct symbols *symbols, const struct elf_file *file)
 {
-    struct search search = {.file = file, .stubs = stubs};
+    struct search search = {.file = file, .symbols = symbols};
     ARRAY_EACH (section, file->sections) {
         if (!file->arch || !elf_section_is_plt(section))
             continue;
@@ -139,5 +149,13 @@ void plt_find_stubs(const struct elf_file *file, struct plt_stubs *stubs)
         if ((section->header.sh_type == SHT_RELA || section->header.sh_type == SHT_REL) &&
             (section->header.sh_flags & SHF_ALLOC))
             apply_relocations(&search, section);
+    ARRAY_EACH (stub, search.stubs) {
+        if (!stub->name)
+            continue;
+        ranges_add(&symbols->stubs, stub->start, stub->start + stub->size, symbols->list.count);
+        ARRAY_PUSH(symbols->list, *stub);
+    }
+    ranges_sort(&symbols->stubs);
+    ARRAY_FREE(search.stubs);
     map_deinit(&search.by_slot);
 }
