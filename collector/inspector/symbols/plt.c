@@ -112,7 +112,7 @@ static void apply_relocations(struct search *search, const struct elf_section *t
     GElf_Rela relocation = {0};
     for (int i = 0; read_relocation(table, data, i, &relocation); i++) {
         uint64_t number = map_get(&search->by_slot, MAP_KEY(relocation.r_offset, 0));
-        if (number == 0)
+        if (number == 0 || number > search->stubs.count)
             continue;
         struct symbol *stub = &search->stubs.items[number - 1];
         if (GELF_R_SYM(relocation.r_info) == STN_UNDEF) {
