@@ -351,7 +351,7 @@ static void unsent_rows_are_read_until_the_position_advances(void **state)
     struct stored_location location;
     struct frame frame;
     assert_int_equal(unsent_begin(reader).last_block, 0);
-    struct block_group group;
+    struct block_group group = {0};
     assert_true(unsent_next_block(reader, &block) && block_next_group(&block.groups, &group));
     assert_true(block_next_entry(&group) && group.weight == 7 && group.entries.left == 0);
     assert_string_equal(unsent_find_series(reader, group.series_id).host, "web1");
