@@ -6,6 +6,7 @@
 #include "shared/base/text.h"
 
 #define MAX_SECTION_BYTES (4 * GIB)
+#define MAX_COMPRESSION_RATIO 32768 /* zstd needs 4 bytes for 128 KiB, and zlib needs more. */
 #define GNU_COMPRESSION_MAGIC "ZLIB"
 #define COMPRESSION_ZSTD 2 /* This is ELFCOMPRESS_ZSTD, which older headers do not define. */
 
@@ -65,7 +66,8 @@ static Elf_Data *inflate(struct debug_sections *sections, const struct elf_secti
     struct cursor in = cursor_over(data->d_buf, data->d_size);
     GElf_Chdr compression;
     if (!read_compression_header(sections->elf, handle, !has_flag, &in, &compression) ||
-        compression.ch_size >= MAX_SECTION_BYTES)
+        compression.ch_size >= MAX_SECTION_BYTES ||
+        compression.ch_size / MAX_COMPRESSION_RATIO > in.left)
         return NULL;
     size_t size = compression.ch_size;
     /* If cached binaries have used up the memory, this aborts and a new child gets the request. */

@@ -57,6 +57,24 @@ static void debug_sections_may_be_compressed_in_any_way(void **state)
     }
 }
 
+static void a_compressed_section_that_claims_gigabytes_costs_no_crash(void **state)
+{
+    struct fixture *f = *state;
+    write_text("a.c", inlining_source);
+    shell("gcc -O2 -g a.c -o full && objcopy --compress-debug-sections=zlib-gnu full program");
+    SCOPED_BUFFER bytes = {0};
+    struct error err;
+    assert_true(file_read("program", MIB, &bytes, &err));
+    uint8_t *end = bytes.data + bytes.size;
+    for (uint8_t *at = bytes.data; (at = memmem(at, (size_t)(end - at), "ZLIB", 4)); at += 4)
+        memset(at + 8, 0xff, 4); /* The low half of the big-endian size. */
+    write_bytes("damaged", bytes.data, bytes.size);
+
+    use_files(f, "damaged", "damaged");
+    assert_string_equal(names_at(f, offset_of("full", "mark"), false), "outer");
+    assert_non_null(strstr(f->naming.error, ".zdebug_info is damaged"));
+}
+
 static void split_dwarf_comes_by_id_and_never_by_path(void **state)
 {
     struct fixture *f = *state;
@@ -283,6 +301,7 @@ int main(int argc, char **argv)
     inspector_main(argc, argv);
     const struct CMUnitTest tests[] = {
         INSPECT_TEST(debug_sections_may_be_compressed_in_any_way),
+        INSPECT_TEST(a_compressed_section_that_claims_gigabytes_costs_no_crash),
         INSPECT_TEST(split_dwarf_comes_by_id_and_never_by_path),
         INSPECT_TEST(a_dwz_file_is_used_once_it_arrives),
         INSPECT_TEST(declarations_in_a_dwz_file_keep_their_scopes),
