@@ -83,6 +83,13 @@ static void append_spaces(struct buffer *out, size_t count)
     out->size += count;
 }
 
+/* The named copy avoids a false -Wdangling-pointer from gcc 12 under ThreadSanitizer. */
+static void append_time(struct buffer *out, int64_t unix_s)
+{
+    struct timestamp_text time = timestamp_format(unix_s);
+    buffer_append_string(out, time.text);
+}
+
 /* Returns the text of one cell, which is stored in `out`. The row may be HEADING_ROW. */
 static char *format_cell(struct buffer *out, const struct table *table, size_t row, size_t index)
 {
@@ -94,7 +101,7 @@ static char *format_cell(struct buffer *out, const struct table *table, size_t r
     else if (cell->type == CELL_TEXT)
         text_append_printable(out, table_text(table, cell));
     else if (cell->type == CELL_INTEGER && column->style == COLUMN_TIME)
-        buffer_append_string(out, TIMESTAMP_TEXT(cell->integer));
+        append_time(out, cell->integer);
     else if (cell->type == CELL_INTEGER)
         buffer_printf(out, "%" PRId64, cell->integer);
     else if (cell->type == CELL_REAL && column->style == COLUMN_PERCENT)

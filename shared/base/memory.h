@@ -23,6 +23,8 @@
 /* Sanitizers reserve terabytes of address space, so a build with one cannot limit its memory. */
 #if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
 #define IS_SANITIZED true
+#elif defined(__clang__)
+#define IS_SANITIZED (__has_feature(address_sanitizer) || __has_feature(thread_sanitizer))
 #else
 #define IS_SANITIZED false
 #endif
