@@ -4,6 +4,7 @@
 
 #include "collector/cli/http_client.h"
 #include "collector/query/report_options.h"
+#include "collector/store/directory.h"
 #include "shared/base/log.h"
 #include "shared/base/text.h"
 
@@ -37,6 +38,31 @@ bool cli_flush(FILE *out, const char *name, struct error *err)
     return (fflush(out) == 0 && !ferror(out)) || error_errno(err, "writing %s", name);
 }
 
+static bool run_backup(const struct options *options, struct error *err)
+{
+    if (options->operand_count != 1 || !*options->operands[0])
+        return error_set(err, ERROR_USAGE,
+                         "name one file to write, as in: farstack backup --data DIR copy.db");
+    const char *path = options->operands[0], *data_dir;
+    if (!cli_data_dir(options, &data_dir, err) || !store_backup(data_dir, path, err))
+        return false;
+    log_info("wrote %s; binaries and debug files are not in it, but in %s/debuginfo", path,
+             data_dir);
+    return true;
+}
+
+static const struct subcommand backup_command = {
+    .brief = "copy the database, also while a collector runs",
+    .syntax.program = "farstack backup",
+    .syntax.usage = "[OPTIONS] FILE",
+    .syntax.summary =
+        "Writes a consistent copy of the database to FILE. To restore it, name it farstack.db in\n"
+        "an empty directory, with a copy of DIR/debuginfo beside it if you have one.",
+    .syntax.groups = {cli_source_options},
+    .takes_operands = true,
+    .run = run_backup,
+};
+
 static const struct subcommand root_group = {
     .syntax.program = "farstack",
     .syntax.summary = "Records profiles, and reports on what a farstack collector has stored.",
@@ -44,7 +70,6 @@ static const struct subcommand root_group = {
 };
 
 static const struct subcommand debuginfo_group = {
-    .name = "debuginfo",
     .brief = "add debug files, and see which are missing",
     .syntax.program = "farstack debuginfo",
     .syntax.summary = "Manages the binaries and debug files that give frames their names.",
@@ -52,14 +77,7 @@ static const struct subcommand debuginfo_group = {
 };
 
 /* The commands of all groups, in the order in which the help lists them. */
-struct commands {
-    ARRAY(struct subcommand) list;
-};
-
-static void commands_deinit(struct commands *commands)
-{
-    ARRAY_FREE(commands->list);
-}
+static ARRAY(struct subcommand) commands;
 
 static struct subcommand command_for_report(const struct report *report)
 {
@@ -70,17 +88,14 @@ static struct subcommand command_for_report(const struct report *report)
         [OPERAND_SQL] = "[OPTIONS] QUERY",
     };
     return (struct subcommand){
-        .name = strrchr(report->command, ' ') + 1,
         .brief = report->brief,
-        .syntax.program = report->command,
-        .syntax.usage = usages[report->operand],
-        .syntax.summary = report->description,
+        .syntax = {report->command, usages[report->operand], report->description},
         .takes_operands = report->operand != OPERAND_NONE,
         .report_name = report->name,
     };
 }
 
-static void list_commands(struct commands *commands)
+static void list_commands(void)
 {
     static const struct subcommand *const before_reports[] = {&record_command, &import_command,
                                                               &debuginfo_add_command};
@@ -88,52 +103,48 @@ static void list_commands(struct commands *commands)
                                                              &sql_command,     &status_command,
                                                              &debuginfo_group, &backup_command};
     for (size_t i = 0; i < COUNT_OF(before_reports); i++)
-        ARRAY_PUSH(commands->list, *before_reports[i]);
+        ARRAY_PUSH(commands, *before_reports[i]);
     for (const struct report *report = all_reports; report->name; report++)
         if (report->command)
-            ARRAY_PUSH(commands->list, command_for_report(report));
+            ARRAY_PUSH(commands, command_for_report(report));
     for (size_t i = 0; i < COUNT_OF(after_reports); i++)
-        ARRAY_PUSH(commands->list, *after_reports[i]);
+        ARRAY_PUSH(commands, *after_reports[i]);
 }
 
-static bool is_in_group(const struct subcommand *command, const struct subcommand *group)
+/* Returns the last word of the command if it belongs directly to the group, and otherwise NULL. */
+static const char *name_in_group(const struct subcommand *command, const struct subcommand *group)
 {
     const char *rest = text_after(command->syntax.program, group->syntax.program);
-    return rest && *rest == ' ' && strcmp(rest + 1, command->name) == 0;
+    return rest && *rest == ' ' && !strchr(rest + 1, ' ') ? rest + 1 : NULL;
 }
 
-static void print_group_help(const struct commands *commands, const struct subcommand *group,
-                             FILE *out)
+static void print_group_help(const struct subcommand *group, FILE *out)
 {
     const char *program = group->syntax.program;
     fprintf(out, "Usage: %s COMMAND [OPTIONS]\n\n%s\n\nCommands:\n", program,
             group->syntax.summary);
-    ARRAY_EACH (command, commands->list)
-        if (is_in_group(command, group))
-            fprintf(out, "  %-11s%s\n", command->name, command->brief);
+    ARRAY_EACH (command, commands)
+        if (name_in_group(command, group))
+            fprintf(out, "  %-11s%s\n", name_in_group(command, group), command->brief);
     fprintf(out,
             "\nOptions:\n"
             "  -h, --help     show this text; '%s COMMAND --help' shows a command's options\n"
             "      --version  show the version\n",
             program);
     if (group == &root_group)
-        fputs("\nTo begin:\n"
-              "  farstack record -- ./my-program\n"
-              "  farstack top\n",
-              out);
+        fputs("\nTo begin:\n  farstack record -- ./my-program\n  farstack top\n", out);
 }
 
-static const struct subcommand *find_command(const struct commands *commands,
-                                             const struct subcommand *group, const char *name,
+static const struct subcommand *find_command(const struct subcommand *group, const char *name,
                                              struct error *err)
 {
     struct text_guess guess = {.word = name};
-    ARRAY_EACH (command, commands->list) {
-        if (!is_in_group(command, group))
-            continue;
-        if (strcmp(command->name, name) == 0)
+    ARRAY_EACH (command, commands) {
+        const char *candidate = name_in_group(command, group);
+        if (candidate && strcmp(candidate, name) == 0)
             return command;
-        text_guess_consider(&guess, command->name);
+        if (candidate)
+            text_guess_consider(&guess, candidate);
     }
     const char *program = group->syntax.program;
     if (*name == '-')
@@ -199,8 +210,7 @@ static bool is_help(const char *word)
 
 int commands_run(int argc, char **argv)
 {
-    SCOPED(commands) commands = {0};
-    list_commands(&commands);
+    list_commands();
     struct error err;
     const struct subcommand *command = &root_group;
     bool wants_help = false;
@@ -212,12 +222,12 @@ int commands_run(int argc, char **argv)
         if (is_help(argv[1]))
             wants_help = true;
         else
-            command = find_command(&commands, command, argv[1], &err);
+            command = find_command(command, argv[1], &err);
         if (!command)
             return log_failure(&err);
     }
     if (command->is_group) {
-        print_group_help(&commands, command, wants_help ? stdout : stderr);
+        print_group_help(command, wants_help ? stdout : stderr);
         return wants_help ? 0 : 2;
     }
     bool succeeded = wants_help ? run_command(command, 2, (char *[]){argv[0], "--help", NULL}, &err)

@@ -6,7 +6,6 @@
 #define CLI_DEFAULT_DATA_DIR "./farstack-data"
 
 struct subcommand {
-    const char *name;
     const char *brief; /* One line for the list of commands. */
     /* Its `program` is the full command, such as "farstack debuginfo add". */
     struct options_syntax syntax;
@@ -21,7 +20,7 @@ struct subcommand {
 
 /* These commands are written by hand. The others follow from the table of reports. */
 extern const struct subcommand record_command, import_command, export_command, serve_command,
-    sql_command, status_command, backup_command, debuginfo_add_command;
+    sql_command, status_command, debuginfo_add_command;
 
 /* Runs the command that the arguments name, and returns the exit status. */
 int commands_run(int argc, char **argv);

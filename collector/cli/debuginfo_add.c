@@ -1,27 +1,24 @@
-/* The `farstack debuginfo add` command, which finds the ELF files among its operands and uploads
- * them. */
+/* The command `farstack debuginfo add`, which uploads the ELF files among its operands. */
 #include <errno.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "collector/binaries/identity.h"
 #include "collector/cli/commands.h"
-#include "collector/cli/file_sender.h"
 #include "collector/cli/session.h"
 #include "shared/base/files.h"
 #include "shared/base/log.h"
 #include "shared/base/text.h"
 
 struct addition {
-    struct arguments paths;
+    struct strings paths;
     size_t next_path; /* Kept here so that a second call of send_all resumes. */
-    const char *data_dir;
     size_t added, held, surpassed, failed; /* The first three count the states that are printed. */
 };
 
 static void addition_deinit(struct addition *addition)
 {
-    arguments_deinit(&addition->paths);
+    strings_deinit(&addition->paths);
 }
 
 static bool gather_file(void *context, const char *path)
@@ -32,7 +29,7 @@ static bool gather_file(void *context, const char *path)
         log_error("%s: %s", path, strerror(errno));
         addition->failed++;
     } else if (binary_id_is_elf(fd) && !identity_is_plain_object(fd, path)) {
-        arguments_add(&addition->paths, "%s", path);
+        STRINGS_ADD(&addition->paths, "%s", path);
     }
     return true;
 }
@@ -50,31 +47,32 @@ static bool gather(struct addition *addition, const char *path, struct error *er
                          "%s is not an ELF file; give binaries, debug files, or directories of "
                          "them, and unpack archives first",
                          path);
-    arguments_add(&addition->paths, "%s", path);
+    STRINGS_ADD(&addition->paths, "%s", path);
     return true;
 }
 
-static void print_result(struct addition *addition, const char *path, const struct sent_file *sent)
+static void print_result(struct addition *addition, const char *path,
+                         const struct http_client *client)
 {
-    addition->added += strcmp(sent->state, "added") == 0;
-    addition->held += strcmp(sent->state, "held") == 0;
-    addition->surpassed += strcmp(sent->state, "surpassed") == 0;
-    AUTO_FREE char *line = string_format("%-9s %s %s", sent->state, sent->id, path);
+    const char *state = http_client_text(client, "state");
+    addition->added += strcmp(state, "added") == 0;
+    addition->held += strcmp(state, "held") == 0;
+    addition->surpassed += strcmp(state, "surpassed") == 0;
+    AUTO_FREE char *line = string_format("%-9s %s %s", state, http_client_text(client, "id"), path);
     SCOPED_BUFFER printable = {0};
     text_append_printable(&printable, line);
     puts(buffer_string(&printable));
     fflush(stdout);
 }
 
-/* Uploads the remaining files. A file that is refused is reported, and the others are still
- * sent. */
-static bool send_all(struct addition *addition, struct http_client *client, struct error *err)
+/* Uploads the remaining files. A refused file is reported, and the others are still sent. */
+static bool send_all(void *context, struct http_client *client, struct error *err)
 {
+    struct addition *addition = context;
     for (; addition->next_path < addition->paths.list.count; addition->next_path++) {
         const char *path = addition->paths.list.items[addition->next_path];
-        struct sent_file sent;
-        if (file_sender_send(client, path, &sent, err)) {
-            print_result(addition, path, &sent);
+        if (http_client_upload(client, path, err)) {
+            print_result(addition, path, client);
         } else if (err->kind == ERROR_INPUT) {
             log_error("%s: %s", path, err->text);
             addition->failed++;
@@ -85,20 +83,13 @@ static bool send_all(struct addition *addition, struct http_client *client, stru
     return true;
 }
 
-static bool send_to_data_dir(void *context, struct error *err)
-{
-    struct addition *addition = context;
-    OWNED(http_client) client = http_client_for_data_dir(addition->data_dir, err);
-    return client && send_all(addition, client, err);
-}
-
 static bool deliver(struct addition *addition, const struct options *options, struct error *err)
 {
+    struct session_setup setup = {.task = send_all, .context = addition};
     if (!options_text(options, "server", NULL))
-        return cli_data_dir(options, &addition->data_dir, err) &&
-               session_run_task(addition->data_dir, send_to_data_dir, addition, err);
-    OWNED(http_client) client = http_client_for_server(options, err);
-    return client && send_all(addition, client, err);
+        return cli_data_dir(options, &setup.data_dir, err) && session_run(&setup, err);
+    SCOPED(http_client) client = {0};
+    return http_client_init(&client, options, err) && send_all(addition, &client, err);
 }
 
 static bool run_add(const struct options *options, struct error *err)
@@ -131,7 +122,6 @@ static bool run_add(const struct options *options, struct error *err)
 }
 
 const struct subcommand debuginfo_add_command = {
-    .name = "add",
     .brief = "give the collector binaries and debug files",
     .syntax.program = "farstack debuginfo add",
     .syntax.usage = "[--data DIR | --server URL] PATH...",

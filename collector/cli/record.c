@@ -1,12 +1,21 @@
 /* The commands `farstack record` and `farstack import`. Each turns its options into arguments for
- * an agent, and has session.c run that agent. */
+ * an agent, and has session.c run that agent.
+ *
+ * Afterwards they add the companion files (debuglink, dwz and dwo files) that the recorded binaries
+ * are missing, from the places where build tools put them. The paths come from the binaries, so the
+ * collector must never open them. `farstack` may, because it runs as the user who chose to profile
+ * those binaries. It accepts only a file with the expected id or CRC. */
+#include "collector/binaries/identity.h"
 #include "collector/cli/commands.h"
 #include "collector/cli/session.h"
-#include "shared/base/buffer.h"
+#include "collector/store/directory.h"
+#include "shared/base/files.h"
 #include "shared/base/log.h"
+#include "shared/base/text.h"
 #include "shared/options/sampling_options.h"
 
 #define DEFAULT_HZ "499"
+#define INSPECT_TIMEOUT_MS 10000
 
 /* Both commands pass these options on to a private collector. */
 static const struct option_spec collector_options[] = {
@@ -14,6 +23,110 @@ static const struct option_spec collector_options[] = {
     {"debuginfod", "URL", "ask this server for them, as well as $DEBUGINFOD_URLS", .repeats = true},
     {0},
 };
+
+struct recording {
+    struct session_setup session;
+    const char *root; /* The root of the binaries' file system, or NULL for this host's. */
+    struct inspector *inspector;
+    struct strings found; /* The companion files that the latest search found. */
+    struct map seen;      /* The companions that have been looked for. */
+};
+
+static void recording_deinit(struct recording *recording)
+{
+    strings_deinit(&recording->session.collector_arguments);
+    strings_deinit(&recording->session.agent_arguments);
+    strings_deinit(&recording->found);
+    map_deinit(&recording->seen);
+}
+
+static bool is_companion(struct inspector *inspector, const struct companion *companion,
+                         const char *path)
+{
+    AUTO_CLOSE fd = file_open_regular(path);
+    struct error ignored;
+    if (fd < 0 || !binary_id_is_elf(fd))
+        return false;
+    if (companion->kind == COMPANION_DEBUGLINK) {
+        struct checksums sums;
+        return checksums_of_file(fd, &sums, &ignored) && sums.crc == companion->crc;
+    }
+    struct identity identity;
+    return identity_read(inspector, fd, path, &identity, &ignored) &&
+           binary_id_equal(&identity.id, &companion->id);
+}
+
+/* Lists the paths at which the companion may be, in the order in which gdb tries them. */
+static void list_places(const struct companion *companion, const char *binary_path,
+                        struct strings *places)
+{
+    AUTO_FREE char *beside =
+        string_copy_n(binary_path, (size_t)(text_basename(binary_path) - binary_path));
+    const char *name = companion->name, *directory = companion->directory;
+    if (companion->kind != COMPANION_DEBUGLINK && name[0] == '/')
+        STRINGS_ADD(places, "%s", name);
+    else if (companion->kind != COMPANION_DEBUGLINK)
+        STRINGS_ADD(places, "%s%s/%s", directory[0] == '/' ? "" : beside, directory, name);
+    if (companion->kind == COMPANION_DWO && name[0] != '/')
+        STRINGS_ADD(places, "%s%s", beside, name);
+    STRINGS_ADD(places, "%s%s", beside, text_basename(name));
+    STRINGS_ADD(places, "%s.debug/%s", beside, text_basename(name));
+    if (companion->kind == COMPANION_DWZ && name[0] != '/')
+        STRINGS_ADD(places, "%s.debug/%s", beside, name);
+    if (companion->kind == COMPANION_DEBUGLINK)
+        STRINGS_ADD(places, "/usr/lib/debug%s%s", beside, text_basename(name));
+}
+
+static bool try_places(struct recording *recording, const struct companion *companion,
+                       const struct strings *places, const char *root)
+{
+    ARRAY_EACH (place, places->list) {
+        AUTO_FREE char *path = string_format("%s%s", root, *place);
+        if (is_companion(recording->inspector, companion, path)) {
+            ARRAY_PUSH(recording->found.list, TAKE(path));
+            return true;
+        }
+    }
+    return false;
+}
+
+static void look_for(void *context, const char *binary_path, const struct companion *companion)
+{
+    struct recording *recording = context;
+    struct map_key key = binary_id_key(&companion->id);
+    key.high ^= companion->crc;
+    key.low ^= map_key_of_string(binary_path).low;
+    if (binary_path[0] != '/' || map_get(&recording->seen, key))
+        return;
+    map_put(&recording->seen, key, 1);
+    SCOPED(strings) places = {0};
+    list_places(companion, binary_path, &places);
+    const char *root = recording->root;
+    if (!root || !try_places(recording, companion, &places, root))
+        try_places(recording, companion, &places, "");
+}
+
+static bool find_companions(struct recording *recording, struct error *err)
+{
+    strings_deinit(&recording->found);
+    recording->inspector = inspector_create(recording->session.data_dir, INSPECT_TIMEOUT_MS);
+    bool ok = store_each_missing_companion(recording->session.data_dir, look_for, recording, err);
+    inspector_destroy(recording->inspector);
+    return ok;
+}
+
+static bool upload_companions(void *context, struct http_client *collector, struct error *err)
+{
+    const struct recording *recording = context;
+    ARRAY_EACH (path, recording->found.list) {
+        if (http_client_upload(collector, *path, err))
+            continue;
+        if (err->kind != ERROR_INPUT)
+            return error_wrap(err, "adding %s", *path);
+        log_warning("%s: %s", *path, err->text);
+    }
+    return true;
+}
 
 /* Appends the word, in quotes if a shell would need them. */
 static void append_shell_word(struct buffer *out, const char *word)
@@ -30,46 +143,57 @@ static void append_shell_word(struct buffer *out, const char *word)
     buffer_append_byte(out, '\'');
 }
 
-static void suggest_next_step(const struct options *options)
+/* Adds an argument for each given option that is in the table, in the order of the command line. */
+static void forward(struct strings *arguments, const struct options *options,
+                    const struct option_spec *table)
 {
-    SCOPED_BUFFER command = {0};
-    buffer_append_string(&command, "farstack top");
-    const char *data_dir = options_text(options, "data", NULL);
-    if (data_dir) {
-        buffer_append_string(&command, " --data ");
-        append_shell_word(&command, data_dir);
+    ARRAY_EACH (value, options->values)
+        for (const struct option_spec *spec = table; spec->name; spec++)
+            if (value->spec == spec)
+                STRINGS_ADD(arguments, "--%s%s%s", spec->name, spec->argument ? "=" : "",
+                            spec->argument ? value->text : "");
+}
+
+/* Runs the agent, and then adds companion files. An added file can refer to further files, so the
+ * search repeats until it finds nothing new. */
+static bool record(struct recording *recording, const struct options *options, struct error *err)
+{
+    struct session_setup *session = &recording->session;
+    forward(&session->collector_arguments, options, collector_options);
+    if (!cli_data_dir(options, &session->data_dir, err))
+        return false;
+    do {
+        if (!session_run(session, err) || !find_companions(recording, err))
+            return false;
+        session->task = upload_companions;
+        session->context = recording;
+    } while (recording->found.list.count > 0);
+
+    SCOPED_BUFFER data_option = {0};
+    if (options_text(options, "data", NULL)) {
+        buffer_append_string(&data_option, " --data ");
+        append_shell_word(&data_option, session->data_dir);
     }
-    log_info("to see the hot functions, run: %s", buffer_string(&command));
+    log_info("to see the hot functions, run: farstack top%s", buffer_string(&data_option));
+    return true;
 }
 
 static bool run_record(const struct options *options, struct error *err)
 {
-    SCOPED(arguments) collector = {0};
-    arguments_forward(&collector, options, collector_options);
-
-    SCOPED(arguments) agent = {0};
+    SCOPED(recording) recording = {.session.is_terminal_free = options->operand_count == 0};
+    struct strings *arguments = &recording.session.agent_arguments;
     if (!options_text(options, "frequency", NULL))
-        arguments_add(&agent, "--frequency=" DEFAULT_HZ);
-    arguments_forward(&agent, options, live_options);
-    arguments_forward(&agent, options, sampling_options);
+        STRINGS_ADD(arguments, "--frequency=" DEFAULT_HZ);
+    forward(arguments, options, live_options);
+    forward(arguments, options, sampling_options);
     if (options->operand_count > 0)
-        arguments_add(&agent, "--");
+        STRINGS_ADD(arguments, "--");
     for (size_t i = 0; i < options->operand_count; i++)
-        arguments_add(&agent, "%s", options->operands[i]);
-
-    struct session_setup setup = {
-        .collector_arguments = &collector,
-        .agent_arguments = &agent,
-        .is_terminal_free = options->operand_count == 0,
-    };
-    if (!cli_data_dir(options, &setup.data_dir, err) || !session_run(&setup, err))
-        return false;
-    suggest_next_step(options);
-    return true;
+        STRINGS_ADD(arguments, "%s", options->operands[i]);
+    return record(&recording, options, err);
 }
 
 const struct subcommand record_command = {
-    .name = "record",
     .brief = "profile a command, processes, a cgroup or this host",
     .syntax.program = "farstack record",
     .syntax.usage = "[OPTIONS] [-p PID[,PID...] | --cgroup PATH | -- COMMAND...]",
@@ -88,27 +212,18 @@ static bool run_import(const struct options *options, struct error *err)
         return error_set(err, ERROR_USAGE,
                          "give one perf.data file, or - for standard input; see 'farstack import "
                          "--help'");
-    SCOPED(arguments) collector = {0};
-    arguments_forward(&collector, options, collector_options);
-
-    SCOPED(arguments) agent = {0};
-    arguments_add(&agent, "--import=%s", options->operands[0]);
-    arguments_forward(&agent, options, import_options);
-    arguments_forward(&agent, options, sampling_options);
+    SCOPED(recording) recording = {.root = options_text(options, "symfs", NULL)};
+    STRINGS_ADD(&recording.session.agent_arguments, "--import=%s", options->operands[0]);
+    forward(&recording.session.agent_arguments, options, import_options);
+    forward(&recording.session.agent_arguments, options, sampling_options);
 
     /* This makes the agent and a private collector use huge pages. Both are short-lived, so fewer
      * page faults are worth the extra memory. */
     setenv("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1", false);
-    struct session_setup setup = {.collector_arguments = &collector, .agent_arguments = &agent};
-    setup.binaries_root = options_text(options, "symfs", NULL);
-    if (!cli_data_dir(options, &setup.data_dir, err) || !session_run(&setup, err))
-        return false;
-    suggest_next_step(options);
-    return true;
+    return record(&recording, options, err);
 }
 
 const struct subcommand import_command = {
-    .name = "import",
     .brief = "store the samples of a perf.data file",
     .syntax.program = "farstack import",
     .syntax.usage = "[OPTIONS] FILE",

@@ -12,7 +12,6 @@
 #include <unistd.h>
 
 #include "collector/cli/commands.h"
-#include "collector/cli/http_client.h"
 #include "collector/cli/waiting.h"
 #include "collector/http/file_uploads.h"
 #include "collector/http/queries.h"
@@ -23,10 +22,7 @@
 #include "shared/options/units.h"
 
 #define MAX_SQL_BYTES (16 * MIB)
-
-enum {
-    DEFAULT_TERMINAL_WIDTH = 80
-};
+#define DEFAULT_TERMINAL_WIDTH 80
 
 /* Returns 0 if the stream is not a terminal. */
 static size_t terminal_width(FILE *out)
@@ -96,18 +92,18 @@ static bool run_on_server(struct report_request *request, const struct options *
     if (sql.size > FILE_UPLOADS_PIECE_BYTES)
         return error_set(err, ERROR_INPUT, "a query for a server can have at most 1 MiB");
     AUTO_FREE char *target = format_target(request, options, output->terminal_width);
-    OWNED(http_client) client = http_client_for_server(options, err);
-    SCOPED(http_response) response = {0};
+    SCOPED(http_client) client = {0};
     log_progress("waiting for the server");
-    if (!client || !http_client_query(client, target, request->sql ? &sql : NULL, &response, err))
+    if (!http_client_init(&client, options, err) ||
+        !http_client_query(&client, target, request->sql ? &sql : NULL, err))
         return false;
     log_progress_end();
-    output->summary = json_incref(response.summary);
+    output->summary = json_incref(client.summary);
     size_t index;
     const json_t *note;
     json_array_foreach(json_object_get(output->summary, "notes"), index, note)
         log_info("%s", json_string_value(note) ?: "");
-    fwrite(buffer_string(&response.body), 1, response.body.size, output->out);
+    fwrite(buffer_string(&client.body), 1, client.body.size, output->out);
     return true;
 }
 
@@ -130,10 +126,9 @@ static bool print_report(struct report_request *request, const struct options *o
         return false;
     output->terminal_width = terminal_width(output->out);
     output->logs_notes = true;
-    bool succeeded = options_text(options, "server", NULL)
-                         ? run_on_server(request, options, output, err)
-                         : run_locally(request, options, output, err);
-    if (!succeeded)
+    bool is_remote = options_text(options, "server", NULL);
+    if (is_remote ? !run_on_server(request, options, output, err)
+                  : !run_locally(request, options, output, err))
         return false;
     json_int_t omitted = json_integer_value(json_object_get(output->summary, "omitted_rows"));
     if (omitted > 0 && !options_text(options, "limit", NULL) && fflush(output->out) == 0)
@@ -184,7 +179,6 @@ static bool run_sql(const struct options *options, struct error *err)
 }
 
 const struct subcommand sql_command = {
-    .name = "sql",
     .brief = "run a read-only SQL query",
     .syntax.program = "farstack sql",
     .syntax.usage = "[OPTIONS] QUERY",
@@ -221,16 +215,15 @@ static bool check_health(const json_t *summary, struct error *err)
     return error_set(err, ERROR_INPUT, "%s", buffer_string(&text));
 }
 
-static bool wait_for_pending_work(const struct options *options, int64_t timeout_ms,
-                                  struct error *err)
+static bool wait_until_idle(const struct options *options, int64_t timeout_ms, struct error *err)
 {
-    if (options_text(options, "server", NULL)) {
-        OWNED(http_client) client = http_client_for_server(options, err);
-        return client && waiting_for_server(client, timeout_ms, err);
-    }
+    SCOPED(http_client) client = {0};
+    if (options_text(options, "server", NULL))
+        return http_client_init(&client, options, err) &&
+               waiting_until_idle(NULL, &client, timeout_ms, err);
     struct source_address address;
     return cli_source_address(options, &address, err) &&
-           waiting_for_source(&address, timeout_ms, err);
+           waiting_until_idle(&address, NULL, timeout_ms, err);
 }
 
 static bool run_status(const struct options *options, struct error *err)
@@ -239,7 +232,7 @@ static bool run_status(const struct options *options, struct error *err)
     if (!http_client_check_options(options, err) ||
         !options_duration(options, "timeout", &timeout_ms, err))
         return false;
-    if (options_flag(options, "wait") && !wait_for_pending_work(options, timeout_ms, err))
+    if (options_flag(options, "wait") && !wait_until_idle(options, timeout_ms, err))
         return false;
     SCOPED(report_request) request = {.report = report_find("status")};
     SCOPED(report_output) output = {.out = stdout};
@@ -250,7 +243,6 @@ static bool run_status(const struct options *options, struct error *err)
 }
 
 const struct subcommand status_command = {
-    .name = "status",
     .brief = "show hosts, losses, stack quality and pending work",
     .syntax.program = "farstack status",
     .syntax.usage = "[--wait] [--check] [OPTIONS]",
@@ -266,8 +258,7 @@ static const struct option_spec export_options[] = {
     {0},
 };
 
-/* A file that is created only at the first write, so that a failed report leaves an existing file
- * unchanged. */
+/* A file that is created at the first write, so that a failed report keeps an existing file. */
 struct lazy_file {
     const char *path;
     FILE *file;
@@ -301,24 +292,6 @@ static bool is_the_database(const char *path, const struct options *options)
            a.st_ino == b.st_ino;
 }
 
-static bool export_to_file(struct report_request *request, const struct options *options,
-                           const char *path, struct error *err)
-{
-    SCOPED(lazy_file) lazy = {.path = path};
-    AUTO_FCLOSE out = fopencookie(&lazy, "w", (cookie_io_functions_t){.write = lazy_file_write});
-    if (!out)
-        return error_errno(err, "preparing %s", path);
-    /* A device is written directly, because the report must be able to tell if it is a terminal. */
-    struct stat status;
-    bool is_device = stat(path, &status) == 0 && S_ISCHR(status.st_mode) && lazy_file_open(&lazy);
-    SCOPED(report_output) output = {.out = is_device ? lazy.file : out};
-    if (!print_report(request, options, &output, err))
-        return false;
-    if (!lazy_file_open(&lazy))
-        return error_errno(err, "creating %s", path);
-    return cli_flush(out, path, err) && cli_flush(lazy.file, path, err);
-}
-
 static bool run_export(const struct options *options, struct error *err)
 {
     const char *path = options_text(options, "output", "-");
@@ -329,11 +302,23 @@ static bool run_export(const struct options *options, struct error *err)
                          path);
     SCOPED(report_request) request = {.report = report_find("export")};
     request.export_format = export_format_for_path(path);
-    return export_to_file(&request, options, path, err);
+
+    SCOPED(lazy_file) lazy = {.path = path};
+    AUTO_FCLOSE out = fopencookie(&lazy, "w", (cookie_io_functions_t){.write = lazy_file_write});
+    if (!out)
+        return error_errno(err, "preparing %s", path);
+    /* A device is written directly, because the report must be able to tell if it is a terminal. */
+    struct stat status;
+    bool is_device = stat(path, &status) == 0 && S_ISCHR(status.st_mode) && lazy_file_open(&lazy);
+    SCOPED(report_output) output = {.out = is_device ? lazy.file : out};
+    if (!print_report(&request, options, &output, err))
+        return false;
+    if (!lazy_file_open(&lazy))
+        return error_errno(err, "creating %s", path);
+    return cli_flush(out, path, err) && cli_flush(lazy.file, path, err);
 }
 
 const struct subcommand export_command = {
-    .name = "export",
     .brief = "write folded stacks, pprof, an SVG flame graph or an HTML page",
     .syntax.program = "farstack export",
     .syntax.usage = "[--format FORMAT] [-o FILE] [OPTIONS]",

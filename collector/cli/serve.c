@@ -1,5 +1,4 @@
-/* The command `farstack serve`, which serves the web page and the HTTP API from stored data,
- * without a collector. */
+/* The command `farstack serve`, which serves the web page and the HTTP API without a collector. */
 #include <signal.h>
 
 #include "collector/cli/commands.h"
@@ -7,9 +6,7 @@
 #include "collector/net/guard.h"
 #include "shared/base/log.h"
 
-enum {
-    QUERY_TIMEOUT_MS = 5 * 60 * 1000
-};
+#define QUERY_TIMEOUT_MS (INT64_C(5) * 60 * 1000)
 
 static const struct option_spec serve_options[] = {
     {"http", "HOST:PORT", "where to serve (default: 127.0.0.1:7421, or a free port)"},
@@ -33,8 +30,7 @@ static void on_hangup(int number, short what, void *guard)
     guard_reload(guard);
 }
 
-/* Returns a listening socket, or -1. If no address is given and the default port is taken, this
- * listens on any free port. */
+/* Returns a listening socket, or -1. If the default port is taken, any free port is used. */
 static int open_port(const struct options *options, const struct guard_settings *guard,
                      struct net_address_text *address, struct error *err)
 {
@@ -98,7 +94,6 @@ static bool run_serve(const struct options *options, struct error *err)
 }
 
 const struct subcommand serve_command = {
-    .name = "serve",
     .brief = "show stored data on a web page",
     .syntax.program = "farstack serve",
     .syntax.usage = "[OPTIONS]",

@@ -2,45 +2,44 @@
  * signal handlers and no races with them.
  *
  * A private collector runs until its stdin is closed, and then finishes its work and exits. The
- * session holds the other end of that pipe, so the collector also exits if this process is
- * killed. */
+ * session holds the other end of that pipe, so the collector exits even if the session is killed.
+ */
 #include "collector/cli/session.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <libgen.h>
 #include <poll.h>
+#include <sys/prctl.h>
 #include <sys/signalfd.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "collector/cli/file_sender.h"
-#include "collector/cli/nearby.h"
 #include "collector/cli/waiting.h"
 #include "collector/store/directory.h"
 #include "shared/base/clock.h"
 #include "shared/base/files.h"
 #include "shared/base/log.h"
-#include "shared/net/net.h"
 
 enum {
     TICK_MS = 100,
     /* How long to wait for a collector that has locked the directory to listen or to exit. */
     BUSY_TIMEOUT_MS = 30000,
-    /* Signals this close together count as one, because a terminal and a wrapper script often both
-     * send the same signal. */
+    /* Signals this close count as one, because a terminal and a wrapper script often both send. */
     REPEAT_WINDOW_MS = 1000,
     COLLECTOR_EXIT_BUSY = 3,
     MAX_TASK_ATTEMPTS = 8,
 };
 
-struct task {
-    session_task *run;
-    void *context;
+struct program {
+    const char *name; /* It is looked for beside this executable, and then in PATH. */
+    pid_t pid;        /* 0 before the program starts and after it is reaped. */
+    int status;       /* Its wait status, once it is reaped. */
 };
 
 struct session {
     const struct session_setup *setup;
-    char *address;
     sigset_t original_mask;
     int signal_fd;
     unsigned stop_count; /* How many times the user has asked to stop. */
@@ -51,10 +50,109 @@ struct session {
 
 static void session_deinit(struct session *session)
 {
-    free(session->address);
     file_close(&session->collector_stdin_fd);
     file_close(&session->signal_fd);
     sigprocmask(SIG_SETMASK, &session->original_mask, NULL);
+}
+
+void strings_deinit(struct strings *strings)
+{
+    ARRAY_EACH (text, strings->list)
+        free(*text);
+    ARRAY_FREE(strings->list);
+}
+
+/* Returns the program's path if it is beside this executable, or else a copy of its bare name. */
+static char *locate(const char *program)
+{
+    AUTO_FREE char *self = realpath("/proc/self/exe", NULL);
+    AUTO_FREE char *sibling = self ? string_format("%s/%s", dirname(self), program) : NULL;
+    return sibling && access(sibling, X_OK) == 0 ? TAKE(sibling) : string_copy(program);
+}
+
+static bool redirect(int from_fd, int to_fd)
+{
+    return (from_fd == to_fd ? fcntl(to_fd, F_SETFD, 0) : dup2(from_fd, to_fd)) >= 0;
+}
+
+/* Runs in the forked child, and returns only on failure, with errno set. A program that is given a
+ * stdin and a stdout runs in its own process group, so that Ctrl-C does not reach it. Any other
+ * program shares the caller's group and streams, and gets SIGTERM if the caller dies. */
+static void exec_in_child(const struct session *session, const int *stdio, pid_t parent,
+                          char **argv)
+{
+    if (stdio) {
+        signal(SIGTTOU, SIG_IGN); /* This lets it write warnings to the terminal. */
+        if (setpgid(0, 0) != 0 || !redirect(stdio[0], STDIN_FILENO) ||
+            !redirect(stdio[1], STDOUT_FILENO))
+            return;
+    } else if (prctl(PR_SET_PDEATHSIG, SIGTERM) != 0 || getppid() != parent) {
+        return;
+    }
+    sigprocmask(SIG_SETMASK, &session->original_mask, NULL);
+    execvp(argv[0], argv);
+}
+
+/* The program's arguments are `fixed`, which ends with NULL, followed by `more`. */
+static bool program_start(struct session *session, struct program *program, char *const *fixed,
+                          const struct strings *more, const int *stdio, struct error *err)
+{
+    AUTO_FREE char *path = locate(program->name);
+    AUTO_FREE ARRAY(char *) argv = {0};
+    ARRAY_PUSH(argv, path);
+    while (*fixed)
+        ARRAY_PUSH(argv, *fixed++);
+    ARRAY_EACH (word, more->list)
+        ARRAY_PUSH(argv, *word);
+    ARRAY_PUSH(argv, NULL);
+
+    /* A successful exec closes this pipe. After a failure the child sends errno through it. */
+    int ends[2];
+    if (pipe2(ends, O_CLOEXEC) != 0)
+        return error_errno(err, "cannot run %s", program->name);
+    AUTO_CLOSE read_fd = ends[0];
+    AUTO_CLOSE write_fd = ends[1];
+    pid_t parent = getpid(), pid = fork();
+    if (pid < 0)
+        return error_errno(err, "cannot run %s", program->name);
+    if (pid == 0) {
+        exec_in_child(session, stdio, parent, argv.items);
+        file_write_all(write_fd, &(int){errno}, sizeof(int));
+        _exit(127);
+    }
+    file_close(&write_fd);
+    int exec_errno;
+    if (TEMP_FAILURE_RETRY(read(read_fd, &exec_errno, sizeof exec_errno)) != sizeof exec_errno) {
+        *program = (struct program){program->name, pid};
+        return true;
+    }
+    waitpid(pid, NULL, 0);
+    return error_set(err, ERROR_SYSTEM, "cannot run %s: %s; install it beside farstack or in PATH",
+                     program->name, strerror(exec_errno));
+}
+
+/* Returns whether the program is still running, and reaps it if it has exited. */
+static bool program_is_running(struct program *program)
+{
+    if (program->pid && waitpid(program->pid, &program->status, WNOHANG) != 0)
+        program->pid = 0;
+    return program->pid != 0;
+}
+
+static void program_signal(const struct program *program, int signal_number)
+{
+    if (program->pid)
+        kill(program->pid, signal_number);
+}
+
+static bool program_check_exit(const struct program *program, struct error *err)
+{
+    if (WIFSIGNALED(program->status))
+        return error_set(err, ERROR_SYSTEM, "%s was ended by signal %d (%s)", program->name,
+                         WTERMSIG(program->status), strsignal(WTERMSIG(program->status)));
+    int code = WEXITSTATUS(program->status);
+    return code == 0 || error_set(err, code == 2 ? ERROR_USAGE : ERROR_SYSTEM,
+                                  "%s failed; its message is above", program->name);
 }
 
 static bool catch_signals(struct session *session, struct error *err)
@@ -64,8 +162,7 @@ static bool catch_signals(struct session *session, struct error *err)
     sigaddset(&signals, SIGINT);
     sigaddset(&signals, SIGTERM);
     sigaddset(&signals, SIGCHLD);
-    struct sigaction hangup;
-    /* nohup ignores it. */
+    struct sigaction hangup; /* Under nohup, SIGHUP is ignored and must stay so. */
     if (sigaction(SIGHUP, NULL, &hangup) == 0 && hangup.sa_handler != SIG_IGN)
         sigaddset(&signals, SIGHUP);
     signal(SIGCHLD, SIG_DFL); /* If SIGCHLD were ignored, the kernel would discard exit statuses. */
@@ -88,7 +185,7 @@ static void on_stop_signal(struct session *session, const struct signalfd_siginf
             program_signal(&session->agent, SIGTERM);
     } else if (session->stop_count > 1) {
         program_signal(&session->collector, session->stop_count == 2 ? SIGTERM : SIGKILL);
-    } else if (session->agent.name) {
+    } else if (session->agent.name) { /* The agent has exited. */
         log_info("still storing and naming; interrupt again to leave that to the next collector");
     }
 }
@@ -108,10 +205,9 @@ static bool wait_one_tick(struct session *session, int fd)
 static bool collector_is_listening(const struct session *session)
 {
     struct error ignored;
-    struct net_endpoint endpoint;
+    AUTO_FREE char *path = string_format("%s/agent.sock", session->setup->data_dir);
     SCOPED(net_addresses) addresses = {0};
-    if (!net_endpoint_parse(&endpoint, session->address, 0, &ignored) ||
-        !net_resolve(&endpoint, &addresses, &ignored))
+    if (!net_resolve(&(struct net_endpoint){.path = path}, &addresses, &ignored))
         return false;
     const struct net_address *address = &addresses.list.items[0];
     AUTO_CLOSE fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
@@ -120,15 +216,6 @@ static bool collector_is_listening(const struct session *session)
 
 static bool spawn_collector(struct session *session, int *output_fd, struct error *err)
 {
-    SCOPED(arguments) arguments = {0};
-    arguments_add(&arguments, "--data=%s", session->setup->data_dir);
-    arguments_add(&arguments, "--private");
-    arguments_add(&arguments, "--ignore-environment");
-    arguments_add(&arguments, "--resolution=1s");
-    arguments_add(&arguments, "--log-level=warning");
-    ARRAY_EACH (word, session->setup->collector_arguments->list)
-        arguments_add(&arguments, "%s", *word);
-
     int input[2], output[2];
     if (pipe2(input, O_CLOEXEC) != 0)
         return error_errno(err, "starting a collector");
@@ -139,15 +226,12 @@ static bool spawn_collector(struct session *session, int *output_fd, struct erro
         return error_errno(err, "starting a collector");
     AUTO_CLOSE child_output = output[1];
     *output_fd = output[0];
-    struct program_setup setup = {
-        .name = "farstack-collector",
-        .arguments = &arguments,
-        .signal_mask = &session->original_mask,
-        .in_background = true,
-        .input_fd = child_input,
-        .output_fd = child_output,
-    };
-    return program_start(&session->collector, &setup, err);
+    AUTO_FREE char *data = string_format("--data=%s", session->setup->data_dir);
+    char *fixed[] = {
+        data, "--private", "--ignore-environment", "--resolution=1s", "--log-level=warning", NULL};
+    session->collector.name = "farstack-collector";
+    return program_start(session, &session->collector, fixed, &session->setup->collector_arguments,
+                         (int[]){child_input, child_output}, err);
 }
 
 /* Starts a private collector and waits until it is ready. Fails with ERROR_BUSY if another
@@ -202,20 +286,6 @@ static bool find_or_start_collector(struct session *session, struct error *err)
                      data_dir);
 }
 
-static bool start_agent(struct session *session, struct error *err)
-{
-    if (session->stop_count > 0)
-        return error_set(err, ERROR_SYSTEM, "interrupted before sampling began");
-    SCOPED(arguments) arguments = {0};
-    arguments_add(&arguments, "--collector=%s", session->address);
-    arguments_add(&arguments, "--ignore-environment");
-    ARRAY_EACH (word, session->setup->agent_arguments->list)
-        arguments_add(&arguments, "%s", *word);
-    struct program_setup setup = {
-        .name = "farstack-agent", .arguments = &arguments, .signal_mask = &session->original_mask};
-    return program_start(&session->agent, &setup, err);
-}
-
 /* Starts a new collector if none is serving the directory. A private collector may crash, and
  * another session's collector exits with that session. The agent keeps every batch until it is
  * acknowledged, so no samples are lost. */
@@ -236,7 +306,14 @@ static void replace_lost_collector(struct session *session)
 
 static bool run_agent(struct session *session, struct error *err)
 {
-    if (!start_agent(session, err))
+    if (session->stop_count > 0)
+        return error_set(err, ERROR_SYSTEM, "interrupted before sampling began");
+    AUTO_FREE char *address =
+        string_format("--collector=unix:%s/agent.sock", session->setup->data_dir);
+    char *fixed[] = {address, "--ignore-environment", NULL};
+    session->agent.name = "farstack-agent";
+    if (!program_start(session, &session->agent, fixed, &session->setup->agent_arguments, NULL,
+                       err))
         return false;
     int64_t start_ms = clock_monotonic_ms(), shown_s = 0;
     for (wait_one_tick(session, -1); program_is_running(&session->agent);
@@ -245,8 +322,7 @@ static bool run_agent(struct session *session, struct error *err)
         int64_t elapsed_s = (clock_monotonic_ms() - start_ms) / 1000;
         if (session->setup->is_terminal_free && session->stop_count == 0 && elapsed_s > shown_s) {
             shown_s = elapsed_s;
-            /* The cursor goes back to the start of the line, so that a message from the agent
-             * overwrites the progress line. */
+            /* After the carriage return, a message from the agent overwrites this line. */
             log_progress("recording, %" PRId64 " s", shown_s);
             fputs(isatty(STDERR_FILENO) ? "\r" : "", stderr);
         }
@@ -266,38 +342,35 @@ static bool stop_private_collector(struct session *session, struct error *err)
 
 /* Runs the task with signals unblocked, so that a signal ends this process at once. The collector
  * keeps what it has received by then. */
-static bool run_task_once(struct session *session, const struct task *task, struct error *err)
+static bool run_task_once(struct session *session, struct error *err)
 {
     sigset_t blocked;
     sigprocmask(SIG_SETMASK, &session->original_mask, &blocked);
-    bool succeeded = task->run(task->context, err);
+    const struct session_setup *setup = session->setup;
+    SCOPED(http_client) client = {0};
+    bool succeeded = http_client_init_local(&client, setup->data_dir, err) &&
+                     setup->task(setup->context, &client, err);
     sigprocmask(SIG_SETMASK, &blocked, NULL);
     return succeeded;
 }
 
 /* Retries the task if it fails while it uses another session's collector, which may have exited. */
-static bool run_task(struct session *session, const struct task *task, struct error *err)
+static bool run_task(struct session *session, struct error *err)
 {
-    for (int attempt = 1; !run_task_once(session, task, err); attempt++)
+    for (int attempt = 1; !run_task_once(session, err); attempt++)
         if (session->collector.pid || err->kind != ERROR_SYSTEM || attempt == MAX_TASK_ATTEMPTS ||
             !find_or_start_collector(session, err))
             return false;
     return true;
 }
 
-static bool run_with_signals_caught(const struct session_setup *setup, const struct task *task,
-                                    bool *had_private_collector, struct error *err)
+static bool run_with_signals_caught(const struct session_setup *setup, bool *had_private_collector,
+                                    struct error *err)
 {
-    SCOPED(session)
-    session = {
-        .setup = setup,
-        .address = string_format("unix:%s/agent.sock", setup->data_dir),
-        .signal_fd = -1,
-        .collector_stdin_fd = -1,
-    };
+    SCOPED(session) session = {.setup = setup, .signal_fd = -1, .collector_stdin_fd = -1};
     if (!catch_signals(&session, err) || !find_or_start_collector(&session, err))
         return false;
-    bool succeeded = task ? run_task(&session, task, err) : run_agent(&session, err);
+    bool succeeded = setup->task ? run_task(&session, err) : run_agent(&session, err);
     *had_private_collector = session.collector.pid != 0;
     struct error ignored;
     if (*had_private_collector && !stop_private_collector(&session, succeeded ? err : &ignored))
@@ -305,55 +378,13 @@ static bool run_with_signals_caught(const struct session_setup *setup, const str
     return succeeded;
 }
 
-/* Runs the task, or the agent if `task` is NULL, and waits until the collector has no work left. */
-static bool run_and_wait(const struct session_setup *setup, const struct task *task,
-                         struct error *err)
+bool session_run(const struct session_setup *setup, struct error *err)
 {
     bool had_private_collector = false;
-    if (!run_with_signals_caught(setup, task, &had_private_collector, err))
+    if (!run_with_signals_caught(setup, &had_private_collector, err))
         return false;
     /* A private collector has finished its work by now. Any other collector is waited for with
      * signals unblocked, because it carries on if a signal ends this process. */
-    return had_private_collector ||
-           waiting_for_source(&(struct source_address){setup->data_dir}, WAITING_FOREVER, err);
-}
-
-bool session_run_task(const char *data_dir, session_task *task, void *context, struct error *err)
-{
-    struct session_setup setup = {data_dir, &(struct arguments){.list = {0}}};
-    return run_and_wait(&setup, &(struct task){task, context}, err);
-}
-
-struct found_files {
-    const char *data_dir;
-    const struct arguments *paths;
-};
-
-static bool add_found_files(void *context, struct error *err)
-{
-    const struct found_files *found = context;
-    OWNED(http_client) client = http_client_for_data_dir(found->data_dir, err);
-    if (!client)
-        return false;
-    ARRAY_EACH (path, found->paths->list) {
-        struct sent_file sent;
-        if (file_sender_send(client, *path, &sent, err))
-            continue;
-        if (err->kind != ERROR_INPUT)
-            return error_wrap(err, "adding %s", *path);
-        log_warning("%s: %s", *path, err->text);
-    }
-    return true;
-}
-
-/* The agent runs first, and then the debug files found near its binaries are added. An added file
- * can refer to further files, so the search repeats until it finds nothing new. */
-bool session_run(const struct session_setup *setup, struct error *err)
-{
-    SCOPED(nearby) nearby = {.root = setup->binaries_root};
-    struct task add = {add_found_files, &(struct found_files){setup->data_dir, &nearby.paths}};
-    for (const struct task *task = NULL; !task || nearby.paths.list.count > 0; task = &add)
-        if (!run_and_wait(setup, task, err) || !nearby_search(&nearby, setup->data_dir, err))
-            return false;
-    return true;
+    return had_private_collector || waiting_until_idle(&(struct source_address){setup->data_dir},
+                                                       NULL, WAITING_FOREVER, err);
 }

@@ -4,7 +4,6 @@
 #include <poll.h>
 #include <unistd.h>
 
-#include "collector/http/queries.h"
 #include "shared/base/clock.h"
 #include "shared/base/log.h"
 
@@ -13,24 +12,6 @@ enum {
     SERVER_POLL_MS = 200,
     NO_COLLECTOR_TIMEOUT_MS = 1000, /* This allows for a collector that is just starting. */
 };
-
-/* Either `source` or `client` is set. */
-struct poll_target {
-    struct source *source;
-    struct http_client *client;
-    const char *data_dir; /* NULL for a server. */
-};
-
-static bool read_pending(const struct poll_target *target, struct pending_work *pending,
-                         struct error *err)
-{
-    if (target->source)
-        return target->source->methods->pending(target->source, pending, err);
-    SCOPED(http_response) response = {0};
-    return http_client_query(target->client, QUERIES_PATH "pending", NULL, &response, err) &&
-           (pending_from_json(response.json, pending) ||
-            http_client_fail(target->client, &response, err));
-}
 
 /* Returns a list of the pending work, which is stored in `text`. It is "" if nothing is pending. */
 static const char *describe_pending(const struct pending_work *pending, struct buffer *text)
@@ -61,11 +42,17 @@ void waiting_show_pending(const char *data_dir)
                                                               : "waiting for the collector");
 }
 
-static bool wait_for(const struct poll_target *target, int64_t timeout_ms, struct error *err)
+bool waiting_until_idle(const struct source_address *address, struct http_client *client,
+                        int64_t timeout_ms, struct error *err)
 {
+    OWNED(source) source = client ? NULL : source_create(address, err);
+    if (!client && !source)
+        return false;
     SCOPED_BUFFER text = {0};
     int64_t start_ms = clock_monotonic_ms(), seen_ms = start_ms;
-    for (struct pending_work pending; read_pending(target, &pending, err);) {
+    struct pending_work pending;
+    while (client ? http_client_pending(client, &pending, err)
+                  : source->methods->pending(source, &pending, err)) {
         const char *work = describe_pending(&pending, &text);
         if (!*work) {
             log_progress_end();
@@ -78,25 +65,12 @@ static bool wait_for(const struct poll_target *target, int64_t timeout_ms, struc
             return error_set(err, ERROR_SYSTEM,
                              "work is pending (%s) but no collector is running; finish it with "
                              "'farstack-collector --data %s'",
-                             work, target->data_dir ?: "DIR");
+                             work, client ? "DIR" : address->data_dir);
         if (timeout_ms != WAITING_FOREVER && now_ms - start_ms >= timeout_ms)
             return error_set(err, ERROR_TIMEOUT,
                              "work is still pending (%s); allow a longer --timeout", work);
         log_progress("%s", work);
-        poll(NULL, 0, target->data_dir ? SOURCE_POLL_MS : SERVER_POLL_MS);
+        poll(NULL, 0, client ? SERVER_POLL_MS : SOURCE_POLL_MS);
     }
     return false;
-}
-
-bool waiting_for_source(const struct source_address *address, int64_t timeout_ms, struct error *err)
-{
-    OWNED(source) source = source_create(address, err);
-    return source &&
-           wait_for(&(struct poll_target){.source = source, .data_dir = address->data_dir},
-                    timeout_ms, err);
-}
-
-bool waiting_for_server(struct http_client *client, int64_t timeout_ms, struct error *err)
-{
-    return wait_for(&(struct poll_target){.client = client}, timeout_ms, err);
 }

@@ -9,8 +9,7 @@
  * directory has no database yet. */
 void waiting_show_pending(const char *data_dir);
 
-/* These return when no work is pending. They fail at the timeout, or if work is pending and no
- * collector is running to do it. */
-bool waiting_for_source(const struct source_address *address, int64_t timeout_ms,
-                        struct error *err);
-bool waiting_for_server(struct http_client *client, int64_t timeout_ms, struct error *err);
+/* Returns when no work is pending. Fails at the timeout, or if work is pending and no collector is
+ * running to do it. It polls the server if `client` is not NULL, and otherwise the address. */
+bool waiting_until_idle(const struct source_address *address, struct http_client *client,
+                        int64_t timeout_ms, struct error *err);
