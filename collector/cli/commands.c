@@ -203,11 +203,6 @@ static bool run_command(const struct subcommand *command, int argc, char **argv,
     return command->run ? command->run(&options, err) : cli_print_report(report, &options, err);
 }
 
-static bool is_help(const char *word)
-{
-    return strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0 || strcmp(word, "help") == 0;
-}
-
 int commands_run(int argc, char **argv)
 {
     list_commands();
@@ -219,7 +214,8 @@ int commands_run(int argc, char **argv)
             puts("farstack " FARSTACK_VERSION);
             return 0;
         }
-        if (is_help(argv[1]))
+        if (strcmp(argv[1], "--help") == 0 || strcmp(argv[1], "-h") == 0 ||
+            strcmp(argv[1], "help") == 0)
             wants_help = true;
         else
             command = find_command(command, argv[1], &err);

@@ -83,7 +83,7 @@ static bool send_all(void *context, struct http_client *client, struct error *er
     return true;
 }
 
-static bool deliver(struct addition *addition, const struct options *options, struct error *err)
+static bool upload(struct addition *addition, const struct options *options, struct error *err)
 {
     struct session_setup setup = {.task = send_all, .context = addition};
     if (!options_text(options, "server", NULL))
@@ -102,16 +102,16 @@ static bool run_add(const struct options *options, struct error *err)
         return false;
     SCOPED(addition) addition = {0};
     for (size_t i = 0; i < options->operand_count; i++) {
-        if (!gather(&addition, options->operands[i], err)) {
-            if (options->operand_count == 1)
-                return false;
-            log_error("%s", err->text);
-            addition.failed++;
-        }
+        if (gather(&addition, options->operands[i], err))
+            continue;
+        if (options->operand_count == 1)
+            return false;
+        log_error("%s", err->text);
+        addition.failed++;
     }
     if (addition.paths.list.count == 0)
         log_warning("found no ELF file to add");
-    else if (deliver(&addition, options, err))
+    else if (upload(&addition, options, err))
         log_info("%zu added, %zu already held, %zu surpassed by better files", addition.added,
                  addition.held, addition.surpassed);
     else

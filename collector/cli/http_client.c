@@ -84,16 +84,6 @@ static void set_up(struct http_client *client, const char *base_url, const char 
     curl_easy_setopt(client->curl, CURLOPT_ERRORBUFFER, client->error_text);
 }
 
-static bool use_token(struct http_client *client, const char *path, struct error *err)
-{
-    AUTO_FREE char *token = token_file_read(path, err);
-    if (!token)
-        return error_wrap(err, "--token-file");
-    curl_easy_setopt(client->curl, CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
-    curl_easy_setopt(client->curl, CURLOPT_XOAUTH2_BEARER, token);
-    return true;
-}
-
 bool http_client_init(struct http_client *client, const struct options *options, struct error *err)
 {
     const char *url = options_text(options, "server", "");
@@ -107,8 +97,13 @@ bool http_client_init(struct http_client *client, const struct options *options,
     const char *at = memrchr(host, '@', strcspn(host, "/"));
     client->name = string_format("%.*s%s", (int)(host - url), url, at ? at + 1 : host);
     set_up(client, url, ca_path);
-    if (token_path && !use_token(client, token_path, err))
-        return false;
+    if (token_path) {
+        AUTO_FREE char *token = token_file_read(token_path, err);
+        if (!token)
+            return error_wrap(err, "--token-file");
+        curl_easy_setopt(client->curl, CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
+        curl_easy_setopt(client->curl, CURLOPT_XOAUTH2_BEARER, token);
+    }
     if (ca_path && !text_starts_with(client->base_url, "https://"))
         return error_set(err, ERROR_USAGE, "--tls-ca needs a --server that starts with https://");
     return !ca_path || access(ca_path, R_OK) == 0 ||

@@ -12,7 +12,7 @@
 #include <unistd.h>
 
 #include "collector/cli/commands.h"
-#include "collector/cli/waiting.h"
+#include "collector/cli/session.h"
 #include "collector/http/file_uploads.h"
 #include "collector/http/queries.h"
 #include "collector/query/exports.h"
@@ -220,15 +220,15 @@ static bool wait_until_idle(const struct options *options, int64_t timeout_ms, s
     SCOPED(http_client) client = {0};
     if (options_text(options, "server", NULL))
         return http_client_init(&client, options, err) &&
-               waiting_until_idle(NULL, &client, timeout_ms, err);
+               collector_wait(NULL, &client, timeout_ms, err);
     struct source_address address;
     return cli_source_address(options, &address, err) &&
-           waiting_until_idle(&address, NULL, timeout_ms, err);
+           collector_wait(&address, NULL, timeout_ms, err);
 }
 
 static bool run_status(const struct options *options, struct error *err)
 {
-    int64_t timeout_ms = WAITING_FOREVER;
+    int64_t timeout_ms = WAIT_FOREVER;
     if (!http_client_check_options(options, err) ||
         !options_duration(options, "timeout", &timeout_ms, err))
         return false;

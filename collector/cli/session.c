@@ -16,7 +16,6 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "collector/cli/waiting.h"
 #include "collector/store/directory.h"
 #include "shared/base/clock.h"
 #include "shared/base/files.h"
@@ -24,9 +23,12 @@
 
 enum {
     TICK_MS = 100,
+    SOURCE_POLL_MS = 25,
+    SERVER_POLL_MS = 200,
+    NO_COLLECTOR_TIMEOUT_MS = 1000, /* This allows for a collector that is just starting. */
     /* How long to wait for a collector that has locked the directory to listen or to exit. */
     BUSY_TIMEOUT_MS = 30000,
-    /* Signals this close count as one, because a terminal and a wrapper script often both send. */
+    /* Signals this close count as one, as a terminal and a wrapper script often send one each. */
     REPEAT_WINDOW_MS = 1000,
     COLLECTOR_EXIT_BUSY = 3,
     MAX_TASK_ATTEMPTS = 8,
@@ -62,14 +64,6 @@ void strings_deinit(struct strings *strings)
     ARRAY_FREE(strings->list);
 }
 
-/* Returns the program's path if it is beside this executable, or else a copy of its bare name. */
-static char *locate(const char *program)
-{
-    AUTO_FREE char *self = realpath("/proc/self/exe", NULL);
-    AUTO_FREE char *sibling = self ? string_format("%s/%s", dirname(self), program) : NULL;
-    return sibling && access(sibling, X_OK) == 0 ? TAKE(sibling) : string_copy(program);
-}
-
 static bool redirect(int from_fd, int to_fd)
 {
     return (from_fd == to_fd ? fcntl(to_fd, F_SETFD, 0) : dup2(from_fd, to_fd)) >= 0;
@@ -97,9 +91,10 @@ static void exec_in_child(const struct session *session, const int *stdio, pid_t
 static bool program_start(struct session *session, struct program *program, char *const *fixed,
                           const struct strings *more, const int *stdio, struct error *err)
 {
-    AUTO_FREE char *path = locate(program->name);
+    AUTO_FREE char *self = realpath("/proc/self/exe", NULL);
+    AUTO_FREE char *sibling = self ? string_format("%s/%s", dirname(self), program->name) : NULL;
     AUTO_FREE ARRAY(char *) argv = {0};
-    ARRAY_PUSH(argv, path);
+    ARRAY_PUSH(argv, sibling && access(sibling, X_OK) == 0 ? sibling : (char *)program->name);
     while (*fixed)
         ARRAY_PUSH(argv, *fixed++);
     ARRAY_EACH (word, more->list)
@@ -330,12 +325,75 @@ static bool run_agent(struct session *session, struct error *err)
     return program_check_exit(&session->agent, err);
 }
 
+/* Returns a list of the pending work, which is stored in `text`. It is "" if nothing is pending. */
+static const char *describe_pending(const struct pending_work *pending, struct buffer *text)
+{
+    const int64_t counts[] = {pending->parked_batches, pending->pending_binaries,
+                              pending->binaries_to_look_up, pending->unnamed_binaries,
+                              /* Nobody waits for failing sends: an outage can last for days. */
+                              pending->failing_sends ? 0 : pending->unsent_parts};
+    static const char *const kinds[] = {"batches to unwind", "binaries to fetch",
+                                        "binaries to look up", "binaries to name",
+                                        "parts to forward"};
+    text->size = 0;
+    for (size_t i = 0; i < COUNT_OF(counts); i++)
+        if (counts[i] > 0)
+            buffer_printf(text, "%s%s: %" PRId64, text->size ? ", " : "", kinds[i], counts[i]);
+    return buffer_string(text);
+}
+
+/* Shows the pending work as a progress line, if stderr is a terminal and the database exists. */
+static void show_pending(const char *data_dir)
+{
+    struct error ignored;
+    struct source_address address = {data_dir};
+    OWNED(source) source = isatty(STDERR_FILENO) ? source_create(&address, &ignored) : NULL;
+    SCOPED_BUFFER text = {0};
+    struct pending_work pending;
+    if (source && source->methods->pending(source, &pending, &ignored))
+        log_progress("%s", *describe_pending(&pending, &text) ? buffer_string(&text)
+                                                              : "waiting for the collector");
+}
+
+bool collector_wait(const struct source_address *address, struct http_client *client,
+                    int64_t timeout_ms, struct error *err)
+{
+    OWNED(source) source = client ? NULL : source_create(address, err);
+    if (!client && !source)
+        return false;
+    SCOPED_BUFFER text = {0};
+    int64_t start_ms = clock_monotonic_ms(), seen_ms = start_ms;
+    struct pending_work pending;
+    while (client ? http_client_pending(client, &pending, err)
+                  : source->methods->pending(source, &pending, err)) {
+        const char *work = describe_pending(&pending, &text);
+        if (!*work) {
+            log_progress_end();
+            return true;
+        }
+        int64_t now_ms = clock_monotonic_ms();
+        if (pending.has_collector)
+            seen_ms = now_ms;
+        if (now_ms - seen_ms >= NO_COLLECTOR_TIMEOUT_MS)
+            return error_set(err, ERROR_SYSTEM,
+                             "work is pending (%s) but no collector is running; finish it with "
+                             "'farstack-collector --data %s'",
+                             work, client ? "DIR" : address->data_dir);
+        if (timeout_ms != WAIT_FOREVER && now_ms - start_ms >= timeout_ms)
+            return error_set(err, ERROR_TIMEOUT,
+                             "work is still pending (%s); allow a longer --timeout", work);
+        log_progress("%s", work);
+        poll(NULL, 0, client ? SERVER_POLL_MS : SOURCE_POLL_MS);
+    }
+    return false;
+}
+
 static bool stop_private_collector(struct session *session, struct error *err)
 {
     file_close(&session->collector_stdin_fd);
     for (wait_one_tick(session, -1); program_is_running(&session->collector);
          wait_one_tick(session, -1))
-        waiting_show_pending(session->setup->data_dir);
+        show_pending(session->setup->data_dir);
     log_progress_end();
     return program_check_exit(&session->collector, err);
 }
@@ -385,6 +443,6 @@ bool session_run(const struct session_setup *setup, struct error *err)
         return false;
     /* A private collector has finished its work by now. Any other collector is waited for with
      * signals unblocked, because it carries on if a signal ends this process. */
-    return had_private_collector || waiting_until_idle(&(struct source_address){setup->data_dir},
-                                                       NULL, WAITING_FOREVER, err);
+    return had_private_collector ||
+           collector_wait(&(struct source_address){setup->data_dir}, NULL, WAIT_FOREVER, err);
 }

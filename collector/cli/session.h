@@ -1,9 +1,13 @@
-/* Runs an agent, or a task that uploads files, against the collector of a data directory.
+/* Runs an agent, or a task that uploads files, against the collector of a data directory, and waits
+ * until that collector has finished its work.
  *
  * If no collector serves the directory, the session starts a private one and stops it afterwards.
  * The calling process must have only one thread. */
 #pragma once
 #include "collector/cli/http_client.h"
+#include "collector/query/open_source.h"
+
+#define WAIT_FOREVER INT64_C(-1)
 
 /* A list that owns its strings. A zeroed struct is an empty list. */
 struct strings {
@@ -27,3 +31,8 @@ struct session_setup {
 /* Returns when the agent or the task has ended and the collector has no work left. It leaves no
  * process running. SIGINT, SIGTERM or SIGHUP stops the agent, and a later signal stops the wait. */
 bool session_run(const struct session_setup *setup, struct error *err);
+
+/* Returns when no work is pending. Fails at the timeout, or if work is pending and no collector is
+ * running to do it. It polls the server if `client` is not NULL, and otherwise the address. */
+bool collector_wait(const struct source_address *address, struct http_client *client,
+                    int64_t timeout_ms, struct error *err);

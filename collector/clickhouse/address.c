@@ -20,24 +20,13 @@ const char *clickhouse_database(const struct clickhouse_address *address)
     const char *query = strchr(address->url, '?');
     if (!query)
         return "farstack";
-    const char *name = text_after(query, DATABASE_PARAMETER);
-    return name ? name : "";
-}
-
-char *clickhouse_base_url(const struct clickhouse_address *address)
-{
-    size_t length = strcspn(address->url, "?");
-    while (address->url[length - 1] == '/')
-        length--;
-    return string_copy_n(address->url, length);
+    return text_after(query, DATABASE_PARAMETER) ?: "";
 }
 
 /* The messages never quote the URL, because the user may have put a password in it. */
 static bool check_url(const struct clickhouse_address *address, struct error *err)
 {
-    const char *host = text_after(address->url, "http://");
-    if (!host)
-        host = text_after(address->url, "https://");
+    const char *host = text_after(address->url, "http://") ?: text_after(address->url, "https://");
     if (!host || strcspn(host, "/?") == 0)
         return error_set(err, ERROR_USAGE, "give a URL such as http://127.0.0.1:8123");
     if (strchr(host, '@') || strstr(host, "password="))

@@ -14,8 +14,6 @@ extern const struct option_spec clickhouse_access_options[];
 bool clickhouse_address_read(struct clickhouse_address *address, const struct options *options,
                              struct error *err);
 
-/* Returns the URL without its query and without trailing slashes. The caller frees it. */
-char *clickhouse_base_url(const struct clickhouse_address *address);
 /* Returns the name of the database, which is valid for as long as the URL is. */
 const char *clickhouse_database(const struct clickhouse_address *address);
 
@@ -23,8 +21,7 @@ struct clickhouse_credentials {
     char *user, *password;
 };
 
-/* Reads USER:PASSWORD from a file into a zeroed struct. If the path is NULL, the user is "default"
- * and has no password. */
+/* Reads USER:PASSWORD into a zeroed struct. A NULL path gives the user "default" no password. */
 bool clickhouse_credentials_read(struct clickhouse_credentials *credentials, const char *path,
                                  struct error *err);
 void clickhouse_credentials_deinit(struct clickhouse_credentials *credentials);

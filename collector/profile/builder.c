@@ -2,14 +2,13 @@
 
 #include <inttypes.h>
 
-enum {
-    /* The function is the one that the request names. The filter's match bits are the low ones. */
-    MATCHES_REQUEST = 1 << 15,
-};
+/* This bit marks the function that the request names. The filter's match bits are the low ones. */
+#define MATCHES_REQUEST (1 << 15)
 
 void builder_deinit(struct builder *builder)
 {
     ARRAY_FREE(builder->functions);
+    map_deinit(&builder->function_numbers);
     ARRAY_FREE(builder->outer_sites);
     ARRAY_FREE(builder->first_samples);
     map_deinit(&builder->other_samples);
@@ -21,16 +20,19 @@ static uint32_t add_function(struct builder *builder, const char *name, const ch
                              enum frame_category kind, bool is_unnamed)
 {
     const struct profile_request *request = builder->request;
-    uint32_t number = profile_intern_function(builder->profile, name, module);
-    if (number < builder->functions.count)
-        return number;
-    builder->profile->functions.items[number].kind = kind;
-    builder->profile->functions.items[number].is_unnamed = is_unnamed;
+    struct profile *profile = builder->profile;
+    struct profile_function function = {names_intern(&profile->names, name),
+                                        names_intern(&profile->modules, module), kind, is_unnamed};
+    uint64_t *slot = map_slot(&builder->function_numbers, MAP_KEY(function.name, function.module));
+    if (*slot != 0)
+        return (uint32_t)(*slot - 1);
+    ARRAY_PUSH(profile->functions, function);
+    *slot = profile->functions.count;
     unsigned matches = filter_match_function(request->filter, name);
     if (request->function && strcmp(request->function, name) == 0)
         matches |= MATCHES_REQUEST;
     ARRAY_PUSH(builder->functions, (struct built_function){.matches = (uint16_t)matches});
-    return number;
+    return (uint32_t)(*slot - 1);
 }
 
 static const char *visible_build_id(const struct module *module)
@@ -54,21 +56,15 @@ uint32_t builder_function(struct builder *builder, const struct module *module,
     return add_function(builder, name, label, kind, true);
 }
 
-static uint32_t intern_site(struct builder *builder, uint32_t function, bool is_inlined)
-{
-    struct profile *profile = builder->profile;
-    uint32_t *known = &builder->functions.items[function].sites[is_inlined];
-    if (*known == 0 || builder_needs_lines(builder)) {
-        ARRAY_PUSH(profile->sites, (struct profile_site){function, is_inlined});
-        *known = (uint32_t)profile->sites.count;
-    }
-    return *known - 1;
-}
-
 void builder_add_frame(struct builder *builder, struct built_location *location, uint32_t function,
                        bool is_inlined)
 {
-    uint32_t site = intern_site(builder, function, is_inlined);
+    uint32_t *known = &builder->functions.items[function].sites[is_inlined];
+    if (*known == 0 || builder_needs_lines(builder)) {
+        ARRAY_PUSH(builder->profile->sites, (struct profile_site){function, is_inlined});
+        *known = (uint32_t)builder->profile->sites.count;
+    }
+    uint32_t site = *known - 1;
     location->matches |= builder->functions.items[function].matches;
     if (location->depth == 0) {
         location->site = site;

@@ -14,9 +14,7 @@
 #pragma once
 #include "collector/profile/profile.h"
 
-enum {
-    BUILDER_MAX_LOCATION_FRAMES = 256 /* A source must not give one location more frames. */
-};
+#define BUILDER_MAX_LOCATION_FRAMES 256 /* A source must not give one location more frames. */
 
 /* A binary, as the stores describe it. The strings are borrowed. */
 struct module {
@@ -45,6 +43,7 @@ struct builder {
         uint16_t matches;    /* Bits that say if it matches --focus, --ignore and the request. */
     })
     functions;
+    struct map function_numbers; /* Maps a name and a module to the function's index plus one. */
     ARRAY(uint32_t) outer_sites;
     ARRAY(uint32_t) first_samples; /* For each stack, the index of its first sample plus one. */
     struct map other_samples;      /* Maps a group and a stack to a sample's index plus one. */
@@ -67,7 +66,7 @@ static inline bool builder_needs_stacks(const struct builder *builder)
 {
     const struct profile_request *request = builder->request;
     return request->detail != PROFILE_SUMS || request->function ||
-           filter_narrows_stacks(request->filter);
+           request->filter->focus.count > 0 || request->filter->ignore.count > 0;
 }
 
 static inline bool builder_needs_lines(const struct builder *builder)
@@ -88,8 +87,7 @@ uint32_t builder_function(struct builder *builder, const struct module *module,
  * location must be added before any frame of the next. */
 void builder_add_frame(struct builder *builder, struct built_location *location, uint32_t function,
                        bool is_inlined);
-/* Records the file, line and offset of the frame that was just added. Call it for every frame if
- * builder_needs_lines is true, and never otherwise. */
+/* Sets the newest frame's file, line and offset. Call it if and only if builder_needs_lines. */
 void builder_set_line(struct builder *builder, const struct module *module, uint64_t offset,
                       const struct frame *frame);
 /* Adds the frame "[absent]" to a location that is missing from the store. */

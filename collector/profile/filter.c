@@ -42,8 +42,7 @@ enum field field_by_name(const char *name)
     return field;
 }
 
-/* The store escapes the bytes that are not valid UTF-8, so a value that is compared with stored
- * text must be escaped in the same way. */
+/* Values are escaped where they are not valid UTF-8, because the stored text is. */
 static char *copy_escaped(const char *text)
 {
     return text_copy_utf8(text, strlen(text));
@@ -73,20 +72,20 @@ static bool add_label(struct filter *filter, const char *text, struct error *err
 
 static bool add_pattern(struct filter *filter, bool is_focus, const char *text, struct error *err)
 {
-    AUTO_FREE regex_t *pattern = NEW(regex_t);
-    int status = regcomp(pattern, text, REG_EXTENDED | REG_NOSUB);
+    regex_t pattern;
+    int status = regcomp(&pattern, text, REG_EXTENDED | REG_NOSUB);
     if (status != 0) {
         char cause[128];
-        regerror(status, pattern, cause, sizeof cause);
+        regerror(status, &pattern, cause, sizeof cause);
         return error_set(err, ERROR_USAGE,
                          "'%s' is not an extended regular expression: %s; put a backslash before "
                          "any of ()[]{}*+?| that is part of a name",
                          text, cause);
     }
     if (is_focus)
-        ARRAY_PUSH(filter->focus, TAKE(pattern));
+        ARRAY_PUSH(filter->focus, pattern);
     else
-        ARRAY_PUSH(filter->ignore, TAKE(pattern));
+        ARRAY_PUSH(filter->ignore, pattern);
     return true;
 }
 
@@ -95,10 +94,8 @@ static bool add_bound(struct filter *filter, bool is_since, const char *text, in
 {
     if (!timestamp_parse(text, now, is_since ? &filter->since : &filter->until, err))
         return false;
-    if (is_since)
-        filter->has_since = true;
-    else
-        filter->has_until = true;
+    filter->has_since |= is_since;
+    filter->has_until |= !is_since;
     if (filter->has_since && filter->has_until && filter->since > filter->until)
         return error_set(err, ERROR_USAGE, "the range ends (%s) before it starts (%s); swap them",
                          TIMESTAMP_TEXT(filter->until), TIMESTAMP_TEXT(filter->since));
@@ -141,12 +138,6 @@ bool filter_add_options(struct filter *filter, const struct options *options, st
     return true;
 }
 
-static void pattern_destroy(regex_t *pattern)
-{
-    regfree(pattern);
-    free(pattern);
-}
-
 void filter_deinit(struct filter *filter)
 {
     free(filter->event);
@@ -160,9 +151,9 @@ void filter_deinit(struct filter *filter)
         free(label->value);
     }
     ARRAY_EACH (pattern, filter->focus)
-        pattern_destroy(*pattern);
+        regfree(pattern);
     ARRAY_EACH (pattern, filter->ignore)
-        pattern_destroy(*pattern);
+        regfree(pattern);
     ARRAY_FREE(filter->labels);
     ARRAY_FREE(filter->focus);
     ARRAY_FREE(filter->ignore);
@@ -181,11 +172,6 @@ bool filter_narrows_time(const struct filter *filter)
     return filter->has_since || filter->has_until;
 }
 
-bool filter_narrows_stacks(const struct filter *filter)
-{
-    return filter->focus.count > 0 || filter->ignore.count > 0;
-}
-
 bool filter_is_prefix(enum field field, const char *wanted)
 {
     return field == FIELD_CONTAINER && strlen(wanted) >= SHORT_CONTAINER_ID_LENGTH;
@@ -201,11 +187,12 @@ bool filter_accepts(const struct filter *filter, enum field field, const char *v
     return filter->values[field].count == 0;
 }
 
-/* A missing label, whose value is NULL, matches the condition "KEY=". */
-static bool accepts_label(const struct filter *filter, const char *key, const char *value)
+/* A missing label matches the condition "KEY=". */
+static bool accepts_label(const struct filter *filter, const char *key, const json_t *labels)
 {
+    const char *value = json_string_value(json_object_get(labels, key)) ?: "";
     ARRAY_EACH (label, filter->labels)
-        if (strcmp(label->key, key) == 0 && strcmp(label->value, value ? value : "") == 0)
+        if (strcmp(label->key, key) == 0 && strcmp(label->value, value) == 0)
             return true;
     return false;
 }
@@ -216,8 +203,7 @@ bool filter_accepts_labels(const struct filter *filter, const char *labels_json)
         return true;
     json_auto_t *labels = json_loads(labels_json, 0, NULL);
     ARRAY_EACH (label, filter->labels)
-        if (!accepts_label(filter, label->key,
-                           json_string_value(json_object_get(labels, label->key))))
+        if (!accepts_label(filter, label->key, labels))
             return false;
     return true;
 }
@@ -228,18 +214,16 @@ bool filter_accepts_interval(const struct filter *filter, int64_t start, int64_t
            (!filter->has_until || start < filter->until);
 }
 
-static bool matches_any(regex_t *const *patterns, size_t count, const char *text)
-{
-    for (size_t i = 0; i < count; i++)
-        if (regexec(patterns[i], text, 0, NULL, 0) == 0)
-            return true;
-    return false;
-}
-
 unsigned filter_match_function(const struct filter *filter, const char *name)
 {
-    return (matches_any(filter->focus.items, filter->focus.count, name) ? MATCHES_FOCUS : 0) |
-           (matches_any(filter->ignore.items, filter->ignore.count, name) ? MATCHES_IGNORE : 0);
+    unsigned matches = 0;
+    ARRAY_EACH (pattern, filter->focus)
+        if (!(matches & MATCHES_FOCUS) && regexec(pattern, name, 0, NULL, 0) == 0)
+            matches |= MATCHES_FOCUS;
+    ARRAY_EACH (pattern, filter->ignore)
+        if (regexec(pattern, name, 0, NULL, 0) == 0)
+            return matches | MATCHES_IGNORE;
+    return matches;
 }
 
 bool filter_accepts_matches(const struct filter *filter, unsigned matches)

@@ -28,29 +28,25 @@ struct filter {
     char *event; /* If NULL, the event is chosen when the profile is loaded. */
     ARRAY(char *) values[FIELD_COUNT];
     ARRAY(struct filter_label { char *key, *value; }) labels;
-    ARRAY(regex_t *) focus, ignore;
+    ARRAY(regex_t) focus, ignore;
     bool has_since, has_until;
     int64_t since, until; /* Unix seconds; until is exclusive. */
 };
 
 extern const struct option_spec filter_options[];
 
-/* Adds one condition. `name` is the name of one of filter_options. An age such as "15m" is counted
- * back from `now`. */
+/* Adds a condition for the option of that name. An age such as "15m" counts back from `now`. */
 bool filter_add(struct filter *filter, const char *name, const char *value, int64_t now,
                 struct error *err);
 /* Adds a condition for each of filter_options that the user gave. */
 bool filter_add_options(struct filter *filter, const struct options *options, struct error *err);
 void filter_deinit(struct filter *filter);
 
-/* These return whether the filter has a condition on a field or label, on the time, and on the
- * functions in a stack, respectively. */
+/* These return whether the filter has a condition on a field or label, and one on the time. */
 bool filter_narrows_series(const struct filter *filter);
 bool filter_narrows_time(const struct filter *filter);
-bool filter_narrows_stacks(const struct filter *filter);
 
-/* Returns whether `wanted` also selects the values that start with it, as a short container id
- * does. */
+/* Returns whether `wanted` selects all values that start with it, as a short container id does. */
 bool filter_is_prefix(enum field field, const char *wanted);
 bool filter_accepts(const struct filter *filter, enum field field, const char *value);
 bool filter_accepts_labels(const struct filter *filter, const char *labels_json);

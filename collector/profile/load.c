@@ -74,12 +74,9 @@ static void set_span(struct profile_load *load)
     ARRAY_EACH (bucket, load->buckets) {
         if (bucket->weight == 0)
             continue;
-        int64_t end = bucket->time + bucket->duration;
-        if (profile->start_time == profile->end_time) {
-            profile->start_time = bucket->time;
-            profile->end_time = end;
-        }
-        profile->end_time = MAX(profile->end_time, end);
+        if (profile->start_time == profile->end_time)
+            profile->start_time = profile->end_time = bucket->time;
+        profile->end_time = MAX(profile->end_time, bucket->time + bucket->duration);
     }
 }
 
@@ -145,37 +142,32 @@ void profile_load_add_host_time(struct profile_load *load, uint32_t group, int64
     profile->groups.items[group].seconds = MIN((double)watch->total_ms / 1000, profile->seconds);
 }
 
-static void add_times(struct profile_load *load, const struct load_steps *steps, void *context)
-{
-    const struct profile_request *request = load->builder.request;
-    struct profile *profile = load->builder.profile;
-    set_span(load);
-    count_seconds(load);
-    if (request->group_by && field_by_name(request->group_by) == FIELD_HOST) {
-        load->host_watches = NEW_ARRAY(struct watch, profile->groups.count);
-        steps->read_host_times(context);
-    } else if (!request->time_steps) {
-        ARRAY_EACH (group, profile->groups)
-            group->seconds = profile->seconds;
-    }
-}
-
 void profile_load_run(struct profile_load *load, const struct load_steps *steps, void *context)
 {
     struct builder *builder = &load->builder;
+    const struct profile_request *request = builder->request;
     steps->select_buckets(context);
     if (load->buckets.count == 0)
         return;
-    if (builder->request->time_steps)
+    if (request->time_steps)
         add_time_groups(load);
-    else if (!builder->request->group_by)
+    else if (!request->group_by)
         builder_group(builder, "");
 
     if (builder_needs_stacks(builder))
         steps->read_stacks(context);
     if (builder_is_grouped(builder) || !builder_needs_stacks(builder))
         steps->read_group_costs(context);
-    add_times(load, steps, context);
+
+    set_span(load);
+    count_seconds(load);
+    if (request->group_by && field_by_name(request->group_by) == FIELD_HOST) {
+        load->host_watches = NEW_ARRAY(struct watch, builder->profile->groups.count);
+        steps->read_host_times(context);
+    } else if (!request->time_steps) {
+        ARRAY_EACH (group, builder->profile->groups)
+            group->seconds = builder->profile->seconds;
+    }
 }
 
 void profile_load_deinit(struct profile_load *load)

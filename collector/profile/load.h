@@ -37,8 +37,7 @@ struct load_steps {
     void (*select_buckets)(void *context);
     /* Gives the builder each stack that has selected samples, together with their cost. */
     void (*read_stacks)(void *context);
-    /* Calls builder_add_cost for all selected samples. It runs if the profile is grouped, and also
-     * if read_stacks was skipped because the request needs no stacks. */
+    /* Calls builder_add_cost for all samples. It runs if the profile has groups or no stacks. */
     void (*read_group_costs)(void *context);
     /* Calls profile_load_add_host_time for each host. It runs if the groups are hosts. */
     void (*read_host_times)(void *context);

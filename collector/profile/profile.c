@@ -37,7 +37,6 @@ void profile_deinit(struct profile *profile)
     names_deinit(&profile->group_names);
     ARRAY_FREE(profile->groups);
     ARRAY_FREE(profile->sites);
-    map_deinit(&profile->function_numbers);
     ARRAY_FREE(profile->functions);
     ARRAY_FREE(profile->nodes);
     ARRAY_FREE(profile->samples);
@@ -45,24 +44,11 @@ void profile_deinit(struct profile *profile)
 
 void profile_reset(struct profile *profile, const char *event)
 {
-    /* The name of the event is copied before the old profile is freed, because the caller may pass
-     * the profile's own string. */
+    /* The event is copied first, because the caller may pass the profile's own string. */
     struct profile fresh = {.event = string_copy(event)};
     ARRAY_PUSH(fresh.nodes, (struct profile_node){0});
     profile_deinit(profile);
     *profile = fresh;
-}
-
-uint32_t profile_intern_function(struct profile *profile, const char *name, const char *module)
-{
-    struct profile_function function = {names_intern(&profile->names, name),
-                                        names_intern(&profile->modules, module)};
-    uint64_t *slot = map_slot(&profile->function_numbers, MAP_KEY(function.name, function.module));
-    if (*slot == 0) {
-        ARRAY_PUSH(profile->functions, function);
-        *slot = profile->functions.count;
-    }
-    return (uint32_t)(*slot - 1);
 }
 
 bool profile_is_clock(const struct profile *profile)

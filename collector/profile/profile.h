@@ -38,9 +38,7 @@ enum profile_detail {
     PROFILE_SUMS,      /* Only the sums of the groups, without any stacks or samples. */
 };
 
-enum {
-    PROFILE_MAX_STEPS = 10000 /* Roughly the most groups that a profile grouped by time can have. */
-};
+#define PROFILE_MAX_STEPS 10000 /* Roughly the most groups that a profile by time can have. */
 
 struct profile_request {
     const struct filter *filter;
@@ -66,8 +64,7 @@ struct profile {
     double seconds;   /* How long at least one of the selected hosts was being sampled. */
     /* The range of the time buckets that hold the selected samples, in Unix seconds. */
     int64_t start_time, end_time;
-    /* The request set trims_seconds, but `seconds` may still be too high, because every bucket also
-     * holds samples that were not selected. */
+    /* Despite trims_seconds, `seconds` may be too high, as every bucket holds other samples too. */
     bool has_unsure_seconds;
     int64_t step_s; /* The length of each group by time. Such groups are in order, without gaps. */
 
@@ -78,7 +75,6 @@ struct profile {
         bool is_unnamed; /* Its real name is unknown, so it is called module+0xOFFSET. */
     })
     functions;
-    struct map function_numbers; /* Maps a name and a module to the function's index plus one. */
     /* A site is a distinct frame. A function has one site where it is inlined and one where it is
      * not. With PROFILE_LINES, every frame of every address has a site of its own instead. */
     ARRAY(struct profile_site {
@@ -101,14 +97,12 @@ struct profile {
         struct cost cost;
     })
     samples;
-    /* Unless the groups are by time, a group's index is also its number in group_names. A group may
-     * have no samples. */
+    /* A group may have no samples. Unless it is by time, its index is its number in group_names. */
     ARRAY(struct profile_group {
         struct cost whole, kept; /* The group's parts of the profile's `total` and `kept`. */
         struct cost self;        /* The samples whose leaf is the request's function. */
         int64_t time;            /* When a group by time starts, in Unix seconds. */
-        /* How long the group was being sampled, if the groups are by time or by host. Any other
-         * group has the same value as the profile. */
+        /* How long the time step or host was sampled. Other groups have the profile's value. */
         double seconds;
     })
     groups;
@@ -124,7 +118,6 @@ extern const char *const profile_cut_marks[ENDING_COUNT];
 void profile_deinit(struct profile *profile);
 /* Empties the profile. Afterwards it has only the root node and a copy of the event's name. */
 void profile_reset(struct profile *profile, const char *event);
-uint32_t profile_intern_function(struct profile *profile, const char *name, const char *module);
 
 /* Returns whether the weights are nanoseconds, and so can be shown as a number of cores. */
 bool profile_is_clock(const struct profile *profile);

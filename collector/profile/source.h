@@ -18,8 +18,7 @@ enum {
     VALUES_KIND_COUNT,
 };
 
-/* The facts behind `farstack status`. The rows may be in any order. An unknown text is "", and an
- * unknown number is 0. */
+/* The facts behind `farstack status`, in any order. An unknown text is "", and a number is 0. */
 struct status_facts {
     struct names strings; /* Owns all the strings below. */
     ARRAY(struct host_facts {
@@ -71,9 +70,7 @@ struct sql_request {
     bool is_restricted; /* The query came over the network, so its memory and rows are limited. */
 };
 
-enum {
-    RESTRICTED_SQL_ROWS = 100000
-};
+#define RESTRICTED_SQL_ROWS 100000
 
 /* Adds a column to the result of a user's SQL. A column named `folded` is shown as a stack. */
 static inline void sql_result_add_column(struct table *table, const char *name)

@@ -14,7 +14,7 @@ enum {
 static const struct status_column {
     const char *name, *heading;
     enum column_style style;
-} columns[STATUS_SECTION_COUNT][MAX_COLUMNS] = {
+} columns[STATUS_SECTION_COUNT][MAX_COLUMNS + 1] = {
     [STATUS_HOSTS] = {{"host", "host"},
                       {"state", "state"},
                       {"last_seen", "last seen", COLUMN_TIME},
@@ -49,20 +49,6 @@ static void status_facts_deinit(struct status_facts *facts)
     ARRAY_FREE(facts->binary_states);
 }
 
-static void binary_list_deinit(struct binary_list *list)
-{
-    names_deinit(&list->strings);
-    ARRAY_FREE(list->binaries);
-}
-
-static void add_text_or_null(struct table *table, const char *text)
-{
-    if (*text)
-        table_add_text(table, text);
-    else
-        table_add_null(table);
-}
-
 static void add_integer_or_null(struct table *table, int64_t value)
 {
     if (value != 0)
@@ -71,35 +57,29 @@ static void add_integer_or_null(struct table *table, int64_t value)
         table_add_null(table);
 }
 
-static int compare_hosts(const void *left, const void *right)
+/* Compares hosts by name, or counts of binaries by state. That string is the first member. */
+static int compare_first_strings(const void *left, const void *right)
 {
-    const struct host_facts *a = left, *b = right;
-    return strcmp(a->name, b->name);
-}
-
-/* A host that is only known from imported recordings has no agent, so it cannot fall silent. */
-static const char *host_state(const struct host_facts *host, int64_t silent_before)
-{
-    if (host->is_imported)
-        return "imported";
-    return host->last_seen < silent_before ? "silent" : "ok";
+    return strcmp(*(const char *const *)left, *(const char *const *)right);
 }
 
 static void add_hosts(struct table *table, struct status_facts *facts, int64_t silent_before)
 {
-    ARRAY_SORT(facts->hosts, compare_hosts);
+    ARRAY_SORT(facts->hosts, compare_first_strings);
     ARRAY_EACH (host, facts->hosts) {
+        /* A host that is only known from imported recordings has no agent that could be silent. */
+        const char *agent_state = host->last_seen < silent_before ? "silent" : "ok";
         table_add_text(table, host->name);
-        table_add_text(table, host_state(host, silent_before));
+        table_add_text(table, host->is_imported ? "imported" : agent_state);
         table_add_integer(table, host->last_seen);
         table_add_integer(table, host->sampled);
         table_add_integer(table, host->lost);
         table_add_real(table, host->clock_skew_s);
-        add_text_or_null(table, host->arch);
+        table_add_text_or_null(table, host->arch);
         add_integer_or_null(table, host->cpus);
-        add_text_or_null(table, host->kernel);
-        add_text_or_null(table, host->cpu_model);
-        add_text_or_null(table, host->agent_version);
+        table_add_text_or_null(table, host->kernel);
+        table_add_text_or_null(table, host->cpu_model);
+        table_add_text_or_null(table, host->agent_version);
     }
 }
 
@@ -126,17 +106,8 @@ static void add_losses(struct table *table, struct status_facts *facts)
     }
 }
 
-/* The next two functions return "" for a number that only a later release knows. */
-static const char *method_name(const struct stack_facts *stacks)
-{
-    return stacks->method < COUNT_OF(profile_method_names) ? profile_method_names[stacks->method]
-                                                           : "";
-}
-
-static const char *ending_name(const struct stack_facts *stacks)
-{
-    return stacks->ending < ENDING_COUNT ? profile_ending_names[stacks->ending] : "";
-}
+/* Returns "" for a number that only a later release knows. */
+#define NAME_OF(names, number) ((number) < COUNT_OF(names) ? (names)[number] : "")
 
 static int compare_stacks(const void *left, const void *right)
 {
@@ -145,8 +116,11 @@ static int compare_stacks(const void *left, const void *right)
     if (order == 0)
         order = COMPARE(b->count, a->count);
     if (order == 0)
-        order = strcmp(method_name(a), method_name(b));
-    return order != 0 ? order : strcmp(ending_name(a), ending_name(b));
+        order = strcmp(NAME_OF(profile_method_names, a->method),
+                       NAME_OF(profile_method_names, b->method));
+    return order
+               ?: strcmp(NAME_OF(profile_ending_names, a->ending),
+                         NAME_OF(profile_ending_names, b->ending));
 }
 
 static void add_stacks(struct table *table, struct status_facts *facts)
@@ -158,8 +132,8 @@ static void add_stacks(struct table *table, struct status_facts *facts)
             if (strcmp(other->event, stacks->event) == 0)
                 event_count += (double)other->count;
         table_add_text(table, stacks->event);
-        add_text_or_null(table, method_name(stacks));
-        add_text_or_null(table, ending_name(stacks));
+        table_add_text_or_null(table, NAME_OF(profile_method_names, stacks->method));
+        table_add_text_or_null(table, NAME_OF(profile_ending_names, stacks->ending));
         table_add_integer(table, stacks->count);
         table_add_real(table, event_count > 0 ? 100.0 * (double)stacks->count / event_count : 0);
     }
@@ -173,29 +147,6 @@ static void add_count(struct table *table, const char *label, int64_t count)
     table_add_integer(table, count);
 }
 
-static int compare_states(const void *left, const void *right)
-{
-    const struct state_facts *a = left, *b = right;
-    return strcmp(a->state, b->state);
-}
-
-static void add_binary_states(struct table *table, struct status_facts *facts)
-{
-    ARRAY_SORT(facts->binary_states, compare_states);
-    ARRAY_EACH (binaries, facts->binary_states)
-        add_count(table, binaries->state, binaries->count);
-}
-
-static void add_pending(struct table *table, const struct pending_work *pending)
-{
-    add_count(table, "batches that wait for a binary", pending->parked_batches);
-    add_count(table, "binaries to fetch", pending->pending_binaries);
-    add_count(table, "binaries to look up", pending->binaries_to_look_up);
-    add_count(table, "binaries to name", pending->unnamed_binaries);
-    add_count(table, "parts to forward to ClickHouse", pending->unsent_parts);
-    add_count(table, "samples dropped before they were forwarded", pending->dropped_unsent_samples);
-}
-
 bool source_status(struct source *source, const struct status_request *request,
                    struct status *status, struct error *err)
 {
@@ -203,19 +154,32 @@ bool source_status(struct source *source, const struct status_request *request,
     if (!source->methods->status_facts(source, request->losses_since, &facts, err))
         return false;
     struct table *sections = status->sections;
-    for (size_t section = 0; section < STATUS_SECTION_COUNT; section++) {
-        for (size_t i = 0; i < MAX_COLUMNS && columns[section][i].name; i++) {
-            const struct status_column *column = &columns[section][i];
-            table_add_column(&sections[section], column->name, column->heading, column->style);
-        }
-    }
+    for (size_t i = 0; i < STATUS_SECTION_COUNT; i++)
+        for (const struct status_column *column = columns[i]; column->name; column++)
+            table_add_column(&sections[i], column->name, column->heading, column->style);
     add_hosts(&sections[STATUS_HOSTS], &facts, request->silent_before);
     add_losses(&sections[STATUS_LOSSES], &facts);
     add_stacks(&sections[STATUS_STACKS], &facts);
-    add_binary_states(&sections[STATUS_BINARIES], &facts);
-    add_pending(&sections[STATUS_PENDING], &facts.pending);
+    ARRAY_SORT(facts.binary_states, compare_first_strings);
+    ARRAY_EACH (binaries, facts.binary_states)
+        add_count(&sections[STATUS_BINARIES], binaries->state, binaries->count);
+
+    struct table *work = &sections[STATUS_PENDING];
+    add_count(work, "batches that wait for a binary", facts.pending.parked_batches);
+    add_count(work, "binaries to fetch", facts.pending.pending_binaries);
+    add_count(work, "binaries to look up", facts.pending.binaries_to_look_up);
+    add_count(work, "binaries to name", facts.pending.unnamed_binaries);
+    add_count(work, "parts to forward to ClickHouse", facts.pending.unsent_parts);
+    add_count(work, "samples dropped before they were forwarded",
+              facts.pending.dropped_unsent_samples);
     string_replace(&status->forwarding_error, facts.forwarding_error);
     return true;
+}
+
+static void binary_list_deinit(struct binary_list *list)
+{
+    names_deinit(&list->strings);
+    ARRAY_FREE(list->binaries);
 }
 
 static int compare_binaries(const void *left, const void *right)
@@ -230,14 +194,7 @@ static int compare_binaries(const void *left, const void *right)
 bool source_binaries(struct source *source, struct table *table, struct error *err)
 {
     static const char *const column_names[BINARY_COLUMN_COUNT] = {
-        [BINARY_NAME] = "name",
-        [BINARY_STATE] = "state",
-        [BINARY_BUILD_ID] = "build_id",
-        [BINARY_ORIGIN] = "origin",
-        [BINARY_LAST_ERROR] = "last_error",
-        [BINARY_PATH] = "path",
-        [BINARY_BYTES] = "bytes",
-    };
+        "name", "state", "build_id", "origin", "last_error", "path", "bytes"};
     SCOPED(binary_list) list = {0};
     if (!source->methods->binary_list(source, &list, err))
         return false;
@@ -245,12 +202,12 @@ bool source_binaries(struct source *source, struct table *table, struct error *e
         table_add_column(table, column_names[i], NULL, COLUMN_PLAIN);
     ARRAY_SORT(list.binaries, compare_binaries);
     ARRAY_EACH (binary, list.binaries) {
-        add_text_or_null(table, binary->name);
+        table_add_text_or_null(table, binary->name);
         table_add_text(table, binary->state);
         table_add_text(table, binary->build_id);
-        add_text_or_null(table, binary->origin);
-        add_text_or_null(table, binary->last_error);
-        add_text_or_null(table, binary->path);
+        table_add_text_or_null(table, binary->origin);
+        table_add_text_or_null(table, binary->last_error);
+        table_add_text_or_null(table, binary->path);
         add_integer_or_null(table, binary->bytes);
     }
     return true;
@@ -283,6 +240,7 @@ void status_deinit(struct status *status)
         table_deinit(&status->sections[i]);
 }
 
+/* The names are keys of the HTTP API, so they must not change. */
 static const struct {
     const char *name;
     size_t offset;

@@ -3,10 +3,6 @@
 #include <libdeflate.h>
 #include <stdarg.h>
 
-#include "shared/base/text.h"
-
-#define EXCEPTION_PREFIX "DB::Exception: "
-#define MAX_OUTPUT_BYTES GIB
 #define MAX_ERROR_BYTES (16 * KIB)
 
 enum {
@@ -16,9 +12,7 @@ enum {
     GZIP_LEVEL = 1, /* The fastest. */
     MAX_CAUSE_BYTES = 300,
     STATUS_OK = 200,
-    /* ClickHouse's error code for a result that is too large. The client reports the same code when
-     * a result exceeds max_output_bytes. */
-    CODE_TOO_MANY_BYTES = 307,
+    CODE_TOO_MANY_BYTES = 307, /* ClickHouse's code, which also serves for max_output_bytes. */
 };
 
 struct response {
@@ -28,21 +22,16 @@ struct response {
     char curl_error[CURL_ERROR_SIZE];
 };
 
-static void response_deinit(struct response *response)
-{
-    buffer_deinit(&response->unread);
-}
-
 bool clickhouse_init(struct clickhouse *client, const struct clickhouse_address *address,
                      struct error *err)
 {
-    *client = (struct clickhouse){
-        .address = *address,
-        .base_url = clickhouse_base_url(address),
-        .database = clickhouse_database(address),
-        .max_output_bytes = MAX_OUTPUT_BYTES,
-        .curl = curl_easy_init(),
-    };
+    size_t base_length = strcspn(address->url, "?");
+    while (address->url[base_length - 1] == '/')
+        base_length--;
+    *client = (struct clickhouse){.address = *address, .max_output_bytes = GIB};
+    client->base_url = string_copy_n(address->url, base_length);
+    client->database = clickhouse_database(address);
+    client->curl = curl_easy_init();
     return clickhouse_credentials_read(&client->credentials, address->credentials_path, err);
 }
 
@@ -62,19 +51,24 @@ bool clickhouse_check(struct clickhouse *client, struct error *err)
     return false;
 }
 
-static bool is_login_error(int code)
+__attribute__((format(printf, 1, 0))) static char *format_text(const char *format, va_list args)
 {
-    /* Codes 192 to 194 mean an unknown user, a wrong password and a missing password. Newer servers
-     * return 516 for all three. */
-    return (code >= 192 && code <= 194) || code == 516;
+    char *text;
+    if (vasprintf(&text, format, args) < 0)
+        abort();
+    return text;
 }
 
-void clickhouse_fail(struct clickhouse *client, int code, const char *message)
+void clickhouse_fail(struct clickhouse *client, int code, const char *format, ...)
 {
     if (client->failed)
         return;
     client->failed = true;
     client->code = code;
+    va_list args;
+    va_start(args, format);
+    AUTO_FREE char *message = format_text(format, args);
+    va_end(args);
     const char *prefix = strstr(message, EXCEPTION_PREFIX);
     const char *start = prefix ? prefix + strlen(EXCEPTION_PREFIX) : message;
     const char *end = strstr(start, ", e.what()");
@@ -83,8 +77,10 @@ void clickhouse_fail(struct clickhouse *client, int code, const char *message)
     for (char *at = cause; *at; at++)
         if (*at == '\n')
             *at = ' ';
+    /* The codes 192 to 194 mean a bad user or password. Newer servers return 516 instead. */
+    bool is_login_error = (code >= 192 && code <= 194) || code == 516;
     error_set(&client->error, ERROR_SYSTEM, "ClickHouse at %s: %s%s", client->base_url,
-              text_trim(cause), is_login_error(code) ? "; check --clickhouse-credentials" : "");
+              text_trim(cause), is_login_error ? "; check --clickhouse-credentials" : "");
 }
 
 void clickhouse_prepare_handle(const struct clickhouse *client, CURL *curl)
@@ -134,25 +130,21 @@ static void check_response(struct clickhouse *client, struct response *response,
 {
     long status = status_of(client->curl);
     const char *text = buffer_string(&response->unread);
-    /* The error code is not always at the start of the text, because newer servers wrap errors in
-     * the output format. */
+    /* Newer servers wrap errors in the output format, so the code may not come first. */
     const char *code = strstr(text, "Code: ");
-    AUTO_FREE char *problem = NULL;
     if (outcome == CURLE_WRITE_ERROR)
-        problem = string_format("the result is larger than %zu MiB; ask for less",
-                                (size_t)(client->max_output_bytes / MIB));
+        clickhouse_fail(client, CODE_TOO_MANY_BYTES,
+                        "the result is larger than %zu MiB; ask for less",
+                        client->max_output_bytes / MIB);
     else if (outcome != CURLE_OK)
-        problem = string_format("%s; check that it runs, and that this is its HTTP port",
-                                *response->curl_error ? response->curl_error
-                                                      : curl_easy_strerror(outcome));
+        clickhouse_fail(client, 0, "%s; check that it runs, and that this is its HTTP port",
+                        *response->curl_error ? response->curl_error : curl_easy_strerror(outcome));
     else if (status != STATUS_OK && !code)
-        problem = string_format("HTTP %ld: %.200s", status, text);
+        clickhouse_fail(client, 0, "HTTP %ld: %.200s", status, text);
     else if (status != STATUS_OK)
-        clickhouse_fail(client, (int)strtol(code + strlen("Code: "), NULL, 10), text);
+        clickhouse_fail(client, (int)strtol(code + strlen("Code: "), NULL, 10), "%s", text);
     else if (response->unread.size > 0)
-        problem = string_copy("the answer is not what was asked for; is this its HTTP port?");
-    if (problem)
-        clickhouse_fail(client, outcome == CURLE_WRITE_ERROR ? CODE_TOO_MANY_BYTES : 0, problem);
+        clickhouse_fail(client, 0, "the answer is not what was asked for; is this its HTTP port?");
 }
 
 /* Sends a request whose body is already set on the curl handle. wait_end_of_query makes the server
@@ -161,7 +153,7 @@ static void perform(struct clickhouse *client, const struct clickhouse_request *
                     const char *parameters, const char *header, long timeout_s)
 {
     CURL *curl = client->curl;
-    SCOPED(response) response = {client, request};
+    struct response response = {client, request};
     AUTO_FREE char *url =
         string_format("%s/?wait_end_of_query=1&database=%s%s%s%s", client->base_url,
                       request->needs_no_database ? "system" : client->database,
@@ -185,6 +177,7 @@ static void perform(struct clickhouse *client, const struct clickhouse_request *
     check_response(client, &response, curl_easy_perform(curl));
     curl_easy_reset(curl);
     curl_slist_free_all(headers);
+    buffer_deinit(&response.unread);
 }
 
 static void set_body(CURL *curl, const void *bytes, size_t size)
@@ -193,22 +186,21 @@ static void set_body(CURL *curl, const void *bytes, size_t size)
     curl_easy_setopt(curl, CURLOPT_POSTFIELDS, bytes);
 }
 
-static void append_parameter(struct clickhouse *client, struct buffer *url, const char *name,
-                             const char *value)
+/* Returns the URL parameter "&name=value", which the caller frees. */
+static char *format_parameter(struct clickhouse *client, const char *name, const char *value)
 {
     char *encoded = curl_easy_escape(client->curl, value, 0);
-    buffer_printf(url, "&%s=%s", name, encoded);
+    char *parameter = string_format("&%s=%s", name, encoded);
     curl_free(encoded);
+    return parameter;
 }
 
-static void add_part(curl_mime *form, const char *name, const void *bytes, size_t size,
-                     bool is_file)
+static curl_mimepart *add_part(curl_mime *form, const char *name, const void *bytes, size_t size)
 {
     curl_mimepart *part = curl_mime_addpart(form);
     curl_mime_name(part, name);
     curl_mime_data(part, bytes ? bytes : "", size);
-    if (is_file)
-        curl_mime_filename(part, name);
+    return part;
 }
 
 void clickhouse_run(struct clickhouse *client, const struct clickhouse_request *request)
@@ -220,14 +212,14 @@ void clickhouse_run(struct clickhouse *client, const struct clickhouse_request *
         perform(client, request, "", "Content-Type: text/plain", QUERY_TIMEOUT_S);
         return;
     }
-    SCOPED_BUFFER parameters = {0};
-    append_parameter(client, &parameters, "given_structure", request->given_columns);
-    append_parameter(client, &parameters, "given_format", "RowBinary");
+    const struct buffer *rows = request->given_rows;
+    AUTO_FREE char *structure = format_parameter(client, "given_structure", request->given_columns);
+    AUTO_FREE char *parameters = string_format("%s&given_format=RowBinary", structure);
     curl_mime *form = curl_mime_init(client->curl);
-    add_part(form, "query", request->sql, strlen(request->sql), false);
-    add_part(form, "given", request->given_rows->data, request->given_rows->size, true);
+    add_part(form, "query", request->sql, strlen(request->sql));
+    curl_mime_filename(add_part(form, "given", rows->data, rows->size), "given");
     curl_easy_setopt(client->curl, CURLOPT_MIMEPOST, form);
-    perform(client, request, buffer_string(&parameters), NULL, QUERY_TIMEOUT_S);
+    perform(client, request, parameters, NULL, QUERY_TIMEOUT_S);
     curl_mime_free(form);
 }
 
@@ -250,11 +242,33 @@ void clickhouse_insert(struct clickhouse *client, const char *table_and_columns,
     SCOPED_BUFFER packed = {0};
     gzip(rows, &packed);
     AUTO_FREE char *sql = string_format("INSERT INTO %s FORMAT RowBinary", table_and_columns);
-    SCOPED_BUFFER parameters = {0};
-    append_parameter(client, &parameters, "query", sql);
+    AUTO_FREE char *parameters = format_parameter(client, "query", sql);
     set_body(client->curl, packed.data, packed.size);
     perform(client, &(struct clickhouse_request){.settings = "&insert_distributed_sync=1"},
-            buffer_string(&parameters), "Content-Encoding: gzip", INSERT_TIMEOUT_S);
+            parameters, "Content-Encoding: gzip", INSERT_TIMEOUT_S);
+}
+
+const char *clickhouse_take_name(struct cursor *row, struct names *names)
+{
+    SCOPED_BUFFER scratch = {0};
+    struct cursor text = row_take_text(row);
+    return row->failed ? "" : names_copy(names, row_text(text, &scratch));
+}
+
+void clickhouse_read_name(void *names, struct cursor *row)
+{
+    clickhouse_take_name(row, names);
+}
+
+void clickhouse_select(struct clickhouse *client, clickhouse_row_reader *read_row, void *context,
+                       const char *format, ...)
+{
+    va_list args;
+    va_start(args, format);
+    AUTO_FREE char *sql = format_text(format, args);
+    va_end(args);
+    clickhouse_run(client,
+                   &(struct clickhouse_request){sql, .read_row = read_row, .context = context});
 }
 
 static void read_number(void *number, struct cursor *row)
@@ -262,35 +276,15 @@ static void read_number(void *number, struct cursor *row)
     *(uint64_t *)number = cursor_u64(row);
 }
 
-__attribute__((format(printf, 3, 0))) static void run_formatted(struct clickhouse *client,
-                                                                struct clickhouse_request request,
-                                                                const char *format, va_list args)
-{
-    AUTO_FREE char *sql = NULL;
-    if (vasprintf(&sql, format, args) < 0)
-        abort();
-    request.sql = sql;
-    clickhouse_run(client, &request);
-}
-
-void clickhouse_select(struct clickhouse *client, clickhouse_row_reader *read_row, void *context,
-                       const char *format, ...)
-{
-    struct clickhouse_request request = {.read_row = read_row, .context = context};
-    va_list args;
-    va_start(args, format);
-    run_formatted(client, request, format, args);
-    va_end(args);
-}
-
 uint64_t clickhouse_number(struct clickhouse *client, const char *format, ...)
 {
-    uint64_t number = 0;
-    struct clickhouse_request request = {
-        .needs_no_database = true, .read_row = read_number, .context = &number};
     va_list args;
     va_start(args, format);
-    run_formatted(client, request, format, args);
+    AUTO_FREE char *sql = format_text(format, args);
     va_end(args);
+    uint64_t number = 0;
+    clickhouse_run(client,
+                   &(struct clickhouse_request){sql, .needs_no_database = true,
+                                                .read_row = read_number, .context = &number});
     return client->failed ? 0 : number;
 }

@@ -1,22 +1,23 @@
 /* Runs statements on ClickHouse over HTTP. Use a client from one thread at a time.
  *
  * The first failure is recorded in the client, and later statements then do nothing. A series of
- * statements can therefore be written without error checks, with one call to clickhouse_check at
- * its end. */
+ * statements therefore needs only one error check, by clickhouse_check at its end. */
 #pragma once
 #include <stdatomic.h>
 
 #include "collector/clickhouse/address.h"
 #include "collector/clickhouse/client/row_binary.h"
 #include "collector/net/curl.h"
+#include "collector/profile/names.h"
+
+#define EXCEPTION_PREFIX "DB::Exception: "
 
 struct clickhouse {
     struct clickhouse_address address;
-    char *base_url;
+    char *base_url; /* The URL without its query and without trailing slashes. */
     const char *database;
     struct clickhouse_credentials credentials;
-    /* May be NULL. Another thread can set the flag to abort the current request. */
-    const atomic_bool *is_cancelled;
+    const atomic_bool *is_cancelled; /* May be NULL. Another thread sets it to abort a request. */
     size_t max_output_bytes; /* The limit on a result that is buffered. Callers may lower it. */
     CURL *curl;
 
@@ -29,6 +30,10 @@ struct clickhouse {
  * so the row may be incomplete. If the cursor has failed after reading it, the reader must ignore
  * the row, and is called again for the same row when more bytes have arrived. */
 typedef void clickhouse_row_reader(void *context, struct cursor *row);
+/* A reader for rows of one string. Its context is a struct names, to which it adds the string. */
+clickhouse_row_reader clickhouse_read_name;
+/* Reads a string from a row into a set, and returns the set's copy. */
+const char *clickhouse_take_name(struct cursor *row, struct names *names);
 
 struct clickhouse_request {
     const char *sql;
@@ -57,15 +62,19 @@ void clickhouse_select(struct clickhouse *client, clickhouse_row_reader *read_ro
 /* Runs a query that returns one 64-bit integer, with needs_no_database set. Returns 0 if the query
  * fails or has no rows. */
 uint64_t clickhouse_number(struct clickhouse *client, const char *format, ...) PRINTF_LIKE(2);
-/* Inserts RowBinary rows, and waits until every shard has its share of them. It sends nothing if
- * there are no rows. */
+/* Inserts RowBinary rows, if there are any, and waits until every shard has its share of them. */
 void clickhouse_insert(struct clickhouse *client, const char *table_and_columns,
                        const struct buffer *rows);
 
+/* Runs statements without results on one node, over the native protocol; native.c explains why.
+ * Each statement in the buffer ends with a NUL. */
+void clickhouse_run_on_node(struct clickhouse *client, const char *host, unsigned port,
+                            struct buffer *statements);
+
 /* Returns false and fills err if a failure was recorded. The client is then ready for use again. */
 bool clickhouse_check(struct clickhouse *client, struct error *err);
-/* Records a failure, unless one is already recorded. `message` may be the text of a ClickHouse
+/* Records a failure, unless one is already recorded. The message may be the text of a ClickHouse
  * exception, which is then shortened to its cause. */
-void clickhouse_fail(struct clickhouse *client, int code, const char *message);
+void clickhouse_fail(struct clickhouse *client, int code, const char *format, ...) PRINTF_LIKE(3);
 /* Sets the curl options that every connection to ClickHouse needs, such as timeouts and TLS. */
 void clickhouse_prepare_handle(const struct clickhouse *client, CURL *curl);

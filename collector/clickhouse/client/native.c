@@ -12,12 +12,11 @@
  * The client announces a very early revision of the protocol, and servers then keep to that
  * revision. In it, a query needs no description of its client, and the response to DDL consists
  * only of progress, exception and end-of-stream packets. curl provides the connection and TLS. */
-#include "collector/clickhouse/client/native.h"
+#include "collector/clickhouse/client/client.h"
 
 #include <poll.h>
 
 #include "shared/base/clock.h"
-#include "shared/base/text.h"
 
 enum {
     REVISION = 54000,
@@ -45,19 +44,10 @@ struct node {
     struct buffer bytes;
 };
 
-static void node_deinit(struct node *node)
-{
-    curl_easy_cleanup(node->curl);
-    free(node->name);
-    buffer_deinit(&node->bytes);
-}
-
 static void fail(struct node *node, int code, const char *cause)
 {
-    const char *after_prefix = text_after(cause, "DB::Exception: ");
-    AUTO_FREE char *text =
-        string_format("on its node %s: %s", node->name, after_prefix ? after_prefix : cause);
-    clickhouse_fail(node->client, code, text);
+    clickhouse_fail(node->client, code, "on its node %s: %s", node->name,
+                    text_after(cause, EXCEPTION_PREFIX) ?: cause);
 }
 
 /* Sends or receives exactly `size` bytes, unless a failure is recorded first. */
@@ -166,12 +156,13 @@ static void run_statement(struct node *node, const char *sql)
     exchange(node, SERVER_END);
 }
 
-void native_run(struct clickhouse *client, const char *host, unsigned port, char *const *statements)
+void clickhouse_run_on_node(struct clickhouse *client, const char *host, unsigned port,
+                            struct buffer *statements)
 {
     if (client->failed)
         return;
-    SCOPED(node) node = {.client = client, .curl = curl_easy_init()};
-    node.name = string_format(strchr(host, ':') ? "[%s]:%u" : "%s:%u", host, port);
+    AUTO_FREE char *name = string_format(strchr(host, ':') ? "[%s]:%u" : "%s:%u", host, port);
+    struct node node = {.client = client, .name = name, .curl = curl_easy_init()};
     /* No HTTP is spoken here. The scheme only tells curl whether to start TLS. */
     AUTO_FREE char *url = string_format("http%s://%s", port == SECURE_PORT ? "s" : "", node.name);
     clickhouse_prepare_handle(client, node.curl);
@@ -184,6 +175,8 @@ void native_run(struct clickhouse *client, const char *host, unsigned port, char
         fail(&node, 0, curl_easy_strerror(code));
     else
         log_in(&node);
-    for (; *statements && !client->failed; statements++)
-        run_statement(&node, *statements);
+    for (char *sql = buffer_string(statements); *sql && !client->failed; sql += strlen(sql) + 1)
+        run_statement(&node, sql);
+    curl_easy_cleanup(node.curl);
+    buffer_deinit(&node.bytes);
 }

@@ -5,26 +5,23 @@
 #include "shared/base/cursor.h"
 #include "shared/base/text.h"
 
-static inline void row_put_uint(struct buffer *out, uint64_t value, size_t bytes)
-{
-    value = htole64(value);
-    memcpy(buffer_reserve(out, sizeof value), &value, sizeof value);
-    out->size += bytes;
-}
-
 static inline void row_put_8(struct buffer *out, uint64_t value)
 {
-    row_put_uint(out, value, sizeof(uint8_t));
+    buffer_append_byte(out, (uint8_t)value);
 }
 
 static inline void row_put_32(struct buffer *out, uint64_t value)
 {
-    row_put_uint(out, value, sizeof(uint32_t));
+    uint32_t little = htole32((uint32_t)value);
+    memcpy(buffer_reserve(out, sizeof little), &little, sizeof little);
+    out->size += sizeof little;
 }
 
 static inline void row_put_64(struct buffer *out, uint64_t value)
 {
-    row_put_uint(out, value, sizeof(uint64_t));
+    value = htole64(value);
+    memcpy(buffer_reserve(out, sizeof value), &value, sizeof value);
+    out->size += sizeof value;
 }
 
 static inline void row_put_text(struct buffer *out, const char *text)

@@ -5,10 +5,8 @@
 
 #include <inttypes.h>
 
-#include "collector/clickhouse/client/native.h"
 #include "collector/profile/profile.h"
 #include "shared/base/log.h"
-#include "shared/base/text.h"
 
 extern const char *const clickhouse_migrations[];
 
@@ -16,17 +14,6 @@ enum {
     CODE_NOT_CONFIGURED = 139,
     CODE_NO_ZOOKEEPER = 225,
 };
-
-struct strings {
-    ARRAY(char *) list;
-};
-
-static void strings_deinit(struct strings *strings)
-{
-    ARRAY_EACH (text, strings->list)
-        free(*text);
-    ARRAY_FREE(strings->list);
-}
 
 static char *copy_literal(const char *text)
 {
@@ -72,10 +59,10 @@ static void append_placeholder(struct buffer *out, const char *name, const char 
         append_array(out, profile_ending_names, COUNT_OF(profile_ending_names));
 }
 
-/* Splits a script into statements and fills in its placeholders, which are described at the top of
- * schema/clickhouse/0001-initial.sql. The list of statements ends with NULL. */
+/* Splits a script into statements, each of which ends with a NUL, and fills in the placeholders
+ * that are described at the top of schema/clickhouse/0001-initial.sql. */
 static void expand(const char *script, const char *database, const char *cluster,
-                   bool is_on_cluster, struct strings *statements)
+                   bool is_on_cluster, struct buffer *statements)
 {
     SCOPED_BUFFER sql = {0};
     bool needs_cluster = false;
@@ -89,29 +76,20 @@ static void expand(const char *script, const char *database, const char *cluster
             at += strcspn(at, "}");
         } else if (text_starts_with(at, ";\n")) {
             if (cluster || !needs_cluster)
-                ARRAY_PUSH(statements->list, string_copy(buffer_string(&sql)));
+                buffer_append(statements, buffer_string(&sql), sql.size + 1);
             sql.size = 0;
             needs_cluster = false;
         } else {
             buffer_append_byte(&sql, (uint8_t)*at);
         }
     }
-    ARRAY_PUSH(statements->list, NULL);
 }
 
-static void read_string(void *context, struct cursor *row)
+static void select_names(struct clickhouse *client, const char *sql, struct names *names)
 {
-    struct strings *strings = context;
-    struct cursor text = row_take_text(row);
-    if (!row->failed)
-        ARRAY_PUSH(strings->list, text_copy_utf8(text.at, text.left));
-}
-
-static void select_strings(struct clickhouse *client, const char *sql, struct strings *strings)
-{
-    clickhouse_run(client,
-                   &(struct clickhouse_request){sql, .needs_no_database = true,
-                                                .read_row = read_string, .context = strings});
+    struct clickhouse_request request = {sql, .needs_no_database = true,
+                                         .read_row = clickhouse_read_name, .context = names};
+    clickhouse_run(client, &request);
 }
 
 static void run_on_each_node(struct clickhouse *client, const char *cluster, const char *script)
@@ -120,36 +98,31 @@ static void run_on_each_node(struct clickhouse *client, const char *cluster, con
     AUTO_FREE char *sql = string_format("SELECT DISTINCT concat(toString(port), ' ', host_name) "
                                         "FROM system.clusters WHERE cluster = %s",
                                         literal);
-    SCOPED(strings) nodes = {0};
-    SCOPED(strings) statements = {0};
-    select_strings(client, sql, &nodes);
+    SCOPED(names) nodes = {0};
+    SCOPED_BUFFER statements = {0};
+    select_names(client, sql, &nodes);
     expand(script, client->database, cluster, false, &statements);
     ARRAY_EACH (node, nodes.list) {
         char *host;
         unsigned port = (unsigned)strtoul(*node, &host, 10);
-        native_run(client, text_trim(host), port, statements.list.items);
+        clickhouse_run_on_node(client, text_trim(host), port, &statements);
     }
-}
-
-/* Returns whether the recorded failure means that ON CLUSTER cannot work, because the cluster has
- * neither ZooKeeper nor Keeper. */
-static bool has_no_keeper(const struct clickhouse *client)
-{
-    return client->code == CODE_NOT_CONFIGURED || client->code == CODE_NO_ZOOKEEPER ||
-           strstr(client->error.text, "DDL background thread is not initialized");
 }
 
 static void run_everywhere(struct clickhouse *client, const char *cluster, const char *script)
 {
     if (client->failed)
         return;
-    SCOPED(strings) statements = {0};
+    SCOPED_BUFFER statements = {0};
     SCOPED_BUFFER ignored = {0};
     expand(script, client->database, cluster, cluster != NULL, &statements);
-    for (char **sql = statements.list.items; *sql; sql++)
-        clickhouse_run(client, &(struct clickhouse_request){*sql, .needs_no_database = true,
+    for (char *sql = buffer_string(&statements); *sql; sql += strlen(sql) + 1)
+        clickhouse_run(client, &(struct clickhouse_request){sql, .needs_no_database = true,
                                                             .output = &ignored});
-    if (cluster && client->failed && has_no_keeper(client)) {
+    /* ON CLUSTER does not work in a cluster that has neither ZooKeeper nor Keeper. */
+    bool has_no_keeper = client->code == CODE_NOT_CONFIGURED || client->code == CODE_NO_ZOOKEEPER ||
+                         strstr(client->error.text, "DDL background thread is not initialized");
+    if (cluster && client->failed && has_no_keeper) {
         client->failed = false;
         run_on_each_node(client, cluster, script);
     }
@@ -161,12 +134,9 @@ static void check_layout(struct clickhouse *client, const char *cluster)
     AUTO_FREE char *sql = string_format(
         "SELECT engine FROM system.tables WHERE database = '%s' AND name = '_samples'",
         client->database);
-    SCOPED(strings) engines = {0};
-    select_strings(client, sql, &engines);
-    if (engines.list.count == 0)
-        return;
-    bool is_distributed = strcmp(engines.list.items[0], "Distributed") == 0;
-    if (is_distributed != (cluster != NULL))
+    SCOPED(names) engines = {0};
+    select_names(client, sql, &engines);
+    if (engines.list.count > 0 && names_has(&engines, "Distributed") != (cluster != NULL))
         clickhouse_fail(
             client, 0,
             cluster ? "its tables were made for one server; drop --clickhouse-cluster, or "
@@ -197,13 +167,11 @@ void tables_check_schema(struct clickhouse *client)
                           "SELECT max(toUInt64OrZero(extract(name, '^_needs_schema_([0-9]+)$'))) "
                           "FROM system.tables WHERE database = '%s'",
                           client->database);
-    if (needed <= known)
-        return;
-    AUTO_FREE char *message =
-        string_format("the database %s needs a newer release of farstack (schema %" PRIu64
-                      ", and this one knows %" PRIu64 "); upgrade farstack",
-                      client->database, needed, known);
-    clickhouse_fail(client, 0, message);
+    if (needed > known)
+        clickhouse_fail(client, 0,
+                        "the database %s needs a newer release of farstack (schema %" PRIu64
+                        ", and this one knows %" PRIu64 "); upgrade farstack",
+                        client->database, needed, known);
 }
 
 void tables_migrate(struct clickhouse *client, const char *cluster)
@@ -238,9 +206,9 @@ bool tables_expire(struct clickhouse *client, const char *cluster, int64_t cutof
         "AND toInt64OrZero(partition_id) < %" PRId64 " GROUP BY table, partition_id "
         "ORDER BY table NOT LIKE '_samples%%', table LIKE '_voided%%'",
         parts, client->database, cutoff / CLICKHOUSE_DAY_S);
-    SCOPED(strings) drops = {0};
+    SCOPED(names) drops = {0};
     SCOPED_BUFFER script = {0};
-    select_strings(client, sql, &drops);
+    select_names(client, sql, &drops);
     ARRAY_EACH (drop, drops.list)
         buffer_append_string(&script, *drop);
     if (script.size > 0)

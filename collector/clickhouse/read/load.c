@@ -9,7 +9,6 @@
 #include <inttypes.h>
 
 #include "collector/clickhouse/client/tables.h"
-#include "collector/clickhouse/read/stacks.h"
 #include "collector/profile/load.h"
 
 /* ClickHouse's sums wrap around on overflow. The high and low halves of the weights are therefore
@@ -19,11 +18,21 @@
  * capped by the time from the start of the first to the end of the last. */
 #define WATCHED "least(sum(watched_ms), greatest(max(end_ms) - min(first_ms), 0))"
 
+/* A stack that has selected samples. */
+struct selected_stack {
+    uint64_t id;
+    struct cost cost;
+    size_t first_location; /* Where its locations start in stack_locations. */
+    uint32_t depth;        /* 0 until the stack has been fetched. */
+    uint32_t built;        /* What builder_end_stack returned for it. */
+    enum stack_ending ending;
+};
+
 struct load {
     struct profile_load common;
     struct clickhouse *client;
     struct map bucket_numbers; /* Maps a time and a duration to the bucket's index plus one. */
-    struct selected_stacks stacks;
+    ARRAY(struct selected_stack) stacks;
     uint32_t first_day, last_day; /* The range of partitions that hold the selected samples. */
     struct buffer scratch;
     /* These are SQL conditions. on_series selects by field and label. on_hosts selects the event,
@@ -36,20 +45,15 @@ static void load_deinit(struct load *load)
 {
     profile_load_deinit(&load->common);
     map_deinit(&load->bucket_numbers);
-    ARRAY_FREE(load->stacks.list);
+    ARRAY_FREE(load->stacks);
     buffer_deinit(&load->scratch);
     free(load->on_series);
     free(load->on_hosts);
     free(load->on_range);
 }
 
-static void append_field(struct buffer *sql, enum field field)
-{
-    buffer_append_string(sql, field == FIELD_PID ? "if(pid < 0, '', toString(pid))"
-                                                 : field_names[field]);
-}
-
-/* For a missing key indexOf returns 0, and element 0 of an array is the empty string. */
+/* Appends the SQL for the value of a label. For a missing key indexOf returns 0, and element 0 of
+ * an array is the empty string. */
 static void append_label(struct buffer *sql, const char *key)
 {
     buffer_append_string(sql, "label_values[indexOf(label_keys, ");
@@ -57,17 +61,21 @@ static void append_label(struct buffer *sql, const char *key)
     buffer_append_string(sql, ")]");
 }
 
+static const char *field_sql(enum field field)
+{
+    return field == FIELD_PID ? "if(pid < 0, '', toString(pid))" : field_names[field];
+}
+
 static void append_field_condition(struct buffer *sql, const struct filter *filter,
                                    enum field field)
 {
     const char *before = " AND (";
     ARRAY_EACH (value, filter->values[field]) {
-        buffer_append_string(sql, before);
         if (filter_is_prefix(field, *value))
-            buffer_printf(sql, "substring(%s, 1, %zu)", field_names[field], strlen(*value));
+            buffer_printf(sql, "%ssubstring(%s, 1, %zu) = ", before, field_sql(field),
+                          strlen(*value));
         else
-            append_field(sql, field);
-        buffer_append_string(sql, " = ");
+            buffer_printf(sql, "%s%s = ", before, field_sql(field));
         sql_append_literal(sql, *value);
         before = " OR ";
     }
@@ -102,8 +110,7 @@ static char *series_condition(const struct filter *filter)
     return buffer_take_string(&sql);
 }
 
-/* Returns an SQL condition on `event`, `time` and `duration`. The caller frees it. */
-static char *time_condition(const struct filter *filter, const char *event)
+static char *hosts_condition(const struct filter *filter, const char *event, const char *on_series)
 {
     struct buffer sql = {0};
     buffer_append_string(&sql, "event = ");
@@ -112,6 +119,10 @@ static char *time_condition(const struct filter *filter, const char *event)
         buffer_printf(&sql, " AND time + duration > %" PRId64, filter->since);
     if (filter->has_until)
         buffer_printf(&sql, " AND time < %" PRId64, filter->until);
+    buffer_append_string(&sql, " AND " IS_NOT_VOIDED);
+    if (filter_narrows_series(filter))
+        buffer_printf(&sql, " AND host GLOBAL IN (SELECT DISTINCT host FROM _series WHERE %s)",
+                      on_series);
     return buffer_take_string(&sql);
 }
 
@@ -154,28 +165,12 @@ static void read_bucket_weight(void *context, struct cursor *row)
     load->common.buckets.items[number - 1].is_shared = is_shared;
 }
 
-static void select_bucket_weights(struct load *load)
-{
-    ARRAY_EACH (bucket, load->common.buckets)
-        bucket->weight = 0;
-    clickhouse_select(load->client, read_bucket_weight, load,
-                      "SELECT time, duration, sumIf(weight, %s), countIf(NOT (%s)) > 0 "
-                      "FROM _samples WHERE %s GROUP BY time, duration",
-                      load->on_series, load->on_series, load->on_range);
-}
-
 static void select_buckets(void *context)
 {
     struct load *load = context;
     const struct filter *filter = load->common.builder.request->filter;
-    AUTO_FREE char *on_time = time_condition(filter, load->common.builder.profile->event);
     load->on_series = series_condition(filter);
-    if (filter_narrows_series(filter))
-        load->on_hosts = string_format("%s AND " IS_NOT_VOIDED " AND host GLOBAL IN "
-                                       "(SELECT DISTINCT host FROM _series WHERE %s)",
-                                       on_time, load->on_series);
-    else
-        load->on_hosts = string_format("%s AND " IS_NOT_VOIDED, on_time);
+    load->on_hosts = hosts_condition(filter, load->common.builder.profile->event, load->on_series);
     clickhouse_select(load->client, read_bucket, load,
                       "SELECT time, duration, max(watched), max(samples) > 0, min(first_day), "
                       "max(last_day) FROM (SELECT time, duration, " WATCHED " AS watched, "
@@ -191,27 +186,227 @@ static void select_buckets(void *context)
     load->on_range = string_format(
         "%s AND hour BETWEEN %" PRId64 " AND %" PRId64 " AND time BETWEEN %" PRId64 " AND %" PRId64,
         load->on_hosts, first / CLICKHOUSE_HOUR_S, last / CLICKHOUSE_HOUR_S, first, last);
-    if (filter_narrows_series(filter))
-        select_bucket_weights(load);
+    if (!filter_narrows_series(filter))
+        return;
+    ARRAY_EACH (bucket, load->common.buckets)
+        bucket->weight = 0;
+    clickhouse_select(load->client, read_bucket_weight, load,
+                      "SELECT time, duration, sumIf(weight, %s), countIf(NOT (%s)) > 0 "
+                      "FROM _samples WHERE %s GROUP BY time, duration",
+                      load->on_series, load->on_series, load->on_range);
+}
+
+/* The state of read_stacks. One query fetches the location ids of the stacks, and a second fetches
+ * the frames of those locations. Each uploads the ids that it needs as the table `given`. */
+struct fetch {
+    struct load *load;
+    struct map stack_numbers; /* Maps a stack's id to its index plus one, until they are sorted. */
+    /* The locations of all stacks, each stack leaf first, as indexes into `locations`. */
+    ARRAY(uint32_t) stack_locations;
+    ARRAY(struct built_location) locations;
+    struct map location_numbers; /* Maps a location's id to its index plus one. */
+    struct buffer ids;           /* The ids that the next query fetches, as RowBinary. */
+    struct buffer name, module, build_id, file; /* Scratch space for the strings of one frame. */
+};
+
+static void fetch_deinit(struct fetch *fetch)
+{
+    map_deinit(&fetch->stack_numbers);
+    ARRAY_FREE(fetch->stack_locations);
+    ARRAY_FREE(fetch->locations);
+    map_deinit(&fetch->location_numbers);
+    struct buffer *buffers[] = {&fetch->ids, &fetch->name, &fetch->module, &fetch->build_id,
+                                &fetch->file};
+    for (size_t i = 0; i < COUNT_OF(buffers); i++)
+        buffer_deinit(buffers[i]);
 }
 
 static void read_stack_cost(void *context, struct cursor *row)
 {
-    struct load *load = context;
+    struct fetch *fetch = context;
     uint64_t id = cursor_u64(row);
     struct cost cost = take_cost(row);
-    if (!row->failed)
-        ARRAY_PUSH(load->stacks.list, (struct selected_stack){.id = id, .cost = cost});
+    if (row->failed)
+        return;
+    ARRAY_PUSH(fetch->load->stacks, (struct selected_stack){.id = id, .cost = cost});
+    map_put(&fetch->stack_numbers, MAP_KEY(0, id), fetch->load->stacks.count);
+    row_put_64(&fetch->ids, id);
+}
+
+static void add_location(struct fetch *fetch, uint64_t id)
+{
+    uint64_t *number = map_slot(&fetch->location_numbers, MAP_KEY(0, id));
+    if (!*number) {
+        ARRAY_PUSH(fetch->locations, (struct built_location){0});
+        *number = fetch->locations.count;
+    }
+    ARRAY_PUSH(fetch->stack_locations, (uint32_t)*number - 1);
+}
+
+/* The same stack can be returned several times: once for each day that uses it, and once for each
+ * collector until ClickHouse merges their rows. Only the first row is used. */
+static void read_stack(void *context, struct cursor *row)
+{
+    struct fetch *fetch = context;
+    uint64_t number = map_get(&fetch->stack_numbers, MAP_KEY(0, cursor_u64(row)));
+    enum stack_ending ending = cursor_u8(row);
+    uint64_t depth = cursor_varint(row);
+    const uint8_t *bytes = cursor_take_array(row, depth, sizeof(uint64_t));
+    if (row->failed || !number)
+        return;
+    struct selected_stack *stack = &fetch->load->stacks.items[number - 1];
+    if (stack->depth > 0)
+        return;
+    stack->first_location = fetch->stack_locations.count;
+    stack->depth = (uint32_t)depth;
+    stack->ending = ending;
+    for (struct cursor ids = cursor_over(bytes, depth * sizeof(uint64_t)); ids.left > 0;)
+        add_location(fetch, cursor_u64(&ids));
+}
+
+/* Skips over an array of strings, and returns a cursor at its first string. */
+static struct cursor take_texts(struct cursor *row, uint64_t *count)
+{
+    *count = cursor_varint(row);
+    struct cursor first = *row;
+    for (uint64_t i = 0; i < *count && !row->failed; i++)
+        row_take_text(row);
+    return first;
+}
+
+/* The views need a name for every frame, so a frame without one is stored as module+0xOFFSET with
+ * an empty symbol. This turns such a frame back into its offset. */
+static struct frame decode_frame(const char *name, bool has_symbol)
+{
+    const char *offset = has_symbol ? NULL : strrchr(name, '+');
+    if (offset && text_starts_with(offset, "+0x"))
+        return (struct frame){.start = strtoull(offset + 1, NULL, 16)};
+    return (struct frame){.function = name};
+}
+
+static void read_location(void *context, struct cursor *row)
+{
+    struct fetch *fetch = context;
+    uint64_t count, ignored;
+    struct cursor module_name = row_take_text(row);
+    struct cursor build_id = row_take_text(row);
+    struct cursor names = take_texts(row, &count);
+    struct cursor symbols = take_texts(row, &ignored);
+    struct cursor files = take_texts(row, &ignored);
+    struct cursor lines = cursor_split(row, cursor_varint(row) * sizeof(uint32_t));
+    enum code_kind kind = cursor_u8(row);
+    uint64_t address = cursor_u64(row);
+    uint64_t number = map_get(&fetch->location_numbers, MAP_KEY(0, cursor_u64(row)));
+    if (row->failed || !number)
+        return;
+
+    struct builder *builder = &fetch->load->common.builder;
+    struct module module = {kind, row_text(module_name, &fetch->module),
+                            row_text(build_id, &fetch->build_id)};
+    count = MIN(count, BUILDER_MAX_LOCATION_FRAMES);
+    for (uint64_t level = 0; level < count; level++) {
+        const char *name = row_text(row_take_text(&names), &fetch->name);
+        struct frame frame = decode_frame(name, row_take_text(&symbols).left > 0);
+        builder_add_frame(builder, &fetch->locations.items[number - 1],
+                          builder_function(builder, &module, &frame), level + 1 < count);
+        if (builder_needs_lines(builder)) {
+            frame.file = row_text(row_take_text(&files), &fetch->file);
+            frame.line = cursor_u32(&lines);
+            builder_set_line(builder, &module, address, &frame);
+        }
+    }
+}
+
+/* A stack or a location can be missing if a shard lost its disk, or if its day is being dropped. It
+ * gets a placeholder frame, so that its samples still count. No real location has the id 0. */
+static void replace_missing(struct fetch *fetch)
+{
+    ARRAY_EACH (stack, fetch->load->stacks) {
+        if (stack->depth > 0)
+            continue;
+        stack->first_location = fetch->stack_locations.count;
+        stack->depth = 1;
+        stack->ending = ENDING_BAD_DATA;
+        add_location(fetch, 0);
+    }
+    ARRAY_EACH (location, fetch->locations)
+        if (location->depth == 0)
+            builder_add_absent_frame(&fetch->load->common.builder, location);
+}
+
+/* Returns the location at a level of a stack, where level 0 is the outermost. */
+static uint32_t location_at(const struct fetch *fetch, const struct selected_stack *stack,
+                            uint32_t level)
+{
+    return fetch->stack_locations.items[stack->first_location + stack->depth - 1 - level];
+}
+
+/* Returns how many outermost locations two stacks have in common. */
+static uint32_t count_shared(const struct fetch *fetch, const struct selected_stack *a,
+                             const struct selected_stack *b)
+{
+    uint32_t level = 0, most = MIN(a->depth, b->depth);
+    while (level < most && location_at(fetch, a, level) == location_at(fetch, b, level))
+        level++;
+    return level;
+}
+
+/* Sorts stacks into the order in which the builder can share the most nodes between them. */
+static int compare_stacks(const void *left, const void *right, void *fetch)
+{
+    const struct selected_stack *a = left, *b = right;
+    if (a->ending != b->ending)
+        return COMPARE(a->ending, b->ending);
+    uint32_t level = count_shared(fetch, a, b);
+    if (level == a->depth || level == b->depth)
+        return COMPARE(a->depth, b->depth);
+    return COMPARE(location_at(fetch, a, level), location_at(fetch, b, level));
+}
+
+static void fetch_given(struct fetch *fetch, const char *sql, clickhouse_row_reader *read_row)
+{
+    struct clickhouse_request request = {sql, .given_rows = &fetch->ids,
+                                         .given_columns = "id UInt64", .read_row = read_row,
+                                         .context = fetch};
+    clickhouse_run(fetch->load->client, &request);
+    fetch->ids.size = 0;
 }
 
 static void read_stacks(void *context)
 {
     struct load *load = context;
-    clickhouse_select(load->client, read_stack_cost, load,
+    struct builder *builder = &load->common.builder;
+    SCOPED(fetch) fetch = {.load = load};
+    clickhouse_select(load->client, read_stack_cost, &fetch,
                       "SELECT stack_id, " COST " FROM _samples WHERE %s AND %s GROUP BY stack_id",
                       load->on_range, load->on_series);
-    selected_stacks_build(&load->stacks, load->client, load->first_day, load->last_day,
-                          &load->common.builder);
+    if (load->stacks.count == 0)
+        return;
+    AUTO_FREE char *sql = string_format("SELECT id, ending, locations FROM _stacks WHERE day "
+                                        "BETWEEN %u AND %u AND id IN (SELECT id FROM given)",
+                                        load->first_day, load->last_day);
+    fetch_given(&fetch, sql, read_stack);
+
+    MAP_EACH (entry, &fetch.location_numbers)
+        row_put_64(&fetch.ids, entry->key.low);
+    fetch_given(
+        &fetch,
+        "SELECT argMax((module, build_id, functions, symbols, files, lines, kind, address), "
+        "version), id FROM _locations WHERE id IN (SELECT id FROM given) GROUP BY id",
+        read_location);
+    if (load->client->failed)
+        return;
+    replace_missing(&fetch);
+
+    qsort_r(load->stacks.items, load->stacks.count, sizeof *load->stacks.items, compare_stacks,
+            &fetch);
+    ARRAY_EACH (stack, load->stacks) {
+        uint32_t level = stack > load->stacks.items ? count_shared(&fetch, stack - 1, stack) : 0;
+        builder_begin_stack(builder, level);
+        for (; level < stack->depth; level++)
+            builder_push(builder, &fetch.locations.items[location_at(&fetch, stack, level)]);
+        stack->built = builder_end_stack(builder, stack->ending, stack->cost);
+    }
 }
 
 /* A row has the name of a group, the start of a time step, the builder's number for the stack plus
@@ -234,51 +429,40 @@ static void read_group_cost(void *context, struct cursor *row)
         builder_add_cost(builder, group, stack - 1, cost);
 }
 
-/* Appends the columns group_name and step. */
-static void append_group_columns(struct buffer *sql, const struct builder *builder)
-{
-    const char *group_by = builder->request->group_by;
-    if (!group_by)
-        buffer_append_string(sql, "''");
-    else if (field_by_name(group_by) == FIELD_COUNT)
-        append_label(sql, group_by);
-    else
-        append_field(sql, field_by_name(group_by));
-    buffer_append_string(sql, " AS group_name, ");
-    if (builder->request->time_steps)
-        buffer_printf(sql, "toInt64(time - (time - (%" PRId64 ")) %% %" PRId64 ") AS step",
-                      builder->profile->groups.items[0].time, builder->profile->step_s);
-    else
-        buffer_append_string(sql, "toInt64(0) AS step");
-}
-
 static void read_group_costs(void *context)
 {
     struct load *load = context;
-    bool has_stacks = builder_needs_stacks(&load->common.builder);
-    if (has_stacks && load->stacks.list.count == 0)
+    const struct builder *builder = &load->common.builder;
+    const char *group_by = builder->request->group_by;
+    bool has_stacks = builder_needs_stacks(builder);
+    if (has_stacks && load->stacks.count == 0)
         return;
     SCOPED_BUFFER sql = {0};
     buffer_append_string(&sql, "SELECT ");
-    append_group_columns(&sql, &load->common.builder);
+    if (group_by && field_by_name(group_by) == FIELD_COUNT)
+        append_label(&sql, group_by);
+    else
+        buffer_append_string(&sql, group_by ? field_sql(field_by_name(group_by)) : "''");
+    if (builder->request->time_steps)
+        buffer_printf(&sql, " AS group_name, toInt64(time - (time - (%" PRId64 ")) %% %" PRId64 ")",
+                      builder->profile->groups.items[0].time, builder->profile->step_s);
+    else
+        buffer_append_string(&sql, " AS group_name, toInt64(0)");
     buffer_printf(&sql,
-                  ", %s AS stack, " COST " FROM _samples %s WHERE %s AND %s "
+                  " AS step, %s AS stack, " COST " FROM _samples %s WHERE %s AND %s "
                   "GROUP BY group_name, step, stack",
                   has_stacks ? "built" : "toUInt32(1)",
                   has_stacks ? "ANY LEFT JOIN given USING (stack_id)" : "", load->on_range,
                   load->on_series);
     SCOPED_BUFFER numbers = {0};
-    ARRAY_EACH (stack, load->stacks.list) {
+    ARRAY_EACH (stack, load->stacks) {
         row_put_64(&numbers, stack->id);
         row_put_32(&numbers, stack->built + 1);
     }
-    struct clickhouse_request request = {
-        .sql = buffer_string(&sql),
-        .given_rows = has_stacks ? &numbers : NULL,
-        .given_columns = "stack_id UInt64, built UInt32",
-        .read_row = read_group_cost,
-        .context = load,
-    };
+    struct clickhouse_request request = {buffer_string(&sql),
+                                         .given_rows = has_stacks ? &numbers : NULL,
+                                         .given_columns = "stack_id UInt64, built UInt32",
+                                         .read_row = read_group_cost, .context = load};
     clickhouse_run(load->client, &request);
 }
 
@@ -295,8 +479,7 @@ static void read_host_time(void *context, struct cursor *row)
                                    watched_ms);
 }
 
-/* A row for each host and bucket could be millions of rows, so the server adds up each host's
- * buckets into one interval. */
+/* The server adds up each host's buckets into one interval, to avoid sending millions of rows. */
 static void read_host_times(void *context)
 {
     struct load *load = context;
@@ -312,7 +495,7 @@ void clickhouse_load_profile(struct clickhouse *client, const struct profile_req
 {
     static const struct load_steps steps = {select_buckets, read_stacks, read_group_costs,
                                             read_host_times};
-    SCOPED(load) load = {.common.builder = {request, profile}, .client = client};
-    load.first_day = UINT32_MAX;
+    SCOPED(load)
+    load = {.common.builder = {request, profile}, .client = client, .first_day = UINT32_MAX};
     profile_load_run(&load.common, &steps, &load);
 }

@@ -1,13 +1,16 @@
 #include "collector/clickhouse/source.h"
 
+#include <errno.h>
 #include <inttypes.h>
 
 #include "collector/clickhouse/client/tables.h"
 #include "collector/clickhouse/read/load.h"
-#include "collector/clickhouse/read/user_sql.h"
 
 enum {
-    MAX_LOAD_ATTEMPTS = 5
+    MAX_LOAD_ATTEMPTS = 5,
+    RESTRICTED_SQL_BYTES = 32 * MIB,
+    RESTRICTED_SQL_S = 300,
+    CODE_READONLY = 164,
 };
 
 struct clickhouse_source {
@@ -32,9 +35,9 @@ static uint64_t count_voided(struct clickhouse *client)
                              client->database);
 }
 
-/* A profile takes several queries, and ClickHouse has no snapshot that spans them. Samples that
- * arrive in between do no harm. But if a collector voids an insert and repeats it in between, its
- * samples could count twice, so the profile is then loaded again. */
+/* A profile takes several queries, and ClickHouse has no snapshot that spans them. New samples do
+ * no harm, but an insert that is voided and repeated meanwhile could count twice, and then the
+ * profile is loaded again. */
 static bool get_profile(struct source *source, const struct profile_request *request,
                         struct profile *profile, struct error *err)
 {
@@ -52,19 +55,6 @@ static bool get_profile(struct source *source, const struct profile_request *req
     return clickhouse_check(client, err);
 }
 
-/* Reads a string from a row into a set, and returns the set's copy. */
-static const char *take_string(struct cursor *row, struct names *strings)
-{
-    SCOPED_BUFFER scratch = {0};
-    struct cursor text = row_take_text(row);
-    return row->failed ? "" : names_copy(strings, row_text(text, &scratch));
-}
-
-static void read_value(void *values, struct cursor *row)
-{
-    take_string(row, values);
-}
-
 static bool get_values(struct source *source, unsigned kind, struct names *values,
                        struct error *err)
 {
@@ -80,7 +70,7 @@ static bool get_values(struct source *source, unsigned kind, struct names *value
         [VALUES_OF_LABELS] = ("SELECT DISTINCT concat(k, '=', v) AS pair FROM _series "
                               "ARRAY JOIN label_keys AS k, label_values AS v ORDER BY pair"),
     };
-    clickhouse_select(client_of(source), read_value, values, "%s", queries[kind]);
+    clickhouse_select(client_of(source), clickhouse_read_name, values, "%s", queries[kind]);
     return clickhouse_check(client_of(source), err);
 }
 
@@ -102,20 +92,14 @@ static bool get_span(struct source *source, int64_t *start, int64_t *end, struct
     return clickhouse_check(client_of(source), err);
 }
 
-/* `latest` is a tuple, whose members are listed in the view _merged_hosts. */
-#define HOSTS_SQL                                                                            \
-    "SELECT host, latest.1, latest.2, latest.3, latest.4, latest.5, is_imported, latest.7, " \
-    "all_sampled, all_lost, latest.8 FROM _merged_hosts"
-
 static void read_host(void *context, struct cursor *row)
 {
     struct status_facts *facts = context;
-    struct host_facts host = {0};
-    host.name = take_string(row, &facts->strings);
-    host.arch = take_string(row, &facts->strings);
-    host.kernel = take_string(row, &facts->strings);
-    host.cpu_model = take_string(row, &facts->strings);
-    host.agent_version = take_string(row, &facts->strings);
+    struct host_facts host = {.name = clickhouse_take_name(row, &facts->strings)};
+    host.arch = clickhouse_take_name(row, &facts->strings);
+    host.kernel = clickhouse_take_name(row, &facts->strings);
+    host.cpu_model = clickhouse_take_name(row, &facts->strings);
+    host.agent_version = clickhouse_take_name(row, &facts->strings);
     host.cpus = (int64_t)cursor_u64(row);
     host.is_imported = cursor_u64(row) != 0;
     host.last_seen = (int64_t)cursor_u64(row);
@@ -126,35 +110,22 @@ static void read_host(void *context, struct cursor *row)
         ARRAY_PUSH(facts->hosts, host);
 }
 
-#define LOSSES_SQL                                                                         \
-    "SELECT host, event, reason, sum(count), max(time) FROM _losses WHERE time > %" PRId64 \
-    " AND " IS_NOT_VOIDED " GROUP BY host, event, reason"
-
 static void read_loss(void *context, struct cursor *row)
 {
     struct status_facts *facts = context;
-    struct loss_facts loss = {0};
-    loss.host = take_string(row, &facts->strings);
-    loss.event = take_string(row, &facts->strings);
-    loss.reason = take_string(row, &facts->strings);
+    struct loss_facts loss = {.host = clickhouse_take_name(row, &facts->strings)};
+    loss.event = clickhouse_take_name(row, &facts->strings);
+    loss.reason = clickhouse_take_name(row, &facts->strings);
     loss.count = (int64_t)cursor_u64(row);
     loss.last_time = (int64_t)cursor_u64(row);
     if (!row->failed)
         ARRAY_PUSH(facts->losses, loss);
 }
 
-#define STACK_COUNTS_SQL                                                           \
-    "SELECT event, method, ending, sum(stack_count) "                              \
-    "FROM (SELECT event, stack_id AS id, sum(count) AS stack_count FROM _samples " \
-    "WHERE " IS_NOT_VOIDED " GROUP BY event, id) AS sums "                         \
-    "ANY LEFT JOIN (SELECT id, method, ending FROM _stacks) AS walked USING (id) " \
-    "GROUP BY event, method, ending"
-
 static void read_stack_count(void *context, struct cursor *row)
 {
     struct status_facts *facts = context;
-    struct stack_facts stacks = {0};
-    stacks.event = take_string(row, &facts->strings);
+    struct stack_facts stacks = {.event = clickhouse_take_name(row, &facts->strings)};
     stacks.method = cursor_u8(row);
     stacks.ending = cursor_u8(row);
     stacks.count = (int64_t)cursor_u64(row);
@@ -165,8 +136,7 @@ static void read_stack_count(void *context, struct cursor *row)
 static void read_binary_state(void *context, struct cursor *row)
 {
     struct status_facts *facts = context;
-    struct state_facts binaries = {0};
-    binaries.state = take_string(row, &facts->strings);
+    struct state_facts binaries = {.state = clickhouse_take_name(row, &facts->strings)};
     binaries.count = (int64_t)cursor_u64(row);
     if (!row->failed)
         ARRAY_PUSH(facts->binary_states, binaries);
@@ -176,10 +146,21 @@ static bool get_status_facts(struct source *source, int64_t losses_since,
                              struct status_facts *facts, struct error *err)
 {
     struct clickhouse *client = client_of(source);
-    clickhouse_select(client, read_host, facts, HOSTS_SQL);
+    /* `latest` is a tuple, whose members are listed in the view _merged_hosts. */
+    clickhouse_select(client, read_host, facts,
+                      "SELECT host, latest.1, latest.2, latest.3, latest.4, latest.5, is_imported, "
+                      "latest.7, all_sampled, all_lost, latest.8 FROM _merged_hosts");
     /* losses_since may be INT64_MIN, so it is clamped before 1 is subtracted. */
-    clickhouse_select(client, read_loss, facts, LOSSES_SQL, MAX(losses_since, -INT64_MAX / 2) - 1);
-    clickhouse_select(client, read_stack_count, facts, STACK_COUNTS_SQL);
+    clickhouse_select(client, read_loss, facts,
+                      "SELECT host, event, reason, sum(count), max(time) FROM _losses "
+                      "WHERE time > %" PRId64 " AND " IS_NOT_VOIDED " GROUP BY host, event, reason",
+                      MAX(losses_since, -INT64_MAX / 2) - 1);
+    clickhouse_select(client, read_stack_count, facts,
+                      "SELECT event, method, ending, sum(stack_count) "
+                      "FROM (SELECT event, stack_id AS id, sum(count) AS stack_count FROM _samples "
+                      "WHERE " IS_NOT_VOIDED " GROUP BY event, id) AS sums "
+                      "ANY LEFT JOIN (SELECT id, method, ending FROM _stacks) AS walked USING (id) "
+                      "GROUP BY event, method, ending");
     clickhouse_select(client, read_binary_state, facts,
                       "SELECT best.2 AS state, count() FROM _merged_binaries GROUP BY state");
     return clickhouse_check(client, err);
@@ -196,13 +177,12 @@ static bool get_pending(struct source *source, struct pending_work *pending, str
 static void read_binary(void *context, struct cursor *row)
 {
     struct binary_list *list = context;
-    struct binary_facts binary = {0};
-    binary.build_id = take_string(row, &list->strings);
-    binary.name = take_string(row, &list->strings);
-    binary.state = take_string(row, &list->strings);
-    binary.origin = take_string(row, &list->strings);
-    binary.last_error = take_string(row, &list->strings);
-    binary.path = take_string(row, &list->strings);
+    struct binary_facts binary = {.build_id = clickhouse_take_name(row, &list->strings)};
+    binary.name = clickhouse_take_name(row, &list->strings);
+    binary.state = clickhouse_take_name(row, &list->strings);
+    binary.origin = clickhouse_take_name(row, &list->strings);
+    binary.last_error = clickhouse_take_name(row, &list->strings);
+    binary.path = clickhouse_take_name(row, &list->strings);
     binary.bytes = (int64_t)cursor_u64(row);
     if (!row->failed)
         ARRAY_PUSH(list->binaries, binary);
@@ -216,38 +196,115 @@ static bool get_binary_list(struct source *source, struct binary_list *list, str
     return clickhouse_check(client_of(source), err);
 }
 
+/* 64-bit integers arrive as strings. A UInt64 that is too large for a cell is kept as text. */
+static void add_integer(struct table *table, const char *digits)
+{
+    errno = 0;
+    long long value = strtoll(digits, NULL, 10);
+    if (errno)
+        table_add_text(table, digits);
+    else
+        table_add_integer(table, value);
+}
+
+static void add_cell(struct table *table, const json_t *value, const char *type)
+{
+    type = text_after(type, "Nullable(") ?: type;
+    if (!value || json_is_null(value)) {
+        table_add_null(table);
+    } else if (json_is_number(value) && (json_is_real(value) || text_starts_with(type, "Float"))) {
+        table_add_real(table, json_number_value(value));
+    } else if (json_is_integer(value)) {
+        table_add_integer(table, json_integer_value(value));
+    } else if (json_is_string(value) &&
+               (text_starts_with(type, "Int") || text_starts_with(type, "UInt"))) {
+        add_integer(table, json_string_value(value));
+    } else if (json_is_string(value)) {
+        table_add_text_n(table, json_string_value(value), json_string_length(value));
+    } else {
+        AUTO_FREE char *text = json_dumps(value, JSON_ENCODE_ANY | JSON_COMPACT);
+        table_add_text(table, text ? text : "");
+    }
+}
+
+static const char *column_property(const json_t *columns, size_t index, const char *key)
+{
+    return json_string_value(json_object_get(json_array_get(columns, index), key)) ?: "";
+}
+
+static void parse_result(struct clickhouse *client, struct buffer *text, size_t limit,
+                         struct table *table)
+{
+    json_auto_t *result = json_loadb(buffer_string(text), text->size, JSON_ALLOW_NUL, NULL);
+    const json_t *columns = json_object_get(result, "meta");
+    const json_t *rows = json_object_get(result, "data");
+    if (!columns || (json_array_size(rows) > 0 && !json_is_array(json_array_get(rows, 0)))) {
+        clickhouse_fail(client, 0, "the result is no table; give one SELECT, without a FORMAT");
+        return;
+    }
+    for (size_t i = 0; i < json_array_size(columns); i++)
+        sql_result_add_column(table, column_property(columns, i, "name"));
+    for (size_t row = 0; row < json_array_size(rows) && (!limit || row < limit); row++)
+        for (size_t i = 0; i < table->columns.count; i++)
+            add_cell(table, json_array_get(json_array_get(rows, row), i),
+                     column_property(columns, i, "type"));
+}
+
+/* The columns of a user's query can have any type, so its result is fetched as JSON. */
 static bool run_sql(struct source *source, const struct sql_request *request,
                     struct renderer *renderer, struct error *err)
 {
-    return clickhouse_run_user_sql(client_of(source), request, renderer, err);
+    struct clickhouse *client = client_of(source);
+    if (!request->text[strspn(request->text, " \t\r\n;")])
+        return error_set(err, ERROR_USAGE, "the query is empty; try 'SELECT * FROM hosts'");
+    SCOPED_BUFFER settings = {0};
+    buffer_append_string(&settings,
+                         "&default_format=JSONCompact&output_format_json_quote_64bit_integers=1");
+    if (request->is_restricted) {
+        buffer_printf(&settings, "&max_result_rows=%d&max_result_bytes=%d&max_execution_time=%d",
+                      RESTRICTED_SQL_ROWS, RESTRICTED_SQL_BYTES, RESTRICTED_SQL_S);
+        /* The server limits only the size in its own memory, and the JSON can be far larger. */
+        client->max_output_bytes = RESTRICTED_SQL_BYTES;
+    }
+    /* Besides refusing writes, readonly=1 keeps the query from changing the limits above, and from
+     * reaching files and other servers through table functions. */
+    buffer_append_string(&settings, "&readonly=1");
+    SCOPED_BUFFER text = {0};
+    clickhouse_run(client, &(struct clickhouse_request){request->text, buffer_string(&settings),
+                                                        .output = &text});
+    SCOPED(table) table = {0};
+    parse_result(client, &text, request->limit, &table);
+    buffer_deinit(&text);
+    if (clickhouse_check(client, err)) {
+        render_table(renderer, &table);
+        return true;
+    }
+    if (client->code == CODE_READONLY)
+        return error_set(err, ERROR_INPUT, "SQL is read-only here; use SELECT on the views");
+    if (client->code != 0) /* The server was reached, and it rejected the query. */
+        err->kind = ERROR_INPUT;
+    return false;
 }
 
 struct source *clickhouse_source_create(const struct clickhouse_address *address, struct error *err)
 {
-    static const struct source_methods methods = {
-        .destroy = destroy,
-        .load = get_profile,
-        .values = get_values,
-        .span = get_span,
-        .status_facts = get_status_facts,
-        .pending = get_pending,
-        .binary_list = get_binary_list,
-        .sql = run_sql,
-    };
+    static const struct source_methods methods = {destroy,         get_profile,      get_values,
+                                                  get_span,        get_status_facts, get_pending,
+                                                  get_binary_list, run_sql};
     OWNED(source) source = &NEW(struct clickhouse_source)->base;
     source->methods = &methods;
     struct clickhouse *client = client_of(source);
     if (!clickhouse_init(client, address, err))
         return NULL;
     tables_check_schema(client);
+    const char *database = client->database;
     if (!clickhouse_number(
             client,
             "SELECT count() FROM system.tables WHERE database = '%s' AND name = '_schema_1'",
-            client->database)) {
-        AUTO_FREE char *message = string_format(
+            database))
+        clickhouse_fail(
+            client, 0,
             "it has no farstack tables in the database %s; start a collector with --clickhouse",
-            client->database);
-        clickhouse_fail(client, 0, message);
-    }
+            database);
     return clickhouse_check(client, err) ? TAKE(source) : NULL;
 }
