@@ -158,16 +158,6 @@ static const struct subcommand *find_command(const struct subcommand *group, con
     return NULL;
 }
 
-static void add_report_options(struct options_syntax *syntax, const struct report *report)
-{
-    size_t count = syntax->groups[0] ? 1 : 0;
-    count += report_option_groups(report, syntax->groups + count);
-    syntax->groups[count++] = cli_source_options;
-    syntax->groups[count++] = http_client_options;
-    syntax->groups[count++] = cli_clickhouse_options;
-    syntax->groups[count] = clickhouse_access_options;
-}
-
 /* SQL may start with a comment, such as "-- hot stacks", which looks like an option. This replaces
  * the first such argument with a copy in `storage` that starts with a space. */
 static void protect_sql_comment(int argc, char **argv, struct buffer *storage)
@@ -187,8 +177,14 @@ static bool run_command(const struct subcommand *command, int argc, char **argv,
 {
     const struct report *report = command->report_name ? report_find(command->report_name) : NULL;
     struct options_syntax syntax = command->syntax;
-    if (report)
-        add_report_options(&syntax, report);
+    if (report) {
+        size_t count = syntax.groups[0] ? 1 : 0;
+        count += report_option_groups(report, syntax.groups + count);
+        syntax.groups[count++] = cli_source_options;
+        syntax.groups[count++] = http_client_options;
+        syntax.groups[count++] = cli_clickhouse_options;
+        syntax.groups[count] = clickhouse_access_options;
+    }
     SCOPED_BUFFER sql = {0};
     if (report && report->operand == OPERAND_SQL)
         protect_sql_comment(argc, argv, &sql);

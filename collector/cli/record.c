@@ -77,19 +77,6 @@ static void list_places(const struct companion *companion, const char *binary_pa
         STRINGS_ADD(places, "/usr/lib/debug%s%s", beside, text_basename(name));
 }
 
-static bool try_places(struct recording *recording, const struct companion *companion,
-                       const struct strings *places, const char *root)
-{
-    ARRAY_EACH (place, places->list) {
-        AUTO_FREE char *path = string_format("%s%s", root, *place);
-        if (is_companion(recording->inspector, companion, path)) {
-            ARRAY_PUSH(recording->found.list, TAKE(path));
-            return true;
-        }
-    }
-    return false;
-}
-
 static void look_for(void *context, const char *binary_path, const struct companion *companion)
 {
     struct recording *recording = context;
@@ -101,9 +88,17 @@ static void look_for(void *context, const char *binary_path, const struct compan
     map_put(&recording->seen, key, 1);
     SCOPED(strings) places = {0};
     list_places(companion, binary_path, &places);
-    const char *root = recording->root;
-    if (!root || !try_places(recording, companion, &places, root))
-        try_places(recording, companion, &places, "");
+    /* The binaries' own file system is tried before this host's. */
+    const char *roots[] = {recording->root, ""};
+    for (size_t i = recording->root ? 0 : 1; i < COUNT_OF(roots); i++) {
+        ARRAY_EACH (place, places.list) {
+            AUTO_FREE char *path = string_format("%s%s", roots[i], *place);
+            if (is_companion(recording->inspector, companion, path)) {
+                ARRAY_PUSH(recording->found.list, TAKE(path));
+                return;
+            }
+        }
+    }
 }
 
 static bool find_companions(struct recording *recording, struct error *err)

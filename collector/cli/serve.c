@@ -48,25 +48,6 @@ static int open_port(const struct options *options, const struct guard_settings 
     return fd;
 }
 
-static void serve(struct http_settings *settings, int fd, struct guard *guard, const char *address)
-{
-    struct event *signals[] = {
-        evsignal_new(settings->base, SIGINT, on_stop, settings->base),
-        evsignal_new(settings->base, SIGTERM, on_stop, settings->base),
-        evsignal_new(settings->base, SIGHUP, on_hangup, guard),
-    };
-    for (size_t i = 0; i < COUNT_OF(signals); i++)
-        event_add(signals[i], NULL);
-    signal(SIGPIPE, SIG_IGN);
-    struct http_server *server = http_server_create(settings);
-    http_server_listen(server, fd, guard);
-    log_info("serving on http%s://%s", guard->tls ? "s" : "", address);
-    event_base_dispatch(settings->base);
-    http_server_destroy(server);
-    for (size_t i = 0; i < COUNT_OF(signals); i++)
-        event_free(signals[i]);
-}
-
 static bool run_serve(const struct options *options, struct error *err)
 {
     struct http_settings settings = {.sql_timeout_ms = QUERY_TIMEOUT_MS};
@@ -88,7 +69,21 @@ static bool run_serve(const struct options *options, struct error *err)
     settings.base = event_base_new();
     if (!settings.base)
         return error_errno(err, "starting the event loop");
-    serve(&settings, fd, &guard, address.text);
+
+    struct event *signals[] = {evsignal_new(settings.base, SIGINT, on_stop, settings.base),
+                               evsignal_new(settings.base, SIGTERM, on_stop, settings.base),
+                               evsignal_new(settings.base, SIGHUP, on_hangup, &guard)};
+    for (size_t i = 0; i < COUNT_OF(signals); i++)
+        event_add(signals[i], NULL);
+    signal(SIGPIPE, SIG_IGN);
+    struct http_server *server = http_server_create(&settings);
+    http_server_listen(server, fd, &guard);
+    log_info("serving on http%s://%s", guard.tls ? "s" : "", address.text);
+    event_base_dispatch(settings.base);
+
+    http_server_destroy(server);
+    for (size_t i = 0; i < COUNT_OF(signals); i++)
+        event_free(signals[i]);
     event_base_free(settings.base);
     return true;
 }

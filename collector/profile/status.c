@@ -106,8 +106,16 @@ static void add_losses(struct table *table, struct status_facts *facts)
     }
 }
 
-/* Returns "" for a number that only a later release knows. */
-#define NAME_OF(names, number) ((number) < COUNT_OF(names) ? (names)[number] : "")
+/* The next two functions return "" for a number that only a later release knows. */
+static const char *method_name(const struct stack_facts *row)
+{
+    return row->method < COUNT_OF(profile_method_names) ? profile_method_names[row->method] : "";
+}
+
+static const char *ending_name(const struct stack_facts *row)
+{
+    return row->ending < ENDING_COUNT ? profile_ending_names[row->ending] : "";
+}
 
 static int compare_stacks(const void *left, const void *right)
 {
@@ -116,11 +124,8 @@ static int compare_stacks(const void *left, const void *right)
     if (order == 0)
         order = COMPARE(b->count, a->count);
     if (order == 0)
-        order = strcmp(NAME_OF(profile_method_names, a->method),
-                       NAME_OF(profile_method_names, b->method));
-    return order
-               ?: strcmp(NAME_OF(profile_ending_names, a->ending),
-                         NAME_OF(profile_ending_names, b->ending));
+        order = strcmp(method_name(a), method_name(b));
+    return order != 0 ? order : strcmp(ending_name(a), ending_name(b));
 }
 
 static void add_stacks(struct table *table, struct status_facts *facts)
@@ -132,8 +137,8 @@ static void add_stacks(struct table *table, struct status_facts *facts)
             if (strcmp(other->event, stacks->event) == 0)
                 event_count += (double)other->count;
         table_add_text(table, stacks->event);
-        table_add_text_or_null(table, NAME_OF(profile_method_names, stacks->method));
-        table_add_text_or_null(table, NAME_OF(profile_ending_names, stacks->ending));
+        table_add_text_or_null(table, method_name(stacks));
+        table_add_text_or_null(table, ending_name(stacks));
         table_add_integer(table, stacks->count);
         table_add_real(table, event_count > 0 ? 100.0 * (double)stacks->count / event_count : 0);
     }

@@ -223,27 +223,22 @@ void clickhouse_run(struct clickhouse *client, const struct clickhouse_request *
     curl_mime_free(form);
 }
 
-static void gzip(const struct buffer *plain, struct buffer *packed)
-{
-    struct libdeflate_compressor *compressor = libdeflate_alloc_compressor(GZIP_LEVEL);
-    if (!compressor)
-        abort();
-    size_t bound = libdeflate_gzip_compress_bound(compressor, plain->size);
-    packed->size = libdeflate_gzip_compress(compressor, plain->data, plain->size,
-                                            buffer_reserve(packed, bound), bound);
-    libdeflate_free_compressor(compressor);
-}
-
 void clickhouse_insert(struct clickhouse *client, const char *table_and_columns,
                        const struct buffer *rows)
 {
     if (client->failed || rows->size == 0)
         return;
-    SCOPED_BUFFER packed = {0};
-    gzip(rows, &packed);
+    struct libdeflate_compressor *compressor = libdeflate_alloc_compressor(GZIP_LEVEL);
+    if (!compressor)
+        abort();
+    size_t size = libdeflate_gzip_compress_bound(compressor, rows->size);
+    AUTO_FREE void *packed = memory_resize(NULL, size, 1);
+    size = libdeflate_gzip_compress(compressor, rows->data, rows->size, packed, size);
+    libdeflate_free_compressor(compressor);
+
     AUTO_FREE char *sql = string_format("INSERT INTO %s FORMAT RowBinary", table_and_columns);
     AUTO_FREE char *parameters = format_parameter(client, "query", sql);
-    set_body(client->curl, packed.data, packed.size);
+    set_body(client->curl, packed, size);
     perform(client, &(struct clickhouse_request){.settings = "&insert_distributed_sync=1"},
             parameters, "Content-Encoding: gzip", INSERT_TIMEOUT_S);
 }

@@ -204,9 +204,9 @@ struct fetch {
     /* The locations of all stacks, each stack leaf first, as indexes into `locations`. */
     ARRAY(uint32_t) stack_locations;
     ARRAY(struct built_location) locations;
-    struct map location_numbers; /* Maps a location's id to its index plus one. */
-    struct buffer ids;           /* The ids that the next query fetches, as RowBinary. */
-    struct buffer name, module, build_id, file; /* Scratch space for the strings of one frame. */
+    struct map location_numbers;          /* Maps a location's id to its index plus one. */
+    struct buffer ids;                    /* The ids that the next query fetches, as RowBinary. */
+    struct buffer module, build_id, file; /* Scratch space for the strings of one frame. */
 };
 
 static void fetch_deinit(struct fetch *fetch)
@@ -215,10 +215,10 @@ static void fetch_deinit(struct fetch *fetch)
     ARRAY_FREE(fetch->stack_locations);
     ARRAY_FREE(fetch->locations);
     map_deinit(&fetch->location_numbers);
-    struct buffer *buffers[] = {&fetch->ids, &fetch->name, &fetch->module, &fetch->build_id,
-                                &fetch->file};
-    for (size_t i = 0; i < COUNT_OF(buffers); i++)
-        buffer_deinit(buffers[i]);
+    buffer_deinit(&fetch->ids);
+    buffer_deinit(&fetch->module);
+    buffer_deinit(&fetch->build_id);
+    buffer_deinit(&fetch->file);
 }
 
 static void read_stack_cost(void *context, struct cursor *row)
@@ -305,7 +305,7 @@ static void read_location(void *context, struct cursor *row)
                             row_text(build_id, &fetch->build_id)};
     count = MIN(count, BUILDER_MAX_LOCATION_FRAMES);
     for (uint64_t level = 0; level < count; level++) {
-        const char *name = row_text(row_take_text(&names), &fetch->name);
+        const char *name = row_text(row_take_text(&names), &fetch->load->scratch);
         struct frame frame = decode_frame(name, row_take_text(&symbols).left > 0);
         builder_add_frame(builder, &fetch->locations.items[number - 1],
                           builder_function(builder, &module, &frame), level + 1 < count);
