@@ -67,7 +67,7 @@ enum store_job_kind {
     STORE_JOB_UNPARK,
     STORE_JOB_BINARY,     /* Saves a binary. If its files changed, it is named again. */
     STORE_JOB_NAMES,      /* Saves names, unless their binary's files have changed meanwhile. */
-    STORE_JOB_NEED,       /* Records that a companion file is missing, or no longer missing. */
+    STORE_JOB_COMPANION,  /* Records that a companion file is missing, or no longer missing. */
     STORE_JOB_FORWARDING, /* Updates the state of forwarding. */
 };
 
@@ -93,7 +93,7 @@ struct store_job {
             const struct naming *naming;
             size_t naming_count; /* The length of the array `naming`. */
         };
-        const struct companion_record *need;        /* STORE_JOB_NEED */
+        const struct companion_record *need;        /* STORE_JOB_COMPANION */
         const struct forwarding_update *forwarding; /* STORE_JOB_FORWARDING */
     };
     /* Called on the writer thread after the job's transaction has ended, in submission order. */
@@ -125,8 +125,9 @@ struct store_progress store_progress(struct store *store);
 /* The functions below read committed data. They share a lock, so a visitor must not call them. */
 bool store_each_binary(struct store *store, void (*visit)(void *, const struct binary_record *),
                        void *context, struct error *err);
-bool store_each_need(struct store *store, void (*visit)(void *, const struct companion_record *),
-                     void *context, struct error *err);
+bool store_each_companion(struct store *store,
+                          void (*visit)(void *, const struct companion_record *), void *context,
+                          struct error *err);
 bool store_each_parked(struct store *store, void (*visit)(void *, const struct batch_id *),
                        void *context, struct error *err);
 /* Fills the naming, except for its frames, with up to `limit` unnamed locations of one binary that

@@ -62,7 +62,7 @@ struct catalog *catalog_create(struct store *store, const char *files_dir,
     catalog->run = (uint64_t)arc4random() << 31 ^ arc4random();
     if (!file_make_dirs(files_dir, 0700, err) ||
         !store_each_binary(store, load_record, catalog, err) ||
-        !store_each_need(store, load_missing_companion, catalog, err)) {
+        !store_each_companion(store, load_missing_companion, catalog, err)) {
         catalog_destroy(catalog);
         return NULL;
     }

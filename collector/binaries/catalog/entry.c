@@ -228,6 +228,7 @@ void entry_save_companion(struct catalog *catalog, const struct entry *entry,
 {
     struct companion_save *save = NEW(struct companion_save);
     save->need = (struct companion_record){entry->known.record.id, *companion, is_missing};
-    save->job = (struct store_job){STORE_JOB_NEED, .need = &save->need, .done = on_companion_saved};
+    save->job =
+        (struct store_job){STORE_JOB_COMPANION, .need = &save->need, .done = on_companion_saved};
     store_submit(catalog->store, &save->job);
 }

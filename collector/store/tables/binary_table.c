@@ -158,7 +158,7 @@ void binary_table_each(struct db *db, void (*visit)(void *, const struct binary_
     }
 }
 
-void binary_table_save_need(struct db *db, const struct companion_record *need)
+void binary_table_save_companion(struct db *db, const struct companion_record *need)
 {
     const struct companion *companion = &need->companion;
     struct binary_id_text referrer = binary_id_format(&need->referrer);

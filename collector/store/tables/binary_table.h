@@ -15,7 +15,7 @@ void binary_table_load(struct db *db, int64_t row, struct binary_record *record)
 void binary_table_each(struct db *db, void (*visit)(void *, const struct binary_record *),
                        void *context);
 
-void binary_table_save_need(struct db *db, const struct companion_record *need);
+void binary_table_save_companion(struct db *db, const struct companion_record *need);
 /* Starts a query for all missing companion files, to be read with binary_table_next_need. */
 sqlite3_stmt *binary_table_query_needs(struct db *db);
 /* Reads the next missing file, and the path at which an agent saw the binary that needs it. The

@@ -103,8 +103,8 @@ static enum store_outcome apply(struct store *store, const struct store_job *job
     case STORE_JOB_FORWARDING:
         forwarding_apply(db, job->forwarding);
         break;
-    case STORE_JOB_NEED:
-        binary_table_save_need(db, job->need);
+    case STORE_JOB_COMPANION:
+        binary_table_save_companion(db, job->need);
         break;
     case STORE_JOB_NAMES:
         for (size_t i = 0; i < job->naming_count; i++)
@@ -407,8 +407,9 @@ bool store_each_binary(struct store *store, void (*visit)(void *, const struct b
     return db_end(&store->reader, err) || error_wrap(err, "reading the list of binaries");
 }
 
-bool store_each_need(struct store *store, void (*visit)(void *, const struct companion_record *),
-                     void *context, struct error *err)
+bool store_each_companion(struct store *store,
+                          void (*visit)(void *, const struct companion_record *), void *context,
+                          struct error *err)
 {
     HOLD_LOCK(&store->reader_lock);
     DB_RUN(&store->reader, "BEGIN");
