@@ -111,7 +111,7 @@ static void list_commands(void)
         ARRAY_PUSH(commands, *after_reports[i]);
 }
 
-/* Returns the last word of the command if it belongs directly to the group, and otherwise NULL. */
+/* Returns the command's last word if it is a direct subcommand of the group, and otherwise NULL. */
 static const char *name_in_group(const struct subcommand *command, const struct subcommand *group)
 {
     const char *rest = text_after(command->syntax.program, group->syntax.program);

@@ -7,24 +7,25 @@
 
 struct subcommand {
     const char *brief; /* One line for the list of commands. */
-    /* Its `program` is the full command, such as "farstack debuginfo add". */
+    /* syntax.program is the full command, such as "farstack debuginfo add". */
     struct options_syntax syntax;
     bool takes_operands;
-    /* If this is set, the command also takes the options of that report and those that choose a
-     * source. Its own syntax may then have only one group of options. */
+    /* If this names a report, the command also takes that report's options, and --data, --server
+     * and --clickhouse. `syntax` may then have only one group of options. */
     const char *report_name;
     /* If this is NULL, the command only prints its report. */
     bool (*run)(const struct options *options, struct error *err);
     bool is_group; /* It has commands of its own, as "farstack debuginfo" has. */
 };
 
-/* These commands are written by hand. The others follow from the table of reports. */
+/* These commands have their own code. The others are generated from the table all_reports. */
 extern const struct subcommand record_command, import_command, export_command, serve_command,
     sql_command, status_command, debuginfo_add_command;
 
 /* Runs the command that the arguments name, and returns the exit status. */
 int commands_run(int argc, char **argv);
-/* Runs a command that has no `run`. Its operand, if there is one, is the report's function. */
+/* Prints a report, for a command that has no `run` callback. The command's operand, if there is
+ * one, names the profiled function to report on. */
 bool cli_print_report(const struct report *report, const struct options *options,
                       struct error *err);
 

@@ -12,8 +12,9 @@
 
 struct addition {
     struct strings paths;
-    size_t next_path; /* Kept here so that a second call of send_all resumes. */
-    size_t added, held, surpassed, failed; /* The first three count the states that are printed. */
+    size_t next_path; /* The next file to upload. A second call of send_all resumes there. */
+    /* How many files the collector stored, had already, had a better file for, or did not get. */
+    size_t added, held, surpassed, failed;
 };
 
 static void addition_deinit(struct addition *addition)

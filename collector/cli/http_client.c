@@ -19,7 +19,7 @@ enum {
     CONNECT_TIMEOUT_S = 15,
     REQUEST_TIMEOUT_S = 600, /* The server checks a whole upload before its last response. */
     UPLOAD_PAUSE_MS = 100,
-    /* How long an upload may stall, while the collector is busy or gets the file from elsewhere. */
+    /* How long an upload may make no progress, as when the collector is busy. */
     STALL_TIMEOUT_MS = 10 * 60 * 1000,
 };
 
@@ -93,7 +93,7 @@ bool http_client_init(struct http_client *client, const struct options *options,
     if (!host)
         return error_set(err, ERROR_USAGE,
                          "--server: '%s' is not a URL such as http://127.0.0.1:7421", url);
-    /* Messages must not show the credentials before an '@'. */
+    /* Error messages show this name, so it omits the URL's user and password. */
     const char *at = memrchr(host, '@', strcspn(host, "/"));
     client->name = string_format("%.*s%s", (int)(host - url), url, at ? at + 1 : host);
     set_up(client, url, ca_path);

@@ -26,8 +26,8 @@ struct http_client {
     json_t *summary; /* The parsed Farstack-Summary header of a report, or NULL. */
 };
 
-/* Each of these sets up a zeroed client, which needs http_client_deinit even after a failure. The
- * first uses --server. The second uses DIR/http.sock, on which a collector must be listening. */
+/* These set up a zeroed client, which needs http_client_deinit even after a failure.
+ * http_client_init uses --server, and http_client_init_local uses the socket DIR/http.sock. */
 bool http_client_init(struct http_client *client, const struct options *options, struct error *err);
 bool http_client_init_local(struct http_client *client, const char *data_dir, struct error *err);
 void http_client_deinit(struct http_client *client);

@@ -17,7 +17,7 @@
 #define DEFAULT_HZ "499"
 #define INSPECT_TIMEOUT_MS 10000
 
-/* Both commands pass these options on to a private collector. */
+/* `record` and `import` pass these options on to the collector, if they start one. */
 static const struct option_spec collector_options[] = {
     {"debug-dir", "DIR", "also look for debug files here", .repeats = true},
     {"debuginfod", "URL", "ask this server for them, as well as $DEBUGINFOD_URLS", .repeats = true},
@@ -28,8 +28,8 @@ struct recording {
     struct session_setup session;
     const char *root; /* The root of the binaries' file system, or NULL for this host's. */
     struct inspector *inspector;
-    struct strings found; /* The companion files that the latest search found. */
-    struct map seen;      /* The companions that have been looked for. */
+    struct strings found; /* The paths of the extra debug files that the latest search found. */
+    struct map seen;      /* The extra debug files that have been searched for already. */
 };
 
 static void recording_deinit(struct recording *recording)
@@ -56,7 +56,7 @@ static bool is_companion(struct inspector *inspector, const struct companion *co
            binary_id_equal(&identity.id, &companion->id);
 }
 
-/* Lists the paths at which the companion may be, in the order in which gdb tries them. */
+/* Lists the paths at which a binary's debuglink, dwz or dwo file may be, in gdb's order. */
 static void list_places(const struct companion *companion, const char *binary_path,
                         struct strings *places)
 {
@@ -88,7 +88,7 @@ static void look_for(void *context, const char *binary_path, const struct compan
     map_put(&recording->seen, key, 1);
     SCOPED(strings) places = {0};
     list_places(companion, binary_path, &places);
-    /* The binaries' own file system is tried before this host's. */
+    /* The search tries the --symfs directory first, if there is one, and then this host's root. */
     const char *roots[] = {recording->root, ""};
     for (size_t i = recording->root ? 0 : 1; i < COUNT_OF(roots); i++) {
         ARRAY_EACH (place, places.list) {
@@ -138,7 +138,7 @@ static void append_shell_word(struct buffer *out, const char *word)
     buffer_append_byte(out, '\'');
 }
 
-/* Adds an argument for each given option that is in the table, in the order of the command line. */
+/* Turns each option that the user gave and that `table` declares into a child's argument. */
 static void forward(struct strings *arguments, const struct options *options,
                     const struct option_spec *table)
 {
@@ -149,8 +149,8 @@ static void forward(struct strings *arguments, const struct options *options,
                             spec->argument ? value->text : "");
 }
 
-/* Runs the agent, and then adds companion files. An added file can refer to further files, so the
- * search repeats until it finds nothing new. */
+/* Runs the agent, and then uploads the debuglink, dwz and dwo files that the binaries lack. Such a
+ * file can refer to further files, so the search repeats until it finds nothing new. */
 static bool record(struct recording *recording, const struct options *options, struct error *err)
 {
     struct session_setup *session = &recording->session;
@@ -212,8 +212,8 @@ static bool run_import(const struct options *options, struct error *err)
     forward(&recording.session.agent_arguments, options, import_options);
     forward(&recording.session.agent_arguments, options, sampling_options);
 
-    /* This makes the agent and a private collector use huge pages. Both are short-lived, so fewer
-     * page faults are worth the extra memory. */
+    /* This makes the agent and the collector that we start use huge pages. Both are short-lived, so
+     * fewer page faults are worth the extra memory. */
     setenv("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1", false);
     return record(&recording, options, err);
 }

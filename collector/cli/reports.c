@@ -24,7 +24,7 @@
 #define MAX_SQL_BYTES (16 * MIB)
 #define DEFAULT_TERMINAL_WIDTH 80
 
-/* Returns 0 if the stream is not a terminal. */
+/* Returns the width in columns, or 0 if the stream is not a terminal. */
 static size_t terminal_width(FILE *out)
 {
     if (!isatty(fileno(out)))
@@ -64,8 +64,8 @@ static void append_parameter(struct buffer *target, const char *name, const char
     buffer_printf(target, "&%s=%s", name, encoded);
 }
 
-/* Returns the path and parameters of the HTTP request, which the caller frees. The server uses the
- * last value of a parameter, so default formats come before the options and the operand after. */
+/* Returns the path and parameters of the HTTP request, which the caller frees. The last value of a
+ * parameter wins, so the user's options override the default formats that precede them. */
 static char *format_target(const struct report_request *request, const struct options *options,
                            size_t width)
 {
@@ -117,8 +117,8 @@ static bool run_locally(struct report_request *request, const struct options *op
     return report_run(request, &address, output, err);
 }
 
-/* The caller has set the output's stream, the request's report, and whatever else in the request
- * does not come from the report's options. */
+/* Runs the report, here or on --server, and prints it. The caller has set output->out,
+ * request->report, and the members of the request that do not come from the report's options. */
 static bool print_report(struct report_request *request, const struct options *options,
                          struct report_output *output, struct error *err)
 {
@@ -258,7 +258,7 @@ static const struct option_spec export_options[] = {
     {0},
 };
 
-/* A file that is created at the first write, so that a failed report keeps an existing file. */
+/* An output file that is opened at the first write, so a failed report does not truncate it. */
 struct lazy_file {
     const char *path;
     FILE *file;
@@ -307,7 +307,7 @@ static bool run_export(const struct options *options, struct error *err)
     AUTO_FCLOSE out = fopencookie(&lazy, "w", (cookie_io_functions_t){.write = lazy_file_write});
     if (!out)
         return error_errno(err, "preparing %s", path);
-    /* A device is written directly, because the report must be able to tell if it is a terminal. */
+    /* A device bypasses the wrapper stream, so that isatty can recognise a terminal. */
     struct stat status;
     bool is_device = stat(path, &status) == 0 && S_ISCHR(status.st_mode) && lazy_file_open(&lazy);
     SCOPED(report_output) output = {.out = is_device ? lazy.file : out};

@@ -10,7 +10,7 @@
 
 static const struct option_spec serve_options[] = {
     {"http", "HOST:PORT", "where to serve (default: 127.0.0.1:7421, or a free port)"},
-    {"listen", "HOST:PORT"}, /* A hidden alias, because many other servers call it that. */
+    {"listen", "HOST:PORT"}, /* A hidden alias of --http, as many servers use this name. */
     {"tls-cert", "FILE", "speak TLS, with this certificate chain"},
     {"tls-key", "FILE", "its private key"},
     {"tokens", "FILE", "clients need one of these tokens; each line is NAME ROLE TOKEN"},
@@ -57,7 +57,7 @@ static bool run_serve(const struct options *options, struct error *err)
         !tls_files_from_options(&guarding.tls, options, "tls-client-ca", err) ||
         !guard_init(&guard, &guarding, err))
         return false;
-    /* Each query opens the source for itself. Opening it here reports a wrong path at once. */
+    /* Each query opens the database again. It is opened here only to report a wrong path early. */
     OWNED(source) source = source_create(&settings.address, err);
     if (!source)
         return false;

@@ -25,17 +25,19 @@ enum {
     TICK_MS = 100,
     SOURCE_POLL_MS = 25,
     SERVER_POLL_MS = 200,
-    NO_COLLECTOR_TIMEOUT_MS = 1000, /* This allows for a collector that is just starting. */
+    /* How long to wait for a collector to appear when work is pending, as it may be starting. */
+    NO_COLLECTOR_TIMEOUT_MS = 1000,
     /* How long to wait for a collector that has locked the directory to listen or to exit. */
     BUSY_TIMEOUT_MS = 30000,
-    /* Signals this close count as one, as a terminal and a wrapper script often send one each. */
+    /* Signals within this time count as one, as a terminal and a wrapper script may both send
+     * one. */
     REPEAT_WINDOW_MS = 1000,
     COLLECTOR_EXIT_BUSY = 3,
     MAX_TASK_ATTEMPTS = 8,
 };
 
 struct program {
-    const char *name; /* It is looked for beside this executable, and then in PATH. */
+    const char *name; /* The executable, which is looked for beside ours and then in PATH. */
     pid_t pid;        /* 0 before the program starts and after it is reaped. */
     int status;       /* Its wait status, once it is reaped. */
 };
@@ -47,7 +49,7 @@ struct session {
     unsigned stop_count; /* How many times the user has asked to stop. */
     int64_t stop_ms;
     struct program collector, agent;
-    int collector_stdin_fd; /* Closing this tells the private collector to finish. */
+    int collector_stdin_fd; /* Closing this tells the collector that we started to finish. */
 };
 
 static void session_deinit(struct session *session)
@@ -76,7 +78,7 @@ static void exec_in_child(const struct session *session, const int *stdio, pid_t
                           char **argv)
 {
     if (stdio) {
-        signal(SIGTTOU, SIG_IGN); /* This lets it write warnings to the terminal. */
+        signal(SIGTTOU, SIG_IGN); /* This lets a background process group write to the terminal. */
         if (setpgid(0, 0) != 0 || !redirect(stdio[0], STDIN_FILENO) ||
             !redirect(stdio[1], STDOUT_FILENO))
             return;
@@ -229,8 +231,8 @@ static bool spawn_collector(struct session *session, int *output_fd, struct erro
                          (int[]){child_input, child_output}, err);
 }
 
-/* Starts a private collector and waits until it is ready. Fails with ERROR_BUSY if another
- * collector has locked the directory. */
+/* Starts a collector as a child process and waits until it is ready. Fails with ERROR_BUSY if
+ * another collector has locked the data directory. */
 static bool start_collector(struct session *session, struct error *err)
 {
     AUTO_CLOSE output_fd = -1;
@@ -281,9 +283,9 @@ static bool find_or_start_collector(struct session *session, struct error *err)
                      data_dir);
 }
 
-/* Starts a new collector if none is serving the directory. A private collector may crash, and
- * another session's collector exits with that session. The agent keeps every batch until it is
- * acknowledged, so no samples are lost. */
+/* Starts a new collector if none is serving the data directory. Our own collector may crash, and
+ * one that another `farstack` command started exits with that command. The agent keeps every batch
+ * until it is acknowledged, so no samples are lost. */
 static void replace_lost_collector(struct session *session)
 {
     if (program_is_running(&session->collector) || store_has_collector(session->setup->data_dir))
@@ -317,7 +319,7 @@ static bool run_agent(struct session *session, struct error *err)
         int64_t elapsed_s = (clock_monotonic_ms() - start_ms) / 1000;
         if (session->setup->is_terminal_free && session->stop_count == 0 && elapsed_s > shown_s) {
             shown_s = elapsed_s;
-            /* After the carriage return, a message from the agent overwrites this line. */
+            /* The carriage return makes the agent's next message overwrite the progress line. */
             log_progress("recording, %" PRId64 " s", shown_s);
             fputs(isatty(STDERR_FILENO) ? "\r" : "", stderr);
         }
@@ -330,7 +332,7 @@ static const char *describe_pending(const struct pending_work *pending, struct b
 {
     const int64_t counts[] = {pending->parked_batches, pending->pending_binaries,
                               pending->binaries_to_look_up, pending->unnamed_binaries,
-                              /* Nobody waits for failing sends: an outage can last for days. */
+                              /* Data for ClickHouse is not waited for during an outage. */
                               pending->failing_sends ? 0 : pending->unsent_parts};
     static const char *const kinds[] = {"batches to unwind", "binaries to fetch",
                                         "binaries to look up", "binaries to name",
@@ -398,8 +400,8 @@ static bool stop_private_collector(struct session *session, struct error *err)
     return program_check_exit(&session->collector, err);
 }
 
-/* Runs the task with signals unblocked, so that a signal ends this process at once. The collector
- * keeps what it has received by then. */
+/* Runs the upload task with signals unblocked, so that a signal ends this process at once. The
+ * collector keeps the files that it has received by then. */
 static bool run_task_once(struct session *session, struct error *err)
 {
     sigset_t blocked;
@@ -412,7 +414,7 @@ static bool run_task_once(struct session *session, struct error *err)
     return succeeded;
 }
 
-/* Retries the task if it fails while it uses another session's collector, which may have exited. */
+/* Runs the upload task. It retries if another command's collector may have exited meanwhile. */
 static bool run_task(struct session *session, struct error *err)
 {
     for (int attempt = 1; !run_task_once(session, err); attempt++)
@@ -441,8 +443,8 @@ bool session_run(const struct session_setup *setup, struct error *err)
     bool had_private_collector = false;
     if (!run_with_signals_caught(setup, &had_private_collector, err))
         return false;
-    /* A private collector has finished its work by now. Any other collector is waited for with
-     * signals unblocked, because it carries on if a signal ends this process. */
+    /* A collector that we started has finished its work by now. For any other collector we wait
+     * with signals unblocked, because that collector carries on if a signal ends this process. */
     return had_private_collector ||
            collector_wait(&(struct source_address){setup->data_dir}, NULL, WAIT_FOREVER, err);
 }

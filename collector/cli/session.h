@@ -19,11 +19,11 @@ void strings_deinit(struct strings *strings);
 
 struct session_setup {
     const char *data_dir;
-    struct strings collector_arguments; /* Extra arguments for a private collector. */
+    struct strings collector_arguments; /* Extra arguments, if a collector must be started. */
     struct strings agent_arguments;     /* The session adds the collector's address. */
     bool is_terminal_free; /* No profiled command shares the terminal, so progress may be shown. */
-    /* If this is set, it runs instead of an agent. If it fails with ERROR_SYSTEM while it uses
-     * another session's collector, which may have exited, it is called again with a new one. */
+    /* If this is set, it runs instead of an agent, to upload files. After ERROR_SYSTEM it is called
+     * again if the collector was not started by this session, because that one may have exited. */
     bool (*task)(void *context, struct http_client *collector, struct error *err);
     void *context;
 };
@@ -32,7 +32,7 @@ struct session_setup {
  * process running. SIGINT, SIGTERM or SIGHUP stops the agent, and a later signal stops the wait. */
 bool session_run(const struct session_setup *setup, struct error *err);
 
-/* Returns when no work is pending. Fails at the timeout, or if work is pending and no collector is
- * running to do it. It polls the server if `client` is not NULL, and otherwise the address. */
+/* Waits until the collector has no pending work. Fails at the timeout, or if work is pending and no
+ * collector is running. It polls over HTTP, or the database at `address` if `client` is NULL. */
 bool collector_wait(const struct source_address *address, struct http_client *client,
                     int64_t timeout_ms, struct error *err);

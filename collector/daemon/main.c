@@ -1,6 +1,6 @@
 /* Starts farstack-collector: creates and connects the stages, and runs the event loop until a
- * signal arrives. A private collector also stops after stdin closes, once every batch is stored,
- * every source of binaries is tried, and every location is named. */
+ * signal arrives. With --private it also stops after stdin closes, once every batch is stored,
+ * every search for a binary has ended, and every sampled address has been symbolized. */
 #include <event2/thread.h>
 #include <signal.h>
 #include <sys/stat.h>
@@ -31,8 +31,11 @@ struct collector {
     struct catalog *catalog;
     struct intake *intake;
     struct finder *finder;
-    struct event *pending_ended; /* Other threads activate it to have parked batches checked. */
-    pthread_mutex_t namer_lock;  /* The store's writer thread wakes the namer, and outlives it. */
+    /* Other threads activate this event when they stop looking for a binary, so that the batches
+     * that wait for the binary are unwound. */
+    struct event *pending_ended;
+    /* Guards `namer`, because the store's writer thread wakes the namer and outlives it. */
+    pthread_mutex_t namer_lock;
     struct namer *namer;
     struct forwarder *forwarder;
     struct ingest *ingest;
@@ -186,7 +189,7 @@ static bool start_stages(struct collector *collector, struct error *err)
             forwarder_create(&settings->forwarding, collector->store, settings->data_dir, err);
         if (!collector->forwarder)
             return false;
-    } else { /* The store logs a failure itself. */
+    } else { /* The result is ignored, because the store logs its own failures. */
         store_update_forwarding(collector->store, &(struct forwarding_update){FORWARDING_OFF}, err);
     }
 
@@ -194,11 +197,13 @@ static bool start_stages(struct collector *collector, struct error *err)
     collector->pending_ended = event_new(collector->base, -1, 0, on_pending_ended, collector);
     collector->finder = finder_create(&settings->sources, collector->catalog, collector->intake);
     catalog_search_all(collector->catalog);
-    catalog_flush(collector->catalog); /* No client may see an empty list of searches too early. */
+    /* The searches for binaries are saved before any client connects, or `farstack status --wait`
+     * could see no pending work and return too early. */
+    catalog_flush(collector->catalog);
     add_event(collector, SIGHUP, EV_SIGNAL | EV_PERSIST, on_hangup, NULL);
 
     struct store_upkeep upkeep = {settings->policy, catalog_release, collector->catalog};
-    if (!settings->is_private) /* Recording into a directory must not delete its older samples. */
+    if (!settings->is_private) /* `farstack record` must not delete older samples. */
         store_start_upkeep(collector->store, &upkeep);
     swap_namer(collector, namer_create(collector->store, collector->files_dir,
                                        catalog_find_companion, collector->catalog));
@@ -274,7 +279,8 @@ static bool start(struct collector *collector, struct error *err)
     if (fd < 0)
         return false;
     http_server_listen(collector->http, fd, NULL);
-    /* `farstack` takes agent.sock as the sign that both sockets are ready. */
+    /* agent.sock comes last, because `farstack` takes it as the sign that both sockets are
+     * ready. */
     fd = open_local_socket(collector, "agent.sock", err);
     if (fd < 0)
         return false;
@@ -290,7 +296,7 @@ static bool start(struct collector *collector, struct error *err)
 int main(int argc, char **argv)
 {
     log_init("farstack-collector");
-    /* Child processes run this same program, and do not return from these two calls. */
+    /* In an inspector or query child process, one of these calls does the work and exits. */
     inspector_main(argc, argv);
     query_child_main(argc, argv);
     struct error err;
@@ -303,7 +309,7 @@ int main(int argc, char **argv)
     signal(SIGPIPE, SIG_IGN);
     signal(SIGHUP, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN); /* A file size limit then fails the write, as a full disk does. */
-    if (settings.is_private)  /* It logs from outside the terminal's foreground process group. */
+    if (settings.is_private)  /* A private collector logs to the terminal from the background. */
         signal(SIGTTOU, SIG_IGN);
     file_raise_limit();
     SCOPED(collector) collector = {.settings = &settings, .namer_lock = PTHREAD_MUTEX_INITIALIZER};

@@ -169,8 +169,8 @@ static bool add_server(struct finder_sources *sources, const char *url, struct e
     return true;
 }
 
-/* Other tools read DEBUGINFOD_URLS too, so a bad entry only gets a warning, a bare host name means
- * HTTP as it does there, and their policies, such as ima:enforcing, are skipped. */
+/* Adds the servers in DEBUGINFOD_URLS. Other tools read that variable too, so a bad entry only gets
+ * a warning, a bare host name means HTTP, and policy words such as ima:enforcing are skipped. */
 static void add_servers_of_environment(struct finder_sources *sources)
 {
     AUTO_FREE char *list = string_copy(getenv("DEBUGINFOD_URLS") ?: "");

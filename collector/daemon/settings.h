@@ -5,7 +5,8 @@
 #include "collector/net/guard.h"
 
 struct collector_settings {
-    struct options options; /* Owns the strings. After --help or --version, nothing else is set. */
+    /* Owns the strings below. After --help or --version, no other member is set. */
+    struct options options;
     const char *data_dir;
     struct net_endpoint listen, http;
     int64_t resolution_s, binary_wait_ms, sql_timeout_ms;

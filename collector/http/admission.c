@@ -22,7 +22,8 @@ struct client {
     TAILQ_ENTRY(client) link;
     struct pool *pool;
     struct bufferevent *socket;
-    /* Set until on_attach has run. While it is set, the client holds a reference to the socket. */
+    /* The event that runs on_attach, or NULL once it has run. Until then, the client holds a
+     * reference to the socket. */
     struct event *attach_event;
     struct evhttp_connection *connection;
 };

@@ -10,9 +10,9 @@
 /* A file is sent in pieces, because libevent passes a piece's length to OpenSSL as an int. */
 #define PIECE_BYTES (16 * MIB)
 
-/* Returns the file to serve, or NULL. Debuginfod clients cache a response for ever, so "debuginfo"
- * never returns a file without DWARF. Peers request "names", which may have only a symbol table. An
- * agent's symbol list is never served. */
+/* Returns the binary's file of the requested type, or NULL. Debuginfod clients cache a response for
+ * ever, so "debuginfo" never returns a file without DWARF. Other collectors request "names", which
+ * may have only a symbol table. An agent's symbol list is never served. */
 static const struct binary_file *choose_file(const struct binary_record *record, const char *type)
 {
     const struct binary_file *code = &record->files[FILE_ROLE_CODE];

@@ -27,7 +27,7 @@ struct exchange {
 void metrics_serve(struct exchange *exchange);
 /* Handles /buildid/ID/debuginfo, /buildid/ID/executable and /buildid/ID/names. */
 void buildid_serve(struct exchange *exchange);
-/* Handles OFFERS_PATH, which lists the binaries that have gained a file since the peer's cursor. */
+/* Tells another collector which binaries have gained a file here since it last asked. */
 void buildid_serve_offers(struct exchange *exchange);
 
 /* Sends the request's output buffer as the response. For HEAD it sends only the headers. */
@@ -45,6 +45,6 @@ void exchange_add_header(struct evhttp_request *request, const char *name, const
 void exchange_add_number(struct evhttp_request *request, const char *header, uint64_t value);
 /* Returns a decoded copy of a query parameter as valid UTF-8, or NULL if it is absent. */
 char *exchange_parameter(struct evhttp_request *request, const char *name);
-/* Parses a query parameter from 0 to `max`. An absent one leaves `*count` unchanged. */
+/* Parses a query parameter as a number up to `max`. If it is absent, *count is unchanged. */
 bool exchange_count(struct evhttp_request *request, const char *name, uint64_t max, uint64_t *count,
                     struct error *err);

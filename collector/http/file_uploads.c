@@ -14,7 +14,7 @@
 enum {
     MAX_UPLOADS = 64,
     EXPIRY_MS = 5 * 60 * 1000,
-    EVICTABLE_AFTER_MS = 30000, /* An upload that is idle for this long gives way to a new one. */
+    EVICTABLE_AFTER_MS = 30000, /* An upload this idle is dropped if a new one needs the room. */
     ACTIVE_MS = 1000,
     SWEEP_S = 30,
 };
@@ -25,13 +25,15 @@ struct upload {
     uint64_t size, offset;
     int64_t touched_ms;
     struct incoming_file incoming;
-    struct evhttp_request *waiting; /* The last request, while the intake has the file. */
+    /* The last piece's request, unanswered while the file is checked. */
+    struct evhttp_request *waiting;
     struct error failure;
 };
 
 struct file_uploads {
     const struct http_settings *settings;
-    /* Uploads have their own intake, so that agents' binaries do not queue behind large files. */
+    /* The thread that checks and stores complete files. Agents' uploads use another one, so that
+     * they do not queue behind large files. */
     struct intake *intake;
     struct event *sweep;
     ARRAY(struct upload *) list;
@@ -121,7 +123,7 @@ static void on_taken_in(int fd, short what, void *context)
     drop_upload(upload->all, upload);
 }
 
-/* Runs on the intake's thread, and passes the result to the event loop. */
+/* Runs on the thread that checked the file, and passes the result to the event loop. */
 static void on_intake_done(struct incoming_file *incoming, const struct error *err)
 {
     struct upload *upload = CONTAINER_OF(incoming, struct upload, incoming);
@@ -180,7 +182,7 @@ static bool append_piece(struct upload *upload, struct evhttp_request *request, 
     return true;
 }
 
-/* On true, the response has been sent or will be sent later. On false, the caller sends it. */
+/* Receives one piece of a file. If this returns false, the caller must send the error response. */
 static bool receive(struct exchange *exchange, struct error *err)
 {
     struct evhttp_request *request = exchange->request;

@@ -13,8 +13,8 @@ void file_uploads_destroy(struct file_uploads *all);
 
 /* Handles GET, which says whether the file is stored, or at which offset to continue. */
 void file_uploads_describe(struct exchange *exchange);
-/* Handles PUT, which carries one piece. The response to the last piece waits for the intake. */
+/* Handles PUT, which carries one piece. The last piece is answered once the file is stored. */
 void file_uploads_receive(struct exchange *exchange);
 
-/* Returns whether the intake is working on a file, or a piece arrived within the last second. */
+/* Returns whether a complete file is being checked, or a piece arrived within the last second. */
 bool file_uploads_are_active(const struct file_uploads *all);

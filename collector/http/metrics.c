@@ -11,7 +11,7 @@
 #include "shared/base/files.h"
 #include "shared/base/text.h"
 
-/* By Prometheus's convention, a name that ends in _total is a counter. */
+/* Writes a metric's HELP and TYPE lines. By convention, a name ending in _total is a counter. */
 static void add_heading(struct evbuffer *out, const char *name, const char *help)
 {
     evbuffer_add_printf(out, "# HELP %s %s\n# TYPE %s %s\n", name, help, name,

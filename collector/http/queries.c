@@ -16,7 +16,7 @@
 #define READ_BYTES (64 * KIB)
 
 enum {
-    MAX_QUERIES = 4, /* A query counts until its whole result has been sent. */
+    MAX_QUERIES = 4, /* The most at once. A query counts until its whole result is sent. */
     MAX_SQL_RESULT_MIB = 32,
     MAX_OUTCOME_BYTES = 32768,
 };

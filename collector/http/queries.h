@@ -9,7 +9,7 @@
 #define QUERY_MAX_RESULT_MIB 256
 
 struct queries *queries_create(void);
-/* Close the connections first, because a response that is being sent refers to its query. */
+/* Close the HTTP connections first, because a response in transit uses its query's buffer. */
 void queries_destroy(struct queries *queries);
 
 void queries_serve(struct exchange *exchange);

@@ -35,7 +35,7 @@ enum {
     ARG_COUNT,
 };
 
-/* Refuses paths, because the C library would open any file that the client names in TZ. */
+/* Sets the client's time zone. It refuses paths, because libc would open any file named in TZ. */
 static bool set_zone(const char *zone, struct error *err)
 {
     if (*zone == '/' || *zone == ':' || strstr(zone, ".."))
@@ -60,7 +60,7 @@ static bool add_parameter(struct options *options, uint64_t *width, const struct
     return options_add(options, spec, is_bare_switch ? "1" : value, origin, err);
 }
 
-/* evhttp_parse_query_str would refuse a parameter without a value, such as "invert". */
+/* Parses a URL's query string. evhttp_parse_query_str would refuse a bare name such as "invert". */
 static bool decode_parameters(struct options *options, uint64_t *width, const struct report *report,
                               char *encoded, struct error *err)
 {

@@ -42,7 +42,7 @@ static void serve_health(struct exchange *exchange)
     exchange_reply_text(exchange->request, HTTP_OK, "ok");
 }
 
-/* The page needs no role because it contains no data. Its script prompts the user for a token. */
+/* The page needs no token, because it contains no data. Its script asks the user for one. */
 static void serve_page(struct exchange *exchange)
 {
     AUTO_FREE char *text = NULL;
@@ -145,7 +145,8 @@ void http_server_listen(struct http_server *server, int fd, struct guard *guard)
                                READ_METHODS | EVHTTP_REQ_PUT | EVHTTP_REQ_POST | EVHTTP_REQ_DELETE);
     evhttp_set_gencb(http, on_request, port);
     evhttp_set_bevcb(http, admission_on_connection, port->admission);
-    /* Connections inherit TCP_NODELAY, which they need because headers and body are sent apart. */
+    /* Connections inherit TCP_NODELAY. Without it, a body sent after its headers would be
+     * delayed. */
     net_set_no_delay(fd);
     evhttp_accept_socket(http, fd);
 }

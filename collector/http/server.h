@@ -7,7 +7,7 @@
 #include "collector/ingest/ingest.h"
 #include "collector/query/open_source.h"
 
-/* Everything here is borrowed. */
+/* The server borrows these pointers and strings, so they must outlive it. */
 struct http_settings {
     struct event_base *base;
     struct source_address address; /* The database that reports and SQL read. */

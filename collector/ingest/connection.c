@@ -26,7 +26,7 @@
 enum {
     MAX_BATCHES_IN_FLIGHT = 16,
     HELLO_TIMEOUT_S = 10,
-    STALL_TIMEOUT_S = 20, /* The idle timeout while a connection has a reservation. */
+    STALL_TIMEOUT_S = 20, /* The idle timeout of a connection that holds receive budget. */
     GOODBYE_TIMEOUT_S = 2,
 };
 
@@ -45,7 +45,7 @@ struct connections {
     struct map by_host; /* host name -> the serial of the host's latest connection */
     uint64_t last_serial, refusals;
     size_t reserved_bytes;
-    TAILQ_HEAD(, connection) waiting; /* Connections that wait for the budget, oldest first. */
+    TAILQ_HEAD(, connection) waiting; /* Connections that wait for receive budget, oldest first. */
     struct wire_frame frame;          /* All connections parse into this, to reuse its memory. */
 };
 
@@ -65,8 +65,8 @@ static void resume_reading(struct connection *connection)
                         BEV_TRIG_IGNORE_WATERMARKS | BEV_TRIG_DEFER_CALLBACKS);
 }
 
-/* Returns bytes to the budget, and grants the reservations of waiting connections while the budget
- * has room. The last reservation granted may overdraw the budget. */
+/* Returns bytes to the receive budget, and lets paused connections reserve their next message while
+ * the budget has room. The last of those reservations may overdraw the budget. */
 static void release_bytes(struct connections *all, size_t bytes)
 {
     all->reserved_bytes -= bytes;
@@ -226,8 +226,8 @@ static bool handle_message(struct connection *connection, struct wire_frame *fra
     return true;
 }
 
-/* Returns whether the connection may read the rest of a wire frame now. If it may not,
- * resume_reading is called later, when the budget has room or one of its batches is done. */
+/* Reserves receive budget for a message, and returns whether the rest of it may be read now. If
+ * not, resume_reading is called when the budget has room or a batch of this connection is done. */
 static bool reserve_for_frame(struct connection *connection, size_t frame_bytes)
 {
     struct connections *all = connection->all;
@@ -268,7 +268,7 @@ static void read_up_to(struct bufferevent *socket, size_t bytes)
     evbuffer_freeze(input, false);
 }
 
-/* Sets how much libevent may buffer, and how long the agent may take, before more is read. */
+/* Sets the limit on buffered input and the timeouts, for the wait until more bytes arrive. */
 static void wait_for_more(struct connection *connection)
 {
     size_t reserved_bytes = connection->reserved_bytes;
@@ -290,7 +290,8 @@ static void on_readable(struct bufferevent *socket, void *context)
         size_t frame_bytes = 0;
         enum wire_frame_status status = wire_frame_peek(input, limit, &frame_bytes, &err);
         if (status == WIRE_FRAME_READY) {
-            /* A header alone earns no reservation. The agent must send the first part too. */
+            /* A header alone must not tie up memory, so the agent has to send the start of the
+             * message before its size is reserved. */
             size_t first_part_bytes = MIN(frame_bytes, READ_AHEAD_BYTES);
             bool is_reserved = connection->reserved_bytes > 0 && !connection->is_waiting;
             read_up_to(socket, is_reserved ? frame_bytes : first_part_bytes);
@@ -368,7 +369,8 @@ static void on_accept(struct evconnlistener *listener, int fd, struct sockaddr *
     connection->first_byte = event_new(all->base, fd, EV_READ, on_first_byte, connection);
     connection->hello_deadline = evtimer_new(all->base, on_hello_deadline, connection);
     event_add(connection->first_byte, NULL);
-    /* A relay on the Unix socket, as from a virtual machine, may connect long before its agent. */
+    /* A relay, as from a virtual machine, may connect to the Unix socket long before the agent
+     * behind it sends hello. */
     int timeout_s = address->sa_family == AF_UNIX ? WIRE_IDLE_TIMEOUT_S : HELLO_TIMEOUT_S;
     event_add(connection->hello_deadline, &(struct timeval){timeout_s, 0});
 }

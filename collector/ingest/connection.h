@@ -10,16 +10,18 @@
 #include "shared/wire/framing.h"
 
 struct connection {
-    /* A serial is never reused, so code that may outlive the connection keeps the serial. */
+    /* A number that is never reused. Code that may outlive the connection keeps it, not a
+     * pointer. */
     uint64_t serial;
     char *host; /* NULL until the agent's hello has been accepted. */
     struct net_address_text peer;
-    const struct guard *guard; /* NULL on the Unix socket in the data directory. */
+    const struct guard *guard; /* The port's TLS and tokens; NULL on the local Unix socket. */
 
     /* These fields belong to uploads.c. */
     struct upload *receiving;
     int64_t last_chunk_ms;
-    struct map failed_binaries; /* binary id -> when the binary may be requested here again */
+    /* Maps the id of each binary that this agent failed to upload to when it may be asked again. */
+    struct map failed_binaries;
 
     /* The rest is private to connection.c. */
     struct connections *all;
@@ -28,8 +30,8 @@ struct connection {
     struct event *hello_deadline;
     bool has_token;
     struct token_digest token;
-    /* The size of the wire frame being read, if it needs a reservation. While is_waiting is set,
-     * the reservation has not been granted yet. */
+    /* The bytes of receive budget reserved for the message being read, or 0. While is_waiting is
+     * set, the reservation has not been granted yet. */
     size_t reserved_bytes;
     unsigned batches_in_flight;
     bool is_waiting, is_closing;
@@ -48,9 +50,9 @@ struct connection_handlers {
 
 struct connections_status {
     size_t open, agents;   /* The open connections, and those with an accepted hello. */
-    size_t waiting;        /* Connections that are paused because the budget is used up. */
-    size_t reserved_bytes; /* How much of the budget is in use. */
-    uint64_t refusals;     /* How often a guard has refused an agent. */
+    size_t waiting;        /* Connections that are paused until receive memory is free. */
+    size_t reserved_bytes; /* The memory for messages that are being read or are not yet stored. */
+    uint64_t refusals;     /* How often an agent has failed the TLS or token checks. */
 };
 
 struct connections *connections_create(struct event_base *base, struct wire_uuid store,
@@ -67,7 +69,7 @@ struct connection *connections_find(const struct connections *all, uint64_t seri
 /* Returns the host's latest connection, or NULL if that one is closed or closing. */
 struct connection *connections_find_host(const struct connections *all, const char *host);
 
-/* Counts a batch against the budget and against its connection's limit of batches in flight. */
+/* Counts a batch against the receive memory limit and its connection's limit of batches. */
 void connection_hold_batch(struct connection *connection, size_t bytes);
 /* Undoes connection_hold_batch. It must be called even if the connection has closed since. */
 void connections_release_batch(struct connections *all, uint64_t serial, size_t bytes);

@@ -19,11 +19,11 @@
 #include "shared/base/clock.h"
 #include "shared/base/log.h"
 
-/* A batch stays parked for at most this many times --binary-wait. That is long enough for several
- * agents to fail and for one slow upload. */
+/* A batch waits on disk for its binaries for at most this many times --binary-wait. That is long
+ * enough for several agents to fail and for one slow upload. */
 #define PARKED_WAIT_FACTOR 10
 
-/* An agent's skew is clamped to this, so that arithmetic on times cannot overflow. */
+/* An agent's clock offset is clamped to this, so that arithmetic on times cannot overflow. */
 #define MAX_SKEW_MS (INT64_C(1) << 48)
 
 struct ingest {
@@ -51,7 +51,7 @@ struct ingest_status ingest_status(const struct ingest *ingest)
     return status;
 }
 
-/* Every batch may fail at once, as when no inspector can start, so these lines are rate-limited. */
+/* Logs why a batch failed. This is rate-limited, because one fault can make every batch fail. */
 static void log_task_error(struct ingest *ingest, const struct task *task)
 {
     if (!ingest->workers.is_stopping && log_budget_take(&ingest->failure_log))
@@ -80,9 +80,9 @@ static void finish_agent_batch(struct ingest *ingest, const struct task *task)
 {
     ingest->totals.batches[task->outcome]++;
     ingest->totals.batch_bytes += task->raw.body.size;
-    /* A worker parks a batch before the store can tell that it is a duplicate. After a failure the
-     * file is kept, because a second copy of the batch may rely on it. If none does, the collector
-     * deletes the file at its next start. */
+    /* A worker writes a waiting batch's file before the store can tell that the batch is a
+     * duplicate. After BATCH_FAILED the file is kept, because a second copy of the batch may rely
+     * on it. If none does, the collector deletes the file at its next start. */
     if (task->outcome == BATCH_DUPLICATE)
         parking_delete_stray_file(&ingest->parking, &task->id);
 
@@ -107,7 +107,8 @@ static void on_task_done(void *context, const struct task *task)
         ARRAY_EACH (loss, batch->losses)
             ingest->totals.lost_samples += loss->count;
     }
-    /* Binaries are requested before the ack is sent, because a finished agent leaves after it. */
+    /* Binaries are requested before the batch is acknowledged, because an agent that has finished
+     * sampling exits after its last acknowledgement. */
     ARRAY_EACH (binary, task->output.missing)
         if (binary->is_offered)
             uploads_offer(&ingest->uploads, &binary->ref, task->connection_serial,
@@ -135,7 +136,7 @@ static bool submit_agent_batch(struct ingest *ingest, struct connection *connect
                         .options = {.may_wait = true, .accepts_offers = true}};
     if (!batch_id_read(message, &task.id) || message->mistyped)
         return error_set(err, ERROR_INPUT, "malformed batch: it has no valid run and sequence");
-    /* With client certificates, the host name in hello has been verified. */
+    /* A client certificate proves the agent's host name, so its batches must use that name. */
     if (connection->guard && connection->guard->settings.tls.ca)
         task.options.required_host = string_copy(connection->host);
     int64_t skew_ms = DOCUMENT_GET(int, message, "skew_ms");

@@ -4,7 +4,7 @@
 #include "collector/binaries/intake.h"
 #include "collector/ingest/connection.h"
 
-/* Everything here is borrowed. */
+/* These pointers and strings are borrowed, and must stay valid until ingest_destroy. */
 struct ingest_settings {
     struct event_base *base;
     struct store *store;
@@ -41,12 +41,12 @@ void ingest_destroy(struct ingest *ingest);
 
 /* Takes ownership of a listening socket. If the guard is NULL, every client is accepted. */
 void ingest_listen(struct ingest *ingest, int fd, const struct guard *guard);
-/* Closes the connections that their guard no longer accepts. Call it after guard_reload. */
+/* Disconnects agents whose token or certificate is no longer valid. Call it after guard_reload. */
 void ingest_reauthorize_agents(struct ingest *ingest);
 
 struct ingest_status ingest_status(const struct ingest *ingest);
 
-/* Makes the next turn of the event loop release the parked batches that are due. */
+/* Makes the event loop's next turn check which batches can stop waiting for their binaries. */
 void ingest_release_parked_soon(struct ingest *ingest);
 
 /* Returns whether no agent is connected and every batch is stored. A collector that wants to exit

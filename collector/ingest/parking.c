@@ -26,9 +26,10 @@ struct parked_batch {
     size_t bytes;
     int64_t deadline_ms, retry_at_ms; /* On the monotonic clock. */
     ARRAY(struct binary_id) required_binaries;
-    bool is_released; /* The workers have the batch now. */
-    /* False for a batch from an earlier run, until a worker has read its file. Until then its host,
-     * size and binaries are unknown, and its agent's offers have not been recorded. */
+    bool is_released; /* A worker thread is processing the batch now. */
+    /* False for a batch from before the collector's restart, until a worker has read its file.
+     * Until then we know neither its host, size and binaries, nor which of those its agent can
+     * upload. */
     bool is_inspected;
 };
 
@@ -100,7 +101,7 @@ static struct parked_batch *find_or_add(struct parking *parking, const struct ba
     return batch;
 }
 
-/* Returns the entry for a batch that the workers have finished with. */
+/* Marks a batch as no longer being with a worker, and returns its entry, which may be new. */
 static struct parked_batch *take_back(struct parking *parking, const struct batch_id *id)
 {
     struct parked_batch *batch = find_or_add(parking, id);
@@ -109,8 +110,8 @@ static struct parked_batch *take_back(struct parking *parking, const struct batc
     return batch;
 }
 
-/* The new entry requires no binaries, so it is released at once. The worker then reads the file
- * and reports what the batch really waits for. */
+/* Lists a batch that was parked before the restart. Its entry names no binaries, so it goes to a
+ * worker at once. The worker reads the file and reports what the batch really waits for. */
 static void add_from_earlier_run(void *parking, const struct batch_id *id)
 {
     find_or_add(parking, id);
@@ -186,8 +187,8 @@ void parking_delete_stray_file(struct parking *parking, const struct batch_id *i
     unlink(path);
 }
 
-/* Returns whether any binary that the batch requires is still pending. Binaries that are no longer
- * pending are taken off the end of the list, so that they are not looked up again. */
+/* Returns whether the batch requires a binary that may still arrive. Binaries that have arrived or
+ * been given up are removed from the end of the list, so that they are not looked up again. */
 static bool is_waiting(const struct parking *parking, struct parked_batch *batch)
 {
     size_t *count = &batch->required_binaries.count;
@@ -200,7 +201,7 @@ static bool is_waiting(const struct parking *parking, struct parked_batch *batch
 void parking_release_due(struct parking *parking, parking_release_fn *release, void *context)
 {
     int64_t now_ms = clock_monotonic_ms();
-    /* These totals cover what will still be parked once the released batches are stored. */
+    /* These totals count what will still wait on disk once the workers' batches are stored. */
     size_t bytes = parking->bytes, count = parking->by_id.count;
     for (struct parked_batch *batch = TAILQ_FIRST(&parking->batches);
          batch && parking->released_count < MAX_RELEASED_BATCHES; batch = TAILQ_NEXT(batch, link)) {

@@ -12,8 +12,8 @@ bool parked_file_write(const char *dir, const struct batch_id *id, const struct 
 bool parked_file_read(const char *dir, const struct batch_id *id, struct raw_batch *raw,
                       struct error *err);
 
-/* The list of parked batches, which decides when each one is released to the workers again. Only
- * the event loop's thread may use it. */
+/* The list of batches that wait on disk for binaries. It decides when each is released, which means
+ * given to the workers again. Only the event loop's thread may use it. */
 struct parking {
     struct catalog *catalog;
     const char *dir;
@@ -33,11 +33,11 @@ void parking_deinit(struct parking *parking);
  * may be new, or a released one that must wait again. */
 void parking_add(struct parking *parking, const struct batch_id *id, size_t body_bytes,
                  const struct process_output *output);
-/* Records that a released batch has failed, so that it is released again after a delay. */
+/* Records that a worker failed to process a parked batch, which is retried after a delay. */
 void parking_retry_later(struct parking *parking, const struct batch_id *id);
-/* Deletes a released batch and its file, after the store has stored or dropped it. */
+/* Deletes a parked batch's entry and file, after the store has stored or dropped the batch. */
 void parking_delete(struct parking *parking, const struct batch_id *id);
-/* Deletes the batch's file, if there is one, unless the batch is parked. */
+/* Deletes the batch's file, if there is one, unless the batch is listed as still waiting. */
 void parking_delete_stray_file(struct parking *parking, const struct batch_id *id);
 
 typedef void parking_release_fn(void *context, const struct batch_id *id, uint64_t host_hash,

@@ -1,6 +1,6 @@
 #include "collector/ingest/processor.h"
 
-/* A smaller skew is measuring noise, and correcting it would only blur bucket boundaries. */
+/* A smaller clock offset is measuring noise, and correcting it would only blur time buckets. */
 #define MIN_CORRECTED_SKEW_MS 5000
 
 void processor_init(struct processor *processor, struct catalog *catalog,
@@ -23,8 +23,8 @@ void process_output_deinit(struct process_output *output)
     ARRAY_FREE(output->missing);
 }
 
-/* Takes a snapshot of each binary of the batch, and lists the missing ones in the output. Returns
- * whether the batch requires any missing binary. */
+/* Copies what the catalog knows about each binary of the batch into `snapshots`, and lists the
+ * missing binaries in the output. Returns whether unwinding needs any of the missing ones. */
 static bool lookup_binaries(struct catalog *catalog, bool accepts_offers,
                             struct binary_snapshot *snapshots, struct process_output *output)
 {
@@ -77,7 +77,8 @@ enum process_status processor_run(struct processor *processor, const struct raw_
                   model->host.name, options->required_host);
         return PROCESS_INVALID;
     }
-    /* The size of the body stands in for the tables and strings that were copied out of it. */
+    /* The body's size serves as an estimate for the tables and strings that were copied out of
+     * it. */
     output->memory_bytes = 16 * KIB + batch->body.size;
 
     ARRAY_RESERVE(processor->snapshots, model->binaries.count);
@@ -85,7 +86,7 @@ enum process_status processor_run(struct processor *processor, const struct raw_
     bool requires_binary =
         lookup_binaries(processor->catalog, options->accepts_offers, snapshots, output);
     if (requires_binary && options->may_wait) {
-        /* A waiting batch is acknowledged, so this is the last chance to refuse it. */
+        /* A batch is acknowledged before it waits for binaries, so it must be validated now. */
         if (!resolver_validate(processor->resolver, batch, err))
             return PROCESS_INVALID;
         decoded_batch_free_columns(batch);

@@ -12,7 +12,7 @@ struct processor {
     ARRAY(struct binary_snapshot) snapshots; /* One for each binary of the current batch. */
 };
 
-/* A batch as an agent sent it, and when it arrived. This is also what a parked file holds. */
+/* A batch as an agent sent it, and when it arrived. Waiting batches are saved in this form. */
 struct raw_batch {
     struct buffer body;   /* Compressed, as on the wire. */
     int64_t skew_ms;      /* How far the agent's clock was ahead of the collector's. */
@@ -22,7 +22,7 @@ struct raw_batch {
 struct process_options {
     char *required_host; /* If this is not NULL, a batch that names any other host is invalid. */
     bool may_wait;       /* If this is false, the batch is unwound with the binaries at hand. */
-    bool accepts_offers; /* If this is false, the agent's offers to upload binaries are ignored. */
+    bool accepts_offers; /* If this is false, the agent is not asked to upload missing binaries. */
 };
 
 enum process_status {
@@ -32,7 +32,7 @@ enum process_status {
     PROCESS_FAILED,    /* The collector is at fault, so the batch must be processed again later. */
 };
 
-/* A binary that a batch refers to, and whose file some source may still supply. */
+/* A binary that a batch refers to, and whose file an agent or a search may still supply. */
 struct missing_binary {
     struct binary_ref ref;
     bool is_offered;  /* The batch's agent can upload the file. */
@@ -40,9 +40,10 @@ struct missing_binary {
 };
 
 struct process_output {
-    /* The host is set unless the batch is invalid, and the samples only if it is done. */
+    /* Its host is set unless the status is PROCESS_INVALID, and its samples only if
+     * PROCESS_DONE. */
     struct decoded_batch batch;
-    /* A batch that is done may have missing binaries too, such as those needed only for names. */
+    /* An unwound batch may have missing binaries too, such as those needed only to name frames. */
     ARRAY(struct missing_binary) missing;
     size_t memory_bytes; /* An estimate of the memory that this output holds. */
 };

@@ -29,9 +29,9 @@ struct upload {
     TAILQ_ENTRY(upload) link;
     struct binary_id id;
     char *name;
-    /* While a request is out, the first offer is from the agent that has the request. */
+    /* The agents that can upload the binary. While a request is out, it went to the first one. */
     ARRAY(struct offer) offers;
-    uint64_t requested_serial; /* The connection that has the request, or 0. */
+    uint64_t requested_serial; /* The connection that was asked for the file, or 0. */
     int64_t since_ms;          /* When the request was sent, or when the wait for an agent began. */
     uint64_t received_bytes;
     bool is_at_intake, is_accepted;
@@ -40,7 +40,7 @@ struct upload {
     struct uploads *uploads;
 };
 
-/* Returns the connection that has the request, or NULL if there is none or it has closed. */
+/* Returns the connection that was asked for the file, or NULL if there is none or it has closed. */
 static struct connection *find_sender(const struct upload *upload)
 {
     return connections_find(upload->uploads->connections, upload->requested_serial);
@@ -82,7 +82,7 @@ static void drop_offer(struct upload *upload, size_t index)
     upload->offers.items[index] = upload->offers.items[--upload->offers.count];
 }
 
-/* Sends the request to the agent of the offer at `index`, and moves that offer to the front. */
+/* Asks the agent at `index` in upload->offers for the file, and moves that entry to the front. */
 static void send_request(struct upload *upload, size_t index, struct connection *connection)
 {
     struct offer first = upload->offers.items[0];
@@ -127,7 +127,7 @@ static void request_from_any_agent(struct uploads *uploads, struct upload *uploa
     finish_upload(uploads, upload);
 }
 
-/* Logs upload->failure, drops the agent that has the request, and may free the upload. */
+/* Logs upload->failure, and asks another agent for the file. This may free the upload. */
 static void try_next_agent(struct uploads *uploads, struct upload *upload)
 {
     struct connection *sender = find_sender(upload);
@@ -202,7 +202,7 @@ static void on_file_checked(int fd, short what, void *context)
     try_next_agent(uploads, upload);
 }
 
-/* Runs on the intake's thread, and passes the result to the event loop. */
+/* Runs on the thread that checked the file, and passes the result to the event loop. */
 static void on_intake_done(struct incoming_file *file, const struct error *err)
 {
     struct upload *upload = CONTAINER_OF(file, struct upload, file);

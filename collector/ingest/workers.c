@@ -59,8 +59,8 @@ static void on_committed(struct store_job *store_job, enum store_outcome outcome
     }
 }
 
-/* Blocks while the writer's queue is full. The batches behind this one then use up the receive
- * budget, and so the collector stops reading from agents. */
+/* Queues the task for the database's writer thread, and blocks while that queue is full. Later
+ * batches then use up the receive memory, and so the collector stops reading from agents. */
 static void send_to_writer(struct task *task, enum store_job_kind kind)
 {
     struct workers *pool = task->pool;
@@ -100,7 +100,8 @@ static void run_task(void *worker, struct work_item *item)
         send_to_writer(task, task->is_parked ? STORE_JOB_UNPARK : STORE_JOB_SAMPLES);
         break;
     case PROCESS_MUST_WAIT:
-        /* The file is written first, so every batch that the store records has its file. */
+        /* The batch's file is written before the store lists it as parked, so none lacks its
+         * file. */
         if (task->is_parked)
             finish(task, BATCH_PARKED);
         else if (parked_file_write(task->pool->settings->parking_dir, &task->id, &task->raw,

@@ -14,7 +14,7 @@ struct task {
     struct batch_id id;
     uint64_t affinity;          /* Tasks with the same affinity run in order on one worker. */
     uint64_t connection_serial; /* The connection that sent the batch, or 0. */
-    bool is_parked;             /* If true, the worker reads `raw` from the batch's parked file. */
+    bool is_parked; /* If true, the batch waited on disk, and `raw` is read from there. */
     struct raw_batch raw;
     struct process_options options;
 
@@ -31,7 +31,7 @@ struct task {
 typedef void task_done_fn(void *context, const struct task *task);
 
 struct workers {
-    const struct ingest_settings *settings; /* Borrowed. */
+    const struct ingest_settings *settings;
     task_done_fn *done;
     void *context;
     struct worker *each;
@@ -45,7 +45,7 @@ struct workers {
 
 void workers_init(struct workers *pool, const struct ingest_settings *settings, task_done_fn *done,
                   void *context);
-void workers_deinit(struct workers *pool); /* No task may be in flight. */
+void workers_deinit(struct workers *pool); /* Call it only when tasks_in_flight is 0. */
 
 /* Moves the task into a queue. It never blocks, so the caller must limit the tasks in flight. */
 void workers_submit(struct workers *pool, const struct task *task);

@@ -54,7 +54,7 @@ int port_open(const struct port_request *request, struct net_address_text *addre
 
 /* A rate limit for a kind of log line that could otherwise flood the log. */
 struct log_budget {
-    const char *subject; /* What the lines report, in the plural. The other fields start as 0. */
+    const char *subject; /* What the lines report, such as "HTTP refusals". The rest starts as 0. */
     uint64_t lines_in_period;
     int64_t period_end_ms;
 };

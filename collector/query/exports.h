@@ -9,7 +9,8 @@ struct export_format {
     enum profile_detail detail;  /* How much of each stack the writer needs. */
     bool is_by_thread;           /* The writer needs the profile grouped by thread name. */
     bool is_binary;              /* It is never written to a terminal. */
-    bool (*write)(struct report_context *context, struct error *err); /* The profile is loaded. */
+    /* Writes context->profile, which the caller has loaded. */
+    bool (*write)(struct report_context *context, struct error *err);
 };
 
 /* The first row is the default format, and a row without a name ends the table. */

@@ -61,8 +61,8 @@ static char *explain_labels(const struct names *pairs, const struct filter *filt
     return NULL;
 }
 
-/* Sets *why if the filter requires a value of this kind that no stored sample has. The kind is an
- * enum field, VALUES_OF_EVENTS or VALUES_OF_LABELS. */
+/* Sets *why if the filter asks for a host, label, event or other value that no stored sample has.
+ * `kind` says which to check, and is an enum field, VALUES_OF_EVENTS or VALUES_OF_LABELS. */
 static bool explain_kind(struct source *source, const struct filter *filter, unsigned kind,
                          char **why, struct error *err)
 {
@@ -182,7 +182,7 @@ static bool load_event(struct source *source, const struct profile_request *requ
     return true;
 }
 
-/* Loads the event with the most selected samples, or leaves the profile alone if none has any. */
+/* Loads the event that has the most samples under the filter. If none has any, it loads nothing. */
 static bool load_most_sampled_event(struct source *source, const struct profile_request *request,
                                     struct profile *profile, struct error *err)
 {

@@ -21,7 +21,7 @@ enum report_selection {
     SELECTS_SAMPLES,
     SELECTS_NOTHING,
     SELECTS_TWO_SETS,        /* It compares the samples of two filters. */
-    SELECTS_ONE_OR_TWO_SETS, /* It compares only if the request asks for that. */
+    SELECTS_ONE_OR_TWO_SETS, /* It compares two filters only if given --base or --to. */
 };
 
 /* Says what a report writes, and so which formats it offers. */
@@ -37,7 +37,7 @@ enum report_operand {
     OPERAND_NONE,
     OPERAND_FUNCTION,
     OPERAND_OPTIONAL_FUNCTION,
-    OPERAND_SQL, /* Over HTTP it is the body of a POST. */
+    OPERAND_SQL, /* A query. Over HTTP it is the body of a POST. */
 };
 
 enum report_order {
@@ -48,12 +48,12 @@ enum report_order {
 struct report {
     const char *name; /* The last part of its HTTP path. */
     bool (*handler)(struct report_context *context, struct error *err);
-    /* The filters, --format and --limit are not listed; they follow from the next two members. */
+    /* The report's own options. `selection` adds the filters, and `result` --format and --limit. */
     const struct option_spec *options;
     enum report_selection selection;
     enum report_result result;
     enum report_operand operand;
-    bool shows_all_rows; /* An aligned table is not cut to 30 rows by default. */
+    bool shows_all_rows; /* Its text table is not cut to 30 rows by default. */
     bool needs_no_source;
 
     /* The command that runs it, such as "farstack top", and the command's help. These are NULL if
@@ -81,9 +81,10 @@ struct report_request {
     const char *function; /* Only stacks with a function of this name are kept. */
 
     /* How to make the rows of a table. */
-    const char *group_by; /* A field's name or a label's key. `top` also takes "module". */
+    /* A sample property such as "host", a label's key, or "module" (`top`). */
+    const char *group_by;
     enum report_order order;
-    bool has_order;      /* Without this, `top` chooses the order that suits the event. */
+    bool has_order;      /* The user gave --sort. Otherwise `top` chooses the order. */
     bool ranks_by_share; /* `diff` ranks by the change in share, and not in weight per second. */
     uint32_t steps;      /* About how many rows a timeline has. */
     int64_t step_s;      /* The length of a timeline's step, which overrides `steps`. */
@@ -95,7 +96,8 @@ struct report_request {
     bool writes_weights; /* Folded stacks show weights instead of sample counts. */
     bool is_inverted;    /* A flame graph starts from the leaves. */
     size_t max_nodes;
-    ARRAY(const char *) zoom; /* The names on the path to the node that the user has zoomed to. */
+    /* The frame names from the root to the node that the user zoomed to. */
+    ARRAY(const char *) zoom;
 
     const char *sql;
     bool restricts_sql; /* The SQL came over the network, so its memory and rows are limited. */
@@ -106,9 +108,9 @@ void report_request_deinit(struct report_request *request);
 
 /* The caller sets the first three members and zeroes the rest, which report_run fills. */
 struct report_output {
-    FILE *out;             /* Write errors are left on the stream for the caller to find. */
+    FILE *out;             /* The caller checks this stream for write errors. */
     size_t terminal_width; /* 0 unless the result is shown on a terminal. */
-    bool logs_notes;       /* Notes for people go to stderr as well as into the summary. */
+    bool logs_notes;       /* Notes, such as the sample count, go to stderr as well as `summary`. */
 
     const char *content_type;
     json_t *summary; /* Describes the result. docs/http.md lists its members. */

@@ -188,9 +188,9 @@ static bool parse_nested_options(const char *text, struct options *nested, struc
                      nested->operands[0]);
 }
 
-/* Returns whether one of the first own_count nested options replaces a filter that was given for
- * the whole comparison. A repeated filter would otherwise be an alternative, and select more. A
- * label replaces only labels with the same key, and patterns to ignore always add up. */
+/* Returns whether a filter option for both sides of a diff is overridden by one side's own options,
+ * which are the first own_count in `nested`. Keeping both would select samples that match either. A
+ * label overrides only labels with the same key, and --ignore overrides nothing. */
 static bool is_replaced(const struct option_value *shared, const struct options *nested,
                         size_t own_count)
 {
@@ -204,7 +204,7 @@ static bool is_replaced(const struct option_value *shared, const struct options 
     return false;
 }
 
-/* Builds one filter of a comparison from the option `name` and from the shared filter options. */
+/* Builds the filter for one side of a diff, from --base or --to (`name`) and the common filters. */
 static bool parse_compared_filter(const struct options *options, const char *name,
                                   struct filter *filter, struct error *err)
 {
@@ -233,7 +233,7 @@ static bool parse_filters(struct report_request *request, const struct options *
     if (!parse_compared_filter(options, "base", &request->base, err) ||
         !parse_compared_filter(options, "to", &request->filter, err))
         return false;
-    /* This fails if the two filters name different events. */
+    /* Both sides of a diff must use one event, so this fails if --base names a different one. */
     const char *event = request->filter.event;
     return !event || filter_add(&request->base, "event", event, 0, err);
 }

@@ -13,8 +13,8 @@ size_t report_option_groups(const struct report *report,
 const struct option_spec *report_find_option(const struct report *report, const char *name);
 
 /* Validates the options and stores them in the request, which then borrows from them. The caller
- * has set the request's report. It may also have set the function, which wins over the option, and
- * the formats, which serve as defaults. All failures are usage errors.
+ * has set request->report. If it has set request->function, that wins over the option. If it has
+ * set the formats, they serve as defaults. All failures are usage errors.
  *
  * This compiles the user's regular expressions, which can take any amount of time and memory. A
  * server must therefore call it in a child process, never on its event loop. */

@@ -25,7 +25,7 @@ char *buffer_string(struct buffer *buffer);
 /* Returns the contents as a string that the caller frees, and leaves the buffer empty. */
 char *buffer_take_string(struct buffer *buffer);
 
-/* Makes room for extra bytes and returns where they go. The caller then adds to size. */
+/* Makes room for extra bytes and returns where they go. The caller then increases buffer->size. */
 static inline uint8_t *buffer_reserve(struct buffer *buffer, size_t extra)
 {
     if (!buffer->data || buffer->capacity - buffer->size < extra)

@@ -8,13 +8,13 @@ enum error_kind {
     ERROR_INPUT,   /* Malformed or unsupported data: trying again will not help. */
     ERROR_SYSTEM,  /* The system refused; errno_value may say why. */
     ERROR_TIMEOUT, /* A deadline passed. */
-    ERROR_BUSY,    /* Somebody else holds what was asked for. */
+    ERROR_BUSY,    /* A resource is locked or in full use, so a later attempt may work. */
 };
 
 struct error {
-    enum error_kind kind; /* Callers branch on this. */
+    enum error_kind kind;
     int errno_value;
-    char text[512]; /* People read this. */
+    char text[512]; /* The message for the user. */
 };
 
 #define PRINTF_LIKE(format_index) \

@@ -86,7 +86,7 @@ char *file_read_line(const char *format, ...)
     return string_copy(text_trim(text));
 }
 
-/* Editors and web pages put these invisible characters into text. */
+/* Invisible characters that editors and web pages put into text, and what each is replaced with. */
 static const struct {
     const char *saved, *meant;
 } respellings[] = {

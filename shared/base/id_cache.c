@@ -5,12 +5,13 @@
 enum {
     WAYS = 16,
     FIRST_SET_COUNT = 64,
-    /* The later ways of a set are mostly empty or rarely used, so they are not prefetched. */
+    /* Only the start of a set is prefetched, as its later entries are mostly empty or rarely
+     * used. */
     PREFETCHED_BYTES = 3 * CACHE_LINE_BYTES,
 };
 
-/* A key can be in only one set, in any of its ways. The most recently used entry comes first, and
- * the empty ways come last. */
+/* A key's hash selects one set, and the key may be in any of that set's slots, or "ways". The most
+ * recently used entry comes first, and the empty slots come last. */
 struct id_cache_set {
     struct map_entry ways[WAYS];
 };
@@ -52,7 +53,7 @@ static struct map_entry *ways_of(const struct id_cache *cache, struct map_key ke
     return cache->sets[key.low & (cache->set_count - 1)].ways;
 }
 
-/* Overwrites the given way by shifting the ways before it, and stores the entry at the front. */
+/* Stores the entry in the first slot. The slots before index `way` shift up and overwrite it. */
 static void promote(struct map_entry *ways, size_t way, struct map_entry entry)
 {
     memmove(&ways[1], &ways[0], way * sizeof(*ways));
@@ -92,8 +93,8 @@ void id_cache_put(struct id_cache *cache, struct map_key key, int64_t id)
 {
     if (id == 0)
         return;
-    /* The cache grows instead of evicting for as long as its budget allows. The first set fills up
-     * when the cache as a whole is about a third full. */
+    /* The cache grows instead of evicting for as long as its memory limit allows. Some set is
+     * usually full by the time that the whole cache is a third full. */
     while (ways_of(cache, key)[WAYS - 1].value && cache->set_count * 2 <= cache->max_sets)
         grow(cache);
     promote(ways_of(cache, key), WAYS - 1, (struct map_entry){key, (uint64_t)id});

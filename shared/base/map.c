@@ -96,7 +96,7 @@ void map_remove(struct map *map, struct map_key key)
     if (!map_get(map, key))
         return;
     /* A lookup stops at the first free entry, so a hole would hide the entries after it. Move back
-     * each entry whose probe passes through the hole. */
+     * each entry that a lookup could reach only by passing the hole. */
     size_t mask = map->capacity - 1;
     size_t hole = (size_t)(probe(map, key) - map->entries);
     for (size_t i = (hole + 1) & mask; map->entries[i].value; i = (i + 1) & mask) {

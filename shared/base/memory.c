@@ -25,8 +25,8 @@ void memory_prefer_huge_pages(void)
     prefers_huge_pages = true;
 }
 
-/* Asks for huge pages under a large block. The advice covers every page of the block, because
- * otherwise the kernel would split the mapping and realloc could no longer grow it in place. */
+/* Asks the kernel to back a large allocation with huge pages. madvise must cover all of it, or the
+ * kernel would split the mapping and realloc could no longer grow it in place. */
 static void *advised(void *block, size_t bytes)
 {
     if (prefers_huge_pages && bytes >= LEAST_HUGE_BYTES) {

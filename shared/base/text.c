@@ -27,9 +27,9 @@ static bool is_control(const uint8_t *at, size_t length)
     static const struct {
         uint32_t first, last;
     } ranges[] = {
-        {0x0000, 0x001f}, {0x007f, 0x009f}, /* Terminals obey these. */
+        {0x0000, 0x001f}, {0x007f, 0x009f}, /* Terminals take these as control codes. */
         {0x061c, 0x061c}, {0x200e, 0x200f}, /* These change the text's direction. */
-        {0x2066, 0x2069}, {0x2028, 0x202e}, /* These do too, or end a line. */
+        {0x2066, 0x2069}, {0x2028, 0x202e}, /* These change the direction or end a line. */
         {0xfffe, 0xffff},                   /* XML forbids these. */
     };
     uint32_t character = length == 1 ? at[0] : at[0] & 0x7fU >> length;

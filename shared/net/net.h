@@ -17,7 +17,7 @@ struct net_address {
 
 struct net_addresses {
     ARRAY(struct net_address) list;
-    int directory_fd; /* A Unix socket's address refers to this descriptor. It is 0 otherwise. */
+    int directory_fd; /* The open directory that a Unix socket's /proc/self/fd path uses, or 0. */
 };
 
 struct net_address_text {

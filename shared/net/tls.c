@@ -83,7 +83,7 @@ SSL_CTX *tls_server_context(const struct tls_files *files, struct error *err)
     return create_context(TLS_server_method(), files, err);
 }
 
-/* Aborts when out of memory. Given NULL, evhttp would serve the client without TLS. */
+/* Aborts if an allocation failed, because evhttp would take NULL to mean "serve without TLS". */
 static void *checked(void *object)
 {
     if (!object)
@@ -105,7 +105,7 @@ struct bufferevent *tls_connect(struct event_base *base, SSL_CTX *context, int f
     SSL *session = checked(SSL_new(context));
     SSL_set_verify(session, SSL_VERIFY_PEER, NULL);
     SSL_set_hostflags(session, X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS);
-    host = *host ? host : "localhost"; /* An empty name would turn the check off. */
+    host = *host ? host : "localhost"; /* An empty name would disable the host name check. */
     if (X509_VERIFY_PARAM_set1_ip_asc(SSL_get0_param(session), host) != 1) {
         if (SSL_set1_host(session, host) != 1)
             abort();

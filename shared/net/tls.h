@@ -7,7 +7,7 @@
 #include "shared/options/options.h"
 
 enum {
-    TLS_FIRST_BYTE = 0x16 /* A TLS handshake starts with this byte, and no wire frame does. */
+    TLS_FIRST_BYTE = 0x16 /* A TLS handshake starts with this, and no farstack message does. */
 };
 
 /* The paths of PEM files. Each may be NULL. */
@@ -38,7 +38,7 @@ bool tls_is_on(struct bufferevent *socket);
 /* Returns whether the client has a certificate for the host that the context's CA signed. */
 bool tls_check_client(struct bufferevent *socket, SSL_CTX *context, const char *host,
                       struct error *err);
-/* Call this after an error event. If TLS caused it, this fills err and returns true. */
+/* Call this after a socket's error event. If TLS failed, it fills err and returns true. */
 bool tls_find_failure(struct bufferevent *socket, struct error *err);
 /* Fills err with the cause and remedy for one of OpenSSL's error codes. */
 void tls_describe_failure(const SSL *session, unsigned long code, struct error *err);

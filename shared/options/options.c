@@ -19,10 +19,13 @@ static const struct option_spec help_spec = {"help", NULL, "show this text", 'h'
 static const struct option_spec version_spec = {"version", NULL, "show the version"};
 
 struct parser {
-    ARRAY(const struct option_spec *) specs; /* It comes first, for AUTO_FREE. */
+    /* This is the first member, so that AUTO_FREE on the parser frees it. */
+    ARRAY(const struct option_spec *) specs;
     struct options *options;
     const struct options_syntax *syntax;
-    size_t stronger_count; /* This many values came from sources with higher precedence. */
+    /* This many of options->values came from flags or variables, which override the source being
+     * parsed. */
+    size_t stronger_count;
     struct error *err;
 };
 
@@ -164,7 +167,7 @@ struct config_reader {
     struct parser *parser;
     const char *path;
     char *rest;
-    const char *line; /* The whole current line. inih sees only its start. */
+    const char *line; /* The whole current line. The INI library gets only what fits its buffer. */
     int line_number;
     bool failed;
 };

@@ -21,7 +21,7 @@ struct options_syntax {
     const char *summary;
     const struct option_spec *groups[8]; /* Each group ends with an empty spec. */
     bool is_daemon;                      /* A daemon also reads --config and the environment. */
-    bool takes_command; /* The first operand starts a command, and so ends the options. */
+    bool takes_command; /* The first operand starts a command to run, and so ends the options. */
     /* Omits --help and --version, for options that are nested in another option's value. */
     bool has_no_help;
 };
@@ -50,11 +50,11 @@ void options_deinit(struct options *options);
 /* Returns the option's last value, or the fallback if the option is absent. */
 const char *options_text(const struct options *options, const char *name, const char *fallback);
 bool options_flag(const struct options *options, const char *name);
-/* Returns the option's value after `previous`, or its first value if that is NULL. */
+/* Iterates over a repeated option: returns the value after `previous`, or the first if NULL. */
 const struct option_value *options_next(const struct options *options, const char *name,
                                         const struct option_value *previous);
 
-/* These three parse the option's last value. They leave the result unchanged if it is absent. */
+/* These three parse the option's last value. An absent option leaves the result unchanged. */
 bool options_count(const struct options *options, const char *name, uint64_t least, uint64_t most,
                    uint64_t *count, struct error *err);
 bool options_duration(const struct options *options, const char *name, int64_t *duration_ms,
@@ -63,5 +63,5 @@ bool options_size(const struct options *options, const char *name, uint64_t *byt
                   struct error *err);
 bool options_apply_log_level(const struct options *options, struct error *err);
 
-/* Prefixes err with where the option's last value was written, and returns false. */
+/* Prefixes err with the flag, variable or config line that set the option, and returns false. */
 bool options_blame(const struct options *options, const char *name, struct error *err);

@@ -42,7 +42,8 @@ const struct arch arch_x86_64 = {.name = "x86_64",
                                  .perf_registers = x86_64_registers,
                                  .compat = &arch_i386};
 
-/* perf_dwarf_regs omits VG (bit 46), because the kernel refuses it for software events. */
+/* perf_dwarf_regs omits SVE's VG register (bit 46), which the kernel refuses for software
+ * events. */
 const struct arch arch_arm64 = {.name = "aarch64",
                                 .elf_machine = EM_AARCH64,
                                 .word_bytes = 8,

@@ -11,7 +11,7 @@ enum code_kind {
     CODE_KERNEL = 1,
     CODE_MODULE = 2,          /* A kernel module. */
     CODE_ANONYMOUS = 3,       /* The anonymous executable memory of one process. */
-    CODE_JIT_FUNCTION = 4,    /* One function in such memory, which the agent has named. */
+    CODE_JIT_FUNCTION = 4,    /* One JIT-compiled function, which the agent has named. */
     CODE_KERNEL_FUNCTION = 5, /* A BPF program or trampoline, which the agent has named. */
     CODE_UNKNOWN = 6,         /* A user address that nothing is mapped at. */
     CODE_UNKNOWN_KERNEL = 7,
@@ -19,24 +19,24 @@ enum code_kind {
 };
 
 enum code_trait {
-    /* It runs in the kernel. */
+    /* The code runs in the kernel. */
     CODE_IN_KERNEL = 1 << 0,
-    /* A runtime generated it in a process. */
+    /* A runtime generated the code inside a process. */
     CODE_IS_JIT = 1 << 1,
     /* Each binary of this kind has an id of its own, and may have files. The kinds without this
      * trait are each stored as a single binary. */
     CODE_HAS_ID = 1 << 2,
     /* The id is a build-id or a content hash, which users see and which debuginfo is found by. */
     CODE_HAS_BUILD_ID = 1 << 3,
-    /* Unwinding through it needs its ELF file, for the unwind tables and the instructions. */
+    /* Unwinding through the code needs its ELF file, for the unwind tables and the instructions. */
     CODE_NEEDS_FILE_TO_UNWIND = 1 << 4,
-    /* The unwinder may follow a frame pointer out of it when it has no unwind rule. */
+    /* Where the code has no unwind rule, the unwinder may follow the frame pointer instead. */
     CODE_MAY_USE_FRAME_POINTER = 1 << 5,
-    /* A list of symbols can stand in for its file. */
+    /* An agent may upload a list of the code's symbols instead of an ELF file. */
     CODE_TAKES_SYMBOL_LIST = 1 << 6,
-    /* Its offsets count from the start of its text, and not from the start of its file. */
+    /* Offsets count from the start of the code in memory, and not from the start of a file. */
     CODE_OFFSETS_FROM_TEXT = 1 << 7,
-    /* Its locations arrive with their names, so the collector never looks them up. */
+    /* The agent sends the function names, so the collector never looks them up. */
     CODE_IS_NAMED = 1 << 8,
 };
 
@@ -47,7 +47,7 @@ enum frame_category {
     FRAME_JIT,
 };
 
-/* These treat a kind from a later release as CODE_UNKNOWN. */
+/* These treat an unknown kind, as a newer release may send, as CODE_UNKNOWN. */
 bool code_kind_has(enum code_kind kind, enum code_trait trait);
 enum frame_category code_kind_category(enum code_kind kind);
 /* Returns the module name that all frames of this kind show, or NULL if each binary has its own. */

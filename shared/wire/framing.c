@@ -5,7 +5,7 @@
 #include <sys/random.h>
 #include <zstd_errors.h>
 
-/* A shorter piece saves less than its own entropy tables would cost. */
+/* A piece of data this long starts a new zstd block. Shorter ones would not repay its tables. */
 #define LONG_PIECE_BYTES 512
 
 const char *const wire_column_names[WIRE_COLUMN_COUNT] = {

@@ -54,7 +54,7 @@ enum wire_ack_status {
     WIRE_ACK_REFUSED = 2,
 };
 
-/* How an event's user frames are found. */
+/* How the user-space part of an event's stacks is unwound. */
 enum wire_method {
     WIRE_METHOD_NONE = 0,
     WIRE_METHOD_DWARF = 1,
@@ -77,7 +77,7 @@ enum wire_sample_flag {
     WIRE_SAMPLE_USER_PC = 64,
 };
 
-/* The low two bits of an encoded register or stack word. */
+/* The low two bits of an encoded register or stack word, which say what kind of value it is. */
 enum wire_word_kind {
     WIRE_WORD_CODE = 0,
     WIRE_WORD_STACK = 1,

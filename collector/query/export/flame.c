@@ -20,29 +20,32 @@
 struct key {
     const char *name, *module;
     enum flame_kind kind;
-    /* While a node is being expanded, this is the index of its child with this key, plus one. */
+    /* While a node's children are being created, the index of its child with this name, plus
+     * one. */
     uint32_t child;
 };
 
 /* The profile to show, or the base profile that it is compared with. */
 struct input {
     const struct profile *profile;
-    uint32_t *site_keys; /* For each site, its key's index times two, plus one if it is inlined. */
-    struct subtrees subtrees; /* Unused if the tree is inverted. */
+    /* For each distinct frame of the profile: 2 * its index in `keys`, plus one if it is
+     * inlined. */
+    uint32_t *site_keys;
+    struct subtrees subtrees; /* Each node's total cost. Unused if the graph is inverted. */
 };
 
-/* Says where a walker stands. A marker is a flame node such as "[truncated]". */
+/* Says whether a walker is at a real frame, or at a marker node such as "[truncated]". */
 enum phase {
     PHASE_AT_NODE,
-    PHASE_BEFORE_NODE, /* It is at the root or at a marker, and its profile node comes next. */
+    PHASE_BEFORE_NODE, /* It is at the root or at a marker, and moves to walker.node next. */
     PHASE_FINISHED,    /* It is at the marker that ends an inverted stack. */
 };
 
-/* A position in the tree of one of the profiles. */
+/* A position in one profile's call tree. It moves on by one frame for each level of the graph. */
 struct walker {
     uint32_t node;
     uint32_t sample; /* Used only if the tree is inverted. */
-    uint32_t child;  /* While a node is being expanded, the child that this walker moves to. */
+    uint32_t child;  /* The flame node that this walker is moving to. */
     uint8_t phase;
     bool is_base;
 };
@@ -50,7 +53,7 @@ struct walker {
 struct node {
     struct flame_node shown;
     uint64_t inlined_weight;
-    size_t begin, end; /* The range of its walkers. */
+    size_t begin, end; /* Its range in builder.walkers, which are its positions in the profiles. */
     uint32_t key, first_child, child_count;
     bool is_kept;
 };
@@ -65,11 +68,11 @@ struct builder {
     struct input inputs[2];
     ARRAY(struct key) keys;
     struct map key_numbers;
-    /* The key of each ending's marker, or 0 if the ending needs no marker. */
+    /* For each way that a stack can end, the key of its marker such as "[truncated]", or 0. */
     uint32_t ending_keys[ENDING_COUNT];
     ARRAY(struct walker) walkers, next_walkers;
     ARRAY(struct node) nodes;
-    ARRAY(struct candidate) heap; /* The children of kept nodes, which may be kept next. */
+    ARRAY(struct candidate) heap; /* The nodes that may join the graph next, heaviest first. */
 };
 
 static void builder_deinit(struct builder *builder)
@@ -182,7 +185,7 @@ static void advance_to_caller(struct builder *builder, struct walker walker, uin
         assign_to_child(builder, walker, depth);
 }
 
-/* Gives each new child a range of the walkers, and moves next_walkers into those ranges. The
+/* Gives each new child a range of builder->walkers, and moves next_walkers into those ranges. The
  * children reuse the parent's range if they fit in it. This also sets the parent's self weight. */
 static void distribute(struct builder *builder, struct node *parent)
 {
@@ -214,7 +217,7 @@ static void prefetch(const struct builder *builder, const struct walker *walker)
         __builtin_prefetch(&input->subtrees.nodes[walker->node + 1]);
 }
 
-/* Marks the node as kept, and creates all its children. */
+/* Marks the node as part of the final graph, and creates all its children. */
 static void expand(struct builder *builder, uint32_t number)
 {
     struct node parent = builder->nodes.items[number];
@@ -278,8 +281,8 @@ static uint32_t heap_pop(struct builder *builder)
     return builder->heap.items[count].node;
 }
 
-/* Adds the node's children to the heap, except those that are off the zoomed path. In a comparison
- * a child's priority is the larger of its two shares. */
+/* Adds the node's children to the heap, except those outside the part that the user zoomed to. A
+ * child's priority is its share of the profile, or of the base profile if that share is larger. */
 static void queue_children(struct builder *builder, uint32_t number)
 {
     const struct node *parent = &builder->nodes.items[number];
@@ -304,8 +307,8 @@ static int compare_backwards(const void *left, const void *right, void *context)
     return strcmp(b->name, a->name) ?: COMPARE(b->kind, a->kind);
 }
 
-/* Copies the kept nodes to the flame in preorder. Siblings are pushed on the stack in reverse, so
- * that they come off it in order of name. */
+/* Returns the nodes that were chosen for the graph, in preorder. Siblings are pushed on the stack
+ * in reverse, so that they come off it in order of name. */
 static struct flame list_kept(const struct builder *builder)
 {
     struct flame flame = {0};

@@ -1,5 +1,5 @@
-/* Builds a flame graph from a profile's heaviest nodes, and writes it as JSON or as SVG. The
- * writers leave write errors on the stream. */
+/* Builds a flame graph from a profile's heaviest nodes, and writes it as JSON or as SVG. The caller
+ * checks the stream for write errors with ferror. */
 #pragma once
 #include <stdio.h>
 
@@ -31,7 +31,7 @@ struct flame {
         uint32_t depth;  /* 0 for the root. */
         struct cost total;
         uint64_t self_weight;
-        uint64_t stitched_weight; /* The part of the total that comes from stitched stacks. */
+        uint64_t stitched_weight; /* The weight of stacks completed from another sample. */
         struct cost base;         /* The total in the base profile. */
     })
     nodes;

@@ -15,7 +15,7 @@ struct words {
         uint32_t *number; /* Where to store this word's index once the list is sorted. */
     })
     list;
-    /* The number of the word for each site and for each group. */
+    /* The index in `list` of the name of each distinct frame (site) and of each thread (group). */
     uint32_t *of_sites, *of_groups;
 };
 
@@ -103,7 +103,8 @@ static uint32_t *number_stacks(const struct profile *profile, const struct words
     ARRAY_SORT(siblings, compare_siblings);
 
     /* Siblings are sorted by their parent's index, and a parent precedes its children in the
-     * profile. A parent therefore has its number before its children are reached. */
+     * profile. A parent's position in the order is therefore known before its children are
+     * reached. */
     uint32_t *numbers = NEW_ARRAY(uint32_t, count), next = 0;
     ARRAY_EACH (sibling, siblings) {
         if (sibling == siblings.items || sibling[-1].parent != sibling->parent)
@@ -117,7 +118,8 @@ static uint32_t *number_stacks(const struct profile *profile, const struct words
 }
 
 struct line {
-    uint64_t key; /* The high half numbers the thread's name, and the low half the stack. */
+    /* The thread name's alphabetical rank in the high half, and the stack's in the low. */
+    uint64_t key;
     uint32_t sample;
 };
 

@@ -5,7 +5,7 @@
 #include "collector/profile/profile.h"
 
 struct folded_settings {
-    bool weights;     /* NUMBER is the weight, and not the count of samples. */
+    bool weights;     /* Each line ends in the weight, and not the count of samples. */
     bool is_terminal; /* Control characters are escaped. */
 };
 
@@ -13,6 +13,6 @@ struct folded_settings {
  * because they would end a frame or a line. The caller frees the copy. */
 char *folded_copy_name(const char *name);
 
-/* Writes one line for each group and distinct stack, sorted frame by frame. Write errors are
- * left on the stream. */
+/* Writes one line for each thread name and distinct stack, sorted frame by frame. The caller checks
+ * the stream for write errors. */
 void folded_write(const struct profile *profile, struct folded_settings settings, FILE *out);

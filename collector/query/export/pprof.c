@@ -19,7 +19,7 @@ struct pprof_writer {
     struct names strings;
     struct map mapping_ids;  /* Keyed by module and build-id. */
     struct map function_ids; /* Keyed by function and source file. */
-    /* Indexed by an address's innermost site; 0 until the location is written. */
+    /* The pprof location id of each address, indexed by its innermost frame; 0 until written. */
     uint64_t *location_ids;
     uint64_t location_count;
 
@@ -96,7 +96,8 @@ static uint64_t intern_function(struct pprof_writer *writer, const struct profil
     return function.id;
 }
 
-/* `frames` holds the sites of one address, from the innermost inlined call to the real function. */
+/* Returns the pprof location id of one address, and writes the location if it is new. `frames`
+ * holds indexes into profile->sites, from the innermost inlined call to the real function. */
 static uint64_t intern_location(struct pprof_writer *writer, const uint32_t *frames, size_t count)
 {
     if (writer->location_ids[frames[0]])

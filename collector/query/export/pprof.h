@@ -4,6 +4,6 @@
 
 #include "collector/profile/profile.h"
 
-/* The profile must have the detail PROFILE_LINES and be grouped by thread. Write errors are left on
- * the stream. */
+/* The profile must have the detail PROFILE_LINES and be grouped by thread. The caller checks the
+ * stream for write errors. */
 bool pprof_write(const struct profile *profile, FILE *out, struct error *err);

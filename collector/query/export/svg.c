@@ -29,7 +29,7 @@ enum {
 #define MIN_FRAME_WIDTH 0.05
 #define INK "#1c2026"
 
-/* The other paints are the values of enum flame_kind. */
+/* The index in `paints` for inlined frames. The other indexes are enum flame_kind values. */
 #define PAINT_INLINED (FLAME_INCOMPLETE + 1)
 
 static const struct {
@@ -77,8 +77,8 @@ struct box {
     double x, width;
 };
 
-/* Returns the end of the longest prefix of valid UTF-8 that fits in so many cells. A character of
- * three or more bytes counts as two cells, because it may be twice as wide. */
+/* Returns the end of the longest prefix of valid UTF-8 that fits in `cells` columns. A character of
+ * three or more bytes counts as two columns, because it may be twice as wide. */
 static const char *fitting_end(const char *text, size_t cells)
 {
     for (size_t used = 0; *text; text++) {
@@ -90,7 +90,7 @@ static const char *fitting_end(const char *text, size_t cells)
     return text;
 }
 
-/* Writes text escaped for XML, and ends it with an ellipsis if it does not fit in the cells.
+/* Writes text escaped for XML, and ends it with an ellipsis if it is wider than `cells` columns.
  * text_append_printable escapes the characters that XML forbids. */
 static void write_text(FILE *out, const char *text, size_t cells)
 {
@@ -119,7 +119,7 @@ static void write_rectangle(FILE *out, double x, int y, double width, int height
             height);
 }
 
-/* Ends a rectangle with its fill. The shade runs from 0 to 255. */
+/* Writes a rectangle's fill and closes its tag. `shade`, 0 to 255, blends the paint's colours. */
 static void write_painted(FILE *out, int paint, uint32_t shade)
 {
     uint32_t colour = 0;
@@ -203,7 +203,7 @@ static void write_summary(FILE *out, const struct profile *profile)
             TIMESTAMP_TEXT(profile->end_time));
 }
 
-/* Writes the reason on several lines, which break at spaces where possible. */
+/* Writes why the graph is empty, on several lines that break at spaces where possible. */
 static void write_why_empty(FILE *out, const char *reason)
 {
     const size_t cells = 150;
@@ -237,7 +237,7 @@ static void write_heading(FILE *out, const struct profile *profile, bool is_inve
     fputs("</g>\n", out);
 }
 
-/* Returns the cost's share of the root. It goes by sample counts if the root has no weight. */
+/* Returns the cost as a fraction of the root's, by weight, or by count if the weight is 0. */
 static double share_of(struct cost cost, struct cost root)
 {
     return root.weight ? (double)cost.weight / (double)root.weight

@@ -1,4 +1,4 @@
-/* Lists the known binaries, and how much of a profile has no function names because of each. */
+/* Lists the known binaries, and how much of the profile is in frames of each that have no name. */
 #include "collector/query/reports/costs.h"
 #include "collector/query/reports/ranking.h"
 
@@ -84,7 +84,7 @@ static bool list_binaries(struct report_context *context, bool only_missing, str
     SCOPED(map) pairs = {0};
     AUTO_FREE struct ranked_row *sums = sum_modules(profile, &pairs);
 
-    /* A ranked row has the costs of a binary's unnamed frames. Its line is a row of `binaries`. */
+    /* Each row has the costs of one binary's unnamed frames. Its `line` indexes `binaries`. */
     AUTO_FREE struct ranked_row *rows = NEW_ARRAY(struct ranked_row, table_row_count(&binaries));
     size_t count = 0;
     for (uint32_t i = 0; i < table_row_count(&binaries); i++) {

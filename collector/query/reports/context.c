@@ -51,7 +51,8 @@ json_t *report_summarize_profile(const struct profile *profile)
                      "why_empty", summary_text(profile->why_empty));
 }
 
-/* Adds one note that starts with the prefix, and says what the profile holds or why it is empty. */
+/* Adds a note for the user that starts with the prefix, and gives the profile's size or says why it
+ * is empty. */
 static void note_profile(struct report_context *context, const char *prefix,
                          const struct profile *profile)
 {
@@ -100,7 +101,7 @@ struct profile *report_load(struct report_context *context, struct profile_reque
 bool report_load_comparison(struct report_context *context, struct error *err)
 {
     struct profile *base = &context->base, *to = &context->profile;
-    /* These are shallow copies, in which only the event changes. */
+    /* These copies share the request's memory, which is safe because only `event` is changed. */
     struct filter base_filter = context->request->base, to_filter = context->request->filter;
     if (!base_filter.event)
         base_filter.event = to_filter.event;
@@ -116,7 +117,7 @@ bool report_load_comparison(struct report_context *context, struct error *err)
         return false;
 
     /* If --focus matches stacks in only one of the profiles, that is a finding and not an empty
-     * result. The reason for an empty result is the first note about the empty profile. */
+     * result. For an empty result, why_empty repeats the note that explains the empty profile. */
     bool has_both = base->total.count > 0 && to->total.count > 0;
     bool is_empty = !has_both || (base->why_empty && to->why_empty);
     json_object_set(summary, "why_empty", is_empty ? json_array_get(notes, reason) : json_null());

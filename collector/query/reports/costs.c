@@ -7,14 +7,14 @@
 /* For a normal distribution, the standard deviation is this many median absolute deviations. */
 #define MAD_TO_STANDARD_DEVIATION 1.4826
 
-/* Returns how much one sample adds to the ratio's value. */
+/* Returns by how much one more sample would raise the ratio's value. */
 static double one_sample_of(struct ratio ratio)
 {
     return (cost_sample_weight(ratio.cost) ?: ratio.sample_weight) / ratio.denominator;
 }
 
-/* The variance is that of a Poisson count for rates, and that of a binomial count for shares. It is
- * taken from both ratios pooled, as if they did not differ. */
+/* This is a two-sample z-test. The variance is Poisson for rates and binomial for shares, and is
+ * estimated from both ratios together, as if they did not differ. */
 double statistics_z_score(struct ratio a, struct ratio b, bool are_shares)
 {
     if (a.denominator <= 0 || b.denominator <= 0)
@@ -46,8 +46,8 @@ double statistics_spread(double *values, size_t count, double median)
     return MAD_TO_STANDARD_DEVIATION * statistics_median(values, count);
 }
 
-/* An aligned table shows the percentage, and then either cores or, for an event that is not time,
- * the weight. It shows the number of samples only for the first cost in a row. */
+/* A text table shows the percentage, and then either cores or, for an event that is not time, the
+ * weight. It shows the number of samples only for the first cost in a row. */
 void columns_add_cost(struct table *table, const struct profile *profile, const char *prefix)
 {
     static const char *const names[] = {"percent", "cores", "count", "weight"};

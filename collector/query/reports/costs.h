@@ -4,7 +4,7 @@
 #include "collector/profile/profile.h"
 #include "collector/table/table.h"
 
-/* A cost and its denominator, which is seconds for a rate, or the total weight for a share. */
+/* A cost divided by seconds, which gives a rate, or by the total weight, which gives a share. */
 struct ratio {
     struct cost cost;
     double denominator;
@@ -34,9 +34,10 @@ double statistics_spread(double *values, size_t count, double median);
  * named self_percent and so on. The prefix may be "". */
 void columns_add_cost(struct table *table, const struct profile *profile, const char *prefix);
 void cells_add_cost(struct table *table, const struct profile *profile, struct cost cost);
-void cells_add_sums(struct table *table, struct cost cost); /* Adds only count and weight. */
-/* Adds a null cell unless the profile's event measures time and `seconds` is more than 0. */
+/* Appends two cells to the table's current row: the cost's sample count and its weight. */
+void cells_add_sums(struct table *table, struct cost cost);
+/* Appends a cell with the CPU cores in use, or null if the event is not time or `seconds` is 0. */
 void cells_add_cores(struct table *table, const struct profile *profile, double weight,
                      double seconds);
-/* Adds a null cell if `whole` is 0. */
+/* Appends a cell with `part` as a percentage of `whole`, or null if `whole` is 0. */
 void cells_add_percent(struct table *table, uint64_t part, uint64_t whole);

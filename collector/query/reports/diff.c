@@ -22,7 +22,7 @@ struct change {
     double magnitude; /* The absolute change, by which the rows are ranked. */
 };
 
-/* Stores the cost of each of the profile's functions in the change that has its name's number. */
+/* Fills in the BASE or TO cost of each function. `names` gives a function's index in `changes`. */
 static void add_profile(struct change *changes, struct names *names, const struct profile *profile,
                         size_t side, enum report_order cost)
 {

@@ -2,7 +2,8 @@
 #include "collector/query/reports/costs.h"
 #include "collector/query/reports/ranking.h"
 
-/* Returns a new array that says for each site whether it is in the function. */
+/* Returns a new array that says, for each frame in profile->sites, whether it is in the
+ * function. */
 static bool *find_sites(const struct profile *profile, const char *function)
 {
     bool *is_in_function = NEW_ARRAY(bool, profile->sites.count);
@@ -11,10 +12,10 @@ static bool *find_sites(const struct profile *profile, const char *function)
     return is_in_function;
 }
 
-/* Returns the row that one stack counts for. That is normally the index of the calling or the
- * called function. If there is none, it is functions.count, which is the row [root] or [self]. If
- * the caller is unknown because the stack is incomplete, it is functions.count plus the stack's
- * ending. */
+/* Returns the row of the callers or callees table that a stack's cost goes to. That is normally the
+ * index of the calling or the called function. If there is none, it is functions.count, which is
+ * the row [root] or [self]. If the caller is unknown because the stack is incomplete, it is
+ * functions.count plus the stack's enum stack_ending. */
 static size_t find_neighbour(const struct profile *profile, uint32_t stack,
                              const bool *is_in_function, bool of_callers)
 {
@@ -83,7 +84,7 @@ bool handle_callees(struct report_context *context, struct error *err)
 }
 
 /* Makes a row for each distinct source line of the function, starting at rows[1], and returns how
- * many it made. The sites of other functions keep row 0, which is never shown. */
+ * many it made. site_rows maps the frames of other functions to row 0, which is never shown. */
 static size_t make_line_rows(const struct profile *profile, const bool *is_in_function,
                              uint32_t *site_rows, struct ranked_row *rows)
 {

@@ -18,11 +18,11 @@
 struct peer {
     const char *name;
     const struct profile_group *group;
-    double load_factor; /* Its load divided by the median load. */
-    /* The function whose share is furthest above that function's median share. */
+    double load_factor; /* Its weight per second, divided by the median of all groups. */
+    /* The function whose share in this group is furthest above its median share in all groups. */
     const char *function;
     double share, usual_share;
-    /* Its largest difference, scaled so that 1 is the threshold for an outlier. */
+    /* The group's largest difference from the median, scaled so that 1 is the outlier threshold. */
     double deviation;
     bool is_outlier;
 };
@@ -42,9 +42,10 @@ static struct usual find_usual(double *values, size_t count)
     return (struct usual){median, statistics_spread(values, count, median)};
 }
 
-/* Records one difference between a peer and the median, and marks the peer as an outlier if the
- * difference is significant. The sampling noise is estimated from the larger of the two values, so
- * that a peer with very few samples does not look precisely measured. */
+/* Records how far a group's load, or a function's share in it, is from the median of all groups,
+ * and marks the group as an outlier if that is significant. The sampling noise is estimated from
+ * the larger of the two values, so that a group with few samples does not look precisely
+ * measured. */
 static void record_deviation(struct peer *peer, double deviation, struct ratio own,
                              struct usual usual)
 {

@@ -124,7 +124,7 @@ bool handle_top(struct report_context *context, struct error *err)
     const struct profile *profile = report_load(context, (struct profile_request){0}, err);
     if (!profile)
         return false;
-    /* Every wait ends in the scheduler, so ranking waits by their leaves would show nothing. */
+    /* Off-CPU stacks all end in the scheduler, so they are ranked by total and not by self cost. */
     bool by_total = !request->has_order && event_type_of(profile->event).is_wait;
     report_frames(profile, by_module, by_total ? REPORT_BY_TOTAL : request->order, request->limit,
                   &context->table);
@@ -168,7 +168,7 @@ static void sort_top_samples(struct profile *profile, size_t shown)
     qsort_r(samples, contenders, sizeof *samples, compare_samples, profile);
 }
 
-/* Merges the samples whose stacks have equal keys, frame by frame. Each site has a key. */
+/* Merges the samples whose stacks match frame by frame. Frames match if their `keys` are equal. */
 static void merge_samples(struct profile *profile, const uint32_t *keys)
 {
     AUTO_FREE uint32_t *first_equal = profile_match_nodes(profile, keys);

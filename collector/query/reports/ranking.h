@@ -11,7 +11,7 @@ struct ranked_row {
     uint32_t counted_until; /* Only ranked_sum uses this. */
 };
 
-/* Adds up the self and total cost of each row. site_rows maps every site of the profile to the
+/* Adds up the self and total cost of each row. site_rows maps every frame in profile->sites to the
  * index of its row. A stack counts once in a row's total, even if recursion puts the row in the
  * stack several times. */
 void ranked_sum(const struct profile *profile, const uint32_t *site_rows, struct ranked_row *rows);
@@ -28,6 +28,6 @@ void report_modules(const struct profile *profile, enum report_order order, size
  * all functions. */
 void report_lines(const struct profile *profile, const char *function, enum report_order order,
                   size_t limit, struct table *table);
-/* The profile must be grouped by time. The request's limit keeps the latest steps. */
+/* The profile must be grouped by time. If request->limit cuts the rows, the latest are kept. */
 void report_timeline(const struct profile *profile, const struct report_request *request,
                      struct table *table);

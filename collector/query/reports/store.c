@@ -1,4 +1,4 @@
-/* The reports that read no profile: the state of the store, its values, and SQL. */
+/* The reports that load no stacks: status, pending work, the values for filters, and SQL. */
 #include "collector/query/reports/context.h"
 
 /* The build generates these from schema/. Each lists a name and a text for every example, and ends
@@ -50,7 +50,7 @@ bool handle_pending(struct report_context *context, struct error *err)
     return true;
 }
 
-/* Adds a row for each stored value of one kind. The request's limit applies to each kind. */
+/* Adds a row for each stored event, host, label or other `kind` of value, up to the row limit. */
 static bool add_choices(struct report_context *context, unsigned kind, const char *kind_name,
                         struct error *err)
 {

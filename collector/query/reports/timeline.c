@@ -7,7 +7,7 @@
 #include "collector/query/reports/costs.h"
 #include "collector/query/reports/ranking.h"
 
-#define MIN_Z_SCORE 4.5 /* This is high because the best of many splits is tested. */
+#define MIN_Z_SCORE 4.5 /* This is high because the best of many candidate points is tested. */
 #define MIN_FACTOR 1.25
 
 enum {
@@ -15,13 +15,13 @@ enum {
     MIN_STEPS_FOR_JITTER = 6,
 };
 
-/* One step in which an agent was sampling. */
+/* One interval of the timeline in which an agent was sampling. */
 struct point {
     struct ratio rate;
-    int change; /* 1 if the level rose at this step, -1 if it fell, and otherwise 0. */
+    int change; /* 1 if the cost rose to a new level here, -1 if it fell, and otherwise 0. */
 };
 
-/* Returns the standard deviation of the rate when its level does not change. */
+/* Estimates the rate's ordinary standard deviation, from the differences between neighbours. */
 static double measure_jitter(const struct point *points, size_t count)
 {
     if (count < MIN_STEPS_FOR_JITTER)
@@ -39,9 +39,9 @@ static void ratio_add(struct ratio *sum, struct ratio part)
     sum->sample_weight = part.sample_weight;
 }
 
-/* Returns 0 unless the rates before and after a split differ by MIN_FACTOR, and by much more than
- * both sampling noise and jitter. Otherwise it returns a score for comparing splits, which is
- * positive if the rate rose. */
+/* Scores a point in time as a change of level. The score is positive if the rate rose. It is 0
+ * unless the rates before and after differ by MIN_FACTOR, and by much more than both sampling noise
+ * and `jitter`, the rate's ordinary variation. */
 static double change_strength(double jitter, struct ratio before, struct ratio after,
                               size_t before_steps, size_t after_steps)
 {
@@ -54,7 +54,7 @@ static double change_strength(double jitter, struct ratio before, struct ratio a
     return (b - a) / sqrt(1 / before.denominator + 1 / after.denominator);
 }
 
-/* Marks the strongest change from begin to end, and returns whether there is any. */
+/* Marks the point in [begin, end) where the rate changes most, and returns whether one does. */
 static bool mark_change(struct point *points, size_t begin, size_t end, double jitter)
 {
     struct ratio whole = {0}, before = {0};
@@ -88,7 +88,8 @@ static void mark_changes(struct point *points, size_t count)
         for (end = begin + 1; end < count && !points[end].change;)
             end++;
     }
-    /* A change in the middle of a step is found at both of its ends. Keep only the first mark. */
+    /* A change in the middle of an interval marks that interval and the next. Keep only the
+     * first. */
     for (size_t i = count; i-- > 1;)
         if (points[i].change == points[i - 1].change)
             points[i].change = 0;
@@ -136,7 +137,7 @@ void report_timeline(const struct profile *profile, const struct report_request 
 
     size_t first_shown = count - table_apply_limit(table, count, request->limit);
     for (size_t i = 0, next = 0; i < count; i++) {
-        /* Only the steps in which an agent was sampling have a point. */
+        /* `points` has entries only for the intervals in which an agent was sampling. */
         struct point point = steps[i].seconds > 0 ? points[next++] : (struct point){0};
         if (i < first_shown)
             continue;
