@@ -9,7 +9,8 @@
 #include "collector/binaries/identity.h"
 #include "collector/store/store.h"
 
-/* Returns whether the file should replace the binary's file in this role. Its sha256 may be "". */
+/* Returns whether `file` is better than the binary's present code file or names file, as `role`
+ * selects. file->sha256 may be "". */
 bool binary_record_prefers(const struct binary_record *record, enum file_role role,
                            const struct binary_file *file);
 bool binary_record_has_file(const struct binary_record *record, const char *sha256);
@@ -28,13 +29,13 @@ struct catalog_listener {
     /* Requests a search for the binary's missing files. The listener reports the result later, with
      * catalog_report_search. `round` counts the searches requested for this binary, from 1. */
     void (*search)(void *context, const struct binary_id *id, uint64_t round, bool include_servers);
-    /* Says that some binary is no longer pending, so parked batches may be ready to unwind. */
+    /* Says that the wait for some binary's file has ended, so waiting batches may be unwound. */
     void (*pending_ended)(void *context);
     void *context;
 };
 
-/* Loads the binaries from the store, and deletes the files that none uses. It borrows files_dir,
- * and does not call the listener yet. */
+/* Loads the binaries from the store, and deletes the files in files_dir that no binary uses. It
+ * borrows files_dir, and does not call the listener yet. */
 struct catalog *catalog_create(struct store *store, const char *files_dir,
                                struct catalog_listener listener, struct error *err);
 /* Destroy the store first, because its queued jobs refer to the catalog. Accepts NULL. */
@@ -53,9 +54,9 @@ bool catalog_describe(struct catalog *catalog, const struct binary_id *id,
 void catalog_announce(struct catalog *catalog, const struct binary_ref *binary, bool available,
                       struct binary_snapshot *known);
 /* Returns whether batches should wait for the binary. They wait while an agent or a search may
- * still supply its required file, or unwind tables that its code does not include. */
+ * still supply its code (for the kernel, its symbols), or unwind tables that its code lacks. */
 bool catalog_is_pending(struct catalog *catalog, const struct binary_id *id);
-/* Returns whether an agent has offered the binary, and its upload is still needed. */
+/* Returns whether an agent has said that it can upload the binary, and the file is still needed. */
 bool catalog_awaits_agent(struct catalog *catalog, const struct binary_id *id);
 /* Records that no agent could upload the binary. The reason appears in last_error. */
 void catalog_give_up_on_agents(struct catalog *catalog, const struct binary_id *id,
@@ -73,12 +74,12 @@ struct missing_files {
     bool dwarf;                 /* The binary has no DWARF. */
     bool trusted_dwarf;         /* The binary has DWARF, but only from an agent. */
     bool has_build_id;          /* The code file has a build-id. */
-    struct companion debuglink; /* The name is empty unless the linked file is missing. */
+    struct companion debuglink; /* The missing .gnu_debuglink file. Its name is "" if none is. */
 };
 
 struct missing_files catalog_list_missing(struct catalog *catalog, const struct binary_id *id);
-/* Records why the sources have failed so far; `failure` may be NULL. `round` is the round in which
- * every source has now been tried once, or 0 if some source has not. */
+/* Records why the search for a binary's files has failed so far; `failure` may be NULL. Once every
+ * source has been tried, `round` is the number that listener.search was given. Before, it is 0. */
 void catalog_report_search(struct catalog *catalog, const struct binary_id *id, uint64_t round,
                            const char *failure);
 /* Requests a search for every sampled binary that could have better files. */
@@ -93,8 +94,8 @@ enum catalog_result {
 /* Returns whether catalog_add_file would keep such a file. */
 bool catalog_would_take(struct catalog *catalog, const struct identity *identity,
                         enum file_source source);
-/* Moves the file at path into files_dir if it is the best one in either role, and has the binaries
- * that use it named again. Returns once the file and its record are on disk. */
+/* Moves the file at path into files_dir if it is its binary's best file for code or for names, and
+ * has the affected locations named again. Returns once the file and its record are on disk. */
 bool catalog_add_file(struct catalog *catalog, const struct identity *identity, const char *path,
                       const struct binary_file *file, enum catalog_result *result,
                       struct error *err);
@@ -107,5 +108,5 @@ companion_finder catalog_find_companion;
 /* Retention calls this to delete a binary and its files. The context is the catalog. Returns false
  * if the binary is busy or was used after since_ms. Otherwise it adds the space freed to *bytes. */
 bool catalog_release(void *context, const struct binary_id *id, int64_t since_ms, uint64_t *bytes);
-/* Counts the deleted binaries. When it grows, a file that was seen before may be needed again. */
+/* Returns how many binaries were deleted. When that grows, old files may be needed again. */
 uint64_t catalog_release_count(struct catalog *catalog);

@@ -4,8 +4,8 @@
 #include "collector/binaries/intake.h"
 #include "shared/net/net.h"
 
-/* How to reach the peers. The strings are borrowed, and the two paths may be NULL. The files are
- * read again whenever they are needed, so they can be replaced without a restart. */
+/* How to reach the other collectors. The strings are borrowed, and the two paths may be NULL. The
+ * token and CA files are read for each use, so they can be replaced without a restart. */
 struct peer_access {
     const char *url, *token_path, *ca_path;
     struct net_endpoint endpoint; /* The host and port of the URL. */

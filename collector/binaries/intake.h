@@ -13,7 +13,7 @@ struct incoming_file {
     const char *sha256; /* The expected hash, or NULL. */
     struct binary_file file;
     int fd;
-    char *path; /* The temporary file; NULL before the beginning and after the end. */
+    char *path; /* The temporary file. It is NULL before intake_begin, and once the file is gone. */
 
     enum catalog_result result; /* Set if the file was accepted. */
     /* After intake_submit, this runs on the intake's thread. err is NULL if the file is valid. */
@@ -31,7 +31,7 @@ void intake_set_origin(struct incoming_file *incoming, enum file_source source, 
 
 /* Queues the file for the intake's thread. */
 void intake_submit(struct intake *intake, struct incoming_file *incoming);
-/* Takes the file in on the caller's thread, and does not call `done`. */
+/* Checks the file and adds it to the catalog, on the caller's thread. It does not call `done`. */
 bool intake_run(const struct intake *intake, struct inspector *inspector,
                 struct incoming_file *incoming, struct error *err);
 /* Deletes the temporary file, if there is one. */

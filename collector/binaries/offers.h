@@ -10,15 +10,16 @@
 #define OFFERS_PATH "/api/v1/holdings"
 #define OFFERS_RUN_HEADER "X-Farstack-Run"
 #define OFFERS_VERSION_HEADER "X-Farstack-Version"
-/* These two are sent with a file. Collectors of release 1 download through libdebuginfod, which
- * shows them only headers that start with X-DEBUGINFOD. */
+/* These headers accompany a downloaded file. Collectors of release 1 download through
+ * libdebuginfod, which passes on only the headers that start with X-DEBUGINFOD. */
 #define OFFER_SOURCE_HEADER "X-DEBUGINFOD-FARSTACK-SOURCE"
 #define OFFER_FEATURES_HEADER "X-DEBUGINFOD-FARSTACK-FEATURES"
 
 struct peer_offer {
     struct binary_id id;
     bool has_code;
-    unsigned names_features; /* 0 if it has no ELF file with symbols or DWARF. */
+    /* Bits of enum file_feature, or 0 if no ELF file has symbols or DWARF. */
+    unsigned names_features;
     enum file_source names_source;
 };
 
@@ -28,8 +29,9 @@ struct peer_offers {
 
 void peer_offers_deinit(struct peer_offers *offers);
 struct peer_offer peer_offer_of(const struct binary_record *record);
-/* Returns the source to record for a file that a peer has from `source`. An upload keeps an
- * agent's rank. Others rank as a server's, so two peers never keep replacing each other's files. */
+/* Returns the source to record for a file that a peer got from `source`. An agent's upload stays
+ * FILE_SOURCE_AGENT. Any other becomes FILE_SOURCE_DEBUGINFOD, so that two peers never keep
+ * replacing each other's files. */
 enum file_source peer_offer_rank(uint64_t source);
 void peer_offer_format(const struct peer_offer *offer, struct buffer *out);
 
@@ -38,9 +40,9 @@ struct catalog_cursor {
     uint64_t run, version;
 };
 
-/* Appends an offer for each binary that has gained a file since the cursor, and advances it. */
+/* Lists each binary that has gained a file since `cursor`, and moves the cursor to the present. */
 void catalog_list_offers(struct catalog *catalog, struct catalog_cursor *cursor,
                          struct peer_offers *offers);
-/* Requests a search for each sampled binary to which a peer's response offers a better file. It
- * modifies the text, and returns false if a line is malformed. */
+/* Parses a peer's list of files in `text`, and requests a search for each sampled binary that they
+ * would improve. It modifies the text, and returns false if a line is malformed. */
 bool catalog_search_offered(struct catalog *catalog, char *text);

@@ -40,8 +40,8 @@ int child_stop(struct child *child)
     return status;
 }
 
-/* Returns the child's environment, whose strings are borrowed. The collector's may hold secrets, so
- * the child inherits only the settings of the dynamic loader, malloc and the sanitizers. */
+/* Returns the child's environment, whose strings are borrowed. The collector's environment may hold
+ * secrets, so the child inherits only the settings of the dynamic loader, malloc and sanitizers. */
 static char **child_environment(void)
 {
     ARRAY(char *) kept = {0};
@@ -172,7 +172,8 @@ static bool await_start(struct child *child, struct error *err)
     if (outcome != CHILD_OK) {
         if (fail(child, outcome, err) == CHILD_UNAVAILABLE)
             return false;
-        err->kind = ERROR_SYSTEM; /* The process has not been given a file yet. */
+        /* No file is to blame, because the process has not had one yet. */
+        err->kind = ERROR_SYSTEM;
         return error_wrap(err, "starting the process that reads binaries");
     }
     struct cursor in = cursor_over(status.data, status.size);

@@ -17,13 +17,15 @@ enum child_outcome {
     CHILD_OK,
     CHILD_DIED,
     CHILD_TIMED_OUT,
-    CHILD_UNAVAILABLE, /* It was cancelled (ERROR_BUSY), or the system failed (ERROR_SYSTEM). */
+    /* The call was cancelled (ERROR_BUSY) or the system failed (ERROR_SYSTEM). */
+    CHILD_UNAVAILABLE,
 };
 
 /* Starts the process unless it is running, and sets how long all following exchanges may take
  * together. A failure is ERROR_BUSY or ERROR_SYSTEM. */
 bool child_start(struct child *child, int64_t timeout_ms, struct error *err);
-int child_stop(struct child *child); /* Kills any process, and returns its wait status. */
+/* Kills the process if it runs, and returns its wait status. */
+int child_stop(struct child *child);
 void child_cancel(struct child *child);
 
 /* Sends a message to the running process and receives the next one. For any outcome but CHILD_OK,

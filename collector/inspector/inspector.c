@@ -17,7 +17,8 @@
 
 enum {
     MAX_RESTRICTIONS = 4096,
-    FIRST_RESTRICTION_TIMEOUTS = 5, /* The first restriction lasts this many times the timeout. */
+    /* A failing binary is first restricted for this many timeouts. */
+    FIRST_RESTRICTION_TIMEOUTS = 5,
     MAX_RESTRICTION_MS = 24 * 60 * 60 * 1000,
 };
 
@@ -50,7 +51,7 @@ struct inspector {
     void *find_context;
     ARRAY(struct restriction) restrictions;
     struct buffer response;
-    struct buffer strings; /* The strings of the last response with names. */
+    struct buffer strings; /* The function and file names from the last REQUEST_NAMES. */
 };
 
 struct request {
@@ -59,7 +60,7 @@ struct request {
     struct descriptors files;
     struct buffer locations;
     const struct binary_record *binary; /* NULL for REQUEST_EXAMINE. */
-    /* The one that suits the kind of request receives the result. */
+    /* header.kind selects which of these three receives the result. */
     struct examination *examination;
     struct site_query *query;
     struct naming *naming;
@@ -123,8 +124,8 @@ static bool attach_file(struct descriptors *files, const char *path)
     return fd >= 0;
 }
 
-/* Returns whether the child's last message requests a companion, and opens that file if it is
- * stored. The child only states which companion it wants, and the finder picks the file. */
+/* Returns whether the child's last message asks for a dwz or dwo file, and opens that file if it is
+ * stored. The child never chooses a path: inspector->find picks the file by its id. */
 static bool open_requested_companion(struct inspector *inspector,
                                      const struct binary_record *binary, struct descriptors *files)
 {
@@ -142,8 +143,8 @@ static bool open_requested_companion(struct inspector *inspector,
     return true;
 }
 
-/* Sends a request and serves the child's requests for companions until the response arrives. One
- * timeout covers all of that. */
+/* Sends a request, and supplies the dwz and dwo files that the child asks for, until the response
+ * arrives. One timeout covers all of that. */
 static enum child_outcome exchange(struct inspector *inspector, const struct request *request,
                                    struct error *err)
 {
@@ -199,7 +200,7 @@ static bool read_names(struct cursor *in, struct naming *naming, struct buffer *
         text_append_utf8(strings, text, strlen(text));
         buffer_append_byte(strings, 0);
     }
-    /* The buffer no longer moves, so this can point into it. Number 0 stays NULL. */
+    /* `strings` has stopped growing, so pointers into it stay valid. String number 0 is NULL. */
     AUTO_FREE const char **by_number = NEW_ARRAY(const char *, starts.count + 1);
     for (size_t i = 0; i < starts.count; i++)
         by_number[i + 1] = (const char *)strings->data + starts.items[i];
@@ -234,15 +235,15 @@ static bool read_result(struct inspector *inspector, const struct request *reque
     return true;
 }
 
-/* Even for RESULT_DONE this sets err, whose text then says what could not be read, or is empty. */
+/* Runs a request in the child. For RESULT_DONE, err->text says what could not be read, or is "". */
 static enum result run_request(struct inspector *inspector, const struct request *request,
                                struct error *err)
 {
     bool was_running = inspector->child.pid != 0;
     enum child_outcome outcome = exchange(inspector, request, err);
-    /* A child that was already running may have died because of earlier files, or have been killed.
-     * A single timeout may be the machine's fault, and names that are stored without DWARF stay so.
-     * In both cases a new child gets a second try before the file is blamed. */
+    /* A new child gets a second try before the file is blamed, in two cases. A child that was
+     * already running may have died because of earlier files, or have been killed. And a timeout
+     * may be the machine's fault, while giving up on DWARF would store poorer names for good. */
     if ((outcome == CHILD_DIED && was_running) ||
         (outcome == CHILD_TIMED_OUT && request->header.use_dwarf))
         outcome = exchange(inspector, request, err);
@@ -269,7 +270,8 @@ static struct restriction *find_restriction(const struct inspector *inspector, s
     return NULL;
 }
 
-/* Creates a restriction or extends it. One that had expired lasts twice as long as before. */
+/* Starts or extends the time for which a failing binary is read only in part, or not at all. If an
+ * earlier restriction has expired, the new one lasts twice as long. */
 static struct restriction *renew_restriction(struct inspector *inspector, struct map_key key)
 {
     struct restriction *restriction = find_restriction(inspector, key);
@@ -286,7 +288,8 @@ static struct restriction *renew_restriction(struct inspector *inspector, struct
     return restriction;
 }
 
-/* Runs a request at the highest level that the binary's files allow. */
+/* Runs a request with DWARF, and if the child fails, again without. It skips the attempts that have
+ * failed recently for the same files. */
 static enum result run_binary_request(struct inspector *inspector, struct request *request,
                                       struct error *err)
 {
@@ -303,7 +306,8 @@ static enum result run_binary_request(struct inspector *inspector, struct reques
             error_errno(err, "opening %s", request->paths[role]);
             return RESULT_UNAVAILABLE;
         }
-        request->header.open_errno[role] = errno; /* The child will use the other file. */
+        /* The child can still use the binary's other file. */
+        request->header.open_errno[role] = errno;
     }
 
     AUTO_FREE char *identity =

@@ -18,13 +18,13 @@ struct inspector;
 /* A program that creates inspectors calls this first in main. In a child it never returns. */
 void inspector_main(int argc, char **argv);
 
-/* files_dir holds the stored files, named by SHA-256. The timeout is for each attempt. */
+/* files_dir holds the stored files, named by SHA-256. The timeout limits each attempt at a call. */
 struct inspector *inspector_create(const char *files_dir, int64_t timeout_ms);
 void inspector_destroy(struct inspector *inspector); /* Accepts NULL. */
 /* Makes the current call and all later ones fail with ERROR_BUSY. Any thread may call it. */
 void inspector_cancel(struct inspector *inspector);
 
-/* Lets inspector_name use dwz and .dwo files. The finder runs on the caller's thread. */
+/* Sets the callback that finds dwz and .dwo files. It runs on the thread of inspector_name. */
 void inspector_set_finder(struct inspector *inspector, companion_finder *find, void *context);
 
 /* Finds out what an ELF file or a symbol list contains, without indexing its symbols or DWARF. */
@@ -32,8 +32,9 @@ bool inspector_examine(struct inspector *inspector, const char *path, struct exa
                        struct error *err);
 
 struct site_query {
-    ARRAY(struct code_site) sites;   /* The caller sets offset and is_return. */
-    ARRAY(struct unwind_rule) rules; /* Receives the distinct rules that the sites use. */
+    ARRAY(struct code_site) sites; /* The caller sets offset and is_return. */
+    /* Receives the distinct unwind rules, which `sites` refer to. */
+    ARRAY(struct unwind_rule) rules;
 };
 
 /* Looks up the unwind rule and the other facts of each site. After a failure the sites must not be
@@ -51,5 +52,5 @@ bool inspector_describe_sites(struct inspector *inspector, const struct binary_r
  * cannot be read, the frames have fewer names and naming->error says why. The call fails only with
  * ERROR_BUSY or ERROR_SYSTEM, which mean the same as above. */
 bool inspector_name(struct inspector *inspector, struct naming *naming, struct error *err);
-/* Passes ownership of the last inspector_name call's strings, so that they outlive the next. */
+/* Gives the caller the strings of the last inspector_name call, so that later calls keep them. */
 struct buffer inspector_take_strings(struct inspector *inspector);

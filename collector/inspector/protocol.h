@@ -59,7 +59,7 @@ struct descriptors {
     size_t count;
 };
 
-void descriptors_deinit(struct descriptors *descriptors); /* Closes them. */
+void descriptors_deinit(struct descriptors *descriptors); /* Closes the descriptors. */
 
 /* Sends like send() without blocking, and attaches the descriptors, which may be NULL. */
 ssize_t protocol_send(int socket, const void *bytes, size_t size,
@@ -68,9 +68,9 @@ ssize_t protocol_send(int socket, const void *bytes, size_t size,
  * because the parent accepts no descriptors. */
 bool protocol_receive(int socket, void *bytes, size_t size, struct descriptors *attached);
 
-/* Appends only the registers and operations that the rule uses. */
+/* Encodes an unwind rule, without the unused entries of its registers and operations. */
 void protocol_write_rule(struct buffer *out, const struct unwind_rule *rule);
-/* Fails the cursor unless every count and index in the rule is within bounds. */
+/* Decodes an unwind rule. Marks `in` as failed if a count or an index is out of bounds. */
 void protocol_read_rule(struct cursor *in, struct unwind_rule *rule);
 
 void protocol_write_text(struct buffer *out, const char *text);

@@ -38,7 +38,8 @@
 #include "shared/base/files.h"
 #include "shared/base/text.h"
 
-/* These are the registers of a system call, on the architectures that have a filter. */
+/* These name the registers with a system call's arguments and result. Other architectures get no
+ * seccomp filter. */
 #if defined(__x86_64__)
 #define ARGUMENTS(r) (r)->gregs[REG_RDI], (r)->gregs[REG_RSI], (r)->gregs[REG_RDX]
 #define RESULT gregs[REG_RAX]
@@ -62,7 +63,7 @@ static const int always_allowed[] = {
     SCMP_SYS(brk), SCMP_SYS(mremap), SCMP_SYS(munmap), SCMP_SYS(sysinfo), SCMP_SYS(getrandom),
     /* Descriptors that the process already has. */
     SCMP_SYS(fstat), SCMP_SYS(pread64), SCMP_SYS(close),
-    /* Its own signals, alarm(), abort() and exit. */
+    /* The process's own signals, alarm(), abort() and exit. */
     SCMP_SYS(rt_sigaction), SCMP_SYS(rt_sigprocmask), SCMP_SYS(rt_sigreturn),
     SCMP_SYS(restart_syscall), SCMP_SYS(alarm), SCMP_SYS(setitimer), SCMP_SYS(getpid),
     SCMP_SYS(gettid), SCMP_SYS(exit), SCMP_SYS(exit_group),
@@ -79,7 +80,7 @@ static void emulate_call(int signal_number, siginfo_t *info, void *context)
     int saved_errno = errno;
     long result = -1;
     errno = EACCES;
-    /* Newer versions of libdw try a .dwp package first, which must not use up the offer. */
+    /* Newer libdw first tries to open a .dwp package, which must not get the .dwo file's fd. */
     if (info->si_syscall == SYS_newfstatat)
         result = syscall(SYS_fstat, arguments[0], arguments[2]);
     else if (!text_ends_with((const char *)arguments[1], ".dwp"))
@@ -103,7 +104,7 @@ static bool enter_seccomp(struct error *err)
         {SCMP_ACT_ALLOW, SCMP_SYS(fcntl), SCMP_A1(SCMP_CMP_EQ, F_GETFD)},
         {SCMP_ACT_ALLOW, SCMP_SYS(mmap), SCMP_A2(SCMP_CMP_MASKED_EQ, PROT_EXEC, 0)},
         {SCMP_ACT_ALLOW, SCMP_SYS(mprotect), SCMP_A2(SCMP_CMP_MASKED_EQ, PROT_EXEC, 0)},
-        /* Higher numbers include advice with which root can take physical pages out of use. */
+        /* Advice above MADV_DODUMP is denied, because some of it lets root take pages offline. */
         {SCMP_ACT_ALLOW, SCMP_SYS(madvise), SCMP_A2(SCMP_CMP_LE, MADV_DODUMP)},
         {SCMP_ACT_ALLOW, SCMP_SYS(tgkill), SCMP_A0(SCMP_CMP_EQ, (scmp_datum_t)getpid())},
         /* pthread_once() always wakes its waiters, and glibc aborts if that is refused. */

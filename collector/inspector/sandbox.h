@@ -11,6 +11,6 @@ bool sandbox_enter(struct error *err);
 /* Must be called with true before the process receives descriptors, and with false afterwards. */
 void sandbox_allow_descriptors(bool allowed);
 
-/* Makes the next open() in a confined process return this descriptor, whatever the path. Returns an
- * earlier offer that no open() has taken, or -1. Passing -1 withdraws the offer. */
+/* Makes the next open() in a confined process return `fd`, whatever the path. Passing -1 cancels
+ * that. Returns the previous call's descriptor if no open() has used it, and otherwise -1. */
 int sandbox_offer_file(int fd);

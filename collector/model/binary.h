@@ -29,7 +29,7 @@ enum file_source {
 };
 
 struct binary_file {
-    char sha256[65]; /* In hex. It is empty when the role has no file. */
+    char sha256[65]; /* In hex. It is empty if the binary has no such file. */
     uint64_t size;
     unsigned features;
     enum file_source source;
@@ -41,9 +41,9 @@ struct binary_file {
 struct binary_record {
     enum code_kind kind;
     struct binary_id id;
-    char path[512];    /* This is empty until an agent has announced the binary. */
-    bool pending;      /* True while some source may still supply its code. */
-    bool is_searching; /* True until every source of files has been searched for it once. */
+    char path[512]; /* This is empty until an agent has announced the binary. */
+    bool pending;   /* Batches wait while this is true, because a file for unwinding may arrive. */
+    bool is_searching; /* True until each directory, peer and server has been searched once. */
     char last_error[1024];
     struct binary_file files[FILE_ROLE_COUNT];
 };
@@ -74,15 +74,15 @@ struct companion_record {
     bool is_missing; /* Saving the record with this set to false deletes it. */
 };
 
-/* A binary as the unwinder sees it during one batch. */
+/* A copy of a binary's record, which the unwinder uses for the whole of one batch. */
 struct binary_snapshot {
     struct binary_record record;
-    uint64_t version; /* Changes whenever its files do, and is unique. It is 0 if it has no file. */
+    uint64_t version; /* A unique number for the binary's present files, or 0 if it has none. */
 };
 
-/* Finds the stored file that is a dwz or dwo companion of a binary, and returns false if there is
- * none yet. It never waits for a download. Callers do not cache a miss, so they call it again
- * whenever they name the binary. */
+/* Sets sha256 to the hash of the stored dwz or dwo file that `referrer` needs, or returns false if
+ * it is not stored yet. It never waits for a download. Callers do not cache a miss, so they call it
+ * again whenever they name the binary's locations. */
 typedef bool companion_finder(void *context, const struct binary_record *referrer,
                               const struct companion *companion, char sha256[65]);
 
@@ -109,7 +109,6 @@ struct naming {
     struct binary_record binary;
     ARRAY(struct named_location) locations; /* Sorted by id. */
     ARRAY(struct frame) frames;             /* Their strings are borrowed. */
-    /* Why the names are poorer than they should be. Users see it until the binary's files
-     * change. */
+    /* Why some names are missing, or "". Users see this until the binary's files change. */
     char error[256];
 };

@@ -36,7 +36,7 @@ static inline bool event_is_time(struct event_type type)
     return type.unit == EVENT_UNIT_NANOSECONDS && type.aggregation == EVENT_SUM;
 }
 
-/* An event as one batch sampled it. */
+/* An event, and the settings with which the agent sampled it in one batch. */
 struct sampled_event {
     struct event_type type;
     uint32_t hz; /* 0 if it was sampled with a fixed period. */

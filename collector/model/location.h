@@ -21,8 +21,8 @@ struct frame {
     uint64_t start; /* If there is no function name, the offset to show in module+0xOFFSET. */
 };
 
-/* What a location points into. If the kind has CODE_IS_NAMED this is a place in one function, and
- * otherwise it is a whole binary. The strings are borrowed. */
+/* The code that a location lies in. If its kind has CODE_IS_NAMED, this is a function that arrived
+ * with its name, file and line. Otherwise it is a whole binary. Strings are borrowed. */
 struct binary_ref {
     enum code_kind kind;
     struct binary_id id; /* Empty unless the kind has CODE_HAS_ID. */
@@ -33,7 +33,7 @@ struct binary_ref {
 
 struct location {
     uint64_t offset; /* From the start of the binary or of the named function. */
-    uint32_t binary; /* An index into the binary_refs of whatever holds the location. */
+    uint32_t binary; /* An index into the enclosing table of binary_refs, such as a batch's. */
     bool is_return;  /* A return address is named and unwound at offset - 1, inside the call. */
 };
 
@@ -42,8 +42,8 @@ static inline bool location_equal(struct location a, struct location b)
     return a.offset == b.offset && a.binary == b.binary && a.is_return == b.is_return;
 }
 
-/* Returns the frame that a location has before any file is read. For a named function it is final.
- */
+/* Returns a location's frame as it is known before any debuginfo is read. That frame never changes
+ * if the location arrived with a function name. */
 static inline struct frame location_initial_frame(const struct binary_ref *binary,
                                                   struct location location)
 {

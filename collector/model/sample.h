@@ -18,14 +18,14 @@ enum stack_ending {
     ENDING_COUNT,
 };
 
-/* Its thread, event and stack are indexes into the tables of its batch. */
+/* The thread, event and stack of a sample are indexes into the tables of its batch. */
 struct sample {
     uint64_t weight; /* In the unit of its event. */
-    uint32_t second; /* Counted from the batch's start_time, and less than its seconds. */
+    uint32_t second; /* When the sample was taken, in seconds after the batch's start_time. */
     uint32_t thread, event, stack;
 };
 
-/* A stack is a run of its batch's stack_locations, leaf first. */
+/* A stack is `depth` consecutive entries of the batch's stack_locations, leaf first. */
 struct stack {
     uint32_t first, depth; /* The depth is at least 1. */
     uint8_t method;        /* An enum wire_method. */
@@ -38,12 +38,12 @@ struct sample_batch {
     struct sampled_host {
         const char *name, *arch, *kernel, *cpu_model, *agent_version;
         uint32_t cpus;
-        int64_t skew_ms; /* How far its clock is ahead of the collector's. */
+        int64_t skew_ms; /* How far the host's clock is ahead of the collector's. */
     } host;
     bool imported;
     int64_t arrival_time, start_time, seconds;
-    /* The agent did not sample the first head_ms of the first second, nor the last tail_ms of the
-     * last one. */
+    /* A batch covers whole seconds, but sampling may have started or stopped within one. These are
+     * the milliseconds without sampling at the start of the batch and at its end. */
     int64_t head_ms, tail_ms;
 
     ARRAY(struct sampled_event) events;
@@ -70,5 +70,6 @@ struct sample_batch {
         uint64_t count;
     })
     losses;
-    ARRAY(char *) owned_names; /* The strings in the tables above that nothing else keeps alive. */
+    /* Strings that the tables above point to, and that the batch frees. */
+    ARRAY(char *) owned_names;
 };

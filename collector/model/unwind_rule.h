@@ -66,7 +66,7 @@ struct code_site {
     /* An enum tristate: whether the instruction before a return address is a call. */
     uint8_t follows_call;
     int32_t rule; /* An index into the rules of the same response, or -1 if there is no rule. */
-    /* Taken from the CFI, or else from the symbols. It is SITE_NO_OFFSET if both are missing. */
+    /* The offset of the enclosing function, from CFI or symbols. SITE_NO_OFFSET if unknown. */
     uint64_t function_start;
     /* The target of the direct call before a return address, or SITE_NO_OFFSET. */
     uint64_t call_target;

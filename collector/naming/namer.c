@@ -58,7 +58,8 @@ static void round_deinit(struct round *round)
     ARRAY_FREE(round->strings);
 }
 
-/* Names one binary after another, until each has had a turn or the round is too large or long. */
+/* Names the locations of one binary after another, and collects the results in `round`. It stops
+ * when each binary has had a turn, or when the round reaches its limit of size or time. */
 static bool fill_round(struct namer *namer, struct round *round, struct error *err)
 {
     int64_t deadline_ms = clock_monotonic_ms() + ROUND_MS;
@@ -97,14 +98,14 @@ static bool name_round(struct namer *namer, struct error *err)
     if (store_run(namer->store, &job) == STORE_FAILED)
         return error_set(err, ERROR_SYSTEM, "the database did not take the names");
     HOLD_LOCK(&namer->mutex);
-    /* The store discards the names of a binary whose files have just changed, so look again. */
+    /* Run another round, because the store discards the names of a binary whose files changed. */
     namer->has_work = true;
     namer->round_ended_ms = round.leaves_work ? 0 : clock_monotonic_ms();
     return true;
 }
 
-/* Waits until the next round is due. After a round that failed, backoff_ms is not 0 and failure
- * says why. Returns false if the namer is stopping. */
+/* Waits until it is time to name more locations. If the last attempt failed, backoff_ms is not 0
+ * and `failure` says why. Returns false if the namer is stopping. */
 static bool await_work(struct namer *namer, int64_t backoff_ms, const struct error *failure)
 {
     HOLD_LOCK(&namer->mutex);

@@ -103,14 +103,14 @@ static void check_first_step(struct rule_cache *cache, const struct decoded_samp
     }
 }
 
-/* Returns the code address in the link register, or NOT_CODE. */
+/* Returns the link register as an index into the batch's addresses, or NOT_CODE. */
 static uint32_t link_register(const struct decoded_sample *sample)
 {
     bool has_link_register = sample->arch && sample->arch->lr != ARCH_NO_REGISTER;
     return has_link_register ? sample->registers[sample->arch->lr].address : NOT_CODE;
 }
 
-/* Requests the sites of a callchain's two innermost frames, which attach_leaf looks at. */
+/* Requests the function bounds and unwind rules of a callchain's two innermost frames. */
 static void request_innermost(struct rule_cache *cache, const uint32_t *chain, size_t depth)
 {
     for (size_t i = 0; i < MIN(depth, 2); i++)
@@ -157,7 +157,8 @@ static void push_user_frames(struct rule_cache *cache, const struct sampled_even
     if (event->method == WIRE_METHOD_DWARF && sample->user_pc != NOT_CODE) {
         trace->method = WIRE_METHOD_DWARF;
         unwinder_run(cache, sample, trace);
-        /* Registers that were saved on entry to the kernel have no skid. */
+        /* User registers that were saved on entry to the kernel are consistent, so skip the check.
+         */
         if (event->flags & WIRE_EVENT_PRECISE && !(in_kernel && sample->kernel_depth > 0))
             check_first_step(cache, sample, trace, leaf_index);
     } else if (event->method == WIRE_METHOD_LBR && sample->flags & WIRE_SAMPLE_USER_CHAIN &&

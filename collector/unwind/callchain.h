@@ -1,9 +1,9 @@
-/* Merges the sources of frames in a sample into one stack. docs/callchains.md gives the rules. */
+/* Merges a sample's ip, callchains, stack copy and LBR into one stack (see docs/callchains.md). */
 #pragma once
 #include "collector/unwind/unwinder.h"
 
-/* Requests the sites that callchain_merge will probably need for this sample, apart from the return
- * addresses in the stack copy, which rule_cache_request_returns requests for a whole batch. */
+/* Requests the unwind rules that callchain_merge will probably need for this sample. It skips the
+ * return addresses in the stack copy, which rule_cache_request_returns covers for a whole batch. */
 void callchain_request_sites(struct rule_cache *cache, const struct sampled_event *event,
                              const struct decoded_sample *sample);
 

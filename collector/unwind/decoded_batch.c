@@ -64,7 +64,7 @@ static bool add_labels(struct document *doc, const msgpack_object *list, json_t 
         const msgpack_object *pair = document_item(doc, list, i);
         const char *key = DOCUMENT_AT(string, doc, pair, 0);
         const char *value = DOCUMENT_AT(string, doc, pair, 1);
-        /* Decoding escapes each byte that is not UTF-8 as four, so the limit grows to match. */
+        /* Each byte that was not UTF-8 has become a four-byte \xNN, so the limit grows to match. */
         size_t limit = (strstr(value, "\\x") ? 4 : 1) * (size_t)WIRE_MAX_LABEL_BYTES;
         if (!check_count(strlen(key) + strlen(value), limit, "bytes in a label", err))
             return false;
@@ -291,7 +291,7 @@ static inline uint64_t read_short_varint(struct cursor *c)
     return value;
 }
 
-/* Reads a register or a stack word. A stack address is encoded relative to `base`. */
+/* Reads a register or a stack word. A pointer into the stack is encoded relative to `base`. */
 static inline struct word read_word(const struct decoded_batch *batch, struct cursor *c,
                                     uint64_t base)
 {
@@ -299,8 +299,8 @@ static inline struct word read_word(const struct decoded_batch *batch, struct cu
     enum wire_word_kind kind = encoded & 3;
     if (kind == WIRE_WORD_LITERAL)
         return WORD_NUMBER(cursor_varint(c));
-    /* Code and stack words alternate unpredictably. To avoid a branch, the value is computed for
-     * each kind, and masks of all ones or all zeroes select the right one. */
+    /* Pointers to code and to the stack alternate unpredictably. To avoid a branch, the value is
+     * computed for each kind of word, and masks of all ones or all zeroes select the right one. */
     uint64_t is_code = -(uint64_t)(kind == WIRE_WORD_CODE);
     uint64_t is_stack = -(uint64_t)(kind == WIRE_WORD_STACK);
     uint64_t index = payload & is_code;

@@ -14,7 +14,7 @@ struct thread_identity {
 struct decoded_batch {
     struct sample_batch model; /* The resolver adds the locations, stacks and samples. */
     ARRAY(struct thread_identity) threads; /* One for each of model.threads. */
-    ARRAY(bool) is_offered; /* For each binary in the body, whether the agent can upload it. */
+    ARRAY(bool) is_offered; /* For each of the batch's binaries, whether the agent can upload it. */
     /* The address table. Samples refer to every code address by its index here. is_return is false
      * in all entries, because it depends on where in a stack the address appears. */
     ARRAY(struct location) addresses;
@@ -22,7 +22,7 @@ struct decoded_batch {
     size_t sample_count;
     struct cursor columns[WIRE_COLUMN_COUNT]; /* These point into the body. */
 
-    struct buffer body;       /* Decompressed. */
+    struct buffer body;       /* The batch's encoded bytes, after decompression. */
     struct document document; /* Owns the strings that `model` points to. */
 };
 
@@ -41,8 +41,10 @@ struct sample_reader {
     struct cursor columns[WIRE_COLUMN_COUNT];
     size_t position;   /* How many samples have been read. */
     bool skips_stacks; /* If set, the stack copies, which are most of the work, are not decoded. */
-    uint64_t last_weights[WIRE_MAX_EVENTS]; /* The encoding can repeat an event's last weight. */
-    uint64_t *last_stack_ends; /* A stack copy's end is encoded relative to the thread's last. */
+    /* Each event's latest weight, which a sample repeats by encoding 0. */
+    uint64_t last_weights[WIRE_MAX_EVENTS];
+    /* Where each thread's latest stack copy ended. The next end is encoded relative to it. */
+    uint64_t *last_stack_ends;
 };
 
 struct sample_reader sample_reader_over(const struct decoded_batch *batch);

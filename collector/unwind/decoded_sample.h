@@ -17,7 +17,7 @@
 struct word {
     uint64_t value;
     uint32_t address; /* An index into the address table, or NOT_CODE. */
-    bool known;       /* False if the agent scrubbed the word or did not copy it. */
+    bool known;       /* False if the agent did not copy the word, or withheld it for privacy. */
 };
 
 #define WORD_UNKNOWN ((struct word){.address = NOT_CODE})
@@ -30,12 +30,12 @@ struct sample_branch {
 };
 
 struct decoded_sample {
-    struct sample model;     /* Its stack is not set. The resolver works that out. */
+    struct sample model;     /* model.stack is not set until the resolver has unwound the sample. */
     uint32_t flags;          /* Bits of enum wire_sample_flag. */
     const struct arch *arch; /* NULL if farstack cannot unwind this architecture. */
 
     uint32_t ip;      /* Where the event happened, in the kernel or in user code. */
-    uint32_t user_pc; /* Where the user registers were saved, or NOT_CODE. */
+    uint32_t user_pc; /* The program counter in the saved user registers, or NOT_CODE. */
     /* The callchains that the kernel walked, leaf first. */
     uint32_t kernel_depth, user_depth;
     uint32_t kernel_chain[WIRE_MAX_CHAIN], user_chain[WIRE_MAX_CHAIN];
@@ -45,10 +45,11 @@ struct decoded_sample {
     /* The stack copy starts at the runtime address sp, and is copy_bytes long. */
     uint64_t sp;
     uint32_t copy_bytes, word_bytes;
-    const uint8_t *raw; /* All bytes of the copy, or NULL if the agent scrubbed it. */
-    /* The words that the agent kept. A slot is the position of a word in the copy. The two index
-     * arrays form a sparse set, which needs no clearing between samples: slot s is present if
-     * i = index_of_slot[s] is less than word_count and slot_of_index[i] is s. */
+    /* All bytes of the stack copy, or NULL if the agent sent only some words. */
+    const uint8_t *raw;
+    /* The stack words that the agent sent. A slot is the position of a word in the stack copy. The
+     * two index arrays form a sparse set, which needs no clearing between samples: slot s is
+     * present if i = index_of_slot[s] is less than word_count and slot_of_index[i] is s. */
     uint32_t word_count;
     uint16_t index_of_slot[SAMPLE_MAX_SLOTS], slot_of_index[SAMPLE_MAX_SLOTS];
     struct word words[SAMPLE_MAX_SLOTS];
@@ -65,7 +66,7 @@ static inline bool sample_copy_holds(const struct decoded_sample *sample, uint64
     return offset < sample->copy_bytes && sample->copy_bytes - offset >= sample->word_bytes;
 }
 
-/* Returns the stack word at this address, which is unknown if scrubbed or outside the copy. */
+/* Returns the stack word at this address. The word is unknown if the agent did not send it. */
 static inline struct word sample_read(const struct decoded_sample *sample, uint64_t runtime_addr)
 {
     if (!sample_copy_holds(sample, runtime_addr))

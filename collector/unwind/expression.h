@@ -9,7 +9,8 @@ struct frame_state {
     const struct decoded_sample *sample;
     struct word pc, cfa;
     struct word registers[ARCH_REGISTER_COUNT];
-    /* Why the latest failed read failed. The stack gets this ending if the value was needed. */
+    /* Why the latest read of a register or stack word gave an unknown value. If unwinding cannot go
+     * on without that value, this is recorded as the reason why the stack ends. */
     enum stack_ending unknown_reason;
 };
 
@@ -29,7 +30,7 @@ static inline struct word frame_state_register(struct frame_state *state, uint64
     return word;
 }
 
-/* Returns the ending for a stack whose unwinding needs the unknown word at this address. */
+/* Returns the reason why a stack ends, if unwinding needs the unknown word at this address. */
 enum stack_ending ending_for_failed_read(const struct decoded_sample *sample,
                                          uint64_t runtime_addr);
 

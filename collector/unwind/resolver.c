@@ -20,13 +20,13 @@
  * limited. Beyond the limit, stacks are cut to their leaf. */
 #define MAX_BATCH_FRAMES (16 << 20)
 
-/* The stack index of a truncated sample that a later pass may still stitch. */
+/* Replaces the stack index of a sample whose stack is truncated and may still be stitched. */
 #define UNRESOLVED UINT32_MAX
 
 enum thread_state {
     THREAD_SHALLOW,
-    THREAD_NEWLY_DEEP, /* The thread is not in the history, but has a deep or truncated stack. */
-    THREAD_IN_HISTORY, /* An earlier batch put the thread in the history. */
+    THREAD_NEWLY_DEEP, /* The thread has a deep or truncated stack, but no stitching history yet. */
+    THREAD_IN_HISTORY, /* The stitching history has this thread from an earlier batch. */
 };
 
 struct resolver {
@@ -151,8 +151,8 @@ static void merge_sample(struct resolver *resolver)
     }
 }
 
-/* Records the current sample in the history if its stack is complete. If `*stack` is UNRESOLVED, it
- * tries to stitch the sample instead, and on success stores the index of the result in `*stack`. */
+/* Records the current sample's stack in the stitching history if the stack is complete. If `*stack`
+ * is UNRESOLVED, it tries to stitch the stack, and on success stores the new index in `*stack`. */
 static void stitch_sample(struct resolver *resolver, uint32_t *stack)
 {
     struct trace *trace = &resolver->trace;
@@ -222,7 +222,7 @@ static void stitch_newly_deep(struct resolver *resolver, struct decoded_batch *b
     }
 }
 
-/* A sample that cannot be stitched in this last pass gets its truncated stack. */
+/* Tries once more to stitch each truncated stack. If that fails, the stack stays truncated. */
 static void stitch_remaining(struct resolver *resolver, struct decoded_batch *batch)
 {
     SCOPED(sample_reader) reader = sample_reader_over(batch);
@@ -272,7 +272,7 @@ bool resolver_run(struct resolver *resolver, struct decoded_batch *batch,
         stitch_newly_deep(resolver, batch);
     if (is_valid)
         stitch_remaining(resolver, batch);
-    /* Unwinding fetches the sites that the first pass did not foresee, which can fail too. */
+    /* Unwinding fetches any rules that fetch_rules did not foresee, and that can fail too. */
     if (failure->kind == ERROR_NONE)
         return is_valid;
     history_discard_batch(resolver->history);

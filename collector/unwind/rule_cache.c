@@ -22,7 +22,7 @@ struct site_request {
 
 static const struct site site_without_binary = {.function_start = SITE_NO_OFFSET,
                                                 .call_target = SITE_NO_OFFSET};
-/* This stands for a site whose file could not be read, or that has not been fetched yet. */
+/* The result for a code address whose file could not be read, or that has not been fetched yet. */
 static const struct site site_unreadable = {
     .function_start = SITE_NO_OFFSET, .call_target = SITE_NO_OFFSET, .has_binary = true};
 
@@ -49,7 +49,7 @@ void rule_cache_deinit(struct rule_cache *cache)
 void rule_cache_begin(struct rule_cache *cache, const struct binary_snapshot *binaries,
                       const struct location *addresses, size_t address_count)
 {
-    /* Refilling costs a few microseconds a site, which is cheaper than tracking the age of each. */
+    /* A full cache is emptied. Fetching a rule again takes microseconds, so no LRU is needed. */
     if (cache->block_bytes + map_bytes(&cache->sites) + map_bytes(&cache->rules) > cache->max_bytes)
         clear(cache);
     cache->binaries = binaries;
@@ -122,9 +122,9 @@ void rule_cache_request_returns(struct rule_cache *cache)
     }
 }
 
-/* Has the inspector fill in cache->query, and returns whether it did. If the file is to blame for a
- * failure, the file is quarantined and its stacks are unwound without CFI. Otherwise the failure is
- * kept in cache->failure. */
+/* Has the inspector fill in cache->query, and returns whether it did. If the binary's file is to
+ * blame for a failure, the file is not read for QUARANTINE_MS and its code is unwound without CFI.
+ * Any other failure is kept in cache->failure. */
 static bool query_inspector(struct rule_cache *cache, const struct binary_snapshot *binary)
 {
     struct map_key key = MAP_KEY(binary->version, 0);
@@ -144,7 +144,7 @@ static bool query_inspector(struct rule_cache *cache, const struct binary_snapsh
     return false;
 }
 
-/* Fetches requested sites that all lie in one binary. */
+/* Fetches and caches the unwind rules for `count` requested addresses, all in the same binary. */
 static void fetch_from_binary(struct rule_cache *cache, const struct site_request *requests,
                               size_t count)
 {

@@ -1,6 +1,7 @@
-/* Caches what the unwinder needs to know about each code address, for the samples of all hosts.
- * A call to the inspector is expensive, so the caller first requests the sites that a batch will
- * probably need, and then fetches them with one call per binary. Only one thread may use it. */
+/* Caches sites for the samples of all hosts. A site is the unwind rule and the enclosing function
+ * of a code address. Calls to the inspector are expensive, so the caller first requests the sites
+ * that a batch will probably need, and then fetches them with one call per binary. Only one thread
+ * may use a cache. */
 #pragma once
 #include "collector/inspector/inspector.h"
 #include "collector/unwind/decoded_sample.h"
@@ -26,9 +27,9 @@ struct site {
 struct rule_cache {
     struct inspector *inspector; /* Borrowed. */
     size_t max_bytes, block_bytes;
-    struct map sites;       /* (version and is_return, offset) -> struct site */
+    struct map sites;       /* (binary's version and is_return, offset) -> struct site */
     struct map rules;       /* hash of an unwind_rule -> struct cached_rule */
-    struct map quarantined; /* version -> the time at which its quarantine ends */
+    struct map quarantined; /* binary's version -> when its unreadable files may be tried again */
     ARRAY(void *) blocks;   /* The allocations that hold the sites and the rules. */
 
     /* The fields below describe the current batch. */
@@ -38,8 +39,8 @@ struct rule_cache {
     ARRAY(const struct site *) slots; /* By address * 2 + is_return. NULL if not requested. */
     ARRAY(struct site_request) requests;
     struct site_query query;
-    /* Set if a fetch failed although the file was not to blame, as when the inspector cannot start.
-     * Some sites then miss their rule, so every stack made from the batch must be discarded. */
+    /* Set if reading unwind rules failed although no file was to blame, as when the inspector
+     * cannot start. Some rules are then missing, so the batch's stacks must be discarded. */
     struct error failure;
 };
 
@@ -50,13 +51,13 @@ void rule_cache_deinit(struct rule_cache *cache);
 void rule_cache_begin(struct rule_cache *cache, const struct binary_snapshot *binaries,
                       const struct location *addresses, size_t address_count);
 
-/* Adds a site to those that the next rule_cache_fetch gets, unless it is cached. */
+/* Queues a code address for the next rule_cache_fetch, unless its unwind rule is cached. */
 void rule_cache_request(struct rule_cache *cache, uint32_t address, bool is_return);
-/* Requests every address in an ELF file as a return address, unless it was requested as a leaf.
- * This covers the addresses in the stack copies without decoding the copies. */
+/* Queues each of the batch's addresses in ELF files as a return address, unless it was requested as
+ * a leaf. That covers the return addresses in the stack copies, without decoding the copies. */
 void rule_cache_request_returns(struct rule_cache *cache);
 void rule_cache_fetch(struct rule_cache *cache);
 
-/* Returns a site, and fetches it first if it was not requested. Never returns NULL. */
+/* Returns what is known about a code address, and fetches that if necessary. Never returns NULL. */
 const struct site *rule_cache_site(struct rule_cache *cache, uint32_t address, bool is_return);
 enum code_kind rule_cache_kind(const struct rule_cache *cache, uint32_t address);

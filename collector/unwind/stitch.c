@@ -23,7 +23,7 @@ enum {
 
 struct lbr_call {
     struct location from;
-    uint32_t check; /* As in struct sample_branch. */
+    uint32_t check; /* A hash of the call's target and flags. */
 };
 
 /* The thread's previous LBR call stack, newest call first, including the calls stitched to it. */
@@ -43,8 +43,8 @@ struct frame_tree {
     })
     known;
     struct map by_position; /* (stack pointer, location) -> the frame's number */
-    /* The latest complete stack, outermost frame first. The next stack usually has the same outer
-     * frames, and finding them here saves their hash lookups. */
+    /* The thread's latest complete stack, outermost frame first. The next stack usually has the
+     * same outer frames, and finding them here saves their lookups in by_position. */
     ARRAY(struct latest_frame {
         uint64_t sp;
         uint32_t number;
@@ -60,8 +60,8 @@ struct thread_history {
     uint64_t last_batch; /* The number of the latest batch that used this thread. */
 };
 
-/* Each batch has a table of binaries of its own, so the history keeps one too. Every struct
- * location in the history refers to that table. */
+/* The recent stacks of all threads. A batch numbers binaries in its own way, so the history has its
+ * own table of binaries, to which every struct location in the history refers. */
 struct history {
     size_t max_bytes, thread_bytes, binary_bytes;
     uint64_t batch_number;
@@ -147,7 +147,7 @@ void history_discard_batch(struct history *history)
     delete_threads(history, history->batch_number, history->batch_number);
 }
 
-/* Counts a thread's memory against the budget again, after the thread has grown. */
+/* Recomputes the memory that a thread's history uses, and updates the total of all threads. */
 static void update_size(struct thread_history *thread)
 {
     size_t bytes = sizeof *thread + 2 * sizeof(struct map_entry) +
@@ -208,7 +208,7 @@ static struct location import_location(struct history *history, uint32_t index)
     return (struct location){location->offset, *number - 1, location->is_return};
 }
 
-/* Returns the batch's index for a binary of the history, and adds the binary if necessary. */
+/* Returns the batch's index for a binary of the history, adding it to the batch if necessary. */
 static uint32_t export_binary(struct history *history, uint32_t number)
 {
     struct sample_batch *batch = history->batch;
@@ -252,7 +252,7 @@ static struct map_key frame_key(uint64_t sp, struct location location)
     return MAP_KEY(sp ^ (uint64_t)location.binary << 48, location.offset * 2 + location.is_return);
 }
 
-/* Returns the number of the frame under this caller, and adds the frame if it is new. */
+/* Returns the number of the frame that has this sp, location and caller. Adds it if it is new. */
 static uint32_t add_frame(struct frame_tree *tree, uint64_t sp, struct location location,
                           uint32_t caller)
 {
@@ -273,8 +273,8 @@ static bool matches_latest(const struct frame_tree *tree, size_t level, uint64_t
                           location);
 }
 
-/* Adds the trace's innermost `count` frames to the tree, below the frame with the number `caller`.
- * `caller` is 0 if the trace is complete. */
+/* Adds the trace's innermost `count` frames to the thread's tree of frames. `caller` is the number
+ * of the frame that called the outermost of them, or 0 if the trace is complete. */
 static void add_frames(struct thread_history *thread, const struct trace *trace, size_t count,
                        uint32_t caller)
 {
@@ -290,8 +290,9 @@ static void add_frames(struct thread_history *thread, const struct trace *trace,
         map_prefetch(&tree->by_position,
                      frame_key(trace->frames.items[i].sp,
                                import_location(history, trace->locations.items[i])));
-    /* The loop goes from the outermost frame inwards. It leaves out the kernel frames and the
-     * innermost user frame, because a truncated stack is only matched at a caller. */
+    /* Add the frames from the outermost inwards, and stop before the innermost user frame and the
+     * kernel frames (whose sp is 0). Stitching looks up only the frame at which a truncated stack
+     * was cut off, and expects that frame to be one that has made a call. */
     for (size_t i = count; i-- > 1 && trace->frames.items[i - 1].sp != 0; level++) {
         struct location location = import_location(history, trace->locations.items[i]);
         uint64_t sp = trace->frames.items[i].sp;
@@ -360,8 +361,8 @@ bool stitch_dwarf(struct thread_history *thread, struct trace *trace)
     return true;
 }
 
-/* Returns the index in previous->calls of the first call to append, or 0 if the sample cannot be
- * stitched. `depth` is the size of the ring, and `oldest` is the sample's oldest call. */
+/* Finds this sample's oldest LBR call, `oldest`, in the thread's previous sample. Returns the index
+ * of the next older call in previous->calls, or 0 if there is none. `depth` is the LBR's size. */
 static size_t find_continuation(const struct lbr_history *previous,
                                 const struct decoded_sample *sample, unsigned depth,
                                 const struct lbr_call *oldest)

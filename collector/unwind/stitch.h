@@ -6,9 +6,9 @@
 struct history *history_create(size_t max_bytes);
 void history_destroy(struct history *history);
 
-/* Starts a batch. If memory is short, the threads that have been idle longest are deleted now. */
+/* Starts a batch. If memory is short, it deletes the histories of the longest idle threads. */
 void history_begin(struct history *history, struct sample_batch *batch);
-/* Deletes every thread that the current batch has used, so that nothing from the batch remains. */
+/* Deletes the history of every thread that the current batch used, so nothing of it remains. */
 void history_discard_batch(struct history *history);
 
 /* Returns a thread's history, which starts empty, or NULL while the memory budget is used up. The

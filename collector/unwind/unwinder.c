@@ -17,8 +17,8 @@
 
 enum {
     MAX_FRAMES = SAMPLE_MAX_SLOTS,
-    /* If the start of the leaf's function is unknown, a call is taken to be a call of that function
-     * when its target is less than this far before the leaf. */
+    /* If the start of the leaf's function is unknown, a call counts as a call of that function when
+     * its target lies less than this many bytes before the leaf's address. */
     MAX_LEAF_OFFSET_BYTES = 4096,
 };
 
@@ -36,7 +36,8 @@ static bool stop(struct walk *walk, enum stack_ending ending)
     return false;
 }
 
-/* Computes a rule's value, or for the RULE_AT_ kinds the address at which the value was saved. */
+/* Computes the value that a rule describes. For RULE_AT_CFA and RULE_AT_EXPRESSION, the result is
+ * the address at which the value was saved. */
 static inline struct word evaluate(struct frame_state *state, const struct cached_rule *rule,
                                    const struct rule_value *value)
 {
@@ -124,7 +125,7 @@ static bool step_by_rule(struct walk *walk, const struct cached_rule *rule)
     bool is_plain = walk->is_return && state->cfa.known;
     for (unsigned i = 0; i < rule->register_count; i++) {
         const struct rule_register *saved = &rule->registers[i];
-        /* Nearly every register takes this shortcut through recover_register. */
+        /* This is a fast path for recover_register's usual case, a register saved on the stack. */
         if (is_plain && saved->value.how == RULE_AT_CFA)
             restored[i] =
                 sample_read(state->sample, state->cfa.value + (uint64_t)saved->value.offset);

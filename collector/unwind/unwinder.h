@@ -11,7 +11,7 @@ struct trace_frame {
 /* The stack of one sample, leaf first. */
 struct trace {
     ARRAY(struct trace_frame) frames;
-    /* The resolver sets the batch's location for each frame, and stitching appends more. */
+    /* For each frame, its index in the batch's locations. Stitching appends further callers. */
     ARRAY(uint32_t) locations;
     enum wire_method method;
     enum stack_ending ending;

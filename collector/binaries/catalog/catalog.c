@@ -14,7 +14,7 @@ static void load_record(void *context, const struct binary_record *stored)
     struct entry *entry = entry_find_or_add(catalog, &stored->id);
     struct binary_record *record = &entry->known.record;
     *record = *stored;
-    /* Nothing is pending after a restart until the parked batches announce their binaries again. */
+    /* After a restart no file is awaited, until a batch that waits on disk refers to it again. */
     record->pending = record->is_searching = false;
     entry->changed = stored->pending || stored->is_searching;
     entry->is_sampled = record->path[0] != '\0';
@@ -45,7 +45,7 @@ static void load_missing_companion(void *context, const struct companion_record 
         free(entry->debuglink);
         entry->debuglink = memory_copy(&need->companion, sizeof need->companion);
     } else if (companion && companion->known.version) {
-        /* The companion has arrived, but the collector stopped before it deleted this row. */
+        /* The dwz or dwo file has arrived, but the collector stopped before it recorded that. */
         entry_save_companion(catalog, entry, &need->companion, false);
         entry->must_rename = true;
     } else {
@@ -110,7 +110,7 @@ void catalog_flush(struct catalog *catalog)
 void catalog_announce(struct catalog *catalog, const struct binary_ref *binary, bool available,
                       struct binary_snapshot *known)
 {
-    /* Generated code has a file only if an agent offers a list of its symbols. */
+    /* JIT and other generated code has a file only if an agent can upload a list of its symbols. */
     bool has_files = code_kind_has(binary->kind, CODE_HAS_BUILD_ID) ||
                      (code_kind_has(binary->kind, CODE_HAS_ID) && available);
     *known = (struct binary_snapshot){.record.kind = binary->kind};
@@ -122,7 +122,7 @@ void catalog_announce(struct catalog *catalog, const struct binary_ref *binary, 
     struct binary_record *record = &entry->known.record;
     bool is_first = !entry->is_sampled;
     if (is_first || (!record->path[0] && binary->name[0])) {
-        /* A long path loses leading directories, because its end holds the module's name. */
+        /* A path that is too long loses its leading directories, so that the file name survives. */
         const char *path = binary->name;
         while (strlen(path) >= sizeof record->path && strchr(path + 1, '/'))
             path = strchr(path + 1, '/');
@@ -171,7 +171,7 @@ void catalog_give_up_on_agents(struct catalog *catalog, const struct binary_id *
         return;
     entry->awaits_agent = false;
     string_replace(&entry->agent_failure, reason);
-    /* Only the first failure requests a search, because agents repeat their offer in each batch. */
+    /* Only the first failed upload starts a search. Agents offer the binary again in each batch. */
     if (!entry->searches_for_code &&
         code_kind_has(entry->known.record.kind, CODE_NEEDS_FILE_TO_UNWIND))
         entry_request_search(catalog, entry, true);

@@ -16,9 +16,9 @@ struct companion_save {
     struct companion_record need;
 };
 
-/* Ranks a file for a role. A higher rank is better, and 0 means that the file cannot fill the role.
- * Any file can claim any build-id, so for code the source's trust counts first. For names, DWARF
- * beats symbols, and trust only breaks ties. */
+/* Ranks a file as a binary's code file or names file. A higher rank is better, and 0 means that the
+ * file is unsuitable. Any file can claim any build-id, so for code the trust in its source counts
+ * first. For names, DWARF beats symbols, and trust only breaks ties. */
 static unsigned rank(const struct binary_file *file, enum file_role role)
 {
     unsigned names = file->features & (FILE_HAS_SYMBOLS | FILE_HAS_DWARF);
@@ -166,7 +166,7 @@ static bool is_pending(const struct entry *entry)
            !(binary_record_features(record) & (FILE_HAS_CFI | FILE_HAS_DWARF));
 }
 
-/* Says which file is missing and why, for last_error. It says nothing until a source has failed. */
+/* Appends which file is missing and why. Appends nothing until an upload or search has failed. */
 static void explain(const struct entry *entry, struct buffer *text)
 {
     const struct binary_record *record = &entry->known.record;
@@ -201,7 +201,7 @@ void entry_update(struct catalog *catalog, struct entry *entry)
     binary_record_copy_text(record->last_error, sizeof record->last_error, buffer_string(&text));
     if (entry->changed || entry->must_rename || record->pending != old.pending ||
         strcmp(old.last_error, record->last_error) != 0) {
-        /* The catalog is locked, so the saves of one binary stay in order. */
+        /* The job is submitted under the catalog's lock, so a binary's saves stay in order. */
         struct save *save = NEW(struct save);
         *save = (struct save){.catalog = catalog, .entry = entry, .record = *record};
         save->job = (struct store_job){STORE_JOB_BINARY, .binary = &save->record,
@@ -215,8 +215,8 @@ void entry_update(struct catalog *catalog, struct entry *entry)
         catalog->listener.pending_ended(catalog->listener.context);
 }
 
-/* A failed save needs no retry. A missing companion is noticed again when the binary is next named,
- * and the row of one that has arrived is deleted at the next start. */
+/* A failed save needs no retry. A file that is still missing is noticed again when the binary is
+ * next named, and a stale row that calls a file missing is deleted when the collector restarts. */
 static void on_companion_saved(struct store_job *job, enum store_outcome outcome)
 {
     (void)outcome;

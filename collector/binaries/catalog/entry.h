@@ -20,10 +20,10 @@ bool companion_set_take(struct companion_set *set, const struct binary_id *id,
 
 struct entry {
     struct binary_snapshot known;
-    bool is_sampled;        /* False for a companion, and for a file added before its samples. */
+    bool is_sampled;        /* Whether any batch has referred to this binary. */
     bool awaits_agent;      /* An agent has offered an upload, which has not ended yet. */
-    bool searches_for_code; /* The agents have failed once, so searches look for the code too. */
-    int64_t last_used_ms;   /* By a batch, a new file or the namer; 0 if not since the start. */
+    bool searches_for_code; /* No agent could upload the code, so searches look for it too. */
+    int64_t last_used_ms;   /* When a batch, a new file or the namer last used the entry, or 0. */
     uint64_t round;         /* The number of the latest search that was requested. */
     char *agent_failure, *search_failure;
     struct companion *debuglink; /* The missing file that .gnu_debuglink names, or NULL. */
@@ -32,7 +32,7 @@ struct entry {
     unsigned saves_in_flight;
     bool changed;     /* The next entry_update must save the record. */
     bool unsaved;     /* The last save failed, so catalog_maintain will repeat it. */
-    bool must_rename; /* The next save must have the binary's locations named again. */
+    bool must_rename; /* The next save must also make the namer redo the binary's locations. */
 };
 
 /* A replaced file, which will be deleted after a grace period. */
@@ -49,9 +49,11 @@ struct catalog {
     pthread_mutex_t lock;
     pthread_cond_t saved; /* Signalled whenever a save ends. */
     struct map entries;   /* id -> struct entry */
-    /* These map a checksum to the entry that last took the file, and may have replaced it since. */
+    /* These map a file's checksum to the last entry that was given the file. That entry may have
+     * replaced the file since. */
     struct map by_sha256, by_crc;
-    uint64_t run; /* A random number. It tells peers that versions have restarted from 0. */
+    /* Random for each start, so that peers notice when last_version restarts from 0. */
+    uint64_t run;
     uint64_t last_version, release_count;
     size_t missing_count; /* The total size of all entries' `missing` sets. */
     size_t saves_in_flight;
@@ -63,7 +65,7 @@ struct entry *entry_find(const struct catalog *catalog, const struct binary_id *
 struct entry *entry_find_or_add(struct catalog *catalog, const struct binary_id *id);
 void entry_destroy(struct entry *entry);
 
-/* Requests a search, unless there is nothing that a search could add to the binary. */
+/* Asks the finder to search for the binary's files, unless it already has the best ones. */
 void entry_request_search(struct catalog *catalog, struct entry *entry, bool include_servers);
 /* Recomputes `pending` and `last_error`, and saves a changed record. Call it after each change. */
 void entry_update(struct catalog *catalog, struct entry *entry);
@@ -71,6 +73,7 @@ void entry_update(struct catalog *catalog, struct entry *entry);
 void entry_save_companion(struct catalog *catalog, const struct entry *entry,
                           const struct companion *companion, bool is_missing);
 
-/* files.c defines these two. The first also gives the entry a new version. */
+/* files.c defines these two. entry_index_file makes a file findable by its SHA-256 and CRC, and
+ * gives the entry a new version. */
 void entry_index_file(struct catalog *catalog, struct entry *entry, const struct binary_file *file);
 void catalog_delete_retired_files(struct catalog *catalog);

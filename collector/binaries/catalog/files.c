@@ -12,9 +12,9 @@
 #include "shared/base/thread.h"
 
 enum {
-    /* A replaced file is kept, because the unwinders and the namer may be about to open it. */
+    /* A replaced file is kept this long, because an unwinder or the namer may still open it. */
     RETIRED_FILE_GRACE_MS = 10 * 60 * 1000,
-    /* These limit how many missing companions are remembered, for one binary and in total. */
+    /* These limit how many missing dwz and dwo files are remembered, per binary and in total. */
     MAX_MISSING_OF_BINARY = 8192,
     MAX_MISSING = 65536,
 };
@@ -73,7 +73,7 @@ static void replace_file(struct catalog *catalog, struct entry *entry, enum file
     if (old.sha256[0] && !binary_record_has_file(record, old.sha256))
         ARRAY_PUSH(catalog->retired, old);
     if (role == FILE_ROLE_NAMES && strcmp(old.sha256, file->sha256) != 0) {
-        /* Naming will report the companions that the new file needs. */
+        /* Drop the old file's missing dwz and dwo files. The namer will report the new file's. */
         ARRAY_EACH (companion, entry->missing.list)
             entry_save_companion(catalog, entry, companion, false);
         catalog->missing_count -= entry->missing.list.count;
@@ -83,8 +83,8 @@ static void replace_file(struct catalog *catalog, struct entry *entry, enum file
         drop_debuglink(catalog, entry);
 }
 
-/* Looks among the stored files for the one that the entry's debuglink refers to. A CRC is too short
- * to overrule two different build-ids, so the binary or the file must be without one. */
+/* Looks among the stored files for the debug file that the binary's .gnu_debuglink refers to. If
+ * both have a build-id, a matching CRC is ignored, because it is weaker evidence than the ids. */
 static void follow_debuglink(struct catalog *catalog, struct entry *entry)
 {
     const struct entry *holder =
@@ -140,7 +140,7 @@ bool catalog_would_take(struct catalog *catalog, const struct identity *identity
     return compare_with_stored(catalog, &identity->id, &file) == CATALOG_ADDED;
 }
 
-/* Gives the file to its binary in each role in which it is the best. */
+/* Makes the file its binary's code file, names file or both, where it beats the present one. */
 static void install(struct catalog *catalog, const struct identity *identity,
                     const struct binary_file *file)
 {
@@ -162,7 +162,7 @@ static void install(struct catalog *catalog, const struct identity *identity,
         if (entry->debuglink)
             entry_request_search(catalog, entry, false);
     }
-    /* Saves run in order, so waiting for this entry's save also covers the other binaries. */
+    /* This entry is saved last, so a wait for its save also covers the binaries that need it. */
     supply_as_companion(catalog, entry);
     entry->changed = true;
     entry_update(catalog, entry);
@@ -274,7 +274,7 @@ bool catalog_find_companion(void *context, const struct binary_record *binary,
         return sha256[0] != '\0';
     }
     struct entry *entry = entry_find(catalog, &binary->id);
-    /* The namer may still be working on a names file that has been replaced. */
+    /* Ignore a request that comes from a debug file which has since been replaced. */
     if (!entry || companion->id.size == 0 ||
         strcmp(binary->files[FILE_ROLE_NAMES].sha256,
                entry->known.record.files[FILE_ROLE_NAMES].sha256) != 0)

@@ -21,7 +21,7 @@ static bool identify(struct inspector *inspector, const struct incoming_file *in
     char magic[sizeof WIRE_SYMBOLS_MAGIC - 1];
     if (takes_symbol_list && file_read_at(incoming->fd, magic, sizeof magic, 0) &&
         memcmp(magic, WIRE_SYMBOLS_MAGIC, sizeof magic) == 0) {
-        /* A symbol list contains no id, so there is nothing to check the expected one against. */
+        /* A symbol list contains no binary id, so the id that the caller expects is trusted. */
         *identity = (struct identity){.id = incoming->id, .features = FILE_HAS_SYMBOLS};
         return true;
     }

@@ -60,7 +60,8 @@ void catalog_list_offers(struct catalog *catalog, struct catalog_cursor *cursor,
     }
 }
 
-/* Returns whether the offers, keyed by id, have a better file or a missing companion. */
+/* Returns whether a peer has a better file for this binary, or a dwz or dwo file that the binary is
+ * missing. `offers` maps a binary id to a struct peer_offer, which says what the peer has. */
 static bool would_gain(const struct entry *entry, const struct map *offers)
 {
     const struct binary_record *record = &entry->known.record;

@@ -39,11 +39,11 @@ struct debug_dirs {
     struct intake *intake;
     struct inspector *inspector;
     const atomic_bool *stop;
-    struct map files, old_files;       /* version -> struct indexed_file */
+    struct map files, old_files;       /* key from read_version -> struct indexed_file */
     ARRAY(struct sorted_file) by_hash; /* Each file is here twice: by its id and by its name. */
     bool has_warned, has_new_files;
-    /* Remembers the files that were already examined. The key combines a file's version with the
-     * expected id. The value is the reason why the file was refused, or "" if it was valid. */
+    /* Remembers the files that were already examined. The key combines the file's read_version key
+     * with the expected id. The value is why the file was refused, or "" if it was valid. */
     struct map tried;
     uint64_t release_count; /* The value of catalog_release_count when `tried` was last emptied. */
 };
@@ -148,7 +148,7 @@ static bool copy_contents(int from_fd, int to_fd)
     return sent == 0;
 }
 
-/* Copies a file to the intake, unless examining it shows that the catalog would not keep it. */
+/* Copies a file into the catalog, unless examining it shows that the catalog would not keep it. */
 static bool take_file(struct debug_dirs *dirs, const struct binary_id *id, const char *path,
                       struct error *err)
 {
@@ -185,7 +185,7 @@ static void forget_tried(struct debug_dirs *dirs)
     map_clear(&dirs->tried);
 }
 
-/* `id` is the id that the file must have, or NULL for any. */
+/* Offers a file to the catalog, unless it was tried before. `id` is its expected id, or NULL. */
 static void try_file(struct debug_dirs *dirs, const struct binary_id *id, const char *path,
                      struct error *failure)
 {
@@ -236,7 +236,8 @@ static void search_by_debuglink(struct debug_dirs *dirs, const struct missing_fi
         struct indexed_file *file = sorted[i].file;
         if (missing->has_build_id && file->has_build_id)
             continue;
-        if (!file->has_crc) { /* The CRC is computed late, because that reads the whole file. */
+        /* The CRC is computed only on demand, because that reads the whole file. */
+        if (!file->has_crc) {
             AUTO_CLOSE fd = file_open_regular(file->path);
             struct checksums sums = {0};
             file->has_crc = fd >= 0 && checksums_of_file(fd, &sums, &(struct error){0});
@@ -254,7 +255,7 @@ bool debug_dirs_search(struct debug_dirs *dirs, const struct binary_id *id, stru
     struct binary_record record;
     if (!catalog_describe(dirs->catalog, id, &record))
         return false;
-    /* If retention has deleted a binary, a file that was already taken may be needed again. */
+    /* If retention has deleted a binary, a file that was copied before may be needed again. */
     uint64_t release_count = catalog_release_count(dirs->catalog);
     if (release_count != dirs->release_count)
         forget_tried(dirs);

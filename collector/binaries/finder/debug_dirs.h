@@ -1,5 +1,5 @@
-/* Searches the debug directories for a binary's missing files, and copies them to the intake. Only
- * one thread may use it at a time. */
+/* Searches the debug directories for a binary's missing files, and copies them into the catalog.
+ * Only one thread may use a struct debug_dirs at a time. */
 #pragma once
 #include <stdatomic.h>
 
@@ -13,5 +13,5 @@ void debug_dirs_destroy(struct debug_dirs *dirs);
 /* Indexes the files that are new or have changed. Returns early if another thread sets *stop. */
 void debug_dirs_rescan(struct debug_dirs *dirs);
 
-/* Returns whether a file is still missing, and if so `failure` says why. */
+/* Searches for a binary's files. Returns true if one is still missing, and `failure` says why. */
 bool debug_dirs_search(struct debug_dirs *dirs, const struct binary_id *id, struct error *failure);

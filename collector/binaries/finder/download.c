@@ -17,7 +17,7 @@ enum {
     MAX_KEPT_CONNECTIONS = 64,
     MAX_REDIRECTS = 30,
     PEER_CONNECT_TIMEOUT_MS = 3000,
-    /* A transfer that is slower than this has stalled. The servers' figure is libdebuginfod's. */
+    /* A slower transfer counts as stalled. The limit for servers is the same as libdebuginfod's. */
     PEER_MIN_BYTES_PER_S = 1024,
     SERVER_MIN_BYTES_PER_S = 100 * 1024,
 };
@@ -108,8 +108,8 @@ static CURL *prepare(struct downloader *downloader, const char *base_url, const 
     curl_easy_setopt(curl, CURLOPT_XFERINFOFUNCTION, on_progress);
     curl_easy_setopt(curl, CURLOPT_XFERINFODATA, downloader);
     curl_easy_setopt(curl, CURLOPT_MAXFILESIZE_LARGE, (curl_off_t)download->max_bytes);
-    /* FAILONERROR keeps error pages out of the file, but closes the connection. A HEAD does without
-     * it, because 404 is its usual response. */
+    /* FAILONERROR keeps error pages out of the file, but closes the connection. It is off for a
+     * HEAD request, whose usual response is 404. */
     bool wants_body = download->text || download->fd;
     curl_easy_setopt(curl, CURLOPT_FAILONERROR, (long)wants_body);
     curl_easy_setopt(curl, CURLOPT_NOBODY, (long)!wants_body);
@@ -179,9 +179,9 @@ static char *origin_of(const char *url)
     return buffer_take_string(&origin);
 }
 
-/* Runs before the first request and after each redirect. Any line of the headers file may be a
- * secret, but libcurl withholds only Authorization and Cookie from other hosts. libcurl does not
- * copy the list of headers, so the file's lines can be linked to it for the right host alone. */
+/* Sends the lines of DEBUGINFOD_HEADERS_FILE only to the configured server, and not to a host that
+ * it redirects to. Any line may be a secret, but libcurl withholds only Authorization and Cookie.
+ * This runs before each request, and can edit the header list because libcurl does not copy it. */
 static int choose_headers(void *context, char *a, char *b, int c, int d) // NOLINT(*-non-const-*)
 {
     (void)a, (void)b, (void)c, (void)d;
@@ -205,7 +205,7 @@ static enum download_outcome request_from_server(struct downloader *downloader, 
     curl_easy_setopt(curl, CURLOPT_HTTPHEADER, &downloader->headers);
     curl_easy_setopt(curl, CURLOPT_PREREQFUNCTION, choose_headers);
     curl_easy_setopt(curl, CURLOPT_PREREQDATA, downloader);
-    curl_easy_setopt(curl, CURLOPT_ACCEPT_ENCODING, ""); /* All that libcurl can decode. */
+    curl_easy_setopt(curl, CURLOPT_ACCEPT_ENCODING, ""); /* "" accepts every known compression. */
     curl_easy_setopt(curl, CURLOPT_PATH_AS_IS, 1L);
     curl_easy_setopt(curl, CURLOPT_FOLLOWLOCATION, 1L);
     curl_easy_setopt(curl, CURLOPT_MAXREDIRS, (long)MAX_REDIRECTS);
@@ -237,7 +237,7 @@ static enum download_outcome request_from_server(struct downloader *downloader, 
     }
 }
 
-/* Connects to the peer's address, but checks the certificate against the name in the peers' URL. */
+/* Connects to one peer's IP address, but checks its certificate against the host in --peers. */
 static enum download_outcome request_from_peer(struct downloader *downloader, struct error *err)
 {
     const struct peer_access *access = downloader->download->peers;
@@ -245,7 +245,8 @@ static enum download_outcome request_from_peer(struct downloader *downloader, st
     if (access->token_path && !token)
         return DOWNLOAD_UNREACHABLE;
     CURL *curl = prepare(downloader, access->url, access->ca_path);
-    AUTO_FREE char *rule = string_format("::%s", downloader->download->address); /* Any host. */
+    /* The empty host and port before the address make this CONNECT_TO rule match every URL. */
+    AUTO_FREE char *rule = string_format("::%s", downloader->download->address);
     struct curl_slist connect_to = {.data = rule};
     curl_easy_setopt(curl, CURLOPT_CONNECT_TO, &connect_to);
     curl_easy_setopt(curl, CURLOPT_PROXY, "");

@@ -18,7 +18,8 @@ struct download {
     struct buffer *text;
     const int *fd;
     uint64_t max_bytes;
-    int64_t stall_ms; /* How long the other side may send nothing, or next to nothing. */
+    /* How long the server may send nothing, or almost nothing, before a timeout. */
+    int64_t stall_ms;
     int64_t total_ms; /* 0 for no limit. */
     /* If this is not NULL, it is polled often, and returning false cancels the request. */
     bool (*is_wanted)(void *context);

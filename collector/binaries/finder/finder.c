@@ -29,26 +29,26 @@
 #define NEVER INT64_MAX
 
 enum {
-    LOCAL = 0, /* The index of the directories' lookup. The servers' lookups follow it. */
+    LOCAL = 0, /* The index of the debug directories in search->lookups. The servers follow. */
     THREADS_PER_SERVER = 4,
     MAX_RETRIES_AT_ONCE = 2, /* For each server, so that slow retries leave threads free. */
     FIRST_RETRY_MS = 2000,
     MAX_RETRY_MS = 6 * 60 * 60 * 1000,
     MAX_SERVER_BACKOFF_MS = 5 * 60 * 1000,
-    SWEEP_MS = 5000,    /* How often failed lookups in the directories are retried. */
+    SWEEP_MS = 5000,    /* How often failed lookups in the debug directories are retried. */
     SCAN_DUTY = 20,     /* Scanning the directories may take at most 1/20 of the time. */
-    QUICK_SCAN_MS = 50, /* A scan that is quicker than this is exempt from that limit. */
-    /* These time limits are multiples of --debuginfod-timeout. */
+    QUICK_SCAN_MS = 50, /* A directory scan that is quicker than this is exempt from SCAN_DUTY. */
+    /* These limits on a download's time are multiples of --debuginfod-timeout. */
     FIRST_TOTAL_FACTOR = 6,
     RETRY_STALL_FACTOR = 9, /* A server may have to unpack a large archive before it sends. */
     RETRY_TOTAL_FACTOR = 180,
 };
 
-/* The state of one search at one source. */
+/* The state of the search for one binary's files at one source, such as a debuginfod server. */
 struct lookup {
-    bool is_requested; /* The catalog has requested a run, which has not started yet. */
+    bool is_requested; /* The catalog has requested this lookup, and it has not started yet. */
     bool is_running;
-    bool is_awaited; /* The current run was requested, and so is not a retry. */
+    bool is_awaited; /* The running lookup is not a retry, so the catalog waits for it. */
     int64_t retry_at_ms, backoff_ms;
     char *failure; /* Why the last run failed, or NULL. */
 };
@@ -131,7 +131,7 @@ static void start_lookup(struct lookup *lookup)
 }
 
 /* Records a lookup's result, appends each source's failure to `failures`, and frees the search if
- * it is finished. Returns its round, or 0 while the catalog still waits for another lookup. */
+ * it is finished. Returns search->round, or 0 while the catalog still waits for another source. */
 static uint64_t end_lookup(struct finder *finder, struct search *search, struct lookup *lookup,
                            const char *failure, struct buffer *failures)
 {
@@ -179,8 +179,8 @@ struct local_batch {
     int64_t sweep_at_ms, scan_at_ms;
 };
 
-/* Waits until directory lookups are requested, or until a sweep retries all that have failed, and
- * fills the batch with their searches. Returns false when the finder is stopping. */
+/* Waits until a lookup in the debug directories is requested, or it is time to retry the failed
+ * ones, and lists their searches in `batch`. Returns false when the finder is stopping. */
 static bool take_local_lookups(struct finder *finder, struct local_batch *batch)
 {
     HOLD_LOCK(&finder->lock);
@@ -274,14 +274,14 @@ static struct search *take_server_lookup(struct server *server, struct error *fa
     return NULL;
 }
 
-/* Marks an unreachable server as down, for twice as long each time, until it responds. Success on a
- * first attempt proves nothing, because there may have been nothing to request. */
+/* Marks an unreachable server as down, for twice as long each time, until it responds. A successful
+ * lookup ends the backoff only if it was a retry, because a first one may have sent no request. */
 static void update_backoff(struct server *server, struct lookup *lookup,
                            enum download_outcome outcome, const struct error *failure)
 {
     HOLD_LOCK(&server->finder->lock);
-    /* peers.c requests a search when a peer gains a file, so the one late retry on the peers only
-     * serves to finish a search that is no longer needed. */
+    /* If no peer has the file, retry as late as possible, because peers.c starts a search when a
+     * peer gains it. The retry only serves to free a search that is no longer needed. */
     if (!server->url && outcome == DOWNLOAD_NOT_FOUND)
         lookup->backoff_ms = MAX_RETRY_MS;
     bool was_retry = !lookup->is_awaited;
@@ -335,7 +335,8 @@ static fetch_list list_fetches(const struct worker *worker)
     return fetches;
 }
 
-/* Returns the rank of the file in the last response. Only a collector sends the header. */
+/* Returns the source to record for the file in the last response, which decides how much the file
+ * is trusted. A collector states the source in a header, and other servers do not. */
 static enum file_source response_source(const struct worker *worker)
 {
     enum file_source fallback = worker->server->url ? FILE_SOURCE_DEBUGINFOD : FILE_SOURCE_AGENT;
@@ -409,7 +410,7 @@ static enum download_outcome fetch_from_server(struct fetch *fetch, struct error
     return DOWNLOAD_NOT_FOUND;
 }
 
-/* Returns the worst outcome among the missing files, which `failure` describes. */
+/* Downloads a binary's missing files from one server. Returns the worst outcome, with `failure`. */
 static enum download_outcome search_server(const struct worker *worker, struct error *failure)
 {
     AUTO_FREE fetch_list fetches = list_fetches(worker);
@@ -446,8 +447,9 @@ static enum download_outcome fetch_from_peer(const struct fetch *fetch, const ch
     return download_file(fetch, download, err);
 }
 
-/* Returns DOWNLOAD_DONE if no file is missing afterwards, and otherwise fills `failure`. An
- * unreachable peer needs no retry, because all its offers are read again when it is back. */
+/* Asks each peer for a binary's missing files. Returns DOWNLOAD_DONE if none is missing afterwards,
+ * and otherwise fills `failure`. An unreachable peer needs no retry, because peers.c reads its
+ * whole list of files when it responds again. */
 static enum download_outcome search_peers(const struct worker *worker, struct error *failure)
 {
     const struct finder *finder = worker->finder;

@@ -10,13 +10,14 @@
 enum {
     FIRST_POLL_MS = 1000,
     POLL_MS = 5000,
-    MAX_LISTING_BYTES = 64 * MIB, /* Enough for over a million offers. */
+    MAX_LISTING_BYTES = 64 * MIB, /* Enough for a peer to list over a million binaries. */
 };
 
 struct peer {
     struct net_address_text address;
     bool is_unusable;
-    bool was_skipped; /* A search skipped this peer, so its older offers must be read again. */
+    /* A search skipped this peer, so its whole list of files must be read again. */
+    bool was_skipped;
     struct catalog_cursor cursor; /* Only the polling thread uses this and the next field. */
     bool failed_last_poll;
 };
@@ -85,7 +86,7 @@ static void resolve_peers(struct peers *peers)
     peers->list = list;
 }
 
-/* Reads the peer's offers since the last poll, and requests searches for the useful ones. */
+/* Asks the peer which files it has gained since the last poll, and searches for the useful ones. */
 static bool read_offers(struct peers *peers, struct peer *peer, struct download request,
                         struct error *err)
 {
@@ -103,7 +104,8 @@ static bool read_offers(struct peers *peers, struct peer *peer, struct download 
     return true;
 }
 
-/* Marks the peer, and rewinds its cursor if a search has skipped it since the last call. */
+/* Sets whether searches may use the peer. If a search has skipped the peer since the last call, the
+ * next poll reads the peer's list of files from the beginning. */
 static void set_usable(struct peers *peers, struct peer *peer, bool is_usable)
 {
     HOLD_LOCK(&peers->lock);
@@ -121,7 +123,7 @@ static void poll_peer(struct peers *peers, struct peer *peer)
                                .stall_ms = peers->sources->timeout_ms};
     bool ok =
         !peer->failed_last_poll || download_run(peers->downloader, &request, &err) == DOWNLOAD_DONE;
-    /* This comes first, because the searches that read_offers requests must not skip the peer. */
+    /* Mark the peer as usable first, or the searches that read_offers starts would skip it. */
     set_usable(peers, peer, ok);
     if (ok && !read_offers(peers, peer, request, &err)) {
         ok = false;

@@ -18,5 +18,6 @@ void cfi_read_debug_frame(struct cfi *cfi, const struct elf_file *file, struct e
 void cfi_deinit(struct cfi *cfi);
 size_t cfi_bytes(const struct cfi *cfi);
 
-/* Fills a zeroed rule. Returns false unless the table locates the CFA and the return address. */
+/* Fills in `rule`, which must be zeroed. Returns false unless the CFI for the address gives both
+ * the CFA and the return address. */
 bool cfi_rule(struct cfi *cfi, uint64_t elf_addr, struct unwind_rule *rule);

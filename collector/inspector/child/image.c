@@ -18,11 +18,12 @@ struct image {
     struct elf_file *main, *extra;
     const struct companion_source *companions;
     bool use_dwarf, is_kernel;
-    bool counts_from_base; /* Offsets are not file offsets, but count from base_addr. */
+    /* The offsets of locations count from base_addr, not from the file's start. */
+    bool counts_from_base;
     uint64_t base_addr; /* For the kernel or a module, the ELF address that offsets count from. */
     struct error problem;
 
-    /* Each index is built when it is first needed. */
+    /* Each of the tables below is built when it is first needed. */
     bool tried_cfi[CFI_SOURCE_COUNT], has_symbols, tried_dwarf, tried_go;
     struct cfi cfi[CFI_SOURCE_COUNT];
     struct symbols symbols;
@@ -39,8 +40,8 @@ static int kernel_file_rank(const struct elf_file *file)
     return elf_file_section(file, ".symtab") ? 2 : 0;
 }
 
-/* Keeps only the better file of the kernel or a module, and finds its base address. An ELF file
- * with a symbol table is best, then an agent's symbol list, and last a stripped ELF file. */
+/* Keeps only the better of the two files for the kernel or a module, and finds its base address. An
+ * ELF file with a symbol table is best, then an agent's symbol list, then a stripped ELF file. */
 static bool choose_kernel_file(struct image *image)
 {
     if (image->extra && kernel_file_rank(image->extra) >= kernel_file_rank(image->main)) {
@@ -176,8 +177,8 @@ const struct symbol *image_symbol_at(struct image *image, uint64_t elf_addr)
         symbols_read(&image->symbols, image->main, image->mini ? image->mini : image->extra);
     }
     const struct symbol *symbol = symbols_find(&image->symbols, elf_addr);
-    /* A symbol without a size extends to the next symbol. In a stripped file that may include other
-     * functions, so code whose CFI starts after the symbol does not get its name. */
+    /* A symbol without a size extends to the next symbol, which in a stripped file may be several
+     * functions away. So the symbol is ignored if the CFI puts elf_addr in a later function. */
     uint64_t function_addr;
     if (symbol && symbol->size == 0 && image_cfi_at(image, elf_addr, &function_addr) &&
         function_addr > symbol->start)
@@ -205,7 +206,7 @@ struct dwarf_index *image_dwarf(struct image *image)
 
 void image_retry_dwz(struct image *image)
 {
-    /* libdw caches the strings that it failed to read, so the index must be built again. */
+    /* libdw remembers which strings it failed to read, so a late dwz file needs a new index. */
     if (image->dwarf && dwarf_index_dwz_has_arrived(image->dwarf)) {
         dwarf_index_destroy(TAKE(image->dwarf));
         image->tried_dwarf = false;
@@ -247,7 +248,7 @@ bool image_infer_rule(struct image *image, uint64_t elf_addr, bool is_return,
     const struct symbol *symbol = image_symbol_at(image, elf_addr);
     struct range function;
     if (symbol && symbol->size > 0) {
-        /* The analysis assumes that the code is entered by a call. The .cold part of a function is
+        /* x86_flow_rule assumes that the code is entered by a call. The .cold part of a function is
          * entered by a jump, with the function's frame already in place. */
         if (symbol->is_plt_stub || memmem(symbol->name, symbol->name_length, ".cold", 5))
             return false;

@@ -26,14 +26,15 @@ struct image_size {
 struct image *image_create(const struct image_parts *parts, struct error *err);
 void image_destroy(struct image *image); /* Accepts NULL. */
 
-/* Returns the file with the code, or the names file if there is no other. */
+/* Returns the binary's file with the code, or its debug file or symbol list if it has no other. */
 const struct elf_file *image_main_file(const struct image *image);
 /* Returns a description of what could not be read, or "". */
 const char *image_problem(const struct image *image);
 struct image_size image_size(const struct image *image);
 
 /* These convert between a location's offset and an ELF address. The kernel's offsets count from
- * _stext, a module's from its .text, and a symbol list's from 0. SITE_NO_OFFSET means "outside". */
+ * _stext, a module's from its .text, and a symbol list's from 0. For an address outside the binary,
+ * image_to_offset returns SITE_NO_OFFSET. */
 bool image_to_addr(const struct image *image, uint64_t file_offset, uint64_t *elf_addr);
 uint64_t image_to_offset(const struct image *image, uint64_t elf_addr);
 
@@ -51,5 +52,5 @@ void image_retry_dwz(struct image *image);
 bool image_infer_rule(struct image *image, uint64_t elf_addr, bool is_return,
                       struct unwind_rule *rule);
 
-/* Returns what a single file can contribute to an image, and how it is linked to other files. */
+/* Returns whether a file has code, symbols, DWARF and CFI, and its debuglink and dwz or dwo id. */
 struct examination image_examine_file(struct elf_file *file);

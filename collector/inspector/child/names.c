@@ -27,7 +27,7 @@ static uint64_t end_string(struct name_writer *writer, size_t start, const char 
     return ++writer->string_count;
 }
 
-/* Adds the raw symbol as it is, and returns the number of its string. */
+/* Appends a symbol to the response's strings without demangling it. Returns the string's number. */
 static uint64_t add_raw_name(struct name_writer *writer, const char *text, size_t length,
                              const char *suffix)
 {
@@ -60,8 +60,8 @@ static uint64_t function_of_frame(struct name_writer *writer, struct source_fram
     struct dwarf_name name = dwarf_name_of(&frame->function);
     if (!name.symbol)
         return 0;
-    /* A mangled name identifies the function across units. An unqualified name may occur in many
-     * scopes, so then the declaration identifies the function. */
+    /* `origin` is the function's key in writer->functions. A mangled name is unique, but a plain
+     * name may occur in many scopes, so then the address of the declaration is the key. */
     const void *origin = demangle_is_mangled(name.symbol) ? name.symbol : name.declaration.addr;
     uint64_t *number = map_slot(&writer->functions, MAP_KEY((uintptr_t)origin, 0));
     if (*number == 0) {
@@ -106,7 +106,7 @@ static bool name_in_go(struct name_writer *writer, uint64_t elf_addr)
     const struct go_table *table = image_go_table(writer->image);
     struct frame frames[PROTOCOL_MAX_FRAMES];
     size_t count = table ? go_table_frames(table, elf_addr, frames, COUNT_OF(frames)) : 0;
-    /* The table also covers linked-in C code, but has no lines for it. */
+    /* Go's table also covers C code that is linked in, but has no lines for it. */
     if (count == 0 || !frames[0].file)
         return false;
     buffer_append_varint(&writer->frames, count);

@@ -2,6 +2,6 @@
 #pragma once
 #include "collector/inspector/child/image.h"
 
-/* Appends the result of a request for names, in the format that protocol.h describes. */
+/* Appends the response to REQUEST_NAMES: the frames of each location (see protocol.h). */
 void names_write(struct buffer *out, struct image *image, const struct location *locations,
                  size_t count);

@@ -38,11 +38,11 @@ struct server {
     struct request_header header;
     const char *paths[FILE_ROLE_COUNT];
     struct descriptors files;
-    struct map missing_companions; /* The ids that the parent did not find. */
+    struct map missing_companions; /* The ids of the dwz and dwo files that the parent lacks. */
     struct buffer received, result;
 };
 
-/* Exits if the parent has gone. */
+/* Receives one message from the parent, with its descriptors. Exits if the parent has gone. */
 static void receive_message(struct buffer *message, struct descriptors *attached)
 {
     uint32_t size;
@@ -96,7 +96,7 @@ static struct image *remove_from_cache(struct server *server, size_t i)
     return removed.image;
 }
 
-/* Maps the files of the request. One that cannot be read is left out, and becomes the problem. */
+/* Maps the request's files. An unreadable one is left out, and image_problem then says why. */
 static struct image *create_image(struct server *server, struct error *err)
 {
     struct image_parts parts = {.kind = server->header.binary_kind,
@@ -214,7 +214,8 @@ void inspector_main(int argc, char **argv)
     prctl(PR_SET_NAME, "farstack-elf");
     lower_limit(RLIMIT_CORE, 0);
     if (!IS_SANITIZED)
-        lower_limit(RLIMIT_DATA, MEMORY_LIMIT_BYTES); /* Mapped files do not count toward it. */
+        /* Read-only mappings of files do not count toward this limit. */
+        lower_limit(RLIMIT_DATA, MEMORY_LIMIT_BYTES);
     file_raise_limit(); /* Each cached image keeps a descriptor for each of its files. */
     long room = (sysconf(_SC_OPEN_MAX) - SPARE_DESCRIPTORS) / FILE_ROLE_COUNT;
     struct server server = {.max_images = (size_t)MAX(1, MIN(room, MAX_CACHED_IMAGES)),

@@ -32,7 +32,8 @@ static bool is_in_entry_stub(struct image *image, uint64_t elf_addr, bool is_ret
     return elf_addr == entry_addr || (is_return && elf_addr - entry_addr < PROGRAM_STUB_BYTES);
 }
 
-/* Fills in the facts about a site, and its rule. Returns false if the site has no rule. */
+/* Finds the function, the preceding call and the unwind rule for the address in `site`. Returns
+ * false if there is no unwind rule. */
 static bool describe(struct image *image, struct code_site *site, struct unwind_rule *rule)
 {
     const struct elf_file *file = image_main_file(image);
@@ -48,12 +49,12 @@ static bool describe(struct image *image, struct code_site *site, struct unwind_
     if (cfi)
         site->function_start = image_to_offset(image, function_addr);
     if (trampolines_rule(file, elf_addr + site->is_return, site->is_return, rule)) {
-        /* No call precedes the return address that makecontext plants, but it is valid. */
+        /* makecontext writes a return address that follows no call, but is still valid. */
         if (site->follows_call == TRISTATE_NO && !rule->is_signal_frame)
             site->follows_call = TRISTATE_UNKNOWN;
         return true;
     }
-    /* Unlike Go's CFI, its table says where a stack ends and where the runtime switches stacks. */
+    /* Go's own table beats its CFI, as it shows where stacks end and where they are switched. */
     const struct go_table *go = image_go_table(image);
     if (go && go_table_rule(go, elf_addr, rule, &function_addr)) {
         site->function_start = image_to_offset(image, function_addr);

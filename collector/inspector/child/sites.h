@@ -3,6 +3,6 @@
 #pragma once
 #include "collector/inspector/child/image.h"
 
-/* Appends the result of a request for sites, in the format that protocol.h describes. */
+/* Appends the response to REQUEST_SITES: the unwind rule and function of each location. */
 void sites_write(struct buffer *out, struct image *image, const struct location *locations,
                  size_t count);

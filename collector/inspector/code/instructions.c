@@ -4,7 +4,7 @@ enum {
     X86_DIRECT_CALL = 0xe8,
     X86_INDIRECT_CALL = 0xff,
     X86_DIRECT_CALL_BYTES = 5,
-    X86_MAX_INDIRECT_CALL_BYTES = 7, /* Prefixes are not counted. The shortest has 2 bytes. */
+    X86_MAX_INDIRECT_CALL_BYTES = 7, /* Without prefixes. The shortest indirect call has 2 bytes. */
     X86_PLT_ENTRY_BYTES = 16,
     ARM64_PLT_HEADER_BYTES = 32,
 };
@@ -38,7 +38,8 @@ bool x86_decode_after_endbr(const struct elf_file *file, uint64_t elf_addr,
 }
 
 /* Returns whether a near call with this opcode and length ends at the address. Checking the opcode
- * first saves most of the decoding. A call with prefixes also ends in one without them. */
+ * first saves most of the decoding. Prefixes can be ignored, as the remaining bytes are a call too.
+ */
 static bool x86_decode_call_before(const struct elf_file *file, uint64_t addr, uint8_t opcode,
                                    size_t length, struct x86_instruction *call)
 {
@@ -71,7 +72,8 @@ static bool arm64_follows_call(const struct elf_file *file, uint64_t addr, uint6
     struct cursor code = elf_file_read(file, call_addr);
     uint32_t instruction = cursor_u32(&code);
     bool is_bl = (instruction & 0xfc000000) == 0x94000000;
-    bool is_blr = (instruction & 0xfefff000) == 0xd63f0000; /* With or without authentication. */
+    /* This also matches the forms of blr with pointer authentication. */
+    bool is_blr = (instruction & 0xfefff000) == 0xd63f0000;
     if (is_bl)
         *target_addr = call_addr + arm64_sign_extend(instruction, 26) * ARM64_INSTRUCTION_BYTES;
     return is_bl || is_blr;
@@ -89,7 +91,7 @@ enum tristate instructions_follow_call(const struct elf_file *file, uint64_t ret
     return follows ? TRISTATE_YES : TRISTATE_NO;
 }
 
-/* Sets the rule for a function that has only pushed some words since its call. Returns true. */
+/* Sets the unwind rule for a function that has only pushed `pushed_words` so far. Returns true. */
 static bool set_entry_rule(const struct arch *arch, int pushed_words, struct unwind_rule *rule)
 {
     rule->cfa = (struct rule_value){.how = RULE_REGISTER, .base = arch->sp};
@@ -147,8 +149,8 @@ static bool x86_sets_up_frame(const struct elf_file *file, const struct x86_inst
            x86_register_of(&move.operands[1]) == sp;
 }
 
-/* Covers the places where the frame pointer does not point to the function's own frame: a return,
- * and the two instructions that set up the frame. */
+/* Sets the unwind rule, and returns true, where the frame pointer does not point to the function's
+ * own frame: at a return, and at the two instructions that set up the frame. */
 static bool x86_prologue_or_return_rule(const struct elf_file *file, uint64_t addr,
                                         struct unwind_rule *rule)
 {

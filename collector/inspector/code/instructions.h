@@ -17,7 +17,7 @@ struct x86_instruction {
 /* Decodes one instruction of an i386 or x86-64 file. Returns false if there is no valid one. */
 bool x86_decode(const struct elf_file *file, uint64_t elf_addr,
                 struct x86_instruction *instruction);
-/* Does the same, but decodes the next instruction if the first is an endbr32 or endbr64. */
+/* Like x86_decode, but skips an endbr32 or endbr64 at the address. */
 bool x86_decode_after_endbr(const struct elf_file *file, uint64_t elf_addr,
                             struct x86_instruction *instruction);
 

@@ -62,8 +62,8 @@ static uint64_t referenced_addr(const struct x86_flow *flow, const ZydisDecodedI
     return 0;
 }
 
-/* Finds the functions in a range of stripped code, in one pass. An address is an entry if the range
- * calls it or takes its address, and it follows padding or code that may not fall through. */
+/* Finds the functions in a range of stripped code, in one pass. An address starts a function if the
+ * code calls it or loads it as a pointer, and if it follows padding, a call, a jump or a return. */
 static void find_entries(struct x86_flow *flow, const struct range *code)
 {
     ZydisDecoder decoder;
@@ -211,8 +211,8 @@ static bool forget_if_different(int32_t *known, int32_t other)
     return changes;
 }
 
-/* Merges one path's state into what is known about its address, keeping only the values on which
- * all paths agree. Returns the merged state, or NULL if nothing has changed. */
+/* Merges the frame state from one path into the state known for the same instruction, keeping only
+ * the values on which all paths agree. Returns the merged state, or NULL if nothing has changed. */
 static const struct frame_state *merge(struct x86_flow *flow, const struct frame_state *frame,
                                        bool is_return)
 {
@@ -230,7 +230,8 @@ static const struct frame_state *merge(struct x86_flow *flow, const struct frame
     return changed ? known : NULL;
 }
 
-/* Follows every path through flow->function. Returns false unless it behaves like a function. */
+/* Follows every path through flow->function, and records the frame at each instruction. Returns
+ * false if an instruction is invalid, or if a path leaves the stack unbalanced. */
 static bool trace(struct x86_flow *flow)
 {
     const struct range *function = &flow->function;

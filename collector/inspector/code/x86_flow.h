@@ -18,7 +18,7 @@ struct x86_flow {
     struct range function;
     bool is_consistent;
     ARRAY(struct frame_state) states;
-    struct map state_numbers; /* Maps an address and is_return to an index + 1 into states. */
+    struct map state_numbers; /* (address, is_return) -> index in `states`, plus one */
 };
 
 void x86_flow_deinit(struct x86_flow *flow);

@@ -8,8 +8,8 @@
 #include "collector/inspector/sandbox.h"
 #include "shared/base/files.h"
 
-/* Reads .debug_sup (DWARF 5, section 7.3.6). Both a supplementary file and the files that use it
- * have this section. Returns false unless the file is of the kind that is_supplementary selects. */
+/* Reads the dwz file's name and id from .debug_sup (DWARF 5, section 7.3.6). Both a dwz file and
+ * its users have this section. Returns false if its flag differs from is_supplementary. */
 static bool read_debug_sup(const struct elf_file *file, bool is_supplementary,
                            struct companion *dwz)
 {

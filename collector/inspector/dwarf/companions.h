@@ -4,14 +4,14 @@
 #include "collector/inspector/elf/elf_file.h"
 #include "collector/model/binary.h"
 
-/* Supplies companions by their ids. The paths that a binary states are never opened. */
+/* Supplies dwz and .dwo files by their ids. The paths that a binary states are never opened. */
 struct companion_source {
     /* Returns a descriptor that the caller closes, or -1 if the companion is missing. */
     int (*open)(void *context, const struct companion *companion);
     void *context;
 };
 
-/* Fills in the debuglink and the companion id of an examination. */
+/* Sets found->debuglink, and found->companion_id if the file is itself a dwz or .dwo file. */
 void companions_examine(struct elf_file *file, struct examination *found);
 
 /* Returns whether the file refers to a dwz file. If so, sets fd to a descriptor that the caller

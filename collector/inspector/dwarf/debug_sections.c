@@ -6,7 +6,8 @@
 #include "shared/base/text.h"
 
 #define MAX_SECTION_BYTES (4 * GIB)
-#define MAX_COMPRESSION_RATIO 32768 /* zstd needs 4 bytes for 128 KiB, and zlib needs more. */
+/* The best possible ratio: zstd can encode 128 KiB in 4 bytes, and zlib needs more. */
+#define MAX_COMPRESSION_RATIO 32768
 #define GNU_COMPRESSION_MAGIC "ZLIB"
 #define COMPRESSION_ZSTD 2 /* This is ELFCOMPRESS_ZSTD, which older headers do not define. */
 
@@ -70,7 +71,7 @@ static Elf_Data *inflate(struct debug_sections *sections, const struct elf_secti
         compression.ch_size / MAX_COMPRESSION_RATIO > in.left)
         return NULL;
     size_t size = compression.ch_size;
-    /* If cached binaries have used up the memory, this aborts and a new child gets the request. */
+    /* If memory has run out, this aborts, and the parent repeats the request in a new child. */
     void *inflated = memory_resize(NULL, MAX(size, 1), 1);
     ARRAY_PUSH(sections->copies, inflated);
     if (!decompress(compression.ch_type, in, inflated, size))
@@ -173,7 +174,7 @@ struct debug_sections *debug_sections_create(const struct elf_file *file,
     OWNED(debug_sections) sections = NEW(struct debug_sections);
     sections->file = file;
     if (file->memory) {
-        /* libelf edits the section headers of a file in memory in place. */
+        /* libelf edits section headers in place if the file is in memory, so it gets a copy. */
         char *copy = memory_copy(file->memory, file->bytes.left);
         ARRAY_PUSH(sections->copies, copy);
         sections->elf = elf_memory(copy, file->bytes.left);

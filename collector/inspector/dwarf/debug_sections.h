@@ -1,7 +1,7 @@
 /* Prepares a file's DWARF sections and opens them with libdw.
  *
- * libdw inflates every section that it sees, so this module hides the sections that the purpose
- * does not need. It inflates the others itself, and applies a kernel module's relocations. */
+ * libdw decompresses every section that it sees, so this module hides those that the caller does
+ * not need. It decompresses the others itself, and applies a kernel module's relocations. */
 #pragma once
 #include "collector/inspector/elf/elf_file.h"
 

@@ -49,7 +49,8 @@ struct unit {
     ARRAY(struct function) functions;
     struct ranges function_ranges;
     ARRAY(struct inlined_call) calls;
-    struct ranges call_ranges; /* Not sorted, so that a call precedes the calls inlined into it. */
+    /* The code ranges of `calls`, unsorted: each inlined call precedes those inlined into it. */
+    struct ranges call_ranges;
 };
 
 struct dwarf_index {
@@ -57,7 +58,7 @@ struct dwarf_index {
     const struct companion_source *companions;
     struct debug_sections *sections, *dwz;
     struct elf_file *dwz_file;
-    bool is_dwz_missing, is_dwz_unusable; /* The dwz file is unusable if missing or damaged. */
+    bool is_dwz_missing, is_dwz_unusable; /* "Unusable" means missing or damaged. */
     ARRAY(struct unit) units;
     struct ranges unit_ranges;
     struct map unit_numbers; /* Maps a Dwarf_CU pointer to an index + 1 into units. */
@@ -225,7 +226,7 @@ size_t dwarf_index_find(struct dwarf_index *index, uint64_t elf_addr, struct sou
     for (uint32_t i = innermost_call(index, unit, function, elf_addr); i != NO_PARENT;) {
         const struct inlined_call *call = &unit->calls.items[i];
         frames[last].function = die_at(unit, call->die_bytes);
-        /* Without the dwz file only some of the inlined calls have names. A chain with gaps would
+        /* Without the dwz file only some of the inlined calls have names. A stack with gaps would
          * mislead, so only the outermost frame is kept. */
         last = index->is_dwz_unusable ? 0 : MIN(last + 1, capacity - 1);
         frames[last] = source_at(unit, call->file, call->line);
@@ -274,7 +275,7 @@ static void attach_dwz(struct dwarf_index *index)
     index->dwz_file = fd < 0 ? NULL : elf_file_map(fd, "the dwz file", &ignored);
     if (index->dwz_file) {
         index->dwz = debug_sections_create(index->dwz_file, DEBUG_FOR_NAMES, &ignored);
-        file_close(&index->dwz_file->fd); /* Only debug_sections_create needs it. */
+        file_close(&index->dwz_file->fd); /* Only debug_sections_create needs the descriptor. */
     }
     index->is_dwz_unusable = !index->dwz;
     if (index->dwz)
@@ -297,7 +298,7 @@ struct dwarf_index *dwarf_index_create(const struct elf_file *file,
     struct dwarf_index *index = NEW(struct dwarf_index);
     *index = (struct dwarf_index){.file = file, .companions = companions, .sections = sections};
     attach_dwz(index);
-    /* The ranges come from the units themselves, because clang does not write .debug_aranges. */
+    /* Address ranges are read from each unit, because clang does not write .debug_aranges. */
     Dwarf_CU *handle = NULL;
     Dwarf_Die die;
     while (dwarf_get_units(sections->dwarf, handle, &handle, NULL, NULL, &die, NULL) == 0) {
@@ -346,7 +347,7 @@ static bool follow_reference(Dwarf_Die *die, unsigned name)
         return false;
     if (attribute.form != DW_FORM_ref_sup4 && attribute.form != DW_FORM_ref_sup8)
         return dwarf_formref_die(&attribute, die);
-    /* libdw 0.188 would resolve these two forms in the binary instead of the supplementary file. */
+    /* libdw 0.188 would look up DW_FORM_ref_sup4 and 8 in the binary instead of the dwz file. */
     Dwarf_Off offset = 0;
     memcpy(&offset, attribute.valp, attribute.form == DW_FORM_ref_sup4 ? 4 : 8);
     return dwarf_offdie(dwarf_getalt(dwarf_cu_getdwarf(die->cu)), offset, die);

@@ -21,7 +21,7 @@ struct dwarf_name {
 
 struct dwarf_index;
 
-/* The file and the source of companions, which may be NULL, must outlive the result. */
+/* `file` and `companions` must outlive the result. `companions` may be NULL. */
 struct dwarf_index *dwarf_index_create(const struct elf_file *file,
                                        const struct companion_source *companions,
                                        struct error *err);

@@ -23,7 +23,7 @@ static uint64_t read_signed(struct cursor *in)
     return bits > 0 && bits < 64 && value >> (bits - 1) ? value | UINT64_MAX << bits : value;
 }
 
-/* Reads the header into the machine, and returns the program that follows it. */
+/* Reads a line table's header into `machine`, and returns the line program that follows it. */
 static struct cursor read_header(struct machine *machine, struct cursor in)
 {
     uint64_t length = cursor_u32(&in);

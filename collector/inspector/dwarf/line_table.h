@@ -20,7 +20,7 @@ struct line_table {
     ARRAY(size_t) starts;
 };
 
-/* Reads a line program, keeping the sequences before any damage. Returns the memory it takes. */
+/* Reads a DWARF line program, up to any damage. Returns how many bytes of memory the table uses. */
 size_t line_table_read(struct line_table *table, const struct elf_file *file, struct cursor in);
 void line_table_deinit(struct line_table *table);
 

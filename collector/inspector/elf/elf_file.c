@@ -6,8 +6,8 @@
 #include "shared/base/text.h"
 #include "shared/wire/wire.h"
 
-/* A kernel module's code is placed at this address. Any address would do, except those that
- * elf_file_was_linked takes for discarded code. */
+/* A kernel module's code is placed at this address. Any address would do, except 0, 1 and -1, which
+ * linkers use to mark discarded code. */
 #define MODULE_CODE_ADDR 0x1000000
 #define MAX_MINI_DEBUGINFO_BYTES (256 * MIB)
 #define XZ_STEP_BYTES (64 * KIB)

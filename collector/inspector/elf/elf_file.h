@@ -40,7 +40,7 @@ struct elf_file {
     ARRAY(struct elf_section) sections; /* Indexed by ELF section number. */
 };
 
-/* Takes ownership of the descriptor, even if it fails. The name is used only in the error. */
+/* Maps a file into memory. Takes ownership of `fd`, even on failure. `name` is only for errors. */
 struct elf_file *elf_file_map(int fd, const char *name, struct error *err);
 /* Takes ownership of a malloc'd block. Returns NULL unless the block holds an ELF file. */
 struct elf_file *elf_file_adopt(void *memory, size_t size);
@@ -57,7 +57,7 @@ struct cursor elf_file_read(const struct elf_file *file, uint64_t elf_addr);
 
 /* Returns the section with this name, or NULL if it is absent or its contents were stripped. */
 const struct elf_section *elf_file_section(const struct elf_file *file, const char *name);
-/* Does the same for a DWARF section: the name "info" finds .debug_info or .zdebug_info. */
+/* Like elf_file_section, but the name "info" finds .debug_info or .zdebug_info. */
 const struct elf_section *elf_file_debug_section(const struct elf_file *file, const char *name);
 /* Returns the raw bytes of the section with this name, or a failed cursor. */
 struct cursor elf_file_contents(const struct elf_file *file, const char *name);

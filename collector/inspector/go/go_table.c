@@ -29,14 +29,14 @@ struct go_table {
     uint8_t pc_unit, word_bytes, entry_bytes;
     uint64_t function_count;
     uint64_t text_addr;     /* Function entries are offsets from this address. */
-    uint64_t funcdata_addr; /* Inline trees are offsets from this address. */
+    uint64_t funcdata_addr; /* The offsets of the trees of inlined calls count from this address. */
     struct cursor names, units, files, programs, functions;
 };
 
 struct function {
     uint64_t start_addr;
     const char *name;
-    /* Each of these is the offset of a pc-value program, or 0 if the function has none. */
+    /* Each is the offset of a program that maps the function's addresses to numbers, or 0. */
     uint32_t frame_sizes, file_numbers, lines, inline_indexes;
     uint32_t first_file;
     uint8_t flags;
@@ -180,7 +180,7 @@ static bool read_function(const struct go_table *table, uint64_t index, struct f
 static bool find_function(const struct go_table *table, uint64_t elf_addr,
                           struct function *function)
 {
-    /* The list has one extra entry, which holds the end of the last function. */
+    /* The table of functions has one extra entry, which holds the end of the last function. */
     uint64_t low = 0, high = table->function_count;
     if (elf_addr < entry_addr(table, low) || elf_addr >= entry_addr(table, high))
         return false;
@@ -228,8 +228,8 @@ static struct frame frame_at(const struct go_table *table, const struct function
     return frame;
 }
 
-/* If the address is in an inlined function, returns that function's name and changes the address to
- * one that has the file and line of the call. Returns NULL otherwise. */
+/* If *elf_addr is in an inlined function, returns that function's name, and changes *elf_addr to an
+ * address whose file and line are those of the call. Returns NULL otherwise. */
 static const char *leave_inlined_call(const struct go_table *table, const struct function *function,
                                       uint64_t *elf_addr)
 {
@@ -298,7 +298,7 @@ bool go_table_rule(const struct go_table *table, uint64_t elf_addr, struct unwin
     if (arch->lr == ARCH_NO_REGISTER) {
         rule->cfa.offset += arch->word_bytes;
         rule->return_address = (struct rule_value){.how = RULE_AT_CFA, .offset = -arch->word_bytes};
-        /* Go's signal handler fakes a call to this function from the interrupted instruction. */
+        /* Go's signal handler fakes a call to asyncPreempt from the interrupted instruction. */
         rule->is_signal_frame = strcmp(function.name, "runtime.asyncPreempt") == 0;
     } else if (frame_bytes == 0) {
         rule->return_address = (struct rule_value){.how = RULE_REGISTER, .base = arch->lr};

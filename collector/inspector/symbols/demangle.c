@@ -7,14 +7,15 @@
 
 static const struct clone_suffix {
     const char *text;
-    bool needs_number; /* Without a number after it, the suffix could be part of a Go name. */
+    /* The suffix counts only with a number after it, as it could be in a Go name. */
+    bool needs_number;
 } clone_suffixes[] = {
     {".cold", false},       {".localalias", false}, {".part", true}, {".isra", true},
     {".constprop", true},   {".lto_priv", true},    {".llvm", true}, {".__uniq", true},
     {".specialized", true}, {".abi0", false},
 };
 
-/* Returns what follows the clone suffix that the text starts with, or NULL if there is none. */
+/* If the text starts with a compiler's suffix such as ".isra.0", returns the rest, or else NULL. */
 static const char *skip_clone_suffix(const char *text)
 {
     for (size_t i = 0; i < COUNT_OF(clone_suffixes); i++) {

@@ -7,10 +7,10 @@
 
 /* This bit of .gnu.version marks a version that is kept only for old programs. */
 #define VERSION_HIDDEN 0x8000
-/* A symbol list may have gaps, so a listed symbol without a size covers at most this much. */
+/* An agent's symbol list may have gaps, so a symbol in it without a size covers at most this. */
 #define MAX_LISTED_FUNCTION_BYTES (256 * KIB)
 
-/* Returns the symbol for an entry of a symbol table, with the fields that all tables provide. */
+/* Converts an entry of an ELF symbol table. It sets only the fields that every such table has. */
 static struct symbol symbol_of(const struct elf_file *file, const GElf_Sym *entry, const char *name)
 {
     return (struct symbol){.start = elf_file_symbol_addr(file, entry),
@@ -81,7 +81,7 @@ static void add_dynamic(struct symbols *symbols, const struct elf_file *file)
     }
 }
 
-/* Reads a hexadecimal number. It also consumes the next byte, and stores it in after. */
+/* Reads a hexadecimal number. It also consumes the next byte, and stores that byte in *after. */
 static uint64_t read_hex(struct cursor *in, int *after)
 {
     uint64_t value = 0;
@@ -92,7 +92,7 @@ static uint64_t read_hex(struct cursor *in, int *after)
     return value;
 }
 
-/* Adds a line of a symbol list, if it has the form "OFFSET[+SIZE] TYPE NAME". */
+/* Parses a line "OFFSET[+SIZE] TYPE NAME" of a symbol list into `symbols`. Ignores other lines. */
 static void add_listed(struct symbols *symbols, struct cursor line)
 {
     int after;
@@ -137,7 +137,7 @@ static bool is_better_alias(const struct symbol *a, const struct symbol *b)
 {
     if (a->is_exported != b->is_exported)
         return a->is_exported;
-    /* An ifunc wins over its resolver, because PLT stubs are named after it. */
+    /* An ifunc's name wins over its resolver's, because PLT stubs are named after the ifunc. */
     if (a->is_ifunc != b->is_ifunc)
         return a->is_ifunc;
     if ((a->size == 0) != (b->size == 0))

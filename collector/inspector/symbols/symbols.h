@@ -3,9 +3,9 @@
 #include "collector/inspector/elf/elf_file.h"
 
 struct symbol {
-    /* A size of 0 means that the symbol extends to the next one, or to its limit. */
+    /* A size of 0 means that the symbol extends to the next symbol, but not beyond `limit`. */
     uint64_t start, size;
-    const char *name; /* It may not end in NUL, because a version or the next line can follow it. */
+    const char *name; /* Not always NUL-terminated, because it points into the file. */
     uint32_t name_length;
     bool is_plt_stub; /* For a PLT stub, the name is that of the function it calls. */
     bool is_verbatim; /* The name comes from a JIT, and must not be demangled. */
@@ -19,7 +19,7 @@ struct symbols {
     struct ranges ranges, stubs; /* The value of each range is an index into the list. */
 };
 
-/* names may be NULL. The files must outlive the index. */
+/* Indexes the symbols of both files, which must outlive the index. `names` may be NULL. */
 void symbols_read(struct symbols *symbols, const struct elf_file *code,
                   const struct elf_file *names);
 void symbols_deinit(struct symbols *symbols);
