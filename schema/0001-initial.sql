@@ -5,7 +5,7 @@
 CREATE TABLE _store (
     id BLOB NOT NULL, -- 16 random bytes; agents resend an unacknowledged batch only to this store
     created INTEGER NOT NULL,
-    sweep INTEGER NOT NULL -- the number of the latest pass that looked for unused names
+    sweep INTEGER NOT NULL -- the number of the latest garbage collection of function and file names
 );
 INSERT INTO _store VALUES (randomblob(16), unixepoch(), 0);
 
@@ -17,7 +17,7 @@ CREATE TABLE _hosts (
     cpu_model TEXT,
     cpus INTEGER,
     agent_version TEXT,
-    imported INTEGER NOT NULL,   -- 1 if it is known only from recordings, so it is never "silent"
+    imported INTEGER NOT NULL,   -- 1 if known only from perf.data files, so never shown as "silent"
     last_seen INTEGER NOT NULL,  -- by the collector's clock
     clock_skew REAL NOT NULL,    -- seconds that the host's clock is ahead
     sampled INTEGER NOT NULL,    -- all samples ever stored or lost, including expired ones
@@ -29,7 +29,7 @@ CREATE TABLE _events (
     name TEXT NOT NULL UNIQUE
 );
 
--- The batches that were stored or parked, as ranges of sequence numbers in each run of an agent.
+-- The batches that have been accepted, as ranges of sequence numbers in each run of an agent.
 CREATE TABLE _received (
     run BLOB NOT NULL,
     first INTEGER NOT NULL,
@@ -55,23 +55,23 @@ CREATE TABLE _binaries (
     state TEXT NOT NULL,
     origin TEXT,            -- where its best file came from; NULL while it has no file
     last_error TEXT,        -- which of its files are missing, and why
-    naming_error TEXT,      -- why its files gave poorer names than they should have
-    is_sought INTEGER NOT NULL DEFAULT 0,      -- 1 until every source of files has been tried once
+    naming_error TEXT,      -- why function names could not all be read from its files
+    is_sought INTEGER NOT NULL DEFAULT 0,      -- 1 while a search for its files is under way
     generation INTEGER NOT NULL DEFAULT 0,     -- incremented whenever its files change
     named_location INTEGER NOT NULL DEFAULT 0, -- its locations up to this id are named
-    last_location INTEGER NOT NULL DEFAULT 0,  -- its newest location; 0 if it has none (is unused)
+    last_location INTEGER NOT NULL DEFAULT 0,  -- its newest location's id; 0 if it is unused
     sent_location INTEGER NOT NULL DEFAULT 0,  -- ClickHouse has its locations' names up to this id
     changed_at INTEGER NOT NULL DEFAULT (unixepoch()), -- when it or its latest file arrived
     UNIQUE (build_id, kind)
 );
--- The namer uses this to find the binaries that have a file and locations left to name.
+-- This finds the binaries that have a file, and locations that still need function names.
 CREATE INDEX _binaries_to_name ON _binaries (id)
 WHERE named_location < last_location AND origin IS NOT NULL;
 
--- The forwarder uses this to find the binaries whose new names have not been sent.
+-- The forwarder uses this to find the binaries whose new function names have not been sent.
 CREATE INDEX _binaries_to_forward ON _binaries (id) WHERE named_location > sent_location;
 
--- A binary's best file for each role. The file itself is in debuginfo/, named by its SHA-256.
+-- A binary's best file for code, and for names. Each file is in debuginfo/, named by its SHA-256.
 CREATE TABLE _files (
     binary_id INTEGER NOT NULL,
     role INTEGER NOT NULL,     -- enum file_role: 0 supplies the code, 1 the names
@@ -84,8 +84,8 @@ CREATE TABLE _files (
     PRIMARY KEY (binary_id, role)
 ) WITHOUT ROWID;
 
--- Companion files that a binary refers to and that are missing. The paths come from the binary, so
--- the collector never opens them.
+-- The debuglink, dwz and dwo files that a binary refers to and that are missing. The paths come
+-- from the binary, so the collector never opens them.
 CREATE TABLE _needs (
     binary_id INTEGER NOT NULL,
     kind INTEGER NOT NULL, -- enum companion_kind
@@ -100,15 +100,15 @@ CREATE TABLE _locations (
     id INTEGER PRIMARY KEY AUTOINCREMENT,
     binary_id INTEGER NOT NULL,
     address INTEGER NOT NULL,   -- offset in the binary; a hash for kinds with CODE_IS_NAMED
-    is_return INTEGER NOT NULL, -- a return address is named at address - 1
+    is_return INTEGER NOT NULL, -- 1 for a return address, which is looked up at address - 1
     UNIQUE (binary_id, address, is_return)
 );
--- The namer uses this to read a binary's locations in order of id.
+-- The naming thread uses this to read a binary's locations in order of id.
 CREATE INDEX _locations_by_binary ON _locations (binary_id);
 
 -- In these two tables the id is a hash of the text, so neither needs an index. `sweep` is the value
--- that _store.sweep had when a frame last started to use the name. It stops a running pass from
--- deleting a name that came into use after the pass had read the frames.
+-- that _store.sweep had when a frame last started to use the name. It stops the garbage collection
+-- from deleting a name that came into use after it had read _frames.
 CREATE TABLE _functions (
     id INTEGER PRIMARY KEY,
     sweep INTEGER NOT NULL,
@@ -175,7 +175,7 @@ CREATE TABLE _series (
     id INTEGER PRIMARY KEY AUTOINCREMENT,
     workload_id INTEGER NOT NULL,
     event_id INTEGER NOT NULL,
-    pid INTEGER NOT NULL, -- -1 once rolled up
+    pid INTEGER NOT NULL, -- -1 once old samples have been merged into wider time buckets
     thread TEXT NOT NULL,
     state TEXT NOT NULL,
     UNIQUE (workload_id, event_id, pid, thread, state)
@@ -187,8 +187,8 @@ CREATE TABLE _buckets (
     time INTEGER NOT NULL,
     duration INTEGER NOT NULL,     -- seconds
     imported_at INTEGER NOT NULL,  -- 0 for live samples, or the hour of their import, rounded up
-    is_rolled_up INTEGER NOT NULL, -- 1 if its series have no pid and thread
-    ages_from INTEGER NOT NULL,    -- rollups and retention count from here: its end, or its import
+    is_rolled_up INTEGER NOT NULL, -- 1 if merged from older buckets, without pids and threads
+    ages_from INTEGER NOT NULL,    -- its age counts from this time: its end, or its import
     UNIQUE (time, duration, imported_at, is_rolled_up)
 );
 -- Rollups and retention use this to find the oldest buckets.
@@ -205,17 +205,17 @@ CREATE TABLE _samples (
     PRIMARY KEY (bucket_id, stack_id, series_id)
 ) WITHOUT ROWID;
 
--- A packed copy of _samples, which reports read. See collector/store/block.h. A bucket, host
--- and event can have several blocks, whose samples add up.
+-- A packed copy of _samples, which reports read. See collector/store/block.h. Each row is called
+-- a block. A time bucket, host and event can have several blocks, whose samples add up.
 CREATE TABLE _blocks (
     id INTEGER PRIMARY KEY AUTOINCREMENT,
     bucket_id INTEGER NOT NULL,
     host_id INTEGER NOT NULL,
     event_id INTEGER NOT NULL,
-    is_sent INTEGER NOT NULL, -- 1 if a rollup made it from blocks that ClickHouse already has
+    is_sent INTEGER NOT NULL, -- 1 if it was merged from blocks that ClickHouse already has
     entries BLOB NOT NULL
 );
--- Reports use this to find the blocks of a range of time or of a few hosts.
+-- Reports use this to find the packed samples of a range of time or of a few hosts.
 CREATE INDEX _blocks_by_bucket ON _blocks (bucket_id, host_id, event_id);
 
 -- When each host was sampling each event. It tells an idle host from one that was not sampled.
@@ -223,9 +223,9 @@ CREATE TABLE _coverage (
     bucket_id INTEGER NOT NULL,
     host_id INTEGER NOT NULL,
     event_id INTEGER NOT NULL,
-    hz INTEGER NOT NULL,      -- 0 for a fixed period
+    hz INTEGER NOT NULL,      -- the sampling frequency; 0 if a fixed period was used
     watched_ms INTEGER NOT NULL, -- for how long the agent was sampling in the bucket
-    sampled INTEGER NOT NULL,    -- stored plus lost
+    sampled INTEGER NOT NULL,    -- the number of samples, whether stored or lost
     -- The agent sampled within this range, counted from the bucket's start. Batches may overlap, so
     -- watched_ms is capped at the range's length.
     first_ms INTEGER NOT NULL DEFAULT 0,
@@ -247,7 +247,7 @@ CREATE TABLE _losses (
 CREATE TABLE _forwarding (
     has_begun INTEGER NOT NULL,  -- 1 once a collector has run with --clickhouse
     is_on INTEGER NOT NULL,      -- 1 if the latest collector ran with --clickhouse
-    sent_block INTEGER NOT NULL, -- ClickHouse has the blocks up to this id
+    sent_block INTEGER NOT NULL, -- ClickHouse has the rows of _blocks up to this id
     attempt INTEGER NOT NULL,    -- the id of an insert that may have partly arrived, or 0
     dropped INTEGER NOT NULL,    -- all samples ever deleted before they were forwarded
     last_error TEXT              -- NULL unless forwarding is failing
@@ -257,7 +257,7 @@ INSERT INTO _forwarding VALUES (0, 0, 0, 0, 0, NULL);
 -- Additions to _coverage and _losses that have not been forwarded yet.
 CREATE TABLE _outbox (
     id INTEGER PRIMARY KEY AUTOINCREMENT,
-    after_block INTEGER NOT NULL, -- the newest block when this row was added
+    after_block INTEGER NOT NULL, -- the highest id in _blocks when this row was added
     ages_from INTEGER NOT NULL,
     time INTEGER NOT NULL,
     duration INTEGER NOT NULL,
@@ -268,7 +268,7 @@ CREATE TABLE _outbox (
     first_ms INTEGER NOT NULL,
     end_ms INTEGER NOT NULL,
     count INTEGER NOT NULL, -- samples taken or, if there is a reason, lost
-    reason TEXT             -- NULL for coverage
+    reason TEXT             -- why samples were lost; NULL for an addition to _coverage
 );
 -- Rollups and retention use this to see whether an old bucket still has unsent rows.
 CREATE INDEX _outbox_by_age ON _outbox (ages_from);

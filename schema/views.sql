@@ -2,10 +2,10 @@
 -- whose names start with an underscore are private helpers.
 --
 -- The collector runs this file together with the last migration, whenever it migrates a database.
--- A change here therefore reaches existing databases only with a new migration. Before that, it
--- fills in the names in braces. A trait from shared/wire/code_kind.c becomes the list of the code
--- kinds that have it, and method_names and ending_names become the branches of a CASE, from the
--- tables in collector/profile/profile.c.
+-- A change here therefore reaches existing databases only with a new migration. The collector
+-- first fills in the names in braces. A CODE_ flag from shared/wire/code_kind.c becomes the list of
+-- the code kinds that have it. method_names and ending_names become the branches of a CASE, from
+-- the tables in collector/profile/profile.c.
 --
 -- The views that have a stack_id are plain joins. SQLite merges such a view into the query that
 -- uses it, so the query's conditions can use the tables' keys. Most columns are subqueries and not

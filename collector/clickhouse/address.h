@@ -21,7 +21,7 @@ struct clickhouse_credentials {
     char *user, *password;
 };
 
-/* Reads USER:PASSWORD into a zeroed struct. A NULL path gives the user "default" no password. */
+/* Reads USER:PASSWORD into a zeroed struct. A NULL path means user "default", with no password. */
 bool clickhouse_credentials_read(struct clickhouse_credentials *credentials, const char *path,
                                  struct error *err);
 void clickhouse_credentials_deinit(struct clickhouse_credentials *credentials);

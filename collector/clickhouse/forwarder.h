@@ -19,8 +19,8 @@ bool forwarder_settings_read(struct forwarder_settings *settings, const struct o
 struct forwarder;
 
 /* Starts forwarding. ClickHouse does not have to be reachable yet. Call this before
- * store_start_upkeep, because the upkeep spares unsent samples only once forwarding is on. */
+ * store_start_upkeep, or the store may delete old samples that have not been sent. */
 struct forwarder *forwarder_create(const struct forwarder_settings *settings, struct store *store,
                                    const char *data_dir, struct error *err);
-/* Spends up to five seconds on sending what is left, and stops. Accepts NULL. */
+/* Spends up to five seconds on sending unsent rows, and stops the thread. Accepts NULL. */
 void forwarder_destroy(struct forwarder *forwarder);

@@ -2,7 +2,8 @@
 
 #include <inttypes.h>
 
-/* This bit marks the function that the request names. The filter's match bits are the low ones. */
+/* This bit of `matches` marks the function named by request->function. filter.c has the low
+ * bits. */
 #define MATCHES_REQUEST (1 << 15)
 
 void builder_deinit(struct builder *builder)
@@ -108,8 +109,9 @@ static uint32_t add_node(struct profile *profile, uint32_t parent, uint32_t site
     return (uint32_t)profile->nodes.count - 1;
 }
 
-/* Makes sure that the node at this depth of the branch has the site. The existing node is reused if
- * it has that site already, which is common because many addresses in a function share one site. */
+/* Makes the call tree node at this depth of builder->branch hold `site`, a distinct frame. The node
+ * that is there is reused if it matches, which is common as a function's addresses share one
+ * site. */
 static inline void grow_branch(struct builder *builder, size_t depth, uint32_t site,
                                enum stack_ending ending)
 {
@@ -121,7 +123,7 @@ static inline void grow_branch(struct builder *builder, size_t depth, uint32_t s
     builder->branch.count = depth + 1;
 }
 
-/* Adds the nodes that the current stack needs to the tree, and returns the node of its leaf. */
+/* Adds the current stack's missing nodes to the call tree, and returns the node of its leaf. */
 static uint32_t add_path(struct builder *builder, size_t frames, enum stack_ending ending)
 {
     const struct profile *profile = builder->profile;
@@ -141,7 +143,7 @@ static uint32_t add_path(struct builder *builder, size_t frames, enum stack_endi
     return builder->branch.items[frames - 1];
 }
 
-/* Returns the node of the current stack, or 0 if the request drops the stack. */
+/* Returns the call tree node of the current stack, or 0 if the stack is filtered out. */
 static uint32_t add_stack(struct builder *builder, enum stack_ending ending)
 {
     const struct profile_request *request = builder->request;
@@ -167,7 +169,7 @@ uint32_t builder_end_stack(struct builder *builder, enum stack_ending ending, st
     return stack;
 }
 
-/* Returns the index of the new sample plus one. */
+/* Appends a sample without cost to the profile, and returns its index plus one. */
 static uint32_t add_sample(struct profile *profile, uint32_t stack, uint32_t group)
 {
     ARRAY_PUSH(profile->samples, (struct profile_sample){stack, group});
@@ -178,7 +180,7 @@ static uint32_t add_sample(struct profile *profile, uint32_t stack, uint32_t gro
 static struct profile_sample *sample_of(struct builder *builder, uint32_t stack, uint32_t group)
 {
     struct profile *profile = builder->profile;
-    /* Without groups a source gives each stored stack only once, so no lookup is needed. */
+    /* An ungrouped profile gets each stored stack only once, so no lookup is needed. */
     if (!builder_is_grouped(builder)) {
         size_t count = profile->samples.count;
         if (count == 0 || profile->samples.items[count - 1].stack != stack)

@@ -1,7 +1,7 @@
-/* Builds a profile from the frames, stacks and costs that a source reads.
+/* Builds a profile from the frames, stacks and costs that a source reads from its database.
  *
  * The builder decides what functions and modules are called, and it drops the stacks that fail
- * --focus, --ignore or the request's function. A source uses it in three stages:
+ * --focus or --ignore, or lack the function request->function. A source uses it in three stages:
  *
  *  1. Once for each location, it calls builder_function and builder_add_frame for every frame.
  *  2. For each stack, it calls builder_begin_stack, builder_push for every location, and
@@ -14,7 +14,7 @@
 #pragma once
 #include "collector/profile/profile.h"
 
-#define BUILDER_MAX_LOCATION_FRAMES 256 /* A source must not give one location more frames. */
+#define BUILDER_MAX_LOCATION_FRAMES 256 /* The most frames that one location may have. */
 
 /* A binary, as the stores describe it. The strings are borrowed. */
 struct module {
@@ -23,12 +23,13 @@ struct module {
     const char *build_id; /* In hex. It is ignored unless the kind has CODE_HAS_BUILD_ID. */
 };
 
-/* The frames of one location. The source keeps one for each location, initially zeroed. */
+/* The frames at one code location, inlined calls included. The caller zeroes it before first
+ * use. */
 struct built_location {
-    uint32_t site;        /* The site of the innermost frame, which is usually the only frame. */
-    uint32_t first_outer; /* Where the sites of the other frames start in outer_sites. */
+    uint32_t site;        /* The innermost (usually only) frame, as an index in profile->sites. */
+    uint32_t first_outer; /* Where the other frames start in builder->outer_sites. */
     uint16_t depth;       /* The number of frames. */
-    uint16_t matches;     /* The bitwise OR of the match bits of its functions. */
+    uint16_t matches;     /* The bitwise OR of `matches` over the functions of its frames. */
 };
 
 /* Set `request` and `profile`, and leave everything else zeroed. */
@@ -36,11 +37,13 @@ struct builder {
     const struct profile_request *request;
     struct profile *profile;
 
-    /* Has the same indexes as the profile's functions. */
+    /* The builder's notes on each function, at the same index as in profile->functions. */
     ARRAY(struct built_function {
-        uint32_t sites[2];   /* Indexed by is_inlined. Each is a site plus one, or 0 if none. */
-        uint32_t leaf_stack; /* The node of all stacks that end here, if only leaves are kept. */
-        uint16_t matches;    /* Bits that say if it matches --focus, --ignore and the request. */
+        /* The function's index in profile->sites plus one (0 if none), when not inlined and
+         * inlined. */
+        uint32_t sites[2];
+        uint32_t leaf_stack; /* With PROFILE_LEAVES, the node of all stacks with this leaf. */
+        uint16_t matches;    /* A bit each for matching --focus, --ignore and request->function. */
     })
     functions;
     struct map function_numbers; /* Maps a name and a module to the function's index plus one. */
@@ -79,8 +82,8 @@ static inline bool builder_is_grouped(const struct builder *builder)
     return builder->request->group_by || builder->request->time_steps;
 }
 
-/* Returns the number of the frame's function, which a source may cache. A frame without a function
- * name is called module+0xOFFSET, after its `start`. */
+/* Returns the index of the frame's function in profile->functions, which the caller may cache. A
+ * frame without a function name is called module+0xOFFSET, where the offset is frame->start. */
 uint32_t builder_function(struct builder *builder, const struct module *module,
                           const struct frame *frame);
 /* Adds the next frame to a location. The frames come innermost first, and all frames of one
@@ -111,12 +114,13 @@ static inline void builder_push(struct builder *builder, const struct built_loca
     ARRAY_PUSH(builder->path, level);
 }
 
-/* Finishes the current stack and returns its node, or 0 if the request drops it. `cost` is the sum
- * of the stack's selected samples. It is counted here unless the profile is grouped. */
+/* Finishes the current stack and returns its call tree node, or 0 if the stack is filtered out.
+ * `cost` is the sum of the stack's selected samples. It counts here unless the profile is
+ * grouped. */
 uint32_t builder_end_stack(struct builder *builder, enum stack_ending ending, struct cost cost);
 
-/* Adds selected samples to a group. `stack` is what builder_end_stack returned for their stack, or
- * 0 if the request needs no stacks. */
+/* Adds the cost of some selected samples to a group's sums. `stack` is what builder_end_stack
+ * returned for their stack, or 0 if the request needs no stacks. */
 void builder_add_cost(struct builder *builder, uint32_t group, uint32_t stack, struct cost cost);
 
 /* Returns the number of the group with this name, and first adds the group if it is new. */

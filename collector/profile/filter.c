@@ -42,7 +42,7 @@ enum field field_by_name(const char *name)
     return field;
 }
 
-/* Values are escaped where they are not valid UTF-8, because the stored text is. */
+/* Copies a filter's value, escaping bytes that are not UTF-8 just as they are in stored text. */
 static char *copy_escaped(const char *text)
 {
     return text_copy_utf8(text, strlen(text));
@@ -187,7 +187,8 @@ bool filter_accepts(const struct filter *filter, enum field field, const char *v
     return filter->values[field].count == 0;
 }
 
-/* A missing label matches the condition "KEY=". */
+/* Returns whether the label `key` has a value that the filter wants. A missing label counts as
+ * "". */
 static bool accepts_label(const struct filter *filter, const char *key, const json_t *labels)
 {
     const char *value = json_string_value(json_object_get(labels, key)) ?: "";

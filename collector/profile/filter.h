@@ -1,8 +1,8 @@
-/* A filter selects the samples that a report covers. It means the same for every source, and it
- * owns its strings.
+/* A filter selects the samples that a report covers. It means the same for SQLite and ClickHouse,
+ * and it owns its strings.
  *
- * If a field or a label is given several values, a sample may match any one of them. Conditions on
- * different fields and labels must all hold. */
+ * If an option such as --host, or one label, is given several values, a sample may match any one of
+ * them. Conditions from different options and on different labels must all hold. */
 #pragma once
 #include <regex.h>
 
@@ -42,7 +42,8 @@ bool filter_add(struct filter *filter, const char *name, const char *value, int6
 bool filter_add_options(struct filter *filter, const struct options *options, struct error *err);
 void filter_deinit(struct filter *filter);
 
-/* These return whether the filter has a condition on a field or label, and one on the time. */
+/* The first returns whether the filter has a condition on an `enum field` or a label, and the
+ * second whether it has --since or --until. */
 bool filter_narrows_series(const struct filter *filter);
 bool filter_narrows_time(const struct filter *filter);
 
@@ -54,5 +55,5 @@ bool filter_accepts_interval(const struct filter *filter, int64_t start, int64_t
 
 /* Returns bits that say whether a function matches --focus and whether it matches --ignore. */
 unsigned filter_match_function(const struct filter *filter, const char *name);
-/* Returns whether a stack is kept, given the bitwise OR of the match bits of its functions. */
+/* Returns whether a stack is kept, given the OR of filter_match_function over its functions. */
 bool filter_accepts_matches(const struct filter *filter, unsigned matches);

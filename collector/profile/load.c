@@ -18,8 +18,9 @@ static int64_t round_up(int64_t value, int64_t unit)
     return (value + unit - 1) / unit * unit;
 }
 
-/* Returns the length of a group by time. It is a multiple of the widest bucket, so that no bucket
- * is split. Unless the request gives a length, a round one such as 5 minutes is preferred. */
+/* Returns the length of a time step in seconds. It is a multiple of the widest time bucket, so that
+ * no bucket spans two steps. Unless the request gives a length, a round one such as 5m is
+ * chosen. */
 static int64_t choose_step(const struct profile_request *request, int64_t span_s, int64_t widest_s)
 {
     static const int64_t round_steps[] = {
@@ -29,7 +30,7 @@ static int64_t choose_step(const struct profile_request *request, int64_t span_s
     };
     if (request->step_s >= span_s / PROFILE_MAX_STEPS + 1)
         return round_up(request->step_s, widest_s);
-    /* If the request gave a length, it is too short, and the shortest allowed length is used. */
+    /* Any requested step_s would make too many steps here, so the shortest allowed one is used. */
     int64_t steps =
         request->step_s ? PROFILE_MAX_STEPS : MIN(request->time_steps, PROFILE_MAX_STEPS);
     int64_t least = round_up(span_s, steps) / steps;
@@ -54,8 +55,8 @@ static void add_time_groups(struct profile_load *load)
         ARRAY_PUSH(profile->groups, (struct profile_group){.time = time});
 }
 
-/* Adds an interval that was sampled for watched_ms, and returns how many of those seconds were not
- * counted before. Intervals must be added in order of their start. */
+/* Counts an interval in which sampling ran for watched_ms, and returns how many of those seconds
+ * were not counted before. Intervals must come in order of their start. */
 static double watch_add(struct watch *watch, int64_t time, int64_t duration, int64_t watched_ms)
 {
     int64_t start_ms = watch->total_ms ? MAX(time * 1000, watch->until_ms) : time * 1000;
@@ -92,10 +93,10 @@ static bool is_shared_edge(const struct profile *profile, const struct selected_
 }
 
 /* Returns the selected weight per sampled millisecond, or 0 if that is unknown. The first and last
- * buckets are left out if they also hold other samples.
+ * time buckets are left out if they also hold samples that the filter rejects.
  *
- * This rate is for trims_seconds. A deploy can replace one version with the next in the middle of
- * a bucket, so the selected version ran for only a part of its first or last bucket. That part is
+ * This rate is for trims_seconds. A deploy can replace one version with the next in the middle of a
+ * bucket, so the selected version ran for only a part of its first or last bucket. That part is
  * estimated as the time that the bucket's selected samples would take at this rate. */
 static double inner_weight_per_ms(const struct profile_load *load)
 {
@@ -110,7 +111,7 @@ static double inner_weight_per_ms(const struct profile_load *load)
     return weight > 0 && watched_ms > 0 ? weight / watched_ms : 0;
 }
 
-/* Sets the profile's seconds, and the seconds of its groups if they are by time. */
+/* Works out how long sampling ran, for the whole profile and for each of its time steps, if any. */
 static void count_seconds(struct profile_load *load)
 {
     const struct profile_request *request = load->builder.request;
@@ -138,7 +139,7 @@ void profile_load_add_host_time(struct profile_load *load, uint32_t group, int64
     struct profile *profile = load->builder.profile;
     struct watch *watch = &load->host_watches[group];
     watch_add(watch, time, duration, watched_ms);
-    /* The cap matters when a source has added up overlapping buckets into one interval. */
+    /* The sum can be too high if overlapping time buckets came as one interval, so it is capped. */
     profile->groups.items[group].seconds = MIN((double)watch->total_ms / 1000, profile->seconds);
 }
 

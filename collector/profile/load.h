@@ -15,11 +15,11 @@
 
 /* A time bucket in which at least one selected host was being sampled. */
 struct selected_bucket {
-    int64_t id;             /* For the source's own use. */
+    int64_t id;             /* The database's id for the bucket, if it has one. */
     int64_t time, duration; /* In seconds. */
     int64_t watched_ms;     /* The longest that any selected host was sampled in this bucket. */
-    /* The weight of the bucket's selected samples. A source that has no other reason to add them up
-     * may leave this negative, unless the filter has a condition on a field or a label. */
+    /* The weight of the bucket's selected samples. select_buckets may leave it negative, meaning
+     * unknown, unless the filter has a condition on a label or on host, comm and the like. */
     double weight;
     bool is_shared; /* The selected hosts also have samples in this bucket that are not selected. */
 };
@@ -28,14 +28,14 @@ struct selected_bucket {
 struct profile_load {
     struct builder builder;
     ARRAY(struct selected_bucket) buckets; /* In order of time. */
-    struct watch *host_watches;            /* One for each group, if the groups are hosts. */
+    struct watch *host_watches;            /* How long each host was sampled, if grouped by host. */
 };
 
 /* The steps run in this order, and each gets the context that was passed to profile_load_run. */
 struct load_steps {
     /* Fills `buckets`. If it finds none, no other step runs. */
     void (*select_buckets)(void *context);
-    /* Gives the builder each stack that has selected samples, together with their cost. */
+    /* Gives the builder each stack that occurs in the selected samples, with its total cost. */
     void (*read_stacks)(void *context);
     /* Calls builder_add_cost for all samples. It runs if the profile has groups or no stacks. */
     void (*read_group_costs)(void *context);
@@ -46,8 +46,8 @@ struct load_steps {
 void profile_load_run(struct profile_load *load, const struct load_steps *steps, void *context);
 void profile_load_deinit(struct profile_load *load);
 
-/* Records that the host of this group was sampled for watched_ms during an interval, which may be
- * one bucket or a range of buckets. The intervals of one host must be given in order of time. */
+/* Records that one host was sampled for watched_ms during an interval of one or more time buckets.
+ * `group` is the host's index in profile->groups. A host's intervals must come in order of time. */
 void profile_load_add_host_time(struct profile_load *load, uint32_t group, int64_t time,
                                 int64_t duration, int64_t watched_ms);
 

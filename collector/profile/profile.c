@@ -9,7 +9,7 @@ const char *const profile_method_names[] = {
     [WIRE_METHOD_LBR] = "lbr",
 };
 
-/* Each row has an ending, its name, and whether a stack that ends so is missing outer frames. */
+/* Each row has a reason why a stack ends, its name, and whether such a stack lacks outer frames. */
 #define ENDINGS(ROW)                                   \
     ROW(ENDING_COMPLETE, "complete", false)            \
     ROW(ENDING_STITCHED, "stitched", false)            \

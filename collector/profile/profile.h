@@ -38,18 +38,20 @@ enum profile_detail {
     PROFILE_SUMS,      /* Only the sums of the groups, without any stacks or samples. */
 };
 
-#define PROFILE_MAX_STEPS 10000 /* Roughly the most groups that a profile by time can have. */
+#define PROFILE_MAX_STEPS 10000 /* Roughly the most time steps that a profile can have. */
 
 struct profile_request {
     const struct filter *filter;
     enum profile_detail detail;
     const char *function; /* If not NULL, only stacks that have a function of this name are kept. */
-    /* The name of a field or the key of a label. NULL makes a single group, whose name is "". */
+    /* What to group the samples by: one of field_names, such as "host" or "comm", or else a label's
+     * key, such as "region". If it is NULL, all samples are in one group, whose name is "". */
     const char *group_by;
     /* If not 0, the samples are grouped by time instead, into about this many equal steps. */
     uint32_t time_steps;
-    int64_t step_s; /* The length of a step, or 0 to derive it from time_steps. */
-    /* Leaves the time before the first selected sample and after the last out of `seconds`. */
+    int64_t step_s; /* The length of a time step, or 0 to derive it from time_steps. */
+    /* If set, profile->seconds omits the time before the first selected sample and after the
+     * last. */
     bool trims_seconds;
     bool modules_by_build_id; /* Names each module by its build-id, or "" if it has none. */
 };
@@ -57,16 +59,17 @@ struct profile_request {
 struct profile {
     char *event;
     char *why_empty; /* A message for the user. It is set exactly when no sample was kept. */
-    /* All selected samples, including those whose stacks are then dropped by --focus, --ignore or
-     * the request's function. Percentages are shares of this total. */
+    /* All selected samples, including those whose stacks are then dropped by --focus or --ignore,
+     * or for lacking request->function. Percentages are shares of this total. */
     struct cost total;
-    struct cost kept; /* The samples whose stacks were not dropped. */
+    struct cost kept; /* The part of `total` whose stacks were not dropped. */
     double seconds;   /* How long at least one of the selected hosts was being sampled. */
     /* The range of the time buckets that hold the selected samples, in Unix seconds. */
     int64_t start_time, end_time;
-    /* Despite trims_seconds, `seconds` may be too high, as every bucket holds other samples too. */
+    /* `seconds` may be too high despite trims_seconds, because the time buckets also hold samples
+     * that the filter rejects, and so do not show when the selected ones began and ended. */
     bool has_unsure_seconds;
-    int64_t step_s; /* The length of each group by time. Such groups are in order, without gaps. */
+    int64_t step_s; /* If grouped by time, each group's length. The groups are consecutive. */
 
     struct names names, modules, files, build_ids, group_names;
     ARRAY(struct profile_function {
@@ -89,7 +92,8 @@ struct profile {
      * node of its leaf. Equal stacks may have different nodes; profile_match_nodes finds them. */
     ARRAY(struct profile_node {
         uint32_t parent;
-        uint32_t site : 28, ending : 4; /* Stacks with different endings never share a node. */
+        /* `ending` says why the stack ends. Stacks with different endings never share a node. */
+        uint32_t site : 28, ending : 4;
     })
     nodes;
     ARRAY(struct profile_sample {
@@ -97,12 +101,14 @@ struct profile {
         struct cost cost;
     })
     samples;
-    /* A group may have no samples. Unless it is by time, its index is its number in group_names. */
+    /* The groups of samples, such as one for each host or time step. A group may be empty. Unless
+     * the groups are time steps, group_names has each one's name at the same index. */
     ARRAY(struct profile_group {
         struct cost whole, kept; /* The group's parts of the profile's `total` and `kept`. */
-        struct cost self;        /* The samples whose leaf is the request's function. */
-        int64_t time;            /* When a group by time starts, in Unix seconds. */
-        /* How long the time step or host was sampled. Other groups have the profile's value. */
+        struct cost self;        /* The samples whose leaf function is request->function. */
+        int64_t time;            /* If the group is a time step, its start in Unix seconds. */
+        /* How long this time step or host was sampled. Other kinds of group copy
+         * profile->seconds. */
         double seconds;
     })
     groups;
@@ -124,12 +130,12 @@ bool profile_is_clock(const struct profile *profile);
 double profile_cores(const struct profile *profile, struct cost cost);
 double profile_percent(const struct profile *profile, struct cost cost);
 
-/* Finds the nodes whose stacks are equal, where two frames are equal if their sites have the same
- * key. `keys` has a key for each site. Returns an array that maps each node to the first node that
- * equals it. The caller frees the array. */
+/* Finds the call tree nodes whose stacks are equal. `keys` has a number for each entry of
+ * profile->sites, and frames with the same number count as equal. Returns an array that maps each
+ * node to the first node that equals it. The caller frees the array. */
 uint32_t *profile_match_nodes(const struct profile *profile, const uint32_t *keys);
 
-/* The sites of one stack, leaf first. Start from a zeroed struct, and reuse it for each stack. */
+/* One stack's frames, leaf first, as indexes in profile->sites. Zero it once, and then reuse it. */
 struct profile_frames {
     ARRAY(uint32_t) sites;
 };

@@ -11,7 +11,7 @@
 #include "collector/profile/status.h"
 #include "collector/table/render.h"
 
-/* The kinds of values that a source can list are each `enum field`, and the following. */
+/* source_methods.values lists the values of an `enum field`, such as all hosts, or one of these. */
 enum {
     VALUES_OF_EVENTS = FIELD_COUNT,
     VALUES_OF_LABELS, /* Each is listed as KEY=VALUE. */
@@ -36,7 +36,7 @@ struct status_facts {
         int64_t count, last_time;
     })
     losses;
-    /* Counts the samples for each combination of event, method and ending. */
+    /* Counts the samples for each combination of event, unwinding method and stack ending. */
     ARRAY(struct stack_facts {
         const char *event;
         enum wire_method method;
@@ -44,7 +44,7 @@ struct status_facts {
         int64_t count;
     })
     stacks;
-    /* Counts the binaries in each state. */
+    /* Counts the binaries in each state, such as "missing", "stripped" or "debuginfo". */
     ARRAY(struct state_facts {
         const char *state;
         int64_t count;
@@ -82,13 +82,14 @@ struct source {
     const struct source_methods *methods;
 };
 
-/* The functions that each kind of source implements. The caller passes every result in empty. */
+/* The functions that the SQLite and ClickHouse sources implement. Results must be passed in
+ * empty. */
 struct source_methods {
     void (*destroy)(struct source *source);
-    /* Loads the event that the profile names, by calling profile_load_run. */
+    /* Fills the profile with the samples of profile->event, by calling profile_load_run. */
     bool (*load)(struct source *source, const struct profile_request *request,
                  struct profile *profile, struct error *err);
-    /* Lists the distinct values of one kind, in ascending order. */
+    /* Lists all hosts, services, events or the like, as `kind` says, in ascending order. */
     bool (*values)(struct source *source, unsigned kind, struct names *values, struct error *err);
     /* Finds the range of time that the data covers. Both ends are 0 if no samples are stored. */
     bool (*span)(struct source *source, int64_t *start, int64_t *end, struct error *err);

@@ -57,7 +57,7 @@ static void add_integer_or_null(struct table *table, int64_t value)
         table_add_null(table);
 }
 
-/* Compares hosts by name, or counts of binaries by state. That string is the first member. */
+/* Compares two structs whose first member is a string: a host's name, or a state of binaries. */
 static int compare_first_strings(const void *left, const void *right)
 {
     return strcmp(*(const char *const *)left, *(const char *const *)right);
@@ -106,7 +106,7 @@ static void add_losses(struct table *table, struct status_facts *facts)
     }
 }
 
-/* The next two functions return "" for a number that only a later release knows. */
+/* The next two functions return "" for an enum value that a later release of farstack stored. */
 static const char *method_name(const struct stack_facts *row)
 {
     return row->method < COUNT_OF(profile_method_names) ? profile_method_names[row->method] : "";

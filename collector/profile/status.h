@@ -14,15 +14,15 @@ struct pending_work {
     int64_t parked_batches;      /* Batches that cannot be unwound until a binary arrives. */
     int64_t pending_binaries;    /* Binaries whose code may still be fetched. */
     int64_t unnamed_binaries;    /* Binaries that have a file, and locations still to be named. */
-    int64_t binaries_to_look_up; /* Binaries for which some place to look has not been tried yet. */
-    /* The backlog for ClickHouse, or 0 if the collector does not forward. It counts the unsent rows
-     * of coverage and losses, and the binaries whose new names are unsent. */
+    int64_t binaries_to_look_up; /* Binaries whose files are still being searched for. */
+    /* The backlog for ClickHouse, or 0 if the collector does not forward. It counts the unsent
+     * records of sampled time and of lost samples, and the binaries with unsent function names. */
     int64_t unsent_parts;
     int64_t failing_sends; /* 1 if the last attempt to forward failed, and otherwise 0. */
     /* How many samples were ever deleted before they were forwarded. This is a running total, so
      * nobody should wait for it to reach 0. */
     int64_t dropped_unsent_samples;
-    bool has_collector; /* A collector is running to do the work. Only sources set this. */
+    bool has_collector; /* A collector is running. Only source_methods.pending sets this. */
 };
 
 /* These convert pending work to and from the JSON object of the HTTP API. */

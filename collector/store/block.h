@@ -14,7 +14,7 @@ struct block_group {
     uint64_t stack_id, count, weight; /* The entry that block_next_entry read last. */
 };
 
-/* Reads the header of the next group. Returns false at the end of the block. */
+/* Reads the header of the block's next group of samples. Returns false at the end of the block. */
 static inline bool block_next_group(struct cursor *block, struct block_group *group)
 {
     group->series_id = cursor_varint(block);
@@ -24,7 +24,7 @@ static inline bool block_next_group(struct cursor *block, struct block_group *gr
     return !block->failed;
 }
 
-/* Reads the group's next entry. Returns false at the end of the group. */
+/* Reads the next stack id, count and weight into `group`. Returns false at the end of the group. */
 static inline bool block_next_entry(struct block_group *group)
 {
     group->stack_id += cursor_irregular_varint(&group->entries);

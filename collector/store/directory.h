@@ -3,7 +3,7 @@
 #pragma once
 #include "collector/model/binary.h"
 
-/* Returns true if a collector holds the lock, or if the caller may not open the lock file. */
+/* Returns true if a collector has locked the directory, or if the lock file may not be opened. */
 bool store_has_collector(const char *data_dir);
 
 /* Returns the size of the database with its write-ahead log, without opening either. */
@@ -12,7 +12,8 @@ uint64_t store_size_bytes(const char *data_dir);
 /* Writes a consistent copy of the database to path. The file appears complete or not at all. */
 bool store_backup(const char *data_dir, const char *path, struct error *err);
 
-/* Visits each missing companion file. binary_path is where an agent saw its binary, or empty. */
+/* Is called for each missing companion (a debuglink, dwz or dwo file). binary_path is where an
+ * agent saw the binary that refers to the file, or empty. */
 typedef void missing_companion_visitor(void *context, const char *binary_path,
                                        const struct companion *companion);
 bool store_each_missing_companion(const char *data_dir, missing_companion_visitor *visit,

@@ -1,10 +1,10 @@
 /* The store's side of forwarding: reading what ClickHouse does not have yet, and recording what it
  * has received.
  *
- * The store keeps a position. Samples and coverage are read in the order in which they were stored,
- * starting at that position, and FORWARDING_DONE advances it. Samples refer to their series and
- * stacks by the store's ids, and stacks refer to their locations in the same way. The forwarder
- * looks up only those that it has not sent before. */
+ * The store keeps a position, which marks how much has been sent. Samples and coverage (the times
+ * when each host was sampling) are read from there in the order in which they were stored, and
+ * FORWARDING_DONE advances the position. Samples refer to their series and stacks by the store's
+ * ids, as stacks do to their locations. The forwarder looks up only those that it has not sent. */
 #pragma once
 #include "collector/store/block.h"
 #include "collector/store/store.h"
@@ -15,14 +15,14 @@ struct forwarding_update {
         FORWARDING_OFF,
         FORWARDING_ON,
         FORWARDING_RESET,   /* Everything in the store must be sent again. */
-        FORWARDING_ATTEMPT, /* Rows are about to be sent under the id `attempt`. */
-        FORWARDING_DONE,    /* The rows have arrived, so the position advances. */
+        FORWARDING_ATTEMPT, /* An insert with the id `attempt` is about to start. */
+        FORWARDING_DONE,    /* The insert has succeeded, so its rows count as sent. */
         FORWARDING_FAILED,  /* Sending failed, and `error` says why. */
     } kind;
     uint64_t attempt;
     const char *error;
-    /* For FORWARDING_DONE: the last block and the last coverage row that were sent, and how far the
-     * new names of each binary were sent. */
+    /* For FORWARDING_DONE: the ids of the last unsent_block and unsent_coverage that were sent, and
+     * for each binary the last location whose new names were sent. */
     int64_t last_block, last_coverage;
     ARRAY(struct forwarded_names { int64_t binary_row, generation, last_location; }) names;
 };
@@ -32,25 +32,29 @@ bool store_update_forwarding(struct store *store, const struct forwarding_update
                              struct error *err);
 
 struct forwarding_position {
-    int64_t last_block; /* ClickHouse has the blocks up to this id. */
-    uint64_t attempt;   /* An attempt that was begun and not finished, or 0. */
+    int64_t last_block; /* ClickHouse has the blocks of packed samples up to this id. */
+    uint64_t attempt;   /* The id of an insert that began and did not finish, or 0. */
 };
 
 /* The samples of one time bucket, host and event. */
 struct unsent_block {
     int64_t id, time, duration_s;
     int64_t ages_from; /* The time from which the bucket's retention counts. */
-    /* See block.h. It is empty if a rollup made the block from blocks that ClickHouse has. */
+    /* The packed samples (see block.h). It is empty if the block only merges samples already
+     * sent. */
     struct cursor groups;
 };
 
-/* What one batch added to the coverage or to the losses of one time bucket, host and event. */
+/* How much sampled time (coverage) or how many lost samples one batch from an agent added to one
+ * time bucket, host and event. */
 struct unsent_coverage {
     int64_t id;
-    int64_t after_block;                 /* The newest block at the time when it was stored. */
-    int64_t time, duration_s, ages_from; /* Of the bucket that holds its samples now. */
+    /* The id of the newest block of packed samples when this row was stored. */
+    int64_t after_block;
+    /* These describe the time bucket that now holds the batch's samples. */
+    int64_t time, duration_s, ages_from;
     const char *host, *event;
-    const char *loss_reason; /* NULL if this is coverage. */
+    const char *loss_reason; /* Why samples were lost, or NULL if this row is sampled time. */
     uint64_t count;          /* The samples that were taken or, for a loss, lost. */
     int64_t hz;
     /* The agent sampled for watched_ms, between first_ms and end_ms after the bucket's start. */
@@ -61,7 +65,7 @@ struct stored_series {
     const char *event, *host;
     struct sampled_process process; /* Its pid is not set. */
     struct sampled_thread thread;
-    int64_t pid; /* -1 after a rollup. */
+    int64_t pid; /* -1 once old samples have been merged without their pids. */
 };
 
 struct stored_stack {
@@ -77,7 +81,7 @@ struct stored_location {
     const char *module;
     uint64_t offset; /* For a kind with CODE_IS_NAMED, a hash of the name, file and line. */
     bool is_return;
-    bool was_looked_up; /* The namer has searched the binary's current files for it. */
+    bool was_looked_up; /* The binary's current files have been searched for its function names. */
 };
 
 /* Hosts and binaries are forwarded as they are, so each is a list of texts and integers. */
@@ -110,7 +114,8 @@ struct forwarding_position unsent_begin(struct unsent_reader *reader);
 bool unsent_end(struct unsent_reader *reader, struct error *err);
 
 /* Each of these reads the next item of a list, and returns false at the end. Reading another list
- * abandons the current one. Records have no position, so all of them are listed every time. */
+ * abandons the current one. unsent_next_record lists all hosts or binaries, even those sent
+ * before. */
 bool unsent_next_block(struct unsent_reader *reader, struct unsent_block *block);
 bool unsent_next_coverage(struct unsent_reader *reader, struct unsent_coverage *coverage);
 bool unsent_next_record(struct unsent_reader *reader, enum record_kind kind,

@@ -24,7 +24,7 @@ struct store;
 struct store_settings {
     const char *data_dir; /* Created if it does not exist. */
     int64_t resolution_s; /* The width of a new time bucket. */
-    /* Called on the writer thread after each commit that left locations to be named. */
+    /* Called on the writer thread after each commit that left code locations without names. */
     void (*on_unnamed)(void *context);
     void *context;
     bool tracks_naming; /* Maintains store_progress.is_naming, with a scan at every commit. */
@@ -34,11 +34,13 @@ struct store_settings {
  * ERROR_BUSY if another collector is using the directory. */
 struct store *store_create(const struct store_settings *settings, struct error *err);
 void store_destroy(struct store *store); /* Finishes the queued jobs first. Accepts NULL. */
-struct wire_uuid store_uuid(const struct store *store); /* Is drawn when the database is made. */
+/* Returns the random id that the database got when it was created. */
+struct wire_uuid store_uuid(const struct store *store);
 
 /* How long, how finely and within what size samples are kept. A zeroed struct keeps them all. */
 struct store_policy {
-    /* A rollup merges buckets older than age_s into buckets of width_s. Later ones are larger. */
+    /* A rollup merges time buckets older than age_s into buckets of width_s. Each entry of the
+     * array has a larger width and age than the one before it. */
     struct store_rollup {
         int64_t width_s, age_s;
     } rollups[STORE_MAX_ROLLUPS];
@@ -56,19 +58,20 @@ struct store_upkeep {
     void *context;
 };
 
-/* Starts enforcing the policy. Until then nothing is rolled up or deleted. Call it at most once. */
+/* Starts merging and deleting old samples as the policy says. Call it at most once. */
 void store_start_upkeep(struct store *store, const struct store_upkeep *upkeep);
 
 enum store_job_kind {
-    STORE_JOB_SAMPLES, /* Stores the batch, unless its id was received before. */
-    STORE_JOB_PARK,    /* Records the id as received and parked, unless it was received before. */
-    /* Stores the batch of a parked id, or gives it up if `batch` is NULL. An id that is not parked
-     * counts as a duplicate. */
+    STORE_JOB_SAMPLES, /* Stores a batch of samples, unless its id was received before. */
+    /* Records a batch's id as parked (waiting for a binary), unless it was received before. */
+    STORE_JOB_PARK,
+    /* Stores a batch that was parked, or discards it if `batch` is NULL. If the id is not parked,
+     * the outcome is STORE_DUPLICATE. */
     STORE_JOB_UNPARK,
-    STORE_JOB_BINARY,     /* Saves a binary. If its files changed, it is named again. */
-    STORE_JOB_NAMES,      /* Saves names, unless their binary's files have changed meanwhile. */
-    STORE_JOB_COMPANION,  /* Records that a companion file is missing, or no longer missing. */
-    STORE_JOB_FORWARDING, /* Updates the state of forwarding. */
+    STORE_JOB_BINARY,     /* Saves a binary. If its files changed, its locations are named again. */
+    STORE_JOB_NAMES,      /* Saves function names, unless the binary's files have since changed. */
+    STORE_JOB_COMPANION,  /* Records whether a debuglink, dwz or dwo file is missing. */
+    STORE_JOB_FORWARDING, /* Records how much has been sent to ClickHouse. */
 };
 
 enum store_outcome {
@@ -87,7 +90,7 @@ struct store_job {
         };
         struct { /* STORE_JOB_BINARY */
             const struct binary_record *binary;
-            bool force_renaming; /* Name its locations again even if its files are unchanged. */
+            bool force_renaming; /* Look up its function names again even if no file changed. */
         };
         struct { /* STORE_JOB_NAMES */
             const struct naming *naming;
@@ -110,10 +113,10 @@ enum store_outcome store_run(struct store *store, struct store_job *job);
 
 /* The state of the background work, as of the latest commit. */
 struct store_progress {
-    /* With tracks_naming: some binary has locations to name, or an untried source of files. */
+    /* Some binary still awaits function names or a search for files. It needs tracks_naming. */
     bool is_naming;
     bool is_forwarding_failing; /* The last attempt to send to ClickHouse failed. */
-    /* The coverage rows and the binaries with new names that ClickHouse does not have yet. */
+    /* The size of the backlog for ClickHouse, counted as in struct pending_work. */
     int64_t unsent_parts;
     int64_t dropped_unsent_samples; /* Samples that were ever deleted before being forwarded. */
 };
@@ -130,8 +133,8 @@ bool store_each_companion(struct store *store,
                           struct error *err);
 bool store_each_parked(struct store *store, void (*visit)(void *, const struct batch_id *),
                        void *context, struct error *err);
-/* Fills the naming, except for its frames, with up to `limit` unnamed locations of one binary that
- * has a file. Successive calls rotate through the binaries. If every location is named, the naming
- * has no locations. */
+/* Fills `naming`, except for its frames, with up to `limit` code locations that need function
+ * names, all from one binary that has a file. Successive calls rotate through the binaries. If
+ * every location is named, naming->locations is empty. */
 bool store_next_unnamed(struct store *store, size_t limit, struct naming *naming,
                         struct error *err);

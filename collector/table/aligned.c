@@ -27,7 +27,7 @@ enum {
 
 struct placed_column {
     size_t index, width;
-    size_t number_width; /* Numbers are never cut. */
+    size_t number_width; /* The width of its widest number, which is never cut off. */
     bool has_text;       /* A column without text is aligned to the right. */
     bool starts_line;    /* The row continues on a new line at this column. */
 };
@@ -83,7 +83,7 @@ static void append_spaces(struct buffer *out, size_t count)
     out->size += count;
 }
 
-/* The named copy avoids a false -Wdangling-pointer from gcc 12 under ThreadSanitizer. */
+/* The local variable avoids a false -Wdangling-pointer from gcc 12 under ThreadSanitizer. */
 static void append_time(struct buffer *out, int64_t unix_s)
 {
     struct timestamp_text time = timestamp_format(unix_s);
@@ -244,8 +244,8 @@ const char *abbreviate_scopes(const char *name, size_t max_bytes)
     return name;
 }
 
-/* Shortens text in place, and returns where the result starts. Template arguments go first. If a
- * function's name is still too wide, its outer scopes are replaced by an ellipsis. */
+/* Shortens text in place, and returns where the result starts. Template arguments are removed
+ * first. If a function's name is still too wide, its outer scopes are replaced by an ellipsis. */
 static const char *abbreviate(char *text, size_t width, bool is_stack)
 {
     abbreviate_templates(text);

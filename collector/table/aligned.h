@@ -3,7 +3,7 @@
 #pragma once
 #include "collector/table/render.h"
 
-/* Writes one part of a result, for render_part. */
+/* Writes the table's rows, with headings if they are the first of the result. See render_part. */
 void aligned_write(struct renderer *renderer, const struct table *table);
 
 /* These two shorten C++ and Rust names without cutting off the end, which tells one from another.

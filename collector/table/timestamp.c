@@ -25,7 +25,7 @@ static bool parse_iso_8601(const char *text, int64_t *unix_s)
         return false;
     struct tm normalised = fields;
     timegm(&normalised);
-    if (normalised.tm_mday != fields.tm_mday) /* The day does not exist, as 30 February does not. */
+    if (normalised.tm_mday != fields.tm_mday) /* There is no such date, such as 30 February. */
         return false;
     if (*at && strchr("Tt ", *at)) { /* A time of day follows, such as "T14:30:05". */
         at = strptime(at + 1, "%H:%M", &fields);

@@ -9,10 +9,12 @@ enum {
     CONNECT_TIMEOUT_S = 10,
     INSERT_TIMEOUT_S = 120,
     QUERY_TIMEOUT_S = 900,
-    GZIP_LEVEL = 1, /* The fastest. */
+    GZIP_LEVEL = 1, /* The fastest level of compression. */
     MAX_CAUSE_BYTES = 300,
     STATUS_OK = 200,
-    CODE_TOO_MANY_BYTES = 307, /* ClickHouse's code, which also serves for max_output_bytes. */
+    /* ClickHouse's error code for a result that is too large. The client uses it for its own limit
+     * too. */
+    CODE_TOO_MANY_BYTES = 307,
 };
 
 struct response {
@@ -98,7 +100,7 @@ static long status_of(CURL *curl)
     return status;
 }
 
-/* Passes the complete rows to the request's reader, and keeps the rest for the next call. */
+/* Passes the complete rows to read_row, and keeps a partial last row for the next call. */
 static void read_whole_rows(struct response *response)
 {
     struct cursor rest = cursor_over(response->unread.data, response->unread.size);
@@ -130,7 +132,7 @@ static void check_response(struct clickhouse *client, struct response *response,
 {
     long status = status_of(client->curl);
     const char *text = buffer_string(&response->unread);
-    /* Newer servers wrap errors in the output format, so the code may not come first. */
+    /* Newer servers wrap an error in the output format, so "Code: " may not start the text. */
     const char *code = strstr(text, "Code: ");
     if (outcome == CURLE_WRITE_ERROR)
         clickhouse_fail(client, CODE_TOO_MANY_BYTES,

@@ -32,13 +32,13 @@ struct clickhouse {
 typedef void clickhouse_row_reader(void *context, struct cursor *row);
 /* A reader for rows of one string. Its context is a struct names, to which it adds the string. */
 clickhouse_row_reader clickhouse_read_name;
-/* Reads a string from a row into a set, and returns the set's copy. */
+/* Reads a string from a row, adds it to `names`, and returns the copy that `names` owns. */
 const char *clickhouse_take_name(struct cursor *row, struct names *names);
 
 struct clickhouse_request {
     const char *sql;
     const char *settings; /* More URL parameters, each written as &NAME=VALUE. May be NULL. */
-    /* Runs the statement in the database `system`, so that ours does not have to exist yet. */
+    /* Runs the statement in the database `system`, so that farstack's need not exist yet. */
     bool needs_no_database;
     /* Optional RowBinary rows that the statement can read as a temporary table named `given`, and
      * the columns of that table, such as "id UInt64". ClickHouse calls this external data. */

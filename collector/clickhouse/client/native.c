@@ -82,7 +82,7 @@ static uint64_t read_varint(struct node *node)
     return value;
 }
 
-/* Returns a string that is valid until the node's buffer is used again. */
+/* Receives a string from the server. It is valid until node->bytes is used again. */
 static const char *read_text(struct node *node)
 {
     uint64_t length = read_varint(node);

@@ -39,7 +39,7 @@ static void append_array(struct buffer *out, const char *const *texts, size_t co
     buffer_append_byte(out, ']');
 }
 
-/* `name` points just after the placeholder's opening brace. */
+/* Appends the value of a placeholder such as {db}. `name` points just after the opening brace. */
 static void append_placeholder(struct buffer *out, const char *name, const char *database,
                                const char *cluster, bool is_on_cluster)
 {
@@ -196,8 +196,8 @@ void tables_migrate(struct clickhouse *client, const char *cluster)
 
 bool tables_expire(struct clickhouse *client, const char *cluster, int64_t cutoff)
 {
-    /* Samples are dropped first, so that none is left without its stack. _voided is dropped last,
-     * so that no voided row starts to count again. */
+    /* Samples are dropped first, so that none is left without its stack. _voided lists the failed
+     * inserts whose rows queries ignore. It is dropped last, or those rows would count again. */
     AUTO_FREE char *parts = system_table(cluster, "parts");
     AUTO_FREE char *sql = string_format(
         "SELECT concat('ALTER TABLE {db}.', table, ' {on} DROP PARTITION ', partition_id, ';\\n') "

@@ -18,5 +18,5 @@ enum {
 void tables_check_schema(struct clickhouse *client);
 /* Runs the migrations that are missing on any shard. Fails unless every shard responds. */
 void tables_migrate(struct clickhouse *client, const char *cluster);
-/* Drops the days that ended at or before the cutoff. Returns whether there were any. */
+/* Drops the partition of each day that ended by the cutoff. Returns whether there were any. */
 bool tables_expire(struct clickhouse *client, const char *cluster, int64_t cutoff);

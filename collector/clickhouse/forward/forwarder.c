@@ -1,5 +1,5 @@
-/* The forwarder thread. At each interval it reads the next insert batch from the store, sends it,
- * and tells the store to advance its position.
+/* The forwarder thread. At each interval it reads the next unsent rows from the store, inserts them
+ * into ClickHouse, and tells the store to advance its position, which marks how much has been sent.
  *
  * Each sample must count once in ClickHouse. But a failed insert may have reached some of the
  * shards or all of them, and plain MergeTree tables cannot recognise a repeated row. Every row that
@@ -76,9 +76,10 @@ bool forwarder_settings_read(struct forwarder_settings *settings, const struct o
     return options_blame(options, "clickhouse-interval", err);
 }
 
-/* Prepares ClickHouse at the start and after each failure: migrates the tables, voids an unfinished
- * attempt, and starts over if ClickHouse has lost this store's rows. It fails unless every shard
- * responds, because each failed attempt would leave useless rows on the other shards. */
+/* Prepares ClickHouse at startup and after each failure. It migrates the tables, tells queries to
+ * ignore the rows of an unfinished insert, and has everything resent if ClickHouse has lost this
+ * store's rows. It fails unless every shard responds, because an insert that fails on one shard
+ * would leave useless rows on the others. */
 static bool prepare_server(struct forwarder *forwarder, struct error *err)
 {
     struct clickhouse *client = &forwarder->client;
@@ -92,7 +93,7 @@ static bool prepare_server(struct forwarder *forwarder, struct error *err)
     tables_migrate(client, forwarder->settings.cluster);
     if (position.attempt) {
         SCOPED_BUFFER row = {0};
-        /* The row is dated tomorrow, so that it expires after the rows that it voids. */
+        /* The _voided row is dated tomorrow, so that it expires after the rows that it cancels. */
         row_put_32(&row, insert_day_of(clock_wall_s()) + 1);
         row_put_64(&row, position.attempt);
         clickhouse_insert(client, "_voided (day, attempt)", &row);
@@ -129,14 +130,14 @@ static bool send_batch(struct forwarder *forwarder, struct error *err)
     struct forwarding_update start = {.kind = FORWARDING_ATTEMPT};
     if (getrandom(&start.attempt, sizeof start.attempt, 0) != sizeof start.attempt)
         return error_errno(err, "drawing an id");
-    start.attempt |= 1; /* The store uses 0 for no attempt. */
+    start.attempt |= 1; /* The id must not be 0, which means that no insert is under way. */
     struct forwarding_position position = unsent_begin(forwarder->reader);
     insert_batch_fill(batch, forwarder->reader, position.last_block, start.attempt);
     if (!unsent_end(forwarder->reader, err))
         return false;
 
     if (insert_batch_bytes(batch) == 0) {
-        /* Even without rows, the store may have a position to advance or a failure to clear. */
+        /* Even with nothing to send, the store may have to skip empty blocks or clear an error. */
         bool advances = batch->done.last_block > position.last_block || batch->done.names.count > 0;
         bool has_failed = position.attempt || forwarder->retry_ms;
         if (!advances && !has_failed)
@@ -206,7 +207,7 @@ static int64_t forward(struct forwarder *forwarder)
     return forwarder->batch.is_full ? 0 : forwarder->settings.interval_ms;
 }
 
-/* Waits until the flag, which the lock guards, is set or the time is up. Returns the flag. */
+/* Waits until *flag is set or the time is up, and returns *flag. forwarder->lock guards *flag. */
 static bool wait_for(struct forwarder *forwarder, const bool *flag, int64_t timeout_ms)
 {
     HOLD_LOCK(&forwarder->lock);

@@ -24,11 +24,12 @@
 
 enum {
     MAX_DAYS = 32, /* Newer servers refuse an insert into more than 100 partitions. */
-    MAX_RENAMED_LOCATIONS = 50000, /* This leaves most of a batch for samples. */
+    /* This limit on locations that are resent with new names leaves most of a batch for samples. */
+    MAX_RENAMED_LOCATIONS = 50000,
 };
 
-/* ClickHouse uses the row with the highest version of a location. The version has these bits above
- * the time in milliseconds, so better names win over newer ones. */
+/* Of several rows for one location, ClickHouse uses the one with the highest `version`. That column
+ * has these bits above a time in milliseconds, so better names win over newer ones. */
 enum {
     QUALITY_LOOKED_UP = 1,
     QUALITY_NAMED = 2,
@@ -146,7 +147,8 @@ static uint64_t put_location(struct insert_batch *batch, int64_t location_id, ui
     return id;
 }
 
-/* Returns the location's ClickHouse id. Adds its row if it is renamed, or unsent for that day. */
+/* Returns the location's ClickHouse id. Appends a row for the location to the batch if it has new
+ * names, or has not been sent for that day. */
 static uint64_t add_location(struct insert_batch *batch, int64_t location_id, uint32_t day,
                              bool is_renamed)
 {
@@ -169,7 +171,8 @@ static void add_renamed_locations(struct insert_batch *batch)
     batch->is_full |= count == MAX_RENAMED_LOCATIONS;
 }
 
-/* Returns the stack's ClickHouse id. Adds it and its locations if they are unsent for that day. */
+/* Returns the stack's ClickHouse id. Appends rows for the stack and its locations to the batch,
+ * unless they have been sent for that day. */
 static uint64_t add_stack(struct insert_batch *batch, int64_t stack_id, uint32_t day)
 {
     struct map_key key = sent_key(INSERT_STACKS, stack_id, day);
@@ -262,7 +265,7 @@ static void add_samples(struct insert_batch *batch, struct unsent_block *block, 
     }
 }
 
-/* Adds the day to the set, and returns whether the set is now too large for one insert. */
+/* Puts the day in `days`, and returns whether that set is now too large for one insert. */
 static bool has_too_many_days(struct map *days, uint32_t day)
 {
     map_put(days, MAP_KEY(day, 0), 1);
@@ -283,9 +286,9 @@ static void add_blocks(struct insert_batch *batch)
     }
 }
 
-/* Adds the coverage and losses that were stored with the batch's blocks or before them. Sending
- * coverage in step with the samples keeps rates right while a backlog is being sent. Coverage has a
- * budget of its own, because otherwise the samples of a full batch would crowd it out. */
+/* Appends the rows for _coverage (when each host was sampling) and _losses that were stored no
+ * later than the batch's samples. Sending them in step keeps rates right while a backlog is being
+ * sent. They have their own size limit, or the samples of a full batch would crowd them out. */
 static void add_coverage(struct insert_batch *batch)
 {
     SCOPED(map) days = {0};
@@ -318,7 +321,7 @@ static void add_coverage(struct insert_batch *batch)
     }
 }
 
-/* Adds a new version of each host or binary that no longer matches its hash in the `sent` cache. */
+/* Appends a row for each host or binary that has changed since it was last sent. */
 static void add_changed_records(struct insert_batch *batch, enum record_kind kind,
                                 enum insert_table table)
 {
@@ -360,7 +363,7 @@ void insert_batch_fill(struct insert_batch *batch, struct unsent_reader *reader,
     batch->is_full = false;
     batch->reader = reader;
     batch->attempt = attempt;
-    /* The time is the version of the batch's rows, so it must rise even if the clock goes back. */
+    /* now_ms is the `version` column of the rows, so it must rise even if the clock goes back. */
     batch->now_ms = MAX((uint64_t)clock_wall_ms(), batch->now_ms + 1);
 
     add_renamed_locations(batch);

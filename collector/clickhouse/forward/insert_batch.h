@@ -5,7 +5,7 @@
 #include "shared/base/buffer.h"
 #include "shared/base/id_cache.h"
 
-/* The tables in the order of sending, in which a row arrives after the rows that it refers to. */
+/* The tables are sent in this order, so that a row arrives after the rows that it refers to. */
 enum insert_table {
     INSERT_LOCATIONS,
     INSERT_STACKS,
@@ -43,7 +43,8 @@ struct insert_batch {
 void insert_batch_init(struct insert_batch *batch, struct wire_uuid store_uuid);
 void insert_batch_deinit(struct insert_batch *batch);
 
-/* Replaces the rows with those after last_block. Call it between unsent_begin and unsent_end. */
+/* Refills the batch with the unsent rows, starting after the block of packed samples whose id is
+ * last_block. Call it between unsent_begin and unsent_end. */
 void insert_batch_fill(struct insert_batch *batch, struct unsent_reader *reader, int64_t last_block,
                        uint64_t attempt);
 size_t insert_batch_bytes(const struct insert_batch *batch);

@@ -14,17 +14,17 @@
 /* ClickHouse's sums wrap around on overflow. The high and low halves of the weights are therefore
  * added separately, and take_cost joins them. */
 #define COST "sum(count), sum(bitShiftRight(weight, 32)), sum(bitAnd(weight, 4294967295))"
-/* How long one host was sampled in one bucket. Batches can overlap, so the sum of their times is
- * capped by the time from the start of the first to the end of the last. */
+/* SQL for how long one host was sampled in one time bucket. An agent's batches can overlap, so the
+ * sum of their times is capped by the time from the start of the first to the end of the last. */
 #define WATCHED "least(sum(watched_ms), greatest(max(end_ms) - min(first_ms), 0))"
 
-/* A stack that has selected samples. */
+/* A stack that occurs in the samples that passed the filter. */
 struct selected_stack {
     uint64_t id;
     struct cost cost;
     size_t first_location; /* Where its locations start in stack_locations. */
     uint32_t depth;        /* 0 until the stack has been fetched. */
-    uint32_t built;        /* What builder_end_stack returned for it. */
+    uint32_t built;        /* Its node in the call tree, from builder_end_stack. */
     enum stack_ending ending;
 };
 
@@ -35,9 +35,10 @@ struct load {
     ARRAY(struct selected_stack) stacks;
     uint32_t first_day, last_day; /* The range of partitions that hold the selected samples. */
     struct buffer scratch;
-    /* These are SQL conditions. on_series selects by field and label. on_hosts selects the event,
-     * the time, and every host that has a selected series. on_range is on_hosts with more bounds on
-     * the time, which let ClickHouse use the primary key of _samples. */
+    /* These are SQL conditions. on_series is the filter on host, comm, labels and so on. on_hosts
+     * selects the event, the time, and every host that has samples that match on_series. on_range
+     * is on_hosts with more bounds on the time, which let ClickHouse use the primary key of
+     * _samples. */
     char *on_series, *on_hosts, *on_range;
 };
 
@@ -200,7 +201,8 @@ static void select_buckets(void *context)
  * the frames of those locations. Each uploads the ids that it needs as the table `given`. */
 struct fetch {
     struct load *load;
-    struct map stack_numbers; /* Maps a stack's id to its index plus one, until they are sorted. */
+    /* Maps a stack's id to its index in load->stacks plus one, until that array is sorted. */
+    struct map stack_numbers;
     /* The locations of all stacks, each stack leaf first, as indexes into `locations`. */
     ARRAY(uint32_t) stack_locations;
     ARRAY(struct built_location) locations;
@@ -351,7 +353,7 @@ static uint32_t count_shared(const struct fetch *fetch, const struct selected_st
     return level;
 }
 
-/* Sorts stacks into the order in which the builder can share the most nodes between them. */
+/* Orders stacks so that neighbours share the most outer frames, and so the most call tree nodes. */
 static int compare_stacks(const void *left, const void *right, void *fetch)
 {
     const struct selected_stack *a = left, *b = right;
@@ -409,9 +411,9 @@ static void read_stacks(void *context)
     }
 }
 
-/* A row has the name of a group, the start of a time step, the builder's number for the stack plus
- * one, and a cost. The number is 0 for a stack that arrived after the stacks were fetched, and the
- * samples of such a stack are left out. */
+/* Reads a row of the second pass over the samples. It has the name of a group, the start of a time
+ * step, the stack's call tree node plus one, and a cost. The node column is 0 for a stack that
+ * arrived after the first pass, and the samples of such a stack are left out. */
 static void read_group_cost(void *context, struct cursor *row)
 {
     struct load *load = context;
@@ -479,7 +481,8 @@ static void read_host_time(void *context, struct cursor *row)
                                    watched_ms);
 }
 
-/* The server adds up each host's buckets into one interval, to avoid sending millions of rows. */
+/* Reads how long each host was sampled. The server adds up a host's time buckets into one interval,
+ * to avoid sending millions of rows. */
 static void read_host_times(void *context)
 {
     struct load *load = context;

@@ -36,8 +36,8 @@ static uint64_t count_voided(struct clickhouse *client)
 }
 
 /* A profile takes several queries, and ClickHouse has no snapshot that spans them. New samples do
- * no harm, but an insert that is voided and repeated meanwhile could count twice, and then the
- * profile is loaded again. */
+ * no harm. But if a collector cancels a failed insert and repeats it meanwhile, its samples could
+ * count twice, so the profile is then loaded again. */
 static bool get_profile(struct source *source, const struct profile_request *request,
                         struct profile *profile, struct error *err)
 {
@@ -196,7 +196,8 @@ static bool get_binary_list(struct source *source, struct binary_list *list, str
     return clickhouse_check(client_of(source), err);
 }
 
-/* 64-bit integers arrive as strings. A UInt64 that is too large for a cell is kept as text. */
+/* Adds a cell for a 64-bit integer, which the JSON holds as a string. Above INT64_MAX it is
+ * text. */
 static void add_integer(struct table *table, const char *digits)
 {
     errno = 0;
@@ -263,7 +264,8 @@ static bool run_sql(struct source *source, const struct sql_request *request,
     if (request->is_restricted) {
         buffer_printf(&settings, "&max_result_rows=%d&max_result_bytes=%d&max_execution_time=%d",
                       RESTRICTED_SQL_ROWS, RESTRICTED_SQL_BYTES, RESTRICTED_SQL_S);
-        /* The server limits only the size in its own memory, and the JSON can be far larger. */
+        /* max_result_bytes limits the size in the server's memory, and the JSON can be far
+         * larger. */
         client->max_output_bytes = RESTRICTED_SQL_BYTES;
     }
     /* Besides refusing writes, readonly=1 keeps the query from changing the limits above, and from

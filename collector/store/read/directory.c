@@ -10,7 +10,8 @@
 #include "collector/store/tables/binary_table.h"
 #include "shared/base/files.h"
 
-/* This holds a shared lock for an instant. A collector that starts just then retries. */
+/* This holds a shared lock on the lock file for an instant. A collector that starts then
+ * retries. */
 bool store_has_collector(const char *data_dir)
 {
     AUTO_FREE char *path = string_format("%s/" DATABASE_LOCK_FILE, data_dir);

@@ -4,7 +4,7 @@
 #include "collector/store/sqlite/stack_row.h"
 #include "collector/store/tables/dimensions.h"
 
-/* Selects the buckets that have coverage for host ?1 and event ?2, and an ages_from of at least ?3.
+/* Selects the time buckets in which host ?1 sampled event ?2, and whose ages_from is at least ?3.
  * The unary plus makes SQLite search by time, and not by the index on ages_from. */
 #define COVERED_BUCKETS                                                                        \
     " FROM _buckets b CROSS JOIN _coverage ON (bucket_id, host_id, event_id) = (b.id, ?1, ?2)" \
@@ -46,7 +46,7 @@ void unsent_reader_destroy(struct unsent_reader *reader)
     free(reader);
 }
 
-/* Returns the query of a list on its next row, or NULL at the end. Starts the list if necessary. */
+/* Steps the query `sql`, starting it if need be. Returns it on its next row, or NULL at the end. */
 static sqlite3_stmt *next_row(struct unsent_reader *reader, const char *sql)
 {
     if (reader->list_sql != sql)
@@ -92,8 +92,8 @@ bool unsent_next_block(struct unsent_reader *reader, struct unsent_block *block)
     return true;
 }
 
-/* Updates the bucket of an _outbox row if its samples have since been rolled up into a wider one.
- * That happens while forwarding is off, because rollups then neither wait nor rewrite _outbox. */
+/* Changes *bucket to the wider time bucket that its samples have been merged into, if they have.
+ * That can happen while forwarding is off, when merging does not wait for _outbox to be sent. */
 static void follow_rollup(struct db *db, int64_t host_id, int64_t event_id, struct bucket *bucket)
 {
     const char *same = "SELECT 1" COVERED_BUCKETS " AND time = ?4 AND duration = ?5";
@@ -116,8 +116,8 @@ bool unsent_next_coverage(struct unsent_reader *reader, struct unsent_coverage *
         " ORDER BY o.id");
     if (!row)
         return false;
-    /* Reports on ClickHouse find samples through their coverage, so both must be sent with the same
-     * bucket, even if the samples have been rolled up in the meantime. */
+    /* Reports on ClickHouse find samples through the rows of _coverage, so both must be sent with
+     * the same time bucket, even if the samples have since been merged into a wider one. */
     struct bucket bucket = {
         .time = db_int(row, 0), .duration_s = db_int(row, 1), .ages_from = db_int(row, 2)};
     follow_rollup(&reader->db, db_int(row, 3), db_int(row, 4), &bucket);

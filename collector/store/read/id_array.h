@@ -73,7 +73,7 @@ static inline void *id_array_touch(struct id_array *array, uint64_t id)
     return *page + id % ID_ARRAY_PAGE_ITEMS * array->item_size;
 }
 
-/* Returns the first id from the given one on whose page is allocated, or `end` if there is none. */
+/* Returns the lowest id >= `id` whose page is allocated, or array->end if there is none. */
 static inline uint64_t id_array_next(const struct id_array *array, uint64_t id)
 {
     while (id < array->end && !array->pages[id / ID_ARRAY_PAGE_ITEMS])

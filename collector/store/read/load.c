@@ -36,11 +36,12 @@ struct load {
     struct profile_load common;
     struct db *db;
     int64_t event_id;
-    /* The request neither filters nor groups by series, so `series` and `hosts` are left empty. */
+    /* The request needs no hosts, processes or labels, so `series` and `hosts` are left empty. */
     bool has_all_series;
-    /* Holds a uint32_t for each series id: its group plus one, or 0 if it is not selected. */
+    /* Holds a uint32_t for each id in _series: its index in profile->groups plus one, or 0 if the
+     * filter rejects it. */
     struct id_array series;
-    /* Maps each host that has a selected series to the group of one such series, plus one. */
+    /* Maps the id of each selected host to the value that one of its series has in `series`. */
     struct map hosts;
     /* At most half of the hosts are selected, so looking each one up is faster than a scan. */
     bool has_few_hosts;
@@ -80,7 +81,8 @@ static uint32_t group_by_label(struct builder *builder, const char *labels_json)
     return builder_group(builder, value ? value : "");
 }
 
-/* group_field is FIELD_COUNT if the request groups by a label, or not at all. */
+/* Records which series (rows of _series) of one row of _workloads pass the filter, and their
+ * groups. group_field is FIELD_COUNT if the request groups by a label, or not at all. */
 static void select_in_workload(struct load *load, enum field group_field, int64_t host_id,
                                sqlite3_stmt *workload)
 {
@@ -131,7 +133,7 @@ static void select_series(struct load *load)
     load->has_few_hosts = load->hosts.count * 2 <= host_count;
 }
 
-/* Two queries for one column and the host id of a table that is keyed by bucket, host and event. */
+/* Two queries that read one column and host_id from _coverage or _blocks, for one time bucket. */
 struct bucket_sql {
     const char *all_hosts, *one_host;
 };
@@ -148,7 +150,7 @@ static const struct bucket_sql blocks_sql = {
     BUCKET_SQL("entries", "_blocks") " AND host_id = ?",
 };
 
-/* Iterates over such a table's rows for one bucket, and the selected event and hosts. */
+/* Iterates over the rows of _coverage or _blocks for one time bucket, event and set of hosts. */
 struct bucket_rows {
     const struct load *load;
     const struct bucket_sql *sql;
@@ -202,7 +204,7 @@ static void select_buckets(void *context)
                                          .weight = -1};
         if (!filter_accepts_interval(request->filter, bucket.time, bucket.duration))
             continue;
-        /* The search for the longest time can stop at a host that covers the whole bucket. */
+        /* Find the longest that any host was sampled. None can exceed the bucket's duration. */
         struct bucket_rows coverage = bucket_rows_start(load, &coverage_sql, bucket.id);
         while (bucket.watched_ms < bucket.duration * 1000 && bucket_rows_next(&coverage))
             bucket.watched_ms = MAX(bucket.watched_ms, db_int(coverage.row, 0));
@@ -211,7 +213,7 @@ static void select_buckets(void *context)
     }
 }
 
-/* Is called with the entries that one selected series has in one block. Returns their weight. */
+/* Is called with the packed samples of one selected series in one block. Returns their weight. */
 typedef double entries_visitor(struct load *load, uint32_t group, struct block_group *entries);
 
 static void scan_block(struct load *load, struct selected_bucket *bucket, struct cursor block,
@@ -219,7 +221,7 @@ static void scan_block(struct load *load, struct selected_bucket *bucket, struct
 {
     static const uint32_t only_group = 1; /* Group 0, plus one as in load->series. */
     const struct builder *builder = &load->common.builder;
-    /* A profile is grouped by time or by series, so one of the two numbers added below is 0. */
+    /* A profile is never grouped both by time and by group_by, so time_group or *group - 1 is 0. */
     uint32_t time_group =
         builder->request->time_steps ? profile_group_at(builder->profile, bucket->time) : 0;
     struct block_group entries;

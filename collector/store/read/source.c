@@ -123,7 +123,7 @@ static void read_stack_counts(struct db *db, struct status_facts *facts)
                                                        .count = db_int(row, 3)});
 }
 
-/* An error here gets the writer's wording, which suggests a remedy. */
+/* Counts pending work. Clearing is_for_reports makes an error message suggest a remedy. */
 static void read_pending(struct db *db, struct pending_work *pending)
 {
     if (db->failed)
@@ -165,7 +165,7 @@ static bool get_pending(struct source *source, struct pending_work *pending, str
 static bool get_binary_list(struct source *source, struct binary_list *list, struct error *err)
 {
     struct db *db = begin_read(source);
-    /* One file can serve a binary in both roles, and then its size counts once. */
+    /* One file can supply both a binary's code and its names, and then its size counts once. */
     sqlite3_stmt *row =
         DB_QUERY(db, "SELECT name, state, build_id, origin, last_error, path, (SELECT sum(size) "
                      "FROM (SELECT DISTINCT sha256, size FROM _files WHERE binary_id = b.id)) "

@@ -12,7 +12,7 @@
 
 enum {
     LOOKUP_COST_IN_ROWS = 8,    /* A lookup by id costs as much as stepping over this many rows. */
-    PAGE_COST_IN_LOOKUPS = 128, /* Decoding a page costs as much as this many lookups. */
+    PAGE_COST_IN_LOOKUPS = 128, /* Decoding a page of packed stacks costs this many lookups. */
     /* Stepping to the next row costs only a fraction of a lookup by key. Reading ahead therefore
      * pays off when most of the locations will be needed. */
     READ_AHEAD_LOCATIONS = 128,
@@ -20,7 +20,7 @@ enum {
 
 /* A row of _frames. Its names are only looked up if a stack needs them. */
 struct frame_row {
-    int64_t function; /* The function's id, or the frame's `start` if it is unnamed. */
+    int64_t function; /* The function's id or, if it has no name, its offset in the binary. */
     int64_t file_id;
     uint32_t binary_id, line;
     bool is_unnamed, is_inlined;
@@ -44,7 +44,7 @@ struct stack_reader {
     struct id_array first_rows;
     uint64_t read_ahead; /* How many consecutive locations one query reads. */
     ARRAY(struct frame_row) frame_rows;
-    struct map functions; /* Maps a binary and a function to the builder's number plus one. */
+    struct map functions; /* Maps a binary and function to its index in the profile plus one. */
     ARRAY(struct module) modules;
     struct map module_numbers; /* Maps a binary's id to its index in `modules` plus one. */
     struct names strings;      /* Owns the strings of the modules. */
@@ -153,7 +153,7 @@ static void read_line(struct stack_reader *stacks, uint64_t id, const struct fra
                      &(struct frame){.file = db_text(line, 0), .line = row->line});
 }
 
-/* Returns NULL, and records that the database is damaged, if there is no such location. */
+/* Gives a location's frames to the builder. If it has none, this fails the db and returns NULL. */
 static const struct built_location *read_location(struct stack_reader *stacks, uint64_t id)
 {
     const uint32_t *first_row = id_array_touch(&stacks->first_rows, id);

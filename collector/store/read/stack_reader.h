@@ -6,7 +6,7 @@
 
 struct stack_sum {
     struct cost cost; /* The sum of the stack's selected samples. */
-    uint32_t stack;   /* What builder_end_stack returned for it. */
+    uint32_t stack;   /* Its node in the call tree, from builder_end_stack. */
     bool is_read;
 };
 

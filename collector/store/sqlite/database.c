@@ -210,8 +210,8 @@ bool database_truncate_log(sqlite3 *handle)
 
 void database_count_unsent(struct db *db, struct pending_work *pending)
 {
-    /* Blocks are not counted, because each has a row in _outbox. An unsent block or an unfinished
-     * attempt only keeps the count from being 0. */
+    /* Unsent blocks of packed samples are not counted, because each has a row in _outbox. Such a
+     * block, or an unfinished insert, only raises a count of 0 to 1. */
     sqlite3_stmt *query = DB_QUERY(
         db, "SELECT iif(is_on, max(attempt != 0 OR sent_block < (SELECT coalesce(max(id), 0) "
             "FROM _blocks),"

@@ -18,9 +18,10 @@ int64_t database_file_bytes(const char *path); /* Returns 0 if there is no such 
 /* Checkpoints and truncates the write-ahead log. Fails at once if a reader is in the way. */
 bool database_truncate_log(sqlite3 *handle);
 
-/* Counts all pending work. It does not set has_collector. */
+/* Counts the batches, binaries and rows that await work. It does not set has_collector. */
 void database_count_pending(struct db *db, struct pending_work *pending);
-/* Sets only the three counts about forwarding. It scans no table, so every commit can afford it. */
+/* Sets only unsent_parts, failing_sends and dropped_unsent_samples. It scans no table, so every
+ * commit can afford it. */
 void database_count_unsent(struct db *db, struct pending_work *pending);
 
 /* Describes the connection's last failure, with a remedy if there is one. Returns false. */

@@ -107,7 +107,7 @@ const char *db_text(sqlite3_stmt *query, int column)
 
 struct cursor db_blob(sqlite3_stmt *query, int column)
 {
-    const void *bytes = sqlite3_column_blob(query, column); /* SQLite wants this call first. */
+    const void *bytes = sqlite3_column_blob(query, column); /* This must precede column_bytes. */
     return cursor_over(bytes, (size_t)sqlite3_column_bytes(query, column));
 }
 
@@ -171,7 +171,7 @@ void db_bulk_add(struct db *db, struct db_bulk *bulk, const struct db_value *row
 
 void db_bulk_flush(struct db *db, struct db_bulk *bulk)
 {
-    /* The chunks' sizes are powers of two, so that only a few statements are ever prepared. */
+    /* Rows are inserted in chunks of a power of two, so that few statements are ever prepared. */
     const struct db_value *next = bulk->values;
     for (size_t rows = DB_BULK_ROWS; rows > 0; rows /= 2) {
         if (!(bulk->rows & rows))

@@ -19,7 +19,7 @@ struct db {
     bool failed;
     /* The first failure. A write that fails because of its data gives ERROR_INPUT. */
     struct error error;
-    bool is_for_reports; /* An error then names the file, and suggests no remedy. */
+    bool is_for_reports; /* If set, an error message names the file and suggests no remedy. */
 };
 
 /* The value of one parameter of a statement. */

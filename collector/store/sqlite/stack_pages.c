@@ -33,7 +33,7 @@ static void read_rows(struct db *db, int64_t page, entry_list *entries, id_list 
     }
 }
 
-static uint64_t from_outside(const uint64_t *locations, const struct entry *entry, uint32_t level)
+static uint64_t location_at(const uint64_t *locations, const struct entry *entry, uint32_t level)
 {
     return locations[entry->end - 1 - level];
 }
@@ -42,7 +42,7 @@ static uint32_t count_shared(const uint64_t *locations, const struct entry *a,
                              const struct entry *b)
 {
     uint32_t level = 0, most = MIN(a->depth, b->depth);
-    while (level < most && from_outside(locations, a, level) == from_outside(locations, b, level))
+    while (level < most && location_at(locations, a, level) == location_at(locations, b, level))
         level++;
     return level;
 }
@@ -55,7 +55,7 @@ static int compare_entries(const void *left, const void *right, void *locations)
     uint32_t level = count_shared(locations, a, b);
     if (level == a->depth || level == b->depth)
         return COMPARE(a->depth, b->depth);
-    return COMPARE(from_outside(locations, a, level), from_outside(locations, b, level));
+    return COMPARE(location_at(locations, a, level), location_at(locations, b, level));
 }
 
 static void pack_page(struct db *db, int64_t page)
@@ -77,7 +77,7 @@ static void pack_page(struct db *db, int64_t page)
         buffer_append_varint(&bytes, level);
         buffer_append_varint(&bytes, entry->depth - level);
         for (; level < entry->depth; level++)
-            buffer_append_varint(&bytes, from_outside(locations, entry, level));
+            buffer_append_varint(&bytes, location_at(locations, entry, level));
     }
     DB_RUN(db, "REPLACE INTO _stack_pages VALUES (?, ?, ?)", DB_INT(page), DB_INT(entries.count),
            DB_BLOB(bytes.data, bytes.size));

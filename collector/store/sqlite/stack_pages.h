@@ -12,7 +12,7 @@
 
 #define STACK_PAGE_IDS (1 << 15)
 
-/* Packs every page whose last id is greater than after_id and at most last_id. */
+/* Writes the pages of packed stacks that the new stack ids after_id + 1 to last_id have filled. */
 void stack_pages_add(struct db *db, int64_t after_id, int64_t last_id);
 
 /* Finds the first page numbered *page or higher, repacks it if a quarter of its stacks have been

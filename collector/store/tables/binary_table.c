@@ -27,8 +27,8 @@ int64_t binary_table_intern(struct db *db, enum code_kind kind, const struct bin
         path = "";
     AUTO_FREE char *name = module_name(kind, path);
 
-    /* A vmlinux or a kernel module that was added before its first sample was stored as CODE_ELF,
-     * because nothing said otherwise. Correct the kind of that row. */
+    /* An operator may add a vmlinux or a kernel module before it is sampled. Its row then has the
+     * kind CODE_ELF, because nothing said otherwise, and is corrected here. */
     if (code_kind_has(kind, CODE_IN_KERNEL) && code_kind_has(kind, CODE_HAS_BUILD_ID))
         DB_RUN(db,
                "UPDATE OR IGNORE _binaries SET kind = ?"
@@ -48,7 +48,7 @@ int64_t binary_table_intern(struct db *db, enum code_kind kind, const struct bin
     return db_inserted_id(db);
 }
 
-/* Ranks how well the file names code: 2 for DWARF, 1 for symbols, and 0 for neither. */
+/* Ranks a file as a source of function names: 2 for DWARF, 1 for symbols, and 0 for neither. */
 static int naming_rank(const struct binary_file *file)
 {
     if (file->features & FILE_HAS_DWARF)
@@ -66,7 +66,7 @@ static const struct binary_file *best_file(const struct binary_record *record)
     return best;
 }
 
-/* Saves or deletes the binary's file for one role. Returns whether the file's contents changed. */
+/* Saves or deletes the binary's file of code or of names (`role`). Returns whether it changed. */
 static bool save_file(struct db *db, int64_t row, int role, const struct binary_file *file)
 {
     if (!file->sha256[0]) {
@@ -164,7 +164,8 @@ void binary_table_save_companion(struct db *db, const struct companion_record *n
     struct binary_id_text referrer = binary_id_format(&need->referrer);
     struct binary_id_text id = binary_id_format(&companion->id);
     int64_t row = DB_RUN(db, "SELECT id FROM _binaries WHERE build_id = ?", DB_TEXT(referrer.text));
-    if (!row) /* The need can arrive just before the binary's first file does. */
+    /* A binary's missing debug file can be reported just before the binary itself is saved. */
+    if (!row)
         row = binary_table_intern(db, CODE_ELF, &need->referrer, "");
     if (need->is_missing)
         DB_RUN(db, "REPLACE INTO _needs VALUES (?, ?, ?, ?, ?, ?)", DB_INT(row),
@@ -200,8 +201,8 @@ bool binary_table_next_need(struct db *db, sqlite3_stmt *query, struct companion
 void binary_table_list_unused(struct db *db, enum binary_choice choice, int64_t cutoff,
                               unused_binaries *unused)
 {
-    /* Rows of different kinds can have the same build-id, and then they share their files. A row is
-     * therefore unused only if all the rows with its build-id are. */
+    /* Rows of _binaries that differ in `kind` can have the same build-id, and then they share their
+     * files. A row is therefore unused only if all the rows with its build-id are. */
     sqlite3_stmt *query = DB_QUERY(
         db,
         "SELECT id, build_id, path != '', origin IS NOT NULL,"

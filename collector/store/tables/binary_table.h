@@ -3,7 +3,7 @@
 #include "collector/model/binary.h"
 #include "collector/store/sqlite/db.h"
 
-/* Returns the id of the binary's row, which it may create. A row without a path takes this one. */
+/* Finds or creates the binary's row, and returns its id. If the row has no path, it gets `path`. */
 int64_t binary_table_intern(struct db *db, enum code_kind kind, const struct binary_id *id,
                             const char *path);
 /* Saves the record. If its files changed or force_renaming is set, this marks all the binary's
@@ -11,12 +11,13 @@ int64_t binary_table_intern(struct db *db, enum code_kind kind, const struct bin
 bool binary_table_save(struct db *db, const struct binary_record *record, bool force_renaming);
 
 void binary_table_load(struct db *db, int64_t row, struct binary_record *record);
-/* Visits the binaries with a build-id, and the anonymous regions that have or expect a file. */
+/* Visits the binaries with a build-id, and the anonymous memory mappings whose code has been
+ * fetched or may still be. */
 void binary_table_each(struct db *db, void (*visit)(void *, const struct binary_record *),
                        void *context);
 
 void binary_table_save_companion(struct db *db, const struct companion_record *need);
-/* Starts a query for all missing companion files, to be read with binary_table_next_need. */
+/* Starts a query for all missing debuglink, dwz and dwo files, for binary_table_next_need. */
 sqlite3_stmt *binary_table_query_needs(struct db *db);
 /* Reads the next missing file, and the path at which an agent saw the binary that needs it. The
  * path is valid until the next call. Returns false at the end. */
@@ -24,8 +25,9 @@ bool binary_table_next_need(struct db *db, sqlite3_stmt *query, struct companion
                             const char **binary_path);
 
 enum binary_choice {
-    BINARIES_EXPIRING, /* All, except binaries that an operator added and no agent has seen yet. */
-    /* Binaries that an agent has seen and that can be fetched again: no file is an operator's. */
+    BINARIES_EXPIRING, /* All unused ones, except those that an operator added and no agent saw. */
+    /* Binaries that an agent has seen and can be fetched again, as no operator added their
+     * files. */
     BINARIES_REPLACEABLE,
     BINARIES_WITH_FILES,
 };
@@ -36,6 +38,7 @@ struct unused_binary {
 };
 typedef ARRAY(struct unused_binary) unused_binaries;
 
-/* Lists the chosen binaries that have no locations and no change since the cutoff, oldest first. */
+/* Lists the binaries that match `choice`, are in no stored stack, and have not changed since the
+ * cutoff, oldest first. */
 void binary_table_list_unused(struct db *db, enum binary_choice choice, int64_t cutoff,
                               unused_binaries *unused);

@@ -19,7 +19,7 @@ void dimensions_forget(struct dimensions *dimensions)
     id_cache_clear(&dimensions->ids);
 }
 
-/* `find` and `insert` are the statements that look up and create the row with these values. */
+/* Returns the id of the row with these values: from the cache, or by running `find` or `insert`. */
 static int64_t intern(struct dimensions *dimensions, const char *find, const char *insert,
                       const struct db_value *values, size_t count)
 {
@@ -86,7 +86,7 @@ int64_t dimensions_series(struct dimensions *dimensions, int64_t workload_id, in
                   "INSERT INTO _series VALUES (NULL, ?, ?, ?, ?, ?)", values, COUNT_OF(values));
 }
 
-/* Buckets are not cached, because they are created and deleted too often. */
+/* The ids of time buckets are not cached, because buckets are created and deleted too often. */
 int64_t dimensions_bucket(struct dimensions *dimensions, const struct bucket *bucket)
 {
     struct db *db = dimensions->db;

@@ -40,5 +40,6 @@ static inline int64_t bucket_start(int64_t time, int64_t width_s)
     return time - (time % width_s + width_s) % width_s;
 }
 
-/* Ignores bucket->id. An existing bucket keeps the later of its own and the given ages_from. */
+/* Finds or creates the row of a time bucket and returns its id, ignoring bucket->id. If the row
+ * exists, its ages_from is raised to bucket->ages_from. */
 int64_t dimensions_bucket(struct dimensions *dimensions, const struct bucket *bucket);

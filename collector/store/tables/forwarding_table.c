@@ -5,7 +5,8 @@ static void mark_all_unsent(struct db *db)
 {
     DB_RUN(db, "UPDATE _forwarding SET has_begun = 1, sent_block = 0, attempt = 0");
     DB_RUN(db, "UPDATE _blocks SET is_sent = 0 WHERE is_sent");
-    /* No names are sent on their own, because each location is sent with its first stack. */
+    /* Function names need no separate resend, because they go with the first stack that uses
+     * them. */
     DB_RUN(db, "UPDATE _binaries SET sent_location = named_location");
     DB_RUN(db, "DELETE FROM _outbox");
     DB_RUN(db, "INSERT INTO _outbox SELECT NULL, 0, b.ages_from, b.time, b.duration, c.host_id,"

@@ -2,7 +2,7 @@
 
 #include "collector/store/tables/binary_table.h"
 
-/* Stamps an existing name with the number of the current sweep, which then spares it. */
+/* If the name exists, this updates its `sweep`, so that a running garbage collection keeps it. */
 #define KEEP_NAME " ON CONFLICT DO UPDATE SET sweep = excluded.sweep WHERE sweep < excluded.sweep"
 
 enum name_kind {
@@ -92,7 +92,8 @@ void frame_table_delete(struct db *db, int64_t first_location_id, int64_t last_l
            DB_INT((last_location_id + 1) * FRAMES_PER_LOCATION));
 }
 
-/* Replaces the frames of a run of locations, except any that the sweeper has deleted meanwhile. */
+/* Replaces the frames of locations with consecutive ids, except those deleted meanwhile as
+ * unused. */
 static void rename_run(struct frame_writer *writer, const struct naming *naming,
                        const struct named_location *first, size_t count)
 {

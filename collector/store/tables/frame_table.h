@@ -21,7 +21,7 @@ void frame_writer_add(struct frame_writer *writer, int64_t location_id, int64_t 
 void frame_writer_finish(struct frame_writer *writer);
 
 void frame_table_delete(struct db *db, int64_t first_location_id, int64_t last_location_id);
-/* Replaces the frames of the naming's locations, unless the binary's files have changed since. */
+/* Replaces the frames of naming->locations, unless the binary's files changed during the lookup. */
 void frame_table_rename(struct db *db, const struct naming *naming);
 
 /* Returns whether any binary that has a file has locations left to name. */

@@ -7,7 +7,7 @@ static struct db_value run_of(const struct batch_id *id)
 
 bool receipts_add(struct db *db, const struct batch_id *id)
 {
-    /* Sequence numbers of 2^63 and above become negative in SQLite. They still form ranges. */
+    /* Sequence numbers from 2^63 up become negative in SQLite, but are still consecutive there. */
     int64_t sequence = (int64_t)id->sequence, first = sequence, last = sequence;
     int64_t first_before, last_before;
 

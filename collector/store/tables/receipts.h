@@ -7,13 +7,14 @@
 #include "collector/store/sqlite/db.h"
 #include "shared/wire/wire.h"
 
-/* These two record a batch as received, the second also as parked. A duplicate returns false. */
+/* These two record a batch as received, and the second also as parked (waiting for a binary). They
+ * return false if the batch was received before. */
 bool receipts_add(struct db *db, const struct batch_id *id);
 bool receipts_park(struct db *db, const struct batch_id *id);
-/* Removes the batch from the list of parked ones. Returns false if it was not on the list. */
+/* Removes the batch from those that wait for a binary. Returns false if it was not among them. */
 bool receipts_unpark(struct db *db, const struct batch_id *id);
-/* Deletes a limited number of ranges whose last batch arrived before the cutoff, except in runs
- * that have a parked batch. Returns whether it deleted any. */
+/* Forgets a limited number of the batch ids that arrived before the cutoff, except those of an
+ * agent's run in which a batch still waits for a binary. Returns whether it deleted any. */
 bool receipts_expire(struct db *db, int64_t cutoff);
 
 void receipts_each_parked(struct db *db, void (*visit)(void *, const struct batch_id *),

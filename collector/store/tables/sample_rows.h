@@ -26,13 +26,13 @@ void sample_rows_deinit(struct sample_rows *rows);
 
 /* Sorts the rows by their keys, in the order of enum sample_key, and adds up equal rows. */
 void sample_rows_merge(struct sample_rows *rows);
-/* Encodes the rows as a block (see ../block.h), replacing the buffer's contents. The rows must
- * be merged, and must all have the same bucket and event. */
+/* Packs the rows into a block (see ../block.h), replacing the buffer's contents. The rows must have
+ * been through sample_rows_merge, and must all have the same time bucket and event. */
 void sample_rows_pack(const struct sample_row *rows, size_t count, struct buffer *block);
 /* Adds the rows to _samples and _totals, and empties the list. */
 void sample_rows_write(struct sample_rows *rows, struct db *db);
 
-/* Decodes a block and appends its rows to the list. */
+/* Decodes a block of packed samples, and appends them to the list. */
 void sample_rows_unpack(struct sample_rows *rows, struct cursor block, int64_t bucket_id,
                         int64_t event_id);
 /* These two add the rows to _samples and subtract them from it. Both sort and merge the list. A

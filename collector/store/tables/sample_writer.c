@@ -4,9 +4,9 @@
 
 enum {
     MAX_BUFFERED_ROWS = 1 << 17,
-    /* Limits the coverage rows without samples in one batch, which may claim to span 18 hours. */
+    /* Limits the _coverage rows for a batch's empty time buckets, as a batch may span 18 hours. */
     MAX_IDLE_COVERAGE_ROWS = 4096,
-    /* The time of an import is rounded up to this, so that its batches share their buckets. */
+    /* An import's arrival time is rounded up to this, so that its batches share time buckets. */
     IMPORT_ROUNDING_S = 3600,
 };
 
@@ -39,7 +39,8 @@ static int64_t clamp_time(int64_t time)
 static int64_t bucket_at(struct sample_writer *writer, int64_t time)
 {
     int64_t arrival_time = writer->batch->arrival_time, width_s = writer->resolution_s;
-    /* Aging starts on arrival at the latest, or future samples would outlive the retention. */
+    /* A bucket's age counts from arrival at the latest, or samples dated in the future would
+     * outlive the retention. */
     struct bucket bucket = {.time = time, .duration_s = width_s};
     bucket.ages_from = bucket_start(MIN(time, arrival_time), width_s) + width_s;
     if (writer->batch->imported) {
@@ -84,7 +85,7 @@ static void merge_samples(struct sample_writer *writer)
     sample_rows_merge(&writer->rows);
 }
 
-/* Queues an addition to the coverage (if reason is NULL) or to the losses for forwarding. */
+/* Queues sampled time (if reason is NULL) or a count of lost samples to be sent to ClickHouse. */
 static void add_to_outbox(struct sample_writer *writer, int64_t bucket_id, size_t event,
                           int64_t first_ms, int64_t end_ms, uint64_t count, const char *reason)
 {
@@ -112,8 +113,8 @@ static void add_coverage(struct sample_writer *writer, int64_t bucket_id, size_t
     add_to_outbox(writer, bucket_id, event, first_ms, end_ms, sampled, NULL);
 }
 
-/* Stores the rows of one bucket and event as a block, and buffers them for _samples and _totals.
- * Returns the number of samples in them. */
+/* Packs the samples of one time bucket and event into a row of _blocks, and buffers them for
+ * _samples and _totals. Returns the number of samples. */
 static uint64_t add_block(struct sample_writer *writer, int64_t bucket_id, size_t event,
                           const struct sample_row *rows, size_t count)
 {
@@ -134,8 +135,8 @@ static uint64_t add_block(struct sample_writer *writer, int64_t bucket_id, size_
     return samples;
 }
 
-/* Stores a block and a coverage row for each bucket and event that the batch spans. The merged rows
- * are sorted by bucket and event too, so one pass over them is enough. */
+/* Writes to _blocks and _coverage for each time bucket and event that the batch spans. writer->rows
+ * is sorted by bucket and event too, so one pass over it is enough. */
 static void add_buckets(struct sample_writer *writer)
 {
     const struct sample_row *rows = writer->rows.list.items;
@@ -161,7 +162,7 @@ static void add_buckets(struct sample_writer *writer)
     }
 }
 
-/* Stores the losses, which may be older than the batch, and returns their sum. */
+/* Stores the batch's counts of lost samples, which may predate the batch, and returns their sum. */
 static uint64_t add_losses(struct sample_writer *writer)
 {
     uint64_t lost = 0;
@@ -192,7 +193,8 @@ static void update_host(struct sample_writer *writer, uint64_t lost)
            " lost = CAST(lost + ? AS INTEGER) WHERE id = ?",
            DB_INT(db_saturating_add(lost, batch->samples.count)), DB_INT(lost),
            DB_INT(writer->host_id));
-    /* The latest batch describes the host, but an import never overrides a live agent. */
+    /* The host's details come from its latest batch, but a perf.data import never overrides those
+     * from a live agent. */
     DB_RUN(writer->db,
            "UPDATE _hosts SET imported = ?1, last_seen = ?2, clock_skew = ?3 / 1000.0,"
            " arch = nullif(?4, ''), kernel = nullif(?5, ''), cpu_model = nullif(?6, ''),"

@@ -1,5 +1,5 @@
-/* Stores an unwound batch: its samples, coverage and losses, and the description of its host. Only
- * the writer thread uses it, inside transactions. */
+/* Stores an unwound batch: its samples, the time that it covers, its counts of lost samples, and
+ * the description of its host. Only the writer thread uses it, inside transactions. */
 #pragma once
 #include "collector/store/tables/dimensions.h"
 #include "collector/store/tables/sample_rows.h"
@@ -17,7 +17,7 @@
 struct sample_writer {
     struct db *db;
     int64_t resolution_s;
-    /* These two cache ids, so code that deletes rows must go through them. */
+    /* `dimensions` and `stacks` cache row ids, so code that deletes rows must go through them. */
     struct dimensions dimensions;
     struct stack_table *stacks;
     struct sample_rows buffered;

@@ -38,10 +38,11 @@ struct stack_table {
     /* The values of last_stack_id at the latest flush and at the flush before it. If the latest
      * transaction is rolled back, the second is the newest stack on disk. */
     int64_t flushed_stack_id, committed_stack_id;
-    /* Maps each binary that gained locations in this transaction to its newest one. */
+    /* Maps each binary that gained locations in this transaction to the id of its newest
+     * location. */
     struct map last_locations;
 
-    /* Scratch arrays for the current batch. All but `missed` are indexed like its tables. */
+    /* Scratch arrays. All but `missed` are indexed like the current batch's arrays of that kind. */
     ARRAY(int64_t) binary_rows, location_ids, stack_ids;
     ARRAY(struct map_key) location_keys, stack_keys;
     ARRAY(struct missed_location) missed;
@@ -107,8 +108,8 @@ void stack_table_destroy(struct stack_table *table)
 
 static int64_t intern_binary(struct stack_table *table, const struct binary_ref *binary)
 {
-    /* The key says whether the path is known. A binary that was first seen without a path therefore
-     * misses the cache when its path arrives, and its row gains the path. */
+    /* The cache key says whether the path is known. A binary that was first seen without a path
+     * therefore misses the cache when its path arrives, and its row gains the path. */
     struct map_key key = binary_id_key(&binary->id);
     key.high += binary->kind * 2 + (binary->name[0] != '\0');
     int64_t row = id_cache_get(&table->binaries, key);
@@ -127,7 +128,7 @@ static struct location_row location_row_of(const struct stack_table *table,
     int64_t binary_row = table->binary_rows.items[location->binary];
     if (!code_kind_has(binary->kind, CODE_IS_NAMED))
         return (struct location_row){binary_row, (int64_t)location->offset, location->is_return};
-    /* If the location arrived with its name, its address is a hash of the name, file and line. */
+    /* For code that arrived already named, `address` holds a hash of the name, file and line. */
     if (!binary->file && !binary->line)
         return (struct location_row){binary_row, frame_table_hash(binary->name), false};
     return (struct location_row){binary_row, (int64_t)(binary_ref_key(binary).low >> 1), false};
@@ -221,7 +222,7 @@ static void intern_locations(struct stack_table *table, const struct sample_batc
         store_missed_locations(table, batch);
 }
 
-/* Returns the key that key_of_row gives the same stack once it is stored. */
+/* Returns a stack's cache key, which must equal what key_of_row computes from its stored row. */
 static struct map_key stack_key(struct stack_table *table, const struct sample_batch *batch,
                                 const struct stack *stack)
 {
@@ -236,7 +237,8 @@ static struct map_key stack_key(struct stack_table *table, const struct sample_b
 static int64_t store_stack(struct stack_table *table, const struct sample_batch *batch,
                            const struct stack *stack)
 {
-    /* The rows in new_stacks point into json, so they are flushed before json can move. */
+    /* The rows in new_stacks point into `json`, so they are flushed before it can be
+     * reallocated. */
     struct buffer *json = &table->json;
     size_t most_bytes = ((size_t)stack->depth + 1) * (MAX_ID_DIGITS + 1);
     if (json->capacity - json->size < most_bytes)
@@ -301,7 +303,8 @@ bool stack_table_flush(struct stack_table *table)
 
 void stack_table_forget(struct stack_table *table)
 {
-    /* Only the rolled-back stacks leave the cache, or all older ones would be stored again. */
+    /* Only the rolled-back stacks leave the cache. Clearing it would store all others a second
+     * time. */
     if (table->last_stack_id > table->committed_stack_id)
         id_cache_forget_above(&table->stacks, table->committed_stack_id);
     table->last_stack_id = table->flushed_stack_id = table->committed_stack_id;

@@ -5,17 +5,17 @@
 enum {
     STEP_ROWS = 1 << 15,
     STATEMENT_ROWS = 4, /* The cost of running one more statement, counted in rows. */
-    /* An estimate of the disk space of a row that has a stack to itself. It is high on purpose, so
-     * that eviction does not delete more than it must. */
+    /* An estimate of the disk space of a sample row that shares its stack with no other. It is high
+     * on purpose, so that no more is deleted for --max-size than must be. */
     MAX_ROW_BYTES = 512,
-    /* A smaller rolled-up block is merged with the next block of its host and event. */
+    /* A rollup extends a block of packed samples that is smaller than this, and adds no new one. */
     SMALL_BLOCK_BYTES = 8192,
 };
 
 #define BUCKETS "SELECT id, time, duration, imported_at, ages_from FROM _buckets "
 #define OLDEST_FIRST " ORDER BY ages_from, time LIMIT 1"
 
-/* An SQL condition that is true for a row of _blocks that ClickHouse has. */
+/* An SQL condition that is true for a row of _blocks that has been sent to ClickHouse. */
 #define BLOCK_IS_SENT "(is_sent OR id <= (SELECT sent_block FROM _forwarding))"
 
 void aging_deinit(struct aging *aging)
@@ -34,8 +34,8 @@ static bool read_bucket(struct db *db, sqlite3_stmt *query, struct bucket *bucke
                     &bucket->imported_at, &bucket->ages_from);
 }
 
-/* Returns whether the bucket must be left alone because forwarding is on and has yet to send one of
- * its blocks, or the coverage of a bucket that is at least as old. */
+/* Returns whether the time bucket must be left alone because forwarding is on and has yet to send
+ * some of its samples, or an _outbox row of a bucket that is at least as old. */
 static bool awaits_forwarding(struct db *db, const struct bucket *bucket)
 {
     return DB_RUN(db,
@@ -45,7 +45,8 @@ static bool awaits_forwarding(struct db *db, const struct bucket *bucket)
                   DB_INT(bucket->ages_from), DB_INT(bucket->id));
 }
 
-/* Deletes a block of the bucket and makes it the current one. Returns false if none is left. */
+/* Deletes one of the time bucket's blocks of packed samples, and decodes it into aging->rows and
+ * aging->taken. Returns false if the bucket has no block left. */
 static bool take_block(struct aging *aging, int64_t bucket_id)
 {
     bool found = false;
@@ -68,7 +69,7 @@ static bool take_block(struct aging *aging, int64_t bucket_id)
     return found;
 }
 
-/* Deletes a bucket that has no blocks left, with its coverage and losses. */
+/* Deletes a time bucket that has no samples left, with its rows in _coverage and _losses. */
 static void delete_bucket(struct aging *aging, const struct bucket *bucket)
 {
     struct db *db = aging->db;
@@ -101,7 +102,7 @@ static uint64_t rolled_series(struct aging *aging, uint64_t series_id)
     return id;
 }
 
-/* Stores the current block in the target bucket, without pids and thread names. */
+/* Stores the samples in aging->rows in the wider time bucket, without pids and thread names. */
 static void move_block(struct aging *aging, int64_t target_id)
 {
     struct db *db = aging->db;
@@ -163,7 +164,7 @@ bool aging_roll_up(struct aging *aging, const struct store_rollup *rollup, int64
         if (!read_bucket(aging->db, query, &bucket) || awaits_forwarding(aging->db, &bucket))
             break;
         roll_up_bucket(aging, &bucket, rollup->width_s);
-        /* The query counts as work too, because it skips all the older, wider buckets. */
+        /* The search for a bucket counts as work too, as it skips all the older, wider buckets. */
         aging->spent_rows += STEP_ROWS / 256;
     }
     sample_rows_subtract_samples(&aging->taken, aging->db);
@@ -172,7 +173,7 @@ bool aging_roll_up(struct aging *aging, const struct store_rollup *rollup, int64
     return aging->spent_rows > 0;
 }
 
-/* Deletes as much of the bucket as the step allows. Returns whether the whole bucket is gone. */
+/* Deletes a time bucket's samples until STEP_ROWS is spent. Returns whether the bucket is gone. */
 static bool drop_bucket(struct aging *aging, const struct bucket *bucket,
                         struct aging_dropped *dropped)
 {
@@ -189,15 +190,16 @@ static bool drop_bucket(struct aging *aging, const struct bucket *bucket,
             return false;
     }
     delete_bucket(aging, bucket);
-    /* The time is compared too, because the buckets of one import share their ages_from. */
+    /* `time` is compared too, because all time buckets of one import have the same ages_from. */
     DB_RUN(aging->db, "DELETE FROM _outbox WHERE ages_from <= ? AND time >= ? AND time < ?",
            DB_INT(bucket->ages_from), DB_INT(bucket->time),
            DB_INT(bucket->time + bucket->duration_s));
     return true;
 }
 
-/* Subtracts the deleted blocks from _samples and _totals, and deletes the stacks left unused. */
-static void subtract_taken(struct aging *aging, struct aging_dropped *dropped)
+/* Samples are stored three times. Once some have been deleted from _blocks, this subtracts them
+ * from _samples and _totals too, and deletes the stacks that no sample uses any more. */
+static void subtract_deleted_samples(struct aging *aging, struct aging_dropped *dropped)
 {
     sample_rows_subtract_samples(&aging->taken, aging->db);
     ARRAY_EACH (row, aging->taken.list)
@@ -219,7 +221,7 @@ bool aging_expire(struct aging *aging, int64_t cutoff, struct aging_dropped *dro
             break;
         dropped->buckets += drop_bucket(aging, &bucket, dropped);
     }
-    subtract_taken(aging, dropped);
+    subtract_deleted_samples(aging, dropped);
     return aging->spent_rows > 0;
 }
 
@@ -237,6 +239,6 @@ bool aging_evict(struct aging *aging, uint64_t bytes, struct aging_dropped *drop
         aging->is_evicting = !drop_bucket(aging, &bucket, dropped);
         dropped->buckets += !aging->is_evicting;
     }
-    subtract_taken(aging, dropped);
+    subtract_deleted_samples(aging, dropped);
     return aging->spent_rows > 0;
 }

@@ -54,8 +54,8 @@ enum {
 #define NEXT_ROWS(columns, table) \
     "SELECT " columns " FROM " table " WHERE id > ? ORDER BY id LIMIT ?"
 
-/* The tables in the order of sweeping. A table comes after the tables that refer to it. Source
- * files are marked together with functions, and workloads need no marks. */
+/* The tables in the order in which their unused rows are deleted: each after those that refer to
+ * it. Used source files are marked together with functions, and workloads need no marks. */
 static const struct swept_table {
     const char *next_ids, *next_referrers;
     void (*mark)(struct map *used, sqlite3_stmt *referrer);
@@ -69,7 +69,8 @@ static const struct swept_table {
     [WORKLOADS] = {NEXT_ROWS("id", "_workloads")},
 };
 
-/* Marks what a limited number of rows refer to. Returns whether it has reached the newest row. */
+/* Reads a limited number of rows that refer to `table`, and marks the ids in them as used. Returns
+ * whether it has reached the newest such row. */
 static bool mark_step(struct sweeper *sweeper, const struct swept_table *table)
 {
     if (sweeper->table == FUNCTIONS && !sweeper->pass)

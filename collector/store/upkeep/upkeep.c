@@ -17,21 +17,23 @@ enum {
     LONG_PAUSE_MS = 10000,
     SHORT_AGE_S = 3600,
     LOG_GAP_MS = 10000,
-    /* After a sweep, the next one waits this many times as long as the sweep took. */
+    /* After a sweep for unused rows, the next one waits this many times as long as the sweep
+     * took. */
     SWEEP_SHARE = 50,
     QUICK_SWEEP_MS = 250,
-    /* A slow sweep is postponed until one bucket in this many has been evicted. */
+    /* A slow sweep for unused rows waits until --max-size has deleted 1/16 of the time buckets. */
     UNSWEPT_SHARE = 16,
-    /* A binary is kept this long after it was announced, as its batches may be on their way. */
+    /* A binary is kept this long after an agent named it, as its samples may be on their way. */
     IN_FLIGHT_MS = 10000,
     PARKED_MS = 10 * MINUTE_MS,
     STEP_BINARIES = 64,
-    /* A batch's id outlives the retention by this long, since an agent's spool may resend it. */
+    /* A batch's id outlives the retention by this long, since an agent may still resend the
+     * batch. */
     SPOOL_AGE_S = 30 * 86400,
 
     LOG_SHARE = 8,      /* The write-ahead log gets 1/8 of --max-size. */
     FREE_SHARE = 32,    /* Free pages are kept for reuse while they are under 1/32 of the file. */
-    MEASURE_SHARE = 50, /* Walking the directories takes at most 1/50 of the writer's time. */
+    MEASURE_SHARE = 50, /* Measuring debuginfo/ and parked/ takes at most 1/50 of the time. */
     SMALL_FILES_BYTES = 64 * KIB, /* An allowance for the files that are not measured. */
     MAX_LOG_BYTES = 64 * MIB,
 };
@@ -47,16 +49,19 @@ struct upkeep {
     struct store_upkeep settings;
     const char *data_dir;
     struct aging aging;
-    int64_t started_ms, due_ms, pause_ms; /* The pause follows a step that found nothing to do. */
+    int64_t started_ms, due_ms, pause_ms; /* pause_ms is the wait after an idle step. */
 
     int64_t log_bytes; /* The part of --max-size that is reserved for the write-ahead log. */
-    int64_t file_bytes, measure_at_ms; /* The cached size of the other files, and its expiry. */
-    bool has_shrunk;                   /* A vacuum is waiting in the write-ahead log. */
+    /* The size of debuginfo/ and parked/, and when to measure it again. */
+    int64_t file_bytes, measure_at_ms;
+    /* A vacuum has shrunk the database, but the file shrinks only at the next checkpoint. */
+    bool has_shrunk;
 
     struct sweeper sweeper;
     bool is_sweeping, has_garbage;
-    uint64_t unswept_buckets; /* Buckets evicted since the last pass ended. */
-    /* When the next pass may start, and the time spent on this pass and on the previous one. */
+    uint64_t unswept_buckets; /* Time buckets deleted for --max-size since the last sweep. */
+    /* When the next sweep for unused rows may start, and how long this one and the last have
+     * run. */
     int64_t sweep_at_ms, sweeping_ms, last_sweep_ms;
 
     struct tally expired, evicted; /* What was deleted since the last log message. */
@@ -90,7 +95,7 @@ struct upkeep *upkeep_create(struct sample_writer *writer, const char *data_dir,
         .started_ms = clock_monotonic_ms(),
         .pause_ms = has_short_age || policy->max_bytes ? SHORT_PAUSE_MS : LONG_PAUSE_MS,
         .log_bytes = MAX_LOG_BYTES,
-        .has_garbage = true, /* The previous collector may have stopped in the middle of a pass. */
+        .has_garbage = true, /* The previous collector may have left unused rows undeleted. */
     };
     upkeep->due_ms = upkeep->started_ms + SHORT_PAUSE_MS;
     if (policy->max_bytes && policy->max_bytes / LOG_SHARE < MAX_LOG_BYTES)
@@ -152,7 +157,7 @@ static void measure_files(struct upkeep *upkeep)
 /* Returns by how many bytes the directory would exceed its limit with a database of that many
  * pages. The write-ahead log counts with its reserved size, not its real one: a long query can make
  * the log larger, but deleting samples would only add to it. */
-static uint64_t excess_with(struct upkeep *upkeep, int64_t pages)
+static uint64_t excess_bytes(struct upkeep *upkeep, int64_t pages)
 {
     if (!upkeep->settings.policy.max_bytes)
         return 0;
@@ -167,7 +172,7 @@ static bool vacuum(struct upkeep *upkeep)
 {
     int64_t pages = DB_RUN(upkeep->db, "PRAGMA page_count");
     int64_t free_pages = DB_RUN(upkeep->db, "PRAGMA freelist_count");
-    if (free_pages == 0 || (free_pages < pages / FREE_SHARE && !excess_with(upkeep, pages)))
+    if (free_pages == 0 || (free_pages < pages / FREE_SHARE && !excess_bytes(upkeep, pages)))
         return false;
     DB_RUN(upkeep->db, "PRAGMA incremental_vacuum(1024)");
     bool has_shrunk = DB_RUN(upkeep->db, "PRAGMA page_count") < pages;
@@ -176,8 +181,8 @@ static bool vacuum(struct upkeep *upkeep)
 }
 
 /* Deletes unused binaries that have been idle for idle_ms, until their files add up to `bytes`.
- * Returns whether it deleted any. Parked batches may need binaries that no stored sample uses, so
- * binaries are kept longer while any batch is parked. */
+ * Returns whether it deleted any. A parked batch, which waits to be unwound, may need binaries that
+ * no stored sample uses, so binaries are kept longer while any batch is parked. */
 static bool drop_binaries(struct upkeep *upkeep, enum binary_choice choice, int64_t idle_ms,
                           uint64_t bytes, struct tally *tally)
 {
@@ -206,7 +211,7 @@ static bool drop_binaries(struct upkeep *upkeep, enum binary_choice choice, int6
     return count > 0;
 }
 
-/* Takes a step of the current pass, or starts a pass if one is due. Returns whether it did. */
+/* Takes a step of the sweep for unused rows, if one is running or due. Returns whether it did. */
 static bool sweep(struct upkeep *upkeep)
 {
     int64_t start_ms = clock_monotonic_ms();
@@ -244,7 +249,7 @@ static bool expire_receipts_and_binaries(struct upkeep *upkeep)
 static bool roll_up(struct upkeep *upkeep)
 {
     const struct store_policy *policy = &upkeep->settings.policy;
-    /* Applying the widest rollup first avoids moving a row twice. */
+    /* Merging old samples into the widest time buckets first avoids moving a sample twice. */
     for (size_t i = policy->rollup_count; i-- > 0;)
         if (aging_roll_up(&upkeep->aging, &policy->rollups[i], clock_wall_s()))
             return true;
@@ -257,9 +262,9 @@ static bool sweep_now(struct upkeep *upkeep)
     return sweep(upkeep);
 }
 
-/* Returns whether to sweep before evicting more samples. Only a sweep frees the names and binaries
- * of the samples already evicted, and that may free enough space. A slow sweep is postponed, but
- * only until a small share of the buckets has been evicted. */
+/* Returns whether to sweep for unused rows before deleting more samples. Only a sweep frees the
+ * names and binaries of the samples already deleted, and that may free enough space. A slow sweep
+ * is postponed, but only until a small share of the time buckets has been deleted. */
 static bool should_sweep_first(struct upkeep *upkeep)
 {
     return MAX(upkeep->sweeping_ms, upkeep->last_sweep_ms) < QUICK_SWEEP_MS ||
@@ -267,11 +272,11 @@ static bool should_sweep_first(struct upkeep *upkeep)
                (uint64_t)DB_RUN(upkeep->db, "SELECT count(*) FROM _buckets");
 }
 
-/* Takes a step towards --max-size, least valuable data first. Returns whether it did anything. */
+/* Deletes a little to get under --max-size, least valuable data first. Returns whether it did. */
 static bool make_room(struct upkeep *upkeep)
 {
-    uint64_t excess = excess_with(upkeep, DB_RUN(upkeep->db, "PRAGMA page_count") -
-                                              DB_RUN(upkeep->db, "PRAGMA freelist_count"));
+    uint64_t excess = excess_bytes(upkeep, DB_RUN(upkeep->db, "PRAGMA page_count") -
+                                               DB_RUN(upkeep->db, "PRAGMA freelist_count"));
     if (!excess && !upkeep->aging.is_evicting)
         return false;
     struct tally *tally = &upkeep->evicted;
@@ -334,7 +339,7 @@ bool upkeep_step(struct upkeep *upkeep, struct error *err)
         upkeep->evicted = evicted;
     }
 
-    /* A series of steps is logged when it ends, or after a minute if it is still running. */
+    /* Deletions are logged once no work is left, or after a minute if the work goes on. */
     bool has_more = ok && has_worked;
     if (clock_monotonic_ms() >= MAX(upkeep->log_at_ms, upkeep->due_ms + (has_more ? MINUTE_MS : 0)))
         log_all_deleted(upkeep);

@@ -1,5 +1,5 @@
-/* Enforces the store's policy. It decides what to roll up, delete, sweep or vacuum next, and logs
- * what was deleted. The writer thread calls it between the transactions that store batches. */
+/* Enforces the retention, the rollups and --max-size. It decides what to merge, delete or vacuum
+ * next, and logs what was deleted. The writer thread calls it between its other transactions. */
 #pragma once
 #include "collector/store/store.h"
 #include "collector/store/tables/sample_writer.h"

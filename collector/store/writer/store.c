@@ -32,8 +32,8 @@ enum {
     /* A transaction collects jobs until this long after the last commit, to share an fsync. */
     COMMIT_GAP_MS = 25,
     MAX_TRANSACTION_MS = 1000,
-    /* Upkeep may take this many times as long as the jobs before it, because a row is written once
-     * but is moved by each rollup and then deleted. */
+    /* Merging and deleting old data may take this many times as long as the jobs just before it,
+     * because a row is written once but is moved by each rollup and then deleted. */
     UPKEEP_SHARE = 3,
     MAX_UPKEEP_MS = UPKEEP_SHARE * MAX_TRANSACTION_MS,
     REPEAT_ERROR_MS = 10000,
@@ -135,7 +135,8 @@ static bool end_transaction(struct store *store, struct error *err)
     return true;
 }
 
-/* Commits, or rolls back after a failure. Sets *has_unnamed if it left locations to be named. */
+/* Commits, or rolls back after a failure. Sets *has_unnamed if locations now need function
+ * names. */
 static bool commit(struct store *store, bool *has_unnamed, struct error *err)
 {
     bool new_work = sample_writer_flush(&store->samples) || store->files_changed;
@@ -224,7 +225,7 @@ static void run_jobs(struct store *store, struct store_job *job)
         if (job->done == finish_awaited || sample_writer_is_full(&store->samples) ||
             clock_monotonic_ms() >= deadline_ms)
             break;
-        /* Commit soon, since parked batches may be waiting for this binary. */
+        /* Commit soon, since batches may be waiting for this binary in order to be unwound. */
         if (job->kind == STORE_JOB_BINARY)
             linger_until_ms = 0;
     }
@@ -237,13 +238,13 @@ static bool count_progress(struct store *store, struct error *err)
     return end_transaction(store, err);
 }
 
-/* Takes one upkeep step if one is due, and further steps until allowed_ms has passed. */
+/* Merges or deletes old data if that is due: one step, and more until allowed_ms has passed. */
 static void run_upkeep(struct store *store, int64_t allowed_ms)
 {
     int64_t deadline_ms = clock_monotonic_ms() + MIN(allowed_ms, MAX_UPKEEP_MS);
     while (store->upkeep && upkeep_due_ms(store->upkeep) <= clock_monotonic_ms()) {
         struct error err;
-        /* The progress is counted again, because the step may have deleted unsent samples. */
+        /* store->progress is refreshed, because the step may have deleted unsent samples. */
         if (!upkeep_step(store->upkeep, &err) || !count_progress(store, &err))
             log_write_failure(store, &err);
         if (clock_monotonic_ms() >= deadline_ms)
@@ -251,7 +252,7 @@ static void run_upkeep(struct store *store, int64_t allowed_ms)
     }
 }
 
-/* Starts the upkeep if that was requested. Returns false when the writer should exit. */
+/* Acts on a call to store_start_upkeep, if any. Returns false when the writer should exit. */
 static bool take_requests(struct store *store)
 {
     HOLD_LOCK(&store->queue_lock);
