@@ -90,7 +90,7 @@ struct batch *batch_tombstone(const struct batch *batch, enum loss_reason reason
         tombstone->absorbed = absorbed->id;
         count_as_lost(absorbed, reason, &tombstone->losses);
     }
-    /* The body has no "seconds" key, because time whose samples are gone is not sampled time. */
+    /* The body has no "seconds" key, so that reports do not count this time as sampled. */
     SCOPED_BUFFER packed = {0};
     pack_map(&packed, tombstone->plan_keys + 2);
     buffer_append(&packed, tombstone->plan.data, tombstone->plan.size);

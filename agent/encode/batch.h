@@ -1,4 +1,5 @@
-/* A sealed batch: its compressed body, and enough to count its samples as lost if it is dropped. */
+/* A finished batch of samples: its compressed body, and the counts that are needed to report its
+ * samples as lost if it is dropped. */
 #pragma once
 #include "agent/process/binaries.h"
 
@@ -33,11 +34,11 @@ enum loss_reason loss_reason_by_name(const char *name); /* LOSS_MALFORMED if it 
 
 struct batch {
     struct buffer body; /* Compressed as a single zstd frame. */
-    struct batch_id id; /* The spool sets the sequence, and also the run unless has_own_run. */
+    struct batch_id id; /* The spool sets id.sequence, and also id.run unless has_own_run is set. */
     bool has_own_run;
-    bool is_tombstone;        /* It only reports that the samples of a batch were dropped. */
-    struct batch_id absorbed; /* The last batch that was merged into this tombstone. */
-    struct buffer plan;       /* The entries of the body that describe the host and the events. */
+    bool is_tombstone;        /* It has no samples, only the counts of dropped batches. */
+    struct batch_id absorbed; /* In a tombstone, the last dropped batch whose counts it added. */
+    struct buffer plan;       /* The body's MessagePack entries for the host and the events. */
     size_t plan_keys;         /* The number of entries in plan. */
     int64_t start_s;
     uint64_t sample_count;
@@ -51,8 +52,8 @@ DEFINE_OWNED(batch)
 
 bool batch_has_same_plan(const struct batch *a, const struct batch *b);
 
-/* Returns a tombstone with the id of a batch that is being dropped. It reports the batch's own
- * losses, and its samples as lost for the given reason. If absorbed is not NULL, the tombstone
- * accounts for that batch too, which must have the same plan. */
+/* Returns a tombstone: a batch with the same id as a dropped batch, but with only counts of lost
+ * samples. It reports the dropped batch's own losses, and its samples as lost for the given reason.
+ * If absorbed is not NULL, it counts that batch too, which must have the same plan. */
 struct batch *batch_tombstone(const struct batch *batch, enum loss_reason reason,
                               const struct batch *absorbed);

@@ -3,8 +3,8 @@
 #include "shared/base/clock.h"
 #include "shared/wire/framing.h"
 
-/* A closed batch waits for hashes at most this long, and only while all closed batches fit into
- * this many bytes. Then it is sealed with made-up ids, and those files' frames stay unnamed. */
+/* A closed batch waits for its files to be hashed at most this long, and only while all closed
+ * batches fit into this many bytes. Then those files get made-up ids, and their frames no names. */
 #define HASH_TIMEOUT_MS 120000
 #define MAX_CLOSED_BYTES (16 * MIB)
 
@@ -18,13 +18,14 @@ enum {
     BINARY_ROW_OVERHEAD_BYTES = 8, /* What an encoded row takes beside its id and name. */
 };
 
-/* A row of the table of binaries. It is encoded at sealing, as its id may not be known before. */
+/* A row of the batch's table of binaries. It is encoded last, because the binary's id may be a file
+ * hash that is still being computed. */
 struct binary_row {
     struct binary *binary; /* NULL for code that has nothing to upload. */
     enum code_kind kind;
     char *name;
-    struct map_key id_source; /* Without a binary, an id is made from this if the kind needs one. */
-    bool is_available;        /* The agent offers to upload it. */
+    struct map_key id_source; /* If binary is NULL, any id that is needed is made from this. */
+    bool is_available;        /* The agent can upload the file if the collector requests it. */
     bool needs_hash;          /* Its id was not final when the row was added. */
 };
 
@@ -33,7 +34,7 @@ struct binary_row {
  * function's name or by a process's instance. */
 enum {
     GROUP_BINARIES = CODE_KIND_COUNT,
-    GROUP_LATE_SYMBOLS, /* No address refers to these rows. */
+    GROUP_LATE_SYMBOLS, /* The rows that offer_symbols adds. No address refers to them. */
 };
 
 static void open_batch(struct batch_writer *writer)
@@ -103,7 +104,7 @@ static bool number_key(struct map *numbers, struct map_key key, uint32_t *number
     return is_new;
 }
 
-/* Packs the labels of a process and of its pod. The labels that the user configured win. */
+/* Packs the labels of a process and of its pod. If keys clash, the user's own label is kept. */
 static void pack_process_labels(const struct process *process, struct buffer *out)
 {
     SCOPED(labels) all = {0};
@@ -161,7 +162,7 @@ static inline void put(struct batch_writer *writer, enum wire_column column, uin
     buffer_append_varint(&writer->open.columns[column], value);
 }
 
-/* Adds a new address to its column. Returns whether its row is new too. */
+/* Appends a new code address to the batch. Returns whether its binary is new to the batch too. */
 static bool append_address(struct batch_writer *writer, struct map_key row_key, uint64_t offset)
 {
     uint32_t row;
@@ -171,8 +172,8 @@ static bool append_address(struct batch_writer *writer, struct map_key row_key, 
     return is_new;
 }
 
-/* Sets the index of an address, and adds the address if it is new. Returns true if the batch has no
- * row for the key yet, in which case the caller must add that row next. */
+/* Sets *index to a code address's number in the batch, and adds the address if it is new. Returns
+ * true if the table of binaries has no row for this code yet. The caller must then add it next. */
 static inline bool index_address(struct batch_writer *writer, unsigned group, uint64_t identity,
                                  uint64_t offset, uint32_t *index)
 {
@@ -204,7 +205,7 @@ static void add_binary_row(struct batch_writer *writer, struct binary *binary)
     ARRAY_PUSH(writer->open.batch->binaries, binary_hold(binary));
 }
 
-/* Each _address function returns the index of a code address in the open batch. */
+/* This function and the *_address functions below return a code address's index in the batch. */
 static inline uint32_t binary_address(struct batch_writer *writer, struct binary *binary,
                                       uint64_t offset)
 {
@@ -463,8 +464,8 @@ static void move_table(struct buffer *out, const char *key, struct batch_table *
     map_clear(&table->row_by_key);
 }
 
-/* Tells the collector that some anonymous memory now has a symbol list. The memory gets a row of
- * its own for this, even if it already has a row from before the list existed. */
+/* Tells the collector that it can now request symbols for a process's JIT code. That memory gets a
+ * new row in the table of binaries, even if it has a row from before the symbols were known. */
 static void offer_symbols(void *context, struct binary *memory)
 {
     struct batch_writer *writer = context;
@@ -506,7 +507,8 @@ static void pack_binary_rows(struct batch_writer *writer, struct batch_draft *dr
     pack_string(out, "binaries");
     pack_array(out, draft->binary_rows.count);
     ARRAY_EACH (row, draft->binary_rows) {
-        /* This comes before the id is read, so that a made-up id is never marked as available. */
+        /* The hash may finish at any moment. Availability is checked before the id is read, so that
+         * the batch never offers a file under a made-up id. */
         if (row->needs_hash)
             row->is_available = binaries_announce(writer->binaries, row->binary);
         struct binary_id id = {0};
@@ -522,8 +524,8 @@ static void pack_binary_rows(struct batch_writer *writer, struct batch_draft *dr
     }
 }
 
-/* Compresses the head and the columns into the body. The columns are too large to copy into the
- * head, so the compressor gets each column as a separate piece, after that column's key. */
+/* Compresses the encoded tables (draft->head) and the columns of samples into the batch's body. The
+ * columns are too large to copy, so each is passed as a separate piece, after its map key. */
 static void compress_body(ZSTD_CCtx *compressor, struct batch_draft *draft)
 {
     struct buffer *head = &draft->head, *body = &draft->batch->body;
@@ -539,12 +541,13 @@ static void compress_body(ZSTD_CCtx *compressor, struct batch_draft *draft)
         pieces[2 * i + 1] = cursor_over(draft->columns[i].data, draft->columns[i].size);
     }
     wire_compress_pieces(compressor, pieces, COUNT_OF(pieces), body);
-    /* The batch may stay in the spool for a long time, so its spare capacity is returned. */
+    /* The batch may wait a long time to be sent, so its buffer is shrunk to fit. */
     body->data = memory_resize(body->data, body->size, 1);
     body->capacity = body->size;
 }
 
-/* Returns whether the oldest closed batch should go on waiting for a hash. */
+/* Returns whether the oldest closed batch should go on waiting for one of its files to be
+ * hashed. */
 static bool must_wait(const struct batch_writer *writer, bool may_block)
 {
     const struct batch_draft *oldest = &writer->closed.items[0];
@@ -570,7 +573,7 @@ struct batch *batch_writer_seal(struct batch_writer *writer, bool may_block)
 
     pack_binary_rows(writer, &draft);
     compress_body(writer->compressor, &draft);
-    /* The open batch reuses the memory of the columns, unless it already has its own. */
+    /* The batch that is being filled reuses these buffers, unless it has already allocated some. */
     for (size_t i = 0; i < WIRE_COLUMN_COUNT; i++)
         if (!writer->open.columns[i].data)
             writer->open.columns[i] =

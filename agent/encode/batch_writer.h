@@ -18,31 +18,31 @@ struct batch_table {
     struct map row_by_key; /* Values are row numbers + 1. */
 };
 
-/* A batch that is open or closed, but not yet sealed. */
+/* A batch that is being filled, or is closed to new samples but not yet compressed. */
 struct batch_draft {
     struct batch *batch; /* It has no body yet. */
     struct buffer columns[WIRE_COLUMN_COUNT];
     ARRAY(struct binary_row) binary_rows;
-    size_t binary_row_bytes; /* An estimate of their encoded size. */
-    struct buffer head;      /* Once it is closed: the body up to the table of binaries. */
-    int64_t deadline_ms;     /* Once it is closed: when it stops waiting for hashes. */
+    size_t binary_row_bytes; /* An estimate of the encoded size of binary_rows. */
+    struct buffer head;      /* Set on closing: the encoded body before the table of binaries. */
+    int64_t deadline_ms;     /* Set on closing: when to stop waiting for files to be hashed. */
 };
 
 struct batch_writer {
     struct batch_draft open;
     ARRAY(struct batch_draft) closed; /* Oldest first. */
-    struct jit jit;                   /* Stays empty unless the system is live. */
+    struct jit jit;                   /* Names JIT code. It stays empty in an import. */
     struct kernel_functions kernel_functions;
 
     /* Private. */
     const struct plan *plan;
     struct system *system;
     struct binaries *binaries;
-    uint64_t sample_time_ns; /* Generated code gets the name that it had at this time. */
+    uint64_t sample_time_ns; /* JIT code gets the name that it had at this time. */
     uint64_t last_weights[WIRE_MAX_EVENTS];
     struct batch_table process_table, thread_table;
-    ARRAY(uint64_t) last_stack_ends;                 /* One for each row of thread_table. */
-    struct map binary_row_by_key;                    /* Values are row numbers + 1. */
+    ARRAY(uint64_t) last_stack_ends; /* By thread row: where its last stack ended. */
+    struct map binary_row_by_key;    /* Values are row numbers + 1. */
     struct map address_indexes[CODE_KIND_COUNT + 1]; /* Values are indexes + 1. */
     uint32_t address_count;
     size_t closed_bytes;
@@ -54,8 +54,9 @@ void batch_writer_init(struct batch_writer *writer, const struct plan *plan, str
                        struct binaries *binaries);
 void batch_writer_deinit(struct batch_writer *writer);
 
-/* Appends all of a sample to the open batch, since the scrubber has decided what may be sent. event
- * is an index into the plan's events, and second counts from the start of the batch. */
+/* Appends a sample to the open batch. Every value in it is sent, since scrub_sample has removed
+ * what must stay private. event is an index into the plan's events, and second counts from the
+ * start of the batch. */
 void batch_writer_add(struct batch_writer *writer, const struct scrubbed_sample *sample,
                       uint32_t event, uint64_t second, const struct thread *thread,
                       enum thread_state state);
@@ -66,6 +67,7 @@ size_t batch_writer_bytes(const struct batch_writer *writer);
 /* Closes the open batch, which covers the given Unix times, and opens an empty one. */
 void batch_writer_close(struct batch_writer *writer, int64_t start_ms, int64_t end_ms);
 
-/* Seals the oldest closed batch and hands it over. Returns NULL if there is none. If that batch
- * still needs a hash, this function waits when may_block is set, and returns NULL otherwise. */
+/* Compresses the oldest closed batch, and returns it for the caller to own, or NULL if there is
+ * none. If one of its files is still being hashed, this function waits when may_block is set, and
+ * returns NULL otherwise. */
 struct batch *batch_writer_seal(struct batch_writer *writer, bool may_block);

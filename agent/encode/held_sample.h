@@ -3,7 +3,7 @@
 #pragma once
 #include "agent/encode/scrub.h"
 
-/* Replaces the contents of held. */
+/* Packs the sample into held, replacing what that buffer contained. */
 void held_sample_pack(const struct scrubbed_sample *sample, struct buffer *held);
 
 /* Replaces the contents of out, which then borrows from held and from mappings. Code addresses are

@@ -20,12 +20,12 @@
 
 #define BELOW_SP_BYTES 256       /* Covers the red zone, and registers that an epilogue popped. */
 #define ABOVE_SP_BYTES (8 * MIB) /* The usual limit on a stack's size. */
-#define SMALL_NUMBER_LIMIT 4096  /* Some CFI computes with a small count in a register. */
+#define SMALL_NUMBER_LIMIT 4096  /* Some unwind rules need a small count in a register. */
 #define PREFETCH_DISTANCE_BYTES (2 * KIB)
 
 /* The user registers of a raw sample. */
 struct user_registers {
-    uint32_t known;   /* A bit for each entry of values that is set, but never for sp. */
+    uint32_t known;   /* A bit for each entry of values that is set. sp is kept apart. */
     uint64_t *values; /* Indexed by DWARF number. */
     bool has_pc, has_sp;
     uint64_t pc, sp;
@@ -143,7 +143,8 @@ static bool holds_stack_data(const struct memory_layout *layout, const struct ma
     return false;
 }
 
-/* sp is 0 if it is unknown. The stack copy starts at sp, and may be empty. */
+/* Works out where a sample's code and stack lie. sp is 0 if it is unknown. The stack copy starts at
+ * sp, and may be empty. */
 static void layout_init(struct memory_layout *layout, const struct arch *arch,
                         const struct mappings *mappings, uint64_t sp, struct cursor stack)
 {
@@ -180,7 +181,8 @@ static void layout_init(struct memory_layout *layout, const struct arch *arch,
         layout->stack_limit = code->start;
 }
 
-/* Returns whether the value is a code or stack address, and if so fills in all but the position. */
+/* Returns whether the value is a code or stack address. If so, fills in word except its
+ * position. */
 static inline bool classify_address(const struct memory_layout *layout, uint64_t value,
                                     struct scrubbed_word *word)
 {
@@ -272,7 +274,8 @@ static void scrub_registers(const struct memory_layout *layout, const struct use
     out->list.count = kept;
 }
 
-/* In code without frame pointers the kernel walks into data, and reports it as callers. */
+/* Cuts the user callchain at the first caller that is not a code address. In code without frame
+ * pointers the kernel walks into the program's data, and reports that data as callers. */
 static void scrub_user_chain(const struct mappings *mappings, const struct arch *arch,
                              struct scrubbed_sample *sample)
 {
@@ -280,7 +283,7 @@ static void scrub_user_chain(const struct mappings *mappings, const struct arch 
     for (size_t i = 0; i < sample->user_chain.count; i++) {
         uint64_t *entry = &sample->user_chain.items[i];
         *entry &= code_mask;
-        if (i > 0 && !mappings_find(mappings, *entry)) /* The leaf is code wherever it lies. */
+        if (i > 0 && !mappings_find(mappings, *entry)) /* The leaf is always kept. */
             sample->user_chain.count = i;
     }
 }
@@ -290,7 +293,8 @@ static bool has_64_bit_addresses(const struct scrubber *scrubber)
     return scrubber->host_arch && scrubber->host_arch->word_bytes == 8;
 }
 
-/* The target of a branch is needed only to compare two branch records, so a hash replaces it. */
+/* Copies the calls from the last branch record (LBR). A call's target is needed only to recognise
+ * the same call in two samples, so a hash of it is sent instead. */
 static void scrub_branches(const struct scrubber *scrubber, const struct plan_event *event,
                            struct cursor entries, struct scrubbed_sample *out)
 {
@@ -308,7 +312,8 @@ static void scrub_branches(const struct scrubber *scrubber, const struct plan_ev
     }
 }
 
-/* Reads the pc of a process that farstack cannot unwind. No other register or stack is sent. */
+/* Reads the user pc on an architecture that farstack cannot unwind. Nothing else of the registers
+ * or the stack is sent. */
 static void read_pc_only(const char *host_arch_name, uint64_t perf_mask, struct cursor values,
                          struct user_registers *user)
 {
@@ -353,7 +358,7 @@ static void read_registers(const struct arch *arch, uint64_t perf_mask, struct c
         }
     }
     /* A precise sample can combine a user ip with the registers of a later entry into the kernel.
-     * Such registers show by their kernel addresses, and are dropped. */
+     * Such registers hold kernel addresses, which is how we recognise and drop them. */
     if (user->pc >> 63)
         user->has_pc = false;
     if (user->sp >> 63) {
@@ -413,7 +418,8 @@ void scrub_sample(const struct scrubber *scrubber, const struct plan_event *even
         if (out->kernel_chain.count > 0)
             ip = out->kernel_chain.items[0];
     }
-    /* Skid can make the record's mode wrong, so the address decides wherever it can. */
+    /* A counter's interrupt can arrive late (skid), so the record may wrongly say user or kernel
+     * mode. On a 64-bit host, the top bit of the address decides instead. */
     unsigned mode = record->misc & PERF_RECORD_MISC_CPUMODE_MASK;
     bool is_in_kernel = has_64_bit_addresses(scrubber) ? ip >> 63 : mode == PERF_RECORD_MISC_KERNEL;
     *header = (struct scrubbed_header){.time_ns = record->time_ns,

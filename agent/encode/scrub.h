@@ -7,11 +7,11 @@
 #include "agent/model/plan.h"
 #include "agent/process/tracker.h"
 
-/* A register or stack word that the scrubber kept. */
+/* A register or stack word whose value may be sent to the collector. */
 struct scrubbed_word {
     uint64_t value;                /* A code address has no pointer-authentication bits. */
     const struct mapping *mapping; /* The mapping that holds a code address; otherwise NULL. */
-    /* A register's DWARF number, or a stack word's index counted from the first aligned word. */
+    /* For a register, its DWARF number. For a stack word, its index from the first aligned word. */
     uint32_t position;
     enum wire_word_kind kind;
 };
@@ -41,15 +41,15 @@ struct scrubbed_sample {
         uint64_t ip;
         enum address_space ip_space;
         unsigned parts;  /* Bits of enum wire_sample_flag, which say what else is present. */
-        uint64_t pc, sp; /* In user code. */
+        uint64_t pc, sp; /* The registers in user code. */
         uint64_t branch_hw_index; /* UINT64_MAX if unknown. */
-        uint32_t stack_bytes;     /* The length of the kernel's copy, which starts at sp. */
+        uint32_t stack_bytes;     /* The length of the stack copy, which starts at sp. */
         uint32_t word_bytes;
     } header;
     ARRAY(uint64_t) kernel_chain, user_chain; /* Runtime addresses, leaf first. */
     struct scrubbed_words registers, stack;
     ARRAY(struct scrubbed_branch) branches;
-    struct cursor raw_stack; /* The whole copy, only with --stack-data raw. */
+    struct cursor raw_stack; /* The unscrubbed stack copy, only with --stack-data raw. */
 };
 
 void scrubbed_sample_deinit(struct scrubbed_sample *sample);
@@ -59,8 +59,8 @@ struct scrubber {
     const struct arch *host_arch; /* NULL if farstack does not know the host's registers. */
 };
 
-/* Replaces the contents of out with what may be sent of a sample record. Clears the process's
- * is_starting once a sample shows that its exec has finished. */
+/* Replaces the contents of out with the parts of a sample record that may leave the host. Clears
+ * process->is_starting once a sample shows that the process's exec has finished. */
 void scrub_sample(const struct scrubber *scrubber, const struct plan_event *event,
                   const struct record *record, struct process *process,
                   struct scrubbed_sample *out);
@@ -73,7 +73,8 @@ struct scrub_range {
     uint64_t start, size;
 };
 
-/* A word outside all three ranges is certain to be dropped, which is true of most words. */
+/* The address ranges of a process's code and stack. A stack word outside all three ranges, as most
+ * are, can be dropped without looking up its mapping. */
 struct scrub_filter {
     uint64_t code_mask;
     struct scrub_range code[2]; /* Together they cover all mappings but skip the widest gap. */
@@ -84,6 +85,6 @@ struct scrub_filter {
  * SCRUB_BLOCK_WORDS. Uses vector instructions if the CPU has them. */
 uint64_t scrub_filter_block(const struct scrub_filter *filter, const uint8_t *words, size_t count,
                             size_t word_bytes);
-/* Returns the same mask without using vector instructions. */
+/* Returns the same mask as scrub_filter_block, without using vector instructions. */
 uint64_t scrub_filter_block_plain(const struct scrub_filter *filter, const uint8_t *words,
                                   size_t count, size_t word_bytes);

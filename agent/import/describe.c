@@ -9,7 +9,7 @@
 #include "shared/base/text.h"
 #include "shared/wire/arch.h"
 
-/* The most by which perf's clock may differ from the clock that we read in its place. */
+/* The most by which the clock of perf's records may differ from CLOCK_MONOTONIC_RAW. */
 #define CLOCK_SLACK_NS (2 * NS_PER_S)
 
 /* Guesses the architecture from the sampled registers. A truncated recording does not name it. */
@@ -32,7 +32,8 @@ static const char *guess_arch(const struct header *header)
 
 void describe_host(const struct header *header, struct plan *plan)
 {
-    /* A name that is too long is cut to a quarter, since the collector may escape every byte. */
+    /* A host name that is too long is cut to a quarter of the limit, because the collector may
+     * escape each byte as four. */
     const char *host = header->host ?: "unknown";
     AUTO_FREE char *stored = text_copy_utf8(host, strlen(host));
     if (!plan->host)
@@ -86,7 +87,8 @@ static char *name_from_attr(const struct perf_event_attr *attr)
                          *scope ? scope + 1 : "");
 }
 
-/* Returns whether a term says how to sample an event, as opposed to which event to sample. */
+/* Returns whether an option of an event, such as "period=9", says how to sample the event, as
+ * opposed to which event to sample. */
 static bool is_sampling_term(const char *term)
 {
     static const char *const names[] = {"period",     "freq", "call-graph",   "stack-size",

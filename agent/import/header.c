@@ -50,7 +50,7 @@ int header_event_of(const struct header *header, struct cursor record)
 {
     if (header->events.count <= 1)
         return (int)header->events.count - 1;
-    /* perf puts the id at the same position for all events, so any event's attr will do. */
+    /* perf puts the event id at the same position in all events' records, so any attr will do. */
     const struct perf_event_attr *attr = &header->events.items[0].attr;
     struct perf_event_header head;
     cursor_read(&record, &head, sizeof head);

@@ -50,13 +50,14 @@ void header_deinit(struct header *header);
 void header_add_event(struct header *header, struct cursor attr, struct cursor ids);
 bool header_wants_feature(uint64_t feature);
 void header_read_feature(struct header *header, uint64_t feature, struct cursor contents);
-/* These two take the body of a record, or the equivalent bytes from a section of a file. */
+/* These two set an event's name from the body of a record, or the same bytes in a file section. */
 void header_read_event_update(struct header *header, struct cursor body);
 void header_read_event_type(struct header *header, struct cursor body);
 
 /* Returns the index of the event that wrote a kernel record, or -1 if it is unknown. */
 int header_event_of(const struct header *header, struct cursor record);
-/* Parses a kernel record as the event that wrote it. Fails if that event is unknown. */
+/* Parses a kernel record with the attributes of the event that wrote it. Fails if that is
+ * unknown. */
 bool header_parse_record(const struct header *header, struct cursor bytes, struct record *out);
 /* Returns the build-id recorded for a path. It is empty if there is none, or more than one. */
 struct binary_id header_build_id(const struct header *header, const char *path);

@@ -40,12 +40,12 @@ struct importer {
     atomic_bool is_interrupted;
     struct error failure; /* Its kind is ERROR_NONE until something fails. */
 
-    /* NULL until the sorter emits its first record. By then, a pipe has named its events, and the
-     * wall-clock offset can be estimated. */
+    /* NULL until the first record has been sorted by time. By then, a piped recording has named its
+     * events, and the wall-clock offset can be estimated. */
     struct pipeline *pipeline;
-    /* A running hash of the host, labels, events and samples, which gives each batch its run id. */
+    /* A running hash of the host, labels, events and samples. It becomes each batch's id.run. */
     XXH3_state_t *hash;
-    /* For each event in the header, its index in the plan plus 1, or 0 if it is not in the plan. */
+    /* For each of the recording's events, its index in the plan plus 1, or 0 if it has none. */
     ARRAY(uint32_t) positions;
     bool has_seen_sample;
 
@@ -169,7 +169,7 @@ static void create_pipeline_once(struct importer *importer)
 }
 
 /* Starts a new batch at time_ns if there has been no sample yet, or if BATCH_SPAN_NS has passed
- * since the last such start. Otherwise each batch starts where the previous one ended. */
+ * since this function last started one. Other batches start where the previous one ended. */
 static void move_to(struct importer *importer, uint64_t time_ns)
 {
     if (importer->has_seen_sample && time_ns - MIN(time_ns, importer->start_ns) < BATCH_SPAN_NS)
@@ -267,7 +267,7 @@ static bool should_continue(struct importer *importer)
     return importer->failure.kind == ERROR_NONE;
 }
 
-/* Passes a record that the sorter emits to the pipeline. */
+/* Receives each record in time order from the sorter, and passes it to the pipeline. */
 static void feed(void *context, const struct sorted_record *sorted)
 {
     struct importer *importer = context;
@@ -304,7 +304,7 @@ static void take_record(struct importer *importer, uint32_t type, struct cursor 
     const struct header *header = &importer->recording.header;
     bool is_sample = type == PERF_RECORD_SAMPLE;
     int event = header_event_of(header, bytes);
-    if (event < 0 && !is_sample) /* The record comes from one of perf's helper events. */
+    if (event < 0 && !is_sample) /* It is from an event that the header does not list. */
         event = 0;
     struct record record;
     if (event < 0 || !record_parse(&header->events.items[event].attr, bytes, &record)) {

@@ -15,7 +15,7 @@ struct importer_setup {
     struct plan *plan; /* The importer fills in the host and the events. */
     struct binaries *binaries;
     bool reports_missing_files;
-    void (*deliver)(void *context, struct batch *batch); /* Owns the batch, and may block. */
+    void (*deliver)(void *context, struct batch *batch); /* Takes ownership. May block. */
     void (*on_done)(void *context);
     void *context;
 };

@@ -146,7 +146,7 @@ struct recorded_kernel {
 
     char *anchor_name; /* NULL if the recording does not say where the kernel was loaded. */
     uint64_t anchor_addr;
-    uint64_t image_bytes;   /* The kernel's size from the anchor onwards, or 0 if unknown. */
+    uint64_t image_bytes;   /* The kernel's size from anchor_addr onwards, or 0 if unknown. */
     struct code_range core; /* The kernel itself, without its modules. */
     ARRAY(struct code_range) modules;
     bool are_modules_sorted;
@@ -191,7 +191,8 @@ enum fit {
     FIT_EXACT,
 };
 
-/* Judges whether kallsyms fits. Between boots, a kernel moves by whole pages and keeps its size. */
+/* Judges whether the symbol table can be the recorded kernel's. Between boots, a kernel moves by
+ * whole pages and keeps its size. */
 static enum fit fit_of_kallsyms(const struct recorded_kernel *kernel)
 {
     const struct kallsyms *kallsyms = &kernel->kallsyms;
@@ -209,7 +210,8 @@ static enum fit fit_of_kallsyms(const struct recorded_kernel *kernel)
         return FIT_POSSIBLE;
     if (end == text_end || end == data_end)
         return FIT_EXACT;
-    /* If perf finds neither symbol, it ends the mapping at the first module, on a page boundary. */
+    /* If perf finds neither _etext nor _edata, it ends the kernel's mapping at the first module, on
+     * a page boundary. */
     bool may_be_other_end = data_end ? end > data_end && end % PAGE_BYTES == 0 : end > text_end;
     return may_be_other_end ? FIT_POSSIBLE : FIT_WRONG;
 }
@@ -250,7 +252,7 @@ bool recorded_kernel_map(struct recorded_kernel *kernel, const struct record_map
 }
 
 /* Returns whether a recording without a kernel build-id was made during the current boot. The
- * anchor must be at the same address, and either the size or the host and release must match. */
+ * kernel must be at the same address, and either its size or the host and release must match. */
 static bool is_this_boot(const struct recorded_kernel *kernel, const struct utsname *system)
 {
     const struct header *header = kernel->header;
@@ -261,7 +263,8 @@ static bool is_this_boot(const struct recorded_kernel *kernel, const struct utsn
                                 strcmp(header->host, system->nodename) == 0);
 }
 
-/* Sets runs_here. If it is true and the user gave no --kallsyms, this loads /proc/kallsyms. */
+/* Finds out whether this machine runs the recorded kernel, and sets runs_here. If it does and the
+ * user gave no --kallsyms, this loads /proc/kallsyms. */
 static void try_this_machine(struct recorded_kernel *kernel)
 {
     SCOPED_BUFFER notes = {0};

@@ -27,7 +27,7 @@ void recorded_system_deinit(struct recorded_system *system);
 /* Adds the build-id from the recording's header to a user mapping, before the pipeline gets it. */
 void recorded_system_identify(const struct recorded_system *system, struct record_mapping *mapping);
 
-/* Notes which of a batch's binaries are missing. */
+/* Remembers the binaries of a batch for which no local file was found, for a later warning. */
 void recorded_system_note_missing(struct recorded_system *system, const struct batch *batch);
 /* Logs one warning for all the missing binaries, and one if kernel symbols are missing. */
 void recorded_system_report(struct recorded_system *system);

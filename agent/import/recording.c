@@ -32,7 +32,7 @@
 #define SAMPLE_HEAD_BYTES 4096 /* Usually holds the fields before a stack copy, and its start. */
 #define SAMPLE_TAIL_BYTES 512  /* Usually holds the fields after the stack copy. */
 
-/* The types of tool records, which perf writes and the kernel does not. */
+/* The types of the records that the perf tool writes itself, and the kernel does not. */
 enum {
     RECORD_ATTR = 64, /* All lower types belong to the kernel. */
     RECORD_EVENT_TYPE = 65,
@@ -170,7 +170,7 @@ static void input_seek(struct input *input, uint64_t position, uint64_t end)
     input->end = end;
 }
 
-/* Records the damage, unless some was already found, and returns false. */
+/* Remembers why the recording is unreadable, unless a reason is already known. Returns false. */
 static bool note_damage(struct recording *recording, const char *damage)
 {
     if (!recording->damage)
@@ -287,8 +287,8 @@ static bool next_record(struct recording *recording, struct cursor *record, bool
     return false;
 }
 
-/* Applies a tool record. TRACING_DATA and AUXTRACE are followed by bytes that their size does not
- * include, and this returns false if those bytes are cut short. */
+/* Handles a record that the perf tool wrote itself. TRACING_DATA and AUXTRACE are followed by bytes
+ * that their size does not include, and this returns false if those bytes are cut short. */
 static bool read_tool_record(struct recording *recording, struct cursor record)
 {
     struct header *header = &recording->header;
@@ -331,7 +331,7 @@ bool recording_next(struct recording *recording, struct cursor *record)
         uint32_t type = head_of(*record).type;
         if (type < RECORD_ATTR || type == RECORDING_FINISHED_ROUND)
             return true;
-        /* perf compresses only the kernel's records, so a compressed tool record is ignored. */
+        /* perf compresses only the kernel's records, so any other compressed record is ignored. */
         if (!was_compressed && !read_tool_record(recording, *record))
             break;
     }
@@ -380,7 +380,8 @@ static void read_events(struct recording *recording, const struct file_header *f
         header_read_event_type(&recording->header, cursor_split(&types, EVENT_TYPE_BYTES));
 }
 
-/* Reads the feature sections. A table after the data has an entry for each feature that is set. */
+/* Reads the optional sections, which perf calls features. A table after the records has an entry
+ * for each section that is present. */
 static void read_features(struct recording *recording, const struct file_header *file,
                           uint64_t file_bytes)
 {
@@ -487,7 +488,8 @@ static bool read_magic(struct recording *recording, uint64_t *size, struct error
     return has_magic || refuse_other_format(start, err);
 }
 
-/* Copies a pipe to an unnamed temporary file, because the file form is described after its data. */
+/* Copies piped input to an unnamed temporary file. A perf.data file that was not written for a pipe
+ * needs seeking, because the sections that describe it come after its records. */
 static bool make_seekable(struct recording *recording, struct error *err)
 {
     struct input *input = &recording->input;

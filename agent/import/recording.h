@@ -15,7 +15,7 @@
 struct input {
     int fd;
     bool is_file; /* A file is read with pread, so several inputs can share one fd. */
-    /* Once this flag is set, a pipe ends after a short grace period. May be NULL. */
+    /* Once this flag is set, reading from a pipe stops after a short grace period. May be NULL. */
     const atomic_bool *is_interrupted;
     uint64_t position, end; /* The offset of the next byte, and the offset at which to stop. */
     int errno_value;        /* The error that ended the input early, or 0. */
@@ -27,7 +27,7 @@ struct input {
 };
 
 struct recording {
-    struct header header; /* In the pipe form, the header can grow while records are read. */
+    struct header header; /* In a piped recording, it can grow while records are read. */
     struct input input;
     int64_t written_ns; /* A file's modification time in Unix time, or 0 for a pipe. */
     /* Why part of the recording could not be read, or NULL. It is final after the last record. */

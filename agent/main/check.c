@@ -69,7 +69,8 @@ static void check_kernel_frames(struct check *check, const struct perf_features 
     report(check, is_needed ? VERDICT_FAILED : VERDICT_WARNING, "kernel frames", "%s", reason);
 }
 
-/* Opens the events on the target without enabling them. The agent stands in for a command. */
+/* Opens the events on the target without enabling them. If the target is a command, the command is
+ * not started, and the events are opened on the agent itself. */
 static void check_events(struct check *check, const struct perf_features *features)
 {
     struct config *config = check->config;

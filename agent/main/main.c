@@ -1,4 +1,4 @@
-/* A run uses two threads. The sampler thread owns the pipeline, and adds finished batches to
+/* Most runs use two threads. The sampler thread owns the pipeline, and adds finished batches to
  * the spool. The main thread runs the event loop, which handles signals, the command and the
  * uplink. For an import, the importer thread replaces the sampler thread and has its own pipeline.
  *
@@ -130,7 +130,7 @@ static void check_finished(struct run *run)
     struct spool_status spool = spool_status(run->spool);
     struct uplink_status uplink = uplink_status(run->uplink);
     bool is_all_delivered = spool.batches == 0 && uplink.pending_uploads == 0;
-    /* Time spent waiting for the recording does not count against the collector. */
+    /* Time spent waiting for more of the recording does not count toward the delivery timeout. */
     if (run->importer && is_all_delivered)
         run->progress_ms = now_ms;
 
@@ -281,7 +281,6 @@ static bool choose_kernel_sampling(struct run *run, const struct perf_features *
     return true;
 }
 
-/* Creates the spool, the event loop and the uplink. */
 static bool start_delivery(struct run *run, struct error *err)
 {
     struct config *config = run->config;

@@ -1,4 +1,5 @@
-/* The plan of a run says which events are sampled, how, and where. Every batch repeats it. */
+/* The plan of an agent's run names its host and says which events it samples, and how. Every batch
+ * carries a copy of the plan. */
 #pragma once
 #include <linux/perf_event.h>
 
@@ -23,11 +24,11 @@ struct offcpu_source {
 struct plan_event {
     char *name;
     enum wire_method method;
-    struct perf_event_attr attr; /* The attributes that its records were written with. */
+    struct perf_event_attr attr; /* The attributes that the kernel writes its records with. */
     uint32_t lbr_depth;          /* How many calls the processor's LBR holds, or 0. */
-    bool has_rate_budget;        /* Its frequency is an upper limit and not a target. */
+    bool has_rate_budget;        /* attr.sample_freq is an upper limit and not a target. */
     bool wants_most_precise;     /* attr.precise_ip may be lowered to what the CPU offers. */
-    bool is_offcpu;              /* If set, attr describes only how its stacks are sampled. */
+    bool is_offcpu;              /* It measures off-CPU time, and attr describes only its stacks. */
     struct offcpu_source offcpu;
 };
 
@@ -39,7 +40,8 @@ struct plan {
     ARRAY(struct plan_event) events;
     bool keeps_raw_stacks; /* --stack-data raw sends whole stack copies, not only addresses. */
     bool stitches_lbr;
-    /* An import also keeps the idle task's samples, and ends a batch only in pipeline_flush. */
+    /* The samples come from a perf.data file. The pipeline then keeps the idle task's samples too,
+     * and ends a batch only in pipeline_flush. */
     bool is_imported;
 };
 

@@ -5,7 +5,7 @@
 
 enum {
     BUILD_ID_FIELD_BYTES = 20,
-    /* The kernel headers of some builds do not have these yet. */
+    /* Older versions of <linux/perf_event.h> do not define these flags. */
     FORMAT_LOST = 1 << 4,
     BRANCH_COUNTERS = 1 << 19,
 };

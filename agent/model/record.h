@@ -18,8 +18,8 @@ struct record_sample {
     struct cursor branches;
     uint64_t branch_hw_index; /* UINT64_MAX if unknown. */
     uint64_t register_abi;
-    struct cursor registers; /* A 64-bit value for each bit of sample_regs_user, or none. */
-    struct cursor stack;     /* The bytes that the kernel could copy. NULL if not requested. */
+    struct cursor registers; /* A 64-bit value per bit of sample_regs_user, or empty. */
+    struct cursor stack;     /* The user stack that the kernel copied. NULL if not requested. */
 };
 
 struct record_mapping {

@@ -12,10 +12,11 @@ struct binary;
 struct thread_snapshot {
     uint32_t tid;
     char name[TASK_NAME_BYTES];
-    bool has_exited; /* A leader stays listed if it exits before the other threads. */
+    bool has_exited; /* A main thread stays in /proc if it exits before the other threads. */
 };
 
-/* The current state of a process, which has at least one thread. Valid until the next read. */
+/* The current state of a process, which has at least one thread. Valid until read_process is called
+ * again. */
 struct process_snapshot {
     const char *exe;
     const struct thread_snapshot *threads;
@@ -34,12 +35,12 @@ enum thread_state {
     THREAD_STATE_COUNT,
 };
 
-/* The current state of a thread. Valid until the next read. */
+/* The current state of a thread that may be blocked. Valid until read_wait is called again. */
 struct wait_snapshot {
-    enum thread_state state; /* NONE if it has exited; RUNNABLE if it is running too. */
-    uint64_t time_ns;        /* When the reading finished, by the clock of the records. */
+    enum thread_state state; /* NONE if it has exited. A running thread counts as RUNNABLE. */
+    uint64_t time_ns;        /* When the snapshot was finished, by the clock of perf records. */
     uint64_t run_count;      /* How often it has been scheduled, or 0 if unknown. */
-    uint64_t pc, sp;         /* In user code, or 0 if unknown. */
+    uint64_t pc, sp;         /* Its registers in user code, or 0 if unknown. */
     struct cursor stack;
 };
 
@@ -57,10 +58,11 @@ struct system {
     char *(*read_cgroup)(uint32_t tid);
     /* Adds the labels from a process's environment. Returns false if it cannot be read now. */
     bool (*read_labels)(struct system *system, uint32_t tid, struct labels *out);
-    /* Returns a descriptor for the first candidate for a mapped file that passes check, or -1. */
+    /* Tries each path that may lead to a mapped file. Returns a descriptor for the first file that
+     * check accepts, or -1. */
     int (*open_mapped)(struct system *system, uint32_t tid, const struct record_mapping *mapping,
                        file_check *check, void *context);
-    /* Lends the kernel or module at an address and sets the offset within it, or returns NULL. */
+    /* Returns the kernel or module at an address (borrowed) or NULL, and sets the offset in it. */
     struct binary *(*find_kernel_code)(struct system *system, uint64_t runtime_addr,
                                        uint64_t *offset);
     /* Lists the functions that the kernel has generated. Their sizes are unknown. */

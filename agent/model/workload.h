@@ -1,4 +1,4 @@
-/* Describes what a process belongs to: its workload and its labels. */
+/* Describes what a process belongs to: its workload (service, container and pod) and its labels. */
 #pragma once
 #include "shared/base/buffer.h"
 

@@ -4,13 +4,13 @@
 
 #define SWITCH_WINDOW_NS ((uint64_t)(250 * NS_PER_MS))
 #define WAKEUP_PAUSE_NS ((uint64_t)(2 * NS_PER_S))
-#define WAKEUPS_PER_STACK 50 /* One stack costs about as much as this many wake-ups. */
+#define WAKEUPS_PER_STACK 50 /* Recording a stack costs about as much as this many wake-ups. */
 
 const uint64_t switch_budget_periods[SWITCH_BUDGET_STEPS] = {1, 7, 61, 557};
 
-/* Returns whether any of the stream's rings may have overflowed since the previous snapshot. A
- * drain that uses the exact stream reads less than half of each ring, so a ring that has overflowed
- * since then must still be at least half full. */
+/* Returns whether any of the stream's rings may have overflowed since the sampler last read them.
+ * While the sampler uses an event's exact stream, it reads less than half of each ring, so a ring
+ * that has overflowed since then must still be at least half full. */
 static bool may_have_overflowed(const struct stream *stream)
 {
     ARRAY_EACH (ring, stream->rings)
@@ -19,7 +19,8 @@ static bool may_have_overflowed(const struct stream *stream)
     return false;
 }
 
-/* Switches to the thinned or the exact stream, and starts a new window for measuring the rate. */
+/* Chooses the rate-limited stream if is_fast is set, and otherwise the stream of every occurrence.
+ * Also starts a new time window for measuring the event's rate. */
 static void set_fast(struct rate_budget *budget, bool is_fast, uint64_t now_ns)
 {
     if (is_fast != budget->is_fast)
@@ -64,7 +65,7 @@ void switch_budget_count(struct switch_budget *budget, int cpu, const struct rec
     budget->counts.items[cpu].wakeups += record->type == PERF_RECORD_SAMPLE;
 }
 
-/* Returns the lowest step at which this many switches produce at most the allowed samples. */
+/* Returns the index of the shortest period that keeps these switches within the allowed samples. */
 static size_t step_for(uint64_t switches, double allowed)
 {
     size_t step = 0;
@@ -92,11 +93,13 @@ void switch_budget_choose(struct switch_budget *budget, uint64_t now_ns)
         most.switches = MAX(most.switches, counts->switches);
         most.wakeups = MAX(most.wakeups, counts->wakeups);
     }
-    /* Even early in a window, a burst may use the whole window's allowance. */
+    /* The limit is measured over a time window. Even early in the window, a burst of context
+     * switches may use all the samples that the window allows. */
     uint64_t elapsed_ns = now_ns - budget->window_start_ns;
     double allowed = (double)budget->hz * (double)MAX(elapsed_ns, SWITCH_WINDOW_NS) / NS_PER_S;
-    /* When there are too many wake-ups, all of them are paused for a while. Sampling them would be
-     * useless, because a wait can be split only at its own wake-up. */
+    /* When the kernel records too many sched_wakeup events, we disable that tracepoint for a while.
+     * Recording only some of them would be useless, because dividing a wait into its blocked time
+     * and its runnable time needs the wake-up of that very wait. */
     struct stream *wakeups = budget->wakeups;
     if (wakeups && wakeups->is_enabled && (double)most.wakeups > WAKEUPS_PER_STACK * allowed) {
         stream_set_enabled(wakeups, false);
@@ -107,7 +110,7 @@ void switch_budget_choose(struct switch_budget *budget, uint64_t now_ns)
     set_step(budget, MAX(budget->step, step_for(most.switches, allowed)));
     if (elapsed_ns < SWITCH_WINDOW_NS)
         return;
-    /* Returning to a lower step requires a 50% margin, so that the step does not oscillate. */
+    /* Returning to a shorter period needs a 50% margin, so that the period does not oscillate. */
     set_step(budget, MIN(budget->step, step_for(most.switches + most.switches / 2, allowed)));
     budget->window_start_ns = now_ns;
     budget->counts.count = 0;
@@ -116,7 +119,7 @@ void switch_budget_choose(struct switch_budget *budget, uint64_t now_ns)
 void wake_budget_note(struct wake_budget *budget, size_t filled_bytes, size_t ring_bytes)
 {
     budget->has_records |= filled_bytes > 0;
-    /* A ring this full could overflow during a delay. */
+    /* A ring this full could overflow if the sampler put off reading it. */
     budget->is_filling |= filled_bytes > ring_bytes / 8;
 }
 

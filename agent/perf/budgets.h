@@ -19,7 +19,8 @@ struct rate_budget {
     uint64_t window_start_ns, window_start_weight;
 };
 
-/* Mutes the stream that this drain must not use. Call it after taking the rings' snapshots. */
+/* Decides which of the event's two streams the coming drain of the rings uses, and has the other's
+ * samples discarded. Call it after ring_snapshot. */
 void rate_budget_choose(struct rate_budget *budget, uint64_t now_ns);
 
 /* The switch budget limits the stacks and wake-ups that offcpu records on the busiest CPU.
@@ -36,25 +37,28 @@ struct switch_counts {
 };
 
 struct switch_budget {
-    uint64_t hz; /* The stacks allowed each second on one CPU, or 0 if there is no limit. */
+    uint64_t hz; /* The stack samples allowed per second on one CPU, or 0 for no limit. */
     struct stream *steps[SWITCH_BUDGET_STEPS];
     struct stream *wakeups; /* May be NULL. */
     size_t step;            /* The index of the enabled step. */
 
     /* Private. */
     uint64_t window_start_ns, wakeups_resume_ns;
-    ARRAY(struct switch_counts) counts; /* The counts for the current window, indexed by CPU. */
+    ARRAY(struct switch_counts) counts; /* By CPU, since window_start_ns. */
 };
 
-/* Borrows the streams, and does nothing if they do not include offcpu. The caller frees counts. */
+/* Borrows the streams. Without the offcpu event, the budget has no effect. The caller frees
+ * budget->counts. */
 void switch_budget_init(struct switch_budget *budget, struct streams *streams);
 
 /* Counts one record. Call it for every record in a CPU's ring of context switches. */
 void switch_budget_count(struct switch_budget *budget, int cpu, const struct record *record);
-/* Changes the step, and pauses or resumes wake-ups, according to the counts so far. */
+/* Chooses the period of the off-CPU stack samples, and pauses or resumes the recording of wake-ups,
+ * according to the records counted so far. */
 void switch_budget_choose(struct switch_budget *budget, uint64_t now_ns);
 
-/* The wake budget limits how often metadata wakes the sampler.
+/* The wake budget limits how often metadata records (mappings, names, forks and exits) wake the
+ * sampler thread.
  *
  * The sampler normally reads a metadata record at once, because a process's files and cgroup can be
  * found only while the process lives. But a build writes thousands of records a second, and each
@@ -68,11 +72,12 @@ struct wake_budget {
     bool is_unlimited;
 
     /* Private. */
-    bool has_records, is_filling; /* What the rings have held since the last charge. */
+    bool has_records, is_filling; /* Set by wake_budget_note, cleared by wake_budget_charge. */
     int64_t spent_until_ms;
 };
 
 /* Records how full a metadata ring was when the sampler read it. */
 void wake_budget_note(struct wake_budget *budget, size_t filled_bytes, size_t ring_bytes);
-/* Charges one wake-up. Returns for how many milliseconds to ignore the metadata rings. */
+/* Counts one wake-up of the sampler against the budget. Returns for how many milliseconds the
+ * sampler should not poll the metadata rings. */
 int wake_budget_charge(struct wake_budget *budget, int64_t now_ms);

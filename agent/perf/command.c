@@ -22,7 +22,8 @@ bool command_fork(struct command *command, char **argv, struct error *err)
         return error_errno(err, "cannot run %s", argv[0]);
     if (pid == 0) {
         close(ours);
-        /* Wait for one byte. A successful exec closes the socket, and a failed one sends errno. */
+        /* The child waits for one byte from the agent. A successful exec closes the socket, and
+         * after a failed exec the child sends errno. */
         char go;
         if (TEMP_FAILURE_RETRY(read(theirs, &go, 1)) == 1) {
             execvp(argv[0], argv);

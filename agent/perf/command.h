@@ -23,7 +23,8 @@ bool command_release(struct command *command, struct error *err);
 
 /* Sends a signal to the command and all its descendants. */
 void command_signal(struct command *command, int signal_number);
-/* Returns whether the command has exited, without blocking. Warns if it failed by itself. */
+/* Returns whether the command has exited, without blocking. Logs a warning if the command failed,
+ * unless the agent had sent it a signal. */
 bool command_reap(struct command *command);
 /* Kills the command and its descendants if the command is still running. */
 void command_deinit(struct command *command);

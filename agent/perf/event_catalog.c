@@ -60,7 +60,8 @@ static const char *const operations[] = {"loads load read", "stores store write"
                                          "prefetches prefetch"};
 static const char *const results[] = {"refs reference ops access", "misses miss"};
 
-/* Skips a spelling and its dash at the start of the text. Returns the entry's index, or -1. */
+/* If *text starts with one of the spellings, moves *text past it and any dash, and returns the
+ * index of its entry. Otherwise returns -1. */
 static int take_part(const char **text, const char *const *spellings, size_t count)
 {
     for (size_t i = 0; i < count; i++) {

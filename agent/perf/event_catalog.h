@@ -3,7 +3,7 @@
 #pragma once
 #include "agent/model/plan.h"
 
-#define EVENT_OFFCPU "offcpu" /* farstack's own event, which is looked up as context-switches. */
+#define EVENT_OFFCPU "offcpu" /* farstack's own event. Lookups treat it as context-switches. */
 
 /* Sets attr's type and config if the name is that of a software, hardware, cache or raw event. */
 bool event_name_find(const char *name, struct perf_event_attr *attr);
@@ -27,7 +27,7 @@ bool pmu_set_field(const char *root, const char *pmu, const char *field, uint64_
 
 /* Returns the CPUs that can count the event, such as "0-7", or NULL if all of them can. */
 char *pmu_read_cpus(const char *root, const struct perf_event_attr *attr);
-/* Returns how many calls the LBR holds, or 0 if the processor has no LBR. */
+/* Returns how many calls the processor's last branch record (LBR) holds, or 0 if it has none. */
 uint32_t pmu_lbr_depth(const char *root);
 
 /* Looks up a tracepoint's id. If necessary, tracefs is mounted where no other process sees it. */

@@ -11,7 +11,7 @@
 #include "shared/options/units.h"
 
 #define MAX_PRECISION 3
-/* The kernel rounds a shorter period up to this, yet reports the shorter one as the weight. */
+/* The kernel rounds a clock's shorter period up to this, yet still reports the shorter period. */
 #define MIN_CLOCK_PERIOD_NS 10000
 #define MODIFIERS "ukhpPGH"
 
@@ -23,7 +23,7 @@ struct draft {
     bool has_own_hz, has_budget, wants_most_precise;
     const char *name;         /* The value of the name= term, or NULL. */
     const char *pmu;          /* The PMU, if the event is written PMU/TERMS/. Otherwise NULL. */
-    struct buffer *pmu_terms; /* The terms that select the PMU's event, for the event's name. */
+    struct buffer *pmu_terms; /* The terms that select the PMU's event. They become its name. */
 };
 
 bool event_is_hardware(const struct perf_event_attr *attr)
@@ -115,7 +115,7 @@ static bool parse_field(const char *key, const char *value, struct draft *draft,
     return pmu_set_field(draft->settings.pmu_dir, draft->pmu, key, number, &draft->attr, err);
 }
 
-/* Selects an event of the draft's PMU by its name. */
+/* Sets the attributes for a named event of draft->pmu, as in cpu/instructions/. */
 static bool parse_pmu_event(const char *name, struct draft *draft, struct error *err)
 {
     AUTO_FREE char *terms = pmu_read_alias(draft->settings.pmu_dir, draft->pmu, name);
@@ -260,7 +260,7 @@ static bool complete_attr(struct draft *draft, bool stitches_lbr, struct error *
 }
 
 /* Turns the plan's last event into offcpu. Its weights are measured waiting times, so its samples
- * need no period. A frequency becomes the budget for its stacks. */
+ * need not report a period. Its frequency becomes the limit on stack samples per second. */
 static bool complete_offcpu(struct plan *plan, const struct draft *draft, struct error *err)
 {
     struct plan_event *event = &plan->events.items[plan->events.count - 1];
@@ -317,7 +317,7 @@ static bool add_event(struct plan *plan, const char *name, const char *spelling,
     return true;
 }
 
-/* The parts of an event. They point into the text that was split. */
+/* An event as the user wrote it, NAME/TERMS/MODIFIERS. The fields point into that text. */
 struct spelling {
     char *name, *terms; /* terms is NULL if the event has no slashes. */
     const char *modifiers;

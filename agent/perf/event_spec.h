@@ -5,13 +5,14 @@
 
 enum {
     EVENT_DEFAULT_HZ = 19,
-    /* The default rate limit on each CPU for tracepoints and software events other than clocks. */
+    /* The default limit on samples per second and CPU, for tracepoints and for software events
+     * other than clocks. */
     EVENT_BUDGET_HZ = 1000,
     EVENT_MAX_HZ = 100000,
     EVENT_MAX_STACK_BYTES = 65528, /* The kernel's limit. */
 };
 
-/* The settings that an event has unless its own terms override them. */
+/* The settings that an event has unless its own terms, such as /freq=99/, override them. */
 struct event_defaults {
     const struct arch *arch; /* NULL if farstack does not know this architecture's registers. */
     uint64_t hz;

@@ -256,7 +256,7 @@ struct perf_event_attr offcpu_wakeups_attr(const struct plan_event *event)
     return attr;
 }
 
-/* Changes the event to use the scheduler's tracepoints. On failure the event stays as it was. */
+/* Makes offcpu use the sched_switch and sched_wakeup tracepoints. A failure changes nothing. */
 static bool use_tracepoints(struct plan_event *event, struct error *err)
 {
     struct plan_event traced = *event;

@@ -22,7 +22,8 @@ bool perf_probe(struct perf_features *features, struct error *err);
 /* Adjusts the event's optional settings (deferred callchains, precision, guest filter and rate
  * limit) to what this kernel and processor support. */
 void perf_adapt_event(struct plan_event *event, const struct perf_features *features);
-/* Restricts all events to user code. Returns the first that can then give no samples, or NULL. */
+/* Restricts all events to user code. Returns the first event that occurs only in the kernel and so
+ * would give no samples, or NULL. */
 const struct plan_event *perf_exclude_kernel(struct plan *plan);
 
 /* Fills err with the likely cause of perf_open's errno, and returns false. event may be NULL. */
@@ -39,9 +40,10 @@ char *perf_explain_user_only(const struct perf_features *features);
 void offcpu_choose_sources(struct plan_event *event, const struct perf_features *features);
 
 struct perf_event_attr offcpu_stacks_attr(const struct plan_event *event, uint64_t period);
-/* Switches and wake-ups have the same record layout, so they can share a ring. */
+/* Records of context switches and of wake-ups have the same layout, so they can share a ring. */
 struct perf_event_attr offcpu_switches_attr(void);
 struct perf_event_attr offcpu_wakeups_attr(const struct plan_event *event);
 
-/* Returns what the chosen sources cannot measure and how to fix that, or NULL if nothing. */
+/* Returns a message that says what offcpu cannot measure with the kernel events that were chosen,
+ * and how to fix that. Returns NULL if nothing is missing. */
 const char *offcpu_limitation(const struct plan_event *event);

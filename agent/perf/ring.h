@@ -34,7 +34,8 @@ void ring_peek(const struct ring *ring, size_t offset, void *out, size_t size);
 
 /* Returns the oldest record. A record that wraps around the ring's end is copied into scratch. */
 struct cursor ring_front(const struct ring *ring, struct buffer *scratch);
-/* Prefetches the start and the end of the record after front, assuming that it is as large. */
+/* Prefetches the start and the end of the second-oldest record, assuming that it is as large as the
+ * oldest record, front. */
 void ring_prefetch_next(const struct ring *ring, struct cursor front);
 /* Removes the oldest record, so that the kernel can reuse its space. */
 void ring_pop(struct ring *ring, struct cursor front);

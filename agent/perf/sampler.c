@@ -24,7 +24,8 @@
 #include "shared/base/thread.h"
 
 enum {
-    /* Rings wake the sampler as they fill, so this timer mainly serves to end batches on time. */
+    /* A filling ring wakes the sampler anyway, so this timeout mainly serves to end batches on
+     * time. */
     DRAIN_INTERVAL_MS = 1000,
     BUDGET_INTERVAL_MS = 200,
     /* When most off-CPU waits get no stack from the kernel, the agent reads the stacks of waiting
@@ -35,16 +36,17 @@ enum {
     SAMPLE_TIME_OFFSET = 3 * sizeof(uint64_t),
     LARGEST_METADATA_BYTES = PATH_MAX + 128,
     LARGEST_SWITCH_BYTES = 256,
-    /* A long drain rereads metadata this often, to open new mappings before their process exits. */
+    /* While it works through many samples, the sampler reads new mapping records after each this
+     * many, so that it can open the mapped files before their process exits. */
     SAMPLES_BETWEEN_METADATA = 64,
 };
 
-/* A ring that still has records to merge in the current drain. */
+/* A ring that still has records for the current call of drain to merge by time. */
 struct source {
     uint64_t time_ns; /* The time of the ring's oldest record. */
     struct ring *ring;
     struct stream *stream;
-    /* The ring is a full ring of context switches, so some may have been lost. The kernel would
+    /* The ring holds context switches and was full, so some may have been lost. The kernel would
      * report that loss only along with its next record. */
     bool ends_in_gap;
 };
@@ -54,7 +56,9 @@ struct sampler {
     struct pipeline *pipeline;
     pthread_t thread;
     int stop_fd;
-    ARRAY(struct pollfd) polls; /* stop_fd comes first, and the metadata rings come last. */
+    /* What the sampler polls: stop_fd first, then every ring. The rings of mapping, fork and exit
+     * records come last, so that a shorter count leaves them out. */
+    ARRAY(struct pollfd) polls;
     ARRAY(struct source) sources;
     ARRAY(struct rate_budget) rate_budgets;
     const struct plan_event *offcpu; /* NULL if the plan has no offcpu event. */
@@ -120,9 +124,10 @@ static bool update_source(struct source *source, uint64_t until_ns)
     return source->time_ns <= until_ns;
 }
 
-/* Returns whether records dropped from this stream are lost samples. They are not when the stream
- * is muted, nor for an exact stream, because the thinned stream of the same event covers them. Nor
- * are they when only an off-CPU stack is dropped, because the wait is still timed. */
+/* Returns whether records that the kernel drops from this stream count as lost samples. They do not
+ * if the sampler discards the stream's samples anyway, nor for an event's period-1 stream, because
+ * its rate-limited stream covers them. Nor do they when only an off-CPU stack is dropped, because
+ * the wait is still timed. */
 static bool counts_losses(const struct stream *stream)
 {
     return stream->event && !stream->is_muted && !stream->is_exact &&
@@ -255,7 +260,7 @@ static bool wait_for_records(struct sampler *sampler, int timeout_ms)
 static void *run_sampler(void *context)
 {
     struct sampler *sampler = context;
-    /* The first drain comes early, to get the stacks of threads that were already waiting. */
+    /* The rings are first read early, to get the stacks of threads that were already blocked. */
     for (int interval_ms = INSPECTION_INTERVAL_MS; wait_for_records(sampler, interval_ms);
          interval_ms = drain_interval_ms(sampler)) {
         drain(sampler);
@@ -267,7 +272,8 @@ static void *run_sampler(void *context)
     drain(sampler);
     pipeline_release_held(sampler->pipeline);
 
-    /* The kernel had no later record with which to report the very last losses. */
+    /* The kernel reports lost records only along with a later record, so the very last losses have
+     * to be read from the events' counters. */
     ARRAY_EACH (stream, sampler->streams->all) {
         uint64_t lost =
             counts_losses(stream) && !stream->shares_rings ? stream_read_lost(stream) : 0;
@@ -278,8 +284,9 @@ static void *run_sampler(void *context)
     return NULL;
 }
 
-/* Metadata is enabled before /proc is read, so that no change is missed in between. Samples are
- * enabled only afterwards, because their rings could overflow while /proc is being read. */
+/* The records of mappings, forks and exits are enabled before /proc is read, so that no change is
+ * missed in between. Samples are enabled only afterwards, because their rings could overflow while
+ * /proc is being read. */
 static void enable_streams(struct sampler *sampler)
 {
     bool waits_for_exec = sampler->streams->target->kind == TARGET_COMMAND;

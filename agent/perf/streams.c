@@ -25,7 +25,7 @@
 #define WANTED_RECORDS 16
 #define FEWEST_RECORDS 8
 #define LOW_HZ 128
-#define GUESSED_HZ 2000 /* Assumed for a fixed period, whose real rate depends on the workload. */
+#define GUESSED_HZ 2000 /* The rate assumed for an event with a fixed period. */
 #define ATTACH_ATTEMPTS 5
 
 /* A sample occupies the full size of its stack copy in the ring, even if the stack is shorter. */
@@ -54,7 +54,7 @@ size_t stream_ring_bytes(const struct perf_event_attr *attr, size_t budget_bytes
 
 size_t stream_wake_bytes(const struct perf_event_attr *attr, size_t ring_bytes)
 {
-    /* Metadata cannot wait, because a newly mapped file must be opened before its process exits. */
+    /* Every mapping record wakes the sampler, which must open the file before its process exits. */
     if (attr->mmap)
         return 1;
     bool has_double_size = attr->freq && attr->sample_freq <= LOW_HZ &&
@@ -258,8 +258,8 @@ static bool attach_threads(struct streams *streams, const struct target *target,
     }
 }
 
-/* Turns the event's own stream into the stream of stacks (or of switches, if stacks are not
- * permitted), and adds the other streams that offcpu needs. */
+/* Adds the streams that the offcpu event needs. The stream at index, which every event has, is
+ * changed to sample stacks, or to record context switches if stacks are not permitted. */
 static void add_offcpu_streams(struct streams *streams, uint32_t index,
                                const struct perf_features *features, struct plan_event *event)
 {
@@ -322,8 +322,9 @@ static void list_streams(struct streams *streams, struct plan *plan,
         }
     }
 
-    /* The deferred stream also requests task records, because the kernel sends no side-band records
-     * at all to a CPU-wide event unless it requests one of the older kinds. */
+    /* The stream of deferred callchains also requests fork and exit records, because the kernel
+     * sends no side-band records at all to a CPU-wide event that requests none of the older
+     * kinds. */
     struct perf_event_attr attr = perf_dummy_attr();
     attr.sample_type = PERF_SAMPLE_TID | PERF_SAMPLE_TIME;
     attr.sample_id_all = attr.task = true;
@@ -418,7 +419,7 @@ bool streams_follow_cpus(struct streams *streams)
         }
         if (!streams->has_warned)
             log_warning("CPU %d came online: %s; trying again", *cpu, err.text);
-        map_remove(&streams->cpu_generations, MAP_KEY(0, *cpu)); /* The CPU counts as new again. */
+        map_remove(&streams->cpu_generations, MAP_KEY(0, *cpu)); /* Retry on the next call. */
         has_failed = true;
     }
     streams->has_warned = has_failed;

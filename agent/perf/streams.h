@@ -31,13 +31,13 @@ struct stream {
     enum stream_kind kind;
     /* The stream has no rings of its own, and writes to those of the stream at owner_index. */
     bool shares_rings;
-    bool is_standby; /* The stream stays disabled until the switch budget enables it. */
+    bool is_standby; /* It stays disabled until switch_budget_choose picks its period. */
     size_t owner_index;
     ARRAY(struct ring) rings;
     size_t ring_bytes;
     ARRAY(struct stream_writer) writers;
     uint32_t event_index;
-    bool is_exact; /* This is the second stream of an event with a rate budget. */
+    bool is_exact; /* It is the period-1 stream of an event that also has a rate-limited one. */
     bool is_muted; /* The sampler discards the stream's samples. */
     bool is_enabled;
     uint64_t reported_lost; /* The number of lost records that LOST records have reported. */
@@ -49,7 +49,7 @@ struct streams {
     /* The first streams correspond to the plan's events, in order. The metadata stream is last. */
     ARRAY(struct stream) all;
     const struct target *target;
-    struct map cpu_generations; /* See cpus_list_new. */
+    struct map cpu_generations; /* Tells which CPUs have come online. See cpus_list_new. */
     bool has_warned;            /* A warning about a CPU that cannot be sampled has been logged. */
 };
 
@@ -58,7 +58,7 @@ void streams_raise_limits(void);
 
 /* Opens all events in a disabled state. Events on a command enable themselves when it calls exec.
  * The plan's events are first adapted to the kernel with perf_adapt_event. If the rings turn out
- * too small for the plan's stack copies, the streams copy less. Borrows the plan and the target. */
+ * too small, samples copy less of the stack than the plan asks. Borrows the plan and the target. */
 bool streams_open(struct streams *streams, struct plan *plan, const struct target *target,
                   const struct perf_features *features, struct error *err);
 void streams_deinit(struct streams *streams);

@@ -51,6 +51,6 @@ void cpus_deinit(struct cpus *cpus);
 void cpus_parse(const char *text, struct cpus *cpus);
 /* Appends the CPUs in a state that sysfs lists: "online", or "present" to include offline ones. */
 void cpus_list(const char *state, struct cpus *cpus);
-/* Appends the CPUs that have come online since the last call. known starts empty, and maps
- * MAP_KEY(0, cpu) to a number that changes each time the CPU comes online. */
+/* Appends the CPUs that have come online since the last call. The map `known` starts empty, and
+ * maps MAP_KEY(0, cpu) to a number that changes each time the CPU comes online. */
 void cpus_list_new(struct map *known, struct cpus *new_cpus);

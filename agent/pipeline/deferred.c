@@ -2,22 +2,24 @@
 
 #include "shared/base/clock.h"
 
-/* Waits are checked this often. A chain is kept, or expected after an exit, for this long too. */
+/* Held samples are checked for expiry this often. It is also how long a user callchain is kept
+ * after it arrives, and how long one is still expected after its thread exits. */
 #define SWEEP_INTERVAL_NS (100 * NS_PER_MS)
 
-/* Starts an entry in a wait's samples. The chain, branches, registers and stack follow it. */
+/* The header of each sample in the buffer wait.samples. The sample's callchain, branches, registers
+ * and stack follow it. */
 struct waiting_sample {
     uint32_t event;
     struct record record;
 };
 
-/* The samples of one thread that share a cookie. */
+/* The samples of one thread that wait for the same user callchain, whose id is the cookie. */
 struct wait {
     uint64_t cookie, since_ns;
     struct thread_copy copy;
     struct buffer samples;
-    /* Empty until the chain arrives, and then starts with PERF_CONTEXT_USER. It is kept, because
-     * another sample with this cookie can be taken before the thread returns to user code. */
+    /* The user callchain, starting with PERF_CONTEXT_USER, or empty until it arrives. It is kept,
+     * because a later sample can refer to it before the thread returns to user code. */
     struct buffer chain;
 };
 
@@ -82,7 +84,8 @@ static void end_wait(struct deferred *deferred, struct wait *wait)
     wait_destroy(wait);
 }
 
-/* Ends the old waits. There is one cut-off time for waits without a chain, and one for the rest. */
+/* Emits the samples of old waits, and frees those waits. The cut-off time is with_chain_ns if the
+ * wait's user callchain has arrived, and without_chain_ns if not. */
 static void end_waits(struct deferred *deferred, uint64_t without_chain_ns, uint64_t with_chain_ns)
 {
     AUTO_FREE ARRAY(struct wait *) old = {0};
@@ -100,7 +103,7 @@ void deferred_release_all(struct deferred *deferred)
     end_waits(deferred, UINT64_MAX, UINT64_MAX);
 }
 
-/* Returns the thread's wait for this cookie, and starts one if necessary. */
+/* Returns the thread's wait for the user callchain whose id is cookie. Starts one if necessary. */
 static struct wait *wait_for(struct deferred *deferred, const struct thread *thread,
                              uint64_t cookie, uint64_t time_ns)
 {
@@ -112,7 +115,8 @@ static struct wait *wait_for(struct deferred *deferred, const struct thread *thr
     } else if (wait->cookie == cookie && wait->copy.process.instance == thread->process->instance) {
         return wait;
     }
-    /* A new cookie means that the chain of any earlier samples was lost. */
+    /* The thread has moved on to another user callchain, so any earlier samples have lost
+     * theirs. */
     emit_samples(deferred, wait);
     wait->cookie = cookie;
     wait->since_ns = time_ns;
@@ -124,7 +128,8 @@ static struct wait *wait_for(struct deferred *deferred, const struct thread *thr
 bool deferred_add_sample(struct deferred *deferred, uint32_t event, const struct record *record,
                          const struct thread *thread)
 {
-    /* A deferred chain ends with a marker and the cookie, which are removed here. */
+    /* If the user frames are deferred, the callchain ends with a marker and the id of the record
+     * that will bring them. Both words are removed here. */
     struct cursor chain = record->sample.chain;
     chain.left -= MIN(chain.left, 2 * sizeof(uint64_t));
     struct cursor end = cursor_from(record->sample.chain, chain.left);
@@ -159,7 +164,8 @@ void deferred_add_chain(struct deferred *deferred, const struct record *record,
                         const struct process *process)
 {
     struct wait *wait = find_wait(deferred, record->tid);
-    /* After an exec the chain belongs to the new program, which did not make the sampled call. */
+    /* After an exec the callchain belongs to the new program, and not to the one that was
+     * sampled. */
     if (wait->copy.process.instance != process->instance) {
         end_wait(deferred, wait);
         return;

@@ -5,12 +5,12 @@
 
 #define NEVER UINT64_MAX
 #define FALLBACK_LIFETIME_NS ((uint64_t)(10 * NS_PER_S))
-/* Every long wait is inspected this often, because no record reports the wake-up of a thread that
- * has left the sampled cgroup. */
+/* A thread in a long wait is read through /proc this often, because no record reports the wake-up
+ * of a thread that has left the sampled cgroup. */
 #define RECHECK_INTERVAL_NS ((uint64_t)(30 * NS_PER_S))
-#define SHORT_WAIT_NS ((uint64_t)NS_PER_MS)            /* Shorter waits are never inspected. */
-#define LONG_WAIT_NS ((uint64_t)(50 * NS_PER_MS))      /* Longer waits are inspected first. */
-#define INSPECTION_COST_NS ((uint64_t)(2 * NS_PER_MS)) /* Allows 500 inspections a second. */
+#define SHORT_WAIT_NS ((uint64_t)NS_PER_MS)            /* /proc is not read for shorter waits. */
+#define LONG_WAIT_NS ((uint64_t)(50 * NS_PER_MS))      /* /proc is read first for longer waits. */
+#define INSPECTION_COST_NS ((uint64_t)(2 * NS_PER_MS)) /* Allows reading 500 threads a second. */
 
 enum {
     /* Waits are sorted into classes by their length. The first class ends at 2^14 ns, which is 16
@@ -22,9 +22,9 @@ enum {
     KERNEL_DEAD_OR_ZOMBIE = 0x30,
 };
 
-/* A stack, and the time attributed to it that has not been emitted yet. */
+/* A stack, and the off-CPU time attributed to it that has not been emitted as a sample yet. */
 struct tally {
-    struct buffer stack; /* A packed held sample, or empty. */
+    struct buffer stack; /* A sample as held_sample_pack wrote it, or empty. */
     uint64_t taken_ns;
     uint64_t blocked_ns, runnable_ns;
     bool is_io;
@@ -34,23 +34,24 @@ struct wait {
     bool is_open, was_preempted;
     bool is_uncertain; /* It may have ended without a record. */
     uint64_t start_ns;
-    uint64_t counted_ns;              /* The wait has been added to a tally up to this time. */
+    uint64_t counted_ns;              /* The wait's time up to here is already in a tally. */
     uint64_t woken_ns;                /* NEVER until the thread becomes runnable. */
-    uint64_t inspected_ns, run_count; /* Both are 0 until the wait is inspected. */
-    /* If an inspection showed that the wait is over, this is the time of that inspection. The wait
-     * is dropped unless a record ends it by then. */
+    uint64_t inspected_ns, run_count; /* Both are 0 until the thread is read through /proc. */
+    /* If /proc showed that the wait is over, this is when /proc was read; otherwise NEVER. The wait
+     * is dropped unless a context switch record ends it by then. */
     uint64_t over_by_ns;
 };
 
-/* A thread whose waits are being followed. */
+/* A thread whose off-CPU time is being measured. */
 struct waiter {
     struct thread_copy copy;
     uint32_t kernel_tid; /* The tid outside PID namespaces, which tracepoints use; 0 if unknown. */
     bool has_exited;
     uint64_t seen_ns;
     struct wait wait;
-    struct tally own; /* For the open wait, or for the one that is about to start. */
-    /* Has a tally for each length class of blocking waits, and then the same for preemptions. */
+    struct tally own; /* The stack and time of the current wait, or of the one about to start. */
+    /* The thread's latest stacks, which stand in for waits that have no stack. There is one for
+     * each length class of blocking waits, and then the same for preemptions. */
     struct tally fallbacks[2 * LENGTH_CLASSES];
 };
 
@@ -116,7 +117,8 @@ static void move_time(struct tally *from, struct tally *to)
     from->blocked_ns = from->runnable_ns = 0;
 }
 
-/* Emits the time of finished waits, and drops the fallback stacks taken before keep_from_ns. */
+/* Emits the time of the thread's finished waits. Drops the stacks that are kept to stand in for
+ * missing ones, if they were sampled before keep_from_ns. */
 static void flush_fallbacks(struct offcpu *offcpu, struct waiter *waiter, uint64_t keep_from_ns)
 {
     struct tally unknown = {0};
@@ -168,7 +170,7 @@ static struct waiter *require_waiter(struct offcpu *offcpu, uint32_t pid, uint32
     return waiter;
 }
 
-/* Scrubs a sample and holds it as the stack of the waiter's current wait. */
+/* Scrubs a sample of the program's data, and keeps it as the stack of the thread's current wait. */
 static void hold_stack(struct offcpu *offcpu, struct waiter *waiter,
                        const struct record_sample *sample, uint64_t time_ns)
 {
@@ -200,7 +202,8 @@ static void open_wait(struct waiter *waiter, uint64_t time_ns, bool was_preempte
                                  .over_by_ns = NEVER};
 }
 
-/* Returns the fallback tally for the length that the open wait has at time_ns. */
+/* Returns the tally of this thread's earlier waits that were about as long as its current wait is
+ * at time_ns. */
 static struct tally *fallback_for(struct waiter *waiter, uint64_t time_ns)
 {
     size_t length_class = 0;
@@ -210,7 +213,8 @@ static struct tally *fallback_for(struct waiter *waiter, uint64_t time_ns)
     return &waiter->fallbacks[(waiter->wait.was_preempted ? LENGTH_CLASSES : 0) + length_class];
 }
 
-/* Counts the open wait up to time_ns, in a fallback tally unless its stack or state is known. */
+/* Adds the current wait's time up to time_ns to a tally. That is the wait's own tally if it has a
+ * stack or is known to be I/O, and otherwise the tally of earlier waits of similar length. */
 static void count_wait(struct waiter *waiter, uint64_t time_ns)
 {
     struct wait *wait = &waiter->wait;
@@ -224,12 +228,12 @@ static void count_wait(struct waiter *waiter, uint64_t time_ns)
 static void finish_wait(struct offcpu *offcpu, struct waiter *waiter, uint64_t time_ns)
 {
     struct tally *own = &waiter->own;
-    /* If the wait ended before its inspection, the inspection saw the stack of a later wait. */
+    /* If the wait ended before its stack was read through /proc, that stack is a later wait's. */
     if (own->taken_ns > time_ns)
         close_wait(waiter);
     count_wait(waiter, time_ns);
-    /* The wait's stack becomes the fallback for its length class, and the previous fallback is
-     * emitted. Fallbacks may take only half of the budget, so that open waits always have room. */
+    /* This stack will stand in for later waits of similar length, so the one that did so until now
+     * is emitted. Such stacks may use only half of the memory, to leave room for ongoing waits. */
     if (own->stack.size > 0 && offcpu->stack_bytes < OFFCPU_MAX_STACK_BYTES / 2) {
         struct tally *fallback = fallback_for(waiter, time_ns), former = *fallback;
         if (former.stack.size == 0)
@@ -282,7 +286,7 @@ void offcpu_add_stack(struct offcpu *offcpu, const struct record *record)
         return;
     struct record_sample sample = record->sample;
     if (event->attr.exclude_kernel)
-        sample.ip = 0; /* The scrubber then takes the ip from the user part. */
+        sample.ip = 0; /* scrub_sample then uses the innermost user address as the ip. */
     hold_stack(offcpu, waiter, &sample, record->time_ns);
     waiter->own.is_io = state == KERNEL_UNINTERRUPTIBLE;
 }
@@ -329,8 +333,9 @@ void offcpu_note_gap(struct offcpu *offcpu, uint64_t start_ns, uint64_t end_ns)
         struct waiter *waiter = map_pointer(entry->value);
         if (waiter->has_exited)
             continue;
-        /* A thread that was recently active may have blocked during the gap, but has probably not
-         * waited through all of it. So its wait is counted only from the end of the gap. */
+        /* A thread that was recently active may have blocked while records were being lost, but has
+         * probably not waited through all of that gap. So its wait counts only from the gap's
+         * end. */
         if (!waiter->wait.is_open || elapsed(waiter->wait.start_ns, start_ns) < LONG_WAIT_NS) {
             close_wait(waiter);
             open_wait(waiter, end_ns, false);
@@ -339,7 +344,8 @@ void offcpu_note_gap(struct offcpu *offcpu, uint64_t start_ns, uint64_t end_ns)
     }
 }
 
-/* Holds a snapshot as the open wait's stack, in the form of a sample that the kernel wrote. */
+/* Keeps the registers and stack that were read through /proc as the current wait's stack. They are
+ * first converted into a sample like those that the kernel writes. */
 static void hold_snapshot(struct offcpu *offcpu, struct waiter *waiter,
                           const struct wait_snapshot *snapshot)
 {
@@ -367,8 +373,8 @@ static void hold_snapshot(struct offcpu *offcpu, struct waiter *waiter,
     hold_stack(offcpu, waiter, &sample, snapshot->time_ns);
 }
 
-/* Reads a thread's state from the system. The result is newer than the records added so far, so the
- * records that follow can still show that it belongs to a later wait. */
+/* Reads a waiting thread's state and stack through /proc. The result is newer than the records
+ * added so far, so the records that follow can still show that it belongs to a later wait. */
 static void inspect(struct offcpu *offcpu, struct waiter *waiter)
 {
     struct wait *wait = &waiter->wait;
@@ -382,8 +388,8 @@ static void inspect(struct offcpu *offcpu, struct waiter *waiter)
     wait->run_count = found.run_count;
     wait->is_uncertain = false;
     bool is_blocked = found.state == THREAD_STATE_SLEEP || found.state == THREAD_STATE_IO;
-    /* An uncertain wait continues if the thread is blocked now. Any other wait continues if the
-     * thread has not run since its last inspection. */
+    /* A wait whose end may have gone unrecorded continues if the thread is blocked now. Any other
+     * wait continues if the thread has not run since we last read its state. */
     bool continues = was_uncertain ? is_blocked : !has_run;
     if (found.state == THREAD_STATE_NONE || !continues) {
         wait->over_by_ns = found.time_ns;

@@ -33,10 +33,11 @@ struct offcpu {
     /* Private. */
     struct scrubbed_sample scratch; /* Holds each sample while it is packed or emitted. */
     struct map waiters;             /* By tid. */
-    struct map tids;                /* Maps a kernel_tid to its tid, where the two differ. */
-    bool has_kernel_tids;           /* The agent is in the root PID namespace. */
+    struct map tids;      /* Maps a tid of the root PID namespace to ours, if different. */
+    bool has_kernel_tids; /* The agent is in the root PID namespace. */
     size_t stack_bytes;
-    /* Each inspection advances this time, and inspections pause when it reaches the present. */
+    /* Limits how often threads are read through /proc. Each read advances this time, and reading
+     * pauses when it reaches the present. */
     uint64_t inspection_clock_ns;
 };
 
@@ -45,9 +46,9 @@ void offcpu_deinit(struct offcpu *offcpu);
 /* Adds a thread that may already have been waiting at time_ns, when recording began. */
 void offcpu_adopt(struct offcpu *offcpu, uint32_t pid, uint32_t tid, uint64_t time_ns);
 
-/* These functions need their records in one common time order. They take, in turn: the sample just
- * before a switch out; switches, forks and exits; and samples of sched:sched_wakeup.
- * offcpu_add_switch returns false if it has no room for another thread. */
+/* These three functions need their records in one common time order. offcpu_add_stack takes the
+ * sample just before a switch out. offcpu_add_switch takes switches, forks and exits, and returns
+ * false if it has no room for another thread. offcpu_add_wakeup takes samples of sched_wakeup. */
 void offcpu_add_stack(struct offcpu *offcpu, const struct record *record);
 bool offcpu_add_switch(struct offcpu *offcpu, const struct record *record);
 void offcpu_add_wakeup(struct offcpu *offcpu, const struct record *record);

@@ -8,7 +8,8 @@
 /* A batch of this size ends early, which also keeps it within the wire format's limits. */
 #define FULL_BATCH_BYTES MIB
 /* The first batch covers one second, so that results appear soon. Each later batch is this many
- * times longer, up to the flush interval, because every batch has to repeat its tables. */
+ * times longer, up to the flush interval, because every batch has to repeat its tables of
+ * processes, threads and binaries. */
 #define SPAN_GROWTH 4
 
 struct pipeline {
@@ -104,7 +105,8 @@ struct pipeline *pipeline_create(const struct pipeline_setup *setup)
     pipeline->now_ns = pipeline->opened_ns = setup->start_ns;
     pipeline->start_ms = current_ms(pipeline);
     pipeline->span_s = 1;
-    /* Counting from the Unix time in microseconds makes instance numbers differ between runs. */
+    /* Processes get serial numbers that count from the Unix time in microseconds, so that the
+     * numbers differ between runs of the agent. */
     uint64_t first_instance = (setup->start_ns + (uint64_t)setup->wall_offset_ns) / 1000;
     pipeline->tracker = tracker_create(setup->system, setup->binaries, first_instance);
     pipeline->scrubber =
@@ -159,7 +161,8 @@ static void move_clock(struct pipeline *pipeline, uint64_t time_ns)
 
 void pipeline_advance(struct pipeline *pipeline, uint64_t time_ns)
 {
-    /* Off-CPU time is flushed at the end of every second, so each gets its share of a long wait. */
+    /* Off-CPU time is emitted at the end of every second, so that a long wait is spread over the
+     * seconds that it lasted. */
     while (pipeline->offcpu.event) {
         uint64_t end_ns =
             (uint64_t)((current_second(pipeline) + 1) * NS_PER_S - pipeline->setup.wall_offset_ns);
@@ -186,7 +189,8 @@ void pipeline_skip_to(struct pipeline *pipeline, uint64_t time_ns)
 
 void pipeline_set_wall_offset(struct pipeline *pipeline, int64_t wall_offset_ns)
 {
-    /* Slewing changes both clocks equally, so a smaller difference is only jitter in reading. */
+    /* NTP slews the wall clock and the monotonic clock equally. So a small change in their offset
+     * is only measurement noise, and a large one means that the wall clock was set. */
     if (llabs(wall_offset_ns - pipeline->setup.wall_offset_ns) < NS_PER_S / 2)
         return;
     offcpu_flush(&pipeline->offcpu, pipeline->now_ns);
@@ -258,7 +262,7 @@ void pipeline_add_scheduling(struct pipeline *pipeline, const struct record *rec
         return;
     }
     pipeline_advance(pipeline, record->time_ns);
-    if (record->type == PERF_RECORD_SAMPLE) /* This is a wake-up, and any task may be the waker. */
+    if (record->type == PERF_RECORD_SAMPLE) /* A wake-up, whose pid is that of any waker. */
         offcpu_add_wakeup(&pipeline->offcpu, record);
     else if (has_process(pipeline, record) && record->tid != UINT32_MAX &&
              !offcpu_add_switch(&pipeline->offcpu, record))

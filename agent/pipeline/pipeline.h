@@ -32,19 +32,20 @@ struct pipeline *pipeline_create(const struct pipeline_setup *setup);
 void pipeline_destroy(struct pipeline *pipeline); /* Accepts NULL. */
 DEFINE_OWNED(pipeline)
 
-/* Reads a process that started before sampling began from the system. */
+/* Reads the threads and mappings of a process that started before sampling began, from /proc. */
 void pipeline_load_process(struct pipeline *pipeline, uint32_t pid);
 
-/* Adds a mapping, name, fork, exit or kernel symbol record, or a LOST record that replaces some of
- * those. Other records are ignored. These records may come in any order, but each must come before
- * any sample with a later time. */
+/* Adds a mapping, name, fork, exit or kernel symbol record, or a LOST record which says that some
+ * of those are missing. Other records are ignored. These records may come in any order, but each
+ * must come before any sample with a later time. */
 void pipeline_add_metadata(struct pipeline *pipeline, const struct record *record);
 
 /* Adds a sample. Samples must come in time order. event is an index into the plan's events. */
 void pipeline_add_sample(struct pipeline *pipeline, uint32_t event, const struct record *record);
 /* Adds a deferred user callchain. These records must come in time order with the samples. */
 void pipeline_add_deferred(struct pipeline *pipeline, const struct record *record);
-/* Encodes all deferred samples and off-CPU time that are left. Call this after the last record. */
+/* Adds the samples that still wait for a deferred callchain, and all pending off-CPU time, to the
+ * current batch. Call this after the last record. */
 void pipeline_release_held(struct pipeline *pipeline);
 void pipeline_add_lost(struct pipeline *pipeline, uint32_t event, enum loss_reason reason,
                        uint64_t count);

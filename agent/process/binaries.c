@@ -26,12 +26,13 @@ struct binaries {
     pthread_cond_t hash_finished;
     atomic_bool is_closing;
 
-    /* Caches the ids of files that were read before. Maps a file's version to an index + 1. */
+    /* Caches the ids of files that were read before. Maps version_of a file to 1 + its index in
+     * cached_ids. */
     struct map cached_id_by_version;
     ARRAY(struct binary_id) cached_ids;
 };
 
-/* A binary has at most one job at a time, so the number of binaries bounds the hash queue. */
+/* A file to hash. A binary has at most one job, so the number of binaries bounds the queue. */
 struct hash_job {
     struct work_item item;
     struct binary *binary; /* The job holds a reference. */
@@ -182,7 +183,7 @@ struct search {
     const struct record_mapping *mapping;
     bool is_live;
     /* The remaining fields describe the last file that was checked. */
-    bool needs_hashing; /* If set, the id is provisional. */
+    bool needs_hashing; /* The file has no build-id, so id is a placeholder for its hash. */
     struct binary_id id;
     struct map_key version;
 };
@@ -211,7 +212,7 @@ static int find_file(struct search *search, struct system *system, uint32_t tid)
     return system->open_mapped(system, tid, search->mapping, is_mapped_file, search);
 }
 
-/* Takes ownership of fd. */
+/* Makes fd the file to upload for the binary. Takes ownership of fd. */
 static void attach_file(struct binaries *binaries, struct binary *binary, int fd,
                         struct map_key version)
 {
@@ -332,8 +333,8 @@ struct binary *binaries_find_announced(struct binaries *binaries, const struct b
 {
     HOLD_LOCK(&binaries->mutex);
     struct binary *found = NULL;
-    /* Hashed binaries are filed under provisional ids, so all binaries are searched. Copies of one
-     * file share a hash, and a copy that can still be read is preferred. */
+    /* A binary whose id is a file hash has another key in by_id, so all binaries are searched.
+     * Copies of one file share a hash, and a copy that can still be read is preferred. */
     MAP_EACH (entry, &binaries->by_id) {
         struct binary *binary = map_pointer(entry->value);
         if (binary->was_announced && binary_id_equal(&binary->id, id) &&

@@ -17,7 +17,8 @@ enum binary_id_state {
 
 struct binary {
     enum code_kind kind;
-    /* On a live system, read this only once the binary is announced. See binary_current_id. */
+    /* While sampling live, the hash thread may write this. Read it only after binaries_announce has
+     * returned true, and otherwise use binary_current_id. */
     struct binary_id id;
     char *name;
     /* Set for the running kernel and its modules, whose symbols are listed only on request. */
@@ -31,7 +32,7 @@ struct binary {
     int fd;
     struct map_key file_version;
     int64_t idle_since_ms;
-    struct map_key key; /* Its key in the index, which stays the same when the id changes. */
+    struct map_key key; /* Its key in binaries.by_id, which stays the same when id changes. */
 };
 
 struct binaries *binaries_create(bool may_upload);
@@ -46,17 +47,20 @@ struct binary *binaries_for_mapping(struct binaries *binaries, struct system *sy
 /* Returns the running kernel or one of its modules. */
 struct binary *binaries_for_kernel(struct binaries *binaries, enum code_kind kind,
                                    const struct binary_id *id, const char *name);
-/* Returns the kernel or a module of a recording. Takes over list_fd, its symbol list or -1. */
+/* Returns the kernel or a module of an imported recording. Takes ownership of list_fd, which is a
+ * file that lists its symbols, or -1. */
 struct binary *binaries_for_symbols(struct binaries *binaries, enum code_kind kind,
                                     const struct binary_id *id, const char *name, int list_fd);
 /* Returns a new binary, with a random id, that represents a process's anonymous memory. */
 struct binary *binaries_for_memory(struct binaries *binaries);
-/* Returns a binary that an earlier run of the agent announced, and that may therefore be uploaded.
- * An ELF file is opened by its path, and is used only if it still has the same id. */
+/* Returns a binary that an earlier run of the agent offered to the collector, and that may
+ * therefore be uploaded. An ELF file is opened by its path, and used only if its id is
+ * unchanged. */
 struct binary *binaries_for_earlier_run(struct binaries *binaries, enum code_kind kind,
                                         const struct binary_id *id, const char *name);
 
-/* Gives anonymous memory a symbol list to upload. Takes ownership of fd. */
+/* Sets the file that is uploaded for JIT code or a recorded kernel: a list of its symbols. Takes
+ * ownership of fd. */
 void binaries_attach_symbols(struct binaries *binaries, struct binary *memory, int fd);
 
 /* binary_hold and binary_release accept NULL. */
@@ -84,13 +88,14 @@ void binaries_wait_for_hash(struct binaries *binaries, const struct binary *bina
 /* Returns the binary's id, or a made-up id if its hash is unfinished or has failed. */
 struct binary_id binary_current_id(const struct binary *binary);
 
-/* Returns whether the binary can be uploaded, and if so lets the collector request it. */
+/* Returns whether the binary can be uploaded. If so, marks it as announced, which allows the
+ * collector to request it. */
 bool binaries_announce(struct binaries *binaries, struct binary *binary);
 /* Returns a reference to the announced binary with this id, or NULL. */
 struct binary *binaries_find_announced(struct binaries *binaries, const struct binary_id *id);
 /* Returns a new descriptor for the binary's file, or -1 if the file is gone or was overwritten. */
 int binaries_open(struct binaries *binaries, const struct binary *binary, struct error *err);
 
-/* Deletes the binaries that have had no references for 20 seconds. The delay is for programs that
- * run again, and for late requests. */
+/* Frees the binaries that have had no references for 20 seconds. The delay is for programs that run
+ * again, and for upload requests that come late. */
 void binaries_expire(struct binaries *binaries, int64_t now_ms);

@@ -24,7 +24,8 @@ enum {
     SCHEDULE_LENGTH = 8, /* A CronJob's suffix is the number of minutes since 1970. */
 };
 
-/* Removes the last dash and word if the word has this alphabet and length. Says whether it did. */
+/* Removes a final "-WORD" from name if WORD has this alphabet and length. Returns whether it
+ * did. */
 static bool cut_last_word(char *name, const char *alphabet, size_t shortest, size_t longest)
 {
     char *dash = strrchr(name, '-');
@@ -130,7 +131,8 @@ void cgroup_identify(const char *path, const char *pod_logs_dir, struct workload
         AUTO_FREE char *pod_uid = pod_uid_of(part);
         AUTO_FREE char *container = container_of(part);
         if (pod_uid) {
-            /* Components above a pod describe only the node or its runtime. */
+            /* The path components before a pod's describe only the node or its container
+             * runtime. */
             workload_deinit(out);
             identify_pod(pod_logs_dir, pod_uid, out);
         }

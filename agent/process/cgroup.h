@@ -2,10 +2,12 @@
 #pragma once
 #include "agent/model/workload.h"
 
-/* Returns a copy of the most informative path in /proc/PID/cgroup, or NULL. Overwrites text. */
+/* Takes the text of /proc/PID/cgroup, and overwrites it. Returns a copy of the cgroup path that
+ * best identifies the process's container or service, or NULL. */
 char *cgroup_choose(char *text);
 
-/* Replaces out's contents with a cgroup's workload. pod_logs_dir is normally PODS_LOG_DIR. */
+/* Replaces the contents of out with the service, container and pod that a cgroup path stands for.
+ * pod_logs_dir is normally PODS_LOG_DIR. */
 void cgroup_identify(const char *path, const char *pod_logs_dir, struct workload *out);
 
 /* The kubelet creates a directory named NAMESPACE_POD_UID here before it starts a pod. */

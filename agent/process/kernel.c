@@ -98,7 +98,7 @@ static bool next_module(FILE *modules, struct kernel_module *module)
         if (sscanf(line, "%63s %" SCNu64 " %*s %*s %*s %" SCNx64, module->name, &module->size,
                    &first_addr) == 3 &&
             first_addr != 0) {
-            /* Only root may read where .text is, but that is normally the first address. */
+            /* Only root may read where a module's .text is, but it normally starts the module. */
             AUTO_FREE char *text = file_read_line("/sys/module/%s/sections/.text", module->name);
             uint64_t text_addr = text ? strtoull(text, NULL, 16) : 0;
             module->text_addr = text_addr ? text_addr : first_addr;

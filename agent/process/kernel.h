@@ -19,7 +19,7 @@ struct kernel_map {
 bool kernel_map_init(struct kernel_map *map, struct binaries *binaries);
 void kernel_map_deinit(struct kernel_map *map);
 
-/* Lends the kernel or module at an address and sets the offset within it, or returns NULL. */
+/* Returns the kernel or module at an address (borrowed) or NULL, and sets the offset in it. */
 struct binary *kernel_map_find(struct kernel_map *map, uint64_t runtime_addr, uint64_t *offset);
 
 /* Lists BPF programs and trampolines. Their sizes are unknown. */

@@ -26,7 +26,7 @@ struct live_system {
     struct kernel_map kernel;
     int vdso_fds[2]; /* Copies of the vDSO, for native processes and for 32-bit ones. */
 
-    /* The latest snapshots borrow these fields. */
+    /* The results of read_process and read_wait point into these fields. */
     ARRAY(struct thread_snapshot) threads;
     ARRAY(struct record_mapping) mappings;
     char exe[PATH_MAX];
@@ -87,7 +87,7 @@ static void read_mappings(struct live_system *live, uint32_t tid)
     }
 }
 
-/* A leader that has exited shows no mappings, so they are read through the first live thread. */
+/* A main thread that has exited shows no mappings, so they are read through a live thread. */
 static bool read_process(struct system *system, uint32_t pid, struct process_snapshot *out)
 {
     struct live_system *live = live_of(system);
@@ -137,8 +137,8 @@ static bool read_labels(struct system *system, uint32_t tid, struct labels *out)
 {
     const struct labels *wanted = live_of(system)->environment_labels;
     SCOPED_BUFFER environment = {0};
-    /* The file is also empty during an exec and after an exit, so an empty file counts only if the
-     * process had a program both before and after the read. */
+    /* /proc/PID/environ is also empty during an exec and after an exit. So an empty file is
+     * believed only if the process had a program both before and after the read. */
     bool had_program = procfs_has_program(tid);
     if (!read_proc_file(tid, "environ", &environment) ||
         (environment.size == 0 && !(had_program && procfs_has_program(tid))))
@@ -190,7 +190,8 @@ static int open_mapped(struct system *system, uint32_t tid, const struct record_
         return close_unless_accepted(fcntl(*copy, F_DUPFD_CLOEXEC, 0), check, context);
     }
 
-    /* The first path reaches any file but needs privilege. The last works even after an exit. */
+    /* The paths are tried in order. map_files reaches any mapped file but needs privilege, and only
+     * the plain path works after the process has exited. */
     AUTO_FREE char *by_address =
         string_format("/proc/%u/map_files/%" PRIx64 "-%" PRIx64, tid, mapping->start, mapping->end);
     AUTO_FREE char *in_its_root = string_format("/proc/%u/root%s", tid, mapping->path);
@@ -236,7 +237,7 @@ static void read_wait(struct system *system, uint32_t pid, uint32_t tid, size_t 
         out->sp = take_last_number(call);
     }
     if (out->pc && stack_bytes > 0) {
-        /* Like the kernel's copy, this one ends at the first page that cannot be read. */
+        /* Like the stack copy in a perf sample, this copy ends at the first unreadable page. */
         struct iovec to = {buffer_reserve(&live_of(system)->stack, stack_bytes), stack_bytes};
         struct iovec from = {map_pointer(out->sp), stack_bytes};
         ssize_t copied = process_vm_readv((pid_t)tid, &to, 1, &from, 1, 0);

@@ -10,5 +10,6 @@ DEFINE_OWNED(live_system)
 
 struct system *live_system_interface(struct live_system *live);
 
-/* Locates the kernel's code, which is unknown until then. Fails if its addresses are hidden. */
+/* Finds the addresses of the kernel and its modules, so that kernel frames can be named. Returns
+ * false if the kernel hides them. */
 bool live_system_map_kernel(struct live_system *live);

@@ -12,7 +12,7 @@ struct mapping {
 struct mappings {
     unsigned references;
     ARRAY(struct mapping) list; /* Sorted and disjoint. */
-    size_t widest_gap;          /* The index of the mapping after the widest gap, or 0. */
+    size_t widest_gap;          /* The index of the mapping after the largest hole, or 0. */
 };
 
 struct mappings *mappings_share(struct mappings *mappings);
@@ -31,7 +31,8 @@ static inline const struct mapping *mappings_from(const struct mappings *mapping
 {
     if (!mappings)
         return NULL;
-    /* This binary search has no branches, because the CPU cannot predict them for stack words. */
+    /* This binary search has no branches, because the CPU cannot predict them for the arbitrary
+     * values that are looked up from a stack. */
     const struct mapping *first = mappings->list.items;
     for (size_t count = mappings->list.count; count > 1; count -= count / 2)
         first = first[count / 2 - 1].end <= runtime_addr ? first + count / 2 : first;

@@ -116,7 +116,7 @@ static uint64_t read_stat_field(uint32_t tid, int wanted)
     return field ? strtoull(field, NULL, 10) : 0;
 }
 
-/* An exec sets the start of the code only after it has set up the environment. */
+/* During an exec, the kernel sets the field startcode only after it has set up the environment. */
 bool procfs_has_program(uint32_t tid)
 {
     return read_stat_field(tid, STAT_START_CODE) != 0;
@@ -154,7 +154,7 @@ bool procfs_is_running(uint32_t pid)
         return true;
     SCOPED(pids) tids = {0};
     procfs_list_threads(pid, &tids);
-    /* The leader is read again, because a thread that calls exec replaces an exited leader. */
+    /* The main thread is read again, because a thread that calls exec takes over its tid. */
     return tids.list.count > 1 || (procfs_read_task(pid, pid, &leader) && !leader.has_exited);
 }
 

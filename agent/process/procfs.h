@@ -29,7 +29,8 @@ bool procfs_read_task(uint32_t pid, uint32_t tid, struct task_status *status);
 uint32_t procfs_process_of(uint32_t tid);
 /* Returns false while an exec is still setting up the program, and after the task has exited. */
 bool procfs_has_program(uint32_t tid);
-/* Returns whether the kernel forbids inspecting it, as for a set-user-ID or unreadable program. */
+/* Returns whether the kernel forbids us to inspect the process, as it does for a set-user-ID or
+ * unreadable program. */
 bool procfs_is_protected(uint32_t pid);
 /* Returns whether any thread of the process is still alive. */
 bool procfs_is_running(uint32_t pid);

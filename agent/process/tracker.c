@@ -14,7 +14,8 @@
 #include "shared/base/clock.h"
 
 #define SWEEP_INTERVAL_NS ((uint64_t)NS_PER_S)
-/* A sweep visits every thread, so it is skipped until one in this many threads has exited. */
+/* The search for exited threads visits every thread, so it is skipped until one in this many
+ * threads has exited. */
 #define SWEEP_SHARE 16
 #define EXIT_GRACE_NS ((uint64_t)(2 * NS_PER_S))
 /* Every thread is checked this often for whether it still runs, because an exit is not reported if
@@ -23,7 +24,7 @@
 #define MAX_UNLABELLED 4096
 #define MAX_LOOKAHEAD 64
 
-/* A queued record, with what was read from the system when the record arrived. */
+/* A queued perf record, with what was read from /proc when the record arrived. */
 struct change {
     uint64_t time_ns, order; /* The order of arrival breaks ties in time. */
     uint32_t type;           /* A PERF_RECORD_ value. */
@@ -47,7 +48,7 @@ struct tracker {
     struct map threads;    /* By pid and tid. */
     uint64_t last_instance, last_version;
     uint64_t now_ns, sweep_ns, liveness_check_ns;
-    size_t ended_count; /* Threads waiting to be swept. Some may be counted twice. */
+    size_t ended_count; /* Ended threads that are not deleted yet. Some may be counted twice. */
 };
 
 struct tracker *tracker_create(struct system *system, struct binaries *binaries,
@@ -136,7 +137,8 @@ static void rename_thread(struct tracker *tracker, struct thread *thread, const 
     }
 }
 
-/* Adds a thread. One with the same ids is replaced, and freed last as name may point into it. */
+/* Adds a thread. An old thread with the same pid and tid is replaced. The old one is freed last,
+ * because name may point into it. */
 static struct thread *add_thread(struct tracker *tracker, struct process *process, uint32_t tid,
                                  const char *name)
 {
@@ -172,7 +174,7 @@ static struct process *add_process(struct tracker *tracker, uint32_t pid,
 
 static void set_cgroup(struct tracker *tracker, struct process *process, const char *cgroup)
 {
-    /* The root is ignored, because under cgroup v1 an exiting process appears to be there. */
+    /* A move to the root cgroup is ignored, because cgroup v1 shows an exiting process there. */
     if (!cgroup ||
         (process->cgroup && (strcmp(cgroup, "/") == 0 || strcmp(cgroup, process->cgroup) == 0)))
         return;
@@ -197,7 +199,7 @@ static void set_labels(struct tracker *tracker, struct process *process,
     process->version = ++tracker->last_version;
 }
 
-/* Reads a process's cgroup and labels through a live thread, since the leader may have exited.
+/* Reads a process's cgroup and labels through a live thread, since the main thread may be gone.
  * Labels are read only once, because servers overwrite their environment to set a process title. */
 static void describe(struct tracker *tracker, struct process *process, uint32_t tid)
 {
@@ -252,7 +254,7 @@ struct process *tracker_load(struct tracker *tracker, uint32_t pid)
     return process;
 }
 
-/* Returns the thread. If neither the records nor the system know it, adds an empty one. */
+/* Returns the thread. If neither perf records nor /proc have described it, adds a blank one. */
 static struct thread *require_thread(struct tracker *tracker, uint32_t pid, uint32_t tid)
 {
     struct process *process = find_process(tracker, pid);
@@ -266,7 +268,8 @@ static struct thread *require_thread(struct tracker *tracker, uint32_t pid, uint
 
 static void apply_fork(struct tracker *tracker, const struct change *change)
 {
-    /* A parent outside the agent's PID namespace is unknown, so the child is loaded later. */
+    /* A parent outside the agent's PID namespace is unknown, so the child is read from /proc
+     * later. */
     if (change->parent_pid == 0)
         return;
     const struct thread *creator = require_thread(tracker, change->parent_pid, change->parent_tid);
@@ -313,7 +316,8 @@ static void apply(struct tracker *tracker, const struct change *change)
     } else if (change->type == PERF_RECORD_EXIT && process) {
         end_thread(tracker, find_thread(tracker, process, change->tid));
     } else if (change->type == PERF_RECORD_LOST) {
-        /* Reading every process now would lose more records, so each is read when next sampled. */
+        /* Reading every process from /proc now would take so long that more records would be lost.
+         * So each process is read when it is next sampled. */
         MAP_EACH (entry, &tracker->processes)
             ((struct process *)map_pointer(entry->value))->is_stale = true;
     }

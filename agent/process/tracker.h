@@ -16,7 +16,7 @@ struct process {
 
     /* Private. */
     bool has_labels;
-    bool is_stale; /* Records were lost, so it is read from the system when next sampled. */
+    bool is_stale; /* Records were lost, so it is read from /proc when next sampled. */
     unsigned references;
     uint64_t described_ns;
 };
@@ -35,13 +35,14 @@ struct tracker *tracker_create(struct system *system, struct binaries *binaries,
                                uint64_t first_instance);
 void tracker_destroy(struct tracker *tracker); /* Accepts NULL. */
 
-/* Reads a process from the system, if it still exists there. Returns NULL if it is unknown. */
+/* Reads a process from /proc if it still exists. Returns NULL if it is gone and was never seen. */
 struct process *tracker_load(struct tracker *tracker, uint32_t pid);
 
-/* Queues a record, under the rules of pipeline_add_metadata. */
+/* Queues a mapping, name, fork, exit or LOST record. Records may come in any order, but each must
+ * come before tracker_advance passes its time. */
 void tracker_note(struct tracker *tracker, const struct record *record);
 
-/* Applies the queued changes up to time_ns. Also deletes exited threads from time to time. */
+/* Applies the queued records up to time_ns. Also deletes exited threads from time to time. */
 void tracker_advance(struct tracker *tracker, uint64_t time_ns);
 
 /* Returns the thread, which is never NULL and is valid until the next call to the tracker. Reads

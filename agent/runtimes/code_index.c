@@ -33,8 +33,8 @@ static struct code_function *find_in(const struct code_functions *functions, uin
     return last && last->end > runtime_addr && last->name_offset != DELETED ? last : NULL;
 }
 
-/* Marks the merged functions that a new function overlaps as deleted. Merely hiding them behind the
- * new function would let them reappear when that function is replaced in turn. */
+/* Marks the functions in the main list that a new function overlaps as deleted. Merely hiding them
+ * behind the new function would let them reappear when that function is replaced in turn. */
 static void delete_overlapped(struct code_functions *merged, const struct code_function *added)
 {
     for (size_t i = ARRAY_COUNT_THROUGH(merged->list, added->end - 1); i-- > 0;) {

@@ -29,7 +29,8 @@ struct code_index {
 struct code_name *code_name_create(const char *text, size_t length);
 
 void code_index_deinit(struct code_index *index); /* Leaves a valid empty index. */
-/* Takes over the function's name. A full index starts afresh, as new code is likeliest to run. */
+/* Adds a function, and takes ownership of its name. An index that has max_count functions is
+ * emptied first, because new code is the most likely to run. */
 void code_index_add(struct code_index *index, const struct code_function *function,
                     size_t max_count);
 /* Returns the function at an address, or NULL. It is valid until the index changes. */

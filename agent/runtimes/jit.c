@@ -17,7 +17,8 @@
 #include "shared/base/files.h"
 #include "shared/base/text.h"
 
-/* The sampler must return to its rings soon, so reads are limited. The rest is named late. */
+/* The sampler thread must return to its rings soon, so it reads only this much of a perf map or
+ * jitdump at a time. Addresses that it misses are named when a batch is closed. */
 #define READ_BYTES_FOR_SAMPLE (4 * MIB)
 #define READ_BYTES_FOR_LATE_NAMES (32 * MIB)
 
@@ -32,18 +33,19 @@ enum {
 /* A process that has generated code. */
 struct runtime {
     uint32_t pid;
-    uint64_t instance; /* The process's instance; 0 until it is sampled. */
-    bool has_owner;    /* The next four fields have been read. */
+    uint64_t instance; /* A copy of process.instance, or 0 until the process is sampled. */
+    bool has_owner;    /* read_owner has filled in the next four fields. */
     int tmp_fd;        /* Its /tmp, which stays usable after it exits; -1 if it has none. */
     uint32_t own_pid;  /* The pid that it sees in its own PID namespace. */
     uid_t uid;
-    int64_t started_s; /* Unix time. An older file was left by an earlier process with this pid. */
+    int64_t started_s;   /* Its start in Unix time. Older files belong to an earlier process. */
     uint64_t dump_inode; /* The inode of the jitdump that it mapped last. */
     struct jit_file files[JIT_FORMAT_COUNT];
     uint64_t read_ns; /* When the files were last read. */
     int64_t ended_ms; /* When it was found to have exited, or 0. */
 
-    struct binary *memory; /* The binary under which the addresses in unnamed were sent. */
+    struct binary *memory; /* Stands for the process's anonymous memory in batches. */
+    /* The set of sampled addresses in that memory for which no name was found yet. */
     struct map unnamed;
 };
 
@@ -101,7 +103,8 @@ static uint64_t owned_inode(const struct runtime *runtime, int fd)
     return is_owned ? file.st_ino : 0;
 }
 
-/* Opens the process's perf map. Returns -1 if it has no acceptable map, or if that is open. */
+/* Opens the process's /tmp/perf-PID.map. Returns -1 if the process owns no such file, or if we
+ * already have that file open. */
 static int open_new_map(const struct runtime *runtime)
 {
     char name[32];
@@ -199,8 +202,8 @@ static const struct code_function *find_function(struct runtime *runtime, uint64
     return function ? function : jit_file_find(&runtime->files[JIT_PERF_MAP], runtime_addr);
 }
 
-/* Attaches the runtime to a new instance of its pid. After an exec or a reuse of the pid, this
- * drops the previous program's state, but keeps a jitdump that can be the new program's. */
+/* Ties the JIT state of a pid to the process that has the pid now. After an exec or a reuse of the
+ * pid, this drops the previous program's state, but keeps a jitdump that can be the new one's. */
 static void attach_instance(struct jit *jit, struct runtime *runtime, const struct process *process)
 {
     if (runtime->instance) {
@@ -231,8 +234,8 @@ const struct code_function *jit_find(struct jit *jit, const struct process *proc
         return NULL;
     if (runtime->instance != process->instance)
         attach_instance(jit, runtime, process);
-    /* The files are read again only for a sample that is newer than the last read, which happens
-     * once for each drain of the rings, or when a jitdump's next record is due. */
+    /* The perf map and jitdump are read again only for a sample that is newer than the last read,
+     * which happens once per pass over the rings, or newer than the first unread jitdump record. */
     uint64_t next_ns = runtime->files[JIT_DUMP].next_ns;
     if (time_ns > runtime->read_ns || (next_ns && time_ns >= next_ns))
         read_files(runtime, time_ns, READ_BYTES_FOR_SAMPLE);
@@ -251,7 +254,8 @@ const struct code_function *jit_find(struct jit *jit, const struct process *proc
     return NULL;
 }
 
-/* Returns a file that lists the symbols of the unnamed addresses that now have one, or -1. */
+/* Returns a temporary file with the symbols of the sampled addresses that had no name but now have
+ * one. Returns -1 if there are none. */
 static int list_late_names(struct runtime *runtime)
 {
     SCOPED(map) listed = {0};

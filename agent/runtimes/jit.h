@@ -13,7 +13,7 @@
 struct jit {
     struct system *system;
     struct binaries *binaries;
-    struct map runtimes; /* By pid. */
+    struct map runtimes; /* The processes that have generated code, by pid. */
     size_t unnamed_count;
 };
 
@@ -24,14 +24,15 @@ void jit_deinit(struct jit *jit);
 void jit_note_mapping(struct jit *jit, uint32_t pid, uint32_t tid,
                       const struct record_mapping *mapping);
 
-/* Returns the function at an address at a CLOCK_MONOTONIC time, valid until the next call. If the
- * address has no name, returns NULL and sets *memory to the binary for the process's anonymous
- * memory, or to NULL if there are too many processes to track. */
+/* Returns the JIT function that was at the address at time_ns (CLOCK_MONOTONIC), valid until the
+ * next call. If the address has no name, returns NULL and sets *memory to the binary that stands
+ * for the process's anonymous memory, or to NULL if there are too many processes to track. */
 const struct code_function *jit_find(struct jit *jit, const struct process *process,
                                      uint64_t runtime_addr, uint64_t time_ns,
                                      struct binary **memory);
 
-/* Calls offer with each anonymous memory for which new names were found. Also deletes the processes
- * that have exited. Call this before closing a batch. */
+/* Looks for the names of JIT addresses that were sent without one. For each process that now has
+ * some, calls offer with the binary that stands for its anonymous memory. Also forgets the
+ * processes that have exited. Call this before closing a batch. */
 void jit_offer_late_names(struct jit *jit, void (*offer)(void *context, struct binary *memory),
                           void *context);

@@ -48,8 +48,8 @@ static bool read_hex(char **at, uint64_t *value)
     return isxdigit((unsigned char)*start) && isblank((unsigned char)**at);
 }
 
-/* Parses lines of the form "START SIZE NAME", and returns the number of bytes consumed. An
- * unfinished line is left for the next read, unless it fills the whole block. */
+/* Parses a perf map's lines, "START SIZE NAME", and returns the number of bytes consumed. An
+ * unfinished line is left for the next read, unless it fills the whole buffer. */
 static size_t parse_map_lines(struct jit_file *file, char *block, size_t size)
 {
     char *line = block;
@@ -89,8 +89,8 @@ static void parse_dump_record(struct jit_file *file, uint32_t id, struct cursor 
         add_function(file, new_start, size, moved->name_offset);
 }
 
-/* Parses complete records, and returns the number of bytes consumed. That can exceed the block,
- * because the machine code in a record is skipped without being read. */
+/* Parses complete jitdump records, and returns how far to advance in the file. That can be past the
+ * bytes that were read, because the machine code in a record is skipped. */
 static uint64_t parse_dump_records(struct jit_file *file, struct cursor block, uint64_t file_size,
                                    uint64_t until_ns, uint64_t now_ns)
 {

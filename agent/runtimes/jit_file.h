@@ -18,7 +18,7 @@ struct jit_file {
 
     /* Private. */
     uint64_t position;
-    uint64_t tail_hash; /* Covers the bytes before position, to detect a rewritten file. */
+    uint64_t tail_hash; /* A hash of the bytes just before position, to detect a rewritten file. */
     bool is_timed;      /* The jitdump's timestamps are clock times and not CPU counter values. */
 };
 
@@ -27,7 +27,7 @@ void jit_file_deinit(struct jit_file *file);
 
 /* Reads up to about max_bytes more of the file. A file that was rewritten is read again from its
  * start. In a jitdump, reading stops at the first record after until_ns. A timestamp after now_ns
- * must come from another clock, and does not stop it. */
+ * must come from another clock, so reading does not stop there. */
 void jit_file_read(struct jit_file *file, uint64_t until_ns, uint64_t now_ns, size_t max_bytes);
 
 /* Returns the function at an address, with its name, or NULL. It is valid until the next read. */

@@ -4,10 +4,10 @@
 
 enum {
     MAX_FUNCTIONS = 1 << 15,
-    /* A listing has no sizes, so a listed function ends at the next one or after this length. */
+    /* /proc/kallsyms gives no sizes, so a function ends at the next one or after this length. */
     LISTED_REACH_BYTES = 32 << 10,
-    /* The interval between listings doubles within these limits, because a listing takes a tenth of
-     * a second and some addresses never appear in one. */
+    /* The interval between reads of /proc/kallsyms doubles within these limits, because a read
+     * takes a tenth of a second and some addresses never appear in that file. */
     FIRST_INTERVAL_MS = 1000,
     LONGEST_INTERVAL_MS = 10 * 60 * 1000,
 };
@@ -41,7 +41,8 @@ const struct code_function *kernel_functions_find(struct kernel_functions *funct
         clock_monotonic_ms() < functions->next_listing_ms)
         return found;
 
-    /* Every listed function is added. One that is already known keeps its exact size. */
+    /* Every generated function in /proc/kallsyms is added. One that a perf record has already
+     * described keeps its exact size. */
     struct code_functions listed = {0};
     system->list_kernel_functions(collect, &listed);
     ARRAY_SORT(listed.list, sorted_compare);

@@ -21,8 +21,8 @@ bool route_advance(struct route *route);
 /* Goes back to the first name, and frees all of the route's memory. */
 void route_restart(struct route *route);
 
-/* These two resolve the current name again. They return whether there is a collector that this host
- * prefers to the current one, and whether there is any other collector at all. */
+/* These two look up the current collector's name in DNS again. route_has_better returns whether
+ * this host prefers another collector, and route_has_other whether there is any other at all. */
 bool route_has_better(const struct route *route);
 bool route_has_other(const struct route *route);
 

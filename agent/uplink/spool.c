@@ -23,22 +23,23 @@
 #include "shared/base/thread.h"
 #include "shared/wire/framing.h"
 
-/* When the inbox exceeds this size, spool_add flushes it on the caller's thread. */
+/* When this many bytes of new batches await spool_flush, spool_add calls that function itself. */
 #define INBOX_BYTES (4 * MIB)
 
 struct entry {
     TAILQ_ENTRY(entry) link;
     struct batch *batch; /* The body is freed once the batch is on disk. */
     struct spool_slot slot;
-    bool is_saved; /* If false, the slot has no file, or an older version of the batch. */
+    bool is_saved; /* If false, the batch has no file, or its file is out of date. */
     bool is_in_flight;
     /* A disk error prevented sending. spool_rewind and spool_expire_stranded allow a retry. */
     bool is_postponed;
-    /* The batch's store never came back, so its tombstone may go to any store. */
+    /* The database that the batch was sent to never came back. The batch is now only a count of
+     * lost samples, which may go to any database. */
     bool may_go_to_any_store;
-    int64_t stranded_since_ms; /* 0 if the batch is not stranded. */
-    /* The samples that were counted as dropped after the batch had been sent. If the store calls
-     * the tombstone a duplicate, it had the samples, and they are subtracted again. */
+    int64_t stranded_since_ms; /* Since when its database has been out of reach, or 0. */
+    /* The samples that we counted as dropped after the batch had been sent. If the collector calls
+     * the report of that loss a duplicate, it had stored them, and we take the count back. */
     uint64_t maybe_stored_samples;
 };
 
@@ -198,7 +199,8 @@ static uint64_t count_as_dropped(struct spool *spool, const struct batch *batch)
     return count;
 }
 
-/* Replaces the entry's batch with a tombstone. On a full disk, the old file is deleted first. */
+/* Replaces the entry's batch with a tombstone, which holds only the count of its lost samples. On a
+ * full disk, the old file is deleted to make room for the tombstone's. */
 static void drop_batch(struct spool *spool, struct entry *entry, enum loss_reason reason)
 {
     uint64_t count = count_as_dropped(spool, entry->batch);
@@ -208,8 +210,9 @@ static void drop_batch(struct spool *spool, struct entry *entry, enum loss_reaso
         save(spool, entry);
 }
 
-/* Adds an entry's counts to an earlier tombstone, and removes the entry. Returns false and changes
- * nothing if the merged tombstone cannot be written and the entry's file cannot be deleted. */
+/* Adds an entry's samples to the losses that an earlier entry, a tombstone, reports. Then removes
+ * the entry. Returns false and changes nothing if the merged tombstone cannot be written and the
+ * entry's file cannot be deleted. */
 static bool merge_into_tombstone(struct spool *spool, struct entry *tombstone, struct entry *entry)
 {
     OWNED(batch) merged = batch_tombstone(tombstone->batch, LOSS_SPOOL_FULL, entry->batch);
@@ -229,7 +232,8 @@ static bool merge_into_tombstone(struct spool *spool, struct entry *tombstone, s
     return true;
 }
 
-/* Drops an entry for lack of space. The entry is freed if an earlier tombstone can absorb it. */
+/* Drops a batch for lack of space. The entry is freed if an earlier entry that only counts lost
+ * samples can count these too. */
 static void evict(struct spool *spool, struct entry *entry)
 {
     struct entry *earlier = entry->slot.is_pinned ? entry : TAILQ_FIRST(&spool->queue);
@@ -240,8 +244,9 @@ static void evict(struct spool *spool, struct entry *entry)
         drop_batch(spool, entry, LOSS_SPOOL_FULL);
 }
 
-/* Evicts the oldest pinned, or the oldest unpinned, batches until there is room for this many
- * bytes. If only the memory limit is exceeded, batches that are on disk are spared. */
+/* Drops the oldest batches until there is room for this many bytes. It drops only batches that were
+ * sent before if pinned is set, and only unsent ones otherwise. If only the memory limit is
+ * exceeded, batches that are on disk are spared. */
 static void make_room(struct spool *spool, bool pinned, size_t bytes)
 {
     for (EACH_ENTRY(entry, spool)) {
@@ -269,7 +274,8 @@ void spool_flush(struct spool *spool)
     ARRAY_EACH (batch, inbox.batches) {
         if (TAILQ_EMPTY(&spool->queue))
             spool->is_overflowing = false;
-        /* Pinned batches are evicted last, because their tombstones cannot be merged. */
+        /* Batches that were sent before are dropped last, because each needs its own entry to
+         * report the loss, while unsent batches can share one. */
         make_room(spool, false, bytes_of(spool, *batch));
         make_room(spool, true, bytes_of(spool, *batch));
         append_new(spool, *batch);
@@ -345,8 +351,8 @@ static bool is_stranded(const struct entry *entry, const struct wire_uuid *store
            !wire_uuid_equal(&entry->slot.store, store);
 }
 
-/* Copies the entry's body from memory or from its file. If the file is damaged, the entry becomes a
- * tombstone. Returns false if the file cannot be read now but may be readable later. */
+/* Copies the batch's body from memory or from its file. If the file is damaged, the batch becomes a
+ * count of lost samples. Returns false if the file cannot be read now but may be readable later. */
 static bool fetch_body(struct spool *spool, struct entry *entry, struct buffer *body)
 {
     if (!entry->batch->body.size) {
@@ -369,8 +375,9 @@ static bool fetch_body(struct spool *spool, struct entry *entry, struct buffer *
     return true;
 }
 
-/* Pins the entry to a store. If its file cannot be renamed, the file is deleted and the batch is
- * kept in memory, because a later run could otherwise send the file to another store. */
+/* Records that the batch may go only to this collector's database, by renaming its file. If that
+ * fails, the file is deleted and the batch is kept in memory, because a later run could otherwise
+ * send the file to another database. */
 static bool pin(struct spool *spool, struct entry *entry, const struct wire_uuid *store,
                 const struct buffer *body)
 {
@@ -426,7 +433,8 @@ bool spool_acknowledge(struct spool *spool, const struct batch_id *id, enum wire
     } else if (status == WIRE_ACK_REFUSED && entry->batch->is_tombstone) {
         spool->status.refused_tombstones++;
     } else if (status == WIRE_ACK_REFUSED && entry->batch->has_own_run) {
-        /* A tombstone would make the next import of this recording look like a duplicate. */
+        /* No loss is reported for an imported batch. The report would have the batch's id, and so
+         * make the next import of this recording look like a duplicate. */
         count_as_dropped(spool, entry->batch);
     } else if (status == WIRE_ACK_REFUSED) {
         drop_batch(spool, entry, LOSS_REFUSED);
@@ -449,8 +457,8 @@ void spool_rewind(struct spool *spool)
 {
     HOLD_LOCK(&spool->mutex);
     for (EACH_ENTRY(entry, spool)) {
-        /* The tombstone itself may have been stored now, so a later "duplicate" no longer proves
-         * that the store has the original samples. */
+        /* If this entry reports dropped samples, the report itself may have been stored now. So a
+         * later "duplicate" no longer proves that the collector has the original samples. */
         if (entry->is_in_flight)
             entry->maybe_stored_samples = 0;
         entry->is_in_flight = entry->is_postponed = false;

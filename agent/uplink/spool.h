@@ -18,14 +18,14 @@ DEFINE_OWNED(spool)
 bool spool_use_directory(struct spool *spool, const char *path, struct binaries *binaries,
                          struct error *err);
 
-/* Takes ownership of a batch. In a spool with a directory, the batch normally waits in an inbox
- * until spool_flush, so that the caller does not wait for the disk. */
+/* Takes ownership of a batch. In a spool with a directory, the batch normally stays in memory until
+ * spool_flush, so that the caller does not wait for the disk. */
 void spool_add(struct spool *spool, struct batch *batch);
-/* Moves the batches in the inbox into the queue, and writes them to disk. If the spool is full, the
- * oldest batches are dropped and counted as lost. The newest batch is always kept. */
+/* Queues the batches that spool_add has received, and writes them to disk. If the spool is full,
+ * the oldest batches are dropped and counted as lost. The newest batch is always kept. */
 void spool_flush(struct spool *spool);
 /* Tries once more to write the batches that are only in memory. If the disk still rejects them, it
- * writes their counts as losses, in space that was reserved for this. */
+ * writes only how many samples were lost, in disk space that was reserved for this. */
 void spool_save_before_exit(struct spool *spool);
 
 /* Takes ownership of an imported batch, and blocks until there is room, because a recording can be
@@ -33,8 +33,9 @@ void spool_save_before_exit(struct spool *spool);
 void spool_add_when_room(struct spool *spool, struct batch *batch);
 void spool_stop_waiting(struct spool *spool);
 
-/* Copies the oldest batch that is ready for this store into id and body, and marks it as in flight.
- * The batch is pinned, so it can then go to no other store. Returns false if there is none. */
+/* Copies the oldest batch that may be sent to this store (a collector's database) into id and body,
+ * and marks it as in flight. The batch is then pinned: it can go to no other store. Returns false
+ * if there is no such batch. */
 bool spool_next(struct spool *spool, const struct wire_uuid *store, struct batch_id *id,
                 struct buffer *body);
 /* Handles a collector's acknowledgement. Returns false if no batch with this id is in flight. */
@@ -43,10 +44,11 @@ bool spool_acknowledge(struct spool *spool, const struct batch_id *id, enum wire
 uint64_t spool_oldest_in_flight(struct spool *spool);
 /* Marks all the batches in flight as unsent, so that spool_next returns them again. */
 void spool_rewind(struct spool *spool);
-/* Returns whether any batch is pinned to this store. */
+/* Returns whether any batch was sent to this collector's database and is still unacknowledged. */
 bool spool_awaits_store(struct spool *spool, const struct wire_uuid *store);
-/* Returns how many batches are stranded, which means pinned to a store other than this one. A batch
- * that calls have found stranded for timeout_ms becomes a tombstone, which may go to any store. */
+/* Returns how many batches are stranded: they were sent to another collector's database, which has
+ * not acknowledged them. Once calls have found a live batch stranded for timeout_ms, it is replaced
+ * by a count of its lost samples (a tombstone), which may go to any database. */
 size_t spool_expire_stranded(struct spool *spool, const struct wire_uuid *store, int64_t now_ms,
                              int64_t timeout_ms);
 
@@ -57,7 +59,7 @@ struct spool_status {
     size_t unsaved_batches;
     uint64_t unsaved_samples;
     uint64_t dropped_samples;  /* All the samples of this run that have been dropped. */
-    size_t refused_tombstones; /* A collector refused these, so no database has their counts. */
+    size_t refused_tombstones; /* Refused reports of dropped samples, which no database counts. */
 };
 
 struct spool_status spool_status(struct spool *spool);

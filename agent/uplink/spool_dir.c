@@ -142,7 +142,8 @@ static void read_announced(struct document *doc, struct batch *batch, struct bin
     }
 }
 
-/* Reads a slot's batch without its body. The batch holds the binaries that it announced. */
+/* Reads everything about a batch from its file, except the body. The batch gets references to the
+ * binaries that it offers for upload. */
 static bool read_ledger(const char *path, struct spool_slot *slot, struct binaries *binaries,
                         struct batch *batch, struct error *err)
 {
@@ -150,7 +151,7 @@ static bool read_ledger(const char *path, struct spool_slot *slot, struct binari
     struct stat file;
     if (fd < 0 || fstat(fd, &file) != 0)
         return error_errno(err, "opening it");
-    /* A ledger names files that may be uploaded, so one written by another user is not trusted. */
+    /* A batch's file names binaries that we may upload, so another user's file is not trusted. */
     if (file.st_uid != geteuid())
         return error_set(err, ERROR_USAGE, "it belongs to another user");
     slot->file_bytes = spool_dir_footprint((size_t)file.st_size);
@@ -284,11 +285,11 @@ uint64_t spool_dir_load(struct spool_dir *dir, struct binaries *binaries,
             unlinkat(dir->fd, file->d_name, 0);
     }
     ARRAY_SORT(slots, sorted_compare);
-    /* An agent may have been killed after it pinned a batch, but before it synced the directory. */
+    /* An earlier agent may have been killed after it renamed a file, but before it synced. */
     fsync(dir->fd);
     claim_reserve(dir, &(struct error){0});
 
-    SCOPED(map) absorbed = {0}; /* The ids of batches that were merged into a tombstone. */
+    SCOPED(map) absorbed = {0}; /* The batches whose loss another file already reports. */
     ARRAY_EACH (slot, slots) {
         OWNED(batch) batch = load_slot(dir, slot, binaries);
         if (batch && map_get(&absorbed, map_key_of_bytes(&batch->id, sizeof batch->id))) {
@@ -358,8 +359,8 @@ bool spool_dir_remove(struct spool_dir *dir, struct spool_slot *slot)
     AUTO_FREE char *path = path_of(dir, slot);
     if (unlink(path) != 0 && errno != ENOENT)
         return false;
-    /* Deleting a pinned file needs no sync. If a power cut brings the file back, it goes to the
-     * same store, which ignores it as a duplicate. */
+    /* Deleting the file of a batch that was sent needs no sync. If a power cut brings the file
+     * back, it goes to the same database, which ignores it as a duplicate. */
     if (!slot->is_pinned)
         fsync(dir->fd);
     slot->file_bytes = 0;

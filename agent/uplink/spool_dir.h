@@ -3,13 +3,14 @@
 #pragma once
 #include "agent/encode/batch.h"
 
-/* Identifies a batch's file. The position and the pin make up the file's name, so a batch can be
- * pinned by a rename, even on a full disk. */
+/* Identifies a batch's file. A batch is pinned once it has been sent to a collector's database, and
+ * may then go to no other. The file's name consists of the position and that database's id, so
+ * pinning is a rename, which works even on a full disk. */
 struct spool_slot {
     uint64_t position; /* Later batches have higher positions. */
     bool is_pinned;
-    struct wire_uuid store; /* The store that the batch is pinned to. */
-    size_t file_bytes;      /* Rounded up to whole blocks, or 0 if there is no file. */
+    struct wire_uuid store; /* The id of the database that the batch is pinned to. */
+    size_t file_bytes;      /* Rounded up to whole disk blocks, or 0 if there is no file. */
 };
 
 struct spool;
@@ -17,7 +18,7 @@ struct spool;
 /* A zeroed struct means that the spool has no directory. */
 struct spool_dir {
     char *path;
-    int fd; /* The descriptor holds the lock. */
+    int fd; /* The open directory, on which we hold a flock. */
     bool has_reserve;
 };
 
@@ -32,14 +33,15 @@ uint64_t spool_dir_load(struct spool_dir *dir, struct binaries *binaries,
                         void (*take)(struct spool *, struct batch *, struct spool_slot),
                         struct spool *spool);
 
-/* Writes or replaces the slot's file, and syncs it. A tombstone may use the reserved disk space. */
+/* Writes or replaces the batch's file, and syncs it. A batch that only counts lost samples may use
+ * the disk space that is reserved for that. */
 bool spool_dir_write(struct spool_dir *dir, struct spool_slot *slot, const struct batch *batch,
                      struct error *err);
 /* Replaces the contents of body with the body in the slot's file. */
 bool spool_dir_read_body(const struct spool_dir *dir, const struct spool_slot *slot,
                          struct buffer *body, struct error *err);
 
-/* These two also accept a slot that has no file, even without a directory. */
+/* These two also succeed for a batch that has no file, even if the spool has no directory. */
 bool spool_dir_pin(struct spool_dir *dir, struct spool_slot *slot, const struct wire_uuid *store,
                    struct error *err);
 bool spool_dir_remove(struct spool_dir *dir, struct spool_slot *slot);

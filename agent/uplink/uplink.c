@@ -42,7 +42,8 @@ enum {
     STRANDED_TIMEOUT_MS = 10 * 60 * 1000,
     FIRST_REBALANCE_PAUSE_MS = 4000,
     MAX_REBALANCE_PAUSE_MS = 5 * 60 * 1000,
-    /* The uplink is not idle this soon after input, since an ACK may be followed by a WANT. */
+    /* The uplink does not count as idle this soon after a message, because the collector may follow
+     * an acknowledgement with a request for a binary. */
     QUIET_MS = 250,
 };
 
@@ -50,14 +51,15 @@ struct uplink {
     struct uplink_setup setup;
     struct uploads *uploads;
     struct event *wake, *retry_timer, *ping_timer, *spool_timer, *rebalance_timer;
-    struct uplink_status status; /* uplink_status fills in the fields that are kept elsewhere. */
+    struct uplink_status status; /* The function uplink_status adds the fields kept elsewhere. */
 
     /* These fields are for finding a collector. */
     struct route route;
     int64_t backoff_ms, max_backoff_ms;
     struct error problem, last_cause;
     bool has_warned, is_hurried;
-    /* The uplink is looking for the store of stranded batches, and skips other collectors. */
+    /* The uplink is looking for the collector whose database has left batches unacknowledged, and
+     * skips other collectors. */
     bool is_searching;
     int64_t next_search_ms, search_pause_ms, rebalance_pause_ms;
 
@@ -120,7 +122,8 @@ static void end_search(struct uplink *uplink)
     uplink->next_search_ms = clock_monotonic_ms() + uplink->search_pause_ms;
 }
 
-/* Continues a search at the next address. After the last one, the agent uses any collector. */
+/* Tries the next address in the search for the database that left batches unacknowledged. After the
+ * last address, the agent uses any collector. */
 static void continue_search(struct uplink *uplink)
 {
     close_connection(uplink);
@@ -130,7 +133,7 @@ static void continue_search(struct uplink *uplink)
 }
 
 /* Closes the connection and schedules the next attempt. After a failed attempt, the next address is
- * tried at once. After the last address or a lost connection, the route restarts with a backoff. */
+ * tried at once. After the last address or a lost connection, the first follows after a backoff. */
 static void fail_over(struct uplink *uplink, const char *reason)
 {
     error_set(&uplink->problem, ERROR_SYSTEM, "%s: %s", route_name(&uplink->route), reason);
@@ -398,7 +401,8 @@ static bool is_idle(const struct uplink *uplink)
            uploads_pending(uplink->uploads) == 0;
 }
 
-/* Moves to a collector that this host prefers, which evens out the load after one has started. */
+/* Moves to a collector that this host prefers, which evens out the load after a collector
+ * starts. */
 static void on_rebalance(evutil_socket_t fd, short what, void *context)
 {
     (void)fd, (void)what;
@@ -416,7 +420,8 @@ static void on_rebalance(evutil_socket_t fd, short what, void *context)
         start_timer(uplink->rebalance_timer, jittered(uplink->rebalance_pause_ms));
 }
 
-/* Runs once a second while the spool has batches, to handle those that are stranded or overdue. */
+/* Runs once a second while the spool has batches. It handles those that are still unacknowledged,
+ * whether they were sent to this collector's database or to another. */
 static void on_spool_timer(evutil_socket_t fd, short what, void *context)
 {
     (void)fd, (void)what;
@@ -427,7 +432,7 @@ static void on_spool_timer(evutil_socket_t fd, short what, void *context)
     resend_if_overdue(uplink, now_ms);
     fill_output(uplink);
 
-    /* The store of the stranded batches may have come back at any address. */
+    /* The database that these batches were sent to may have come back at any address. */
     if (stranded == 0) {
         uplink->search_pause_ms = 0;
     } else if (now_ms >= uplink->next_search_ms && is_idle(uplink)) {

@@ -10,7 +10,7 @@
 /* The uplink borrows everything that this struct points to. */
 struct uplink_setup {
     struct event_base *base;
-    struct route route; /* Only its names, which must be well-formed, and its host are set. */
+    struct route route; /* The collectors to try. Set only well-formed names and the host. */
     struct credentials *credentials;
     struct spool *spool;
     struct binaries *binaries;
@@ -24,7 +24,7 @@ struct uplink_status {
     uint64_t batch_bytes, binary_bytes;
     size_t pending_uploads;
     uint64_t stored_batches, duplicate_batches;
-    bool has_tried_all;  /* The last attempt failed for every collector. */
+    bool has_tried_all;  /* An outage has been logged since the last connection. */
     const char *problem; /* Why the uplink is not connected, or "" if it is. */
 };
 

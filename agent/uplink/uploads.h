@@ -1,5 +1,5 @@
 /* Uploads the binaries that a collector requests, one file at a time. It sends only binaries that a
- * batch has announced. Use it from one thread at a time. */
+ * batch has listed as available. Use it from one thread at a time. */
 #pragma once
 #include <event2/buffer.h>
 #include <zstd.h>
