@@ -10,6 +10,7 @@
 #include <sys/stat.h>
 
 #include "shared/base/files.h"
+#include "shared/base/log.h"
 #include "shared/base/text.h"
 #include "shared/base/thread.h"
 #include "shared/wire/framing.h"
@@ -152,6 +153,10 @@ static void run_hash_job(void *context, struct work_item *item)
     bool is_hashed = !binaries->is_closing && binary_id_of_elf(&id, job->fd) &&
                      has_version(job->fd, job->file_version);
     file_close(&job->fd);
+    if (!is_hashed && !binaries->is_closing)
+        log_warning("%s has no build-id, and changed or became unreadable before it could be "
+                    "hashed, so its frames will have no names; link it with --build-id",
+                    job->binary->name);
     HOLD_LOCK(&binaries->mutex);
     if (is_hashed)
         job->binary->id = id;

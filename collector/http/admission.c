@@ -291,8 +291,9 @@ struct admission *admission_create(const struct guard *guard)
     TAILQ_INIT(&admission->unadmitted.members);
     TAILQ_INIT(&admission->admitted.members);
     admission->unadmitted.eviction_reason =
-        "it is the oldest of too many that have not been admitted";
-    admission->admitted.eviction_reason = "of too many admitted ones, it asked longest ago";
+        "too many connections have not been admitted, and this one is the oldest";
+    admission->admitted.eviction_reason =
+        "too many connections are open, and this one has been idle longest";
     return admission;
 }
 

@@ -13,10 +13,11 @@ enum event_unit {
     EVENT_UNIT_BYTES,
 };
 
-/* Says how weights from different times combine. */
+/* Says how weights from different times should combine. Every event that an agent samples is a sum,
+ * and reports and rollups do not average gauges yet. */
 enum event_aggregation {
     EVENT_SUM,   /* They add up, as CPU time does. */
-    EVENT_GAUGE, /* Each is a level, such as memory in use, so they are averaged over time. */
+    EVENT_GAUGE, /* Each is a level, such as memory in use, so their sum means nothing. */
 };
 
 struct event_type {

@@ -10,7 +10,7 @@ void builder_deinit(struct builder *builder)
 {
     ARRAY_FREE(builder->functions);
     map_deinit(&builder->function_numbers);
-    ARRAY_FREE(builder->outer_sites);
+    ARRAY_FREE(builder->outer_frames);
     ARRAY_FREE(builder->first_samples);
     map_deinit(&builder->other_samples);
     ARRAY_FREE(builder->path);
@@ -60,18 +60,18 @@ uint32_t builder_function(struct builder *builder, const struct module *module,
 void builder_add_frame(struct builder *builder, struct built_location *location, uint32_t function,
                        bool is_inlined)
 {
-    uint32_t *known = &builder->functions.items[function].sites[is_inlined];
+    uint32_t *known = &builder->functions.items[function].frames[is_inlined];
     if (*known == 0 || builder_needs_lines(builder)) {
-        ARRAY_PUSH(builder->profile->sites, (struct profile_site){function, is_inlined});
-        *known = (uint32_t)builder->profile->sites.count;
+        ARRAY_PUSH(builder->profile->frames, (struct profile_frame){function, is_inlined});
+        *known = (uint32_t)builder->profile->frames.count;
     }
-    uint32_t site = *known - 1;
+    uint32_t frame = *known - 1;
     location->matches |= builder->functions.items[function].matches;
     if (location->depth == 0) {
-        location->site = site;
-        location->first_outer = (uint32_t)builder->outer_sites.count;
+        location->frame = frame;
+        location->first_outer = (uint32_t)builder->outer_frames.count;
     } else {
-        ARRAY_PUSH(builder->outer_sites, site);
+        ARRAY_PUSH(builder->outer_frames, frame);
     }
     location->depth++;
 }
@@ -80,11 +80,11 @@ void builder_set_line(struct builder *builder, const struct module *module, uint
                       const struct frame *frame)
 {
     struct profile *profile = builder->profile;
-    struct profile_site *site = &profile->sites.items[profile->sites.count - 1];
-    site->file = names_intern(&profile->files, frame->file ? frame->file : "");
-    site->line = frame->line;
-    site->build_id = names_intern(&profile->build_ids, visible_build_id(module));
-    site->address = code_kind_has(module->kind, CODE_IS_NAMED) ? 0 : offset;
+    struct profile_frame *added = &profile->frames.items[profile->frames.count - 1];
+    added->file = names_intern(&profile->files, frame->file ? frame->file : "");
+    added->line = frame->line;
+    added->build_id = names_intern(&profile->build_ids, visible_build_id(module));
+    added->address = code_kind_has(module->kind, CODE_IS_NAMED) ? 0 : offset;
 }
 
 void builder_add_absent_frame(struct builder *builder, struct built_location *location)
@@ -97,29 +97,28 @@ void builder_add_absent_frame(struct builder *builder, struct built_location *lo
         builder_set_line(builder, &module, 0, &(struct frame){0});
 }
 
-static struct built_function *function_at(const struct builder *builder, uint32_t site)
+static struct built_function *function_at(const struct builder *builder, uint32_t frame)
 {
-    return &builder->functions.items[profile_site_function(builder->profile, site)];
+    return &builder->functions.items[profile_frame_function(builder->profile, frame)];
 }
 
-static uint32_t add_node(struct profile *profile, uint32_t parent, uint32_t site,
+static uint32_t add_node(struct profile *profile, uint32_t parent, uint32_t frame,
                          enum stack_ending ending)
 {
-    ARRAY_PUSH(profile->nodes, (struct profile_node){parent, site, ending});
+    ARRAY_PUSH(profile->nodes, (struct profile_node){parent, frame, ending});
     return (uint32_t)profile->nodes.count - 1;
 }
 
-/* Makes the call tree node at this depth of builder->branch hold `site`, a distinct frame. The node
- * that is there is reused if it matches, which is common as a function's addresses share one
- * site. */
-static inline void grow_branch(struct builder *builder, size_t depth, uint32_t site,
+/* Makes the call tree node at this depth of builder->branch hold `frame`. The node that is there is
+ * reused if it matches, which is common because a function's addresses share one frame. */
+static inline void grow_branch(struct builder *builder, size_t depth, uint32_t frame,
                                enum stack_ending ending)
 {
     struct profile *profile = builder->profile;
     uint32_t *branch = builder->branch.items;
-    if (depth < builder->branch.count && profile->nodes.items[branch[depth]].site == site)
+    if (depth < builder->branch.count && profile->nodes.items[branch[depth]].frame == frame)
         return;
-    branch[depth] = add_node(profile, depth ? branch[depth - 1] : 0, site, ending);
+    branch[depth] = add_node(profile, depth ? branch[depth - 1] : 0, frame, ending);
     builder->branch.count = depth + 1;
 }
 
@@ -137,8 +136,8 @@ static uint32_t add_path(struct builder *builder, size_t frames, enum stack_endi
         size_t leaf = level->frames - 1;
         for (size_t i = level->location.depth - 1; i > 0; i--)
             grow_branch(builder, leaf - i,
-                        builder->outer_sites.items[level->location.first_outer + i - 1], ending);
-        grow_branch(builder, leaf, level->location.site, ending);
+                        builder->outer_frames.items[level->location.first_outer + i - 1], ending);
+        grow_branch(builder, leaf, level->location.frame, ending);
     }
     return builder->branch.items[frames - 1];
 }
@@ -155,9 +154,9 @@ static uint32_t add_stack(struct builder *builder, enum stack_ending ending)
         return 0;
     if (request->detail == PROFILE_FUNCTIONS || request->detail == PROFILE_LINES)
         return add_path(builder, last->frames, ending < ENDING_COUNT ? ending : ENDING_UNVERIFIED);
-    struct built_function *leaf = function_at(builder, last->location.site);
+    struct built_function *leaf = function_at(builder, last->location.frame);
     if (!leaf->leaf_stack)
-        leaf->leaf_stack = add_node(builder->profile, 0, last->location.site, ENDING_UNVERIFIED);
+        leaf->leaf_stack = add_node(builder->profile, 0, last->location.frame, ENDING_UNVERIFIED);
     return leaf->leaf_stack;
 }
 
@@ -211,7 +210,7 @@ void builder_add_cost(struct builder *builder, uint32_t group, uint32_t stack, s
         return;
     cost_add(&sums->kept, cost);
     if (builder->request->function &&
-        (function_at(builder, profile->nodes.items[stack].site)->matches & MATCHES_REQUEST))
+        (function_at(builder, profile->nodes.items[stack].frame)->matches & MATCHES_REQUEST))
         cost_add(&sums->self, cost);
     if (builder->request->detail != PROFILE_SUMS)
         cost_add(&sample_of(builder, stack, group)->cost, cost);

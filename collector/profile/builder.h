@@ -26,8 +26,8 @@ struct module {
 /* The frames at one code location, inlined calls included. The caller zeroes it before first
  * use. */
 struct built_location {
-    uint32_t site;        /* The innermost (usually only) frame, as an index in profile->sites. */
-    uint32_t first_outer; /* Where the other frames start in builder->outer_sites. */
+    uint32_t frame;       /* The innermost (usually only) frame, as an index in profile->frames. */
+    uint32_t first_outer; /* Where the other frames start in builder->outer_frames. */
     uint16_t depth;       /* The number of frames. */
     uint16_t matches;     /* The bitwise OR of `matches` over the functions of its frames. */
 };
@@ -39,15 +39,15 @@ struct builder {
 
     /* The builder's notes on each function, at the same index as in profile->functions. */
     ARRAY(struct built_function {
-        /* The function's index in profile->sites plus one (0 if none), when not inlined and
+        /* The function's index in profile->frames plus one (0 if none), when not inlined and
          * inlined. */
-        uint32_t sites[2];
+        uint32_t frames[2];
         uint32_t leaf_stack; /* With PROFILE_LEAVES, the node of all stacks with this leaf. */
         uint16_t matches;    /* A bit each for matching --focus, --ignore and request->function. */
     })
     functions;
     struct map function_numbers; /* Maps a name and a module to the function's index plus one. */
-    ARRAY(uint32_t) outer_sites;
+    ARRAY(uint32_t) outer_frames;
     ARRAY(uint32_t) first_samples; /* For each stack, the index of its first sample plus one. */
     struct map other_samples;      /* Maps a group and a stack to a sample's index plus one. */
 

@@ -36,7 +36,7 @@ void profile_deinit(struct profile *profile)
     names_deinit(&profile->build_ids);
     names_deinit(&profile->group_names);
     ARRAY_FREE(profile->groups);
-    ARRAY_FREE(profile->sites);
+    ARRAY_FREE(profile->frames);
     ARRAY_FREE(profile->functions);
     ARRAY_FREE(profile->nodes);
     ARRAY_FREE(profile->samples);
@@ -72,7 +72,7 @@ uint32_t *profile_match_nodes(const struct profile *profile, const uint32_t *key
     SCOPED(map) children = {0};
     for (uint32_t i = 1; i < profile->nodes.count; i++) {
         const struct profile_node *node = &profile->nodes.items[i];
-        uint64_t *first = map_slot(&children, MAP_KEY(firsts[node->parent], keys[node->site]));
+        uint64_t *first = map_slot(&children, MAP_KEY(firsts[node->parent], keys[node->frame]));
         if (*first == 0)
             *first = i;
         firsts[i] = (uint32_t)*first;
@@ -80,17 +80,16 @@ uint32_t *profile_match_nodes(const struct profile *profile, const uint32_t *key
     return firsts;
 }
 
-void profile_list_frames(const struct profile *profile, uint32_t stack,
-                         struct profile_frames *frames)
+void profile_read_stack(const struct profile *profile, uint32_t stack, struct profile_stack *frames)
 {
-    frames->sites.count = 0;
+    frames->frames.count = 0;
     for (; stack; stack = profile->nodes.items[stack].parent)
-        ARRAY_PUSH(frames->sites, profile->nodes.items[stack].site);
+        ARRAY_PUSH(frames->frames, profile->nodes.items[stack].frame);
 }
 
-void profile_frames_deinit(struct profile_frames *frames)
+void profile_stack_deinit(struct profile_stack *frames)
 {
-    ARRAY_FREE(frames->sites);
+    ARRAY_FREE(frames->frames);
 }
 
 void subtrees_init(struct subtrees *subtrees, const struct profile *profile)

@@ -3,7 +3,7 @@
  *
  * Its tables refer to each other by index:
  *
- *     sample -> node -> site -> function -> name and module
+ *     sample -> node -> frame -> function -> name and module
  *            -> group
  *
  * Use a profile from one thread at a time. */
@@ -33,9 +33,9 @@ static inline int cost_compare(struct cost a, struct cost b)
 /* Says how much of each stack a report needs. A profile with less detail loads faster. */
 enum profile_detail {
     PROFILE_FUNCTIONS, /* Whole stacks of functions. */
-    PROFILE_LINES,     /* Whole stacks, whose sites also have a file, line, address and build-id. */
-    PROFILE_LEAVES,    /* Only the leaf function of each stack. */
-    PROFILE_SUMS,      /* Only the sums of the groups, without any stacks or samples. */
+    PROFILE_LINES,  /* Whole stacks, whose frames also have a file, line, address and build-id. */
+    PROFILE_LEAVES, /* Only the leaf function of each stack. */
+    PROFILE_SUMS,   /* Only the sums of the groups, without any stacks or samples. */
 };
 
 #define PROFILE_MAX_STEPS 10000 /* Roughly the most time steps that a profile can have. */
@@ -78,22 +78,22 @@ struct profile {
         bool is_unnamed; /* Its real name is unknown, so it is called module+0xOFFSET. */
     })
     functions;
-    /* A site is a distinct frame. A function has one site where it is inlined and one where it is
-     * not. With PROFILE_LINES, every frame of every address has a site of its own instead. */
-    ARRAY(struct profile_site {
+    /* The distinct frames. A function has one entry where it is inlined and one where it is not.
+     * With PROFILE_LINES, every frame of every address has an entry of its own instead. */
+    ARRAY(struct profile_frame {
         uint32_t function;
         bool is_inlined;
         /* The other members are set only with PROFILE_LINES. Unknown values are "" or 0. */
         uint32_t file, line, build_id;
         uint64_t address; /* The offset in the module. */
     })
-    sites;
+    frames;
     /* The call tree, in preorder. Node 0 is the root and has no frame. A stack is identified by the
      * node of its leaf. Equal stacks may have different nodes; profile_match_nodes finds them. */
     ARRAY(struct profile_node {
         uint32_t parent;
         /* `ending` says why the stack ends. Stacks with different endings never share a node. */
-        uint32_t site : 28, ending : 4;
+        uint32_t frame : 28, ending : 4;
     })
     nodes;
     ARRAY(struct profile_sample {
@@ -131,22 +131,23 @@ double profile_cores(const struct profile *profile, struct cost cost);
 double profile_percent(const struct profile *profile, struct cost cost);
 
 /* Finds the call tree nodes whose stacks are equal. `keys` has a number for each entry of
- * profile->sites, and frames with the same number count as equal. Returns an array that maps each
+ * profile->frames, and frames with the same number count as equal. Returns an array that maps each
  * node to the first node that equals it. The caller frees the array. */
 uint32_t *profile_match_nodes(const struct profile *profile, const uint32_t *keys);
 
-/* One stack's frames, leaf first, as indexes in profile->sites. Zero it once, and then reuse it. */
-struct profile_frames {
-    ARRAY(uint32_t) sites;
+/* One stack's frames, leaf first, as indexes in profile->frames. Zero it once, and then reuse it.
+ */
+struct profile_stack {
+    ARRAY(uint32_t) frames;
 };
 
-void profile_list_frames(const struct profile *profile, uint32_t stack,
-                         struct profile_frames *frames);
-void profile_frames_deinit(struct profile_frames *frames);
+void profile_read_stack(const struct profile *profile, uint32_t stack,
+                        struct profile_stack *frames);
+void profile_stack_deinit(struct profile_stack *frames);
 
-static inline uint32_t profile_site_function(const struct profile *profile, uint32_t site)
+static inline uint32_t profile_frame_function(const struct profile *profile, uint32_t frame)
 {
-    return profile->sites.items[site].function;
+    return profile->frames.items[frame].function;
 }
 
 static inline const char *profile_function_name(const struct profile *profile, uint32_t function)
@@ -154,9 +155,9 @@ static inline const char *profile_function_name(const struct profile *profile, u
     return names_text(&profile->names, profile->functions.items[function].name);
 }
 
-static inline const char *profile_site_name(const struct profile *profile, uint32_t site)
+static inline const char *profile_frame_name(const struct profile *profile, uint32_t frame)
 {
-    return profile_function_name(profile, profile_site_function(profile, site));
+    return profile_function_name(profile, profile_frame_function(profile, frame));
 }
 
 /* An index that gives the cost of any node's subtree in constant time.

@@ -96,7 +96,7 @@ struct store_job {
             const struct naming *naming;
             size_t naming_count; /* The length of the array `naming`. */
         };
-        const struct companion_record *need;        /* STORE_JOB_COMPANION */
+        const struct companion_record *reference;   /* STORE_JOB_COMPANION */
         const struct forwarding_update *forwarding; /* STORE_JOB_FORWARDING */
     };
     /* Called on the writer thread after the job's transaction has ended, in submission order. */

@@ -34,22 +34,22 @@ static void load_record(void *context, const struct binary_record *stored)
         entry->agent_failure = string_copy("no agent has uploaded it");
 }
 
-static void load_missing_companion(void *context, const struct companion_record *need)
+static void load_missing_companion(void *context, const struct companion_record *reference)
 {
     struct catalog *catalog = context;
-    struct entry *entry = entry_find(catalog, &need->referrer);
+    struct entry *entry = entry_find(catalog, &reference->referrer);
     if (!entry)
         return;
-    const struct entry *companion = entry_find(catalog, &need->companion.id);
-    if (need->companion.kind == COMPANION_DEBUGLINK) {
+    const struct entry *companion = entry_find(catalog, &reference->companion.id);
+    if (reference->companion.kind == COMPANION_DEBUGLINK) {
         free(entry->debuglink);
-        entry->debuglink = memory_copy(&need->companion, sizeof need->companion);
+        entry->debuglink = memory_copy(&reference->companion, sizeof reference->companion);
     } else if (companion && companion->known.version) {
         /* The dwz or dwo file has arrived, but the collector stopped before it recorded that. */
-        entry_save_companion(catalog, entry, &need->companion, false);
+        entry_save_companion(catalog, entry, &reference->companion, false);
         entry->must_rename = true;
     } else {
-        catalog->missing_count += companion_set_add(&entry->missing, &need->companion);
+        catalog->missing_count += companion_set_add(&entry->missing, &reference->companion);
     }
 }
 

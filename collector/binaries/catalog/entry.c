@@ -13,7 +13,7 @@ struct save {
 
 struct companion_save {
     struct store_job job;
-    struct companion_record need;
+    struct companion_record reference;
 };
 
 /* Ranks a file as a binary's code file or names file. A higher rank is better, and 0 means that the
@@ -227,8 +227,8 @@ void entry_save_companion(struct catalog *catalog, const struct entry *entry,
                           const struct companion *companion, bool is_missing)
 {
     struct companion_save *save = NEW(struct companion_save);
-    save->need = (struct companion_record){entry->known.record.id, *companion, is_missing};
-    save->job =
-        (struct store_job){STORE_JOB_COMPANION, .need = &save->need, .done = on_companion_saved};
+    save->reference = (struct companion_record){entry->known.record.id, *companion, is_missing};
+    save->job = (struct store_job){STORE_JOB_COMPANION, .reference = &save->reference,
+                                   .done = on_companion_saved};
     store_submit(catalog->store, &save->job);
 }

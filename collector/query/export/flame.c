@@ -30,7 +30,7 @@ struct input {
     const struct profile *profile;
     /* For each distinct frame of the profile: 2 * its index in `keys`, plus one if it is
      * inlined. */
-    uint32_t *site_keys;
+    uint32_t *frame_keys;
     struct subtrees subtrees; /* Each node's total cost. Unused if the graph is inverted. */
 };
 
@@ -78,7 +78,7 @@ struct builder {
 static void builder_deinit(struct builder *builder)
 {
     for (size_t i = 0; i < COUNT_OF(builder->inputs); i++) {
-        free(builder->inputs[i].site_keys);
+        free(builder->inputs[i].frame_keys);
         subtrees_deinit(&builder->inputs[i].subtrees);
     }
     ARRAY_FREE(builder->keys);
@@ -108,14 +108,14 @@ static uint32_t intern_key(struct builder *builder, struct key key)
 static void add_input(struct builder *builder, const struct profile *profile, bool is_base)
 {
     struct input *input = &builder->inputs[is_base];
-    *input = (struct input){profile, NEW_ARRAY(uint32_t, profile->sites.count)};
-    for (size_t i = 0; i < profile->sites.count; i++) {
-        const struct profile_site *site = &profile->sites.items[i];
-        const struct profile_function *function = &profile->functions.items[site->function];
+    *input = (struct input){profile, NEW_ARRAY(uint32_t, profile->frames.count)};
+    for (size_t i = 0; i < profile->frames.count; i++) {
+        const struct profile_frame *frame = &profile->frames.items[i];
+        const struct profile_function *function = &profile->functions.items[frame->function];
         struct key key = {names_text(&profile->names, function->name),
                           names_text(&profile->modules, function->module),
                           (enum flame_kind)function->kind};
-        input->site_keys[i] = intern_key(builder, key) * 2 + site->is_inlined;
+        input->frame_keys[i] = intern_key(builder, key) * 2 + frame->is_inlined;
     }
     if (builder->settings.is_inverted) {
         for (uint32_t i = 0; i < profile->samples.count; i++)
@@ -143,7 +143,7 @@ static inline void assign_to_child(struct builder *builder, struct walker walker
 {
     const struct input *input = &builder->inputs[walker.is_base];
     const struct profile_node *at = &input->profile->nodes.items[walker.node];
-    uint32_t tagged = walker.phase == PHASE_AT_NODE ? input->site_keys[at->site]
+    uint32_t tagged = walker.phase == PHASE_AT_NODE ? input->frame_keys[at->frame]
                                                     : builder->ending_keys[at->ending] * 2;
     struct key *key = &builder->keys.items[tagged / 2];
     if (!key->child)

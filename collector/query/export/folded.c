@@ -15,8 +15,8 @@ struct words {
         uint32_t *number; /* Where to store this word's index once the list is sorted. */
     })
     list;
-    /* The index in `list` of the name of each distinct frame (site) and of each thread (group). */
-    uint32_t *of_sites, *of_groups;
+    /* The index in `list` of the name of each distinct frame and of each thread. */
+    uint32_t *of_frames, *of_groups;
 };
 
 static void words_deinit(struct words *words)
@@ -24,7 +24,7 @@ static void words_deinit(struct words *words)
     ARRAY_EACH (word, words->list)
         free(word->text);
     ARRAY_FREE(words->list);
-    free(words->of_sites);
+    free(words->of_frames);
     free(words->of_groups);
 }
 
@@ -59,10 +59,10 @@ static int compare_words(const void *left, const void *right)
 
 static void words_init(struct words *words, const struct profile *profile, bool is_terminal)
 {
-    words->of_sites = NEW_ARRAY(uint32_t, profile->sites.count);
+    words->of_frames = NEW_ARRAY(uint32_t, profile->frames.count);
     words->of_groups = NEW_ARRAY(uint32_t, profile->group_names.list.count);
-    for (uint32_t i = 0; i < profile->sites.count; i++)
-        add_word(words, profile_site_name(profile, i), is_terminal, &words->of_sites[i]);
+    for (uint32_t i = 0; i < profile->frames.count; i++)
+        add_word(words, profile_frame_name(profile, i), is_terminal, &words->of_frames[i]);
     for (uint32_t i = 0; i < profile->group_names.list.count; i++)
         add_word(words, names_text(&profile->group_names, i), is_terminal, &words->of_groups[i]);
     ARRAY_SORT(words->list, compare_words);
@@ -88,7 +88,7 @@ static int compare_siblings(const void *left, const void *right)
 static uint32_t *number_stacks(const struct profile *profile, const struct words *words)
 {
     size_t count = profile->nodes.count;
-    AUTO_FREE uint32_t *firsts = profile_match_nodes(profile, words->of_sites);
+    AUTO_FREE uint32_t *firsts = profile_match_nodes(profile, words->of_frames);
     /* How many distinct descendants each node has. */
     AUTO_FREE uint32_t *sizes = NEW_ARRAY(uint32_t, count);
     AUTO_FREE ARRAY(struct sibling) siblings = {0};
@@ -97,7 +97,7 @@ static uint32_t *number_stacks(const struct profile *profile, const struct words
         if (firsts[i] != i)
             continue;
         ARRAY_PUSH(siblings,
-                   (struct sibling){firsts[node->parent], words->of_sites[node->site], i});
+                   (struct sibling){firsts[node->parent], words->of_frames[node->frame], i});
         sizes[firsts[node->parent]] += sizes[i] + 1;
     }
     ARRAY_SORT(siblings, compare_siblings);
@@ -151,17 +151,17 @@ void folded_write(const struct profile *profile, struct folded_settings settings
     qsort(lines, count, sizeof *lines, compare_lines);
 
     SCOPED_BUFFER text = {0};
-    SCOPED(profile_frames) frames = {0};
+    SCOPED(profile_stack) frames = {0};
     for (size_t i = 0; i < count && !ferror(out); i++) {
         const struct profile_sample *sample = &samples[lines[i].sample];
         struct cost cost = sample->cost;
         while (i + 1 < count && lines[i + 1].key == lines[i].key)
             cost_add(&cost, samples[lines[++i].sample].cost);
-        profile_list_frames(profile, sample->stack, &frames);
+        profile_read_stack(profile, sample->stack, &frames);
         text.size = 0;
         append_word(&text, &words, words.of_groups[sample->group], ';');
-        for (size_t level = frames.sites.count; level-- > 0;)
-            append_word(&text, &words, words.of_sites[frames.sites.items[level]],
+        for (size_t level = frames.frames.count; level-- > 0;)
+            append_word(&text, &words, words.of_frames[frames.frames.items[level]],
                         level ? ';' : ' ');
         buffer_append_decimal(&text, settings.weights ? cost.weight : cost.count);
         buffer_append_byte(&text, '\n');

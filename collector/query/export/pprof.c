@@ -23,7 +23,7 @@ struct pprof_writer {
     uint64_t *location_ids;
     uint64_t location_count;
 
-    struct profile_frames frames;
+    struct profile_stack frames;
     ARRAY(uint64_t) stack;
 };
 
@@ -34,7 +34,7 @@ static void pprof_writer_deinit(struct pprof_writer *writer)
     map_deinit(&writer->mapping_ids);
     map_deinit(&writer->function_ids);
     free(writer->location_ids);
-    profile_frames_deinit(&writer->frames);
+    profile_stack_deinit(&writer->frames);
     ARRAY_FREE(writer->stack);
 }
 
@@ -64,57 +64,57 @@ static int64_t intern_string(struct pprof_writer *writer, const char *text)
 }
 
 /* Addresses are offsets in their module, so each mapping starts at 0 and covers all addresses. */
-static uint64_t intern_mapping(struct pprof_writer *writer, const struct profile_site *site)
+static uint64_t intern_mapping(struct pprof_writer *writer, const struct profile_frame *frame)
 {
     const struct profile *profile = writer->profile;
-    uint32_t module = profile->functions.items[site->function].module;
-    uint64_t *id = map_slot(&writer->mapping_ids, MAP_KEY(module, site->build_id));
+    uint32_t module = profile->functions.items[frame->function].module;
+    uint64_t *id = map_slot(&writer->mapping_ids, MAP_KEY(module, frame->build_id));
     if (*id)
         return *id;
     Pprof__Mapping mapping = PPROF__MAPPING__INIT;
     mapping.id = *id = writer->mapping_ids.count;
     mapping.end = UINT64_MAX;
     mapping.file = intern_string(writer, names_text(&profile->modules, module));
-    mapping.build_id = intern_string(writer, names_text(&profile->build_ids, site->build_id));
+    mapping.build_id = intern_string(writer, names_text(&profile->build_ids, frame->build_id));
     mapping.has_functions = mapping.has_files = true;
     mapping.has_lines = mapping.has_inlined_frames = true;
     WRITE_ITEM(writer, mappings, &mapping);
     return mapping.id;
 }
 
-static uint64_t intern_function(struct pprof_writer *writer, const struct profile_site *site)
+static uint64_t intern_function(struct pprof_writer *writer, const struct profile_frame *frame)
 {
     const struct profile *profile = writer->profile;
-    uint64_t *id = map_slot(&writer->function_ids, MAP_KEY(site->function, site->file));
+    uint64_t *id = map_slot(&writer->function_ids, MAP_KEY(frame->function, frame->file));
     if (*id)
         return *id;
     Pprof__Function function = PPROF__FUNCTION__INIT;
     function.id = *id = writer->function_ids.count;
-    function.name = intern_string(writer, profile_function_name(profile, site->function));
-    function.file = intern_string(writer, names_text(&profile->files, site->file));
+    function.name = intern_string(writer, profile_function_name(profile, frame->function));
+    function.file = intern_string(writer, names_text(&profile->files, frame->file));
     WRITE_ITEM(writer, functions, &function);
     return function.id;
 }
 
-/* Returns the pprof location id of one address, and writes the location if it is new. `frames`
- * holds indexes into profile->sites, from the innermost inlined call to the real function. */
-static uint64_t intern_location(struct pprof_writer *writer, const uint32_t *frames, size_t count)
+/* Returns the pprof location id of one address, and writes the location if it is new. `indexes`
+ * refers to profile->frames, from the innermost inlined call to the real function. */
+static uint64_t intern_location(struct pprof_writer *writer, const uint32_t *indexes, size_t count)
 {
-    if (writer->location_ids[frames[0]])
-        return writer->location_ids[frames[0]];
-    const struct profile_site *sites = writer->profile->sites.items;
+    if (writer->location_ids[indexes[0]])
+        return writer->location_ids[indexes[0]];
+    const struct profile_frame *frames = writer->profile->frames.items;
     AUTO_FREE Pprof__Line *lines = NEW_ARRAY(Pprof__Line, count);
     AUTO_FREE Pprof__Line **pointers = NEW_ARRAY(Pprof__Line *, count);
     for (size_t i = 0; i < count; i++) {
         pprof__line__init(&lines[i]);
-        lines[i].function_id = intern_function(writer, &sites[frames[i]]);
-        lines[i].line = sites[frames[i]].line;
+        lines[i].function_id = intern_function(writer, &frames[indexes[i]]);
+        lines[i].line = frames[indexes[i]].line;
         pointers[i] = &lines[i];
     }
     Pprof__Location location = PPROF__LOCATION__INIT;
-    location.id = writer->location_ids[frames[0]] = ++writer->location_count;
-    location.mapping_id = intern_mapping(writer, &sites[frames[0]]);
-    location.address = sites[frames[0]].address;
+    location.id = writer->location_ids[indexes[0]] = ++writer->location_count;
+    location.mapping_id = intern_mapping(writer, &frames[indexes[0]]);
+    location.address = frames[indexes[0]].address;
     location.n_lines = count;
     location.lines = pointers;
     WRITE_ITEM(writer, locations, &location);
@@ -125,12 +125,12 @@ static uint64_t intern_location(struct pprof_writer *writer, const uint32_t *fra
 static void locate_stack(struct pprof_writer *writer, uint32_t stack)
 {
     const struct profile *profile = writer->profile;
-    profile_list_frames(profile, stack, &writer->frames);
-    const uint32_t *frames = writer->frames.sites.items;
-    size_t depth = writer->frames.sites.count;
+    profile_read_stack(profile, stack, &writer->frames);
+    const uint32_t *frames = writer->frames.frames.items;
+    size_t depth = writer->frames.frames.count;
     writer->stack.count = 0;
     for (uint32_t first = 0, last = 0; last < depth; last++) {
-        if (profile->sites.items[frames[last]].is_inlined && last + 1 < depth)
+        if (profile->frames.items[frames[last]].is_inlined && last + 1 < depth)
             continue;
         uint64_t id = intern_location(writer, frames + first, last + 1 - first);
         ARRAY_PUSH(writer->stack, id);
@@ -206,7 +206,7 @@ static bool write_gzipped(const struct buffer *message, FILE *out, struct error 
 bool pprof_write(const struct profile *profile, FILE *out, struct error *err)
 {
     SCOPED(pprof_writer) writer = {.profile = profile};
-    writer.location_ids = NEW_ARRAY(uint64_t, profile->sites.count);
+    writer.location_ids = NEW_ARRAY(uint64_t, profile->frames.count);
     write_summary(&writer);
     ARRAY_EACH (sample, profile->samples)
         write_sample(&writer, sample);

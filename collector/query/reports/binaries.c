@@ -8,14 +8,14 @@ static struct ranked_row *sum_modules(const struct profile *profile, struct map 
 {
     for (uint32_t i = 0; i < profile->modules.list.count; i++)
         map_put(pairs, map_key_of_string(names_text(&profile->modules, i)), i + 1);
-    AUTO_FREE uint32_t *site_rows = NEW_ARRAY(uint32_t, profile->sites.count);
-    for (uint32_t i = 0; i < profile->sites.count; i++) {
+    AUTO_FREE uint32_t *frame_rows = NEW_ARRAY(uint32_t, profile->frames.count);
+    for (uint32_t i = 0; i < profile->frames.count; i++) {
         const struct profile_function *function =
-            &profile->functions.items[profile_site_function(profile, i)];
-        site_rows[i] = (function->module + 1) * 2 + function->is_unnamed;
+            &profile->functions.items[profile_frame_function(profile, i)];
+        frame_rows[i] = (function->module + 1) * 2 + function->is_unnamed;
     }
     struct ranked_row *rows = NEW_ARRAY(struct ranked_row, (profile->modules.list.count + 1) * 2);
-    ranked_sum(profile, site_rows, rows);
+    ranked_sum(profile, frame_rows, rows);
     return rows;
 }
 

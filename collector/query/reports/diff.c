@@ -26,15 +26,15 @@ struct change {
 static void add_profile(struct change *changes, struct names *names, const struct profile *profile,
                         size_t side, enum report_order cost)
 {
-    AUTO_FREE uint32_t *site_rows = NEW_ARRAY(uint32_t, profile->sites.count);
-    for (uint32_t i = 0; i < profile->sites.count; i++) {
-        uint32_t module = profile->functions.items[profile_site_function(profile, i)].module;
-        site_rows[i] = names_intern(names, profile_site_name(profile, i));
-        changes[site_rows[i]].name = profile_site_name(profile, i);
-        changes[site_rows[i]].module = names_text(&profile->modules, module);
+    AUTO_FREE uint32_t *frame_rows = NEW_ARRAY(uint32_t, profile->frames.count);
+    for (uint32_t i = 0; i < profile->frames.count; i++) {
+        uint32_t module = profile->functions.items[profile_frame_function(profile, i)].module;
+        frame_rows[i] = names_intern(names, profile_frame_name(profile, i));
+        changes[frame_rows[i]].name = profile_frame_name(profile, i);
+        changes[frame_rows[i]].module = names_text(&profile->modules, module);
     }
     AUTO_FREE struct ranked_row *rows = NEW_ARRAY(struct ranked_row, names->list.count);
-    ranked_sum(profile, site_rows, rows);
+    ranked_sum(profile, frame_rows, rows);
     for (size_t i = 0; i < names->list.count; i++)
         changes[i].rates[side].cost = cost == REPORT_BY_SELF ? rows[i].self : rows[i].total;
 }

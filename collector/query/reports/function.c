@@ -2,13 +2,13 @@
 #include "collector/query/reports/costs.h"
 #include "collector/query/reports/ranking.h"
 
-/* Returns a new array that says, for each frame in profile->sites, whether it is in the
+/* Returns a new array that says, for each frame in profile->frames, whether it is in the
  * function. */
-static bool *find_sites(const struct profile *profile, const char *function)
+static bool *find_frames(const struct profile *profile, const char *function)
 {
-    bool *is_in_function = NEW_ARRAY(bool, profile->sites.count);
-    for (uint32_t i = 0; i < profile->sites.count; i++)
-        is_in_function[i] = !function || strcmp(profile_site_name(profile, i), function) == 0;
+    bool *is_in_function = NEW_ARRAY(bool, profile->frames.count);
+    for (uint32_t i = 0; i < profile->frames.count; i++)
+        is_in_function[i] = !function || strcmp(profile_frame_name(profile, i), function) == 0;
     return is_in_function;
 }
 
@@ -23,13 +23,13 @@ static size_t find_neighbour(const struct profile *profile, uint32_t stack,
     enum stack_ending ending = nodes[stack].ending;
     uint32_t neighbour = 0;
     for (uint32_t node = stack, inner = 0; node; inner = node, node = nodes[node].parent) {
-        if (is_in_function[nodes[node].site])
+        if (is_in_function[nodes[node].frame])
             neighbour = of_callers ? nodes[node].parent : inner;
-        if (is_in_function[nodes[node].site] && !of_callers)
+        if (is_in_function[nodes[node].frame] && !of_callers)
             break;
     }
     if (neighbour)
-        return profile_site_function(profile, nodes[neighbour].site);
+        return profile_frame_function(profile, nodes[neighbour].frame);
     bool is_cut = of_callers && profile_cut_marks[ending];
     return profile->functions.count + (is_cut ? ending : 0);
 }
@@ -53,7 +53,7 @@ static bool list_neighbours(struct report_context *context, bool of_callers, str
     for (size_t ending = 0; ending < ENDING_COUNT; ending++)
         rows[count + ending] = (struct ranked_row){profile_cut_marks[ending], ""};
     rows[count] = (struct ranked_row){of_callers ? "[root]" : "[self]", ""};
-    AUTO_FREE bool *is_in_function = find_sites(profile, function);
+    AUTO_FREE bool *is_in_function = find_frames(profile, function);
     ARRAY_EACH (sample, profile->samples)
         cost_add(&rows[find_neighbour(profile, sample->stack, is_in_function, of_callers)].total,
                  sample->cost);
@@ -84,22 +84,22 @@ bool handle_callees(struct report_context *context, struct error *err)
 }
 
 /* Makes a row for each distinct source line of the function, starting at rows[1], and returns how
- * many it made. site_rows maps the frames of other functions to row 0, which is never shown. */
+ * many it made. frame_rows maps the frames of other functions to row 0, which is never shown. */
 static size_t make_line_rows(const struct profile *profile, const bool *is_in_function,
-                             uint32_t *site_rows, struct ranked_row *rows)
+                             uint32_t *frame_rows, struct ranked_row *rows)
 {
     SCOPED(map) numbers = {0};
-    for (uint32_t i = 0; i < profile->sites.count; i++) {
+    for (uint32_t i = 0; i < profile->frames.count; i++) {
         if (!is_in_function[i])
             continue;
-        const struct profile_site *site = &profile->sites.items[i];
-        uint64_t name = profile->functions.items[site->function].name;
-        uint64_t *number = map_slot(&numbers, MAP_KEY(name << 32 | site->file, site->line));
+        const struct profile_frame *frame = &profile->frames.items[i];
+        uint64_t name = profile->functions.items[frame->function].name;
+        uint64_t *number = map_slot(&numbers, MAP_KEY(name << 32 | frame->file, frame->line));
         if (*number == 0)
             *number = numbers.count;
-        site_rows[i] = (uint32_t)*number;
-        rows[*number] = (struct ranked_row){profile_site_name(profile, i),
-                                            names_text(&profile->files, site->file), site->line};
+        frame_rows[i] = (uint32_t)*number;
+        rows[*number] = (struct ranked_row){profile_frame_name(profile, i),
+                                            names_text(&profile->files, frame->file), frame->line};
     }
     return numbers.count;
 }
@@ -107,11 +107,11 @@ static size_t make_line_rows(const struct profile *profile, const bool *is_in_fu
 void report_lines(const struct profile *profile, const char *function, enum report_order order,
                   size_t limit, struct table *table)
 {
-    AUTO_FREE bool *is_in_function = find_sites(profile, function);
-    AUTO_FREE uint32_t *site_rows = NEW_ARRAY(uint32_t, profile->sites.count);
-    AUTO_FREE struct ranked_row *rows = NEW_ARRAY(struct ranked_row, profile->sites.count + 1);
-    size_t count = make_line_rows(profile, is_in_function, site_rows, rows);
-    ranked_sum(profile, site_rows, rows);
+    AUTO_FREE bool *is_in_function = find_frames(profile, function);
+    AUTO_FREE uint32_t *frame_rows = NEW_ARRAY(uint32_t, profile->frames.count);
+    AUTO_FREE struct ranked_row *rows = NEW_ARRAY(struct ranked_row, profile->frames.count + 1);
+    size_t count = make_line_rows(profile, is_in_function, frame_rows, rows);
+    ranked_sum(profile, frame_rows, rows);
     count = table_apply_limit(table, ranked_sort(rows + 1, count, order), limit);
 
     columns_add_cost(table, profile, "self");
@@ -133,9 +133,9 @@ void report_lines(const struct profile *profile, const char *function, enum repo
 
 static bool has_lines(const struct profile *profile, const char *function)
 {
-    for (uint32_t i = 0; i < profile->sites.count; i++)
-        if (profile->sites.items[i].line &&
-            (!function || strcmp(profile_site_name(profile, i), function) == 0))
+    for (uint32_t i = 0; i < profile->frames.count; i++)
+        if (profile->frames.items[i].line &&
+            (!function || strcmp(profile_frame_name(profile, i), function) == 0))
             return true;
     return false;
 }

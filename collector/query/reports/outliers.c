@@ -125,7 +125,7 @@ static void compare_functions(const struct profile *profile, struct peer *peers,
     size_t count = 0, merged = 0, sampled = 0;
     ARRAY_EACH (sample, profile->samples) {
         uint32_t function =
-            profile_site_function(profile, profile->nodes.items[sample->stack].site);
+            profile_frame_function(profile, profile->nodes.items[sample->stack].frame);
         leaves[count++] =
             (struct leaf){profile->functions.items[function].name, sample->group, sample->cost};
     }

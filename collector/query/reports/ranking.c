@@ -25,11 +25,11 @@ size_t ranked_sort(struct ranked_row *rows, size_t count, enum report_order orde
     return kept;
 }
 
-void ranked_sum(const struct profile *profile, const uint32_t *site_rows, struct ranked_row *rows)
+void ranked_sum(const struct profile *profile, const uint32_t *frame_rows, struct ranked_row *rows)
 {
     const struct profile_node *nodes = profile->nodes.items;
     ARRAY_EACH (sample, profile->samples)
-        cost_add(&rows[site_rows[nodes[sample->stack].site]].self, sample->cost);
+        cost_add(&rows[frame_rows[nodes[sample->stack].frame]].self, sample->cost);
 
     /* Each node adds the cost of its subtree to its row, unless an ancestor of the node has the
      * same row and has already added it. The nodes are in preorder, so that ancestor can only be
@@ -37,7 +37,7 @@ void ranked_sum(const struct profile *profile, const uint32_t *site_rows, struct
     SCOPED(subtrees) subtrees;
     subtrees_init(&subtrees, profile);
     for (uint32_t i = 1; i < profile->nodes.count; i++) {
-        struct ranked_row *row = &rows[site_rows[nodes[i].site]];
+        struct ranked_row *row = &rows[frame_rows[nodes[i].frame]];
         if (i >= row->counted_until) {
             cost_add(&row->total, subtrees_cost(&subtrees, i));
             row->counted_until = subtrees.nodes[i].end;
@@ -55,12 +55,12 @@ static void report_frames(const struct profile *profile, bool by_module, enum re
         rows[i].name = by_module ? "" : profile_function_name(profile, i);
         rows[i].place = names_text(&profile->modules, module);
     }
-    AUTO_FREE uint32_t *site_rows = NEW_ARRAY(uint32_t, profile->sites.count);
-    for (uint32_t i = 0; i < profile->sites.count; i++) {
-        uint32_t function = profile_site_function(profile, i);
-        site_rows[i] = by_module ? profile->functions.items[function].module : function;
+    AUTO_FREE uint32_t *frame_rows = NEW_ARRAY(uint32_t, profile->frames.count);
+    for (uint32_t i = 0; i < profile->frames.count; i++) {
+        uint32_t function = profile_frame_function(profile, i);
+        frame_rows[i] = by_module ? profile->functions.items[function].module : function;
     }
-    ranked_sum(profile, site_rows, rows);
+    ranked_sum(profile, frame_rows, rows);
     count = table_apply_limit(table, ranked_sort(rows, count, order), limit);
 
     columns_add_cost(table, profile, "self");
@@ -147,9 +147,9 @@ static int compare_samples(const void *left, const void *right, void *context)
     const struct profile_node *nodes = profile->nodes.items;
     uint32_t i = a->stack, j = b->stack;
     for (; !order && i && j; i = nodes[i].parent, j = nodes[j].parent)
-        if (nodes[i].site != nodes[j].site)
-            order = strcmp(profile_site_name(profile, nodes[i].site),
-                           profile_site_name(profile, nodes[j].site));
+        if (nodes[i].frame != nodes[j].frame)
+            order = strcmp(profile_frame_name(profile, nodes[i].frame),
+                           profile_frame_name(profile, nodes[j].frame));
     return order ?: COMPARE(i != 0, j != 0);
 }
 
@@ -193,10 +193,10 @@ bool handle_stacks(struct report_context *context, struct error *err)
     if (!profile)
         return false;
     struct table *table = &context->table;
-    AUTO_FREE uint32_t *keys = NEW_ARRAY(uint32_t, profile->sites.count);
+    AUTO_FREE uint32_t *keys = NEW_ARRAY(uint32_t, profile->frames.count);
     SCOPED(names) names = {0};
-    for (uint32_t i = 0; i < profile->sites.count; i++) {
-        AUTO_FREE char *name = folded_copy_name(profile_site_name(profile, i));
+    for (uint32_t i = 0; i < profile->frames.count; i++) {
+        AUTO_FREE char *name = folded_copy_name(profile_frame_name(profile, i));
         keys[i] = names_intern(&names, name);
     }
     merge_samples(profile, keys);
@@ -206,13 +206,13 @@ bool handle_stacks(struct report_context *context, struct error *err)
     columns_add_cost(table, profile, "");
     table_add_column(table, "folded", "stack, outermost first", COLUMN_STACK);
     SCOPED_BUFFER folded = {0};
-    SCOPED(profile_frames) frames = {0};
+    SCOPED(profile_stack) frames = {0};
     for (size_t i = 0; i < count; i++) {
         const struct profile_sample *sample = &profile->samples.items[i];
-        profile_list_frames(profile, sample->stack, &frames);
+        profile_read_stack(profile, sample->stack, &frames);
         folded.size = 0;
-        for (size_t level = frames.sites.count; level-- > 0;) {
-            buffer_append_string(&folded, names_text(&names, keys[frames.sites.items[level]]));
+        for (size_t level = frames.frames.count; level-- > 0;) {
+            buffer_append_string(&folded, names_text(&names, keys[frames.frames.items[level]]));
             buffer_append_string(&folded, level ? ";" : "");
         }
         cells_add_cost(table, profile, sample->cost);

@@ -11,10 +11,10 @@ struct ranked_row {
     uint32_t counted_until; /* Only ranked_sum uses this. */
 };
 
-/* Adds up the self and total cost of each row. site_rows maps every frame in profile->sites to the
- * index of its row. A stack counts once in a row's total, even if recursion puts the row in the
+/* Adds up the self and total cost of each row. frame_rows maps every frame in profile->frames to
+ * the index of its row. A stack counts once in a row's total, even if recursion puts the row in the
  * stack several times. */
-void ranked_sum(const struct profile *profile, const uint32_t *site_rows, struct ranked_row *rows);
+void ranked_sum(const struct profile *profile, const uint32_t *frame_rows, struct ranked_row *rows);
 /* Compares two rows for qsort_r. The context points to an enum report_order. */
 int ranked_compare(const void *left, const void *right, void *context);
 /* Removes the rows that have no samples, sorts the others, and returns how many are left. */

@@ -35,10 +35,10 @@ bool store_each_missing_companion(const char *data_dir, missing_companion_visito
     if (!db.handle)
         return false;
     DB_RUN(&db, "BEGIN");
-    sqlite3_stmt *query = binary_table_query_needs(&db);
-    struct companion_record need;
-    for (const char *path; binary_table_next_need(&db, query, &need, &path);)
-        visit(context, path, &need.companion);
+    sqlite3_stmt *query = binary_table_query_companions(&db);
+    struct companion_record reference;
+    for (const char *path; binary_table_next_companion(&db, query, &reference, &path);)
+        visit(context, path, &reference.companion);
     return db_end(&db, err);
 }
 

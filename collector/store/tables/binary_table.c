@@ -158,16 +158,16 @@ void binary_table_each(struct db *db, void (*visit)(void *, const struct binary_
     }
 }
 
-void binary_table_save_companion(struct db *db, const struct companion_record *need)
+void binary_table_save_companion(struct db *db, const struct companion_record *reference)
 {
-    const struct companion *companion = &need->companion;
-    struct binary_id_text referrer = binary_id_format(&need->referrer);
+    const struct companion *companion = &reference->companion;
+    struct binary_id_text referrer = binary_id_format(&reference->referrer);
     struct binary_id_text id = binary_id_format(&companion->id);
     int64_t row = DB_RUN(db, "SELECT id FROM _binaries WHERE build_id = ?", DB_TEXT(referrer.text));
     /* A binary's missing debug file can be reported just before the binary itself is saved. */
     if (!row)
-        row = binary_table_intern(db, CODE_ELF, &need->referrer, "");
-    if (need->is_missing)
+        row = binary_table_intern(db, CODE_ELF, &reference->referrer, "");
+    if (reference->is_missing)
         DB_RUN(db, "REPLACE INTO _needs VALUES (?, ?, ?, ?, ?, ?)", DB_INT(row),
                DB_INT(companion->kind), DB_TEXT(id.text), DB_TEXT(companion->name),
                DB_TEXT(companion->directory), DB_INT(companion->crc));
@@ -176,24 +176,24 @@ void binary_table_save_companion(struct db *db, const struct companion_record *n
                DB_INT(companion->kind), DB_TEXT(id.text));
 }
 
-sqlite3_stmt *binary_table_query_needs(struct db *db)
+sqlite3_stmt *binary_table_query_companions(struct db *db)
 {
     return DB_QUERY(db, "SELECT b.build_id, n.kind, n.id, n.name, n.directory, n.crc, b.path"
                         " FROM _needs n JOIN _binaries b ON b.id = n.binary_id");
 }
 
-bool binary_table_next_need(struct db *db, sqlite3_stmt *query, struct companion_record *need,
-                            const char **binary_path)
+bool binary_table_next_companion(struct db *db, sqlite3_stmt *query,
+                                 struct companion_record *reference, const char **binary_path)
 {
     if (!db_step(db, query))
         return false;
-    *need = (struct companion_record){.is_missing = true};
-    binary_id_parse(&need->referrer, db_text(query, 0));
-    need->companion.kind = sqlite3_column_int(query, 1);
-    binary_id_parse(&need->companion.id, db_text(query, 2));
-    COPY_COLUMN(need->companion.name, query, 3);
-    COPY_COLUMN(need->companion.directory, query, 4);
-    need->companion.crc = (uint32_t)db_int(query, 5);
+    *reference = (struct companion_record){.is_missing = true};
+    binary_id_parse(&reference->referrer, db_text(query, 0));
+    reference->companion.kind = sqlite3_column_int(query, 1);
+    binary_id_parse(&reference->companion.id, db_text(query, 2));
+    COPY_COLUMN(reference->companion.name, query, 3);
+    COPY_COLUMN(reference->companion.directory, query, 4);
+    reference->companion.crc = (uint32_t)db_int(query, 5);
     *binary_path = db_text(query, 6);
     return true;
 }

@@ -16,13 +16,13 @@ void binary_table_load(struct db *db, int64_t row, struct binary_record *record)
 void binary_table_each(struct db *db, void (*visit)(void *, const struct binary_record *),
                        void *context);
 
-void binary_table_save_companion(struct db *db, const struct companion_record *need);
+void binary_table_save_companion(struct db *db, const struct companion_record *reference);
 /* Starts a query for all missing debuglink, dwz and dwo files, for binary_table_next_need. */
-sqlite3_stmt *binary_table_query_needs(struct db *db);
+sqlite3_stmt *binary_table_query_companions(struct db *db);
 /* Reads the next missing file, and the path at which an agent saw the binary that needs it. The
  * path is valid until the next call. Returns false at the end. */
-bool binary_table_next_need(struct db *db, sqlite3_stmt *query, struct companion_record *need,
-                            const char **binary_path);
+bool binary_table_next_companion(struct db *db, sqlite3_stmt *query,
+                                 struct companion_record *reference, const char **binary_path);
 
 enum binary_choice {
     BINARIES_EXPIRING, /* All unused ones, except those that an operator added and no agent saw. */

@@ -104,7 +104,7 @@ static enum store_outcome apply(struct store *store, const struct store_job *job
         forwarding_apply(db, job->forwarding);
         break;
     case STORE_JOB_COMPANION:
-        binary_table_save_companion(db, job->need);
+        binary_table_save_companion(db, job->reference);
         break;
     case STORE_JOB_NAMES:
         for (size_t i = 0; i < job->naming_count; i++)
@@ -414,10 +414,10 @@ bool store_each_companion(struct store *store,
 {
     HOLD_LOCK(&store->reader_lock);
     DB_RUN(&store->reader, "BEGIN");
-    sqlite3_stmt *query = binary_table_query_needs(&store->reader);
-    struct companion_record need;
-    for (const char *path; binary_table_next_need(&store->reader, query, &need, &path);)
-        visit(context, &need);
+    sqlite3_stmt *query = binary_table_query_companions(&store->reader);
+    struct companion_record reference;
+    for (const char *path; binary_table_next_companion(&store->reader, query, &reference, &path);)
+        visit(context, &reference);
     return db_end(&store->reader, err) || error_wrap(err, "reading what binaries lack");
 }
 
