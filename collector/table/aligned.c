@@ -34,17 +34,23 @@ struct placed_column {
 
 typedef ARRAY(struct placed_column) column_layout;
 
-/* Moves *text past one character of valid UTF-8, and returns that character's width. */
-static size_t next_character(const char **text)
+/* Returns the start of the second character of valid UTF-8 text. */
+static const char *next_character(const char *text)
 {
-    const char *start = (*text)++;
-    if ((unsigned char)*start < 0x80)
+    do
+        text++;
+    while ((*text & 0xc0) == 0x80);
+    return text;
+}
+
+/* Returns the width of the text's first character on a terminal. */
+static size_t character_width(const char *text)
+{
+    if ((unsigned char)*text < 0x80)
         return 1;
-    while ((**text & 0xc0) == 0x80)
-        ++*text;
     wchar_t character = 0;
-    size_t length = (size_t)(*text - start);
-    bool is_known = mbrtowc(&character, start, length, &(mbstate_t){0}) == length;
+    size_t length = (size_t)(next_character(text) - text);
+    bool is_known = mbrtowc(&character, text, length, &(mbstate_t){0}) == length;
     int width = is_known ? wcwidth(character) : -1;
     return width < 0 ? 1 : (size_t)width;
 }
@@ -52,28 +58,24 @@ static size_t next_character(const char **text)
 static size_t width_of(const char *text)
 {
     size_t width = 0;
-    while (*text)
-        width += next_character(&text);
+    for (; *text; text = next_character(text))
+        width += character_width(text);
     return width;
 }
 
 /* Returns the end of the longest prefix of text that fits in the width. */
 static const char *fitting_end(const char *text, size_t width)
 {
-    size_t used = 0;
-    for (const char *next = text; *next; text = next) {
-        used += next_character(&next);
-        if (used > width)
-            break;
-    }
+    for (; *text && character_width(text) <= width; text = next_character(text))
+        width -= character_width(text);
     return text;
 }
 
 /* Returns the longest suffix of text that fits in the width. */
 static const char *fitting_start(const char *text, size_t width)
 {
-    for (size_t left = width_of(text); left > width;)
-        left -= next_character(&text);
+    for (size_t left = width_of(text); left > width; text = next_character(text))
+        left -= character_width(text);
     return text;
 }
 
@@ -84,12 +86,6 @@ static void append_spaces(struct buffer *out, size_t count)
 }
 
 /* The local variable avoids a false -Wdangling-pointer from gcc 12 under ThreadSanitizer. */
-static void append_time(struct buffer *out, int64_t unix_s)
-{
-    struct timestamp_text time = timestamp_format(unix_s);
-    buffer_append_string(out, time.text);
-}
-
 /* Returns the text of one cell, which is stored in `out`. The row may be HEADING_ROW. */
 static char *format_cell(struct buffer *out, const struct table *table, size_t row, size_t index)
 {
@@ -101,7 +97,7 @@ static char *format_cell(struct buffer *out, const struct table *table, size_t r
     else if (cell->type == CELL_TEXT)
         text_append_printable(out, table_text(table, cell));
     else if (cell->type == CELL_INTEGER && column->style == COLUMN_TIME)
-        append_time(out, cell->integer);
+        buffer_append_string(out, TIMESTAMP_TEXT(cell->integer));
     else if (cell->type == CELL_INTEGER)
         buffer_printf(out, "%" PRId64, cell->integer);
     else if (cell->type == CELL_REAL && column->style == COLUMN_PERCENT)

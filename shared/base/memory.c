@@ -69,14 +69,19 @@ char *string_copy_n(const char *text, size_t length)
     return checked(strndup(length ? text : "", length));
 }
 
-char *string_format(const char *format, ...)
+char *string_vformat(const char *format, va_list args)
 {
     char *text = NULL;
+    return checked(vasprintf(&text, format, args) < 0 ? NULL : text);
+}
+
+char *string_format(const char *format, ...)
+{
     va_list args;
     va_start(args, format);
-    int length = vasprintf(&text, format, args);
+    char *text = string_vformat(format, args);
     va_end(args);
-    return checked(length < 0 ? NULL : text);
+    return text;
 }
 
 void string_replace(char **slot, const char *text)

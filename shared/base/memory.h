@@ -3,6 +3,7 @@
  * Every queue and cache has a budget, so a failed allocation means a bug or a dying machine. These
  * functions therefore abort rather than return NULL. */
 #pragma once
+#include <stdarg.h>
 #include <stddef.h>
 #include <stdlib.h>
 #include <string.h>
@@ -36,6 +37,7 @@ void *memory_copy(const void *bytes, size_t size) NEVER_NULL;
 char *string_copy(const char *text) NEVER_NULL;
 char *string_copy_n(const char *text, size_t length) NEVER_NULL;
 char *string_format(const char *format, ...) PRINTF_LIKE(1) NEVER_NULL;
+char *string_vformat(const char *format, va_list args) NEVER_NULL;
 /* Frees *slot and stores a copy of text, which may be NULL, in it. */
 void string_replace(char **slot, const char *text);
 

@@ -53,14 +53,6 @@ bool clickhouse_check(struct clickhouse *client, struct error *err)
     return false;
 }
 
-__attribute__((format(printf, 1, 0))) static char *format_text(const char *format, va_list args)
-{
-    char *text;
-    if (vasprintf(&text, format, args) < 0)
-        abort();
-    return text;
-}
-
 void clickhouse_fail(struct clickhouse *client, int code, const char *format, ...)
 {
     if (client->failed)
@@ -69,7 +61,7 @@ void clickhouse_fail(struct clickhouse *client, int code, const char *format, ..
     client->code = code;
     va_list args;
     va_start(args, format);
-    AUTO_FREE char *message = format_text(format, args);
+    AUTO_FREE char *message = string_vformat(format, args);
     va_end(args);
     const char *prefix = strstr(message, EXCEPTION_PREFIX);
     const char *start = prefix ? prefix + strlen(EXCEPTION_PREFIX) : message;
@@ -262,7 +254,7 @@ void clickhouse_select(struct clickhouse *client, clickhouse_row_reader *read_ro
 {
     va_list args;
     va_start(args, format);
-    AUTO_FREE char *sql = format_text(format, args);
+    AUTO_FREE char *sql = string_vformat(format, args);
     va_end(args);
     clickhouse_run(client,
                    &(struct clickhouse_request){sql, .read_row = read_row, .context = context});
@@ -277,7 +269,7 @@ uint64_t clickhouse_number(struct clickhouse *client, const char *format, ...)
 {
     va_list args;
     va_start(args, format);
-    AUTO_FREE char *sql = format_text(format, args);
+    AUTO_FREE char *sql = string_vformat(format, args);
     va_end(args);
     uint64_t number = 0;
     clickhouse_run(client,
