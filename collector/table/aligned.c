@@ -85,7 +85,6 @@ static void append_spaces(struct buffer *out, size_t count)
     out->size += count;
 }
 
-/* The local variable avoids a false -Wdangling-pointer from gcc 12 under ThreadSanitizer. */
 /* Returns the text of one cell, which is stored in `out`. The row may be HEADING_ROW. */
 static char *format_cell(struct buffer *out, const struct table *table, size_t row, size_t index)
 {

@@ -62,3 +62,17 @@ def test_a_parked_batch_stays_parked(start_collector, connect, program):
         agent.send(Message.UNAVAILABLE, {"id": other_id, "reason": "it was deleted"})
         collector.wait_for_log("reading the unwind tables")
     assert stacks_of(collector) == [("_start;outer", "complete", 1)]
+
+
+def test_many_failing_batches_do_not_flood_the_log(start_collector, connect, program):
+    collector = collector_that_has(program, start_collector, connect)
+    agent, other_id, count = connect(collector).greet(), b"another binary", 40
+    for _ in range(count):
+        batch = program.batch()
+        batch.binary(wire.KIND_ELF, other_id, "/opt/other", available=True)
+        assert agent.submit(batch) == STORED
+    with one_free_descriptor(collector):
+        agent.send(Message.UNAVAILABLE, {"id": other_id, "reason": "it was deleted"})
+        collector.wait_for_log("too many failures to store a batch")
+    assert stacks_of(collector) == [("_start;outer", "complete", count)]
+    assert collector.stderr.count("reading the unwind tables") < count
