@@ -39,7 +39,7 @@ struct record_symbol {
 };
 
 struct record {
-    uint32_t type; /* A PERF_RECORD_ value, as record_parse simplifies it. */
+    uint32_t type; /* A PERF_RECORD_ value. Variants are merged, so MMAP2 appears as MMAP. */
     uint16_t misc;
     uint32_t pid, tid;
     uint64_t time_ns;

@@ -244,11 +244,11 @@ struct binary *binaries_for_memory(struct binaries *binaries)
     return intern(binaries, CODE_ANONYMOUS, &id, "[anon]");
 }
 
-void binaries_attach_symbols(struct binaries *binaries, struct binary *memory, int fd)
+void binaries_attach_symbols(struct binaries *binaries, struct binary *binary, int fd)
 {
     struct stat file = {0};
     fstat(fd, &file);
-    attach_file(binaries, memory, fd, version_of(&file));
+    attach_file(binaries, binary, fd, version_of(&file));
 }
 
 struct binary *binaries_for_earlier_run(struct binaries *binaries, enum code_kind kind,

@@ -59,9 +59,9 @@ struct binary *binaries_for_memory(struct binaries *binaries);
 struct binary *binaries_for_earlier_run(struct binaries *binaries, enum code_kind kind,
                                         const struct binary_id *id, const char *name);
 
-/* Sets the file that is uploaded for JIT code or a recorded kernel: a list of its symbols. Takes
- * ownership of fd. */
-void binaries_attach_symbols(struct binaries *binaries, struct binary *memory, int fd);
+/* Sets the symbol list to upload for code that has no ELF file: a process's JIT code, or the kernel
+ * of an imported perf.data file. Takes ownership of fd. */
+void binaries_attach_symbols(struct binaries *binaries, struct binary *binary, int fd);
 
 /* binary_hold and binary_release accept NULL. */
 static inline struct binary *binary_hold(struct binary *binary)

@@ -12,7 +12,8 @@ enum file_role {
 enum file_feature {
     /* The file has the text and .eh_frame. A separate debug file has only their headers. */
     FILE_HAS_CODE = 1,
-    /* The file has a full symbol table or an equivalent. .dynsym alone does not count. */
+    /* The file has .symtab, MiniDebugInfo or Go's table, or is a symbol list. .dynsym alone does
+     * not count. */
     FILE_HAS_SYMBOLS = 2,
     FILE_HAS_DWARF = 4,
     FILE_HAS_CFI = 8, /* The file has unwind tables that plausibly cover its code. */

@@ -39,7 +39,8 @@ struct load_steps {
     void (*read_stacks)(void *context);
     /* Calls builder_add_cost for all samples. It runs if the profile has groups or no stacks. */
     void (*read_group_costs)(void *context);
-    /* Calls profile_load_add_host_time for each host. It runs if the groups are hosts. */
+    /* Reports how long each host was being sampled, through profile_load_add_host_time. It runs
+     * only if the profile is grouped by host. */
     void (*read_host_times)(void *context);
 };
 

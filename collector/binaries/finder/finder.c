@@ -300,7 +300,8 @@ static void update_backoff(struct server *server, struct lookup *lookup,
     }
 }
 
-/* One of a server's threads, and the lookup that it is running. */
+/* One of our threads that download from one debuginfod server, and the lookup that it is
+ * running. */
 struct worker {
     const struct finder *finder;
     const struct server *server;

@@ -16,7 +16,8 @@
 
 #define PREFETCH_DISTANCE 8
 
-/* All frames with the same name and kind share one key, in both profiles. */
+/* All frames with the same name and kind share one key, also across the two profiles of a
+ * comparison. */
 struct key {
     const char *name, *module;
     enum flame_kind kind;

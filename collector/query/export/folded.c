@@ -89,7 +89,7 @@ static uint32_t *number_stacks(const struct profile *profile, const struct words
 {
     size_t count = profile->nodes.count;
     AUTO_FREE uint32_t *firsts = profile_match_nodes(profile, words->of_frames);
-    /* How many distinct descendants each node has. */
+    /* The number of descendants of each node, where nodes with the same names count once. */
     AUTO_FREE uint32_t *sizes = NEW_ARRAY(uint32_t, count);
     AUTO_FREE ARRAY(struct sibling) siblings = {0};
     for (uint32_t i = (uint32_t)count; i-- > 1;) {
