@@ -72,6 +72,24 @@ static bool check_target(const char *path, const char *data_dir, struct error *e
     return true;
 }
 
+/* SQLite's backup API copies pages without looking at them, so it copies damage too. quick_check
+ * reads each page once, and leaves out the comparison of indexes with their tables. */
+static bool verify_copy(sqlite3 *copy, struct error *err)
+{
+    sqlite3_stmt *check = NULL;
+    bool has_result =
+        sqlite3_prepare_v2(copy, "PRAGMA quick_check(1)", -1, &check, NULL) == SQLITE_OK &&
+        sqlite3_step(check) == SQLITE_ROW;
+    bool is_sound = has_result && strcmp(db_text(check, 0), "ok") == 0;
+    if (!is_sound && (has_result || sqlite3_errcode(copy) == SQLITE_CORRUPT))
+        error_set(err, ERROR_INPUT,
+                  "the database is damaged, so no backup was written and any earlier one is kept");
+    else if (!is_sound)
+        database_error(copy, err);
+    sqlite3_finalize(check);
+    return is_sound;
+}
+
 /* Copies the database in a single step of SQLite's backup API. A backup in smaller steps would
  * start over each time the collector commits. */
 static bool copy_database(sqlite3 *from, const char *path, struct error *err)
@@ -86,6 +104,7 @@ static bool copy_database(sqlite3 *from, const char *path, struct error *err)
          sqlite3_exec(to, "PRAGMA journal_mode = DELETE", NULL, NULL, NULL) == SQLITE_OK;
     if (!ok)
         database_error(to, err);
+    ok = ok && verify_copy(to, err);
     sqlite3_close(to);
     return ok;
 }
