@@ -11,6 +11,8 @@ enum {
     QUERY_TIMEOUT_S = 900,
     GZIP_LEVEL = 1, /* The fastest level of compression. */
     MAX_CAUSE_BYTES = 300,
+    MAX_ATTEMPTS = 3,
+    CODE_UNEXPECTED_PACKET = 101,
     STATUS_OK = 200,
     /* ClickHouse's error code for a result that is too large. The client uses it for its own limit
      * too. */
@@ -197,10 +199,8 @@ static curl_mimepart *add_part(curl_mime *form, const char *name, const void *by
     return part;
 }
 
-void clickhouse_run(struct clickhouse *client, const struct clickhouse_request *request)
+static void run_once(struct clickhouse *client, const struct clickhouse_request *request)
 {
-    if (client->failed)
-        return;
     if (!request->given_rows) {
         set_body(client->curl, request->sql, strlen(request->sql));
         perform(client, request, "", "Content-Type: text/plain", QUERY_TIMEOUT_S);
@@ -215,6 +215,19 @@ void clickhouse_run(struct clickhouse *client, const struct clickhouse_request *
     curl_easy_setopt(client->curl, CURLOPT_MIMEPOST, form);
     perform(client, request, parameters, NULL, QUERY_TIMEOUT_S);
     curl_mime_free(form);
+}
+
+/* Before version 20.12, a server can cancel a query on a shard while it is still sending that
+ * query. The connection between them is then out of step, and its next user fails once. Repeating
+ * is safe, because a failed query has returned no rows, and inserts do not come this way. */
+void clickhouse_run(struct clickhouse *client, const struct clickhouse_request *request)
+{
+    for (int attempt = 1; !client->failed; attempt++) {
+        run_once(client, request);
+        if (!client->failed || client->code != CODE_UNEXPECTED_PACKET || attempt == MAX_ATTEMPTS)
+            return;
+        client->failed = false;
+    }
 }
 
 void clickhouse_insert(struct clickhouse *client, const char *table_and_columns,
