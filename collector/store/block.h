@@ -12,6 +12,8 @@ struct block_group {
     uint64_t series_id, unit;
     struct cursor entries;
     uint64_t stack_id, count, weight; /* The entry that block_next_entry read last. */
+    bool is_thinned; /* The group's entries stand for others that thinning has deleted. */
+    double variance_per_weight; /* An entry's weight times this is the variance of that weight. */
 };
 
 /* Reads the header of the block's next group of samples. Returns false at the end of the block. */
@@ -21,6 +23,8 @@ static inline bool block_next_group(struct cursor *block, struct block_group *gr
     group->unit = cursor_varint(block);
     group->entries = cursor_split(block, cursor_varint(block));
     group->stack_id = 0;
+    group->is_thinned = false;
+    group->variance_per_weight = 0;
     return !block->failed;
 }
 

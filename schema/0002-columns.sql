@@ -1,0 +1,13 @@
+-- Schema version 2.
+
+-- Hosts.
+
+-- (end of hosts)
+
+-- Binaries and parked batches.
+
+-- (end of binaries)
+
+-- Upkeep.
+
+-- (end of upkeep)
