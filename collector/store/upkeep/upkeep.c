@@ -3,9 +3,9 @@
 #include <inttypes.h>
 
 #include "collector/store/sqlite/database.h"
-#include "collector/store/tables/binary_table.h"
 #include "collector/store/tables/receipts.h"
 #include "collector/store/upkeep/aging.h"
+#include "collector/store/upkeep/files.h"
 #include "collector/store/upkeep/sweeper.h"
 #include "shared/base/clock.h"
 #include "shared/base/files.h"
@@ -23,24 +23,18 @@ enum {
     QUICK_SWEEP_MS = 250,
     /* A slow sweep for unused rows waits until --max-size has deleted 1/16 of the time buckets. */
     UNSWEPT_SHARE = 16,
-    /* A binary is kept this long after an agent named it, as its samples may be on their way. */
-    IN_FLIGHT_MS = 10000,
-    PARKED_MS = 10 * MINUTE_MS,
-    STEP_BINARIES = 64,
     /* A batch's id outlives the retention by this long, since an agent may still resend the
      * batch. */
     SPOOL_AGE_S = 30 * 86400,
 
-    LOG_SHARE = 8,      /* The write-ahead log gets 1/8 of --max-size. */
-    FREE_SHARE = 32,    /* Free pages are kept for reuse while they are under 1/32 of the file. */
-    MEASURE_SHARE = 50, /* Measuring debuginfo/ and parked/ takes at most 1/50 of the time. */
-    SMALL_FILES_BYTES = 64 * KIB, /* An allowance for the files that are not measured. */
+    LOG_SHARE = 8,   /* The write-ahead log gets 1/8 of --max-size. */
+    FREE_SHARE = 32, /* Free pages are kept for reuse while they are under 1/32 of the file. */
     MAX_LOG_BYTES = 64 * MIB,
 };
 
 struct tally {
     struct aging_dropped samples;
-    uint64_t binaries, file_bytes;
+    struct dropped_binaries binaries;
 };
 
 struct upkeep {
@@ -49,11 +43,10 @@ struct upkeep {
     struct store_upkeep settings;
     const char *data_dir;
     struct aging aging;
+    struct upkeep_files files;
     int64_t started_ms, due_ms, pause_ms; /* pause_ms is the wait after an idle step. */
 
     int64_t log_bytes; /* The part of --max-size that is reserved for the write-ahead log. */
-    /* The size of debuginfo/ and parked/, and when to measure it again. */
-    int64_t file_bytes, measure_at_ms;
     /* A vacuum has shrunk the database, but the file shrinks only at the next checkpoint. */
     bool has_shrunk;
 
@@ -97,6 +90,10 @@ struct upkeep *upkeep_create(struct sample_writer *writer, const char *data_dir,
         .log_bytes = MAX_LOG_BYTES,
         .has_garbage = true, /* The previous collector may have left unused rows undeleted. */
     };
+    upkeep->files = (struct upkeep_files){.writer = writer,
+                                          .settings = &upkeep->settings,
+                                          .data_dir = data_dir,
+                                          .started_ms = upkeep->started_ms};
     upkeep->due_ms = upkeep->started_ms + SHORT_PAUSE_MS;
     if (policy->max_bytes && policy->max_bytes / LOG_SHARE < MAX_LOG_BYTES)
         limit_log(upkeep, policy->max_bytes);
@@ -105,12 +102,12 @@ struct upkeep *upkeep_create(struct sample_writer *writer, const char *data_dir,
 
 static void log_deleted(struct upkeep *upkeep, struct tally *tally, const char *option)
 {
-    if (!tally->samples.buckets && !tally->binaries)
+    if (!tally->samples.buckets && !tally->binaries.count)
         return;
     log_info("%s: dropped %" PRIu64 " samples in %" PRIu64 " buckets, and %" PRIu64
              " unused binaries (%.1f MiB)",
-             option, tally->samples.samples, tally->samples.buckets, tally->binaries,
-             (double)tally->file_bytes / MIB);
+             option, tally->samples.samples, tally->samples.buckets, tally->binaries.count,
+             (double)tally->binaries.file_bytes / MIB);
     if (tally->samples.unsent_samples)
         log_warning("%s: %" PRIu64 " of those samples had not reached ClickHouse", option,
                     tally->samples.unsent_samples);
@@ -134,26 +131,6 @@ void upkeep_destroy(struct upkeep *upkeep)
     free(upkeep);
 }
 
-static bool add_size(void *total, const char *path)
-{
-    *(int64_t *)total += database_file_bytes(path);
-    return true;
-}
-
-static void measure_files(struct upkeep *upkeep)
-{
-    static const char *const directories[] = {"debuginfo", "parked"};
-    int64_t start_ms = clock_monotonic_ms();
-    if (start_ms < upkeep->measure_at_ms)
-        return;
-    upkeep->file_bytes = SMALL_FILES_BYTES;
-    for (size_t i = 0; i < COUNT_OF(directories); i++) {
-        AUTO_FREE char *path = string_format("%s/%s", upkeep->data_dir, directories[i]);
-        file_walk(path, add_size, &upkeep->file_bytes);
-    }
-    upkeep->measure_at_ms = start_ms + (clock_monotonic_ms() - start_ms) * MEASURE_SHARE;
-}
-
 /* Returns by how many bytes the directory would exceed its limit with a database of that many
  * pages. The write-ahead log counts with its reserved size, not its real one: a long query can make
  * the log larger, but deleting samples would only add to it. */
@@ -161,8 +138,8 @@ static uint64_t excess_bytes(struct upkeep *upkeep, int64_t pages)
 {
     if (!upkeep->settings.policy.max_bytes)
         return 0;
-    measure_files(upkeep);
-    int64_t bytes = pages * DATABASE_PAGE_BYTES + upkeep->log_bytes + upkeep->file_bytes;
+    int64_t bytes =
+        pages * DATABASE_PAGE_BYTES + upkeep->log_bytes + upkeep_files_bytes(&upkeep->files);
     return (uint64_t)MAX(bytes - (int64_t)upkeep->settings.policy.max_bytes, 0);
 }
 
@@ -178,37 +155,6 @@ static bool vacuum(struct upkeep *upkeep)
     bool has_shrunk = DB_RUN(upkeep->db, "PRAGMA page_count") < pages;
     upkeep->has_shrunk |= has_shrunk;
     return has_shrunk;
-}
-
-/* Deletes unused binaries that have been idle for idle_ms, until their files add up to `bytes`.
- * Returns whether it deleted any. A parked batch, which waits to be unwound, may need binaries that
- * no stored sample uses, so binaries are kept longer while any batch is parked. */
-static bool drop_binaries(struct upkeep *upkeep, enum binary_choice choice, int64_t idle_ms,
-                          uint64_t bytes, struct tally *tally)
-{
-    int64_t now_ms = clock_monotonic_ms();
-    if (DB_RUN(upkeep->db, "SELECT EXISTS (SELECT 1 FROM _parked)")) {
-        if (now_ms - upkeep->started_ms < PARKED_MS)
-            return false;
-        idle_ms = MAX(idle_ms, PARKED_MS);
-    }
-    AUTO_FREE unused_binaries unused = {0};
-    binary_table_list_unused(upkeep->db, choice, clock_wall_s() - idle_ms / 1000, &unused);
-    uint64_t count = 0, freed = 0;
-    ARRAY_EACH (binary, unused) {
-        if (upkeep->db->failed || count == STEP_BINARIES || freed >= bytes)
-            break;
-        if (!upkeep->settings.release(upkeep->settings.context, &binary->id, now_ms - idle_ms,
-                                      &freed))
-            continue;
-        stack_table_delete_binary(upkeep->writer->stacks, binary->row);
-        count++;
-    }
-    if (count > 0)
-        upkeep->measure_at_ms = 0;
-    tally->binaries += count;
-    tally->file_bytes += freed;
-    return count > 0;
 }
 
 /* Takes a step of the sweep for unused rows, if one is running or due. Returns whether it did. */
@@ -242,8 +188,8 @@ static bool expire_receipts_and_binaries(struct upkeep *upkeep)
             return true;
         upkeep->receipts_at_ms = clock_monotonic_ms() + (int64_t)60 * MINUTE_MS;
     }
-    return drop_binaries(upkeep, BINARIES_EXPIRING, retention_s * 1000, UINT64_MAX,
-                         &upkeep->expired);
+    return upkeep_files_drop(&upkeep->files, BINARIES_EXPIRING, retention_s * 1000, UINT64_MAX,
+                             &upkeep->expired.binaries);
 }
 
 static bool roll_up(struct upkeep *upkeep)
@@ -280,7 +226,8 @@ static bool make_room(struct upkeep *upkeep)
     if (!excess && !upkeep->aging.is_evicting)
         return false;
     struct tally *tally = &upkeep->evicted;
-    if (drop_binaries(upkeep, BINARIES_REPLACEABLE, IN_FLIGHT_MS, excess, tally))
+    if (upkeep_files_drop(&upkeep->files, BINARIES_REPLACEABLE, IN_FLIGHT_MS, excess,
+                          &tally->binaries))
         return true;
     if (should_sweep_first(upkeep) && sweep_now(upkeep))
         return true;
@@ -290,8 +237,8 @@ static bool make_room(struct upkeep *upkeep)
         upkeep->has_garbage = true;
         return true;
     }
-    if (sweep_now(upkeep) ||
-        drop_binaries(upkeep, BINARIES_WITH_FILES, IN_FLIGHT_MS, excess, tally))
+    if (sweep_now(upkeep) || upkeep_files_drop(&upkeep->files, BINARIES_WITH_FILES, IN_FLIGHT_MS,
+                                               excess, &tally->binaries))
         return true;
     if (excess && clock_monotonic_ms() >= upkeep->warn_at_ms) {
         log_warning("%s is %.1f MiB over --max-size, with only the newest samples and the binaries "
