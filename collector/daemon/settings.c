@@ -12,10 +12,12 @@
 #include "shared/options/units.h"
 
 #define DEFAULT_ROLLUPS "5m:1d,1h:7d"
+#define EXAMPLE_THINNINGS "10:1d,100:3d"
 
 enum {
     MAX_DEFAULT_WORKERS = 8,
     MAX_SERVERS = 16,
+    MAX_THINNING_FACTOR = 1000000,
     MINUTE_MS = 60 * 1000,
 };
 
@@ -30,6 +32,7 @@ static const struct option_spec collector_options[] = {
     {"insecure", NULL, "allow addresses beyond loopback without TLS and authentication"},
     {"resolution", "TIME", "the width of a time bucket, in whole seconds (default: 10s)"},
     {"rollup", "WIDTH:AGE,...", "merge old buckets into wider ones (default: 5m:1d,1h:7d; none)"},
+    {"thin", "FACTOR:AGE,...", "keep about one row in FACTOR of older samples (default: none)"},
     {"retention", "TIME", "drop samples older than this (default: 30d; none)"},
     {"max-size", "SIZE", "drop the oldest data to keep DIR within this (default: none)"},
     {"binary-wait", "TIME", "how long to wait for a silent agent's binary (default: 60s)"},
@@ -108,7 +111,32 @@ static bool add_rollup(struct store_policy *policy, char *text, int64_t resoluti
                      text_trim(text), previous ? "the one before" : "--resolution", unit_s);
 }
 
-/* Reads --rollup, --retention and --max-size. */
+static bool add_thinning(struct store_policy *policy, char *text, struct error *err)
+{
+    char *colon = strchr(text, ':');
+    if (!colon)
+        return error_set(err, ERROR_USAGE, "'%s' is not FACTOR:AGE; write as in %s, or none", text,
+                         EXAMPLE_THINNINGS);
+    if (policy->thinning_count == STORE_MAX_THINNINGS)
+        return error_set(err, ERROR_USAGE, "give at most %d steps", STORE_MAX_THINNINGS);
+    *colon = '\0';
+    char *factor = text_trim(text), *end;
+    struct store_thinning *step = &policy->thinnings[policy->thinning_count++];
+    step->factor = strtoll(factor, &end, 10);
+    if (*end || step->factor < 2 || step->factor > MAX_THINNING_FACTOR)
+        return error_set(err, ERROR_USAGE,
+                         "the factor '%s' must be a whole number from 2 to %d, as in %s", factor,
+                         MAX_THINNING_FACTOR, EXAMPLE_THINNINGS);
+    if (!parse_seconds(text_trim(colon + 1), &step->age_s, err))
+        return false;
+    return step == policy->thinnings ||
+           (step->factor > step[-1].factor && step->age_s > step[-1].age_s) ||
+           error_set(err, ERROR_USAGE,
+                     "each step must have a larger factor and age than the one before, as in %s",
+                     EXAMPLE_THINNINGS);
+}
+
+/* Reads --rollup, --thin, --retention and --max-size. */
 static bool read_policy(struct store_policy *policy, const struct options *options,
                         int64_t resolution_s, struct error *err)
 {
@@ -119,6 +147,10 @@ static bool read_policy(struct store_policy *policy, const struct options *optio
     for (char *rest = strcasecmp(list, "none") == 0 ? NULL : list; rest;)
         if (!add_rollup(policy, strsep(&rest, ","), given ? resolution_s : 1, err))
             return options_blame(options, "rollup", err);
+    AUTO_FREE char *steps = string_copy(options_text(options, "thin", "none"));
+    for (char *rest = strcasecmp(steps, "none") == 0 ? NULL : steps; rest;)
+        if (!add_thinning(policy, strsep(&rest, ","), err))
+            return options_blame(options, "thin", err);
     const char *retention = options_text(options, "retention", "30d");
     if (strcasecmp(retention, "none") != 0 && !parse_seconds(retention, &policy->retention_s, err))
         return options_blame(options, "retention", err);

@@ -17,6 +17,7 @@
 enum {
     FRAMES_PER_LOCATION = 256, /* The most frames that are stored for one location. */
     STORE_MAX_ROLLUPS = 8,
+    STORE_MAX_THINNINGS = 8,
 };
 
 struct store;
@@ -45,6 +46,12 @@ struct store_policy {
         int64_t width_s, age_s;
     } rollups[STORE_MAX_ROLLUPS];
     size_t rollup_count;
+    /* A thinning keeps about one in `factor` of the original rows that are older than age_s. Each
+     * entry of the array has a larger factor and age than the one before it. */
+    struct store_thinning {
+        int64_t factor, age_s;
+    } thinnings[STORE_MAX_THINNINGS];
+    size_t thinning_count;
     int64_t retention_s;
     uint64_t max_bytes;
 };
