@@ -13,6 +13,7 @@ void builder_deinit(struct builder *builder)
     ARRAY_FREE(builder->outer_frames);
     ARRAY_FREE(builder->first_samples);
     map_deinit(&builder->other_samples);
+    map_deinit(&builder->variance_numbers);
     ARRAY_FREE(builder->path);
     ARRAY_FREE(builder->branch);
 }
@@ -201,6 +202,13 @@ static struct profile_sample *sample_of(struct builder *builder, uint32_t stack,
     return &profile->samples.items[*other - 1];
 }
 
+static inline bool ends_in_requested_function(const struct builder *builder, uint32_t stack)
+{
+    return builder->request->function &&
+           (function_at(builder, builder->profile->nodes.items[stack].frame)->matches &
+            MATCHES_REQUEST);
+}
+
 void builder_add_cost(struct builder *builder, uint32_t group, uint32_t stack, struct cost cost)
 {
     struct profile *profile = builder->profile;
@@ -209,11 +217,34 @@ void builder_add_cost(struct builder *builder, uint32_t group, uint32_t stack, s
     if (!stack && builder_needs_stacks(builder))
         return;
     cost_add(&sums->kept, cost);
-    if (builder->request->function &&
-        (function_at(builder, profile->nodes.items[stack].frame)->matches & MATCHES_REQUEST))
+    if (ends_in_requested_function(builder, stack))
         cost_add(&sums->self, cost);
     if (builder->request->detail != PROFILE_SUMS)
         cost_add(&sample_of(builder, stack, group)->cost, cost);
+}
+
+void builder_add_variance(struct builder *builder, uint32_t group, uint32_t stack, double variance)
+{
+    struct profile *profile = builder->profile;
+    struct profile_group *sums = &profile->groups.items[group];
+    profile->is_thinned = true;
+    sums->whole_variance += variance;
+    if (variance == 0 || (!stack && builder_needs_stacks(builder)))
+        return;
+    sums->kept_variance += variance;
+    if (ends_in_requested_function(builder, stack))
+        sums->self_variance += variance;
+    if (builder->request->detail == PROFILE_SUMS)
+        return;
+    if (builder_is_grouped(builder)) {
+        uint64_t *number = map_slot(&builder->variance_numbers, MAP_KEY(group, stack));
+        if (*number) {
+            profile->variances.items[*number - 1].variance += variance;
+            return;
+        }
+        *number = profile->variances.count + 1;
+    }
+    ARRAY_PUSH(profile->variances, (struct profile_variance){stack, group, variance});
 }
 
 uint32_t builder_group(struct builder *builder, const char *name)

@@ -8,6 +8,10 @@
  *     builder_end_stack.
  *  3. If the profile is grouped or has no stacks, it calls builder_add_cost for all samples.
  *
+ * Thinned rows also have a variance, which builder_row_variance gives for each row. In stage 2 the
+ * source passes each stack's sum to builder_add_stack_variance, and in stage 3 it calls
+ * builder_add_variance beside builder_add_cost. Rows that are not thinned need none of this.
+ *
  * A stack shares tree nodes only with the stack that came just before it. Any order is correct, but
  * the tree is much smaller if the stacks are sorted by their ending and then from their outermost
  * location inwards. Use a builder from one thread at a time. */
@@ -50,6 +54,7 @@ struct builder {
     ARRAY(uint32_t) outer_frames;
     ARRAY(uint32_t) first_samples; /* For each stack, the index of its first sample plus one. */
     struct map other_samples;      /* Maps a group and a stack to a sample's index plus one. */
+    struct map variance_numbers;   /* Does the same for profile->variances, if there are groups. */
 
     /* The locations of the current stack, outermost first. */
     ARRAY(struct built_level {
@@ -122,6 +127,38 @@ uint32_t builder_end_stack(struct builder *builder, enum stack_ending ending, st
 /* Adds the cost of some selected samples to a group's sums. `stack` is what builder_end_stack
  * returned for their stack, or 0 if the request needs no stacks. */
 void builder_add_cost(struct builder *builder, uint32_t group, uint32_t stack, struct cost cost);
+
+/* Returns whether the request tells apart the series of one stratum (collector/model/thinning.h),
+ * as --comm and --by pid do. */
+static inline bool builder_splits_strata(const struct builder *builder)
+{
+    const char *key = builder->request->group_by;
+    return filter_splits_strata(builder->request->filter) ||
+           (key && field_splits_strata(field_by_name(key)));
+}
+
+/* Returns the variance that one thinned row adds to this profile, given its stored variance, and
+ * marks the profile as thinned. A heavy stack's rows are stored without variance, because they are
+ * exact together. If the request tells them apart, the square of the weight bounds the variance. */
+static inline double builder_row_variance(struct builder *builder, uint64_t weight, double variance)
+{
+    builder->profile->is_thinned = true;
+    return variance == 0 && builder_splits_strata(builder) ? (double)weight * (double)weight
+                                                           : variance;
+}
+
+/* Adds the variance of some thinned rows, whose cost goes to builder_add_cost with the same group
+ * and stack. It marks the profile as thinned even if the variance is 0. */
+void builder_add_variance(struct builder *builder, uint32_t group, uint32_t stack, double variance);
+
+/* Adds the summed variance of a stack's thinned rows. `stack` is what builder_end_stack returned,
+ * even if that is 0. Like the cost given there, it counts unless the profile is grouped. */
+static inline void builder_add_stack_variance(struct builder *builder, uint32_t stack,
+                                              double variance)
+{
+    if (!builder_is_grouped(builder))
+        builder_add_variance(builder, 0, stack, variance);
+}
 
 /* Returns the number of the group with this name, and first adds the group if it is new. */
 uint32_t builder_group(struct builder *builder, const char *name);

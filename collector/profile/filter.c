@@ -167,6 +167,14 @@ bool filter_narrows_series(const struct filter *filter)
     return filter->labels.count > 0;
 }
 
+bool filter_splits_strata(const struct filter *filter)
+{
+    for (enum field field = 0; field < FIELD_COUNT; field++)
+        if (field_splits_strata(field) && filter->values[field].count > 0)
+            return true;
+    return false;
+}
+
 bool filter_narrows_time(const struct filter *filter)
 {
     return filter->has_since || filter->has_until;

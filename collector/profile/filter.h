@@ -24,6 +24,12 @@ enum field {
 extern const char *const field_names[FIELD_COUNT];
 enum field field_by_name(const char *name); /* Returns FIELD_COUNT for an unknown name. */
 
+/* Returns whether the field varies within a stratum, the set of rows whose sums thinning keeps. */
+static inline bool field_splits_strata(enum field field)
+{
+    return field != FIELD_HOST && field != FIELD_SERVICE && field != FIELD_COUNT;
+}
+
 struct filter {
     char *event; /* If NULL, the event is chosen when the profile is loaded. */
     ARRAY(char *) values[FIELD_COUNT];
@@ -46,6 +52,8 @@ void filter_deinit(struct filter *filter);
  * second whether it has --since or --until. */
 bool filter_narrows_series(const struct filter *filter);
 bool filter_narrows_time(const struct filter *filter);
+/* Returns whether the filter has a condition on a field that splits strata. */
+bool filter_splits_strata(const struct filter *filter);
 
 /* Returns whether `wanted` selects all values that start with it, as a short container id does. */
 bool filter_is_prefix(enum field field, const char *wanted);

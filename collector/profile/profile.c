@@ -40,6 +40,7 @@ void profile_deinit(struct profile *profile)
     ARRAY_FREE(profile->functions);
     ARRAY_FREE(profile->nodes);
     ARRAY_FREE(profile->samples);
+    ARRAY_FREE(profile->variances);
 }
 
 void profile_reset(struct profile *profile, const char *event)

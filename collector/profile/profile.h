@@ -69,7 +69,8 @@ struct profile {
     /* `seconds` may be too high despite trims_seconds, because the time buckets also hold samples
      * that the filter rejects, and so do not show when the selected ones began and ended. */
     bool has_unsure_seconds;
-    int64_t step_s; /* If grouped by time, each group's length. The groups are consecutive. */
+    int64_t step_s;  /* If grouped by time, each group's length. The groups are consecutive. */
+    bool is_thinned; /* Some selected rows stand for others that thinning has deleted. */
 
     struct names names, modules, files, build_ids, group_names;
     ARRAY(struct profile_function {
@@ -101,6 +102,13 @@ struct profile {
         struct cost cost;
     })
     samples;
+    /* The variance that thinning has added to the weight of a stack in a group. Only stacks that
+     * have some are listed, and a stack may be listed more than once. */
+    ARRAY(struct profile_variance {
+        uint32_t stack, group;
+        double variance;
+    })
+    variances;
     /* The groups of samples, such as one for each host or time step. A group may be empty. Unless
      * the groups are time steps, group_names has each one's name at the same index. */
     ARRAY(struct profile_group {
@@ -110,6 +118,8 @@ struct profile {
         /* How long this time step or host was sampled. Other kinds of group copy
          * profile->seconds. */
         double seconds;
+        /* The summed variances of the thinned rows in `whole`, `kept` and `self`. */
+        double whole_variance, kept_variance, self_variance;
     })
     groups;
 };

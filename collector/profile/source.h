@@ -89,8 +89,11 @@ struct source_methods {
     /* Fills the profile with the samples of profile->event, by calling profile_load_run. */
     bool (*load)(struct source *source, const struct profile_request *request,
                  struct profile *profile, struct error *err);
-    /* Lists all hosts, services, events or the like, as `kind` says, in ascending order. */
-    bool (*values)(struct source *source, unsigned kind, struct names *values, struct error *err);
+    /* Lists all hosts, services, events or the like, as `kind` says, in ascending order. If
+     * `range` has --since or --until, it lists those that occur in the time buckets which that
+     * selects, at a cost that follows the range. The filter's other conditions are ignored. */
+    bool (*values)(struct source *source, unsigned kind, const struct filter *range,
+                   struct names *values, struct error *err);
     /* Finds the range of time that the data covers. Both ends are 0 if no samples are stored. */
     bool (*span)(struct source *source, int64_t *start, int64_t *end, struct error *err);
     bool (*status_facts)(struct source *source, int64_t losses_since, struct status_facts *facts,

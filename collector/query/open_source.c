@@ -70,7 +70,8 @@ static bool explain_kind(struct source *source, const struct filter *filter, uns
     bool is_label = kind == VALUES_OF_LABELS && filter->labels.count > 0;
     bool is_event = kind == VALUES_OF_EVENTS && filter->event;
     SCOPED(names) values = {0};
-    if ((is_field || is_label || is_event) && !source->methods->values(source, kind, &values, err))
+    if ((is_field || is_label || is_event) &&
+        !source->methods->values(source, kind, filter, &values, err))
         return false;
     if (is_field)
         *why = explain_field(&values, filter, kind);
@@ -187,7 +188,7 @@ static bool load_most_sampled_event(struct source *source, const struct profile_
                                     struct profile *profile, struct error *err)
 {
     SCOPED(names) events = {0};
-    if (!source->methods->values(source, VALUES_OF_EVENTS, &events, err))
+    if (!source->methods->values(source, VALUES_OF_EVENTS, request->filter, &events, err))
         return false;
     struct filter any_stack = *request->filter;
     any_stack.focus.count = any_stack.ignore.count = 0;

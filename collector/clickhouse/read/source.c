@@ -55,9 +55,10 @@ static bool get_profile(struct source *source, const struct profile_request *req
     return clickhouse_check(client, err);
 }
 
-static bool get_values(struct source *source, unsigned kind, struct names *values,
-                       struct error *err)
+static bool get_values(struct source *source, unsigned kind, const struct filter *range,
+                       struct names *values, struct error *err)
 {
+    (void)range;
     static const char *const queries[VALUES_KIND_COUNT] = {
         [FIELD_HOST] = "SELECT DISTINCT host FROM _hosts ORDER BY host",
         [FIELD_SERVICE] = "SELECT DISTINCT service FROM _series ORDER BY service",

@@ -55,7 +55,8 @@ static bool add_choices(struct report_context *context, unsigned kind, const cha
                         struct error *err)
 {
     SCOPED(names) values = {0};
-    if (!context->source->methods->values(context->source, kind, &values, err))
+    if (!context->source->methods->values(context->source, kind, &context->request->filter, &values,
+                                          err))
         return false;
     size_t room = context->request->limit ?: SIZE_MAX;
     ARRAY_EACH (value, values.list) {

@@ -42,9 +42,10 @@ static bool get_profile(struct source *source, const struct profile_request *req
     return db_end(db, err);
 }
 
-static bool get_values(struct source *source, unsigned kind, struct names *values,
-                       struct error *err)
+static bool get_values(struct source *source, unsigned kind, const struct filter *range,
+                       struct names *values, struct error *err)
 {
+    (void)range;
     static const char *const queries[VALUES_KIND_COUNT] = {
         [FIELD_HOST] = "SELECT name FROM _hosts ORDER BY 1",
         [FIELD_SERVICE] = "SELECT DISTINCT service FROM _workloads ORDER BY 1",
