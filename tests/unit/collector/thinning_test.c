@@ -103,8 +103,9 @@ TEST(about_one_row_in_factor_is_kept_but_enough_to_read)
 {
     for (unsigned short seed = 0; seed < 700; seed++) {
         struct stratum before = make_stratum(seed % SHAPES, MAX_ROWS, seed);
-        assert_in_range(thinned(before, 4, seed).count, 90, 120);
-        assert_in_range(thinned(before, 1000, seed).count, 14, 22);
+        /* A heavy stack needs two rows to keep both sums if its weight per sample varies. */
+        assert_in_range(thinned(before, 4, seed).count, 95, seed % SHAPES == CLOCK ? 125 : 200);
+        assert_in_range(thinned(before, 1000, seed).count, 14, 2 * THINNING_MIN_ROWS);
         assert_int_equal(thinned(before, 1, seed).count, MAX_ROWS);
         before.count = THINNING_MIN_ROWS;
         assert_int_equal(thinned(before, 1000, seed).count, THINNING_MIN_ROWS);
