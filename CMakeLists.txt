@@ -60,10 +60,13 @@ farstack_program(farstack-agent agent/main/main.c farstack_agent)
 
 if(NOT FARSTACK_AGENT_ONLY)
   pkg_check_modules(COLLECTOR_LIBS REQUIRED IMPORTED_TARGET
-    libevent_extra libdw libelf liblzma sqlite3 libcrypto jansson libdeflate libseccomp libcurl>=7.87)
+    libevent_extra libdw libelf liblzma sqlite3 libcrypto jansson libdeflate libseccomp)
+  pkg_check_modules(CURL REQUIRED libcurl>=7.87) # Not linked; see collector/net/curl.h.
   find_library(IBERTY iberty REQUIRED)
   find_library(ZYDIS Zydis REQUIRED)
-  farstack_library(collector farstack_shared PkgConfig::COLLECTOR_LIBS ${IBERTY} ${ZYDIS} m)
+  farstack_library(collector farstack_shared PkgConfig::COLLECTOR_LIBS ${IBERTY} ${ZYDIS} m
+    ${CMAKE_DL_LIBS})
+  target_include_directories(farstack_collector PUBLIC ${CURL_INCLUDE_DIRS})
   include(schema/embed.cmake)
   include(collector/query/export/generate.cmake)
   include(collector/web/embed.cmake)

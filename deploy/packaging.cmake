@@ -66,6 +66,8 @@ set(CPACK_DEBIAN_PACKAGE_SECTION admin)
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
 set(CPACK_DEBIAN_PACKAGE_CONTROL_STRICT_PERMISSION ON)
 set(CPACK_DEBIAN_PACKAGE_DEPENDS passwd)
+# libcurl is loaded at run time, so dpkg-shlibdeps does not find it.
+set(CPACK_DEBIAN_COLLECTOR_PACKAGE_DEPENDS "passwd, libcurl4 (>= 7.87)")
 # `farstack record` runs the agent.
 set(CPACK_DEBIAN_COLLECTOR_PACKAGE_RECOMMENDS "farstack-agent, openssl, sqlite3")
 include(CPack)

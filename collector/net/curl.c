@@ -1,5 +1,35 @@
 #include "collector/net/curl.h"
 
+#include <dlfcn.h>
+#include <pthread.h>
+#include <unistd.h>
+
+#include "shared/base/log.h"
+
+static void *library;
+
+static void *require(void *found)
+{
+    if (found)
+        return found;
+    log_error("%s; install libcurl 7.87 or later (Debian's libcurl4)", dlerror());
+    _exit(1);
+}
+
+static void load(void)
+{
+    library = require(dlopen("libcurl.so.4", RTLD_LAZY));
+    __typeof__(&curl_global_init) initialize = require(dlsym(library, "curl_global_init"));
+    initialize(CURL_GLOBAL_DEFAULT);
+}
+
+void *curl_find_function(const char *name)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, load);
+    return require(dlsym(library, name));
+}
+
 static int check_stop(void *stop, curl_off_t a, curl_off_t b, curl_off_t c, curl_off_t d)
 {
     (void)a, (void)b, (void)c, (void)d;

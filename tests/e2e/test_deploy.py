@@ -147,6 +147,13 @@ def test_the_agents_package_needs_none_of_the_collectors_libraries(root):
     assert "libzstd" in depends and not re.search("sqlite|libdw|curl", depends)
 
 
+def test_the_collectors_package_needs_libcurl_although_no_program_links_it(root):
+    (package,) = root.glob("farstack-collector_*.deb")
+    assert "libcurl4" in run("dpkg-deb", "--field", package, "Depends").stdout
+    for name in "farstack", "farstack-collector":
+        assert "libcurl" not in run("ldd", root / "usr/bin" / name).stdout
+
+
 def test_cmake_installs_what_the_packages_hold(root, tmp_path):
     def files(top):
         return {path.relative_to(top) for path in top.rglob("*") if path.is_file()}
