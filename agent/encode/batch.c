@@ -83,12 +83,16 @@ struct batch *batch_tombstone(const struct batch *batch, enum loss_reason reason
     *tombstone = (struct batch){.id = batch->id,
                                 .is_tombstone = true,
                                 .plan_keys = batch->plan_keys,
-                                .start_s = batch->start_s};
+                                .start_s = batch->start_s,
+                                .clock = batch->clock};
     buffer_append(&tombstone->plan, batch->plan.data, batch->plan.size);
     count_as_lost(batch, reason, &tombstone->losses);
     if (absorbed) {
         tombstone->absorbed = absorbed->id;
         count_as_lost(absorbed, reason, &tombstone->losses);
+        /* The clock may have been set between the two batches. */
+        ARRAY_EACH (loss, tombstone->losses.list)
+            loss->second = batch->start_s;
     }
     /* The body has no "seconds" key, so that reports do not count this time as sampled. */
     SCOPED_BUFFER packed = {0};

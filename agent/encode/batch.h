@@ -32,6 +32,13 @@ void losses_add(struct losses *losses, struct loss loss);
 void losses_pack(const struct losses *losses, struct buffer *out);
 enum loss_reason loss_reason_by_name(const char *name); /* LOSS_MALFORMED if it is unknown. */
 
+/* Describes the wall clock that dated a batch; see uplink/dating.h. Times are Unix milliseconds. */
+struct batch_clock {
+    struct wire_uuid boot;     /* Identifies the host's boot. */
+    int64_t boot_ms;           /* When the host booted, by this clock. */
+    int64_t collector_boot_ms; /* The same by the collector's clock, or 0 if that was not known. */
+};
+
 struct batch {
     struct buffer body; /* Compressed as a single zstd frame. */
     struct batch_id id; /* The spool sets id.sequence, and also id.run unless has_own_run is set. */
@@ -41,6 +48,7 @@ struct batch {
     struct buffer plan;       /* The body's MessagePack entries for the host and the events. */
     size_t plan_keys;         /* The number of entries in plan. */
     int64_t start_s;
+    struct batch_clock clock;
     uint64_t sample_count;
     ARRAY(uint64_t) samples_by_event;
     struct losses losses;            /* The losses that the body reports. */

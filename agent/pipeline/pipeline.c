@@ -23,6 +23,7 @@ struct pipeline {
     uint32_t offcpu_event;
     struct pipeline_totals totals;
     uint64_t now_ns;
+    int64_t boot_ms; /* When the host booted, by the clock that setup.wall_offset_ns describes. */
 
     /* These fields describe the open batch. */
     uint64_t opened_ns;
@@ -39,6 +40,14 @@ static int64_t current_second(const struct pipeline *pipeline)
     return current_ms(pipeline) / 1000;
 }
 
+static void adopt_wall_offset(struct pipeline *pipeline, int64_t wall_offset_ns)
+{
+    int64_t suspended_ms = clock_uptime_ms() - clock_monotonic_ms();
+    pipeline->setup.wall_offset_ns = wall_offset_ns;
+    pipeline->boot_ms = wall_offset_ns / NS_PER_MS - suspended_ms;
+    pipeline->start_ms = current_ms(pipeline);
+}
+
 /* Delivers the closed batches in order, up to the first one that has to wait for a file's hash. */
 static void deliver_closed(struct pipeline *pipeline, bool may_block)
 {
@@ -52,6 +61,7 @@ static void deliver_closed(struct pipeline *pipeline, bool may_block)
 
 static void end_batch(struct pipeline *pipeline, int64_t end_ms, int64_t next_start_ms)
 {
+    pipeline->writer.open.batch->clock.boot_ms = pipeline->boot_ms;
     batch_writer_close(&pipeline->writer, pipeline->start_ms, end_ms);
     pipeline->start_ms = next_start_ms;
     pipeline->opened_ns = pipeline->now_ns;
@@ -103,7 +113,7 @@ struct pipeline *pipeline_create(const struct pipeline_setup *setup)
     struct pipeline *pipeline = NEW(struct pipeline);
     pipeline->setup = *setup;
     pipeline->now_ns = pipeline->opened_ns = setup->start_ns;
-    pipeline->start_ms = current_ms(pipeline);
+    adopt_wall_offset(pipeline, setup->wall_offset_ns);
     pipeline->span_s = 1;
     /* Processes get serial numbers that count from the Unix time in microseconds, so that the
      * numbers differ between runs of the agent. */
@@ -195,8 +205,7 @@ void pipeline_set_wall_offset(struct pipeline *pipeline, int64_t wall_offset_ns)
         return;
     offcpu_flush(&pipeline->offcpu, pipeline->now_ns);
     end_batch_now(pipeline);
-    pipeline->setup.wall_offset_ns = wall_offset_ns;
-    pipeline->start_ms = current_ms(pipeline);
+    adopt_wall_offset(pipeline, wall_offset_ns);
 }
 
 void pipeline_load_process(struct pipeline *pipeline, uint32_t pid)

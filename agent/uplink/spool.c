@@ -18,6 +18,7 @@
 #include <inttypes.h>
 #include <sys/queue.h>
 
+#include "agent/uplink/dating.h"
 #include "agent/uplink/spool_dir.h"
 #include "shared/base/log.h"
 #include "shared/base/thread.h"
@@ -63,6 +64,7 @@ struct spool {
     bool has_stopped_waiting;
     struct spool_dir dir; /* Its path is NULL for a spool in memory. */
     struct wire_uuid run;
+    struct dating dating;
     uint64_t last_sequence, last_position;
     TAILQ_HEAD(, entry) queue; /* Oldest first. */
     size_t bytes, unsaved_bytes, max_bytes;
@@ -77,6 +79,7 @@ struct spool *spool_create(size_t max_bytes)
     pthread_mutex_init(&spool->mutex, NULL);
     pthread_cond_init(&spool->room_made, NULL);
     spool->run = wire_uuid_random();
+    dating_init(&spool->dating);
     TAILQ_INIT(&spool->queue);
     spool->max_bytes = max_bytes;
     return spool;
@@ -94,6 +97,7 @@ void spool_destroy(struct spool *spool)
         free(entry);
     }
     spool_dir_deinit(&spool->dir);
+    dating_deinit(&spool->dating);
     pthread_cond_destroy(&spool->room_made);
     pthread_mutex_destroy(&spool->mutex);
     pthread_mutex_destroy(&spool->inbox_mutex);
@@ -134,6 +138,7 @@ static void append_new(struct spool *spool, struct batch *batch)
     if (!batch->has_own_run)
         batch->id.run = spool->run;
     batch->id.sequence = ++spool->last_sequence;
+    dating_stamp(&spool->dating, batch);
     append(spool, batch, (struct spool_slot){.position = ++spool->last_position});
 }
 
@@ -318,6 +323,8 @@ bool spool_use_directory(struct spool *spool, const char *path, struct binaries 
         return true;
     }
     spool->last_position = spool_dir_load(&spool->dir, binaries, append, spool);
+    for (EACH_ENTRY(entry, spool))
+        dating_add_earlier(&spool->dating, entry->batch);
     if (!TAILQ_EMPTY(&spool->queue))
         log_info("resuming %" PRIu64 " samples in %zu batches from %s", spool->status.samples,
                  spool->status.batches, path);
@@ -397,8 +404,14 @@ static bool pin(struct spool *spool, struct entry *entry, const struct wire_uuid
     return is_removed && spool_dir_pin(&spool->dir, &entry->slot, store, &err);
 }
 
+void spool_set_collector_boot(struct spool *spool, int64_t boot_ms)
+{
+    HOLD_LOCK(&spool->mutex);
+    dating_set_collector_boot(&spool->dating, boot_ms);
+}
+
 bool spool_next(struct spool *spool, const struct wire_uuid *store, struct batch_id *id,
-                struct buffer *body)
+                int64_t *skew_ms, struct buffer *body)
 {
     HOLD_LOCK(&spool->mutex);
     for (EACH_ENTRY(entry, spool)) {
@@ -412,6 +425,7 @@ bool spool_next(struct spool *spool, const struct wire_uuid *store, struct batch
         entry->stranded_since_ms = 0;
         spool->status.in_flight++;
         *id = entry->batch->id;
+        *skew_ms = entry->batch->has_own_run ? 0 : dating_skew_ms(&spool->dating, entry->batch);
         return true;
     }
     return false;

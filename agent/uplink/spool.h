@@ -33,11 +33,13 @@ void spool_save_before_exit(struct spool *spool);
 void spool_add_when_room(struct spool *spool, struct batch *batch);
 void spool_stop_waiting(struct spool *spool);
 
+/* Sets the time at which this host booted by the collector's clock, in Unix milliseconds. */
+void spool_set_collector_boot(struct spool *spool, int64_t boot_ms);
 /* Copies the oldest batch that may be sent to this store (a collector's database) into id and body,
- * and marks it as in flight. The batch is then pinned: it can go to no other store. Returns false
- * if there is no such batch. */
+ * and marks it as in flight. The batch is then pinned: it can go to no other store. skew_ms is how
+ * far the batch's times are ahead of the collector's. Returns false if there is no such batch. */
 bool spool_next(struct spool *spool, const struct wire_uuid *store, struct batch_id *id,
-                struct buffer *body);
+                int64_t *skew_ms, struct buffer *body);
 /* Handles a collector's acknowledgement. Returns false if no batch with this id is in flight. */
 bool spool_acknowledge(struct spool *spool, const struct batch_id *id, enum wire_ack_status status);
 /* Returns a number that identifies the oldest batch in flight, or 0 if there is none. */

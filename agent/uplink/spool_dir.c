@@ -54,12 +54,15 @@ static void pack_announced(struct buffer *out, const struct batch *batch)
 /* The keys are part of the file format. "profile" and "profile_keys" hold the batch's plan. */
 static void pack_ledger(struct buffer *out, const struct batch *batch)
 {
-    pack_map(out, 11);
+    pack_map(out, 14);
     batch_id_pack(out, &batch->id);
     pack_bool_field(out, "tombstone", batch->is_tombstone);
     pack_bytes_field(out, "absorbed_run", &batch->absorbed.run, sizeof batch->absorbed.run);
     pack_uint_field(out, "absorbed_sequence", batch->absorbed.sequence);
     pack_int_field(out, "start", batch->start_s);
+    pack_bytes_field(out, "boot", &batch->clock.boot, sizeof batch->clock.boot);
+    pack_int_field(out, "boot_ms", batch->clock.boot_ms);
+    pack_int_field(out, "collector_boot_ms", batch->clock.collector_boot_ms);
     pack_uint_field(out, "profile_keys", batch->plan_keys);
     pack_bytes_field(out, "profile", batch->plan.data, batch->plan.size);
     pack_string(out, "samples");
@@ -167,6 +170,11 @@ static bool read_ledger(const char *path, struct spool_slot *slot, struct binari
     wire_uuid_read(&doc, "absorbed_run", &batch->absorbed.run);
     batch->absorbed.sequence = DOCUMENT_GET(uint, &doc, "absorbed_sequence");
     batch->start_s = DOCUMENT_GET(int, &doc, "start");
+    /* Release 1 did not describe its clock, so each of its runs counts as a boot of its own. */
+    if (!wire_uuid_read(&doc, "boot", &batch->clock.boot))
+        wire_uuid_read(&doc, "run", &batch->clock.boot);
+    batch->clock.boot_ms = DOCUMENT_GET(int, &doc, "boot_ms");
+    batch->clock.collector_boot_ms = DOCUMENT_GET(int, &doc, "collector_boot_ms");
     batch->plan_keys = DOCUMENT_GET(uint, &doc, "profile_keys");
     struct cursor plan = DOCUMENT_GET(bytes, &doc, "profile");
     buffer_append(&batch->plan, plan.at, plan.left);

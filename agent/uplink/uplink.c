@@ -32,7 +32,7 @@ enum {
     WELCOME_TIMEOUT_MS = 10000,
     PING_INTERVAL_MS = 30000,
     SILENCE_TIMEOUT_MS = WIRE_IDLE_TIMEOUT_S * 1000,
-    MAX_SKEW_ROUND_TRIP_MS = 2000, /* A slower reply is too imprecise to measure clock skew. */
+    MAX_CLOCK_ROUND_TRIP_MS = 2000, /* A slower reply does not replace an earlier measurement. */
     FIRST_BACKOFF_MS = 100,
     HURRIED_BACKOFF_MS = 1000,
     MAX_BACKOFF_MS = 30000,
@@ -57,7 +57,7 @@ struct uplink {
     struct route route;
     int64_t backoff_ms, max_backoff_ms;
     struct error problem, last_cause;
-    bool has_warned, is_hurried;
+    bool has_warned, is_hurried, has_measured_clock;
     /* The uplink is looking for the collector whose database has left batches unacknowledged, and
      * skips other collectors. */
     bool is_searching;
@@ -67,9 +67,9 @@ struct uplink {
     struct bufferevent *connection;
     bool is_ready; /* The collector has sent WELCOME. */
     struct wire_uuid store;
-    /* The wall-clock time of our last HELLO or PING. The reply carries the collector's time. */
-    int64_t request_time_ms;
-    int64_t skew_ms, last_input_ms;
+    /* The host's uptime at our last HELLO or PING. The reply carries the collector's time. */
+    int64_t request_uptime_ms;
+    int64_t last_input_ms;
     uint64_t awaited_batch; /* The oldest batch in flight, as spool_oldest_in_flight returned it. */
     int64_t awaited_since_ms, ack_timeout_ms;
     unsigned resend_count;
@@ -183,14 +183,15 @@ static bool write_next_batch(struct uplink *uplink)
 {
     struct spool *spool = uplink->setup.spool;
     struct batch_id id;
+    int64_t skew_ms;
     SCOPED_BUFFER body = {0};
     if (spool_status(spool).in_flight >= MAX_IN_FLIGHT ||
-        !spool_next(spool, &uplink->store, &id, &body))
+        !spool_next(spool, &uplink->store, &id, &skew_ms, &body))
         return false;
     SCOPED_BUFFER payload = {0};
     pack_map(&payload, 4);
     batch_id_pack(&payload, &id);
-    pack_int_field(&payload, "skew_ms", uplink->skew_ms);
+    pack_int_field(&payload, "skew_ms", skew_ms);
     pack_bytes_field(&payload, "body", body.data, body.size);
     wire_frame_write(output_of(uplink), WIRE_BATCH, &payload);
     uplink->status.batch_bytes += WIRE_HEADER_BYTES + payload.size;
@@ -215,14 +216,18 @@ static void expect_input_within(struct uplink *uplink, int64_t timeout_ms)
     bufferevent_set_timeouts(uplink->connection, &timeout, &timeout);
 }
 
-/* Estimates how far our clock is ahead of the collector's, assuming that the collector read its
+/* Estimates when this host booted by the collector's clock, assuming that the collector read its
  * clock halfway through the round trip. */
-static void measure_skew(struct uplink *uplink, struct document *message)
+static void measure_clock(struct uplink *uplink, struct document *message)
 {
-    int64_t round_trip_ms = clock_wall_ms() - uplink->request_time_ms;
+    int64_t round_trip_ms = clock_uptime_ms() - uplink->request_uptime_ms;
     int64_t collector_time_ms = DOCUMENT_GET(int, message, "time_ms");
-    if (collector_time_ms > 0 && round_trip_ms >= 0 && round_trip_ms <= MAX_SKEW_ROUND_TRIP_MS)
-        uplink->skew_ms = uplink->request_time_ms + round_trip_ms / 2 - collector_time_ms;
+    if (collector_time_ms <= 0 ||
+        (uplink->has_measured_clock && round_trip_ms > MAX_CLOCK_ROUND_TRIP_MS))
+        return;
+    uplink->has_measured_clock = true;
+    spool_set_collector_boot(uplink->setup.spool,
+                             collector_time_ms - round_trip_ms / 2 - uplink->request_uptime_ms);
 }
 
 static bool handle_welcome(struct uplink *uplink, struct document *message, struct error *err)
@@ -238,7 +243,7 @@ static bool handle_welcome(struct uplink *uplink, struct document *message, stru
     uplink->is_ready = true;
     uplink->has_warned = false;
     uplink->problem = uplink->last_cause = (struct error){0};
-    measure_skew(uplink, message);
+    measure_clock(uplink, message);
     expect_input_within(uplink, SILENCE_TIMEOUT_MS);
     start_timer(uplink->ping_timer, PING_INTERVAL_MS);
     if (uplink->setup.on_attempt)
@@ -284,7 +289,7 @@ static bool handle_message(struct uplink *uplink, struct wire_frame *frame, stru
         uploads_received(uplink->uploads, &id, DOCUMENT_GET(string, message, "error"));
         uplink->setup.on_progress(uplink->setup.context);
     } else if (frame->type == WIRE_PONG) {
-        measure_skew(uplink, message);
+        measure_clock(uplink, message);
     }
     return evbuffer_get_length(output_of(uplink)) <= WIRE_MAX_FRAME_BYTES ||
            error_set(err, ERROR_INPUT, "it asks for more than it reads");
@@ -321,7 +326,7 @@ static void send_hello(struct uplink *uplink)
     pack_string_field(&payload, "host", uplink->route.host);
     pack_string_field(&payload, "agent_version", FARSTACK_VERSION);
     wire_frame_write(output_of(uplink), WIRE_HELLO, &payload);
-    uplink->request_time_ms = clock_wall_ms();
+    uplink->request_uptime_ms = clock_uptime_ms();
 }
 
 static void on_connection_event(struct bufferevent *connection, short what, void *context)
@@ -374,7 +379,7 @@ static void on_ping(evutil_socket_t fd, short what, void *context)
     SCOPED_BUFFER payload = {0};
     pack_map(&payload, 0);
     wire_frame_write(output_of(uplink), WIRE_PING, &payload);
-    uplink->request_time_ms = clock_wall_ms();
+    uplink->request_uptime_ms = clock_uptime_ms();
 }
 
 /* Sends the batches in flight again if the oldest has waited too long, since an acknowledgement can

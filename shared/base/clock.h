@@ -19,6 +19,12 @@ static inline int64_t clock_monotonic_ms(void)
     return clock_read_ns(CLOCK_MONOTONIC) / NS_PER_MS;
 }
 
+/* Unlike the monotonic clock, this one goes on while the host is suspended. */
+static inline int64_t clock_uptime_ms(void)
+{
+    return clock_read_ns(CLOCK_BOOTTIME) / NS_PER_MS;
+}
+
 static inline int64_t clock_wall_ms(void)
 {
     return clock_read_ns(CLOCK_REALTIME) / NS_PER_MS;

@@ -75,7 +75,7 @@ static struct sent send_next(struct spool *spool, const struct wire_uuid *store)
 {
     struct sent sent = {0};
     SCOPED_BUFFER body = {0};
-    assert_true(spool_next(spool, store, &sent.id, &body));
+    assert_true(spool_next(spool, store, &sent.id, &(int64_t){0}, &body));
     if (body.size == 1000) {
         memcpy(&sent.samples, body.data, sizeof sent.samples);
         return sent;
@@ -97,7 +97,7 @@ static struct sent send_next(struct spool *spool, const struct wire_uuid *store)
 static bool has_next(struct spool *spool, const struct wire_uuid *store)
 {
     SCOPED_BUFFER body = {0};
-    return spool_next(spool, store, &(struct batch_id){0}, &body);
+    return spool_next(spool, store, &(struct batch_id){0}, &(int64_t){0}, &body);
 }
 
 TEST(a_full_spool_merges_the_oldest_unsent_batches_into_one_tombstone)
