@@ -2,6 +2,26 @@
 
 -- Hosts.
 
+-- The last_seen of the host's agents that have not finished, or 0 if all have. NULL means the same
+-- as last_seen.
+ALTER TABLE _hosts ADD COLUMN running_seen INTEGER;
+
+-- The runs of each host's agents, until a later run replaces them.
+CREATE TABLE _runs (
+    host_id INTEGER NOT NULL,
+    run BLOB NOT NULL,
+    start_ms INTEGER NOT NULL, -- the time that its stored batches span, in Unix milliseconds
+    end_ms INTEGER NOT NULL,
+    last_seen INTEGER NOT NULL, -- when its latest batch arrived
+    is_whole_host INTEGER NOT NULL,
+    is_finished INTEGER NOT NULL,
+    PRIMARY KEY (host_id, run)
+) WITHOUT ROWID;
+CREATE TRIGGER _runs_go_with_their_host AFTER DELETE ON _hosts
+BEGIN
+    DELETE FROM _runs WHERE host_id = old.id;
+END;
+
 -- (end of hosts)
 
 -- Binaries and parked batches.

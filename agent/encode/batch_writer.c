@@ -14,7 +14,7 @@ enum {
     COMPRESSION_TABLE_LOG = 15,
     COMPRESSION_WINDOW_LOG = 18,
     PLAN_KEYS = 9,
-    BODY_KEYS = PLAN_KEYS + 9 + WIRE_COLUMN_COUNT,
+    BODY_KEYS = PLAN_KEYS + 11 + WIRE_COLUMN_COUNT,
     BINARY_ROW_OVERHEAD_BYTES = 8, /* What an encoded row takes beside its id and name. */
 };
 
@@ -491,6 +491,8 @@ void batch_writer_close(struct batch_writer *writer, int64_t start_ms, int64_t e
     pack_int_field(head, "head_ms", start_ms % 1000);
     pack_int_field(head, "tail_ms", end_s * 1000 - end_ms);
     pack_uint_field(head, "count", batch->sample_count);
+    pack_bool_field(head, "whole_host", writer->plan->is_whole_host);
+    pack_bool_field(head, "last", writer->is_finishing);
     losses_pack(&batch->losses, head);
     move_table(head, "processes", &writer->process_table);
     move_table(head, "threads", &writer->thread_table);

@@ -33,6 +33,7 @@ struct batch_writer {
     ARRAY(struct batch_draft) closed; /* Oldest first. */
     struct jit jit;                   /* Names JIT code. It stays empty in an import. */
     struct kernel_functions kernel_functions;
+    bool is_finishing; /* The open batch is the last of the agent's run. */
 
     /* Private. */
     const struct plan *plan;

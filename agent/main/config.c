@@ -110,6 +110,7 @@ static bool read_target(struct config *config, const struct options *options, st
     bool has_pids = options_text(options, "pid", NULL) != NULL;
     if ((cgroup != NULL) + has_pids + (options->operand_count > 0) > 1)
         return error_set(err, ERROR_USAGE, "give only one of -p, --cgroup and a command");
+    config->plan.is_whole_host = !cgroup && !has_pids && !options->operand_count;
     if (options->operand_count) {
         config->command = options->operands;
         config->target.kind = TARGET_COMMAND;

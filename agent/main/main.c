@@ -113,7 +113,7 @@ static void stop_sampling(struct run *run)
         return;
     sampler_stop(TAKE(run->sampler));
     command_signal(&run->command, SIGTERM);
-    pipeline_flush(run->pipeline);
+    pipeline_finish(run->pipeline);
     spool_flush(run->spool);
     start_delivery_timeout(run);
     run->stopped_ms = run->progress_ms;

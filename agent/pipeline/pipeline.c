@@ -155,6 +155,12 @@ void pipeline_flush(struct pipeline *pipeline)
     deliver_closed(pipeline, true);
 }
 
+void pipeline_finish(struct pipeline *pipeline)
+{
+    pipeline->writer.is_finishing = true;
+    pipeline_flush(pipeline);
+}
+
 static void move_clock(struct pipeline *pipeline, uint64_t time_ns)
 {
     pipeline->now_ns = MAX(pipeline->now_ns, time_ns);

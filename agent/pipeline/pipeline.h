@@ -70,5 +70,7 @@ void pipeline_set_wall_offset(struct pipeline *pipeline, int64_t wall_offset_ns)
 /* Delivers the current batch now, even if it is empty. This waits for any files that are still
  * being hashed, so a live sampler must have stopped first. */
 void pipeline_flush(struct pipeline *pipeline);
+/* Flushes a batch which tells the collector that the agent has finished and has not died. */
+void pipeline_finish(struct pipeline *pipeline);
 
 struct pipeline_totals pipeline_totals(const struct pipeline *pipeline);

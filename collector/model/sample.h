@@ -41,6 +41,8 @@ struct sample_batch {
         int64_t skew_ms; /* How far the host's clock is ahead of the collector's. */
     } host;
     bool imported;
+    bool is_whole_host; /* The agent samples all of its host. */
+    bool is_last;       /* The agent finished cleanly with this batch. */
     int64_t arrival_time, start_time, seconds;
     /* A batch covers whole seconds, but sampling may have started or stopped within one. These are
      * the milliseconds without sampling at the start of the batch and at its end. */

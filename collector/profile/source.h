@@ -24,8 +24,10 @@ struct status_facts {
     ARRAY(struct host_facts {
         const char *name, *arch, *kernel, *cpu_model, *agent_version;
         int64_t cpus;
-        bool is_imported;      /* All of its samples came from imported recordings. */
-        int64_t last_seen;     /* In Unix seconds. */
+        bool is_imported;  /* All of its samples came from imported recordings. */
+        int64_t last_seen; /* In Unix seconds. */
+        int64_t
+            running_seen; /* The same for its agents that have not finished, or 0 if all have. */
         int64_t sampled, lost; /* Totals over all time. `sampled` includes the lost samples. */
         double clock_skew_s;
     })

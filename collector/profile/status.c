@@ -63,14 +63,26 @@ static int compare_first_strings(const void *left, const void *right)
     return strcmp(*(const char *const *)left, *(const char *const *)right);
 }
 
-static void add_hosts(struct table *table, struct status_facts *facts, int64_t silent_before)
+static const char *host_state(const struct host_facts *host, const struct status_request *request)
+{
+    if (host->is_imported)
+        return "imported";
+    if (host->running_seen == 0)
+        return "finished";
+    if (host->running_seen >= request->silent_before)
+        return "ok";
+    if (host->running_seen >= request->retired_before)
+        return "silent";
+    return host->last_seen > host->running_seen ? "finished" : "retired";
+}
+
+static void add_hosts(struct table *table, struct status_facts *facts,
+                      const struct status_request *request)
 {
     ARRAY_SORT(facts->hosts, compare_first_strings);
     ARRAY_EACH (host, facts->hosts) {
-        /* A host that is only known from imported recordings has no agent that could be silent. */
-        const char *agent_state = host->last_seen < silent_before ? "silent" : "ok";
         table_add_text(table, host->name);
-        table_add_text(table, host->is_imported ? "imported" : agent_state);
+        table_add_text(table, host_state(host, request));
         table_add_integer(table, host->last_seen);
         table_add_integer(table, host->sampled);
         table_add_integer(table, host->lost);
@@ -162,7 +174,7 @@ bool source_status(struct source *source, const struct status_request *request,
     for (size_t i = 0; i < STATUS_SECTION_COUNT; i++)
         for (const struct status_column *column = columns[i]; column->name; column++)
             table_add_column(&sections[i], column->name, column->heading, column->style);
-    add_hosts(&sections[STATUS_HOSTS], &facts, request->silent_before);
+    add_hosts(&sections[STATUS_HOSTS], &facts, request);
     add_losses(&sections[STATUS_LOSSES], &facts);
     add_stacks(&sections[STATUS_STACKS], &facts);
     ARRAY_SORT(facts.binary_states, compare_first_strings);

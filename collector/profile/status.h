@@ -40,10 +40,11 @@ enum status_section {
 
 extern const char *const status_section_names[STATUS_SECTION_COUNT];
 
-/* Both members are in Unix seconds. */
+/* The members are in Unix seconds. */
 struct status_request {
-    int64_t losses_since;  /* Earlier losses are left out. */
-    int64_t silent_before; /* A host whose agent was last seen before this is shown as silent. */
+    int64_t losses_since;   /* Earlier losses are left out. */
+    int64_t silent_before;  /* A host whose agent was last seen before this is shown as silent. */
+    int64_t retired_before; /* If that was also before this, it is retired instead. */
 };
 
 struct status {

@@ -11,6 +11,7 @@
 enum {
     DEFAULT_TABLE_ROWS = 30,
     DEFAULT_SILENT_AFTER_MS = 2 * 60 * 1000,
+    DEFAULT_RETIRED_AFTER_MS = 24 * 3600 * 1000,
     MAX_FLAME_NODES = 1000000,
 };
 
@@ -134,9 +135,12 @@ static bool parse_status(struct status_request *status, const struct options *op
                          struct error *err)
 {
     int64_t now = clock_wall_s(), silent_after_ms = DEFAULT_SILENT_AFTER_MS;
-    if (!options_duration(options, "silent-after", &silent_after_ms, err))
+    int64_t retired_after_ms = DEFAULT_RETIRED_AFTER_MS;
+    if (!options_duration(options, "silent-after", &silent_after_ms, err) ||
+        !options_duration(options, "retired-after", &retired_after_ms, err))
         return false;
     status->silent_before = now - silent_after_ms / 1000;
+    status->retired_before = status->silent_before - retired_after_ms / 1000;
     status->losses_since = INT64_MIN;
     const char *since = options_text(options, "since", NULL);
     return !since || timestamp_parse(since, now, &status->losses_since, err) ||

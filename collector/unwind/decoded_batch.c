@@ -23,6 +23,8 @@ static bool read_host(struct decoded_batch *batch, struct document *doc, struct 
                                         .cpus = (uint32_t)DOCUMENT_GET(uint, doc, "cpus")};
     batch->arch = arch_by_name(model->host.arch);
     model->imported = DOCUMENT_GET(bool, doc, "imported");
+    model->is_whole_host = DOCUMENT_GET(bool, doc, "whole_host");
+    model->is_last = DOCUMENT_GET(bool, doc, "last");
     model->start_time = DOCUMENT_GET(int, doc, "start");
     model->seconds = DOCUMENT_GET(int, doc, "seconds");
     model->head_ms = (int64_t)(DOCUMENT_GET(uint, doc, "head_ms") % 1000);

@@ -103,7 +103,7 @@ static void read_host(void *context, struct cursor *row)
     host.agent_version = clickhouse_take_name(row, &facts->strings);
     host.cpus = (int64_t)cursor_u64(row);
     host.is_imported = cursor_u64(row) != 0;
-    host.last_seen = (int64_t)cursor_u64(row);
+    host.last_seen = host.running_seen = (int64_t)cursor_u64(row);
     host.sampled = (int64_t)cursor_u64(row);
     host.lost = (int64_t)cursor_u64(row);
     host.clock_skew_s = (double)(int64_t)cursor_u64(row) / 1000;

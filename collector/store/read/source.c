@@ -79,9 +79,9 @@ static bool get_span(struct source *source, int64_t *start, int64_t *end, struct
 
 static void read_hosts(struct db *db, struct status_facts *facts)
 {
-    sqlite3_stmt *row =
-        DB_QUERY(db, "SELECT name, arch, kernel, cpu_model, agent_version, cpus, imported, "
-                     "last_seen, sampled, lost, clock_skew FROM _hosts");
+    sqlite3_stmt *row = DB_QUERY(
+        db, "SELECT name, arch, kernel, cpu_model, agent_version, cpus, imported, "
+            "last_seen, sampled, lost, clock_skew, coalesce(running_seen, last_seen) FROM _hosts");
     while (db_step(db, row))
         ARRAY_PUSH(facts->hosts,
                    (struct host_facts){.name = copy_text(&facts->strings, row, 0),
@@ -92,6 +92,7 @@ static void read_hosts(struct db *db, struct status_facts *facts)
                                        .cpus = db_int(row, 5),
                                        .is_imported = sqlite3_column_int(row, 6),
                                        .last_seen = db_int(row, 7),
+                                       .running_seen = db_int(row, 11),
                                        .sampled = db_int(row, 8),
                                        .lost = db_int(row, 9),
                                        .clock_skew_s = sqlite3_column_double(row, 10)});

@@ -17,6 +17,7 @@
 #include <unistd.h>
 
 #include "collector/store/sqlite/database.h"
+#include "collector/store/tables/agent_runs.h"
 #include "collector/store/tables/binary_table.h"
 #include "collector/store/tables/forwarding_table.h"
 #include "collector/store/tables/frame_table.h"
@@ -80,6 +81,12 @@ static void finish_awaited(struct store_job *job, enum store_outcome outcome)
     sem_post(&CONTAINER_OF(job, struct awaited_job, job)->finished);
 }
 
+static void add_batch(struct store *store, const struct store_job *job)
+{
+    sample_writer_add(&store->samples, job->batch);
+    agent_runs_note(&store->db, &job->id, job->batch);
+}
+
 static enum store_outcome apply(struct store *store, const struct store_job *job)
 {
     struct db *db = &store->db;
@@ -87,7 +94,7 @@ static enum store_outcome apply(struct store *store, const struct store_job *job
     case STORE_JOB_SAMPLES:
         if (!receipts_add(db, &job->id))
             return STORE_DUPLICATE;
-        sample_writer_add(&store->samples, job->batch);
+        add_batch(store, job);
         break;
     case STORE_JOB_PARK:
         return receipts_park(db, &job->id) ? STORE_DONE : STORE_DUPLICATE;
@@ -95,7 +102,7 @@ static enum store_outcome apply(struct store *store, const struct store_job *job
         if (!receipts_unpark(db, &job->id))
             return STORE_DUPLICATE;
         if (job->batch)
-            sample_writer_add(&store->samples, job->batch);
+            add_batch(store, job);
         break;
     case STORE_JOB_BINARY:
         store->files_changed |= binary_table_save(db, job->binary, job->force_renaming);

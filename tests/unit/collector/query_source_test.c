@@ -100,8 +100,10 @@ static bool unordered_facts(struct source *source, int64_t losses_since, struct 
                             struct error *err)
 {
     (void)source, (void)losses_since, (void)err;
-    ARRAY_PUSH(facts->hosts, (struct host_facts){"c", "", "", "", "", .last_seen = 100});
-    ARRAY_PUSH(facts->hosts, (struct host_facts){"b", "", "", "", "", .last_seen = 99});
+    ARRAY_PUSH(facts->hosts,
+               (struct host_facts){"c", "", "", "", "", .last_seen = 100, .running_seen = 100});
+    ARRAY_PUSH(facts->hosts,
+               (struct host_facts){"b", "", "", "", "", .last_seen = 99, .running_seen = 99});
     ARRAY_PUSH(facts->hosts, (struct host_facts){"a", "", "", "", "", .is_imported = true});
     ARRAY_PUSH(facts->stacks, (struct stack_facts){"offcpu", WIRE_METHOD_FP, ENDING_COUNT, 5});
     ARRAY_PUSH(facts->stacks, (struct stack_facts){"cycles", WIRE_METHOD_FP, ENDING_COMPLETE, 1});
