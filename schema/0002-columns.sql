@@ -22,6 +22,17 @@ BEGIN
     DELETE FROM _runs WHERE host_id = old.id;
 END;
 
+-- What is stored of each part of a recording; see schema/wire.md. Rows expire with _received.
+CREATE TABLE _imported_parts (
+    id INTEGER NOT NULL,
+    host TEXT NOT NULL,
+    host_alias TEXT NOT NULL, -- another host name that counts as the same, or ''
+    samples BLOB NOT NULL,    -- a bit for each sample of the part, lowest first
+    lost INTEGER NOT NULL,    -- the total, for a part that stands for losses
+    time INTEGER NOT NULL,    -- when the row last changed
+    PRIMARY KEY (id, host)
+) WITHOUT ROWID;
+
 -- (end of hosts)
 
 -- Binaries and parked batches.

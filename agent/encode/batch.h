@@ -3,6 +3,7 @@
 #pragma once
 #include "agent/process/binaries.h"
 
+/* The numbers are part of the ids of imported losses, so only append. */
 enum loss_reason {
     LOSS_RING_FULL,
     LOSS_HARDWARE,
@@ -12,6 +13,7 @@ enum loss_reason {
     LOSS_STORE_GONE,
     LOSS_SPOOL_DAMAGED,
     LOSS_TOO_MANY_THREADS,
+    LOSS_REASON_COUNT,
 };
 
 struct loss {

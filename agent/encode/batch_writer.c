@@ -484,7 +484,9 @@ void batch_writer_close(struct batch_writer *writer, int64_t start_ms, int64_t e
     pack_plan(&batch->plan, writer->plan);
 
     struct buffer *head = &writer->open.head;
-    pack_map(head, BODY_KEYS);
+    pack_map(head, BODY_KEYS + (writer->origins ? ORIGINS_KEYS : 0));
+    if (writer->origins)
+        origins_close_batch(writer->origins, &batch->losses, head);
     buffer_append(head, batch->plan.data, batch->plan.size);
     pack_int_field(head, "start", start_s);
     pack_int_field(head, "seconds", end_s - start_s);

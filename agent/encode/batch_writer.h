@@ -7,7 +7,7 @@
 #pragma once
 #include <zstd.h>
 
-#include "agent/encode/batch.h"
+#include "agent/encode/origins.h"
 #include "agent/encode/scrub.h"
 #include "agent/runtimes/jit.h"
 #include "agent/runtimes/kernel_functions.h"
@@ -33,7 +33,8 @@ struct batch_writer {
     ARRAY(struct batch_draft) closed; /* Oldest first. */
     struct jit jit;                   /* Names JIT code. It stays empty in an import. */
     struct kernel_functions kernel_functions;
-    bool is_finishing; /* The open batch is the last of the agent's run. */
+    struct origins *origins; /* Borrowed. NULL unless the samples are imported. */
+    bool is_finishing;       /* The open batch is the last of the agent's run. */
 
     /* Private. */
     const struct plan *plan;

@@ -34,7 +34,7 @@ void describe_host(const struct header *header, struct plan *plan)
 {
     /* A host name that is too long is cut to a quarter of the limit, because the collector may
      * escape each byte as four. */
-    const char *host = header->host ?: "unknown";
+    const char *host = header->host ?: DESCRIBE_UNKNOWN_HOST;
     AUTO_FREE char *stored = text_copy_utf8(host, strlen(host));
     if (!plan->host)
         plan->host = strlen(stored) <= WIRE_MAX_HOST_BYTES

@@ -3,6 +3,8 @@
 #include "agent/import/recording.h"
 #include "agent/model/plan.h"
 
+#define DESCRIBE_UNKNOWN_HOST "unknown"
+
 /* Describes the recorded machine in the plan. A host name that the user gave is kept. */
 void describe_host(const struct header *header, struct plan *plan);
 

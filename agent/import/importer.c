@@ -1,6 +1,7 @@
 /* The boundaries and ids of an import's batches depend only on the records, the host name and the
  * labels, and not on the current time or on which binaries are available. If a recording is
- * imported twice, the collector therefore recognises the batches as duplicates. */
+ * imported twice, the collector therefore recognises the batches as duplicates. A cut copy has
+ * other batches, and its samples are recognised one by one; see encode/origins.h. */
 #include "agent/import/importer.h"
 
 #include <errno.h>
@@ -45,6 +46,7 @@ struct importer {
     struct pipeline *pipeline;
     /* A running hash of the host, labels, events and samples. It becomes each batch's id.run. */
     XXH3_state_t *hash;
+    struct origins origins;
     /* For each of the recording's events, its index in the plan plus 1, or 0 if it has none. */
     ARRAY(uint32_t) positions;
     bool has_seen_sample;
@@ -64,20 +66,41 @@ static int compare_labels(const void *left, const void *right)
     return strcmp(a->key, b->key);
 }
 
-static void hash_identity(struct importer *importer)
+/* Appends the labels and the events, which tell recordings apart even if their samples do not. */
+static void append_identity(const struct importer *importer, struct buffer *out)
 {
     struct plan *plan = importer->setup.plan;
-    XXH3_128bits_reset(importer->hash);
-    XXH3_128bits_update(importer->hash, plan->host, strlen(plan->host) + 1);
     ARRAY_SORT(plan->labels.list, compare_labels);
     ARRAY_EACH (label, plan->labels.list) {
-        XXH3_128bits_update(importer->hash, label->key, strlen(label->key) + 1);
-        XXH3_128bits_update(importer->hash, label->value, strlen(label->value) + 1);
+        buffer_append(out, label->key, strlen(label->key) + 1);
+        buffer_append(out, label->value, strlen(label->value) + 1);
     }
     /* Only the oldest part of each attr is hashed, because the full size of the struct depends on
      * the kernel headers that the agent was built with. */
     ARRAY_EACH (event, importer->recording.header.events)
-        XXH3_128bits_update(importer->hash, &event->attr, PERF_ATTR_SIZE_VER0);
+        buffer_append(out, &event->attr, PERF_ATTR_SIZE_VER0);
+}
+
+static void hash_identity(struct importer *importer)
+{
+    const char *host = importer->setup.plan->host;
+    SCOPED_BUFFER identity = {0};
+    buffer_append(&identity, host, strlen(host) + 1);
+    append_identity(importer, &identity);
+    XXH3_128bits_reset(importer->hash);
+    XXH3_128bits_update(importer->hash, identity.data, identity.size);
+}
+
+/* Call this for each sample, in the order of the file. */
+static uint64_t next_origin(struct importer *importer, struct cursor sample)
+{
+    if (importer->sample_count++ == 0) {
+        SCOPED_BUFFER identity = {0};
+        append_identity(importer, &identity);
+        origins_hash(&importer->origins, identity.data, identity.size);
+    }
+    origins_hash(&importer->origins, sample.at, MIN(sample.left, HASHED_SAMPLE_BYTES));
+    return origins_next(&importer->origins);
 }
 
 static void deliver(void *context, struct batch *batch)
@@ -158,6 +181,7 @@ static void create_pipeline_once(struct importer *importer)
         .plan = plan,
         .system = &importer->system.interface,
         .binaries = importer->setup.binaries,
+        .origins = &importer->origins,
         .wall_offset_ns = describe_wall_offset_ns(&importer->recording, importer->sorter.latest_ns),
         .deliver = deliver,
         .context = importer});
@@ -196,6 +220,7 @@ static void add_sample(struct importer *importer, const struct sorted_record *so
         event_is_clock(attr))
         record->sample.period = NS_PER_S / attr->sample_freq;
     record->time_ns = sorted->time_ns;
+    record->sample.origin = sorted->origin;
     pipeline_add_sample(importer->pipeline, event, record);
     importer->has_seen_sample = true;
     importer->batch_samples++;
@@ -311,7 +336,8 @@ static void take_record(struct importer *importer, uint32_t type, struct cursor 
         importer->malformed_count += is_sample;
         return;
     }
-    importer->sample_count += is_sample;
+    if (is_sample)
+        record.sample.origin = next_origin(importer, bytes);
 
     /* A record without a time gets the latest time so far, which keeps its place in the file. */
     const struct perf_event_attr *attr = &header->events.items[event].attr;
@@ -404,6 +430,10 @@ struct importer *importer_create(const struct importer_setup *setup, struct erro
         !open_recording(importer, err))
         return NULL;
     describe_host(&importer->recording.header, setup->plan);
+    /* The file form names its host at its end, so a cut copy of it does not. */
+    const char *recorded_host = importer->recording.header.host;
+    if (recorded_host && strcmp(recorded_host, setup->plan->host) == 0)
+        importer->origins.host_alias = DESCRIBE_UNKNOWN_HOST;
     setup->plan->is_imported = true;
     return TAKE(importer);
 }
@@ -415,6 +445,7 @@ void importer_destroy(struct importer *importer)
     importer_interrupt(importer);
     importer_finish(importer, &(struct pipeline_totals){0}, &(struct error){0});
     pipeline_destroy(importer->pipeline);
+    origins_deinit(&importer->origins);
     XXH3_freeState(importer->hash);
     ARRAY_FREE(importer->positions);
     sorter_deinit(&importer->sorter);

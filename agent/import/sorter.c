@@ -1,5 +1,9 @@
 #include "agent/import/sorter.h"
 
+/* What an entry counts for in the budget. Do not change it: it can decide the order of records, on
+ * which the ids of batches depend. */
+#define ENTRY_BYTES 24
+
 void sorter_deinit(struct sorter *sorter)
 {
     buffer_deinit(&sorter->bytes);
@@ -27,7 +31,8 @@ static void emit_oldest(struct sorter *sorter, uint64_t through_ns, size_t kept_
         if (entry->time_ns > through_ns || left_bytes <= kept_bytes)
             break;
         struct cursor bytes = cursor_over(sorter->bytes.data + entry->offset, entry->size);
-        sorter->emit(sorter->context, &(struct sorted_record){entry->time_ns, entry->event, bytes});
+        sorter->emit(sorter->context,
+                     &(struct sorted_record){entry->time_ns, entry->event, bytes, entry->origin});
         left_bytes -= entry->size;
         count++;
     }
@@ -73,12 +78,13 @@ void sorter_add(struct sorter *sorter, uint32_t event, struct cursor bytes,
     else
         buffer_append(&sorter->bytes, bytes.at, bytes.left);
     struct sorter_entry entry = {.time_ns = parsed->time_ns, .event = event};
+    if (parsed->type == PERF_RECORD_SAMPLE)
+        entry.origin = parsed->sample.origin;
     entry.offset = (uint32_t)offset;
     entry.size = (uint32_t)(sorter->bytes.size - offset);
     ARRAY_PUSH(sorter->entries, entry);
     sorter->latest_ns = MAX(sorter->latest_ns, parsed->time_ns);
-    if (sorter->bytes.size + sorter->entries.count * sizeof(struct sorter_entry) >
-        sorter->max_bytes)
+    if (sorter->bytes.size + sorter->entries.count * ENTRY_BYTES > sorter->max_bytes)
         emit_oldest(sorter, UINT64_MAX, sorter->bytes.size / 2);
 }
 

@@ -8,10 +8,11 @@ struct sorted_record {
     uint64_t time_ns;
     uint32_t event;
     struct cursor bytes;
+    uint64_t origin; /* That of the parsed sample. */
 };
 
 struct sorter_entry {
-    uint64_t time_ns;
+    uint64_t time_ns, origin;
     uint32_t offset, size, event;
 };
 

@@ -11,7 +11,8 @@
 
 struct record_sample {
     uint64_t ip, id;
-    uint64_t period;     /* The event's fixed period if the record has none. */
+    uint64_t origin; /* Its place in a recording, which the importer sets; see encode/origins.h. */
+    uint64_t period; /* The event's fixed period if the record has none. */
     struct cursor read;  /* Counter values, laid out as the event's read_format says. */
     struct cursor chain; /* 64-bit addresses and context markers. */
     struct cursor raw;   /* A tracepoint's fields. */

@@ -92,6 +92,8 @@ static void scrub_and_encode(void *context, uint32_t event, const struct record 
     struct pipeline *pipeline = context;
     scrub_sample(&pipeline->scrubber, &pipeline->setup.plan->events.items[event], record,
                  thread->process, &pipeline->scrubbed);
+    if (pipeline->setup.origins)
+        origins_add_to_batch(pipeline->setup.origins, record->sample.origin);
     encode(pipeline, event, &pipeline->scrubbed, thread, THREAD_STATE_NONE);
 }
 
@@ -122,6 +124,7 @@ struct pipeline *pipeline_create(const struct pipeline_setup *setup)
     pipeline->scrubber =
         (struct scrubber){.plan = setup->plan, .host_arch = arch_by_name(setup->plan->arch)};
     batch_writer_init(&pipeline->writer, setup->plan, setup->system, setup->binaries);
+    pipeline->writer.origins = setup->origins;
     pipeline->deferred = (struct deferred){.emit = scrub_and_encode, .context = pipeline};
     pipeline->offcpu = (struct offcpu){.scrubber = &pipeline->scrubber,
                                        .system = setup->system,

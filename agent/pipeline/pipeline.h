@@ -8,7 +8,7 @@
  * The pipeline's clock is the time of the records, and it moves only when the caller adds a record
  * or advances it. One thread at a time. */
 #pragma once
-#include "agent/encode/batch.h"
+#include "agent/encode/origins.h"
 #include "agent/model/plan.h"
 
 /* The pipeline borrows everything that this struct points to. */
@@ -16,6 +16,7 @@ struct pipeline_setup {
     const struct plan *plan;
     struct system *system;
     struct binaries *binaries;
+    struct origins *origins; /* NULL unless the samples are imported. */
     uint64_t start_ns;
     int64_t wall_offset_ns;   /* Adding this to a record's time gives Unix time. */
     int64_t flush_interval_s; /* The longest time that a batch covers. */

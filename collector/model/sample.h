@@ -70,8 +70,17 @@ struct sample_batch {
         uint32_t event;
         const char *reason;
         uint64_t count;
+        /* In an import, the id of the recording's losses with this reason, and their total up to
+         * and including these. The total is 0 if it is unknown. */
+        uint64_t part, total;
     })
     losses;
+    /* These say where in a recording the samples come from, as schema/wire.md describes. `origins`
+     * is empty, or has for each sample its index in `parts` times WIRE_PART_SAMPLES, plus its place
+     * in that part. */
+    const char *host_alias;
+    ARRAY(uint64_t) parts;
+    ARRAY(uint32_t) origins;
     /* Strings that the tables above point to, and that the batch frees. */
     ARRAY(char *) owned_names;
 };

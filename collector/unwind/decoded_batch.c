@@ -160,13 +160,17 @@ static bool read_binaries(struct decoded_batch *batch, struct document *doc, str
 static bool read_losses(struct decoded_batch *batch, struct document *doc, struct error *err)
 {
     const msgpack_object *table = document_field(doc, "losses");
+    const msgpack_object *origins = document_field(doc, "loss_origins");
     for (size_t i = 0; i < document_length(doc, table); i++) {
         const msgpack_object *row = document_item(doc, table, i);
+        const msgpack_object *origin = document_item(doc, origins, i);
         uint64_t event = DOCUMENT_AT(uint, doc, row, 0);
         struct sample_loss loss = {.event = (uint32_t)event,
                                    .time = DOCUMENT_AT(int, doc, row, 1),
                                    .reason = DOCUMENT_AT(string, doc, row, 2),
-                                   .count = DOCUMENT_AT(uint, doc, row, 3)};
+                                   .count = DOCUMENT_AT(uint, doc, row, 3),
+                                   .part = DOCUMENT_AT(uint, doc, origin, 0),
+                                   .total = DOCUMENT_AT(uint, doc, origin, 1)};
         if (event >= batch->model.events.count || loss.time < 0 || loss.time > LATEST_TIME_S ||
             loss.count > MAX_LOSS_COUNT)
             return error_set(err, ERROR_INPUT, "loss %zu is out of range", i);
@@ -194,13 +198,34 @@ static bool read_columns(struct decoded_batch *batch, struct document *doc, stru
            check_count(batch->sample_count, WIRE_MAX_SAMPLES, "samples", err);
 }
 
+static bool read_origins(struct decoded_batch *batch, struct document *doc, struct error *err)
+{
+    struct sample_batch *model = &batch->model;
+    const msgpack_object *parts = document_field(doc, "parts");
+    if (!check_count(document_length(doc, parts), batch->sample_count, "parts", err))
+        return false;
+    model->host_alias = DOCUMENT_GET(string, doc, "host_alias");
+    for (size_t i = 0; i < document_length(doc, parts); i++)
+        ARRAY_PUSH(model->parts, DOCUMENT_AT(uint, doc, parts, i));
+    struct cursor column = DOCUMENT_GET(bytes, doc, "origins");
+    uint64_t origin = 0;
+    for (size_t i = 0; model->parts.count > 0 && i < batch->sample_count; i++) {
+        origin += zigzag_decode(cursor_varint(&column));
+        if (column.failed || origin / WIRE_PART_SAMPLES >= model->parts.count)
+            return error_set(err, ERROR_INPUT, "its origins are cut short or name no part");
+        ARRAY_PUSH(model->origins, (uint32_t)origin);
+    }
+    return true;
+}
+
 bool decoded_batch_parse(struct decoded_batch *batch, struct cursor body, struct error *err)
 {
     struct document *doc = &batch->document;
     bool parsed = document_parse(doc, body.at, body.left, err) && read_host(batch, doc, err) &&
                   read_events(batch, doc, err) && read_processes(batch, doc, err) &&
                   read_threads(batch, doc, err) && read_binaries(batch, doc, err) &&
-                  read_losses(batch, doc, err) && read_columns(batch, doc, err);
+                  read_losses(batch, doc, err) && read_columns(batch, doc, err) &&
+                  read_origins(batch, doc, err);
     if (doc->mistyped)
         return error_set(err, ERROR_INPUT, "one of its values has the wrong type");
     return parsed;
@@ -232,6 +257,8 @@ void decoded_batch_deinit(struct decoded_batch *batch)
     ARRAY_FREE(model->stacks);
     ARRAY_FREE(model->samples);
     ARRAY_FREE(model->losses);
+    ARRAY_FREE(model->parts);
+    ARRAY_FREE(model->origins);
     ARRAY_FREE(batch->threads);
     ARRAY_FREE(batch->is_offered);
     ARRAY_EACH (text, batch->model.owned_names)

@@ -28,6 +28,7 @@ enum {
     WIRE_MAX_CHAIN = 8192,
     WIRE_MAX_BRANCHES = 256,
     WIRE_MAX_COPY_BYTES = 65535,
+    WIRE_PART_SAMPLES = 256, /* The most samples in one part of a recording. */
     WIRE_IDLE_TIMEOUT_S = 120,
 };
 

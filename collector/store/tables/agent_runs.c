@@ -2,8 +2,6 @@
 
 void agent_runs_note(struct db *db, const struct batch_id *id, const struct sample_batch *batch)
 {
-    if (batch->imported)
-        return;
     int64_t host_id = DB_RUN(db, "SELECT id FROM _hosts WHERE name = ?", DB_TEXT(batch->host.name));
     /* Parked batches are stored late, so the order of a run's batches must not matter. */
     DB_RUN(db,

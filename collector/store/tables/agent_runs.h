@@ -4,5 +4,5 @@
 #include "collector/model/sample.h"
 #include "collector/store/sqlite/db.h"
 
-/* Updates _runs and _hosts.running_seen for a batch whose samples have just been added. */
+/* Updates _runs and _hosts.running_seen for a live batch whose samples have just been added. */
 void agent_runs_note(struct db *db, const struct batch_id *id, const struct sample_batch *batch);

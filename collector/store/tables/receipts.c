@@ -1,5 +1,7 @@
 #include "collector/store/tables/receipts.h"
 
+#include "collector/store/tables/imported_parts.h"
+
 static struct db_value run_of(const struct batch_id *id)
 {
     return DB_BLOB(id->run.bytes, sizeof(id->run.bytes));
@@ -52,7 +54,7 @@ bool receipts_expire(struct db *db, int64_t cutoff)
            "DELETE FROM _received WHERE (run, first) IN (SELECT run, first FROM _received"
            " WHERE time < ? AND run NOT IN (SELECT run FROM _parked) LIMIT 8192)",
            DB_INT(cutoff));
-    return db_changed(db);
+    return db_changed(db) || imported_parts_expire(db, cutoff);
 }
 
 void receipts_each_parked(struct db *db, void (*visit)(void *, const struct batch_id *),

@@ -21,6 +21,7 @@
 #include "collector/store/tables/binary_table.h"
 #include "collector/store/tables/forwarding_table.h"
 #include "collector/store/tables/frame_table.h"
+#include "collector/store/tables/imported_parts.h"
 #include "collector/store/tables/receipts.h"
 #include "collector/store/tables/sample_writer.h"
 #include "collector/store/upkeep/upkeep.h"
@@ -81,10 +82,23 @@ static void finish_awaited(struct store_job *job, enum store_outcome outcome)
     sem_post(&CONTAINER_OF(job, struct awaited_job, job)->finished);
 }
 
-static void add_batch(struct store *store, const struct store_job *job)
+/* Adds what the store lacks of the job's batch. is_repeated says that its id was received before.
+ */
+static enum store_outcome add_batch(struct store *store, const struct store_job *job,
+                                    bool is_repeated)
 {
+    if (job->batch->imported) {
+        SCOPED(unseen) unseen = {0};
+        if (!imported_parts_add(&store->db, &job->id, is_repeated, job->batch, &unseen))
+            return STORE_DUPLICATE;
+        sample_writer_add(&store->samples, &unseen.batch);
+        return STORE_DONE;
+    }
+    if (is_repeated)
+        return STORE_DUPLICATE;
     sample_writer_add(&store->samples, job->batch);
     agent_runs_note(&store->db, &job->id, job->batch);
+    return STORE_DONE;
 }
 
 static enum store_outcome apply(struct store *store, const struct store_job *job)
@@ -92,17 +106,14 @@ static enum store_outcome apply(struct store *store, const struct store_job *job
     struct db *db = &store->db;
     switch (job->kind) {
     case STORE_JOB_SAMPLES:
-        if (!receipts_add(db, &job->id))
-            return STORE_DUPLICATE;
-        add_batch(store, job);
-        break;
+        return add_batch(store, job, !receipts_add(db, &job->id));
     case STORE_JOB_PARK:
         return receipts_park(db, &job->id) ? STORE_DONE : STORE_DUPLICATE;
     case STORE_JOB_UNPARK:
         if (!receipts_unpark(db, &job->id))
             return STORE_DUPLICATE;
         if (job->batch)
-            add_batch(store, job);
+            return add_batch(store, job, false);
         break;
     case STORE_JOB_BINARY:
         store->files_changed |= binary_table_save(db, job->binary, job->force_renaming);

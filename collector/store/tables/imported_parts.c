@@ -1,0 +1,125 @@
+#include "collector/store/tables/imported_parts.h"
+
+/* What is stored of one part. A part has either samples or losses. */
+struct part {
+    uint8_t samples[WIRE_PART_SAMPLES / 8];
+    uint64_t lost;
+    bool is_changed;
+};
+
+void unseen_deinit(struct unseen *unseen)
+{
+    ARRAY_FREE(unseen->batch.samples);
+    ARRAY_FREE(unseen->batch.stacks);
+    ARRAY_FREE(unseen->batch.losses);
+}
+
+static struct part read_part(struct db *db, const struct sample_batch *batch, uint64_t id)
+{
+    struct part part = {0};
+    sqlite3_stmt *row = DB_QUERY(db,
+                                 "SELECT samples, lost FROM _imported_parts"
+                                 " WHERE id = ?1 AND (host IN (?2, ?3) OR host_alias = ?2)",
+                                 DB_INT(id), DB_TEXT(batch->host.name), DB_TEXT(batch->host_alias));
+    while (db_step(db, row)) {
+        struct cursor bits = db_blob(row, 0);
+        for (size_t i = 0; i < sizeof part.samples; i++)
+            part.samples[i] |= cursor_u8(&bits);
+        part.lost = MAX(part.lost, db_uint(row, 1));
+    }
+    return part;
+}
+
+static void write_part(struct db *db, const struct sample_batch *batch, uint64_t id,
+                       const struct part *part)
+{
+    DB_RUN(db, "REPLACE INTO _imported_parts VALUES (?, ?, ?, ?, ?, unixepoch())", DB_INT(id),
+           DB_TEXT(batch->host.name), DB_TEXT(batch->host_alias),
+           DB_BLOB(part->samples, sizeof part->samples), DB_INT(part->lost));
+}
+
+/* Returns whether the sample at this place is new. */
+static bool mark_sample(struct part *part, uint32_t place)
+{
+    uint8_t *byte = &part->samples[place / 8], bit = (uint8_t)(1U << place % 8);
+    if (*byte & bit)
+        return false;
+    *byte |= bit;
+    part->is_changed = true;
+    return true;
+}
+
+static void add_samples(struct db *db, const struct sample_batch *batch,
+                        struct sample_batch *unseen)
+{
+    AUTO_FREE struct part *parts = NEW_ARRAY(struct part, batch->parts.count);
+    for (size_t i = 0; i < batch->parts.count; i++)
+        parts[i] = read_part(db, batch, batch->parts.items[i]);
+
+    /* Stacks that only known samples use are left out. The values are new indexes + 1. */
+    AUTO_FREE uint32_t *new_stacks = NEW_ARRAY(uint32_t, batch->stacks.count);
+    ARRAY_RESERVE(unseen->samples, batch->samples.count);
+    for (size_t i = 0; i < batch->samples.count; i++) {
+        const uint32_t *origin = i < batch->origins.count ? &batch->origins.items[i] : NULL;
+        if (origin &&
+            !mark_sample(&parts[*origin / WIRE_PART_SAMPLES], *origin % WIRE_PART_SAMPLES))
+            continue;
+        struct sample sample = batch->samples.items[i];
+        if (!new_stacks[sample.stack]) {
+            ARRAY_PUSH(unseen->stacks, batch->stacks.items[sample.stack]);
+            new_stacks[sample.stack] = (uint32_t)unseen->stacks.count;
+        }
+        sample.stack = new_stacks[sample.stack] - 1;
+        ARRAY_PUSH(unseen->samples, sample);
+    }
+
+    for (size_t i = 0; i < batch->parts.count; i++)
+        if (parts[i].is_changed)
+            write_part(db, batch, batch->parts.items[i], &parts[i]);
+}
+
+/* Lost samples have no identity, so a loss adds only what raises its reason's total. */
+static void add_losses(struct db *db, const struct sample_batch *batch, struct sample_batch *unseen)
+{
+    ARRAY_EACH (listed, batch->losses) {
+        struct sample_loss loss = *listed;
+        if (loss.total > 0) {
+            uint64_t stored = read_part(db, batch, loss.part).lost;
+            if (loss.total <= stored)
+                continue;
+            loss.count = loss.total - stored;
+            write_part(db, batch, loss.part, &(struct part){.lost = loss.total});
+        }
+        ARRAY_PUSH(unseen->losses, loss);
+    }
+}
+
+bool imported_parts_add(struct db *db, const struct batch_id *id, bool is_repeated,
+                        const struct sample_batch *batch, struct unseen *unseen)
+{
+    /* If the first copy of the batch is still parked, its samples must stay new until its turn. */
+    if (is_repeated && DB_RUN(db, "SELECT 1 FROM _parked WHERE run = ? AND sequence = ?",
+                              DB_BLOB(id->run.bytes, sizeof id->run.bytes), DB_INT(id->sequence)))
+        return false;
+    struct sample_batch *rest = &unseen->batch;
+    *rest = *batch;
+    memset(&rest->samples, 0, sizeof rest->samples);
+    memset(&rest->stacks, 0, sizeof rest->stacks);
+    memset(&rest->losses, 0, sizeof rest->losses);
+    add_samples(db, batch, rest);
+    add_losses(db, batch, rest);
+    if (!is_repeated)
+        return rest->samples.count > 0 || rest->losses.count > 0 || batch->samples.count == 0;
+    /* The id covers only the samples, so a longer copy can repeat it with further losses. But if
+     * the samples look new, release 1 stored the batch, and recorded no parts. */
+    return batch->samples.count > 0 && rest->samples.count == 0 && rest->losses.count > 0;
+}
+
+bool imported_parts_expire(struct db *db, int64_t cutoff)
+{
+    DB_RUN(db,
+           "DELETE FROM _imported_parts WHERE (id, host) IN"
+           " (SELECT id, host FROM _imported_parts WHERE time < ? LIMIT 8192)",
+           DB_INT(cutoff));
+    return db_changed(db);
+}
