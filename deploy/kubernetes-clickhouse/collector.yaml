@@ -20,6 +20,8 @@ spec:
           args:
             - --data=/var/lib/farstack
             - --max-size=40G
+            # Turn this on for a new installation. It also thins the history that a volume has.
+            # - --thin=10:1d,100:3d
             - --listen=:7420
             - --http=:7421
             - --tls-cert=/etc/farstack/collector.pem
