@@ -214,6 +214,7 @@ void builder_add_cost(struct builder *builder, uint32_t group, uint32_t stack, s
     struct profile *profile = builder->profile;
     struct profile_group *sums = &profile->groups.items[group];
     cost_add(&sums->whole, cost);
+    builder->last_weight = cost.weight;
     if (!stack && builder_needs_stacks(builder))
         return;
     cost_add(&sums->kept, cost);
@@ -226,14 +227,16 @@ void builder_add_cost(struct builder *builder, uint32_t group, uint32_t stack, s
 void builder_add_variance(struct builder *builder, uint32_t group, uint32_t stack, double variance)
 {
     struct profile *profile = builder->profile;
-    struct profile_group *sums = &profile->groups.items[group];
+    struct variance_sums *sums = &profile->groups.items[group].variance;
     profile->is_thinned = true;
-    sums->whole_variance += variance;
+    sums->whole += variance;
+    if (builder->last_weight > 0)
+        sums->squares_per_weight += variance * variance / (double)builder->last_weight;
     if (variance == 0 || (!stack && builder_needs_stacks(builder)))
         return;
-    sums->kept_variance += variance;
+    sums->kept += variance;
     if (ends_in_requested_function(builder, stack))
-        sums->self_variance += variance;
+        sums->self += variance;
     if (builder->request->detail == PROFILE_SUMS)
         return;
     if (builder_is_grouped(builder)) {

@@ -10,7 +10,7 @@
  *
  * Thinned rows also have a variance, which builder_row_variance gives for each row. In stage 2 the
  * source passes each stack's sum to builder_add_stack_variance, and in stage 3 it calls
- * builder_add_variance beside builder_add_cost. Rows that are not thinned need none of this.
+ * builder_add_variance after builder_add_cost. Rows that are not thinned need none of this.
  *
  * A stack shares tree nodes only with the stack that came just before it. Any order is correct, but
  * the tree is much smaller if the stacks are sorted by their ending and then from their outermost
@@ -55,6 +55,7 @@ struct builder {
     ARRAY(uint32_t) first_samples; /* For each stack, the index of its first sample plus one. */
     struct map other_samples;      /* Maps a group and a stack to a sample's index plus one. */
     struct map variance_numbers;   /* Does the same for profile->variances, if there are groups. */
+    uint64_t last_weight;          /* The weight that builder_add_cost got last. */
 
     /* The locations of the current stack, outermost first. */
     ARRAY(struct built_level {
@@ -147,12 +148,13 @@ static inline double builder_row_variance(struct builder *builder, uint64_t weig
                                                            : variance;
 }
 
-/* Adds the variance of some thinned rows, whose cost goes to builder_add_cost with the same group
- * and stack. It marks the profile as thinned even if the variance is 0. */
+/* Adds the variance of some thinned rows, directly after their cost has gone to builder_add_cost
+ * with the same group and stack. It marks the profile as thinned even if the variance is 0. */
 void builder_add_variance(struct builder *builder, uint32_t group, uint32_t stack, double variance);
 
-/* Adds the summed variance of a stack's thinned rows. `stack` is what builder_end_stack returned,
- * even if that is 0. Like the cost given there, it counts unless the profile is grouped. */
+/* Adds the summed variance of a stack's thinned rows. Call it directly after builder_end_stack,
+ * with the `stack` that this returned, even if that is 0. Like the cost given there, it counts
+ * unless the profile is grouped. */
 static inline void builder_add_stack_variance(struct builder *builder, uint32_t stack,
                                               double variance)
 {

@@ -143,6 +143,20 @@ void profile_load_add_host_time(struct profile_load *load, uint32_t group, int64
     profile->groups.items[group].seconds = MIN((double)watch->total_ms / 1000, profile->seconds);
 }
 
+static void sum_variances(const struct builder *builder)
+{
+    struct profile *profile = builder->profile;
+    profile->has_exact_total = !filter_splits_strata(builder->request->filter);
+    profile->has_exact_groups = !builder_splits_strata(builder);
+    profile->has_exact_rows = profile->has_exact_groups && !builder_needs_stacks(builder);
+    ARRAY_EACH (group, profile->groups) {
+        profile->variance.whole += group->variance.whole;
+        profile->variance.kept += group->variance.kept;
+        profile->variance.self += group->variance.self;
+        profile->variance.squares_per_weight += group->variance.squares_per_weight;
+    }
+}
+
 void profile_load_run(struct profile_load *load, const struct load_steps *steps, void *context)
 {
     struct builder *builder = &load->builder;
@@ -160,6 +174,7 @@ void profile_load_run(struct profile_load *load, const struct load_steps *steps,
     if (builder_is_grouped(builder) || !builder_needs_stacks(builder))
         steps->read_group_costs(context);
 
+    sum_variances(builder);
     set_span(load);
     count_seconds(load);
     if (request->group_by && field_by_name(request->group_by) == FIELD_HOST) {

@@ -123,10 +123,18 @@ void subtrees_init(struct subtrees *subtrees, const struct profile *profile)
         sums[i + 1].count += sums[i].count;
         sums[i + 1].weight += sums[i].weight;
     }
+    if (profile->variances.count == 0)
+        return;
+    subtrees->variance_before = NEW_ARRAY(double, node_count + 1);
+    ARRAY_EACH (entry, profile->variances)
+        subtrees->variance_before[entry->stack + 1] += entry->variance;
+    for (uint32_t node = 0; node < node_count; node++)
+        subtrees->variance_before[node + 1] += subtrees->variance_before[node];
 }
 
 void subtrees_deinit(struct subtrees *subtrees)
 {
     free(subtrees->nodes);
     free(subtrees->sums);
+    free(subtrees->variance_before);
 }

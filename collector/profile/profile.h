@@ -56,6 +56,15 @@ struct profile_request {
     bool modules_by_build_id; /* Names each module by its build-id, or "" if it has none. */
 };
 
+/* The summed variances of the thinned rows in a group's costs. uncertainty.h makes errors of them.
+ */
+struct variance_sums {
+    double whole, kept, self;
+    /* The sum of variance * variance / weight. Divided by `whole`, it is the typical variance per
+     * weight of the rows that are not exact. */
+    double squares_per_weight;
+};
+
 struct profile {
     char *event;
     char *why_empty; /* A message for the user. It is set exactly when no sample was kept. */
@@ -71,6 +80,10 @@ struct profile {
     bool has_unsure_seconds;
     int64_t step_s;  /* If grouped by time, each group's length. The groups are consecutive. */
     bool is_thinned; /* Some selected rows stand for others that thinning has deleted. */
+    /* Whether `total`, and the `whole` of each group, are exact even if rows are thinned. */
+    bool has_exact_total, has_exact_groups;
+    bool has_exact_rows; /* The request reads only such totals, so nothing in it is estimated. */
+    struct variance_sums variance; /* The sum over all groups. */
 
     struct names names, modules, files, build_ids, group_names;
     ARRAY(struct profile_function {
@@ -118,8 +131,7 @@ struct profile {
         /* How long this time step or host was sampled. Other kinds of group copy
          * profile->seconds. */
         double seconds;
-        /* The summed variances of the thinned rows in `whole`, `kept` and `self`. */
-        double whole_variance, kept_variance, self_variance;
+        struct variance_sums variance;
     })
     groups;
 };
@@ -182,7 +194,8 @@ struct subtrees {
     } * nodes;                   /* Has an entry for each node, and one more at the end. */
     struct running_sum {
         unsigned __int128 count, weight;
-    } * sums; /* Entry i is the sum of the first i samples, in order of node. */
+    } * sums;                /* Entry i is the sum of the first i samples, in order of node. */
+    double *variance_before; /* The variance of all earlier nodes, or NULL if none has any. */
 };
 
 void subtrees_init(struct subtrees *subtrees, const struct profile *profile);
@@ -195,4 +208,10 @@ static inline struct cost subtrees_cost(const struct subtrees *subtrees, uint32_
     const struct running_sum *end = &subtrees->sums[subtrees->nodes[top->end].samples_before];
     return (struct cost){(uint64_t)MIN(end->count - first->count, INT64_MAX),
                          (uint64_t)MIN(end->weight - first->weight, INT64_MAX)};
+}
+
+static inline double subtrees_variance(const struct subtrees *subtrees, uint32_t node)
+{
+    const double *before = subtrees->variance_before;
+    return before ? before[subtrees->nodes[node].end] - before[node] : 0;
 }

@@ -17,9 +17,10 @@ enum {
     MAX_LISTED_BYTES = 1500, /* A log line cannot be much longer than this. */
 };
 
-/* Says that `wanted` is not among the stored values. It lists the values if there are few, and
- * otherwise suggests the closest one. */
-static char *describe_absent(const struct names *values, const char *what, const char *wanted)
+/* Says that `wanted` is not among the values in the filter's range. It lists the values if there
+ * are few, and otherwise suggests the closest one. */
+static char *describe_absent(const struct names *values, const struct filter *filter,
+                             const char *what, const char *wanted)
 {
     SCOPED_BUFFER list = {0};
     size_t count = 0;
@@ -30,12 +31,15 @@ static char *describe_absent(const struct names *values, const char *what, const
         if (**value && strcmp(what, field_names[FIELD_PID]) != 0)
             text_guess_consider(&guess, *value);
     }
+    bool has_range = filter_narrows_time(filter);
+    const char *where = has_range ? " in that range of time" : "";
     if (count > MAX_LISTED_VALUES && guess.best)
-        return string_format("no such %s: '%s'; did you mean '%s'?", what, wanted, guess.best);
+        return string_format("no such %s: '%s'%s; did you mean '%s'?", what, wanted, where,
+                             guess.best);
     if (count > MAX_LISTED_VALUES)
         buffer_printf(&list, " and %zu more", count - MAX_LISTED_VALUES);
-    return string_format("no such %s: '%s'; the data has %s", what, wanted,
-                         count ? buffer_string(&list) : "none");
+    return string_format("no such %s: '%s'%s; %s has %s", what, wanted, where,
+                         has_range ? "it" : "the data", count ? buffer_string(&list) : "none");
 }
 
 static char *explain_field(const struct names *values, const struct filter *filter,
@@ -45,7 +49,7 @@ static char *explain_field(const struct names *values, const struct filter *filt
         if (filter_accepts(filter, field, *value))
             return NULL;
     AUTO_FREE char *absent =
-        describe_absent(values, field_names[field], filter->values[field].items[0]);
+        describe_absent(values, filter, field_names[field], filter->values[field].items[0]);
     bool may_be_dropped = field == FIELD_PID || field == FIELD_THREAD;
     return string_format("%s%s", absent,
                          may_be_dropped ? " (rolled-up samples have no pid or thread)" : "");
@@ -56,13 +60,13 @@ static char *explain_labels(const struct names *pairs, const struct filter *filt
     ARRAY_EACH (label, filter->labels) {
         AUTO_FREE char *pair = string_format("%s=%s", label->key, label->value);
         if (*label->value && !names_has(pairs, pair))
-            return describe_absent(pairs, "label", pair);
+            return describe_absent(pairs, filter, "label", pair);
     }
     return NULL;
 }
 
-/* Sets *why if the filter asks for a host, label, event or other value that no stored sample has.
- * `kind` says which to check, and is an enum field, VALUES_OF_EVENTS or VALUES_OF_LABELS. */
+/* Sets *why if the filter asks for a host, label, event or other value that no sample in its range
+ * has. `kind` says which to check, and is an enum field, VALUES_OF_EVENTS or VALUES_OF_LABELS. */
 static bool explain_kind(struct source *source, const struct filter *filter, unsigned kind,
                          char **why, struct error *err)
 {
@@ -78,7 +82,7 @@ static bool explain_kind(struct source *source, const struct filter *filter, uns
     else if (is_label)
         *why = explain_labels(&values, filter);
     else if (is_event && !names_has(&values, filter->event))
-        *why = describe_absent(&values, "event", filter->event);
+        *why = describe_absent(&values, filter, "event", filter->event);
     return true;
 }
 
@@ -152,7 +156,11 @@ static char *explain_empty(struct source *source, const struct profile_request *
         return string_copy("no samples are stored yet; record some, or see `farstack status`");
     const struct filter *filter = request->filter;
     char *why = NULL;
-    for (unsigned kind = 0; !why && kind < VALUES_KIND_COUNT; kind++)
+    /* In a range without any data every value is absent, and it is the range that is wrong. */
+    SCOPED(names) events = {0};
+    if (!source->methods->values(source, VALUES_OF_EVENTS, filter, &events, err))
+        return NULL;
+    for (unsigned kind = 0; events.list.count > 0 && !why && kind < VALUES_KIND_COUNT; kind++)
         if (!explain_kind(source, filter, kind, &why, err))
             return NULL;
     if (why)

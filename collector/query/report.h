@@ -20,7 +20,8 @@ struct report_context;
 enum report_selection {
     SELECTS_SAMPLES,
     SELECTS_NOTHING,
-    SELECTS_TWO_SETS,        /* It compares the samples of two filters. */
+    SELECTS_RANGE,    /* It takes only --since and --until, which are among its own options. */
+    SELECTS_TWO_SETS, /* It compares the samples of two filters. */
     SELECTS_ONE_OR_TWO_SETS, /* It compares two filters only if given --base or --to. */
 };
 

@@ -29,7 +29,7 @@ size_t report_option_groups(const struct report *report,
         groups[count++] = report->options;
     if (report->result == RESULT_TABLE)
         groups[count++] = table_options;
-    if (report->selection != SELECTS_NOTHING)
+    if (report->selection != SELECTS_NOTHING && report->selection != SELECTS_RANGE)
         groups[count++] = filter_options;
     return count;
 }

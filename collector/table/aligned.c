@@ -5,6 +5,7 @@
 
 #include <ctype.h>
 #include <inttypes.h>
+#include <math.h>
 #include <wchar.h>
 
 #include "collector/table/timestamp.h"
@@ -101,9 +102,25 @@ static char *format_cell(struct buffer *out, const struct table *table, size_t r
         buffer_printf(out, "%" PRId64, cell->integer);
     else if (cell->type == CELL_REAL && column->style == COLUMN_PERCENT)
         buffer_printf(out, "%.2f%%", cell->real);
+    else if (cell->type == CELL_REAL && column->style == COLUMN_ERROR)
+        buffer_printf(out, "%.2f%%", ceil(cell->real * 100) / 100); /* Only 0 may look exact. */
     else if (cell->type == CELL_REAL)
         buffer_printf(out, column->style == COLUMN_DECIMAL ? "%.3f" : "%.15g", cell->real);
     return buffer_string(out);
+}
+
+/* Puts a column at the end of the layout, or an error beside the column that it belongs to. */
+static void place_column(const struct table *table, column_layout *layout,
+                         struct placed_column placed)
+{
+    const struct column *column = &table->columns.items[placed.index];
+    size_t at = layout->count;
+    ARRAY_PUSH(*layout, placed);
+    for (;
+         column->style == COLUMN_ERROR && at > 0 && layout->items[at - 1].index != column->error_of;
+         at--)
+        layout->items[at] = layout->items[at - 1];
+    layout->items[at] = placed;
 }
 
 /* Lists the visible columns with their widths. The renderer remembers the widths, so that a column
@@ -127,7 +144,7 @@ static void measure(struct renderer *renderer, const struct table *table, column
                 column.number_width = MAX(column.number_width, width);
         }
         renderer->widths.items[index] = column.width;
-        ARRAY_PUSH(*layout, column);
+        place_column(table, layout, column);
     }
 }
 

@@ -9,6 +9,8 @@
 enum column_style {
     COLUMN_PLAIN,
     COLUMN_PERCENT,
+    COLUMN_ERROR, /* The error of the percentage in the column `error_of`, beside which it is shown.
+                   */
     COLUMN_DECIMAL, /* It is shown with three decimal places. */
     COLUMN_TIME,    /* It holds Unix seconds, which are shown as local time. */
     COLUMN_PATH,    /* If it is too wide, its start is cut off. */
@@ -19,6 +21,7 @@ struct column {
     char *name;    /* The column's name in CSV and JSON. */
     char *heading; /* Its name in an aligned table, or NULL to leave it out there. */
     enum column_style style;
+    size_t error_of; /* With COLUMN_ERROR, the index of an earlier column. */
 };
 
 enum cell_type {

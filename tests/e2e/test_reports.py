@@ -177,6 +177,7 @@ def test_outliers_differ_in_load_or_in_kind(store, tmp_path):
     (["callees", "parse", "--focus", "compact"], "with that function that passes --focus"),
     (["top", "--pid", "7654321"], "no such pid.*rolled-up samples have no pid"),
     (["timeline", "--host", "web9"], "no such host: 'web9'"),
+    (["top", "--host", "web9", "--since", START], "no such host: 'web9' in that range of time"),
     (["outliers", "--since", "1h"], "only from 2023-11-14T22:13:20 to 2023-11-14T22:15:20"),
     (["diff", "--base", "--label version=0", "--to", ""], "base: no such label: 'version=0'"),
     (["diff", "--base", "--host a\f\vb", "--to", ""], "base: no such host: 'a.+b'"),
@@ -220,6 +221,9 @@ def test_the_api_gives_json_and_a_summary(store, server):
         "omitted_rows": len(everything) - 2}
     choices = {(row["kind"], row["value"]) for row in server.get("/api/v1/choices")[1]}
     assert choices >= {("event", "offcpu"), ("host", "web5"), ("label", "zone=b"), ("state", "io")}
+    ranged = server.get("/api/v1/choices", since=START, until=END)[1]
+    assert {(row["kind"], row["value"]) for row in ranged} == choices
+    assert server.get("/api/v1/choices", since="soon")[0] == 400
 
 
 @pytest.mark.parametrize("path, parameters, status, complaint", [

@@ -12,6 +12,7 @@
 #include <jansson.h>
 #include <math.h>
 
+#include "collector/profile/uncertainty.h"
 #include "shared/base/buffer.h"
 
 #define PREFETCH_DISTANCE 8
@@ -33,6 +34,7 @@ struct input {
      * inlined. */
     uint32_t *frame_keys;
     struct subtrees subtrees; /* Each node's total cost. Unused if the graph is inverted. */
+    double *sample_variances; /* Set only if the graph is inverted and a sample has a variance. */
 };
 
 /* Says whether a walker is at a real frame, or at a marker node such as "[truncated]". */
@@ -80,6 +82,7 @@ static void builder_deinit(struct builder *builder)
 {
     for (size_t i = 0; i < COUNT_OF(builder->inputs); i++) {
         free(builder->inputs[i].frame_keys);
+        free(builder->inputs[i].sample_variances);
         subtrees_deinit(&builder->inputs[i].subtrees);
     }
     ARRAY_FREE(builder->keys);
@@ -106,6 +109,20 @@ static uint32_t intern_key(struct builder *builder, struct key key)
     return (uint32_t)(*number - 1);
 }
 
+/* Returns a new array that gives each stack's variance to its first sample, or NULL. */
+static double *variances_by_sample(const struct profile *profile)
+{
+    AUTO_FREE double *by_node = uncertainty_by_node(profile);
+    if (!by_node)
+        return NULL;
+    double *variances = NEW_ARRAY(double, profile->samples.count);
+    for (size_t i = 0; i < profile->samples.count; i++) {
+        variances[i] = by_node[profile->samples.items[i].stack];
+        by_node[profile->samples.items[i].stack] = 0;
+    }
+    return variances;
+}
+
 static void add_input(struct builder *builder, const struct profile *profile, bool is_base)
 {
     struct input *input = &builder->inputs[is_base];
@@ -119,6 +136,7 @@ static void add_input(struct builder *builder, const struct profile *profile, bo
         input->frame_keys[i] = intern_key(builder, key) * 2 + frame->is_inlined;
     }
     if (builder->settings.is_inverted) {
+        input->sample_variances = variances_by_sample(profile);
         for (uint32_t i = 0; i < profile->samples.count; i++)
             ARRAY_PUSH(builder->walkers,
                        (struct walker){profile->samples.items[i].stack, i,
@@ -157,6 +175,10 @@ static inline void assign_to_child(struct builder *builder, struct walker walker
                            ? input->profile->samples.items[walker.sample].cost
                            : subtrees_cost(&input->subtrees, walker.node);
     cost_add(walker.is_base ? &child->shown.base : &child->shown.total, cost);
+    if (input->profile->variances.count > 0)
+        *(walker.is_base ? &child->shown.base_variance : &child->shown.variance) +=
+            builder->settings.is_inverted ? input->sample_variances[walker.sample]
+                                          : subtrees_variance(&input->subtrees, walker.node);
     child->shown.stitched_weight +=
         !walker.is_base && at->ending == ENDING_STITCHED ? cost.weight : 0;
     child->inlined_weight += tagged & 1 ? cost.weight : 0;
@@ -345,6 +367,8 @@ struct flame flame_build(const struct profile *profile, const struct profile *ba
     root->end = builder.walkers.count;
     root->shown.total = profile->kept;
     root->shown.base = base ? base->kept : (struct cost){0};
+    root->shown.variance = profile->variance.kept;
+    root->shown.base_variance = base ? base->variance.kept : 0;
     ARRAY_EACH (sample, profile->samples)
         if (profile->nodes.items[sample->stack].ending == ENDING_STITCHED)
             root->shown.stitched_weight += sample->cost.weight;
@@ -397,6 +421,21 @@ static void write_array(const char *name, const uint64_t *values, size_t count, 
         write_array(name, values, flame.nodes.count, out); \
     } while (0)
 
+/* Writes the error of each node's weight in a thinned profile. `values` is scratch space. */
+static void write_errors(const struct flame *flame, const struct profile *profile, bool is_base,
+                         uint64_t *values, FILE *out)
+{
+    for (size_t i = 0; i < flame->nodes.count; i++) {
+        const struct flame_node *node = &flame->nodes.items[i];
+        double error = uncertainty_error(
+            uncertainty_of(profile, NULL, is_base ? node->base_variance : node->variance));
+        values[i] = (uint64_t)fmin(ceil(error), 0x1p63);
+    }
+    write_array(is_base ? "base_weight_error" : "weight_error", values, flame->nodes.count, out);
+    fprintf(out, ",\n\"%svariance_per_weight\":%.6g", is_base ? "base_" : "",
+            uncertainty_of(profile, NULL, 0).variance_per_weight);
+}
+
 void flame_json_write(const struct profile *profile, const struct profile *base,
                       struct flame_settings settings, FILE *out)
 {
@@ -414,5 +453,9 @@ void flame_json_write(const struct profile *profile, const struct profile *base,
         WRITE_MEMBER("base_weight", base.weight);
         fprintf(out, ",\n\"base_seconds\":%.3f", base->seconds);
     }
+    if (profile->is_thinned)
+        write_errors(&flame, profile, false, values, out);
+    if (base && base->is_thinned)
+        write_errors(&flame, base, true, values, out);
     fputs("}\n", out);
 }

@@ -31,8 +31,9 @@ struct flame {
         uint32_t depth;  /* 0 for the root. */
         struct cost total;
         uint64_t self_weight;
-        uint64_t stitched_weight; /* The weight of stacks completed from another sample. */
-        struct cost base;         /* The total in the base profile. */
+        uint64_t stitched_weight;       /* The weight of stacks completed from another sample. */
+        struct cost base;               /* The total in the base profile. */
+        double variance, base_variance; /* Summed over the thinned rows in `total` and `base`. */
     })
     nodes;
 };

@@ -105,7 +105,8 @@ const struct report all_reports[] = {
                  {"format", "FORMAT", "table (default), json, or csv for the hosts alone"})},
 
     {"pending", handle_pending, .selection = SELECTS_NOTHING, .result = RESULT_JSON},
-    {"choices", handle_choices, .selection = SELECTS_NOTHING},
+    {"choices", handle_choices, .selection = SELECTS_RANGE,
+     .options = OPTIONS({"since", "TIME"}, {"until", "TIME"})},
     {"examples", handle_examples, .selection = SELECTS_NOTHING, .needs_no_source = true},
     {"sql", handle_sql, .selection = SELECTS_NOTHING, .operand = OPERAND_SQL,
      .shows_all_rows = true},

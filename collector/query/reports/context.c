@@ -1,8 +1,10 @@
 #include "collector/query/reports/context.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <stdarg.h>
 
+#include "collector/profile/uncertainty.h"
 #include "collector/query/exports.h"
 #include "shared/base/log.h"
 #include "shared/base/text.h"
@@ -44,22 +46,21 @@ static json_t *summary_text(const char *text)
 
 json_t *report_summarize_profile(const struct profile *profile)
 {
-    return json_pack("{so sb sI sI sf sI sI so}", "event", summary_text(profile->event), "is_clock",
-                     profile_is_clock(profile), "count", (json_int_t)profile->total.count, "weight",
-                     (json_int_t)profile->total.weight, "seconds", profile->seconds, "start",
-                     (json_int_t)profile->start_time, "end", (json_int_t)profile->end_time,
-                     "why_empty", summary_text(profile->why_empty));
+    json_t *summary =
+        json_pack("{so sb sI sI sf sI sI so}", "event", summary_text(profile->event), "is_clock",
+                  profile_is_clock(profile), "count", (json_int_t)profile->total.count, "weight",
+                  (json_int_t)profile->total.weight, "seconds", profile->seconds, "start",
+                  (json_int_t)profile->start_time, "end", (json_int_t)profile->end_time,
+                  "why_empty", summary_text(profile->why_empty));
+    if (profile->is_thinned)
+        json_object_update_new(summary, json_pack("{sb sf}", "is_thinned", true, "percent_error",
+                                                  uncertainty_largest_percent(profile)));
+    return summary;
 }
 
-/* Adds a note for the user that starts with the prefix, and gives the profile's size or says why it
- * is empty. */
-static void note_profile(struct report_context *context, const char *prefix,
-                         const struct profile *profile)
+/* Returns a new JSON string that gives the profile's size. */
+static json_t *describe_size(const struct profile *profile)
 {
-    if (profile->why_empty) {
-        report_note(context, "%s%s", prefix, profile->why_empty);
-        return;
-    }
     SCOPED_BUFFER text = {0};
     bool is_clock = profile_is_clock(profile);
     buffer_printf(&text, "%s: %" PRIu64 " samples in %.1f s", profile->event, profile->total.count,
@@ -72,7 +73,31 @@ static void note_profile(struct report_context *context, const char *prefix,
         if (is_clock)
             buffer_printf(&text, ", %.3f cores", profile_cores(profile, profile->kept));
     }
-    report_note(context, "%s%s", prefix, buffer_string(&text));
+    return summary_text(buffer_string(&text));
+}
+
+static json_t *describe_thinning(const struct profile *profile)
+{
+    double percent = uncertainty_largest_percent(profile);
+    if (percent == 0)
+        return json_string("some of these samples are thinned, but these figures are exact");
+    return json_sprintf("some of these samples are thinned, so figures are estimates; their error "
+                        "is at most %.2f%% of the total, with 95%% confidence",
+                        ceil(percent * 100) / 100);
+}
+
+json_t *report_describe_profile(const struct profile *profile)
+{
+    json_t *notes = json_array();
+    json_array_append_new(notes, profile->why_empty ? summary_text(profile->why_empty)
+                                                    : describe_size(profile));
+    if (profile->is_thinned && !profile->why_empty)
+        json_array_append_new(notes, describe_thinning(profile));
+    else if (profile->is_thinned)
+        json_array_append_new(
+            notes, json_string(
+                       "some of the samples searched are thinned, and thinning drops rare stacks"));
+    return notes;
 }
 
 static bool load(struct report_context *context, const struct profile_request *shape,
@@ -82,7 +107,9 @@ static bool load(struct report_context *context, const struct profile_request *s
     if (!source_profile(context->source, shape, profile, err))
         return false;
     json_object_update_new(context->output->summary, report_summarize_profile(profile));
-    note_profile(context, prefix, profile);
+    json_auto_t *notes = report_describe_profile(profile);
+    for (size_t i = 0; i < json_array_size(notes); i++)
+        report_note(context, "%s%s", prefix, json_string_value(json_array_get(notes, i)));
     if (profile->has_unsure_seconds)
         report_note(context,
                     "%sit lies within one or two buckets that it shares with other samples; if it "
@@ -115,6 +142,11 @@ bool report_load_comparison(struct report_context *context, struct error *err)
     shape.filter = &to_filter;
     if (!load(context, &shape, "to: ", to, err))
         return false;
+
+    if (base->is_thinned && to->is_thinned)
+        json_object_set_new(
+            summary, "percent_error",
+            json_real(fmax(uncertainty_largest_percent(base), uncertainty_largest_percent(to))));
 
     /* If --focus matches stacks in only one of the profiles, that is a finding and not an empty
      * result. For an empty result, why_empty repeats the note that explains the empty profile. */

@@ -40,3 +40,6 @@ bool report_load_comparison(struct report_context *context, struct error *err);
 
 /* Returns a new JSON object with the profile's event, totals and time range. */
 json_t *report_summarize_profile(const struct profile *profile);
+/* Returns a new JSON array of notes for the user. The first gives the profile's size or says why it
+ * is empty, and a second gives the error if the profile is thinned. */
+json_t *report_describe_profile(const struct profile *profile);

@@ -13,8 +13,27 @@ static double one_sample_of(struct ratio ratio)
     return (cost_sample_weight(ratio.cost) ?: ratio.sample_weight) / ratio.denominator;
 }
 
+double ratio_thinning_variance(struct ratio ratio, double expected)
+{
+    double lacking = fmax(expected * ratio.denominator - (double)ratio.cost.weight, 0);
+    return (ratio.thinning.variance + lacking * ratio.thinning.variance_per_weight) /
+           (ratio.denominator * ratio.denominator);
+}
+
+/* Returns the variance that thinning adds to the difference of two ratios, if they do not really
+ * differ. Their common value is then nearer to the one that is thinned less. */
+static double thinning_variance(struct ratio a, struct ratio b)
+{
+    double a_step = one_sample_of(a) + a.thinning.variance_per_weight / a.denominator;
+    double b_step = one_sample_of(b) + b.thinning.variance_per_weight / b.denominator;
+    if (a_step + b_step == 0)
+        return 0;
+    double common = (ratio_value(a) * b_step + ratio_value(b) * a_step) / (a_step + b_step);
+    return ratio_thinning_variance(a, common) + ratio_thinning_variance(b, common);
+}
+
 /* This is a two-sample z-test. The variance is Poisson for rates and binomial for shares, and is
- * estimated from both ratios together, as if they did not differ. */
+ * estimated from both ratios together, as if they did not differ. Thinning adds to it. */
 double statistics_z_score(struct ratio a, struct ratio b, bool are_shares)
 {
     if (a.denominator <= 0 || b.denominator <= 0)
@@ -22,7 +41,8 @@ double statistics_z_score(struct ratio a, struct ratio b, bool are_shares)
     double pooled =
         ((double)a.cost.weight + (double)b.cost.weight) / (a.denominator + b.denominator);
     double variance =
-        pooled * (are_shares ? 1 - pooled : 1) * (one_sample_of(a) + one_sample_of(b));
+        pooled * (are_shares ? 1 - pooled : 1) * (one_sample_of(a) + one_sample_of(b)) +
+        thinning_variance(a, b);
     return variance > 0 ? (ratio_value(b) - ratio_value(a)) / sqrt(variance) : 0;
 }
 
@@ -60,6 +80,37 @@ void columns_add_cost(struct table *table, const struct profile *profile, const 
         AUTO_FREE char *name = string_format("%s%s%s", prefix, *prefix ? "_" : "", names[i]);
         table_add_column(table, name, headings[i], styles[i]);
     }
+}
+
+void columns_add_error(struct table *table, const struct profile *profile, const char *prefix)
+{
+    if (!profile->is_thinned)
+        return;
+    const char *joint = *prefix ? "_" : "";
+    AUTO_FREE char *percent = string_format("%s%spercent", prefix, joint);
+    AUTO_FREE char *percent_error = string_format("%s_error", percent);
+    AUTO_FREE char *weight_error = string_format("%s%sweight_error", prefix, joint);
+    size_t index = 0;
+    while (strcmp(table->columns.items[index].name, percent) != 0)
+        index++;
+    bool is_shown = table->columns.items[index].heading && !profile->has_exact_rows;
+    table_add_column(table, percent_error, is_shown ? "+/-" : NULL, COLUMN_ERROR);
+    table->columns.items[table->columns.count - 1].error_of = index;
+    table_add_column(table, weight_error, NULL, COLUMN_PLAIN);
+}
+
+void cells_add_uncertainty(struct table *table, struct uncertainty uncertainty, uint64_t whole)
+{
+    double error = uncertainty_error(uncertainty);
+    table_add_real(table, whole ? 100 * error / (double)whole : 0);
+    table_add_real(table, ceil(error));
+}
+
+void cells_add_error(struct table *table, const struct profile *profile, double row_variance)
+{
+    if (profile->is_thinned)
+        cells_add_uncertainty(table, uncertainty_of(profile, NULL, row_variance),
+                              profile->total.weight);
 }
 
 void cells_add_sums(struct table *table, struct cost cost)

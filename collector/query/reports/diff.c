@@ -19,6 +19,7 @@ enum {
 struct change {
     const char *name, *module;
     struct ratio rates[PROFILE_COUNT], shares[PROFILE_COUNT];
+    double row_variances[PROFILE_COUNT];
     double magnitude; /* The absolute change, by which the rows are ranked. */
 };
 
@@ -35,16 +36,20 @@ static void add_profile(struct change *changes, struct names *names, const struc
     }
     AUTO_FREE struct ranked_row *rows = NEW_ARRAY(struct ranked_row, names->list.count);
     ranked_sum(profile, frame_rows, rows);
-    for (size_t i = 0; i < names->list.count; i++)
+    for (size_t i = 0; i < names->list.count; i++) {
         changes[i].rates[side].cost = cost == REPORT_BY_SELF ? rows[i].self : rows[i].total;
+        changes[i].row_variances[side] =
+            cost == REPORT_BY_SELF ? rows[i].self_variance : rows[i].total_variance;
+    }
 }
 
 static void set_ratios(struct change *change, const struct profile *profile, size_t side)
 {
     struct cost cost = change->rates[side].cost;
     double typical = cost_sample_weight(profile->total);
-    change->rates[side] = (struct ratio){cost, profile->seconds, typical};
-    change->shares[side] = (struct ratio){cost, (double)profile->total.weight, typical};
+    struct uncertainty thinning = uncertainty_of(profile, NULL, change->row_variances[side]);
+    change->rates[side] = (struct ratio){cost, profile->seconds, typical, thinning};
+    change->shares[side] = (struct ratio){cost, (double)profile->total.weight, typical, thinning};
 }
 
 static double growth(const struct ratio *pair)
@@ -109,6 +114,8 @@ bool handle_diff(struct report_context *context, struct error *err)
     if (!report_load_comparison(context, err))
         return false;
     add_columns(&context->table, profile_is_clock(to));
+    columns_add_error(&context->table, base, "base");
+    columns_add_error(&context->table, to, "to");
     if (base->total.count == 0 || to->total.count == 0)
         return true;
     SCOPED(names) names = {0};
@@ -126,7 +133,10 @@ bool handle_diff(struct report_context *context, struct error *err)
     }
     qsort(changes, count, sizeof *changes, compare_changes);
     count = table_apply_limit(&context->table, count, request->limit);
-    for (size_t i = 0; i < count; i++)
+    for (size_t i = 0; i < count; i++) {
         add_row(&context->table, to, &changes[i]);
+        cells_add_error(&context->table, base, changes[i].row_variances[BASE]);
+        cells_add_error(&context->table, to, changes[i].row_variances[TO]);
+    }
     return true;
 }

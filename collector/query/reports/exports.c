@@ -53,7 +53,8 @@ static json_t *make_response(const struct profile *profile, const struct table *
     fclose(renderer.out);
     json_t *summary = report_summarize_profile(profile);
     json_int_t omitted = table ? (json_int_t)table->omitted_rows : 0;
-    json_object_update_new(summary, json_pack("{s[] sI}", "notes", "omitted_rows", omitted));
+    json_object_update_new(summary, json_pack("{so sI}", "notes", report_describe_profile(profile),
+                                              "omitted_rows", omitted));
     return json_pack("{so so}", "summary", summary, "body", json_loads(body, 0, NULL));
 }
 

@@ -57,6 +57,9 @@ static bool list_neighbours(struct report_context *context, bool of_callers, str
     ARRAY_EACH (sample, profile->samples)
         cost_add(&rows[find_neighbour(profile, sample->stack, is_in_function, of_callers)].total,
                  sample->cost);
+    ARRAY_EACH (entry, profile->variances)
+        rows[find_neighbour(profile, entry->stack, is_in_function, of_callers)].total_variance +=
+            entry->variance;
     count = ranked_sort(rows, count + ENDING_COUNT, REPORT_BY_TOTAL);
     count = table_apply_limit(table, count, context->request->limit);
 
@@ -64,11 +67,13 @@ static bool list_neighbours(struct report_context *context, bool of_callers, str
     table_add_column(table, "share", "share", COLUMN_PERCENT);
     table_add_column(table, "function", of_callers ? "caller" : "callee", COLUMN_PLAIN);
     table_add_column(table, "module", "module", COLUMN_PLAIN);
+    columns_add_error(table, profile, "");
     for (size_t i = 0; i < count; i++) {
         cells_add_cost(table, profile, rows[i].total);
         cells_add_percent(table, rows[i].total.weight, profile->kept.weight);
         table_add_text(table, rows[i].name);
         table_add_text_or_null(table, rows[i].place);
+        cells_add_error(table, profile, rows[i].total_variance);
     }
     return true;
 }
@@ -119,6 +124,8 @@ void report_lines(const struct profile *profile, const char *function, enum repo
     table_add_column(table, "function", function ? NULL : "function", COLUMN_PLAIN);
     table_add_column(table, "line", "line", COLUMN_PLAIN);
     table_add_column(table, "file", "file", COLUMN_PATH);
+    columns_add_error(table, profile, "self");
+    columns_add_error(table, profile, "total");
     for (const struct ranked_row *row = rows + 1; row <= rows + count; row++) {
         cells_add_cost(table, profile, row->self);
         cells_add_cost(table, profile, row->total);
@@ -128,6 +135,8 @@ void report_lines(const struct profile *profile, const char *function, enum repo
         else
             table_add_null(table);
         table_add_text_or_null(table, row->place);
+        cells_add_error(table, profile, row->self_variance);
+        cells_add_error(table, profile, row->total_variance);
     }
 }
 

@@ -34,6 +34,7 @@ struct usual {
 struct leaf {
     uint32_t name, group;
     struct cost cost;
+    double row_variance;
 };
 
 static struct usual find_usual(double *values, size_t count)
@@ -50,26 +51,30 @@ static void record_deviation(struct peer *peer, double deviation, struct ratio o
                              struct usual usual)
 {
     double gap = fabs(ratio_value(own) - usual.median);
-    double noise = sqrt(fmax(usual.median, ratio_value(own)) * own.sample_weight / own.denominator);
+    double larger = fmax(usual.median, ratio_value(own));
+    double noise =
+        sqrt(larger * own.sample_weight / own.denominator + ratio_thinning_variance(own, larger));
     peer->deviation = fmax(peer->deviation, deviation);
     peer->is_outlier |= deviation >= 1 && gap >= MIN_Z_SCORE * fmax(noise, usual.spread);
 }
 
-static struct ratio load_of(const struct peer *peer)
+static struct ratio load_of(const struct profile *profile, const struct peer *peer)
 {
     const struct profile_group *group = peer->group;
-    return (struct ratio){group->kept, group->seconds, cost_sample_weight(group->whole)};
+    return (struct ratio){group->kept, group->seconds, cost_sample_weight(group->whole),
+                          uncertainty_of(profile, group, group->variance.kept)};
 }
 
-static void compare_loads(struct peer *peers, size_t count, double *values)
+static void compare_loads(const struct profile *profile, struct peer *peers, size_t count,
+                          double *values)
 {
     size_t watched = 0;
     for (size_t i = 0; i < count; i++)
         if (peers[i].group->whole.count > 0 && peers[i].group->seconds > 0)
-            values[watched++] = ratio_value(load_of(&peers[i]));
+            values[watched++] = ratio_value(load_of(profile, &peers[i]));
     struct usual usual = find_usual(values, watched);
     for (struct peer *peer = peers; peer < peers + count; peer++) {
-        struct ratio load = load_of(peer);
+        struct ratio load = load_of(profile, peer);
         if (peer->group->whole.count == 0 || load.denominator <= 0)
             continue;
         peer->load_factor =
@@ -78,28 +83,30 @@ static void compare_loads(struct peer *peers, size_t count, double *values)
     }
 }
 
-static struct ratio share_of(const struct leaf *leaf, const struct peer *peers)
+static struct ratio share_of(const struct profile *profile, const struct leaf *leaf)
 {
-    struct cost whole = peers[leaf->group].group->whole;
-    return (struct ratio){leaf->cost, (double)whole.weight, cost_sample_weight(whole)};
+    const struct profile_group *group = &profile->groups.items[leaf->group];
+    return (struct ratio){leaf->cost, (double)group->whole.weight, cost_sample_weight(group->whole),
+                          uncertainty_of(profile, group, leaf->row_variance)};
 }
 
 /* Compares one function's share among the groups. `leaves` has an entry for each group in which the
  * function is a leaf, and its share is 0 in the rest of the `sampled` groups. `values` is scratch
  * space. */
-static void compare_function(const char *name, const struct leaf *leaves, size_t count,
+static void compare_function(const struct profile *profile, const struct leaf *leaves, size_t count,
                              struct peer *peers, size_t sampled, double *values)
 {
+    const char *name = names_text(&profile->names, leaves->name);
     struct usual usual = {0};
     /* If most groups do not have the function, its median and its spread are both 0. */
     if (count * 2 >= sampled) {
         for (size_t i = 0; i < sampled; i++)
-            values[i] = i < count ? ratio_value(share_of(&leaves[i], peers)) : 0;
+            values[i] = i < count ? ratio_value(share_of(profile, &leaves[i])) : 0;
         usual = find_usual(values, sampled);
     }
     for (const struct leaf *leaf = leaves; leaf < leaves + count; leaf++) {
         struct peer *peer = &peers[leaf->group];
-        struct ratio share = share_of(leaf, peers);
+        struct ratio share = share_of(profile, leaf);
         double excess = ratio_value(share) - usual.median;
         if (excess <= 0)
             continue;
@@ -119,30 +126,38 @@ static int compare_leaves(const void *left, const void *right)
     return COMPARE(a->name, b->name) ?: COMPARE(a->group, b->group);
 }
 
+static uint32_t leaf_name(const struct profile *profile, uint32_t stack)
+{
+    uint32_t function = profile_frame_function(profile, profile->nodes.items[stack].frame);
+    return profile->functions.items[function].name;
+}
+
 static void compare_functions(const struct profile *profile, struct peer *peers, double *values)
 {
-    AUTO_FREE struct leaf *leaves = NEW_ARRAY(struct leaf, profile->samples.count);
+    AUTO_FREE struct leaf *leaves =
+        NEW_ARRAY(struct leaf, profile->samples.count + profile->variances.count);
     size_t count = 0, merged = 0, sampled = 0;
-    ARRAY_EACH (sample, profile->samples) {
-        uint32_t function =
-            profile_frame_function(profile, profile->nodes.items[sample->stack].frame);
+    ARRAY_EACH (sample, profile->samples)
         leaves[count++] =
-            (struct leaf){profile->functions.items[function].name, sample->group, sample->cost};
-    }
+            (struct leaf){leaf_name(profile, sample->stack), sample->group, sample->cost};
+    ARRAY_EACH (entry, profile->variances)
+        leaves[count++] = (struct leaf){leaf_name(profile, entry->stack), entry->group,
+                                        .row_variance = entry->variance};
     qsort(leaves, count, sizeof *leaves, compare_leaves);
     for (size_t i = 0; i < count; i++) {
-        if (merged > 0 && compare_leaves(&leaves[merged - 1], &leaves[i]) == 0)
+        if (merged > 0 && compare_leaves(&leaves[merged - 1], &leaves[i]) == 0) {
             cost_add(&leaves[merged - 1].cost, leaves[i].cost);
-        else
+            leaves[merged - 1].row_variance += leaves[i].row_variance;
+        } else {
             leaves[merged++] = leaves[i];
+        }
     }
     ARRAY_EACH (group, profile->groups)
         sampled += group->whole.count > 0;
     for (size_t begin = 0, end = 0; begin < merged; begin = end) {
         while (end < merged && leaves[end].name == leaves[begin].name)
             end++;
-        compare_function(names_text(&profile->names, leaves[begin].name), leaves + begin,
-                         end - begin, peers, sampled, values);
+        compare_function(profile, leaves + begin, end - begin, peers, sampled, values);
     }
 }
 
@@ -182,7 +197,7 @@ bool handle_outliers(struct report_context *context, struct error *err)
     for (uint32_t i = 0; i < count; i++)
         peers[i] = (struct peer){names_text(&profile->group_names, i), &profile->groups.items[i],
                                  .function = ""};
-    compare_loads(peers, count, values);
+    compare_loads(profile, peers, count, values);
     compare_functions(profile, peers, values);
     for (size_t i = 0; i < count; i++)
         if (peers[i].group->whole.count > 0)

@@ -30,6 +30,8 @@ void ranked_sum(const struct profile *profile, const uint32_t *frame_rows, struc
     const struct profile_node *nodes = profile->nodes.items;
     ARRAY_EACH (sample, profile->samples)
         cost_add(&rows[frame_rows[nodes[sample->stack].frame]].self, sample->cost);
+    ARRAY_EACH (entry, profile->variances)
+        rows[frame_rows[nodes[entry->stack].frame]].self_variance += entry->variance;
 
     /* Each node adds the cost of its subtree to its row, unless an ancestor of the node has the
      * same row and has already added it. The nodes are in preorder, so that ancestor can only be
@@ -40,6 +42,7 @@ void ranked_sum(const struct profile *profile, const uint32_t *frame_rows, struc
         struct ranked_row *row = &rows[frame_rows[nodes[i].frame]];
         if (i >= row->counted_until) {
             cost_add(&row->total, subtrees_cost(&subtrees, i));
+            row->total_variance += subtrees_variance(&subtrees, i);
             row->counted_until = subtrees.nodes[i].end;
         }
     }
@@ -68,12 +71,16 @@ static void report_frames(const struct profile *profile, bool by_module, enum re
     if (!by_module)
         table_add_column(table, "function", "function", COLUMN_PLAIN);
     table_add_column(table, "module", "module", COLUMN_PLAIN);
+    columns_add_error(table, profile, "self");
+    columns_add_error(table, profile, "total");
     for (size_t i = 0; i < count; i++) {
         cells_add_cost(table, profile, rows[i].self);
         cells_add_cost(table, profile, rows[i].total);
         if (!by_module)
             table_add_text(table, rows[i].name);
         table_add_text(table, rows[i].place);
+        cells_add_error(table, profile, rows[i].self_variance);
+        cells_add_error(table, profile, rows[i].total_variance);
     }
 }
 
@@ -100,16 +107,21 @@ static bool rank_groups(struct report_context *context, const char *key, struct 
     size_t count = profile->groups.count;
     AUTO_FREE struct ranked_row *rows = NEW_ARRAY(struct ranked_row, count);
     for (uint32_t i = 0; i < count; i++)
-        rows[i] = (struct ranked_row){names_text(&profile->group_names, i), "",
+        rows[i] = (struct ranked_row){names_text(&profile->group_names, i), "", .group = i,
                                       .total = profile->groups.items[i].kept};
     count = table_apply_limit(table, ranked_sort(rows, count, REPORT_BY_TOTAL),
                               context->request->limit);
 
     columns_add_cost(table, profile, "");
     table_add_column(table, key, key, COLUMN_PLAIN);
+    columns_add_error(table, profile, "");
     for (size_t i = 0; i < count; i++) {
         cells_add_cost(table, profile, rows[i].total);
         table_add_text_or_null(table, rows[i].name);
+        const struct profile_group *group = &profile->groups.items[rows[i].group];
+        if (profile->is_thinned)
+            cells_add_uncertainty(table, uncertainty_of(profile, group, group->variance.kept),
+                                  profile->total.weight);
     }
     return true;
 }
@@ -168,7 +180,8 @@ static void sort_top_samples(struct profile *profile, size_t shown)
     qsort_r(samples, contenders, sizeof *samples, compare_samples, profile);
 }
 
-/* Merges the samples whose stacks match frame by frame. Frames match if their `keys` are equal. */
+/* Merges the samples whose stacks match frame by frame. Frames match if their `keys` are equal.
+ * Their variances move to the stack of the merged sample. */
 static void merge_samples(struct profile *profile, const uint32_t *keys)
 {
     AUTO_FREE uint32_t *first_equal = profile_match_nodes(profile, keys);
@@ -185,6 +198,8 @@ static void merge_samples(struct profile *profile, const uint32_t *keys)
         }
     }
     profile->samples.count = kept;
+    ARRAY_EACH (entry, profile->variances)
+        entry->stack = profile->samples.items[positions[first_equal[entry->stack]] - 1].stack;
 }
 
 bool handle_stacks(struct report_context *context, struct error *err)
@@ -205,6 +220,8 @@ bool handle_stacks(struct report_context *context, struct error *err)
 
     columns_add_cost(table, profile, "");
     table_add_column(table, "folded", "stack, outermost first", COLUMN_STACK);
+    columns_add_error(table, profile, "");
+    AUTO_FREE double *variances = uncertainty_by_node(profile);
     SCOPED_BUFFER folded = {0};
     SCOPED(profile_stack) frames = {0};
     for (size_t i = 0; i < count; i++) {
@@ -217,6 +234,7 @@ bool handle_stacks(struct report_context *context, struct error *err)
         }
         cells_add_cost(table, profile, sample->cost);
         table_add_text(table, buffer_string(&folded));
+        cells_add_error(table, profile, variances ? variances[sample->stack] : 0);
     }
     return true;
 }

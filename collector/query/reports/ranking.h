@@ -8,7 +8,9 @@ struct ranked_row {
     const char *name, *place; /* The place is a module or a source file. */
     uint32_t line;
     struct cost self, total;
-    uint32_t counted_until; /* Only ranked_sum uses this. */
+    uint32_t counted_until;               /* Only ranked_sum uses this. */
+    uint32_t group;                       /* If the row is a group, its index in profile->groups. */
+    double self_variance, total_variance; /* Summed over the thinned rows in the two costs. */
 };
 
 /* Adds up the self and total cost of each row. frame_rows maps every frame in profile->frames to

@@ -71,7 +71,7 @@ static bool add_choices(struct report_context *context, unsigned kind, const cha
     return true;
 }
 
-/* Lists the values that the web page offers in its filters. */
+/* Lists the values that the web page offers in its filters, for the request's range of time. */
 bool handle_choices(struct report_context *context, struct error *err)
 {
     static const enum field fields[] = {FIELD_HOST, FIELD_SERVICE, FIELD_COMM, FIELD_STATE};

@@ -32,8 +32,20 @@ static double measure_jitter(const struct point *points, size_t count)
     return statistics_spread(moves, count - 1, 0) / M_SQRT2;
 }
 
+/* Adds a part to the sum if `sign` is 1, and takes it out again if it is -1. The variance per
+ * weight is the mean over the time that the sum covers. */
+static void combine_thinning(struct ratio *sum, struct ratio part, double sign)
+{
+    struct uncertainty *thinning = &sum->thinning;
+    double share = sign * part.denominator / (sum->denominator + sign * part.denominator);
+    thinning->variance = fmax(thinning->variance + sign * part.thinning.variance, 0);
+    thinning->variance_per_weight +=
+        share * (part.thinning.variance_per_weight - thinning->variance_per_weight);
+}
+
 static void ratio_add(struct ratio *sum, struct ratio part)
 {
+    combine_thinning(sum, part, 1);
     cost_add(&sum->cost, part.cost);
     sum->denominator += part.denominator;
     sum->sample_weight = part.sample_weight;
@@ -65,6 +77,7 @@ static bool mark_change(struct point *points, size_t begin, size_t end, double j
     for (size_t split = begin + 1; split < end; split++) {
         ratio_add(&before, points[split - 1].rate);
         struct ratio after = whole;
+        combine_thinning(&after, before, -1);
         after.cost.count -= before.cost.count;
         after.cost.weight -= before.cost.weight;
         after.denominator -= before.denominator;
@@ -106,6 +119,15 @@ static void add_cost(struct table *table, const struct profile *profile,
     cells_add_sums(table, cost);
 }
 
+static void add_errors(struct table *table, const struct profile *profile,
+                       const struct profile_group *step, bool has_function)
+{
+    double self = has_function ? step->variance.self : step->variance.kept;
+    cells_add_uncertainty(table, uncertainty_of(profile, step, step->variance.kept),
+                          step->whole.weight);
+    cells_add_uncertainty(table, uncertainty_of(profile, step, self), step->whole.weight);
+}
+
 void report_timeline(const struct profile *profile, const struct report_request *request,
                      struct table *table)
 {
@@ -116,7 +138,8 @@ void report_timeline(const struct profile *profile, const struct report_request 
     AUTO_FREE struct point *points = NEW_ARRAY(struct point, count);
     double highest = 0;
     for (size_t i = 0; i < count; i++) {
-        struct ratio rate = {steps[i].kept, steps[i].seconds, cost_sample_weight(profile->kept)};
+        struct ratio rate = {steps[i].kept, steps[i].seconds, cost_sample_weight(profile->kept),
+                             uncertainty_of(profile, &steps[i], steps[i].variance.kept)};
         if (rate.denominator > 0)
             points[point_count++].rate = rate;
         highest = fmax(highest, ratio_value(rate));
@@ -134,6 +157,8 @@ void report_timeline(const struct profile *profile, const struct report_request 
     table_add_column(table, "change", "change", COLUMN_PLAIN);
     if (request->format == RENDER_TABLE)
         table_add_column(table, "bar", "", COLUMN_PLAIN);
+    columns_add_error(table, profile, "total");
+    columns_add_error(table, profile, "self");
 
     size_t first_shown = count - table_apply_limit(table, count, request->limit);
     for (size_t i = 0, next = 0; i < count; i++) {
@@ -149,6 +174,8 @@ void report_timeline(const struct profile *profile, const struct report_request 
         double fraction = highest > 0 ? ratio_value(point.rate) / highest : 0;
         if (request->format == RENDER_TABLE)
             table_add_text_n(table, full_bar, (size_t)ceil(fraction * (double)strlen(full_bar)));
+        if (profile->is_thinned)
+            add_errors(table, profile, &steps[i], request->function != NULL);
     }
 }
 

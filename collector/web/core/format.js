@@ -71,6 +71,14 @@ function formatPercent(percent) {
   return percent && Math.abs(percent) < 0.05 ? '<0.1%' : `${percent.toFixed(1)}%`;
 }
 
+/**
+ * Returns the text that follows an estimated percentage. It is empty for an exact one.
+ * @param {number | undefined} percent The error, in percentage points.
+ */
+function formatError(percent) {
+  return percent ? ` ±${(Math.ceil(percent * 10) / 10).toFixed(1)}` : '';
+}
+
 /** @param {number} cores */
 function formatCores(cores) {
   if (cores && cores < 0.0005) return '<0.001';

@@ -24,6 +24,9 @@ const UNWIND_LEGEND = [
   ['stitched', 'stitched'],
 ];
 
+// The server's errors are this many standard errors.
+const Z_FOR_95_PERCENT = 1.96;
+
 /**
  * Returns the scheme for a single profile, which colours each frame by its kind.
  * @param {FlameTree} tree
@@ -31,20 +34,21 @@ const UNWIND_LEGEND = [
  * @returns {Scheme}
  */
 function profileScheme(tree, summary) {
-  const { frames, frame, weight, self, count } = tree.data;
+  const { frames, frame, weight, self, count, weight_error: errors } = tree.data;
   /** @type {[string, number][]} */
   const colors = frames.map(({ name, kind, inlined }) => [
     inlined && kind === 'user' ? 'inlined' : kind,
     inlined && kind !== 'user' ? 0.45 : shadeOf(name),
   ]);
   /** @param {number} amount */
-  const cost = (amount) => formatCost(amount, summary.weight, summary, summary.seconds);
+  const cost = (amount, error = 0) =>
+    formatCost(amount, error, summary.weight, summary, summary.seconds);
   return {
     size: weight,
     calledSize: (node) => weight[node] - self[node],
     color: (node) => colors[frame[node]],
     facts: (node) => [
-      ['Total', cost(weight[node])],
+      ['Total', cost(weight[node], errors?.[node])],
       ['Self', cost(self[node])],
       ['Samples', formatCount(count[node])],
     ],
@@ -58,9 +62,13 @@ function profileScheme(tree, summary) {
   };
 }
 
-/** @type {(weight: number, whole: number, summary: Summary, seconds: number) => string} */
-function formatCost(weight, whole, summary, seconds) {
-  const percent = formatPercent((100 * weight) / (whole || 1));
+/**
+ * @type {(weight: number, error: number, whole: number, summary: Summary, seconds: number) =>
+ *   string}
+ */
+function formatCost(weight, error, whole, summary, seconds) {
+  const percent =
+    formatPercent((100 * weight) / (whole || 1)) + formatError((100 * error) / (whole || 1));
   return `${percent} · ${formatWeight(weight, summary, seconds)}`;
 }
 
@@ -86,19 +94,36 @@ function shadeOf(name) {
 function changeScheme(tree, summary, byShare) {
   const { weight, count, base_weight: baseWeight = [], base_count: baseCount = [] } = tree.data;
   const baseSeconds = tree.data.base_seconds ?? 0;
-  /** @type {(weights: number[], seconds: number) => number[]} */
-  const scaled = (weights, seconds) => {
-    const unit = byShare ? weights[0] : summary.is_clock && seconds;
-    return weights.map((each) => each / (unit || 1));
-  };
-  const [before, after] = [scaled(baseWeight, baseSeconds), scaled(weight, summary.seconds)];
+  const { weight_error: errors, base_weight_error: baseErrors } = tree.data;
+  /** @type {(weights: number[], seconds: number) => number} */
+  const unitOf = (weights, seconds) => (byShare ? weights[0] : summary.is_clock && seconds) || 1;
+  const [baseUnit, unit] = [unitOf(baseWeight, baseSeconds), unitOf(weight, summary.seconds)];
+  const before = baseWeight.map((each) => each / baseUnit);
+  const after = weight.map((each) => each / unit);
 
+  /**
+   * Returns the variance that thinning adds to a node's change. Thinning may have dropped the
+   * weight that the lower side lacks, which then has no error of its own.
+   * @param {number} node
+   */
+  const thinningVariance = (node) => {
+    const { variance_per_weight: toRate = 0, base_variance_per_weight: baseRate = 0 } = tree.data;
+    const growth = after[node] - before[node];
+    const squares =
+      ((errors?.[node] ?? 0) / unit) ** 2 + ((baseErrors?.[node] ?? 0) / baseUnit) ** 2;
+    const lacking = growth > 0 ? (growth * baseRate) / baseUnit : (-growth * toRate) / unit;
+    return squares / Z_FOR_95_PERCENT ** 2 + lacking;
+  };
   /** Returns whether a node's change is within two standard errors of sampling noise. */
   const isNoise = (/** @type {number} */ node) =>
     (after[node] - before[node]) ** 2 <=
-    4 * (before[node] ** 2 / (baseCount[node] || 1) + after[node] ** 2 / (count[node] || 1));
-  /** @type {(weights: number[], node: number, seconds: number) => string} */
-  const cost = (weights, node, seconds) => formatCost(weights[node], weights[0], summary, seconds);
+    4 *
+      (before[node] ** 2 / (baseCount[node] || 1) +
+        after[node] ** 2 / (count[node] || 1) +
+        thinningVariance(node));
+  /** @type {(weights: number[], node: number, seconds: number, error?: number) => string} */
+  const cost = (weights, node, seconds, error = 0) =>
+    formatCost(weights[node], error, weights[0], summary, seconds);
   /** @param {number} node */
   const change = (node) =>
     before[node] ? signed(formatPercent)(100 * (after[node] / before[node] - 1)) : 'new';
@@ -112,8 +137,8 @@ function changeScheme(tree, summary, byShare) {
       return [relative > 0 ? 'grew' : 'shrank', 0.25 + 0.75 * Math.abs(relative)];
     },
     facts: (node) => [
-      ['Base', cost(baseWeight, node, baseSeconds)],
-      ['To', cost(weight, node, summary.seconds)],
+      ['Base', cost(baseWeight, node, baseSeconds, baseErrors?.[node])],
+      ['To', cost(weight, node, summary.seconds, errors?.[node])],
       ['Change', change(node) + (isNoise(node) ? ', within sampling noise' : '')],
     ],
     legend: [['grew', 'grew'], ['shrank', 'shrank'], ['all', 'within noise'], ...UNWIND_LEGEND],

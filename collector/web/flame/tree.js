@@ -5,7 +5,8 @@
  * @typedef {{name: string, module: string | null, kind: string, inlined: boolean}} Frame
  * @typedef {{frames: Frame[], frame: number[], depth: number[], count: number[], weight: number[],
  *   self: number[], stitched: number[], base_count?: number[], base_weight?: number[],
- *   base_seconds?: number}} FlameData
+ *   base_seconds?: number, weight_error?: number[], base_weight_error?: number[],
+ *   variance_per_weight?: number, base_variance_per_weight?: number}} FlameData
  */
 
 class FlameTree {

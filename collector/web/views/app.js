@@ -38,6 +38,7 @@ class App {
       link: h('a', {}, tab.title),
     }));
     this.filters = new FilterBar();
+    this.choicesKey = '';
     this.range = new TimeRange(source);
     this.main = h(
       'main',
@@ -68,14 +69,27 @@ class App {
     this.refresh();
   }
 
-  async refresh() {
+  refresh() {
     this.source.generation++;
     this.update();
-    if (!this.source.isLive) return;
+  }
+
+  /**
+   * Loads the values that the filters offer, unless they are known for this range of time.
+   * @param {URLSearchParams} state
+   */
+  async loadChoices(state) {
+    const range = withChanges(new URLSearchParams(), {
+      since: state.get('since'),
+      until: state.get('until'),
+    });
+    const key = `${this.source.generation} ${range}`;
+    if (key === this.choicesKey) return;
+    this.choicesKey = key;
     // A failure here is ignored. The panels report server errors themselves, and the filters in the
     // URL work without the list of choices.
-    const result = await this.source.query('choices', new URLSearchParams()).catch(() => null);
-    if (!result) return;
+    const result = await this.source.query('choices', range).catch(() => null);
+    if (!result || key !== this.choicesKey) return;
     this.filters.setChoices(result.body);
     this.update();
   }
@@ -99,6 +113,7 @@ class App {
     current.view.update(state, this.filters.choices);
     this.range.element.hidden = !current.hasTimeline;
     if (current.hasTimeline) this.range.update(state);
+    if (!this.filters.element.hidden) this.loadChoices(state);
   }
 
   /** @param {KeyboardEvent} event */

@@ -59,7 +59,7 @@ class FunctionsView {
     const state = currentState();
     const { body, summary } = this.result;
     const isByFunction = 'self_percent' in body[0];
-    const key = isByFunction ? 'function' : (Object.keys(body[0]).pop() ?? '');
+    const key = isByFunction ? 'function' : groupKey(body[0]);
     const order = state.get('order') ?? (isByFunction ? defaultOrder(summary.event) : '-percent');
     const pattern = state.get('find') ?? '';
 
@@ -82,6 +82,18 @@ class FunctionsView {
     }
     this.table.select((row) => row.function === state.get('function'));
   }
+}
+
+/**
+ * Returns the name of the column that holds a row's group. Only errors can follow it.
+ * @param {Row} row
+ */
+function groupKey(row) {
+  return (
+    Object.keys(row)
+      .filter((key) => key !== 'percent_error' && key !== 'weight_error')
+      .pop() ?? ''
+  );
 }
 
 /**

@@ -149,7 +149,8 @@ const numberColumn = (key, title, format = formatCount) => ({ key, title, kind: 
 
 /** @type {(key: string, title: string) => Column} */
 const percentColumn = (key, title) => ({
-  ...numberColumn(key, title, formatPercent),
+  ...numberColumn(key, title),
+  format: (percent, row) => formatPercent(percent) + formatError(row[`${key}_error`]),
   bar: (row) => row[key],
 });
 
