@@ -148,10 +148,10 @@ def build_id(path):
 
 
 class Store:
-    """A data directory."""
+    """A data directory, and the build whose programs read it."""
 
-    def __init__(self, path):
-        self.path = Path(path)
+    def __init__(self, path, build=BUILD):
+        self.path, self.farstack = Path(path), build / "bin/farstack"
         self.database = self.path / "farstack.db"
 
     def rows(self, query, *parameters):
@@ -174,7 +174,7 @@ class Store:
     def folded(self, *filters):
         """Sample counts by `thread name;outermost;...;leaf`."""
         stacks = Counter()
-        export = farstack("export", "--data", self.path, "--format", "folded", *filters)
+        export = run(self.farstack, "export", "--data", self.path, "--format", "folded", *filters)
         for line in export.stdout.splitlines():
             stack, _, count = line.rpartition(" ")
             stacks[stack] += int(count)
@@ -191,10 +191,10 @@ def record(data, *arguments, **options):
 class Collector(Process):
     """A collector on free loopback ports."""
 
-    def __init__(self, data, *arguments, listen="127.0.0.1:0", **options):
-        super().__init__(COLLECTOR, "--data", data, "--listen", listen, "--http", "127.0.0.1:0",
-                         *arguments, **options)
-        self.store = Store(data)
+    def __init__(self, data, *arguments, listen="127.0.0.1:0", build=BUILD, **options):
+        super().__init__(build / "bin/farstack-collector", "--data", data, "--listen", listen,
+                         "--http", "127.0.0.1:0", *arguments, **options)
+        self.store = Store(data, build)
         try:
             ready = self.wait_for_log(r"listening for agents on (\S+), HTTP on (\S+)\n")
         except BaseException:
@@ -222,7 +222,7 @@ class Collector(Process):
         return agent
 
     def settle(self):
-        farstack("status", "--data", self.store.path, "--wait")
+        run(self.store.farstack, "status", "--data", self.store.path, "--wait")
 
     def uploads(self):
         """The build-id of each file received, in order."""

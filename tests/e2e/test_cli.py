@@ -328,7 +328,7 @@ def test_sql_streams(fleet):
 
 
 @pytest.mark.parametrize("query", [
-    "DELETE FROM _totals", "DELETE FROM samples", "DROP VIEW hosts", "CREATE TEMP TABLE t(x)",
+    "DELETE FROM _hosts", "DELETE FROM samples", "DROP VIEW hosts", "CREATE TEMP TABLE t(x)",
     "ATTACH 'new.db' AS other", "VACUUM INTO 'new.db'", "PRAGMA user_version = 9",
     "PRAGMA journal_mode = DELETE", "PRAGMA wal_checkpoint", "SELECT load_extension('new')",
     "DELETE FROM _hosts RETURNING name", "SELECT 1; UPDATE _hosts SET lost = 1",

@@ -138,6 +138,7 @@ def test_the_defaults_roll_up_and_expire(start_collector, connect):
     assert store.rows("SELECT duration, pid, thread, count FROM samples ORDER BY time") == [
         (3600, None, None, 4), (300, None, None, 2), (10, 42, "worker", 1)]
     assert store.column("SELECT sampled FROM coverage ORDER BY time") == [4, 2, 1]
+    collector.settle()
     assert store.value("SELECT count FROM hot_stacks") == 7
     assert sum(store.folded("--host", "by-hand").values()) == 7
     assert connect(collector).greet().submit(batches[-1]) == DUPLICATE
@@ -189,6 +190,7 @@ def test_max_size_drops_the_oldest_and_spares_an_operators_file(start_collector,
     collector.wait_for_log(r"--max-size: dropped \d+ samples")
     wait_for(lambda: size_of(store) <= 2 * MIB, "the directory to shrink")
 
+    collector.settle()
     kept = store.column("SELECT DISTINCT time FROM samples ORDER BY time")
     assert 3 < len(kept) < len(starts) and kept == starts[-len(kept):]
     assert store.count() == store.value("SELECT sum(count) FROM hot_stacks") == 500 * len(kept)
@@ -215,13 +217,15 @@ def test_max_size_takes_an_operators_file_last(start_collector, connect, workloa
 def test_a_step_that_fails_changes_nothing_and_is_repeated(start_collector, connect):
     collector = start_collector("--retention", "10m")
     store, agent = collector.store, connect(collector).greet()
-    execute(store, "CREATE TRIGGER fault BEFORE DELETE ON _stacks "
+    execute(store, "CREATE TRIGGER fault BEFORE DELETE ON _buckets "
                    "BEGIN SELECT raise(FAIL, 'a fault'); END")
     assert agent.submit(aged(simple_batch(2), DAY // 2)) == STORED
     collector.wait_for_log("a fault")
     assert agent.submit(simple_batch(1)) == STORED
+    collector.settle()
     assert store.count() == store.value("SELECT count FROM hot_stacks") == 3
 
     execute(store, "DROP TRIGGER fault")
     collector.wait_for_log("--retention: dropped 2 samples in 1 buckets")
+    collector.settle()
     assert store.count() == store.value("SELECT count FROM hot_stacks") == 1
