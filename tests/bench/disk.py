@@ -1,19 +1,22 @@
-"""The database's growth over ten minutes, and what a rollup leaves of it."""
+"""The database's growth over ten minutes, and what rollups and thinning leave of it."""
 
+import shutil
 import time
 from pathlib import Path
 
 import corpus
 import sampling
 import workloads
-from bench import Bench, Detail, Figure, Results
-from harness import Collector, Store, wait_for
+from bench import Bench, Detail, Figure, Results, require
+from harness import Collector, Store
 from replay import feeding
+from sizing import THINNING
+from stepped_clock import SteppedClock
 
 BUCKETS_A_ROLLUP = 30  # Five minutes.
 
 
-def _closed_bytes(data: Path) -> int:
+def closed_bytes(data: Path) -> int:
     return sum(path.stat().st_size for path in data.glob("farstack.db*")
                if not path.name.endswith("-shm"))
 
@@ -33,38 +36,64 @@ def _store(store: Store, gathered: corpus.Corpus, name: str, hours_ago: int) -> 
         feeder.send(bodies, in_flight=1)
 
 
-def _roll_up(store: Store, bucket_s: int) -> None:
+def _age(store: Store, bucket_s: int, clock: SteppedClock, *options: str) -> None:
+    """Has a collector roll up all the samples, and do what the options ask for."""
     width_s = BUCKETS_A_ROLLUP * bucket_s
-    with Collector(store.path, "--resolution", f"{bucket_s}s", "--rollup", f"{width_s}s:10m"):
-        wait_for(lambda: store.value("SELECT min(duration) FROM samples") == width_s, "the rollup")
+    with Collector(store.path, "--resolution", f"{bucket_s}s", "--rollup", f"{width_s}s:10m",
+                   *options, env=clock.environment) as collector:
+        clock.run_upkeep(collector)
+        collector.settle()
+    require(store.value("SELECT min(duration) FROM samples") == width_s, "the rollup is unfinished")
+
+
+def _thinned_bytes(bench: Bench, store: Store, bucket_s: int, hours_ago: int) -> dict[int, int]:
+    """For each factor, the size of a copy in which the samples of that age are thinned."""
+    sizes, totals = {}, "SELECT count(*), sum(count) FROM samples"
+    with bench.directory() as directory:
+        copy = Store(shutil.copytree(store.path, directory / "data"))
+        clock = SteppedClock(directory)
+        for factor in THINNING:
+            [(rows_before, samples_before)] = copy.rows(totals)
+            _age(copy, bucket_s, clock, "--thin", f"{factor}:{60 * hours_ago - 30}m")
+            [(rows, samples)] = copy.rows(totals)
+            require(rows < rows_before and samples == samples_before,
+                    f"thinning by {factor} left {rows} of {rows_before} rows, and {samples} of "
+                    f"{samples_before} samples")
+            sizes[factor] = _used_bytes(copy)
+    return sizes
 
 
 def disk_bytes(bench: Bench) -> Results:
     gathered = corpus.gather(bench)
     for name, bodies in gathered.batches.items():
-        samples, growth = corpus.count(bodies), {}
+        samples = corpus.count(bodies)
         with bench.directory() as directory:
-            store = Store(directory / "data")
+            store, clock = Store(directory / "data"), SteppedClock(directory)
             with feeding(store.path, gathered.bucket_s):
                 pass
-            # The second round is the best case: the same samples later, with every stack known.
+            # The second round is the best case: the same samples again, with every stack known.
+            # It is the older one, so that it can be thinned while the first keeps the stacks.
             for rounds, stacks in enumerate(("new", "known"), start=1):
                 before = _used_bytes(store)
-                _store(store, gathered, name, hours_ago=6 - 2 * rounds)
+                _store(store, gathered, name, hours_ago=2 * rounds)
                 if rounds == 1:
-                    after_ten_minutes = _closed_bytes(store.path)
-                growth[f"{stacks}_bytes"] = (_used_bytes(store) - before) / samples
-                _roll_up(store, gathered.bucket_s)
-                growth[f"{stacks}_rolled_up_bytes"] = (_used_bytes(store) - before) / samples
+                    after_ten_minutes = closed_bytes(store.path)
+                growth = {"fresh": _used_bytes(store) - before}
+                _age(store, gathered.bucket_s, clock)
+                growth["rolled up"] = _used_bytes(store) - before
                 workloads.check_stacks(store, [name], rounds * samples)
-            binaries = sum(path.stat().st_size for path in store.path.glob("debuginfo/**/*")
-                           if path.is_file())
-        for fact, value in growth.items():
-            bench.record_fact(fact, name, value)
+                thinned = _thinned_bytes(bench, store, gathered.bucket_s, hours_ago=2 * rounds)
+                for factor, size in thinned.items():
+                    # What is left can be less than a page, which the file's size does not show.
+                    growth[f"thinned by {factor}"] = max(size - before,
+                                                         growth["rolled up"] / factor)
+                for stage, size in growth.items():
+                    bench.record_fact(f"bytes, {stacks}, {stage}", name, size / samples)
+                yield Detail("The database's growth, in bytes a sample", {
+                    "on": name, "samples": samples, "stacks": stacks,
+                    **{stage: size / samples for stage, size in growth.items()},
+                    "binaries, MB": sum(path.stat().st_size for path in
+                                        store.path.glob("debuginfo/*")) / 1e6})
         yield Figure("disk a sample after ten minutes, against `perf record -z3`", name, "B",
                      [after_ten_minutes / samples], [sampling.compare(bench, name).perf_bytes],
                      must=5, aim=25)
-        columns = ["first ten minutes", "those, rolled up", "with known stacks", "these, rolled up"]
-        yield Detail("The database's growth, in bytes a sample",
-                     {"on": name, "samples": samples, **dict(zip(columns, growth.values())),
-                      "binaries, MB": binaries / 1e6})

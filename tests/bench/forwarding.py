@@ -5,6 +5,7 @@ import time
 from statistics import median
 
 import queries
+import splicing
 from bench import Bench, Detail, Results, require
 from clickhouse import CLUSTER, SERVER, Cluster, Proxy
 from harness import FARSTACK, Collector, Store, farstack, wait_for
@@ -67,9 +68,10 @@ def _multiply(cluster: Cluster) -> None:
 
 
 def _reports(rows: int, function: str) -> dict[str, list[str]]:
+    tenth = splicing.START + splicing.seconds_for(rows) // 10
     return {
         "`top`": ["top"], "flame graph": ["export", "--format=svg"],
-        "`top`, a tenth of the time": ["top", f"--until={queries.START + rows // 500_000}"],
+        "`top`, a tenth of the time": ["top", f"--until={tenth}"],
         "`top --service`, a quarter": ["top", "--service=service0"],
         "`top --host`": ["top", "--host=host0"], "`top --by host`": ["top", "--by=host"],
         "`timeline` of a function": ["timeline", function]}

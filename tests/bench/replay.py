@@ -14,7 +14,7 @@ import zstandard
 
 from bench import require
 from corpus import count
-from harness import Collector
+from harness import BUILD, Collector
 from usage import MICRO, family_cpu_s, family_memory_mib, thread_cpu_s
 from wire import Connection, Message, frame
 
@@ -80,14 +80,17 @@ class Feeder:
             require(not objection, f"{binaries[identity][2]} was refused: {objection}")
         self.collector.settle()
 
-    def send(self, bodies: list[dict], in_flight: int = IN_FLIGHT) -> Load:
-        """Returns once the samples are committed and named."""
+    def send(self, bodies: list[dict], in_flight: int = IN_FLIGHT,
+             shares_connection: bool = False) -> Load:
+        """Returns once the samples are committed and named. `in_flight` is for each connection."""
         # Nobody will upload what supply() has not, so the collector must not wait for that.
-        frames = [(self._connection(body["host"]), self._frame(body | {
-            "binaries": [[*row[:3], False] for row in body["binaries"]]})) for body in bodies]
+        frames = [(self._connection("relay" if shares_connection else body["host"]),
+                   self._frame(body | {"binaries": [[*row[:3], False]
+                                                    for row in body["binaries"]]}))
+                  for body in bodies]
         pid = self.collector.pid
         cpu_s, writer_s, started = family_cpu_s(pid), thread_cpu_s(pid, "store"), time.monotonic()
-        window = in_flight * len({body["host"] for body in bodies})
+        window = in_flight * len({connection for connection, _ in frames})
         for index in range(len(frames) + window):
             if index >= window:
                 answer = frames[index - window][0].expect(Message.ACK)
@@ -102,11 +105,12 @@ class Feeder:
 
 
 @contextlib.contextmanager
-def feeding(data: Path, bucket_s: int, *options: object, cores: int = 0) -> Iterator[Feeder]:
+def feeding(data: Path, bucket_s: int, *options: object, cores: int = 0,
+            build: Path = BUILD) -> Iterator[Feeder]:
     """With `cores`, the collector and its children are confined to that many."""
     allowed = sorted(os.sched_getaffinity(0))
     with contextlib.ExitStack() as stack:
         collector = stack.enter_context(
-            Collector(data, "--resolution", f"{bucket_s}s", *KEEP_ALL, *options,
+            Collector(data, "--resolution", f"{bucket_s}s", *KEEP_ALL, *options, build=build,
                       preexec_fn=lambda: os.sched_setaffinity(0, allowed[-cores:])))
         yield Feeder(collector, stack)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 SAMPLY_PREFIX = ROOT / "build/samply"
+RELEASE_1_VARIABLE = "FARSTACK_RELEASE_1"
 
 
 def _call(*argv: object) -> None:
@@ -31,6 +32,12 @@ def find_postgres() -> Path | None:
     return Path(found).resolve().parent if found else None
 
 
+def release_1(build: Path) -> str:
+    """Returns its build directory, which is made beneath today's if need be."""
+    return subprocess.run([ROOT / "tests/build-release-1", build], stdout=subprocess.PIPE,
+                          text=True, check=True).stdout.strip()
+
+
 def prepare(workloads: list[str], with_samply: bool) -> Path:
     """Returns the build directory."""
     build = os.environ.get("FARSTACK_BUILD")
@@ -39,9 +46,9 @@ def prepare(workloads: list[str], with_samply: bool) -> Path:
         _call(ROOT / "deploy/install-deps", "bench")
         if with_samply:
             _install_samply()
-        _call("cmake", "-S", ROOT, "-B", build, "-G", "Ninja", "-DFARSTACK_TESTS=ON")
+        _call("cmake", "-S", ROOT, "-B", build, "-G", "Ninja")
         _call("cmake", "--build", build, "--target", "farstack", "farstack-agent",
-              "farstack-collector", "store_bench")
+              "farstack-collector")
     needed = ["perf", "gcc", "g++"] + ["redis-server", "redis-benchmark"] * ("redis" in workloads)
     missing = [program for program in needed if not shutil.which(program)]
     if "postgres" in workloads and not find_postgres():

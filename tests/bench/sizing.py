@@ -1,16 +1,26 @@
 """Works out the sizing guide from what the rows measured."""
 
+from itertools import pairwise
 from statistics import mean
 
 from report import number, table
 
 HZ, DAY_S = 19, 86_400
 FINE_DAYS, RETENTION_DAYS = 1, 30  # The collector's default --rollup and --retention.
+THINNING = {10: 1, 100: 3}  # A new installation's factors, and the ages in days where they begin.
+THIN = ",".join(f"{factor}:{days}d" for factor, days in THINNING.items())
 LOAD = 0.5  # The rest is for queries, rollups, expiry and catching up.
 WORKER_CORES = 8
 FLEETS = [(1, 1), (10, 4), (100, 8), (1000, 8), (1000, 32)]  # Hosts, and busy cores on each.
-NEEDED = ["wire_bytes", "collector_us", "writer_us",
-          "known_bytes", "known_rolled_up_bytes", "new_bytes", "new_rolled_up_bytes"]
+# For each column, how many days of samples are held at each of the stages that disk.py measures.
+DISK_COLUMNS = {
+    "disk, first day": {"fresh": 1},
+    f"{RETENTION_DAYS} days, thinned": {"fresh": FINE_DAYS} | {
+        f"thinned by {factor}": end - start for factor, (start, end)
+        in zip(THINNING, pairwise([*THINNING.values(), RETENTION_DAYS]))},
+    f"{RETENTION_DAYS} days, not thinned": {"fresh": FINE_DAYS,
+                                            "rolled up": RETENTION_DAYS - FINE_DAYS}}
+COSTS = ["wire_bytes", "collector_us", "writer_us"]
 
 
 def _size(count: float) -> str:
@@ -27,10 +37,16 @@ def _rounded(count: float) -> str:
 
 def guide(facts: dict[str, dict[str, float]]) -> str:
     """Empty unless the rows that it needs were run."""
-    if not all(name in facts for name in NEEDED):
+    if not all(name in facts for name in [*COSTS, "bytes, known, fresh"]):
         return ""
-    wire, collector_us, writer_us, *disk = (mean(facts[name].values()) for name in NEEDED)
-    disk_cases = disk[:2], disk[2:]
+    means = {name: mean(values.values()) for name, values in facts.items()}
+    wire, collector_us, writer_us = (means[name] for name in COSTS)
+
+    def disk(daily_samples: float, days_by_stage: dict[str, int]) -> str:
+        return " to ".join(
+            _size(daily_samples * sum(days * means[f"bytes, {stacks}, {stage}"]
+                                      for stage, days in days_by_stage.items()))
+            for stacks in ("known", "new"))
 
     capacities = []
     for cores in (1, 2, WORKER_CORES):
@@ -45,13 +61,9 @@ def guide(facts: dict[str, dict[str, float]]) -> str:
     for hosts, busy_cores in FLEETS:
         rate = hosts * busy_cores * HZ
         daily = rate * DAY_S
-        first_day = [daily * fine for fine, _ in disk_cases]
-        kept = [daily * (FINE_DAYS * fine + (RETENTION_DAYS - FINE_DAYS) * rolled_up)
-                for fine, rolled_up in disk_cases]
         fleets.append({
             "hosts": hosts, "busy cores each": busy_cores, "samples a second": rate,
             "collector's cores in use": f"{max(rate * collector_us / 1e6, 0.01):.2f}",
             "network a day": _size(daily * wire),
-            "disk, first day": " to ".join(map(_size, first_day)),
-            f"disk, {RETENTION_DAYS} days": " to ".join(map(_size, kept))})
+            **{column: disk(daily, days) for column, days in DISK_COLUMNS.items()}})
     return f"{table(capacities)}\n{table(fleets)}"
