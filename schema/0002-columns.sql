@@ -27,11 +27,11 @@ CREATE TABLE _imported_parts (
     id INTEGER NOT NULL,
     host TEXT NOT NULL,
     host_alias TEXT NOT NULL, -- another host name that counts as the same, or ''
-    samples BLOB NOT NULL,    -- a bit for each sample of the part, lowest first
+    checks BLOB NOT NULL,     -- a byte for each sample of the part, or 0 if it is not stored
     lost INTEGER NOT NULL,    -- the total, for a part that stands for losses
     time INTEGER NOT NULL,    -- when the row last changed
-    PRIMARY KEY (id, host)
-) WITHOUT ROWID;
+    PRIMARY KEY (id, host)    -- Ids are random, so WITHOUT ROWID would leave pages part empty.
+);
 
 -- (end of hosts)
 

@@ -10,7 +10,8 @@ void origins_deinit(struct origins *origins)
 {
     map_deinit(&origins->row_by_part);
     buffer_deinit(&origins->part_rows);
-    buffer_deinit(&origins->column);
+    buffer_deinit(&origins->places);
+    buffer_deinit(&origins->checks);
 }
 
 void origins_hash(struct origins *origins, const void *bytes, size_t size)
@@ -18,30 +19,29 @@ void origins_hash(struct origins *origins, const void *bytes, size_t size)
     origins->hash = XXH3_64bits_withSeed(bytes, size, origins->hash);
 }
 
-uint64_t origins_next(struct origins *origins)
+struct origin origins_next(struct origins *origins)
 {
     /* A cut copy may end anywhere in a part, so the part's id depends on nothing after its first
-     * sample. The first parts are short, which soon tells recordings apart that begin alike. */
-    uint64_t number = origins->sample_count++, place = number % WIRE_PART_SAMPLES;
-    bool is_power_of_two = (number & (number - 1)) == 0;
-    if (place == 0 || is_power_of_two)
-        origins->part = origins->hash / WIRE_PART_SAMPLES;
-    if (number == 0)
+     * sample. The checks tell recordings apart that begin to differ within the part. */
+    uint64_t place = origins->sample_count % WIRE_PART_SAMPLES;
+    if (place == 0)
+        origins->part = origins->hash >> 16;
+    if (origins->sample_count++ == 0)
         origins->first_part = origins->part;
-    return origins->part * WIRE_PART_SAMPLES + place;
+    return (struct origin){origins->part, place, origins->hash % UINT8_MAX + 1};
 }
 
-void origins_add_to_batch(struct origins *origins, uint64_t origin)
+void origins_add_to_batch(struct origins *origins, struct origin origin)
 {
-    uint64_t part = origin / WIRE_PART_SAMPLES;
-    uint64_t *row = map_slot(&origins->row_by_part, MAP_KEY(0, part));
+    uint64_t *row = map_slot(&origins->row_by_part, MAP_KEY(0, origin.part));
     if (*row == 0) {
         *row = origins->row_by_part.count;
-        pack_uint(&origins->part_rows, part);
+        pack_uint(&origins->part_rows, origin.part);
     }
-    uint64_t place = (*row - 1) * WIRE_PART_SAMPLES + origin % WIRE_PART_SAMPLES;
-    buffer_append_varint(&origins->column, zigzag_encode(place - origins->last_place));
+    uint64_t place = (*row - 1) * WIRE_PART_SAMPLES + origin.place;
+    buffer_append_varint(&origins->places, zigzag_encode(place - origins->last_place));
     origins->last_place = place;
+    buffer_append(&origins->checks, &(uint8_t){origin.check}, 1);
 }
 
 void origins_close_batch(struct origins *origins, const struct losses *losses, struct buffer *out)
@@ -50,9 +50,10 @@ void origins_close_batch(struct origins *origins, const struct losses *losses, s
     pack_string(out, "parts");
     pack_array(out, origins->row_by_part.count);
     buffer_append(out, origins->part_rows.data, origins->part_rows.size);
-    pack_bytes_field(out, "origins", origins->column.data, origins->column.size);
+    pack_bytes_field(out, "places", origins->places.data, origins->places.size);
+    pack_bytes_field(out, "checks", origins->checks.data, origins->checks.size);
     map_clear(&origins->row_by_part);
-    origins->part_rows.size = origins->column.size = origins->last_place = 0;
+    origins->part_rows.size = origins->places.size = origins->checks.size = origins->last_place = 0;
 
     /* Without a sample, nothing identifies the recording. */
     pack_string(out, "loss_origins");

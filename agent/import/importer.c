@@ -92,7 +92,7 @@ static void hash_identity(struct importer *importer)
 }
 
 /* Call this for each sample, in the order of the file. */
-static uint64_t next_origin(struct importer *importer, struct cursor sample)
+static struct origin next_origin(struct importer *importer, struct cursor sample)
 {
     if (importer->sample_count++ == 0) {
         SCOPED_BUFFER identity = {0};

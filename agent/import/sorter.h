@@ -8,11 +8,12 @@ struct sorted_record {
     uint64_t time_ns;
     uint32_t event;
     struct cursor bytes;
-    uint64_t origin; /* That of the parsed sample. */
+    struct origin origin; /* That of the parsed sample. */
 };
 
 struct sorter_entry {
-    uint64_t time_ns, origin;
+    uint64_t time_ns;
+    struct origin origin;
     uint32_t offset, size, event;
 };
 

@@ -9,13 +9,18 @@
 #define RECORD_UNKNOWN_REGISTER UINT64_MAX /* The kernel did not capture the register. */
 #define RECORD_CALLCHAIN_DEFERRED 22 /* The build's kernel headers do not have this type yet. */
 
+/* Where in a recording a sample comes from, as schema/wire.md describes. */
+struct origin {
+    uint64_t part : 48, place : 8, check : 8;
+};
+
 struct record_sample {
     uint64_t ip, id;
-    uint64_t origin; /* Its place in a recording, which the importer sets; see encode/origins.h. */
-    uint64_t period; /* The event's fixed period if the record has none. */
-    struct cursor read;  /* Counter values, laid out as the event's read_format says. */
-    struct cursor chain; /* 64-bit addresses and context markers. */
-    struct cursor raw;   /* A tracepoint's fields. */
+    struct origin origin; /* Only the importer sets it. */
+    uint64_t period;      /* The event's fixed period if the record has none. */
+    struct cursor read;   /* Counter values, laid out as the event's read_format says. */
+    struct cursor chain;  /* 64-bit addresses and context markers. */
+    struct cursor raw;    /* A tracepoint's fields. */
     struct cursor branches;
     uint64_t branch_hw_index; /* UINT64_MAX if unknown. */
     uint64_t register_abi;

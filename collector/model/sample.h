@@ -76,11 +76,14 @@ struct sample_batch {
     })
     losses;
     /* These say where in a recording the samples come from, as schema/wire.md describes. `origins`
-     * is empty, or has for each sample its index in `parts` times WIRE_PART_SAMPLES, plus its place
-     * in that part. */
+     * is empty, or has an entry for each sample. */
     const char *host_alias;
     ARRAY(uint64_t) parts;
-    ARRAY(uint32_t) origins;
+    ARRAY(struct sample_origin {
+        uint32_t part; /* An index into parts. */
+        uint8_t place, check;
+    })
+    origins;
     /* Strings that the tables above point to, and that the batch frees. */
     ARRAY(char *) owned_names;
 };

@@ -207,13 +207,18 @@ static bool read_origins(struct decoded_batch *batch, struct document *doc, stru
     model->host_alias = DOCUMENT_GET(string, doc, "host_alias");
     for (size_t i = 0; i < document_length(doc, parts); i++)
         ARRAY_PUSH(model->parts, DOCUMENT_AT(uint, doc, parts, i));
-    struct cursor column = DOCUMENT_GET(bytes, doc, "origins");
-    uint64_t origin = 0;
+    struct cursor places = DOCUMENT_GET(bytes, doc, "places");
+    struct cursor checks = DOCUMENT_GET(bytes, doc, "checks");
+    uint64_t place = 0;
     for (size_t i = 0; model->parts.count > 0 && i < batch->sample_count; i++) {
-        origin += zigzag_decode(cursor_varint(&column));
-        if (column.failed || origin / WIRE_PART_SAMPLES >= model->parts.count)
-            return error_set(err, ERROR_INPUT, "its origins are cut short or name no part");
-        ARRAY_PUSH(model->origins, (uint32_t)origin);
+        place += zigzag_decode(cursor_varint(&places));
+        uint64_t part = place / WIRE_PART_SAMPLES;
+        uint8_t check = cursor_u8(&checks);
+        if (places.failed || check == 0 || part >= model->parts.count)
+            return error_set(err, ERROR_INPUT,
+                             "the origin of sample %zu is missing or out of range", i);
+        ARRAY_PUSH(model->origins,
+                   (struct sample_origin){(uint32_t)part, place % WIRE_PART_SAMPLES, check});
     }
     return true;
 }

@@ -6,6 +6,7 @@ import struct
 from collections import Counter
 
 import pytest
+import wire
 from harness import run
 from perf_data import (ROUND, SECOND, comm, import_recording, lost, lost_samples, mmap, pipe_form,
                        sample)
@@ -59,6 +60,22 @@ def test_other_recordings_labels_and_hosts_are_new(load):
     store = load(whole.replace(b"board", b"bored"))
     assert dict(store.rows("SELECT host, sum(count) FROM samples GROUP BY 1")) == {
         "board": 3 * COUNT, "other": COUNT, "bored": COUNT}
+
+
+@pytest.mark.parametrize("ending", [1, 500])
+def test_no_sample_is_dropped_where_two_recordings_begin_to_differ(load, ending):
+    shared = [mmap(0, "/opt/work"), *(sample(SECOND + n) for n in range(1100))]
+    load(pipe_form(*shared, *(sample(2 * SECOND + n, ip=0x1001) for n in range(300))))
+    store = load(pipe_form(*shared, *(sample(2 * SECOND + n, ip=0x1002) for n in range(ending))))
+    assert (store.count("leaf = 'work+0x1'"), store.count("leaf = 'work+0x2'")) == (300, ending)
+
+
+def test_origins_that_name_no_part_are_refused(collector, connect):
+    batch = wire.simple_batch()
+    batch.fields |= {"imported": True, "parts": [7], "checks": b"\1",
+                     "places": wire.varints(wire.zigzag(256))}
+    assert connect(collector).greet().submit(batch) == wire.REFUSED
+    collector.wait_for_log("the origin of sample 0 is missing or out of range")
 
 
 def test_a_store_that_knows_only_the_batches_as_release_1_did(load):
