@@ -45,7 +45,7 @@ struct survivor {
 };
 
 struct pool {
-    ARRAY(struct candidate) candidates; /* In random order. */
+    ARRAY(struct candidate) candidates;
     double size, largest_size;
     uint64_t count, weight;
     uint64_t unit; /* The weight of each sample, unless has_mixed_units. */
@@ -120,7 +120,6 @@ static double find_threshold(const double *sizes, size_t count, size_t wanted)
     }
 }
 
-/* Puts a row at a random place in the pool, as the inside-out Fisher-Yates shuffle does. */
 static void pool_add(struct thinning *thinning, struct pool *pool, size_t index)
 {
     const struct thinning_row *row = &thinning->rows[index];
@@ -132,13 +131,19 @@ static void pool_add(struct thinning *thinning, struct pool *pool, size_t index)
     pool->largest_size = MAX(pool->largest_size, size);
     pool->count += row->count;
     pool->weight += row->weight;
+    double slope = (double)row->weight * thinning->size_per_weight / size;
+    ARRAY_PUSH(pool->candidates, (struct candidate){index, size, slope});
+}
 
-    size_t last = pool->candidates.count;
-    size_t place = (size_t)(random_fraction(thinning) * (double)(last + 1));
-    struct candidate added = {index, size, (double)row->weight * thinning->size_per_weight / size};
-    ARRAY_PUSH(pool->candidates, added);
-    pool->candidates.items[last] = pool->candidates.items[place];
-    pool->candidates.items[place] = added;
+static void pool_shuffle(struct thinning *thinning, struct pool *pool)
+{
+    struct candidate *items = pool->candidates.items;
+    for (size_t last = 1; last < pool->candidates.count; last++) {
+        size_t place = (size_t)(random_fraction(thinning) * (double)(last + 1));
+        struct candidate moved = items[last];
+        items[last] = items[place];
+        items[place] = moved;
+    }
 }
 
 /* Moves the chances of two or three candidates along `direction` or against it, until one of them
@@ -295,12 +300,13 @@ static void pool_thin(struct thinning *thinning, struct pool *pool)
     double wanted = MAX(round(pool->size / thinning->threshold), 1);
     /* It takes two rows to keep both sums if the weight per sample varies. */
     if ((double)pool->candidates.count > MAX(wanted, pool->has_mixed_units ? 2 : 1)) {
+        ARRAY_EACH (candidate, pool->candidates)
+            thinning->is_dropped[candidate->row] = true; /* write_survivors takes this back. */
+        pool_shuffle(thinning, pool);
         choose_survivors(thinning, pool, MAX(pool->size / wanted, pool->largest_size));
         ARRAY_EACH (survivor, thinning->survivors)
             if (survivor->count < 1)
                 settle_fraction(thinning, survivor);
-        ARRAY_EACH (candidate, pool->candidates)
-            thinning->is_dropped[candidate->row] = true;
         write_survivors(thinning, pool);
     }
     pool->candidates.count = 0;
