@@ -116,6 +116,21 @@ def test_a_range_is_chosen_by_dragging_or_by_keys(page, fleet):
     assert column(page.table("#top"), "Function", "Self cores")["validate"] == "0.100"
 
 
+def test_the_choices_are_loaded_for_each_range_of_time(page, fleet):
+    def ranges():
+        urls = page.driver.execute_script(
+            "return performance.getEntriesByType('resource').map((entry) => entry.name)")
+        return [re.sub(r"&?tz=.*", "", url.split("choices?")[1])
+                for url in urls if "choices?" in url]
+
+    page.driver.get("about:blank")
+    page.open(fleet.url, since=START, until=RELEASE)
+    page.choose("service", "shop.service")
+    assert ranges() == [f"since={START}&until={RELEASE}"]
+    page.click("All")
+    assert ranges()[1:] == [""]
+
+
 def test_filters_sorting_and_grouping_change_the_table(page, fleet):
     page.open(fleet.url, view="functions", until=RELEASE)
     page.choose("label", "zone=b")

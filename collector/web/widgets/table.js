@@ -139,6 +139,7 @@ function tableCell({ key, kind, format = String, bar }, row) {
   if (kind === 'name' || kind === 'minor') cell.title = printable(String(value ?? ''));
   if (bar && value !== null) {
     cell.classList.add('bar');
+    cell.classList.toggle('estimate', Boolean(row[`${key}_error`]));
     cell.style.setProperty('--filled', `${clamp(bar(row), 0, 100)}%`);
   }
   return cell;
