@@ -41,4 +41,14 @@ CREATE TABLE _imported_parts (
 
 -- Upkeep.
 
+-- The time that the upkeep trusts, in at most one row. See collector/store/upkeep/clock_guard.c.
+CREATE TABLE _clock (
+    id INTEGER PRIMARY KEY,      -- always 1
+    trusted_ms INTEGER NOT NULL, -- Unix milliseconds
+    jump_ms INTEGER NOT NULL,    -- how far the system's clock was ahead of that, or 0
+    waited_ms INTEGER NOT NULL,  -- for how long collectors have run with that jump
+    boot_id TEXT,                -- the kernel's id of the boot in which the row was written
+    uptime INTEGER NOT NULL      -- seconds since that boot
+);
+
 -- (end of upkeep)

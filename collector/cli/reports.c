@@ -194,12 +194,14 @@ const struct subcommand sql_command = {
 static const struct option_spec status_options[] = {
     {"wait", NULL, "first wait until no batch, binary or name is pending"},
     {"timeout", "TIME", "fail if --wait takes longer (default: no limit)"},
-    {"check", NULL, "exit with 1 on a silent host, lost samples or failing forwarding"},
+    {"check", NULL, "exit with 1 on a silent host, lost samples, failing forwarding or a warning"},
     {0},
 };
 
 static bool check_health(const json_t *summary, struct error *err)
 {
+    if (json_integer_value(json_object_get(summary, "warnings")) > 0)
+        return error_set(err, ERROR_INPUT, "the collector needs attention, as its warnings say");
     json_int_t silent = json_integer_value(json_object_get(summary, "silent_hosts"));
     json_int_t lost = json_integer_value(json_object_get(summary, "lost_samples"));
     if (silent == 0 && lost == 0)

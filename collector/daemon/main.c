@@ -176,6 +176,7 @@ static bool start_stages(struct collector *collector, struct error *err)
                                    .resolution_s = settings->resolution_s,
                                    .on_unnamed = wake_namer,
                                    .context = collector,
+                                   .clock_wait_ms = settings->clock_wait_ms,
                                    .tracks_naming = settings->is_private};
     collector->store = store_create(&store, err);
     if (!collector->store)

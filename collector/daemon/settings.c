@@ -35,6 +35,7 @@ static const struct option_spec collector_options[] = {
     {"thin", "FACTOR:AGE,...", "keep about one row in FACTOR of older samples (default: none)"},
     {"retention", "TIME", "drop samples older than this (default: 30d; none)"},
     {"max-size", "SIZE", "drop the oldest data to keep DIR within this (default: none)"},
+    {"clock-wait", "TIME", "the longest to distrust a jump of the clock (default: 1d)"},
     {"binary-wait", "TIME", "how long to wait for a silent agent's binary (default: 60s)"},
     {"debug-dir", "DIR", "look for binaries and debug files here too", .repeats = true},
     {"debuginfod", "URL", "ask this server for them, as well as $DEBUGINFOD_URLS", .repeats = true},
@@ -277,6 +278,7 @@ bool collector_settings_parse(struct collector_settings *settings, int argc, cha
     settings->is_private = options_flag(options, "private");
     settings->binary_wait_ms = 60000;
     settings->sql_timeout_ms = 30000;
+    settings->clock_wait_ms = (int64_t)24 * 60 * MINUTE_MS;
     settings->worker_count = MAX_DEFAULT_WORKERS;
     cpu_set_t cpus;
     if (sched_getaffinity(0, sizeof cpus, &cpus) == 0)
@@ -296,6 +298,7 @@ bool collector_settings_parse(struct collector_settings *settings, int argc, cha
            (tls->cert || !tls->ca ||
             error_set(err, ERROR_USAGE, "--tls-client-ca needs --tls-cert and --tls-key")) &&
            read_peers(&settings->sources.peers, options, err) &&
+           options_duration(options, "clock-wait", &settings->clock_wait_ms, err) &&
            options_duration(options, "sql-timeout", &settings->sql_timeout_ms, err) &&
            require(settings->sql_timeout_ms > 0 && settings->sql_timeout_ms <= 5 * MINUTE_MS,
                    options, "sql-timeout", "from 1ms to 5m", err) &&

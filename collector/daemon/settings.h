@@ -9,7 +9,7 @@ struct collector_settings {
     struct options options;
     const char *data_dir;
     struct net_endpoint listen, http;
-    int64_t resolution_s, binary_wait_ms, sql_timeout_ms;
+    int64_t resolution_s, binary_wait_ms, sql_timeout_ms, clock_wait_ms;
     uint64_t worker_count;
     struct finder_sources sources;
     struct store_policy policy;

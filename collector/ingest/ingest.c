@@ -141,7 +141,7 @@ static bool submit_agent_batch(struct ingest *ingest, struct connection *connect
         task.options.required_host = string_copy(connection->host);
     int64_t skew_ms = DOCUMENT_GET(int, message, "skew_ms");
     task.raw.skew_ms = MAX(MIN(skew_ms, MAX_SKEW_MS), -MAX_SKEW_MS);
-    task.raw.arrival_time = clock_wall_s();
+    task.raw.arrival_time = store_date_batch(ingest->settings.store, &task.raw.skew_ms);
     struct cursor body = DOCUMENT_GET(bytes, message, "body");
     buffer_append(&task.raw.body, body.at, body.left);
     connection_hold_batch(connection, task.raw.body.size);

@@ -6,6 +6,10 @@
 /* Returns true if a collector has locked the directory, or if the lock file may not be opened. */
 bool store_has_collector(const char *data_dir);
 
+/* Returns the running collector's warnings, such as of a full disk, each on a line that ends with a
+ * newline. The caller frees the text, which is empty if all is well or no collector runs. */
+char *store_read_warnings(const char *data_dir);
+
 /* Returns the size of the database with its write-ahead log, without opening either. */
 uint64_t store_size_bytes(const char *data_dir);
 

@@ -28,7 +28,8 @@ struct store_settings {
     /* Called on the writer thread after each commit that left code locations without names. */
     void (*on_unnamed)(void *context);
     void *context;
-    bool tracks_naming; /* Maintains store_progress.is_naming, with a scan at every commit. */
+    int64_t clock_wait_ms; /* The longest that a jump of the clock is distrusted. */
+    bool tracks_naming;    /* Maintains store_progress.is_naming, with a scan at every commit. */
 };
 
 /* Locks the data directory, migrates the database and starts the writer thread. Fails with
@@ -37,6 +38,13 @@ struct store *store_create(const struct store_settings *settings, struct error *
 void store_destroy(struct store *store); /* Finishes the queued jobs first. Accepts NULL. */
 /* Returns the random id that the database got when it was created. */
 struct wire_uuid store_uuid(const struct store *store);
+
+/* Returns the time by which data may be deleted, in Unix seconds. It is the system's time, except
+ * that it does not follow a jump ahead until that has lasted. */
+int64_t store_now(struct store *store);
+/* Returns the arrival time for a batch that has just arrived. If the agent's skew only mirrors a
+ * jump of the collector's clock, it sets that to 0, so that the samples keep the agent's times. */
+int64_t store_date_batch(struct store *store, int64_t *skew_ms);
 
 /* How long, how finely and within what size samples are kept. A zeroed struct keeps them all. */
 struct store_policy {

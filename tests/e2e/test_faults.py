@@ -6,6 +6,7 @@ a collector. FARSTACK_TEST_SEED chooses other faults.
 
 import os
 import random
+import re
 import signal
 import time
 from collections import Counter, defaultdict
@@ -209,8 +210,12 @@ def test_the_collectors_disk_fills(make_cluster):
     cluster.start()
     cluster.wait_for_stored(agent)
     collector.settle()
-    collector.fill_disk()
-    agent.process.wait_for_log("cannot write to its database|No space left")
+
+    def is_refused():
+        collector.fill_disk()  # Again, since the collector gains room by emptying its log.
+        return re.search("cannot write to its database|No space left", agent.process.stderr)
+
+    wait_for(is_refused)
     collector.free_disk()
     cluster.wait_for_stored(agent)
     assert cluster.audit() == 0

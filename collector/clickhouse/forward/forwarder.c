@@ -119,7 +119,7 @@ static bool expire(struct forwarder *forwarder, struct error *err)
     /* A failure is only logged, so that a user who may not drop partitions can still forward. */
     forwarder->expire_at_ms = clock_monotonic_ms() + MIN(retention_s * 1000, EXPIRY_INTERVAL_MS);
     if (tables_expire(&forwarder->client, forwarder->settings.cluster,
-                      clock_wall_s() - retention_s))
+                      store_now(forwarder->store) - retention_s))
         insert_batch_forget(&forwarder->batch);
     return clickhouse_check(&forwarder->client, err) || error_wrap(err, "dropping old days");
 }

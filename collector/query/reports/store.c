@@ -1,5 +1,6 @@
 /* The reports that load no stacks: status, pending work, the values for filters, and SQL. */
 #include "collector/query/reports/context.h"
+#include "collector/store/directory.h"
 
 /* The build generates these from schema/. Each lists a name and a text for every example, and ends
  * with NULL. */
@@ -20,6 +21,16 @@ static void write_status_sections(struct renderer *renderer, const struct status
         fputs("}\n", renderer->out);
 }
 
+static void note_warnings(struct report_context *context)
+{
+    const struct source_address *address = context->address;
+    AUTO_FREE char *text = address->clickhouse.url ? NULL : store_read_warnings(address->data_dir);
+    json_int_t count = 0;
+    for (char *rest = text; rest && *rest; count++)
+        report_note(context, "warning: %s", strsep(&rest, "\n"));
+    json_object_set_new(context->output->summary, "warnings", json_integer(count));
+}
+
 bool handle_status(struct report_context *context, struct error *err)
 {
     SCOPED(status) status = {0};
@@ -30,6 +41,7 @@ bool handle_status(struct report_context *context, struct error *err)
                                      (json_int_t)status_silent_hosts(&status), "lost_samples",
                                      (json_int_t)status_lost_samples(&status),
                                      "is_forwarding_failing", status.forwarding_error != NULL));
+    note_warnings(context);
     if (status.forwarding_error)
         report_note(context, "forwarding is failing: %s", status.forwarding_error);
     if (context->request->format == RENDER_CSV)

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "collector/store/sqlite/database.h"
+#include "collector/store/sqlite/lock_file.h"
 #include "collector/store/tables/binary_table.h"
 #include "shared/base/files.h"
 
@@ -19,6 +20,16 @@ bool store_has_collector(const char *data_dir)
     if (fd < 0)
         return errno == EACCES;
     return flock(fd, LOCK_SH | LOCK_NB) != 0;
+}
+
+char *store_read_warnings(const char *data_dir)
+{
+    AUTO_FREE char *path = string_format("%s/" DATABASE_LOCK_FILE, data_dir);
+    SCOPED_BUFFER text = {0};
+    struct error ignored;
+    if (!store_has_collector(data_dir) || !file_read(path, LOCK_FILE_BYTES, &text, &ignored))
+        return string_copy("");
+    return buffer_take_string(&text);
 }
 
 uint64_t store_size_bytes(const char *data_dir)
@@ -83,7 +94,8 @@ static bool verify_copy(sqlite3 *copy, struct error *err)
     bool is_sound = has_result && strcmp(db_text(check, 0), "ok") == 0;
     if (!is_sound && (has_result || sqlite3_errcode(copy) == SQLITE_CORRUPT))
         error_set(err, ERROR_INPUT,
-                  "the database is damaged, so no backup was written and any earlier one is kept");
+                  "the database is damaged, so no backup was written and any earlier one is kept; "
+                  "run `farstack check --repair`");
     else if (!is_sound)
         database_error(copy, err);
     sqlite3_finalize(check);
@@ -96,6 +108,7 @@ static bool copy_database(sqlite3 *from, const char *path, struct error *err)
 {
     sqlite3 *to = NULL;
     sqlite3_backup *backup = NULL;
+    AUTO_CLOSE reading = lock_file_begin_read(from);
     bool ok = sqlite3_open_v2(path, &to, SQLITE_OPEN_READWRITE, NULL) == SQLITE_OK &&
               (backup = sqlite3_backup_init(to, "main", from, "main")) &&
               sqlite3_backup_step(backup, -1) == SQLITE_DONE;
@@ -104,6 +117,7 @@ static bool copy_database(sqlite3 *from, const char *path, struct error *err)
          sqlite3_exec(to, "PRAGMA journal_mode = DELETE", NULL, NULL, NULL) == SQLITE_OK;
     if (!ok)
         database_error(to, err);
+    file_close(&reading);
     ok = ok && verify_copy(to, err);
     sqlite3_close(to);
     return ok;

@@ -6,6 +6,7 @@
  * cached, and their errors need different messages. */
 #include "collector/store/read/user_sql.h"
 
+#include "collector/store/read/query_watch.h"
 #include "shared/base/text.h"
 
 enum {
@@ -192,7 +193,14 @@ bool user_sql_run(sqlite3 *db, const struct sql_request *request, struct rendere
         sqlite3_trace_v2(db, SQLITE_TRACE_ROW, count_row, &row_count);
     }
     sqlite3_set_authorizer(db, authorize, &was_denied);
+    struct query_watch watch;
+    query_watch_begin(&watch, db);
     bool succeeded = run_statements(db, request->text, request->limit, renderer, &was_denied, err);
+    if (query_watch_end(&watch) && (!succeeded || ferror(renderer->out)))
+        succeeded = error_set(err, ERROR_INPUT,
+                              "the query was stopped, because the collector's write-ahead log grew "
+                              "too large while it ran; narrow it, or run it on a copy from "
+                              "`farstack backup`");
     sqlite3_trace_v2(db, 0, NULL, NULL);
     sqlite3_set_authorizer(db, NULL, NULL);
     return succeeded;

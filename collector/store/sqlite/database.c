@@ -30,11 +30,17 @@ static const char writer_pragmas[] = "PRAGMA page_size = 4096;"
 bool database_error(sqlite3 *handle, struct error *err)
 {
     const char *cause = sqlite3_errmsg(handle);
-    switch (sqlite3_errcode(handle) & 0xff) {
+    int code = sqlite3_extended_errcode(handle), system_error = sqlite3_system_errno(handle);
+    switch (code & 0xff) {
     case SQLITE_FULL:
-        return error_set(err, ERROR_SYSTEM, "%s; free some space on its file system", cause);
+        error_set(err, ERROR_SYSTEM, "%s; free some space on its file system", cause);
+        err->errno_value = ENOSPC;
+        return false;
     case SQLITE_IOERR:
-        return error_set(err, ERROR_SYSTEM, "%s; check the disk, its free space and quotas", cause);
+        error_set(err, ERROR_SYSTEM, "%s; check the disk, its free space and quotas", cause);
+        if (code == SQLITE_IOERR_SHMSIZE || system_error == ENOSPC || system_error == EDQUOT)
+            err->errno_value = ENOSPC;
+        return false;
     case SQLITE_CANTOPEN:
     case SQLITE_READONLY:
         return error_set(err, ERROR_SYSTEM,
@@ -42,9 +48,13 @@ bool database_error(sqlite3 *handle, struct error *err)
     case SQLITE_BUSY:
         return error_set(err, ERROR_BUSY, "%s; end the other program that writes to it", cause);
     case SQLITE_CORRUPT:
-        return error_set(err, ERROR_SYSTEM, "%s; restore a backup or use a new directory", cause);
+        error_set(err, ERROR_SYSTEM, "%s; " DATABASE_REPAIR_ADVICE, cause);
+        err->errno_value = EUCLEAN;
+        return false;
     case SQLITE_NOTADB:
-        return error_set(err, ERROR_INPUT, "not a farstack database; use another --data directory");
+        return error_set(err, ERROR_INPUT,
+                         "not a farstack database; use another --data directory, or if it was "
+                         "one, " DATABASE_REPAIR_ADVICE);
     case SQLITE_NOMEM:
         return error_set(err, ERROR_SYSTEM, "%s", cause);
     default:
@@ -200,10 +210,11 @@ int64_t database_file_bytes(const char *path)
     return stat(path, &status) == 0 ? status.st_size : 0;
 }
 
-bool database_truncate_log(sqlite3 *handle)
+bool database_truncate_log(sqlite3 *handle, int *copied_frames)
 {
     sqlite3_busy_timeout(handle, 0);
-    int status = sqlite3_wal_checkpoint_v2(handle, "main", SQLITE_CHECKPOINT_TRUNCATE, NULL, NULL);
+    int status =
+        sqlite3_wal_checkpoint_v2(handle, "main", SQLITE_CHECKPOINT_TRUNCATE, NULL, copied_frames);
     sqlite3_busy_timeout(handle, BUSY_TIMEOUT_MS);
     return status == SQLITE_OK;
 }

@@ -8,15 +8,18 @@
 #define DATABASE_FILE "farstack.db"
 #define DATABASE_LOCK_FILE "lock"
 #define DATABASE_PAGE_BYTES 4096
+#define DATABASE_REPAIR_ADVICE "run `farstack check --repair` or restore a backup"
 
 /* Opens a read-only connection, which needs neither a running collector nor write access. */
 sqlite3 *database_open_reader(const char *data_dir, struct error *err);
 /* Creates or migrates the database, and opens it. The caller must hold the directory's lock. */
 sqlite3 *database_open_writer(const char *data_dir, struct error *err);
 int64_t database_file_bytes(const char *path); /* Returns 0 if there is no such file. */
+#define database_log_path(handle) sqlite3_filename_wal(sqlite3_db_filename(handle, "main"))
 
-/* Checkpoints and truncates the write-ahead log. Fails at once if a reader is in the way. */
-bool database_truncate_log(sqlite3 *handle);
+/* Checkpoints and truncates the write-ahead log. Fails at once if a reader is in the way, and
+ * then sets *copied_frames, unless that is NULL, to how much of the log is in the database file. */
+bool database_truncate_log(sqlite3 *handle, int *copied_frames);
 
 /* Counts the batches, binaries and rows that await work. It does not set has_collector. */
 void database_count_pending(struct db *db, struct pending_work *pending);
@@ -24,5 +27,6 @@ void database_count_pending(struct db *db, struct pending_work *pending);
  * commit can afford it. */
 void database_count_unsent(struct db *db, struct pending_work *pending);
 
-/* Describes the connection's last failure, with a remedy if there is one. Returns false. */
+/* Describes the connection's last failure, with a remedy if there is one. Returns false.
+ * The error's errno_value is ENOSPC for a full disk, and EUCLEAN for a damaged database. */
 bool database_error(sqlite3 *handle, struct error *err);

@@ -1,6 +1,7 @@
 #include "collector/store/sqlite/db.h"
 
 #include <assert.h>
+#include <errno.h>
 
 #include "collector/store/sqlite/database.h"
 #include "shared/base/buffer.h"
@@ -19,9 +20,11 @@ static void fail(struct db *db)
 
 void db_fail_damaged(struct db *db, const char *what)
 {
-    if (!db->failed)
-        error_set(&db->error, ERROR_INPUT, "%s is damaged (%s); restore it from a backup",
-                  sqlite3_db_filename(db->handle, "main"), what);
+    if (db->failed)
+        return;
+    error_set(&db->error, ERROR_INPUT, "%s is damaged (%s); " DATABASE_REPAIR_ADVICE,
+              sqlite3_db_filename(db->handle, "main"), what);
+    db->error.errno_value = EUCLEAN;
     db->failed = true;
 }
 

@@ -43,7 +43,7 @@ bool upkeep_files_drop(struct upkeep_files *files, enum binary_choice choice, in
         idle_ms = MAX(idle_ms, PARKED_MS);
     }
     AUTO_FREE unused_binaries unused = {0};
-    binary_table_list_unused(files->writer->db, choice, clock_wall_s() - idle_ms / 1000, &unused);
+    binary_table_list_unused(files->writer->db, choice, files->now - idle_ms / 1000, &unused);
     uint64_t count = 0, freed = 0;
     ARRAY_EACH (binary, unused) {
         if (files->writer->db->failed || count == STEP_BINARIES || freed >= bytes)

@@ -20,6 +20,7 @@ struct upkeep_files {
     const struct store_upkeep *settings;
     const char *data_dir;
     int64_t started_ms;
+    int64_t now; /* The trusted time, which the caller sets before each step. */
     /* The size of debuginfo/ and parked/, and when to measure it again. */
     int64_t bytes, measure_at_ms;
 };

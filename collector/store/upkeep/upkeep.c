@@ -1,14 +1,16 @@
 #include "collector/store/upkeep/upkeep.h"
 
+#include <errno.h>
 #include <inttypes.h>
 
 #include "collector/store/sqlite/database.h"
 #include "collector/store/tables/receipts.h"
 #include "collector/store/upkeep/aging.h"
+#include "collector/store/upkeep/damage.h"
 #include "collector/store/upkeep/files.h"
+#include "collector/store/upkeep/reserve.h"
 #include "collector/store/upkeep/sweeper.h"
 #include "shared/base/clock.h"
-#include "shared/base/files.h"
 #include "shared/base/log.h"
 
 enum {
@@ -27,9 +29,7 @@ enum {
      * batch. */
     SPOOL_AGE_S = 30 * 86400,
 
-    LOG_SHARE = 8,   /* The write-ahead log gets 1/8 of --max-size. */
     FREE_SHARE = 32, /* Free pages are kept for reuse while they are under 1/32 of the file. */
-    MAX_LOG_BYTES = 64 * MIB,
 };
 
 struct tally {
@@ -44,9 +44,13 @@ struct upkeep {
     const char *data_dir;
     struct aging aging;
     struct upkeep_files files;
+    struct guards *guards;
+    struct reserve reserve;
+    bool needs_reserve; /* A step found the disk full, and deleting has not finished since. */
+    struct damage damage;
+    int64_t now; /* The trusted time of this step. The system's clock must not decide anything. */
     int64_t started_ms, due_ms, pause_ms; /* pause_ms is the wait after an idle step. */
 
-    int64_t log_bytes; /* The part of --max-size that is reserved for the write-ahead log. */
     /* A vacuum has shrunk the database, but the file shrinks only at the next checkpoint. */
     bool has_shrunk;
 
@@ -61,18 +65,8 @@ struct upkeep {
     int64_t log_at_ms, receipts_at_ms, warn_at_ms;
 };
 
-/* Scales SQLite's write-ahead log down to a small --max-size. */
-static void limit_log(struct upkeep *upkeep, uint64_t max_bytes)
-{
-    upkeep->log_bytes = (int64_t)(max_bytes / LOG_SHARE);
-    sqlite3_wal_autocheckpoint(upkeep->db->handle,
-                               (int)(upkeep->log_bytes / 4 / DATABASE_PAGE_BYTES));
-    AUTO_FREE char *sql = string_format("PRAGMA journal_size_limit = %" PRId64, upkeep->log_bytes);
-    sqlite3_exec(upkeep->db->handle, sql, NULL, NULL, NULL);
-}
-
 struct upkeep *upkeep_create(struct sample_writer *writer, const char *data_dir,
-                             const struct store_upkeep *settings)
+                             const struct store_upkeep *settings, struct guards *guards)
 {
     const struct store_policy *policy = &settings->policy;
     bool has_short_age = (policy->rollup_count > 0 && policy->rollups[0].age_s < SHORT_AGE_S) ||
@@ -87,7 +81,9 @@ struct upkeep *upkeep_create(struct sample_writer *writer, const char *data_dir,
         .sweeper = {writer->db, writer},
         .started_ms = clock_monotonic_ms(),
         .pause_ms = has_short_age || policy->max_bytes ? SHORT_PAUSE_MS : LONG_PAUSE_MS,
-        .log_bytes = MAX_LOG_BYTES,
+        .guards = guards,
+        .reserve = {writer->db, &guards->warnings, data_dir, policy->max_bytes},
+        .damage = {writer->db, &guards->warnings},
         .has_garbage = true, /* The previous collector may have left unused rows undeleted. */
     };
     upkeep->files = (struct upkeep_files){.writer = writer,
@@ -95,8 +91,8 @@ struct upkeep *upkeep_create(struct sample_writer *writer, const char *data_dir,
                                           .data_dir = data_dir,
                                           .started_ms = upkeep->started_ms};
     upkeep->due_ms = upkeep->started_ms + SHORT_PAUSE_MS;
-    if (policy->max_bytes && policy->max_bytes / LOG_SHARE < MAX_LOG_BYTES)
-        limit_log(upkeep, policy->max_bytes);
+    wal_guard_limit(&guards->wal, policy->max_bytes);
+    damage_restore_buckets(upkeep->db);
     return upkeep;
 }
 
@@ -126,6 +122,7 @@ void upkeep_destroy(struct upkeep *upkeep)
     if (!upkeep)
         return;
     log_all_deleted(upkeep);
+    reserve_finish(&upkeep->reserve);
     aging_deinit(&upkeep->aging);
     sweeper_reset(&upkeep->sweeper);
     free(upkeep);
@@ -138,18 +135,22 @@ static uint64_t excess_bytes(struct upkeep *upkeep, int64_t pages)
 {
     if (!upkeep->settings.policy.max_bytes)
         return 0;
-    int64_t bytes =
-        pages * DATABASE_PAGE_BYTES + upkeep->log_bytes + upkeep_files_bytes(&upkeep->files);
+    int64_t bytes = pages * DATABASE_PAGE_BYTES + upkeep->guards->wal.budget_bytes +
+                    reserve_share_bytes(upkeep->settings.policy.max_bytes) +
+                    upkeep_files_bytes(&upkeep->files);
     return (uint64_t)MAX(bytes - (int64_t)upkeep->settings.policy.max_bytes, 0);
 }
 
-/* Returns some free pages to the file system, if there are many or the directory is over its
- * limit. Returns whether the database shrank. */
+/* Returns some free pages to the file system, if there are many, the directory is over its
+ * limit or the disk is full. Returns whether the database shrank. */
 static bool vacuum(struct upkeep *upkeep)
 {
+    if (!damage_start_task(&upkeep->damage, TASK_VACUUM))
+        return false;
     int64_t pages = DB_RUN(upkeep->db, "PRAGMA page_count");
     int64_t free_pages = DB_RUN(upkeep->db, "PRAGMA freelist_count");
-    if (free_pages == 0 || (free_pages < pages / FREE_SHARE && !excess_bytes(upkeep, pages)))
+    if (free_pages == 0 || (free_pages < pages / FREE_SHARE && !excess_bytes(upkeep, pages) &&
+                            !reserve_is_disk_full(&upkeep->reserve)))
         return false;
     DB_RUN(upkeep->db, "PRAGMA incremental_vacuum(1024)");
     bool has_shrunk = DB_RUN(upkeep->db, "PRAGMA page_count") < pages;
@@ -160,6 +161,8 @@ static bool vacuum(struct upkeep *upkeep)
 /* Takes a step of the sweep for unused rows, if one is running or due. Returns whether it did. */
 static bool sweep(struct upkeep *upkeep)
 {
+    if (!damage_start_task(&upkeep->damage, TASK_SWEEP))
+        return false;
     int64_t start_ms = clock_monotonic_ms();
     if (!upkeep->is_sweeping) {
         if (!upkeep->has_garbage || start_ms < upkeep->sweep_at_ms)
@@ -178,27 +181,40 @@ static bool sweep(struct upkeep *upkeep)
     return true;
 }
 
+static bool drop_binaries(struct upkeep *upkeep, enum binary_choice choice, int64_t idle_ms,
+                          uint64_t bytes, struct tally *tally)
+{
+    return damage_start_task(&upkeep->damage, TASK_BINARIES) &&
+           upkeep_files_drop(&upkeep->files, choice, idle_ms, bytes, &tally->binaries);
+}
+
 static bool expire_receipts_and_binaries(struct upkeep *upkeep)
 {
     int64_t retention_s = upkeep->settings.policy.retention_s;
     if (!retention_s)
         return false;
-    if (clock_monotonic_ms() >= upkeep->receipts_at_ms) {
-        if (receipts_expire(upkeep->db, clock_wall_s() - retention_s - SPOOL_AGE_S))
+    if (clock_monotonic_ms() >= upkeep->receipts_at_ms &&
+        damage_start_task(&upkeep->damage, TASK_RECEIPTS)) {
+        if (receipts_expire(upkeep->db, upkeep->now - retention_s - SPOOL_AGE_S))
             return true;
         upkeep->receipts_at_ms = clock_monotonic_ms() + (int64_t)60 * MINUTE_MS;
     }
-    return upkeep_files_drop(&upkeep->files, BINARIES_EXPIRING, retention_s * 1000, UINT64_MAX,
-                             &upkeep->expired.binaries);
+    return drop_binaries(upkeep, BINARIES_EXPIRING, retention_s * 1000, UINT64_MAX,
+                         &upkeep->expired);
 }
 
 static bool roll_up(struct upkeep *upkeep)
 {
     const struct store_policy *policy = &upkeep->settings.policy;
     /* Merging old samples into the widest time buckets first avoids moving a sample twice. */
-    for (size_t i = policy->rollup_count; i-- > 0;)
-        if (aging_roll_up(&upkeep->aging, &policy->rollups[i], clock_wall_s()))
+    for (size_t i = policy->rollup_count;
+         i-- > 0 && damage_start_task(&upkeep->damage, TASK_ROLL_UP);) {
+        const struct store_rollup *rollup = &policy->rollups[i];
+        int64_t cutoff =
+            damage_limit_cutoff(&upkeep->damage, upkeep->now - rollup->age_s, rollup->width_s);
+        if (aging_roll_up(&upkeep->aging, rollup, cutoff + rollup->age_s))
             return true;
+    }
     return false;
 }
 
@@ -218,6 +234,16 @@ static bool should_sweep_first(struct upkeep *upkeep)
                (uint64_t)DB_RUN(upkeep->db, "SELECT count(*) FROM _buckets");
 }
 
+static bool evict(struct upkeep *upkeep, uint64_t bytes)
+{
+    if (!damage_start_task(&upkeep->damage, TASK_EVICT))
+        return false;
+    /* After damage, asking for a single byte keeps the step to the oldest time bucket. */
+    damage_limit_cutoff(&upkeep->damage, INT64_MAX, 0);
+    return aging_evict(&upkeep->aging, upkeep->damage.was_found ? 1 : bytes,
+                       &upkeep->evicted.samples);
+}
+
 /* Deletes a little to get under --max-size, least valuable data first. Returns whether it did. */
 static bool make_room(struct upkeep *upkeep)
 {
@@ -226,21 +252,21 @@ static bool make_room(struct upkeep *upkeep)
     if (!excess && !upkeep->aging.is_evicting)
         return false;
     struct tally *tally = &upkeep->evicted;
-    if (upkeep_files_drop(&upkeep->files, BINARIES_REPLACEABLE, IN_FLIGHT_MS, excess,
-                          &tally->binaries))
+    if (drop_binaries(upkeep, BINARIES_REPLACEABLE, IN_FLIGHT_MS, excess, tally))
         return true;
     if (should_sweep_first(upkeep) && sweep_now(upkeep))
         return true;
     uint64_t buckets_before = tally->samples.buckets;
-    if (aging_evict(&upkeep->aging, excess, &tally->samples)) {
+    if (evict(upkeep, excess)) {
         upkeep->unswept_buckets += tally->samples.buckets - buckets_before;
         upkeep->has_garbage = true;
         return true;
     }
-    if (sweep_now(upkeep) || upkeep_files_drop(&upkeep->files, BINARIES_WITH_FILES, IN_FLIGHT_MS,
-                                               excess, &tally->binaries))
+    if (sweep_now(upkeep) ||
+        drop_binaries(upkeep, BINARIES_WITH_FILES, IN_FLIGHT_MS, excess, tally))
         return true;
-    if (excess && clock_monotonic_ms() >= upkeep->warn_at_ms) {
+    if (excess && !upkeep->db->failed && !upkeep->damage.was_found &&
+        clock_monotonic_ms() >= upkeep->warn_at_ms) {
         log_warning("%s is %.1f MiB over --max-size, with only the newest samples and the binaries "
                     "in use left; raise the limit",
                     upkeep->data_dir, (double)excess / MIB);
@@ -249,15 +275,22 @@ static bool make_room(struct upkeep *upkeep)
     return false;
 }
 
-/* Does the most urgent piece of work. Returns false if there was nothing to do. */
-static bool work(struct upkeep *upkeep)
+static bool expire(struct upkeep *upkeep)
 {
     int64_t retention_s = upkeep->settings.policy.retention_s;
-    bool has_aged = retention_s && aging_expire(&upkeep->aging, clock_wall_s() - retention_s,
-                                                &upkeep->expired.samples);
+    if (!retention_s || !damage_start_task(&upkeep->damage, TASK_EXPIRE))
+        return false;
+    int64_t cutoff = damage_limit_cutoff(&upkeep->damage, upkeep->now - retention_s, 0);
+    return aging_expire(&upkeep->aging, cutoff, &upkeep->expired.samples);
+}
+
+/* Does the most urgent piece of work. Returns false if there was nothing to do. */
+static bool work(struct upkeep *upkeep, bool may_only_delete)
+{
+    bool has_aged = expire(upkeep);
     if (!has_aged && make_room(upkeep))
         return true;
-    if (has_aged || roll_up(upkeep)) {
+    if (has_aged || (!may_only_delete && roll_up(upkeep))) {
         upkeep->has_garbage = true;
         return true;
     }
@@ -269,12 +302,27 @@ int64_t upkeep_due_ms(const struct upkeep *upkeep)
     return upkeep->due_ms;
 }
 
-bool upkeep_step(struct upkeep *upkeep, struct error *err)
+void upkeep_tend(struct upkeep *upkeep)
+{
+    reserve_tend(&upkeep->reserve);
+    upkeep->now = upkeep->files.now =
+        clock_guard_tend(&upkeep->guards->clock, upkeep->db, &upkeep->guards->warnings);
+}
+
+void upkeep_note_failure(struct upkeep *upkeep, const struct error *err)
+{
+    if (err->errno_value == ENOSPC)
+        reserve_note_full(&upkeep->reserve);
+    damage_note(&upkeep->guards->warnings, err);
+}
+
+static bool run_transaction(struct upkeep *upkeep, bool may_only_delete, bool *has_worked,
+                            struct error *err)
 {
     struct tally expired = upkeep->expired, evicted = upkeep->evicted;
     /* The transaction is deferred, so a step that finds nothing to do takes no write lock. */
     DB_RUN(upkeep->db, "BEGIN");
-    bool has_worked = work(upkeep);
+    *has_worked = work(upkeep, may_only_delete);
     sample_writer_flush(upkeep->writer);
     bool ok = db_end(upkeep->db, err);
     if (!ok) {
@@ -285,15 +333,32 @@ bool upkeep_step(struct upkeep *upkeep, struct error *err)
         upkeep->expired = expired;
         upkeep->evicted = evicted;
     }
+    return ok;
+}
+
+bool upkeep_step(struct upkeep *upkeep, struct error *err)
+{
+    upkeep_tend(upkeep);
+    bool has_worked;
+    bool uses_reserve = upkeep->needs_reserve;
+    if (uses_reserve)
+        reserve_release(&upkeep->reserve);
+    bool ok = run_transaction(upkeep, uses_reserve, &has_worked, err);
+    if (uses_reserve)
+        reserve_retake(&upkeep->reserve);
+    upkeep->needs_reserve = ok ? uses_reserve && has_worked : err->errno_value == ENOSPC;
+    if (upkeep->needs_reserve && !uses_reserve) {
+        reserve_note_full(&upkeep->reserve);
+        return true; /* The next step is due at once. */
+    }
 
     /* Deletions are logged once no work is left, or after a minute if the work goes on. */
-    bool has_more = ok && has_worked;
+    bool has_more = ok ? has_worked : damage_get_past(&upkeep->damage, err);
     if (clock_monotonic_ms() >= MAX(upkeep->log_at_ms, upkeep->due_ms + (has_more ? MINUTE_MS : 0)))
         log_all_deleted(upkeep);
     if (!has_more) {
-        AUTO_FREE char *log_path = string_format("%s/" DATABASE_FILE "-wal", upkeep->data_dir);
-        if (upkeep->has_shrunk || database_file_bytes(log_path) > upkeep->log_bytes)
-            upkeep->has_shrunk = !database_truncate_log(upkeep->db->handle);
+        if (upkeep->has_shrunk)
+            upkeep->has_shrunk = !database_truncate_log(upkeep->db->handle, NULL);
         upkeep->due_ms = clock_monotonic_ms() + upkeep->pause_ms;
     }
     return ok;

@@ -11,12 +11,11 @@
 #include "collector/store/store.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <semaphore.h>
-#include <sys/file.h>
 #include <unistd.h>
 
 #include "collector/store/sqlite/database.h"
+#include "collector/store/sqlite/lock_file.h"
 #include "collector/store/tables/agent_runs.h"
 #include "collector/store/tables/binary_table.h"
 #include "collector/store/tables/forwarding_table.h"
@@ -24,6 +23,7 @@
 #include "collector/store/tables/imported_parts.h"
 #include "collector/store/tables/receipts.h"
 #include "collector/store/tables/sample_writer.h"
+#include "collector/store/upkeep/reserve.h"
 #include "collector/store/upkeep/upkeep.h"
 #include "shared/base/clock.h"
 #include "shared/base/files.h"
@@ -39,8 +39,7 @@ enum {
     UPKEEP_SHARE = 3,
     MAX_UPKEEP_MS = UPKEEP_SHARE * MAX_TRANSACTION_MS,
     REPEAT_ERROR_MS = 10000,
-    LOCK_ATTEMPTS = 20,
-    LOCK_RETRY_US = 10000,
+    GUARD_GAP_MS = 1000, /* An idle writer looks at the clock and the disk this often. */
 };
 
 struct store {
@@ -55,6 +54,8 @@ struct store {
     bool stopping;
     struct store_upkeep *upkeep_request; /* Set by store_start_upkeep, and taken by the writer. */
     struct store_progress progress;
+
+    struct guards guards; /* Other threads use only the clock. */
 
     /* Only the writer thread uses these. */
     struct db db;
@@ -171,6 +172,8 @@ static bool commit(struct store *store, bool *has_unnamed, struct error *err)
 /* Logs the error unless it was logged recently, because a full disk fails every transaction. */
 static void log_write_failure(struct store *store, const struct error *err)
 {
+    if (store->upkeep)
+        upkeep_note_failure(store->upkeep, err);
     int64_t now_ms = clock_monotonic_ms();
     if (strcmp(err->text, store->logged_error.text) == 0 &&
         now_ms - store->error_logged_ms < REPEAT_ERROR_MS)
@@ -218,12 +221,9 @@ static void finish_transaction(struct store *store)
 static struct store_job *take_job(struct store *store, int64_t deadline_ms)
 {
     HOLD_LOCK(&store->queue_lock);
-    while (!store->first_job && !store->stopping && !store->upkeep_request) {
-        if (deadline_ms == INT64_MAX)
-            pthread_cond_wait(&store->job_queued, &store->queue_lock);
-        else if (!thread_wait_until(&store->job_queued, &store->queue_lock, deadline_ms))
+    while (!store->first_job && !store->stopping && !store->upkeep_request)
+        if (!thread_wait_until(&store->job_queued, &store->queue_lock, deadline_ms))
             break;
-    }
     struct store_job *job = store->first_job;
     store->first_job = job ? job->next : NULL;
     if (!store->first_job)
@@ -273,19 +273,31 @@ static void run_upkeep(struct store *store, int64_t allowed_ms)
 /* Acts on a call to store_start_upkeep, if any. Returns false when the writer should exit. */
 static bool take_requests(struct store *store)
 {
-    HOLD_LOCK(&store->queue_lock);
+    pthread_mutex_lock(&store->queue_lock);
     AUTO_FREE struct store_upkeep *request = TAKE(store->upkeep_request);
+    bool goes_on = store->first_job || !store->stopping;
+    pthread_mutex_unlock(&store->queue_lock);
     if (request)
-        store->upkeep = upkeep_create(&store->samples, store->settings.data_dir, request);
-    return store->first_job || !store->stopping;
+        store->upkeep =
+            upkeep_create(&store->samples, store->settings.data_dir, request, &store->guards);
+    return goes_on;
+}
+
+/* Returns when the writer must wake up even if no job arrives. */
+static int64_t next_due_ms(const struct store *store)
+{
+    int64_t due_ms = store->guards.wal.due_ms ?: clock_monotonic_ms() + GUARD_GAP_MS;
+    return store->upkeep ? MIN(due_ms, upkeep_due_ms(store->upkeep)) : due_ms;
 }
 
 static void *run_writer(void *argument)
 {
     struct store *store = argument;
     while (take_requests(store)) {
-        struct store_job *job =
-            take_job(store, store->upkeep ? upkeep_due_ms(store->upkeep) : INT64_MAX);
+        wal_guard_tend(&store->guards.wal);
+        if (store->upkeep)
+            upkeep_tend(store->upkeep);
+        struct store_job *job = take_job(store, next_due_ms(store));
         int64_t start_ms = clock_monotonic_ms();
         if (job)
             run_jobs(store, job);
@@ -314,31 +326,11 @@ enum store_outcome store_run(struct store *store, struct store_job *job)
     return awaited.job.outcome;
 }
 
-static bool lock_directory(struct store *store, const char *data_dir, struct error *err)
-{
-    AUTO_FREE char *path = string_format("%s/" DATABASE_LOCK_FILE, data_dir);
-    if (!file_make_dirs(data_dir, 0755, err))
-        return false;
-    store->lock_fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0644);
-    if (store->lock_fd < 0)
-        return error_errno(err, "the data directory must be writable: opening %s", path);
-    /* The command line takes the lock for an instant to see whether a collector is running, so one
-     * failure does not prove that the directory is in use. */
-    for (int attempt = 0; attempt < LOCK_ATTEMPTS; attempt++) {
-        if (flock(store->lock_fd, LOCK_EX | LOCK_NB) == 0)
-            return true;
-        if (errno != EWOULDBLOCK)
-            return error_errno(err, "locking %s", path);
-        usleep(LOCK_RETRY_US);
-    }
-    return error_set(err, ERROR_BUSY,
-                     "another collector is using %s; stop it or use another --data directory",
-                     data_dir);
-}
-
 static bool open_database(struct store *store, const char *data_dir, struct error *err)
 {
     store->db.handle = database_open_writer(data_dir, err);
+    if (!store->db.handle && err->errno_value == ENOSPC && reserve_delete(data_dir))
+        store->db.handle = database_open_writer(data_dir, err);
     store->reader.handle = store->db.handle ? database_open_reader(data_dir, err) : NULL;
     if (!store->reader.handle)
         return false;
@@ -359,6 +351,7 @@ static void free_store(struct store *store)
     /* The writing connection closes last, which makes SQLite checkpoint the write-ahead log. */
     db_deinit(&store->reader);
     db_deinit(&store->db);
+    wal_guard_deinit(&store->guards.wal);
     file_close(&store->lock_fd);
     free(store->upkeep_request);
     free(store);
@@ -372,17 +365,20 @@ struct store *store_create(const struct store_settings *settings, struct error *
     struct store *store = NEW(struct store);
     *store = (struct store){
         .settings = *settings,
-        .lock_fd = -1,
+        .lock_fd = lock_file_take(settings->data_dir, err),
         .queue_lock = PTHREAD_MUTEX_INITIALIZER,
         .job_queued = PTHREAD_COND_INITIALIZER,
         .last_link = &store->first_job,
         .reader_lock = PTHREAD_MUTEX_INITIALIZER,
     };
-    if (!lock_directory(store, settings->data_dir, err) ||
-        !open_database(store, settings->data_dir, err)) {
+    if (store->lock_fd < 0 || !open_database(store, settings->data_dir, err)) {
         free_store(store);
         return NULL;
     }
+    struct guards *guards = &store->guards;
+    warnings_init(&guards->warnings, store->lock_fd);
+    wal_guard_init(&guards->wal, store->db.handle, store->lock_fd, &guards->warnings);
+    clock_guard_init(&guards->clock, &store->db, settings->clock_wait_ms);
     store->thread = thread_start("store", run_writer, store);
     return store;
 }
@@ -409,6 +405,16 @@ void store_start_upkeep(struct store *store, const struct store_upkeep *upkeep)
 struct wire_uuid store_uuid(const struct store *store)
 {
     return store->uuid;
+}
+
+int64_t store_now(struct store *store)
+{
+    return clock_guard_now(&store->guards.clock);
+}
+
+int64_t store_date_batch(struct store *store, int64_t *skew_ms)
+{
+    return clock_guard_date_batch(&store->guards.clock, skew_ms);
 }
 
 struct store_progress store_progress(struct store *store)

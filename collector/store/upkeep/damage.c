@@ -1,0 +1,101 @@
+#include "collector/store/upkeep/damage.h"
+
+#include <errno.h>
+
+#include "shared/base/clock.h"
+#include "shared/base/log.h"
+
+enum {
+    PAUSE_MS = 10 * 60 * 1000,
+    /* Beyond this many buckets and this share of all, --max-size would have to delete most of the
+     * newer samples to make up for the ones that it cannot delete. */
+    FEW_BUCKETS = 8,
+    MAX_ASIDE_SHARE = 4,
+};
+
+/* This is added to the ages_from of a bucket that is set aside. */
+#define ASIDE_S (INT64_C(1) << 50)
+
+static const char *const task_names[TASK_COUNT] = {
+    [TASK_EXPIRE] = "--retention",
+    [TASK_EVICT] = "--max-size",
+    [TASK_ROLL_UP] = "--rollup",
+    [TASK_THIN] = "--thin",
+    [TASK_VACUUM] = "shrinking the file",
+    [TASK_SWEEP] = "deleting unused names",
+    [TASK_RECEIPTS] = "deleting old ids of batches",
+    [TASK_BINARIES] = "deleting unused binaries",
+};
+
+bool damage_start_task(struct damage *damage, enum upkeep_task task)
+{
+    if (damage->db->failed || clock_monotonic_ms() < damage->paused_until_ms[task])
+        return false;
+    damage->task = task;
+    damage->bucket_id = 0;
+    return true;
+}
+
+int64_t damage_limit_cutoff(struct damage *damage, int64_t cutoff, int64_t width_s)
+{
+    if (!damage->was_found)
+        return cutoff;
+    sqlite3_stmt *query = DB_QUERY(damage->db,
+                                   "SELECT id, ages_from FROM _buckets WHERE ages_from <= ?1"
+                                   " AND (?2 = 0 OR (duration, is_rolled_up) < (?2, 1))"
+                                   " ORDER BY ages_from, time LIMIT 1",
+                                   DB_INT(cutoff), DB_INT(width_s));
+    DB_FETCH(damage->db, query, &damage->bucket_id, &cutoff);
+    return cutoff;
+}
+
+bool damage_note(struct warnings *warnings, const struct error *err)
+{
+    if (err->errno_value != EUCLEAN)
+        return false;
+    warnings_set(warnings, WARNING_DAMAGE,
+                 "the database is damaged, so some samples cannot be stored, read or deleted; stop "
+                 "the collector and run `farstack check --repair`");
+    return true;
+}
+
+static bool set_bucket_aside(struct damage *damage)
+{
+    struct db *db = damage->db;
+    DB_RUN(db, "BEGIN IMMEDIATE");
+    DB_RUN(db,
+           "UPDATE _buckets SET ages_from = ages_from + ?1 WHERE id = ?2 AND ages_from < ?1 / 2"
+           " AND (SELECT sum(ages_from > ?1 / 2) < max(?3, count(*) / ?4) FROM _buckets)",
+           DB_INT(ASIDE_S), DB_INT(damage->bucket_id), DB_INT(FEW_BUCKETS),
+           DB_INT(MAX_ASIDE_SHARE));
+    bool has_changed = db_changed(db);
+    struct error ignored;
+    return db_end(db, &ignored) && has_changed;
+}
+
+bool damage_get_past(struct damage *damage, const struct error *err)
+{
+    if (!damage_note(damage->warnings, err))
+        return false;
+    if (!damage->was_found) {
+        damage->was_found = true;
+    } else if (damage->bucket_id && set_bucket_aside(damage)) {
+        log_warning("%s skips a time bucket that is damaged", task_names[damage->task]);
+    } else if (clock_monotonic_ms() >= damage->paused_until_ms[damage->task]) {
+        log_warning("%s pauses for %d minutes, because the database is damaged",
+                    task_names[damage->task], PAUSE_MS / 60000);
+        damage->paused_until_ms[damage->task] = clock_monotonic_ms() + PAUSE_MS;
+    } else {
+        return false; /* The step failed before it started any task. */
+    }
+    return true;
+}
+
+void damage_restore_buckets(struct db *db)
+{
+    struct error ignored;
+    DB_RUN(db, "BEGIN IMMEDIATE");
+    DB_RUN(db, "UPDATE _buckets SET ages_from = ages_from - ?1 WHERE ages_from > ?1 / 2",
+           DB_INT(ASIDE_S));
+    db_end(db, &ignored);
+}
