@@ -90,8 +90,8 @@ def test_a_store_that_knows_only_the_batches_as_release_1_did(load):
 @pytest.mark.skipif(not shutil.which("perf"), reason="needs perf")
 @pytest.mark.parametrize("flags", [[], ["-z"]], ids=str)
 def test_the_file_form_whose_cut_copies_name_no_host(load, workload, tmp_path, flags):
-    run("perf", "record", "-o", tmp_path / "perf.data", "-e", "cpu-clock:u", "-F", "4999", "-m", "4",
-        *flags, workload("spin.c"), env={"HOME": str(tmp_path)})
+    run("perf", "record", "-o", tmp_path / "perf.data", "-e", "cpu-clock:u", "-F", "4999",
+        "-m", "4", *flags, workload("spin.c"), env={"HOME": str(tmp_path)})
     whole = (tmp_path / "perf.data").read_bytes()
     offset, size = struct.unpack_from("<QQ", whole, 40)
     cut = whole[:offset + size // 2]
