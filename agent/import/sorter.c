@@ -10,47 +10,52 @@ void sorter_deinit(struct sorter *sorter)
     ARRAY_FREE(sorter->entries);
 }
 
-static int compare_offsets(const void *left, const void *right)
-{
-    const struct sorter_entry *a = left, *b = right;
-    return COMPARE(a->offset, b->offset);
-}
-
 static int compare_times(const void *left, const void *right)
 {
     const struct sorter_entry *a = left, *b = right;
-    return COMPARE(a->time_ns, b->time_ns) ?: compare_offsets(a, b);
+    return COMPARE(a->time_ns, b->time_ns) ?: COMPARE(a->offset, b->offset);
+}
+
+/* Removes the entries up to this one in time order, and compacts the bytes of the others. */
+static void remove_through(struct sorter *sorter, const struct sorter_entry *last)
+{
+    size_t kept = 0;
+    sorter->bytes.size = 0;
+    ARRAY_EACH (entry, sorter->entries) {
+        if (compare_times(entry, last) <= 0)
+            continue;
+        memmove(sorter->bytes.data + sorter->bytes.size, sorter->bytes.data + entry->offset,
+                entry->size);
+        entry->offset = (uint32_t)sorter->bytes.size;
+        sorter->bytes.size += entry->size;
+        sorter->entries.items[kept++] = *entry;
+    }
+    sorter->entries.count = kept;
 }
 
 /* Emits records in time order, until the next is after through_ns or only kept_bytes are left. */
 static void emit_oldest(struct sorter *sorter, uint64_t through_ns, size_t kept_bytes)
 {
-    ARRAY_SORT(sorter->entries, compare_times);
-    size_t count = 0, left_bytes = sorter->bytes.size;
-    ARRAY_EACH (entry, sorter->entries) {
-        if (entry->time_ns > through_ns || left_bytes <= kept_bytes)
+    /* The entries stay in the order of their bytes, and only those that are due are sorted. */
+    AUTO_FREE ARRAY(struct sorter_entry) due = {0};
+    ARRAY_RESERVE(due, sorter->entries.count);
+    ARRAY_EACH (entry, sorter->entries)
+        if (entry->time_ns <= through_ns)
+            ARRAY_PUSH(due, *entry);
+    ARRAY_SORT(due, compare_times);
+    const struct sorter_entry *last = NULL;
+    size_t left_bytes = sorter->bytes.size;
+    ARRAY_EACH (entry, due) {
+        if (left_bytes <= kept_bytes)
             break;
         struct cursor bytes = cursor_over(sorter->bytes.data + entry->offset, entry->size);
         sorter->emit(sorter->context,
                      &(struct sorted_record){entry->time_ns, entry->event, bytes, entry->origin});
         left_bytes -= entry->size;
-        count++;
+        last = entry;
     }
-    if (count == 0)
-        return;
-
-    /* Remove the emitted entries, and compact the bytes of the remaining ones. */
-    sorter->entries.count -= count;
-    memmove(sorter->entries.items, sorter->entries.items + count,
-            sorter->entries.count * sizeof *sorter->entries.items);
-    ARRAY_SORT(sorter->entries, compare_offsets);
-    sorter->bytes.size = 0;
-    ARRAY_EACH (entry, sorter->entries) {
-        memmove(sorter->bytes.data + sorter->bytes.size, sorter->bytes.data + entry->offset,
-                entry->size);
-        entry->offset = (uint32_t)sorter->bytes.size;
-        sorter->bytes.size += entry->size;
-    }
+    if (last)
+        remove_through(sorter, last);
 }
 
 /* Appends a sample with its stack copy cut to the used part. A stack copy consists of its reserved
