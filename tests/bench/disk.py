@@ -27,11 +27,12 @@ def _used_bytes(store: Store) -> int:
                        "FROM pragma_page_count, pragma_freelist_count, pragma_page_size")
 
 
-def _store(store: Store, gathered: corpus.Corpus, name: str, hours_ago: int) -> None:
+def _store(store: Store, gathered: corpus.Corpus, name: str, hours_ago: int,
+           clock: SteppedClock) -> None:
     bodies = gathered.batches[name]
     shift_s = (int(time.time()) // 3600 - hours_ago) * 3600 - bodies[0]["start"]
     bodies = [body | {"start": body["start"] + shift_s, "losses": []} for body in bodies]
-    with feeding(store.path, gathered.bucket_s) as feeder:
+    with feeding(store.path, gathered.bucket_s, env=clock.environment) as feeder:
         feeder.supply(bodies, gathered.files)
         feeder.send(bodies, in_flight=1)
 
@@ -46,15 +47,15 @@ def _age(store: Store, bucket_s: int, clock: SteppedClock, *options: str) -> Non
     require(store.value("SELECT min(duration) FROM samples") == width_s, "the rollup is unfinished")
 
 
-def _thinned_bytes(bench: Bench, store: Store, bucket_s: int, hours_ago: int) -> dict[int, int]:
+def _thinned_bytes(bench: Bench, store: Store, bucket_s: int, hours_ago: int,
+                   clock: SteppedClock) -> dict[int, int]:
     """For each factor, the size of a copy in which the samples of that age are thinned."""
     sizes, totals = {}, "SELECT count(*), sum(count) FROM samples"
     with bench.directory() as directory:
         copy = Store(shutil.copytree(store.path, directory / "data"))
-        clock = SteppedClock(directory)
         for factor in THINNING:
             [(rows_before, samples_before)] = copy.rows(totals)
-            _age(copy, bucket_s, clock, "--thin", f"{factor}:{60 * hours_ago - 30}m")
+            _age(copy, bucket_s, clock, "--thin", f"{factor}:{60 * hours_ago - 20}m")
             [(rows, samples)] = copy.rows(totals)
             require(rows < rows_before and samples == samples_before,
                     f"thinning by {factor} left {rows} of {rows_before} rows, and {samples} of "
@@ -75,14 +76,14 @@ def disk_bytes(bench: Bench) -> Results:
             # It is the older one, so that it can be thinned while the first keeps the stacks.
             for rounds, stacks in enumerate(("new", "known"), start=1):
                 before = _used_bytes(store)
-                _store(store, gathered, name, hours_ago=2 * rounds)
+                _store(store, gathered, name, 2 * rounds, clock)
                 if rounds == 1:
                     after_ten_minutes = closed_bytes(store.path)
                 growth = {"fresh": _used_bytes(store) - before}
                 _age(store, gathered.bucket_s, clock)
                 growth["rolled up"] = _used_bytes(store) - before
                 workloads.check_stacks(store, [name], rounds * samples)
-                thinned = _thinned_bytes(bench, store, gathered.bucket_s, hours_ago=2 * rounds)
+                thinned = _thinned_bytes(bench, store, gathered.bucket_s, 2 * rounds, clock)
                 for factor, size in thinned.items():
                     # What is left can be less than a page, which the file's size does not show.
                     growth[f"thinned by {factor}"] = max(size - before,

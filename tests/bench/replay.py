@@ -106,11 +106,11 @@ class Feeder:
 
 @contextlib.contextmanager
 def feeding(data: Path, bucket_s: int, *options: object, cores: int = 0,
-            build: Path = BUILD) -> Iterator[Feeder]:
+            build: Path = BUILD, env: dict[str, str] | None = None) -> Iterator[Feeder]:
     """With `cores`, the collector and its children are confined to that many."""
     allowed = sorted(os.sched_getaffinity(0))
     with contextlib.ExitStack() as stack:
         collector = stack.enter_context(
             Collector(data, "--resolution", f"{bucket_s}s", *KEEP_ALL, *options, build=build,
-                      preexec_fn=lambda: os.sched_setaffinity(0, allowed[-cores:])))
+                      env=env, preexec_fn=lambda: os.sched_setaffinity(0, allowed[-cores:])))
         yield Feeder(collector, stack)

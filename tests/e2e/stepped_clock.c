@@ -15,6 +15,8 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <sys/sysinfo.h>
 #include <sys/time.h>
 #include <time.h>
 #include <unistd.h>
@@ -91,6 +93,15 @@ time_t time(time_t *out)
     struct timespec now;
     clock_gettime(CLOCK_REALTIME, &now);
     return out ? *out = now.tv_sec : now.tv_sec;
+}
+
+/* The collector tells from the uptime how long it was stopped. */
+int sysinfo(struct sysinfo *info)
+{
+    attach();
+    int status = (int)syscall(SYS_sysinfo, info);
+    info->uptime += shared->offset_ns / NS_PER_S;
+    return status;
 }
 
 /* Waits for POLL_NS at most, and then returns as if from a spurious wake-up. */
