@@ -30,5 +30,7 @@ void finder_destroy(struct finder *finder);
  */
 void finder_search(struct finder *finder, const struct binary_id *id, uint64_t round,
                    bool include_servers);
+/* Ends a search's retries. Like finder_search, it does not call the catalog. */
+void finder_cancel(struct finder *finder, const struct binary_id *id);
 /* Ends the backoff of all unreachable servers, so that the next search tries them at once. */
 void finder_reset_backoff(struct finder *finder);

@@ -5,8 +5,8 @@
 #include "collector/binaries/catalog.h"
 #include "shared/base/thread.h"
 
-/* A file on its way in. The caller embeds this struct, calls intake_begin, writes the contents to
- * fd, and ends with one of intake_submit, intake_run and intake_abandon. */
+/* A file on its way in. The caller embeds this struct, calls intake_begin, writes to fd as
+ * much as intake_reserve has allowed, and ends with intake_submit, intake_run or intake_abandon. */
 struct incoming_file {
     struct binary_id id; /* The expected id. If it is empty, the intake fills in the file's own. */
     enum code_kind kind;
@@ -14,6 +14,8 @@ struct incoming_file {
     struct binary_file file;
     int fd;
     char *path; /* The temporary file. It is NULL before intake_begin, and once the file is gone. */
+    struct catalog *catalog; /* This field and the next are private to the intake. */
+    uint64_t reserved_bytes;
 
     enum catalog_result result; /* Set if the file was accepted. */
     /* After intake_submit, this runs on the intake's thread. err is NULL if the file is valid. */
@@ -26,6 +28,8 @@ void intake_destroy(struct intake *intake); /* Finishes the submitted files. Acc
 
 /* Creates the temporary file. */
 bool intake_begin(const struct intake *intake, struct incoming_file *incoming, struct error *err);
+/* Makes room for the file to grow to `bytes`. If there is none, err->errno_value is EDQUOT. */
+bool intake_reserve(struct incoming_file *incoming, uint64_t bytes, struct error *err);
 /* Records where the file comes from. `place` is a host, a URL or a path. */
 void intake_set_origin(struct incoming_file *incoming, enum file_source source, const char *place);
 
@@ -34,7 +38,7 @@ void intake_submit(struct intake *intake, struct incoming_file *incoming);
 /* Checks the file and adds it to the catalog, on the caller's thread. It does not call `done`. */
 bool intake_run(const struct intake *intake, struct inspector *inspector,
                 struct incoming_file *incoming, struct error *err);
-/* Deletes the temporary file, if there is one. */
+/* Deletes the temporary file, if there is one, and frees its room. */
 void intake_abandon(struct incoming_file *incoming);
 
 /* Creates an inspector whose timeout suits intake_run. Each calling thread needs its own. */

@@ -40,7 +40,7 @@ struct catalog_cursor {
     uint64_t run, version;
 };
 
-/* Lists each binary that has gained a file since `cursor`, and moves the cursor to the present. */
+/* Lists the next few thousand binaries that have gained a file since `cursor`, and moves it on. */
 void catalog_list_offers(struct catalog *catalog, struct catalog_cursor *cursor,
                          struct peer_offers *offers);
 /* Parses a peer's list of files in `text`, and requests a search for each sampled binary that they

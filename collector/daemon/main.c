@@ -75,6 +75,7 @@ static void collector_deinit(struct collector *collector)
     ingest_destroy(collector->ingest);
     namer_destroy(swap_namer(collector, NULL));
     forwarder_destroy(collector->forwarder);
+    catalog_stop_searches(collector->catalog);
     finder_destroy(collector->finder);
     intake_destroy(collector->intake);
     if (collector->pending_ended)
@@ -135,6 +136,12 @@ static void search_for_binary(void *context, const struct binary_id *id, uint64_
     finder_search(collector->finder, id, round, include_servers);
 }
 
+static void cancel_search(void *context, const struct binary_id *id)
+{
+    const struct collector *collector = context;
+    finder_cancel(collector->finder, id);
+}
+
 /* Runs repeatedly once stdin has closed, and stops the loop when no work is left. */
 static void on_finish_poll(int fd, short what, void *context)
 {
@@ -181,8 +188,8 @@ static bool start_stages(struct collector *collector, struct error *err)
     collector->store = store_create(&store, err);
     if (!collector->store)
         return false;
-    struct catalog_listener listener = {search_for_binary, notify_pending_ended, collector};
-    collector->catalog = catalog_create(collector->store, collector->files_dir, listener, err);
+    struct catalog_listener listener = {search_for_binary, cancel_search, notify_pending_ended, collector};
+    collector->catalog = catalog_create(collector->store, collector->files_dir, store_debuginfo_share(&settings->policy), listener, err);
     if (!collector->catalog)
         return false;
     if (settings->forwarding.address.url) {
@@ -215,6 +222,7 @@ static bool start_stages(struct collector *collector, struct error *err)
                                      .intake = collector->intake,
                                      .files_dir = collector->files_dir,
                                      .parking_dir = collector->parking_dir,
+.max_parked_bytes = store_parked_share(&settings->policy),
                                      .worker_count = settings->worker_count,
                                      .binary_wait_ms = settings->binary_wait_ms};
     collector->ingest = ingest_create(&ingest, err);

@@ -54,8 +54,10 @@ void buildid_serve(struct exchange *exchange)
     strsep(&type, "/");
     struct binary_id id;
     struct binary_record record;
-    bool known = type && binary_id_parse(&id, hex) &&
-                 catalog_describe(exchange->settings->catalog, &id, &record);
+    bool is_id = type && binary_id_parse(&id, hex);
+    if (is_id)
+        catalog_check_files(exchange->settings->catalog, &id, CATALOG_QUICK_HASH_BYTES);
+    bool known = is_id && catalog_describe(exchange->settings->catalog, &id, &record);
     const struct binary_file *file = known ? choose_file(&record, type) : NULL;
     if (!file) {
         exchange_reply_text(request, HTTP_NOTFOUND, "not found");

@@ -150,6 +150,13 @@ static struct upload *begin(struct exchange *exchange, uint64_t size, struct err
     AUTO_FREE struct upload *upload = NEW(struct upload);
     if (!intake_begin(all->intake, &upload->incoming, err))
         return NULL;
+    if (!intake_reserve(&upload->incoming, size, err)) {
+        expire(all, EVICTABLE_AFTER_MS);
+        if (!intake_reserve(&upload->incoming, size, err)) {
+            intake_abandon(&upload->incoming);
+            return NULL;
+        }
+    }
     upload->all = all;
     upload->size = size;
     memcpy(upload->sha256, exchange->path_suffix, sizeof upload->sha256);

@@ -82,8 +82,9 @@ static void finish_agent_batch(struct ingest *ingest, const struct task *task)
     ingest->totals.batch_bytes += task->raw.body.size;
     /* A worker writes a waiting batch's file before the store can tell that the batch is a
      * duplicate. After BATCH_FAILED the file is kept, because a second copy of the batch may rely
-     * on it. If none does, the collector deletes the file at its next start. */
-    if (task->outcome == BATCH_DUPLICATE)
+     * on it. If none does, the collector deletes the file at its next start, or when the batch has
+     * been sent again and stored. */
+    if (task->outcome == BATCH_DUPLICATE || task->outcome == BATCH_STORED)
         parking_delete_stray_file(&ingest->parking, &task->id);
 
     struct connection *connection = connections_find(ingest->connections, task->connection_serial);
@@ -199,7 +200,7 @@ static void on_tick(int fd, short what, void *context)
 struct ingest *ingest_create(const struct ingest_settings *settings, struct error *err)
 {
     struct ingest *ingest = NEW(struct ingest);
-    if (!parking_init(&ingest->parking, settings->store, settings->catalog, settings->parking_dir,
+    if (!parking_init(&ingest->parking, settings->store, settings->catalog, settings->parking_dir, settings->max_parked_bytes,
                       PARKED_WAIT_FACTOR * settings->binary_wait_ms, err)) {
         parking_deinit(&ingest->parking);
         free(ingest);
@@ -207,7 +208,7 @@ struct ingest *ingest_create(const struct ingest_settings *settings, struct erro
     }
     ingest->settings = *settings;
     ingest->failure_log.subject = "failures to store a batch";
-    workers_init(&ingest->workers, &ingest->settings, on_task_done, ingest);
+    workers_init(&ingest->workers, &ingest->settings, &ingest->parking, on_task_done, ingest);
     struct connection_handlers handlers = {on_hello, on_message, on_close, ingest};
     ingest->connections =
         connections_create(settings->base, store_uuid(settings->store), &handlers);

@@ -11,6 +11,7 @@ struct ingest_settings {
     struct catalog *catalog;
     struct intake *intake;
     const char *files_dir, *parking_dir;
+    uint64_t max_parked_bytes; /* The share of --max-size for parking_dir, or 0. */
     size_t worker_count;
     int64_t binary_wait_ms; /* The value of --binary-wait. */
 };

@@ -1,18 +1,23 @@
 /* A parked file is named RUN-SEQUENCE after the batch's id, with the run in hex. It holds one
- * MessagePack map with the keys wire_version, skew_ms, arrival_time and body. */
+ * MessagePack map with the keys wire_version, skew_ms, arrival_time, crc and body. The crc is the
+ * CRC-32 of the two times and the body. Files of release 1 do not have it. */
 #include "collector/ingest/parking.h"
 
 #include <inttypes.h>
+#include <libdeflate.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "shared/base/clock.h"
 #include "shared/base/files.h"
 #include "shared/base/text.h"
+#include "shared/base/thread.h"
 #include "shared/wire/pack.h"
 
 #define MAX_PARKED_BYTES GIB
 
 enum {
+    MAX_HEADER_BYTES = 128, /* What a file has besides the body. */
     MAX_PARKED_BATCHES = 20000,
     MAX_RELEASED_BATCHES = 32,
     MIN_RETRY_DELAY_MS = 5000,
@@ -46,14 +51,22 @@ static char *file_path(const char *dir, const struct batch_id *id)
     return string_format("%s/%s", dir, name);
 }
 
+static uint32_t checksum(const struct raw_batch *raw)
+{
+    const int64_t times[] = {raw->skew_ms, raw->arrival_time};
+    return libdeflate_crc32(libdeflate_crc32(0, times, sizeof times), raw->body.data,
+                            raw->body.size);
+}
+
 bool parked_file_write(const char *dir, const struct batch_id *id, const struct raw_batch *raw,
                        struct error *err)
 {
     SCOPED_BUFFER bytes = {0};
-    pack_map(&bytes, 4);
+    pack_map(&bytes, 5);
     pack_uint_field(&bytes, "wire_version", WIRE_VERSION);
     pack_int_field(&bytes, "skew_ms", raw->skew_ms);
     pack_int_field(&bytes, "arrival_time", raw->arrival_time);
+    pack_uint_field(&bytes, "crc", checksum(raw));
     pack_bytes_field(&bytes, "body", raw->body.data, raw->body.size);
     AUTO_FREE char *path = file_path(dir, id);
     return file_write_durably(path, bytes.data, bytes.size, err);
@@ -80,7 +93,9 @@ bool parked_file_read(const char *dir, const struct batch_id *id, struct raw_bat
     raw->arrival_time = DOCUMENT_GET(int, &doc, "arrival_time");
     struct cursor body = DOCUMENT_GET(bytes, &doc, "body");
     buffer_append(&raw->body, body.at, body.left);
-    return true;
+    uint64_t crc = DOCUMENT_GET(uint, &doc, "crc");
+    return (!doc.mistyped && (crc == 0 || crc == checksum(raw))) ||
+           error_set(err, ERROR_INPUT, "%s is damaged: its checksum is wrong", path);
 }
 
 static struct map_key batch_key(const struct batch_id *id)
@@ -110,17 +125,49 @@ static struct parked_batch *take_back(struct parking *parking, const struct batc
     return batch;
 }
 
+static uint64_t room_for(uint64_t file_bytes)
+{
+    return (file_bytes / FILE_BLOCK_BYTES + 1) * FILE_BLOCK_BYTES;
+}
+
+/* Sets the room that the batch's file takes, which is 0 if it has none. Hold disk_lock. */
+static void set_room(struct parking *parking, const struct batch_id *id, uint64_t bytes)
+{
+    parking->disk_bytes += bytes - map_get(&parking->file_sizes, batch_key(id));
+    if (bytes)
+        map_put(&parking->file_sizes, batch_key(id), bytes);
+    else
+        map_remove(&parking->file_sizes, batch_key(id));
+}
+
+bool parking_reserve(struct parking *parking, const struct batch_id *id,
+                     const struct raw_batch *raw)
+{
+    HOLD_LOCK(&parking->disk_lock);
+    uint64_t bytes = room_for(MAX_HEADER_BYTES + raw->body.size);
+    uint64_t others = parking->disk_bytes - map_get(&parking->file_sizes, batch_key(id));
+    if (parking->max_disk_bytes && others + bytes > parking->max_disk_bytes)
+        return false;
+    set_room(parking, id, bytes);
+    return true;
+}
+
 /* Lists a batch that was parked before the restart. Its entry names no binaries, so it goes to a
  * worker at once. The worker reads the file and reports what the batch really waits for. */
-static void add_from_earlier_run(void *parking, const struct batch_id *id)
+static void add_from_earlier_run(void *context, const struct batch_id *id)
 {
+    struct parking *parking = context;
     find_or_add(parking, id);
+    AUTO_FREE char *path = file_path(parking->dir, id);
+    struct stat status;
+    if (stat(path, &status) == 0)
+        set_room(parking, id, room_for((uint64_t)status.st_size));
 }
 
 bool parking_init(struct parking *parking, struct store *store, struct catalog *catalog,
-                  const char *dir, int64_t max_wait_ms, struct error *err)
+                  const char *dir, uint64_t max_disk_bytes, int64_t max_wait_ms, struct error *err)
 {
-    *parking = (struct parking){.catalog = catalog, .dir = dir, .max_wait_ms = max_wait_ms};
+    *parking = (struct parking){.catalog = catalog, .dir = dir, .max_disk_bytes = max_disk_bytes, .max_wait_ms = max_wait_ms, .disk_lock = PTHREAD_MUTEX_INITIALIZER};
     TAILQ_INIT(&parking->batches);
     if (!file_make_dirs(dir, 0700, err) ||
         !store_each_parked(store, add_from_earlier_run, parking, err))
@@ -149,6 +196,7 @@ void parking_deinit(struct parking *parking)
     while (parking->by_id.count > 0)
         remove_entry(parking, TAILQ_FIRST(&parking->batches));
     map_deinit(&parking->by_id);
+    map_deinit(&parking->file_sizes);
 }
 
 void parking_add(struct parking *parking, const struct batch_id *id, size_t body_bytes,
@@ -185,6 +233,8 @@ void parking_delete_stray_file(struct parking *parking, const struct batch_id *i
         return;
     AUTO_FREE char *path = file_path(parking->dir, id);
     unlink(path);
+    HOLD_LOCK(&parking->disk_lock);
+    set_room(parking, id, 0);
 }
 
 /* Returns whether the batch requires a binary that may still arrive. Binaries that have arrived or

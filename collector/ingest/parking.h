@@ -2,6 +2,7 @@
  * the batch at once and unwind it later. The store records only its id. The batch contains stack
  * copies, so it is a private file, and never a row that SQL or a backup could reach. */
 #pragma once
+#include <pthread.h>
 #include <sys/queue.h>
 
 #include "collector/ingest/processor.h"
@@ -13,22 +14,31 @@ bool parked_file_read(const char *dir, const struct batch_id *id, struct raw_bat
                       struct error *err);
 
 /* The list of batches that wait on disk for binaries. It decides when each is released, which means
- * given to the workers again. Only the event loop's thread may use it. */
+ * given to the workers again. Only the event loop's thread may use it, except through
+ * parking_reserve. */
 struct parking {
     struct catalog *catalog;
     const char *dir;
+    uint64_t max_disk_bytes; /* 0 for no limit. */
     int64_t max_wait_ms;
     TAILQ_HEAD(, parked_batch) batches; /* In order of arrival. */
     struct map by_id;                   /* batch_key -> struct parked_batch */
     size_t bytes, released_count;
+
+    pthread_mutex_t disk_lock; /* Guards the next two fields. */
+    struct map file_sizes;     /* batch_key -> the room that the batch's file has reserved */
+    uint64_t disk_bytes;
 };
 
 /* Loads the batches that an earlier run left parked, and deletes the files that belong to none.
  * The list needs parking_deinit even after a failure. */
 bool parking_init(struct parking *parking, struct store *store, struct catalog *catalog,
-                  const char *dir, int64_t max_wait_ms, struct error *err);
+                  const char *dir, uint64_t max_disk_bytes, int64_t max_wait_ms, struct error *err);
 void parking_deinit(struct parking *parking);
 
+/* Reserves room for the batch's file, until that is deleted. Returns false if there is none. */
+bool parking_reserve(struct parking *parking, const struct batch_id *id,
+                     const struct raw_batch *raw);
 /* Records that a batch is parked until the required binaries in output->missing arrive. The batch
  * may be new, or a released one that must wait again. */
 void parking_add(struct parking *parking, const struct batch_id *id, size_t body_bytes,

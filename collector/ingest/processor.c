@@ -62,6 +62,24 @@ static void correct_clock(struct sample_batch *batch, int64_t skew_ms)
         loss->time = MAX(loss->time - skew_s, 0);
 }
 
+/* Adds all the samples of a valid batch to its losses. */
+static void count_samples_as_lost(struct decoded_batch *batch)
+{
+    struct sample_batch *model = &batch->model;
+    SCOPED(sample_reader) reader = sample_reader_over(batch);
+    reader.skips_stacks = true;
+    AUTO_FREE struct decoded_sample *sample = NEW(struct decoded_sample);
+    SCOPED(map) counts = {0};
+    while (sample_reader_next(&reader, sample))
+        ++*map_slot(&counts, MAP_KEY(sample->model.second, sample->model.event));
+    MAP_EACH (item, &counts)
+        ARRAY_PUSH(model->losses,
+                   (struct sample_loss){.time = model->start_time + (int64_t)item->key.high,
+                                        .event = (uint32_t)item->key.low,
+                                        .reason = "parked_damaged",
+                                        .count = item->value});
+}
+
 enum process_status processor_run(struct processor *processor, const struct raw_batch *raw,
                                   const struct process_options *options,
                                   struct process_output *output, struct error *err)
@@ -77,6 +95,7 @@ enum process_status processor_run(struct processor *processor, const struct raw_
                   model->host.name, options->required_host);
         return PROCESS_INVALID;
     }
+    model->arrival_time = raw->arrival_time;
     /* The body's size serves as an estimate for the tables and strings that were copied out of
      * it. */
     output->memory_bytes = 16 * KIB + batch->body.size;
@@ -89,13 +108,14 @@ enum process_status processor_run(struct processor *processor, const struct raw_
         /* A batch is acknowledged before it waits for binaries, so it must be validated now. */
         if (!resolver_validate(processor->resolver, batch, err))
             return PROCESS_INVALID;
+        count_samples_as_lost(batch);
         decoded_batch_free_columns(batch);
+        correct_clock(model, raw->skew_ms);
         return PROCESS_MUST_WAIT;
     }
     if (!resolver_run(processor->resolver, batch, snapshots, err))
         return err->kind == ERROR_INPUT ? PROCESS_INVALID : PROCESS_FAILED;
     decoded_batch_free_columns(batch);
-    model->arrival_time = raw->arrival_time;
     correct_clock(model, raw->skew_ms);
     output->memory_bytes += model->stack_locations.capacity * sizeof *model->stack_locations.items +
                             model->samples.capacity * sizeof *model->samples.items +

@@ -41,7 +41,8 @@ struct missing_binary {
 
 struct process_output {
     /* Its host is set unless the status is PROCESS_INVALID, and its samples only if
-     * PROCESS_DONE. */
+     * PROCESS_DONE. After PROCESS_MUST_WAIT, its losses include all its samples, in case the
+     * parked batch is damaged. */
     struct decoded_batch batch;
     /* An unwound batch may have missing binaries too, such as those needed only to name frames. */
     ARRAY(struct missing_binary) missing;

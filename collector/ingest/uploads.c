@@ -5,6 +5,9 @@
  * - The whole file has arrived, and the intake is checking it on the intake's own thread.
  *
  * When an agent fails to supply the file, its offer is dropped and the next agent gets the request.
+ * If the file does not fit, no agent is asked. A request cannot be withdrawn, so the remaining chunks
+ * are discarded, and show how much room the file needs.
+ *
  * The upload ends when the catalog needs no file from an agent any more, or no offer is left. */
 #include "collector/ingest/uploads.h"
 
@@ -34,7 +37,7 @@ struct upload {
     uint64_t requested_serial; /* The connection that was asked for the file, or 0. */
     int64_t since_ms;          /* When the request was sent, or when the wait for an agent began. */
     uint64_t received_bytes;
-    bool is_at_intake, is_accepted;
+    bool is_at_intake, is_accepted, is_refused;
     struct incoming_file file;
     struct error failure; /* Why the latest attempt failed. */
     struct uploads *uploads;
@@ -53,6 +56,7 @@ static void cancel_request(struct upload *upload)
         sender->receiving = NULL;
     intake_abandon(&upload->file);
     upload->requested_serial = upload->received_bytes = 0;
+    upload->is_refused = false;
     upload->since_ms = clock_monotonic_ms();
 }
 
@@ -212,15 +216,31 @@ static void on_intake_done(struct incoming_file *file, const struct error *err)
     event_base_once(upload->uploads->settings->base, -1, EV_TIMEOUT, on_file_checked, upload, NULL);
 }
 
+/* Records that the file does not fit, and deletes what has arrived of it. */
+static void refuse(struct uploads *uploads, struct upload *upload)
+{
+    upload->is_refused = true;
+    intake_abandon(&upload->file);
+    catalog_refuse_upload(uploads->settings->catalog, &upload->id, upload->received_bytes);
+}
+
 static bool write_chunk(struct uploads *uploads, struct upload *upload)
 {
-    if (!upload->file.path &&
-        !intake_begin(uploads->settings->intake, &upload->file, &upload->failure))
-        return false;
     upload->received_bytes += uploads->chunk.size;
     if (upload->received_bytes > WIRE_MAX_UPLOAD_BYTES)
         return error_set(&upload->failure, ERROR_INPUT, "it is larger than %" PRIu64 " bytes",
                          WIRE_MAX_UPLOAD_BYTES);
+    if (upload->is_refused)
+        return true;
+    if (!upload->file.path &&
+        !intake_begin(uploads->settings->intake, &upload->file, &upload->failure))
+        return false;
+    if (!intake_reserve(&upload->file, upload->received_bytes, &upload->failure)) {
+        log_warning("refused %s (%s): %s", upload->name, BINARY_ID_HEX(&upload->id),
+                    upload->failure.text);
+        refuse(uploads, upload);
+        return true;
+    }
     return file_write_all(upload->file.fd, uploads->chunk.data, uploads->chunk.size) ||
            error_errno(&upload->failure, "writing %s", upload->file.path);
 }
@@ -245,6 +265,10 @@ static bool receive_chunk(struct uploads *uploads, struct upload *upload, struct
         if (is_last)
             send_received(sender, &upload->id, upload->failure.text);
         try_next_agent(uploads, upload);
+    } else if (is_last && upload->is_refused) {
+        refuse(uploads, upload);
+        send_received(sender, &upload->id, upload->failure.text);
+        delete_upload(uploads, upload);
     } else if (is_last) {
         intake_set_origin(&upload->file, FILE_SOURCE_AGENT, upload->offers.items[0].host);
         upload->file.done = on_intake_done;

@@ -9,7 +9,6 @@
 
 #include <errno.h>
 
-#include "collector/ingest/parking.h"
 #include "shared/base/log.h"
 
 #define UNWIND_CACHE_BYTES (128 * MIB) /* The workers divide this among themselves. */
@@ -88,6 +87,15 @@ static enum process_status load_and_process(struct worker *worker, struct task *
         bool may_work_later = err->kind == ERROR_SYSTEM && err->errno_value != ENOENT;
         return may_work_later ? PROCESS_FAILED : PROCESS_INVALID;
     }
+    enum process_status status =
+        processor_run(&worker->processor, &task->raw, &task->options, &task->output, err);
+    if (status != PROCESS_MUST_WAIT || task->is_parked ||
+        parking_reserve(task->pool->parking, &task->id, &task->raw))
+        return status;
+    /* There is no room to wait, so the batch is unwound with the binaries at hand. */
+    process_output_deinit(&task->output);
+    task->output = (struct process_output){0};
+    task->options.may_wait = false;
     return processor_run(&worker->processor, &task->raw, &task->options, &task->output, err);
 }
 
@@ -100,6 +108,7 @@ static void run_task(void *worker, struct work_item *item)
         send_to_writer(task, task->is_parked ? STORE_JOB_UNPARK : STORE_JOB_SAMPLES);
         break;
     case PROCESS_MUST_WAIT:
+        task->store_job.batch = &task->output.batch.model;
         /* The batch's file is written before the store lists it as parked, so none lacks its
          * file. */
         if (task->is_parked)
@@ -113,7 +122,7 @@ static void run_task(void *worker, struct work_item *item)
     case PROCESS_INVALID:
         if (task->is_parked) {
             /* The batch was valid when it was parked, so its file has been damaged or deleted. */
-            log_error("dropping a parked batch: %s", task->err.text);
+            log_error("dropping a parked batch, whose samples are lost: %s", task->err.text);
             send_to_writer(task, STORE_JOB_UNPARK);
             break;
         }
@@ -127,10 +136,10 @@ static void run_task(void *worker, struct work_item *item)
     }
 }
 
-void workers_init(struct workers *pool, const struct ingest_settings *settings, task_done_fn *done,
+void workers_init(struct workers *pool, const struct ingest_settings *settings, struct parking *parking, task_done_fn *done,
                   void *context)
 {
-    *pool = (struct workers){.settings = settings, .done = done, .context = context};
+    *pool = (struct workers){.settings = settings, .parking = parking, .done = done, .context = context};
     pthread_mutex_init(&pool->lock, NULL);
     pthread_cond_init(&pool->writer_advanced, NULL);
     pool->each = NEW_ARRAY(struct worker, settings->worker_count);

@@ -7,7 +7,7 @@
 #include <stdatomic.h>
 
 #include "collector/ingest/ingest.h"
-#include "collector/ingest/processor.h"
+#include "collector/ingest/parking.h"
 
 /* A request to store one batch. It owns raw.body and options.required_host. */
 struct task {
@@ -32,6 +32,7 @@ typedef void task_done_fn(void *context, const struct task *task);
 
 struct workers {
     const struct ingest_settings *settings;
+    struct parking *parking;
     task_done_fn *done;
     void *context;
     struct worker *each;
@@ -43,7 +44,7 @@ struct workers {
     size_t writer_queue_bytes; /* The memory held by batches that wait for the store's writer. */
 };
 
-void workers_init(struct workers *pool, const struct ingest_settings *settings, task_done_fn *done,
+void workers_init(struct workers *pool, const struct ingest_settings *settings, struct parking *parking, task_done_fn *done,
                   void *context);
 void workers_deinit(struct workers *pool); /* Call it only when tasks_in_flight is 0. */
 

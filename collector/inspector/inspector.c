@@ -8,6 +8,7 @@
 #include "collector/inspector/inspector.h"
 
 #include <errno.h>
+#include <inttypes.h>
 
 #include "collector/inspector/child_process.h"
 #include "shared/base/clock.h"
@@ -300,6 +301,7 @@ static enum result run_binary_request(struct inspector *inspector, struct reques
     request->paths[FILE_ROLE_NAMES] = strcmp(names_path, code_path) == 0 ? "" : names_path;
     request->header.binary_kind = (uint8_t)binary->kind;
     for (int role = 0; role < FILE_ROLE_COUNT; role++) {
+        request->header.files_stamp += (uint64_t)binary->files[role].checked_ctime_ns;
         if (!request->paths[role][0] || attach_file(&request->files, request->paths[role]))
             continue;
         if (errno == EMFILE || errno == ENFILE || errno == ENOMEM) {
@@ -311,7 +313,7 @@ static enum result run_binary_request(struct inspector *inspector, struct reques
     }
 
     AUTO_FREE char *identity =
-        string_format("%d\n%s\n%s", request->header.kind, code_path, names_path);
+        string_format("%d %" PRIu64 "\n%s\n%s", request->header.kind, request->header.files_stamp, code_path, names_path);
     struct map_key key = map_key_of_string(identity);
     struct restriction *restriction = find_restriction(inspector, key);
     enum read_level level = READ_EVERYTHING;

@@ -45,6 +45,7 @@ enum request_kind {
 };
 
 struct request_header {
+    uint64_t files_stamp; /* Changes when a damaged file is replaced by one of the same name. */
     uint32_t timeout_s;
     int open_errno[FILE_ROLE_COUNT]; /* Why the parent could not open each file, or 0. */
     uint8_t kind;                    /* An enum request_kind. */

@@ -36,6 +36,7 @@ struct binary_file {
     enum file_source source;
     char origin[256];
     uint32_t crc; /* The CRC-32 by which .gnu_debuglink identifies a file. */
+    int64_t checked_ctime_ns; /* The stored file's ctime when its hash was last checked, or 0. */
 };
 
 /* All that the collector knows about one binary. */
@@ -47,6 +48,8 @@ struct binary_record {
     bool is_searching; /* True until each directory, peer and server has been searched once. */
     char last_error[1024];
     struct binary_file files[FILE_ROLE_COUNT];
+    uint64_t refused_bytes; /* The least size of an agent's upload that did not fit, or 0. */
+    int64_t file_serial;    /* Orders the binaries by when they last gained a file. */
 };
 
 enum companion_kind {

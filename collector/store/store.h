@@ -17,6 +17,9 @@
 enum {
     FRAMES_PER_LOCATION = 256, /* The most frames that are stored for one location. */
     STORE_MAX_ROLLUPS = 8,
+    FILE_BLOCK_BYTES = 4096, /* A file's size is rounded up to this when it counts for a limit. */
+    /* A binary is kept this long after an agent named it, as its samples may be on their way. */
+    BINARY_IN_FLIGHT_MS = 10000,
     STORE_MAX_THINNINGS = 8,
 };
 
@@ -64,6 +67,18 @@ struct store_policy {
     uint64_t max_bytes;
 };
 
+/* debuginfo/ and parked/ have fixed shares of --max-size, which the database never uses. The
+ * catalog and the parking keep within them. Without a limit, a share is 0. */
+static inline uint64_t store_debuginfo_share(const struct store_policy *policy)
+{
+    return policy->max_bytes / 10 * 3;
+}
+
+static inline uint64_t store_parked_share(const struct store_policy *policy)
+{
+    return policy->max_bytes / 20;
+}
+
 struct store_upkeep {
     struct store_policy policy;
     /* Called on the writer thread to delete the files of a binary that no stored sample uses. It
@@ -78,10 +93,11 @@ void store_start_upkeep(struct store *store, const struct store_upkeep *upkeep);
 
 enum store_job_kind {
     STORE_JOB_SAMPLES, /* Stores a batch of samples, unless its id was received before. */
-    /* Records a batch's id as parked (waiting for a binary), unless it was received before. */
+    /* Records a batch's id as parked (waiting for a binary), unless it was received before. The
+     * losses of `batch`, which may be NULL, are what discarding the parked batch would lose. */
     STORE_JOB_PARK,
-    /* Stores a batch that was parked, or discards it if `batch` is NULL. If the id is not parked,
-     * the outcome is STORE_DUPLICATE. */
+    /* Stores a batch that was parked. If `batch` is NULL, it stores the losses that STORE_JOB_PARK
+     * gave instead. If the id is not parked, the outcome is STORE_DUPLICATE. */
     STORE_JOB_UNPARK,
     STORE_JOB_BINARY,     /* Saves a binary. If its files changed, its locations are named again. */
     STORE_JOB_NAMES,      /* Saves function names, unless the binary's files have since changed. */
@@ -140,12 +156,51 @@ struct store_progress {
  * are updated before the `done` callbacks of a transaction run. */
 struct store_progress store_progress(struct store *store);
 
+struct stored_binary {
+    ARRAY(struct companion) missing; /* Its missing debuglink, dwz and dwo files. */
+    bool exists;
+    struct binary_record record;
+};
+
+struct binary_query {
+    enum binary_match {
+        BINARIES_BEFORE,      /* Those before the position `number`, newest first. */
+        BINARIES_WITH_SHA256, /* Those that have the file whose hash is `text`. */
+        BINARIES_WITH_CRC,    /* Those that have a file whose CRC is `number`. */
+        /* Those that lack the companion whose id in hex is `text` and whose CRC is `number`. */
+        BINARIES_NEEDING,
+        /* The rest list the binaries after the position `number`, oldest first. */
+        BINARIES_AWAITED,          /* Those that are pending or being searched for. */
+        BINARIES_WITH_NEWER_FILES, /* Those with files. The position is their file_serial. */
+        /* These two list sampled binaries whose best file no operator added. */
+        BINARIES_IN_NO_STACK,
+        BINARIES_NAMED, /* Those in stored stacks, whose locations all have their names. */
+    } match;
+    const char *text;
+    int64_t number;
+    size_t limit; /* 0 for none. */
+};
+
+struct listed_binary {
+    struct binary_id id; /* It is empty for a kind of code that has no id. */
+    int64_t position;
+};
+typedef ARRAY(struct listed_binary) binary_list;
+
+enum binary_figure {
+    FIGURE_FILE_BYTES, /* The size of all the files that binaries have. */
+    FIGURE_LAST_SERIAL,
+    FIGURE_LONGEST_PARKED_S, /* For how long the oldest parked batch has waited, or 0. */
+};
+
 /* The functions below read committed data. They share a lock, so a visitor must not call them. */
-bool store_each_binary(struct store *store, void (*visit)(void *, const struct binary_record *),
-                       void *context, struct error *err);
-bool store_each_companion(struct store *store,
-                          void (*visit)(void *, const struct companion_record *), void *context,
-                          struct error *err);
+/* `binary` must start as zeroes. Declare it AUTO_FREE. */
+bool store_load_binary(struct store *store, const struct binary_id *id,
+                       struct stored_binary *binary, struct error *err);
+bool store_list_binaries(struct store *store, const struct binary_query *query, binary_list *list,
+                         struct error *err);
+bool store_binary_figure(struct store *store, enum binary_figure figure, int64_t *value,
+                         struct error *err);
 bool store_each_parked(struct store *store, void (*visit)(void *, const struct batch_id *),
                        void *context, struct error *err);
 /* Fills `naming`, except for its frames, with up to `limit` code locations that need function

@@ -199,21 +199,6 @@ def test_max_size_drops_the_oldest_and_spares_an_operators_file(start_collector,
     assert store.value("PRAGMA integrity_check") == "ok"
 
 
-def test_max_size_takes_an_operators_file_last(start_collector, connect, workload, tmp_path):
-    large = tmp_path / "large"
-    large.write_bytes(workload("spin.c").read_bytes() + bytes(MIB))
-    keeper = start_collector()
-    store, agent = keeper.store, connect(keeper).greet()
-    farstack("debuginfo", "add", "--data", store.path, large)
-    for samples, age in [(1, 0), (2, 100)]:
-        assert agent.submit(aged(simple_batch(samples), age)) == STORED
-    keeper.stop()
-    execute(store, "UPDATE _binaries SET changed_at = changed_at - 3000")
-
-    start_collector("--max-size", "1M").wait_for_log("dropped 2 samples .* 1 unused binaries")
-    assert store.count() == 1 and not stored_files(store)
-
-
 def test_a_step_that_fails_changes_nothing_and_is_repeated(start_collector, connect):
     collector = start_collector("--retention", "10m")
     store, agent = collector.store, connect(collector).greet()

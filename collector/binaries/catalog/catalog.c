@@ -1,93 +1,75 @@
-/* Loads the catalog, and tracks whether an agent or a search is expected to supply each binary. */
+/* Creates the catalog, and tracks whether an agent or a search is expected to supply each binary. */
 #include "collector/binaries/catalog.h"
 
-#include <unistd.h>
+#include <inttypes.h>
+#include <stdio.h>
 
 #include "collector/binaries/catalog/entry.h"
 #include "shared/base/clock.h"
 #include "shared/base/files.h"
-#include "shared/base/thread.h"
+#include "shared/base/log.h"
 
-static void load_record(void *context, const struct binary_record *stored)
-{
-    struct catalog *catalog = context;
-    struct entry *entry = entry_find_or_add(catalog, &stored->id);
-    struct binary_record *record = &entry->known.record;
-    *record = *stored;
-    /* After a restart no file is awaited, until a batch that waits on disk refers to it again. */
-    record->pending = record->is_searching = false;
-    entry->changed = stored->pending || stored->is_searching;
-    entry->is_sampled = record->path[0] != '\0';
-    for (struct binary_file *file = record->files; file < record->files + FILE_ROLE_COUNT; file++) {
-        if (!file->sha256[0])
-            continue;
-        AUTO_FREE char *path = string_format("%s/%s", catalog->files_dir, file->sha256);
-        if (access(path, F_OK) == 0) {
-            entry_index_file(catalog, entry, file);
-        } else {
-            /* The file is gone, as after a restore of only the database. */
-            *file = (struct binary_file){0};
-            entry->changed = true;
-        }
-    }
-    if (entry->is_sampled && !binary_record_has_required_file(record))
-        entry->agent_failure = string_copy("no agent has uploaded it");
-}
-
-static void load_missing_companion(void *context, const struct companion_record *reference)
-{
-    struct catalog *catalog = context;
-    struct entry *entry = entry_find(catalog, &reference->referrer);
-    if (!entry)
-        return;
-    const struct entry *companion = entry_find(catalog, &reference->companion.id);
-    if (reference->companion.kind == COMPANION_DEBUGLINK) {
-        free(entry->debuglink);
-        entry->debuglink = memory_copy(&reference->companion, sizeof reference->companion);
-    } else if (companion && companion->known.version) {
-        /* The dwz or dwo file has arrived, but the collector stopped before it recorded that. */
-        entry_save_companion(catalog, entry, &reference->companion, false);
-        entry->must_rename = true;
-    } else {
-        catalog->missing_count += companion_set_add(&entry->missing, &reference->companion);
-    }
-}
-
-struct catalog *catalog_create(struct store *store, const char *files_dir,
+struct catalog *catalog_create(struct store *store, const char *files_dir, uint64_t max_bytes,
                                struct catalog_listener listener, struct error *err)
 {
-    struct catalog *catalog = NEW(struct catalog);
-    *catalog = (struct catalog){store, files_dir, listener, .saved = PTHREAD_COND_INITIALIZER};
-    catalog->files_lock = catalog->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
-    catalog->run = (uint64_t)arc4random() << 31 ^ arc4random();
+    int64_t used_bytes = 0, last_serial;
     if (!file_make_dirs(files_dir, 0700, err) ||
-        !store_each_binary(store, load_record, catalog, err) ||
-        !store_each_companion(store, load_missing_companion, catalog, err)) {
-        catalog_destroy(catalog);
+        !store_binary_figure(store, FIGURE_LAST_SERIAL, &last_serial, err) ||
+        (max_bytes && !store_binary_figure(store, FIGURE_FILE_BYTES, &used_bytes, err)))
         return NULL;
-    }
-    file_remove_unlisted(files_dir, &catalog->by_sha256);
+    if ((uint64_t)used_bytes > max_bytes)
+        log_warning("%s holds %.1f MiB, but only %.1f MiB of --max-size are for binaries; new ones "
+                    "are refused until enough are unused, or you raise the limit",
+                    files_dir, (double)used_bytes / MIB, (double)max_bytes / MIB);
+    struct catalog *catalog = NEW(struct catalog);
+    *catalog = (struct catalog){
+        .store = store,
+        .files_dir = files_dir,
+        .listener = listener,
+        .max_bytes = max_bytes,
+        .run = (uint64_t)arc4random() << 31 ^ arc4random(),
+        .started_ms = clock_monotonic_ms(),
+        .lock = PTHREAD_MUTEX_INITIALIZER,
+        .saved = PTHREAD_COND_INITIALIZER,
+        .last_serial = last_serial,
+        .failure_log.subject = "failures to read the list of binaries",
+        .damage_log.subject = "damaged binaries",
+        .used_bytes = (uint64_t)used_bytes,
+    };
+    TAILQ_INIT(&catalog->by_use);
+    snprintf(catalog->incoming_prefix, sizeof catalog->incoming_prefix, "incoming-%" PRIx64 "-",
+             catalog->run);
+    catalog_start_walks(catalog);
     return catalog;
+}
+
+void catalog_stop_searches(struct catalog *catalog)
+{
+    if (!catalog)
+        return;
+    HOLD_CATALOG(catalog);
+    catalog->listener.search = NULL;
+    catalog->listener.cancel_search = NULL;
 }
 
 void catalog_destroy(struct catalog *catalog)
 {
     if (!catalog)
         return;
-    MAP_EACH (item, &catalog->entries)
-        entry_destroy(map_pointer(item->value));
+    while (catalog->entries.count > 0)
+        entry_evict(catalog, TAILQ_FIRST(&catalog->by_use));
     map_deinit(&catalog->entries);
-    map_deinit(&catalog->by_sha256);
-    map_deinit(&catalog->by_crc);
+    file_close_dir(&catalog->unvisited_files);
     ARRAY_FREE(catalog->retired);
     free(catalog);
 }
 
 void catalog_maintain(struct catalog *catalog)
 {
-    HOLD_LOCK(&catalog->lock);
+    HOLD_CATALOG(catalog);
     if (!catalog->any_unsaved) {
-        catalog_delete_retired_files(catalog);
+        catalog_tidy_files(catalog);
+        catalog_advance_walks(catalog);
         return;
     }
     catalog->any_unsaved = false;
@@ -102,7 +84,7 @@ void catalog_maintain(struct catalog *catalog)
 
 void catalog_flush(struct catalog *catalog)
 {
-    HOLD_LOCK(&catalog->lock);
+    HOLD_CATALOG(catalog);
     while (catalog->saves_in_flight > 0)
         pthread_cond_wait(&catalog->saved, &catalog->lock);
 }
@@ -116,8 +98,12 @@ void catalog_announce(struct catalog *catalog, const struct binary_ref *binary, 
     *known = (struct binary_snapshot){.record.kind = binary->kind};
     if (!has_files)
         return;
-    HOLD_LOCK(&catalog->lock);
+    catalog_check_files(catalog, &binary->id, UINT64_MAX);
+    HOLD_CATALOG(catalog);
     struct entry *entry = entry_find_or_add(catalog, &binary->id);
+    if (!entry)
+        return;
+    entry_touch(catalog, entry);
     entry->last_used_ms = clock_monotonic_ms();
     struct binary_record *record = &entry->known.record;
     bool is_first = !entry->is_sampled;
@@ -133,11 +119,16 @@ void catalog_announce(struct catalog *catalog, const struct binary_ref *binary, 
         string_replace(&entry->agent_failure, "no agent offers to upload it");
         entry->searches_for_code = true;
     }
-    if (is_first) {
+    if (is_first)
         record->kind = binary->kind;
+    /* A binary that has come back into memory gets no new search on the servers unless it has no
+     * file at all, or more binaries in use than the catalog holds would flood the servers. */
+    if (!entry->round && (is_first || !entry->known.version))
         entry_request_search(catalog, entry, true);
-    }
-    bool is_offer = available && !entry->awaits_agent && !binary_record_has_required_file(record);
+    else if (!entry->round)
+        entry_start_search(catalog, entry, false);
+    bool is_offer = available && !entry->awaits_agent && !binary_record_has_required_file(record) &&
+                    entry_has_room_for_upload(catalog, entry);
     entry->awaits_agent |= is_offer;
     if (entry->changed || is_offer)
         entry_update(catalog, entry);
@@ -150,14 +141,14 @@ void catalog_announce(struct catalog *catalog, const struct binary_ref *binary, 
 
 bool catalog_is_pending(struct catalog *catalog, const struct binary_id *id)
 {
-    HOLD_LOCK(&catalog->lock);
+    HOLD_CATALOG(catalog);
     const struct entry *entry = entry_find(catalog, id);
     return entry && entry->known.record.pending;
 }
 
 bool catalog_awaits_agent(struct catalog *catalog, const struct binary_id *id)
 {
-    HOLD_LOCK(&catalog->lock);
+    HOLD_CATALOG(catalog);
     const struct entry *entry = entry_find(catalog, id);
     return entry && entry->awaits_agent;
 }
@@ -165,11 +156,13 @@ bool catalog_awaits_agent(struct catalog *catalog, const struct binary_id *id)
 void catalog_give_up_on_agents(struct catalog *catalog, const struct binary_id *id,
                                const char *reason)
 {
-    HOLD_LOCK(&catalog->lock);
+    HOLD_CATALOG(catalog);
     struct entry *entry = entry_find(catalog, id);
     if (!entry || !entry->awaits_agent)
         return;
     entry->awaits_agent = false;
+    entry->changed |= entry->known.record.refused_bytes > 0;
+    entry->known.record.refused_bytes = 0;
     string_replace(&entry->agent_failure, reason);
     /* Only the first failed upload starts a search. Agents offer the binary again in each batch. */
     if (!entry->searches_for_code &&
@@ -181,7 +174,7 @@ void catalog_give_up_on_agents(struct catalog *catalog, const struct binary_id *
 
 struct missing_files catalog_list_missing(struct catalog *catalog, const struct binary_id *id)
 {
-    HOLD_LOCK(&catalog->lock);
+    HOLD_CATALOG(catalog);
     struct missing_files missing = {0};
     const struct entry *entry = entry_find(catalog, id);
     if (!entry) /* Retention deleted the binary while its search was waiting for a retry. */
@@ -203,32 +196,38 @@ struct missing_files catalog_list_missing(struct catalog *catalog, const struct 
 void catalog_report_search(struct catalog *catalog, const struct binary_id *id, uint64_t round,
                            const char *failure)
 {
-    HOLD_LOCK(&catalog->lock);
+    HOLD_CATALOG(catalog);
     struct entry *entry = entry_find(catalog, id);
-    if (!entry)
+    if (!entry || !entry->round)
         return;
+    if (round == entry->round && entry->is_in_walk) {
+        entry->is_in_walk = false;
+        catalog->walk_searches--;
+    }
     string_replace(&entry->search_failure, failure);
     if (round == entry->round && entry->known.record.is_searching) {
         entry->known.record.is_searching = false;
         entry->changed = true;
     }
-    entry_update(catalog, entry);
+    if (!entry->is_in_walk) /* The walk saves only the result of a whole search. */
+        entry_update(catalog, entry);
 }
 
-void catalog_search_all(struct catalog *catalog)
+void catalog_search_for(struct catalog *catalog, const struct binary_id *id)
 {
-    HOLD_LOCK(&catalog->lock);
-    MAP_EACH (item, &catalog->entries) {
-        struct entry *entry = map_pointer(item->value);
-        entry_request_search(catalog, entry, true);
+    HOLD_CATALOG(catalog);
+    struct entry *entry = entry_find(catalog, id);
+    if (!entry || entry->round)
+        return;
+    entry_request_search(catalog, entry, false);
+    if (entry->changed)
         entry_update(catalog, entry);
-    }
 }
 
 bool catalog_describe(struct catalog *catalog, const struct binary_id *id,
                       struct binary_record *record)
 {
-    HOLD_LOCK(&catalog->lock);
+    HOLD_CATALOG(catalog);
     const struct entry *entry = entry_find(catalog, id);
     if (entry)
         *record = entry->known.record;

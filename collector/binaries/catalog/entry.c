@@ -13,6 +13,8 @@ struct save {
 
 struct companion_save {
     struct store_job job;
+    struct catalog *catalog;
+    struct entry *entry;
     struct companion_record reference;
 };
 
@@ -105,52 +107,57 @@ bool companion_set_take(struct companion_set *set, const struct binary_id *id,
     return true;
 }
 
-struct entry *entry_find(const struct catalog *catalog, const struct binary_id *id)
+/* The version depends only on the files, so unwind rules stay cached while an entry is evicted. */
+void entry_set_version(struct entry *entry)
 {
-    return map_get_pointer(&catalog->entries, binary_id_key(id));
+    const struct binary_record *record = &entry->known.record;
+    const struct binary_file *code = &record->files[FILE_ROLE_CODE];
+    const struct binary_file *names = &record->files[FILE_ROLE_NAMES];
+    const struct map_key parts[] = {binary_id_key(&record->id), map_key_of_string(code->sha256),
+                                    map_key_of_string(names->sha256),
+                                    MAP_KEY(code->checked_ctime_ns, names->checked_ctime_ns)};
+    bool has_file = code->sha256[0] || names->sha256[0];
+    entry->known.version = has_file ? map_key_of_bytes(parts, sizeof parts).low >> 1 | 1 : 0;
 }
 
-struct entry *entry_find_or_add(struct catalog *catalog, const struct binary_id *id)
+bool entry_start_search(struct catalog *catalog, struct entry *entry, bool include_servers)
 {
-    struct entry *entry = entry_find(catalog, id);
-    if (!entry) {
-        entry = NEW(struct entry);
-        entry->known.record.id = *id;
-        map_put_pointer(&catalog->entries, binary_id_key(id), entry);
-    }
-    return entry;
-}
-
-void entry_destroy(struct entry *entry)
-{
-    free(entry->agent_failure);
-    free(entry->search_failure);
-    free(entry->debuglink);
-    companion_set_deinit(&entry->missing);
-    free(entry);
+    const struct binary_record *record = &entry->known.record;
+    bool is_complete = binary_record_has_required_file(record) &&
+                       binary_record_has_trusted_dwarf(record) && entry->missing.list.count == 0;
+    if (!entry->is_sampled || is_complete || !code_kind_has(record->kind, CODE_HAS_BUILD_ID) ||
+        !catalog->listener.search)
+        return false;
+    entry->round = ++catalog->last_round;
+    catalog->listener.search(catalog->listener.context, &record->id, entry->round, include_servers);
+    return true;
 }
 
 void entry_request_search(struct catalog *catalog, struct entry *entry, bool include_servers)
 {
-    struct binary_record *record = &entry->known.record;
-    bool is_complete = binary_record_has_required_file(record) &&
-                       binary_record_has_trusted_dwarf(record) && entry->missing.list.count == 0;
-    if (!entry->is_sampled || is_complete || !code_kind_has(record->kind, CODE_HAS_BUILD_ID))
+    if (!entry_start_search(catalog, entry, include_servers))
         return;
-    entry->changed |= !record->is_searching;
-    record->is_searching = true;
-    catalog->listener.search(catalog->listener.context, &record->id, ++entry->round,
-                             include_servers);
+    entry->changed |= !entry->known.record.is_searching;
+    entry->known.record.is_searching = true;
+}
+
+void entry_cancel_search(struct catalog *catalog, struct entry *entry)
+{
+    if (entry->round && catalog->listener.cancel_search)
+        catalog->listener.cancel_search(catalog->listener.context, &entry->known.record.id);
+    entry->round = 0;
+    free(TAKE(entry->search_failure));
 }
 
 static void on_saved(struct store_job *job, enum store_outcome outcome)
 {
     AUTO_FREE struct save *save = CONTAINER_OF(job, struct save, job);
     struct catalog *catalog = save->catalog;
-    HOLD_LOCK(&catalog->lock);
+    HOLD_CATALOG(catalog);
     catalog->saves_in_flight--;
     save->entry->saves_in_flight--;
     save->entry->must_rename |= outcome == STORE_FAILED && job->force_renaming;
+    save->entry->has_new_file |= outcome == STORE_FAILED;
     save->entry->unsaved = outcome == STORE_FAILED || save->entry->must_rename;
     catalog->any_unsaved |= save->entry->unsaved;
     pthread_cond_broadcast(&catalog->saved);
@@ -167,19 +174,25 @@ static bool is_pending(const struct entry *entry)
 }
 
 /* Appends which file is missing and why. Appends nothing until an upload or search has failed. */
-static void explain(const struct entry *entry, struct buffer *text)
+static void explain(const struct catalog *catalog, const struct entry *entry, struct buffer *text)
 {
     const struct binary_record *record = &entry->known.record;
     bool has_dwarf = binary_record_features(record) & FILE_HAS_DWARF;
     size_t companion_count = entry->missing.list.count;
     if (!binary_record_has_required_file(record)) {
-        if (!entry->agent_failure)
+        struct error refusal;
+        const char *reason = entry->agent_failure;
+        if (record->refused_bytes) {
+            catalog_explain_no_room(catalog, record->refused_bytes, &refusal);
+            reason = refusal.text;
+        }
+        if (!reason)
             return;
         const char *file = has_dwarf ? "executable" : "file";
         bool needs_code = code_kind_has(record->kind, CODE_NEEDS_FILE_TO_UNWIND);
-        buffer_printf(text, "no %s: %s", needs_code ? file : "symbols", entry->agent_failure);
+        buffer_printf(text, "no %s: %s", needs_code ? file : "symbols", reason);
         if (entry->search_failure)
-            buffer_printf(text, "%s%s", text_ends_with(entry->agent_failure, ":") ? " " : "; ",
+            buffer_printf(text, "%s%s", text_ends_with(reason, ":") ? " " : "; ",
                           entry->search_failure);
     } else if (entry->search_failure && !has_dwarf) {
         buffer_printf(text, "no debug file: %s", entry->search_failure);
@@ -195,9 +208,13 @@ void entry_update(struct catalog *catalog, struct entry *entry)
 {
     struct binary_record *record = &entry->known.record, old = *record;
     entry->awaits_agent &= !binary_record_has_required_file(record);
+    if (binary_record_has_required_file(record))
+        record->refused_bytes = 0;
+    if (entry->has_new_file)
+        record->file_serial = ++catalog->last_serial;
     record->pending = is_pending(entry);
     SCOPED_BUFFER text = {0};
-    explain(entry, &text);
+    explain(catalog, entry, &text);
     binary_record_copy_text(record->last_error, sizeof record->last_error, buffer_string(&text));
     if (entry->changed || entry->must_rename || record->pending != old.pending ||
         strcmp(old.last_error, record->last_error) != 0) {
@@ -206,7 +223,7 @@ void entry_update(struct catalog *catalog, struct entry *entry)
         *save = (struct save){.catalog = catalog, .entry = entry, .record = *record};
         save->job = (struct store_job){STORE_JOB_BINARY, .binary = &save->record,
                                        .force_renaming = entry->must_rename, .done = on_saved};
-        entry->changed = entry->must_rename = false;
+        entry->changed = entry->must_rename = entry->has_new_file = false;
         entry->saves_in_flight++;
         catalog->saves_in_flight++;
         store_submit(catalog->store, &save->job);
@@ -216,17 +233,22 @@ void entry_update(struct catalog *catalog, struct entry *entry)
 }
 
 /* A failed save needs no retry. A file that is still missing is noticed again when the binary is
- * next named, and a stale row that calls a file missing is deleted when the collector restarts. */
+ * next named, and a stale row that calls a file missing is deleted by the walk over all binaries. */
 static void on_companion_saved(struct store_job *job, enum store_outcome outcome)
 {
     (void)outcome;
-    free(CONTAINER_OF(job, struct companion_save, job));
+    AUTO_FREE struct companion_save *save = CONTAINER_OF(job, struct companion_save, job);
+    HOLD_CATALOG(save->catalog);
+    save->entry->saves_in_flight--;
+    pthread_cond_broadcast(&save->catalog->saved);
 }
 
-void entry_save_companion(struct catalog *catalog, const struct entry *entry,
+void entry_save_companion(struct catalog *catalog, struct entry *entry,
                           const struct companion *companion, bool is_missing)
 {
     struct companion_save *save = NEW(struct companion_save);
+    *save = (struct companion_save){.catalog = catalog, .entry = entry};
+    entry->saves_in_flight++;
     save->reference = (struct companion_record){entry->known.record.id, *companion, is_missing};
     save->job = (struct store_job){STORE_JOB_COMPANION, .reference = &save->reference,
                                    .done = on_companion_saved};

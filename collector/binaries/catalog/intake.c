@@ -54,7 +54,7 @@ static bool check_and_store(const struct intake *intake, struct inspector *inspe
     file->crc = sums.crc;
     file->features = identity.features;
     incoming->id = identity.id;
-    return catalog_add_file(intake->catalog, &identity, incoming->path, file, &incoming->result,
+    return catalog_add_file(intake->catalog, &identity, incoming->path, file, &incoming->reserved_bytes, &incoming->result,
                             err);
 }
 
@@ -100,12 +100,18 @@ void intake_destroy(struct intake *intake)
 
 bool intake_begin(const struct intake *intake, struct incoming_file *incoming, struct error *err)
 {
-    AUTO_FREE char *path = string_format("%s/incoming-XXXXXX", intake->files_dir);
+    AUTO_FREE char *path = catalog_incoming_template(intake->catalog);
     incoming->fd = mkostemp(path, O_CLOEXEC);
     if (incoming->fd < 0)
         return error_errno(err, "creating a file in %s", intake->files_dir);
     incoming->path = TAKE(path);
+    incoming->catalog = intake->catalog;
     return true;
+}
+
+bool intake_reserve(struct incoming_file *incoming, uint64_t bytes, struct error *err)
+{
+    return catalog_reserve(incoming->catalog, bytes, &incoming->reserved_bytes, err);
 }
 
 void intake_set_origin(struct incoming_file *incoming, enum file_source source, const char *place)
@@ -133,4 +139,5 @@ void intake_abandon(struct incoming_file *incoming)
     file_close(&incoming->fd);
     unlink(incoming->path);
     free(TAKE(incoming->path));
+    catalog_unreserve(incoming->catalog, &incoming->reserved_bytes);
 }

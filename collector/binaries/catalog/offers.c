@@ -1,8 +1,9 @@
 #include "collector/binaries/offers.h"
 
 #include "collector/binaries/catalog/entry.h"
-#include "shared/base/thread.h"
 #include "shared/options/units.h"
+
+enum { MAX_LISTED = 4096 }; /* The most binaries that one poll covers. */
 
 void peer_offers_deinit(struct peer_offers *offers)
 {
@@ -47,38 +48,50 @@ static bool parse_offer(struct peer_offer *offer, char *line)
 void catalog_list_offers(struct catalog *catalog, struct catalog_cursor *cursor,
                          struct peer_offers *offers)
 {
-    HOLD_LOCK(&catalog->lock);
-    uint64_t since = cursor->run == catalog->run ? cursor->version : 0;
-    *cursor = (struct catalog_cursor){catalog->run, catalog->last_version};
-    if (since == catalog->last_version)
-        return;
-    MAP_EACH (item, &catalog->entries) {
-        const struct entry *entry = map_pointer(item->value);
-        struct peer_offer offer = peer_offer_of(&entry->known.record);
-        if (entry->known.version > since && (offer.has_code || offer.names_features))
+    HOLD_CATALOG(catalog);
+    if (cursor->run != catalog->run)
+        *cursor = (struct catalog_cursor){catalog->run};
+    AUTO_FREE binary_list list = catalog_query(
+        catalog, (struct binary_query){BINARIES_WITH_NEWER_FILES,
+                                       .number = (int64_t)cursor->version, .limit = MAX_LISTED});
+    ARRAY_EACH (binary, list) {
+        cursor->version = (uint64_t)binary->position;
+        const struct entry *entry = entry_find(catalog, &binary->id);
+        struct peer_offer offer = entry ? peer_offer_of(&entry->known.record) : (struct peer_offer){0};
+        if (offer.has_code || offer.names_features)
             ARRAY_PUSH(offers->list, offer);
     }
 }
 
-/* Returns whether a peer has a better file for this binary, or a dwz or dwo file that the binary is
- * missing. `offers` maps a binary id to a struct peer_offer, which says what the peer has. */
-static bool would_gain(const struct entry *entry, const struct map *offers)
+/* Returns whether the peer has a better file for this binary. */
+static bool would_gain(const struct entry *entry, const struct peer_offer *offer)
 {
     const struct binary_record *record = &entry->known.record;
-    const struct peer_offer *offer = map_get_pointer(offers, binary_id_key(&record->id));
-    bool needs_code = !entry->awaits_agent && !binary_record_has_required_file(record);
-    if (offer && offer->has_code && needs_code)
+    if (offer->has_code && !entry->awaits_agent && !binary_record_has_required_file(record))
         return true;
-    if (offer && offer->names_features) {
-        struct binary_file file = {.features = offer->names_features,
-                                   .source = offer->names_source};
-        if (binary_record_prefers(record, FILE_ROLE_NAMES, &file))
-            return true;
-    }
-    ARRAY_EACH (companion, entry->missing.list)
-        if (map_get(offers, binary_id_key(&companion->id)))
-            return true;
-    return false;
+    struct binary_file file = {.features = offer->names_features, .source = offer->names_source};
+    return offer->names_features && binary_record_prefers(record, FILE_ROLE_NAMES, &file);
+}
+
+static void search_peers(struct catalog *catalog, struct entry *entry)
+{
+    entry_request_search(catalog, entry, false);
+    entry_update(catalog, entry);
+}
+
+/* Searches for the offered binary, and for those that lack it as their dwz or dwo file. */
+static void take_up_offer(struct catalog *catalog, const struct peer_offer *offer)
+{
+    HOLD_CATALOG(catalog);
+    struct entry *entry = entry_find(catalog, &offer->id);
+    if (entry && would_gain(entry, offer))
+        search_peers(catalog, entry);
+    struct binary_id_text hex = binary_id_format(&offer->id);
+    AUTO_FREE binary_list referrers =
+        catalog_query(catalog, (struct binary_query){BINARIES_NEEDING, hex.text});
+    ARRAY_EACH (referrer, referrers)
+        if ((entry = entry_find(catalog, &referrer->id)))
+            search_peers(catalog, entry);
 }
 
 bool catalog_search_offered(struct catalog *catalog, char *text)
@@ -90,18 +103,7 @@ bool catalog_search_offered(struct catalog *catalog, char *text)
             return false;
         ARRAY_PUSH(offers.list, offer);
     }
-    if (offers.list.count == 0)
-        return true;
-    SCOPED(map) by_id = {0};
     ARRAY_EACH (offer, offers.list)
-        map_put_pointer(&by_id, binary_id_key(&offer->id), offer);
-    HOLD_LOCK(&catalog->lock);
-    MAP_EACH (item, &catalog->entries) {
-        struct entry *entry = map_pointer(item->value);
-        if (would_gain(entry, &by_id)) {
-            entry_request_search(catalog, entry, false);
-            entry_update(catalog, entry);
-        }
-    }
+        take_up_offer(catalog, offer);
     return true;
 }

@@ -2,10 +2,12 @@
  * id and by file name. */
 #include "collector/binaries/finder/debug_dirs.h"
 
+#include <errno.h>
 #include <linux/fs.h>
 #include <sys/ioctl.h>
 #include <sys/sendfile.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "shared/base/files.h"
 #include "shared/base/log.h"
@@ -41,11 +43,12 @@ struct debug_dirs {
     const atomic_bool *stop;
     struct map files, old_files;       /* key from read_version -> struct indexed_file */
     ARRAY(struct sorted_file) by_hash; /* Each file is here twice: by its id and by its name. */
+    ARRAY(struct binary_id) new_ids; /* The ids of new files, for debug_dirs_search_new. */
     bool has_warned, has_new_files;
     /* Remembers the files that were already examined. The key combines the file's read_version key
      * with the expected id. The value is why the file was refused, or "" if it was valid. */
     struct map tried;
-    uint64_t release_count; /* The value of catalog_release_count when `tried` was last emptied. */
+    uint64_t deleted_count; /* The value of catalog_deleted_count when `tried` was last emptied. */
 };
 
 static uint64_t hash_name(const char *path)
@@ -65,16 +68,17 @@ static bool read_version(const char *path, struct map_key *version)
     return true;
 }
 
-static struct indexed_file *read_file(struct inspector *inspector, const char *path)
+static struct indexed_file *read_file(struct debug_dirs *dirs, const char *path)
 {
     AUTO_CLOSE fd = file_open_regular(path);
     if (fd < 0 || !binary_id_is_elf(fd) || identity_is_plain_object(fd, path))
         return &skipped_file;
     struct identity identity;
     bool has_build_id = binary_id_from_build_id(&identity.id, fd);
-    if (!has_build_id && !identity_read(inspector, fd, path, &identity, &(struct error){0}))
+    if (!has_build_id && !identity_read(dirs->inspector, fd, path, &identity, &(struct error){0}))
         return &skipped_file;
     struct indexed_file *file = memory_zeroed(1, sizeof *file + strlen(path) + 1);
+    ARRAY_PUSH(dirs->new_ids, identity.id);
     file->id_hash = binary_id_key(&identity.id).low;
     file->has_build_id = has_build_id;
     memcpy(file->path, path, strlen(path) + 1);
@@ -91,7 +95,7 @@ static bool scan_file(void *context, const char *path)
     if (file) {
         map_remove(&dirs->old_files, version);
     } else {
-        file = read_file(dirs->inspector, path);
+        file = read_file(dirs, path);
         dirs->has_new_files = true;
     }
     map_put_pointer(&dirs->files, version, file);
@@ -137,15 +141,27 @@ void debug_dirs_rescan(struct debug_dirs *dirs)
     ARRAY_SORT(dirs->by_hash, sorted_compare);
 }
 
-/* Makes a reflink where the file system supports that, and otherwise copies the bytes. */
-static bool copy_contents(int from_fd, int to_fd)
+void debug_dirs_search_new(struct debug_dirs *dirs)
 {
-    if (ioctl(to_fd, FICLONE, from_fd) == 0)
+    for (size_t i = 0; i < dirs->new_ids.count && !*dirs->stop; i++)
+        catalog_search_for(dirs->catalog, &dirs->new_ids.items[i]);
+    ARRAY_FREE(dirs->new_ids);
+}
+
+/* Makes a reflink where the file system supports that, and otherwise copies the bytes. */
+static bool copy_contents(int from_fd, struct incoming_file *to, struct error *err)
+{
+    off_t size = lseek(from_fd, 0, SEEK_END);
+    if (size < 0)
+        return error_errno(err, "reading it");
+    if (!intake_reserve(to, (uint64_t)size, err))
+        return false;
+    if (ioctl(to->fd, FICLONE, from_fd) == 0)
         return true;
     ssize_t sent;
-    for (off_t offset = 0; (sent = sendfile(to_fd, from_fd, &offset, 64 * MIB)) > 0;)
+    for (off_t offset = 0; (sent = sendfile(to->fd, from_fd, &offset, (size_t)(size - offset))) > 0;)
         continue;
-    return sent == 0;
+    return sent == 0 || error_errno(err, "copying it to %s", to->path);
 }
 
 /* Copies a file into the catalog, unless examining it shows that the catalog would not keep it. */
@@ -167,8 +183,7 @@ static bool take_file(struct debug_dirs *dirs, const struct binary_id *id, const
     intake_set_origin(&incoming, FILE_SOURCE_DEBUG_DIR, path);
     if (!intake_begin(dirs->intake, &incoming, err))
         return false;
-    if (!copy_contents(fd, incoming.fd)) {
-        error_errno(err, "copying it to %s", incoming.path);
+    if (!copy_contents(fd, &incoming, err)) {
         intake_abandon(&incoming);
         return false;
     }
@@ -200,8 +215,8 @@ static void try_file(struct debug_dirs *dirs, const struct binary_id *id, const 
         refusal = taken ? "" : err.text;
         if (dirs->tried.count >= MAX_TRIED)
             forget_tried(dirs);
-        /* A system error, such as a full disk, may be gone by the next try. */
-        if (taken || err.kind != ERROR_SYSTEM)
+        /* A system error or a lack of room may be gone by the next try. */
+        if (taken || (err.kind != ERROR_SYSTEM && err.errno_value != EDQUOT))
             map_put_pointer(&dirs->tried, key, string_copy(refusal));
     }
     if (*refusal)
@@ -255,11 +270,11 @@ bool debug_dirs_search(struct debug_dirs *dirs, const struct binary_id *id, stru
     struct binary_record record;
     if (!catalog_describe(dirs->catalog, id, &record))
         return false;
-    /* If retention has deleted a binary, a file that was copied before may be needed again. */
-    uint64_t release_count = catalog_release_count(dirs->catalog);
-    if (release_count != dirs->release_count)
+    /* If the catalog has deleted a file, one that was copied before may be needed again. */
+    uint64_t deleted_count = catalog_deleted_count(dirs->catalog);
+    if (deleted_count != dirs->deleted_count)
         forget_tried(dirs);
-    dirs->release_count = release_count;
+    dirs->deleted_count = deleted_count;
 
     search_by_id(dirs, id, failure);
     AUTO_FREE struct missing_files missing = catalog_list_missing(dirs->catalog, id);
@@ -285,5 +300,6 @@ void debug_dirs_destroy(struct debug_dirs *dirs)
     free_files(&dirs->files);
     inspector_destroy(dirs->inspector);
     ARRAY_FREE(dirs->by_hash);
+    ARRAY_FREE(dirs->new_ids);
     free(dirs);
 }

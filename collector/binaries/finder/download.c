@@ -69,9 +69,15 @@ static size_t on_data(char *bytes, size_t one, size_t size, void *context)
     downloader->received_bytes += size;
     if (downloader->received_bytes > download->max_bytes)
         return 0;
-    if (download->text)
+    if (download->text) {
         buffer_append(download->text, bytes, size);
-    else if (!file_write_all(*download->fd, bytes, size))
+        return size;
+    }
+    curl_off_t length = -1;
+    curl_easy_getinfo(downloader->curl, CURLINFO_CONTENT_LENGTH_DOWNLOAD_T, &length);
+    uint64_t least_bytes = MAX(downloader->received_bytes, (uint64_t)MAX(length, 0));
+    if (intake_reserve(download->file, least_bytes, &downloader->write_failure) &&
+        !file_write_all(download->file->fd, bytes, size))
         error_errno(&downloader->write_failure, "saving the file");
     return downloader->write_failure.kind == ERROR_NONE ? size : 0;
 }
@@ -110,7 +116,7 @@ static CURL *prepare(struct downloader *downloader, const char *base_url, const 
     curl_easy_setopt(curl, CURLOPT_MAXFILESIZE_LARGE, (curl_off_t)download->max_bytes);
     /* FAILONERROR keeps error pages out of the file, but closes the connection. It is off for a
      * HEAD request, whose usual response is 404. */
-    bool wants_body = download->text || download->fd;
+    bool wants_body = download->text || download->file;
     curl_easy_setopt(curl, CURLOPT_FAILONERROR, (long)wants_body);
     curl_easy_setopt(curl, CURLOPT_NOBODY, (long)!wants_body);
     return curl;
@@ -132,7 +138,7 @@ static enum download_outcome transfer(struct downloader *downloader, struct erro
     const struct download *download = downloader->download;
     if (code == CURLE_FILESIZE_EXCEEDED || downloader->received_bytes > download->max_bytes)
         error_set(&downloader->write_failure, ERROR_INPUT, "%s",
-                  download->fd ? "the file is larger than --debuginfod-max-size"
+                  download->file ? "the file is larger than --debuginfod-max-size"
                                : "its answer is too long");
     if (downloader->write_failure.kind != ERROR_NONE) {
         *err = downloader->write_failure;

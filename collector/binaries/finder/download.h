@@ -16,7 +16,7 @@ struct download {
     const char *path;                /* Starts with a slash. */
     /* The response body goes to one of these two. If both are NULL, the request is a HEAD. */
     struct buffer *text;
-    const int *fd;
+    struct incoming_file *file;
     uint64_t max_bytes;
     /* How long the server may send nothing, or almost nothing, before a timeout. */
     int64_t stall_ms;

@@ -4,7 +4,7 @@
  * search, it waits until each requested lookup has run once, and so do parked batches and `farstack
  * status --wait`. Such a run is called awaited here. A lookup that fails is retried with
  * exponential backoff, and nobody waits for the retries. A search ends when no file is missing or
- * retention has deleted its binary, which bounds the number of searches.
+ * the catalog evicts its binary, which bounds the number of searches.
  *
  * The debug directories have one thread and each server has its own few, so a slow source never
  * delays another. Servers are tried after the directories, to avoid downloading a file that is
@@ -56,6 +56,7 @@ struct lookup {
 struct search {
     struct binary_id id;
     uint64_t round;
+    bool is_cancelled; /* The search ends as soon as no lookup is running. */
     struct lookup lookups[];
 };
 
@@ -101,6 +102,7 @@ void finder_search(struct finder *finder, const struct binary_id *id, uint64_t r
         map_put_pointer(&finder->searches, binary_id_key(id), search);
     }
     search->round = round;
+    search->is_cancelled = false;
     size_t count_without_servers = finder->peers ? 2 : 1;
     for (size_t i = 0; i < (include_servers ? lookup_count : count_without_servers); i++) {
         search->lookups[i].is_requested = true;
@@ -108,6 +110,35 @@ void finder_search(struct finder *finder, const struct binary_id *id, uint64_t r
     }
     finder->has_local_work = true;
     pthread_cond_signal(&finder->local_work);
+}
+
+static void free_search(const struct finder *finder, struct search *search)
+{
+    for (size_t i = 0; i <= finder->server_count; i++)
+        free(search->lookups[i].failure);
+    free(search);
+}
+
+static void free_if_finished(struct finder *finder, struct search *search)
+{
+    for (size_t i = 0; i <= finder->server_count; i++) {
+        const struct lookup *lookup = &search->lookups[i];
+        bool has_work = lookup->is_requested || lookup->failure;
+        if (lookup->is_running || (has_work && !search->is_cancelled))
+            return;
+    }
+    map_remove(&finder->searches, binary_id_key(&search->id));
+    free_search(finder, search);
+}
+
+void finder_cancel(struct finder *finder, const struct binary_id *id)
+{
+    HOLD_LOCK(&finder->lock);
+    struct search *search = map_get_pointer(&finder->searches, binary_id_key(id));
+    if (!search)
+        return;
+    search->is_cancelled = true;
+    free_if_finished(finder, search);
 }
 
 void finder_reset_backoff(struct finder *finder)
@@ -144,20 +175,14 @@ static uint64_t end_lookup(struct finder *finder, struct search *search, struct 
         pthread_cond_broadcast(&finder->server_work);
 
     uint64_t round = search->round;
-    bool is_finished = true;
     for (size_t i = 0; i <= finder->server_count; i++) {
         const struct lookup *each = &search->lookups[i];
         if (is_outstanding(each))
             round = 0;
         if (each->failure)
             buffer_printf(failures, "%s%s", failures->size ? "; " : "", each->failure);
-        if (each->is_requested || each->is_running || each->failure)
-            is_finished = false;
     }
-    if (is_finished) {
-        map_remove(&finder->searches, binary_id_key(&search->id));
-        free(search);
-    }
+    free_if_finished(finder, search);
     return round;
 }
 
@@ -218,6 +243,7 @@ static void *run_local(void *argument)
             int64_t took_ms = clock_monotonic_ms() - start_ms;
             batch.scan_at_ms = took_ms < QUICK_SCAN_MS ? 0 : start_ms + took_ms * SCAN_DUTY;
         }
+        debug_dirs_search_new(dirs);
         for (size_t i = 0; i < batch.searches.count && !finder->stopping; i++) {
             struct search *search = batch.searches.items[i];
             struct error failure;
@@ -352,7 +378,7 @@ static enum download_outcome download_file(const struct fetch *fetch, struct dow
     struct incoming_file incoming = {.id = fetch->id};
     if (!intake_begin(worker->finder->intake, &incoming, err))
         return DOWNLOAD_FAILED;
-    download.fd = &incoming.fd;
+    download.file = &incoming;
     download.max_bytes = worker->finder->sources->max_bytes;
     enum download_outcome outcome = download_run(worker->downloader, &download, err);
     if (outcome != DOWNLOAD_DONE) {
@@ -550,12 +576,8 @@ void finder_destroy(struct finder *finder)
     }
 
     peers_destroy(finder->peers);
-    MAP_EACH (item, &finder->searches) {
-        struct search *search = map_pointer(item->value);
-        for (size_t i = 0; i <= finder->server_count; i++)
-            free(search->lookups[i].failure);
-        free(search);
-    }
+    MAP_EACH (item, &finder->searches)
+        free_search(finder, map_pointer(item->value));
     map_deinit(&finder->searches);
     free(finder->servers);
     free(finder);

@@ -1,6 +1,7 @@
 /* The main loop of the child process. It confines itself, and then serves requests from the socket
  * on its standard input until the parent closes it. protocol.h describes the messages. */
 #include <errno.h>
+#include <inttypes.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <unistd.h>
@@ -151,7 +152,7 @@ static void examine(struct server *server, struct error *status)
 static void look_up_locations(struct server *server, struct cursor in, struct error *status)
 {
     AUTO_FREE char *identity =
-        string_format("%d %d\n%s\n%s", server->header.use_dwarf, server->header.binary_kind,
+        string_format("%d %d %" PRIu64 "\n%s\n%s", server->header.use_dwarf, server->header.binary_kind, server->header.files_stamp,
                       server->paths[FILE_ROLE_CODE], server->paths[FILE_ROLE_NAMES]);
     struct map_key key = map_key_of_string(identity);
     struct image *image = NULL;

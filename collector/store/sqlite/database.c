@@ -237,10 +237,12 @@ void database_count_pending(struct db *db, struct pending_work *pending)
 {
     sqlite3_stmt *query =
         DB_QUERY(db, "SELECT (SELECT count(*) FROM _parked),"
-                     " (SELECT count(*) FROM _binaries WHERE state = 'pending'),"
+                     " (SELECT count(*) FROM _binaries INDEXED BY _binaries_awaited"
+                     "  WHERE state = 'pending'),"
                      " (SELECT count(*) FROM _binaries"
                      "  WHERE named_location < last_location AND origin IS NOT NULL),"
-                     " (SELECT count(*) FROM _binaries WHERE is_sought)");
+                     " (SELECT count(*) FROM _binaries INDEXED BY _binaries_awaited"
+                     "  WHERE is_sought)");
     DB_FETCH(db, query, &pending->parked_batches, &pending->pending_binaries,
              &pending->unnamed_binaries, &pending->binaries_to_look_up);
     database_count_unsent(db, pending);

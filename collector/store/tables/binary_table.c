@@ -66,19 +66,19 @@ static const struct binary_file *best_file(const struct binary_record *record)
     return best;
 }
 
-/* Saves or deletes the binary's file of code or of names (`role`). Returns whether it changed. */
+/* Saves or deletes the binary's file of code or of names (`role`). Returns whether it is new. */
 static bool save_file(struct db *db, int64_t row, int role, const struct binary_file *file)
 {
     if (!file->sha256[0]) {
         DB_RUN(db, "DELETE FROM _files WHERE binary_id = ? AND role = ?", DB_INT(row),
                DB_INT(role));
-        return db_changed(db);
+        return false;
     }
     bool same = DB_RUN(db, "SELECT sha256 = ? FROM _files WHERE binary_id = ? AND role = ?",
                        DB_TEXT(file->sha256), DB_INT(row), DB_INT(role));
-    DB_RUN(db, "REPLACE INTO _files VALUES (?, ?, ?, ?, ?, ?, ?, ?)", DB_INT(row), DB_INT(role),
+    DB_RUN(db, "REPLACE INTO _files VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", DB_INT(row), DB_INT(role),
            DB_TEXT(file->sha256), DB_INT(file->size), DB_INT(file->features), DB_INT(file->source),
-           DB_TEXT(file->origin), DB_INT(file->crc));
+           DB_TEXT(file->origin), DB_INT(file->crc), DB_INT(file->checked_ctime_ns));
     return !same;
 }
 
@@ -92,13 +92,18 @@ bool binary_table_save(struct db *db, const struct binary_record *record, bool f
     static const char *const states[] = {"stripped", "symbols", "debuginfo"};
     const struct binary_file *best = best_file(record);
     const char *state_without_file = record->pending ? "pending" : "missing";
-    DB_RUN(db,
+    int64_t best_rank = DB_RUN(db,
            "UPDATE _binaries SET state = ?, origin = ?, last_error = nullif(?, ''),"
-           " is_sought = ? WHERE id = ?",
+           " is_sought = ?, refused_bytes = ?, file_serial = nullif(?, 0), best_rank ="
+           " max(best_rank, CASE state WHEN 'debuginfo' THEN 2 ELSE state = 'symbols' END)"
+           " WHERE id = ? RETURNING best_rank",
            DB_TEXT(best ? states[naming_rank(best)] : state_without_file),
            DB_TEXT(best ? best->origin : NULL), DB_TEXT(record->last_error),
-           DB_INT(record->is_searching), DB_INT(row));
-    if (changed)
+           DB_INT(record->is_searching), DB_INT(record->refused_bytes), DB_INT(record->file_serial), DB_INT(row));
+    /* The stored names came from a better file, which has been lost since, so they are kept. */
+    if (changed && best && naming_rank(best) < best_rank)
+        return true;
+    if (changed && best)
         DB_RUN(db,
                "UPDATE _binaries SET generation = generation + 1, named_location = 0,"
                " sent_location = 0, naming_error = NULL, changed_at = unixepoch() WHERE id = ?",
@@ -114,8 +119,8 @@ void binary_table_load(struct db *db, int64_t row, struct binary_record *record)
     memset(record, 0, sizeof(*record));
     sqlite3_stmt *query =
         DB_QUERY(db,
-                 "SELECT kind, build_id, path, state = 'pending', last_error, is_sought"
-                 " FROM _binaries WHERE id = ?",
+                 "SELECT kind, build_id, path, state = 'pending', last_error, is_sought,"
+                 " refused_bytes, file_serial FROM _binaries WHERE id = ?",
                  DB_INT(row));
     while (db_step(db, query)) {
         record->kind = sqlite3_column_int(query, 0);
@@ -124,10 +129,12 @@ void binary_table_load(struct db *db, int64_t row, struct binary_record *record)
         record->pending = sqlite3_column_int(query, 3);
         COPY_COLUMN(record->last_error, query, 4);
         record->is_searching = sqlite3_column_int(query, 5);
+        record->refused_bytes = db_uint(query, 6);
+        record->file_serial = db_int(query, 7);
     }
 
     query = DB_QUERY(db,
-                     "SELECT role, sha256, size, features, source, origin, crc"
+                     "SELECT role, sha256, size, features, source, origin, crc, checked_ctime_ns"
                      " FROM _files WHERE binary_id = ? AND role BETWEEN 0 AND ?",
                      DB_INT(row), DB_INT(FILE_ROLE_COUNT - 1));
     while (db_step(db, query)) {
@@ -138,23 +145,7 @@ void binary_table_load(struct db *db, int64_t row, struct binary_record *record)
         file->source = sqlite3_column_int(query, 4);
         COPY_COLUMN(file->origin, query, 5);
         file->crc = (uint32_t)db_int(query, 6);
-    }
-}
-
-void binary_table_each(struct db *db, void (*visit)(void *, const struct binary_record *),
-                       void *context)
-{
-    sqlite3_stmt *query =
-        DB_QUERY(db, "SELECT id, kind, state != 'missing' FROM _binaries ORDER BY id");
-    while (db_step(db, query)) {
-        enum code_kind kind = sqlite3_column_int(query, 1);
-        bool has_or_expects_file = sqlite3_column_int(query, 2);
-        if (!code_kind_has(kind, has_or_expects_file ? CODE_HAS_ID : CODE_HAS_BUILD_ID))
-            continue;
-        struct binary_record record;
-        binary_table_load(db, db_int(query, 0), &record);
-        if (!db->failed)
-            visit(context, &record);
+        file->checked_ctime_ns = db_int(query, 7);
     }
 }
 
@@ -198,30 +189,31 @@ bool binary_table_next_companion(struct db *db, sqlite3_stmt *query,
     return true;
 }
 
-void binary_table_list_unused(struct db *db, enum binary_choice choice, int64_t cutoff,
-                              unused_binaries *unused)
+sqlite3_stmt *binary_table_query_unused(struct db *db, enum binary_choice choice, int64_t cutoff)
 {
     /* Rows of _binaries that differ in `kind` can have the same build-id, and then they share their
      * files. A row is therefore unused only if all the rows with its build-id are. */
-    sqlite3_stmt *query = DB_QUERY(
+    return DB_QUERY(
         db,
-        "SELECT id, build_id, path != '', origin IS NOT NULL,"
-        " EXISTS (SELECT 1 FROM _files WHERE binary_id = b.id AND source = ?), kind"
-        " FROM _binaries b WHERE last_location = 0 AND changed_at <= ?"
+        "SELECT id, build_id, kind FROM _binaries b INDEXED BY _binaries_unused"
+        " WHERE last_location = 0 AND (path != '' OR origin IS NULL OR origin NOT GLOB 'added *')"
+        " AND changed_at <= ?1"
         " AND NOT EXISTS (SELECT 1 FROM _binaries WHERE build_id = b.build_id AND last_location)"
+        " AND CASE EXISTS (SELECT 1 FROM _files WHERE binary_id = b.id AND source = ?2)"
+        "  WHEN 1 THEN ?3 AND path != '' ELSE ?3 OR path != '' END"
         " ORDER BY changed_at",
-        DB_INT(FILE_SOURCE_OPERATOR), DB_INT(cutoff));
+        DB_INT(cutoff), DB_INT(FILE_SOURCE_OPERATOR), DB_INT(choice == BINARIES_EXPIRING));
+}
+
+bool binary_table_next_unused(struct db *db, sqlite3_stmt *query, int64_t *row,
+                              struct binary_id *id)
+{
     while (db_step(db, query)) {
-        bool was_sampled = sqlite3_column_int(query, 2), has_files = sqlite3_column_int(query, 3);
-        bool is_from_operator = sqlite3_column_int(query, 4);
-        const bool is_chosen[] = {
-            [BINARIES_EXPIRING] = was_sampled || !is_from_operator,
-            [BINARIES_REPLACEABLE] = was_sampled && has_files && !is_from_operator,
-            [BINARIES_WITH_FILES] = has_files,
-        };
-        struct unused_binary binary = {db_int(query, 0)};
-        binary_id_parse(&binary.id, db_text(query, 1));
-        if (is_chosen[choice] && code_kind_has(sqlite3_column_int(query, 5), CODE_HAS_ID))
-            ARRAY_PUSH(*unused, binary);
+        *row = db_int(query, 0);
+        *id = (struct binary_id){0};
+        binary_id_parse(id, db_text(query, 1));
+        if (code_kind_has(sqlite3_column_int(query, 2), CODE_HAS_ID))
+            return true;
     }
+    return false;
 }

@@ -6,15 +6,11 @@
 /* Finds or creates the binary's row, and returns its id. If the row has no path, it gets `path`. */
 int64_t binary_table_intern(struct db *db, enum code_kind kind, const struct binary_id *id,
                             const char *path);
-/* Saves the record. If its files changed or force_renaming is set, this marks all the binary's
- * locations to be named again and returns true. */
+/* Saves the record. If it has a new file or force_renaming is set, this returns true, and marks all
+ * the binary's locations to be named again unless their names would then be poorer. */
 bool binary_table_save(struct db *db, const struct binary_record *record, bool force_renaming);
 
 void binary_table_load(struct db *db, int64_t row, struct binary_record *record);
-/* Visits the binaries with a build-id, and the anonymous memory mappings whose code has been
- * fetched or may still be. */
-void binary_table_each(struct db *db, void (*visit)(void *, const struct binary_record *),
-                       void *context);
 
 void binary_table_save_companion(struct db *db, const struct companion_record *reference);
 /* Starts a query for all missing debuglink, dwz and dwo files, for binary_table_next_need. */
@@ -26,19 +22,12 @@ bool binary_table_next_companion(struct db *db, sqlite3_stmt *query,
 
 enum binary_choice {
     BINARIES_EXPIRING, /* All unused ones, except those that an operator added and no agent saw. */
-    /* Binaries that an agent has seen and can be fetched again, as no operator added their
-     * files. */
-    BINARIES_REPLACEABLE,
-    BINARIES_WITH_FILES,
+    BINARIES_REPLACEABLE, /* Those that an agent has seen, unless an operator added their files. */
 };
 
-struct unused_binary {
-    int64_t row;
-    struct binary_id id;
-};
-typedef ARRAY(struct unused_binary) unused_binaries;
-
-/* Lists the binaries that match `choice`, are in no stored stack, and have not changed since the
- * cutoff, oldest first. */
-void binary_table_list_unused(struct db *db, enum binary_choice choice, int64_t cutoff,
-                              unused_binaries *unused);
+/* Starts a query for the binaries that match `choice`, are in no stored stack, and have not changed
+ * since the cutoff, oldest first. */
+sqlite3_stmt *binary_table_query_unused(struct db *db, enum binary_choice choice, int64_t cutoff);
+/* Reads the next binary of that query. Returns false at the end. */
+bool binary_table_next_unused(struct db *db, sqlite3_stmt *query, int64_t *row,
+                              struct binary_id *id);

@@ -86,10 +86,8 @@ struct upkeep *upkeep_create(struct sample_writer *writer, const char *data_dir,
         .damage = {writer->db, &guards->warnings},
         .has_garbage = true, /* The previous collector may have left unused rows undeleted. */
     };
-    upkeep->files = (struct upkeep_files){.writer = writer,
-                                          .settings = &upkeep->settings,
-                                          .data_dir = data_dir,
-                                          .started_ms = upkeep->started_ms};
+    upkeep->files = (struct upkeep_files){
+        .writer = writer, .settings = &upkeep->settings, .started_ms = upkeep->started_ms};
     upkeep->due_ms = upkeep->started_ms + SHORT_PAUSE_MS;
     wal_guard_limit(&guards->wal, policy->max_bytes);
     damage_restore_buckets(upkeep->db);
@@ -182,10 +180,10 @@ static bool sweep(struct upkeep *upkeep)
 }
 
 static bool drop_binaries(struct upkeep *upkeep, enum binary_choice choice, int64_t idle_ms,
-                          uint64_t bytes, struct tally *tally)
+                          struct tally *tally)
 {
     return damage_start_task(&upkeep->damage, TASK_BINARIES) &&
-           upkeep_files_drop(&upkeep->files, choice, idle_ms, bytes, &tally->binaries);
+           upkeep_files_drop(&upkeep->files, choice, idle_ms, &tally->binaries);
 }
 
 static bool expire_receipts_and_binaries(struct upkeep *upkeep)
@@ -199,8 +197,7 @@ static bool expire_receipts_and_binaries(struct upkeep *upkeep)
             return true;
         upkeep->receipts_at_ms = clock_monotonic_ms() + (int64_t)60 * MINUTE_MS;
     }
-    return drop_binaries(upkeep, BINARIES_EXPIRING, retention_s * 1000, UINT64_MAX,
-                         &upkeep->expired);
+    return drop_binaries(upkeep, BINARIES_EXPIRING, retention_s * 1000, &upkeep->expired);
 }
 
 static bool roll_up(struct upkeep *upkeep)
@@ -252,7 +249,7 @@ static bool make_room(struct upkeep *upkeep)
     if (!excess && !upkeep->aging.is_evicting)
         return false;
     struct tally *tally = &upkeep->evicted;
-    if (drop_binaries(upkeep, BINARIES_REPLACEABLE, IN_FLIGHT_MS, excess, tally))
+    if (drop_binaries(upkeep, BINARIES_REPLACEABLE, BINARY_IN_FLIGHT_MS, tally))
         return true;
     if (should_sweep_first(upkeep) && sweep_now(upkeep))
         return true;
@@ -262,13 +259,12 @@ static bool make_room(struct upkeep *upkeep)
         upkeep->has_garbage = true;
         return true;
     }
-    if (sweep_now(upkeep) ||
-        drop_binaries(upkeep, BINARIES_WITH_FILES, IN_FLIGHT_MS, excess, tally))
+    if (sweep_now(upkeep))
         return true;
     if (excess && !upkeep->db->failed && !upkeep->damage.was_found &&
         clock_monotonic_ms() >= upkeep->warn_at_ms) {
-        log_warning("%s is %.1f MiB over --max-size, with only the newest samples and the binaries "
-                    "in use left; raise the limit",
+        log_warning("the database in %s is %.1f MiB over its share of --max-size, with only the "
+                    "newest samples left; raise the limit",
                     upkeep->data_dir, (double)excess / MIB);
         upkeep->warn_at_ms = clock_monotonic_ms() + (int64_t)10 * MINUTE_MS;
     }

@@ -6,7 +6,7 @@
  * makes the transaction fail, the writer runs each job again in a transaction of its own.
  *
  * Between these transactions the writer does the upkeep (upkeep/upkeep.h), so nothing else ever
- * writes to the database. The store_each functions and store_next_unnamed use a second, read-only
+ * writes to the database. The functions that read committed data use a second, read-only
  * connection, and do not wait for the writer. */
 #include "collector/store/store.h"
 
@@ -17,6 +17,7 @@
 #include "collector/store/sqlite/database.h"
 #include "collector/store/sqlite/lock_file.h"
 #include "collector/store/tables/agent_runs.h"
+#include "collector/store/tables/binary_lookup.h"
 #include "collector/store/tables/binary_table.h"
 #include "collector/store/tables/forwarding_table.h"
 #include "collector/store/tables/frame_table.h"
@@ -109,8 +110,10 @@ static enum store_outcome apply(struct store *store, const struct store_job *job
     case STORE_JOB_SAMPLES:
         return add_batch(store, job, !receipts_add(db, &job->id));
     case STORE_JOB_PARK:
-        return receipts_park(db, &job->id) ? STORE_DONE : STORE_DUPLICATE;
+        return receipts_park(db, &job->id, job->batch) ? STORE_DONE : STORE_DUPLICATE;
     case STORE_JOB_UNPARK:
+        if (!job->batch)
+            receipts_count_as_lost(&store->samples, &job->id);
         if (!receipts_unpark(db, &job->id))
             return STORE_DUPLICATE;
         if (job->batch)
@@ -423,26 +426,31 @@ struct store_progress store_progress(struct store *store)
     return store->progress;
 }
 
-bool store_each_binary(struct store *store, void (*visit)(void *, const struct binary_record *),
-                       void *context, struct error *err)
+bool store_load_binary(struct store *store, const struct binary_id *id,
+                       struct stored_binary *binary, struct error *err)
 {
     HOLD_LOCK(&store->reader_lock);
     DB_RUN(&store->reader, "BEGIN");
-    binary_table_each(&store->reader, visit, context);
+    binary_lookup_load(&store->reader, id, binary);
+    return db_end(&store->reader, err) || error_wrap(err, "reading the record of a binary");
+}
+
+bool store_list_binaries(struct store *store, const struct binary_query *query, binary_list *list,
+                         struct error *err)
+{
+    HOLD_LOCK(&store->reader_lock);
+    DB_RUN(&store->reader, "BEGIN");
+    binary_lookup_list(&store->reader, query, list);
     return db_end(&store->reader, err) || error_wrap(err, "reading the list of binaries");
 }
 
-bool store_each_companion(struct store *store,
-                          void (*visit)(void *, const struct companion_record *), void *context,
-                          struct error *err)
+bool store_binary_figure(struct store *store, enum binary_figure figure, int64_t *value,
+                         struct error *err)
 {
     HOLD_LOCK(&store->reader_lock);
     DB_RUN(&store->reader, "BEGIN");
-    sqlite3_stmt *query = binary_table_query_companions(&store->reader);
-    struct companion_record reference;
-    for (const char *path; binary_table_next_companion(&store->reader, query, &reference, &path);)
-        visit(context, &reference);
-    return db_end(&store->reader, err) || error_wrap(err, "reading what binaries lack");
+    *value = binary_lookup_figure(&store->reader, figure);
+    return db_end(&store->reader, err) || error_wrap(err, "reading the list of binaries");
 }
 
 bool store_each_parked(struct store *store, void (*visit)(void *, const struct batch_id *),

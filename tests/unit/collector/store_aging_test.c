@@ -382,7 +382,7 @@ static void old_receipts_are_forgotten_unless_parked(void **state)
 {
     struct db *db = &((struct harness *)*state)->db;
     struct batch_id stored = {{{1}}, 1}, parked = {{{2}}, 1};
-    assert_true(receipts_add(db, &stored) && receipts_park(db, &parked));
+    assert_true(receipts_add(db, &stored) && receipts_park(db, &parked, NULL));
     assert_false(receipts_expire(db, START_TIME));
     assert_true(receipts_expire(db, INT64_MAX));
     assert_true(receipts_add(db, &stored));

@@ -208,11 +208,6 @@ static void a_bad_job_fails_alone(void **state)
     assert_rows(f, "SELECT host, count FROM samples", "web1|3\n");
 }
 
-static void copy_record(void *copy, const struct binary_record *record)
-{
-    *(struct binary_record *)copy = *record;
-}
-
 static void the_state_of_a_binary_reflects_its_files(void **state)
 {
     static const char *const sql = "SELECT name, state, origin, last_error FROM binaries";
@@ -234,9 +229,10 @@ static void the_state_of_a_binary_reflects_its_files(void **state)
     save_binary(f, &record);
     assert_rows(f, sql, "app|debuginfo|/debug|slow\n");
 
-    struct binary_record loaded = {0};
+    AUTO_FREE struct stored_binary stored = {0};
     struct error err;
-    assert_true(store_each_binary(f->store, copy_record, &loaded, &err));
+    assert_true(store_load_binary(f->store, &record.id, &stored, &err));
+    struct binary_record loaded = stored.record;
     assert_true(binary_id_equal(&loaded.id, &record.id));
     assert_string_equal(loaded.path, "/bin/app (deleted)");
     assert_string_equal(loaded.files[FILE_ROLE_NAMES].sha256, "bb");
