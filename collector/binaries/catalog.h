@@ -124,8 +124,8 @@ bool catalog_would_take(struct catalog *catalog, const struct identity *identity
  * has the affected locations named again. The file then uses its reserved room, and
  * *reserved_bytes is 0. Returns once the file and its record are on disk. */
 bool catalog_add_file(struct catalog *catalog, const struct identity *identity, const char *path,
-                      const struct binary_file *file, uint64_t *reserved_bytes, enum catalog_result *result,
-                      struct error *err);
+                      const struct binary_file *file, uint64_t *reserved_bytes,
+                      enum catalog_result *result, struct error *err);
 /* Returns whether the file with this hash is stored and intact, and if so sets its binary's id. */
 bool catalog_has_file(struct catalog *catalog, const char *sha256, struct binary_id *id);
 

@@ -188,8 +188,10 @@ static bool start_stages(struct collector *collector, struct error *err)
     collector->store = store_create(&store, err);
     if (!collector->store)
         return false;
-    struct catalog_listener listener = {search_for_binary, cancel_search, notify_pending_ended, collector};
-    collector->catalog = catalog_create(collector->store, collector->files_dir, store_debuginfo_share(&settings->policy), listener, err);
+    struct catalog_listener listener = {search_for_binary, cancel_search, notify_pending_ended,
+                                        collector};
+    collector->catalog = catalog_create(collector->store, collector->files_dir,
+                                        store_debuginfo_share(&settings->policy), listener, err);
     if (!collector->catalog)
         return false;
     if (settings->forwarding.address.url) {
@@ -222,7 +224,7 @@ static bool start_stages(struct collector *collector, struct error *err)
                                      .intake = collector->intake,
                                      .files_dir = collector->files_dir,
                                      .parking_dir = collector->parking_dir,
-.max_parked_bytes = store_parked_share(&settings->policy),
+                                     .max_parked_bytes = store_parked_share(&settings->policy),
                                      .worker_count = settings->worker_count,
                                      .binary_wait_ms = settings->binary_wait_ms};
     collector->ingest = ingest_create(&ingest, err);

@@ -34,7 +34,7 @@ static const struct option_spec collector_options[] = {
     {"rollup", "WIDTH:AGE,...", "merge old buckets into wider ones (default: 5m:1d,1h:7d; none)"},
     {"thin", "FACTOR:AGE,...", "keep about one row in FACTOR of older samples (default: none)"},
     {"retention", "TIME", "drop samples older than this (default: 30d; none)"},
-    {"max-size", "SIZE", "drop the oldest data to keep DIR within this (default: none)"},
+    {"max-size", "SIZE", "keep DIR within this; binaries get 30% of it (default: none)"},
     {"clock-wait", "TIME", "the longest to distrust a jump of the clock (default: 1d)"},
     {"binary-wait", "TIME", "how long to wait for a silent agent's binary (default: 60s)"},
     {"debug-dir", "DIR", "look for binaries and debug files here too", .repeats = true},

@@ -200,8 +200,9 @@ static void on_tick(int fd, short what, void *context)
 struct ingest *ingest_create(const struct ingest_settings *settings, struct error *err)
 {
     struct ingest *ingest = NEW(struct ingest);
-    if (!parking_init(&ingest->parking, settings->store, settings->catalog, settings->parking_dir, settings->max_parked_bytes,
-                      PARKED_WAIT_FACTOR * settings->binary_wait_ms, err)) {
+    if (!parking_init(&ingest->parking, settings->store, settings->catalog, settings->parking_dir,
+                      settings->max_parked_bytes, PARKED_WAIT_FACTOR * settings->binary_wait_ms,
+                      err)) {
         parking_deinit(&ingest->parking);
         free(ingest);
         return NULL;

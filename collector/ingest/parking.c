@@ -167,7 +167,11 @@ static void add_from_earlier_run(void *context, const struct batch_id *id)
 bool parking_init(struct parking *parking, struct store *store, struct catalog *catalog,
                   const char *dir, uint64_t max_disk_bytes, int64_t max_wait_ms, struct error *err)
 {
-    *parking = (struct parking){.catalog = catalog, .dir = dir, .max_disk_bytes = max_disk_bytes, .max_wait_ms = max_wait_ms, .disk_lock = PTHREAD_MUTEX_INITIALIZER};
+    *parking = (struct parking){.catalog = catalog,
+                                .dir = dir,
+                                .max_disk_bytes = max_disk_bytes,
+                                .max_wait_ms = max_wait_ms,
+                                .disk_lock = PTHREAD_MUTEX_INITIALIZER};
     TAILQ_INIT(&parking->batches);
     if (!file_make_dirs(dir, 0700, err) ||
         !store_each_parked(store, add_from_earlier_run, parking, err))

@@ -5,8 +5,8 @@
  * - The whole file has arrived, and the intake is checking it on the intake's own thread.
  *
  * When an agent fails to supply the file, its offer is dropped and the next agent gets the request.
- * If the file does not fit, no agent is asked. A request cannot be withdrawn, so the remaining chunks
- * are discarded, and show how much room the file needs.
+ * If the file does not fit, no agent is asked. A request cannot be withdrawn, so the remaining
+ * chunks are discarded, and show how much room the file needs.
  *
  * The upload ends when the catalog needs no file from an agent any more, or no offer is left. */
 #include "collector/ingest/uploads.h"

@@ -136,10 +136,11 @@ static void run_task(void *worker, struct work_item *item)
     }
 }
 
-void workers_init(struct workers *pool, const struct ingest_settings *settings, struct parking *parking, task_done_fn *done,
-                  void *context)
+void workers_init(struct workers *pool, const struct ingest_settings *settings,
+                  struct parking *parking, task_done_fn *done, void *context)
 {
-    *pool = (struct workers){.settings = settings, .parking = parking, .done = done, .context = context};
+    *pool = (struct workers){
+        .settings = settings, .parking = parking, .done = done, .context = context};
     pthread_mutex_init(&pool->lock, NULL);
     pthread_cond_init(&pool->writer_advanced, NULL);
     pool->each = NEW_ARRAY(struct worker, settings->worker_count);

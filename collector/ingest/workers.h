@@ -44,8 +44,8 @@ struct workers {
     size_t writer_queue_bytes; /* The memory held by batches that wait for the store's writer. */
 };
 
-void workers_init(struct workers *pool, const struct ingest_settings *settings, struct parking *parking, task_done_fn *done,
-                  void *context);
+void workers_init(struct workers *pool, const struct ingest_settings *settings,
+                  struct parking *parking, task_done_fn *done, void *context);
 void workers_deinit(struct workers *pool); /* Call it only when tasks_in_flight is 0. */
 
 /* Moves the task into a queue. It never blocks, so the caller must limit the tasks in flight. */

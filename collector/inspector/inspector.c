@@ -312,8 +312,8 @@ static enum result run_binary_request(struct inspector *inspector, struct reques
         request->header.open_errno[role] = errno;
     }
 
-    AUTO_FREE char *identity =
-        string_format("%d %" PRIu64 "\n%s\n%s", request->header.kind, request->header.files_stamp, code_path, names_path);
+    AUTO_FREE char *identity = string_format("%d %" PRIu64 "\n%s\n%s", request->header.kind,
+                                             request->header.files_stamp, code_path, names_path);
     struct map_key key = map_key_of_string(identity);
     struct restriction *restriction = find_restriction(inspector, key);
     enum read_level level = READ_EVERYTHING;

@@ -35,7 +35,7 @@ struct binary_file {
     unsigned features;
     enum file_source source;
     char origin[256];
-    uint32_t crc; /* The CRC-32 by which .gnu_debuglink identifies a file. */
+    uint32_t crc;             /* The CRC-32 by which .gnu_debuglink identifies a file. */
     int64_t checked_ctime_ns; /* The stored file's ctime when its hash was last checked, or 0. */
 };
 

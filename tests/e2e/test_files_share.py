@@ -3,7 +3,6 @@
 import gzip
 import hashlib
 import os
-from pathlib import Path
 
 import pytest
 import zstandard
@@ -11,6 +10,7 @@ import zstandard
 import wire
 from debug_files import DIRECT, MockServer, Stripped, described, request
 from harness import build_id, farstack, wait_for
+from stepped_clock import SteppedClock
 from wire import STORED, Message, simple_batch
 
 MIB = 1 << 20
@@ -137,24 +137,18 @@ def test_an_unused_file_makes_room_but_no_other_does(app, start_collector, conne
 
 def test_a_binary_that_no_longer_runs_gives_up_its_file_and_keeps_its_names(
         app, start_collector, connect, tmp_path):
-    library = next(Path("/usr/lib").glob("*/faketime/libfaketimeMT.so.1"), None)
-    if not library:
-        pytest.skip("needs libfaketime")
-    (tmp_path / "clock").write_text("+0")
-    collector = start_collector(*LIMIT, env={
-        "LD_PRELOAD": str(library), "FAKETIME_TIMESTAMP_FILE": str(tmp_path / "clock"),
-        "FAKETIME_NO_CACHE": "1", "FAKETIME_DONT_FAKE_MONOTONIC": "0", "NO_FAKE_STAT": "1",
-        "ASAN_OPTIONS": "verify_asan_link_order=0"})
+    clock = SteppedClock(tmp_path)
+    collector = start_collector(*LIMIT, env=clock.environment)
     store, agent = collector.store, connect(collector).greet()
     old, new = Program(app, "old", 2 * MIB), Program(app, "new", 2 * MIB)
     assert old.is_wanted(agent) and not old.upload(agent)
     collector.settle()
     stacks = store.column("SELECT folded FROM stacks")
 
-    (tmp_path / "later").write_text("+2h")
-    (tmp_path / "later").rename(tmp_path / "clock")
+    clock.step(7200)
+    clock.wait_for_writer(collector)
     agent = connect(collector).greet()
-    assert new.is_wanted(agent) and not new.upload(agent)
+    wait_for(lambda: new.is_wanted(agent) and not new.upload(agent), "room")
     assert described(store, "old")[0] == "missing"
     assert set(stacks) <= set(store.column("SELECT folded FROM stacks"))
 

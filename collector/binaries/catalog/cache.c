@@ -156,8 +156,8 @@ struct entry *entry_find_by_file(struct catalog *catalog, const char *sha256)
         if ((entry = entry_find(catalog, &binary->id)) &&
             binary_record_has_file(&entry->known.record, sha256))
             return entry;
-    TAILQ_FOREACH (entry, &catalog->by_use, link)
-        if (entry_is_busy(entry) && binary_record_has_file(&entry->known.record, sha256))
-            return entry;
+    TAILQ_FOREACH(entry, &catalog->by_use, link)
+    if (entry_is_busy(entry) && binary_record_has_file(&entry->known.record, sha256))
+        return entry;
     return NULL;
 }

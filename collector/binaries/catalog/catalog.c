@@ -1,4 +1,5 @@
-/* Creates the catalog, and tracks whether an agent or a search is expected to supply each binary. */
+/* Creates the catalog, and tracks whether an agent or a search is expected to supply each binary.
+ */
 #include "collector/binaries/catalog.h"
 
 #include <inttypes.h>

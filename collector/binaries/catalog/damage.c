@@ -69,11 +69,10 @@ static void forget_file(struct catalog *catalog, struct entry *entry, const char
 static void delete_damaged_file(struct catalog *catalog, struct binary_file file)
 {
     if (log_budget_take(&catalog->damage_log))
-        log_warning("%s/%s (%s) is damaged or missing; %s", catalog->files_dir, file.sha256,
-                    file.origin,
-                    file.source == FILE_SOURCE_OPERATOR
-                        ? "add it again with 'farstack debuginfo add'"
-                        : "it will be fetched again if possible");
+        log_warning(
+            "%s/%s (%s) is damaged or missing; %s", catalog->files_dir, file.sha256, file.origin,
+            file.source == FILE_SOURCE_OPERATOR ? "add it again with 'farstack debuginfo add'"
+                                                : "it will be fetched again if possible");
     for (struct entry *holder; (holder = entry_find_by_file(catalog, file.sha256));)
         forget_file(catalog, holder, file.sha256);
     catalog_delete_file(catalog, file.sha256, file.size);

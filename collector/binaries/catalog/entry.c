@@ -233,7 +233,8 @@ void entry_update(struct catalog *catalog, struct entry *entry)
 }
 
 /* A failed save needs no retry. A file that is still missing is noticed again when the binary is
- * next named, and a stale row that calls a file missing is deleted by the walk over all binaries. */
+ * next named, and a stale row that calls a file missing is deleted by the walk over all binaries.
+ */
 static void on_companion_saved(struct store_job *job, enum store_outcome outcome)
 {
     (void)outcome;

@@ -8,7 +8,9 @@
 #include "collector/binaries/catalog.h"
 #include "collector/net/guard.h"
 
-enum { MAX_MISSING = 65536 }; /* The most missing dwz and dwo files that all entries remember. */
+enum {
+    MAX_MISSING = 65536
+}; /* The most missing dwz and dwo files that all entries remember. */
 
 /* A set of dwz and dwo files, keyed by id. All zeroes is an empty set. */
 struct companion_set {
@@ -27,7 +29,7 @@ struct entry {
     TAILQ_ENTRY(entry) link;
     /* Retention has deleted the binary. The entry hides its row until that is committed. */
     bool is_deleted;
-    bool is_in_walk; /* The walk over all binaries is waiting for this entry's search. */
+    bool is_in_walk;        /* The walk over all binaries is waiting for this entry's search. */
     bool is_sampled;        /* Whether any batch has referred to this binary. */
     bool awaits_agent;      /* An agent has offered an upload, which has not ended yet. */
     bool searches_for_code; /* No agent could upload the code, so searches look for it too. */
@@ -39,9 +41,9 @@ struct entry {
     struct companion_set missing;
 
     unsigned saves_in_flight;
-    bool changed;     /* The next entry_update must save the record. */
-    bool unsaved;     /* The last save failed, so catalog_maintain will repeat it. */
-    bool must_rename; /* The next save must also make the namer redo the binary's locations. */
+    bool changed;      /* The next entry_update must save the record. */
+    bool unsaved;      /* The last save failed, so catalog_maintain will repeat it. */
+    bool must_rename;  /* The next save must also make the namer redo the binary's locations. */
     bool has_new_file; /* The next save must give the record a new file_serial. */
     struct binary_snapshot known;
 };
@@ -88,7 +90,7 @@ struct catalog {
 
 /* Locks the catalog until the end of the scope. Entries are evicted only then, so a pointer to an
  * entry is valid for that long. */
-#define HOLD_CATALOG(catalog_pointer)                                   \
+#define HOLD_CATALOG(catalog_pointer)                                       \
     __attribute__((cleanup(catalog_unlock))) struct catalog *held_catalog = \
         (pthread_mutex_lock(&(catalog_pointer)->lock), (catalog_pointer))
 
@@ -133,7 +135,8 @@ void entry_check_file_sizes(struct catalog *catalog, struct entry *entry);
 
 /* room.c */
 /* Counts a new file in place of its reserved room. Call it before giving the file to an entry. */
-void catalog_count_file(struct catalog *catalog, const struct binary_file *file, uint64_t *reserved_bytes);
+void catalog_count_file(struct catalog *catalog, const struct binary_file *file,
+                        uint64_t *reserved_bytes);
 void catalog_retire_file(struct catalog *catalog, const struct binary_file *file);
 /* Deletes the file unless some binary has it. Returns the bytes freed. */
 uint64_t catalog_delete_file(struct catalog *catalog, const char *sha256, uint64_t size);

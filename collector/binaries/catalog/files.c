@@ -9,7 +9,9 @@
 #include "shared/base/clock.h"
 #include "shared/base/files.h"
 
-enum { MAX_MISSING_OF_BINARY = 8192 }; /* The most missing dwz and dwo files of one binary. */
+enum {
+    MAX_MISSING_OF_BINARY = 8192
+}; /* The most missing dwz and dwo files of one binary. */
 
 char *catalog_file_path(const struct catalog *catalog, const char *sha256)
 {
@@ -197,7 +199,8 @@ bool catalog_add_file(struct catalog *catalog, const struct identity *identity, 
                       enum catalog_result *result, struct error *err)
 {
     catalog_check_files(catalog, &identity->id, UINT64_MAX);
-    /* If a crash saves the record but not the move, the file counts as lost and is fetched again. */
+    /* If a crash saves the record but not the move, the file counts as lost and is fetched again.
+     */
     if (!move_in(catalog, identity, path, *file, reserved_bytes, result, err) ||
         (*result == CATALOG_ADDED && !file_sync_parent(path, err)))
         return false;

@@ -54,8 +54,8 @@ static bool check_and_store(const struct intake *intake, struct inspector *inspe
     file->crc = sums.crc;
     file->features = identity.features;
     incoming->id = identity.id;
-    return catalog_add_file(intake->catalog, &identity, incoming->path, file, &incoming->reserved_bytes, &incoming->result,
-                            err);
+    return catalog_add_file(intake->catalog, &identity, incoming->path, file,
+                            &incoming->reserved_bytes, &incoming->result, err);
 }
 
 bool intake_run(const struct intake *intake, struct inspector *inspector,

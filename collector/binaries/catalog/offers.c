@@ -3,7 +3,9 @@
 #include "collector/binaries/catalog/entry.h"
 #include "shared/options/units.h"
 
-enum { MAX_LISTED = 4096 }; /* The most binaries that one poll covers. */
+enum {
+    MAX_LISTED = 4096
+}; /* The most binaries that one poll covers. */
 
 void peer_offers_deinit(struct peer_offers *offers)
 {
@@ -57,7 +59,8 @@ void catalog_list_offers(struct catalog *catalog, struct catalog_cursor *cursor,
     ARRAY_EACH (binary, list) {
         cursor->version = (uint64_t)binary->position;
         const struct entry *entry = entry_find(catalog, &binary->id);
-        struct peer_offer offer = entry ? peer_offer_of(&entry->known.record) : (struct peer_offer){0};
+        struct peer_offer offer =
+            entry ? peer_offer_of(&entry->known.record) : (struct peer_offer){0};
         if (offer.has_code || offer.names_features)
             ARRAY_PUSH(offers->list, offer);
     }

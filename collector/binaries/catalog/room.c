@@ -58,7 +58,8 @@ static void unreserve(struct catalog *catalog, uint64_t *reserved_bytes)
     *reserved_bytes = 0;
 }
 
-void catalog_count_file(struct catalog *catalog, const struct binary_file *file, uint64_t *reserved_bytes)
+void catalog_count_file(struct catalog *catalog, const struct binary_file *file,
+                        uint64_t *reserved_bytes)
 {
     unreserve(catalog, reserved_bytes);
     if (!unretire(catalog, file->sha256) && !entry_find_by_file(catalog, file->sha256))

@@ -43,7 +43,7 @@ struct debug_dirs {
     const atomic_bool *stop;
     struct map files, old_files;       /* key from read_version -> struct indexed_file */
     ARRAY(struct sorted_file) by_hash; /* Each file is here twice: by its id and by its name. */
-    ARRAY(struct binary_id) new_ids; /* The ids of new files, for debug_dirs_search_new. */
+    ARRAY(struct binary_id) new_ids;   /* The ids of new files, for debug_dirs_search_new. */
     bool has_warned, has_new_files;
     /* Remembers the files that were already examined. The key combines the file's read_version key
      * with the expected id. The value is why the file was refused, or "" if it was valid. */
@@ -159,7 +159,8 @@ static bool copy_contents(int from_fd, struct incoming_file *to, struct error *e
     if (ioctl(to->fd, FICLONE, from_fd) == 0)
         return true;
     ssize_t sent;
-    for (off_t offset = 0; (sent = sendfile(to->fd, from_fd, &offset, (size_t)(size - offset))) > 0;)
+    for (off_t offset = 0;
+         (sent = sendfile(to->fd, from_fd, &offset, (size_t)(size - offset))) > 0;)
         continue;
     return sent == 0 || error_errno(err, "copying it to %s", to->path);
 }

@@ -139,7 +139,7 @@ static enum download_outcome transfer(struct downloader *downloader, struct erro
     if (code == CURLE_FILESIZE_EXCEEDED || downloader->received_bytes > download->max_bytes)
         error_set(&downloader->write_failure, ERROR_INPUT, "%s",
                   download->file ? "the file is larger than --debuginfod-max-size"
-                               : "its answer is too long");
+                                 : "its answer is too long");
     if (downloader->write_failure.kind != ERROR_NONE) {
         *err = downloader->write_failure;
         return DOWNLOAD_FAILED;

@@ -151,9 +151,9 @@ static void examine(struct server *server, struct error *status)
 
 static void look_up_locations(struct server *server, struct cursor in, struct error *status)
 {
-    AUTO_FREE char *identity =
-        string_format("%d %d %" PRIu64 "\n%s\n%s", server->header.use_dwarf, server->header.binary_kind, server->header.files_stamp,
-                      server->paths[FILE_ROLE_CODE], server->paths[FILE_ROLE_NAMES]);
+    AUTO_FREE char *identity = string_format(
+        "%d %d %" PRIu64 "\n%s\n%s", server->header.use_dwarf, server->header.binary_kind,
+        server->header.files_stamp, server->paths[FILE_ROLE_CODE], server->paths[FILE_ROLE_NAMES]);
     struct map_key key = map_key_of_string(identity);
     struct image *image = NULL;
     for (size_t i = server->cache.count; i > 0 && !image; i--)

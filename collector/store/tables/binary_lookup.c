@@ -35,7 +35,7 @@ void binary_lookup_load(struct db *db, const struct binary_id *id, struct stored
 /* Each statement gets the query's text as ?1, its number as ?2 and its limit as ?3. */
 #define SELECT_BINARIES "SELECT b.build_id, b.id FROM "
 #define AND_THEIR_BINARIES " CROSS JOIN _binaries b ON b.id = binary_id"
-#define REPLACEABLE                                                                             \
+#define REPLACEABLE                                                                                \
     SELECT_BINARIES "_binaries b INDEXED BY _binaries_replaceable WHERE origin NOT GLOB 'added *'" \
                     " AND path != '' AND id > ?2"
 
@@ -44,11 +44,11 @@ static const char *const list_sql[] = {
     [BINARIES_AWAITED] = SELECT_BINARIES "_binaries b INDEXED BY _binaries_awaited"
                                          " WHERE (state = 'pending' OR is_sought) AND id > ?2"
                                          " ORDER BY id LIMIT ?3",
-    [BINARIES_WITH_SHA256] = SELECT_BINARIES "_files" AND_THEIR_BINARIES
-                                             " WHERE sha256 = ?1 LIMIT ?3",
+    [BINARIES_WITH_SHA256] =
+        SELECT_BINARIES "_files" AND_THEIR_BINARIES " WHERE sha256 = ?1 LIMIT ?3",
     [BINARIES_WITH_CRC] = SELECT_BINARIES "_files" AND_THEIR_BINARIES " WHERE crc = ?2 LIMIT ?3",
-    [BINARIES_NEEDING] = SELECT_BINARIES "_needs n" AND_THEIR_BINARIES
-                                         " WHERE n.id = ?1 AND n.crc = ?2 LIMIT ?3",
+    [BINARIES_NEEDING] =
+        SELECT_BINARIES "_needs n" AND_THEIR_BINARIES " WHERE n.id = ?1 AND n.crc = ?2 LIMIT ?3",
     [BINARIES_IN_NO_STACK] =
         REPLACEABLE " AND (last_location > 0) = 0 AND NOT EXISTS (SELECT 1 FROM _binaries"
                     " WHERE build_id = b.build_id AND last_location) ORDER BY id LIMIT ?3",

@@ -92,14 +92,16 @@ bool binary_table_save(struct db *db, const struct binary_record *record, bool f
     static const char *const states[] = {"stripped", "symbols", "debuginfo"};
     const struct binary_file *best = best_file(record);
     const char *state_without_file = record->pending ? "pending" : "missing";
-    int64_t best_rank = DB_RUN(db,
-           "UPDATE _binaries SET state = ?, origin = ?, last_error = nullif(?, ''),"
-           " is_sought = ?, refused_bytes = ?, file_serial = nullif(?, 0), best_rank ="
-           " max(best_rank, CASE state WHEN 'debuginfo' THEN 2 ELSE state = 'symbols' END)"
-           " WHERE id = ? RETURNING best_rank",
-           DB_TEXT(best ? states[naming_rank(best)] : state_without_file),
-           DB_TEXT(best ? best->origin : NULL), DB_TEXT(record->last_error),
-           DB_INT(record->is_searching), DB_INT(record->refused_bytes), DB_INT(record->file_serial), DB_INT(row));
+    int64_t best_rank =
+        DB_RUN(db,
+               "UPDATE _binaries SET state = ?, origin = ?, last_error = nullif(?, ''),"
+               " is_sought = ?, refused_bytes = ?, file_serial = nullif(?, 0), best_rank ="
+               " max(best_rank, CASE state WHEN 'debuginfo' THEN 2 ELSE state = 'symbols' END)"
+               " WHERE id = ? RETURNING best_rank",
+               DB_TEXT(best ? states[naming_rank(best)] : state_without_file),
+               DB_TEXT(best ? best->origin : NULL), DB_TEXT(record->last_error),
+               DB_INT(record->is_searching), DB_INT(record->refused_bytes),
+               DB_INT(record->file_serial), DB_INT(row));
     /* The stored names came from a better file, which has been lost since, so they are kept. */
     if (changed && best && naming_rank(best) < best_rank)
         return true;
