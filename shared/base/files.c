@@ -195,8 +195,7 @@ void file_remove_unlisted(const char *dir, const struct map *names)
         /* The directory may also hold files that a user put there, which must never be deleted. */
         const char *name = file->d_name;
         size_t digits = strspn(name, "0123456789abcdef");
-        bool is_ours = (digits == 64 && !name[digits]) || (digits == 32 && name[digits] == '-') ||
-                       text_starts_with(name, "incoming-");
+        bool is_ours = digits == 32 && name[digits] == '-';
         if (is_ours && !map_get(names, map_key_of_string(name)))
             unlinkat(dirfd(stream), name, 0);
     }

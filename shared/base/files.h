@@ -49,7 +49,7 @@ bool file_make_dirs(const char *path, mode_t mode, struct error *err);
 bool file_walk(const char *root, bool (*visit)(void *context, const char *path), void *context);
 
 /* Deletes the files in dir that farstack made and that are not listed in names, whose keys come
- * from map_key_of_string. farstack's file names start with a long hex number or "incoming-". */
+ * from map_key_of_string. Their names start with 32 hex digits and a dash. */
 void file_remove_unlisted(const char *dir, const struct map *names);
 
 /* Lifts the soft limit on open files to the hard one. */

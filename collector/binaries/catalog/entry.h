@@ -90,8 +90,8 @@ struct catalog {
 
 /* Locks the catalog until the end of the scope. Entries are evicted only then, so a pointer to an
  * entry is valid for that long. */
-#define HOLD_CATALOG(catalog_pointer)                                       \
-    __attribute__((cleanup(catalog_unlock))) struct catalog *held_catalog = \
+#define HOLD_CATALOG(catalog_pointer)                                               \
+    __attribute__((cleanup(catalog_unlock), unused)) struct catalog *held_catalog = \
         (pthread_mutex_lock(&(catalog_pointer)->lock), (catalog_pointer))
 
 /* cache.c */
