@@ -1,8 +1,11 @@
 """Real ClickHouse servers on loopback: one alone, or the shards of a cluster."""
 
+import graphlib
 import http.client
 import http.server
+import json
 import os
+import re
 import shutil
 import socket
 import threading
@@ -86,12 +89,32 @@ class Shard:
 
     def query(self, sql):
         """The rows, as lists of text."""
+        return [line.split("\t") for line in self.answer(sql).splitlines()]
+
+    def answer(self, sql):
+        """The result as it comes. An insert returns once every shard has its rows."""
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         try:
-            with opener.open(self.url, sql.encode()) as answer:
-                return [line.split("\t") for line in answer.read().decode().splitlines()]
+            with opener.open(f"{self.url}/?insert_distributed_sync=1", sql.encode()) as answer:
+                return answer.read().decode()
         except urllib.error.HTTPError as error:
             raise AssertionError(error.read().decode()) from None
+
+    def dump(self, database):
+        """Statements that make the database again, in SQL that any server reads."""
+        tables = json.loads(self.answer(
+            "SELECT name, engine, create_table_query AS sql FROM system.tables "
+            f"WHERE database = '{database}' ORDER BY name FORMAT JSON"))["data"]
+        uses = {table["name"]: set(re.findall(rf"{database}\.(\w+)", table["sql"]))
+                - {table["name"]} for table in tables}
+        order = list(graphlib.TopologicalSorter(uses).static_order())
+        statements = [f"CREATE DATABASE {database}"]
+        for table in sorted(tables, key=lambda table: order.index(table["name"])):
+            name = f"{database}.{table['name']}"
+            statements.append(table["sql"])
+            if "MergeTree" in table["engine"] and (rows := self.answer(f"SELECT * FROM {name}")):
+                statements.append(f"INSERT INTO {name} FORMAT TabSeparated\n{rows}")
+        return statements
 
 
 class Cluster:
@@ -120,14 +143,16 @@ class Cluster:
 class Proxy(http.server.ThreadingHTTPServer):
     """Stands before a shard, for the length of a `with` block.
 
-    While `is_down` it hangs up on every request. `intercept(relay)` is called once, for the next
-    insert of samples, which gets no answer; calling `relay` passes that insert on.
+    While `is_down` it hangs up on every request, and so it does if `refuses(body)` is true.
+    `intercept(relay)` is called once, for the next insert of samples, which gets no answer; calling
+    `relay` passes that insert on.
     """
 
     def __init__(self, shard):
         super().__init__(("127.0.0.1", 0), _Relay)
         self.shard, self.url = shard, f"http://127.0.0.1:{self.server_port}"
         self.is_down, self.intercept, self.paths, self.received_bytes = False, None, [], 0
+        self.refuses = lambda body: False
 
     def __enter__(self):
         threading.Thread(target=self.serve_forever, args=[0.02]).start()
@@ -154,7 +179,7 @@ class _Relay(http.server.BaseHTTPRequestHandler):
         if proxy.intercept and "INSERT INTO _samples" in urllib.parse.unquote(self.path):
             intercept, proxy.intercept = proxy.intercept, None
             intercept(relay)
-        elif not proxy.is_down:
+        elif not proxy.is_down and not proxy.refuses(body):
             status, answer = relay()
             self.send_response(status)
             self.end_headers()

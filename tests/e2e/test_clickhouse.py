@@ -53,6 +53,16 @@ class Database:
         assert self.column("SELECT sum(sampled) FROM coverage") == [count]
         return count
 
+    def copy_rows(self, table, where="1", copies=1, **changes):
+        """Copies rows within each shard, with SQL for some columns. `number` counts the copies."""
+        name = f"{self.name}.{table}_local"
+        columns = [row[0] for row in self.cluster.query(f"DESCRIBE {name}")]
+        values = ", ".join(str(changes.get(column, column)) + f" AS new_{column}"
+                           for column in columns)
+        for shard in self.cluster.shards:
+            shard.query(f"INSERT INTO {name} SELECT {values} FROM (SELECT * FROM {name} "
+                        f"WHERE {where}) ARRAY JOIN range({copies}) AS number")
+
     def drop(self):
         for shard in self.cluster.shards:
             shard.query(f"DROP DATABASE IF EXISTS {self.name}")

@@ -75,9 +75,9 @@ def select(source, query):
     return json.loads(farstack("sql", *source, "--format=json", query).stdout)
 
 
-def read_view(source, view):
-    """Its columns and rows. Ids differ between sources, so a stack's frames stand for its id."""
-    rows = select(source, f"SELECT * FROM {view}")
+def read_view(source, view, columns):
+    """Its first columns and their rows. Ids differ between sources, so frames stand for them."""
+    rows = [dict(list(row.items())[:columns]) for row in select(source, f"SELECT * FROM {view}")]
     frames = {}
     if "stack_id" in rows[0]:
         for row in select(source, "SELECT * FROM stack_frames ORDER BY depth"):
@@ -102,7 +102,9 @@ def read_view(source, view):
                                   "binaries"])
 def test_a_view_is_the_same(fleet, view):
     store, cluster = fleet
-    assert read_view(["--clickhouse", cluster.url], view) == read_view(["--data", store.path], view)
+    columns = store.value("SELECT count(*) FROM pragma_table_info(?)", view)
+    assert (read_view(["--clickhouse", cluster.url], view, columns)
+            == read_view(["--data", store.path], view, columns))
 
 
 FIRST_ROWS = {

@@ -66,10 +66,9 @@ uint64_t clickhouse_number(struct clickhouse *client, const char *format, ...) P
 void clickhouse_insert(struct clickhouse *client, const char *table_and_columns,
                        const struct buffer *rows);
 
-/* Runs statements without results on one node, over the native protocol; native.c explains why.
- * Each statement in the buffer ends with a NUL. */
+/* Runs a statement without results on one node, over the native protocol. native.c explains why. */
 void clickhouse_run_on_node(struct clickhouse *client, const char *host, unsigned port,
-                            struct buffer *statements);
+                            const char *sql);
 
 /* Returns false and fills err if a failure was recorded. The client is then ready for use again. */
 bool clickhouse_check(struct clickhouse *client, struct error *err);

@@ -157,7 +157,7 @@ static void run_statement(struct node *node, const char *sql)
 }
 
 void clickhouse_run_on_node(struct clickhouse *client, const char *host, unsigned port,
-                            struct buffer *statements)
+                            const char *sql)
 {
     if (client->failed)
         return;
@@ -175,8 +175,7 @@ void clickhouse_run_on_node(struct clickhouse *client, const char *host, unsigne
         fail(&node, 0, curl_easy_strerror(code));
     else
         log_in(&node);
-    for (char *sql = buffer_string(statements); *sql && !client->failed; sql += strlen(sql) + 1)
-        run_statement(&node, sql);
+    run_statement(&node, sql);
     curl_easy_cleanup(node.curl);
     buffer_deinit(&node.bytes);
 }

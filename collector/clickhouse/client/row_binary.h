@@ -24,6 +24,21 @@ static inline void row_put_64(struct buffer *out, uint64_t value)
     out->size += sizeof value;
 }
 
+static inline void row_put_double(struct buffer *out, double value)
+{
+    uint64_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    row_put_64(out, bits);
+}
+
+static inline double row_take_double(struct cursor *row)
+{
+    uint64_t bits = cursor_u64(row);
+    double value;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
 static inline void row_put_text(struct buffer *out, const char *text)
 {
     size_t length = strlen(text);

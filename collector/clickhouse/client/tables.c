@@ -5,6 +5,7 @@
 
 #include <inttypes.h>
 
+#include "collector/model/event.h"
 #include "collector/profile/profile.h"
 #include "shared/base/log.h"
 
@@ -53,6 +54,8 @@ static void append_placeholder(struct buffer *out, const char *name, const char 
         sql_append_literal(out, cluster);
     else if (text_starts_with(name, "on}") && is_on_cluster)
         buffer_printf(out, "ON CLUSTER `%s`", cluster);
+    else if (text_starts_with(name, "default_event}"))
+        sql_append_literal(out, DEFAULT_EVENT);
     else if (text_starts_with(name, "method_names}"))
         append_array(out, profile_method_names, COUNT_OF(profile_method_names));
     else if (text_starts_with(name, "ending_names}"))
@@ -60,7 +63,7 @@ static void append_placeholder(struct buffer *out, const char *name, const char 
 }
 
 /* Splits a script into statements, each of which ends with a NUL, and fills in the placeholders
- * that are described at the top of schema/clickhouse/0001-initial.sql. */
+ * that are described at the top of the files in schema/clickhouse/. */
 static void expand(const char *script, const char *database, const char *cluster,
                    bool is_on_cluster, struct buffer *statements)
 {
@@ -71,7 +74,8 @@ static void expand(const char *script, const char *database, const char *cluster
         if (text_starts_with(at, "--")) {
             at += strcspn(at, "\n") - 1;
         } else if (*at == '{') {
-            needs_cluster |= text_starts_with(at, "{cluster}");
+            needs_cluster |=
+                text_starts_with(at, "{cluster}") || text_starts_with(at, "{in_cluster}");
             append_placeholder(&sql, at + 1, database, cluster, is_on_cluster);
             at += strcspn(at, "}");
         } else if (text_starts_with(at, ";\n")) {
@@ -92,6 +96,17 @@ static void select_names(struct clickhouse *client, const char *sql, struct name
     clickhouse_run(client, &request);
 }
 
+/* Forgets the failure of a statement that adds a column, if the column is there already. The text
+ * is compared, because the error's code depends on the version and on ON CLUSTER. */
+static void allow_existing_column(struct clickhouse *client, const char *sql)
+{
+    if (client->failed && strstr(sql, " ADD COLUMN ") &&
+        strstr(client->error.text, "already exists"))
+        client->failed = false;
+}
+
+/* Runs each statement on all nodes before the next, so that a Distributed table never has a column
+ * that one of its shards lacks. */
 static void run_on_each_node(struct clickhouse *client, const char *cluster, const char *script)
 {
     AUTO_FREE char *literal = copy_literal(cluster);
@@ -102,10 +117,15 @@ static void run_on_each_node(struct clickhouse *client, const char *cluster, con
     SCOPED_BUFFER statements = {0};
     select_names(client, sql, &nodes);
     expand(script, client->database, cluster, false, &statements);
-    ARRAY_EACH (node, nodes.list) {
-        char *host;
-        unsigned port = (unsigned)strtoul(*node, &host, 10);
-        clickhouse_run_on_node(client, text_trim(host), port, &statements);
+    for (char *next = buffer_string(&statements); *next; next += strlen(next) + 1) {
+        ARRAY_EACH (node, nodes.list) {
+            if (client->failed)
+                return;
+            char *host;
+            unsigned port = (unsigned)strtoul(*node, &host, 10);
+            clickhouse_run_on_node(client, text_trim(host), port, next);
+            allow_existing_column(client, next);
+        }
     }
 }
 
@@ -116,9 +136,11 @@ static void run_everywhere(struct clickhouse *client, const char *cluster, const
     SCOPED_BUFFER statements = {0};
     SCOPED_BUFFER ignored = {0};
     expand(script, client->database, cluster, cluster != NULL, &statements);
-    for (char *sql = buffer_string(&statements); *sql; sql += strlen(sql) + 1)
+    for (char *sql = buffer_string(&statements); *sql && !client->failed; sql += strlen(sql) + 1) {
         clickhouse_run(client, &(struct clickhouse_request){sql, .needs_no_database = true,
                                                             .output = &ignored});
+        allow_existing_column(client, sql);
+    }
     /* ON CLUSTER does not work in a cluster that has neither ZooKeeper nor Keeper. */
     bool has_no_keeper = client->code == CODE_NOT_CONFIGURED || client->code == CODE_NO_ZOOKEEPER ||
                          strstr(client->error.text, "DDL background thread is not initialized");
@@ -174,16 +196,33 @@ void tables_check_schema(struct clickhouse *client)
                         client->database, needed, known);
 }
 
+/* Returns whether every shard has the marker of a migration, and all the views that the migration
+ * replaces. The marker alone does not tell, because a second collector that ran the same migration
+ * may have been killed just after it dropped a view. */
+static bool is_migrated(struct clickhouse *client, const char *cluster, uint64_t shards,
+                        int version)
+{
+    static const char drop[] = "DROP TABLE IF EXISTS {db}.";
+    SCOPED_BUFFER names = {0};
+    buffer_printf(&names, "'_schema_%d'", version);
+    uint64_t count = 1;
+    for (const char *at = clickhouse_migrations[version - 1]; (at = strstr(at, drop)); count++) {
+        at += strlen(drop);
+        buffer_printf(&names, ", '%.*s'", (int)strcspn(at, " "), at);
+    }
+    AUTO_FREE char *tables = system_table(cluster, "tables");
+    return clickhouse_number(client,
+                             "SELECT count() FROM %s WHERE database = '%s' AND name IN (%s)",
+                             tables, client->database, buffer_string(&names)) == count * shards;
+}
+
 void tables_migrate(struct clickhouse *client, const char *cluster)
 {
     tables_check_schema(client);
     uint64_t shards = count_shards(client, cluster);
     check_layout(client, cluster);
-    AUTO_FREE char *tables = system_table(cluster, "tables");
     for (int version = 1; clickhouse_migrations[version - 1] && !client->failed; version++) {
-        if (clickhouse_number(
-                client, "SELECT count() FROM %s WHERE database = '%s' AND name = '_schema_%d'",
-                tables, client->database, version) == shards)
+        if (is_migrated(client, cluster, shards, version))
             continue;
         AUTO_FREE char *script =
             string_format("%sCREATE VIEW IF NOT EXISTS {db}._schema_%d {on} AS SELECT 1;\n",
@@ -194,6 +233,12 @@ void tables_migrate(struct clickhouse *client, const char *cluster)
     }
 }
 
+int64_t tables_host_cutoff(int64_t cutoff)
+{
+    /* A host's last time bucket can end on the day after the host was last seen. */
+    return (cutoff / CLICKHOUSE_DAY_S - 1) * CLICKHOUSE_DAY_S;
+}
+
 bool tables_expire(struct clickhouse *client, const char *cluster, int64_t cutoff)
 {
     /* Samples are dropped first, so that none is left without its stack. _voided lists the failed
@@ -202,7 +247,7 @@ bool tables_expire(struct clickhouse *client, const char *cluster, int64_t cutof
     AUTO_FREE char *sql = string_format(
         "SELECT concat('ALTER TABLE {db}.', table, ' {on} DROP PARTITION ', partition_id, ';\\n') "
         "FROM %s WHERE database = '%s' AND active AND match(table, "
-        "'^_(samples|series|stacks|locations|coverage|losses|voided|binaries)(_local)?$') "
+        "'^_(samples|series|events|stacks|locations|coverage|losses|voided|binaries)(_local)?$') "
         "AND toInt64OrZero(partition_id) < %" PRId64 " GROUP BY table, partition_id "
         "ORDER BY table NOT LIKE '_samples%%', table LIKE '_voided%%'",
         parts, client->database, cutoff / CLICKHOUSE_DAY_S);
@@ -211,6 +256,11 @@ bool tables_expire(struct clickhouse *client, const char *cluster, int64_t cutof
     select_names(client, sql, &drops);
     ARRAY_EACH (drop, drops.list)
         buffer_append_string(&script, *drop);
+    /* _hosts has no days. Deleting from it rewrites it, so that is asked for only when needed. */
+    AUTO_FREE char *is_old = string_format("last_seen < %" PRId64, tables_host_cutoff(cutoff));
+    if (clickhouse_number(client, "SELECT count() FROM `%s`._hosts WHERE %s", client->database,
+                          is_old))
+        buffer_printf(&script, "ALTER TABLE {db}._hosts{local} {on} DELETE WHERE %s;\n", is_old);
     if (script.size > 0)
         run_everywhere(client, cluster, buffer_string(&script));
     return script.size > 0;

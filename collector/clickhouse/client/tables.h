@@ -18,5 +18,8 @@ enum {
 void tables_check_schema(struct clickhouse *client);
 /* Runs the migrations that are missing on any shard. Fails unless every shard responds. */
 void tables_migrate(struct clickhouse *client, const char *cluster);
-/* Drops the partition of each day that ended by the cutoff. Returns whether there were any. */
+/* Returns the time before which a host must have been last seen to expire with this cutoff. */
+int64_t tables_host_cutoff(int64_t cutoff);
+/* Drops the partition of each day that ended by the cutoff, and the hosts that only those days can
+ * refer to. Returns whether there were any. */
 bool tables_expire(struct clickhouse *client, const char *cluster, int64_t cutoff);

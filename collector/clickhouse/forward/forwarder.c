@@ -118,8 +118,17 @@ static bool expire(struct forwarder *forwarder, struct error *err)
         return true;
     /* A failure is only logged, so that a user who may not drop partitions can still forward. */
     forwarder->expire_at_ms = clock_monotonic_ms() + MIN(retention_s * 1000, EXPIRY_INTERVAL_MS);
-    if (tables_expire(&forwarder->client, forwarder->settings.cluster,
-                      store_now(forwarder->store) - retention_s))
+    /* The store notices a jump of the clock, but a new collector may have a wrong clock from its
+     * start. It must not destroy the history of the others, so the earlier clock counts. */
+    int64_t server_now = (int64_t)clickhouse_number(&forwarder->client, "SELECT toUInt64(now())");
+    int64_t now = store_now(forwarder->store);
+    if (!forwarder->client.failed && now - server_now > CLICKHOUSE_DAY_S)
+        log_warning("this machine's clock is %" PRId64 " hours ahead of ClickHouse's, so "
+                    "--clickhouse-retention follows ClickHouse's; check both clocks",
+                    (now - server_now) / CLICKHOUSE_HOUR_S);
+    int64_t cutoff = MIN(now, server_now) - retention_s;
+    forwarder->batch.host_cutoff = tables_host_cutoff(cutoff);
+    if (tables_expire(&forwarder->client, forwarder->settings.cluster, cutoff))
         insert_batch_forget(&forwarder->batch);
     return clickhouse_check(&forwarder->client, err) || error_wrap(err, "dropping old days");
 }
@@ -230,6 +239,7 @@ static void *run_forwarder(void *argument)
     while (!wait_for(forwarder, &forwarder->is_stopping, forward(forwarder)))
         continue;
     /* Send what is left, until forwarder_destroy runs out of time and cancels the requests. */
+    forwarder->batch.binaries_due_ms = 0;
     while (!forwarder->is_cancelled && forward(forwarder) == 0)
         continue;
     set_flag(forwarder, &forwarder->has_stopped);

@@ -5,7 +5,7 @@
  *
  * In ClickHouse the id of a location or of a stack is a hash of its contents, so that all
  * collectors give equal stacks the same id. These ids are stored, so the bytes that are hashed must
- * never change. schema/clickhouse/0001-initial.sql describes the tables. */
+ * never change. The files in schema/clickhouse/ describe the tables. */
 #include "collector/clickhouse/forward/insert_batch.h"
 
 #include <jansson.h>
@@ -13,6 +13,7 @@
 
 #include "collector/clickhouse/client/row_binary.h"
 #include "collector/clickhouse/client/tables.h"
+#include "collector/model/event.h"
 #include "shared/base/clock.h"
 
 #define MAX_BATCH_BYTES (48 * MIB)
@@ -26,6 +27,9 @@ enum {
     MAX_DAYS = 32, /* Newer servers refuse an insert into more than 100 partitions. */
     /* This limit on locations that are resent with new names leaves most of a batch for samples. */
     MAX_RENAMED_LOCATIONS = 50000,
+    FEW_BINARIES = 5000,
+    PAUSE_PER_BINARY_MS = 1,
+    HOST_LAST_SEEN = 2, /* Its index among the integers of a RECORD_HOST. */
 };
 
 /* Of several rows for one location, ClickHouse uses the one with the highest `version`. That column
@@ -42,6 +46,7 @@ const char *const insert_tables[INSERT_TABLE_COUNT] = {
                           "functions, symbols, files, lines)"),
     [INSERT_STACKS] = "_stacks (day, id, method, ending, locations)",
     [INSERT_SERIES] = ("_series (day, " SERIES_COLUMNS ")"),
+    [INSERT_EVENTS] = "_events (day, event, unit, aggregation)",
     [INSERT_BINARIES] = ("_binaries (store, version, build_id, name, state, origin, last_error, "
                          "path, bytes, day)"),
     [INSERT_HOSTS] = ("_hosts (store, version, host, arch, kernel, cpu_model, agent_version, cpus, "
@@ -50,7 +55,7 @@ const char *const insert_tables[INSERT_TABLE_COUNT] = {
                          "watched_ms, first_ms, end_ms, sampled)"),
     [INSERT_LOSSES] = "_losses (day, attempt, time, event, host, reason, count)",
     [INSERT_SAMPLES] = ("_samples (day, attempt, hour, time, duration, " SERIES_COLUMNS
-                        ", stack_id, count, weight)"),
+                        ", stack_id, count, weight, thinned, variance)"),
 };
 
 void insert_batch_init(struct insert_batch *batch, struct wire_uuid store_uuid)
@@ -75,6 +80,7 @@ void insert_batch_deinit(struct insert_batch *batch)
 void insert_batch_forget(struct insert_batch *batch)
 {
     id_cache_clear(&batch->sent);
+    batch->binaries_due_ms = 0;
 }
 
 size_t insert_batch_bytes(const struct insert_batch *batch)
@@ -261,8 +267,26 @@ static void add_samples(struct insert_batch *batch, struct unsent_block *block, 
             row_put_64(out, add_stack(batch, (int64_t)group.stack_id, day));
             row_put_64(out, group.count);
             row_put_64(out, group.weight);
+            row_put_8(out, group.is_thinned);
+            row_put_double(out, (double)group.weight * group.variance_per_weight);
         }
     }
+}
+
+/* Appends a row for _events, unless one has been sent for that day. */
+static void add_event(struct insert_batch *batch, const char *name, uint32_t day)
+{
+    struct map_key key =
+        sent_key(INSERT_EVENTS, (int64_t)map_key_of_bytes(name, strlen(name)).low, day);
+    if (id_cache_get(&batch->sent, key))
+        return;
+    id_cache_put(&batch->sent, key, 1);
+    struct event_type type = event_type_of(name);
+    struct buffer *out = &batch->rows[INSERT_EVENTS];
+    row_put_32(out, day);
+    row_put_text(out, name);
+    row_put_text(out, event_unit_name(type.unit));
+    row_put_text(out, type.aggregation == EVENT_GAUGE ? "gauge" : "sum");
 }
 
 /* Puts the day in `days`, and returns whether that set is now too large for one insert. */
@@ -301,6 +325,7 @@ static void add_coverage(struct insert_batch *batch)
             batch->is_full = true;
             return;
         }
+        add_event(batch, coverage.event, day);
         row_put_32(out, day);
         row_put_64(out, batch->attempt);
         row_put_64(out, (uint64_t)coverage.time);
@@ -321,12 +346,16 @@ static void add_coverage(struct insert_batch *batch)
     }
 }
 
-/* Appends a row for each host or binary that has changed since it was last sent. */
-static void add_changed_records(struct insert_batch *batch, enum record_kind kind,
-                                enum insert_table table)
+/* Appends a row for each host or binary that has changed since it was last sent. Returns how many
+ * hosts or binaries the store has. */
+static size_t add_changed_records(struct insert_batch *batch, enum record_kind kind,
+                                  enum insert_table table)
 {
     SCOPED_BUFFER columns = {0};
-    for (struct stored_record row; unsent_next_record(batch->reader, kind, &row);) {
+    size_t count = 0;
+    for (struct stored_record row; unsent_next_record(batch->reader, kind, &row); count++) {
+        if (kind == RECORD_HOST && (int64_t)row.integers[HOST_LAST_SEEN] < batch->host_cutoff)
+            continue;
         columns.size = 0;
         for (int i = 0; i < row.text_count; i++)
             row_put_text(&columns, row.texts[i]);
@@ -347,6 +376,18 @@ static void add_changed_records(struct insert_batch *batch, enum record_kind kin
         row_put_64(&batch->rows[table], batch->now_ms);
         buffer_append(&batch->rows[table], columns.data, columns.size);
     }
+    return count;
+}
+
+/* Finding the binaries that have changed takes a look at all of them. If they are many, the next
+ * look is put off in proportion, so that its cost for each second stays level. */
+static void add_changed_binaries(struct insert_batch *batch)
+{
+    if (clock_monotonic_ms() < batch->binaries_due_ms)
+        return;
+    size_t count = add_changed_records(batch, RECORD_BINARY, INSERT_BINARIES);
+    if (count > FEW_BINARIES)
+        batch->binaries_due_ms = clock_monotonic_ms() + (int64_t)count * PAUSE_PER_BINARY_MS;
 }
 
 void insert_batch_fill(struct insert_batch *batch, struct unsent_reader *reader, int64_t last_block,
@@ -370,5 +411,5 @@ void insert_batch_fill(struct insert_batch *batch, struct unsent_reader *reader,
     add_blocks(batch);
     add_coverage(batch);
     add_changed_records(batch, RECORD_HOST, INSERT_HOSTS);
-    add_changed_records(batch, RECORD_BINARY, INSERT_BINARIES);
+    add_changed_binaries(batch);
 }

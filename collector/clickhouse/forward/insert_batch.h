@@ -10,6 +10,7 @@ enum insert_table {
     INSERT_LOCATIONS,
     INSERT_STACKS,
     INSERT_SERIES,
+    INSERT_EVENTS,
     INSERT_BINARIES,
     INSERT_HOSTS,
     INSERT_COVERAGE,
@@ -23,6 +24,10 @@ extern const char *const insert_tables[INSERT_TABLE_COUNT];
 
 struct insert_batch {
     uint64_t store_id; /* Identifies this collector's store in ClickHouse. */
+    /* A host that was last seen before this has expired in ClickHouse, and is not sent again. */
+    int64_t host_cutoff;
+    /* The monotonic time of the next look for changed binaries. Set it to 0 to look at once. */
+    int64_t binaries_due_ms;
 
     /* The results of insert_batch_fill. */
     struct buffer rows[INSERT_TABLE_COUNT]; /* In RowBinary format. */

@@ -9,6 +9,7 @@
 #include <inttypes.h>
 
 #include "collector/clickhouse/client/tables.h"
+#include "collector/clickhouse/read/range.h"
 #include "collector/profile/load.h"
 
 /* ClickHouse's sums wrap around on overflow. The high and low halves of the weights are therefore
@@ -22,6 +23,7 @@
 struct selected_stack {
     uint64_t id;
     struct cost cost;
+    double variance;
     size_t first_location; /* Where its locations start in stack_locations. */
     uint32_t depth;        /* 0 until the stack has been fetched. */
     uint32_t built;        /* Its node in the call tree, from builder_end_stack. */
@@ -35,11 +37,13 @@ struct load {
     ARRAY(struct selected_stack) stacks;
     uint32_t first_day, last_day; /* The range of partitions that hold the selected samples. */
     struct buffer scratch;
+    bool has_voided_attempts;
+    const char *thinned; /* The column of that name, or "0" if the database lacks it. */
+    bool is_thinned;     /* Some selected rows are thinned, so their variances must be read. */
     /* These are SQL conditions. on_series is the filter on host, comm, labels and so on. on_hosts
-     * selects the event, the time, and every host that has samples that match on_series. on_range
-     * is on_hosts with more bounds on the time, which let ClickHouse use the primary key of
-     * _samples. */
-    char *on_series, *on_hosts, *on_range;
+     * selects the event, and every host that has samples that match on_series. on_coverage and
+     * on_samples add the range of time to on_hosts, in the form that suits each table. */
+    char *on_series, *on_hosts, *on_coverage, *on_samples;
 };
 
 static void load_deinit(struct load *load)
@@ -50,7 +54,8 @@ static void load_deinit(struct load *load)
     buffer_deinit(&load->scratch);
     free(load->on_series);
     free(load->on_hosts);
-    free(load->on_range);
+    free(load->on_coverage);
+    free(load->on_samples);
 }
 
 /* Appends the SQL for the value of a label. For a missing key indexOf returns 0, and element 0 of
@@ -111,20 +116,45 @@ static char *series_condition(const struct filter *filter)
     return buffer_take_string(&sql);
 }
 
-static char *hosts_condition(const struct filter *filter, const char *event, const char *on_series)
+static bool narrows_only_hosts(const struct filter *filter)
 {
+    struct filter others = *filter;
+    others.values[FIELD_HOST].count = 0;
+    return !filter_narrows_series(&others);
+}
+
+static char *hosts_condition(struct load *load)
+{
+    const struct filter *filter = load->common.builder.request->filter;
     struct buffer sql = {0};
     buffer_append_string(&sql, "event = ");
-    sql_append_literal(&sql, event);
-    if (filter->has_since)
-        buffer_printf(&sql, " AND time + duration > %" PRId64, filter->since);
-    if (filter->has_until)
-        buffer_printf(&sql, " AND time < %" PRId64, filter->until);
-    buffer_append_string(&sql, " AND " IS_NOT_VOIDED);
-    if (filter_narrows_series(filter))
-        buffer_printf(&sql, " AND host GLOBAL IN (SELECT DISTINCT host FROM _series WHERE %s)",
-                      on_series);
+    sql_append_literal(&sql, load->common.builder.profile->event);
+    if (load->has_voided_attempts)
+        buffer_append_string(&sql, " AND " IS_NOT_VOIDED);
+    if (narrows_only_hosts(filter)) {
+        append_field_condition(&sql, filter, FIELD_HOST);
+    } else {
+        AUTO_FREE char *series = range_find_series(load->client, filter);
+        buffer_printf(&sql, " AND host GLOBAL IN (SELECT DISTINCT host FROM %s AND %s)", series,
+                      load->on_series);
+    }
     return buffer_take_string(&sql);
+}
+
+/* Returns the column that follows COST if any selected row is thinned. It is the sum of what
+ * builder_row_variance gives for each of those rows. */
+static const char *variance_column(const struct load *load)
+{
+    if (!load->is_thinned)
+        return "";
+    return builder_splits_strata(&load->common.builder)
+               ? ", sum(if(thinned AND variance = 0, toFloat64(weight) * weight, variance))"
+               : ", sum(variance)";
+}
+
+static double take_variance(const struct load *load, struct cursor *row)
+{
+    return load->is_thinned ? row_take_double(row) : 0;
 }
 
 static struct cost take_cost(struct cursor *row)
@@ -135,35 +165,108 @@ static struct cost take_cost(struct cursor *row)
     return (struct cost){MIN(count, (uint64_t)INT64_MAX), (uint64_t)MIN(weight, INT64_MAX)};
 }
 
-static void read_bucket(void *context, struct cursor *row)
+/* Reads a row of a time, a duration, a range of days, and `rest` more bytes, which go to `columns`.
+ * Returns that time bucket, which it adds if it is new, or NULL if the row is incomplete. */
+static struct selected_bucket *take_bucket(struct load *load, struct cursor *row, size_t rest,
+                                           struct cursor *columns)
 {
-    struct load *load = context;
     struct selected_bucket bucket = {.time = (int64_t)cursor_u64(row)};
     bucket.duration = cursor_u32(row);
-    bucket.watched_ms = (int64_t)cursor_u64(row);
-    bool has_samples = cursor_u8(row);
-    bucket.weight = has_samples ? -1 : 0;
     uint32_t first_day = cursor_u32(row), last_day = cursor_u32(row);
+    *columns = cursor_split(row, rest);
     if (row->failed)
-        return;
-    ARRAY_PUSH(load->common.buckets, bucket);
-    map_put(&load->bucket_numbers, MAP_KEY(bucket.time, bucket.duration),
-            load->common.buckets.count);
+        return NULL;
     load->first_day = MIN(load->first_day, first_day);
     load->last_day = MAX(load->last_day, last_day);
+    uint64_t *number = map_slot(&load->bucket_numbers, MAP_KEY(bucket.time, bucket.duration));
+    if (!*number) {
+        ARRAY_PUSH(load->common.buckets, bucket);
+        *number = load->common.buckets.count;
+    }
+    return &load->common.buckets.items[*number - 1];
 }
 
-static void read_bucket_weight(void *context, struct cursor *row)
+static void read_covered_bucket(void *context, struct cursor *row)
 {
     struct load *load = context;
-    uint64_t time = cursor_u64(row);
-    uint64_t number = map_get(&load->bucket_numbers, MAP_KEY(time, cursor_u32(row)));
-    uint64_t weight = cursor_u64(row);
-    bool is_shared = cursor_u8(row);
-    if (row->failed || !number)
+    struct cursor columns;
+    struct selected_bucket *bucket = take_bucket(load, row, sizeof(uint64_t) + 1, &columns);
+    if (!bucket)
         return;
-    load->common.buckets.items[number - 1].weight = (double)weight;
-    load->common.buckets.items[number - 1].is_shared = is_shared;
+    bucket->watched_ms = (int64_t)cursor_u64(&columns);
+    bool has_samples = cursor_u8(&columns);
+    if (has_samples && !filter_narrows_series(load->common.builder.request->filter))
+        bucket->weight = -1;
+}
+
+static void read_sampled_bucket(void *context, struct cursor *row)
+{
+    struct load *load = context;
+    struct cursor columns;
+    struct selected_bucket *bucket = take_bucket(load, row, sizeof(double) + 2, &columns);
+    if (!bucket)
+        return;
+    bucket->weight = row_take_double(&columns);
+    bucket->is_shared = cursor_u8(&columns);
+    load->is_thinned |= cursor_u8(&columns);
+}
+
+/* Reads the time buckets of the samples that meet a condition which few of them meet. PREWHERE
+ * makes the server read only that condition's columns for all other rows. */
+static void select_rare_buckets(struct load *load, const char *rare, const char *condition)
+{
+    clickhouse_select(load->client, read_sampled_bucket, load,
+                      "SELECT time, duration, min(day), max(day), -1., 0, max(%s) FROM _samples "
+                      "PREWHERE %s WHERE %s AND %s GROUP BY time, duration",
+                      load->thinned, rare, load->on_hosts, condition);
+}
+
+/* Completes the list of time buckets from _samples, and finds out whether any row is thinned. The
+ * coverage is not enough, because the first release could forward samples and their coverage under
+ * different buckets if a rollup had been interrupted.
+ *
+ * A filter on series needs the weight of every bucket in any case. Without one, it is enough to
+ * look for buckets that are wider than the covered ones, or lie before or after them. */
+static void select_sampled_buckets(struct load *load)
+{
+    const struct filter *filter = load->common.builder.request->filter;
+    int64_t first = INT64_MAX, last = -INT64_MAX, narrowest = INT64_MAX;
+    ARRAY_EACH (bucket, load->common.buckets) {
+        first = MIN(first, bucket->time);
+        last = MAX(last, bucket->time);
+        narrowest = MIN(narrowest, bucket->duration);
+    }
+    AUTO_FREE char *on_time = range_of_samples(filter, first, load->first_day);
+    if (filter_narrows_series(filter)) {
+        clickhouse_select(load->client, read_sampled_bucket, load,
+                          "SELECT time, duration, min(day), max(day), "
+                          "sumIf(toFloat64(weight), (%s) AS is_selected), min(is_selected) = 0, "
+                          "max(%s AND is_selected) FROM _samples WHERE %s AND %s "
+                          "GROUP BY time, duration",
+                          load->on_series, load->thinned, load->on_hosts, on_time);
+        return;
+    }
+    if (load->common.buckets.count == 0) {
+        select_rare_buckets(load, "duration > 0", on_time);
+        return;
+    }
+    AUTO_FREE char *is_wide_or_thinned =
+        string_format("%s OR duration > %" PRId64, load->thinned, narrowest);
+    select_rare_buckets(load, is_wide_or_thinned, on_time);
+
+    /* These bounds let the primary key skip all but the two ends of the range. */
+    AUTO_FREE char *is_outside = string_format(
+        "hour <= %" PRId64 " AND time < %" PRId64 " AND time > %" PRId64 " OR hour >= %" PRId64
+        " AND time > %" PRId64,
+        first / CLICKHOUSE_HOUR_S, first,
+        filter->has_since ? filter->since - narrowest : -INT64_MAX, last / CLICKHOUSE_HOUR_S, last);
+    select_rare_buckets(load, is_outside, on_time);
+}
+
+static int compare_buckets(const void *left, const void *right)
+{
+    const struct selected_bucket *a = left, *b = right;
+    return a->time != b->time ? COMPARE(a->time, b->time) : COMPARE(a->duration, b->duration);
 }
 
 static void select_buckets(void *context)
@@ -171,30 +274,33 @@ static void select_buckets(void *context)
     struct load *load = context;
     const struct filter *filter = load->common.builder.request->filter;
     load->on_series = series_condition(filter);
-    load->on_hosts = hosts_condition(filter, load->common.builder.profile->event, load->on_series);
-    clickhouse_select(load->client, read_bucket, load,
-                      "SELECT time, duration, max(watched), max(samples) > 0, min(first_day), "
-                      "max(last_day) FROM (SELECT time, duration, " WATCHED " AS watched, "
+    load->on_hosts = hosts_condition(load);
+    AUTO_FREE char *on_time = range_of_coverage(filter);
+    load->on_coverage = string_format("%s AND %s", load->on_hosts, on_time);
+    clickhouse_select(load->client, read_covered_bucket, load,
+                      "SELECT time, duration, min(first_day), max(last_day), max(watched), "
+                      "max(samples) > 0 FROM (SELECT time, duration, " WATCHED " AS watched, "
                       "sum(sampled) AS samples, min(day) AS first_day, max(day) AS last_day "
                       "FROM _coverage WHERE %s GROUP BY time, duration, host) "
-                      "GROUP BY time, duration ORDER BY time, duration",
-                      load->on_hosts);
+                      "GROUP BY time, duration",
+                      load->on_coverage);
+    select_sampled_buckets(load);
     size_t count = load->common.buckets.count;
     if (count == 0)
         return;
+    qsort(load->common.buckets.items, count, sizeof *load->common.buckets.items, compare_buckets);
     int64_t first = load->common.buckets.items[0].time;
     int64_t last = load->common.buckets.items[count - 1].time;
-    load->on_range = string_format(
-        "%s AND hour BETWEEN %" PRId64 " AND %" PRId64 " AND time BETWEEN %" PRId64 " AND %" PRId64,
-        load->on_hosts, first / CLICKHOUSE_HOUR_S, last / CLICKHOUSE_HOUR_S, first, last);
-    if (!filter_narrows_series(filter))
-        return;
-    ARRAY_EACH (bucket, load->common.buckets)
-        bucket->weight = 0;
-    clickhouse_select(load->client, read_bucket_weight, load,
-                      "SELECT time, duration, sumIf(weight, %s), countIf(NOT (%s)) > 0 "
-                      "FROM _samples WHERE %s GROUP BY time, duration",
-                      load->on_series, load->on_series, load->on_range);
+    struct buffer sql = {0};
+    buffer_printf(&sql,
+                  "%s AND hour BETWEEN %" PRId64 " AND %" PRId64 " AND time BETWEEN %" PRId64
+                  " AND %" PRId64,
+                  load->on_hosts, first / CLICKHOUSE_HOUR_S, last / CLICKHOUSE_HOUR_S, first, last);
+    /* A bucket that ends at midnight can have its samples and its coverage on different days. */
+    buffer_printf(&sql, " AND day >= %u", MAX(load->first_day, 1u) - 1);
+    if (filter->has_since && first < filter->since)
+        buffer_printf(&sql, " AND time + duration > %" PRId64, filter->since);
+    load->on_samples = buffer_take_string(&sql);
 }
 
 /* The state of read_stacks. One query fetches the location ids of the stacks, and a second fetches
@@ -228,9 +334,11 @@ static void read_stack_cost(void *context, struct cursor *row)
     struct fetch *fetch = context;
     uint64_t id = cursor_u64(row);
     struct cost cost = take_cost(row);
+    double variance = take_variance(fetch->load, row);
     if (row->failed)
         return;
-    ARRAY_PUSH(fetch->load->stacks, (struct selected_stack){.id = id, .cost = cost});
+    ARRAY_PUSH(fetch->load->stacks,
+               (struct selected_stack){.id = id, .cost = cost, .variance = variance});
     map_put(&fetch->stack_numbers, MAP_KEY(0, id), fetch->load->stacks.count);
     row_put_64(&fetch->ids, id);
 }
@@ -380,8 +488,8 @@ static void read_stacks(void *context)
     struct builder *builder = &load->common.builder;
     SCOPED(fetch) fetch = {.load = load};
     clickhouse_select(load->client, read_stack_cost, &fetch,
-                      "SELECT stack_id, " COST " FROM _samples WHERE %s AND %s GROUP BY stack_id",
-                      load->on_range, load->on_series);
+                      "SELECT stack_id, " COST "%s FROM _samples WHERE %s AND %s GROUP BY stack_id",
+                      variance_column(load), load->on_samples, load->on_series);
     if (load->stacks.count == 0)
         return;
     AUTO_FREE char *sql = string_format("SELECT id, ending, locations FROM _stacks WHERE day "
@@ -408,6 +516,8 @@ static void read_stacks(void *context)
         for (; level < stack->depth; level++)
             builder_push(builder, &fetch.locations.items[location_at(&fetch, stack, level)]);
         stack->built = builder_end_stack(builder, stack->ending, stack->cost);
+        if (load->is_thinned)
+            builder_add_stack_variance(builder, stack->built, stack->variance);
     }
 }
 
@@ -422,13 +532,17 @@ static void read_group_cost(void *context, struct cursor *row)
     int64_t time = (int64_t)cursor_u64(row);
     uint32_t stack = cursor_u32(row);
     struct cost cost = take_cost(row);
+    double variance = take_variance(load, row);
     if (row->failed || stack == 0)
         return;
     uint32_t group = builder->request->time_steps
                          ? profile_group_at(builder->profile, time)
                          : builder_group(builder, row_text(name, &load->scratch));
-    if (group < builder->profile->groups.count && stack <= builder->profile->nodes.count)
-        builder_add_cost(builder, group, stack - 1, cost);
+    if (group >= builder->profile->groups.count || stack > builder->profile->nodes.count)
+        return;
+    builder_add_cost(builder, group, stack - 1, cost);
+    if (load->is_thinned)
+        builder_add_variance(builder, group, stack - 1, variance);
 }
 
 static void read_group_costs(void *context)
@@ -451,10 +565,10 @@ static void read_group_costs(void *context)
     else
         buffer_append_string(&sql, " AS group_name, toInt64(0)");
     buffer_printf(&sql,
-                  " AS step, %s AS stack, " COST " FROM _samples %s WHERE %s AND %s "
+                  " AS step, %s AS stack, " COST "%s FROM _samples %s WHERE %s AND %s "
                   "GROUP BY group_name, step, stack",
-                  has_stacks ? "built" : "toUInt32(1)",
-                  has_stacks ? "ANY LEFT JOIN given USING (stack_id)" : "", load->on_range,
+                  has_stacks ? "built" : "toUInt32(1)", variance_column(load),
+                  has_stacks ? "ANY LEFT JOIN given USING (stack_id)" : "", load->on_samples,
                   load->on_series);
     SCOPED_BUFFER numbers = {0};
     ARRAY_EACH (stack, load->stacks) {
@@ -490,15 +604,19 @@ static void read_host_times(void *context)
                       "SELECT host, min(time), max(time + duration), sum(watched) "
                       "FROM (SELECT host, time, duration, " WATCHED " AS watched "
                       "FROM _coverage WHERE %s GROUP BY time, duration, host) GROUP BY host",
-                      load->on_hosts);
+                      load->on_coverage);
 }
 
-void clickhouse_load_profile(struct clickhouse *client, const struct profile_request *request,
-                             struct profile *profile)
+void clickhouse_load_profile(struct clickhouse *client, struct database_traits traits,
+                             const struct profile_request *request, struct profile *profile)
 {
     static const struct load_steps steps = {select_buckets, read_stacks, read_group_costs,
                                             read_host_times};
     SCOPED(load)
-    load = {.common.builder = {request, profile}, .client = client, .first_day = UINT32_MAX};
+    load = {.common.builder = {request, profile},
+            .client = client,
+            .has_voided_attempts = traits.has_voided_attempts,
+            .thinned = traits.has_thinning_columns ? "thinned" : "0",
+            .first_day = UINT32_MAX};
     profile_load_run(&load.common, &steps, &load);
 }

@@ -3,5 +3,11 @@
 #include "collector/clickhouse/client/client.h"
 #include "collector/profile/profile.h"
 
-void clickhouse_load_profile(struct clickhouse *client, const struct profile_request *request,
-                             struct profile *profile);
+/* What the caller has found out about the database. */
+struct database_traits {
+    bool has_thinning_columns; /* A collector has migrated it to schema 2. */
+    bool has_voided_attempts;  /* If it has none, queries need not read the column `attempt`. */
+};
+
+void clickhouse_load_profile(struct clickhouse *client, struct database_traits traits,
+                             const struct profile_request *request, struct profile *profile);

@@ -5,6 +5,7 @@
 
 #include "collector/clickhouse/client/tables.h"
 #include "collector/clickhouse/read/load.h"
+#include "collector/clickhouse/read/range.h"
 
 enum {
     MAX_LOAD_ATTEMPTS = 5,
@@ -16,6 +17,7 @@ enum {
 struct clickhouse_source {
     struct source base;
     struct clickhouse client;
+    uint64_t schema; /* The last migration that the server has run. */
 };
 
 static struct clickhouse *client_of(struct source *source)
@@ -46,7 +48,10 @@ static bool get_profile(struct source *source, const struct profile_request *req
     for (int attempt = 0; attempt < MAX_LOAD_ATTEMPTS; attempt++) {
         uint64_t voided_before = voided;
         profile_reset(profile, profile->event);
-        clickhouse_load_profile(client, request, profile);
+        struct database_traits traits = {.has_thinning_columns =
+                                             ((struct clickhouse_source *)source)->schema >= 2,
+                                         .has_voided_attempts = voided > 0};
+        clickhouse_load_profile(client, traits, request, profile);
         voided = count_voided(client);
         if (voided == voided_before || client->failed)
             return clickhouse_check(client, err);
@@ -55,24 +60,39 @@ static bool get_profile(struct source *source, const struct profile_request *req
     return clickhouse_check(client, err);
 }
 
+/* Returns "TABLE WHERE CONDITION" for the rows that have this kind of value. The caller frees it.
+ */
+static char *find_rows_with_values(struct clickhouse *client, unsigned kind,
+                                   const struct filter *range)
+{
+    if (!filter_narrows_time(range) && kind == FIELD_HOST)
+        return string_copy("_hosts WHERE 1");
+    if (!filter_narrows_time(range) || (kind != FIELD_HOST && kind != VALUES_OF_EVENTS))
+        return range_find_series(client, range);
+    AUTO_FREE char *on_time = range_of_coverage(range);
+    return string_format("_coverage WHERE %s", on_time);
+}
+
 static bool get_values(struct source *source, unsigned kind, const struct filter *range,
                        struct names *values, struct error *err)
 {
-    (void)range;
-    static const char *const queries[VALUES_KIND_COUNT] = {
-        [FIELD_HOST] = "SELECT DISTINCT host FROM _hosts ORDER BY host",
-        [FIELD_SERVICE] = "SELECT DISTINCT service FROM _series ORDER BY service",
-        [FIELD_CONTAINER] = "SELECT DISTINCT container FROM _series ORDER BY container",
-        [FIELD_COMM] = "SELECT DISTINCT comm FROM _series ORDER BY comm",
-        [FIELD_THREAD] = "SELECT DISTINCT thread FROM _series ORDER BY thread",
-        [FIELD_PID] = "SELECT toString(pid) FROM _series WHERE pid >= 0 GROUP BY pid ORDER BY pid",
-        [FIELD_STATE] = "SELECT DISTINCT state FROM _series ORDER BY state",
-        [VALUES_OF_EVENTS] = "SELECT DISTINCT event FROM _series ORDER BY event",
-        [VALUES_OF_LABELS] = ("SELECT DISTINCT concat(k, '=', v) AS pair FROM _series "
-                              "ARRAY JOIN label_keys AS k, label_values AS v ORDER BY pair"),
-    };
-    clickhouse_select(client_of(source), clickhouse_read_name, values, "%s", queries[kind]);
-    return clickhouse_check(client_of(source), err);
+    struct clickhouse *client = client_of(source);
+    AUTO_FREE char *rows = find_rows_with_values(client, kind, range);
+    if (kind == VALUES_OF_LABELS)
+        clickhouse_select(client, clickhouse_read_name, values,
+                          "SELECT DISTINCT concat(k, '=', v) AS pair "
+                          "FROM (SELECT DISTINCT label_keys, label_values FROM %s) "
+                          "ARRAY JOIN label_keys AS k, label_values AS v ORDER BY pair",
+                          rows);
+    else if (kind == FIELD_PID)
+        clickhouse_select(client, clickhouse_read_name, values,
+                          "SELECT toString(pid) FROM %s AND pid >= 0 GROUP BY pid ORDER BY pid",
+                          rows);
+    else
+        clickhouse_select(client, clickhouse_read_name, values,
+                          "SELECT DISTINCT %s AS value FROM %s ORDER BY value",
+                          kind == VALUES_OF_EVENTS ? "event" : field_names[kind], rows);
+    return clickhouse_check(client, err);
 }
 
 static void read_span(void *context, struct cursor *row)
@@ -301,10 +321,13 @@ struct source *clickhouse_source_create(const struct clickhouse_address *address
         return NULL;
     tables_check_schema(client);
     const char *database = client->database;
-    if (!clickhouse_number(
-            client,
-            "SELECT count() FROM system.tables WHERE database = '%s' AND name = '_schema_1'",
-            database))
+    uint64_t schema =
+        clickhouse_number(client,
+                          "SELECT max(toUInt64OrZero(extract(name, '^_schema_([0-9]+)$'))) "
+                          "FROM system.tables WHERE database = '%s'",
+                          database);
+    ((struct clickhouse_source *)source)->schema = schema;
+    if (schema == 0)
         clickhouse_fail(
             client, 0,
             "it has no farstack tables in the database %s; start a collector with --clickhouse",

@@ -1,0 +1,134 @@
+-- The second version of the schema in ClickHouse. The rules and placeholders at the top of
+-- 0001-initial.sql apply here too, with two more placeholders:
+--
+--   {default_event}   the name of the event that reports prefer, as a string
+--   {in_cluster}      nothing; on a single server the statement is skipped
+--
+-- This step only adds, so collectors and commands of the first release keep working. It uses two
+-- idioms, because 18.16 has neither ADD COLUMN IF NOT EXISTS nor CREATE OR REPLACE VIEW:
+--
+--   An ALTER adds one column, and collector/clickhouse/client/tables.c ignores the error that the
+--   column exists already.
+--   A view is dropped and created again. The step is repeated for as long as such a view is missing.
+
+-- 1 if the row stands for others that thinning had deleted before it was forwarded.
+ALTER TABLE {db}._samples{local} {on} ADD COLUMN thinned UInt8;
+-- The variance of `weight` as an estimate, which is 0 for an exact row.
+ALTER TABLE {db}._samples{local} {on} ADD COLUMN variance Float64;
+{in_cluster} ALTER TABLE {db}._samples {on} ADD COLUMN thinned UInt8;
+{in_cluster} ALTER TABLE {db}._samples {on} ADD COLUMN variance Float64;
+
+-- What each event measures. The first release sends no rows here.
+CREATE TABLE IF NOT EXISTS {db}._events{local} {on} (
+    day UInt32,
+    event String,
+    unit String,
+    aggregation String
+) ENGINE = ReplacingMergeTree PARTITION BY day ORDER BY event;
+CREATE TABLE IF NOT EXISTS {db}._events {on} AS {db}._events_local
+ENGINE = Distributed({cluster}, {db_text}, '_events_local', cityHash64(event));
+
+-- An event that no row of _events describes has the type that the first release gave it, with the
+-- day 0 so that any description wins.
+DROP TABLE IF EXISTS {db}.events {on};
+CREATE VIEW IF NOT EXISTS {db}.events {on} AS
+SELECT event, argMax(its_unit, its_day) AS unit, argMax(its_aggregation, its_day) AS aggregation
+FROM (SELECT event, unit AS its_unit, aggregation AS its_aggregation, day AS its_day
+      FROM {db}._events
+      UNION ALL
+      SELECT event, if(match(event, '^(cpu-clock|task-clock|offcpu)([:/]|$)'), 'nanoseconds',
+                       'count') AS its_unit,
+             'sum' AS its_aggregation, toUInt32(0) AS its_day
+      FROM (SELECT DISTINCT event FROM {db}._coverage))
+GROUP BY event
+ORDER BY event;
+
+DROP TABLE IF EXISTS {db}.samples {on};
+CREATE VIEW IF NOT EXISTS {db}.samples {on} AS
+SELECT time, duration, host, labels, nullIf(raw_cgroup, '') AS cgroup,
+       nullIf(raw_service, '') AS service, nullIf(raw_container, '') AS container,
+       nullIf(raw_exe, '') AS exe, nullIf(raw_comm, '') AS comm, nullIf(raw_thread, '') AS thread,
+       nullIf(raw_pid, -1) AS pid, event, nullIf(raw_state, '') AS state, stack_id, count, weight,
+       thinned
+FROM (SELECT time, duration, host, labels, cgroup AS raw_cgroup, service AS raw_service,
+             container AS raw_container, exe AS raw_exe, comm AS raw_comm, thread AS raw_thread,
+             pid AS raw_pid, event, state AS raw_state, stack_id, count, weight, thinned
+      FROM {db}._samples WHERE attempt GLOBAL NOT IN (SELECT attempt FROM {db}._voided));
+
+DROP TABLE IF EXISTS {db}.stacks {on};
+CREATE VIEW IF NOT EXISTS {db}.stacks {on} AS
+SELECT stack_id, length(names) AS depth, names[-1] AS leaf,
+       arrayStringConcat(arrayMap(name -> replaceAll(replaceAll(name, ';', ':'), '\n', ' '), names),
+                         ';') AS folded,
+       arrayElement({method_names}, method_code + 1) AS method,
+       arrayElement({ending_names}, ending_code + 1) AS ending,
+       if(user_frames > 0, innermost_user, NULL) AS user_leaf
+FROM (SELECT stack_id, method_code, ending_code,
+             arrayReverseSort((name, rank) -> rank, groupArray(function), groupArray(place)) AS names,
+             countIf(binary_kind NOT IN {CODE_IN_KERNEL}) AS user_frames,
+             argMinIf(function, place, binary_kind NOT IN {CODE_IN_KERNEL}) AS innermost_user
+      FROM {db}._frames GROUP BY stack_id, method_code, ending_code);
+
+DROP TABLE IF EXISTS {db}.stack_frames {on};
+CREATE VIEW IF NOT EXISTS {db}.stack_frames {on} AS
+SELECT stack_id, number - 1 AS depth, frame.2 AS function, nullIf(frame.3, '') AS symbol,
+       nullIf(frame.4, '') AS file, nullIf(frame.5, 0) AS line, frame.6 AS inlined,
+       multiIf(frame.7 IN {CODE_IN_KERNEL}, 'kernel', frame.7 IN {CODE_IS_JIT}, 'jit',
+               'user') AS kind,
+       frame.8 AS module, nullIf(frame.9, '') AS build_id,
+       if(frame.7 IN {CODE_IS_NAMED}, NULL, frame.10) AS address,
+       CAST(NULL AS Nullable(String)) AS language
+FROM (SELECT stack_id,
+             arraySort(entry -> entry.1,
+                       groupArray((place, function, raw_symbol, raw_file, raw_line, is_inlined,
+                                   binary_kind, module, raw_build_id, raw_address))) AS frames
+      FROM {db}._frames GROUP BY stack_id)
+ARRAY JOIN frames AS frame, arrayEnumerate(frames) AS number;
+
+-- The leaf has the place 257, because it is level 1 of step 1 in _frames.
+DROP TABLE IF EXISTS {db}.stack_functions {on};
+CREATE VIEW IF NOT EXISTS {db}.stack_functions {on} AS
+SELECT stack_id, function, module, min(place) = 257 AS is_leaf,
+       CAST(NULL AS Nullable(String)) AS language
+FROM {db}._frames GROUP BY stack_id, function, module;
+
+-- The event that reports choose when none is given. It has no row while there are no samples.
+CREATE VIEW IF NOT EXISTS {db}._default_event {on} AS
+SELECT event
+FROM (SELECT event, sum(count) AS n FROM {db}._samples
+      WHERE attempt GLOBAL NOT IN (SELECT attempt FROM {db}._voided) GROUP BY event)
+ORDER BY event = {default_event} DESC, n DESC, event
+LIMIT 1;
+
+DROP TABLE IF EXISTS {db}.hot_stacks {on};
+CREATE VIEW IF NOT EXISTS {db}.hot_stacks {on} AS
+SELECT event, folded, all_n AS count, all_weight AS weight,
+       if(whole > 0, 100. * all_weight / whole, 0) AS percent
+FROM (SELECT event, folded, sum(n) AS all_n,
+             if(sum(high) + bitShiftRight(sum(low), 32) < 2147483648,
+                sum(high) * 4294967296 + sum(low), 9223372036854775807) AS all_weight
+      FROM (SELECT * FROM {db}._totals) AS totals
+      ANY LEFT JOIN (SELECT stack_id, folded FROM {db}.stacks) AS named USING (stack_id)
+      GROUP BY event, folded) AS merged
+ANY LEFT JOIN (SELECT event, sum(high) * 4294967296. + sum(low) AS whole
+               FROM {db}._totals GROUP BY event) AS wholes USING (event)
+ORDER BY event IN (SELECT event FROM {db}._default_event) DESC, event,
+         weight DESC, count DESC, folded;
+
+DROP TABLE IF EXISTS {db}.hot_functions {on};
+CREATE VIEW IF NOT EXISTS {db}.hot_functions {on} AS
+SELECT event, entry.1 AS function, entry.2 AS module, sum(n * entry.3) AS self_count,
+       sum(n) AS total_count,
+       if(sum(high * entry.3) + bitShiftRight(sum(low * entry.3), 32) < 2147483648,
+          sum(high * entry.3) * 4294967296 + sum(low * entry.3),
+          9223372036854775807) AS self_weight,
+       if(sum(high) + bitShiftRight(sum(low), 32) < 2147483648,
+          sum(high) * 4294967296 + sum(low), 9223372036854775807) AS total_weight
+FROM (SELECT event, n, high, low, entries
+      FROM (SELECT * FROM {db}._totals) AS totals
+      ANY LEFT JOIN (SELECT stack_id, groupArray((function, module, is_leaf)) AS entries
+                     FROM {db}.stack_functions GROUP BY stack_id) AS named USING (stack_id))
+ARRAY JOIN entries AS entry
+GROUP BY event, function, module
+ORDER BY event IN (SELECT event FROM {db}._default_event) DESC, event,
+         self_weight DESC, total_weight DESC, function;
