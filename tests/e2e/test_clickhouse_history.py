@@ -11,6 +11,7 @@ from clickhouse import needs_clickhouse
 from harness import FARSTACK, farstack, wait_for
 from planted import KEEP_ALL, Planter, inlined, kernel
 from test_clickhouse import cluster, database, folded, forwarded, forwarder, send  # noqa: F401
+from test_collector_clock import clock_fixture, start_timed_fixture  # noqa: F401
 from test_security import fetch
 from wire import simple_batch
 
@@ -153,3 +154,16 @@ def test_reports_state_the_error_of_thinned_rows(database, forwarder, words):  #
 
     assert stated_error(10**4) < stated_error(10**8)
     assert database.column("SELECT sum(count * thinned) FROM samples") == [40]
+
+
+def test_a_new_collector_with_a_wrong_clock_drops_no_days(
+        database, forwarder, clock, start_timed):  # noqa: F811
+    collector = forwarder(*KEEP_ALL, data="other")
+    send(collector, simple_batch(3), of_pod("old", int(time.time()) - 9 * DAY))
+    forwarded(collector)
+    clock.set(31 * DAY)
+    wrong = start_timed(*database.options, "--clickhouse-retention", "3d")
+    wrong.wait_for_log("hours ahead of ClickHouse's")
+    wrong.stop()
+    assert database.count() == 3
+    assert database.column("SELECT host FROM hosts") == ["by-hand"]
