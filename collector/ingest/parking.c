@@ -45,6 +45,16 @@ static char *file_name(const struct batch_id *id)
     return string_format("%.*s-%" PRIu64, 2 * WIRE_UUID_BYTES, run, id->sequence);
 }
 
+bool parked_file_id(const char *name, struct batch_id *id)
+{
+    AUTO_FREE char *run = string_copy_n(name, strcspn(name, "-"));
+    if (!name[strlen(run)] || text_from_hex(run, id->run.bytes, WIRE_UUID_BYTES) != WIRE_UUID_BYTES)
+        return false;
+    id->sequence = strtoull(name + strlen(run) + 1, NULL, 10);
+    AUTO_FREE char *expected = file_name(id);
+    return strcmp(name, expected) == 0;
+}
+
 static char *file_path(const char *dir, const struct batch_id *id)
 {
     AUTO_FREE char *name = file_name(id);

@@ -13,6 +13,9 @@ bool parked_file_write(const char *dir, const struct batch_id *id, const struct 
 bool parked_file_read(const char *dir, const struct batch_id *id, struct raw_batch *raw,
                       struct error *err);
 
+/* Parses the name of a parked batch's file. Returns false for any other name. */
+bool parked_file_id(const char *name, struct batch_id *id);
+
 /* The list of batches that wait on disk for binaries. It decides when each is released, which means
  * given to the workers again. Only the event loop's thread may use it, except through
  * parking_reserve. */

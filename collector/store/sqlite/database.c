@@ -11,7 +11,6 @@
 extern const char *const schema_migrations[], *const schema_views[];
 
 enum {
-    APPLICATION_ID = 0x46535441, /* "FSTA" in ASCII. */
     BUSY_TIMEOUT_MS = 5000,
 };
 
@@ -91,7 +90,7 @@ static bool read_version(struct db *db, int *version, struct error *err)
         return false;
     }
     bool is_empty = application_id == 0 && *version == 0 && !has_tables;
-    if (!is_empty && (application_id != APPLICATION_ID || *version < 1))
+    if (!is_empty && (application_id != DATABASE_APPLICATION_ID || *version < 1))
         return error_set(err, ERROR_INPUT, "not a farstack database; use another --data directory");
     if (*version > current_version())
         return error_set(err, ERROR_INPUT,
@@ -146,7 +145,7 @@ static bool migrate(sqlite3 *handle, int version, struct error *err)
         AUTO_FREE char *script = string_format(
             "BEGIN IMMEDIATE;\n%s\n%s\nPRAGMA application_id = %d; PRAGMA "
             "user_version = %d; COMMIT;",
-            schema_migrations[version], is_last ? views : "", APPLICATION_ID, version + 1);
+            schema_migrations[version], is_last ? views : "", DATABASE_APPLICATION_ID, version + 1);
         if (!execute(handle, script, err))
             return error_wrap(err, "migrating to schema %d", version + 1);
     }

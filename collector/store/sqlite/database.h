@@ -8,6 +8,7 @@
 #define DATABASE_FILE "farstack.db"
 #define DATABASE_LOCK_FILE "lock"
 #define DATABASE_PAGE_BYTES 4096
+#define DATABASE_APPLICATION_ID 0x46535441 /* "FSTA" in ASCII. */
 #define DATABASE_REPAIR_ADVICE "run `farstack check --repair` or restore a backup"
 
 /* Opens a read-only connection, which needs neither a running collector nor write access. */

@@ -1,0 +1,339 @@
+#include "collector/store/repair/salvage.h"
+
+#include "collector/store/sqlite/database.h"
+#include "shared/base/log.h"
+#include "shared/base/text.h"
+
+enum {
+    MAX_VERSION = 1000, /* A higher schema version in the header is damage. */
+    PROGRESS_ROWS = 1 << 16,
+};
+
+/* A row of sqlite_schema. */
+struct entry {
+    char *type, *name, *sql;
+    uint32_t root;
+};
+
+struct salvage {
+    struct raw_file *file;
+    struct db db; /* The new database, with the model attached. */
+    ARRAY(struct entry) schema;
+    struct repair_report *report;
+    int64_t rows;
+};
+
+/* Inserts the records of one b-tree into a table. */
+struct inserter {
+    struct salvage *salvage;
+    const char *table;
+    ARRAY(char *) columns; /* The column of each value of a record, or NULL for one to leave out. */
+    bool has_rowid, is_from_index;
+    /* A record from before an ALTER TABLE has fewer values, so each count has a statement. */
+    sqlite3_stmt *statements[RAW_MAX_COLUMNS + 1];
+    int64_t rows;
+};
+
+static void clear_schema(struct salvage *salvage)
+{
+    ARRAY_EACH (entry, salvage->schema) {
+        free(entry->type);
+        free(entry->name);
+        free(entry->sql);
+    }
+    ARRAY_FREE(salvage->schema);
+}
+
+static void salvage_deinit(struct salvage *salvage)
+{
+    clear_schema(salvage);
+    MAP_EACH (entry, &salvage->db.statements)
+        sqlite3_finalize(map_pointer(entry->value));
+    map_deinit(&salvage->db.statements);
+}
+
+static void inserter_deinit(struct inserter *inserter)
+{
+    ARRAY_EACH (column, inserter->columns)
+        free(*column);
+    ARRAY_FREE(inserter->columns);
+    for (size_t i = 0; i < COUNT_OF(inserter->statements); i++)
+        sqlite3_finalize(inserter->statements[i]);
+}
+
+static void fail(struct db *db)
+{
+    if (!db->failed)
+        database_error(db->handle, &db->error);
+    db->failed = true;
+}
+
+static void execute(struct db *db, const char *sql)
+{
+    if (!db->failed && sqlite3_exec(db->handle, sql, NULL, NULL, NULL) != SQLITE_OK)
+        fail(db);
+}
+
+static char *copy_value(const struct raw_value *value)
+{
+    return string_copy_n(value->bytes ?: "", value->size);
+}
+
+static bool add_entry(void *context, const struct raw_row *row)
+{
+    struct salvage *salvage = context;
+    if (row->count != 5)
+        return false;
+    ARRAY_PUSH(salvage->schema,
+               (struct entry){copy_value(&row->values[0]), copy_value(&row->values[1]),
+                              copy_value(&row->values[4]), (uint32_t)row->values[3].integer});
+    return true;
+}
+
+static const struct entry *find_entry(const struct salvage *salvage, const char *name)
+{
+    ARRAY_EACH (entry, salvage->schema)
+        if (strcmp(entry->name, name) == 0)
+            return entry;
+    return NULL;
+}
+
+/* Returns whether every table and index that was read has the root page that it has in the model,
+ * and so whether the model's schema describes the file. */
+static bool matches_model(struct salvage *salvage)
+{
+    ARRAY_EACH (entry, salvage->schema)
+        if (entry->root && entry->root != DB_RUN(&salvage->db,
+                                                 "SELECT rootpage FROM model.sqlite_schema"
+                                                 " WHERE name = ?",
+                                                 DB_TEXT(entry->name)))
+            return false;
+    return true;
+}
+
+static bool has_all_of_model(struct salvage *salvage)
+{
+    bool has_all = true;
+    sqlite3_stmt *row = DB_QUERY(&salvage->db, "SELECT name FROM model.sqlite_schema");
+    while (db_step(&salvage->db, row))
+        has_all &= find_entry(salvage, db_text(row, 0)) != NULL;
+    return has_all;
+}
+
+/* Reads the schema and returns its version, or 0 after a failure. */
+static int read_schema(struct salvage *salvage, struct error *err)
+{
+    struct db *db = &salvage->db;
+    struct raw_walk walk = {true, add_entry, salvage};
+    raw_file_walk(salvage->file, RAW_SCHEMA_PAGE, &walk);
+    int current = (int)DB_RUN(db, "PRAGMA model.user_version");
+    int version = salvage->file->user_version;
+    if (salvage->file->application_id != DB_RUN(db, "PRAGMA model.application_id") || version < 1 ||
+        version > MAX_VERSION)
+        version = 0;
+    if (version > current)
+        return error_set(err, ERROR_INPUT, "a newer release of farstack wrote it; use that one");
+
+    bool has_all = has_all_of_model(salvage);
+    if (matches_model(salvage) && (version == 0 || version == current) &&
+        (has_all || walk.bad_pages || walk.bad_rows)) {
+        /* The model's text is used even if the file's seems whole, as that may be garbled. */
+        clear_schema(salvage);
+        sqlite3_stmt *row =
+            DB_QUERY(db, "SELECT type, name, sql, rootpage FROM model.sqlite_schema");
+        while (db_step(db, row))
+            ARRAY_PUSH(salvage->schema,
+                       (struct entry){string_copy(db_text(row, 0)), string_copy(db_text(row, 1)),
+                                      string_copy(db_text(row, 2)), (uint32_t)db_int(row, 3)});
+        return current;
+    }
+    if (walk.bad_rows || (walk.bad_pages && !find_entry(salvage, "binaries")) ||
+        !find_entry(salvage, "_store"))
+        return error_set(err, ERROR_INPUT,
+                         "its list of tables is lost, or is not farstack's; restore a backup");
+    return version ?: has_all ? current : 1;
+}
+
+static void create_all(struct salvage *salvage, const char *type)
+{
+    ARRAY_EACH (entry, salvage->schema) {
+        if (strcmp(entry->type, type) != 0)
+            continue;
+        /* SQLite creates its own tables, but that for statistics only when asked to. */
+        if (strcmp(entry->name, "sqlite_stat1") == 0)
+            execute(&salvage->db, "ANALYZE main.sqlite_schema");
+        else if (!text_starts_with(entry->name, "sqlite_"))
+            execute(&salvage->db, entry->sql);
+    }
+}
+
+static void add_column(struct buffer *names, struct buffer *values, const char *name,
+                       const char *value)
+{
+    buffer_printf(names, "%s\"%s\"", names->size ? ", " : "", name);
+    buffer_printf(values, "%s%s", values->size ? ", " : "", value);
+}
+
+/* Parameter N is the record's Nth value, and the one after the last is the rowid. */
+static sqlite3_stmt *prepare_insert(struct inserter *inserter, size_t count)
+{
+    struct db *db = &inserter->salvage->db;
+    SCOPED_BUFFER names = {0};
+    SCOPED_BUFFER values = {0};
+    for (size_t i = 0; i < count + inserter->has_rowid; i++) {
+        const char *name = i < count ? inserter->columns.items[i] : "rowid";
+        AUTO_FREE char *parameter = string_format("?%zu", i + 1);
+        if (name)
+            add_column(&names, &values, name, parameter);
+    }
+    sqlite3_stmt *required =
+        DB_QUERY(db,
+                 "SELECT name, iif(type = 'TEXT', '''''', '0') FROM pragma_table_info(?, 'main')"
+                 " WHERE \"notnull\" AND dflt_value IS NULL AND NOT pk",
+                 DB_TEXT(inserter->table));
+    while (db_step(db, required)) {
+        AUTO_FREE char *quoted = string_format("\"%s\"", db_text(required, 0));
+        if (inserter->is_from_index && !strstr(buffer_string(&names), quoted))
+            add_column(&names, &values, db_text(required, 0), db_text(required, 1));
+    }
+    AUTO_FREE char *sql =
+        string_format("INSERT OR IGNORE INTO main.\"%s\" (%s) VALUES (%s)", inserter->table,
+                      buffer_string(&names), buffer_string(&values));
+    sqlite3_stmt *statement = NULL;
+    sqlite3_prepare_v2(db->handle, sql, -1, &statement, NULL);
+    return statement;
+}
+
+static void bind_value(sqlite3_stmt *statement, int index, const struct raw_value *value)
+{
+    if (value->type == SQLITE_INTEGER)
+        sqlite3_bind_int64(statement, index, value->integer);
+    else if (value->type == SQLITE_FLOAT)
+        sqlite3_bind_double(statement, index, value->real);
+    else if (value->type == SQLITE_TEXT)
+        sqlite3_bind_text(statement, index, value->bytes, (int)value->size, SQLITE_STATIC);
+    else if (value->type == SQLITE_BLOB)
+        sqlite3_bind_blob(statement, index, value->bytes, (int)value->size, SQLITE_STATIC);
+    else
+        sqlite3_bind_null(statement, index);
+}
+
+static bool insert_row(void *context, const struct raw_row *row)
+{
+    struct inserter *inserter = context;
+    struct db *db = &inserter->salvage->db;
+    if (db->failed || row->count > inserter->columns.count)
+        return false;
+    sqlite3_stmt **insert = &inserter->statements[row->count];
+    if (!*insert)
+        *insert = prepare_insert(inserter, row->count);
+    if (!*insert)
+        return false;
+    for (size_t i = 0; i < row->count; i++)
+        bind_value(*insert, (int)i + 1, &row->values[i]);
+    if (inserter->has_rowid)
+        sqlite3_bind_int64(*insert, (int)row->count + 1, row->rowid);
+    /* SQLITE_ERROR and SQLITE_MISMATCH come from the row's values, and others from the system. */
+    int status = sqlite3_step(*insert);
+    if (status != SQLITE_DONE && status != SQLITE_ERROR && status != SQLITE_MISMATCH)
+        fail(db);
+    sqlite3_reset(*insert);
+    bool is_new = status == SQLITE_DONE && db_changed(db);
+    inserter->rows += is_new;
+    if (++inserter->salvage->rows % PROGRESS_ROWS == 0)
+        log_progress("copying: %lld rows so far", (long long)inserter->salvage->rows);
+    return is_new;
+}
+
+/* Copies the b-tree into the table. `columns` is a query that lists the columns of its records. */
+static struct table_damage copy_tree(struct inserter *inserter, uint32_t root,
+                                     sqlite3_stmt *columns)
+{
+    while (db_step(&inserter->salvage->db, columns))
+        ARRAY_PUSH(inserter->columns,
+                   *db_text(columns, 0) ? string_copy(db_text(columns, 0)) : NULL);
+    struct raw_walk walk = {inserter->has_rowid, insert_row, inserter};
+    raw_file_walk(inserter->salvage->file, root, &walk);
+    return (struct table_damage){NULL, walk.bad_pages, walk.bad_rows, inserter->rows};
+}
+
+#define INDEX_COLUMNS "SELECT iif(cid = -1, 'rowid', name) FROM pragma_index_xinfo(?, 'main')"
+
+static int64_t copy_from_indexes(struct salvage *salvage, const char *table)
+{
+    int64_t rows = 0;
+    ARRAY_EACH (index, salvage->schema) {
+        if (!DB_RUN(&salvage->db,
+                    "SELECT \"unique\" FROM pragma_index_list(?, 'main') WHERE name = ?",
+                    DB_TEXT(table), DB_TEXT(index->name)))
+            continue;
+        SCOPED(inserter) inserter = {salvage, table, .is_from_index = true};
+        sqlite3_stmt *columns = DB_QUERY(&salvage->db, INDEX_COLUMNS, DB_TEXT(index->name));
+        rows += copy_tree(&inserter, index->root, columns).saved_rows;
+    }
+    return rows;
+}
+
+static void copy_table(struct salvage *salvage, const struct entry *table)
+{
+    struct db *db = &salvage->db;
+    struct db_value name = DB_TEXT(table->name);
+    bool has_rowid = !DB_RUN(db, "SELECT wr FROM pragma_table_list(?) WHERE schema = 'main'", name);
+    SCOPED(inserter) inserter = {salvage, table->name, .has_rowid = has_rowid};
+    /* A record has a NULL in place of an INTEGER PRIMARY KEY. It has no value for a virtual column
+     * (hidden = 2), and the value of a stored generated column (3) cannot be inserted. */
+    sqlite3_stmt *columns = DB_QUERY(
+        db,
+        has_rowid ? "SELECT iif(hidden OR pk AND NOT EXISTS (SELECT 1 FROM pragma_index_list(?1,"
+                    "  'main') WHERE origin = 'pk'), NULL, name)"
+                    " FROM pragma_table_xinfo(?1, 'main') WHERE hidden != 2"
+                  : INDEX_COLUMNS,
+        name);
+    struct table_damage damage = copy_tree(&inserter, table->root, columns);
+    if (!damage.bad_pages && !damage.bad_rows)
+        return;
+    damage.name = string_copy(table->name);
+    damage.saved_rows += copy_from_indexes(salvage, table->name);
+    ARRAY_PUSH(salvage->report->tables, damage);
+    if (damage.saved_rows == 0) {
+        /* This fails harmlessly if the file is of another release, whose table differs. */
+        AUTO_FREE char *sql = string_format("INSERT INTO main.\"%s\" SELECT * FROM model.\"%s\"",
+                                            table->name, table->name);
+        sqlite3_exec(db->handle, sql, NULL, NULL, NULL);
+    }
+}
+
+bool salvage(struct raw_file *from, sqlite3 *to, const char *model_path,
+             struct repair_report *report, struct error *err)
+{
+    SCOPED(salvage) salvage = {from, {to}, .report = report};
+    struct db *db = &salvage.db;
+    DB_RUN(db, "ATTACH ? AS model", DB_TEXT(model_path));
+    int version = read_schema(&salvage, err);
+    if (!version && !db->failed)
+        return false;
+    AUTO_FREE char *settings = string_format(
+        "PRAGMA page_size = %d; PRAGMA auto_vacuum = INCREMENTAL; PRAGMA main.journal_mode = OFF;"
+        "PRAGMA synchronous = OFF; PRAGMA cache_size = -65536; PRAGMA user_version = %d;"
+        "PRAGMA application_id = %d; BEGIN",
+        DATABASE_PAGE_BYTES, version, (int)DB_RUN(db, "PRAGMA model.application_id"));
+    execute(db, settings);
+    create_all(&salvage, "table");
+    create_all(&salvage, "index");
+
+    /* The counters of AUTOINCREMENT come first, so that the other tables' rows only raise them. */
+    const struct entry *counters = find_entry(&salvage, "sqlite_sequence");
+    if (counters)
+        copy_table(&salvage, counters);
+    ARRAY_EACH (table, salvage.schema)
+        if (table != counters && strcmp(table->type, "table") == 0)
+            copy_table(&salvage, table);
+    log_progress_end();
+    create_all(&salvage, "view");
+    create_all(&salvage, "trigger");
+    if (!db_end(db, err))
+        return false;
+    sqlite3_exec(to, "DETACH model", NULL, NULL, NULL);
+    return salvage.rows > 0 ||
+           error_set(err, ERROR_INPUT, "nothing in it can be read; restore a backup");
+}
