@@ -42,6 +42,8 @@ CREATE TABLE _imported_parts (
 ALTER TABLE _binaries ADD COLUMN best_rank INTEGER NOT NULL DEFAULT 0;
 -- The least size of the upload that was refused because it did not fit --max-size, or 0.
 ALTER TABLE _binaries ADD COLUMN refused_bytes INTEGER NOT NULL DEFAULT 0;
+-- 1 if its files were deleted to make room. They are not fetched until it is sampled again.
+ALTER TABLE _binaries ADD COLUMN gave_up_files INTEGER NOT NULL DEFAULT 0;
 -- A number that grows with each file that any binary gains. NULL stands for the row's id.
 ALTER TABLE _binaries ADD COLUMN file_serial INTEGER;
 -- The file's ctime, in nanoseconds, when its SHA-256 was last checked, or 0.

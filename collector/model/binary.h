@@ -49,7 +49,8 @@ struct binary_record {
     char last_error[1024];
     struct binary_file files[FILE_ROLE_COUNT];
     uint64_t refused_bytes; /* The least size of an agent's upload that did not fit, or 0. */
-    int64_t file_serial;    /* Orders the binaries by when they last gained a file. */
+    bool gave_up_files;  /* Its files were deleted for room, and it has not been sampled since. */
+    int64_t file_serial; /* Orders the binaries by when they last gained a file. */
 };
 
 enum companion_kind {

@@ -133,6 +133,15 @@ def test_an_unused_file_makes_room_but_no_other_does(app, start_collector, conne
     assert new.is_wanted(agent) and not new.upload(agent)
     assert store.column("SELECT name FROM binaries WHERE state = 'missing'") == ["unused"]
     assert bytes_in(store) == SHARE
+    collector.stop()
+
+    (tmp_path / "tree").mkdir()
+    (tmp_path / "tree/unused").write_bytes(unused.content)
+    collector = start_collector("--debug-dir", tmp_path / "tree")
+    collector.settle()
+    assert "deleted to stay within --max-size" in described(store, "unused")[2]
+    unused.is_wanted(connect(collector).greet())
+    wait_for(lambda: described(store, "unused")[0] == "stripped", "the file to be found again")
 
 
 def test_a_binary_that_no_longer_runs_gives_up_its_file_and_keeps_its_names(

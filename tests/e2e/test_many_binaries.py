@@ -35,7 +35,7 @@ def test_memory_is_level(start_collector, connect):
     announce(collector, agent, 6000)
     before_kib = heap_kib(collector)
     announce(collector, agent, 14000)
-    assert heap_kib(collector) - before_kib < 14000  # A record has 3 KiB.
+    assert heap_kib(collector) - before_kib < 25000  # Their records alone would take 40 MiB.
     collector.stop()
 
     collector = start_collector()

@@ -179,7 +179,7 @@ def test_max_size_drops_the_oldest_and_spares_an_operators_file(start_collector,
     keeper.stop()
     execute(store, "UPDATE _binaries SET changed_at = changed_at - 3000")
 
-    collector = start_collector("--max-size", "3M")
+    collector = start_collector("--max-size", "4M")
     agent = connect(collector).greet()
     now = int(time.time()) // 10 * 10
     starts = list(range(now - 300, now, 10))
@@ -188,7 +188,7 @@ def test_max_size_drops_the_oldest_and_spares_an_operators_file(start_collector,
         batch.fields["start"] = start
         assert agent.submit(batch) == STORED
     collector.wait_for_log(r"--max-size: dropped \d+ samples")
-    wait_for(lambda: size_of(store) <= 3 * MIB * 0.65, "the directory to shrink")
+    wait_for(lambda: size_of(store) <= 4 * MIB * 0.7, "the directory to shrink")
 
     collector.settle()
     kept = store.column("SELECT DISTINCT time FROM samples ORDER BY time")

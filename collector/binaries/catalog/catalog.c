@@ -107,6 +107,8 @@ void catalog_announce(struct catalog *catalog, const struct binary_ref *binary, 
     entry_touch(catalog, entry);
     entry->last_used_ms = clock_monotonic_ms();
     struct binary_record *record = &entry->known.record;
+    entry->changed |= record->gave_up_files;
+    record->gave_up_files = false;
     bool is_first = !entry->is_sampled;
     if (is_first || (!record->path[0] && binary->name[0])) {
         /* A path that is too long loses its leading directories, so that the file name survives. */

@@ -125,8 +125,8 @@ bool entry_start_search(struct catalog *catalog, struct entry *entry, bool inclu
     const struct binary_record *record = &entry->known.record;
     bool is_complete = binary_record_has_required_file(record) &&
                        binary_record_has_trusted_dwarf(record) && entry->missing.list.count == 0;
-    if (!entry->is_sampled || is_complete || !code_kind_has(record->kind, CODE_HAS_BUILD_ID) ||
-        !catalog->listener.search)
+    if (!entry->is_sampled || is_complete || record->gave_up_files ||
+        !code_kind_has(record->kind, CODE_HAS_BUILD_ID) || !catalog->listener.search)
         return false;
     entry->round = ++catalog->last_round;
     catalog->listener.search(catalog->listener.context, &record->id, entry->round, include_servers);
@@ -182,6 +182,8 @@ static void explain(const struct catalog *catalog, const struct entry *entry, st
     if (!binary_record_has_required_file(record)) {
         struct error refusal;
         const char *reason = entry->agent_failure;
+        if (record->gave_up_files)
+            reason = "it was idle, and was deleted to stay within --max-size";
         if (record->refused_bytes) {
             catalog_explain_no_room(catalog, record->refused_bytes, &refusal);
             reason = refusal.text;

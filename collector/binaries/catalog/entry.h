@@ -109,7 +109,7 @@ void entry_clear(struct catalog *catalog, struct entry *entry); /* Keeps only it
 void entry_evict(struct catalog *catalog, struct entry *entry);
 
 /* entry.c */
-/* Asks the finder to search for the binary's files. Returns false if it has the best ones. */
+/* Asks the finder to search for the binary's files. Returns false if it wants none. */
 bool entry_start_search(struct catalog *catalog, struct entry *entry, bool include_servers);
 /* Starts a search that batches and `farstack status --wait` wait for. */
 void entry_request_search(struct catalog *catalog, struct entry *entry, bool include_servers);

@@ -50,6 +50,7 @@ static void replace_file(struct catalog *catalog, struct entry *entry, enum file
     struct binary_record *record = &entry->known.record;
     struct binary_file old = record->files[role];
     record->files[role] = *file;
+    record->gave_up_files = false;
     entry_set_version(entry);
     entry->changed = entry->has_new_file = true;
     if (old.sha256[0] && !binary_record_has_file(record, old.sha256))

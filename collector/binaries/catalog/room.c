@@ -151,8 +151,7 @@ static void give_up_files(struct catalog *catalog, struct entry *entry)
     entry_drop_companions(catalog, entry);
     memset(record->files, 0, sizeof record->files);
     entry_set_version(entry);
-    entry->changed = true;
-    string_replace(&entry->agent_failure, "it was unused, and deleted to stay within --max-size");
+    entry->changed = record->gave_up_files = true;
     entry_update(catalog, entry);
     delete_files(catalog, &old);
 }

@@ -95,13 +95,14 @@ bool binary_table_save(struct db *db, const struct binary_record *record, bool f
     int64_t best_rank =
         DB_RUN(db,
                "UPDATE _binaries SET state = ?, origin = ?, last_error = nullif(?, ''),"
-               " is_sought = ?, refused_bytes = ?, file_serial = nullif(?, 0), best_rank ="
+               " is_sought = ?, refused_bytes = ?, file_serial = nullif(?, 0),"
+               " gave_up_files = ?, best_rank ="
                " max(best_rank, CASE state WHEN 'debuginfo' THEN 2 ELSE state = 'symbols' END)"
                " WHERE id = ? RETURNING best_rank",
                DB_TEXT(best ? states[naming_rank(best)] : state_without_file),
                DB_TEXT(best ? best->origin : NULL), DB_TEXT(record->last_error),
                DB_INT(record->is_searching), DB_INT(record->refused_bytes),
-               DB_INT(record->file_serial), DB_INT(row));
+               DB_INT(record->file_serial), DB_INT(record->gave_up_files), DB_INT(row));
     /* The stored names came from a better file, which has been lost since, so they are kept. */
     if (changed && best && naming_rank(best) < best_rank)
         return true;
@@ -122,7 +123,7 @@ void binary_table_load(struct db *db, int64_t row, struct binary_record *record)
     sqlite3_stmt *query =
         DB_QUERY(db,
                  "SELECT kind, build_id, path, state = 'pending', last_error, is_sought,"
-                 " refused_bytes, file_serial FROM _binaries WHERE id = ?",
+                 " refused_bytes, file_serial, gave_up_files FROM _binaries WHERE id = ?",
                  DB_INT(row));
     while (db_step(db, query)) {
         record->kind = sqlite3_column_int(query, 0);
@@ -133,6 +134,7 @@ void binary_table_load(struct db *db, int64_t row, struct binary_record *record)
         record->is_searching = sqlite3_column_int(query, 5);
         record->refused_bytes = db_uint(query, 6);
         record->file_serial = db_int(query, 7);
+        record->gave_up_files = sqlite3_column_int(query, 8);
     }
 
     query = DB_QUERY(db,
