@@ -130,6 +130,8 @@ static bool repair_database(const char *data_dir, struct error *err)
                table->name, table->saved_rows, table->bad_pages, table->bad_rows);
     printf("  saved %" PRId64 " samples, and lost %" PRId64 ", which `losses` now counts\n",
            report.samples, report.lost_samples);
+    if (report.has_uncounted_losses)
+        puts("  more may be lost, because the record of how many were taken is damaged too");
     if (report.samples_without_stack > 0)
         printf("  %" PRId64 " of the saved samples have lost their stack\n",
                report.samples_without_stack);

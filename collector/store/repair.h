@@ -20,9 +20,10 @@ struct repair_report {
         int64_t bad_pages, bad_rows; /* bad_rows counts only those on pages that could be read. */
         int64_t saved_rows;
     })
-    tables;               /* Lists only the damaged tables. */
-    int64_t samples;      /* The samples in the new database. */
-    int64_t lost_samples; /* These are now counted in `losses`. */
+    tables;                    /* Lists only the damaged tables. */
+    int64_t samples;           /* The samples in the new database. */
+    int64_t lost_samples;      /* These are now counted in `losses`. */
+    bool has_uncounted_losses; /* The record of how many samples were taken is damaged too. */
     int64_t samples_without_stack, locations_without_name;
     char *damaged_path; /* Where the damaged database is kept. */
 };

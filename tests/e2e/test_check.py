@@ -11,7 +11,7 @@ import sqlite3
 import pytest
 
 import wire
-from harness import FARSTACK, Collector, Store, farstack, wait_for
+from harness import FARSTACK, ROOT, Collector, Store, farstack, wait_for
 from test_retention import MIB, aged, send_with_binary, size_of, stored_files
 from wire import STORED, Batch, Connection, simple_batch
 
@@ -57,7 +57,7 @@ def break_page(store, page):
 
 
 def pages(store, condition):
-    """Maps each table and index to its pages that meet the condition, in the order of their keys."""
+    """Maps each table and index to its pages that meet the condition, in key order."""
     found = {}
     for name, page in store.rows(f"SELECT name, pageno FROM dbstat WHERE {condition}"):
         found.setdefault(name, []).append(page)
@@ -82,7 +82,7 @@ def test_a_sound_directory_is_left_alone(store):
     assert store.database.read_bytes() == before
 
 
-def test_a_repair_waits_for_nobody(collector, tmp_path):
+def test_a_repair_needs_a_database_without_a_collector(collector, tmp_path):
     assert "is ok" in check(collector.store)
     assert "stop it before a repair" in check(collector.store, "--repair", status=1)
     assert "no database" in check(Store(tmp_path / "none"), status=1)
@@ -124,6 +124,18 @@ def test_a_file_that_is_cut_short_keeps_its_start(store, start_collector):
     assert store.column("SELECT DISTINCT reason FROM losses") == ["damaged_database"]
     start_collector("--retention", "1s")
     wait_for(lambda: not store.rows("SELECT * FROM stacks LIMIT 1"), "everything to expire")
+
+
+def test_a_database_of_release_1_is_repaired_and_then_migrated(start_collector, tmp_path):
+    fixture, store = ROOT / "tests/fixtures/0.1.0", Store(tmp_path / "data")
+    shutil.unpack_archive(fixture / "data.tar.xz", tmp_path / "unpacked")
+    next(tmp_path.glob("unpacked/**/farstack.db")).parent.rename(store.path)
+    assert "is ok" in check(store)
+    before = store.rows(EVERYTHING)
+    break_page(store, pages(store, "pagetype = 'leaf'")["sqlite_schema"][0])
+    assert "is repaired" in check(store, "--repair") and "is ok" in check(store)
+    start_collector("--retention", "none", "--rollup", "none")
+    assert store.rows(EVERYTHING) == before
 
 
 def test_pages_with_noise_are_survived(store):
@@ -187,7 +199,7 @@ def test_damaged_files_are_found_and_deleted(collector, connect, workload):
     assert f"{binary} is missing" in check(store)
 
 
-@pytest.mark.parametrize("limit", [("--retention", "40m"), ("--max-size", "2M")], ids=lambda o: o[0])
+@pytest.mark.parametrize("limit", [("--retention", "40m"), ("--max-size", "2M")], ids=min)
 def test_deleting_gets_past_a_damaged_page(store, start_collector, limit):
     times = store.column("SELECT time FROM coverage ORDER BY time")
     break_page(store, pages(store, "pagetype = 'leaf'")["_samples"][0])

@@ -51,7 +51,7 @@ def is_stored(agent, batch):
     return read_frame(agent._input)[0] == Message.ACK
 
 
-@pytest.mark.parametrize("limit", [("--retention", "10m"), ("--max-size", "4M")], ids=lambda o: o[0])
+@pytest.mark.parametrize("limit", [("--retention", "10m"), ("--max-size", "4M")], ids=min)
 @pytest.mark.parametrize("filler", ["the collector", "another program"])
 def test_a_lower_limit_frees_a_full_disk(disk, connect, limit, filler):
     collector = disk.start_collector()

@@ -5,7 +5,6 @@
 #include "collector/store/read/user_sql.h"
 #include "collector/store/sqlite/database.h"
 #include "collector/store/sqlite/lock_file.h"
-#include "shared/base/files.h"
 
 struct sqlite_source {
     struct source base;
@@ -39,7 +38,7 @@ static const char *copy_text(struct names *strings, sqlite3_stmt *row, int colum
 static bool get_profile(struct source *source, const struct profile_request *request,
                         struct profile *profile, struct error *err)
 {
-    AUTO_CLOSE reading = lock_file_begin_read(self(source)->db.handle);
+    ANNOUNCE_READ(self(source)->db.handle);
     struct db *db = begin_read(source);
     sqlite_load_profile(db, request, profile);
     return db_end(db, err);
@@ -62,7 +61,7 @@ static bool get_values(struct source *source, unsigned kind, const struct filter
                               "(SELECT DISTINCT labels FROM _workloads), json_each(labels) "
                               "ORDER BY 1"),
     };
-    AUTO_CLOSE reading = lock_file_begin_read(self(source)->db.handle);
+    ANNOUNCE_READ(self(source)->db.handle);
     struct db *db = begin_read(source);
     sqlite3_stmt *row = DB_QUERY(db, queries[kind]);
     while (db_step(db, row))
@@ -144,7 +143,7 @@ static void read_pending(struct db *db, struct pending_work *pending)
 static bool get_status_facts(struct source *source, int64_t losses_since,
                              struct status_facts *facts, struct error *err)
 {
-    AUTO_CLOSE reading = lock_file_begin_read(self(source)->db.handle);
+    ANNOUNCE_READ(self(source)->db.handle);
     struct db *db = begin_read(source);
     read_hosts(db, facts);
     read_losses(db, losses_since, facts);

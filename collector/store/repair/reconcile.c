@@ -186,6 +186,9 @@ void store_reconcile(struct db *db, struct repair_report *report)
     mend_stacks(db, report);
     run_all(db, mend_frames);
     run_all(db, count_losses);
+    ARRAY_EACH (table, report->tables)
+        report->has_uncounted_losses |=
+            strcmp(table->name, "_coverage") == 0 || strcmp(table->name, "_buckets") == 0;
     report->locations_without_name = DB_RUN(db, "SELECT count(*) FROM unnamed");
     report->lost_samples = DB_RUN(db, "SELECT total(missing) FROM balance WHERE missing > 0");
     report->samples = DB_RUN(db, "SELECT total(count) FROM _totals");

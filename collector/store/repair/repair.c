@@ -17,6 +17,8 @@
 #include "shared/base/files.h"
 #include "shared/base/text.h"
 
+extern const char *const schema_migrations[];
+
 static void add_fault(struct store_check *result, const char *text)
 {
     ARRAY_PUSH(result->faults, string_copy(text));
@@ -40,7 +42,7 @@ bool store_check(const char *data_dir, struct store_check *result, struct error 
     SCOPED(db) db = {.handle = open_for_check(data_dir, err)};
     if (!db.handle)
         return false;
-    AUTO_CLOSE reading = lock_file_begin_read(db.handle);
+    ANNOUNCE_READ(db.handle);
     DB_RUN(&db, "BEGIN");
     sqlite3_stmt *row = DB_QUERY(&db, "PRAGMA integrity_check(10)");
     while (db_step(&db, row)) {
@@ -54,8 +56,10 @@ bool store_check(const char *data_dir, struct store_check *result, struct error 
                " FROM pragma_application_id, pragma_user_version",
                DB_INT(DATABASE_APPLICATION_ID)))
         add_fault(result, "its header is not that of a farstack database");
-    /* SQLite checks only its own structures. This also decodes every sample. */
+    /* SQLite checks only its own structures. This also decodes every sample. A repaired database
+     * of release 1 has no views for that until it is migrated. */
     if (result->faults.count == 0 &&
+        DB_RUN(&db, "SELECT 1 FROM sqlite_schema WHERE name = 'stacks'") &&
         DB_RUN(&db, "SELECT count(*) FROM samples"
                     " WHERE stack_id NOT IN (SELECT stack_id FROM stacks)"))
         add_fault(result, "samples refer to a stack that is missing");
@@ -136,6 +140,20 @@ static bool check_room(const char *data_dir, int64_t bytes, struct error *err)
                      needed_mib, free_mib);
 }
 
+/* Creates the tables as release 1 did. The views are left out, since the migration replaces them.
+ */
+static bool create_first_model(const char *path, struct error *err)
+{
+    SCOPED(db) db = {0};
+    AUTO_FREE char *script = string_format(
+        "PRAGMA page_size = 4096; PRAGMA auto_vacuum = INCREMENTAL; PRAGMA synchronous = OFF;"
+        "BEGIN; %s; PRAGMA user_version = 1; COMMIT",
+        schema_migrations[0]);
+    return (sqlite3_open(path, &db.handle) == SQLITE_OK &&
+            sqlite3_exec(db.handle, script, NULL, NULL, NULL) == SQLITE_OK) ||
+           database_error(db.handle, err);
+}
+
 static bool build(int damaged_fd, const char *work_dir, const char *path,
                   struct repair_report *report, struct error *err)
 {
@@ -145,13 +163,17 @@ static bool build(int damaged_fd, const char *work_dir, const char *path,
     if (!model)
         return false;
     sqlite3_close(model);
+    AUTO_FREE char *first_model_path = string_format("%s/first.db", work_dir);
+    if (!create_first_model(first_model_path, err))
+        return false;
 
     SCOPED(db) db = {0};
     if (sqlite3_open(path, &db.handle) != SQLITE_OK)
         return database_error(db.handle, err);
     SCOPED(raw_file) damaged = {0};
     raw_file_init(&damaged, damaged_fd);
-    if (!salvage(&damaged, db.handle, model_path, report, err))
+    if (!salvage(&damaged, db.handle, (const char *[]){model_path, first_model_path, NULL}, report,
+                 err))
         return false;
     DB_RUN(&db, "BEGIN");
     store_reconcile(&db, report);

@@ -28,6 +28,7 @@ struct inserter {
     struct salvage *salvage;
     const char *table;
     ARRAY(char *) columns; /* The column of each value of a record, or NULL for one to leave out. */
+    char types[RAW_MAX_COLUMNS]; /* The first letter of each column's declared type, if known. */
     bool has_rowid, is_from_index;
     /* A record from before an ALTER TABLE has fewer values, so each count has a statement. */
     sqlite3_stmt *statements[RAW_MAX_COLUMNS + 1];
@@ -111,47 +112,69 @@ static bool matches_model(struct salvage *salvage)
     return true;
 }
 
-static bool has_all_of_model(struct salvage *salvage)
+/* Returns whether the file has exactly the model's tables and indexes. */
+static bool has_same_names(struct salvage *salvage)
 {
-    bool has_all = true;
-    sqlite3_stmt *row = DB_QUERY(&salvage->db, "SELECT name FROM model.sqlite_schema");
+    size_t found = 0, missing = 0, in_file = 0;
+    sqlite3_stmt *row =
+        DB_QUERY(&salvage->db, "SELECT name FROM model.sqlite_schema WHERE rootpage");
     while (db_step(&salvage->db, row))
-        has_all &= find_entry(salvage, db_text(row, 0)) != NULL;
-    return has_all;
+        ++*(find_entry(salvage, db_text(row, 0)) ? &found : &missing);
+    ARRAY_EACH (entry, salvage->schema)
+        in_file += entry->root != 0;
+    return missing == 0 && found == in_file;
 }
 
-/* Reads the schema and returns its version, or 0 after a failure. */
-static int read_schema(struct salvage *salvage, struct error *err)
+/* The model's SQL replaces the file's even if that seems whole, because it may be garbled. */
+static void adopt_model(struct salvage *salvage)
 {
     struct db *db = &salvage->db;
+    clear_schema(salvage);
+    sqlite3_stmt *row = DB_QUERY(db, "SELECT type, name, sql, rootpage FROM model.sqlite_schema");
+    while (db_step(db, row))
+        ARRAY_PUSH(salvage->schema,
+                   (struct entry){string_copy(db_text(row, 0)), string_copy(db_text(row, 1)),
+                                  string_copy(db_text(row, 2)), (uint32_t)db_int(row, 3)});
+}
+
+static int attach_model(struct db *db, const char *path)
+{
+    sqlite3_exec(db->handle, "DETACH model", NULL, NULL, NULL);
+    DB_RUN(db, "ATTACH ? AS model", DB_TEXT(path));
+    /* The statement is not cached, because a PRAGMA is evaluated when it is prepared. */
+    sqlite3_stmt *version = NULL;
+    sqlite3_prepare_v2(db->handle, "PRAGMA model.user_version", -1, &version, NULL);
+    int result = (int)db_finish(db, version);
+    sqlite3_finalize(version);
+    return result;
+}
+
+/* Reads the schema, attaches the model of its version, and returns that version, or 0. */
+static int read_schema(struct salvage *salvage, const char *const *models, struct error *err)
+{
     struct raw_walk walk = {true, add_entry, salvage};
     raw_file_walk(salvage->file, RAW_SCHEMA_PAGE, &walk);
-    int current = (int)DB_RUN(db, "PRAGMA model.user_version");
+    bool is_whole = !walk.bad_pages && !walk.bad_rows;
     int version = salvage->file->user_version;
-    if (salvage->file->application_id != DB_RUN(db, "PRAGMA model.application_id") || version < 1 ||
+    if (salvage->file->application_id != DATABASE_APPLICATION_ID || version < 1 ||
         version > MAX_VERSION)
         version = 0;
-    if (version > current)
+    if (version > attach_model(&salvage->db, models[0]))
         return error_set(err, ERROR_INPUT, "a newer release of farstack wrote it; use that one");
 
-    bool has_all = has_all_of_model(salvage);
-    if (matches_model(salvage) && (version == 0 || version == current) &&
-        (has_all || walk.bad_pages || walk.bad_rows)) {
-        /* The model's text is used even if the file's seems whole, as that may be garbled. */
-        clear_schema(salvage);
-        sqlite3_stmt *row =
-            DB_QUERY(db, "SELECT type, name, sql, rootpage FROM model.sqlite_schema");
-        while (db_step(db, row))
-            ARRAY_PUSH(salvage->schema,
-                       (struct entry){string_copy(db_text(row, 0)), string_copy(db_text(row, 1)),
-                                      string_copy(db_text(row, 2)), (uint32_t)db_int(row, 3)});
-        return current;
+    for (; *models; models++) {
+        int model_version = attach_model(&salvage->db, *models);
+        if (version && version != model_version)
+            continue;
+        bool is_same = has_same_names(salvage);
+        if (!is_same && (is_whole ? !version : !matches_model(salvage)))
+            continue;
+        if (matches_model(salvage) && (is_same || !is_whole))
+            adopt_model(salvage);
+        return model_version;
     }
-    if (walk.bad_rows || (walk.bad_pages && !find_entry(salvage, "binaries")) ||
-        !find_entry(salvage, "_store"))
-        return error_set(err, ERROR_INPUT,
-                         "its list of tables is lost, or is not farstack's; restore a backup");
-    return version ?: has_all ? current : 1;
+    return error_set(err, ERROR_INPUT,
+                     "its list of tables is lost, or is not farstack's; restore a backup");
 }
 
 static void create_all(struct salvage *salvage, const char *type)
@@ -218,11 +241,23 @@ static void bind_value(sqlite3_stmt *statement, int index, const struct raw_valu
         sqlite3_bind_null(statement, index);
 }
 
+/* Tells the rows of a page that belongs to another table, or of noise, from real ones. */
+static bool has_declared_types(const struct inserter *inserter, const struct raw_row *row)
+{
+    for (size_t i = 0; i < row->count; i++) {
+        int type = row->values[i].type;
+        bool is_number = type == SQLITE_INTEGER || type == SQLITE_FLOAT;
+        if (type != SQLITE_NULL && inserter->types[i] == (is_number ? 'T' : 'I'))
+            return false;
+    }
+    return true;
+}
+
 static bool insert_row(void *context, const struct raw_row *row)
 {
     struct inserter *inserter = context;
     struct db *db = &inserter->salvage->db;
-    if (db->failed || row->count > inserter->columns.count)
+    if (db->failed || row->count > inserter->columns.count || !has_declared_types(inserter, row))
         return false;
     sqlite3_stmt **insert = &inserter->statements[row->count];
     if (!*insert)
@@ -245,19 +280,24 @@ static bool insert_row(void *context, const struct raw_row *row)
     return is_new;
 }
 
-/* Copies the b-tree into the table. `columns` is a query that lists the columns of its records. */
+/* Copies the b-tree into the table. `columns` is a query that lists the names and types of the
+ * values in its records. */
 static struct table_damage copy_tree(struct inserter *inserter, uint32_t root,
                                      sqlite3_stmt *columns)
 {
-    while (db_step(&inserter->salvage->db, columns))
+    while (db_step(&inserter->salvage->db, columns) && inserter->columns.count < RAW_MAX_COLUMNS) {
+        inserter->types[inserter->columns.count] = *db_text(columns, 1);
         ARRAY_PUSH(inserter->columns,
                    *db_text(columns, 0) ? string_copy(db_text(columns, 0)) : NULL);
+    }
     struct raw_walk walk = {inserter->has_rowid, insert_row, inserter};
     raw_file_walk(inserter->salvage->file, root, &walk);
     return (struct table_damage){NULL, walk.bad_pages, walk.bad_rows, inserter->rows};
 }
 
-#define INDEX_COLUMNS "SELECT iif(cid = -1, 'rowid', name) FROM pragma_index_xinfo(?, 'main')"
+#define INDEX_COLUMNS                                                                       \
+    "SELECT iif(i.cid = -1, 'rowid', i.name), t.type FROM pragma_index_xinfo(?1, 'main') i" \
+    " LEFT JOIN pragma_table_xinfo(?2, 'main') t USING (cid) ORDER BY seqno"
 
 static int64_t copy_from_indexes(struct salvage *salvage, const char *table)
 {
@@ -268,7 +308,8 @@ static int64_t copy_from_indexes(struct salvage *salvage, const char *table)
                     DB_TEXT(table), DB_TEXT(index->name)))
             continue;
         SCOPED(inserter) inserter = {salvage, table, .is_from_index = true};
-        sqlite3_stmt *columns = DB_QUERY(&salvage->db, INDEX_COLUMNS, DB_TEXT(index->name));
+        sqlite3_stmt *columns =
+            DB_QUERY(&salvage->db, INDEX_COLUMNS, DB_TEXT(index->name), DB_TEXT(table));
         rows += copy_tree(&inserter, index->root, columns).saved_rows;
     }
     return rows;
@@ -282,13 +323,14 @@ static void copy_table(struct salvage *salvage, const struct entry *table)
     SCOPED(inserter) inserter = {salvage, table->name, .has_rowid = has_rowid};
     /* A record has a NULL in place of an INTEGER PRIMARY KEY. It has no value for a virtual column
      * (hidden = 2), and the value of a stored generated column (3) cannot be inserted. */
-    sqlite3_stmt *columns = DB_QUERY(
-        db,
-        has_rowid ? "SELECT iif(hidden OR pk AND NOT EXISTS (SELECT 1 FROM pragma_index_list(?1,"
-                    "  'main') WHERE origin = 'pk'), NULL, name)"
-                    " FROM pragma_table_xinfo(?1, 'main') WHERE hidden != 2"
-                  : INDEX_COLUMNS,
-        name);
+    sqlite3_stmt *columns =
+        has_rowid
+            ? DB_QUERY(db,
+                       "SELECT iif(hidden OR pk AND NOT EXISTS (SELECT 1 FROM pragma_index_list(?1,"
+                       "  'main') WHERE origin = 'pk'), NULL, name), type"
+                       " FROM pragma_table_xinfo(?1, 'main') WHERE hidden != 2",
+                       name)
+            : DB_QUERY(db, INDEX_COLUMNS, name, name);
     struct table_damage damage = copy_tree(&inserter, table->root, columns);
     if (!damage.bad_pages && !damage.bad_rows)
         return;
@@ -296,27 +338,26 @@ static void copy_table(struct salvage *salvage, const struct entry *table)
     damage.saved_rows += copy_from_indexes(salvage, table->name);
     ARRAY_PUSH(salvage->report->tables, damage);
     if (damage.saved_rows == 0) {
-        /* This fails harmlessly if the file is of another release, whose table differs. */
+        /* This fails harmlessly for a table that the model does not have. */
         AUTO_FREE char *sql = string_format("INSERT INTO main.\"%s\" SELECT * FROM model.\"%s\"",
                                             table->name, table->name);
         sqlite3_exec(db->handle, sql, NULL, NULL, NULL);
     }
 }
 
-bool salvage(struct raw_file *from, sqlite3 *to, const char *model_path,
+bool salvage(struct raw_file *from, sqlite3 *to, const char *const *models,
              struct repair_report *report, struct error *err)
 {
     SCOPED(salvage) salvage = {from, {to}, .report = report};
     struct db *db = &salvage.db;
-    DB_RUN(db, "ATTACH ? AS model", DB_TEXT(model_path));
-    int version = read_schema(&salvage, err);
+    int version = read_schema(&salvage, models, err);
     if (!version && !db->failed)
         return false;
     AUTO_FREE char *settings = string_format(
         "PRAGMA page_size = %d; PRAGMA auto_vacuum = INCREMENTAL; PRAGMA main.journal_mode = OFF;"
         "PRAGMA synchronous = OFF; PRAGMA cache_size = -65536; PRAGMA user_version = %d;"
         "PRAGMA application_id = %d; BEGIN",
-        DATABASE_PAGE_BYTES, version, (int)DB_RUN(db, "PRAGMA model.application_id"));
+        DATABASE_PAGE_BYTES, version, DATABASE_APPLICATION_ID);
     execute(db, settings);
     create_all(&salvage, "table");
     create_all(&salvage, "index");

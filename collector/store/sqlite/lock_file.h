@@ -8,6 +8,7 @@
  * the kernel withdraws when their sender dies. */
 #pragma once
 #include "collector/store/sqlite/db.h"
+#include "shared/base/files.h"
 
 enum {
     LOCK_FILE_BYTES = 4096,
@@ -32,3 +33,6 @@ bool lock_file_has_signal(int fd, enum lock_signal signal);
 /* Call this before a read that may take long. It waits while the collector asks for that, and
  * returns a descriptor to close after the read. That is -1 if the directory has no lock file. */
 int lock_file_begin_read(sqlite3 *reader);
+/* Does that for a read that lasts until the end of the enclosing scope. */
+#define ANNOUNCE_READ(reader) \
+    __attribute__((unused)) AUTO_CLOSE reading_ = lock_file_begin_read(reader)

@@ -150,6 +150,7 @@ static void correct_ages(struct db *db, const struct clock_guard *state)
         struct db_value jump = DB_INT(state->undone_jump_ms / 1000);
         protect_new_buckets(db, state, state->undone_jump_ms);
         DB_RUN(db, "UPDATE _received SET time = min(time - ?, ?)", jump, now);
+        DB_RUN(db, "UPDATE _imported_parts SET time = min(time - ?, ?)", jump, now);
         DB_RUN(db, "UPDATE _binaries SET changed_at = min(changed_at - ?, ?)", jump, now);
     }
     /* This reverses the next statement, if the clock was wrong when that last ran. */
@@ -158,7 +159,11 @@ static void correct_ages(struct db *db, const struct clock_guard *state)
                    " WHERE ages_from < max(time, imported_at - 3600)");
     /* Whatever is dated in the future would outlive the retention and all newer samples. */
     DB_RUN(db, "UPDATE _buckets SET ages_from = ?1 WHERE ages_from - duration > ?1", now);
-    DB_RUN(db, "UPDATE _hosts SET last_seen = ?1 WHERE last_seen > ?1", now);
+    DB_RUN(db,
+           "UPDATE _hosts SET last_seen = ?1, running_seen = min(running_seen, ?1) WHERE last_seen "
+           "> ?1",
+           now);
+    DB_RUN(db, "UPDATE _runs SET last_seen = ?1 WHERE last_seen > ?1", now);
 }
 
 static bool save(struct clock_guard *guard, struct db *db, const struct clock_guard *state)
