@@ -147,7 +147,8 @@ def test_an_unused_file_makes_room_but_no_other_does(app, start_collector, conne
 def test_a_binary_that_no_longer_runs_gives_up_its_file_and_keeps_its_names(
         app, start_collector, connect, tmp_path):
     clock = SteppedClock(tmp_path)
-    collector = start_collector(*LIMIT, env=clock.environment)
+    allow_preload = {"ASAN_OPTIONS": "verify_asan_link_order=0"}
+    collector = start_collector(*LIMIT, env=clock.environment | allow_preload)
     store, agent = collector.store, connect(collector).greet()
     old, new = Program(app, "old", 2 * MIB), Program(app, "new", 2 * MIB)
     assert old.is_wanted(agent) and not old.upload(agent)

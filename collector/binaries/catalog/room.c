@@ -206,7 +206,8 @@ bool catalog_explain_no_room(const struct catalog *catalog, uint64_t bytes, stru
         error_set(err, ERROR_INPUT,
                   "it needs at least %.1f MiB, more than %sthe %.1f MiB of the collector's "
                   "--max-size that are for binaries; raise that limit",
-                  (double)bytes / MIB, in_blocks(bytes) > catalog->max_bytes ? "" : "is left of ",
+                  MAX((double)bytes / MIB, 0.1),
+                  in_blocks(bytes) > catalog->max_bytes ? "" : "is left of ",
                   (double)catalog->max_bytes / MIB);
     else
         error_set(err, ERROR_INPUT, "it did not fit in an earlier --max-size");
