@@ -9,7 +9,7 @@ import zstandard
 
 import wire
 from debug_files import DIRECT, MockServer, Stripped, described, request
-from harness import build_id, farstack, wait_for
+from harness import agent_summary, build_id, farstack, wait_for
 from stepped_clock import SteppedClock
 from wire import STORED, Message, simple_batch
 
@@ -243,3 +243,12 @@ def test_batches_are_stored_at_once_when_no_more_can_be_parked(app, start_collec
     batch = Program(app, "next", 0).batch()
     batch.fields["padding"] = os.urandom(400_000)
     assert agent.submit(batch) == STORED and store.count() == HISTORY + 12
+
+
+def test_a_real_agent_loses_no_samples_to_a_refusal(app, start_collector, tmp_path):
+    (tmp_path / "large").write_bytes(app.program.read_bytes() + bytes(40 * MIB))
+    (tmp_path / "large").chmod(0o755)
+    collector = start_collector("--max-size", "100M")
+    summary = agent_summary(collector.profile("--", tmp_path / "large"))
+    assert collector.store.count() == summary.samples - summary.lost > 0
+    assert "at least 40.0 MiB" in described(collector.store, "large")[2]
