@@ -236,16 +236,17 @@ static void select_sampled_buckets(struct load *load)
         last = MAX(last, bucket->time);
         narrowest = MIN(narrowest, bucket->duration);
     }
-    AUTO_FREE char *on_time = range_of_samples(filter, first, load->first_day);
     if (filter_narrows_series(filter)) {
+        AUTO_FREE char *samples = range_select_samples(filter, first, load->first_day);
         clickhouse_select(load->client, read_sampled_bucket, load,
                           "SELECT time, duration, min(day), max(day), "
                           "sumIf(toFloat64(weight), (%s) AS is_selected), min(is_selected) = 0, "
-                          "max(%s AND is_selected) FROM _samples WHERE %s AND %s "
+                          "max(%s AND is_selected) FROM %s AND %s "
                           "GROUP BY time, duration",
-                          load->on_series, load->thinned, load->on_hosts, on_time);
+                          load->on_series, load->thinned, samples, load->on_hosts);
         return;
     }
+    AUTO_FREE char *on_time = range_of_samples(filter, first, load->first_day);
     if (load->common.buckets.count == 0) {
         select_rare_buckets(load, "duration > 0", on_time);
         return;
@@ -254,13 +255,17 @@ static void select_sampled_buckets(struct load *load)
         string_format("%s OR duration > %" PRId64, load->thinned, narrowest);
     select_rare_buckets(load, is_wide_or_thinned, on_time);
 
-    /* These bounds let the primary key skip all but the two ends of the range. */
-    AUTO_FREE char *is_outside = string_format(
-        "hour <= %" PRId64 " AND time < %" PRId64 " AND time > %" PRId64 " OR hour >= %" PRId64
-        " AND time > %" PRId64,
-        first / CLICKHOUSE_HOUR_S, first,
-        filter->has_since ? filter->since - narrowest : -INT64_MAX, last / CLICKHOUSE_HOUR_S, last);
-    select_rare_buckets(load, is_outside, on_time);
+    /* The hours let the primary key skip all but the ends of the range. */
+    SCOPED_BUFFER is_outside = {0};
+    SCOPED_BUFFER at_ends = {0};
+    buffer_printf(&is_outside, "time > %" PRId64, last);
+    buffer_printf(&at_ends, "%s AND (hour >= %" PRId64, on_time, last / CLICKHOUSE_HOUR_S);
+    if (!filter->has_since || filter->since < first) {
+        buffer_printf(&is_outside, " OR time < %" PRId64, first);
+        buffer_printf(&at_ends, " OR hour <= %" PRId64, first / CLICKHOUSE_HOUR_S);
+    }
+    buffer_append_byte(&at_ends, ')');
+    select_rare_buckets(load, buffer_string(&is_outside), buffer_string(&at_ends));
 }
 
 static int compare_buckets(const void *left, const void *right)
@@ -296,9 +301,9 @@ static void select_buckets(void *context)
                   "%s AND hour BETWEEN %" PRId64 " AND %" PRId64 " AND time BETWEEN %" PRId64
                   " AND %" PRId64,
                   load->on_hosts, first / CLICKHOUSE_HOUR_S, last / CLICKHOUSE_HOUR_S, first, last);
-    /* A bucket that ends at midnight can have its samples and its coverage on different days. */
-    buffer_printf(&sql, " AND day >= %u", MAX(load->first_day, 1u) - 1);
-    if (filter->has_since && first < filter->since)
+    /* The server tests the condition with the smallest columns first, which should be this one. A
+     * condition on `day` would take its place, and make short ranges several times slower. */
+    if (filter->has_since)
         buffer_printf(&sql, " AND time + duration > %" PRId64, filter->since);
     load->on_samples = buffer_take_string(&sql);
 }

@@ -17,19 +17,19 @@ static int64_t start_of(int64_t time, int64_t width)
     return time - (time % width + width) % width;
 }
 
-/* Appends a list of the times at which a bucket that contains `time` can start, if its width
- * divides a day. Each is divided by `unit`. */
-static void append_starts_in_day(struct buffer *sql, int64_t time, int64_t unit)
+/* Appends the alternatives that find a bucket which contains `since` and starts before `first`, but
+ * has no coverage of its own. Each costs a read for every host, so only usual widths are tried. */
+static void append_uncovered_starts(struct buffer *sql, int64_t since, int64_t first)
 {
-    int64_t previous = time / unit;
-    buffer_printf(sql, "(%" PRId64, previous);
-    for (int64_t width = 2; width <= CLICKHOUSE_DAY_S; width++) {
-        if (CLICKHOUSE_DAY_S % width != 0 || start_of(time, width) / unit == previous)
+    static const int64_t widths[] = {10, 60, 5 * 60L, CLICKHOUSE_HOUR_S, CLICKHOUSE_DAY_S};
+    for (size_t i = 0; i < COUNT_OF(widths); i++) {
+        int64_t start = start_of(since, widths[i]);
+        if (start >= first)
             continue;
-        previous = start_of(time, width) / unit;
-        buffer_printf(sql, ", %" PRId64, previous);
+        buffer_printf(sql, " OR hour = %" PRId64 " AND time = %" PRId64, start / CLICKHOUSE_HOUR_S,
+                      start);
+        first = start;
     }
-    buffer_append_byte(sql, ')');
 }
 
 static void append_overlap(struct buffer *sql, const struct filter *filter)
@@ -65,16 +65,24 @@ char *range_of_samples(const struct filter *filter, int64_t first_covered, uint3
     if (filter->has_since) {
         buffer_printf(&sql, " AND day >= %" PRId64,
                       MAX(MIN((int64_t)first_day, filter->since / CLICKHOUSE_DAY_S) - 1, 0));
-        /* The second alternative finds a wide bucket that has no coverage of its own. */
         int64_t first = MIN(first_covered, filter->since);
-        buffer_printf(&sql, " AND (hour >= %" PRId64 " AND time >= %" PRId64 " OR hour IN ",
+        buffer_printf(&sql, " AND (hour >= %" PRId64 " AND time >= %" PRId64,
                       first / CLICKHOUSE_HOUR_S, first);
-        append_starts_in_day(&sql, filter->since, CLICKHOUSE_HOUR_S);
-        buffer_append_string(&sql, " AND time IN ");
-        append_starts_in_day(&sql, filter->since, 1);
+        append_uncovered_starts(&sql, filter->since, first);
         buffer_append_byte(&sql, ')');
     }
     return buffer_take_string(&sql);
+}
+
+char *range_select_samples(const struct filter *filter, int64_t first_covered, uint32_t first_day)
+{
+    AUTO_FREE char *condition = range_of_samples(filter, first_covered, first_day);
+    /* The primary key also selects the rows around each possible start of a wide bucket. PREWHERE
+     * rejects them before their labels are read. */
+    if (filter->has_since)
+        return string_format("_samples PREWHERE time + duration > %" PRId64 " WHERE %s",
+                             filter->since, condition);
+    return string_format("_samples WHERE %s", condition);
 }
 
 struct extent {
@@ -110,6 +118,5 @@ char *range_find_series(struct clickhouse *client, const struct filter *filter)
         extent.samples >
             clickhouse_number(client, "SELECT count() FROM `%s`.%s", client->database, of_days))
         return TAKE(of_days);
-    AUTO_FREE char *on_samples = range_of_samples(filter, extent.first_time, extent.first_day);
-    return string_format("_samples WHERE %s", on_samples);
+    return range_select_samples(filter, extent.first_time, extent.first_day);
 }
