@@ -27,7 +27,7 @@ enum {
     MAX_STOP_BYTES = GIB,
     RETRY_MS = 200,
     RETRY_WHILE_WAITING_MS = 20,
-    FIRST_PATIENCE_MS = 4000,
+    FIRST_PATIENCE_MS = 10000,
     /* If the log stays in use for this long without one of our readers, the reader is not ours. */
     OUTSIDER_MS = 500,
     WARN_AFTER_MS = 5000,
