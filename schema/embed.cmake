@@ -1,5 +1,6 @@
 # Embeds SQL files in the collector. Each set of files becomes a NULL-terminated array of strings:
-#   schema_migrations      schema/NNNN-*.sql, in order
+#   schema_tables          schema/tables.sql
+#   schema_version_1       schema/version-1.sql
 #   schema_views           schema/views.sql
 #   schema_examples        schema/examples/*.sql, each preceded by its name
 #   clickhouse_migrations  schema/clickhouse/NNNN-*.sql, in order
@@ -26,7 +27,8 @@ function(farstack_embed_text array pattern)
   target_sources(farstack_collector PRIVATE ${source})
 endfunction()
 
-farstack_embed_text(schema_migrations ${CMAKE_CURRENT_LIST_DIR}/[0-9]*.sql)
+farstack_embed_text(schema_tables ${CMAKE_CURRENT_LIST_DIR}/tables.sql)
+farstack_embed_text(schema_version_1 ${CMAKE_CURRENT_LIST_DIR}/version-1.sql)
 farstack_embed_text(schema_views ${CMAKE_CURRENT_LIST_DIR}/views.sql)
 farstack_embed_text(schema_examples ${CMAKE_CURRENT_LIST_DIR}/examples/*.sql NAMED)
 farstack_embed_text(clickhouse_migrations ${CMAKE_CURRENT_LIST_DIR}/clickhouse/[0-9]*.sql)

@@ -364,11 +364,16 @@ bool collector_wait(const struct source_address *address, struct http_client *cl
     if (!client && !source)
         return false;
     SCOPED_BUFFER text = {0};
-    int64_t start_ms = clock_monotonic_ms(), seen_ms = start_ms;
+    int64_t start_ms = clock_monotonic_ms(), seen_ms = start_ms, awaited_change = 0;
     struct pending_work pending;
     while (client ? http_client_pending(client, &pending, err)
                   : source->methods->pending(source, &pending, err)) {
-        const char *work = describe_pending(&pending, &text);
+        const char *work = awaited_change ? "" : describe_pending(&pending, &text);
+        /* New samples keep coming, so only the changes so far are waited for. */
+        if (!*work && !awaited_change)
+            awaited_change = pending.last_change;
+        if (!*work && pending.summarized_change < awaited_change)
+            work = "updating the hot_ views";
         if (!*work) {
             log_progress_end();
             return true;

@@ -269,6 +269,8 @@ static const struct {
     {"failing_sends", offsetof(struct pending_work, failing_sends)},
     {"dropped_unsent_samples", offsetof(struct pending_work, dropped_unsent_samples)},
     {"unnamed_binaries", offsetof(struct pending_work, unnamed_binaries)},
+    {"last_change", offsetof(struct pending_work, last_change)},
+    {"summarized_change", offsetof(struct pending_work, summarized_change)},
 };
 
 json_t *pending_to_json(const struct pending_work *pending)

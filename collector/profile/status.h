@@ -16,12 +16,15 @@ struct pending_work {
     int64_t unnamed_binaries;    /* Binaries that have a file, and locations still to be named. */
     int64_t binaries_to_look_up; /* Binaries whose files are still being searched for. */
     /* The backlog for ClickHouse, or 0 if the collector does not forward. It counts the unsent
-     * records of sampled time and of lost samples, and the binaries with unsent function names. */
+     * chunks of up to 64 rows of samples, and the binaries with unsent function names. */
     int64_t unsent_parts;
     int64_t failing_sends; /* 1 if the last attempt to forward failed, and otherwise 0. */
     /* How many samples were ever deleted before they were forwarded. This is a running total, so
      * nobody should wait for it to reach 0. */
     int64_t dropped_unsent_samples;
+    /* Each change to the samples or their names has a number. The hot_ views include the changes up
+     * to the second of these. */
+    int64_t last_change, summarized_change;
     bool has_collector; /* A collector is running. Only source_methods.pending sets this. */
 };
 

@@ -1,10 +1,10 @@
 /* The store's side of forwarding: reading what ClickHouse does not have yet, and recording what it
  * has received.
  *
- * The store keeps a position, which marks how much has been sent. Samples and coverage (the times
- * when each host was sampling) are read from there in the order in which they were stored, and
- * FORWARDING_DONE advances the position. Samples refer to their series and stacks by the store's
- * ids, as stacks do to their locations. The forwarder looks up only those that it has not sent. */
+ * The store keeps a position, which marks how much has been sent. Blocks (block.h) are read from
+ * there in the order in which they were stored, and FORWARDING_DONE advances the position. Samples
+ * refer to their series and stacks by the store's ids, as stacks do to their locations. The
+ * forwarder looks up only those that it has not sent. */
 #pragma once
 #include "collector/store/block.h"
 #include "collector/store/store.h"
@@ -21,9 +21,9 @@ struct forwarding_update {
     } kind;
     uint64_t attempt;
     const char *error;
-    /* For FORWARDING_DONE: the ids of the last unsent_block and unsent_coverage that were sent, and
+    /* For FORWARDING_DONE: the id of the last block that was sent, and
      * for each binary the last location whose new names were sent. */
-    int64_t last_block, last_coverage;
+    int64_t last_block;
     ARRAY(struct forwarded_names { int64_t binary_row, generation, last_location; }) names;
 };
 
@@ -32,33 +32,16 @@ bool store_update_forwarding(struct store *store, const struct forwarding_update
                              struct error *err);
 
 struct forwarding_position {
-    int64_t last_block; /* ClickHouse has the blocks of packed samples up to this id. */
+    int64_t last_block; /* ClickHouse has the blocks up to this id. */
     uint64_t attempt;   /* The id of an insert that began and did not finish, or 0. */
 };
 
-/* The samples of one time bucket, host and event. */
+/* A block, or the part of one that has not been sent. It may be quite empty. */
 struct unsent_block {
-    int64_t id, time, duration_s;
+    const struct block *content; /* Its rows are grouped by series. */
+    int64_t time, duration_s;
     int64_t ages_from; /* The time from which the bucket's retention counts. */
-    /* The packed samples (see block.h). It is empty if the block only merges samples already
-     * sent. */
-    struct cursor groups;
-};
-
-/* How much sampled time (coverage) or how many lost samples one batch from an agent added to one
- * time bucket, host and event. */
-struct unsent_coverage {
-    int64_t id;
-    /* The id of the newest block of packed samples when this row was stored. */
-    int64_t after_block;
-    /* These describe the time bucket that now holds the batch's samples. */
-    int64_t time, duration_s, ages_from;
     const char *host, *event;
-    const char *loss_reason; /* Why samples were lost, or NULL if this row is sampled time. */
-    uint64_t count;          /* The samples that were taken or, for a loss, lost. */
-    int64_t hz;
-    /* The agent sampled for watched_ms, between first_ms and end_ms after the bucket's start. */
-    int64_t watched_ms, first_ms, end_ms;
 };
 
 struct stored_series {
@@ -71,7 +54,7 @@ struct stored_series {
 struct stored_stack {
     enum wire_method method;
     enum stack_ending ending;
-    const int64_t *location_ids; /* Leaf first. */
+    const uint64_t *location_ids; /* Leaf first. */
     size_t depth;
 };
 
@@ -117,7 +100,6 @@ bool unsent_end(struct unsent_reader *reader, struct error *err);
  * abandons the current one. unsent_next_record lists all hosts or binaries, even those sent
  * before. */
 bool unsent_next_block(struct unsent_reader *reader, struct unsent_block *block);
-bool unsent_next_coverage(struct unsent_reader *reader, struct unsent_coverage *coverage);
 bool unsent_next_record(struct unsent_reader *reader, enum record_kind kind,
                         struct stored_record *record);
 

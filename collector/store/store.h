@@ -4,7 +4,7 @@
  * database is SQLite, or which tables it has.
  *   store.h       writes, and reads the state that the collector's stages resume from
  *   forwarding.h  reads what has not been forwarded to ClickHouse
- *   block.h       decodes the packed samples that forwarding.h returns
+ *   block.h       has the blocks of samples that forwarding.h returns
  *   source.h      reads profiles and tables for reports
  *   directory.h   inspects and copies a data directory from any process
  *

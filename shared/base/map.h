@@ -32,6 +32,20 @@ struct map {
 struct map_key map_key_of_bytes(const void *bytes, size_t size);
 struct map_key map_key_of_string(const char *text);
 
+/* Scrambles the bits of a word, with the finalizer of splitmix64. */
+static inline uint64_t hash_word(uint64_t word)
+{
+    word = (word ^ (word >> 30)) * UINT64_C(0xbf58476d1ce4e5b9);
+    word = (word ^ (word >> 27)) * UINT64_C(0x94d049bb133111eb);
+    return word ^ (word >> 31);
+}
+
+/* Returns the key of a sequence of words, given the key of all of them but the last. */
+static inline struct map_key map_key_extend(struct map_key key, uint64_t word)
+{
+    return MAP_KEY(hash_word(key.high + word + 1), hash_word(~key.low ^ word));
+}
+
 void map_deinit(struct map *map);
 void map_clear(struct map *map); /* Removes all entries but keeps the memory. */
 size_t map_bytes(const struct map *map);

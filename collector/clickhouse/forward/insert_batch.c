@@ -17,7 +17,6 @@
 #include "shared/base/clock.h"
 
 #define MAX_BATCH_BYTES (48 * MIB)
-#define MAX_COVERAGE_BYTES (MAX_BATCH_BYTES / 4)
 #define SENT_CACHE_BYTES (48 * MIB) /* Holds two million entries. */
 #define SERIES_COLUMNS                                                                       \
     "event, host, labels, label_keys, label_values, cgroup, service, container, exe, comm, " \
@@ -195,7 +194,7 @@ static uint64_t add_stack(struct insert_batch *batch, int64_t stack_id, uint32_t
     row_put_8(out, stack.ending);
     buffer_append_varint(out, stack.depth);
     for (size_t i = 0; i < stack.depth; i++)
-        row_put_64(out, add_location(batch, stack.location_ids[i], day, false));
+        row_put_64(out, add_location(batch, (int64_t)stack.location_ids[i], day, false));
     id = content_id(out, start);
     uint64_t encoded_id = htole64(id);
     memcpy(out->data + start - sizeof encoded_id, &encoded_id, sizeof encoded_id);
@@ -252,24 +251,24 @@ static struct cursor add_series(struct insert_batch *batch, int64_t id, uint32_t
     return columns;
 }
 
-static void add_samples(struct insert_batch *batch, struct unsent_block *block, uint32_t day)
+static void add_samples(struct insert_batch *batch, const struct unsent_block *block, uint32_t day)
 {
     struct buffer *out = &batch->rows[INSERT_SAMPLES];
-    for (struct block_group group; block_next_group(&block->groups, &group);) {
-        struct cursor series = add_series(batch, (int64_t)group.series_id, day);
-        while (block_next_entry(&group)) {
-            row_put_32(out, day);
-            row_put_64(out, batch->attempt);
-            row_put_64(out, (uint64_t)(block->time / CLICKHOUSE_HOUR_S));
-            row_put_64(out, (uint64_t)block->time);
-            row_put_32(out, (uint64_t)block->duration_s);
-            buffer_append(out, series.at, series.left);
-            row_put_64(out, add_stack(batch, (int64_t)group.stack_id, day));
-            row_put_64(out, group.count);
-            row_put_64(out, group.weight);
-            row_put_8(out, group.is_thinned);
-            row_put_double(out, (double)group.weight * group.variance_per_weight);
-        }
+    struct cursor series = {0};
+    ARRAY_EACH (row, block->content->rows) {
+        if (!series.at || row->series_id != row[-1].series_id)
+            series = add_series(batch, (int64_t)row->series_id, day);
+        row_put_32(out, day);
+        row_put_64(out, batch->attempt);
+        row_put_64(out, (uint64_t)(block->time / CLICKHOUSE_HOUR_S));
+        row_put_64(out, (uint64_t)block->time);
+        row_put_32(out, (uint64_t)block->duration_s);
+        buffer_append(out, series.at, series.left);
+        row_put_64(out, add_stack(batch, (int64_t)row->stack_id, day));
+        row_put_64(out, row->count);
+        row_put_64(out, row->weight);
+        row_put_8(out, row->is_thinned);
+        row_put_double(out, row->variance);
     }
 }
 
@@ -296,6 +295,44 @@ static bool has_too_many_days(struct map *days, uint32_t day)
     return days->count > MAX_DAYS;
 }
 
+/* Starts a row of _coverage or _losses with the columns that both have, and returns its buffer. */
+static struct buffer *start_row(struct insert_batch *batch, enum insert_table table,
+                                const struct unsent_block *block, uint32_t day)
+{
+    add_event(batch, block->event, day);
+    struct buffer *out = &batch->rows[table];
+    row_put_32(out, day);
+    row_put_64(out, batch->attempt);
+    row_put_64(out, (uint64_t)block->time);
+    row_put_text(out, block->event);
+    row_put_text(out, block->host);
+    return out;
+}
+
+/* Appends the block's rows for _coverage (when its host was sampling) and _losses. */
+static void add_coverage(struct insert_batch *batch, const struct unsent_block *block, uint32_t day)
+{
+    const char *reason;
+    json_t *count;
+    json_object_foreach(block->content->losses, reason, count)
+    {
+        struct buffer *out = start_row(batch, INSERT_LOSSES, block, day);
+        row_put_text(out, reason);
+        row_put_64(out, (uint64_t)json_integer_value(count));
+    }
+    if (!block->content->has_coverage)
+        return;
+    const struct block_coverage *coverage = &block->content->coverage;
+    struct buffer *out = start_row(batch, INSERT_COVERAGE, block, day);
+    row_put_64(out, batch->store_id);
+    row_put_32(out, (uint64_t)block->duration_s);
+    row_put_32(out, (uint64_t)coverage->hz);
+    row_put_64(out, (uint64_t)coverage->watched_ms);
+    row_put_64(out, (uint64_t)coverage->first_ms);
+    row_put_64(out, (uint64_t)coverage->end_ms);
+    row_put_64(out, coverage->sampled);
+}
+
 static void add_blocks(struct insert_batch *batch)
 {
     SCOPED(map) days = {0};
@@ -306,43 +343,8 @@ static void add_blocks(struct insert_batch *batch)
             return;
         }
         add_samples(batch, &block, day);
-        batch->done.last_block = block.id;
-    }
-}
-
-/* Appends the rows for _coverage (when each host was sampling) and _losses that were stored no
- * later than the batch's samples. Sending them in step keeps rates right while a backlog is being
- * sent. They have their own size limit, or the samples of a full batch would crowd them out. */
-static void add_coverage(struct insert_batch *batch)
-{
-    SCOPED(map) days = {0};
-    int64_t last_block = batch->is_full ? batch->done.last_block : INT64_MAX;
-    struct unsent_coverage coverage;
-    while (unsent_next_coverage(batch->reader, &coverage) && coverage.after_block <= last_block) {
-        struct buffer *out = &batch->rows[coverage.loss_reason ? INSERT_LOSSES : INSERT_COVERAGE];
-        uint32_t day = insert_day_of(coverage.ages_from);
-        if (out->size >= MAX_COVERAGE_BYTES || has_too_many_days(&days, day)) {
-            batch->is_full = true;
-            return;
-        }
-        add_event(batch, coverage.event, day);
-        row_put_32(out, day);
-        row_put_64(out, batch->attempt);
-        row_put_64(out, (uint64_t)coverage.time);
-        row_put_text(out, coverage.event);
-        row_put_text(out, coverage.host);
-        if (coverage.loss_reason) {
-            row_put_text(out, coverage.loss_reason);
-        } else {
-            row_put_64(out, batch->store_id);
-            row_put_32(out, (uint64_t)coverage.duration_s);
-            row_put_32(out, (uint64_t)coverage.hz);
-            row_put_64(out, (uint64_t)coverage.watched_ms);
-            row_put_64(out, (uint64_t)coverage.first_ms);
-            row_put_64(out, (uint64_t)coverage.end_ms);
-        }
-        row_put_64(out, coverage.count);
-        batch->done.last_coverage = coverage.id;
+        add_coverage(batch, &block, day);
+        batch->done.last_block = block.content->id;
     }
 }
 
@@ -399,7 +401,6 @@ void insert_batch_fill(struct insert_batch *batch, struct unsent_reader *reader,
     batch->series_columns.size = 0;
     batch->done.kind = FORWARDING_DONE;
     batch->done.last_block = last_block;
-    batch->done.last_coverage = 0;
     batch->done.names.count = 0;
     batch->is_full = false;
     batch->reader = reader;
@@ -409,7 +410,6 @@ void insert_batch_fill(struct insert_batch *batch, struct unsent_reader *reader,
 
     add_renamed_locations(batch);
     add_blocks(batch);
-    add_coverage(batch);
     add_changed_records(batch, RECORD_HOST, INSERT_HOSTS);
     add_changed_binaries(batch);
 }

@@ -23,7 +23,3 @@ const struct range *ranges_find(const struct ranges *ranges, uint64_t address);
 /* For an address that lies between the ranges, shrinks gap so that it overlaps none of them. */
 void ranges_narrow_to_gap(const struct ranges *ranges, uint64_t address, struct range *gap);
 size_t ranges_bytes(const struct ranges *ranges);
-
-/* Sorts items by their first member, which is a uint64_t. Equal items keep their order. */
-void address_sort(void *items, size_t count, size_t item_size);
-#define ADDRESS_SORT(array) address_sort((array).items, (array).count, sizeof(*(array).items))

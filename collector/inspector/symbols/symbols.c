@@ -3,6 +3,7 @@
 #include <ctype.h>
 
 #include "collector/inspector/symbols/plt.h"
+#include "shared/base/sort.h"
 #include "shared/base/text.h"
 
 /* This bit of .gnu.version marks a version that is kept only for old programs. */
@@ -156,7 +157,7 @@ static bool is_better_alias(const struct symbol *a, const struct symbol *b)
 /* Sorts the list, keeps the best symbol at each address, and drops labels inside functions. */
 static void merge_aliases(struct symbols *symbols)
 {
-    ADDRESS_SORT(symbols->list);
+    RADIX_SORT(symbols->list, start);
     struct symbol *list = symbols->list.items;
     size_t kept = 0;
     uint64_t covered_end = 0;

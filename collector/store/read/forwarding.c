@@ -1,21 +1,17 @@
 #include "collector/store/forwarding.h"
 
+#include "collector/store/sqlite/block.h"
 #include "collector/store/sqlite/database.h"
-#include "collector/store/sqlite/stack_row.h"
-#include "collector/store/tables/dimensions.h"
-
-/* Selects the time buckets in which host ?1 sampled event ?2, and whose ages_from is at least ?3.
- * The unary plus makes SQLite search by time, and not by the index on ages_from. */
-#define COVERED_BUCKETS                                                                        \
-    " FROM _buckets b CROSS JOIN _coverage ON (bucket_id, host_id, event_id) = (b.id, ?1, ?2)" \
-    " WHERE +ages_from >= ?3"
+#include "collector/store/tables/frame_table.h"
 
 struct unsent_reader {
     struct db db;
     /* A query stays on its row between calls, which keeps the strings of that row valid. */
     sqlite3_stmt *list, *frames;
     const char *list_sql; /* The SQL of `list`, or NULL if no list is being read. */
-    ARRAY(int64_t) stack_locations, renamed_locations;
+    struct block block;
+    id_list stack_locations;
+    ARRAY(int64_t) renamed_locations;
 };
 
 bool store_update_forwarding(struct store *store, const struct forwarding_update *update,
@@ -41,6 +37,7 @@ void unsent_reader_destroy(struct unsent_reader *reader)
     if (!reader)
         return;
     db_deinit(&reader->db);
+    block_deinit(&reader->block);
     ARRAY_FREE(reader->stack_locations);
     ARRAY_FREE(reader->renamed_locations);
     free(reader);
@@ -76,65 +73,31 @@ bool unsent_end(struct unsent_reader *reader, struct error *err)
     return db_end(&reader->db, err);
 }
 
+#define UNSENT_BLOCKS(tables)                                                              \
+    "SELECT " BLOCK_COLUMNS ", time, duration, ages_from,"                                 \
+    " (SELECT name FROM _hosts WHERE id = host_id), (SELECT name FROM _events WHERE id = " \
+    "event_id)"                                                                            \
+    " FROM " tables " WHERE k.id > (SELECT sent_block FROM _forwarding)"
+
 bool unsent_next_block(struct unsent_reader *reader, struct unsent_block *block)
 {
-    sqlite3_stmt *row =
-        next_row(reader, "SELECT k.id, time, duration, ages_from, iif(is_sent, x'', entries)"
-                         " FROM _blocks k CROSS JOIN _buckets b ON b.id = k.bucket_id"
-                         " WHERE k.id > (SELECT sent_block FROM _forwarding) ORDER BY k.id");
+    sqlite3_stmt *row = next_row(reader, UNSENT_BLOCKS("_blocks k CROSS JOIN _buckets b ON b.id = "
+                                                       "bucket_id") " UNION ALL " UNSENT_BLOCKS(
+                                             "_outbox k") " ORDER BY 1");
     if (!row)
         return false;
-    *block = (struct unsent_block){.id = db_int(row, 0),
-                                   .time = db_int(row, 1),
-                                   .duration_s = db_int(row, 2),
-                                   .ages_from = db_int(row, 3),
-                                   .groups = db_blob(row, 4)};
-    return true;
-}
-
-/* Changes *bucket to the wider time bucket that its samples have been merged into, if they have.
- * That can happen while forwarding is off, when merging does not wait for _outbox to be sent. */
-static void follow_rollup(struct db *db, int64_t host_id, int64_t event_id, struct bucket *bucket)
-{
-    const char *same = "SELECT 1" COVERED_BUCKETS " AND time = ?4 AND duration = ?5";
-    const char *wider = "SELECT time, duration, ages_from" COVERED_BUCKETS " AND time <= ?4"
-                        " AND time + duration > ?4 AND duration > ?5 ORDER BY time DESC LIMIT 1";
-    const struct db_value values[] = {DB_INT(host_id), DB_INT(event_id), DB_INT(bucket->ages_from),
-                                      DB_INT(bucket->time), DB_INT(bucket->duration_s)};
-    if (!db_finish(db, db_query(db, same, values, COUNT_OF(values))))
-        DB_FETCH(db, db_query(db, wider, values, COUNT_OF(values)), &bucket->time,
-                 &bucket->duration_s, &bucket->ages_from);
-}
-
-bool unsent_next_coverage(struct unsent_reader *reader, struct unsent_coverage *coverage)
-{
-    sqlite3_stmt *row = next_row(
-        reader,
-        "SELECT time, duration, ages_from, host_id, event_id, o.id, after_block, h.name, e.name,"
-        " reason, count, hz, watched_ms, first_ms, end_ms FROM _outbox o"
-        " CROSS JOIN _events e ON e.id = o.event_id CROSS JOIN _hosts h ON h.id = o.host_id"
-        " ORDER BY o.id");
-    if (!row)
-        return false;
-    /* Reports on ClickHouse find samples through the rows of _coverage, so both must be sent with
-     * the same time bucket, even if the samples have since been merged into a wider one. */
-    struct bucket bucket = {
-        .time = db_int(row, 0), .duration_s = db_int(row, 1), .ages_from = db_int(row, 2)};
-    follow_rollup(&reader->db, db_int(row, 3), db_int(row, 4), &bucket);
-    int64_t shift_ms = (db_int(row, 0) - bucket.time) * 1000;
-    *coverage = (struct unsent_coverage){.time = bucket.time,
-                                         .duration_s = bucket.duration_s,
-                                         .ages_from = bucket.ages_from,
-                                         .id = db_int(row, 5),
-                                         .after_block = db_int(row, 6),
-                                         .host = db_text(row, 7),
-                                         .event = db_text(row, 8),
-                                         .loss_reason = (const char *)sqlite3_column_text(row, 9),
-                                         .count = db_uint(row, 10),
-                                         .hz = db_int(row, 11),
-                                         .watched_ms = db_int(row, 12),
-                                         .first_ms = db_int(row, 13) + shift_ms,
-                                         .end_ms = db_int(row, 14) + shift_ms};
+    if (db_int(row, BLOCK_IS_SENT_COLUMN)) {
+        block_deinit(&reader->block);
+        reader->block.id = db_int(row, 0);
+    } else {
+        block_read(&reader->db, row, &reader->block);
+    }
+    *block = (struct unsent_block){&reader->block,
+                                   .time = db_int(row, BLOCK_COLUMN_COUNT),
+                                   .duration_s = db_int(row, BLOCK_COLUMN_COUNT + 1),
+                                   .ages_from = db_int(row, BLOCK_COLUMN_COUNT + 2),
+                                   .host = db_text(row, BLOCK_COLUMN_COUNT + 3),
+                                   .event = db_text(row, BLOCK_COLUMN_COUNT + 4)};
     return true;
 }
 
@@ -173,12 +136,8 @@ size_t unsent_list_renamed(struct unsent_reader *reader, size_t limit, const int
         struct forwarded_names names = {.binary_row = db_int(binaries, 0),
                                         .generation = db_int(binaries, 1),
                                         .last_location = db_int(binaries, 2)};
-        sqlite3_stmt *locations =
-            DB_QUERY(db,
-                     "SELECT id FROM _locations WHERE binary_id = ? AND id > ? AND id <= ?"
-                     " ORDER BY id LIMIT ?",
-                     DB_INT(names.binary_row), DB_INT(db_int(binaries, 3)),
-                     DB_INT(names.last_location), DB_INT(left));
+        sqlite3_stmt *locations = frame_table_query_binary(
+            db, names.binary_row, db_int(binaries, 3), names.last_location, left);
         while (db_step(db, locations)) {
             int64_t id = db_int(locations, 0);
             ARRAY_PUSH(reader->renamed_locations, id);
@@ -216,27 +175,22 @@ struct stored_series unsent_find_series(struct unsent_reader *reader, int64_t id
 
 bool unsent_find_stack(struct unsent_reader *reader, int64_t id, struct stored_stack *stack)
 {
-    sqlite3_stmt *row =
-        find_row(reader, "SELECT method, ending, locations FROM _stacks WHERE id = ?", id);
-    const char *text = db_text(row, 2);
-    reader->stack_locations.count = 0;
-    for (uint64_t location_id; stack_row_next(&text, &location_id);)
-        ARRAY_PUSH(reader->stack_locations, (int64_t)location_id);
-    stack->method = sqlite3_column_int(row, 0);
-    stack->ending = sqlite3_column_int(row, 1);
-    stack->location_ids = reader->stack_locations.items;
-    stack->depth = reader->stack_locations.count;
-    return row != NULL;
+    unsigned kind = 0;
+    bool exists = stack_tree_read(&reader->db, id, &reader->stack_locations, &kind);
+    *stack = (struct stored_stack){STACK_KIND_METHOD(kind), STACK_KIND_ENDING(kind),
+                                   reader->stack_locations.items, reader->stack_locations.count};
+    return exists;
 }
 
 bool unsent_find_location(struct unsent_reader *reader, int64_t id,
                           struct stored_location *location)
 {
-    sqlite3_stmt *row =
-        find_row(reader,
-                 "SELECT kind, build_id, name, address, is_return, l.id <= named_location"
-                 " FROM _locations l JOIN _binaries b ON b.id = l.binary_id WHERE l.id = ?",
-                 id);
+    sqlite3_stmt *row = find_row(
+        reader,
+        "SELECT kind, build_id, b.name, start + (place >> 1), place & 1, ?1 <= named_location"
+        " FROM _frames f CROSS JOIN _functions n ON n.id = f.function_id"
+        " CROSS JOIN _binaries b ON b.id = n.binary_id WHERE f.id = ?1 * 256",
+        id);
     if (!row)
         return false;
     *location = (struct stored_location){.kind = sqlite3_column_int(row, 0),

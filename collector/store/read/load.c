@@ -1,34 +1,29 @@
 /* The steps of collector/profile/load.h for SQLite.
  *
- * SQL costs too much for each row, so reports do not read the table _samples. They decode the same
- * samples from packed blocks (../block.h) and add them up in an array indexed by stack id. When
- * a request selects everything, the ready-made sums in _totals can replace that scan.
- *
- * The store splits a sample's properties over three tables: a host has workloads (service,
- * container, command and labels), and a workload has series (thread, pid and state). The filter is
- * applied at each level in turn, so that nothing below a rejected host or workload is read. */
+ * SQL costs too much for each row, so reports unpack the chunks of samples themselves, and add them
+ * up in an array indexed by stack id. When a request selects everything, the summary's sums replace
+ * that scan. Each block lists its series, so one without a selected series is not unpacked. */
 #include "collector/store/read/load.h"
 
-#include <jansson.h>
-
 #include "collector/profile/load.h"
-#include "collector/store/block.h"
+#include "collector/store/read/series_filter.h"
 #include "collector/store/read/stack_reader.h"
+#include "collector/store/sqlite/change_log.h"
+#include "collector/store/sqlite/stack_tree.h"
 
-/* In both queries, the index of a field's column is the number of the field in enum field. */
-#define WORKLOADS_SQL                                                                  \
-    "SELECT h.name, w.service, w.container, w.comm, w.labels, w.id FROM _workloads w " \
-    "JOIN _hosts h ON h.id = w.host_id WHERE w.host_id = ?"
-#define SERIES_SQL                                                              \
-    "SELECT id, NULL, NULL, NULL, thread, nullif(pid, -1), state FROM _series " \
-    "WHERE workload_id = ?"
+#define BLOCKS_SQL                                                \
+    "SELECT host_id, id, chunks, watched_ms, series FROM _blocks" \
+    " WHERE bucket_id = ? AND event_id = ?"
 
 enum {
-    WORKLOAD_LABELS_COLUMN = FIELD_COMM + 1,
-    WORKLOAD_ID_COLUMN,
-    SERIES_ID_COLUMN = 0,
-    /* Reading one row of _totals takes about as long as decoding this many packed samples. */
-    ROW_COST_IN_SAMPLES = 16,
+    HOST_COLUMN,
+    ID_COLUMN,
+    CHUNKS_COLUMN,
+    WATCHED_COLUMN,
+    SERIES_COLUMN,
+};
+
+enum {
     PREFETCH_DISTANCE = 16,
 };
 
@@ -36,15 +31,15 @@ struct load {
     struct profile_load common;
     struct db *db;
     int64_t event_id;
-    /* The request needs no hosts, processes or labels, so `series` and `hosts` are left empty. */
-    bool has_all_series;
-    /* Holds a uint32_t for each id in _series: its index in profile->groups plus one, or 0 if the
-     * filter rejects it. */
-    struct id_array series;
-    /* Maps the id of each selected host to the value that one of its series has in `series`. */
+    /* Unless it has all hosts, `hosts` maps the id of each selected one to SERIES_FIRST_GROUP, plus
+     * its group if the profile is grouped by host. */
+    bool has_all_hosts;
     struct map hosts;
     /* At most half of the hosts are selected, so looking each one up is faster than a scan. */
     bool has_few_hosts;
+    /* Every series of a selected host is selected, and is in that host's group. */
+    bool has_whole_hosts;
+    struct series_filter series;
 
     struct id_array sums; /* Holds a struct stack_sum for each stack id. */
     /* The sums are scattered over memory, so most additions would miss the CPU's cache. Each sum is
@@ -59,128 +54,121 @@ struct load {
 static void load_deinit(struct load *load)
 {
     profile_load_deinit(&load->common);
-    id_array_deinit(&load->series);
+    series_filter_deinit(&load->series);
     map_deinit(&load->hosts);
     id_array_deinit(&load->sums);
 }
 
-static bool accepts_fields(const struct filter *filter, sqlite3_stmt *row, enum field first,
-                           enum field last)
-{
-    for (enum field field = first; field <= last; field++)
-        if (filter->values[field].count > 0 &&
-            !filter_accepts(filter, field, db_text(row, (int)field)))
-            return false;
-    return true;
-}
-
-static uint32_t group_by_label(struct builder *builder, const char *labels_json)
-{
-    json_auto_t *labels = json_loads(labels_json, 0, NULL);
-    const char *value = json_string_value(json_object_get(labels, builder->request->group_by));
-    return builder_group(builder, value ? value : "");
-}
-
-/* Records which series (rows of _series) of one row of _workloads pass the filter, and their
- * groups. group_field is FIELD_COUNT if the request groups by a label, or not at all. */
-static void select_in_workload(struct load *load, enum field group_field, int64_t host_id,
-                               sqlite3_stmt *workload)
-{
-    struct builder *builder = &load->common.builder;
-    uint32_t group = 0;
-    if (group_field <= FIELD_COMM)
-        group = builder_group(builder, db_text(workload, (int)group_field));
-    else if (group_field == FIELD_COUNT && builder->request->group_by)
-        group = group_by_label(builder, db_text(workload, WORKLOAD_LABELS_COLUMN));
-
-    bool has_selected_series = false;
-    sqlite3_stmt *series =
-        DB_QUERY(load->db, SERIES_SQL, DB_INT(db_int(workload, WORKLOAD_ID_COLUMN)));
-    while (db_step(load->db, series)) {
-        if (!accepts_fields(builder->request->filter, series, FIELD_THREAD, FIELD_STATE))
-            continue;
-        if (group_field >= FIELD_THREAD && group_field <= FIELD_STATE)
-            group = builder_group(builder, db_text(series, (int)group_field));
-        uint32_t *slot = id_array_touch(&load->series, db_uint(series, SERIES_ID_COLUMN));
-        if (slot)
-            *slot = group + 1;
-        has_selected_series = true;
-    }
-    if (has_selected_series)
-        map_put(&load->hosts, MAP_KEY(0, host_id), group + 1);
-}
-
-static void select_in_host(struct load *load, int64_t host_id)
-{
-    const struct profile_request *request = load->common.builder.request;
-    enum field group_field = request->group_by ? field_by_name(request->group_by) : FIELD_COUNT;
-    sqlite3_stmt *workload = DB_QUERY(load->db, WORKLOADS_SQL, DB_INT(host_id));
-    while (db_step(load->db, workload))
-        if (accepts_fields(request->filter, workload, FIELD_SERVICE, FIELD_COMM) &&
-            filter_accepts_labels(request->filter, db_text(workload, WORKLOAD_LABELS_COLUMN)))
-            select_in_workload(load, group_field, host_id, workload);
-}
-
-static void select_series(struct load *load)
-{
-    struct db *db = load->db;
-    load->series = id_array_make(DB_RUN(db, "SELECT max(id) FROM _series"), sizeof(uint32_t));
-    sqlite3_stmt *host = DB_QUERY(db, "SELECT name, id FROM _hosts");
-    size_t host_count = 0;
-    for (; db_step(db, host); host_count++)
-        if (filter_accepts(load->common.builder.request->filter, FIELD_HOST, db_text(host, 0)))
-            select_in_host(load, db_int(host, 1));
-    load->has_few_hosts = load->hosts.count * 2 <= host_count;
-}
-
-/* Two queries that read one column and host_id from _coverage or _blocks, for one time bucket. */
-struct bucket_sql {
-    const char *all_hosts, *one_host;
-};
-
-#define BUCKET_SQL(column, table) \
-    "SELECT " column ", host_id FROM " table " WHERE bucket_id = ? AND event_id = ?"
-
-static const struct bucket_sql coverage_sql = {
-    BUCKET_SQL("watched_ms", "_coverage"),
-    BUCKET_SQL("watched_ms", "_coverage") " AND host_id = ?",
-};
-static const struct bucket_sql blocks_sql = {
-    BUCKET_SQL("entries", "_blocks"),
-    BUCKET_SQL("entries", "_blocks") " AND host_id = ?",
-};
-
-/* Iterates over the rows of _coverage or _blocks for one time bucket, event and set of hosts. */
-struct bucket_rows {
+/* Iterates over the selected hosts' blocks of one time bucket. */
+struct bucket_blocks {
     const struct load *load;
-    const struct bucket_sql *sql;
     int64_t bucket_id;
     sqlite3_stmt *row;
     struct map_entry *host; /* The host that is being read, if load->has_few_hosts. */
+    uint32_t group;         /* The block's host's value in load->hosts. */
 };
 
-static struct bucket_rows bucket_rows_start(const struct load *load, const struct bucket_sql *sql,
-                                            int64_t bucket_id)
+static struct bucket_blocks bucket_blocks_start(const struct load *load, int64_t bucket_id)
 {
-    struct bucket_rows rows = {load, sql, bucket_id};
+    struct bucket_blocks blocks = {load, bucket_id};
     if (!load->has_few_hosts)
-        rows.row = DB_QUERY(load->db, sql->all_hosts, DB_INT(bucket_id), DB_INT(load->event_id));
-    return rows;
+        blocks.row = DB_QUERY(load->db, BLOCKS_SQL, DB_INT(bucket_id), DB_INT(load->event_id));
+    return blocks;
 }
 
-static bool bucket_rows_next(struct bucket_rows *rows)
+static bool bucket_blocks_next(struct bucket_blocks *blocks)
 {
-    const struct load *load = rows->load;
+    const struct load *load = blocks->load;
     for (;;) {
-        while (rows->row && db_step(load->db, rows->row))
-            if (load->has_all_series || map_get(&load->hosts, MAP_KEY(0, db_int(rows->row, 1))))
+        while (blocks->row && db_step(load->db, blocks->row)) {
+            struct map_key host = MAP_KEY(0, db_int(blocks->row, HOST_COLUMN));
+            blocks->group =
+                load->has_all_hosts ? SERIES_FIRST_GROUP : (uint32_t)map_get(&load->hosts, host);
+            if (blocks->group)
                 return true;
-        rows->host = load->has_few_hosts ? map_next(&load->hosts, rows->host) : NULL;
-        if (!rows->host)
+        }
+        blocks->host = load->has_few_hosts ? map_next(&load->hosts, blocks->host) : NULL;
+        if (!blocks->host)
             return false;
-        rows->row = DB_QUERY(load->db, rows->sql->one_host, DB_INT(rows->bucket_id),
-                             DB_INT(load->event_id), DB_INT(rows->host->key.low));
+        blocks->row = DB_QUERY(load->db, BLOCKS_SQL " AND host_id = ?", DB_INT(blocks->bucket_id),
+                               DB_INT(load->event_id), DB_INT(blocks->host->key.low));
     }
+}
+
+/* Returns what series_filter_get gives for one of the block's selected series, if it has any. */
+static uint32_t find_selected_series(struct load *load, sqlite3_stmt *block)
+{
+    struct cursor series = db_blob(block, SERIES_COLUMN);
+    for (uint64_t id = 0; block_next_series(&series, &id);)
+        if (series_filter_get(&load->series, id) != SERIES_REJECTED)
+            return series_filter_get(&load->series, id);
+    return SERIES_REJECTED;
+}
+
+/* Selects these hosts, and takes over the map. */
+static void set_hosts(struct load *load, struct map hosts)
+{
+    map_deinit(&load->hosts);
+    load->hosts = hosts;
+    load->has_all_hosts = false;
+    load->has_few_hosts =
+        hosts.count * 2 <= (size_t)DB_RUN(load->db, "SELECT count(*) FROM _hosts");
+}
+
+static void select_hosts_by_name(struct load *load, const struct filter *filter)
+{
+    struct map hosts = {0};
+    sqlite3_stmt *host = DB_QUERY(load->db, "SELECT name, id FROM _hosts");
+    while (db_step(load->db, host))
+        if (filter_accepts(filter, FIELD_HOST, db_text(host, 0)))
+            map_put(&hosts, MAP_KEY(0, db_int(host, 1)), SERIES_FIRST_GROUP);
+    set_hosts(load, hosts);
+}
+
+static uint32_t group_of_host(struct load *load, int64_t host_id)
+{
+    sqlite3_stmt *host =
+        DB_QUERY(load->db, "SELECT name FROM _hosts WHERE id = ?", DB_INT(host_id));
+    const char *name = db_step(load->db, host) ? db_text(host, 0) : "";
+    return SERIES_FIRST_GROUP + builder_group(&load->common.builder, name);
+}
+
+/* Keeps the hosts that have blocks in the buckets, and finds their groups. Unless whole hosts are
+ * selected, a host must have a selected series there. */
+static void select_hosts_in_range(struct load *load)
+{
+    struct map hosts = {0};
+    ARRAY_EACH (bucket, load->common.buckets) {
+        for (struct bucket_blocks blocks = bucket_blocks_start(load, bucket->id);
+             bucket_blocks_next(&blocks);) {
+            int64_t host_id = db_int(blocks.row, HOST_COLUMN);
+            if (map_get(&hosts, MAP_KEY(0, host_id)))
+                continue;
+            uint32_t group = load->has_whole_hosts ? group_of_host(load, host_id)
+                                                   : find_selected_series(load, blocks.row);
+            if (group != SERIES_REJECTED)
+                map_put(&hosts, MAP_KEY(0, host_id), group);
+        }
+    }
+    set_hosts(load, hosts);
+}
+
+static void select_hosts(struct load *load)
+{
+    const struct profile_request *request = load->common.builder.request;
+    struct filter any_host = *request->filter;
+    any_host.values[FIELD_HOST].count = 0;
+    bool narrows_hosts = filter_narrows_series(&any_host);
+    bool is_by_host = request->group_by && field_by_name(request->group_by) == FIELD_HOST;
+    load->has_whole_hosts = !narrows_hosts && (is_by_host || !request->group_by);
+    if (!load->has_whole_hosts)
+        series_filter_init(&load->series, load->db, &load->common.builder);
+
+    load->has_all_hosts = true;
+    if (request->filter->values[FIELD_HOST].count > 0)
+        select_hosts_by_name(load, request->filter);
+    if (narrows_hosts || is_by_host)
+        select_hosts_in_range(load);
 }
 
 static void select_buckets(void *context)
@@ -189,62 +177,65 @@ static void select_buckets(void *context)
     const struct profile_request *request = load->common.builder.request;
     load->event_id = DB_RUN(load->db, "SELECT id FROM _events WHERE name = ?",
                             DB_TEXT(load->common.builder.profile->event));
-    load->has_all_series = !request->group_by && !filter_narrows_series(request->filter);
     if (load->event_id == 0)
         return;
-    if (!load->has_all_series)
-        select_series(load);
-
     sqlite3_stmt *row = DB_QUERY(load->db, "SELECT id, time, duration FROM _buckets ORDER BY time");
-    while (db_step(load->db, row)) {
-        struct selected_bucket bucket = {.id = db_int(row, 0),
-                                         .time = db_int(row, 1),
-                                         .duration = db_int(row, 2),
-                                         .watched_ms = -1,
-                                         .weight = -1};
-        if (!filter_accepts_interval(request->filter, bucket.time, bucket.duration))
-            continue;
+    while (db_step(load->db, row))
+        if (filter_accepts_interval(request->filter, db_int(row, 1), db_int(row, 2)))
+            ARRAY_PUSH(load->common.buckets, (struct selected_bucket){.id = db_int(row, 0),
+                                                                      .time = db_int(row, 1),
+                                                                      .duration = db_int(row, 2),
+                                                                      .watched_ms = -1,
+                                                                      .weight = -1});
+    select_hosts(load);
+
+    size_t kept = 0;
+    ARRAY_EACH (bucket, load->common.buckets) {
         /* Find the longest that any host was sampled. None can exceed the bucket's duration. */
-        struct bucket_rows coverage = bucket_rows_start(load, &coverage_sql, bucket.id);
-        while (bucket.watched_ms < bucket.duration * 1000 && bucket_rows_next(&coverage))
-            bucket.watched_ms = MAX(bucket.watched_ms, db_int(coverage.row, 0));
-        if (bucket.watched_ms >= 0)
-            ARRAY_PUSH(load->common.buckets, bucket);
+        struct bucket_blocks blocks = bucket_blocks_start(load, bucket->id);
+        while (bucket->watched_ms < bucket->duration * 1000 && bucket_blocks_next(&blocks))
+            bucket->watched_ms = MAX(bucket->watched_ms, db_int(blocks.row, WATCHED_COLUMN));
+        if (bucket->watched_ms >= 0)
+            load->common.buckets.items[kept++] = *bucket;
     }
+    load->common.buckets.count = kept;
 }
 
-/* Is called with the packed samples of one selected series in one block. Returns their weight. */
-typedef double entries_visitor(struct load *load, uint32_t group, struct block_group *entries);
+/* Is called with each chunk of a selected series. Returns the weight of its samples. */
+typedef double chunk_visitor(struct load *load, uint32_t group, struct chunk chunk);
 
-static void scan_block(struct load *load, struct selected_bucket *bucket, struct cursor block,
-                       entries_visitor *visit)
+static void scan_block(struct load *load, struct selected_bucket *bucket,
+                       const struct bucket_blocks *block, chunk_visitor *visit)
 {
-    static const uint32_t only_group = 1; /* Group 0, plus one as in load->series. */
     const struct builder *builder = &load->common.builder;
-    /* A profile is never grouped both by time and by group_by, so time_group or *group - 1 is 0. */
+    int64_t chunks = db_int(block->row, CHUNKS_COLUMN);
+    if (!load->has_whole_hosts && find_selected_series(load, block->row) == SERIES_REJECTED) {
+        bucket->is_shared |= chunks > 0;
+        return;
+    }
+    /* A profile is never grouped both by time and by group_by, so one of the two groups is 0. */
     uint32_t time_group =
         builder->request->time_steps ? profile_group_at(builder->profile, bucket->time) : 0;
-    struct block_group entries;
-    while (block.left > 0 && block_next_group(&block, &entries)) {
-        const uint32_t *group =
-            load->has_all_series ? &only_group : id_array_find(&load->series, entries.series_id);
-        if (group && *group)
-            bucket->weight += visit(load, time_group + (*group - 1), &entries);
-        else
+    sqlite3_stmt *row = block_query_chunks(load->db, db_int(block->row, ID_COLUMN), chunks);
+    while (db_step(load->db, row)) {
+        uint32_t group = load->has_whole_hosts
+                             ? block->group
+                             : series_filter_get(&load->series, chunk_series_id(row));
+        if (group == SERIES_REJECTED)
             bucket->is_shared = true;
+        else
+            bucket->weight += visit(load, time_group + group - SERIES_FIRST_GROUP, chunk_open(row));
     }
-    if (block.failed)
-        db_fail_damaged(load->db, "a block of samples is cut short");
 }
 
 /* Visits all selected samples, and sets `weight` and `is_shared` in each bucket. */
-static void scan_samples(struct load *load, entries_visitor *visit)
+static void scan_samples(struct load *load, chunk_visitor *visit)
 {
     ARRAY_EACH (bucket, load->common.buckets) {
         bucket->weight = 0;
-        struct bucket_rows blocks = bucket_rows_start(load, &blocks_sql, bucket->id);
-        while (bucket_rows_next(&blocks))
-            scan_block(load, bucket, db_blob(blocks.row, 0), visit);
+        struct bucket_blocks blocks = bucket_blocks_start(load, bucket->id);
+        while (bucket_blocks_next(&blocks))
+            scan_block(load, bucket, &blocks, visit);
     }
 }
 
@@ -252,26 +243,12 @@ static void read_host_times(void *context)
 {
     struct load *load = context;
     ARRAY_EACH (bucket, load->common.buckets) {
-        struct bucket_rows coverage = bucket_rows_start(load, &coverage_sql, bucket->id);
-        while (bucket_rows_next(&coverage)) {
-            int64_t host_id = db_int(coverage.row, 1);
-            uint32_t group = (uint32_t)map_get(&load->hosts, MAP_KEY(0, host_id)) - 1;
-            profile_load_add_host_time(&load->common, group, bucket->time, bucket->duration,
-                                       db_int(coverage.row, 0));
-        }
+        struct bucket_blocks blocks = bucket_blocks_start(load, bucket->id);
+        while (bucket_blocks_next(&blocks))
+            profile_load_add_host_time(&load->common, blocks.group - SERIES_FIRST_GROUP,
+                                       bucket->time, bucket->duration,
+                                       db_int(blocks.row, WATCHED_COLUMN));
     }
-}
-
-static inline bool next_entry(struct load *load, struct block_group *entries, struct cost *cost)
-{
-    if (entries->entries.left == 0)
-        return false;
-    if (!block_next_entry(entries)) {
-        db_fail_damaged(load->db, "a block of samples is cut short");
-        return false;
-    }
-    *cost = (struct cost){entries->count, entries->weight};
-    return true;
 }
 
 static inline void finish_addition(const struct addition *addition)
@@ -280,69 +257,91 @@ static inline void finish_addition(const struct addition *addition)
         cost_add(&addition->sum->cost, addition->cost);
 }
 
-static inline void add_to_stack(struct load *load, uint64_t stack_id, struct cost cost)
+/* Returns the stack's sum, or NULL if the stack cannot exist. */
+static inline struct stack_sum *sum_of(struct load *load, uint64_t stack_id)
 {
-    struct addition *addition = &load->additions[load->addition_count++ % PREFETCH_DISTANCE];
-    finish_addition(addition);
-    *addition = (struct addition){id_array_touch(&load->sums, stack_id), cost};
-    __builtin_prefetch(addition->sum, 1);
-    if (!addition->sum)
+    struct stack_sum *sum = id_array_touch(&load->sums, stack_id);
+    if (!sum)
         db_fail_damaged(load->db, "samples refer to a stack that is missing");
+    return sum;
 }
 
-static double sum_by_stack(struct load *load, uint32_t group, struct block_group *entries)
+static double variance_of(struct load *load, const struct chunk *chunk)
+{
+    return builder_row_variance(&load->common.builder, chunk->weight,
+                                (double)chunk->weight * chunk->variance_per_weight);
+}
+
+static double sum_by_stack(struct load *load, uint32_t group, struct chunk chunk)
 {
     (void)group;
-    struct block_group copy = *entries; /* The compiler can keep a local copy in registers. */
-    struct cost whole = {0}, cost;
-    while (next_entry(load, &copy, &cost)) {
-        add_to_stack(load, copy.stack_id, cost);
+    struct cost whole = {0};
+    while (chunk_next(load->db, &chunk)) {
+        struct addition *addition = &load->additions[load->addition_count++ % PREFETCH_DISTANCE];
+        finish_addition(addition);
+        *addition = (struct addition){sum_of(load, chunk.stack_id), {chunk.count, chunk.weight}};
+        __builtin_prefetch(addition->sum, 1);
+        cost_add(&whole, addition->cost);
+        if (chunk.is_thinned && addition->sum)
+            addition->sum->variance += (float)variance_of(load, &chunk);
+    }
+    return (double)whole.weight;
+}
+
+static double sum_by_group(struct load *load, uint32_t group, struct chunk chunk)
+{
+    struct builder *builder = &load->common.builder;
+    struct cost whole = {0};
+    while (chunk_next(load->db, &chunk)) {
+        const struct stack_sum *sum = id_array_find(&load->sums, chunk.stack_id);
+        struct cost cost = {chunk.count, chunk.weight};
+        builder_add_cost(builder, group, sum ? sum->stack : 0, cost);
+        if (chunk.is_thinned)
+            builder_add_variance(builder, group, sum ? sum->stack : 0, variance_of(load, &chunk));
         cost_add(&whole, cost);
     }
     return (double)whole.weight;
 }
 
-static double sum_by_group(struct load *load, uint32_t group, struct block_group *entries)
+static void add_sums(struct load *load, const packed_entries *entries)
 {
-    struct cost whole = {0}, cost;
-    while (next_entry(load, entries, &cost)) {
-        const struct stack_sum *sum = id_array_find(&load->sums, entries->stack_id);
-        builder_add_cost(&load->common.builder, group, sum ? sum->stack : 0, cost);
-        cost_add(&whole, cost);
+    ARRAY_EACH (entry, *entries) {
+        struct stack_sum *sum = sum_of(load, entry->key);
+        if (sum)
+            sum->cost = (struct cost){
+                (uint64_t)MAX(db_signed_add((int64_t)sum->cost.count, entry->count), 0),
+                (uint64_t)MAX(db_signed_add((int64_t)sum->cost.weight, entry->weight), 0)};
     }
-    return (double)whole.weight;
 }
 
-static void read_totals(struct load *load)
+/* Reads the summary's sums by stack, and the changes that they do not include yet. */
+static void read_summary(struct load *load)
 {
-    sqlite3_stmt *row =
-        DB_QUERY(load->db, "SELECT stack_id, count, weight FROM _totals WHERE event_id = ?",
-                 DB_INT(load->event_id));
-    while (db_step(load->db, row))
-        add_to_stack(load, db_uint(row, 0), (struct cost){db_uint(row, 1), db_uint(row, 2)});
-}
-
-/* Returns whether _totals has the sums that the request needs, and is faster than a scan. */
-static bool should_use_totals(const struct load *load)
-{
-    const struct filter *filter = load->common.builder.request->filter;
-    return !filter_narrows_series(filter) && !filter_narrows_time(filter) &&
-           DB_RUN(load->db, "SELECT total(sampled) > ? FROM _hosts",
-                  DB_INT(load->sums.end * ROW_COST_IN_SAMPLES));
+    AUTO_FREE packed_entries entries = {0};
+    for (uint64_t id = 0; id < load->sums.end; id += STACK_GENERATION, entries.count = 0) {
+        packed_map_read(load->db, packed_map_of(MAP_STACK_SUMS, load->event_id), id,
+                        id + STACK_GENERATION - 1, &entries);
+        add_sums(load, &entries);
+    }
+    change_log_read(load->db, load->event_id, INT64_MAX, &entries);
+    add_sums(load, &entries);
 }
 
 static void read_stacks(void *context)
 {
     struct load *load = context;
+    const struct filter *filter = load->common.builder.request->filter;
     int64_t last_stack_id = DB_RUN(load->db, "SELECT max(id) FROM _stacks");
     load->sums = id_array_make(last_stack_id, sizeof(struct stack_sum));
-    if (should_use_totals(load))
-        read_totals(load);
-    else
+    /* The summary has no variances. */
+    if (filter_narrows_series(filter) || filter_narrows_time(filter) ||
+        DB_RUN(load->db, "SELECT has_thinned OR is_summary_broken FROM _store"))
         scan_samples(load, sum_by_stack);
+    else
+        read_summary(load);
     for (size_t i = 0; i < PREFETCH_DISTANCE; i++)
         finish_addition(&load->additions[i]);
-    stack_reader_run(load->db, &load->common.builder, &load->sums, load->addition_count);
+    stack_reader_run(load->db, &load->common.builder, &load->sums);
 }
 
 static void read_group_costs(void *context)

@@ -3,8 +3,11 @@
 #include "collector/store/directory.h"
 #include "collector/store/read/load.h"
 #include "collector/store/read/user_sql.h"
+#include "collector/store/read/values.h"
+#include "collector/store/sqlite/change_log.h"
 #include "collector/store/sqlite/database.h"
 #include "collector/store/sqlite/lock_file.h"
+#include "collector/store/sqlite/stack_tree.h"
 
 struct sqlite_source {
     struct source base;
@@ -47,25 +50,9 @@ static bool get_profile(struct source *source, const struct profile_request *req
 static bool get_values(struct source *source, unsigned kind, const struct filter *range,
                        struct names *values, struct error *err)
 {
-    (void)range;
-    static const char *const queries[VALUES_KIND_COUNT] = {
-        [FIELD_HOST] = "SELECT name FROM _hosts ORDER BY 1",
-        [FIELD_SERVICE] = "SELECT DISTINCT service FROM _workloads ORDER BY 1",
-        [FIELD_CONTAINER] = "SELECT DISTINCT container FROM _workloads ORDER BY 1",
-        [FIELD_COMM] = "SELECT DISTINCT comm FROM _workloads ORDER BY 1",
-        [FIELD_THREAD] = "SELECT DISTINCT thread FROM _series ORDER BY 1",
-        [FIELD_PID] = "SELECT DISTINCT pid FROM _series WHERE pid >= 0 ORDER BY 1",
-        [FIELD_STATE] = "SELECT DISTINCT state FROM _series ORDER BY 1",
-        [VALUES_OF_EVENTS] = "SELECT name FROM _events ORDER BY 1",
-        [VALUES_OF_LABELS] = ("SELECT DISTINCT key || '=' || value FROM "
-                              "(SELECT DISTINCT labels FROM _workloads), json_each(labels) "
-                              "ORDER BY 1"),
-    };
     ANNOUNCE_READ(self(source)->db.handle);
     struct db *db = begin_read(source);
-    sqlite3_stmt *row = DB_QUERY(db, queries[kind]);
-    while (db_step(db, row))
-        names_intern(values, db_text(row, 0));
+    sqlite_list_values(db, kind, range, values);
     return db_end(db, err);
 }
 
@@ -73,7 +60,7 @@ static bool get_span(struct source *source, int64_t *start, int64_t *end, struct
 {
     struct db *db = begin_read(source);
     *start = *end = 0;
-    if (DB_RUN(db, "SELECT EXISTS (SELECT 1 FROM _totals)")) {
+    if (DB_RUN(db, "SELECT EXISTS (SELECT 1 FROM _chunks)")) {
         *start = DB_RUN(db, "SELECT min(time) FROM _buckets");
         *end = DB_RUN(db, "SELECT max(time + duration) FROM _buckets");
     }
@@ -115,17 +102,31 @@ static void read_losses(struct db *db, int64_t since, struct status_facts *facts
                                                       .last_time = db_int(row, 4)});
 }
 
+/* Appends, for each kind of stack, the event's count in the summary and in the log of changes. */
+static void count_by_kind(struct db *db, int64_t event_id, packed_entries *counts)
+{
+    change_log_read(db, event_id, INT64_MAX, counts);
+    packed_entries_merge(counts);
+    ARRAY_EACH (change, *counts)
+        change->key =
+            (uint64_t)DB_RUN(db, "SELECT kind FROM _stacks WHERE id = ?", DB_INT(change->key));
+    packed_map_read(db, packed_map_of(MAP_KIND_SUMS, event_id), 0, UINT64_MAX, counts);
+    packed_entries_merge(counts);
+}
+
 static void read_stack_counts(struct db *db, struct status_facts *facts)
 {
-    sqlite3_stmt *row =
-        DB_QUERY(db, "SELECT (SELECT name FROM _events WHERE id = t.event_id), s.method, s.ending, "
-                     "sum(t.count) FROM _totals t JOIN _stacks s ON s.id = t.stack_id "
-                     "GROUP BY t.event_id, s.method, s.ending");
-    while (db_step(db, row))
-        ARRAY_PUSH(facts->stacks, (struct stack_facts){.event = copy_text(&facts->strings, row, 0),
-                                                       .method = sqlite3_column_int(row, 1),
-                                                       .ending = sqlite3_column_int(row, 2),
-                                                       .count = db_int(row, 3)});
+    sqlite3_stmt *event = DB_QUERY(db, "SELECT name, id FROM _events");
+    while (db_step(db, event)) {
+        AUTO_FREE packed_entries counts = {0};
+        count_by_kind(db, db_int(event, 1), &counts);
+        ARRAY_EACH (sum, counts)
+            if (sum->count > 0)
+                ARRAY_PUSH(facts->stacks,
+                           (struct stack_facts){copy_text(&facts->strings, event, 0),
+                                                STACK_KIND_METHOD(sum->key),
+                                                STACK_KIND_ENDING(sum->key), sum->count});
+    }
 }
 
 /* Counts pending work. Clearing is_for_reports makes an error message suggest a remedy. */

@@ -6,11 +6,9 @@
 
 struct stack_sum {
     struct cost cost; /* The sum of the stack's selected samples. */
+    float variance;   /* The sum for those of them that are thinned. */
     uint32_t stack;   /* Its node in the call tree, from builder_end_stack. */
-    bool is_read;
 };
 
-/* Reads every stack whose entry in `sums`, an array of struct stack_sum, has a cost. sample_rows is
- * how many rows of samples were added up to make the sums. */
-void stack_reader_run(struct db *db, struct builder *builder, struct id_array *sums,
-                      uint64_t sample_rows);
+/* Reads every stack whose entry in `sums`, an array of struct stack_sum, has a cost. */
+void stack_reader_run(struct db *db, struct builder *builder, struct id_array *sums);

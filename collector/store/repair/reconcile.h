@@ -6,10 +6,10 @@
 /* The reason in `losses` for samples that a repair could not save. */
 #define LOSS_DAMAGED_DATABASE "damaged_database"
 
-/* Any row may be missing, garbled or, as salvage.h says, filled in with zeroes. The database has
- * the schema of the release that wrote it, which its user_version tells.
+/* Any row may be missing, garbled or, as salvage.h says, filled in with zeroes. The database must
+ * have the present schema.
  *
  * Afterwards every reference can be followed. A sample whose stack is lost has a placeholder stack,
  * lost samples are counted in `losses`, and the summaries are rebuilt. This sets the report's
- * counts of samples and locations. Call it inside a transaction. */
-void store_reconcile(struct db *db, struct repair_report *report);
+ * counts of samples and locations. */
+bool store_reconcile(struct db *db, struct repair_report *report, struct error *err);

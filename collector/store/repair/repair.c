@@ -10,6 +10,7 @@
 #include <sys/statvfs.h>
 #include <unistd.h>
 
+#include "collector/store/migrate/migrate.h"
 #include "collector/store/repair/reconcile.h"
 #include "collector/store/repair/salvage.h"
 #include "collector/store/sqlite/database.h"
@@ -17,7 +18,7 @@
 #include "shared/base/files.h"
 #include "shared/base/text.h"
 
-extern const char *const schema_migrations[];
+extern const char *const schema_version_1[];
 
 static void add_fault(struct store_check *result, const char *text)
 {
@@ -63,6 +64,9 @@ bool store_check(const char *data_dir, struct store_check *result, struct error 
         DB_RUN(&db, "SELECT count(*) FROM samples"
                     " WHERE stack_id NOT IN (SELECT stack_id FROM stacks)"))
         add_fault(result, "samples refer to a stack that is missing");
+    if (result->faults.count == 0 && database_version(db.handle) == DATABASE_VERSION &&
+        DB_RUN(&db, "SELECT is_summary_broken FROM _store"))
+        add_fault(result, "the collector met damage, and has stopped updating the hot_ views");
     row = DB_QUERY(&db, "SELECT DISTINCT sha256 FROM _files");
     while (db_step(&db, row))
         ARRAY_PUSH(result->files, string_copy(db_text(row, 0)));
@@ -148,7 +152,7 @@ static bool create_first_model(const char *path, struct error *err)
     AUTO_FREE char *script = string_format(
         "PRAGMA page_size = 4096; PRAGMA auto_vacuum = INCREMENTAL; PRAGMA synchronous = OFF;"
         "BEGIN; %s; PRAGMA user_version = 1; COMMIT",
-        schema_migrations[0]);
+        schema_version_1[0]);
     return (sqlite3_open(path, &db.handle) == SQLITE_OK &&
             sqlite3_exec(db.handle, script, NULL, NULL, NULL) == SQLITE_OK) ||
            database_error(db.handle, err);
@@ -175,9 +179,8 @@ static bool build(int damaged_fd, const char *work_dir, const char *path,
     if (!salvage(&damaged, db.handle, (const char *[]){model_path, first_model_path, NULL}, report,
                  err))
         return false;
-    DB_RUN(&db, "BEGIN");
-    store_reconcile(&db, report);
-    return db_end(&db, err);
+    /* An earlier schema is copied as it is, and mended in the present one. */
+    return migrate_damaged_database(db.handle, err) && store_reconcile(&db, report, err);
 }
 
 /* Gives the damaged file a name that no other has. A repair that was killed may have done so. */

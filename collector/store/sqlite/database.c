@@ -8,7 +8,7 @@
 #include "shared/base/buffer.h"
 
 /* schema/embed.cmake generates these NULL-terminated arrays from the files in schema/. */
-extern const char *const schema_migrations[], *const schema_views[];
+extern const char *const schema_tables[], *const schema_views[];
 
 enum {
     BUSY_TIMEOUT_MS = 5000,
@@ -16,15 +16,20 @@ enum {
 
 /* page_size and auto_vacuum take effect only in an empty file, so they must come before
  * journal_mode, which writes the file's header. */
-static const char writer_pragmas[] = "PRAGMA page_size = 4096;"
-                                     "PRAGMA auto_vacuum = INCREMENTAL;"
-                                     "PRAGMA journal_mode = WAL;"
-                                     "PRAGMA synchronous = FULL;"
-                                     "PRAGMA secure_delete = OFF;"
-                                     "PRAGMA temp_store = MEMORY;"
-                                     "PRAGMA cache_size = -32768;"
-                                     "PRAGMA wal_autocheckpoint = 4096;"
-                                     "PRAGMA journal_size_limit = 67108864;";
+#define FILE_PRAGMAS "PRAGMA page_size = 4096; PRAGMA auto_vacuum = INCREMENTAL;"
+static const char scratch_pragmas[] = FILE_PRAGMAS "PRAGMA journal_mode = OFF;"
+                                                   "PRAGMA synchronous = OFF;"
+                                                   "PRAGMA locking_mode = EXCLUSIVE;"
+                                                   "PRAGMA secure_delete = OFF;"
+                                                   "PRAGMA temp_store = MEMORY;"
+                                                   "PRAGMA cache_size = -131072;";
+static const char writer_pragmas[] = FILE_PRAGMAS "PRAGMA journal_mode = WAL;"
+                                                  "PRAGMA synchronous = FULL;"
+                                                  "PRAGMA secure_delete = OFF;"
+                                                  "PRAGMA temp_store = MEMORY;"
+                                                  "PRAGMA cache_size = -32768;"
+                                                  "PRAGMA wal_autocheckpoint = 4096;"
+                                                  "PRAGMA journal_size_limit = 67108864;";
 
 bool database_error(sqlite3 *handle, struct error *err)
 {
@@ -67,16 +72,8 @@ static bool execute(sqlite3 *handle, const char *sql, struct error *err)
     return sqlite3_exec(handle, sql, NULL, NULL, NULL) == SQLITE_OK || database_error(handle, err);
 }
 
-static int current_version(void)
-{
-    int version = 0;
-    while (schema_migrations[version])
-        version++;
-    return version;
-}
-
-/* Reads the schema version, which is the number of migrations that have run and is 0 for an empty
- * file. Fails for another program's database, and for one from a newer release. */
+/* Reads the schema version, which is 0 for an empty file. Fails for another program's database, and
+ * for one from a newer release. */
 static bool read_version(struct db *db, int *version, struct error *err)
 {
     int64_t application_id = 0, user_version = 0, has_tables = 0;
@@ -92,11 +89,11 @@ static bool read_version(struct db *db, int *version, struct error *err)
     bool is_empty = application_id == 0 && *version == 0 && !has_tables;
     if (!is_empty && (application_id != DATABASE_APPLICATION_ID || *version < 1))
         return error_set(err, ERROR_INPUT, "not a farstack database; use another --data directory");
-    if (*version > current_version())
+    if (*version > DATABASE_VERSION)
         return error_set(err, ERROR_INPUT,
                          "written by a newer release of farstack (schema %d, and this one knows "
                          "%d); upgrade farstack or use another --data directory",
-                         *version, current_version());
+                         *version, DATABASE_VERSION);
     return true;
 }
 
@@ -133,23 +130,49 @@ static void expand_names(char **sql, const char *placeholder, const char *const 
     *sql = buffer_take_string(&out);
 }
 
-/* Runs each missing migration in a transaction of its own. The last one also recreates the views,
- * so a database of the current version always has them. */
-static bool migrate(sqlite3 *handle, int version, struct error *err)
+/* Removes the comments and the indentation, which SQLite would store. No string in the schema has
+ * two dashes or two spaces. */
+static void remove_comments(char *sql)
+{
+    char *out = sql;
+    for (const char *in = sql; *in; in++) {
+        if (in[0] == '-' && in[1] == '-')
+            in = strchr(in, '\n');
+        if (*in != ' ' || (out > sql && out[-1] != ' ' && out[-1] != '\n'))
+            *out++ = *in;
+    }
+    *out = '\0';
+}
+
+static bool create_schema(sqlite3 *handle, struct error *err)
 {
     AUTO_FREE char *views = code_kind_expand_sql(schema_views[0]);
     expand_names(&views, "{method_names}", profile_method_names, COUNT_OF(profile_method_names));
     expand_names(&views, "{ending_names}", profile_ending_names, COUNT_OF(profile_ending_names));
-    for (; schema_migrations[version]; version++) {
-        bool is_last = !schema_migrations[version + 1];
-        AUTO_FREE char *script = string_format(
-            "BEGIN IMMEDIATE;\n%s\n%s\nPRAGMA application_id = %d; PRAGMA "
-            "user_version = %d; COMMIT;",
-            schema_migrations[version], is_last ? views : "", DATABASE_APPLICATION_ID, version + 1);
-        if (!execute(handle, script, err))
-            return error_wrap(err, "migrating to schema %d", version + 1);
-    }
-    return true;
+    AUTO_FREE char *script = string_format(
+        "BEGIN IMMEDIATE;\n%s\n%s\nPRAGMA application_id = %d; PRAGMA user_version = %d; COMMIT;",
+        schema_tables[0], views, DATABASE_APPLICATION_ID, DATABASE_VERSION);
+    remove_comments(script);
+    return execute(handle, script, err);
+}
+
+sqlite3 *database_create_scratch(const char *path, struct error *err)
+{
+    int version = 0;
+    sqlite3 *handle = open_file(path, "mode=rwc", &version, err);
+    if (handle && execute(handle, scratch_pragmas, err) && create_schema(handle, err))
+        return handle;
+    sqlite3_close(handle);
+    return NULL;
+}
+
+int database_version(sqlite3 *handle)
+{
+    sqlite3_stmt *row = NULL;
+    sqlite3_prepare_v2(handle, "PRAGMA user_version", -1, &row, NULL);
+    int version = sqlite3_step(row) == SQLITE_ROW ? sqlite3_column_int(row, 0) : 0;
+    sqlite3_finalize(row);
+    return version;
 }
 
 sqlite3 *database_open_writer(const char *data_dir, struct error *err)
@@ -157,7 +180,8 @@ sqlite3 *database_open_writer(const char *data_dir, struct error *err)
     AUTO_FREE char *path = string_format("%s/" DATABASE_FILE, data_dir);
     int version = 0;
     sqlite3 *handle = open_file(path, "mode=rwc", &version, err);
-    if (!handle || !execute(handle, writer_pragmas, err) || !migrate(handle, version, err)) {
+    if (!handle || !execute(handle, writer_pragmas, err) ||
+        (version == 0 && !create_schema(handle, err))) {
         sqlite3_close(handle);
         error_wrap(err, "opening %s", path);
         return NULL;
@@ -165,6 +189,18 @@ sqlite3 *database_open_writer(const char *data_dir, struct error *err)
     /* Keep the -wal and -shm files on closing, because a read-only reader cannot create them. */
     int persist = 1;
     sqlite3_file_control(handle, "main", SQLITE_FCNTL_PERSIST_WAL, &persist);
+    return handle;
+}
+
+sqlite3 *database_open_any_version(const char *path, struct error *err)
+{
+    int version = 0;
+    sqlite3 *handle = open_file(path, "mode=ro", &version, err);
+    /* SQLite fails if there is no write-ahead log and it may not create one. But without a log no
+     * collector is running and the main file is complete, so it can be opened as immutable. */
+    AUTO_FREE char *log_path = string_format("%s-wal", path);
+    if (!handle && err->kind == ERROR_SYSTEM && access(log_path, F_OK) != 0 && errno == ENOENT)
+        handle = open_file(path, "mode=ro&immutable=1", &version, err);
     return handle;
 }
 
@@ -185,14 +221,9 @@ sqlite3 *database_open_reader(const char *data_dir, struct error *err)
         return NULL;
     }
 
-    int version = 0;
-    sqlite3 *handle = open_file(path, "mode=ro", &version, err);
-    /* SQLite fails if there is no write-ahead log and it may not create one. But without a log no
-     * collector is running and the main file is complete, so it can be opened as immutable. */
-    AUTO_FREE char *log_path = string_format("%s-wal", path);
-    if (!handle && err->kind == ERROR_SYSTEM && access(log_path, F_OK) != 0 && errno == ENOENT)
-        handle = open_file(path, "mode=ro&immutable=1", &version, err);
-    if (handle && version == current_version())
+    sqlite3 *handle = database_open_any_version(path, err);
+    int version = handle ? database_version(handle) : 0;
+    if (handle && version == DATABASE_VERSION)
         return handle;
 
     if (handle)
@@ -220,14 +251,14 @@ bool database_truncate_log(sqlite3 *handle, int *copied_frames)
 
 void database_count_unsent(struct db *db, struct pending_work *pending)
 {
-    /* Unsent blocks of packed samples are not counted, because each has a row in _outbox. Such a
-     * block, or an unfinished insert, only raises a count of 0 to 1. */
-    sqlite3_stmt *query = DB_QUERY(
-        db, "SELECT iif(is_on, max(attempt != 0 OR sent_block < (SELECT coalesce(max(id), 0) "
-            "FROM _blocks),"
-            "  coalesce((SELECT max(id) FROM _outbox) - (SELECT min(id) FROM _outbox) + 1, 0) +"
-            "  (SELECT count(*) FROM _binaries WHERE named_location > sent_location)), 0),"
-            " is_on AND last_error IS NOT NULL, dropped FROM _forwarding");
+    /* Ids are subtracted, because counting a long backlog would be slow. An unfinished insert only
+     * raises a count of 0 to 1. */
+    sqlite3_stmt *query =
+        DB_QUERY(db, "SELECT iif(is_on, max(attempt != 0,"
+                     "  coalesce((SELECT max(id) FROM _blocks), 0) - sent_block,"
+                     "  coalesce((SELECT max(id) FROM _outbox), 0) - sent_block) +"
+                     "  (SELECT count(*) FROM _binaries WHERE named_location > sent_location), 0),"
+                     " is_on AND last_error IS NOT NULL, dropped FROM _forwarding");
     DB_FETCH(db, query, &pending->unsent_parts, &pending->failing_sends,
              &pending->dropped_unsent_samples);
 }
@@ -244,5 +275,8 @@ void database_count_pending(struct db *db, struct pending_work *pending)
                      "  WHERE is_sought)");
     DB_FETCH(db, query, &pending->parked_batches, &pending->pending_binaries,
              &pending->unnamed_binaries, &pending->binaries_to_look_up);
+    query = DB_QUERY(db, "SELECT seq, summarized_change FROM _store, sqlite_sequence"
+                         " WHERE name = '_changes'");
+    DB_FETCH(db, query, &pending->last_change, &pending->summarized_change);
     database_count_unsent(db, pending);
 }

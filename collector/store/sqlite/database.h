@@ -7,14 +7,21 @@
 /* The names of the files in the data directory. */
 #define DATABASE_FILE "farstack.db"
 #define DATABASE_LOCK_FILE "lock"
+#define DATABASE_VERSION 2 /* Of the schema in schema/tables.sql and schema/views.sql. */
 #define DATABASE_PAGE_BYTES 4096
 #define DATABASE_APPLICATION_ID 0x46535441 /* "FSTA" in ASCII. */
 #define DATABASE_REPAIR_ADVICE "run `farstack check --repair` or restore a backup"
 
 /* Opens a read-only connection, which needs neither a running collector nor write access. */
 sqlite3 *database_open_reader(const char *data_dir, struct error *err);
-/* Creates or migrates the database, and opens it. The caller must hold the directory's lock. */
+/* Does the same for a file, even if it has an earlier schema. */
+sqlite3 *database_open_any_version(const char *path, struct error *err);
+/* Opens the database, and creates it if there is none. It may still need migrate_database. The
+ * caller must hold the directory's lock. */
 sqlite3 *database_open_writer(const char *data_dir, struct error *err);
+/* Creates an empty database that is fast to fill, but does not survive a crash or a failure. */
+sqlite3 *database_create_scratch(const char *path, struct error *err);
+int database_version(sqlite3 *handle);
 int64_t database_file_bytes(const char *path); /* Returns 0 if there is no such file. */
 #define database_log_path(handle) sqlite3_filename_wal(sqlite3_db_filename(handle, "main"))
 

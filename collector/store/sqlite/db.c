@@ -4,7 +4,6 @@
 #include <errno.h>
 
 #include "collector/store/sqlite/database.h"
-#include "shared/base/buffer.h"
 
 static void fail(struct db *db)
 {
@@ -38,11 +37,21 @@ static sqlite3_stmt *prepare(struct db *db, struct map_key key, const char *sql)
     return statement;
 }
 
+sqlite3_stmt *db_prepare_once(struct db *db, const char *sql)
+{
+    sqlite3_stmt *statement = NULL;
+    if (!db->failed && sqlite3_prepare_v2(db->handle, sql, -1, &statement, NULL) != SQLITE_OK)
+        fail(db);
+    return statement;
+}
+
 static int bind_value(sqlite3_stmt *statement, int index, const struct db_value *value)
 {
     switch (value->type) {
     case SQLITE_INTEGER:
         return sqlite3_bind_int64(statement, index, value->integer);
+    case SQLITE_FLOAT:
+        return sqlite3_bind_double(statement, index, value->real);
     case SQLITE_TEXT:
         return sqlite3_bind_text(statement, index, value->bytes, value->size, SQLITE_STATIC);
     case SQLITE_BLOB:
@@ -162,6 +171,26 @@ static sqlite3_stmt *bulk_statement(struct db *db, const struct db_bulk_sql *sql
         buffer_append_string(&text, i % sql->columns == 0 ? "), (?" : ", ?");
     buffer_printf(&text, ") %s", sql->after_rows);
     return prepare(db, key, buffer_string(&text));
+}
+
+struct db_value db_bulk_text(struct db *db, struct db_bulk *bulk, const struct buffer *text)
+{
+    /* Earlier rows point into bulk->texts, so they are flushed before it can be reallocated. */
+    struct buffer *texts = &bulk->texts;
+    if (texts->capacity - texts->size < text->size)
+        db_bulk_flush(db, bulk);
+    if (bulk->rows == 0) {
+        texts->size = 0;
+        buffer_reserve(texts, MAX(text->size, 64 * KIB));
+    }
+    const uint8_t *copy = texts->data + texts->size;
+    buffer_append(texts, text->data, text->size);
+    return (struct db_value){SQLITE_TEXT, (int)text->size, .bytes = copy};
+}
+
+void db_bulk_deinit(struct db_bulk *bulk)
+{
+    buffer_deinit(&bulk->texts);
 }
 
 void db_bulk_add(struct db *db, struct db_bulk *bulk, const struct db_value *row)

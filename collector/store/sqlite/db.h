@@ -9,6 +9,7 @@
 #pragma once
 #include <sqlite3.h>
 
+#include "shared/base/buffer.h"
 #include "shared/base/cursor.h"
 #include "shared/base/map.h"
 #include "shared/base/memory.h"
@@ -24,16 +25,19 @@ struct db {
 
 /* The value of one parameter of a statement. */
 struct db_value {
-    int type; /* SQLITE_INTEGER, SQLITE_TEXT, SQLITE_BLOB or SQLITE_NULL. */
+    int type; /* One of SQLite's five types, such as SQLITE_INTEGER. */
     int size; /* The length of `bytes`, or -1 for a text that ends with a NUL. */
     union {
         int64_t integer;
+        double real;
         const void *bytes; /* Borrowed until the statement ends. NULL binds an SQL NULL. */
     };
 };
 
 #define DB_NULL ((struct db_value){SQLITE_NULL})
 #define DB_INT(value) ((struct db_value){SQLITE_INTEGER, .integer = (int64_t)(value)})
+#define DB_REAL(value) ((struct db_value){SQLITE_FLOAT, .real = (value)})
+#define DB_INT_OR_NULL(value) ((value) ? DB_INT(value) : DB_NULL)
 #define DB_TEXT(text) ((struct db_value){SQLITE_TEXT, -1, .bytes = (text)})
 #define DB_BLOB(data, size) ((struct db_value){SQLITE_BLOB, (int)(size), .bytes = (data)})
 
@@ -49,6 +53,8 @@ struct db_value {
 #define DB_FETCH(db, query, ...) db_fetch(db, query, (int64_t *const[]){__VA_ARGS__, NULL})
 
 sqlite3_stmt *db_query(struct db *db, const char *sql, const struct db_value *values, size_t count);
+/* Prepares a statement whose text is not static. The caller binds and finalizes it. */
+sqlite3_stmt *db_prepare_once(struct db *db, const char *sql);
 /* Moves to the next row. Returns false at the end and after a failure. */
 bool db_step(struct db *db, sqlite3_stmt *query);
 int64_t db_finish(struct db *db, sqlite3_stmt *query);
@@ -85,16 +91,29 @@ struct db_bulk {
     const struct db_bulk_sql *sql; /* Must be static: statements are cached by its address. */
     size_t rows;
     struct db_value values[DB_BULK_ROWS * DB_BULK_MAX_COLUMNS];
+    struct buffer texts; /* Holds the copies that db_bulk_text makes. */
 };
 
+/* Returns a value for the next row of the bulk insert, with its own copy of the text. */
+struct db_value db_bulk_text(struct db *db, struct db_bulk *bulk, const struct buffer *text);
 void db_bulk_add(struct db *db, struct db_bulk *bulk, const struct db_value *row);
 void db_bulk_flush(struct db *db, struct db_bulk *bulk);
+void db_bulk_deinit(struct db_bulk *bulk); /* Is needed only after db_bulk_text. */
 
 /* Adds counts or weights. The sum saturates at the largest integer that SQLite can hold. */
 static inline uint64_t db_saturating_add(uint64_t sum, uint64_t more)
 {
     uint64_t result;
     return __builtin_add_overflow(sum, more, &result) || result > INT64_MAX ? INT64_MAX : result;
+}
+
+/* Adds two differences, which may be negative. The sum saturates in both directions. */
+static inline int64_t db_signed_add(int64_t sum, int64_t more)
+{
+    int64_t result;
+    if (__builtin_add_overflow(sum, more, &result))
+        return more < 0 ? -INT64_MAX : INT64_MAX;
+    return MAX(result, -INT64_MAX);
 }
 
 /* A saturating addition for the SET clause of an upsert. SQLite turns a sum that overflows into a

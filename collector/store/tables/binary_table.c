@@ -37,7 +37,10 @@ int64_t binary_table_intern(struct db *db, enum code_kind kind, const struct bin
     int64_t row = DB_RUN(db, "SELECT id FROM _binaries WHERE build_id = ? AND kind = ?",
                          DB_TEXT(hex.text), DB_INT(kind));
     if (row) {
-        DB_RUN(db, "UPDATE _binaries SET name = ?, path = ? WHERE id = ? AND path = ''",
+        /* Stored frames have the module's name, so it is fixed once there are any. */
+        DB_RUN(db,
+               "UPDATE _binaries SET name = iif(last_location, name, ?), path = ? WHERE id = ? AND "
+               "path = ''",
                DB_TEXT(name), DB_TEXT(path), DB_INT(row));
         return row;
     }

@@ -57,8 +57,13 @@ int64_t dimensions_host(struct dimensions *dimensions, const char *name)
 
 int64_t dimensions_event(struct dimensions *dimensions, const char *name)
 {
-    return intern(dimensions, "SELECT id FROM _events WHERE name = ?",
-                  "INSERT INTO _events VALUES (NULL, ?)", &DB_TEXT(name), 1);
+    struct event_type type = event_type_of(name);
+    struct db_value values[] = {DB_TEXT(name), DB_TEXT(event_unit_name(type.unit)),
+                                DB_TEXT(type.aggregation == EVENT_GAUGE ? "gauge" : "sum"),
+                                DB_INT(type.is_wait)};
+    return intern(dimensions, "SELECT id, ?2, ?3, ?4 FROM _events WHERE name = ?1",
+                  "INSERT INTO _events (name, unit, aggregation, is_wait) VALUES (?, ?, ?, ?)",
+                  values, COUNT_OF(values));
 }
 
 int64_t dimensions_workload(struct dimensions *dimensions, int64_t host_id,
@@ -90,13 +95,14 @@ int64_t dimensions_series(struct dimensions *dimensions, int64_t workload_id, in
 int64_t dimensions_bucket(struct dimensions *dimensions, const struct bucket *bucket)
 {
     struct db *db = dimensions->db;
-    struct db_value values[] = {DB_INT(bucket->time), DB_INT(bucket->duration_s),
+    struct db_value values[] = {DB_INT(bucket->time),        DB_INT(bucket->duration_s),
                                 DB_INT(bucket->imported_at), DB_INT(bucket->is_rolled_up),
-                                DB_INT(bucket->ages_from)};
+                                DB_INT(bucket->ages_from),   DB_INT(MAX(bucket->thinned_by, 1))};
     const char *find = "SELECT id FROM _buckets WHERE (time, duration, imported_at, is_rolled_up)"
-                       " = (?, ?, ?, ?) AND ages_from >= ?";
-    const char *upsert = "INSERT INTO _buckets VALUES (NULL, ?, ?, ?, ?, ?)"
-                         " ON CONFLICT DO UPDATE SET ages_from = excluded.ages_from RETURNING id";
+                       " = (?, ?, ?, ?) AND ages_from >= ? AND thinned_by <= ?";
+    const char *upsert = "INSERT INTO _buckets VALUES (NULL, ?, ?, ?, ?, ?, ?) ON CONFLICT"
+                         " DO UPDATE SET ages_from = max(ages_from, excluded.ages_from),"
+                         " thinned_by = min(thinned_by, excluded.thinned_by) RETURNING id";
     int64_t id = db_finish(db, db_query(db, find, values, COUNT_OF(values)));
     return id ? id : db_finish(db, db_query(db, upsert, values, COUNT_OF(values)));
 }

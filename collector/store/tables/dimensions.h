@@ -29,9 +29,9 @@ int64_t dimensions_workload(struct dimensions *dimensions, int64_t host_id,
 int64_t dimensions_series(struct dimensions *dimensions, int64_t workload_id, int64_t event_id,
                           int64_t pid, const struct sampled_thread *thread);
 
-/* A row of _buckets; schema/0001-initial.sql describes the columns. */
+/* A row of _buckets; schema/tables.sql describes the columns. */
 struct bucket {
-    int64_t id, time, duration_s, imported_at, ages_from;
+    int64_t id, time, duration_s, imported_at, ages_from, thinned_by;
     bool is_rolled_up;
 };
 
@@ -41,5 +41,5 @@ static inline int64_t bucket_start(int64_t time, int64_t width_s)
 }
 
 /* Finds or creates the row of a time bucket and returns its id, ignoring bucket->id. If the row
- * exists, its ages_from is raised to bucket->ages_from. */
+ * exists, its ages_from is raised to bucket->ages_from, and its thinned_by is lowered likewise. */
 int64_t dimensions_bucket(struct dimensions *dimensions, const struct bucket *bucket);

@@ -1,5 +1,14 @@
 #include "collector/store/tables/forwarding_table.h"
 
+static void empty_outbox(struct db *db, int64_t last_id)
+{
+    DB_RUN(db,
+           "DELETE FROM _chunks WHERE id IN (SELECT c.id FROM _outbox o CROSS JOIN _chunks c"
+           " ON c.id > o.id - o.chunks AND c.id <= o.id WHERE o.id <= ?)",
+           DB_INT(last_id));
+    DB_RUN(db, "DELETE FROM _outbox WHERE id <= ?", DB_INT(last_id));
+}
+
 /* Marks everything in the store as not yet forwarded. */
 static void mark_all_unsent(struct db *db)
 {
@@ -8,13 +17,7 @@ static void mark_all_unsent(struct db *db)
     /* Function names need no separate resend, because they go with the first stack that uses
      * them. */
     DB_RUN(db, "UPDATE _binaries SET sent_location = named_location");
-    DB_RUN(db, "DELETE FROM _outbox");
-    DB_RUN(db, "INSERT INTO _outbox SELECT NULL, 0, b.ages_from, b.time, b.duration, c.host_id,"
-               " c.event_id, c.hz, c.watched_ms, c.first_ms, c.end_ms, c.sampled, NULL"
-               " FROM _coverage c JOIN _buckets b ON b.id = c.bucket_id");
-    DB_RUN(db, "INSERT INTO _outbox SELECT NULL, 0, b.ages_from, b.time, b.duration, l.host_id,"
-               " l.event_id, 0, 0, 0, 0, l.count, l.reason"
-               " FROM _losses l JOIN _buckets b ON b.id = l.bucket_id");
+    empty_outbox(db, INT64_MAX);
 }
 
 void forwarding_apply(struct db *db, const struct forwarding_update *update)
@@ -36,7 +39,7 @@ void forwarding_apply(struct db *db, const struct forwarding_update *update)
     case FORWARDING_DONE:
         DB_RUN(db, "UPDATE _forwarding SET sent_block = ?, attempt = 0, last_error = NULL",
                DB_INT(update->last_block));
-        DB_RUN(db, "DELETE FROM _outbox WHERE id <= ?", DB_INT(update->last_coverage));
+        empty_outbox(db, update->last_block);
         ARRAY_EACH (names, update->names)
             DB_RUN(db, "UPDATE _binaries SET sent_location = ? WHERE id = ? AND generation = ?",
                    DB_INT(names->last_location), DB_INT(names->binary_row),

@@ -1,9 +1,8 @@
 /* Records how much of the store has been forwarded to ClickHouse, in _forwarding and _outbox. Call
  * these functions inside a transaction.
  *
- * Blocks of packed samples are forwarded in order of id, so one id marks how many are sent. That
- * does not work for _coverage and _losses, whose rows are updated in place. Once a store has begun
- * to forward, each addition to those tables is therefore also kept in _outbox until it is sent. */
+ * The rows of _blocks and _outbox share one sequence of ids and are forwarded in that order, so one
+ * id marks how many are sent. block_table.h says when a row goes to _outbox. */
 #pragma once
 #include "collector/store/forwarding.h"
 #include "collector/store/sqlite/db.h"

@@ -1,114 +1,159 @@
 #include "collector/store/tables/frame_table.h"
 
+#include <inttypes.h>
+#include <stdio.h>
+
 #include "collector/store/tables/binary_table.h"
+#include "shared/base/sort.h"
 
-/* If the name exists, this updates its `sweep`, so that a running garbage collection keeps it. */
-#define KEEP_NAME " ON CONFLICT DO UPDATE SET sweep = excluded.sweep WHERE sweep < excluded.sweep"
+/* A function gets a row for each stretch of its binary that it lies in, so that a frame's offset
+ * from that row's start is a small number. Inlined functions are spread over the whole binary, so
+ * their stretches are wide, as are those of the addresses that have not been looked up. */
+#define NARROW_STRETCH_BYTES (UINT64_C(1) << 14)
+#define WIDE_STRETCH_BYTES (UINT64_C(1) << 22)
 
-enum name_kind {
-    NAME_FUNCTION,
-    NAME_SOURCE_FILE,
-};
+static const struct db_bulk_sql insert_frames = {"INSERT OR FAIL INTO _frames", "", 4};
 
-static const struct db_bulk_sql insert_frames = {"INSERT OR FAIL INTO _frames", "", 7};
-
-int64_t frame_table_hash(const char *text)
+void frame_writer_start(struct frame_writer *writer, struct function_table *functions)
 {
-    return (int64_t)(map_key_of_string(text).low >> 1);
+    *writer = (struct frame_writer){functions, .frames.sql = &insert_frames};
 }
 
-static bool is_first_use(struct frame_writer *writer, enum name_kind kind, int64_t id)
+static void select_binary(struct frame_writer *writer, int64_t binary_row)
 {
-    return (*map_slot(&writer->stored_names, MAP_KEY(kind, id)))++ == 0;
+    if (writer->module && writer->binary_row == binary_row)
+        return;
+    struct db *db = writer->functions->db;
+    sqlite3_stmt *row = DB_QUERY(db, "SELECT name FROM _binaries WHERE id = ?", DB_INT(binary_row));
+    string_replace(&writer->module, db_step(db, row) ? db_text(row, 0) : "");
+    sqlite3_reset(row);
+    writer->binary_row = binary_row;
 }
 
-static struct db_value intern_function(struct frame_writer *writer, const struct frame *frame)
+static const char *null_if_empty(const char *text)
 {
-    if (!frame->function || !*frame->function)
-        return DB_NULL;
-    bool has_symbol =
-        frame->symbol && *frame->symbol && strcmp(frame->symbol, frame->function) != 0;
-    const char *symbol = has_symbol ? frame->symbol : NULL;
-    int64_t id = frame_table_hash(frame->function);
-    if (symbol)
-        id ^= (int64_t)(map_key_of_string(symbol).high >> 1);
-    if (is_first_use(writer, NAME_FUNCTION, id))
-        DB_RUN(writer->db, "INSERT INTO _functions VALUES (?, ?, ?, ?)" KEEP_NAME, DB_INT(id),
-               DB_INT(writer->sweep), DB_TEXT(frame->function), DB_TEXT(symbol));
-    return DB_INT(id);
+    return text && *text ? text : NULL;
 }
 
-static struct db_value intern_source_file(struct frame_writer *writer, const char *path)
+/* Returns the id of the frame's row in _functions, and that row's start. */
+static int64_t intern_function(struct frame_writer *writer, const struct frame *frame,
+                               uint64_t address, bool is_inlined, uint64_t *start)
 {
-    if (!path || !*path)
-        return DB_NULL;
-    int64_t id = frame_table_hash(path);
-    if (is_first_use(writer, NAME_SOURCE_FILE, id))
-        DB_RUN(writer->db, "INSERT INTO _source_files VALUES (?, ?, ?)" KEEP_NAME, DB_INT(id),
-               DB_INT(writer->sweep), DB_TEXT(path));
-    return DB_INT(id);
+    struct function_row row = {writer->binary_row, .module = writer->module,
+                               .start = address - address % WIDE_STRETCH_BYTES,
+                               .is_inlined = is_inlined};
+    char unnamed[WIRE_MAX_STRING_BYTES + sizeof("+0x") + 16];
+    if (frame && null_if_empty(frame->function)) {
+        row.name = frame->function;
+        row.symbol = frame->symbol && strcmp(frame->symbol, row.name) != 0 ? frame->symbol : "";
+        row.start = is_inlined ? row.start : address - address % NARROW_STRETCH_BYTES;
+    } else if (frame && (frame->start ^ address) >> 61 == 0) {
+        /* The test above keeps the frame's `place`, and sums with it, from overflowing. */
+        snprintf(unnamed, sizeof(unnamed), "%s+0x%" PRIx64, writer->module, frame->start);
+        row.name = unnamed;
+        row.start = frame->start;
+    }
+    row.file = frame ? null_if_empty(frame->file) : NULL;
+    *start = row.start;
+    return function_table_intern(writer->functions, &row);
 }
 
-void frame_writer_start(struct frame_writer *writer, struct db *db)
+void frame_writer_add(struct frame_writer *writer, int64_t location_id,
+                      struct location_row location, const struct frame *frames, size_t count)
 {
-    *writer = (struct frame_writer){db, .sweep = DB_RUN(db, "SELECT sweep FROM _store"),
-                                    .frames.sql = &insert_frames};
-}
-
-void frame_writer_add(struct frame_writer *writer, int64_t location_id, int64_t binary_row,
-                      const struct frame *frames, size_t count)
-{
-    size_t levels = MIN(count, FRAMES_PER_LOCATION);
+    select_binary(writer, location.binary_row);
+    size_t levels = MAX(MIN(count, FRAMES_PER_LOCATION), 1);
     for (size_t level = 0; level < levels; level++) {
         /* If there are too many frames, the outermost inlined calls are left out. The last frame is
          * the real function, and is always kept. */
-        bool inlined = level + 1 < levels;
-        const struct frame *frame = &frames[inlined ? level : count - 1];
-        struct db_value function = intern_function(writer, frame);
-        struct db_value file = intern_source_file(writer, frame->file);
+        bool is_inlined = level + 1 < levels;
+        const struct frame *frame = count ? &frames[is_inlined ? level : count - 1] : NULL;
+        uint64_t start;
+        int64_t function_id = intern_function(writer, frame, location.address, is_inlined, &start);
         struct db_value row[] = {
-            DB_INT(location_id * FRAMES_PER_LOCATION + level),
-            DB_INT(binary_row),
-            function,
-            DB_INT(inlined),
-            function.type == SQLITE_NULL ? DB_INT(frame->start) : DB_NULL,
-            file,
-            frame->line ? DB_INT(frame->line) : DB_NULL,
+            DB_INT(location_id * FRAMES_PER_LOCATION + (int64_t)level),
+            DB_INT(function_id),
+            DB_INT((location.address - start) * 2 + location.is_return),
+            frame ? DB_INT_OR_NULL(frame->line) : DB_NULL,
         };
-        db_bulk_add(writer->db, &writer->frames, row);
+        db_bulk_add(writer->functions->db, &writer->frames, row);
     }
 }
 
 void frame_writer_finish(struct frame_writer *writer)
 {
-    db_bulk_flush(writer->db, &writer->frames);
-    map_deinit(&writer->stored_names);
+    db_bulk_flush(writer->functions->db, &writer->frames);
+    free(TAKE(writer->module));
 }
 
-void frame_table_delete(struct db *db, int64_t first_location_id, int64_t last_location_id)
+sqlite3_stmt *frame_table_query_locations(struct db *db, int64_t first_id, int64_t last_id)
 {
-    DB_RUN(db, "DELETE FROM _frames WHERE id >= ? AND id < ?",
-           DB_INT(first_location_id * FRAMES_PER_LOCATION),
-           DB_INT((last_location_id + 1) * FRAMES_PER_LOCATION));
+    return DB_QUERY(
+        db,
+        "SELECT f.id >> 8, n.binary_id, n.start + (f.place >> 1), f.place & 1 FROM _frames f"
+        " CROSS JOIN _functions n ON n.id = f.function_id"
+        " WHERE f.id BETWEEN ? * 256 AND ? * 256 AND f.id & 255 = 0",
+        DB_INT(first_id), DB_INT(last_id));
 }
 
-/* Replaces the frames of locations with consecutive ids, except those deleted meanwhile as
- * unused. */
-static void rename_run(struct frame_writer *writer, const struct naming *naming,
-                       const struct named_location *first, size_t count)
+sqlite3_stmt *frame_table_query_binary(struct db *db, int64_t binary_row, int64_t after_id,
+                                       int64_t last_id, size_t limit)
 {
-    struct db *db = writer->db;
-    frame_table_delete(db, first->id, first[count - 1].id);
-    sqlite3_stmt *query = DB_QUERY(db, "SELECT id FROM _locations WHERE id BETWEEN ? AND ?",
-                                   DB_INT(first->id), DB_INT(first[count - 1].id));
-    while (db_step(db, query)) {
-        const struct named_location *location = &first[db_int(query, 0) - first->id];
-        frame_writer_add(writer, location->id, naming->binary_row,
-                         &naming->frames.items[location->first_frame], location->frame_count);
+    return DB_QUERY(db,
+                    "SELECT f.id >> 8, n.start + (f.place >> 1), f.place & 1 FROM _location_runs r"
+                    " CROSS JOIN _frames f ON f.id BETWEEN max(r.first_id, ?2 + 1) * 256"
+                    "  AND min(r.last_id, ?3) * 256 AND f.id & 255 = 0"
+                    " CROSS JOIN _functions n ON n.id = f.function_id"
+                    " WHERE r.binary_id = ?1 AND r.last_id > ?2 LIMIT ?4",
+                    DB_INT(binary_row), DB_INT(after_id), DB_INT(last_id), DB_INT(limit));
+}
+
+void frame_table_read_names(struct function_table *functions, int64_t location_id, id_list *names)
+{
+    struct db *db = functions->db;
+    sqlite3_stmt *row = DB_QUERY(db,
+                                 "SELECT name_key, module FROM _named_frames"
+                                 " WHERE id BETWEEN ?1 * 256 AND ?1 * 256 + 255",
+                                 DB_INT(location_id));
+    while (db_step(db, row)) {
+        int64_t id = sqlite3_column_type(row, 0) == SQLITE_INTEGER
+                         ? db_int(row, 0)
+                         : function_table_name_id(functions, db_text(row, 0), db_text(row, 1));
+        ARRAY_PUSH(*names, (uint64_t)id);
     }
 }
 
-void frame_table_rename(struct db *db, const struct naming *naming)
+void frame_table_delete(struct db *db, int64_t location_id)
+{
+    DB_RUN(db, "DELETE FROM _frames WHERE id BETWEEN ?1 * 256 AND ?1 * 256 + 255",
+           DB_INT(location_id));
+}
+
+/* Keeps the names under which the summary has counted a location, until it has been recounted. */
+static void save_old_names(struct function_table *functions, int64_t binary_row, int64_t id)
+{
+    AUTO_FREE id_list names = {0};
+    SCOPED_BUFFER text = {0};
+    frame_table_read_names(functions, id, &names);
+    ARRAY_EACH (name_id, names) {
+        function_table_keep(functions, (int64_t)*name_id);
+        buffer_printf(&text, "%c%" PRIu64, text.size ? ',' : '[', *name_id);
+    }
+    DB_RUN(functions->db,
+           "INSERT OR IGNORE INTO _old_names SELECT rename_round, ?1, coalesce((SELECT first_stack"
+           "  FROM _location_runs WHERE binary_id = ?2 AND last_id >= ?1 ORDER BY last_id), 0),"
+           " ?3 || ']' FROM _store",
+           DB_INT(id), DB_INT(binary_row), DB_TEXT(buffer_string(&text)));
+}
+
+struct renaming {
+    uint64_t id; /* The location's, or 0 if it has been deleted meanwhile as unused. */
+    const struct naming *naming;
+    const struct named_location *location;
+};
+typedef ARRAY(struct renaming) renaming_list;
+
+static void list_renamings(struct db *db, const struct naming *naming, renaming_list *renamings)
 {
     size_t count = naming->locations.count;
     DB_RUN(db,
@@ -118,18 +163,62 @@ void frame_table_rename(struct db *db, const struct naming *naming)
            DB_INT(naming->binary_row), DB_INT(naming->generation));
     if (!db_changed(db))
         return;
+    ARRAY_EACH (location, naming->locations)
+        if (location->frame_count > 0)
+            ARRAY_PUSH(*renamings, (struct renaming){(uint64_t)location->id, naming, location});
+}
+
+/* Deletes the frames of locations with consecutive ids. The summary may have counted the locations
+ * up to summarized_id. */
+static void delete_run(struct function_table *functions, struct renaming *run, size_t count,
+                       int64_t summarized_id)
+{
+    struct db *db = functions->db;
+    struct db_value first = DB_INT(run->id), last = DB_INT(run[count - 1].id);
+    size_t existing = (size_t)DB_RUN(
+        db, "SELECT count(*) FROM _frames WHERE id BETWEEN ? * 256 AND ? * 256 AND id & 255 = 0",
+        first, last);
+    for (struct renaming *item = run; item < run + count; item++) {
+        if (existing < count &&
+            !DB_RUN(db, "SELECT 1 FROM _frames WHERE id = ? * 256", DB_INT(item->id)))
+            item->id = 0;
+        else if ((int64_t)item->id <= summarized_id)
+            save_old_names(functions, item->naming->binary_row, (int64_t)item->id);
+    }
+    DB_RUN(db, "DELETE FROM _frames WHERE id BETWEEN ? * 256 AND ? * 256 + 255", first, last);
+}
+
+void frame_table_rename(struct function_table *functions, struct change_log *log,
+                        const struct naming *namings, size_t count)
+{
+    struct db *db = functions->db;
+    AUTO_FREE renaming_list renamings = {0};
+    for (size_t i = 0; i < count; i++)
+        list_renamings(db, &namings[i], &renamings);
+    if (renamings.count == 0)
+        return;
+    /* These are mostly the newest locations. Deleting all their frames first, and adding the new
+     * ones in order, then appends to the table, which leaves its pages full. */
+    RADIX_SORT(renamings, id);
+    struct renaming *items = renamings.items;
+    int64_t summarized_id = DB_RUN(db, "SELECT summarized_location FROM _store");
+    if ((int64_t)items->id <= summarized_id)
+        change_log_write(log);
+    for (size_t first = 0, end = 0; first < renamings.count; first = end) {
+        while (end < renamings.count && items[end].id == items[first].id + (end - first))
+            end++;
+        delete_run(functions, &items[first], end - first, summarized_id);
+    }
 
     struct frame_writer writer;
-    frame_writer_start(&writer, db);
-    /* The old frames of locations with consecutive ids are deleted with one statement. */
-    for (size_t i = 0, run = 0; i < count; i += MAX(run, 1)) {
-        const struct named_location *first = &naming->locations.items[i];
-        run = 0;
-        while (i + run < count && first[run].frame_count > 0 &&
-               first[run].id == first->id + (int64_t)run)
-            run++;
-        if (run > 0)
-            rename_run(&writer, naming, first, run);
+    frame_writer_start(&writer, functions);
+    ARRAY_EACH (item, renamings) {
+        const struct named_location *location = item->location;
+        struct location_row row = {item->naming->binary_row, location->offset, location->is_return};
+        if (item->id)
+            frame_writer_add(&writer, location->id, row,
+                             &item->naming->frames.items[location->first_frame],
+                             location->frame_count);
     }
     frame_writer_finish(&writer);
 }
@@ -141,6 +230,14 @@ static int64_t next_binary_to_name(struct db *db, int64_t after_row)
                   "SELECT id FROM _binaries INDEXED BY _binaries_to_name WHERE id > ?"
                   " AND named_location < last_location AND origin IS NOT NULL ORDER BY id LIMIT 1",
                   DB_INT(after_row));
+}
+
+int64_t frame_table_first_unnamed(struct db *db)
+{
+    return DB_RUN(db, "SELECT min((SELECT max(first_id, named_location + 1) FROM _location_runs"
+                      "  WHERE binary_id = b.id AND last_id > named_location ORDER BY last_id))"
+                      " FROM _binaries b INDEXED BY _binaries_to_name"
+                      " WHERE named_location < last_location AND origin IS NOT NULL");
 }
 
 bool frame_table_has_unnamed(struct db *db)
@@ -160,12 +257,9 @@ void frame_table_next_unnamed(struct db *db, int64_t after_row, size_t limit, st
     struct db_value binary = DB_INT(naming->binary_row);
     naming->generation = DB_RUN(db, "SELECT generation FROM _binaries WHERE id = ?", binary);
     binary_table_load(db, naming->binary_row, &naming->binary);
+    int64_t named_id = DB_RUN(db, "SELECT named_location FROM _binaries WHERE id = ?", binary);
     sqlite3_stmt *query =
-        DB_QUERY(db,
-                 "SELECT id, address, is_return FROM _locations WHERE binary_id = ?1"
-                 " AND id > (SELECT named_location FROM _binaries WHERE id = ?1)"
-                 " ORDER BY id LIMIT ?2",
-                 binary, DB_INT(limit));
+        frame_table_query_binary(db, naming->binary_row, named_id, INT64_MAX, limit);
     while (db_step(db, query))
         ARRAY_PUSH(naming->locations,
                    (struct named_location){.id = db_int(query, 0),

@@ -1,11 +1,9 @@
 #include "collector/store/tables/sample_writer.h"
 
-#include "collector/store/tables/forwarding_table.h"
-
 enum {
     MAX_BUFFERED_ROWS = 1 << 17,
-    /* Limits the _coverage rows for a batch's empty time buckets, as a batch may span 18 hours. */
-    MAX_IDLE_COVERAGE_ROWS = 4096,
+    /* Limits the blocks for a batch's empty time buckets, as a batch may span 18 hours. */
+    MAX_IDLE_BLOCKS = 4096,
     /* An import's arrival time is rounded up to this, so that its batches share time buckets. */
     IMPORT_ROUNDING_S = 3600,
 };
@@ -17,18 +15,23 @@ void sample_writer_init(struct sample_writer *writer, struct db *db, int64_t res
 {
     *writer = (struct sample_writer){.db = db, .resolution_s = MAX(resolution_s, 1)};
     dimensions_init(&writer->dimensions, db);
+    function_table_init(&writer->functions, db);
+    location_table_init(&writer->locations, &writer->functions);
     writer->stacks = stack_table_create(db);
+    writer->blocks = (struct block_table){db, {db}};
 }
 
 void sample_writer_deinit(struct sample_writer *writer)
 {
     dimensions_deinit(&writer->dimensions);
+    function_table_deinit(&writer->functions);
+    location_table_deinit(&writer->locations);
     stack_table_destroy(writer->stacks);
-    sample_rows_deinit(&writer->buffered);
+    block_table_deinit(&writer->blocks);
+    ARRAY_FREE(writer->additions);
+    map_deinit(&writer->addition_numbers);
     ARRAY_FREE(writer->event_ids);
     map_deinit(&writer->series_ids);
-    sample_rows_deinit(&writer->rows);
-    buffer_deinit(&writer->block);
 }
 
 static int64_t clamp_time(int64_t time)
@@ -66,100 +69,72 @@ static uint64_t series_of(struct sample_writer *writer, const struct sample *sam
     return id;
 }
 
-static void merge_samples(struct sample_writer *writer)
+/* Returns what the transaction adds to the block of this time and event. It may move at the next
+ * call. */
+static struct block *addition_at(struct sample_writer *writer, int64_t time, size_t event)
 {
-    const struct sample_batch *batch = writer->batch;
-    const int64_t *stack_ids = stack_table_intern(writer->stacks, batch);
-    int64_t lead_s = writer->start_time - bucket_start(writer->start_time, writer->resolution_s);
-
-    map_clear(&writer->series_ids);
-    writer->rows.list.count = 0;
-    ARRAY_EACH (sample, batch->samples) {
-        struct sample_row row = {.count = 1, .weight = db_saturating_add(0, sample->weight)};
-        row.keys[SAMPLE_KEY_BUCKET] = (uint64_t)((lead_s + sample->second) / writer->resolution_s);
-        row.keys[SAMPLE_KEY_EVENT] = sample->event;
-        row.keys[SAMPLE_KEY_SERIES] = series_of(writer, sample);
-        row.keys[SAMPLE_KEY_STACK] = (uint64_t)stack_ids[sample->stack];
-        ARRAY_PUSH(writer->rows.list, row);
+    struct block_key key = {bucket_at(writer, time), writer->host_id,
+                            writer->event_ids.items[event]};
+    uint64_t *number = map_slot(&writer->addition_numbers, map_key_of_bytes(&key, sizeof(key)));
+    if (!*number) {
+        ARRAY_PUSH(writer->additions, (struct block){key});
+        *number = writer->additions.count;
+        writer->buffered_rows++;
     }
-    sample_rows_merge(&writer->rows);
-}
-
-/* Queues sampled time (if reason is NULL) or a count of lost samples to be sent to ClickHouse. */
-static void add_to_outbox(struct sample_writer *writer, int64_t bucket_id, size_t event,
-                          int64_t first_ms, int64_t end_ms, uint64_t count, const char *reason)
-{
-    if (writer->is_forwarded)
-        DB_RUN(writer->db,
-               "INSERT INTO _outbox SELECT NULL, (SELECT coalesce(max(id), 0) FROM _blocks),"
-               " ages_from, time, duration, ?2, ?3, ?4, max(?6 - ?5, 0), ?5, ?6, ?7, ?8"
-               " FROM _buckets WHERE id = ?1",
-               DB_INT(bucket_id), DB_INT(writer->host_id), DB_INT(writer->event_ids.items[event]),
-               DB_INT(writer->batch->events.items[event].hz), DB_INT(first_ms), DB_INT(end_ms),
-               DB_INT(count), DB_TEXT(reason));
+    return &writer->additions.items[*number - 1];
 }
 
 /* Records that the agent was sampling from first_ms to end_ms, counted from the bucket's start. If
  * end_ms is not after first_ms, only the count of samples grows. */
-static void add_coverage(struct sample_writer *writer, int64_t bucket_id, size_t event,
+static void add_coverage(struct sample_writer *writer, struct block *block, size_t event,
                          int64_t first_ms, int64_t end_ms, uint64_t sampled)
 {
-    DB_RUN(writer->db,
-           "INSERT INTO _coverage"
-           " VALUES (?1, ?2, ?3, ?4, max(?7 - ?6, 0), ?5, ?6, ?7)" COVERAGE_UPSERT,
-           DB_INT(bucket_id), DB_INT(writer->host_id), DB_INT(writer->event_ids.items[event]),
-           DB_INT(writer->batch->events.items[event].hz), DB_INT(sampled), DB_INT(first_ms),
-           DB_INT(end_ms));
-    add_to_outbox(writer, bucket_id, event, first_ms, end_ms, sampled, NULL);
+    block_add_coverage(block, (struct block_coverage){writer->batch->events.items[event].hz,
+                                                      MAX(end_ms - first_ms, 0), first_ms, end_ms,
+                                                      sampled});
 }
 
-/* Packs the samples of one time bucket and event into a row of _blocks, and buffers them for
- * _samples and _totals. Returns the number of samples. */
-static uint64_t add_block(struct sample_writer *writer, int64_t bucket_id, size_t event,
-                          const struct sample_row *rows, size_t count)
+static struct block *cover_bucket(struct sample_writer *writer, int64_t time, size_t event)
 {
-    int64_t event_id = writer->event_ids.items[event];
-    sample_rows_pack(rows, count, &writer->block);
-    DB_RUN(writer->db, "INSERT INTO _blocks VALUES (NULL, ?, ?, ?, 0, ?)", DB_INT(bucket_id),
-           DB_INT(writer->host_id), DB_INT(event_id),
-           DB_BLOB(writer->block.data, writer->block.size));
-
-    uint64_t samples = 0;
-    for (size_t i = 0; i < count; i++) {
-        struct sample_row row = rows[i];
-        row.keys[SAMPLE_KEY_BUCKET] = (uint64_t)bucket_id;
-        row.keys[SAMPLE_KEY_EVENT] = (uint64_t)event_id;
-        ARRAY_PUSH(writer->buffered.list, row);
-        samples += row.count;
-    }
-    return samples;
+    const struct sample_batch *batch = writer->batch;
+    int64_t start = writer->start_time, end = start + batch->seconds;
+    struct block *block = addition_at(writer, time, event);
+    add_coverage(writer, block, event, MAX((start - time) * 1000 + batch->head_ms, 0),
+                 MIN((end - time) * 1000 - batch->tail_ms, writer->resolution_s * 1000), 0);
+    return block;
 }
 
-/* Writes to _blocks and _coverage for each time bucket and event that the batch spans. writer->rows
- * is sorted by bucket and event too, so one pass over it is enough. */
-static void add_buckets(struct sample_writer *writer)
+static void add_samples(struct sample_writer *writer)
 {
-    const struct sample_row *rows = writer->rows.list.items;
-    size_t next = 0, count = writer->rows.list.count, idle_rows = 0;
-    int64_t width = writer->resolution_s, start = writer->start_time;
-    int64_t end = start + writer->batch->seconds, time = bucket_start(start, width);
+    const struct sample_batch *batch = writer->batch;
+    const int64_t *location_ids =
+        location_table_intern(&writer->locations, batch, stack_table_last_id(writer->stacks) + 1);
+    const int64_t *stack_ids = stack_table_intern(writer->stacks, batch, location_ids);
+    int64_t width = writer->resolution_s, first_time = bucket_start(writer->start_time, width);
 
-    for (uint64_t bucket = 0; time < end; bucket++, time += width) {
-        int64_t first_ms = MAX((start - time) * 1000 + writer->batch->head_ms, 0);
-        int64_t end_ms = MIN((end - time) * 1000 - writer->batch->tail_ms, width * 1000);
-        for (size_t event = 0; event < writer->batch->events.count; event++) {
-            size_t first = next;
-            while (next < count && rows[next].keys[SAMPLE_KEY_BUCKET] == bucket &&
-                   rows[next].keys[SAMPLE_KEY_EVENT] == event)
-                next++;
-            if (next == first && ++idle_rows > MAX_IDLE_COVERAGE_ROWS)
-                continue;
-            int64_t bucket_id = bucket_at(writer, time);
-            uint64_t sampled =
-                next > first ? add_block(writer, bucket_id, event, &rows[first], next - first) : 0;
-            add_coverage(writer, bucket_id, event, first_ms, end_ms, sampled);
+    /* Maps a bucket's time and an event's index to their index in writer->additions plus one. */
+    SCOPED(map) numbers = {0};
+    map_clear(&writer->series_ids);
+    ARRAY_EACH (sample, batch->samples) {
+        int64_t time = bucket_start(writer->start_time + sample->second, width);
+        uint64_t *number = map_slot(&numbers, MAP_KEY(time, sample->event));
+        if (!*number) {
+            const struct block *covered = cover_bucket(writer, time, sample->event);
+            *number = (uint64_t)(covered - writer->additions.items) + 1;
         }
+        struct block *block = &writer->additions.items[*number - 1];
+        block->coverage.sampled = db_saturating_add(block->coverage.sampled, 1);
+        ARRAY_PUSH(block->rows, (struct thinning_row){(uint64_t)stack_ids[sample->stack],
+                                                      series_of(writer, sample), 1,
+                                                      db_saturating_add(0, sample->weight)});
     }
+    writer->buffered_rows += batch->samples.count;
+
+    size_t idle_blocks = 0;
+    for (int64_t time = first_time; time < writer->start_time + batch->seconds; time += width)
+        for (size_t event = 0; event < batch->events.count; event++)
+            if (!map_get(&numbers, MAP_KEY(time, event)) && ++idle_blocks <= MAX_IDLE_BLOCKS)
+                cover_bucket(writer, time, event);
 }
 
 /* Stores the batch's counts of lost samples, which may predate the batch, and returns their sum. */
@@ -171,14 +146,9 @@ static uint64_t add_losses(struct sample_writer *writer)
         if (count == 0)
             continue;
         int64_t time = bucket_start(clamp_time(loss->time), writer->resolution_s);
-        int64_t bucket_id = bucket_at(writer, time);
-        DB_RUN(writer->db,
-               "INSERT INTO _losses VALUES (?, ?, ?, ?, ?, ?)"
-               " ON CONFLICT DO UPDATE SET " DB_ADD("count"),
-               DB_INT(time), DB_INT(bucket_id), DB_INT(writer->host_id),
-               DB_INT(writer->event_ids.items[loss->event]), DB_TEXT(loss->reason), DB_INT(count));
-        add_coverage(writer, bucket_id, loss->event, writer->resolution_s * 1000, 0, count);
-        add_to_outbox(writer, bucket_id, loss->event, 0, 0, count, loss->reason);
+        struct block *block = addition_at(writer, time, loss->event);
+        block_add_loss(block, loss->reason, count);
+        add_coverage(writer, block, loss->event, writer->resolution_s * 1000, 0, count);
         lost = db_saturating_add(lost, count);
     }
     return lost;
@@ -214,26 +184,34 @@ void sample_writer_add(struct sample_writer *writer, const struct sample_batch *
     ARRAY_EACH (event, batch->events)
         ARRAY_PUSH(writer->event_ids, dimensions_event(&writer->dimensions, event->type.name));
 
-    writer->is_forwarded = forwarding_has_begun(writer->db);
-    merge_samples(writer);
-    add_buckets(writer);
+    add_samples(writer);
     update_host(writer, add_losses(writer));
     writer->batch = NULL;
 }
 
 bool sample_writer_is_full(const struct sample_writer *writer)
 {
-    return writer->buffered.list.count >= MAX_BUFFERED_ROWS;
+    return writer->buffered_rows >= MAX_BUFFERED_ROWS;
 }
 
 bool sample_writer_flush(struct sample_writer *writer)
 {
-    sample_rows_write(&writer->buffered, writer->db);
-    return stack_table_flush(writer->stacks);
+    stack_table_flush(writer->stacks);
+    ARRAY_EACH (addition, writer->additions) {
+        block_table_add(&writer->blocks, addition);
+        block_deinit(addition);
+    }
+    writer->additions.count = writer->buffered_rows = 0;
+    map_clear(&writer->addition_numbers);
+    change_log_flush(&writer->blocks.log);
+    function_table_flush(&writer->functions);
+    return location_table_flush(&writer->locations);
 }
 
 void sample_writer_forget(struct sample_writer *writer)
 {
     dimensions_forget(&writer->dimensions);
+    function_table_forget(&writer->functions);
+    location_table_forget(&writer->locations);
     stack_table_forget(writer->stacks);
 }

@@ -1,88 +1,93 @@
 #include "collector/store/upkeep/aging.h"
 
+#include <sys/random.h>
+
 #include "collector/store/tables/forwarding_table.h"
+#include "shared/base/sort.h"
 
 enum {
-    STEP_ROWS = 1 << 15,
-    STATEMENT_ROWS = 4, /* The cost of running one more statement, counted in rows. */
+    STEP_ROWS = 1 << 17,
+    BLOCK_COST_IN_ROWS = 64,
+    /* The search for a bucket counts as work too, as it skips all the older ones that are done. */
+    SEARCH_COST_IN_ROWS = STEP_ROWS / 256,
+    /* One merge of a rollup takes at most this much. */
+    MAX_MERGED_BUCKETS = 512,
+    MAX_MERGED_ROWS = 1 << 19,
     /* An estimate of the disk space of a sample row that shares its stack with no other. It is high
      * on purpose, so that no more is deleted for --max-size than must be. */
-    MAX_ROW_BYTES = 512,
-    /* A rollup extends a block of packed samples that is smaller than this, and adds no new one. */
-    SMALL_BLOCK_BYTES = 8192,
+    MAX_ROW_BYTES = 128,
 };
 
-#define BUCKETS "SELECT id, time, duration, imported_at, ages_from FROM _buckets "
-#define OLDEST_FIRST " ORDER BY ages_from, time LIMIT 1"
+/* A block is not thinned again for less than this factor. */
+#define LEAST_FACTOR 1.25
 
-/* An SQL condition that is true for a row of _blocks that has been sent to ClickHouse. */
-#define BLOCK_IS_SENT "(is_sent OR id <= (SELECT sent_block FROM _forwarding))"
+#define BUCKETS "SELECT id, time, duration, imported_at, ages_from, thinned_by FROM _buckets b "
+#define OLDEST_FIRST " ORDER BY ages_from, time LIMIT 1"
+#define HAS_UNSENT_PARTS "EXISTS (SELECT 1 FROM _outbox WHERE bucket_id = b.id)"
+/* Is true for the buckets that are due for a rollup with the cutoff ?1 and the width ?2. */
+#define IS_NARROW "ages_from <= ?1 AND (duration, is_rolled_up) < (?2, 1)"
 
 void aging_deinit(struct aging *aging)
 {
-    sample_rows_deinit(&aging->taken);
-    sample_rows_deinit(&aging->moved);
-    sample_rows_deinit(&aging->rows);
-    map_deinit(&aging->rolled_series);
-    buffer_deinit(&aging->packed);
+    block_deinit(&aging->block);
+    map_deinit(&aging->series);
 }
 
-/* Runs a query that starts with BUCKETS. Returns whether it found a bucket. */
+static void start_call(struct aging *aging)
+{
+    aging_deinit(aging);
+    aging->spent_rows = 0;
+}
+
+/* Reads the next row of a query that starts with BUCKETS. Returns whether there is one. */
+static bool next_bucket(struct db *db, sqlite3_stmt *row, struct bucket *bucket)
+{
+    if (!db_step(db, row))
+        return false;
+    *bucket = (struct bucket){db_int(row, 0), db_int(row, 1), db_int(row, 2),
+                              db_int(row, 3), db_int(row, 4), db_int(row, 5)};
+    return true;
+}
+
 static bool read_bucket(struct db *db, sqlite3_stmt *query, struct bucket *bucket)
 {
-    return DB_FETCH(db, query, &bucket->id, &bucket->time, &bucket->duration_s,
-                    &bucket->imported_at, &bucket->ages_from);
+    bool is_found = next_bucket(db, query, bucket);
+    sqlite3_reset(query);
+    return is_found;
 }
 
-/* Returns whether the time bucket must be left alone because forwarding is on and has yet to send
- * some of its samples, or an _outbox row of a bucket that is at least as old. */
+/* Returns whether forwarding is on and has yet to send some of the bucket. */
 static bool awaits_forwarding(struct db *db, const struct bucket *bucket)
 {
     return DB_RUN(db,
-                  "SELECT 1 FROM _forwarding WHERE is_on AND"
-                  " (EXISTS (SELECT 1 FROM _outbox WHERE ages_from <= ?) OR EXISTS (SELECT 1"
-                  "  FROM _blocks WHERE bucket_id = ? AND id > sent_block AND NOT is_sent))",
-                  DB_INT(bucket->ages_from), DB_INT(bucket->id));
+                  "SELECT 1 FROM _forwarding, _buckets b WHERE b.id = ? AND is_on"
+                  " AND (" HAS_UNSENT_PARTS " OR EXISTS (SELECT 1 FROM _blocks"
+                  "  WHERE bucket_id = b.id AND +id > sent_block AND NOT is_sent))",
+                  DB_INT(bucket->id));
 }
 
-/* Deletes one of the time bucket's blocks of packed samples, and decodes it into aging->rows and
- * aging->taken. Returns false if the bucket has no block left. */
-static bool take_block(struct aging *aging, int64_t bucket_id)
+/* Moves *key to the bucket's next block. Start with a host_id of 0. Returns false at the end. */
+static bool next_key(struct db *db, struct block_key *key)
 {
-    bool found = false;
-    aging->rows.list.count = 0;
-    sqlite3_stmt *query = DB_QUERY(
-        aging->db,
-        "DELETE FROM _blocks WHERE id = (SELECT id FROM _blocks WHERE bucket_id = ? LIMIT 1)"
-        " RETURNING entries, host_id, event_id, " BLOCK_IS_SENT,
-        DB_INT(bucket_id));
-    while (db_step(aging->db, query)) {
-        found = true;
-        aging->host_id = db_int(query, 1);
-        aging->event_id = db_int(query, 2);
-        aging->is_sent = sqlite3_column_int(query, 3);
-        sample_rows_unpack(&aging->rows, db_blob(query, 0), bucket_id, aging->event_id);
-    }
-    ARRAY_EACH (row, aging->rows.list)
-        ARRAY_PUSH(aging->taken.list, *row);
-    aging->spent_rows += aging->rows.list.count + STATEMENT_ROWS;
-    return found;
+    sqlite3_stmt *row =
+        DB_QUERY(db,
+                 "SELECT host_id, event_id FROM _blocks WHERE bucket_id = ?"
+                 " AND (host_id, event_id) > (?, ?) ORDER BY 1, 2 LIMIT 1",
+                 DB_INT(key->bucket_id), DB_INT(key->host_id), DB_INT(key->event_id));
+    return DB_FETCH(db, row, &key->host_id, &key->event_id);
 }
 
-/* Deletes a time bucket that has no samples left, with its rows in _coverage and _losses. */
-static void delete_bucket(struct aging *aging, const struct bucket *bucket)
+/* Reads a block into aging->block, and returns whether it exists. */
+static bool read_block(struct aging *aging, struct block_key key)
 {
-    struct db *db = aging->db;
-    DB_RUN(db, "DELETE FROM _coverage WHERE bucket_id = ?", DB_INT(bucket->id));
-    aging->spent_rows += (size_t)sqlite3_changes(db->handle);
-    DB_RUN(db, "DELETE FROM _losses WHERE time = ? AND bucket_id = ?", DB_INT(bucket->time),
-           DB_INT(bucket->id));
-    DB_RUN(db, "DELETE FROM _buckets WHERE id = ?", DB_INT(bucket->id));
+    bool is_found = block_table_find(&aging->writer->blocks, key, &aging->block);
+    aging->spent_rows += is_found ? aging->block.rows.count + BLOCK_COST_IN_ROWS : 1;
+    return is_found;
 }
 
 static uint64_t rolled_series(struct aging *aging, uint64_t series_id)
 {
-    uint64_t id = map_get(&aging->rolled_series, MAP_KEY(series_id, 0));
+    uint64_t id = map_get(&aging->series, MAP_KEY(series_id, 0));
     if (id)
         return id;
     int64_t workload_id = 0;
@@ -95,142 +100,263 @@ static uint64_t rolled_series(struct aging *aging, uint64_t series_id)
     }
     if (!state)
         return series_id;
-    id = (uint64_t)dimensions_series(&aging->writer->dimensions, workload_id, aging->event_id, -1,
+    id = (uint64_t)dimensions_series(&aging->writer->dimensions, workload_id,
+                                     aging->block.key.event_id, -1,
                                      &(struct sampled_thread){.name = "", .state = state});
     if (id)
-        map_put(&aging->rolled_series, MAP_KEY(series_id, 0), id);
+        map_put(&aging->series, MAP_KEY(series_id, 0), id);
     return id;
 }
 
-/* Stores the samples in aging->rows in the wider time bucket, without pids and thread names. */
-static void move_block(struct aging *aging, int64_t target_id)
+typedef ARRAY(struct bucket) bucket_list;
+
+/* Merges one host's blocks of one event into the wide bucket, without pids and thread names. */
+static void merge_blocks(struct aging *aging, const bucket_list *buckets, const struct bucket *wide,
+                         struct block_key key)
+{
+    key.bucket_id = wide->id;
+    struct block_merge merge = {.result.key = key};
+    if (read_block(aging, key))
+        block_merge_take(&merge, &aging->block, 0);
+    size_t row_limit = merge.result.rows.count + MAX_MERGED_ROWS;
+    ARRAY_EACH (bucket, *buckets) {
+        key.bucket_id = bucket->id;
+        if (merge.result.rows.count >= row_limit || !read_block(aging, key))
+            continue;
+        for (size_t i = 0, from = 0, to = 0; i < aging->block.rows.count; i++) {
+            struct thinning_row *row = &aging->block.rows.items[i];
+            to = row->series_id == from ? to : rolled_series(aging, row->series_id);
+            from = row->series_id;
+            row->series_id = to;
+        }
+        block_merge_take(&merge, &aging->block, (bucket->time - wide->time) * 1000);
+    }
+    block_merge_finish(&aging->writer->blocks, &merge);
+}
+
+/* Moves the blocks of the oldest narrow bucket into the wide one. Those of the same host in later
+ * buckets go along, so that the wide block is not written again for each of them. */
+static void roll_up_bucket(struct aging *aging, const struct bucket *oldest, int64_t cutoff,
+                           int64_t width_s)
 {
     struct db *db = aging->db;
-    ARRAY_EACH (row, aging->rows.list) {
-        row->keys[SAMPLE_KEY_BUCKET] = (uint64_t)target_id;
-        row->keys[SAMPLE_KEY_SERIES] = rolled_series(aging, row->keys[SAMPLE_KEY_SERIES]);
-        ARRAY_PUSH(aging->moved.list, *row);
-    }
-    sqlite3_stmt *query =
-        DB_QUERY(db,
-                 "DELETE FROM _blocks WHERE id = (SELECT max(id) FROM _blocks"
-                 "  WHERE bucket_id = ? AND host_id = ? AND event_id = ?)"
-                 " AND length(entries) < ? AND " BLOCK_IS_SENT " = ? RETURNING entries",
-                 DB_INT(target_id), DB_INT(aging->host_id), DB_INT(aging->event_id),
-                 DB_INT(SMALL_BLOCK_BYTES), DB_INT(aging->is_sent));
-    while (db_step(db, query))
-        sample_rows_unpack(&aging->rows, db_blob(query, 0), target_id, aging->event_id);
-    sample_rows_merge(&aging->rows);
-    sample_rows_pack(aging->rows.list.items, aging->rows.list.count, &aging->packed);
-    if (aging->rows.list.count > 0)
-        DB_RUN(db, "INSERT INTO _blocks VALUES (NULL, ?, ?, ?, ?, ?)", DB_INT(target_id),
-               DB_INT(aging->host_id), DB_INT(aging->event_id), DB_INT(aging->is_sent),
-               DB_BLOB(aging->packed.data, aging->packed.size));
-}
-
-static void roll_up_bucket(struct aging *aging, const struct bucket *bucket, int64_t width_s)
-{
-    struct bucket wide = *bucket;
-    wide.time = bucket_start(bucket->time, width_s);
+    struct bucket wide = *oldest;
+    wide.time = bucket_start(oldest->time, width_s);
     wide.duration_s = width_s;
     wide.is_rolled_up = true;
-    int64_t wide_id = dimensions_bucket(&aging->writer->dimensions, &wide);
-    while (take_block(aging, bucket->id)) {
-        move_block(aging, wide_id);
-        if (aging->spent_rows >= STEP_ROWS)
-            return;
+
+    AUTO_FREE bucket_list buckets = {0};
+    ARRAY_PUSH(buckets, *oldest);
+    struct block_key key = {oldest->id};
+    bool has_block = next_key(db, &key);
+    sqlite3_stmt *row =
+        DB_QUERY(db,
+                 BUCKETS "WHERE +" IS_NARROW " AND time > ?3 AND time < ?4 AND imported_at = ?5"
+                         " AND NOT " HAS_UNSENT_PARTS " ORDER BY time LIMIT ?6",
+                 DB_INT(cutoff), DB_INT(width_s), DB_INT(oldest->time), DB_INT(wide.time + width_s),
+                 DB_INT(oldest->imported_at), DB_INT(has_block ? MAX_MERGED_BUCKETS : 0));
+    for (struct bucket later; next_bucket(db, row, &later);) {
+        if (awaits_forwarding(db, &later))
+            continue;
+        ARRAY_PUSH(buckets, later);
+        wide.ages_from = MAX(wide.ages_from, later.ages_from);
+        wide.thinned_by = MIN(wide.thinned_by, later.thinned_by);
     }
-    DB_RUN(aging->db,
-           "INSERT INTO _coverage SELECT ?1, host_id, event_id, hz, watched_ms, sampled,"
-           " first_ms + ?2, end_ms + ?2 FROM _coverage WHERE bucket_id = ?3" COVERAGE_UPSERT,
-           DB_INT(wide_id), DB_INT((bucket->time - wide.time) * 1000), DB_INT(bucket->id));
-    DB_RUN(aging->db,
-           "INSERT INTO _losses SELECT ?, ?, host_id, event_id, reason, count FROM _losses"
-           " WHERE time = ? AND bucket_id = ? ON CONFLICT DO UPDATE SET " DB_ADD("count"),
-           DB_INT(wide.time), DB_INT(wide_id), DB_INT(bucket->time), DB_INT(bucket->id));
-    delete_bucket(aging, bucket);
+    wide.id = dimensions_bucket(&aging->writer->dimensions, &wide);
+    for (; has_block && aging->spent_rows < STEP_ROWS; has_block = next_key(db, &key))
+        merge_blocks(aging, &buckets, &wide, key);
+
+    ARRAY_EACH (bucket, buckets)
+        DB_RUN(db, "UPDATE _outbox SET bucket_id = ? WHERE bucket_id = ?", DB_INT(wide.id),
+               DB_INT(bucket->id));
+    if (!has_block)
+        DB_RUN(db, "DELETE FROM _buckets WHERE id = ?", DB_INT(oldest->id));
 }
 
-bool aging_roll_up(struct aging *aging, const struct store_rollup *rollup, int64_t now)
+bool aging_roll_up(struct aging *aging, int64_t width_s, int64_t cutoff)
 {
-    aging->spent_rows = 0;
-    map_clear(&aging->rolled_series);
+    start_call(aging);
     while (aging->spent_rows < STEP_ROWS) {
-        struct bucket bucket = {0};
-        sqlite3_stmt *query = DB_QUERY(
-            aging->db,
-            BUCKETS "WHERE ages_from <= ? AND (duration, is_rolled_up) < (?, 1)" OLDEST_FIRST,
-            DB_INT(now - rollup->age_s), DB_INT(rollup->width_s));
+        struct bucket bucket;
+        sqlite3_stmt *query = DB_QUERY(aging->db, BUCKETS "WHERE " IS_NARROW OLDEST_FIRST,
+                                       DB_INT(cutoff), DB_INT(width_s));
         if (!read_bucket(aging->db, query, &bucket) || awaits_forwarding(aging->db, &bucket))
             break;
-        roll_up_bucket(aging, &bucket, rollup->width_s);
-        /* The search for a bucket counts as work too, as it skips all the older, wider buckets. */
-        aging->spent_rows += STEP_ROWS / 256;
+        roll_up_bucket(aging, &bucket, cutoff, width_s);
+        aging->spent_rows += SEARCH_COST_IN_ROWS;
     }
-    sample_rows_subtract_samples(&aging->taken, aging->db);
-    sample_rows_add_samples(&aging->moved, aging->db);
-    aging->taken.list.count = aging->moved.list.count = 0;
     return aging->spent_rows > 0;
 }
 
-/* Deletes a time bucket's samples until STEP_ROWS is spent. Returns whether the bucket is gone. */
+/* Returns a number that is equal for the series of one service and label set. */
+static uint64_t stratum_of(struct aging *aging, uint64_t series_id)
+{
+    uint64_t *stratum = map_slot(&aging->series, MAP_KEY(series_id, 0));
+    if (!*stratum) {
+        sqlite3_stmt *row =
+            DB_QUERY(aging->db,
+                     "SELECT labels || service FROM _series s"
+                     " CROSS JOIN _workloads w ON w.id = workload_id WHERE s.id = ?",
+                     DB_INT(series_id));
+        *stratum = map_key_of_string(db_step(aging->db, row) ? db_text(row, 0) : "").low | 1;
+    }
+    return *stratum;
+}
+
+/* Thins each stratum of the block's rows by itself. */
+static void thin_rows(struct aging *aging, struct block *block, double factor)
+{
+    AUTO_FREE ARRAY(struct ordered_row {
+        uint64_t stratum;
+        struct thinning_row row;
+    }) ordered = {0};
+    ARRAY_EACH (row, block->rows)
+        ARRAY_PUSH(ordered, (struct ordered_row){stratum_of(aging, row->series_id), *row});
+    RADIX_SORT(ordered, row.stack_id);
+    RADIX_SORT(ordered, stratum);
+
+    uint64_t seed = 0;
+    getrandom(&seed, sizeof(seed), 0);
+    block->rows.count = 0;
+    for (size_t first = 0, end = 0; first < ordered.count; first = end) {
+        struct thinning_row *rows = block->rows.items + block->rows.count;
+        for (; end < ordered.count && ordered.items[end].stratum == ordered.items[first].stratum;
+             end++)
+            rows[end - first] = ordered.items[end].row;
+        block->rows.count += thinning_run(rows, end - first, factor, hash_word(seed + first));
+    }
+}
+
+static void thin_block(struct aging *aging, struct block_key key, int64_t factor)
+{
+    struct block_table *table = &aging->writer->blocks;
+    struct block *block = &aging->block;
+    double remaining_factor = (double)factor / block->thinned_by;
+    size_t row_count = block->rows.count;
+    struct block_merge merge = {.result.key = key};
+    block_merge_take(&merge, block, 0);
+    thin_rows(aging, &merge.result, remaining_factor);
+    if (merge.result.rows.count < row_count) {
+        change_log_add(&table->log, &merge.result, false);
+        change_log_add(&table->log, block, true);
+        DB_RUN(aging->db, "UPDATE _store SET has_thinned = 1");
+    } else {
+        /* Nothing would be saved, so the exact rows stay. */
+        memcpy(merge.result.rows.items, block->rows.items, row_count * sizeof(*block->rows.items));
+    }
+    merge.result.thinned_by = (double)factor;
+    block_merge_finish(table, &merge);
+}
+
+static void thin_bucket(struct aging *aging, const struct bucket *bucket, int64_t factor)
+{
+    struct db *db = aging->db;
+    struct block_key key = {bucket->id};
+    while (aging->spent_rows < STEP_ROWS) {
+        sqlite3_stmt *row = DB_QUERY(
+            db,
+            "SELECT host_id, event_id FROM _blocks WHERE bucket_id = ? AND (host_id, event_id) >"
+            " (?, ?) AND chunks > 0 AND thinned_by < ? ORDER BY 1, 2 LIMIT 1",
+            DB_INT(bucket->id), DB_INT(key.host_id), DB_INT(key.event_id),
+            DB_REAL((double)factor / LEAST_FACTOR));
+        if (!DB_FETCH(db, row, &key.host_id, &key.event_id)) {
+            DB_RUN(db, "UPDATE _buckets SET thinned_by = ? WHERE id = ?", DB_INT(factor),
+                   DB_INT(bucket->id));
+            return;
+        }
+        if (read_block(aging, key) && aging->block.rows.count > 0)
+            thin_block(aging, key, factor);
+    }
+}
+
+/* Returns whether the bucket is old enough for a rollup. That should come before thinning, because
+ * it adds up equal rows without any error, and a narrow bucket may have too few rows to thin. */
+static bool awaits_rollup(const struct bucket *bucket, const struct store_policy *policy,
+                          int64_t now)
+{
+    for (size_t i = 0; i < policy->rollup_count; i++)
+        if (bucket->ages_from <= now - policy->rollups[i].age_s &&
+            bucket->duration_s < policy->rollups[i].width_s)
+            return true;
+    return false;
+}
+
+bool aging_thin(struct aging *aging, const struct store_policy *policy, int64_t now)
+{
+    struct db *db = aging->db;
+    start_call(aging);
+    for (size_t i = policy->thinning_count; i-- > 0;) {
+        const struct store_thinning *thinning = &policy->thinnings[i];
+        /* Parts in _outbox need all their stacks, so their buckets are left alone. */
+        sqlite3_stmt *row =
+            DB_QUERY(db,
+                     BUCKETS "WHERE ages_from <= ? AND thinned_by < ?"
+                             " AND NOT " HAS_UNSENT_PARTS " ORDER BY ages_from, time",
+                     DB_INT(now - thinning->age_s), DB_INT(thinning->factor));
+        for (struct bucket bucket;
+             aging->spent_rows < STEP_ROWS && next_bucket(db, row, &bucket);) {
+            if (awaits_forwarding(db, &bucket))
+                break;
+            if (awaits_rollup(&bucket, policy, now))
+                continue;
+            thin_bucket(aging, &bucket, thinning->factor);
+            aging->spent_rows += BLOCK_COST_IN_ROWS;
+        }
+        sqlite3_reset(row);
+    }
+    return aging->spent_rows > 0;
+}
+
+static void count_unsent(struct aging *aging, uint64_t samples, struct aging_dropped *dropped)
+{
+    if (samples == 0 || !forwarding_has_begun(aging->db))
+        return;
+    DB_RUN(aging->db, "UPDATE _forwarding SET dropped = CAST(dropped + ? AS INTEGER)",
+           DB_INT(samples));
+    dropped->unsent_samples += samples;
+}
+
+/* Deletes a time bucket's blocks until STEP_ROWS is spent. Returns whether the bucket is gone. */
 static bool drop_bucket(struct aging *aging, const struct bucket *bucket,
                         struct aging_dropped *dropped)
 {
-    while (take_block(aging, bucket->id)) {
-        if (!aging->is_sent && forwarding_has_begun(aging->db)) {
-            uint64_t count = 0;
-            ARRAY_EACH (row, aging->rows.list)
-                count += row->count;
-            DB_RUN(aging->db, "UPDATE _forwarding SET dropped = CAST(dropped + ? AS INTEGER)",
-                   DB_INT(count));
-            dropped->unsent_samples += count;
-        }
-        if (aging->spent_rows >= STEP_ROWS)
+    struct block_table *table = &aging->writer->blocks;
+    count_unsent(aging, block_table_delete_unsent(table, bucket->id), dropped);
+    for (struct block_key key = {bucket->id}; next_key(aging->db, &key);) {
+        if (aging->spent_rows >= STEP_ROWS || !read_block(aging, key))
             return false;
+        uint64_t samples = 0;
+        ARRAY_EACH (row, aging->block.rows)
+            samples += row->count;
+        dropped->samples += samples;
+        count_unsent(aging, aging->block.is_sent ? 0 : samples, dropped);
+        block_table_delete(table, &aging->block);
     }
-    delete_bucket(aging, bucket);
-    /* `time` is compared too, because all time buckets of one import have the same ages_from. */
-    DB_RUN(aging->db, "DELETE FROM _outbox WHERE ages_from <= ? AND time >= ? AND time < ?",
-           DB_INT(bucket->ages_from), DB_INT(bucket->time),
-           DB_INT(bucket->time + bucket->duration_s));
+    DB_RUN(aging->db, "DELETE FROM _buckets WHERE id = ?", DB_INT(bucket->id));
+    aging->spent_rows++;
     return true;
-}
-
-/* Samples are stored three times. Once some have been deleted from _blocks, this subtracts them
- * from _samples and _totals too, and deletes the stacks that no sample uses any more. */
-static void subtract_deleted_samples(struct aging *aging, struct aging_dropped *dropped)
-{
-    sample_rows_subtract_samples(&aging->taken, aging->db);
-    ARRAY_EACH (row, aging->taken.list)
-        dropped->samples += row->count;
-    sample_rows_subtract_totals(&aging->taken, aging->db);
-    ARRAY_EACH (row, aging->taken.list)
-        stack_table_delete_unused(aging->writer->stacks, (int64_t)row->keys[SAMPLE_KEY_STACK]);
-    aging->taken.list.count = 0;
 }
 
 bool aging_expire(struct aging *aging, int64_t cutoff, struct aging_dropped *dropped)
 {
-    aging->spent_rows = 0;
+    start_call(aging);
     while (aging->spent_rows < STEP_ROWS) {
-        struct bucket bucket = {0};
+        struct bucket bucket;
         sqlite3_stmt *query =
             DB_QUERY(aging->db, BUCKETS "WHERE ages_from <= ?" OLDEST_FIRST, DB_INT(cutoff));
         if (!read_bucket(aging->db, query, &bucket) || awaits_forwarding(aging->db, &bucket))
             break;
         dropped->buckets += drop_bucket(aging, &bucket, dropped);
     }
-    subtract_deleted_samples(aging, dropped);
     return aging->spent_rows > 0;
 }
 
 bool aging_evict(struct aging *aging, uint64_t bytes, struct aging_dropped *dropped)
 {
-    aging->spent_rows = 0;
+    start_call(aging);
     aging->is_evicting = false;
     while (aging->spent_rows < MIN(STEP_ROWS, bytes / MAX_ROW_BYTES + 1)) {
-        struct bucket bucket = {0};
+        struct bucket bucket;
         sqlite3_stmt *query =
             DB_QUERY(aging->db,
                      BUCKETS "WHERE EXISTS (SELECT 1 FROM _buckets LIMIT 1 OFFSET 1)" OLDEST_FIRST);
@@ -239,6 +365,21 @@ bool aging_evict(struct aging *aging, uint64_t bytes, struct aging_dropped *drop
         aging->is_evicting = !drop_bucket(aging, &bucket, dropped);
         dropped->buckets += !aging->is_evicting;
     }
-    subtract_deleted_samples(aging, dropped);
+    aging->writer->awaits_summary |= aging->spent_rows > 0;
     return aging->spent_rows > 0;
+}
+
+bool aging_forget_hosts(struct aging *aging, int64_t cutoff)
+{
+    int64_t id = DB_RUN(aging->db,
+                        "SELECT id FROM _hosts h WHERE last_seen < ?"
+                        " AND NOT EXISTS (SELECT 1 FROM _workloads WHERE host_id = h.id)"
+                        " AND NOT EXISTS (SELECT 1 FROM _buckets b CROSS JOIN _blocks k"
+                        "  ON k.bucket_id = b.id AND k.host_id = h.id) LIMIT 1",
+                        DB_INT(cutoff));
+    if (id) {
+        DB_RUN(aging->db, "DELETE FROM _hosts WHERE id = ?", DB_INT(id));
+        dimensions_forget(&aging->writer->dimensions);
+    }
+    return id != 0;
 }

@@ -35,7 +35,7 @@ bool upkeep_files_drop(struct upkeep_files *files, enum binary_choice choice, in
                                           &dropped->file_bytes);
     sqlite3_reset(query);
     for (size_t i = 0; i < count; i++)
-        stack_table_delete_binary(files->writer->stacks, rows[i]);
+        location_table_delete_binary(&files->writer->locations, rows[i]);
     dropped->count += count;
     return count > 0;
 }

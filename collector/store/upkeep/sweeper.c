@@ -1,133 +1,218 @@
 #include "collector/store/upkeep/sweeper.h"
 
-#include "collector/store/block.h"
-#include "collector/store/sqlite/stack_pages.h"
-#include "collector/store/sqlite/stack_row.h"
+#include "collector/store/tables/id_set.h"
 
 #define STEP_ROWS (1 << 13)
 
 void sweeper_reset(struct sweeper *sweeper)
 {
+    sweeper->writer->functions.used = NULL;
     map_deinit(&sweeper->used);
+    map_deinit(&sweeper->used_events);
     *sweeper = (struct sweeper){.db = sweeper->db, .writer = sweeper->writer};
 }
 
-static void mark(struct map *used, uint64_t id)
+/* Runs a query for the rows after an id, whose parameters are that id and a limit. */
+static sqlite3_stmt *query_after(struct sweeper *sweeper, const char *sql, int64_t id)
 {
-    *map_slot(used, MAP_KEY(id / 64, 0)) |= UINT64_C(1) << id % 64;
+    return DB_QUERY(sweeper->db, sql, DB_INT(id), DB_INT(STEP_ROWS));
 }
 
-static bool is_marked(const struct map *used, uint64_t id)
+/* Appends the next unmarked ids that the query lists. Returns whether it has reached the end. */
+static bool list_unmarked(struct sweeper *sweeper, const char *sql, id_list *ids)
 {
-    return map_get(used, MAP_KEY(id / 64, 0)) >> id % 64 & 1;
-}
-
-static void mark_locations(struct map *used, sqlite3_stmt *stack)
-{
-    const char *text = db_text(stack, 1);
-    for (uint64_t id; stack_row_next(&text, &id);)
-        mark(used, id);
-}
-
-static void mark_names(struct map *used, sqlite3_stmt *frame)
-{
-    mark(used, db_uint(frame, 1));
-    mark(used, db_uint(frame, 2));
-}
-
-static void mark_series(struct map *used, sqlite3_stmt *block)
-{
-    struct cursor groups = db_blob(block, 1);
-    for (struct block_group group; block_next_group(&groups, &group);)
-        mark(used, group.series_id);
-}
-
-enum {
-    LOCATIONS,
-    FUNCTIONS,
-    SOURCE_FILES,
-    SERIES,
-    WORKLOADS,
-    TABLE_COUNT
-};
-
-#define NEXT_ROWS(columns, table) \
-    "SELECT " columns " FROM " table " WHERE id > ? ORDER BY id LIMIT ?"
-
-/* The tables in the order in which their unused rows are deleted: each after those that refer to
- * it. Used source files are marked together with functions, and workloads need no marks. */
-static const struct swept_table {
-    const char *next_ids, *next_referrers;
-    void (*mark)(struct map *used, sqlite3_stmt *referrer);
-} tables[TABLE_COUNT] = {
-    [LOCATIONS] = {NEXT_ROWS("id", "_locations"), NEXT_ROWS("id, locations", "_stacks"),
-                   mark_locations},
-    [FUNCTIONS] = {NEXT_ROWS("id", "_functions"), NEXT_ROWS("id, function_id, file_id", "_frames"),
-                   mark_names},
-    [SOURCE_FILES] = {NEXT_ROWS("id", "_source_files")},
-    [SERIES] = {NEXT_ROWS("id", "_series"), NEXT_ROWS("id, entries", "_blocks"), mark_series},
-    [WORKLOADS] = {NEXT_ROWS("id", "_workloads")},
-};
-
-/* Reads a limited number of rows that refer to `table`, and marks the ids in them as used. Returns
- * whether it has reached the newest such row. */
-static bool mark_step(struct sweeper *sweeper, const struct swept_table *table)
-{
-    if (sweeper->table == FUNCTIONS && !sweeper->pass)
-        sweeper->pass = DB_RUN(sweeper->db, "UPDATE _store SET sweep = sweep + 1 RETURNING sweep");
     size_t count = 0;
-    sqlite3_stmt *row =
-        DB_QUERY(sweeper->db, table->next_referrers, DB_INT(sweeper->marked_id), DB_INT(STEP_ROWS));
-    for (; db_step(sweeper->db, row); count++) {
-        sweeper->marked_id = db_int(row, 0);
-        table->mark(&sweeper->used, row);
+    for (sqlite3_stmt *row = query_after(sweeper, sql, sweeper->swept_id);
+         db_step(sweeper->db, row); count++) {
+        sweeper->swept_id = db_int(row, 0);
+        if (!id_set_has(&sweeper->used, db_uint(row, 0)))
+            ARRAY_PUSH(*ids, db_uint(row, 0));
     }
     return count < STEP_ROWS;
 }
 
-static void delete_unmarked(struct sweeper *sweeper, int64_t id)
+static void mark_text(struct map *used, const char *text)
+{
+    for (uint64_t id; id_text_next(&text, &id);)
+        id_set_add(used, id);
+}
+
+/* Marks the locations of some stacks. Returns whether it has reached the newest stack. */
+static bool mark_locations(struct sweeper *sweeper)
 {
     struct db *db = sweeper->db;
-    struct db_value pass = DB_INT(sweeper->pass);
-    if (sweeper->table == LOCATIONS)
-        stack_table_delete_location(sweeper->writer->stacks, id);
-    else if (sweeper->table == FUNCTIONS)
-        DB_RUN(db, "DELETE FROM _functions WHERE id = ? AND sweep < ?", DB_INT(id), pass);
-    else if (sweeper->table == SOURCE_FILES)
-        DB_RUN(db, "DELETE FROM _source_files WHERE id = ? AND sweep < ?", DB_INT(id), pass);
-    else if (sweeper->table == SERIES)
-        DB_RUN(db, "DELETE FROM _series WHERE id = ?", DB_INT(id));
-    else
-        DB_RUN(db,
-               "DELETE FROM _workloads WHERE id = ?1"
-               " AND NOT EXISTS (SELECT 1 FROM _series WHERE workload_id = ?1)",
-               DB_INT(id));
-    if ((sweeper->table == SERIES || sweeper->table == WORKLOADS) && db_changed(db))
+    int64_t next_id =
+        DB_RUN(db, "SELECT min(id) FROM _stacks WHERE id > ?", DB_INT(sweeper->marked_id));
+    int64_t first_id = next_id - next_id % STACK_GENERATION;
+    if (next_id && (first_id > sweeper->marked_id || sweeper->marked_id == 0)) {
+        sweeper->marked_id =
+            stack_table_clean_generation(sweeper->writer->stacks, first_id, &sweeper->used);
+        return false;
+    }
+    /* These rows have been added to a generation since it was cleaned. */
+    sqlite3_stmt *row =
+        DB_QUERY(db, "SELECT id, leaf, callers FROM _stacks WHERE id > ? AND id < ?",
+                 DB_INT(sweeper->marked_id), DB_INT(first_id + STACK_GENERATION));
+    while (db_step(db, row)) {
+        sweeper->marked_id = db_int(row, 0);
+        id_set_add(&sweeper->used, db_uint(row, 1));
+        mark_text(&sweeper->used, db_text(row, 2));
+    }
+    return sweeper->marked_id >= DB_RUN(db, "SELECT max(id) FROM _stacks");
+}
+
+static bool sweep_locations(struct sweeper *sweeper)
+{
+    if (!mark_locations(sweeper))
+        return false;
+    AUTO_FREE id_list ids = {0};
+    bool is_done = list_unmarked(
+        sweeper, "SELECT id >> 8 FROM _frames WHERE id > ? * 256 AND id & 255 = 0 LIMIT ?", &ids);
+    location_table_delete(&sweeper->writer->locations, ids.items, ids.count);
+    return is_done;
+}
+
+/* Marks the functions of some frames. Returns whether all functions in use are marked. */
+static bool mark_functions(struct sweeper *sweeper)
+{
+    struct db *db = sweeper->db;
+    sweeper->writer->functions.used = &sweeper->used;
+    size_t count = 0;
+    sqlite3_stmt *row =
+        query_after(sweeper, "SELECT id, function_id FROM _frames WHERE id > ? LIMIT ? * 8",
+                    sweeper->marked_id);
+    for (; db_step(db, row); count++) {
+        sweeper->marked_id = db_int(row, 0);
+        id_set_add(&sweeper->used, db_uint(row, 1));
+    }
+    if (count == (size_t)STEP_ROWS * 8)
+        return false;
+    row = DB_QUERY(db, "SELECT names FROM _hot_stacks UNION ALL SELECT names FROM _old_names");
+    while (db_step(db, row))
+        mark_text(&sweeper->used, db_text(row, 0));
+    sweeper->swept_id = INT64_MAX;
+    return true;
+}
+
+static bool sweep_functions(struct sweeper *sweeper)
+{
+    struct db *db = sweeper->db;
+    if (!sweeper->has_marked_functions &&
+        !(sweeper->has_marked_functions = mark_functions(sweeper)))
+        return false;
+    /* A row's name id is lower than its own id, so going down marks it in time. */
+    AUTO_FREE id_list ids = {0};
+    size_t count = 0;
+    sqlite3_stmt *row = query_after(
+        sweeper, "SELECT id, same_as FROM _functions WHERE id < ? ORDER BY id DESC LIMIT ?",
+        sweeper->swept_id);
+    for (; db_step(db, row); count++) {
+        sweeper->swept_id = db_int(row, 0);
+        if (id_set_has(&sweeper->used, db_uint(row, 0)))
+            id_set_add(&sweeper->used, db_uint(row, 1));
+        else if (!DB_RUN(db,
+                         "SELECT 1 FROM _events e CROSS JOIN _hot_functions"
+                         " ON event_id = e.id AND name_id = ?",
+                         DB_INT(sweeper->swept_id)))
+            ARRAY_PUSH(ids, db_uint(row, 0));
+    }
+    function_table_delete(&sweeper->writer->functions, ids.items, ids.count);
+    sweeper->has_deleted_functions |= ids.count > 0;
+    if (count == STEP_ROWS)
+        return false;
+    sweeper->writer->functions.used = NULL;
+    if (sweeper->has_deleted_functions)
+        DB_RUN(db, "DELETE FROM _source_files"
+                   " WHERE id NOT IN (SELECT file_id FROM _functions WHERE file_id NOT NULL)");
+    return true;
+}
+
+/* Marks the series and events of some blocks. Returns whether it has reached the newest block. */
+static bool mark_series(struct sweeper *sweeper)
+{
+    size_t count = 0;
+    sqlite3_stmt *row = query_after(sweeper,
+                                    "SELECT id, event_id, series FROM _blocks WHERE id > ?1"
+                                    " UNION ALL SELECT id, event_id, series FROM _outbox"
+                                    " WHERE id > ?1 ORDER BY id LIMIT ?2",
+                                    sweeper->marked_id);
+    for (; db_step(sweeper->db, row); count++) {
+        sweeper->marked_id = db_int(row, 0);
+        id_set_add(&sweeper->used_events, db_uint(row, 1));
+        struct cursor series = db_blob(row, 2);
+        for (uint64_t id = 0; block_next_series(&series, &id);)
+            id_set_add(&sweeper->used, id);
+    }
+    return count < STEP_ROWS;
+}
+
+/* Runs a DELETE for each id, and has the ids that are cached forgotten if it deleted anything. */
+static void delete_dimensions(struct sweeper *sweeper, const char *sql, const id_list *ids)
+{
+    bool has_deleted = false;
+    ARRAY_EACH (id, *ids) {
+        DB_RUN(sweeper->db, sql, DB_INT(*id));
+        has_deleted |= db_changed(sweeper->db);
+    }
+    if (has_deleted)
         dimensions_forget(&sweeper->writer->dimensions);
 }
 
+static bool is_in_log(struct db *db, int64_t event_id)
+{
+    AUTO_FREE packed_entries changes = {0};
+    change_log_read(db, event_id, INT64_MAX, &changes);
+    return changes.count > 0;
+}
+
+static bool sweep_series(struct sweeper *sweeper)
+{
+    if (!mark_series(sweeper))
+        return false;
+    AUTO_FREE id_list ids = {0};
+    bool is_done = list_unmarked(sweeper, "SELECT id FROM _series WHERE id > ? LIMIT ?", &ids);
+    delete_dimensions(sweeper, "DELETE FROM _series WHERE id = ?", &ids);
+    if (!is_done)
+        return false;
+
+    ids.count = 0;
+    for (sqlite3_stmt *row = DB_QUERY(sweeper->db, "SELECT id FROM _events WHERE count = 0");
+         db_step(sweeper->db, row);)
+        if (!id_set_has(&sweeper->used_events, db_uint(row, 0)) &&
+            !is_in_log(sweeper->db, db_int(row, 0)))
+            ARRAY_PUSH(ids, db_uint(row, 0));
+    delete_dimensions(sweeper,
+                      "DELETE FROM _events WHERE id = ?1"
+                      " AND NOT EXISTS (SELECT 1 FROM _series WHERE event_id = ?1)",
+                      &ids);
+    return true;
+}
+
+static bool sweep_workloads(struct sweeper *sweeper)
+{
+    AUTO_FREE id_list ids = {0};
+    bool is_done = list_unmarked(sweeper, "SELECT id FROM _workloads WHERE id > ? LIMIT ?", &ids);
+    delete_dimensions(sweeper,
+                      "DELETE FROM _workloads WHERE id = ?1"
+                      " AND NOT EXISTS (SELECT 1 FROM _series WHERE workload_id = ?1)",
+                      &ids);
+    return is_done;
+}
+
+/* Each phase takes one step, and returns whether it is complete. A table comes after those that
+ * refer to it. */
+static bool (*const phases[])(struct sweeper *sweeper) = {
+    sweep_locations,
+    sweep_functions,
+    sweep_series,
+    sweep_workloads,
+};
+
 bool sweeper_step(struct sweeper *sweeper)
 {
-    const struct swept_table *table = &tables[sweeper->table];
-    if (stack_pages_shrink(sweeper->db, &sweeper->next_page))
-        return true;
-    if (table->mark && !mark_step(sweeper, table))
-        return true;
-
-    AUTO_FREE ARRAY(int64_t) ids = {0};
-    sqlite3_stmt *query =
-        DB_QUERY(sweeper->db, table->next_ids, DB_INT(sweeper->swept_id), DB_INT(STEP_ROWS));
-    while (db_step(sweeper->db, query))
-        ARRAY_PUSH(ids, db_int(query, 0));
-    ARRAY_EACH (id, ids) {
-        if (!is_marked(&sweeper->used, (uint64_t)*id))
-            delete_unmarked(sweeper, *id);
-        sweeper->swept_id = *id;
-    }
-    if (ids.count == STEP_ROWS)
+    if (!phases[sweeper->phase](sweeper))
         return true;
     sweeper->marked_id = sweeper->swept_id = 0;
-    if (++sweeper->table != SOURCE_FILES)
-        map_clear(&sweeper->used);
-    return sweeper->table < TABLE_COUNT;
+    map_clear(&sweeper->used);
+    return ++sweeper->phase < COUNT_OF(phases);
 }

@@ -29,6 +29,12 @@ enum {
      * batch. */
     SPOOL_AGE_S = 30 * 86400,
 
+    /* A host is remembered for at least this long, whatever the retention, so that `status` can
+     * tell that it has fallen silent. */
+    HOST_MEMORY_S = 3600,
+    /* A rollup whose age is this many times its width waits until it can fill a whole bucket. */
+    PATIENT_ROLLUP = 10,
+
     FREE_SHARE = 32, /* Free pages are kept for reuse while they are under 1/32 of the file. */
 };
 
@@ -55,7 +61,7 @@ struct upkeep {
     bool has_shrunk;
 
     struct sweeper sweeper;
-    bool is_sweeping, has_garbage;
+    bool is_sweeping;
     uint64_t unswept_buckets; /* Time buckets deleted for --max-size since the last sweep. */
     /* When the next sweep for unused rows may start, and how long this one and the last have
      * run. */
@@ -70,6 +76,7 @@ struct upkeep *upkeep_create(struct sample_writer *writer, const char *data_dir,
 {
     const struct store_policy *policy = &settings->policy;
     bool has_short_age = (policy->rollup_count > 0 && policy->rollups[0].age_s < SHORT_AGE_S) ||
+                         (policy->thinning_count > 0 && policy->thinnings[0].age_s < SHORT_AGE_S) ||
                          (policy->retention_s > 0 && policy->retention_s < SHORT_AGE_S);
     struct upkeep *upkeep = NEW(struct upkeep);
     *upkeep = (struct upkeep){
@@ -84,8 +91,8 @@ struct upkeep *upkeep_create(struct sample_writer *writer, const char *data_dir,
         .guards = guards,
         .reserve = {writer->db, &guards->warnings, data_dir, policy->max_bytes},
         .damage = {writer->db, &guards->warnings},
-        .has_garbage = true, /* The previous collector may have left unused rows undeleted. */
     };
+    writer->has_garbage = true; /* The previous collector may have left unused rows undeleted. */
     upkeep->files = (struct upkeep_files){
         .writer = writer, .settings = &upkeep->settings, .started_ms = upkeep->started_ms};
     upkeep->due_ms = upkeep->started_ms + SHORT_PAUSE_MS;
@@ -163,9 +170,9 @@ static bool sweep(struct upkeep *upkeep)
         return false;
     int64_t start_ms = clock_monotonic_ms();
     if (!upkeep->is_sweeping) {
-        if (!upkeep->has_garbage || start_ms < upkeep->sweep_at_ms)
+        if (!upkeep->writer->has_garbage || start_ms < upkeep->sweep_at_ms)
             return false;
-        upkeep->has_garbage = false;
+        upkeep->writer->has_garbage = false;
         upkeep->sweeping_ms = 0;
     }
     upkeep->is_sweeping = sweeper_step(&upkeep->sweeper);
@@ -207,12 +214,32 @@ static bool roll_up(struct upkeep *upkeep)
     for (size_t i = policy->rollup_count;
          i-- > 0 && damage_start_task(&upkeep->damage, TASK_ROLL_UP);) {
         const struct store_rollup *rollup = &policy->rollups[i];
-        int64_t cutoff =
-            damage_limit_cutoff(&upkeep->damage, upkeep->now - rollup->age_s, rollup->width_s);
-        if (aging_roll_up(&upkeep->aging, rollup, cutoff + rollup->age_s))
+        int64_t cutoff = upkeep->now - rollup->age_s;
+        if (rollup->age_s / PATIENT_ROLLUP >= rollup->width_s)
+            cutoff = bucket_start(cutoff, rollup->width_s);
+        cutoff = damage_limit_cutoff(&upkeep->damage, cutoff, rollup->width_s);
+        if (aging_roll_up(&upkeep->aging, rollup->width_s, cutoff))
             return true;
     }
     return false;
+}
+
+static bool thin(struct upkeep *upkeep)
+{
+    return damage_start_task(&upkeep->damage, TASK_THIN) &&
+           aging_thin(&upkeep->aging, &upkeep->settings.policy, upkeep->now);
+}
+
+/* A host is forgotten when it was last seen before all that is stored. */
+static bool forget_hosts(struct upkeep *upkeep)
+{
+    const struct store_policy *policy = &upkeep->settings.policy;
+    if (!damage_start_task(&upkeep->damage, TASK_SWEEP))
+        return false;
+    int64_t cutoff = policy->retention_s ? upkeep->now - policy->retention_s : 0;
+    if (policy->max_bytes)
+        cutoff = MAX(cutoff, DB_RUN(upkeep->db, "SELECT min(ages_from) FROM _buckets"));
+    return aging_forget_hosts(&upkeep->aging, MIN(cutoff, upkeep->now - HOST_MEMORY_S));
 }
 
 static bool sweep_now(struct upkeep *upkeep)
@@ -256,7 +283,7 @@ static bool make_room(struct upkeep *upkeep)
     uint64_t buckets_before = tally->samples.buckets;
     if (evict(upkeep, excess)) {
         upkeep->unswept_buckets += tally->samples.buckets - buckets_before;
-        upkeep->has_garbage = true;
+        upkeep->writer->has_garbage = true;
         return true;
     }
     if (sweep_now(upkeep))
@@ -286,11 +313,12 @@ static bool work(struct upkeep *upkeep, bool may_only_delete)
     bool has_aged = expire(upkeep);
     if (!has_aged && make_room(upkeep))
         return true;
-    if (has_aged || (!may_only_delete && roll_up(upkeep))) {
-        upkeep->has_garbage = true;
+    if (has_aged || (!may_only_delete && (roll_up(upkeep) || thin(upkeep)))) {
+        upkeep->writer->has_garbage = true;
         return true;
     }
-    return vacuum(upkeep) || sweep(upkeep) || expire_receipts_and_binaries(upkeep);
+    return vacuum(upkeep) || sweep(upkeep) || expire_receipts_and_binaries(upkeep) ||
+           forget_hosts(upkeep);
 }
 
 int64_t upkeep_due_ms(const struct upkeep *upkeep)
@@ -325,10 +353,20 @@ static bool run_transaction(struct upkeep *upkeep, bool may_only_delete, bool *h
         sample_writer_forget(upkeep->writer);
         sweeper_reset(&upkeep->sweeper);
         upkeep->is_sweeping = false;
-        upkeep->has_garbage = true;
+        upkeep->writer->has_garbage = true;
         upkeep->expired = expired;
         upkeep->evicted = evicted;
     }
+    return ok;
+}
+
+bool upkeep_summarize_with_reserve(struct upkeep *upkeep, struct summary *summary,
+                                   struct error *err)
+{
+    reserve_note_full(&upkeep->reserve);
+    reserve_release(&upkeep->reserve);
+    bool ok = summary_step(summary, err);
+    reserve_retake(&upkeep->reserve);
     return ok;
 }
 

@@ -2,6 +2,7 @@
  * next, and logs what was deleted. The writer thread calls it between its other transactions. */
 #pragma once
 #include "collector/store/store.h"
+#include "collector/store/summary/summary.h"
 #include "collector/store/tables/sample_writer.h"
 #include "collector/store/upkeep/clock_guard.h"
 #include "collector/store/upkeep/wal_guard.h"
@@ -29,3 +30,7 @@ void upkeep_note_failure(struct upkeep *upkeep, const struct error *err);
 int64_t upkeep_due_ms(const struct upkeep *upkeep);
 /* Runs one short transaction. If it fails, the database is unchanged and a later step retries. */
 bool upkeep_step(struct upkeep *upkeep, struct error *err);
+/* Runs a step of the summary on a full disk, because deleted samples free their stacks only then.
+ */
+bool upkeep_summarize_with_reserve(struct upkeep *upkeep, struct summary *summary,
+                                   struct error *err);

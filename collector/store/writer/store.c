@@ -5,15 +5,16 @@
  * publishes the progress counters, and only then reports each job's outcome. If one job's data
  * makes the transaction fail, the writer runs each job again in a transaction of its own.
  *
- * Between these transactions the writer does the upkeep (upkeep/upkeep.h), so nothing else ever
- * writes to the database. The functions that read committed data use a second, read-only
- * connection, and do not wait for the writer. */
+ * Between these transactions the writer updates the summary (summary/summary.h) and does the upkeep
+ * (upkeep/upkeep.h), so nothing else ever writes to the database. The functions that read committed
+ * data use a second, read-only connection, and do not wait for the writer. */
 #include "collector/store/store.h"
 
 #include <errno.h>
 #include <semaphore.h>
 #include <unistd.h>
 
+#include "collector/store/migrate/migrate.h"
 #include "collector/store/sqlite/database.h"
 #include "collector/store/sqlite/lock_file.h"
 #include "collector/store/tables/agent_runs.h"
@@ -61,6 +62,7 @@ struct store {
     /* Only the writer thread uses these. */
     struct db db;
     struct sample_writer samples;
+    struct summary *summary;
     struct upkeep *upkeep;
     ARRAY(struct store_job *) applied; /* The jobs in the open transaction. */
     bool files_changed;                /* The open transaction has changed the files of a binary. */
@@ -129,8 +131,8 @@ static enum store_outcome apply(struct store *store, const struct store_job *job
         binary_table_save_companion(db, job->reference);
         break;
     case STORE_JOB_NAMES:
-        for (size_t i = 0; i < job->naming_count; i++)
-            frame_table_rename(db, &job->naming[i]);
+        frame_table_rename(&store->samples.functions, &store->samples.blocks.log, job->naming,
+                           job->naming_count);
         break;
     }
     return STORE_DONE;
@@ -259,6 +261,17 @@ static bool count_progress(struct store *store, struct error *err)
     return end_transaction(store, err);
 }
 
+/* Takes a step of the summary, if one is due. */
+static void run_summary(struct store *store)
+{
+    struct error err;
+    if (summary_due_ms(store->summary) > clock_monotonic_ms() || summary_step(store->summary, &err))
+        return;
+    if (err.errno_value != ENOSPC || !store->upkeep ||
+        !upkeep_summarize_with_reserve(store->upkeep, store->summary, &err))
+        log_write_failure(store, &err);
+}
+
 /* Merges or deletes old data if that is due: one step, and more until allowed_ms has passed. */
 static void run_upkeep(struct store *store, int64_t allowed_ms)
 {
@@ -268,6 +281,8 @@ static void run_upkeep(struct store *store, int64_t allowed_ms)
         /* store->progress is refreshed, because the step may have deleted unsent samples. */
         if (!upkeep_step(store->upkeep, &err) || !count_progress(store, &err))
             log_write_failure(store, &err);
+        summary_look_for_work(store->summary);
+        run_summary(store);
         if (clock_monotonic_ms() >= deadline_ms)
             break;
     }
@@ -290,7 +305,17 @@ static bool take_requests(struct store *store)
 static int64_t next_due_ms(const struct store *store)
 {
     int64_t due_ms = store->guards.wal.due_ms ?: clock_monotonic_ms() + GUARD_GAP_MS;
+    due_ms = MIN(due_ms, summary_due_ms(store->summary));
     return store->upkeep ? MIN(due_ms, upkeep_due_ms(store->upkeep)) : due_ms;
+}
+
+/* Shrinks the file by the few pages that the log of changes and rewritten rows have left free. */
+static void release_free_pages(struct store *store)
+{
+    struct error ignored; /* The pages are reused in any case. */
+    DB_RUN(&store->db, "BEGIN IMMEDIATE");
+    DB_RUN(&store->db, "PRAGMA incremental_vacuum(1024)");
+    db_end(&store->db, &ignored);
 }
 
 static void *run_writer(void *argument)
@@ -302,10 +327,18 @@ static void *run_writer(void *argument)
             upkeep_tend(store->upkeep);
         struct store_job *job = take_job(store, next_due_ms(store));
         int64_t start_ms = clock_monotonic_ms();
-        if (job)
+        if (job) {
             run_jobs(store, job);
+            summary_look_for_work(store->summary);
+        }
+        run_summary(store);
         run_upkeep(store, (clock_monotonic_ms() - start_ms) * UPKEEP_SHARE);
     }
+    struct error err;
+    if (!summary_finish(store->summary, &err))
+        log_write_failure(store, &err);
+    else
+        release_free_pages(store);
     return NULL;
 }
 
@@ -334,7 +367,9 @@ static bool open_database(struct store *store, const char *data_dir, struct erro
     store->db.handle = database_open_writer(data_dir, err);
     if (!store->db.handle && err->errno_value == ENOSPC && reserve_delete(data_dir))
         store->db.handle = database_open_writer(data_dir, err);
-    store->reader.handle = store->db.handle ? database_open_reader(data_dir, err) : NULL;
+    if (!store->db.handle || !migrate_database(store->db.handle, err))
+        return false;
+    store->reader.handle = database_open_reader(data_dir, err);
     if (!store->reader.handle)
         return false;
 
@@ -343,12 +378,22 @@ static bool open_database(struct store *store, const char *data_dir, struct erro
     while (db_step(&store->db, query))
         memcpy(store->uuid.bytes, sqlite3_column_blob(query, 0), sizeof(store->uuid.bytes));
     sample_writer_init(&store->samples, &store->db, store->settings.resolution_s);
-    return end_transaction(store, err) || error_wrap(err, "reading the database in %s", data_dir);
+    if (!end_transaction(store, err))
+        return error_wrap(err, "reading the database in %s", data_dir);
+    store->summary = summary_create(&store->samples);
+
+    /* A damaged page among the old stacks must not keep new samples from being stored. */
+    DB_RUN(&store->db, "BEGIN");
+    stack_table_warm(store->samples.stacks);
+    if (!db_end(&store->db, err))
+        log_warning("reading the stacks in %s: %s", data_dir, err->text);
+    return true;
 }
 
 static void free_store(struct store *store)
 {
     upkeep_destroy(store->upkeep);
+    summary_destroy(store->summary);
     sample_writer_deinit(&store->samples);
     ARRAY_FREE(store->applied);
     /* The writing connection closes last, which makes SQLite checkpoint the write-ahead log. */

@@ -5,12 +5,12 @@
 
 #include <cmocka.h>
 
-#include "collector/inspector/elf/ranges.h"
 #include "shared/base/map.h"
 #include "shared/base/memory.h"
+#include "shared/base/sort.h"
 
 struct item {
-    uint64_t address, incoming_file, check;
+    uint64_t position, address, check;
 };
 
 static void sorts_whole_items_and_keeps_equal_ones_in_order(void **state)
@@ -22,14 +22,13 @@ static void sorts_whole_items_and_keeps_equal_ones_in_order(void **state)
         for (uint64_t i = 0; i < round; i++) {
             uint64_t address = map_key_of_bytes((uint64_t[]){round, i}, 16).low;
             address &= masks[round % COUNT_OF(masks)];
-            ARRAY_PUSH(items, (struct item){address, i, address ^ i});
+            ARRAY_PUSH(items, (struct item){i, address, address ^ i});
         }
-        ADDRESS_SORT(items);
+        RADIX_SORT(items, address);
         ARRAY_EACH (item, items) {
-            assert_int_equal(item->check, item->address ^ item->incoming_file);
+            assert_int_equal(item->check, item->address ^ item->position);
             assert_true(item == items.items || item[-1].address < item->address ||
-                        (item[-1].address == item->address &&
-                         item[-1].incoming_file < item->incoming_file));
+                        (item[-1].address == item->address && item[-1].position < item->position));
         }
     }
 }

@@ -1,6 +1,5 @@
--- Schema version 1. The tables are private to collector/store, and their names start with an
--- underscore. Users query the views in views.sql. Times are Unix seconds. docs/storage.md gives the
--- reasons for this layout.
+-- The tables of schema version 1, which release 0.1.0 wrote. The migration in
+-- collector/store/migrate/ reads them, and a repair uses this file if their definitions are lost.
 
 CREATE TABLE _store (
     id BLOB NOT NULL, -- 16 random bytes; agents resend an unacknowledged batch only to this store
@@ -140,7 +139,7 @@ CREATE TABLE _stacks (
     locations TEXT NOT NULL  -- JSON array of location ids, leaf first
 );
 
--- A packed copy of _stacks, which reports read. See collector/store/sqlite/stack_pages.h.
+-- A packed copy of _stacks, which reports read.
 CREATE TABLE _stack_pages (
     page INTEGER PRIMARY KEY,
     stacks INTEGER NOT NULL, -- how many stacks it holds, including any that were deleted since
@@ -205,8 +204,8 @@ CREATE TABLE _samples (
     PRIMARY KEY (bucket_id, stack_id, series_id)
 ) WITHOUT ROWID;
 
--- A packed copy of _samples, which reports read. See collector/store/block.h. Each row is called
--- a block. A time bucket, host and event can have several blocks, whose samples add up.
+-- A packed copy of _samples, which reports read. Each row is called a block.
+-- A time bucket, host and event can have several blocks, whose samples add up.
 CREATE TABLE _blocks (
     id INTEGER PRIMARY KEY AUTOINCREMENT,
     bucket_id INTEGER NOT NULL,

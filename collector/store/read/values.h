@@ -1,0 +1,7 @@
+/* Implements source_methods.values, inside a transaction. Failures are recorded in the db. */
+#pragma once
+#include "collector/profile/source.h"
+#include "collector/store/sqlite/db.h"
+
+void sqlite_list_values(struct db *db, unsigned kind, const struct filter *range,
+                        struct names *values);
