@@ -58,14 +58,16 @@ static void damage_is_an_error_and_not_a_smaller_profile(void **state)
      * the source always runs into the newest damage first. */
     static const char *const damages[] = {
         "DELETE FROM _frames",
-        "UPDATE _stacks SET locations = '[99999999999999999999'",
+        "UPDATE _stacks SET callers = ',99999999999999999999'",
+        "UPDATE _stacks SET link = 5",
         "DELETE FROM _stacks",
-        "UPDATE _blocks SET entries = x'01010180'",
-        "UPDATE _blocks SET entries = x'010109'",
+        "UPDATE _chunks SET entries = '[0,'",
+        "UPDATE _chunks SET entries = '[0'",
     };
     struct fixture *f = *state;
     add_sample(f, ADD_STACK(f, 0, 0x10), 0, 1);
     store_batch(f);
+    close_store(f);
     for (size_t i = 0; i < COUNT_OF(damages); i++) {
         execute(f, damages[i]);
         SCOPED(profile) profile = {0};
@@ -81,6 +83,7 @@ static void a_source_sees_new_samples_and_recovers_from_a_failure(void **state)
     struct fixture *f = *state;
     add_sample(f, ADD_STACK(f, 0, 0x10), 0, 1);
     store_batch(f);
+    reopen_store(f); /* The summary is now up to date, so it does not meet the damage below. */
     struct error err;
     OWNED(source) source = store_source_create(f->dir, &err);
     struct profile_request request = {.filter = &(struct filter){.has_since = true}};

@@ -5,8 +5,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "collector/store/block.h"
 #include "collector/store/forwarding.h"
+#include "collector/store/sqlite/block.h"
 #include "shared/base/id_cache.h"
 #include "tests/unit/collector/store_fixture.h"
 
@@ -342,22 +342,21 @@ static void unsent_rows_are_read_until_the_position_advances(void **state)
 
     struct unsent_reader *reader = unsent_reader_create(f->dir, &err);
     struct unsent_block block;
-    struct unsent_coverage coverage;
     struct stored_stack stack;
     struct stored_location location;
     struct frame frame;
     assert_int_equal(unsent_begin(reader).last_block, 0);
-    struct block_group group = {0};
-    assert_true(unsent_next_block(reader, &block) && block_next_group(&block.groups, &group));
-    assert_true(block_next_entry(&group) && group.weight == 7 && group.entries.left == 0);
-    assert_string_equal(unsent_find_series(reader, group.series_id).host, "web1");
+    assert_true(unsent_next_block(reader, &block) && block.content->rows.count == 1);
+    struct thinning_row row = block.content->rows.items[0];
+    int64_t block_id = block.content->id;
+    assert_true(row.weight == 7 && block.content->coverage.sampled == 1);
+    assert_string_equal(unsent_find_series(reader, row.series_id).host, "web1");
     assert_string_equal(unsent_find_series(reader, 999).host, "");
-    assert_true(unsent_find_stack(reader, group.stack_id, &stack) && stack.depth == 2);
+    assert_true(unsent_find_stack(reader, row.stack_id, &stack) && stack.depth == 2);
     assert_true(unsent_find_location(reader, stack.location_ids[1], &location));
     assert_true(unsent_next_frame(reader, &frame));
     assert_string_equal(frame.function, "app+0x20");
     assert_false(unsent_next_frame(reader, &frame));
-    assert_true(unsent_next_coverage(reader, &coverage) && coverage.count == 1);
     struct stored_record host, binary;
     assert_true(unsent_next_record(reader, RECORD_HOST, &host));
     assert_true(host.text_count == 5 && host.integer_count == 6);
@@ -369,12 +368,11 @@ static void unsent_rows_are_read_until_the_position_advances(void **state)
     assert_string_equal(binary.texts[5], "/bin/app (deleted)");
     assert_true(unsent_end(reader, &err));
 
-    struct forwarding_update done = {FORWARDING_DONE, .last_block = block.id,
-                                     .last_coverage = coverage.id};
+    struct forwarding_update done = {FORWARDING_DONE, .last_block = block_id};
     assert_true(store_update_forwarding(f->store, &done, &err));
     assert_int_equal(store_progress(f->store).unsent_parts, 0);
     assert_int_equal(unsent_begin(reader).last_block, done.last_block);
-    assert_false(unsent_next_block(reader, &block) || unsent_next_coverage(reader, &coverage));
+    assert_false(unsent_next_block(reader, &block));
     assert_true(unsent_end(reader, &err));
     unsent_reader_destroy(reader);
 }
@@ -390,22 +388,17 @@ struct sums {
 static void sum_blocks(struct fixture *f, struct sums *sums)
 {
     struct error err;
-    sqlite3 *db = database_open_reader(f->dir, &err);
-    sqlite3_stmt *blocks = NULL;
-    sqlite3_prepare_v2(db, "SELECT entries FROM _blocks", -1, &blocks, NULL);
-    while (sqlite3_step(blocks) == SQLITE_ROW) {
-        const void *bytes = sqlite3_column_blob(blocks, 0);
-        struct cursor block = cursor_over(bytes, sqlite3_column_bytes(blocks, 0));
-        for (struct block_group group; block_next_group(&block, &group);) {
-            while (block_next_entry(&group)) {
-                assert_in_range(group.stack_id, 1, RANDOM_STACKS);
-                sums->count[group.stack_id] += group.count;
-                sums->weight[group.stack_id] += group.weight;
-            }
+    SCOPED(db) db = {.handle = database_open_reader(f->dir, &err)};
+    SCOPED(block) block = {0};
+    sqlite3_stmt *blocks = DB_QUERY(&db, "SELECT " BLOCK_COLUMNS " FROM _blocks k");
+    while (db_step(&db, blocks)) {
+        block_read(&db, blocks, &block);
+        ARRAY_EACH (row, block.rows) {
+            assert_in_range(row->stack_id, 1, RANDOM_STACKS);
+            sums->count[row->stack_id] += row->count;
+            sums->weight[row->stack_id] += row->weight;
         }
     }
-    sqlite3_finalize(blocks);
-    sqlite3_close(db);
 }
 
 static void rows_totals_and_blocks_agree_with_random_input(void **state)
@@ -445,7 +438,10 @@ static void rows_totals_and_blocks_agree_with_random_input(void **state)
                       (uintmax_t)expected.weight[id]);
     assert_rows(f, "SELECT sum(count), sum(weight) FROM samples GROUP BY stack_id",
                 buffer_string(&rows));
-    assert_rows(f, "SELECT sum(count), sum(weight) FROM _totals GROUP BY stack_id",
+    close_store(f);
+    assert_rows(f,
+                "SELECT sum(h.count), sum(h.weight) FROM hot_stacks h JOIN stacks USING (folded)"
+                " GROUP BY stack_id",
                 buffer_string(&rows));
     assert_rows(f, "SELECT sum(sampled) FROM coverage UNION SELECT sampled FROM hosts", "20000\n");
 }
