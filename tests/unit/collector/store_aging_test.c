@@ -151,7 +151,8 @@ static void a_name_that_is_reused_during_a_sweep_is_kept(void **state)
                 name_location(b, "old");
         assert_rows(b->f, "SELECT function, file FROM stack_frames", "old|old\n");
         sweep(b);
-        assert_rows(b->f, "SELECT name FROM _functions UNION ALL SELECT path FROM _source_files",
+        assert_rows(b->f,
+                    "SELECT DISTINCT name FROM _functions UNION ALL SELECT path FROM _source_files",
                     "old\nold\n");
     }
 }
@@ -166,11 +167,12 @@ static void swept_rows_are_stored_again_when_they_reappear(void **state)
     store_at(b, START_TIME);
     assert_true(expire(b, INT32_MAX));
     sweep(b);
-    assert_rows(f,
-                "SELECT 1 FROM _stacks UNION SELECT 2 FROM _locations UNION SELECT 3 FROM _frames"
-                " UNION SELECT 4 FROM _functions UNION SELECT 5 FROM _series"
-                " UNION SELECT 6 FROM _workloads UNION SELECT 7 FROM _binaries WHERE last_location",
-                "");
+    assert_rows(
+        f,
+        "SELECT 1 FROM _stacks UNION SELECT 2 FROM _location_runs UNION SELECT 3 FROM _frames"
+        " UNION SELECT 4 FROM _functions UNION SELECT 5 FROM _series"
+        " UNION SELECT 6 FROM _workloads UNION SELECT 7 FROM _binaries WHERE last_location",
+        "");
 
     /* The namer delivers a name for a location that was swept while it was working. */
     name_location(b, "late");

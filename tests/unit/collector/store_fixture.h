@@ -8,11 +8,13 @@
 
 #include <cmocka.h>
 #include <ftw.h>
+#include <poll.h>
 #include <stdio.h>
 
 #include "collector/store/sqlite/database.h"
 #include "collector/store/store.h"
 #include "shared/base/buffer.h"
+#include "shared/base/clock.h"
 
 enum {
     START_TIME = 1700000000, /* A multiple of the resolution. */
@@ -23,7 +25,7 @@ struct fixture {
     char dir[64];
     struct store *store;
     struct sample_batch batch;
-    uint64_t sequence;
+    uint64_t sequence, seed;
     int unnamed_calls;
     struct buffer rows_text;
 };
@@ -65,6 +67,8 @@ static inline int fixture_setup(void **state)
 {
     struct fixture *f = NEW(struct fixture);
     *state = f;
+    /* Set this variable to try the random tests on other cases. */
+    f->seed = strtoull(getenv("FARSTACK_TEST_SEED") ?: "1", NULL, 10);
     /* The name holds the characters that are special in an SQLite URI. */
     strcpy(f->dir, "/tmp/farstack store?#%41-XXXXXX");
     assert_non_null(mkdtemp(f->dir));
@@ -145,6 +149,32 @@ static inline enum store_outcome run_job(struct fixture *f, enum store_job_kind 
 static inline void store_batch(struct fixture *f)
 {
     assert_int_equal(run_job(f, STORE_JOB_SAMPLES, f->sequence++), STORE_DONE);
+}
+
+static inline struct pending_work pending_work(struct fixture *f)
+{
+    struct error err;
+    SCOPED(db) db = {.handle = database_open_reader(f->dir, &err)};
+    struct pending_work pending = {0};
+    database_count_pending(&db, &pending);
+    assert_false(db.failed);
+    return pending;
+}
+
+/* Waits until the hot_ views have caught up with the running store. */
+static inline void wait_for_summary(struct fixture *f)
+{
+    int64_t last_change = pending_work(f).last_change, deadline_ms = clock_monotonic_ms() + 60000;
+    while (pending_work(f).summarized_change < last_change) {
+        assert_true(clock_monotonic_ms() < deadline_ms);
+        poll(NULL, 0, 10);
+    }
+}
+
+/* Returns the next number below `limit` of a sequence that depends only on f->seed. */
+static inline uint64_t random_below(struct fixture *f, uint64_t limit)
+{
+    return hash_word(f->seed += UINT64_C(0x9e3779b97f4a7c15)) % limit;
 }
 
 static inline void save_binary(struct fixture *f, const struct binary_record *record)

@@ -148,7 +148,7 @@ static inline void assert_nothing_dangles(struct fixture *f)
 {
     assert_rows(f, "SELECT stack_id FROM samples EXCEPT SELECT stack_id FROM stacks", "");
     assert_rows(f,
-                "SELECT value FROM stacks JOIN _stack_locations ON id = stack_id,"
+                "SELECT value FROM stacks JOIN _stack_locations l ON l.id = stack_id,"
                 " json_each(locations) EXCEPT SELECT id >> 8 FROM _frames",
                 "");
     assert_rows(f,

@@ -10,16 +10,6 @@
 #include "shared/base/id_cache.h"
 #include "tests/unit/collector/store_fixture.h"
 
-static struct pending_work pending_work(struct fixture *f)
-{
-    struct error err;
-    SCOPED(db) db = {.handle = database_open_reader(f->dir, &err)};
-    struct pending_work pending = {0};
-    database_count_pending(&db, &pending);
-    assert_false(db.failed);
-    return pending;
-}
-
 static void a_batch_is_stored_once_in_any_order(void **state)
 {
     static const uint64_t sequences[] = {3, 0, 5, 4, 1, 2, INT64_MAX, INT64_MAX + UINT64_C(1)};

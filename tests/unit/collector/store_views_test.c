@@ -13,10 +13,11 @@ static void samples_merge_within_a_bucket(void **state)
     store_batch(f);
     assert_rows(f, "SELECT * FROM samples ORDER BY time",
                 "1700000000|10|web1|{\"zone\":\"a\"}|/web|web.service|NULL|/bin/app|app|worker|42|"
-                "cpu-clock|NULL|1|4|600\n"
+                "cpu-clock|NULL|1|4|600|0\n"
                 "1700000010|10|web1|{\"zone\":\"a\"}|/web|web.service|NULL|/bin/app|app|worker|42|"
-                "cpu-clock|NULL|1|2|14\n");
-    assert_rows(f, "SELECT * FROM stacks", "1|2|app+0x10|app+0x20;app+0x10|dwarf|complete\n");
+                "cpu-clock|NULL|1|2|14|0\n");
+    assert_rows(f, "SELECT * FROM stacks",
+                "1|2|app+0x10|app+0x20;app+0x10|dwarf|complete|app+0x10\n");
     assert_rows(f, "SELECT * FROM hosts", "web1|x86_64|6.1|Xeon|8|0.1|1700000011|1.5|6|0\n");
     assert_rows(f, "SELECT * FROM binaries", "abcd|app|missing|NULL|NULL\n");
 }
@@ -48,15 +49,15 @@ static void a_second_that_two_batches_share_is_watched_once(void **state)
     store_batch(f);
     f->batch.start_time = START_TIME;
     store_batch(f);
-    assert_rows(f, "SELECT watched_ms / 1000 FROM _coverage", "5\n");
+    assert_rows(f, "SELECT watched FROM coverage", "5.0\n");
     f->batch.start_time = START_TIME + 7;
     store_batch(f);
-    assert_rows(f, "SELECT watched_ms / 1000 FROM _coverage", "8\n");
+    assert_rows(f, "SELECT watched FROM coverage", "8.0\n");
     f->batch.start_time = START_TIME + 19;
     f->batch.head_ms = 750;
     f->batch.tail_ms = 900;
     store_batch(f);
-    assert_rows(f, "SELECT watched_ms FROM _coverage ORDER BY bucket_id", "8000\n250\n1100\n");
+    assert_rows(f, "SELECT watched FROM coverage ORDER BY time", "8.0\n0.25\n1.1\n");
 }
 
 static void a_long_idle_batch_writes_bounded_coverage(void **state)
@@ -109,6 +110,7 @@ static void each_kind_of_binary_has_its_module(void **state)
                 "bpf_prog|kernel|[bpf]|NULL|NULL\n"
                 "[unknown]+0x10|user|[unknown]|NULL|16\n"
                 "[unknown]+0xffffffffffffffff|kernel|[unknown]|NULL|-1\n");
+    wait_for_summary(f);
     assert_rows(f, "SELECT folded, count FROM hot_stacks LIMIT 1", "JS:a: b|2\n");
     assert_rows(f, "SELECT name FROM binaries ORDER BY 1", "[kernel]\n[vdso]\napp\next4\n");
 }
@@ -128,6 +130,7 @@ static void each_line_of_a_named_function_is_its_own_location(void **state)
                 "SELECT function, file, line, kind, address, count, weight"
                 " FROM samples JOIN stack_frames USING (stack_id) ORDER BY line",
                 "handle|app.py|10|jit|NULL|2|20\nhandle|app.py|11|jit|NULL|2|22\n");
+    wait_for_summary(f);
     assert_rows(f, "SELECT folded, count FROM hot_stacks", "handle|4\n");
 }
 
@@ -153,6 +156,7 @@ static void name_locations(struct fixture *f)
         location->frame_count = naming.frames.count - location->first_frame;
     }
     save_naming(f, &naming);
+    wait_for_summary(f);
     ARRAY_FREE(naming.locations);
     ARRAY_FREE(naming.frames);
 }
@@ -164,11 +168,11 @@ static void inlined_frames_have_their_own_depth(void **state)
     store_batch(f);
     name_locations(f);
     assert_rows(f, "SELECT * FROM stack_frames",
-                "1|0|step|step|step.h|3|1|user|app|abcd|17\n"
-                "1|1|walk|_Z4walkv|a.c|7|0|user|app|abcd|17\n"
-                "1|2|walk|_Z4walkv|a.c|7|0|user|app|abcd|18\n"
-                "1|3|main|main|NULL|NULL|0|user|app|abcd|32\n"
-                "1|4|app+0x30|NULL|NULL|NULL|0|user|app|abcd|53\n");
+                "1|0|step|step|step.h|3|1|user|app|abcd|17|NULL\n"
+                "1|1|walk|_Z4walkv|a.c|7|0|user|app|abcd|17|NULL\n"
+                "1|2|walk|_Z4walkv|a.c|7|0|user|app|abcd|18|NULL\n"
+                "1|3|main|main|NULL|NULL|0|user|app|abcd|32|NULL\n"
+                "1|4|app+0x30|NULL|NULL|NULL|0|user|app|abcd|53|NULL\n");
     assert_rows(f, "SELECT depth, leaf, folded FROM stacks",
                 "5|step|app+0x30;main;walk;walk;step\n");
 }
@@ -182,7 +186,7 @@ static void hot_views_merge_names_and_count_recursion_once(void **state)
     store_batch(f);
     name_locations(f);
     assert_rows(f, "SELECT * FROM stack_functions WHERE stack_id = 2 ORDER BY function",
-                "2|main|app|0\n2|walk|app|1\n");
+                "2|main|app|0|NULL\n2|walk|app|1|NULL\n");
     assert_rows(f, "SELECT * FROM hot_stacks",
                 "cpu-clock|main;walk;walk|2|90|90.0\ncpu-clock|main;walk;walk;step|1|10|10.0\n");
     assert_rows(f, "SELECT * FROM hot_functions",
