@@ -62,7 +62,7 @@ static void add_ingest(struct evbuffer *out, const struct ingest_status *status)
 static void add_forwarding(struct evbuffer *out, struct store_progress progress)
 {
     add_metric(out, "farstack_forward_backlog", (uint64_t)progress.unsent_parts,
-               "Parts that have yet to reach ClickHouse: about one for each batch and event.");
+               "Parts that have yet to reach ClickHouse. A part holds up to 64 rows of samples.");
     add_metric(out, "farstack_forward_failing", progress.is_forwarding_failing,
                "1 if the last try to reach ClickHouse failed.");
     add_metric(out, "farstack_forward_dropped_samples_total",

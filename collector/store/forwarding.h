@@ -70,7 +70,7 @@ struct stored_location {
 /* Hosts and binaries are forwarded as they are, so each is a list of texts and integers. */
 enum record_kind {
     /* Has the texts name, arch, kernel, cpu_model and agent_version, and the integers cpus,
-     * imported, last_seen, clock_skew_ms, sampled and lost. */
+     * imported, last_seen, clock_skew_ms, sampled, lost and running_seen. */
     RECORD_HOST,
     /* Has the texts build_id, name, state, origin, last_error and path, and the integer bytes. */
     RECORD_BINARY,
@@ -80,7 +80,7 @@ struct stored_record {
     int64_t id;
     int text_count, integer_count;
     const char *texts[6];
-    uint64_t integers[6];
+    uint64_t integers[7];
 };
 
 /* Reads on a connection of its own, for one thread at a time.

@@ -18,6 +18,24 @@ ALTER TABLE {db}._samples{local} {on} ADD COLUMN variance Float64;
 {in_cluster} ALTER TABLE {db}._samples {on} ADD COLUMN thinned UInt8;
 {in_cluster} ALTER TABLE {db}._samples {on} ADD COLUMN variance Float64;
 
+-- The last_seen of the host's agents that have not finished, or 0 if all have.
+ALTER TABLE {db}._hosts{local} {on} ADD COLUMN running_seen Int64 DEFAULT last_seen;
+{in_cluster} ALTER TABLE {db}._hosts {on} ADD COLUMN running_seen Int64 DEFAULT last_seen;
+
+DROP TABLE IF EXISTS {db}._merged_hosts {on};
+CREATE VIEW IF NOT EXISTS {db}._merged_hosts {on} AS
+SELECT host,
+       argMax(about, recency) AS latest,
+       min(about.6) AS is_imported,
+       sum(about.9) AS all_sampled,
+       sum(about.10) AS all_lost
+FROM (SELECT host,
+             argMax((arch, kernel, cpu_model, agent_version, cpus, imported, last_seen,
+                     clock_skew_ms, sampled, lost, running_seen), version) AS about,
+             (-about.6, about.7) AS recency
+      FROM {db}._hosts GROUP BY host, store)
+GROUP BY host;
+
 -- What each event measures. The first release sends no rows here.
 CREATE TABLE IF NOT EXISTS {db}._events{local} {on} (
     day UInt32,
@@ -92,12 +110,13 @@ SELECT stack_id, function, module, min(place) = 257 AS is_leaf,
        CAST(NULL AS Nullable(String)) AS language
 FROM {db}._frames GROUP BY stack_id, function, module;
 
--- The event that reports choose when none is given. It has no row while there are no samples.
+-- The event that the hot_ views list first, by the rule of collector/store/summary/summary.c. It has
+-- no row while there are no samples.
 CREATE VIEW IF NOT EXISTS {db}._default_event {on} AS
 SELECT event
 FROM (SELECT event, sum(count) AS n FROM {db}._samples
       WHERE attempt GLOBAL NOT IN (SELECT attempt FROM {db}._voided) GROUP BY event)
-ORDER BY event = {default_event} DESC, n DESC, event
+ORDER BY event = {default_event} DESC, match(event, '^offcpu([:/]|$)'), n DESC, event
 LIMIT 1;
 
 DROP TABLE IF EXISTS {db}.hot_stacks {on};

@@ -12,6 +12,7 @@ from harness import FARSTACK, farstack, wait_for
 from planted import KEEP_ALL, Planter, inlined, kernel
 from test_clickhouse import cluster, database, folded, forwarded, forwarder, send  # noqa: F401
 from test_collector_clock import clock_fixture, start_timed_fixture  # noqa: F401
+from test_host_states import wait_until_unseen_for
 from test_security import fetch
 from wire import simple_batch
 
@@ -63,13 +64,28 @@ def test_the_hot_views_list_the_default_event_first(database, forwarder):  # noq
         forwarded(collector)
         events = database.column("SELECT event FROM hot_stacks")
         assert database.column("SELECT event FROM hot_functions") == events
+        assert collector.store.column("SELECT event FROM hot_stacks") == events
         return list(zip(events, database.column("SELECT folded FROM hot_stacks")))
 
     others = [("page-faults", "b"), ("page-faults", "a"), ("cycles", "a"), ("offcpu", "a")]
-    assert listed(Planter().add({"a": 2}, event="offcpu").add({"a": 1}, event="cycles")
+    assert listed(Planter().add({"a": 9}, event="offcpu")) == [("offcpu", "a")]
+    assert listed(Planter().add({"a": 1}, event="cycles")
                   .add({"a": 1, "b": 2}, event="page-faults", weight=1)) == others
     assert listed(Planter().add({"a": 1}, weight=10**6)) == [
         ("cpu-clock", "a"), *others[2:], *others[:2]]
+
+
+def test_a_host_that_finished_is_not_silent(database, forwarder):  # noqa: F811
+    collector, last = forwarder(), simple_batch(host="done")
+    last.fields["last"] = True
+    send(collector, last, simple_batch(host="died"))
+    forwarded(collector)
+    wait_until_unseen_for(collector.store, 2)
+    for source in database.source, ["--data", collector.store.path]:
+        report = farstack("status", *source, "--format=json", "--check", "--silent-after=1s",
+                          status=1)
+        assert {host["host"]: host["state"] for host in json.loads(report.stdout)["hosts"]} == {
+            "done": "finished", "died": "silent"}
 
 
 def test_a_short_range_reads_no_more_after_many_pods(database, forwarder, request):  # noqa: F811

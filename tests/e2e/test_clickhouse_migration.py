@@ -2,6 +2,7 @@
 
 import json
 import lzma
+import time
 
 import pytest
 
@@ -50,9 +51,11 @@ def restored(request, cluster, release):  # noqa: F811
 
 def test_a_migration_keeps_every_view_and_report(restored, start_collector):
     assert folded(*restored.source) == restored.folded  # Reports need not wait for the migration.
+    status = farstack("status", "--format=json", *restored.source).stdout
     collector = start_collector(*restored.source, *restored.options)
     collector.wait_for_log("now has schema")
     restored.assert_whole()
+    assert farstack("status", "--format=json", *restored.source).stdout == status
     send(collector, simple_batch(3))
     forwarded(collector)
     assert folded(*restored.source, "--host", "by-hand") == "worker;caller;callee 3\n"
@@ -68,6 +71,14 @@ def test_an_older_release_can_still_insert(restored, start_collector):
     restored.query(f"INSERT INTO {table} ({columns}) FORMAT TabSeparated\n{rows}")
     assert restored.query(total) == [[str(2 * int(count)), "0"]]
     assert not restored.query(f"SHOW TABLES FROM {restored.name} LIKE '%needs_schema%'")
+
+
+def test_a_host_of_an_older_release_has_not_finished(restored, start_collector):
+    start_collector(*restored.source, *restored.options).wait_for_log("now has schema")
+    restored.query(f"INSERT INTO {restored.name}._hosts (host, last_seen) "
+                   f"VALUES ('older', {int(time.time())})")
+    hosts = json.loads(farstack("status", "--format=json", *restored.source).stdout)["hosts"]
+    assert [host["state"] for host in hosts if host["host"] == "older"] == ["ok"]
 
 
 def test_a_migration_is_repeated_while_one_shard_lacks_a_view(restored, start_collector):

@@ -99,7 +99,7 @@ def read_view(source, view, columns):
 
 @pytest.mark.parametrize("view", ["samples", "stacks", "stack_frames", "stack_functions",
                                   "hot_stacks", "hot_functions", "hosts", "coverage", "losses",
-                                  "binaries"])
+                                  "binaries", "events"])
 def test_a_view_is_the_same(fleet, view):
     store, cluster = fleet
     columns = store.value("SELECT count(*) FROM pragma_table_info(?)", view)

@@ -110,3 +110,18 @@ def test_samples_count_without_coverage_of_their_bucket(
         assert count(*series, "--until", HOUR + 15) == (3 if start < HOUR + 15 else 0)
     steps = json.loads(farstack("timeline", "--format=json", *database.source).stdout)
     assert sum(step["total_count"] for step in steps) == 6
+
+
+def test_what_was_thinned_before_forwarding_reads_the_same(
+        database, forwarder, start_collector):  # noqa: F811
+    thinner = start_collector("--rollup", "1m:2m", "--thin", "10:2m")
+    send(thinner, *backlog([HOUR + 20, HOUR + 40], functions=60))
+    wait_for(lambda: thinner.store.value("SELECT min(thinned) FROM samples") == 1, "thinning")
+    thinner.stop()
+    collector = forwarder(*KEEP_ALL)
+    forwarded(collector)
+    assert database.column("SELECT sum(count * thinned) FROM samples") == [2 * 2 * 3600]
+    shared, local = [farstack("top", *source)
+                     for source in (database.source, ["--data", collector.store.path])]
+    assert "thinned" in shared.stderr
+    assert (shared.stdout, shared.stderr) == (local.stdout, local.stderr)

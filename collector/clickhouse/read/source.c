@@ -123,7 +123,8 @@ static void read_host(void *context, struct cursor *row)
     host.agent_version = clickhouse_take_name(row, &facts->strings);
     host.cpus = (int64_t)cursor_u64(row);
     host.is_imported = cursor_u64(row) != 0;
-    host.last_seen = host.running_seen = (int64_t)cursor_u64(row);
+    host.last_seen = (int64_t)cursor_u64(row);
+    host.running_seen = (int64_t)cursor_u64(row);
     host.sampled = (int64_t)cursor_u64(row);
     host.lost = (int64_t)cursor_u64(row);
     host.clock_skew_s = (double)(int64_t)cursor_u64(row) / 1000;
@@ -167,10 +168,12 @@ static bool get_status_facts(struct source *source, int64_t losses_since,
                              struct status_facts *facts, struct error *err)
 {
     struct clickhouse *client = client_of(source);
-    /* `latest` is a tuple, whose members are listed in the view _merged_hosts. */
+    /* `latest` is a tuple, whose members are listed in the view _merged_hosts. Schema 1 lacks
+     * running_seen, so last_seen stands in for it. */
     clickhouse_select(client, read_host, facts,
                       "SELECT host, latest.1, latest.2, latest.3, latest.4, latest.5, is_imported, "
-                      "latest.7, all_sampled, all_lost, latest.8 FROM _merged_hosts");
+                      "latest.7, %s, all_sampled, all_lost, latest.8 FROM _merged_hosts",
+                      ((struct clickhouse_source *)source)->schema >= 2 ? "latest.11" : "latest.7");
     /* losses_since may be INT64_MIN, so it is clamped before 1 is subtracted. */
     clickhouse_select(client, read_loss, facts,
                       "SELECT host, event, reason, sum(count), max(time) FROM _losses "

@@ -81,9 +81,9 @@ bool unsent_end(struct unsent_reader *reader, struct error *err)
 
 bool unsent_next_block(struct unsent_reader *reader, struct unsent_block *block)
 {
-    sqlite3_stmt *row = next_row(reader, UNSENT_BLOCKS("_blocks k CROSS JOIN _buckets b ON b.id = "
-                                                       "bucket_id") " UNION ALL " UNSENT_BLOCKS(
-                                             "_outbox k") " ORDER BY 1");
+    sqlite3_stmt *row = next_row(
+        reader, UNSENT_BLOCKS("_blocks k CROSS JOIN _buckets b ON b.id = "
+                              "bucket_id") " UNION ALL " UNSENT_BLOCKS("_outbox k") " ORDER BY 1");
     if (!row)
         return false;
     if (db_int(row, BLOCK_IS_SENT_COLUMN)) {
@@ -106,7 +106,8 @@ bool unsent_next_record(struct unsent_reader *reader, enum record_kind kind,
 {
     static const char *const queries[] = {
         [RECORD_HOST] = "SELECT id, name, arch, kernel, cpu_model, agent_version, cpus, imported,"
-                        " last_seen, round(clock_skew * 1000), sampled, lost FROM _hosts",
+                        " last_seen, round(clock_skew * 1000), sampled, lost,"
+                        " coalesce(running_seen, last_seen) FROM _hosts",
         [RECORD_BINARY] = "SELECT id, build_id, name, state, origin, last_error, path,"
                           " (SELECT sum(size) FROM (SELECT DISTINCT sha256, size FROM _files"
                           "  WHERE binary_id = b.id)) FROM _described_binaries b",
