@@ -1,5 +1,7 @@
 #include "collector/store/tables/block_table.h"
 
+#include "collector/store/tables/forwarding_table.h"
+
 #define PARAMETERS "?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14"
 
 void block_table_deinit(struct block_table *table)
@@ -56,6 +58,17 @@ void block_merge_take(struct block_merge *merge, const struct block *part, int64
     ARRAY_PUSH(merge->parts, (struct merged_part){part->id, part->chunks, part->is_sent});
 }
 
+void block_merge_take_rolled_up(struct block_table *table, struct block_merge *merge,
+                                const struct block *part, int64_t shift_ms)
+{
+    block_merge_take(merge, part, shift_ms);
+    if (part->is_sent || !forwarding_has_begun(table->db))
+        return;
+    merge->parts.items[merge->parts.count - 1].is_in_unsent = true;
+    merge->unsent.key = merge->result.key;
+    block_add(&merge->unsent, part, shift_ms);
+}
+
 /* Deletes the blocks that were taken, or moves them to _outbox, and sets result.is_sent. */
 static void retire_parts(struct block_table *table, struct block_merge *merge)
 {
@@ -66,7 +79,7 @@ static void retire_parts(struct block_table *table, struct block_merge *merge)
         is_sent |= part->is_sent;
     merge->result.is_sent = is_sent;
     ARRAY_EACH (part, merge->parts) {
-        if (is_sent && !part->is_sent)
+        if (is_sent && !part->is_sent && !part->is_in_unsent)
             DB_RUN(db,
                    "INSERT INTO _outbox SELECT k.*, time, duration, ages_from"
                    " FROM _blocks k CROSS JOIN _buckets b ON b.id = k.bucket_id WHERE k.id = ?",
@@ -75,6 +88,11 @@ static void retire_parts(struct block_table *table, struct block_merge *merge)
             block_delete_chunks(db, &(struct block){.id = part->id, .chunks = part->chunks});
         DB_RUN(db, "DELETE FROM _blocks WHERE id = ?", DB_INT(part->id));
     }
+    if (is_sent && merge->unsent.key.bucket_id) {
+        block_merge_rows(&merge->unsent);
+        block_table_insert_unsent(table, &merge->unsent);
+    }
+    block_deinit(&merge->unsent);
 }
 
 static void write_result(struct block_table *table, struct block_merge *merge)

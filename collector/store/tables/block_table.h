@@ -27,13 +27,18 @@ struct block_merge {
     struct block result;
     ARRAY(struct merged_part {
         int64_t id, chunks;
-        bool is_sent;
+        bool is_sent, is_in_unsent;
     })
     parts;
+    struct block unsent; /* The sum of the parts with is_in_unsent. */
 };
 
 /* Adds a stored block to the merge. Its bucket starts shift_ms after that of the result. */
 void block_merge_take(struct block_merge *merge, const struct block *part, int64_t shift_ms);
+/* Does the same for a rollup. If the part has to go to _outbox, it goes there as it is given here,
+ * in the result's bucket. Forwarding must not be sending the part. */
+void block_merge_take_rolled_up(struct block_table *table, struct block_merge *merge,
+                                const struct block *part, int64_t shift_ms);
 /* Replaces the blocks that were taken by the result, and frees the merge. */
 void block_merge_finish(struct block_table *table, struct block_merge *merge);
 

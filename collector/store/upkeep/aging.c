@@ -129,7 +129,8 @@ static void merge_blocks(struct aging *aging, const bucket_list *buckets, const 
             from = row->series_id;
             row->series_id = to;
         }
-        block_merge_take(&merge, &aging->block, (bucket->time - wide->time) * 1000);
+        block_merge_take_rolled_up(&aging->writer->blocks, &merge, &aging->block,
+                                   (bucket->time - wide->time) * 1000);
     }
     block_merge_finish(&aging->writer->blocks, &merge);
 }
