@@ -75,13 +75,17 @@ def test_a_backlog_is_rolled_up_while_forwarding_is_off(
 @pytest.mark.parametrize("then", [KEEP_ALL, ["--rollup", "1m:2m"]], ids=["stays", "goes on"])
 def test_the_collector_is_killed_during_a_rollup(
         database, forwarder, start_collector, then):  # noqa: F811
-    """Each bucket has more rows than one transaction rolls up."""
+    """The minute has more rows than one transaction rolls up. The hosts are watched for all of it,
+    or else the number of cores would depend on how far the rollup has got."""
     database.proxy.is_down = True
     collector = forwarder(*KEEP_ALL)
-    send(collector, *backlog([HOUR + 20, HOUR + 40], hosts=24, functions=60))
+    batches = backlog([HOUR, HOUR + 30], hosts=24, functions=60)
+    for batch in batches:
+        batch.fields["seconds"] = 30
+    send(collector, *batches)
     collector.kill()
     roller = start_collector("--rollup", "1m:2m")
-    wait_for(lambda: roller.store.rows("SELECT 1 FROM samples WHERE time = ? LIMIT 1", HOUR))
+    wait_for(lambda: roller.store.rows("SELECT 1 FROM samples WHERE duration = 60 LIMIT 1"))
     roller.kill()
     database.proxy.is_down = False
     assert_same(database, forwarder(*then), 2 * 24 * 3600)

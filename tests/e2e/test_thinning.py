@@ -175,6 +175,12 @@ def test_the_page_states_the_error(fleet, tmp_path):
         page.open(fleet.url, view="diff", zoom=["main", "c1"], **COMPARISON)
         base, _, compared = page.text(cursor).partition("To ")
         assert "±" in base and compared and "±" not in compared
+        # A rare function that the base has lost to thinning has not grown.
+        rare = fleet.store.value(
+            "SELECT folded FROM stacks WHERE stack_id IN (SELECT stack_id FROM samples WHERE host ="
+            " 'fresh' EXCEPT SELECT stack_id FROM samples WHERE labels ->> 'zone' = '2') LIMIT 1")
+        page.open(fleet.url, view="diff", zoom=rare.split(";"), **COMPARISON)
+        assert "new, within sampling noise" in page.text(cursor)
         page.open(fleet.url, host="fresh", zoom=["main", "c1"])
         assert "±" not in page.text(cursor) and "thinned" not in page.text("#flame")
 
