@@ -8,8 +8,10 @@ CREATE TABLE _store (
     created INTEGER NOT NULL,
     last_location INTEGER DEFAULT 0, -- the highest ids given out so far
     last_chunk INTEGER DEFAULT 0,
+    has_met_damage INTEGER DEFAULT 0, -- 1 from when the upkeep meets damage until a repair
     has_thinned INTEGER DEFAULT 0,   -- 1 once any row has been thinned
-    -- Locations and functions up to these ids are in their indexes in _maps.
+    -- Locations and functions up to these ids are in their indexes in _maps. Both are -1 from
+    -- when damage has made the indexes unusable until a repair.
     indexed_location INTEGER DEFAULT 0,
     indexed_function INTEGER DEFAULT 0,
     -- The rest is explained in collector/store/summary/summary.h.

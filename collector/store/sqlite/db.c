@@ -11,8 +11,9 @@ static void fail(struct db *db)
         return;
     db->failed = true;
     if (db->is_for_reports)
-        error_set(&db->error, ERROR_SYSTEM, "reading %s: %s",
-                  sqlite3_db_filename(db->handle, "main"), sqlite3_errmsg(db->handle));
+        error_set(&db->error, ERROR_SYSTEM, "reading %s: %s%s",
+                  sqlite3_db_filename(db->handle, "main"), sqlite3_errmsg(db->handle),
+                  sqlite3_errcode(db->handle) == SQLITE_CORRUPT ? "; " DATABASE_REPAIR_ADVICE : "");
     else
         database_error(db->handle, &db->error);
 }

@@ -20,7 +20,8 @@ struct db {
     bool failed;
     /* The first failure. A write that fails because of its data gives ERROR_INPUT. */
     struct error error;
-    bool is_for_reports; /* If set, an error message names the file and suggests no remedy. */
+    bool is_for_reports; /* If set, an error message names the file, and gives a remedy only for
+                            damage. */
 };
 
 /* The value of one parameter of a statement. */

@@ -42,10 +42,11 @@ static struct id_index *name_index(struct function_table *table)
 {
     if (table->names.is_loaded)
         return &table->names;
+    table->names.is_bypassed = DB_RUN(table->db, "SELECT indexed_function < 0 FROM _store");
     sqlite3_stmt *row = DB_QUERY(table->db, "SELECT name, module, id FROM _functions"
                                             " WHERE id > (SELECT indexed_function FROM _store)"
                                             " AND same_as IS NULL AND name NOT NULL");
-    while (db_step(table->db, row))
+    while (!table->names.is_bypassed && db_step(table->db, row))
         id_index_put(&table->names, MAP_NAMES, name_key(db_text(row, 0), db_text(row, 1)),
                      db_int(row, 2));
     table->names.is_loaded = true;

@@ -11,8 +11,8 @@ void id_index_reset(struct id_index *index)
 
 int64_t id_index_get(struct id_index *index, int64_t map, uint64_t key)
 {
-    return (int64_t)map_get(&index->unwritten, MAP_KEY(map, key))
-               ?: packed_map_get(index->db, map, key);
+    int64_t id = (int64_t)map_get(&index->unwritten, MAP_KEY(map, key));
+    return id || index->is_bypassed ? id : packed_map_get(index->db, map, key);
 }
 
 void id_index_put(struct id_index *index, int64_t map, uint64_t key, int64_t id)
@@ -23,6 +23,8 @@ void id_index_put(struct id_index *index, int64_t map, uint64_t key, int64_t id)
 
 void id_index_remove(struct id_index *index, int64_t map, uint64_t key, int64_t id)
 {
+    if (id_index_get(index, map, key) != id) /* After damage, two rows can have one key. */
+        return;
     if (map_get(&index->unwritten, MAP_KEY(map, key)))
         map_remove(&index->unwritten, MAP_KEY(map, key));
     else
@@ -54,6 +56,10 @@ bool id_index_write(struct id_index *index, size_t least_keys)
 {
     if (index->unwritten.count < least_keys)
         return false;
+    if (index->is_bypassed) {
+        map_clear(&index->unwritten);
+        return false;
+    }
     MAP_EACH (entry, &index->unwritten)
         ARRAY_PUSH(index->changes,
                    (struct index_change){entry->key.high, {entry->key.low, (int64_t)entry->value}});

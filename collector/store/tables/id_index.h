@@ -11,6 +11,7 @@
 struct id_index {
     struct db *db;
     bool is_loaded; /* The owner sets this once it has put in the rows that are not written yet. */
+    bool is_bypassed; /* It knows only recent keys, and leaves the disk alone. */
     struct map unwritten;
     ARRAY(struct index_change {
         uint64_t map;
@@ -25,7 +26,7 @@ void id_index_reset(struct id_index *index);
 int64_t id_index_get(struct id_index *index, int64_t map, uint64_t key);
 /* Adds a key that is absent. */
 void id_index_put(struct id_index *index, int64_t map, uint64_t key, int64_t id);
-/* Removes a key that has this id. Call id_index_finish_removing before any other function. */
+/* Removes a key if it has this id. Call id_index_finish_removing before any other function. */
 void id_index_remove(struct id_index *index, int64_t map, uint64_t key, int64_t id);
 void id_index_finish_removing(struct id_index *index);
 /* Writes the new keys if there are at least that many, and returns whether it did. */

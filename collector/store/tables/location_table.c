@@ -62,8 +62,9 @@ static void load_index(struct location_table *table)
     int64_t indexed_id = 0, last_id = 0;
     DB_FETCH(table->db, DB_QUERY(table->db, "SELECT indexed_location, last_location FROM _store"),
              &indexed_id, &last_id);
+    table->index.is_bypassed = indexed_id < 0;
     sqlite3_stmt *query = frame_table_query_locations(table->db, indexed_id + 1, last_id);
-    while (db_step(table->db, query)) {
+    while (!table->index.is_bypassed && db_step(table->db, query)) {
         struct location_row row = read_row(query);
         id_index_put(&table->index, map_of(row), row.address, db_int(query, 0));
     }
@@ -193,7 +194,8 @@ void location_table_restore(struct location_table *table, int64_t id, struct loc
 {
     struct db *db = table->db;
     load_index(table);
-    id_index_put(&table->index, map_of(row), row.address, id);
+    if (!id_index_get(&table->index, map_of(row), row.address))
+        id_index_put(&table->index, map_of(row), row.address, id);
     DB_RUN(db, "UPDATE _location_runs SET last_id = ?1 WHERE binary_id = ?2 AND last_id = ?1 - 1",
            DB_INT(id), DB_INT(row.binary_row));
     if (!db_changed(db))

@@ -49,14 +49,37 @@ int64_t damage_limit_cutoff(struct damage *damage, int64_t cutoff, int64_t width
     return cutoff;
 }
 
-bool damage_note(struct warnings *warnings, const struct error *err)
+static void warn(struct warnings *warnings)
 {
-    if (err->errno_value != EUCLEAN)
-        return false;
     warnings_set(warnings, WARNING_DAMAGE,
                  "the database is damaged, so some samples cannot be stored, read or deleted; stop "
                  "the collector and run `farstack check --repair`");
-    return true;
+}
+
+bool damage_note(struct warnings *warnings, const struct error *err)
+{
+    if (err->errno_value == EUCLEAN)
+        warn(warnings);
+    return err->errno_value == EUCLEAN;
+}
+
+bool damage_bypass_indexes(struct db *db)
+{
+    DB_RUN(db, "BEGIN IMMEDIATE");
+    DB_RUN(db, "UPDATE _store SET indexed_location = -1, indexed_function = -1,"
+               " is_summary_broken = 1 WHERE indexed_location >= 0");
+    bool has_changed = db_changed(db);
+    struct error ignored;
+    return db_end(db, &ignored) && has_changed;
+}
+
+void damage_recall(struct damage *damage)
+{
+    struct error ignored;
+    DB_RUN(damage->db, "BEGIN");
+    if (DB_RUN(damage->db, "SELECT has_met_damage OR is_summary_broken FROM _store"))
+        warn(damage->warnings);
+    db_end(damage->db, &ignored);
 }
 
 static bool set_bucket_aside(struct damage *damage)
@@ -79,6 +102,10 @@ bool damage_get_past(struct damage *damage, const struct error *err)
         return false;
     if (!damage->was_found) {
         damage->was_found = true;
+        struct error ignored;
+        DB_RUN(damage->db, "BEGIN IMMEDIATE");
+        DB_RUN(damage->db, "UPDATE _store SET has_met_damage = 1");
+        db_end(damage->db, &ignored);
     } else if (damage->bucket_id && set_bucket_aside(damage)) {
         log_warning("%s skips a time bucket that is damaged", task_names[damage->task]);
     } else if (clock_monotonic_ms() >= damage->paused_until_ms[damage->task]) {

@@ -42,5 +42,11 @@ bool damage_note(struct warnings *warnings, const struct error *err);
 /* Call it outside a transaction after a step has failed. Returns whether the next step will do
  * something else. */
 bool damage_get_past(struct damage *damage, const struct error *err);
+/* Call it outside a transaction after storing has met damage. From then until a repair, known
+ * locations and names are not looked up on the disk, but stored again, and the summary is broken.
+ * Returns false if that was already so. */
+bool damage_bypass_indexes(struct db *db);
+/* Warns if an earlier collector has met damage that is not repaired. */
+void damage_recall(struct damage *damage);
 /* Gives the buckets that were set aside their real age back. Call it outside a transaction. */
 void damage_restore_buckets(struct db *db);

@@ -25,6 +25,7 @@
 #include "collector/store/tables/imported_parts.h"
 #include "collector/store/tables/receipts.h"
 #include "collector/store/tables/sample_writer.h"
+#include "collector/store/upkeep/damage.h"
 #include "collector/store/upkeep/reserve.h"
 #include "collector/store/upkeep/upkeep.h"
 #include "shared/base/clock.h"
@@ -207,8 +208,9 @@ static void finish_transaction(struct store *store)
     if (!commit(store, &has_unnamed, &err)) {
         /* If the data of one job caused the failure, the other jobs can still succeed alone. */
         bool retry_alone = err.kind == ERROR_INPUT && store->applied.count > 1;
-        if (!retry_alone)
+        if (!retry_alone || err.errno_value == EUCLEAN)
             log_write_failure(store, &err);
+        retry_alone |= err.errno_value == EUCLEAN && damage_bypass_indexes(&store->db);
         ARRAY_EACH (job, store->applied)
             (*job)->outcome = retry_alone ? run_alone(store, *job, &has_unnamed) : STORE_FAILED;
     }
