@@ -73,6 +73,7 @@ def test_a_lower_limit_frees_a_full_disk(disk, connect, limit, filler):
     collector.wait_for_log(f"{limit[0]}: dropped")
     wait_for(lambda: disk.free_bytes() > 4 * MIB, "room on the disk")
     assert connect(collector).greet().submit(simple_batch()) == STORED
+    assert limit[0] == "--retention" or disk.count() > 2000  # No more is deleted than must be.
     assert (disk.files / "data/reserve").stat().st_blocks > 0
 
 

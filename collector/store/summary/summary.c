@@ -28,7 +28,7 @@ struct summary {
     struct sample_writer *writer;
     struct stack_names names;
     int64_t step_entries; /* Falls after a failure, because a small step needs less disk space. */
-    bool is_broken;
+    bool is_broken, has_failed;
 
     /* As of summary_look_for_work: the newest row of the log, the entries in all its rows, whether
      * anything is left to do, and whether a recount is running. */
@@ -65,6 +65,7 @@ void summary_look_for_work(struct summary *summary)
              &summary->is_recounting);
     struct error ignored; /* The next step meets the same failure, and reports it. */
     summary->is_behind |= !db_end(db, &ignored);
+    summary->writer->awaits_summary &= summary->entries > 0;
     if (summary->last_change != known_change)
         summary->changed_ms = clock_monotonic_ms();
     if (!was_behind)
@@ -73,13 +74,15 @@ void summary_look_for_work(struct summary *summary)
 
 static bool is_urgent(const struct summary *summary)
 {
-    return summary->entries >= STEP_ENTRIES || summary->writer->awaits_summary;
+    return summary->entries >= summary->step_entries || summary->writer->awaits_summary;
 }
 
 int64_t summary_due_ms(const struct summary *summary)
 {
     if (!summary->is_behind)
         return INT64_MAX;
+    if (is_urgent(summary) && !summary->has_failed)
+        return 0;
     if (is_urgent(summary) || summary->is_recounting)
         return summary->not_before_ms;
     int64_t due_ms = MIN(summary->changed_ms + QUIET_MS, summary->behind_since_ms + GAP_MS);
@@ -334,10 +337,14 @@ static bool run_step(struct summary *summary, bool waits_for_names, struct error
     if (!ok)
         sample_writer_forget(summary->writer);
     summary->is_broken |= !ok && err->errno_value == EUCLEAN;
-    summary->step_entries =
-        ok ? MIN(summary->step_entries * 2, STEP_ENTRIES) : MAX(summary->step_entries / 8, 1);
+    /* The first failure is followed by an attempt with the reserve of disk space. */
+    if (ok)
+        summary->step_entries = MIN(summary->step_entries * 2, STEP_ENTRIES);
+    else if (summary->has_failed)
+        summary->step_entries = MAX(summary->step_entries / 4, 1);
+    summary->has_failed = !ok;
     summary_look_for_work(summary);
-    summary->writer->awaits_summary &= ok && summary->entries > 0;
+    summary->writer->awaits_summary &= ok || err->errno_value == ENOSPC;
 
     int64_t now_ms = clock_monotonic_ms(), took_ms = now_ms - start_ms;
     if (has_counted) {
@@ -349,7 +356,7 @@ static bool run_step(struct summary *summary, bool waits_for_names, struct error
     }
     /* A recount leaves the writer half of its time. */
     int64_t pause_ms = summary->is_recounting ? took_ms : QUIET_MS / 4;
-    summary->not_before_ms = now_ms + (!ok ? RETRY_MS : is_urgent(summary) ? 0 : pause_ms);
+    summary->not_before_ms = now_ms + (ok ? pause_ms : RETRY_MS);
     return ok;
 }
 

@@ -356,7 +356,13 @@ bool aging_evict(struct aging *aging, uint64_t bytes, struct aging_dropped *drop
 {
     start_call(aging);
     aging->is_evicting = false;
-    while (aging->spent_rows < MIN(STEP_ROWS, bytes / MAX_ROW_BYTES + 1)) {
+    /* Samples that each have long names of their own take more. */
+    uint64_t row_bytes = (uint64_t)DB_RUN(
+        aging->db,
+        "SELECT max(?, 2 * (page_count - freelist_count) * page_size / (1 + (SELECT total(count)"
+        " FROM _events))) FROM pragma_page_count, pragma_freelist_count, pragma_page_size",
+        DB_INT(MAX_ROW_BYTES));
+    while (aging->spent_rows < MIN(STEP_ROWS, bytes / MAX(row_bytes, 1) + 1)) {
         struct bucket bucket;
         sqlite3_stmt *query =
             DB_QUERY(aging->db,

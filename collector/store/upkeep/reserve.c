@@ -3,7 +3,8 @@
  * room is moved to the end of the log, and moved back afterwards.
  *
  * The log can be emptied only if the database file can take the log's new pages. So after each
- * commit the file is extended to the size that it will need. */
+ * commit the file is extended to the size that it will need. A part of the reserve is held back for
+ * that, and a step that would grow the database by more fails. */
 #include "collector/store/upkeep/reserve.h"
 
 #include <fcntl.h>
@@ -21,7 +22,8 @@ enum {
     BASE_STEP_BYTES = 4 * MIB,
     STEP_SHARE = 16,
     MAX_STEP_BYTES = 24 * MIB,
-    SIZE_SHARE = 8, /* The reserve gets at most 1/8 of --max-size. */
+    SIZE_SHARE = 8,   /* The reserve gets at most 1/8 of --max-size. */
+    GROWTH_SHARE = 4, /* 1/4 of the reserve is held back for the database to grow into. */
     UNIT_BYTES = 64 * KIB,
     FULL_MS = 5000,
 };
@@ -118,6 +120,12 @@ static void extend_database(struct reserve *reserve, sqlite3_int64 bytes)
     sqlite3_file_control(handle, "main", SQLITE_FCNTL_SIZE_HINT, &bytes);
 }
 
+static void limit_database(struct reserve *reserve, int64_t pages)
+{
+    AUTO_FREE char *sql = string_format("PRAGMA max_page_count = %lld", (long long)pages);
+    sqlite3_exec(reserve->db->handle, sql, NULL, NULL, NULL);
+}
+
 void reserve_release(struct reserve *reserve)
 {
     sqlite3 *handle = reserve->db->handle;
@@ -125,16 +133,20 @@ void reserve_release(struct reserve *reserve)
     AUTO_FREE char *path = path_in(reserve->data_dir);
     AUTO_CLOSE log_fd = open(database_log_path(handle), O_WRONLY | O_CLOEXEC);
     int64_t held = database_file_bytes(path), log_end = lseek(log_fd, 0, SEEK_END);
+    int64_t growth = held / GROWTH_SHARE / UNIT_BYTES * UNIT_BYTES;
     /* The last unit stays free, for the log's index to grow into. */
-    for (; held > UNIT_BYTES && truncate(path, held - UNIT_BYTES) == 0; held -= UNIT_BYTES)
+    for (; held > growth + UNIT_BYTES && truncate(path, held - UNIT_BYTES) == 0; held -= UNIT_BYTES)
         if (fallocate(log_fd, FALLOC_FL_KEEP_SIZE, log_end, UNIT_BYTES) == 0)
             log_end += UNIT_BYTES;
-    resize(reserve->data_dir, 0);
+    resize(reserve->data_dir, growth);
+    limit_database(reserve, (database_bytes(reserve) + growth) / DATABASE_PAGE_BYTES);
 }
 
 void reserve_retake(struct reserve *reserve)
 {
     int64_t bytes = database_bytes(reserve);
+    limit_database(reserve, UINT32_MAX - 1);
+    extend_database(reserve, bytes);
     database_truncate_log(reserve->db->handle, NULL);
     resize(reserve->data_dir, wanted_bytes(reserve, bytes));
 }

@@ -2,7 +2,7 @@
 
 #include "collector/store/tables/id_set.h"
 
-#define STEP_ROWS (1 << 13)
+#define STEP_ROWS(sweeper) ((size_t)(1 << 13) >> (sweeper)->halvings)
 
 void sweeper_reset(struct sweeper *sweeper)
 {
@@ -15,7 +15,7 @@ void sweeper_reset(struct sweeper *sweeper)
 /* Runs a query for the rows after an id, whose parameters are that id and a limit. */
 static sqlite3_stmt *query_after(struct sweeper *sweeper, const char *sql, int64_t id)
 {
-    return DB_QUERY(sweeper->db, sql, DB_INT(id), DB_INT(STEP_ROWS));
+    return DB_QUERY(sweeper->db, sql, DB_INT(id), DB_INT(STEP_ROWS(sweeper)));
 }
 
 /* Appends the next unmarked ids that the query lists. Returns whether it has reached the end. */
@@ -28,7 +28,7 @@ static bool list_unmarked(struct sweeper *sweeper, const char *sql, id_list *ids
         if (!id_set_has(&sweeper->used, db_uint(row, 0)))
             ARRAY_PUSH(*ids, db_uint(row, 0));
     }
-    return count < STEP_ROWS;
+    return count < STEP_ROWS(sweeper);
 }
 
 static void mark_text(struct map *used, const char *text)
@@ -85,7 +85,7 @@ static bool mark_functions(struct sweeper *sweeper)
         sweeper->marked_id = db_int(row, 0);
         id_set_add(&sweeper->used, db_uint(row, 1));
     }
-    if (count == (size_t)STEP_ROWS * 8)
+    if (count == STEP_ROWS(sweeper) * 8)
         return false;
     row = DB_QUERY(db, "SELECT names FROM _hot_stacks UNION ALL SELECT names FROM _old_names");
     while (db_step(db, row))
@@ -118,7 +118,7 @@ static bool sweep_functions(struct sweeper *sweeper)
     }
     function_table_delete(&sweeper->writer->functions, ids.items, ids.count);
     sweeper->has_deleted_functions |= ids.count > 0;
-    if (count == STEP_ROWS)
+    if (count == STEP_ROWS(sweeper))
         return false;
     sweeper->writer->functions.used = NULL;
     if (sweeper->has_deleted_functions)
@@ -143,7 +143,7 @@ static bool mark_series(struct sweeper *sweeper)
         for (uint64_t id = 0; block_next_series(&series, &id);)
             id_set_add(&sweeper->used, id);
     }
-    return count < STEP_ROWS;
+    return count < STEP_ROWS(sweeper);
 }
 
 /* Runs a DELETE for each id, and has the ids that are cached forgotten if it deleted anything. */

@@ -35,6 +35,8 @@ enum {
     /* A rollup whose age is this many times its width waits until it can fill a whole bucket. */
     PATIENT_ROLLUP = 10,
 
+    MAX_HALVINGS = 8,
+    VACUUM_ROUNDS = 256,
     FREE_SHARE = 32, /* Free pages are kept for reuse while they are under 1/32 of the file. */
 };
 
@@ -53,6 +55,8 @@ struct upkeep {
     struct guards *guards;
     struct reserve reserve;
     bool needs_reserve; /* A step found the disk full, and deleting has not finished since. */
+    unsigned
+        halvings; /* Steps are this much smaller, because whole ones did not fit the reserve. */
     struct damage damage;
     int64_t now; /* The trusted time of this step. The system's clock must not decide anything. */
     int64_t started_ms, due_ms, pause_ms; /* pause_ms is the wait after an idle step. */
@@ -97,6 +101,7 @@ struct upkeep *upkeep_create(struct sample_writer *writer, const char *data_dir,
         .writer = writer, .settings = &upkeep->settings, .started_ms = upkeep->started_ms};
     upkeep->due_ms = upkeep->started_ms + SHORT_PAUSE_MS;
     wal_guard_limit(&guards->wal, policy->max_bytes);
+    damage_recall(&upkeep->damage);
     damage_restore_buckets(upkeep->db);
     return upkeep;
 }
@@ -157,7 +162,8 @@ static bool vacuum(struct upkeep *upkeep)
     if (free_pages == 0 || (free_pages < pages / FREE_SHARE && !excess_bytes(upkeep, pages) &&
                             !reserve_is_disk_full(&upkeep->reserve)))
         return false;
-    DB_RUN(upkeep->db, "PRAGMA incremental_vacuum(1024)");
+    for (int i = 0; i < VACUUM_ROUNDS >> upkeep->halvings; i++)
+        DB_RUN(upkeep->db, "PRAGMA incremental_vacuum(4)");
     bool has_shrunk = DB_RUN(upkeep->db, "PRAGMA page_count") < pages;
     upkeep->has_shrunk |= has_shrunk;
     return has_shrunk;
@@ -175,6 +181,7 @@ static bool sweep(struct upkeep *upkeep)
         upkeep->writer->has_garbage = false;
         upkeep->sweeping_ms = 0;
     }
+    upkeep->sweeper.halvings = upkeep->halvings;
     upkeep->is_sweeping = sweeper_step(&upkeep->sweeper);
     upkeep->sweeping_ms += clock_monotonic_ms() - start_ms;
     if (!upkeep->is_sweeping) {
@@ -275,6 +282,8 @@ static bool make_room(struct upkeep *upkeep)
                                                DB_RUN(upkeep->db, "PRAGMA freelist_count"));
     if (!excess && !upkeep->aging.is_evicting)
         return false;
+    if (upkeep->writer->awaits_summary) /* What it frees may be enough. */
+        return true;
     struct tally *tally = &upkeep->evicted;
     if (drop_binaries(upkeep, BINARIES_REPLACEABLE, BINARY_IN_FLIGHT_MS, tally))
         return true;
@@ -367,6 +376,7 @@ bool upkeep_summarize_with_reserve(struct upkeep *upkeep, struct summary *summar
     reserve_release(&upkeep->reserve);
     bool ok = summary_step(summary, err);
     reserve_retake(&upkeep->reserve);
+    upkeep->writer->awaits_summary &= ok;
     return ok;
 }
 
@@ -381,7 +391,11 @@ bool upkeep_step(struct upkeep *upkeep, struct error *err)
     if (uses_reserve)
         reserve_retake(&upkeep->reserve);
     upkeep->needs_reserve = ok ? uses_reserve && has_worked : err->errno_value == ENOSPC;
-    if (upkeep->needs_reserve && !uses_reserve) {
+    bool can_shrink = !ok && uses_reserve && upkeep->halvings < MAX_HALVINGS;
+    if (ok && !has_worked)
+        upkeep->halvings = 0;
+    if (upkeep->needs_reserve && (!uses_reserve || can_shrink)) {
+        upkeep->halvings += can_shrink;
         reserve_note_full(&upkeep->reserve);
         return true; /* The next step is due at once. */
     }
