@@ -133,7 +133,7 @@ static bool repair_database(const char *data_dir, struct error *err)
     if (report.has_uncounted_losses)
         puts("  more may be lost, because the record of how many were taken is damaged too");
     if (report.samples_without_stack > 0)
-        printf("  %" PRId64 " of the saved samples have lost their stack\n",
+        printf("  %" PRId64 " of the saved samples have lost all or part of their stack\n",
                report.samples_without_stack);
     if (report.locations_without_name > 0)
         printf("  %" PRId64 " code addresses have lost their names; the collector names those "

@@ -238,8 +238,13 @@ static bool start_collector(struct session *session, struct error *err)
     AUTO_CLOSE output_fd = -1;
     if (!spawn_collector(session, &output_fd, err))
         return false;
-    while (!wait_one_tick(session, output_fd))
-        log_progress("starting a collector");
+    while (!wait_one_tick(session, output_fd)) {
+        /* A migration shows its own progress, and may take long. */
+        if (!store_is_migrating(session->setup->data_dir))
+            log_progress("starting a collector");
+        else if (session->stop_count > 0)
+            program_signal(&session->collector, SIGTERM);
+    }
     log_progress_end();
     char line[16]; /* The collector writes only "ready", in a single write. */
     if (read(output_fd, line, sizeof line) > 0)
@@ -272,6 +277,8 @@ static bool find_or_start_collector(struct session *session, struct error *err)
             if (err->kind != ERROR_BUSY)
                 return false;
         }
+        if (store_is_migrating(data_dir))
+            deadline_ms = clock_monotonic_ms() + BUSY_TIMEOUT_MS;
         log_progress("waiting for the collector that has %s", data_dir);
         wait_one_tick(session, -1);
     }
@@ -360,11 +367,17 @@ static void show_pending(const char *data_dir)
 bool collector_wait(const struct source_address *address, struct http_client *client,
                     int64_t timeout_ms, struct error *err)
 {
+    int64_t start_ms = clock_monotonic_ms();
+    while (!client && address->data_dir && store_is_migrating(address->data_dir) &&
+           (timeout_ms == WAIT_FOREVER || clock_monotonic_ms() - start_ms < timeout_ms)) {
+        log_progress("waiting for the migration");
+        poll(NULL, 0, SOURCE_POLL_MS);
+    }
     OWNED(source) source = client ? NULL : source_create(address, err);
     if (!client && !source)
         return false;
     SCOPED_BUFFER text = {0};
-    int64_t start_ms = clock_monotonic_ms(), seen_ms = start_ms, awaited_change = 0;
+    int64_t seen_ms = clock_monotonic_ms(), awaited_change = 0;
     struct pending_work pending;
     while (client ? http_client_pending(client, &pending, err)
                   : source->methods->pending(source, &pending, err)) {

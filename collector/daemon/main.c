@@ -324,9 +324,14 @@ int main(int argc, char **argv)
         signal(SIGTTOU, SIG_IGN);
     file_raise_limit();
     SCOPED(collector) collector = {.settings = &settings, .namer_lock = PTHREAD_MUTEX_INITIALIZER};
-    if (!start(&collector, &err))
+    if (!start(&collector, &err)) {
+        if (err.errno_value == EINTR) { /* A signal has stopped the migration. */
+            log_info("%s", err.text);
+            return 0;
+        }
         return settings.is_private && err.kind == ERROR_BUSY ? EXIT_DIRECTORY_TAKEN
                                                              : log_failure(&err);
+    }
     event_base_dispatch(collector.base);
     return collector.exit_status;
 }

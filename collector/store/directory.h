@@ -5,6 +5,8 @@
 
 /* Returns true if a collector has locked the directory, or if the lock file may not be opened. */
 bool store_has_collector(const char *data_dir);
+/* Returns whether that collector is still migrating the database of an earlier release. */
+bool store_is_migrating(const char *data_dir);
 
 /* Returns the running collector's warnings, such as of a full disk, each on a line that ends with a
  * newline. The caller frees the text, which is empty if all is well or no collector runs. */

@@ -11,8 +11,8 @@ import sqlite3
 import pytest
 
 import wire
-from harness import FARSTACK, ROOT, Collector, Store, farstack, wait_for
-from test_retention import MIB, aged, send_with_binary, size_of, stored_files
+from harness import FARSTACK, Collector, Store, farstack, wait_for
+from test_retention import MIB, aged, execute, send_with_binary, size_of, stored_files
 from wire import STORED, Batch, Connection, simple_batch
 
 PAGE = 4096
@@ -30,7 +30,8 @@ def sound_fixture(tmp_path_factory):
             for number in range(BATCHES):
                 batch = Batch()
                 for stack in range(STACKS):
-                    batch.add_chain([batch.function(f"f{number}_{stack}_{'x' * 150}")])
+                    batch.add_chain([batch.function(f"f{number}_{stack}_{'x' * 150}")],
+                                    weight=1_000_000 + stack)
                 assert agent.submit(aged(batch, 3600 - 60 * number)) == STORED
         collector.settle()
     return collector.store
@@ -64,15 +65,35 @@ def pages(store, condition):
     return found
 
 
+def assert_consistent(store):
+    """Checks that all views and reports agree, and returns the number of samples."""
+    assert "is ok" in check(store, status=None)
+    total = store.count()
+    assert total == store.value("SELECT total(count) FROM samples")
+    assert total == (total and sum(store.folded().values()))
+    assert total == store.value("SELECT (SELECT total(sampled) FROM coverage) - total(count) "
+                                "FROM losses")
+    for kept, computed in [
+        ("SELECT event, folded, count, weight FROM hot_stacks",
+         "SELECT event, folded, sum(count), sum(weight) FROM samples JOIN stacks USING (stack_id) "
+         "GROUP BY 1, 2"),
+        ("SELECT event, function, module, self_count, total_count FROM hot_functions",
+         "SELECT event, function, module, sum(count * is_leaf), sum(count) FROM samples "
+         "JOIN stack_functions USING (stack_id) GROUP BY 1, 2, 3"),
+        ("SELECT stack_id, depth FROM stacks",
+         "SELECT stack_id, count(*) FROM stack_frames GROUP BY 1"),
+    ]:
+        assert 0 == store.value(f"WITH a AS MATERIALIZED ({kept}), b AS MATERIALIZED ({computed}) "
+                                "SELECT (SELECT count(*) FROM (SELECT * FROM a EXCEPT SELECT * "
+                                "FROM b)) + abs((SELECT count(*) FROM a) - count(*)) FROM b"), kept
+    return total
+
+
 def repair(store):
-    """Returns the number of samples saved, after checking that all views and reports agree."""
+    """Returns the number of samples saved."""
     assert "the database is damaged" in check(store, status=1)
     saved = int(re.search(r"saved (\d+) samples", check(store, "--repair"))[1])
-    assert "is ok" in check(store)
-    assert saved == store.count() == store.value("SELECT total(count) FROM hot_stacks")
-    assert saved == (saved and sum(store.folded().values()))
-    assert store.value("SELECT (SELECT total(sampled) FROM coverage) - total(count) "
-                       "FROM losses") == saved
+    assert saved == assert_consistent(store)
     return saved
 
 
@@ -102,20 +123,38 @@ def test_inner_pages_and_the_header_cost_nothing(store, sound):
     assert (store.path / "farstack.db.damaged-1").read_bytes() == damaged
 
 
-@pytest.mark.parametrize("part", range(4))
-def test_a_leaf_of_any_table_costs_little(sound, start_collector, connect, tmp_path, part):
-    store = Store(tmp_path / "data")
-    for name, leaves in sorted(pages(sound, "pagetype = 'leaf' AND ncell > 0").items())[part::4]:
-        print("damaging", name)
-        shutil.rmtree(store.path, ignore_errors=True)
-        shutil.copytree(sound.path, store.path)
-        break_page(store, leaves[len(leaves) // 2])
-        saved = repair(store)
-        assert saved + store.value("SELECT total(count) FROM losses") == BATCHES * STACKS
-        assert saved >= BATCHES * STACKS * 0.8
-        collector = start_collector()
-        assert connect(collector).greet().submit(simple_batch()) == STORED
-        collector.stop()
+def test_a_repaired_database_can_lose_its_list_of_tables_again(store):
+    for _ in range(2):
+        for page in pages(store, "name = 'sqlite_schema'")["sqlite_schema"]:
+            break_page(store, page)
+        assert repair(store) == BATCHES * STACKS
+
+
+def test_a_repair_keeps_what_a_user_has_added(store):
+    execute(store, "CREATE TABLE notes (id INTEGER, note TEXT); INSERT INTO notes VALUES ('x', 1);"
+                   "CREATE VIEW mine AS SELECT * FROM notes")
+    break_page(store, pages(store, "pagetype = 'leaf'")["sqlite_schema"][0])
+    repair(store)
+    assert store.rows("SELECT * FROM mine") == [("x", "1")]
+
+
+@pytest.mark.parametrize("change", [
+    "UPDATE _events SET count = count + 1",
+    "UPDATE _events SET weight = weight * 2",
+    "DELETE FROM _hot_functions WHERE name_id = (SELECT min(name_id) FROM _hot_functions)",
+    "UPDATE _hot_stacks SET count = 1000",
+    "DELETE FROM _maps WHERE id = (SELECT max(id) FROM _maps)",
+    "UPDATE _chunks SET base = base + 1 WHERE id = 1",
+    "UPDATE _chunks SET entries = replace(entries, ':1', ':9') WHERE id = 1",
+    "UPDATE _chunks SET entries = '[1,x]' WHERE id = 1",
+    "UPDATE _stacks SET link = 300000 WHERE id = 7",
+    "DELETE FROM _frames WHERE id = 256",
+    "DELETE FROM _location_runs",
+    "DELETE FROM _series",
+])
+def test_rows_that_disagree_are_found_though_sqlite_accepts_them(store, change):
+    execute(store, change)
+    assert repair(store) > BATCHES * STACKS * 0.99
 
 
 def test_a_file_that_is_cut_short_keeps_its_start(store, start_collector):
@@ -124,18 +163,6 @@ def test_a_file_that_is_cut_short_keeps_its_start(store, start_collector):
     assert store.column("SELECT DISTINCT reason FROM losses") == ["damaged_database"]
     start_collector("--retention", "1s")
     wait_for(lambda: not store.rows("SELECT * FROM stacks LIMIT 1"), "everything to expire")
-
-
-def test_a_database_of_release_1_is_repaired_and_then_migrated(start_collector, tmp_path):
-    fixture, store = ROOT / "tests/fixtures/0.1.0", Store(tmp_path / "data")
-    shutil.unpack_archive(fixture / "data.tar.xz", tmp_path / "unpacked")
-    next(tmp_path.glob("unpacked/**/farstack.db")).parent.rename(store.path)
-    assert "is ok" in check(store)
-    before = store.rows(EVERYTHING)
-    break_page(store, pages(store, "pagetype = 'leaf'")["sqlite_schema"][0])
-    assert "is repaired" in check(store, "--repair") and "is ok" in check(store)
-    start_collector("--retention", "none", "--rollup", "none")
-    assert store.rows(EVERYTHING) == before
 
 
 def test_pages_with_noise_are_survived(store):
@@ -202,16 +229,36 @@ def test_damaged_files_are_found_and_deleted(collector, connect, workload):
 @pytest.mark.parametrize("limit", [("--retention", "40m"), ("--max-size", "2M")], ids=min)
 def test_deleting_gets_past_a_damaged_page(store, start_collector, limit):
     times = store.column("SELECT time FROM coverage ORDER BY time")
-    break_page(store, pages(store, "pagetype = 'leaf'")["_samples"][0])
+    break_page(store, pages(store, "pagetype = 'leaf'")["_chunks"][0])
     collector = start_collector(*limit)
     collector.wait_for_log(f"{limit[0]} skips a time bucket that is damaged")
     assert "check --repair" in farstack("status", "--data", store.path).stderr
-    wait_for(lambda: not store.rows("SELECT * FROM coverage WHERE time = ?", times[12]))
+    wait_for(lambda: not store.rows("SELECT * FROM coverage WHERE time = ?", times[6]))
     if limit[0] == "--max-size":
         wait_for(lambda: size_of(store) <= 2 * MIB, "the directory to shrink")
-    assert store.rows("SELECT * FROM coverage WHERE time = ?", times[-1])
+    assert store.rows("SELECT * FROM coverage WHERE time = ?", times[-2])
+    collector.stop()
+    collector = start_collector(*limit)
+    collector.wait_for_log("the database is damaged")
     collector.stop()
 
     repair(store)
     start_collector("--retention", "40m")
     wait_for(lambda: store.value("SELECT min(time) FROM coverage") > times[12])
+
+
+@pytest.mark.parametrize("table", ["_stacks", "_frames", "_functions", "_maps"])
+def test_a_collector_goes_on_storing_and_evicting(store, start_collector, connect, table):
+    times = store.column("SELECT time FROM coverage ORDER BY time")
+    leaves = pages(store, "pagetype = 'leaf'")[table]
+    for page in leaves[:-1] if table == "_maps" else leaves[:1]:
+        break_page(store, page)
+    for limit in "2M", "1G":
+        collector = start_collector("--max-size", limit)
+        assert connect(collector).greet().submit(simple_batch(3, host=limit)) == STORED
+        collector.wait_for_log("the database is damaged, so")
+        wait_for(lambda: not store.rows("SELECT * FROM coverage WHERE time = ?", times[5]))
+        assert "check --repair" in farstack("status", "--data", store.path, status=None).stderr
+        collector.stop()
+    repair(store)
+    assert store.folded("--host", "1G") == {"worker;caller;callee": 3}

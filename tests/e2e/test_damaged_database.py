@@ -8,7 +8,7 @@ from harness import farstack
 from wire import STORED, simple_batch
 
 
-@pytest.mark.parametrize("table", ["_samples", "_stacks", "_blocks_by_bucket"])
+@pytest.mark.parametrize("table", ["_chunks", "_stacks", "_blocks_by_bucket"])
 def test_a_damaged_page_keeps_the_earlier_backup(collector, connect, tmp_path, table):
     store, backup = collector.store, tmp_path / "backups/farstack.db"
     assert connect(collector).greet().submit(simple_batch(3)) == STORED

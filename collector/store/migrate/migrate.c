@@ -4,7 +4,7 @@
 #include "collector/store/migrate/migrate.h"
 
 #include <errno.h>
-#include <sys/statvfs.h>
+#include <signal.h>
 #include <unistd.h>
 
 #include "collector/store/migrate/version_1.h"
@@ -12,26 +12,31 @@
 #include "shared/base/clock.h"
 #include "shared/base/log.h"
 
+enum {
+    STEPS_BETWEEN_POLLS = 1000,
+};
+
+static const int stop_signals[] = {SIGINT, SIGTERM};
+static volatile sig_atomic_t stop_signal;
+
+static void on_stop_signal(int number)
+{
+    stop_signal = number;
+}
+
+static int is_interrupted(void *context)
+{
+    (void)context;
+    return stop_signal;
+}
+
 /* The new database is on the disk twice at the end, in its file and in the write-ahead log. It is
- * about a third as large as the old one, so this leaves a margin. */
+ * about a third as large as the old one, so room for the old one leaves a margin. */
 static bool check_room(struct db *old, struct error *err)
 {
-    double needed =
-        (double)DB_RUN(old, "SELECT (page_count - freelist_count) * page_size FROM"
-                            " pragma_page_count, pragma_freelist_count, pragma_page_size") +
-        (double)MIB;
-    struct statvfs disk;
-    if (statvfs(sqlite3_db_filename(old->handle, "main"), &disk) != 0 || disk.f_blocks == 0)
-        return true;
-    double room = (double)disk.f_bavail * (double)disk.f_frsize;
-    if (room >= needed)
-        return true;
-    error_set(err, ERROR_SYSTEM,
-              "that needs %.1f MiB of free space, and its file system has %.1f MiB; free some "
-              "space, or move the directory",
-              needed / (double)MIB, room / (double)MIB);
-    err->errno_value = ENOSPC;
-    return false;
+    int64_t bytes = DB_RUN(old, "SELECT (page_count - freelist_count) * page_size FROM"
+                                " pragma_page_count, pragma_freelist_count, pragma_page_size");
+    return database_check_room(sqlite3_db_filename(old->handle, "main"), bytes, err);
 }
 
 static bool copy_over(sqlite3 *from, sqlite3 *to, struct error *err)
@@ -51,25 +56,33 @@ static bool rebuild(sqlite3 *handle, const char *new_path, bool is_damaged, stru
     if (!old.handle || !check_room(&old, err))
         return false;
     SCOPED(db) new = {.handle = database_create_scratch(new_path, err)};
-    return new.handle &&version_1_copy(&old, &new, is_damaged, err) &&
+    if (!new.handle)
+        return false;
+    sqlite3_progress_handler(old.handle, STEPS_BETWEEN_POLLS, is_interrupted, NULL);
+    return version_1_copy(&old, &new, is_damaged, err) && !stop_signal &&
            copy_over(new.handle, handle, err);
 }
 
 static bool migrate(sqlite3 *handle, bool is_damaged, struct error *err)
 {
     const char *path = sqlite3_db_filename(handle, "main");
-    AUTO_FREE char *new_path = string_format("%s.migrating", path);
+    AUTO_FREE char *new_path = string_format("%s" DATABASE_MIGRATION_SUFFIX, path);
     unlink(new_path); /* A migration that was killed has left it. */
     int version = database_version(handle);
     if (version == DATABASE_VERSION)
         return true;
 
     int64_t start_ms = clock_monotonic_ms(), old_bytes = database_file_bytes(path);
-    log_info("migrating %s (%.1f MiB) from schema %d to %d; it is safe to interrupt this", path,
-             (double)old_bytes / MIB, version, DATABASE_VERSION);
+    log_warning("migrating %s (%.1f MiB) from schema %d to %d; it is safe to interrupt this", path,
+                (double)old_bytes / MIB, version, DATABASE_VERSION);
     bool ok = rebuild(handle, new_path, is_damaged, err);
     unlink(new_path);
     database_truncate_log(handle, NULL);
+    log_progress_end();
+    if (!ok && stop_signal) {
+        error_set(err, ERROR_SYSTEM, "interrupted; the next start begins again");
+        err->errno_value = EINTR;
+    }
     if (!ok)
         return error_wrap(err, "migrating %s, which is unchanged", path);
     log_info("migrated in %.1f s; the database now has %.1f MiB",
@@ -80,10 +93,21 @@ static bool migrate(sqlite3 *handle, bool is_damaged, struct error *err)
 
 bool migrate_database(sqlite3 *handle, struct error *err)
 {
-    return migrate(handle, false, err);
+    struct sigaction before[COUNT_OF(stop_signals)];
+    struct sigaction action = {.sa_handler = on_stop_signal, .sa_flags = SA_RESTART};
+    stop_signal = 0;
+    for (size_t i = 0; i < COUNT_OF(stop_signals); i++)
+        sigaction(stop_signals[i], &action, &before[i]);
+    bool ok = migrate(handle, false, err);
+    for (size_t i = 0; i < COUNT_OF(stop_signals); i++)
+        sigaction(stop_signals[i], &before[i], NULL);
+    if (ok && stop_signal) /* It came too late to interrupt anything. */
+        raise(stop_signal);
+    return ok;
 }
 
 bool migrate_damaged_database(sqlite3 *handle, struct error *err)
 {
-    return migrate(handle, true, err);
+    return (database_version(handle) != 1 || version_1_mend(handle, err)) &&
+           migrate(handle, true, err);
 }

@@ -4,7 +4,9 @@
 
 /* Does nothing if the database is up to date. Otherwise it logs its progress, and either replaces
  * the whole content in one transaction or leaves it as it was, even if the process is killed. The
- * caller must hold the directory's lock. `handle` comes from database_open_writer. */
+ * caller must hold the directory's lock. `handle` comes from database_open_writer.
+ *
+ * SIGINT and SIGTERM make it fail soon, with an errno_value of EINTR. */
 bool migrate_database(sqlite3 *handle, struct error *err);
 /* Does the same for a database whose rows may refer to rows that are lost. It leaves out the
  * summary, so the result needs store_reconcile. */

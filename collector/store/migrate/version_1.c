@@ -76,7 +76,7 @@ static bool advance(struct copy *copy, size_t rows, const char *step, int64_t do
     copy->rows += rows;
     if (step != copy->step || copy->rows >= TRANSACTION_ROWS)
         show_progress(copy, step, done, all);
-    return copy->rows < TRANSACTION_ROWS || commit(copy);
+    return (copy->rows < TRANSACTION_ROWS && !copy->new->failed) || commit(copy);
 }
 
 /* Copies the rows of a table that the new database has with the same columns, or with more. */
@@ -229,22 +229,56 @@ static bool copy_stacks(struct copy *copy)
     return true;
 }
 
-static void unpack_rows(struct copy *copy, struct cursor groups, struct block *block)
+/* Returns false if the block is cut short. */
+static bool unpack_rows(struct cursor groups, struct block *block)
 {
     while (groups.left > 0) {
         struct thinning_row row = {.series_id = cursor_varint(&groups)};
         uint64_t unit = cursor_varint(&groups);
         struct cursor entries = cursor_split(&groups, cursor_varint(&groups));
-        while (entries.left > 0) {
+        while (entries.left > 0 && !entries.failed) {
             row.stack_id += cursor_varint(&entries);
             row.count = cursor_varint(&entries);
             row.weight = unit ? row.count * unit : cursor_varint(&entries);
             if (row.count > 0 && !entries.failed)
                 ARRAY_PUSH(block->rows, row);
         }
-        if (entries.failed && copy->summary)
-            db_fail_damaged(copy->old, "a block of samples is cut short");
+        if (entries.failed || groups.failed)
+            return false;
     }
+    return true;
+}
+
+static uint64_t count_samples(const struct block *block)
+{
+    uint64_t count = 0;
+    ARRAY_EACH (row, block->rows)
+        count += row->count;
+    return count;
+}
+
+/* If a damaged database's blocks do not add up to what was sampled, this takes the same rows from
+ * _samples, unless even more is missing there. */
+static void recover_rows(struct db *old, struct block *block, uint64_t lost)
+{
+    uint64_t count = count_samples(block);
+    if (count + lost == block->coverage.sampled)
+        return;
+    SCOPED(block) twin = {0};
+    sqlite3_stmt *row = DB_QUERY(
+        old,
+        "SELECT stack_id, series_id, count, weight FROM _samples WHERE bucket_id = ? AND count > 0"
+        " AND +series_id IN (SELECT s.id FROM _workloads w CROSS JOIN _series s"
+        "  ON workload_id = w.id WHERE host_id = ? AND event_id = ?)",
+        DB_INT(block->key.bucket_id), DB_INT(block->key.host_id), DB_INT(block->key.event_id));
+    while (db_step(old, row))
+        ARRAY_PUSH(twin.rows, (struct thinning_row){db_uint(row, 0), db_uint(row, 1),
+                                                    db_uint(row, 2), db_uint(row, 3)});
+    uint64_t twin_count = count_samples(&twin);
+    if (twin_count < count && twin_count + lost != block->coverage.sampled)
+        return;
+    block->rows.count = 0;
+    block_add(block, &twin, 0);
 }
 
 #define WHERE_KEY " WHERE bucket_id = ?1 AND host_id = ?2 AND event_id = ?3"
@@ -269,16 +303,20 @@ static size_t copy_block(struct copy *copy, struct block_key key, bool is_forwar
                    "SELECT reason, count FROM _losses" WHERE_KEY
                    " AND time = (SELECT time FROM _buckets WHERE id = ?1)",
                    values, 3);
-    while (db_step(old, row))
+    uint64_t lost = 0;
+    for (; db_step(old, row); lost += db_uint(row, 1))
         block_add_loss(&block, db_text(row, 0), db_uint(row, 1));
     row = db_query(
         old, "SELECT entries, is_sent OR id <= sent_block FROM _blocks, _forwarding" WHERE_KEY,
         values, 3);
     while (db_step(old, row)) {
-        unpack_rows(copy, db_blob(row, 0), &block);
+        if (!unpack_rows(db_blob(row, 0), &block) && copy->summary)
+            db_fail_damaged(old, "a block of samples is cut short");
         if (is_forwarded && !db_int(row, 1))
-            unpack_rows(copy, db_blob(row, 0), &unsent);
+            unpack_rows(db_blob(row, 0), &unsent);
     }
+    if (!copy->summary)
+        recover_rows(old, &block, lost);
 
     struct block_table *table = &copy->writer.blocks;
     block_merge_rows(&unsent);
@@ -332,25 +370,59 @@ static void copy_outbox(struct copy *copy)
     }
 }
 
+/* Lists what a user has added, tables first. The last column says whether it is an index or trigger
+ * on one of farstack's tables. */
+static const char users_objects[] =
+    "SELECT s.name, sql, l.type, instr(?1, 'CREATE TABLE ' || tbl_name || ' (')"
+    " FROM sqlite_schema s LEFT JOIN pragma_table_list l ON (l.schema, l.name) = ('main', s.name)"
+    " WHERE sql NOT NULL AND s.name NOT GLOB 'sqlite_*'"
+    " AND NOT instr(?1, 'CREATE ' || upper(s.type) || ' ' || s.name || ' ')"
+    " AND NOT (s.type = 'view' AND s.name IN ('samples', 'stacks', 'stack_frames',"
+    "  'stack_functions', 'hot_stacks', 'hot_functions', 'hosts', 'coverage', 'losses', 'binaries',"
+    "  '_named_frames', '_distinct_frames', '_described_binaries'))"
+    " ORDER BY s.type != 'table', s.type = 'trigger', s.rowid";
+
+static void run_once(struct db *db, const char *sql)
+{
+    sqlite3_stmt *statement = db_prepare_once(db, sql);
+    db_finish(db, statement);
+    sqlite3_finalize(statement);
+}
+
+static void warn_if_broken(struct db *db, const char *view)
+{
+    char *sql = sqlite3_mprintf("SELECT * FROM \"%w\" LIMIT 0", view);
+    if (!db->failed && sqlite3_exec(db->handle, sql, NULL, NULL, NULL) != SQLITE_OK)
+        log_warning("the view %s is kept, but does not work with the new tables: %s", view,
+                    sqlite3_errmsg(db->handle));
+    sqlite3_free(sql);
+}
+
 /* Copies the tables, views, indexes and triggers that a user has added to the database. */
 static void copy_users_objects(struct copy *copy)
 {
-    sqlite3_stmt *row = DB_QUERY(
-        copy->old,
-        "SELECT name, type = 'table' AND rootpage > 0, sql FROM sqlite_schema WHERE sql NOT NULL"
-        " AND tbl_name NOT GLOB '_*' AND tbl_name NOT GLOB 'sqlite_*' AND name NOT IN ('samples',"
-        " 'stacks', 'stack_frames', 'stack_functions', 'hot_stacks', 'hot_functions', 'hosts',"
-        " 'coverage', 'losses', 'binaries') ORDER BY type != 'table', type = 'trigger'");
-    while (!copy->new->failed && db_step(copy->old, row)) {
-        sqlite3_stmt *create = db_prepare_once(copy->new, db_text(row, 2));
-        db_finish(copy->new, create);
-        sqlite3_finalize(create);
-        if (db_int(row, 1))
-            copy_table(copy, db_text(row, 0));
-        if (copy->new->failed)
-            error_wrap(&copy->new->error, "rename or drop %s, which is not farstack's own",
-                       db_text(row, 0));
+    struct db *old = copy->old, *new = copy->new;
+    sqlite3_stmt *row = DB_QUERY(old, users_objects, DB_TEXT(schema_version_1[0]));
+    while (!new->failed && db_step(old, row)) {
+        const char *name = db_text(row, 0), *type = db_text(row, 2);
+        if (db_int(row, 3)) {
+            log_warning("leaving out what was added to a private table: %s", db_text(row, 1));
+            continue;
+        }
+        /* A virtual table creates its shadow tables, and may put rows in them. */
+        bool is_shadow = strcmp(type, "shadow") == 0;
+        char *sql = sqlite3_mprintf("DELETE FROM \"%w\"", name);
+        run_once(new, is_shadow ? sql : db_text(row, 1));
+        sqlite3_free(sql);
+        if (new->failed &&new->error.kind == ERROR_INPUT)
+            error_wrap(&new->error, "rename or drop %s, which is not farstack's own", name);
+        if (is_shadow || strcmp(type, "table") == 0)
+            copy_table(copy, name);
     }
+    row = DB_QUERY(old, users_objects, DB_TEXT(schema_version_1[0]));
+    while (db_step(old, row))
+        if (strcmp(db_text(row, 2), "view") == 0)
+            warn_if_broken(new, db_text(row, 0));
 }
 
 bool version_1_copy(struct db *old, struct db *new, bool is_damaged, struct error *err)
@@ -369,4 +441,65 @@ bool version_1_copy(struct db *old, struct db *new, bool is_damaged, struct erro
         return false;
     copy_sequences(&copy);
     return db_end(new, err) && db_end(old, err);
+}
+
+/* Lists the locations that lack some of their frames or names, and their binaries. */
+#define UNSOUND_LOCATIONS                                                                          \
+    "SELECT id, binary_id FROM _locations l WHERE NOT (SELECT coalesce(count(*) = max(f.id) % 256" \
+    " + 1 AND NOT min(inlined) AND count(function_id) = count(n.id), 0) FROM _frames f"            \
+    " LEFT JOIN _functions n ON n.id = function_id WHERE f.id BETWEEN l.id * 256 AND l.id * 256 "  \
+    "+ 255)"
+
+static uint64_t checksum_of(uint64_t bucket_id, struct thinning_row row)
+{
+    return hash_word(hash_word(hash_word(bucket_id) + row.series_id) + row.stack_id) * row.count;
+}
+
+const char *version_1_verify(struct db *old)
+{
+    uint64_t checksum = 0;
+    SCOPED(block) block = {0};
+    sqlite3_stmt *row = DB_QUERY(old, "SELECT bucket_id, entries FROM _blocks");
+    for (; db_step(old, row); block.rows.count = 0) {
+        if (!unpack_rows(db_blob(row, 1), &block))
+            return "a block of samples is cut short";
+        ARRAY_EACH (sample, block.rows)
+            checksum += checksum_of(db_uint(row, 0), *sample);
+    }
+    row = DB_QUERY(old, "SELECT bucket_id, stack_id, series_id, count FROM _samples");
+    while (db_step(old, row))
+        checksum -=
+            checksum_of(db_uint(row, 0),
+                        (struct thinning_row){db_uint(row, 1), db_uint(row, 2), db_uint(row, 3)});
+    if (checksum)
+        return "the two copies of the samples differ";
+    if (DB_RUN(old,
+               "SELECT 1 FROM _samples WHERE stack_id NOT IN (SELECT id FROM _stacks) LIMIT 1"))
+        return "samples refer to a stack that is missing";
+    if (DB_RUN(old, "SELECT 1 FROM _stacks, json_each(iif(json_valid(locations)"
+                    " AND locations GLOB '[[][0-9]*', locations, '[0]')) WHERE NOT EXISTS (SELECT 1"
+                    " FROM _locations l CROSS JOIN _binaries b ON b.id = binary_id"
+                    " WHERE l.id = value) LIMIT 1"))
+        return "a stack refers to a frame that is missing";
+    return db_step(old, DB_QUERY(old, UNSOUND_LOCATIONS)) ? "a frame or its name is missing" : NULL;
+}
+
+bool version_1_mend(sqlite3 *old, struct error *err)
+{
+    AUTO_FREE char *script = code_kind_expand_sql(
+        "DELETE FROM _locations WHERE id NOT BETWEEN 1 AND 1 << 38;"
+        "DELETE FROM _stacks WHERE id NOT BETWEEN 1 AND 1 << 38 OR NOT json_valid(locations);"
+        "CREATE TEMP TABLE unnamed AS " UNSOUND_LOCATIONS ";"
+        "DELETE FROM _frames WHERE id >> 8 IN (SELECT id FROM unnamed);"
+        /* The address of such code is only a hash of the name that is lost. */
+        "DELETE FROM _locations WHERE id IN (SELECT u.id FROM unnamed u"
+        " JOIN _binaries b ON b.id = binary_id WHERE kind IN {CODE_IS_NAMED});"
+        "INSERT INTO unnamed SELECT id >> 8, binary_id FROM _frames"
+        " WHERE file_id NOT NULL AND file_id NOT IN (SELECT id FROM _source_files);"
+        "UPDATE _binaries SET named_location = min(named_location, first_id - 1),"
+        " sent_location = min(sent_location, first_id - 1)"
+        " FROM (SELECT binary_id, min(id) AS first_id FROM unnamed GROUP BY 1) WHERE id = "
+        "binary_id;"
+        "DROP TABLE unnamed");
+    return sqlite3_exec(old, script, NULL, NULL, NULL) == SQLITE_OK || database_error(old, err);
 }

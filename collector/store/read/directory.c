@@ -22,6 +22,12 @@ bool store_has_collector(const char *data_dir)
     return flock(fd, LOCK_SH | LOCK_NB) != 0;
 }
 
+bool store_is_migrating(const char *data_dir)
+{
+    AUTO_FREE char *path = string_format("%s/" DATABASE_FILE DATABASE_MIGRATION_SUFFIX, data_dir);
+    return access(path, F_OK) == 0 && store_has_collector(data_dir);
+}
+
 char *store_read_warnings(const char *data_dir)
 {
     AUTO_FREE char *path = string_format("%s/" DATABASE_LOCK_FILE, data_dir);
@@ -139,7 +145,7 @@ static bool write_backup(sqlite3 *db, const char *path, struct error *err)
 
 bool store_backup(const char *data_dir, const char *path, struct error *err)
 {
-    SCOPED(db) db = {.handle = database_open_reader(data_dir, err)};
+    SCOPED(db) db = {.handle = database_open_any_release(data_dir, err)};
     if (!db.handle || !check_target(path, data_dir, err))
         return false;
     return write_backup(db.handle, path, err) || error_wrap(err, "writing %s", path);

@@ -7,31 +7,29 @@
 #include <fcntl.h>
 #include <ftw.h>
 #include <sys/stat.h>
-#include <sys/statvfs.h>
 #include <unistd.h>
 
 #include "collector/store/migrate/migrate.h"
+#include "collector/store/migrate/version_1.h"
 #include "collector/store/repair/reconcile.h"
 #include "collector/store/repair/salvage.h"
+#include "collector/store/repair/verify.h"
 #include "collector/store/sqlite/database.h"
 #include "collector/store/sqlite/lock_file.h"
 #include "shared/base/files.h"
 #include "shared/base/text.h"
-
-extern const char *const schema_version_1[];
 
 static void add_fault(struct store_check *result, const char *text)
 {
     ARRAY_PUSH(result->faults, string_copy(text));
 }
 
-/* Returns a connection that may fail at its first statement. Unlike a report, a check also takes a
- * database of an earlier release. */
+/* Returns a connection that may fail at its first statement. */
 static sqlite3 *open_for_check(const char *data_dir, struct error *err)
 {
     AUTO_FREE char *path =
         string_format("%s%s/" DATABASE_FILE, *data_dir == '/' ? "" : "./", data_dir);
-    sqlite3 *handle = database_open_reader(data_dir, err);
+    sqlite3 *handle = database_open_any_release(data_dir, err);
     if (handle || access(path, R_OK) != 0 || strstr(err->text, "newer release"))
         return handle;
     sqlite3_open_v2(path, &handle, SQLITE_OPEN_READONLY, NULL);
@@ -57,16 +55,12 @@ bool store_check(const char *data_dir, struct store_check *result, struct error 
                " FROM pragma_application_id, pragma_user_version",
                DB_INT(DATABASE_APPLICATION_ID)))
         add_fault(result, "its header is not that of a farstack database");
-    /* SQLite checks only its own structures. This also decodes every sample. A repaired database
-     * of release 1 has no views for that until it is migrated. */
-    if (result->faults.count == 0 &&
-        DB_RUN(&db, "SELECT 1 FROM sqlite_schema WHERE name = 'stacks'") &&
-        DB_RUN(&db, "SELECT count(*) FROM samples"
-                    " WHERE stack_id NOT IN (SELECT stack_id FROM stacks)"))
-        add_fault(result, "samples refer to a stack that is missing");
-    if (result->faults.count == 0 && database_version(db.handle) == DATABASE_VERSION &&
-        DB_RUN(&db, "SELECT is_summary_broken FROM _store"))
-        add_fault(result, "the collector met damage, and has stopped updating the hot_ views");
+    if (result->faults.count == 0) {
+        const char *fault =
+            database_version(db.handle) == 1 ? version_1_verify(&db) : store_verify(&db);
+        if (fault && !db.failed)
+            add_fault(result, fault);
+    }
     row = DB_QUERY(&db, "SELECT DISTINCT sha256 FROM _files");
     while (db_step(&db, row))
         ARRAY_PUSH(result->files, string_copy(db_text(row, 0)));
@@ -130,22 +124,7 @@ static void remove_tree(const char *path)
     nftw(path, remove_entry, 4, FTW_DEPTH | FTW_PHYS);
 }
 
-static bool check_room(const char *data_dir, int64_t bytes, struct error *err)
-{
-    struct statvfs disk;
-    double needed_mib = (double)bytes * 1.1 / MIB + 1;
-    if (statvfs(data_dir, &disk) != 0 || disk.f_blocks == 0)
-        return true;
-    double free_mib = (double)disk.f_bavail * (double)disk.f_frsize / MIB;
-    return free_mib >= needed_mib ||
-           error_set(err, ERROR_SYSTEM,
-                     "the new database needs %.1f MiB, and only %.1f MiB are free; free some "
-                     "space, or move the directory to a larger disk",
-                     needed_mib, free_mib);
-}
-
-/* Creates the tables as release 1 did. The views are left out, since the migration replaces them.
- */
+/* Creates the tables as release 1 did, without the views, which the migration replaces. */
 static bool create_first_model(const char *path, struct error *err)
 {
     SCOPED(db) db = {0};
@@ -234,7 +213,7 @@ bool store_repair(const char *data_dir, struct repair_report *report, struct err
         return error_set(err, ERROR_BUSY, "another program has %s open; end it first", path);
 
     remove_tree(work_dir);
-    bool ok = check_room(data_dir, damaged.st_size + database_file_bytes(log_path), err) &&
+    bool ok = database_check_room(path, damaged.st_size + database_file_bytes(log_path), err) &&
               raw_file_apply_log(fd, log_path, err) && build(fd, work_dir, new_path, report, err) &&
               replace(path, new_path, &damaged, report, err);
     remove_tree(work_dir);

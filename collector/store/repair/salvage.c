@@ -13,6 +13,7 @@ enum {
 struct entry {
     char *type, *name, *sql;
     uint32_t root;
+    bool is_users; /* The model has nothing of that name. */
 };
 
 struct salvage {
@@ -99,42 +100,53 @@ static const struct entry *find_entry(const struct salvage *salvage, const char 
     return NULL;
 }
 
+static void mark_users_entries(struct salvage *salvage)
+{
+    ARRAY_EACH (entry, salvage->schema)
+        entry->is_users = !DB_RUN(&salvage->db, "SELECT 1 FROM model.sqlite_schema WHERE name = ?",
+                                  DB_TEXT(entry->name));
+}
+
 /* Returns whether every table and index that was read has the root page that it has in the model,
- * and so whether the model's schema describes the file. */
+ * and so whether the model's schema describes the file. What a user has added comes after those. */
 static bool matches_model(struct salvage *salvage)
 {
     ARRAY_EACH (entry, salvage->schema)
-        if (entry->root && entry->root != DB_RUN(&salvage->db,
-                                                 "SELECT rootpage FROM model.sqlite_schema"
-                                                 " WHERE name = ?",
-                                                 DB_TEXT(entry->name)))
+        if (entry->root && DB_RUN(&salvage->db,
+                                  "SELECT 1 FROM model.sqlite_schema"
+                                  " WHERE (name = ?) != (rootpage = ?)",
+                                  DB_TEXT(entry->name), DB_INT(entry->root)))
             return false;
     return true;
 }
 
-/* Returns whether the file has exactly the model's tables and indexes. */
-static bool has_same_names(struct salvage *salvage)
+/* Returns whether the file has all the model's tables and indexes. */
+static bool has_all_names(struct salvage *salvage)
 {
-    size_t found = 0, missing = 0, in_file = 0;
+    bool has_all = true;
     sqlite3_stmt *row =
         DB_QUERY(&salvage->db, "SELECT name FROM model.sqlite_schema WHERE rootpage");
     while (db_step(&salvage->db, row))
-        ++*(find_entry(salvage, db_text(row, 0)) ? &found : &missing);
-    ARRAY_EACH (entry, salvage->schema)
-        in_file += entry->root != 0;
-    return missing == 0 && found == in_file;
+        has_all &= find_entry(salvage, db_text(row, 0)) != NULL;
+    return has_all;
 }
 
 /* The model's SQL replaces the file's even if that seems whole, because it may be garbled. */
 static void adopt_model(struct salvage *salvage)
 {
     struct db *db = &salvage->db;
-    clear_schema(salvage);
+    __typeof__(salvage->schema) schema = {0};
     sqlite3_stmt *row = DB_QUERY(db, "SELECT type, name, sql, rootpage FROM model.sqlite_schema");
     while (db_step(db, row))
-        ARRAY_PUSH(salvage->schema,
+        ARRAY_PUSH(schema,
                    (struct entry){string_copy(db_text(row, 0)), string_copy(db_text(row, 1)),
                                   string_copy(db_text(row, 2)), (uint32_t)db_int(row, 3)});
+    ARRAY_EACH (entry, salvage->schema)
+        if (entry->is_users)
+            ARRAY_PUSH(schema, (struct entry){TAKE(entry->type), TAKE(entry->name),
+                                              TAKE(entry->sql), entry->root, true});
+    clear_schema(salvage);
+    salvage->schema = schema;
 }
 
 static int attach_model(struct db *db, const char *path)
@@ -166,27 +178,35 @@ static int read_schema(struct salvage *salvage, const char *const *models, struc
         int model_version = attach_model(&salvage->db, *models);
         if (version && version != model_version)
             continue;
-        bool is_same = has_same_names(salvage);
-        if (!is_same && (is_whole ? !version : !matches_model(salvage)))
-            continue;
-        if (matches_model(salvage) && (is_same || !is_whole))
+        mark_users_entries(salvage);
+        if (matches_model(salvage))
             adopt_model(salvage);
+        else if (!is_whole || !has_all_names(salvage)) /* VACUUM moves the root pages. */
+            continue;
         return model_version;
     }
     return error_set(err, ERROR_INPUT,
                      "its list of tables is lost, or is not farstack's; restore a backup");
 }
 
-static void create_all(struct salvage *salvage, const char *type)
+/* Creates either the tables and indexes, or the rest. Keeping their order keeps their root pages,
+ * so that the model also describes the new file. */
+static void create_all(struct salvage *salvage, bool has_rows)
 {
+    struct db *db = &salvage->db;
     ARRAY_EACH (entry, salvage->schema) {
-        if (strcmp(entry->type, type) != 0)
+        if ((entry->root != 0) != has_rows)
             continue;
         /* SQLite creates its own tables, but that for statistics only when asked to. */
         if (strcmp(entry->name, "sqlite_stat1") == 0)
-            execute(&salvage->db, "ANALYZE main.sqlite_schema");
-        else if (!text_starts_with(entry->name, "sqlite_"))
-            execute(&salvage->db, entry->sql);
+            execute(db, "ANALYZE main.sqlite_schema");
+        else if (text_starts_with(entry->name, "sqlite_"))
+            continue;
+        else if (!entry->is_users)
+            execute(db, entry->sql);
+        else if (sqlite3_exec(db->handle, entry->sql, NULL, NULL, NULL) != SQLITE_OK)
+            log_warning("leaving out %s, which is not farstack's own: %s", entry->name,
+                        sqlite3_errmsg(db->handle));
     }
 }
 
@@ -209,11 +229,12 @@ static sqlite3_stmt *prepare_insert(struct inserter *inserter, size_t count)
         if (name)
             add_column(&names, &values, name, parameter);
     }
-    sqlite3_stmt *required =
-        DB_QUERY(db,
-                 "SELECT name, iif(type = 'TEXT', '''''', '0') FROM pragma_table_info(?, 'main')"
-                 " WHERE \"notnull\" AND dflt_value IS NULL AND NOT pk",
-                 DB_TEXT(inserter->table));
+    sqlite3_stmt *required = DB_QUERY(
+        db,
+        "SELECT name, CASE type WHEN 'TEXT' THEN '''''' WHEN 'BLOB' THEN 'x''''' ELSE '0' END"
+        " FROM pragma_table_info(?, 'main')"
+        " WHERE \"notnull\" AND dflt_value IS NULL AND NOT pk",
+        DB_TEXT(inserter->table));
     while (db_step(db, required)) {
         AUTO_FREE char *quoted = string_format("\"%s\"", db_text(required, 0));
         if (inserter->is_from_index && !strstr(buffer_string(&names), quoted))
@@ -245,9 +266,15 @@ static void bind_value(sqlite3_stmt *statement, int index, const struct raw_valu
 static bool has_declared_types(const struct inserter *inserter, const struct raw_row *row)
 {
     for (size_t i = 0; i < row->count; i++) {
-        int type = row->values[i].type;
-        bool is_number = type == SQLITE_INTEGER || type == SQLITE_FLOAT;
-        if (type != SQLITE_NULL && inserter->types[i] == (is_number ? 'T' : 'I'))
+        const struct raw_value *value = &row->values[i];
+        static const char letters[] = {
+            [SQLITE_INTEGER] = 'I', [SQLITE_FLOAT] = 'R', [SQLITE_TEXT] = 'T', [SQLITE_BLOB] = 'B'};
+        char declared = inserter->types[i];
+        if (value->type == SQLITE_NULL || !declared ||
+            (declared == 'R' && value->type == SQLITE_INTEGER))
+            continue;
+        if (declared != letters[value->type] ||
+            (declared == 'T' && memchr(value->bytes, 0, value->size)))
             return false;
     }
     return true;
@@ -286,7 +313,9 @@ static struct table_damage copy_tree(struct inserter *inserter, uint32_t root,
                                      sqlite3_stmt *columns)
 {
     while (db_step(&inserter->salvage->db, columns) && inserter->columns.count < RAW_MAX_COLUMNS) {
-        inserter->types[inserter->columns.count] = *db_text(columns, 1);
+        /* SQLite lets a user store any value in any column. */
+        if (!find_entry(inserter->salvage, inserter->table)->is_users)
+            inserter->types[inserter->columns.count] = *db_text(columns, 1);
         ARRAY_PUSH(inserter->columns,
                    *db_text(columns, 0) ? string_copy(db_text(columns, 0)) : NULL);
     }
@@ -359,19 +388,17 @@ bool salvage(struct raw_file *from, sqlite3 *to, const char *const *models,
         "PRAGMA application_id = %d; BEGIN",
         DATABASE_PAGE_BYTES, version, DATABASE_APPLICATION_ID);
     execute(db, settings);
-    create_all(&salvage, "table");
-    create_all(&salvage, "index");
+    create_all(&salvage, true);
 
     /* The counters of AUTOINCREMENT come first, so that the other tables' rows only raise them. */
     const struct entry *counters = find_entry(&salvage, "sqlite_sequence");
     if (counters)
         copy_table(&salvage, counters);
     ARRAY_EACH (table, salvage.schema)
-        if (table != counters && strcmp(table->type, "table") == 0)
+        if (table != counters && table->root && strcmp(table->type, "table") == 0)
             copy_table(&salvage, table);
     log_progress_end();
-    create_all(&salvage, "view");
-    create_all(&salvage, "trigger");
+    create_all(&salvage, false);
     if (!db_end(db, err))
         return false;
     sqlite3_exec(to, "DETACH model", NULL, NULL, NULL);

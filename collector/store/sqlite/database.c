@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
 
 #include "collector/profile/profile.h"
@@ -204,7 +205,7 @@ sqlite3 *database_open_any_version(const char *path, struct error *err)
     return handle;
 }
 
-sqlite3 *database_open_reader(const char *data_dir, struct error *err)
+sqlite3 *database_open_any_release(const char *data_dir, struct error *err)
 {
     AUTO_FREE char *path = string_format("%s/" DATABASE_FILE, data_dir);
     if (access(path, R_OK) != 0) {
@@ -222,16 +223,37 @@ sqlite3 *database_open_reader(const char *data_dir, struct error *err)
     }
 
     sqlite3 *handle = database_open_any_version(path, err);
-    int version = handle ? database_version(handle) : 0;
-    if (handle && version == DATABASE_VERSION)
-        return handle;
+    if (!handle)
+        error_wrap(err, "opening %s", path);
+    return handle;
+}
 
-    if (handle)
-        error_set(err, ERROR_INPUT, "%s; start farstack-collector on this directory once",
-                  version == 0 ? "the database is not set up yet" : "written by an older release");
+sqlite3 *database_open_reader(const char *data_dir, struct error *err)
+{
+    sqlite3 *handle = database_open_any_release(data_dir, err);
+    int version = handle ? database_version(handle) : 0;
+    if (!handle || version == DATABASE_VERSION)
+        return handle;
     sqlite3_close(handle);
-    error_wrap(err, "opening %s", path);
+    error_set(err, ERROR_INPUT,
+              "opening %s/" DATABASE_FILE ": %s; start farstack-collector on this directory once%s",
+              data_dir, version ? "written by an older release" : "the database is not set up yet",
+              version ? ", and let it finish the migration" : "");
     return NULL;
+}
+
+bool database_check_room(const char *path, int64_t bytes, struct error *err)
+{
+    struct statvfs disk;
+    if (statvfs(path, &disk) != 0 || disk.f_blocks == 0)
+        return true;
+    double needed_mib = (double)bytes * 1.1 / MIB + 1;
+    double free_mib = (double)disk.f_bavail * (double)disk.f_frsize / MIB;
+    return free_mib >= needed_mib ||
+           error_set(err, ERROR_SYSTEM,
+                     "the new database needs %.1f MiB of free space, and its file system has %.1f "
+                     "MiB; free some space, or move the directory to a larger disk",
+                     needed_mib, free_mib);
 }
 
 int64_t database_file_bytes(const char *path)

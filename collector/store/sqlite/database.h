@@ -6,6 +6,7 @@
 
 /* The names of the files in the data directory. */
 #define DATABASE_FILE "farstack.db"
+#define DATABASE_MIGRATION_SUFFIX ".migrating"
 #define DATABASE_LOCK_FILE "lock"
 #define DATABASE_VERSION 2 /* Of the schema in schema/tables.sql and schema/views.sql. */
 #define DATABASE_PAGE_BYTES 4096
@@ -14,7 +15,8 @@
 
 /* Opens a read-only connection, which needs neither a running collector nor write access. */
 sqlite3 *database_open_reader(const char *data_dir, struct error *err);
-/* Does the same for a file, even if it has an earlier schema. */
+/* These do the same for a directory and for a file, even if the schema is an earlier one. */
+sqlite3 *database_open_any_release(const char *data_dir, struct error *err);
 sqlite3 *database_open_any_version(const char *path, struct error *err);
 /* Opens the database, and creates it if there is none. It may still need migrate_database. The
  * caller must hold the directory's lock. */
@@ -23,6 +25,8 @@ sqlite3 *database_open_writer(const char *data_dir, struct error *err);
 sqlite3 *database_create_scratch(const char *path, struct error *err);
 int database_version(sqlite3 *handle);
 int64_t database_file_bytes(const char *path); /* Returns 0 if there is no such file. */
+/* Fails unless the file system of `path` has room to rebuild a database of that size. */
+bool database_check_room(const char *path, int64_t bytes, struct error *err);
 #define database_log_path(handle) sqlite3_filename_wal(sqlite3_db_filename(handle, "main"))
 
 /* Checkpoints and truncates the write-ahead log. Fails at once if a reader is in the way, and

@@ -181,6 +181,12 @@ int64_t packed_map_get(struct db *db, int64_t map, uint64_t key)
     return count;
 }
 
+void packed_map_read_page(struct db *db, sqlite3_stmt *row, packed_entries *entries)
+{
+    for (struct page_reader page = open_page(row); next_entry(db, &page);)
+        ARRAY_PUSH(*entries, page.entry);
+}
+
 void packed_map_read(struct db *db, int64_t map, uint64_t first_key, uint64_t last_key,
                      packed_entries *entries)
 {

@@ -40,6 +40,8 @@ void packed_entries_merge(packed_entries *entries);
 void packed_map_add(struct db *db, int64_t map, struct packed_entry *changes, size_t count);
 /* Returns the key's count, or 0 if it is absent. */
 int64_t packed_map_get(struct db *db, int64_t map, uint64_t key);
+/* Appends the entries of the current row of a query for first_key and entries in _maps. */
+void packed_map_read_page(struct db *db, sqlite3_stmt *row, packed_entries *entries);
 /* Appends the entries with keys from first_key through last_key, in order. */
 void packed_map_read(struct db *db, int64_t map, uint64_t first_key, uint64_t last_key,
                      packed_entries *entries);
