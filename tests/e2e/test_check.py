@@ -149,12 +149,13 @@ def test_a_repair_keeps_what_a_user_has_added(store):
     "UPDATE _chunks SET entries = '[1,x]' WHERE id = 1",
     "UPDATE _stacks SET link = 300000 WHERE id = 7",
     "DELETE FROM _frames WHERE id = 256",
+    "UPDATE _chunks SET entries = '{\"99999999999\":1}' WHERE id = 1",
     "DELETE FROM _location_runs",
     "DELETE FROM _series",
 ])
 def test_rows_that_disagree_are_found_though_sqlite_accepts_them(store, change):
     execute(store, change)
-    assert repair(store) > BATCHES * STACKS * 0.99
+    assert 0.99 < repair(store) / (BATCHES * STACKS) <= 1
 
 
 def test_a_file_that_is_cut_short_keeps_its_start(store, start_collector):

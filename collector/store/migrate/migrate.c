@@ -72,7 +72,8 @@ static bool migrate(sqlite3 *handle, bool is_damaged, struct error *err)
     if (version == DATABASE_VERSION)
         return true;
 
-    int64_t start_ms = clock_monotonic_ms(), old_bytes = database_file_bytes(path);
+    int64_t start_ms = clock_monotonic_ms();
+    int64_t old_bytes = database_file_bytes(path) + database_file_bytes(database_log_path(handle));
     log_warning("migrating %s (%.1f MiB) from schema %d to %d; it is safe to interrupt this", path,
                 (double)old_bytes / MIB, version, DATABASE_VERSION);
     bool ok = rebuild(handle, new_path, is_damaged, err);

@@ -257,8 +257,13 @@ static uint64_t count_samples(const struct block *block)
     return count;
 }
 
+static uint64_t distance(uint64_t left, uint64_t right)
+{
+    return left > right ? left - right : right - left;
+}
+
 /* If a damaged database's blocks do not add up to what was sampled, this takes the same rows from
- * _samples, unless even more is missing there. */
+ * _samples, if those come closer. */
 static void recover_rows(struct db *old, struct block *block, uint64_t lost)
 {
     uint64_t count = count_samples(block);
@@ -274,8 +279,9 @@ static void recover_rows(struct db *old, struct block *block, uint64_t lost)
     while (db_step(old, row))
         ARRAY_PUSH(twin.rows, (struct thinning_row){db_uint(row, 0), db_uint(row, 1),
                                                     db_uint(row, 2), db_uint(row, 3)});
-    uint64_t twin_count = count_samples(&twin);
-    if (twin_count < count && twin_count + lost != block->coverage.sampled)
+    uint64_t twin_count = count_samples(&twin), expected = block->coverage.sampled - lost;
+    if (block->has_coverage ? distance(twin_count, expected) >= distance(count, expected)
+                            : twin_count < count)
         return;
     block->rows.count = 0;
     block_add(block, &twin, 0);
@@ -487,6 +493,7 @@ const char *version_1_verify(struct db *old)
 bool version_1_mend(sqlite3 *old, struct error *err)
 {
     AUTO_FREE char *script = code_kind_expand_sql(
+        "UPDATE _binaries SET name = '[lost]' WHERE state = '';"
         "DELETE FROM _locations WHERE id NOT BETWEEN 1 AND 1 << 38;"
         "DELETE FROM _stacks WHERE id NOT BETWEEN 1 AND 1 << 38 OR NOT json_valid(locations);"
         "CREATE TEMP TABLE unnamed AS " UNSOUND_LOCATIONS ";"

@@ -186,6 +186,25 @@ static void keep_own_rows(struct mending *mending, struct block *block)
     block->rows.count = kept;
 }
 
+/* Noise can make a count huge. The rows, the block and the host each tell how many samples there
+ * can be, so one that exceeds both others is wrong. A host from an index tells nothing. */
+static void remove_excess(struct db *db, struct block *block)
+{
+    int64_t of_host =
+        DB_RUN(db, "SELECT sampled FROM _hosts WHERE id = ?", DB_INT(block->key.host_id));
+    uint64_t most = of_host > 0 ? (uint64_t)of_host : INT64_MAX, stored = 0;
+    size_t kept = 0;
+    ARRAY_EACH (row, block->rows) {
+        if (row->count > MAX(most, block->coverage.sampled))
+            continue;
+        stored = db_saturating_add(stored, row->count);
+        block->rows.items[kept++] = *row;
+    }
+    block->rows.count = kept;
+    if (block->coverage.sampled > MAX(most, stored))
+        block->coverage.sampled = stored;
+}
+
 /* Writes the block again, with only its sound rows. */
 static void mend_block(struct mending *mending, struct block_key key)
 {
@@ -196,13 +215,12 @@ static void mend_block(struct mending *mending, struct block_key key)
         return;
     }
     keep_own_rows(mending, &block);
+    remove_excess(mending->db, &block);
     uint64_t stored = 0;
     ARRAY_EACH (row, block.rows) {
         *map_slot(&mending->stacks, MAP_KEY(0, row->stack_id)) += row->count;
         stored = db_saturating_add(stored, row->count);
     }
-    if (block.coverage.sampled > INT64_MAX)
-        block.coverage.sampled = 0;
     count_losses(mending, &block, stored);
     DB_RUN(mending->db, "DELETE FROM _blocks WHERE id = ?", DB_INT(block.id));
     block_delete_chunks(mending->db, &block);
