@@ -115,10 +115,11 @@ static void set_hosts(struct load *load, struct map hosts)
         hosts.count * 2 <= (size_t)DB_RUN(load->db, "SELECT count(*) FROM _hosts");
 }
 
+/* A host that has never had a sample is left out. */
 static void select_hosts_by_name(struct load *load, const struct filter *filter)
 {
     struct map hosts = {0};
-    sqlite3_stmt *host = DB_QUERY(load->db, "SELECT name, id FROM _hosts");
+    sqlite3_stmt *host = DB_QUERY(load->db, "SELECT name, id FROM _hosts h WHERE EXISTS (SELECT 1 FROM _workloads WHERE host_id = h.id)");
     while (db_step(load->db, host))
         if (filter_accepts(filter, FIELD_HOST, db_text(host, 0)))
             map_put(&hosts, MAP_KEY(0, db_int(host, 1)), SERIES_FIRST_GROUP);
@@ -165,7 +166,7 @@ static void select_hosts(struct load *load)
         series_filter_init(&load->series, load->db, &load->common.builder);
 
     load->has_all_hosts = true;
-    if (request->filter->values[FIELD_HOST].count > 0)
+    if (request->filter->values[FIELD_HOST].count > 0 || request->group_by)
         select_hosts_by_name(load, request->filter);
     if (narrows_hosts || is_by_host)
         select_hosts_in_range(load);
@@ -202,10 +203,30 @@ static void select_buckets(void *context)
 }
 
 /* Is called with each chunk of a selected series. Returns the weight of its samples. */
-typedef double chunk_visitor(struct load *load, uint32_t group, struct chunk chunk);
+typedef double chunk_adder(struct load *load, uint32_t group, struct chunk chunk);
+
+struct block_scan {
+    struct load *load;
+    struct selected_bucket *bucket;
+    chunk_adder *add;
+    /* A profile is never grouped both by time and by group_by, so one of these adds nothing. */
+    uint32_t time_group, host_group;
+};
+
+static void scan_chunk(void *context, struct chunk chunk)
+{
+    const struct block_scan *scan = context;
+    struct load *load = scan->load;
+    uint32_t group =
+        load->has_whole_hosts ? scan->host_group : series_filter_get(&load->series, chunk.series_id);
+    if (group == SERIES_REJECTED)
+        scan->bucket->is_shared = true;
+    else
+        scan->bucket->weight += scan->add(load, scan->time_group + group - SERIES_FIRST_GROUP, chunk);
+}
 
 static void scan_block(struct load *load, struct selected_bucket *bucket,
-                       const struct bucket_blocks *block, chunk_visitor *visit)
+                       const struct bucket_blocks *block, chunk_adder *add)
 {
     const struct builder *builder = &load->common.builder;
     int64_t chunks = db_int(block->row, CHUNKS_COLUMN);
@@ -213,29 +234,20 @@ static void scan_block(struct load *load, struct selected_bucket *bucket,
         bucket->is_shared |= chunks > 0;
         return;
     }
-    /* A profile is never grouped both by time and by group_by, so one of the two groups is 0. */
-    uint32_t time_group =
-        builder->request->time_steps ? profile_group_at(builder->profile, bucket->time) : 0;
-    sqlite3_stmt *row = block_query_chunks(load->db, db_int(block->row, ID_COLUMN), chunks);
-    while (db_step(load->db, row)) {
-        uint32_t group = load->has_whole_hosts
-                             ? block->group
-                             : series_filter_get(&load->series, chunk_series_id(row));
-        if (group == SERIES_REJECTED)
-            bucket->is_shared = true;
-        else
-            bucket->weight += visit(load, time_group + group - SERIES_FIRST_GROUP, chunk_open(row));
-    }
+    struct block_scan scan = {load, bucket, add, .host_group = block->group};
+    if (builder->request->time_steps)
+        scan.time_group = profile_group_at(builder->profile, bucket->time);
+    block_each_chunk(load->db, db_int(block->row, ID_COLUMN), chunks, scan_chunk, &scan);
 }
 
 /* Visits all selected samples, and sets `weight` and `is_shared` in each bucket. */
-static void scan_samples(struct load *load, chunk_visitor *visit)
+static void scan_samples(struct load *load, chunk_adder *add)
 {
     ARRAY_EACH (bucket, load->common.buckets) {
         bucket->weight = 0;
         struct bucket_blocks blocks = bucket_blocks_start(load, bucket->id);
         while (bucket_blocks_next(&blocks))
-            scan_block(load, bucket, &blocks, visit);
+            scan_block(load, bucket, &blocks, add);
     }
 }
 

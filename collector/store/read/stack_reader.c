@@ -155,8 +155,7 @@ static void add_stack(void *context, const struct walked_stack *stack)
     struct builder *builder = stacks->builder;
     if (stacks->db->failed)
         return;
-    struct stack_sum *sum = id_array_find(stacks->sums, stacks->ids.items[stack->index]);
-    __builtin_prefetch(sum, 1);
+    struct stack_sum *sum = id_array_find(stacks->sums, stack->id);
     builder_begin_stack(builder, stack->shared);
     for (size_t level = stack->shared; level < stack->depth; level++) {
         const struct built_location *location =
@@ -172,6 +171,12 @@ static void add_stack(void *context, const struct walked_stack *stack)
     sum->stack = builder_end_stack(builder, STACK_KIND_ENDING(stack->kind), sum->cost);
     if (sum->variance > 0)
         builder_add_stack_variance(builder, sum->stack, sum->variance);
+}
+
+static void prefetch_sum(void *context, uint64_t id)
+{
+    const struct stack_reader *stacks = context;
+    __builtin_prefetch(id_array_find(stacks->sums, id), 1);
 }
 
 static struct id_array array_for(struct db *db, const char *largest_id_sql, size_t item_size)
@@ -193,5 +198,5 @@ void stack_reader_run(struct db *db, struct builder *builder, struct id_array *s
             ARRAY_PUSH(stacks.ids, id);
     bool is_dense = stacks.ids.count * LOCATIONS_PER_STACK >= stacks.built.end;
     stacks.read_ahead = is_dense ? READ_AHEAD_LOCATIONS : 1;
-    stack_tree_walk(db, &stacks.ids, add_stack, &stacks);
+    stack_tree_walk_announced(db, &stacks.ids, add_stack, prefetch_sum, &stacks);
 }

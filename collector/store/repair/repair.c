@@ -153,6 +153,7 @@ static bool build(int damaged_fd, const char *work_dir, const char *path,
     SCOPED(db) db = {0};
     if (sqlite3_open(path, &db.handle) != SQLITE_OK)
         return database_error(db.handle, err);
+    db_define_functions(db.handle);
     SCOPED(raw_file) damaged = {0};
     raw_file_init(&damaged, damaged_fd);
     if (!salvage(&damaged, db.handle, (const char *[]){model_path, first_model_path, NULL}, report,

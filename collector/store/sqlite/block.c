@@ -17,23 +17,48 @@ void block_deinit(struct block *block)
     *block = (struct block){0};
 }
 
-sqlite3_stmt *block_query_chunks(struct db *db, int64_t block_id, int64_t chunks)
+struct chunk_scan {
+    chunk_visitor *visit;
+    void *context;
+};
+
+static void open_chunk(void *context, sqlite3_value **columns)
 {
-    return DB_QUERY(db,
-                    "SELECT series_id, base, span, unit, variance, entries FROM _chunks"
-                    " WHERE id > ? AND id <= ?",
-                    DB_INT(block_id - chunks), DB_INT(block_id));
+    const struct chunk_scan *scan = context;
+    bool is_thinned = sqlite3_value_type(columns[4]) != SQLITE_NULL;
+    scan->visit(scan->context,
+                (struct chunk){.series_id = (uint64_t)sqlite3_value_int64(columns[0]),
+                               .base = (uint64_t)sqlite3_value_int64(columns[1]),
+                               .span = (uint64_t)sqlite3_value_int64(columns[2]) ?: 1,
+                               .unit = (uint64_t)sqlite3_value_int64(columns[3]),
+                               .is_thinned = is_thinned,
+                               .variance_per_weight = is_thinned ? sqlite3_value_double(columns[4]) : 0,
+                               .text = (const char *)sqlite3_value_text(columns[5])});
 }
 
-struct chunk chunk_open(sqlite3_stmt *row)
+void block_each_chunk(struct db *db, int64_t block_id, int64_t chunks, chunk_visitor *visit,
+                      void *context)
 {
-    bool is_thinned = sqlite3_column_type(row, 4) != SQLITE_NULL;
-    return (struct chunk){.base = db_uint(row, 1),
-                          .span = db_uint(row, 2) ?: 1,
-                          .unit = db_uint(row, 3),
-                          .is_thinned = is_thinned,
-                          .variance_per_weight = is_thinned ? sqlite3_column_double(row, 4) : 0,
-                          .text = (const char *)sqlite3_column_text(row, 5)};
+    const struct db_visitor visitor = {open_chunk, &(struct chunk_scan){visit, context}};
+    DB_RUN(db,
+           "SELECT 1 FROM _chunks WHERE id > ? AND id <= ?"
+           " AND visit_row(?, series_id, base, span, unit, variance, entries)",
+           DB_INT(block_id - chunks), DB_INT(block_id), DB_VISITOR(&visitor));
+}
+
+struct block_reader {
+    struct db *db;
+    struct block *block;
+};
+
+static void read_rows(void *context, struct chunk chunk)
+{
+    const struct block_reader *reader = context;
+    while (chunk_next(reader->db, &chunk))
+        ARRAY_PUSH(reader->block->rows,
+                   (struct thinning_row){chunk.stack_id, chunk.series_id, chunk.count, chunk.weight,
+                                         chunk.variance_per_weight * (double)chunk.weight,
+                                         chunk.is_thinned});
 }
 
 void block_read(struct db *db, sqlite3_stmt *row, struct block *block)
@@ -52,15 +77,7 @@ void block_read(struct db *db, sqlite3_stmt *row, struct block *block)
         .rows = block->rows,
     };
     block->rows.count = 0;
-    sqlite3_stmt *chunk_row = block_query_chunks(db, block->id, block->chunks);
-    while (db_step(db, chunk_row)) {
-        uint64_t series_id = chunk_series_id(chunk_row);
-        for (struct chunk chunk = chunk_open(chunk_row); chunk_next(db, &chunk);)
-            ARRAY_PUSH(block->rows,
-                       (struct thinning_row){chunk.stack_id, series_id, chunk.count, chunk.weight,
-                                             chunk.variance_per_weight * (double)chunk.weight,
-                                             chunk.is_thinned});
-    }
+    block_each_chunk(db, block->id, block->chunks, read_rows, &(struct block_reader){db, block});
 }
 
 void block_delete_chunks(struct db *db, const struct block *block)

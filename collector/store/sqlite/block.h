@@ -50,11 +50,8 @@ static inline bool block_next_series(struct cursor *series, uint64_t *id)
     return *id != 0 && !series->failed;
 }
 
-/* Reads a block's chunks one at a time, so that a report can skip those of some series. */
-sqlite3_stmt *block_query_chunks(struct db *db, int64_t block_id, int64_t chunks);
-#define chunk_series_id(row) db_uint(row, 0)
-
 struct chunk {
+    uint64_t series_id;
     uint64_t base, span, unit;
     bool is_thinned;
     double variance_per_weight;
@@ -62,11 +59,13 @@ struct chunk {
     uint64_t stack_id, count, weight; /* The row that chunk_next read last. */
 };
 
-/* Starts on the current row of block_query_chunks. */
-struct chunk chunk_open(sqlite3_stmt *row);
+/* Calls `visit` with each chunk of a block, ready for chunk_next. */
+typedef void chunk_visitor(void *context, struct chunk chunk);
+void block_each_chunk(struct db *db, int64_t block_id, int64_t chunks, chunk_visitor *visit,
+                      void *context);
 
 /* Reads the chunk's next row. Returns false at the end, where damage is recorded in the db. */
-static inline bool chunk_next(struct db *db, struct chunk *chunk)
+__attribute__((always_inline)) static inline bool chunk_next(struct db *db, struct chunk *chunk)
 {
     if (!chunk->text) {
         chunk->stack_id = chunk->count ? chunk->stack_id + 1 : chunk->base;

@@ -114,6 +114,7 @@ static sqlite3 *open_file(const char *path, const char *parameters, int *version
         return NULL;
     }
     sqlite3_busy_timeout(db.handle, BUSY_TIMEOUT_MS);
+    db_define_functions(db.handle);
     return read_version(&db, version, err) ? TAKE(db.handle) : NULL;
 }
 

@@ -46,11 +46,29 @@ sqlite3_stmt *db_prepare_once(struct db *db, const char *sql)
     return statement;
 }
 
+static const char visitor_type[] = "db_visitor";
+
+/* In a user's SQL the first argument is never a visitor, so nothing happens. */
+static void visit_row(sqlite3_context *call, int count, sqlite3_value **arguments)
+{
+    (void)call;
+    const struct db_visitor *visitor = count ? sqlite3_value_pointer(arguments[0], visitor_type) : NULL;
+    if (visitor)
+        visitor->visit(visitor->context, arguments + 1);
+}
+
+void db_define_functions(sqlite3 *handle)
+{
+    sqlite3_create_function(handle, "visit_row", -1, SQLITE_UTF8, NULL, visit_row, NULL, NULL);
+}
+
 static int bind_value(sqlite3_stmt *statement, int index, const struct db_value *value)
 {
     switch (value->type) {
     case SQLITE_INTEGER:
         return sqlite3_bind_int64(statement, index, value->integer);
+    case DB_VISITOR_TYPE:
+        return sqlite3_bind_pointer(statement, index, (void *)value->bytes, visitor_type, NULL);
     case SQLITE_FLOAT:
         return sqlite3_bind_double(statement, index, value->real);
     case SQLITE_TEXT:

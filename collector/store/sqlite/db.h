@@ -26,7 +26,7 @@ struct db {
 
 /* The value of one parameter of a statement. */
 struct db_value {
-    int type; /* One of SQLite's five types, such as SQLITE_INTEGER. */
+    int type; /* One of SQLite's five types, such as SQLITE_INTEGER, or DB_VISITOR_TYPE. */
     int size; /* The length of `bytes`, or -1 for a text that ends with a NUL. */
     union {
         int64_t integer;
@@ -41,6 +41,19 @@ struct db_value {
 #define DB_INT_OR_NULL(value) ((value) ? DB_INT(value) : DB_NULL)
 #define DB_TEXT(text) ((struct db_value){SQLITE_TEXT, -1, .bytes = (text)})
 #define DB_BLOB(data, size) ((struct db_value){SQLITE_BLOB, (int)(size), .bytes = (data)})
+
+/* A query that calls visit_row(?, columns...) in its WHERE clause passes those columns to the visitor
+ * that is bound there, and returns no rows. That takes half the time of stepping through them. */
+struct db_visitor {
+    void (*visit)(void *context, sqlite3_value **columns);
+    void *context;
+};
+
+#define DB_VISITOR_TYPE 0
+#define DB_VISITOR(visitor) ((struct db_value){DB_VISITOR_TYPE, .bytes = (visitor)})
+
+/* Defines visit_row in a new connection. */
+void db_define_functions(sqlite3 *handle);
 
 /* DB_QUERY(db, sql, parameters...) starts or restarts a statement, whose rows are then read with
  * db_step. It returns NULL after a failure, which the functions below accept. */

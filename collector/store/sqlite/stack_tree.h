@@ -12,6 +12,8 @@
  * characters from the end of its base's `callers`, and then with all that the base continues with.
  * Characters are counted, and not ids, because SQL can cut a text but not a list.
  *
+ * A stack has the kind of its base.
+ *
  * Two limits keep reading cheap. A chain has at most STACK_MAX_LINKS links, so the views follow it
  * with plain joins, which is several times faster than a recursive query. And a chain stays within
  * one *generation* of STACK_GENERATION ids, so a generation can be read or cleaned up by itself. */
@@ -40,6 +42,7 @@ static inline void id_list_reverse(id_list *ids)
 }
 
 struct walked_stack {
+    uint64_t id;
     size_t index;              /* Its position in the ids that were asked for. */
     const uint64_t *locations; /* Outermost first. */
     size_t depth;
@@ -53,6 +56,10 @@ typedef void stack_visitor(void *context, const struct walked_stack *stack);
  * are visited one after the other. A missing stack is recorded in the db as damage. The visitor
  * must not change _stacks. */
 void stack_tree_walk(struct db *db, const id_list *ids, stack_visitor *visit, void *context);
+/* Does the same, and calls `announce` with many of the ids shortly before their visit. The ids come
+ * in no order, so that can prefetch what the visitor keeps for each. */
+void stack_tree_walk_announced(struct db *db, const id_list *ids, stack_visitor *visit,
+                               void (*announce)(void *context, uint64_t id), void *context);
 
 /* Reads one stack's location ids, leaf first, and its kind. Returns false if it does not exist. */
 bool stack_tree_read(struct db *db, int64_t id, id_list *locations, unsigned *kind);

@@ -46,25 +46,16 @@ static struct map_key key_of(unsigned kind, const uint64_t *locations, size_t de
     return key;
 }
 
-/* A walk over some stacks, to add them to the cache or to remove them. */
-struct cache_walk {
-    struct id_cache *cache;
-    const id_list *ids;
-};
-
-static void cache_stack(void *context, const struct walked_stack *stack)
+static void cache_stack(void *cache, const struct walked_stack *stack)
 {
-    const struct cache_walk *walk = context;
     struct map_key key = key_of(stack->kind, stack->locations, stack->depth);
-    if (!id_cache_get(walk->cache, key))
-        id_cache_put(walk->cache, key, (int64_t)walk->ids->items[stack->index]);
+    if (!id_cache_get(cache, key))
+        id_cache_put(cache, key, (int64_t)stack->id);
 }
 
-static void uncache_stack(void *context, const struct walked_stack *stack)
+static void uncache_stack(void *cache, const struct walked_stack *stack)
 {
-    const struct cache_walk *walk = context;
-    id_cache_remove(walk->cache, key_of(stack->kind, stack->locations, stack->depth),
-                    (int64_t)walk->ids->items[stack->index]);
+    id_cache_remove(cache, key_of(stack->kind, stack->locations, stack->depth), (int64_t)stack->id);
 }
 
 struct stack_table *stack_table_create(struct db *db)
@@ -88,7 +79,7 @@ void stack_table_warm(struct stack_table *table)
         DB_INT(WARM_STACKS));
     while (db_step(db, query))
         ARRAY_PUSH(ids, db_uint(query, 0));
-    stack_tree_walk(db, &ids, cache_stack, &(struct cache_walk){&table->stacks, &ids});
+    stack_tree_walk(db, &ids, cache_stack, &table->stacks);
 }
 
 void stack_table_destroy(struct stack_table *table)
@@ -241,7 +232,7 @@ void stack_table_forget(struct stack_table *table)
 void stack_table_delete(struct stack_table *table, const id_list *ids)
 {
     struct db *db = table->db;
-    stack_tree_walk(db, ids, uncache_stack, &(struct cache_walk){&table->stacks, ids});
+    stack_tree_walk(db, ids, uncache_stack, &table->stacks);
     ARRAY_EACH (id, *ids) {
         DB_RUN(db, "DELETE FROM _stacks WHERE id = ? AND callers = ''", DB_INT(*id));
         if (!db_changed(db))
