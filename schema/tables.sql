@@ -251,6 +251,14 @@ CREATE TABLE _stacks (
     callers TEXT NOT NULL  -- the location ids that it adds, innermost first, each after a comma
 );
 
+-- A compressed copy of the stacks for reports. See collector/store/sqlite/stack_page.h.
+CREATE TABLE _stack_pages (
+    first_id INTEGER PRIMARY KEY, -- it holds the stacks from this id up to end_id
+    end_id INTEGER NOT NULL,
+    stacks INTEGER NOT NULL,      -- how many, including any that were deleted since
+    entries BLOB NOT NULL
+);
+
 -- The attributes that the processes of one program on one host share. Absent text is empty here and
 -- in _series, and NULL in the views.
 CREATE TABLE _workloads (

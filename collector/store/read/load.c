@@ -315,6 +315,18 @@ static double sum_by_group(struct load *load, uint32_t group, struct chunk chunk
     return (double)whole.weight;
 }
 
+/* Does the work of sum_by_group for a profile without stacks, with one addition for the chunk. */
+static double sum_without_stacks(struct load *load, uint32_t group, struct chunk chunk)
+{
+    if (chunk.is_thinned)
+        return sum_by_group(load, group, chunk);
+    struct cost whole = {0};
+    while (chunk_next(load->db, &chunk))
+        cost_add(&whole, (struct cost){chunk.count, chunk.weight});
+    builder_add_cost(&load->common.builder, group, 0, whole);
+    return (double)whole.weight;
+}
+
 static void add_sums(struct load *load, const packed_entries *entries)
 {
     ARRAY_EACH (entry, *entries) {
@@ -358,7 +370,8 @@ static void read_stacks(void *context)
 
 static void read_group_costs(void *context)
 {
-    scan_samples(context, sum_by_group);
+    struct load *load = context;
+    scan_samples(load, builder_needs_stacks(&load->common.builder) ? sum_by_group : sum_without_stacks);
 }
 
 void sqlite_load_profile(struct db *db, const struct profile_request *request,

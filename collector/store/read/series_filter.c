@@ -12,19 +12,34 @@
 
 enum {
     WORKLOAD_LABELS_COLUMN = FIELD_COMM + 1,
+    READ_AHEAD_SERIES = 16,
 };
+
+/* Returns FIELD_COUNT if the request groups by a label, or not at all. */
+static enum field group_field_of(const struct profile_request *request)
+{
+    return request->group_by ? field_by_name(request->group_by) : FIELD_COUNT;
+}
 
 void series_filter_init(struct series_filter *filter, struct db *db, struct builder *builder)
 {
+    int64_t last_series_id = DB_RUN(db, "SELECT max(id) FROM _series");
     *filter = (struct series_filter){
-        db, builder, id_array_make(DB_RUN(db, "SELECT max(id) FROM _series"), sizeof(uint32_t)),
-        id_array_make(DB_RUN(db, "SELECT max(id) FROM _workloads"), sizeof(uint32_t))};
+        db, builder, id_array_make(last_series_id, sizeof(uint32_t)),
+        id_array_make(DB_RUN(db, "SELECT max(id) FROM _workloads"), sizeof(uint32_t)),
+        .needs_only_workloads = true,
+        .workload_ids = id_array_make(last_series_id, sizeof(uint64_t))};
+    for (enum field field = FIELD_THREAD; field <= FIELD_STATE; field++)
+        if (builder->request->filter->values[field].count > 0 ||
+            group_field_of(builder->request) == field)
+            filter->needs_only_workloads = false;
 }
 
 void series_filter_deinit(struct series_filter *filter)
 {
     id_array_deinit(&filter->series);
     id_array_deinit(&filter->workloads);
+    id_array_deinit(&filter->workload_ids);
 }
 
 static bool accepts_fields(const struct filter *filter, sqlite3_stmt *row, enum field first,
@@ -42,12 +57,6 @@ static uint32_t group_by_label(struct builder *builder, const char *labels_json)
     json_auto_t *labels = json_loads(labels_json, 0, NULL);
     const char *value = json_string_value(json_object_get(labels, builder->request->group_by));
     return builder_group(builder, value ? value : "");
-}
-
-/* Returns FIELD_COUNT if the request groups by a label, or not at all. */
-static enum field group_field_of(const struct profile_request *request)
-{
-    return request->group_by ? field_by_name(request->group_by) : FIELD_COUNT;
 }
 
 static uint32_t look_up_workload(struct series_filter *filter, uint64_t id)
@@ -71,9 +80,31 @@ static uint32_t look_up_workload(struct series_filter *filter, uint64_t id)
     return *known = SERIES_FIRST_GROUP + group;
 }
 
+static void note_workload(void *workload_ids, sqlite3_value **columns)
+{
+    uint64_t *id = id_array_touch(workload_ids, (uint64_t)sqlite3_value_int64(columns[0]));
+    if (id)
+        *id = (uint64_t)sqlite3_value_int64(columns[1]);
+}
+
+/* Returns the id of the series' workload, or 0 if the series is missing. */
+static uint64_t workload_of(struct series_filter *filter, uint64_t series_id)
+{
+    const uint64_t *id = id_array_touch(&filter->workload_ids, series_id);
+    const struct db_visitor visitor = {note_workload, &filter->workload_ids};
+    if (id && !*id)
+        DB_RUN(filter->db,
+               "SELECT 1 FROM _series WHERE id >= ? AND id < ? AND visit_row(?, id, workload_id)",
+               DB_INT(series_id), DB_INT(series_id + READ_AHEAD_SERIES), DB_VISITOR(&visitor));
+    return id ? *id : 0;
+}
+
 uint32_t series_filter_look_up(struct series_filter *filter, uint64_t series_id)
 {
     uint32_t *known = id_array_touch(&filter->series, series_id);
+    uint64_t workload_id = filter->needs_only_workloads ? workload_of(filter, series_id) : 0;
+    if (known && workload_id)
+        return *known = look_up_workload(filter, workload_id);
     sqlite3_stmt *row = DB_QUERY(filter->db, SERIES_SQL, DB_INT(series_id));
     if (!known || !db_step(filter->db, row)) {
         db_fail_damaged(filter->db, "samples refer to a process that is missing");

@@ -18,6 +18,10 @@ struct series_filter {
     struct builder *builder;
     /* Each holds a uint32_t for each id: one of the values above, or 0 if it is not known yet. */
     struct id_array series, workloads;
+    /* The request needs no thread name, pid or state. The workloads' ids are then read ahead into
+     * workload_ids, which holds a uint64_t for each series. */
+    bool needs_only_workloads;
+    struct id_array workload_ids;
 };
 
 void series_filter_init(struct series_filter *filter, struct db *db, struct builder *builder);

@@ -198,5 +198,5 @@ void stack_reader_run(struct db *db, struct builder *builder, struct id_array *s
             ARRAY_PUSH(stacks.ids, id);
     bool is_dense = stacks.ids.count * LOCATIONS_PER_STACK >= stacks.built.end;
     stacks.read_ahead = is_dense ? READ_AHEAD_LOCATIONS : 1;
-    stack_tree_walk_announced(db, &stacks.ids, add_stack, prefetch_sum, &stacks);
+    stack_tree_run(&(struct stack_walk){db, &stacks.ids, add_stack, &stacks, prefetch_sum});
 }

@@ -56,10 +56,20 @@ typedef void stack_visitor(void *context, const struct walked_stack *stack);
  * are visited one after the other. A missing stack is recorded in the db as damage. The visitor
  * must not change _stacks. */
 void stack_tree_walk(struct db *db, const id_list *ids, stack_visitor *visit, void *context);
-/* Does the same, and calls `announce` with many of the ids shortly before their visit. The ids come
- * in no order, so that can prefetch what the visitor keeps for each. */
-void stack_tree_walk_announced(struct db *db, const id_list *ids, stack_visitor *visit,
-                               void (*announce)(void *context, uint64_t id), void *context);
+
+struct stack_walk {
+    struct db *db;
+    const id_list *ids;
+    stack_visitor *visit;
+    void *context;
+    /* Unless it is NULL, this gets many of the ids shortly before their visit. They come in no
+     * order, so it can prefetch what the visitor keeps for each. */
+    void (*announce)(void *context, uint64_t id);
+    size_t visited;
+};
+
+/* Does the same as stack_tree_walk. Zero `visited` first. */
+void stack_tree_run(struct stack_walk *walk);
 
 /* Reads one stack's location ids, leaf first, and its kind. Returns false if it does not exist. */
 bool stack_tree_read(struct db *db, int64_t id, id_list *locations, unsigned *kind);

@@ -1,6 +1,7 @@
 #include "collector/store/tables/stack_table.h"
 
 #include "collector/store/sqlite/id_text.h"
+#include "collector/store/sqlite/stack_page.h"
 #include "collector/store/tables/id_set.h"
 #include "shared/base/id_cache.h"
 
@@ -211,9 +212,22 @@ const int64_t *stack_table_intern(struct stack_table *table, const struct sample
     return table->ids.items;
 }
 
+/* Updates the pages of the generations that have grown since the last flush. */
+static void update_pages(struct stack_table *table)
+{
+    for (int64_t id = table->flushed_id + 1; id;) {
+        int64_t first_id = id - id % STACK_GENERATION;
+        stack_page_update(table->db, first_id, table->last_id);
+        id = DB_RUN(table->db, "SELECT min(id) FROM _stacks WHERE id >= ?",
+                    DB_INT(first_id + STACK_GENERATION));
+    }
+}
+
 void stack_table_flush(struct stack_table *table)
 {
     db_bulk_flush(table->db, &table->new_stacks);
+    if ((table->flushed_id + 1) / STACK_PAGE_STEP != (table->last_id + 1) / STACK_PAGE_STEP)
+        update_pages(table);
     table->committed_id = table->flushed_id;
     table->flushed_id = table->last_id;
 }
@@ -281,5 +295,6 @@ int64_t stack_table_clean_generation(struct stack_table *table, int64_t first_id
     }
     if (to_shorten.count > 0 && table->last_id < first_id + STACK_GENERATION)
         id_cache_clear(&table->prefixes);
+    stack_page_update(db, first_id, table->last_id);
     return last_id;
 }

@@ -65,6 +65,8 @@ static bool sweep_locations(struct sweeper *sweeper)
 {
     if (!mark_locations(sweeper))
         return false;
+    DB_RUN(sweeper->db, "DELETE FROM _stack_pages WHERE NOT EXISTS"
+                        " (SELECT 1 FROM _stacks WHERE id >= first_id AND id < end_id)");
     AUTO_FREE id_list ids = {0};
     bool is_done = list_unmarked(
         sweeper, "SELECT id >> 8 FROM _frames WHERE id > ? * 256 AND id & 255 = 0 LIMIT ?", &ids);

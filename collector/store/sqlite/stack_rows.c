@@ -1,0 +1,240 @@
+/* This reads the wanted rows from the highest id down, so that
+ * it knows of each base before it gets there. It then groups the rows by their base, and goes
+ * through that tree depth first. Most of the time would go to cache misses, so what a visit needs of a row is kept together and is prefetched. */
+#include "collector/store/sqlite/stack_rows.h"
+
+#include <stdalign.h>
+
+#include "shared/base/sort.h"
+
+enum {
+    WORD_BITS = 64,
+    LOOKUP_COST_IN_ROWS = 8, /* A lookup by id costs as much as stepping over this many rows. */
+    PREFETCH_DISTANCE = 4,
+    FEW_CHILDREN = 24,
+    LOCATION_BITS = 24,
+    MAX_RECORD_BYTES = INT32_MAX,
+};
+
+/* What a visit needs of a row of _stacks. */
+struct record {
+    uint64_t leaf; /* 0 unless the stack is wanted. */
+    uint64_t index : 40, characters : 24;
+    char callers[];
+};
+
+/* A row as its base sees it. A slot is an id's position within its generation. */
+struct child {
+    /* The characters that it shares with the base or, if it has none, its kind. Below that are the
+     * low bits of its first own location, so that locations of one function tend to be together. */
+    uint64_t order;
+    uint32_t slot, record; /* The second is an offset in walk->records. */
+};
+
+struct stack_rows {
+    struct stack_walk *request;
+    const uint64_t *ids;
+    size_t first, unread; /* ids[first] up to ids[unread] are in this generation, and still to read. */
+    uint64_t start_id;
+
+    uint64_t *needed; /* Has a bit for each slot that is wanted or is a base, until it is read. */
+    struct buffer records;
+    ARRAY(struct child) rows, children; /* The second has those of the first, grouped by base. */
+    ARRAY(uint32_t) bases;              /* For each of `rows`, its base's slot plus one, or 0. */
+    /* The children of the base with slot n are those from child_ends[n] up to child_ends[n + 1]. */
+    uint32_t *child_ends;
+    size_t slots;
+
+    id_list path;
+    size_t shared;
+    unsigned kind;
+};
+
+void stack_rows_destroy(struct stack_rows *walk)
+{
+    if (!walk)
+        return;
+    free(walk->needed);
+    free(walk->child_ends);
+    buffer_deinit(&walk->records);
+    ARRAY_FREE(walk->rows);
+    ARRAY_FREE(walk->children);
+    ARRAY_FREE(walk->bases);
+    ARRAY_FREE(walk->path);
+    free(walk);
+}
+
+static void need(struct stack_rows *walk, uint64_t slot)
+{
+    walk->needed[slot / WORD_BITS] |= UINT64_C(1) << slot % WORD_BITS;
+}
+
+/* Reads the id that ends at *end, and moves *end back to the comma before it. */
+static inline uint64_t previous_id(const char *start, const char **end)
+{
+    uint64_t id = 0;
+    const char *at = *end;
+    for (uint64_t power = 1; --at > start && *at != ','; power *= 10)
+        id += (uint64_t)(*at - '0') * power;
+    *end = at;
+    return id;
+}
+
+static void read_row(void *context, sqlite3_value **columns)
+{
+    struct stack_rows *walk = context;
+    uint64_t id = (uint64_t)sqlite3_value_int64(columns[0]), slot = id - walk->start_id;
+    if (slot >= walk->slots || !(walk->needed[slot / WORD_BITS] >> slot % WORD_BITS & 1))
+        return;
+    while (walk->unread > walk->first && walk->ids[walk->unread - 1] > id)
+        walk->unread--;
+    bool is_wanted = walk->unread > walk->first && walk->ids[walk->unread - 1] == id;
+    int64_t link = sqlite3_value_int64(columns[1]);
+    uint64_t distance = (uint64_t)link % STACK_GENERATION;
+    const char *callers = (const char *)sqlite3_value_text(columns[3]);
+    size_t length = (size_t)sqlite3_value_bytes(columns[3]);
+    if ((link > 0 && (distance == 0 || distance > slot)) || !callers || length >> LOCATION_BITS ||
+        walk->records.size > MAX_RECORD_BYTES)
+        return;
+    if (link > 0)
+        need(walk, slot - distance);
+
+    size_t bytes = (sizeof(struct record) + length + alignof(struct record) - 1) & -alignof(struct record);
+    struct record *record = (struct record *)buffer_reserve(&walk->records, bytes);
+    *record = (struct record){is_wanted ? (uint64_t)sqlite3_value_int64(columns[2]) : 0,
+                              walk->unread - 1, length};
+    memcpy(record->callers, callers, length);
+    const char *end = callers + length;
+    uint64_t location = length ? previous_id(callers, &end) : record->leaf;
+    uint64_t shared = link > 0 ? (uint64_t)link / STACK_GENERATION : -(uint64_t)link;
+    ARRAY_PUSH(walk->rows, (struct child){shared << LOCATION_BITS | location % (1 << LOCATION_BITS),
+                                          (uint32_t)slot, (uint32_t)walk->records.size});
+    ARRAY_PUSH(walk->bases, link > 0 ? (uint32_t)(slot - distance + 1) : 0);
+    walk->records.size += bytes;
+}
+
+/* Reads the rows of the wanted stacks and of their bases. */
+static void read_rows(struct stack_rows *walk)
+{
+    const struct db_visitor visitor = {read_row, walk};
+    for (size_t i = walk->first; i < walk->unread; i++)
+        need(walk, walk->ids[i] - walk->start_id);
+    for (size_t word = (walk->ids[walk->unread - 1] - walk->start_id) / WORD_BITS + 1; word-- > 0;) {
+        uint64_t *bits = &walk->needed[word], word_id = walk->start_id + word * WORD_BITS;
+        while (*bits) {
+            int high = WORD_BITS - 1 - __builtin_clzll(*bits), low = __builtin_ctzll(*bits);
+            if (__builtin_popcountll(*bits) * LOOKUP_COST_IN_ROWS < high - low)
+                low = high;
+            DB_RUN(walk->request->db,
+                   "SELECT 1 FROM _stacks WHERE id BETWEEN ? AND ?"
+                   " AND visit_row(?, id, coalesce(link, -kind), leaf, callers) ORDER BY id DESC",
+                   DB_INT(word_id + (uint64_t)low), DB_INT(word_id + (uint64_t)high),
+                   DB_VISITOR(&visitor));
+            *bits &= (UINT64_C(1) << low) - 1;
+        }
+    }
+}
+
+/* Fills `children` and child_ends, with a counting sort. Rows without a base come first. */
+static void group_by_base(struct stack_rows *walk)
+{
+    uint32_t *ends = walk->child_ends;
+    memset(ends, 0, (walk->slots + 1) * sizeof(*ends));
+    ARRAY_EACH (base, walk->bases)
+        ends[*base]++;
+    for (uint32_t i = 0, start = 0; i <= walk->slots; i++) {
+        uint32_t count = ends[i];
+        ends[i] = start;
+        start += count;
+    }
+    ARRAY_RESERVE(walk->children, walk->rows.count);
+    for (size_t i = 0; i < walk->rows.count; i++)
+        walk->children.items[ends[walk->bases.items[i]]++] = walk->rows.items[i];
+}
+
+static inline void prefetch_child(const struct stack_rows *walk, const struct child *child)
+{
+    __builtin_prefetch(walk->records.data + child->record);
+    __builtin_prefetch(walk->records.data + child->record + CACHE_LINE_BYTES / 2);
+    __builtin_prefetch(&walk->child_ends[child->slot]);
+    if (walk->request->announce)
+        walk->request->announce(walk->request->context, walk->start_id + child->slot);
+}
+
+static void sort_children(const struct stack_rows *walk, struct child *children, size_t count)
+{
+    if (count > FEW_CHILDREN)
+        radix_sort(children, count, sizeof(*children), offsetof(struct child, order));
+    for (size_t i = 1; count <= FEW_CHILDREN && i < count; i++) {
+        struct child child = children[i];
+        size_t place = i;
+        for (; place > 0 && children[place - 1].order > child.order; place--)
+            children[place] = children[place - 1];
+        children[place] = child;
+    }
+    for (size_t i = 0; i < MIN(count, PREFETCH_DISTANCE); i++)
+        prefetch_child(walk, &children[i]);
+}
+
+/* Visits a row and all that build on it. The path must hold the callers that it links to. */
+// NOLINTNEXTLINE(misc-no-recursion): the depth is at most STACK_MAX_LINKS.
+static void visit_tree(struct stack_rows *walk, const struct child *row, int links)
+{
+    const struct record *record = (const struct record *)(walk->records.data + row->record);
+    struct child *child = walk->children.items + walk->child_ends[row->slot];
+    const struct child *last =
+        links < STACK_MAX_LINKS ? walk->children.items + walk->child_ends[row->slot + 1] : child;
+    sort_children(walk, child, (size_t)(last - child));
+
+    size_t start_depth = walk->path.count;
+    ARRAY_RESERVE(walk->path, start_depth + record->characters + 1);
+    const char *start = record->callers, *end = start + record->characters, *at = end;
+    for (;;) {
+        if (at == start && record->leaf) {
+            walk->path.items[walk->path.count] = record->leaf;
+            walk->request->visit(walk->request->context,
+                        &(struct walked_stack){walk->start_id + row->slot, record->index,
+                                               walk->path.items, walk->path.count + 1, walk->shared,
+                                               walk->kind});
+            walk->shared = walk->path.count;
+            walk->request->visited++;
+        }
+        for (; child < last && child->order >> LOCATION_BITS == (uint64_t)(end - at); child++) {
+            if (last - child > PREFETCH_DISTANCE)
+                prefetch_child(walk, child + PREFETCH_DISTANCE);
+            visit_tree(walk, child, links + 1);
+        }
+        if (at == start || (child == last && !record->leaf))
+            break;
+        walk->path.items[walk->path.count++] = previous_id(start, &at);
+    }
+    walk->path.count = start_depth;
+    walk->shared = MIN(walk->shared, start_depth);
+}
+
+static struct stack_rows *create(struct stack_walk *request)
+{
+    const id_list *ids = request->ids;
+    size_t slots = (size_t)MIN(ids->items[ids->count - 1] + 1, (uint64_t)STACK_GENERATION);
+    struct stack_rows *walk = NEW(struct stack_rows);
+    *walk = (struct stack_rows){request, ids->items,
+                                .needed = NEW_ARRAY(uint64_t, slots / WORD_BITS + 1),
+                                .child_ends = NEW_ARRAY(uint32_t, slots + 1), .slots = slots};
+    return walk;
+}
+
+void stack_rows_walk(struct stack_rows **rows, struct stack_walk *request, size_t first, size_t end)
+{
+    struct stack_rows *walk = *rows = *rows ?: create(request);
+    walk->first = first;
+    walk->unread = end;
+    walk->start_id = walk->ids[first] - walk->ids[first] % STACK_GENERATION;
+    walk->records.size = walk->rows.count = walk->bases.count = 0;
+    read_rows(walk);
+    group_by_base(walk);
+    sort_children(walk, walk->children.items, walk->child_ends[0]);
+    for (size_t i = 0; i < walk->child_ends[0] && !request->db->failed; i++) {
+        walk->kind = (unsigned)(walk->children.items[i].order >> LOCATION_BITS);
+        visit_tree(walk, &walk->children.items[i], 0);
+    }
+}
