@@ -317,6 +317,8 @@ CREATE TABLE _blocks (
     thinned_by REAL NOT NULL,    -- the factor by which its rows have been thinned, or 1
     is_sent INTEGER NOT NULL,    -- 1 if all of it is in ClickHouse or in _outbox
     losses TEXT,                 -- a JSON object from reasons to counts, or NULL
+    count INTEGER NOT NULL,      -- the sums of its rows
+    weight INTEGER NOT NULL,
     series BLOB NOT NULL         -- the ids of its series, as varints of their differences
 );
 -- Queries use this to find the blocks of a range of time.
@@ -362,6 +364,8 @@ CREATE TABLE _outbox (
     thinned_by REAL NOT NULL,
     is_sent INTEGER NOT NULL, -- always 0
     losses TEXT,
+    count INTEGER NOT NULL,
+    weight INTEGER NOT NULL,
     series BLOB NOT NULL,
     time INTEGER NOT NULL,
     duration INTEGER NOT NULL,

@@ -12,7 +12,7 @@
 #include "collector/store/sqlite/stack_tree.h"
 
 #define BLOCKS_SQL                                                \
-    "SELECT host_id, id, chunks, watched_ms, series FROM _blocks" \
+    "SELECT host_id, id, chunks, watched_ms, thinned_by, count, weight, series FROM _blocks" \
     " WHERE bucket_id = ? AND event_id = ?"
 
 enum {
@@ -20,6 +20,9 @@ enum {
     ID_COLUMN,
     CHUNKS_COLUMN,
     WATCHED_COLUMN,
+    THINNED_BY_COLUMN,
+    COUNT_COLUMN,
+    WEIGHT_COLUMN,
     SERIES_COLUMN,
 };
 
@@ -228,7 +231,7 @@ static void scan_chunk(void *context, struct chunk chunk)
 static void scan_block(struct load *load, struct selected_bucket *bucket,
                        const struct bucket_blocks *block, chunk_adder *add)
 {
-    const struct builder *builder = &load->common.builder;
+    struct builder *builder = &load->common.builder;
     int64_t chunks = db_int(block->row, CHUNKS_COLUMN);
     if (!load->has_whole_hosts && find_selected_series(load, block->row) == SERIES_REJECTED) {
         bucket->is_shared |= chunks > 0;
@@ -237,7 +240,15 @@ static void scan_block(struct load *load, struct selected_bucket *bucket,
     struct block_scan scan = {load, bucket, add, .host_group = block->group};
     if (builder->request->time_steps)
         scan.time_group = profile_group_at(builder->profile, bucket->time);
-    block_each_chunk(load->db, db_int(block->row, ID_COLUMN), chunks, scan_chunk, &scan);
+    struct block stored = {.id = db_int(block->row, ID_COLUMN), .chunks = chunks,
+                           .thinned_by = sqlite3_column_double(block->row, THINNED_BY_COLUMN)};
+    if (!load->has_whole_hosts || builder_needs_stacks(builder) || stored.thinned_by > 1) {
+        block_each_chunk(load->db, &stored, scan_chunk, &scan);
+        return;
+    }
+    struct cost cost = {db_uint(block->row, COUNT_COLUMN), db_uint(block->row, WEIGHT_COLUMN)};
+    builder_add_cost(builder, scan.time_group + block->group - SERIES_FIRST_GROUP, 0, cost);
+    bucket->weight += (double)cost.weight;
 }
 
 /* Visits all selected samples, and sets `weight` and `is_shared` in each bucket. */

@@ -20,30 +20,32 @@ void block_deinit(struct block *block)
 struct chunk_scan {
     chunk_visitor *visit;
     void *context;
+    bool has_variance;
 };
 
 static void open_chunk(void *context, sqlite3_value **columns)
 {
     const struct chunk_scan *scan = context;
-    bool is_thinned = sqlite3_value_type(columns[4]) != SQLITE_NULL;
-    scan->visit(scan->context,
-                (struct chunk){.series_id = (uint64_t)sqlite3_value_int64(columns[0]),
-                               .base = (uint64_t)sqlite3_value_int64(columns[1]),
-                               .span = (uint64_t)sqlite3_value_int64(columns[2]) ?: 1,
-                               .unit = (uint64_t)sqlite3_value_int64(columns[3]),
-                               .is_thinned = is_thinned,
-                               .variance_per_weight = is_thinned ? sqlite3_value_double(columns[4]) : 0,
-                               .text = (const char *)sqlite3_value_text(columns[5])});
+    struct chunk chunk = {.series_id = (uint64_t)sqlite3_value_int64(columns[0]),
+                          .base = (uint64_t)sqlite3_value_int64(columns[1]),
+                          .span = (uint64_t)sqlite3_value_int64(columns[2]) ?: 1,
+                          .unit = (uint64_t)sqlite3_value_int64(columns[3]),
+                          .text = (const char *)sqlite3_value_text(columns[4])};
+    chunk.end = chunk.text ? chunk.text + sqlite3_value_bytes(columns[4]) : NULL;
+    chunk.is_thinned = scan->has_variance && sqlite3_value_type(columns[5]) != SQLITE_NULL;
+    chunk.variance_per_weight = chunk.is_thinned ? sqlite3_value_double(columns[5]) : 0;
+    scan->visit(scan->context, chunk);
 }
 
-void block_each_chunk(struct db *db, int64_t block_id, int64_t chunks, chunk_visitor *visit,
-                      void *context)
+#define VISIT_CHUNKS \
+    "SELECT 1 FROM _chunks WHERE id > ? AND id <= ? AND visit_row(?, series_id, base, span, unit, entries"
+
+void block_each_chunk(struct db *db, const struct block *block, chunk_visitor *visit, void *context)
 {
-    const struct db_visitor visitor = {open_chunk, &(struct chunk_scan){visit, context}};
-    DB_RUN(db,
-           "SELECT 1 FROM _chunks WHERE id > ? AND id <= ?"
-           " AND visit_row(?, series_id, base, span, unit, variance, entries)",
-           DB_INT(block_id - chunks), DB_INT(block_id), DB_VISITOR(&visitor));
+    struct chunk_scan scan = {visit, context, block->thinned_by != 1};
+    const struct db_visitor visitor = {open_chunk, &scan};
+    DB_RUN(db, scan.has_variance ? VISIT_CHUNKS ", variance)" : VISIT_CHUNKS ")",
+           DB_INT(block->id - block->chunks), DB_INT(block->id), DB_VISITOR(&visitor));
 }
 
 struct block_reader {
@@ -77,7 +79,7 @@ void block_read(struct db *db, sqlite3_stmt *row, struct block *block)
         .rows = block->rows,
     };
     block->rows.count = 0;
-    block_each_chunk(db, block->id, block->chunks, read_rows, &(struct block_reader){db, block});
+    block_each_chunk(db, block, read_rows, &(struct block_reader){db, block});
 }
 
 void block_delete_chunks(struct db *db, const struct block *block)

@@ -24,9 +24,9 @@
 /* The columns that _blocks and _outbox have in common, in the order that block_read expects. */
 #define BLOCK_COLUMNS                                                                        \
     "k.id, bucket_id, host_id, event_id, chunks, hz, watched_ms, sampled, first_ms, end_ms," \
-    " k.thinned_by, is_sent, losses, series"
+    " k.thinned_by, is_sent, losses"
 #define BLOCK_IS_SENT_COLUMN 11
-#define BLOCK_COLUMN_COUNT 14
+#define BLOCK_COLUMN_COUNT 13
 
 /* Reads the block in the query's current row, with all its samples. It reuses the block's array. */
 void block_read(struct db *db, sqlite3_stmt *row, struct block *block);
@@ -55,14 +55,13 @@ struct chunk {
     uint64_t base, span, unit;
     bool is_thinned;
     double variance_per_weight;
-    const char *text;                 /* What is left of `entries`, or NULL if it is NULL. */
+    const char *text, *end;                 /* What is left of `entries`, or NULL if it is NULL. */
     uint64_t stack_id, count, weight; /* The row that chunk_next read last. */
 };
 
-/* Calls `visit` with each chunk of a block, ready for chunk_next. */
+/* Calls `visit` with each chunk of a block, ready for chunk_next. It uses only the block's id, chunks and thinned_by. */
 typedef void chunk_visitor(void *context, struct chunk chunk);
-void block_each_chunk(struct db *db, int64_t block_id, int64_t chunks, chunk_visitor *visit,
-                      void *context);
+void block_each_chunk(struct db *db, const struct block *block, chunk_visitor *visit, void *context);
 
 /* Reads the chunk's next row. Returns false at the end, where damage is recorded in the db. */
 __attribute__((always_inline)) static inline bool chunk_next(struct db *db, struct chunk *chunk)
@@ -75,7 +74,7 @@ __attribute__((always_inline)) static inline bool chunk_next(struct db *db, stru
     }
     uint64_t number;
     chunk->text += !chunk->unit && (*chunk->text == '{' || *chunk->text == ',');
-    if (!id_text_next(&chunk->text, &number)) {
+    if (!id_text_next_short(&chunk->text, chunk->end, &number)) {
         if (*chunk->text != (chunk->unit ? ']' : '}'))
             db_fail_damaged(db, "a chunk of samples is cut short");
         return false;

@@ -2,7 +2,7 @@
 
 #include "collector/store/tables/forwarding_table.h"
 
-#define PARAMETERS "?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14"
+#define PARAMETERS "?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14, ?15, ?16"
 
 void block_table_deinit(struct block_table *table)
 {
@@ -29,12 +29,17 @@ static void write_block(struct block_table *table, const char *sql, struct block
 {
     block_write_chunks(table->db, block, &table->series);
     AUTO_FREE char *losses = block->losses ? json_dumps(block->losses, JSON_COMPACT) : NULL;
+    uint64_t count = 0, weight = 0;
+    ARRAY_EACH (row, block->rows) {
+        count = db_saturating_add(count, row->count);
+        weight = db_saturating_add(weight, row->weight);
+    }
     const struct block_coverage *coverage = &block->coverage;
     DB_RUN(table->db, sql, DB_INT(block->id), DB_INT(block->key.bucket_id),
            DB_INT(block->key.host_id), DB_INT(block->key.event_id), DB_INT(block->chunks),
            DB_INT(block->has_coverage ? coverage->hz : -1), DB_INT(coverage->watched_ms),
            DB_INT(coverage->sampled), DB_INT(coverage->first_ms), DB_INT(coverage->end_ms),
-           DB_REAL(MAX(block->thinned_by, 1)), DB_INT(block->is_sent), DB_TEXT(losses),
+           DB_REAL(MAX(block->thinned_by, 1)), DB_INT(block->is_sent), DB_TEXT(losses), DB_INT(count), DB_INT(weight),
            DB_BLOB(table->series.data, table->series.size));
 }
 
@@ -137,15 +142,12 @@ void block_table_delete(struct block_table *table, const struct block *block)
 uint64_t block_table_delete_unsent(struct block_table *table, int64_t bucket_id)
 {
     struct db *db = table->db;
-    SCOPED(block) part = {0};
     uint64_t samples = 0;
-    sqlite3_stmt *row = DB_QUERY(db, "SELECT " BLOCK_COLUMNS " FROM _outbox k WHERE bucket_id = ?",
-                                 DB_INT(bucket_id));
+    sqlite3_stmt *row =
+        DB_QUERY(db, "SELECT id, chunks, count FROM _outbox WHERE bucket_id = ?", DB_INT(bucket_id));
     while (db_step(db, row)) {
-        block_read(db, row, &part);
-        block_delete_chunks(db, &part);
-        ARRAY_EACH (sample, part.rows)
-            samples += sample->count;
+        block_delete_chunks(db, &(struct block){.id = db_int(row, 0), .chunks = db_int(row, 1)});
+        samples += db_uint(row, 2);
     }
     DB_RUN(db, "DELETE FROM _outbox WHERE bucket_id = ?", DB_INT(bucket_id));
     return samples;
