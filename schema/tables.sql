@@ -409,6 +409,8 @@ CREATE TABLE _hot_functions (
     total_weight INTEGER NOT NULL,
     self_count INTEGER NOT NULL,
     total_count INTEGER NOT NULL,
+    -- What total_weight is short of, once it has reached 2^63 - 1. Deletions take from this first.
+    excess_weight NOT NULL,
     PRIMARY KEY (event_id, name_id)
 ) WITHOUT ROWID;
 CREATE INDEX _hot_functions_by_weight ON _hot_functions (event_id, self_weight);
@@ -424,12 +426,15 @@ CREATE TABLE _hot_stacks (
 CREATE INDEX _hot_stacks_by_weight ON _hot_stacks (event_id, weight, count);
 
 -- These statistics give the query planner the proportions of a large database from the start, so
--- that plans do not depend on anyone running ANALYZE. Above all, the planner must know that there
--- are far fewer buckets than blocks.
+-- that plans do not depend on anyone running ANALYZE. The numbers of stacks and frames are far too
+-- high on purpose. Samples have no index by stack, so a join must never start with all stacks.
 ANALYZE sqlite_schema;
 INSERT INTO sqlite_stat1 VALUES
     ('_buckets', 'sqlite_autoindex__buckets_1', '1000 1 1 1 1'),
     ('_buckets', '_buckets_by_age', '1000 1 1'),
     ('_blocks', '_blocks_by_bucket', '30000 30 1 1 noskipscan'),
-    ('_stacks', NULL, '3000000');
+    ('_chunks', NULL, '1000000000'),
+    ('_frames', NULL, '1000000000000'),
+    ('_functions', NULL, '1000000000000'),
+    ('_stacks', NULL, '1000000000000000000');
 ANALYZE sqlite_schema;

@@ -12,7 +12,8 @@
 -- further joins, because SQLite evaluates a subquery only if the query uses that column.
 
 -- collector/store/sqlite/block.h explains the arithmetic. A condition on the time or the series is
--- tested once for each chunk, before the chunk is unpacked.
+-- tested once for each chunk, before the chunk is unpacked. Each + keeps SQLite from joining in the
+-- other direction, and likelihood() tells it that a block has few of all chunks.
 CREATE VIEW samples AS
 SELECT b.time,
        b.duration,
@@ -32,11 +33,11 @@ SELECT b.time,
        CAST(iif(c.unit, (entry.value / c.span + 1) * c.unit, entry.value) AS INTEGER) AS weight,
        CAST(c.variance NOT NULL AS INTEGER) AS thinned
 FROM _buckets b
-CROSS JOIN _blocks k ON k.bucket_id = b.id
-CROSS JOIN _events e ON e.id = k.event_id
-CROSS JOIN _chunks c ON c.id > k.id - k.chunks AND c.id <= k.id
-CROSS JOIN _series r ON r.id = c.series_id
-CROSS JOIN _workloads w ON w.id = r.workload_id
+JOIN _blocks k ON k.bucket_id = b.id
+JOIN _events e ON e.id = +k.event_id
+JOIN _chunks c ON likelihood(c.id > k.id - k.chunks, 0.0001) AND likelihood(c.id <= +k.id, 0.0001)
+JOIN _series r ON r.id = +c.series_id
+JOIN _workloads w ON w.id = +r.workload_id
 JOIN json_each(coalesce(c.entries, substr(
     '[0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31,32,33,' ||
     '34,35,36,37,38,39,40,41,42,43,44,45,46,47,48,49,50,51,52,53,54,55,56,57,58,59,60,61,62,63',
@@ -88,7 +89,7 @@ SELECT f.id,
        iif(n.name NOT NULL, coalesce(n.same_as, n.id), printf('%s+0x%x', n.module, n.start + (f.place >> 1)))
        AS name_key
 FROM _frames f
-CROSS JOIN _functions n ON n.id = f.function_id;
+JOIN _functions n ON n.id = +f.function_id;
 
 CREATE VIEW stacks AS
 SELECT s.id AS stack_id,

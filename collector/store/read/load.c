@@ -11,7 +11,7 @@
 #include "collector/store/sqlite/change_log.h"
 #include "collector/store/sqlite/stack_tree.h"
 
-#define BLOCKS_SQL                                                \
+#define BLOCKS_SQL                                                                           \
     "SELECT host_id, id, chunks, watched_ms, thinned_by, count, weight, series FROM _blocks" \
     " WHERE bucket_id = ? AND event_id = ?"
 
@@ -122,7 +122,8 @@ static void set_hosts(struct load *load, struct map hosts)
 static void select_hosts_by_name(struct load *load, const struct filter *filter)
 {
     struct map hosts = {0};
-    sqlite3_stmt *host = DB_QUERY(load->db, "SELECT name, id FROM _hosts h WHERE EXISTS (SELECT 1 FROM _workloads WHERE host_id = h.id)");
+    sqlite3_stmt *host = DB_QUERY(load->db, "SELECT name, id FROM _hosts h WHERE EXISTS (SELECT 1 "
+                                            "FROM _workloads WHERE host_id = h.id)");
     while (db_step(load->db, host))
         if (filter_accepts(filter, FIELD_HOST, db_text(host, 0)))
             map_put(&hosts, MAP_KEY(0, db_int(host, 1)), SERIES_FIRST_GROUP);
@@ -220,12 +221,13 @@ static void scan_chunk(void *context, struct chunk chunk)
 {
     const struct block_scan *scan = context;
     struct load *load = scan->load;
-    uint32_t group =
-        load->has_whole_hosts ? scan->host_group : series_filter_get(&load->series, chunk.series_id);
+    uint32_t group = load->has_whole_hosts ? scan->host_group
+                                           : series_filter_get(&load->series, chunk.series_id);
     if (group == SERIES_REJECTED)
         scan->bucket->is_shared = true;
     else
-        scan->bucket->weight += scan->add(load, scan->time_group + group - SERIES_FIRST_GROUP, chunk);
+        scan->bucket->weight +=
+            scan->add(load, scan->time_group + group - SERIES_FIRST_GROUP, chunk);
 }
 
 static void scan_block(struct load *load, struct selected_bucket *bucket,
@@ -240,7 +242,8 @@ static void scan_block(struct load *load, struct selected_bucket *bucket,
     struct block_scan scan = {load, bucket, add, .host_group = block->group};
     if (builder->request->time_steps)
         scan.time_group = profile_group_at(builder->profile, bucket->time);
-    struct block stored = {.id = db_int(block->row, ID_COLUMN), .chunks = chunks,
+    struct block stored = {.id = db_int(block->row, ID_COLUMN),
+                           .chunks = chunks,
                            .thinned_by = sqlite3_column_double(block->row, THINNED_BY_COLUMN)};
     if (!load->has_whole_hosts || builder_needs_stacks(builder) || stored.thinned_by > 1) {
         block_each_chunk(load->db, &stored, scan_chunk, &scan);
@@ -382,7 +385,8 @@ static void read_stacks(void *context)
 static void read_group_costs(void *context)
 {
     struct load *load = context;
-    scan_samples(load, builder_needs_stacks(&load->common.builder) ? sum_by_group : sum_without_stacks);
+    scan_samples(load,
+                 builder_needs_stacks(&load->common.builder) ? sum_by_group : sum_without_stacks);
 }
 
 void sqlite_load_profile(struct db *db, const struct profile_request *request,

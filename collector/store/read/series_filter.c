@@ -25,7 +25,9 @@ void series_filter_init(struct series_filter *filter, struct db *db, struct buil
 {
     int64_t last_series_id = DB_RUN(db, "SELECT max(id) FROM _series");
     *filter = (struct series_filter){
-        db, builder, id_array_make(last_series_id, sizeof(uint32_t)),
+        db,
+        builder,
+        id_array_make(last_series_id, sizeof(uint32_t)),
         id_array_make(DB_RUN(db, "SELECT max(id) FROM _workloads"), sizeof(uint32_t)),
         .needs_only_workloads = true,
         .workload_ids = id_array_make(last_series_id, sizeof(uint64_t))};

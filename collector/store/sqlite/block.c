@@ -37,8 +37,9 @@ static void open_chunk(void *context, sqlite3_value **columns)
     scan->visit(scan->context, chunk);
 }
 
-#define VISIT_CHUNKS \
-    "SELECT 1 FROM _chunks WHERE id > ? AND id <= ? AND visit_row(?, series_id, base, span, unit, entries"
+#define VISIT_CHUNKS                                                                          \
+    "SELECT 1 FROM _chunks WHERE id > ? AND id <= ? AND visit_row(?, series_id, base, span, " \
+    "unit, entries"
 
 void block_each_chunk(struct db *db, const struct block *block, chunk_visitor *visit, void *context)
 {

@@ -55,13 +55,15 @@ struct chunk {
     uint64_t base, span, unit;
     bool is_thinned;
     double variance_per_weight;
-    const char *text, *end;                 /* What is left of `entries`, or NULL if it is NULL. */
+    const char *text, *end;           /* What is left of `entries`, or NULL if it is NULL. */
     uint64_t stack_id, count, weight; /* The row that chunk_next read last. */
 };
 
-/* Calls `visit` with each chunk of a block, ready for chunk_next. It uses only the block's id, chunks and thinned_by. */
+/* Calls `visit` with each chunk of a block, ready for chunk_next. It uses only the block's id,
+ * chunks and thinned_by. */
 typedef void chunk_visitor(void *context, struct chunk chunk);
-void block_each_chunk(struct db *db, const struct block *block, chunk_visitor *visit, void *context);
+void block_each_chunk(struct db *db, const struct block *block, chunk_visitor *visit,
+                      void *context);
 
 /* Reads the chunk's next row. Returns false at the end, where damage is recorded in the db. */
 __attribute__((always_inline)) static inline bool chunk_next(struct db *db, struct chunk *chunk)

@@ -52,7 +52,8 @@ static const char visitor_type[] = "db_visitor";
 static void visit_row(sqlite3_context *call, int count, sqlite3_value **arguments)
 {
     (void)call;
-    const struct db_visitor *visitor = count ? sqlite3_value_pointer(arguments[0], visitor_type) : NULL;
+    const struct db_visitor *visitor =
+        count ? sqlite3_value_pointer(arguments[0], visitor_type) : NULL;
     if (visitor)
         visitor->visit(visitor->context, arguments + 1);
 }

@@ -42,8 +42,9 @@ struct db_value {
 #define DB_TEXT(text) ((struct db_value){SQLITE_TEXT, -1, .bytes = (text)})
 #define DB_BLOB(data, size) ((struct db_value){SQLITE_BLOB, (int)(size), .bytes = (data)})
 
-/* A query that calls visit_row(?, columns...) in its WHERE clause passes those columns to the visitor
- * that is bound there, and returns no rows. That takes half the time of stepping through them. */
+/* A query that calls visit_row(?, columns...) in its WHERE clause passes those columns to the
+ * visitor that is bound there, and returns no rows. That takes half the time of stepping through
+ * them. */
 struct db_visitor {
     void (*visit)(void *context, sqlite3_value **columns);
     void *context;

@@ -42,10 +42,12 @@ static void pack_stack(void *context, const struct walked_stack *stack)
 
 void stack_page_update(struct db *db, int64_t first_id, int64_t last_id)
 {
-    int64_t end_id = MIN(last_id + 1 - (last_id + 1) % STACK_PAGE_STEP, first_id + STACK_GENERATION);
+    int64_t end_id =
+        MIN(last_id + 1 - (last_id + 1) % STACK_PAGE_STEP, first_id + STACK_GENERATION);
     AUTO_FREE id_list ids = {0};
-    sqlite3_stmt *row = DB_QUERY(db, "SELECT id FROM _stacks WHERE id >= ? AND id < ? AND leaf NOT NULL",
-                                 DB_INT(first_id), DB_INT(end_id));
+    sqlite3_stmt *row =
+        DB_QUERY(db, "SELECT id FROM _stacks WHERE id >= ? AND id < ? AND leaf NOT NULL",
+                 DB_INT(first_id), DB_INT(end_id));
     while (db_step(db, row))
         ARRAY_PUSH(ids, db_uint(row, 0));
     if (DB_RUN(db, "SELECT end_id = ? AND stacks * 3 < ? * 4 FROM _stack_pages WHERE first_id = ?",
@@ -61,7 +63,8 @@ void stack_page_update(struct db *db, int64_t first_id, int64_t last_id)
     size_t room = ZSTD_compressBound(packer.slots.size);
     packer.stacks.size = 0;
     uint8_t *page = buffer_reserve(&packer.stacks, room);
-    size_t size = ZSTD_compress(page, room, packer.slots.data, packer.slots.size, COMPRESSION_LEVEL);
+    size_t size =
+        ZSTD_compress(page, room, packer.slots.data, packer.slots.size, COMPRESSION_LEVEL);
     if (!ZSTD_isError(size) && packer.slots.size <= MAX_PAGE_BYTES)
         DB_RUN(db, "INSERT INTO _stack_pages VALUES (?, ?, ?, ?)", DB_INT(first_id), DB_INT(end_id),
                DB_INT(ids.count), DB_BLOB(page, size));
@@ -123,11 +126,12 @@ size_t stack_page_walk(struct stack_walk *walk, size_t first, size_t end)
     const uint64_t *ids = walk->ids->items;
     uint64_t first_id = ids[first] - ids[first] % STACK_GENERATION;
     int64_t end_id = 0, count = 0;
-    sqlite3_stmt *row =
-        DB_QUERY(db, "SELECT end_id, stacks FROM _stack_pages WHERE first_id = ?", DB_INT(first_id));
+    sqlite3_stmt *row = DB_QUERY(db, "SELECT end_id, stacks FROM _stack_pages WHERE first_id = ?",
+                                 DB_INT(first_id));
     if (!DB_FETCH(db, row, &end_id, &count))
         return first;
-    end = first + sorted_count_through(ids + first, end - first, sizeof(*ids), (uint64_t)end_id - 1);
+    end =
+        first + sorted_count_through(ids + first, end - first, sizeof(*ids), (uint64_t)end_id - 1);
     if ((int64_t)(end - first) * ROW_COST_IN_PACKED < count)
         return first;
 
@@ -138,12 +142,14 @@ size_t stack_page_walk(struct stack_walk *walk, size_t first, size_t end)
     size_t size = ZSTD_decompress(page, room, packed.at, packed.left);
     sqlite3_reset(row);
 
-    AUTO_FREE struct wanted_word *wanted = NEW_ARRAY(struct wanted_word, STACK_GENERATION / WORD_BITS);
+    AUTO_FREE struct wanted_word *wanted =
+        NEW_ARRAY(struct wanted_word, STACK_GENERATION / WORD_BITS);
     for (size_t i = end; i-- > first;) {
         struct wanted_word *word = &wanted[(ids[i] - first_id) / WORD_BITS];
         *word = (struct wanted_word){word->bits | UINT64_C(1) << ids[i] % WORD_BITS, i};
     }
-    if (ZSTD_isError(size) || !visit_page(walk, cursor_over(page, size), (size_t)count, first_id, wanted))
+    if (ZSTD_isError(size) ||
+        !visit_page(walk, cursor_over(page, size), (size_t)count, first_id, wanted))
         db_fail_damaged(db, "a page of stacks is cut short");
     return end;
 }

@@ -1,6 +1,7 @@
 /* This reads the wanted rows from the highest id down, so that
  * it knows of each base before it gets there. It then groups the rows by their base, and goes
- * through that tree depth first. Most of the time would go to cache misses, so what a visit needs of a row is kept together and is prefetched. */
+ * through that tree depth first. Most of the time would go to cache misses, so what a visit needs
+ * of a row is kept together and is prefetched. */
 #include "collector/store/sqlite/stack_rows.h"
 
 #include <stdalign.h>
@@ -34,7 +35,8 @@ struct child {
 struct stack_rows {
     struct stack_walk *request;
     const uint64_t *ids;
-    size_t first, unread; /* ids[first] up to ids[unread] are in this generation, and still to read. */
+    size_t first,
+        unread; /* ids[first] up to ids[unread] are in this generation, and still to read. */
     uint64_t start_id;
 
     uint64_t *needed; /* Has a bit for each slot that is wanted or is a base, until it is read. */
@@ -99,7 +101,8 @@ static void read_row(void *context, sqlite3_value **columns)
     if (link > 0)
         need(walk, slot - distance);
 
-    size_t bytes = (sizeof(struct record) + length + alignof(struct record) - 1) & -alignof(struct record);
+    size_t bytes =
+        (sizeof(struct record) + length + alignof(struct record) - 1) & -alignof(struct record);
     struct record *record = (struct record *)buffer_reserve(&walk->records, bytes);
     *record = (struct record){is_wanted ? (uint64_t)sqlite3_value_int64(columns[2]) : 0,
                               walk->unread - 1, length};
@@ -119,7 +122,8 @@ static void read_rows(struct stack_rows *walk)
     const struct db_visitor visitor = {read_row, walk};
     for (size_t i = walk->first; i < walk->unread; i++)
         need(walk, walk->ids[i] - walk->start_id);
-    for (size_t word = (walk->ids[walk->unread - 1] - walk->start_id) / WORD_BITS + 1; word-- > 0;) {
+    for (size_t word = (walk->ids[walk->unread - 1] - walk->start_id) / WORD_BITS + 1;
+         word-- > 0;) {
         uint64_t *bits = &walk->needed[word], word_id = walk->start_id + word * WORD_BITS;
         while (*bits) {
             int high = WORD_BITS - 1 - __builtin_clzll(*bits), low = __builtin_ctzll(*bits);
@@ -193,9 +197,9 @@ static void visit_tree(struct stack_rows *walk, const struct child *row, int lin
         if (at == start && record->leaf) {
             walk->path.items[walk->path.count] = record->leaf;
             walk->request->visit(walk->request->context,
-                        &(struct walked_stack){walk->start_id + row->slot, record->index,
-                                               walk->path.items, walk->path.count + 1, walk->shared,
-                                               walk->kind});
+                                 &(struct walked_stack){walk->start_id + row->slot, record->index,
+                                                        walk->path.items, walk->path.count + 1,
+                                                        walk->shared, walk->kind});
             walk->shared = walk->path.count;
             walk->request->visited++;
         }

@@ -14,11 +14,18 @@ enum {
 
 #define CLAMPED_ADD(column) column " = max(CAST(" column " + excluded." column " AS INTEGER), 0)"
 
+/* SQLite turns a sum that overflows into a float, and the cast clamps that float. */
+#define TOTAL "(total_weight + excluded.total_weight + excess_weight)"
+
 static const struct db_bulk_sql upsert_functions = {
     "INSERT INTO _hot_functions",
     "ON CONFLICT DO UPDATE SET " CLAMPED_ADD("self_weight") ", " CLAMPED_ADD(
-        "total_weight") ", " CLAMPED_ADD("self_count") ", " CLAMPED_ADD("total_count"),
-    6};
+        "self_count") ", " CLAMPED_ADD("total_count") ","
+                                                      " total_weight = max(CAST(" TOTAL
+                                                      " AS INTEGER), 0),"
+                                                      " excess_weight = max(" TOTAL
+                                                      " - 0x7fffffffffffffff, 0)",
+    7};
 
 void hot_changes_add(struct hot_changes *changes, const struct named_stack *stack,
                      enum name_version version, struct packed_entry change)
@@ -69,7 +76,7 @@ static void write_functions(struct db *db, const struct hot_changes *changes)
                     (struct db_value[]){
                         event, DB_INT(item->name_id), DB_INT(item->change->self_weight),
                         DB_INT(item->change->total_weight), DB_INT(item->change->self_count),
-                        DB_INT(item->change->total_count)});
+                        DB_INT(item->change->total_count), DB_INT(0)});
     db_bulk_flush(db, &bulk);
     ARRAY_EACH (item, order)
         if (item->change->total_count <= 0)

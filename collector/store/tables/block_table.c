@@ -39,8 +39,8 @@ static void write_block(struct block_table *table, const char *sql, struct block
            DB_INT(block->key.host_id), DB_INT(block->key.event_id), DB_INT(block->chunks),
            DB_INT(block->has_coverage ? coverage->hz : -1), DB_INT(coverage->watched_ms),
            DB_INT(coverage->sampled), DB_INT(coverage->first_ms), DB_INT(coverage->end_ms),
-           DB_REAL(MAX(block->thinned_by, 1)), DB_INT(block->is_sent), DB_TEXT(losses), DB_INT(count), DB_INT(weight),
-           DB_BLOB(table->series.data, table->series.size));
+           DB_REAL(MAX(block->thinned_by, 1)), DB_INT(block->is_sent), DB_TEXT(losses),
+           DB_INT(count), DB_INT(weight), DB_BLOB(table->series.data, table->series.size));
 }
 
 void block_table_insert(struct block_table *table, struct block *block)
@@ -143,8 +143,8 @@ uint64_t block_table_delete_unsent(struct block_table *table, int64_t bucket_id)
 {
     struct db *db = table->db;
     uint64_t samples = 0;
-    sqlite3_stmt *row =
-        DB_QUERY(db, "SELECT id, chunks, count FROM _outbox WHERE bucket_id = ?", DB_INT(bucket_id));
+    sqlite3_stmt *row = DB_QUERY(db, "SELECT id, chunks, count FROM _outbox WHERE bucket_id = ?",
+                                 DB_INT(bucket_id));
     while (db_step(db, row)) {
         block_delete_chunks(db, &(struct block){.id = db_int(row, 0), .chunks = db_int(row, 1)});
         samples += db_uint(row, 2);

@@ -133,6 +133,10 @@ static void merge_blocks(struct aging *aging, const bucket_list *buckets, const 
                                    (bucket->time - wide->time) * 1000);
     }
     block_merge_finish(&aging->writer->blocks, &merge);
+    /* Unsent parts stay with the bucket that has their samples. Only the first bucket has any. */
+    DB_RUN(aging->db,
+           "UPDATE _outbox SET bucket_id = ? WHERE (bucket_id, host_id, event_id) = (?, ?, ?)",
+           DB_INT(wide->id), DB_INT(buckets->items->id), DB_INT(key.host_id), DB_INT(key.event_id));
 }
 
 /* Moves the blocks of the oldest narrow bucket into the wide one. Those of the same host in later
@@ -167,9 +171,6 @@ static void roll_up_bucket(struct aging *aging, const struct bucket *oldest, int
     for (; has_block && aging->spent_rows < STEP_ROWS; has_block = next_key(db, &key))
         merge_blocks(aging, &buckets, &wide, key);
 
-    ARRAY_EACH (bucket, buckets)
-        DB_RUN(db, "UPDATE _outbox SET bucket_id = ? WHERE bucket_id = ?", DB_INT(wide.id),
-               DB_INT(bucket->id));
     if (!has_block)
         DB_RUN(db, "DELETE FROM _buckets WHERE id = ?", DB_INT(oldest->id));
 }
