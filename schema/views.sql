@@ -1,4 +1,4 @@
--- The views, which are the public interface of the database. docs/storage.md documents them. Views
+-- The views, which are the public interface of the database. docs/sql.md documents them. Views
 -- whose names start with an underscore are private helpers.
 --
 -- The collector runs this file when it creates or migrates a database, so a change here reaches

@@ -172,5 +172,5 @@ def test_farstack_sql_agrees_with_the_shell(fresh, name):
 def test_an_example_is_documented_and_uses_only_public_views(name):
     text = text_of(name)
     question = re.match(r"-- (.*\?)\n", text)[1]
-    assert f"examples/{name}.sql) | {question} |" in (ROOT / "docs/storage.md").read_text()
+    assert f"examples/{name}.sql) | {question} |" in (ROOT / "docs/sql.md").read_text()
     assert not re.search(r"\b_[a-z]", text)
