@@ -113,8 +113,7 @@ static void mend_binaries(struct db *db)
 
 static void delete_garbled_chunks(struct db *db)
 {
-    sqlite3_stmt *row =
-        DB_QUERY(db, "SELECT series_id, base, span, unit, variance, entries, id FROM _chunks");
+    sqlite3_stmt *row = DB_QUERY(db, ALL_CHUNKS);
     while (db_step(db, row))
         if (!rules_chunk_is_sound(db, row))
             DB_RUN(db, "DELETE FROM _chunks WHERE id = ?", DB_INT(db_int(row, 6)));
@@ -362,6 +361,7 @@ static void list_lost_locations(struct mending *mending)
                    DB_INT(entries.items[i].count));
     }
     DB_RUN(db, "DELETE FROM _maps");
+    DB_RUN(db, "DELETE FROM _stack_pages");
 }
 
 /* An unknown location is put in the unknown module, at an address that no other has. */

@@ -29,11 +29,23 @@ static bool is_entry_list(const char *text, bool has_weights)
     return strcmp(text, has_weights ? "}" : "]") == 0;
 }
 
+struct chunk rules_open_chunk(sqlite3_stmt *row)
+{
+    struct chunk chunk = {.series_id = db_uint(row, 0),
+                          .base = db_uint(row, 1),
+                          .span = db_uint(row, 2),
+                          .unit = db_uint(row, 3),
+                          .variance_per_weight = sqlite3_column_double(row, 4),
+                          .text = (const char *)sqlite3_column_text(row, 5)};
+    chunk.end = chunk.text; /* This is slower, but does not read ahead. */
+    return chunk;
+}
+
 bool rules_chunk_is_sound(struct db *db, sqlite3_stmt *row)
 {
-    struct chunk chunk = chunk_open(row);
-    if (chunk_series_id(row) - 1 >= MAX_ID || chunk.base - 1 >= MAX_ID ||
-        db_uint(row, 2) - 1 >= MAX_ID || !(chunk.variance_per_weight >= 0))
+    struct chunk chunk = rules_open_chunk(row);
+    if (chunk.series_id - 1 >= MAX_ID || chunk.base - 1 >= MAX_ID || chunk.span - 1 >= MAX_ID ||
+        !(chunk.variance_per_weight >= 0))
         return false;
     if (!chunk.text)
         return db_int(row, 3) > 0 && chunk.span <= MAX_CHUNK_ROWS;

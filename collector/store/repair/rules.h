@@ -21,7 +21,9 @@
 #define LOCATION_PAGES \
     "SELECT first_key, entries, map / 32, map / 16 % 2 FROM _maps WHERE map % 16 = 0"
 
-/* Takes the current row of a query with the columns of block_query_chunks. */
+#define ALL_CHUNKS "SELECT series_id, base, span, unit, variance, entries, id FROM _chunks"
+/* These two take the current row of ALL_CHUNKS. Only a sound chunk may be read. */
+struct chunk rules_open_chunk(sqlite3_stmt *row);
 bool rules_chunk_is_sound(struct db *db, sqlite3_stmt *row);
 
 /* A walk over _stacks in order of id. It starts zeroed. */

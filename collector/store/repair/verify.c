@@ -43,19 +43,21 @@ static const char *add_blocks(struct verification *verification, sqlite3_stmt *b
     while (db_step(db, block)) {
         int64_t chunks = 0;
         uint64_t series_id = 0;
-        sqlite3_stmt *row = block_query_chunks(db, db_int(block, 0), db_int(block, 1));
+        sqlite3_stmt *row = DB_QUERY(db, ALL_CHUNKS " WHERE id > ?1 - ?2 AND id <= ?1",
+                                     DB_INT(db_int(block, 0)), DB_INT(db_int(block, 1)));
         for (; db_step(db, row); chunks++) {
             if (!rules_chunk_is_sound(db, row))
                 return "a chunk of samples is garbled";
-            if (series_id != chunk_series_id(row) &&
+            struct chunk chunk = rules_open_chunk(row);
+            if (series_id != chunk.series_id &&
                 !DB_RUN(db,
                         "SELECT 1 FROM _series s CROSS JOIN _workloads w ON w.id = workload_id"
                         " WHERE (s.id, host_id, event_id) = (?, ?, ?)",
-                        DB_INT(chunk_series_id(row)), DB_INT(db_int(block, 2)),
+                        DB_INT(chunk.series_id), DB_INT(db_int(block, 2)),
                         DB_INT(db_int(block, 3))))
                 return "samples refer to a thread that is missing";
-            series_id = chunk_series_id(row);
-            for (struct chunk chunk = chunk_open(row); chunk_next(db, &chunk);) {
+            series_id = chunk.series_id;
+            while (chunk_next(db, &chunk)) {
                 id_set_add(&verification->stacks, chunk.stack_id);
                 add_entry(sums, (struct packed_entry){chunk.stack_id, (int64_t)chunk.count,
                                                       (int64_t)chunk.weight});

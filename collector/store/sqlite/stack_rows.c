@@ -20,7 +20,7 @@ enum {
 /* What a visit needs of a row of _stacks. */
 struct record {
     uint64_t leaf; /* 0 unless the stack is wanted. */
-    uint64_t index : 40, characters : 24;
+    uint64_t index : 32, kind : 8, characters : 24;
     char callers[];
 };
 
@@ -49,7 +49,6 @@ struct stack_rows {
 
     id_list path;
     size_t shared;
-    unsigned kind;
 };
 
 void stack_rows_destroy(struct stack_rows *walk)
@@ -91,6 +90,7 @@ static void read_row(void *context, sqlite3_value **columns)
     while (walk->unread > walk->first && walk->ids[walk->unread - 1] > id)
         walk->unread--;
     bool is_wanted = walk->unread > walk->first && walk->ids[walk->unread - 1] == id;
+    uint8_t kind = (uint8_t)sqlite3_value_int(columns[4]);
     int64_t link = sqlite3_value_int64(columns[1]);
     uint64_t distance = (uint64_t)link % STACK_GENERATION;
     const char *callers = (const char *)sqlite3_value_text(columns[3]);
@@ -105,11 +105,11 @@ static void read_row(void *context, sqlite3_value **columns)
         (sizeof(struct record) + length + alignof(struct record) - 1) & -alignof(struct record);
     struct record *record = (struct record *)buffer_reserve(&walk->records, bytes);
     *record = (struct record){is_wanted ? (uint64_t)sqlite3_value_int64(columns[2]) : 0,
-                              walk->unread - 1, length};
+                              (uint32_t)(walk->unread - 1), kind, length};
     memcpy(record->callers, callers, length);
     const char *end = callers + length;
     uint64_t location = length ? previous_id(callers, &end) : record->leaf;
-    uint64_t shared = link > 0 ? (uint64_t)link / STACK_GENERATION : -(uint64_t)link;
+    uint64_t shared = link > 0 ? (uint64_t)link / STACK_GENERATION : kind;
     ARRAY_PUSH(walk->rows, (struct child){shared << LOCATION_BITS | location % (1 << LOCATION_BITS),
                                           (uint32_t)slot, (uint32_t)walk->records.size});
     ARRAY_PUSH(walk->bases, link > 0 ? (uint32_t)(slot - distance + 1) : 0);
@@ -131,7 +131,7 @@ static void read_rows(struct stack_rows *walk)
                 low = high;
             DB_RUN(walk->request->db,
                    "SELECT 1 FROM _stacks WHERE id BETWEEN ? AND ?"
-                   " AND visit_row(?, id, coalesce(link, -kind), leaf, callers) ORDER BY id DESC",
+                   " AND visit_row(?, id, link, leaf, callers, kind) ORDER BY id DESC",
                    DB_INT(word_id + (uint64_t)low), DB_INT(word_id + (uint64_t)high),
                    DB_VISITOR(&visitor));
             *bits &= (UINT64_C(1) << low) - 1;
@@ -199,7 +199,7 @@ static void visit_tree(struct stack_rows *walk, const struct child *row, int lin
             walk->request->visit(walk->request->context,
                                  &(struct walked_stack){walk->start_id + row->slot, record->index,
                                                         walk->path.items, walk->path.count + 1,
-                                                        walk->shared, walk->kind});
+                                                        walk->shared, record->kind});
             walk->shared = walk->path.count;
             walk->request->visited++;
         }
@@ -238,7 +238,6 @@ void stack_rows_walk(struct stack_rows **rows, struct stack_walk *request, size_
     group_by_base(walk);
     sort_children(walk, walk->children.items, walk->child_ends[0]);
     for (size_t i = 0; i < walk->child_ends[0] && !request->db->failed; i++) {
-        walk->kind = (unsigned)(walk->children.items[i].order >> LOCATION_BITS);
         visit_tree(walk, &walk->children.items[i], 0);
     }
 }

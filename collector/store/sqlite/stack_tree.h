@@ -12,8 +12,6 @@
  * characters from the end of its base's `callers`, and then with all that the base continues with.
  * Characters are counted, and not ids, because SQL can cut a text but not a list.
  *
- * A stack has the kind of its base.
- *
  * Two limits keep reading cheap. A chain has at most STACK_MAX_LINKS links, so the views follow it
  * with plain joins, which is several times faster than a recursive query. And a chain stays within
  * one *generation* of STACK_GENERATION ids, so a generation can be read or cleaned up by itself. */
