@@ -1,6 +1,6 @@
 -- The tables of schema version 2. They are private to collector/store, and their names start with
--- an underscore. Users query the views in views.sql. Times are Unix seconds. docs/storage.md gives
--- the reasons for this layout.
+-- an underscore. Users query the views in views.sql. Times are Unix seconds. docs/store-layout.md
+-- gives the reasons for this layout.
 
 -- The state of the whole store, in a single row.
 CREATE TABLE _store (
