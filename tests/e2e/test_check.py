@@ -150,6 +150,8 @@ def test_a_repair_keeps_what_a_user_has_added(store):
     "UPDATE _stacks SET link = 300000 WHERE id = 7",
     "DELETE FROM _frames WHERE id = 256",
     "UPDATE _chunks SET entries = '{\"99999999999\":1}' WHERE id = 1",
+    "UPDATE _blocks SET count = count + 1",
+    "INSERT INTO _stack_pages VALUES (0, 9001, 9000, x'00')",
     "DELETE FROM _location_runs",
     "DELETE FROM _series",
 ])

@@ -60,6 +60,9 @@ static const char *const prepare_tables[] = {
     " is_sent = (bucket_id, host_id, event_id) IN (SELECT bucket_id, host_id, event_id FROM "
     "_outbox)"
     " WHERE thinned_by < 1",
+    /* Readers skip the variance in a block that says that it is not thinned. */
+    "UPDATE _blocks SET thinned_by = 2 WHERE thinned_by = 1 AND EXISTS (SELECT 1 FROM _chunks c"
+    " WHERE c.id > _blocks.id - chunks AND c.id <= _blocks.id AND variance NOT NULL)",
     "INSERT OR IGNORE INTO _hosts (id, name, imported, last_seen, clock_skew, sampled, lost)"
     " SELECT DISTINCT host_id, '[lost ' || host_id || ']', 1, 0, 0, 0, 0 FROM _blocks",
     "INSERT OR IGNORE INTO _events (id, name, unit, aggregation, is_wait)"

@@ -35,14 +35,14 @@ static void add_entry(struct sums *sums, struct packed_entry entry)
     sums->weight += (double)entry.weight;
 }
 
-/* Reads the blocks that the query lists, as their id, chunks, host and event. */
+/* Reads the blocks that the query lists, as their id, chunks, host, event and count. */
 static const char *add_blocks(struct verification *verification, sqlite3_stmt *block,
                               struct sums *sums)
 {
     struct db *db = verification->db;
     while (db_step(db, block)) {
         int64_t chunks = 0;
-        uint64_t series_id = 0;
+        uint64_t series_id = 0, earlier_count = sums->count;
         sqlite3_stmt *row = DB_QUERY(db, ALL_CHUNKS " WHERE id > ?1 - ?2 AND id <= ?1",
                                      DB_INT(db_int(block, 0)), DB_INT(db_int(block, 1)));
         for (; db_step(db, row); chunks++) {
@@ -65,6 +65,8 @@ static const char *add_blocks(struct verification *verification, sqlite3_stmt *b
         }
         if (chunks != db_int(block, 1))
             return "a chunk of samples is missing";
+        if (db_int(block, 4) >= 0 && db_uint(block, 4) != sums->count - earlier_count)
+            return "the sum of a block differs from that of its samples";
     }
     return NULL;
 }
@@ -121,15 +123,15 @@ static const char *verify_samples(struct verification *verification)
     struct db *db = verification->db;
     for (sqlite3_stmt *event = DB_QUERY(db, "SELECT id FROM _events"); db_step(db, event);) {
         struct sums sums = {0};
-        sqlite3_stmt *blocks =
-            DB_QUERY(db, "SELECT id, chunks, host_id, event_id FROM _blocks WHERE event_id = ?",
-                     DB_INT(db_int(event, 0)));
+        sqlite3_stmt *blocks = DB_QUERY(
+            db, "SELECT id, chunks, host_id, event_id, count FROM _blocks WHERE event_id = ?",
+            DB_INT(db_int(event, 0)));
         const char *fault = add_blocks(verification, blocks, &sums);
         if (fault || !matches_summary(db, db_int(event, 0), sums))
             return fault ?: "the sums behind the hot_ views differ from those of the samples";
     }
     return add_blocks(verification,
-                      DB_QUERY(db, "SELECT id, chunks, host_id, event_id FROM _outbox"),
+                      DB_QUERY(db, "SELECT id, chunks, host_id, event_id, -1 FROM _outbox"),
                       &(struct sums){0});
 }
 
@@ -162,6 +164,26 @@ static const char *verify_stacks(struct verification *verification)
     for (sqlite3_stmt *row = DB_QUERY(db, "SELECT id >> 8 FROM _frames"); db_step(db, row);)
         remove_id(&verification->locations, db_uint(row, 0));
     return verification->locations.count ? "a stack refers to a frame that is missing" : NULL;
+}
+
+static void ignore_stack(void *context, const struct walked_stack *stack)
+{
+    (void)context, (void)stack;
+}
+
+/* Reads the compressed copies of the stacks as a report would, which records any damage. */
+static void read_stack_pages(struct db *db)
+{
+    AUTO_FREE id_list ids = {0};
+    sqlite3_stmt *page = DB_QUERY(db, "SELECT first_id, end_id FROM _stack_pages");
+    for (; db_step(db, page); ids.count = 0) {
+        sqlite3_stmt *row =
+            DB_QUERY(db, "SELECT id FROM _stacks WHERE id >= ? AND id < ? AND leaf NOT NULL",
+                     DB_INT(db_int(page, 0)), DB_INT(db_int(page, 1)));
+        while (db_step(db, row))
+            ARRAY_PUSH(ids, db_uint(row, 0));
+        stack_tree_walk(db, &ids, ignore_stack, NULL);
+    }
 }
 
 /* A wrong entry would give new samples the frames of another address. */
@@ -211,6 +233,7 @@ const char *store_verify(struct db *db)
     for (size_t i = 0; i < COUNT_OF(queries); i++)
         if (db_step(db, DB_QUERY(db, queries[i].sql)))
             return queries[i].fault;
+    read_stack_pages(db);
     SCOPED(verification) verification = {db};
     return verify_samples(&verification) ?: verify_stacks(&verification) ?: verify_location_index(db);
 }
