@@ -263,5 +263,6 @@ def test_a_collector_goes_on_storing_and_evicting(store, start_collector, connec
         wait_for(lambda: not store.rows("SELECT * FROM coverage WHERE time = ?", times[5]))
         assert "check --repair" in farstack("status", "--data", store.path, status=None).stderr
         collector.stop()
+    assert store.rows("SELECT * FROM coverage WHERE time = ?", times[-1])
     repair(store)
     assert store.folded("--host", "1G") == {"worker;caller;callee": 3}

@@ -4,7 +4,8 @@
 
 struct stack_rows; /* Memory that is reused from one generation to the next. */
 
-/* Visits the walk's ids from index `first` up to `end`, which are in one generation. *rows must be
- * NULL at the first call. */
-void stack_rows_walk(struct stack_rows **rows, struct stack_walk *walk, size_t first, size_t end);
-void stack_rows_destroy(struct stack_rows *rows); /* Accepts NULL. */
+/* Visits the walk's ids from index `first` up to `end`, which are in one generation. *reader_slot
+ * must be NULL at the first call. */
+void stack_rows_walk(struct stack_rows **reader_slot, struct stack_walk *walk, size_t first,
+                     size_t end);
+void stack_rows_destroy(struct stack_rows *reader); /* Accepts NULL. */

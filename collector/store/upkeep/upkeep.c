@@ -58,6 +58,7 @@ struct upkeep {
     unsigned
         halvings; /* Steps are this much smaller, because whole ones did not fit the reserve. */
     struct damage damage;
+    int64_t least_buckets; /* What --max-size must keep since the summary broke, or 0. */
     int64_t now; /* The trusted time of this step. The system's clock must not decide anything. */
     int64_t started_ms, due_ms, pause_ms; /* pause_ms is the wait after an idle step. */
 
@@ -265,13 +266,28 @@ static bool should_sweep_first(struct upkeep *upkeep)
                (uint64_t)DB_RUN(upkeep->db, "SELECT count(*) FROM _buckets");
 }
 
+/* A broken summary deletes no stacks, so deleting samples might never free enough. The store then
+ * keeps as many time buckets as would have fitted if they had taken their stacks along. */
+static bool keeps_history_for_repair(struct upkeep *upkeep, uint64_t excess)
+{
+    struct db *db = upkeep->db;
+    if (upkeep->aging.is_evicting || !DB_RUN(db, "SELECT is_summary_broken FROM _store"))
+        return false;
+    int64_t buckets = DB_RUN(db, "SELECT count(*) FROM _buckets");
+    double bytes = (double)DB_RUN(db, "PRAGMA page_count") * DATABASE_PAGE_BYTES;
+    if (!upkeep->least_buckets)
+        upkeep->least_buckets = MAX((int64_t)((double)buckets * (1 - (double)excess / bytes)), 1);
+    return buckets <= upkeep->least_buckets;
+}
+
 static bool evict(struct upkeep *upkeep, uint64_t bytes)
 {
-    if (!damage_start_task(&upkeep->damage, TASK_EVICT))
+    if (!damage_start_task(&upkeep->damage, TASK_EVICT) || keeps_history_for_repair(upkeep, bytes))
         return false;
     /* After damage, asking for a single byte keeps the step to the oldest time bucket. */
     damage_limit_cutoff(&upkeep->damage, INT64_MAX, 0);
-    return aging_evict(&upkeep->aging, upkeep->damage.was_found ? 1 : bytes,
+    return aging_evict(&upkeep->aging,
+                       upkeep->damage.was_found || upkeep->least_buckets ? 1 : bytes,
                        &upkeep->evicted.samples);
 }
 
@@ -297,7 +313,7 @@ static bool make_room(struct upkeep *upkeep)
     }
     if (sweep_now(upkeep))
         return true;
-    if (excess && !upkeep->db->failed && !upkeep->damage.was_found &&
+    if (excess && !upkeep->db->failed && !upkeep->damage.was_found && !upkeep->least_buckets &&
         clock_monotonic_ms() >= upkeep->warn_at_ms) {
         log_warning("the database in %s is %.1f MiB over its share of --max-size, with only the "
                     "newest samples left; raise the limit",
