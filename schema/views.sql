@@ -145,27 +145,32 @@ SELECT h.id, h.event_id, h.count, h.weight,
         FROM json_each(h.names) l CROSS JOIN _functions n ON n.id = l.value) AS folded
 FROM _hot_stacks h;
 
--- Each event's rows come in two parts, and SQLite works out a part only when a query reaches it.
--- Part 0 is the heaviest stacks, which the collector keeps in _hot_stacks. Part 1 is all others,
--- which are added up from the samples. Each part is a sorted JSON array of [id, count, weight], and
--- the order of the joins is the order of the rows.
+-- Each event's rows come in three parts, and SQLite works out a part only when a query reaches it.
+-- Parts 0 and 1 are the first rows and the rest of _hot_stacks, where the collector keeps the
+-- heaviest stacks. Part 2 is all others, which are added up from the samples. Each part is a sorted
+-- JSON array of [id, count, weight], and the order of the joins is the order of the rows.
 --
 -- sum() fails on overflow and total() rounds, so the high and the low 32 bits of the weights are
 -- added up separately. Combining the two sums gives a float only above 2^63, and the cast then
 -- clamps it to the largest integer.
 CREATE VIEW hot_stacks AS
 SELECT e.name AS event,
-       iif(part.value, (SELECT folded FROM stacks WHERE stack_id = entry.value ->> 0),
+       iif(part.value = 2, (SELECT folded FROM stacks WHERE stack_id = entry.value ->> 0),
            (SELECT folded FROM _folded_hot_stacks WHERE id = entry.value ->> 0)) AS folded,
        CAST(entry.value ->> 1 AS INTEGER) AS count,
        CAST(entry.value ->> 2 AS INTEGER) AS weight,
        coalesce(100.0 * (entry.value ->> 2) / e.weight, 0.0) AS percent
 FROM _events e INDEXED BY _events_in_order
-CROSS JOIN json_each(iif(e.floor_count OR e.is_refilling, '[0,1]', '[0]')) part
-CROSS JOIN json_each(iif(part.value = 0,
+CROSS JOIN json_each(iif(e.floor_count OR e.is_refilling, '[0,1,2]', '[0,1]')) part
+CROSS JOIN json_each(CASE part.value WHEN 0 THEN
     (SELECT json_group_array(json_array(id, count, weight))
      FROM (SELECT id, count, weight FROM _hot_stacks WHERE event_id = e.id
-           ORDER BY weight DESC, count DESC)),
+           ORDER BY weight DESC, count DESC, id DESC LIMIT 50))
+WHEN 1 THEN
+    (SELECT json_group_array(json_array(id, count, weight))
+     FROM (SELECT id, count, weight FROM _hot_stacks WHERE event_id = e.id
+           ORDER BY weight DESC, count DESC, id DESC LIMIT -1 OFFSET 50))
+ELSE
     (SELECT json_group_array(json_array(stack_id, count, weight))
      FROM (SELECT min(stack_id) AS stack_id, sum(count) AS count,
                   CAST(sum(high) * 0x100000000 + sum(low) AS INTEGER) AS weight
@@ -175,7 +180,7 @@ CROSS JOIN json_each(iif(part.value = 0,
                  FROM samples WHERE event = e.name GROUP BY stack_id)
            GROUP BY folded
            HAVING min((e.id, folded) NOT IN (SELECT event_id, folded FROM _folded_hot_stacks))
-           ORDER BY 3 DESC, 2 DESC)))) entry;
+           ORDER BY 3 DESC, 2 DESC)) END) entry;
 
 CREATE VIEW hot_functions AS
 SELECT e.name AS event, n.name AS function, n.module, h.self_count, h.total_count, h.self_weight,

@@ -5,6 +5,7 @@
 enum {
     /* Larger pages cost more to change and to search, and smaller ones waste more space. */
     MAX_PAGE_BYTES = 640,
+    SMALL_MAP_PAGES = 2048,
     KEY_IS_NEXT = 1,
     WEIGHT_IS_IMPLIED = 2,
     FLAG_BITS = 2,
@@ -134,40 +135,77 @@ static size_t count_in_page(struct db *db, int64_t map, const struct packed_entr
     return sorted_count_through(changes, count, sizeof(*changes), FLIP(next_key) - 1);
 }
 
+/* Fills `merged` with the stored entries plus the changes, and overwrites each change with the new
+ * sums. Returns whether any entry has changed. */
+static bool apply_changes(const packed_entries *stored, struct packed_entry *changes, size_t count,
+                          packed_entries *merged)
+{
+    size_t next = 0;
+    merged->count = 0;
+    bool has_changed = false;
+    for (struct packed_entry *change = changes; change < changes + count; change++) {
+        while (next < stored->count && stored->items[next].key < change->key)
+            ARRAY_PUSH(*merged, stored->items[next++]);
+        has_changed |= change->count || change->weight;
+        if (next < stored->count && stored->items[next].key == change->key) {
+            change->count = db_signed_add(change->count, stored->items[next].count);
+            change->weight = db_signed_add(change->weight, stored->items[next++].weight);
+        }
+        change->count = MAX(MIN(change->count, MAX_COUNT), 0);
+        change->weight = change->count ? MAX(change->weight, 0) : 0;
+        if (change->count)
+            ARRAY_PUSH(*merged, *change);
+    }
+    while (next < stored->count)
+        ARRAY_PUSH(*merged, stored->items[next++]);
+    return has_changed;
+}
+
+/* Returns whether the map is small, and the changes fall into a third of its pages or more. */
+static bool changes_many_pages(struct db *db, int64_t map, const struct packed_entry *changes,
+                               size_t count)
+{
+    size_t pages = 0, changed_pages = 1, before = 0, most_pages = MIN(3 * count, SMALL_MAP_PAGES);
+    sqlite3_stmt *row = DB_QUERY(db, "SELECT first_key FROM _maps WHERE map = ? ORDER BY 1 LIMIT ?",
+                                 DB_INT(map), DB_INT(most_pages + 1));
+    for (; db_step(db, row); pages++) {
+        size_t through =
+            sorted_count_through(changes, count, sizeof(*changes), FLIP(db_int(row, 0)));
+        changed_pages += through > before;
+        before = through;
+    }
+    return pages <= most_pages && changed_pages * 3 >= pages;
+}
+
 void packed_map_add(struct db *db, int64_t map, struct packed_entry *changes, size_t count)
 {
-    AUTO_FREE packed_entries merged = {0};
+    AUTO_FREE packed_entries stored = {0}, merged = {0};
     SCOPED_BUFFER bytes = {0};
-    for (struct packed_entry *change = changes, *end = changes + count; change < end;) {
-        const struct packed_entry *page_end =
-            change + count_in_page(db, map, change, (size_t)(end - change));
-        sqlite3_stmt *row = find_page(db, map, change->key);
-        struct page_reader page = row ? open_page(row) : (struct page_reader){0};
-        uint64_t first_key = page.entry.key;
-        int64_t row_id = db_int(row, 2);
-
-        merged.count = 0;
-        bool has_entry = next_entry(db, &page), has_changed = false;
-        for (; change < page_end; change++) {
-            for (; has_entry && page.entry.key < change->key; has_entry = next_entry(db, &page))
-                ARRAY_PUSH(merged, page.entry);
-            has_changed |= change->count || change->weight;
-            if (has_entry && page.entry.key == change->key) {
-                change->count = db_signed_add(change->count, page.entry.count);
-                change->weight = db_signed_add(change->weight, page.entry.weight);
-                has_entry = next_entry(db, &page);
-            }
-            change->count = MAX(MIN(change->count, MAX_COUNT), 0);
-            change->weight = change->count ? MAX(change->weight, 0) : 0;
-            if (change->count)
-                ARRAY_PUSH(merged, *change);
+    /* Rows that grow in their place leave SQLite's pages a quarter empty, and new ones do not. */
+    if (count > 0 && changes_many_pages(db, map, changes, count)) {
+        packed_map_read(db, map, 0, UINT64_MAX, &stored);
+        if (apply_changes(&stored, changes, count, &merged)) {
+            DB_RUN(db, "DELETE FROM _maps WHERE map = ?", DB_INT(map));
+            write_pages(db, map, 0, 0, &merged, &bytes);
         }
-        for (; has_entry; has_entry = next_entry(db, &page))
-            ARRAY_PUSH(merged, page.entry);
+        return;
+    }
+    for (size_t done = 0, taken; done < count; done += taken, stored.count = 0) {
+        taken = count_in_page(db, map, changes + done, count - done);
+        sqlite3_stmt *row = find_page(db, map, changes[done].key);
+        uint64_t first_key = row ? FLIP(db_int(row, 0)) : 0;
+        int64_t row_id = db_int(row, 2);
+        if (row)
+            packed_map_read_page(db, row, &stored);
         sqlite3_reset(row);
-        if (has_changed)
+        if (apply_changes(&stored, changes + done, taken, &merged))
             write_pages(db, map, row_id, first_key, &merged, &bytes);
     }
+}
+
+bool packed_map_is_empty(struct db *db, int64_t map)
+{
+    return !DB_RUN(db, "SELECT 1 FROM _maps WHERE map = ? LIMIT 1", DB_INT(map));
 }
 
 int64_t packed_map_get(struct db *db, int64_t map, uint64_t key)

@@ -38,6 +38,7 @@ void packed_entries_merge(packed_entries *entries);
 /* Adds each change, which may be negative, to its key's entry, and overwrites the change with the
  * new sums. The keys must be sorted and distinct. */
 void packed_map_add(struct db *db, int64_t map, struct packed_entry *changes, size_t count);
+bool packed_map_is_empty(struct db *db, int64_t map);
 /* Returns the key's count, or 0 if it is absent. */
 int64_t packed_map_get(struct db *db, int64_t map, uint64_t key);
 /* Appends the entries of the current row of a query for first_key and entries in _maps. */

@@ -11,6 +11,7 @@ void stack_names_reset(struct stack_names *names)
 {
     ARRAY_FREE(names->functions);
     map_deinit(&names->numbers);
+    map_deinit(&names->numbers_by_row);
     map_deinit(&names->locations);
     ARRAY_FREE(names->location_frames);
     ARRAY_FREE(names->name_ids);
@@ -82,6 +83,56 @@ static uint64_t range_of(struct stack_names *names, uint64_t location_id, enum n
             ARRAY_PUSH(names->location_frames, number_of(names, names->name_ids.items[i]));
     }
     return *range;
+}
+
+/* Returns the number of a row of _functions plus one, or 0 if its frames each have their own name.
+ */
+static uint64_t number_of_row(struct stack_names *names, int64_t id)
+{
+    uint64_t *number = map_slot(&names->numbers_by_row, MAP_KEY(id, 0));
+    if (!*number) {
+        int64_t name_id =
+            DB_RUN(names->table->db,
+                   "SELECT coalesce(same_as, id) FROM _functions WHERE id = ? AND name NOT NULL",
+                   DB_INT(id));
+        *number = name_id ? number_of(names, (uint64_t)name_id) + 1 : UINT64_MAX;
+    }
+    return *number == UINT64_MAX ? 0 : *number;
+}
+
+struct range_reader {
+    struct stack_names *names;
+    size_t first_frame; /* Where the current location starts in location_frames. */
+    bool lacks_name;
+};
+
+/* Takes the frames from the last to the first, so that each location's come outermost first. */
+static void read_frame(void *context, sqlite3_value **columns)
+{
+    struct range_reader *reader = context;
+    struct stack_names *names = reader->names;
+    uint64_t id = (uint64_t)sqlite3_value_int64(columns[0]);
+    uint64_t number = number_of_row(names, sqlite3_value_int64(columns[1]));
+    reader->lacks_name |= number == 0;
+    ARRAY_PUSH(names->location_frames, (uint32_t)(number - 1));
+    if (id % FRAMES_PER_LOCATION > 0)
+        return;
+    size_t count = names->location_frames.count - reader->first_frame;
+    if (!reader->lacks_name && count <= FRAMES_PER_LOCATION)
+        map_put(&names->locations, MAP_KEY(NAMES_RECOUNTED, id / FRAMES_PER_LOCATION),
+                reader->first_frame * RANGE_LENGTHS + count);
+    *reader = (struct range_reader){names, names->location_frames.count};
+}
+
+void stack_names_read_new(struct stack_names *names, int64_t first_id, int64_t last_id)
+{
+    struct range_reader reader = {names, names->location_frames.count};
+    const struct db_visitor visitor = {read_frame, &reader};
+    DB_RUN(names->table->db,
+           "SELECT 1 FROM _frames WHERE id BETWEEN ? * 256 AND ? * 256 + 255"
+           " AND visit_row(?, id, function_id) ORDER BY id DESC",
+           DB_INT(MAX(first_id, last_id - MAX_CACHED_LOCATIONS)), DB_INT(last_id),
+           DB_VISITOR(&visitor));
 }
 
 void stack_names_advance(struct stack_names *names, const struct walked_stack *stack)

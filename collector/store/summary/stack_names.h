@@ -20,7 +20,8 @@ struct stack_names {
         uint64_t hash; /* Of its name, as the column `folded` spells it. */
     })
     functions;
-    struct map numbers; /* Maps a name id to the function's number plus one. */
+    /* These map a name id, and the id of any row of _functions, to the number plus one. */
+    struct map numbers, numbers_by_row;
     /* Maps a location and a version to a range of `location_frames`, outermost first. */
     struct map locations;
     ARRAY(uint32_t) location_frames;
@@ -41,6 +42,10 @@ struct stack_names {
 void stack_names_reset(struct stack_names *names);
 /* Call it in each transaction before naming stacks. Function numbers may change here. */
 void stack_names_prepare(struct stack_names *names);
+
+/* Reads a range of locations that have never been counted, which is faster than reading each when a
+ * stack needs it. */
+void stack_names_read_new(struct stack_names *names, int64_t first_id, int64_t last_id);
 
 /* Call it for every stack of a walk, before stack_names_get. */
 void stack_names_advance(struct stack_names *names, const struct walked_stack *stack);

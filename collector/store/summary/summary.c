@@ -215,6 +215,8 @@ static bool count_changes(struct summary *summary, const id_list *events, int64_
 
     AUTO_FREE packed_entries unused = {0};
     stack_names_prepare(&summary->names);
+    stack_names_read_new(&summary->names, DB_RUN(db, "SELECT summarized_location + 1 FROM _store"),
+                         last_location);
     ARRAY_EACH (event_id, *events)
         count_event(summary, (int64_t)*event_id, last_change, &unused);
     DB_RUN(db, "DELETE FROM _changes WHERE id <= ?", DB_INT(last_change));

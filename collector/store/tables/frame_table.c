@@ -188,6 +188,42 @@ static void delete_run(struct function_table *functions, struct renaming *run, s
     DB_RUN(db, "DELETE FROM _frames WHERE id BETWEEN ? * 256 AND ? * 256 + 255", first, last);
 }
 
+/* A row of _frames, as it is stored. */
+struct stored_frame {
+    int64_t id, function_id, place, line;
+};
+typedef ARRAY(struct stored_frame) stored_frames;
+
+/* Moves the frames after a location into the list, last first, unless there are more than `most`.
+ */
+static void take_later_frames(struct db *db, uint64_t location_id, size_t most,
+                              stored_frames *frames)
+{
+    sqlite3_stmt *row =
+        DB_QUERY(db, "SELECT * FROM _frames WHERE id >= ? * 256 ORDER BY id DESC LIMIT ?",
+                 DB_INT(location_id), DB_INT(most + 1));
+    while (db_step(db, row))
+        ARRAY_PUSH(*frames, (struct stored_frame){db_int(row, 0), db_int(row, 1), db_int(row, 2),
+                                                  db_int(row, 3)});
+    if (frames->count > most)
+        frames->count = 0;
+    else
+        DB_RUN(db, "DELETE FROM _frames WHERE id >= ? * 256", DB_INT(location_id));
+}
+
+/* Stores again those frames of take_later_frames that come before a location. */
+static void put_back_frames(struct frame_writer *writer, stored_frames *frames, int64_t location_id)
+{
+    for (; frames->count > 0; frames->count--) {
+        const struct stored_frame *frame = &frames->items[frames->count - 1];
+        if (frame->id / FRAMES_PER_LOCATION >= location_id)
+            return;
+        db_bulk_add(writer->functions->db, &writer->frames,
+                    (struct db_value[]){DB_INT(frame->id), DB_INT(frame->function_id),
+                                        DB_INT(frame->place), DB_INT_OR_NULL(frame->line)});
+    }
+}
+
 void frame_table_rename(struct function_table *functions, struct change_log *log,
                         const struct naming *namings, size_t count)
 {
@@ -197,8 +233,6 @@ void frame_table_rename(struct function_table *functions, struct change_log *log
         list_renamings(db, &namings[i], &renamings);
     if (renamings.count == 0)
         return;
-    /* These are mostly the newest locations. Deleting all their frames first, and adding the new
-     * ones in order, then appends to the table, which leaves its pages full. */
     RADIX_SORT(renamings, id);
     struct renaming *items = renamings.items;
     int64_t summarized_id = DB_RUN(db, "SELECT summarized_location FROM _store");
@@ -210,16 +244,22 @@ void frame_table_rename(struct function_table *functions, struct change_log *log
         delete_run(functions, &items[first], end - first, summarized_id);
     }
 
+    /* These are mostly the newest locations. With the few other frames among and after them taken
+     * out too, all are appended to the table, which leaves its pages full. */
+    AUTO_FREE stored_frames others = {0};
+    take_later_frames(db, (uint64_t)items->location->id, renamings.count, &others);
     struct frame_writer writer;
     frame_writer_start(&writer, functions);
     ARRAY_EACH (item, renamings) {
         const struct named_location *location = item->location;
+        put_back_frames(&writer, &others, location->id);
         struct location_row row = {item->naming->binary_row, location->offset, location->is_return};
         if (item->id)
             frame_writer_add(&writer, location->id, row,
                              &item->naming->frames.items[location->first_frame],
                              location->frame_count);
     }
+    put_back_frames(&writer, &others, INT64_MAX);
     frame_writer_finish(&writer);
 }
 

@@ -12,7 +12,12 @@ void id_index_reset(struct id_index *index)
 int64_t id_index_get(struct id_index *index, int64_t map, uint64_t key)
 {
     int64_t id = (int64_t)map_get(&index->unwritten, MAP_KEY(map, key));
-    return id || index->is_bypassed ? id : packed_map_get(index->db, map, key);
+    if (id || index->is_bypassed)
+        return id;
+    if (map != index->last_map)
+        index->is_last_map_empty = packed_map_is_empty(index->db, map);
+    index->last_map = map;
+    return index->is_last_map_empty ? 0 : packed_map_get(index->db, map, key);
 }
 
 void id_index_put(struct id_index *index, int64_t map, uint64_t key, int64_t id)
@@ -33,6 +38,7 @@ void id_index_remove(struct id_index *index, int64_t map, uint64_t key, int64_t 
 
 static void apply_changes(struct id_index *index)
 {
+    index->last_map = 0;
     RADIX_SORT(index->changes, map);
     AUTO_FREE packed_entries entries = {0};
     ARRAY_EACH (change, index->changes) {

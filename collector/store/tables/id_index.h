@@ -13,6 +13,9 @@ struct id_index {
     bool is_loaded; /* The owner sets this once it has put in the rows that are not written yet. */
     bool is_bypassed; /* It knows only recent keys, and leaves the disk alone. */
     struct map unwritten;
+    /* The map that was searched last, or 0, and whether it has nothing on the disk. */
+    int64_t last_map;
+    bool is_last_map_empty;
     ARRAY(struct index_change {
         uint64_t map;
         struct packed_entry entry;

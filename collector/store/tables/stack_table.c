@@ -11,6 +11,7 @@
 enum {
     WARM_STACKS = 1 << 18,
     PREFETCH_DISTANCE = 8,
+    PREFETCHED_PREFIXES = 3,
     LINK_COUNTS = 16, /* More than STACK_MAX_LINKS. */
 };
 
@@ -152,6 +153,8 @@ void stack_table_restore(struct stack_table *table, int64_t id, unsigned kind,
         id_cache_clear(&table->prefixes);
     table->last_id = id;
     hash_prefixes(table, kind, locations, depth - 1);
+    for (size_t length = depth - 1; length > 0 && length + PREFETCHED_PREFIXES >= depth; length--)
+        id_cache_prefetch(&table->prefixes, table->prefix_keys.items[length]);
     struct prefix base = {0};
     size_t shared = find_base(table, depth - 1, &base);
     struct prefix own = {id % STACK_GENERATION, shared ? base.links + 1 : 0};
