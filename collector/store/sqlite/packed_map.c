@@ -6,6 +6,7 @@ enum {
     /* Larger pages cost more to change and to search, and smaller ones waste more space. */
     MAX_PAGE_BYTES = 640,
     SMALL_MAP_PAGES = 2048,
+    MAX_JOINED_BYTES = MAX_PAGE_BYTES * 7 / 8,
     KEY_IS_NEXT = 1,
     WEIGHT_IS_IMPLIED = 2,
     FLAG_BITS = 2,
@@ -177,6 +178,34 @@ static bool changes_many_pages(struct db *db, int64_t map, const struct packed_e
     return pages <= most_pages && changed_pages * 3 >= pages;
 }
 
+/* If a page that has lost entries fits into the one before it, this deletes both, and prepends the
+ * other's entries. The caller then adds a new row, which leaves fewer holes in SQLite's pages. */
+static bool join_previous(struct db *db, int64_t map, int64_t row_id, uint64_t *first_key,
+                          packed_entries *entries, struct buffer *page)
+{
+    pack_page(entries->items, entries->count, *first_key, SIZE_MAX, page);
+    if (*first_key == 0 || page->size > MAX_JOINED_BYTES / 2)
+        return false;
+    sqlite3_stmt *row = find_page(db, map, *first_key - 1);
+    AUTO_FREE packed_entries joined = {0};
+    int64_t previous_id = db_int(row, 2);
+    bool fits = row && db_blob(row, 1).left + page->size <= MAX_JOINED_BYTES;
+    if (fits) {
+        *first_key = FLIP(db_int(row, 0));
+        packed_map_read_page(db, row, &joined);
+    }
+    sqlite3_reset(row);
+    if (!fits)
+        return false;
+    ARRAY_EACH (entry, *entries)
+        ARRAY_PUSH(joined, *entry);
+    packed_entries own = *entries;
+    *entries = joined;
+    joined = own;
+    DB_RUN(db, "DELETE FROM _maps WHERE id IN (?, ?)", DB_INT(previous_id), DB_INT(row_id));
+    return true;
+}
+
 void packed_map_add(struct db *db, int64_t map, struct packed_entry *changes, size_t count)
 {
     AUTO_FREE packed_entries stored = {0}, merged = {0};
@@ -198,7 +227,11 @@ void packed_map_add(struct db *db, int64_t map, struct packed_entry *changes, si
         if (row)
             packed_map_read_page(db, row, &stored);
         sqlite3_reset(row);
-        if (apply_changes(&stored, changes + done, taken, &merged))
+        bool has_changed = apply_changes(&stored, changes + done, taken, &merged);
+        if (merged.count > 0 && merged.count < stored.count &&
+            join_previous(db, map, row_id, &first_key, &merged, &bytes))
+            row_id = 0;
+        if (has_changed)
             write_pages(db, map, row_id, first_key, &merged, &bytes);
     }
 }
