@@ -35,14 +35,15 @@ void id_cache_clear(struct id_cache *cache)
     cache->set_count = FIRST_SET_COUNT;
 }
 
-void id_cache_forget_above(struct id_cache *cache, int64_t id)
+void id_cache_forget(struct id_cache *cache, bool (*is_stale)(const void *context, int64_t id),
+                     const void *context)
 {
     for (struct id_cache_set *set = cache->sets; set < cache->sets + cache->set_count; set++) {
         size_t kept = 0;
         for (size_t way = 0; way < WAYS && set->ways[way].value; way++) {
             struct map_entry entry = set->ways[way];
             set->ways[way].value = 0;
-            if ((int64_t)entry.value <= id)
+            if (!is_stale(context, (int64_t)entry.value))
                 set->ways[kept++] = entry;
         }
     }

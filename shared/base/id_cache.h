@@ -21,8 +21,9 @@ struct id_cache {
 void id_cache_init(struct id_cache *cache, size_t max_bytes);
 void id_cache_deinit(struct id_cache *cache);
 void id_cache_clear(struct id_cache *cache);
-/* Removes every entry whose id is greater than the given one. */
-void id_cache_forget_above(struct id_cache *cache, int64_t id);
+/* Removes every entry whose id is stale. */
+void id_cache_forget(struct id_cache *cache, bool (*is_stale)(const void *context, int64_t id),
+                     const void *context);
 
 /* Returns the key's id, or 0 if the key is absent. Keys must already be hashes, because their low
  * bits choose the set. */

@@ -115,9 +115,8 @@ static void hash_prefixes(struct stack_table *table, unsigned kind, const uint64
         keys[i + 1] = map_key_extend(keys[i], callers[i]);
 }
 
-static struct prefix find_prefix(struct stack_table *table, size_t length)
+static struct prefix unpack_prefix(int64_t value)
 {
-    int64_t value = id_cache_get(&table->prefixes, table->prefix_keys.items[length]);
     return (struct prefix){value % STACK_GENERATION, value / STACK_GENERATION % LINK_COUNTS,
                            value / STACK_GENERATION / LINK_COUNTS};
 }
@@ -134,13 +133,13 @@ static void set_prefix(struct stack_table *table, size_t length, struct prefix p
 static size_t find_base(struct stack_table *table, size_t length, struct prefix *base)
 {
     for (int64_t most_links = STACK_MAX_LINKS - 1; length > 0; length--) {
-        *base = find_prefix(table, length);
+        int64_t value = id_cache_get(&table->prefixes, table->prefix_keys.items[length]);
+        *base = unpack_prefix(value);
         if (base->characters && base->links <= most_links)
             return length;
         if (base->characters) {
             most_links = STACK_MAX_LINKS * 2 / 3;
-            id_cache_remove(&table->prefixes, table->prefix_keys.items[length],
-                            id_cache_get(&table->prefixes, table->prefix_keys.items[length]));
+            id_cache_remove(&table->prefixes, table->prefix_keys.items[length], value);
         }
     }
     return 0;
@@ -235,13 +234,19 @@ void stack_table_flush(struct stack_table *table)
     table->flushed_id = table->last_id;
 }
 
+static bool is_uncommitted(const void *context, int64_t id)
+{
+    const struct stack_table *table = context;
+    return id > table->committed_id;
+}
+
 void stack_table_forget(struct stack_table *table)
 {
     if (table->last_id == table->committed_id)
         return;
     /* Only the rolled-back stacks leave the cache. Clearing it would store all others a second
      * time. */
-    id_cache_forget_above(&table->stacks, table->committed_id);
+    id_cache_forget(&table->stacks, is_uncommitted, table);
     id_cache_clear(&table->prefixes);
     table->last_id = table->flushed_id = table->committed_id;
 }
@@ -257,11 +262,18 @@ void stack_table_delete(struct stack_table *table, const id_list *ids)
     }
 }
 
+static bool is_cut_off(const void *context, int64_t value)
+{
+    const uint32_t *needed = context;
+    struct prefix prefix = unpack_prefix(value);
+    return prefix.characters > needed[prefix.slot];
+}
+
 int64_t stack_table_clean_generation(struct stack_table *table, int64_t first_id,
                                      struct map *used_locations)
 {
     struct db *db = table->db;
-    /* For each row, how many characters of its callers the rows after it build on. */
+    /* For each row, how many characters of its callers it or the rows after it use. */
     AUTO_FREE uint32_t *needed = NEW_ARRAY(uint32_t, STACK_GENERATION);
     AUTO_FREE id_list to_shorten = {0};
     int64_t last_id = 0;
@@ -274,6 +286,8 @@ int64_t stack_table_clean_generation(struct stack_table *table, int64_t first_id
         uint64_t leaf = db_uint(row, 2);
         const char *callers = db_text(row, 3);
         size_t length = strlen(callers);
+        if (leaf)
+            needed[slot] = (uint32_t)length;
         if (!leaf && (needed[slot] < length || !needed[slot])) {
             ARRAY_PUSH(to_shorten, (uint64_t)slot);
             callers += length - needed[slot];
@@ -297,7 +311,7 @@ int64_t stack_table_clean_generation(struct stack_table *table, int64_t first_id
             DB_RUN(db, "DELETE FROM _stacks WHERE id = ?", id);
     }
     if (to_shorten.count > 0 && table->last_id < first_id + STACK_GENERATION)
-        id_cache_clear(&table->prefixes);
+        id_cache_forget(&table->prefixes, is_cut_off, needed);
     stack_page_update(db, first_id, table->last_id);
     return last_id;
 }

@@ -91,6 +91,24 @@ static void a_packed_map_agrees_with_an_array(void **state)
     assert_rows(f, "SELECT count(*) FROM _maps", "0\n");
 }
 
+static void a_packed_map_joins_pages_that_have_lost_most_entries(void **state)
+{
+    struct harness *b = *state;
+    AUTO_FREE packed_entries all = {0}, most = {0};
+    for (uint64_t key = 0; key < 100000; key++) {
+        ARRAY_PUSH(all, (struct packed_entry){key, 1, 7});
+        if (key % 100)
+            ARRAY_PUSH(most, (struct packed_entry){key, -1, -7});
+    }
+    DB_RUN(&b->db, "BEGIN");
+    packed_map_add(&b->db, 0, all.items, all.count);
+    packed_map_add(&b->db, 0, most.items, most.count);
+    commit(b);
+    assert_rows(b->f, "SELECT count(*) < 8 FROM _maps", "1\n");
+    for (uint64_t key = 0; key < 100000; key += 50)
+        assert_int_equal(packed_map_get(&b->db, 0, key), key % 100 == 0);
+}
+
 /* Stores the block in place of all others, and checks block_read and the view `samples`. Series n
  * must have the pid n. The block is used up. */
 static void assert_block_survives(struct harness *b, struct block *block)
@@ -367,13 +385,32 @@ static void random_stacks_survive_deleting_and_cleaning(void **state)
     ARRAY_FREE(model.wanted);
 }
 
+static void new_stacks_share_the_callers_that_cleaning_has_left(void **state)
+{
+    struct harness *b = *state;
+    struct stack_table *table = b->writer.stacks;
+    unsigned kind = STACK_KIND(WIRE_METHOD_FP, 0);
+    DB_RUN(&b->db, "BEGIN");
+    stack_table_restore(table, 1, kind, (uint64_t[]){1, 2, 3, 4}, 4);
+    stack_table_restore(table, 2, kind, (uint64_t[]){1, 2, 5}, 3);
+    stack_table_flush(table);
+    stack_table_delete(table, &(id_list){.items = (uint64_t[]){1}, .count = 1});
+    SCOPED(map) used = {0};
+    stack_table_clean_generation(table, 0, &used);
+    stack_table_restore(table, 3, kind, (uint64_t[]){1, 2, 3, 6}, 4);
+    commit(b);
+    assert_rows(b->f, "SELECT callers FROM _stacks ORDER BY id", ",2,1\n\n,3\n");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         HARNESS_TEST(a_packed_map_agrees_with_an_array),
+        HARNESS_TEST(a_packed_map_joins_pages_that_have_lost_most_entries),
         HARNESS_TEST(runs_of_consecutive_stacks_survive_at_every_length),
         HARNESS_TEST(random_blocks_survive),
         HARNESS_TEST(random_stacks_survive_deleting_and_cleaning),
+        HARNESS_TEST(new_stacks_share_the_callers_that_cleaning_has_left),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
