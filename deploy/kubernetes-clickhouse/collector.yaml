@@ -20,8 +20,9 @@ spec:
           args:
             - --data=/var/lib/farstack
             - --max-size=40G
-            # Turn this on for a new installation. It also thins the history that a volume has.
-            # - --thin=10:1d,100:3d
+            # Turn these on for a new installation. They also thin the history that a volume has.
+            # - --thin=10:1d,100:2d,1000:3d,10000:7d
+            # - --rollup=5m:1d,1h:2d
             - --listen=:7420
             - --http=:7421
             - --tls-cert=/etc/farstack/collector.pem

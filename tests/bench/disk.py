@@ -53,8 +53,8 @@ def _thinned_bytes(bench: Bench, store: Store, bucket_s: int, hours_ago: int,
     sizes, totals = {}, "SELECT count(*), sum(count) FROM samples"
     with bench.directory() as directory:
         copy = Store(shutil.copytree(store.path, directory / "data"))
+        [(rows_before, samples_before)] = copy.rows(totals)
         for factor in THINNING:
-            [(rows_before, samples_before)] = copy.rows(totals)
             _age(copy, bucket_s, clock, "--thin", f"{factor}:{60 * hours_ago - 20}m")
             [(rows, samples)] = copy.rows(totals)
             require(rows < rows_before and samples == samples_before,

@@ -7,7 +7,8 @@ from report import number, table
 
 HZ, DAY_S = 19, 86_400
 FINE_DAYS, RETENTION_DAYS = 1, 30  # The collector's default --rollup and --retention.
-THINNING = {10: 1, 100: 3}  # A new installation's factors, and the ages in days where they begin.
+# A new installation's --rollup, and its factors with the ages in days where they begin.
+ROLLUP, THINNING = "5m:1d,1h:2d", {10: 1, 100: 2, 1000: 3, 10_000: 7}
 THIN = ",".join(f"{factor}:{days}d" for factor, days in THINNING.items())
 LOAD = 0.5  # The rest is for queries, rollups, expiry and catching up.
 WORKER_CORES = 8

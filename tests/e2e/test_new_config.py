@@ -39,4 +39,4 @@ def test_a_config_that_is_written_anew_does_not_thin_old_data(tmp_path, is_upgra
         (tmp_path / "var/lib/farstack").mkdir(parents=True)
         (tmp_path / "var/lib/farstack/farstack.db").touch()
     config = configure(tmp_path, "0.1.0" if is_upgrade else "")
-    assert re.findall(r"^#?thin =", config, re.M) == ["#thin ="]
+    assert re.findall(r"^#?(?:thin|rollup) =", config, re.M) == ["#thin =", "#rollup ="]

@@ -26,10 +26,12 @@ def require_equal(what: str, found: Counter, expected: Counter) -> None:
 
 
 def check_hot_views(store: Store) -> None:
+    rows = {}
     for hot, worked_out in HOT_VIEWS.items():
-        require_equal(f"the rows of {hot.split()[-1]}", Counter(store.rows(hot)),
-                      Counter(store.rows(worked_out)))
-    assert (store.value("SELECT sum(count) FROM hot_stacks")
+        view = hot.split()[-1]
+        rows[view] = store.rows(hot)
+        require_equal(f"the rows of {view}", Counter(rows[view]), Counter(store.rows(worked_out)))
+    assert (sum(count for _, _, count, _ in rows["hot_stacks"])
             == store.value("SELECT sum(count) FROM samples")), "some samples have no stack"
 
 

@@ -22,7 +22,21 @@ LEAVES = 16  # The addresses at which a path may end.
 PATHS, DEPTHS = 2000, range(12, 30)  # The call paths of a build, and their lengths.
 WAITING_SHARE = 0.1  # Of the batches, which are of off-CPU samples.
 EVENTS = [["cpu-clock", METHOD_FP, HZ], ["offcpu", METHOD_FP, 0]]
+# The cumulative weights of a build's chains: Zipf's law over the paths, and a steep one over leaves.
+POPULARITY = list(itertools.accumulate(
+    ((leaf + 1) ** 0.25 - leaf ** 0.25) / rank
+    for rank in range(1, PATHS + 1) for leaf in range(LEAVES)))
+HEAD_VARIANTS = 8
 _varints = functools.cache(varints)
+
+
+@functools.cache
+def _heads(seconds: int, samples: int, is_waiting: bool, seed: int) -> tuple[bytes, int]:
+    """The threads, times and weights of a batch's samples, and the sum of those weights."""
+    draw = random.Random(seed).randrange
+    weights = [1000 << draw(20) if is_waiting else PERIOD_NS for _ in range(samples)]
+    return b"".join(_varints(draw(THREADS_A_POD), 0, index * seconds // samples, FLAG_USER_CHAIN,
+                             weight + 1) for index, weight in enumerate(weights)), sum(weights)
 
 
 @contextlib.contextmanager
@@ -65,10 +79,11 @@ class Build:
             outer = generator.choice(paths)[:generator.choice(DEPTHS)][:-2]
             paths.append(outer + generator.choices(
                 sites, k=max(DEPTHS.start - len(outer), generator.randint(1, 4))))
-        # Each path's innermost site, and its chain as the wire has it, with room for a leaf.
-        self.paths = [(path[-1], varints(0, len(path) + 1), varints(*reversed(path)))
-                      for path in paths[1:]]
-        self.popularity = list(itertools.accumulate(1 / rank for rank in range(1, PATHS + 1)))
+        self.chains = []  # Each path with each of its leaves, as the wire has them.
+        for path in paths[1:]:
+            lengths, callers = varints(0, len(path) + 1), varints(*reversed(path))
+            leaves = (_varints((path[-1] + step) % len(sites)) for step in range(LEAVES))
+            self.chains += [leaf + lengths + leaf + callers for leaf in leaves]
 
     def row(self, is_available: bool) -> list:
         return [KIND_ELF, self.identity, f"/opt/{self.service}", is_available]
@@ -152,17 +167,9 @@ class Fleet:
                 for pod in self._pods[host]]
 
     def _ship(self, host: int, pod: Pod, start: int, seconds: int, samples: int) -> Shipment:
-        build, draw = pod.build, self._generator.random
-        is_waiting, heads, chains, total = draw() < WAITING_SHARE, [], [], 0
-        for index, (site, lengths, callers) in enumerate(self._generator.choices(
-                build.paths, cum_weights=build.popularity, k=samples)):
-            weight = 1000 << int(draw() * 20) if is_waiting else PERIOD_NS
-            heads.append(_varints(int(draw() * THREADS_A_POD), 0, index * seconds // samples,
-                                  FLAG_USER_CHAIN, weight + 1))
-            leaf = _varints((site + int(draw() ** 4 * LEAVES)) % (FUNCTIONS * SITES_A_FUNCTION))
-            chains += leaf, lengths, leaf, callers
-            total += weight
-
+        build, is_waiting = pod.build, self._generator.random() < WAITING_SHARE
+        heads, total = _heads(seconds, samples, is_waiting, self._generator.randrange(HEAD_VARIANTS))
+        chains = self._generator.choices(build.chains, cum_weights=POPULARITY, k=samples)
         name, lost = f"{build.service}-{pod.number}", self._generator.choice([0, 0, 0, 7])
         container = f"{hash((pod.number, host)) % 2 ** 64:016x}" * 4
         message = self._message(host, start, {
@@ -174,7 +181,7 @@ class Fleet:
             "threads": [[0, 100 + thread, f"worker{thread}", "sleep" * is_waiting]
                         for thread in range(THREADS_A_POD)],
             "losses": [[0, start, "ring_full", lost]] * bool(lost),
-            "addresses": build.addresses, "heads": b"".join(heads), "chains": b"".join(chains)})
+            "addresses": build.addresses, "heads": heads, "chains": b"".join(chains)})
         key = Key(start // HOUR_S * HOUR_S, f"host{host}", build.service, name, build.version,
                   EVENTS[is_waiting][0])
         return Shipment(self._runs[host][0], message, key, samples, total, lost)
