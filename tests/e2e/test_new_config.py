@@ -27,6 +27,12 @@ def test_a_new_installation_thins(tmp_path):
     assert re.search(r"^thin = \d", configure(tmp_path), re.M)
 
 
+def test_the_month_and_the_sizing_guide_use_that_config(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(DEPLOY.parent / "tests/bench")
+    from sizing import ROLLUP, THIN
+    assert {f"thin = {THIN}", f"rollup = {ROLLUP}"} <= set(configure(tmp_path).splitlines())
+
+
 def test_an_upgrade_keeps_the_config(tmp_path):
     (tmp_path / "etc/farstack").mkdir(parents=True)
     (tmp_path / "etc/farstack/collector.conf").write_text(OLD_CONFIG)

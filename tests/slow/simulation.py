@@ -22,7 +22,7 @@ LEAVES = 16  # The addresses at which a path may end.
 PATHS, DEPTHS = 2000, range(12, 30)  # The call paths of a build, and their lengths.
 WAITING_SHARE = 0.1  # Of the batches, which are of off-CPU samples.
 EVENTS = [["cpu-clock", METHOD_FP, HZ], ["offcpu", METHOD_FP, 0]]
-# The cumulative weights of a build's chains: Zipf's law over the paths, and a steep one over leaves.
+# The cumulative weights of a build's chains. Paths follow Zipf's law, and favour their first leaf.
 POPULARITY = list(itertools.accumulate(
     ((leaf + 1) ** 0.25 - leaf ** 0.25) / rank
     for rank in range(1, PATHS + 1) for leaf in range(LEAVES)))
@@ -168,7 +168,8 @@ class Fleet:
 
     def _ship(self, host: int, pod: Pod, start: int, seconds: int, samples: int) -> Shipment:
         build, is_waiting = pod.build, self._generator.random() < WAITING_SHARE
-        heads, total = _heads(seconds, samples, is_waiting, self._generator.randrange(HEAD_VARIANTS))
+        variant = self._generator.randrange(HEAD_VARIANTS)
+        heads, total = _heads(seconds, samples, is_waiting, variant)
         chains = self._generator.choices(build.chains, cum_weights=POPULARITY, k=samples)
         name, lost = f"{build.service}-{pod.number}", self._generator.choice([0, 0, 0, 7])
         container = f"{hash((pod.number, host)) % 2 ** 64:016x}" * 4

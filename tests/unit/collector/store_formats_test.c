@@ -102,7 +102,9 @@ static void a_packed_map_joins_pages_that_have_lost_most_entries(void **state)
     }
     DB_RUN(&b->db, "BEGIN");
     packed_map_add(&b->db, 0, all.items, all.count);
-    packed_map_add(&b->db, 0, most.items, most.count);
+    /* Few at a time, or the whole map would be written anew. */
+    for (size_t done = 0; done < most.count; done += 99)
+        packed_map_add(&b->db, 0, most.items + done, 99);
     commit(b);
     assert_rows(b->f, "SELECT count(*) < 8 FROM _maps", "1\n");
     for (uint64_t key = 0; key < 100000; key += 50)
