@@ -11,10 +11,19 @@ WITH parameters AS MATERIALIZED (
     SELECT stack_id, total(weight) AS weight FROM samples
     WHERE time >= (SELECT since FROM parameters) AND event = (SELECT event FROM parameters)
     GROUP BY stack_id
+), leaves AS MATERIALIZED ( -- `leaf` is cheap, because it needs only one frame.
+    SELECT leaf, total(weight) AS self, max(weight) AS heaviest_stack
+    FROM by_stack CROSS JOIN stacks USING (stack_id) GROUP BY leaf
+), cutoff AS MATERIALIZED ( -- At least 30 lines cost this much, so lighter functions are not shown.
+    SELECT heaviest_stack AS weight FROM leaves ORDER BY 1 DESC LIMIT 1 OFFSET 29
 ), by_line AS ( -- A line counts once in a stack, even with recursion.
     SELECT function, file, line, weight, min(depth) = 0 AS is_leaf
     FROM by_stack CROSS JOIN stack_frames USING (stack_id)
-    WHERE (SELECT function FROM parameters) IS NULL OR function = (SELECT function FROM parameters)
+    WHERE CASE WHEN (SELECT function FROM parameters) IS NOT NULL
+               THEN function = (SELECT function FROM parameters)
+               WHEN (SELECT weight FROM cutoff) > 0
+               THEN function IN (SELECT leaf FROM leaves, cutoff WHERE self >= cutoff.weight)
+               ELSE true END
     GROUP BY stack_id, function, file, line
 )
 SELECT function, file, line,

@@ -18,11 +18,13 @@ WITH parameters AS MATERIALIZED (
                                GROUP BY leaf ORDER BY total(weight) DESC)) AS function,
            event GLOB '*-clock*' OR event GLOB 'offcpu*' AS is_clock, event
     FROM parameters
+), matching AS MATERIALIZED ( -- `leaf` is cheap, and spares looking at the frames.
+    SELECT stack_id FROM target, by_stack CROSS JOIN stacks s USING (stack_id)
+    WHERE leaf = target.function
+       OR EXISTS (SELECT 1 FROM stack_frames f
+                  WHERE f.stack_id = s.stack_id AND f.function = target.function)
 ), costs AS MATERIALIZED (
-    SELECT time, total(weight) AS weight FROM selected
-    WHERE +stack_id IN (SELECT stack_id FROM by_stack CROSS JOIN stack_frames USING (stack_id)
-                        WHERE function = (SELECT function FROM target))
-    GROUP BY time
+    SELECT time, total(weight) AS weight FROM selected WHERE stack_id IN matching GROUP BY time
 ), covered AS (
     SELECT time, max(watched) AS seconds FROM coverage
     WHERE time >= (SELECT since FROM parameters) AND event = (SELECT event FROM parameters)

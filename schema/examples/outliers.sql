@@ -9,32 +9,36 @@ WITH parameters AS MATERIALIZED (
            0 AS since,           -- unixepoch() - 3600 is the last hour.
            (SELECT event FROM coverage GROUP BY event HAVING sum(sampled) > 0
             ORDER BY event = 'cpu-clock' DESC, sum(sampled) DESC) AS event
-), by_stack AS MATERIALIZED (
-    SELECT host, stack_id, sum(count) AS count, total(weight) AS weight FROM samples
+), selected AS NOT MATERIALIZED (
+    SELECT host, stack_id, count, weight FROM samples
     WHERE time >= (SELECT since FROM parameters) AND event = (SELECT event FROM parameters)
       AND ((SELECT service FROM parameters) IS NULL OR service = (SELECT service FROM parameters))
-    GROUP BY stack_id, host
+), leaves AS MATERIALIZED ( -- Look up each stack once, and not once for each row.
+    SELECT stack_id, leaf FROM stacks WHERE stack_id IN (SELECT stack_id FROM selected)
+), by_leaf AS MATERIALIZED (
+    SELECT host, leaf, sum(count) AS count, total(weight) AS weight
+    FROM selected CROSS JOIN leaves USING (stack_id) GROUP BY host, leaf
 ), covered AS MATERIALIZED (
     SELECT host, total(watched) AS seconds FROM coverage
     WHERE time >= (SELECT since FROM parameters) AND event = (SELECT event FROM parameters)
     GROUP BY host
 ), loads AS MATERIALIZED (
     SELECT host, count, weight, weight / seconds AS rate
-    FROM (SELECT host, sum(count) AS count, total(weight) AS weight FROM by_stack GROUP BY host)
+    FROM (SELECT host, sum(count) AS count, total(weight) AS weight FROM by_leaf GROUP BY host)
     JOIN covered USING (host)
 ), fleet AS MATERIALIZED (
     SELECT hosts, avg(rate) AS median
     FROM (SELECT rate, row_number() OVER (ORDER BY rate) AS place, count(*) OVER () AS hosts
           FROM loads)
     WHERE place IN ((hosts + 1) / 2, hosts / 2 + 1)
-), shares AS (
-    SELECT host, leaf, 100 * total(s.weight) / loads.weight AS percent
-    FROM by_stack s CROSS JOIN stacks USING (stack_id) JOIN loads USING (host)
-    GROUP BY host, leaf
+), shares AS NOT MATERIALIZED (
+    SELECT host, leaf, 100 * s.weight / loads.weight AS percent
+    FROM by_leaf s CROSS JOIN loads USING (host)
+), sums AS MATERIALIZED (
+    SELECT leaf, total(percent) AS on_all_hosts FROM shares GROUP BY leaf
 ), compared AS (
-    SELECT host, leaf, percent,
-           (total(percent) OVER (PARTITION BY leaf) - percent) / (hosts - 1) AS usual
-    FROM shares, fleet
+    SELECT host, leaf, percent, (on_all_hosts - percent) / (hosts - 1) AS usual
+    FROM fleet, shares CROSS JOIN sums USING (leaf)
 ), oddest AS ( -- SQLite takes the other columns from the row that has the max().
     SELECT host, leaf, percent, usual, max(percent - coalesce(usual, 0)) AS excess
     FROM compared GROUP BY host

@@ -17,21 +17,31 @@ WITH parameters AS MATERIALIZED (
     FROM (SELECT max(watched) AS seconds FROM coverage
           WHERE time >= (SELECT since FROM parameters) AND event GLOB 'offcpu*'
           GROUP BY time)
-), innermost AS MATERIALIZED ( -- SQLite takes the other columns from the row that has the min().
-    SELECT stack_id, min(depth) AS depth, function, module
-    FROM (SELECT DISTINCT stack_id FROM by_stack) CROSS JOIN stack_frames USING (stack_id)
-    WHERE kind != 'kernel' GROUP BY stack_id
+), waits AS MATERIALIZED (
+    SELECT stack_id, comm, state, weight, user_leaf AS waits_in
+    FROM by_stack CROSS JOIN stacks USING (stack_id)
+), ranked AS MATERIALIZED (
+    SELECT waits_in, total(weight) AS weight, max(weight) AS heaviest_stack
+    FROM waits GROUP BY comm, state, waits_in
+), cutoff AS MATERIALIZED ( -- At least 30 places weigh this much, so lighter ones are not shown.
+    SELECT heaviest_stack AS weight FROM ranked ORDER BY 1 DESC LIMIT 1 OFFSET 29
 ), places AS MATERIALIZED (
-    SELECT stack_id, function AS waits_in,
-           (SELECT function FROM stack_frames f
-            WHERE f.stack_id = i.stack_id AND f.depth > i.depth AND f.module != i.module
-            ORDER BY f.depth) AS called_from
-    FROM innermost i
+    SELECT comm, state, weight, waits_in,
+           (SELECT (SELECT function FROM stack_frames f
+                    WHERE f.stack_id = w.stack_id AND f.depth > i.depth AND f.module != i.module
+                    ORDER BY f.depth)
+            FROM (SELECT min(depth) AS depth, module FROM stack_frames -- The module is that row's.
+                  WHERE stack_id = w.stack_id AND function = waits_in AND kind != 'kernel') i)
+           AS called_from
+    FROM waits w
+    WHERE waits_in IS NULL
+       OR waits_in IN (SELECT waits_in FROM ranked
+                       WHERE weight >= (SELECT total(weight) FROM cutoff))
 )
 SELECT comm, state, coalesce(waits_in, '[kernel]') AS waits_in, called_from,
        round(total(weight) / 1e9 / (SELECT seconds FROM covered), 3) AS threads,
        round(100 * total(weight) / (SELECT total(weight) FROM by_stack), 2) AS percent
-FROM by_stack LEFT JOIN places USING (stack_id)
+FROM places
 GROUP BY comm, state, places.waits_in, called_from
 ORDER BY total(weight) DESC, comm, state
 LIMIT 30;

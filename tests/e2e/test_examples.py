@@ -1,4 +1,4 @@
-"""The queries of schema/examples/, in the stock sqlite3 shell, against planted answers."""
+"""The queries of schema/examples/ and the docs, in the sqlite3 shell, against planted answers."""
 
 import json
 import re
@@ -9,7 +9,7 @@ import pytest
 
 import planted
 from harness import ROOT, Collector, farstack, run, wait_for
-from planted import RELEASE, START, Planter, kernel, user
+from planted import END, RELEASE, START, Module, Planter, kernel, user
 
 EXAMPLES = sorted(path.stem for path in (ROOT / "schema/examples").glob("*.sql"))
 
@@ -24,10 +24,17 @@ def text_of(name, **parameters):
     return text
 
 
-def ask(store, name, **parameters):
-    shell = run("sqlite3", "-init", "/dev/null", "-readonly", "-json", store.database,
-                "\n" + text_of(name, **parameters))
+def in_shell(store, query):
+    shell = run("sqlite3", "-init", "/dev/null", "-readonly", "-json", store.database, "\n" + query)
     return json.loads(shell.stdout or "[]")
+
+
+def in_shell_values(store, query):
+    return [tuple(row.values()) for row in in_shell(store, query)]
+
+
+def ask(store, name, **parameters):
+    return in_shell(store, text_of(name, **parameters))
 
 
 def pick(rows, *columns):
@@ -69,6 +76,25 @@ def odd(tmp_path_factory):
     planter.add({(kernel("kthread"), kernel("schedule")): 1}, event="offcpu", state="sleep")
     planter.add(host="a", event="cs", losses={"ring_full": 4})
     return planter.store(tmp_path_factory.mktemp("odd") / "data")
+
+
+@pytest.fixture(scope="module")
+def crowded(tmp_path_factory):
+    """More functions than an example shows, so that it leaves some out before it names stacks.
+
+    f1 to f40 have that many samples, or waits. `spread` has 60, in stacks of one sample each.
+    `twin` is in two modules, and moves from one to the other in version 2.
+    """
+    old, new = (user("twin", module=Module(name)) for name in ("libold.so", "libnew.so"))
+    busy = {("main", f"f{n}"): n for n in range(1, 41)}
+    spread = {("main", user("serve", line), "spread"): 1 for line in range(1, 61)}
+    planter = Planter()
+    planter.add({("main", old): 100, "main idle": 900}, labels={"version": "1"})
+    planter.add({("main", new): 100, "main f40 f40 idle": 20, **busy, **spread},
+                labels={"version": "2"}, time=START + 10)
+    planter.add({(user("main", module=planted.LIBC), *stack[1:], kernel("schedule")): count
+                 for stack, count in (busy | spread).items()}, event="offcpu", state="sleep")
+    return planter.store(tmp_path_factory.mktemp("crowded") / "data")
 
 
 def test_what_regressed(fleet):
@@ -156,6 +182,26 @@ def test_the_defaults_suit_another_database(odd):
     assert ask(odd, "cores") == ask(odd, "missing-debuginfo") == []
 
 
+def test_the_thirty_rows_that_are_shown_are_the_heaviest(crowded):
+    heaviest = [f"f{n}" for n in range(40, 0, -1)]
+    rows = ask(crowded, "regression")
+    assert [row["function"] for row in rows] == ["twin", "spread", *heaviest[:28]]
+    assert pick(rows[:3], "module", "self_change", "total_change") == [
+        ("libnew.so", 10, 10), ("server", 6, 6), ("server", 4, 6)]
+    rows = ask(crowded, "lines", since=START + 10)
+    assert [row["function"] for row in rows] == ["twin", "spread", *heaviest[:20], "f20", "idle",
+                                                 *heaviest[21:27]]
+    assert pick(rows[2:3], "self_percent", "total_percent") == [(4, 6)]
+    assert pick(ask(crowded, "lines", function="f1", since=START + 10), "self_percent") == [(0.1,)]
+    assert pick(ask(crowded, "waiting"), "waits_in", "called_from") == [
+        (function, "main") for function in ["spread", *heaviest[:29]]]
+
+
+@pytest.mark.parametrize("parameters", [{}, {"function": "walk"}])
+def test_the_collectors_sums_give_the_same_cores_as_the_samples(fleet, parameters):
+    assert ask(fleet, "cores", **parameters) == ask(fleet, "cores", since=1, **parameters) != []
+
+
 def test_an_empty_database_gives_no_rows(tmp_path):
     store = Planter().store(tmp_path / "data")
     assert [ask(store, name) for name in EXAMPLES] == [[]] * 9
@@ -174,3 +220,31 @@ def test_an_example_is_documented_and_uses_only_public_views(name):
     question = re.match(r"-- (.*\?)\n", text)[1]
     assert f"examples/{name}.sql) | {question} |" in (ROOT / "docs/sql.md").read_text()
     assert not re.search(r"\b_[a-z]", text)
+
+
+def test_the_readme_query_lists_cpu_time_before_the_heavier_waits(fresh):
+    query = re.search(r"^sqlite3 \S+ '(.*)'", (ROOT / "README.md").read_text(), re.M)[1]
+    rows = in_shell(fresh, query)
+    assert pick(rows, "event") == [("cpu-clock",)] * 10
+    weights = pick(rows, "weight")
+    assert weights == sorted(weights, reverse=True)
+    assert weights[0] < in_shell_values(fresh, "SELECT max(weight) FROM hot_stacks")[0]
+
+
+def test_the_queries_of_the_sql_page(fresh):
+    blocks = re.findall(r"(?s)```sql\n(.*?)```", (ROOT / "docs/sql.md").read_text())
+    queries = "".join(blocks).replace("unixepoch()", str(END)).split(";\n")[:-1]
+    stacks, waits, *mistakes, total_cores, self_cores = (
+        in_shell_values(fresh, query) for query in queries)
+
+    assert [row[0] for row in stacks] == ["cpu-clock"] * 10
+    assert waits[0][:2] == ("offcpu", "schedule")
+    assert list(zip(mistakes[::2], mistakes[1::2])) == [
+        ([(None,)], [(6 * (4.5 * 240 + 150),)]),
+        ([(None,)], [(RELEASE,)]),
+        ([(host, 156 if host == planted.OUTLIER else 144) for host in planted.HOSTS],
+         [(host, 444 if host == planted.OUTLIER else 264) for host in planted.HOSTS]),
+        ([(480,)], [(120,)]),
+        ([(pytest.approx(264 + 504),)], [(264,)])]
+    assert dict(total_cores)["checksum"] == 2.5 * 120 / 600
+    assert dict(self_cores)["read"] == 1 * 120 / 600
