@@ -8,10 +8,10 @@ CREATE TABLE _store (
     created INTEGER NOT NULL,
     last_location INTEGER DEFAULT 0, -- the highest ids given out so far
     last_chunk INTEGER DEFAULT 0,
-    has_met_damage INTEGER DEFAULT 0, -- 1 from when the upkeep meets damage until a repair
+    has_met_damage INTEGER DEFAULT 0, -- set to 1 when the upkeep meets damage; a repair clears it
     has_thinned INTEGER DEFAULT 0,   -- 1 once any row has been thinned
-    -- Locations and functions up to these ids are in their indexes in _maps. Both are -1 from
-    -- when damage has made the indexes unusable until a repair.
+    -- Locations and functions up to these ids are in their indexes in _maps. If damage has made
+    -- the indexes unusable, both are -1 until a repair.
     indexed_location INTEGER DEFAULT 0,
     indexed_function INTEGER DEFAULT 0,
     -- The rest is explained in collector/store/summary/summary.h.
@@ -409,7 +409,7 @@ CREATE TABLE _hot_functions (
     total_weight INTEGER NOT NULL,
     self_count INTEGER NOT NULL,
     total_count INTEGER NOT NULL,
-    -- What total_weight is short of, once it has reached 2^63 - 1. Deletions take from this first.
+    -- The part of the total weight that is above 2^63 - 1. Deletions take from this first.
     excess_weight NOT NULL,
     PRIMARY KEY (event_id, name_id)
 ) WITHOUT ROWID;

@@ -2,7 +2,8 @@
  *
  * SQL costs too much for each row, so reports unpack the chunks of samples themselves, and add them
  * up in an array indexed by stack id. When a request selects everything, the summary's sums replace
- * that scan. Each block lists its series, so one without a selected series is not unpacked. */
+ * that scan, unless the store has ever been thinned. Each block lists its series, so one without a
+ * selected series is not unpacked. */
 #include "collector/store/read/load.h"
 
 #include "collector/profile/load.h"

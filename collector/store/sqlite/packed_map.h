@@ -2,10 +2,11 @@
  * indexes and sums that no view reads, in one to eight bytes an entry where a table takes about 20.
  * Call these functions inside a transaction.
  *
- * A row is a page of about a kilobyte, with the entries from its first_key up to the next page's.
- * All numbers in it are varints. It starts with a unit. Each entry is count * 4 + flags, then its
- * key minus the previous key (at first, minus first_key), and then its weight. Flag 1 says that the
- * difference is 1 and is left out. Flag 2 says the same of a weight that is count * unit. */
+ * A row is a page of up to about 640 bytes, with the entries from its first_key up to the next
+ * page's. All numbers in it are varints. It starts with a unit. Each entry is count * 4 + flags,
+ * then its key minus the previous key (at first, minus first_key), and then its weight. Flag 1 says
+ * that the difference is 1 and is left out. Flag 2 says the same of a weight that is count * unit.
+ */
 #pragma once
 #include "collector/store/sqlite/db.h"
 

@@ -1,7 +1,7 @@
-/* This reads the wanted rows from the highest id down, so that
- * it knows of each base before it gets there. It then groups the rows by their base, and goes
- * through that tree depth first. Most of the time would go to cache misses, so what a visit needs
- * of a row is kept together and is prefetched. */
+/* A walk reads the wanted rows of a generation from the highest id down, so that it knows of each
+ * base before it gets there. It then groups the rows by their base, and goes through that tree
+ * depth first. Most of the time would go to cache misses, so what a visit needs of a row is kept
+ * together and is prefetched. */
 #include "collector/store/sqlite/stack_rows.h"
 
 #include <stdalign.h>
@@ -35,8 +35,8 @@ struct child {
 struct stack_rows {
     struct stack_walk *walk;
     const uint64_t *ids;
-    size_t first,
-        unread; /* ids[first] up to ids[unread] are in this generation, and still to read. */
+    /* ids[first] up to ids[unread] are in this generation, and still to read. */
+    size_t first, unread;
     uint64_t start_id;
 
     uint64_t *needed; /* Has a bit for each slot that is wanted or is a base, until it is read. */

@@ -19,12 +19,11 @@ enum {
 
 static const struct db_bulk_sql upsert_functions = {
     "INSERT INTO _hot_functions",
-    "ON CONFLICT DO UPDATE SET " CLAMPED_ADD("self_weight") ", " CLAMPED_ADD(
-        "self_count") ", " CLAMPED_ADD("total_count") ","
-                                                      " total_weight = max(CAST(" TOTAL
-                                                      " AS INTEGER), 0),"
-                                                      " excess_weight = max(" TOTAL
-                                                      " - 0x7fffffffffffffff, 0)",
+    /* clang-format off */
+    "ON CONFLICT DO UPDATE SET " CLAMPED_ADD("self_weight") ", " CLAMPED_ADD("self_count") ", "
+    CLAMPED_ADD("total_count") ", total_weight = max(CAST(" TOTAL " AS INTEGER), 0),"
+    " excess_weight = max(" TOTAL " - 0x7fffffffffffffff, 0)",
+    /* clang-format on */
     7};
 
 void hot_changes_add(struct hot_changes *changes, const struct named_stack *stack,
@@ -86,7 +85,8 @@ static void write_functions(struct db *db, const struct hot_changes *changes)
                    event, DB_INT(item->name_id));
 }
 
-/* Adds up the changes that have the same names, and returns their sums apart, in the same order. */
+/* Merges the entries of changes->stacks that have the same names. Returns a copy of their sums, in
+ * the same order, which the caller frees. */
 static packed_entries merge_stacks(struct hot_changes *changes)
 {
     RADIX_SORT(changes->stacks, sums.key);
@@ -136,8 +136,8 @@ static void insert_stack(struct hot_changes *changes, const struct named_change 
            DB_INT(change->sums.count), DB_TEXT(buffer_string(&text)));
 }
 
-/* Updates the named stacks that are in _hot_stacks, and returns the others that have now reached
- * the floor, lightest first, at the start of changes->stacks. */
+/* Updates the sums of the named stacks, and the rows of those that are in _hot_stacks. Leaves in
+ * changes->stacks the others that have reached the floor, lightest first, and returns how many. */
 static size_t update_stacks(struct db *db, struct hot_changes *changes, struct packed_entry floor)
 {
     AUTO_FREE packed_entries sums = merge_stacks(changes);

@@ -35,7 +35,9 @@ struct summary {
     int64_t last_change, entries, is_behind, is_recounting;
     /* When the summary fell behind or last made progress, and when the log last grew. */
     int64_t behind_since_ms, changed_ms;
-    int64_t allowed_ms, not_before_ms; /* Only urgent steps may come before the first. */
+    /* Only an urgent step or a recount may start before allowed_ms. Only an urgent step that does
+     * not follow a failure may start before not_before_ms. */
+    int64_t allowed_ms, not_before_ms;
 };
 
 struct summary *summary_create(struct sample_writer *writer)
@@ -131,8 +133,8 @@ static void count_change(void *context, const struct walked_stack *stack)
     sum->count = db_signed_add(sum->count, change.count);
 }
 
-/* Applies one event's part of the log, up to a row. Appends the stacks that it has no samples of.
- */
+/* Applies one event's changes in the log's rows up to last_change. Appends to `unused` the stacks
+ * that this leaves without samples of the event. */
 static void count_event(struct summary *summary, int64_t event_id, int64_t last_change,
                         packed_entries *unused)
 {
@@ -223,8 +225,8 @@ static bool count_changes(struct summary *summary, const id_list *events, int64_
     DB_RUN(db, "UPDATE _store SET summarized_location = ?", DB_INT(last_location));
     if (unused.count > 0)
         delete_unused(summary, events, &unused);
-    /* The default event is DEFAULT_EVENT, or else the one with the most samples, but waiting comes
-     * after running. */
+    /* The default event is DEFAULT_EVENT if it has samples. Otherwise it is the event with the most
+     * samples, and an event that measures waiting is chosen only if no other has any. */
     DB_RUN(
         db,
         "UPDATE _events SET is_secondary = NOT is_secondary WHERE is_secondary ="
@@ -296,7 +298,8 @@ static void recount(struct summary *summary, const id_list *events, int64_t firs
     stack_names_reset(&summary->names);
 }
 
-/* Returns whether it found anything to do. */
+/* Does the work of one step. Returns whether it took rows from the log; a recount does not count.
+ */
 static bool work(struct summary *summary, bool waits_for_names)
 {
     struct db *db = summary->db;

@@ -18,8 +18,8 @@
  * A recount of all stacks also refills _hot_stacks when deletions have nearly emptied it.
  *
  * If a step meets a damaged page, the summary is *broken*: the log is discarded from then on, so
- * that it cannot fill the disk, and no stack is deleted. Damage that storing meets
- * breaks it too (upkeep/damage.h). `farstack check --repair` rebuilds it. */
+ * that it cannot fill the disk, and no stack is deleted. The summary also breaks if the writer
+ * meets damage while it stores a batch (upkeep/damage.h). `farstack check --repair` rebuilds it. */
 #pragma once
 #include "collector/store/tables/sample_writer.h"
 

@@ -13,7 +13,7 @@ bool binary_table_save(struct db *db, const struct binary_record *record, bool f
 void binary_table_load(struct db *db, int64_t row, struct binary_record *record);
 
 void binary_table_save_companion(struct db *db, const struct companion_record *reference);
-/* Starts a query for all missing debuglink, dwz and dwo files, for binary_table_next_need. */
+/* Starts a query for all missing debuglink, dwz and dwo files, for the function below. */
 sqlite3_stmt *binary_table_query_companions(struct db *db);
 /* Reads the next missing file, and the path at which an agent saw the binary that needs it. The
  * path is valid until the next call. Returns false at the end. */

@@ -28,7 +28,7 @@ struct aging_dropped {
 void aging_deinit(struct aging *aging);
 
 /* The functions below return true if they found work, and should then be called again. While
- * forwarding is on, all but aging_evict stop at the first unsent bucket. */
+ * forwarding is on, the first three stop at the first unsent bucket. */
 bool aging_roll_up(struct aging *aging, int64_t width_s, int64_t cutoff);
 bool aging_thin(struct aging *aging, const struct store_policy *policy, int64_t now);
 bool aging_expire(struct aging *aging, int64_t cutoff, struct aging_dropped *dropped);

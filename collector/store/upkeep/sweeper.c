@@ -148,7 +148,7 @@ static bool mark_series(struct sweeper *sweeper)
     return count < STEP_ROWS(sweeper);
 }
 
-/* Runs a DELETE for each id, and has the ids that are cached forgotten if it deleted anything. */
+/* Runs a DELETE for each id. If any row is deleted, this clears the cache of ids. */
 static void delete_dimensions(struct sweeper *sweeper, const char *sql, const id_list *ids)
 {
     bool has_deleted = false;

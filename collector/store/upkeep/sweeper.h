@@ -15,7 +15,7 @@
 struct sweeper {
     struct db *db;
     struct sample_writer *writer;
-    unsigned halvings; /* The caller may set this before a step, to make it smaller. */
+    unsigned halvings; /* The caller may set this. Each one halves the size of a step. */
     size_t phase;
     struct map used, used_events; /* Sets of ids, as in tables/id_set.h. */
     /* The ids of the last row read for marking, and of the last row considered for deletion. */

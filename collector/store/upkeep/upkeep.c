@@ -55,8 +55,8 @@ struct upkeep {
     struct guards *guards;
     struct reserve reserve;
     bool needs_reserve; /* A step found the disk full, and deleting has not finished since. */
-    unsigned
-        halvings; /* Steps are this much smaller, because whole ones did not fit the reserve. */
+    /* The size of a step has been halved this many times, because it did not fit the reserve. */
+    unsigned halvings;
     struct damage damage;
     int64_t least_buckets; /* What --max-size must keep since the summary broke, or 0. */
     int64_t now; /* The trusted time of this step. The system's clock must not decide anything. */

@@ -1,5 +1,6 @@
-/* Enforces the retention, the rollups and --max-size. It decides what to merge, delete or vacuum
- * next, and logs what was deleted. The writer thread calls it between its other transactions. */
+/* Enforces the retention, the rollups, thinning and --max-size. It decides what to merge, delete or
+ * vacuum next, and logs what was deleted. The writer thread calls it between its other
+ * transactions. */
 #pragma once
 #include "collector/store/store.h"
 #include "collector/store/summary/summary.h"
@@ -30,7 +31,7 @@ void upkeep_note_failure(struct upkeep *upkeep, const struct error *err);
 int64_t upkeep_due_ms(const struct upkeep *upkeep);
 /* Runs one short transaction. If it fails, the database is unchanged and a later step retries. */
 bool upkeep_step(struct upkeep *upkeep, struct error *err);
-/* Runs a step of the summary on a full disk, because deleted samples free their stacks only then.
- */
+/* Runs a step of the summary on a full disk, with the reserve of disk space released. The stacks of
+ * deleted samples are freed only by such a step. */
 bool upkeep_summarize_with_reserve(struct upkeep *upkeep, struct summary *summary,
                                    struct error *err);

@@ -87,8 +87,8 @@ static void finish_awaited(struct store_job *job, enum store_outcome outcome)
     sem_post(&CONTAINER_OF(job, struct awaited_job, job)->finished);
 }
 
-/* Adds what the store lacks of the job's batch. is_repeated says that its id was received before.
- */
+/* Stores the part of the job's batch that is not stored yet. is_repeated says that the batch's id
+ * has been received before. */
 static enum store_outcome add_batch(struct store *store, const struct store_job *job,
                                     bool is_repeated)
 {
