@@ -10,10 +10,10 @@ import workloads
 from bench import Bench, Detail, Figure, Results, require
 from harness import Collector, Store
 from replay import feeding
-from sizing import THINNING
+from sizing import HOURLY_DAYS, THINNING
 from stepped_clock import SteppedClock
 
-BUCKETS_A_ROLLUP = 30  # Five minutes.
+BUCKETS_A_ROLLUP, BUCKETS_AN_HOUR = 30, 360  # The first is five minutes.
 
 
 def closed_bytes(data: Path) -> int:
@@ -37,14 +37,18 @@ def _store(store: Store, gathered: corpus.Corpus, name: str, hours_ago: int,
         feeder.send(bodies, in_flight=1)
 
 
-def _age(store: Store, bucket_s: int, clock: SteppedClock, *options: str) -> None:
+def _age(store: Store, bucket_s: int, clock: SteppedClock, *options: str,
+         hourly_after: str | None = None) -> None:
     """Has a collector roll up all the samples, and do what the options ask for."""
     width_s = BUCKETS_A_ROLLUP * bucket_s
-    with Collector(store.path, "--resolution", f"{bucket_s}s", "--rollup", f"{width_s}s:10m",
+    rollups = f"{width_s}s:10m"
+    if hourly_after:
+        rollups += f",{BUCKETS_AN_HOUR * bucket_s}s:{hourly_after}"
+    with Collector(store.path, "--resolution", f"{bucket_s}s", "--rollup", rollups,
                    *options, env=clock.environment) as collector:
         clock.run_upkeep(collector)
         collector.settle()
-    require(store.value("SELECT min(duration) FROM samples") == width_s, "the rollup is unfinished")
+    require(store.value("SELECT min(duration) FROM samples") >= width_s, "the rollup is unfinished")
 
 
 def _thinned_bytes(bench: Bench, store: Store, bucket_s: int, hours_ago: int,
@@ -54,8 +58,10 @@ def _thinned_bytes(bench: Bench, store: Store, bucket_s: int, hours_ago: int,
     with bench.directory() as directory:
         copy = Store(shutil.copytree(store.path, directory / "data"))
         [(rows_before, samples_before)] = copy.rows(totals)
-        for factor in THINNING:
-            _age(copy, bucket_s, clock, "--thin", f"{factor}:{60 * hours_ago - 20}m")
+        age = f"{60 * hours_ago - 20}m"
+        for factor, days in THINNING.items():
+            _age(copy, bucket_s, clock, "--thin", f"{factor}:{age}",
+                 hourly_after=age if days >= HOURLY_DAYS else None)
             [(rows, samples)] = copy.rows(totals)
             require(rows < rows_before and samples == samples_before,
                     f"thinning by {factor} left {rows} of {rows_before} rows, and {samples} of "

@@ -7,8 +7,9 @@ from report import number, table
 
 HZ, DAY_S = 19, 86_400
 FINE_DAYS, RETENTION_DAYS = 1, 30  # The collector's default --rollup and --retention.
-# A new installation's --rollup, and its factors with the ages in days where they begin.
-ROLLUP, THINNING = "5m:1d,1h:2d", {10: 1, 100: 2, 1000: 3, 10_000: 7}
+# The ages in days at which a new installation's hourly buckets, and each of its factors, begin.
+HOURLY_DAYS, THINNING = 2, {10: 1, 100: 2, 1000: 3, 10_000: 7}
+ROLLUP = f"5m:{FINE_DAYS}d,1h:{HOURLY_DAYS}d"
 THIN = ",".join(f"{factor}:{days}d" for factor, days in THINNING.items())
 LOAD = 0.5  # The rest is for queries, rollups, expiry and catching up.
 WORKER_CORES = 8
