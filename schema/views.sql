@@ -179,7 +179,8 @@ ELSE
                         (SELECT folded FROM stacks s WHERE s.stack_id = samples.stack_id) AS folded
                  FROM samples WHERE event = e.name GROUP BY stack_id)
            GROUP BY folded
-           HAVING min((e.id, folded) NOT IN (SELECT event_id, folded FROM _folded_hot_stacks))
+           HAVING min(e.id || ' ' || folded
+                      NOT IN (SELECT event_id || ' ' || folded FROM _folded_hot_stacks))
            ORDER BY 3 DESC, 2 DESC)) END) entry;
 
 CREATE VIEW hot_functions AS

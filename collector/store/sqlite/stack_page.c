@@ -45,9 +45,9 @@ void stack_page_update(struct db *db, int64_t first_id, int64_t last_id)
     int64_t end_id =
         MIN(last_id + 1 - (last_id + 1) % STACK_PAGE_STEP, first_id + STACK_GENERATION);
     AUTO_FREE id_list ids = {0};
-    sqlite3_stmt *row =
-        DB_QUERY(db, "SELECT id FROM _stacks WHERE id >= ? AND id < ? AND leaf NOT NULL",
-                 DB_INT(first_id), DB_INT(end_id));
+    sqlite3_stmt *row = DB_QUERY(
+        db, "SELECT id FROM _stacks WHERE id >= ? AND id < ? AND leaf NOT NULL ORDER BY id",
+        DB_INT(first_id), DB_INT(end_id));
     while (db_step(db, row))
         ARRAY_PUSH(ids, db_uint(row, 0));
     if (DB_RUN(db, "SELECT end_id = ? AND stacks * 3 < ? * 4 FROM _stack_pages WHERE first_id = ?",

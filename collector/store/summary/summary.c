@@ -371,10 +371,10 @@ bool summary_step(struct summary *summary, struct error *err)
     return run_step(summary, !is_overdue && !is_urgent(summary), err);
 }
 
-bool summary_finish(struct summary *summary, struct error *err)
+bool summary_finish_by(struct summary *summary, int64_t deadline_ms, struct error *err)
 {
     summary_look_for_work(summary);
-    while (summary->is_behind)
+    while (summary->is_behind && clock_monotonic_ms() < deadline_ms)
         if (!run_step(summary, false, err))
             return false;
     return true;

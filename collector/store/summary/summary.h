@@ -34,5 +34,11 @@ void summary_look_for_work(struct summary *summary);
 int64_t summary_due_ms(const struct summary *summary);
 /* Runs one short transaction. If it fails, the database is unchanged and a later step retries. */
 bool summary_step(struct summary *summary, struct error *err);
-/* Runs steps until the summary is exact, without waiting for names. */
-bool summary_finish(struct summary *summary, struct error *err);
+/* Runs steps until the summary is exact, without waiting for names. It takes no further step after
+ * deadline_ms on the monotonic clock, and summary_due_ms then tells that work is left. */
+bool summary_finish_by(struct summary *summary, int64_t deadline_ms, struct error *err);
+
+static inline bool summary_finish(struct summary *summary, struct error *err)
+{
+    return summary_finish_by(summary, INT64_MAX, err);
+}

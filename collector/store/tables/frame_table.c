@@ -104,7 +104,7 @@ sqlite3_stmt *frame_table_query_binary(struct db *db, int64_t binary_row, int64_
                     " CROSS JOIN _frames f ON f.id BETWEEN max(r.first_id, ?2 + 1) * 256"
                     "  AND min(r.last_id, ?3) * 256 AND f.id & 255 = 0"
                     " CROSS JOIN _functions n ON n.id = f.function_id"
-                    " WHERE r.binary_id = ?1 AND r.last_id > ?2 LIMIT ?4",
+                    " WHERE r.binary_id = ?1 AND r.last_id > ?2 ORDER BY r.last_id, f.id LIMIT ?4",
                     DB_INT(binary_row), DB_INT(after_id), DB_INT(last_id), DB_INT(limit));
 }
 

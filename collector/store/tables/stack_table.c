@@ -77,7 +77,9 @@ void stack_table_warm(struct stack_table *table)
     struct db *db = table->db;
     AUTO_FREE id_list ids = {0};
     sqlite3_stmt *query = DB_QUERY(
-        db, "SELECT id FROM _stacks WHERE id > (SELECT max(id) FROM _stacks) - ? AND leaf NOT NULL",
+        db,
+        "SELECT id FROM _stacks WHERE id > (SELECT max(id) FROM _stacks) - ? AND leaf NOT NULL"
+        " ORDER BY id",
         DB_INT(WARM_STACKS));
     while (db_step(db, query))
         ARRAY_PUSH(ids, db_uint(query, 0));

@@ -51,7 +51,7 @@ static bool mark_locations(struct sweeper *sweeper)
     }
     /* These rows have been added to a generation since it was cleaned. */
     sqlite3_stmt *row =
-        DB_QUERY(db, "SELECT id, leaf, callers FROM _stacks WHERE id > ? AND id < ?",
+        DB_QUERY(db, "SELECT id, leaf, callers FROM _stacks WHERE id > ? AND id < ? ORDER BY id",
                  DB_INT(sweeper->marked_id), DB_INT(first_id + STACK_GENERATION));
     while (db_step(db, row)) {
         sweeper->marked_id = db_int(row, 0);
@@ -69,7 +69,9 @@ static bool sweep_locations(struct sweeper *sweeper)
                         " (SELECT 1 FROM _stacks WHERE id >= first_id AND id < end_id)");
     AUTO_FREE id_list ids = {0};
     bool is_done = list_unmarked(
-        sweeper, "SELECT id >> 8 FROM _frames WHERE id > ? * 256 AND id & 255 = 0 LIMIT ?", &ids);
+        sweeper,
+        "SELECT id >> 8 FROM _frames WHERE id > ? * 256 AND id & 255 = 0 ORDER BY id LIMIT ?",
+        &ids);
     location_table_delete(&sweeper->writer->locations, ids.items, ids.count);
     return is_done;
 }
@@ -80,9 +82,9 @@ static bool mark_functions(struct sweeper *sweeper)
     struct db *db = sweeper->db;
     sweeper->writer->functions.used = &sweeper->used;
     size_t count = 0;
-    sqlite3_stmt *row =
-        query_after(sweeper, "SELECT id, function_id FROM _frames WHERE id > ? LIMIT ? * 8",
-                    sweeper->marked_id);
+    sqlite3_stmt *row = query_after(
+        sweeper, "SELECT id, function_id FROM _frames WHERE id > ? ORDER BY id LIMIT ? * 8",
+        sweeper->marked_id);
     for (; db_step(db, row); count++) {
         sweeper->marked_id = db_int(row, 0);
         id_set_add(&sweeper->used, db_uint(row, 1));
@@ -172,7 +174,8 @@ static bool sweep_series(struct sweeper *sweeper)
     if (!mark_series(sweeper))
         return false;
     AUTO_FREE id_list ids = {0};
-    bool is_done = list_unmarked(sweeper, "SELECT id FROM _series WHERE id > ? LIMIT ?", &ids);
+    bool is_done =
+        list_unmarked(sweeper, "SELECT id FROM _series WHERE id > ? ORDER BY id LIMIT ?", &ids);
     delete_dimensions(sweeper, "DELETE FROM _series WHERE id = ?", &ids);
     if (!is_done)
         return false;
@@ -193,7 +196,8 @@ static bool sweep_series(struct sweeper *sweeper)
 static bool sweep_workloads(struct sweeper *sweeper)
 {
     AUTO_FREE id_list ids = {0};
-    bool is_done = list_unmarked(sweeper, "SELECT id FROM _workloads WHERE id > ? LIMIT ?", &ids);
+    bool is_done =
+        list_unmarked(sweeper, "SELECT id FROM _workloads WHERE id > ? ORDER BY id LIMIT ?", &ids);
     delete_dimensions(sweeper,
                       "DELETE FROM _workloads WHERE id = ?1"
                       " AND NOT EXISTS (SELECT 1 FROM _series WHERE workload_id = ?1)",

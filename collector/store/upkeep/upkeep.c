@@ -16,6 +16,7 @@
 enum {
     MINUTE_MS = 60 * 1000,
     SHORT_PAUSE_MS = 1000,
+    SUMMARY_PAUSE_MS = 10,
     LONG_PAUSE_MS = 10000,
     SHORT_AGE_S = 3600,
     LOG_GAP_MS = 10000,
@@ -23,8 +24,8 @@ enum {
      * took. */
     SWEEP_SHARE = 50,
     QUICK_SWEEP_MS = 250,
-    /* A slow sweep for unused rows waits until --max-size has deleted 1/16 of the time buckets. */
-    UNSWEPT_SHARE = 16,
+    /* A slow sweep for unused rows waits until --max-size has deleted 1/32 of the samples. */
+    UNSWEPT_SHARE = 32,
     /* A batch's id outlives the retention by this long, since an agent may still resend the
      * batch. */
     SPOOL_AGE_S = 30 * 86400,
@@ -67,7 +68,7 @@ struct upkeep {
 
     struct sweeper sweeper;
     bool is_sweeping;
-    uint64_t unswept_buckets; /* Time buckets deleted for --max-size since the last sweep. */
+    uint64_t unswept_samples; /* Those deleted for --max-size since the last sweep. */
     /* When the next sweep for unused rows may start, and how long this one and the last have
      * run. */
     int64_t sweep_at_ms, sweeping_ms, last_sweep_ms;
@@ -187,7 +188,7 @@ static bool sweep(struct upkeep *upkeep)
     upkeep->sweeping_ms += clock_monotonic_ms() - start_ms;
     if (!upkeep->is_sweeping) {
         sweeper_reset(&upkeep->sweeper);
-        upkeep->unswept_buckets = 0;
+        upkeep->unswept_samples = 0;
         upkeep->last_sweep_ms = upkeep->sweeping_ms;
         upkeep->sweep_at_ms = clock_monotonic_ms() + upkeep->sweeping_ms * SWEEP_SHARE;
     }
@@ -258,12 +259,12 @@ static bool sweep_now(struct upkeep *upkeep)
 
 /* Returns whether to sweep for unused rows before deleting more samples. Only a sweep frees the
  * names and binaries of the samples already deleted, and that may free enough space. A slow sweep
- * is postponed, but only until a small share of the time buckets has been deleted. */
+ * is postponed, but only until a small share of the samples has been deleted. */
 static bool should_sweep_first(struct upkeep *upkeep)
 {
     return MAX(upkeep->sweeping_ms, upkeep->last_sweep_ms) < QUICK_SWEEP_MS ||
-           upkeep->unswept_buckets * UNSWEPT_SHARE >=
-               (uint64_t)DB_RUN(upkeep->db, "SELECT count(*) FROM _buckets");
+           upkeep->unswept_samples * UNSWEPT_SHARE >=
+               (uint64_t)DB_RUN(upkeep->db, "SELECT total(count) FROM _events");
 }
 
 /* A broken summary deletes no stacks, so deleting samples might never free enough. The store then
@@ -299,15 +300,15 @@ static bool make_room(struct upkeep *upkeep)
     if (!excess && !upkeep->aging.is_evicting)
         return false;
     if (upkeep->writer->awaits_summary) /* What it frees may be enough. */
-        return true;
+        return false;
     struct tally *tally = &upkeep->evicted;
     if (drop_binaries(upkeep, BINARIES_REPLACEABLE, BINARY_IN_FLIGHT_MS, tally))
         return true;
     if (should_sweep_first(upkeep) && sweep_now(upkeep))
         return true;
-    uint64_t buckets_before = tally->samples.buckets;
+    uint64_t samples_before = tally->samples.samples;
     if (evict(upkeep, excess)) {
-        upkeep->unswept_buckets += tally->samples.buckets - buckets_before;
+        upkeep->unswept_samples += tally->samples.samples - samples_before;
         upkeep->writer->has_garbage = true;
         return true;
     }
@@ -423,7 +424,8 @@ bool upkeep_step(struct upkeep *upkeep, struct error *err)
     if (!has_more) {
         if (upkeep->has_shrunk)
             upkeep->has_shrunk = !database_truncate_log(upkeep->db->handle, NULL);
-        upkeep->due_ms = clock_monotonic_ms() + upkeep->pause_ms;
+        upkeep->due_ms = clock_monotonic_ms() +
+                         (upkeep->writer->awaits_summary ? SUMMARY_PAUSE_MS : upkeep->pause_ms);
     }
     return ok;
 }

@@ -41,6 +41,7 @@ enum {
      * because a row is written once but is moved by each rollup and then deleted. */
     UPKEEP_SHARE = 3,
     MAX_UPKEEP_MS = UPKEEP_SHARE * MAX_TRANSACTION_MS,
+    MAX_FINISHING_MS = 30000, /* A service manager soon kills a collector that does not stop. */
     REPEAT_ERROR_MS = 10000,
     GUARD_GAP_MS = 1000, /* An idle writer looks at the clock and the disk this often. */
 };
@@ -337,8 +338,10 @@ static void *run_writer(void *argument)
         run_upkeep(store, (clock_monotonic_ms() - start_ms) * UPKEEP_SHARE);
     }
     struct error err;
-    if (!summary_finish(store->summary, &err))
+    if (!summary_finish_by(store->summary, clock_monotonic_ms() + MAX_FINISHING_MS, &err))
         log_write_failure(store, &err);
+    else if (summary_due_ms(store->summary) != INT64_MAX)
+        log_warning("the hot_ views are still being updated; the next start will finish that");
     else
         release_free_pages(store);
     return NULL;
