@@ -86,6 +86,8 @@ struct catalog {
     int64_t walk_position, walk_at_ms;
     size_t walk_searches;
     DIR *unvisited_files;
+    size_t unknown_files;     /* The files visited so far that the database does not know. */
+    bool keeps_unknown_files; /* The database had no binaries at the start, so it may be lost. */
 };
 
 /* Locks the catalog until the end of the scope. Entries are evicted only then, so a pointer to an

@@ -9,6 +9,7 @@
 #include "collector/binaries/catalog/entry.h"
 #include "shared/base/clock.h"
 #include "shared/base/files.h"
+#include "shared/base/log.h"
 #include "shared/base/text.h"
 
 enum {
@@ -87,14 +88,31 @@ static bool is_leftover(struct catalog *catalog, const char *name)
            !catalog_knows_file(catalog, name);
 }
 
+static void log_unknown_files(const struct catalog *catalog)
+{
+    if (catalog->unknown_files && catalog->keeps_unknown_files)
+        log_warning("the database knows no binaries, but %s holds %zu files; if the database was "
+                    "lost, stop the collector and restore a backup, or copy the files that you "
+                    "need, because a later start deletes those that are still unknown",
+                    catalog->files_dir, catalog->unknown_files);
+    else if (catalog->unknown_files)
+        log_info("deleted %zu files in %s that the database does not know", catalog->unknown_files,
+                 catalog->files_dir);
+}
+
 static void delete_leftovers(struct catalog *catalog, size_t limit)
 {
     for (size_t i = 0; i < limit && catalog->unvisited_files; i++) {
         const struct dirent *file = readdir(catalog->unvisited_files);
-        if (!file)
+        if (!file) {
             file_close_dir(&catalog->unvisited_files);
-        else if (is_leftover(catalog, file->d_name))
-            unlinkat(dirfd(catalog->unvisited_files), file->d_name, 0);
+            log_unknown_files(catalog);
+        } else if (is_leftover(catalog, file->d_name)) {
+            bool is_unfinished = text_starts_with(file->d_name, "incoming-");
+            catalog->unknown_files += !is_unfinished;
+            if (is_unfinished || !catalog->keeps_unknown_files)
+                unlinkat(dirfd(catalog->unvisited_files), file->d_name, 0);
+        }
     }
 }
 
@@ -105,6 +123,9 @@ void catalog_start_walks(struct catalog *catalog)
         catalog_flush(catalog);
     HOLD_CATALOG(catalog);
     catalog->walk_at_ms = INT64_MAX; /* catalog_search_all starts the walk over the binaries. */
+    AUTO_FREE binary_list newest = catalog_query(
+        catalog, (struct binary_query){BINARIES_BEFORE, .number = INT64_MAX, .limit = 1});
+    catalog->keeps_unknown_files = newest.count == 0;
     catalog->unvisited_files = opendir(catalog->files_dir);
     delete_leftovers(catalog, FIRST_PAGE);
 }
