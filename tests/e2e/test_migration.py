@@ -1,6 +1,7 @@
 """A data directory of release 1 gives the same rows after its migration."""
 
 import contextlib
+import fcntl
 import os
 import shutil
 import signal
@@ -194,6 +195,14 @@ def test_sigterm_does_not_wait_for_the_end(released, start):
     collector.send_signal(signal.SIGCONT)
     assert "interrupted" in collector.wait().stderr and not released.scratch.exists()
     assert released.store.value("PRAGMA user_version") == 1
+
+
+def test_a_reader_says_to_upgrade_a_running_collector(released):
+    path = released.store.path
+    assert "start farstack-collector" in farstack("top", "--data", path, status=1).stderr
+    with open(path / "lock", "a") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # A collector of release 1 holds this lock.
+        assert "upgrade that collector" in farstack("top", "--data", path, status=1).stderr
 
 
 def test_agents_and_commands_wait_for_the_end(released, start, workload):

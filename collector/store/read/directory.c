@@ -1,8 +1,5 @@
 #include "collector/store/directory.h"
 
-#include <errno.h>
-#include <fcntl.h>
-#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -11,15 +8,9 @@
 #include "collector/store/tables/binary_table.h"
 #include "shared/base/files.h"
 
-/* This holds a shared lock on the lock file for an instant. A collector that starts then
- * retries. */
 bool store_has_collector(const char *data_dir)
 {
-    AUTO_FREE char *path = string_format("%s/" DATABASE_LOCK_FILE, data_dir);
-    AUTO_CLOSE fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    if (fd < 0)
-        return errno == EACCES;
-    return flock(fd, LOCK_SH | LOCK_NB) != 0;
+    return lock_file_is_taken(data_dir);
 }
 
 bool store_is_migrating(const char *data_dir)
@@ -148,5 +139,10 @@ bool store_backup(const char *data_dir, const char *path, struct error *err)
     SCOPED(db) db = {.handle = database_open_any_release(data_dir, err)};
     if (!db.handle || !check_target(path, data_dir, err))
         return false;
+    if (database_version(db.handle) == 0)
+        return error_set(err, ERROR_INPUT,
+                         "%s/" DATABASE_FILE " is empty, so no backup was written and any earlier "
+                         "one is kept; if it held samples, restore a backup",
+                         data_dir);
     return write_backup(db.handle, path, err) || error_wrap(err, "writing %s", path);
 }

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "collector/profile/profile.h"
+#include "collector/store/sqlite/lock_file.h"
 #include "shared/base/buffer.h"
 
 /* schema/embed.cmake generates these NULL-terminated arrays from the files in schema/. */
@@ -229,6 +230,18 @@ sqlite3 *database_open_any_release(const char *data_dir, struct error *err)
     return handle;
 }
 
+static const char *advise_on_older_schema(const char *data_dir)
+{
+    if (!lock_file_is_taken(data_dir))
+        return "written by an older release; start farstack-collector on this directory once, and "
+               "let it finish the migration";
+    AUTO_FREE char *path = string_format("%s/" DATABASE_FILE DATABASE_MIGRATION_SUFFIX, data_dir);
+    if (access(path, F_OK) == 0)
+        return "written by an older release; let the running collector finish the migration";
+    return "written by an older release, whose collector is still running; upgrade that collector "
+           "and restart it";
+}
+
 sqlite3 *database_open_reader(const char *data_dir, struct error *err)
 {
     sqlite3 *handle = database_open_any_release(data_dir, err);
@@ -236,10 +249,10 @@ sqlite3 *database_open_reader(const char *data_dir, struct error *err)
     if (!handle || version == DATABASE_VERSION)
         return handle;
     sqlite3_close(handle);
-    error_set(err, ERROR_INPUT,
-              "opening %s/" DATABASE_FILE ": %s; start farstack-collector on this directory once%s",
-              data_dir, version ? "written by an older release" : "the database is not set up yet",
-              version ? ", and let it finish the migration" : "");
+    error_set(err, ERROR_INPUT, "opening %s/" DATABASE_FILE ": %s", data_dir,
+              version ? advise_on_older_schema(data_dir)
+                      : "the database is not set up yet; start farstack-collector on this "
+                        "directory once");
     return NULL;
 }
 

@@ -42,6 +42,15 @@ int lock_file_take(const char *data_dir, struct error *err)
 }
 
 /* Every signal is a shared lock, so nobody can stop another process from signalling. */
+bool lock_file_is_taken(const char *data_dir)
+{
+    AUTO_FREE char *path = string_format("%s/" DATABASE_LOCK_FILE, data_dir);
+    AUTO_CLOSE fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (fd < 0)
+        return errno == EACCES;
+    return flock(fd, LOCK_SH | LOCK_NB) != 0;
+}
+
 void lock_file_signal(int fd, enum lock_signal signal, bool is_on)
 {
     struct flock lock = {.l_type = is_on ? F_RDLCK : F_UNLCK, .l_start = signal, .l_len = 1};

@@ -25,6 +25,8 @@ enum lock_signal {
 /* Creates the directory if need be and locks it. Returns the lock file's descriptor, or -1. The
  * error is ERROR_BUSY if a collector has the lock. */
 int lock_file_take(const char *data_dir, struct error *err);
+/* This holds a shared lock for an instant. A collector that starts then retries. */
+bool lock_file_is_taken(const char *data_dir);
 
 void lock_file_signal(int fd, enum lock_signal signal, bool is_on);
 /* Returns whether the signal is on through any descriptor other than fd, which may be -1. */
