@@ -216,9 +216,12 @@ const int64_t *stack_table_intern(struct stack_table *table, const struct sample
     return table->ids.items;
 }
 
-/* Updates the pages of the generations that have grown since the last flush. */
+/* Updates the pages of the generations that have grown since the last flush. That reads old rows,
+ * so in a damaged database it would fail every batch. Readers can do without the pages. */
 static void update_pages(struct stack_table *table)
 {
+    if (DB_RUN(table->db, "SELECT is_summary_broken FROM _store"))
+        return;
     for (int64_t id = table->flushed_id + 1; id;) {
         int64_t first_id = id - id % STACK_GENERATION;
         stack_page_update(table->db, first_id, table->last_id);
