@@ -155,6 +155,11 @@ static bool read_policy(struct store_policy *policy, const struct options *optio
     const char *retention = options_text(options, "retention", "30d");
     if (strcasecmp(retention, "none") != 0 && !parse_seconds(retention, &policy->retention_s, err))
         return options_blame(options, "retention", err);
+    for (size_t i = 0; i < policy->thinning_count; i++)
+        if (policy->retention_s && policy->thinnings[i].age_s >= policy->retention_s)
+            log_warning("--thin: the step with the factor %" PRId64 " has no effect, because its "
+                        "age is not below --retention %s; lower the age or raise the retention",
+                        policy->thinnings[i].factor, retention);
     if (strcasecmp(options_text(options, "max-size", "none"), "none") == 0)
         return true;
     return options_size(options, "max-size", &policy->max_bytes, err) &&

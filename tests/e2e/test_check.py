@@ -234,7 +234,7 @@ def test_deleting_gets_past_a_damaged_page(store, start_collector, limit):
     times = store.column("SELECT time FROM coverage ORDER BY time")
     break_page(store, pages(store, "pagetype = 'leaf'")["_chunks"][0])
     collector = start_collector(*limit)
-    collector.wait_for_log(f"{limit[0]} skips a time bucket that is damaged")
+    collector.wait_for_log(f"{limit[0]}: skipped [0-9]+ buckets that are damaged")
     assert "check --repair" in farstack("status", "--data", store.path).stderr
     wait_for(lambda: not store.rows("SELECT * FROM coverage WHERE time = ?", times[6]))
     if limit[0] == "--max-size":

@@ -78,6 +78,17 @@ def fleet(tmp_path_factory):
         yield collector
 
 
+def test_thinning_is_logged(fleet):
+    kept, before = (row_count(store, "host != 'fresh'") for store in (fleet.store, fleet.exact))
+    fleet.wait_for_log(f"--thin: kept {kept} of {before} rows in 2 buckets")
+
+
+def test_a_step_that_retention_forestalls_gets_a_warning(start_collector):
+    collector = start_collector("--thin", "10:1d,100:2d", "--retention", "2d")
+    collector.stop()
+    assert re.findall(r"factor (\d+) has no effect", collector.stderr) == ["100"]
+
+
 def test_about_one_row_in_the_factor_stays_and_the_totals_are_exact(fleet):
     assert fleet.store.rows(STRATA) == fleet.exact.rows(STRATA)
     rows = fleet.store.column("SELECT count(*) FROM samples WHERE service IN ('web', 'db') AND "

@@ -246,6 +246,8 @@ static void thin_block(struct aging *aging, struct block_key key, int64_t factor
         /* Nothing would be saved, so the exact rows stay. */
         memcpy(merge.result.rows.items, block->rows.items, row_count * sizeof(*block->rows.items));
     }
+    aging->thinned.rows_before += row_count;
+    aging->thinned.rows_after += merge.result.rows.count;
     merge.result.thinned_by = (double)factor;
     block_merge_finish(table, &merge);
 }
@@ -264,6 +266,7 @@ static void thin_bucket(struct aging *aging, const struct bucket *bucket, int64_
         if (!DB_FETCH(db, row, &key.host_id, &key.event_id)) {
             DB_RUN(db, "UPDATE _buckets SET thinned_by = ? WHERE id = ?", DB_INT(factor),
                    DB_INT(bucket->id));
+            aging->thinned.buckets++;
             return;
         }
         if (read_block(aging, key) && aging->block.rows.count > 0)
@@ -332,6 +335,8 @@ static bool drop_bucket(struct aging *aging, const struct bucket *bucket,
             samples += row->count;
         dropped->samples += samples;
         count_unsent(aging, aging->block.is_sent ? 0 : samples, dropped);
+        if (bucket->id == aging->leaves_chunks_of)
+            aging->block.chunks = 0;
         block_table_delete(table, &aging->block);
     }
     DB_RUN(aging->db, "DELETE FROM _buckets WHERE id = ?", DB_INT(bucket->id));
@@ -349,6 +354,8 @@ bool aging_expire(struct aging *aging, int64_t cutoff, struct aging_dropped *dro
         if (!read_bucket(aging->db, query, &bucket) || awaits_forwarding(aging->db, &bucket))
             break;
         dropped->buckets += drop_bucket(aging, &bucket, dropped);
+        if (aging->expires_singly)
+            break;
     }
     return aging->spent_rows > 0;
 }

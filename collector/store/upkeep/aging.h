@@ -7,11 +7,19 @@
 #include "collector/store/store.h"
 #include "collector/store/tables/sample_writer.h"
 
+struct aging_thinned {
+    uint64_t buckets, rows_before, rows_after;
+};
+
 /* Set the first two fields, which are borrowed, and zero the rest. */
 struct aging {
     struct db *db;
     struct sample_writer *writer;
     bool is_evicting; /* The last aging_evict deleted only a part of a time bucket. */
+    /* If set, aging_expire takes one bucket a call, even if several have the same age. */
+    bool expires_singly;
+    int64_t leaves_chunks_of;     /* Deleting the bucket with this id leaves its rows of _chunks. */
+    struct aging_thinned thinned; /* aging_thin adds to this, and the caller resets it. */
 
     /* The state of the current call. */
     size_t spent_rows;

@@ -27,12 +27,30 @@ static const char *const task_names[TASK_COUNT] = {
     [TASK_BINARIES] = "deleting unused binaries",
 };
 
+static void pause_task(struct damage *damage)
+{
+    log_warning("%s pauses for %d minutes, because the database is damaged",
+                task_names[damage->task], PAUSE_MS / 60000);
+    damage->paused_until_ms[damage->task] = clock_monotonic_ms() + PAUSE_MS;
+}
+
+/* Returns how many more buckets may be set aside. --retention can make that negative. */
+static int64_t room_aside(struct db *db)
+{
+    return DB_RUN(db, "SELECT max(?, count(*) / ?) - total(ages_from > ?) FROM _buckets",
+                  DB_INT(FEW_BUCKETS), DB_INT(MAX_ASIDE_SHARE), DB_INT(ASIDE_S / 2));
+}
+
 bool damage_start_task(struct damage *damage, enum upkeep_task task)
 {
     if (damage->db->failed || clock_monotonic_ms() < damage->paused_until_ms[task])
         return false;
     damage->task = task;
     damage->bucket_id = 0;
+    if (task == TASK_EVICT && damage->has_expiry_skipped && room_aside(damage->db) < 0) {
+        pause_task(damage);
+        return false;
+    }
     return true;
 }
 
@@ -86,12 +104,13 @@ static bool set_bucket_aside(struct damage *damage)
 {
     struct db *db = damage->db;
     DB_RUN(db, "BEGIN IMMEDIATE");
-    DB_RUN(db,
-           "UPDATE _buckets SET ages_from = ages_from + ?1 WHERE id = ?2 AND ages_from < ?1 / 2"
-           " AND (SELECT sum(ages_from > ?1 / 2) < max(?3, count(*) / ?4) FROM _buckets)",
-           DB_INT(ASIDE_S), DB_INT(damage->bucket_id), DB_INT(FEW_BUCKETS),
-           DB_INT(MAX_ASIDE_SHARE));
-    bool has_changed = db_changed(db);
+    bool may_skip = damage->task == TASK_EXPIRE || room_aside(db) > 0;
+    if (may_skip)
+        DB_RUN(db,
+               "UPDATE _buckets SET ages_from = ages_from + ?1"
+               " WHERE id = ?2 AND ages_from < ?1 / 2",
+               DB_INT(ASIDE_S), DB_INT(damage->bucket_id));
+    bool has_changed = may_skip && db_changed(db);
     struct error ignored;
     return db_end(db, &ignored) && has_changed;
 }
@@ -106,16 +125,28 @@ bool damage_get_past(struct damage *damage, const struct error *err)
         DB_RUN(damage->db, "BEGIN IMMEDIATE");
         DB_RUN(damage->db, "UPDATE _store SET has_met_damage = 1");
         db_end(damage->db, &ignored);
+    } else if (damage->task == TASK_EXPIRE && damage->bucket_id &&
+               damage->bucket_id != damage->retried_bucket_id) {
+        damage->retried_bucket_id = damage->bucket_id;
     } else if (damage->bucket_id && set_bucket_aside(damage)) {
-        log_warning("%s skips a time bucket that is damaged", task_names[damage->task]);
+        damage->skipped_buckets[damage->task]++;
+        damage->has_expiry_skipped |= damage->task == TASK_EXPIRE;
     } else if (clock_monotonic_ms() >= damage->paused_until_ms[damage->task]) {
-        log_warning("%s pauses for %d minutes, because the database is damaged",
-                    task_names[damage->task], PAUSE_MS / 60000);
-        damage->paused_until_ms[damage->task] = clock_monotonic_ms() + PAUSE_MS;
+        pause_task(damage);
     } else {
         return false; /* The step failed before it started any task. */
     }
     return true;
+}
+
+void damage_log_skipped(struct damage *damage)
+{
+    for (size_t task = 0; task < TASK_COUNT; task++) {
+        if (damage->skipped_buckets[task])
+            log_warning("%s: skipped %zu buckets that are damaged", task_names[task],
+                        damage->skipped_buckets[task]);
+        damage->skipped_buckets[task] = 0;
+    }
 }
 
 void damage_restore_buckets(struct db *db)

@@ -2,8 +2,9 @@
  *
  * After a task has met damage, it works on one time bucket at a time. A bucket that then fails is
  * set aside, by making it look younger than all others until the next start. A task that has no
- * buckets, or that fails on too many of them, is paused so that the other tasks can run. Only the
- * writer thread uses this. */
+ * buckets, or that fails on too many of them, is paused so that the other tasks can run. For
+ * --retention no number is too many, since it deletes nothing newer in their place. Only the writer
+ * thread uses this. */
 #pragma once
 #include "collector/store/sqlite/db.h"
 #include "collector/store/upkeep/warnings.h"
@@ -28,6 +29,11 @@ struct damage {
     enum upkeep_task task; /* The task that was started last. */
     int64_t bucket_id;     /* The only time bucket that it works on, or 0. */
     int64_t paused_until_ms[TASK_COUNT];
+    size_t skipped_buckets[TASK_COUNT]; /* Those set aside since the last log message. */
+    bool has_expiry_skipped;
+    /* Expiry tries this bucket once more, and leaves its rows of _chunks behind. Deleting them also
+     * fails if only a neighbouring page is damaged, as SQLite merges a sparse page with that. */
+    int64_t retried_bucket_id;
 };
 
 /* Returns whether the task may run now. If so, a failure of the step is blamed on it. */
@@ -48,5 +54,7 @@ bool damage_get_past(struct damage *damage, const struct error *err);
 bool damage_bypass_indexes(struct db *db);
 /* Warns if an earlier collector has met damage that is not repaired. */
 void damage_recall(struct damage *damage);
+/* Logs how many buckets each task has set aside since the last call. */
+void damage_log_skipped(struct damage *damage);
 /* Gives the buckets that were set aside their real age back. Call it outside a transaction. */
 void damage_restore_buckets(struct db *db);

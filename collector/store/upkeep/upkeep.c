@@ -123,8 +123,23 @@ static void log_deleted(struct upkeep *upkeep, struct tally *tally, const char *
     upkeep->log_at_ms = clock_monotonic_ms() + LOG_GAP_MS;
 }
 
+static void log_thinned(struct upkeep *upkeep)
+{
+    struct aging_thinned *thinned = &upkeep->aging.thinned;
+    if (!thinned->buckets)
+        return;
+    if (thinned->rows_after < thinned->rows_before) {
+        log_info("--thin: kept %" PRIu64 " of %" PRIu64 " rows in %" PRIu64 " buckets",
+                 thinned->rows_after, thinned->rows_before, thinned->buckets);
+        upkeep->log_at_ms = clock_monotonic_ms() + LOG_GAP_MS;
+    }
+    *thinned = (struct aging_thinned){0};
+}
+
 static void log_all_deleted(struct upkeep *upkeep)
 {
+    damage_log_skipped(&upkeep->damage);
+    log_thinned(upkeep);
     log_deleted(upkeep, &upkeep->expired, "--retention");
     log_deleted(upkeep, &upkeep->evicted, "--max-size");
 }
@@ -330,6 +345,8 @@ static bool expire(struct upkeep *upkeep)
     if (!retention_s || !damage_start_task(&upkeep->damage, TASK_EXPIRE))
         return false;
     int64_t cutoff = damage_limit_cutoff(&upkeep->damage, upkeep->now - retention_s, 0);
+    upkeep->aging.expires_singly = upkeep->damage.was_found;
+    upkeep->aging.leaves_chunks_of = upkeep->damage.retried_bucket_id;
     return aging_expire(&upkeep->aging, cutoff, &upkeep->expired.samples);
 }
 
@@ -370,6 +387,7 @@ static bool run_transaction(struct upkeep *upkeep, bool may_only_delete, bool *h
                             struct error *err)
 {
     struct tally expired = upkeep->expired, evicted = upkeep->evicted;
+    struct aging_thinned thinned = upkeep->aging.thinned;
     /* The transaction is deferred, so a step that finds nothing to do takes no write lock. */
     DB_RUN(upkeep->db, "BEGIN");
     *has_worked = work(upkeep, may_only_delete);
@@ -382,6 +400,7 @@ static bool run_transaction(struct upkeep *upkeep, bool may_only_delete, bool *h
         upkeep->writer->has_garbage = true;
         upkeep->expired = expired;
         upkeep->evicted = evicted;
+        upkeep->aging.thinned = thinned;
     }
     return ok;
 }
