@@ -27,6 +27,7 @@ COMPILE = ["g++", "-O2", "-g", "-c", "-o", "/dev/null", WORKLOADS / "templates.c
 
 # Only ends a test that hangs; no test depends on speed.
 TIMEOUT_S = float(os.environ.get("FARSTACK_TEST_TIMEOUT", 60))
+IS_SANITIZED = COLLECTOR.exists() and bool(re.search(rb"lib[at]san", COLLECTOR.read_bytes()))
 SANITIZER_REPORT = re.compile(r"^==\d+==.*Sanitizer|^\S+:\d+:\d+: runtime error: ", re.M)
 AGENT_SUMMARY = re.compile(
     r"farstack-agent: (\d+) samples, (\d+) lost, (\d+) bytes in batches, (\d+) bytes in binaries")

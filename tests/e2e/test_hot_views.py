@@ -9,7 +9,7 @@ import pytest
 
 import wire
 from debug_files import Stripped, request
-from harness import FARSTACK, farstack, run, wait_for
+from harness import FARSTACK, IS_SANITIZED, farstack, run, wait_for
 from planted import KEEP_ALL, Planter, inlined, jit, kernel
 from test_clickhouse import send
 from test_collector_clock import clock_fixture, start_timed_fixture  # noqa: F401
@@ -195,6 +195,7 @@ def batch_of_pods(names, age):
     return aged(batch, age)
 
 
+@pytest.mark.skipif(IS_SANITIZED, reason="a sanitizer reads much at the start of each process")
 def test_a_short_range_does_not_read_the_pods_of_the_history(start_collector, start):
     keeper = start_collector(*KEEP_ALL)
     send(keeper, *(batch_of_pods([f"old-{hour}-{pod}" for pod in range(2000)], hour * 3600)

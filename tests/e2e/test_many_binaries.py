@@ -8,7 +8,7 @@ import pytest
 
 import wire
 from debug_files import DIRECT, MockServer, Stripped, described, is_named, place, request
-from harness import COLLECTOR, farstack, wait_for
+from harness import IS_SANITIZED, farstack, wait_for
 from wire import STORED, simple_batch
 
 MORE_THAN_CACHED = 4500
@@ -28,7 +28,7 @@ def heap_kib(collector):
 
 
 def test_memory_is_level(start_collector, connect):
-    if b"libasan" in COLLECTOR.read_bytes() or b"libtsan" in COLLECTOR.read_bytes():
+    if IS_SANITIZED:
         pytest.skip("a sanitizer holds on to freed memory")
     collector = start_collector()
     agent, empty_kib = connect(collector).greet(), heap_kib(collector)
