@@ -21,9 +21,10 @@ struct frame_row {
 
 /* A row of _functions. */
 struct function_row {
-    const struct module *module; /* NULL until the row has been read. */
+    const struct module *module; /* NULL until a stack needs the function. */
     const char *file;
-    uint64_t start;
+    uint64_t binary_id, start; /* The first is 0 until the row has been read. */
+    size_t name; /* Its offset in function_names plus one, or 0 if its real name is unknown. */
     uint32_t function; /* Its index in the profile, if it has a name. */
     bool has_name, is_inlined;
 };
@@ -38,11 +39,12 @@ struct stack_reader {
     /* Holds a uint32_t for each location id: the index of its first row in `frame_rows` plus one,
      * or 0 if its rows have not been read yet. */
     struct id_array first_rows;
-    uint64_t read_ahead; /* How many consecutive locations one query reads. */
+    uint64_t read_ahead; /* How many consecutive locations or functions one query reads. */
     ARRAY(struct frame_row) frame_rows;
     struct id_array functions; /* Holds a struct function_row for each id. */
     struct id_array modules;   /* Holds a struct module for each binary's id. */
-    struct names strings;      /* Owns the strings of the modules and functions. */
+    struct buffer function_names;
+    struct names strings; /* Owns the strings of the modules and functions. */
 };
 
 static void stack_reader_deinit(struct stack_reader *stacks)
@@ -53,30 +55,42 @@ static void stack_reader_deinit(struct stack_reader *stacks)
     ARRAY_FREE(stacks->frame_rows);
     id_array_deinit(&stacks->functions);
     id_array_deinit(&stacks->modules);
+    buffer_deinit(&stacks->function_names);
     names_deinit(&stacks->strings);
 }
+
+/* The first frame of a location has level 0, and the others follow it. */
+static void note_frame(void *context, sqlite3_value **columns)
+{
+    struct stack_reader *stacks = context;
+    uint64_t id = (uint64_t)sqlite3_value_int64(columns[0]);
+    uint32_t *first_row = id_array_touch(&stacks->first_rows, id / FRAMES_PER_LOCATION);
+    if (!first_row || (id % FRAMES_PER_LOCATION == 0) == (*first_row != 0))
+        return;
+    if (*first_row)
+        stacks->frame_rows.items[stacks->frame_rows.count - 1].is_last = false;
+    else
+        *first_row = (uint32_t)stacks->frame_rows.count + 1;
+    uint32_t line =
+        builder_needs_lines(stacks->builder) ? (uint32_t)sqlite3_value_int64(columns[3]) : 0;
+    ARRAY_PUSH(stacks->frame_rows,
+               (struct frame_row){(uint64_t)sqlite3_value_int64(columns[1]),
+                                  (uint64_t)(sqlite3_value_int64(columns[2]) >> 1), line, true});
+}
+
+#define VISIT_FRAMES(more_columns)                                                      \
+    "SELECT 1 FROM _frames WHERE id >= ? AND id < ? AND visit_row(?, id, function_id, " \
+    "place" more_columns ") ORDER BY id"
 
 /* Reads the frames of a location, and those of its neighbours if the reader reads ahead. */
 static void read_frame_rows(struct stack_reader *stacks, uint64_t id)
 {
-    bool needs_lines = builder_needs_lines(stacks->builder);
     uint64_t first = id - id % stacks->read_ahead, end = first + stacks->read_ahead;
-    sqlite3_stmt *row =
-        DB_QUERY(stacks->db,
-                 "SELECT id, function_id, place >> 1, line FROM _frames WHERE id >= ? AND id < ?",
-                 DB_INT(first * FRAMES_PER_LOCATION), DB_INT(end * FRAMES_PER_LOCATION));
-    for (uint64_t previous_id = 0; db_step(stacks->db, row);) {
-        uint64_t location_id = db_uint(row, 0) / FRAMES_PER_LOCATION;
-        uint32_t *first_row = id_array_touch(&stacks->first_rows, location_id);
-        if (previous_id && location_id == previous_id)
-            stacks->frame_rows.items[stacks->frame_rows.count - 1].is_last = false;
-        else if (first_row)
-            *first_row = (uint32_t)stacks->frame_rows.count + 1;
-        previous_id = location_id;
-        ARRAY_PUSH(stacks->frame_rows,
-                   (struct frame_row){db_uint(row, 1), db_uint(row, 2),
-                                      needs_lines ? (uint32_t)db_int(row, 3) : 0, true});
-    }
+    const struct db_visitor visitor = {note_frame, stacks};
+    DB_RUN(stacks->db,
+           builder_needs_lines(stacks->builder) ? VISIT_FRAMES(", line") : VISIT_FRAMES(""),
+           DB_INT(first * FRAMES_PER_LOCATION), DB_INT(end * FRAMES_PER_LOCATION),
+           DB_VISITOR(&visitor));
 }
 
 static const struct module *module_of(struct stack_reader *stacks, uint64_t binary_id)
@@ -94,31 +108,54 @@ static const struct module *module_of(struct stack_reader *stacks, uint64_t bina
     return module;
 }
 
+static void note_function(void *context, sqlite3_value **columns)
+{
+    struct stack_reader *stacks = context;
+    struct function_row *function =
+        id_array_touch(&stacks->functions, (uint64_t)sqlite3_value_int64(columns[0]));
+    if (!function || function->binary_id)
+        return;
+    *function = (struct function_row){.binary_id = (uint64_t)sqlite3_value_int64(columns[1]),
+                                      .start = (uint64_t)sqlite3_value_int64(columns[2]),
+                                      .is_inlined = sqlite3_value_int(columns[3]),
+                                      .has_name = sqlite3_value_type(columns[4]) != SQLITE_NULL};
+    if (sqlite3_value_int(columns[5])) {
+        function->name = stacks->function_names.size + 1;
+        buffer_append(&stacks->function_names,
+                      sqlite3_value_text(columns[4]) ?: (const uint8_t *)"",
+                      (size_t)sqlite3_value_bytes(columns[4]) + 1);
+    }
+}
+
 /* Returns NULL if the function or its binary is missing. */
 static const struct function_row *function_of(struct stack_reader *stacks, uint64_t id)
 {
+    struct db *db = stacks->db;
     struct function_row *function = id_array_touch(&stacks->functions, id);
     if (!function || function->module)
         return function;
-    bool needs_lines = builder_needs_lines(stacks->builder);
-    sqlite3_stmt *row = DB_QUERY(
-        stacks->db,
-        "SELECT binary_id, start, inlined, name NOT NULL, iif(symbol NOT NULL, name, NULL),"
-        " iif(?, (SELECT path FROM _source_files WHERE id = file_id), NULL)"
-        " FROM _functions WHERE id = ?",
-        DB_INT(needs_lines), DB_INT(id));
-    const struct module *module = db_step(stacks->db, row) ? module_of(stacks, db_uint(row, 0)) : 0;
-    if (!module)
+    uint64_t first = id - id % stacks->read_ahead;
+    const struct db_visitor visitor = {note_function, stacks};
+    if (!function->binary_id)
+        DB_RUN(db,
+               "SELECT 1 FROM _functions WHERE id >= ? AND id < ?"
+               " AND visit_row(?, id, binary_id, start, inlined, name, symbol NOT NULL)",
+               DB_INT(first), DB_INT(first + stacks->read_ahead), DB_VISITOR(&visitor));
+    function->module = module_of(stacks, function->binary_id);
+    if (!function->module)
         return NULL;
-    *function = (struct function_row){
-        .module = module,
-        .file = needs_lines ? names_copy(&stacks->strings, db_text(row, 5)) : NULL,
-        .start = db_uint(row, 1),
-        .is_inlined = db_int(row, 2),
-        .has_name = db_int(row, 3)};
-    struct frame frame = {(const char *)sqlite3_column_text(row, 4), .start = function->start};
+    if (builder_needs_lines(stacks->builder)) {
+        sqlite3_stmt *row = DB_QUERY(
+            db,
+            "SELECT path FROM _functions n JOIN _source_files s ON s.id = file_id WHERE n.id = ?",
+            DB_INT(id));
+        function->file = names_copy(&stacks->strings, db_step(db, row) ? db_text(row, 0) : "");
+    }
+    struct frame frame = {.start = function->start};
+    if (function->name)
+        frame.function = (const char *)stacks->function_names.data + function->name - 1;
     if (function->has_name)
-        function->function = builder_function(stacks->builder, module, &frame);
+        function->function = builder_function(stacks->builder, function->module, &frame);
     return function;
 }
 

@@ -8,6 +8,9 @@
 /* A chunk's span and counts stay below this, so that its numbers fit SQLite's integers. */
 #define MAX_CHUNK_FACTOR (UINT64_C(1) << 31)
 
+/* Leaving out this many entries saves more than two further chunks cost. */
+#define LEAST_RUN_ROWS 20
+
 static const struct db_bulk_sql insert_chunks = {"INSERT OR FAIL INTO _chunks", "", 7};
 
 void block_deinit(struct block *block)
@@ -107,16 +110,28 @@ static int compare_by_class(const void *left, const void *right)
     return a_class != b_class ? COMPARE(a_class, b_class) : COMPARE(a->stack_id, b->stack_id);
 }
 
-/* Returns how many of the rows, at least one, go into the same chunk as the first. */
+static bool continues_run(const struct thinning_row *row)
+{
+    return row->stack_id == row[-1].stack_id + 1 && row->count == 1 && row[-1].count == 1 &&
+           row->weight == row[-1].weight;
+}
+
+/* Returns how many of the rows, at least one, go into the same chunk as the first. A long run of
+ * consecutive stacks gets a chunk of its own, which needs no entries. */
 static size_t count_in_chunk(const struct thinning_row *rows, size_t count)
 {
-    size_t taken = 1;
+    size_t taken = 1, run = 1;
     int first_class = class_of(rows);
-    while (taken < MIN(count, MAX_CHUNK_ROWS) && rows[taken].series_id == rows->series_id &&
-           class_of(&rows[taken]) == first_class &&
-           ((rows[taken].stack_id - rows->stack_id) | rows->count | rows[taken].count) <
-               MAX_CHUNK_FACTOR)
-        taken++;
+    for (; taken < MIN(count, MAX_CHUNK_ROWS); taken++) {
+        const struct thinning_row *row = &rows[taken];
+        if (row->series_id != rows->series_id || class_of(row) != first_class ||
+            ((row->stack_id - rows->stack_id) | rows->count | row->count) >= MAX_CHUNK_FACTOR ||
+            (run >= LEAST_RUN_ROWS && !continues_run(row)))
+            break;
+        run = continues_run(row) ? run + 1 : 1;
+        if (run == LEAST_RUN_ROWS && run <= taken)
+            return taken + 1 - run;
+    }
     return taken;
 }
 

@@ -40,10 +40,11 @@ static void pack_stack(void *context, const struct walked_stack *stack)
     packer->stacks.size = (size_t)(out - packer->stacks.data);
 }
 
-void stack_page_update(struct db *db, int64_t first_id, int64_t last_id)
+void stack_page_update(struct db *db, int64_t first_id, int64_t end_id)
 {
-    int64_t end_id =
-        MIN(last_id + 1 - (last_id + 1) % STACK_PAGE_STEP, first_id + STACK_GENERATION);
+    end_id =
+        MAX(MIN(end_id, first_id + STACK_GENERATION),
+            DB_RUN(db, "SELECT end_id FROM _stack_pages WHERE first_id = ?", DB_INT(first_id)));
     AUTO_FREE id_list ids = {0};
     sqlite3_stmt *row = DB_QUERY(
         db, "SELECT id FROM _stacks WHERE id >= ? AND id < ? AND leaf NOT NULL ORDER BY id",

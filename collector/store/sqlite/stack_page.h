@@ -13,9 +13,9 @@
 /* A page is written anew each time its generation has grown by this many ids. */
 #define STACK_PAGE_STEP (STACK_GENERATION / 4)
 
-/* Writes the page of the generation that starts at first_id, if that has grown or has lost a
- * quarter of its stacks. last_id is the highest id that any stack has had. */
-void stack_page_update(struct db *db, int64_t first_id, int64_t last_id);
+/* Writes the page of the generation that starts at first_id, with its stacks below end_id. It does
+ * nothing if the page reaches that far already, unless a quarter of its stacks are gone. */
+void stack_page_update(struct db *db, int64_t first_id, int64_t end_id);
 
 /* Takes the walk's ids from index `first` up to `end`, which are in one generation. If enough of
  * them are in its page, this visits those. Returns the index of the first that it has not visited.

@@ -8,7 +8,7 @@ enum {
     HASH_BITS = 48,
     /* _hot_stacks holds one row for this many stacks of the store, within these limits. */
     STACKS_PER_HOT_ROW = 250,
-    LEAST_CAPACITY = 2 * HOT_STACKS_LEAST,
+    LEAST_CAPACITY = 128,
     MOST_CAPACITY = 2000,
 };
 

@@ -11,7 +11,7 @@
 
 enum {
     /* If deletions leave fewer rows than this in _hot_stacks, a recount refills it. */
-    HOT_STACKS_LEAST = 100,
+    HOT_STACKS_LEAST = 50,
 };
 
 /* The changes to one event. Set the first two fields, and zero the rest. */

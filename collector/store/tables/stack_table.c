@@ -12,6 +12,7 @@ enum {
     WARM_STACKS = 1 << 18,
     PREFETCH_DISTANCE = 8,
     PREFETCHED_PREFIXES = 3,
+    LARGE_BATCH_STACKS = 100,
     LINK_COUNTS = 16, /* More than STACK_MAX_LINKS. */
 };
 
@@ -189,6 +190,17 @@ static const uint64_t *locations_of(struct stack_table *table, const struct samp
     return table->locations.items;
 }
 
+/* Stores the batch's stack with this index, and returns its new id. */
+static int64_t add_stack(struct stack_table *table, const struct sample_batch *batch, size_t index,
+                         const int64_t *location_ids)
+{
+    const struct stack *stack = &batch->stacks.items[index];
+    stack_table_restore(table, table->last_id + 1, STACK_KIND(stack->method, stack->ending),
+                        locations_of(table, batch, stack, location_ids), stack->depth);
+    id_cache_put(&table->stacks, table->keys.items[index], table->last_id);
+    return table->last_id;
+}
+
 const int64_t *stack_table_intern(struct stack_table *table, const struct sample_batch *batch,
                                   const int64_t *location_ids)
 {
@@ -200,20 +212,38 @@ const int64_t *stack_table_intern(struct stack_table *table, const struct sample
     for (size_t i = 0; i < count; i++)
         keys[i] = key_of(STACK_KIND(stacks[i].method, stacks[i].ending),
                          locations_of(table, batch, &stacks[i], location_ids), stacks[i].depth);
+    AUTO_FREE uint32_t *sample_counts = NEW_ARRAY(uint32_t, count);
+    ARRAY_EACH (sample, batch->samples)
+        sample_counts[sample->stack]++;
+
+    /* In a large batch, the new stacks with one sample get their ids last. Those are then
+     * consecutive, which their chunks store for nothing. */
+    int64_t *ids = table->ids.items;
     for (size_t i = 0; i < count; i++) {
         if (i + PREFETCH_DISTANCE < count)
             id_cache_prefetch(&table->stacks, keys[i + PREFETCH_DISTANCE]);
-        int64_t id = id_cache_get(&table->stacks, keys[i]);
-        if (!id) {
-            id = table->last_id + 1;
-            stack_table_restore(table, id, STACK_KIND(stacks[i].method, stacks[i].ending),
-                                locations_of(table, batch, &stacks[i], location_ids),
-                                stacks[i].depth);
-            id_cache_put(&table->stacks, keys[i], id);
-        }
-        table->ids.items[i] = id;
+        ids[i] = id_cache_get(&table->stacks, keys[i]);
+        if (!ids[i] && (sample_counts[i] > 1 || count < LARGE_BATCH_STACKS))
+            ids[i] = add_stack(table, batch, i, location_ids);
     }
+    for (size_t i = 0; i < count; i++)
+        ids[i] = ids[i] ?: id_cache_get(&table->stacks, keys[i]) ?: add_stack(table, batch, i, location_ids);
     return table->ids.items;
+}
+
+/* Returns the id up to which the stacks should be in pages. */
+static int64_t packed_end(const struct stack_table *table)
+{
+    return table->last_id + 1 - (table->last_id + 1) % STACK_PAGE_STEP;
+}
+
+void stack_table_pack_newest(struct stack_table *table)
+{
+    int64_t first_id = table->last_id - table->last_id % STACK_GENERATION;
+    int64_t end_id =
+        DB_RUN(table->db, "SELECT end_id FROM _stack_pages WHERE first_id = ?", DB_INT(first_id));
+    if (packed_end(table) > 0 && table->last_id - MAX(end_id, first_id) >= STACK_PAGE_STEP / 8)
+        stack_page_update(table->db, first_id, table->last_id + 1);
 }
 
 /* Updates the pages of the generations that have grown since the last flush. That reads old rows,
@@ -224,7 +254,7 @@ static void update_pages(struct stack_table *table)
         return;
     for (int64_t id = table->flushed_id + 1; id;) {
         int64_t first_id = id - id % STACK_GENERATION;
-        stack_page_update(table->db, first_id, table->last_id);
+        stack_page_update(table->db, first_id, packed_end(table));
         id = DB_RUN(table->db, "SELECT min(id) FROM _stacks WHERE id >= ?",
                     DB_INT(first_id + STACK_GENERATION));
     }
@@ -317,6 +347,6 @@ int64_t stack_table_clean_generation(struct stack_table *table, int64_t first_id
     }
     if (to_shorten.count > 0 && table->last_id < first_id + STACK_GENERATION)
         id_cache_forget(&table->prefixes, is_cut_off, needed);
-    stack_page_update(db, first_id, table->last_id);
+    stack_page_update(db, first_id, packed_end(table));
     return last_id;
 }

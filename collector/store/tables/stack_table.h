@@ -23,6 +23,9 @@ void stack_table_restore(struct stack_table *table, int64_t id, unsigned kind,
                          const uint64_t *locations, size_t depth);
 /* Writes the buffered rows. Call it before ending any transaction, even a failed one. */
 void stack_table_flush(struct stack_table *table);
+/* Adds the newest stacks to their page (sqlite/stack_page.h) early, if they are many. Call it when
+ * no more will come. */
+void stack_table_pack_newest(struct stack_table *table);
 /* Discards the cached ids that a rollback has made invalid. */
 void stack_table_forget(struct stack_table *table);
 

@@ -312,11 +312,13 @@ static int64_t next_due_ms(const struct store *store)
     return store->upkeep ? MIN(due_ms, upkeep_due_ms(store->upkeep)) : due_ms;
 }
 
-/* Shrinks the file by the few pages that the log of changes and rewritten rows have left free. */
-static void release_free_pages(struct store *store)
+/* Leaves the database quick to read, and shrinks the file by the few pages that the log of changes
+ * and rewritten rows have left free. */
+static void tidy_up(struct store *store)
 {
-    struct error ignored; /* The pages are reused in any case. */
+    struct error ignored; /* Neither is needed. */
     DB_RUN(&store->db, "BEGIN IMMEDIATE");
+    stack_table_pack_newest(store->samples.stacks);
     DB_RUN(&store->db, "PRAGMA incremental_vacuum(1024)");
     db_end(&store->db, &ignored);
 }
@@ -343,7 +345,7 @@ static void *run_writer(void *argument)
     else if (summary_due_ms(store->summary) != INT64_MAX)
         log_warning("the hot_ views are still being updated; the next start will finish that");
     else
-        release_free_pages(store);
+        tidy_up(store);
     return NULL;
 }
 

@@ -148,10 +148,10 @@ static void assert_reports_agree(struct harness *b)
                 "SELECT event FROM hot_stacks GROUP BY 1"
                 " HAVING sum(weight) > 0 AND abs(sum(percent) - 100) > 1e-6",
                 "");
-    /* The first hundred rows must not need a scan of the samples. */
+    /* The first fifty rows must not need a scan of the samples. */
     assert_rows(b->f,
                 "SELECT name FROM _events e WHERE is_refilling OR floor_count"
-                " AND (SELECT count(*) FROM _hot_stacks WHERE event_id = e.id) < 100",
+                " AND (SELECT count(*) FROM _hot_stacks WHERE event_id = e.id) < 50",
                 "");
     struct error err;
     OWNED(source) source = store_source_create(b->f->dir, &err);
@@ -368,14 +368,14 @@ static void hot_stacks_is_refilled_after_its_heavy_rows_expire(void **state)
     store_addresses(b, START_TIME + 20, 0, 500, 3);
     store_addresses(b, START_TIME + 10, 1000, 1050, 5);
     assert_reports_agree(b);
-    assert_rows(b->f, summary, "3|200|3|5\n");
+    assert_rows(b->f, summary, "3|128|3|5\n");
     store_addresses(b, START_TIME, 400, 700, 100);
     assert_reports_agree(b);
-    assert_rows(b->f, summary, "100|200|100|103\n");
+    assert_rows(b->f, summary, "100|128|100|103\n");
 
     assert_true(expire(b, START_TIME + 10));
     assert_reports_agree(b);
-    assert_rows(b->f, summary, "3|200|3|5\n");
+    assert_rows(b->f, summary, "3|128|3|5\n");
     assert_expiry_leaves_nothing(b);
 }
 
