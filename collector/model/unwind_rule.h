@@ -34,10 +34,27 @@ struct rule_value {
     uint8_t first_operation, operation_count;
 };
 
+/* What the frame pointer points to at an address. CFI does not say, but Go's table does. A frame
+ * record is a saved frame pointer, followed by a return address. */
+enum frame_record {
+    FRAME_RECORD_UNKNOWN,
+    FRAME_RECORD_OWN,       /* The function's own record, once its prologue has run. */
+    FRAME_RECORD_OF_CALLER, /* The function has no record, and leaves the frame pointer alone. */
+    FRAME_RECORD_STALE,     /* The function has left its caller's stack, and never returns to it. */
+};
+
+struct record_hint {
+    /* If only one place calls this function from another stack, these are the start of the calling
+     * function and the call's return address, both counted from this function's start. Else 0. */
+    int32_t caller_start, caller_return;
+    uint32_t record; /* An enum frame_record. */
+};
+
 /* Padding and unused entries must be zero, because rules are hashed as raw bytes. */
 struct unwind_rule {
     struct rule_value cfa;            /* RULE_UNDEFINED in a function that switches stacks. */
     struct rule_value return_address; /* RULE_UNDEFINED in a stack's outermost frame. */
+    struct record_hint hint;
     bool is_signal_frame;
     uint8_t register_count, operation_count;
     /* This lists only the registers that the frame saved or computes. The caller's sp is the CFA

@@ -76,8 +76,8 @@ static const struct cached_rule *intern_rule(struct rule_cache *cache,
     size_t register_bytes = rule->register_count * sizeof *rule->registers;
     size_t operation_bytes = rule->operation_count * sizeof *rule->operations;
     struct cached_rule *cached = allocate(cache, sizeof *cached + register_bytes);
-    *cached = (struct cached_rule){rule->cfa, rule->return_address, rule->is_signal_frame,
-                                   rule->register_count};
+    *cached = (struct cached_rule){rule->cfa, rule->return_address, rule->hint,
+                                   rule->is_signal_frame, rule->register_count};
     memcpy(cached->registers, rule->registers, register_bytes);
     if (operation_bytes > 0)
         cached->operations =

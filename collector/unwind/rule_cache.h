@@ -9,6 +9,7 @@
 /* An unwind_rule without its unused entries. */
 struct cached_rule {
     struct rule_value cfa, return_address;
+    struct record_hint hint;
     bool is_signal_frame;
     uint8_t register_count;
     const struct rule_operation *operations;

@@ -11,6 +11,10 @@ struct trace_frame {
 /* The stack of one sample, leaf first. */
 struct trace {
     ARRAY(struct trace_frame) frames;
+    /* The locations of the frames whose address is NOT_CODE, in order. The frame-pointer walk
+     * skipped these frames, so the batch's address table does not have them. */
+    struct location inferred[4];
+    size_t inferred_count;
     /* For each frame, its index in the batch's locations. Stitching appends further callers. */
     ARRAY(uint32_t) locations;
     enum wire_method method;

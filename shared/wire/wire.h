@@ -76,6 +76,7 @@ enum wire_sample_flag {
     WIRE_SAMPLE_BRANCHES = 16,
     WIRE_SAMPLE_32_BIT = 32,
     WIRE_SAMPLE_USER_PC = 64,
+    WIRE_SAMPLE_CHAIN_TAIL = 128, /* The user chain has only what lies outside the stack copy. */
 };
 
 /* The low two bits of an encoded register or stack word, which say what kind of value it is. */
