@@ -1,0 +1,3 @@
+add_executable(unwind_oracle unwind_oracle.c)
+target_link_libraries(unwind_oracle PRIVATE farstack_agent farstack_collector)
+set_target_properties(unwind_oracle PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/tools)
