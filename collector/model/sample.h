@@ -42,6 +42,12 @@ struct sample_batch {
     } host;
     bool imported;
     bool is_whole_host; /* The agent samples all of its host. */
+    /* These tell whether two agents see the same process; see schema/wire.md. `boot` is 0 for an
+     * agent that does not say, and target_cgroup is empty unless the agent samples a cgroup. */
+    uint64_t boot;
+    uint32_t pid_namespace;
+    const char *target_cgroup;
+    const char *labels; /* The agent's own labels, in the form of a process's. NULL means none. */
     bool is_last;       /* The agent finished cleanly with this batch. */
     int64_t arrival_time, start_time, seconds;
     /* A batch covers whole seconds, but sampling may have started or stopped within one. These are
@@ -53,6 +59,8 @@ struct sample_batch {
         uint32_t pid;
         const char *labels; /* A JSON object with sorted keys. */
         const char *cgroup, *service, *container, *exe, *comm;
+        /* If it lives in a PID namespace below the agent's, that namespace and its pid there. */
+        uint32_t inner_namespace, inner_pid;
     })
     processes;
     ARRAY(struct sampled_thread {
