@@ -5,6 +5,7 @@
 
 enum {
     BUILD_ID_FIELD_BYTES = 20,
+    DEVICE_MINOR_BITS = 20,
     /* Older versions of <linux/perf_event.h> do not define these flags. */
     FORMAT_LOST = 1 << 4,
     BRANCH_COUNTERS = 1 << 19,
@@ -98,7 +99,23 @@ static void parse_trailer(const struct perf_event_attr *attr, struct cursor *c, 
     out->time_ns = optional_u64(&trailer, fields & PERF_SAMPLE_TIME);
 }
 
-static void parse_mapping(struct cursor *c, struct record *out)
+/* Returns whether the 24 bytes that identify a mapped file hold a build-id, as a size, three zero
+ * bytes and the id. Otherwise they hold a major and a minor device number, an inode and its
+ * generation.
+ *
+ * The record's flag is not proof. While any event on the host asks for build-ids, many kernels
+ * since 5.12 set the flag in the records of other events too. Nor is the attribute needed, because
+ * perf also writes such records itself. */
+static bool holds_build_id(const struct perf_event_attr *attr, uint16_t misc, struct cursor file)
+{
+    uint32_t size = cursor_u32(&file), minor = cursor_u32(&file);
+    cursor_u64(&file);
+    bool could_be_inode = minor >> DEVICE_MINOR_BITS == 0 && cursor_u64(&file) <= UINT32_MAX;
+    return (misc & PERF_RECORD_MISC_MMAP_BUILD_ID) && size > 0 && size <= BUILD_ID_FIELD_BYTES &&
+           (attr->build_id || !could_be_inode);
+}
+
+static void parse_mapping(const struct perf_event_attr *attr, struct cursor *c, struct record *out)
 {
     struct record_mapping *mapping = &out->mapping;
     *mapping = (struct record_mapping){.is_executable = !(out->misc & PERF_RECORD_MISC_MMAP_DATA)};
@@ -108,10 +125,10 @@ static void parse_mapping(struct cursor *c, struct record *out)
     if (__builtin_add_overflow(mapping->start, cursor_u64(c), &mapping->end))
         mapping->end = UINT64_MAX;
     mapping->file_offset = cursor_u64(c);
-    if (out->type == PERF_RECORD_MMAP2 && (out->misc & PERF_RECORD_MISC_MMAP_BUILD_ID)) {
-        size_t size = cursor_u32(c) & 0xff;
+    if (out->type == PERF_RECORD_MMAP2 && holds_build_id(attr, out->misc, *c)) {
+        size_t size = cursor_u32(c);
         const uint8_t *bytes = cursor_take(c, BUILD_ID_FIELD_BYTES);
-        if (bytes && size <= BUILD_ID_FIELD_BYTES)
+        if (bytes)
             binary_id_set(&mapping->build_id, bytes, size);
     } else if (out->type == PERF_RECORD_MMAP2) {
         mapping->device = cursor_u64(c);
@@ -123,12 +140,12 @@ static void parse_mapping(struct cursor *c, struct record *out)
     out->type = PERF_RECORD_MMAP;
 }
 
-static void parse_other(struct cursor *c, struct record *out)
+static void parse_other(const struct perf_event_attr *attr, struct cursor *c, struct record *out)
 {
     switch (out->type) {
     case PERF_RECORD_MMAP:
     case PERF_RECORD_MMAP2:
-        parse_mapping(c, out);
+        parse_mapping(attr, c, out);
         break;
     case PERF_RECORD_COMM:
         out->pid = cursor_u32(c);
@@ -180,7 +197,7 @@ bool record_parse(const struct perf_event_attr *attr, struct cursor bytes, struc
         parse_sample(attr, &body, out);
     } else {
         parse_trailer(attr, &body, out);
-        parse_other(&body, out);
+        parse_other(attr, &body, out);
     }
     return !body.failed;
 }

@@ -35,6 +35,10 @@ struct record_mapping {
     struct binary_id build_id; /* May be empty. */
     bool is_executable;
     const char *path;
+
+    /* The tracker sets these, to help in finding the file. */
+    uint64_t time_ns;      /* When the mapping was made, or 0 if it was read from /proc. */
+    uint32_t ancestors[4]; /* The pids of the process's parent, grandparent and so on, or 0. */
 };
 
 /* A function that the kernel generated, such as a BPF program. */

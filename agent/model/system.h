@@ -58,8 +58,8 @@ struct system {
     char *(*read_cgroup)(uint32_t tid);
     /* Adds the labels from a process's environment. Returns false if it cannot be read now. */
     bool (*read_labels)(struct system *system, uint32_t tid, struct labels *out);
-    /* Tries each path that may lead to a mapped file. Returns a descriptor for the first file that
-     * check accepts, or -1. */
+    /* Returns a descriptor for the file that was mapped, if check accepts it, or -1. If the mapping
+     * has a build-id, check must compare that. */
     int (*open_mapped)(struct system *system, uint32_t tid, const struct record_mapping *mapping,
                        file_check *check, void *context);
     /* Returns the kernel or module at an address (borrowed) or NULL, and sets the offset in it. */

@@ -39,13 +39,13 @@ bool perf_probe(struct perf_features *features, struct error *err)
     struct perf_event_attr plain = perf_dummy_attr();
     if (!can_open(plain))
         return perf_explain_failure(NULL, TARGET_COMMAND, 0, err);
-    struct perf_event_attr kernel = plain, build_ids = plain, lost_counts = plain, deferred = plain;
+    struct perf_event_attr kernel = plain, symbols = plain, lost_counts = plain, deferred = plain;
     attr_set_flag(&deferred, ATTR_DEFER_OUTPUT, true);
     kernel.exclude_kernel = false;
-    build_ids.mmap = build_ids.mmap2 = build_ids.build_id = true;
+    symbols.ksymbol = true;
     lost_counts.read_format = PERF_FORMAT_LOST;
     features->kernel_samples = can_open(kernel);
-    features->build_ids = can_open(build_ids);
+    features->kernel_symbols = can_open(symbols);
     features->lost_counts = can_open(lost_counts);
     features->deferred_chains = can_open(deferred);
     return true;

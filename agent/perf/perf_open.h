@@ -11,8 +11,8 @@ struct perf_event_attr perf_dummy_attr(void);
 
 struct perf_features {
     bool kernel_samples;
-    bool build_ids;   /* Mapping records can carry build-ids. */
-    bool lost_counts; /* PERF_FORMAT_LOST is supported. */
+    bool kernel_symbols; /* The kernel can report the functions that it generates. */
+    bool lost_counts;    /* PERF_FORMAT_LOST is supported. */
     bool deferred_chains;
 };
 

@@ -298,6 +298,7 @@ static void enable_streams(struct sampler *sampler)
     ARRAY_EACH (pid, pids.list) {
         pipeline_load_process(sampler->pipeline, *pid);
         read_metadata(sampler);
+        pipeline_advance(sampler->pipeline, 0); /* Opens the files that were just mapped. */
     }
     ARRAY_EACH (stream, sampler->streams->all)
         if (stream->event && !stream->is_standby && !stream->attr.enable_on_exec)

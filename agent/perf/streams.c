@@ -332,9 +332,10 @@ static void list_streams(struct streams *streams, struct plan *plan,
     attr_set_flag(&deferred.attr, ATTR_DEFER_OUTPUT, true);
     if (plan_defers_chains(plan))
         ARRAY_PUSH(streams->all, deferred);
+    /* Never set attr.build_id. On many kernels it corrupts the mapping records of every other tool
+     * on the host. Before setting any new attribute, see "Other users of perf" in docs/agent.md. */
     attr.mmap = attr.mmap2 = attr.comm = attr.comm_exec = true;
-    /* ksymbol is older than build_id, so a kernel that supports build_id has both. */
-    attr.build_id = attr.ksymbol = features->build_ids;
+    attr.ksymbol = features->kernel_symbols;
     ARRAY_PUSH(streams->all, (struct stream){.attr = attr});
 }
 

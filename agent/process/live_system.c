@@ -12,6 +12,7 @@
 
 #include "agent/process/cgroup.h"
 #include "agent/process/kernel.h"
+#include "agent/process/mapped_file.h"
 #include "agent/process/procfs.h"
 #include "shared/base/clock.h"
 #include "shared/base/files.h"
@@ -24,6 +25,7 @@ struct live_system {
     struct binaries *binaries;
     const struct labels *environment_labels;
     struct kernel_map kernel;
+    struct file_finder finder;
     int vdso_fds[2]; /* Copies of the vDSO, for native processes and for 32-bit ones. */
 
     /* The results of read_process and read_wait point into these fields. */
@@ -172,13 +174,6 @@ static int copy_vdso(uint32_t tid, uint64_t start, uint64_t end)
     return fd >= 0 && file_write_all(fd, image, size) && binary_id_is_elf(fd) ? file_take(&fd) : -1;
 }
 
-static int close_unless_accepted(int fd, file_check *check, void *context)
-{
-    if (fd >= 0 && !check(context, fd))
-        file_close(&fd);
-    return fd;
-}
-
 static int open_mapped(struct system *system, uint32_t tid, const struct record_mapping *mapping,
                        file_check *check, void *context)
 {
@@ -187,20 +182,10 @@ static int open_mapped(struct system *system, uint32_t tid, const struct record_
         int *copy = &live_of(system)->vdso_fds[is_compat];
         if (is_compat && *copy < 0)
             *copy = copy_vdso(tid, mapping->start, mapping->end);
-        return close_unless_accepted(fcntl(*copy, F_DUPFD_CLOEXEC, 0), check, context);
+        AUTO_CLOSE fd = fcntl(*copy, F_DUPFD_CLOEXEC, 0);
+        return fd >= 0 && check(context, fd) ? file_take(&fd) : -1;
     }
-
-    /* The paths are tried in order. map_files reaches any mapped file but needs privilege, and only
-     * the plain path works after the process has exited. */
-    AUTO_FREE char *by_address =
-        string_format("/proc/%u/map_files/%" PRIx64 "-%" PRIx64, tid, mapping->start, mapping->end);
-    AUTO_FREE char *in_its_root = string_format("/proc/%u/root%s", tid, mapping->path);
-    AUTO_FREE char *as_its_exe = string_format("/proc/%u/exe", tid);
-    const char *places[] = {by_address, in_its_root, as_its_exe, mapping->path};
-    int fd = -1;
-    for (size_t i = 0; fd < 0 && i < COUNT_OF(places); i++)
-        fd = close_unless_accepted(file_open_regular(places[i]), check, context);
-    return fd;
+    return file_finder_open(&live_of(system)->finder, tid, mapping, check, context);
 }
 
 static struct binary *find_kernel_code(struct system *system, uint64_t runtime_addr,
@@ -275,6 +260,7 @@ void live_system_destroy(struct live_system *live)
     if (!live)
         return;
     kernel_map_deinit(&live->kernel);
+    file_finder_deinit(&live->finder);
     file_close(&live->vdso_fds[0]);
     file_close(&live->vdso_fds[1]);
     clear_mappings(live);

@@ -1,6 +1,6 @@
-/* A change is queued as soon as its record is read, because that is the best chance to open the
- * files or read the environment of a short-lived process. It is applied later, in time order, once
- * all earlier samples have been handled.
+/* A change is queued as soon as its record is read, and the next tracker_advance opens its file,
+ * because that is the best chance to find the files or read the environment of a short-lived
+ * process. It is applied later, in time order, once all earlier samples have been handled.
  *
  * A process lives until its last thread is deleted. A periodic sweep deletes a thread two seconds
  * or more after its exit record, because it can still be sampled while the kernel tears it down.
@@ -22,6 +22,7 @@
  * its record was lost or the process has left the sampled cgroup. */
 #define LIVENESS_CHECK_INTERVAL_NS ((uint64_t)(30 * NS_PER_S))
 #define MAX_UNLABELLED 4096
+#define MAX_PARENTS 4096
 #define MAX_LOOKAHEAD 64
 
 /* A queued perf record, with what was read from /proc when the record arrived. */
@@ -30,8 +31,9 @@ struct change {
     uint32_t type;           /* A PERF_RECORD_ value. */
     uint32_t pid, tid, parent_pid, parent_tid;
     bool is_exec, has_labels;
-    char *text;   /* The name in a COMM record, or the path in an MMAP record. */
-    char *cgroup; /* Read at an exec; may be NULL. */
+    char *text;                 /* The name in a COMM record, or the path in an MMAP record. */
+    char *cgroup;               /* Read at an exec; may be NULL. */
+    struct record_mapping file; /* The mapping as its record describes it. */
     struct mapping mapping;
     struct labels labels;
 };
@@ -40,10 +42,12 @@ struct tracker {
     struct system *system;
     struct binaries *binaries;
     ARRAY(struct change) changes;
-    size_t next_change; /* The changes before this index have been applied. */
+    size_t next_change;    /* The changes before this index have been applied. */
+    size_t unopened_count; /* This many changes at the end have not had their files opened. */
     uint64_t last_order;
     bool is_unsorted;
     struct map unlabelled; /* The pids whose environment could not be read after an exec. */
+    struct map parents;    /* The parent's pid by the child's, for recent forks. */
     struct map processes;  /* By pid. */
     struct map threads;    /* By pid and tid. */
     uint64_t last_instance, last_version;
@@ -118,6 +122,7 @@ void tracker_destroy(struct tracker *tracker)
         change_deinit(&tracker->changes.items[i]);
     ARRAY_FREE(tracker->changes);
     map_deinit(&tracker->unlabelled);
+    map_deinit(&tracker->parents);
     MAP_EACH (entry, &tracker->threads)
         free_thread(tracker, map_pointer(entry->value));
     map_deinit(&tracker->threads);
@@ -369,15 +374,24 @@ static void read_labels(struct tracker *tracker, struct change *change)
     map_put(&tracker->unlabelled, MAP_KEY(0, change->pid), true);
 }
 
+static void note_parent(struct tracker *tracker, const struct change *fork)
+{
+    if (fork->parent_pid == 0 || fork->parent_pid == fork->pid)
+        return;
+    if (tracker->parents.count == MAX_PARENTS)
+        map_clear(&tracker->parents);
+    map_put(&tracker->parents, MAP_KEY(0, fork->pid), fork->parent_pid);
+}
+
 void tracker_note(struct tracker *tracker, const struct record *record)
 {
     struct system *system = tracker->system;
     struct change change = {.type = record->type, .pid = record->pid, .tid = record->tid};
     if (record->type == PERF_RECORD_MMAP && record->mapping.is_executable) {
-        struct record_mapping mapping = record->mapping;
-        mapping.path = change.text = string_copy(mapping.path);
+        change.file = record->mapping;
+        change.file.path = change.text = string_copy(record->mapping.path);
+        change.file.time_ns = record->time_ns;
         procfs_remove_deleted_mark(change.text);
-        change.mapping = open_mapping(tracker, record->tid, &mapping);
         if (map_get(&tracker->unlabelled, MAP_KEY(0, record->pid)))
             read_labels(tracker, &change);
     } else if (record->type == PERF_RECORD_COMM) {
@@ -390,6 +404,7 @@ void tracker_note(struct tracker *tracker, const struct record *record)
     } else if (record->type == PERF_RECORD_FORK) {
         change.parent_pid = record->parent.pid;
         change.parent_tid = record->parent.tid;
+        note_parent(tracker, &change);
     } else if (record->type != PERF_RECORD_EXIT && record->type != PERF_RECORD_LOST) {
         return;
     }
@@ -398,6 +413,23 @@ void tracker_note(struct tracker *tracker, const struct record *record)
     size_t count = tracker->changes.count;
     tracker->is_unsorted |= count > 0 && tracker->changes.items[count - 1].time_ns > change.time_ns;
     ARRAY_PUSH(tracker->changes, change);
+    tracker->unopened_count++;
+}
+
+/* Opens the files of the new mapping records. tracker_note cannot, because the record of a
+ * process's fork may be in another CPU's ring, and arrive after the records of its mappings. */
+static void open_new_files(struct tracker *tracker)
+{
+    for (; tracker->unopened_count > 0; tracker->unopened_count--) {
+        struct change *change =
+            &tracker->changes.items[tracker->changes.count - tracker->unopened_count];
+        if (change->type != PERF_RECORD_MMAP)
+            continue;
+        uint32_t pid = change->pid;
+        for (size_t i = 0; pid && i < COUNT_OF(change->file.ancestors); i++)
+            pid = change->file.ancestors[i] = (uint32_t)map_get(&tracker->parents, MAP_KEY(0, pid));
+        change->mapping = open_mapping(tracker, change->tid, &change->file);
+    }
 }
 
 static int compare_changes(const void *left, const void *right)
@@ -408,6 +440,7 @@ static int compare_changes(const void *left, const void *right)
 
 void tracker_advance(struct tracker *tracker, uint64_t time_ns)
 {
+    open_new_files(tracker);
     struct change *changes = tracker->changes.items;
     size_t waiting = tracker->changes.count - tracker->next_change;
     if (tracker->is_unsorted)

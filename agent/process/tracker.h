@@ -42,7 +42,8 @@ struct process *tracker_load(struct tracker *tracker, uint32_t pid);
  * come before tracker_advance passes its time. */
 void tracker_note(struct tracker *tracker, const struct record *record);
 
-/* Applies the queued records up to time_ns. Also deletes exited threads from time to time. */
+/* Opens the files of all queued records, so call it soon after tracker_note. Applies the records up
+ * to time_ns. Also deletes exited threads from time to time. */
 void tracker_advance(struct tracker *tracker, uint64_t time_ns);
 
 /* Returns the thread, which is never NULL and is valid until the next call to the tracker. Reads

@@ -99,9 +99,45 @@ TEST(a_mapping_has_an_inode_or_a_build_id_and_takes_its_time_from_the_trailer)
     assert_string_equal(BINARY_ID_HEX(&record.mapping.build_id), "01020304");
 }
 
+static struct record_mapping parse_flagged_mapping(bool asked_for_build_ids, uint64_t first,
+                                                   uint64_t second, uint64_t third)
+{
+    SCOPED_BUFFER bytes = {0};
+    APPEND_WORDS(&bytes, 0, pair(10, 11), 0x1000, 0x2000, 0, first, second, third, 5, 0);
+    struct record record;
+    assert_true(record_parse(&(struct perf_event_attr){.build_id = asked_for_build_ids},
+                             finish(&bytes, PERF_RECORD_MMAP2, PERF_RECORD_MISC_MMAP_BUILD_ID),
+                             &record));
+    return record.mapping;
+}
+
+TEST(an_inode_that_is_flagged_as_a_build_id_is_read_as_an_inode)
+{
+    static const uint32_t majors[] = {0, 7, 8, 16, 20, 254, 259};
+    for (size_t i = 0; i < sizeof majors / sizeof *majors; i++) {
+        for (uint64_t generation = 0; generation <= UINT32_MAX; generation += UINT32_MAX) {
+            struct record_mapping mapping =
+                parse_flagged_mapping(false, pair(majors[i], 33), 1234, generation);
+            assert_int_equal(mapping.build_id.size, 0);
+            assert_int_equal(mapping.device, pair(majors[i], 33));
+            assert_int_equal(mapping.inode, 1234);
+            assert_int_equal(mapping.inode_generation, generation);
+        }
+    }
+}
+
+TEST(a_build_id_is_believed_if_it_was_asked_for_or_cannot_be_an_inode)
+{
+    assert_int_equal(parse_flagged_mapping(true, pair(8, 33), 1234, 0).build_id.size, 8);
+    assert_int_equal(parse_flagged_mapping(false, pair(8, 0xabcdef12), 1234, 0).build_id.size, 8);
+    assert_int_equal(parse_flagged_mapping(false, pair(20, 33), 1, pair(2, 3)).build_id.size, 20);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(an_inode_that_is_flagged_as_a_build_id_is_read_as_an_inode),
+        cmocka_unit_test(a_build_id_is_believed_if_it_was_asked_for_or_cannot_be_an_inode),
         cmocka_unit_test(a_sample_with_every_field_is_read),
         cmocka_unit_test(every_truncation_is_rejected),
         cmocka_unit_test(

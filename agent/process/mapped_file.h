@@ -1,0 +1,19 @@
+/* Finds the file behind a mapping of a process on this machine, which may have exited. One thread
+ * at a time. */
+#pragma once
+#include "agent/model/system.h"
+
+/* All zeroes is a valid initial state. */
+struct file_finder {
+    /* Private. These describe a perf event that reports the mappings of one of our own threads. */
+    struct perf_event_mmap_page *ring; /* NULL if the event is not open. */
+    int fd;
+    pid_t tid;
+};
+
+void file_finder_deinit(struct file_finder *finder);
+
+/* Returns a descriptor for the mapped file, or -1 if no path leads to it, if it has changed since
+ * it was mapped, or if check refuses it. */
+int file_finder_open(struct file_finder *finder, uint32_t tid, const struct record_mapping *mapping,
+                     file_check *check, void *context);
