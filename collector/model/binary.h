@@ -49,7 +49,10 @@ struct binary_record {
     char last_error[1024];
     struct binary_file files[FILE_ROLE_COUNT];
     uint64_t refused_bytes; /* The least size of an agent's upload that did not fit, or 0. */
-    bool gave_up_files;  /* Its files were deleted for room, and it has not been sampled since. */
+    bool gave_up_files; /* Its files were deleted for room, and it has not been sampled since. */
+    /* Its stored names came from a file of another program, so poorer ones must replace them. This
+     * applies to one save, and is not stored. */
+    bool has_wrong_names;
     int64_t file_serial; /* Orders the binaries by when they last gained a file. */
 };
 
@@ -98,6 +101,14 @@ struct examination {
     /* A .dwo file and a DWARF 5 supplementary file have no build-id, so this is the id by which
      * other files refer to them. It is empty for any other file. */
     struct binary_id companion_id;
+};
+
+/* What a comparison shows about whether a file's names describe another file's code. */
+enum file_fit {
+    FIT_NO,       /* The files come from different programs. */
+    FIT_POSSIBLE, /* Nothing disagrees, but a very similar program might fit as well. */
+    FIT_PROVEN,   /* They have the same function symbols, or a debuglink joins them. */
+    FIT_COUNT,
 };
 
 struct named_location {

@@ -1,17 +1,13 @@
-/* The agent links no ELF library, so the few headers needed to find a build-id are read here. */
 #include "shared/wire/binary_id.h"
 
-#include <elf.h>
 #include <unistd.h>
 #include <xxhash.h>
 
 #include "shared/base/files.h"
 #include "shared/base/text.h"
+#include "shared/wire/elf_headers.h"
 
-enum {
-    MAX_HEADERS = 4096,
-    MAX_NOTE_BYTES = 65536
-};
+#define MAX_NOTE_BYTES (64 * KIB)
 
 struct binary_id_text binary_id_format(const struct binary_id *id)
 {
@@ -54,24 +50,12 @@ bool binary_id_from_notes(struct binary_id *id, struct cursor notes, size_t alig
     return binary_id_set(id, NULL, 0);
 }
 
-/* Reads a field of an ELF header in its 64-bit layout if `wide` is set, and else in its 32-bit one.
- */
-#define FIELD(wide, header, type, name) \
-    ((wide) ? ((const Elf64_##type *)(header))->name : ((const Elf32_##type *)(header))->name)
-
 static bool search_notes(struct binary_id *id, int fd, uint64_t at, uint64_t size, size_t align)
 {
     size = MIN(size, MAX_NOTE_BYTES);
     AUTO_FREE uint8_t *notes = memory_zeroed(size, 1);
     return file_read_at(fd, notes, size, at) &&
            binary_id_from_notes(id, cursor_over(notes, size), align);
-}
-
-/* Returns a table of headers, which the caller frees. It holds zeroes if it cannot be read. */
-static uint8_t *read_table(int fd, uint64_t at, size_t count, size_t size)
-{
-    uint8_t *table = memory_zeroed(count, size);
-    return file_read_at(fd, table, count * size, at) ? table : memset(table, 0, count * size);
 }
 
 bool binary_id_is_elf(int fd)
@@ -82,29 +66,19 @@ bool binary_id_is_elf(int fd)
 
 bool binary_id_from_build_id(struct binary_id *id, int elf_fd)
 {
-    AUTO_FREE uint8_t *file = read_table(elf_fd, 0, 1, sizeof(Elf64_Ehdr));
+    SCOPED(elf_headers) headers = {0};
     *id = (struct binary_id){0};
-    if (memcmp(file, ELFMAG, SELFMAG) != 0)
+    if (!elf_headers_read(&headers, elf_fd))
         return false;
-    bool wide = file[EI_CLASS] == ELFCLASS64;
-
-    size_t size = wide ? sizeof(Elf64_Phdr) : sizeof(Elf32_Phdr);
-    size_t count = MIN(FIELD(wide, file, Ehdr, e_phnum), MAX_HEADERS);
-    AUTO_FREE uint8_t *segments = read_table(elf_fd, FIELD(wide, file, Ehdr, e_phoff), count, size);
-    for (const uint8_t *at = segments; at < segments + count * size; at += size)
-        if (FIELD(wide, at, Phdr, p_type) == PT_NOTE &&
-            search_notes(id, elf_fd, FIELD(wide, at, Phdr, p_offset),
-                         FIELD(wide, at, Phdr, p_filesz), FIELD(wide, at, Phdr, p_align)))
+    ARRAY_EACH (segment, headers.segments)
+        if (segment->p_type == PT_NOTE &&
+            search_notes(id, elf_fd, segment->p_offset, segment->p_filesz, segment->p_align))
             return true;
-
     /* A debug file's program headers point at data that was stripped, so try the sections too. */
-    size = wide ? sizeof(Elf64_Shdr) : sizeof(Elf32_Shdr);
-    count = MIN(FIELD(wide, file, Ehdr, e_shnum), MAX_HEADERS);
-    AUTO_FREE uint8_t *sections = read_table(elf_fd, FIELD(wide, file, Ehdr, e_shoff), count, size);
-    for (const uint8_t *at = sections; at < sections + count * size; at += size)
-        if (FIELD(wide, at, Shdr, sh_type) == SHT_NOTE &&
-            search_notes(id, elf_fd, FIELD(wide, at, Shdr, sh_offset),
-                         FIELD(wide, at, Shdr, sh_size), FIELD(wide, at, Shdr, sh_addralign)))
+    elf_headers_read_sections(&headers, elf_fd);
+    ARRAY_EACH (section, headers.sections)
+        if (section->sh_type == SHT_NOTE &&
+            search_notes(id, elf_fd, section->sh_offset, section->sh_size, section->sh_addralign))
             return true;
     return false;
 }
@@ -139,10 +113,12 @@ bool binary_id_of_elf(struct binary_id *id, int fd)
 
 bool binary_id_equal(const struct binary_id *a, const struct binary_id *b)
 {
-    return memcmp(a, b, sizeof *a) == 0;
+    return a->size == b->size && a->fingerprint == b->fingerprint &&
+           memcmp(a->bytes, b->bytes, a->size) == 0;
 }
 
 struct map_key binary_id_key(const struct binary_id *id)
 {
-    return map_key_of_bytes(id->bytes, id->size);
+    struct map_key key = map_key_of_bytes(id->bytes, id->size);
+    return id->fingerprint ? map_key_extend(key, id->fingerprint) : key;
 }

@@ -1,23 +1,33 @@
-/* The identity of a binary: its GNU build-id, or a hash of its contents where it has none. */
+/* The identity of a binary: its GNU build-id, or a hash of its contents where it has none.
+ * Different programs can claim one build-id, so the id of an ELF file may also have a fingerprint.
+ */
 #pragma once
 #include "shared/base/cursor.h"
 #include "shared/base/map.h"
+#include "shared/wire/fingerprint.h"
 
 enum {
     BINARY_ID_MAX_BYTES = 64
 };
 
-/* Unused bytes are zero, so ids can be compared and hashed whole. */
 struct binary_id {
     uint8_t size;
     uint8_t bytes[BINARY_ID_MAX_BYTES];
+    uint64_t fingerprint; /* 0 if the build-id is all that is known. Users never see it. */
 };
+
+static inline struct binary_id binary_id_without_fingerprint(const struct binary_id *id)
+{
+    struct binary_id bare = *id;
+    bare.fingerprint = 0;
+    return bare;
+}
 
 struct binary_id_text {
     char text[2 * BINARY_ID_MAX_BYTES + 1];
 };
 
-/* Formats the id in hex. The string is valid only until the end of the statement. */
+/* Formats the id in hex, without its fingerprint. The string lasts until the statement ends. */
 #define BINARY_ID_HEX(id) (binary_id_format(id).text)
 struct binary_id_text binary_id_format(const struct binary_id *id);
 
@@ -34,5 +44,6 @@ bool binary_id_of_elf(struct binary_id *id, int fd);
 struct binary_id binary_id_from_key(struct map_key key);
 bool binary_id_is_elf(int fd);
 
+/* These two include the fingerprint. */
 bool binary_id_equal(const struct binary_id *a, const struct binary_id *b);
 struct map_key binary_id_key(const struct binary_id *id);

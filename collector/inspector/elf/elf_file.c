@@ -4,6 +4,7 @@
 
 #include "shared/base/files.h"
 #include "shared/base/text.h"
+#include "shared/wire/elf_headers.h"
 #include "shared/wire/wire.h"
 
 /* A kernel module's code is placed at this address. Any address would do, except 0, 1 and -1, which
@@ -38,15 +39,11 @@ static bool is_debug_only(const struct elf_file *file)
     return has_empty_code_section;
 }
 
-/* Returns the file offset that a segment had in the original binary, given its header in a debug
- * file. objcopy --only-keep-debug rewrites the offsets. The original can be recomputed, because a
- * linker gives each segment the first free offset that equals its address modulo its alignment. */
 static uint64_t original_offset(const struct elf_file *file, const GElf_Phdr *header)
 {
     size_t count = file->segments.count;
     const struct elf_segment *previous = count ? &file->segments.items[count - 1] : NULL;
-    uint64_t free_offset = previous ? previous->file_offset + previous->size : 0;
-    return free_offset + (header->p_vaddr - free_offset) % MAX(header->p_align, 1);
+    return elf_original_offset(header, previous ? previous->file_offset + previous->size : 0);
 }
 
 static void read_segments(struct elf_file *file)
