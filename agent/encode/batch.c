@@ -11,6 +11,7 @@ static const char *const reason_names[] = {
     [LOSS_STORE_GONE] = "store_gone",
     [LOSS_SPOOL_DAMAGED] = "spool_damaged",
     [LOSS_TOO_MANY_THREADS] = "too_many_threads",
+    [LOSS_THROTTLED] = "throttled",
 };
 
 void losses_add(struct losses *losses, struct loss loss)

@@ -13,6 +13,7 @@ enum loss_reason {
     LOSS_STORE_GONE,
     LOSS_SPOOL_DAMAGED,
     LOSS_TOO_MANY_THREADS,
+    LOSS_THROTTLED,
     LOSS_REASON_COUNT,
 };
 

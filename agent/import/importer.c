@@ -237,6 +237,17 @@ static void count_lost(struct importer *importer, uint32_t event, enum loss_reas
         pipeline_add_lost(importer->pipeline, position ? position - 1 : 0, reason, count);
 }
 
+static void add_throttling(struct importer *importer, const struct sorted_record *sorted,
+                           struct record *record)
+{
+    uint32_t position = *position_of(importer, sorted->event);
+    const struct perf_event_attr *attr = &importer->recording.header.events.items[sorted->event].attr;
+    if (!(attr->sample_type & PERF_SAMPLE_TID) || !attr->sample_id_all)
+        record->pid = record->tid = UINT32_MAX;
+    if (position && record->time_ns == sorted->time_ns)
+        pipeline_add_throttling(importer->pipeline, position - 1, record);
+}
+
 /* A LOST record means that a ring was full. A LOST_SAMPLES record with a time means that the
  * hardware dropped samples. One without a time is perf's closing total of ring losses, which
  * includes those that LOST records have already reported. */
@@ -311,6 +322,8 @@ static void feed(void *context, const struct sorted_record *sorted)
         pipeline_add_deferred(importer->pipeline, &record);
     } else if (record.type == PERF_RECORD_LOST) {
         add_loss(importer, sorted, &record);
+    } else if (record_type_is_throttling(record.type)) {
+        add_throttling(importer, sorted, &record);
     } else {
         add_metadata(importer, &record, sorted->time_ns);
     }
@@ -321,7 +334,7 @@ static bool is_wanted(uint32_t type)
     return type == PERF_RECORD_SAMPLE || type == PERF_RECORD_MMAP || type == PERF_RECORD_MMAP2 ||
            type == PERF_RECORD_COMM || type == PERF_RECORD_FORK || type == PERF_RECORD_EXIT ||
            type == PERF_RECORD_LOST || type == PERF_RECORD_LOST_SAMPLES ||
-           type == PERF_RECORD_KSYMBOL || type == RECORD_CALLCHAIN_DEFERRED;
+           type == PERF_RECORD_KSYMBOL || type == RECORD_CALLCHAIN_DEFERRED || record_type_is_throttling(type);
 }
 
 static void take_record(struct importer *importer, uint32_t type, struct cursor bytes)

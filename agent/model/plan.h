@@ -67,6 +67,7 @@ enum attr_flag {
     ATTR_DEFER_OUTPUT = 39,
 };
 
+bool event_is_clock(const struct perf_event_attr *attr);
 bool plan_defers_chains(const struct plan *plan);
 bool attr_has_flag(const struct perf_event_attr *attr, enum attr_flag flag);
 void attr_set_flag(struct perf_event_attr *attr, enum attr_flag flag, bool is_set);

@@ -173,6 +173,12 @@ static void parse_other(const struct perf_event_attr *attr, struct cursor *c, st
         out->lost_count = cursor_u64(c);
         out->type = PERF_RECORD_LOST;
         break;
+    case PERF_RECORD_THROTTLE:
+    case PERF_RECORD_UNTHROTTLE:
+        out->time_ns = cursor_u64(c);
+        cursor_u64(c); /* Skips the id of the event that this one was inherited from. */
+        out->stream_id = cursor_u64(c);
+        break;
     case PERF_RECORD_SWITCH_CPU_WIDE:
         out->type = PERF_RECORD_SWITCH;
         break;

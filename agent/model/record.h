@@ -66,6 +66,8 @@ struct record {
             struct cursor chain;
         } deferred;
         uint64_t lost_count;
+        /* For THROTTLE and UNTHROTTLE records. Each inherited copy of an event has its own id. */
+        uint64_t stream_id;
     };
 };
 
@@ -73,6 +75,12 @@ struct record {
  * is truncated. MMAP2 is reported as MMAP, LOST_SAMPLES as LOST, and SWITCH_CPU_WIDE as SWITCH. A
  * record of an unknown type gets only the common fields. */
 bool record_parse(const struct perf_event_attr *attr, struct cursor bytes, struct record *out);
+
+/* Returns whether records of this type start or end a time in which an event is throttled. */
+static inline bool record_type_is_throttling(uint32_t type)
+{
+    return type == PERF_RECORD_THROTTLE || type == PERF_RECORD_UNTHROTTLE;
+}
 
 static inline bool record_is_switch_out(const struct record *record)
 {

@@ -35,6 +35,5 @@ bool event_spec_parse(const char *text, const struct event_defaults *defaults, s
 bool event_spec_complete(const struct event_defaults *defaults, struct plan *plan,
                          struct error *err);
 
-bool event_is_clock(const struct perf_event_attr *attr);
 /* Returns false for software events and tracepoints, which the kernel counts itself. */
 bool event_is_hardware(const struct perf_event_attr *attr);

@@ -116,7 +116,7 @@ static bool update_source(struct source *source, uint64_t until_ns)
     source->time_ns = 0;
     if (header.type == PERF_RECORD_SAMPLE)
         ring_peek(source->ring, SAMPLE_TIME_OFFSET, &source->time_ns, sizeof source->time_ns);
-    else if (header.type == RECORD_CALLCHAIN_DEFERRED ||
+    else if (header.type == RECORD_CALLCHAIN_DEFERRED || record_type_is_throttling(header.type) ||
              (source->stream->kind == STREAM_SWITCHES && header.type != PERF_RECORD_LOST))
         /* In these records the time is the last word. */
         ring_peek(source->ring, header.size - sizeof source->time_ns, &source->time_ns,
@@ -153,6 +153,9 @@ static void take_record(struct sampler *sampler, const struct source *source)
         stream->total_weight += record.sample.period;
         if (!stream->is_muted)
             pipeline_add_sample(sampler->pipeline, stream->event_index, &record);
+    } else if (record_type_is_throttling(record.type)) {
+        if (counts_losses(stream))
+            pipeline_add_throttling(sampler->pipeline, stream->event_index, &record);
     } else if (record.type == PERF_RECORD_LOST) {
         if (counts_losses(stream))
             pipeline_add_lost(sampler->pipeline, stream->event_index, LOSS_RING_FULL,

@@ -3,7 +3,9 @@
 #include "agent/encode/batch_writer.h"
 #include "agent/pipeline/deferred.h"
 #include "agent/pipeline/offcpu.h"
+#include "agent/pipeline/throttles.h"
 #include "shared/base/clock.h"
+#include "shared/base/log.h"
 
 /* A batch of this size ends early, which also keeps it within the wire format's limits. */
 #define FULL_BATCH_BYTES MIB
@@ -21,6 +23,8 @@ struct pipeline {
     struct deferred deferred;
     struct offcpu offcpu; /* Its event is NULL unless the plan has the offcpu event. */
     uint32_t offcpu_event;
+    struct throttles throttles;
+    bool has_warned_of_throttling;
     struct pipeline_totals totals;
     uint64_t now_ns;
     int64_t boot_ms; /* When the host booted, by the clock that setup.wall_offset_ns describes. */
@@ -110,6 +114,17 @@ static const struct thread *find_thread(void *context, uint32_t pid, uint32_t ti
     return tracker_thread(pipeline->tracker, pid, tid, pipeline->opened_ns);
 }
 
+static void report_throttled(void *context, uint32_t event, uint64_t count)
+{
+    struct pipeline *pipeline = context;
+    if (!pipeline->has_warned_of_throttling)
+        log_warning("the kernel throttled %s, so some samples count as lost; sample less often, or "
+                    "raise kernel.perf_event_max_sample_rate",
+                    pipeline->setup.plan->events.items[event].name);
+    pipeline->has_warned_of_throttling = true;
+    pipeline_add_lost(pipeline, event, LOSS_THROTTLED, count);
+}
+
 struct pipeline *pipeline_create(const struct pipeline_setup *setup)
 {
     struct pipeline *pipeline = NEW(struct pipeline);
@@ -126,6 +141,7 @@ struct pipeline *pipeline_create(const struct pipeline_setup *setup)
     batch_writer_init(&pipeline->writer, setup->plan, setup->system, setup->binaries);
     pipeline->writer.origins = setup->origins;
     pipeline->deferred = (struct deferred){.emit = scrub_and_encode, .context = pipeline};
+    pipeline->throttles = (struct throttles){setup->plan, report_throttled, pipeline};
     pipeline->offcpu = (struct offcpu){.scrubber = &pipeline->scrubber,
                                        .system = setup->system,
                                        .find_thread = find_thread,
@@ -146,6 +162,7 @@ void pipeline_destroy(struct pipeline *pipeline)
         return;
     offcpu_deinit(&pipeline->offcpu);
     deferred_deinit(&pipeline->deferred);
+    throttles_deinit(&pipeline->throttles);
     scrubbed_sample_deinit(&pipeline->scrubbed);
     batch_writer_deinit(&pipeline->writer);
     tracker_destroy(pipeline->tracker);
@@ -252,10 +269,23 @@ void pipeline_add_sample(struct pipeline *pipeline, uint32_t event, const struct
             offcpu_add_stack(&pipeline->offcpu, record);
         return;
     }
+    struct record heavier;
+    if (throttles_are_active(&pipeline->throttles)) {
+        heavier = *record;
+        heavier.sample.period += throttles_add_sample(&pipeline->throttles, event, record);
+        record = &heavier;
+    }
     uint32_t tid = record->tid == UINT32_MAX ? record->pid : record->tid;
     const struct thread *thread = find_thread(pipeline, record->pid, tid);
     if (!deferred_add_sample(&pipeline->deferred, event, record, thread))
         scrub_and_encode(pipeline, event, record, thread);
+}
+
+void pipeline_add_throttling(struct pipeline *pipeline, uint32_t event, const struct record *record)
+{
+    pipeline_advance(pipeline, record->time_ns);
+    if (has_process(pipeline, record) || record->type == PERF_RECORD_UNTHROTTLE)
+        throttles_add_record(&pipeline->throttles, event, record);
 }
 
 void pipeline_add_deferred(struct pipeline *pipeline, const struct record *record)
@@ -270,6 +300,7 @@ void pipeline_add_deferred(struct pipeline *pipeline, const struct record *recor
 void pipeline_release_held(struct pipeline *pipeline)
 {
     deferred_release_all(&pipeline->deferred);
+    throttles_finish(&pipeline->throttles);
     offcpu_flush(&pipeline->offcpu, pipeline->now_ns);
 }
 

@@ -43,10 +43,12 @@ void pipeline_add_metadata(struct pipeline *pipeline, const struct record *recor
 
 /* Adds a sample. Samples must come in time order. event is an index into the plan's events. */
 void pipeline_add_sample(struct pipeline *pipeline, uint32_t event, const struct record *record);
+/* Adds a THROTTLE or UNTHROTTLE record. These records must come in time order with the samples. */
+void pipeline_add_throttling(struct pipeline *pipeline, uint32_t event, const struct record *record);
 /* Adds a deferred user callchain. These records must come in time order with the samples. */
 void pipeline_add_deferred(struct pipeline *pipeline, const struct record *record);
-/* Adds the samples that still wait for a deferred callchain, and all pending off-CPU time, to the
- * current batch. Call this after the last record. */
+/* Adds the samples that still wait for a deferred callchain, and all pending off-CPU time and
+ * throttled time, to the current batch. Call this after the last record. */
 void pipeline_release_held(struct pipeline *pipeline);
 void pipeline_add_lost(struct pipeline *pipeline, uint32_t event, enum loss_reason reason,
                        uint64_t count);

@@ -7,7 +7,8 @@ from harness import Store, farstack
 IP, TID, TIME, CALLCHAIN, PERIOD, IDENTIFIER = 1, 2, 4, 1 << 5, 1 << 8, 1 << 16
 KERNEL, USER, GUEST_KERNEL = 1, 2, 4
 CONTEXT_KERNEL, CONTEXT_USER = 2**64 - 128, 2**64 - 512
-SAMPLE_ID_ALL = 1 << 18
+FREQ, SAMPLE_ID_ALL, BUILD_ID = 1 << 10, 1 << 18, 1 << 34
+MMAP_BUILD_ID = 1 << 14
 HOSTNAME, OSRELEASE, ARCH, CLOCK_DATA = 3, 4, 6, 29
 SECOND = 10**9
 BOOT_TIME = 1_700_000_000
@@ -32,18 +33,18 @@ def string(text):
     return struct.pack("<I", len(padded(text))) + padded(text)
 
 
-def attr(kind=1, config=0, size=128):
+def attr(kind=1, config=0, size=128, period=1000, flags=0):
     fields = IP | TID | TIME | CALLCHAIN | PERIOD | IDENTIFIER
-    return struct.pack("<IIQQQQQ", kind, size, config, 1000, fields, 0,
-                       SAMPLE_ID_ALL).ljust(size, b"\0")
+    return struct.pack("<IIQQQQQ", kind, size, config, period, fields, 0,
+                       SAMPLE_ID_ALL | flags).ljust(size, b"\0")
 
 
 def side_band(kind, body, time, pid=7, misc=USER):
     return record(kind, body + struct.pack("<IIQQ", pid, pid, time, 1), misc)
 
 
-def sample(time, ip=0x1100, pid=7, event=0, chain=(), misc=USER):
-    return record(9, struct.pack(f"<QQIIQQQ{len(chain)}Q", event + 1, ip, pid, pid, time, 1000,
+def sample(time, ip=0x1100, pid=7, event=0, chain=(), misc=USER, period=1000):
+    return record(9, struct.pack(f"<QQIIQQQ{len(chain)}Q", event + 1, ip, pid, pid, time, period,
                                  len(chain), *chain), misc)
 
 
@@ -54,6 +55,20 @@ def comm(time, name, pid=7):
 def mmap(time, path, start=0x1000, size=0x1000, offset=0, pid=7, misc=USER):
     return side_band(1, struct.pack("<IIQQQ", pid, pid, start, size, offset) + padded(path), time,
                      pid, misc)
+
+
+def mmap2(time, path, file, start=0x1000, size=0x1000, offset=0, misc=USER):
+    """`file` is the 24 bytes of a device and an inode, or of a build-id."""
+    return side_band(10, struct.pack("<IIQQQ24sII", 7, 7, start, size, offset, file, 5, 2)
+                     + padded(path), time, misc=misc)
+
+
+def throttle(time, pid=7, stream=1):
+    return side_band(5, struct.pack("<QQQ", time, 1, stream), time, pid)
+
+
+def unthrottle(time, pid=7, stream=1):
+    return side_band(6, struct.pack("<QQQ", time, 1, stream), time, pid)
 
 
 def kernel_mmap(path, start, size, offset=0):

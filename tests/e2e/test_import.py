@@ -1,5 +1,6 @@
 """Importing built recordings: order, times, losses, duplicates, kernels and bad input."""
 
+import re
 import signal
 import socket
 import struct
@@ -7,10 +8,10 @@ import subprocess
 
 import pytest
 import zstandard
-from harness import AGENT, agent_summary, farstack, run, wait_for
-from perf_data import (BOOT_TIME, CONTEXT_KERNEL, GUEST_KERNEL, KERNEL, ROUND, SECOND, attr, comm,
-                       import_recording, kernel_mmap, lost, lost_samples, mmap, pipe_form, record,
-                       sample)
+from harness import AGENT, agent_summary, build_id, farstack, run, wait_for
+from perf_data import (BOOT_TIME, BUILD_ID, CONTEXT_KERNEL, GUEST_KERNEL, KERNEL, MMAP_BUILD_ID,
+                       ROUND, SECOND, USER, attr, comm, import_recording, kernel_mmap, lost,
+                       lost_samples, mmap, mmap2, pipe_form, record, sample)
 
 TEXT = 0xffffffff9a000000
 MODULE = 0xffffffffc0500000
@@ -180,3 +181,17 @@ def test_wrong_paths_and_usage(tmp_path):
     farstack("import", "--data", data, status=2)
     assert "--import" in run(AGENT, "--import", "-", "-F", "99", status=2).stderr
     assert "--import" in run(AGENT, "--symfs", tmp_path, "--", "true", status=2).stderr
+
+
+@pytest.mark.parametrize("major", [None, 8, 254])
+def test_an_inode_that_is_flagged_as_a_build_id_is_not_believed(load, workload, major):
+    program = workload("spin.c")
+    if major:
+        file = struct.pack("<IIQQ", major, 1, program.stat().st_ino, 0)
+    else:
+        file = struct.pack("<I", 20) + bytes.fromhex(build_id(program))
+    address = int(re.search(r"(\w+) t outer", run("nm", program).stdout)[1], 16)
+    store = load(pipe_form(
+        comm(0, "app"), mmap2(1, str(program), file, 0, 0x10000, misc=USER | MMAP_BUILD_ID),
+        sample(2, address), attrs=[attr(flags=0 if major else BUILD_ID)]))
+    assert store.folded() == {"app;outer": 1}
