@@ -15,7 +15,7 @@ endfunction()
 farstack_test_programs(unit/shared unit farstack_shared PkgConfig::CMOCKA)
 farstack_test_programs(unit/agent unit farstack_agent PkgConfig::CMOCKA)
 farstack_test_programs(unit/collector unit farstack_collector PkgConfig::CMOCKA)
-farstack_test_programs(tools tools farstack_agent farstack_collector)
+add_subdirectory(tools)
 farstack_test_programs(bench bench farstack_collector)
 
 # Without FARSTACK_FUZZ the targets are only compiled, so that they keep up with the code.
