@@ -5,14 +5,11 @@
  * which is how the next mapping of the same file finds it. */
 #include "agent/process/binaries.h"
 
-#include <errno.h>
-#include <fcntl.h>
-#include <sys/stat.h>
-
-#include "shared/base/files.h"
+#include "agent/process/archive.h"
 #include "shared/base/log.h"
 #include "shared/base/text.h"
 #include "shared/base/thread.h"
+#include "shared/wire/elf_headers.h"
 #include "shared/wire/framing.h"
 
 #define IDLE_TIMEOUT_MS 20000
@@ -20,14 +17,15 @@
 
 struct binaries {
     bool may_upload;
-    pthread_mutex_t mutex; /* Guards by_id, and each binary's id, fd, file_version and idle time. */
+    pthread_mutex_t mutex; /* Guards by_id, files, and each binary's id, file and idle time. */
     struct map by_id;
+    struct held_files files;
 
     struct work_queue *hash_queue; /* NULL until the first file needs hashing. */
     pthread_cond_t hash_finished;
     atomic_bool is_closing;
 
-    /* Caches the ids of files that were read before. Maps version_of a file to 1 + its index in
+    /* Caches the ids of files that were read before. Maps key_of_part to 1 + an index in
      * cached_ids. */
     struct map cached_id_by_version;
     ARRAY(struct binary_id) cached_ids;
@@ -37,8 +35,6 @@ struct binaries {
 struct hash_job {
     struct work_item item;
     struct binary *binary; /* The job holds a reference. */
-    int fd;
-    struct map_key file_version;
 };
 
 struct binaries *binaries_create(bool may_upload)
@@ -50,9 +46,9 @@ struct binaries *binaries_create(bool may_upload)
     return binaries;
 }
 
-static void binary_free(struct binary *binary)
+static void binary_free(struct binaries *binaries, struct binary *binary)
 {
-    file_close(&binary->fd);
+    held_files_remove(&binaries->files, &binary->file);
     free(binary->name);
     free(binary);
 }
@@ -64,7 +60,8 @@ void binaries_destroy(struct binaries *binaries)
     binaries->is_closing = true;
     work_queue_destroy(binaries->hash_queue);
     MAP_EACH (entry, &binaries->by_id)
-        binary_free(map_pointer(entry->value));
+        binary_free(binaries, map_pointer(entry->value));
+    ARRAY_FREE(binaries->files.open);
     map_deinit(&binaries->by_id);
     map_deinit(&binaries->cached_id_by_version);
     ARRAY_FREE(binaries->cached_ids);
@@ -73,27 +70,10 @@ void binaries_destroy(struct binaries *binaries)
     free(binaries);
 }
 
-/* Returns a key that changes whenever the file is replaced or written to. */
-static struct map_key version_of(const struct stat *file)
+/* Tells apart the versions of a file, and the members of an archive. */
+static struct map_key key_of_part(struct file_part part, struct map_key version)
 {
-    uint64_t facts[] = {file->st_dev, file->st_ino, (uint64_t)file->st_size,
-                        (uint64_t)file->st_mtim.tv_sec, (uint64_t)file->st_mtim.tv_nsec};
-    return map_key_of_bytes(facts, sizeof facts);
-}
-
-static bool has_version(int fd, struct map_key expected)
-{
-    struct stat file;
-    if (fd < 0 || fstat(fd, &file) != 0)
-        return false;
-    struct map_key version = version_of(&file);
-    return version.high == expected.high && version.low == expected.low;
-}
-
-/* Returns whether the file is open and unchanged. Even an open file can be overwritten in place. */
-static bool has_intact_file(const struct binary *binary)
-{
-    return has_version(binary->fd, binary->file_version);
+    return MAP_KEY(version.high, version.low + part.offset);
 }
 
 /* Returns a reference to the binary with this id, and adds the binary if it is new. */
@@ -104,7 +84,7 @@ static struct binary *intern(struct binaries *binaries, enum code_kind kind,
     struct binary *binary = map_get_pointer(&binaries->by_id, binary_id_key(id));
     if (!binary) {
         binary = NEW(struct binary);
-        *binary = (struct binary){.kind = kind, .id = *id, .name = string_copy(name), .fd = -1};
+        *binary = (struct binary){.kind = kind, .id = *id, .name = string_copy(name)};
         binary->key = binary_id_key(id);
         map_put_pointer(&binaries->by_id, binary->key, binary);
     }
@@ -122,25 +102,44 @@ struct binary *binaries_for_kernel(struct binaries *binaries, enum code_kind kin
 
 /* Reads the id of a file, which is empty if the file is not ELF. Returns false, without an id, if
  * the file would have to be hashed and may_hash is not set. */
-static bool read_id(struct binaries *binaries, int fd, struct map_key version, bool may_hash,
-                    struct binary_id *id)
+static bool read_id(struct binaries *binaries, struct file_part file, struct map_key version,
+                    bool may_hash, struct binary_id *id)
 {
-    uint64_t position = map_get(&binaries->cached_id_by_version, version);
+    uint64_t position = map_get(&binaries->cached_id_by_version, key_of_part(file, version));
     if (position) {
         *id = binaries->cached_ids.items[position - 1];
         return true;
     }
     if (may_hash)
-        binary_id_of_elf(id, fd);
-    else if (!binary_id_from_build_id(id, fd) && binary_id_is_elf(fd))
+        binary_id_of_elf_in(id, file);
+    else if (!binary_id_from_build_id_in(id, file) && elf_has_magic(file))
         return false;
     if (binaries->cached_ids.count == MAX_CACHED_IDS) {
         map_clear(&binaries->cached_id_by_version);
         binaries->cached_ids.count = 0;
     }
     ARRAY_PUSH(binaries->cached_ids, *id);
-    map_put(&binaries->cached_id_by_version, version, binaries->cached_ids.count);
+    map_put(&binaries->cached_id_by_version, key_of_part(file, version),
+            binaries->cached_ids.count);
     return true;
+}
+
+static struct file_part open_file(struct binaries *binaries, const struct binary *binary,
+                                  bool *is_changed)
+{
+    HOLD_LOCK(&binaries->mutex);
+    return held_file_open(&binary->file, is_changed);
+}
+
+static bool hash_file(struct binaries *binaries, const struct binary *binary, struct binary_id *id)
+{
+    bool is_changed;
+    SCOPED(file_part) file = open_file(binaries, binary, &is_changed);
+    if (!binary_id_of_elf_in(id, file))
+        return false;
+    struct map_key key = key_of_part(file, held_file_version(file.fd));
+    struct binary_id provisional_id = binary_id_from_key(key);
+    return binary_id_equal(&provisional_id, &binary->id);
 }
 
 /* Runs on the hash thread. A file that has changed since it was mapped keeps its provisional id,
@@ -150,9 +149,7 @@ static void run_hash_job(void *context, struct work_item *item)
     struct binaries *binaries = context;
     AUTO_FREE struct hash_job *job = CONTAINER_OF(item, struct hash_job, item);
     struct binary_id id;
-    bool is_hashed = !binaries->is_closing && binary_id_of_elf(&id, job->fd) &&
-                     has_version(job->fd, job->file_version);
-    file_close(&job->fd);
+    bool is_hashed = !binaries->is_closing && hash_file(binaries, job->binary, &id);
     if (!is_hashed && !binaries->is_closing)
         log_warning("%s has no build-id, and changed or became unreadable before it could be "
                     "hashed, so its frames will have no names; link it with --build-id",
@@ -161,22 +158,23 @@ static void run_hash_job(void *context, struct work_item *item)
     if (is_hashed)
         job->binary->id = id;
     job->binary->id_state = is_hashed ? BINARY_ID_FINAL : BINARY_ID_HASH_FAILED;
+    if (!binaries->may_upload)
+        held_files_remove(&binaries->files, &job->binary->file);
     binary_release(job->binary);
     pthread_cond_broadcast(&binaries->hash_finished);
 }
 
-/* Queues the file for hashing, unless the binary is being hashed or has been. Duplicates fd. */
-static void start_hashing(struct binaries *binaries, struct binary *binary, int fd,
-                          struct map_key version)
+static bool awaits_hashing(const struct binary *binary)
 {
-    if (binary->was_queued_for_hashing && binary->id_state != BINARY_ID_HASH_FAILED)
-        return;
+    return !binary->was_queued_for_hashing || binary->id_state == BINARY_ID_HASH_FAILED;
+}
+
+static void start_hashing(struct binaries *binaries, struct binary *binary)
+{
     binary->was_queued_for_hashing = true;
     binary->id_state = BINARY_ID_HASHING;
     struct hash_job *job = NEW(struct hash_job);
-    *job = (struct hash_job){.binary = binary_hold(binary),
-                             .fd = fcntl(fd, F_DUPFD_CLOEXEC, 0),
-                             .file_version = version};
+    job->binary = binary_hold(binary);
     if (!binaries->hash_queue)
         binaries->hash_queue = work_queue_create("hash", run_hash_job, binaries);
     work_queue_push(binaries->hash_queue, &job->item);
@@ -191,22 +189,21 @@ struct search {
     bool needs_hashing; /* The file has no build-id, so id is a placeholder for its hash. */
     struct binary_id id;
     struct map_key version;
+    struct file_part part;
 };
 
-/* Returns whether fd is the file that was mapped. Device numbers are not compared, because stat and
- * the mapping report different ones on overlayfs and btrfs. */
+/* Reads the id of a file that the system takes for the mapped one. Returns false if it contradicts
+ * the build-id that a recording gives. */
 static bool is_mapped_file(void *context, int fd)
 {
     struct search *search = context;
     const struct record_mapping *mapping = search->mapping;
-    struct stat file;
-    if (fstat(fd, &file) != 0 || (mapping->inode && file.st_ino != mapping->inode))
-        return false;
-    search->version = version_of(&file);
+    search->version = held_file_version(fd);
+    search->part = archive_find_mapped(fd, mapping);
     search->needs_hashing =
-        !read_id(search->binaries, fd, search->version, !search->is_live, &search->id);
+        !read_id(search->binaries, search->part, search->version, !search->is_live, &search->id);
     if (search->needs_hashing)
-        search->id = binary_id_from_key(search->version);
+        search->id = binary_id_from_key(key_of_part(search->part, search->version));
     return !mapping->build_id.size || binary_id_equal(&search->id, &mapping->build_id);
 }
 
@@ -217,14 +214,11 @@ static int find_file(struct search *search, struct system *system, uint32_t tid)
     return system->open_mapped(system, tid, search->mapping, is_mapped_file, search);
 }
 
-/* Makes fd the file to upload for the binary. Takes ownership of fd. */
-static void attach_file(struct binaries *binaries, struct binary *binary, int fd,
-                        struct map_key version)
+/* Makes the whole of fd the file to upload for the binary. Takes ownership of fd. */
+static void attach_file(struct binaries *binaries, struct binary *binary, int fd)
 {
     HOLD_LOCK(&binaries->mutex);
-    file_close(&binary->fd);
-    binary->fd = fd;
-    binary->file_version = version;
+    held_files_add(&binaries->files, &binary->file, file_part_whole(fd), held_file_version(fd));
 }
 
 struct binary *binaries_for_symbols(struct binaries *binaries, enum code_kind kind,
@@ -246,9 +240,7 @@ struct binary *binaries_for_memory(struct binaries *binaries)
 
 void binaries_attach_symbols(struct binaries *binaries, struct binary *binary, int fd)
 {
-    struct stat file = {0};
-    fstat(fd, &file);
-    attach_file(binaries, binary, fd, version_of(&file));
+    attach_file(binaries, binary, fd);
 }
 
 struct binary *binaries_for_earlier_run(struct binaries *binaries, enum code_kind kind,
@@ -257,16 +249,17 @@ struct binary *binaries_for_earlier_run(struct binaries *binaries, enum code_kin
     struct binary *binary = intern(binaries, kind, id, name);
     binary->was_announced = binaries->may_upload;
     if (!binaries->may_upload || !code_kind_has(kind, CODE_NEEDS_FILE_TO_UNWIND) ||
-        binary->fd >= 0 || name[0] != '/')
+        name[0] != '/' || binaries_announce(binaries, binary))
         return binary;
     AUTO_CLOSE fd = file_open_regular(name);
-    struct stat file;
-    if (fd < 0 || fstat(fd, &file) != 0)
-        return binary;
     struct binary_id found;
-    read_id(binaries, fd, version_of(&file), true, &found);
-    if (binary_id_equal(&found, id))
-        attach_file(binaries, binary, file_take(&fd), version_of(&file));
+    read_id(binaries, file_part_whole(fd), held_file_version(fd), true, &found);
+    if (!binary_id_equal(&found, id))
+        return binary;
+    attach_file(binaries, binary, file_take(&fd));
+    HOLD_LOCK(&binaries->mutex);
+    binary->file.is_wanted = true;
+    held_file_set_mapping(&binary->file, 0, &(struct record_mapping){.path = name});
     return binary;
 }
 
@@ -279,9 +272,24 @@ static bool is_anonymous(const char *path)
     return path[0] != '/' && strcmp(path, "[vdso]") != 0;
 }
 
-struct binary *binaries_for_mapping(struct binaries *binaries, struct system *system, uint32_t tid,
-                                    const struct record_mapping *mapping)
+static bool has_intact_file(struct binaries *binaries, const struct binary *binary)
 {
+    HOLD_LOCK(&binaries->mutex);
+    return held_file_is_intact(&binary->file);
+}
+
+/* Makes the file that the search found the one to upload. Takes ownership of its descriptor. */
+static void attach_mapped_file(struct binary *binary, const struct search *search, uint32_t tid)
+{
+    HOLD_LOCK(&search->binaries->mutex);
+    held_files_add(&search->binaries->files, &binary->file, search->part, search->version);
+    held_file_set_mapping(&binary->file, tid, search->mapping);
+}
+
+struct binary *binaries_for_mapping(struct binaries *binaries, struct system *system, uint32_t tid,
+                                    const struct record_mapping *mapping, uint64_t *elf_offset)
+{
+    *elf_offset = mapping->file_offset;
     if (is_anonymous(mapping->path))
         return NULL;
     struct search search = {
@@ -296,18 +304,25 @@ struct binary *binaries_for_mapping(struct binaries *binaries, struct system *sy
             return NULL;
         /* A file that cannot be opened gets an id that is made up from its path and inode. */
         struct map_key key = map_key_of_string(mapping->path);
-        key = MAP_KEY(key.high ^ mapping->device, key.low ^ mapping->inode);
+        key = MAP_KEY(key.high ^ mapping->device,
+                      key.low ^ mapping->inode ^ (uint64_t)mapping->inode_generation << 32);
         id = fd >= 0 ? search.id : binary_id_from_key(key);
     }
 
-    struct binary *binary = intern(binaries, CODE_ELF, &id, mapping->path);
-    if (fd >= 0 && search.needs_hashing)
-        start_hashing(binaries, binary, fd, search.version);
-    if (!binaries->may_upload || has_intact_file(binary))
-        return binary;
-    if (mapping->build_id.size)
-        fd = find_file(&search, system, tid);
-    attach_file(binaries, binary, file_take(&fd), search.version);
+    bool is_member = fd >= 0 && search.part.offset > 0;
+    AUTO_FREE char *member = is_member ? archive_name_member(search.part, mapping->path) : NULL;
+    *elf_offset -= is_member ? search.part.offset : 0;
+    struct binary *binary = intern(binaries, CODE_ELF, &id, is_member ? member : mapping->path);
+    bool must_hash = fd >= 0 && search.needs_hashing && awaits_hashing(binary);
+    if ((binaries->may_upload || must_hash) && !has_intact_file(binaries, binary)) {
+        if (mapping->build_id.size)
+            fd = find_file(&search, system, tid);
+        search.part.fd = file_take(&fd);
+        if (search.part.fd >= 0)
+            attach_mapped_file(binary, &search, tid);
+    }
+    if (must_hash)
+        start_hashing(binaries, binary);
     return binary;
 }
 
@@ -327,8 +342,10 @@ struct binary_id binary_current_id(const struct binary *binary)
 
 bool binaries_announce(struct binaries *binaries, struct binary *binary)
 {
+    HOLD_LOCK(&binaries->mutex);
+    binary->file.is_wanted = true;
     bool is_available = binaries->may_upload && binary->id_state == BINARY_ID_FINAL &&
-                        (binary->is_running_kernel || binary->fd >= 0);
+                        (binary->is_running_kernel || held_file_is_known(&binary->file));
     if (is_available)
         binary->was_announced = true;
     return is_available;
@@ -343,28 +360,29 @@ struct binary *binaries_find_announced(struct binaries *binaries, const struct b
     MAP_EACH (entry, &binaries->by_id) {
         struct binary *binary = map_pointer(entry->value);
         if (binary->was_announced && binary_id_equal(&binary->id, id) &&
-            (!found || !has_intact_file(found)))
+            (!found || !held_file_is_known(&found->file) ||
+             (held_file_is_intact(&binary->file) && !held_file_is_intact(&found->file))))
             found = binary;
     }
     return binary_hold(found);
 }
 
-int binaries_open(struct binaries *binaries, const struct binary *binary, struct error *err)
+struct file_part binaries_open(struct binaries *binaries, const struct binary *binary,
+                               struct error *err)
 {
-    pthread_mutex_lock(&binaries->mutex);
-    bool is_intact = has_intact_file(binary);
-    AUTO_CLOSE fd = fcntl(binary->fd, F_DUPFD_CLOEXEC, 0);
-    pthread_mutex_unlock(&binaries->mutex);
+    bool is_changed;
+    struct file_part file = open_file(binaries, binary, &is_changed);
+    if (is_changed && file.offset == 0)
+        file = file_part_whole(file.fd);
     struct binary_id id;
-    if (fd < 0 && errno == EBADF)
+    if (file.fd < 0) {
         error_set(err, ERROR_INPUT, "%s was removed or replaced after it ran", binary->name);
-    else if (fd < 0)
-        error_errno(err, "opening %s again", binary->name);
-    else if (is_intact || (binary_id_of_elf(&id, fd) && binary_id_equal(&id, &binary->id)))
-        return file_take(&fd);
-    else
+    } else if (is_changed &&
+               !(binary_id_of_elf_in(&id, file) && binary_id_equal(&id, &binary->id))) {
         error_set(err, ERROR_INPUT, "%s was overwritten after it ran", binary->name);
-    return -1;
+        file_part_deinit(&file);
+    }
+    return file;
 }
 
 void binaries_expire(struct binaries *binaries, int64_t now_ms)
@@ -382,6 +400,7 @@ void binaries_expire(struct binaries *binaries, int64_t now_ms)
     }
     ARRAY_EACH (binary, expired) {
         map_remove(&binaries->by_id, (*binary)->key);
-        binary_free(*binary);
+        binary_free(binaries, *binary);
     }
+    held_files_limit_deleted(&binaries->files, now_ms);
 }

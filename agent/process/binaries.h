@@ -1,12 +1,13 @@
 /* The set of binaries that the sampled processes have mapped, indexed by id.
  *
- * Each binary keeps its file open, because the process and the path may be gone when the collector
+ * Each binary holds its file, because the process and the path may be gone when the collector
  * requests an upload. Mappings, unacknowledged batches and uploads hold references. Only the
  * pipeline's thread adds binaries. Any thread may hold, release and open them. */
 #pragma once
 #include <stdatomic.h>
 
 #include "agent/model/system.h"
+#include "agent/process/held_files.h"
 #include "shared/wire/wire.h"
 
 enum binary_id_state {
@@ -29,8 +30,7 @@ struct binary {
     atomic_uint references;
     atomic_bool was_announced;
     bool was_queued_for_hashing;
-    int fd;
-    struct map_key file_version;
+    struct held_file file;
     int64_t idle_since_ms;
     struct map_key key; /* Its key in binaries.by_id, which stays the same when id changes. */
 };
@@ -41,9 +41,10 @@ void binaries_destroy(struct binaries *binaries); /* Accepts NULL. */
 /* Each binaries_for_ function returns a reference, which the caller must release. */
 
 /* Returns the ELF file behind a mapping, or NULL if the mapping holds generated code. On a live
- * system this reads only the file's headers, and a file without a build-id is hashed later. */
+ * system this reads only the file's headers, and a file without a build-id is hashed later. The
+ * mapping starts at *elf_offset in that file, which may be a member of an archive. */
 struct binary *binaries_for_mapping(struct binaries *binaries, struct system *system, uint32_t tid,
-                                    const struct record_mapping *mapping);
+                                    const struct record_mapping *mapping, uint64_t *elf_offset);
 /* Returns the running kernel or one of its modules. */
 struct binary *binaries_for_kernel(struct binaries *binaries, enum code_kind kind,
                                    const struct binary_id *id, const char *name);
@@ -93,8 +94,9 @@ struct binary_id binary_current_id(const struct binary *binary);
 bool binaries_announce(struct binaries *binaries, struct binary *binary);
 /* Returns a reference to the announced binary with this id, or NULL. */
 struct binary *binaries_find_announced(struct binaries *binaries, const struct binary_id *id);
-/* Returns a new descriptor for the binary's file, or -1 if the file is gone or was overwritten. */
-int binaries_open(struct binaries *binaries, const struct binary *binary, struct error *err);
+/* Returns the binary's file with a new descriptor, which is -1 if it is gone or was overwritten. */
+struct file_part binaries_open(struct binaries *binaries, const struct binary *binary,
+                               struct error *err);
 
 /* Frees the binaries that have had no references for 20 seconds. The delay is for programs that run
  * again, and for upload requests that come late. */

@@ -220,8 +220,10 @@ static void describe(struct tracker *tracker, struct process *process, uint32_t 
 static struct mapping open_mapping(struct tracker *tracker, uint32_t tid,
                                    const struct record_mapping *found)
 {
-    return (struct mapping){found->start, found->end, found->file_offset,
-                            binaries_for_mapping(tracker->binaries, tracker->system, tid, found)};
+    struct mapping mapping = {.start = found->start, .end = found->end};
+    mapping.binary =
+        binaries_for_mapping(tracker->binaries, tracker->system, tid, found, &mapping.file_offset);
+    return mapping;
 }
 
 struct process *tracker_load(struct tracker *tracker, uint32_t pid)

@@ -23,7 +23,8 @@
 #define READ_BYTES_FOR_LATE_NAMES (32 * MIB)
 
 enum {
-    MAX_RUNTIMES = 4096,
+    MAX_RUNTIMES =
+        4096, /* Each takes up to three descriptors, so a low limit on those lowers it. */
     MAX_UNNAMED = 1 << 17,   /* Addresses without a name, in all processes together. */
     MAX_FUNCTIONS = 1 << 20, /* In all processes together. */
     /* A process is kept this long after it exits, because its samples may still be in the rings. */
@@ -144,7 +145,7 @@ void jit_deinit(struct jit *jit)
 static struct runtime *require_runtime(struct jit *jit, uint32_t pid, uint32_t tid)
 {
     struct runtime *runtime = map_get_pointer(&jit->runtimes, MAP_KEY(0, pid));
-    if (runtime || jit->runtimes.count >= MAX_RUNTIMES)
+    if (runtime || jit->runtimes.count >= MIN(MAX_RUNTIMES, file_limit() / 8))
         return runtime;
     runtime = NEW(struct runtime);
     *runtime = (struct runtime){.pid = pid, .tmp_fd = -1};

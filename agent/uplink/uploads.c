@@ -1,7 +1,5 @@
 #include "agent/uplink/uploads.h"
 
-#include <sys/stat.h>
-
 #include "agent/process/kernel.h"
 #include "shared/base/files.h"
 #include "shared/base/log.h"
@@ -12,22 +10,22 @@
 
 static bool start_transfer(struct uploads *uploads, const struct binary *binary, struct error *err)
 {
-    AUTO_CLOSE fd = binary->is_running_kernel ? kernel_open_symbols(binary, err)
-                                              : binaries_open(uploads->binaries, binary, err);
-    struct stat file;
-    if (fd < 0)
+    SCOPED(file_part)
+    file = binary->is_running_kernel ? file_part_whole(kernel_open_symbols(binary, err))
+                                     : binaries_open(uploads->binaries, binary, err);
+    if (file.fd < 0)
         return false;
-    if (fstat(fd, &file) != 0 || (uint64_t)file.st_size > WIRE_MAX_UPLOAD_BYTES)
+    if (file.size > WIRE_MAX_UPLOAD_BYTES)
         return error_set(err, ERROR_INPUT, "%s is too large to upload", binary->name);
-    uploads->transfer = (struct upload_transfer){
-        .compressor = ZSTD_createCCtx(), .fd = file_take(&fd), .size = (uint64_t)file.st_size};
+    uploads->transfer = (struct upload_transfer){.compressor = ZSTD_createCCtx(), .file = file};
+    file_take(&file.fd);
     return true;
 }
 
 static void end_transfer(struct upload_transfer *transfer)
 {
     if (transfer->compressor)
-        file_close(&transfer->fd);
+        file_part_deinit(&transfer->file);
     ZSTD_freeCCtx(TAKE(transfer->compressor));
     buffer_deinit(&transfer->bytes);
     buffer_deinit(&transfer->compressed);
@@ -101,10 +99,10 @@ static bool write_chunk(struct uploads *uploads, const struct binary *binary,
     struct upload_transfer *transfer = &uploads->transfer;
     if (!transfer->compressor && !start_transfer(uploads, binary, err))
         return false;
-    size_t size = MIN(CHUNK_BYTES, transfer->size - transfer->offset);
+    size_t size = MIN(CHUNK_BYTES, transfer->file.size - transfer->offset);
     transfer->bytes.size = transfer->compressed.size = 0;
     uint8_t *bytes = buffer_reserve(&transfer->bytes, size);
-    if (!file_read_at(transfer->fd, bytes, size, transfer->offset))
+    if (!file_part_read(transfer->file, bytes, size, transfer->offset))
         return error_set(err, ERROR_SYSTEM, "%s can no longer be read", binary->name);
     int level = uploads->is_local ? ZSTD_minCLevel() : COMPRESSION_LEVEL;
     wire_compress(transfer->compressor, bytes, size, level, &transfer->compressed);
@@ -115,7 +113,7 @@ static bool write_chunk(struct uploads *uploads, const struct binary *binary,
     pack_uint_field(payload, "offset", transfer->offset);
     pack_bytes_field(payload, "data", transfer->compressed.data, transfer->compressed.size);
     transfer->offset += size;
-    pack_bool_field(payload, "last", transfer->offset == transfer->size);
+    pack_bool_field(payload, "last", transfer->offset == transfer->file.size);
     wire_frame_write(output, WIRE_CHUNK, payload);
     uploads->sent_bytes += WIRE_HEADER_BYTES + payload->size;
     return true;
@@ -131,7 +129,7 @@ bool uploads_write_next(struct uploads *uploads, struct evbuffer *output)
         write_unavailable(output, &binary->id, err.text);
         end_transfer(&uploads->transfer);
         remove_queued(uploads, uploads->sent_count);
-    } else if (uploads->transfer.offset == uploads->transfer.size) {
+    } else if (uploads->transfer.offset == uploads->transfer.file.size) {
         log_debug("uploaded %s", binary->name);
         end_transfer(&uploads->transfer);
         uploads->sent_count++;

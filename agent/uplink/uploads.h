@@ -9,8 +9,8 @@
 /* The upload in progress. Its memory is freed between uploads, to keep an idle agent small. */
 struct upload_transfer {
     ZSTD_CCtx *compressor; /* NULL if no upload is in progress. */
-    int fd;
-    uint64_t offset, size;
+    struct file_part file;
+    uint64_t offset;
     struct buffer bytes, compressed;
 };
 

@@ -127,6 +127,23 @@ bool file_read_at(int fd, void *out, size_t size, uint64_t offset)
     return offset <= INT64_MAX && pread(fd, out, size, (off_t)offset) == (ssize_t)size;
 }
 
+struct file_part file_part_whole(int fd)
+{
+    struct stat file;
+    return (struct file_part){fd, 0, fstat(fd, &file) == 0 ? (uint64_t)file.st_size : 0};
+}
+
+void file_part_deinit(struct file_part *part)
+{
+    file_close(&part->fd);
+}
+
+bool file_part_read(struct file_part part, void *out, size_t size, uint64_t offset)
+{
+    return offset <= part.size && size <= part.size - offset &&
+           file_read_at(part.fd, out, size, part.offset + offset);
+}
+
 bool file_write_all(int fd, const void *bytes, size_t size)
 {
     for (const uint8_t *at = bytes; size > 0;) {
@@ -208,4 +225,9 @@ void file_raise_limit(void)
         limit.rlim_cur = limit.rlim_max;
         setrlimit(RLIMIT_NOFILE, &limit);
     }
+}
+
+size_t file_limit(void)
+{
+    return (size_t)sysconf(_SC_OPEN_MAX);
 }

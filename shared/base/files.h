@@ -38,6 +38,17 @@ char *file_read_settings(const char *path, struct error *err);
 bool file_read_at(int fd, void *out, size_t size, uint64_t offset);
 bool file_write_all(int fd, const void *bytes, size_t size);
 
+/* A range of an open file, such as a member of an archive. */
+struct file_part {
+    int fd;
+    uint64_t offset, size;
+};
+
+struct file_part file_part_whole(int fd);      /* The size is 0 if fd is not an open file. */
+void file_part_deinit(struct file_part *part); /* Closes the descriptor. */
+/* The offset counts from the start of the part. Fails if the bytes reach beyond the part. */
+bool file_part_read(struct file_part part, void *out, size_t size, uint64_t offset);
+
 /* Writes a file that only its owner can read. After a crash, either all of it exists or none. */
 bool file_write_durably(const char *path, const void *bytes, size_t size, struct error *err);
 /* Flushes the directory that holds path. */
@@ -54,3 +65,5 @@ void file_remove_unlisted(const char *dir, const struct map *names);
 
 /* Lifts the soft limit on open files to the hard one. */
 void file_raise_limit(void);
+/* Returns the soft limit on open files. */
+size_t file_limit(void);

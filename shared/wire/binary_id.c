@@ -1,6 +1,5 @@
 #include "shared/wire/binary_id.h"
 
-#include <unistd.h>
 #include <xxhash.h>
 
 #include "shared/base/files.h"
@@ -8,6 +7,7 @@
 #include "shared/wire/elf_headers.h"
 
 #define MAX_NOTE_BYTES (64 * KIB)
+#define HASH_BLOCK_BYTES (64 * KIB)
 
 struct binary_id_text binary_id_format(const struct binary_id *id)
 {
@@ -50,37 +50,42 @@ bool binary_id_from_notes(struct binary_id *id, struct cursor notes, size_t alig
     return binary_id_set(id, NULL, 0);
 }
 
-static bool search_notes(struct binary_id *id, int fd, uint64_t at, uint64_t size, size_t align)
+static bool search_notes(struct binary_id *id, struct file_part file, uint64_t at, uint64_t size,
+                         size_t align)
 {
     size = MIN(size, MAX_NOTE_BYTES);
     AUTO_FREE uint8_t *notes = memory_zeroed(size, 1);
-    return file_read_at(fd, notes, size, at) &&
+    return file_part_read(file, notes, size, at) &&
            binary_id_from_notes(id, cursor_over(notes, size), align);
 }
 
 bool binary_id_is_elf(int fd)
 {
-    char magic[SELFMAG];
-    return file_read_at(fd, magic, SELFMAG, 0) && memcmp(magic, ELFMAG, SELFMAG) == 0;
+    return elf_has_magic(file_part_whole(fd));
+}
+
+bool binary_id_from_build_id_in(struct binary_id *id, struct file_part file)
+{
+    SCOPED(elf_headers) headers = {0};
+    *id = (struct binary_id){0};
+    if (!elf_headers_read(&headers, file))
+        return false;
+    ARRAY_EACH (segment, headers.segments)
+        if (segment->p_type == PT_NOTE &&
+            search_notes(id, file, segment->p_offset, segment->p_filesz, segment->p_align))
+            return true;
+    /* A debug file's program headers point at data that was stripped, so try the sections too. */
+    elf_headers_read_sections(&headers, file);
+    ARRAY_EACH (section, headers.sections)
+        if (section->sh_type == SHT_NOTE &&
+            search_notes(id, file, section->sh_offset, section->sh_size, section->sh_addralign))
+            return true;
+    return false;
 }
 
 bool binary_id_from_build_id(struct binary_id *id, int elf_fd)
 {
-    SCOPED(elf_headers) headers = {0};
-    *id = (struct binary_id){0};
-    if (!elf_headers_read(&headers, elf_fd))
-        return false;
-    ARRAY_EACH (segment, headers.segments)
-        if (segment->p_type == PT_NOTE &&
-            search_notes(id, elf_fd, segment->p_offset, segment->p_filesz, segment->p_align))
-            return true;
-    /* A debug file's program headers point at data that was stripped, so try the sections too. */
-    elf_headers_read_sections(&headers, elf_fd);
-    ARRAY_EACH (section, headers.sections)
-        if (section->sh_type == SHT_NOTE &&
-            search_notes(id, elf_fd, section->sh_offset, section->sh_size, section->sh_addralign))
-            return true;
-    return false;
+    return binary_id_from_build_id_in(id, file_part_whole(elf_fd));
 }
 
 struct binary_id binary_id_from_key(struct map_key key)
@@ -92,23 +97,31 @@ struct binary_id binary_id_from_key(struct map_key key)
     return id;
 }
 
-bool binary_id_of_elf(struct binary_id *id, int fd)
+bool binary_id_of_elf_in(struct binary_id *id, struct file_part file)
 {
-    if (binary_id_from_build_id(id, fd))
+    if (binary_id_from_build_id_in(id, file))
         return true;
-    XXH3_state_t *state = binary_id_is_elf(fd) ? XXH3_createState() : NULL;
+    XXH3_state_t *state = elf_has_magic(file) ? XXH3_createState() : NULL;
     if (!state)
         return false;
     XXH3_128bits_reset(state);
-    AUTO_FREE uint8_t *block = memory_zeroed(64, KIB);
-    ssize_t got;
-    for (off_t offset = 0; (got = pread(fd, block, 64 * KIB, offset)) > 0; offset += got)
-        XXH3_128bits_update(state, block, (size_t)got);
+    AUTO_FREE uint8_t *block = memory_zeroed(HASH_BLOCK_BYTES, 1);
+    bool is_read = true;
+    for (uint64_t offset = 0; is_read && offset < file.size; offset += HASH_BLOCK_BYTES) {
+        size_t size = MIN(HASH_BLOCK_BYTES, file.size - offset);
+        is_read = file_part_read(file, block, size, offset);
+        XXH3_128bits_update(state, block, size);
+    }
     XXH128_hash_t hash = XXH3_128bits_digest(state);
     XXH3_freeState(state);
-    if (got == 0)
+    if (is_read)
         *id = binary_id_from_key(MAP_KEY(hash.high64, hash.low64));
-    return got == 0;
+    return is_read;
+}
+
+bool binary_id_of_elf(struct binary_id *id, int fd)
+{
+    return binary_id_of_elf_in(id, file_part_whole(fd));
 }
 
 bool binary_id_equal(const struct binary_id *a, const struct binary_id *b)

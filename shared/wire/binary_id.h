@@ -40,6 +40,9 @@ bool binary_id_from_build_id(struct binary_id *id, int elf_fd);
 /* Sets the id to the file's build-id, or to a hash of its contents if it has none. Returns false if
  * the file is not ELF or cannot be read. */
 bool binary_id_of_elf(struct binary_id *id, int fd);
+/* These two do the same for an ELF file that may lie inside an archive. */
+bool binary_id_from_build_id_in(struct binary_id *id, struct file_part file);
+bool binary_id_of_elf_in(struct binary_id *id, struct file_part file);
 /* Makes an id from a hash, for code that has no file. */
 struct binary_id binary_id_from_key(struct map_key key);
 bool binary_id_is_elf(int fd);

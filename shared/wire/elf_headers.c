@@ -1,7 +1,5 @@
 #include "shared/wire/elf_headers.h"
 
-#include "shared/base/files.h"
-
 enum {
     MAX_HEADERS = 4096,
     MAX_NAME_BYTES = 65536,
@@ -13,11 +11,12 @@ static bool is_wide(const struct elf_headers *headers)
 }
 
 /* Returns a table that the caller frees. Sets *count to 0 if it cannot be read. */
-static void *read_table(int fd, uint64_t file_offset, size_t *count, size_t entry_bytes)
+static void *read_table(struct file_part part, uint64_t file_offset, size_t *count,
+                        size_t entry_bytes)
 {
     *count = MIN(*count, MAX_HEADERS);
     void *table = memory_zeroed(*count + 1, entry_bytes);
-    if (!file_read_at(fd, table, *count * entry_bytes, file_offset))
+    if (!file_part_read(part, table, *count * entry_bytes, file_offset))
         *count = 0;
     return table;
 }
@@ -30,6 +29,7 @@ static void widen_file_header(Elf64_Ehdr *file)
     file->e_phnum = narrow.e_phnum;
     file->e_shoff = narrow.e_shoff;
     file->e_shnum = narrow.e_shnum;
+    file->e_shentsize = narrow.e_shentsize;
     file->e_shstrndx = narrow.e_shstrndx;
 }
 
@@ -45,30 +45,36 @@ static Elf64_Shdr widen_section(const Elf32_Shdr *s)
                         s->sh_size, s->sh_link, s->sh_info,  s->sh_addralign, s->sh_entsize};
 }
 
-bool elf_headers_read(struct elf_headers *headers, int fd)
+bool elf_has_magic(struct file_part part)
+{
+    char magic[SELFMAG];
+    return file_part_read(part, magic, SELFMAG, 0) && memcmp(magic, ELFMAG, SELFMAG) == 0;
+}
+
+bool elf_headers_read(struct elf_headers *headers, struct file_part part)
 {
     Elf64_Ehdr *file = &headers->file;
-    if (!file_read_at(fd, file, sizeof *file, 0) || memcmp(file->e_ident, ELFMAG, SELFMAG) != 0)
+    if (!file_part_read(part, file, sizeof *file, 0) || memcmp(file->e_ident, ELFMAG, SELFMAG) != 0)
         return false;
     bool wide = is_wide(headers);
     if (!wide)
         widen_file_header(file);
     size_t count = file->e_phnum;
     AUTO_FREE void *table =
-        read_table(fd, file->e_phoff, &count, wide ? sizeof(Elf64_Phdr) : sizeof(Elf32_Phdr));
+        read_table(part, file->e_phoff, &count, wide ? sizeof(Elf64_Phdr) : sizeof(Elf32_Phdr));
     for (size_t i = 0; i < count; i++)
         ARRAY_PUSH(headers->segments,
                    wide ? ((Elf64_Phdr *)table)[i] : widen_segment((Elf32_Phdr *)table + i));
     return true;
 }
 
-void elf_headers_read_sections(struct elf_headers *headers, int fd)
+void elf_headers_read_sections(struct elf_headers *headers, struct file_part part)
 {
     const Elf64_Ehdr *file = &headers->file;
     bool wide = is_wide(headers);
     size_t count = file->e_shnum;
     AUTO_FREE void *table =
-        read_table(fd, file->e_shoff, &count, wide ? sizeof(Elf64_Shdr) : sizeof(Elf32_Shdr));
+        read_table(part, file->e_shoff, &count, wide ? sizeof(Elf64_Shdr) : sizeof(Elf32_Shdr));
     for (size_t i = 0; i < count; i++)
         ARRAY_PUSH(headers->sections,
                    wide ? ((Elf64_Shdr *)table)[i] : widen_section((Elf32_Shdr *)table + i));
@@ -77,7 +83,7 @@ void elf_headers_read_sections(struct elf_headers *headers, int fd)
     const Elf64_Shdr *names = &headers->sections.items[file->e_shstrndx];
     size_t size = MIN(names->sh_size, MAX_NAME_BYTES);
     headers->section_names = memory_zeroed(size + 1, 1);
-    if (file_read_at(fd, headers->section_names, size, names->sh_offset))
+    if (file_part_read(part, headers->section_names, size, names->sh_offset))
         headers->section_name_bytes = size;
 }
 

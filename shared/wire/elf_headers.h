@@ -3,7 +3,7 @@
 #include <elf.h>
 #include <stdbool.h>
 
-#include "shared/base/memory.h"
+#include "shared/base/files.h"
 
 /* The headers of a 32-bit file are widened. A table that cannot be read is empty. */
 struct elf_headers {
@@ -14,10 +14,12 @@ struct elf_headers {
     size_t section_name_bytes;
 };
 
+bool elf_has_magic(struct file_part part);
+
 /* Reads the file header and the segments into a struct of zeroes. Fails if the file is not ELF. */
-bool elf_headers_read(struct elf_headers *headers, int fd);
+bool elf_headers_read(struct elf_headers *headers, struct file_part part);
 /* Adds the sections and their names. */
-void elf_headers_read_sections(struct elf_headers *headers, int fd);
+void elf_headers_read_sections(struct elf_headers *headers, struct file_part part);
 void elf_headers_deinit(struct elf_headers *headers);
 
 /* Returns "" if the name cannot be read. */

@@ -1,6 +1,5 @@
 #include "shared/wire/fingerprint.h"
 
-#include <sys/stat.h>
 #include <xxhash.h>
 
 #include "shared/base/buffer.h"
@@ -106,17 +105,16 @@ static void clip(struct extent *extent, uint64_t file_bytes)
 }
 
 /* Returns false if the file describes no code. */
-static bool survey_file(int fd, struct survey *survey)
+static bool survey_file(struct file_part file, struct survey *survey)
 {
     SCOPED(elf_headers) headers = {0};
-    struct stat file;
-    if (!elf_headers_read(&headers, fd) || fstat(fd, &file) != 0)
+    if (!elf_headers_read(&headers, file))
         return false;
     survey->is_wide = headers.file.e_ident[EI_CLASS] == ELFCLASS64;
-    elf_headers_read_sections(&headers, fd);
+    elf_headers_read_sections(&headers, file);
     survey_sections(&headers, survey);
     bool has_code_segment = survey_segments(&headers, survey);
-    uint64_t file_bytes = (uint64_t)file.st_size, budget_bytes = file_bytes;
+    uint64_t file_bytes = file.size, budget_bytes = file_bytes;
     ARRAY_EACH (extent, survey->code) {
         clip(extent, file_bytes);
         /* Overlapping sections must not make us read more than the file holds. */
@@ -129,15 +127,15 @@ static bool survey_file(int fd, struct survey *survey)
     return has_code_segment;
 }
 
-uint32_t fingerprint_read_layout(int fd)
+uint32_t fingerprint_read_layout(struct file_part file)
 {
     AUTO_FREE struct survey survey = {0};
-    return survey_file(fd, &survey) ? survey.digest.layout : 0;
+    return survey_file(file, &survey) ? survey.digest.layout : 0;
 }
 
 /* Reads a file in pieces, so that a file of any size takes little memory. */
 struct reader {
-    int fd;
+    struct file_part file;
     bool failed;
     struct extent window; /* The part of the string table that `names` holds. */
     char names[NAME_WINDOW_BYTES];
@@ -148,7 +146,8 @@ struct reader {
 static size_t take(struct reader *reader, struct extent *extent, void *out, size_t max_bytes)
 {
     size_t size = MIN(extent->size, max_bytes);
-    reader->failed = reader->failed || !file_read_at(reader->fd, out, size, extent->file_offset);
+    reader->failed =
+        reader->failed || !file_part_read(reader->file, out, size, extent->file_offset);
     extent->file_offset += size;
     extent->size -= size;
     return reader->failed ? 0 : size;
@@ -202,14 +201,14 @@ static uint32_t hash_symbols(struct reader *reader, const struct survey *survey)
     return sum;
 }
 
-bool fingerprint_read_digest(int fd, struct elf_digest *digest)
+bool fingerprint_read_digest(struct file_part file, struct elf_digest *digest)
 {
     AUTO_FREE struct survey survey = {0};
     *digest = (struct elf_digest){0};
-    if (!survey_file(fd, &survey))
+    if (!survey_file(file, &survey))
         return true;
     AUTO_FREE struct reader *reader = NEW(struct reader);
-    reader->fd = fd;
+    reader->file = file;
     *digest = survey.digest;
     digest->code = hash_extents(reader, survey.code.items, survey.code.count);
     digest->symbols = survey.symbols.size > 0 ? hash_symbols(reader, &survey)
@@ -217,10 +216,10 @@ bool fingerprint_read_digest(int fd, struct elf_digest *digest)
     return !reader->failed;
 }
 
-bool fingerprint_read(int fd, uint64_t *fingerprint)
+bool fingerprint_read(struct file_part file, uint64_t *fingerprint)
 {
     struct elf_digest digest;
-    bool ok = fingerprint_read_digest(fd, &digest);
+    bool ok = fingerprint_read_digest(file, &digest);
     *fingerprint = ok ? fingerprint_of(digest) : 0;
     return ok;
 }

@@ -9,8 +9,7 @@
  * finds them by it and compares them. The fingerprint 0 means that it is unknown, or that the file
  * describes no code. Agents and collectors must compute the same numbers; see schema/wire.md. */
 #pragma once
-#include <stdbool.h>
-#include <stdint.h>
+#include "shared/base/files.h"
 
 #define FINGERPRINT_SHAPE UINT64_C(0xfffff)
 #define FINGERPRINT_PLACEMENT (UINT64_C(0x3ff) << 20)
@@ -51,7 +50,7 @@ static inline bool fingerprints_may_be_related(uint64_t a, uint64_t b)
 
 /* Reads all of a file's code and symbols. Returns false, with errno set, if that fails. A file that
  * is not ELF gets zeroes. */
-bool fingerprint_read_digest(int fd, struct elf_digest *digest);
-bool fingerprint_read(int fd, uint64_t *fingerprint);
+bool fingerprint_read_digest(struct file_part file, struct elf_digest *digest);
+bool fingerprint_read(struct file_part file, uint64_t *fingerprint);
 /* Returns the shape and the placement, for which it reads only the file's headers. */
-uint32_t fingerprint_read_layout(int fd);
+uint32_t fingerprint_read_layout(struct file_part file);

@@ -3,7 +3,6 @@
 #include <elf.h>
 #include <fcntl.h>
 #include <sys/mman.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "agent/process/binaries.h"
@@ -28,7 +27,7 @@ static struct binary *map_file(struct record_mapping mapping)
 {
     mapping.path = "/bin/app";
     return binaries_for_mapping(binaries, &(struct system){.open_mapped = open_test_file}, 1,
-                                &mapping);
+                                &mapping, &(uint64_t){0});
 }
 
 static bool is_always_running(struct system *system, uint32_t tid)
@@ -55,16 +54,11 @@ static int tear_down(__attribute__((unused)) void **state)
     return close(file_fd);
 }
 
-TEST(a_file_with_another_inode_or_build_id_is_not_offered)
+TEST(a_file_with_another_build_id_is_not_offered)
 {
-    struct stat file;
-    assert_int_equal(fstat(file_fd, &file), 0);
-    assert_false(
-        binaries_announce(binaries, map_file((struct record_mapping){.inode = file.st_ino + 1})));
     assert_false(
         binaries_announce(binaries, map_file((struct record_mapping){.build_id = {2, {1, 2}}})));
-    assert_true(
-        binaries_announce(binaries, map_file((struct record_mapping){.inode = file.st_ino})));
+    assert_true(binaries_announce(binaries, map_file((struct record_mapping){0})));
 }
 
 TEST(a_file_that_is_not_elf_counts_as_generated_code)
@@ -139,8 +133,8 @@ TEST(of_two_hashed_copies_the_intact_one_is_uploaded)
         if (i > 0)
             assert_int_equal(create_test_file(), 0);
         struct system live = {.is_running = is_always_running, .open_mapped = open_test_file};
-        copies[i] =
-            binaries_for_mapping(binaries, &live, 1, &(struct record_mapping){.path = "/a"});
+        copies[i] = binaries_for_mapping(binaries, &live, 1, &(struct record_mapping){.path = "/a"},
+                                         &(uint64_t){0});
         binaries_wait_for_hash(binaries, copies[i], clock_monotonic_ms() + 600000);
         assert_true(binaries_announce(binaries, copies[i]));
     }
@@ -163,7 +157,7 @@ TEST(an_overwritten_file_is_not_uploaded)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        FIXTURE_TEST(a_file_with_another_inode_or_build_id_is_not_offered),
+        FIXTURE_TEST(a_file_with_another_build_id_is_not_offered),
         FIXTURE_TEST(a_file_that_is_not_elf_counts_as_generated_code),
         FIXTURE_TEST(a_binary_is_kept_while_held_and_for_a_while_after),
         FIXTURE_TEST(a_binary_is_uploaded_only_after_it_was_announced_and_once),
