@@ -1,66 +1,83 @@
-"""The collector's frames for scrubbed samples against libdwfl's for the same samples raw.
+"""Stored stacks against true ones, at a few hundred points. tests/slow/stacks takes thousands."""
 
-tests/tools/unwind_oracle.c takes the samples, and describes its output.
-"""
-
-import functools
 import platform
-from collections import defaultdict
+from collections import Counter
 
-import msgpack
 import pytest
-import zstandard
 
-import wire
-from harness import BUILD, COMPILE, PYTHON, build_id, run
+from harness import BUILD, COMPILE, PYTHON, ROOT, run
+from oracle import RIGHT, SHORT, UNCHECKED, VERDICTS, WRONG, Frame, Point, repeated, take_points
 
-REDIS = ["sh", "-ec", """
-    redis-server --port 0 --unixsocket socket --save '' &
-    until test -S socket; do sleep 0.02; done
-    redis-benchmark -s socket -q -n 60000 -P 4 -r 10000 -t set,get,lpush,sadd,zadd,lrange_100
-    redis-cli -s socket shutdown nosave; wait"""]
-COMMANDS = {"python": PYTHON, "compile": COMPILE, "redis": REDIS}
+pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="needs x86-64")
+STAGE = ROOT / "tests/slow/stacks"
 
 
-def send_batches(agent, directory):
-    batch, paths = wire.Batch(), {}
-    for batch.sequence, file in enumerate(directory.glob("*.batch"), 1):
-        body = msgpack.unpackb(zstandard.decompress(file.read_bytes()))
-        assert not body.get("raw")
-        paths |= {row[1]: directory / row[2] for row in body["binaries"]}
-        assert agent.submit(batch, body=file.read_bytes()) == wire.STORED
-        while agent.wanted:
-            identity = agent.wanted.pop()
-            assert agent.upload(identity, paths[identity].read_bytes(), 1 << 20) is None
+def verdicts(points):
+    return Counter(point.verdict for point in points)
 
 
-def stored_frames(store):
-    """By sample number, the (build-id, offset) of each machine frame, leaf first."""
-    stacks = defaultdict(list)
-    for stack, *frame in store.rows("SELECT stack_id, build_id, address FROM stack_frames "
-                                    "WHERE kind = 'user' AND NOT inlined ORDER BY stack_id, depth"):
-        stacks[stack].append(tuple(frame))
-    return {number: stacks[stack]
-            for number, stack in store.rows("SELECT thread, stack_id FROM samples")}
+def run_stage(*arguments, status):
+    """Returns the output, and the counts in its table."""
+    output = run(STAGE, "--rate", 999, *arguments, status=status,
+                 env={"FARSTACK_BUILD": str(BUILD)}).stdout
+    return output, dict(zip(VERDICTS, map(int, output.split()[-6:-2])))
 
 
-@pytest.mark.skipif(platform.machine() != "x86_64", reason="needs x86-64")
-@pytest.mark.parametrize("program", COMMANDS)
-def test_scrubbed_stacks_unwind_as_libdwfl_unwinds_raw_ones(collector, connect, tmp_path, program):
-    run(BUILD / "tools/unwind_oracle", "-F", 2999, "--", *COMMANDS[program], cwd=tmp_path)
-    send_batches(connect(collector).greet(), tmp_path)
-    collector.settle()
+@pytest.mark.parametrize("stored, ending, root_depth, verdict", [
+    ("abcd", "complete", 4, RIGHT),
+    ("abc", "complete", 3, RIGHT),
+    ("abcd", "complete", 3, RIGHT),
+    ("abxd", "complete", 4, WRONG),
+    ("abd", "complete", 4, WRONG),
+    ("ax", "truncated", 4, WRONG),
+    ("abcde", "complete", 4, WRONG),
+    ("abc", "complete", 4, WRONG),
+    ("abc", "stitched", 4, WRONG),
+    ("abc", "truncated", 4, SHORT),
+    ("", "truncated", 4, SHORT),
+    ("abcd", "complete", 0, UNCHECKED),
+    ("abcde", "complete", 0, UNCHECKED),
+    ("abxde", "complete", 0, WRONG),
+    ("abc", "truncated", 0, SHORT),
+])
+def test_verdicts(stored, ending, root_depth, verdict):
+    stored, truth = ([Frame("program", ord(name)) for name in names] for names in (stored, "abcd"))
+    assert Point(stored, ending, truth, root_depth, False, []).verdict == verdict
 
-    stored, whole = stored_frames(collector.store), 0
-    stitched = set(collector.store.column(
-        "SELECT thread FROM samples JOIN stacks USING (stack_id) WHERE ending = 'stitched'"))
-    identify = functools.cache(lambda path: build_id(tmp_path / path))
-    for line in (tmp_path / "expected").read_text().splitlines():
-        number, extent, *fields = line.split("\t")
-        expected = list(zip(map(identify, fields[::2]), map(int, fields[1::2])))
-        may_go_on = extent == "start" or (extent == "cut" and number in stitched)
-        frames = stored[number][:len(expected)] if may_go_on else stored[number]
-        assert frames == expected, line
-        whole += extent == "whole"
-    print(f"{whole} of {len(stored)} stacks were compared whole")
-    assert whole >= max(1000, 0.85 * len(stored))
+
+@pytest.mark.parametrize("command", [PYTHON, COMPILE], ids=["python", "compile"])
+def test_stacks_of_real_programs_are_right(collector, command):
+    counts = verdicts(take_points(collector, repeated(*command), 500, "-F", 999))
+    assert counts[WRONG] == 0 and counts[RIGHT] >= 450, counts
+
+
+def test_callers_of_code_without_cfi_are_found_by_running_it(collector, workload):
+    program = workload("without_cfi.c")
+    points = take_points(collector, repeated(program), 200, "-F", 999)
+    symbols = [line.split() for line in run("nm", program).stdout.splitlines()]
+    labels = {Frame(program.name, int(row[0], 16)): row[2] for row in symbols if len(row) == 3}
+    found = Counter(tuple(labels.get(frame) for frame in point.truth[1:3])
+                    for point in points if point.has_run and point.root_depth)
+    assert found.most_common(1)[0][0] == ("after_inner", "after_outer"), found
+    assert found["after_inner", "after_outer"] >= 150
+    assert verdicts(points)[WRONG] == 0
+
+
+def test_the_stage_passes_when_stacks_are_right():
+    output, counts = run_stage("redis", "--points", 500, status=0)
+    assert counts[RIGHT] >= 495, output
+
+
+def test_the_stage_reports_cut_stacks_as_short():
+    output, counts = run_stage("redis", "--points", 100, "--call-graph", "dwarf,64", status=1)
+    assert counts[SHORT] >= 90 and counts[WRONG] == 0, output
+    assert "short after" in output and "ending truncated" in output
+
+
+def test_the_stage_reports_a_missing_caller_as_wrong(workload):
+    """The kernel's frame-pointer walk skips the caller of a leaf that has no frame."""
+    program = workload("spin.c", "-fno-omit-frame-pointer", "-momit-leaf-frame-pointer")
+    output, counts = run_stage("--command", f"{program} 1000", "--points", 100,
+                               "--call-graph", "fp", status=1)
+    assert counts[WRONG] >= 80, output
+    assert "wrong after spin" in output and f"{program}, at file offset 0x" in output
