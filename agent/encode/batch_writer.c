@@ -55,6 +55,8 @@ void batch_writer_init(struct batch_writer *writer, const struct plan *plan, str
 {
     *writer = (struct batch_writer){.plan = plan, .system = system, .binaries = binaries};
     writer->jit = (struct jit){.system = system, .binaries = binaries};
+    if (!plan->is_imported)
+        identities_read_own(&writer->identities);
     writer->compressor = ZSTD_createCCtx();
     ZSTD_CCtx_setParameter(writer->compressor, ZSTD_c_compressionLevel, COMPRESSION_LEVEL);
     ZSTD_CCtx_setParameter(writer->compressor, ZSTD_c_hashLog, COMPRESSION_TABLE_LOG);
@@ -86,6 +88,7 @@ void batch_writer_deinit(struct batch_writer *writer)
     map_deinit(&writer->thread_table.row_by_key);
     ARRAY_FREE(writer->last_stack_ends);
     jit_deinit(&writer->jit);
+    identities_deinit(&writer->identities);
     code_index_deinit(&writer->kernel_functions.index);
     map_deinit(&writer->binary_row_by_key);
     for (size_t i = 0; i < COUNT_OF(writer->address_indexes); i++)
@@ -122,7 +125,9 @@ static uint32_t process_row(struct batch_writer *writer, const struct process *p
     struct buffer *out = &writer->process_table.rows;
     uint32_t row;
     if (number_key(&writer->process_table.row_by_key, MAP_KEY(0, process->version), &row)) {
-        pack_array(out, 8);
+        struct inner_pid inner =
+            identities_inner_pid(&writer->identities, process->pid, process->instance);
+        pack_array(out, inner.pid ? 10 : 8);
         pack_uint(out, process->pid);
         pack_uint(out, process->instance);
         pack_string(out, process->comm);
@@ -131,6 +136,10 @@ static uint32_t process_row(struct batch_writer *writer, const struct process *p
         pack_string(out, process->workload.service);
         pack_string(out, process->workload.container);
         pack_process_labels(process, out);
+        if (inner.pid) {
+            pack_uint(out, inner.pid_namespace);
+            pack_uint(out, inner.pid);
+        }
     }
     return row;
 }
@@ -445,11 +454,13 @@ static void pack_plan(struct buffer *out, const struct plan *plan)
     pack_string(out, "events");
     pack_array(out, plan->events.count);
     ARRAY_EACH (event, plan->events) {
+        bool is_user_only = !plan->is_imported && !event->is_offcpu && event->attr.exclude_kernel;
         pack_array(out, 5);
         pack_string(out, event->name);
         pack_uint(out, event->method);
         pack_uint(out, event->attr.freq ? event->attr.sample_freq : 0);
         pack_uint(out, (event->attr.precise_ip ? WIRE_EVENT_PRECISE : 0) |
+                           (is_user_only ? WIRE_EVENT_USER_ONLY : 0) |
                            (plan_event_stitches(plan, event) ? WIRE_EVENT_STITCH_LBR : 0));
         pack_uint(out, event->lbr_depth);
     }
@@ -474,6 +485,17 @@ static void offer_symbols(void *context, struct binary *memory)
     add_binary_row(writer, memory);
 }
 
+static void pack_scope(const struct batch_writer *writer, struct buffer *out)
+{
+    const char *cgroup = writer->plan->target_cgroup;
+    pack_string(out, "scope");
+    pack_array(out, cgroup ? 3 : 2);
+    pack_uint(out, writer->identities.boot);
+    pack_uint(out, writer->identities.pid_namespace);
+    if (cgroup)
+        pack_string(out, cgroup);
+}
+
 void batch_writer_close(struct batch_writer *writer, int64_t start_ms, int64_t end_ms)
 {
     jit_offer_late_names(&writer->jit, offer_symbols, writer);
@@ -484,9 +506,11 @@ void batch_writer_close(struct batch_writer *writer, int64_t start_ms, int64_t e
     pack_plan(&batch->plan, writer->plan);
 
     struct buffer *head = &writer->open.head;
-    pack_map(head, BODY_KEYS + (writer->origins ? ORIGINS_KEYS : 0));
+    pack_map(head, BODY_KEYS + (writer->origins ? ORIGINS_KEYS : 1));
     if (writer->origins)
         origins_close_batch(writer->origins, &batch->losses, head);
+    else
+        pack_scope(writer, head);
     buffer_append(head, batch->plan.data, batch->plan.size);
     pack_int_field(head, "start", start_s);
     pack_int_field(head, "seconds", end_s - start_s);

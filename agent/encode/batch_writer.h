@@ -9,6 +9,7 @@
 
 #include "agent/encode/origins.h"
 #include "agent/encode/scrub.h"
+#include "agent/process/identity.h"
 #include "agent/runtimes/jit.h"
 #include "agent/runtimes/kernel_functions.h"
 
@@ -40,6 +41,7 @@ struct batch_writer {
     const struct plan *plan;
     struct system *system;
     struct binaries *binaries;
+    struct identities identities;
     uint64_t sample_time_ns; /* JIT code gets the name that it had at this time. */
     uint64_t last_weights[WIRE_MAX_EVENTS];
     struct batch_table process_table, thread_table;

@@ -39,6 +39,7 @@ void plan_deinit(struct plan *plan)
     free(plan->arch);
     free(plan->kernel);
     free(plan->cpu_model);
+    free(plan->target_cgroup);
     labels_deinit(&plan->labels);
     ARRAY_EACH (event, plan->events)
         free(event->name);

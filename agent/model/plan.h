@@ -40,7 +40,8 @@ struct plan {
     ARRAY(struct plan_event) events;
     bool keeps_raw_stacks; /* --stack-data raw sends whole stack copies, not only addresses. */
     bool stitches_lbr;
-    bool is_whole_host; /* The target is the host, and not a cgroup or some processes. */
+    char *target_cgroup; /* The target as /proc/PID/cgroup shows it, or NULL. */
+    bool is_whole_host;  /* The target is the host, and not a cgroup or some processes. */
     /* The samples come from a perf.data file. The pipeline then keeps the idle task's samples too,
      * and ends a batch only in pipeline_flush. */
     bool is_imported;

@@ -303,6 +303,8 @@ static void enable_streams(struct sampler *sampler)
         read_metadata(sampler);
         pipeline_advance(sampler->pipeline, 0); /* Opens the files that were just mapped. */
     }
+    /* The time that reading /proc took was not sampled. */
+    pipeline_skip_to(sampler->pipeline, (uint64_t)clock_read_ns(CLOCK_MONOTONIC));
     ARRAY_EACH (stream, sampler->streams->all)
         if (stream->event && !stream->is_standby && !stream->attr.enable_on_exec)
             stream_set_enabled(stream, true);

@@ -24,6 +24,10 @@ static bool read_host(struct decoded_batch *batch, struct document *doc, struct 
     batch->arch = arch_by_name(model->host.arch);
     model->imported = DOCUMENT_GET(bool, doc, "imported");
     model->is_whole_host = DOCUMENT_GET(bool, doc, "whole_host");
+    const msgpack_object *scope = document_field(doc, "scope");
+    model->boot = DOCUMENT_AT(uint, doc, scope, 0);
+    model->pid_namespace = (uint32_t)DOCUMENT_AT(uint, doc, scope, 1);
+    model->target_cgroup = DOCUMENT_AT(string, doc, scope, 2);
     model->is_last = DOCUMENT_GET(bool, doc, "last");
     model->start_time = DOCUMENT_GET(int, doc, "start");
     model->seconds = DOCUMENT_GET(int, doc, "seconds");
@@ -89,6 +93,7 @@ static bool read_processes(struct decoded_batch *batch, struct document *doc, st
     if (!add_labels(doc, document_field(doc, "labels"), common, err))
         return false;
     const char *common_text = labels_to_json(batch, common);
+    batch->model.labels = common_text;
     const msgpack_object *table = document_field(doc, "processes");
     size_t label_bytes = 0;
     for (size_t i = 0; i < document_length(doc, table); i++) {
@@ -103,15 +108,18 @@ static bool read_processes(struct decoded_batch *batch, struct document *doc, st
         label_bytes += strlen(labels);
         if (!check_count(label_bytes, WIRE_MAX_BODY_BYTES, "bytes of labels", err))
             return false;
-        ARRAY_PUSH(batch->model.processes, (struct sampled_process){
-                                               .pid = (uint32_t)DOCUMENT_AT(uint, doc, row, 0),
-                                               .comm = DOCUMENT_AT(string, doc, row, 2),
-                                               .exe = DOCUMENT_AT(string, doc, row, 3),
-                                               .cgroup = DOCUMENT_AT(string, doc, row, 4),
-                                               .service = DOCUMENT_AT(string, doc, row, 5),
-                                               .container = DOCUMENT_AT(string, doc, row, 6),
-                                               .labels = labels,
-                                           });
+        ARRAY_PUSH(batch->model.processes,
+                   (struct sampled_process){
+                       .pid = (uint32_t)DOCUMENT_AT(uint, doc, row, 0),
+                       .comm = DOCUMENT_AT(string, doc, row, 2),
+                       .exe = DOCUMENT_AT(string, doc, row, 3),
+                       .cgroup = DOCUMENT_AT(string, doc, row, 4),
+                       .service = DOCUMENT_AT(string, doc, row, 5),
+                       .container = DOCUMENT_AT(string, doc, row, 6),
+                       .labels = labels,
+                       .inner_namespace = (uint32_t)DOCUMENT_AT(uint, doc, row, 8),
+                       .inner_pid = (uint32_t)DOCUMENT_AT(uint, doc, row, 9),
+                   });
     }
     return true;
 }

@@ -66,6 +66,7 @@ enum wire_method {
 enum wire_event_flag {
     WIRE_EVENT_PRECISE = 1,
     WIRE_EVENT_STITCH_LBR = 2,
+    WIRE_EVENT_USER_ONLY = 4, /* A live agent does not sample the kernel's code. */
 };
 
 enum wire_sample_flag {
