@@ -151,7 +151,9 @@ CREATE TABLE _binaries (
     -- 1 if its files were deleted to make room. They are not fetched until it is sampled again.
     gave_up_files INTEGER NOT NULL DEFAULT 0,
     file_serial INTEGER, -- grows with each file that any binary gains; NULL stands for the row's id
-    UNIQUE (build_id, kind)
+    -- Tells apart the files that claim one build-id, or is 0; see shared/wire/fingerprint.h.
+    fingerprint INTEGER NOT NULL DEFAULT 0,
+    UNIQUE (build_id, fingerprint, kind)
 );
 -- This finds the binaries that have a file, and locations that still need function names.
 CREATE INDEX _binaries_to_name ON _binaries (id)

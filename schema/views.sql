@@ -217,11 +217,19 @@ CROSS JOIN _hosts h ON h.id = k.host_id
 CROSS JOIN _events e ON e.id = k.event_id
 JOIN json_each(k.losses) loss;
 
+-- Several rows of _binaries can share a build-id, which is the key of this view. It shows the sampled
+-- one with the poorest files, because that is the one to act on.
 CREATE VIEW _described_binaries AS
 SELECT id, build_id, nullif(name, '') AS name, state, origin, nullif(path, '') AS path,
        coalesce(last_error || '; ' || naming_error, last_error, naming_error) AS last_error
-FROM _binaries
-WHERE kind IN {CODE_HAS_BUILD_ID};
+FROM _binaries b
+WHERE kind IN {CODE_HAS_BUILD_ID} AND NOT EXISTS (
+    SELECT 1 FROM _binaries o
+    WHERE o.build_id = b.build_id AND o.fingerprint != b.fingerprint
+      AND (o.path = '', o.path = '' AND o.origin IS NULL,
+           instr('pending missing stripped symbols debuginfo', o.state), o.id)
+        < (b.path = '', b.path = '' AND b.origin IS NULL,
+           instr('pending missing stripped symbols debuginfo', b.state), b.id));
 
 CREATE VIEW binaries AS
 SELECT build_id, name, state, origin, last_error FROM _described_binaries;

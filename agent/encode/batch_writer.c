@@ -544,11 +544,13 @@ static void pack_binary_rows(struct batch_writer *writer, struct batch_draft *dr
             id = binary_current_id(row->binary);
         else if (code_kind_has(row->kind, CODE_HAS_ID))
             id = binary_id_from_key(row->id_source);
-        pack_array(out, 4);
+        pack_array(out, id.fingerprint ? 5 : 4);
         pack_uint(out, row->kind);
         pack_bytes(out, id.bytes, id.size);
         pack_string(out, row->name);
         pack_bool(out, row->is_available);
+        if (id.fingerprint)
+            pack_uint(out, id.fingerprint);
     }
 }
 

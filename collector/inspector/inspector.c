@@ -60,8 +60,9 @@ struct request {
     const char *paths[FILE_ROLE_COUNT];
     struct descriptors files;
     struct buffer locations;
-    const struct binary_record *binary; /* NULL for REQUEST_EXAMINE. */
-    /* header.kind selects which of these three receives the result. */
+    const struct binary_record *binary; /* NULL for REQUEST_EXAMINE and REQUEST_COMPARE. */
+    /* header.kind selects which of these receives the result. */
+    enum file_fit *fit;
     struct examination *examination;
     struct site_query *query;
     struct naming *naming;
@@ -230,6 +231,10 @@ static bool read_result(struct inspector *inspector, const struct request *reque
         return read_sites(in, request->query);
     if (request->header.kind == REQUEST_NAMES)
         return read_names(in, request->naming, &inspector->strings);
+    if (request->header.kind == REQUEST_COMPARE) {
+        *request->fit = cursor_index(in, FIT_COUNT);
+        return true;
+    }
     request->examination->features = cursor_index(in, 2 * FILE_HAS_CFI);
     protocol_read_companion(in, &request->examination->debuglink);
     protocol_read_id(in, &request->examination->companion_id);
@@ -349,6 +354,18 @@ bool inspector_examine(struct inspector *inspector, const char *path, struct exa
     if (result == RESULT_CHILD_FAILED)
         error_wrap(err, "%s seems to be damaged", path);
     return result == RESULT_DONE;
+}
+
+bool inspector_compare(struct inspector *inspector, const char *path, const char *other_path,
+                       uint32_t other_crc, enum file_fit *fit, struct error *err)
+{
+    SCOPED(request) request = {.header.kind = REQUEST_COMPARE, .paths = {path, other_path}};
+    request.fit = fit;
+    buffer_append_varint(&request.locations, other_crc);
+    for (size_t i = 0; i < COUNT_OF(request.paths); i++)
+        if (!attach_file(&request.files, request.paths[i]))
+            return error_errno(err, "opening %s", request.paths[i]);
+    return run_request(inspector, &request, err) == RESULT_DONE;
 }
 
 bool inspector_describe_sites(struct inspector *inspector, const struct binary_record *binary,

@@ -31,6 +31,11 @@ void inspector_set_finder(struct inspector *inspector, companion_finder *find, v
 bool inspector_examine(struct inspector *inspector, const char *path, struct examination *found,
                        struct error *err);
 
+/* Finds out whether two ELF files come from the same program. other_crc is the CRC-32 of the file
+ * at other_path. */
+bool inspector_compare(struct inspector *inspector, const char *path, const char *other_path,
+                       uint32_t other_crc, enum file_fit *fit, struct error *err);
+
 struct site_query {
     ARRAY(struct code_site) sites; /* The caller sets offset and is_return. */
     /* Receives the distinct unwind rules, which `sites` refer to. */

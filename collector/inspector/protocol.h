@@ -14,6 +14,8 @@
  * not be read, and the result follows:
  *
  *   examine  The features as a varint, the debuglink, and the file's companion id.
+ *   compare  An enum file_fit, as a varint. The request has the second file's CRC, as a varint, in
+ *            place of locations.
  *   sites    A struct code_site for each location. The first site to use a rule is followed by it.
  *   names    A count and that many texts. Then, for each location, a count and that many frames.
  *            A frame is five varints: function, symbol, file, line and start. The first three are
@@ -42,6 +44,7 @@ enum request_kind {
     REQUEST_EXAMINE,
     REQUEST_SITES,
     REQUEST_NAMES,
+    REQUEST_COMPARE,
 };
 
 struct request_header {

@@ -61,6 +61,7 @@ struct stored_stack {
 struct stored_location {
     enum code_kind kind;
     const char *binary_id; /* In hex. */
+    uint64_t fingerprint;
     const char *module;
     uint64_t offset; /* For a kind with CODE_IS_NAMED, a hash of the name, file and line. */
     bool is_return;

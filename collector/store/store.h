@@ -169,6 +169,9 @@ struct binary_query {
         BINARIES_WITH_CRC,    /* Those that have a file whose CRC is `number`. */
         /* Those that lack the companion whose id in hex is `text` and whose CRC is `number`. */
         BINARIES_NEEDING,
+        /* Those whose build-id in hex is `text`, and whose fingerprints may be related to
+         * `number`. The one without a fingerprint comes first, and then the newest. */
+        BINARIES_RELATED,
         /* The rest list the binaries after the position `number`, oldest first. */
         BINARIES_AWAITED,          /* Those that are pending or being searched for. */
         BINARIES_WITH_NEWER_FILES, /* Those with files. The position is their file_serial. */

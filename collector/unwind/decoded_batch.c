@@ -159,6 +159,8 @@ static bool read_binaries(struct decoded_batch *batch, struct document *doc, str
         else if (binary.id.size == 0)
             return error_set(err, ERROR_INPUT, "binary %zu has no id of 1 to %d bytes", i,
                              BINARY_ID_MAX_BYTES);
+        if (binary.kind == CODE_ELF)
+            binary.id.fingerprint = DOCUMENT_AT(uint, doc, row, 4);
         ARRAY_PUSH(batch->model.binaries, binary);
         ARRAY_PUSH(batch->is_offered, DOCUMENT_AT(bool, doc, row, 3));
     }

@@ -175,7 +175,8 @@ static bool take_file(struct debug_dirs *dirs, const struct binary_id *id, const
     struct identity identity;
     if (!identity_read(dirs->inspector, fd, path, &identity, err))
         return false;
-    if (id && !binary_id_equal(&identity.id, id))
+    struct binary_id claimed = id ? binary_id_without_fingerprint(id) : identity.id;
+    if (!binary_id_equal(&identity.id, &claimed))
         return error_set(err, ERROR_INPUT, "its build-id is %s", BINARY_ID_HEX(&identity.id));
     if (!catalog_would_take(dirs->catalog, &identity, FILE_SOURCE_DEBUG_DIR))
         return true;
@@ -235,7 +236,8 @@ static void search_by_id(struct debug_dirs *dirs, const struct binary_id *id, st
         try_file(dirs, id, debug_path, failure);
         try_file(dirs, id, path, failure);
     }
-    uint64_t hash = binary_id_key(id).low;
+    struct binary_id claimed = binary_id_without_fingerprint(id);
+    uint64_t hash = binary_id_key(&claimed).low;
     const struct sorted_file *sorted = dirs->by_hash.items;
     for (size_t i = ARRAY_COUNT_THROUGH(dirs->by_hash, hash); i-- > 0 && sorted[i].hash == hash;)
         try_file(dirs, id, sorted[i].file->path, failure);

@@ -134,6 +134,8 @@ static uint64_t put_location(struct insert_batch *batch, int64_t location_id, ui
     row_put_text(out, location.binary_id);
     row_put_64(out, location.offset);
     row_put_8(out, location.is_return);
+    if (location.fingerprint) /* Without one, a location keeps the id that release 0.1.0 gave it. */
+        row_put_64(out, location.fingerprint);
     uint64_t id = content_id(out, start);
     out->size = start;
 

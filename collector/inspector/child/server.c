@@ -6,6 +6,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include "collector/inspector/child/fit.h"
 #include "collector/inspector/child/names.h"
 #include "collector/inspector/child/sites.h"
 #include "collector/inspector/inspector.h"
@@ -149,6 +150,16 @@ static void examine(struct server *server, struct error *status)
     protocol_write_id(&server->result, &found.companion_id);
 }
 
+static void compare(struct server *server, struct cursor in, struct error *status)
+{
+    int *fds = server->files.fds;
+    OWNED(elf_file) file = elf_file_map(file_take(&fds[0]), server->paths[0], status);
+    OWNED(elf_file) other = elf_file_map(file_take(&fds[1]), server->paths[1], status);
+    if (file && other)
+        buffer_append_varint(&server->result,
+                             fit_compare(file, other, (uint32_t)cursor_varint(&in)));
+}
+
 static void look_up_locations(struct server *server, struct cursor in, struct error *status)
 {
     AUTO_FREE char *identity = string_format(
@@ -193,6 +204,8 @@ static void serve_request(struct server *server)
     struct error status = {0};
     if (server->header.kind == REQUEST_EXAMINE)
         examine(server, &status);
+    else if (server->header.kind == REQUEST_COMPARE)
+        compare(server, in, &status);
     else
         look_up_locations(server, in, &status);
     alarm(0);

@@ -188,14 +188,15 @@ bool unsent_find_location(struct unsent_reader *reader, int64_t id,
 {
     sqlite3_stmt *row = find_row(
         reader,
-        "SELECT kind, build_id, b.name, start + (place >> 1), place & 1, ?1 <= named_location"
-        " FROM _frames f CROSS JOIN _functions n ON n.id = f.function_id"
+        "SELECT kind, build_id, b.name, start + (place >> 1), place & 1, ?1 <= named_location,"
+        " fingerprint FROM _frames f CROSS JOIN _functions n ON n.id = f.function_id"
         " CROSS JOIN _binaries b ON b.id = n.binary_id WHERE f.id = ?1 * 256",
         id);
     if (!row)
         return false;
     *location = (struct stored_location){.kind = sqlite3_column_int(row, 0),
                                          .binary_id = db_text(row, 1),
+                                         .fingerprint = db_uint(row, 6),
                                          .module = db_text(row, 2),
                                          .offset = db_uint(row, 3),
                                          .is_return = sqlite3_column_int(row, 4),
