@@ -48,7 +48,8 @@ CREATE TABLE _hosts (
     lost INTEGER NOT NULL,
     -- The last_seen of the host's agents that have not finished, or 0 if all have. NULL means the
     -- same as last_seen.
-    running_seen INTEGER
+    running_seen INTEGER,
+    distribution TEXT            -- the ID in its os-release
 );
 
 -- The runs of each host's agents, until a later run replaces them.
@@ -151,6 +152,7 @@ CREATE TABLE _binaries (
     -- 1 if its files were deleted to make room. They are not fetched until it is sampled again.
     gave_up_files INTEGER NOT NULL DEFAULT 0,
     file_serial INTEGER, -- grows with each file that any binary gains; NULL stands for the row's id
+    other_paths TEXT,    -- where else agents saw it: up to about 4 KiB of paths, each on a line
     -- Tells apart the files that claim one build-id, or is 0; see shared/wire/fingerprint.h.
     fingerprint INTEGER NOT NULL DEFAULT 0,
     UNIQUE (build_id, fingerprint, kind)

@@ -221,7 +221,8 @@ JOIN json_each(k.losses) loss;
 -- one with the poorest files, because that is the one to act on.
 CREATE VIEW _described_binaries AS
 SELECT id, build_id, nullif(name, '') AS name, state, origin, nullif(path, '') AS path,
-       coalesce(last_error || '; ' || naming_error, last_error, naming_error) AS last_error
+       coalesce(last_error || '; ' || naming_error, last_error, naming_error) AS last_error,
+       other_paths
 FROM _binaries b
 WHERE kind IN {CODE_HAS_BUILD_ID} AND NOT EXISTS (
     SELECT 1 FROM _binaries o

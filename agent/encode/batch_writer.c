@@ -13,7 +13,7 @@ enum {
     /* Larger zstd tables cost more in memory and cache misses than they gain in compression. */
     COMPRESSION_TABLE_LOG = 15,
     COMPRESSION_WINDOW_LOG = 18,
-    PLAN_KEYS = 9,
+    PLAN_KEYS = 10,
     BODY_KEYS = PLAN_KEYS + 11 + WIRE_COLUMN_COUNT,
     BINARY_ROW_OVERHEAD_BYTES = 8, /* What an encoded row takes beside its id and name. */
 };
@@ -446,6 +446,7 @@ static void pack_plan(struct buffer *out, const struct plan *plan)
     pack_string_field(out, "arch", plan->arch);
     pack_string_field(out, "kernel", plan->kernel);
     pack_string_field(out, "cpu_model", plan->cpu_model);
+    pack_string_field(out, "os", plan->distribution);
     pack_uint_field(out, "cpus", plan->cpu_count);
     pack_string_field(out, "agent_version", FARSTACK_VERSION);
     pack_bool_field(out, "imported", plan->is_imported);

@@ -40,6 +40,12 @@ void describe_host(const struct header *header, struct plan *plan)
         plan->host = strlen(stored) <= WIRE_MAX_HOST_BYTES
                          ? string_copy(host)
                          : string_copy_n(host, WIRE_MAX_HOST_BYTES / 4);
+    /* A recording does not name its distribution, so that is known only if it was made here. */
+    SCOPED(plan) here = {0};
+    plan_describe_this_host(&here);
+    bool is_from_here = strcmp(host, here.host) == 0 && header->release &&
+                        strcmp(header->release, here.kernel) == 0;
+    string_replace(&plan->distribution, is_from_here ? here.distribution : NULL);
     string_replace(&plan->arch, header->arch ?: guess_arch(header));
     string_replace(&plan->kernel, header->release);
     string_replace(&plan->cpu_model, header->cpu_model);

@@ -21,6 +21,26 @@ static char *read_cpu_model(void)
     return NULL;
 }
 
+/* Returns the ID in os-release, such as "debian", or NULL. The root of process 1 is tried first,
+ * because an agent in a container has the os-release of its own image. */
+static char *read_distribution(void)
+{
+    static const char *const paths[] = {"/proc/1/root/etc/os-release", "/etc/os-release",
+                                        "/usr/lib/os-release"};
+    for (size_t i = 0; i < COUNT_OF(paths); i++) {
+        AUTO_FCLOSE file = fopen(paths[i], "re");
+        char line[256];
+        while (file && fgets(line, sizeof line, file)) {
+            const char *id = text_after(line, "ID=");
+            if (!id)
+                continue;
+            id += strspn(id, "\"'");
+            return string_copy_n(id, strcspn(id, "\"' \r\n"));
+        }
+    }
+    return NULL;
+}
+
 void plan_describe_this_host(struct plan *plan)
 {
     struct utsname system;
@@ -30,6 +50,7 @@ void plan_describe_this_host(struct plan *plan)
     plan->arch = string_copy(system.machine);
     plan->kernel = string_copy(system.release);
     plan->cpu_model = read_cpu_model();
+    plan->distribution = read_distribution();
     plan->cpu_count = (unsigned)sysconf(_SC_NPROCESSORS_ONLN);
 }
 
@@ -40,6 +61,7 @@ void plan_deinit(struct plan *plan)
     free(plan->kernel);
     free(plan->cpu_model);
     free(plan->target_cgroup);
+    free(plan->distribution);
     labels_deinit(&plan->labels);
     ARRAY_EACH (event, plan->events)
         free(event->name);

@@ -35,6 +35,7 @@ struct plan_event {
 /* A plan owns its strings. */
 struct plan {
     char *host, *arch, *kernel, *cpu_model;
+    char *distribution; /* The ID in the host's os-release, or NULL. */
     unsigned cpu_count;
     struct labels labels;
     ARRAY(struct plan_event) events;

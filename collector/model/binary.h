@@ -56,6 +56,9 @@ struct binary_record {
     int64_t file_serial; /* Orders the binaries by when they last gained a file. */
 };
 
+/* A binary's last_error has this text if a debuginfod server might have the missing file. */
+#define BINARY_NO_DEBUGINFOD "no debuginfod server is set"
+
 enum companion_kind {
     COMPANION_DEBUGLINK, /* The separate debug file that .gnu_debuglink names. */
     COMPANION_DWZ, /* DWARF that several files share, named by .gnu_debugaltlink or .debug_sup. */

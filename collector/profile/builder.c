@@ -10,6 +10,8 @@ void builder_deinit(struct builder *builder)
 {
     ARRAY_FREE(builder->functions);
     map_deinit(&builder->function_numbers);
+    map_deinit(&builder->module_stacks);
+    ARRAY_FREE(builder->modules);
     ARRAY_FREE(builder->outer_frames);
     ARRAY_FREE(builder->first_samples);
     map_deinit(&builder->other_samples);
@@ -143,6 +145,31 @@ static uint32_t add_path(struct builder *builder, size_t frames, enum stack_endi
     return builder->branch.items[frames - 1];
 }
 
+/* Returns the node of the first stack that had the same modules as the current one. */
+static uint32_t add_modules(struct builder *builder, size_t frames)
+{
+    const struct profile *profile = builder->profile;
+    builder->modules.count = 0;
+    for (size_t level = builder->path.count; level-- > 0;) {
+        uint32_t frame = builder->path.items[level].location.frame;
+        const struct profile_function *function =
+            &profile->functions.items[profile_frame_function(profile, frame)];
+        uint64_t module =
+            (uint64_t)function->module << 32 | function->kind << 1 | function->is_unnamed;
+        size_t seen = builder->modules.count;
+        while (seen > 0 && builder->modules.items[seen - 1] != module)
+            seen--;
+        if (seen == 0)
+            ARRAY_PUSH(builder->modules, module);
+    }
+    uint64_t *node = map_slot(
+        &builder->module_stacks,
+        map_key_of_bytes(builder->modules.items, builder->modules.count * sizeof(uint64_t)));
+    if (*node == 0)
+        *node = add_path(builder, frames, ENDING_UNVERIFIED);
+    return (uint32_t)*node;
+}
+
 /* Returns the call tree node of the current stack, or 0 if the stack is filtered out. */
 static uint32_t add_stack(struct builder *builder, enum stack_ending ending)
 {
@@ -155,6 +182,8 @@ static uint32_t add_stack(struct builder *builder, enum stack_ending ending)
         return 0;
     if (request->detail == PROFILE_FUNCTIONS || request->detail == PROFILE_LINES)
         return add_path(builder, last->frames, ending < ENDING_COUNT ? ending : ENDING_UNVERIFIED);
+    if (request->detail == PROFILE_MODULES)
+        return add_modules(builder, last->frames);
     struct built_function *leaf = function_at(builder, last->location.frame);
     if (!leaf->leaf_stack)
         leaf->leaf_stack = add_node(builder->profile, 0, last->location.frame, ENDING_UNVERIFIED);

@@ -51,6 +51,9 @@ struct builder {
     })
     functions;
     struct map function_numbers; /* Maps a name and a module to the function's index plus one. */
+    /* With PROFILE_MODULES: the node for each set of modules, and the current stack's set. */
+    struct map module_stacks;
+    ARRAY(uint64_t) modules;
     ARRAY(uint32_t) outer_frames;
     ARRAY(uint32_t) first_samples; /* For each stack, the index of its first sample plus one. */
     struct map other_samples;      /* Maps a group and a stack to a sample's index plus one. */
@@ -86,6 +89,11 @@ static inline bool builder_needs_lines(const struct builder *builder)
 static inline bool builder_is_grouped(const struct builder *builder)
 {
     return builder->request->group_by || builder->request->time_steps;
+}
+
+static inline bool builder_is_by_program(const struct builder *builder)
+{
+    return builder->request->group_by && strcmp(builder->request->group_by, GROUP_BY_PROGRAM) == 0;
 }
 
 /* Returns the index of the frame's function in profile->functions, which the caller may cache. A

@@ -33,12 +33,20 @@ static inline int cost_compare(struct cost a, struct cost b)
 /* Says how much of each stack a report needs. A profile with less detail loads faster. */
 enum profile_detail {
     PROFILE_FUNCTIONS, /* Whole stacks of functions. */
-    PROFILE_LINES,  /* Whole stacks, whose frames also have a file, line, address and build-id. */
+    PROFILE_LINES, /* Whole stacks, whose frames also have a file, line, address and build-id. */
+    /* Whole stacks, but of those with the same modules only the first, which stands for the rest.
+     * The named and the unnamed code of a module count as two, and the leaf's must be the same. */
+    PROFILE_MODULES,
     PROFILE_LEAVES, /* Only the leaf function of each stack. */
     PROFILE_SUMS,   /* Only the sums of the groups, without any stacks or samples. */
 };
 
 #define PROFILE_MAX_STEPS 10000 /* Roughly the most time steps that a profile can have. */
+
+/* A value for group_by that no label can have. A group's name is then its host, "1" if it is in a
+ * container and "0" if not, its comm and its exe, with PROGRAM_SEPARATOR between them. */
+#define GROUP_BY_PROGRAM "=program"
+#define PROGRAM_SEPARATOR "\x1f"
 
 struct profile_request {
     const struct filter *filter;

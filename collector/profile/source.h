@@ -52,6 +52,7 @@ struct status_facts {
         int64_t count;
     })
     binary_states;
+    bool has_anonymous_code; /* Some stored stack may have a frame of CODE_ANONYMOUS. */
     struct pending_work pending;
     const char *forwarding_error; /* NULL unless forwarding to ClickHouse is failing. */
 };
@@ -64,6 +65,16 @@ struct binary_list {
         int64_t bytes; /* The total size of its files, or 0 if it has none. */
     })
     binaries;
+    /* The paths at which agents saw the binaries. A binary may have several rows, and a path may be
+     * repeated. */
+    ARRAY(struct path_facts {
+        const char *build_id, *paths; /* Each path is on a line. */
+    })
+    paths;
+    ARRAY(struct distribution_facts {
+        const char *host, *id; /* The ID in the host's os-release. */
+    })
+    distributions;
 };
 
 struct sql_request {

@@ -197,6 +197,8 @@ static void binary_list_deinit(struct binary_list *list)
 {
     names_deinit(&list->strings);
     ARRAY_FREE(list->binaries);
+    ARRAY_FREE(list->paths);
+    ARRAY_FREE(list->distributions);
 }
 
 static int compare_binaries(const void *left, const void *right)

@@ -70,17 +70,18 @@ struct stored_location {
 
 /* Hosts and binaries are forwarded as they are, so each is a list of texts and integers. */
 enum record_kind {
-    /* Has the texts name, arch, kernel, cpu_model and agent_version, and the integers cpus,
-     * imported, last_seen, clock_skew_ms, sampled, lost and running_seen. */
+    /* Has the texts name, arch, kernel, cpu_model, agent_version and distribution, and the
+     * integers cpus, imported, last_seen, clock_skew_ms, sampled, lost and running_seen. */
     RECORD_HOST,
-    /* Has the texts build_id, name, state, origin, last_error and path, and the integer bytes. */
+    /* Has the texts build_id, name, state, origin, last_error, path and other_paths, and the
+     * integer bytes. */
     RECORD_BINARY,
 };
 
 struct stored_record {
     int64_t id;
     int text_count, integer_count;
-    const char *texts[6];
+    const char *texts[7];
     uint64_t integers[7];
 };
 

@@ -65,12 +65,23 @@ static int append_dumped(const char *bytes, size_t size, void *out)
     return 0;
 }
 
-static void append_json_text(struct renderer *renderer, const char *text)
+static void append_json(struct renderer *renderer, const json_t *value)
 {
     /* JSON allows unescaped C1 control characters, and some terminals obey them. */
     size_t flags = JSON_ENCODE_ANY | (renderer->terminal_width ? JSON_ENSURE_ASCII : 0);
+    json_dump_callback(value, append_dumped, &renderer->line, flags);
+}
+
+static void append_json_text(struct renderer *renderer, const char *text)
+{
     json_auto_t *string = json_string_nocheck(text);
-    json_dump_callback(string, append_dumped, &renderer->line, flags);
+    append_json(renderer, string);
+}
+
+static void append_json_list(struct renderer *renderer, const char *text)
+{
+    json_auto_t *list = json_loads(text, 0, NULL);
+    append_json(renderer, list ?: json_null());
 }
 
 static void append_value(struct renderer *renderer, const struct table *table,
@@ -113,7 +124,11 @@ static void write_json(struct renderer *renderer, const struct table *table)
             buffer_append_string(line, column ? ", " : "");
             append_json_text(renderer, table->columns.items[column].name);
             buffer_append_string(line, ": ");
-            append_value(renderer, table, table_cell(table, row, column));
+            const struct cell *cell = table_cell(table, row, column);
+            if (table->columns.items[column].style == COLUMN_LIST && cell->type == CELL_TEXT)
+                append_json_list(renderer, table_text(table, cell));
+            else
+                append_value(renderer, table, cell);
         }
         buffer_append_byte(line, '}');
         write_line(renderer);

@@ -14,6 +14,7 @@ enum column_style {
     COLUMN_DECIMAL, /* It is shown with three decimal places. */
     COLUMN_TIME,    /* It holds Unix seconds, which are shown as local time. */
     COLUMN_PATH,    /* If it is too wide, its start is cut off. */
+    COLUMN_LIST,    /* Its text is a JSON array, which the JSON format holds as an array. */
     COLUMN_STACK,   /* It holds a folded stack, whose outermost frames are cut off first. */
 };
 

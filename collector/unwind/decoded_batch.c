@@ -20,6 +20,7 @@ static bool read_host(struct decoded_batch *batch, struct document *doc, struct 
                                         .kernel = DOCUMENT_GET(string, doc, "kernel"),
                                         .cpu_model = DOCUMENT_GET(string, doc, "cpu_model"),
                                         .agent_version = DOCUMENT_GET(string, doc, "agent_version"),
+                                        .distribution = DOCUMENT_GET(string, doc, "os"),
                                         .cpus = (uint32_t)DOCUMENT_GET(uint, doc, "cpus")};
     batch->arch = arch_by_name(model->host.arch);
     model->imported = DOCUMENT_GET(bool, doc, "imported");

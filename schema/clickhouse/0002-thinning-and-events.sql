@@ -22,6 +22,12 @@ ALTER TABLE {db}._samples{local} {on} ADD COLUMN variance Float64;
 ALTER TABLE {db}._hosts{local} {on} ADD COLUMN running_seen Int64 DEFAULT last_seen;
 {in_cluster} ALTER TABLE {db}._hosts {on} ADD COLUMN running_seen Int64 DEFAULT last_seen;
 
+-- The ID in the host's os-release, and the further paths of a binary, each on a line.
+ALTER TABLE {db}._hosts{local} {on} ADD COLUMN distribution String;
+{in_cluster} ALTER TABLE {db}._hosts {on} ADD COLUMN distribution String;
+ALTER TABLE {db}._binaries{local} {on} ADD COLUMN other_paths String;
+{in_cluster} ALTER TABLE {db}._binaries {on} ADD COLUMN other_paths String;
+
 DROP TABLE IF EXISTS {db}._merged_hosts {on};
 CREATE VIEW IF NOT EXISTS {db}._merged_hosts {on} AS
 SELECT host,

@@ -47,9 +47,10 @@ const char *const insert_tables[INSERT_TABLE_COUNT] = {
     [INSERT_SERIES] = ("_series (day, " SERIES_COLUMNS ")"),
     [INSERT_EVENTS] = "_events (day, event, unit, aggregation)",
     [INSERT_BINARIES] = ("_binaries (store, version, build_id, name, state, origin, last_error, "
-                         "path, bytes, day)"),
-    [INSERT_HOSTS] = ("_hosts (store, version, host, arch, kernel, cpu_model, agent_version, cpus, "
-                      "imported, last_seen, clock_skew_ms, sampled, lost, running_seen)"),
+                         "path, other_paths, bytes, day)"),
+    [INSERT_HOSTS] =
+        ("_hosts (store, version, host, arch, kernel, cpu_model, agent_version, "
+         "distribution, cpus, imported, last_seen, clock_skew_ms, sampled, lost, running_seen)"),
     [INSERT_COVERAGE] = ("_coverage (day, attempt, time, event, host, store, duration, hz, "
                          "watched_ms, first_ms, end_ms, sampled)"),
     [INSERT_LOSSES] = "_losses (day, attempt, time, event, host, reason, count)",

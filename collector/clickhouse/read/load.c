@@ -560,7 +560,10 @@ static void read_group_costs(void *context)
         return;
     SCOPED_BUFFER sql = {0};
     buffer_append_string(&sql, "SELECT ");
-    if (group_by && field_by_name(group_by) == FIELD_COUNT)
+    if (builder_is_by_program(builder))
+        buffer_append_string(&sql, "arrayStringConcat([host, toString(container != ''), comm, "
+                                   "exe], '" PROGRAM_SEPARATOR "')");
+    else if (group_by && field_by_name(group_by) == FIELD_COUNT)
         append_label(&sql, group_by);
     else
         buffer_append_string(&sql, group_by ? field_sql(field_by_name(group_by)) : "''");

@@ -187,6 +187,11 @@ static bool get_status_facts(struct source *source, int64_t losses_since,
                       "GROUP BY event, method, ending");
     clickhouse_select(client, read_binary_state, facts,
                       "SELECT best.2 AS state, count() FROM _merged_binaries GROUP BY state");
+    facts->has_anonymous_code =
+        clickhouse_number(client,
+                          "SELECT count() FROM (SELECT 1 FROM `%s`._locations WHERE kind = %d "
+                          "LIMIT 1)",
+                          client->database, CODE_ANONYMOUS);
     return clickhouse_check(client, err);
 }
 
@@ -212,11 +217,36 @@ static void read_binary(void *context, struct cursor *row)
         ARRAY_PUSH(list->binaries, binary);
 }
 
+static void read_paths(void *context, struct cursor *row)
+{
+    struct binary_list *list = context;
+    struct path_facts paths = {.build_id = clickhouse_take_name(row, &list->strings)};
+    paths.paths = clickhouse_take_name(row, &list->strings);
+    if (!row->failed)
+        ARRAY_PUSH(list->paths, paths);
+}
+
+static void read_distribution(void *context, struct cursor *row)
+{
+    struct binary_list *list = context;
+    struct distribution_facts distribution = {.host = clickhouse_take_name(row, &list->strings)};
+    distribution.id = clickhouse_take_name(row, &list->strings);
+    if (!row->failed)
+        ARRAY_PUSH(list->distributions, distribution);
+}
+
 static bool get_binary_list(struct source *source, struct binary_list *list, struct error *err)
 {
     /* RowBinary writes the members of the tuple `best` one after another. */
     clickhouse_select(client_of(source), read_binary, list,
                       "SELECT build_id, best FROM _merged_binaries");
+    if (((struct clickhouse_source *)source)->schema >= 2) {
+        clickhouse_select(client_of(source), read_paths, list,
+                          "SELECT DISTINCT build_id, concat(other_paths, path) FROM _binaries");
+        clickhouse_select(client_of(source), read_distribution, list,
+                          "SELECT host, argMax(distribution, version) FROM _hosts "
+                          "WHERE distribution != '' GROUP BY host");
+    }
     return clickhouse_check(client_of(source), err);
 }
 

@@ -105,10 +105,10 @@ bool unsent_next_record(struct unsent_reader *reader, enum record_kind kind,
                         struct stored_record *record)
 {
     static const char *const queries[] = {
-        [RECORD_HOST] = "SELECT id, name, arch, kernel, cpu_model, agent_version, cpus, imported,"
-                        " last_seen, round(clock_skew * 1000), sampled, lost,"
+        [RECORD_HOST] = "SELECT id, name, arch, kernel, cpu_model, agent_version, distribution,"
+                        " cpus, imported, last_seen, round(clock_skew * 1000), sampled, lost,"
                         " coalesce(running_seen, last_seen) FROM _hosts",
-        [RECORD_BINARY] = "SELECT id, build_id, name, state, origin, last_error, path,"
+        [RECORD_BINARY] = "SELECT id, build_id, name, state, origin, last_error, path, other_paths,"
                           " (SELECT sum(size) FROM (SELECT DISTINCT sha256, size FROM _files"
                           "  WHERE binary_id = b.id)) FROM _described_binaries b",
     };
@@ -116,7 +116,7 @@ bool unsent_next_record(struct unsent_reader *reader, enum record_kind kind,
     if (!row)
         return false;
     *record = (struct stored_record){.id = db_int(row, 0)};
-    int column = 1, last_text_column = kind == RECORD_HOST ? 5 : 6;
+    int column = 1, last_text_column = kind == RECORD_HOST ? 6 : 7;
     for (; column <= last_text_column; column++)
         record->texts[record->text_count++] = db_text(row, column);
     for (; column < sqlite3_column_count(row); column++)

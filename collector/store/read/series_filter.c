@@ -3,15 +3,16 @@
 #include <jansson.h>
 
 /* In both queries, the index of a field's column is the number of the field in enum field. */
-#define WORKLOAD_SQL                                                                        \
-    "SELECT (SELECT name FROM _hosts WHERE id = host_id), service, container, comm, labels" \
-    " FROM _workloads WHERE id = ?"
+#define WORKLOAD_SQL                                                                         \
+    "SELECT (SELECT name FROM _hosts WHERE id = host_id), service, container, comm, labels," \
+    " exe FROM _workloads WHERE id = ?"
 #define SERIES_SQL                                                                                \
     "SELECT workload_id, NULL, NULL, NULL, thread, nullif(pid, -1), state FROM _series WHERE id " \
     "= ?"
 
 enum {
     WORKLOAD_LABELS_COLUMN = FIELD_COMM + 1,
+    WORKLOAD_EXE_COLUMN,
     READ_AHEAD_SERIES = 16,
 };
 
@@ -61,6 +62,15 @@ static uint32_t group_by_label(struct builder *builder, const char *labels_json)
     return builder_group(builder, value ? value : "");
 }
 
+static uint32_t group_by_program(struct builder *builder, sqlite3_stmt *workload)
+{
+    AUTO_FREE char *name =
+        string_format("%s" PROGRAM_SEPARATOR "%d" PROGRAM_SEPARATOR "%s" PROGRAM_SEPARATOR "%s",
+                      db_text(workload, FIELD_HOST), *db_text(workload, FIELD_CONTAINER) != '\0',
+                      db_text(workload, FIELD_COMM), db_text(workload, WORKLOAD_EXE_COLUMN));
+    return builder_group(builder, name);
+}
+
 static uint32_t look_up_workload(struct series_filter *filter, uint64_t id)
 {
     uint32_t *known = id_array_touch(&filter->workloads, id);
@@ -77,6 +87,8 @@ static uint32_t look_up_workload(struct series_filter *filter, uint64_t id)
     uint32_t group = 0;
     if (group_field <= FIELD_COMM)
         group = builder_group(filter->builder, db_text(row, (int)group_field));
+    else if (builder_is_by_program(filter->builder))
+        group = group_by_program(filter->builder, row);
     else if (group_field == FIELD_COUNT && request->group_by)
         group = group_by_label(filter->builder, db_text(row, WORKLOAD_LABELS_COLUMN));
     return *known = SERIES_FIRST_GROUP + group;

@@ -156,6 +156,9 @@ static bool get_status_facts(struct source *source, int64_t losses_since,
     row = DB_QUERY(db, "SELECT last_error FROM _forwarding WHERE is_on AND last_error IS NOT NULL");
     while (db_step(db, row))
         facts->forwarding_error = copy_text(&facts->strings, row, 0);
+    facts->has_anonymous_code =
+        DB_RUN(db, "SELECT EXISTS (SELECT 1 FROM _binaries WHERE kind = ? AND last_location)",
+               DB_INT(CODE_ANONYMOUS));
     read_pending(db, &facts->pending);
     return db_end(db, err);
 }
@@ -186,6 +189,16 @@ static bool get_binary_list(struct source *source, struct binary_list *list, str
                                          .last_error = copy_text(&list->strings, row, 4),
                                          .path = copy_text(&list->strings, row, 5),
                                          .bytes = db_int(row, 6)});
+    row = DB_QUERY(db, "SELECT build_id, other_paths FROM _described_binaries "
+                       "WHERE other_paths NOT NULL");
+    while (db_step(db, row))
+        ARRAY_PUSH(list->paths, (struct path_facts){copy_text(&list->strings, row, 0),
+                                                    copy_text(&list->strings, row, 1)});
+    row = DB_QUERY(db, "SELECT name, distribution FROM _hosts WHERE distribution NOT NULL");
+    while (db_step(db, row))
+        ARRAY_PUSH(list->distributions,
+                   (struct distribution_facts){copy_text(&list->strings, row, 0),
+                                               copy_text(&list->strings, row, 1)});
     return db_end(db, err);
 }
 

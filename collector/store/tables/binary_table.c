@@ -4,6 +4,8 @@
 
 #include "shared/base/text.h"
 
+#define MAX_OTHER_PATHS_LENGTH 4096
+
 /* Returns the module name that the binary's frames show. The caller frees it. */
 static char *module_name(enum code_kind kind, const char *path)
 {
@@ -16,6 +18,15 @@ static char *module_name(enum code_kind kind, const char *path)
     const char *name = kind == CODE_MODULE || path[0] == '[' ? path : text_basename(path);
     return string_copy_n(name,
                          strlen(name) - (text_ends_with(name, deleted) ? strlen(deleted) : 0));
+}
+
+static void add_other_path(struct db *db, int64_t row, const char *path)
+{
+    DB_RUN(db,
+           "UPDATE _binaries SET other_paths = coalesce(other_paths, '') || ?1 || char(10)"
+           " WHERE id = ?2 AND path != ?1 AND length(coalesce(other_paths, '') || ?1) < ?3"
+           " AND NOT instr(char(10) || coalesce(other_paths, ''), char(10) || ?1 || char(10))",
+           DB_TEXT(path), DB_INT(row), DB_INT(MAX_OTHER_PATHS_LENGTH));
 }
 
 int64_t binary_table_intern(struct db *db, enum code_kind kind, const struct binary_id *id,
@@ -42,6 +53,8 @@ int64_t binary_table_intern(struct db *db, enum code_kind kind, const struct bin
                "UPDATE _binaries SET name = iif(last_location, name, ?), path = ? WHERE id = ? AND "
                "path = ''",
                DB_TEXT(name), DB_TEXT(path), DB_INT(row));
+        if (kind == CODE_ELF && path[0] && !strchr(path, '\n'))
+            add_other_path(db, row, path);
         return row;
     }
     DB_RUN(db,

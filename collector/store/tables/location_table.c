@@ -73,10 +73,11 @@ static void load_index(struct location_table *table)
 
 static int64_t intern_binary(struct location_table *table, const struct binary_ref *binary)
 {
-    /* The cache key says whether the path is known. A binary that was first seen without a path
-     * therefore misses the cache when its path arrives, and its row gains the path. */
+    /* The cache key includes the path, so that the binary's row gains each new path. */
     struct map_key key = binary_id_key(&binary->id);
-    key.high += binary->kind * 2 + (binary->name[0] != '\0');
+    key.high += binary->kind;
+    if (code_kind_has(binary->kind, CODE_HAS_ID))
+        key.low ^= map_key_of_string(binary->name).low;
     int64_t row = id_cache_get(&table->binaries, key);
     if (!row) {
         row = binary_table_intern(table->db, binary->kind, &binary->id, binary->name);

@@ -168,11 +168,12 @@ static void update_host(struct sample_writer *writer, uint64_t lost)
     DB_RUN(writer->db,
            "UPDATE _hosts SET imported = ?1, last_seen = ?2, clock_skew = ?3 / 1000.0,"
            " arch = nullif(?4, ''), kernel = nullif(?5, ''), cpu_model = nullif(?6, ''),"
-           " cpus = nullif(?7, 0), agent_version = nullif(?8, '')"
+           " cpus = nullif(?7, 0), agent_version = nullif(?8, ''),"
+           " distribution = coalesce(nullif(?10, ''), distribution)"
            " WHERE id = ?9 AND (imported > ?1 OR imported = ?1 AND last_seen <= ?2)",
            DB_INT(batch->imported), DB_INT(batch->arrival_time), DB_INT(host->skew_ms),
            DB_TEXT(host->arch), DB_TEXT(host->kernel), DB_TEXT(host->cpu_model), DB_INT(host->cpus),
-           DB_TEXT(host->agent_version), DB_INT(writer->host_id));
+           DB_TEXT(host->agent_version), DB_INT(writer->host_id), DB_TEXT(host->distribution));
 }
 
 void sample_writer_add(struct sample_writer *writer, const struct sample_batch *batch)

@@ -349,13 +349,13 @@ static void unsent_rows_are_read_until_the_position_advances(void **state)
     assert_false(unsent_next_frame(reader, &frame));
     struct stored_record host, binary;
     assert_true(unsent_next_record(reader, RECORD_HOST, &host));
-    assert_true(host.text_count == 5 && host.integer_count == 7);
+    assert_true(host.text_count == 6 && host.integer_count == 7);
     assert_string_equal(host.texts[4], "0.1");
     assert_memory_equal(host.integers,
                         ((uint64_t[]){8, 0, START_TIME + 11, 1500, 1, 0, START_TIME + 11}),
                         sizeof host.integers);
     assert_true(unsent_next_record(reader, RECORD_BINARY, &binary));
-    assert_true(binary.text_count == 6 && binary.integer_count == 1);
+    assert_true(binary.text_count == 7 && binary.integer_count == 1);
     assert_string_equal(binary.texts[5], "/bin/app (deleted)");
     assert_true(unsent_end(reader, &err));
 
