@@ -17,7 +17,14 @@ struct identity {
     struct binary_id id;
     unsigned features;          /* Bits of enum file_feature. */
     struct companion debuglink; /* Its name is empty if the file has no .gnu_debuglink. */
+    /* A .dwp package is stored under the dwo id of each of its units, and `id` is the first. These
+     * are borrowed from the inspector, as in struct examination. */
+    const struct binary_id *unit_ids;
+    size_t unit_count;
 };
+
+/* Returns whether the file has this id, or has a unit of split DWARF with this id. */
+bool identity_has_id(const struct identity *identity, const struct binary_id *id);
 
 /* Identifies an ELF file. fd and path must refer to the same file. */
 bool identity_read(struct inspector *inspector, int fd, const char *path, struct identity *identity,

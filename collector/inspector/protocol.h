@@ -13,7 +13,8 @@
  * A response starts with a status. With ERROR_NONE, a text describes a part of the files that could
  * not be read, and the result follows:
  *
- *   examine  The features as a varint, the debuglink, and the file's companion id.
+ *   examine  The features as a varint, the debuglink, the file's companion id, and then the id of
+ *            each unit of split DWARF that the file has.
  *   compare  An enum file_fit, as a varint. The request has the second file's CRC, as a varint, in
  *            place of locations.
  *   sites    A struct code_site for each location. The first site to use a rule is followed by it.
@@ -21,9 +22,9 @@
  *            A frame is five varints: function, symbol, file, line and start. The first three are
  *            numbers of texts, counted from 1, or 0 for none.
  *
- * While it works on a request for names, the child may send the byte PROTOCOL_COMPANION_REQUEST and
- * a companion. The parent responds with an empty message, to which it attaches the descriptor of
- * the companion's file if it has one. */
+ * While it works on a request for names, the child may send the byte PROTOCOL_COMPANION_REQUEST, a
+ * companion, and a byte for its rejects_stored_file. The parent responds with an empty message, to
+ * which it attaches the descriptor of the companion's file if it has one. */
 #pragma once
 #include <sys/types.h>
 

@@ -17,8 +17,9 @@ enum file_feature {
     FILE_HAS_SYMBOLS = 2,
     FILE_HAS_DWARF = 4,
     FILE_HAS_CFI = 8, /* The file has unwind tables that plausibly cover its code. */
-    /* The collector sets this itself when it imports a file; the inspector does not. */
+    /* The collector sets these itself when it imports a file; the inspector does not. */
     FILE_HAS_BUILD_ID = 256,
+    FILE_HAS_SPLIT_UNITS = 512, /* It is a .dwo file or a .dwp package. */
 };
 
 /* Says where a file came from, in rising order of trust. */
@@ -62,7 +63,7 @@ struct binary_record {
 enum companion_kind {
     COMPANION_DEBUGLINK, /* The separate debug file that .gnu_debuglink names. */
     COMPANION_DWZ, /* DWARF that several files share, named by .gnu_debugaltlink or .debug_sup. */
-    COMPANION_DWO, /* One unit of split DWARF. */
+    COMPANION_DWO, /* One unit of split DWARF, in a .dwo file or a .dwp package. */
     COMPANION_KIND_COUNT,
 };
 
@@ -76,6 +77,8 @@ struct companion {
     char name[512];
     char directory[512]; /* Where a dwo's unit was compiled. It may be empty or relative. */
     uint32_t crc;        /* The CRC-32 of the whole debug file that a debuglink names. */
+    /* The stored file with this id is damaged or from another build, so it counts as missing. */
+    bool rejects_stored_file;
 };
 
 /* Records that a binary refers to a companion file which the collector does not have. */
@@ -104,6 +107,10 @@ struct examination {
     /* A .dwo file and a DWARF 5 supplementary file have no build-id, so this is the id by which
      * other files refer to them. It is empty for any other file. */
     struct binary_id companion_id;
+    /* The dwo ids of a .dwo file or a .dwp package, of which companion_id is the first. They are
+     * valid until the inspector's next call. */
+    const struct binary_id *unit_ids;
+    size_t unit_count;
 };
 
 /* What a comparison shows about whether a file's names describe another file's code. */

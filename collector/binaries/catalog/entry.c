@@ -35,8 +35,12 @@ bool binary_record_prefers(const struct binary_record *record, enum file_role ro
     const struct binary_file *held = &record->files[role];
     unsigned old_rank = held->sha256[0] ? rank(held, role) : 0;
     unsigned new_rank = rank(file, role);
-    /* An operator repairs a damaged file by adding a good one, so the newer file wins a tie. */
-    if (new_rank > 0 && new_rank == old_rank && file->source == FILE_SOURCE_OPERATOR)
+    /* An operator repairs a damaged file by adding a good one, so the newer file wins a tie. Newer
+     * split DWARF wins too, because a compiler may give a changed unit its old dwo id. */
+    bool is_repair = new_rank == old_rank && file->source == FILE_SOURCE_OPERATOR;
+    bool is_rebuilt = (file->features & held->features & FILE_HAS_SPLIT_UNITS) &&
+                      file->source != FILE_SOURCE_AGENT;
+    if (new_rank > 0 && (is_repair || is_rebuilt))
         return !binary_record_has_file(record, file->sha256);
     return new_rank > old_rank;
 }

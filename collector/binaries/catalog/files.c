@@ -2,7 +2,7 @@
  *
  * A companion has an ordinary entry under its own id. A dwz or dwo file stays in that entry, where
  * the namer looks it up. A file that a debuglink refers to also becomes the names file of the
- * binary with the link, so two entries can share one file. */
+ * binary with the link, so two entries can share one file. So do the units of a .dwp package. */
 #include <stdio.h>
 
 #include "collector/binaries/catalog/entry.h"
@@ -175,23 +175,30 @@ static void install(struct catalog *catalog, struct entry *entry, const struct i
     entry_update(catalog, entry);
 }
 
+/* Gives the file to the entry of identity->id, if it is better than that entry's. If *result is
+ * CATALOG_ADDED already, another entry has moved the file in. */
 static bool move_in(struct catalog *catalog, const struct identity *identity, const char *path,
-                    struct binary_file file, uint64_t *reserved_bytes, enum catalog_result *result,
+                    struct binary_file *file, uint64_t *reserved_bytes, enum catalog_result *result,
                     struct error *err)
 {
     HOLD_CATALOG(catalog);
     struct entry *entry = entry_find_or_add(catalog, &identity->id);
     if (!entry)
         return error_set(err, ERROR_SYSTEM, "the database cannot be read");
-    *result = compare_with_stored(entry, &file);
-    if (*result != CATALOG_ADDED)
+    bool is_stored = *result == CATALOG_ADDED;
+    enum catalog_result comparison = compare_with_stored(entry, file);
+    if (!is_stored)
+        *result = comparison;
+    if (comparison != CATALOG_ADDED)
         return true;
-    AUTO_FREE char *stored_path = catalog_file_path(catalog, file.sha256);
-    if (rename(path, stored_path) != 0)
-        return error_errno(err, "moving it to %s", stored_path);
-    catalog_mark_checked(stored_path, &file);
-    catalog_count_file(catalog, &file, reserved_bytes);
-    install(catalog, entry, identity, &file);
+    if (!is_stored) {
+        AUTO_FREE char *stored_path = catalog_file_path(catalog, file->sha256);
+        if (rename(path, stored_path) != 0)
+            return error_errno(err, "moving it to %s", stored_path);
+        catalog_mark_checked(stored_path, file);
+        catalog_count_file(catalog, file, reserved_bytes);
+    }
+    install(catalog, entry, identity, file);
     return true;
 }
 
@@ -200,11 +207,21 @@ bool catalog_add_file(struct catalog *catalog, const struct identity *identity, 
                       enum catalog_result *result, struct error *err)
 {
     catalog_check_files(catalog, &identity->id, UINT64_MAX);
+    struct binary_file stored = *file;
+    *result = CATALOG_OUTRANKED;
+    if (!move_in(catalog, identity, path, &stored, reserved_bytes, result, err))
+        return false;
+    for (size_t i = 1; i < identity->unit_count; i++) {
+        struct identity unit = {.id = identity->unit_ids[i], .features = identity->features};
+        if (!move_in(catalog, &unit, path, &stored, reserved_bytes, result, err))
+            return false;
+    }
     /* If a crash saves the record but not the move, the file counts as lost and is fetched again.
      */
-    if (!move_in(catalog, identity, path, *file, reserved_bytes, result, err) ||
-        (*result == CATALOG_ADDED && !file_sync_parent(path, err)))
+    if (*result == CATALOG_ADDED && !file_sync_parent(path, err))
         return false;
+    if (identity->unit_count > 1)
+        catalog_flush(catalog);
     HOLD_CATALOG(catalog);
     const struct entry *entry = entry_find(catalog, &identity->id);
     while (entry && entry->saves_in_flight > 0) {
@@ -221,7 +238,9 @@ static bool find_holder(struct catalog *catalog, const char *sha256, struct bina
     const struct entry *entry = entry_find_by_file(catalog, sha256);
     if (entry)
         *id = entry->known.record.id;
-    return entry && !entry->unsaved;
+    /* A package may have lost some of its units to a later one, and must be able to regain them. */
+    return entry && !entry->unsaved &&
+           !(binary_record_features(&entry->known.record) & FILE_HAS_SPLIT_UNITS);
 }
 
 bool catalog_has_file(struct catalog *catalog, const char *sha256, struct binary_id *id)
@@ -237,7 +256,7 @@ bool catalog_find_companion(void *context, const struct binary_record *binary,
     catalog_check_files(catalog, &companion->id, UINT64_MAX);
     HOLD_CATALOG(catalog);
     struct entry *holder = entry_find(catalog, &companion->id);
-    if (holder && holder->known.version) {
+    if (holder && holder->known.version && !companion->rejects_stored_file) {
         holder->last_used_ms = clock_monotonic_ms();
         memcpy(sha256, holder->known.record.files[FILE_ROLE_NAMES].sha256, 65);
         return sha256[0] != '\0';

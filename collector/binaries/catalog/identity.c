@@ -46,7 +46,20 @@ bool identity_read(struct inspector *inspector, int fd, const char *path, struct
         identity->id = found.companion_id;
     else if (!binary_id_of_elf(&identity->id, fd))
         return error_errno(err, "reading it");
+    if (found.unit_count > 0 && !(identity->features & FILE_HAS_BUILD_ID)) {
+        identity->features |= FILE_HAS_SPLIT_UNITS;
+        identity->unit_ids = found.unit_ids;
+        identity->unit_count = found.unit_count;
+    }
     return true;
+}
+
+bool identity_has_id(const struct identity *identity, const struct binary_id *id)
+{
+    for (size_t i = 0; i < identity->unit_count; i++)
+        if (binary_id_equal(&identity->unit_ids[i], id))
+            return true;
+    return binary_id_equal(&identity->id, id);
 }
 
 bool identity_is_plain_object(int fd, const char *path)
@@ -54,7 +67,7 @@ bool identity_is_plain_object(int fd, const char *path)
     Elf32_Half type; /* e_type has the same offset in 32-bit and 64-bit files. */
     struct binary_id id;
     return file_read_at(fd, &type, sizeof type, offsetof(Elf32_Ehdr, e_type)) && type == ET_REL &&
-           !text_ends_with(path, ".dwo") && !text_ends_with(path, ".debug") &&
-           !text_ends_with(path, ".sup") && !strstr(path, ".dwz") &&
-           !binary_id_from_build_id(&id, fd);
+           !text_ends_with(path, ".dwo") && !text_ends_with(path, ".dwp") &&
+           !text_ends_with(path, ".debug") && !text_ends_with(path, ".sup") &&
+           !strstr(path, ".dwz") && !binary_id_from_build_id(&id, fd);
 }

@@ -29,7 +29,7 @@ static bool identify(struct inspector *inspector, const struct incoming_file *in
         return error_set(err, ERROR_INPUT, "it is neither an ELF file nor a symbol list");
     if (!identity_read(inspector, incoming->fd, incoming->path, identity, err))
         return false;
-    return incoming->id.size == 0 || binary_id_equal(&identity->id, &incoming->id) ||
+    return incoming->id.size == 0 || identity_has_id(identity, &incoming->id) ||
            error_set(err, ERROR_INPUT, "its build-id is %s", BINARY_ID_HEX(&identity->id));
 }
 
