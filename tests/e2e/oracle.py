@@ -64,8 +64,8 @@ def _stored_stacks(store):
     """Returns each point's machine frames in user code, and its ending."""
     frames = defaultdict(list)
     for stack, module, offset in store.rows(
-            "SELECT stack_id, module, address FROM stack_frames "
-            "WHERE kind != 'kernel' AND module != '[bpf]' AND NOT inlined ORDER BY stack_id, depth"):
+            "SELECT stack_id, module, address FROM stack_frames WHERE kind != 'kernel' "
+            "AND module != '[bpf]' AND NOT inlined ORDER BY stack_id, depth"):
         frames[stack].append(_frame(module, offset))
     return {number: (frames[stack], ending) for number, stack, ending in store.rows(
         "SELECT thread, stack_id, ending FROM samples JOIN stacks USING (stack_id)")}

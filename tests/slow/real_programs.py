@@ -93,8 +93,8 @@ def _ffmpeg(bench: Bench) -> Iterator[Workload]:
         run(*ffmpeg, "-f", "lavfi", "-i", "testsrc2=size=640x360", "-f", "lavfi", "-i", "sine",
             "-t", 2, "-c:v", "libx264", "-preset", "veryfast", directory / "clip.mp4")
         with repeated(*ffmpeg, "-stream_loop", 5, "-i", directory / "clip.mp4", "-s", "854x480",
-                      "-ar", 48000, "-c:v", "libx264", "-c:a", "aac", "-f", "null", "-") as workload:
-            yield Workload(*workload)
+                      "-ar", 48000, "-c:v", "libx264", "-c:a", "aac", "-f", "null", "-") as loop:
+            yield Workload(*loop)
 
 
 PROGRAMS = {
