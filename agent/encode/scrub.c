@@ -3,6 +3,7 @@
  *   stack words   are kept if they are code addresses, or aligned addresses on the same stack
  *   registers     are kept if they are code or stack addresses, or numbers below 4096
  *   a user chain  is cut at the first caller that is not a code address
+ *                 and, beside a stack copy, loses the callers that the copy holds
  *   ip, pc, sp    are always kept, as are the kernel chain and the sources of branches
  *
  * With --stack-data raw, the other registers and the whole stack copy are kept as well.
@@ -288,6 +289,69 @@ static void scrub_user_chain(const struct mappings *mappings, const struct arch 
     }
 }
 
+/* Returns the frame record at this address, or NULL if it is not wholly in the stack copy. */
+static const uint8_t *record_at(const struct memory_layout *layout, struct cursor stack,
+                                uint64_t runtime_addr)
+{
+    uint64_t offset = runtime_addr - layout->sp;
+    bool is_copied = offset < stack.left && stack.left - offset >= 2 * layout->word_bytes;
+    return is_copied ? stack.at + offset : NULL;
+}
+
+static bool returns_to(const struct memory_layout *layout, const uint8_t *record, uint64_t caller)
+{
+    return ((read_word(record, 1, layout->word_bytes) ^ caller) & layout->filter.code_mask) == 0;
+}
+
+/* Returns the address of the first frame record in the copy that returns to `caller`, or 0. */
+static uint64_t find_record(const struct memory_layout *layout, struct cursor stack,
+                            uint64_t caller)
+{
+    const uint8_t *record;
+    for (uint64_t at = layout->sp; (record = record_at(layout, stack, at));
+         at += layout->word_bytes)
+        if (returns_to(layout, record, caller))
+            return at;
+    return 0;
+}
+
+/* Reduces the user callchain to its tail, which starts at the first frame record outside the stack
+ * copy. The collector finds the earlier records in the copy, so the tail is of use only if they
+ * give the same callers as the kernel found. Returns whether a tail is left.
+ *
+ * Go puts the innermost record just below sp: always on arm64, and on x86-64 while it clears or
+ * copies a large value. The copy lacks that record, so the frame pointer is moved on to the next.
+ */
+static bool keep_chain_tail(const struct memory_layout *layout, const struct arch *arch,
+                            struct user_registers *user, struct cursor stack,
+                            struct scrubbed_sample *sample)
+{
+    uint64_t *chain = sample->user_chain.items;
+    size_t count = sample->user_chain.count, word_bytes = layout->word_bytes, next = 1;
+    sample->user_chain.count = 0;
+    if (count < 2 || chain[0] != user->pc || !(user->known >> arch->fp & 1))
+        return false;
+    uint64_t first_fp = user->values[arch->fp];
+    if (first_fp < user->sp && user->sp - first_fp <= 2 * word_bytes) {
+        first_fp = count > 2 ? find_record(layout, stack, chain[++next]) : 0;
+        if (!first_fp)
+            return false;
+    }
+    const uint8_t *record;
+    for (uint64_t fp = first_fp; next < count && (record = record_at(layout, stack, fp)); next++) {
+        if ((fp & (word_bytes - 1)) != 0 || !returns_to(layout, record, chain[next]))
+            return false;
+        fp = read_word(record, 0, word_bytes);
+    }
+    user->values[arch->fp] = first_fp;
+    for (struct scrubbed_word caller; next < count; next++) {
+        if (!classify_address(layout, chain[next], &caller) || caller.kind != WIRE_WORD_CODE)
+            break;
+        chain[sample->user_chain.count++] = caller.value;
+    }
+    return sample->user_chain.count > 0;
+}
+
 static bool has_64_bit_addresses(const struct scrubber *scrubber)
 {
     return scrubber->host_arch && scrubber->host_arch->word_bytes == 8;
@@ -438,7 +502,8 @@ void scrub_sample(const struct scrubber *scrubber, const struct plan_event *even
         out->user_chain.count = 0;
         return;
     }
-    if (has_user_chain) {
+    bool has_copy = event->method == WIRE_METHOD_DWARF && arch && user.has_sp && user.has_pc;
+    if (has_user_chain && !has_copy) {
         scrub_user_chain(process->mappings, arch, out);
         header->parts |= WIRE_SAMPLE_USER_CHAIN;
     }
@@ -457,6 +522,8 @@ void scrub_sample(const struct scrubber *scrubber, const struct plan_event *even
     struct memory_layout layout;
     layout_init(&layout, arch, process->mappings, user.sp,
                 user.has_sp ? raw->stack : (struct cursor){0});
+    if (has_copy && keep_chain_tail(&layout, arch, &user, raw->stack, out))
+        header->parts |= WIRE_SAMPLE_USER_CHAIN | WIRE_SAMPLE_CHAIN_TAIL;
     scrub_registers(&layout, &user, scrubber->plan->keeps_raw_stacks, &out->registers);
     header->parts |= WIRE_SAMPLE_REGISTERS;
     if (!user.has_sp)

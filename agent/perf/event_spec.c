@@ -252,7 +252,6 @@ static bool complete_attr(struct draft *draft, bool stitches_lbr, struct error *
         attr->sample_type |= PERF_SAMPLE_STACK_USER;
         attr->sample_stack_user = settings->stack_bytes;
         attr->sample_regs_user = settings->arch->perf_dwarf_regs;
-        attr->exclude_callchain_user = true;
     }
     if (attr->sample_regs_user)
         attr->sample_type |= PERF_SAMPLE_REGS_USER;

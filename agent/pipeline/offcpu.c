@@ -352,9 +352,8 @@ static void hold_snapshot(struct offcpu *offcpu, struct waiter *waiter,
     const struct perf_event_attr *attr = &offcpu->event->attr;
     const struct arch *arch = offcpu->scrubber->host_arch;
     uint64_t chain[] = {PERF_CONTEXT_USER, snapshot->pc}, registers[64];
-    struct record_sample sample = {.ip = snapshot->pc, .stack = snapshot->stack};
-    if (!attr->exclude_callchain_user)
-        sample.chain = cursor_over(chain, sizeof chain);
+    struct record_sample sample = {
+        .ip = snapshot->pc, .chain = cursor_over(chain, sizeof chain), .stack = snapshot->stack};
     if (arch && attr->sample_stack_user) {
         bool is_32_bit = !mappings_from(waiter->copy.process.mappings, UINT32_MAX);
         sample.register_abi = is_32_bit ? PERF_SAMPLE_REGS_ABI_32 : PERF_SAMPLE_REGS_ABI_64;

@@ -8,6 +8,8 @@
  * without making up a call that never happened. */
 #include "collector/unwind/callchain.h"
 
+#include "collector/unwind/frame_records.h"
+
 #define OTHER_FUNCTION UINT64_MAX
 
 /* Returns 0 if the frame is known to be in the same function as ip, and OTHER_FUNCTION if it is
@@ -15,6 +17,8 @@
 static uint64_t distance_to_ip(struct rule_cache *cache, uint32_t ip,
                                const struct trace_frame *frame)
 {
+    if (frame->address == NOT_CODE)
+        return OTHER_FUNCTION;
     const struct location *a = &cache->addresses[ip];
     const struct location *b = &cache->addresses[frame->address];
     if (a->binary != b->binary)
@@ -31,7 +35,7 @@ static uint64_t distance_to_ip(struct rule_cache *cache, uint32_t ip,
 static bool follows_call_to(struct rule_cache *cache, uint32_t address, uint32_t ip)
 {
     uint64_t start = rule_cache_site(cache, ip, false)->function_start;
-    return start != SITE_NO_OFFSET &&
+    return start != SITE_NO_OFFSET && address != NOT_CODE &&
            cache->addresses[address].binary == cache->addresses[ip].binary &&
            rule_cache_site(cache, address, true)->call_target == start;
 }
@@ -161,6 +165,7 @@ static void push_user_frames(struct rule_cache *cache, const struct sampled_even
          */
         if (event->flags & WIRE_EVENT_PRECISE && !(in_kernel && sample->kernel_depth > 0))
             check_first_step(cache, sample, trace, leaf_index);
+        frame_records_extend(cache, sample, leaf_index, trace);
     } else if (event->method == WIRE_METHOD_LBR && sample->flags & WIRE_SAMPLE_USER_CHAIN &&
                (!in_kernel || sample->user_depth > 0)) {
         /* An LBR entry is the address of the call instruction, and not a return address. */
@@ -180,7 +185,7 @@ static void push_user_frames(struct rule_cache *cache, const struct sampled_even
 void callchain_merge(struct rule_cache *cache, const struct sampled_event *event,
                      const struct decoded_sample *sample, struct trace *trace)
 {
-    trace->frames.count = 0;
+    trace->frames.count = trace->inferred_count = 0;
     trace->method = event->method == WIRE_METHOD_NONE ? WIRE_METHOD_NONE : WIRE_METHOD_FP;
     trace->ending = ENDING_UNVERIFIED;
     if (event->method == WIRE_METHOD_NONE) {

@@ -35,8 +35,9 @@ struct resolver {
 
     /* The fields below describe the current batch. */
     struct decoded_batch *batch;
-    ARRAY(uint32_t) location_of_slot;       /* address * 2 + is_return -> location index plus one */
-    struct map stacks;                      /* hash of a stack -> its index plus one */
+    ARRAY(uint32_t) location_of_slot; /* address * 2 + is_return -> location index plus one */
+    struct map inferred_locations; /* a location outside the address table -> its index plus one */
+    struct map stacks;             /* hash of a stack -> its index plus one */
     ARRAY(enum thread_state) thread_states; /* One for each thread of the batch. */
     bool any_newly_deep;
     size_t unresolved_count;
@@ -60,6 +61,7 @@ void resolver_destroy(struct resolver *resolver)
     ARRAY_FREE(resolver->trace.locations);
     ARRAY_FREE(resolver->location_of_slot);
     ARRAY_FREE(resolver->thread_states);
+    map_deinit(&resolver->inferred_locations);
     map_deinit(&resolver->stacks);
     free(resolver);
 }
@@ -129,6 +131,20 @@ static struct thread_history *history_of_sample(struct resolver *resolver)
     return history_thread(resolver->history, key);
 }
 
+/* Returns the location's index in the batch, and adds it if it is new. */
+static uint32_t intern_inferred(struct resolver *resolver, struct location location)
+{
+    struct sample_batch *model = &resolver->batch->model;
+    struct map_key key =
+        MAP_KEY((uint64_t)location.binary * 2 + location.is_return, location.offset);
+    uint64_t *slot = map_slot(&resolver->inferred_locations, key);
+    if (!*slot) {
+        ARRAY_PUSH(model->locations, location);
+        *slot = model->locations.count;
+    }
+    return (uint32_t)*slot - 1;
+}
+
 /* Unwinds the current sample into resolver->trace, and adds its new locations to the batch. */
 static void merge_sample(struct resolver *resolver)
 {
@@ -138,8 +154,13 @@ static void merge_sample(struct resolver *resolver)
                     &resolver->sample, trace);
     ARRAY_RESERVE(trace->locations, trace->frames.count);
     trace->locations.count = trace->frames.count;
+    const struct location *inferred = trace->inferred;
     for (size_t i = 0; i < trace->frames.count; i++) {
         const struct trace_frame *frame = &trace->frames.items[i];
+        if (frame->address == NOT_CODE) {
+            trace->locations.items[i] = intern_inferred(resolver, *inferred++);
+            continue;
+        }
         uint32_t *slot = &resolver->location_of_slot.items[frame->address * 2 + frame->is_return];
         if (!*slot) {
             struct location location = resolver->batch->addresses.items[frame->address];
@@ -247,6 +268,7 @@ static void begin_batch(struct resolver *resolver, struct decoded_batch *batch)
     if (resolver->stacks.capacity > 8 * batch->sample_count)
         map_deinit(&resolver->stacks);
     map_clear(&resolver->stacks);
+    map_deinit(&resolver->inferred_locations);
     ARRAY_RESERVE(batch->model.samples, batch->sample_count);
 
     resolver->batch = batch;

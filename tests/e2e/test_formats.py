@@ -72,4 +72,4 @@ def test_go_needs_only_its_own_table(tmp_path, tmp_path_factory, flags):
                           "'%runtime.systemstack;%'")
     assert switched
     for folded, ending in switched:
-        assert folded.startswith("runtime.systemstack;") and ending == "other_stack"
+        assert (ending == "complete") == folded.startswith("runtime.goexit;"), folded

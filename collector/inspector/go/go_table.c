@@ -16,11 +16,18 @@
 enum {
     FLAG_WRITES_SP = 2,
     PCDATA_INLINE_INDEX = 2,
+    MAX_SWITCHES = 256, /* Go's runtime calls systemstack from about a hundred places. */
     FUNCDATA_INLINE_TREE = 3,
     /* These are the positions of fields in moduledata, counted in words. */
     MODULE_TEXT = 22,
     MODULE_FUNCDATA_1_18 = 38,
     MODULE_FUNCDATA_1_20 = 40,
+};
+
+/* A function that runs on the system stack, and the place from which it is called. */
+struct stack_switch {
+    uint64_t callee_addr, caller_addr;
+    uint64_t return_addr; /* 0 if there are several such places. */
 };
 
 struct go_table {
@@ -31,6 +38,8 @@ struct go_table {
     uint64_t text_addr;     /* Function entries are offsets from this address. */
     uint64_t funcdata_addr; /* The offsets of the trees of inlined calls count from this address. */
     struct cursor names, units, files, programs, functions;
+    size_t switch_count;
+    struct stack_switch switches[MAX_SWITCHES];
 };
 
 struct function {
@@ -136,16 +145,6 @@ static bool search_for_header(struct go_table *table)
         }
     }
     return false;
-}
-
-struct go_table *go_table_create(const struct elf_file *file)
-{
-    AUTO_FREE struct go_table *table = NEW(struct go_table);
-    table->file = file;
-    const struct elf_section *section = elf_file_section(file, ".gopclntab");
-    bool found = section ? read_header(table, section->header.sh_addr)
-                         : elf_file_section(file, ".go.buildinfo") && search_for_header(table);
-    return found ? TAKE(table) : NULL;
 }
 
 static bool read_function(const struct go_table *table, uint64_t index, struct function *function)
@@ -274,6 +273,140 @@ static bool is_in_runtime(const struct function *function, const char *const *na
     return false;
 }
 
+static bool is_named(const struct function *function, const char *name)
+{
+    return strcmp(function->name, name) == 0;
+}
+
+/* Returns the address of the first function with this name, or 0. */
+static uint64_t find_by_name(const struct go_table *table, const char *name,
+                             struct function *function)
+{
+    for (uint64_t i = 0; i < table->function_count; i++)
+        if (read_function(table, i, function) && is_named(function, name))
+            return function->start_addr;
+    return 0;
+}
+
+/* Returns whether systemstack sets up no frame record, as it does since Go 1.21. */
+static bool has_frameless_switches(const struct go_table *table)
+{
+    struct function function;
+    uint64_t elf_addr = find_by_name(table, "runtime.systemstack", &function);
+    return elf_addr && value_at(table, &function, function.frame_sizes, elf_addr + 1) == 0;
+}
+
+static void add_switch(struct go_table *table, struct stack_switch added)
+{
+    for (size_t i = 0; i < table->switch_count; i++) {
+        if (table->switches[i].callee_addr == added.callee_addr) {
+            table->switches[i].return_addr = 0;
+            return;
+        }
+    }
+    if (table->switch_count < MAX_SWITCHES)
+        table->switches[table->switch_count++] = added;
+}
+
+/* Returns the target of the 32-bit displacement that ends at this offset in the code. */
+static uint64_t target_before(struct cursor code, uint64_t code_addr, size_t end)
+{
+    struct cursor displacement = cursor_from(code, end - sizeof(uint32_t));
+    return code_addr + end + (uint64_t)(int32_t)cursor_u32(&displacement);
+}
+
+/* Returns the function whose address, or whose closure's address, the code loads last. Returns 0 if
+ * it loads none. The instruction is `lea ADDRESS(%rip), REGISTER`. */
+static uint64_t last_loaded_function(const struct go_table *table, struct cursor code,
+                                     uint64_t code_addr)
+{
+    enum {
+        LEA_BYTES = 7
+    };
+    for (size_t end = code.left; end >= LEA_BYTES; end--) {
+        const uint8_t *lea = code.at + end - LEA_BYTES;
+        if ((lea[0] & 0xfb) != 0x48 || lea[1] != 0x8d || (lea[2] & 0xc7) != 0x05)
+            continue;
+        uint64_t elf_addr = target_before(code, code_addr, end);
+        if (!elf_file_is_executable(table->file, elf_addr))
+            elf_addr = item_at(elf_file_read(table->file, elf_addr), 0, table->word_bytes);
+        struct function function;
+        if (find_function(table, elf_addr, &function) && function.start_addr == elf_addr)
+            return elf_addr;
+    }
+    return 0;
+}
+
+/* Finds the x86-64 runtime's calls of systemstack, with the function that each passes, and
+ * cgocall's call of asmcgocall. A frame-pointer walk skips the functions that make these calls. */
+static void find_switches(struct go_table *table)
+{
+    enum {
+        CALL = 0xe8,
+        CALL_BYTES = 5
+    };
+    struct function function;
+    uint64_t systemstack_addr = find_by_name(table, "runtime.systemstack", &function);
+    uint64_t asmcgocall_addr = find_by_name(table, "runtime.asmcgocall", &function);
+    for (uint64_t i = 0, scanned_addr = 0; i < table->function_count; i++) {
+        if (!read_function(table, i, &function) || !text_starts_with(function.name, "runtime") ||
+            function.start_addr < scanned_addr)
+            continue;
+        uint64_t start_addr = function.start_addr;
+        struct cursor code = elf_file_read(table->file, start_addr);
+        code.left = MIN(code.left, entry_addr(table, i + 1) - start_addr);
+        scanned_addr = start_addr + code.left;
+        for (size_t end = CALL_BYTES, last_end = 0; end <= code.left; end++) {
+            if (code.at[end - CALL_BYTES] != CALL)
+                continue;
+            uint64_t callee_addr = target_before(code, start_addr, end);
+            if (callee_addr == systemstack_addr) {
+                callee_addr = last_loaded_function(
+                    table, cursor_over(code.at + last_end, end - last_end), start_addr + last_end);
+                last_end = end;
+            } else if (callee_addr != asmcgocall_addr || !is_named(&function, "runtime.cgocall")) {
+                continue;
+            }
+            add_switch(table, (struct stack_switch){callee_addr, start_addr, start_addr + end});
+        }
+    }
+}
+
+struct go_table *go_table_create(const struct elf_file *file)
+{
+    AUTO_FREE struct go_table *table = NEW(struct go_table);
+    table->file = file;
+    const struct elf_section *section = elf_file_section(file, ".gopclntab");
+    bool found = section ? read_header(table, section->header.sh_addr)
+                         : elf_file_section(file, ".go.buildinfo") && search_for_header(table);
+    if (found && file->arch == &arch_x86_64 && has_frameless_switches(table))
+        find_switches(table);
+    return found ? TAKE(table) : NULL;
+}
+
+static struct record_hint hint_for(const struct go_table *table, const struct function *function,
+                                   int32_t frame_bytes)
+{
+    static const char *const schedulers[] = {"mcall", "morestack", NULL};
+    /* These change the frame pointer, or start a thread that inherits it. */
+    static const char *const jumpers[] = {"gogo", "jmpdefer", "clone", NULL};
+
+    if (is_in_runtime(function, schedulers))
+        return (struct record_hint){.record = FRAME_RECORD_STALE};
+    if (table->file->arch == &arch_i386 || is_in_runtime(function, jumpers) ||
+        is_named(function, "gogo"))
+        return (struct record_hint){.record = FRAME_RECORD_UNKNOWN};
+    struct record_hint hint = {.record = frame_bytes ? FRAME_RECORD_OWN : FRAME_RECORD_OF_CALLER};
+    for (size_t i = 0; i < table->switch_count; i++) {
+        const struct stack_switch *known = &table->switches[i];
+        if (known->callee_addr == function->start_addr && known->return_addr) {
+            hint.caller_start = (int32_t)(known->caller_addr - known->callee_addr);
+            hint.caller_return = (int32_t)(known->return_addr - known->callee_addr);
+        }
+    }
+    return hint;
+}
+
 bool go_table_rule(const struct go_table *table, uint64_t elf_addr, struct unwind_rule *rule,
                    uint64_t *function_addr)
 {
@@ -295,6 +428,7 @@ bool go_table_rule(const struct go_table *table, uint64_t elf_addr, struct unwin
     if (is_in_runtime(&function, outermost))
         return true;
 
+    rule->hint = hint_for(table, &function, frame_bytes);
     if (arch->lr == ARCH_NO_REGISTER) {
         rule->cfa.offset += arch->word_bytes;
         rule->return_address = (struct rule_value){.how = RULE_AT_CFA, .offset = -arch->word_bytes};

@@ -19,7 +19,7 @@ TEST(each_event_has_its_own_rate_and_call_graph)
     assert_string_equal(clock->name, "cpu-clock");
     assert_int_equal(clock->attr.sample_freq, 499);
     assert_int_equal(clock->attr.sample_stack_user, EVENT_MAX_STACK_BYTES);
-    assert_true(clock->attr.exclude_callchain_user && !clock->attr.exclude_kernel);
+    assert_true(!clock->attr.exclude_callchain_user && !clock->attr.exclude_kernel);
 
     assert_string_equal(faults->name, "page-faults:u");
     assert_int_equal(faults->method, WIRE_METHOD_FP);

@@ -152,6 +152,59 @@ TEST(a_held_sample_unpacks_to_what_was_scrubbed)
     assert_int_equal(unpacked.stack.list.items[0].value, SP + 24);
 }
 
+/* Scrubs a DWARF sample whose pc is 0x401000, and checks the tail of its chain. */
+static void check_tail(uint64_t fp, struct cursor stack, struct cursor chain, struct cursor tail)
+{
+    uint64_t registers[] = {fp, SP, 0x401000}; /* bp, sp and ip. */
+    struct record_sample sample = {.chain = chain, .registers = WHOLE(registers), .stack = stack};
+    scrub_sample(&(struct scrubber){&plan, &arch_x86_64},
+                 &(struct plan_event){.method = WIRE_METHOD_DWARF, .attr.sample_regs_user = 0x1c0},
+                 &(struct record){.sample = sample}, &process, &scrubbed);
+    const unsigned flags = WIRE_SAMPLE_USER_CHAIN | WIRE_SAMPLE_CHAIN_TAIL;
+    assert_int_equal(scrubbed.header.parts & flags, tail.left > 0 ? flags : 0);
+    assert_int_equal(scrubbed.user_chain.count * sizeof(uint64_t), tail.left);
+    assert_memory_equal(scrubbed.user_chain.items, tail.at, tail.left);
+}
+
+#define WORDS(...) WHOLE(((uint64_t[]){__VA_ARGS__}))
+#define CHAIN(...) WORDS(PERF_CONTEXT_USER, 0x401000, __VA_ARGS__)
+#define NO_TAIL ((struct cursor){0})
+
+TEST(beside_a_stack_copy_only_the_callers_outside_it_are_kept)
+{
+    struct cursor stack = WORDS(SECRET, SP + 24, 0x401010, SP + GIB, 0x401020);
+    check_tail(SP + 8, stack, CHAIN(0x401010, 0x401020, 0x401030, 0x401040),
+               WORDS(0x401030, 0x401040));
+    check_tail(SP + 8, stack, CHAIN(0x401010, 0x401020), NO_TAIL);
+    check_tail(SP + GIB, stack, CHAIN(0x401030), WORDS(0x401030));
+    check_tail(SP + 32, stack, CHAIN(0x401030), WORDS(0x401030)); /* Half a record is copied. */
+}
+
+TEST(a_tail_ends_before_the_first_word_of_data)
+{
+    struct cursor stack = WORDS(SECRET, SECRET);
+    check_tail(SP + GIB, stack, CHAIN(SECRET, 0x401030), NO_TAIL);
+    check_tail(SP + GIB, stack, CHAIN(0x401030, SP + 8, 0x401040), WORDS(0x401030));
+    map_code(SP, SP + 4096); /* On an executable stack, its addresses are still no callers. */
+    check_tail(SP + GIB, stack, CHAIN(SP + 8), NO_TAIL);
+}
+
+TEST(a_chain_that_contradicts_the_stack_copy_has_no_tail)
+{
+    struct cursor stack = WORDS(SP + GIB, 0x401010, 0);
+    check_tail(SP, stack, CHAIN(0x401011, 0x401020), NO_TAIL);
+    check_tail(SP, stack, WORDS(PERF_CONTEXT_USER, 0x401001, 0x401010, 0x401020), NO_TAIL);
+}
+
+TEST(a_frame_record_just_below_the_copy_is_passed_over)
+{
+    struct cursor stack = WORDS(SECRET, SP + GIB, 0x401010);
+    check_tail(SP - 16, stack, CHAIN(SECRET, 0x401010, 0x401020), WORDS(0x401020));
+    assert_int_equal(scrubbed.registers.list.items[0].value, SP + 8);
+    check_tail(SP - 16, stack, CHAIN(SECRET, 0x401011, 0x401020), NO_TAIL);
+    assert_int_equal(scrubbed.registers.list.items[0].value, SP - 16);
+}
+
 TEST(the_vector_filter_equals_the_plain_one)
 {
     uint64_t seed = 2, passed = 0;
@@ -184,6 +237,10 @@ int main(void)
         FIXTURE_TEST(signed_return_addresses_lose_their_signature_however_wide_it_is),
         FIXTURE_TEST(words_of_a_32_bit_process_have_four_bytes),
         FIXTURE_TEST(a_held_sample_unpacks_to_what_was_scrubbed),
+        FIXTURE_TEST(beside_a_stack_copy_only_the_callers_outside_it_are_kept),
+        FIXTURE_TEST(a_tail_ends_before_the_first_word_of_data),
+        FIXTURE_TEST(a_chain_that_contradicts_the_stack_copy_has_no_tail),
+        FIXTURE_TEST(a_frame_record_just_below_the_copy_is_passed_over),
         FIXTURE_TEST(the_vector_filter_equals_the_plain_one),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
