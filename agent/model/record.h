@@ -36,8 +36,9 @@ struct record_mapping {
     bool is_executable;
     const char *path;
 
-    /* The tracker sets these, to help in finding the file. */
-    uint64_t time_ns;      /* When the mapping was made, or 0 if it was read from /proc. */
+    /* record_parse does not set these. */
+    bool is_deleted;  /* The kernel marked the path as deleted, and the mark has been removed. */
+    uint64_t time_ns; /* When the mapping was made, or 0 if it was read from /proc. */
     uint32_t ancestors[4]; /* The pids of the process's parent, grandparent and so on, or 0. */
 };
 

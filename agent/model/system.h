@@ -4,6 +4,7 @@
 #pragma once
 #include "agent/model/record.h"
 #include "agent/model/workload.h"
+#include "shared/base/files.h"
 
 #define TASK_NAME_BYTES 64 /* Kernel threads have longer names than the usual 16. */
 
@@ -21,7 +22,7 @@ struct process_snapshot {
     const char *exe;
     const struct thread_snapshot *threads;
     size_t thread_count;
-    const struct record_mapping *mappings;
+    const struct record_mapping *mappings; /* Where two overlap, the later one counts. */
     size_t mapping_count;
     uint32_t reader_tid; /* A live thread, through which the mapped files can be opened. */
 };
@@ -44,6 +45,20 @@ struct wait_snapshot {
     struct cursor stack;
 };
 
+struct address_range {
+    uint64_t start, end;
+};
+
+/* All zeroes is an empty list. */
+struct address_ranges {
+    ARRAY(struct address_range) list;
+};
+
+static inline void address_ranges_deinit(struct address_ranges *ranges)
+{
+    ARRAY_FREE(ranges->list);
+}
+
 /* Returns whether an open file is the one that the caller is looking for. */
 typedef bool file_check(void *context, int fd);
 
@@ -62,6 +77,11 @@ struct system {
      * has a build-id, check must compare that. */
     int (*open_mapped)(struct system *system, uint32_t tid, const struct record_mapping *mapping,
                        file_check *check, void *context);
+    /* Lists the pages of a file's former mapping where the thread's memory now holds a copy of the
+     * file's code. If file is not open, it opens the path. Returns false if it cannot compare them.
+     */
+    bool (*find_copied_code)(uint32_t tid, const struct record_mapping *original,
+                             struct file_part file, struct address_ranges *out);
     /* Returns the kernel or module at an address (borrowed) or NULL, and sets the offset in it. */
     struct binary *(*find_kernel_code)(struct system *system, uint64_t runtime_addr,
                                        uint64_t *offset);

@@ -252,6 +252,7 @@ static int drain_interval_ms(const struct sampler *sampler)
 static bool wait_for_records(struct sampler *sampler, int timeout_ms)
 {
     size_t count = sampler->polls.count;
+    timeout_ms = (int)MIN(timeout_ms, pipeline_idle_left_ms(sampler->pipeline));
     int delay_ms = wake_budget_charge(&sampler->wake_budget, clock_monotonic_ms());
     if (delay_ms > 0) {
         count -= streams_metadata(sampler->streams)->rings.count;

@@ -217,6 +217,12 @@ int64_t pipeline_batch_left_ms(const struct pipeline *pipeline)
     return (pipeline->start_ms / 1000 + pipeline->span_s) * 1000 - current_ms(pipeline);
 }
 
+int64_t pipeline_idle_left_ms(const struct pipeline *pipeline)
+{
+    uint64_t due_ns = tracker_due_ns(pipeline->tracker);
+    return (int64_t)((due_ns - MIN(due_ns, pipeline->now_ns)) / NS_PER_MS) + 1;
+}
+
 void pipeline_skip_to(struct pipeline *pipeline, uint64_t time_ns)
 {
     pipeline->now_ns = MAX(pipeline->now_ns, time_ns);

@@ -44,7 +44,8 @@ void pipeline_add_metadata(struct pipeline *pipeline, const struct record *recor
 /* Adds a sample. Samples must come in time order. event is an index into the plan's events. */
 void pipeline_add_sample(struct pipeline *pipeline, uint32_t event, const struct record *record);
 /* Adds a THROTTLE or UNTHROTTLE record. These records must come in time order with the samples. */
-void pipeline_add_throttling(struct pipeline *pipeline, uint32_t event, const struct record *record);
+void pipeline_add_throttling(struct pipeline *pipeline, uint32_t event,
+                             const struct record *record);
 /* Adds a deferred user callchain. These records must come in time order with the samples. */
 void pipeline_add_deferred(struct pipeline *pipeline, const struct record *record);
 /* Adds the samples that still wait for a deferred callchain, and all pending off-CPU time and
@@ -66,6 +67,8 @@ void pipeline_advance(struct pipeline *pipeline, uint64_t time_ns);
 /* Returns the time until the next batch is due. The result is not positive while a finished batch
  * waits for a file's hash, and the caller should then call pipeline_advance again soon. */
 int64_t pipeline_batch_left_ms(const struct pipeline *pipeline);
+/* Returns the time until the pipeline should be advanced for another reason than a batch. */
+int64_t pipeline_idle_left_ms(const struct pipeline *pipeline);
 /* Moves the start of the current batch, which must have no samples, forward to this time. */
 void pipeline_skip_to(struct pipeline *pipeline, uint64_t time_ns);
 /* Updates the offset of the wall clock. If the clock was stepped, a new batch starts. */

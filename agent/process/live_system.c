@@ -3,7 +3,6 @@
 #include <envz.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <inttypes.h>
 #include <limits.h>
 #include <signal.h>
 #include <sys/mman.h>
@@ -11,8 +10,8 @@
 #include <unistd.h>
 
 #include "agent/process/cgroup.h"
+#include "agent/process/code_copies.h"
 #include "agent/process/kernel.h"
-#include "agent/process/mapped_file.h"
 #include "agent/process/procfs.h"
 #include "shared/base/clock.h"
 #include "shared/base/files.h"
@@ -30,7 +29,7 @@ struct live_system {
 
     /* The results of read_process and read_wait point into these fields. */
     ARRAY(struct thread_snapshot) threads;
-    ARRAY(struct record_mapping) mappings;
+    struct proc_maps mappings;
     char exe[PATH_MAX];
     struct buffer stack;
 };
@@ -45,48 +44,6 @@ static bool read_proc_file(uint32_t tid, const char *name, struct buffer *out)
     AUTO_FREE char *path = string_format("/proc/%u/%s", tid, name);
     struct error ignored;
     return file_read(path, MAX_PROC_FILE_BYTES, out, &ignored);
-}
-
-/* Parses a line of /proc/PID/maps, "START-END PERMISSIONS OFFSET MAJOR:MINOR INODE PATH". Returns
- * false unless the mapping is executable. The mapping borrows its path from the line. */
-static bool parse_executable_mapping(char *line, struct record_mapping *mapping)
-{
-    const char *permissions = strchr(line, ' ');
-    unsigned major, minor;
-    int path_at = 0;
-    *mapping = (struct record_mapping){.is_executable = true};
-    if (!permissions || strlen(permissions) < 4 || permissions[3] != 'x' ||
-        sscanf(line, "%" SCNx64 "-%" SCNx64 " %*s %" SCNx64 " %x:%x %" SCNu64 " %n",
-               &mapping->start, &mapping->end, &mapping->file_offset, &major, &minor,
-               &mapping->inode, &path_at) != 6)
-        return false;
-    mapping->device = (uint64_t)minor << 32 | major;
-    line[strcspn(line, "\n")] = '\0';
-    char *path = line + MIN((size_t)path_at, strlen(line));
-    procfs_remove_deleted_mark(path);
-    mapping->path = path;
-    return strcmp(path, "[vsyscall]") != 0; /* The kernel emulates it, so no code runs there. */
-}
-
-static void clear_mappings(struct live_system *live)
-{
-    ARRAY_EACH (mapping, live->mappings)
-        free((char *)mapping->path);
-    live->mappings.count = 0;
-}
-
-static void read_mappings(struct live_system *live, uint32_t tid)
-{
-    char line[PATH_MAX + 256];
-    snprintf(line, sizeof line, "/proc/%u/maps", tid);
-    AUTO_FCLOSE maps = fopen(line, "re");
-    clear_mappings(live);
-    for (struct record_mapping mapping; maps && fgets(line, sizeof line, maps);) {
-        if (parse_executable_mapping(line, &mapping)) {
-            mapping.path = string_copy(mapping.path);
-            ARRAY_PUSH(live->mappings, mapping);
-        }
-    }
 }
 
 /* A main thread that has exited shows no mappings, so they are read through a live thread. */
@@ -109,16 +66,18 @@ static bool read_process(struct system *system, uint32_t pid, struct process_sna
     }
     if (live->threads.count == 0)
         return false;
-    read_mappings(live, reader_tid);
+    proc_maps_read(&live->mappings, reader_tid, false);
     AUTO_FREE char *link = string_format("/proc/%u/exe", reader_tid);
     ssize_t length = readlink(link, live->exe, sizeof live->exe - 1);
     live->exe[MAX(length, 0)] = '\0';
     procfs_remove_deleted_mark(live->exe);
-    *out = (struct process_snapshot){.exe = length > 0 ? live->exe : NULL,
+    const char *exe = length > 0 ? live->exe : NULL;
+    code_copies_add_originals(&live->finder, reader_tid, exe, &live->mappings);
+    *out = (struct process_snapshot){.exe = exe,
                                      .threads = live->threads.items,
                                      .thread_count = live->threads.count,
-                                     .mappings = live->mappings.items,
-                                     .mapping_count = live->mappings.count,
+                                     .mappings = live->mappings.list.items,
+                                     .mapping_count = live->mappings.list.count,
                                      .reader_tid = reader_tid};
     return true;
 }
@@ -242,14 +201,15 @@ struct live_system *live_system_create(struct binaries *binaries,
         .read_cgroup = read_cgroup,
         .read_labels = environment_labels->list.count ? read_labels : NULL,
         .open_mapped = open_mapped,
+        .find_copied_code = code_copies_compare,
         .find_kernel_code = find_kernel_code,
         .list_kernel_functions = kernel_list_functions,
     };
     live->binaries = binaries;
     live->environment_labels = environment_labels;
     live->vdso_fds[0] = live->vdso_fds[1] = -1;
-    read_mappings(live, (uint32_t)getpid());
-    ARRAY_EACH (mapping, live->mappings)
+    proc_maps_read(&live->mappings, (uint32_t)getpid(), false);
+    ARRAY_EACH (mapping, live->mappings.list)
         if (strcmp(mapping->path, "[vdso]") == 0)
             live->vdso_fds[0] = copy_vdso((uint32_t)getpid(), mapping->start, mapping->end);
     return live;
@@ -263,8 +223,7 @@ void live_system_destroy(struct live_system *live)
     file_finder_deinit(&live->finder);
     file_close(&live->vdso_fds[0]);
     file_close(&live->vdso_fds[1]);
-    clear_mappings(live);
-    ARRAY_FREE(live->mappings);
+    proc_maps_deinit(&live->mappings);
     ARRAY_FREE(live->threads);
     buffer_deinit(&live->stack);
     free(live);

@@ -11,9 +11,11 @@
 #include "agent/process/mapped_file.h"
 
 #include <inttypes.h>
+#include <linux/magic.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/statfs.h>
 #include <sys/syscall.h>
 #include <sys/sysmacros.h>
 #include <unistd.h>
@@ -114,17 +116,30 @@ static bool is_after_mapping(struct timespec time, const struct record_mapping *
     return age_ns >= 0 && age_ns < mapping_age_ns + margin_ns;
 }
 
+uint64_t mapped_file_device(dev_t device)
+{
+    return (uint64_t)minor(device) << 32 | major(device);
+}
+
+/* Returns whether the file is on overlayfs or btrfs, where stat makes up a device number. */
+static bool has_virtual_device(int fd)
+{
+    struct statfs system;
+    return fstatfs(fd, &system) == 0 &&
+           (system.f_type == OVERLAYFS_SUPER_MAGIC || system.f_type == BTRFS_SUPER_MAGIC);
+}
+
 static bool has_same_inode(struct file_finder *finder, int fd, const struct stat *file,
                            const struct record_mapping *mapping, enum route route)
 {
-    uint64_t device = (uint64_t)minor(file->st_dev) << 32 | major(file->st_dev);
-    bool has_same_numbers = device == mapping->device && file->st_ino == mapping->inode;
+    bool has_same_numbers =
+        mapped_file_device(file->st_dev) == mapping->device && file->st_ino == mapping->inode;
     if (has_same_numbers && !is_after_mapping(file->st_ctim, mapping, FILE_TIME_LAG_NS))
         return true;
     /* A mapping from /proc has no generation, and needs none, because its inode is still in use. */
     bool is_from_proc = mapping->time_ns == 0;
-    bool is_likely =
-        has_same_numbers || (file->st_ino == mapping->inode && route != ROUTE_OTHER_ROOT);
+    bool is_likely = has_same_numbers || (file->st_ino == mapping->inode &&
+                                          route != ROUTE_OTHER_ROOT && has_virtual_device(fd));
     struct record_mapping own;
     if ((is_from_proc && is_likely) || !ask_kernel(finder, fd, file, &own))
         return is_likely;

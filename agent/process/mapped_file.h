@@ -13,6 +13,9 @@ struct file_finder {
 
 void file_finder_deinit(struct file_finder *finder);
 
+/* Converts a device number from stat to the form that mapping records have. */
+uint64_t mapped_file_device(dev_t device);
+
 /* Returns a descriptor for the mapped file, or -1 if no path leads to it, if it has changed since
  * it was mapped, or if check refuses it. */
 int file_finder_open(struct file_finder *finder, uint32_t tid, const struct record_mapping *mapping,

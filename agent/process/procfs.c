@@ -11,6 +11,7 @@
 enum {
     STAT_START_TIME = 22,
     STAT_START_CODE = 26,
+    STAT_END_CODE = 27,
 };
 
 void pids_deinit(struct pids *pids)
@@ -122,6 +123,12 @@ bool procfs_has_program(uint32_t tid)
     return read_stat_field(tid, STAT_START_CODE) != 0;
 }
 
+void procfs_read_code_range(uint32_t tid, uint64_t *start, uint64_t *end)
+{
+    *start = read_stat_field(tid, STAT_START_CODE);
+    *end = read_stat_field(tid, STAT_END_CODE);
+}
+
 int64_t procfs_start_time(uint32_t pid)
 {
     int64_t ticks_since_boot = (int64_t)read_stat_field(pid, STAT_START_TIME);
@@ -132,10 +139,12 @@ int64_t procfs_start_time(uint32_t pid)
     return clock_wall_s() - age_s - 2; /* The margin allows for the rounding of all three terms. */
 }
 
-void procfs_remove_deleted_mark(char *path)
+bool procfs_remove_deleted_mark(char *path)
 {
-    if (text_ends_with(path, " (deleted)"))
+    bool is_marked = text_ends_with(path, " (deleted)");
+    if (is_marked)
         *strrchr(path, ' ') = '\0';
+    return is_marked;
 }
 
 bool procfs_is_protected(uint32_t pid)

@@ -10,6 +10,7 @@
 #include <stdio.h>
 
 #include "agent/process/cgroup.h"
+#include "agent/process/moved_code.h"
 #include "agent/process/procfs.h"
 #include "shared/base/clock.h"
 
@@ -41,6 +42,7 @@ struct change {
 struct tracker {
     struct system *system;
     struct binaries *binaries;
+    struct moved_code moved_code;
     ARRAY(struct change) changes;
     size_t next_change;    /* The changes before this index have been applied. */
     size_t unopened_count; /* This many changes at the end have not had their files opened. */
@@ -60,6 +62,7 @@ struct tracker *tracker_create(struct system *system, struct binaries *binaries,
 {
     struct tracker *tracker = NEW(struct tracker);
     *tracker = (struct tracker){.system = system, .binaries = binaries};
+    tracker->moved_code = (struct moved_code){system, binaries};
     tracker->last_instance = first_instance - 1;
     return tracker;
 }
@@ -88,6 +91,7 @@ static void end_thread(struct tracker *tracker, struct thread *thread)
 static void process_deinit(struct process *process)
 {
     mappings_release(process->mappings);
+    binary_release(process->program);
     labels_deinit(&process->labels);
     free(process->exe);
     free(process->cgroup);
@@ -102,6 +106,7 @@ static void free_thread(struct tracker *tracker, struct thread *thread)
         return;
     if (find_process(tracker, process->pid) == process)
         map_remove(&tracker->processes, MAP_KEY(0, process->pid));
+    moved_code_forget(&tracker->moved_code, process);
     process_deinit(process);
     free(process);
 }
@@ -125,6 +130,7 @@ void tracker_destroy(struct tracker *tracker)
     map_deinit(&tracker->parents);
     MAP_EACH (entry, &tracker->threads)
         free_thread(tracker, map_pointer(entry->value));
+    moved_code_deinit(&tracker->moved_code);
     map_deinit(&tracker->threads);
     map_deinit(&tracker->processes);
     free(tracker);
@@ -196,6 +202,12 @@ static void learn_exe(struct tracker *tracker, struct process *process, const ch
     }
 }
 
+static void learn_program(struct process *process, const char *path, struct binary *binary)
+{
+    if (!process->program && process->exe && strcmp(path, process->exe) == 0)
+        process->program = binary_hold(binary);
+}
+
 static void set_labels(struct tracker *tracker, struct process *process,
                        const struct labels *labels)
 {
@@ -249,14 +261,15 @@ struct process *tracker_load(struct tracker *tracker, uint32_t pid)
         if (found->has_exited)
             end_thread(tracker, thread);
     }
+    learn_exe(tracker, process, snapshot.exe);
     if (snapshot.mapping_count > 0)
         mappings_release(TAKE(process->mappings));
     for (size_t i = 0; i < snapshot.mapping_count; i++) {
         struct mapping mapping = open_mapping(tracker, snapshot.reader_tid, &snapshot.mappings[i]);
         mappings_add(&process->mappings, &mapping);
+        learn_program(process, snapshot.mappings[i].path, mapping.binary);
         binary_release(mapping.binary);
     }
-    learn_exe(tracker, process, snapshot.exe);
     describe(tracker, process, snapshot.reader_tid);
     return process;
 }
@@ -285,6 +298,8 @@ static void apply_fork(struct tracker *tracker, const struct change *change)
         process = add_process(tracker, change->pid, parent);
         string_replace(&process->exe, parent->exe);
         process->mappings = mappings_share(parent->mappings);
+        process->program = binary_hold(parent->program);
+        moved_code_fork(&tracker->moved_code, parent, process);
         process->has_labels = parent->has_labels;
         process->is_stale = parent->is_stale;
     }
@@ -306,6 +321,18 @@ static void apply_exec(struct tracker *tracker, const struct change *change)
     add_thread(tracker, process, change->tid, change->text);
 }
 
+static void apply_mapping(struct tracker *tracker, const struct change *change)
+{
+    struct process *process = require_thread(tracker, change->pid, change->tid)->process;
+    moved_code_add_mapping(&tracker->moved_code, process, change->tid, &change->file,
+                           &change->mapping);
+    if (change->mapping.binary && change->text[0] == '/')
+        learn_exe(tracker, process, change->text);
+    /* If the start of the process was missed, exe may be the first library that it loaded since. */
+    if (process->is_starting || change->time_ns == 0)
+        learn_program(process, change->text, change->mapping.binary);
+}
+
 static void apply(struct tracker *tracker, const struct change *change)
 {
     struct process *process = find_process(tracker, change->pid);
@@ -316,10 +343,7 @@ static void apply(struct tracker *tracker, const struct change *change)
     } else if (change->type == PERF_RECORD_COMM) {
         rename_thread(tracker, require_thread(tracker, change->pid, change->tid), change->text);
     } else if (change->type == PERF_RECORD_MMAP) {
-        process = require_thread(tracker, change->pid, change->tid)->process;
-        mappings_add(&process->mappings, &change->mapping);
-        if (change->mapping.binary && change->text[0] == '/')
-            learn_exe(tracker, process, change->text);
+        apply_mapping(tracker, change);
     } else if (change->type == PERF_RECORD_EXIT && process) {
         end_thread(tracker, find_thread(tracker, process, change->tid));
     } else if (change->type == PERF_RECORD_LOST) {
@@ -393,7 +417,7 @@ void tracker_note(struct tracker *tracker, const struct record *record)
         change.file = record->mapping;
         change.file.path = change.text = string_copy(record->mapping.path);
         change.file.time_ns = record->time_ns;
-        procfs_remove_deleted_mark(change.text);
+        change.file.is_deleted = procfs_remove_deleted_mark(change.text);
         if (map_get(&tracker->unlabelled, MAP_KEY(0, record->pid)))
             read_labels(tracker, &change);
     } else if (record->type == PERF_RECORD_COMM) {
@@ -460,8 +484,15 @@ void tracker_advance(struct tracker *tracker, uint64_t time_ns)
         tracker->next_change = 0;
     }
     tracker->now_ns = MAX(tracker->now_ns, time_ns);
+    if (tracker->moved_code.covered.count > 0)
+        moved_code_advance(&tracker->moved_code, tracker->now_ns);
     if (tracker->now_ns >= tracker->sweep_ns)
         sweep(tracker);
+}
+
+uint64_t tracker_due_ns(const struct tracker *tracker)
+{
+    return moved_code_due_ns(&tracker->moved_code);
 }
 
 struct thread *tracker_thread(struct tracker *tracker, uint32_t pid, uint32_t tid,

@@ -12,6 +12,7 @@ struct process {
     struct workload workload;
     struct labels labels;
     struct mappings *mappings;
+    struct binary *program; /* The binary of exe, or NULL if it is unknown. */
     bool is_starting; /* It has called exec, and no sample has shown the new program running yet. */
 
     /* Private. */
@@ -45,6 +46,10 @@ void tracker_note(struct tracker *tracker, const struct record *record);
 /* Opens the files of all queued records, so call it soon after tracker_note. Applies the records up
  * to time_ns. Also deletes exited threads from time to time. */
 void tracker_advance(struct tracker *tracker, uint64_t time_ns);
+
+/* Returns the time at which tracker_advance has work to do even without new records, or UINT64_MAX.
+ */
+uint64_t tracker_due_ns(const struct tracker *tracker);
 
 /* Returns the thread, which is never NULL and is valid until the next call to the tracker. Reads
  * its process's cgroup again if that was last done before described_since_ns. */

@@ -2,6 +2,7 @@
 
 The guest has busybox, the given files at their usual paths with the libraries that they need, an
 empty disk /dev/vdb, and no network. The script runs as root in /out, which is copied back.
+Its clock counts instructions, so a busy host does not change what it measures.
 """
 
 import os
@@ -89,6 +90,7 @@ def run_in_guest(package, script, files, scratch):
         drives += ["-drive", f"if=virtio,format=raw,file={name}"]
     console = output_of(
         "qemu-system-x86_64", "-accel", "tcg", "-cpu", "qemu64", "-smp", "1", "-m", "1536",
+        "-icount", "shift=2",
         "-nic", "none", "-display", "none", "-monitor", "none", "-serial", "stdio", "-no-reboot",
         "-kernel", *kernel.glob("boot/vmlinuz-*"), "-initrd", "initrd", *drives,
         "-append", "console=ttyS0 quiet panic=-1 mitigations=off",

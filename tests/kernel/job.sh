@@ -61,6 +61,19 @@ profile build-id-import --import /tmp/build-ids.data
 perf record -q --no-bpf-event -N -a --buildid-mmap -e dummy -o /tmp/other.data \
     farstack-agent --host beside-perf -F 199 -e cpu-clock:u -- /disk/first 200
 
+# Code on huge pages, moved while the agent runs and before it starts.
+echo 4 >/proc/sys/vm/nr_hugepages
+profile huge-program -F 199 -e cpu-clock:u -- /work/moved /work/moved.so program part hugetlb fork
+mkfifo /tmp/start
+/work/moved /work/moved.so library part hugetlb wait <>/tmp/start 2>moved.log &
+program=$!
+wait_for_log "$program" moved.log moved
+profile huge-library -F 199 -e cpu-clock:u -p "$program" &
+agent=$!
+wait_for_log "$agent" huge-library.log sampling
+echo >/tmp/start
+wait "$agent"
+
 # Throttling, at 2,000 samples a second where 500 are allowed. The kernel refuses a frequency above
 # its limit, so the command lowers the limit, as the kernel itself may do at any time.
 limit=/proc/sys/kernel/perf_event_max_sample_rate
