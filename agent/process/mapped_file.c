@@ -20,11 +20,14 @@
 #include <sys/sysmacros.h>
 #include <unistd.h>
 
+#include "agent/process/proc_maps.h"
 #include "shared/base/clock.h"
 #include "shared/base/files.h"
 
 /* File times come from a clock that moves once a timer tick, so they can be this much too early. */
 #define FILE_TIME_LAG_NS (10 * NS_PER_MS)
+/* Some file systems keep only whole seconds, and FAT only every other one. */
+#define COARSE_FILE_TIME_LAG_NS (2 * NS_PER_S)
 #define RING_DATA_BYTES (8 * KIB) /* Enough for a record with the longest path. */
 
 /* Says how a path is related to the process. */
@@ -116,6 +119,14 @@ static bool is_after_mapping(struct timespec time, const struct record_mapping *
     return age_ns >= 0 && age_ns < mapping_age_ns + margin_ns;
 }
 
+/* Returns whether the file's ctime leaves it open that the file changed after it was mapped. */
+static bool may_have_changed(const struct stat *file, const struct record_mapping *mapping,
+                             int64_t margin_ns)
+{
+    return is_after_mapping(file->st_ctim, mapping,
+                            file->st_ctim.tv_nsec ? margin_ns : COARSE_FILE_TIME_LAG_NS);
+}
+
 uint64_t mapped_file_device(dev_t device)
 {
     return (uint64_t)minor(device) << 32 | major(device);
@@ -134,7 +145,7 @@ static bool has_same_inode(struct file_finder *finder, int fd, const struct stat
 {
     bool has_same_numbers =
         mapped_file_device(file->st_dev) == mapping->device && file->st_ino == mapping->inode;
-    if (has_same_numbers && !is_after_mapping(file->st_ctim, mapping, FILE_TIME_LAG_NS))
+    if (has_same_numbers && !may_have_changed(file, mapping, FILE_TIME_LAG_NS))
         return true;
     /* A mapping from /proc has no generation, and needs none, because its inode is still in use. */
     bool is_from_proc = mapping->time_ns == 0;
@@ -147,24 +158,40 @@ static bool has_same_inode(struct file_finder *finder, int fd, const struct stat
            (is_from_proc || own.inode_generation == mapping->inode_generation);
 }
 
-static bool has_changed(int fd, const struct stat *file, const struct record_mapping *mapping,
-                        enum route route)
-{
-    /* Programs can set a file's mtime, but not its ctime. However, ctime also moves when a file is
-     * deleted or renamed, which is no reason to refuse a file that is still mapped. Nor is writing
-     * to a file that holds generated code. */
-    if (route != ROUTE_MAPPED_NOW)
-        return is_after_mapping(file->st_ctim, mapping, 0);
-    return is_after_mapping(file->st_mtim, mapping, 0) && binary_id_is_elf(fd);
-}
-
 struct search {
     struct file_finder *finder;
+    uint32_t tid;
     const struct record_mapping *mapping;
     file_check *check;
     void *context;
     int fd; /* The file that was found, or -1. */
 };
+
+static bool is_still_mapped(const struct search *search)
+{
+    SCOPED(proc_maps) maps = {0};
+    proc_maps_read(&maps, search->tid, false);
+    const struct record_mapping *mapping = search->mapping;
+    ARRAY_EACH (current, maps.list)
+        if (current->inode == mapping->inode && current->start < mapping->end &&
+            mapping->start < current->end)
+            return true;
+    return false;
+}
+
+/* Programs can set a file's mtime, but not its ctime. However, ctime also moves when a file is
+ * deleted or linked, which is no reason to refuse a file that is still mapped. Nor is writing to a
+ * file that holds generated code. */
+static bool is_unchanged(const struct search *search, int fd, const struct stat *file,
+                         enum route route)
+{
+    if (!may_have_changed(file, search->mapping, 0))
+        return true;
+    bool is_mapped =
+        route == ROUTE_MAPPED_NOW || (route == ROUTE_ITS_ROOT && is_still_mapped(search));
+    return is_mapped &&
+           !(is_after_mapping(file->st_mtim, search->mapping, 0) && binary_id_is_elf(fd));
+}
 
 /* Takes ownership of path. */
 static bool try_path(struct search *search, enum route route, char *path)
@@ -174,7 +201,7 @@ static bool try_path(struct search *search, enum route route, char *path)
     struct stat file;
     if (fd < 0 || fstat(fd, &file) != 0 ||
         !has_same_inode(search->finder, fd, &file, search->mapping, route) ||
-        has_changed(fd, &file, search->mapping, route) || !search->check(search->context, fd))
+        !is_unchanged(search, fd, &file, route) || !search->check(search->context, fd))
         return false;
     search->fd = file_take(&fd);
     return true;
@@ -183,7 +210,7 @@ static bool try_path(struct search *search, enum route route, char *path)
 int file_finder_open(struct file_finder *finder, uint32_t tid, const struct record_mapping *mapping,
                      file_check *check, void *context)
 {
-    struct search search = {finder, mapping, check, context, .fd = -1};
+    struct search search = {finder, tid, mapping, check, context, .fd = -1};
     /* map_files reaches any mapped file, but needs privilege. */
     if (try_path(&search, ROUTE_MAPPED_NOW,
                  string_format("/proc/%u/map_files/%" PRIx64 "-%" PRIx64, tid, mapping->start,

@@ -27,7 +27,8 @@ def test_a_late_agent_names_the_file_that_ran_or_none(collector, programs, tmp_p
     mounted = "unshare", "--mount", "sh", "-c", MOUNTS[file_system] + ' && exec "$@"', "sh"
     if run(*mounted, "true", cwd=tmp_path, status=None).returncode != 0:
         pytest.skip(f"cannot mount {file_system}")
-    run(*mounted, *collector.agent_argv("-e", "cpu-clock:u", "--", "sh", late_agent.SCRIPT,
-                                        programs, tmp_path / "mounted"), cwd=tmp_path)
+    run(*mounted, *collector.agent_argv("-e", "cpu-clock/call-graph=none/u", "--", "sh",
+                                        late_agent.SCRIPT, programs, tmp_path / "mounted"),
+        cwd=tmp_path)
     collector.settle()
     late_agent.check_names(collector.store.folded())

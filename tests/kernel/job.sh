@@ -18,10 +18,10 @@ farstack-collector --data data --listen 127.0.0.1:7420 --http 127.0.0.1:0 2>coll
 collector=$!
 wait_for_log "$collector" collector.log listening
 
-# File systems. The disk holds btrfs first and then ext4.
+# File systems. The disk holds each in turn.
 late_agent() {
     mkdir "$2"
-    profile "$1" -F 199 -e cpu-clock:u -- sh /work/late_agent.sh /work "$2"
+    profile "$1" -F 199 -e cpu-clock:u --call-graph none -- sh /work/late_agent.sh /work "$2"
 }
 mkdir /disk /overlay /lower
 mkfs.btrfs -q /dev/vdb
@@ -29,7 +29,11 @@ mount -t btrfs /dev/vdb /disk
 btrfs subvolume create /disk/volume
 late_agent btrfs /disk/volume/files
 umount /disk
-mke2fs -qF /dev/vdb
+mke2fs -qF -I 128 /dev/vdb # Inodes of this size have times in whole seconds.
+mount -t ext4 /dev/vdb /disk
+late_agent coarse-ext4 /disk/files
+umount /disk
+mke2fs -qF -I 256 /dev/vdb
 mount -t ext4 /dev/vdb /disk
 late_agent ext4 /disk/files
 mkdir /disk/upper /disk/work

@@ -36,9 +36,10 @@ cp -p "$programs/second" new
 mv new replaced
 ./deleted 600000 &
 running=$!
-trap 'kill "$running"; kill -CONT "$PPID"' EXIT
+trap 'kill -KILL "$running"; kill -CONT "$PPID"' EXIT
 until [ "$(cat "/proc/$running/comm")" = deleted ] &&
     [ "$(cut -d ' ' -f 14 "/proc/$running/stat")" -ge 10 ]; do :; done
+kill -STOP "$running"
 rm deleted
 cp "$programs/second" deleted
 unshare -m sh "$0" "$programs" "$2" "$PPID"
