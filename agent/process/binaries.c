@@ -1,9 +1,14 @@
-/* A binary's id is its GNU build-id, or a hash of the whole file if it has none. On a live system
- * the sampler must never read a whole file, because its rings would overflow meanwhile. So such a
- * binary is added under a provisional id, made from the file's inode, size and modification time,
- * and the "hash" thread replaces that id later. The binary stays in by_id under its provisional id,
- * which is how the next mapping of the same file finds it. */
+/* A binary's id is its GNU build-id with a fingerprint of its code, or a hash of the whole file if
+ * it has no build-id. On a live system the sampler must never read a whole file, because its rings
+ * would overflow meanwhile. So a binary is added under a key that is made from the file's inode,
+ * size and times, and the "hash" thread completes its id later. The binary keeps that key, which is
+ * how the next mapping of the same file finds it. A batch waits for the ids of its binaries.
+ *
+ * Most mapped files are never sampled, so a large one gets its fingerprint only when a batch first
+ * refers to it. A small one gets it at once, in case it is overwritten soon. */
 #include "agent/process/binaries.h"
+
+#include <sys/stat.h>
 
 #include "agent/process/archive.h"
 #include "shared/base/log.h"
@@ -14,21 +19,28 @@
 
 #define IDLE_TIMEOUT_MS 20000
 #define MAX_CACHED_IDS 4096
+#define SMALL_FILE_BYTES MIB
+
+struct cached_id {
+    struct binary_id id;
+    bool is_build_id;
+};
 
 struct binaries {
     bool may_upload;
-    pthread_mutex_t mutex; /* Guards by_id, files, and each binary's id, file and idle time. */
-    struct map by_id;
+    pthread_mutex_t mutex; /* Guards the next three, and each binary's id, file and idle time. */
+    struct map by_key;
     struct held_files files;
+    struct map fingerprints; /* A cache for binaries that have expired: key -> fingerprint */
 
     struct work_queue *hash_queue; /* NULL until the first file needs hashing. */
     pthread_cond_t hash_finished;
     atomic_bool is_closing;
 
-    /* Caches the ids of files that were read before. Maps key_of_part to 1 + an index in
+    /* Caches the ids of files that were read before. Maps file_stamp.local to 1 + an index in
      * cached_ids. */
     struct map cached_id_by_version;
-    ARRAY(struct binary_id) cached_ids;
+    ARRAY(struct cached_id) cached_ids;
 };
 
 /* A file to hash. A binary has at most one job, so the number of binaries bounds the queue. */
@@ -59,10 +71,11 @@ void binaries_destroy(struct binaries *binaries)
         return;
     binaries->is_closing = true;
     work_queue_destroy(binaries->hash_queue);
-    MAP_EACH (entry, &binaries->by_id)
+    MAP_EACH (entry, &binaries->by_key)
         binary_free(binaries, map_pointer(entry->value));
     ARRAY_FREE(binaries->files.open);
-    map_deinit(&binaries->by_id);
+    map_deinit(&binaries->by_key);
+    map_deinit(&binaries->fingerprints);
     map_deinit(&binaries->cached_id_by_version);
     ARRAY_FREE(binaries->cached_ids);
     pthread_cond_destroy(&binaries->hash_finished);
@@ -76,20 +89,50 @@ static struct map_key key_of_part(struct file_part part, struct map_key version)
     return MAP_KEY(version.high, version.low + part.offset);
 }
 
-/* Returns a reference to the binary with this id, and adds the binary if it is new. */
-static struct binary *intern(struct binaries *binaries, enum code_kind kind,
-                             const struct binary_id *id, const char *name)
+/* Two keys for the contents of a file. They include the ctime, because a deployment can give a new
+ * file the inode number, the size and the modification time of the one that it replaces. */
+struct file_stamp {
+    struct map_key local;
+    /* This leaves out the device, which differs between containers that share an image's files. */
+    struct map_key shared;
+};
+
+static struct file_stamp stamp_of(struct file_part part)
+{
+    struct stat file = {0};
+    fstat(part.fd, &file);
+    const int64_t facts[] = {(int64_t)file.st_ino, file.st_size,         (int64_t)part.offset,
+                             file.st_mtim.tv_sec,  file.st_mtim.tv_nsec, file.st_ctim.tv_sec,
+                             file.st_ctim.tv_nsec};
+    struct map_key shared = map_key_of_bytes(facts, sizeof facts);
+    return (struct file_stamp){map_key_extend(shared, file.st_dev), shared};
+}
+
+static struct map_key key_with_id(struct map_key key, const struct binary_id *id)
+{
+    return map_key_extend(key, binary_id_key(id).low);
+}
+
+/* Returns a reference to the binary with this key, and adds the binary if it is new. */
+static struct binary *intern_by_key(struct binaries *binaries, struct map_key key,
+                                    enum code_kind kind, const struct binary_id *id,
+                                    const char *name)
 {
     HOLD_LOCK(&binaries->mutex);
-    struct binary *binary = map_get_pointer(&binaries->by_id, binary_id_key(id));
+    struct binary *binary = map_get_pointer(&binaries->by_key, key);
     if (!binary) {
         binary = NEW(struct binary);
-        *binary = (struct binary){.kind = kind, .id = *id, .name = string_copy(name)};
-        binary->key = binary_id_key(id);
-        map_put_pointer(&binaries->by_id, binary->key, binary);
+        *binary = (struct binary){.kind = kind, .id = *id, .name = string_copy(name), .key = key};
+        map_put_pointer(&binaries->by_key, key, binary);
     }
     binary->idle_since_ms = 0;
     return binary_hold(binary);
+}
+
+static struct binary *intern(struct binaries *binaries, enum code_kind kind,
+                             const struct binary_id *id, const char *name)
+{
+    return intern_by_key(binaries, binary_id_key(id), kind, id, name);
 }
 
 struct binary *binaries_for_kernel(struct binaries *binaries, enum code_kind kind,
@@ -100,28 +143,44 @@ struct binary *binaries_for_kernel(struct binaries *binaries, enum code_kind kin
     return binary;
 }
 
-/* Reads the id of a file, which is empty if the file is not ELF. Returns false, without an id, if
- * the file would have to be hashed and may_hash is not set. */
-static bool read_id(struct binaries *binaries, struct file_part file, struct map_key version,
-                    bool may_hash, struct binary_id *id)
+/* Reads the id of a file, without a fingerprint. It is empty if the file is not ELF. Returns false,
+ * without an id, if the file would have to be hashed and may_hash is not set. */
+static bool read_id(struct binaries *binaries, struct file_part file, struct file_stamp stamp,
+                    bool may_hash, struct cached_id *found)
 {
-    uint64_t position = map_get(&binaries->cached_id_by_version, key_of_part(file, version));
+    uint64_t position = map_get(&binaries->cached_id_by_version, stamp.local);
     if (position) {
-        *id = binaries->cached_ids.items[position - 1];
+        *found = binaries->cached_ids.items[position - 1];
         return true;
     }
-    if (may_hash)
-        binary_id_of_elf_in(id, file);
-    else if (!binary_id_from_build_id_in(id, file) && elf_has_magic(file))
-        return false;
+    found->is_build_id = binary_id_from_build_id_in(&found->id, file);
+    if (!found->is_build_id && elf_has_magic(file)) {
+        if (!may_hash)
+            return false;
+        binary_id_of_elf_in(&found->id, file);
+    }
     if (binaries->cached_ids.count == MAX_CACHED_IDS) {
         map_clear(&binaries->cached_id_by_version);
         binaries->cached_ids.count = 0;
     }
-    ARRAY_PUSH(binaries->cached_ids, *id);
-    map_put(&binaries->cached_id_by_version, key_of_part(file, version),
-            binaries->cached_ids.count);
+    ARRAY_PUSH(binaries->cached_ids, *found);
+    map_put(&binaries->cached_id_by_version, stamp.local, binaries->cached_ids.count);
     return true;
+}
+
+static uint64_t cached_fingerprint(struct binaries *binaries, struct map_key key)
+{
+    HOLD_LOCK(&binaries->mutex);
+    return map_get(&binaries->fingerprints, key);
+}
+
+static void cache_fingerprint(struct binaries *binaries, struct map_key key, uint64_t fingerprint)
+{
+    HOLD_LOCK(&binaries->mutex);
+    if (binaries->fingerprints.count >= MAX_CACHED_IDS)
+        map_clear(&binaries->fingerprints);
+    if (fingerprint)
+        map_put(&binaries->fingerprints, key, fingerprint);
 }
 
 static struct file_part open_file(struct binaries *binaries, const struct binary *binary,
@@ -131,48 +190,81 @@ static struct file_part open_file(struct binaries *binaries, const struct binary
     return held_file_open(&binary->file, is_changed);
 }
 
-static bool hash_file(struct binaries *binaries, const struct binary *binary, struct binary_id *id)
+static bool is_same_build(const struct binary *binary, struct file_part file)
+{
+    struct binary_id found, expected = binary_id_without_fingerprint(&binary->id);
+    return binary_id_of_elf_in(&found, file) && binary_id_equal(&found, &expected);
+}
+
+/* Fails if the file is no longer the one that was mapped. One that was only touched still is. */
+static bool take_fingerprint(struct binaries *binaries, const struct binary *binary,
+                             uint64_t *fingerprint)
 {
     bool is_changed;
     SCOPED(file_part) file = open_file(binaries, binary, &is_changed);
-    if (!binary_id_of_elf_in(id, file))
+    if (file.fd < 0 || !fingerprint_read(file, fingerprint) || !is_same_build(binary, file)) {
+        *fingerprint = 0;
         return false;
-    struct map_key key = key_of_part(file, held_file_version(file.fd));
-    struct binary_id provisional_id = binary_id_from_key(key);
-    return binary_id_equal(&provisional_id, &binary->id);
+    }
+    if (file.offset == 0 && file_part_whole(file.fd).size != binary->mapped_bytes) {
+        /* Another program with this build-id has taken its place. A made-up fingerprint keeps the
+         * collector from using that program's names. */
+        *fingerprint = binary->key.low | 1;
+        return false;
+    }
+    cache_fingerprint(binaries, binary->key, *fingerprint);
+    return true;
 }
 
-/* Runs on the hash thread. A file that has changed since it was mapped keeps its provisional id,
- * because its hash would describe other code than the code that ran. */
-static void run_hash_job(void *context, struct work_item *item)
+/* A file that has changed since it was mapped keeps its provisional id, because its hash would
+ * describe other code than the code that ran. */
+static bool hash_whole_file(struct binaries *binaries, const struct binary *binary,
+                            struct binary_id *id)
 {
-    struct binaries *binaries = context;
-    AUTO_FREE struct hash_job *job = CONTAINER_OF(item, struct hash_job, item);
-    struct binary_id id;
-    bool is_hashed = !binaries->is_closing && hash_file(binaries, job->binary, &id);
-    if (!is_hashed && !binaries->is_closing)
-        log_warning("%s has no build-id, and changed or became unreadable before it could be "
-                    "hashed, so its frames will have no names; link it with --build-id",
-                    job->binary->name);
+    bool is_changed;
+    SCOPED(file_part) file = open_file(binaries, binary, &is_changed);
+    bool is_hashed = binary_id_of_elf_in(id, file);
+    struct binary_id provisional_id =
+        binary_id_from_key(key_of_part(file, held_file_version(file.fd)));
+    if (is_hashed && binary_id_equal(&provisional_id, &binary->id))
+        return true;
+    log_warning("%s has no build-id, and changed or became unreadable before it could be "
+                "hashed, so its frames will have no names; link it with --build-id",
+                binary->name);
+    return false;
+}
+
+static void complete_id(struct binaries *binaries, struct binary *binary)
+{
+    struct binary_id id = {0};
+    bool is_hashed = !binaries->is_closing &&
+                     (binary->has_build_id ? take_fingerprint(binaries, binary, &id.fingerprint)
+                                           : hash_whole_file(binaries, binary, &id));
     HOLD_LOCK(&binaries->mutex);
-    if (is_hashed)
-        job->binary->id = id;
-    job->binary->id_state = is_hashed ? BINARY_ID_FINAL : BINARY_ID_HASH_FAILED;
+    if (binary->has_build_id)
+        binary->id.fingerprint = id.fingerprint;
+    else if (is_hashed)
+        binary->id = id;
+    binary->id_state = is_hashed ? BINARY_ID_FINAL : BINARY_ID_HASH_FAILED;
     if (!binaries->may_upload)
-        held_files_remove(&binaries->files, &job->binary->file);
-    binary_release(job->binary);
+        held_files_remove(&binaries->files, &binary->file);
     pthread_cond_broadcast(&binaries->hash_finished);
 }
 
-static bool awaits_hashing(const struct binary *binary)
+static void run_hash_job(void *context, struct work_item *item)
 {
-    return !binary->was_queued_for_hashing || binary->id_state == BINARY_ID_HASH_FAILED;
+    AUTO_FREE struct hash_job *job = CONTAINER_OF(item, struct hash_job, item);
+    complete_id(context, job->binary);
+    binary_release(job->binary);
 }
 
 static void start_hashing(struct binaries *binaries, struct binary *binary)
 {
-    binary->was_queued_for_hashing = true;
-    binary->id_state = BINARY_ID_HASHING;
+    binary->hashes_on_first_use = false;
+    if (binary->is_imported) {
+        complete_id(binaries, binary);
+        return;
+    }
     struct hash_job *job = NEW(struct hash_job);
     job->binary = binary_hold(binary);
     if (!binaries->hash_queue)
@@ -186,8 +278,9 @@ struct search {
     const struct record_mapping *mapping;
     bool is_live;
     /* The remaining fields describe the last file that was checked. */
-    bool needs_hashing; /* The file has no build-id, so id is a placeholder for its hash. */
-    struct binary_id id;
+    bool needs_hashing; /* The file has no build-id, so found.id is a placeholder for its hash. */
+    struct cached_id found;
+    struct file_stamp stamp;
     struct map_key version;
     struct file_part part;
 };
@@ -200,11 +293,12 @@ static bool is_mapped_file(void *context, int fd)
     const struct record_mapping *mapping = search->mapping;
     search->version = held_file_version(fd);
     search->part = archive_find_mapped(fd, mapping);
+    search->stamp = stamp_of(search->part);
     search->needs_hashing =
-        !read_id(search->binaries, search->part, search->version, !search->is_live, &search->id);
+        !read_id(search->binaries, search->part, search->stamp, !search->is_live, &search->found);
     if (search->needs_hashing)
-        search->id = binary_id_from_key(key_of_part(search->part, search->version));
-    return !mapping->build_id.size || binary_id_equal(&search->id, &mapping->build_id);
+        search->found.id = binary_id_from_key(key_of_part(search->part, search->version));
+    return !mapping->build_id.size || binary_id_equal(&search->found.id, &mapping->build_id);
 }
 
 static int find_file(struct search *search, struct system *system, uint32_t tid)
@@ -243,6 +337,21 @@ void binaries_attach_symbols(struct binaries *binaries, struct binary *binary, i
     attach_file(binaries, binary, fd);
 }
 
+/* An id from the spool of release 1 has no fingerprint, so then the build-id must do. */
+static bool has_id(struct binaries *binaries, struct file_part file, const struct binary_id *id)
+{
+    struct file_stamp stamp = stamp_of(file);
+    struct cached_id found;
+    read_id(binaries, file, stamp, true, &found);
+    if (id->fingerprint && found.is_build_id) {
+        struct map_key key = key_with_id(stamp.shared, &found.id);
+        found.id.fingerprint = cached_fingerprint(binaries, key);
+        if (!found.id.fingerprint && fingerprint_read(file, &found.id.fingerprint))
+            cache_fingerprint(binaries, key, found.id.fingerprint);
+    }
+    return binary_id_equal(&found.id, id);
+}
+
 struct binary *binaries_for_earlier_run(struct binaries *binaries, enum code_kind kind,
                                         const struct binary_id *id, const char *name)
 {
@@ -252,9 +361,7 @@ struct binary *binaries_for_earlier_run(struct binaries *binaries, enum code_kin
         name[0] != '/' || binaries_announce(binaries, binary))
         return binary;
     AUTO_CLOSE fd = file_open_regular(name);
-    struct binary_id found;
-    read_id(binaries, file_part_whole(fd), held_file_version(fd), true, &found);
-    if (!binary_id_equal(&found, id))
+    if (!has_id(binaries, file_part_whole(fd), id))
         return binary;
     attach_file(binaries, binary, file_take(&fd));
     HOLD_LOCK(&binaries->mutex);
@@ -286,6 +393,60 @@ static void attach_mapped_file(struct binary *binary, const struct search *searc
     held_file_set_mapping(&binary->file, tid, search->mapping);
 }
 
+/* The vDSO is patched for each processor, and a debug file with its build-id fits every copy. */
+static bool takes_fingerprint(const struct search *search)
+{
+    return search->found.is_build_id && search->mapping->path[0] == '/';
+}
+
+/* Holds the file that the search found, and has its id completed unless that is done or under way.
+ * Takes ownership of the file's descriptor. */
+static void use_file(struct binary *binary, struct search *search, uint32_t tid)
+{
+    struct binaries *binaries = search->binaries;
+    bool must_hash = (search->needs_hashing || takes_fingerprint(search)) &&
+                     (!binary->has_had_file || binary->id_state == BINARY_ID_HASH_FAILED);
+    if (must_hash && !binary->has_had_file && takes_fingerprint(search)) {
+        uint64_t fingerprint = cached_fingerprint(binaries, binary->key);
+        HOLD_LOCK(&binaries->mutex);
+        binary->id.fingerprint = fingerprint;
+        must_hash = !fingerprint;
+    }
+    binary->has_had_file = true;
+    if ((binaries->may_upload || must_hash) && !has_intact_file(binaries, binary))
+        attach_mapped_file(binary, search, tid);
+    else
+        file_close(&search->part.fd);
+    if (!must_hash)
+        return;
+    binary->has_build_id = search->found.is_build_id;
+    binary->is_imported = !search->is_live;
+    binary->mapped_bytes = search->part.size;
+    binary->id_state = BINARY_ID_HASHING;
+    /* An agent that uploads nothing keeps no file open, so it cannot put this off. */
+    binary->hashes_on_first_use = binary->has_build_id && binaries->may_upload &&
+                                  (binary->is_imported || binary->mapped_bytes > SMALL_FILE_BYTES);
+    if (!binary->hashes_on_first_use)
+        start_hashing(binaries, binary);
+}
+
+/* A recording gives a build-id for each path, so the file is looked for only until it is found. */
+static struct binary *for_recorded_id(struct search *search, struct system *system, uint32_t tid)
+{
+    const struct record_mapping *mapping = search->mapping;
+    struct binaries *binaries = search->binaries;
+    struct map_key key = key_with_id(map_key_of_string(mapping->path), &mapping->build_id);
+    struct binary *binary =
+        intern_by_key(binaries, key, CODE_ELF, &mapping->build_id, mapping->path);
+    if (binaries->may_upload ? has_intact_file(binaries, binary) : binary->has_had_file)
+        return binary;
+    int fd = find_file(search, system, tid);
+    search->part.fd = fd;
+    if (fd >= 0)
+        use_file(binary, search, tid);
+    return binary;
+}
+
 struct binary *binaries_for_mapping(struct binaries *binaries, struct system *system, uint32_t tid,
                                     const struct record_mapping *mapping, uint64_t *elf_offset)
 {
@@ -294,35 +455,30 @@ struct binary *binaries_for_mapping(struct binaries *binaries, struct system *sy
         return NULL;
     struct search search = {
         .binaries = binaries, .mapping = mapping, .is_live = system_is_live(system)};
-    struct binary_id id = mapping->build_id;
-    AUTO_CLOSE fd = -1;
-    if (!id.size) {
-        fd = find_file(&search, system, tid);
-        /* Runtimes also map generated code from memfds, and from files that are not ELF. */
-        bool is_generated = fd >= 0 ? !search.id.size : text_starts_with(mapping->path, "/memfd:");
-        if (is_generated)
-            return NULL;
+    if (mapping->build_id.size)
+        return for_recorded_id(&search, system, tid);
+    AUTO_CLOSE fd = find_file(&search, system, tid);
+    /* Runtimes also map generated code from memfds, and from files that are not ELF. */
+    if (fd >= 0 ? !search.found.id.size : text_starts_with(mapping->path, "/memfd:"))
+        return NULL;
+    if (fd < 0) {
         /* A file that cannot be opened gets an id that is made up from its path and inode. */
         struct map_key key = map_key_of_string(mapping->path);
         key = MAP_KEY(key.high ^ mapping->device,
                       key.low ^ mapping->inode ^ (uint64_t)mapping->inode_generation << 32);
-        id = fd >= 0 ? search.id : binary_id_from_key(key);
+        struct binary_id made_up = binary_id_from_key(key);
+        return intern(binaries, CODE_ELF, &made_up, mapping->path);
     }
 
-    bool is_member = fd >= 0 && search.part.offset > 0;
-    AUTO_FREE char *member = is_member ? archive_name_member(search.part, mapping->path) : NULL;
-    *elf_offset -= is_member ? search.part.offset : 0;
-    struct binary *binary = intern(binaries, CODE_ELF, &id, is_member ? member : mapping->path);
-    bool must_hash = fd >= 0 && search.needs_hashing && awaits_hashing(binary);
-    if ((binaries->may_upload || must_hash) && !has_intact_file(binaries, binary)) {
-        if (mapping->build_id.size)
-            fd = find_file(&search, system, tid);
-        search.part.fd = file_take(&fd);
-        if (search.part.fd >= 0)
-            attach_mapped_file(binary, &search, tid);
-    }
-    if (must_hash)
-        start_hashing(binaries, binary);
+    AUTO_FREE char *member =
+        search.part.offset > 0 ? archive_name_member(search.part, mapping->path) : NULL;
+    *elf_offset -= search.part.offset;
+    const struct binary_id *id = &search.found.id;
+    struct map_key key =
+        takes_fingerprint(&search) ? key_with_id(search.stamp.shared, id) : binary_id_key(id);
+    struct binary *binary = intern_by_key(binaries, key, CODE_ELF, id, member ?: mapping->path);
+    search.part.fd = file_take(&fd);
+    use_file(binary, &search, tid);
     return binary;
 }
 
@@ -337,11 +493,20 @@ void binaries_wait_for_hash(struct binaries *binaries, const struct binary *bina
 
 struct binary_id binary_current_id(const struct binary *binary)
 {
-    return binary->id_state == BINARY_ID_FINAL ? binary->id : binary_id_from_key(binary->key);
+    enum binary_id_state state = binary->id_state;
+    if (state != BINARY_ID_FINAL && !binary->has_build_id)
+        return binary_id_from_key(binary->key);
+    if (state != BINARY_ID_HASHING)
+        return binary->id;
+    struct binary_id id;
+    binary_id_set(&id, binary->id.bytes, binary->id.size);
+    return id;
 }
 
 bool binaries_announce(struct binaries *binaries, struct binary *binary)
 {
+    if (binary->hashes_on_first_use)
+        start_hashing(binaries, binary);
     HOLD_LOCK(&binaries->mutex);
     binary->file.is_wanted = true;
     bool is_available = binaries->may_upload && binary->id_state == BINARY_ID_FINAL &&
@@ -351,20 +516,41 @@ bool binaries_announce(struct binaries *binaries, struct binary *binary)
     return is_available;
 }
 
+/* Ranks the binaries that could answer a request. 0 means that this one cannot. */
+static unsigned rank_for_request(const struct binary *binary, const struct binary_id *id)
+{
+    if (!binary->was_announced)
+        return 0;
+    struct binary_id bare = binary_id_without_fingerprint(&binary->id);
+    bool is_exact = binary_id_equal(&binary->id, id);
+    if (!is_exact && !binary_id_equal(&bare, id))
+        return 0;
+    unsigned reach = held_file_is_known(&binary->file) + held_file_is_intact(&binary->file);
+    return 1 + reach * 8 + is_exact * 4 + fingerprint_level(binary->id.fingerprint);
+}
+
 struct binary *binaries_find_announced(struct binaries *binaries, const struct binary_id *id)
 {
     HOLD_LOCK(&binaries->mutex);
     struct binary *found = NULL;
-    /* A binary whose id is a file hash has another key in by_id, so all binaries are searched.
-     * Copies of one file share a hash, and a copy that can still be read is preferred. */
-    MAP_EACH (entry, &binaries->by_id) {
-        struct binary *binary = map_pointer(entry->value);
-        if (binary->was_announced && binary_id_equal(&binary->id, id) &&
-            (!found || !held_file_is_known(&found->file) ||
-             (held_file_is_intact(&binary->file) && !held_file_is_intact(&found->file))))
-            found = binary;
+    unsigned best_rank = 0;
+    /* Copies of one file have the same id but different keys, so all binaries are searched. */
+    MAP_EACH (entry, &binaries->by_key) {
+        unsigned rank = rank_for_request(map_pointer(entry->value), id);
+        if (rank > best_rank) {
+            found = map_pointer(entry->value);
+            best_rank = rank;
+        }
     }
     return binary_hold(found);
+}
+
+static bool is_same_program(const struct binary *binary, struct file_part file)
+{
+    uint64_t fingerprint = 0;
+    return is_same_build(binary, file) &&
+           (!binary->id.fingerprint || fingerprint_read(file, &fingerprint)) &&
+           fingerprint == binary->id.fingerprint;
 }
 
 struct file_part binaries_open(struct binaries *binaries, const struct binary *binary,
@@ -374,11 +560,9 @@ struct file_part binaries_open(struct binaries *binaries, const struct binary *b
     struct file_part file = open_file(binaries, binary, &is_changed);
     if (is_changed && file.offset == 0)
         file = file_part_whole(file.fd);
-    struct binary_id id;
     if (file.fd < 0) {
         error_set(err, ERROR_INPUT, "%s was removed or replaced after it ran", binary->name);
-    } else if (is_changed &&
-               !(binary_id_of_elf_in(&id, file) && binary_id_equal(&id, &binary->id))) {
+    } else if (is_changed && !is_same_program(binary, file)) {
         error_set(err, ERROR_INPUT, "%s was overwritten after it ran", binary->name);
         file_part_deinit(&file);
     }
@@ -389,7 +573,7 @@ void binaries_expire(struct binaries *binaries, int64_t now_ms)
 {
     HOLD_LOCK(&binaries->mutex);
     AUTO_FREE ARRAY(struct binary *) expired = {0};
-    MAP_EACH (entry, &binaries->by_id) {
+    MAP_EACH (entry, &binaries->by_key) {
         struct binary *binary = map_pointer(entry->value);
         if (binary->references > 0)
             binary->idle_since_ms = 0;
@@ -399,7 +583,7 @@ void binaries_expire(struct binaries *binaries, int64_t now_ms)
             ARRAY_PUSH(expired, binary);
     }
     ARRAY_EACH (binary, expired) {
-        map_remove(&binaries->by_id, (*binary)->key);
+        map_remove(&binaries->by_key, (*binary)->key);
         binary_free(binaries, *binary);
     }
     held_files_limit_deleted(&binaries->files, now_ms);

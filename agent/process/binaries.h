@@ -1,4 +1,4 @@
-/* The set of binaries that the sampled processes have mapped, indexed by id.
+/* The set of binaries that the sampled processes have mapped.
  *
  * Each binary holds its file, because the process and the path may be gone when the collector
  * requests an upload. Mappings, unacknowledged batches and uploads hold references. Only the
@@ -12,7 +12,7 @@
 
 enum binary_id_state {
     BINARY_ID_FINAL,
-    BINARY_ID_HASHING,     /* The hash thread will replace the provisional id. */
+    BINARY_ID_HASHING,     /* The file is yet to be hashed, for its fingerprint or its whole id. */
     BINARY_ID_HASH_FAILED, /* The file could not be read, or it changed. */
 };
 
@@ -29,10 +29,14 @@ struct binary {
     /* Private. */
     atomic_uint references;
     atomic_bool was_announced;
-    bool was_queued_for_hashing;
+    bool has_build_id; /* Hashing adds only the fingerprint to its id. */
+    bool is_imported;  /* It is hashed on the pipeline's thread, which has no rings to drain. */
+    bool has_had_file;
+    bool hashes_on_first_use;
+    uint64_t mapped_bytes; /* The size that the file had when it was mapped. */
     struct held_file file;
     int64_t idle_since_ms;
-    struct map_key key; /* Its key in binaries.by_id, which stays the same when id changes. */
+    struct map_key key; /* Its key in binaries.by_key, which stays the same when id changes. */
 };
 
 struct binaries *binaries_create(bool may_upload);
@@ -41,7 +45,7 @@ void binaries_destroy(struct binaries *binaries); /* Accepts NULL. */
 /* Each binaries_for_ function returns a reference, which the caller must release. */
 
 /* Returns the ELF file behind a mapping, or NULL if the mapping holds generated code. On a live
- * system this reads only the file's headers, and a file without a build-id is hashed later. The
+ * system this reads only the file's headers, and the rest is hashed later. The
  * mapping starts at *elf_offset in that file, which may be a member of an archive. */
 struct binary *binaries_for_mapping(struct binaries *binaries, struct system *system, uint32_t tid,
                                     const struct record_mapping *mapping, uint64_t *elf_offset);
@@ -86,13 +90,16 @@ static inline bool binary_was_announced(const struct binary *binary)
 /* Blocks until the binary's hash is done, or until clock_monotonic_ms() reaches the deadline. */
 void binaries_wait_for_hash(struct binaries *binaries, const struct binary *binary,
                             int64_t deadline_ms);
-/* Returns the binary's id, or a made-up id if its hash is unfinished or has failed. */
+/* Returns the binary's id. If its hash is unfinished or has failed, that is its build-id without a
+ * fingerprint, or else a made-up id. */
 struct binary_id binary_current_id(const struct binary *binary);
 
 /* Returns whether the binary can be uploaded. If so, marks it as announced, which allows the
- * collector to request it. */
+ * collector to request it. Call it whenever a batch refers to the binary, because the first call
+ * starts the hashing of a large file. */
 bool binaries_announce(struct binaries *binaries, struct binary *binary);
-/* Returns a reference to the announced binary with this id, or NULL. */
+/* Returns a reference to the announced binary with this id, or NULL. An id without a fingerprint
+ * matches any binary with that build-id. */
 struct binary *binaries_find_announced(struct binaries *binaries, const struct binary_id *id);
 /* Returns the binary's file with a new descriptor, which is -1 if it is gone or was overwritten. */
 struct file_part binaries_open(struct binaries *binaries, const struct binary *binary,

@@ -44,10 +44,11 @@ static void pack_announced(struct buffer *out, const struct batch *batch)
     pack_string(out, "binaries");
     pack_array(out, announced.count);
     ARRAY_EACH (binary, announced) {
-        pack_array(out, 3);
+        pack_array(out, 4);
         pack_uint(out, (*binary)->kind);
         pack_bytes(out, (*binary)->id.bytes, (*binary)->id.size);
         pack_bytes(out, (*binary)->name, strlen((*binary)->name));
+        pack_uint(out, (*binary)->id.fingerprint);
     }
 }
 
@@ -137,6 +138,7 @@ static void read_announced(struct document *doc, struct batch *batch, struct bin
         uint64_t kind = DOCUMENT_AT(uint, doc, row, 0);
         struct binary_id id = DOCUMENT_AT(id, doc, row, 1);
         struct cursor name = DOCUMENT_AT(bytes, doc, row, 2);
+        id.fingerprint = DOCUMENT_AT(uint, doc, row, 3);
         if (kind >= CODE_KIND_COUNT || !code_kind_has(kind, CODE_HAS_BUILD_ID) || name.left == 0)
             continue;
         AUTO_FREE char *path = string_copy_n((const char *)name.at, name.left);

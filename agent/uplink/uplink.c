@@ -281,6 +281,7 @@ static bool handle_message(struct uplink *uplink, struct wire_frame *frame, stru
         return frame->type != WIRE_WELCOME || handle_welcome(uplink, message, err);
 
     struct binary_id id = DOCUMENT_GET(id, message, "id");
+    id.fingerprint = DOCUMENT_GET(uint, message, "fingerprint");
     if (frame->type == WIRE_ACK) {
         handle_ack(uplink, message);
     } else if (frame->type == WIRE_WANT) {

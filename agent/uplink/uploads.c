@@ -41,8 +41,8 @@ struct uploads *uploads_create(struct binaries *binaries)
 void uploads_cancel(struct uploads *uploads)
 {
     end_transfer(&uploads->transfer);
-    ARRAY_EACH (binary, uploads->queue)
-        binary_release(*binary);
+    ARRAY_EACH (request, uploads->queue)
+        binary_release(request->binary);
     ARRAY_FREE(uploads->queue);
     uploads->sent_count = 0;
 }
@@ -58,25 +58,31 @@ static size_t find_queued(const struct uploads *uploads, const struct binary_id 
 {
     size_t position = 0;
     while (position < uploads->queue.count &&
-           !binary_id_equal(&uploads->queue.items[position]->id, id))
+           !binary_id_equal(&uploads->queue.items[position].id, id))
         position++;
     return position;
 }
 
 static void remove_queued(struct uploads *uploads, size_t position)
 {
-    struct binary **slot = &uploads->queue.items[position];
-    binary_release(*slot);
+    struct upload_request *slot = &uploads->queue.items[position];
+    binary_release(slot->binary);
     uploads->queue.count--;
     memmove(slot, slot + 1, (uploads->queue.count - position) * sizeof *slot);
+}
+
+static void pack_id(struct buffer *payload, const struct binary_id *id)
+{
+    pack_bytes_field(payload, "id", id->bytes, id->size);
+    pack_uint_field(payload, "fingerprint", id->fingerprint);
 }
 
 static void write_unavailable(struct evbuffer *output, const struct binary_id *id,
                               const char *reason)
 {
     SCOPED_BUFFER payload = {0};
-    pack_map(&payload, 2);
-    pack_bytes_field(&payload, "id", id->bytes, id->size);
+    pack_map(&payload, 3);
+    pack_id(&payload, id);
     pack_string_field(&payload, "reason", reason);
     wire_frame_write(output, WIRE_UNAVAILABLE, &payload);
     log_debug("cannot supply %s: %s", BINARY_ID_HEX(id), reason);
@@ -88,14 +94,15 @@ void uploads_request(struct uploads *uploads, const struct binary_id *id, struct
         return;
     struct binary *binary = binaries_find_announced(uploads->binaries, id);
     if (binary)
-        ARRAY_PUSH(uploads->queue, binary);
+        ARRAY_PUSH(uploads->queue, (struct upload_request){*id, binary});
     else
         write_unavailable(output, id, "the agent did not offer it, or no longer has it");
 }
 
-static bool write_chunk(struct uploads *uploads, const struct binary *binary,
+static bool write_chunk(struct uploads *uploads, const struct upload_request *request,
                         struct evbuffer *output, struct error *err)
 {
+    const struct binary *binary = request->binary;
     struct upload_transfer *transfer = &uploads->transfer;
     if (!transfer->compressor && !start_transfer(uploads, binary, err))
         return false;
@@ -108,8 +115,8 @@ static bool write_chunk(struct uploads *uploads, const struct binary *binary,
     wire_compress(transfer->compressor, bytes, size, level, &transfer->compressed);
 
     struct buffer *payload = &transfer->bytes;
-    pack_map(payload, 4);
-    pack_bytes_field(payload, "id", binary->id.bytes, binary->id.size);
+    pack_map(payload, 5);
+    pack_id(payload, &request->id);
     pack_uint_field(payload, "offset", transfer->offset);
     pack_bytes_field(payload, "data", transfer->compressed.data, transfer->compressed.size);
     transfer->offset += size;
@@ -123,14 +130,14 @@ bool uploads_write_next(struct uploads *uploads, struct evbuffer *output)
 {
     if (uploads->sent_count == uploads->queue.count)
         return false;
-    const struct binary *binary = uploads->queue.items[uploads->sent_count];
+    const struct upload_request *request = &uploads->queue.items[uploads->sent_count];
     struct error err;
-    if (!write_chunk(uploads, binary, output, &err)) {
-        write_unavailable(output, &binary->id, err.text);
+    if (!write_chunk(uploads, request, output, &err)) {
+        write_unavailable(output, &request->id, err.text);
         end_transfer(&uploads->transfer);
         remove_queued(uploads, uploads->sent_count);
     } else if (uploads->transfer.offset == uploads->transfer.file.size) {
-        log_debug("uploaded %s", binary->name);
+        log_debug("uploaded %s", request->binary->name);
         end_transfer(&uploads->transfer);
         uploads->sent_count++;
     }
@@ -143,7 +150,8 @@ void uploads_received(struct uploads *uploads, const struct binary_id *id, const
     if (position >= uploads->sent_count)
         return;
     if (*problem)
-        log_warning("the collector rejected %s: %s", uploads->queue.items[position]->name, problem);
+        log_warning("the collector rejected %s: %s", uploads->queue.items[position].binary->name,
+                    problem);
     remove_queued(uploads, position);
     uploads->sent_count--;
 }

@@ -14,6 +14,11 @@ struct upload_transfer {
     struct buffer bytes, compressed;
 };
 
+struct upload_request {
+    struct binary_id id; /* As the collector gave it. One of release 1 gives no fingerprint. */
+    struct binary *binary;
+};
+
 struct uploads {
     /* The collector is on this host, so thorough compression would cost more than it saves. */
     bool is_local;
@@ -23,7 +28,7 @@ struct uploads {
     struct binaries *binaries;
     /* The requested binaries, without duplicates. The queue holds a reference to each. The first
      * sent_count have been sent and wait for a response, and the one after them is being sent. */
-    ARRAY(struct binary *) queue;
+    ARRAY(struct upload_request) queue;
     size_t sent_count;
     struct upload_transfer transfer;
 };

@@ -4,7 +4,7 @@
  *
  * catalog/ keeps the files, and every new one enters through intake.h. finder/ searches
  * directories, debuginfod servers and peers for missing files when the catalog requests it
- * (finder.h). */
+ * (finder.h). Binaries that claim one build-id share files where those fit (relatives.h). */
 #pragma once
 #include "collector/binaries/identity.h"
 #include "collector/store/store.h"
@@ -13,12 +13,19 @@
  * selects. file->sha256 may be "". */
 bool binary_record_prefers(const struct binary_record *record, enum file_role role,
                            const struct binary_file *file);
+/* Is the same, except that an equally good file never wins. */
+bool binary_record_is_outranked(const struct binary_record *record, enum file_role role,
+                                const struct binary_file *file);
 bool binary_record_has_file(const struct binary_record *record, const char *sha256);
 /* Returns the enum file_feature bits that either of the binary's files has. */
 unsigned binary_record_features(const struct binary_record *record);
+enum names_level binary_record_names_level(const struct binary_record *record);
 /* Returns whether the binary has the file that agents are asked to upload. That is its code if
  * unwinding needs the code, and otherwise, as for the kernel, its symbols. */
 bool binary_record_has_required_file(const struct binary_record *record);
+/* Returns whether that file is missing, or the fingerprint shows that the agent's has more names.
+ */
+bool binary_record_wants_upload(const struct binary_record *record);
 /* Returns whether the binary has DWARF from a source that is more trusted than an agent. */
 bool binary_record_has_trusted_dwarf(const struct binary_record *record);
 /* Copies as much of the text as fits into one of a record's fields, as valid UTF-8. */
@@ -100,7 +107,7 @@ void catalog_report_search(struct catalog *catalog, const struct binary_id *id, 
 /* Requests a search for every sampled binary that could have better files: at once for the newest
  * ones and those in use, and for the others a few at a time, in catalog_maintain. */
 void catalog_search_all(struct catalog *catalog);
-/* Requests a search for this binary, unless it is unknown or already has one. */
+/* Requests a search for each known binary with this build-id that does not have one yet. */
 void catalog_search_for(struct catalog *catalog, const struct binary_id *id);
 
 /* Returns a template for mkostemp, for a file on its way into files_dir. The caller frees it. */
@@ -117,15 +124,17 @@ enum catalog_result {
     CATALOG_OUTRANKED, /* The binary already has files that are at least as good. */
 };
 
-/* Returns whether catalog_add_file would keep such a file. */
+/* Returns whether such a file might be better than what a binary with its build-id has. */
 bool catalog_would_take(struct catalog *catalog, const struct identity *identity,
                         enum file_source source);
 /* Moves the file at path into files_dir if it is its binary's best file for code or for names, and
  * has the affected locations named again. The file then uses its reserved room, and
- * *reserved_bytes is 0. Returns once the file and its record are on disk. */
+ * *reserved_bytes is 0. Returns once the file is on disk. */
 bool catalog_add_file(struct catalog *catalog, const struct identity *identity, const char *path,
                       const struct binary_file *file, uint64_t *reserved_bytes,
                       enum catalog_result *result, struct error *err);
+/* Waits until the records of the binary and its relatives are on disk. */
+bool catalog_await_saves(struct catalog *catalog, const struct binary_id *id, struct error *err);
 /* Returns whether the file with this hash is stored and intact, and if so sets its binary's id. */
 bool catalog_has_file(struct catalog *catalog, const char *sha256, struct binary_id *id);
 

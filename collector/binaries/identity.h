@@ -15,7 +15,8 @@ bool checksums_of_file(int fd, struct checksums *sums, struct error *err);
 struct identity {
     /* The build-id, or else the dwo id, the supplementary-file checksum or a content hash. */
     struct binary_id id;
-    unsigned features;          /* Bits of enum file_feature. */
+    uint32_t layout;   /* That part of the fingerprint, or 0 without a build-id. `id` has none. */
+    unsigned features; /* Bits of enum file_feature. */
     struct companion debuglink; /* Its name is empty if the file has no .gnu_debuglink. */
     /* A .dwp package is stored under the dwo id of each of its units, and `id` is the first. These
      * are borrowed from the inspector, as in struct examination. */

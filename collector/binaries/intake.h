@@ -8,7 +8,8 @@
 /* A file on its way in. The caller embeds this struct, calls intake_begin, writes to fd as
  * much as intake_reserve has allowed, and ends with intake_submit, intake_run or intake_abandon. */
 struct incoming_file {
-    struct binary_id id; /* The expected id. If it is empty, the intake fills in the file's own. */
+    struct binary_id id; /* The expected id, or an empty one. The intake sets the file's own. */
+    bool has_run;        /* An agent sampled this very file, so the fingerprint must match too. */
     enum code_kind kind;
     const char *sha256; /* The expected hash, or NULL. */
     struct binary_file file;

@@ -2,7 +2,8 @@
  *
  * A peer polls OFFERS_PATH with a cursor. The response has one offer for each binary that has
  * gained a file since then, and its headers hold the next cursor. An offer is a line of the form
- * "ID HAS_CODE NAMES_FEATURES NAMES_SOURCE", with the id in hex and the rest in decimal. */
+ * "ID HAS_CODE NAMES_FEATURES NAMES_SOURCE FINGERPRINT", with the id in hex and the rest in
+ * decimal. Release 1 sends no fingerprint, and ignores it. */
 #pragma once
 #include "collector/binaries/catalog.h"
 #include "shared/base/buffer.h"

@@ -4,6 +4,7 @@
 #include <fcntl.h>
 
 #include "collector/binaries/offers.h"
+#include "collector/binaries/relatives.h"
 #include "collector/http/exchange.h"
 #include "shared/base/files.h"
 
@@ -24,6 +25,31 @@ static const struct binary_file *choose_file(const struct binary_record *record,
     if (strcmp(type, "names") == 0 && peer_offer_of(record).names_features)
         return names;
     return NULL;
+}
+
+/* Returns the binary whose file to serve, or NULL. A peer sends the fingerprint of what it wants,
+ * and checks what it gets. Other clients cannot, so they get nothing if there is a choice between
+ * programs that are laid out differently. */
+static const struct binary_record *choose_binary(const relative_list *relatives,
+                                                 const struct binary_id *id, const char *type,
+                                                 bool *is_ambiguous)
+{
+    enum file_role role = strcmp(type, "executable") == 0 ? FILE_ROLE_CODE : FILE_ROLE_NAMES;
+    const struct binary_record *best = NULL;
+    uint64_t first_fingerprint = 0;
+    ARRAY_EACH (relative, *relatives) {
+        const struct binary_record *record = &relative->record;
+        const struct binary_file *file = choose_file(record, type);
+        if (id->fingerprint && relative->is_sampled && binary_id_equal(&record->id, id))
+            return record;
+        if (!file)
+            continue;
+        first_fingerprint = first_fingerprint ?: record->id.fingerprint;
+        *is_ambiguous |= !fingerprints_may_be_related(first_fingerprint, record->id.fingerprint);
+        if (!best || binary_record_is_outranked(best, role, file))
+            best = record;
+    }
+    return *is_ambiguous ? NULL : best;
 }
 
 /* Makes the file the response's body, without reading it into memory. */
@@ -53,14 +79,27 @@ void buildid_serve(struct exchange *exchange)
     char *type = hex;
     strsep(&type, "/");
     struct binary_id id;
+    struct error err;
+    if (!type || !binary_id_parse(&id, hex)) {
+        exchange_reply_text(request, HTTP_NOTFOUND, "not found");
+        return;
+    }
+    if (!exchange_count(request, "fingerprint", UINT64_MAX, &id.fingerprint, &err)) {
+        exchange_reply_error(request, HTTP_BADREQUEST, "%s", err.text);
+        return;
+    }
+    struct catalog *catalog = exchange->settings->catalog;
+    AUTO_FREE relative_list relatives = catalog_list_relatives(catalog, &id);
+    bool is_ambiguous = false;
+    const struct binary_record *chosen = choose_binary(&relatives, &id, type, &is_ambiguous);
+    if (chosen)
+        catalog_check_files(catalog, &chosen->id, CATALOG_QUICK_HASH_BYTES);
     struct binary_record record;
-    bool is_id = type && binary_id_parse(&id, hex);
-    if (is_id)
-        catalog_check_files(exchange->settings->catalog, &id, CATALOG_QUICK_HASH_BYTES);
-    bool known = is_id && catalog_describe(exchange->settings->catalog, &id, &record);
+    bool known = chosen && catalog_describe(catalog, &chosen->id, &record);
     const struct binary_file *file = known ? choose_file(&record, type) : NULL;
     if (!file) {
-        exchange_reply_text(request, HTTP_NOTFOUND, "not found");
+        exchange_reply_text(request, HTTP_NOTFOUND,
+                            is_ambiguous ? "several programs have this build-id" : "not found");
         return;
     }
     AUTO_FREE char *path = string_format("%s/%s", exchange->settings->files_dir, file->sha256);

@@ -86,6 +86,12 @@ static void drop_offer(struct upload *upload, size_t index)
     upload->offers.items[index] = upload->offers.items[--upload->offers.count];
 }
 
+static void pack_id(struct buffer *payload, const struct binary_id *id)
+{
+    pack_bytes_field(payload, "id", id->bytes, id->size);
+    pack_uint_field(payload, "fingerprint", id->fingerprint);
+}
+
 /* Asks the agent at `index` in upload->offers for the file, and moves that entry to the front. */
 static void send_request(struct upload *upload, size_t index, struct connection *connection)
 {
@@ -95,8 +101,8 @@ static void send_request(struct upload *upload, size_t index, struct connection 
     upload->requested_serial = connection->serial;
     upload->since_ms = clock_monotonic_ms();
     SCOPED_BUFFER payload = {0};
-    pack_map(&payload, 1);
-    pack_bytes_field(&payload, "id", upload->id.bytes, upload->id.size);
+    pack_map(&payload, 2);
+    pack_id(&payload, &upload->id);
     connection_send(connection, WIRE_WANT, &payload);
 }
 
@@ -156,6 +162,7 @@ void uploads_offer(struct uploads *uploads, const struct binary_ref *binary,
     if (!upload) {
         upload = NEW(struct upload);
         upload->id = upload->file.id = binary->id;
+        upload->file.has_run = true;
         upload->file.kind = binary->kind;
         upload->name = string_copy(binary->name);
         upload->since_ms = clock_monotonic_ms();
@@ -177,8 +184,8 @@ static void send_received(struct connection *connection, const struct binary_id 
                           const char *error)
 {
     SCOPED_BUFFER payload = {0};
-    pack_map(&payload, error ? 2 : 1);
-    pack_bytes_field(&payload, "id", id->bytes, id->size);
+    pack_map(&payload, error ? 3 : 2);
+    pack_id(&payload, id);
     if (error)
         pack_string_field(&payload, "error", error);
     connection_send(connection, WIRE_RECEIVED, &payload);
@@ -284,6 +291,7 @@ bool uploads_handle_message(struct uploads *uploads, struct connection *connecti
 {
     struct document *message = &frame->message;
     struct binary_id id = DOCUMENT_GET(id, message, "id");
+    id.fingerprint = DOCUMENT_GET(uint, message, "fingerprint");
     if (id.size == 0)
         return error_set(err, ERROR_INPUT, "malformed frame of type %u: it has no id", frame->type);
     struct upload *upload = map_get_pointer(&uploads->by_id, binary_id_key(&id));

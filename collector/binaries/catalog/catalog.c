@@ -6,6 +6,7 @@
 #include <stdio.h>
 
 #include "collector/binaries/catalog/entry.h"
+#include "collector/binaries/relatives.h"
 #include "shared/base/clock.h"
 #include "shared/base/files.h"
 #include "shared/base/log.h"
@@ -30,6 +31,7 @@ struct catalog *catalog_create(struct store *store, const char *files_dir, uint6
         .max_bytes = max_bytes,
         .run = (uint64_t)arc4random() << 31 ^ arc4random(),
         .started_ms = clock_monotonic_ms(),
+        .sharing_lock = PTHREAD_MUTEX_INITIALIZER,
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .saved = PTHREAD_COND_INITIALIZER,
         .last_serial = last_serial,
@@ -90,6 +92,15 @@ void catalog_flush(struct catalog *catalog)
         pthread_cond_wait(&catalog->saved, &catalog->lock);
 }
 
+/* Once a binary has a search, that brings it the files of its relatives. */
+static bool may_adopt(struct catalog *catalog, const struct binary_ref *binary)
+{
+    HOLD_CATALOG(catalog);
+    const struct entry *entry = entry_find(catalog, &binary->id);
+    return code_kind_has(binary->kind, CODE_HAS_BUILD_ID) &&
+           (!entry || (!entry->round && !binary_record_has_required_file(&entry->known.record)));
+}
+
 void catalog_announce(struct catalog *catalog, const struct binary_ref *binary, bool available,
                       struct binary_snapshot *known)
 {
@@ -100,6 +111,8 @@ void catalog_announce(struct catalog *catalog, const struct binary_ref *binary, 
     if (!has_files)
         return;
     catalog_check_files(catalog, &binary->id, UINT64_MAX);
+    if (may_adopt(catalog, binary))
+        relatives_adopt(catalog, binary);
     HOLD_CATALOG(catalog);
     struct entry *entry = entry_find_or_add(catalog, &binary->id);
     if (!entry)
@@ -130,7 +143,7 @@ void catalog_announce(struct catalog *catalog, const struct binary_ref *binary, 
         entry_request_search(catalog, entry, true);
     else if (!entry->round)
         entry_start_search(catalog, entry, false);
-    bool is_offer = available && !entry->awaits_agent && !binary_record_has_required_file(record) &&
+    bool is_offer = available && !entry->awaits_agent && binary_record_wants_upload(record) &&
                     entry_has_room_for_upload(catalog, entry);
     entry->awaits_agent |= is_offer;
     if (entry->changed || is_offer)
@@ -219,12 +232,14 @@ void catalog_report_search(struct catalog *catalog, const struct binary_id *id, 
 void catalog_search_for(struct catalog *catalog, const struct binary_id *id)
 {
     HOLD_CATALOG(catalog);
-    struct entry *entry = entry_find(catalog, id);
-    if (!entry || entry->round)
-        return;
-    entry_request_search(catalog, entry, false);
-    if (entry->changed)
-        entry_update(catalog, entry);
+    AUTO_FREE entry_list relatives = entry_list_relatives(catalog, id);
+    ARRAY_EACH (entry, relatives) {
+        if ((*entry)->round)
+            continue;
+        entry_request_search(catalog, *entry, false);
+        if ((*entry)->changed)
+            entry_update(catalog, *entry);
+    }
 }
 
 bool catalog_describe(struct catalog *catalog, const struct binary_id *id,

@@ -29,20 +29,29 @@ static unsigned rank(const struct binary_file *file, enum file_role role)
     return file->features & FILE_HAS_CODE ? 1 + file->source * 8 + names : 0;
 }
 
+static unsigned held_rank(const struct binary_record *record, enum file_role role)
+{
+    return record->files[role].sha256[0] ? rank(&record->files[role], role) : 0;
+}
+
+bool binary_record_is_outranked(const struct binary_record *record, enum file_role role,
+                                const struct binary_file *file)
+{
+    return rank(file, role) > held_rank(record, role);
+}
+
 bool binary_record_prefers(const struct binary_record *record, enum file_role role,
                            const struct binary_file *file)
 {
-    const struct binary_file *held = &record->files[role];
-    unsigned old_rank = held->sha256[0] ? rank(held, role) : 0;
     unsigned new_rank = rank(file, role);
     /* An operator repairs a damaged file by adding a good one, so the newer file wins a tie. Newer
      * split DWARF wins too, because a compiler may give a changed unit its old dwo id. */
-    bool is_repair = new_rank == old_rank && file->source == FILE_SOURCE_OPERATOR;
-    bool is_rebuilt = (file->features & held->features & FILE_HAS_SPLIT_UNITS) &&
+    bool is_repair = new_rank == held_rank(record, role) && file->source == FILE_SOURCE_OPERATOR;
+    bool is_rebuilt = (file->features & record->files[role].features & FILE_HAS_SPLIT_UNITS) &&
                       file->source != FILE_SOURCE_AGENT;
     if (new_rank > 0 && (is_repair || is_rebuilt))
         return !binary_record_has_file(record, file->sha256);
-    return new_rank > old_rank;
+    return binary_record_is_outranked(record, role, file);
 }
 
 bool binary_record_has_file(const struct binary_record *record, const char *sha256)
@@ -56,10 +65,24 @@ unsigned binary_record_features(const struct binary_record *record)
     return record->files[FILE_ROLE_CODE].features | record->files[FILE_ROLE_NAMES].features;
 }
 
+enum names_level binary_record_names_level(const struct binary_record *record)
+{
+    unsigned features = binary_record_features(record);
+    if (features & FILE_HAS_DWARF)
+        return NAMES_DWARF;
+    return features & FILE_HAS_SYMBOLS ? NAMES_SYMBOLS : NAMES_NONE;
+}
+
 bool binary_record_has_required_file(const struct binary_record *record)
 {
     bool needs_code = code_kind_has(record->kind, CODE_NEEDS_FILE_TO_UNWIND);
     return binary_record_features(record) & (needs_code ? FILE_HAS_CODE : FILE_HAS_SYMBOLS);
+}
+
+bool binary_record_wants_upload(const struct binary_record *record)
+{
+    return !binary_record_has_required_file(record) ||
+           binary_record_names_level(record) < fingerprint_level(record->id.fingerprint);
 }
 
 bool binary_record_has_trusted_dwarf(const struct binary_record *record)
@@ -161,6 +184,8 @@ static void on_saved(struct store_job *job, enum store_outcome outcome)
     catalog->saves_in_flight--;
     save->entry->saves_in_flight--;
     save->entry->must_rename |= outcome == STORE_FAILED && job->force_renaming;
+    save->entry->known.record.has_wrong_names |=
+        outcome == STORE_FAILED && save->record.has_wrong_names;
     save->entry->has_new_file |= outcome == STORE_FAILED;
     save->entry->unsaved = outcome == STORE_FAILED || save->entry->must_rename;
     catalog->any_unsaved |= save->entry->unsaved;
@@ -172,8 +197,9 @@ static bool is_pending(const struct entry *entry)
     const struct binary_record *record = &entry->known.record;
     if (!binary_record_has_required_file(record))
         return entry->awaits_agent || record->is_searching;
-    /* The code has no unwind tables, but a search may still find them in a debug file. */
-    return code_kind_has(record->kind, CODE_NEEDS_FILE_TO_UNWIND) && record->is_searching &&
+    /* The code has no unwind tables, but a debug file that has them may still arrive. */
+    return code_kind_has(record->kind, CODE_NEEDS_FILE_TO_UNWIND) &&
+           (record->is_searching || entry->awaits_agent) &&
            !(binary_record_features(record) & (FILE_HAS_CFI | FILE_HAS_DWARF));
 }
 
@@ -213,8 +239,8 @@ static void explain(const struct catalog *catalog, const struct entry *entry, st
 void entry_update(struct catalog *catalog, struct entry *entry)
 {
     struct binary_record *record = &entry->known.record, old = *record;
-    entry->awaits_agent &= !binary_record_has_required_file(record);
-    if (binary_record_has_required_file(record))
+    entry->awaits_agent &= binary_record_wants_upload(record);
+    if (!binary_record_wants_upload(record))
         record->refused_bytes = 0;
     if (entry->has_new_file)
         record->file_serial = ++catalog->last_serial;
@@ -230,6 +256,7 @@ void entry_update(struct catalog *catalog, struct entry *entry)
         save->job = (struct store_job){STORE_JOB_BINARY, .binary = &save->record,
                                        .force_renaming = entry->must_rename, .done = on_saved};
         entry->changed = entry->must_rename = entry->has_new_file = false;
+        record->has_wrong_names = false;
         entry->saves_in_flight++;
         catalog->saves_in_flight++;
         store_submit(catalog->store, &save->job);

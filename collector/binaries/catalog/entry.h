@@ -48,6 +48,8 @@ struct entry {
     struct binary_snapshot known;
 };
 
+typedef ARRAY(struct entry *) entry_list;
+
 /* A replaced file, which will be deleted after a grace period. */
 struct retired_file {
     char sha256[SHA256_HEX_LENGTH + 1];
@@ -66,6 +68,8 @@ struct catalog {
     char incoming_prefix[32];
     int64_t started_ms;
 
+    /* Lets one thread at a time share files among relatives. Take it before `lock`. */
+    pthread_mutex_t sharing_lock;
     pthread_mutex_t lock; /* Guards the rest, and is held while a stored file comes or goes. */
     pthread_cond_t saved; /* Signalled whenever a save ends. */
     struct map entries;   /* id -> struct entry */
@@ -125,10 +129,20 @@ void entry_save_companion(struct catalog *catalog, struct entry *entry,
 
 /* files.c */
 char *catalog_file_path(const struct catalog *catalog, const char *sha256); /* Needs no lock. */
+void entry_replace_file(struct catalog *catalog, struct entry *entry, enum file_role role,
+                        const struct binary_file *file);
+/* Gives the entry a stored file in those of the roles, which are bits, in which it beats the
+ * present one. `debuglink` is the file's own, or NULL. Returns whether the entry took the file. */
+bool entry_install(struct catalog *catalog, struct entry *entry, const struct binary_file *file,
+                   unsigned roles, const struct companion *debuglink);
 /* Forgets which debuglink, dwz and dwo files the binary is missing. */
 void entry_drop_companions(struct catalog *catalog, struct entry *entry);
 /* Notices the dwz and dwo files that arrived just before an earlier collector was killed. */
 void entry_recheck_companions(struct catalog *catalog, struct entry *entry);
+
+/* lending.c */
+/* Does what catalog_list_relatives does. */
+entry_list entry_list_relatives(struct catalog *catalog, const struct binary_id *id);
 
 /* damage.c */
 void catalog_mark_checked(const char *path, struct binary_file *file);
@@ -142,6 +156,8 @@ void catalog_count_file(struct catalog *catalog, const struct binary_file *file,
 void catalog_retire_file(struct catalog *catalog, const struct binary_file *file);
 /* Deletes the file unless some binary has it. Returns the bytes freed. */
 uint64_t catalog_delete_file(struct catalog *catalog, const char *sha256, uint64_t size);
+/* Takes the entry's files away, saves it, and deletes the files unless another binary has them. */
+void entry_delete_files(struct catalog *catalog, struct entry *entry);
 /* Returns whether some binary has the file, or it is a replaced file that awaits deletion. */
 bool catalog_knows_file(struct catalog *catalog, const char *sha256);
 void catalog_tidy_files(struct catalog *catalog);

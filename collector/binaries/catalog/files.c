@@ -6,6 +6,7 @@
 #include <stdio.h>
 
 #include "collector/binaries/catalog/entry.h"
+#include "collector/binaries/catalog/lending.h"
 #include "shared/base/clock.h"
 #include "shared/base/files.h"
 
@@ -44,8 +45,8 @@ void entry_drop_companions(struct catalog *catalog, struct entry *entry)
     drop_missing(catalog, entry);
 }
 
-static void replace_file(struct catalog *catalog, struct entry *entry, enum file_role role,
-                         const struct binary_file *file)
+void entry_replace_file(struct catalog *catalog, struct entry *entry, enum file_role role,
+                        const struct binary_file *file)
 {
     struct binary_record *record = &entry->known.record;
     struct binary_file old = record->files[role];
@@ -75,7 +76,7 @@ static void follow_debuglink(struct catalog *catalog, struct entry *entry,
         return;
     drop_debuglink(catalog, entry);
     if (binary_record_prefers(record, FILE_ROLE_NAMES, file))
-        replace_file(catalog, entry, FILE_ROLE_NAMES, file);
+        entry_replace_file(catalog, entry, FILE_ROLE_NAMES, file);
 }
 
 static void find_debuglink(struct catalog *catalog, struct entry *entry)
@@ -145,25 +146,38 @@ bool catalog_would_take(struct catalog *catalog, const struct identity *identity
 {
     struct binary_file file = {.features = identity->features, .source = source};
     HOLD_CATALOG(catalog);
-    return compare_with_stored(entry_find(catalog, &identity->id), &file) == CATALOG_ADDED;
+    if (!identity->layout)
+        return compare_with_stored(entry_find(catalog, &identity->id), &file) == CATALOG_ADDED;
+    struct binary_id id = identity->id;
+    id.fingerprint = identity->layout;
+    AUTO_FREE entry_list relatives = entry_list_relatives(catalog, &id);
+    ARRAY_EACH (entry, relatives)
+        if ((*entry)->is_sampled && compare_with_stored(*entry, &file) == CATALOG_ADDED)
+            return true;
+    /* If no binary has the build-id, the file is for a debuglink from a file without one. */
+    id.fingerprint = 0;
+    AUTO_FREE entry_list all = entry_list_relatives(catalog, &id);
+    return all.count == 0;
 }
 
-/* Makes the file its binary's code file, names file or both, where it beats the present one. */
-static void install(struct catalog *catalog, struct entry *entry, const struct identity *identity,
-                    const struct binary_file *file)
+bool entry_install(struct catalog *catalog, struct entry *entry, const struct binary_file *file,
+                   unsigned roles, const struct companion *debuglink)
 {
-    entry_touch(catalog, entry);
     const struct binary_record *record = &entry->known.record;
+    bool improves_code = (roles & LEND_CODE) && binary_record_prefers(record, FILE_ROLE_CODE, file);
+    bool improves_names =
+        (roles & LEND_NAMES) && binary_record_prefers(record, FILE_ROLE_NAMES, file);
+    if (!improves_code && !improves_names)
+        return false;
+    entry_touch(catalog, entry);
     entry->last_used_ms = clock_monotonic_ms();
-    bool improves_code = binary_record_prefers(record, FILE_ROLE_CODE, file);
-    bool improves_names = binary_record_prefers(record, FILE_ROLE_NAMES, file);
     if (improves_code)
-        replace_file(catalog, entry, FILE_ROLE_CODE, file);
+        entry_replace_file(catalog, entry, FILE_ROLE_CODE, file);
     if (improves_names)
-        replace_file(catalog, entry, FILE_ROLE_NAMES, file);
-    if (improves_code && identity->debuglink.name[0] && !entry->debuglink &&
+        entry_replace_file(catalog, entry, FILE_ROLE_NAMES, file);
+    if (improves_code && debuglink && debuglink->name[0] && !entry->debuglink &&
         !(binary_record_features(record) & FILE_HAS_DWARF)) {
-        entry->debuglink = memory_copy(&identity->debuglink, sizeof identity->debuglink);
+        entry->debuglink = memory_copy(debuglink, sizeof *debuglink);
         entry_save_companion(catalog, entry, entry->debuglink, true);
         find_debuglink(catalog, entry);
         if (entry->debuglink)
@@ -173,6 +187,7 @@ static void install(struct catalog *catalog, struct entry *entry, const struct i
     supply_as_companion(catalog, entry);
     entry->changed = true;
     entry_update(catalog, entry);
+    return true;
 }
 
 /* Gives the file to the entry of identity->id, if it is better than that entry's. If *result is
@@ -198,7 +213,7 @@ static bool move_in(struct catalog *catalog, const struct identity *identity, co
         catalog_mark_checked(stored_path, file);
         catalog_count_file(catalog, file, reserved_bytes);
     }
-    install(catalog, entry, identity, file);
+    entry_install(catalog, entry, file, LEND_CODE | LEND_NAMES, &identity->debuglink);
     return true;
 }
 
@@ -222,14 +237,25 @@ bool catalog_add_file(struct catalog *catalog, const struct identity *identity, 
         return false;
     if (identity->unit_count > 1)
         catalog_flush(catalog);
+    return true;
+}
+
+bool catalog_await_saves(struct catalog *catalog, const struct binary_id *id, struct error *err)
+{
     HOLD_CATALOG(catalog);
-    const struct entry *entry = entry_find(catalog, &identity->id);
-    while (entry && entry->saves_in_flight > 0) {
-        pthread_cond_wait(&catalog->saved, &catalog->lock);
-        entry = entry_find(catalog, &identity->id); /* It may have been evicted meanwhile. */
+    for (bool is_saving = true; is_saving;) {
+        /* The list is made anew each time, because entries may have been evicted meanwhile. */
+        AUTO_FREE entry_list relatives = entry_list_relatives(catalog, id);
+        is_saving = false;
+        ARRAY_EACH (entry, relatives) {
+            if ((*entry)->saves_in_flight == 0 && (*entry)->unsaved)
+                return error_set(err, ERROR_SYSTEM, "the database cannot be written");
+            is_saving |= (*entry)->saves_in_flight > 0;
+        }
+        if (is_saving)
+            pthread_cond_wait(&catalog->saved, &catalog->lock);
     }
-    return !entry || !entry->unsaved ||
-           error_set(err, ERROR_SYSTEM, "the database cannot be written");
+    return true;
 }
 
 static bool find_holder(struct catalog *catalog, const char *sha256, struct binary_id *id)

@@ -40,12 +40,14 @@ bool identity_read(struct inspector *inspector, int fd, const char *path, struct
     if (!inspector_examine(inspector, path, &found, err))
         return false;
     *identity = (struct identity){.features = found.features, .debuglink = found.debuglink};
-    if (binary_id_from_build_id(&identity->id, fd))
+    if (binary_id_from_build_id(&identity->id, fd)) {
         identity->features |= FILE_HAS_BUILD_ID;
-    else if (found.companion_id.size > 0)
+        identity->layout = fingerprint_read_layout(file_part_whole(fd));
+    } else if (found.companion_id.size > 0) {
         identity->id = found.companion_id;
-    else if (!binary_id_of_elf(&identity->id, fd))
+    } else if (!binary_id_of_elf(&identity->id, fd)) {
         return error_errno(err, "reading it");
+    }
     if (found.unit_count > 0 && !(identity->features & FILE_HAS_BUILD_ID)) {
         identity->features |= FILE_HAS_SPLIT_UNITS;
         identity->unit_ids = found.unit_ids;

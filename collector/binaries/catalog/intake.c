@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include "collector/binaries/relatives.h"
 #include "shared/base/files.h"
 
 #define EXAMINE_TIMEOUT_MS 30000
@@ -29,8 +30,17 @@ static bool identify(struct inspector *inspector, const struct incoming_file *in
         return error_set(err, ERROR_INPUT, "it is neither an ELF file nor a symbol list");
     if (!identity_read(inspector, incoming->fd, incoming->path, identity, err))
         return false;
-    return incoming->id.size == 0 || identity_has_id(identity, &incoming->id) ||
-           error_set(err, ERROR_INPUT, "its build-id is %s", BINARY_ID_HEX(&identity->id));
+    struct binary_id claimed = binary_id_without_fingerprint(&incoming->id);
+    if (claimed.size > 0 && !identity_has_id(identity, &claimed))
+        return error_set(err, ERROR_INPUT, "its build-id is %s", BINARY_ID_HEX(&identity->id));
+    /* What an agent uploads without a fingerprint is by definition the binary without one. */
+    if (!(identity->features & FILE_HAS_BUILD_ID) ||
+        (incoming->has_run && !incoming->id.fingerprint))
+        return true;
+    if (!fingerprint_read(file_part_whole(incoming->fd), &identity->id.fingerprint))
+        return error_errno(err, "reading it");
+    return !incoming->has_run || identity->id.fingerprint == incoming->id.fingerprint ||
+           error_set(err, ERROR_INPUT, "it has the right build-id, but is not the file that ran");
 }
 
 static bool check_and_store(const struct intake *intake, struct inspector *inspector,
@@ -54,8 +64,13 @@ static bool check_and_store(const struct intake *intake, struct inspector *inspe
     file->crc = sums.crc;
     file->features = identity.features;
     incoming->id = identity.id;
-    return catalog_add_file(intake->catalog, &identity, incoming->path, file,
-                            &incoming->reserved_bytes, &incoming->result, err);
+    if (!catalog_add_file(intake->catalog, &identity, incoming->path, file,
+                          &incoming->reserved_bytes, &incoming->result, err))
+        return false;
+    if (incoming->result == CATALOG_ADDED && (identity.features & FILE_HAS_BUILD_ID))
+        incoming->result =
+            relatives_share_new_file(intake->catalog, inspector, &identity.id, file->sha256);
+    return catalog_await_saves(intake->catalog, &identity.id, err);
 }
 
 bool intake_run(const struct intake *intake, struct inspector *inspector,

@@ -1,5 +1,7 @@
 #include "collector/binaries/offers.h"
 
+#include <inttypes.h>
+
 #include "collector/binaries/catalog/entry.h"
 #include "shared/options/units.h"
 
@@ -30,8 +32,8 @@ enum file_source peer_offer_rank(uint64_t source)
 
 void peer_offer_format(const struct peer_offer *offer, struct buffer *out)
 {
-    buffer_printf(out, "%s %d %u %d\n", BINARY_ID_HEX(&offer->id), offer->has_code,
-                  offer->names_features, (int)offer->names_source);
+    buffer_printf(out, "%s %d %u %d %" PRIu64 "\n", BINARY_ID_HEX(&offer->id), offer->has_code,
+                  offer->names_features, (int)offer->names_source, offer->id.fingerprint);
 }
 
 static bool parse_offer(struct peer_offer *offer, char *line)
@@ -44,7 +46,8 @@ static bool parse_offer(struct peer_offer *offer, char *line)
         if (!line || !units_parse_count(strsep(&line, " "), 0, UINT16_MAX, &numbers[i], &ignored))
             return false;
     *offer = (struct peer_offer){offer->id, numbers[0], numbers[1], peer_offer_rank(numbers[2])};
-    return true;
+    return !line ||
+           units_parse_count(strsep(&line, " "), 0, UINT64_MAX, &offer->id.fingerprint, &ignored);
 }
 
 void catalog_list_offers(struct catalog *catalog, struct catalog_cursor *cursor,
@@ -82,13 +85,16 @@ static void search_peers(struct catalog *catalog, struct entry *entry)
     entry_update(catalog, entry);
 }
 
-/* Searches for the offered binary, and for those that lack it as their dwz or dwo file. */
+/* Searches for the offered binary and its relatives, and for those that lack it as their dwz or dwo
+ * file. */
 static void take_up_offer(struct catalog *catalog, const struct peer_offer *offer)
 {
     HOLD_CATALOG(catalog);
-    struct entry *entry = entry_find(catalog, &offer->id);
-    if (entry && would_gain(entry, offer))
-        search_peers(catalog, entry);
+    AUTO_FREE entry_list relatives = entry_list_relatives(catalog, &offer->id);
+    ARRAY_EACH (relative, relatives)
+        if ((*relative)->is_sampled && would_gain(*relative, offer))
+            search_peers(catalog, *relative);
+    struct entry *entry;
     struct binary_id_text hex = binary_id_format(&offer->id);
     AUTO_FREE binary_list referrers =
         catalog_query(catalog, (struct binary_query){BINARIES_NEEDING, hex.text});

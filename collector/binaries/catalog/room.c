@@ -140,20 +140,27 @@ static bool fits(const struct catalog *catalog, uint64_t bytes)
     return !catalog->max_bytes || catalog->used_bytes + bytes <= catalog->max_bytes;
 }
 
-/* Deletes the binary's files, but keeps its record. It is searched for when it is next sampled. */
-static void give_up_files(struct catalog *catalog, struct entry *entry)
+void entry_delete_files(struct catalog *catalog, struct entry *entry)
 {
     struct binary_record *record = &entry->known.record, old = *record;
-    if (old.files[FILE_ROLE_CODE].source == FILE_SOURCE_OPERATOR ||
-        old.files[FILE_ROLE_NAMES].source == FILE_SOURCE_OPERATOR)
-        return;
     entry_cancel_search(catalog, entry);
     entry_drop_companions(catalog, entry);
     memset(record->files, 0, sizeof record->files);
     entry_set_version(entry);
-    entry->changed = record->gave_up_files = true;
+    entry->changed = true;
     entry_update(catalog, entry);
     delete_files(catalog, &old);
+}
+
+/* Deletes the binary's files, but keeps its record. It is searched for when it is next sampled. */
+static void give_up_files(struct catalog *catalog, struct entry *entry)
+{
+    struct binary_record *record = &entry->known.record;
+    if (record->files[FILE_ROLE_CODE].source == FILE_SOURCE_OPERATOR ||
+        record->files[FILE_ROLE_NAMES].source == FILE_SOURCE_OPERATOR)
+        return;
+    record->gave_up_files = true;
+    entry_delete_files(catalog, entry);
 }
 
 /* Deletes the files of the binaries that match and are idle, oldest first, until `bytes` fit. */
@@ -240,7 +247,7 @@ void catalog_refuse_upload(struct catalog *catalog, const struct binary_id *id, 
 {
     HOLD_CATALOG(catalog);
     struct entry *entry = entry_find(catalog, id);
-    if (!entry || binary_record_has_required_file(&entry->known.record))
+    if (!entry || !binary_record_wants_upload(&entry->known.record))
         return;
     if (entry->awaits_agent)
         entry->retry_delay_ms = MIN(MAX(2 * entry->retry_delay_ms, FIRST_RETRY_MS), MAX_RETRY_MS);

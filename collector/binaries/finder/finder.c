@@ -17,12 +17,14 @@
  * calls the catalog while it holds finder->lock. */
 #include "collector/binaries/finder.h"
 
+#include <inttypes.h>
 #include <stdio.h>
 
 #include "collector/binaries/finder/debug_dirs.h"
 #include "collector/binaries/finder/download.h"
 #include "collector/binaries/finder/peers.h"
 #include "collector/binaries/offers.h"
+#include "collector/binaries/relatives.h"
 #include "shared/base/clock.h"
 #include "shared/base/log.h"
 
@@ -234,6 +236,7 @@ static void *run_local(void *argument)
     struct debug_dirs *dirs =
         debug_dirs_create(finder->sources, finder->catalog, finder->intake, &finder->stopping);
     AUTO_FREE struct local_batch batch = {.sweep_at_ms = clock_monotonic_ms() + SWEEP_MS};
+    struct inspector *inspector = intake_create_inspector(finder->intake);
     /* The first scan reads every file, so its duration does not predict that of later scans. */
     debug_dirs_rescan(dirs);
     while (take_local_lookups(finder, &batch)) {
@@ -247,10 +250,14 @@ static void *run_local(void *argument)
         for (size_t i = 0; i < batch.searches.count && !finder->stopping; i++) {
             struct search *search = batch.searches.items[i];
             struct error failure;
+            /* A retry can skip this, because a relative's new file is offered when it arrives. */
+            if (search->lookups[LOCAL].is_awaited)
+                relatives_share(finder->catalog, inspector, &search->id);
             bool may_retry = debug_dirs_search(dirs, &search->id, &failure);
             report_lookup(finder, search, &search->lookups[LOCAL], may_retry ? failure.text : NULL);
         }
     }
+    inspector_destroy(inspector);
     debug_dirs_destroy(dirs);
     return NULL;
 }
@@ -342,6 +349,7 @@ struct fetch {
     struct binary_id id;
     enum file_role role;
     bool is_companion;
+    unsigned features; /* Those of the file that was downloaded. */
 };
 
 typedef ARRAY(struct fetch) fetch_list;
@@ -371,7 +379,7 @@ static enum file_source response_source(const struct worker *worker)
 }
 
 /* Downloads a file and passes it to the intake. */
-static enum download_outcome download_file(const struct fetch *fetch, struct download download,
+static enum download_outcome download_file(struct fetch *fetch, struct download download,
                                            struct error *err)
 {
     const struct worker *worker = fetch->worker;
@@ -396,6 +404,7 @@ static enum download_outcome download_file(const struct fetch *fetch, struct dow
         error_wrap(err, "refused its file");
         return DOWNLOAD_FAILED;
     }
+    fetch->features = incoming.file.features;
     if (incoming.result == CATALOG_ADDED && download.peers)
         log_info("downloaded %s from the peer at %s", download.path, download.address);
     else if (incoming.result == CATALOG_ADDED)
@@ -433,7 +442,10 @@ static enum download_outcome fetch_from_server(struct fetch *fetch, struct error
     enum download_outcome outcome = download_file(fetch, download, err);
     if (outcome != DOWNLOAD_DONE || fetch->is_companion || !is_wanted(fetch))
         return outcome;
-    error_set(err, ERROR_INPUT, "its file has no %s", is_code ? "code" : "DWARF");
+    if (fetch->features & (is_code ? FILE_HAS_CODE : FILE_HAS_DWARF))
+        error_set(err, ERROR_INPUT, "its file may be of another program with the same build-id");
+    else
+        error_set(err, ERROR_INPUT, "its file has no %s", is_code ? "code" : "DWARF");
     return DOWNLOAD_NOT_FOUND;
 }
 
@@ -454,13 +466,14 @@ static enum download_outcome search_server(const struct worker *worker, struct e
 }
 
 /* Downloads the file only if a HEAD request shows that it is better than the present one. */
-static enum download_outcome fetch_from_peer(const struct fetch *fetch, const char *address,
+static enum download_outcome fetch_from_peer(struct fetch *fetch, const char *address,
                                              struct error *err)
 {
     const struct worker *worker = fetch->worker;
     const struct finder_sources *sources = worker->finder->sources;
-    AUTO_FREE char *path = string_format("/buildid/%s/%s", BINARY_ID_HEX(&fetch->id),
-                                         fetch->role == FILE_ROLE_CODE ? "executable" : "names");
+    AUTO_FREE char *path = string_format(
+        "/buildid/%s/%s?fingerprint=%" PRIu64, BINARY_ID_HEX(&fetch->id),
+        fetch->role == FILE_ROLE_CODE ? "executable" : "names", fetch->id.fingerprint);
     struct download download = {&sources->peers, address, path, .stall_ms = sources->timeout_ms};
     enum download_outcome outcome = download_run(worker->downloader, &download, err);
     if (outcome != DOWNLOAD_DONE)

@@ -34,6 +34,7 @@ int64_t binary_table_intern(struct db *db, enum code_kind kind, const struct bin
 {
     bool has_one_row = !code_kind_has(kind, CODE_HAS_ID);
     struct binary_id_text hex = has_one_row ? (struct binary_id_text){""} : binary_id_format(id);
+    struct db_value fingerprint = DB_INT(has_one_row ? 0 : id->fingerprint);
     if (has_one_row)
         path = "";
     AUTO_FREE char *name = module_name(kind, path);
@@ -43,10 +44,12 @@ int64_t binary_table_intern(struct db *db, enum code_kind kind, const struct bin
     if (code_kind_has(kind, CODE_IN_KERNEL) && code_kind_has(kind, CODE_HAS_BUILD_ID))
         DB_RUN(db,
                "UPDATE OR IGNORE _binaries SET kind = ?"
-               " WHERE build_id = ? AND kind = ? AND path = '' AND last_location = 0",
+               " WHERE build_id = ? AND fingerprint = 0 AND kind = ? AND path = '' AND "
+               "last_location = 0",
                DB_INT(kind), DB_TEXT(hex.text), DB_INT(CODE_ELF));
-    int64_t row = DB_RUN(db, "SELECT id FROM _binaries WHERE build_id = ? AND kind = ?",
-                         DB_TEXT(hex.text), DB_INT(kind));
+    int64_t row =
+        DB_RUN(db, "SELECT id FROM _binaries WHERE build_id = ? AND fingerprint = ? AND kind = ?",
+               DB_TEXT(hex.text), fingerprint, DB_INT(kind));
     if (row) {
         /* Stored frames have the module's name, so it is fixed once there are any. */
         DB_RUN(db,
@@ -58,9 +61,9 @@ int64_t binary_table_intern(struct db *db, enum code_kind kind, const struct bin
         return row;
     }
     DB_RUN(db,
-           "INSERT INTO _binaries (kind, build_id, name, path, state)"
-           " VALUES (?, ?, ?, ?, 'missing')",
-           DB_INT(kind), DB_TEXT(hex.text), DB_TEXT(name), DB_TEXT(path));
+           "INSERT INTO _binaries (kind, build_id, fingerprint, name, path, state)"
+           " VALUES (?, ?, ?, ?, ?, 'missing')",
+           DB_INT(kind), DB_TEXT(hex.text), fingerprint, DB_TEXT(name), DB_TEXT(path));
     return db_inserted_id(db);
 }
 
@@ -101,7 +104,10 @@ static bool save_file(struct db *db, int64_t row, int role, const struct binary_
 bool binary_table_save(struct db *db, const struct binary_record *record, bool force_renaming)
 {
     int64_t row = binary_table_intern(db, record->kind, &record->id, record->path);
-    bool changed = force_renaming;
+    bool changed = force_renaming || record->has_wrong_names;
+    if (record->has_wrong_names)
+        DB_RUN(db, "UPDATE _binaries SET best_rank = 0, state = 'missing' WHERE id = ?",
+               DB_INT(row));
     for (int role = 0; role < FILE_ROLE_COUNT; role++)
         changed |= save_file(db, row, role, &record->files[role]);
 
@@ -136,14 +142,15 @@ bool binary_table_save(struct db *db, const struct binary_record *record, bool f
 void binary_table_load(struct db *db, int64_t row, struct binary_record *record)
 {
     memset(record, 0, sizeof(*record));
-    sqlite3_stmt *query =
-        DB_QUERY(db,
-                 "SELECT kind, build_id, path, state = 'pending', last_error, is_sought,"
-                 " refused_bytes, file_serial, gave_up_files FROM _binaries WHERE id = ?",
-                 DB_INT(row));
+    sqlite3_stmt *query = DB_QUERY(
+        db,
+        "SELECT kind, build_id, path, state = 'pending', last_error, is_sought,"
+        " refused_bytes, file_serial, gave_up_files, fingerprint FROM _binaries WHERE id = ?",
+        DB_INT(row));
     while (db_step(db, query)) {
         record->kind = sqlite3_column_int(query, 0);
         binary_id_parse(&record->id, db_text(query, 1));
+        record->id.fingerprint = db_uint(query, 9);
         COPY_COLUMN(record->path, query, 2);
         record->pending = sqlite3_column_int(query, 3);
         COPY_COLUMN(record->last_error, query, 4);
@@ -174,7 +181,8 @@ void binary_table_save_companion(struct db *db, const struct companion_record *r
     const struct companion *companion = &reference->companion;
     struct binary_id_text referrer = binary_id_format(&reference->referrer);
     struct binary_id_text id = binary_id_format(&companion->id);
-    int64_t row = DB_RUN(db, "SELECT id FROM _binaries WHERE build_id = ?", DB_TEXT(referrer.text));
+    int64_t row = DB_RUN(db, "SELECT id FROM _binaries WHERE build_id = ? AND fingerprint = ?",
+                         DB_TEXT(referrer.text), DB_INT(reference->referrer.fingerprint));
     /* A binary's missing debug file can be reported just before the binary itself is saved. */
     if (!row)
         row = binary_table_intern(db, CODE_ELF, &reference->referrer, "");
@@ -189,8 +197,9 @@ void binary_table_save_companion(struct db *db, const struct companion_record *r
 
 sqlite3_stmt *binary_table_query_companions(struct db *db)
 {
-    return DB_QUERY(db, "SELECT b.build_id, n.kind, n.id, n.name, n.directory, n.crc, b.path"
-                        " FROM _needs n JOIN _binaries b ON b.id = n.binary_id");
+    return DB_QUERY(
+        db, "SELECT b.build_id, n.kind, n.id, n.name, n.directory, n.crc, b.path, b.fingerprint"
+            " FROM _needs n JOIN _binaries b ON b.id = n.binary_id");
 }
 
 bool binary_table_next_companion(struct db *db, sqlite3_stmt *query,
@@ -200,6 +209,7 @@ bool binary_table_next_companion(struct db *db, sqlite3_stmt *query,
         return false;
     *reference = (struct companion_record){.is_missing = true};
     binary_id_parse(&reference->referrer, db_text(query, 0));
+    reference->referrer.fingerprint = db_uint(query, 7);
     reference->companion.kind = sqlite3_column_int(query, 1);
     binary_id_parse(&reference->companion.id, db_text(query, 2));
     COPY_COLUMN(reference->companion.name, query, 3);
@@ -211,14 +221,15 @@ bool binary_table_next_companion(struct db *db, sqlite3_stmt *query,
 
 sqlite3_stmt *binary_table_query_unused(struct db *db, enum binary_choice choice, int64_t cutoff)
 {
-    /* Rows of _binaries that differ in `kind` can have the same build-id, and then they share their
-     * files. A row is therefore unused only if all the rows with its build-id are. */
+    /* Rows of _binaries that differ in `kind` can have the same id, and then they share their
+     * files. A row is therefore unused only if all the rows with its id are. */
     return DB_QUERY(
         db,
-        "SELECT id, build_id, kind FROM _binaries b INDEXED BY _binaries_unused"
+        "SELECT id, build_id, kind, fingerprint FROM _binaries b INDEXED BY _binaries_unused"
         " WHERE last_location = 0 AND (path != '' OR origin IS NULL OR origin NOT GLOB 'added *')"
         " AND changed_at <= ?1"
-        " AND NOT EXISTS (SELECT 1 FROM _binaries WHERE build_id = b.build_id AND last_location)"
+        " AND NOT EXISTS (SELECT 1 FROM _binaries WHERE build_id = b.build_id"
+        "  AND fingerprint = b.fingerprint AND last_location)"
         " AND CASE EXISTS (SELECT 1 FROM _files WHERE binary_id = b.id AND source = ?2)"
         "  WHEN 1 THEN ?3 AND path != '' ELSE ?3 OR path != '' END"
         " ORDER BY changed_at",
@@ -232,6 +243,7 @@ bool binary_table_next_unused(struct db *db, sqlite3_stmt *query, int64_t *row,
         *row = db_int(query, 0);
         *id = (struct binary_id){0};
         binary_id_parse(id, db_text(query, 1));
+        id->fingerprint = db_uint(query, 3);
         if (code_kind_has(sqlite3_column_int(query, 2), CODE_HAS_ID))
             return true;
     }
