@@ -52,20 +52,57 @@ CREATE TABLE _hosts (
     distribution TEXT            -- the ID in its os-release
 );
 
--- The runs of each host's agents, until a later run replaces them.
+-- The runs of each host's agents, until a minute after a later run replaces them.
 CREATE TABLE _runs (
     host_id INTEGER NOT NULL,
     run BLOB NOT NULL,
     start_ms INTEGER NOT NULL, -- the time that its stored batches span, in Unix milliseconds
     end_ms INTEGER NOT NULL,
     last_seen INTEGER NOT NULL, -- when its latest batch arrived
-    is_whole_host INTEGER NOT NULL,
+    breadth INTEGER NOT NULL,   -- its target: 0 for processes, 1 for a cgroup and 2 for the host
     is_finished INTEGER NOT NULL,
+    boot INTEGER,               -- as in _claims; NULL while it has only reported losses
+    pid_namespace INTEGER NOT NULL,
+    labels TEXT,                -- NULL unless it samples the whole host
+    is_replaced INTEGER NOT NULL, -- 1 if a later run seems to be its restart
     PRIMARY KEY (host_id, run)
 ) WITHOUT ROWID;
+
+-- The processes and times that runs have accounted for. See collector/store/tables/claims.h.
+CREATE TABLE _claims (
+    host_id INTEGER NOT NULL,
+    end_ms INTEGER NOT NULL,
+    run INTEGER NOT NULL,  -- a hash
+    event_id INTEGER NOT NULL,
+    start_ms INTEGER NOT NULL,
+    boot INTEGER NOT NULL, -- from the batch's `scope` in schema/wire.md, or 0
+    pid_namespace INTEGER NOT NULL,
+    is_whole_host INTEGER NOT NULL,
+    is_user_only INTEGER NOT NULL,
+    cgroup TEXT NOT NULL,
+    processes BLOB NOT NULL,
+    PRIMARY KEY (host_id, end_ms, run, event_id)
+) WITHOUT ROWID;
+
+-- When each host was sampled under each set of labels. See collector/store/tables/span_table.h.
+CREATE TABLE _spans (
+    event_id INTEGER NOT NULL,
+    is_of_process INTEGER NOT NULL,
+    host_id INTEGER NOT NULL,
+    owner INTEGER NOT NULL, -- for the labels of a process, a hash of them and the run; otherwise 0
+    end_ms INTEGER NOT NULL,
+    is_imported INTEGER NOT NULL,
+    labels TEXT NOT NULL,   -- empty if they are unknown
+    start_ms INTEGER NOT NULL,
+    block_id INTEGER NOT NULL, -- it is forwarded with the first block whose id is at least this
+    PRIMARY KEY (event_id, is_of_process, host_id, owner, end_ms, is_imported, labels)
+) WITHOUT ROWID;
+
 CREATE TRIGGER _runs_go_with_their_host AFTER DELETE ON _hosts
 BEGIN
     DELETE FROM _runs WHERE host_id = old.id;
+    DELETE FROM _claims WHERE host_id = old.id;
+    DELETE FROM _spans WHERE host_id = old.id;
 END;
 
 CREATE TABLE _events (
@@ -314,7 +351,7 @@ CREATE TABLE _blocks (
     hz INTEGER NOT NULL,         -- 0 if a fixed period was used; -1 if its coverage is elsewhere
     watched_ms INTEGER NOT NULL, -- for how long the agent was sampling in the bucket
     sampled INTEGER NOT NULL,    -- the number of samples, whether stored or lost
-    -- The agent sampled within this range, counted from the bucket's start. Batches may overlap, so
+    -- The agent sampled within this range, counted from the bucket's start. Imports may overlap, so
     -- watched_ms is capped at the range's length.
     first_ms INTEGER NOT NULL,
     end_ms INTEGER NOT NULL,

@@ -208,6 +208,17 @@ JOIN _hosts h ON h.id = k.host_id
 JOIN _events e ON e.id = k.event_id
 WHERE k.hz >= 0;
 
+-- A span is deleted with its last bucket, so its start may have expired.
+CREATE VIEW spans AS
+SELECT h.name AS host, e.name AS event, nullif(s.labels, '') AS labels,
+       max(s.start_ms / 1000.0,
+           0.0 + iif(s.is_imported, (SELECT min(time) FROM _buckets WHERE imported_at > 0),
+                     (SELECT min(time) FROM _buckets WHERE imported_at = 0))) AS start_time,
+       s.end_ms / 1000.0 AS end_time
+FROM _spans s
+JOIN _hosts h ON h.id = s.host_id
+JOIN _events e ON e.id = s.event_id;
+
 CREATE VIEW losses AS
 SELECT b.time, h.name AS host, e.name AS event, CAST(loss.key AS TEXT) AS reason,
        CAST(loss.value AS INTEGER) AS count

@@ -1,5 +1,8 @@
 #include "agent/main/config.h"
 
+#include <linux/magic.h>
+#include <sys/vfs.h>
+
 #include "agent/perf/event_spec.h"
 #include "shared/base/text.h"
 #include "shared/net/net.h"
@@ -104,6 +107,22 @@ static bool read_pids(struct config *config, char *text, struct error *err)
     return true;
 }
 
+/* Returns the path of a cgroup below the top of its mount, which the caller frees. Returns NULL
+ * for that top, and for cgroup v1, where a process has several paths. */
+static char *find_cgroup_path(const char *dir)
+{
+    AUTO_FREE char *path = realpath(dir, NULL);
+    AUTO_FREE char *parent = path ? string_copy(path) : NULL;
+    size_t top = path ? strlen(path) : 0;
+    struct statfs system;
+    for (char *slash; parent && (slash = strrchr(parent, '/')); top = strlen(parent)) {
+        *slash = '\0';
+        if (statfs(parent, &system) != 0 || system.f_type != CGROUP2_SUPER_MAGIC)
+            break;
+    }
+    return path && path[top] ? string_copy(path + top) : NULL;
+}
+
 static bool read_target(struct config *config, const struct options *options, struct error *err)
 {
     const char *cgroup = options_text(options, "cgroup", NULL);
@@ -115,9 +134,12 @@ static bool read_target(struct config *config, const struct options *options, st
         config->command = options->operands;
         config->target.kind = TARGET_COMMAND;
     }
-    if (cgroup)
-        return target_set_cgroup(&config->target, cgroup, err);
-    return read_each(config, options, "pid", read_pids, err);
+    if (!cgroup)
+        return read_each(config, options, "pid", read_pids, err);
+    if (!target_set_cgroup(&config->target, cgroup, err))
+        return false;
+    config->plan.target_cgroup = find_cgroup_path(config->target.cgroup_dir);
+    return true;
 }
 
 static bool read_collectors(struct config *config, const struct options *options, struct error *err)

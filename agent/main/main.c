@@ -344,6 +344,10 @@ static bool start_sampling(struct run *run, struct error *err)
                                    .deliver = deliver,
                                    .context = run};
     run->pipeline = pipeline_create(&setup);
+    /* This empty batch tells the collector to let the samples of a closer look go before those of
+     * the host's agent, from the first second on. */
+    if (!config->plan.is_whole_host)
+        pipeline_flush(run->pipeline);
     bool reads_environments = config->environment_labels.list.count > 0;
     run->sampler = sampler_start(&run->streams, run->pipeline, reads_environments, err);
     if (!run->sampler || (config->command && !command_release(&run->command, err)))

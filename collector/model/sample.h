@@ -1,7 +1,13 @@
 /* Samples and their stacks, in the batches that the unwinder fills and the store writes. */
 #pragma once
 #include "collector/model/event.h"
+#include "collector/model/intervals.h"
 #include "collector/model/location.h"
+
+/* The reason under which a sample is counted if another agent's samples stand for the same time. */
+#define LOSS_SAMPLED_TWICE "sampled_twice"
+/* The inode number of the PID namespace that all others descend from; PROC_PID_INIT_INO. */
+#define ROOT_PID_NAMESPACE UINT32_C(0xeffffffc)
 
 /* Says why a stack ends; docs/callchains.md explains each. The numbers are stored, so only append.
  */
@@ -96,3 +102,32 @@ struct sample_batch {
     /* Strings that the tables above point to, and that the batch frees. */
     ARRAY(char *) owned_names;
 };
+
+/* Clamps a time in seconds, so that arithmetic on it cannot overflow. */
+static inline int64_t sample_clamp_time(int64_t time)
+{
+    const int64_t limit = INT64_C(1) << 48;
+    return MAX(-limit, MIN(time, limit));
+}
+
+/* These return the time that the batch covers: all of it, or that in one of its seconds. */
+struct interval sample_batch_interval(const struct sample_batch *batch);
+struct interval sample_batch_second(const struct sample_batch *batch, uint32_t second);
+
+/* Returns a copy without samples, stacks and losses, which borrows everything else. */
+struct sample_batch sample_batch_empty_copy(const struct sample_batch *batch);
+void sample_batch_free_copy(struct sample_batch *copy); /* Accepts a zeroed struct. */
+
+/* Adds a sample of the batch to such a copy, with its stack. new_stacks starts with a 0 for each
+ * stack of the batch, and gets their indexes in the copy plus one. */
+static inline void sample_batch_copy_sample(struct sample_batch *copy,
+                                            const struct sample_batch *batch, struct sample sample,
+                                            uint32_t *new_stacks)
+{
+    if (!new_stacks[sample.stack]) {
+        ARRAY_PUSH(copy->stacks, batch->stacks.items[sample.stack]);
+        new_stacks[sample.stack] = (uint32_t)copy->stacks.count;
+    }
+    sample.stack = new_stacks[sample.stack] - 1;
+    ARRAY_PUSH(copy->samples, sample);
+}

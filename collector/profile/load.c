@@ -6,7 +6,7 @@ enum {
     DAY = 24 * HOUR,
 };
 
-/* Adds up the time for which something was sampled. Buckets can overlap if they differ in width or
+/* Adds up the time for which a host was sampled. Buckets can overlap if they differ in width or
  * come from different imports, and the overlap must count only once. */
 struct watch {
     int64_t total_ms;
@@ -55,92 +55,39 @@ static void add_time_groups(struct profile_load *load)
         ARRAY_PUSH(profile->groups, (struct profile_group){.time = time});
 }
 
-/* Counts an interval in which sampling ran for watched_ms, and returns how many of those seconds
- * were not counted before. Intervals must come in order of their start. */
-static double watch_add(struct watch *watch, int64_t time, int64_t duration, int64_t watched_ms)
-{
-    int64_t start_ms = watch->total_ms ? MAX(time * 1000, watch->until_ms) : time * 1000;
-    watched_ms = MIN(watched_ms, (time + duration) * 1000 - start_ms);
-    if (watched_ms <= 0)
-        return 0;
-    watch->total_ms += watched_ms;
-    watch->until_ms = start_ms + watched_ms;
-    return (double)watched_ms / 1000;
-}
-
-/* Sets the profile's start and end to the range of the buckets that may hold selected samples. */
-static void set_span(struct profile_load *load)
-{
-    struct profile *profile = load->builder.profile;
-    ARRAY_EACH (bucket, load->buckets) {
-        if (bucket->weight == 0)
-            continue;
-        if (profile->start_time == profile->end_time)
-            profile->start_time = profile->end_time = bucket->time;
-        profile->end_time = MAX(profile->end_time, bucket->time + bucket->duration);
-    }
-}
-
-static bool is_in_span(const struct profile *profile, const struct selected_bucket *bucket)
-{
-    return bucket->time >= profile->start_time && bucket->time < profile->end_time;
-}
-
-static bool is_shared_edge(const struct profile *profile, const struct selected_bucket *bucket)
-{
-    return bucket->is_shared && (bucket->time == profile->start_time ||
-                                 bucket->time + bucket->duration == profile->end_time);
-}
-
-/* Returns the selected weight per sampled millisecond, or 0 if that is unknown. The first and last
- * time buckets are left out if they also hold samples that the filter rejects.
- *
- * This rate is for trims_seconds. A deploy can replace one version with the next in the middle of a
- * bucket, so the selected version ran for only a part of its first or last bucket. That part is
- * estimated as the time that the bucket's selected samples would take at this rate. */
-static double inner_weight_per_ms(const struct profile_load *load)
-{
-    const struct profile *profile = load->builder.profile;
-    double weight = 0, watched_ms = 0;
-    ARRAY_EACH (bucket, load->buckets) {
-        if (is_in_span(profile, bucket) && !is_shared_edge(profile, bucket)) {
-            weight += bucket->weight;
-            watched_ms += (double)bucket->watched_ms;
-        }
-    }
-    return weight > 0 && watched_ms > 0 ? weight / watched_ms : 0;
-}
-
-/* Works out how long sampling ran, for the whole profile and for each of its time steps, if any. */
-static void count_seconds(struct profile_load *load)
-{
-    const struct profile_request *request = load->builder.request;
-    struct profile *profile = load->builder.profile;
-    double inner_rate = request->trims_seconds ? inner_weight_per_ms(load) : 0;
-    struct watch watch = {0};
-    ARRAY_EACH (bucket, load->buckets) {
-        if (request->trims_seconds && !is_in_span(profile, bucket))
-            continue;
-        int64_t watched_ms = bucket->watched_ms;
-        if (request->trims_seconds && inner_rate == 0 && bucket->is_shared)
-            profile->has_unsure_seconds = true;
-        if (inner_rate > 0 && is_shared_edge(profile, bucket))
-            watched_ms = (int64_t)MIN((double)watched_ms, bucket->weight / inner_rate + 0.5);
-        double seconds = watch_add(&watch, bucket->time, bucket->duration, watched_ms);
-        if (request->time_steps)
-            profile->groups.items[profile_group_at(profile, bucket->time)].seconds += seconds;
-    }
-    profile->seconds = (double)watch.total_ms / 1000;
-}
-
 void profile_load_add_host_time(struct profile_load *load, uint32_t group, int64_t time,
                                 int64_t duration, int64_t watched_ms)
 {
-    struct profile *profile = load->builder.profile;
     struct watch *watch = &load->host_watches[group];
-    watch_add(watch, time, duration, watched_ms);
-    /* The sum can be too high if overlapping time buckets came as one interval, so it is capped. */
-    profile->groups.items[group].seconds = MIN((double)watch->total_ms / 1000, profile->seconds);
+    int64_t start_ms = watch->total_ms ? MAX(time * 1000, watch->until_ms) : time * 1000;
+    watched_ms = MIN(watched_ms, (time + duration) * 1000 - start_ms);
+    if (watched_ms <= 0)
+        return;
+    watch->total_ms += watched_ms;
+    watch->until_ms = start_ms + watched_ms;
+}
+
+/* Lowers each host's seconds to the time in which it was itself being sampled. */
+static void count_host_seconds(struct profile_load *load, const struct load_steps *steps,
+                               void *context)
+{
+    struct profile *profile = load->builder.profile;
+    load->host_watches = NEW_ARRAY(struct watch, profile->groups.count);
+    steps->read_host_times(context);
+    for (size_t i = 0; i < profile->groups.count; i++) {
+        double *seconds = &profile->groups.items[i].seconds;
+        *seconds = MIN(*seconds, (double)load->host_watches[i].total_ms / 1000);
+    }
+}
+
+struct interval profile_load_range(const struct profile_load *load)
+{
+    struct interval range = {INT64_MAX, INT64_MIN};
+    ARRAY_EACH (bucket, load->buckets) {
+        range.start_ms = MIN(range.start_ms, bucket->time * 1000);
+        range.end_ms = MAX(range.end_ms, (bucket->time + bucket->duration) * 1000);
+    }
+    return range;
 }
 
 static void sum_variances(const struct builder *builder)
@@ -175,20 +122,18 @@ void profile_load_run(struct profile_load *load, const struct load_steps *steps,
         steps->read_group_costs(context);
 
     sum_variances(builder);
-    set_span(load);
-    count_seconds(load);
-    if (request->group_by && field_by_name(request->group_by) == FIELD_HOST) {
-        load->host_watches = NEW_ARRAY(struct watch, builder->profile->groups.count);
-        steps->read_host_times(context);
-    } else if (!request->time_steps) {
-        ARRAY_EACH (group, builder->profile->groups)
-            group->seconds = builder->profile->seconds;
-    }
+    steps->read_overlaps(context);
+    if (sampled_time_needs_spans(request, &load->buckets))
+        steps->read_spans(context);
+    sampled_time_count(&load->time, builder, &load->buckets);
+    if (request->group_by && field_by_name(request->group_by) == FIELD_HOST)
+        count_host_seconds(load, steps, context);
 }
 
 void profile_load_deinit(struct profile_load *load)
 {
     builder_deinit(&load->builder);
     ARRAY_FREE(load->buckets);
+    sampled_time_deinit(&load->time);
     free(load->host_watches);
 }

@@ -1,6 +1,6 @@
 /* The procedure that loads a profile, which is the same for every source.
  *
- * Stores keep their samples in time buckets. A source supplies four steps that read raw rows, and
+ * Stores keep their samples in time buckets. A source supplies the steps that read raw rows, and
  * profile_load_run decides which of them a request needs. It also creates the groups by time, and
  * works out how many seconds the profile and each group cover.
  *
@@ -11,23 +11,13 @@
  * The steps return no errors. A source records its first failure, reads no more rows after it, and
  * reports it when the load is over. */
 #pragma once
-#include "collector/profile/builder.h"
-
-/* A time bucket in which at least one selected host was being sampled. */
-struct selected_bucket {
-    int64_t id;             /* The database's id for the bucket, if it has one. */
-    int64_t time, duration; /* In seconds. */
-    int64_t watched_ms;     /* The longest that any selected host was sampled in this bucket. */
-    /* The weight of the bucket's selected samples. select_buckets may leave it negative, meaning
-     * unknown, unless the filter has a condition on a label or on host, comm and the like. */
-    double weight;
-    bool is_shared; /* The selected hosts also have samples in this bucket that are not selected. */
-};
+#include "collector/profile/sampled_time.h"
 
 /* Set the builder's request and profile, and leave everything else zeroed. */
 struct profile_load {
     struct builder builder;
-    ARRAY(struct selected_bucket) buckets; /* In order of time. */
+    selected_buckets buckets; /* In order of time. */
+    struct sampled_time time;
     struct watch *host_watches;            /* How long each host was sampled, if grouped by host. */
 };
 
@@ -39,6 +29,11 @@ struct load_steps {
     void (*read_stacks)(void *context);
     /* Calls builder_add_cost for all samples. It runs if the profile has groups or no stacks. */
     void (*read_group_costs)(void *context);
+    /* Sets the profile's surplus_samples, and has_imported_overlap if the source can tell. */
+    void (*read_overlaps)(void *context);
+    /* Calls sampled_time_add for the selected hosts' spans within profile_load_range. It may leave
+     * out those of processes unless sampled_time_needs_labels. It runs only if spans are needed. */
+    void (*read_spans)(void *context);
     /* Reports how long each host was being sampled, through profile_load_add_host_time. It runs
      * only if the profile is grouped by host. */
     void (*read_host_times)(void *context);
@@ -46,6 +41,9 @@ struct load_steps {
 
 void profile_load_run(struct profile_load *load, const struct load_steps *steps, void *context);
 void profile_load_deinit(struct profile_load *load);
+
+/* Returns the time from the start of the first selected bucket to the end of the last. */
+struct interval profile_load_range(const struct profile_load *load);
 
 /* Records that one host was sampled for watched_ms during an interval of one or more time buckets.
  * `group` is the host's index in profile->groups. A host's intervals must come in order of time. */

@@ -80,10 +80,13 @@ struct profile {
      * or for lacking request->function. Percentages are shares of this total. */
     struct cost total;
     struct cost kept; /* The part of `total` whose stacks were not dropped. */
-    double seconds;   /* How long at least one of the selected hosts was being sampled. */
+    double seconds;   /* How long the selection was being sampled; see sampled_time.h. */
+    /* How many samples of the selected hosts and buckets were counted as LOSS_SAMPLED_TWICE. */
+    uint64_t surplus_samples;
+    bool has_imported_overlap; /* An import and an agent cover the same time of a selected host. */
     /* The range of the time buckets that hold the selected samples, in Unix seconds. */
     int64_t start_time, end_time;
-    /* `seconds` may be too high despite trims_seconds, because the time buckets also hold samples
+    /* `seconds` may be too high, because the time buckets also hold samples
      * that the filter rejects, and so do not show when the selected ones began and ended. */
     bool has_unsure_seconds;
     int64_t step_s;  /* If grouped by time, each group's length. The groups are consecutive. */
@@ -136,8 +139,8 @@ struct profile {
         struct cost whole, kept; /* The group's parts of the profile's `total` and `kept`. */
         struct cost self;        /* The samples whose leaf function is request->function. */
         int64_t time;            /* If the group is a time step, its start in Unix seconds. */
-        /* How long this time step or host was sampled. Other kinds of group copy
-         * profile->seconds. */
+        /* How long this time step, host or value of a label was sampled. Other kinds of group
+         * copy profile->seconds. */
         double seconds;
         struct variance_sums variance;
     })

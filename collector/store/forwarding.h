@@ -44,6 +44,13 @@ struct unsent_block {
     const char *host, *event;
 };
 
+/* A time in which a host was sampled under a set of labels. */
+struct stored_span {
+    const char *event, *host, *labels;
+    bool is_of_process;
+    struct interval interval;
+};
+
 struct stored_series {
     const char *event, *host;
     struct sampled_process process; /* Its pid is not set. */
@@ -102,6 +109,9 @@ bool unsent_end(struct unsent_reader *reader, struct error *err);
  * abandons the current one. unsent_next_record lists all hosts or binaries, even those sent
  * before. */
 bool unsent_next_block(struct unsent_reader *reader, struct unsent_block *block);
+/* Lists the spans that last changed with the blocks whose ids are in (after_block, last_block]. */
+bool unsent_next_span(struct unsent_reader *reader, int64_t after_block, int64_t last_block,
+                      struct stored_span *span);
 bool unsent_next_record(struct unsent_reader *reader, enum record_kind kind,
                         struct stored_record *record);
 

@@ -130,7 +130,10 @@ struct store_job {
         const struct companion_record *reference;   /* STORE_JOB_COMPANION */
         const struct forwarding_update *forwarding; /* STORE_JOB_FORWARDING */
     };
-    /* Called on the writer thread after the job's transaction has ended, in submission order. */
+    /* The store sets this to how many of the batch's samples it counted as LOSS_SAMPLED_TWICE. */
+    uint64_t surplus_samples;
+    /* Called on the writer thread after the job's transaction has ended. That is in submission
+     * order, except that a batch may wait some seconds for a closer look at its processes. */
     void (*done)(struct store_job *job, enum store_outcome outcome);
     struct store_job *next; /* This field and the next are private to the store. */
     enum store_outcome outcome;
@@ -141,6 +144,9 @@ void store_submit(struct store *store, struct store_job *job);
 /* Submits a copy of the job, has it committed without delay, and waits for the outcome. The job's
  * `done` is not called. Calling this on the writer thread would deadlock. */
 enum store_outcome store_run(struct store *store, struct store_job *job);
+
+/* Ends all waiting for closer looks, now and later. Call it before waiting for the last jobs. */
+void store_stop_holding(struct store *store);
 
 /* The state of the background work, as of the latest commit. */
 struct store_progress {

@@ -42,6 +42,39 @@ FROM (SELECT host,
       FROM {db}._hosts GROUP BY host, store)
 GROUP BY host;
 
+-- When each host was sampled under each set of labels. A span is sent again whenever it has grown,
+-- so rows overlap, and queries take their union. The first release sends no rows here.
+CREATE TABLE IF NOT EXISTS {db}._spans{local} {on} (
+    day UInt32, -- the day on which the row was sent
+    event String,
+    is_of_process UInt8,
+    host String,
+    labels String,
+    start_ms Int64,
+    end_ms Int64
+) ENGINE = ReplacingMergeTree(end_ms) PARTITION BY day
+ORDER BY (event, is_of_process, host, labels, start_ms);
+CREATE TABLE IF NOT EXISTS {db}._spans {on} AS {db}._spans_local
+ENGINE = Distributed({cluster}, {db_text}, '_spans_local', cityHash64(host));
+
+-- The coverage from before a host's first span stands in for spans, without labels.
+DROP TABLE IF EXISTS {db}.spans {on};
+CREATE VIEW IF NOT EXISTS {db}.spans {on} AS
+SELECT host, event, nullIf(raw_labels, '') AS labels, greatest(from_ms, oldest_ms) / 1000 AS start_time,
+       until_ms / 1000 AS end_time
+FROM (SELECT host, event, labels AS raw_labels, start_ms AS from_ms, max(end_ms) AS until_ms
+      FROM {db}._spans GROUP BY host, event, labels, start_ms
+      UNION ALL
+      SELECT host, event, '' AS raw_labels, from_ms, until_ms
+      FROM (SELECT host, event, time * 1000 + first_ms AS from_ms, from_ms + watched_ms AS until_ms
+            FROM {db}._coverage WHERE watched_ms > 0) AS covered
+      ANY LEFT JOIN (SELECT host, event, min(start_ms) AS spans_ms FROM {db}._spans
+                     GROUP BY host, event) AS described USING (host, event)
+      WHERE spans_ms = 0 OR from_ms < spans_ms) AS known
+ANY LEFT JOIN (SELECT host, event, min(time) * 1000 AS oldest_ms, 1 AS is_stored
+               FROM {db}._coverage GROUP BY host, event) AS stored USING (host, event)
+WHERE is_stored AND until_ms > oldest_ms;
+
 -- What each event measures. The first release sends no rows here.
 CREATE TABLE IF NOT EXISTS {db}._events{local} {on} (
     day UInt32,

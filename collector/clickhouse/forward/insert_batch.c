@@ -51,6 +51,7 @@ const char *const insert_tables[INSERT_TABLE_COUNT] = {
     [INSERT_HOSTS] =
         ("_hosts (store, version, host, arch, kernel, cpu_model, agent_version, "
          "distribution, cpus, imported, last_seen, clock_skew_ms, sampled, lost, running_seen)"),
+    [INSERT_SPANS] = "_spans (day, event, is_of_process, host, labels, start_ms, end_ms)",
     [INSERT_COVERAGE] = ("_coverage (day, attempt, time, event, host, store, duration, hz, "
                          "watched_ms, first_ms, end_ms, sampled)"),
     [INSERT_LOSSES] = "_losses (day, attempt, time, event, host, reason, count)",
@@ -351,6 +352,22 @@ static void add_blocks(struct insert_batch *batch)
     }
 }
 
+/* Appends the spans that changed with the batch's blocks, which are those after last_block. */
+static void add_spans(struct insert_batch *batch, int64_t last_block)
+{
+    struct buffer *out = &batch->rows[INSERT_SPANS];
+    for (struct stored_span span;
+         unsent_next_span(batch->reader, last_block, batch->done.last_block, &span);) {
+        row_put_32(out, insert_day_of((int64_t)batch->now_ms / 1000));
+        row_put_text(out, span.event);
+        row_put_8(out, span.is_of_process);
+        row_put_text(out, span.host);
+        row_put_text(out, span.labels);
+        row_put_64(out, (uint64_t)span.interval.start_ms);
+        row_put_64(out, (uint64_t)span.interval.end_ms);
+    }
+}
+
 /* Appends a row for each host or binary that has changed since it was last sent. Returns how many
  * hosts or binaries the store has. */
 static size_t add_changed_records(struct insert_batch *batch, enum record_kind kind,
@@ -413,6 +430,8 @@ void insert_batch_fill(struct insert_batch *batch, struct unsent_reader *reader,
 
     add_renamed_locations(batch);
     add_blocks(batch);
+    if (batch->done.last_block > last_block)
+        add_spans(batch, last_block);
     add_changed_records(batch, RECORD_HOST, INSERT_HOSTS);
     add_changed_binaries(batch);
 }

@@ -37,12 +37,13 @@ struct load {
     ARRAY(struct selected_stack) stacks;
     uint32_t first_day, last_day; /* The range of partitions that hold the selected samples. */
     struct buffer scratch;
-    bool has_voided_attempts;
+    bool has_voided_attempts, has_spans;
     const char *thinned; /* The column of that name, or "0" if the database lacks it. */
     bool is_thinned;     /* Some selected rows are thinned, so their variances must be read. */
     /* These are SQL conditions. on_series is the filter on host, comm, labels and so on. on_hosts
      * selects the event, and every host that has samples that match on_series. on_coverage and
      * on_samples add the range of time to on_hosts, in the form that suits each table. */
+    char *on_spans; /* The same as on_hosts, for a table without attempts. */
     char *on_series, *on_hosts, *on_coverage, *on_samples;
 };
 
@@ -53,6 +54,7 @@ static void load_deinit(struct load *load)
     ARRAY_FREE(load->stacks);
     buffer_deinit(&load->scratch);
     free(load->on_series);
+    free(load->on_spans);
     free(load->on_hosts);
     free(load->on_coverage);
     free(load->on_samples);
@@ -129,8 +131,6 @@ static char *hosts_condition(struct load *load)
     struct buffer sql = {0};
     buffer_append_string(&sql, "event = ");
     sql_append_literal(&sql, load->common.builder.profile->event);
-    if (load->has_voided_attempts)
-        buffer_append_string(&sql, " AND " IS_NOT_VOIDED);
     if (narrows_only_hosts(filter)) {
         append_field_condition(&sql, filter, FIELD_HOST);
     } else {
@@ -190,10 +190,12 @@ static void read_covered_bucket(void *context, struct cursor *row)
 {
     struct load *load = context;
     struct cursor columns;
-    struct selected_bucket *bucket = take_bucket(load, row, sizeof(uint64_t) + 1, &columns);
+    struct selected_bucket *bucket = take_bucket(load, row, 3 * sizeof(uint64_t) + 1, &columns);
     if (!bucket)
         return;
     bucket->watched_ms = (int64_t)cursor_u64(&columns);
+    bucket->first_ms = (int64_t)cursor_u64(&columns);
+    bucket->end_ms = (int64_t)cursor_u64(&columns);
     bool has_samples = cursor_u8(&columns);
     if (has_samples && !filter_narrows_series(load->common.builder.request->filter))
         bucket->weight = -1;
@@ -279,12 +281,16 @@ static void select_buckets(void *context)
     struct load *load = context;
     const struct filter *filter = load->common.builder.request->filter;
     load->on_series = series_condition(filter);
-    load->on_hosts = hosts_condition(load);
+    load->on_spans = hosts_condition(load);
+    load->on_hosts = string_format("%s%s", load->on_spans,
+                                   load->has_voided_attempts ? " AND " IS_NOT_VOIDED : "");
     AUTO_FREE char *on_time = range_of_coverage(filter);
     load->on_coverage = string_format("%s AND %s", load->on_hosts, on_time);
     clickhouse_select(load->client, read_covered_bucket, load,
                       "SELECT time, duration, min(first_day), max(last_day), max(watched), "
-                      "max(samples) > 0 FROM (SELECT time, duration, " WATCHED " AS watched, "
+                      "minIf(first, last > first), max(last), max(samples) > 0 "
+ "FROM (SELECT time, duration, " WATCHED " AS watched, "
+ "minIf(first_ms, end_ms > first_ms) AS first, maxIf(end_ms, end_ms > first_ms) AS last, "
                       "sum(sampled) AS samples, min(day) AS first_day, max(day) AS last_day "
                       "FROM _coverage WHERE %s GROUP BY time, duration, host) "
                       "GROUP BY time, duration",
@@ -590,6 +596,49 @@ static void read_group_costs(void *context)
     clickhouse_run(load->client, &request);
 }
 
+static void read_surplus(void *context, struct cursor *row)
+{
+    struct profile *profile = context;
+    profile->surplus_samples = cursor_u64(row);
+}
+
+static void read_overlaps(void *context)
+{
+    struct load *load = context;
+    struct interval range = profile_load_range(&load->common);
+    clickhouse_select(load->client, read_surplus, load->common.builder.profile,
+                      "SELECT sum(count) FROM _losses WHERE time >= %" PRId64 " AND time < %" PRId64
+                      " AND reason = '" LOSS_SAMPLED_TWICE "' AND %s",
+                      range.start_ms / 1000, range.end_ms / 1000, load->on_hosts);
+}
+
+static void read_span(void *context, struct cursor *row)
+{
+    struct load *load = context;
+    SCOPED_BUFFER host = {0};
+    struct span span = {.host = row_text(row_take_text(row), &host)};
+    span.labels = row_text(row_take_text(row), &load->scratch);
+    span.is_of_process = cursor_u8(row);
+    span.interval.start_ms = (int64_t)cursor_u64(row);
+    span.interval.end_ms = (int64_t)cursor_u64(row);
+    if (!row->failed)
+        sampled_time_add(&load->common.time, &load->common.builder, &span);
+}
+
+static void read_spans(void *context)
+{
+    struct load *load = context;
+    struct interval range = profile_load_range(&load->common);
+    if (load->has_spans)
+        clickhouse_select(load->client, read_span, load,
+                          "SELECT host, labels, is_of_process, start_ms, max(end_ms) FROM _spans "
+                          "WHERE is_of_process <= %d AND end_ms > %" PRId64
+                          " AND start_ms < %" PRId64
+                          " AND %s GROUP BY host, labels, is_of_process, start_ms",
+                          sampled_time_needs_labels(load->common.builder.request), range.start_ms,
+                          range.end_ms, load->on_spans);
+}
+
 static void read_host_time(void *context, struct cursor *row)
 {
     struct load *load = context;
@@ -618,13 +667,14 @@ static void read_host_times(void *context)
 void clickhouse_load_profile(struct clickhouse *client, struct database_traits traits,
                              const struct profile_request *request, struct profile *profile)
 {
-    static const struct load_steps steps = {select_buckets, read_stacks, read_group_costs,
-                                            read_host_times};
+    static const struct load_steps steps = {select_buckets, read_stacks, read_group_costs, read_overlaps, read_spans,
+ read_host_times};
     SCOPED(load)
     load = {.common.builder = {request, profile},
             .client = client,
             .has_voided_attempts = traits.has_voided_attempts,
-            .thinned = traits.has_thinning_columns ? "thinned" : "0",
+            .has_spans = traits.has_schema_2,
+            .thinned = traits.has_schema_2 ? "thinned" : "0",
             .first_day = UINT32_MAX};
     profile_load_run(&load.common, &steps, &load);
 }

@@ -48,7 +48,7 @@ static bool get_profile(struct source *source, const struct profile_request *req
     for (int attempt = 0; attempt < MAX_LOAD_ATTEMPTS; attempt++) {
         uint64_t voided_before = voided;
         profile_reset(profile, profile->event);
-        struct database_traits traits = {.has_thinning_columns =
+        struct database_traits traits = {.has_schema_2 =
                                              ((struct clickhouse_source *)source)->schema >= 2,
                                          .has_voided_attempts = voided > 0};
         clickhouse_load_profile(client, traits, request, profile);

@@ -110,6 +110,16 @@ static bool load(struct report_context *context, const struct profile_request *s
     json_auto_t *notes = report_describe_profile(profile);
     for (size_t i = 0; i < json_array_size(notes); i++)
         report_note(context, "%s%s", prefix, json_string_value(json_array_get(notes, i)));
+    if (profile->surplus_samples > 0)
+        report_note(context,
+                    "%ssome processes were sampled by several agents at once; their time counts "
+                    "once, under one agent's labels, and %" PRIu64 " surplus samples are left out",
+                    prefix, profile->surplus_samples);
+    if (profile->has_imported_overlap)
+        report_note(context,
+                    "%san imported recording covers a time that an agent sampled too, so a process "
+                    "that is in both counts twice; tell them apart with --label",
+                    prefix);
     if (profile->has_unsure_seconds)
         report_note(context,
                     "%sit lies within one or two buckets that it shares with other samples; if it "

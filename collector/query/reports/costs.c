@@ -121,8 +121,15 @@ void cells_add_sums(struct table *table, struct cost cost)
 
 void cells_add_cost(struct table *table, const struct profile *profile, struct cost cost)
 {
+    cells_add_cost_over(table, profile, cost, profile->seconds);
+}
+
+void cells_add_cost_over(struct table *table, const struct profile *profile, struct cost cost,
+                         double seconds)
+{
     table_add_real(table, profile_percent(profile, cost));
-    table_add_real_or_null(table, profile_is_clock(profile), profile_cores(profile, cost));
+    table_add_real_or_null(table, profile_is_clock(profile),
+                           seconds > 0 ? (double)cost.weight / NS_PER_S / seconds : 0);
     cells_add_sums(table, cost);
 }
 

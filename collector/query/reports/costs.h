@@ -38,6 +38,9 @@ double statistics_spread(double *values, size_t count, double median);
  * named self_percent and so on. The prefix may be "". */
 void columns_add_cost(struct table *table, const struct profile *profile, const char *prefix);
 void cells_add_cost(struct table *table, const struct profile *profile, struct cost cost);
+/* Does the same for a group that was sampled for its own number of seconds. */
+void cells_add_cost_over(struct table *table, const struct profile *profile, struct cost cost,
+                         double seconds);
 /* If the profile is thinned, the error of a cost takes two columns, which come after all others.
  * With the prefix "self" they are self_percent_error and self_weight_error, and the table must have
  * the column self_percent. Otherwise these add nothing. row_variance is the sum over the

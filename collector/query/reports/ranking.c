@@ -116,9 +116,9 @@ static bool rank_groups(struct report_context *context, const char *key, struct 
     table_add_column(table, key, key, COLUMN_PLAIN);
     columns_add_error(table, profile, "");
     for (size_t i = 0; i < count; i++) {
-        cells_add_cost(table, profile, rows[i].total);
-        table_add_text_or_null(table, rows[i].name);
         const struct profile_group *group = &profile->groups.items[rows[i].group];
+        cells_add_cost_over(table, profile, rows[i].total, group->seconds);
+        table_add_text_or_null(table, rows[i].name);
         if (profile->is_thinned)
             cells_add_uncertainty(table, uncertainty_of(profile, group, group->variance.kept),
                                   profile->total.weight);

@@ -18,6 +18,7 @@
 #include "collector/profile/names.h"
 #include "collector/store/sqlite/database.h"
 #include "collector/store/summary/summary.h"
+#include "collector/store/tables/span_table.h"
 #include "shared/base/clock.h"
 #include "shared/base/log.h"
 
@@ -443,6 +444,7 @@ bool version_1_copy(struct db *old, struct db *new, bool is_damaged, struct erro
     if (!commit(&copy) || !copy_locations(&copy) || !copy_stacks(&copy) || !copy_blocks(&copy))
         return false;
     copy_outbox(&copy);
+    span_table_complete(new);
     if (!commit(&copy))
         return false;
     copy_sequences(&copy);

@@ -101,6 +101,24 @@ bool unsent_next_block(struct unsent_reader *reader, struct unsent_block *block)
     return true;
 }
 
+bool unsent_next_span(struct unsent_reader *reader, int64_t after_block, int64_t last_block,
+                      struct stored_span *span)
+{
+    static const char sql[] =
+        "SELECT e.name, h.name, labels, is_of_process, start_ms, end_ms FROM _spans"
+        " CROSS JOIN _events e ON e.id = event_id CROSS JOIN _hosts h ON h.id = host_id"
+        " WHERE block_id > ? AND block_id <= ? AND labels != ''";
+    if (reader->list_sql != sql) {
+        reader->list = DB_QUERY(&reader->db, sql, DB_INT(after_block), DB_INT(last_block));
+        reader->list_sql = sql;
+    }
+    sqlite3_stmt *row = next_row(reader, sql);
+    if (row)
+        *span = (struct stored_span){db_text(row, 0), db_text(row, 1), db_text(row, 2),
+                                     db_int(row, 3), {db_int(row, 4), db_int(row, 5)}};
+    return row != NULL;
+}
+
 bool unsent_next_record(struct unsent_reader *reader, enum record_kind kind,
                         struct stored_record *record)
 {

@@ -13,8 +13,8 @@
 #include "collector/store/sqlite/stack_tree.h"
 
 #define BLOCKS_SQL                                                                           \
-    "SELECT host_id, id, chunks, watched_ms, thinned_by, count, weight, series FROM _blocks" \
-    " WHERE bucket_id = ? AND event_id = ?"
+    "SELECT host_id, id, chunks, watched_ms, thinned_by, count, weight, series," \
+    " first_ms, end_ms FROM _blocks WHERE bucket_id = ? AND event_id = ?"
 
 enum {
     HOST_COLUMN,
@@ -25,6 +25,8 @@ enum {
     COUNT_COLUMN,
     WEIGHT_COLUMN,
     SERIES_COLUMN,
+    FIRST_MS_COLUMN,
+    END_MS_COLUMN,
 };
 
 enum {
@@ -177,6 +179,19 @@ static void select_hosts(struct load *load)
         select_hosts_in_range(load);
 }
 
+static void add_coverage(struct selected_bucket *bucket, sqlite3_stmt *block)
+{
+    struct interval covered =
+        interval_intersect((struct interval){db_int(block, FIRST_MS_COLUMN), db_int(block, END_MS_COLUMN)},
+                           (struct interval){0, bucket->duration * 1000});
+    bucket->watched_ms =
+        MAX(bucket->watched_ms, MIN(db_int(block, WATCHED_COLUMN), interval_length(covered)));
+    if (interval_length(covered) == 0)
+        return;
+    bucket->first_ms = bucket->end_ms ? MIN(bucket->first_ms, covered.start_ms) : covered.start_ms;
+    bucket->end_ms = MAX(bucket->end_ms, covered.end_ms);
+}
+
 static void select_buckets(void *context)
 {
     struct load *load = context;
@@ -200,7 +215,7 @@ static void select_buckets(void *context)
         /* Find the longest that any host was sampled. None can exceed the bucket's duration. */
         struct bucket_blocks blocks = bucket_blocks_start(load, bucket->id);
         while (bucket->watched_ms < bucket->duration * 1000 && bucket_blocks_next(&blocks))
-            bucket->watched_ms = MAX(bucket->watched_ms, db_int(blocks.row, WATCHED_COLUMN));
+            add_coverage(bucket, blocks.row);
         if (bucket->watched_ms >= 0)
             load->common.buckets.items[kept++] = *bucket;
     }
@@ -264,6 +279,61 @@ static void scan_samples(struct load *load, chunk_adder *add)
         while (bucket_blocks_next(&blocks))
             scan_block(load, bucket, &blocks, add);
     }
+}
+
+static bool is_selected_host(const struct load *load, int64_t host_id)
+{
+    return load->has_all_hosts || map_get(&load->hosts, MAP_KEY(0, host_id));
+}
+
+static void read_overlaps(void *context)
+{
+    struct load *load = context;
+    struct profile *profile = load->common.builder.profile;
+    struct interval range = profile_load_range(&load->common);
+    sqlite3_stmt *row = DB_QUERY(
+        load->db,
+        "SELECT host_id, losses ->> '" LOSS_SAMPLED_TWICE "' FROM _buckets b CROSS JOIN _blocks"
+        " INDEXED BY _blocks_with_losses ON bucket_id = b.id AND losses NOT NULL"
+        " WHERE time >= ?2 / 1000 AND time < ?3 / 1000 AND event_id = ?1"
+        " AND instr(losses, '" LOSS_SAMPLED_TWICE "') AND json_valid(losses)",
+        DB_INT(load->event_id), DB_INT(range.start_ms), DB_INT(range.end_ms));
+    while (db_step(load->db, row))
+        if (is_selected_host(load, db_int(row, 0)))
+            profile->surplus_samples = db_saturating_add(profile->surplus_samples, db_uint(row, 1));
+
+    row = DB_QUERY(load->db,
+                   "SELECT i.host_id, i.labels, a.labels FROM _spans i CROSS JOIN _spans a"
+                   " ON (a.event_id, a.is_of_process, a.host_id, a.owner) = (?1, 0, i.host_id, 0)"
+                   " AND a.end_ms > max(i.start_ms, ?2) AND a.start_ms < min(i.end_ms, ?3)"
+                   " WHERE i.event_id = ?1 AND i.is_of_process = 0 AND i.is_imported"
+                   " AND i.end_ms > ?2 AND i.start_ms < ?3 AND NOT a.is_imported",
+                   DB_INT(load->event_id), DB_INT(range.start_ms), DB_INT(range.end_ms));
+    const struct filter *filter = load->common.builder.request->filter;
+    while (db_step(load->db, row))
+        profile->has_imported_overlap |= is_selected_host(load, db_int(row, 0)) &&
+                                         filter_accepts_labels(filter, db_text(row, 1)) &&
+                                         filter_accepts_labels(filter, db_text(row, 2));
+}
+
+static void read_spans(void *context)
+{
+    struct load *load = context;
+    struct builder *builder = &load->common.builder;
+    struct interval range = profile_load_range(&load->common);
+    sqlite3_stmt *row =
+        DB_QUERY(load->db,
+                 "SELECT host_id, (SELECT name FROM _hosts WHERE id = host_id), labels,"
+                 " is_of_process, max(start_ms, ?3), min(end_ms, ?4) FROM _spans"
+                 " WHERE event_id = ?1 AND is_of_process <= ?2 AND end_ms > ?3 AND start_ms < ?4"
+                 " AND labels != ''",
+                 DB_INT(load->event_id), DB_INT(sampled_time_needs_labels(builder->request)),
+                 DB_INT(range.start_ms), DB_INT(range.end_ms));
+    while (db_step(load->db, row))
+        if (is_selected_host(load, db_int(row, 0)))
+            sampled_time_add(&load->common.time, builder,
+                             &(struct span){db_text(row, 1), db_text(row, 2), db_int(row, 3),
+                                            {db_int(row, 4), db_int(row, 5)}});
 }
 
 static void read_host_times(void *context)
@@ -393,8 +463,8 @@ static void read_group_costs(void *context)
 void sqlite_load_profile(struct db *db, const struct profile_request *request,
                          struct profile *profile)
 {
-    static const struct load_steps steps = {select_buckets, read_stacks, read_group_costs,
-                                            read_host_times};
+    static const struct load_steps steps = {select_buckets, read_stacks, read_group_costs, read_overlaps, read_spans,
+ read_host_times};
     SCOPED(load) load = {.common.builder = {request, profile}, .db = db};
     profile_load_run(&load.common, &steps, &load);
 }

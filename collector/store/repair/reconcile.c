@@ -4,6 +4,7 @@
  */
 #include "collector/store/repair/reconcile.h"
 
+#include "collector/store/tables/span_table.h"
 #include "collector/store/repair/rules.h"
 #include "collector/store/summary/summary.h"
 #include "collector/store/tables/binary_table.h"
@@ -36,6 +37,7 @@ static const char *const prepare_tables[] = {
     "DELETE FROM _hot_functions",
     "DELETE FROM _hot_stacks",
     "DELETE FROM _location_runs",
+    "DELETE FROM _claims WHERE start_ms NOT BETWEEN 0 AND end_ms OR end_ms > 1 << 59",
     "DELETE FROM _store WHERE rowid != (SELECT min(rowid) FROM _store)",
     "DELETE FROM _forwarding WHERE rowid != (SELECT min(rowid) FROM _forwarding)",
     "UPDATE _forwarding SET sent_block = 0 WHERE sent_block NOT" IS_ID,
@@ -470,6 +472,7 @@ bool store_reconcile(struct db *db, struct repair_report *report, struct error *
         report->has_uncounted_losses |= strcmp(table->name, "_blocks") == 0 ||
                                         strcmp(table->name, "_buckets") == 0 ||
                                         strcmp(table->name, "_coverage") == 0; /* Of version 1. */
+    span_table_complete(db);
     mend_stacks(&mending);
     mend_locations(&mending);
     sample_writer_flush(&mending.writer);

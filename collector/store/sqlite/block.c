@@ -207,9 +207,12 @@ void block_add_coverage(struct block *block, struct block_coverage coverage)
         return;
     }
     sum->hz = coverage.hz;
-    sum->first_ms = MIN(sum->first_ms, coverage.first_ms);
-    sum->end_ms = MAX(sum->end_ms, coverage.end_ms);
-    /* Batches may overlap in time, so the sum is capped at the length of the combined range. */
+    if (coverage.end_ms > coverage.first_ms) {
+        bool has_range = sum->end_ms > sum->first_ms;
+        sum->first_ms = has_range ? MIN(sum->first_ms, coverage.first_ms) : coverage.first_ms;
+        sum->end_ms = has_range ? MAX(sum->end_ms, coverage.end_ms) : coverage.end_ms;
+    }
+    /* Recordings may overlap in time, so the sum is capped at the length of the combined range. */
     sum->watched_ms =
         MIN(sum->watched_ms + coverage.watched_ms, MAX(sum->end_ms - sum->first_ms, 0));
     sum->sampled = db_saturating_add(sum->sampled, coverage.sampled);

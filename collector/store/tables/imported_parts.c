@@ -10,9 +10,7 @@ struct part {
 
 void unseen_deinit(struct unseen *unseen)
 {
-    ARRAY_FREE(unseen->batch.samples);
-    ARRAY_FREE(unseen->batch.stacks);
-    ARRAY_FREE(unseen->batch.losses);
+    sample_batch_free_copy(&unseen->batch);
 }
 
 static struct part read_part(struct db *db, const struct sample_batch *batch, uint64_t id)
@@ -64,19 +62,11 @@ static bool add_samples(struct db *db, const struct sample_batch *batch,
             any_differs = parts[origin->part].differs = true;
     }
 
-    /* Stacks that only known samples use are left out. The values are new indexes + 1. */
     AUTO_FREE uint32_t *new_stacks = NEW_ARRAY(uint32_t, batch->stacks.count);
     ARRAY_RESERVE(unseen->samples, batch->samples.count);
     for (size_t i = 0; i < batch->samples.count; i++) {
-        if (i < batch->origins.count && !mark_sample(parts, &batch->origins.items[i]))
-            continue;
-        struct sample sample = batch->samples.items[i];
-        if (!new_stacks[sample.stack]) {
-            ARRAY_PUSH(unseen->stacks, batch->stacks.items[sample.stack]);
-            new_stacks[sample.stack] = (uint32_t)unseen->stacks.count;
-        }
-        sample.stack = new_stacks[sample.stack] - 1;
-        ARRAY_PUSH(unseen->samples, sample);
+        if (i >= batch->origins.count || mark_sample(parts, &batch->origins.items[i]))
+            sample_batch_copy_sample(unseen, batch, batch->samples.items[i], new_stacks);
     }
 
     for (size_t i = 0; i < batch->parts.count; i++)
@@ -110,10 +100,7 @@ bool imported_parts_add(struct db *db, const struct batch_id *id, bool is_repeat
                               DB_BLOB(id->run.bytes, sizeof id->run.bytes), DB_INT(id->sequence)))
         return false;
     struct sample_batch *rest = &unseen->batch;
-    *rest = *batch;
-    memset(&rest->samples, 0, sizeof rest->samples);
-    memset(&rest->stacks, 0, sizeof rest->stacks);
-    memset(&rest->losses, 0, sizeof rest->losses);
+    *rest = sample_batch_empty_copy(batch);
     bool differs = add_samples(db, batch, rest);
     add_losses(db, batch, differs, rest);
     if (!is_repeated)

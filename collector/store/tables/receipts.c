@@ -115,7 +115,7 @@ void receipts_count_as_lost(struct sample_writer *writer, const struct batch_id 
     load_parked_host(writer->db, id, &batch);
     load_parked_losses(writer->db, id, &batch);
     if (batch.host.name)
-        sample_writer_add(writer, &batch);
+        sample_writer_add(writer, &id->run, &batch);
     ARRAY_EACH (name, batch.owned_names)
         free(*name);
     ARRAY_FREE(batch.owned_names);

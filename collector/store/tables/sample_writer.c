@@ -1,15 +1,18 @@
 #include "collector/store/tables/sample_writer.h"
 
+#include "collector/store/tables/span_table.h"
+#include "shared/base/clock.h"
+#include "shared/base/log.h"
+
 enum {
     MAX_BUFFERED_ROWS = 1 << 17,
     /* Limits the blocks for a batch's empty time buckets, as a batch may span 18 hours. */
     MAX_IDLE_BLOCKS = 4096,
     /* An import's arrival time is rounded up to this, so that its batches share time buckets. */
     IMPORT_ROUNDING_S = 3600,
+    LOG_INTERVAL_MS = 3600 * 1000,
+    MAX_LOGGED_TOPICS = 1 << 14,
 };
-
-/* Times are clamped to this many seconds around 1970, so that arithmetic cannot overflow. */
-#define MAX_TIME (INT64_C(1) << 48)
 
 void sample_writer_init(struct sample_writer *writer, struct db *db, int64_t resolution_s)
 {
@@ -32,11 +35,7 @@ void sample_writer_deinit(struct sample_writer *writer)
     map_deinit(&writer->addition_numbers);
     ARRAY_FREE(writer->event_ids);
     map_deinit(&writer->series_ids);
-}
-
-static int64_t clamp_time(int64_t time)
-{
-    return MAX(-MAX_TIME, MIN(time, MAX_TIME));
+    map_deinit(&writer->logged);
 }
 
 static int64_t bucket_at(struct sample_writer *writer, int64_t time)
@@ -84,23 +83,20 @@ static struct block *addition_at(struct sample_writer *writer, int64_t time, siz
     return &writer->additions.items[*number - 1];
 }
 
-/* Records that the agent was sampling from first_ms to end_ms, counted from the bucket's start. If
- * end_ms is not after first_ms, only the count of samples grows. */
-static void add_coverage(struct sample_writer *writer, struct block *block, size_t event,
-                         int64_t first_ms, int64_t end_ms, uint64_t sampled)
-{
-    block_add_coverage(block, (struct block_coverage){writer->batch->events.items[event].hz,
-                                                      MAX(end_ms - first_ms, 0), first_ms, end_ms,
-                                                      sampled});
-}
-
+/* Adds the time that the batch covers in a bucket. Another agent's time does not count again. */
 static struct block *cover_bucket(struct sample_writer *writer, int64_t time, size_t event)
 {
     const struct sample_batch *batch = writer->batch;
-    int64_t start = writer->start_time, end = start + batch->seconds;
+    int64_t time_ms = time * 1000;
+    struct interval covered =
+        interval_intersect(sample_batch_interval(batch),
+                           (struct interval){time_ms, time_ms + writer->resolution_s * 1000});
+    int64_t watched_ms =
+        interval_length(covered) - intervals_within(&writer->known_times[event], covered);
     struct block *block = addition_at(writer, time, event);
-    add_coverage(writer, block, event, MAX((start - time) * 1000 + batch->head_ms, 0),
-                 MIN((end - time) * 1000 - batch->tail_ms, writer->resolution_s * 1000), 0);
+    block_add_coverage(block,
+                       (struct block_coverage){batch->events.items[event].hz, watched_ms,
+                                               covered.start_ms - time_ms, covered.end_ms - time_ms});
     return block;
 }
 
@@ -145,10 +141,10 @@ static uint64_t add_losses(struct sample_writer *writer)
         uint64_t count = db_saturating_add(0, loss->count);
         if (count == 0)
             continue;
-        int64_t time = bucket_start(clamp_time(loss->time), writer->resolution_s);
+        int64_t time = bucket_start(sample_clamp_time(loss->time), writer->resolution_s);
         struct block *block = addition_at(writer, time, loss->event);
         block_add_loss(block, loss->reason, count);
-        add_coverage(writer, block, loss->event, writer->resolution_s * 1000, 0, count);
+        block_add_coverage(block, (struct block_coverage){writer->batch->events.items[loss->event].hz, .first_ms = writer->resolution_s * 1000, .sampled = count});
         lost = db_saturating_add(lost, count);
     }
     return lost;
@@ -176,17 +172,50 @@ static void update_host(struct sample_writer *writer, uint64_t lost)
            DB_TEXT(host->agent_version), DB_INT(writer->host_id), DB_TEXT(host->distribution));
 }
 
-void sample_writer_add(struct sample_writer *writer, const struct sample_batch *batch)
+void sample_writer_find_ids(struct sample_writer *writer, const struct sample_batch *batch)
 {
-    writer->batch = batch;
-    writer->start_time = clamp_time(batch->start_time);
     writer->host_id = dimensions_host(&writer->dimensions, batch->host.name);
     writer->event_ids.count = 0;
     ARRAY_EACH (event, batch->events)
         ARRAY_PUSH(writer->event_ids, dimensions_event(&writer->dimensions, event->type.name));
+}
+
+bool sample_writer_may_log(struct sample_writer *writer, enum log_topic topic)
+{
+    if (writer->logged.count >= MAX_LOGGED_TOPICS)
+        map_clear(&writer->logged);
+    uint64_t *due_ms = map_slot(&writer->logged, MAP_KEY(writer->host_id, topic));
+    uint64_t now_ms = (uint64_t)clock_monotonic_ms();
+    if (*due_ms > now_ms)
+        return false;
+    *due_ms = now_ms + LOG_INTERVAL_MS;
+    return true;
+}
+
+void sample_writer_add(struct sample_writer *writer, const struct wire_uuid *run,
+                       const struct sample_batch *batch)
+{
+    writer->batch = batch;
+    writer->start_time = sample_clamp_time(batch->start_time);
+    sample_writer_find_ids(writer, batch);
+    const int64_t *event_ids = writer->event_ids.items;
+    AUTO_FREE struct intervals *known_times = NEW_ARRAY(struct intervals, batch->events.count);
+    writer->known_times = known_times;
+    bool meets_other_origin = false;
+    for (size_t i = 0; i < batch->events.count; i++)
+        meets_other_origin |=
+            span_table_add(writer->db, writer->host_id, event_ids[i], batch, &known_times[i]);
+    span_table_add_processes(writer->db, writer->host_id, event_ids, batch, run);
+    if (meets_other_origin && sample_writer_may_log(writer, LOG_IMPORTED_OVERLAP))
+        log_warning("%s: an imported recording covers a time that an agent sampled too; a process "
+                    "that is in both counts twice, unless a label tells them apart",
+                    batch->host.name);
 
     add_samples(writer);
     update_host(writer, add_losses(writer));
+    for (size_t i = 0; i < batch->events.count; i++)
+        intervals_deinit(&known_times[i]);
+    writer->known_times = NULL;
     writer->batch = NULL;
 }
 

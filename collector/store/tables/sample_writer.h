@@ -30,6 +30,10 @@ struct sample_writer {
     int64_t host_id, start_time;
     ARRAY(int64_t) event_ids;
     struct map series_ids; /* Maps a thread's index and an event's index to a series id. */
+    /* For each event, the time that earlier batches of the host have covered. */
+    struct intervals *known_times;
+
+    struct map logged; /* Maps a host's id and a topic to when it was last logged. */
 };
 
 /* Borrows db. The writer must not move. */
@@ -38,7 +42,20 @@ void sample_writer_deinit(struct sample_writer *writer);
 
 /* Stores the batch. Its blocks are buffered until sample_writer_flush, so that they can be merged
  * with those of later batches. */
-void sample_writer_add(struct sample_writer *writer, const struct sample_batch *batch);
+void sample_writer_add(struct sample_writer *writer, const struct wire_uuid *run,
+                       const struct sample_batch *batch);
+/* Sets host_id and event_ids for the batch, as sample_writer_add does too. */
+void sample_writer_find_ids(struct sample_writer *writer, const struct sample_batch *batch);
+
+enum log_topic {
+    LOG_SAMPLED_TWICE,
+    LOG_UNKNOWN_OVERLAP,
+    LOG_IMPORTED_OVERLAP,
+};
+
+/* Returns whether to log the topic for the current batch's host, which is due once an hour. */
+bool sample_writer_may_log(struct sample_writer *writer, enum log_topic topic);
+
 /* Returns whether so many rows are buffered that the transaction should end. */
 bool sample_writer_is_full(const struct sample_writer *writer);
 /* Writes the buffered rows. Call it before ending any transaction, even a failed one. Returns

@@ -3,6 +3,7 @@
 #include <sys/random.h>
 
 #include "collector/store/tables/forwarding_table.h"
+#include "collector/store/tables/span_table.h"
 #include "shared/base/sort.h"
 
 enum {
@@ -340,6 +341,7 @@ static bool drop_bucket(struct aging *aging, const struct bucket *bucket,
         block_table_delete(table, &aging->block);
     }
     DB_RUN(aging->db, "DELETE FROM _buckets WHERE id = ?", DB_INT(bucket->id));
+    span_table_expire(aging->db, bucket);
     aging->spent_rows++;
     return true;
 }

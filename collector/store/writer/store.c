@@ -17,17 +17,18 @@
 #include "collector/store/migrate/migrate.h"
 #include "collector/store/sqlite/database.h"
 #include "collector/store/sqlite/lock_file.h"
-#include "collector/store/tables/agent_runs.h"
 #include "collector/store/tables/binary_lookup.h"
 #include "collector/store/tables/binary_table.h"
 #include "collector/store/tables/forwarding_table.h"
 #include "collector/store/tables/frame_table.h"
 #include "collector/store/tables/imported_parts.h"
+#include "collector/store/tables/live_batch.h"
 #include "collector/store/tables/receipts.h"
 #include "collector/store/tables/sample_writer.h"
 #include "collector/store/upkeep/damage.h"
 #include "collector/store/upkeep/reserve.h"
 #include "collector/store/upkeep/upkeep.h"
+#include "collector/store/writer/held_jobs.h"
 #include "shared/base/clock.h"
 #include "shared/base/files.h"
 #include "shared/base/log.h"
@@ -56,6 +57,7 @@ struct store {
     pthread_cond_t job_queued;
     struct store_job *first_job, **last_link;
     bool stopping;
+    _Atomic bool has_stopped_holding; /* It is also read without the lock. */
     struct store_upkeep *upkeep_request; /* Set by store_start_upkeep, and taken by the writer. */
     struct store_progress progress;
 
@@ -66,6 +68,7 @@ struct store {
     struct sample_writer samples;
     struct summary *summary;
     struct upkeep *upkeep;
+    struct held_jobs held;
     ARRAY(struct store_job *) applied; /* The jobs in the open transaction. */
     bool files_changed;                /* The open transaction has changed the files of a binary. */
     int64_t committed_ms, error_logged_ms;
@@ -90,24 +93,23 @@ static void finish_awaited(struct store_job *job, enum store_outcome outcome)
 
 /* Stores the part of the job's batch that is not stored yet. is_repeated says that the batch's id
  * has been received before. */
-static enum store_outcome add_batch(struct store *store, const struct store_job *job,
+static enum store_outcome add_batch(struct store *store, struct store_job *job,
                                     bool is_repeated)
 {
     if (job->batch->imported) {
         SCOPED(unseen) unseen = {0};
         if (!imported_parts_add(&store->db, &job->id, is_repeated, job->batch, &unseen))
             return STORE_DUPLICATE;
-        sample_writer_add(&store->samples, &unseen.batch);
+        sample_writer_add(&store->samples, &job->id.run, &unseen.batch);
         return STORE_DONE;
     }
     if (is_repeated)
         return STORE_DUPLICATE;
-    sample_writer_add(&store->samples, job->batch);
-    agent_runs_note(&store->db, &job->id, job->batch);
+    job->surplus_samples = live_batch_add(&store->samples, &job->id.run, job->batch);
     return STORE_DONE;
 }
 
-static enum store_outcome apply(struct store *store, const struct store_job *job)
+static enum store_outcome apply(struct store *store, struct store_job *job)
 {
     struct db *db = &store->db;
     switch (job->kind) {
@@ -190,7 +192,7 @@ static void log_write_failure(struct store *store, const struct error *err)
     log_error("writing %s: %s", sqlite3_db_filename(store->db.handle, "main"), err->text);
 }
 
-static enum store_outcome run_alone(struct store *store, const struct store_job *job,
+static enum store_outcome run_alone(struct store *store, struct store_job *job,
                                     bool *has_unnamed)
 {
     struct error err;
@@ -225,11 +227,12 @@ static void finish_transaction(struct store *store)
 }
 
 /* Waits for the next job. Returns NULL if the queue is empty at the deadline, or if it is empty and
- * the writer has been told to stop or to start the upkeep. */
+ * the writer has been told to stop, to start the upkeep or to release the jobs that it holds. */
 static struct store_job *take_job(struct store *store, int64_t deadline_ms)
 {
     HOLD_LOCK(&store->queue_lock);
-    while (!store->first_job && !store->stopping && !store->upkeep_request)
+    while (!store->first_job && !store->stopping && !store->upkeep_request &&
+ !(store->has_stopped_holding && store->held.list.count > 0))
         if (!thread_wait_until(&store->job_queued, &store->queue_lock, deadline_ms))
             break;
     struct store_job *job = store->first_job;
@@ -239,15 +242,41 @@ static struct store_job *take_job(struct store *store, int64_t deadline_ms)
     return job;
 }
 
-/* Runs the job, and the jobs that follow it, in one transaction. */
+static bool has_overdue_jobs(const struct store *store)
+{
+    return store->held.list.count > 0 &&
+           (store->has_stopped_holding || held_jobs_due_ms(&store->held) <= clock_monotonic_ms());
+}
+
+/* Applies a job, and then the held jobs that were waiting for it. */
+static void apply_and_release(struct store *store, struct store_job *job)
+{
+    bool has_samples = job->kind == STORE_JOB_SAMPLES || job->kind == STORE_JOB_UNPARK;
+    const struct sample_batch *batch = has_samples ? job->batch : NULL;
+    for (; job; job = batch ? held_jobs_after(&store->held, &store->db, batch) : NULL) {
+        job->outcome = apply(store, job);
+        ARRAY_PUSH(store->applied, job);
+    }
+}
+
+static void apply_overdue(struct store *store)
+{
+    while (has_overdue_jobs(store))
+        apply_and_release(store, held_jobs_release_next(&store->held));
+}
+
+/* Runs the job, which may be NULL, and the jobs that follow it, in one transaction. */
 static void run_jobs(struct store *store, struct store_job *job)
 {
     int64_t deadline_ms = clock_monotonic_ms() + MAX_TRANSACTION_MS;
     int64_t linger_until_ms = store->committed_ms + COMMIT_GAP_MS;
     DB_RUN(&store->db, "BEGIN IMMEDIATE");
+    apply_overdue(store);
     for (; job; job = take_job(store, linger_until_ms)) {
-        job->outcome = apply(store, job);
-        ARRAY_PUSH(store->applied, job);
+        bool is_held = job->done != finish_awaited && held_jobs_take(&store->held, &store->db, job);
+        if (!is_held)
+            apply_and_release(store, job);
+        apply_overdue(store);
         if (job->done == finish_awaited || sample_writer_is_full(&store->samples) ||
             clock_monotonic_ms() >= deadline_ms)
             break;
@@ -296,7 +325,7 @@ static bool take_requests(struct store *store)
 {
     pthread_mutex_lock(&store->queue_lock);
     AUTO_FREE struct store_upkeep *request = TAKE(store->upkeep_request);
-    bool goes_on = store->first_job || !store->stopping;
+    bool goes_on = store->first_job || store->held.list.count > 0 || !store->stopping;
     pthread_mutex_unlock(&store->queue_lock);
     if (request)
         store->upkeep =
@@ -309,6 +338,7 @@ static int64_t next_due_ms(const struct store *store)
 {
     int64_t due_ms = store->guards.wal.due_ms ?: clock_monotonic_ms() + GUARD_GAP_MS;
     due_ms = MIN(due_ms, summary_due_ms(store->summary));
+    due_ms = MIN(due_ms, held_jobs_due_ms(&store->held));
     return store->upkeep ? MIN(due_ms, upkeep_due_ms(store->upkeep)) : due_ms;
 }
 
@@ -332,7 +362,7 @@ static void *run_writer(void *argument)
             upkeep_tend(store->upkeep);
         struct store_job *job = take_job(store, next_due_ms(store));
         int64_t start_ms = clock_monotonic_ms();
-        if (job) {
+        if (job || has_overdue_jobs(store)) {
             run_jobs(store, job);
             summary_look_for_work(store->summary);
         }
@@ -355,6 +385,13 @@ void store_submit(struct store *store, struct store_job *job)
     HOLD_LOCK(&store->queue_lock);
     *store->last_link = job;
     store->last_link = &job->next;
+    pthread_cond_signal(&store->job_queued);
+}
+
+void store_stop_holding(struct store *store)
+{
+    HOLD_LOCK(&store->queue_lock);
+    store->has_stopped_holding = true;
     pthread_cond_signal(&store->job_queued);
 }
 
@@ -403,6 +440,7 @@ static void free_store(struct store *store)
     summary_destroy(store->summary);
     sample_writer_deinit(&store->samples);
     ARRAY_FREE(store->applied);
+    ARRAY_FREE(store->held.list);
     /* The writing connection closes last, which makes SQLite checkpoint the write-ahead log. */
     db_deinit(&store->reader);
     db_deinit(&store->db);
@@ -444,6 +482,7 @@ void store_destroy(struct store *store)
         return;
     pthread_mutex_lock(&store->queue_lock);
     store->stopping = true;
+    store->has_stopped_holding = true;
     pthread_cond_signal(&store->job_queued);
     pthread_mutex_unlock(&store->queue_lock);
     pthread_join(store->thread, NULL);

@@ -90,7 +90,7 @@ static inline void store_at(struct harness *b, int64_t time)
     if (!b->f->batch.imported)
         b->f->batch.arrival_time = time + RESOLUTION_S;
     DB_RUN(&b->db, "BEGIN");
-    sample_writer_add(&b->writer, &b->f->batch);
+    sample_writer_add(&b->writer, &(struct wire_uuid){0}, &b->f->batch);
     commit(b);
 }
 

@@ -277,7 +277,7 @@ static void run_random_transaction(struct mix *mix)
     if (choice < 5) {
         for (uint64_t left = 1 + random_below(f, 2); left > 0; left--) {
             fill_random_batch(f, mix->now += 3);
-            sample_writer_add(&b->writer, &f->batch);
+            sample_writer_add(&b->writer, &(struct wire_uuid){0}, &f->batch);
             stored += f->batch.samples.count;
         }
     } else if (choice < 11) {
