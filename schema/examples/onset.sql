@@ -25,9 +25,11 @@ WITH parameters AS MATERIALIZED (
                   WHERE f.stack_id = s.stack_id AND f.function = target.function)
 ), costs AS MATERIALIZED (
     SELECT time, total(weight) AS weight FROM selected WHERE stack_id IN matching GROUP BY time
-), covered AS (
-    SELECT time, max(watched) AS seconds FROM coverage
-    WHERE time >= (SELECT since FROM parameters) AND event = (SELECT event FROM parameters)
+), covered AS ( -- During a rollup, a wide and a narrow bucket can start at the same time.
+    SELECT time, total(seconds) AS seconds
+    FROM (SELECT time, max(watched) AS seconds FROM coverage
+          WHERE time >= (SELECT since FROM parameters) AND event = (SELECT event FROM parameters)
+          GROUP BY time, duration)
     GROUP BY time
 ), splits AS ( -- Buckets are weighted by their length, since rollups make the old ones longer.
     SELECT time,

@@ -12,11 +12,12 @@ WITH parameters AS MATERIALIZED (
     WHERE time >= (SELECT since FROM parameters) AND state IS NOT NULL
       AND ((SELECT service FROM parameters) IS NULL OR service = (SELECT service FROM parameters))
     GROUP BY stack_id, comm, state
-), covered AS MATERIALIZED (
-    SELECT total(seconds) AS seconds
-    FROM (SELECT max(watched) AS seconds FROM coverage
-          WHERE time >= (SELECT since FROM parameters) AND event GLOB 'offcpu*'
-          GROUP BY time)
+), covered AS MATERIALIZED ( -- Spans overlap, so each adds only what is beyond the earlier ones.
+    SELECT total(max(end_time - max(start_time, first_time, coalesce(reached, 0)), 0)) AS seconds
+    FROM (SELECT min(time) AS first_time FROM coverage WHERE time >= (SELECT since FROM parameters)),
+         (SELECT start_time, end_time, max(end_time) OVER earlier AS reached
+          FROM spans WHERE event GLOB 'offcpu*'
+          WINDOW earlier AS (ORDER BY start_time ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING))
 ), waits AS MATERIALIZED (
     SELECT stack_id, comm, state, weight, user_leaf AS waits_in
     FROM by_stack CROSS JOIN stacks USING (stack_id)

@@ -5,7 +5,7 @@
 
 /* What the caller has found out about the database. */
 struct database_traits {
-    bool has_schema_2; /* A collector has migrated it to schema 2. */
+    bool has_schema_2; /* It has the columns for thinning, and the table of spans. */
     bool has_voided_attempts;  /* If it has none, queries need not read the column `attempt`. */
 };
 

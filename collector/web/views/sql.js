@@ -48,7 +48,7 @@ class SqlView {
       this.result.cancel();
       this.result.showMessage(
         'Choose an example, or query the views samples, stacks, stack_frames, ' +
-          'stack_functions, hot_stacks, hot_functions, hosts, coverage, losses and binaries.',
+          'stack_functions, hot_stacks, hot_functions, hosts, coverage, spans, losses and binaries.',
       );
       return;
     }

@@ -5,8 +5,14 @@
 SELECT function, module, round(self_weight / 1e9 / seconds, 3) AS self_cores,
        round(total_weight / 1e9 / seconds, 3) AS total_cores
 FROM (SELECT * FROM hot_functions WHERE event = 'cpu-clock') AS costs
-ANY LEFT JOIN (SELECT event, sum(longest) AS seconds
-               FROM (SELECT event, max(watched) AS longest FROM coverage GROUP BY event, time)
-               GROUP BY event) AS covered USING (event)
+-- Spans overlap. With their starts and their ends each sorted, there is a gap wherever a start comes
+-- after the end that is one place earlier.
+ANY LEFT JOIN (SELECT event,
+                      ends[-1] - starts[1] - arraySum((next, last) -> greatest(next - last, 0),
+                                                      arrayPopFront(starts), arrayPopBack(ends))
+                      AS seconds
+               FROM (SELECT event, arraySort(groupArray(start_time)) AS starts,
+                            arraySort(groupArray(end_time)) AS ends
+                     FROM spans GROUP BY event)) AS covered USING (event)
 ORDER BY self_cores DESC, total_cores DESC, function
 LIMIT 30
