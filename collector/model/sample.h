@@ -44,7 +44,7 @@ struct sample_batch {
     struct sampled_host {
         const char *name, *arch, *kernel, *cpu_model, *agent_version;
         uint32_t cpus;
-        int64_t skew_ms; /* How far the host's clock is ahead of the collector's. */
+        int64_t skew_ms;          /* How far the host's clock is ahead of the collector's. */
         const char *distribution; /* The ID in its os-release. It may be empty or NULL. */
     } host;
     bool imported;

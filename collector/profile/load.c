@@ -68,12 +68,9 @@ void profile_load_add_host_time(struct profile_load *load, uint32_t group, int64
 }
 
 /* Lowers each host's seconds to the time in which it was itself being sampled. */
-static void count_host_seconds(struct profile_load *load, const struct load_steps *steps,
-                               void *context)
+static void limit_host_seconds(struct profile_load *load)
 {
     struct profile *profile = load->builder.profile;
-    load->host_watches = NEW_ARRAY(struct watch, profile->groups.count);
-    steps->read_host_times(context);
     for (size_t i = 0; i < profile->groups.count; i++) {
         double *seconds = &profile->groups.items[i].seconds;
         *seconds = MIN(*seconds, (double)load->host_watches[i].total_ms / 1000);
@@ -122,12 +119,18 @@ void profile_load_run(struct profile_load *load, const struct load_steps *steps,
         steps->read_group_costs(context);
 
     sum_variances(builder);
-    steps->read_overlaps(context);
-    if (sampled_time_needs_spans(request, &load->buckets))
+    bool is_by_host = request->group_by && field_by_name(request->group_by) == FIELD_HOST;
+    if (is_by_host) {
+        load->host_watches = NEW_ARRAY(struct watch, builder->profile->groups.count);
+        steps->read_host_times(context);
+    }
+    if (steps->read_overlaps)
+        steps->read_overlaps(context);
+    if (steps->read_spans && sampled_time_needs_spans(request, &load->buckets))
         steps->read_spans(context);
     sampled_time_count(&load->time, builder, &load->buckets);
-    if (request->group_by && field_by_name(request->group_by) == FIELD_HOST)
-        count_host_seconds(load, steps, context);
+    if (is_by_host)
+        limit_host_seconds(load);
 }
 
 void profile_load_deinit(struct profile_load *load)

@@ -18,7 +18,7 @@ struct profile_load {
     struct builder builder;
     selected_buckets buckets; /* In order of time. */
     struct sampled_time time;
-    struct watch *host_watches;            /* How long each host was sampled, if grouped by host. */
+    struct watch *host_watches; /* How long each host was sampled, if grouped by host. */
 };
 
 /* The steps run in this order, and each gets the context that was passed to profile_load_run. */
@@ -29,14 +29,15 @@ struct load_steps {
     void (*read_stacks)(void *context);
     /* Calls builder_add_cost for all samples. It runs if the profile has groups or no stacks. */
     void (*read_group_costs)(void *context);
+    /* Reports how long each host was being sampled, through profile_load_add_host_time. It runs
+     * only if the profile is grouped by host. */
+    void (*read_host_times)(void *context);
+    /* A source that knows nothing of these two leaves them NULL. */
     /* Sets the profile's surplus_samples, and has_imported_overlap if the source can tell. */
     void (*read_overlaps)(void *context);
     /* Calls sampled_time_add for the selected hosts' spans within profile_load_range. It may leave
      * out those of processes unless sampled_time_needs_labels. It runs only if spans are needed. */
     void (*read_spans)(void *context);
-    /* Reports how long each host was being sampled, through profile_load_add_host_time. It runs
-     * only if the profile is grouped by host. */
-    void (*read_host_times)(void *context);
 };
 
 void profile_load_run(struct profile_load *load, const struct load_steps *steps, void *context);

@@ -36,7 +36,8 @@ bool sampled_time_needs_labels(const struct profile_request *request)
     return request->filter->labels.count > 0 || is_grouped_by_label(request);
 }
 
-bool sampled_time_needs_spans(const struct profile_request *request, const selected_buckets *buckets)
+bool sampled_time_needs_spans(const struct profile_request *request,
+                              const selected_buckets *buckets)
 {
     ARRAY_EACH (bucket, *buckets)
         if (bucket->watched_ms < bucket->end_ms - bucket->first_ms)
@@ -88,7 +89,7 @@ void sampled_time_add(struct sampled_time *time, struct builder *builder, const 
 static struct interval range_of(const struct selected_bucket *bucket)
 {
     return (struct interval){bucket->time * 1000 + bucket->first_ms,
-                             bucket->time * 1000 + bucket->end_ms};
+                             bucket->time * 1000 + (bucket->end_ms ?: bucket->watched_ms)};
 }
 
 /* Replaces the bucket's watched_ms with the time of the selected spans, if they describe all of it.
@@ -118,7 +119,8 @@ static void set_extent(struct profile *profile, const selected_buckets *buckets)
 
 static bool is_in_extent(const struct profile *profile, const struct selected_bucket *bucket)
 {
-    return bucket->time + bucket->duration > profile->start_time && bucket->time < profile->end_time;
+    return bucket->time + bucket->duration > profile->start_time &&
+           bucket->time < profile->end_time;
 }
 
 static bool is_shared_edge(const struct profile *profile, const struct selected_bucket *bucket)
@@ -164,7 +166,8 @@ static int64_t trim_bucket(struct sampled_time *time, const struct builder *buil
     }
     if (inner_rate == 0 || !is_shared_edge(profile, bucket))
         return bucket->watched_ms;
-    return MAX(least_ms, (int64_t)MIN((double)bucket->watched_ms, bucket->weight / inner_rate + 0.5));
+    return MAX(least_ms,
+               (int64_t)MIN((double)bucket->watched_ms, bucket->weight / inner_rate + 0.5));
 }
 
 /* Gives each value of a label, or each host, the time of its own spans. `counted` is the profile's

@@ -149,9 +149,11 @@ def test_diff_warns_when_a_side_has_no_bucket_of_its_own(tmp_path):
     planter = Planter()
     for version, first, seconds in (1, 0, 2), (2, 2, 8):
         planter.add({"main work": 10 * seconds}, time=START + first, seconds=seconds,
-                    labels={"version": str(version)})
+                    labels={"version": str(version)}, comm=f"server{version}")
     store = planter.store(tmp_path)
-    assert "go by share" in farstack("diff", *VERSIONS, "--data", store.path).stderr
+    by_name = ["--base=--comm server1", "--to=--comm server2"]
+    assert "go by share" in farstack("diff", *by_name, "--data", store.path).stderr
+    assert "go by share" not in farstack("diff", *VERSIONS, "--data", store.path).stderr
 
 
 def test_outliers_differ_in_load_or_in_kind(store, tmp_path):

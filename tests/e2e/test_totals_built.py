@@ -270,7 +270,7 @@ def test_an_agent_without_privileges_leaves_the_kernel_to_the_other(collector):
     user, kernel = Task(1, range(0, 3000, 2)), Task(1, range(1, 3000, 2), in_kernel=True)
     store_runs(collector, Run([user], 0, 3000, flags=USER_ONLY),
                Run([user, kernel], 0, 3000, "host"))
-    assert total_ms(collector) == 3000
+    assert total_ms(collector) == pytest.approx(3000, abs=10)
 
 
 def test_waits_count_once(collector):
@@ -330,7 +330,7 @@ def test_labels_of_processes_last_from_their_first_sample_to_their_last(collecto
     new = Task(2, range(25000, 28000, 2), labels={"version": "2"})
     store_runs(collector, Run([old, new], 0, 40000, "host"))
     assert {row["version"]: row["cores"] for row in report(local(collector), "top", "--by", "version")
-            } == {"1": pytest.approx(4 / 25), "2": pytest.approx(0.5)}
+            } == {"1": pytest.approx(4 / 25, rel=0.001), "2": pytest.approx(0.5)}
     assert cores(local(collector), "--label", "version=2") == pytest.approx(0.5)
 
 

@@ -247,7 +247,8 @@ bool tables_expire(struct clickhouse *client, const char *cluster, int64_t cutof
     AUTO_FREE char *sql = string_format(
         "SELECT concat('ALTER TABLE {db}.', table, ' {on} DROP PARTITION ', partition_id, ';\\n') "
         "FROM %s WHERE database = '%s' AND active AND match(table, "
-        "'^_(samples|series|events|stacks|locations|coverage|spans|losses|voided|binaries)(_local)?$') "
+        "'^_(samples|series|events|stacks|locations|coverage|spans|losses|voided|binaries)(_local)?"
+        "$') "
         "AND toInt64OrZero(partition_id) < %" PRId64 " GROUP BY table, partition_id "
         "ORDER BY table NOT LIKE '_samples%%', table LIKE '_voided%%'",
         parts, client->database, cutoff / CLICKHOUSE_DAY_S);

@@ -286,15 +286,16 @@ static void select_buckets(void *context)
                                    load->has_voided_attempts ? " AND " IS_NOT_VOIDED : "");
     AUTO_FREE char *on_time = range_of_coverage(filter);
     load->on_coverage = string_format("%s AND %s", load->on_hosts, on_time);
-    clickhouse_select(load->client, read_covered_bucket, load,
-                      "SELECT time, duration, min(first_day), max(last_day), max(watched), "
-                      "minIf(first, last > first), max(last), max(samples) > 0 "
- "FROM (SELECT time, duration, " WATCHED " AS watched, "
- "minIf(first_ms, end_ms > first_ms) AS first, maxIf(end_ms, end_ms > first_ms) AS last, "
-                      "sum(sampled) AS samples, min(day) AS first_day, max(day) AS last_day "
-                      "FROM _coverage WHERE %s GROUP BY time, duration, host) "
-                      "GROUP BY time, duration",
-                      load->on_coverage);
+    clickhouse_select(
+        load->client, read_covered_bucket, load,
+        "SELECT time, duration, min(first_day), max(last_day), max(watched), "
+        "minIf(first, last > first), max(last), max(samples) > 0 "
+        "FROM (SELECT time, duration, " WATCHED " AS watched, "
+        "minIf(first_ms, end_ms > first_ms) AS first, maxIf(end_ms, end_ms > first_ms) AS last, "
+        "sum(sampled) AS samples, min(day) AS first_day, max(day) AS last_day "
+        "FROM _coverage WHERE %s GROUP BY time, duration, host) "
+        "GROUP BY time, duration",
+        load->on_coverage);
     select_sampled_buckets(load);
     size_t count = load->common.buckets.count;
     if (count == 0)
@@ -667,8 +668,8 @@ static void read_host_times(void *context)
 void clickhouse_load_profile(struct clickhouse *client, struct database_traits traits,
                              const struct profile_request *request, struct profile *profile)
 {
-    static const struct load_steps steps = {select_buckets, read_stacks, read_group_costs, read_overlaps, read_spans,
- read_host_times};
+    static const struct load_steps steps = {select_buckets,  read_stacks,   read_group_costs,
+                                            read_host_times, read_overlaps, read_spans};
     SCOPED(load)
     load = {.common.builder = {request, profile},
             .client = client,

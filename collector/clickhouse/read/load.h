@@ -5,8 +5,8 @@
 
 /* What the caller has found out about the database. */
 struct database_traits {
-    bool has_schema_2; /* It has the columns for thinning, and the table of spans. */
-    bool has_voided_attempts;  /* If it has none, queries need not read the column `attempt`. */
+    bool has_schema_2;        /* It has the columns for thinning, and the table of spans. */
+    bool has_voided_attempts; /* If it has none, queries need not read the column `attempt`. */
 };
 
 void clickhouse_load_profile(struct clickhouse *client, struct database_traits traits,

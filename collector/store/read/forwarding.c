@@ -114,8 +114,11 @@ bool unsent_next_span(struct unsent_reader *reader, int64_t after_block, int64_t
     }
     sqlite3_stmt *row = next_row(reader, sql);
     if (row)
-        *span = (struct stored_span){db_text(row, 0), db_text(row, 1), db_text(row, 2),
-                                     db_int(row, 3), {db_int(row, 4), db_int(row, 5)}};
+        *span = (struct stored_span){db_text(row, 0),
+                                     db_text(row, 1),
+                                     db_text(row, 2),
+                                     db_int(row, 3),
+                                     {db_int(row, 4), db_int(row, 5)}};
     return row != NULL;
 }
 

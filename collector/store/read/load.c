@@ -12,7 +12,7 @@
 #include "collector/store/sqlite/change_log.h"
 #include "collector/store/sqlite/stack_tree.h"
 
-#define BLOCKS_SQL                                                                           \
+#define BLOCKS_SQL                                                               \
     "SELECT host_id, id, chunks, watched_ms, thinned_by, count, weight, series," \
     " first_ms, end_ms FROM _blocks WHERE bucket_id = ? AND event_id = ?"
 
@@ -181,9 +181,9 @@ static void select_hosts(struct load *load)
 
 static void add_coverage(struct selected_bucket *bucket, sqlite3_stmt *block)
 {
-    struct interval covered =
-        interval_intersect((struct interval){db_int(block, FIRST_MS_COLUMN), db_int(block, END_MS_COLUMN)},
-                           (struct interval){0, bucket->duration * 1000});
+    struct interval covered = interval_intersect(
+        (struct interval){db_int(block, FIRST_MS_COLUMN), db_int(block, END_MS_COLUMN)},
+        (struct interval){0, bucket->duration * 1000});
     bucket->watched_ms =
         MAX(bucket->watched_ms, MIN(db_int(block, WATCHED_COLUMN), interval_length(covered)));
     if (interval_length(covered) == 0)
@@ -332,7 +332,9 @@ static void read_spans(void *context)
     while (db_step(load->db, row))
         if (is_selected_host(load, db_int(row, 0)))
             sampled_time_add(&load->common.time, builder,
-                             &(struct span){db_text(row, 1), db_text(row, 2), db_int(row, 3),
+                             &(struct span){db_text(row, 1),
+                                            db_text(row, 2),
+                                            db_int(row, 3),
                                             {db_int(row, 4), db_int(row, 5)}});
 }
 
@@ -463,8 +465,8 @@ static void read_group_costs(void *context)
 void sqlite_load_profile(struct db *db, const struct profile_request *request,
                          struct profile *profile)
 {
-    static const struct load_steps steps = {select_buckets, read_stacks, read_group_costs, read_overlaps, read_spans,
- read_host_times};
+    static const struct load_steps steps = {select_buckets,  read_stacks,   read_group_costs,
+                                            read_host_times, read_overlaps, read_spans};
     SCOPED(load) load = {.common.builder = {request, profile}, .db = db};
     profile_load_run(&load.common, &steps, &load);
 }

@@ -4,11 +4,11 @@
  */
 #include "collector/store/repair/reconcile.h"
 
-#include "collector/store/tables/span_table.h"
 #include "collector/store/repair/rules.h"
 #include "collector/store/summary/summary.h"
 #include "collector/store/tables/binary_table.h"
 #include "collector/store/tables/id_set.h"
+#include "collector/store/tables/span_table.h"
 
 struct mending {
     struct db *db;

@@ -22,7 +22,8 @@ enum mode {
 struct listed_process {
     uint64_t pid, inner_namespace, inner_pid;
     uint64_t program; /* A hash of its name, executable and cgroup. */
-    uint64_t weights[MODE_COUNT]; /* What was stored, in a claim on part of a second. Otherwise 0. */
+    uint64_t
+        weights[MODE_COUNT]; /* What was stored, in a claim on part of a second. Otherwise 0. */
 };
 
 /* A row of _claims, for comparison with one batch. */
@@ -100,10 +101,11 @@ static void read_processes(struct claim *claim, struct cursor bytes)
     }
 }
 
-/* Selects the claims of the host ?1 that can be compared with those of an agent with the boot ?2. */
-#define COMPARABLE_CLAIMS                                                                   \
-    "SELECT event_id, start_ms, end_ms, pid_namespace, is_whole_host, is_user_only,"        \
-    " boot = 0 OR ?2 = 0, cgroup, processes FROM _claims WHERE host_id = ?1"                \
+/* Selects the claims of the host ?1 that can be compared with those of an agent with the boot ?2.
+ */
+#define COMPARABLE_CLAIMS                                                            \
+    "SELECT event_id, start_ms, end_ms, pid_namespace, is_whole_host, is_user_only," \
+    " boot = 0 OR ?2 = 0, cgroup, processes FROM _claims WHERE host_id = ?1"         \
     " AND iif(?2 = 0, boot != 0, boot IN (0, ?2))"
 
 static void read_claims(struct db *db, sqlite3_stmt *row, struct claims *claims)
@@ -268,13 +270,13 @@ const struct sample_batch *claims_subtract(const struct claimant *claimant,
         return batch;
     struct interval covered = sample_batch_interval(batch);
     SCOPED(claims) claims = {0};
-    read_claims(claimant->db,
-                DB_QUERY(claimant->db,
-                         COMPARABLE_CLAIMS " AND end_ms > ?3 AND start_ms < ?4 AND run != ?5 LIMIT ?6",
-                         DB_INT(claimant->host_id), DB_INT(batch->boot), DB_INT(covered.start_ms),
-                         DB_INT(covered.end_ms), run_hash(claimant->run),
-                         DB_INT(MAX_COMPARED_CLAIMS)),
-                &claims);
+    read_claims(
+        claimant->db,
+        DB_QUERY(claimant->db,
+                 COMPARABLE_CLAIMS " AND end_ms > ?3 AND start_ms < ?4 AND run != ?5 LIMIT ?6",
+                 DB_INT(claimant->host_id), DB_INT(batch->boot), DB_INT(covered.start_ms),
+                 DB_INT(covered.end_ms), run_hash(claimant->run), DB_INT(MAX_COMPARED_CLAIMS)),
+        &claims);
     if (claims.list.count == 0)
         return batch;
     unclaimed->batch = sample_batch_empty_copy(batch);

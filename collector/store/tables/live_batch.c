@@ -75,8 +75,8 @@ uint64_t live_batch_add(struct sample_writer *writer, const struct wire_uuid *ru
                  host, process->comm, process->pid);
     }
     if (others.has_unknown_overlap && sample_writer_may_log(writer, LOG_UNKNOWN_OVERLAP))
-        log_warning("%s: two agents sample at once, and are too old to say whether they see the "
-                    "same processes; any that they share count twice, so upgrade them",
-                    host);
+        log_info("%s: two agents sample at once, and are too old to say whether they see the "
+                 "same processes; any that they share count twice, so upgrade them",
+                 host);
     return unclaimed.dropped_samples;
 }

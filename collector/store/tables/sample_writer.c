@@ -94,9 +94,9 @@ static struct block *cover_bucket(struct sample_writer *writer, int64_t time, si
     int64_t watched_ms =
         interval_length(covered) - intervals_within(&writer->known_times[event], covered);
     struct block *block = addition_at(writer, time, event);
-    block_add_coverage(block,
-                       (struct block_coverage){batch->events.items[event].hz, watched_ms,
-                                               covered.start_ms - time_ms, covered.end_ms - time_ms});
+    block_add_coverage(block, (struct block_coverage){batch->events.items[event].hz, watched_ms,
+                                                      covered.start_ms - time_ms,
+                                                      covered.end_ms - time_ms});
     return block;
 }
 
@@ -144,7 +144,9 @@ static uint64_t add_losses(struct sample_writer *writer)
         int64_t time = bucket_start(sample_clamp_time(loss->time), writer->resolution_s);
         struct block *block = addition_at(writer, time, loss->event);
         block_add_loss(block, loss->reason, count);
-        block_add_coverage(block, (struct block_coverage){writer->batch->events.items[loss->event].hz, .first_ms = writer->resolution_s * 1000, .sampled = count});
+        block_add_coverage(block, (struct block_coverage){
+                                      writer->batch->events.items[loss->event].hz,
+                                      .first_ms = writer->resolution_s * 1000, .sampled = count});
         lost = db_saturating_add(lost, count);
     }
     return lost;

@@ -20,8 +20,8 @@ static void merge(struct db *db, const struct span_key *key, struct interval spa
         DB_INT(key->event_id), DB_INT(key->host_id), DB_INT(key->owner), DB_INT(key->is_imported),
         DB_TEXT(key->labels), DB_INT(neighbours.start_ms), DB_INT(neighbours.end_ms));
     while (db_step(db, row))
-        span = (struct interval){MIN(span.start_ms, db_int(row, 0)),
-                                 MAX(span.end_ms, db_int(row, 1))};
+        span =
+            (struct interval){MIN(span.start_ms, db_int(row, 0)), MAX(span.end_ms, db_int(row, 1))};
     DB_RUN(db,
            "REPLACE INTO _spans SELECT ?1, ?3 != 0, ?2, ?3, ?7, ?4, ?5, ?6, last_chunk + 1"
            " FROM _store",
@@ -36,11 +36,12 @@ bool span_table_add(struct db *db, int64_t host_id, int64_t event_id,
     struct interval covered = sample_batch_interval(batch);
     if (interval_length(covered) == 0)
         return false;
-    sqlite3_stmt *row = DB_QUERY(
-        db,
-        "SELECT start_ms, end_ms, is_imported FROM _spans"
-" WHERE (event_id, is_of_process, host_id, owner) = (?, 0, ?, 0) AND end_ms > ? AND start_ms < ?",
-        DB_INT(event_id), DB_INT(host_id), DB_INT(covered.start_ms), DB_INT(covered.end_ms));
+    sqlite3_stmt *row = DB_QUERY(db,
+                                 "SELECT start_ms, end_ms, is_imported FROM _spans"
+                                 " WHERE (event_id, is_of_process, host_id, owner) = (?, 0, ?, 0) "
+                                 "AND end_ms > ? AND start_ms < ?",
+                                 DB_INT(event_id), DB_INT(host_id), DB_INT(covered.start_ms),
+                                 DB_INT(covered.end_ms));
     bool meets_other_origin = false;
     while (db_step(db, row)) {
         meets_other_origin |= db_int(row, 2) != batch->imported;
@@ -72,6 +73,7 @@ void span_table_add_processes(struct db *db, int64_t host_id, const int64_t *eve
         struct span_key key;
         uint32_t first_second, last_second;
     }) seen = {0};
+    ARRAY_RESERVE(seen, batch->processes.count);
     SCOPED(map) numbers = {0};
     ARRAY_EACH (sample, batch->samples) {
         uint32_t process = batch->threads.items[sample->thread].process;
@@ -98,9 +100,10 @@ void span_table_add_processes(struct db *db, int64_t host_id, const int64_t *eve
 
 void span_table_complete(struct db *db)
 {
-    DB_RUN(db, "DELETE FROM _spans WHERE labels = '' OR NOT json_valid(labels)"
-               " OR start_ms NOT BETWEEN -1 << 59 AND end_ms OR end_ms NOT BETWEEN start_ms AND 1 << 59"
-               " OR host_id NOT IN (SELECT id FROM _hosts)");
+    DB_RUN(db,
+           "DELETE FROM _spans WHERE labels = '' OR NOT json_valid(labels)"
+           " OR start_ms NOT BETWEEN -1 << 59 AND end_ms OR end_ms NOT BETWEEN start_ms AND 1 << 59"
+           " OR host_id NOT IN (SELECT id FROM _hosts)");
     sqlite3_stmt *row = DB_QUERY(
         db, "SELECT event_id, host_id, imported_at > 0, time * 1000 + first_ms, watched_ms"
             " FROM _buckets b CROSS JOIN _blocks k ON bucket_id = b.id"
@@ -117,9 +120,10 @@ void span_table_complete(struct db *db)
 
 void span_table_expire(struct db *db, const struct bucket *deleted)
 {
-    DB_RUN(db,
-           "DELETE FROM _spans WHERE end_ms <= ? AND is_imported = ? AND NOT EXISTS (SELECT 1"
-           " FROM _buckets WHERE time <= (end_ms - 1) / 1000 AND (time + duration) * 1000 > start_ms"
-           " AND (imported_at > 0) = is_imported)",
-           DB_INT((deleted->time + deleted->duration_s) * 1000), DB_INT(deleted->imported_at > 0));
+    DB_RUN(
+        db,
+        "DELETE FROM _spans WHERE end_ms <= ? AND is_imported = ? AND NOT EXISTS (SELECT 1"
+        " FROM _buckets WHERE time <= (end_ms - 1) / 1000 AND (time + duration) * 1000 > start_ms"
+        " AND (imported_at > 0) = is_imported)",
+        DB_INT((deleted->time + deleted->duration_s) * 1000), DB_INT(deleted->imported_at > 0));
 }

@@ -46,7 +46,8 @@ static struct store_job *release(struct held_jobs *held, struct held_job *entry)
     struct store_job *job = entry->job;
     held->bytes -= estimate_bytes(job->batch);
     held->list.count--;
-    memmove(entry, entry + 1, (size_t)(held->list.items + held->list.count - entry) * sizeof *entry);
+    memmove(entry, entry + 1,
+            (size_t)(held->list.items + held->list.count - entry) * sizeof *entry);
     return job;
 }
 

@@ -57,7 +57,7 @@ struct store {
     pthread_cond_t job_queued;
     struct store_job *first_job, **last_link;
     bool stopping;
-    _Atomic bool has_stopped_holding; /* It is also read without the lock. */
+    _Atomic bool has_stopped_holding;    /* It is also read without the lock. */
     struct store_upkeep *upkeep_request; /* Set by store_start_upkeep, and taken by the writer. */
     struct store_progress progress;
 
@@ -93,8 +93,7 @@ static void finish_awaited(struct store_job *job, enum store_outcome outcome)
 
 /* Stores the part of the job's batch that is not stored yet. is_repeated says that the batch's id
  * has been received before. */
-static enum store_outcome add_batch(struct store *store, struct store_job *job,
-                                    bool is_repeated)
+static enum store_outcome add_batch(struct store *store, struct store_job *job, bool is_repeated)
 {
     if (job->batch->imported) {
         SCOPED(unseen) unseen = {0};
@@ -192,8 +191,7 @@ static void log_write_failure(struct store *store, const struct error *err)
     log_error("writing %s: %s", sqlite3_db_filename(store->db.handle, "main"), err->text);
 }
 
-static enum store_outcome run_alone(struct store *store, struct store_job *job,
-                                    bool *has_unnamed)
+static enum store_outcome run_alone(struct store *store, struct store_job *job, bool *has_unnamed)
 {
     struct error err;
     DB_RUN(&store->db, "BEGIN IMMEDIATE");
@@ -232,7 +230,7 @@ static struct store_job *take_job(struct store *store, int64_t deadline_ms)
 {
     HOLD_LOCK(&store->queue_lock);
     while (!store->first_job && !store->stopping && !store->upkeep_request &&
- !(store->has_stopped_holding && store->held.list.count > 0))
+           !(store->has_stopped_holding && store->held.list.count > 0))
         if (!thread_wait_until(&store->job_queued, &store->queue_lock, deadline_ms))
             break;
     struct store_job *job = store->first_job;
