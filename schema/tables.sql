@@ -273,7 +273,7 @@ CREATE TABLE _functions (
     binary_id INTEGER NOT NULL, -- 0 in a row that only supplies a name id
     start INTEGER NOT NULL,     -- an offset in the binary, or of a hash if it has CODE_IS_NAMED
     inlined INTEGER NOT NULL,
-    symbol TEXT,                -- empty if it equals `name`; NULL if `name` is module+0xSTART
+    symbol TEXT,                -- empty if it equals `name`; NULL if the real name is unknown
     file_id INTEGER
 );
 

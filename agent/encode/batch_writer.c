@@ -14,27 +14,7 @@ enum {
     COMPRESSION_TABLE_LOG = 15,
     COMPRESSION_WINDOW_LOG = 18,
     PLAN_KEYS = 10,
-    BODY_KEYS = PLAN_KEYS + 11 + WIRE_COLUMN_COUNT,
-    BINARY_ROW_OVERHEAD_BYTES = 8, /* What an encoded row takes beside its id and name. */
-};
-
-/* A row of the batch's table of binaries. It is encoded last, because the binary's id may be a file
- * hash that is still being computed. */
-struct binary_row {
-    struct binary *binary; /* NULL for code that has nothing to upload. */
-    enum code_kind kind;
-    char *name;
-    struct map_key id_source; /* If binary is NULL, any id that is needed is made from this. */
-    bool is_available;        /* The agent can upload the file if the collector requests it. */
-    bool needs_hash;          /* Its id was not final when the row was added. */
-};
-
-/* A group and an identity form the key of a binary_row. In the groups below, the identity is a
- * pointer to a struct binary. Other code is grouped by its kind, and is identified by the hash of a
- * function's name or by a process's instance. */
-enum {
-    GROUP_BINARIES = CODE_KIND_COUNT,
-    GROUP_LATE_SYMBOLS, /* The rows that offer_symbols adds. No address refers to them. */
+    BODY_KEYS = PLAN_KEYS + 10 + CODE_TABLE_KEYS + WIRE_COLUMN_COUNT,
 };
 
 static void open_batch(struct batch_writer *writer)
@@ -44,17 +24,13 @@ static void open_batch(struct batch_writer *writer)
         ARRAY_PUSH(writer->open.batch->samples_by_event, 0);
     memset(writer->last_weights, 0xff, sizeof writer->last_weights);
     writer->last_stack_ends.count = 0;
-    writer->address_count = 0;
-    map_clear(&writer->binary_row_by_key);
-    for (size_t i = 0; i < COUNT_OF(writer->address_indexes); i++)
-        map_clear(&writer->address_indexes[i]);
 }
 
 void batch_writer_init(struct batch_writer *writer, const struct plan *plan, struct system *system,
                        struct binaries *binaries)
 {
-    *writer = (struct batch_writer){.plan = plan, .system = system, .binaries = binaries};
-    writer->jit = (struct jit){.system = system, .binaries = binaries};
+    *writer = (struct batch_writer){.plan = plan, .binaries = binaries};
+    code_table_init(&writer->code, plan->host, system, binaries);
     if (!plan->is_imported)
         identities_read_own(&writer->identities);
     writer->compressor = ZSTD_createCCtx();
@@ -70,9 +46,7 @@ static void draft_deinit(struct batch_draft *draft)
     batch_destroy(draft->batch);
     for (size_t i = 0; i < WIRE_COLUMN_COUNT; i++)
         buffer_deinit(&draft->columns[i]);
-    ARRAY_EACH (row, draft->binary_rows)
-        free(row->name);
-    ARRAY_FREE(draft->binary_rows);
+    binary_rows_deinit(&draft->binary_rows);
     buffer_deinit(&draft->head);
 }
 
@@ -87,12 +61,8 @@ void batch_writer_deinit(struct batch_writer *writer)
     buffer_deinit(&writer->thread_table.rows);
     map_deinit(&writer->thread_table.row_by_key);
     ARRAY_FREE(writer->last_stack_ends);
-    jit_deinit(&writer->jit);
     identities_deinit(&writer->identities);
-    code_index_deinit(&writer->kernel_functions.index);
-    map_deinit(&writer->binary_row_by_key);
-    for (size_t i = 0; i < COUNT_OF(writer->address_indexes); i++)
-        map_deinit(&writer->address_indexes[i]);
+    code_table_deinit(&writer->code);
     ZSTD_freeCCtx(writer->compressor);
 }
 
@@ -171,133 +141,12 @@ static inline void put(struct batch_writer *writer, enum wire_column column, uin
     buffer_append_varint(&writer->open.columns[column], value);
 }
 
-/* Appends a new code address to the batch. Returns whether its binary is new to the batch too. */
-static bool append_address(struct batch_writer *writer, struct map_key row_key, uint64_t offset)
-{
-    uint32_t row;
-    bool is_new = number_key(&writer->binary_row_by_key, row_key, &row);
-    put(writer, WIRE_COLUMN_ADDRESSES, row);
-    put(writer, WIRE_COLUMN_ADDRESSES, offset);
-    return is_new;
-}
-
-/* Sets *index to a code address's number in the batch, and adds the address if it is new. Returns
- * true if the table of binaries has no row for this code yet. The caller must then add it next. */
-static inline bool index_address(struct batch_writer *writer, unsigned group, uint64_t identity,
-                                 uint64_t offset, uint32_t *index)
-{
-    uint64_t *slot = map_slot(&writer->address_indexes[group], MAP_KEY(identity, offset));
-    bool is_new = *slot == 0;
-    if (is_new)
-        *slot = ++writer->address_count;
-    *index = (uint32_t)(*slot - 1);
-    return is_new && append_address(writer, MAP_KEY(group, identity), offset);
-}
-
-static struct binary_row *add_row(struct batch_writer *writer, enum code_kind kind,
-                                  const char *name)
-{
-    struct batch_draft *draft = &writer->open;
-    draft->binary_row_bytes += BINARY_ROW_OVERHEAD_BYTES + strlen(name);
-    if (code_kind_has(kind, CODE_HAS_ID))
-        draft->binary_row_bytes += sizeof(struct map_key);
-    ARRAY_PUSH(draft->binary_rows, (struct binary_row){.kind = kind, .name = string_copy(name)});
-    return &draft->binary_rows.items[draft->binary_rows.count - 1];
-}
-
-static void add_binary_row(struct batch_writer *writer, struct binary *binary)
-{
-    struct binary_row *row = add_row(writer, binary->kind, binary->name);
-    row->binary = binary;
-    row->needs_hash = binary->id_state == BINARY_ID_HASHING;
-    row->is_available = binaries_announce(writer->binaries, binary);
-    ARRAY_PUSH(writer->open.batch->binaries, binary_hold(binary));
-}
-
-/* This function and the *_address functions below return a code address's index in the batch. */
-static inline uint32_t binary_address(struct batch_writer *writer, struct binary *binary,
-                                      uint64_t offset)
-{
-    uint32_t index;
-    if (index_address(writer, GROUP_BINARIES, (uintptr_t)binary, offset, &index))
-        add_binary_row(writer, binary);
-    return index;
-}
-
-static uint32_t function_address(struct batch_writer *writer, enum code_kind kind,
-                                 const struct code_function *function, uint64_t runtime_addr)
-{
-    uint32_t index;
-    if (index_address(writer, kind, function->name->hash, runtime_addr - function->start, &index))
-        add_row(writer, kind, function->name->text);
-    return index;
-}
-
-static uint32_t anonymous_address(struct batch_writer *writer, const struct process *process,
-                                  uint64_t runtime_addr)
-{
-    if (system_is_live(writer->system)) {
-        struct binary *memory;
-        const struct code_function *function =
-            jit_find(&writer->jit, process, runtime_addr, writer->sample_time_ns, &memory);
-        if (function)
-            return function_address(writer, CODE_JIT_FUNCTION, function, runtime_addr);
-        if (memory)
-            return binary_address(writer, memory, runtime_addr);
-    }
-    uint32_t index;
-    if (index_address(writer, CODE_ANONYMOUS, process->instance, runtime_addr, &index)) {
-        struct map_key host = map_key_of_string(writer->plan->host);
-        add_row(writer, CODE_ANONYMOUS, "[anon]")->id_source =
-            MAP_KEY(host.high ^ process->pid, host.low ^ process->instance);
-    }
-    return index;
-}
-
-static uint32_t unmapped_address(struct batch_writer *writer, enum code_kind kind,
-                                 uint64_t runtime_addr)
-{
-    uint32_t index;
-    if (index_address(writer, kind, 0, runtime_addr, &index))
-        add_row(writer, kind, "[unknown]");
-    return index;
-}
-
-static uint32_t mapping_address(struct batch_writer *writer, const struct process *process,
-                                const struct mapping *mapping, uint64_t runtime_addr)
-{
-    if (!mapping)
-        return unmapped_address(writer, CODE_UNKNOWN, runtime_addr);
-    if (!mapping->binary)
-        return anonymous_address(writer, process, runtime_addr);
-    return binary_address(writer, mapping->binary,
-                          runtime_addr - mapping->start + mapping->file_offset);
-}
-
 static uint32_t user_address(struct batch_writer *writer, const struct process *process,
-                             uint64_t runtime_addr)
+                             uint64_t runtime_addr, bool is_return)
 {
-    return mapping_address(writer, process, mappings_find(process->mappings, runtime_addr),
-                           runtime_addr);
-}
-
-/* Handles an address that lies outside the kernel's image and its modules. */
-static uint32_t other_kernel_address(struct batch_writer *writer, uint64_t runtime_addr)
-{
-    const struct code_function *function =
-        kernel_functions_find(&writer->kernel_functions, writer->system, runtime_addr);
-    if (function)
-        return function_address(writer, CODE_KERNEL_FUNCTION, function, runtime_addr);
-    return unmapped_address(writer, CODE_UNKNOWN_KERNEL, runtime_addr);
-}
-
-static uint32_t kernel_address(struct batch_writer *writer, uint64_t runtime_addr)
-{
-    struct system *system = writer->system;
-    uint64_t offset = runtime_addr;
-    struct binary *binary =
-        system->find_kernel_code ? system->find_kernel_code(system, runtime_addr, &offset) : NULL;
-    return binary ? binary_address(writer, binary, offset) : other_kernel_address(writer, offset);
+    return code_table_user_address(&writer->code, process,
+                                   mappings_find(process->mappings, runtime_addr), runtime_addr,
+                                   is_return);
 }
 
 static uint64_t tag(uint64_t payload, enum wire_word_kind kind)
@@ -311,7 +160,8 @@ static inline uint64_t encode_address(struct batch_writer *writer, const struct 
 {
     if (word->kind == WIRE_WORD_STACK)
         return tag(zigzag_encode(word->value - stack_base), WIRE_WORD_STACK);
-    return tag(mapping_address(writer, process, word->mapping, word->value), WIRE_WORD_CODE);
+    return tag(code_table_user_address(&writer->code, process, word->mapping, word->value, true),
+               WIRE_WORD_CODE);
 }
 
 static void put_registers(struct batch_writer *writer, const struct process *process,
@@ -368,8 +218,8 @@ static void put_branches(struct batch_writer *writer, const struct process *proc
     put(writer, WIRE_COLUMN_BRANCHES, hw_index < WIRE_MAX_BRANCHES ? hw_index + 1 : 0);
     ARRAY_EACH (branch, sample->branches) {
         put(writer, WIRE_COLUMN_BRANCHES,
-            branch->is_in_kernel ? kernel_address(writer, branch->from)
-                                 : user_address(writer, process, branch->from));
+            branch->is_in_kernel ? code_table_kernel_address(&writer->code, branch->from)
+                                 : user_address(writer, process, branch->from, false));
         if (with_checks)
             put(writer, WIRE_COLUMN_BRANCHES, branch->check);
     }
@@ -382,26 +232,29 @@ void batch_writer_add(struct batch_writer *writer, const struct scrubbed_sample 
     const struct scrubbed_header *header = &sample->header;
     const struct process *process = thread->process;
     uint32_t row = thread_row(writer, thread, state);
-    writer->sample_time_ns = header->time_ns;
+    writer->code.sample_time_ns = header->time_ns;
 
     uint32_t ip_index;
     if (header->ip_space == SPACE_USER)
-        ip_index = user_address(writer, process, header->ip);
+        ip_index = user_address(writer, process, header->ip, false);
     else if (header->ip_space == SPACE_KERNEL)
-        ip_index = kernel_address(writer, header->ip);
+        ip_index = code_table_kernel_address(&writer->code, header->ip);
     else
-        ip_index = other_kernel_address(writer, header->ip);
+        ip_index = code_table_other_kernel_address(&writer->code, header->ip);
     put(writer, WIRE_COLUMN_CHAINS, ip_index);
     put(writer, WIRE_COLUMN_CHAINS, sample->kernel_chain.count);
     ARRAY_EACH (entry, sample->kernel_chain)
-        put(writer, WIRE_COLUMN_CHAINS, kernel_address(writer, *entry));
+        put(writer, WIRE_COLUMN_CHAINS, code_table_kernel_address(&writer->code, *entry));
     if (header->parts & WIRE_SAMPLE_USER_CHAIN) {
         put(writer, WIRE_COLUMN_CHAINS, sample->user_chain.count);
         ARRAY_EACH (entry, sample->user_chain)
-            put(writer, WIRE_COLUMN_CHAINS, user_address(writer, process, *entry));
+            put(writer, WIRE_COLUMN_CHAINS,
+                user_address(writer, process, *entry,
+                             entry > sample->user_chain.items ||
+                                 header->parts & WIRE_SAMPLE_CHAIN_TAIL));
     }
     if (header->parts & WIRE_SAMPLE_USER_PC) {
-        uint32_t pc_index = user_address(writer, process, header->pc);
+        uint32_t pc_index = user_address(writer, process, header->pc, false);
         put(writer, WIRE_COLUMN_REGISTERS, pc_index == ip_index ? 0 : pc_index + 1);
     }
     if (header->parts & WIRE_SAMPLE_REGISTERS)
@@ -428,7 +281,7 @@ void batch_writer_add(struct batch_writer *writer, const struct scrubbed_sample 
 
 static size_t draft_bytes(const struct batch_draft *draft)
 {
-    size_t bytes = draft->head.size + draft->binary_row_bytes;
+    size_t bytes = draft->head.size + draft->binary_rows.bytes;
     for (size_t i = 0; i < WIRE_COLUMN_COUNT; i++)
         bytes += draft->columns[i].size;
     return bytes;
@@ -437,7 +290,7 @@ static size_t draft_bytes(const struct batch_draft *draft)
 size_t batch_writer_bytes(const struct batch_writer *writer)
 {
     return writer->process_table.rows.size + writer->thread_table.rows.size +
-           draft_bytes(&writer->open);
+           code_table_bytes(&writer->code) + draft_bytes(&writer->open);
 }
 
 static void pack_plan(struct buffer *out, const struct plan *plan)
@@ -476,16 +329,6 @@ static void move_table(struct buffer *out, const char *key, struct batch_table *
     map_clear(&table->row_by_key);
 }
 
-/* Tells the collector that it can now request symbols for a process's JIT code. That memory gets a
- * new row in the table of binaries, even if it has a row from before the symbols were known. */
-static void offer_symbols(void *context, struct binary *memory)
-{
-    struct batch_writer *writer = context;
-    uint32_t row;
-    number_key(&writer->binary_row_by_key, MAP_KEY(GROUP_LATE_SYMBOLS, (uintptr_t)memory), &row);
-    add_binary_row(writer, memory);
-}
-
 static void pack_scope(const struct batch_writer *writer, struct buffer *out)
 {
     const char *cgroup = writer->plan->target_cgroup;
@@ -499,7 +342,6 @@ static void pack_scope(const struct batch_writer *writer, struct buffer *out)
 
 void batch_writer_close(struct batch_writer *writer, int64_t start_ms, int64_t end_ms)
 {
-    jit_offer_late_names(&writer->jit, offer_symbols, writer);
     struct batch *batch = writer->open.batch;
     int64_t start_s = start_ms / 1000, end_s = (end_ms + 999) / 1000;
     batch->start_s = start_s;
@@ -523,36 +365,13 @@ void batch_writer_close(struct batch_writer *writer, int64_t start_ms, int64_t e
     losses_pack(&batch->losses, head);
     move_table(head, "processes", &writer->process_table);
     move_table(head, "threads", &writer->thread_table);
+    writer->open.binary_rows =
+        code_table_close(&writer->code, batch, &writer->open.columns[WIRE_COLUMN_ADDRESSES], head);
 
     writer->open.deadline_ms = clock_monotonic_ms() + HASH_TIMEOUT_MS;
     writer->closed_bytes += draft_bytes(&writer->open);
     ARRAY_PUSH(writer->closed, writer->open);
     open_batch(writer);
-}
-
-static void pack_binary_rows(struct batch_writer *writer, struct batch_draft *draft)
-{
-    struct buffer *out = &draft->head;
-    pack_string(out, "binaries");
-    pack_array(out, draft->binary_rows.count);
-    ARRAY_EACH (row, draft->binary_rows) {
-        /* The hash may finish at any moment. Availability is checked before the id is read, so that
-         * the batch never offers a file under a made-up id. */
-        if (row->needs_hash)
-            row->is_available = binaries_announce(writer->binaries, row->binary);
-        struct binary_id id = {0};
-        if (row->binary)
-            id = binary_current_id(row->binary);
-        else if (code_kind_has(row->kind, CODE_HAS_ID))
-            id = binary_id_from_key(row->id_source);
-        pack_array(out, id.fingerprint ? 5 : 4);
-        pack_uint(out, row->kind);
-        pack_bytes(out, id.bytes, id.size);
-        pack_string(out, row->name);
-        pack_bool(out, row->is_available);
-        if (id.fingerprint)
-            pack_uint(out, id.fingerprint);
-    }
 }
 
 /* Compresses the encoded tables (draft->head) and the columns of samples into the batch's body. The
@@ -602,7 +421,7 @@ struct batch *batch_writer_seal(struct batch_writer *writer, bool may_block)
     memmove(writer->closed.items, writer->closed.items + 1, writer->closed.count * sizeof draft);
     writer->closed_bytes -= draft_bytes(&draft);
 
-    pack_binary_rows(writer, &draft);
+    binary_rows_pack(&draft.binary_rows, writer->binaries, &draft.head);
     compress_body(writer->compressor, &draft);
     /* The batch that is being filled reuses these buffers, unless it has already allocated some. */
     for (size_t i = 0; i < WIRE_COLUMN_COUNT; i++)

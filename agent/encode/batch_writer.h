@@ -7,11 +7,10 @@
 #pragma once
 #include <zstd.h>
 
+#include "agent/encode/code_table.h"
 #include "agent/encode/origins.h"
 #include "agent/encode/scrub.h"
 #include "agent/process/identity.h"
-#include "agent/runtimes/jit.h"
-#include "agent/runtimes/kernel_functions.h"
 
 /* A table whose rows are encoded as they are added. */
 struct batch_table {
@@ -23,32 +22,25 @@ struct batch_table {
 struct batch_draft {
     struct batch *batch; /* It has no body yet. */
     struct buffer columns[WIRE_COLUMN_COUNT];
-    ARRAY(struct binary_row) binary_rows;
-    size_t binary_row_bytes; /* An estimate of the encoded size of binary_rows. */
-    struct buffer head;      /* Set on closing: the encoded body before the table of binaries. */
-    int64_t deadline_ms;     /* Set on closing: when to stop waiting for files to be hashed. */
+    struct binary_rows binary_rows; /* Set on closing. */
+    struct buffer head;  /* Set on closing: the encoded body before the table of binaries. */
+    int64_t deadline_ms; /* Set on closing: when to stop waiting for files to be hashed. */
 };
 
 struct batch_writer {
     struct batch_draft open;
     ARRAY(struct batch_draft) closed; /* Oldest first. */
-    struct jit jit;                   /* Names JIT code. It stays empty in an import. */
-    struct kernel_functions kernel_functions;
-    struct origins *origins; /* Borrowed. NULL unless the samples are imported. */
-    bool is_finishing;       /* The open batch is the last of the agent's run. */
+    struct code_table code;           /* Of the open batch. */
+    struct origins *origins;          /* Borrowed. NULL unless the samples are imported. */
+    bool is_finishing;                /* The open batch is the last of the agent's run. */
 
     /* Private. */
     const struct plan *plan;
-    struct system *system;
     struct binaries *binaries;
     struct identities identities;
-    uint64_t sample_time_ns; /* JIT code gets the name that it had at this time. */
     uint64_t last_weights[WIRE_MAX_EVENTS];
     struct batch_table process_table, thread_table;
     ARRAY(uint64_t) last_stack_ends; /* By thread row: where its last stack ended. */
-    struct map binary_row_by_key;    /* Values are row numbers + 1. */
-    struct map address_indexes[CODE_KIND_COUNT + 1]; /* Values are indexes + 1. */
-    uint32_t address_count;
     size_t closed_bytes;
     ZSTD_CCtx *compressor;
 };

@@ -89,3 +89,9 @@ bool plan_defers_chains(const struct plan *plan)
             return true;
     return false;
 }
+
+bool event_is_clock(const struct perf_event_attr *attr)
+{
+    return attr->type == PERF_TYPE_SOFTWARE &&
+           (attr->config == PERF_COUNT_SW_CPU_CLOCK || attr->config == PERF_COUNT_SW_TASK_CLOCK);
+}

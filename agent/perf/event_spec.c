@@ -31,12 +31,6 @@ bool event_is_hardware(const struct perf_event_attr *attr)
     return attr->type != PERF_TYPE_SOFTWARE && attr->type != PERF_TYPE_TRACEPOINT;
 }
 
-bool event_is_clock(const struct perf_event_attr *attr)
-{
-    return attr->type == PERF_TYPE_SOFTWARE &&
-           (attr->config == PERF_COUNT_SW_CPU_CLOCK || attr->config == PERF_COUNT_SW_TASK_CLOCK);
-}
-
 static bool parse_method(const char *text, enum wire_method *method, struct error *err)
 {
     if (strcmp(text, "dwarf") == 0)

@@ -257,10 +257,10 @@ void pipeline_add_metadata(struct pipeline *pipeline, const struct record *recor
     if (has_process(pipeline, record) || record->type == PERF_RECORD_LOST)
         tracker_note(pipeline->tracker, record);
     if (record->type == PERF_RECORD_KSYMBOL)
-        kernel_functions_note(&pipeline->writer.kernel_functions, &record->symbol);
+        kernel_functions_note(&pipeline->writer.code.kernel_functions, &record->symbol);
     if (record->type == PERF_RECORD_MMAP && has_process(pipeline, record) &&
         system_is_live(pipeline->setup.system))
-        jit_note_mapping(&pipeline->writer.jit, record->pid, record->tid, &record->mapping);
+        jit_note_mapping(&pipeline->writer.code.jit, record->pid, record->tid, &record->mapping);
     if (record->type == PERF_RECORD_EXIT && plan_defers_chains(pipeline->setup.plan))
         deferred_note_exit(&pipeline->deferred, record->tid, record->time_ns);
 }

@@ -13,17 +13,48 @@ struct code_name *code_name_create(const char *text, size_t length)
     return name;
 }
 
-static void functions_deinit(struct code_functions *functions)
+void code_name_add_details(struct code_name *name, struct code_details *details)
 {
-    ARRAY_EACH (function, functions->list)
-        free(function->name);
-    ARRAY_FREE(functions->list);
+    if (details->eh_frame.size > 0)
+        name->hash ^= map_key_of_bytes(details->eh_frame.data, details->eh_frame.size).high;
+    if (details->lines.items || details->files.data || details->eh_frame.data)
+        name->details = memory_copy(details, sizeof *details);
+}
+
+size_t code_name_bytes(const struct code_name *name)
+{
+    const struct code_details *details = name->details;
+    size_t bytes = sizeof *name + strlen(name->text);
+    if (details)
+        bytes += sizeof *details + details->lines.capacity * sizeof *details->lines.items +
+                 details->files.capacity + details->eh_frame.capacity;
+    return bytes;
+}
+
+static void code_name_destroy(struct code_name *name)
+{
+    if (name && name->details) {
+        ARRAY_FREE(name->details->lines);
+        buffer_deinit(&name->details->files);
+        buffer_deinit(&name->details->eh_frame);
+        free(name->details);
+    }
+    free(name);
+}
+
+void code_index_free_names(struct code_index *index)
+{
+    ARRAY_EACH (function, index->merged.list)
+        code_name_destroy(TAKE(function->name));
+    ARRAY_EACH (function, index->recent.list)
+        code_name_destroy(TAKE(function->name));
 }
 
 void code_index_deinit(struct code_index *index)
 {
-    functions_deinit(&index->merged);
-    functions_deinit(&index->recent);
+    code_index_free_names(index);
+    ARRAY_FREE(index->merged.list);
+    ARRAY_FREE(index->recent.list);
 }
 
 static struct code_function *find_in(const struct code_functions *functions, uint64_t runtime_addr)
@@ -41,7 +72,7 @@ static void delete_overlapped(struct code_functions *merged, const struct code_f
         struct code_function *function = &merged->list.items[i];
         if (function->end <= added->start)
             break;
-        free(TAKE(function->name));
+        code_name_destroy(TAKE(function->name));
         function->name_offset = DELETED;
     }
 }
@@ -71,7 +102,7 @@ void code_index_add(struct code_index *index, const struct code_function *functi
     if (code_index_count(index) >= max_count)
         code_index_deinit(index);
     if (function->end <= function->start) {
-        free(function->name);
+        code_name_destroy(function->name);
         return;
     }
     if (index->recent.list.count == MAX_RECENT)
@@ -84,7 +115,7 @@ void code_index_add(struct code_index *index, const struct code_function *functi
     struct code_function *items = recent->list.items;
     size_t end = ARRAY_COUNT_THROUGH(recent->list, function->end - 1), first = end;
     while (first > 0 && items[first - 1].end > function->start)
-        free(items[--first].name);
+        code_name_destroy(items[--first].name);
     memmove(items + first + 1, items + end, (recent->list.count - end) * sizeof *items);
     items[first] = *function;
     recent->list.count += first + 1 - end;

@@ -3,17 +3,35 @@
 #pragma once
 #include <stdint.h>
 
-#include "shared/base/memory.h"
+#include "shared/base/buffer.h"
+
+enum {
+    CODE_MAX_NAME_BYTES = 1024
+};
+
+/* What a jitdump says about a function beside its name. */
+struct code_details {
+    ARRAY(struct code_line {
+        uint64_t start; /* The offset in the function. A line lasts until the next one starts. */
+        uint32_t order; /* Of lines with the same start, the last one in the jitdump counts. */
+        uint32_t line;
+        uint32_t file; /* The offset of a string in `files`. */
+    })
+    lines; /* Sorted. */
+    struct buffer files, eh_frame;
+};
 
 struct code_name {
-    uint64_t hash;
+    uint64_t hash;                /* Of the text and the unwind table. */
+    struct code_details *details; /* Owned; NULL if there are none. */
     char text[];
 };
 
 struct code_function {
     uint64_t start, end;
-    uint64_t name_offset;   /* The offset of the name in the perf map or jitdump. */
+    uint64_t name_offset;   /* The offset of its description in the perf map or jitdump. */
     struct code_name *name; /* Owned; NULL until it is needed. */
+    uint64_t loaded_ns;     /* When it came to this address, or 0 if that is unknown. */
 };
 
 struct code_functions {
@@ -27,8 +45,11 @@ struct code_index {
 };
 
 struct code_name *code_name_create(const char *text, size_t length);
+void code_name_add_details(struct code_name *name, struct code_details *details); /* Takes them. */
+size_t code_name_bytes(const struct code_name *name);
 
 void code_index_deinit(struct code_index *index); /* Leaves a valid empty index. */
+void code_index_free_names(struct code_index *index);
 /* Adds a function, and takes ownership of its name. An index that has max_count functions is
  * emptied first, because new code is the most likely to run. */
 void code_index_add(struct code_index *index, const struct code_function *function,

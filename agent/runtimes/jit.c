@@ -12,7 +12,6 @@
 #include <unistd.h>
 
 #include "agent/process/procfs.h"
-#include "agent/runtimes/jit_file.h"
 #include "shared/base/clock.h"
 #include "shared/base/files.h"
 #include "shared/base/text.h"
@@ -46,8 +45,9 @@ struct runtime {
     int64_t ended_ms; /* When it was found to have exited, or 0. */
 
     struct binary *memory; /* Stands for the process's anonymous memory in batches. */
-    /* The set of sampled addresses in that memory for which no name was found yet. */
+    /* The addresses in that memory that were sent without a name, and when each was first seen. */
     struct map unnamed;
+    bool has_new_unnamed; /* The open batch has such an address too. */
 };
 
 /* Reads the last number on a line of /proc/PID/status. On the "NStgid" line that is the pid in the
@@ -197,104 +197,127 @@ static void read_files(struct runtime *runtime, uint64_t until_ns, size_t max_by
         jit_file_read(&runtime->files[format], until_ns, runtime->read_ns, max_bytes);
 }
 
-static const struct code_function *find_function(struct runtime *runtime, uint64_t runtime_addr)
+static bool find_code(struct runtime *runtime, const struct jit_address *address,
+                      struct jit_code *code)
 {
-    const struct code_function *function = jit_file_find(&runtime->files[JIT_DUMP], runtime_addr);
-    return function ? function : jit_file_find(&runtime->files[JIT_PERF_MAP], runtime_addr);
+    static const enum jit_format best_first[] = {JIT_DUMP, JIT_PERF_MAP};
+    for (size_t i = 0; i < COUNT_OF(best_first); i++)
+        if (jit_file_find(&runtime->files[best_first[i]], address->runtime_addr, address->is_return,
+                          address->time_ns, code))
+            return true;
+    return false;
 }
 
 /* Ties the JIT state of a pid to the process that has the pid now. After an exec or a reuse of the
  * pid, this drops the previous program's state, but keeps a jitdump that can be the new one's. */
-static void attach_instance(struct jit *jit, struct runtime *runtime, const struct process *process)
+static void attach_instance(struct jit *jit, struct runtime *runtime, uint64_t instance)
 {
     if (runtime->instance) {
         clear_unnamed(jit, runtime);
-        read_owner(runtime, process->pid);
+        read_owner(runtime, runtime->pid);
         jit_file_deinit(&runtime->files[JIT_PERF_MAP]);
         if (!owned_inode(runtime, runtime->files[JIT_DUMP].fd))
             jit_file_deinit(&runtime->files[JIT_DUMP]);
         runtime->read_ns = 0;
         runtime->ended_ms = 0;
     }
-    runtime->instance = process->instance;
+    runtime->instance = instance;
     /* A jitdump that was mapped before sampling began has no record, so it is looked for here. */
     struct process_snapshot snapshot;
     if (runtime->files[JIT_DUMP].fd < 0 && jit->system->read_process &&
-        jit->system->read_process(jit->system, process->pid, &snapshot))
+        jit->system->read_process(jit->system, runtime->pid, &snapshot))
         for (size_t i = 0; i < snapshot.mapping_count; i++)
-            jit_note_mapping(jit, process->pid, snapshot.reader_tid, &snapshot.mappings[i]);
+            jit_note_mapping(jit, runtime->pid, snapshot.reader_tid, &snapshot.mappings[i]);
 }
 
-const struct code_function *jit_find(struct jit *jit, const struct process *process,
-                                     uint64_t runtime_addr, uint64_t time_ns,
-                                     struct binary **memory)
+bool jit_find(struct jit *jit, const struct jit_address *address, struct jit_code *code)
 {
-    *memory = NULL;
-    struct runtime *runtime = require_runtime(jit, process->pid, process->pid);
+    struct runtime *runtime = require_runtime(jit, address->pid, address->pid);
     if (!runtime)
-        return NULL;
-    if (runtime->instance != process->instance)
-        attach_instance(jit, runtime, process);
+        return false;
+    if (runtime->instance != address->instance)
+        attach_instance(jit, runtime, address->instance);
     /* The perf map and jitdump are read again only for a sample that is newer than the last read,
      * which happens once per pass over the rings, or newer than the first unread jitdump record. */
-    uint64_t next_ns = runtime->files[JIT_DUMP].next_ns;
+    uint64_t next_ns = runtime->files[JIT_DUMP].next_ns, time_ns = address->time_ns;
     if (time_ns > runtime->read_ns || (next_ns && time_ns >= next_ns))
         read_files(runtime, time_ns, READ_BYTES_FOR_SAMPLE);
-    const struct code_function *function = find_function(runtime, runtime_addr);
-    if (function)
-        return function;
+    bool is_found = find_code(runtime, address, code);
+    runtime->has_new_unnamed |= !is_found;
+    return is_found;
+}
 
+bool jit_find_late(struct jit *jit, const struct jit_address *address, struct jit_code *code,
+                   struct binary **memory)
+{
+    *memory = NULL;
+    struct runtime *runtime = map_get_pointer(&jit->runtimes, MAP_KEY(0, address->pid));
+    if (!runtime || runtime->instance != address->instance)
+        return false;
+    if (find_code(runtime, address, code))
+        return true;
     if (!runtime->memory)
         runtime->memory = binaries_for_memory(jit->binaries);
-    if (jit->unnamed_count < MAX_UNNAMED) {
-        uint64_t *slot = map_slot(&runtime->unnamed, MAP_KEY(0, runtime_addr));
-        jit->unnamed_count += *slot == 0;
-        *slot = 1;
+    struct map_key key = MAP_KEY(0, address->runtime_addr);
+    if (jit->unnamed_count < MAX_UNNAMED && !map_get(&runtime->unnamed, key)) {
+        map_put(&runtime->unnamed, key, MAX(address->time_ns, 1));
+        jit->unnamed_count++;
     }
     *memory = runtime->memory;
-    return NULL;
+    return false;
 }
 
 /* Returns a temporary file with the symbols of the sampled addresses that had no name but now have
  * one. Returns -1 if there are none. */
 static int list_late_names(struct runtime *runtime)
 {
-    SCOPED(map) listed = {0};
     SCOPED_BUFFER lines = {0};
     buffer_append_string(&lines, WIRE_SYMBOLS_MAGIC);
     MAP_EACH (entry, &runtime->unnamed) {
-        const struct code_function *function = find_function(runtime, entry->key.low);
-        if (!function || map_get(&listed, MAP_KEY(0, function->start)))
+        struct jit_address address = {.runtime_addr = entry->key.low, .time_ns = entry->value};
+        struct jit_code code;
+        if (!find_code(runtime, &address, &code))
             continue;
-        map_put(&listed, MAP_KEY(0, function->start), 1);
-        buffer_printf(&lines, "%" PRIx64 "+%" PRIx64 " J %s\n", function->start,
-                      function->end - function->start, function->name->text);
+        /* A symbol for the whole function would also name the addresses in it that were sampled
+         * before it was loaded. So each covers one address, and the call before it. */
+        uint64_t start = MAX(address.runtime_addr - 1, code.start);
+        buffer_printf(&lines, "%" PRIx64 "+%" PRIx64 " J %.*s\n", start,
+                      address.runtime_addr + 1 - start, (int)strcspn(code.name, "\r\n"), code.name);
     }
-    AUTO_CLOSE fd = listed.count ? memfd_create("symbols", MFD_CLOEXEC) : -1;
+    AUTO_CLOSE fd =
+        lines.size > strlen(WIRE_SYMBOLS_MAGIC) ? memfd_create("symbols", MFD_CLOEXEC) : -1;
     return fd >= 0 && file_write_all(fd, lines.data, lines.size) ? file_take(&fd) : -1;
 }
 
 void jit_offer_late_names(struct jit *jit, void (*offer)(void *context, struct binary *memory),
                           void *context)
 {
+    MAP_EACH (entry, &jit->runtimes) {
+        struct runtime *runtime = map_pointer(entry->value);
+        if (!runtime->ended_ms && !jit->system->is_running(jit->system, runtime->pid))
+            runtime->ended_ms = clock_monotonic_ms();
+        if (runtime->unnamed.count == 0 && !runtime->has_new_unnamed)
+            continue;
+        runtime->has_new_unnamed = false;
+        if (!runtime->ended_ms)
+            read_owner(runtime, runtime->pid);
+        read_files(runtime, UINT64_MAX, READ_BYTES_FOR_LATE_NAMES);
+        int fd = list_late_names(runtime);
+        if (fd >= 0) {
+            binaries_attach_symbols(jit->binaries, runtime->memory, fd);
+            offer(context, runtime->memory);
+            clear_unnamed(jit, runtime);
+        }
+    }
+}
+
+void jit_forget_ended(struct jit *jit)
+{
     AUTO_FREE ARRAY(struct runtime *) dropped = {0};
     size_t total_functions = 0;
     int64_t now_ms = clock_monotonic_ms();
     MAP_EACH (entry, &jit->runtimes) {
         struct runtime *runtime = map_pointer(entry->value);
-        if (!runtime->ended_ms && !jit->system->is_running(jit->system, runtime->pid))
-            runtime->ended_ms = now_ms;
-        if (runtime->unnamed.count > 0) {
-            if (!runtime->ended_ms)
-                read_owner(runtime, runtime->pid);
-            read_files(runtime, UINT64_MAX, READ_BYTES_FOR_LATE_NAMES);
-            int fd = list_late_names(runtime);
-            if (fd >= 0) {
-                binaries_attach_symbols(jit->binaries, runtime->memory, fd);
-                offer(context, runtime->memory);
-                clear_unnamed(jit, runtime);
-            }
-        }
         size_t count = code_index_count(&runtime->files[JIT_DUMP].index) +
                        code_index_count(&runtime->files[JIT_PERF_MAP].index);
         if ((runtime->ended_ms && now_ms - runtime->ended_ms >= ENDED_GRACE_MS) ||

@@ -1,5 +1,4 @@
-/* The formats are specified in the Linux source, in tools/perf/Documentation/jit-interface.txt and
- * jitdump-specification.txt. */
+/* Perf maps are specified in the Linux source, in tools/perf/Documentation/jit-interface.txt. */
 #include "agent/runtimes/jit_file.h"
 
 #include <ctype.h>
@@ -11,17 +10,8 @@
 enum {
     BLOCK_BYTES = 64 << 10,
     TAIL_BYTES = 128,
-    MAX_NAME_BYTES = 1024,
     MAX_FUNCTIONS = 1 << 19,
-
-    DUMP_MAGIC = 0x4a695444,
-    DUMP_HEADER_BYTES = 40,
-    DUMP_ARCH_TIMESTAMPS = 1,
-    DUMP_PREFIX_BYTES = 16, /* Every record starts with an id, a size and a time. */
-    DUMP_LOAD_BYTES = 56,   /* The part of a load record before the name. */
-    DUMP_MOVE_BYTES = 64,
-    DUMP_CODE_LOAD = 0,
-    DUMP_CODE_MOVE = 1,
+    MAX_CACHED_NAME_BYTES = 4 << 20,
 };
 
 void jit_file_init(struct jit_file *file, enum jit_format format, int fd)
@@ -35,9 +25,10 @@ void jit_file_deinit(struct jit_file *file)
     code_index_deinit(&file->index);
 }
 
-static void add_function(struct jit_file *file, uint64_t start, uint64_t size, uint64_t name_offset)
+static void add_function(struct jit_file *file, uint64_t start, uint64_t size, uint64_t name_offset,
+                         uint64_t loaded_ns)
 {
-    struct code_function function = {start, start + size, name_offset};
+    struct code_function function = {start, start + size, name_offset, .loaded_ns = loaded_ns};
     code_index_add(&file->index, &function, MAX_FUNCTIONS);
 }
 
@@ -58,35 +49,27 @@ static size_t parse_map_lines(struct jit_file *file, char *block, size_t size)
         uint64_t start, length;
         if (read_hex(&line, &start) && read_hex(&line, &length))
             add_function(file, start, length,
-                         file->position + (size_t)(line - block) + strspn(line, " \t"));
+                         file->position + (size_t)(line - block) + strspn(line, " \t"), 0);
     }
     return line == block && size == BLOCK_BYTES ? size : (size_t)(line - block);
 }
 
-/* Returns the size of a jitdump's header, or 0 if the header is incomplete or invalid. */
-static uint64_t parse_dump_header(struct jit_file *file, struct cursor header)
-{
-    uint32_t magic = cursor_u32(&header);
-    cursor_u32(&header); /* Skips the version. */
-    uint32_t size = cursor_u32(&header);
-    cursor_take(&header, 20);
-    file->is_timed = !(cursor_u64(&header) & DUMP_ARCH_TIMESTAMPS);
-    return !header.failed && magic == DUMP_MAGIC && size >= DUMP_HEADER_BYTES ? size : 0;
-}
-
 static void parse_dump_record(struct jit_file *file, uint32_t id, struct cursor body,
-                              uint64_t record_offset)
+                              uint64_t record_offset, uint64_t time_ns)
 {
+    if (id != JITDUMP_CODE_MOVE && !file->description_offset)
+        file->description_offset = record_offset;
     cursor_take(&body, 16); /* Skips the pid, tid and vma. */
     uint64_t start = cursor_u64(&body);
-    if (id == DUMP_CODE_LOAD) {
-        add_function(file, start, cursor_u64(&body), record_offset + DUMP_LOAD_BYTES);
-        return;
+    if (id == JITDUMP_CODE_LOAD) {
+        add_function(file, start, cursor_u64(&body), file->description_offset, time_ns);
+        file->description_offset = 0;
+    } else if (id == JITDUMP_CODE_MOVE) {
+        const struct code_function *moved = code_index_find(&file->index, start);
+        uint64_t new_start = cursor_u64(&body), size = cursor_u64(&body);
+        if (moved)
+            add_function(file, new_start, size, moved->name_offset, time_ns);
     }
-    const struct code_function *moved = code_index_find(&file->index, start);
-    uint64_t new_start = cursor_u64(&body), size = cursor_u64(&body);
-    if (moved)
-        add_function(file, new_start, size, moved->name_offset);
 }
 
 /* Parses complete jitdump records, and returns how far to advance in the file. That can be past the
@@ -98,20 +81,21 @@ static uint64_t parse_dump_records(struct jit_file *file, struct cursor block, u
         struct cursor record = cursor_from(block, used);
         uint32_t id = cursor_u32(&record), size = cursor_u32(&record);
         uint64_t time_ns = cursor_u64(&record);
-        size_t needed = DUMP_PREFIX_BYTES;
-        if (id == DUMP_CODE_LOAD)
-            needed = DUMP_LOAD_BYTES;
-        else if (id == DUMP_CODE_MOVE)
-            needed = DUMP_MOVE_BYTES;
-        if (record.failed || size < needed || record.left < needed - DUMP_PREFIX_BYTES ||
+        size_t needed = JITDUMP_PREFIX_BYTES;
+        if (id == JITDUMP_CODE_LOAD)
+            needed = JITDUMP_LOAD_BYTES;
+        else if (id == JITDUMP_CODE_MOVE)
+            needed = JITDUMP_MOVE_BYTES;
+        if (record.failed || size < needed || record.left < needed - JITDUMP_PREFIX_BYTES ||
             file->position + used + size > file_size)
             return used;
-        if (file->is_timed && time_ns > until_ns && time_ns <= now_ns) {
+        if (!file->header.is_timed || time_ns > now_ns)
+            time_ns = 0;
+        if (time_ns > until_ns) {
             file->next_ns = time_ns;
             return used;
         }
-        if (needed > DUMP_PREFIX_BYTES)
-            parse_dump_record(file, id, record, file->position + used);
+        parse_dump_record(file, id, record, file->position + used, time_ns);
         used += size;
     }
 }
@@ -132,7 +116,7 @@ void jit_file_read(struct jit_file *file, uint64_t until_ns, uint64_t now_ns, si
         return;
     if (file->position > 0 && hash_tail(file) != file->tail_hash) {
         code_index_deinit(&file->index);
-        file->position = 0;
+        file->position = file->description_offset = 0;
     }
     file->next_ns = 0;
     if (file->position >= (uint64_t)file_size)
@@ -146,7 +130,7 @@ void jit_file_read(struct jit_file *file, uint64_t until_ns, uint64_t now_ns, si
         if (file->format == JIT_PERF_MAP)
             used = parse_map_lines(file, block, bytes.left);
         else if (file->position == 0)
-            used = parse_dump_header(file, bytes);
+            used = jitdump_parse_header(bytes, &file->header);
         else
             used = parse_dump_records(file, bytes, (uint64_t)file_size, until_ns, now_ns);
         if (used == 0)
@@ -156,14 +140,44 @@ void jit_file_read(struct jit_file *file, uint64_t until_ns, uint64_t now_ns, si
     file->tail_hash = hash_tail(file);
 }
 
-const struct code_function *jit_file_find(struct jit_file *file, uint64_t runtime_addr)
+static struct code_name *read_name(const struct jit_file *file, uint64_t offset)
+{
+    if (file->format == JIT_DUMP)
+        return jitdump_read_function(file->fd, &file->header, offset);
+    char text[CODE_MAX_NAME_BYTES + 1];
+    ssize_t got = pread(file->fd, text, CODE_MAX_NAME_BYTES, (off_t)offset);
+    text[MAX(got, 0)] = '\0';
+    return code_name_create(text, strcspn(text, "\r\n"));
+}
+
+bool jit_file_find(struct jit_file *file, uint64_t runtime_addr, bool is_return, uint64_t time_ns,
+                   struct jit_code *code)
 {
     struct code_function *function = code_index_find(&file->index, runtime_addr);
-    if (function && !function->name) {
-        char text[MAX_NAME_BYTES + 1];
-        ssize_t got = pread(file->fd, text, MAX_NAME_BYTES, (off_t)function->name_offset);
-        text[MAX(got, 0)] = '\0';
-        function->name = code_name_create(text, strcspn(text, "\r\n"));
+    if (!function || function->loaded_ns > time_ns)
+        return false;
+    if (!function->name) {
+        if (file->name_bytes > MAX_CACHED_NAME_BYTES) {
+            code_index_free_names(&file->index);
+            file->name_bytes = 0;
+        }
+        function->name = read_name(file, function->name_offset);
+        file->name_bytes += code_name_bytes(function->name);
     }
-    return function && function->name->text[0] ? function : NULL;
+    const struct code_name *name = function->name;
+    *code = (struct jit_code){function->start, function->end, name->hash, name->text, ""};
+    const struct code_details *details = name->details;
+    if (!details)
+        return name->text[0];
+
+    code->elf_machine = file->header.elf_machine;
+    code->eh_frame = cursor_over(details->eh_frame.data, details->eh_frame.size);
+    uint64_t offset = runtime_addr - function->start;
+    size_t count = ARRAY_COUNT_THROUGH(details->lines, offset - (is_return && offset > 0));
+    if (count > 0) {
+        code->file = (const char *)details->files.data + details->lines.items[count - 1].file;
+        code->line = details->lines.items[count - 1].line;
+        code->hash ^= map_key_of_string(code->file).high + code->line;
+    }
+    return name->text[0];
 }

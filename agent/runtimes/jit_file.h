@@ -2,12 +2,22 @@
  * keeps reading as the file grows. The index holds only the offsets of names, and a name is read
  * when a sample needs it. The contents are untrusted. One thread at a time. */
 #pragma once
-#include "agent/runtimes/code_index.h"
+#include "agent/runtimes/jitdump.h"
 
 enum jit_format {
     JIT_PERF_MAP,
     JIT_DUMP,
     JIT_FORMAT_COUNT,
+};
+
+/* What a runtime says about one address. The strings and the table are borrowed. */
+struct jit_code {
+    uint64_t start, end; /* Of the function. */
+    uint64_t hash;       /* Of the members below. */
+    const char *name, *file;
+    uint32_t line;          /* 0 if unknown. */
+    uint32_t elf_machine;   /* The architecture of eh_frame. */
+    struct cursor eh_frame; /* The function's unwind table, which may be empty. */
 };
 
 struct jit_file {
@@ -19,7 +29,9 @@ struct jit_file {
     /* Private. */
     uint64_t position;
     uint64_t tail_hash; /* A hash of the bytes just before position, to detect a rewritten file. */
-    bool is_timed;      /* The jitdump's timestamps are clock times and not CPU counter values. */
+    size_t name_bytes;  /* The memory of the names that were read since they were last freed. */
+    struct jitdump_header header;
+    uint64_t description_offset; /* Where the records for the next function start, or 0. */
 };
 
 void jit_file_init(struct jit_file *file, enum jit_format format, int fd); /* Takes over fd. */
@@ -30,5 +42,7 @@ void jit_file_deinit(struct jit_file *file);
  * must come from another clock, so reading does not stop there. */
 void jit_file_read(struct jit_file *file, uint64_t until_ns, uint64_t now_ns, size_t max_bytes);
 
-/* Returns the function at an address, with its name, or NULL. It is valid until the next read. */
-const struct code_function *jit_file_find(struct jit_file *file, uint64_t runtime_addr);
+/* Describes the code at an address, unless it has no name or came there only after time_ns. The
+ * result is valid until the next call for this file. */
+bool jit_file_find(struct jit_file *file, uint64_t runtime_addr, bool is_return, uint64_t time_ns,
+                   struct jit_code *code);

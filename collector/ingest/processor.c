@@ -23,6 +23,18 @@ void process_output_deinit(struct process_output *output)
     ARRAY_FREE(output->missing);
 }
 
+static void add_jit_table(struct binary_snapshot *snapshot, struct jit_unwind_table table)
+{
+    snapshot->jit_table = table;
+    /* The catalog counts its versions up from 1, so they never have the high bit that is set here.
+     */
+    if (table.eh_frame.left > 0)
+        snapshot->version =
+            (map_key_of_bytes(table.eh_frame.at, table.eh_frame.left).low + table.elf_machine) >>
+                2 |
+            UINT64_C(1) << 62;
+}
+
 /* Copies what the catalog knows about each binary of the batch into `snapshots`, and lists the
  * missing binaries in the output. Returns whether unwinding needs any of the missing ones. */
 static bool lookup_binaries(struct catalog *catalog, bool accepts_offers,
@@ -36,6 +48,8 @@ static bool lookup_binaries(struct catalog *catalog, bool accepts_offers,
         const struct binary_ref *binary = &batch->model.binaries.items[i];
         bool is_offered = accepts_offers && batch->is_offered.items[i];
         catalog_announce(catalog, binary, is_offered, &snapshots[i]);
+        add_jit_table(&snapshots[i], i < batch->unwind_tables.count ? batch->unwind_tables.items[i]
+                                                                    : (struct jit_unwind_table){0});
         if (!snapshots[i].record.pending)
             continue;
         /* Kernel frames need no unwinding. But correcting the skid of a precise sample needs to

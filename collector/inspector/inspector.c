@@ -227,7 +227,7 @@ static bool read_names(struct cursor *in, struct naming *naming, struct buffer *
 static bool read_result(struct inspector *inspector, const struct request *request,
                         struct cursor *in)
 {
-    if (request->header.kind == REQUEST_SITES)
+    if (request->query)
         return read_sites(in, request->query);
     if (request->header.kind == REQUEST_NAMES)
         return read_names(in, request->naming, &inspector->strings);
@@ -375,6 +375,18 @@ bool inspector_describe_sites(struct inspector *inspector, const struct binary_r
     ARRAY_EACH (site, query->sites)
         add_location(&request, site->offset, site->is_return);
     return run_binary_request(inspector, &request, err) == RESULT_DONE;
+}
+
+bool inspector_describe_jit_sites(struct inspector *inspector, struct jit_unwind_table table,
+                                  struct site_query *query, struct error *err)
+{
+    SCOPED(request) request = {.header.kind = REQUEST_JIT_SITES, .paths = {"", ""}, .query = query};
+    buffer_append_varint(&request.locations, table.elf_machine);
+    buffer_append_varint(&request.locations, table.eh_frame.left);
+    buffer_append(&request.locations, table.eh_frame.at, table.eh_frame.left);
+    ARRAY_EACH (site, query->sites)
+        add_location(&request, site->offset, site->is_return);
+    return run_request(inspector, &request, err) == RESULT_DONE;
 }
 
 bool inspector_name(struct inspector *inspector, struct naming *naming, struct error *err)

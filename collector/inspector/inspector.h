@@ -53,6 +53,10 @@ struct site_query {
 bool inspector_describe_sites(struct inspector *inspector, const struct binary_record *binary,
                               struct site_query *query, struct error *err);
 
+/* Does the same for a JIT function, whose offsets count from its start. */
+bool inspector_describe_jit_sites(struct inspector *inspector, struct jit_unwind_table table,
+                                  struct site_query *query, struct error *err);
+
 /* Gives every location at least one frame, whose strings stay valid until the next call. If a file
  * cannot be read, the frames have fewer names and naming->error says why. The call fails only with
  * ERROR_BUSY or ERROR_SYSTEM, which mean the same as above. */

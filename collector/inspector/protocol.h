@@ -8,7 +8,8 @@
  * A request is a struct request_header, the paths of the code file and the names file, and then a
  * varint offset and an is_return byte for each location. An empty path means that there is no such
  * file. The child uses the paths only in errors and as cache keys: the parent opens the files and
- * attaches their descriptors to the request, in the same order.
+ * attaches their descriptors to the request, in the same order. A request for a JIT function's
+ * sites has no files. Its locations follow the ELF machine, the unwind table's size and the table.
  *
  * A response starts with a status. With ERROR_NONE, a text describes a part of the files that could
  * not be read, and the result follows:
@@ -45,6 +46,7 @@ enum request_kind {
     REQUEST_EXAMINE,
     REQUEST_SITES,
     REQUEST_NAMES,
+    REQUEST_JIT_SITES,
     REQUEST_COMPARE,
 };
 

@@ -2,6 +2,7 @@
  * The numbers of these enums are stored, so only append to them. */
 #pragma once
 #include "collector/model/location.h"
+#include "collector/model/unwind_rule.h"
 
 enum file_role {
     FILE_ROLE_CODE,
@@ -92,6 +93,8 @@ struct companion_record {
 struct binary_snapshot {
     struct binary_record record;
     uint64_t version; /* A unique number for the binary's present files, or 0 if it has none. */
+    /* A JIT function may have this instead of files. Its version is then a hash of the table. */
+    struct jit_unwind_table jit_table;
 };
 
 /* Sets sha256 to the hash of the stored dwz or dwo file that `referrer` needs, or returns false if

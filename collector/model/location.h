@@ -17,8 +17,10 @@ struct frame {
     const char *function; /* Demangled, and without parameters. */
     const char *symbol;   /* The raw name. */
     const char *file;
-    uint32_t line;  /* 0 if unknown. */
-    uint64_t start; /* If there is no function name, the offset to show in module+0xOFFSET. */
+    uint32_t line; /* 0 if unknown. */
+    /* If there is no function name, the offset to show in module+0xOFFSET. Generated code has no
+     * known functions and no lasting addresses, so it shows only its module, as one function. */
+    uint64_t start;
 };
 
 /* The code that a location lies in. If its kind has CODE_IS_NAMED, this is a function that arrived
@@ -50,6 +52,16 @@ static inline struct frame location_initial_frame(const struct binary_ref *binar
     if (code_kind_has(binary->kind, CODE_IS_NAMED))
         return (struct frame){.function = binary->name, .file = binary->file, .line = binary->line};
     return (struct frame){.start = location.offset};
+}
+
+/* Returns the module of a frame in a binary with this kind and name. Generated code has the same
+ * module whether its name came with the sample or later. */
+static inline const char *frame_module(const struct frame *frame, enum code_kind kind,
+                                       const char *binary_name)
+{
+    bool is_named = frame && frame->function && *frame->function;
+    return is_named && code_kind_has(kind, CODE_IS_JIT) ? code_kind_module(CODE_JIT_FUNCTION)
+                                                        : binary_name;
 }
 
 /* Returns a key that is equal for two binary_refs exactly if they mean the same code. */

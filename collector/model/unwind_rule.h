@@ -5,6 +5,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "shared/base/cursor.h"
+
 enum {
     RULE_MAX_REGISTERS = 33,
     RULE_MAX_OPERATIONS = 96,
@@ -64,6 +66,12 @@ struct unwind_rule {
         uint8_t number;
     } registers[RULE_MAX_REGISTERS];
     struct rule_operation operations[RULE_MAX_OPERATIONS];
+};
+
+/* The unwind table of one JIT function, from a jitdump. It is untrusted, and may be empty. */
+struct jit_unwind_table {
+    struct cursor eh_frame;
+    uint16_t elf_machine;
 };
 
 enum tristate {

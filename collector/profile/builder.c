@@ -44,18 +44,22 @@ static const char *visible_build_id(const struct module *module)
     return code_kind_has(module->kind, CODE_HAS_BUILD_ID) ? module->build_id : "";
 }
 
-static const char *module_label(const struct builder *builder, const struct module *module)
+static const char *module_label(const struct builder *builder, const struct module *module,
+                                const struct frame *frame)
 {
-    return builder->request->modules_by_build_id ? visible_build_id(module) : module->name;
+    return builder->request->modules_by_build_id ? visible_build_id(module)
+                                                 : frame_module(frame, module->kind, module->name);
 }
 
 uint32_t builder_function(struct builder *builder, const struct module *module,
                           const struct frame *frame)
 {
-    const char *label = module_label(builder, module);
+    const char *label = module_label(builder, module, frame);
     enum frame_category kind = code_kind_category(module->kind);
     if (frame->function)
         return add_function(builder, frame->function, label, kind, false);
+    if (kind == FRAME_JIT)
+        return add_function(builder, module->name, label, kind, true);
     AUTO_FREE char *name = string_format("%s+0x%" PRIx64, module->name, frame->start);
     return add_function(builder, name, label, kind, true);
 }
@@ -94,7 +98,7 @@ void builder_add_absent_frame(struct builder *builder, struct built_location *lo
 {
     struct module module = {CODE_UNKNOWN, code_kind_module(CODE_UNKNOWN), ""};
     uint32_t function =
-        add_function(builder, "[absent]", module_label(builder, &module), FRAME_USER, true);
+        add_function(builder, "[absent]", module_label(builder, &module, NULL), FRAME_USER, true);
     builder_add_frame(builder, location, function, false);
     if (builder_needs_lines(builder))
         builder_set_line(builder, &module, 0, &(struct frame){0});

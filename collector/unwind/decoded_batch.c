@@ -168,6 +168,32 @@ static bool read_binaries(struct decoded_batch *batch, struct document *doc, str
     return true;
 }
 
+static bool read_functions(struct decoded_batch *batch, struct document *doc, struct error *err)
+{
+    const msgpack_object *table = document_field(doc, "functions");
+    size_t binary_count = batch->model.binaries.count;
+    for (size_t i = 0; i < document_length(doc, table); i++) {
+        const msgpack_object *row = document_item(doc, table, i);
+        uint64_t number = DOCUMENT_AT(uint, doc, row, 0);
+        if (number >= binary_count)
+            return error_set(err, ERROR_INPUT, "function %zu names no binary of the batch", i);
+        struct binary_ref *binary = &batch->model.binaries.items[number];
+        if (!code_kind_has(binary->kind, CODE_IS_NAMED))
+            continue;
+        binary->file = DOCUMENT_AT(string, doc, row, 1);
+        binary->line = (uint32_t)DOCUMENT_AT(uint, doc, row, 2);
+        struct jit_unwind_table unwind = {DOCUMENT_AT(bytes, doc, row, 4),
+                                          (uint16_t)DOCUMENT_AT(uint, doc, row, 3)};
+        if (!check_count(unwind.eh_frame.left, WIRE_MAX_EH_FRAME_BYTES, "bytes in an unwind table",
+                         err))
+            return false;
+        while (batch->unwind_tables.count < binary_count)
+            ARRAY_PUSH(batch->unwind_tables, (struct jit_unwind_table){0});
+        batch->unwind_tables.items[number] = unwind;
+    }
+    return true;
+}
+
 static bool read_losses(struct decoded_batch *batch, struct document *doc, struct error *err)
 {
     const msgpack_object *table = document_field(doc, "losses");
@@ -240,8 +266,8 @@ bool decoded_batch_parse(struct decoded_batch *batch, struct cursor body, struct
     bool parsed = document_parse(doc, body.at, body.left, err) && read_host(batch, doc, err) &&
                   read_events(batch, doc, err) && read_processes(batch, doc, err) &&
                   read_threads(batch, doc, err) && read_binaries(batch, doc, err) &&
-                  read_losses(batch, doc, err) && read_columns(batch, doc, err) &&
-                  read_origins(batch, doc, err);
+                  read_functions(batch, doc, err) && read_losses(batch, doc, err) &&
+                  read_columns(batch, doc, err) && read_origins(batch, doc, err);
     if (doc->mistyped)
         return error_set(err, ERROR_INPUT, "one of its values has the wrong type");
     return parsed;
@@ -257,6 +283,7 @@ bool decoded_batch_decompress(struct decoded_batch *batch, ZSTD_DCtx *context,
 void decoded_batch_free_columns(struct decoded_batch *batch)
 {
     ARRAY_FREE(batch->addresses);
+    ARRAY_FREE(batch->unwind_tables);
     buffer_deinit(&batch->body);
     memset(batch->columns, 0, sizeof batch->columns);
 }

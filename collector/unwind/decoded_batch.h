@@ -2,6 +2,7 @@
  * The tables are decoded at once. The samples stay in their encoded columns, for a sample_reader to
  * decode one at a time. */
 #pragma once
+#include "collector/model/unwind_rule.h"
 #include "collector/unwind/decoded_sample.h"
 #include "shared/wire/framing.h"
 
@@ -15,6 +16,7 @@ struct decoded_batch {
     struct sample_batch model; /* The resolver adds the locations, stacks and samples. */
     ARRAY(struct thread_identity) threads; /* One for each of model.threads. */
     ARRAY(bool) is_offered; /* For each of the batch's binaries, whether the agent can upload it. */
+    ARRAY(struct jit_unwind_table) unwind_tables; /* Empty, or one for each binary. */
     /* The address table. Samples refer to every code address by its index here. is_return is false
      * in all entries, because it depends on where in a stack the address appears. */
     ARRAY(struct location) addresses;

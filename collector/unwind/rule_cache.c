@@ -132,7 +132,9 @@ static bool query_inspector(struct rule_cache *cache, const struct binary_snapsh
         (int64_t)map_get(&cache->quarantined, key) > clock_monotonic_ms())
         return false;
     struct error err;
-    if (inspector_describe_sites(cache->inspector, &binary->record, &cache->query, &err))
+    if (binary->jit_table.eh_frame.left > 0
+            ? inspector_describe_jit_sites(cache->inspector, binary->jit_table, &cache->query, &err)
+            : inspector_describe_sites(cache->inspector, &binary->record, &cache->query, &err))
         return true;
     error_wrap(&err, "reading the unwind tables of %s", binary->record.path);
     if (err.kind == ERROR_BUSY || err.kind == ERROR_SYSTEM) {

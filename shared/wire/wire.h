@@ -26,6 +26,7 @@ enum {
     WIRE_MAX_SAMPLES = 1 << 18,
     WIRE_MAX_SECONDS = 1 << 16, /* The longest time that one batch may span. */
     WIRE_MAX_CHAIN = 8192,
+    WIRE_MAX_EH_FRAME_BYTES = 16384,
     WIRE_MAX_BRANCHES = 256,
     WIRE_MAX_COPY_BYTES = 65535,
     WIRE_PART_SAMPLES = 256, /* The most samples in one part of a recording. */

@@ -1,12 +1,14 @@
 """JIT code and BPF programs. The gauntlet has the cases with node and java."""
 
+import json
 import platform
 import subprocess
+from pathlib import Path
 
 import pytest
 
-from harness import (WORKLOADS, Collector, Process, compile_program, needs_root, record, run,
-                     wait_for)
+from harness import (WORKLOADS, Collector, Process, compile_program, farstack, needs_root, record,
+                     run, wait_for)
 
 pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="generates x86-64 code")
 
@@ -48,6 +50,59 @@ def test_a_map_written_at_exit_names_the_earlier_samples(tmp_path, jit):
     assert store.count("leaf LIKE '[anon]%'") == 0
 
 
+def test_code_without_a_name_is_one_function_until_its_name_comes(collector, start, cleanup, jit):
+    def shown():
+        collector.settle()
+        in_views = collector.store.rows(
+            "SELECT DISTINCT function, module FROM stack_frames WHERE kind = 'jit'")
+        top = json.loads(farstack("top", "--data", collector.store.path, "--format", "json").stdout)
+        assert in_views == [(row["function"], row["module"]) for row in top
+                            if row["module"] in ("[anon]", "[jit]")]
+        return in_views
+
+    running = start(jit, "late", "turn", stdin=subprocess.PIPE)
+    cleanup.callback(Path(f"/tmp/perf-{running.pid}.map").unlink, missing_ok=True)
+    agent = start(*collector.agent_argv("--flush-interval", "1s", "-p", running.pid))
+    wait_for(lambda: Path(f"/proc/{running.pid}/syscall").read_text().startswith("0 "))
+    wait_for(lambda: collector.store.count("leaf = '[anon]'") > 0)
+    assert shown() == [("[anon]", "[anon]")]
+    running.stdin.close()
+    agent.wait()
+    assert shown() == [("turn", "[jit]")]
+
+
+def test_a_jitdump_gives_unwind_tables_and_lines(tmp_path, jit):
+    store = record(tmp_path / "data", "--", jit, "frameless", "turn", cwd=tmp_path)
+    assert store.count("leaf = 'turn'") > 100
+    assert store.count("leaf = 'turn' AND (ending != 'complete' OR folded NOT LIKE '%;main;turn')") == 0
+    assert store.rows("SELECT file, line FROM samples JOIN stack_frames USING (stack_id)"
+                      " WHERE function = 'turn' GROUP BY 1, 2 ORDER BY sum(count) DESC"
+                      )[0] == ("mill.toy", 12)
+
+
+def test_node_frames_get_their_lines_from_its_jitdump(tmp_path):
+    (tmp_path / "mill.js").write_text("""function turn(n) {
+        let sum = 0;
+        for (let i = 0; i < n; i++) sum = (sum * 31 + i) % 1000003;
+        return sum;
+    }
+    function grind() {
+        let total = 0;
+        for (let i = 0; i < 1000; i++)
+            total += turn(100000);
+        return total;
+    }
+    grind();""")
+    store = record(tmp_path / "data", "--", "node", "--perf-prof", "--no-turbo-inlining",
+                   "mill.js", cwd=tmp_path)
+    for function, line in (("turn", 3), ("grind", 9)):
+        file, commonest = store.rows(
+            "SELECT file, line FROM samples JOIN stack_frames USING (stack_id) WHERE line AND"
+            " function LIKE ? GROUP BY 1, 2 ORDER BY sum(count) DESC", f"%{function} %")[0]
+        assert commonest == line
+        assert file in (None, str(tmp_path / "mill.js"))  # Node 20 writes no usable file names.
+
+
 AS_NOBODY = "setpriv --reuid 65534 --regid 65534 --clear-groups ./jit map secret"
 
 
@@ -62,7 +117,7 @@ AS_NOBODY = "setpriv --reuid 65534 --regid 65534 --clear-groups ./jit map secret
 ], ids=["own", "another-users", "link", "fifo", "former-process"])
 def test_only_the_process_own_map_is_read(tmp_path, jit, setup, command, is_read):
     store = record_in_container(tmp_path, jit, setup, command)
-    named, unnamed = store.count("leaf = 'secret'"), store.count("leaf LIKE '[anon]+0x%'")
+    named, unnamed = store.count("leaf = 'secret'"), store.count("leaf = '[anon]'")
     assert (named > 100 and unnamed == 0) if is_read else (unnamed > 100 and named == 0)
 
 

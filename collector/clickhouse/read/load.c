@@ -396,10 +396,12 @@ static struct cursor take_texts(struct cursor *row, uint64_t *count)
     return first;
 }
 
-/* The views need a name for every frame, so a frame without one is stored as module+0xOFFSET with
- * an empty symbol. This turns such a frame back into its offset. */
-static struct frame decode_frame(const char *name, bool has_symbol)
+/* The views need a name for every frame, so a frame without one is stored as module+0xOFFSET, or as
+ * its module, with an empty symbol. This turns such a frame back into its offset. */
+static struct frame decode_frame(const char *name, const char *module, bool has_symbol)
 {
+    if (!has_symbol && strcmp(name, module) == 0)
+        return (struct frame){0};
     const char *offset = has_symbol ? NULL : strrchr(name, '+');
     if (offset && text_starts_with(offset, "+0x"))
         return (struct frame){.start = strtoull(offset + 1, NULL, 16)};
@@ -428,7 +430,7 @@ static void read_location(void *context, struct cursor *row)
     count = MIN(count, BUILDER_MAX_LOCATION_FRAMES);
     for (uint64_t level = 0; level < count; level++) {
         const char *name = row_text(row_take_text(&names), &fetch->load->scratch);
-        struct frame frame = decode_frame(name, row_take_text(&symbols).left > 0);
+        struct frame frame = decode_frame(name, module.name, row_take_text(&symbols).left > 0);
         builder_add_frame(builder, &fetch->locations.items[number - 1],
                           builder_function(builder, &module, &frame), level + 1 < count);
         if (builder_needs_lines(builder)) {

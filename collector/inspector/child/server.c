@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "collector/inspector/child/fit.h"
+#include "collector/inspector/child/jit_sites.h"
 #include "collector/inspector/child/names.h"
 #include "collector/inspector/child/sites.h"
 #include "collector/inspector/inspector.h"
@@ -204,6 +205,8 @@ static void serve_request(struct server *server)
     struct error status = {0};
     if (server->header.kind == REQUEST_EXAMINE)
         examine(server, &status);
+    else if (server->header.kind == REQUEST_JIT_SITES)
+        jit_sites_write(&server->result, in);
     else if (server->header.kind == REQUEST_COMPARE)
         compare(server, in, &status);
     else

@@ -209,7 +209,7 @@ bool unsent_find_location(struct unsent_reader *reader, int64_t id,
 {
     sqlite3_stmt *row = find_row(
         reader,
-        "SELECT kind, build_id, b.name, start + (place >> 1), place & 1, ?1 <= named_location,"
+        "SELECT kind, build_id, n.module, start + (place >> 1), place & 1, ?1 <= named_location,"
         " fingerprint FROM _frames f CROSS JOIN _functions n ON n.id = f.function_id"
         " CROSS JOIN _binaries b ON b.id = n.binary_id WHERE f.id = ?1 * 256",
         id);

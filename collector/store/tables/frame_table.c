@@ -24,8 +24,11 @@ static void select_binary(struct frame_writer *writer, int64_t binary_row)
     if (writer->module && writer->binary_row == binary_row)
         return;
     struct db *db = writer->functions->db;
-    sqlite3_stmt *row = DB_QUERY(db, "SELECT name FROM _binaries WHERE id = ?", DB_INT(binary_row));
-    string_replace(&writer->module, db_step(db, row) ? db_text(row, 0) : "");
+    sqlite3_stmt *row =
+        DB_QUERY(db, "SELECT name, kind FROM _binaries WHERE id = ?", DB_INT(binary_row));
+    bool exists = db_step(db, row);
+    string_replace(&writer->module, exists ? db_text(row, 0) : "");
+    writer->kind = exists ? (enum code_kind)db_int(row, 1) : CODE_UNKNOWN;
     sqlite3_reset(row);
     writer->binary_row = binary_row;
 }
@@ -39,14 +42,16 @@ static const char *null_if_empty(const char *text)
 static int64_t intern_function(struct frame_writer *writer, const struct frame *frame,
                                uint64_t address, bool is_inlined, uint64_t *start)
 {
-    struct function_row row = {writer->binary_row, .module = writer->module,
-                               .start = address - address % WIDE_STRETCH_BYTES,
-                               .is_inlined = is_inlined};
+    struct function_row row = {
+        writer->binary_row, .module = frame_module(frame, writer->kind, writer->module),
+        .start = address - address % WIDE_STRETCH_BYTES, .is_inlined = is_inlined};
     char unnamed[WIRE_MAX_STRING_BYTES + sizeof("+0x") + 16];
     if (frame && null_if_empty(frame->function)) {
         row.name = frame->function;
         row.symbol = frame->symbol && strcmp(frame->symbol, row.name) != 0 ? frame->symbol : "";
         row.start = is_inlined ? row.start : address - address % NARROW_STRETCH_BYTES;
+    } else if (frame && code_kind_has(writer->kind, CODE_IS_JIT)) {
+        row.name = writer->module;
     } else if (frame && (frame->start ^ address) >> 61 == 0) {
         /* The test above keeps the frame's `place`, and sums with it, from overflowing. */
         snprintf(unnamed, sizeof(unnamed), "%s+0x%" PRIx64, writer->module, frame->start);

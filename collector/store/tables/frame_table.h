@@ -10,6 +10,7 @@
 struct frame_writer {
     struct function_table *functions;
     int64_t binary_row; /* The binary of the last location. */
+    enum code_kind kind;
     char *module;
     struct db_bulk frames;
 };

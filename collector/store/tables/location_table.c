@@ -155,7 +155,8 @@ static void store_missed(struct location_table *table, const struct sample_batch
             const struct location *location = &batch->locations.items[missed->index];
             const struct binary_ref *binary = &batch->binaries.items[location->binary];
             struct frame frame = location_initial_frame(binary, *location);
-            frame_writer_add(&frames, *id, row, &frame, frame.function != NULL);
+            frame_writer_add(&frames, *id, row, &frame,
+                             frame.function || code_kind_has(binary->kind, CODE_IS_JIT));
         }
         id_cache_put(&table->locations, table->keys.items[missed->index], *id);
     }

@@ -48,8 +48,8 @@ static void append_text(struct jit_file *file, const char *text)
 
 static const char *name_at(struct jit_file *file, uint64_t runtime_addr)
 {
-    const struct code_function *function = jit_file_find(file, runtime_addr);
-    return function ? function->name->text : "";
+    struct jit_code code;
+    return jit_file_find(file, runtime_addr, false, UINT64_MAX, &code) ? code.name : "";
 }
 
 TEST(map_is_followed_as_it_grows_and_is_rewritten)
@@ -109,6 +109,80 @@ TEST(a_dump_that_is_cut_anywhere_is_resumed_when_it_grows)
     }
 }
 
+TEST(a_function_does_not_name_samples_from_before_it_was_loaded)
+{
+    SCOPED(jit_file) file = {0};
+    jit_file_init(&file, JIT_DUMP, memfd_create("dump", 0));
+    append(&file, dump, sizeof dump, UINT64_MAX);
+    struct jit_code code;
+    assert_false(jit_file_find(&file, 0x1004, false, 29, &code));
+    assert_true(jit_file_find(&file, 0x1004, false, 30, &code));
+    assert_false(jit_file_find(&file, 0x2004, false, 19, &code));
+}
+
+static void append_record(struct buffer *out, uint32_t id, const void *body, size_t size)
+{
+    uint32_t prefix[4] = {id, (uint32_t)(sizeof prefix + size), 1};
+    buffer_append(out, prefix, sizeof prefix);
+    buffer_append(out, body, size);
+}
+
+/* Writes a function of 0x100 bytes at 0x1000, with lines from the offsets `first` and 0x20 on. */
+static void write_described(struct buffer *out, uint32_t padding, uint64_t bias, uint64_t first,
+                            bool is_header_first)
+{
+    const uint32_t header[10] = {0x4a695444, 1, sizeof header, 62, padding};
+    buffer_append(out, header, sizeof header);
+    SCOPED_BUFFER lines = {0};
+    buffer_append(&lines, (uint64_t[]){0x1000, 2, 0x1000 + bias + first, 7}, 32);
+    buffer_append(&lines, "a.js", 5);
+    buffer_append(&lines, (uint64_t[]){0x1020 + bias, 9}, 16);
+    buffer_append(&lines, "\xff", 2);
+    append_record(out, JITDUMP_DEBUG_INFO, lines.data, lines.size);
+    const uint64_t table = 4, table_header = 0x1234567801;
+    append_record(out, JITDUMP_UNWINDING_INFO,
+                  (uint64_t[]){16, 8, 0, is_header_first ? table_header : table,
+                               is_header_first ? table : table_header},
+                  40);
+    append_record(out, JITDUMP_CODE_LOAD, (uint64_t[]){0, 0x1000, 0x1000, 0x100, 1, 'f'}, 48);
+    append_record(out, JITDUMP_CODE_LOAD, (uint64_t[]){0, 0x2000, 0x2000, 0x100, 2, 'g'}, 48);
+}
+
+static uint32_t line_at(struct jit_file *file, uint64_t runtime_addr, bool is_return)
+{
+    struct jit_code code;
+    assert_true(jit_file_find(file, runtime_addr, is_return, UINT64_MAX, &code));
+    assert_string_equal(code.file, code.line ? "a.js" : "");
+    return code.line;
+}
+
+TEST(lines_and_unwind_tables_are_read_as_each_runtime_writes_them)
+{
+    static const struct {
+        uint32_t padding;
+        uint64_t bias, first;
+        bool is_header_first;
+    } writers[] = {{0, 0, 4, true}, {0xdeadbeef, 0x40, 4, false}, {0, 0x40, 0, false}};
+    for (size_t i = 0; i < COUNT_OF(writers); i++) {
+        SCOPED_BUFFER bytes = {0};
+        write_described(&bytes, writers[i].padding, writers[i].bias, writers[i].first,
+                        writers[i].is_header_first);
+        SCOPED(jit_file) file = {0};
+        jit_file_init(&file, JIT_DUMP, memfd_create("dump", 0));
+        append(&file, bytes.data, bytes.size, UINT64_MAX);
+        assert_int_equal(line_at(&file, 0x1000, false), writers[i].first ? 0 : 7);
+        assert_int_equal(line_at(&file, 0x1020, true), 7);
+        assert_int_equal(line_at(&file, 0x1020, false), 9);
+        assert_int_equal(line_at(&file, 0x2020, false), 0);
+        struct jit_code code;
+        assert_true(jit_file_find(&file, 0x1000, false, UINT64_MAX, &code));
+        assert_int_equal(code.eh_frame.left, 8);
+        assert_int_equal(cursor_u64(&code.eh_frame), 4);
+        assert_true(jit_file_find(&file, 0x2000, false, UINT64_MAX, &code));
+        assert_int_equal(code.eh_frame.left, 0);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -116,6 +190,8 @@ int main(void)
         cmocka_unit_test(map_is_followed_as_it_grows_and_is_rewritten),
         cmocka_unit_test(dump_is_read_up_to_the_time_of_the_sample),
         cmocka_unit_test(a_dump_that_is_cut_anywhere_is_resumed_when_it_grows),
+        cmocka_unit_test(a_function_does_not_name_samples_from_before_it_was_loaded),
+        cmocka_unit_test(lines_and_unwind_tables_are_read_as_each_runtime_writes_them),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -105,7 +105,7 @@ static void each_kind_of_binary_has_its_module(void **state)
                 "[vdso]+0x10|user|[vdso]|01|16\n"
                 "[kernel]+0x10|kernel|[kernel]|02|16\n"
                 "ext4+0x10|kernel|ext4|03|16\n"
-                "[anon]+0x10|jit|[anon]|NULL|16\n"
+                "[anon]|jit|[anon]|NULL|16\n"
                 "JS:a;\nb|jit|[jit]|NULL|NULL\n"
                 "bpf_prog|kernel|[bpf]|NULL|NULL\n"
                 "[unknown]+0x10|user|[unknown]|NULL|16\n"
