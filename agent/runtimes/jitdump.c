@@ -117,6 +117,12 @@ static void parse_eh_frame(struct code_details *details, struct cursor record)
                   total_bytes - header_bytes);
 }
 
+/* V8 calls its baseline code "JS:^NAME", and gives its lines by bytecode and not by address. */
+static bool is_baseline_code(const char *name)
+{
+    return text_starts_with(name + strcspn(name, ":"), ":^");
+}
+
 /* Leaves the buffer empty if the record is too large or unreadable. */
 static void read_body(int fd, uint64_t offset, uint32_t size, size_t max_bytes, struct buffer *body)
 {
@@ -156,7 +162,8 @@ struct code_name *jitdump_read_function(int fd, const struct jitdump_header *hea
         const char *text = (const char *)record.at;
         struct code_name *name = code_name_create(text, strnlen(text, record.left));
         struct code_details details = {0};
-        parse_lines(&details, header, cursor_over(lines.data, lines.size), code_addr, code_bytes);
+        if (!header->is_from_v8 || !is_baseline_code(name->text))
+            parse_lines(&details, header, cursor_over(lines.data, lines.size), code_addr, code_bytes);
         parse_eh_frame(&details, cursor_over(unwinding.data, unwinding.size));
         code_name_add_details(name, &details);
         return name;

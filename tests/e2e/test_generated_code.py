@@ -86,21 +86,15 @@ def test_node_frames_get_their_lines_from_its_jitdump(tmp_path):
         for (let i = 0; i < n; i++) sum = (sum * 31 + i) % 1000003;
         return sum;
     }
-    function grind() {
-        let total = 0;
-        for (let i = 0; i < 1000; i++)
-            total += turn(100000);
-        return total;
-    }
-    grind();""")
-    store = record(tmp_path / "data", "--", "node", "--perf-prof", "--no-turbo-inlining",
-                   "mill.js", cwd=tmp_path)
-    for function, line in (("turn", 3), ("grind", 9)):
-        file, commonest = store.rows(
-            "SELECT file, line FROM samples JOIN stack_frames USING (stack_id) WHERE line AND"
-            " function LIKE ? GROUP BY 1, 2 ORDER BY sum(count) DESC", f"%{function} %")[0]
-        assert commonest == line
-        assert file in (None, str(tmp_path / "mill.js"))  # Node 20 writes no usable file names.
+    for (let i = 0; i < 1000; i++) turn(100000);""")
+    # Node writes its jitdump at exit, which may be just too late for one run's last batch.
+    store = record(tmp_path / "data", "--", "sh", "-c",
+                   2 * "node --perf-prof --no-turbo-inlining mill.js;", cwd=tmp_path)
+    file, commonest = store.rows(
+        "SELECT file, line FROM samples JOIN stack_frames USING (stack_id)"
+        " WHERE function LIKE '%*turn %' AND line GROUP BY 1, 2 ORDER BY sum(count) DESC")[0]
+    assert commonest == 3
+    assert file in (None, str(tmp_path / "mill.js"))  # Node 20 writes no usable file names.
 
 
 AS_NOBODY = "setpriv --reuid 65534 --regid 65534 --clear-groups ./jit map secret"
