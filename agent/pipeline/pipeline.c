@@ -3,6 +3,7 @@
 #include "agent/encode/batch_writer.h"
 #include "agent/pipeline/deferred.h"
 #include "agent/pipeline/offcpu.h"
+#include "agent/pipeline/stack_holes.h"
 #include "agent/pipeline/throttles.h"
 #include "shared/base/clock.h"
 #include "shared/base/log.h"
@@ -23,6 +24,7 @@ struct pipeline {
     struct deferred deferred;
     struct offcpu offcpu; /* Its event is NULL unless the plan has the offcpu event. */
     uint32_t offcpu_event;
+    struct stack_holes stack_holes;
     struct throttles throttles;
     bool has_warned_of_throttling;
     struct pipeline_totals totals;
@@ -94,8 +96,13 @@ static void scrub_and_encode(void *context, uint32_t event, const struct record 
                              const struct thread *thread)
 {
     struct pipeline *pipeline = context;
-    scrub_sample(&pipeline->scrubber, &pipeline->setup.plan->events.items[event], record,
-                 thread->process, &pipeline->scrubbed);
+    const struct plan_event *planned = &pipeline->setup.plan->events.items[event];
+    scrub_sample(&pipeline->scrubber, planned, record, thread->process, &pipeline->scrubbed);
+    if (system_is_live(pipeline->setup.system) && pipeline->scrubbed.header.sp) {
+        stack_holes_note(&pipeline->stack_holes, thread, pipeline->scrubbed.header.sp,
+                         record->sample.stack, planned->attr.sample_stack_user);
+        stack_holes_fill(&pipeline->stack_holes);
+    }
     if (pipeline->setup.origins)
         origins_add_to_batch(pipeline->setup.origins, record->sample.origin);
     encode(pipeline, event, &pipeline->scrubbed, thread, THREAD_STATE_NONE);
@@ -163,6 +170,7 @@ void pipeline_destroy(struct pipeline *pipeline)
     offcpu_deinit(&pipeline->offcpu);
     deferred_deinit(&pipeline->deferred);
     throttles_deinit(&pipeline->throttles);
+    stack_holes_deinit(&pipeline->stack_holes);
     scrubbed_sample_deinit(&pipeline->scrubbed);
     batch_writer_deinit(&pipeline->writer);
     tracker_destroy(pipeline->tracker);

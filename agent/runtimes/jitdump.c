@@ -163,7 +163,8 @@ struct code_name *jitdump_read_function(int fd, const struct jitdump_header *hea
         struct code_name *name = code_name_create(text, strnlen(text, record.left));
         struct code_details details = {0};
         if (!header->is_from_v8 || !is_baseline_code(name->text))
-            parse_lines(&details, header, cursor_over(lines.data, lines.size), code_addr, code_bytes);
+            parse_lines(&details, header, cursor_over(lines.data, lines.size), code_addr,
+                        code_bytes);
         parse_eh_frame(&details, cursor_over(unwinding.data, unwinding.size));
         code_name_add_details(name, &details);
         return name;
