@@ -82,7 +82,7 @@ void protocol_read_rule(struct cursor *in, struct unwind_rule *rule)
     memset(rule, 0, sizeof *rule);
     cursor_read(in, rule, RULE_HEAD_BYTES);
     if (rule->register_count > RULE_MAX_REGISTERS || rule->operation_count > RULE_MAX_OPERATIONS ||
-        *(const uint8_t *)&rule->is_signal_frame > 1) {
+        *(const uint8_t *)&rule->is_signal_frame > 1 || rule->source > RULE_GUESSED) {
         cursor_fail(in);
         return;
     }

@@ -52,6 +52,13 @@ struct record_hint {
     uint32_t record; /* An enum frame_record. */
 };
 
+/* Where a rule comes from, which decides how the unwinder checks the step that it gives. */
+enum rule_source {
+    RULE_FROM_TABLE, /* From CFI, Go's table or a known trampoline. */
+    RULE_FROM_CODE,  /* It follows from the instructions. */
+    RULE_GUESSED,    /* It follows from the instructions, if a guess about a jump or call holds. */
+};
+
 /* Padding and unused entries must be zero, because rules are hashed as raw bytes. */
 struct unwind_rule {
     struct rule_value cfa;            /* RULE_UNDEFINED in a function that switches stacks. */
@@ -59,6 +66,7 @@ struct unwind_rule {
     struct record_hint hint;
     bool is_signal_frame;
     uint8_t register_count, operation_count;
+    uint8_t source; /* An enum rule_source. */
     /* This lists only the registers that the frame saved or computes. The caller's sp is the CFA
      * unless it is listed here. */
     struct rule_register {
@@ -81,6 +89,9 @@ enum tristate {
 };
 
 #define SITE_NO_OFFSET UINT64_MAX
+/* This bit in a site's offset asks for the rule that the instructions give, whatever the CFI says.
+ */
+#define SITE_WITHOUT_CFI (UINT64_C(1) << 63)
 
 /* A site is what a binary says about one of its code addresses: how to unwind from there, and which
  * function holds it. A return address is looked up at offset - 1, inside the call. */
@@ -90,7 +101,9 @@ struct code_site {
 
     /* An enum tristate: whether the instruction before a return address is a call. */
     uint8_t follows_call;
-    int32_t rule; /* An index into the rules of the same response, or -1 if there is no rule. */
+    uint8_t
+        calls_cfi; /* Whether that call goes straight to a function with CFI, and not to a PLT. */
+    int32_t rule;  /* An index into the rules of the same response, or -1 if there is no rule. */
     /* The offset of the enclosing function, from CFI or symbols. SITE_NO_OFFSET if unknown. */
     uint64_t function_start;
     /* The target of the direct call before a return address, or SITE_NO_OFFSET. */

@@ -76,8 +76,9 @@ static const struct cached_rule *intern_rule(struct rule_cache *cache,
     size_t register_bytes = rule->register_count * sizeof *rule->registers;
     size_t operation_bytes = rule->operation_count * sizeof *rule->operations;
     struct cached_rule *cached = allocate(cache, sizeof *cached + register_bytes);
-    *cached = (struct cached_rule){rule->cfa, rule->return_address, rule->hint,
-                                   rule->is_signal_frame, rule->register_count};
+    *cached = (struct cached_rule){
+        rule->cfa,   rule->return_address, rule->hint, rule->is_signal_frame, rule->register_count,
+        rule->source};
     memcpy(cached->registers, rule->registers, register_bytes);
     if (operation_bytes > 0)
         cached->operations =
@@ -167,11 +168,16 @@ static void fetch_from_binary(struct rule_cache *cache, const struct site_reques
     for (size_t i = 0; i < count; i++) {
         const struct code_site *found = &query->sites.items[i];
         const struct cached_rule *rule = found->rule < 0 ? NULL : rules[found->rule];
-        sites[i] = (struct site){rule, found->function_start, found->call_target,
-                                 found->follows_call, .has_binary = true};
+        sites[i] = (struct site){rule,
+                                 found->function_start,
+                                 found->call_target,
+                                 found->follows_call,
+                                 .has_binary = true,
+                                 .calls_cfi = found->calls_cfi};
         map_put_pointer(&cache->sites, site_key(binary, requests[i].offset, requests[i].slot & 1),
                         &sites[i]);
-        cache->slots.items[requests[i].slot] = &sites[i];
+        if (!(requests[i].offset & SITE_WITHOUT_CFI))
+            cache->slots.items[requests[i].slot] = &sites[i];
     }
 }
 
@@ -202,6 +208,19 @@ const struct site *rule_cache_site(struct rule_cache *cache, uint32_t address, b
         rule_cache_fetch(cache);
     }
     return *slot;
+}
+
+const struct site *rule_cache_site_without_cfi(struct rule_cache *cache, uint32_t address,
+                                               bool is_return)
+{
+    const struct location *location = &cache->addresses[address];
+    const struct binary_snapshot *binary = &cache->binaries[location->binary];
+    struct site_request request = {location->binary, location->offset | SITE_WITHOUT_CFI,
+                                   address * 2 + is_return};
+    struct map_key key = site_key(binary, request.offset, is_return);
+    if (binary->version && !map_get(&cache->sites, key))
+        fetch_from_binary(cache, &request, 1);
+    return map_get_pointer(&cache->sites, key) ?: &site_unreadable;
 }
 
 enum code_kind rule_cache_kind(const struct rule_cache *cache, uint32_t address)

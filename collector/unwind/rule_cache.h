@@ -12,6 +12,7 @@ struct cached_rule {
     struct record_hint hint;
     bool is_signal_frame;
     uint8_t register_count;
+    uint8_t source; /* An enum rule_source. */
     const struct rule_operation *operations;
     struct rule_register registers[];
 };
@@ -22,6 +23,7 @@ struct site {
     uint64_t function_start, call_target; /* SITE_NO_OFFSET if unknown. */
     uint8_t follows_call;                 /* TRISTATE_YES, TRISTATE_NO or TRISTATE_UNKNOWN. */
     bool has_binary;                      /* Whether the collector has a file for the binary. */
+    bool calls_cfi; /* Whether call_target is a function with CFI, and not a PLT stub. */
 };
 
 /* A new cache is all zeroes, apart from `inspector` and `max_bytes`. */
@@ -61,4 +63,8 @@ void rule_cache_fetch(struct rule_cache *cache);
 
 /* Returns what is known about a code address, and fetches that if necessary. Never returns NULL. */
 const struct site *rule_cache_site(struct rule_cache *cache, uint32_t address, bool is_return);
+/* Like rule_cache_site, but the site's rule is inferred from the instructions even if there is CFI.
+ */
+const struct site *rule_cache_site_without_cfi(struct rule_cache *cache, uint32_t address,
+                                               bool is_return);
 enum code_kind rule_cache_kind(const struct rule_cache *cache, uint32_t address);

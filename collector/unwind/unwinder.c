@@ -1,11 +1,13 @@
 /* The unwinder starts with the sample's user registers, and steps from each frame to its caller. A
  * step uses the first of these that applies:
  *
- * 1. The CFI rule for the frame's address. The rule gives the CFA (canonical frame address, which
- *    is normally the caller's stack pointer), the return address and the saved registers.
- * 2. For a leaf without CFI, the word on top of the stack or in the link register, if that is the
- *    return address of a direct call to the leaf's function.
- * 3. The frame pointer, if it leads to a word that can be a return address.
+ * 1. The rule for the frame's address. The rule gives the CFA (canonical frame address, which is
+ *    normally the caller's stack pointer), the return address and the saved registers. A rule from
+ *    CFI is trusted. One that was inferred from the instructions must lead to just after a call.
+ * 2. If CFI does not lead to just after a call, the rule that the instructions give instead.
+ * 3. The frame pointer, if it leads to just after a call and record_check does not object.
+ *
+ * A walk ends as complete only if each of its steps was verified, as docs/unwinding.md defines.
  *
  * The agent scrubs most words, so any value may be unknown. When a step needs an unknown value, the
  * walk stops and records why, because a short stack is better than a guessed one.
@@ -13,20 +15,24 @@
  * The step functions return true if they have moved the walk to the caller. */
 #include "collector/unwind/unwinder.h"
 
-#include "collector/unwind/expression.h"
+#include "collector/unwind/record_check.h"
 
 enum {
     MAX_FRAMES = SAMPLE_MAX_SLOTS,
-    /* If the start of the leaf's function is unknown, a call counts as a call of that function when
-     * its target lies less than this many bytes before the leaf's address. */
-    MAX_LEAF_OFFSET_BYTES = 4096,
+    /* A guessed step stands once this many steps by other rules have followed it. */
+    CONFIRMING_STEPS = 2,
 };
 
 struct walk {
     struct rule_cache *cache;
     struct frame_state state;
-    bool is_return;     /* Whether state.pc is a return address. */
+    const struct site *site; /* The site of state.pc. */
+    bool is_return;          /* Whether state.pc is a return address. */
     bool sp_is_guessed; /* On arm64, a step without CFI does not reveal the exact stack pointer. */
+    bool is_unverified; /* Some step may have skipped a caller. */
+    size_t depth;       /* The number of frames so far. */
+    /* While a guessed step awaits confirmation: the depth before it, and the steps still needed. */
+    size_t certain_depth, steps_to_confirm;
     enum stack_ending ending;
 };
 
@@ -95,7 +101,27 @@ static struct word cfa_from_frame_record(struct frame_state *state, const struct
     return WORD_NUMBER(state->registers[fp].value - (uint64_t)saved->offset);
 }
 
-static bool step_by_rule(struct walk *walk, const struct cached_rule *rule)
+/* Returns whether a site can be a return address. The kernel and makecontext write return addresses
+ * that follow no call, and so does Go for the outermost frame of a goroutine. */
+static bool can_be_returned_to(const struct site *site)
+{
+    const struct cached_rule *rule = site->rule;
+    return site->follows_call != TRISTATE_NO ||
+           (rule && (rule->is_signal_frame || rule->return_address.how == RULE_UNDEFINED));
+}
+
+/* Returns whether the call before a return address can have led to the current frame. */
+static bool matches_call(const struct walk *walk, const struct cached_rule *rule,
+                         const struct site *caller)
+{
+    if (rule->source == RULE_GUESSED && caller->calls_cfi &&
+        caller->call_target != walk->site->function_start)
+        return false;
+    return rule->is_signal_frame || can_be_returned_to(caller);
+}
+
+/* If this returns false, it has changed none of the walk's registers. */
+static bool step_by_rule(struct walk *walk, const struct cached_rule *rule, bool checks_call)
 {
     struct frame_state *state = &walk->state;
     const struct arch *arch = state->sample->arch;
@@ -119,9 +145,15 @@ static bool step_by_rule(struct walk *walk, const struct cached_rule *rule)
     if (!caller.known)
         return stop(walk, state->unknown_reason);
     if (caller.address == NOT_CODE)
-        return stop(walk, caller.value == 0 ? ENDING_COMPLETE : ENDING_BAD_DATA);
+        return stop(walk, caller.value == 0 && rule->source == RULE_FROM_TABLE &&
+                                  walk->steps_to_confirm == 0
+                              ? ENDING_COMPLETE
+                              : ENDING_BAD_DATA);
+    const struct site *site = rule_cache_site(walk->cache, caller.address, !rule->is_signal_frame);
+    if (checks_call && !matches_call(walk, rule, site))
+        return stop(walk, ENDING_BAD_DATA);
 
-    struct word restored[RULE_MAX_REGISTERS];
+    struct word restored[RULE_MAX_REGISTERS], sp = state->cfa;
     bool is_plain = walk->is_return && state->cfa.known;
     for (unsigned i = 0; i < rule->register_count; i++) {
         const struct rule_register *saved = &rule->registers[i];
@@ -131,61 +163,59 @@ static bool step_by_rule(struct walk *walk, const struct cached_rule *rule)
                 sample_read(state->sample, state->cfa.value + (uint64_t)saved->value.offset);
         else
             restored[i] = recover_register(walk, rule, &saved->value, saved->number);
+        if (saved->number == arch->sp)
+            sp = restored[i];
     }
-    uint64_t old_sp = state->registers[arch->sp].value;
-    state->registers[arch->sp] = state->cfa;
+    /* The stack pointer must rise with each step, so that a walk cannot loop. It may stay the same
+     * only in a frame that has not made a call, and it may go anywhere at a signal frame. */
+    if (sp.known && !rule->is_signal_frame &&
+        sp.value < state->registers[arch->sp].value + walk->is_return)
+        return stop(walk, sp.value < state->sample->sp ? ENDING_OTHER_STACK : ENDING_BAD_DATA);
+
+    state->registers[arch->sp] = sp;
     for (unsigned i = 0; i < rule->register_count; i++)
         if (rule->registers[i].number < ARCH_REGISTER_COUNT)
             state->registers[rule->registers[i].number] = restored[i];
-
-    /* The stack pointer must rise with each step, so that a walk cannot loop. It may stay the same
-     * only in a frame that has not made a call, and it may go anywhere at a signal frame. */
-    struct word sp = state->registers[arch->sp];
-    if (sp.known && !rule->is_signal_frame && sp.value < old_sp + walk->is_return)
-        return stop(walk, sp.value < state->sample->sp ? ENDING_OTHER_STACK : ENDING_BAD_DATA);
     state->pc = caller;
+    walk->site = site;
     walk->is_return = !rule->is_signal_frame;
     walk->sp_is_guessed = false;
+    if (rule->source == RULE_GUESSED) {
+        if (walk->steps_to_confirm == 0)
+            walk->certain_depth = walk->depth;
+        walk->steps_to_confirm = CONFIRMING_STEPS;
+    } else if (walk->steps_to_confirm > 0) {
+        walk->steps_to_confirm--;
+    }
     return true;
 }
 
-/* Returns whether `word` is the return address of a direct call to the leaf's function. */
-static bool calls_leaf(struct walk *walk, const struct site *leaf_site, struct word word)
+/* Returns whether a step failed in the way that a wrong rule would make it fail. */
+static bool suggests_wrong_rule(enum stack_ending ending)
 {
-    if (word.address == NOT_CODE)
-        return false;
-    const struct location *leaf = &walk->cache->addresses[walk->state.pc.address];
-    uint64_t target = rule_cache_site(walk->cache, word.address, true)->call_target;
-    if (target == SITE_NO_OFFSET || walk->cache->addresses[word.address].binary != leaf->binary)
-        return false;
-    if (leaf_site->function_start == SITE_NO_OFFSET)
-        return leaf->offset - target < MAX_LEAF_OFFSET_BYTES;
-    return leaf_site->function_start == target;
+    return ending == ENDING_SCRUBBED || ending == ENDING_BAD_DATA;
 }
 
-/* Steps out of a leaf that has neither CFI nor a frame of its own, where following the frame
- * pointer would skip the caller. For any other frame, it leaves the walk unchanged. */
-static bool step_from_frameless_leaf(struct walk *walk, const struct site *site)
+/* Steps out of a frame whose CFI has not led to a return address. The CFI of assembly code is
+ * written by hand, and may be wrong. */
+static bool step_despite_cfi(struct walk *walk)
+{
+    const struct cached_rule *inferred =
+        rule_cache_site_without_cfi(walk->cache, walk->state.pc.address, walk->is_return)->rule;
+    if (inferred && inferred->source == RULE_FROM_CODE && step_by_rule(walk, inferred, true))
+        return true;
+    /* Runtimes make up calls, as Go does to preempt a goroutine, so the CFI gets the last word. */
+    return step_by_rule(walk, walk->site->rule, walk->steps_to_confirm > 0);
+}
+
+static bool step_from_frameless_leaf(struct walk *walk)
 {
     struct frame_state *state = &walk->state;
-    const struct arch *arch = state->sample->arch;
-    struct word *sp = &state->registers[arch->sp];
-    struct word fp = state->registers[arch->fp];
-    bool uses_link = arch->lr != ARCH_NO_REGISTER;
-    struct word caller =
-        uses_link ? state->registers[arch->lr] : sample_read(state->sample, sp->value);
-    if (walk->is_return || !calls_leaf(walk, site, caller))
-        return false;
-    /* If the frame pointer leads to the same caller, the leaf does have a frame. */
-    if (fp.known &&
-        sample_read(state->sample, fp.value + arch->word_bytes).address == caller.address)
-        return false;
-    if (uses_link)
-        walk->sp_is_guessed = true;
-    else
-        sp->value += arch->word_bytes;
-    state->pc = caller;
-    walk->is_return = true;
+    struct word *sp = &state->registers[state->sample->arch->sp];
+    state->pc = sample_read(state->sample, sp->value);
+    sp->value += state->sample->word_bytes;
+    walk->site = rule_cache_site(walk->cache, state->pc.address, true);
+    walk->is_return = walk->is_unverified = true;
     return true;
 }
 
@@ -204,14 +234,21 @@ static bool step_by_frame_pointer(struct walk *walk)
     if (caller.address == NOT_CODE)
         return stop(walk, ENDING_NO_UNWIND_INFO);
     const struct site *site = rule_cache_site(walk->cache, caller.address, true);
-    if (site->follows_call == TRISTATE_NO && !(site->rule && site->rule->is_signal_frame))
+    enum record_owner owner = can_be_returned_to(site)
+                                  ? record_check(walk->cache, state, walk->is_return)
+                                  : RECORD_IS_DOUBTFUL;
+    if (owner == RECORD_IS_DOUBTFUL)
         return stop(walk, ENDING_NO_UNWIND_INFO);
+    if (owner == RECORD_IS_CALLERS)
+        return step_from_frameless_leaf(walk);
 
     for (unsigned i = 0; i < ARCH_REGISTER_COUNT; i++)
         state->registers[i] = WORD_UNKNOWN;
     state->registers[arch->fp] = sample_read(sample, fp.value);
     state->registers[arch->sp] = WORD_NUMBER(return_slot + arch->word_bytes);
     state->pc = caller;
+    walk->site = site;
+    walk->is_unverified |= owner != RECORD_IS_OWN;
     walk->sp_is_guessed = arch->lr != ARCH_NO_REGISTER;
     walk->is_return = true;
     return true;
@@ -220,35 +257,54 @@ static bool step_by_frame_pointer(struct walk *walk)
 static bool step(struct walk *walk)
 {
     const struct frame_state *state = &walk->state;
-    const struct site *site = rule_cache_site(walk->cache, state->pc.address, walk->is_return);
+    const struct cached_rule *rule = walk->site->rule;
     if (!state->registers[state->sample->arch->sp].known)
         return stop(walk, ENDING_OTHER_STACK);
-    if (site->rule)
-        return step_by_rule(walk, site->rule);
+    if (rule) {
+        if (step_by_rule(walk, rule, true))
+            return true;
+        if (rule->source == RULE_FROM_TABLE)
+            return suggests_wrong_rule(walk->ending) && step_despite_cfi(walk);
+        if (rule->source == RULE_FROM_CODE &&
+            (walk->ending == ENDING_TRUNCATED || walk->ending == ENDING_COMPLETE))
+            return false;
+    }
     enum code_kind kind = rule_cache_kind(walk->cache, state->pc.address);
-    bool needs_file = code_kind_has(kind, CODE_NEEDS_FILE_TO_UNWIND);
-    if (!code_kind_has(kind, CODE_MAY_USE_FRAME_POINTER) || (needs_file && !site->has_binary))
+    if (!code_kind_has(kind, CODE_MAY_USE_FRAME_POINTER) ||
+        (code_kind_has(kind, CODE_NEEDS_FILE_TO_UNWIND) && !walk->site->has_binary))
         return stop(walk, ENDING_NO_BINARY);
-    return (needs_file && step_from_frameless_leaf(walk, site)) || step_by_frame_pointer(walk);
+    return step_by_frame_pointer(walk);
 }
 
 void unwinder_run(struct rule_cache *cache, const struct decoded_sample *sample,
                   struct trace *trace)
 {
+    trace->has_unverified_step = false;
     if (!sample->arch || !(sample->flags & WIRE_SAMPLE_STACK)) {
         trace_push(trace, sample->user_pc, false);
         trace->ending = sample->arch ? ENDING_BAD_DATA : ENDING_NO_UNWIND_INFO;
         return;
     }
-    struct walk walk = {.cache = cache, .state.sample = sample, .ending = ENDING_TRUNCATED};
+    struct walk walk = {.cache = cache, .state.sample = sample};
     struct frame_state *state = &walk.state;
     memcpy(state->registers, sample->registers, sizeof state->registers);
     state->registers[sample->arch->sp] = WORD_NUMBER(sample->sp);
     state->pc = (struct word){cache->addresses[sample->user_pc].offset, sample->user_pc, true};
-    size_t limit = trace->frames.count + MAX_FRAMES;
+    walk.site = rule_cache_site(cache, sample->user_pc, false);
+    size_t first = trace->frames.count;
     do {
         uint64_t sp = state->registers[sample->arch->sp].value;
         ARRAY_PUSH(trace->frames, (struct trace_frame){sp, state->pc.address, walk.is_return});
-    } while (trace->frames.count < limit && step(&walk));
+        walk.ending = ENDING_TRUNCATED;
+    } while (++walk.depth < MAX_FRAMES && step(&walk));
+
     trace->ending = walk.ending;
+    trace->has_unverified_step = walk.is_unverified || walk.steps_to_confirm > 0;
+    if (walk.ending == ENDING_COMPLETE && walk.is_unverified)
+        trace->ending = ENDING_UNVERIFIED;
+    if (walk.steps_to_confirm > 0 &&
+        (suggests_wrong_rule(walk.ending) || walk.ending == ENDING_NO_UNWIND_INFO)) {
+        trace->frames.count = first + walk.certain_depth;
+        trace->ending = ENDING_NO_UNWIND_INFO;
+    }
 }

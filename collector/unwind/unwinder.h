@@ -19,6 +19,9 @@ struct trace {
     ARRAY(uint32_t) locations;
     enum wire_method method;
     enum stack_ending ending;
+    /* unwinder_run sets this if a step may have skipped a caller. The stack is then never complete,
+     * however it is continued. */
+    bool has_unverified_step;
 };
 
 static inline void trace_push(struct trace *trace, uint32_t address, bool is_return)

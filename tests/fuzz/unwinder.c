@@ -21,7 +21,7 @@ bool inspector_describe_sites(struct inspector *inspector, const struct binary_r
     for (size_t i = 0; i < ADDRESS_COUNT; i++)
         ARRAY_PUSH(query->rules, rules[i]);
     ARRAY_EACH (site, query->sites)
-        *site = sites[site->offset];
+        *site = sites[site->offset & SITE_WITHOUT_CFI ? 0 : site->offset];
     return true;
 }
 
@@ -54,7 +54,9 @@ static struct rule_value read_value(struct cursor *c, unsigned operation_count)
 static void read_rule(struct cursor *c, struct unwind_rule *rule)
 {
     memset(rule, 0, sizeof *rule);
-    rule->is_signal_frame = next_byte(c) & 1;
+    uint8_t flags = next_byte(c);
+    rule->is_signal_frame = flags & 1;
+    rule->source = flags / 2 % (RULE_GUESSED + 1);
     rule->operation_count = 1 + next_byte(c) % 16;
     for (unsigned i = 0; i < rule->operation_count; i++) {
         rule->operations[i].atom = next_byte(c);

@@ -50,11 +50,23 @@ static bool read_entry(const struct cfi *cfi, Elf_Data *table, Dwarf_Off offset,
     return dwarf_next_cfi(cfi->file->header.e_ident, table, is_eh_frame, offset, next, entry) == 0;
 }
 
+/* Returns whether the rest of an FDE, after its address range, holds nothing but DW_CFA_nop. */
+static bool has_no_instructions(struct cursor in, bool has_augmentation)
+{
+    if (has_augmentation)
+        cursor_take(&in, cursor_varint(&in));
+    while (in.left > 0)
+        if (cursor_u8(&in) != DW_CFA_nop)
+            return false;
+    return true;
+}
+
 static void index_functions(struct cfi *cfi, struct cursor bytes, uint64_t table_addr)
 {
     Elf_Data table = {.d_buf = (void *)bytes.at, .d_size = bytes.left, .d_type = ELF_T_BYTE};
     Dwarf_Off cie_offset = (Dwarf_Off)-1;
     uint8_t encoding = DW_EH_PE_absptr;
+    bool has_augmentation = false;
     for (Dwarf_Off offset = 0, next = 0; offset < table.d_size; offset = next) {
         Dwarf_CFI_Entry entry, cie;
         bool readable = read_entry(cfi, &table, offset, &next, &entry);
@@ -69,6 +81,7 @@ static void index_functions(struct cfi *cfi, struct cursor bytes, uint64_t table
                 continue;
             cie_offset = entry.fde.CIE_pointer;
             encoding = address_encoding(cfi->file, &cie.cie);
+            has_augmentation = cie.cie.augmentation[0] == 'z';
         }
         struct cursor in = cursor_over(entry.fde.start, (size_t)(entry.fde.end - entry.fde.start));
         uint64_t field_addr = table_addr + (uint64_t)(in.at - bytes.at);
@@ -76,7 +89,8 @@ static void index_functions(struct cfi *cfi, struct cursor bytes, uint64_t table
         uint64_t size = read_encoded(cfi->file, &in, encoding & 0x0f, 0);
         /* The linker leaves the FDEs of discarded functions at address 0. */
         if (!in.failed && start != 0)
-            ranges_add(&cfi->functions, start, start + size, 0);
+            ranges_add(&cfi->functions, start, start + size,
+                       has_no_instructions(in, has_augmentation));
     }
     ranges_sort(&cfi->functions);
 }

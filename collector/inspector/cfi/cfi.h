@@ -5,7 +5,9 @@
 
 /* A struct of all zeroes is an empty table. */
 struct cfi {
-    struct ranges functions; /* The ELF addresses of each function that the table describes. */
+    /* The ELF addresses of each function that the table describes. A range's value is 1 if its FDE
+     * is empty, and so claims that the function never moves the stack pointer. */
+    struct ranges functions;
     const struct elf_file *file;
     Dwarf_CFI *handle;
     struct debug_sections *sections; /* Set only for .debug_frame, and then it owns the handle. */

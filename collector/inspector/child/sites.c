@@ -1,5 +1,6 @@
 #include "collector/inspector/child/sites.h"
 
+#include "collector/inspector/child/inference.h"
 #include "collector/inspector/code/instructions.h"
 #include "collector/inspector/code/trampolines.h"
 #include "collector/inspector/protocol.h"
@@ -34,16 +35,20 @@ static bool is_in_entry_stub(struct image *image, uint64_t elf_addr, bool is_ret
 
 /* Finds the function, the preceding call and the unwind rule for the address in `site`. Returns
  * false if there is no unwind rule. */
-static bool describe(struct image *image, struct code_site *site, struct unwind_rule *rule)
+static bool describe(struct inference *inference, struct code_site *site, struct unwind_rule *rule)
 {
+    struct image *image = inference->image;
     const struct elf_file *file = image_main_file(image);
     uint64_t elf_addr, function_addr, target_addr = 0;
-    if (!image_to_addr(image, site->offset - site->is_return, &elf_addr))
+    if (!image_to_addr(image, (site->offset & ~SITE_WITHOUT_CFI) - site->is_return, &elf_addr))
         return false;
     if (site->is_return)
         site->follows_call = instructions_follow_call(file, elf_addr + 1, &target_addr);
-    if (target_addr)
+    if (target_addr) {
         site->call_target = image_to_offset(image, target_addr);
+        site->calls_cfi = image_cfi_at(image, target_addr, &function_addr) &&
+                          !instructions_plt_at(file, target_addr);
+    }
     memset(rule, 0, sizeof *rule);
     struct cfi *cfi = image_cfi_at(image, elf_addr, &function_addr);
     if (cfi)
@@ -60,8 +65,14 @@ static bool describe(struct image *image, struct code_site *site, struct unwind_
         site->function_start = image_to_offset(image, function_addr);
         return true;
     }
-    if (cfi)
-        return cfi_rule(cfi, elf_addr, rule);
+    if (cfi) {
+        if (!cfi_rule(cfi, elf_addr, rule))
+            return false;
+        if (!(site->offset & SITE_WITHOUT_CFI) &&
+            !inference_refutes_cfi(inference, cfi, elf_addr, rule))
+            return true;
+        return inference_rule(inference, elf_addr, site->is_return, rule);
+    }
     const struct symbol *symbol = image_symbol_at(image, elf_addr);
     if (symbol)
         site->function_start = image_to_offset(image, symbol->start);
@@ -69,13 +80,13 @@ static bool describe(struct image *image, struct code_site *site, struct unwind_
         rule->cfa = (struct rule_value){.how = RULE_REGISTER, .base = file->arch->sp};
         return true;
     }
-    return (!site->is_return && instructions_rule(file, elf_addr, rule)) ||
-           image_infer_rule(image, elf_addr, site->is_return, rule);
+    return inference_rule(inference, elf_addr, site->is_return, rule);
 }
 
 void sites_write(struct buffer *out, struct image *image, const struct location *locations,
                  size_t count)
 {
+    SCOPED(inference) inference = {.image = image};
     SCOPED(map) rule_numbers = {0};
     SCOPED_BUFFER packed = {0};
     for (size_t i = 0; i < count; i++) {
@@ -83,7 +94,7 @@ void sites_write(struct buffer *out, struct image *image, const struct location 
         site.function_start = site.call_target = SITE_NO_OFFSET;
         struct unwind_rule rule;
         size_t known_rules = rule_numbers.count;
-        if (describe(image, &site, &rule)) {
+        if (describe(&inference, &site, &rule)) {
             packed.size = 0;
             protocol_write_rule(&packed, &rule);
             uint64_t *number = map_slot(&rule_numbers, map_key_of_bytes(packed.data, packed.size));

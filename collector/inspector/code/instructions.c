@@ -171,14 +171,22 @@ static bool x86_prologue_or_return_rule(const struct elf_file *file, uint64_t ad
     return set_entry_rule(arch, 1, rule);
 }
 
+const struct elf_section *instructions_plt_at(const struct elf_file *file, uint64_t elf_addr)
+{
+    ARRAY_EACH (section, file->sections)
+        if (elf_addr - section->header.sh_addr < section->header.sh_size &&
+            elf_section_is_plt(section))
+            return section;
+    return NULL;
+}
+
 bool instructions_rule(const struct elf_file *file, uint64_t elf_addr, struct unwind_rule *rule)
 {
     if (!file->arch || !file->has_code)
         return false;
-    ARRAY_EACH (section, file->sections)
-        if (elf_addr - section->header.sh_addr < section->header.sh_size &&
-            elf_section_is_plt(section))
-            return plt_rule(file, section->header.sh_addr, elf_addr, rule);
+    const struct elf_section *plt = instructions_plt_at(file, elf_addr);
+    if (plt)
+        return plt_rule(file, plt->header.sh_addr, elf_addr, rule);
     if (file->arch != &arch_arm64)
         return x86_prologue_or_return_rule(file, elf_addr, rule);
     struct cursor code = elf_file_read(file, elf_addr);

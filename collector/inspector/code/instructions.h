@@ -38,6 +38,9 @@ static inline uint64_t arm64_sign_extend(uint32_t field, unsigned bits)
 enum tristate instructions_follow_call(const struct elf_file *file, uint64_t return_addr,
                                        uint64_t *target_addr);
 
+/* Returns the PLT section that holds the address, or NULL. */
+const struct elf_section *instructions_plt_at(const struct elf_file *file, uint64_t elf_addr);
+
 /* Fills a zeroed rule for the instruction that is about to run at the address. Returns false unless
  * that instruction is in a PLT, sets up a frame pointer, or returns. */
 bool instructions_rule(const struct elf_file *file, uint64_t elf_addr, struct unwind_rule *rule);

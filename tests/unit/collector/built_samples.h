@@ -29,6 +29,8 @@ struct fixture {
     struct location addresses[ADDRESS_COUNT];
     struct code_site sites[ADDRESS_COUNT];
     struct unwind_rule rules[ADDRESS_COUNT];
+    /* Where the CFI of an address is ignored, it has the site and the rule of this address. */
+    uint32_t inferred_like[ADDRESS_COUNT];
     unsigned inspector_calls;
     struct rule_cache cache;
     struct sampled_event event;
@@ -46,7 +48,9 @@ bool inspector_describe_sites(struct inspector *inspector, const struct binary_r
     fixture->inspector_calls++;
     query->rules.count = 0;
     ARRAY_EACH (site, query->sites) {
-        size_t address = site->offset / 16;
+        size_t address = (site->offset & ~SITE_WITHOUT_CFI) / 16;
+        if (site->offset & SITE_WITHOUT_CFI)
+            address = fixture->inferred_like[address];
         *site = fixture->sites[address];
         if (site->rule >= 0) {
             site->rule = (int32_t)query->rules.count;

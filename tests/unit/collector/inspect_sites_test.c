@@ -76,7 +76,7 @@ static void both_tables_give_the_same_rules(void **state)
     uint64_t next = label(f, "next");
     shell("objcopy --only-keep-debug debug names && strip debug -o code");
     use_files(f, "code", "");
-    assert_string_equal(rule_at(f, next, true), "none");
+    assert_null(strstr(rule_at(f, next, true), "r7+16"));
     use_files(f, "code", "names");
     assert_non_null(strstr(rule_at(f, next, true), "r7+16"));
 }
@@ -181,15 +181,15 @@ static void without_cfi_only_certain_places_have_rules(void **state)
              ".type f, @function; .size f, . - f\n"
              "g: push %rbp; mov %rsp, %rbp; sub %rax, %rsp; grown: leave; ret\n"
              ".type g, @function; .size g, . - g\n"
-             "h: push %rbx; unbalanced: nop; ret\n"
+             "h: sub %rax, %rsp; lost: nop; ud2\n"
              ".type h, @function; .size h, . - h\n");
     assert_string_equal(rule_at(f, label(f, "grown"), false), "r6+16 [cfa-8] r6=[cfa-16]");
-    assert_string_equal(rule_at(f, label(f, "unbalanced"), false), "none");
+    assert_string_equal(rule_at(f, label(f, "lost"), false), "none");
     assert_string_equal(rule_at(f, label(f, "f"), false), "r7+8 [cfa-8]");
     assert_string_equal(rule_at(f, label(f, "push"), false), "r7+8 [cfa-8]");
     assert_string_equal(rule_at(f, label(f, "move"), false), "r7+16 [cfa-8] r6=[cfa-16]");
-    assert_string_equal(rule_at(f, label(f, "body"), false), "r6+16 [cfa-8] r6=[cfa-16]");
-    assert_string_equal(rule_at(f, label(f, "called"), true), "r6+16 [cfa-8] r6=[cfa-16]");
+    assert_string_equal(rule_at(f, label(f, "body"), false), "r7+16 [cfa-8] r6=[cfa-16]");
+    assert_string_equal(rule_at(f, label(f, "called"), true), "r7+16 [cfa-8] r6=[cfa-16]");
     assert_string_equal(rule_at(f, label(f, "end"), false), "r7+8 [cfa-8]");
     assert_string_equal(rule_at(f, label(f, "end") + 1, true), "none");
     assert_int_equal(site_at(f, label(f, "body"), false).function_start, label(f, "f"));

@@ -114,16 +114,123 @@ static void follows_frame_pointers_only_to_return_addresses(void **state)
     assert_stack(ENDING_NO_UNWIND_INFO, LEAF, CALLER);
 }
 
-static void finds_the_caller_of_a_leaf_without_cfi_or_frame(void **state)
+static void an_inferred_rule_must_lead_to_just_after_a_call(void **state)
 {
     (void)state;
-    start_sample(&arch_x86_64, LEAF, 128);
-    fixture->sites[LEAF].function_start = fixture->sites[CALLER].call_target = 8;
-    set_outermost(START);
-    fixture->sample.registers[RBP] = stack_at(16);
-    put_word(0, code(CALLER));
-    put_word(24, code(START));
+    build_three_frames(&arch_x86_64);
+    fixture->rules[LEAF].source = RULE_FROM_CODE;
     assert_stack(ENDING_COMPLETE, LEAF, CALLER, START);
+    fixture->sites[DATA].follows_call = TRISTATE_NO;
+    fixture->binaries[BINARY_PROGRAM].version += 2;
+    fixture->sample.words[0] = code(DATA);
+    assert_stack(ENDING_NO_UNWIND_INFO, LEAF);
+    fixture->sample.words[0] = WORD_NUMBER(0);
+    assert_stack(ENDING_NO_UNWIND_INFO, LEAF);
+}
+
+static void a_guessed_step_is_dropped_unless_the_next_steps_confirm_it(void **state)
+{
+    (void)state;
+    build_three_frames(&arch_x86_64);
+    fixture->rules[LEAF].source = RULE_GUESSED;
+    assert_stack(ENDING_COMPLETE, LEAF, CALLER, START);
+    fixture->sample.word_count = 1;
+    assert_stack(ENDING_NO_UNWIND_INFO, LEAF);
+}
+
+static void a_guessed_step_does_not_end_at_a_call_of_another_function(void **state)
+{
+    (void)state;
+    build_three_frames(&arch_x86_64);
+    fixture->rules[LEAF].source = RULE_GUESSED;
+    fixture->sites[CALLER].call_target = 4096;
+    fixture->sites[CALLER].calls_cfi = true;
+    assert_stack(ENDING_NO_UNWIND_INFO, LEAF);
+}
+
+static void cfi_that_misses_the_return_address_gives_way_to_the_code(void **state)
+{
+    (void)state;
+    build_three_frames(&arch_x86_64);
+    set_rule(LEAF, RSP, 8);
+    assert_stack(ENDING_SCRUBBED, LEAF);
+    set_rule(DATA, RSP, 16)->source = RULE_FROM_CODE;
+    fixture->inferred_like[LEAF] = DATA;
+    fixture->binaries[BINARY_PROGRAM].version += 2;
+    assert_stack(ENDING_COMPLETE, LEAF, CALLER, START);
+    unsigned calls = fixture->inspector_calls;
+    merge_sample();
+    assert_int_equal(fixture->inspector_calls, calls);
+}
+
+/* A leaf in generated code, with the record at offset 128 and two callers. */
+static void build_generated_frames(void)
+{
+    start_sample(&arch_x86_64, LEAF, 256);
+    fixture->addresses[LEAF].binary = fixture->addresses[CALLER].binary = BINARY_JIT;
+    fixture->addresses[DATA].binary = BINARY_JIT;
+    set_outermost(START);
+    fixture->sample.registers[RBP] = stack_at(128);
+    put_word(128, stack_at(192));
+    put_word(136, code(CALLER));
+    put_word(200, code(START));
+}
+
+static void a_record_is_verified_only_if_no_return_address_lies_below_it(void **state)
+{
+    (void)state;
+    build_generated_frames();
+    assert_stack(ENDING_COMPLETE, LEAF, CALLER, START);
+    fixture->sites[ENTRY].follows_call = TRISTATE_NO;
+    fixture->binaries[BINARY_PROGRAM].version += 2;
+    put_word(40, code(ENTRY));
+    assert_stack(ENDING_COMPLETE, LEAF, CALLER, START);
+    fixture->sample.registers[R8] = code(DATA);
+    assert_stack(ENDING_UNVERIFIED, LEAF, CALLER, START);
+    fixture->sample.registers[R8] = WORD_UNKNOWN;
+    put_word(24, code(DATA));
+    assert_stack(ENDING_UNVERIFIED, LEAF, CALLER, START);
+}
+
+static void does_not_skip_compiled_java_methods_to_reach_the_interpreter(void **state)
+{
+    (void)state;
+    build_generated_frames();
+    put_word(16, stack_at(128));
+    put_word(24, code(DATA));
+    assert_stack(ENDING_UNVERIFIED, LEAF, CALLER, START);
+    put_word(120, stack_at(144));
+    assert_stack(ENDING_NO_UNWIND_INFO, LEAF);
+}
+
+static void does_not_skip_compiled_code_that_leaves_the_frame_pointer_alone(void **state)
+{
+    (void)state;
+    build_generated_frames();
+    fixture->addresses[CALLER].binary = BINARY_PROGRAM;
+    save_register(set_rule(CALLER, RBP, 16), RBP, -16);
+    set_rule(ENTRY, RSP, 112);
+    put_word(40, code(ENTRY));
+    assert_stack(ENDING_COMPLETE, LEAF, CALLER, START);
+    put_word(24, code(ENTRY));
+    assert_stack(ENDING_NO_UNWIND_INFO, LEAF);
+}
+
+static void does_not_skip_the_caller_of_a_prologue(void **state)
+{
+    (void)state;
+    build_generated_frames();
+    put_word(0, stack_at(128));
+    put_word(8, code(DATA));
+    assert_stack(ENDING_NO_UNWIND_INFO, LEAF);
+
+    /* At a function's entry, the stack pointer is 8 more than a multiple of 16. */
+    start_sample(&arch_x86_64, LEAF, 256);
+    fixture->sample.sp += 8;
+    fixture->sample.registers[RBP] = stack_at(128);
+    put_word(0, code(DATA));
+    put_word(128, code(START));
+    assert_stack(ENDING_UNVERIFIED, LEAF, DATA, START);
 }
 
 static void keeps_the_interrupted_frame_under_an_alternate_stack(void **state)
@@ -246,7 +353,14 @@ int main(void)
         FIXTURE_TEST(follows_a_long_jump_whose_buffer_was_scrubbed),
         FIXTURE_TEST(keeps_a_register_that_the_epilogue_has_restored),
         FIXTURE_TEST(follows_frame_pointers_only_to_return_addresses),
-        FIXTURE_TEST(finds_the_caller_of_a_leaf_without_cfi_or_frame),
+        FIXTURE_TEST(an_inferred_rule_must_lead_to_just_after_a_call),
+        FIXTURE_TEST(a_guessed_step_is_dropped_unless_the_next_steps_confirm_it),
+        FIXTURE_TEST(a_guessed_step_does_not_end_at_a_call_of_another_function),
+        FIXTURE_TEST(cfi_that_misses_the_return_address_gives_way_to_the_code),
+        FIXTURE_TEST(a_record_is_verified_only_if_no_return_address_lies_below_it),
+        FIXTURE_TEST(does_not_skip_compiled_java_methods_to_reach_the_interpreter),
+        FIXTURE_TEST(does_not_skip_compiled_code_that_leaves_the_frame_pointer_alone),
+        FIXTURE_TEST(does_not_skip_the_caller_of_a_prologue),
         FIXTURE_TEST(keeps_the_interrupted_frame_under_an_alternate_stack),
         FIXTURE_TEST(stops_at_a_rule_that_does_not_move_the_stack_pointer),
         FIXTURE_TEST(puts_kernel_frames_above_user_frames),

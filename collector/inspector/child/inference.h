@@ -1,0 +1,25 @@
+/* Infers unwind rules from an image's instructions, where its CFI is missing or wrong. */
+#pragma once
+#include "collector/inspector/child/image.h"
+#include "collector/inspector/code/return_paths.h"
+
+/* The work that the sites of one request share. To initialise it, zero it and set the image. */
+struct inference {
+    struct image *image;
+    struct return_paths paths;
+    /* The latest function with an empty FDE, and whether its code contradicts that. */
+    const struct range *checked;
+    bool is_refuted;
+};
+
+void inference_deinit(struct inference *inference);
+
+/* Returns whether the rule comes from an FDE that describes no frame, although the function has
+ * one. Assembly code gets such FDEs from macros that only emit .cfi_startproc and .cfi_endproc. */
+bool inference_refutes_cfi(struct inference *inference, const struct cfi *cfi, uint64_t elf_addr,
+                           const struct unwind_rule *rule);
+
+/* Overwrites `rule`, and returns false if the instructions do not determine one. For a return
+ * address, elf_addr is the last byte of the call. */
+bool inference_rule(struct inference *inference, uint64_t elf_addr, bool is_return,
+                    struct unwind_rule *rule);
