@@ -153,6 +153,24 @@ static bool is_leaf_caller_missing(struct rule_cache *cache, const struct decode
            rule->return_address.base == sample->arch->lr;
 }
 
+/* The processor keeps the latest calls in a ring of slots. The newest call is in slot hw_index, and
+ * the one that is i steps older in slot hw_index - i. Stitching recognises a call by its slot and
+ * its target, as it recognises an unwound frame by its stack pointer. */
+static void push_lbr_calls(const struct sampled_event *event, const struct decoded_sample *sample,
+                           struct trace *trace)
+{
+    uint64_t depth = event->lbr_depth;
+    bool has_slots = sample->branch_hw_index >= 0 && sample->branch_count <= depth;
+    for (size_t i = 0; i < sample->branch_count; i++) {
+        /* An LBR entry is the address of the call instruction, and not a return address. */
+        struct trace_frame frame = {.address = sample->branches[i].from};
+        if (has_slots)
+            frame.sp = (uint64_t)sample->branches[i].check * WIRE_MAX_BRANCHES + 1 +
+                       ((uint64_t)sample->branch_hw_index + depth - i) % depth;
+        ARRAY_PUSH(trace->frames, frame);
+    }
+}
+
 static void push_user_frames(struct rule_cache *cache, const struct sampled_event *event,
                              const struct decoded_sample *sample, bool in_kernel,
                              struct trace *trace)
@@ -168,11 +186,9 @@ static void push_user_frames(struct rule_cache *cache, const struct sampled_even
         frame_records_extend(cache, sample, leaf_index, trace);
     } else if (event->method == WIRE_METHOD_LBR && sample->flags & WIRE_SAMPLE_USER_CHAIN &&
                (!in_kernel || sample->user_depth > 0)) {
-        /* An LBR entry is the address of the call instruction, and not a return address. */
         trace->method = WIRE_METHOD_LBR;
         trace_push(trace, in_kernel ? sample->user_chain[0] : sample->ip, false);
-        for (size_t i = 0; i < sample->branch_count; i++)
-            trace_push(trace, sample->branches[i].from, false);
+        push_lbr_calls(event, sample, trace);
     } else {
         for (size_t i = 0; i < sample->user_depth; i++) {
             trace_push(trace, sample->user_chain[i], i > 0);

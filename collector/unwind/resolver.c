@@ -2,15 +2,14 @@
  * columns in up to four passes:
  *
  * 1. fetch_rules skims the samples, and fetches the unwind rules that they will need.
- * 2. resolve_samples unwinds each sample. If its thread is in the history, a complete stack is
- *    recorded there, and a truncated one is stitched to the earlier samples.
- * 3. stitch_newly_deep does that recording and stitching for the threads that were not in the
- *    history, but turned out to have deep stacks.
- * 4. stitch_remaining tries the stacks that are still truncated again, now that the history holds
- *    the later samples of the batch too.
+ * 2. resolve_samples unwinds each sample, and records its stack if its thread is in the history.
+ * 3. record_newly_deep records the stacks of the threads that were not in the history, but turned
+ *    out to have deep stacks.
+ * 4. stitch_cut_stacks stitches the stacks that were cut off. It comes last, because a later sample
+ *    of the batch may show that there is a second way to a frame.
  *
  * The last two passes run only when they have work to do. A thread whose stacks are shallow never
- * enters the history for DWARF stitching, and so costs nothing extra. */
+ * enters the history, and so costs nothing extra. */
 #include "collector/unwind/resolver.h"
 
 #include "collector/unwind/callchain.h"
@@ -20,12 +19,12 @@
  * limited. Beyond the limit, stacks are cut to their leaf. */
 #define MAX_BATCH_FRAMES (16 << 20)
 
-/* Replaces the stack index of a sample whose stack is truncated and may still be stitched. */
+/* Replaces the stack index of a sample whose stack is cut off and may still be stitched. */
 #define UNRESOLVED UINT32_MAX
 
 enum thread_state {
     THREAD_SHALLOW,
-    THREAD_NEWLY_DEEP, /* The thread has a deep or truncated stack, but no stitching history yet. */
+    THREAD_NEWLY_DEEP, /* The thread has a deep or cut stack, but no stitching history yet. */
     THREAD_IN_HISTORY, /* The stitching history has this thread from an earlier batch. */
 };
 
@@ -172,24 +171,25 @@ static void merge_sample(struct resolver *resolver)
     }
 }
 
-/* Records the current sample's stack in the stitching history if the stack is complete. If `*stack`
- * is UNRESOLVED, it tries to stitch the stack, and on success stores the new index in `*stack`. */
-static void stitch_sample(struct resolver *resolver, uint32_t *stack)
+/* Returns whether the current sample's stack is of a kind that is stitched. */
+static bool takes_part_in_stitching(const struct resolver *resolver)
 {
-    struct trace *trace = &resolver->trace;
-    struct thread_history *thread = history_of_sample(resolver);
-    if (!thread)
-        return;
-    if (*stack != UNRESOLVED) {
-        if (trace->ending == ENDING_COMPLETE)
-            stitch_record_dwarf(thread, trace);
-    } else if (stitch_dwarf(thread, trace)) {
-        *stack = intern_stack(resolver, ENDING_STITCHED);
-        resolver->unresolved_count--;
-    }
+    const struct sampled_event *event =
+        &resolver->batch->model.events.items[resolver->sample.model.event];
+    const struct trace *trace = &resolver->trace;
+    return trace->ending != ENDING_BAD_DATA &&
+           (trace->method == WIRE_METHOD_DWARF ||
+            (trace->method == WIRE_METHOD_LBR && event->flags & WIRE_EVENT_STITCH_LBR));
 }
 
-/* Returns the index of the current sample's stack, or UNRESOLVED if it is still truncated. */
+static void record_sample(struct resolver *resolver)
+{
+    struct thread_history *thread = history_of_sample(resolver);
+    if (thread)
+        stitch_record(thread, &resolver->trace);
+}
+
+/* Returns the index of the current sample's stack, or UNRESOLVED if it is cut off. */
 static uint32_t resolve_sample(struct resolver *resolver, struct decoded_batch *batch)
 {
     const struct decoded_sample *sample = &resolver->sample;
@@ -197,27 +197,20 @@ static uint32_t resolve_sample(struct resolver *resolver, struct decoded_batch *
     enum thread_state *state = &resolver->thread_states.items[sample->model.thread];
     struct trace *trace = &resolver->trace;
     merge_sample(resolver);
-    if (trace->method == WIRE_METHOD_LBR && event->flags & WIRE_EVENT_STITCH_LBR) {
-        struct thread_history *thread = history_of_sample(resolver);
-        if (thread && stitch_lbr(thread, sample, event->lbr_depth, trace))
-            trace->ending = ENDING_STITCHED;
-    }
-    if (trace->method != WIRE_METHOD_DWARF)
+    if (!takes_part_in_stitching(resolver))
         return intern_stack(resolver, trace->ending);
 
-    bool is_truncated = trace->ending == ENDING_TRUNCATED;
-    uint32_t stack = UNRESOLVED;
-    if (is_truncated)
-        resolver->unresolved_count++;
-    else
-        stack = intern_stack(resolver, trace->ending);
+    bool is_lbr = trace->method == WIRE_METHOD_LBR;
+    bool is_cut =
+        is_lbr ? sample->branch_count == event->lbr_depth : trace->ending == ENDING_TRUNCATED;
     if (*state == THREAD_IN_HISTORY) {
-        stitch_sample(resolver, &stack);
-    } else if (is_truncated || stitch_is_deep(trace)) {
+        record_sample(resolver);
+    } else if (is_lbr || is_cut || stitch_is_deep(trace)) {
         *state = THREAD_NEWLY_DEEP;
         resolver->any_newly_deep = true;
     }
-    return stack;
+    resolver->unresolved_count += is_cut;
+    return is_cut ? UNRESOLVED : intern_stack(resolver, trace->ending);
 }
 
 static bool resolve_samples(struct resolver *resolver, struct decoded_batch *batch,
@@ -232,19 +225,19 @@ static bool resolve_samples(struct resolver *resolver, struct decoded_batch *bat
     return sample_reader_finish(&reader, err);
 }
 
-static void stitch_newly_deep(struct resolver *resolver, struct decoded_batch *batch)
+static void record_newly_deep(struct resolver *resolver, struct decoded_batch *batch)
 {
     SCOPED(sample_reader) reader = sample_reader_over(batch);
     while (sample_reader_next(&reader, &resolver->sample)) {
         if (resolver->thread_states.items[resolver->sample.model.thread] != THREAD_NEWLY_DEEP)
             continue;
         merge_sample(resolver);
-        stitch_sample(resolver, &batch->model.samples.items[reader.position - 1].stack);
+        if (takes_part_in_stitching(resolver))
+            record_sample(resolver);
     }
 }
 
-/* Tries once more to stitch each truncated stack. If that fails, the stack stays truncated. */
-static void stitch_remaining(struct resolver *resolver, struct decoded_batch *batch)
+static void stitch_cut_stacks(struct resolver *resolver, struct decoded_batch *batch)
 {
     SCOPED(sample_reader) reader = sample_reader_over(batch);
     while (resolver->unresolved_count > 0 && sample_reader_next(&reader, &resolver->sample)) {
@@ -252,11 +245,10 @@ static void stitch_remaining(struct resolver *resolver, struct decoded_batch *ba
         if (*stack != UNRESOLVED)
             continue;
         merge_sample(resolver);
-        stitch_sample(resolver, stack);
-        if (*stack == UNRESOLVED) {
-            *stack = intern_stack(resolver, resolver->trace.ending);
-            resolver->unresolved_count--;
-        }
+        struct thread_history *thread = history_of_sample(resolver);
+        bool is_stitched = thread && stitch_extend(thread, &resolver->trace);
+        *stack = intern_stack(resolver, is_stitched ? ENDING_STITCHED : resolver->trace.ending);
+        resolver->unresolved_count--;
     }
 }
 
@@ -291,9 +283,9 @@ bool resolver_run(struct resolver *resolver, struct decoded_batch *batch,
     begin_batch(resolver, batch);
     bool is_valid = failure->kind == ERROR_NONE && resolve_samples(resolver, batch, err);
     if (is_valid && resolver->any_newly_deep)
-        stitch_newly_deep(resolver, batch);
+        record_newly_deep(resolver, batch);
     if (is_valid)
-        stitch_remaining(resolver, batch);
+        stitch_cut_stacks(resolver, batch);
     /* Unwinding fetches any rules that fetch_rules did not foresee, and that can fail too. */
     if (failure->kind == ERROR_NONE)
         return is_valid;

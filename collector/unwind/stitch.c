@@ -1,61 +1,62 @@
-/* There are two kinds of stitching, and both can be wrong if the thread has returned and called
- * again between two samples. docs/callchains.md describes the risk.
+/* The kernel copies only the top of a deep stack, and the LBR holds only the latest calls. For each
+ * thread, the history links every frame that a sample has shown to the caller that it had. A frame
+ * is identified by its location and its position, which is its stack pointer or its LBR slot. A cut
+ * stack is stitched by following the links from its outermost frame.
  *
- * DWARF. The kernel copies only the top of a deep stack, so unwinding stops early. The history
- * keeps the frames of the thread's other stacks as a tree, in which each frame is linked to its
- * caller and is found by its stack pointer and its location. If the outermost frame of a truncated
- * stack is in the tree, the callers in the tree complete the stack. When a frame appears again
- * under a different caller, the latest caller is used from then on.
+ * That is wrong if the thread can reach the same frame through other callers. So a frame that was
+ * ever seen with a second caller is never followed. And since a second caller may just not have
+ * been sampled yet, a link must first earn trust in one of two ways:
  *
- * LBR. The processor keeps the latest calls in a ring of slots. The newest call is in slot
- * hw_index, and the call that is i steps older is in slot hw_index - i. In a full ring, each deeper
- * call overwrites the oldest. If the thread's previous sample had this sample's oldest call in the
- * same slot, then the older calls of the previous sample are probably still on the stack. */
+ * - Many samples have shown it, so that another caller must be rare.
+ * - A few samples in a row have shown it, each deeper than the last. The thread is then most likely
+ *   on a single way down, which is slow enough for the samples to follow.
+ *
+ * A short-lived thread has too few samples to find a rare second caller, so threads share their
+ * forks, which are the frames that they saw with two callers. A link at another thread's fork needs
+ * many more samples. */
 #include "collector/unwind/stitch.h"
 
 enum {
-    MAX_LBR_CALLS = 1024,
     DEEP_BYTES = 16 << 10,
     MAX_KNOWN_FRAMES = 1 << 16,
     PREFETCHED_FRAMES = 16,
     MAX_STITCHED_FRAMES = 1 << 15,
+    TRUSTED_SIGHTINGS = 8,
+    TRUSTED_RUN = 3,
+    /* However rare a second caller is, after this many sightings of the first it is expected to be
+     * missed, and to make a stitch wrong, in at most 1 / (64 e), or 0.6%, of the samples. */
+    TRUSTED_SIGHTINGS_AT_FORK = 64,
 };
 
-struct lbr_call {
-    struct location from;
-    uint32_t check; /* A hash of the call's target and flags. */
-};
+/* These stand in for the number of a frame's caller. */
+#define CALLER_UNKNOWN 0
+#define CALLER_NONE UINT32_MAX /* The frame is the outermost. */
 
-/* The thread's previous LBR call stack, newest call first, including the calls stitched to it. */
-struct lbr_history {
-    ARRAY(struct lbr_call) calls;
-    uint32_t recorded_count; /* How many of the calls came from the hardware. */
-    int32_t hw_index;        /* The LBR slot of the newest call, or -1 if it is unknown. */
-};
-
-/* The frames of the thread's complete and stitched DWARF stacks, each linked to its caller. A
- * frame's number is its index in `known` plus one. */
-struct frame_tree {
-    ARRAY(struct known_frame {
-        struct location location;
-        uint32_t caller; /* The caller's number, or 0 for an outermost frame. */
-        uint32_t depth;  /* 1 for an outermost frame. */
-    })
-    known;
-    struct map by_position; /* (stack pointer, location) -> the frame's number */
-    /* The thread's latest complete stack, outermost frame first. The next stack usually has the
-     * same outer frames, and finding them here saves their lookups in by_position. */
-    ARRAY(struct latest_frame {
-        uint64_t sp;
-        uint32_t number;
-    })
-    latest;
+struct known_frame {
+    struct location location;
+    uint32_t position;    /* Only the low bits, which are enough to measure its depth. */
+    uint32_t caller;      /* The number of the first caller that it was seen with. */
+    uint32_t last_sample; /* The number of the latest sample that showed that caller. */
+    uint8_t sightings;    /* How many samples did. It stops at TRUSTED_SIGHTINGS_AT_FORK. */
+    uint8_t run;          /* How many of the latest did so in a row, each deeper than the last. */
+    bool has_other_caller;
+    bool is_in_use; /* A stitch has passed through it since the frames were last pruned. */
 };
 
 struct thread_history {
     struct history *history;
-    struct lbr_history lbr;
-    struct frame_tree frames;
+    ARRAY(struct known_frame) frames; /* A frame's number is its index plus one. */
+    struct map by_position;           /* (position, location) -> the frame's number */
+    /* The thread's latest stack, outermost frame first. The next stack usually has the same outer
+     * frames, and finding them here saves their lookups in by_position. */
+    ARRAY(struct latest_frame {
+        uint64_t position;
+        uint32_t number;
+    })
+    latest;
+    uint32_t sample_count;
+    uint32_t root_position; /* The position of its outermost frame, or 0 if that is unknown. */
+    uint64_t leaf_sp;       /* The stack pointer of the latest sample. */
     size_t bytes;
     uint64_t last_batch; /* The number of the latest batch that used this thread. */
 };
@@ -67,6 +68,7 @@ struct history {
     uint64_t batch_number;
     struct map threads;                /* key -> struct thread_history */
     struct map binary_keys;            /* binary_ref_key -> the binary's number plus one */
+    struct map forks;                  /* The set of each fork's fork_key. */
     ARRAY(struct binary_ref) binaries; /* By number. The history owns the strings. */
 
     /* The fields below translate between the history and the current batch. */
@@ -94,10 +96,9 @@ static void delete_threads(struct history *history, uint64_t first, uint64_t las
             continue;
         }
         history->thread_bytes -= thread->bytes;
-        ARRAY_FREE(thread->lbr.calls);
-        ARRAY_FREE(thread->frames.known);
-        ARRAY_FREE(thread->frames.latest);
-        map_deinit(&thread->frames.by_position);
+        ARRAY_FREE(thread->frames);
+        ARRAY_FREE(thread->latest);
+        map_deinit(&thread->by_position);
         free(thread);
     }
     map_deinit(&history->threads);
@@ -113,6 +114,7 @@ static void clear(struct history *history)
     }
     ARRAY_FREE(history->binaries);
     map_deinit(&history->binary_keys);
+    map_deinit(&history->forks);
     history->binary_bytes = 0;
 }
 
@@ -125,12 +127,19 @@ void history_destroy(struct history *history)
     free(history);
 }
 
+static bool has_room_for_forks(const struct history *history)
+{
+    return map_bytes(&history->forks) <= history->max_bytes / 16;
+}
+
 void history_begin(struct history *history, struct sample_batch *batch)
 {
     history->batch_number++;
     /* Any thread may refer to any binary, so deleting the binaries deletes all threads too. */
     if (history->binary_bytes > history->max_bytes / 4)
         clear(history);
+    if (!has_room_for_forks(history))
+        map_deinit(&history->forks);
     uint64_t max_idle_batches = history->batch_number;
     while (history->thread_bytes > history->max_bytes / 2) {
         max_idle_batches /= 2;
@@ -151,17 +160,17 @@ void history_discard_batch(struct history *history)
 static void update_size(struct thread_history *thread)
 {
     size_t bytes = sizeof *thread + 2 * sizeof(struct map_entry) +
-                   thread->lbr.calls.capacity * sizeof(struct lbr_call) +
-                   thread->frames.known.capacity * sizeof(struct known_frame) +
-                   thread->frames.latest.capacity * sizeof(struct latest_frame) +
-                   map_bytes(&thread->frames.by_position);
+                   thread->frames.capacity * sizeof(struct known_frame) +
+                   thread->latest.capacity * sizeof(struct latest_frame) +
+                   map_bytes(&thread->by_position);
     thread->history->thread_bytes += bytes - thread->bytes;
     thread->bytes = bytes;
 }
 
 struct thread_history *history_thread(struct history *history, struct map_key key)
 {
-    if (history->thread_bytes + history->binary_bytes > history->max_bytes)
+    if (history->thread_bytes + history->binary_bytes + map_bytes(&history->forks) >
+        history->max_bytes)
         return NULL;
     struct thread_history *thread = map_get_pointer(&history->threads, key);
     if (!thread) {
@@ -238,170 +247,216 @@ static uint32_t export_location(struct history *history, struct location locatio
     return (uint32_t)*slot - 1;
 }
 
+/* The frames of a trace that have a position. Kernel frames come before them, and frames from the
+ * kernel's frame-pointer walk may follow. */
+struct span {
+    size_t first, end;
+};
+
+static struct span positioned_frames(const struct trace *trace)
+{
+    struct span span = {0, trace->frames.count};
+    while (span.first < span.end && trace->frames.items[span.first].sp == 0)
+        span.first++;
+    while (span.first < span.end && trace->frames.items[span.end - 1].sp == 0)
+        span.end--;
+    return span;
+}
+
 bool stitch_is_deep(const struct trace *trace)
 {
-    /* Kernel frames have no stack pointer, so the measurement starts at the first user frame. */
-    size_t leaf = 0, last = trace->frames.count - 1;
-    while (leaf < last && trace->frames.items[leaf].sp == 0)
-        leaf++;
-    return trace->frames.items[last].sp - trace->frames.items[leaf].sp >= DEEP_BYTES;
+    struct span span = positioned_frames(trace);
+    const struct trace_frame *frames = trace->frames.items;
+    return span.first < span.end && frames[span.end - 1].sp - frames[span.first].sp >= DEEP_BYTES;
 }
 
-static struct map_key frame_key(uint64_t sp, struct location location)
+static struct map_key frame_key(uint64_t position, struct location location)
 {
-    return MAP_KEY(sp ^ (uint64_t)location.binary << 48, location.offset * 2 + location.is_return);
+    return MAP_KEY(position ^ (uint64_t)location.binary << 48,
+                   location.offset * 2 + location.is_return);
 }
 
-/* Returns the number of the frame that has this sp, location and caller. Adds it if it is new. */
-static uint32_t add_frame(struct frame_tree *tree, uint64_t sp, struct location location,
-                          uint32_t caller)
+static struct known_frame *frame_numbered(const struct thread_history *thread, uint32_t number)
 {
-    uint64_t *slot = map_slot(&tree->by_position, frame_key(sp, location));
-    if (!*slot || tree->known.items[*slot - 1].caller != caller) {
-        uint32_t depth = caller ? tree->known.items[caller - 1].depth + 1 : 1;
-        ARRAY_PUSH(tree->known, (struct known_frame){location, caller, depth});
-        *slot = tree->known.count;
+    return &thread->frames.items[number - 1];
+}
+
+/* Returns the number of a frame, and adds it if it is new. The stack's frames are passed in turn,
+ * from the outermost, whose level is 0. */
+static uint32_t intern_frame(struct thread_history *thread, size_t level, uint64_t position,
+                             struct location location)
+{
+    if (level < thread->latest.count) {
+        struct latest_frame latest = thread->latest.items[level];
+        if (latest.position == position &&
+            location_equal(frame_numbered(thread, latest.number)->location, location))
+            return latest.number;
     }
+    uint64_t *slot = map_slot(&thread->by_position, frame_key(position, location));
+    if (!*slot) {
+        ARRAY_PUSH(thread->frames, (struct known_frame){location, (uint32_t)position});
+        *slot = thread->frames.count;
+    }
+    thread->latest.count = level;
+    ARRAY_PUSH(thread->latest, (struct latest_frame){position, (uint32_t)*slot});
     return (uint32_t)*slot;
 }
 
-static bool matches_latest(const struct frame_tree *tree, size_t level, uint64_t sp,
-                           struct location location)
+/* Identifies a frame in any thread, by its location and its distance from the outermost frame. */
+static struct map_key fork_key(const struct thread_history *thread, const struct known_frame *frame)
 {
-    return level < tree->latest.count && tree->latest.items[level].sp == sp &&
-           location_equal(tree->known.items[tree->latest.items[level].number - 1].location,
-                          location);
+    return frame_key(thread->root_position - frame->position, frame->location);
 }
 
-/* Adds the trace's innermost `count` frames to the thread's tree of frames. `caller` is the number
- * of the frame that called the outermost of them, or 0 if the trace is complete. */
-static void add_frames(struct thread_history *thread, const struct trace *trace, size_t count,
-                       uint32_t caller)
+/* Notes that the thread's latest sample shows the frame with this caller. */
+static void note_caller(const struct thread_history *thread, struct known_frame *frame,
+                        uint32_t caller, bool is_deeper)
 {
-    struct history *history = thread->history;
-    struct frame_tree *tree = &thread->frames;
-    bool is_complete = caller == 0;
-    size_t level = 0;
-    if (!is_complete)
-        tree->latest.count = 0;
-    /* The innermost frames are the most likely to differ from the latest stack and to need a hash
-     * lookup, so their entries are prefetched. */
-    for (size_t i = 1; i < MIN(count, PREFETCHED_FRAMES); i++)
-        map_prefetch(&tree->by_position,
-                     frame_key(trace->frames.items[i].sp,
-                               import_location(history, trace->locations.items[i])));
-    /* Add the frames from the outermost inwards, and stop before the innermost user frame and the
-     * kernel frames (whose sp is 0). Stitching looks up only the frame at which a truncated stack
-     * was cut off, and expects that frame to be one that has made a call. */
-    for (size_t i = count; i-- > 1 && trace->frames.items[i - 1].sp != 0; level++) {
-        struct location location = import_location(history, trace->locations.items[i]);
-        uint64_t sp = trace->frames.items[i].sp;
-        if (matches_latest(tree, level, sp, location)) {
-            caller = tree->latest.items[level].number;
-            continue;
-        }
-        caller = add_frame(tree, sp, location, caller);
-        if (is_complete) {
-            tree->latest.count = level;
-            ARRAY_PUSH(tree->latest, (struct latest_frame){sp, caller});
+    if (frame->caller == CALLER_UNKNOWN)
+        frame->caller = caller;
+    if (frame->caller != caller && !frame->has_other_caller) {
+        frame->has_other_caller = true;
+        if (has_room_for_forks(thread->history))
+            map_put(&thread->history->forks, fork_key(thread, frame), 1);
+    }
+    if (frame->sightings == TRUSTED_SIGHTINGS_AT_FORK)
+        return;
+    frame->run = is_deeper && frame->last_sample + 1 == thread->sample_count ? frame->run + 1 : 1;
+    frame->sightings++;
+    if (frame->run == TRUSTED_RUN)
+        frame->sightings = MAX(frame->sightings, TRUSTED_SIGHTINGS);
+    frame->last_sample = thread->sample_count;
+}
+
+static bool is_well_known(const struct known_frame *frame)
+{
+    return frame->sightings >= TRUSTED_SIGHTINGS || frame->has_other_caller;
+}
+
+/* Deletes at least half of the frames. Those that stitches have used lately stay, because a thread
+ * that remains deep never shows its outer frames again. So do the well known, if there is room. */
+static void prune(struct thread_history *thread)
+{
+    size_t wanted = 0;
+    ARRAY_EACH (frame, thread->frames)
+        wanted += frame->is_in_use || is_well_known(frame);
+    AUTO_FREE uint32_t *renumbered = NEW_ARRAY(uint32_t, thread->frames.count + 1);
+    uint32_t kept = 0;
+    for (size_t i = 0; i < thread->frames.count && kept < MAX_KNOWN_FRAMES / 2; i++) {
+        const struct known_frame *frame = &thread->frames.items[i];
+        if (frame->is_in_use || (wanted <= MAX_KNOWN_FRAMES / 2 && is_well_known(frame))) {
+            thread->frames.items[kept++] = *frame;
+            renumbered[i + 1] = kept;
         }
     }
-    update_size(thread);
-}
-
-/* If the tree is full, deletes every frame except the one with the number `kept` and its callers.
- * `kept` may be 0 to keep nothing. Returns the number that the kept frame has afterwards. */
-static uint32_t make_room(struct frame_tree *tree, uint32_t kept)
-{
-    if (tree->known.count < MAX_KNOWN_FRAMES)
-        return kept;
-    tree->latest.count = 0;
-    uint32_t depth = kept ? tree->known.items[kept - 1].depth : 0;
-    AUTO_FREE struct known_frame *chain = NEW_ARRAY(struct known_frame, depth);
-    AUTO_FREE uint32_t *renumbered = NEW_ARRAY(uint32_t, tree->known.count + 1);
-    for (uint32_t number = kept, i = depth; i-- > 0;
-         number = tree->known.items[number - 1].caller) {
-        chain[i] = tree->known.items[number - 1];
-        chain[i].caller = i;
-        renumbered[number] = i + 1;
+    thread->frames.count = kept;
+    ARRAY_EACH (frame, thread->frames) {
+        frame->is_in_use = false;
+        if (frame->caller != CALLER_NONE)
+            frame->caller = renumbered[frame->caller];
+        if (frame->caller == CALLER_UNKNOWN)
+            frame->sightings = frame->run = 0;
     }
     struct map by_position = {0};
-    MAP_EACH (entry, &tree->by_position)
+    MAP_EACH (entry, &thread->by_position)
         if (renumbered[entry->value])
             map_put(&by_position, entry->key, renumbered[entry->value]);
-    map_deinit(&tree->by_position);
-    tree->by_position = by_position;
-    memcpy(tree->known.items, chain, depth * sizeof *chain);
-    tree->known.count = depth;
-    return depth;
+    map_deinit(&thread->by_position);
+    thread->by_position = by_position;
+    thread->latest.count = 0;
 }
 
-void stitch_record_dwarf(struct thread_history *thread, const struct trace *trace)
-{
-    make_room(&thread->frames, 0);
-    add_frames(thread, trace, trace->frames.count, 0);
-}
-
-bool stitch_dwarf(struct thread_history *thread, struct trace *trace)
+void stitch_record(struct thread_history *thread, const struct trace *trace)
 {
     struct history *history = thread->history;
-    struct frame_tree *tree = &thread->frames;
-    size_t last = trace->frames.count - 1;
-    struct location location = import_location(history, trace->locations.items[last]);
-    uint32_t shared =
-        (uint32_t)map_get(&tree->by_position, frame_key(trace->frames.items[last].sp, location));
-    if (!shared || tree->known.items[shared - 1].depth > MAX_STITCHED_FRAMES)
-        return false;
-    shared = make_room(tree, shared);
-    add_frames(thread, trace, last, shared);
-    for (uint32_t number = tree->known.items[shared - 1].caller; number != 0;
-         number = tree->known.items[number - 1].caller)
-        ARRAY_PUSH(trace->locations,
-                   export_location(history, tree->known.items[number - 1].location));
-    return true;
-}
-
-/* Finds this sample's oldest LBR call, `oldest`, in the thread's previous sample. Returns the index
- * of the next older call in previous->calls, or 0 if there is none. `depth` is the LBR's size. */
-static size_t find_continuation(const struct lbr_history *previous,
-                                const struct decoded_sample *sample, unsigned depth,
-                                const struct lbr_call *oldest)
-{
-    if (sample->branch_count != depth || sample->branch_hw_index < 0 || previous->hw_index < 0)
-        return 0;
-    unsigned slot = ((unsigned)sample->branch_hw_index + 1) % depth;
-    size_t index = ((unsigned)previous->hw_index % depth + depth - slot) % depth;
-    if (index >= previous->recorded_count || index + 1 >= previous->calls.count)
-        return 0;
-    const struct lbr_call *call = &previous->calls.items[index];
-    bool is_same_call = location_equal(call->from, oldest->from) && call->check == oldest->check;
-    return is_same_call ? index + 1 : 0;
-}
-
-bool stitch_lbr(struct thread_history *thread, const struct decoded_sample *sample,
-                unsigned hardware_depth, struct trace *trace)
-{
-    struct history *history = thread->history;
-    struct lbr_history *previous = &thread->lbr;
-    size_t count = sample->branch_count, first = trace->locations.count - count;
-    struct lbr_call calls[WIRE_MAX_BRANCHES];
-    for (size_t i = 0; i < count; i++) {
-        calls[i].from = import_location(history, trace->locations.items[first + i]);
-        calls[i].check = sample->branches[i].check;
+    const struct trace_frame *frames = trace->frames.items;
+    struct span span = positioned_frames(trace);
+    if (span.first == span.end)
+        return;
+    if (thread->frames.count >= MAX_KNOWN_FRAMES)
+        prune(thread);
+    thread->sample_count++;
+    bool is_deeper = true; /* An LBR does not tell. */
+    if (trace->method == WIRE_METHOD_DWARF) {
+        is_deeper = frames[span.first].sp < thread->leaf_sp;
+        thread->leaf_sp = frames[span.first].sp;
+        span.first++; /* A stack is cut at a frame that has made a call, and not at its leaf. */
     }
-
-    size_t from =
-        count ? find_continuation(previous, sample, hardware_depth, &calls[count - 1]) : 0;
-    size_t added = from ? MIN(previous->calls.count - from, MAX_LBR_CALLS - count) : 0;
-    ARRAY_RESERVE(previous->calls, count + added + 1);
-    memmove(previous->calls.items + count, previous->calls.items + from, added * sizeof *calls);
-    memcpy(previous->calls.items, calls, count * sizeof *calls);
-    previous->calls.count = count + added;
-    previous->recorded_count = (uint32_t)count;
-    previous->hw_index = sample->branch_hw_index;
+    /* The innermost frames are the most likely to differ from the latest stack and to need a hash
+     * lookup, so their entries are prefetched. */
+    for (size_t i = span.first; i < MIN(span.end, span.first + PREFETCHED_FRAMES); i++)
+        map_prefetch(&thread->by_position,
+                     frame_key(frames[i].sp, import_location(history, trace->locations.items[i])));
+    bool is_whole = trace->ending == ENDING_COMPLETE && span.end == trace->frames.count;
+    uint32_t caller = is_whole ? CALLER_NONE : CALLER_UNKNOWN;
+    if (is_whole)
+        thread->root_position = (uint32_t)frames[span.end - 1].sp;
+    for (size_t i = span.end, level = 0; i-- > span.first; level++) {
+        uint32_t number = intern_frame(thread, level, frames[i].sp,
+                                       import_location(history, trace->locations.items[i]));
+        if (caller != CALLER_UNKNOWN)
+            note_caller(thread, frame_numbered(thread, number), caller, is_deeper);
+        caller = number;
+    }
     update_size(thread);
+}
 
-    for (size_t i = count; i < count + added; i++)
-        ARRAY_PUSH(trace->locations, export_location(history, previous->calls.items[i].from));
-    return added > 0;
+static bool has_trusted_caller(const struct thread_history *thread, const struct known_frame *frame)
+{
+    if (frame->has_other_caller || frame->sightings < TRUSTED_SIGHTINGS)
+        return false;
+    return frame->sightings == TRUSTED_SIGHTINGS_AT_FORK ||
+           !map_get(&thread->history->forks, fork_key(thread, frame));
+}
+
+/* Follows the links from a frame through the callers that the trace already has from index `next`
+ * on. Returns the last of those, or NULL if the links lead elsewhere. */
+static struct known_frame *follow_trace(struct thread_history *thread, struct known_frame *frame,
+                                        const struct trace *trace, size_t next)
+{
+    for (; next < trace->frames.count; next++) {
+        if (frame->caller == CALLER_UNKNOWN || frame->caller == CALLER_NONE)
+            return NULL;
+        frame->is_in_use = true;
+        frame = frame_numbered(thread, frame->caller);
+        if (!location_equal(frame->location,
+                            import_location(thread->history, trace->locations.items[next])))
+            return NULL;
+    }
+    return frame;
+}
+
+bool stitch_extend(struct thread_history *thread, struct trace *trace)
+{
+    struct history *history = thread->history;
+    struct span span = positioned_frames(trace);
+    if (span.first == span.end)
+        return false;
+    struct location location = import_location(history, trace->locations.items[span.end - 1]);
+    uint32_t number = (uint32_t)map_get(&thread->by_position,
+                                        frame_key(trace->frames.items[span.end - 1].sp, location));
+    struct known_frame *frame =
+        number ? follow_trace(thread, frame_numbered(thread, number), trace, span.end) : NULL;
+    if (!frame)
+        return false;
+
+    /* LBR slots repeat, so the links of a deep recursion form a circle. No stack has more frames
+     * than are known, which ends the circle. */
+    size_t count = 0, limit = MIN(thread->frames.count, MAX_STITCHED_FRAMES);
+    const struct known_frame *outermost = frame;
+    for (; has_trusted_caller(thread, outermost) && outermost->caller != CALLER_NONE; count++) {
+        if (count == limit)
+            return false;
+        outermost = frame_numbered(thread, outermost->caller);
+    }
+    /* A DWARF stack is stitched all the way or not at all. An LBR never shows where it ends. */
+    if (count == 0 ||
+        (trace->method == WIRE_METHOD_DWARF && !has_trusted_caller(thread, outermost)))
+        return false;
+    for (frame->is_in_use = true; count > 0; count--) {
+        frame = frame_numbered(thread, frame->caller);
+        frame->is_in_use = true;
+        ARRAY_PUSH(trace->locations, export_location(history, frame->location));
+    }
+    return true;
 }

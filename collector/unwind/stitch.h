@@ -1,4 +1,4 @@
-/* Stitching adds the missing outer frames to a stack, from another sample of the same thread. A
+/* Stitching adds the missing outer frames to a stack, from other samples of the same thread. A
  * history keeps each thread's stacks from one batch to the next. Only one worker may use it. */
 #pragma once
 #include "collector/unwind/unwinder.h"
@@ -19,15 +19,11 @@ bool history_has_thread(const struct history *history, struct map_key key);
 /* Returns whether a DWARF trace is so deep that later samples may not fit in the stack copy. */
 bool stitch_is_deep(const struct trace *trace);
 
-/* Records the frames of a complete DWARF trace in the thread's history. */
-void stitch_record_dwarf(struct thread_history *thread, const struct trace *trace);
+/* Records which caller each frame of the thread's next sample has. In these two functions, the `sp`
+ * of an LBR frame stands for its hardware slot and its target, and a frame with 0 there is left
+ * out. */
+void stitch_record(struct thread_history *thread, const struct trace *trace);
 
-/* Completes a truncated DWARF trace, if the history knows its outermost frame. Appends that frame's
- * callers to trace->locations, and returns whether it did. */
-bool stitch_dwarf(struct thread_history *thread, struct trace *trace);
-
-/* Extends a full LBR call stack with the older calls from the thread's previous sample, and records
- * the result for the next sample. trace->locations must end with the sample's branches. Returns
- * whether any calls were appended. */
-bool stitch_lbr(struct thread_history *thread, const struct decoded_sample *sample,
-                unsigned hardware_depth, struct trace *trace);
+/* Appends the callers of the trace's outermost frame to trace->locations, if the history knows only
+ * one way to that frame and trusts it. Returns whether it did. */
+bool stitch_extend(struct thread_history *thread, struct trace *trace);

@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import platform
 import secrets
 import select
 import socket
@@ -54,15 +55,15 @@ def secret():
 
 @pytest.fixture
 def traffic_with(collector, workload, tmp_path, secret):
-    def profile(*options):
+    def profile(*options, source="secret.c", below=";burn;spin"):
         (tmp_path / "input").write_bytes(secret)
         proxy = RecordingProxy(collector)
         with open(tmp_path / "input") as stdin:
             agent = run(AGENT, "--collector", proxy.address, "-F", 499, *options, "--",
-                        workload("secret.c"), stdin=stdin, env={"PASSWORD": secret.decode()})
+                        workload(source), stdin=stdin, env={"PASSWORD": secret.decode()})
         assert secret.decode() in agent.stdout
         collector.settle()
-        assert collector.store.count("folded LIKE '_start;%;main;keep_secret;burn;spin'") >= 50
+        assert collector.store.count("folded LIKE ?", f"_start;%;main;keep_secret{below}") >= 50
         return proxy.traffic()
     return profile
 
@@ -78,6 +79,12 @@ def pieces(secret):
 def test_a_secret_on_the_stack_stays_on_the_host(traffic_with, secret):
     traffic = traffic_with()
     assert b"keep_secret" in traffic  # The uploads, too, were recorded and decompressed.
+    assert [piece for piece in pieces(secret) if piece in traffic] == []
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="needs x86-64")
+def test_a_secret_that_the_kernel_takes_for_a_caller_stays_on_the_host(traffic_with, secret):
+    traffic = traffic_with(source="secret_list.c", below="")
     assert [piece for piece in pieces(secret) if piece in traffic] == []
 
 

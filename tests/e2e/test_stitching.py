@@ -24,6 +24,17 @@ def test_a_deep_stack_gets_its_own_outer_frames(tmp_path, copy):
     assert max(folded.count("descend") for folded in stitched) >= 195
 
 
+@pytest.mark.parametrize("hz, arguments", [
+    (499, [400, 5000]), (499, [8, 200000]), (1999, [25, 1000, 10, 60])],
+    ids=["in turn", "in turn and slowly", "one rare and in short threads"])
+def test_two_ways_down_to_the_same_frames_are_not_mixed_up(tmp_path, hz, arguments):
+    program = compile_program(WORKLOADS / "deep.c", tmp_path / "deep")
+    store = record(tmp_path / "data", "-F", hz, "--", program, "twin", *arguments)
+    assert share(store, "ending IN ('truncated', 'stitched')") > 0.5
+    assert share(store, "(folded GLOB '*red_root*blue_leaf*' OR "
+                        "folded GLOB '*blue_root*red_leaf*')") < 0.01
+
+
 def test_a_stack_whose_outer_frames_were_never_seen_stays_truncated(tmp_path):
     program = compile_program(WORKLOADS / "plunge.c", tmp_path / "plunge")
     store = record(tmp_path / "data", "--", program)

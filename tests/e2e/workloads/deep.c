@@ -1,9 +1,12 @@
 /* Goes about 200 KiB deep, again and again, from one of two roots. The leaf is named after the
  * root, so every stack shows whether its outer frames are its own.
  *
- * usage: deep distinct|twin ROUNDS WORK
+ * usage: deep distinct|twin ROUNDS WORK [ONE_IN [THREADS]]
  * WORK is the loop count at each level, on the way down and up. With `twin` the roots' frames have
- * one size, so nothing below them differs: the worst case for stitching. */
+ * one size, so nothing below them differs: the worst case for stitching. The roots take turns,
+ * or with ONE_IN the blue root has one dive in so many, at random. THREADS threads, one after the
+ * other, each make ROUNDS dives. */
+#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -57,13 +60,35 @@ KEEP unsigned blue_wide_root(void)
     return descend(blue_leaf, LEVELS) + pad[0];
 }
 
+static unsigned (*blue)(void);
+static unsigned long rounds, one_in;
+
+static int is_red(unsigned long round)
+{
+    return (one_in ? (unsigned long)random() % one_in : round % 2) != 0;
+}
+
+static void *dive_in_thread(__attribute__((unused)) void *unused)
+{
+    for (unsigned long round = rounds; round > 0; round--)
+        (is_red(round) ? red_root : blue)();
+    return NULL;
+}
+
 int main(int argc, char **argv)
 {
-    if (argc != 4)
+    if (argc < 4)
         return 2;
+    blue = strcmp(argv[1], "twin") == 0 ? blue_root : blue_wide_root;
+    rounds = strtoul(argv[2], NULL, 10);
     work = (unsigned)strtoul(argv[3], NULL, 10);
-    unsigned (*blue)(void) = strcmp(argv[1], "twin") == 0 ? blue_root : blue_wide_root;
-    for (unsigned long round = strtoul(argv[2], NULL, 10); round > 0; round--)
-        (round % 2 ? red_root : blue)();
+    one_in = argc > 4 ? strtoul(argv[4], NULL, 10) : 0;
+    for (unsigned long round = argc > 5 ? 0 : rounds; round > 0; round--)
+        (is_red(round) ? red_root : blue)();
+    for (unsigned long left = argc > 5 ? strtoul(argv[5], NULL, 10) : 0; left > 0; left--) {
+        pthread_t thread;
+        pthread_create(&thread, NULL, dive_in_thread, NULL);
+        pthread_join(thread, NULL);
+    }
     return 0;
 }

@@ -316,11 +316,18 @@ static void unwinds_without_cfi_if_the_file_is_to_blame(void **state)
     assert_int_equal(fixture.inspector_calls, 1);
 }
 
+/* Stitching trusts a stack only once it has seen it several times. */
+static void add_trusted_samples(unsigned leaf)
+{
+    for (int i = 0; i < 8; i++)
+        add_complete_sample(leaf);
+}
+
 static void stitches_a_truncated_stack_to_an_earlier_batch(void **state)
 {
     (void)state;
     add_sample(LEAF, 1);
-    add_complete_sample(LEAF);
+    add_trusted_samples(LEAF);
     expect_stack(ENDING_STITCHED, 4);
     start_batch();
     add_sample(LEAF, 1);
@@ -332,7 +339,7 @@ static void never_stitches_to_a_batch_that_failed(void **state)
     (void)state;
     /* The truncated sample puts the thread in the history, which then records the complete one. */
     add_sample(INNER, 0);
-    add_complete_sample(INNER);
+    add_trusted_samples(INNER);
     /* INNER is a leaf above, so the first call to the inspector does not fetch it as a return
      * address. This sample therefore needs a second call, in the middle of unwinding. */
     add_complete_sample(LEAF);
