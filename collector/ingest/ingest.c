@@ -104,7 +104,8 @@ static void on_task_done(void *context, const struct task *task)
     struct ingest *ingest = context;
     const struct sample_batch *batch = &task->output.batch.model;
     if (task->outcome == BATCH_STORED && task->store_job.batch) {
-        ingest->totals.stored_samples += batch->samples.count;
+        ingest->totals.stored_samples += batch->samples.count - task->store_job.surplus_samples;
+        ingest->totals.lost_samples += task->store_job.surplus_samples;
         ARRAY_EACH (loss, batch->losses)
             ingest->totals.lost_samples += loss->count;
     }
@@ -226,6 +227,7 @@ void ingest_destroy(struct ingest *ingest)
     if (!ingest)
         return;
     ingest->workers.is_stopping = true;
+    store_stop_holding(ingest->settings.store);
     connections_close_all(ingest->connections);
     while (ingest->workers.tasks_in_flight > 0 || ingest->uploads.at_intake_count > 0)
         event_base_loop(ingest->settings.base, EVLOOP_ONCE);

@@ -12,6 +12,13 @@ static bool check_count(size_t count, size_t limit, const char *what, struct err
            error_set(err, ERROR_INPUT, "it has %zu %s, and the limit is %zu", count, what, limit);
 }
 
+/* Reads an item that release 0.1.0 skipped, whatever it was. So another type is no error. */
+static uint64_t read_added_number(struct document *doc, const msgpack_object *row, size_t index)
+{
+    const msgpack_object *item = document_item(doc, row, index);
+    return item && item->type == MSGPACK_OBJECT_POSITIVE_INTEGER ? item->via.u64 : 0;
+}
+
 static bool read_host(struct decoded_batch *batch, struct document *doc, struct error *err)
 {
     struct sample_batch *model = &batch->model;
@@ -118,8 +125,8 @@ static bool read_processes(struct decoded_batch *batch, struct document *doc, st
                        .service = DOCUMENT_AT(string, doc, row, 5),
                        .container = DOCUMENT_AT(string, doc, row, 6),
                        .labels = labels,
-                       .inner_namespace = (uint32_t)DOCUMENT_AT(uint, doc, row, 8),
-                       .inner_pid = (uint32_t)DOCUMENT_AT(uint, doc, row, 9),
+                       .inner_namespace = (uint32_t)read_added_number(doc, row, 8),
+                       .inner_pid = (uint32_t)read_added_number(doc, row, 9),
                    });
     }
     return true;
@@ -161,7 +168,7 @@ static bool read_binaries(struct decoded_batch *batch, struct document *doc, str
             return error_set(err, ERROR_INPUT, "binary %zu has no id of 1 to %d bytes", i,
                              BINARY_ID_MAX_BYTES);
         if (binary.kind == CODE_ELF)
-            binary.id.fingerprint = DOCUMENT_AT(uint, doc, row, 4);
+            binary.id.fingerprint = read_added_number(doc, row, 4);
         ARRAY_PUSH(batch->model.binaries, binary);
         ARRAY_PUSH(batch->is_offered, DOCUMENT_AT(bool, doc, row, 3));
     }

@@ -74,7 +74,8 @@ def test_code_without_a_name_is_one_function_until_its_name_comes(collector, sta
 def test_a_jitdump_gives_unwind_tables_and_lines(tmp_path, jit):
     store = record(tmp_path / "data", "--", jit, "frameless", "turn", cwd=tmp_path)
     assert store.count("leaf = 'turn'") > 100
-    assert store.count("leaf = 'turn' AND (ending != 'complete' OR folded NOT LIKE '%;main;turn')") == 0
+    assert store.count("ending = 'complete' AND folded LIKE '%;main;turn'") == store.count(
+        "leaf = 'turn'")
     assert store.rows("SELECT file, line FROM samples JOIN stack_frames USING (stack_id)"
                       " WHERE function = 'turn' GROUP BY 1, 2 ORDER BY sum(count) DESC"
                       )[0] == ("mill.toy", 12)

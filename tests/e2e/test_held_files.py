@@ -21,7 +21,7 @@ int main(void) { for (clock_t end = clock() + 3000; clock() < end;) spin(); }
 """
 
 
-def test_an_outage_leaves_few_files_open_and_costs_only_deleted_ones(start, start_collector, tmp_path):
+def test_an_outage_leaves_few_files_open(start, start_collector, tmp_path):
     (tmp_path / "spin.c").write_text(SPIN)
     run("gcc", "-O1", f"-Wl,--build-id=0x{PLACEHOLDER.hex()}", "-o", "spin", "spin.c", cwd=tmp_path)
     program = (tmp_path / "spin").read_bytes()
@@ -33,8 +33,8 @@ def test_an_outage_leaves_few_files_open_and_costs_only_deleted_ones(start, star
     script = "for job in kept* gone*; do ./$job; done; echo ran >&2; read line <gate"
     collector = start_collector()
     collector.stop()
-    agent = start(AGENT, "--collector", collector.address, "-F", "1999", "--flush-interval", "1s", "--spool",
-                  tmp_path / "spool", "--", "sh", "-c", script, cwd=tmp_path,
+    agent = start(AGENT, "--collector", collector.address, "-F", "1999", "--flush-interval", "1s",
+                  "--spool", tmp_path / "spool", "--", "sh", "-c", script, cwd=tmp_path,
                   preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (LIMIT, LIMIT)))
     agent.wait_for_log("ran\n")
 
