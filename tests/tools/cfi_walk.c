@@ -13,6 +13,7 @@
 enum {
     REGISTER_COUNT = 17,
     MAX_FRAMES = 1 << 16,
+    START_CONTEXT_BYTES = 25,
     STAT_FIELD_OF_INITIAL_SP = 28,
 };
 
@@ -209,6 +210,16 @@ static bool is_in_sigreturn(const struct cfi_walker *walker, uint64_t pc, bool i
     return memcmp(found + sizeof code, code, sizeof code) == 0;
 }
 
+/* Returns whether the address is in glibc's __start_context, to which the function of makecontext
+ * returns. Its CFI describes a caller that does not exist. */
+static bool is_in_start_context(const struct cfi_walker *walker, uint64_t pc)
+{
+    static const uint8_t start[] = {0x48, 0x89, 0xdc, 0x48, 0x8b, 0x3c, 0x24, 0x48, 0x85, 0xff};
+    uint8_t found[START_CONTEXT_BYTES + sizeof start] = {0};
+    tracee_read(walker->tracee, pc - START_CONTEXT_BYTES, found, sizeof found);
+    return memmem(found, sizeof found, start, sizeof start) != NULL;
+}
+
 static void start_stretch_at(struct cfi_walker *walker, uint64_t pc, uint64_t sp)
 {
     struct walk *walk = walker->walk;
@@ -271,10 +282,11 @@ static int visit_frame(Dwfl_Frame *frame, void *context)
         return DWARF_CB_ABORT;
     }
     bool is_sigreturn = is_in_sigreturn(walker, pc, is_exact);
+    bool is_context_root = is_in_start_context(walker, pc);
     AUTO_FREE Dwarf_Frame *row = find_cfi(walker->dwfl, pc - !is_exact);
     if (!is_stretch_start) {
         /* CFI can be wrong too. If it gives no return address, the thread has to show the way. */
-        bool is_plausible = is_exact || is_sigreturn || is_signal_frame(row) ||
+        bool is_plausible = is_exact || is_sigreturn || is_context_root || is_signal_frame(row) ||
                             go_is_goroutine_start(&walker->go, pc) ||
                             tracee_is_after_call(walker->tracee, pc);
         if (!is_plausible || !cfi_walker_find(walker, pc) || stack->frames.count == MAX_FRAMES)
@@ -289,7 +301,7 @@ static int visit_frame(Dwfl_Frame *frame, void *context)
     if (!follow_go(walker, &step))
         return DWARF_CB_ABORT;
     /* A program's entry point may lack CFI, but there is no room for a caller above it. */
-    if (row ? is_outermost(row) : walker->initial_sp - sp <= 16) {
+    if (is_context_root || (row ? is_outermost(row) : walker->initial_sp - sp <= 16)) {
         note_root(walk);
         return DWARF_CB_ABORT;
     }

@@ -165,14 +165,22 @@ static void remove_thread(struct sampler *sampler, struct traced_thread *thread)
     free(thread);
 }
 
-/* perf numbers sp as 7 and ip as 8, and writes only the registers that the event asks for. */
-static uint64_t sampled_register(const struct sampler *sampler, const struct record *record,
-                                 unsigned perf_number)
+/* Returns the thread as the sample saw it. */
+static struct tracee sampled_state(const struct sampler *sampler, const struct tracee *stopped,
+                                   const struct record_sample *sample)
 {
-    uint64_t earlier = sample_attr(sampler)->sample_regs_user & ((1u << perf_number) - 1);
-    struct cursor value = cursor_from(record->sample.registers,
-                                      (size_t)__builtin_popcountll(earlier) * sizeof(uint64_t));
-    return cursor_u64(&value);
+    struct tracee sampled = *stopped;
+    struct user_regs_struct *r = &sampled.registers;
+    unsigned long long *by_perf_number[] = {
+        &r->rax, &r->rbx, &r->rcx, &r->rdx, &r->rsi, &r->rdi, &r->rbp, &r->rsp,
+        &r->rip, &r->eflags, &r->cs, &r->ss, &r->ds, &r->es, &r->fs, &r->gs,
+        &r->r8,  &r->r9,  &r->r10, &r->r11, &r->r12, &r->r13, &r->r14, &r->r15};
+    struct cursor values = sample->registers;
+    for (size_t i = 0; i < COUNT_OF(by_perf_number) && values.left > 0; i++)
+        if (sample_attr(sampler)->sample_regs_user >> i & 1)
+            *by_perf_number[i] = cursor_u64(&values);
+    sampled.stack_copy = sample->stack;
+    return sampled;
 }
 
 static void start_point(struct sampler *sampler, struct traced_thread *thread,
@@ -187,16 +195,21 @@ static void start_point(struct sampler *sampler, struct traced_thread *thread,
                                                               .comm = name});
     pipeline_add_sample(sampler->pipeline, 0, record);
 
-    uint64_t pc = thread->tracee.registers.rip, sp = thread->tracee.registers.rsp;
-    bool is_same_state = true;
-    /* The kernel itself changes the registers when it enters or leaves a signal handler. */
-    if (record->sample.registers.left > 0) {
-        is_same_state = sampled_register(sampler, record, 7) == sp &&
-                        sampled_register(sampler, record, 8) == pc;
-        pc = sampled_register(sampler, record, 8);
+    /* The kernel changes the registers itself when it enters or leaves a signal handler. The stack
+     * is then walked from the sample, and running the thread would show nothing about it. */
+    struct tracee stopped = thread->tracee;
+    struct tracee sampled = sampled_state(sampler, &stopped, &record->sample);
+    if (sampled.registers.rip != stopped.registers.rip ||
+        sampled.registers.rsp != stopped.registers.rsp) {
+        thread->tracee = sampled;
+        true_stack_begin(&thread->truth);
+        cfi_walk(&thread->truth.walker, &thread->truth.stack);
+        thread->tracee = stopped;
+        finish_point(sampler, thread);
+        return;
     }
-    true_stack_begin(&thread->truth, pc);
-    if (is_same_state && true_stack_advance(&thread->truth))
+    true_stack_begin(&thread->truth);
+    if (true_stack_advance(&thread->truth))
         sample_after(thread, RUN_LIMIT_NS);
     else
         finish_point(sampler, thread);
@@ -302,6 +315,7 @@ struct sampler *sampler_start(struct streams *streams, struct pipeline *pipeline
                                 .out = fopen(setting("ORACLE_OUTPUT"), "we"),
                                 .random_state = {0x330e, (uint16_t)seed, (uint16_t)(seed >> 16)}};
     require(sampler->out, "creating the output");
+    setlinebuf(sampler->out); /* A test watches the file for progress. */
     sampler->wanted_points = strtoull(setting("ORACLE_POINTS"), NULL, 10);
     elf_version(EV_CURRENT);
     signal(SIGCHLD, SIG_DFL); /* Otherwise every stop would wake the agent's event loop. */

@@ -24,6 +24,11 @@ size_t tracee_word_bytes(const struct tracee *tracee)
 
 size_t tracee_read(const struct tracee *tracee, uint64_t runtime_addr, void *out, size_t size)
 {
+    struct cursor copied = cursor_from(tracee->stack_copy, runtime_addr - tracee->registers.rsp);
+    if (copied.left >= size) {
+        cursor_read(&copied, out, size);
+        return size;
+    }
     struct iovec local = {out, size}, remote = {(void *)runtime_addr, size};
     ssize_t count = process_vm_readv(tracee->tid, &local, 1, &remote, 1, 0);
     return count > 0 ? (size_t)count : 0;

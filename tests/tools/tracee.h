@@ -6,6 +6,8 @@
 #include <sys/types.h>
 #include <sys/user.h>
 
+#include "shared/base/cursor.h"
+
 enum {
     TRACEE_MAX_BREAKPOINTS = 4 /* The processor has this many debug registers. */
 };
@@ -14,6 +16,7 @@ struct tracee {
     pid_t tid;
     struct user_regs_struct registers; /* As of the latest tracee_read_registers. */
     size_t breakpoint_count;
+    struct cursor stack_copy; /* If not empty, it is read in place of the memory from sp on. */
 };
 
 /* Returns false if the thread has been killed. */

@@ -22,11 +22,11 @@ void true_stack_deinit(struct true_stack *truth)
     ARRAY_FREE(truth->stack.frames);
 }
 
-void true_stack_begin(struct true_stack *truth, uint64_t pc)
+void true_stack_begin(struct true_stack *truth)
 {
     cfi_walker_refresh(&truth->walker);
     truth->stack.frames.count = truth->stack.root_depth = 0;
-    ARRAY_PUSH(truth->stack.frames, (struct walked_frame){pc});
+    ARRAY_PUSH(truth->stack.frames, (struct walked_frame){truth->tracee->registers.rip});
     truth->has_run = truth->is_single_step = truth->is_at_return = false;
     truth->awaited.pc = truth->step_count = 0;
 }

@@ -20,8 +20,8 @@ struct true_stack {
 void true_stack_init(struct true_stack *truth, struct tracee *tracee);
 void true_stack_deinit(struct true_stack *truth);
 
-/* Starts a stack with this leaf, whose callers are not known. */
-void true_stack_begin(struct true_stack *truth, uint64_t pc);
+/* Starts a stack that holds only the thread's current instruction. */
+void true_stack_begin(struct true_stack *truth);
 /* Finds further callers. Returns true if the thread has to run for that. The caller then resumes it
  * as is_single_step says, and calls this function again at its next trap. */
 bool true_stack_advance(struct true_stack *truth);
