@@ -8,19 +8,27 @@ from pathlib import Path
 
 from harness import BUILD, Process, agent_summary, wait_for
 
-VERDICTS = RIGHT, SHORT, WRONG, UNCHECKED = "right", "short", "wrong", "unchecked"
+VERDICTS = RIGHT, INEXACT, SHORT, WRONG, UNCHECKED = (
+    "right", "inexact", "short", "wrong", "unchecked")
 WHOLE_ENDINGS = "complete", "stitched"
 
 Frame = namedtuple("Frame", "module offset")
 
 
-class Point(namedtuple("Point", "stored ending truth root_depth has_run paths")):
+class Point(namedtuple("Point", "stored ending truth root_depth has_run paths function_starts",
+                       defaults=[False, (), {}])):
     """Both stacks are lists of frames, leaf first. The first root_depth frames of the truth lead to
-    its root, and 0 means that only the start of the truth is known. paths has each frame's file."""
+    its root, and 0 means that only the start of the truth is known. paths has each frame's file.
+
+    Where Go switches stacks, the collector may know a caller but not its call, and then stores the
+    start of the function. function_starts has those by depth, and such a stack is INEXACT."""
 
     @property
     def agreed_depth(self):
-        return len(os.path.commonprefix([self.stored, self.truth]))
+        for depth, (stored, true) in enumerate(zip(self.stored, self.truth)):
+            if stored not in (true, self.function_starts.get(depth)):
+                return depth
+        return min(len(self.stored), len(self.truth))
 
     @property
     def verdict(self):
@@ -30,7 +38,9 @@ class Point(namedtuple("Point", "stored ending truth root_depth has_run paths"))
             return WRONG if self.ending in WHOLE_ENDINGS else SHORT
         if not self.root_depth:
             return UNCHECKED
-        return WRONG if len(self.stored) > len(self.truth) else RIGHT
+        if len(self.stored) > len(self.truth):
+            return WRONG
+        return RIGHT if self.stored == self.truth[:len(self.stored)] else INEXACT
 
 
 @contextlib.contextmanager
@@ -78,6 +88,14 @@ def _frame(path, offset):
     return Frame(os.path.basename(path), int(offset))
 
 
+def _read_point(line, stored):
+    number, root_depth, method, *fields = line.split("\t")
+    truth = list(map(_frame, fields[::3], fields[1::3]))
+    starts = {depth: frame._replace(offset=frame.offset - int(distance))
+              for depth, (frame, distance) in enumerate(zip(truth, fields[2::3])) if depth}
+    return Point(*stored[number], truth, int(root_depth), method == "run", fields[::3], starts)
+
+
 def take_points(collector, workload, count, *agent_arguments, seed=1):
     """Samples a workload into a new collector, and returns at least `count` points.
 
@@ -96,10 +114,7 @@ def take_points(collector, workload, count, *agent_arguments, seed=1):
         oracle.wait()
     collector.settle()
 
-    stored, points = _stored_stacks(collector.store), []
-    for line in output.read_text().splitlines():
-        number, root_depth, method, *fields = line.split("\t")
-        truth = list(map(_frame, fields[::2], fields[1::2]))
-        points.append(Point(*stored[number], truth, int(root_depth), method == "run", fields[::2]))
+    stored = _stored_stacks(collector.store)
+    points = [_read_point(line, stored) for line in output.read_text().splitlines()]
     assert count <= len(points) == len(stored) == agent_summary(oracle).samples, oracle
     return points

@@ -6,7 +6,8 @@ from collections import Counter
 import pytest
 
 from harness import BUILD, COMPILE, PYTHON, ROOT, run
-from oracle import RIGHT, SHORT, UNCHECKED, VERDICTS, WRONG, Frame, Point, repeated, take_points
+from oracle import INEXACT, RIGHT, SHORT, UNCHECKED, VERDICTS, WRONG
+from oracle import Frame, Point, repeated, take_points
 
 pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="needs x86-64")
 STAGE = ROOT / "tests/slow/stacks"
@@ -20,7 +21,7 @@ def run_stage(*arguments, status):
     """Returns the output, and the counts in its table."""
     output = run(STAGE, "--rate", 999, *arguments, status=status,
                  env={"FARSTACK_BUILD": str(BUILD)}).stdout
-    return output, dict(zip(VERDICTS, map(int, output.split()[-6:-2])))
+    return output, dict(zip(VERDICTS, map(int, output.split()[-7:-2])))
 
 
 @pytest.mark.parametrize("stored, ending, root_depth, verdict", [
@@ -42,13 +43,27 @@ def run_stage(*arguments, status):
 ])
 def test_verdicts(stored, ending, root_depth, verdict):
     stored, truth = ([Frame("program", ord(name)) for name in names] for names in (stored, "abcd"))
-    assert Point(stored, ending, truth, root_depth, False, []).verdict == verdict
+    assert Point(stored, ending, truth, root_depth).verdict == verdict
+
+
+@pytest.mark.parametrize("caller, verdict", [(120, RIGHT), (100, INEXACT), (110, WRONG)])
+def test_only_the_start_of_a_function_may_stand_for_its_call(caller, verdict):
+    leaf, start, call = (Frame("program", offset) for offset in (7, 100, 120))
+    assert Point([leaf, Frame("program", caller)], "complete", [leaf, call], 2,
+                 function_starts={1: start}).verdict == verdict
 
 
 @pytest.mark.parametrize("command", [PYTHON, COMPILE], ids=["python", "compile"])
 def test_stacks_of_real_programs_are_right(collector, command):
     counts = verdicts(take_points(collector, repeated(*command), 500, "-F", 999))
     assert counts[WRONG] == 0 and counts[RIGHT] >= 450, counts
+
+
+@pytest.mark.parametrize("kind", ["signals", "jumps", "clocks", "threads", "processes"])
+def test_stacks_are_right_where_control_takes_a_detour(collector, workload, kind):
+    program = workload("detours.c")
+    counts = verdicts(take_points(collector, repeated(program, kind), 200, "-F", 1999))
+    assert counts[WRONG] == 0 and counts[RIGHT] >= 170, counts
 
 
 def test_callers_of_code_without_cfi_are_found_by_running_it(collector, workload):

@@ -135,6 +135,7 @@ void cfi_walker_deinit(struct cfi_walker *walker)
     ARRAY_EACH (mapping, walker->mappings)
         free(mapping->path);
     ARRAY_FREE(walker->mappings);
+    go_runtime_deinit(&walker->go);
     dwfl_end(TAKE(walker->dwfl));
     free(TAKE(walker->maps));
 }

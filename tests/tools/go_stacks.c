@@ -2,8 +2,6 @@
 
 #include <dwarf.h>
 
-#include "shared/base/memory.h"
-
 static const char *const function_names[GO_FUNCTION_COUNT] = {
     [GO_GOEXIT] = "runtime.goexit.abi0",
     [GO_MSTART] = "runtime.mstart.abi0",
@@ -88,13 +86,15 @@ static int search_module(Dwfl_Module *module, void **data, const char *module_na
             dwfl_module_getsym_info(module, i, &symbol, &runtime_addr, NULL, NULL, NULL);
         if (name && strcmp(name, "runtime.tlsg") == 0 && tls_bytes(elf))
             go->g_below_tls = tls_bytes(elf) - symbol.st_value;
-        for (size_t function = 0; name && function < GO_FUNCTION_COUNT; function++) {
-            if (strcmp(name, function_names[function]) == 0) {
-                go->functions[function].start = runtime_addr;
-                go->functions[function].size = symbol.st_size;
-            }
-        }
+        if (!name || GELF_ST_TYPE(symbol.st_info) != STT_FUNC || symbol.st_size == 0)
+            continue;
+        struct go_range range = {runtime_addr, symbol.st_size};
+        ARRAY_PUSH(go->all_functions, range);
+        for (size_t function = 0; function < GO_FUNCTION_COUNT; function++)
+            if (strcmp(name, function_names[function]) == 0)
+                go->functions[function] = range;
     }
+    ARRAY_SORT(go->all_functions, sorted_compare);
     go->g_m = member_offset(module, "runtime.g", "m");
     go->g_sched = member_offset(module, "runtime.g", "sched");
     go->m_g0 = member_offset(module, "runtime.m", "g0");
@@ -106,6 +106,20 @@ void go_runtime_find(struct go_runtime *go, Dwfl *dwfl)
 {
     *go = (struct go_runtime){0};
     dwfl_getmodules(dwfl, search_module, go, 0);
+}
+
+void go_runtime_deinit(struct go_runtime *go)
+{
+    ARRAY_FREE(go->all_functions);
+}
+
+uint64_t go_offset_in_function(const struct go_runtime *go, uint64_t runtime_addr)
+{
+    size_t count = ARRAY_COUNT_THROUGH(go->all_functions, runtime_addr);
+    if (count == 0)
+        return 0;
+    const struct go_range *function = &go->all_functions.items[count - 1];
+    return runtime_addr - function->start < function->size ? runtime_addr - function->start : 0;
 }
 
 bool go_is_goroutine_start(const struct go_runtime *go, uint64_t pc)
@@ -155,7 +169,9 @@ struct go_step go_step(const struct go_runtime *go, struct go_walk *walk,
     case GO_MORESTACK:
         if (!is_on_g0)
             return (struct go_step){GO_WAY_CFI};
-        saved.is_root = function == GO_MCALL || !goroutine || walk->has_left_goroutine;
+        /* Neither returns, and newer versions of Go end the frame pointers here. The goroutine
+         * that called them is a true continuation as long as the thread still has it. */
+        saved.is_root = true;
         saved.way = goroutine && !walk->has_left_goroutine ? GO_WAY_SAVED_CALLER : GO_WAY_NONE;
         return saved;
     case GO_SYSTEMSTACK:

@@ -4,6 +4,7 @@
 #pragma once
 #include <elfutils/libdwfl.h>
 
+#include "shared/base/memory.h"
 #include "tests/tools/tracee.h"
 
 enum go_function {
@@ -27,9 +28,10 @@ enum go_function {
 
 /* All zeroes describes a program that is not written in Go. */
 struct go_runtime {
-    struct {
+    struct go_range {
         uint64_t start, size;
     } functions[GO_FUNCTION_COUNT];
+    ARRAY(struct go_range) all_functions; /* Sorted. */
     uint64_t g_below_tls; /* How far below the thread pointer the current g is kept. */
     uint64_t g_m, g_sched, m_g0, m_curg; /* The offsets of these members. */
 };
@@ -44,7 +46,7 @@ enum go_way {
 
 struct go_step {
     enum go_way way;
-    bool is_root; /* Go's own tracebacks end here. */
+    bool is_root; /* A stack that ends here is whole. */
     uint64_t pc, sp;
 };
 
@@ -55,6 +57,9 @@ struct go_walk {
 };
 
 void go_runtime_find(struct go_runtime *go, Dwfl *dwfl);
+void go_runtime_deinit(struct go_runtime *go);
+/* Returns how far into a function of the program the address lies, or 0 if it is in none. */
+uint64_t go_offset_in_function(const struct go_runtime *go, uint64_t runtime_addr);
 /* Returns whether this is the return address that the runtime gives to a new goroutine. */
 bool go_is_goroutine_start(const struct go_runtime *go, uint64_t pc);
 /* Call this for each frame, leaf first. is_exact says that pc is not a return address. */

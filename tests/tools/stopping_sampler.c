@@ -13,10 +13,11 @@
  * point's number, by which a test finds it in the database. The true stack becomes a line of the
  * output, leaf first and with tabs between the fields:
  *
- *     NUMBER  ROOT_DEPTH  cfi|run  PATH  OFFSET  PATH  OFFSET ...
+ *     NUMBER  ROOT_DEPTH  cfi|run  PATH  FILE_OFFSET  OFFSET_IN_FUNCTION  PATH ...
  *
  * ROOT_DEPTH is described in cfi_walk.h. "run" means that the thread had to run to show a caller.
- * After N points, the tool logs that and waits for the processes to exit. */
+ * OFFSET_IN_FUNCTION is 0 outside Go programs. After N points, the tool logs that and waits for the
+ * processes to exit. */
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
@@ -141,8 +142,9 @@ static void finish_point(struct sampler *sampler, struct traced_thread *thread)
             truth->has_run ? "run" : "cfi");
     ARRAY_EACH (frame, truth->stack.frames) {
         const struct code_mapping *mapping = cfi_walker_find(&truth->walker, frame->pc);
-        fprintf(sampler->out, "\t%s\t%" PRIu64, mapping ? mapping->path : "[unknown]",
-                mapping ? frame->pc - mapping->start + mapping->file_offset : 0);
+        fprintf(sampler->out, "\t%s\t%" PRIu64 "\t%" PRIu64, mapping ? mapping->path : "[unknown]",
+                mapping ? frame->pc - mapping->start + mapping->file_offset : 0,
+                go_offset_in_function(&truth->walker.go, frame->pc));
     }
     fputc('\n', sampler->out);
     if (++sampler->finished_points == sampler->wanted_points)
@@ -172,9 +174,9 @@ static struct tracee sampled_state(const struct sampler *sampler, const struct t
     struct tracee sampled = *stopped;
     struct user_regs_struct *r = &sampled.registers;
     unsigned long long *by_perf_number[] = {
-        &r->rax, &r->rbx, &r->rcx, &r->rdx, &r->rsi, &r->rdi, &r->rbp, &r->rsp,
-        &r->rip, &r->eflags, &r->cs, &r->ss, &r->ds, &r->es, &r->fs, &r->gs,
-        &r->r8,  &r->r9,  &r->r10, &r->r11, &r->r12, &r->r13, &r->r14, &r->r15};
+        &r->rax, &r->rbx,    &r->rcx, &r->rdx, &r->rsi, &r->rdi, &r->rbp, &r->rsp,
+        &r->rip, &r->eflags, &r->cs,  &r->ss,  &r->ds,  &r->es,  &r->fs,  &r->gs,
+        &r->r8,  &r->r9,     &r->r10, &r->r11, &r->r12, &r->r13, &r->r14, &r->r15};
     struct cursor values = sample->registers;
     for (size_t i = 0; i < COUNT_OF(by_perf_number) && values.left > 0; i++)
         if (sample_attr(sampler)->sample_regs_user >> i & 1)
