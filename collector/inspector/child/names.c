@@ -1,6 +1,6 @@
 /* The outermost frame of a location is named by the symbol table, so that its name does not change
  * when DWARF arrives later. DWARF adds the inlined calls, files and lines, and names the functions
- * that have no symbol. */
+ * that have no symbol, and the Fortran procedures whose symbols lack their names or scopes. */
 #include "collector/inspector/child/names.h"
 
 #include "collector/inspector/code/trampolines.h"
@@ -36,17 +36,34 @@ static uint64_t add_raw_name(struct name_writer *writer, const char *text, size_
     return end_string(writer, start, suffix);
 }
 
-static uint64_t function_of_symbol(struct name_writer *writer, const struct symbol *symbol)
+/* Returns whether DWARF has a better name for a function than its symbol. gfortran calls the main
+ * program MAIN__, and leaves out the host of a contained procedure. */
+static bool has_better_name(const struct symbol *symbol, Dwarf_Die *function,
+                            struct dwarf_name *name)
 {
-    uint64_t *number = map_slot(&writer->functions, MAP_KEY((uintptr_t)symbol, 0));
+    if (!function->addr || symbol->is_plt_stub || !dwarf_is_fortran(function))
+        return false;
+    *name = dwarf_name_of(function);
+    /* A name with a dot, such as MAIN__._omp_fn.0, is one that the compiler has made up. */
+    return name->symbol && !strchr(name->symbol, '.');
+}
+
+/* `function` is the DIE of the function at the symbol's address, or all zeroes. */
+static uint64_t function_of_symbol(struct name_writer *writer, const struct symbol *symbol,
+                                   Dwarf_Die *function)
+{
+    uint64_t *number = map_slot(&writer->functions, MAP_KEY((uintptr_t)symbol, !function->addr));
     if (*number == 0) {
         const char *suffix = symbol->is_plt_stub ? "@plt" : "";
         size_t start = writer->strings.size;
-        if (symbol->is_verbatim)
+        struct dwarf_name name;
+        if (has_better_name(symbol, function, &name))
+            dwarf_name_append(&writer->strings, image_dwarf(writer->image), &name);
+        else if (symbol->is_verbatim)
             buffer_append(&writer->strings, symbol->name,
                           strnlen(symbol->name, symbol->name_length));
         else
-            demangle_append(&writer->strings, symbol->name, symbol->name_length);
+            demangle_append(&writer->strings, symbol->name, symbol->name_length, symbol->mangling);
         *number = end_string(writer, start, suffix);
         add_raw_name(writer, symbol->name, symbol->name_length, suffix);
     }
@@ -155,7 +172,7 @@ static void name_location(struct name_writer *writer, uint64_t offset, bool is_r
 
     const struct symbol *symbol = image_symbol_at(image, elf_addr);
     uint64_t function =
-        symbol ? function_of_symbol(writer, symbol) : function_of_frame(writer, &frames[outer]);
+        symbol ? function_of_symbol(writer, symbol, &frames[outer].function) : function_of_frame(writer, &frames[outer]);
     /* A frame without a name is identified by the start of its function, if the CFI has it. */
     uint64_t function_addr, start = function ? 0 : SITE_NO_OFFSET;
     if (!function && image_cfi_at(image, elf_addr, &function_addr))

@@ -374,10 +374,22 @@ struct dwarf_name dwarf_name_of(Dwarf_Die *die)
     return name;
 }
 
-static bool is_in_c(Dwarf_Die *die)
+static int language_of(Dwarf_Die *die)
 {
     Dwarf_Die unit;
-    int language = dwarf_srclang(dwarf_diecu(die, &unit, NULL, NULL));
+    return dwarf_srclang(dwarf_diecu(die, &unit, NULL, NULL));
+}
+
+bool dwarf_is_fortran(Dwarf_Die *die)
+{
+    int language = language_of(die);
+    return language == DW_LANG_Fortran77 || language == DW_LANG_Fortran90 ||
+           language == DW_LANG_Fortran95 || language == DW_LANG_Fortran03 ||
+           language == DW_LANG_Fortran08;
+}
+
+static bool is_c(int language)
+{
     return language == DW_LANG_C || language == DW_LANG_C89 || language == DW_LANG_C99 ||
            language == DW_LANG_C11;
 }
@@ -385,12 +397,16 @@ static bool is_in_c(Dwarf_Die *die)
 static void append_qualified(struct buffer *out, struct dwarf_index *index, struct dwarf_name *name,
                              unsigned depth)
 {
-    if (demangle_is_mangled(name->symbol)) {
-        demangle_append(out, name->symbol, strlen(name->symbol));
+    Dwarf_Die parent = name->declaration;
+    /* In Ada, and in assembly such as OCaml's compiler writes, a function's name is its symbol. */
+    int language = language_of(&parent);
+    bool is_ada = language == DW_LANG_Ada83 || language == DW_LANG_Ada95;
+    if (is_ada || language == DW_LANG_Mips_Assembler || demangle_is_mangled(name->symbol)) {
+        demangle_append(out, name->symbol, strlen(name->symbol),
+                        is_ada ? MANGLING_GNAT : MANGLING_BY_FORM);
         return;
     }
-    Dwarf_Die parent = name->declaration;
-    bool has_parent = depth < MAX_QUALIFIERS && !is_in_c(&parent);
+    bool has_parent = depth < MAX_QUALIFIERS && !is_c(language);
     do
         has_parent = has_parent && find_parent(index, &parent, &parent);
     while (has_parent && dwarf_tag(&parent) == DW_TAG_lexical_block);
@@ -402,7 +418,7 @@ static void append_qualified(struct buffer *out, struct dwarf_index *index, stru
         else if (!outer.symbol)
             outer.symbol = strstr(name->symbol, "operator()") ? "{lambda}" : "{unnamed type}";
         append_qualified(out, index, &outer, depth + 1);
-        buffer_append_string(out, "::");
+        buffer_append_string(out, language == DW_LANG_D ? "." : "::");
     }
     buffer_append_string(out, name->symbol);
 }

@@ -36,6 +36,7 @@ size_t dwarf_index_find(struct dwarf_index *index, uint64_t elf_addr, struct sou
 /* Returns whether a dwz file that was missing when the index was created is available now. */
 bool dwarf_index_dwz_has_arrived(const struct dwarf_index *index);
 
+bool dwarf_is_fortran(Dwarf_Die *die);
 /* Finds the name of a function by following its DIE to its abstract origin and specification. */
 struct dwarf_name dwarf_name_of(Dwarf_Die *die);
 /* Appends the name with its enclosing namespaces and types, spelled as its demangled symbol would

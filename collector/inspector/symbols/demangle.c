@@ -3,6 +3,7 @@
 #define HAVE_DECL_BASENAME 1 /* Without this, libiberty.h declares a conflicting basename. */
 #include <libiberty/demangle.h>
 
+#include "collector/inspector/symbols/manglings.h"
 #include "shared/base/text.h"
 
 static const struct clone_suffix {
@@ -47,24 +48,100 @@ static void append_piece(const char *text, size_t length, void *out)
     buffer_append(out, text, length);
 }
 
-bool demangle_is_mangled(const char *symbol)
+/* GCC numbers a function that is nested in another, such as a contained Fortran procedure. A name
+ * with more dots is left alone, because it may be Go's. */
+static void cut_number(char *name)
 {
-    return text_starts_with(symbol, "_Z") || text_starts_with(symbol, "_R");
+    char *dot = strchr(name, '.');
+    if (dot && dot > name && dot[1] && !dot[1 + strspn(dot + 1, "0123456789")])
+        *dot = '\0';
 }
 
-void demangle_append(struct buffer *out, const char *symbol, size_t length)
+static bool append_rust(struct buffer *out, const char *symbol)
 {
+    return (text_starts_with(symbol, "_Z") || text_starts_with(symbol, "_R")) &&
+           rust_demangle_callback(symbol, DMGL_NO_OPTS, append_piece, out);
+}
+
+static bool append_cpp(struct buffer *out, const char *symbol)
+{
+    return text_starts_with(symbol, "_Z") &&
+           cplus_demangle_v3_callback(symbol, DMGL_ANSI, append_piece, out);
+}
+
+/* libiberty always writes a D function's parameters, as in mill.turn!(int).turn(int) const. This
+ * drops them and the attributes after them, and keeps the arguments of templates. */
+static bool append_d(struct buffer *out, const char *symbol)
+{
+    AUTO_FREE char *name = text_starts_with(symbol, "_D") ? dlang_demangle(symbol, DMGL_DLANG) : NULL;
+    if (!name)
+        return false;
+    size_t start = out->size;
+    int depth = 0;
+    bool is_skipping = false;
+    for (const char *at = name; *at; at++) {
+        if (depth == 0 && *at == '(')
+            is_skipping = at == name || at[-1] != '!';
+        else if (depth == 0 && *at == '.')
+            is_skipping = false;
+        depth += (*at == '(') - (*at == ')');
+        if (!is_skipping)
+            buffer_append_byte(out, (uint8_t)*at);
+    }
+    if (depth != 0) { /* A string among the template's arguments has a lone parenthesis. */
+        out->size = start;
+        buffer_append_string(out, name);
+    }
+    return true;
+}
+
+static bool append_ada(struct buffer *out, const char *symbol)
+{
+    AUTO_FREE char *name = ada_demangle(symbol, DMGL_GNAT);
+    buffer_append_string(out, name);
+    return name[0] != '<'; /* libiberty puts a name that it cannot read in angle brackets. */
+}
+
+typedef bool demangler(struct buffer *out, const char *symbol);
+
+static bool try_demangler(demangler *append, struct buffer *out, const char *symbol)
+{
+    size_t size_before = out->size;
+    if (append(out, symbol))
+        return true;
+    out->size = size_before;
+    return false;
+}
+
+bool demangle_is_mangled(const char *symbol)
+{
+    if (symbol[0] != '_')
+        return false;
+    if (symbol[1] == 'D')
+        return (symbol[2] >= '0' && symbol[2] <= '9') || strcmp(symbol, "_Dmain") == 0;
+    if (symbol[1] == 'Q')
+        return symbol[2] == 'M';
+    return symbol[1] == 'Z' || symbol[1] == 'R' || (symbol[1] == '_' && strstr(symbol, "_MOD_"));
+}
+
+void demangle_append(struct buffer *out, const char *symbol, size_t length, enum mangling mangling)
+{
+    /* Rust is tried first, because names in its legacy mangling are also valid C++ names. */
+    static demangler *const by_form[] = {
+        append_rust,           append_cpp,
+        append_d,              mangling_append_ocaml,
+        mangling_append_flang, mangling_append_gfortran,
+        mangling_append_free_pascal,
+    };
     AUTO_FREE char *name = string_copy_n(symbol, length);
     cut_clone_suffixes(name);
-    if (demangle_is_mangled(name)) {
-        size_t size_before = out->size;
-        /* Rust is tried first, because names in its legacy mangling are also valid C++ names. */
-        if (rust_demangle_callback(name, DMGL_NO_OPTS, append_piece, out))
+    cut_number(name);
+    if ((mangling == MANGLING_GNAT && try_demangler(append_ada, out, name)) ||
+        (mangling == MANGLING_INTEL_FORTRAN &&
+         try_demangler(mangling_append_intel_fortran, out, name)))
+        return;
+    for (size_t i = 0; i < COUNT_OF(by_form); i++)
+        if (try_demangler(by_form[i], out, name))
             return;
-        out->size = size_before;
-        if (cplus_demangle_v3_callback(name, DMGL_ANSI, append_piece, out))
-            return;
-        out->size = size_before;
-    }
     buffer_append_string(out, name);
 }

@@ -2,6 +2,7 @@
 
 #include <ctype.h>
 
+#include "collector/inspector/symbols/languages.h"
 #include "collector/inspector/symbols/plt.h"
 #include "shared/base/sort.h"
 #include "shared/base/text.h"
@@ -192,6 +193,8 @@ void symbols_read(struct symbols *symbols, const struct elf_file *code,
     }
     ranges_sort(&symbols->ranges);
     plt_add_stubs(symbols, code);
+    if (!code->is_symbol_list)
+        languages_mark_symbols(symbols, code, names);
 }
 
 void symbols_deinit(struct symbols *symbols)

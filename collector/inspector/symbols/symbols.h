@@ -1,6 +1,7 @@
 /* Indexes the function symbols of one binary by address, and chooses one name for each function. */
 #pragma once
 #include "collector/inspector/elf/elf_file.h"
+#include "collector/inspector/symbols/demangle.h"
 
 struct symbol {
     /* A size of 0 means that the symbol extends to the next symbol, but not beyond `limit`. */
@@ -10,6 +11,7 @@ struct symbol {
     bool is_plt_stub; /* For a PLT stub, the name is that of the function it calls. */
     bool is_verbatim; /* The name comes from a JIT, and must not be demangled. */
     bool is_exported, is_ifunc, is_global, is_old_version;
+    uint8_t mangling; /* An enum mangling. */
     uint64_t limit; /* The address at which a symbol without a size ends at the latest. */
 };
 
