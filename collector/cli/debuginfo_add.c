@@ -127,8 +127,9 @@ const struct subcommand debuginfo_add_command = {
     .syntax.program = "farstack debuginfo add",
     .syntax.usage = "[--data DIR | --server URL] PATH...",
     .syntax.summary =
-        "Stores binaries, debug files, .dwo and dwz files, and has the samples that need them\n"
-        "named again. Directories are searched for ELF files. Adding a file twice does no harm.",
+        "Stores binaries, debug files, and .dwo, .dwp and dwz files, and has the samples that\n"
+        "need them named again. Directories are searched for ELF files. Adding a file twice does\n"
+        "no harm.",
     .syntax.groups = {cli_source_options, http_client_options},
     .takes_operands = true,
     .run = run_add,

@@ -1,21 +1,16 @@
 /* The commands `farstack record` and `farstack import`. Each turns its options into arguments for
  * an agent, and has session.c run that agent.
  *
- * Afterwards they add the companion files (debuglink, dwz and dwo files) that the recorded binaries
- * are missing, from the places where build tools put them. The paths come from the binaries, so the
- * collector must never open them. `farstack` may, because it runs as the user who chose to profile
- * those binaries. It accepts only a file with the expected id or CRC. */
-#include "collector/binaries/identity.h"
+ * Afterwards they add the companion files that the recorded binaries are missing, if nearby_files.c
+ * finds them. */
 #include "collector/cli/commands.h"
+#include "collector/cli/nearby_files.h"
 #include "collector/cli/session.h"
-#include "collector/store/directory.h"
-#include "shared/base/files.h"
 #include "shared/base/log.h"
 #include "shared/base/text.h"
 #include "shared/options/sampling_options.h"
 
 #define DEFAULT_HZ "499"
-#define INSPECT_TIMEOUT_MS 10000
 
 /* `record` and `import` pass these options on to the collector, if they start one. */
 static const struct option_spec collector_options[] = {
@@ -26,94 +21,20 @@ static const struct option_spec collector_options[] = {
 
 struct recording {
     struct session_setup session;
-    const char *root; /* The root of the binaries' file system, or NULL for this host's. */
-    struct inspector *inspector;
-    struct strings found; /* The paths of the extra debug files that the latest search found. */
-    struct map seen;      /* The extra debug files that have been searched for already. */
+    struct nearby_files nearby;
 };
 
 static void recording_deinit(struct recording *recording)
 {
     strings_deinit(&recording->session.collector_arguments);
     strings_deinit(&recording->session.agent_arguments);
-    strings_deinit(&recording->found);
-    map_deinit(&recording->seen);
-}
-
-static bool is_companion(struct inspector *inspector, const struct companion *companion,
-                         const char *path)
-{
-    AUTO_CLOSE fd = file_open_regular(path);
-    struct error ignored;
-    if (fd < 0 || !binary_id_is_elf(fd))
-        return false;
-    if (companion->kind == COMPANION_DEBUGLINK) {
-        struct checksums sums;
-        return checksums_of_file(fd, &sums, &ignored) && sums.crc == companion->crc;
-    }
-    struct identity identity;
-    return identity_read(inspector, fd, path, &identity, &ignored) &&
-           binary_id_equal(&identity.id, &companion->id);
-}
-
-/* Lists the paths at which a binary's debuglink, dwz or dwo file may be, in gdb's order. */
-static void list_places(const struct companion *companion, const char *binary_path,
-                        struct strings *places)
-{
-    AUTO_FREE char *beside =
-        string_copy_n(binary_path, (size_t)(text_basename(binary_path) - binary_path));
-    const char *name = companion->name, *directory = companion->directory;
-    if (companion->kind != COMPANION_DEBUGLINK && name[0] == '/')
-        STRINGS_ADD(places, "%s", name);
-    else if (companion->kind != COMPANION_DEBUGLINK)
-        STRINGS_ADD(places, "%s%s/%s", directory[0] == '/' ? "" : beside, directory, name);
-    if (companion->kind == COMPANION_DWO && name[0] != '/')
-        STRINGS_ADD(places, "%s%s", beside, name);
-    STRINGS_ADD(places, "%s%s", beside, text_basename(name));
-    STRINGS_ADD(places, "%s.debug/%s", beside, text_basename(name));
-    if (companion->kind == COMPANION_DWZ && name[0] != '/')
-        STRINGS_ADD(places, "%s.debug/%s", beside, name);
-    if (companion->kind == COMPANION_DEBUGLINK)
-        STRINGS_ADD(places, "/usr/lib/debug%s%s", beside, text_basename(name));
-}
-
-static void look_for(void *context, const char *binary_path, const struct companion *companion)
-{
-    struct recording *recording = context;
-    struct map_key key = binary_id_key(&companion->id);
-    key.high ^= companion->crc;
-    key.low ^= map_key_of_string(binary_path).low;
-    if (binary_path[0] != '/' || map_get(&recording->seen, key))
-        return;
-    map_put(&recording->seen, key, 1);
-    SCOPED(strings) places = {0};
-    list_places(companion, binary_path, &places);
-    /* The search tries the --symfs directory first, if there is one, and then this host's root. */
-    const char *roots[] = {recording->root, ""};
-    for (size_t i = recording->root ? 0 : 1; i < COUNT_OF(roots); i++) {
-        ARRAY_EACH (place, places.list) {
-            AUTO_FREE char *path = string_format("%s%s", roots[i], *place);
-            if (is_companion(recording->inspector, companion, path)) {
-                ARRAY_PUSH(recording->found.list, TAKE(path));
-                return;
-            }
-        }
-    }
-}
-
-static bool find_companions(struct recording *recording, struct error *err)
-{
-    strings_deinit(&recording->found);
-    recording->inspector = inspector_create(recording->session.data_dir, INSPECT_TIMEOUT_MS);
-    bool ok = store_each_missing_companion(recording->session.data_dir, look_for, recording, err);
-    inspector_destroy(recording->inspector);
-    return ok;
+    nearby_files_deinit(&recording->nearby);
 }
 
 static bool upload_companions(void *context, struct http_client *collector, struct error *err)
 {
     const struct recording *recording = context;
-    ARRAY_EACH (path, recording->found.list) {
+    ARRAY_EACH (path, recording->nearby.found.list) {
         if (http_client_upload(collector, *path, err))
             continue;
         if (err->kind != ERROR_INPUT)
@@ -158,11 +79,11 @@ static bool record(struct recording *recording, const struct options *options, s
     if (!cli_data_dir(options, &session->data_dir, err))
         return false;
     do {
-        if (!session_run(session, err) || !find_companions(recording, err))
+        if (!session_run(session, err) || !nearby_files_search(&recording->nearby, session->data_dir, err))
             return false;
         session->task = upload_companions;
         session->context = recording;
-    } while (recording->found.list.count > 0);
+    } while (recording->nearby.found.list.count > 0);
 
     SCOPED_BUFFER data_option = {0};
     if (options_text(options, "data", NULL)) {
@@ -207,7 +128,7 @@ static bool run_import(const struct options *options, struct error *err)
         return error_set(err, ERROR_USAGE,
                          "give one perf.data file, or - for standard input; see 'farstack import "
                          "--help'");
-    SCOPED(recording) recording = {.root = options_text(options, "symfs", NULL)};
+    SCOPED(recording) recording = {.nearby.root = options_text(options, "symfs", NULL)};
     STRINGS_ADD(&recording.session.agent_arguments, "--import=%s", options->operands[0]);
     forward(&recording.session.agent_arguments, options, import_options);
     forward(&recording.session.agent_arguments, options, sampling_options);

@@ -178,8 +178,7 @@ static bool await_start(struct child *child, struct error *err)
     }
     struct cursor in = cursor_over(status.data, status.size);
     if (cursor_u8(&in) != ERROR_NONE && !atomic_exchange(&has_warned, true))
-        log_warning("confining the process that reads binaries: %s; going on without seccomp and "
-                    "without .dwo files",
+        log_warning("confining the process that reads binaries: %s; going on without seccomp",
                     cursor_string(&in));
     return true;
 }

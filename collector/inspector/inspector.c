@@ -18,6 +18,7 @@
 
 enum {
     MAX_RESTRICTIONS = 4096,
+    MAX_PACKAGE_UNITS = 1 << 18,
     /* A failing binary is first restricted for this many timeouts. */
     FIRST_RESTRICTION_TIMEOUTS = 5,
     MAX_RESTRICTION_MS = 24 * 60 * 60 * 1000,
@@ -53,6 +54,7 @@ struct inspector {
     ARRAY(struct restriction) restrictions;
     struct buffer response;
     struct buffer strings; /* The function and file names from the last REQUEST_NAMES. */
+    ARRAY(struct binary_id) unit_ids; /* The dwo ids from the last REQUEST_EXAMINE. */
 };
 
 struct request {
@@ -92,6 +94,7 @@ void inspector_destroy(struct inspector *inspector)
     ARRAY_FREE(inspector->restrictions);
     buffer_deinit(&inspector->response);
     buffer_deinit(&inspector->strings);
+    ARRAY_FREE(inspector->unit_ids);
     free(inspector);
 }
 
@@ -136,6 +139,7 @@ static bool open_requested_companion(struct inspector *inspector,
         return false;
     struct companion companion;
     protocol_read_companion(&in, &companion);
+    companion.rejects_stored_file = cursor_u8(&in);
     char sha256[sizeof binary->files->sha256];
     if (!in.failed && inspector->find &&
         inspector->find(inspector->find_context, binary, &companion, sha256)) {
@@ -224,6 +228,26 @@ static bool read_names(struct cursor *in, struct naming *naming, struct buffer *
     return true;
 }
 
+static bool read_examination(struct inspector *inspector, struct cursor *in,
+                             struct examination *found)
+{
+    found->features = cursor_index(in, 2 * FILE_HAS_CFI);
+    protocol_read_companion(in, &found->debuglink);
+    protocol_read_id(in, &found->companion_id);
+    inspector->unit_ids.count = 0;
+    while (in->left > 0 && inspector->unit_ids.count < MAX_PACKAGE_UNITS) {
+        struct binary_id id;
+        protocol_read_id(in, &id);
+        /* A longer id could replace the debug file of a binary with that build-id. */
+        if (id.size != sizeof(uint64_t))
+            return false;
+        ARRAY_PUSH(inspector->unit_ids, id);
+    }
+    found->unit_ids = inspector->unit_ids.items;
+    found->unit_count = inspector->unit_ids.count;
+    return true;
+}
+
 static bool read_result(struct inspector *inspector, const struct request *request,
                         struct cursor *in)
 {
@@ -235,10 +259,7 @@ static bool read_result(struct inspector *inspector, const struct request *reque
         *request->fit = cursor_index(in, FIT_COUNT);
         return true;
     }
-    request->examination->features = cursor_index(in, 2 * FILE_HAS_CFI);
-    protocol_read_companion(in, &request->examination->debuglink);
-    protocol_read_id(in, &request->examination->companion_id);
-    return true;
+    return read_examination(inspector, in, request->examination);
 }
 
 /* Runs a request in the child. For RESULT_DONE, err->text says what could not be read, or is "". */

@@ -24,7 +24,7 @@ void inspector_destroy(struct inspector *inspector); /* Accepts NULL. */
 /* Makes the current call and all later ones fail with ERROR_BUSY. Any thread may call it. */
 void inspector_cancel(struct inspector *inspector);
 
-/* Sets the callback that finds dwz and .dwo files. It runs on the thread of inspector_name. */
+/* Sets the callback that finds dwz files and split DWARF. It runs in inspector_name. */
 void inspector_set_finder(struct inspector *inspector, companion_finder *find, void *context);
 
 /* Finds out what an ELF file or a symbol list contains, without indexing its symbols or DWARF. */

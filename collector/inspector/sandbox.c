@@ -5,17 +5,9 @@
  * The second is a Landlock rule set without rules, which denies access to the whole file system.
  * Each wall is used only where the system offers it.
  *
- * The libraries still make three kinds of call with a path. The kernel never runs these calls:
- *
- * - libdw opens a .dwo file by the path that the binary states, and has no function to hand it one.
- *   The filter turns open() into a SIGSYS, and the handler supplies the result: the descriptor that
- *   was offered with sandbox_offer_file, or else EACCES.
- * - libdw tries a relative .dwo path only if realpath() succeeded on /proc/self/fd/N. The filter
- *   makes readlink() fail with EINVAL, which means "not a link", so realpath() always succeeds.
- * - glibc implements fstat() with newfstatat(), which could also examine any path. The handler
- *   makes the fstat system call instead.
- *
- * The handler runs inside the sandbox, so a process that tampers with it gains nothing.
+ * glibc implements fstat() with newfstatat(), which could also examine any path. The filter turns
+ * that call into a SIGSYS, and the handler makes the fstat system call instead. The handler runs
+ * inside the sandbox, so a process that tampers with it gains nothing.
  *
  * Without the filter, the soft limit on descriptors is 0 except while the process receives some.
  * That does not stop an exploit, but it stops libdw from opening the paths that a binary states. */
@@ -27,7 +19,6 @@
 #include <linux/landlock.h>
 #include <seccomp.h>
 #include <signal.h>
-#include <stdatomic.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
@@ -36,7 +27,6 @@
 #include <unistd.h>
 
 #include "shared/base/files.h"
-#include "shared/base/text.h"
 
 /* These name the registers with a system call's arguments and result. Other architectures get no
  * seccomp filter. */
@@ -48,13 +38,7 @@
 #define RESULT regs[0]
 #endif
 
-static _Atomic int offered_fd = -1;
 static bool has_filter;
-
-int sandbox_offer_file(int fd)
-{
-    return atomic_exchange(&offered_fd, fd);
-}
 
 #ifdef ARGUMENTS
 /* libseccomp skips the calls that an architecture does not have. */
@@ -71,20 +55,14 @@ static const int always_allowed[] = {
     SCMP_SYS(clock_gettime), SCMP_SYS(clock_nanosleep), SCMP_SYS(sched_yield),
     SCMP_SYS(sigaltstack)};
 
-/* Sets the result of a system call that the filter has trapped. */
-static void emulate_call(int signal_number, siginfo_t *info, void *context)
+/* Handles a newfstatat call that the filter has trapped. */
+static void emulate_fstat(int signal_number, siginfo_t *info, void *context)
 {
-    (void)signal_number;
+    (void)signal_number, (void)info;
     mcontext_t *registers = &((ucontext_t *)context)->uc_mcontext;
     uintptr_t arguments[] = {ARGUMENTS(registers)};
     int saved_errno = errno;
-    long result = -1;
-    errno = EACCES;
-    /* Newer libdw first tries to open a .dwp package, which must not get the .dwo file's fd. */
-    if (info->si_syscall == SYS_newfstatat)
-        result = syscall(SYS_fstat, arguments[0], arguments[2]);
-    else if (!text_ends_with((const char *)arguments[1], ".dwp"))
-        result = sandbox_offer_file(-1);
+    long result = syscall(SYS_fstat, arguments[0], arguments[2]);
     registers->RESULT = result < 0 ? -errno : result;
     errno = saved_errno;
 }
@@ -109,12 +87,9 @@ static bool enter_seccomp(struct error *err)
         {SCMP_ACT_ALLOW, SCMP_SYS(tgkill), SCMP_A0(SCMP_CMP_EQ, (scmp_datum_t)getpid())},
         /* pthread_once() always wakes its waiters, and glibc aborts if that is refused. */
         {SCMP_ACT_ALLOW, SCMP_SYS(futex), SCMP_A1(SCMP_CMP_EQ, FUTEX_WAKE_PRIVATE)},
-        {SCMP_ACT_TRAP, SCMP_SYS(openat)},
         {SCMP_ACT_TRAP, SCMP_SYS(newfstatat), SCMP_A3(SCMP_CMP_EQ, AT_EMPTY_PATH)},
-        {SCMP_ACT_ERRNO(EINVAL), SCMP_SYS(readlink)},
-        {SCMP_ACT_ERRNO(EINVAL), SCMP_SYS(readlinkat)},
     };
-    struct sigaction action = {.sa_sigaction = emulate_call, .sa_flags = SA_SIGINFO};
+    struct sigaction action = {.sa_sigaction = emulate_fstat, .sa_flags = SA_SIGINFO};
     sigaction(SIGSYS, &action, NULL);
     scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ERRNO(EPERM));
     if (!filter)

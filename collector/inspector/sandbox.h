@@ -6,11 +6,7 @@
 /* Confines the calling process, which must have only one thread, for the rest of its life. It can
  * then manage its memory, read the descriptors that it is given, use the socket on its standard
  * input, and write to its standard error. Returns false if no seccomp filter could be loaded. The
- * process can continue then, but is less confined, and sandbox_offer_file has no effect. */
+ * process can continue then, but is less confined. */
 bool sandbox_enter(struct error *err);
 /* Must be called with true before the process receives descriptors, and with false afterwards. */
 void sandbox_allow_descriptors(bool allowed);
-
-/* Makes the next open() in a confined process return `fd`, whatever the path. Passing -1 cancels
- * that. Returns the previous call's descriptor if no open() has used it, and otherwise -1. */
-int sandbox_offer_file(int fd);

@@ -21,10 +21,12 @@ enum {
 };
 
 struct indexed_file {
-    uint64_t id_hash;
     uint32_t crc;
     bool has_build_id, has_crc;
-    char path[];
+    uint64_t taken_in_search; /* The number of the last search that took a unit from it. */
+    const char *path;         /* It is stored after the hashes. */
+    size_t id_count;          /* Only a .dwp package has more than one id. */
+    uint64_t id_hashes[];
 };
 
 struct sorted_file {
@@ -42,12 +44,13 @@ struct debug_dirs {
     struct inspector *inspector;
     const atomic_bool *stop;
     struct map files, old_files;       /* key from read_version -> struct indexed_file */
-    ARRAY(struct sorted_file) by_hash; /* Each file is here twice: by its id and by its name. */
+    ARRAY(struct sorted_file) by_hash; /* Each file is here by each of its ids, and by its name. */
     ARRAY(struct binary_id) new_ids;   /* The ids of new files, for debug_dirs_search_new. */
     bool has_warned, has_new_files;
     /* Remembers the files that were already examined. The key combines the file's read_version key
      * with the expected id. The value is why the file was refused, or "" if it was valid. */
     struct map tried;
+    uint64_t search_count;
     uint64_t deleted_count; /* The value of catalog_deleted_count when `tried` was last emptied. */
 };
 
@@ -73,15 +76,23 @@ static struct indexed_file *read_file(struct debug_dirs *dirs, const char *path)
     AUTO_CLOSE fd = file_open_regular(path);
     if (fd < 0 || !binary_id_is_elf(fd) || identity_is_plain_object(fd, path))
         return &skipped_file;
-    struct identity identity;
+    struct identity identity = {0};
+    struct error err;
     bool has_build_id = binary_id_from_build_id(&identity.id, fd);
-    if (!has_build_id && !identity_read(dirs->inspector, fd, path, &identity, &(struct error){0}))
+    if (!has_build_id && !identity_read(dirs->inspector, fd, path, &identity, &err)) {
+        if (text_ends_with(path, ".dwp"))
+            log_warning("%s cannot be used: %s", path, err.text);
         return &skipped_file;
-    struct indexed_file *file = memory_zeroed(1, sizeof *file + strlen(path) + 1);
+    }
     ARRAY_PUSH(dirs->new_ids, identity.id);
-    file->id_hash = binary_id_key(&identity.id).low;
+    size_t id_count = MAX(identity.unit_count, 1);
+    struct indexed_file *file =
+        memory_zeroed(1, sizeof *file + id_count * sizeof(uint64_t) + strlen(path) + 1);
     file->has_build_id = has_build_id;
-    memcpy(file->path, path, strlen(path) + 1);
+    file->id_count = id_count;
+    for (size_t i = 0; i < id_count; i++)
+        file->id_hashes[i] = binary_id_key(i ? &identity.unit_ids[i] : &identity.id).low;
+    file->path = memcpy(file->id_hashes + id_count, path, strlen(path) + 1);
     return file;
 }
 
@@ -135,7 +146,8 @@ void debug_dirs_rescan(struct debug_dirs *dirs)
         struct indexed_file *file = map_pointer(item->value);
         if (file == &skipped_file)
             continue;
-        ARRAY_PUSH(dirs->by_hash, (struct sorted_file){file->id_hash, file});
+        for (size_t i = 0; i < file->id_count; i++)
+            ARRAY_PUSH(dirs->by_hash, (struct sorted_file){file->id_hashes[i], file});
         ARRAY_PUSH(dirs->by_hash, (struct sorted_file){hash_name(file->path), file});
     }
     ARRAY_SORT(dirs->by_hash, sorted_compare);
@@ -176,9 +188,10 @@ static bool take_file(struct debug_dirs *dirs, const struct binary_id *id, const
     if (!identity_read(dirs->inspector, fd, path, &identity, err))
         return false;
     struct binary_id claimed = id ? binary_id_without_fingerprint(id) : identity.id;
-    if (!binary_id_equal(&identity.id, &claimed))
+    if (!identity_has_id(&identity, &claimed))
         return error_set(err, ERROR_INPUT, "its build-id is %s", BINARY_ID_HEX(&identity.id));
-    if (!catalog_would_take(dirs->catalog, &identity, FILE_SOURCE_DEBUG_DIR))
+    /* A unit that is searched for is missing, even if the catalog has another with its id. */
+    if (identity.unit_count == 0 && !catalog_would_take(dirs->catalog, &identity, FILE_SOURCE_DEBUG_DIR))
         return true;
 
     struct incoming_file incoming = {.id = identity.id};
@@ -202,18 +215,20 @@ static void forget_tried(struct debug_dirs *dirs)
     map_clear(&dirs->tried);
 }
 
-/* Offers a file to the catalog, unless it was tried before. `id` is its expected id, or NULL. */
-static void try_file(struct debug_dirs *dirs, const struct binary_id *id, const char *path,
-                     struct error *failure)
+/* Offers a file to the catalog, unless it was tried before for the id `purpose`. `id` is its
+ * expected id. Both may be NULL. Returns whether this call has passed the file on. */
+static bool try_file_for(struct debug_dirs *dirs, const struct binary_id *purpose,
+                         const struct binary_id *id, const char *path, struct error *failure)
 {
     struct map_key key;
     if (!read_version(path, &key))
-        return;
-    key.low ^= id ? binary_id_key(id).low : 0;
+        return false;
+    key.low ^= purpose ? binary_id_key(purpose).low : 0;
     struct error err = {0};
+    bool taken = false;
     const char *refusal = map_get_pointer(&dirs->tried, key);
     if (!refusal) {
-        bool taken = take_file(dirs, id, path, &err);
+        taken = take_file(dirs, id, path, &err);
         refusal = taken ? "" : err.text;
         if (dirs->tried.count >= MAX_TRIED)
             forget_tried(dirs);
@@ -223,6 +238,33 @@ static void try_file(struct debug_dirs *dirs, const struct binary_id *id, const 
     }
     if (*refusal)
         error_set(failure, ERROR_INPUT, "refused %s: %s", path, refusal);
+    return taken;
+}
+
+static void try_file(struct debug_dirs *dirs, const struct binary_id *id, const char *path,
+                     struct error *failure)
+{
+    try_file_for(dirs, id, id, path, failure);
+}
+
+/* Takes one file with a unit of split DWARF that the binary is missing. Several builds can have
+ * units with that id, and only the namer can tell which fits. If it rejects this one, the binary's
+ * next search takes another. */
+static void search_for_unit(struct debug_dirs *dirs, const struct binary_id *binary,
+                            const struct binary_id *unit, struct error *failure)
+{
+    uint64_t hash = binary_id_key(unit).low;
+    const struct sorted_file *sorted = dirs->by_hash.items;
+    size_t end = ARRAY_COUNT_THROUGH(dirs->by_hash, hash), first = end;
+    for (; first > 0 && sorted[first - 1].hash == hash; first--)
+        if (sorted[first - 1].file->taken_in_search == dirs->search_count)
+            return; /* The unit has come in a package, along with another. */
+    for (size_t i = first; i < end; i++) {
+        if (try_file_for(dirs, binary, unit, sorted[i].file->path, failure)) {
+            sorted[i].file->taken_in_search = dirs->search_count;
+            return;
+        }
+    }
 }
 
 static void search_by_id(struct debug_dirs *dirs, const struct binary_id *id, struct error *failure)
@@ -266,6 +308,12 @@ static void search_by_debuglink(struct debug_dirs *dirs, const struct missing_fi
     }
 }
 
+static void append_to_failure(struct error *failure, const char *text)
+{
+    struct error before = *failure;
+    error_set(failure, before.kind, "%s; %s", before.text, text);
+}
+
 bool debug_dirs_search(struct debug_dirs *dirs, const struct binary_id *id, struct error *failure)
 {
     error_set(failure, ERROR_INPUT, "not in %s",
@@ -283,8 +331,19 @@ bool debug_dirs_search(struct debug_dirs *dirs, const struct binary_id *id, stru
     AUTO_FREE struct missing_files missing = catalog_list_missing(dirs->catalog, id);
     if (missing.debuglink.name[0])
         search_by_debuglink(dirs, &missing, failure);
-    ARRAY_EACH (companion, missing.companions)
-        search_by_id(dirs, &companion->id, failure);
+    dirs->search_count++;
+    bool suits_server = missing.code || missing.dwarf;
+    ARRAY_EACH (companion, missing.companions) {
+        suits_server |= companion->kind == COMPANION_DWZ;
+        if (companion->kind == COMPANION_DWO)
+            search_for_unit(dirs, id, &companion->id, failure);
+        else
+            search_by_id(dirs, &companion->id, failure);
+    }
+    if (!suits_server && missing.companions.count > 0)
+        append_to_failure(failure, "a .dwp package would do as well");
+    else if (suits_server && dirs->sources->urls.count == 0)
+        append_to_failure(failure, BINARY_NO_DEBUGINFOD);
     return missing.code || missing.dwarf || missing.trusted_dwarf || missing.companions.count > 0;
 }
 

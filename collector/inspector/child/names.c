@@ -139,6 +139,12 @@ static bool name_in_go(struct name_writer *writer, uint64_t elf_addr)
     return true;
 }
 
+static uint64_t find_function_end(void *image, uint64_t elf_addr)
+{
+    const struct symbol *symbol = image_symbol_at(image, elf_addr);
+    return symbol && symbol->size > 0 ? symbol->start + symbol->size : 0;
+}
+
 static void name_location(struct name_writer *writer, uint64_t offset, bool is_return)
 {
     struct image *image = writer->image;
@@ -155,7 +161,8 @@ static void name_location(struct name_writer *writer, uint64_t offset, bool is_r
     if (name_in_go(writer, elf_addr))
         return;
     struct dwarf_index *dwarf = image_dwarf(image);
-    size_t count = dwarf ? dwarf_index_find(dwarf, elf_addr, frames, COUNT_OF(frames)) : 0;
+    struct function_ends ends = {find_function_end, image};
+    size_t count = dwarf ? dwarf_index_find(dwarf, elf_addr, &ends, frames, COUNT_OF(frames)) : 0;
     size_t outer = count ? count - 1 : 0;
 
     /* Inlined calls whose names cannot be read are left out. */

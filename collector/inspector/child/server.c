@@ -10,6 +10,7 @@
 #include "collector/inspector/child/jit_sites.h"
 #include "collector/inspector/child/names.h"
 #include "collector/inspector/child/sites.h"
+#include "collector/inspector/dwarf/split_file.h"
 #include "collector/inspector/inspector.h"
 #include "collector/inspector/protocol.h"
 #include "collector/inspector/sandbox.h"
@@ -82,6 +83,7 @@ static int request_companion(void *context, const struct companion *companion)
         return -1;
     SCOPED_BUFFER message = {0};
     protocol_write_companion(&message, companion);
+    buffer_append_byte(&message, companion->rejects_stored_file);
     send_message(PROTOCOL_COMPANION_REQUEST, NULL, &message);
     struct descriptors attached = {0};
     receive_message(&message, &attached);
@@ -143,12 +145,15 @@ static void examine(struct server *server, struct error *status)
 {
     int fd = file_take(&server->files.fds[0]);
     OWNED(elf_file) file = elf_file_map(fd, server->paths[FILE_ROLE_CODE], status);
-    if (!file)
+    AUTO_FREE dwo_id_list units = {0};
+    if (!file || !split_file_list_units(file, &units, status))
         return;
     struct examination found = image_examine_file(file);
     buffer_append_varint(&server->result, found.features);
     protocol_write_companion(&server->result, &found.debuglink);
-    protocol_write_id(&server->result, &found.companion_id);
+    protocol_write_id(&server->result, units.count ? &units.items[0] : &found.companion_id);
+    ARRAY_EACH (id, units)
+        protocol_write_id(&server->result, id);
 }
 
 static void compare(struct server *server, struct cursor in, struct error *status)

@@ -17,9 +17,12 @@ static bool is_needed(const char *name, enum debug_purpose purpose)
                                             "line", "line_str", "ranges", "rnglists"};
     if (purpose == DEBUG_FOR_FRAMES)
         return strcmp(name, "frame") == 0;
+    bool is_split = purpose == DEBUG_FOR_SPLIT_UNITS;
+    if (is_split && strcmp(name, "cu_index") == 0)
+        return true;
     for (size_t i = 0; i < COUNT_OF(for_names); i++) {
         const char *rest = text_after(name, for_names[i]);
-        if (rest && (!rest[0] || strcmp(rest, ".dwo") == 0))
+        if (rest && strcmp(rest, is_split ? ".dwo" : "") == 0)
             return true;
     }
     return false;
@@ -188,12 +191,12 @@ struct debug_sections *debug_sections_create(const struct elf_file *file,
             return NULL;
         }
     }
-    if (purpose == DEBUG_FOR_NAMES && !elf_file_debug_section(file, "info") &&
-        !elf_file_debug_section(file, "info.dwo"))
+    if (purpose == DEBUG_FOR_NAMES && !elf_file_debug_section(file, "info"))
         add_dummy_debug_frame(sections);
-    sections->dwarf = dwarf_begin_elf(sections->elf, DWARF_C_READ, NULL);
+    if (purpose != DEBUG_FOR_SPLIT_UNITS)
+        sections->dwarf = dwarf_begin_elf(sections->elf, DWARF_C_READ, NULL);
     elf_cntl(sections->elf, ELF_C_FDDONE);
-    if (sections->dwarf)
+    if (sections->dwarf || purpose == DEBUG_FOR_SPLIT_UNITS)
         return TAKE(sections);
     error_set(err, ERROR_INPUT, "%s", dwarf_errmsg(-1));
     return NULL;
@@ -213,7 +216,12 @@ void debug_sections_destroy(struct debug_sections *sections)
 
 struct cursor debug_sections_read(const struct debug_sections *sections, const char *name)
 {
-    const struct elf_section *section = elf_file_debug_section(sections->file, name);
+    return debug_sections_contents(sections, elf_file_debug_section(sections->file, name));
+}
+
+struct cursor debug_sections_contents(const struct debug_sections *sections,
+                                      const struct elf_section *section)
+{
     Elf_Data *data =
         section ? elf_getdata(elf_getscn(sections->elf, elf_ndxscn(section->handle)), NULL) : NULL;
     return data && data->d_buf ? cursor_over(data->d_buf, data->d_size)

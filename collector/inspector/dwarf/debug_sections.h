@@ -8,6 +8,7 @@
 enum debug_purpose {
     DEBUG_FOR_FRAMES,
     DEBUG_FOR_NAMES,
+    DEBUG_FOR_SPLIT_UNITS, /* The sections are only inflated, and `dwarf` stays NULL. */
 };
 
 struct debug_sections {
@@ -27,3 +28,6 @@ DEFINE_OWNED(debug_sections)
 
 /* Returns an inflated section, where "line" means .debug_line, or a failed cursor. */
 struct cursor debug_sections_read(const struct debug_sections *sections, const char *name);
+/* Does the same for one of sections->file's sections. */
+struct cursor debug_sections_contents(const struct debug_sections *sections,
+                                      const struct elf_section *section);

@@ -9,6 +9,7 @@
 
 #include "collector/inspector/dwarf/debug_sections.h"
 #include "collector/inspector/dwarf/line_table.h"
+#include "collector/inspector/dwarf/split_unit.h"
 #include "collector/inspector/symbols/demangle.h"
 #include "shared/base/files.h"
 
@@ -40,8 +41,9 @@ struct function {
 
 struct unit {
     /* With split DWARF, head is the skeleton, which refers to the line table, and die is the root
-     * of the unit in the .dwo file. Otherwise the two are the same. */
+     * of `split`. Otherwise the two are the same, and `split` is NULL. */
     Dwarf_Die head, die;
+    struct split_unit *split;
     bool indexed, has_read_lines;
     const char *directory;
     struct line_table lines;
@@ -62,7 +64,8 @@ struct dwarf_index {
     ARRAY(struct unit) units;
     struct ranges unit_ranges;
     struct map unit_numbers; /* Maps a Dwarf_CU pointer to an index + 1 into units. */
-    size_t bytes, dwo_bytes;
+    struct split_files split_files;
+    size_t bytes;
 };
 
 static Dwarf_Die die_at(const struct unit *unit, void *die_bytes)
@@ -85,10 +88,14 @@ static uint32_t number_attribute(Dwarf_Die *die, unsigned name, uint32_t fallbac
 }
 
 /* Adds a DIE's address ranges, except those the linker discarded. Returns whether it added any. */
-static bool add_ranges(const struct dwarf_index *index, Dwarf_Die *die, struct ranges *ranges,
+static bool add_ranges(const struct dwarf_index *index, const struct split_unit *split, Dwarf_Die *die, struct ranges *ranges,
                        size_t value)
 {
     size_t count_before = ranges->list.count;
+    if (split) {
+        split_unit_add_ranges(split, die, ranges, value);
+        return ranges->list.count > count_before;
+    }
     Dwarf_Addr base, start, end;
     for (ptrdiff_t at = dwarf_ranges(die, 0, &base, &start, &end); at > 0;
          at = dwarf_ranges(die, at, &base, &start, &end))
@@ -118,7 +125,7 @@ static void index_scope(struct dwarf_index *index, struct unit *unit, Dwarf_Die 
             continue;
         if (tag == DW_TAG_subprogram &&
             (dwarf_hasattr(&child, DW_AT_low_pc) || dwarf_hasattr(&child, DW_AT_ranges)) &&
-            add_ranges(index, &child, &unit->function_ranges, unit->functions.count))
+            add_ranges(index, unit->split, &child, &unit->function_ranges, unit->functions.count))
             ARRAY_PUSH(unit->functions, (struct function){.die_bytes = child.addr});
         if (nesting < MAX_NESTING && dwarf_haschildren(&child) > 0) {
             ARRAY_PUSH(unit->scopes,
@@ -153,7 +160,7 @@ static void index_calls(struct dwarf_index *index, struct unit *unit, Dwarf_Die 
         if (tag != DW_TAG_inlined_subroutine)
             continue;
         uint32_t number = (uint32_t)unit->calls.count;
-        add_ranges(index, &child, &unit->call_ranges, number);
+        add_ranges(index, unit->split, &child, &unit->call_ranges, number);
         struct inlined_call call = {.die_bytes = child.addr, .parent = parent};
         call.file = number_attribute(&child, DW_AT_call_file, UINT32_MAX);
         call.line = number_attribute(&child, DW_AT_call_line, 0);
@@ -203,7 +210,54 @@ static struct source_frame line_at(struct dwarf_index *index, struct unit *unit,
     return row ? source_at(unit, row->file, row->line) : (struct source_frame){0};
 }
 
-size_t dwarf_index_find(struct dwarf_index *index, uint64_t elf_addr, struct source_frame *frames,
+/* Frees all that was read from the unit's DIEs, and its split unit. */
+static void forget_dies(struct unit *unit)
+{
+    ARRAY_FREE(unit->scopes);
+    ARRAY_FREE(unit->functions);
+    ARRAY_FREE(unit->calls);
+    ranges_deinit(&unit->function_ranges);
+    ranges_deinit(&unit->call_ranges);
+    split_unit_destroy(TAKE(unit->split));
+    unit->die = unit->head;
+    unit->indexed = false;
+}
+
+/* LLVM's dwo id is a hash of a unit's names and structure, and not of its addresses. After a small
+ * edit, a unit from the earlier build has the right id, but would name the wrong code. */
+static bool agrees_with_symbols(const struct unit *unit, const struct function_ends *ends)
+{
+    ARRAY_EACH (range, unit->function_ranges.list) {
+        uint64_t end = ends->find(ends->context, range->start);
+        if (end != 0 && end != range->end)
+            return false;
+    }
+    return true;
+}
+
+/* Indexes the split unit of a skeleton. Returns false if that is missing, damaged or stale. */
+static bool index_split_unit(struct dwarf_index *index, struct unit *unit, struct companion *dwo,
+                             const struct function_ends *ends)
+{
+    const struct companion_source *source = index->companions;
+    int fd = source ? source->open(source->context, dwo) : -1;
+    if (fd < 0)
+        return false;
+    unit->split = split_unit_create(&index->split_files, fd, index->sections, &unit->head);
+    if (unit->split) {
+        unit->die = split_unit_root(unit->split);
+        index_unit(index, unit);
+        if (agrees_with_symbols(unit, ends))
+            return true;
+    }
+    forget_dies(unit);
+    dwo->rejects_stored_file = true;
+    fd = source->open(source->context, dwo);
+    file_close(&fd);
+    return false;
+}
+
+size_t dwarf_index_find(struct dwarf_index *index, uint64_t elf_addr, const struct function_ends *ends, struct source_frame *frames,
                         size_t capacity)
 {
     const struct range *range = ranges_find(&index->unit_ranges, elf_addr);
@@ -212,7 +266,8 @@ size_t dwarf_index_find(struct dwarf_index *index, uint64_t elf_addr, struct sou
     struct unit *unit = &index->units.items[range->value];
     frames[0] = line_at(index, unit, elf_addr);
     if (!unit->indexed) {
-        if (!companions_attach_dwo(index->companions, &unit->die, &index->dwo_bytes))
+        struct companion dwo;
+        if (companions_describe_dwo(&unit->head, &dwo) && !index_split_unit(index, unit, &dwo, ends))
             return 1;
         map_put(&index->unit_numbers, MAP_KEY((uintptr_t)unit->die.cu, 0), range->value + 1);
         index_unit(index, unit);
@@ -304,7 +359,7 @@ struct dwarf_index *dwarf_index_create(const struct elf_file *file,
     while (dwarf_get_units(sections->dwarf, handle, &handle, NULL, NULL, &die, NULL) == 0) {
         if (!die.addr) /* libdw does not know this unit's version or type. */
             continue;
-        add_ranges(index, &die, &index->unit_ranges, index->units.count);
+        add_ranges(index, NULL, &die, &index->unit_ranges, index->units.count);
         add_unit(index, &die);
     }
     ranges_sort(&index->unit_ranges);
@@ -319,13 +374,10 @@ void dwarf_index_destroy(struct dwarf_index *index)
         return;
     ARRAY_EACH (unit, index->units) {
         line_table_deinit(&unit->lines);
-        ARRAY_FREE(unit->scopes);
-        ARRAY_FREE(unit->functions);
-        ARRAY_FREE(unit->calls);
-        ranges_deinit(&unit->function_ranges);
-        ranges_deinit(&unit->call_ranges);
+        forget_dies(unit);
     }
     ARRAY_FREE(index->units);
+    split_files_deinit(&index->split_files);
     ranges_deinit(&index->unit_ranges);
     map_deinit(&index->unit_numbers);
     debug_sections_destroy(index->sections);
@@ -336,7 +388,7 @@ void dwarf_index_destroy(struct dwarf_index *index)
 
 size_t dwarf_index_bytes(const struct dwarf_index *index)
 {
-    return index->bytes + 2 * index->dwo_bytes + index->sections->bytes +
+    return index->bytes + index->split_files.bytes + index->sections->bytes +
            (index->dwz ? index->dwz->bytes : 0);
 }
 

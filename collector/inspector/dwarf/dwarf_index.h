@@ -1,8 +1,8 @@
 /* Finds the function, the inlined calls and the source lines at an address, from DWARF.
  *
  * Creating an index reads only the address ranges of the units. A unit is indexed when an address
- * first falls into it, and so are a function's inlined calls. If an address needs a dwz or .dwo
- * file that is missing, it gets a source line but no inlined calls. */
+ * first falls into it, and so are a function's inlined calls. If an address needs a dwz file or
+ * split DWARF that is missing, it gets a source line but no inlined calls. */
 #pragma once
 #include "collector/inspector/dwarf/companions.h"
 #include "shared/base/buffer.h"
@@ -19,6 +19,13 @@ struct dwarf_name {
     Dwarf_Die declaration; /* The DIE that has the name. All instances of the function share it. */
 };
 
+/* Lets split DWARF be checked against the binary's symbol table. */
+struct function_ends {
+    /* Returns where the function at this address ends, or 0 if that is not known. */
+    uint64_t (*find)(void *context, uint64_t elf_addr);
+    void *context;
+};
+
 struct dwarf_index;
 
 /* `file` and `companions` must outlive the result. `companions` may be NULL. */
@@ -30,7 +37,7 @@ size_t dwarf_index_bytes(const struct dwarf_index *index);
 
 /* Fills frames, innermost first, and returns their number, or 0 if no unit covers the address. All
  * but the last are inlined calls, of which the outermost are left out if they do not fit. */
-size_t dwarf_index_find(struct dwarf_index *index, uint64_t elf_addr, struct source_frame *frames,
+size_t dwarf_index_find(struct dwarf_index *index, uint64_t elf_addr, const struct function_ends *ends, struct source_frame *frames,
                         size_t capacity);
 
 /* Returns whether a dwz file that was missing when the index was created is available now. */

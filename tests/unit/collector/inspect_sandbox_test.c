@@ -65,7 +65,7 @@ static void try_forbidden_calls(struct fixture *f)
     struct error err;
     struct stat status;
     CHECK(sandbox_enter(&err));
-    CHECK(open("secret", O_RDONLY | O_CLOEXEC) < 0 && errno == EACCES);
+    CHECK(open("secret", O_RDONLY | O_CLOEXEC) < 0 && errno == EPERM);
     CHECK(openat(directory, "secret", O_RDONLY | O_CLOEXEC) < 0);
     CHECK(open("new", O_WRONLY | O_CREAT | O_CLOEXEC, 0600) < 0);
     CHECK(unlink("secret") < 0);
@@ -93,26 +93,20 @@ static void a_confined_process_cannot_reach_files_sockets_or_processes(void **st
     run_forked(try_forbidden_calls_without_landlock, *state);
 }
 
-static void open_offered_file(struct fixture *f)
+static void examine_open_file(struct fixture *f)
 {
     (void)f;
-    int fd = open("offered", O_RDONLY | O_CLOEXEC);
+    int fd = open("given", O_RDONLY | O_CLOEXEC);
     struct error err;
     struct stat status;
     CHECK(sandbox_enter(&err));
-    sandbox_offer_file(fd);
-    CHECK(open("program.dwp", O_RDONLY | O_CLOEXEC) < 0);
-    CHECK(open("secret", O_RDONLY | O_CLOEXEC) == fd);
     CHECK(fstat(fd, &status) == 0 && status.st_size == 3);
-    CHECK(open("secret", O_RDONLY | O_CLOEXEC) < 0);
-    CHECK(sandbox_offer_file(-1) == -1);
 }
 
-static void an_offered_file_is_the_result_of_one_open(void **state)
+static void a_confined_process_can_examine_its_descriptors(void **state)
 {
-    write_text("secret", "");
-    write_text("offered", "abc");
-    run_forked(open_offered_file, *state);
+    write_text("given", "abc");
+    run_forked(examine_open_file, *state);
 }
 
 static void do_nothing(void)
@@ -173,7 +167,7 @@ int main(int argc, char **argv)
     inspector_main(argc, argv);
     const struct CMUnitTest tests[] = {
         INSPECT_TEST(a_confined_process_cannot_reach_files_sockets_or_processes),
-        INSPECT_TEST(an_offered_file_is_the_result_of_one_open),
+        INSPECT_TEST(a_confined_process_can_examine_its_descriptors),
         INSPECT_TEST(a_confined_library_can_use_pthread_once),
         INSPECT_TEST(the_child_needs_neither_root_nor_landlock_nor_seccomp),
     };
