@@ -120,7 +120,7 @@ bool demangle_is_mangled(const char *symbol)
     if (symbol[1] == 'D')
         return (symbol[2] >= '0' && symbol[2] <= '9') || strcmp(symbol, "_Dmain") == 0;
     if (symbol[1] == 'Q')
-        return symbol[2] == 'M';
+        return symbol[2] == 'M' || symbol[2] == 'F';
     return symbol[1] == 'Z' || symbol[1] == 'R' || (symbol[1] == '_' && strstr(symbol, "_MOD_"));
 }
 
