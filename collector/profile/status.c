@@ -3,7 +3,7 @@
 #include "collector/profile/source.h"
 
 const char *const status_section_names[STATUS_SECTION_COUNT] = {"hosts", "losses", "stacks",
-                                                                "binaries", "pending"};
+                                                                "binaries", "pending", "unnamed_code"};
 
 enum {
     HOST_STATE_COLUMN = 1,
@@ -38,6 +38,15 @@ static const struct status_column {
                        {"percent", "percent", COLUMN_PERCENT}},
     [STATUS_BINARIES] = {{"state", "state"}, {"count", "count"}},
     [STATUS_PENDING] = {{"work", "work"}, {"count", "count"}},
+    [STATUS_UNNAMED_CODE] = {{"program", "program"},
+                             {"path"},
+                             {"event"},
+                             {"since", "since", COLUMN_TIME},
+                             {"self_count"},
+                             {"count", "samples"},
+                             {"percent", "percent", COLUMN_PERCENT},
+                             {"hosts", "hosts", COLUMN_LIST},
+                             {"advice", "to name it"}},
 };
 
 static void status_facts_deinit(struct status_facts *facts)
@@ -189,11 +198,12 @@ bool source_status(struct source *source, const struct status_request *request,
     add_count(work, "parts to forward to ClickHouse", facts.pending.unsent_parts);
     add_count(work, "samples dropped before they were forwarded",
               facts.pending.dropped_unsent_samples);
+    status->has_anonymous_code = facts.has_anonymous_code;
     string_replace(&status->forwarding_error, facts.forwarding_error);
     return true;
 }
 
-static void binary_list_deinit(struct binary_list *list)
+void binary_list_deinit(struct binary_list *list)
 {
     names_deinit(&list->strings);
     ARRAY_FREE(list->binaries);
@@ -210,25 +220,11 @@ static int compare_binaries(const void *left, const void *right)
     return order != 0 ? order : strcmp(a->build_id, b->build_id);
 }
 
-bool source_binaries(struct source *source, struct table *table, struct error *err)
+bool source_binaries(struct source *source, struct binary_list *list, struct error *err)
 {
-    static const char *const column_names[BINARY_COLUMN_COUNT] = {
-        "name", "state", "build_id", "origin", "last_error", "path", "bytes"};
-    SCOPED(binary_list) list = {0};
-    if (!source->methods->binary_list(source, &list, err))
+    if (!source->methods->binary_list(source, list, err))
         return false;
-    for (size_t i = 0; i < BINARY_COLUMN_COUNT; i++)
-        table_add_column(table, column_names[i], NULL, COLUMN_PLAIN);
-    ARRAY_SORT(list.binaries, compare_binaries);
-    ARRAY_EACH (binary, list.binaries) {
-        table_add_text_or_null(table, binary->name);
-        table_add_text(table, binary->state);
-        table_add_text(table, binary->build_id);
-        table_add_text_or_null(table, binary->origin);
-        table_add_text_or_null(table, binary->last_error);
-        table_add_text_or_null(table, binary->path);
-        add_integer_or_null(table, binary->bytes);
-    }
+    ARRAY_SORT(list->binaries, compare_binaries);
     return true;
 }
 

@@ -7,6 +7,7 @@
 
 #include "collector/table/table.h"
 
+struct binary_list;
 struct source;
 
 /* Work that a collector has accepted and not yet finished. */
@@ -38,6 +39,9 @@ enum status_section {
     STATUS_STACKS, /* Counts the samples by how their stacks were unwound and why they end. */
     STATUS_BINARIES,
     STATUS_PENDING,
+    /* Counts each program's generated code that has no name. That takes a profile, so source_status
+     * gives this table only its columns. */
+    STATUS_UNNAMED_CODE,
     STATUS_SECTION_COUNT,
 };
 
@@ -52,6 +56,7 @@ struct status_request {
 
 struct status {
     struct table sections[STATUS_SECTION_COUNT];
+    bool has_anonymous_code; /* If this is false, STATUS_UNNAMED_CODE needs no rows. */
     char *forwarding_error; /* NULL unless forwarding to ClickHouse is failing. */
 };
 
@@ -62,17 +67,6 @@ int64_t status_silent_hosts(const struct status *status);
 int64_t status_lost_samples(const struct status *status);
 void status_deinit(struct status *status);
 
-enum binary_column {
-    BINARY_NAME,
-    BINARY_STATE,
-    BINARY_BUILD_ID,
-    BINARY_ORIGIN,
-    BINARY_LAST_ERROR,
-    BINARY_PATH,
-    BINARY_BYTES,
-    BINARY_COLUMN_COUNT,
-};
-
-/* Fills an empty table with the columns above and a row for each binary. The rows are sorted by
- * name, and the binaries without a name come last. */
-bool source_binaries(struct source *source, struct table *table, struct error *err);
+/* Fills a zeroed list. The binaries are sorted by name, and those without a name come last. */
+bool source_binaries(struct source *source, struct binary_list *list, struct error *err);
+void binary_list_deinit(struct binary_list *list);

@@ -1,6 +1,14 @@
-/* The reports that load no stacks: status, pending work, the values for filters, and SQL. */
-#include "collector/query/reports/context.h"
+/* The reports on the store itself: status, pending work, the values for filters, and SQL. */
+#include "collector/query/reports/lists.h"
+#include "collector/query/reports/programs.h"
 #include "collector/store/directory.h"
+#include "shared/base/clock.h"
+
+enum {
+    /* Counting unnamed code takes a profile, so `status` reads only this much of the samples. */
+    UNNAMED_CODE_RANGE_S = 60 * 60,
+    SHOWN_HOSTS = 2,
+};
 
 /* The build generates these from schema/. Each lists a name and a text for every example, and ends
  * with NULL. */
@@ -31,6 +39,44 @@ static void note_warnings(struct report_context *context)
     json_object_set_new(context->output->summary, "warnings", json_integer(count));
 }
 
+static void add_generator(struct table *table, const struct generator *generator,
+                          const struct profile *profile, enum render_format format)
+{
+    table_add_text_or_null(table, generator->name);
+    table_add_text_or_null(table, generator->path);
+    table_add_text(table, profile->event);
+    table_add_integer(table, profile->start_time);
+    table_add_integer(table, (int64_t)generator->self.count);
+    table_add_integer(table, (int64_t)generator->total.count);
+    table_add_real(table, profile_percent(profile, generator->total));
+    lists_add_cell(table, &generator->hosts, SHOWN_HOSTS, format);
+    table_add_text(table, generator->advice);
+}
+
+/* Counts the samples from --since on, or else those of the last hour that has any. */
+static bool count_unnamed_code(struct report_context *context, struct table *table,
+                               struct error *err)
+{
+    struct filter filter = {.has_since = true, .since = context->request->status.losses_since};
+    if (filter.since == INT64_MIN) {
+        int64_t start, end;
+        if (!context->source->methods->span(context->source, &start, &end, err))
+            return false;
+        /* One host's clock may be far ahead. */
+        filter.since = MIN(end, clock_wall_ms() / 1000) - UNNAMED_CODE_RANGE_S;
+    }
+    struct profile *profile = &context->profile;
+    if (!source_profile(context->source, &(struct profile_request){&filter, PROGRAMS_SHAPE},
+                        profile, err))
+        return false;
+    SCOPED(programs) programs = {0};
+    programs_read(&programs, profile, (const char *const *)profile->modules.list.items);
+    ARRAY_EACH (generator, programs.generators)
+        add_generator(table, generator, profile, context->request->format);
+    programs_note_advice(&programs, context);
+    return true;
+}
+
 bool handle_status(struct report_context *context, struct error *err)
 {
     SCOPED(status) status = {0};
@@ -44,6 +90,11 @@ bool handle_status(struct report_context *context, struct error *err)
     note_warnings(context);
     if (status.forwarding_error)
         report_note(context, "forwarding is failing: %s", status.forwarding_error);
+    /* The rest of the status is most needed when the samples cannot be read. */
+    struct error failure;
+    if (status.has_anonymous_code && context->request->format != RENDER_CSV &&
+        !count_unnamed_code(context, &status.sections[STATUS_UNNAMED_CODE], &failure))
+        report_note(context, "generated code without a name was not counted: %s", failure.text);
     if (context->request->format == RENDER_CSV)
         render_table(&context->renderer, &status.sections[STATUS_HOSTS]);
     else

@@ -1,0 +1,72 @@
+#include "collector/query/reports/advice.h"
+
+#include "shared/base/text.h"
+
+const char advice_for_any_runtime[] =
+    "have it write a perf map (/tmp/perf-PID.map) or a jitdump, as most JIT compilers can";
+
+static const struct {
+    const char *files[4]; /* The runtime's programs and libraries, without versions. */
+    const char *advice;
+} runtimes[] = {
+    {{"node", "nodejs", "libnode"}, "start node with --perf-basic-prof"},
+    {{"deno"}, "start deno with --v8-flags=--perf-basic-prof"},
+    {{"java", "libjvm"},
+     "run 'jcmd PID Compiler.perfmap' now and then, or start java with "
+     "-XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit"},
+    {{"dotnet", "libcoreclr", "libclrjit"}, "start .NET with DOTNET_PerfMapEnabled=1"},
+    {{"mono", "libmonosgen"}, "start mono with --jitmap"},
+    {{"python", "libpython"},
+     "start Python 3.12 or later with -X perf; a library with a JIT compiler of its own must "
+     "write a perf map or a jitdump itself"},
+    {{"ruby", "libruby"}, "start Ruby 3.3 or later with --yjit-perf"},
+    {{"luajit", "libluajit"}, "build LuaJIT with -DLUAJIT_USE_PERFTOOLS"},
+    {{"php", "libphp", "opcache"}, "set opcache.jit_debug=16 in php.ini"},
+    {{"postgres", "llvmjit"}, "start PostgreSQL with jit_profiling_support=on"},
+    {{"beam"}, "start Erlang with +JPperf true"},
+    {{"wasmtime"}, "start wasmtime with --profile=perfmap"},
+    {{"julia", "libjulia"}, "start julia with ENABLE_JITPROFILING=1"},
+    {{"qemu"}, "start QEMU with -perfmap"},
+};
+
+const char *advice_for_runtime(const char *file_name)
+{
+    for (size_t i = 0; i < COUNT_OF(runtimes); i++) {
+        for (const char *const *file = runtimes[i].files; *file; file++) {
+            /* This accepts python3.13, php-fpm and libjvm.so, but not node_exporter. */
+            const char *rest = text_after(file_name, *file);
+            if (rest && (!*rest || strchr("0123456789.-", *rest)))
+                return runtimes[i].advice;
+        }
+    }
+    return NULL;
+}
+
+const char *advice_debuginfod_of(const char *distribution)
+{
+    static const struct {
+        const char *id, *url;
+    } servers[] = {
+        {"arch", "https://debuginfod.archlinux.org"},
+        {"centos", "https://debuginfod.centos.org"},
+        {"debian", "https://debuginfod.debian.net"},
+        {"fedora", "https://debuginfod.fedoraproject.org"},
+        {"opensuse-tumbleweed", "https://debuginfod.opensuse.org"},
+        {"ubuntu", "https://debuginfod.ubuntu.com"},
+    };
+    for (size_t i = 0; i < COUNT_OF(servers); i++)
+        if (strcmp(servers[i].id, distribution) == 0)
+            return servers[i].url;
+    return NULL;
+}
+
+bool advice_is_packaged(const char *path)
+{
+    static const char *const directories[] = {"/bin/",   "/sbin/",    "/lib/",   "/lib32/",
+                                              "/lib64/", "/libexec/", "/games/"};
+    path = text_after(path, "/usr") ?: path;
+    for (size_t i = 0; i < COUNT_OF(directories); i++)
+        if (text_starts_with(path, directories[i]))
+            return true;
+    return false;
+}
