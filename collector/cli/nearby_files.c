@@ -97,10 +97,9 @@ static void list_packages(struct nearby_files *nearby, const char *binary_path)
     strings_deinit(&nearby->packages);
     static const char *const subdirectories[] = {"", ".debug/"};
     for (size_t i = 0; i < COUNT_OF(subdirectories); i++) {
-        AUTO_FREE char *path =
-            string_format("%s%.*s%s", nearby->root ?: "",
-                          (int)(text_basename(binary_path) - binary_path), binary_path,
-                          subdirectories[i]);
+        AUTO_FREE char *path = string_format("%s%.*s%s", nearby->root ?: "",
+                                             (int)(text_basename(binary_path) - binary_path),
+                                             binary_path, subdirectories[i]);
         AUTO_CLOSEDIR dir = opendir(path);
         for (const struct dirent *entry; dir && (entry = readdir(dir));)
             if (text_ends_with(entry->d_name, ".dwp"))

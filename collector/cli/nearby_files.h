@@ -5,9 +5,9 @@
  * it runs as the user who chose to profile those binaries. It accepts only a file with the expected
  * id or CRC. */
 #pragma once
+#include "collector/cli/session.h"
 #include "shared/base/error.h"
 #include "shared/base/map.h"
-#include "collector/cli/session.h"
 
 /* Set `root`, and leave the rest zeroed. */
 struct nearby_files {
@@ -15,8 +15,8 @@ struct nearby_files {
     struct strings found; /* The paths that the latest search found. */
 
     struct inspector *inspector;
-    /* Has the key of each path that was read, and of each path with each companion that it holds and
-     * that no search has found there yet. */
+    /* Has the key of each path that was read, and of each path with each companion that it holds
+     * and that no search has found there yet. */
     struct map contents;
     struct map found_paths;
     char *packages_of;       /* The binary for which `packages` was listed. */

@@ -79,7 +79,8 @@ static bool record(struct recording *recording, const struct options *options, s
     if (!cli_data_dir(options, &session->data_dir, err))
         return false;
     do {
-        if (!session_run(session, err) || !nearby_files_search(&recording->nearby, session->data_dir, err))
+        if (!session_run(session, err) ||
+            !nearby_files_search(&recording->nearby, session->data_dir, err))
             return false;
         session->task = upload_companions;
         session->context = recording;

@@ -53,7 +53,7 @@ struct inspector {
     void *find_context;
     ARRAY(struct restriction) restrictions;
     struct buffer response;
-    struct buffer strings; /* The function and file names from the last REQUEST_NAMES. */
+    struct buffer strings;            /* The function and file names from the last REQUEST_NAMES. */
     ARRAY(struct binary_id) unit_ids; /* The dwo ids from the last REQUEST_EXAMINE. */
 };
 

@@ -2,8 +2,8 @@
 
 #include "collector/profile/source.h"
 
-const char *const status_section_names[STATUS_SECTION_COUNT] = {"hosts", "losses", "stacks",
-                                                                "binaries", "pending", "unnamed_code"};
+const char *const status_section_names[STATUS_SECTION_COUNT] = {
+    "hosts", "losses", "stacks", "binaries", "pending", "unnamed_code"};
 
 enum {
     HOST_STATE_COLUMN = 1,

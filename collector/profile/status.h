@@ -57,7 +57,7 @@ struct status_request {
 struct status {
     struct table sections[STATUS_SECTION_COUNT];
     bool has_anonymous_code; /* If this is false, STATUS_UNNAMED_CODE needs no rows. */
-    char *forwarding_error; /* NULL unless forwarding to ClickHouse is failing. */
+    char *forwarding_error;  /* NULL unless forwarding to ClickHouse is failing. */
 };
 
 /* Fills a zeroed status from a source. */

@@ -191,7 +191,8 @@ static bool take_file(struct debug_dirs *dirs, const struct binary_id *id, const
     if (!identity_has_id(&identity, &claimed))
         return error_set(err, ERROR_INPUT, "its build-id is %s", BINARY_ID_HEX(&identity.id));
     /* A unit that is searched for is missing, even if the catalog has another with its id. */
-    if (identity.unit_count == 0 && !catalog_would_take(dirs->catalog, &identity, FILE_SOURCE_DEBUG_DIR))
+    if (identity.unit_count == 0 &&
+        !catalog_would_take(dirs->catalog, &identity, FILE_SOURCE_DEBUG_DIR))
         return true;
 
     struct incoming_file incoming = {.id = identity.id};

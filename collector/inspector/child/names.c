@@ -178,8 +178,8 @@ static void name_location(struct name_writer *writer, uint64_t offset, bool is_r
             add_frame(writer, functions[i], &frames[i], 0);
 
     const struct symbol *symbol = image_symbol_at(image, elf_addr);
-    uint64_t function =
-        symbol ? function_of_symbol(writer, symbol, &frames[outer].function) : function_of_frame(writer, &frames[outer]);
+    uint64_t function = symbol ? function_of_symbol(writer, symbol, &frames[outer].function)
+                               : function_of_frame(writer, &frames[outer]);
     /* A frame without a name is identified by the start of its function, if the CFI has it. */
     uint64_t function_addr, start = function ? 0 : SITE_NO_OFFSET;
     if (!function && image_cfi_at(image, elf_addr, &function_addr))

@@ -4,7 +4,8 @@
 #include "collector/inspector/elf/elf_file.h"
 #include "collector/model/binary.h"
 
-/* Supplies dwz files and split DWARF by their ids. The paths that a binary states are never opened. */
+/* Supplies dwz files and split DWARF by their ids. The paths that a binary states are never opened.
+ */
 struct companion_source {
     /* Returns a descriptor that the caller closes, or -1 if the companion is missing. */
     int (*open)(void *context, const struct companion *companion);

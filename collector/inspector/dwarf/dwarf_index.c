@@ -88,8 +88,8 @@ static uint32_t number_attribute(Dwarf_Die *die, unsigned name, uint32_t fallbac
 }
 
 /* Adds a DIE's address ranges, except those the linker discarded. Returns whether it added any. */
-static bool add_ranges(const struct dwarf_index *index, const struct split_unit *split, Dwarf_Die *die, struct ranges *ranges,
-                       size_t value)
+static bool add_ranges(const struct dwarf_index *index, const struct split_unit *split,
+                       Dwarf_Die *die, struct ranges *ranges, size_t value)
 {
     size_t count_before = ranges->list.count;
     if (split) {
@@ -257,7 +257,8 @@ static bool index_split_unit(struct dwarf_index *index, struct unit *unit, struc
     return false;
 }
 
-size_t dwarf_index_find(struct dwarf_index *index, uint64_t elf_addr, const struct function_ends *ends, struct source_frame *frames,
+size_t dwarf_index_find(struct dwarf_index *index, uint64_t elf_addr,
+                        const struct function_ends *ends, struct source_frame *frames,
                         size_t capacity)
 {
     const struct range *range = ranges_find(&index->unit_ranges, elf_addr);
@@ -267,7 +268,8 @@ size_t dwarf_index_find(struct dwarf_index *index, uint64_t elf_addr, const stru
     frames[0] = line_at(index, unit, elf_addr);
     if (!unit->indexed) {
         struct companion dwo;
-        if (companions_describe_dwo(&unit->head, &dwo) && !index_split_unit(index, unit, &dwo, ends))
+        if (companions_describe_dwo(&unit->head, &dwo) &&
+            !index_split_unit(index, unit, &dwo, ends))
             return 1;
         map_put(&index->unit_numbers, MAP_KEY((uintptr_t)unit->die.cu, 0), range->value + 1);
         index_unit(index, unit);

@@ -37,7 +37,8 @@ size_t dwarf_index_bytes(const struct dwarf_index *index);
 
 /* Fills frames, innermost first, and returns their number, or 0 if no unit covers the address. All
  * but the last are inlined calls, of which the outermost are left out if they do not fit. */
-size_t dwarf_index_find(struct dwarf_index *index, uint64_t elf_addr, const struct function_ends *ends, struct source_frame *frames,
+size_t dwarf_index_find(struct dwarf_index *index, uint64_t elf_addr,
+                        const struct function_ends *ends, struct source_frame *frames,
                         size_t capacity);
 
 /* Returns whether a dwz file that was missing when the index was created is available now. */

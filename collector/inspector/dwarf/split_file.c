@@ -132,7 +132,8 @@ static void read_dwo(struct split_file *split, const struct elf_file *file, stru
             continue;
         unit.parts[PART_INFO] = debug_sections_contents(split->sections, section);
         SCOPED(split_handle) handle = {0};
-        for (bool is_open = open_parts(&unit, &handle); is_open && next_unit(&handle, &unit.dwo_id);)
+        for (bool is_open = open_parts(&unit, &handle);
+             is_open && next_unit(&handle, &unit.dwo_id);)
             add_unit(split, &unit);
     }
 }

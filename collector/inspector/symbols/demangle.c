@@ -73,7 +73,8 @@ static bool append_cpp(struct buffer *out, const char *symbol)
  * drops them and the attributes after them, and keeps the arguments of templates. */
 static bool append_d(struct buffer *out, const char *symbol)
 {
-    AUTO_FREE char *name = text_starts_with(symbol, "_D") ? dlang_demangle(symbol, DMGL_DLANG) : NULL;
+    AUTO_FREE char *name =
+        text_starts_with(symbol, "_D") ? dlang_demangle(symbol, DMGL_DLANG) : NULL;
     if (!name)
         return false;
     size_t start = out->size;
@@ -128,9 +129,12 @@ void demangle_append(struct buffer *out, const char *symbol, size_t length, enum
 {
     /* Rust is tried first, because names in its legacy mangling are also valid C++ names. */
     static demangler *const by_form[] = {
-        append_rust,           append_cpp,
-        append_d,              mangling_append_ocaml,
-        mangling_append_flang, mangling_append_gfortran,
+        append_rust,
+        append_cpp,
+        append_d,
+        mangling_append_ocaml,
+        mangling_append_flang,
+        mangling_append_gfortran,
         mangling_append_free_pascal,
     };
     AUTO_FREE char *name = string_copy_n(symbol, length);

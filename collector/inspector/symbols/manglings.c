@@ -70,7 +70,8 @@ static bool append_ocaml_name(struct buffer *out, const char *at, const char *en
 bool mangling_append_ocaml(struct buffer *out, const char *symbol)
 {
     const char *module = text_after(symbol, "caml"), *module_end;
-    const char *name = module && is_upper(*module) ? find_ocaml_function(module, &module_end) : NULL;
+    const char *name =
+        module && is_upper(*module) ? find_ocaml_function(module, &module_end) : NULL;
     if (!name)
         return false;
     /* The compiler numbers every function but a module's `entry`. The number changes with any edit
@@ -129,8 +130,9 @@ bool mangling_append_intel_fortran(struct buffer *out, const char *symbol)
         return false;
     size_t marks = 0;
     for (const char *at = symbol; at[1];) {
-        bool is_mark = (marks == 0 && (text_starts_with(at, "_mp_") || text_starts_with(at, "_MP_"))) ||
-                       text_starts_with(at, "_IP_");
+        bool is_mark =
+            (marks == 0 && (text_starts_with(at, "_mp_") || text_starts_with(at, "_MP_"))) ||
+            text_starts_with(at, "_IP_");
         if (is_mark && is_lower(at[4])) {
             buffer_append_string(out, "::");
             at += 4;

@@ -12,7 +12,7 @@ struct symbol {
     bool is_verbatim; /* The name comes from a JIT, and must not be demangled. */
     bool is_exported, is_ifunc, is_global, is_old_version;
     uint8_t mangling; /* An enum mangling. */
-    uint64_t limit; /* The address at which a symbol without a size ends at the latest. */
+    uint64_t limit;   /* The address at which a symbol without a size ends at the latest. */
 };
 
 /* A struct of all zeroes is an empty index. */

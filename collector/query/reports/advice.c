@@ -62,7 +62,7 @@ const char *advice_debuginfod_of(const char *distribution)
 
 bool advice_is_packaged(const char *path)
 {
-    static const char *const directories[] = {"/bin/",   "/sbin/",    "/lib/",   "/lib32/",
+    static const char *const directories[] = {"/bin/",   "/sbin/",    "/lib/",  "/lib32/",
                                               "/lib64/", "/libexec/", "/games/"};
     path = text_after(path, "/usr") ?: path;
     for (size_t i = 0; i < COUNT_OF(directories); i++)

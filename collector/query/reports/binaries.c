@@ -214,9 +214,9 @@ static void add_place_cells(struct report_context *context, const struct names *
 static void add_generator(struct report_context *context, const struct ranked_row *row,
                           const struct generator *generator)
 {
-    AUTO_FREE char *lacks = string_format("no names for the code that %s generates: %s",
-                                          *generator->name ? generator->name : "a program",
-                                          generator->advice);
+    AUTO_FREE char *lacks =
+        string_format("no names for the code that %s generates: %s",
+                      *generator->name ? generator->name : "a program", generator->advice);
     add_cells(context, row,
               &(struct binary_facts){"[anon]", "missing", "", "", lacks, generator->path});
     SCOPED(names) paths = {0};
@@ -272,10 +272,10 @@ static void suggest_servers(const struct listing *listing, const struct binary_f
     ARRAY_EACH (user, users_of(listing, binary)->programs) {
         const struct program *program = &listing->programs.list.items[*user];
         /* A container has a distribution of its own, which agents do not report. */
-        const char *id = program->is_in_container
-                             ? NULL
-                             : map_get_pointer(&listing->distributions,
-                                               map_key_of_string(program->host));
+        const char *id =
+            program->is_in_container
+                ? NULL
+                : map_get_pointer(&listing->distributions, map_key_of_string(program->host));
         uint32_t number = names_intern(&suggestions->urls, advice_debuginfod_of(id ?: "") ?: "");
         if (number == suggestions->binaries.count)
             ARRAY_PUSH(suggestions->binaries, (struct names){0});

@@ -108,9 +108,24 @@ static void c_names_that_look_mangled_are_unchanged(void **state)
 {
     (void)state;
     static const char *const names[] = {
-        "dgemm_", "caml_call_gen", "caml_curry3_1", "caml_system__code_begin", "camlZip__inflate",
-        "camlFoo_12", "camlMill__bad$2z_1", "foo__bar", "uv__io_poll", "big_mp_add_", "_ada_boost",
-        "__BN_MOD_exp", "__bn_MOD_EXP", "_DYNAMIC", "_D3", "_QPixmap_New", "_QMutexLock", "MAIN__",
+        "dgemm_",
+        "caml_call_gen",
+        "caml_curry3_1",
+        "caml_system__code_begin",
+        "camlZip__inflate",
+        "camlFoo_12",
+        "camlMill__bad$2z_1",
+        "foo__bar",
+        "uv__io_poll",
+        "big_mp_add_",
+        "_ada_boost",
+        "__BN_MOD_exp",
+        "__bn_MOD_EXP",
+        "_DYNAMIC",
+        "_D3",
+        "_QPixmap_New",
+        "_QMutexLock",
+        "MAIN__",
     };
     for (size_t i = 0; i < COUNT_OF(names); i++)
         assert_demangles(names[i], names[i]);
