@@ -51,7 +51,8 @@ def fleet():
     libc, jvm = "/usr/lib/libc.so.6", "/opt/jdk/libjvm.so"
     shop, copy, cart = "/opt/shop/shop", "/opt/shop/shop@canary", "/srv/libcart.so"
     return [
-        *(batch(f"web{number}", shop, {(libc, cart, shop): 1}, "debian") for number in range(1, 13)),
+        *(batch(f"web{number}", shop, {(libc, cart, shop): 1}, "debian")
+          for number in range(1, 13)),
         # An agent that has seen a file at one path gives that path for its copies too.
         batch("web1", copy, {(shop,): 2}, "debian"),
         batch("odd,\"host", shop, {("/mnt/libcart.so", shop): 1}, "debian"),

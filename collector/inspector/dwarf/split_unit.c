@@ -143,7 +143,7 @@ static void add_pairs(const struct range_output *out, struct cursor in)
 static void add_entries(const struct range_output *out, struct cursor in)
 {
     const struct split_unit *unit = out->unit;
-    for (uint64_t base = unit->base_addr;;) {
+    for (uint64_t base = unit->base_addr; in.at && in.left > 0;) {
         uint8_t kind = cursor_u8(&in);
         uint64_t first = cursor_varint(&in);
         if (kind == DW_RLE_base_addressx) {

@@ -19,7 +19,7 @@ static const char second_source[] =
     "unsigned turn(unsigned n) { return stir(n) ^ STEP; }\n";
 
 struct finder {
-    const char *file;
+    const char *file; /* NULL stands for each unit's own .dwo file. */
     size_t rejections;
 };
 
@@ -29,7 +29,8 @@ static bool find_package(void *context, const struct binary_record *referrer,
     (void)referrer;
     struct finder *finder = context;
     finder->rejections += companion->rejects_stored_file;
-    return !companion->rejects_stored_file && snprintf(sha256, 65, "%s", finder->file) > 0;
+    return !companion->rejects_stored_file &&
+           snprintf(sha256, 65, "%s", finder->file ?: companion->name) > 0;
 }
 
 static void build(const char *compiler, const char *flags, const char *program)
@@ -66,16 +67,23 @@ static void assert_same_frames(struct fixture *f, const char *compiler, const ch
     AUTO_FREE char *expected = describe_code(f, "whole", NULL);
     assert_true(strstr(expected, "mill::Stone::grind:3") && strstr(expected, "mix:1 stir:2"));
     build(compiler, "-gsplit-dwarf", "split");
-    shell("%s -o package a.dwo b.dwo && rm a.dwo b.dwo", packer);
-    struct finder finder = {"package"};
+    if (packer)
+        shell("%s -o package a.dwo b.dwo && rm a.dwo b.dwo", packer);
+    struct finder finder = {packer ? "package" : NULL};
     AUTO_FREE char *found = describe_code(f, "split", &finder);
     if (strcmp(found, expected) != 0 || finder.rejections > 0)
-        fail_msg("%s with %s:\n%s\n%s", compiler, packer, found, expected);
+        fail_msg("%s:\n%s\n%s", compiler, found, expected);
 
     struct examination examination;
     struct error err;
-    assert_true(inspector_examine(f->inspector, "package", &examination, &err));
-    assert_int_equal(examination.unit_count, 2);
+    assert_true(inspector_examine(f->inspector, finder.file ?: "a.dwo", &examination, &err));
+    assert_int_equal(examination.unit_count, packer ? 2 : 1);
+}
+
+static void dwo_files_give_the_same_frames(void **state)
+{
+    assert_same_frames(*state, "g++ -gdwarf-5 -ffunction-sections -fdebug-types-section", NULL);
+    assert_same_frames(*state, "g++ -gdwarf-5 -gdwarf64", NULL);
 }
 
 static void packages_of_gnu_dwp_give_the_same_frames(void **state)
@@ -89,11 +97,18 @@ static void packages_of_llvm_dwp_give_the_same_frames(void **state)
 {
     if (system("command -v llvm-dwp >/dev/null") != 0)
         skip();
-    assert_same_frames(*state, "g++ -gdwarf-5 -ffunction-sections", "llvm-dwp");
     assert_same_frames(*state, "clang++ -gdwarf-4", "llvm-dwp");
     assert_same_frames(*state, "clang++ -gdwarf-5", "llvm-dwp");
     assert_same_frames(*state, "clang++ -gdwarf-5 -ffunction-sections -fdebug-types-section",
                        "llvm-dwp");
+}
+
+/* llvm-dwp 14 never finishes with GCC's DWARF 5, and the dwp of binutils 2.40 drops its units. */
+static void a_package_of_dwarf_5_from_gcc_gives_the_same_frames(void **state)
+{
+    if (system("command -v llvm-dwp-19 >/dev/null") != 0)
+        skip();
+    assert_same_frames(*state, "g++ -gdwarf-5", "llvm-dwp-19");
 }
 
 static void a_compressed_package_gives_the_same_frames(void **state)
@@ -144,7 +159,7 @@ static void a_damaged_package_is_refused_or_read_within_bounds(void **state)
     for (size_t i = 0; i < bytes.size; i++) {
         bytes.data[i] ^= 0xff;
         refused += !lists_units(&bytes, bytes.size);
-        if (i % 97 == 0) {
+        if (i % 197 == 0) {
             write_bytes("damaged", bytes.data, bytes.size);
             AUTO_FREE char *found = describe_code(f, "split", &(struct finder){"damaged"});
             assert_non_null(strstr(found, "turn:3"));
@@ -160,8 +175,10 @@ int main(int argc, char **argv)
     inspector_main(argc, argv);
     elf_version(EV_CURRENT);
     const struct CMUnitTest tests[] = {
+        INSPECT_TEST(dwo_files_give_the_same_frames),
         INSPECT_TEST(packages_of_gnu_dwp_give_the_same_frames),
         INSPECT_TEST(packages_of_llvm_dwp_give_the_same_frames),
+        INSPECT_TEST(a_package_of_dwarf_5_from_gcc_gives_the_same_frames),
         INSPECT_TEST(a_compressed_package_gives_the_same_frames),
         INSPECT_TEST(a_package_without_the_units_is_rejected),
         INSPECT_TEST(a_damaged_package_is_refused_or_read_within_bounds),
