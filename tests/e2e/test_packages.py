@@ -158,9 +158,10 @@ def test_a_stale_package_with_the_right_id_names_nothing(rebuilt, tmp_path):
 
 
 @needs_rustc
-@pytest.mark.parametrize("way", ["beside", "debug-dir"])
-def test_each_build_gets_its_own_package_though_their_ids_are_equal(rebuilt, tmp_path, way):
-    for name in "old", "new":
+@pytest.mark.parametrize("way, order", [
+    ("beside", "old new"), ("debug-dir", "old new"), ("debug-dir", "new old")])
+def test_each_build_gets_its_own_package_though_their_ids_are_equal(rebuilt, tmp_path, way, order):
+    for name in order.split():
         program = place(rebuilt / name / name, tmp_path / name)
         if way == "beside":
             place(rebuilt / f"packages/{name}.dwp", tmp_path / f"{name}.dwp")

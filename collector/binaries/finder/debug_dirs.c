@@ -177,9 +177,10 @@ static bool copy_contents(int from_fd, struct incoming_file *to, struct error *e
     return sent == 0 || error_errno(err, "copying it to %s", to->path);
 }
 
-/* Copies a file into the catalog, unless examining it shows that the catalog would not keep it. */
+/* Copies a file into the catalog, unless examining it shows that the catalog would not keep it.
+ * Sets *is_added if the catalog has kept it and did not have it before. */
 static bool take_file(struct debug_dirs *dirs, const struct binary_id *id, const char *path,
-                      struct error *err)
+                      bool *is_added, struct error *err)
 {
     AUTO_CLOSE fd = file_open_regular(path);
     if (fd < 0)
@@ -205,6 +206,7 @@ static bool take_file(struct debug_dirs *dirs, const struct binary_id *id, const
     }
     if (!intake_run(dirs->intake, dirs->inspector, &incoming, err))
         return false;
+    *is_added = incoming.result == CATALOG_ADDED;
     log_info("found %s (%s)", path, BINARY_ID_HEX(&identity.id));
     return true;
 }
@@ -217,7 +219,7 @@ static void forget_tried(struct debug_dirs *dirs)
 }
 
 /* Offers a file to the catalog, unless it was tried before for the id `purpose`. `id` is its
- * expected id. Both may be NULL. Returns whether this call has passed the file on. */
+ * expected id. Both may be NULL. Returns whether this call has added the file. */
 static bool try_file_for(struct debug_dirs *dirs, const struct binary_id *purpose,
                          const struct binary_id *id, const char *path, struct error *failure)
 {
@@ -226,10 +228,10 @@ static bool try_file_for(struct debug_dirs *dirs, const struct binary_id *purpos
         return false;
     key.low ^= purpose ? binary_id_key(purpose).low : 0;
     struct error err = {0};
-    bool taken = false;
+    bool is_added = false;
     const char *refusal = map_get_pointer(&dirs->tried, key);
     if (!refusal) {
-        taken = take_file(dirs, id, path, &err);
+        bool taken = take_file(dirs, id, path, &is_added, &err);
         refusal = taken ? "" : err.text;
         if (dirs->tried.count >= MAX_TRIED)
             forget_tried(dirs);
@@ -239,7 +241,7 @@ static bool try_file_for(struct debug_dirs *dirs, const struct binary_id *purpos
     }
     if (*refusal)
         error_set(failure, ERROR_INPUT, "refused %s: %s", path, refusal);
-    return taken;
+    return is_added;
 }
 
 static void try_file(struct debug_dirs *dirs, const struct binary_id *id, const char *path,
