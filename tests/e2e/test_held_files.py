@@ -44,7 +44,7 @@ def test_an_outage_leaves_few_files_open(start, start_collector, tmp_path):
     wait_for(lambda: any(f"gone{LIMIT + 49:04}" in path for path in open_files()))
     for path in tmp_path.glob("gone*"):
         path.unlink()
-    assert 0 < sum("(deleted)" in path for path in open_files()) <= LIMIT / 8
+    assert 0 < sum("/gone" in path for path in open_files()) <= LIMIT / 8
     assert len(open_files()) < LIMIT / 2
 
     collector = start_collector(listen=collector.address)
