@@ -10,6 +10,9 @@
 #include "shared/base/text.h"
 
 #define PAGE_BYTES (4 * KIB) /* The smallest page of any architecture. */
+/* Time without filling counts toward later pauses, up to this much. A new process shows its holes
+ * in a burst, and each of its samples is cut short until they are filled. */
+#define SAVED_PAUSE_NS (30 * NS_PER_S)
 
 enum {
     MAX_SEEN = 1 << 13,
@@ -102,6 +105,6 @@ void stack_holes_fill(struct stack_holes *holes)
             holes->waiting.items[kept++] = *copy;
     }
     holes->waiting.count = kept;
-    holes->resume_ns = clock_read_ns(CLOCK_MONOTONIC) +
+    holes->resume_ns = MAX(holes->resume_ns, clock_read_ns(CLOCK_MONOTONIC) - SAVED_PAUSE_NS) +
                        PAUSE_FACTOR * (clock_read_ns(CLOCK_THREAD_CPUTIME_ID) - started_ns);
 }
