@@ -141,6 +141,10 @@ const outlierColumns = (summary) => [
   percentColumn('usual_percent', 'Usual share'),
 ];
 
+/** @type {(items: string[]) => string} */
+const firstOf = (items) =>
+  items.length > 1 ? `${items[0]} and ${items.length - 1} more` : items.join('');
+
 /** @type {() => Column[]} */
 const missingColumns = () => [
   percentColumn('self_percent', 'Self'),
@@ -148,5 +152,7 @@ const missingColumns = () => [
   { key: 'name', title: 'Binary' },
   { key: 'state', title: 'State', format: (state) => badge(state, 'warning') },
   { key: 'build_id', title: 'Build ID', kind: 'text' },
+  { key: 'hosts', title: 'Hosts', kind: 'text', format: firstOf },
+  { key: 'paths', title: 'Path', kind: 'text', format: firstOf },
   { key: 'last_error', title: 'Last error', kind: 'name' },
 ];
