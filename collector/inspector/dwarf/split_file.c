@@ -254,9 +254,7 @@ static bool list_units(const struct elf_file *file, dwo_id_list *ids, struct err
         ARRAY_PUSH(*ids, split_file_id(unit->dwo_id));
     }
     return ids->count > 0 ||
-           error_set(err, ERROR_INPUT,
-                     "it has no unit; the dwp of binutils 2.40 cannot pack DWARF 5, but llvm-dwp "
-                     "can");
+           error_set(err, ERROR_INPUT, "it has no unit; for GNU dwp, compile with -gdwarf-4");
 }
 
 bool split_file_list_units(const struct elf_file *file, dwo_id_list *ids, struct error *err)
