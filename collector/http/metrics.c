@@ -49,6 +49,8 @@ static void add_ingest(struct evbuffer *out, const struct ingest_status *status)
                "Samples written to the database.");
     add_metric(out, "farstack_samples_lost_total", status->lost_samples,
                "Samples that agents reported as lost.");
+    add_metric(out, "farstack_samples_surplus_total", status->surplus_samples,
+               "Samples left out because another agent had sampled the same process and time.");
     add_metric(out, "farstack_queued_bytes", status->connections.reserved_bytes,
                "Frames that are being read or are not yet stored.");
     add_metric(out, "farstack_agents_held_back", status->connections.waiting,

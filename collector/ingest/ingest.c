@@ -105,7 +105,7 @@ static void on_task_done(void *context, const struct task *task)
     const struct sample_batch *batch = &task->output.batch.model;
     if (task->outcome == BATCH_STORED && task->store_job.batch) {
         ingest->totals.stored_samples += batch->samples.count - task->store_job.surplus_samples;
-        ingest->totals.lost_samples += task->store_job.surplus_samples;
+        ingest->totals.surplus_samples += task->store_job.surplus_samples;
         ARRAY_EACH (loss, batch->losses)
             ingest->totals.lost_samples += loss->count;
     }

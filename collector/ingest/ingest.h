@@ -29,7 +29,7 @@ struct ingest_status {
     /* These counters run from the collector's start. Each batch from an agent counts under its
      * first outcome, so a parked batch is not counted again when it is stored. */
     uint64_t batches[BATCH_OUTCOME_COUNT];
-    uint64_t batch_bytes, stored_samples, lost_samples;
+    uint64_t batch_bytes, stored_samples, lost_samples, surplus_samples;
 
     struct connections_status connections;
     size_t parked_batches, wanted_binaries;

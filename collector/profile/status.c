@@ -1,5 +1,6 @@
 #include "collector/profile/status.h"
 
+#include "collector/model/sample.h"
 #include "collector/profile/source.h"
 
 const char *const status_section_names[STATUS_SECTION_COUNT] = {
@@ -7,6 +8,7 @@ const char *const status_section_names[STATUS_SECTION_COUNT] = {
 
 enum {
     HOST_STATE_COLUMN = 1,
+    LOSS_REASON_COLUMN = 2,
     LOSS_COUNT_COLUMN = 3,
     MAX_COLUMNS = 11,
 };
@@ -238,14 +240,27 @@ int64_t status_silent_hosts(const struct status *status)
     return count;
 }
 
-int64_t status_lost_samples(const struct status *status)
+static int64_t sum_losses(const struct status *status, bool wants_surplus)
 {
     const struct table *losses = &status->sections[STATUS_LOSSES];
     int64_t sum = 0;
-    for (size_t row = 0; row < table_row_count(losses); row++)
-        if (__builtin_add_overflow(sum, table_cell(losses, row, LOSS_COUNT_COLUMN)->integer, &sum))
+    for (size_t row = 0; row < table_row_count(losses); row++) {
+        const char *reason = table_text(losses, table_cell(losses, row, LOSS_REASON_COLUMN));
+        if ((strcmp(reason, LOSS_SAMPLED_TWICE) == 0) == wants_surplus &&
+            __builtin_add_overflow(sum, table_cell(losses, row, LOSS_COUNT_COLUMN)->integer, &sum))
             return INT64_MAX;
+    }
     return sum;
+}
+
+int64_t status_lost_samples(const struct status *status)
+{
+    return sum_losses(status, false);
+}
+
+int64_t status_surplus_samples(const struct status *status)
+{
+    return sum_losses(status, true);
 }
 
 void status_deinit(struct status *status)

@@ -64,7 +64,9 @@ struct status {
 bool source_status(struct source *source, const struct status_request *request,
                    struct status *status, struct error *err);
 int64_t status_silent_hosts(const struct status *status);
+/* The surplus samples, of processes that another agent sampled too, do not count as lost here. */
 int64_t status_lost_samples(const struct status *status);
+int64_t status_surplus_samples(const struct status *status);
 void status_deinit(struct status *status);
 
 /* Fills a zeroed list. The binaries are sorted by name, and those without a name come last. */

@@ -177,7 +177,8 @@ def test_a_closer_look_keeps_its_rate_and_labels_and_the_user_is_told(
     surplus = collector.store.value("SELECT sum(count) FROM losses WHERE reason = 'sampled_twice'")
     assert surplus / 199 == close_to(used)
     assert f"{surplus} surplus samples" in farstack("top", "--data", collector.store.path).stderr
-    assert "sampled_twice" in farstack("status", "--data", collector.store.path).stdout
+    status = farstack("status", "--data", collector.store.path, "--check")
+    assert "sampled_twice" in status.stdout and "their time counts once" in status.stderr
     assert collector.stderr.count("two agents sample the same processes, such as metered") == 1
 
 

@@ -88,6 +88,12 @@ bool handle_status(struct report_context *context, struct error *err)
                                      (json_int_t)status_lost_samples(&status),
                                      "is_forwarding_failing", status.forwarding_error != NULL));
     note_warnings(context);
+    if (status_surplus_samples(&status) > 0)
+        report_note(context,
+                    "%jd samples are '" LOSS_SAMPLED_TWICE
+                    "': several agents sampled the same processes at once, "
+                    "and their time counts once, so nothing is missing",
+                    (intmax_t)status_surplus_samples(&status));
     if (status.forwarding_error)
         report_note(context, "forwarding is failing: %s", status.forwarding_error);
     /* The rest of the status is most needed when the samples cannot be read. */
