@@ -13,8 +13,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     file_write_all(file.fd, data + half, size - half);
     jit_file_read(&file, 100, 100, MIB);
     ARRAY_EACH (function, file.index.recent.list) {
-        const struct code_function *found = jit_file_find(&file, function->end - 1);
-        if (found && found != function)
+        struct jit_code code;
+        if (jit_file_find(&file, function->end - 1, true, UINT64_MAX, &code) &&
+            code.start != function->start)
             abort();
     }
     return 0;

@@ -60,6 +60,14 @@ bool inspector_describe_sites(struct inspector *inspector, const struct binary_r
     return true;
 }
 
+/* NOLINTNEXTLINE(misc-definitions-in-headers) */
+bool inspector_describe_jit_sites(struct inspector *inspector, struct jit_unwind_table table,
+                                  struct site_query *query, struct error *err)
+{
+    (void)table;
+    return inspector_describe_sites(inspector, NULL, query, err);
+}
+
 static inline void start_sample(const struct arch *arch, uint32_t pc, uint32_t copy_bytes)
 {
     struct decoded_sample *sample = &fixture->sample;

@@ -45,6 +45,13 @@ static struct fixture {
     enum error_kind failure;     /* ERROR_NONE makes every call succeed. */
 } fixture;
 
+bool inspector_describe_jit_sites(struct inspector *inspector, struct jit_unwind_table table,
+                                  struct site_query *query, struct error *err)
+{
+    (void)table;
+    return inspector_describe_sites(inspector, NULL, query, err);
+}
+
 bool inspector_describe_sites(struct inspector *inspector, const struct binary_record *binary,
                               struct site_query *query, struct error *err)
 {
