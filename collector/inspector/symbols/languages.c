@@ -65,7 +65,9 @@ static enum mangling possible_mangling(const struct symbol *symbol)
     if (length == 0 || name[0] < 'a' || name[0] > 'z')
         return MANGLING_BY_FORM;
     if (name[length - 1] == '_')
-        return MANGLING_INTEL_FORTRAN;
+        return memmem(name, length, "_mp_", 4) || memmem(name, length, "P_", 2)
+                   ? MANGLING_INTEL_FORTRAN
+                   : MANGLING_BY_FORM;
     return memmem(name, length, "__", 2) ? MANGLING_GNAT : MANGLING_BY_FORM;
 }
 
