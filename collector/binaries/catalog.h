@@ -69,8 +69,9 @@ bool catalog_check_files(struct catalog *catalog, const struct binary_id *id,
                          uint64_t max_hashed_bytes);
 
 /* Records that a batch refers to the binary, and fills `known` with the binary's present state.
- * `available` says whether the batch's agent offers to upload the binary. */
-void catalog_announce(struct catalog *catalog, const struct binary_ref *binary, bool available,
+ * `available` says whether the batch's agent offers to upload the binary. An id without a
+ * fingerprint gets one if its path suits another program with that build-id better. */
+void catalog_announce(struct catalog *catalog, struct binary_ref *binary, bool available,
                       struct binary_snapshot *known);
 /* Returns whether batches should wait for the binary. They wait while an agent or a search may
  * still supply its code (for the kernel, its symbols), or unwind tables that its code lacks. */

@@ -26,6 +26,10 @@ relative_list catalog_list_relatives(struct catalog *catalog, const struct binar
  * good as the agent's file. That saves an upload. */
 void relatives_adopt(struct catalog *catalog, const struct binary_ref *binary);
 
+/* For a binary that came without a fingerprint, returns that of the one relative which has code and
+ * was sampled under the same file name, or 0. */
+uint64_t relatives_guess_fingerprint(struct catalog *catalog, const struct binary_ref *binary);
+
 /* Gives a binary those files of its relatives that are better than its own and fit it. */
 void relatives_share(struct catalog *catalog, struct inspector *inspector,
                      const struct binary_id *id);

@@ -27,16 +27,25 @@ static const struct binary_file *choose_file(const struct binary_record *record,
     return NULL;
 }
 
+static bool are_different_programs(const struct relative *a, const struct relative *b)
+{
+    uint64_t first = a->record.id.fingerprint, second = b->record.id.fingerprint;
+    /* The fingerprint of a file without code cannot be compared with that of a file with code. */
+    bool are_alike =
+        binary_record_has_required_file(&a->record) == binary_record_has_required_file(&b->record);
+    return !fingerprints_may_be_related(first, second) ||
+           (are_alike && fingerprints_conflict(first, second));
+}
+
 /* Returns the binary whose file to serve, or NULL. A peer sends the fingerprint of what it wants,
  * and checks what it gets. Other clients cannot, so they get nothing if there is a choice between
- * programs that are laid out differently. */
+ * different programs. */
 static const struct binary_record *choose_binary(const relative_list *relatives,
                                                  const struct binary_id *id, const char *type,
                                                  bool *is_ambiguous)
 {
     enum file_role role = strcmp(type, "executable") == 0 ? FILE_ROLE_CODE : FILE_ROLE_NAMES;
     const struct binary_record *best = NULL;
-    uint64_t first_fingerprint = 0;
     ARRAY_EACH (relative, *relatives) {
         const struct binary_record *record = &relative->record;
         const struct binary_file *file = choose_file(record, type);
@@ -44,12 +53,15 @@ static const struct binary_record *choose_binary(const relative_list *relatives,
             return record;
         if (!file)
             continue;
-        first_fingerprint = first_fingerprint ?: record->id.fingerprint;
-        *is_ambiguous |= !fingerprints_may_be_related(first_fingerprint, record->id.fingerprint);
+        for (const struct relative *other = relatives->items; other < relative; other++) {
+            const struct binary_file *other_file = choose_file(&other->record, type);
+            *is_ambiguous |= other_file && strcmp(other_file->sha256, file->sha256) != 0 &&
+                             are_different_programs(relative, other);
+        }
         if (!best || binary_record_is_outranked(best, role, file))
             best = record;
     }
-    return *is_ambiguous ? NULL : best;
+    return *is_ambiguous && !id->fingerprint ? NULL : best;
 }
 
 /* Makes the file the response's body, without reading it into memory. */

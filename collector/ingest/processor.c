@@ -45,7 +45,7 @@ static bool lookup_binaries(struct catalog *catalog, bool accepts_offers,
     ARRAY_EACH (event, batch->model.events)
         has_precise_event |= event->flags & WIRE_EVENT_PRECISE;
     for (size_t i = 0; i < batch->model.binaries.count; i++) {
-        const struct binary_ref *binary = &batch->model.binaries.items[i];
+        struct binary_ref *binary = &batch->model.binaries.items[i];
         bool is_offered = accepts_offers && batch->is_offered.items[i];
         catalog_announce(catalog, binary, is_offered, &snapshots[i]);
         add_jit_table(&snapshots[i], i < batch->unwind_tables.count ? batch->unwind_tables.items[i]

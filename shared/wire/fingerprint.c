@@ -62,9 +62,11 @@ static void survey_sections(const struct elf_headers *headers, struct survey *su
         if (section->sh_type == SHT_NOBITS || section->sh_size == 0)
             continue;
         has_code |= is_code;
-        /* The names in these two tables survive stripping, so they count as code. */
+        /* Go's table and the exported names survive stripping, so they count as code. The hash
+         * table stands for those names, because .dynstr also holds the run path, which installers
+         * edit. */
         const char *name = elf_headers_section_name(headers, section);
-        if (is_code || strcmp(name, ".dynstr") == 0 || text_ends_with(name, ".gopclntab"))
+        if (is_code || section->sh_type == SHT_GNU_HASH || text_ends_with(name, ".gopclntab"))
             ARRAY_PUSH(survey->code, extent_of(section));
         survey_names(headers, section, survey);
     }
@@ -153,15 +155,18 @@ static size_t take(struct reader *reader, struct extent *extent, void *out, size
     return reader->failed ? 0 : size;
 }
 
+/* The hashes are added up, because patchelf reorders the sections. */
 static uint32_t hash_extents(struct reader *reader, const struct extent *extents, size_t count)
 {
-    uint64_t hash = 0;
+    uint32_t sum = 0;
     for (size_t i = 0; i < count; i++) {
         struct extent rest = extents[i];
+        uint64_t hash = 0;
         for (size_t size; (size = take(reader, &rest, reader->block, BLOCK_BYTES));)
             hash = XXH3_64bits_withSeed(reader->block, size, hash);
+        sum += (uint32_t)hash;
     }
-    return (uint32_t)hash;
+    return sum;
 }
 
 static uint32_t hash_symbol(struct reader *reader, struct extent strings, const Elf64_Sym *symbol)

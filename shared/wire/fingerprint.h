@@ -48,6 +48,12 @@ static inline bool fingerprints_may_be_related(uint64_t a, uint64_t b)
     return !(a & FINGERPRINT_SHAPE) || !(b & FINGERPRINT_SHAPE) || !((a ^ b) & FINGERPRINT_SHAPE);
 }
 
+/* Returns whether two files that are stripped alike differ in their code or their symbols. */
+static inline bool fingerprints_conflict(uint64_t a, uint64_t b)
+{
+    return a && b && fingerprint_level(a) == fingerprint_level(b) && (a ^ b) >> 32;
+}
+
 /* Reads all of a file's code and symbols. Returns false, with errno set, if that fails. A file that
  * is not ELF gets zeroes. */
 bool fingerprint_read_digest(struct file_part file, struct elf_digest *digest);

@@ -202,7 +202,7 @@ def test_the_other_programs_debug_file_names_nothing(alpha, build, start_collect
     collector.profile("--", alpha.stripped)
     assert hot_names(collector.store, "alpha") == NAMELESS
     assert state(collector.store) == "stripped"
-    if source == "server":
+    if source != "directory":
         assert "another program with the same build-id" in collector.store.value(
             "SELECT last_error FROM binaries WHERE build_id = ?", BUILD_ID)
     collector.profile("--", bravo.stripped)
@@ -238,6 +238,16 @@ def test_without_uploads_the_layout_decides(alpha, build, tmp_path):
     assert (hot_names(store, "alpha"), hot_names(store, "bravo")) == ({"alpha"}, NAMELESS)
 
 
+@needs_patchelf
+def test_without_uploads_a_new_run_path_does_not_hide_the_original(build, tmp_path):
+    alpha = build("alpha", "-Wl,-rpath,/the/long/path/of/the/build/tree")
+    run("patchelf", "--set-rpath", "/opt/lib", "--output", tmp_path / "installed", alpha.stripped)
+    store = Store(tmp_path / "data")
+    add(store, alpha.full)
+    record(store.path, "-F", 499, "--no-upload", "--", tmp_path / "installed")
+    assert store.count("folded LIKE '%main;alpha'") > 0
+
+
 def test_a_collector_gets_each_programs_file_from_its_peer(alpha, build, collector, tmp_path):
     bravo = build("bravo", *OTHER_SIZE)
     add(collector.store, alpha.debug)
@@ -252,12 +262,12 @@ def test_a_collector_gets_each_programs_file_from_its_peer(alpha, build, collect
     assert request(url)[::2] == (404, b"several programs have this build-id\n")
 
 
-def as_release_1(collector, connection, program, path):
+def as_release_1(collector, connection, program, path, comm="old"):
     """Sends a sample in the hot function under a bare build-id. Returns whether it was uploaded."""
     address = next(int(line.split()[0], 16) for line in run("nm", program.full).stdout.splitlines()
                    if line.endswith(f" {program.name}"))
     batch, identity = wire.Batch(), bytes.fromhex(BUILD_ID)
-    batch.fields["threads"][0][2] = batch.fields["processes"][0][2] = "old"
+    batch.fields["threads"][0][2] = batch.fields["processes"][0][2] = comm
     binary = batch.binary(wire.KIND_ELF, identity, path, available=True)
     assert connection.greet().submit(batch.add_chain([batch.address(binary, address & 0xffff)])) \
         == wire.STORED
@@ -274,7 +284,10 @@ def test_a_new_agent_uses_what_an_old_one_uploaded_only_if_it_matches(
     assert collector.uploads().count(BUILD_ID) == 1
     collector.profile("--", build("bravo", *ONE_INSTRUCTION).full)
     assert_apart(collector.store)
+    bravo = build("bravo", *ONE_INSTRUCTION)
+    assert not as_release_1(collector, connect(collector), bravo, "/opt/bravo", comm="older")
     assert hot_names(collector.store, "old") == {"alpha"}
+    assert hot_names(collector.store, "older") == {"bravo"}
 
 
 @pytest.mark.parametrize("name, is_uploaded", [("alpha", False), ("bravo", True)])

@@ -10,6 +10,7 @@
 #include "shared/base/clock.h"
 #include "shared/base/files.h"
 #include "shared/base/log.h"
+#include "shared/base/text.h"
 
 struct catalog *catalog_create(struct store *store, const char *files_dir, uint64_t max_bytes,
                                struct catalog_listener listener, struct error *err)
@@ -101,7 +102,15 @@ static bool may_adopt(struct catalog *catalog, const struct binary_ref *binary)
            (!entry || (!entry->round && !binary_record_has_required_file(&entry->known.record)));
 }
 
-void catalog_announce(struct catalog *catalog, const struct binary_ref *binary, bool available,
+static bool was_seen_under_another_name(struct catalog *catalog, const struct binary_ref *binary)
+{
+    HOLD_CATALOG(catalog);
+    const struct entry *entry = entry_find(catalog, &binary->id);
+    return entry && entry->is_sampled &&
+           strcmp(text_basename(entry->known.record.path), text_basename(binary->name)) != 0;
+}
+
+void catalog_announce(struct catalog *catalog, struct binary_ref *binary, bool available,
                       struct binary_snapshot *known)
 {
     /* JIT and other generated code has a file only if an agent can upload a list of its symbols. */
@@ -110,6 +119,11 @@ void catalog_announce(struct catalog *catalog, const struct binary_ref *binary, 
     *known = (struct binary_snapshot){.record.kind = binary->kind};
     if (!has_files)
         return;
+    if (binary->kind == CODE_ELF && !binary->id.fingerprint &&
+        was_seen_under_another_name(catalog, binary)) {
+        binary->id.fingerprint = relatives_guess_fingerprint(catalog, binary);
+        available &= !binary->id.fingerprint; /* This agent could not be asked for that file. */
+    }
     catalog_check_files(catalog, &binary->id, UINT64_MAX);
     if (may_adopt(catalog, binary))
         relatives_adopt(catalog, binary);

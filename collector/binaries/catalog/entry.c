@@ -227,7 +227,11 @@ static void explain(const struct catalog *catalog, const struct entry *entry, st
             buffer_printf(text, "%s%s", text_ends_with(reason, ":") ? " " : "; ",
                           entry->search_failure);
     } else if (entry->search_failure && !has_dwarf) {
-        buffer_printf(text, "no debug file: %s", entry->search_failure);
+        buffer_printf(text, "no debug file: %s%s",
+                      entry->has_unfit_dwarf
+                          ? "the stored one may be of another program with the same build-id; "
+                          : "",
+                      entry->search_failure);
     } else if (entry->search_failure && companion_count > 0) {
         buffer_printf(text, "no %s", text_basename(entry->missing.list.items[0].name));
         if (companion_count > 1)

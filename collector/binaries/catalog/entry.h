@@ -33,6 +33,7 @@ struct entry {
     bool is_sampled;        /* Whether any batch has referred to this binary. */
     bool awaits_agent;      /* An agent has offered an upload, which has not ended yet. */
     bool searches_for_code; /* No agent could upload the code, so searches look for it too. */
+    bool has_unfit_dwarf;   /* A binary with its build-id has DWARF, which did not fit this one. */
     int64_t last_used_ms;   /* When a batch, a new file or the namer last used the entry, or 0. */
     uint64_t round;         /* The number of the latest search that was requested, or 0. */
     int64_t retry_at_ms, retry_delay_ms; /* When a refused upload may be requested again. */

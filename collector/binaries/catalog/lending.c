@@ -93,6 +93,27 @@ void catalog_take_back_names(struct catalog *catalog, struct binary_record *reco
     *record = entry->known.record;
 }
 
+static bool has_dwarf(const struct entry *entry)
+{
+    return binary_record_features(&entry->known.record) & FILE_HAS_DWARF;
+}
+
+void catalog_note_unfit_dwarf(struct catalog *catalog, const struct binary_id *id)
+{
+    HOLD_CATALOG(catalog);
+    struct binary_id build_id = binary_id_without_fingerprint(id);
+    AUTO_FREE entry_list entries = entry_list_relatives(catalog, &build_id);
+    bool is_any_stored = false;
+    ARRAY_EACH (entry, entries)
+        is_any_stored |= has_dwarf(*entry);
+    ARRAY_EACH (entry, entries) {
+        (*entry)->has_unfit_dwarf = is_any_stored && !has_dwarf(*entry);
+        /* Without a search, an update would forget why the last one failed. */
+        if ((*entry)->has_unfit_dwarf && (*entry)->search_failure)
+            entry_update(catalog, *entry);
+    }
+}
+
 void catalog_vacate(struct catalog *catalog, struct binary_record *record)
 {
     HOLD_CATALOG(catalog);

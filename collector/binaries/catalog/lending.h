@@ -15,5 +15,7 @@ bool catalog_lend(struct catalog *catalog, const struct binary_record *lender,
 /* Takes its names file from a binary, and keeps the file under the id `owner`. */
 void catalog_take_back_names(struct catalog *catalog, struct binary_record *record,
                              const struct binary_id *owner);
+/* Has each binary with this build-id say so, if it lacks DWARF although another one has some. */
+void catalog_note_unfit_dwarf(struct catalog *catalog, const struct binary_id *id);
 /* Takes its files from a binary that was never sampled, and deletes those that no other one has. */
 void catalog_vacate(struct catalog *catalog, struct binary_record *record);

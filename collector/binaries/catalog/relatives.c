@@ -18,6 +18,7 @@ struct family {
     struct catalog *catalog;
     struct inspector *inspector;
     relative_list members;
+    bool has_failed; /* A comparison could not be made, so nothing is taken away from anybody. */
     ARRAY(struct elf_digest) digests;
     struct map digest_positions; /* SHA-256 -> index in digests, plus one */
     struct map fits;             /* two SHA-256s -> enum file_fit, plus one */
@@ -29,6 +30,14 @@ static void family_deinit(struct family *family)
     ARRAY_FREE(family->digests);
     map_deinit(&family->digest_positions);
     map_deinit(&family->fits);
+}
+
+static struct relative *find_member(const struct family *family, const struct binary_id *id)
+{
+    ARRAY_EACH (member, family->members)
+        if (binary_id_equal(&member->record.id, id))
+            return member;
+    return NULL;
 }
 
 static const struct binary_file *code_of(const struct relative *member)
@@ -81,6 +90,7 @@ static enum file_fit compare(struct family *family, const struct binary_file *fi
         struct error err;
         if (!inspector_compare(family->inspector, path, other_path, other->crc, &fit, &err)) {
             log_warning("comparing two files (%s; %s): %s", file->origin, other->origin, err.text);
+            family->has_failed = true;
             fit = FIT_NO;
         }
         map_put(&family->fits, key, fit + 1);
@@ -128,9 +138,8 @@ static bool has_other_program(const struct family *family, const struct relative
         bool has_file = names_of(member)->sha256[0];
         if (!other || member == lender || !(has_file || member->is_sampled))
             continue;
-        bool is_twin = fingerprint_level(other) == fingerprint_level(fingerprint) &&
-                       has_code(code_of(member)) == has_code(code_of(lender)) &&
-                       (other ^ fingerprint) >> 32;
+        bool is_twin = has_code(code_of(member)) == has_code(code_of(lender)) &&
+                       fingerprints_conflict(other, fingerprint);
         if (is_twin || ((other ^ fingerprint) & FINGERPRINT_LAYOUT))
             return true;
     }
@@ -138,12 +147,13 @@ static bool has_other_program(const struct family *family, const struct relative
 }
 
 /* A binary without a fingerprint or code can be matched only by its name, or by there being no
- * choice. If its agent can upload it, that is safer than a guess from what ran on another host. */
+ * choice. If its agent can upload it, that is safer than any guess that is in doubt. */
 static bool is_best_guess(const struct family *family, const char *path, bool awaits_agent,
                           const struct relative *lender)
 {
-    return has_same_name(path, lender) ||
-           (!(awaits_agent && lender->is_sampled) && !has_other_program(family, lender));
+    if (has_other_program(family, lender))
+        return !awaits_agent && has_same_name(path, lender);
+    return !awaits_agent || !lender->is_sampled || has_same_name(path, lender);
 }
 
 /* Returns whether `other` gives reason to doubt that `file` names `code`. */
@@ -184,8 +194,7 @@ static bool names_layout(struct family *family, const struct relative *borrower,
             continue;
         bool is_twin = has_code(code_of(member))
                            ? !matches(family, fingerprint, code_of(member), file)
-                           : member->is_sampled && (other ^ fingerprint) >> 32 &&
-                                 fingerprint_level(other) == fingerprint_level(fingerprint);
+                           : member->is_sampled && fingerprints_conflict(other, fingerprint);
         if (is_twin ||
             (names_of(member)->sha256[0] && compare(family, names_of(member), file) == FIT_NO))
             return false;
@@ -247,6 +256,8 @@ static void take_back_doubtful_names(struct family *family, struct relative *mem
                         : !member->is_sampled || !member->record.id.fingerprint ||
                               names_layout(family, member, names)))
         return;
+    if (family->has_failed)
+        return;
     if (member->is_sampled)
         log_warning("%s (%s): no longer using its debug file (%s), which may belong to another "
                     "program with the same build-id",
@@ -254,17 +265,11 @@ static void take_back_doubtful_names(struct family *family, struct relative *mem
     struct binary_id owner = member->record.id;
     owner.fingerprint = fingerprint_of(digest_of(family, names));
     catalog_take_back_names(family->catalog, &member->record, &owner);
-    if (!is_same_file(names, code))
-        return;
     /* The file is still a rival of others, so its keeper must be listed. */
-    struct relative keeper = {0};
-    ARRAY_EACH (other, family->members)
-        if (binary_id_equal(&other->record.id, &owner)) {
-            catalog_describe(family->catalog, &owner, &other->record);
-            return;
-        }
-    if (catalog_describe(family->catalog, &owner, &keeper.record))
-        ARRAY_PUSH(family->members, keeper);
+    struct relative *listed = find_member(family, &owner), added = {0};
+    if (catalog_describe(family->catalog, &owner, listed ? &listed->record : &added.record) &&
+        !listed)
+        ARRAY_PUSH(family->members, added);
 }
 
 /* A debug file can show that a stripped file is the binary's code, and the code can show that
@@ -298,29 +303,22 @@ static void vacate_redundant_holders(struct family *family)
     ARRAY_EACH (holder, family->members)
         ARRAY_EACH (member, family->members)
             if (!holder->is_sampled && names_of(holder)->sha256[0] && member != holder &&
-                makes_redundant(family, member, holder))
+                makes_redundant(family, member, holder) && !family->has_failed)
                 catalog_vacate(family->catalog, &holder->record);
 }
 
-static struct relative *find_member(const struct family *family, const struct binary_id *id)
-{
-    ARRAY_EACH (member, family->members)
-        if (binary_id_equal(&member->record.id, id))
-            return member;
-    return NULL;
-}
-
-static bool has_relatives(struct catalog *catalog, const struct binary_id *id)
+static bool shares_build_id(struct catalog *catalog, const struct binary_id *id)
 {
     HOLD_CATALOG(catalog);
-    AUTO_FREE entry_list entries = entry_list_relatives(catalog, id);
+    struct binary_id build_id = binary_id_without_fingerprint(id);
+    AUTO_FREE entry_list entries = entry_list_relatives(catalog, &build_id);
     return entries.count > 1;
 }
 
 void relatives_share(struct catalog *catalog, struct inspector *inspector,
                      const struct binary_id *id)
 {
-    if (!has_relatives(catalog, id))
+    if (!shares_build_id(catalog, id))
         return;
     HOLD_LOCK(&catalog->sharing_lock);
     SCOPED(family) family = {catalog, inspector, catalog_list_relatives(catalog, id)};
@@ -328,6 +326,7 @@ void relatives_share(struct catalog *catalog, struct inspector *inspector,
     if (self)
         borrow_all(&family, self);
     vacate_redundant_holders(&family);
+    catalog_note_unfit_dwarf(catalog, id);
 }
 
 /* Returns whether a relative took the file. */
@@ -348,7 +347,7 @@ static bool offer_to_all(struct family *family, const struct relative *lender, c
 enum catalog_result relatives_share_new_file(struct catalog *catalog, struct inspector *inspector,
                                              const struct binary_id *id, const char *sha256)
 {
-    if (!has_relatives(catalog, id))
+    if (!shares_build_id(catalog, id))
         return CATALOG_ADDED;
     HOLD_LOCK(&catalog->sharing_lock);
     SCOPED(family) family = {catalog, inspector, catalog_list_relatives(catalog, id)};
@@ -365,6 +364,7 @@ enum catalog_result relatives_share_new_file(struct catalog *catalog, struct ins
     vacate_redundant_holders(&family);
     borrow_all(&family, self);
     vacate_redundant_holders(&family);
+    catalog_note_unfit_dwarf(catalog, id);
     if (is_taken || binary_record_has_file(&self->record, sha256))
         return CATALOG_ADDED;
     ARRAY_EACH (member, family.members)
@@ -407,4 +407,19 @@ void relatives_adopt(struct catalog *catalog, const struct binary_ref *binary)
             catalog_vacate(catalog, &lender->record);
         return;
     }
+}
+
+uint64_t relatives_guess_fingerprint(struct catalog *catalog, const struct binary_ref *binary)
+{
+    AUTO_FREE relative_list members = catalog_list_relatives(catalog, &binary->id);
+    uint64_t guess = 0;
+    ARRAY_EACH (member, members) {
+        if (!member->is_sampled || !has_code(code_of(member)) ||
+            !has_same_name(binary->name, member))
+            continue;
+        if (guess)
+            return 0;
+        guess = member->record.id.fingerprint;
+    }
+    return guess;
 }

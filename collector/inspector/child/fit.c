@@ -98,7 +98,7 @@ static bool bounds_agree(const struct elf_file *code, const struct functions *fu
 /* patchelf moves the loader's tables and the notes, but never these. */
 static bool has_fixed_address(const struct elf_section *section)
 {
-    static const char *const names[] = {".rodata", ".eh_frame", ".data", ".bss"};
+    static const char *const names[] = {".rodata", ".eh_frame", ".data"};
     bool is_fixed = elf_section_is_code(section);
     for (size_t i = 0; i < COUNT_OF(names); i++)
         is_fixed |= strcmp(section->name, names[i]) == 0;

@@ -75,7 +75,7 @@ bool inspector_describe_sites(struct inspector *inspector, const struct binary_r
     return true;
 }
 
-void catalog_announce(struct catalog *catalog, const struct binary_ref *binary, bool available,
+void catalog_announce(struct catalog *catalog, struct binary_ref *binary, bool available,
                       struct binary_snapshot *known)
 {
     (void)catalog, (void)available;
