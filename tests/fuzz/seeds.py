@@ -31,6 +31,10 @@ def jit_seeds():
     yield b"\1" + struct.pack("<6I2Q", 0x4a695444, 1, 40, 62, 0, 1, 0, 0) + struct.pack(
         "<2I6Q8s2I7Q", 0, 64, 1, 0, 0x1000, 0x1000, 16, 1, b"name", 1, 64, 2, 0, 0, 0x1000,
         0x1100, 16, 1)
+    lines = struct.pack("<2I4Q2I8s", 2, 56, 1, 0x1000, 1, 0x1040, 7, 0, b"mill.js")
+    unwinding = struct.pack("<2I6Q", 4, 56, 1, 16, 8, 0, 4, 1)
+    yield b"\1" + struct.pack("<6I2Q", 0x4a695444, 1, 40, 62, 0xdeadbeef, 1, 0, 0) + (
+        lines + unwinding + struct.pack("<2I6Q8s", 0, 64, 1, 0, 0x1000, 0x1000, 16, 1, b"name"))
 
 
 SEEDS = {
