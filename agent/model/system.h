@@ -77,6 +77,9 @@ struct system {
      * has a build-id, check must compare that. */
     int (*open_mapped)(struct system *system, uint32_t tid, const struct record_mapping *mapping,
                        file_check *check, void *context);
+    /* Makes a key that is the same only for mappings of the same part of an unchanged file, without
+     * opening the file. Returns false if it cannot. */
+    bool (*stamp_mapped)(uint32_t tid, const struct record_mapping *mapping, struct map_key *out);
     /* Lists the pages of a file's former mapping where the thread's memory now holds a copy of the
      * file's code. If file is not open, it opens the path. Returns false if it cannot compare them.
      */

@@ -132,6 +132,28 @@ uint64_t mapped_file_device(dev_t device)
     return (uint64_t)minor(device) << 32 | major(device);
 }
 
+static bool has_recorded_numbers(const struct stat *file, const struct record_mapping *mapping)
+{
+    return mapped_file_device(file->st_dev) == mapping->device && file->st_ino == mapping->inode;
+}
+
+bool mapped_file_stamp(uint32_t tid, const struct record_mapping *mapping, struct map_key *out)
+{
+    struct stat file;
+    if (mapping->inode == 0 || mapping->is_deleted)
+        return false;
+    AUTO_FREE char *in_its_root = string_format("/proc/%u/root%s", tid, mapping->path);
+    bool is_found = stat(in_its_root, &file) == 0
+                        ? file.st_ino == mapping->inode
+                        : stat(mapping->path, &file) == 0 && has_recorded_numbers(&file, mapping);
+    if (!is_found)
+        return false;
+    uint64_t facts[] = {mapping->device, mapping->inode, mapping->inode_generation, mapping->file_offset,
+                        file.st_dev, (uint64_t)file.st_ctim.tv_sec, (uint64_t)file.st_ctim.tv_nsec};
+    *out = map_key_of_bytes(facts, sizeof facts);
+    return !may_have_changed(&file, mapping, FILE_TIME_LAG_NS);
+}
+
 /* Returns whether the file is on overlayfs or btrfs, where stat makes up a device number. */
 static bool has_virtual_device(int fd)
 {
@@ -143,8 +165,7 @@ static bool has_virtual_device(int fd)
 static bool has_same_inode(struct file_finder *finder, int fd, const struct stat *file,
                            const struct record_mapping *mapping, enum route route)
 {
-    bool has_same_numbers =
-        mapped_file_device(file->st_dev) == mapping->device && file->st_ino == mapping->inode;
+    bool has_same_numbers = has_recorded_numbers(file, mapping);
     if (has_same_numbers && !may_have_changed(file, mapping, FILE_TIME_LAG_NS))
         return true;
     /* A mapping from /proc has no generation, and needs none, because its inode is still in use. */

@@ -16,6 +16,9 @@ void file_finder_deinit(struct file_finder *finder);
 /* Converts a device number from stat to the form that mapping records have. */
 uint64_t mapped_file_device(dev_t device);
 
+/* Implements stamp_mapped of struct system. */
+bool mapped_file_stamp(uint32_t tid, const struct record_mapping *mapping, struct map_key *out);
+
 /* Returns a descriptor for the mapped file, or -1 if no path leads to it, if it has changed since
  * it was mapped, or if check refuses it. */
 int file_finder_open(struct file_finder *finder, uint32_t tid, const struct record_mapping *mapping,

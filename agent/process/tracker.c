@@ -12,6 +12,7 @@
 #include "agent/process/cgroup.h"
 #include "agent/process/moved_code.h"
 #include "agent/process/procfs.h"
+#include "agent/process/recent_files.h"
 #include "shared/base/clock.h"
 
 #define SWEEP_INTERVAL_NS ((uint64_t)NS_PER_S)
@@ -41,7 +42,7 @@ struct change {
 
 struct tracker {
     struct system *system;
-    struct binaries *binaries;
+    struct recent_files files;
     struct moved_code moved_code;
     ARRAY(struct change) changes;
     size_t next_change;    /* The changes before this index have been applied. */
@@ -61,7 +62,7 @@ struct tracker *tracker_create(struct system *system, struct binaries *binaries,
                                uint64_t first_instance)
 {
     struct tracker *tracker = NEW(struct tracker);
-    *tracker = (struct tracker){.system = system, .binaries = binaries};
+    *tracker = (struct tracker){.system = system, .files = {system, binaries}};
     tracker->moved_code = (struct moved_code){system, binaries};
     tracker->last_instance = first_instance - 1;
     return tracker;
@@ -130,6 +131,7 @@ void tracker_destroy(struct tracker *tracker)
     map_deinit(&tracker->parents);
     MAP_EACH (entry, &tracker->threads)
         free_thread(tracker, map_pointer(entry->value));
+    recent_files_clear(&tracker->files);
     moved_code_deinit(&tracker->moved_code);
     map_deinit(&tracker->threads);
     map_deinit(&tracker->processes);
@@ -229,15 +231,6 @@ static void describe(struct tracker *tracker, struct process *process, uint32_t 
         set_labels(tracker, process, &labels);
 }
 
-static struct mapping open_mapping(struct tracker *tracker, uint32_t tid,
-                                   const struct record_mapping *found)
-{
-    struct mapping mapping = {.start = found->start, .end = found->end};
-    mapping.binary =
-        binaries_for_mapping(tracker->binaries, tracker->system, tid, found, &mapping.file_offset);
-    return mapping;
-}
-
 struct process *tracker_load(struct tracker *tracker, uint32_t pid)
 {
     struct system *system = tracker->system;
@@ -265,7 +258,7 @@ struct process *tracker_load(struct tracker *tracker, uint32_t pid)
     if (snapshot.mapping_count > 0)
         mappings_release(TAKE(process->mappings));
     for (size_t i = 0; i < snapshot.mapping_count; i++) {
-        struct mapping mapping = open_mapping(tracker, snapshot.reader_tid, &snapshot.mappings[i]);
+        struct mapping mapping = recent_files_open(&tracker->files, snapshot.reader_tid, &snapshot.mappings[i]);
         mappings_add(&process->mappings, &mapping);
         learn_program(process, snapshot.mappings[i].path, mapping.binary);
         binary_release(mapping.binary);
@@ -360,8 +353,10 @@ static void sweep(struct tracker *tracker)
 {
     struct system *system = tracker->system;
     bool checks_liveness = system->is_running && tracker->now_ns >= tracker->liveness_check_ns;
-    if (checks_liveness)
+    if (checks_liveness) {
         tracker->liveness_check_ns = tracker->now_ns + LIVENESS_CHECK_INTERVAL_NS;
+        recent_files_clear(&tracker->files);
+    }
     tracker->sweep_ns = tracker->now_ns + SWEEP_INTERVAL_NS;
     if (!checks_liveness && tracker->ended_count * SWEEP_SHARE < tracker->threads.count)
         return;
@@ -454,7 +449,7 @@ static void open_new_files(struct tracker *tracker)
         uint32_t pid = change->pid;
         for (size_t i = 0; pid && i < COUNT_OF(change->file.ancestors); i++)
             pid = change->file.ancestors[i] = (uint32_t)map_get(&tracker->parents, MAP_KEY(0, pid));
-        change->mapping = open_mapping(tracker, change->tid, &change->file);
+        change->mapping = recent_files_open(&tracker->files, change->tid, &change->file);
     }
 }
 
