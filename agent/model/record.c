@@ -79,13 +79,21 @@ static void parse_sample(const struct perf_event_attr *attr, struct cursor *c, s
     }
 }
 
-/* Reads and removes the sample fields that sample_id_all appends to every other type of record. */
-static void parse_trailer(const struct perf_event_attr *attr, struct cursor *c, struct record *out)
+/* Returns the size of the sample fields that sample_id_all appends to every other type of record.
+ */
+static size_t trailer_bytes(const struct perf_event_attr *attr)
 {
     uint64_t fields =
         attr->sample_type & (PERF_SAMPLE_TID | PERF_SAMPLE_TIME | PERF_SAMPLE_ID |
                              PERF_SAMPLE_STREAM_ID | PERF_SAMPLE_CPU | PERF_SAMPLE_IDENTIFIER);
-    size_t bytes = attr->sample_id_all ? sizeof(uint64_t) * __builtin_popcountll(fields) : 0;
+    return attr->sample_id_all ? sizeof(uint64_t) * __builtin_popcountll(fields) : 0;
+}
+
+/* Reads and removes those fields. */
+static void parse_trailer(const struct perf_event_attr *attr, struct cursor *c, struct record *out)
+{
+    uint64_t fields = attr->sample_type;
+    size_t bytes = trailer_bytes(attr);
     if (bytes > c->left) {
         cursor_fail(c);
         return;
@@ -140,6 +148,21 @@ static void parse_mapping(const struct perf_event_attr *attr, struct cursor *c, 
     out->type = PERF_RECORD_MMAP;
 }
 
+/* The kernel can make this record too long, so its trailer is found by the length of the name. The
+ * record is accepted without one, because the agent's own have none; see add_symbol_stream. */
+static void parse_symbol(const struct perf_event_attr *attr, struct cursor *c, struct record *out)
+{
+    out->symbol.start = cursor_u64(c);
+    out->symbol.size = cursor_u32(c);
+    cursor_u16(c); /* Skips the symbol's type. */
+    out->symbol.is_unloaded = cursor_u16(c) & PERF_RECORD_KSYMBOL_FLAGS_UNREGISTER;
+    out->symbol.name = cursor_string(c);
+    struct cursor rest = *c;
+    cursor_take(&rest, rest.left % sizeof(uint64_t));
+    struct cursor trailer = cursor_split(&rest, trailer_bytes(attr));
+    parse_trailer(attr, &trailer, out);
+}
+
 static void parse_other(const struct perf_event_attr *attr, struct cursor *c, struct record *out)
 {
     switch (out->type) {
@@ -151,13 +174,6 @@ static void parse_other(const struct perf_event_attr *attr, struct cursor *c, st
         out->pid = cursor_u32(c);
         out->tid = cursor_u32(c);
         out->comm = cursor_string(c);
-        break;
-    case PERF_RECORD_KSYMBOL:
-        out->symbol.start = cursor_u64(c);
-        out->symbol.size = cursor_u32(c);
-        cursor_u16(c); /* Skips the symbol's type. */
-        out->symbol.is_unloaded = cursor_u16(c) & PERF_RECORD_KSYMBOL_FLAGS_UNREGISTER;
-        out->symbol.name = cursor_string(c);
         break;
     case PERF_RECORD_FORK:
     case PERF_RECORD_EXIT:
@@ -201,6 +217,8 @@ bool record_parse(const struct perf_event_attr *attr, struct cursor bytes, struc
     *out = (struct record){.type = header.type, .misc = header.misc};
     if (header.type == PERF_RECORD_SAMPLE) {
         parse_sample(attr, &body, out);
+    } else if (header.type == PERF_RECORD_KSYMBOL) {
+        parse_symbol(attr, &body, out);
     } else {
         parse_trailer(attr, &body, out);
         parse_other(attr, &body, out);

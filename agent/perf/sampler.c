@@ -90,7 +90,8 @@ static void read_metadata(struct sampler *sampler)
             struct record record;
             if (record_parse(&stream->attr, bytes, &record)) {
                 pipeline_add_metadata(sampler->pipeline, &record);
-                last_time_ns = record.time_ns;
+                if (record.type != PERF_RECORD_KSYMBOL) /* These have no time. */
+                    last_time_ns = record.time_ns;
             }
             ring_pop(ring, bytes);
         }

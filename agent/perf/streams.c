@@ -300,6 +300,24 @@ void streams_raise_limits(void)
     }
 }
 
+/* Adds a stream for the names of the functions that the kernel generates, if kernel code is
+ * sampled. It writes to the rings of the metadata stream, which must be added next.
+ *
+ * It cannot be part of that stream, because it must not set sample_id_all. The kernel adds the size
+ * of those fields to a header that all listeners share, and never takes it off. The records of
+ * every later listener would then end in stale bytes, where their time and event id should be. */
+static void add_symbol_stream(struct streams *streams, const struct perf_features *features)
+{
+    bool samples_kernel = false;
+    ARRAY_EACH (stream, streams->all)
+        samples_kernel |= stream->event && !stream->attr.exclude_kernel;
+    struct stream symbols = {.attr = perf_dummy_attr(), .shares_rings = true};
+    symbols.attr.ksymbol = true;
+    symbols.owner_index = streams->all.count + 1;
+    if (samples_kernel && features->kernel_symbols)
+        ARRAY_PUSH(streams->all, symbols);
+}
+
 static void list_streams(struct streams *streams, struct plan *plan,
                          const struct perf_features *features)
 {
@@ -332,10 +350,10 @@ static void list_streams(struct streams *streams, struct plan *plan,
     attr_set_flag(&deferred.attr, ATTR_DEFER_OUTPUT, true);
     if (plan_defers_chains(plan))
         ARRAY_PUSH(streams->all, deferred);
+    add_symbol_stream(streams, features);
     /* Never set attr.build_id. On many kernels it corrupts the mapping records of every other tool
      * on the host. Before setting any new attribute, see "Other users of perf" in docs/agent.md. */
     attr.mmap = attr.mmap2 = attr.comm = attr.comm_exec = true;
-    attr.ksymbol = features->kernel_symbols;
     ARRAY_PUSH(streams->all, (struct stream){.attr = attr});
 }
 

@@ -8,7 +8,8 @@
  *   - Deferred callchains have their own stream, so that a record lost from an event's ring is
  *     always a sample.
  *   - The metadata stream carries mappings, names, forks and exits. It is separate so that large
- *     samples cannot crowd these records out. */
+ *     samples cannot crowd these records out.
+ *   - The names of BPF programs have a stream that writes to the metadata stream's rings. */
 #pragma once
 #include "agent/perf/perf_open.h"
 #include "agent/perf/ring.h"
@@ -26,7 +27,7 @@ enum stream_kind {
 };
 
 struct stream {
-    const struct plan_event *event; /* NULL for the deferred callchain and metadata streams. */
+    const struct plan_event *event; /* NULL for the streams that take no samples. */
     struct perf_event_attr attr;
     enum stream_kind kind;
     /* The stream has no rings of its own, and writes to those of the stream at owner_index. */

@@ -148,8 +148,13 @@ bool mapped_file_stamp(uint32_t tid, const struct record_mapping *mapping, struc
                         : stat(mapping->path, &file) == 0 && has_recorded_numbers(&file, mapping);
     if (!is_found)
         return false;
-    uint64_t facts[] = {mapping->device, mapping->inode, mapping->inode_generation, mapping->file_offset,
-                        file.st_dev, (uint64_t)file.st_ctim.tv_sec, (uint64_t)file.st_ctim.tv_nsec};
+    uint64_t facts[] = {mapping->device,
+                        mapping->inode,
+                        mapping->inode_generation,
+                        mapping->file_offset,
+                        file.st_dev,
+                        (uint64_t)file.st_ctim.tv_sec,
+                        (uint64_t)file.st_ctim.tv_nsec};
     *out = map_key_of_bytes(facts, sizeof facts);
     return !may_have_changed(&file, mapping, FILE_TIME_LAG_NS);
 }

@@ -1,5 +1,6 @@
 /* Remembers which binary each recently mapped file is. Programs map the same libraries over and
- * over, and checking that a file is unchanged costs much less than opening it. One thread at a time.
+ * over, and checking that a file is unchanged costs much less than opening it. One thread at a
+ * time.
  */
 #pragma once
 #include "agent/process/mappings.h"

@@ -258,7 +258,8 @@ struct process *tracker_load(struct tracker *tracker, uint32_t pid)
     if (snapshot.mapping_count > 0)
         mappings_release(TAKE(process->mappings));
     for (size_t i = 0; i < snapshot.mapping_count; i++) {
-        struct mapping mapping = recent_files_open(&tracker->files, snapshot.reader_tid, &snapshot.mappings[i]);
+        struct mapping mapping =
+            recent_files_open(&tracker->files, snapshot.reader_tid, &snapshot.mappings[i]);
         mappings_add(&process->mappings, &mapping);
         learn_program(process, snapshot.mappings[i].path, mapping.binary);
         binary_release(mapping.binary);

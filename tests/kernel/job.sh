@@ -44,16 +44,21 @@ late_agent overlay /overlay/files
 # Other users of perf events. perf only notices the wrong flag if the file's major device number is
 # too large for the size of a build-id, as the disk's is.
 cp /work/first /disk/first
+mkfifo /tmp/start
 perf_record() {
     perf record -q --no-bpf-event -N -F 199 -e cpu-clock:u "$@" /disk/first 200
 }
 for release in release-1-agent farstack-agent; do
-    $release --host "$release" -e cpu-clock:u --call-graph none --no-upload 2>"$release.log" &
+    $release --host "$release" --call-graph none --no-upload 2>"$release.log" &
     agent=$!
     wait_for_log "$agent" "$release.log" 'sampling;'
     perf_record -o /tmp/checked.data 2>"perf-beside-$release.log" && status=0 || status=$?
     echo "$status" >"perf-beside-$release.status"
     perf_record -B -o "beside-$release.data"
+    # The program is killed as soon as it has loaded its BPF program.
+    perf record -q --no-bpf-event -B -N -e cpu-clock:u -o "bpf-beside-$release.data" \
+        sh -c '/work/bpf <>/tmp/start 2>/tmp/loaded & until [ -s /tmp/loaded ]; do :; done; kill $!'
+    rm /tmp/loaded
     kill "$agent"
     wait "$agent"
 done
@@ -65,10 +70,13 @@ profile build-id-import --import /tmp/build-ids.data
 perf record -q --no-bpf-event -N -a --buildid-mmap -e dummy -o /tmp/other.data \
     farstack-agent --host beside-perf -F 199 -e cpu-clock:u -- /disk/first 200
 
+# Some kernels give all samples of one page fault the time of the event that comes first.
+profile other-clock -e page-faults/period=1,call-graph=none/u -- \
+    perf record -q --no-bpf-event -B -N -k realtime -e page-faults:u -c 1 -o faults.data /disk/first 0
+
 # Code on huge pages, moved while the agent runs and before it starts.
 echo 4 >/proc/sys/vm/nr_hugepages
 profile huge-program -F 199 -e cpu-clock:u -- /work/moved /work/moved.so program part hugetlb fork
-mkfifo /tmp/start
 /work/moved /work/moved.so library part hugetlb wait <>/tmp/start 2>moved.log &
 program=$!
 wait_for_log "$program" moved.log moved

@@ -133,9 +133,27 @@ TEST(a_build_id_is_believed_if_it_was_asked_for_or_cannot_be_an_inode)
     assert_int_equal(parse_flagged_mapping(false, pair(20, 33), 1, pair(2, 3)).build_id.size, 20);
 }
 
+TEST(a_kernel_symbol_is_read_with_stale_bytes_after_its_trailer_or_without_a_trailer)
+{
+    SCOPED_BUFFER bytes = {0};
+    APPEND_WORDS(&bytes, 0, 0xffff0000, pair(64, 1));
+    buffer_append(&bytes, "bpf_prog\0\0\0\0\0\0\0", 16);
+    struct record record;
+    assert_true(record_parse(&every_field, finish(&bytes, PERF_RECORD_KSYMBOL, 0), &record));
+    assert_string_equal(record.symbol.name, "bpf_prog");
+    assert_int_equal(record.time_ns, 0);
+
+    APPEND_WORDS(&bytes, pair(10, 11), 999, 1, 2, 3, 4, 0xdead, 0xbeef);
+    assert_true(record_parse(&every_field, finish(&bytes, PERF_RECORD_KSYMBOL, 0), &record));
+    assert_int_equal(record.symbol.size, 64);
+    assert_int_equal(record.time_ns, 999);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(
+            a_kernel_symbol_is_read_with_stale_bytes_after_its_trailer_or_without_a_trailer),
         cmocka_unit_test(an_inode_that_is_flagged_as_a_build_id_is_read_as_an_inode),
         cmocka_unit_test(a_build_id_is_believed_if_it_was_asked_for_or_cannot_be_an_inode),
         cmocka_unit_test(a_sample_with_every_field_is_read),
