@@ -148,7 +148,7 @@ struct pipeline *pipeline_create(const struct pipeline_setup *setup)
     batch_writer_init(&pipeline->writer, setup->plan, setup->system, setup->binaries);
     pipeline->writer.origins = setup->origins;
     pipeline->deferred = (struct deferred){.emit = scrub_and_encode, .context = pipeline};
-    pipeline->throttles = (struct throttles){setup->plan, report_throttled, pipeline};
+    throttles_init(&pipeline->throttles, setup->plan, report_throttled, pipeline);
     pipeline->offcpu = (struct offcpu){.scrubber = &pipeline->scrubber,
                                        .system = setup->system,
                                        .find_thread = find_thread,

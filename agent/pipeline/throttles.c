@@ -4,21 +4,17 @@
  * period includes the pause, in either frequency or period mode.
  *
  * The samples that were not taken are reported as lost. For the two clock events, the pause is also
- * added to the weight of the thread's next sample, so that CPU time stays right. Other events get no
- * weight, because nothing says how often they occurred.
+ * added to the weight of the thread's next sample, so that CPU time stays right. Other events get
+ * no weight, because nothing says how often they occurred.
  *
- * A pause that lasts well over a tick means that the thread stopped running at some unknown moment
- * before that tick. So does one that ends on an idle CPU. Half of the usual pause is counted then. */
+ * If a pause does not end at the next tick, or ends on an idle CPU, its thread stopped running at
+ * some unknown moment. Half of the time that it could have run is counted then. */
 #include "agent/pipeline/throttles.h"
 
 #include "shared/base/clock.h"
 
 #define MAX_PAUSES 4096
 #define MAX_THREADS 4096
-
-/* The lengths that a tick can have, longest first. */
-static const uint64_t tick_lengths_ns[THROTTLES_TICK_LENGTHS] = {NS_PER_S / 100, NS_PER_S / 250,
-                                                                 NS_PER_S / 300, NS_PER_S / 1000};
 
 struct throttle_pause {
     uint64_t stream_id, start_ns;
@@ -28,10 +24,18 @@ struct throttle_pause {
 
 /* What is known about one event in one thread, since it was first throttled there. */
 struct throttled_thread {
-    uint64_t unweighed_ns;             /* Throttled time that no sample has carried yet. */
-    uint64_t whole_pause_ns;           /* The length of the last pause that it ran through. */
+    int64_t unweighed_ns;              /* Throttled time that no sample has carried yet. */
     uint64_t resumed_ns, sample_count; /* The last UNTHROTTLE record, and the samples since. */
 };
+
+void throttles_init(struct throttles *throttles, const struct plan *plan, throttles_report *report,
+                    void *context)
+{
+    *throttles = (struct throttles){plan, report, context};
+    struct timespec resolution;
+    if (!plan->is_imported && clock_getres(CLOCK_MONOTONIC_COARSE, &resolution) == 0)
+        throttles->tick.known_ns = (uint64_t)resolution.tv_nsec;
+}
 
 void throttles_deinit(struct throttles *throttles)
 {
@@ -57,34 +61,13 @@ static void forget_threads(struct throttles *throttles)
 static struct throttled_thread *require_thread(struct throttles *throttles, uint32_t event,
                                                uint32_t tid)
 {
-    if (!find_thread(throttles, event, tid)) {
-        if (throttles->threads.count == MAX_THREADS)
-            forget_threads(throttles);
-        ARRAY_PUSH(throttles->threads, (struct throttled_thread){0});
-        map_put(&throttles->thread_by_key, MAP_KEY(event, tid), throttles->threads.count);
-    }
-    return find_thread(throttles, event, tid);
-}
-
-/* A recording does not state its tick. But a busy thread is unthrottled at every tick, so the time
- * between two UNTHROTTLE records is a vote for one of the possible lengths. */
-static void vote_for_tick(struct throttles *throttles, uint64_t elapsed_ns)
-{
-    for (size_t i = 0; i < THROTTLES_TICK_LENGTHS; i++)
-        throttles->tick_votes[i] += elapsed_ns > tick_lengths_ns[i] / 20 * 19 &&
-                                    elapsed_ns < tick_lengths_ns[i] / 20 * 21;
-}
-
-static uint64_t tick_ns(const struct throttles *throttles)
-{
-    struct timespec resolution;
-    if (!throttles->plan->is_imported && clock_getres(CLOCK_MONOTONIC_COARSE, &resolution) == 0)
-        return (uint64_t)resolution.tv_nsec;
-    size_t best = 0;
-    for (size_t i = 1; i < THROTTLES_TICK_LENGTHS; i++)
-        if (throttles->tick_votes[i] > throttles->tick_votes[best])
-            best = i;
-    return tick_lengths_ns[best];
+    if (map_get(&throttles->thread_by_key, MAP_KEY(event, tid)))
+        return find_thread(throttles, event, tid);
+    if (throttles->threads.count == MAX_THREADS)
+        forget_threads(throttles);
+    ARRAY_PUSH(throttles->threads, (struct throttled_thread){0});
+    map_put(&throttles->thread_by_key, MAP_KEY(event, tid), throttles->threads.count);
+    return &throttles->threads.items[throttles->threads.count - 1];
 }
 
 /* Returns the CPU time between the samples of a clock event, or 0 for any other event. */
@@ -101,12 +84,10 @@ static void end_pause(struct throttles *throttles, struct throttle_pause *pause,
                       bool ran_throughout)
 {
     struct throttled_thread *thread = require_thread(throttles, pause->event, pause->tid);
-    if (ran_throughout)
-        thread->whole_pause_ns = length_ns;
-    else
-        length_ns = MIN(length_ns, thread->whole_pause_ns ?: tick_ns(throttles)) / 2;
+    if (!ran_throughout)
+        length_ns = MIN(length_ns, timer_tick_left_ns(&throttles->tick, pause->start_ns)) / 2;
     if (clock_period_ns(throttles, pause->event))
-        thread->unweighed_ns += length_ns;
+        thread->unweighed_ns += (int64_t)length_ns;
 
     while (throttles->fractions.count <= pause->event)
         ARRAY_PUSH(throttles->fractions, 0);
@@ -127,7 +108,8 @@ static void end_overdue_pauses(struct throttles *throttles, uint64_t now_ns)
     while (throttles->pauses.count > 0) {
         struct throttle_pause *oldest = throttles->pauses.items;
         uint64_t length_ns = now_ns - MIN(now_ns, oldest->start_ns);
-        if (length_ns <= tick_ns(throttles) / 4 * 5 && throttles->pauses.count < MAX_PAUSES)
+        if (length_ns <= timer_tick_length_ns(&throttles->tick) / 4 * 5 &&
+            throttles->pauses.count < MAX_PAUSES)
             return;
         end_pause(throttles, oldest, length_ns, false);
     }
@@ -151,18 +133,18 @@ void throttles_add_record(struct throttles *throttles, uint32_t event, const str
         start_pause(throttles, event, record);
         return;
     }
+    struct throttled_thread *thread = require_thread(throttles, event, record->tid);
+    bool is_tick = timer_tick_observe(&throttles->tick, record->time_ns, thread->resumed_ns);
+    thread->resumed_ns = record->time_ns;
+    thread->sample_count = 0;
     ARRAY_EACH (pause, throttles->pauses) {
         if (pause->stream_id == record->stream_id && pause->event == event) {
             bool went_idle = record->tid == 0 && pause->tid != 0;
             end_pause(throttles, pause, record->time_ns - MIN(record->time_ns, pause->start_ns),
-                      !went_idle);
+                      is_tick && !went_idle);
             break;
         }
     }
-    struct throttled_thread *thread = require_thread(throttles, event, record->tid);
-    vote_for_tick(throttles, record->time_ns - thread->resumed_ns);
-    thread->resumed_ns = record->time_ns;
-    thread->sample_count = 0;
 }
 
 uint64_t throttles_add_sample(struct throttles *throttles, uint32_t event,
@@ -172,10 +154,15 @@ uint64_t throttles_add_sample(struct throttles *throttles, uint32_t event,
     struct throttled_thread *thread = find_thread(throttles, event, sample->tid);
     if (!thread)
         return 0;
-    thread->sample_count++;
-    uint64_t weight = thread->unweighed_ns;
-    thread->unweighed_ns = 0;
-    return weight;
+    /* Some kernels take a sample right after they switch a throttled thread in. The period of that
+     * sample already stands for a part of the pause. */
+    uint64_t period_ns = clock_period_ns(throttles, event);
+    uint64_t running_ns = sample->time_ns - MIN(sample->time_ns, thread->resumed_ns);
+    if (thread->sample_count++ == 0 && running_ns < period_ns)
+        thread->unweighed_ns -= (int64_t)(period_ns - running_ns);
+    int64_t weight = MAX(thread->unweighed_ns, 0);
+    thread->unweighed_ns -= weight;
+    return (uint64_t)weight;
 }
 
 void throttles_finish(struct throttles *throttles)

@@ -2,24 +2,26 @@
 #pragma once
 #include "agent/model/plan.h"
 #include "agent/model/record.h"
+#include "agent/pipeline/timer_tick.h"
 
-#define THROTTLES_TICK_LENGTHS 4
+/* Receives the number of samples that an event would have taken. */
+typedef void throttles_report(void *context, uint32_t event, uint64_t count);
 
-/* Set the first three fields, and leave the rest zero. */
+/* All fields are private. */
 struct throttles {
     const struct plan *plan;
-    /* Receives the number of samples that an event would have taken. */
-    void (*report)(void *context, uint32_t event, uint64_t count);
+    throttles_report *report;
     void *context;
-
-    /* Private. */
     ARRAY(struct throttle_pause) pauses; /* Those that have not ended, oldest first. */
     ARRAY(struct throttled_thread) threads;
     struct map thread_by_key; /* Maps an event and a tid to 1 + an index in threads. */
     ARRAY(double) fractions;  /* By event, the part of a sample that has not been reported. */
-    uint64_t tick_votes[THROTTLES_TICK_LENGTHS];
+    struct timer_tick tick;
 };
 
+/* Borrows the plan. */
+void throttles_init(struct throttles *throttles, const struct plan *plan, throttles_report *report,
+                    void *context);
 void throttles_deinit(struct throttles *throttles);
 
 /* Adds a THROTTLE or UNTHROTTLE record. These and the samples must come in time order. */

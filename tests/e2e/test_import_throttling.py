@@ -59,12 +59,20 @@ def test_a_thread_that_sleeps_while_throttled_is_not_charged_for_the_sleep(load,
     stop = SECOND + 10 * TICK + PERIOD
     store = load(*busy_ticks(10), throttle(stop), sample(stop, period=PERIOD),
                  unthrottle(stop + asleep), sample(stop + asleep + PERIOD, period=PERIOD))
-    assert weight(store) == 10 * TICK + 2 * PERIOD + (TICK - 4 * PERIOD) // 2
+    assert weight(store) == 10 * TICK + 2 * PERIOD + (TICK - PERIOD) // 2
+
+
+@pytest.mark.parametrize("first_sample", [PERIOD, 10_000])
+def test_a_thread_that_is_switched_in_before_the_tick_ran_for_half_of_the_pause(load, first_sample):
+    stop, resume = SECOND + 40 * TICK + PERIOD, SECOND + 40 * TICK + 21 * PERIOD
+    store = load(*busy_ticks(40), throttle(stop), sample(stop, period=PERIOD), unthrottle(resume),
+                 sample(resume + first_sample, period=PERIOD))
+    assert weight(store) == 40 * TICK + PERIOD + 10 * PERIOD + first_sample
 
 
 def test_a_pause_that_never_ends_is_counted_and_one_that_never_began_is_not(load):
     store = load(unthrottle(SECOND // 2), *busy_ticks(3), throttle(SECOND + 3 * TICK + PERIOD))
-    assert throttled(store) == 3 * 36 + 18
+    assert throttled(store) == 3 * 36 + 19
 
 
 def test_a_hardware_event_loses_samples_at_its_rate_and_gains_no_weight(load):
