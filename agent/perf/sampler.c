@@ -49,6 +49,7 @@ struct source {
     /* The ring holds context switches and was full, so some may have been lost. The kernel would
      * report that loss only along with its next record. */
     bool ends_in_gap;
+    bool is_misdated; /* The oldest record has the time of another clock. */
 };
 
 struct sampler {
@@ -122,6 +123,12 @@ static bool update_source(struct source *source, uint64_t until_ns)
         /* In these records the time is the last word. */
         ring_peek(source->ring, header.size - sizeof source->time_ns, &source->time_ns,
                   sizeof source->time_ns);
+    /* Some kernels date a software event's sample by the clock of another tool that samples the same
+     * occurrence. Waiting for such a time would block the ring. */
+    source->is_misdated = source->time_ns > until_ns + NS_PER_S &&
+                          source->time_ns > (uint64_t)(clock_read_ns(CLOCK_MONOTONIC) + NS_PER_S);
+    if (source->is_misdated)
+        source->time_ns = 0;
     return source->time_ns <= until_ns;
 }
 
@@ -145,8 +152,9 @@ static void take_record(struct sampler *sampler, const struct source *source)
     if (!stream->event) {
         if (is_valid && record.type == RECORD_CALLCHAIN_DEFERRED)
             pipeline_add_deferred(sampler->pipeline, &record);
-    } else if (!is_valid) {
-        pipeline_add_lost(sampler->pipeline, stream->event_index, LOSS_MALFORMED, 1);
+    } else if (!is_valid || source->is_misdated) {
+        if (!stream->is_muted)
+            pipeline_add_lost(sampler->pipeline, stream->event_index, LOSS_MALFORMED, 1);
     } else if (stream->kind == STREAM_SWITCHES && record.type != PERF_RECORD_LOST) {
         switch_budget_count(&sampler->switch_budget, source->ring->cpu, &record);
         pipeline_add_scheduling(sampler->pipeline, &record);
