@@ -123,8 +123,8 @@ static bool update_source(struct source *source, uint64_t until_ns)
         /* In these records the time is the last word. */
         ring_peek(source->ring, header.size - sizeof source->time_ns, &source->time_ns,
                   sizeof source->time_ns);
-    /* Some kernels date a software event's sample by the clock of another tool that samples the same
-     * occurrence. Waiting for such a time would block the ring. */
+    /* Some kernels date a software event's sample by the clock of another tool that samples the
+     * same occurrence. Waiting for such a time would block the ring. */
     source->is_misdated = source->time_ns > until_ns + NS_PER_S &&
                           source->time_ns > (uint64_t)(clock_read_ns(CLOCK_MONOTONIC) + NS_PER_S);
     if (source->is_misdated)

@@ -32,3 +32,14 @@ def test_a_late_agent_names_the_file_that_ran_or_none(collector, programs, tmp_p
         cwd=tmp_path)
     collector.settle()
     late_agent.check_names(collector.store.folded())
+
+
+def test_a_program_that_is_overwritten_between_runs_gets_the_names_of_each_run(collector, programs,
+                                                                               tmp_path):
+    script = ("ln -s program before; ln -s program after; cp $0/first program; ./before 50; "
+              "./before 100; cp -p $0/second program; ./after 100")
+    collector.profile("-e", "cpu-clock/call-graph=none/u", "--", "sh", "-c", script, programs,
+                      cwd=tmp_path)
+    stacks = collector.store.folded()
+    assert stacks["after;spin_of_second"] > 0
+    assert stacks["before;spin_of_second"] == stacks["after;spin_of_first"] == 0

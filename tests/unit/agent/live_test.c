@@ -8,6 +8,15 @@
 #include "agent/process/live_system.h"
 #include "agent/process/procfs.h"
 #include "agent/process/tracker.h"
+#include "shared/base/clock.h"
+
+/* A binary may be hashed first, which starts when it is first announced. */
+static bool can_upload(struct binaries *binaries, struct binary *binary)
+{
+    binaries_announce(binaries, binary);
+    binaries_wait_for_hash(binaries, binary, clock_monotonic_ms() + 60000);
+    return binaries_announce(binaries, binary);
+}
 
 TEST(a_running_process_is_read_with_its_name_binaries_and_vdso)
 {
@@ -24,9 +33,9 @@ TEST(a_running_process_is_read_with_its_name_binaries_and_vdso)
     assert_true(procfs_has_program(getpid()));
     const struct mapping *code = mappings_find(self->mappings, (uintptr_t)tracker_create);
     assert_string_equal(code->binary->name, self->exe);
-    assert_true(binaries_announce(binaries, code->binary));
+    assert_true(can_upload(binaries, code->binary));
     const struct mapping *vdso = mappings_find(self->mappings, getauxval(AT_SYSINFO_EHDR));
-    assert_true(binaries_announce(binaries, vdso->binary));
+    assert_true(can_upload(binaries, vdso->binary));
     assert_null(mappings_find(self->mappings, (uintptr_t)&none));
 
     tracker_destroy(tracker);
