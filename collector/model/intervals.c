@@ -61,6 +61,16 @@ void intervals_add_within(struct intervals *set, struct intervals *from, struct 
         intervals_add(set, interval_intersect(from->list.items[i], range));
 }
 
+void intervals_add_except(struct intervals *set, struct interval range, struct intervals *except)
+{
+    for (size_t i = find_first(except, range.start_ms);
+         i < except->list.count && except->list.items[i].start_ms < range.end_ms; i++) {
+        intervals_add(set, (struct interval){range.start_ms, except->list.items[i].start_ms});
+        range.start_ms = except->list.items[i].end_ms;
+    }
+    intervals_add(set, range);
+}
+
 int64_t intervals_within(struct intervals *set, struct interval range)
 {
     int64_t total_ms = 0;

@@ -28,6 +28,8 @@ void intervals_deinit(struct intervals *set);
 void intervals_add(struct intervals *set, struct interval interval);
 /* Adds the part of another set that lies within the range. */
 void intervals_add_within(struct intervals *set, struct intervals *from, struct interval range);
+/* Adds the part of the range that is not in another set. */
+void intervals_add_except(struct intervals *set, struct interval range, struct intervals *except);
 /* Returns how many milliseconds of the range are in the set. */
 int64_t intervals_within(struct intervals *set, struct interval range);
 /* Returns how many milliseconds are in both sets. */

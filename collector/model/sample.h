@@ -61,6 +61,10 @@ struct sample_batch {
      * the milliseconds without sampling at the start of the batch and at its end. */
     int64_t head_ms, tail_ms;
 
+    /* NULL, or for each event the time that other agents had accounted for, for all that this one
+     * samples. Its labels have no samples there, so that time must not count for them. */
+    struct intervals *yielded_times;
+
     ARRAY(struct sampled_event) events;
     ARRAY(struct sampled_process {
         uint32_t pid;

@@ -215,6 +215,20 @@ static bool load_most_sampled_event(struct source *source, const struct profile_
     return !busiest || load_event(source, request, busiest, profile, err);
 }
 
+/* A label can lack samples because another agent's stand for them. Its hosts are then not selected,
+ * so this looks at all hosts. */
+static bool count_surplus_samples(struct source *source, const struct profile_request *request,
+                                  struct profile *profile, struct error *err)
+{
+    struct filter any_label = *request->filter;
+    any_label.labels.count = any_label.focus.count = any_label.ignore.count = 0;
+    struct profile_request sums_request = {.filter = &any_label, .detail = PROFILE_SUMS};
+    SCOPED(profile) sums = {0};
+    bool ok = load_event(source, &sums_request, profile->event, &sums, err);
+    profile->surplus_samples = sums.surplus_samples;
+    return ok;
+}
+
 bool source_profile(struct source *source, const struct profile_request *request,
                     struct profile *profile, struct error *err)
 {
@@ -226,6 +240,9 @@ bool source_profile(struct source *source, const struct profile_request *request
         return false;
     if (profile->kept.count > 0)
         return true;
+    if (profile->total.count == 0 && request->filter->labels.count > 0 &&
+        !count_surplus_samples(source, request, profile, err))
+        return false;
     profile->why_empty = explain_empty(source, request, profile, err);
     return profile->why_empty != NULL;
 }

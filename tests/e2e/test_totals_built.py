@@ -194,8 +194,10 @@ def check_fleet(source, runs, first_ms, end_ms):
         assert row["weight"] / 1e6 == pytest.approx(clock_ms, rel=0.02, abs=150), pid
         assert row["cores"] * sampled_ms == pytest.approx(row["weight"] / 1e6, rel=1e-4)
     for row in report(source, "top", "--by", "run", *limits):
-        own_ms = len(moments(runs[int(row["run"])]))
-        assert row["cores"] * own_ms == pytest.approx(row["weight"] / 1e6, rel=1e-4)
+        run = runs[int(row["run"])]
+        alone = set(moments(run)).difference(*(moments(other) for other in runs if other is not run
+                                               and other.boot == run.boot))
+        assert len(alone) - 1 < row["weight"] / 1e6 / row["cores"] < len(moments(run)) + 1
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -307,6 +309,15 @@ def test_the_batch_of_the_host_waits_for_a_closer_look(collector):
     deliver(collector, [*host[:3], look[0], *host[3:-1], *look[1:], host[-1]])
     assert total_ms(collector, "labels ->> 'look' = '1'") == 6000
     assert total_ms(collector, "labels ->> 'zone' = 'a'") == total_ms(collector) == 24000
+
+
+def test_a_closer_look_that_comes_late_has_only_the_time_that_is_left(collector):
+    tasks, source = [Task(1, range(0, 9000, 2))], local(collector)
+    store_runs(collector, Run(tasks, 0, 6000, "host"), Run(tasks, 2000, 9000, labels={"look": "1"}),
+               Run(tasks, 1000, 4000, labels={"look": "2"}))
+    assert total_ms(collector) == 4500
+    assert cores(source, "--label", "look=1") == pytest.approx(0.5)
+    assert "surplus samples" in farstack("top", "--label", "look=2", *source).stderr
 
 
 def test_runs_of_different_lengths_in_one_bucket_are_no_outliers(collector):

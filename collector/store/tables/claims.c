@@ -257,8 +257,37 @@ static void drop_claimed(const struct claims *claims, const int64_t *event_ids,
                                         .count = entry->value});
 }
 
+/* Returns whether the claim is on everything that the batch's agent samples. */
+static bool claims_all(const struct claim *claim, const struct sample_batch *batch, size_t event)
+{
+    if (claim->is_user_only && !(batch->events.items[event].flags & WIRE_EVENT_USER_ONLY))
+        return false;
+    if (!claim->lacks_identity && claim->is_whole_host &&
+        (claim->pid_namespace == batch->pid_namespace ||
+         claim->pid_namespace == ROOT_PID_NAMESPACE))
+        return true;
+    ARRAY_EACH (process, batch->processes)
+        if (!find_process(claim, batch, process))
+            return false;
+    return !batch->is_whole_host && batch->processes.count > 0;
+}
+
+static struct intervals *find_yielded_times(const struct claims *claims, const int64_t *event_ids,
+                                            const struct sample_batch *batch)
+{
+    struct intervals *times = NEW_ARRAY(struct intervals, batch->events.count);
+    ARRAY_EACH (claim, claims->list)
+        for (size_t event = 0; event < batch->events.count; event++)
+            if (claim->event_id == event_ids[event] && claims_all(claim, batch, event))
+                intervals_add(&times[event], claim->interval);
+    return times;
+}
+
 void unclaimed_deinit(struct unclaimed *unclaimed)
 {
+    for (size_t event = 0; event < unclaimed->batch.events.count; event++)
+        intervals_deinit(&unclaimed->batch.yielded_times[event]);
+    free(unclaimed->batch.yielded_times);
     sample_batch_free_copy(&unclaimed->batch);
 }
 
@@ -266,7 +295,7 @@ const struct sample_batch *claims_subtract(const struct claimant *claimant,
                                            const struct sample_batch *batch,
                                            struct unclaimed *unclaimed)
 {
-    if (batch->samples.count == 0 || (batch->boot == 0 && !claimant->has_mixed_agents))
+    if (batch->boot == 0 && !claimant->has_mixed_agents)
         return batch;
     struct interval covered = sample_batch_interval(batch);
     SCOPED(claims) claims = {0};
@@ -280,6 +309,7 @@ const struct sample_batch *claims_subtract(const struct claimant *claimant,
     if (claims.list.count == 0)
         return batch;
     unclaimed->batch = sample_batch_empty_copy(batch);
+    unclaimed->batch.yielded_times = find_yielded_times(&claims, claimant->event_ids, batch);
     drop_claimed(&claims, claimant->event_ids, batch, unclaimed);
     return &unclaimed->batch;
 }

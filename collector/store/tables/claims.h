@@ -28,7 +28,8 @@ struct claimant {
     bool has_mixed_agents;
 };
 
-/* A copy of a batch with other samples and losses. It borrows everything else. */
+/* A copy of a batch with other samples and losses, and with yielded_times. It borrows everything
+ * else. */
 struct unclaimed {
     struct sample_batch batch;
     uint64_t dropped_samples;

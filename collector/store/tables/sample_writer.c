@@ -206,7 +206,7 @@ void sample_writer_add(struct sample_writer *writer, const struct wire_uuid *run
     bool meets_other_origin = false;
     for (size_t i = 0; i < batch->events.count; i++)
         meets_other_origin |=
-            span_table_add(writer->db, writer->host_id, event_ids[i], batch, &known_times[i]);
+            span_table_add(writer->db, writer->host_id, event_ids[i], batch, i, &known_times[i]);
     span_table_add_processes(writer->db, writer->host_id, event_ids, batch, run);
     if (meets_other_origin && sample_writer_may_log(writer, LOG_IMPORTED_OVERLAP))
         log_warning("%s: an imported recording covers a time that an agent sampled too; a process "

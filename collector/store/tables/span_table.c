@@ -31,7 +31,7 @@ static void merge(struct db *db, const struct span_key *key, struct interval spa
 }
 
 bool span_table_add(struct db *db, int64_t host_id, int64_t event_id,
-                    const struct sample_batch *batch, struct intervals *known)
+                    const struct sample_batch *batch, size_t event, struct intervals *known)
 {
     struct interval covered = sample_batch_interval(batch);
     if (interval_length(covered) == 0)
@@ -48,8 +48,13 @@ bool span_table_add(struct db *db, int64_t host_id, int64_t event_id,
         if (!batch->imported && !db_int(row, 2))
             intervals_add(known, (struct interval){db_int(row, 0), db_int(row, 1)});
     }
-    merge(db, &(struct span_key){event_id, host_id, 0, batch->imported, batch->labels ?: "{}"},
-          covered, covered);
+    struct span_key key = {event_id, host_id, 0, batch->imported, batch->labels ?: "{}"};
+    SCOPED(intervals) own = {0};
+    intervals_add_except(&own, covered,
+                         batch->yielded_times ? &batch->yielded_times[event]
+                                              : &(struct intervals){0});
+    ARRAY_EACH (span, own.list)
+        merge(db, &key, *span, *span);
     return meets_other_origin;
 }
 

@@ -12,7 +12,7 @@
  * Fills `known` with the part of that time that other batches of live agents have covered.
  * Returns whether an import and a live agent both cover some of it. */
 bool span_table_add(struct db *db, int64_t host_id, int64_t event_id,
-                    const struct sample_batch *batch, struct intervals *known);
+                    const struct sample_batch *batch, size_t event, struct intervals *known);
 /* Does the same for the labels of the batch's processes. event_ids has an id for each event. */
 void span_table_add_processes(struct db *db, int64_t host_id, const int64_t *event_ids,
                               const struct sample_batch *batch, const struct wire_uuid *run);

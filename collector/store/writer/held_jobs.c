@@ -33,7 +33,7 @@ bool held_jobs_take(struct held_jobs *held, struct db *db, struct store_job *job
         return false;
     }
     size_t bytes = estimate_bytes(job->batch);
-    if (!has_samples || job->batch->samples.count == 0 || held->bytes + bytes > MAX_HELD_BYTES ||
+    if (!has_samples || held->bytes + bytes > MAX_HELD_BYTES ||
         !agent_runs_expect_closer_look(db, &job->id.run, job->batch))
         return false;
     ARRAY_PUSH(held->list, (struct held_job){job, clock_monotonic_ms() + MAX_HOLD_MS});
