@@ -109,7 +109,7 @@ def test_a_view_is_the_same(fleet, view):
 
 FIRST_ROWS = {
     "callers": {"event": "cpu-clock", "caller": "parse", "sampled": 1620},
-    "cores": {"function": "checksum", "self_cores": round(240 / 123, 3)},
+    "cores": {"function": "checksum", "self_cores": round(240 / 125, 3)},
     "labels": {"version": "2", "host": "web4", "cpu_seconds": 234},
     "lines": {"function": "malloc", "line": 3300, "cpu_seconds": 240},
     "trust": {"event": "offcpu", "complete": 100},

@@ -75,7 +75,7 @@ def assert_usable(store, program):
     before = store.count()
     with (Collector(store.path, "--thin", "9:1m", "--binary-wait", "0s", *KEEP_ALL) as collector,
           Connection(collector.address) as agent):
-        assert agent.greet().submit(aged(tree_batch(program, 1, "later"), 600)) == STORED
+        assert agent.greet().submit(aged(tree_batch(program, 1, "later"), 200)) == STORED
         wait_for(lambda: store.count("host = 'later' AND thinned"))
     assert assert_consistent(store) == before + 400 and "error" not in collector.stderr
     with Collector(store.path, "--retention", "1s") as collector:

@@ -69,7 +69,7 @@ class Worker:
 
 
 class Agent:
-    """It samples at least from `started` to `stopping`, and at most from `starting` to `stopped`."""
+    """It samples from `started` to `stopping` at least, and `starting` to `stopped` at most."""
 
     def __init__(self, namespace, collector, *arguments, hz=499, program=AGENT):
         self.starting = time.time()

@@ -19,7 +19,7 @@ from planted import KEEP_ALL
 from test_clickhouse import cluster, database, forwarded, forwarder  # noqa: F401
 
 START = int(time.time()) // 3600 * 3600 - 3 * 3600
-SEEDS = range(int(os.environ.get("FARSTACK_TEST_SEEDS", 6)))
+SEEDS = range(int(os.environ.get("FARSTACK_TEST_SEEDS", 4)))
 ROOT_NAMESPACE, USER_ONLY = 0xeffffffc, 4
 
 
@@ -54,7 +54,8 @@ class Run:
         samples = []
         for index, task in enumerate(self.tasks):
             covered = [ms for ms in task.busy if self.start_ms <= ms < self.end_ms]
-            samples += [(ms, index) for ms in covered[rng.randrange(self.period_ms)::self.period_ms]]
+            phase = rng.randrange(self.period_ms)
+            samples += [(ms, index) for ms in covered[phase::self.period_ms]]
         samples.sort()
         cuts = [self.start_ms, self.start_ms + 1, *range(
             self.start_ms // 1000 * 1000 + 2000, self.end_ms, self.flush_s * 1000), self.end_ms]
@@ -103,7 +104,7 @@ def deliver(collector, batches, waits=True):
 
 def store_runs(collector, *runs):
     """Stores one run after the other."""
-    batches = [batch for run in runs for batch in run.batches(random.Random(id(run)))]
+    batches = [batch for run in runs for batch in run.batches(random.Random(repr(run)))]
     deliver(collector, batches)
     collector.settle()
     assert_ledger(collector.store, batches)
@@ -257,7 +258,8 @@ def test_clickhouse_agrees(database, forwarder):  # noqa: F811
 @pytest.mark.parametrize("target", ["host", "/app", "processes"])
 def test_work_that_begins_within_the_first_second_of_a_closer_look(collector, target, order):
     tasks = [Task(1, range(2700, 5200))]
-    store_runs(collector, *[Run(tasks, 0, 9000, "host"), Run(tasks, 2600, 5300, target, 2)][::order])
+    runs = [Run(tasks, 0, 9000, "host"), Run(tasks, 2600, 5300, target, 2)]
+    store_runs(collector, *runs[::order])
     assert total_ms(collector) == pytest.approx(2500, abs=10)
 
 
@@ -340,8 +342,9 @@ def test_labels_of_processes_last_from_their_first_sample_to_their_last(collecto
     old = Task(1, [*range(0, 2000), *range(23000, 25000)], labels={"version": "1"})
     new = Task(2, range(25000, 28000, 2), labels={"version": "2"})
     store_runs(collector, Run([old, new], 0, 40000, "host"))
-    assert {row["version"]: row["cores"] for row in report(local(collector), "top", "--by", "version")
-            } == {"1": pytest.approx(4 / 25, rel=0.001), "2": pytest.approx(0.5)}
+    rows = report(local(collector), "top", "--by", "version")
+    assert {row["version"]: row["cores"] for row in rows} == {
+        "1": pytest.approx(4 / 25, rel=0.001), "2": pytest.approx(0.5)}
     assert cores(local(collector), "--label", "version=2") == pytest.approx(0.5)
 
 

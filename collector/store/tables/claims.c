@@ -220,16 +220,16 @@ static struct map_key cell_key(const struct sample_batch *batch, const struct sa
 static void drop_claimed(const struct claims *claims, const int64_t *event_ids,
                          const struct sample_batch *batch, struct unclaimed *unclaimed)
 {
-    AUTO_FREE ARRAY(struct cell) cells = {0};
+    AUTO_FREE struct cell *cells = NEW_ARRAY(struct cell, batch->samples.count);
     AUTO_FREE uint32_t *cell_of_sample = NEW_ARRAY(uint32_t, batch->samples.count);
     SCOPED(map) numbers = {0};
     ARRAY_EACH (sample, batch->samples) {
         uint64_t *number = map_slot(&numbers, cell_key(batch, sample));
         if (*number == 0) {
-            ARRAY_PUSH(cells, open_cell(claims, event_ids[sample->event], batch, sample));
-            *number = cells.count;
+            *number = numbers.count;
+            cells[*number - 1] = open_cell(claims, event_ids[sample->event], batch, sample);
         }
-        cells.items[*number - 1].weight += (double)sample->weight;
+        cells[*number - 1].weight += (double)sample->weight;
         cell_of_sample[sample - batch->samples.items] = (uint32_t)*number - 1;
     }
 
@@ -239,7 +239,7 @@ static void drop_claimed(const struct claims *claims, const int64_t *event_ids,
     for (size_t i = 0; i < batch->samples.count; i++) {
         struct sample sample = batch->samples.items[i];
         bool is_wait = batch->events.items[sample.event].type.is_wait;
-        if (keep_sample(&cells.items[cell_of_sample[i]], is_wait, &sample)) {
+        if (keep_sample(&cells[cell_of_sample[i]], is_wait, &sample)) {
             sample_batch_copy_sample(rest, batch, sample, new_stacks);
             continue;
         }

@@ -78,7 +78,7 @@ void span_table_add_processes(struct db *db, int64_t host_id, const int64_t *eve
         struct span_key key;
         uint32_t first_second, last_second;
     }) seen = {0};
-    ARRAY_RESERVE(seen, batch->processes.count);
+    ARRAY_RESERVE(seen, 1);
     SCOPED(map) numbers = {0};
     ARRAY_EACH (sample, batch->samples) {
         uint32_t process = batch->threads.items[sample->thread].process;
