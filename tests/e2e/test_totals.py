@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 from harness import AGENT, agent_summary, farstack, needs_root, wait_for
+from test_targets import cgroup  # noqa: F401
 
 pytestmark = needs_root
 RELEASE_1 = os.environ.get("FARSTACK_RELEASE_1")
@@ -189,6 +190,19 @@ def test_a_process_has_another_pid_in_a_container(collector, start, namespace, m
     used = worker.burn(400)
     finish(collector, *agents)
     assert seconds_of(collector) == close_to(used)
+
+
+def test_a_cgroup_counts_once(collector, cgroup, start, metered):  # noqa: F811
+    namespace = Namespace(start)
+    worker = Worker(namespace, metered)
+    (cgroup / "cgroup.procs").write_text(str(child_of(worker.process)))
+    agents = [Agent(namespace, collector, "--cgroup", cgroup), Agent(namespace, collector)]
+    used = worker.burn(400)
+    worker.process.kill()
+    finish(collector, *agents)
+    assert seconds_of(collector) == close_to(used)
+    path = f"/{cgroup.name}" if (cgroup / "cgroup.controllers").exists() else ""
+    assert collector.store.value("SELECT max(cgroup) FROM _claims") == path
 
 
 def test_containers_that_share_a_host_name_and_pids_lose_nothing(collector, start, metered):

@@ -104,7 +104,8 @@ def deliver(collector, batches, waits=True):
 
 def store_runs(collector, *runs):
     """Stores one run after the other."""
-    batches = [batch for run in runs for batch in run.batches(random.Random(repr(run)))]
+    rng = random.Random(0)
+    batches = [batch for run in runs for batch in run.batches(rng)]
     deliver(collector, batches)
     collector.settle()
     assert_ledger(collector.store, batches)
@@ -362,7 +363,7 @@ def test_a_half_rolled_bucket_counts_its_seconds_once(start_collector):
     wait_for(lambda: collector.store.column("SELECT DISTINCT duration FROM coverage") == [60])
     collector.stop()
     collector = start_collector(*KEEP_ALL)
-    deliver(collector, Run(tasks, 10000, 45000, host="b").batches(random.Random(0)))
+    deliver(collector, Run(tasks, 10000, 45000, host="b").batches(random.Random(1)))
     collector.settle()
     expected = pytest.approx((15 + 18 + 35) / 2 / 60, abs=0.001)
     assert cores(local(collector)) == expected
