@@ -69,12 +69,33 @@ static bool append_cpp(struct buffer *out, const char *symbol)
            cplus_demangle_v3_callback(symbol, DMGL_ANSI, append_piece, out);
 }
 
+/* Returns libiberty's name for a D symbol, which the caller frees, or NULL. */
+static char *demangle_d(const char *symbol)
+{
+    /* An interface's thunk counts as a part of its method. gdc and ldc each have their own form. */
+    const char *thunk = text_after(symbol, "_DTi") ?: text_after(symbol, "_DThn");
+    const char *rest = text_after(symbol, "_D");
+    if (thunk) {
+        thunk += strspn(thunk, "0123456789");
+        rest = text_after(thunk, "_D") ?: text_after(thunk, "_");
+    }
+    if (!rest)
+        return NULL;
+    AUTO_FREE char *copy = string_format("_D%s", rest);
+    char *name = dlang_demangle(copy, DMGL_DLANG);
+    if (name)
+        return name;
+    /* libiberty reads a parameter that is `return scope` only in the order `scope return`. */
+    for (char *at = copy; (at = strstr(at, "NkM")); at += 3)
+        memmove(at, (char[]){'M', 'N', 'k'}, 3);
+    return dlang_demangle(copy, DMGL_DLANG);
+}
+
 /* libiberty always writes a D function's parameters, as in mill.turn!(int).turn(int) const. This
  * drops them and the attributes after them, and keeps the arguments of templates. */
 static bool append_d(struct buffer *out, const char *symbol)
 {
-    AUTO_FREE char *name =
-        text_starts_with(symbol, "_D") ? dlang_demangle(symbol, DMGL_DLANG) : NULL;
+    AUTO_FREE char *name = demangle_d(symbol);
     if (!name)
         return false;
     size_t start = out->size;
@@ -96,11 +117,20 @@ static bool append_d(struct buffer *out, const char *symbol)
     return true;
 }
 
-static bool append_ada(struct buffer *out, const char *symbol)
+static void append_ada(struct buffer *out, const char *symbol)
 {
     AUTO_FREE char *name = ada_demangle(symbol, DMGL_GNAT);
-    buffer_append_string(out, name);
-    return name[0] != '<'; /* libiberty puts a name that it cannot read in angle brackets. */
+    if (name[0] != '<') {
+        buffer_append_string(out, name);
+        return;
+    }
+    /* libiberty puts a name that it cannot read in angle brackets. Those are of subprograms that
+     * GNAT generates, such as mill__stoneIP, which initialises a record. */
+    for (const char *at = symbol; *at; at++) {
+        bool is_separator = at > symbol && text_starts_with(at, "__") && at[-1] != '_';
+        buffer_append_byte(out, is_separator ? '.' : (uint8_t)*at);
+        at += is_separator;
+    }
 }
 
 typedef bool demangler(struct buffer *out, const char *symbol);
@@ -140,9 +170,12 @@ void demangle_append(struct buffer *out, const char *symbol, size_t length, enum
     AUTO_FREE char *name = string_copy_n(symbol, length);
     cut_clone_suffixes(name);
     cut_number(name);
-    if ((mangling == MANGLING_GNAT && try_demangler(append_ada, out, name)) ||
-        (mangling == MANGLING_INTEL_FORTRAN &&
-         try_demangler(mangling_append_intel_fortran, out, name)))
+    if (mangling == MANGLING_GNAT) {
+        append_ada(out, name);
+        return;
+    }
+    if (mangling == MANGLING_INTEL_FORTRAN &&
+        try_demangler(mangling_append_intel_fortran, out, name))
         return;
     for (size_t i = 0; i < COUNT_OF(by_form); i++)
         if (try_demangler(by_form[i], out, name))

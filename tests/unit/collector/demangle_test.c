@@ -68,6 +68,9 @@ static void d_names_lose_parameters_and_keep_template_arguments(void **state)
 {
     (void)state;
     assert_demangles("_Dmain", "D main");
+    assert_demangles("_D3std3uni7toUpperFNaNfNkMAyuZQe", "std.uni.toUpper");
+    assert_demangles("_DTi16_D4mill5Wheel4turnMFZv", "mill.Wheel.turn");
+    assert_demangles("_DThn16_4mill5Wheel4turnMFZv", "mill.Wheel.turn");
     assert_demangles("_D4shop4mill5Stone5grindMxFiZi", "shop.mill.Stone.grind");
     assert_demangles("_D4shop4mill5Stone6__dtorMFZv.part.0", "shop.mill.Stone.~this");
     assert_demangles("_D4shop4mill5outerFiZ6nestedMFNaNbNiNfiZi", "shop.mill.outer.nested");
@@ -97,7 +100,7 @@ static void ada_and_pascal_names_get_dots(void **state)
     assert_demangles_as(MANGLING_GNAT, "mill__stones__grind__2", "mill.stones.grind");
     assert_demangles_as(MANGLING_GNAT, "mill__Oadd.cold", "mill.\"+\"");
     assert_demangles_as(MANGLING_GNAT, "_ada_shop", "shop");
-    assert_demangles_as(MANGLING_GNAT, "mill__wheelTKVIP", "mill__wheelTKVIP");
+    assert_demangles_as(MANGLING_GNAT, "mill__wheelIP", "mill.wheelIP");
     assert_demangles("P$MILL_$$_TURN", "MILL.TURN");
     assert_demangles("SYSUTILS_$$_STRTODATE$ANSISTRING$$TDATETIME", "SYSUTILS.STRTODATE");
     assert_demangles("P$MILL$_$TSTONE_$__$$_GRIND$LONGINT$$LONGINT", "MILL.TSTONE.GRIND");
