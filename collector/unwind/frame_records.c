@@ -256,5 +256,5 @@ void frame_records_extend(struct rule_cache *cache, const struct decoded_sample 
         while (step(&walk))
             ;
     if (is_at_root(&walk))
-        trace->ending = ENDING_COMPLETE;
+        trace->ending = trace->has_unverified_step ? ENDING_UNVERIFIED : ENDING_COMPLETE;
 }

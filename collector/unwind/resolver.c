@@ -177,9 +177,11 @@ static bool takes_part_in_stitching(const struct resolver *resolver)
     const struct sampled_event *event =
         &resolver->batch->model.events.items[resolver->sample.model.event];
     const struct trace *trace = &resolver->trace;
-    return trace->ending != ENDING_BAD_DATA &&
-           (trace->method == WIRE_METHOD_DWARF ||
-            (trace->method == WIRE_METHOD_LBR && event->flags & WIRE_EVENT_STITCH_LBR));
+    if (trace->ending == ENDING_BAD_DATA)
+        return false;
+    if (trace->method == WIRE_METHOD_DWARF)
+        return !trace->has_unverified_step;
+    return trace->method == WIRE_METHOD_LBR && event->flags & WIRE_EVENT_STITCH_LBR;
 }
 
 static void record_sample(struct resolver *resolver)
