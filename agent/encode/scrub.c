@@ -3,7 +3,7 @@
  *   stack words   are kept if they are code addresses, or aligned addresses on the same stack
  *   registers     are kept if they are code or stack addresses, or numbers below 4096
  *   a user chain  is cut at the first caller that is not a code address
- *                 and, beside a stack copy, loses the callers that the copy holds
+ *   but its tail  is all that is kept beside a stack copy, and may have 0 for one such caller
  *   ip, pc, sp    are always kept, as are the kernel chain and the sources of branches
  *
  * With --stack-data raw, the other registers and the whole stack copy are kept as well.
@@ -315,6 +315,25 @@ static uint64_t find_record(const struct memory_layout *layout, struct cursor st
     return 0;
 }
 
+/* Copies the entries of a chain for as long as they are code addresses, and returns their number.
+ * One other word between two of them becomes 0, because Go's entry for callbacks from C has a second
+ * frame record, with no return address. */
+static size_t copy_callers(const struct memory_layout *layout, const uint64_t *chain, size_t count,
+                           uint64_t *out)
+{
+    size_t kept = 0;
+    for (size_t i = 0; i < count; i++) {
+        struct scrubbed_word word;
+        bool is_code = classify_address(layout, chain[i], &word) && word.kind == WIRE_WORD_CODE;
+        if (!is_code && (i == 0 || i > kept))
+            break;
+        out[i] = is_code ? word.value : 0;
+        if (is_code)
+            kept = i + 1;
+    }
+    return kept;
+}
+
 /* Reduces the user callchain to its tail, which starts at the first frame record outside the stack
  * copy. The collector finds the earlier records in the copy, so the tail is of use only if they
  * give the same callers as the kernel found. Returns whether a tail is left.
@@ -344,11 +363,7 @@ static bool keep_chain_tail(const struct memory_layout *layout, const struct arc
         fp = read_word(record, 0, word_bytes);
     }
     user->values[arch->fp] = first_fp;
-    for (struct scrubbed_word caller; next < count; next++) {
-        if (!classify_address(layout, chain[next], &caller) || caller.kind != WIRE_WORD_CODE)
-            break;
-        chain[sample->user_chain.count++] = caller.value;
-    }
+    sample->user_chain.count = copy_callers(layout, chain + next, count - next, chain);
     return sample->user_chain.count > 0;
 }
 

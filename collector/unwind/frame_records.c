@@ -23,7 +23,8 @@ struct record_walk {
     struct word fp;         /* The address of the next record. */
     uint32_t copy_records;  /* How many records were read from the stack copy. */
     uint32_t tail_position; /* How many were read from the tail. */
-    /* The leaf has saved the frame pointer, and may or may not have changed it since. */
+    /* The walk may have gone astray, as when the leaf has saved the frame pointer and may have
+     * changed it since. A direct call must then confirm the next step. */
     bool is_in_doubt;
 };
 
@@ -200,14 +201,27 @@ static bool is_outermost(const struct cached_rule *rule)
     return rule && rule->return_address.how == RULE_UNDEFINED;
 }
 
+/* Returns whether the agent has replaced a word that is no code address. */
+static bool is_withheld(const struct record_walk *walk, uint32_t address)
+{
+    return address != NOT_CODE && rule_cache_kind(walk->cache, address) == CODE_UNKNOWN;
+}
+
 /* Appends the caller of the trace's last frame. Returns false if the stack ends there. */
 static bool step(struct record_walk *walk)
 {
     struct trace *trace = walk->trace;
     struct trace_frame frame = trace->frames.items[trace->frames.count - 1];
     const struct cached_rule *rule = site_of(walk, &frame)->rule;
-    uint32_t caller = peek(walk);
     if (!rule || is_outermost(rule))
+        return false;
+    /* Since Go 1.21, crosscall2 has two records, and only the outer one has a return address. */
+    if (rule->hint.record == FRAME_RECORD_OWN && is_withheld(walk, peek(walk))) {
+        advance(walk);
+        walk->is_in_doubt = true;
+    }
+    uint32_t caller = peek(walk);
+    if (is_withheld(walk, caller))
         return false;
     if (caller == NOT_CODE) {
         /* The kernel's walk gave up at a function that has a record, so it has reached its limit.

@@ -180,11 +180,13 @@ TEST(beside_a_stack_copy_only_the_callers_outside_it_are_kept)
     check_tail(SP + 32, stack, CHAIN(0x401030), WORDS(0x401030)); /* Half a record is copied. */
 }
 
-TEST(a_tail_ends_before_the_first_word_of_data)
+TEST(a_tail_holds_no_word_of_data)
 {
     struct cursor stack = WORDS(SECRET, SECRET);
     check_tail(SP + GIB, stack, CHAIN(SECRET, 0x401030), NO_TAIL);
-    check_tail(SP + GIB, stack, CHAIN(0x401030, SP + 8, 0x401040), WORDS(0x401030));
+    check_tail(SP + GIB, stack, CHAIN(0x401030, SECRET), WORDS(0x401030));
+    check_tail(SP + GIB, stack, CHAIN(0x401030, SP + 8, SECRET, 0x401040), WORDS(0x401030));
+    check_tail(SP + GIB, stack, CHAIN(0x401030, SECRET, 0x401040), WORDS(0x401030, 0, 0x401040));
     map_code(SP, SP + 4096); /* On an executable stack, its addresses are still no callers. */
     check_tail(SP + GIB, stack, CHAIN(SP + 8), NO_TAIL);
 }
@@ -238,7 +240,7 @@ int main(void)
         FIXTURE_TEST(words_of_a_32_bit_process_have_four_bytes),
         FIXTURE_TEST(a_held_sample_unpacks_to_what_was_scrubbed),
         FIXTURE_TEST(beside_a_stack_copy_only_the_callers_outside_it_are_kept),
-        FIXTURE_TEST(a_tail_ends_before_the_first_word_of_data),
+        FIXTURE_TEST(a_tail_holds_no_word_of_data),
         FIXTURE_TEST(a_chain_that_contradicts_the_stack_copy_has_no_tail),
         FIXTURE_TEST(a_frame_record_just_below_the_copy_is_passed_over),
         FIXTURE_TEST(the_vector_filter_equals_the_plain_one),

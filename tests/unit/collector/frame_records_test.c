@@ -200,6 +200,33 @@ static void the_caller_of_a_switch_without_a_record_is_inferred(void **state)
     assert_stack(ENDING_OTHER_STACK, WORK + 1, SWITCH + 1);
 }
 
+static void a_second_record_without_a_return_address_is_passed_only_in_go(void **state)
+{
+    (void)state;
+    start_on_system_stack(FRAME_RECORD_OWN);
+    fixture->binaries[BINARY_ABSENT].record.kind = CODE_UNKNOWN;
+    fixture->addresses[END].binary = BINARY_ABSENT;
+    set_tail(ADDRESSES(ASKER + 1, END, MAIN + 1, ROOT + 1));
+    set_call(ASKER + 1, SWITCH);
+    assert_stack(ENDING_OTHER_STACK, WORK + 1, SWITCH + 1, ASKER + 1);
+    forget_rules();
+    set_call(MAIN + 1, ASKER);
+    assert_stack(ENDING_COMPLETE, WORK + 1, SWITCH + 1, ASKER + 1, MAIN + 1, ROOT + 1);
+    forget_rules();
+    fixture->rules[ASKER + 1].hint.record = FRAME_RECORD_UNKNOWN;
+    set_framed(ASKER + 1);
+    assert_stack(ENDING_OTHER_STACK, WORK + 1, SWITCH + 1, ASKER + 1);
+}
+
+static void an_unverified_step_keeps_a_continued_stack_from_being_complete(void **state)
+{
+    (void)state;
+    start(&arch_x86_64);
+    fixture->addresses[LEAF + 1].binary = BINARY_JIT;
+    fixture->sites[WORK + 1].follows_call = TRISTATE_UNKNOWN;
+    assert_stack(ENDING_UNVERIFIED, LEAF + 1, WORK + 1, MAIN + 1, ROOT + 1);
+}
+
 static void the_scheduler_is_not_attached_to_the_goroutine_that_it_left(void **state)
 {
     (void)state;
@@ -236,6 +263,8 @@ int main(void)
         FIXTURE_TEST(arm64_passes_the_record_of_a_signal_frame),
         FIXTURE_TEST(a_switch_with_a_record_must_have_been_called),
         FIXTURE_TEST(the_caller_of_a_switch_without_a_record_is_inferred),
+        FIXTURE_TEST(a_second_record_without_a_return_address_is_passed_only_in_go),
+        FIXTURE_TEST(an_unverified_step_keeps_a_continued_stack_from_being_complete),
         FIXTURE_TEST(the_scheduler_is_not_attached_to_the_goroutine_that_it_left),
         FIXTURE_TEST(records_that_form_a_circle_end),
     };
