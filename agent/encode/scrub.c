@@ -39,6 +39,10 @@ struct memory_layout {
     /* Mappings that start in this range are the stack and not code. A stack can be executable, or
      * can lie where code has been unmapped, because the kernel does not report unmapping. */
     uint64_t stack_start, stack_limit;
+    /* A file whose code comes first is reported as one executable mapping that covers its data too.
+     * If the stack is a static array there, this is that mapping, and it is code below the stack.
+     */
+    const struct mapping *enclosing_file;
     uint64_t sp;
     size_t word_bytes;
 };
@@ -173,6 +177,8 @@ static void layout_init(struct memory_layout *layout, const struct arch *arch,
         return;
     if (code->start <= sp) {
         layout->stack_start = code->start;
+        if (code->binary && code->file_offset == 0)
+            layout->enclosing_file = code;
         code++;
     }
     for (const struct mapping *m = code; m <= last && m->start - sp < stack.left; m++)
@@ -193,7 +199,8 @@ static inline bool classify_address(const struct memory_layout *layout, uint64_t
         uint64_t code_addr = value & layout->filter.code_mask;
         const struct mapping *mapping = mappings_find(layout->mappings, code_addr);
         if (mapping &&
-            (mapping->start < layout->stack_start || mapping->start >= layout->stack_limit)) {
+            (mapping->start < layout->stack_start || mapping->start >= layout->stack_limit ||
+             (mapping == layout->enclosing_file && code_addr < layout->filter.stack.start))) {
             word->value = code_addr;
             word->mapping = mapping;
             word->kind = WIRE_WORD_CODE;
@@ -316,8 +323,8 @@ static uint64_t find_record(const struct memory_layout *layout, struct cursor st
 }
 
 /* Copies the entries of a chain for as long as they are code addresses, and returns their number.
- * One other word between two of them becomes 0, because Go's entry for callbacks from C has a second
- * frame record, with no return address. */
+ * One other word between two of them becomes 0, because Go's entry for callbacks from C has a
+ * second frame record, with no return address. */
 static size_t copy_callers(const struct memory_layout *layout, const uint64_t *chain, size_t count,
                            uint64_t *out)
 {
@@ -510,9 +517,12 @@ void scrub_sample(const struct scrubber *scrubber, const struct plan_event *even
         mode == PERF_RECORD_MISC_GUEST_USER)
         header->ip_space = SPACE_FOREIGN;
 
-    /* Until execve returns, the user registers belong to the previous program. */
-    process->is_starting = process->is_starting && is_in_kernel &&
-                           !mappings_find(process->mappings, user.has_pc ? user.pc : user_leaf);
+    /* Until execve returns, the user registers belong to the previous program. If neither program
+     * is position-independent, the old pc may lie in the new code, but the old stack is gone. */
+    bool has_lost_stack = event->attr.sample_stack_user > 0 && raw->stack.left == 0;
+    process->is_starting =
+        process->is_starting && is_in_kernel &&
+        (has_lost_stack || !mappings_find(process->mappings, user.has_pc ? user.pc : user_leaf));
     if (process->is_starting) {
         out->user_chain.count = 0;
         return;

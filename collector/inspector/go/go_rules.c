@@ -7,6 +7,7 @@
 
 enum {
     FLAG_WRITES_SP = 2,
+    MAX_PROLOGUE_BYTES = 64,
     MAX_BYTES_BEFORE_SWITCH = 256, /* This limits the decoding in a long function. */
 };
 
@@ -140,6 +141,19 @@ static bool precedes_switch(const struct go_table *table, const struct go_functi
     return false;
 }
 
+/* Returns the size that an arm64 function's prologue gives its frame. */
+static int32_t first_frame_bytes(const struct go_table *table, const struct go_function *function,
+                                 uint64_t elf_addr)
+{
+    uint64_t end_addr = MIN(elf_addr, function->start_addr + MAX_PROLOGUE_BYTES);
+    for (uint64_t at = function->start_addr; at < end_addr; at += ARM64_INSTRUCTION_BYTES) {
+        int32_t frame_bytes = go_table_value_at(table, function, function->frame_sizes, at);
+        if (frame_bytes > 0)
+            return frame_bytes;
+    }
+    return INT32_MAX;
+}
+
 static struct record_hint hint_for(const struct go_table *table, const struct go_function *function,
                                    int32_t frame_bytes, bool has_switched)
 {
@@ -151,6 +165,9 @@ static struct record_hint hint_for(const struct go_table *table, const struct go
         return (struct record_hint){.record = FRAME_RECORD_STALE};
     if (table->file->arch == &arch_i386 || is_in_runtime(function, jumpers) ||
         is_named(function, "gogo"))
+        return (struct record_hint){.record = FRAME_RECORD_UNKNOWN};
+    /* A frameless arm64 function may be called by crosscall2, which the walk skips as well. */
+    if (frame_bytes == 0 && table->file->arch == &arch_arm64)
         return (struct record_hint){.record = FRAME_RECORD_UNKNOWN};
     struct record_hint hint = {.record = frame_bytes ? FRAME_RECORD_OWN : FRAME_RECORD_OF_CALLER};
     for (size_t i = 0; i < table->switch_count; i++) {
@@ -184,6 +201,12 @@ bool go_table_rule(const struct go_table *table, uint64_t elf_addr, struct unwin
     if (is_in_runtime(&function, outermost))
         return true;
 
+    /* On arm64, crosscall2 lays out its frame in its own way, and sets no frame pointer. */
+    if (arch->lr != ARCH_NO_REGISTER && frame_bytes > 0 && is_named(&function, "crosscall2")) {
+        rule->cfa = (struct rule_value){.how = RULE_UNDEFINED};
+        rule->return_address = (struct rule_value){.how = RULE_REGISTER, .base = arch->lr};
+        return true;
+    }
     bool has_switched =
         ((function.flags & FLAG_WRITES_SP) || is_in_runtime(&function, stack_switchers)) &&
         !precedes_switch(table, &function, elf_addr);
@@ -196,7 +219,10 @@ bool go_table_rule(const struct go_table *table, uint64_t elf_addr, struct unwin
     } else if (frame_bytes == 0) {
         rule->return_address = (struct rule_value){.how = RULE_REGISTER, .base = arch->lr};
     } else {
-        rule->return_address = (struct rule_value){.how = RULE_AT_CFA, .offset = -frame_bytes};
+        /* The link register is at the bottom of the frame as the prologue made it. Assembly may
+         * lower the stack pointer further. */
+        int32_t offset = -MIN(frame_bytes, first_frame_bytes(table, &function, elf_addr));
+        rule->return_address = (struct rule_value){.how = RULE_AT_CFA, .offset = offset};
     }
     if (has_switched)
         rule->cfa = (struct rule_value){.how = RULE_UNDEFINED};

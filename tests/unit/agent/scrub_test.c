@@ -207,6 +207,28 @@ TEST(a_frame_record_just_below_the_copy_is_passed_over)
     assert_int_equal(scrubbed.registers.list.items[0].value, SP - 16);
 }
 
+TEST(registers_from_before_an_exec_are_dropped_even_if_they_point_into_the_new_code)
+{
+    uint64_t registers[] = {SP, 0x401000}, stack[] = {0}; /* sp and ip. */
+    struct plan_event event = {.attr = {.sample_regs_user = 0x180, .sample_stack_user = 8}};
+    struct record record = {.sample = {.ip = UINT64_MAX - MIB, .registers = WHOLE(registers)}};
+    process.is_starting = true;
+    scrub_sample(&(struct scrubber){&plan, &arch_x86_64}, &event, &record, &process, &scrubbed);
+    assert_false(scrubbed.header.parts & WIRE_SAMPLE_USER_PC);
+    record.sample.stack = WHOLE(stack);
+    scrub_sample(&(struct scrubber){&plan, &arch_x86_64}, &event, &record, &process, &scrubbed);
+    assert_true(scrubbed.header.parts & WIRE_SAMPLE_USER_PC);
+}
+
+TEST(a_stack_in_a_programs_own_data_does_not_hide_its_code)
+{
+    static struct binary program = {.references = 1};
+    mappings_add(&process.mappings, &(struct mapping){SP - MIB, SP + MIB, .binary = &program});
+    const struct scrubbed_word *words = scrub_stack(&arch_arm64, SP, WORDS(SP + 16, SP - MIB), 2);
+    assert_int_equal(words[0].kind, WIRE_WORD_STACK);
+    assert_int_equal(words[1].kind, WIRE_WORD_CODE);
+}
+
 TEST(the_vector_filter_equals_the_plain_one)
 {
     uint64_t seed = 2, passed = 0;
@@ -243,6 +265,9 @@ int main(void)
         FIXTURE_TEST(a_tail_holds_no_word_of_data),
         FIXTURE_TEST(a_chain_that_contradicts_the_stack_copy_has_no_tail),
         FIXTURE_TEST(a_frame_record_just_below_the_copy_is_passed_over),
+        FIXTURE_TEST(
+            registers_from_before_an_exec_are_dropped_even_if_they_point_into_the_new_code),
+        FIXTURE_TEST(a_stack_in_a_programs_own_data_does_not_hide_its_code),
         FIXTURE_TEST(the_vector_filter_equals_the_plain_one),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -223,7 +223,8 @@ static void an_unverified_step_keeps_a_continued_stack_from_being_complete(void 
     (void)state;
     start(&arch_x86_64);
     fixture->addresses[LEAF + 1].binary = BINARY_JIT;
-    fixture->sites[WORK + 1].follows_call = TRISTATE_UNKNOWN;
+    fixture->addresses[END].binary = BINARY_JIT;
+    fixture->sample.registers[0] = code(END); /* The leaf may return through this register. */
     assert_stack(ENDING_UNVERIFIED, LEAF + 1, WORK + 1, MAIN + 1, ROOT + 1);
 }
 
