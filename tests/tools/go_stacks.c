@@ -18,6 +18,11 @@ static const char *const function_names[GO_FUNCTION_COUNT] = {
     [GO_NANOTIME] = "runtime.nanotime1.abi0",
     [GO_WALLTIME] = "runtime.walltime.abi0",
     [GO_SIGFWD] = "runtime.sigfwd.abi0",
+    [GO_TIME_NOW] = "time.now",
+    [GO_SIGACTION] = "runtime.callCgoSigaction.abi0",
+    [GO_MMAP] = "runtime.callCgoMmap.abi0",
+    [GO_MUNMAP] = "runtime.callCgoMunmap.abi0",
+    [GO_CROSSCALL] = "crosscall2",
 };
 
 static bool find_child(Dwarf_Die *parent, int tag, const char *name, Dwarf_Die *child)

@@ -23,6 +23,11 @@ enum go_function {
     GO_NANOTIME,
     GO_WALLTIME,
     GO_SIGFWD,
+    GO_TIME_NOW,
+    GO_SIGACTION,
+    GO_MMAP,
+    GO_MUNMAP,
+    GO_CROSSCALL, /* Its CFI leaves out the registers that it saves for its caller in C. */
     GO_FUNCTION_COUNT,
 };
 

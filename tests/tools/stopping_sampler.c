@@ -229,12 +229,14 @@ static void take_sample(struct sampler *sampler, struct traced_thread *thread, b
         if (record_parse(sample_attr(sampler), bytes, &record) &&
             record.type == PERF_RECORD_SAMPLE) {
             thread->is_armed = false;
-            if (thread->point)
+            if (thread->point) {
+                true_stack_give_up(&thread->truth);
                 finish_point(sampler, thread);
-            else if (is_after_exec || sampler->finished_points >= sampler->wanted_points)
+            } else if (is_after_exec || sampler->finished_points >= sampler->wanted_points) {
                 schedule_point(sampler, thread);
-            else
+            } else {
                 start_point(sampler, thread, &record);
+            }
         }
         ring_pop(&thread->ring, bytes);
     }

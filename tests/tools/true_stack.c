@@ -4,11 +4,10 @@
  * more step then lands in the true caller. No frame size is ever worked out from the code. */
 #include "tests/tools/true_stack.h"
 
-#include "shared/base/map.h"
-
 enum {
     MAX_EXPLORED_INSTRUCTIONS = 20000,
     STEPS_BETWEEN_EXPLORATIONS = 32,
+    MAX_FAILED_WAITS = 3,
 };
 
 void true_stack_init(struct true_stack *truth, struct tracee *tracee)
@@ -19,6 +18,7 @@ void true_stack_init(struct true_stack *truth, struct tracee *tracee)
 void true_stack_deinit(struct true_stack *truth)
 {
     cfi_walker_deinit(&truth->walker);
+    map_deinit(&truth->failed_waits);
     ARRAY_FREE(truth->stack.frames);
 }
 
@@ -31,11 +31,13 @@ void true_stack_begin(struct true_stack *truth)
     truth->awaited.pc = truth->step_count = 0;
 }
 
-static void run_until(struct true_stack *truth, struct walked_frame frame)
+/* Returns whether it is worth waiting. */
+static bool run_until(struct true_stack *truth, struct walked_frame frame)
 {
     truth->awaited = frame;
     truth->is_single_step = truth->is_at_return = false;
     tracee_set_breakpoints(truth->tracee, &frame.pc, 1);
+    return map_get(&truth->failed_waits, MAP_KEY(0, frame.pc)) < MAX_FAILED_WAITS;
 }
 
 /* Returns whether the instruction's successors cannot be told from the code. */
@@ -89,10 +91,8 @@ static bool run_innermost(struct true_stack *truth)
     ZydisDecodedInstruction instruction;
     if (!tracee_decode(tracee, pc, &instruction))
         return false;
-    if (instruction.meta.category == ZYDIS_CATEGORY_CALL) {
-        run_until(truth, (struct walked_frame){pc + instruction.length, sp});
-        return true;
-    }
+    if (instruction.meta.category == ZYDIS_CATEGORY_CALL)
+        return run_until(truth, (struct walked_frame){pc + instruction.length, sp});
     truth->previous_sp = sp;
     truth->is_at_return = instruction.meta.category == ZYDIS_CATEGORY_RET;
     truth->is_single_step = is_exit(&instruction) ||
@@ -123,8 +123,12 @@ bool true_stack_advance(struct true_stack *truth)
     truth->has_run = true;
     if (stack->frames.count == known)
         return run_innermost(truth);
-    run_until(truth, stack->frames.items[stack->frames.count - 1]);
-    return true;
+    return run_until(truth, stack->frames.items[stack->frames.count - 1]);
+}
+
+void true_stack_give_up(struct true_stack *truth)
+{
+    ++*map_slot(&truth->failed_waits, MAP_KEY(0, truth->awaited.pc));
 }
 
 void true_stack_await_handler(struct true_stack *truth)
