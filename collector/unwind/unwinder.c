@@ -2,9 +2,9 @@
  * step uses the first of these that applies:
  *
  * 1. The rule for the frame's address. The rule gives the CFA (canonical frame address, which is
- *    normally the caller's stack pointer), the return address and the saved registers. A rule from
- *    CFI is trusted. One that was inferred from the instructions must lead to just after a call.
- * 2. If CFI does not lead to just after a call, the rule that the instructions give instead.
+ *    normally the caller's stack pointer), the return address and the saved registers. It comes
+ *    from CFI, or else from the instructions, and it must lead to just after a call.
+ * 2. If CFI does not lead there, the rule that the instructions give instead.
  * 3. The frame pointer, if it leads to just after a call and record_check does not object.
  *
  * A walk ends as complete only if each of its steps was verified, as docs/unwinding.md defines.
@@ -204,8 +204,10 @@ static bool step_despite_cfi(struct walk *walk)
         rule_cache_site_without_cfi(walk->cache, walk->state.pc.address, walk->is_return)->rule;
     if (inferred && inferred->source == RULE_FROM_CODE && step_by_rule(walk, inferred, true))
         return true;
-    /* Runtimes make up calls, as Go does to preempt a goroutine, so the CFI gets the last word. */
-    return step_by_rule(walk, walk->site->rule, walk->steps_to_confirm > 0);
+    /* Go's signal handler makes up a call to sigpanic. */
+    const struct cached_rule *rule = walk->site->rule;
+    bool is_go = rule->hint.record != FRAME_RECORD_UNKNOWN;
+    return step_by_rule(walk, rule, !is_go || walk->steps_to_confirm > 0);
 }
 
 static bool step_from_frameless_leaf(struct walk *walk)

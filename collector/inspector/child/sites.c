@@ -71,7 +71,11 @@ static bool describe(struct inference *inference, struct code_site *site, struct
         if (!(site->offset & SITE_WITHOUT_CFI) &&
             !inference_refutes_cfi(inference, cfi, elf_addr, rule))
             return true;
-        return inference_rule(inference, elf_addr, site->is_return, rule);
+        if (inference_rule(inference, elf_addr, site->is_return, rule))
+            return true;
+        memset(rule, 0, sizeof *rule);
+        rule->source = RULE_GUESSED;
+        return cfi_rule(cfi, elf_addr, rule);
     }
     const struct symbol *symbol = image_symbol_at(image, elf_addr);
     if (symbol)

@@ -98,11 +98,6 @@ bool frame_formula_step_back(struct frame_formula *formula, const struct arch *a
     return changed;
 }
 
-bool frame_formula_is_usable(const struct frame_formula *formula, const struct arch *arch)
-{
-    return is_known(&formula->return_address) && !is_below_sp(&formula->return_address, arch);
-}
-
 bool frame_formula_is_frameless(const struct frame_formula *formula, const struct arch *arch)
 {
     int pushed_bytes = arch->lr == ARCH_NO_REGISTER ? arch->word_bytes : 0;
@@ -130,6 +125,14 @@ static struct term slot_of(struct term term)
         return TERM_UNKNOWN;
     term.loads--;
     return term;
+}
+
+bool frame_formula_is_usable(const struct frame_formula *formula, const struct arch *arch)
+{
+    const struct term *return_address = &formula->return_address;
+    /* Code that loads both from a saved context, as swapcontext does, is not going to its caller. */
+    bool switches_stacks = formula->cfa.loads > 0 && formula->cfa.loads == return_address->loads;
+    return is_known(return_address) && !is_below_sp(return_address, arch) && !switches_stacks;
 }
 
 static void add_operation(struct unwind_rule *rule, unsigned atom, int64_t operand)

@@ -10,6 +10,7 @@ struct signal_return {
     size_t code_bytes;
     unsigned context_offset; /* The distance from sp to the first register in struct sigcontext. */
     const uint8_t *numbers;  /* The saved registers' DWARF numbers, in order, ending in ARCH_PC. */
+    bool moves_sp;
 };
 
 static const uint8_t x86_64_context[] = {8, 9, 10, 11, 12, 13, 14, 15,     5,
@@ -26,7 +27,7 @@ static const struct signal_return signal_returns[] = {
     /* mov $SYS_rt_sigreturn,%rax; syscall */
     {&arch_x86_64, CODE("\x48\xc7\xc0\x0f\x00\x00\x00\x0f\x05"), 40, x86_64_context},
     /* pop %eax; mov $SYS_sigreturn,%eax; int $0x80 */
-    {&arch_i386, CODE("\x58\xb8\x77\x00\x00\x00\xcd\x80"), 20, i386_context},
+    {&arch_i386, CODE("\x58\xb8\x77\x00\x00\x00\xcd\x80"), 20, i386_context, .moves_sp = true},
     /* mov $SYS_rt_sigreturn,%eax; int $0x80 */
     {&arch_i386, CODE("\xb8\xad\x00\x00\x00\xcd\x80"), 176, i386_context},
     /* mov x8, #SYS_rt_sigreturn; svc #0 */
@@ -53,6 +54,19 @@ static const struct signal_return *signal_return_at(const struct elf_file *file,
     for (size_t i = 0; i < COUNT_OF(signal_returns); i++) {
         const struct signal_return *known = &signal_returns[i];
         if (is_at(file, elf_addr, known->arch, known->code, known->code_bytes))
+            return known;
+    }
+    return NULL;
+}
+
+/* Finds the trampoline for a thread that is in the kernel, in the system call that ends it. */
+static const struct signal_return *signal_return_before(const struct elf_file *file,
+                                                        uint64_t elf_addr)
+{
+    for (size_t i = 0; i < COUNT_OF(signal_returns); i++) {
+        const struct signal_return *known = &signal_returns[i];
+        if (!known->moves_sp &&
+            is_at(file, elf_addr - known->code_bytes, known->arch, known->code, known->code_bytes))
             return known;
     }
     return NULL;
@@ -93,6 +107,8 @@ bool trampolines_rule(const struct elf_file *file, uint64_t elf_addr, bool is_re
                       struct unwind_rule *rule)
 {
     const struct signal_return *signal_return = signal_return_at(file, elf_addr);
+    if (!signal_return && !is_return)
+        signal_return = signal_return_before(file, elf_addr);
     if (signal_return)
         set_signal_rule(rule, signal_return);
     else if (!starts_context(file, elf_addr) &&

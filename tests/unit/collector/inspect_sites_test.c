@@ -172,7 +172,7 @@ static void x86_calls_of_every_length_are_recognised(void **state)
     assert_int_equal(site_at(f, label(f, "jumped"), true).follows_call, TRISTATE_NO);
 }
 
-static void without_cfi_only_certain_places_have_rules(void **state)
+static void prologues_and_plt_stubs_have_rules_without_cfi(void **state)
 {
     struct fixture *f = *state;
     assemble(f, "a", "x86_64", "-shared",
@@ -201,6 +201,55 @@ static void without_cfi_only_certain_places_have_rules(void **state)
     assert_string_equal(rule_at(f, stub + 11, false), "r7+16 [cfa-8]");
     assert_string_equal(rule_at(f, stub - 16, false), "r7+16 [cfa-8]");
     assert_string_equal(rule_at(f, stub - 10, false), "r7+24 [cfa-8]");
+}
+
+static void arm64_rules_are_inferred_from_the_code(void **state)
+{
+    struct fixture *f = *state;
+    assemble(f, "a", "aarch64", "-shared",
+             "f: stp x29, x30, [sp, #-48]!\n pushed: stp d8, d9, [sp, #32]\n str x19, [sp, #16]\n"
+             "sub sp, sp, #1, lsl #12\n bl g\n called: add sp, sp, #1, lsl #12\n"
+             "ldr x19, [sp, #16]\n ldp x29, x30, [sp], #48\n ret\n"
+             "g: mov x15, x30\n str q8, [sp, #-16]!\n bl h\n kept: ld1 {v8.2d}, [sp], #16\n"
+             "ret x15\n"
+             "h: ret\n");
+    assert_string_equal(rule_at(f, label(f, "f"), false), "r31+0 r30+0");
+    assert_string_equal(rule_at(f, label(f, "pushed"), false), "r31+48 [cfa-40] r29=[cfa-48]");
+    assert_string_equal(rule_at(f, label(f, "called"), true),
+                        "r31+4144 [cfa-40] r29=[cfa-48] r19=[cfa-32]");
+    assert_string_equal(rule_at(f, label(f, "g"), false), "r31+0 r30+0");
+    assert_string_equal(rule_at(f, label(f, "kept"), true), "r31+16 r15+0");
+}
+
+static void a_switch_of_stacks_is_not_taken_for_a_return(void **state)
+{
+    struct fixture *f = *state;
+    assemble(f, "a", "x86_64", "-shared",
+             "f: .cfi_startproc; syscall; mov 160(%rsi), %rsp; push 168(%rsi); ret; .cfi_endproc\n"
+             "g: .cfi_startproc; syscall; mov 160(%rsi), %rsp; mov 168(%rsi), %rcx; push %rcx\n"
+             "ret; .cfi_endproc\n");
+    assert_string_equal(rule_at(f, label(f, "f"), false), "r7+8 [cfa-8]");
+    assert_string_equal(rule_at(f, label(f, "g"), false), "r7+8 [cfa-8]");
+    assert_int_equal(f->query.rules.items[0].source, RULE_GUESSED);
+}
+
+static void the_code_can_be_asked_instead_of_the_cfi(void **state)
+{
+    struct fixture *f = *state;
+    assemble(f, "a", "x86_64", "-shared",
+             "f: .cfi_startproc; push %rbx; .cfi_adjust_cfa_offset 8; sub $32, %rsp\n"
+             "body: add $32, %rsp; pop %rbx; ret; .cfi_endproc\n");
+    assert_string_equal(rule_at(f, label(f, "body"), false), "r7+16 [cfa-8]");
+    assert_string_equal(rule_at(f, label(f, "body") | SITE_WITHOUT_CFI, false),
+                        "r7+48 [cfa-8] r3=[cfa-16]");
+}
+
+static void a_thread_in_sigreturn_is_in_a_signal_frame(void **state)
+{
+    struct fixture *f = *state;
+    assemble(f, "a", "x86_64", "-shared", "movq $15, %rax; syscall; after: nop\n");
+    assert_int_equal(site_at(f, label(f, "after"), false).rule, 0);
+    assert_true(f->query.rules.items[0].is_signal_frame);
 }
 
 static void i386_has_four_byte_words(void **state)
@@ -240,7 +289,11 @@ int main(int argc, char **argv)
         INSPECT_TEST(expressions_keep_their_operations_and_branch_by_index),
         INSPECT_TEST(arm64_keeps_the_return_address_in_the_link_register_until_it_is_saved),
         INSPECT_TEST(x86_calls_of_every_length_are_recognised),
-        INSPECT_TEST(without_cfi_only_certain_places_have_rules),
+        INSPECT_TEST(prologues_and_plt_stubs_have_rules_without_cfi),
+        INSPECT_TEST(arm64_rules_are_inferred_from_the_code),
+        INSPECT_TEST(a_switch_of_stacks_is_not_taken_for_a_return),
+        INSPECT_TEST(the_code_can_be_asked_instead_of_the_cfi),
+        INSPECT_TEST(a_thread_in_sigreturn_is_in_a_signal_frame),
         INSPECT_TEST(i386_has_four_byte_words),
         INSPECT_TEST(the_entry_stub_is_outermost),
     };
