@@ -4,12 +4,14 @@
  * following instructions are visited again. A value can change only once, so the analysis ends. */
 #include "collector/inspector/code/x86_flow.h"
 
+#include "collector/inspector/code/effects.h"
 #include "collector/inspector/code/instructions.h"
 
 enum {
     MAX_FUNCTION_BYTES = 64 << 10,
     MAX_SWEEP_BYTES = 4 << 20, /* Searching this much of a file for functions takes about 0.1 s. */
     MAX_FRAME_BYTES = 1 << 28,
+    FUNCTION_ALIGNMENT = 16,
     WORD_BYTES = 8,
     UNKNOWN = -1,
 };
@@ -230,10 +232,18 @@ static const struct frame_state *merge(struct x86_flow *flow, const struct frame
     return changed ? known : NULL;
 }
 
+/* Returns whether another function may start at the return address of a call. */
+static bool may_end_function(const struct x86_flow *flow, uint64_t return_addr)
+{
+    return return_addr % FUNCTION_ALIGNMENT == 0 || x86_effects(flow->file, return_addr).is_padding;
+}
+
 /* Follows every path through flow->function, and records the frame at each instruction. Returns
  * false if an instruction is invalid, or if a path leaves the stack unbalanced. */
-static bool trace(struct x86_flow *flow)
+static bool trace(struct x86_flow *flow, bool all_calls_return)
 {
+    flow->states.count = 0;
+    map_clear(&flow->state_numbers);
     const struct range *function = &flow->function;
     AUTO_FREE ARRAY(struct frame_state) pending = {0};
     ARRAY_PUSH(pending, (struct frame_state){function->start, .sp = WORD_BYTES, .fp = UNKNOWN});
@@ -252,7 +262,9 @@ static bool trace(struct x86_flow *flow)
         if (popped_return_address || returns_unbalanced)
             return false;
         next = execute(*frame, &instruction);
-        if (!ends_path(head))
+        bool is_last_call = !all_calls_return && head->mnemonic == ZYDIS_MNEMONIC_CALL &&
+                            may_end_function(flow, next.elf_addr);
+        if (!ends_path(head) && !is_last_call)
             ARRAY_PUSH(pending, next);
         if (head->mnemonic == ZYDIS_MNEMONIC_CALL) {
             merge(flow, &next, true);
@@ -291,9 +303,9 @@ bool x86_flow_rule(struct x86_flow *flow, const struct range *function, uint64_t
 {
     if (function->start != flow->function.start || function->end != flow->function.end) {
         flow->function = *function;
-        flow->states.count = 0;
-        map_clear(&flow->state_numbers);
-        flow->is_consistent = function->end - function->start <= MAX_FUNCTION_BYTES && trace(flow);
+        /* In stripped code, a path may run past a call that never returns into the next function. */
+        flow->is_consistent = function->end - function->start <= MAX_FUNCTION_BYTES &&
+                              (trace(flow, true) || trace(flow, false));
     }
     uint64_t number = map_get(&flow->state_numbers, MAP_KEY(elf_addr, is_return));
     return flow->is_consistent && number && set_rule(&flow->states.items[number - 1], rule);

@@ -1,4 +1,5 @@
-/* Infers unwind rules from the instructions of an x86-64 function that has no CFI, as in musl.
+/* Infers unwind rules for an x86-64 function by following it from its entry. That suits code from
+ * which no certain path leads to a return, such as an endless loop or a call that never returns.
  *
  * The analysis follows every path from the function's entry. It gives a rule only where all paths
  * agree on the frame, and only if the stack is balanced at every return. */

@@ -53,9 +53,12 @@ static uint64_t step_out(struct run *run, struct frame_state *state, uint64_t pc
     run->guessed_count += rule->source == RULE_GUESSED;
     state->cfa = value_of(state, rule, &rule->cfa);
     struct frame_state callee = *state;
-    for (size_t i = 0; i < rule->register_count; i++)
-        state->registers[rule->registers[i].number] =
-            value_of(&callee, rule, &rule->registers[i].value);
+    for (size_t i = 0; i < rule->register_count; i++) {
+        /* As in the unwinder, a slot below the stack pointer is not in use. */
+        const struct rule_value *value = &rule->registers[i].value;
+        if (value->how != RULE_AT_CFA || state->cfa.value + (uint64_t)value->offset >= run->sample.sp)
+            state->registers[rule->registers[i].number] = value_of(&callee, rule, value);
+    }
     state->registers[RSP] = state->cfa;
     return value_of(&callee, rule, &rule->return_address).value;
 }
