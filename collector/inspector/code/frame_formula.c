@@ -130,7 +130,8 @@ static struct term slot_of(struct term term)
 bool frame_formula_is_usable(const struct frame_formula *formula, const struct arch *arch)
 {
     const struct term *return_address = &formula->return_address;
-    /* Code that loads both from a saved context, as swapcontext does, is not going to its caller. */
+    /* Code that loads both from a saved context, as swapcontext does, is not going to its caller.
+     */
     bool switches_stacks = formula->cfa.loads > 0 && formula->cfa.loads == return_address->loads;
     return is_known(return_address) && !is_below_sp(return_address, arch) && !switches_stacks;
 }

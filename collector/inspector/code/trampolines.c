@@ -2,6 +2,8 @@
 
 #include <dwarf.h>
 
+#include "collector/inspector/code/effects.h"
+
 /* Describes the code that a signal handler returns to, and where the kernel has saved the registers
  * of the interrupted code. */
 struct signal_return {
@@ -59,14 +61,20 @@ static const struct signal_return *signal_return_at(const struct elf_file *file,
     return NULL;
 }
 
-/* Finds the trampoline for a thread that is in the kernel, in the system call that ends it. */
+/* Finds the trampoline for a thread that is at the system call that ends it, or in that call. The
+ * address after the call counts only if it is padding, because a function may start there. */
 static const struct signal_return *signal_return_before(const struct elf_file *file,
                                                         uint64_t elf_addr)
 {
+    size_t call_bytes = file->arch == &arch_arm64 ? 4 : 2;
     for (size_t i = 0; i < COUNT_OF(signal_returns); i++) {
         const struct signal_return *known = &signal_returns[i];
-        if (!known->moves_sp &&
-            is_at(file, elf_addr - known->code_bytes, known->arch, known->code, known->code_bytes))
+        uint64_t start_addr = elf_addr - known->code_bytes;
+        if (known->arch != file->arch || known->moves_sp)
+            continue;
+        if (is_at(file, start_addr + call_bytes, known->arch, known->code, known->code_bytes) ||
+            (is_at(file, start_addr, known->arch, known->code, known->code_bytes) &&
+             effects_at(file, elf_addr).is_padding))
             return known;
     }
     return NULL;

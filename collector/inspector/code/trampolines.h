@@ -10,6 +10,7 @@
 bool trampolines_start_at(const struct elf_file *file, uint64_t elf_addr);
 
 /* Fills in `rule`, which must be zeroed, if trampolines_start_at accepts the address, if it is
- * the end of a signal trampoline, or if it is the outermost return address of a musl thread. Returns false otherwise. */
+ * the end of a signal trampoline, or if it is the outermost return address of a musl thread.
+ * Returns false otherwise. */
 bool trampolines_rule(const struct elf_file *file, uint64_t elf_addr, bool is_return,
                       struct unwind_rule *rule);

@@ -303,7 +303,8 @@ bool x86_flow_rule(struct x86_flow *flow, const struct range *function, uint64_t
 {
     if (function->start != flow->function.start || function->end != flow->function.end) {
         flow->function = *function;
-        /* In stripped code, a path may run past a call that never returns into the next function. */
+        /* In stripped code, a path may run past a call that never returns into the next function.
+         */
         flow->is_consistent = function->end - function->start <= MAX_FUNCTION_BYTES &&
                               (trace(flow, true) || trace(flow, false));
     }

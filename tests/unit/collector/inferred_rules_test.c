@@ -56,7 +56,8 @@ static uint64_t step_out(struct run *run, struct frame_state *state, uint64_t pc
     for (size_t i = 0; i < rule->register_count; i++) {
         /* As in the unwinder, a slot below the stack pointer is not in use. */
         const struct rule_value *value = &rule->registers[i].value;
-        if (value->how != RULE_AT_CFA || state->cfa.value + (uint64_t)value->offset >= run->sample.sp)
+        if (value->how != RULE_AT_CFA ||
+            state->cfa.value + (uint64_t)value->offset >= run->sample.sp)
             state->registers[rule->registers[i].number] = value_of(&callee, rule, value);
     }
     state->registers[RSP] = state->cfa;
@@ -97,7 +98,8 @@ static size_t check_every_instruction(struct fixture *f, const char *source)
 {
     AUTO_FREE char *program = string_format(
         ".globl _start; _start: mov $3, %%ebx; mov $6, %%ebp; mov $12, %%r12d; mov $1, %%edi\n"
-        "lea f(%%rip), %%rax; call *%%rax; hlt; .p2align 8\n%s\n", source);
+        "lea f(%%rip), %%rax; call *%%rax; hlt; .p2align 8\n%s\n",
+        source);
     write_text("a.s", program);
     shell("gcc -nostdlib -static -s a.s -o a");
     use_files(f, "a", "");
@@ -141,10 +143,10 @@ static void pushes_and_adjustments(void **state)
 }
 
 /* This is how OpenBLAS's kernels begin. */
-#define REALIGNING_KERNEL                                                                \
-    "sub $96, %rsp; mov %rbx, (%rsp); mov %rbp, 8(%rsp); mov %r12, 16(%rsp)\n"           \
-    "mov %rsp, %rbx; sub $4224, %rsp; and $-4096, %rsp; xor %ebp, %ebp; inc %r12\n"      \
-    "mov %rbx, %rsp; mov (%rsp), %rbx; mov 8(%rsp), %rbp; mov 16(%rsp), %r12\n"          \
+#define REALIGNING_KERNEL                                                           \
+    "sub $96, %rsp; mov %rbx, (%rsp); mov %rbp, 8(%rsp); mov %r12, 16(%rsp)\n"      \
+    "mov %rsp, %rbx; sub $4224, %rsp; and $-4096, %rsp; xor %ebp, %ebp; inc %r12\n" \
+    "mov %rbx, %rsp; mov (%rsp), %rbx; mov 8(%rsp), %rbp; mov 16(%rsp), %r12\n"     \
     "add $96, %rsp; ret\n"
 
 static void a_realigned_stack_whose_old_pointer_is_in_a_register(void **state)
@@ -165,16 +167,18 @@ static void a_realigned_stack_whose_old_pointer_is_in_a_slot(void **state)
 
 static void the_prologue_of_libjpeg_turbo(void **state)
 {
-    ASSERT_EXACT("f: push %rbp; mov %rsp, %rax; sub $4, %rsp; and $-16, %rsp; mov %rax, (%rsp)\n"
-                 "mov %rsp, %rbp; lea -64(%rbp), %rsp; push %r12; xor %r12d, %r12d; xor %eax, %eax\n"
-                 "pop %r12; mov %rbp, %rsp; pop %rsp; pop %rbp; ret");
+    ASSERT_EXACT(
+        "f: push %rbp; mov %rsp, %rax; sub $4, %rsp; and $-16, %rsp; mov %rax, (%rsp)\n"
+        "mov %rsp, %rbp; lea -64(%rbp), %rsp; push %r12; xor %r12d, %r12d; xor %eax, %eax\n"
+        "pop %r12; mov %rbp, %rsp; pop %rsp; pop %rbp; ret");
 }
 
 static void registers_that_are_pushed_and_restored_through_the_frame_pointer(void **state)
 {
-    ASSERT_EXACT("f: push %rbx; xor %ebx, %ebx; pop %rbx; jmp g\n"
-                 "g: push %rbp; mov %rsp, %rbp; push %r12; push %rbx; shl $4, %rdi; sub %rdi, %rsp\n"
-                 "inc %rbx; inc %r12; mov -8(%rbp), %r12; mov -16(%rbp), %rbx; leave; ret");
+    ASSERT_EXACT(
+        "f: push %rbx; xor %ebx, %ebx; pop %rbx; jmp g\n"
+        "g: push %rbp; mov %rsp, %rbp; push %r12; push %rbx; shl $4, %rdi; sub %rdi, %rsp\n"
+        "inc %rbx; inc %r12; mov -8(%rbp), %r12; mov -16(%rbp), %rbx; leave; ret");
 }
 
 static void subroutines_that_rely_on_their_callers_scratch_registers(void **state)

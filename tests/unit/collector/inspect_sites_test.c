@@ -247,7 +247,10 @@ static void the_code_can_be_asked_instead_of_the_cfi(void **state)
 static void a_thread_in_sigreturn_is_in_a_signal_frame(void **state)
 {
     struct fixture *f = *state;
-    assemble(f, "a", "x86_64", "-shared", "movq $15, %rax; syscall; after: nop\n");
+    assemble(f, "a", "x86_64", "-shared",
+             "movq $15, %rax; at: syscall; after: nop; movq $15, %rax; syscall; f: ret\n");
+    assert_string_equal(rule_at(f, label(f, "f"), false), "r7+8 [cfa-8]");
+    assert_non_null(strstr(rule_at(f, label(f, "at"), false), "[expression]"));
     assert_int_equal(site_at(f, label(f, "after"), false).rule, 0);
     assert_true(f->query.rules.items[0].is_signal_frame);
 }
