@@ -146,14 +146,14 @@ static bool has_other_program(const struct family *family, const struct relative
     return false;
 }
 
-/* A binary without a fingerprint or code can be matched only by its name, or by there being no
- * choice. If its agent can upload it, that is safer than any guess that is in doubt. */
+/* A binary without a fingerprint or code can be matched only by its name, or by a file having been
+ * supplied for its build-id. If its agent can upload it, that is safer than a guess in doubt. */
 static bool is_best_guess(const struct family *family, const char *path, bool awaits_agent,
                           const struct relative *lender)
 {
     if (has_other_program(family, lender))
         return !awaits_agent && has_same_name(path, lender);
-    return !awaits_agent || !lender->is_sampled || has_same_name(path, lender);
+    return !lender->is_sampled || has_same_name(path, lender);
 }
 
 /* Returns whether `other` gives reason to doubt that `file` names `code`. */
