@@ -15,12 +15,15 @@
  * The step functions return true if they have moved the walk to the caller. */
 #include "collector/unwind/unwinder.h"
 
+#include <dwarf.h>
+
 #include "collector/unwind/record_check.h"
 
 enum {
     MAX_FRAMES = SAMPLE_MAX_SLOTS,
     /* A guessed step stands once this many steps by other rules have followed it. */
     CONFIRMING_STEPS = 2,
+    MAX_SEARCH_BYTES = 4096,
 };
 
 struct walk {
@@ -120,22 +123,19 @@ static bool matches_call(const struct walk *walk, const struct cached_rule *rule
     return rule->is_signal_frame || can_be_returned_to(caller);
 }
 
-/* If this returns false, it has changed none of the walk's registers. */
-static bool step_by_rule(struct walk *walk, const struct cached_rule *rule, bool checks_call)
+/* Notes that the step that is being taken rests on a guess. */
+static void await_confirmation(struct walk *walk)
+{
+    if (walk->steps_to_confirm == 0)
+        walk->certain_depth = walk->depth;
+    walk->steps_to_confirm = CONFIRMING_STEPS;
+}
+
+/* Steps to the caller once state.cfa is set. If it fails, it changes none of the registers. */
+static bool step_from_cfa(struct walk *walk, const struct cached_rule *rule, bool checks_call)
 {
     struct frame_state *state = &walk->state;
     const struct arch *arch = state->sample->arch;
-    if (rule->return_address.how == RULE_UNDEFINED)
-        return stop(walk, ENDING_COMPLETE);
-    if (rule->cfa.how == RULE_UNDEFINED)
-        return stop(walk, ENDING_OTHER_STACK);
-
-    /* The rule for the CFA must not see the CFA of the previous frame. */
-    state->cfa = WORD_UNKNOWN;
-    if (walk->sp_is_guessed && rule->cfa.base == arch->sp)
-        state->cfa = cfa_from_frame_record(state, rule);
-    else
-        state->cfa = evaluate(state, rule, &rule->cfa);
     /* Two kinds of frame can do without a CFA. A signal frame on an alternate stack has lost the
      * old stack pointer, but still holds the interrupted pc. In longjmp, the CFA is the jump
      * buffer, which may be anywhere, and the stack pointer has a rule of its own. */
@@ -180,14 +180,55 @@ static bool step_by_rule(struct walk *walk, const struct cached_rule *rule, bool
     walk->site = site;
     walk->is_return = !rule->is_signal_frame;
     walk->sp_is_guessed = false;
-    if (rule->source == RULE_GUESSED) {
-        if (walk->steps_to_confirm == 0)
-            walk->certain_depth = walk->depth;
-        walk->steps_to_confirm = CONFIRMING_STEPS;
-    } else if (walk->steps_to_confirm > 0) {
+    if (rule->source == RULE_GUESSED)
+        await_confirmation(walk);
+    else if (walk->steps_to_confirm > 0)
         walk->steps_to_confirm--;
-    }
     return true;
+}
+
+static bool step_by_rule(struct walk *walk, const struct cached_rule *rule, bool checks_call)
+{
+    struct frame_state *state = &walk->state;
+    const struct arch *arch = state->sample->arch;
+    if (rule->return_address.how == RULE_UNDEFINED)
+        return stop(walk, ENDING_COMPLETE);
+    if (rule->cfa.how == RULE_UNDEFINED)
+        return stop(walk, ENDING_OTHER_STACK);
+
+    /* The rule for the CFA must not see the CFA of the previous frame. */
+    state->cfa = WORD_UNKNOWN;
+    if (walk->sp_is_guessed && rule->cfa.base == arch->sp)
+        state->cfa = cfa_from_frame_record(state, rule);
+    else
+        state->cfa = evaluate(state, rule, &rule->cfa);
+    return step_from_cfa(walk, rule, checks_call);
+}
+
+/* Steps out of a leaf whose CFI loads the CFA from below the stack pointer, where the copy does not
+ * reach. OpenSSL's SHA-2 for AVX2 does that while it moves the stack pointer in a loop. It keeps
+ * the same pointer in its frame too, so this looks there for a pointer to a return address. */
+static bool step_without_red_zone(struct walk *walk, const struct cached_rule *rule)
+{
+    struct frame_state *state = &walk->state;
+    const struct decoded_sample *sample = state->sample;
+    if (walk->depth > 1 || rule->cfa.how != RULE_EXPRESSION || rule->cfa.operation_count != 3)
+        return false;
+    const struct rule_operation *ops = rule->operations + rule->cfa.first_operation;
+    if (ops[0].atom != DW_OP_breg0 + sample->arch->sp || ops[0].operand >= 0 ||
+        ops[1].atom != DW_OP_deref || ops[2].atom != DW_OP_plus_uconst)
+        return false;
+    for (uint64_t at = sample->sp; at - sample->sp < MAX_SEARCH_BYTES; at += sample->word_bytes) {
+        struct word word = sample_read(sample, at);
+        if (!word.known || word.address != NOT_CODE || word.value - at > MAX_SEARCH_BYTES)
+            continue;
+        state->cfa = word_plus(word, ops[2].operand);
+        if (step_from_cfa(walk, rule, true)) {
+            await_confirmation(walk);
+            return true;
+        }
+    }
+    return stop(walk, ENDING_OTHER_STACK);
 }
 
 /* Returns whether a step failed in the way that a wrong rule would make it fail. */
@@ -265,6 +306,8 @@ static bool step(struct walk *walk)
     if (rule) {
         if (step_by_rule(walk, rule, true))
             return true;
+        if (rule->source == RULE_FROM_TABLE && walk->ending == ENDING_OTHER_STACK)
+            return step_without_red_zone(walk, rule);
         if (rule->source == RULE_FROM_TABLE)
             return suggests_wrong_rule(walk->ending) && step_despite_cfi(walk);
         if (rule->source == RULE_FROM_CODE &&

@@ -12,7 +12,6 @@ struct signal_return {
     size_t code_bytes;
     unsigned context_offset; /* The distance from sp to the first register in struct sigcontext. */
     const uint8_t *numbers;  /* The saved registers' DWARF numbers, in order, ending in ARCH_PC. */
-    bool moves_sp;
 };
 
 static const uint8_t x86_64_context[] = {8, 9, 10, 11, 12, 13, 14, 15,     5,
@@ -29,7 +28,7 @@ static const struct signal_return signal_returns[] = {
     /* mov $SYS_rt_sigreturn,%rax; syscall */
     {&arch_x86_64, CODE("\x48\xc7\xc0\x0f\x00\x00\x00\x0f\x05"), 40, x86_64_context},
     /* pop %eax; mov $SYS_sigreturn,%eax; int $0x80 */
-    {&arch_i386, CODE("\x58\xb8\x77\x00\x00\x00\xcd\x80"), 20, i386_context, .moves_sp = true},
+    {&arch_i386, CODE("\x58\xb8\x77\x00\x00\x00\xcd\x80"), 20, i386_context},
     /* mov $SYS_rt_sigreturn,%eax; int $0x80 */
     {&arch_i386, CODE("\xb8\xad\x00\x00\x00\xcd\x80"), 176, i386_context},
     /* mov x8, #SYS_rt_sigreturn; svc #0 */
@@ -70,7 +69,7 @@ static const struct signal_return *signal_return_before(const struct elf_file *f
     for (size_t i = 0; i < COUNT_OF(signal_returns); i++) {
         const struct signal_return *known = &signal_returns[i];
         uint64_t start_addr = elf_addr - known->code_bytes;
-        if (known->arch != file->arch || known->moves_sp)
+        if (known->arch != file->arch || known->arch == &arch_i386) /* One of those moves sp. */
             continue;
         if (is_at(file, start_addr + call_bytes, known->arch, known->code, known->code_bytes) ||
             (is_at(file, start_addr, known->arch, known->code, known->code_bytes) &&

@@ -163,6 +163,26 @@ static void cfi_that_misses_the_return_address_gives_way_to_the_code(void **stat
     assert_int_equal(fixture->inspector_calls, calls);
 }
 
+static void finds_a_cfa_that_cfi_keeps_in_the_red_zone(void **state)
+{
+    (void)state;
+    start_sample(&arch_x86_64, LEAF, 256);
+    *set_rule(LEAF, RSP, 0) = (struct unwind_rule){
+        .cfa = {.how = RULE_EXPRESSION, .operation_count = 3},
+        .return_address = {-8, RULE_AT_CFA},
+        .operation_count = 3,
+        .operations = {{-8, 0, DW_OP_breg7}, {0, 0, DW_OP_deref}, {8, 0, DW_OP_plus_uconst}},
+    };
+    set_rule(CALLER, RSP, 32);
+    set_outermost(START);
+    put_word(32, stack_at(200));
+    put_word(128, code(CALLER));
+    put_word(160, code(START));
+    assert_stack(ENDING_OTHER_STACK, LEAF);
+    put_word(64, stack_at(128));
+    assert_stack(ENDING_COMPLETE, LEAF, CALLER, START);
+}
+
 /* A leaf in generated code, with the record at offset 128 and two callers. */
 static void build_generated_frames(void)
 {
@@ -357,6 +377,7 @@ int main(void)
         FIXTURE_TEST(a_guessed_step_is_dropped_unless_the_next_steps_confirm_it),
         FIXTURE_TEST(a_guessed_step_does_not_end_at_a_call_of_another_function),
         FIXTURE_TEST(cfi_that_misses_the_return_address_gives_way_to_the_code),
+        FIXTURE_TEST(finds_a_cfa_that_cfi_keeps_in_the_red_zone),
         FIXTURE_TEST(a_record_is_verified_only_if_no_return_address_lies_below_it),
         FIXTURE_TEST(does_not_skip_compiled_java_methods_to_reach_the_interpreter),
         FIXTURE_TEST(does_not_skip_compiled_code_that_leaves_the_frame_pointer_alone),
