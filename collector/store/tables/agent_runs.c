@@ -28,6 +28,22 @@ static struct db_value run_value(const struct wire_uuid *run)
     return DB_BLOB(run->bytes, sizeof run->bytes);
 }
 
+/* A run that began after another's last sample is its restart. But a look at one process does
+ * not replace an agent of the whole host. If the earlier run is alive after all, its next batch
+ * shows that. */
+static void replace_earlier_runs(struct db *db, int64_t host_id)
+{
+    DB_RUN(db,
+           "UPDATE _runs AS earlier SET is_replaced = 1 WHERE host_id = ?1 AND NOT is_replaced"
+           " AND EXISTS (SELECT 1 FROM _runs WHERE host_id = ?1 AND start_ms > earlier.start_ms"
+           " AND start_ms >= earlier.end_ms AND (breadth = ?2 OR earlier.breadth != ?2))",
+           DB_INT(host_id), DB_INT(BREADTH_HOST));
+    DB_RUN(db,
+           "DELETE FROM _runs WHERE host_id = ?1 AND is_replaced"
+           " AND end_ms + ?2 < (SELECT max(end_ms) FROM _runs WHERE host_id = ?1)",
+           DB_INT(host_id), DB_INT(REPLACED_RUN_MS));
+}
+
 void agent_runs_note(struct db *db, int64_t host_id, const struct wire_uuid *run,
                      const struct sample_batch *batch)
 {
@@ -44,18 +60,8 @@ void agent_runs_note(struct db *db, int64_t host_id, const struct wire_uuid *run
            DB_INT(batch->arrival_time), DB_INT(breadth_of(batch)), DB_INT(batch->is_last),
            batch->seconds > 0 ? DB_INT(batch->boot) : DB_NULL, DB_INT(batch->pid_namespace),
            DB_TEXT(batch->is_whole_host ? batch->labels : NULL));
-    /* A run that began after another's last sample is its restart. But a look at one process does
-     * not replace an agent of the whole host. If the earlier run is alive after all, its next batch
-     * shows that. */
-    DB_RUN(db,
-           "UPDATE _runs AS earlier SET is_replaced = 1 WHERE host_id = ?1 AND NOT is_replaced"
-           " AND EXISTS (SELECT 1 FROM _runs WHERE host_id = ?1 AND start_ms > earlier.start_ms"
-           " AND start_ms >= earlier.end_ms AND (breadth = ?2 OR earlier.breadth != ?2))",
-           DB_INT(host_id), DB_INT(BREADTH_HOST));
-    DB_RUN(db,
-           "DELETE FROM _runs WHERE host_id = ?1 AND is_replaced"
-           " AND end_ms + ?2 < (SELECT max(end_ms) FROM _runs WHERE host_id = ?1)",
-           DB_INT(host_id), DB_INT(REPLACED_RUN_MS));
+    if (DB_RUN(db, "SELECT count(*) > 1 FROM _runs WHERE host_id = ?", DB_INT(host_id)))
+        replace_earlier_runs(db, host_id);
     DB_RUN(db,
            "UPDATE _hosts SET running_seen = (SELECT coalesce(max(last_seen), 0) FROM _runs"
            " WHERE host_id = ?1 AND NOT is_finished AND NOT is_replaced) WHERE id = ?1",

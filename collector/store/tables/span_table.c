@@ -8,26 +8,40 @@ struct span_key {
     const char *labels;
 };
 
+#define HAS_KEY                                                                                   \
+    "(event_id, is_of_process, host_id, owner, is_imported, labels) = (?1, ?3 != 0, ?2, ?3, ?4, " \
+    "?5)"
+
 /* Adds an interval, and merges it with the spans of the same key that reach into `neighbours`. */
 static void merge(struct db *db, const struct span_key *key, struct interval span,
                   struct interval neighbours)
 {
-    sqlite3_stmt *row = DB_QUERY(
-        db,
-        "DELETE FROM _spans WHERE (event_id, is_of_process, host_id, owner) = (?1, ?3 != 0, ?2, ?3)"
-        " AND end_ms >= ?6 AND start_ms <= ?7 AND is_imported = ?4 AND labels = ?5"
-        " RETURNING start_ms, end_ms",
-        DB_INT(key->event_id), DB_INT(key->host_id), DB_INT(key->owner), DB_INT(key->is_imported),
-        DB_TEXT(key->labels), DB_INT(neighbours.start_ms), DB_INT(neighbours.end_ms));
-    while (db_step(db, row))
+    struct db_value values[] = {DB_INT(key->event_id),    DB_INT(key->host_id),
+                                DB_INT(key->owner),       DB_INT(key->is_imported),
+                                DB_TEXT(key->labels),     DB_INT(neighbours.start_ms),
+                                DB_INT(neighbours.end_ms)};
+    /* Each row is deleted by its key, because RETURNING would make a temporary table. */
+    for (struct interval found;
+         DB_FETCH(db,
+                  db_query(db,
+                           "SELECT start_ms, end_ms FROM _spans WHERE " HAS_KEY
+                           " AND end_ms >= ?6 AND start_ms <= ?7 LIMIT 1",
+                           values, 7),
+                  &found.start_ms, &found.end_ms);) {
         span =
-            (struct interval){MIN(span.start_ms, db_int(row, 0)), MAX(span.end_ms, db_int(row, 1))};
-    DB_RUN(db,
-           "REPLACE INTO _spans SELECT ?1, ?3 != 0, ?2, ?3, ?7, ?4, ?5, ?6, last_chunk + 1"
-           " FROM _store",
-           DB_INT(key->event_id), DB_INT(key->host_id), DB_INT(key->owner),
-           DB_INT(key->is_imported), DB_TEXT(key->labels), DB_INT(span.start_ms),
-           DB_INT(span.end_ms));
+            (struct interval){MIN(span.start_ms, found.start_ms), MAX(span.end_ms, found.end_ms)};
+        values[5] = DB_INT(found.end_ms);
+        db_finish(db,
+                  db_query(db, "DELETE FROM _spans WHERE " HAS_KEY " AND end_ms = ?6", values, 6));
+        if (!db_changed(db))
+            break;
+    }
+    values[5] = DB_INT(span.start_ms);
+    values[6] = DB_INT(span.end_ms);
+    db_finish(db, db_query(db,
+                           "REPLACE INTO _spans VALUES (?1, ?3 != 0, ?2, ?3, ?7, ?4, ?5, ?6,"
+                           " (SELECT last_chunk + 1 FROM _store))",
+                           values, 7));
 }
 
 bool span_table_add(struct db *db, int64_t host_id, int64_t event_id,
