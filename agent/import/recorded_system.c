@@ -41,16 +41,47 @@ static int copy_own_vdso(void)
     return fd >= 0 && file_write_all(fd, image, size) ? file_take(&fd) : -1;
 }
 
-/* Opens a binary in the build-id cache of `perf record` and `perf archive`. The entry for a
- * build-id is a directory, except in old versions of perf, where it is the file itself. */
-static int open_cached(const char *root, const struct record_mapping *mapping)
+/* Opens a binary in the cache of `perf record` and `perf archive`, which has an entry for each path
+ * and links to one for each build-id. An entry is a directory, except in old versions of perf,
+ * where it is the file itself. */
+static int open_cached(const char *root, const struct record_mapping *mapping, bool by_path)
 {
     struct binary_id_text hex = binary_id_format(&mapping->build_id);
     AUTO_FREE char *entry =
-        string_format("%s/.debug/.build-id/%.2s/%s", root, hex.text, hex.text + 2);
+        by_path ? string_format("%s/.debug/%s/%s", root, mapping->path, hex.text)
+                : string_format("%s/.debug/.build-id/%.2s/%s", root, hex.text, hex.text + 2);
     AUTO_FREE char *path = string_format("%s/%s", entry, is_vdso(mapping) ? "vdso" : "elf");
     int fd = file_open_regular(path);
     return fd >= 0 ? fd : file_open_regular(entry);
+}
+
+static int find_cached(const struct recorded_system *system, const struct record_mapping *mapping,
+                       bool by_path, file_check *check, void *context)
+{
+    const char *roots[] = {system->symfs, getenv("HOME")};
+    for (size_t i = 0; mapping->build_id.size > 0 && i < COUNT_OF(roots); i++) {
+        AUTO_CLOSE fd = roots[i] ? open_cached(roots[i], mapping, by_path) : -1;
+        if (fd >= 0 && check(context, fd))
+            return file_take(&fd);
+    }
+    return -1;
+}
+
+/* If two paths have one build-id, the cache's link for it may lead to the other program. */
+static bool is_shared(const struct header *header, const struct binary_id *id)
+{
+    size_t count = 0;
+    ARRAY_EACH (other, header->build_ids)
+        count += binary_id_equal(other, id);
+    return count > 1;
+}
+
+static bool is_newer_than_recording(const struct recorded_system *system, int fd)
+{
+    struct stat file;
+    int64_t written_ns = system->recording->written_ns;
+    return written_ns && fstat(fd, &file) == 0 &&
+           file.st_mtim.tv_sec * NS_PER_S + file.st_mtim.tv_nsec > written_ns;
 }
 
 /* Returns whether fd can be used for a mapping that has no build-id in the recording. */
@@ -84,15 +115,18 @@ static int open_mapped(struct system *interface, uint32_t tid, const struct reco
     bool has_id = mapping->build_id.size > 0;
     AUTO_FREE char *path = string_format("%s%s", system->symfs ?: "", mapping->path);
     AUTO_CLOSE fd = is_vdso(mapping) ? copy_own_vdso() : file_open_regular(path);
+    /* A program that has been rebuilt since may still have its old build-id. */
+    int cached = -1;
+    if (!is_vdso(mapping) && is_newer_than_recording(system, fd) &&
+        (cached = find_cached(system, mapping, true, check, context)) >= 0)
+        return cached;
     if (fd >= 0 && (has_id || matches_without_build_id(system, mapping, fd)) && check(context, fd))
         return file_take(&fd);
-
-    const char *cache_roots[] = {system->symfs, getenv("HOME")};
-    for (size_t i = 0; has_id && i < COUNT_OF(cache_roots); i++) {
-        AUTO_CLOSE cached = cache_roots[i] ? open_cached(cache_roots[i], mapping) : -1;
-        if (cached >= 0 && check(context, cached))
-            return file_take(&cached);
-    }
+    cached = find_cached(system, mapping, true, check, context);
+    if (cached < 0 && has_id && !is_shared(&system->recording->header, &mapping->build_id))
+        cached = find_cached(system, mapping, false, check, context);
+    if (cached >= 0)
+        return cached;
     if (fd >= 0 && system->reason_by_path.count < MAX_REMEMBERED_PATHS)
         map_put_pointer(&system->reason_by_path, map_key_of_string(mapping->path),
                         has_id ? "its build-id differs" : "no build-id was recorded to match");

@@ -121,9 +121,22 @@ def test_the_next_run_of_the_agent_uploads_both_from_its_spool(alpha, build, col
 @pytest.mark.skipif(not shutil.which("perf"), reason="needs perf")
 def test_an_import_tells_them_apart(alpha, build, tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
-    run("perf", "record", "-o", tmp_path / "perf.data", "-e", "cpu-clock", "-F", 499,
-        *in_turn(alpha.full, build("bravo", *ONE_INSTRUCTION).full))
-    assert_apart(import_recording(tmp_path / "data", tmp_path / "perf.data"))
+    recording = tmp_path / "perf.data"
+    first, second = (place(program.full, tmp_path / program.name)
+                     for program in (alpha, build("bravo", *ONE_INSTRUCTION)))
+    run("perf", "record", "-o", recording, "-e", "cpu-clock", "-F", 499, *in_turn(first, second))
+    assert_apart(import_recording(tmp_path / "in-place", recording))
+
+    second.unlink()
+    place(alpha.full, second)
+    assert_apart(import_recording(tmp_path / "rebuilt", recording))
+
+    second.unlink()
+    assert_apart(import_recording(tmp_path / "cached", recording))
+
+    shutil.rmtree(tmp_path / ".debug" / second.relative_to("/"))
+    store = import_recording(tmp_path / "lost", recording)
+    assert (hot_names(store, "alpha"), hot_names(store, "bravo")) == ({"alpha"}, NAMELESS)
 
 
 @needs_clickhouse
