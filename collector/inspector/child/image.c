@@ -1,5 +1,6 @@
 #include "collector/inspector/child/image.h"
 
+#include "collector/inspector/code/extent.h"
 #include "collector/inspector/code/x86_flow.h"
 
 /* The C runtime links about this much code into every file, and that code has no CFI. */
@@ -31,6 +32,7 @@ struct image {
     struct dwarf_index *dwarf;
     struct go_table *go;
     struct x86_flow flow;
+    struct map symbol_ends; /* the start of an exported symbol without a size -> its end */
 };
 
 static int kernel_file_rank(const struct elf_file *file)
@@ -105,6 +107,7 @@ void image_destroy(struct image *image)
     dwarf_index_destroy(image->dwarf);
     free(image->go);
     x86_flow_deinit(&image->flow);
+    map_deinit(&image->symbol_ends);
     elf_file_destroy(image->mini);
     elf_file_destroy(image->main);
     elf_file_destroy(image->extra);
@@ -124,6 +127,7 @@ const char *image_problem(const struct image *image)
 struct image_size image_size(const struct image *image)
 {
     size_t heap_bytes = symbols_bytes(&image->symbols) + x86_flow_bytes(&image->flow);
+    heap_bytes += map_bytes(&image->symbol_ends);
     heap_bytes += image->mini ? image->mini->bytes.left : 0;
     heap_bytes += image->dwarf ? dwarf_index_bytes(image->dwarf) : 0;
     for (size_t i = 0; i < CFI_SOURCE_COUNT; i++)
@@ -168,6 +172,22 @@ struct cfi *image_cfi_at(struct image *image, uint64_t elf_addr, uint64_t *funct
     return NULL;
 }
 
+/* Returns whether an address lies past the code of a symbol without a size. In a stripped file, the
+ * hidden functions of an assembly file follow its last exported one. */
+static bool is_past_exported_code(struct image *image, const struct symbol *symbol,
+                                  uint64_t elf_addr)
+{
+    const struct elf_file *file = image->main;
+    if (!symbol->is_exported || !file->arch || !file->has_code ||
+        elf_file_section(file, ".symtab") || image->mini ||
+        (image->extra && elf_file_section(image->extra, ".symtab")))
+        return false;
+    uint64_t *end_addr = map_slot(&image->symbol_ends, MAP_KEY(symbol->start, 0));
+    if (*end_addr == 0)
+        *end_addr = extent_find_end(file, symbol->start);
+    return elf_addr >= *end_addr;
+}
+
 const struct symbol *image_symbol_at(struct image *image, uint64_t elf_addr)
 {
     if (!image->has_symbols) {
@@ -180,10 +200,11 @@ const struct symbol *image_symbol_at(struct image *image, uint64_t elf_addr)
     /* A symbol without a size extends to the next symbol, which in a stripped file may be several
      * functions away. So the symbol is ignored if the CFI puts elf_addr in a later function. */
     uint64_t function_addr;
-    if (symbol && symbol->size == 0 && image_cfi_at(image, elf_addr, &function_addr) &&
-        function_addr > symbol->start)
-        return NULL;
-    return symbol;
+    if (!symbol || symbol->size > 0 || symbol->is_plt_stub)
+        return symbol;
+    if (image_cfi_at(image, elf_addr, &function_addr))
+        return function_addr > symbol->start ? NULL : symbol;
+    return is_past_exported_code(image, symbol, elf_addr) ? NULL : symbol;
 }
 
 struct dwarf_index *image_dwarf(struct image *image)

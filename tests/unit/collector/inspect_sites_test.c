@@ -255,6 +255,18 @@ static void a_thread_in_sigreturn_is_in_a_signal_frame(void **state)
     assert_true(f->query.rules.items[0].is_signal_frame);
 }
 
+static void an_exported_label_does_not_name_the_hidden_code_after_it(void **state)
+{
+    struct fixture *f = *state;
+    assemble(f, "a", "x86_64", "-shared",
+             ".globl f; f: jz late; ret; late: inc %eax; ret; hidden: inc %eax; ret\n");
+    uint64_t late = label(f, "late"), hidden = label(f, "hidden");
+    shell("strip a -o stripped");
+    use_files(f, "stripped", "");
+    assert_string_equal(names_at(f, late, false), "f");
+    assert_string_equal(names_at(f, hidden, false), "?");
+}
+
 static void i386_has_four_byte_words(void **state)
 {
     struct fixture *f = *state;
@@ -297,6 +309,7 @@ int main(int argc, char **argv)
         INSPECT_TEST(a_switch_of_stacks_is_not_taken_for_a_return),
         INSPECT_TEST(the_code_can_be_asked_instead_of_the_cfi),
         INSPECT_TEST(a_thread_in_sigreturn_is_in_a_signal_frame),
+        INSPECT_TEST(an_exported_label_does_not_name_the_hidden_code_after_it),
         INSPECT_TEST(i386_has_four_byte_words),
         INSPECT_TEST(the_entry_stub_is_outermost),
     };
