@@ -111,9 +111,9 @@ static void on_hangup(int number, short what, void *context)
     struct collector *collector = context;
     guard_reload(&collector->guard);
     ingest_reauthorize_agents(collector->ingest);
-    log_info("searching again for what binaries lack");
     finder_reset_backoff(collector->finder);
     catalog_search_all(collector->catalog);
+    log_info("searching again for what binaries lack");
 }
 
 static void on_pending_ended(int fd, short what, void *context)
