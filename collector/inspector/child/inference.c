@@ -3,7 +3,7 @@
 #include "collector/inspector/code/instructions.h"
 
 /* A function that has not made a frame within this many bytes is taken to have none. */
-#define MAX_PROLOGUE_BYTES 512
+#define MAX_PROLOGUE_BYTES 128
 
 void inference_deinit(struct inference *inference)
 {
@@ -18,18 +18,6 @@ static bool is_entry_rule(const struct arch *arch, const struct unwind_rule *rul
            !rule->is_signal_frame;
 }
 
-static bool makes_frame(const struct elf_file *file, const struct range *function)
-{
-    uint64_t end = MIN(function->end, function->start + MAX_PROLOGUE_BYTES);
-    for (uint64_t at = function->start; at < end;) {
-        struct effects effects = effects_at(file, at);
-        if (effects_write(&effects, file->arch->sp))
-            return true;
-        at += effects.length;
-    }
-    return false;
-}
-
 bool inference_refutes_cfi(struct inference *inference, const struct cfi *cfi, uint64_t elf_addr,
                            const struct unwind_rule *rule)
 {
@@ -37,10 +25,20 @@ bool inference_refutes_cfi(struct inference *inference, const struct cfi *cfi, u
     if (!file->arch || !file->has_code || !is_entry_rule(file->arch, rule))
         return false;
     const struct range *function = ranges_find(&cfi->functions, elf_addr);
-    if (function != inference->checked)
-        inference->is_refuted = function->value && makes_frame(file, function);
-    inference->checked = function;
-    return inference->is_refuted;
+    if (!function->value)
+        return false;
+    if (function != inference->scanned || elf_addr < inference->scanned_addr) {
+        inference->scanned = function;
+        inference->scanned_addr = function->start;
+        inference->has_frame = false;
+    }
+    uint64_t end_addr = MIN(elf_addr, function->start + MAX_PROLOGUE_BYTES);
+    while (!inference->has_frame && inference->scanned_addr < end_addr) {
+        struct effects effects = effects_at(file, inference->scanned_addr);
+        inference->has_frame = effects_write(&effects, file->arch->sp);
+        inference->scanned_addr += effects.length;
+    }
+    return inference->has_frame;
 }
 
 static enum landmark landmark_at(void *context, uint64_t elf_addr)

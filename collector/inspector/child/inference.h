@@ -7,15 +7,18 @@
 struct inference {
     struct image *image;
     struct return_paths paths;
-    /* The latest function with an empty FDE, and whether its code contradicts that. */
-    const struct range *checked;
-    bool is_refuted;
+    /* The latest function with an empty FDE, how far its code has been read, and whether that code
+     * moves the stack pointer. */
+    const struct range *scanned;
+    uint64_t scanned_addr;
+    bool has_frame;
 };
 
 void inference_deinit(struct inference *inference);
 
 /* Returns whether the rule comes from an FDE that describes no frame, although the function has
- * one. Assembly code gets such FDEs from macros that only emit .cfi_startproc and .cfi_endproc. */
+ * made one before the address. Assembly code gets such FDEs from macros that only emit
+ * .cfi_startproc and .cfi_endproc. */
 bool inference_refutes_cfi(struct inference *inference, const struct cfi *cfi, uint64_t elf_addr,
                            const struct unwind_rule *rule);
 

@@ -46,8 +46,10 @@ static const char endbr64[] = "\xf3\x0f\x1e\xfa";
 static bool is_at(const struct elf_file *file, uint64_t elf_addr, const struct arch *arch,
                   const char *code, size_t size)
 {
+    if (file->arch != arch)
+        return false;
     struct cursor bytes = elf_file_read(file, elf_addr);
-    return file->arch == arch && bytes.left >= size && memcmp(bytes.at, code, size) == 0;
+    return bytes.left >= size && memcmp(bytes.at, code, size) == 0;
 }
 
 static const struct signal_return *signal_return_at(const struct elf_file *file, uint64_t elf_addr)

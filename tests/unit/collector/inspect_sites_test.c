@@ -225,12 +225,12 @@ static void a_switch_of_stacks_is_not_taken_for_a_return(void **state)
 {
     struct fixture *f = *state;
     assemble(f, "a", "x86_64", "-shared",
-             "f: .cfi_startproc; syscall; mov 160(%rsi), %rsp; push 168(%rsi); ret; .cfi_endproc\n"
-             "g: .cfi_startproc; syscall; mov 160(%rsi), %rsp; mov 168(%rsi), %rcx; push %rcx\n"
-             "ret; .cfi_endproc\n");
+             "f: .cfi_startproc; syscall; mov 160(%rsi), %rsp; mov 168(%rsi), %rcx\n"
+             "push %rcx; ret; .cfi_endproc\n"
+             "g: syscall; mov 160(%rsi), %rsp; mov 168(%rsi), %rcx; push %rcx; ret\n");
+    assert_string_equal(rule_at(f, label(f, "g"), false), "none");
     assert_string_equal(rule_at(f, label(f, "f"), false), "r7+8 [cfa-8]");
-    assert_string_equal(rule_at(f, label(f, "g"), false), "r7+8 [cfa-8]");
-    assert_int_equal(f->query.rules.items[0].source, RULE_GUESSED);
+    assert_int_equal(f->query.rules.items[0].source, RULE_FROM_TABLE);
 }
 
 static void the_code_can_be_asked_instead_of_the_cfi(void **state)
