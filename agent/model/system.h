@@ -85,6 +85,8 @@ struct system {
      */
     bool (*find_copied_code)(uint32_t tid, const struct record_mapping *original,
                              struct file_part file, struct address_ranges *out);
+    /* Lists the thread's executable mappings that are anonymous or of a memfd. */
+    void (*list_anonymous_code)(uint32_t tid, struct address_ranges *out);
     /* Returns the kernel or module at an address (borrowed) or NULL, and sets the offset in it. */
     struct binary *(*find_kernel_code)(struct system *system, uint64_t runtime_addr,
                                        uint64_t *offset);

@@ -10,6 +10,7 @@
 
 #include "agent/process/procfs.h"
 #include "shared/base/files.h"
+#include "shared/base/text.h"
 #include "shared/wire/elf_headers.h"
 
 #define PAGE_BYTES (4 * KIB) /* The unit of comparison, which is the smallest size of a page. */
@@ -126,6 +127,19 @@ bool code_copies_compare(uint32_t tid, const struct record_mapping *original, st
         if (!compare_segment(tid, original, file, segment, out))
             return false;
     return out->list.count == 0 || are_still_copies(tid, out);
+}
+
+void code_copies_list_anonymous(uint32_t tid, struct address_ranges *out)
+{
+    SCOPED(proc_maps) maps = {0};
+    proc_maps_read(&maps, tid, false);
+    /* Other deleted files are left out, because most are libraries that have been upgraded. */
+    ARRAY_EACH (mapping, maps.list)
+        if (may_be_copy(mapping) &&
+            (mapping->inode == 0 || text_starts_with(mapping->path, "/memfd:") ||
+             strcmp(mapping->path, "/dev/zero") == 0 ||
+             strcmp(mapping->path, "/anon_hugepage") == 0))
+            ARRAY_PUSH(out->list, (struct address_range){mapping->start, mapping->end});
 }
 
 /* A search for the originals of one process's copies. */

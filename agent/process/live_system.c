@@ -203,6 +203,7 @@ struct live_system *live_system_create(struct binaries *binaries,
         .open_mapped = open_mapped,
         .stamp_mapped = mapped_file_stamp,
         .find_copied_code = code_copies_compare,
+        .list_anonymous_code = code_copies_list_anonymous,
         .find_kernel_code = find_kernel_code,
         .list_kernel_functions = kernel_list_functions,
     };

@@ -6,6 +6,10 @@
  * So covered code loses its binary, and gets it back where the memory equals the file. A program
  * may map the memory first and fill it afterwards, so the comparison is repeated for some seconds.
  *
+ * The kernel does not report mremap either, but it has reported the executable memory that is
+ * moved. So for some seconds after such a report, a process that is sampled has its list of
+ * mappings read.
+ *
  * The memory cannot be read in a recording, after the process has exited, or without privilege. Two
  * cases are still clear then. A main program is never unloaded, so what covers its code is taken to
  * be a copy. The same holds for a hole in the middle of a binary's code, in the list of mappings
@@ -19,6 +23,7 @@
 /* The delay between comparisons doubles from the first of these to the second. */
 #define FIRST_DELAY_NS ((uint64_t)(2 * NS_PER_MS))
 #define LAST_DELAY_NS ((uint64_t)(5 * NS_PER_S))
+#define FIRST_REMAP_DELAY_NS ((uint64_t)(40 * NS_PER_MS))
 
 /* A part of a binary's mapping that has been covered by what may be a copy of it. */
 struct covered_code {
@@ -148,8 +153,8 @@ static void fill_hole_before(struct process *process, const struct mapping *adde
     mappings_add(&process->mappings, &whole);
 }
 
-void moved_code_add_mapping(struct moved_code *moved, struct process *process, uint32_t tid,
-                            const struct record_mapping *record, const struct mapping *added)
+static void add_mapping(struct moved_code *moved, struct process *process, uint32_t tid,
+                        const struct record_mapping *record, const struct mapping *added)
 {
     /* A program that has filled its copy usually protects it, which causes another record. */
     for (size_t i = moved->covered.count; i-- > 0;) {
@@ -172,8 +177,59 @@ void moved_code_add_mapping(struct moved_code *moved, struct process *process, u
     moved_code_advance(moved, record->time_ns);
 }
 
+void moved_code_add_mapping(struct moved_code *moved, struct process *process, uint32_t tid,
+                            const struct record_mapping *record, const struct mapping *added)
+{
+    add_mapping(moved, process, tid, record, added);
+    struct remap_watch *watch = &process->remaps;
+    if (added->binary || !moved->system->list_anonymous_code)
+        return;
+    watch->until_ns = record->time_ns + LAST_DELAY_NS;
+    if (watch->due_ns == 0) {
+        watch->due_ns = record->time_ns;
+        watch->delay_ns = FIRST_REMAP_DELAY_NS;
+    }
+}
+
+bool moved_code_covers_binary(const struct process *process, uint64_t start, uint64_t end)
+{
+    for (const struct mapping *old = mappings_from(process->mappings, start);
+         old && old->start < end; old = mappings_from(process->mappings, old->end))
+        if (old->binary)
+            return true;
+    return false;
+}
+
+void moved_code_find_remaps(struct moved_code *moved, struct process *process, uint32_t tid,
+                            uint64_t now_ns)
+{
+    struct remap_watch *watch = &process->remaps;
+    watch->due_ns = now_ns < watch->until_ns ? now_ns + watch->delay_ns : 0;
+    watch->delay_ns = MIN(2 * watch->delay_ns, LAST_DELAY_NS);
+
+    SCOPED(address_ranges) anonymous = {0};
+    SCOPED(address_ranges) covering = {0};
+    moved->system->list_anonymous_code(tid, &anonymous);
+    ARRAY_EACH (range, anonymous.list)
+        if (moved_code_covers_binary(process, range->start, range->end))
+            ARRAY_PUSH(covering.list, *range);
+    if (covering.list.count == 0)
+        return;
+    /* A true copy is found at every look, but is compared only once. */
+    uint64_t hash =
+        map_key_of_bytes(covering.list.items, covering.list.count * sizeof *covering.list.items)
+            .low;
+    if (hash == watch->seen_hash)
+        return;
+    watch->seen_hash = hash;
+    ARRAY_EACH (range, covering.list)
+        add_mapping(moved, process, tid, &(struct record_mapping){.time_ns = now_ns},
+                    &(struct mapping){range->start, range->end});
+}
+
 void moved_code_fork(struct moved_code *moved, const struct process *parent, struct process *child)
 {
+    child->remaps = parent->remaps;
     for (size_t i = moved->covered.count; i-- > 0 && moved->covered.count < MAX_COVERED;) {
         struct covered_code code = moved->covered.items[i];
         if (code.process != parent)

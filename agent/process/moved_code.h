@@ -15,6 +15,12 @@ void moved_code_deinit(struct moved_code *moved);
 /* Adds the mapping that a record describes to a process. */
 void moved_code_add_mapping(struct moved_code *moved, struct process *process, uint32_t tid,
                             const struct record_mapping *record, const struct mapping *added);
+/* Looks for code that has covered a binary without a record. Call this when process->remaps is due,
+ * and no record is waiting that would explain such code. */
+void moved_code_find_remaps(struct moved_code *moved, struct process *process, uint32_t tid,
+                            uint64_t now_ns);
+/* Returns whether any part of the range holds a binary's code. */
+bool moved_code_covers_binary(const struct process *process, uint64_t start, uint64_t end);
 /* Call this for a new process that has its parent's mappings. */
 void moved_code_fork(struct moved_code *moved, const struct process *parent, struct process *child);
 /* Call this before a process is freed. */

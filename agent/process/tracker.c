@@ -491,6 +491,21 @@ uint64_t tracker_due_ns(const struct tracker *tracker)
     return moved_code_due_ns(&tracker->moved_code);
 }
 
+/* Returns whether a queued record replaces any of a process's binaries. /proc already shows that.
+ */
+static bool will_replace_code(const struct tracker *tracker, const struct process *process)
+{
+    for (size_t i = tracker->next_change; i < tracker->changes.count; i++) {
+        const struct change *change = &tracker->changes.items[i];
+        if (change->pid == process->pid &&
+            (change->is_exec ||
+             (change->type == PERF_RECORD_MMAP &&
+              moved_code_covers_binary(process, change->file.start, change->file.end))))
+            return true;
+    }
+    return false;
+}
+
 struct thread *tracker_thread(struct tracker *tracker, uint32_t pid, uint32_t tid,
                               uint64_t described_since_ns)
 {
@@ -500,6 +515,10 @@ struct thread *tracker_thread(struct tracker *tracker, uint32_t pid, uint32_t ti
     struct thread *thread = require_thread(tracker, pid, tid);
     if (thread->process->described_ns < described_since_ns && !thread->has_exited)
         describe(tracker, thread->process, tid);
+    uint64_t remaps_due_ns = thread->process->remaps.due_ns;
+    if (remaps_due_ns && remaps_due_ns <= tracker->now_ns &&
+        !will_replace_code(tracker, thread->process))
+        moved_code_find_remaps(&tracker->moved_code, thread->process, tid, tracker->now_ns);
     return thread;
 }
 

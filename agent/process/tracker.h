@@ -2,6 +2,13 @@
 #pragma once
 #include "agent/process/mappings.h"
 
+/* When to look for code that a process has moved with mremap. See moved_code.c. */
+struct remap_watch {
+    uint64_t due_ns; /* 0 if there is no reason to look. */
+    uint64_t delay_ns, until_ns;
+    uint64_t seen_hash; /* Of the ranges that covered a binary at the last look. */
+};
+
 /* A process is one address space, so an exec creates a new process with the same pid. */
 struct process {
     uint32_t pid;
@@ -20,6 +27,7 @@ struct process {
     bool is_stale; /* Records were lost, so it is read from /proc when next sampled. */
     unsigned references;
     uint64_t described_ns;
+    struct remap_watch remaps;
 };
 
 struct thread {

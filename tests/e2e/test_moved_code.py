@@ -22,13 +22,14 @@ def moved(workload):
 
 
 def check_for(case):
-    return check_unnamed if {"other", "unloaded"} & set(case.split()) else check_named
+    return check_unnamed if {"other", "unloaded", "silently-other"} & set(case.split()) else check_named
 
 
 @pytest.mark.parametrize("case", [
     "program whole mremap", "program part fixed fork", "program whole memfd",
     "library whole fixed", "library part unprotected fork", "library part deleted",
-    "program part other", "library whole unloaded"])
+    "program part other", "library whole unloaded", "library whole silent",
+    "library part silently-other", "program part silently-other fork"])
 def test_code_that_is_replaced_while_the_agent_runs(collector, moved, tmp_path, case):
     collector.profile(*USER_TIME, "--", *moved(case), cwd=tmp_path)
     check_for(case)(collector.store.folded())

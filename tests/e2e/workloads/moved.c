@@ -5,7 +5,8 @@
  *   TARGET  program or library
  *   EXTENT  whole, or part for only the pages of the busy functions
  *   HOW     mremap, fixed, unprotected, memfd, deleted or hugetlb for a copy of the code;
- *           other for different code; unloaded for different code after a dlclose
+ *           other for different code; unloaded for different code after a dlclose;
+ *           silent for a copy, and silently-other for different code, by mremap alone
  *   fork    does the work in a child
  *   wait    logs "moved" and reads a byte before the work */
 #define _GNU_SOURCE
@@ -66,6 +67,11 @@ static int replace(char *start, size_t size, const char *how)
     if (!strcmp(how, "other") || !strcmp(how, "unloaded"))
         return mmap(start, size, RWX, anonymous | MAP_FIXED, -1, 0) != start;
     memcpy(copy, start, size);
+    if (!strcmp(how, "silently-other"))
+        memcpy(copy, generated, 128);
+    if (!strncmp(how, "silent", 6))
+        return mprotect(copy, size, RX) ||
+               mremap(copy, size, size, MREMAP_MAYMOVE | MREMAP_FIXED, start) != start;
     if (!strcmp(how, "mremap"))
         return mremap(copy, size, size, MREMAP_MAYMOVE | MREMAP_FIXED, start) != start ||
                mprotect(start, size, RX);
@@ -128,6 +134,8 @@ int main(int argc, char **argv)
         return 1;
     if (!strcmp(how, "other") || !strcmp(how, "unloaded"))
         target.outer = memcpy(target.part_start, generated, 128);
+    if (!strcmp(how, "silently-other"))
+        target.outer = (work *)start;
     if (!strcmp(then, "wait") && (fputs("moved\n", stderr) < 0 || getchar() < 0))
         return 1;
     if (!strcmp(then, "fork") && fork() > 0)
