@@ -186,7 +186,7 @@ def test_a_file_that_is_dropped_in_later_is_found(app, start_collector, tree, cu
     elif cue == "restart":
         collector.stop()
         collector = start_collector("--debug-dir", tree)
-    else:
+    if cue != "restart":  # `status --wait` cannot see a search until the collector has stored it.
         wait_for(lambda: described(collector.store)[0] == "debuginfo")
     collector.settle()
     assert is_named(collector.store)
