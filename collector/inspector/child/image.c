@@ -32,6 +32,7 @@ struct image {
     struct dwarf_index *dwarf;
     struct go_table *go;
     struct x86_flow flow;
+    struct extents extents;
     struct map symbol_ends; /* the start of an exported symbol without a size -> its end */
 };
 
@@ -108,6 +109,7 @@ void image_destroy(struct image *image)
     free(image->go);
     x86_flow_deinit(&image->flow);
     map_deinit(&image->symbol_ends);
+    ranges_deinit(&image->extents.functions);
     elf_file_destroy(image->mini);
     elf_file_destroy(image->main);
     elf_file_destroy(image->extra);
@@ -127,7 +129,7 @@ const char *image_problem(const struct image *image)
 struct image_size image_size(const struct image *image)
 {
     size_t heap_bytes = symbols_bytes(&image->symbols) + x86_flow_bytes(&image->flow);
-    heap_bytes += map_bytes(&image->symbol_ends);
+    heap_bytes += map_bytes(&image->symbol_ends) + ranges_bytes(&image->extents.functions);
     heap_bytes += image->mini ? image->mini->bytes.left : 0;
     heap_bytes += image->dwarf ? dwarf_index_bytes(image->dwarf) : 0;
     for (size_t i = 0; i < CFI_SOURCE_COUNT; i++)
@@ -258,6 +260,18 @@ static struct range code_without_cfi(const struct image *image, uint64_t elf_add
     for (size_t i = 0; i < CFI_SOURCE_COUNT; i++)
         ranges_narrow_to_gap(&image->cfi[i].functions, elf_addr, &code);
     return code;
+}
+
+uint64_t image_function_start(struct image *image, uint64_t elf_addr)
+{
+    uint64_t function_addr;
+    if (image_cfi_at(image, elf_addr, &function_addr))
+        return function_addr;
+    if (!image->main->arch || !image->main->has_code || image->is_kernel ||
+        !elf_file_is_executable(image->main, elf_addr))
+        return elf_addr;
+    struct range code = code_without_cfi(image, elf_addr);
+    return extents_find_start(&image->extents, image->main, &code, elf_addr);
 }
 
 bool image_infer_rule(struct image *image, uint64_t elf_addr, bool is_return,

@@ -47,6 +47,10 @@ const struct go_table *image_go_table(struct image *image);
 /* Checks whether a dwz file that was missing has arrived, so that later lookups use it. */
 void image_retry_dwz(struct image *image);
 
+/* Returns where the function at an address starts, by its CFI or else by its instructions. Returns
+ * the address itself if that is unknown. */
+uint64_t image_function_start(struct image *image, uint64_t elf_addr);
+
 /* Fills a zeroed rule for an address without CFI, by analysing the instructions of its function.
  * Returns false if they do not determine a rule. */
 bool image_infer_rule(struct image *image, uint64_t elf_addr, bool is_return,

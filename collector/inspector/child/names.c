@@ -180,9 +180,10 @@ static void name_location(struct name_writer *writer, uint64_t offset, bool is_r
     const struct symbol *symbol = image_symbol_at(image, elf_addr);
     uint64_t function = symbol ? function_of_symbol(writer, symbol, &frames[outer].function)
                                : function_of_frame(writer, &frames[outer]);
-    /* A frame without a name is identified by the start of its function, if the CFI has it. */
-    uint64_t function_addr, start = function ? 0 : SITE_NO_OFFSET;
-    if (!function && image_cfi_at(image, elf_addr, &function_addr))
+    /* A frame without a name is identified by the start of its function, if that is known. */
+    uint64_t start = function ? 0 : SITE_NO_OFFSET;
+    uint64_t function_addr = function ? elf_addr : image_function_start(image, elf_addr);
+    if (function_addr != elf_addr)
         start = image_to_offset(image, function_addr);
     add_frame(writer, function, &frames[outer], start == SITE_NO_OFFSET ? offset : start);
 }

@@ -4,7 +4,8 @@
 
 enum {
     MAX_FUNCTION_BYTES = 64 << 10,
-    MAX_JUMP_BYTES = 1024, /* A jump that goes further is taken to be a tail call. */
+    MAX_SWEEP_BYTES = 16 << 20, /* Decoding this much takes about a second. */
+    MAX_JUMP_BYTES = 1024,      /* A jump that goes further is taken to be a tail call. */
 };
 
 uint64_t extent_find_end(const struct elf_file *file, uint64_t start_addr)
@@ -22,4 +23,30 @@ uint64_t extent_find_end(const struct elf_file *file, uint64_t start_addr)
             break;
     }
     return at;
+}
+
+static void sweep(struct extents *extents, const struct elf_file *file, const struct range *code)
+{
+    for (uint64_t at = code->start; at < code->end;) {
+        uint64_t covered_addr = at;
+        for (struct effects next; at < code->end && (next = effects_at(file, at)).is_padding;)
+            at += next.length;
+        uint64_t start_addr = at;
+        at = extent_find_end(file, start_addr);
+        ranges_add(&extents->functions, covered_addr, MIN(at, code->end), start_addr);
+    }
+    ranges_sort(&extents->functions);
+}
+
+uint64_t extents_find_start(struct extents *extents, const struct elf_file *file,
+                            const struct range *code, uint64_t elf_addr)
+{
+    uint64_t code_bytes = code->end - code->start;
+    if (!ranges_find(&extents->functions, elf_addr) &&
+        code_bytes <= MAX_SWEEP_BYTES - extents->swept_bytes) {
+        extents->swept_bytes += code_bytes;
+        sweep(extents, file, code);
+    }
+    const struct range *function = ranges_find(&extents->functions, elf_addr);
+    return function ? MIN(function->value, elf_addr) : elf_addr;
 }

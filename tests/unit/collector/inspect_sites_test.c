@@ -259,12 +259,14 @@ static void an_exported_label_does_not_name_the_hidden_code_after_it(void **stat
 {
     struct fixture *f = *state;
     assemble(f, "a", "x86_64", "-shared",
-             ".globl f; f: jz late; ret; late: inc %eax; ret; hidden: inc %eax; ret\n");
+             ".globl f; f: jz late; ret; late: inc %eax; ret; nop; hidden: inc %eax; ret\n");
     uint64_t late = label(f, "late"), hidden = label(f, "hidden");
     shell("strip a -o stripped");
     use_files(f, "stripped", "");
     assert_string_equal(names_at(f, late, false), "f");
     assert_string_equal(names_at(f, hidden, false), "?");
+    assert_string_equal(names_at(f, hidden + 2, false), "?");
+    assert_int_equal(f->naming.frames.items[0].start, hidden);
 }
 
 static void i386_has_four_byte_words(void **state)
