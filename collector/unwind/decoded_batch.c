@@ -185,10 +185,12 @@ static bool read_functions(struct decoded_batch *batch, struct document *doc, st
         if (number >= binary_count)
             return error_set(err, ERROR_INPUT, "function %zu names no binary of the batch", i);
         struct binary_ref *binary = &batch->model.binaries.items[number];
-        if (!code_kind_has(binary->kind, CODE_IS_NAMED))
+        if (!code_kind_has(binary->kind, CODE_IS_JIT))
             continue;
-        binary->file = DOCUMENT_AT(string, doc, row, 1);
-        binary->line = (uint32_t)DOCUMENT_AT(uint, doc, row, 2);
+        if (code_kind_has(binary->kind, CODE_IS_NAMED)) {
+            binary->file = DOCUMENT_AT(string, doc, row, 1);
+            binary->line = (uint32_t)DOCUMENT_AT(uint, doc, row, 2);
+        }
         struct jit_unwind_table unwind = {DOCUMENT_AT(bytes, doc, row, 4),
                                           (uint16_t)DOCUMENT_AT(uint, doc, row, 3)};
         if (!check_count(unwind.eh_frame.left, WIRE_MAX_EH_FRAME_BYTES, "bytes in an unwind table",
