@@ -19,7 +19,8 @@ enum {
     MAX_WAITING = 256,
     /* Go's stacks lie in its heap, where copies end at ever new places. */
     MAX_ENDS_FOR_THREAD = 32,
-    MAX_PAGES = 16,
+    MAX_PAGES = 32,
+    MAX_OTHER_STACKS = 64,
     /* After filling holes, we pause for this many times the CPU time that it took. */
     PAUSE_FACTOR = 500,
 };
@@ -71,22 +72,38 @@ static bool is_private_memory(const struct record_mapping *mapping)
             strcmp(mapping->path, "[heap]") == 0 || text_starts_with(mapping->path, "[anon:"));
 }
 
+static void read_pages(uint32_t tid, uint64_t start, uint64_t end)
+{
+    struct iovec pages[MAX_PAGES];
+    size_t page_count = 0;
+    for (uint64_t at = start; at < end && page_count < MAX_PAGES; at += PAGE_BYTES)
+        pages[page_count++] = (struct iovec){map_pointer(at), 1};
+    char unused[MAX_PAGES];
+    process_vm_readv((pid_t)tid, &(struct iovec){unused, page_count}, 1, pages, page_count, 0);
+}
+
 static void fill(const struct short_copy *copy, const struct proc_maps *maps)
 {
     /* The mapping must hold both the end of the copy and the page after it. */
     size_t count = ARRAY_COUNT_THROUGH(maps->list, copy->end - 1);
-    const struct record_mapping *mapping = count ? &maps->list.items[count - 1] : NULL;
-    if (!mapping || !is_private_memory(mapping))
+    const struct record_mapping *stack = count ? &maps->list.items[count - 1] : NULL;
+    if (!stack || !is_private_memory(stack) || copy->end >= stack->end)
         return;
-    struct iovec pages[MAX_PAGES];
-    size_t page_count = 0;
-    for (uint64_t at = copy->end;
-         at < MIN(copy->wanted_end, mapping->end) && page_count < MAX_PAGES; at += PAGE_BYTES)
-        pages[page_count++] = (struct iovec){map_pointer(at), 1};
-    char unused[MAX_PAGES];
-    if (page_count > 0)
-        process_vm_readv((pid_t)copy->tid, &(struct iovec){unused, page_count}, 1, pages,
-                         page_count, 0);
+    read_pages(copy->tid, copy->end, MIN(copy->wanted_end, stack->end));
+
+    /* The process's other threads probably run the same code, and would each lose samples to the
+     * same holes. Their stacks have the same size, and lie just above a guard page. */
+    uint64_t size = stack->end - stack->start, top_bytes = MIN(size, MAX_PAGES * PAGE_BYTES);
+    if (stack->end - copy->end > top_bytes)
+        return;
+    for (size_t i = 1, filled = 0; i < maps->list.count && filled < MAX_OTHER_STACKS; i++) {
+        const struct record_mapping *other = &maps->list.items[i], *guard = other - 1;
+        if (other->end - other->start == size && is_private_memory(other) &&
+            guard->end == other->start && guard->end - guard->start == PAGE_BYTES) {
+            read_pages(copy->tid, other->end - top_bytes, other->end);
+            filled++;
+        }
+    }
 }
 
 void stack_holes_fill(struct stack_holes *holes)
