@@ -82,7 +82,8 @@ static void read_pages(uint32_t tid, uint64_t start, uint64_t end)
     process_vm_readv((pid_t)tid, &(struct iovec){unused, page_count}, 1, pages, page_count, 0);
 }
 
-static void fill(const struct short_copy *copy, const struct proc_maps *maps)
+static void fill(const struct short_copy *copy, const struct proc_maps *maps,
+                 bool *has_filled_others)
 {
     /* The mapping must hold both the end of the copy and the page after it. */
     size_t count = ARRAY_COUNT_THROUGH(maps->list, copy->end - 1);
@@ -94,8 +95,9 @@ static void fill(const struct short_copy *copy, const struct proc_maps *maps)
     /* The process's other threads probably run the same code, and would each lose samples to the
      * same holes. Their stacks have the same size, and lie just above a guard page. */
     uint64_t size = stack->end - stack->start, top_bytes = MIN(size, MAX_PAGES * PAGE_BYTES);
-    if (stack->end - copy->end > top_bytes)
+    if (*has_filled_others || stack->end - copy->end > top_bytes)
         return;
+    *has_filled_others = true;
     for (size_t i = 1, filled = 0; i < maps->list.count && filled < MAX_OTHER_STACKS; i++) {
         const struct record_mapping *other = &maps->list.items[i], *guard = other - 1;
         if (other->end - other->start == size && is_private_memory(other) &&
@@ -115,9 +117,10 @@ void stack_holes_fill(struct stack_holes *holes)
     SCOPED(proc_maps) maps = {0};
     proc_maps_read(&maps, oldest.tid, true);
     size_t kept = 0;
+    bool has_filled_others = false;
     ARRAY_EACH (copy, holes->waiting) {
         if (copy->tid == oldest.tid || (copy->pid == oldest.pid && maps.list.count > 0))
-            fill(copy, &maps);
+            fill(copy, &maps, &has_filled_others);
         else
             holes->waiting.items[kept++] = *copy;
     }
