@@ -20,6 +20,7 @@ from test_clickhouse import cluster, database, forwarded, forwarder  # noqa: F40
 
 START = int(time.time()) // 3600 * 3600 - 3 * 3600
 SEEDS = range(int(os.environ.get("FARSTACK_TEST_SEEDS", 4)))
+HOUR_MS = 3600 * 1000
 ROOT_NAMESPACE, USER_ONLY = 0xeffffffc, 4
 
 
@@ -303,6 +304,33 @@ def test_what_cannot_be_compared_is_kept_with_a_warning(collector):
     assert collector.stderr.count("an imported recording covers a time") == 1
     assert "an imported recording covers" in farstack("top", *local(collector)).stderr
     assert "imported" not in farstack("top", "--label", "from=file", *local(collector)).stderr
+
+
+def test_a_time_that_repeats_after_the_clock_is_set_back_loses_nothing(collector):
+    """The first run was dated by a clock that was ahead, and the second is after the step."""
+    tasks, rng = [Task(1, range(5 * HOUR_MS, 5 * HOUR_MS + 5000))], random.Random(0)
+    before, restart, again = (Run(tasks, start_ms, start_ms + 5000, "host").batches(rng)
+                              for start_ms in (5 * HOUR_MS, 2 * HOUR_MS, 5 * HOUR_MS))
+    deliver(collector, [*before, *restart, *again])
+    assert total_ms(collector) == 10000
+
+
+def test_claims_and_spans_expire_with_the_samples(start_collector):
+    collector = start_collector(*KEEP_ALL)
+    store_runs(collector, Run([Task(1, range(3000), labels={"pod": "a"})], 0, 3000))
+    collector.stop()
+    store = start_collector("--retention", "1h", "--rollup", "none", "--thin", "none").store
+    wait_for(lambda: not store.rows("SELECT 1 FROM coverage"), "the samples to expire")
+    assert store.rows("SELECT 1 FROM _claims UNION ALL SELECT 1 FROM _spans") == []
+
+
+def test_claims_stop_listing_processes_once_the_agent_of_release_1_has_gone(collector):
+    """Lists that differ from batch to batch would fill the host's 1,000 claims."""
+    tasks = [Task(pid, range(pid * 1000, pid * 1000 + 500)) for pid in range(1, 60)]
+    store_runs(collector, Run(tasks, 0, 4000, "host", boot=0),
+               Run(tasks, 2000, 60000, "host", flush_s=1))
+    assert total_ms(collector, f"time >= {START + 10}") == 50 * 500
+    assert collector.store.value("SELECT count(*) FROM _claims") < 10
 
 
 def test_the_batch_of_the_host_waits_for_a_closer_look(collector):

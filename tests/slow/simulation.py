@@ -26,6 +26,7 @@ EVENTS = [["cpu-clock", METHOD_FP, HZ], ["offcpu", METHOD_FP, 0]]
 POPULARITY = list(itertools.accumulate(
     ((leaf + 1) ** 0.25 - leaf ** 0.25) / rank
     for rank in range(1, PATHS + 1) for leaf in range(LEAVES)))
+ROOT_PID_NAMESPACE = 0xeffffffc
 HEAD_VARIANTS = 8
 _varints = functools.cache(varints)
 
@@ -144,7 +145,8 @@ class Fleet:
 
     def _message(self, host: int, start: int, fields: dict) -> bytes:
         body = {"host": f"host{host}", "arch": "x86_64", "cpus": 16, "start": start, "seconds": 1,
-                "events": EVENTS[:1]} | fields
+                "events": EVENTS[:1], "whole_host": True,
+                "scope": [host + 1, ROOT_PID_NAMESPACE]} | fields
         identity, sequences = self._runs[host]
         return frame(Message.BATCH, {"run": identity, "sequence": next(sequences),
                                      "body": zstandard.compress(msgpack.packb(body), 1)})

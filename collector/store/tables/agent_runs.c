@@ -6,7 +6,8 @@ enum {
     /* A run that has not finished is taken to sample for this long after its latest batch. */
     NEXT_BATCH_MS = 15000,
     REPLACED_RUN_MS = 60000,
-    HOST_LABELS_MS = 3600 * 1000, /* The labels of a host's agent outlast its longest batch. */
+    /* A run that has not finished may be silent for this long, as when it cannot connect. */
+    SILENT_RUN_MS = 3600 * 1000,
 };
 
 /* The column `breadth`. */
@@ -51,9 +52,8 @@ void agent_runs_note(struct db *db, int64_t host_id, const struct wire_uuid *run
     /* Parked batches are stored late, so the order of a run's batches must not matter. */
     DB_RUN(db,
            "INSERT INTO _runs VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, 0)"
-           " ON CONFLICT DO UPDATE SET is_replaced = 0, start_ms = min(start_ms, ?3), end_ms = "
-           "max(end_ms, ?4),"
-           " last_seen = max(last_seen, ?5), breadth = max(breadth, ?6),"
+           " ON CONFLICT DO UPDATE SET is_replaced = 0, start_ms = min(start_ms, ?3),"
+           " end_ms = max(end_ms, ?4), last_seen = max(last_seen, ?5), breadth = max(breadth, ?6),"
            " is_finished = is_finished OR ?7, boot = coalesce(?8, boot),"
            " pid_namespace = max(pid_namespace, ?9), labels = coalesce(?10, labels)",
            DB_INT(host_id), run_value(run), DB_INT(covered.start_ms), DB_INT(covered.end_ms),
@@ -80,17 +80,17 @@ struct other_runs agent_runs_compare(struct db *db, int64_t host_id, const struc
     struct interval covered = sample_batch_interval(batch);
     sqlite3_stmt *row =
         DB_QUERY(db,
-                 "SELECT boot, pid_namespace, start_ms, end_ms, is_finished OR is_replaced, labels "
-                 "FROM _runs"
-                 " WHERE host_id = ? AND run != ? AND boot NOT NULL ORDER BY start_ms",
+                 "SELECT boot, pid_namespace, start_ms, end_ms, is_finished OR is_replaced, labels"
+                 " FROM _runs WHERE host_id = ? AND run != ? AND boot NOT NULL ORDER BY start_ms",
                  DB_INT(host_id), run_value(run));
     while (db_step(db, row)) {
         uint64_t boot = db_uint(row, 0), pid_namespace = db_uint(row, 1);
         struct interval sampled = {db_int(row, 2), db_int(row, 3)};
-        others.has_other_kind |= (boot == 0) != (batch->boot == 0);
         others.has_unknown_overlap |= boot == 0 && batch->boot == 0 &&
                                       interval_length(interval_intersect(sampled, covered)) > 1000;
-        sampled.end_ms += db_int(row, 4) ? 0 : HOST_LABELS_MS;
+        sampled.end_ms += db_int(row, 4) ? 0 : SILENT_RUN_MS;
+        others.has_other_kind |=
+            (boot == 0) != (batch->boot == 0) && sampled.end_ms > covered.start_ms;
         bool sees_batch =
             boot != 0 && boot == batch->boot &&
             (pid_namespace == batch->pid_namespace || pid_namespace == ROOT_PID_NAMESPACE);
@@ -109,8 +109,8 @@ bool agent_runs_expect_closer_look(struct db *db, const struct wire_uuid *run,
         db,
         "SELECT host_id, run, pid_namespace FROM _runs r"
         " WHERE host_id = (SELECT id FROM _hosts WHERE name = ?1) AND run != ?2 AND NOT is_finished"
-        " AND boot != 0 AND ?3 IN (0, boot) AND end_ms < ?5 AND end_ms + ?6 > ?4 AND length(run) = "
-        "16"
+        " AND boot != 0 AND ?3 IN (0, boot) AND end_ms < ?5 AND end_ms + ?6 > ?4"
+        " AND length(run) = 16"
         " AND (breadth < ?7 OR breadth = ?7 AND start_ms >"
         "  coalesce((SELECT start_ms FROM _runs WHERE host_id = r.host_id AND run = ?2), ?4))",
         DB_TEXT(batch->host.name), run_value(run), DB_INT(batch->boot), DB_INT(covered.start_ms),

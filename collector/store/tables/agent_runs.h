@@ -10,7 +10,8 @@ void agent_runs_note(struct db *db, int64_t host_id, const struct wire_uuid *run
                      const struct sample_batch *batch);
 
 struct other_runs {
-    /* Some run sends a boot id and the batch has none, or the other way round. */
+    /* Some run that had not ended before the batch began sends a boot id and the batch has none,
+     * or the other way round. */
     bool has_other_kind;
     /* Some run has sampled in the batch's time, and neither it nor the batch has a boot id. */
     bool has_unknown_overlap;

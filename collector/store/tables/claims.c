@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "shared/base/clock.h"
 #include "shared/base/text.h"
 
 enum {
@@ -9,6 +10,8 @@ enum {
     /* Agents that share no process have claims on the same time too, so this is generous. It bounds
      * the work for one batch. */
     MAX_COMPARED_CLAIMS = 4096,
+    /* This is more than a host's clock can be ahead without its batches being shifted. */
+    MAX_AHEAD_MS = 10000,
 };
 
 /* An agent without privileges samples only user code, and so claims no time in the kernel. */
@@ -22,8 +25,8 @@ enum mode {
 struct listed_process {
     uint64_t pid, inner_namespace, inner_pid;
     uint64_t program; /* A hash of its name, executable and cgroup. */
-    uint64_t
-        weights[MODE_COUNT]; /* What was stored, in a claim on part of a second. Otherwise 0. */
+    /* What was stored, in a claim on part of a second. Otherwise 0. */
+    uint64_t weights[MODE_COUNT];
 };
 
 /* A row of _claims, for comparison with one batch. */
@@ -291,6 +294,15 @@ void unclaimed_deinit(struct unclaimed *unclaimed)
     sample_batch_free_copy(&unclaimed->batch);
 }
 
+/* A claim can lie in the future only if the clock has been set back. That time will come again, and
+ * its samples will not be repeats. The batch's own time counts as past, in case it is the
+ * collector's clock that is wrong. */
+static void delete_future_claims(const struct claimant *claimant, struct interval covered)
+{
+    DB_RUN(claimant->db, "DELETE FROM _claims WHERE host_id = ? AND end_ms > ?",
+           DB_INT(claimant->host_id), DB_INT(MAX(clock_wall_ms(), covered.end_ms) + MAX_AHEAD_MS));
+}
+
 const struct sample_batch *claims_subtract(const struct claimant *claimant,
                                            const struct sample_batch *batch,
                                            struct unclaimed *unclaimed)
@@ -298,6 +310,7 @@ const struct sample_batch *claims_subtract(const struct claimant *claimant,
     if (batch->boot == 0 && !claimant->has_mixed_agents)
         return batch;
     struct interval covered = sample_batch_interval(batch);
+    delete_future_claims(claimant, covered);
     SCOPED(claims) claims = {0};
     read_claims(
         claimant->db,
@@ -372,7 +385,8 @@ static void add_claim(const struct claimant *claimant, const struct sample_batch
     bool is_partial = interval_length(interval) < 1000;
     bool claims_unlisted = batch->boot && (batch->is_whole_host || *cgroup);
     bool lists_all = !claims_unlisted || claimant->has_mixed_agents;
-    /* An agent in a nested namespace cannot tell what that lies below, unless it is the root. */
+    /* Only the root PID namespace is known to contain all others. A claim from any other
+     * namespace must list the processes of the namespaces below it. */
     ARRAY_EACH (process, batch->processes)
         lists_all |= process->inner_pid &&
                      !(batch->is_whole_host && batch->pid_namespace == ROOT_PID_NAMESPACE);
@@ -419,4 +433,10 @@ void claims_add(const struct claimant *claimant, const struct sample_batch *batc
         add_claim(claimant, batch, event, (struct interval){whole_from_ms, whole_until_ms});
         add_claim(claimant, batch, event, (struct interval){whole_until_ms, covered.end_ms});
     }
+}
+
+void claims_expire(struct db *db, int64_t until_ms)
+{
+    DB_RUN(db, "DELETE FROM _claims WHERE host_id IN (SELECT id FROM _hosts) AND end_ms <= ?",
+           DB_INT(until_ms));
 }

@@ -45,6 +45,8 @@ const struct sample_batch *claims_subtract(const struct claimant *claimant,
                                            struct unclaimed *unclaimed);
 /* Records the claims of a batch that claims_subtract returned. */
 void claims_add(const struct claimant *claimant, const struct sample_batch *batch);
+/* Deletes the claims that end by this time, once its samples are deleted. */
+void claims_expire(struct db *db, int64_t until_ms);
 
 /* Returns whether the latest claims of a run are on any process of the batch. */
 bool claims_share_process(struct db *db, int64_t host_id, const struct wire_uuid *run,

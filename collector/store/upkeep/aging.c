@@ -2,6 +2,7 @@
 
 #include <sys/random.h>
 
+#include "collector/store/tables/claims.h"
 #include "collector/store/tables/forwarding_table.h"
 #include "collector/store/tables/span_table.h"
 #include "shared/base/sort.h"
@@ -342,6 +343,8 @@ static bool drop_bucket(struct aging *aging, const struct bucket *bucket,
     }
     DB_RUN(aging->db, "DELETE FROM _buckets WHERE id = ?", DB_INT(bucket->id));
     span_table_expire(aging->db, bucket);
+    if (bucket->imported_at == 0)
+        claims_expire(aging->db, (bucket->time + bucket->duration_s) * 1000);
     aging->spent_rows++;
     return true;
 }
