@@ -12,6 +12,7 @@ enum {
     TAIL_BYTES = 128,
     MAX_FUNCTIONS = 1 << 19,
     MAX_CACHED_NAME_BYTES = 4 << 20,
+    MAX_OVERWRITTEN_JUMP_BYTES = 16,
 };
 
 void jit_file_init(struct jit_file *file, enum jit_format format, int fd)
@@ -39,6 +40,17 @@ static bool read_hex(char **at, uint64_t *value)
     return isxdigit((unsigned char)*start) && isblank((unsigned char)**at);
 }
 
+/* Ruby's YJIT writes a block of code over the jumps at the end of the block before it. The rest of
+ * that block stays in use, so it must not be replaced. */
+static void shorten_last_function(struct jit_file *file, uint64_t start, uint64_t size)
+{
+    struct code_function *last = code_index_find(&file->index, file->last_start);
+    if (last && last->start < start && start < last->end &&
+        last->end - start <= MIN(size, MAX_OVERWRITTEN_JUMP_BYTES))
+        last->end = start;
+    file->last_start = start;
+}
+
 /* Parses a perf map's lines, "START SIZE NAME", and returns the number of bytes consumed. An
  * unfinished line is left for the next read, unless it fills the whole buffer. */
 static size_t parse_map_lines(struct jit_file *file, char *block, size_t size)
@@ -47,9 +59,11 @@ static size_t parse_map_lines(struct jit_file *file, char *block, size_t size)
     for (char *end; (end = memchr(line, '\n', size - (size_t)(line - block))); line = end + 1) {
         *end = '\0';
         uint64_t start, length;
-        if (read_hex(&line, &start) && read_hex(&line, &length))
-            add_function(file, start, length,
-                         file->position + (size_t)(line - block) + strspn(line, " \t"), 0);
+        if (!read_hex(&line, &start) || !read_hex(&line, &length))
+            continue;
+        shorten_last_function(file, start, length);
+        add_function(file, start, length,
+                     file->position + (size_t)(line - block) + strspn(line, " \t"), 0);
     }
     return line == block && size == BLOCK_BYTES ? size : (size_t)(line - block);
 }

@@ -28,8 +28,9 @@ struct jit_file {
 
     /* Private. */
     uint64_t position;
-    uint64_t tail_hash; /* A hash of the bytes just before position, to detect a rewritten file. */
-    size_t name_bytes;  /* The memory of the names that were read since they were last freed. */
+    uint64_t tail_hash;  /* A hash of the bytes just before position, to detect a rewritten file. */
+    size_t name_bytes;   /* The memory of the names that were read since they were last freed. */
+    uint64_t last_start; /* The address in the last line of a perf map. */
     struct jitdump_header header;
     uint64_t description_offset; /* Where the records for the next function start, or 0. */
 };

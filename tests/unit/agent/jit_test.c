@@ -52,6 +52,17 @@ static const char *name_at(struct jit_file *file, uint64_t runtime_addr)
     return jit_file_find(file, runtime_addr, false, UINT64_MAX, &code) ? code.name : "";
 }
 
+TEST(a_block_whose_last_jump_is_overwritten_keeps_its_name)
+{
+    SCOPED(jit_file) file = {0};
+    jit_file_init(&file, JIT_PERF_MAP, memfd_create("map", 0));
+    append_text(&file, "1022 12 first\n102f 30 second\n105a 2a third\n1060 40 replacement\n");
+    assert_string_equal(name_at(&file, 0x102e), "first");
+    assert_string_equal(name_at(&file, 0x102f), "second");
+    assert_string_equal(name_at(&file, 0x105a), "");
+    assert_string_equal(name_at(&file, 0x1060), "replacement");
+}
+
 TEST(map_is_followed_as_it_grows_and_is_rewritten)
 {
     SCOPED(jit_file) file = {0};
@@ -188,6 +199,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_index_agrees_with_a_table_of_every_address),
         cmocka_unit_test(map_is_followed_as_it_grows_and_is_rewritten),
+        cmocka_unit_test(a_block_whose_last_jump_is_overwritten_keeps_its_name),
         cmocka_unit_test(dump_is_read_up_to_the_time_of_the_sample),
         cmocka_unit_test(a_dump_that_is_cut_anywhere_is_resumed_when_it_grows),
         cmocka_unit_test(a_function_does_not_name_samples_from_before_it_was_loaded),
