@@ -26,7 +26,7 @@ static const struct {
     {{"beam"}, "start Erlang with +JPperf true"},
     {{"wasmtime"}, "start wasmtime with --profile=perfmap"},
     {{"julia", "libjulia"}, "start julia with ENABLE_JITPROFILING=1"},
-    {{"qemu"}, "start QEMU with -perfmap"},
+    {{"qemu"}, "start QEMU 8.0 or later with -perfmap"},
 };
 
 const char *advice_for_runtime(const char *file_name)
