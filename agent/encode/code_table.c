@@ -1,5 +1,6 @@
 #include "agent/encode/code_table.h"
 
+#include "agent/runtimes/python_trampolines.h"
 #include "shared/wire/framing.h"
 
 enum {
@@ -24,6 +25,7 @@ struct table_address {
 struct unnamed_address {
     struct jit_address address;
     uint32_t index;
+    bool is_trampoline;
 };
 
 /* A group and an identity form the key of a binary_row. In the groups below, the identity is a
@@ -31,6 +33,7 @@ struct unnamed_address {
  * function's description or by a process's instance. */
 enum {
     GROUP_BINARIES = CODE_KIND_COUNT,
+    GROUP_TRAMPOLINES,  /* Anonymous memory again, with the unwind table of Python's trampolines. */
     GROUP_LATE_SYMBOLS, /* The rows that offer_symbols adds. No address refers to them. */
 };
 
@@ -94,20 +97,36 @@ static uint32_t binary_row(struct code_table *table, unsigned group, struct bina
     return number;
 }
 
+static void add_function(struct code_table *table, uint32_t row, const struct jit_code *code)
+{
+    pack_array(&table->functions, 5);
+    pack_uint(&table->functions, row);
+    pack_string(&table->functions, code->file);
+    pack_uint(&table->functions, code->line);
+    pack_uint(&table->functions, code->elf_machine);
+    pack_bytes(&table->functions, code->eh_frame.at, code->eh_frame.left);
+    table->function_count++;
+}
+
 /* A function has a row for each of its lines that a sample refers to. */
 static uint32_t jit_function_row(struct code_table *table, const struct jit_code *code)
 {
     uint32_t number;
     if (add_row(table, MAP_KEY(CODE_JIT_FUNCTION, code->hash), CODE_JIT_FUNCTION, code->name,
                 &number) &&
-        (code->line || code->eh_frame.left)) {
-        pack_array(&table->functions, 5);
-        pack_uint(&table->functions, number);
-        pack_string(&table->functions, code->file);
-        pack_uint(&table->functions, code->line);
-        pack_uint(&table->functions, code->elf_machine);
-        pack_bytes(&table->functions, code->eh_frame.at, code->eh_frame.left);
-        table->function_count++;
+        (code->line || code->eh_frame.left))
+        add_function(table, number, code);
+    return number;
+}
+
+static uint32_t trampolines_row(struct code_table *table, struct binary *memory)
+{
+    size_t known_count = table->rows.list.count;
+    uint32_t number = binary_row(table, GROUP_TRAMPOLINES, memory);
+    if (table->rows.list.count > known_count) {
+        struct jit_code code = {.file = ""};
+        python_trampoline_set_table(&code);
+        add_function(table, number, &code);
     }
     return number;
 }
@@ -162,7 +181,8 @@ static uint32_t generated_address(struct code_table *table, const struct process
         if (added)
             added->row = jit_function_row(table, &code);
     } else if (add_address(table, CODE_ANONYMOUS, process->instance, runtime_addr, &index)) {
-        ARRAY_PUSH(table->unnamed, (struct unnamed_address){address, index});
+        bool is_trampoline = jit_is_trampoline(&table->jit, &address);
+        ARRAY_PUSH(table->unnamed, (struct unnamed_address){address, index, is_trampoline});
     }
     return index;
 }
@@ -214,6 +234,8 @@ static void place_unnamed(struct code_table *table, const struct unnamed_address
     struct binary *memory;
     if (jit_find_late(&table->jit, address, &code, &memory)) {
         *entry = (struct table_address){entry->offset - code.start, jit_function_row(table, &code)};
+    } else if (memory && unnamed->is_trampoline) {
+        entry->row = trampolines_row(table, memory);
     } else if (memory) {
         entry->row = binary_row(table, GROUP_BINARIES, memory);
     } else {

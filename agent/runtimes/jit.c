@@ -12,6 +12,7 @@
 #include <unistd.h>
 
 #include "agent/process/procfs.h"
+#include "agent/runtimes/python_trampolines.h"
 #include "shared/base/clock.h"
 #include "shared/base/files.h"
 #include "shared/base/text.h"
@@ -28,6 +29,9 @@ enum {
     MAX_FUNCTIONS = 1 << 20, /* In all processes together. */
     /* A process is kept this long after it exits, because its samples may still be in the rings. */
     ENDED_GRACE_MS = 2000,
+    /* A process in which this many addresses were not Python trampolines, and none was, has none.
+     */
+    MAX_TRAMPOLINE_MISSES = 64,
 };
 
 /* A process that has generated code. */
@@ -48,6 +52,8 @@ struct runtime {
     /* The addresses in that memory that were sent without a name, and when each was first seen. */
     struct map unnamed;
     bool has_new_unnamed; /* The open batch has such an address too. */
+    bool has_trampolines;
+    unsigned trampoline_misses;
 };
 
 /* Reads the last number on a line of /proc/PID/status. On the "NStgid" line that is the pid in the
@@ -201,10 +207,14 @@ static bool find_code(struct runtime *runtime, const struct jit_address *address
                       struct jit_code *code)
 {
     static const enum jit_format best_first[] = {JIT_DUMP, JIT_PERF_MAP};
-    for (size_t i = 0; i < COUNT_OF(best_first); i++)
-        if (jit_file_find(&runtime->files[best_first[i]], address->runtime_addr, address->is_return,
-                          address->time_ns, code))
-            return true;
+    for (size_t i = 0; i < COUNT_OF(best_first); i++) {
+        if (!jit_file_find(&runtime->files[best_first[i]], address->runtime_addr,
+                           address->is_return, address->time_ns, code))
+            continue;
+        if (code->eh_frame.left == 0 && python_trampoline_is_named(code, address->runtime_addr))
+            python_trampoline_set_table(code);
+        return true;
+    }
     return false;
 }
 
@@ -220,6 +230,8 @@ static void attach_instance(struct jit *jit, struct runtime *runtime, uint64_t i
             jit_file_deinit(&runtime->files[JIT_DUMP]);
         runtime->read_ns = 0;
         runtime->ended_ms = 0;
+        runtime->has_trampolines = false;
+        runtime->trampoline_misses = 0;
     }
     runtime->instance = instance;
     /* A jitdump that was mapped before sampling began has no record, so it is looked for here. */
@@ -245,6 +257,18 @@ bool jit_find(struct jit *jit, const struct jit_address *address, struct jit_cod
     bool is_found = find_code(runtime, address, code);
     runtime->has_new_unnamed |= !is_found;
     return is_found;
+}
+
+bool jit_is_trampoline(struct jit *jit, const struct jit_address *address)
+{
+    struct runtime *runtime = map_get_pointer(&jit->runtimes, MAP_KEY(0, address->pid));
+    if (!runtime || (runtime->files[JIT_DUMP].fd < 0 && runtime->files[JIT_PERF_MAP].fd < 0) ||
+        (!runtime->has_trampolines && runtime->trampoline_misses >= MAX_TRAMPOLINE_MISSES))
+        return false;
+    bool is_trampoline = python_trampoline_is_in_memory(address->pid, address->runtime_addr);
+    runtime->has_trampolines |= is_trampoline;
+    runtime->trampoline_misses += !is_trampoline;
+    return is_trampoline;
 }
 
 bool jit_find_late(struct jit *jit, const struct jit_address *address, struct jit_code *code,

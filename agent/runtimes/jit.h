@@ -36,6 +36,9 @@ struct jit_address {
 /* Describes the code that was at the address at its time, or returns false if that has no name yet.
  * The result is valid until the next call. */
 bool jit_find(struct jit *jit, const struct jit_address *address, struct jit_code *code);
+/* Returns whether an address that jit_find has just failed to name follows the call in one of
+ * Python's trampolines. This reads the process's memory, so keep the answer. */
+bool jit_is_trampoline(struct jit *jit, const struct jit_address *address);
 
 /* Call the three functions below, in this order, to close a batch. */
 

@@ -2,6 +2,7 @@
 
 import json
 import platform
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -137,3 +138,29 @@ def test_a_bpf_program_is_named(tmp_path, loaded):
     assert store.count("folded GLOB '*;main;*;bpf_prog_*_count_down'") > 50
     assert store.column("SELECT DISTINCT kind FROM stack_frames "
                         "WHERE function GLOB '*_count_down'") == ["kernel"]
+
+
+@pytest.mark.skipif(not shutil.which("python3.13"), reason="needs Python 3.13")
+@pytest.mark.parametrize("option", ["perf", "perf_jit"])
+def test_stacks_cross_the_trampolines_of_a_running_python(collector, start, cleanup, option):
+    running = start("python3.13", "-X", option, "-c", """
+import select, sys
+def spin():
+    while not select.select([0], [], [], 0)[0]:
+        sum(range(100000))
+def outer():
+    print("spinning", file=sys.stderr)
+    spin()
+outer()""", stdin=subprocess.PIPE)
+    for name in f"perf-{running.pid}.map", f"jit-{running.pid}.dump":
+        cleanup.callback(Path("/tmp", name).unlink, missing_ok=True)
+    running.wait_for_log("spinning")
+    agent = start(*collector.agent_argv("--flush-interval", "1s", "-p", running.pid))
+    wait_for(lambda: collector.store.count() >= 20)
+    collector.settle()
+    assert collector.store.count("ending = 'complete'") > 0.9 * collector.store.count()
+    running.stdin.close()
+    agent.wait()
+    collector.settle()
+    named = collector.store.count("folded GLOB '_start;*;py::outer:*;py::spin:*'")
+    assert named > 0.8 * collector.store.count()

@@ -22,7 +22,7 @@ def moved(workload):
 
 
 def check_for(case):
-    return check_unnamed if {"other", "unloaded", "silently-other"} & set(case.split()) else check_named
+    return check_unnamed if "other" in case or "unloaded" in case else check_named
 
 
 @pytest.mark.parametrize("case", [
