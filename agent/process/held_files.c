@@ -77,6 +77,12 @@ static void give_up(struct held_files *files, size_t position)
     free(TAKE(file->path));
 }
 
+/* The agent's copy of the vDSO takes no disk space, and every process needs it. */
+static bool is_vdso(const struct held_file *file)
+{
+    return file->path && strcmp(file->path, "[vdso]") == 0;
+}
+
 /* Closes a quarter of the files at once, because finding those that are safe to close takes some
  * system calls for each. */
 static void make_room(struct held_files *files)
@@ -95,8 +101,11 @@ static void make_room(struct held_files *files)
             give_up(files, i);
         else
             i++;
-    while (files->open.count > target)
-        give_up(files, 0);
+    for (size_t i = 0; i < files->open.count && files->open.count > target;)
+        if (!is_vdso(files->open.items[i]))
+            give_up(files, i);
+        else
+            i++;
 }
 
 void held_files_remove(struct held_files *files, struct held_file *file)
