@@ -4,16 +4,17 @@
 #include "agent/process/archive.h"
 
 #include <inttypes.h>
+#include <sys/stat.h>
 
 #include "shared/base/cursor.h"
 #include "shared/base/text.h"
 #include "shared/wire/elf_headers.h"
 
 #define PAGE_BYTES (4 * KIB) /* The smallest page of any architecture. */
-/* How far before its code a member may start. Runtimes map generated code from far into a memfd,
- * thousands of times, so that search is short. */
+/* How far before its code a member may start. Runtimes map generated code from far into a scratch
+ * file, thousands of times, so that search is short. */
 #define MAX_DISTANCE_BYTES (128 * MIB)
-#define MAX_MEMFD_DISTANCE_BYTES (64 * KIB)
+#define MAX_SCRATCH_DISTANCE_BYTES (64 * KIB)
 
 /* The local file header, from section 4.3.7 of PKWARE's APPNOTE.TXT. The member's name and an extra
  * field follow it, and then the member. Tools that align members pad the extra field. */
@@ -52,6 +53,18 @@ static uint64_t elf_size(struct file_part file)
     return size;
 }
 
+/* Returns whether the file is a memfd, deleted or in /dev/shm, and neither a zip nor an ELF file.
+ */
+static bool is_scratch_file(int fd, const char *path)
+{
+    struct stat status;
+    if (!text_starts_with(path, "/dev/shm/") && (fstat(fd, &status) != 0 || status.st_nlink > 0))
+        return false;
+    uint32_t magic = 0;
+    file_read_at(fd, &magic, sizeof magic, 0);
+    return magic != ZIP_SIGNATURE && memcmp(&magic, ELFMAG, SELFMAG) != 0;
+}
+
 struct file_part archive_find_mapped(int fd, const struct record_mapping *mapping)
 {
     struct file_part whole = file_part_whole(fd);
@@ -59,7 +72,7 @@ struct file_part archive_find_mapped(int fd, const struct record_mapping *mappin
         has_mapped_code(whole, mapping))
         return whole;
     uint64_t max_distance =
-        text_starts_with(mapping->path, "/memfd:") ? MAX_MEMFD_DISTANCE_BYTES : MAX_DISTANCE_BYTES;
+        is_scratch_file(fd, mapping->path) ? MAX_SCRATCH_DISTANCE_BYTES : MAX_DISTANCE_BYTES;
     for (uint64_t distance = 0; distance < MIN(mapping->file_offset, max_distance);
          distance += PAGE_BYTES) {
         uint64_t offset = mapping->file_offset - distance;

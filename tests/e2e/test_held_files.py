@@ -108,3 +108,24 @@ def test_a_library_inside_an_archive_is_named(tmp_path, pack, build_id, module):
     assert whole > 0.95 * store.count("thread = 'burn'") > 0
     assert store.column("SELECT DISTINCT module FROM stack_frames WHERE function = 'spin'") == [
         module or f"app.zip@{offset:#x}"]
+
+
+def test_generated_code_in_a_deleted_file_starts_no_long_search_for_a_library(tmp_path):
+    script = """
+import mmap, os, tempfile, time
+def agent_reads():
+    return int(open(f"/proc/{os.getppid()}/io").read().split("syscr:")[1].split()[0])
+file = tempfile.TemporaryFile(dir=".")
+file.truncate(1 << 30)
+before = agent_reads()
+maps = [mmap.mmap(file.fileno(), 4096, prot=mmap.PROT_READ | mmap.PROT_EXEC, offset=number << 26)
+        for number in range(1, 16)]
+# The agent opens files in order, so it has seen those mappings once it holds this library.
+import _ctypes
+agent_files = f"/proc/{os.getppid()}/fd"
+while not any("libffi" in os.path.realpath(entry) for entry in os.scandir(agent_files)):
+    time.sleep(0.01)
+open("reads", "w").write(str(agent_reads() - before))
+"""
+    record(tmp_path / "data", "--", "/usr/bin/python3", "-c", script, cwd=tmp_path)
+    assert int((tmp_path / "reads").read_text()) < 100_000
