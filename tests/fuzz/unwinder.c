@@ -25,6 +25,13 @@ bool inspector_describe_sites(struct inspector *inspector, const struct binary_r
     return true;
 }
 
+bool inspector_describe_jit_sites(struct inspector *inspector, struct jit_unwind_table table,
+                                  struct site_query *query, struct error *err)
+{
+    (void)table;
+    return inspector_describe_sites(inspector, NULL, query, err);
+}
+
 static uint8_t next_byte(struct cursor *c)
 {
     if (c->left == 0)
@@ -57,6 +64,9 @@ static void read_rule(struct cursor *c, struct unwind_rule *rule)
     uint8_t flags = next_byte(c);
     rule->is_signal_frame = flags & 1;
     rule->source = flags / 2 % (RULE_GUESSED + 1);
+    rule->hint = (struct record_hint){.caller_start = flags >> 3 & 1,
+                                      .caller_return = flags >> 4 & 3,
+                                      .record = flags >> 6};
     rule->operation_count = 1 + next_byte(c) % 16;
     for (unsigned i = 0; i < rule->operation_count; i++) {
         rule->operations[i].atom = next_byte(c);
@@ -89,7 +99,10 @@ static void read_sample(struct cursor *c)
     static uint8_t raw[SLOT_COUNT * 8];
     sample.arch = arches[next_byte(c) % COUNT_OF(arches)];
     sample.word_bytes = sample.arch->word_bytes;
-    sample.flags = WIRE_SAMPLE_STACK;
+    sample.flags = WIRE_SAMPLE_STACK | WIRE_SAMPLE_USER_CHAIN | WIRE_SAMPLE_CHAIN_TAIL;
+    sample.user_depth = next_byte(c) % 16;
+    for (unsigned i = 0; i < sample.user_depth; i++)
+        sample.user_chain[i] = next_byte(c) % ADDRESS_COUNT;
     sample.ip = next_byte(c) % ADDRESS_COUNT;
     sample.sp = STACK_BASE + next_byte(c) % 8;
     sample.copy_bytes = next_byte(c) % sizeof raw;

@@ -21,6 +21,13 @@ bool inspector_describe_sites(struct inspector *inspector, const struct binary_r
     return true;
 }
 
+bool inspector_describe_jit_sites(struct inspector *inspector, struct jit_unwind_table table,
+                                  struct site_query *query, struct error *err)
+{
+    (void)table;
+    return inspector_describe_sites(inspector, NULL, query, err);
+}
+
 static void resolve(struct resolver *resolver, struct cursor body)
 {
     SCOPED(decoded_batch) batch = {0};
