@@ -196,6 +196,13 @@ static bool is_same_build(const struct binary *binary, struct file_part file)
     return binary_id_of_elf_in(&found, file) && binary_id_equal(&found, &expected);
 }
 
+/* Returns a fingerprint that matches no file, which keeps the collector from using the names of
+ * another program with the same build-id. */
+static uint64_t made_up_fingerprint(const struct binary *binary)
+{
+    return binary->key.low | 1;
+}
+
 /* Fails if the file is no longer the one that was mapped. One that was only touched still is. */
 static bool take_fingerprint(struct binaries *binaries, const struct binary *binary,
                              uint64_t *fingerprint)
@@ -207,9 +214,8 @@ static bool take_fingerprint(struct binaries *binaries, const struct binary *bin
         return false;
     }
     if (file.offset == 0 && file_part_whole(file.fd).size != binary->mapped_bytes) {
-        /* Another program with this build-id has taken its place. A made-up fingerprint keeps the
-         * collector from using that program's names. */
-        *fingerprint = binary->key.low | 1;
+        /* Another program with this build-id has taken its place. */
+        *fingerprint = made_up_fingerprint(binary);
         return false;
     }
     cache_fingerprint(binaries, binary->key, *fingerprint);
@@ -500,6 +506,7 @@ struct binary_id binary_current_id(const struct binary *binary)
         return binary->id;
     struct binary_id id;
     binary_id_set(&id, binary->id.bytes, binary->id.size);
+    id.fingerprint = made_up_fingerprint(binary);
     return id;
 }
 

@@ -90,8 +90,8 @@ static inline bool binary_was_announced(const struct binary *binary)
 /* Blocks until the binary's hash is done, or until clock_monotonic_ms() reaches the deadline. */
 void binaries_wait_for_hash(struct binaries *binaries, const struct binary *binary,
                             int64_t deadline_ms);
-/* Returns the binary's id. If its hash is unfinished or has failed, that is its build-id without a
- * fingerprint, or else a made-up id. */
+/* Returns the binary's id. While it is being hashed, the fingerprint is made up, or the whole id if
+ * there is no build-id. A file that was lost before it was hashed has no fingerprint. */
 struct binary_id binary_current_id(const struct binary *binary);
 
 /* Returns whether the binary can be uploaded. If so, marks it as announced, which allows the

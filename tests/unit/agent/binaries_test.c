@@ -3,6 +3,7 @@
 #include <elf.h>
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/sendfile.h>
 #include <unistd.h>
 
 #include "agent/process/binaries.h"
@@ -144,6 +145,26 @@ TEST(of_two_hashed_copies_the_intact_one_is_uploaded)
     close(first_fd);
 }
 
+TEST(a_build_id_does_not_go_out_alone_while_its_file_awaits_hashing)
+{
+    AUTO_CLOSE self = open("/proc/self/exe", O_RDONLY | O_CLOEXEC);
+    assert_int_equal(lseek(file_fd, 0, SEEK_SET), 0);
+    while (sendfile(file_fd, self, NULL, MIB) > 0)
+        continue;
+    struct system live = {.is_running = is_always_running, .open_mapped = open_test_file};
+    assert_int_equal(ftruncate(file_fd, lseek(file_fd, 0, SEEK_CUR) + MIB), 0);
+    struct binary *binary = binaries_for_mapping(
+        binaries, &live, 1, &(struct record_mapping){.path = "/a"}, &(uint64_t){0});
+    assert_int_equal(binary->id_state, BINARY_ID_HASHING);
+    uint64_t early = binary_current_id(binary).fingerprint;
+    assert_int_not_equal(early, 0);
+
+    binaries_announce(binaries, binary);
+    binaries_wait_for_hash(binaries, binary, clock_monotonic_ms() + 600000);
+    assert_true(binaries_announce(binaries, binary));
+    assert_int_not_equal(binary_current_id(binary).fingerprint, early);
+}
+
 TEST(an_overwritten_file_is_not_uploaded)
 {
     struct binary *binary = map_file((struct record_mapping){0});
@@ -162,6 +183,7 @@ int main(void)
         FIXTURE_TEST(a_binary_is_kept_while_held_and_for_a_while_after),
         FIXTURE_TEST(a_binary_is_uploaded_only_after_it_was_announced_and_once),
         FIXTURE_TEST(of_two_hashed_copies_the_intact_one_is_uploaded),
+        FIXTURE_TEST(a_build_id_does_not_go_out_alone_while_its_file_awaits_hashing),
         FIXTURE_TEST(an_overwritten_file_is_not_uploaded),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
