@@ -183,16 +183,16 @@ static bool infer_caller(struct record_walk *walk, uint32_t outer)
         return false;
     uint64_t target = rule_cache_site(walk->cache, outer, true)->call_target;
     const struct site *known = site_with_known_caller(walk);
-    struct location caller = {.offset = target, .binary = binary};
+    /* No call is one byte long, so this return address stands for an unknown call in the target. */
+    struct location caller = {.offset = target + 1, .binary = binary, .is_return = true};
     if (known && (target == SITE_NO_OFFSET ||
                   target == known->function_start + (uint64_t)known->rule->hint.caller_start)) {
         caller.offset = known->function_start + (uint64_t)known->rule->hint.caller_return;
-        caller.is_return = true;
     } else if (target == SITE_NO_OFFSET || (known && !is_in_copy(walk))) {
         return false;
     }
     trace->inferred[trace->inferred_count++] = caller;
-    trace_push(trace, NOT_CODE, caller.is_return);
+    trace_push(trace, NOT_CODE, true);
     return true;
 }
 

@@ -245,7 +245,7 @@ static bool step_despite_cfi(struct walk *walk)
         rule_cache_site_without_cfi(walk->cache, walk->state.pc.address, walk->is_return)->rule;
     if (inferred && inferred->source == RULE_FROM_CODE && step_by_rule(walk, inferred, true))
         return true;
-    /* Go's signal handler makes up a call to sigpanic. */
+    /* Go's runtime writes some return addresses itself, as on arm64 for a call to sigpanic. */
     const struct cached_rule *rule = walk->site->rule;
     bool is_go = rule->hint.record != FRAME_RECORD_UNKNOWN;
     return step_by_rule(walk, rule, !is_go || walk->steps_to_confirm > 0);

@@ -121,6 +121,21 @@ def test_go_crosses_stacks_to_the_goroutine_that_it_serves(tmp_path, build_go, f
 
 
 @needs_go
+def test_a_go_panic_leads_to_the_instruction_that_faulted(tmp_path, build_go):
+    store = record(tmp_path / "data", "-F", 2999, "--", build_go("faults.go"))
+    stacks = [row for row in user_stacks(store) if row[0].endswith("main.spin")]
+    assert stacks
+    for folded, ending, _ in stacks:
+        assert ending == "complete" and "main.attempt;main.load;runtime.sigpanic;" in folded, folded
+    # The walk from the signal stack skips attempt, because load has no frame.
+    lines = store.rows("SELECT DISTINCT line FROM stack_frames AS caller WHERE function = "
+                       "'main.attempt' AND EXISTS (SELECT 1 FROM stack_frames WHERE function = "
+                       "'main.load' AND stack_id = caller.stack_id)")
+    source = (WORKLOADS / "faults.go").read_text().splitlines()
+    assert {line for line, in lines if line} == {source.index("\tload(nil)") + 1}
+
+
+@needs_go
 def test_a_wait_on_the_system_stack_reaches_its_root(tmp_path, build_go):
     store = record(tmp_path / "data", "-e", "offcpu", "--", build_go("crossings.go"))
     assert store.count("ending = 'complete' AND folded GLOB 'runtime.mcall*;runtime.schedule;*'")

@@ -4,6 +4,7 @@
 #include "collector/inspector/child/names.h"
 
 #include "collector/inspector/code/trampolines.h"
+#include "collector/inspector/go/go_functions.h"
 #include "collector/inspector/protocol.h"
 #include "collector/inspector/symbols/demangle.h"
 #include "shared/base/map.h"
@@ -116,9 +117,18 @@ static void add_frame(struct name_writer *writer, uint64_t function,
     buffer_append_varint(&writer->frames, start);
 }
 
+/* Returns whether a return address is the one that the unwinder gives a caller when it knows the
+ * function but not the call. Go itself makes up such an address for the root of each goroutine. */
+static bool is_unknown_call(const struct go_table *table, uint64_t call_addr)
+{
+    struct go_function function;
+    return go_table_find_function(table, call_addr, &function) &&
+           function.start_addr == call_addr && strcmp(function.name, "runtime.goexit") != 0;
+}
+
 /* Writes the frames of an address in Go code, or returns false for other code. Go's own table is
  * preferred to symbols and DWARF, so that a stripped program gets the same names. */
-static bool name_in_go(struct name_writer *writer, uint64_t elf_addr)
+static bool name_in_go(struct name_writer *writer, uint64_t elf_addr, bool is_return)
 {
     const struct go_table *table = image_go_table(writer->image);
     struct frame frames[PROTOCOL_MAX_FRAMES];
@@ -126,6 +136,8 @@ static bool name_in_go(struct name_writer *writer, uint64_t elf_addr)
     /* Go's table also covers C code that is linked in, but has no lines for it. */
     if (count == 0 || !frames[0].file)
         return false;
+    if (is_return && is_unknown_call(table, elf_addr))
+        frames[0].line = 0;
     buffer_append_varint(&writer->frames, count);
     for (const struct frame *frame = frames; frame < frames + count; frame++) {
         uint64_t *number = map_slot(&writer->functions, MAP_KEY((uintptr_t)frame->function, 0));
@@ -158,7 +170,7 @@ static void name_location(struct name_writer *writer, uint64_t offset, bool is_r
     }
     if (is_return && trampolines_start_at(image_main_file(image), elf_addr + 1))
         elf_addr++;
-    if (name_in_go(writer, elf_addr))
+    if (name_in_go(writer, elf_addr, is_return))
         return;
     struct dwarf_index *dwarf = image_dwarf(image);
     struct function_ends ends = {find_function_end, image};

@@ -188,6 +188,8 @@ bool go_table_rule(const struct go_table *table, uint64_t elf_addr, struct unwin
     static const char *const stack_switchers[] = {
         "systemstack", "mcall", "morestack", "asmcgocall", "cgocallback", "nanotime1",
         "walltime1",   "gogo",  "clone",     "jmpdefer",   NULL};
+    /* Go's signal handler fakes a call to these from the interrupted instruction. */
+    static const char *const injected[] = {"asyncPreempt", "sigpanic", "sigpanic0", NULL};
 
     const struct arch *arch = table->file->arch;
     struct go_function function;
@@ -214,8 +216,7 @@ bool go_table_rule(const struct go_table *table, uint64_t elf_addr, struct unwin
     if (arch->lr == ARCH_NO_REGISTER) {
         rule->cfa.offset += arch->word_bytes;
         rule->return_address = (struct rule_value){.how = RULE_AT_CFA, .offset = -arch->word_bytes};
-        /* Go's signal handler fakes a call to asyncPreempt from the interrupted instruction. */
-        rule->is_signal_frame = strcmp(function.name, "runtime.asyncPreempt") == 0;
+        rule->is_signal_frame = is_in_runtime(&function, injected);
     } else if (frame_bytes == 0) {
         rule->return_address = (struct rule_value){.how = RULE_REGISTER, .base = arch->lr};
     } else {

@@ -186,7 +186,7 @@ static void the_caller_of_a_switch_without_a_record_is_inferred(void **state)
     forget_rules();
     set_call(MAIN + 1, ASKER);
     assert_stack(ENDING_COMPLETE, WORK + 1, SWITCH + 1, NOT_CODE, MAIN + 1, ROOT + 1);
-    assert_int_equal(fixture->trace.inferred[0].offset, ASKER * 16);
+    assert_int_equal(fixture->trace.inferred[0].offset, ASKER * 16 + 1);
 
     forget_rules();
     fixture->rules[WORK + 1].hint.caller_start = (ASKER - WORK) * 16;
