@@ -64,9 +64,8 @@ static void read_rule(struct cursor *c, struct unwind_rule *rule)
     uint8_t flags = next_byte(c);
     rule->is_signal_frame = flags & 1;
     rule->source = flags / 2 % (RULE_GUESSED + 1);
-    rule->hint = (struct record_hint){.caller_start = flags >> 3 & 1,
-                                      .caller_return = flags >> 4 & 3,
-                                      .record = flags >> 6};
+    rule->hint = (struct record_hint){
+        .caller_start = flags >> 3 & 1, .caller_return = flags >> 4 & 3, .record = flags >> 6};
     rule->operation_count = 1 + next_byte(c) % 16;
     for (unsigned i = 0; i < rule->operation_count; i++) {
         rule->operations[i].atom = next_byte(c);
