@@ -5,6 +5,7 @@
 enum {
     MAX_FUNCTION_BYTES = 64 << 10,
     MAX_SWEEP_BYTES = 16 << 20, /* Decoding this much takes about a second. */
+    MAX_FUNCTIONS = 1 << 19,    /* Any byte that is no instruction counts as a function. */
     MAX_JUMP_BYTES = 1024,      /* A jump that goes further is taken to be a tail call. */
 };
 
@@ -25,9 +26,14 @@ uint64_t extent_find_end(const struct elf_file *file, uint64_t start_addr)
     return at;
 }
 
+static bool has_room(const struct extents *extents)
+{
+    return extents->functions.list.count < MAX_FUNCTIONS;
+}
+
 static void sweep(struct extents *extents, const struct elf_file *file, const struct range *code)
 {
-    for (uint64_t at = code->start; at < code->end;) {
+    for (uint64_t at = code->start; at < code->end && has_room(extents);) {
         uint64_t covered_addr = at;
         for (struct effects next; at < code->end && (next = effects_at(file, at)).is_padding;)
             at += next.length;
@@ -42,7 +48,7 @@ uint64_t extents_find_start(struct extents *extents, const struct elf_file *file
                             const struct range *code, uint64_t elf_addr)
 {
     uint64_t code_bytes = code->end - code->start;
-    if (!ranges_find(&extents->functions, elf_addr) &&
+    if (!ranges_find(&extents->functions, elf_addr) && has_room(extents) &&
         code_bytes <= MAX_SWEEP_BYTES - extents->swept_bytes) {
         extents->swept_bytes += code_bytes;
         sweep(extents, file, code);

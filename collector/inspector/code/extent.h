@@ -13,6 +13,7 @@ struct extents {
 };
 
 /* Returns the probable start of the function at an address within `code`. Once 16 MiB of a file
- * have been searched, it returns the address itself for any further code. */
+ * have been searched, or half a million functions found, it returns the address itself for any
+ * further code. */
 uint64_t extents_find_start(struct extents *extents, const struct elf_file *file,
                             const struct range *code, uint64_t elf_addr);
