@@ -252,6 +252,9 @@ static void complete_id(struct binaries *binaries, struct binary *binary)
     else if (is_hashed)
         binary->id = id;
     binary->id_state = is_hashed ? BINARY_ID_FINAL : BINARY_ID_HASH_FAILED;
+    /* The collector may ask before the batch is sealed, for a file that an earlier run offered. */
+    if (is_hashed && binaries->may_upload && binary->file.is_wanted)
+        binary->was_announced = true;
     if (!binaries->may_upload)
         held_files_remove(&binaries->files, &binary->file);
     pthread_cond_broadcast(&binaries->hash_finished);

@@ -141,7 +141,8 @@ static void request_from_any_agent(struct uploads *uploads, struct upload *uploa
 static void try_next_agent(struct uploads *uploads, struct upload *upload)
 {
     struct connection *sender = find_sender(upload);
-    if (sender) {
+    /* A restarted agent is asked for what its last run offered, and may not have found it yet. */
+    if (sender && sender->serial == upload->offers.items[0].connection_serial) {
         struct map *failed = &sender->failed_binaries;
         if (failed->count >= MAX_FAILED_BINARIES)
             map_clear(failed);

@@ -161,8 +161,9 @@ TEST(a_build_id_does_not_go_out_alone_while_its_file_awaits_hashing)
 
     binaries_announce(binaries, binary);
     binaries_wait_for_hash(binaries, binary, clock_monotonic_ms() + 600000);
-    assert_true(binaries_announce(binaries, binary));
-    assert_int_not_equal(binary_current_id(binary).fingerprint, early);
+    struct binary_id id = binary_current_id(binary);
+    assert_int_not_equal(id.fingerprint, early);
+    assert_ptr_equal(binaries_find_announced(binaries, &id), binary);
 }
 
 TEST(an_overwritten_file_is_not_uploaded)
