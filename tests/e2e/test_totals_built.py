@@ -32,6 +32,7 @@ class Task:
     cgroup: str = "/app"
     labels: dict = field(default_factory=dict)
     in_kernel: bool = False
+    inner: tuple = ()  # Its innermost PID namespace and its pid there.
 
 
 @dataclass(eq=False)
@@ -77,7 +78,7 @@ class Run:
             "labels": list(self.labels.items()),
             "events": [[self.event, wire.METHOD_FP, 1000 // self.period_ms, self.flags, 0]],
             "processes": [[task.pid, 1, "server", "/opt/server", task.cgroup, "", "",
-                           list(task.labels.items())] for task in tasks],
+                           list(task.labels.items()), *task.inner] for task in tasks],
             "threads": [[row, task.pid, "worker", ""] for row, task in enumerate(tasks)],
         } | self.fields
         if self.boot:
@@ -277,6 +278,13 @@ def test_an_agent_without_privileges_leaves_the_kernel_to_the_other(collector):
     store_runs(collector, Run([user], 0, 3000, flags=USER_ONLY),
                Run([user, kernel], 0, 3000, "host"))
     assert total_ms(collector) == pytest.approx(3000, abs=10)
+
+
+@pytest.mark.parametrize("order", [1, -1], ids=["the look can", "the host's agent can"])
+def test_only_one_agent_can_read_the_pid_in_a_container(collector, order):
+    first, second = [Task(500, range(3000), inner=(9, 1)), Task(500, range(3000))][::order]
+    store_runs(collector, Run([first], 0, 3000), Run([second], 0, 3000, "host"))
+    assert total_ms(collector) == 3000
 
 
 def test_waits_count_once(collector):

@@ -35,7 +35,8 @@ struct claim {
     struct interval interval;
     uint32_t pid_namespace;
     bool is_whole_host, is_user_only;
-    bool lacks_identity; /* Its agent or the batch's sends no boot id. */
+    bool lacks_identity;    /* Its agent or the batch's sends no boot id. */
+    bool is_same_namespace; /* Its agent and the batch's are in one PID namespace. */
     char *cgroup;
     ARRAY(struct listed_process) processes;
     struct map numbers; /* Maps the key_of a process to its index plus one. */
@@ -69,13 +70,15 @@ static struct listed_process list_process(const struct sampled_process *process)
                                    key.low >> 43};
 }
 
-/* Returns what identifies a process that an agent in this PID namespace has listed. */
+/* Returns what identifies a process that an agent in this PID namespace has listed. The inner pid
+ * is used only between namespaces, because an agent cannot read that of a process that has exited,
+ * or that it may not trace. */
 static struct map_key key_of(const struct claim *claim, const struct listed_process *process,
                              uint32_t pid_namespace)
 {
     if (claim->lacks_identity)
         return MAP_KEY(process->program, process->pid);
-    if (process->inner_pid)
+    if (process->inner_pid && !claim->is_same_namespace)
         return MAP_KEY(process->inner_namespace, process->inner_pid);
     return MAP_KEY(pid_namespace, process->pid);
 }
@@ -111,7 +114,8 @@ static void read_processes(struct claim *claim, struct cursor bytes)
     " boot = 0 OR ?2 = 0, cgroup, processes FROM _claims WHERE host_id = ?1"         \
     " AND iif(?2 = 0, boot != 0, boot IN (0, ?2))"
 
-static void read_claims(struct db *db, sqlite3_stmt *row, struct claims *claims)
+static void read_claims(struct db *db, sqlite3_stmt *row, const struct sample_batch *batch,
+                        struct claims *claims)
 {
     while (db_step(db, row)) {
         struct claim claim = {.event_id = db_int(row, 0),
@@ -120,6 +124,7 @@ static void read_claims(struct db *db, sqlite3_stmt *row, struct claims *claims)
                               .is_whole_host = db_int(row, 4),
                               .is_user_only = db_int(row, 5),
                               .lacks_identity = db_int(row, 6),
+                              .is_same_namespace = db_int(row, 3) == batch->pid_namespace,
                               .cgroup = string_copy(db_text(row, 7))};
         read_processes(&claim, db_blob(row, 8));
         ARRAY_PUSH(claims->list, claim);
@@ -144,12 +149,11 @@ static const struct listed_process *find_process(const struct claim *claim,
         return &claim->processes.items[number - 1];
     if (claim->lacks_identity)
         return NULL;
-    bool is_same_namespace = claim->pid_namespace == batch->pid_namespace;
-    bool is_visible = is_same_namespace || claim->pid_namespace == ROOT_PID_NAMESPACE ||
+    bool is_visible = claim->is_same_namespace || claim->pid_namespace == ROOT_PID_NAMESPACE ||
                       (process->inner_pid && claim->pid_namespace == process->inner_namespace);
-    bool is_claimed = claim->is_whole_host
-                          ? is_visible
-                          : is_same_namespace && is_in_cgroup(process->cgroup, claim->cgroup);
+    bool is_claimed = claim->is_whole_host ? is_visible
+                                           : claim->is_same_namespace &&
+                                                 is_in_cgroup(process->cgroup, claim->cgroup);
     return is_claimed ? &without_samples : NULL;
 }
 
@@ -266,8 +270,7 @@ static bool claims_all(const struct claim *claim, const struct sample_batch *bat
     if (claim->is_user_only && !(batch->events.items[event].flags & WIRE_EVENT_USER_ONLY))
         return false;
     if (!claim->lacks_identity && claim->is_whole_host &&
-        (claim->pid_namespace == batch->pid_namespace ||
-         claim->pid_namespace == ROOT_PID_NAMESPACE))
+        (claim->is_same_namespace || claim->pid_namespace == ROOT_PID_NAMESPACE))
         return true;
     ARRAY_EACH (process, batch->processes)
         if (!find_process(claim, batch, process))
@@ -318,7 +321,7 @@ const struct sample_batch *claims_subtract(const struct claimant *claimant,
                  COMPARABLE_CLAIMS " AND end_ms > ?3 AND start_ms < ?4 AND run != ?5 LIMIT ?6",
                  DB_INT(claimant->host_id), DB_INT(batch->boot), DB_INT(covered.start_ms),
                  DB_INT(covered.end_ms), run_hash(claimant->run), DB_INT(MAX_COMPARED_CLAIMS)),
-        &claims);
+        batch, &claims);
     if (claims.list.count == 0)
         return batch;
     unclaimed->batch = sample_batch_empty_copy(batch);
@@ -334,7 +337,7 @@ bool claims_share_process(struct db *db, int64_t host_id, const struct wire_uuid
     read_claims(db,
                 DB_QUERY(db, COMPARABLE_CLAIMS " AND run = ?3 ORDER BY end_ms DESC LIMIT 3",
                          DB_INT(host_id), DB_INT(batch->boot), run_hash(run)),
-                &claims);
+                batch, &claims);
     ARRAY_EACH (claim, claims.list)
         ARRAY_EACH (process, batch->processes)
             if (find_process(claim, batch, process))
