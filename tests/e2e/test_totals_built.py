@@ -332,6 +332,13 @@ def test_claims_and_spans_expire_with_the_samples(start_collector):
     assert store.rows("SELECT 1 FROM _claims UNION ALL SELECT 1 FROM _spans") == []
 
 
+def test_an_agent_of_release_1_that_only_seemed_to_be_replaced(collector):
+    tasks, rng = [Task(1, range(9000))], random.Random(0)
+    old = Run(tasks, 0, 9000, "host", boot=0).batches(rng)
+    deliver(collector, [*old[:2], *Run(tasks, 3000, 9000, "host").batches(rng), *old[2:]])
+    assert total_ms(collector) == 9000
+
+
 def test_claims_stop_listing_processes_once_the_agent_of_release_1_has_gone(collector):
     """Lists that differ from batch to batch would fill the host's 1,000 claims."""
     tasks = [Task(pid, range(pid * 1000, pid * 1000 + 500)) for pid in range(1, 60)]

@@ -80,7 +80,7 @@ struct other_runs agent_runs_compare(struct db *db, int64_t host_id, const struc
     struct interval covered = sample_batch_interval(batch);
     sqlite3_stmt *row =
         DB_QUERY(db,
-                 "SELECT boot, pid_namespace, start_ms, end_ms, is_finished OR is_replaced, labels"
+                 "SELECT boot, pid_namespace, start_ms, end_ms, is_finished, labels, is_replaced"
                  " FROM _runs WHERE host_id = ? AND run != ? AND boot NOT NULL ORDER BY start_ms",
                  DB_INT(host_id), run_value(run));
     while (db_step(db, row)) {
@@ -88,9 +88,13 @@ struct other_runs agent_runs_compare(struct db *db, int64_t host_id, const struc
         struct interval sampled = {db_int(row, 2), db_int(row, 3)};
         others.has_unknown_overlap |= boot == 0 && batch->boot == 0 &&
                                       interval_length(interval_intersect(sampled, covered)) > 1000;
-        sampled.end_ms += db_int(row, 4) ? 0 : SILENT_RUN_MS;
+        /* A run that seems replaced may yet send a batch to compare, but passes on no labels. */
+        bool is_replaced = db_int(row, 6);
+        int64_t possible_end_ms = sampled.end_ms + (db_int(row, 4) ? 0 : SILENT_RUN_MS);
         others.has_other_kind |=
-            (boot == 0) != (batch->boot == 0) && sampled.end_ms > covered.start_ms;
+            (boot == 0) != (batch->boot == 0) && possible_end_ms > covered.start_ms;
+        if (!is_replaced)
+            sampled.end_ms = possible_end_ms;
         bool sees_batch =
             boot != 0 && boot == batch->boot &&
             (pid_namespace == batch->pid_namespace || pid_namespace == ROOT_PID_NAMESPACE);
