@@ -69,7 +69,7 @@ class CollectorHost(Host):
 
     def start(self):
         self.launch(COLLECTOR, "--data", self.data, "--listen", f"127.0.0.1:{COLLECTOR_PORT}",
-                    "--http", "127.0.0.1:0")
+                    "--http", "127.0.0.1:0", "--binary-wait", "10s")
 
     def wait_until_up(self):
         self.process.wait_for_log("listening for agents")
