@@ -97,6 +97,8 @@ CREATE TABLE _spans (
     block_id INTEGER NOT NULL, -- it is forwarded with the first block whose id is at least this
     PRIMARY KEY (event_id, is_of_process, host_id, owner, end_ms, is_imported, labels)
 ) WITHOUT ROWID;
+-- A report on a label finds the recent pods' spans with this, without reading those of all history.
+CREATE INDEX _spans_of_processes ON _spans (event_id, end_ms, start_ms) WHERE is_of_process = 1;
 
 CREATE TRIGGER _runs_go_with_their_host AFTER DELETE ON _hosts
 BEGIN

@@ -92,7 +92,7 @@ bool handle_status(struct report_context *context, struct error *err)
         report_note(context,
                     "%jd samples are '" LOSS_SAMPLED_TWICE
                     "': several agents sampled the same processes at once, "
-                    "and their time counts once, so nothing is missing",
+                    "and their time counts once",
                     (intmax_t)status_surplus_samples(&status));
     if (status.forwarding_error)
         report_note(context, "forwarding is failing: %s", status.forwarding_error);

@@ -316,6 +316,9 @@ static void read_overlaps(void *context)
                                          filter_accepts_labels(filter, db_text(row, 2));
 }
 
+#define SPAN_COLUMNS "host_id, labels, is_of_process, start_ms, end_ms"
+#define IS_IN_RANGE "event_id = ?1 AND end_ms > ?3 AND start_ms < ?4"
+
 static void read_spans(void *context)
 {
     struct load *load = context;
@@ -324,9 +327,10 @@ static void read_spans(void *context)
     sqlite3_stmt *row =
         DB_QUERY(load->db,
                  "SELECT host_id, (SELECT name FROM _hosts WHERE id = host_id), labels,"
-                 " is_of_process, max(start_ms, ?3), min(end_ms, ?4) FROM _spans"
-                 " WHERE event_id = ?1 AND is_of_process <= ?2 AND end_ms > ?3 AND start_ms < ?4"
-                 " AND labels != ''",
+                 " is_of_process, max(start_ms, ?3), min(end_ms, ?4) FROM ("
+                 "  SELECT " SPAN_COLUMNS " FROM _spans WHERE is_of_process = 0 AND " IS_IN_RANGE
+                 "  UNION ALL SELECT " SPAN_COLUMNS " FROM _spans INDEXED BY _spans_of_processes"
+                 "  WHERE ?2 AND is_of_process = 1 AND " IS_IN_RANGE ") WHERE labels != ''",
                  DB_INT(load->event_id), DB_INT(sampled_time_needs_labels(builder->request)),
                  DB_INT(range.start_ms), DB_INT(range.end_ms));
     while (db_step(load->db, row))
