@@ -21,7 +21,7 @@ class Point(namedtuple("Point", "stored ending truth root_depth has_run paths fu
     its root, and 0 means that only the start of the truth is known. paths has each frame's file.
 
     Where Go switches stacks, the collector may know a caller but not its call, and then stores the
-    start of the function. function_starts has those by depth, and such a stack is INEXACT."""
+    function's start plus one. function_starts has those by depth, and such a stack is INEXACT."""
 
     @property
     def agreed_depth(self):
@@ -91,7 +91,7 @@ def _frame(path, offset):
 def _read_point(line, stored):
     number, root_depth, method, *fields = line.split("\t")
     truth = list(map(_frame, fields[::3], fields[1::3]))
-    starts = {depth: frame._replace(offset=frame.offset - int(distance))
+    starts = {depth: frame._replace(offset=frame.offset - int(distance) + 1)
               for depth, (frame, distance) in enumerate(zip(truth, fields[2::3])) if depth}
     return Point(*stored[number], truth, int(root_depth), method == "run", fields[::3], starts)
 
