@@ -241,7 +241,8 @@ static void add_throttling(struct importer *importer, const struct sorted_record
                            struct record *record)
 {
     uint32_t position = *position_of(importer, sorted->event);
-    const struct perf_event_attr *attr = &importer->recording.header.events.items[sorted->event].attr;
+    const struct perf_event_attr *attr =
+        &importer->recording.header.events.items[sorted->event].attr;
     if (!(attr->sample_type & PERF_SAMPLE_TID) || !attr->sample_id_all)
         record->pid = record->tid = UINT32_MAX;
     if (position && record->time_ns == sorted->time_ns)
@@ -334,7 +335,8 @@ static bool is_wanted(uint32_t type)
     return type == PERF_RECORD_SAMPLE || type == PERF_RECORD_MMAP || type == PERF_RECORD_MMAP2 ||
            type == PERF_RECORD_COMM || type == PERF_RECORD_FORK || type == PERF_RECORD_EXIT ||
            type == PERF_RECORD_LOST || type == PERF_RECORD_LOST_SAMPLES ||
-           type == PERF_RECORD_KSYMBOL || type == RECORD_CALLCHAIN_DEFERRED || record_type_is_throttling(type);
+           type == PERF_RECORD_KSYMBOL || type == RECORD_CALLCHAIN_DEFERRED ||
+           record_type_is_throttling(type);
 }
 
 static void take_record(struct importer *importer, uint32_t type, struct cursor bytes)
