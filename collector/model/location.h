@@ -25,7 +25,7 @@ struct frame {
 
 /* The code that a location lies in. If its kind has CODE_IS_NAMED, this is a function that arrived
  * with its name, file and line. Otherwise it is a whole binary. Strings are borrowed. */
-struct binary_ref {
+struct binary_ref { /* NOLINT(clang-analyzer-optin.performance.Padding): a batch has few. */
     enum code_kind kind;
     struct binary_id id; /* Empty unless the kind has CODE_HAS_ID. */
     const char *name;    /* The binary's path, or the function's name. */
