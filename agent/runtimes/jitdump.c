@@ -21,6 +21,7 @@ enum {
     LINE_BIAS_BYTES = 0x40,
 };
 
+#define SAME_FILE "\xff"      /* This name stands for the previous entry's. */
 #define V8_PADDING 0xdeadbeef /* V8 writes this into an unused field of the header. */
 
 uint64_t jitdump_parse_header(struct cursor bytes, struct jitdump_header *header)
@@ -62,12 +63,14 @@ static bool parse_entries(struct code_details *details, struct cursor entries, u
     for (uint32_t i = 0; i < count; i++) {
         uint64_t start = cursor_u64(&entries) - code_addr;
         uint32_t line = cursor_u32(&entries);
-        cursor_take(&entries, 4 + skipped_bytes); /* Skips the discriminator. */
+        cursor_u32(&entries); /* Skips the discriminator. */
+        bool is_repeat = entries.left >= 2 && memcmp(entries.at, SAME_FILE, 2) == 0;
+        if (skipped_bytes)
+            cursor_take(&entries, is_repeat ? 2 : skipped_bytes);
         const char *file = skipped_bytes ? "" : cursor_string(&entries);
         if (entries.failed || start > code_bytes)
             return false;
-        /* The one byte 0xff stands for the previous entry's file. */
-        if (!last_file || (strcmp(file, "\xff") != 0 && strcmp(file, last_file) != 0)) {
+        if (!last_file || (!is_repeat && strcmp(file, last_file) != 0)) {
             if (!is_file_name(file))
                 return false;
             file_offset = (uint32_t)details->files.size;
@@ -90,14 +93,11 @@ static void parse_lines(struct code_details *details, const struct jitdump_heade
     if (header->is_from_v8 || first_addr == code_addr + LINE_BIAS_BYTES)
         code_addr += LINE_BIAS_BYTES;
     bool is_valid = parse_entries(details, record, count, code_addr, code_bytes, 0);
-    /* Node 20 writes other bytes of its memory in place of each file name, as many as the name has.
-     * Those must not be sent, but the lines can still be found if all the names have one size. */
-    for (size_t size = record.left / count;
-         !is_valid && header->is_from_v8 && size > ENTRY_FIELD_BYTES &&
-         record.left - size * count < RECORD_ALIGNMENT;
-         size--)
-        is_valid =
-            parse_entries(details, record, count, code_addr, code_bytes, size - ENTRY_FIELD_BYTES);
+    /* Node 18 and 20 write other bytes of their memory in place of a file name, as many as the name
+     * has. Those must not be sent, but the lines can still be found if all the names have one size.
+     */
+    for (size_t size = 1; !is_valid && header->is_from_v8 && size <= CODE_MAX_NAME_BYTES; size++)
+        is_valid = parse_entries(details, record, count, code_addr, code_bytes, size);
     if (!is_valid)
         details->lines.count = 0;
     ARRAY_SORT(details->lines, compare_lines);

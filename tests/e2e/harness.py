@@ -144,6 +144,12 @@ def compile_program(source, output, *flags):
     return Path(output)
 
 
+def require_rust_packages():
+    """Skips a test unless rustc can write .dwp files, as it can from version 1.65."""
+    if int(run("rustc", "--version").stdout.split(".")[1]) < 65:
+        pytest.skip("needs rustc 1.65")
+
+
 def build_id(path):
     return re.search(r"Build ID: (\w+)", run("readelf", "-n", path).stdout)[1]
 

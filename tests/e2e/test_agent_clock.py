@@ -47,6 +47,9 @@ class Host:
     def reboot(self):
         boot = os.urandom(16)
         edit_ledgers(self.spool, lambda ledger: ledger | {"boot": boot})
+        # No process outlives a reboot, so the batches of two boots can never hold the same one.
+        self._program.kill()
+        self._program = self._start(*self._program.argv)
 
     def send_spool(self, collector):
         self.start_agent(collector.address, "--duration", "100ms").wait()

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from harness import BUILD, ROOT, needs_root, run
+from harness import BUILD, ROOT, needs_root, require_rust_packages, run
 
 GAUNTLET = ROOT / "tests/gauntlet"
 ROOT_CASES = {"syscall", "namespaces", "node-container"}
@@ -14,6 +14,8 @@ ROOT_CASES = {"syscall", "namespaces", "node-container"}
     pytest.param(path.name, marks=[needs_root] if path.name in ROOT_CASES else [])
     for path in sorted((GAUNTLET / "cases").iterdir())])
 def test_case(case):
+    if case == "rust-dwp":
+        require_rust_packages()
     result = run(sys.executable, GAUNTLET / "run", "--profiler", "farstack", "--bin", BUILD / "bin",
                  case, status=None)
     if result.stdout.startswith("SKIP"):

@@ -96,7 +96,7 @@ def test_node_frames_get_their_lines_from_its_jitdump(tmp_path):
         "SELECT file, line FROM samples JOIN stack_frames USING (stack_id)"
         " WHERE function LIKE '%*turn %' AND line GROUP BY 1, 2 ORDER BY sum(count) DESC")[0]
     assert commonest == 3
-    assert file in (None, str(tmp_path / "mill.js"))  # Node 20 writes no usable file names.
+    assert file in (None, str(tmp_path / "mill.js"))  # Some write no usable file names.
 
 
 AS_NOBODY = "setpriv --reuid 65534 --regid 65534 --clear-groups ./jit map secret"

@@ -6,7 +6,8 @@ import shutil
 import pytest
 
 from debug_files import DIRECT, described, is_named, place
-from harness import WORKLOADS, Collector, Store, farstack, record, run, wait_for
+from harness import (WORKLOADS, Collector, Store, farstack, record, require_rust_packages, run,
+                     wait_for)
 
 needs_rustc = pytest.mark.skipif(not shutil.which("rustc"), reason="needs rustc")
 RUST = """
@@ -130,6 +131,7 @@ def test_a_damaged_package_is_reported_and_can_be_replaced(packed, tmp_path, dam
 @pytest.fixture(scope="module")
 def rebuilt(tmp_path_factory):
     """Two builds of a Rust program with different code, which rustc gives the same dwo id."""
+    require_rust_packages()
     home = tmp_path_factory.mktemp("rebuilt")
     for name, mask in ("old", "1"), ("new", "0x12345"):
         (home / "prog.rs").write_text(RUST.replace("MASK", mask))
