@@ -177,7 +177,8 @@ def test_a_signal_at_any_point_loses_nothing(released, start, start_collector, t
         shutil.copytree(original, store.path)
         collector = start("strace", "-o", "/dev/null", "-e", "trace=pwrite64", "-e",
                           f"inject=pwrite64:signal={name}:when={12 + 25 * len(versions)}",
-                          COLLECTOR, *PORTS, *KEEP_ALL, "--data", store.path)
+                          COLLECTOR, *PORTS, *KEEP_ALL, "--data", store.path,
+                          env={"ASAN_OPTIONS": "detect_leaks=0"})  # That check fails under strace.
         wait_for(lambda: collector.returncode is not None or "listening" in collector.stderr)
         if name == "TERM" and "listening" not in collector.stderr:
             assert "interrupted" in collector.stderr and not released.scratch.exists()

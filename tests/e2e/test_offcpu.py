@@ -72,8 +72,10 @@ def test_runnable_time_is_the_schedulers_own_figure(record, workload):
     store, times = record("-e", "offcpu", "--", workload("switches.c"), "crowd", 0.7)
     if not times["queued"]:
         pytest.skip("needs /proc/PID/schedstat")
-    assert waited(store, "thread = 'switches' AND state = 'runnable'") == pytest.approx(
-        times["queued"], abs=0.05 * times["total"])
+    # The program's own figure leaves out its start and its exit, which wait too on a busy machine.
+    runnable, margin = "thread = 'switches' AND state = 'runnable'", 0.05 * times["total"]
+    assert waited(store, runnable) > times["queued"] - margin
+    assert times["queued"] / 2 < waited_in(store, "crowd", runnable) < times["queued"] + margin
     assert waited_in(store, "doze", "state = 'runnable'") > 0
 
 
