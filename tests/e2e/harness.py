@@ -144,6 +144,12 @@ def compile_program(source, output, *flags):
     return Path(output)
 
 
+def require_python_3_13():
+    """Skips a test unless python3.13 runs. A version manager may leave one that only fails."""
+    if run("sh", "-c", "python3.13 --version", status=None).returncode != 0:
+        pytest.skip("needs Python 3.13")
+
+
 def require_rust_packages():
     """Skips a test unless rustc can write .dwp files, as it can from version 1.65."""
     if int(run("rustc", "--version").stdout.split(".")[1]) < 65:

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from harness import BUILD, ROOT, needs_root, require_rust_packages, run
+from harness import BUILD, ROOT, needs_root, require_python_3_13, require_rust_packages, run
 
 GAUNTLET = ROOT / "tests/gauntlet"
 ROOT_CASES = {"syscall", "namespaces", "node-container"}
@@ -16,6 +16,8 @@ ROOT_CASES = {"syscall", "namespaces", "node-container"}
 def test_case(case):
     if case == "rust-dwp":
         require_rust_packages()
+    if case == "python-trampolines":
+        require_python_3_13()
     result = run(sys.executable, GAUNTLET / "run", "--profiler", "farstack", "--bin", BUILD / "bin",
                  case, status=None)
     if result.stdout.startswith("SKIP"):

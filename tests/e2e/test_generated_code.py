@@ -2,14 +2,13 @@
 
 import json
 import platform
-import shutil
 import subprocess
 from pathlib import Path
 
 import pytest
 
 from harness import (WORKLOADS, Collector, Process, compile_program, farstack, needs_root, record,
-                     run, wait_for)
+                     require_python_3_13, run, wait_for)
 
 pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="generates x86-64 code")
 
@@ -140,9 +139,9 @@ def test_a_bpf_program_is_named(tmp_path, loaded):
                         "WHERE function GLOB '*_count_down'") == ["kernel"]
 
 
-@pytest.mark.skipif(not shutil.which("python3.13"), reason="needs Python 3.13")
 @pytest.mark.parametrize("option", ["perf", "perf_jit"])
 def test_stacks_cross_the_trampolines_of_a_running_python(collector, start, cleanup, option):
+    require_python_3_13()
     running = start("python3.13", "-X", option, "-c", """
 import select, sys
 def spin():
