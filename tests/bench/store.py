@@ -119,7 +119,7 @@ def _agree(today: list[dict], released: list[dict]) -> bool:
 
     return len(today) == len(released) and all(
         is_same(new.get(column), value) for new, old in zip(today, released)
-        for column, value in old.items())
+        for column, value in old.items() if column != "last_error")  # That is text for people.
 
 
 def _require_agreement(what: str, outputs: Iterable[str]) -> None:
