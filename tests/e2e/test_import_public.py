@@ -9,6 +9,8 @@ from perf_data import import_recording
 
 RECORDINGS = Path(os.environ.get("FARSTACK_RECORDINGS", ROOT.parent / "shared/recordings/public"))
 SOURCES = RECORDINGS / "SOURCES.md"
+# `perf report --stats` counts THROTTLE records in these.
+THROTTLED = {"arm64-dwarf-simpleperf.data", "pipe-3events-3.4.data"}
 pytestmark = pytest.mark.skipif(not SOURCES.exists(), reason="set FARSTACK_RECORDINGS to run these")
 
 
@@ -28,7 +30,8 @@ def load(tmp_path):
 def test_every_sample_is_stored(load, name, count):
     store = load(name)
     assert store.count() == count
-    assert store.rows("SELECT * FROM losses") == []
+    reasons = store.column("SELECT DISTINCT reason FROM losses")
+    assert reasons == (["throttled"] if name in THROTTLED else [])
     assert "cut short" not in store.log and "damaged" not in store.log
 
 
