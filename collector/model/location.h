@@ -21,6 +21,7 @@ struct frame {
     /* If there is no function name, the offset to show in module+0xOFFSET. Generated code has no
      * known functions and no lasting addresses, so it shows only its module, as one function. */
     uint64_t start;
+    enum language language;
 };
 
 /* The code that a location lies in. If its kind has CODE_IS_NAMED, this is a function that arrived
@@ -30,11 +31,13 @@ struct binary_ref { /* NOLINT(clang-analyzer-optin.performance.Padding): a batch
     struct binary_id id; /* Empty unless the kind has CODE_HAS_ID. */
     const char *name;    /* The binary's path, or the function's name. */
     const char *file;    /* The function's source file, or NULL. */
-    uint32_t line;       /* The line in that file, or 0. */
+    uint32_t line;       /* The line in that file, or 0. A runtime's locations have their own. */
+    const char *symbol;  /* The runtime's raw name for the function, or NULL if that is `name`. */
 };
 
 struct location {
-    uint64_t offset; /* From the start of the binary or of the named function. */
+    /* From the start of the binary or of the named function. In a runtime's function, the line. */
+    uint64_t offset;
     uint32_t binary; /* An index into the enclosing table of binary_refs, such as a batch's. */
     bool is_return;  /* A return address is named and unwound at offset - 1, inside the call. */
 };
@@ -49,6 +52,12 @@ static inline bool location_equal(struct location a, struct location b)
 static inline struct frame location_initial_frame(const struct binary_ref *binary,
                                                   struct location location)
 {
+    if (code_kind_has(binary->kind, CODE_IS_RUNTIME))
+        return (struct frame){.function = binary->name,
+                              .symbol = binary->symbol,
+                              .file = binary->file,
+                              .line = (uint32_t)location.offset,
+                              .language = code_kind_language(binary->kind)};
     if (code_kind_has(binary->kind, CODE_IS_NAMED))
         return (struct frame){.function = binary->name, .file = binary->file, .line = binary->line};
     return (struct frame){.start = location.offset};

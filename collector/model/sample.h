@@ -94,6 +94,14 @@ struct sample_batch {
         uint64_t part, total;
     })
     losses;
+    ARRAY(struct sampled_runtime {
+        const char *name, *version; /* Such as "python" and "3.11.2". The version may be empty. */
+        const char *path;           /* Of its program or library. */
+        const char *problem;        /* Why its frames cannot be read, and the remedy; or empty. */
+        uint64_t samples;           /* Of the processes that hold it. */
+        uint64_t unread_samples;    /* Those whose runtime frames are missing, cut or unnamed. */
+    })
+    runtimes;
     /* These say where in a recording the samples come from, as schema/wire.md describes. `origins`
      * is empty, or has an entry for each sample. */
     const char *host_alias;

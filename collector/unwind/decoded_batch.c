@@ -185,6 +185,11 @@ static bool read_functions(struct decoded_batch *batch, struct document *doc, st
         if (number >= binary_count)
             return error_set(err, ERROR_INPUT, "function %zu names no binary of the batch", i);
         struct binary_ref *binary = &batch->model.binaries.items[number];
+        if (code_kind_has(binary->kind, CODE_IS_RUNTIME)) {
+            const char *symbol = DOCUMENT_AT(string, doc, row, 5);
+            binary->file = DOCUMENT_AT(string, doc, row, 1);
+            binary->symbol = *symbol ? symbol : NULL;
+        }
         if (!code_kind_has(binary->kind, CODE_IS_JIT))
             continue;
         if (code_kind_has(binary->kind, CODE_IS_NAMED)) {
@@ -199,6 +204,27 @@ static bool read_functions(struct decoded_batch *batch, struct document *doc, st
         while (batch->unwind_tables.count < binary_count)
             ARRAY_PUSH(batch->unwind_tables, (struct jit_unwind_table){0});
         batch->unwind_tables.items[number] = unwind;
+    }
+    return true;
+}
+
+static bool read_runtimes(struct decoded_batch *batch, struct document *doc, struct error *err)
+{
+    const msgpack_object *table = document_field(doc, "runtimes");
+    if (!check_count(document_length(doc, table), WIRE_MAX_RUNTIMES, "runtimes", err))
+        return false;
+    for (size_t i = 0; i < document_length(doc, table); i++) {
+        const msgpack_object *row = document_item(doc, table, i);
+        uint64_t samples = DOCUMENT_AT(uint, doc, row, 4), unread = DOCUMENT_AT(uint, doc, row, 5);
+        if (samples > MAX_LOSS_COUNT || unread > samples)
+            return error_set(err, ERROR_INPUT, "the counts of runtime %zu are out of range", i);
+        ARRAY_PUSH(batch->model.runtimes,
+                   (struct sampled_runtime){.name = DOCUMENT_AT(string, doc, row, 0),
+                                            .version = DOCUMENT_AT(string, doc, row, 1),
+                                            .path = DOCUMENT_AT(string, doc, row, 2),
+                                            .problem = DOCUMENT_AT(string, doc, row, 3),
+                                            .samples = samples,
+                                            .unread_samples = unread});
     }
     return true;
 }
@@ -275,8 +301,9 @@ bool decoded_batch_parse(struct decoded_batch *batch, struct cursor body, struct
     bool parsed = document_parse(doc, body.at, body.left, err) && read_host(batch, doc, err) &&
                   read_events(batch, doc, err) && read_processes(batch, doc, err) &&
                   read_threads(batch, doc, err) && read_binaries(batch, doc, err) &&
-                  read_functions(batch, doc, err) && read_losses(batch, doc, err) &&
-                  read_columns(batch, doc, err) && read_origins(batch, doc, err);
+                  read_functions(batch, doc, err) && read_runtimes(batch, doc, err) &&
+                  read_losses(batch, doc, err) && read_columns(batch, doc, err) &&
+                  read_origins(batch, doc, err);
     if (doc->mistyped)
         return error_set(err, ERROR_INPUT, "one of its values has the wrong type");
     return parsed;
@@ -309,6 +336,7 @@ void decoded_batch_deinit(struct decoded_batch *batch)
     ARRAY_FREE(model->stacks);
     ARRAY_FREE(model->samples);
     ARRAY_FREE(model->losses);
+    ARRAY_FREE(model->runtimes);
     ARRAY_FREE(model->parts);
     ARRAY_FREE(model->origins);
     ARRAY_FREE(batch->threads);
@@ -457,6 +485,28 @@ static void read_branches(struct sample_reader *reader, struct decoded_sample *s
     }
 }
 
+static void read_runtime_stack(struct sample_reader *reader, struct decoded_sample *sample)
+{
+    const struct decoded_batch *batch = reader->batch;
+    struct cursor *c = &reader->columns[WIRE_COLUMN_RUNTIME];
+    uint32_t head =
+        sample->flags & WIRE_SAMPLE_RUNTIME ? cursor_index(c, 2 * WIRE_MAX_CHAIN + 2) : 0;
+    sample->runtime_depth = head / 2;
+    sample->is_runtime_cut = head % 2;
+    uint64_t stack_addr = sample->sp + sample->copy_bytes;
+    for (uint32_t i = 0; i < sample->runtime_depth && !c->failed; i++) {
+        uint64_t encoded = cursor_varint(c), payload = encoded >> 2;
+        struct runtime_item *item = &sample->runtime_stack[i];
+        *item = (struct runtime_item){.kind = encoded & 3, .address = NOT_CODE};
+        if (item->kind == WIRE_ITEM_AT_STACK)
+            item->stack_addr = stack_addr += zigzag_decode(payload) * sample->word_bytes;
+        else if (payload < batch->addresses.count)
+            item->address = (uint32_t)payload;
+        else
+            cursor_fail(c);
+    }
+}
+
 bool sample_reader_next(struct sample_reader *reader, struct decoded_sample *sample)
 {
     const struct decoded_batch *batch = reader->batch;
@@ -473,6 +523,7 @@ bool sample_reader_next(struct sample_reader *reader, struct decoded_sample *sam
     read_stack(reader, sample);
     read_registers(reader, sample);
     read_branches(reader, sample);
+    read_runtime_stack(reader, sample);
     sample->raw = sample->flags & WIRE_SAMPLE_RAW
                       ? cursor_take(&reader->columns[WIRE_COLUMN_RAW], sample->copy_bytes)
                       : NULL;

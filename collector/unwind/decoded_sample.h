@@ -29,6 +29,13 @@ struct sample_branch {
     uint32_t check; /* A hash of the call's target and flags. 0 unless LBR stitching is on. */
 };
 
+/* A frame of a runtime's own stack, or a boundary that says where the frames before it belong. */
+struct runtime_item {
+    uint64_t stack_addr; /* For WIRE_ITEM_AT_STACK. */
+    uint32_t address;    /* For WIRE_ITEM_FRAME and WIRE_ITEM_AT_FUNCTION. */
+    enum wire_item_kind kind;
+};
+
 struct decoded_sample {
     struct sample model;     /* model.stack is not set until the resolver has unwound the sample. */
     uint32_t flags;          /* Bits of enum wire_sample_flag. */
@@ -57,6 +64,10 @@ struct decoded_sample {
     uint32_t branch_count;
     int32_t branch_hw_index; /* The LBR slot of the newest call, or -1 if it is unknown. */
     struct sample_branch branches[WIRE_MAX_BRANCHES];
+
+    uint32_t runtime_depth;
+    bool is_runtime_cut; /* The runtime's stack lacks its outer frames. */
+    struct runtime_item runtime_stack[WIRE_MAX_CHAIN]; /* Leaf first. */
 };
 
 /* Returns whether a whole word at this address lies within the stack copy. */

@@ -5,6 +5,8 @@
 #pragma once
 #include <stdbool.h>
 
+#include "shared/wire/language.h"
+
 /* These numbers are sent on the wire and stored in both databases, so only append to them. */
 enum code_kind {
     CODE_ELF = 0, /* A program or a shared library. */
@@ -15,6 +17,12 @@ enum code_kind {
     CODE_KERNEL_FUNCTION = 5, /* A BPF program or trampoline, which the agent has named. */
     CODE_UNKNOWN = 6,         /* A user address that nothing is mapped at. */
     CODE_UNKNOWN_KERNEL = 7,
+    /* One function of a language, which the agent has read from the language's runtime. */
+    CODE_PYTHON = 8,
+    CODE_RUBY = 9,
+    CODE_PHP = 10,
+    CODE_JAVA = 11,
+    CODE_JAVASCRIPT = 12,
     CODE_KIND_COUNT,
 };
 
@@ -38,6 +46,8 @@ enum code_trait {
     CODE_OFFSETS_FROM_TEXT = 1 << 7,
     /* The agent sends the function names, so the collector never looks them up. */
     CODE_IS_NAMED = 1 << 8,
+    /* The function comes from a runtime's own stack. An offset in it is a line of its file. */
+    CODE_IS_RUNTIME = 1 << 9,
 };
 
 /* What the `kind` column of the views calls a frame, and what flame graphs colour it by. */
@@ -45,6 +55,7 @@ enum frame_category {
     FRAME_USER,
     FRAME_KERNEL,
     FRAME_JIT,
+    FRAME_RUNTIME,
 };
 
 /* These treat an unknown kind, as a newer release may send, as CODE_UNKNOWN. */
@@ -52,6 +63,8 @@ bool code_kind_has(enum code_kind kind, enum code_trait trait);
 enum frame_category code_kind_category(enum code_kind kind);
 /* Returns the module name that all frames of this kind show, or NULL if each binary has its own. */
 const char *code_kind_module(enum code_kind kind);
+enum language code_kind_language(enum code_kind kind);
+enum code_kind code_kind_of_language(enum language language);
 
 /* Returns a copy of the SQL in which each trait's name in braces is replaced by the list of kinds
  * that have it, so that "kind IN {CODE_IS_JIT}" becomes "kind IN (3, 4)". The caller frees it. */

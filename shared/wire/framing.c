@@ -9,7 +9,7 @@
 #define LONG_PIECE_BYTES 512
 
 const char *const wire_column_names[WIRE_COLUMN_COUNT] = {
-    "addresses", "heads", "chains", "registers", "stacks", "branches", "raw",
+    "addresses", "heads", "chains", "registers", "stacks", "branches", "raw", "runtime",
 };
 
 struct frame_header {

@@ -21,6 +21,7 @@ enum {
     WIRE_MAX_LABELS = 128,
     WIRE_MAX_LABEL_BYTES = 4096,
     WIRE_MAX_EVENTS = 256,
+    WIRE_MAX_RUNTIMES = 256,
     WIRE_MAX_BINARIES = 1 << 16,
     WIRE_MAX_ADDRESSES = 1 << 20,
     WIRE_MAX_SAMPLES = 1 << 18,
@@ -79,6 +80,16 @@ enum wire_sample_flag {
     WIRE_SAMPLE_32_BIT = 32,
     WIRE_SAMPLE_USER_PC = 64,
     WIRE_SAMPLE_CHAIN_TAIL = 128, /* The user chain has only what lies outside the stack copy. */
+    WIRE_SAMPLE_RUNTIME = 256,
+};
+
+/* The low two bits of an item of a runtime's stack. All kinds but the first are boundaries, which
+ * say which native frame runs the frames since the last boundary. */
+enum wire_item_kind {
+    WIRE_ITEM_FRAME = 0,
+    WIRE_ITEM_AT_STACK = 1,    /* The native frame that holds an address of the stack. */
+    WIRE_ITEM_AT_FUNCTION = 2, /* The next native frame of a function. */
+    WIRE_ITEM_AT_UNKNOWN = 3,
 };
 
 /* The low two bits of an encoded register or stack word, which say what kind of value it is. */
@@ -98,6 +109,7 @@ enum wire_column {
     WIRE_COLUMN_STACKS,
     WIRE_COLUMN_BRANCHES,
     WIRE_COLUMN_RAW,
+    WIRE_COLUMN_RUNTIME,
     WIRE_COLUMN_COUNT,
 };
 

@@ -17,7 +17,8 @@ Message = enum.IntEnum(
 STORED, DUPLICATE, REFUSED = range(3)
 METHOD_NONE, METHOD_DWARF, METHOD_FP = range(3)
 KIND_ELF, KIND_KERNEL, KIND_JIT_FUNCTION = 0, 1, 4
-FLAG_USER_CHAIN, FLAG_REGISTERS, FLAG_STACK, FLAG_USER_PC = 1, 2, 4, 64
+RUNTIME_KINDS = {"python": 8, "ruby": 9, "php": 10, "java": 11, "javascript": 12}
+FLAG_USER_CHAIN, FLAG_REGISTERS, FLAG_STACK, FLAG_USER_PC, FLAG_RUNTIME = 1, 2, 4, 64, 256
 HEADER = struct.Struct(">2sBBI")
 WORD_BYTES = 8
 
@@ -87,6 +88,12 @@ class Batch:
     def function(self, name):
         """An address that needs no file to be named."""
         return self.address(self.binary(KIND_JIT_FUNCTION, b"", name), 1)
+
+    def runtime_frame(self, language, name, file="", line=0, symbol=None):
+        """An address in a function of a runtime. It may stand anywhere in a chain."""
+        binary = self.binary(RUNTIME_KINDS[language], b"", name)
+        self.fields.setdefault("functions", []).append([binary, file, 0, 0, b"", symbol])
+        return self.address(binary, line)
 
     def _add_head(self, flags, weight):
         self.columns["heads"] += varints(0, 0, 0, flags, 0 if weight is None else weight + 1)

@@ -9,6 +9,7 @@ enum flame_kind {
     FLAME_USER = FRAME_USER,
     FLAME_KERNEL = FRAME_KERNEL,
     FLAME_JIT = FRAME_JIT,
+    FLAME_RUNTIME = FRAME_RUNTIME,
     FLAME_ALL,        /* The root. */
     FLAME_INCOMPLETE, /* A marker such as "[truncated]", for the unknown outer part of a stack. */
 };
