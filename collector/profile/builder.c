@@ -2,9 +2,10 @@
 
 #include <inttypes.h>
 
-/* This bit of `matches` marks the function named by request->function. filter.c has the low
- * bits. */
+/* These bits of `matches` mark the function named by request->function, and the functions that have
+ * a language. filter.c has the low bits. */
 #define MATCHES_REQUEST (1 << 15)
+#define HAS_LANGUAGE (1 << 14)
 
 void builder_deinit(struct builder *builder)
 {
@@ -17,17 +18,21 @@ void builder_deinit(struct builder *builder)
     map_deinit(&builder->other_samples);
     map_deinit(&builder->variance_numbers);
     ARRAY_FREE(builder->path);
+    ARRAY_FREE(builder->shown_path);
     ARRAY_FREE(builder->branch);
 }
 
+/* `function` has every member but its name and its module. */
 static uint32_t add_function(struct builder *builder, const char *name, const char *module,
-                             enum frame_category kind, bool is_unnamed)
+                             struct profile_function function)
 {
     const struct profile_request *request = builder->request;
     struct profile *profile = builder->profile;
-    struct profile_function function = {names_intern(&profile->names, name),
-                                        names_intern(&profile->modules, module), kind, is_unnamed};
-    uint64_t *slot = map_slot(&builder->function_numbers, MAP_KEY(function.name, function.module));
+    function.name = names_intern(&profile->names, name);
+    function.module = names_intern(&profile->modules, module);
+    uint64_t *slot = map_slot(&builder->function_numbers,
+                              MAP_KEY((uint64_t)function.file << 32 | function.name,
+                                      (uint64_t)function.language << 32 | function.module));
     if (*slot != 0)
         return (uint32_t)(*slot - 1);
     ARRAY_PUSH(profile->functions, function);
@@ -35,6 +40,8 @@ static uint32_t add_function(struct builder *builder, const char *name, const ch
     unsigned matches = filter_match_function(request->filter, name);
     if (request->function && strcmp(request->function, name) == 0)
         matches |= MATCHES_REQUEST;
+    if (function.language != LANGUAGE_NONE)
+        matches |= HAS_LANGUAGE;
     ARRAY_PUSH(builder->functions, (struct built_function){.matches = (uint16_t)matches});
     return (uint32_t)(*slot - 1);
 }
@@ -55,13 +62,19 @@ uint32_t builder_function(struct builder *builder, const struct module *module,
                           const struct frame *frame)
 {
     const char *label = module_label(builder, module, frame);
-    enum frame_category kind = code_kind_category(module->kind);
+    struct profile_function function = {.kind = code_kind_category(module->kind),
+                                        .language = frame->language,
+                                        .is_unnamed = !frame->function};
+    if (function.kind == FRAME_RUNTIME) {
+        function.language = code_kind_language(module->kind);
+        function.file = names_intern(&builder->profile->files, frame->file ?: "");
+    }
     if (frame->function)
-        return add_function(builder, frame->function, label, kind, false);
-    if (kind == FRAME_JIT)
-        return add_function(builder, module->name, label, kind, true);
+        return add_function(builder, frame->function, label, function);
+    if (function.kind == FRAME_JIT || function.kind == FRAME_RUNTIME)
+        return add_function(builder, module->name, label, function);
     AUTO_FREE char *name = string_format("%s+0x%" PRIx64, module->name, frame->start);
-    return add_function(builder, name, label, kind, true);
+    return add_function(builder, name, label, function);
 }
 
 void builder_add_frame(struct builder *builder, struct built_location *location, uint32_t function,
@@ -94,14 +107,21 @@ void builder_set_line(struct builder *builder, const struct module *module, uint
     added->address = code_kind_has(module->kind, CODE_IS_NAMED) ? 0 : offset;
 }
 
-void builder_add_absent_frame(struct builder *builder, struct built_location *location)
+static void add_placeholder(struct builder *builder, struct built_location *location,
+                            const char *name)
 {
     struct module module = {CODE_UNKNOWN, code_kind_module(CODE_UNKNOWN), ""};
     uint32_t function =
-        add_function(builder, "[absent]", module_label(builder, &module, NULL), FRAME_USER, true);
+        add_function(builder, name, module_label(builder, &module, NULL),
+                     (struct profile_function){.kind = FRAME_USER, .is_unnamed = true});
     builder_add_frame(builder, location, function, false);
     if (builder_needs_lines(builder))
         builder_set_line(builder, &module, 0, &(struct frame){0});
+}
+
+void builder_add_absent_frame(struct builder *builder, struct built_location *location)
+{
+    add_placeholder(builder, location, "[absent]");
 }
 
 static struct built_function *function_at(const struct builder *builder, uint32_t frame)
@@ -129,33 +149,37 @@ static inline void grow_branch(struct builder *builder, size_t depth, uint32_t f
     builder->branch.count = depth + 1;
 }
 
-/* Adds the current stack's missing nodes to the call tree, and returns the node of its leaf. */
-static uint32_t add_path(struct builder *builder, size_t frames, enum stack_ending ending)
+/* Adds a stack's missing nodes to the call tree, and returns the node of its leaf. */
+static uint32_t add_path(struct builder *builder, const built_path *path, enum stack_ending ending)
 {
     const struct profile *profile = builder->profile;
+    size_t frames = path->items[path->count - 1].frames;
     if (profile->nodes.items[profile->nodes.count - 1].ending != ending) {
         builder->levels_in_branch = 0;
         builder->branch.count = 0;
     }
     ARRAY_RESERVE(builder->branch, frames);
-    for (; builder->levels_in_branch < builder->path.count; builder->levels_in_branch++) {
-        const struct built_level *level = &builder->path.items[builder->levels_in_branch];
+    /* levels_in_branch counts levels of builder->path, so it says nothing about another path. */
+    bool is_whole = path == &builder->path;
+    for (size_t index = is_whole ? builder->levels_in_branch : 0; index < path->count; index++) {
+        const struct built_level *level = &path->items[index];
         size_t leaf = level->frames - 1;
         for (size_t i = level->location.depth - 1; i > 0; i--)
             grow_branch(builder, leaf - i,
                         builder->outer_frames.items[level->location.first_outer + i - 1], ending);
         grow_branch(builder, leaf, level->location.frame, ending);
     }
+    builder->levels_in_branch = is_whole ? path->count : 0;
     return builder->branch.items[frames - 1];
 }
 
-/* Returns the node of the first stack that had the same modules as the current one. */
-static uint32_t add_modules(struct builder *builder, size_t frames)
+/* Returns the node of the first stack that had the same modules as this one. */
+static uint32_t add_modules(struct builder *builder, const built_path *path)
 {
     const struct profile *profile = builder->profile;
     builder->modules.count = 0;
-    for (size_t level = builder->path.count; level-- > 0;) {
-        uint32_t frame = builder->path.items[level].location.frame;
+    for (size_t level = path->count; level-- > 0;) {
+        uint32_t frame = path->items[level].location.frame;
         const struct profile_function *function =
             &profile->functions.items[profile_frame_function(profile, frame)];
         uint64_t module =
@@ -170,24 +194,61 @@ static uint32_t add_modules(struct builder *builder, size_t frames)
         &builder->module_stacks,
         map_key_of_bytes(builder->modules.items, builder->modules.count * sizeof(uint64_t)));
     if (*node == 0)
-        *node = add_path(builder, frames, ENDING_UNVERIFIED);
+        *node = add_path(builder, path, ENDING_UNVERIFIED);
     return (uint32_t)*node;
+}
+
+/* Fills shown_path with the locations of the current stack that --frames asks for. */
+static void hide_frames(struct builder *builder)
+{
+    unsigned wanted = builder->request->filter->frames == SHOW_RUNTIME_FRAMES ? HAS_LANGUAGE : 0;
+    builder->shown_path.count = 0;
+    ARRAY_EACH (level, builder->path)
+        if ((level->location.matches & HAS_LANGUAGE) == wanted)
+            built_path_push(&builder->shown_path, &level->location);
+    if (builder->shown_path.count > 0)
+        return;
+    if (builder->no_native_frames.depth == 0)
+        add_placeholder(builder, &builder->no_native_frames, "[no native frames]");
+    built_path_push(&builder->shown_path, &builder->no_native_frames);
+}
+
+/* Returns why the shown part of a stack ends. An interpreter's frames are read apart from the
+ * native stack, so they can be whole where that is cut. The frames of compiled code, such as
+ * Java's, are on the native stack and are cut with it. */
+static enum stack_ending shown_ending(const struct builder *builder, enum stack_ending ending)
+{
+    const struct profile *profile = builder->profile;
+    uint32_t root = profile_frame_function(profile, builder->shown_path.items[0].location.frame);
+    const struct profile_function *function = &profile->functions.items[root];
+    if (function->kind != FRAME_RUNTIME || function->language == LANGUAGE_JAVA ||
+        function->language == LANGUAGE_JAVASCRIPT)
+        return ending;
+    return profile_is_cut_mark(profile, root) ? ENDING_TRUNCATED : ENDING_COMPLETE;
 }
 
 /* Returns the call tree node of the current stack, or 0 if the stack is filtered out. */
 static uint32_t add_stack(struct builder *builder, enum stack_ending ending)
 {
     const struct profile_request *request = builder->request;
-    if (builder->path.count == 0)
+    const built_path *path = &builder->path;
+    if (path->count == 0)
         return 0;
-    const struct built_level *last = &builder->path.items[builder->path.count - 1];
-    if (!filter_accepts_matches(request->filter, last->matches) ||
-        (request->function && !(last->matches & MATCHES_REQUEST)))
+    const struct built_level *last = &path->items[path->count - 1];
+    if (!filter_accepts_matches(request->filter, last->matches))
+        return 0;
+    if ((last->matches & HAS_LANGUAGE) && request->filter->frames != SHOW_ALL_FRAMES) {
+        hide_frames(builder);
+        path = &builder->shown_path;
+        last = &path->items[path->count - 1];
+        ending = shown_ending(builder, ending);
+    }
+    if (request->function && !(last->matches & MATCHES_REQUEST))
         return 0;
     if (request->detail == PROFILE_FUNCTIONS || request->detail == PROFILE_LINES)
-        return add_path(builder, last->frames, ending < ENDING_COUNT ? ending : ENDING_UNVERIFIED);
+        return add_path(builder, path, ending < ENDING_COUNT ? ending : ENDING_UNVERIFIED);
     if (request->detail == PROFILE_MODULES)
-        return add_modules(builder, last->frames);
+        return add_modules(builder, path);
     struct built_function *leaf = function_at(builder, last->location.frame);
     if (!leaf->leaf_stack)
         leaf->leaf_stack = add_node(builder->profile, 0, last->location.frame, ENDING_UNVERIFIED);

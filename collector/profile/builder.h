@@ -1,7 +1,8 @@
 /* Builds a profile from the frames, stacks and costs that a source reads from its database.
  *
  * The builder decides what functions and modules are called, and it drops the stacks that fail
- * --focus or --ignore, or lack the function request->function. A source uses it in three stages:
+ * --focus or --ignore. It then hides the frames that --frames does not ask for, and drops the
+ * stacks that do not show the function request->function. A source uses it in three stages:
  *
  *  1. Once for each location, it calls builder_function and builder_add_frame for every frame.
  *  2. For each stack, it calls builder_begin_stack, builder_push for every location, and
@@ -36,6 +37,12 @@ struct built_location {
     uint16_t matches;     /* The bitwise OR of `matches` over the functions of its frames. */
 };
 
+/* The locations of a stack, outermost first. */
+typedef ARRAY(struct built_level {
+    struct built_location location;
+    uint32_t matches, frames; /* Accumulated over this level and all levels before it. */
+}) built_path;
+
 /* Set `request` and `profile`, and leave everything else zeroed. */
 struct builder {
     const struct profile_request *request;
@@ -47,10 +54,12 @@ struct builder {
          * inlined. */
         uint32_t frames[2];
         uint32_t leaf_stack; /* With PROFILE_LEAVES, the node of all stacks with this leaf. */
-        uint16_t matches;    /* A bit each for matching --focus, --ignore and request->function. */
+        /* A bit each for matching --focus, --ignore and request->function, and for having a
+         * language. */
+        uint16_t matches;
     })
     functions;
-    struct map function_numbers; /* Maps a name and a module to the function's index plus one. */
+    struct map function_numbers; /* Maps what identifies a function to its index plus one. */
     /* With PROFILE_MODULES: the node for each set of modules, and the current stack's set. */
     struct map module_stacks;
     ARRAY(uint64_t) modules;
@@ -60,12 +69,9 @@ struct builder {
     struct map variance_numbers;   /* Does the same for profile->variances, if there are groups. */
     uint64_t last_weight;          /* The weight that builder_add_cost got last. */
 
-    /* The locations of the current stack, outermost first. */
-    ARRAY(struct built_level {
-        struct built_location location;
-        uint32_t matches, frames; /* Accumulated over this level and all levels before it. */
-    })
-    path;
+    built_path path;       /* The current stack. */
+    built_path shown_path; /* What is left of it, if --frames hides some of its frames. */
+    struct built_location no_native_frames; /* Stands for a stack of which nothing is left. */
     /* The nodes that lead from the root, which is not included, to the newest node of the tree. */
     ARRAY(uint32_t) branch;
     size_t levels_in_branch; /* How many leading levels of `path` already have nodes in `branch`. */
@@ -97,7 +103,8 @@ static inline bool builder_is_by_program(const struct builder *builder)
 }
 
 /* Returns the index of the frame's function in profile->functions, which the caller may cache. A
- * frame without a function name is called module+0xOFFSET, where the offset is frame->start. */
+ * frame without a function name is called module+0xOFFSET, where the offset is frame->start. The
+ * frame of a runtime's function must have its file, even if no lines are needed. */
 uint32_t builder_function(struct builder *builder, const struct module *module,
                           const struct frame *frame);
 /* Adds the next frame to a location. The frames come innermost first, and all frames of one
@@ -117,15 +124,20 @@ static inline void builder_begin_stack(struct builder *builder, size_t shared)
     builder->levels_in_branch = MIN(builder->levels_in_branch, shared);
 }
 
+static inline void built_path_push(built_path *path, const struct built_location *location)
+{
+    struct built_level level = {*location, location->matches, location->depth};
+    if (path->count > 0) {
+        level.matches |= path->items[path->count - 1].matches;
+        level.frames += path->items[path->count - 1].frames;
+    }
+    ARRAY_PUSH(*path, level);
+}
+
 /* Extends the current stack by one location towards the leaf. */
 static inline void builder_push(struct builder *builder, const struct built_location *location)
 {
-    struct built_level level = {*location, location->matches, location->depth};
-    if (builder->path.count > 0) {
-        level.matches |= builder->path.items[builder->path.count - 1].matches;
-        level.frames += builder->path.items[builder->path.count - 1].frames;
-    }
-    ARRAY_PUSH(builder->path, level);
+    built_path_push(&builder->path, location);
 }
 
 /* Finishes the current stack and returns its call tree node, or 0 if the stack is filtered out.

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 #include <jansson.h>
+#include <strings.h>
 
 #include "collector/table/timestamp.h"
 #include "shared/base/clock.h"
@@ -17,6 +18,8 @@ enum {
 const char *const field_names[FIELD_COUNT] = {"host",   "service", "container", "comm",
                                               "thread", "pid",     "state"};
 
+const char *const shown_frames_names[SHOWN_FRAMES_COUNT] = {"all", "runtime", "native"};
+
 const struct option_spec filter_options[] = {
     {"event", "EVENT", "the event to show (default: cpu-clock, else the most sampled)", 'e'},
     {"host", "NAME", "only this host", .repeats = true},
@@ -29,6 +32,8 @@ const struct option_spec filter_options[] = {
     {"label", "KEY=VALUE", "only samples with this label", .repeats = true},
     {"focus", "REGEX", "only stacks with a function that matches", .repeats = true},
     {"ignore", "REGEX", "no stacks with a function that matches", .repeats = true},
+    {"frames", "KIND",
+     "show all frames (default), or only runtime (such as Python) or native ones"},
     {"since", "TIME", "from an age (15m), Unix seconds or an ISO 8601 time"},
     {"until", "TIME", "up to such a time"},
     {0},
@@ -102,6 +107,14 @@ static bool add_bound(struct filter *filter, bool is_since, const char *text, in
     return true;
 }
 
+static bool set_frames(struct filter *filter, const char *text, struct error *err)
+{
+    for (filter->frames = 0; filter->frames < SHOWN_FRAMES_COUNT; filter->frames++)
+        if (strcasecmp(text, shown_frames_names[filter->frames]) == 0)
+            return true;
+    return error_set(err, ERROR_USAGE, "'%s' is not all, runtime or native", text);
+}
+
 bool filter_add(struct filter *filter, const char *name, const char *value, int64_t now,
                 struct error *err)
 {
@@ -109,6 +122,8 @@ bool filter_add(struct filter *filter, const char *name, const char *value, int6
         return add_bound(filter, strcmp(name, "since") == 0, value, now, err);
     if (strcmp(name, "focus") == 0 || strcmp(name, "ignore") == 0)
         return add_pattern(filter, strcmp(name, "focus") == 0, value, err);
+    if (strcmp(name, "frames") == 0)
+        return set_frames(filter, value, err);
     if (strcmp(name, "label") == 0)
         return add_label(filter, value, err);
     if (strcmp(name, "event") == 0) {

@@ -30,11 +30,22 @@ static inline bool field_splits_strata(enum field field)
     return field != FIELD_HOST && field != FIELD_SERVICE && field != FIELD_COUNT;
 }
 
+/* Says which frames of the selected stacks a report shows. It never changes which samples count. */
+enum shown_frames {
+    SHOW_ALL_FRAMES,
+    SHOW_RUNTIME_FRAMES, /* Only the frames that have a language, in the stacks that have any. */
+    SHOW_NATIVE_FRAMES,  /* Only the frames that have no language. */
+    SHOWN_FRAMES_COUNT,
+};
+
+extern const char *const shown_frames_names[SHOWN_FRAMES_COUNT];
+
 struct filter {
     char *event; /* If NULL, the event is chosen when the profile is loaded. */
     ARRAY(char *) values[FIELD_COUNT];
     ARRAY(struct filter_label { char *key, *value; }) labels;
-    ARRAY(regex_t) focus, ignore;
+    ARRAY(regex_t) focus, ignore; /* These see the frames that `frames` hides, too. */
+    enum shown_frames frames;
     bool has_since, has_until;
     int64_t since, until; /* Unix seconds; until is exclusive. */
 };

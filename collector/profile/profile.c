@@ -48,6 +48,7 @@ void profile_reset(struct profile *profile, const char *event)
     /* The event is copied first, because the caller may pass the profile's own string. */
     struct profile fresh = {.event = string_copy(event)};
     ARRAY_PUSH(fresh.nodes, (struct profile_node){0});
+    names_intern(&fresh.files, "");
     profile_deinit(profile);
     *profile = fresh;
 }

@@ -99,7 +99,11 @@ struct profile {
     struct names names, modules, files, build_ids, group_names;
     ARRAY(struct profile_function {
         uint32_t name, module;
+        /* A runtime's function is also identified by its source file, because all functions of a
+         * language share one module. The file of any other function is "". */
+        uint32_t file;
         enum frame_category kind;
+        enum language language;
         bool is_unnamed; /* Its real name is unknown, so it is called module+0xOFFSET. */
     })
     functions;
@@ -154,8 +158,12 @@ extern const char *const profile_ending_names[ENDING_COUNT];
  * "[truncated]". It is NULL for the endings that are not known to miss any frames. */
 extern const char *const profile_cut_marks[ENDING_COUNT];
 
+/* The name of the frame that stands for the missing outer frames of a runtime's stack. */
+#define RUNTIME_CUT_MARK "[truncated]"
+
 void profile_deinit(struct profile *profile);
-/* Empties the profile. Afterwards it has only the root node and a copy of the event's name. */
+/* Empties the profile. Afterwards it has only the root node, a copy of the event's name, and the
+ * unknown file "", whose number is 0. */
 void profile_reset(struct profile *profile, const char *event);
 
 /* Returns whether the weights are nanoseconds, and so can be shown as a number of cores. */
@@ -186,6 +194,12 @@ static inline uint32_t profile_frame_function(const struct profile *profile, uin
 static inline const char *profile_function_name(const struct profile *profile, uint32_t function)
 {
     return names_text(&profile->names, profile->functions.items[function].name);
+}
+
+static inline bool profile_is_cut_mark(const struct profile *profile, uint32_t function)
+{
+    return profile->functions.items[function].language != LANGUAGE_NONE &&
+           strcmp(profile_function_name(profile, function), RUNTIME_CUT_MARK) == 0;
 }
 
 static inline const char *profile_frame_name(const struct profile *profile, uint32_t frame)

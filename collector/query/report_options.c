@@ -237,6 +237,10 @@ static bool parse_filters(struct report_request *request, const struct options *
     if (!parse_compared_filter(options, "base", &request->base, err) ||
         !parse_compared_filter(options, "to", &request->filter, err))
         return false;
+    if (request->base.frames != request->filter.frames)
+        return error_set(err, ERROR_USAGE,
+                         "both sides must show the same frames; give --frames outside --base and "
+                         "--to");
     /* Both sides of a diff must use one event, so this fails if --base names a different one. */
     const char *event = request->filter.event;
     return !event || filter_add(&request->base, "event", event, 0, err);
