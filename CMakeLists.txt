@@ -41,10 +41,10 @@ pkg_search_module(MSGPACK REQUIRED IMPORTED_TARGET msgpack-c msgpack)
 pkg_check_modules(SHARED_LIBS REQUIRED IMPORTED_TARGET
   libevent_core libevent_pthreads libevent_openssl libssl libcrypto libzstd libxxhash inih)
 
-# Builds a library from every source file under a folder, except each program's main.c.
+# Builds a library from every source file under a folder, except each program's main.c and BPF.
 function(farstack_library folder)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.c)
-  list(FILTER sources EXCLUDE REGEX "/main\\.c$")
+  list(FILTER sources EXCLUDE REGEX "(/main|\\.bpf)\\.c$")
   add_library(farstack_${folder} STATIC ${sources})
   target_link_libraries(farstack_${folder} PUBLIC ${ARGN})
 endfunction()
@@ -55,7 +55,9 @@ function(farstack_program name main library)
 endfunction()
 
 farstack_library(shared PkgConfig::MSGPACK PkgConfig::SHARED_LIBS Threads::Threads)
-farstack_library(agent farstack_shared)
+pkg_check_modules(BPF REQUIRED IMPORTED_TARGET libbpf>=1.0)
+farstack_library(agent farstack_shared PkgConfig::BPF)
+include(agent/runtimes/walker/compile.cmake)
 farstack_program(farstack-agent agent/main/main.c farstack_agent)
 
 if(NOT FARSTACK_AGENT_ONLY)

@@ -225,6 +225,30 @@ static void put_branches(struct batch_writer *writer, const struct process *proc
     }
 }
 
+static void put_runtime_stack(struct batch_writer *writer, const struct process *process,
+                              const struct scrubbed_sample *sample)
+{
+    const struct scrubbed_header *header = &sample->header;
+    size_t count = sample->runtime_stack.count;
+    bool is_cut = sample->runtime_stack.items[count - 1].value == FUNCTION_TRUNCATED;
+    put(writer, WIRE_COLUMN_RUNTIME, 2 * count + is_cut);
+    uint64_t last_addr = header->sp + header->stack_bytes;
+    ARRAY_EACH (item, sample->runtime_stack) {
+        uint64_t payload = 0;
+        if (item->kind == WIRE_ITEM_FRAME) {
+            payload =
+                code_table_runtime_address(&writer->code, item->language, item->value, item->line);
+        } else if (item->kind == WIRE_ITEM_AT_STACK) {
+            int64_t words = (int64_t)(item->value - last_addr) / header->word_bytes;
+            last_addr += (uint64_t)words * header->word_bytes;
+            payload = zigzag_encode((uint64_t)words);
+        } else if (item->kind == WIRE_ITEM_AT_FUNCTION) {
+            payload = user_address(writer, process, item->value, false);
+        }
+        put(writer, WIRE_COLUMN_RUNTIME, payload * 4 + item->kind);
+    }
+}
+
 void batch_writer_add(struct batch_writer *writer, const struct scrubbed_sample *sample,
                       uint32_t event, uint64_t second, const struct thread *thread,
                       enum thread_state state)
@@ -267,6 +291,8 @@ void batch_writer_add(struct batch_writer *writer, const struct scrubbed_sample 
     if (header->parts & WIRE_SAMPLE_BRANCHES)
         put_branches(writer, process, sample,
                      plan_event_stitches(writer->plan, &writer->plan->events.items[event]));
+    if (header->parts & WIRE_SAMPLE_RUNTIME)
+        put_runtime_stack(writer, process, sample);
 
     uint64_t weight = MIN(header->weight, WIRE_MAX_WEIGHT);
     put(writer, WIRE_COLUMN_HEADS, row);

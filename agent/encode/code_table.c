@@ -28,11 +28,12 @@ struct unnamed_address {
     bool is_trampoline;
 };
 
-/* A group and an identity form the key of a binary_row. In the groups below, the identity is a
+/* A group and an identity form the key of a binary_row. In most groups below, the identity is a
  * pointer to a struct binary. Other code is grouped by its kind, and is identified by the hash of a
  * function's description or by a process's instance. */
 enum {
     GROUP_BINARIES = CODE_KIND_COUNT,
+    GROUP_RUNTIMES, /* Only addresses are in this group. Their identity is the key of a function. */
     GROUP_TRAMPOLINES,  /* Anonymous memory again, with the unwind table of Python's trampolines. */
     GROUP_LATE_SYMBOLS, /* The rows that offer_symbols adds. No address refers to them. */
 };
@@ -219,6 +220,39 @@ uint32_t code_table_kernel_address(struct code_table *table, uint64_t runtime_ad
                   : code_table_other_kernel_address(table, offset);
 }
 
+static uint32_t runtime_function_row(struct code_table *table, enum code_kind kind, uint64_t key)
+{
+    const struct runtime_function *function =
+        functions_find(runtimes_functions(table->runtimes), key);
+    const char *name = key == FUNCTION_TRUNCATED ? "[truncated]" : "[unknown]";
+    uint32_t number;
+    if (!add_row(table, MAP_KEY(kind, key), kind, function ? function->name : name, &number) ||
+        !function)
+        return number;
+    pack_array(&table->functions, function->symbol ? 6 : 2);
+    pack_uint(&table->functions, number);
+    pack_string(&table->functions, function->file);
+    if (function->symbol) {
+        for (size_t i = 0; i < 3; i++) /* The line and the unwind table are for JIT code. */
+            pack_string(&table->functions, NULL);
+        pack_string(&table->functions, function->symbol);
+    }
+    table->function_count++;
+    return number;
+}
+
+uint32_t code_table_runtime_address(struct code_table *table, enum language language, uint64_t key,
+                                    uint32_t line)
+{
+    uint32_t index;
+    struct table_address *added =
+        add_address(table, GROUP_RUNTIMES, key, (uint64_t)language << 32 | line, &index);
+    if (added)
+        *added = (struct table_address){
+            line, runtime_function_row(table, code_kind_of_language(language), key)};
+    return index;
+}
+
 size_t code_table_bytes(const struct code_table *table)
 {
     return table->rows.bytes + table->functions.size + table->addresses.count * ADDRESS_BYTES;
@@ -268,6 +302,7 @@ struct binary_rows code_table_close(struct code_table *table, struct batch *batc
     pack_string(head, "functions");
     pack_array(head, table->function_count);
     buffer_append(head, table->functions.data, table->functions.size);
+    runtimes_pack_report(table->runtimes, head);
     struct binary_rows rows = table->rows;
     ARRAY_EACH (row, rows.list)
         if (row->binary)

@@ -41,6 +41,7 @@ void held_sample_pack(const struct scrubbed_sample *sample, struct buffer *held)
     PACK_ARRAY(held, sample->kernel_chain);
     PACK_ARRAY(held, sample->user_chain);
     PACK_ARRAY(held, sample->branches);
+    PACK_ARRAY(held, sample->runtime_stack);
     pack_words(&sample->registers, held);
     pack_words(&sample->stack, held);
     if (sample->raw_stack.left > 0)
@@ -72,6 +73,7 @@ void held_sample_unpack(const struct buffer *held, const struct mappings *mappin
     UNPACK_ARRAY(&c, out->kernel_chain);
     UNPACK_ARRAY(&c, out->user_chain);
     UNPACK_ARRAY(&c, out->branches);
+    UNPACK_ARRAY(&c, out->runtime_stack);
     unpack_words(&c, mappings, &out->registers);
     unpack_words(&c, mappings, &out->stack);
     out->raw_stack = c;

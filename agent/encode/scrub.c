@@ -4,6 +4,7 @@
  *   registers     are kept if they are code or stack addresses, or numbers below 4096
  *   a user chain  is cut at the first caller that is not a code address
  *   but its tail  is all that is kept beside a stack copy, and may have 0 for one such caller
+ *   a runtime     gives names, files and lines, and stack or code addresses that place its frames
  *   ip, pc, sp    are always kept, as are the kernel chain and the sources of branches
  *
  * With --stack-data raw, the other registers and the whole stack copy are kept as well.
@@ -54,6 +55,7 @@ void scrubbed_sample_deinit(struct scrubbed_sample *sample)
     ARRAY_FREE(sample->registers.list);
     ARRAY_FREE(sample->stack.list);
     ARRAY_FREE(sample->branches);
+    ARRAY_FREE(sample->runtime_stack);
 }
 
 static bool range_holds(struct scrub_range range, uint64_t value)
@@ -478,12 +480,32 @@ static bool split_chain(struct cursor chain, struct scrubbed_sample *out)
     return has_user_part;
 }
 
+/* sp is 0 if the sample has no stack copy, without which a stack address is of no use. */
+static void scrub_runtime_stack(struct cursor frames, const struct mappings *mappings, uint64_t sp,
+                                struct scrubbed_sample *out)
+{
+    while (frames.left >= sizeof(struct runtime_frame)) {
+        struct runtime_frame frame;
+        cursor_read(&frames, &frame, sizeof frame);
+        struct scrubbed_item item = {.kind = WIRE_ITEM_AT_UNKNOWN};
+        if (frame.language != LANGUAGE_NONE)
+            item =
+                (struct scrubbed_item){frame.function, frame.line, WIRE_ITEM_FRAME, frame.language};
+        else if (sp && frame.stack_addr - sp < ABOVE_SP_BYTES)
+            item = (struct scrubbed_item){frame.stack_addr, .kind = WIRE_ITEM_AT_STACK};
+        else if (mappings_find(mappings, frame.loop_addr))
+            item = (struct scrubbed_item){frame.loop_addr, .kind = WIRE_ITEM_AT_FUNCTION};
+        ARRAY_PUSH(out->runtime_stack, item);
+        out->header.parts |= WIRE_SAMPLE_RUNTIME;
+    }
+}
+
 void scrub_sample(const struct scrubber *scrubber, const struct plan_event *event,
                   const struct record *record, struct process *process, struct scrubbed_sample *out)
 {
     const struct record_sample *raw = &record->sample;
     struct scrubbed_header *header = &out->header;
-    out->branches.count = 0;
+    out->branches.count = out->runtime_stack.count = 0;
     out->registers.list.count = out->stack.list.count = out->raw_stack.left = 0;
 
     bool is_32_bit = raw->register_abi == PERF_SAMPLE_REGS_ABI_32 ||
@@ -528,6 +550,7 @@ void scrub_sample(const struct scrubber *scrubber, const struct plan_event *even
         return;
     }
     bool has_copy = event->method == WIRE_METHOD_DWARF && arch && user.has_sp && user.has_pc;
+    scrub_runtime_stack(raw->runtime_frames, process->mappings, has_copy ? user.sp : 0, out);
     if (has_user_chain && !has_copy) {
         scrub_user_chain(process->mappings, arch, out);
         header->parts |= WIRE_SAMPLE_USER_CHAIN;

@@ -27,6 +27,14 @@ struct scrubbed_branch {
     bool is_in_kernel;
 };
 
+/* A frame of a runtime's stack, or a boundary. */
+struct scrubbed_item {
+    uint64_t value; /* By its kind: the key of a function, a stack address, a code address, or 0. */
+    uint32_t line;
+    uint16_t kind;     /* An enum wire_item_kind. */
+    uint16_t language; /* An enum language. */
+};
+
 enum address_space {
     SPACE_USER,
     SPACE_KERNEL,
@@ -49,6 +57,7 @@ struct scrubbed_sample {
     ARRAY(uint64_t) kernel_chain, user_chain; /* Runtime addresses, leaf first. */
     struct scrubbed_words registers, stack;
     ARRAY(struct scrubbed_branch) branches;
+    ARRAY(struct scrubbed_item) runtime_stack; /* Leaf first. */
     struct cursor raw_stack; /* The unscrubbed stack copy, only with --stack-data raw. */
 };
 

@@ -79,7 +79,7 @@ static void check_events(struct check *check, const struct perf_features *featur
     streams_raise_limits();
     SCOPED(streams) streams = {0};
     struct error err;
-    if (!streams_open(&streams, &config->plan, &config->target, features, &err)) {
+    if (!streams_open(&streams, &config->plan, &config->target, features, -1, &err)) {
         report(check, VERDICT_FAILED, "events", "%s", err.text);
         return;
     }

@@ -4,6 +4,7 @@
 #include <sys/vfs.h>
 
 #include "agent/perf/event_spec.h"
+#include "agent/runtimes/runtime.h"
 #include "shared/base/text.h"
 #include "shared/net/net.h"
 #include "shared/options/sampling_options.h"
@@ -187,6 +188,9 @@ static bool read_plan_options(struct plan *plan, const struct options *options, 
         return reject(options, "host", "a name of 1 to 255 bytes", err);
     string_replace(&plan->host, host);
     plan->stitches_lbr = options_flag(options, "stitch-lbr");
+
+    if (!runtimes_parse(options_text(options, "runtimes", "auto"), &plan->languages, err))
+        return options_blame(options, "runtimes", err);
 
     const char *stack_data = options_text(options, "stack-data", "scrubbed");
     plan->keeps_raw_stacks = strcmp(stack_data, "raw") == 0;

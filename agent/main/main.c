@@ -35,6 +35,7 @@ struct run {
     struct command command;
     struct binaries *binaries;
     struct live_system *system;
+    struct runtimes *runtimes;
     struct streams streams;
     struct pipeline *pipeline;
     struct sampler *sampler;   /* NULL once sampling has ended. */
@@ -78,6 +79,7 @@ static void run_deinit(struct run *run)
     pipeline_destroy(run->pipeline);
     spool_destroy(run->spool);
     streams_deinit(&run->streams);
+    runtimes_destroy(run->runtimes);
     live_system_destroy(run->system);
     binaries_destroy(run->binaries);
 }
@@ -332,12 +334,16 @@ static bool start_sampling(struct run *run, struct error *err)
     run->system = live_system_create(run->binaries, &config->environment_labels);
     struct perf_features features;
     if (!start_delivery(run, err) || !perf_probe(&features, err) ||
-        !choose_kernel_sampling(run, &features, err) ||
-        !streams_open(&run->streams, &config->plan, &config->target, &features, err))
+        !choose_kernel_sampling(run, &features, err))
+        return false;
+    run->runtimes = runtimes_create(&config->plan, run->binaries);
+    if (!streams_open(&run->streams, &config->plan, &config->target, &features,
+                      runtimes_program_fd(run->runtimes), err))
         return false;
     struct pipeline_setup setup = {.plan = &config->plan,
                                    .system = live_system_interface(run->system),
                                    .binaries = run->binaries,
+                                   .runtimes = run->runtimes,
                                    .start_ns = (uint64_t)clock_read_ns(CLOCK_MONOTONIC),
                                    .wall_offset_ns = sampler_wall_offset_ns(),
                                    .flush_interval_s = config->flush_interval_s,
@@ -349,7 +355,8 @@ static bool start_sampling(struct run *run, struct error *err)
     if (!config->plan.is_whole_host)
         pipeline_flush(run->pipeline);
     bool reads_environments = config->environment_labels.list.count > 0;
-    run->sampler = sampler_start(&run->streams, run->pipeline, reads_environments, err);
+    run->sampler =
+        sampler_start(&run->streams, run->pipeline, run->runtimes, reads_environments, err);
     if (!run->sampler || (config->command && !command_release(&run->command, err)))
         return false;
 

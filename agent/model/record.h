@@ -5,6 +5,7 @@
 
 #include "shared/base/cursor.h"
 #include "shared/wire/binary_id.h"
+#include "shared/wire/language.h"
 
 #define RECORD_UNKNOWN_REGISTER UINT64_MAX /* The kernel did not capture the register. */
 #define RECORD_CALLCHAIN_DEFERRED 22 /* The build's kernel headers do not have this type yet. */
@@ -12,6 +13,16 @@
 /* Where in a recording a sample comes from, as schema/wire.md describes. */
 struct origin {
     uint64_t part : 48, place : 8, check : 8;
+};
+
+/* A frame of a runtime's own stack. If its language is LANGUAGE_NONE it is a boundary instead,
+ * which says which native frame runs the frames since the last boundary. */
+struct runtime_frame {
+    uint64_t function; /* A key in the cache of functions. */
+    uint32_t line;
+    enum language language;
+    /* An address in the native frame, and the start of its function. Either may be 0. */
+    uint64_t stack_addr, loop_addr;
 };
 
 struct record_sample {
@@ -26,6 +37,8 @@ struct record_sample {
     uint64_t register_abi;
     struct cursor registers; /* A 64-bit value per bit of sample_regs_user, or empty. */
     struct cursor stack;     /* The user stack that the kernel copied. NULL if not requested. */
+    struct cursor
+        runtime_frames; /* Each a struct runtime_frame, leaf first. The pipeline sets it. */
 };
 
 struct record_mapping {

@@ -11,10 +11,17 @@
 #include "shared/base/files.h"
 #include "shared/base/log.h"
 
-int perf_open(const struct perf_event_attr *attr, int pid, int cpu, unsigned long flags)
+int perf_open_in_group(const struct perf_event_attr *attr, int pid, int cpu, int leader_fd,
+                       unsigned long flags)
 {
     struct perf_event_attr copy = *attr; /* The kernel may write to the attributes. */
-    return (int)syscall(SYS_perf_event_open, &copy, pid, cpu, -1, flags | PERF_FLAG_FD_CLOEXEC);
+    return (int)syscall(SYS_perf_event_open, &copy, pid, cpu, leader_fd,
+                        flags | PERF_FLAG_FD_CLOEXEC);
+}
+
+int perf_open(const struct perf_event_attr *attr, int pid, int cpu, unsigned long flags)
+{
+    return perf_open_in_group(attr, pid, cpu, -1, flags);
 }
 
 struct perf_event_attr perf_dummy_attr(void)

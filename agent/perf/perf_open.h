@@ -5,6 +5,8 @@
 
 /* Calls perf_event_open. Returns a descriptor, or -1 with errno set. */
 int perf_open(const struct perf_event_attr *attr, int pid, int cpu, unsigned long flags);
+int perf_open_in_group(const struct perf_event_attr *attr, int pid, int cpu, int leader_fd,
+                       unsigned long flags);
 
 /* Returns the attributes of a disabled event that counts nothing and needs no privileges. */
 struct perf_event_attr perf_dummy_attr(void);

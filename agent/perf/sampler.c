@@ -6,7 +6,7 @@
  *
  *   1. Read the clock.
  *   2. Note how far each sample ring is filled.
- *   3. Read all the metadata rings (mappings, names, forks and exits).
+ *   3. Read all the metadata rings (mappings, names, forks and exits), and the walker's ring.
  *   4. Merge the sample rings by time, up to the clock reading from step 1.
  *
  * The kernel wrote any metadata that a sample depends on before it wrote the sample, so step 3 has
@@ -55,6 +55,7 @@ struct source {
 struct sampler {
     struct streams *streams;
     struct pipeline *pipeline;
+    struct runtimes *runtimes;
     pthread_t thread;
     int stop_fd;
     /* What the sampler polls: stop_fd first, then every ring. The rings of mapping, fork and exit
@@ -200,6 +201,7 @@ static void drain(struct sampler *sampler)
     ARRAY_EACH (budget, sampler->rate_budgets)
         rate_budget_choose(budget, now_ns);
     read_metadata(sampler);
+    runtimes_read(sampler->runtimes);
     for (size_t taken = 1; sampler->sources.count > 0; taken++) {
         struct source *oldest = sampler->sources.items;
         ARRAY_EACH (source, sampler->sources)
@@ -216,6 +218,7 @@ static void drain(struct sampler *sampler)
             read_metadata(sampler);
     }
     pipeline_advance(sampler->pipeline, now_ns);
+    runtimes_advance(sampler->runtimes, now_ns);
     if (sampler->offcpu)
         pipeline_inspect_waits(sampler->pipeline);
 }
@@ -224,6 +227,7 @@ static void list_polls(struct sampler *sampler)
 {
     sampler->polls.count = 0;
     ARRAY_PUSH(sampler->polls, (struct pollfd){sampler->stop_fd, POLLIN});
+    ARRAY_PUSH(sampler->polls, (struct pollfd){runtimes_poll_fd(sampler->runtimes), POLLIN});
     ARRAY_EACH (stream, sampler->streams->all)
         ARRAY_EACH (ring, stream->rings)
             ARRAY_PUSH(sampler->polls, (struct pollfd){ring->fd, POLLIN});
@@ -330,7 +334,7 @@ static void enable_streams(struct sampler *sampler)
 }
 
 struct sampler *sampler_start(struct streams *streams, struct pipeline *pipeline,
-                              bool reads_environments, struct error *err)
+                              struct runtimes *runtimes, bool reads_environments, struct error *err)
 {
     int stop_fd = eventfd(0, EFD_CLOEXEC);
     if (stop_fd < 0) {
@@ -338,7 +342,8 @@ struct sampler *sampler_start(struct streams *streams, struct pipeline *pipeline
         return NULL;
     }
     struct sampler *sampler = NEW(struct sampler);
-    *sampler = (struct sampler){.streams = streams, .pipeline = pipeline, .stop_fd = stop_fd};
+    *sampler = (struct sampler){
+        .streams = streams, .pipeline = pipeline, .runtimes = runtimes, .stop_fd = stop_fd};
     sampler->wake_budget.is_unlimited = reads_environments;
     list_polls(sampler);
     ARRAY_EACH (stream, streams->all) {

@@ -7,10 +7,11 @@
 struct sampler;
 
 /* Reads the target's existing processes from /proc, enables the events, and starts the thread.
- * Borrows streams and pipeline. Set reads_environments if labels come from process environments:
+ * Borrows the first three. Set reads_environments if labels come from process environments:
  * the sampler then never delays reading about a new process. */
 struct sampler *sampler_start(struct streams *streams, struct pipeline *pipeline,
-                              bool reads_environments, struct error *err);
+                              struct runtimes *runtimes, bool reads_environments,
+                              struct error *err);
 
 /* Disables the events, drains their last records, and frees the sampler. Accepts NULL. */
 void sampler_stop(struct sampler *sampler);

@@ -62,11 +62,17 @@ size_t stream_wake_bytes(const struct perf_event_attr *attr, size_t ring_bytes)
     return has_double_size ? ring_bytes / 2 : ring_bytes / 4;
 }
 
+static void close_writer(struct stream_writer *writer)
+{
+    file_close(&writer->walker_fd);
+    file_close(&writer->fd);
+}
+
 static void close_events(struct streams *streams)
 {
     ARRAY_EACH (stream, streams->all) {
         ARRAY_EACH (writer, stream->writers)
-            file_close(&writer->fd);
+            close_writer(writer);
         ARRAY_FREE(stream->writers);
     }
 }
@@ -186,11 +192,37 @@ static bool map_rings(struct streams *streams, struct error *err)
     return true;
 }
 
+/* Has the walker run at each of the writer's samples. Returns false with errno set.
+ *
+ * A program on a tracepoint would run at every hit on the host, and not only at our samples. So the
+ * walks for off-CPU stacks come from a software event that counts the same context switches. It is
+ * in the tracepoint's group, which keeps the two counts in step. Other tracepoints get no walks. */
+static bool attach_walker(const struct stream *stream, struct stream_writer *writer, int program_fd,
+                          int pid, unsigned long flags)
+{
+    bool is_tracepoint = stream->attr.type == PERF_TYPE_TRACEPOINT;
+    if (!stream->event ||
+        (stream->kind == STREAM_PLAIN ? is_tracepoint : stream->kind != STREAM_SWITCH_STACKS))
+        return true;
+    if (!is_tracepoint)
+        return ioctl(writer->fd, PERF_EVENT_IOC_SET_BPF, program_fd) == 0;
+    struct perf_event_attr attr = {.size = sizeof attr,
+                                   .type = PERF_TYPE_SOFTWARE,
+                                   .config = PERF_COUNT_SW_CONTEXT_SWITCHES,
+                                   .sample_period = stream->attr.sample_period,
+                                   .inherit = stream->attr.inherit,
+                                   .use_clockid = true,
+                                   .clockid = stream->attr.clockid};
+    writer->walker_fd = perf_open_in_group(&attr, pid, writer->cpu, writer->fd, flags);
+    return writer->walker_fd >= 0 &&
+           ioctl(writer->walker_fd, PERF_EVENT_IOC_SET_BPF, program_fd) == 0;
+}
+
 /* Opens the stream's event on the ring's CPU. pid is a thread id, a cgroup's descriptor, or -1 for
  * the whole host. It is not an error if the thread has exited, or if wake-ups cannot be opened
  * because the CPU is offline. */
-static bool add_writer(struct stream *stream, const struct ring *ring, enum target_kind kind,
-                       int pid, struct error *err)
+static bool add_writer(const struct streams *streams, struct stream *stream,
+                       const struct ring *ring, enum target_kind kind, int pid, struct error *err)
 {
     if (stream_ignores_target(stream)) {
         kind = TARGET_HOST;
@@ -202,7 +234,16 @@ static bool add_writer(struct stream *stream, const struct ring *ring, enum targ
         return true;
     if (fd < 0)
         return perf_explain_failure(stream->event, kind, pid, err);
-    ARRAY_PUSH(stream->writers, (struct stream_writer){fd, ring->cpu});
+    struct stream_writer writer = {fd, ring->cpu, .walker_fd = -1};
+    if (streams->walker_fd >= 0 &&
+        !attach_walker(stream, &writer, streams->walker_fd, pid, flags) && errno != ESRCH &&
+        !stream->lacks_walker) {
+        log_warning(
+            "%s: the kernel refuses the BPF program (%s), so interpreters show only native frames",
+            stream->event->name, strerror(errno));
+        stream->lacks_walker = true;
+    }
+    ARRAY_PUSH(stream->writers, writer);
     if (ioctl(fd, PERF_EVENT_IOC_SET_OUTPUT, ring->fd) != 0)
         return error_errno(err, "connecting an event to its buffer on CPU %d", ring->cpu);
     if (stream->is_enabled)
@@ -216,7 +257,7 @@ static bool attach(struct streams *streams, enum target_kind kind, int pid, stru
         if (stream_ignores_target(stream) && stream->writers.count > 0)
             continue;
         ARRAY_EACH (ring, ring_owner(streams, stream)->rings)
-            if (!add_writer(stream, ring, kind, pid, err))
+            if (!add_writer(streams, stream, ring, kind, pid, err))
                 return false;
     }
     return true;
@@ -358,8 +399,9 @@ static void list_streams(struct streams *streams, struct plan *plan,
 }
 
 bool streams_open(struct streams *streams, struct plan *plan, const struct target *target,
-                  const struct perf_features *features, struct error *err)
+                  const struct perf_features *features, int walker_fd, struct error *err)
 {
+    streams->walker_fd = walker_fd;
     list_streams(streams, plan, features);
     streams->target = target;
     ARRAY_EACH (stream, streams->all) {
@@ -392,7 +434,7 @@ static void remove_writer(struct stream *stream, int cpu)
     ARRAY_EACH (writer, stream->writers) {
         if (writer->cpu == cpu) {
             stream->closed_lost += read_lost(writer);
-            file_close(&writer->fd);
+            close_writer(writer);
             *writer = stream->writers.items[--stream->writers.count];
             return;
         }
@@ -418,7 +460,7 @@ static bool attach_cpu(struct streams *streams, int cpu, struct error *err)
         const struct ring *ring = get_or_map_ring(ring_owner(streams, stream), cpu);
         if (!ring)
             return error_errno(err, "locking a buffer, which may need CAP_IPC_LOCK");
-        if (!add_writer(stream, ring, streams->target->kind, cgroup_fd, err))
+        if (!add_writer(streams, stream, ring, streams->target->kind, cgroup_fd, err))
             return false;
     }
     return true;

@@ -17,6 +17,7 @@
 /* An open perf event, which writes to the stream's ring on one CPU. */
 struct stream_writer {
     int fd, cpu;
+    int walker_fd; /* An event in the same group that only runs the walker, or -1. */
 };
 
 enum stream_kind {
@@ -41,6 +42,7 @@ struct stream {
     bool is_exact; /* It is the period-1 stream of an event that also has a rate-limited one. */
     bool is_muted; /* The sampler discards the stream's samples. */
     bool is_enabled;
+    bool lacks_walker;      /* It could not be attached to some writer, and that has been logged. */
     uint64_t reported_lost; /* The number of lost records that LOST records have reported. */
     uint64_t closed_lost;   /* The number of records lost by writers that have since been closed. */
     uint64_t total_weight;  /* The sum of the periods of all samples, including discarded ones. */
@@ -50,6 +52,7 @@ struct streams {
     /* The first streams correspond to the plan's events, in order. The metadata stream is last. */
     ARRAY(struct stream) all;
     const struct target *target;
+    int walker_fd; /* The BPF program that copies the frames of interpreters, or -1. Borrowed. */
     struct map cpu_generations; /* Tells which CPUs have come online. See cpus_list_new. */
     bool has_warned;            /* A warning about a CPU that cannot be sampled has been logged. */
 };
@@ -61,7 +64,7 @@ void streams_raise_limits(void);
  * The plan's events are first adapted to the kernel with perf_adapt_event. If the rings turn out
  * too small, samples copy less of the stack than the plan asks. Borrows the plan and the target. */
 bool streams_open(struct streams *streams, struct plan *plan, const struct target *target,
-                  const struct perf_features *features, struct error *err);
+                  const struct perf_features *features, int walker_fd, struct error *err);
 void streams_deinit(struct streams *streams);
 
 /* Starts sampling the CPUs that have come online, and returns whether there were any. If so, rings

@@ -6,8 +6,8 @@
  * after it arrives, and how long one is still expected after its thread exits. */
 #define SWEEP_INTERVAL_NS (100 * NS_PER_MS)
 
-/* The header of each sample in the buffer wait.samples. The sample's callchain, branches, registers
- * and stack follow it. */
+/* The header of each sample in the buffer wait.samples. The sample's callchain, branches,
+ * registers, stack and runtime frames follow it. */
 struct waiting_sample {
     uint32_t event;
     struct record record;
@@ -71,6 +71,7 @@ static void emit_samples(struct deferred *deferred, struct wait *wait)
         sample->branches = cursor_split(&c, sample->branches.left);
         sample->registers = cursor_split(&c, sample->registers.left);
         sample->stack = cursor_split(&c, sample->stack.left);
+        sample->runtime_frames = cursor_split(&c, sample->runtime_frames.left);
         deferred->emit(deferred->context, held.event, &held.record, &wait->copy.thread);
     }
     wait->samples.size = 0;
@@ -141,8 +142,9 @@ bool deferred_add_sample(struct deferred *deferred, uint32_t event, const struct
     sample->read = sample->raw = (struct cursor){0};
 
     struct wait *wait = wait_for(deferred, thread, cursor_u64(&end), record->time_ns);
-    struct cursor parts[] = {cursor_over(&held, sizeof held), chain, sample->branches,
-                             sample->registers, sample->stack};
+    struct cursor parts[] = {
+        cursor_over(&held, sizeof held), chain, sample->branches, sample->registers, sample->stack,
+        sample->runtime_frames};
     deferred->bytes -= wait_bytes(wait);
     for (size_t i = 0; i < COUNT_OF(parts); i++)
         append(&wait->samples, parts[i]);

@@ -287,6 +287,9 @@ void offcpu_add_stack(struct offcpu *offcpu, const struct record *record)
     struct record_sample sample = record->sample;
     if (event->attr.exclude_kernel)
         sample.ip = 0; /* scrub_sample then uses the innermost user address as the ip. */
+    if (offcpu->runtimes)
+        sample.runtime_frames =
+            runtimes_sampled_frames(offcpu->runtimes, &waiter->copy.thread, record->time_ns);
     hold_stack(offcpu, waiter, &sample, record->time_ns);
     waiter->own.is_io = state == KERNEL_UNINTERRUPTIBLE;
 }
@@ -347,7 +350,7 @@ void offcpu_note_gap(struct offcpu *offcpu, uint64_t start_ns, uint64_t end_ns)
 /* Keeps the registers and stack that were read through /proc as the current wait's stack. They are
  * first converted into a sample like those that the kernel writes. */
 static void hold_snapshot(struct offcpu *offcpu, struct waiter *waiter,
-                          const struct wait_snapshot *snapshot)
+                          const struct wait_snapshot *snapshot, struct cursor runtime_frames)
 {
     const struct perf_event_attr *attr = &offcpu->event->attr;
     const struct arch *arch = offcpu->scrubber->host_arch;
@@ -369,6 +372,7 @@ static void hold_snapshot(struct offcpu *offcpu, struct waiter *waiter,
         }
         sample.registers = cursor_over(registers, count * sizeof *registers);
     }
+    sample.runtime_frames = runtime_frames;
     hold_stack(offcpu, waiter, &sample, snapshot->time_ns);
 }
 
@@ -401,8 +405,14 @@ static void inspect(struct offcpu *offcpu, struct waiter *waiter)
         wait->was_preempted = false;
     }
     refresh(offcpu, waiter, pid, tid);
+    struct cursor runtime_frames = {0};
+    if (found.pc && offcpu->runtimes)
+        runtime_frames = runtimes_blocked_frames(offcpu->runtimes, &waiter->copy.thread);
+    /* The thread must also not have woken up while those frames were read. */
+    if (runtime_frames.left > 0)
+        found.time_ns = (uint64_t)clock_read_ns(CLOCK_MONOTONIC);
     if (found.pc)
-        hold_snapshot(offcpu, waiter, &found);
+        hold_snapshot(offcpu, waiter, &found, runtime_frames);
     waiter->own.taken_ns = found.time_ns;
     waiter->own.is_io = found.state == THREAD_STATE_IO;
 }

@@ -14,6 +14,7 @@
  * owner calls offcpu_flush. One thread at a time. */
 #pragma once
 #include "agent/encode/scrub.h"
+#include "agent/runtimes/runtimes.h"
 
 #define OFFCPU_MAX_STACK_BYTES (64 * MIB) /* The budget for all held stacks together. */
 #define OFFCPU_MAX_THREADS (1 << 16)
@@ -23,6 +24,7 @@ struct offcpu {
     const struct scrubber *scrubber;
     const struct plan_event *event;
     struct system *system;
+    struct runtimes *runtimes; /* May be NULL. */
     /* Returns the thread in its current state, and never NULL. */
     const struct thread *(*find_thread)(void *context, uint32_t pid, uint32_t tid);
     /* Receives each sample. Its weight is the off-CPU time in nanoseconds. */

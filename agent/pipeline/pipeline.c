@@ -147,10 +147,14 @@ struct pipeline *pipeline_create(const struct pipeline_setup *setup)
         (struct scrubber){.plan = setup->plan, .host_arch = arch_by_name(setup->plan->arch)};
     batch_writer_init(&pipeline->writer, setup->plan, setup->system, setup->binaries);
     pipeline->writer.origins = setup->origins;
+    pipeline->writer.code.runtimes = setup->runtimes;
+    if (setup->runtimes)
+        tracker_set_observer(pipeline->tracker, runtimes_observer(setup->runtimes));
     pipeline->deferred = (struct deferred){.emit = scrub_and_encode, .context = pipeline};
     throttles_init(&pipeline->throttles, setup->plan, report_throttled, pipeline);
     pipeline->offcpu = (struct offcpu){.scrubber = &pipeline->scrubber,
                                        .system = setup->system,
+                                       .runtimes = setup->runtimes,
                                        .find_thread = find_thread,
                                        .emit = encode_wait,
                                        .context = pipeline};
@@ -283,14 +287,15 @@ void pipeline_add_sample(struct pipeline *pipeline, uint32_t event, const struct
             offcpu_add_stack(&pipeline->offcpu, record);
         return;
     }
-    struct record heavier;
-    if (throttles_are_active(&pipeline->throttles)) {
-        heavier = *record;
-        heavier.sample.period += throttles_add_sample(&pipeline->throttles, event, record);
-        record = &heavier;
-    }
+    struct record completed = *record;
+    record = &completed;
+    if (throttles_are_active(&pipeline->throttles))
+        completed.sample.period += throttles_add_sample(&pipeline->throttles, event, record);
     uint32_t tid = record->tid == UINT32_MAX ? record->pid : record->tid;
     const struct thread *thread = find_thread(pipeline, record->pid, tid);
+    if (pipeline->setup.runtimes)
+        completed.sample.runtime_frames =
+            runtimes_sampled_frames(pipeline->setup.runtimes, thread, record->time_ns);
     if (!deferred_add_sample(&pipeline->deferred, event, record, thread))
         scrub_and_encode(pipeline, event, record, thread);
 }

@@ -2,21 +2,23 @@
  *
  *   mappings, forks, execs, exits -> tracker, which knows each process at a sample's time
  *
- *   samples  -> deferred -> scrub -------------> batch_writer -> deliver
- *   switches -> offcpu, which scrubs its stacks --^
+ *   samples  -> runtimes -> deferred -> scrub ---> batch_writer -> deliver
+ *   switches -> offcpu, which scrubs its stacks ----^
  *
  * The pipeline's clock is the time of the records, and it moves only when the caller adds a record
  * or advances it. One thread at a time. */
 #pragma once
 #include "agent/encode/origins.h"
 #include "agent/model/plan.h"
+#include "agent/runtimes/runtimes.h"
 
 /* The pipeline borrows everything that this struct points to. */
 struct pipeline_setup {
     const struct plan *plan;
     struct system *system;
     struct binaries *binaries;
-    struct origins *origins; /* NULL unless the samples are imported. */
+    struct origins *origins;   /* NULL unless the samples are imported. */
+    struct runtimes *runtimes; /* NULL if they are. */
     uint64_t start_ns;
     int64_t wall_offset_ns;   /* Adding this to a record's time gives Unix time. */
     int64_t flush_interval_s; /* The longest time that a batch covers. */

@@ -62,6 +62,7 @@ static void binary_free(struct binaries *binaries, struct binary *binary)
 {
     held_files_remove(&binaries->files, &binary->file);
     free(binary->name);
+    free(binary->runtime);
     free(binary);
 }
 

@@ -25,6 +25,9 @@ struct binary {
     /* Set for the running kernel and its modules, whose symbols are listed only on request. */
     atomic_bool is_running_kernel;
     _Atomic enum binary_id_state id_state;
+    /* Only the pipeline's thread uses these. The binary frees `runtime`, which is usually NULL. */
+    struct found_runtime *runtime;
+    bool was_searched;
 
     /* Private. */
     atomic_uint references;

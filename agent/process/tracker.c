@@ -42,6 +42,7 @@ struct change {
 
 struct tracker {
     struct system *system;
+    struct process_observer *observer; /* May be NULL. */
     struct recent_files files;
     struct moved_code moved_code;
     ARRAY(struct change) changes;
@@ -67,6 +68,14 @@ struct tracker *tracker_create(struct system *system, struct binaries *binaries,
     tracker->last_instance = first_instance - 1;
     return tracker;
 }
+
+void tracker_set_observer(struct tracker *tracker, struct process_observer *observer)
+{
+    tracker->observer = observer;
+}
+
+#define NOTIFY(tracker, what, ...) \
+    ((tracker)->observer ? (tracker)->observer->what((tracker)->observer, __VA_ARGS__) : (void)0)
 
 static struct process *find_process(const struct tracker *tracker, uint32_t pid)
 {
@@ -107,6 +116,7 @@ static void free_thread(struct tracker *tracker, struct thread *thread)
         return;
     if (find_process(tracker, process->pid) == process)
         map_remove(&tracker->processes, MAP_KEY(0, process->pid));
+    NOTIFY(tracker, on_end, process);
     moved_code_forget(&tracker->moved_code, process);
     process_deinit(process);
     free(process);
@@ -180,7 +190,10 @@ static struct process *add_process(struct tracker *tracker, uint32_t pid,
         labels_copy(&process->labels, &ancestor->labels);
     }
     const struct process *former = find_process(tracker, pid);
-    tracker->ended_count += former ? former->references : 0;
+    if (former) {
+        tracker->ended_count += former->references;
+        NOTIFY(tracker, on_end, former);
+    }
     map_put_pointer(&tracker->processes, MAP_KEY(0, pid), process);
     return process;
 }
@@ -261,6 +274,7 @@ struct process *tracker_load(struct tracker *tracker, uint32_t pid)
         struct mapping mapping =
             recent_files_open(&tracker->files, snapshot.reader_tid, &snapshot.mappings[i]);
         mappings_add(&process->mappings, &mapping);
+        NOTIFY(tracker, on_mapping, process, &mapping);
         learn_program(process, snapshot.mappings[i].path, mapping.binary);
         binary_release(mapping.binary);
     }
@@ -294,6 +308,7 @@ static void apply_fork(struct tracker *tracker, const struct change *change)
         process->mappings = mappings_share(parent->mappings);
         process->program = binary_hold(parent->program);
         moved_code_fork(&tracker->moved_code, parent, process);
+        NOTIFY(tracker, on_fork, parent, process);
         process->has_labels = parent->has_labels;
         process->is_stale = parent->is_stale;
     }
@@ -320,6 +335,7 @@ static void apply_mapping(struct tracker *tracker, const struct change *change)
     struct process *process = require_thread(tracker, change->pid, change->tid)->process;
     moved_code_add_mapping(&tracker->moved_code, process, change->tid, &change->file,
                            &change->mapping);
+    NOTIFY(tracker, on_mapping, process, &change->mapping);
     if (change->mapping.binary && change->text[0] == '/')
         learn_exe(tracker, process, change->text);
     /* If the start of the process was missed, exe may be the first library that it loaded since. */

@@ -39,10 +39,22 @@ struct thread {
     uint64_t exit_ns;
 };
 
+/* Hears of changes to address spaces as the tracker applies them. */
+struct process_observer {
+    void (*on_mapping)(struct process_observer *, const struct process *, const struct mapping *);
+    void (*on_fork)(struct process_observer *, const struct process *parent,
+                    const struct process *child);
+    /* The process has exited or been replaced. This may be called twice. */
+    void (*on_end)(struct process_observer *, const struct process *);
+};
+
 /* Borrows system and binaries. Instance numbers count up from first_instance. */
 struct tracker *tracker_create(struct system *system, struct binaries *binaries,
                                uint64_t first_instance);
 void tracker_destroy(struct tracker *tracker); /* Accepts NULL. */
+
+void tracker_set_observer(struct tracker *tracker,
+                          struct process_observer *observer); /* Borrows. */
 
 /* Reads a process from /proc if it still exists. Returns NULL if it is gone and was never seen. */
 struct process *tracker_load(struct tracker *tracker, uint32_t pid);

@@ -13,6 +13,7 @@
 #include "collector/unwind/resolver.h"
 
 #include "collector/unwind/callchain.h"
+#include "collector/unwind/runtime_frames.h"
 #include "collector/unwind/stitch.h"
 
 /* A few bytes of input can describe a deep stack, so the total number of frames in a batch is
@@ -40,8 +41,9 @@ struct resolver {
     ARRAY(enum thread_state) thread_states; /* One for each thread of the batch. */
     bool any_newly_deep;
     size_t unresolved_count;
-    struct decoded_sample sample; /* The current sample. */
-    struct trace trace;           /* The current sample's stack. */
+    struct decoded_sample sample;    /* The current sample. */
+    struct trace trace;              /* The current sample's stack. */
+    uint32_t places[WIRE_MAX_CHAIN]; /* Where its runtime's frames go. */
 };
 
 struct resolver *resolver_create(struct inspector *inspector, size_t cache_bytes)
@@ -90,11 +92,47 @@ static void fetch_rules(struct resolver *resolver, const struct decoded_batch *b
     rule_cache_fetch(&resolver->cache);
 }
 
+/* Returns the index of a code address among the batch's locations, and adds it if it is new. */
+static inline uint32_t intern_address(struct resolver *resolver, uint32_t address, bool is_return)
+{
+    uint32_t *slot = &resolver->location_of_slot.items[address * 2 + is_return];
+    if (!*slot) {
+        struct location location = resolver->batch->addresses.items[address];
+        location.is_return = is_return;
+        ARRAY_PUSH(resolver->batch->model.locations, location);
+        *slot = (uint32_t)resolver->batch->model.locations.count;
+    }
+    return *slot - 1;
+}
+
+/* Inserts the frames of the current sample's runtime into the trace's locations. */
+static void add_runtime_frames(struct resolver *resolver)
+{
+    const struct decoded_sample *sample = &resolver->sample;
+    struct trace *trace = &resolver->trace;
+    runtime_frames_place(&resolver->cache, sample, trace, resolver->places);
+    size_t native_count = trace->locations.count;
+    for (size_t i = 0; i < sample->runtime_depth; i++)
+        trace->locations.count += sample->runtime_stack[i].kind == WIRE_ITEM_FRAME;
+    ARRAY_RESERVE(trace->locations, trace->locations.count);
+    uint32_t *out = trace->locations.items + trace->locations.count;
+    for (size_t i = sample->runtime_depth; i-- > 0;) {
+        while (native_count > resolver->places[i])
+            *--out = trace->locations.items[--native_count];
+        if (sample->runtime_stack[i].kind == WIRE_ITEM_FRAME)
+            *--out = intern_address(resolver, sample->runtime_stack[i].address, false);
+    }
+}
+
 /* Returns the index of the current trace among the batch's stacks, and adds it if it is new. */
 static uint32_t intern_stack(struct resolver *resolver, enum stack_ending ending)
 {
     struct sample_batch *model = &resolver->batch->model;
     enum wire_method method = resolver->trace.method;
+    if (resolver->sample.runtime_depth > 0)
+        add_runtime_frames(resolver);
+    if (resolver->sample.is_runtime_cut && (ending == ENDING_COMPLETE || ending == ENDING_STITCHED))
+        ending = ENDING_TRUNCATED;
     const uint32_t *locations = resolver->trace.locations.items;
     size_t first = model->stack_locations.count, depth = resolver->trace.locations.count;
     if (first + depth > MAX_BATCH_FRAMES && depth > 1) {
@@ -160,14 +198,7 @@ static void merge_sample(struct resolver *resolver)
             trace->locations.items[i] = intern_inferred(resolver, *inferred++);
             continue;
         }
-        uint32_t *slot = &resolver->location_of_slot.items[frame->address * 2 + frame->is_return];
-        if (!*slot) {
-            struct location location = resolver->batch->addresses.items[frame->address];
-            location.is_return = frame->is_return;
-            ARRAY_PUSH(model->locations, location);
-            *slot = (uint32_t)model->locations.count;
-        }
-        trace->locations.items[i] = *slot - 1;
+        trace->locations.items[i] = intern_address(resolver, frame->address, frame->is_return);
     }
 }
 

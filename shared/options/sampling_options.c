@@ -14,6 +14,8 @@ const struct option_spec live_options[] = {
      true},
     {"frequency", "HZ", "samples a second on each CPU (default: 19; 499 for record)", 'F'},
     {"call-graph", "MODE", "dwarf[,BYTES] (default), fp[,defer], lbr or none"},
+    {"runtimes", "LIST",
+     "whose functions to show: auto (default), none, or some of python,ruby,php"},
     {"pid", "PID[,PID...]", "profile these processes, with their threads and new children", 'p',
      true},
     {"cgroup", "PATH", "profile this cgroup"},

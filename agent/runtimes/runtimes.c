@@ -1,0 +1,401 @@
+#include "agent/runtimes/runtimes.h"
+
+#include <sys/random.h>
+
+#include "agent/runtimes/found_runtimes.h"
+#include "agent/runtimes/pending_walks.h"
+#include "agent/runtimes/walker.h"
+#include "shared/base/clock.h"
+#include "shared/base/log.h"
+#include "shared/wire/pack.h"
+
+#define MIN_RING_BYTES (512 * KIB)
+#define MAX_RING_BYTES (16 * MIB)
+#define TYPICAL_WALK_BYTES (4 * KIB)
+#define GUESSED_HZ 1000 /* The rate assumed for an event with a fixed period. */
+/* A function on an absent page is read only this soon after its sample. */
+#define MAX_LATE_NS ((uint64_t)(100 * NS_PER_MS))
+#define MAX_LATE_FUNCTIONS 64 /* In one walk. */
+#define MAX_WARNINGS 256
+
+struct runtimes {
+    struct process_observer observer;
+    const struct plan *plan;
+    struct binaries *binaries;
+    struct walker *walker; /* NULL if it is not wanted or could not be loaded. */
+    struct error failure;
+    uint64_t seed;
+    struct map processes; /* By pid, a struct process_runtimes. */
+    struct pending_walks pending;
+    struct functions functions;
+    ARRAY(struct binary *) sampled; /* References to the binaries that the next batch reports. */
+    struct map warnings;            /* The set of those that have been logged. */
+    ARRAY(struct runtime_frame) frames;
+    struct buffer blocked_walk;
+};
+
+static void add_function(struct runtimes *runtimes, struct cursor record)
+{
+    struct function_record head;
+    cursor_read(&record, &head, sizeof head);
+    struct cursor texts[WALK_TEXTS];
+    for (size_t i = 0; i < WALK_TEXTS; i++)
+        texts[i] = cursor_split(&record, head.copied_bytes[i]);
+    const struct runtime *runtime = runtime_of_language(head.parts.language);
+    SCOPED(runtime_function) function = {0};
+    if (!record.failed && runtime && !functions_find(&runtimes->functions, head.key) &&
+        runtime->decode(&head.parts, texts, &function))
+        functions_add(&runtimes->functions, head.key, &function);
+}
+
+static void add_record(void *context, struct cursor record)
+{
+    struct runtimes *runtimes = context;
+    struct cursor head = record;
+    if (cursor_u32(&head) == WALK_RECORD_FUNCTION)
+        add_function(runtimes, record);
+    else
+        pending_walks_add(&runtimes->pending, record);
+}
+
+/* Returns why a runtime's frames are not read, or NULL. */
+static const char *find_problem(const struct runtimes *runtimes, const struct found_runtime *found)
+{
+    if (!(runtimes->plan->languages & 1U << found->runtime->language))
+        return "--runtimes leaves it out; use --runtimes auto";
+    if (*found->build.problem)
+        return found->build.problem;
+    return runtimes_problem(runtimes);
+}
+
+/* Tells the walker what a process now holds. It had `former_count` runtimes. */
+static void update_walker(struct runtimes *runtimes, uint32_t pid, struct process_runtimes *held,
+                          size_t former_count)
+{
+    if (!runtimes->walker)
+        return;
+    unsigned slot = 0;
+    held->is_left_out = false;
+    for (size_t i = 0; i < held->count; i++) {
+        if (find_problem(runtimes, held->list[i].binary->runtime))
+            continue;
+        struct walk_target target = loaded_runtime_target(&held->list[i]);
+        held->is_left_out |= !walker_set_target(runtimes->walker, pid, slot++, &target);
+    }
+    for (; slot < former_count; slot++)
+        walker_set_target(runtimes->walker, pid, slot, NULL);
+}
+
+static struct process_runtimes *held_by(const struct runtimes *runtimes,
+                                        const struct process *process)
+{
+    struct process_runtimes *held = map_get_pointer(&runtimes->processes, MAP_KEY(0, process->pid));
+    return held && held->instance == process->instance ? held : NULL;
+}
+
+static void on_end(struct process_observer *observer, const struct process *process)
+{
+    struct runtimes *runtimes = (struct runtimes *)observer;
+    AUTO_FREE struct process_runtimes *held = held_by(runtimes, process);
+    if (!held)
+        return;
+    size_t former_count = held->count;
+    process_runtimes_deinit(held);
+    update_walker(runtimes, process->pid, held, former_count);
+    map_remove(&runtimes->processes, MAP_KEY(0, process->pid));
+}
+
+static struct process_runtimes *add_process(struct runtimes *runtimes,
+                                            const struct process *process)
+{
+    struct process_runtimes *held = NEW(struct process_runtimes);
+    held->instance = process->instance;
+    map_put_pointer(&runtimes->processes, MAP_KEY(0, process->pid), held);
+    return held;
+}
+
+static void on_mapping(struct process_observer *observer, const struct process *process,
+                       const struct mapping *mapping)
+{
+    struct runtimes *runtimes = (struct runtimes *)observer;
+    if (!mapping->binary || !found_runtime_in(runtimes->binaries, mapping->binary))
+        return;
+    struct process_runtimes *held = held_by(runtimes, process);
+    if (!held)
+        held = add_process(runtimes, process);
+    size_t former_count = held->count;
+    if (process_runtimes_add(held, process, mapping))
+        update_walker(runtimes, process->pid, held, former_count);
+}
+
+static void on_fork(struct process_observer *observer, const struct process *parent,
+                    const struct process *child)
+{
+    struct runtimes *runtimes = (struct runtimes *)observer;
+    const struct process_runtimes *inherited = held_by(runtimes, parent);
+    if (!inherited)
+        return;
+    struct process_runtimes *held = add_process(runtimes, child);
+    for (; held->count < inherited->count; held->count++) {
+        held->list[held->count] = inherited->list[held->count];
+        binary_hold(held->list[held->count].binary);
+    }
+    update_walker(runtimes, child->pid, held, 0);
+}
+
+/* Like a ring of samples, the walker's ring holds about a quarter of a second. */
+static size_t choose_ring_bytes(const struct plan *plan)
+{
+    uint64_t hz = 0;
+    ARRAY_EACH (event, plan->events) {
+        if (event->is_offcpu)
+            hz += MAX(event->offcpu.budget_hz, GUESSED_HZ);
+        else if (event->attr.freq)
+            hz += event->attr.sample_freq;
+        else
+            hz += event_is_clock(&event->attr) ? NS_PER_S / event->attr.sample_period : GUESSED_HZ;
+    }
+    size_t size = MIN_RING_BYTES;
+    while (size < MAX_RING_BYTES && size < hz * plan->cpu_count * TYPICAL_WALK_BYTES / 4)
+        size *= 2;
+    return size;
+}
+
+struct runtimes *runtimes_create(const struct plan *plan, struct binaries *binaries)
+{
+    struct runtimes *runtimes = NEW(struct runtimes);
+    *runtimes = (struct runtimes){{on_mapping, on_fork, on_end}, plan, binaries};
+    if (getrandom(&runtimes->seed, sizeof runtimes->seed, 0) < 0)
+        error_errno(&runtimes->failure, "reading random bytes");
+    else if (plan->languages)
+        runtimes->walker = walker_create(choose_ring_bytes(plan), runtimes->seed, add_record,
+                                         runtimes, &runtimes->failure);
+    return runtimes;
+}
+
+void runtimes_destroy(struct runtimes *runtimes)
+{
+    if (!runtimes)
+        return;
+    walker_destroy(runtimes->walker);
+    MAP_EACH (entry, &runtimes->processes) {
+        process_runtimes_deinit(map_pointer(entry->value));
+        free(map_pointer(entry->value));
+    }
+    map_deinit(&runtimes->processes);
+    pending_walks_deinit(&runtimes->pending);
+    functions_deinit(&runtimes->functions);
+    ARRAY_EACH (binary, runtimes->sampled)
+        binary_release(*binary);
+    ARRAY_FREE(runtimes->sampled);
+    map_deinit(&runtimes->warnings);
+    ARRAY_FREE(runtimes->frames);
+    buffer_deinit(&runtimes->blocked_walk);
+    free(runtimes);
+}
+
+const char *runtimes_problem(const struct runtimes *runtimes)
+{
+    return runtimes->failure.kind == ERROR_NONE ? NULL : runtimes->failure.text;
+}
+
+int runtimes_program_fd(const struct runtimes *runtimes)
+{
+    return runtimes->walker ? walker_program_fd(runtimes->walker) : -1;
+}
+
+int runtimes_poll_fd(const struct runtimes *runtimes)
+{
+    return runtimes->walker ? walker_poll_fd(runtimes->walker) : -1;
+}
+
+struct process_observer *runtimes_observer(struct runtimes *runtimes)
+{
+    return &runtimes->observer;
+}
+
+struct functions *runtimes_functions(struct runtimes *runtimes)
+{
+    return &runtimes->functions;
+}
+
+void runtimes_read(struct runtimes *runtimes)
+{
+    if (runtimes->walker)
+        walker_read(runtimes->walker);
+}
+
+void runtimes_advance(struct runtimes *runtimes, uint64_t time_ns)
+{
+    pending_walks_expire(&runtimes->pending, time_ns);
+    if (functions_age(&runtimes->functions, time_ns) && runtimes->walker)
+        walker_forget_functions(runtimes->walker);
+}
+
+static void warn_once(struct runtimes *runtimes, const struct binary *binary, const char *problem)
+{
+    const struct found_runtime *found = binary->runtime;
+    struct map_key key = map_key_extend(map_key_of_string(problem), found->runtime->language);
+    if (runtimes->warnings.count == MAX_WARNINGS || map_get(&runtimes->warnings, key))
+        return;
+    map_put(&runtimes->warnings, key, true);
+    log_write(runtimes->plan->languages & 1U << found->runtime->language ? LOG_LEVEL_WARNING
+                                                                         : LOG_LEVEL_INFO,
+              "%s functions are not shown for %s, only native frames: %s", found->runtime->name,
+              binary->name, problem);
+}
+
+/* Counts a sample for the next batch's report. */
+static void count_sample(struct runtimes *runtimes, const struct process_runtimes *held,
+                         struct binary *binary, bool is_read)
+{
+    struct found_runtime *found = binary->runtime;
+    if (found->samples == 0) {
+        if (runtimes->sampled.count == WIRE_MAX_RUNTIMES)
+            return;
+        ARRAY_PUSH(runtimes->sampled, binary_hold(binary));
+    }
+    const char *problem = find_problem(runtimes, found);
+    if (!problem && held->is_left_out)
+        problem = "the host has more interpreter processes than the agent can follow";
+    if (problem && !found->problem) {
+        found->problem = problem;
+        warn_once(runtimes, binary, problem);
+    }
+    found->samples++;
+    found->unread_samples += !is_read || problem;
+}
+
+static struct local_walk local_walk_over(struct runtimes *runtimes,
+                                         const struct walk_target *target,
+                                         struct process_memory *memory)
+{
+    return (struct local_walk){target,     memory,  runtimes->seed, &runtimes->functions,
+                               add_record, runtimes};
+}
+
+/* Describes the functions whose pages were absent at the sample. That also brings the pages in. */
+static void describe_late(struct runtimes *runtimes, const struct loaded_runtime *loaded,
+                          struct walk_record *walk)
+{
+    SCOPED(process_memory) memory = process_memory_open(walk->tid);
+    struct walk_target target = loaded_runtime_target(loaded);
+    struct local_walk local = local_walk_over(runtimes, &target, &memory);
+    bool is_recent = (uint64_t)clock_read_ns(CLOCK_MONOTONIC) - walk->end_ns <= MAX_LATE_NS;
+    struct walk_frame *frames = (struct walk_frame *)(walk + 1);
+    for (size_t i = 0, described = 0; i < walk->frame_count; i++) {
+        struct walk_frame unread = frames[i];
+        if (!(unread.flags & WALK_IS_UNREAD))
+            continue;
+        uint64_t key = described++ < MAX_LATE_FUNCTIONS ? local_walk_describe(&local, &unread) : 0;
+        for (struct walk_frame *same = frames + i; same < frames + walk->frame_count; same++) {
+            if (walk_same_function(same, &unread)) {
+                same->key = is_recent ? key : FUNCTION_UNKNOWN;
+                same->flags = 0;
+            }
+        }
+    }
+}
+
+/* Fills runtimes->frames, and returns whether they are all there and named. */
+static bool name_frames(struct runtimes *runtimes, const struct loaded_runtime *loaded,
+                        struct walk_record *walk)
+{
+    enum language language = loaded->binary->runtime->runtime->language;
+    const struct walk_frame *frames = (const struct walk_frame *)(walk + 1);
+    bool is_whole = walk->reached_root;
+    for (const struct walk_frame *frame = frames; frame < frames + walk->frame_count; frame++) {
+        if (frame->flags & WALK_IS_BOUNDARY) {
+            ARRAY_PUSH(runtimes->frames, (struct runtime_frame){.stack_addr = frame->stack_addr,
+                                                                .loop_addr = frame->loop_addr});
+            continue;
+        }
+        if (frame->flags & WALK_IS_UNREAD)
+            describe_late(runtimes, loaded, walk);
+        const struct runtime_function *function = functions_find(&runtimes->functions, frame->key);
+        struct runtime_frame named = {.language = language, .function = FUNCTION_UNKNOWN};
+        if (function) {
+            named.function = frame->key;
+            named.line = runtime_function_line(function, frame->position);
+        }
+        is_whole &= function != NULL;
+        if (!function || !function->is_hidden)
+            ARRAY_PUSH(runtimes->frames, named);
+    }
+    if (!walk->reached_root && walk->frame_count > 0)
+        ARRAY_PUSH(runtimes->frames,
+                   (struct runtime_frame){.language = language, .function = FUNCTION_TRUNCATED});
+    return is_whole;
+}
+
+static struct cursor current_frames(const struct runtimes *runtimes)
+{
+    return cursor_over(runtimes->frames.items,
+                       runtimes->frames.count * sizeof(struct runtime_frame));
+}
+
+struct cursor runtimes_sampled_frames(struct runtimes *runtimes, const struct thread *thread,
+                                      uint64_t time_ns)
+{
+    const struct process_runtimes *held = held_by(runtimes, thread->process);
+    if (!held)
+        return (struct cursor){0};
+    struct walk_record *walk = pending_walks_take(&runtimes->pending, thread->tid, time_ns);
+    if (!walk) { /* The ring cannot be read past a record that another CPU is still writing. */
+        runtimes_read(runtimes);
+        walk = pending_walks_take(&runtimes->pending, thread->tid, time_ns);
+    }
+    runtimes->frames.count = 0;
+    for (const struct loaded_runtime *loaded = held->list; loaded < held->list + held->count;
+         loaded++) {
+        bool is_read = walk != NULL;
+        if (walk && walk->target_id == loaded_runtime_id(loaded))
+            is_read = name_frames(runtimes, loaded, walk);
+        count_sample(runtimes, held, loaded->binary, is_read);
+    }
+    return current_frames(runtimes);
+}
+
+struct cursor runtimes_blocked_frames(struct runtimes *runtimes, const struct thread *thread)
+{
+    const struct process_runtimes *held = held_by(runtimes, thread->process);
+    if (!held)
+        return (struct cursor){0};
+    SCOPED(process_memory) memory = process_memory_open(thread->tid);
+    uint64_t thread_pointer = process_memory_thread_pointer(&memory, thread->tid);
+    runtimes->frames.count = 0;
+    for (const struct loaded_runtime *loaded = held->list; loaded < held->list + held->count;
+         loaded++) {
+        bool is_read = true;
+        if (runtimes->frames.count == 0 && !find_problem(runtimes, loaded->binary->runtime)) {
+            struct walk_target target = loaded_runtime_target(loaded);
+            struct local_walk local = local_walk_over(runtimes, &target, &memory);
+            local_walk_thread(&local, thread_pointer, &runtimes->blocked_walk);
+            is_read =
+                name_frames(runtimes, loaded, (struct walk_record *)runtimes->blocked_walk.data);
+        }
+        count_sample(runtimes, held, loaded->binary, is_read);
+    }
+    return current_frames(runtimes);
+}
+
+void runtimes_pack_report(struct runtimes *runtimes, struct buffer *out)
+{
+    pack_string(out, "runtimes");
+    pack_array(out, runtimes ? runtimes->sampled.count : 0);
+    if (!runtimes)
+        return;
+    ARRAY_EACH (binary, runtimes->sampled) {
+        struct found_runtime *found = (*binary)->runtime;
+        pack_array(out, 6);
+        pack_string(out, found->runtime->name);
+        pack_string(out, found->build.version);
+        pack_string(out, (*binary)->name);
+        pack_string(out, TAKE(found->problem));
+        pack_uint(out, found->samples);
+        pack_uint(out, found->unread_samples);
+        found->samples = found->unread_samples = 0;
+        binary_release(*binary);
+    }
+    runtimes->sampled.count = 0;
+}

@@ -1,0 +1,45 @@
+/* How the steps of a walk read the memory of the sampled process. Only they include this. */
+#pragma once
+#include "agent/runtimes/walk.h"
+
+#define WALK_INLINE static inline __attribute__((always_inline, unused))
+
+/* The BPF program and the agent each define this. On failure it fills `out` with zeroes. */
+WALK_INLINE bool walk_copy(uint64_t runtime_addr, void *out, uint32_t size);
+
+WALK_INLINE void walk_read(struct walk *walk, uint64_t runtime_addr, void *out, uint32_t size)
+{
+    if (!walk_copy(runtime_addr, out, size) && !walk->has_failed) {
+        walk->has_failed = true;
+        walk->failed_addr = runtime_addr;
+    }
+}
+
+WALK_INLINE uint64_t walk_u64(struct walk *walk, uint64_t runtime_addr)
+{
+    uint64_t value = 0;
+    walk_read(walk, runtime_addr, &value, sizeof value);
+    return value;
+}
+
+WALK_INLINE uint32_t walk_u32(struct walk *walk, uint64_t runtime_addr)
+{
+    uint32_t value = 0;
+    walk_read(walk, runtime_addr, &value, sizeof value);
+    return value;
+}
+
+WALK_INLINE uint8_t walk_u8(struct walk *walk, uint64_t runtime_addr)
+{
+    uint8_t value = 0;
+    walk_read(walk, runtime_addr, &value, sizeof value);
+    return value;
+}
+
+/* Says where one of a function's texts lies. `index` must be a constant. */
+WALK_INLINE void walk_set_text(struct walk *walk, unsigned index, uint64_t runtime_addr,
+                               uint64_t size)
+{
+    walk->text_addrs[index] = runtime_addr;
+    walk->parts.sizes[index] = (uint32_t)(size < WALK_MAX_TEXT_BYTES ? size : WALK_MAX_TEXT_BYTES);
+}

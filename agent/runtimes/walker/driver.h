@@ -1,0 +1,225 @@
+/* Runs an interpreter's steps, and gives each frame the key of its function. This is compiled into
+ * the BPF program and into the agent. The file that includes it defines WALK_PART and the functions
+ * that are only declared here.
+ *
+ * A function's key is a hash of its name, file and line table, which is computed at every sample.
+ * So it does not matter whether the interpreter has freed the function and reused its address, or
+ * whether the process is gone by the time the agent looks. The texts themselves are copied only for
+ * a new key.
+ *
+ * In BPF each WALK_PART is a global function, which the verifier checks once however often it is
+ * called. Such a function cannot take a pointer before Linux 5.12, so each fetches the scratch
+ * space itself. */
+#pragma once
+#include "agent/runtimes/python/steps.h"
+#include "agent/runtimes/walk_records.h"
+#include "shared/wire/language.h"
+
+enum {
+    /* A longer text is hashed up to here, along with its address. */
+    HASHED_WORDS = 256,
+    RECENT_FRAMES = 64,
+    /* Loops within loops take the verifier less time than one long loop. */
+    STEPS_IN_ROUND = 64,
+};
+
+struct walk_scratch {
+    struct walk walk;
+    uint64_t seed, hash;
+    bool has_unread_frames;
+    /* By a hash of its address, the index of a frame of this walk that may have the same function.
+     */
+    uint16_t recent_frames[RECENT_FRAMES];
+    uint64_t words[HASHED_WORDS + 1];
+
+    struct walk_record stack;
+    struct walk_frame frames[WALK_MAX_FRAMES];
+
+    uint32_t text_bytes;
+    struct function_record function;
+    /* Only half is used. The verifier knows the limits of an offset and a size, but not of their
+     * sum. */
+    uint8_t texts[2 * (WALK_MAX_TEXT_BYTES + 1)];
+};
+
+WALK_INLINE struct walk_scratch *walk_scratch(void);
+WALK_INLINE bool walk_is_described(uint64_t key);
+WALK_INLINE void walk_send_function(struct walk_scratch *scratch, uint32_t text_bytes);
+
+/* Limits a value to a mask in a way that the compiler cannot drop, and so the verifier sees. */
+WALK_INLINE uint64_t masked(uint64_t value, uint64_t mask)
+{
+    __asm__ volatile("" : "+r"(value));
+    return value & mask;
+}
+
+WALK_INLINE uint64_t mix(uint64_t hash, uint64_t word)
+{
+    hash = (hash ^ word) * UINT64_C(0x9e3779b97f4a7c15);
+    return hash ^ hash >> 29;
+}
+
+WALK_PART int walk_hash_text(uint64_t runtime_addr, uint32_t size)
+{
+    struct walk_scratch *scratch = walk_scratch();
+    if (!scratch || size == 0)
+        return 0;
+    uint64_t hash = mix(scratch->hash, size), max_bytes = HASHED_WORDS * sizeof(uint64_t) - 1;
+    if (size > max_bytes)
+        hash = mix(hash, runtime_addr);
+    uint64_t hashed_bytes = masked(size > max_bytes ? max_bytes : size, max_bytes);
+    uint64_t last_word = hashed_bytes / sizeof(uint64_t);
+    scratch->words[last_word] = 0;
+    walk_read(&scratch->walk, runtime_addr, scratch->words, (uint32_t)hashed_bytes);
+    for (uint64_t i = 0; i < HASHED_WORDS && i <= last_word; i++)
+        hash = mix(hash, scratch->words[i]);
+    scratch->hash = hash;
+    return 0;
+}
+
+/* Appends a text to the function's record, and returns how much of it fitted. */
+WALK_PART int walk_copy_text(uint64_t runtime_addr, uint32_t size)
+{
+    struct walk_scratch *scratch = walk_scratch();
+    if (!scratch)
+        return 0;
+    uint64_t offset = masked(scratch->text_bytes, WALK_MAX_TEXT_BYTES);
+    uint64_t room = WALK_MAX_TEXT_BYTES - offset;
+    uint32_t copied = (uint32_t)masked(size < room ? size : room, WALK_MAX_TEXT_BYTES);
+    if (copied > 0)
+        walk_read(&scratch->walk, runtime_addr, scratch->texts + offset, copied);
+    scratch->text_bytes += copied;
+    return (int)copied;
+}
+
+/* Finds the parts of the function of walk.frame, and returns whether it is one. */
+WALK_PART int walk_locate(void)
+{
+    struct walk_scratch *scratch = walk_scratch();
+    if (!scratch)
+        return false;
+    struct walk *walk = &scratch->walk;
+    walk->parts = (struct function_parts){.language = (uint32_t)walk->target.language};
+    switch (walk->target.language) {
+    case LANGUAGE_PYTHON:
+        return python_locate(walk, &walk->frame);
+    default:
+        return false;
+    }
+}
+
+/* Sets the key of walk.frame, and sends its function if that is new. */
+WALK_PART int walk_describe(void)
+{
+    struct walk_scratch *scratch = walk_scratch();
+    if (!scratch)
+        return 0;
+    struct walk *walk = &scratch->walk;
+    bool is_function = walk_locate() && !walk->has_failed;
+    if (is_function) {
+        scratch->hash = mix(scratch->seed, walk->target.language);
+        for (unsigned i = 0; i < WALK_NUMBERS; i++)
+            scratch->hash = mix(scratch->hash, walk->parts.numbers[i]);
+        for (unsigned i = 0; i < WALK_TEXTS; i++) {
+            scratch->hash++; /* This tells an empty text from the next one. */
+            walk_hash_text(walk->text_addrs[i], walk->parts.sizes[i]);
+        }
+    }
+    uint64_t key = scratch->hash | UINT64_C(1) << 63;
+    if (is_function && !walk->has_failed && !walk_is_described(key)) {
+        struct function_record *function = &scratch->function;
+        function->type = WALK_RECORD_FUNCTION;
+        function->key = key;
+        function->parts = walk->parts;
+        scratch->text_bytes = 0;
+        for (unsigned i = 0; i < WALK_TEXTS; i++)
+            function->copied_bytes[i] =
+                (uint32_t)walk_copy_text(walk->text_addrs[i], walk->parts.sizes[i]);
+        if (!walk->has_failed)
+            walk_send_function(scratch, (uint32_t)masked(scratch->text_bytes, WALK_MAX_TEXT_BYTES));
+    }
+    walk->frame.key = is_function ? key : 0;
+    if (walk->has_failed) {
+        walk->frame.key = walk->failed_addr;
+        walk->frame.flags |= WALK_IS_UNREAD;
+        walk->has_failed = false;
+        scratch->has_unread_frames = true;
+    }
+    return 0;
+}
+
+/* Returns an enum walk_step. */
+WALK_PART int walk_run_step(void)
+{
+    struct walk_scratch *scratch = walk_scratch();
+    if (!scratch)
+        return WALK_FAILED;
+    struct walk *walk = &scratch->walk;
+    walk->frame = (struct walk_frame){0};
+    switch (walk->target.language) {
+    case LANGUAGE_PYTHON:
+        return python_step(walk);
+    default:
+        return WALK_FAILED;
+    }
+}
+
+/* Takes one step, and adds what it finds to the stack. Returns whether the walk goes on. */
+WALK_PART int walk_advance(void)
+{
+    struct walk_scratch *scratch = walk_scratch();
+    if (!scratch)
+        return false;
+    int step = walk_run_step();
+    if (step == WALK_FAILED || scratch->walk.has_failed)
+        return false;
+    scratch->stack.reached_root = step == WALK_ROOT;
+    if (step != WALK_FRAME && step != WALK_BOUNDARY)
+        return step == WALK_AGAIN;
+    uint32_t count = scratch->stack.frame_count;
+    if (count >= WALK_MAX_FRAMES)
+        return false;
+
+    struct walk_frame *frame = &scratch->walk.frame;
+    if (step == WALK_BOUNDARY) {
+        frame->flags = WALK_IS_BOUNDARY;
+    } else {
+        uint16_t *recent =
+            &scratch->recent_frames[masked(mix(0, frame->function_addr) >> 32, RECENT_FRAMES - 1)];
+        const struct walk_frame *same = &scratch->frames[masked(*recent, WALK_MAX_FRAMES - 1)];
+        if (*recent < count && walk_same_function(same, frame)) {
+            frame->key = same->key;
+            frame->flags = same->flags;
+        } else {
+            *recent = (uint16_t)count;
+            walk_describe();
+        }
+    }
+    scratch->frames[masked(count, WALK_MAX_FRAMES - 1)] = *frame;
+    scratch->stack.frame_count = count + 1;
+    return true;
+}
+
+WALK_PART int walk_round(void)
+{
+    for (unsigned i = 0; i < STEPS_IN_ROUND; i++)
+        if (!walk_advance())
+            return false;
+    return true;
+}
+
+/* Fills `stack` and `frames`, once the walk's target, thread pointer and `remembered` are set. */
+WALK_PART int walk_thread(void)
+{
+    struct walk_scratch *scratch = walk_scratch();
+    if (!scratch)
+        return 0;
+    __builtin_memset(scratch->walk.state, 0, sizeof scratch->walk.state);
+    scratch->walk.has_failed = scratch->has_unread_frames = false;
+    scratch->stack.type = WALK_RECORD_STACK;
+    scratch->stack.target_id = scratch->walk.target.id;
+    scratch->stack.frame_count = scratch->stack.reached_root = 0;
+    for (unsigned i = 0; i < WALK_MAX_STEPS / STEPS_IN_ROUND && walk_round(); i++)
+        ;
+    return 0;
+}
