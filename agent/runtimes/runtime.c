@@ -6,6 +6,8 @@
 
 const struct runtime *const all_runtimes[] = {
     &python_runtime,
+    &ruby_runtime,
+    &php_runtime,
     NULL,
 };
 

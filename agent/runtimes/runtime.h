@@ -26,7 +26,7 @@ struct runtime {
                    struct runtime_function *out);
 };
 
-extern const struct runtime python_runtime;
+extern const struct runtime python_runtime, ruby_runtime, php_runtime;
 
 /* The list ends with NULL. */
 extern const struct runtime *const all_runtimes[];

@@ -150,6 +150,14 @@ def require_python_3_13():
         pytest.skip("needs Python 3.13")
 
 
+def runtime_program(name):
+    """The runtime under test: Debian's, unless the stage `runtimes` names another one's folder."""
+    path = Path(os.environ.get("FARSTACK_RUNTIME_BIN", "/usr/bin")) / name
+    if not path.exists():
+        pytest.skip(f"needs {path}")
+    return path
+
+
 def require_rust_packages():
     """Skips a test unless rustc can write .dwp files, as it can from version 1.65."""
     if int(run("rustc", "--version").stdout.split(".")[1]) < 65:

@@ -1,13 +1,23 @@
 """Each case of tests/gauntlet, through its own runner."""
 
+import os
 import sys
 
 import pytest
 
-from harness import BUILD, ROOT, needs_root, require_python_3_13, require_rust_packages, run
+from harness import (BUILD, ROOT, needs_root, require_python_3_13, require_rust_packages, run,
+                     runtime_program)
 
 GAUNTLET = ROOT / "tests/gauntlet"
 ROOT_CASES = {"syscall", "namespaces", "node-container"}
+
+
+def check(case, *arguments, **options):
+    result = run(sys.executable, GAUNTLET / "run", "--profiler", "farstack", "--bin", BUILD / "bin",
+                 *arguments, case, status=None, **options)
+    if result.stdout.startswith("SKIP"):
+        pytest.skip(result.stdout.splitlines()[0])
+    assert result.returncode == 0 and result.stdout.startswith("PASS"), result.stdout or result
 
 
 @pytest.mark.parametrize("case", [
@@ -18,8 +28,13 @@ def test_case(case):
         require_rust_packages()
     if case == "python-trampolines":
         require_python_3_13()
-    result = run(sys.executable, GAUNTLET / "run", "--profiler", "farstack", "--bin", BUILD / "bin",
-                 case, status=None)
-    if result.stdout.startswith("SKIP"):
-        pytest.skip(result.stdout.splitlines()[0])
-    assert result.returncode == 0 and result.stdout.startswith("PASS"), result.stdout or result
+    check(case)
+
+
+@needs_root
+@pytest.mark.parametrize("case", [path.name for path in sorted((GAUNTLET / "runtimes").iterdir())])
+def test_runtime_case(case):
+    """A case's name starts with that of its runtime."""
+    runtime = case.split("-")[0]
+    folder = runtime_program("python3" if runtime == "python" else runtime).parent
+    check(case, "--cases", GAUNTLET / "runtimes", env={"PATH": f"{folder}:{os.environ['PATH']}"})

@@ -305,9 +305,9 @@ static const char *setting(const char *name)
 }
 
 struct sampler *sampler_start(struct streams *streams, struct pipeline *pipeline,
-                              bool reads_environments, struct error *err)
+                              struct runtimes *runtimes, bool reads_environments, struct error *err)
 {
-    (void)reads_environments;
+    (void)runtimes, (void)reads_environments;
     if (streams->target->kind != TARGET_PROCESSES) {
         error_set(err, ERROR_USAGE, "name the processes with -p");
         return NULL;

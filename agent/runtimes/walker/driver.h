@@ -11,7 +11,9 @@
  * called. Such a function cannot take a pointer before Linux 5.12, so each fetches the scratch
  * space itself. */
 #pragma once
+#include "agent/runtimes/php/steps.h"
 #include "agent/runtimes/python/steps.h"
+#include "agent/runtimes/ruby/steps.h"
 #include "agent/runtimes/walk_records.h"
 #include "shared/wire/language.h"
 
@@ -103,6 +105,10 @@ WALK_PART int walk_locate(void)
     switch (walk->target.language) {
     case LANGUAGE_PYTHON:
         return python_locate(walk, &walk->frame);
+    case LANGUAGE_RUBY:
+        return ruby_locate(walk, &walk->frame);
+    case LANGUAGE_PHP:
+        return php_locate(walk, &walk->frame);
     default:
         return false;
     }
@@ -159,6 +165,10 @@ WALK_PART int walk_run_step(void)
     switch (walk->target.language) {
     case LANGUAGE_PYTHON:
         return python_step(walk);
+    case LANGUAGE_RUBY:
+        return ruby_step(walk);
+    case LANGUAGE_PHP:
+        return php_step(walk);
     default:
         return WALK_FAILED;
     }

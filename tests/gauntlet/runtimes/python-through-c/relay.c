@@ -1,0 +1,4 @@
+int relay(int (*callback)(void))
+{
+    return callback() + 1;
+}
