@@ -100,11 +100,27 @@ CREATE TABLE _spans (
 -- A report on a label finds the recent pods' spans with this, without reading those of all history.
 CREATE INDEX _spans_of_processes ON _spans (event_id, end_ms, start_ms) WHERE is_of_process = 1;
 
+-- The runtimes whose processes each host has sampled. See collector/store/tables/runtime_table.h.
+CREATE TABLE _runtimes (
+    id INTEGER PRIMARY KEY,
+    host_id INTEGER NOT NULL,
+    name TEXT NOT NULL,
+    version TEXT NOT NULL,
+    path TEXT NOT NULL,
+    problem TEXT NOT NULL,     -- why its frames cannot be read, or empty
+    samples INTEGER NOT NULL,
+    unread INTEGER NOT NULL,   -- the samples whose runtime frames are missing, cut or unnamed
+    since INTEGER NOT NULL,    -- when the first and the latest of the counted batches arrived
+    last_seen INTEGER NOT NULL,
+    UNIQUE (host_id, name, version, path)
+);
+
 CREATE TRIGGER _runs_go_with_their_host AFTER DELETE ON _hosts
 BEGIN
     DELETE FROM _runs WHERE host_id = old.id;
     DELETE FROM _claims WHERE host_id = old.id;
     DELETE FROM _spans WHERE host_id = old.id;
+    DELETE FROM _runtimes WHERE host_id = old.id;
 END;
 
 CREATE TABLE _events (
@@ -244,8 +260,9 @@ CREATE TABLE _needs (
 -- This finds the binaries that lack a given file.
 CREATE INDEX _needs_by_file ON _needs (id, crc);
 
--- A location is an address in a binary, or a function that arrived with its name. It has no row of
--- its own, only its frames. Each row here is a range of consecutive ids within one binary.
+-- A location is an address in a binary, a function that arrived with its name, or a line of a
+-- runtime's function. It has no row of its own, only its frames. Each row here is a range of
+-- consecutive ids within one binary.
 CREATE TABLE _location_runs (
     binary_id INTEGER NOT NULL,
     last_id INTEGER NOT NULL, -- this location exists, though earlier ones may have been deleted
@@ -276,7 +293,8 @@ CREATE TABLE _functions (
     start INTEGER NOT NULL,     -- an offset in the binary, or of a hash if it has CODE_IS_NAMED
     inlined INTEGER NOT NULL,
     symbol TEXT,                -- empty if it equals `name`; NULL if the real name is unknown
-    file_id INTEGER
+    file_id INTEGER,
+    language INTEGER            -- enum language; NULL for native code
 );
 
 CREATE TABLE _source_files (
@@ -289,7 +307,7 @@ CREATE TABLE _source_files (
 CREATE TABLE _stacks (
     id INTEGER PRIMARY KEY AUTOINCREMENT,
     link INTEGER,          -- which part of which earlier stack it builds on, or NULL
-    kind INTEGER NOT NULL, -- enum stack_ending * 16 + enum wire_method
+    kind INTEGER NOT NULL, -- enum stack_ending * 16 + enum wire_method, + STACK_MAY_HAVE_LANGUAGE
     leaf INTEGER,          -- a location id; NULL if the row remains only for others to build on
     callers TEXT NOT NULL  -- the location ids that it adds, innermost first, each after a comma
 );

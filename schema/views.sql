@@ -4,8 +4,8 @@
 -- The collector runs this file when it creates or migrates a database, so a change here reaches
 -- existing databases only with a new schema version. The collector first fills in the names in
 -- braces. A CODE_ flag from shared/wire/code_kind.c becomes the list of the code kinds that have
--- it. method_names and ending_names become the branches of a CASE, from the tables in
--- collector/profile/profile.c.
+-- it. method_names, ending_names and language_names become the branches of a CASE, from the tables
+-- in collector/profile/profile.c and shared/wire/language.c.
 --
 -- The views that have a stack_id are plain joins. SQLite merges such a view into the query that
 -- uses it, so the query's conditions can use the tables' keys. Most columns are subqueries and not
@@ -78,6 +78,7 @@ SELECT f.id,
        n.inlined,
        (SELECT CASE WHEN kind IN {CODE_IN_KERNEL} THEN 'kernel'
                     WHEN kind IN {CODE_IS_JIT} THEN 'jit'
+                    WHEN kind IN {CODE_IS_RUNTIME} THEN 'runtime'
                     ELSE 'user' END
         FROM _binaries WHERE id = n.binary_id) AS kind,
        n.module,
@@ -87,10 +88,13 @@ SELECT f.id,
              WHERE id = n.binary_id AND kind NOT IN {CODE_IS_NAMED}) AS INTEGER) AS address,
        -- This is equal for frames with the same function and module.
        iif(n.name NOT NULL, coalesce(n.same_as, n.id), printf('%s+0x%x', n.module, n.start + (f.place >> 1)))
-       AS name_key
+       AS name_key,
+       n.language AS language_code,
+       CAST(CASE n.language {language_names} END AS TEXT) AS language
 FROM _frames f
 JOIN _functions n ON n.id = +f.function_id;
 
+-- The 8 in `kind` is STACK_MAY_HAVE_LANGUAGE. It spares other stacks the search for a runtime's frame.
 CREATE VIEW stacks AS
 SELECT s.id AS stack_id,
        CAST((SELECT count(*)
@@ -103,9 +107,14 @@ SELECT s.id AS stack_id,
               FROM json_each((SELECT locations FROM _stack_locations WHERE id = s.id)) l
               CROSS JOIN _named_frames f ON f.id BETWEEN l.value * 256 AND l.value * 256 + 255
               ORDER BY l.key DESC, f.id DESC)) AS folded,
-       CASE s.kind % 16 {method_names} END AS method,
+       CASE s.kind % 8 {method_names} END AS method,
        CASE s.kind / 16 {ending_names} END AS ending,
-       coalesce((SELECT function FROM _named_frames WHERE id = s.leaf * 256 AND kind != 'kernel'),
+       coalesce(iif(s.kind & 8,
+                    (SELECT f.function
+                     FROM json_each((SELECT locations FROM _stack_locations WHERE id = s.id)) l
+                     CROSS JOIN _named_frames f ON f.id BETWEEN l.value * 256 AND l.value * 256 + 255
+                     WHERE f.language_code), NULL),
+                (SELECT function FROM _named_frames WHERE id = s.leaf * 256 AND kind != 'kernel'),
                 (SELECT f.function
                  FROM json_each((SELECT locations FROM _stack_locations WHERE id = s.id)) l
                  CROSS JOIN _named_frames f ON f.id = l.value * 256 WHERE f.kind != 'kernel'))
@@ -117,7 +126,7 @@ WHERE s.leaf NOT NULL;
 -- index in that array is its depth.
 CREATE VIEW stack_frames AS
 SELECT s.id AS stack_id, CAST(entry.key AS INTEGER) AS depth, f.function, f.symbol, f.file, f.line,
-       f.inlined, f.kind, f.module, f.build_id, f.address, CAST(NULL AS TEXT) AS language
+       f.inlined, f.kind, f.module, f.build_id, f.address, f.language
 FROM _stacks s
 JOIN json_each((SELECT json_group_array(n.id)
                 FROM json_each((SELECT locations FROM _stack_locations WHERE id = s.id)) l
@@ -128,8 +137,7 @@ WHERE s.leaf NOT NULL;
 -- The JSON array has one frame for each distinct function of the stack. Each item packs two values
 -- as frame id * 2 + is_leaf.
 CREATE VIEW stack_functions AS
-SELECT s.id AS stack_id, f.function, f.module, CAST(entry.value & 1 AS INTEGER) AS is_leaf,
-       CAST(NULL AS TEXT) AS language
+SELECT s.id AS stack_id, f.function, f.module, CAST(entry.value & 1 AS INTEGER) AS is_leaf, f.language
 FROM _stacks s
 JOIN json_each((SELECT json_group_array(tagged) FROM (
                     SELECT min(n.id) * 2 + max(l.key = 0 AND n.id & 255 = 0) AS tagged
@@ -198,6 +206,13 @@ CREATE VIEW hosts AS
 SELECT name AS host, arch, kernel, cpu_model, cpus, agent_version, last_seen, clock_skew, sampled,
        lost
 FROM _hosts;
+
+CREATE VIEW runtimes AS
+SELECT h.name AS host, r.name AS runtime, nullif(r.version, '') AS version,
+       nullif(r.path, '') AS path, nullif(r.problem, '') AS problem, r.samples AS sampled, r.unread,
+       r.since, r.last_seen
+FROM _runtimes r
+JOIN _hosts h ON h.id = r.host_id;
 
 CREATE VIEW coverage AS
 SELECT b.time, b.duration, h.name AS host, e.name AS event, k.hz, k.sampled,

@@ -32,6 +32,7 @@ struct status_facts {
         double clock_skew_s;
     })
     hosts;
+    runtime_list runtimes;
     /* Has a row for each combination of host, event and reason. */
     ARRAY(struct loss_facts {
         const char *host, *event, *reason;

@@ -2,15 +2,17 @@
 
 #include "collector/model/sample.h"
 #include "collector/profile/source.h"
+#include "shared/base/clock.h"
 
 const char *const status_section_names[STATUS_SECTION_COUNT] = {
-    "hosts", "losses", "stacks", "binaries", "pending", "unnamed_code"};
+    "hosts", "losses", "stacks", "binaries", "pending", "unnamed_code", "runtimes"};
 
 enum {
     HOST_STATE_COLUMN = 1,
     LOSS_REASON_COLUMN = 2,
     LOSS_COUNT_COLUMN = 3,
     MAX_COLUMNS = 11,
+    RECENT_RUNTIMES_S = 3600,
 };
 
 static const struct status_column {
@@ -49,12 +51,21 @@ static const struct status_column {
                              {"percent", "percent", COLUMN_PERCENT},
                              {"hosts", "hosts", COLUMN_LIST},
                              {"advice", "to name it"}},
+    [STATUS_RUNTIMES] = {{"runtime", "runtime"},
+                         {"versions", "versions", COLUMN_LIST},
+                         {"paths", NULL, COLUMN_LIST},
+                         {"hosts", "hosts", COLUMN_LIST},
+                         {"sampled", "samples"},
+                         {"unread"},
+                         {"read_percent", "read", COLUMN_PERCENT},
+                         {"problem", "problem"}},
 };
 
 static void status_facts_deinit(struct status_facts *facts)
 {
     names_deinit(&facts->strings);
     ARRAY_FREE(facts->hosts);
+    ARRAY_FREE(facts->runtimes);
     ARRAY_FREE(facts->losses);
     ARRAY_FREE(facts->stacks);
     ARRAY_FREE(facts->binary_states);
@@ -175,6 +186,20 @@ static void add_count(struct table *table, const char *label, int64_t count)
     table_add_integer(table, count);
 }
 
+/* Without --since, the runtimes are those of the last hour in which any agent sent a batch. */
+static int64_t runtimes_since(const struct status_facts *facts,
+                              const struct status_request *request)
+{
+    if (request->losses_since != INT64_MIN)
+        return request->losses_since;
+    int64_t last_seen = 0;
+    ARRAY_EACH (host, facts->hosts)
+        if (!host->is_imported)
+            last_seen = MAX(last_seen, host->last_seen);
+    /* One collector's clock may be far ahead. */
+    return MIN(last_seen, clock_wall_s()) - RECENT_RUNTIMES_S;
+}
+
 bool source_status(struct source *source, const struct status_request *request,
                    struct status *status, struct error *err)
 {
@@ -200,6 +225,7 @@ bool source_status(struct source *source, const struct status_request *request,
     add_count(work, "parts to forward to ClickHouse", facts.pending.unsent_parts);
     add_count(work, "samples dropped before they were forwarded",
               facts.pending.dropped_unsent_samples);
+    runtime_groups_fill(&status->runtimes, &facts.runtimes, runtimes_since(&facts, request));
     status->has_anonymous_code = facts.has_anonymous_code;
     string_replace(&status->forwarding_error, facts.forwarding_error);
     return true;
@@ -266,6 +292,7 @@ int64_t status_surplus_samples(const struct status *status)
 void status_deinit(struct status *status)
 {
     free(status->forwarding_error);
+    runtime_groups_deinit(&status->runtimes);
     for (size_t i = 0; i < STATUS_SECTION_COUNT; i++)
         table_deinit(&status->sections[i]);
 }

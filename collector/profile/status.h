@@ -5,6 +5,7 @@
 #pragma once
 #include <jansson.h>
 
+#include "collector/profile/runtime_groups.h"
 #include "collector/table/table.h"
 
 struct binary_list;
@@ -42,6 +43,9 @@ enum status_section {
     /* Counts each program's generated code that has no name. That takes a profile, so source_status
      * gives this table only its columns. */
     STATUS_UNNAMED_CODE,
+    /* This table too gets only its columns, because its lists depend on the output's format. Its
+     * rows are status.runtimes. */
+    STATUS_RUNTIMES,
     STATUS_SECTION_COUNT,
 };
 
@@ -49,13 +53,14 @@ extern const char *const status_section_names[STATUS_SECTION_COUNT];
 
 /* The members are in Unix seconds. */
 struct status_request {
-    int64_t losses_since;   /* Earlier losses are left out. */
+    int64_t losses_since;   /* Earlier losses and runtimes are left out. It may be INT64_MIN. */
     int64_t silent_before;  /* A host whose agent was last seen before this is shown as silent. */
     int64_t retired_before; /* If that was also before this, it is retired instead. */
 };
 
 struct status {
     struct table sections[STATUS_SECTION_COUNT];
+    struct runtime_groups runtimes;
     bool has_anonymous_code; /* If this is false, STATUS_UNNAMED_CODE needs no rows. */
     char *forwarding_error;  /* NULL unless forwarding to ClickHouse is failing. */
 };

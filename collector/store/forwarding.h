@@ -75,7 +75,8 @@ struct stored_location {
     bool was_looked_up; /* The binary's current files have been searched for its function names. */
 };
 
-/* Hosts and binaries are forwarded as they are, so each is a list of texts and integers. */
+/* Hosts, binaries and runtimes are forwarded as they are, so each is a list of texts and integers.
+ */
 enum record_kind {
     /* Has the texts name, arch, kernel, cpu_model, agent_version and distribution, and the
      * integers cpus, imported, last_seen, clock_skew_ms, sampled, lost and running_seen. */
@@ -83,6 +84,9 @@ enum record_kind {
     /* Has the texts build_id, name, state, origin, last_error, path and other_paths, and the
      * integer bytes. */
     RECORD_BINARY,
+    /* Has the texts host, name, version, path and problem, and the integers samples, unread,
+     * last_seen and since. */
+    RECORD_RUNTIME,
 };
 
 struct stored_record {
@@ -106,7 +110,7 @@ struct forwarding_position unsent_begin(struct unsent_reader *reader);
 bool unsent_end(struct unsent_reader *reader, struct error *err);
 
 /* Each of these reads the next item of a list, and returns false at the end. Reading another list
- * abandons the current one. unsent_next_record lists all hosts or binaries, even those sent
+ * abandons the current one. unsent_next_record lists all records of a kind, even those sent
  * before. */
 bool unsent_next_block(struct unsent_reader *reader, struct unsent_block *block);
 /* Lists the spans that last changed with the blocks whose ids are in (after_block, last_block]. */

@@ -1,7 +1,8 @@
 -- The second version of the schema in ClickHouse. The rules and placeholders at the top of
--- 0001-initial.sql apply here too, with two more placeholders:
+-- 0001-initial.sql apply here too, with three more placeholders:
 --
 --   {default_event}   the name of the event that reports prefer, as a string
+--   {language_names}  an array of names, in the order of the stored numbers from 1 on
 --   {in_cluster}      nothing; on a single server the statement is skipped
 --
 -- This step only adds, so collectors and commands of the first release keep working. It uses two
@@ -28,6 +29,10 @@ ALTER TABLE {db}._hosts{local} {on} ADD COLUMN distribution String;
 ALTER TABLE {db}._binaries{local} {on} ADD COLUMN other_paths String;
 {in_cluster} ALTER TABLE {db}._binaries {on} ADD COLUMN other_paths String;
 
+-- The enum language of each frame. The array is empty in a row from the first release.
+ALTER TABLE {db}._locations{local} {on} ADD COLUMN languages Array(UInt8);
+{in_cluster} ALTER TABLE {db}._locations {on} ADD COLUMN languages Array(UInt8);
+
 DROP TABLE IF EXISTS {db}._merged_hosts {on};
 CREATE VIEW IF NOT EXISTS {db}._merged_hosts {on} AS
 SELECT host,
@@ -41,6 +46,43 @@ FROM (SELECT host,
              (-about.6, about.7) AS recency
       FROM {db}._hosts GROUP BY host, store)
 GROUP BY host;
+
+-- Each collector's latest description of each runtime of each host. The first release sends no rows
+-- here.
+CREATE TABLE IF NOT EXISTS {db}._runtimes{local} {on} (
+    store UInt64,
+    revision UInt64, -- what `version` is in _hosts
+    host String,
+    name String,
+    version String,
+    path String,
+    problem String,
+    samples Int64,
+    unread Int64,
+    last_seen Int64,
+    since Int64
+) ENGINE = ReplacingMergeTree(revision) ORDER BY (host, name, version, path, store);
+CREATE TABLE IF NOT EXISTS {db}._runtimes {on} AS {db}._runtimes_local
+ENGINE = Distributed({cluster}, {db_text}, '_runtimes_local', cityHash64(host));
+
+-- Takes the problem of a runtime from the collector that heard of it last, and adds up the counts of
+-- the collectors that know the same problem.
+CREATE VIEW IF NOT EXISTS {db}._merged_runtimes {on} AS
+SELECT host, name, raw_version, raw_path,
+       argMax((its_problem, all_samples, all_unread, first_time, last_time), last_time) AS latest
+FROM (SELECT host, name, raw_version, raw_path, about.1 AS its_problem, sum(about.2) AS all_samples,
+             sum(about.3) AS all_unread, min(about.4) AS first_time, max(about.5) AS last_time
+      FROM (SELECT host, name, version AS raw_version, path AS raw_path,
+                   argMax((problem, samples, unread, since, last_seen), revision) AS about
+            FROM {db}._runtimes GROUP BY host, name, version, path, store)
+      GROUP BY host, name, raw_version, raw_path, its_problem)
+GROUP BY host, name, raw_version, raw_path;
+
+CREATE VIEW IF NOT EXISTS {db}.runtimes {on} AS
+SELECT host, name AS runtime, nullIf(raw_version, '') AS version, nullIf(raw_path, '') AS path,
+       nullIf(latest.1, '') AS problem, latest.2 AS sampled, latest.3 AS unread, latest.4 AS since,
+       latest.5 AS last_seen
+FROM {db}._merged_runtimes;
 
 -- When each host was sampled under each set of labels. A span is sent again whenever it has grown,
 -- so rows overlap, and queries take their union. The first release sends no rows here.
@@ -112,7 +154,31 @@ FROM (SELECT time, duration, host, labels, cgroup AS raw_cgroup, service AS raw_
              pid AS raw_pid, event, state AS raw_state, stack_id, count, weight, thinned
       FROM {db}._samples WHERE attempt GLOBAL NOT IN (SELECT attempt FROM {db}._voided));
 
+-- Has a row for each frame of each stack, with its best name. `place` orders the frames of a stack,
+-- starting from the leaf.
+DROP TABLE IF EXISTS {db}._frames {on};
+CREATE VIEW IF NOT EXISTS {db}._frames {on} AS
+SELECT stack_id, method_code, ending_code, step * 256 + level AS place, function, raw_symbol,
+       raw_file, raw_line, level < levels AS is_inlined, binary_kind, module, raw_build_id,
+       raw_address, all_languages[level] AS language_code
+FROM (SELECT stack_id, method_code, ending_code, step, best.1 AS binary_kind, best.2 AS module,
+             best.3 AS raw_build_id, best.4 AS raw_address, best.5 AS all_functions,
+             best.6 AS all_symbols, best.7 AS all_files, best.8 AS all_lines,
+             best.9 AS all_languages, length(best.5) AS levels
+      FROM (SELECT stack_id, method_code, ending_code, location, step
+            FROM (SELECT id AS stack_id, any(method) AS method_code, any(ending) AS ending_code,
+                         any(locations) AS chain
+                  FROM {db}._stacks GROUP BY id)
+            ARRAY JOIN chain AS location, arrayEnumerate(chain) AS step) AS steps
+      ANY LEFT JOIN (SELECT id AS location,
+                            argMax((kind, module, build_id, address, functions, symbols, files,
+                                    lines, languages), version) AS best
+                     FROM {db}._locations GROUP BY id) AS named USING (location))
+ARRAY JOIN all_functions AS function, all_symbols AS raw_symbol, all_files AS raw_file,
+           all_lines AS raw_line, arrayEnumerate(all_functions) AS level;
+
 DROP TABLE IF EXISTS {db}.stacks {on};
+-- For `user_leaf`, the frames that have a language rank before all others.
 CREATE VIEW IF NOT EXISTS {db}.stacks {on} AS
 SELECT stack_id, length(names) AS depth, names[-1] AS leaf,
        arrayStringConcat(arrayMap(name -> replaceAll(replaceAll(name, ';', ':'), '\n', ' '), names),
@@ -123,7 +189,8 @@ SELECT stack_id, length(names) AS depth, names[-1] AS leaf,
 FROM (SELECT stack_id, method_code, ending_code,
              arrayReverseSort((name, rank) -> rank, groupArray(function), groupArray(place)) AS names,
              countIf(binary_kind NOT IN {CODE_IN_KERNEL}) AS user_frames,
-             argMinIf(function, place, binary_kind NOT IN {CODE_IN_KERNEL}) AS innermost_user
+             argMinIf(function, (language_code = 0) * 4294967296 + place,
+                      binary_kind NOT IN {CODE_IN_KERNEL}) AS innermost_user
       FROM {db}._frames GROUP BY stack_id, method_code, ending_code);
 
 DROP TABLE IF EXISTS {db}.stack_frames {on};
@@ -131,14 +198,15 @@ CREATE VIEW IF NOT EXISTS {db}.stack_frames {on} AS
 SELECT stack_id, number - 1 AS depth, frame.2 AS function, nullIf(frame.3, '') AS symbol,
        nullIf(frame.4, '') AS file, nullIf(frame.5, 0) AS line, frame.6 AS inlined,
        multiIf(frame.7 IN {CODE_IN_KERNEL}, 'kernel', frame.7 IN {CODE_IS_JIT}, 'jit',
-               'user') AS kind,
+               frame.7 IN {CODE_IS_RUNTIME}, 'runtime', 'user') AS kind,
        frame.8 AS module, nullIf(frame.9, '') AS build_id,
        if(frame.7 IN {CODE_IS_NAMED}, NULL, frame.10) AS address,
-       CAST(NULL AS Nullable(String)) AS language
+       nullIf(arrayElement({language_names}, frame.11), '') AS language
 FROM (SELECT stack_id,
              arraySort(entry -> entry.1,
                        groupArray((place, function, raw_symbol, raw_file, raw_line, is_inlined,
-                                   binary_kind, module, raw_build_id, raw_address))) AS frames
+                                   binary_kind, module, raw_build_id, raw_address,
+                                   language_code))) AS frames
       FROM {db}._frames GROUP BY stack_id)
 ARRAY JOIN frames AS frame, arrayEnumerate(frames) AS number;
 
@@ -146,7 +214,7 @@ ARRAY JOIN frames AS frame, arrayEnumerate(frames) AS number;
 DROP TABLE IF EXISTS {db}.stack_functions {on};
 CREATE VIEW IF NOT EXISTS {db}.stack_functions {on} AS
 SELECT stack_id, function, module, min(place) = 257 AS is_leaf,
-       CAST(NULL AS Nullable(String)) AS language
+       nullIf(arrayElement({language_names}, max(language_code)), '') AS language
 FROM {db}._frames GROUP BY stack_id, function, module;
 
 -- The event that the hot_ views list first, by the rule of collector/store/summary/summary.c. It has

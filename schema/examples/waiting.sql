@@ -3,7 +3,9 @@
 -- This needs agents that run with `-e offcpu`. `threads` is the average number of threads waiting
 -- at one place: blocked (`sleep`), for a disk (`io`) or for a CPU (`runnable`). `waits_in` is the
 -- innermost function outside the kernel. `called_from` is its nearest caller in another module,
--- which usually skips the C library. Idle workers wait too, so look for places on a request's path.
+-- which usually skips the C library. In Python, Ruby and the like, they are the innermost function
+-- of that language and its nearest caller in another file. Idle workers wait too, so look for places
+-- on a request's path.
 WITH parameters AS MATERIALIZED (
     SELECT NULL AS service, -- NULL is all of them.
            0 AS since       -- unixepoch() - 3600 is the last hour.
@@ -29,10 +31,13 @@ WITH parameters AS MATERIALIZED (
 ), places AS MATERIALIZED (
     SELECT comm, state, weight, waits_in,
            (SELECT (SELECT function FROM stack_frames f
-                    WHERE f.stack_id = w.stack_id AND f.depth > i.depth AND f.module != i.module
+                    WHERE f.stack_id = w.stack_id AND f.depth > i.depth
+                      AND iif(i.language IS NULL, f.module != i.module,
+                              f.language NOT NULL AND f.file IS NOT i.file)
                     ORDER BY f.depth)
-            FROM (SELECT min(depth) AS depth, module FROM stack_frames -- The module is that row's.
-                  WHERE stack_id = w.stack_id AND function = waits_in AND kind != 'kernel') i)
+            FROM (SELECT depth, module, file, language FROM stack_frames
+                  WHERE stack_id = w.stack_id AND function = waits_in AND kind != 'kernel'
+                  ORDER BY language IS NULL, depth LIMIT 1) i)
            AS called_from
     FROM waits w
     WHERE waits_in IS NULL

@@ -6,9 +6,11 @@ from collections import Counter
 import pytest
 
 import planted
+import stored_runtimes
 from clickhouse import CLUSTER, Cluster, needs_clickhouse
 from harness import ROOT, Collector, farstack
 from planted import KEEP_ALL, RELEASE, START
+from stored_runtimes import NO_PRIVILEGE, health, runtime
 
 pytestmark = needs_clickhouse
 VERSIONS = ["--base", "--label version=1", "--to", "--label version=2"]
@@ -41,6 +43,10 @@ def fleet(tmp_path_factory):
             planter.add({"main huge": 1}, event="cycles", weight=2**63 - 1)
         planter.add({("main", planted.jit("a;b\nc")): 2}, time=START + 205, seconds=2)
         store = planter.send(collector)
+        stored_runtimes.send(
+            collector, *stored_runtimes.mixed_batches(host="app", start=START + 200, seconds=3),
+            *(health(runtime(9, 1), runtime(5, problem=NO_PRIVILEGE, name="php", version=""),
+                     host=host, start=START + 200, seconds=3) for host in ("db1", "db2")))
         assert "warning" not in collector.stderr
         collector.stop()
         add_repeats(cluster)
@@ -81,7 +87,8 @@ def read_view(source, view, columns):
     frames = {}
     if "stack_id" in rows[0]:
         for row in select(source, "SELECT * FROM stack_frames ORDER BY depth"):
-            frames.setdefault(row["stack_id"], []).append((row["function"], row["address"]))
+            frames.setdefault(row["stack_id"], []).append(
+                (row["function"], row["address"], row["line"]))
     sums = Counter()
     for row in rows:
         if frames:
@@ -99,7 +106,7 @@ def read_view(source, view, columns):
 
 @pytest.mark.parametrize("view", ["samples", "stacks", "stack_frames", "stack_functions",
                                   "hot_stacks", "hot_functions", "hosts", "coverage", "losses",
-                                  "binaries", "events"])
+                                  "binaries", "events", "runtimes"])
 def test_a_view_is_the_same(fleet, view):
     store, cluster = fleet
     columns = store.value("SELECT count(*) FROM pragma_table_info(?)", view)
@@ -112,7 +119,8 @@ FIRST_ROWS = {
     "cores": {"function": "checksum", "self_cores": round(240 / 125, 3)},
     "labels": {"version": "2", "host": "web4", "cpu_seconds": 234},
     "lines": {"function": "malloc", "line": 3300, "cpu_seconds": 240},
-    "trust": {"event": "offcpu", "complete": 100},
+    "runtime-lines": {"language": "python", "function": "Mill.turn", "line": 11, "sampled": 45},
+    "trust": {"event": "offcpu", "complete": round(100 * 25200 / 25210, 2)},
 }
 
 

@@ -204,14 +204,15 @@ def test_the_collectors_sums_give_the_same_cores_as_the_samples(fleet, parameter
 
 def test_an_empty_database_gives_no_rows(tmp_path):
     store = Planter().store(tmp_path / "data")
-    assert [ask(store, name) for name in EXAMPLES] == [[]] * 9
+    assert [ask(store, name) for name in EXAMPLES] == [[]] * len(EXAMPLES)
 
 
 @pytest.mark.parametrize("name", EXAMPLES)
 def test_farstack_sql_agrees_with_the_shell(fresh, name):
     with open(ROOT / f"schema/examples/{name}.sql") as query:
         answer = farstack("sql", "--data", fresh.path, "--format", "json", "-", stdin=query)
-    assert json.loads(answer.stdout) == ask(fresh, name) != []
+    assert json.loads(answer.stdout) == ask(fresh, name)
+    assert json.loads(answer.stdout) or name == "runtime-lines"  # This fleet has only native code.
 
 
 @pytest.mark.parametrize("name", EXAMPLES)

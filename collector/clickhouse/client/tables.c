@@ -40,6 +40,15 @@ static void append_array(struct buffer *out, const char *const *texts, size_t co
     buffer_append_byte(out, ']');
 }
 
+/* Appends an array of the languages' names, which starts with that of the number 1. */
+static void append_languages(struct buffer *out)
+{
+    const char *names[LANGUAGE_COUNT];
+    for (enum language language = 1; language < LANGUAGE_COUNT; language++)
+        names[language] = language_name(language);
+    append_array(out, names + 1, LANGUAGE_COUNT - 1);
+}
+
 /* Appends the value of a placeholder such as {db}. `name` points just after the opening brace. */
 static void append_placeholder(struct buffer *out, const char *name, const char *database,
                                const char *cluster, bool is_on_cluster)
@@ -60,6 +69,8 @@ static void append_placeholder(struct buffer *out, const char *name, const char 
         append_array(out, profile_method_names, COUNT_OF(profile_method_names));
     else if (text_starts_with(name, "ending_names}"))
         append_array(out, profile_ending_names, COUNT_OF(profile_ending_names));
+    else if (text_starts_with(name, "language_names}"))
+        append_languages(out);
 }
 
 /* Splits a script into statements, each of which ends with a NUL, and fills in the placeholders
@@ -257,11 +268,14 @@ bool tables_expire(struct clickhouse *client, const char *cluster, int64_t cutof
     select_names(client, sql, &drops);
     ARRAY_EACH (drop, drops.list)
         buffer_append_string(&script, *drop);
-    /* _hosts has no days. Deleting from it rewrites it, so that is asked for only when needed. */
+    /* These have no days. Deleting from one rewrites it, so that is asked for only when needed. */
+    static const char *const dayless[] = {"_hosts", "_runtimes"};
     AUTO_FREE char *is_old = string_format("last_seen < %" PRId64, tables_host_cutoff(cutoff));
-    if (clickhouse_number(client, "SELECT count() FROM `%s`._hosts WHERE %s", client->database,
-                          is_old))
-        buffer_printf(&script, "ALTER TABLE {db}._hosts{local} {on} DELETE WHERE %s;\n", is_old);
+    for (size_t i = 0; i < COUNT_OF(dayless); i++)
+        if (clickhouse_number(client, "SELECT count() FROM `%s`.%s WHERE %s", client->database,
+                              dayless[i], is_old))
+            buffer_printf(&script, "ALTER TABLE {db}.%s{local} {on} DELETE WHERE %s;\n", dayless[i],
+                          is_old);
     if (script.size > 0)
         run_everywhere(client, cluster, buffer_string(&script));
     return script.size > 0;

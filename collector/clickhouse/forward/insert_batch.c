@@ -28,7 +28,7 @@ enum {
     MAX_RENAMED_LOCATIONS = 50000,
     FEW_BINARIES = 5000,
     PAUSE_PER_BINARY_MS = 1,
-    HOST_LAST_SEEN = 2, /* Its index among the integers of a RECORD_HOST. */
+    LAST_SEEN = 2, /* Its index among the integers of a RECORD_HOST or a RECORD_RUNTIME. */
 };
 
 /* Of several rows for one location, ClickHouse uses the one with the highest `version`. That column
@@ -37,12 +37,13 @@ enum {
     QUALITY_LOOKED_UP = 1,
     QUALITY_NAMED = 2,
     QUALITY_HAS_LINE = 4,
+    QUALITY_HAS_LANGUAGE = 8,
     QUALITY_SHIFT = 48,
 };
 
 const char *const insert_tables[INSERT_TABLE_COUNT] = {
     [INSERT_LOCATIONS] = ("_locations (day, id, version, kind, module, build_id, address, "
-                          "functions, symbols, files, lines)"),
+                          "functions, symbols, files, lines, languages)"),
     [INSERT_STACKS] = "_stacks (day, id, method, ending, locations)",
     [INSERT_SERIES] = ("_series (day, " SERIES_COLUMNS ")"),
     [INSERT_EVENTS] = "_events (day, event, unit, aggregation)",
@@ -51,6 +52,8 @@ const char *const insert_tables[INSERT_TABLE_COUNT] = {
     [INSERT_HOSTS] =
         ("_hosts (store, version, host, arch, kernel, cpu_model, agent_version, "
          "distribution, cpus, imported, last_seen, clock_skew_ms, sampled, lost, running_seen)"),
+    [INSERT_RUNTIMES] = ("_runtimes (store, revision, host, name, version, path, problem, samples, "
+                         "unread, last_seen, since)"),
     [INSERT_SPANS] = "_spans (day, event, is_of_process, host, labels, start_ms, end_ms)",
     [INSERT_COVERAGE] = ("_coverage (day, attempt, time, event, host, store, duration, hz, "
                          "watched_ms, first_ms, end_ms, sampled)"),
@@ -126,7 +129,9 @@ static uint64_t put_location(struct insert_batch *batch, int64_t location_id, ui
         row_put_text(&arrays[1], frame.symbol);
         row_put_text(&arrays[2], frame.file);
         row_put_32(&arrays[3], frame.line);
-        quality |= (*frame.symbol ? QUALITY_NAMED : 0) | (frame.line ? QUALITY_HAS_LINE : 0);
+        row_put_8(&arrays[4], frame.language);
+        quality |= (*frame.symbol ? QUALITY_NAMED : 0) | (frame.line ? QUALITY_HAS_LINE : 0) |
+                   (frame.language ? QUALITY_HAS_LANGUAGE : 0);
     }
 
     /* The end of the buffer serves as scratch space for the bytes that the id is hashed from. */
@@ -368,15 +373,15 @@ static void add_spans(struct insert_batch *batch, int64_t last_block)
     }
 }
 
-/* Appends a row for each host or binary that has changed since it was last sent. Returns how many
- * hosts or binaries the store has. */
+/* Appends a row for each record of a kind that has changed since it was last sent. Returns how many
+ * such records the store has. */
 static size_t add_changed_records(struct insert_batch *batch, enum record_kind kind,
                                   enum insert_table table)
 {
     SCOPED_BUFFER columns = {0};
     size_t count = 0;
     for (struct stored_record row; unsent_next_record(batch->reader, kind, &row); count++) {
-        if (kind == RECORD_HOST && (int64_t)row.integers[HOST_LAST_SEEN] < batch->host_cutoff)
+        if (kind != RECORD_BINARY && (int64_t)row.integers[LAST_SEEN] < batch->host_cutoff)
             continue;
         columns.size = 0;
         for (int i = 0; i < row.text_count; i++)
@@ -433,5 +438,6 @@ void insert_batch_fill(struct insert_batch *batch, struct unsent_reader *reader,
     if (batch->done.last_block > last_block)
         add_spans(batch, last_block);
     add_changed_records(batch, RECORD_HOST, INSERT_HOSTS);
+    add_changed_records(batch, RECORD_RUNTIME, INSERT_RUNTIMES);
     add_changed_binaries(batch);
 }

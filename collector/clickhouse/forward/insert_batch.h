@@ -13,6 +13,7 @@ enum insert_table {
     INSERT_EVENTS,
     INSERT_BINARIES,
     INSERT_HOSTS,
+    INSERT_RUNTIMES,
     INSERT_SPANS,
     INSERT_COVERAGE,
     INSERT_LOSSES,
@@ -25,7 +26,8 @@ extern const char *const insert_tables[INSERT_TABLE_COUNT];
 
 struct insert_batch {
     uint64_t store_id; /* Identifies this collector's store in ClickHouse. */
-    /* A host that was last seen before this has expired in ClickHouse, and is not sent again. */
+    /* A host or a runtime that was last seen before this has expired in ClickHouse, and is not sent
+     * again. */
     int64_t host_cutoff;
     /* The monotonic time of the next look for changed binaries. Set it to 0 to look at once. */
     int64_t binaries_due_ms;
@@ -43,7 +45,8 @@ struct insert_batch {
     /* Maps a series id to the offset (high 32 bits) and size of its bytes in series_columns. */
     struct map series;
     struct buffer series_columns;
-    struct buffer frame_arrays[4]; /* The functions, symbols, files and lines of one location. */
+    /* The functions, symbols, files, lines and languages of one location. */
+    struct buffer frame_arrays[5];
 };
 
 void insert_batch_init(struct insert_batch *batch, struct wire_uuid store_uuid);

@@ -37,7 +37,7 @@ struct load {
     ARRAY(struct selected_stack) stacks;
     uint32_t first_day, last_day; /* The range of partitions that hold the selected samples. */
     struct buffer scratch;
-    bool has_voided_attempts, has_spans;
+    bool has_voided_attempts, has_schema_2;
     const char *thinned; /* The column of that name, or "0" if the database lacks it. */
     bool is_thinned;     /* Some selected rows are thinned, so their variances must be read. */
     /* These are SQL conditions. on_series is the filter on host, comm, labels and so on. on_hosts
@@ -324,9 +324,9 @@ struct fetch {
     /* The locations of all stacks, each stack leaf first, as indexes into `locations`. */
     ARRAY(uint32_t) stack_locations;
     ARRAY(struct built_location) locations;
-    struct map location_numbers;          /* Maps a location's id to its index plus one. */
-    struct buffer ids;                    /* The ids that the next query fetches, as RowBinary. */
-    struct buffer module, build_id, file; /* Scratch space for the strings of one frame. */
+    struct map location_numbers; /* Maps a location's id to its index plus one. */
+    struct buffer ids;           /* The ids that the next query fetches, as RowBinary. */
+    struct buffer module, build_id, file, symbol; /* Scratch space for the strings of one frame. */
 };
 
 static void fetch_deinit(struct fetch *fetch)
@@ -339,6 +339,7 @@ static void fetch_deinit(struct fetch *fetch)
     buffer_deinit(&fetch->module);
     buffer_deinit(&fetch->build_id);
     buffer_deinit(&fetch->file);
+    buffer_deinit(&fetch->symbol);
 }
 
 static void read_stack_cost(void *context, struct cursor *row)
@@ -418,6 +419,7 @@ static void read_location(void *context, struct cursor *row)
     struct cursor symbols = take_texts(row, &ignored);
     struct cursor files = take_texts(row, &ignored);
     struct cursor lines = cursor_split(row, cursor_varint(row) * sizeof(uint32_t));
+    struct cursor languages = cursor_split(row, cursor_varint(row)); /* It may be empty. */
     enum code_kind kind = cursor_u8(row);
     uint64_t address = cursor_u64(row);
     uint64_t number = map_get(&fetch->location_numbers, MAP_KEY(0, cursor_u64(row)));
@@ -430,11 +432,19 @@ static void read_location(void *context, struct cursor *row)
     count = MIN(count, BUILDER_MAX_LOCATION_FRAMES);
     for (uint64_t level = 0; level < count; level++) {
         const char *name = row_text(row_take_text(&names), &fetch->load->scratch);
-        struct frame frame = decode_frame(name, module.name, row_take_text(&symbols).left > 0);
+        struct cursor symbol = row_take_text(&symbols);
+        struct frame frame = decode_frame(name, module.name, symbol.left > 0);
+        uint8_t language = cursor_u8(&languages);
+        frame.language = language < LANGUAGE_COUNT ? language : LANGUAGE_NONE;
+        if (frame.language && symbol.left > 0 &&
+            strcmp(row_text(symbol, &fetch->symbol), name) != 0)
+            frame.symbol = buffer_string(&fetch->symbol);
+        /* The builder tells a runtime's functions apart by their files too. */
+        if (builder_needs_lines(builder) || code_kind_has(kind, CODE_IS_RUNTIME))
+            frame.file = row_text(row_take_text(&files), &fetch->file);
         builder_add_frame(builder, &fetch->locations.items[number - 1],
                           builder_function(builder, &module, &frame), level + 1 < count);
         if (builder_needs_lines(builder)) {
-            frame.file = row_text(row_take_text(&files), &fetch->file);
             frame.line = cursor_u32(&lines);
             builder_set_line(builder, &module, address, &frame);
         }
@@ -513,11 +523,11 @@ static void read_stacks(void *context)
 
     MAP_EACH (entry, &fetch.location_numbers)
         row_put_64(&fetch.ids, entry->key.low);
-    fetch_given(
-        &fetch,
-        "SELECT argMax((module, build_id, functions, symbols, files, lines, kind, address), "
+    AUTO_FREE char *locations_sql = string_format(
+        "SELECT argMax((module, build_id, functions, symbols, files, lines, %s, kind, address), "
         "version), id FROM _locations WHERE id IN (SELECT id FROM given) GROUP BY id",
-        read_location);
+        load->has_schema_2 ? "languages" : "emptyArrayUInt8()");
+    fetch_given(&fetch, locations_sql, read_location);
     if (load->client->failed)
         return;
     replace_missing(&fetch);
@@ -632,7 +642,7 @@ static void read_spans(void *context)
 {
     struct load *load = context;
     struct interval range = profile_load_range(&load->common);
-    if (load->has_spans)
+    if (load->has_schema_2)
         clickhouse_select(load->client, read_span, load,
                           "SELECT host, labels, is_of_process, start_ms, max(end_ms) FROM _spans "
                           "WHERE is_of_process <= %d AND end_ms > %" PRId64
@@ -676,7 +686,7 @@ void clickhouse_load_profile(struct clickhouse *client, struct database_traits t
     load = {.common.builder = {request, profile},
             .client = client,
             .has_voided_attempts = traits.has_voided_attempts,
-            .has_spans = traits.has_schema_2,
+            .has_schema_2 = traits.has_schema_2,
             .thinned = traits.has_schema_2 ? "thinned" : "0",
             .first_day = UINT32_MAX};
     profile_load_run(&load.common, &steps, &load);

@@ -132,6 +132,22 @@ static void read_host(void *context, struct cursor *row)
         ARRAY_PUSH(facts->hosts, host);
 }
 
+static void read_runtime(void *context, struct cursor *row)
+{
+    struct status_facts *facts = context;
+    struct runtime_facts runtime = {.host = clickhouse_take_name(row, &facts->strings)};
+    runtime.name = clickhouse_take_name(row, &facts->strings);
+    runtime.version = clickhouse_take_name(row, &facts->strings);
+    runtime.path = clickhouse_take_name(row, &facts->strings);
+    runtime.problem = clickhouse_take_name(row, &facts->strings);
+    runtime.sampled = (int64_t)cursor_u64(row);
+    runtime.unread = (int64_t)cursor_u64(row);
+    runtime.since = (int64_t)cursor_u64(row);
+    runtime.last_seen = (int64_t)cursor_u64(row);
+    if (!row->failed)
+        ARRAY_PUSH(facts->runtimes, runtime);
+}
+
 static void read_loss(void *context, struct cursor *row)
 {
     struct status_facts *facts = context;
@@ -174,6 +190,9 @@ static bool get_status_facts(struct source *source, int64_t losses_since,
                       "SELECT host, latest.1, latest.2, latest.3, latest.4, latest.5, is_imported, "
                       "latest.7, %s, all_sampled, all_lost, latest.8 FROM _merged_hosts",
                       ((struct clickhouse_source *)source)->schema >= 2 ? "latest.11" : "latest.7");
+    if (((struct clickhouse_source *)source)->schema >= 2)
+        clickhouse_select(client, read_runtime, facts,
+                          "SELECT host, name, raw_version, raw_path, latest FROM _merged_runtimes");
     /* losses_since may be INT64_MIN, so it is clamped before 1 is subtracted. */
     clickhouse_select(client, read_loss, facts,
                       "SELECT host, event, reason, sum(count), max(time) FROM _losses "

@@ -8,6 +8,9 @@ enum {
     /* Counting unnamed code takes a profile, so `status` reads only this much of the samples. */
     UNNAMED_CODE_RANGE_S = 60 * 60,
     SHOWN_HOSTS = 2,
+    SHOWN_VERSIONS = 3,
+    SHOWN_RUNTIME_ROWS = 20,
+    NOTED_PROBLEMS = 5,
 };
 
 /* The build generates these from schema/. Each lists a name and a text for every example, and ends
@@ -24,6 +27,9 @@ static void write_status_sections(struct renderer *renderer, const struct status
             fprintf(renderer->out, "%s%s:%s\n", i ? "\n" : "", status_section_names[i],
                     table_row_count(table) ? "" : " none");
         render_table(renderer, table);
+        if (table->omitted_rows > 0)
+            fprintf(renderer->out, "and %zu more, which --format json lists\n",
+                    table->omitted_rows);
     }
     if (renderer->format == RENDER_JSON)
         fputs("}\n", renderer->out);
@@ -77,6 +83,41 @@ static bool count_unnamed_code(struct report_context *context, struct table *tab
     return true;
 }
 
+static void add_runtimes(struct table *table, const struct runtime_groups *runtimes,
+                         enum render_format format)
+{
+    size_t count = table_apply_limit(table, runtimes->list.count,
+                                     format == RENDER_TABLE ? SHOWN_RUNTIME_ROWS : 0);
+    for (size_t i = 0; i < count; i++) {
+        const struct runtime_group *group = &runtimes->list.items[i];
+        table_add_text(table, group->name);
+        lists_add_cell(table, &group->versions, SHOWN_VERSIONS, format);
+        lists_add_cell(table, &group->paths, 1, format);
+        lists_add_cell(table, &group->hosts, SHOWN_HOSTS, format);
+        table_add_integer(table, group->sampled);
+        table_add_integer(table, group->unread);
+        table_add_real_or_null(table, group->sampled > 0,
+                               100.0 * (double)(group->sampled - group->unread) /
+                                   (double)MAX(group->sampled, 1));
+        table_add_text_or_null(table, group->problem);
+    }
+}
+
+/* A terminal cuts off the table's long texts, and the remedy is at the end of a problem. */
+static void note_runtime_problems(struct report_context *context,
+                                  const struct runtime_groups *runtimes)
+{
+    for (size_t i = 0; i < MIN(runtimes->list.count, NOTED_PROBLEMS); i++) {
+        const struct runtime_group *group = &runtimes->list.items[i];
+        if (!*group->problem)
+            continue;
+        SCOPED_BUFFER hosts = {0};
+        lists_append_text(&hosts, &group->hosts, SHOWN_HOSTS);
+        report_note(context, "%s frames are missing on %s: %s", group->name, buffer_string(&hosts),
+                    group->problem);
+    }
+}
+
 bool handle_status(struct report_context *context, struct error *err)
 {
     SCOPED(status) status = {0};
@@ -96,6 +137,8 @@ bool handle_status(struct report_context *context, struct error *err)
                     (intmax_t)status_surplus_samples(&status));
     if (status.forwarding_error)
         report_note(context, "forwarding is failing: %s", status.forwarding_error);
+    add_runtimes(&status.sections[STATUS_RUNTIMES], &status.runtimes, context->request->format);
+    note_runtime_problems(context, &status.runtimes);
     /* The rest of the status is most needed when the samples cannot be read. */
     struct error failure;
     if (status.has_anonymous_code && context->request->format != RENDER_CSV &&

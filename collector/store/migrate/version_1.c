@@ -18,6 +18,7 @@
 #include "collector/profile/names.h"
 #include "collector/store/sqlite/database.h"
 #include "collector/store/summary/summary.h"
+#include "collector/store/tables/id_set.h"
 #include "collector/store/tables/span_table.h"
 #include "shared/base/clock.h"
 #include "shared/base/log.h"
@@ -34,7 +35,8 @@ struct copy {
     struct sample_writer writer;
     struct summary *summary; /* NULL if the old database is damaged. */
     struct error *err;
-    size_t rows; /* Those in the open transaction. */
+    struct map anonymous_locations; /* The set of those in CODE_ANONYMOUS. */
+    size_t rows;                    /* Those in the open transaction. */
     const char *step;
     int64_t logged_ms;
 };
@@ -43,6 +45,7 @@ static void copy_deinit(struct copy *copy)
 {
     summary_destroy(copy->summary);
     sample_writer_deinit(&copy->writer);
+    map_deinit(&copy->anonymous_locations);
 }
 
 static void show_progress(struct copy *copy, const char *step, int64_t done, int64_t all)
@@ -184,7 +187,7 @@ static bool copy_locations(struct copy *copy)
     AUTO_FREE frame_list frames = {0};
     sqlite3_stmt *row =
         DB_QUERY(old, "SELECT l.id, binary_id, address, is_return,"
-                      " l.id <= named_location FROM _locations l"
+                      " l.id <= named_location, kind FROM _locations l"
                       " CROSS JOIN _binaries b ON b.id = l.binary_id ORDER BY l.id");
     for (bool has_row = db_step(old, row); has_row;) {
         SCOPED(names) strings = {0};
@@ -196,6 +199,8 @@ static bool copy_locations(struct copy *copy)
             id = db_int(row, 0);
             struct location_row location = {db_int(row, 1), db_uint(row, 2), db_uint(row, 3)};
             read_frames(old, row, &strings, &frames);
+            if (db_int(row, 5) == CODE_ANONYMOUS)
+                id_set_add(&copy->anonymous_locations, (uint64_t)id);
             location_table_restore(&copy->writer.locations, id, location);
             frame_writer_add(&writer, id, location, frames.items, frames.count);
         }
@@ -216,13 +221,16 @@ static bool copy_stacks(struct copy *copy)
     while (db_step(old, row)) {
         const char *text = db_text(row, 3);
         locations.count = 0;
-        for (uint64_t id; id_text_next(&text, &id);)
+        unsigned kind = (unsigned)STACK_KIND(db_int(row, 1), db_int(row, 2));
+        for (uint64_t id; id_text_next(&text, &id);) {
             ARRAY_PUSH(locations, id);
+            if (copy->anonymous_locations.count > 0 && id_set_has(&copy->anonymous_locations, id))
+                kind |= STACK_MAY_HAVE_LANGUAGE;
+        }
         id_list_reverse(&locations);
         if (locations.count > 0)
-            stack_table_restore(copy->writer.stacks, db_int(row, 0),
-                                (unsigned)STACK_KIND(db_int(row, 1), db_int(row, 2)),
-                                locations.items, locations.count);
+            stack_table_restore(copy->writer.stacks, db_int(row, 0), kind, locations.items,
+                                locations.count);
         if (!advance(copy, 1, "stacks (step 2 of 3)", db_int(row, 0) - first_id,
                      last_id - first_id))
             return false;

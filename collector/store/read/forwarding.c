@@ -132,13 +132,17 @@ bool unsent_next_record(struct unsent_reader *reader, enum record_kind kind,
         [RECORD_BINARY] = "SELECT id, build_id, name, state, origin, last_error, path, other_paths,"
                           " (SELECT sum(size) FROM (SELECT DISTINCT sha256, size FROM _files"
                           "  WHERE binary_id = b.id)) FROM _described_binaries b",
+        [RECORD_RUNTIME] = "SELECT r.id, h.name, r.name, version, path, problem, samples, unread,"
+                           " r.last_seen, since FROM _runtimes r"
+                           " CROSS JOIN _hosts h ON h.id = r.host_id",
     };
+    static const int text_counts[] = {[RECORD_HOST] = 6, [RECORD_BINARY] = 7, [RECORD_RUNTIME] = 5};
     sqlite3_stmt *row = next_row(reader, queries[kind]);
     if (!row)
         return false;
     *record = (struct stored_record){.id = db_int(row, 0)};
-    int column = 1, last_text_column = kind == RECORD_HOST ? 6 : 7;
-    for (; column <= last_text_column; column++)
+    int column = 1;
+    for (; column <= text_counts[kind]; column++)
         record->texts[record->text_count++] = db_text(row, column);
     for (; column < sqlite3_column_count(row); column++)
         record->integers[record->integer_count++] = db_uint(row, column);
@@ -224,7 +228,7 @@ bool unsent_find_location(struct unsent_reader *reader, int64_t id,
                                          .was_looked_up = sqlite3_column_int(row, 5)};
     reader->frames =
         DB_QUERY(&reader->db,
-                 "SELECT function, symbol, file, line FROM _named_frames"
+                 "SELECT function, symbol, file, line, language_code FROM _named_frames"
                  " WHERE id >= ? AND id < ? ORDER BY id",
                  DB_INT(id * FRAMES_PER_LOCATION), DB_INT((id + 1) * FRAMES_PER_LOCATION));
     return true;
@@ -238,6 +242,7 @@ bool unsent_next_frame(struct unsent_reader *reader, struct frame *frame)
     *frame = (struct frame){.function = db_text(row, 0),
                             .symbol = db_text(row, 1),
                             .file = db_text(row, 2),
-                            .line = (uint32_t)db_int(row, 3)};
+                            .line = (uint32_t)db_int(row, 3),
+                            .language = (enum language)db_int(row, 4)};
     return true;
 }

@@ -88,6 +88,24 @@ static void read_hosts(struct db *db, struct status_facts *facts)
                                        .clock_skew_s = sqlite3_column_double(row, 10)});
 }
 
+static void read_runtimes(struct db *db, struct status_facts *facts)
+{
+    sqlite3_stmt *row =
+        DB_QUERY(db, "SELECT host, runtime, version, path, problem, sampled, unread,"
+                     " since, last_seen FROM runtimes");
+    while (db_step(db, row))
+        ARRAY_PUSH(facts->runtimes,
+                   (struct runtime_facts){.host = copy_text(&facts->strings, row, 0),
+                                          .name = copy_text(&facts->strings, row, 1),
+                                          .version = copy_text(&facts->strings, row, 2),
+                                          .path = copy_text(&facts->strings, row, 3),
+                                          .problem = copy_text(&facts->strings, row, 4),
+                                          .sampled = db_int(row, 5),
+                                          .unread = db_int(row, 6),
+                                          .since = db_int(row, 7),
+                                          .last_seen = db_int(row, 8)});
+}
+
 static void read_losses(struct db *db, int64_t since, struct status_facts *facts)
 {
     sqlite3_stmt *row = DB_QUERY(db,
@@ -109,7 +127,8 @@ static void count_by_kind(struct db *db, int64_t event_id, packed_entries *count
     packed_entries_merge(counts);
     ARRAY_EACH (change, *counts)
         change->key =
-            (uint64_t)DB_RUN(db, "SELECT kind FROM _stacks WHERE id = ?", DB_INT(change->key));
+            (uint64_t)DB_RUN(db, "SELECT kind FROM _stacks WHERE id = ?", DB_INT(change->key)) &
+            ~STACK_MAY_HAVE_LANGUAGE;
     packed_map_read(db, packed_map_of(MAP_KIND_SUMS, event_id), 0, UINT64_MAX, counts);
     packed_entries_merge(counts);
 }
@@ -147,6 +166,7 @@ static bool get_status_facts(struct source *source, int64_t losses_since,
     ANNOUNCE_READ(self(source)->db.handle);
     struct db *db = begin_read(source);
     read_hosts(db, facts);
+    read_runtimes(db, facts);
     read_losses(db, losses_since, facts);
     read_stack_counts(db, facts);
     sqlite3_stmt *row = DB_QUERY(db, "SELECT state, count(*) FROM binaries GROUP BY 1");

@@ -27,6 +27,7 @@ struct function_row {
     size_t name; /* Its offset in function_names plus one, or 0 if its real name is unknown. */
     uint32_t function; /* Its index in the profile, if it has a name. */
     bool has_name, is_inlined;
+    uint8_t language;
 };
 
 struct stack_reader {
@@ -108,6 +109,11 @@ static const struct module *module_of(struct stack_reader *stacks, uint64_t bina
     return module;
 }
 
+static enum language known_language(int64_t stored)
+{
+    return stored > 0 && stored < LANGUAGE_COUNT ? (enum language)stored : LANGUAGE_NONE;
+}
+
 static void note_function(void *context, sqlite3_value **columns)
 {
     struct stack_reader *stacks = context;
@@ -118,7 +124,8 @@ static void note_function(void *context, sqlite3_value **columns)
     *function = (struct function_row){.binary_id = (uint64_t)sqlite3_value_int64(columns[1]),
                                       .start = (uint64_t)sqlite3_value_int64(columns[2]),
                                       .is_inlined = sqlite3_value_int(columns[3]),
-                                      .has_name = sqlite3_value_type(columns[4]) != SQLITE_NULL};
+                                      .has_name = sqlite3_value_type(columns[4]) != SQLITE_NULL,
+                                      .language = known_language(sqlite3_value_int64(columns[6]))};
     if (sqlite3_value_int(columns[5])) {
         function->name = stacks->function_names.size + 1;
         buffer_append(&stacks->function_names,
@@ -139,19 +146,23 @@ static const struct function_row *function_of(struct stack_reader *stacks, uint6
     if (!function->binary_id)
         DB_RUN(db,
                "SELECT 1 FROM _functions WHERE id >= ? AND id < ?"
-               " AND visit_row(?, id, binary_id, start, inlined, name, symbol NOT NULL)",
+               " AND visit_row(?, id, binary_id, start, inlined, name, symbol NOT NULL, language)",
                DB_INT(first), DB_INT(first + stacks->read_ahead), DB_VISITOR(&visitor));
     function->module = module_of(stacks, function->binary_id);
     if (!function->module)
         return NULL;
-    if (builder_needs_lines(stacks->builder)) {
-        sqlite3_stmt *row = DB_QUERY(
-            db,
-            "SELECT path FROM _functions n JOIN _source_files s ON s.id = file_id WHERE n.id = ?",
-            DB_INT(id));
-        function->file = names_copy(&stacks->strings, db_step(db, row) ? db_text(row, 0) : "");
+    struct frame frame = {.start = function->start, .language = function->language};
+    /* The builder tells a runtime's functions apart by their files too. */
+    if (builder_needs_lines(stacks->builder) ||
+        code_kind_has(function->module->kind, CODE_IS_RUNTIME)) {
+        sqlite3_stmt *row = DB_QUERY(db,
+                                     "SELECT (SELECT path FROM _source_files WHERE id = file_id),"
+                                     " iif(language, symbol, NULL) FROM _functions WHERE id = ?",
+                                     DB_INT(id));
+        row = db_step(db, row) ? row : NULL;
+        frame.file = function->file = names_copy(&stacks->strings, db_text(row, 0));
+        frame.symbol = *db_text(row, 1) ? db_text(row, 1) : NULL;
     }
-    struct frame frame = {.start = function->start};
     if (function->name)
         frame.function = (const char *)stacks->function_names.data + function->name - 1;
     if (function->has_name)
@@ -173,8 +184,10 @@ static const struct built_location *read_location(struct stack_reader *stacks, u
         const struct function_row *function = function_of(stacks, row->function_id);
         if (!function)
             return NULL;
-        struct frame frame = {
-            .file = function->file, .line = row->line, .start = function->start + row->offset};
+        struct frame frame = {.file = function->file,
+                              .line = row->line,
+                              .start = function->start + row->offset,
+                              .language = function->language};
         builder_add_frame(builder, built,
                           function->has_name ? function->function
                                              : builder_function(builder, function->module, &frame),

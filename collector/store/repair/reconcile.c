@@ -67,6 +67,9 @@ static const char *const prepare_tables[] = {
     " WHERE c.id > _blocks.id - chunks AND c.id <= _blocks.id AND variance NOT NULL)",
     "INSERT OR IGNORE INTO _hosts (id, name, imported, last_seen, clock_skew, sampled, lost)"
     " SELECT DISTINCT host_id, '[lost ' || host_id || ']', 1, 0, 0, 0, 0 FROM _blocks",
+    /* A runtime that survives only in an index has no times. Its next batch brings it back. */
+    "DELETE FROM _runtimes WHERE host_id NOT IN (SELECT id FROM _hosts) OR id NOT" IS_ID
+    " OR unread NOT BETWEEN 0 AND samples OR since NOT BETWEEN 1 AND last_seen",
     "INSERT OR IGNORE INTO _events (id, name, unit, aggregation, is_wait)"
     " SELECT DISTINCT event_id, '[lost ' || event_id || ']', '', '', 0 FROM _blocks",
     "UPDATE _store SET indexed_location = 0, indexed_function = 0, summarized_change = 0,"

@@ -119,7 +119,8 @@ static sqlite3 *open_file(const char *path, const char *parameters, int *version
     return read_version(&db, version, err) ? TAKE(db.handle) : NULL;
 }
 
-/* Replaces the placeholder with the branches of a CASE that turns each index into its name. */
+/* Replaces the placeholder with the branches of a CASE that turns each index into its name. An
+ * index whose name is NULL gets no branch. */
 static void expand_names(char **sql, const char *placeholder, const char *const *names,
                          size_t count)
 {
@@ -127,7 +128,8 @@ static void expand_names(char **sql, const char *placeholder, const char *const 
     struct buffer out = {0};
     buffer_append(&out, *sql, (size_t)(at - *sql));
     for (size_t i = 0; i < count; i++)
-        buffer_printf(&out, "%sWHEN %zu THEN '%s'", i ? " " : "", i, names[i]);
+        if (names[i])
+            buffer_printf(&out, " WHEN %zu THEN '%s'", i, names[i]);
     buffer_append_string(&out, at + strlen(placeholder));
     free(*sql);
     *sql = buffer_take_string(&out);
@@ -152,6 +154,10 @@ static bool create_schema(sqlite3 *handle, struct error *err)
     AUTO_FREE char *views = code_kind_expand_sql(schema_views[0]);
     expand_names(&views, "{method_names}", profile_method_names, COUNT_OF(profile_method_names));
     expand_names(&views, "{ending_names}", profile_ending_names, COUNT_OF(profile_ending_names));
+    const char *languages[LANGUAGE_COUNT];
+    for (enum language language = 0; language < LANGUAGE_COUNT; language++)
+        languages[language] = language_name(language);
+    expand_names(&views, "{language_names}", languages, LANGUAGE_COUNT);
     AUTO_FREE char *script = string_format(
         "BEGIN IMMEDIATE;\n%s\n%s\nPRAGMA application_id = %d; PRAGMA user_version = %d; COMMIT;",
         schema_tables[0], views, DATABASE_APPLICATION_ID, DATABASE_VERSION);

@@ -90,7 +90,7 @@ static void read_row(void *context, sqlite3_value **columns)
     while (reader->unread > reader->first && reader->ids[reader->unread - 1] > id)
         reader->unread--;
     bool is_wanted = reader->unread > reader->first && reader->ids[reader->unread - 1] == id;
-    uint8_t kind = (uint8_t)sqlite3_value_int(columns[4]);
+    uint8_t kind = (uint8_t)(sqlite3_value_int(columns[4]) & ~STACK_MAY_HAVE_LANGUAGE);
     int64_t link = sqlite3_value_int64(columns[1]);
     uint64_t distance = (uint64_t)link % STACK_GENERATION;
     const char *callers = (const char *)sqlite3_value_text(columns[3]);

@@ -35,7 +35,7 @@ bool stack_tree_read(struct db *db, int64_t id, id_list *locations, unsigned *ki
         const char *text = db_text(row, 0);
         for (uint64_t location_id; id_text_next(&text, &location_id);)
             ARRAY_PUSH(*locations, location_id);
-        *kind = (unsigned)db_int(row, 1);
+        *kind = (unsigned)db_int(row, 1) & ~STACK_MAY_HAVE_LANGUAGE;
     }
     return locations->count > 0;
 }

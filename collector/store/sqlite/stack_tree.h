@@ -25,8 +25,11 @@
 
 /* These convert to and from the `kind` column. */
 #define STACK_KIND(method, ending) ((ending)*16 + (method))
-#define STACK_KIND_METHOD(kind) ((enum wire_method)((kind) % 16))
+#define STACK_KIND_METHOD(kind) ((enum wire_method)((kind) % 8))
 #define STACK_KIND_ENDING(kind) ((enum stack_ending)((kind) / 16))
+/* This bit of the column says that a frame of the stack has a language, or may get one when it is
+ * named. It is only for the view `stacks`, so the kinds that this module returns lack it. */
+#define STACK_MAY_HAVE_LANGUAGE 8u
 
 typedef ARRAY(uint64_t) id_list;
 

@@ -50,7 +50,7 @@ static int64_t intern_function(struct frame_writer *writer, const struct frame *
         row.name = frame->function;
         row.symbol = frame->symbol && strcmp(frame->symbol, row.name) != 0 ? frame->symbol : "";
         row.start = is_inlined ? row.start : address - address % NARROW_STRETCH_BYTES;
-    } else if (frame && code_kind_has(writer->kind, CODE_IS_JIT)) {
+    } else if (frame && code_kind_has(writer->kind, CODE_IS_JIT | CODE_IS_RUNTIME)) {
         row.name = writer->module;
     } else if (frame && (frame->start ^ address) >> 61 == 0) {
         /* The test above keeps the frame's `place`, and sums with it, from overflowing. */
@@ -58,7 +58,11 @@ static int64_t intern_function(struct frame_writer *writer, const struct frame *
         row.name = unnamed;
         row.start = frame->start;
     }
+    /* The address of a runtime's location is its function's hash plus its line. */
+    if (frame && code_kind_has(writer->kind, CODE_IS_RUNTIME))
+        row.start = address - frame->line;
     row.file = frame ? null_if_empty(frame->file) : NULL;
+    row.language = frame ? frame->language : LANGUAGE_NONE;
     *start = row.start;
     return function_table_intern(writer->functions, &row);
 }

@@ -72,10 +72,10 @@ static int64_t insert_row(struct function_table *table, const struct function_ro
                DB_TEXT(row->file));
     uint64_t key = row->name ? name_key(row->name, row->module) : 0;
     int64_t name_id = row->name ? id_index_get(name_index(table), MAP_NAMES, key) : 0;
-    DB_RUN(db, "INSERT INTO _functions VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)",
+    DB_RUN(db, "INSERT INTO _functions VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
            DB_INT_OR_NULL(name_id), DB_TEXT(row->name), DB_TEXT(row->module),
            DB_INT(row->binary_row), DB_INT(row->start), DB_INT(row->is_inlined),
-           DB_TEXT(row->symbol), DB_INT_OR_NULL(file_id));
+           DB_TEXT(row->symbol), DB_INT_OR_NULL(file_id), DB_INT_OR_NULL(row->language));
     int64_t id = db_inserted_id(db);
     if (row->name && !name_id)
         id_index_put(&table->names, MAP_NAMES, key, id);
@@ -84,8 +84,9 @@ static int64_t insert_row(struct function_table *table, const struct function_ro
 
 int64_t function_table_intern(struct function_table *table, const struct function_row *row)
 {
+    int64_t traits = row->language * 4 + row->is_inlined * 2 + (row->symbol != NULL);
     const struct map_key parts[] = {
-        MAP_KEY(row->binary_row * 4 + row->is_inlined * 2 + (row->symbol != NULL), row->start),
+        MAP_KEY(row->binary_row * LANGUAGE_COUNT * 4 + traits, row->start),
         map_key_of_string(row->name ?: ""),
         map_key_of_string(row->symbol ?: ""),
         map_key_of_string(row->file ?: ""),

@@ -24,6 +24,7 @@ struct function_row {
     const char *name, *module, *symbol, *file;
     uint64_t start;
     bool is_inlined;
+    enum language language;
 };
 
 void function_table_init(struct function_table *table, struct db *db);

@@ -5,6 +5,7 @@
 
 #include "collector/store/tables/agent_runs.h"
 #include "collector/store/tables/claims.h"
+#include "collector/store/tables/runtime_table.h"
 #include "shared/base/log.h"
 
 /* A copy of a batch with more labels. It owns only its processes and its owned_names. */
@@ -65,6 +66,7 @@ uint64_t live_batch_add(struct sample_writer *writer, const struct wire_uuid *ru
     batch = claims_subtract(&claimant, batch, &unclaimed);
     claims_add(&claimant, batch);
     agent_runs_note(db, host_id, run, batch);
+    runtime_table_add(db, host_id, batch);
     SCOPED(relabelled) relabelled = {0};
     sample_writer_add(writer, run, inherit_labels(batch, others.host_labels, &relabelled));
 

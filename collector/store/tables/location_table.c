@@ -94,7 +94,13 @@ static struct location_row row_of(const struct location_table *table,
     int64_t binary_row = table->binary_rows.items[location->binary];
     if (!code_kind_has(binary->kind, CODE_IS_NAMED))
         return (struct location_row){binary_row, location->offset, location->is_return};
-    /* For code that arrived already named, `address` holds a hash of the name, file and line. */
+    /* The lines of a runtime's function follow its hash, so they share its row in _functions and
+     * lie together in the index. The shift leaves room to add a line. */
+    if (code_kind_has(binary->kind, CODE_IS_RUNTIME))
+        return (struct location_row){binary_row, (binary_ref_key(binary).low >> 2) +
+                                                     (uint32_t)location->offset};
+    /* For other code that arrived already named, `address` holds a hash of the name, file and line.
+     */
     struct map_key key =
         binary->file || binary->line ? binary_ref_key(binary) : map_key_of_string(binary->name);
     return (struct location_row){binary_row, key.low >> 1, false};

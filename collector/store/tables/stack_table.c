@@ -40,6 +40,9 @@ struct stack_table {
     id_list locations; /* Outermost first. */
     struct buffer callers;
     struct db_bulk new_stacks;
+    /* For each of the batch's binaries, whether its frames may have a language. It is empty if that
+     * is true of none. */
+    ARRAY(bool) expects_language;
 };
 
 static struct map_key key_of(unsigned kind, const uint64_t *locations, size_t depth)
@@ -97,6 +100,7 @@ void stack_table_destroy(struct stack_table *table)
     ARRAY_FREE(table->keys);
     ARRAY_FREE(table->prefix_keys);
     ARRAY_FREE(table->locations);
+    ARRAY_FREE(table->expects_language);
     buffer_deinit(&table->callers);
     db_bulk_deinit(&table->new_stacks);
     free(table);
@@ -154,7 +158,7 @@ void stack_table_restore(struct stack_table *table, int64_t id, unsigned kind,
     if (id / STACK_GENERATION != table->last_id / STACK_GENERATION)
         id_cache_clear(&table->prefixes);
     table->last_id = id;
-    hash_prefixes(table, kind, locations, depth - 1);
+    hash_prefixes(table, kind & ~STACK_MAY_HAVE_LANGUAGE, locations, depth - 1);
     for (size_t length = depth - 1; length > 0 && length + PREFETCHED_PREFIXES >= depth; length--)
         id_cache_prefetch(&table->prefixes, table->prefix_keys.items[length]);
     struct prefix base = {0};
@@ -190,12 +194,40 @@ static const uint64_t *locations_of(struct stack_table *table, const struct samp
     return table->locations.items;
 }
 
+/* Fills table->expects_language. Anonymous code may get a language later, with its name. */
+static void find_languages(struct stack_table *table, const struct sample_batch *batch)
+{
+    bool has_any = false;
+    ARRAY_RESERVE(table->expects_language, batch->binaries.count);
+    for (size_t i = 0; i < batch->binaries.count; i++) {
+        const struct binary_ref *binary = &batch->binaries.items[i];
+        table->expects_language.items[i] =
+            binary->kind == CODE_ANONYMOUS ||
+            location_initial_frame(binary, (struct location){0}).language != LANGUAGE_NONE;
+        has_any |= table->expects_language.items[i];
+    }
+    table->expects_language.count = has_any ? batch->binaries.count : 0;
+}
+
+static bool may_have_language(const struct stack_table *table, const struct sample_batch *batch,
+                              const struct stack *stack)
+{
+    const uint32_t *indexes = &batch->stack_locations.items[stack->first];
+    for (size_t i = 0; table->expects_language.count > 0 && i < stack->depth; i++)
+        if (table->expects_language.items[batch->locations.items[indexes[i]].binary])
+            return true;
+    return false;
+}
+
 /* Stores the batch's stack with this index, and returns its new id. */
 static int64_t add_stack(struct stack_table *table, const struct sample_batch *batch, size_t index,
                          const int64_t *location_ids)
 {
     const struct stack *stack = &batch->stacks.items[index];
-    stack_table_restore(table, table->last_id + 1, STACK_KIND(stack->method, stack->ending),
+    unsigned kind = STACK_KIND(stack->method, stack->ending);
+    if (may_have_language(table, batch, stack))
+        kind |= STACK_MAY_HAVE_LANGUAGE;
+    stack_table_restore(table, table->last_id + 1, kind,
                         locations_of(table, batch, stack, location_ids), stack->depth);
     id_cache_put(&table->stacks, table->keys.items[index], table->last_id);
     return table->last_id;
@@ -215,6 +247,7 @@ const int64_t *stack_table_intern(struct stack_table *table, const struct sample
     AUTO_FREE uint32_t *sample_counts = NEW_ARRAY(uint32_t, count);
     ARRAY_EACH (sample, batch->samples)
         sample_counts[sample->stack]++;
+    find_languages(table, batch);
 
     /* In a large batch, the new stacks with one sample get their ids last. Those are then
      * consecutive, which their chunks store for nothing. */

@@ -18,7 +18,8 @@ int64_t stack_table_last_id(const struct stack_table *table);
 /* Returns the ids in the order of batch->stacks. The array is valid until the next call. */
 const int64_t *stack_table_intern(struct stack_table *table, const struct sample_batch *batch,
                                   const int64_t *location_ids);
-/* Stores a stack, outermost location first, under an id that is higher than all before. */
+/* Stores a stack, outermost location first, under an id that is higher than all before. `kind`
+ * may have the bit STACK_MAY_HAVE_LANGUAGE. */
 void stack_table_restore(struct stack_table *table, int64_t id, unsigned kind,
                          const uint64_t *locations, size_t depth);
 /* Writes the buffered rows. Call it before ending any transaction, even a failed one. */

@@ -164,6 +164,8 @@ static void correct_ages(struct db *db, const struct clock_guard *state)
            "> ?1",
            now);
     DB_RUN(db, "UPDATE _runs SET last_seen = ?1 WHERE last_seen > ?1", now);
+    DB_RUN(db, "UPDATE _runtimes SET last_seen = ?1, since = min(since, ?1) WHERE last_seen > ?1",
+           now);
 }
 
 static bool save(struct clock_guard *guard, struct db *db, const struct clock_guard *state)

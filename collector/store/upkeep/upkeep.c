@@ -5,6 +5,7 @@
 
 #include "collector/store/sqlite/database.h"
 #include "collector/store/tables/receipts.h"
+#include "collector/store/tables/runtime_table.h"
 #include "collector/store/upkeep/aging.h"
 #include "collector/store/upkeep/damage.h"
 #include "collector/store/upkeep/files.h"
@@ -254,7 +255,7 @@ static bool thin(struct upkeep *upkeep)
            aging_thin(&upkeep->aging, &upkeep->settings.policy, upkeep->now);
 }
 
-/* A host is forgotten when it was last seen before all that is stored. */
+/* A host, or one of its runtimes, is forgotten when it was last seen before all that is stored. */
 static bool forget_hosts(struct upkeep *upkeep)
 {
     const struct store_policy *policy = &upkeep->settings.policy;
@@ -263,7 +264,8 @@ static bool forget_hosts(struct upkeep *upkeep)
     int64_t cutoff = policy->retention_s ? upkeep->now - policy->retention_s : 0;
     if (policy->max_bytes)
         cutoff = MAX(cutoff, DB_RUN(upkeep->db, "SELECT min(ages_from) FROM _buckets"));
-    return aging_forget_hosts(&upkeep->aging, MIN(cutoff, upkeep->now - HOST_MEMORY_S));
+    cutoff = MIN(cutoff, upkeep->now - HOST_MEMORY_S);
+    return aging_forget_hosts(&upkeep->aging, cutoff) || runtime_table_expire(upkeep->db, cutoff);
 }
 
 static bool sweep_now(struct upkeep *upkeep)

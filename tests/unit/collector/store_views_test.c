@@ -265,7 +265,7 @@ static void the_stacks_view_names_every_method_and_ending(void **state)
     struct fixture *f = *state;
     for (int i = 0; i <= ENDING_COUNT; i++) {
         uint32_t stack = ADD_STACK(f, 0, 0x10);
-        f->batch.stacks.items[stack].method = i;
+        f->batch.stacks.items[stack].method = MIN(i, WIRE_METHOD_LBR + 1);
         f->batch.stacks.items[stack].ending = i;
     }
     store_batch(f);
