@@ -251,6 +251,10 @@ static bool read_examination(struct inspector *inspector, struct cursor *in,
 static bool read_result(struct inspector *inspector, const struct request *request,
                         struct cursor *in)
 {
+    if (request->header.kind == REQUEST_FUNCTION) {
+        cursor_read(in, request->query->function, sizeof(struct function_code));
+        return request->query->function->part_count <= FUNCTION_MAX_PARTS;
+    }
     if (request->query)
         return read_sites(in, request->query);
     if (request->header.kind == REQUEST_NAMES)
@@ -392,7 +396,8 @@ bool inspector_compare(struct inspector *inspector, const char *path, const char
 bool inspector_describe_sites(struct inspector *inspector, const struct binary_record *binary,
                               struct site_query *query, struct error *err)
 {
-    SCOPED(request) request = {.header.kind = REQUEST_SITES, .binary = binary, .query = query};
+    enum request_kind kind = query->function ? REQUEST_FUNCTION : REQUEST_SITES;
+    SCOPED(request) request = {.header.kind = kind, .binary = binary, .query = query};
     ARRAY_EACH (site, query->sites)
         add_location(&request, site->offset, site->is_return);
     return run_binary_request(inspector, &request, err) == RESULT_DONE;

@@ -40,6 +40,8 @@ struct site_query {
     ARRAY(struct code_site) sites; /* The caller sets offset and is_return. */
     /* Receives the distinct unwind rules, which `sites` refer to. */
     ARRAY(struct unwind_rule) rules;
+    /* If this is set, there is one site, and the only result is the code of its function. */
+    struct function_code *function;
 };
 
 /* Looks up the unwind rule and the other facts of each site. After a failure the sites must not be

@@ -19,6 +19,7 @@
  *   compare  An enum file_fit, as a varint. The request has the second file's CRC, as a varint, in
  *            place of locations.
  *   sites    A struct code_site for each location. The first site to use a rule is followed by it.
+ *   function A struct function_code for the one location.
  *   names    A count and that many texts. Then, for each location, a count and that many frames.
  *            A frame is five varints: function, symbol, file, line and start. The first three are
  *            numbers of texts, counted from 1, or 0 for none.
@@ -48,6 +49,7 @@ enum request_kind {
     REQUEST_NAMES,
     REQUEST_JIT_SITES,
     REQUEST_COMPARE,
+    REQUEST_FUNCTION,
 };
 
 struct request_header {

@@ -10,6 +10,7 @@
 enum {
     RULE_MAX_REGISTERS = 33,
     RULE_MAX_OPERATIONS = 96,
+    FUNCTION_MAX_PARTS = 8,
 };
 
 /* One operation of a DWARF expression, with its operands as libdw gives them. The exception is
@@ -109,3 +110,20 @@ struct code_site {
     /* The target of the direct call before a return address, or SITE_NO_OFFSET. */
     uint64_t call_target;
 };
+
+/* Where the code of one function lies in its file. The first part is the one that was asked for,
+ * and the others are those that the compiler has moved away from it, such as its .cold part. */
+struct function_code {
+    struct code_part {
+        uint64_t offset, bytes;
+    } parts[FUNCTION_MAX_PARTS];
+    uint64_t part_count;
+};
+
+static inline bool function_code_holds(const struct function_code *code, uint64_t file_offset)
+{
+    for (size_t i = 0; i < code->part_count; i++)
+        if (file_offset - code->parts[i].offset < code->parts[i].bytes)
+            return true;
+    return false;
+}

@@ -43,7 +43,7 @@ struct resolver {
     size_t unresolved_count;
     struct decoded_sample sample;    /* The current sample. */
     struct trace trace;              /* The current sample's stack. */
-    uint32_t places[WIRE_MAX_CHAIN]; /* Where its runtime's frames go. */
+    struct placement placement; /* Where its runtime's frames go. */
 };
 
 struct resolver *resolver_create(struct inspector *inspector, size_t cache_bytes)
@@ -60,6 +60,7 @@ void resolver_destroy(struct resolver *resolver)
     history_destroy(resolver->history);
     ARRAY_FREE(resolver->trace.frames);
     ARRAY_FREE(resolver->trace.locations);
+    placement_deinit(&resolver->placement);
     ARRAY_FREE(resolver->location_of_slot);
     ARRAY_FREE(resolver->thread_states);
     map_deinit(&resolver->inferred_locations);
@@ -85,6 +86,8 @@ static void fetch_rules(struct resolver *resolver, const struct decoded_batch *b
     while (sample_reader_next(&reader, sample)) {
         const struct sampled_event *event = &batch->model.events.items[sample->model.event];
         callchain_request_sites(&resolver->cache, event, sample);
+        if (sample->runtime_depth > 0)
+            runtime_frames_fetch(&resolver->cache, sample);
         any_dwarf |= event->method == WIRE_METHOD_DWARF;
     }
     if (any_dwarf)
@@ -105,34 +108,43 @@ static inline uint32_t intern_address(struct resolver *resolver, uint32_t addres
     return *slot - 1;
 }
 
-/* Inserts the frames of the current sample's runtime into the trace's locations. */
-static void add_runtime_frames(struct resolver *resolver)
+/* Inserts the frames of the current sample's runtime into the trace's locations. Returns false, and
+ * changes nothing, if they show that the trace was stitched wrongly. */
+static bool add_runtime_frames(struct resolver *resolver)
 {
     const struct decoded_sample *sample = &resolver->sample;
     struct trace *trace = &resolver->trace;
-    runtime_frames_place(&resolver->cache, sample, trace, resolver->places);
+    if (!runtime_frames_place(&resolver->placement, &resolver->cache, &resolver->batch->model,
+                              sample, trace))
+        return false;
     size_t native_count = trace->locations.count;
     for (size_t i = 0; i < sample->runtime_depth; i++)
         trace->locations.count += sample->runtime_stack[i].kind == WIRE_ITEM_FRAME;
     ARRAY_RESERVE(trace->locations, trace->locations.count);
     uint32_t *out = trace->locations.items + trace->locations.count;
-    for (size_t i = sample->runtime_depth; i-- > 0;) {
-        while (native_count > resolver->places[i])
+    const struct frame_group *groups = resolver->placement.groups.items;
+    for (size_t g = resolver->placement.groups.count; g-- > 0;) {
+        while (native_count > groups[g].place)
             *--out = trace->locations.items[--native_count];
-        if (sample->runtime_stack[i].kind == WIRE_ITEM_FRAME)
-            *--out = intern_address(resolver, sample->runtime_stack[i].address, false);
+        for (size_t i = groups[g].end, first = g > 0 ? groups[g - 1].end : 0; i-- > first;)
+            if (sample->runtime_stack[i].kind == WIRE_ITEM_FRAME)
+                *--out = intern_address(resolver, sample->runtime_stack[i].address, false);
     }
+    if (sample->is_runtime_cut &&
+        (trace->ending == ENDING_COMPLETE || trace->ending == ENDING_STITCHED))
+        trace->ending = ENDING_TRUNCATED;
+    return true;
 }
 
-/* Returns the index of the current trace among the batch's stacks, and adds it if it is new. */
-static uint32_t intern_stack(struct resolver *resolver, enum stack_ending ending)
+/* Returns the index of the current sample's stack among the batch's stacks, and adds it if it is
+ * new. Returns UNRESOLVED if the sample's runtime refutes a stitch. */
+static uint32_t intern_stack(struct resolver *resolver)
 {
+    if (resolver->sample.runtime_depth > 0 && !add_runtime_frames(resolver))
+        return UNRESOLVED;
     struct sample_batch *model = &resolver->batch->model;
     enum wire_method method = resolver->trace.method;
-    if (resolver->sample.runtime_depth > 0)
-        add_runtime_frames(resolver);
-    if (resolver->sample.is_runtime_cut && (ending == ENDING_COMPLETE || ending == ENDING_STITCHED))
-        ending = ENDING_TRUNCATED;
+    enum stack_ending ending = resolver->trace.ending;
     const uint32_t *locations = resolver->trace.locations.items;
     size_t first = model->stack_locations.count, depth = resolver->trace.locations.count;
     if (first + depth > MAX_BATCH_FRAMES && depth > 1) {
@@ -231,7 +243,7 @@ static uint32_t resolve_sample(struct resolver *resolver, struct decoded_batch *
     struct trace *trace = &resolver->trace;
     merge_sample(resolver);
     if (!takes_part_in_stitching(resolver))
-        return intern_stack(resolver, trace->ending);
+        return intern_stack(resolver);
 
     bool is_lbr = trace->method == WIRE_METHOD_LBR;
     bool is_cut =
@@ -243,7 +255,7 @@ static uint32_t resolve_sample(struct resolver *resolver, struct decoded_batch *
         resolver->any_newly_deep = true;
     }
     resolver->unresolved_count += is_cut;
-    return is_cut ? UNRESOLVED : intern_stack(resolver, trace->ending);
+    return is_cut ? UNRESOLVED : intern_stack(resolver);
 }
 
 static bool resolve_samples(struct resolver *resolver, struct decoded_batch *batch,
@@ -279,8 +291,13 @@ static void stitch_cut_stacks(struct resolver *resolver, struct decoded_batch *b
             continue;
         merge_sample(resolver);
         struct thread_history *thread = history_of_sample(resolver);
-        bool is_stitched = thread && stitch_extend(thread, &resolver->trace);
-        *stack = intern_stack(resolver, is_stitched ? ENDING_STITCHED : resolver->trace.ending);
+        if (thread && stitch_extend(thread, &resolver->trace))
+            resolver->trace.ending = ENDING_STITCHED;
+        *stack = intern_stack(resolver);
+        if (*stack == UNRESOLVED) {
+            merge_sample(resolver);
+            *stack = intern_stack(resolver);
+        }
         resolver->unresolved_count--;
     }
 }

@@ -11,6 +11,7 @@
 enum {
     SITES_PER_CALL = 16384,
     PREFETCH_DISTANCE = 8,
+    MAX_FETCHED_FUNCTIONS = 256, /* In one batch. Each takes a call, and may be long to decode. */
     /* After a file has crashed or hung the inspector, it is not read again for this long. */
     QUARANTINE_MS = 60000,
 };
@@ -33,6 +34,7 @@ static void clear(struct rule_cache *cache)
     ARRAY_FREE(cache->blocks);
     map_deinit(&cache->sites);
     map_deinit(&cache->rules);
+    map_deinit(&cache->functions);
     map_deinit(&cache->quarantined);
     cache->block_bytes = 0;
 }
@@ -50,13 +52,15 @@ void rule_cache_begin(struct rule_cache *cache, const struct binary_snapshot *bi
                       const struct location *addresses, size_t address_count)
 {
     /* A full cache is emptied. Fetching a rule again takes microseconds, so no LRU is needed. */
-    if (cache->block_bytes + map_bytes(&cache->sites) + map_bytes(&cache->rules) > cache->max_bytes)
+    size_t index_bytes =
+        map_bytes(&cache->sites) + map_bytes(&cache->rules) + map_bytes(&cache->functions);
+    if (cache->block_bytes + index_bytes > cache->max_bytes)
         clear(cache);
     cache->binaries = binaries;
     cache->addresses = addresses;
     cache->address_count = address_count;
     cache->failure.kind = ERROR_NONE;
-    cache->requests.count = 0;
+    cache->requests.count = cache->fetched_functions = 0;
     ARRAY_RESERVE(cache->slots, 2 * address_count + 1);
     memset(cache->slots.items, 0, 2 * address_count * sizeof *cache->slots.items);
 }
@@ -221,6 +225,31 @@ const struct site *rule_cache_site_without_cfi(struct rule_cache *cache, uint32_
     if (binary->version && !map_get(&cache->sites, key))
         fetch_from_binary(cache, &request, 1);
     return map_get_pointer(&cache->sites, key) ?: &site_unreadable;
+}
+
+const struct function_code *rule_cache_function(struct rule_cache *cache, struct location location)
+{
+    static const struct function_code unknown;
+    const struct binary_snapshot *binary = &cache->binaries[location.binary];
+    if (!binary->version || binary->record.kind != CODE_ELF)
+        return &unknown;
+    struct map_key key = MAP_KEY(binary->version, location.offset);
+    struct function_code *cached = map_get_pointer(&cache->functions, key);
+    if (cached || cache->fetched_functions == MAX_FETCHED_FUNCTIONS)
+        return cached ?: &unknown;
+
+    cache->fetched_functions++;
+    struct function_code code = {0};
+    cache->query.sites.count = 0;
+    ARRAY_PUSH(cache->query.sites, (struct code_site){.offset = location.offset});
+    cache->query.function = &code;
+    bool is_read = query_inspector(cache, binary);
+    cache->query.function = NULL;
+    if (!is_read)
+        return &unknown;
+    cached = memcpy(allocate(cache, sizeof code), &code, sizeof code);
+    map_put_pointer(&cache->functions, key, cached);
+    return cached;
 }
 
 enum code_kind rule_cache_kind(const struct rule_cache *cache, uint32_t address)

@@ -32,6 +32,7 @@ struct rule_cache {
     size_t max_bytes, block_bytes;
     struct map sites;       /* (binary's version and is_return, offset) -> struct site */
     struct map rules;       /* hash of an unwind_rule -> struct cached_rule */
+    struct map functions;   /* (binary's version, offset) -> struct function_code */
     struct map quarantined; /* binary's version -> when its unreadable files may be tried again */
     ARRAY(void *) blocks;   /* The allocations that hold the sites and the rules. */
 
@@ -42,6 +43,7 @@ struct rule_cache {
     ARRAY(const struct site *) slots; /* By address * 2 + is_return. NULL if not requested. */
     ARRAY(struct site_request) requests;
     struct site_query query;
+    size_t fetched_functions;
     /* Set if reading unwind rules failed although no file was to blame, as when the inspector
      * cannot start. Some rules are then missing, so the batch's stacks must be discarded. */
     struct error failure;
@@ -67,4 +69,7 @@ const struct site *rule_cache_site(struct rule_cache *cache, uint32_t address, b
  */
 const struct site *rule_cache_site_without_cfi(struct rule_cache *cache, uint32_t address,
                                                bool is_return);
+/* Returns the code of the function at a location in one of the batch's binaries, and fetches that
+ * if necessary. The result has no parts if the code is unknown. */
+const struct function_code *rule_cache_function(struct rule_cache *cache, struct location location);
 enum code_kind rule_cache_kind(const struct rule_cache *cache, uint32_t address);

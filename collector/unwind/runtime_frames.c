@@ -1,35 +1,410 @@
+/* A runtime's stack is a list of groups. Each group is the frames that one native call of the
+ * interpreter's loop runs, and ends with a boundary that says which call that is. The groups get
+ * their places in three steps:
+ *
+ * 1. place_by_address finds the native frame that holds a boundary's stack address.
+ * 2. place_by_function pairs the remaining boundaries with the calls of their loop function. While
+ *    the loop is entered or left, one stack has a call that the other lacks, and that is always the
+ *    innermost. So whole stacks are paired from the root, and only the others from the leaf.
+ * 3. place_remaining puts each group that is left next to a neighbour.
+ *
+ * docs/callchains.md lists the outcomes. */
 #include "collector/unwind/runtime_frames.h"
 
-static bool runs(struct rule_cache *cache, const struct trace *trace, size_t index,
-                 const struct runtime_item *boundary)
+#include "shared/base/text.h"
+
+enum {
+    MAX_LOOPS = 16, /* The most distinct functions that one sample's boundaries can name. */
+    NO_LOOP = UINT8_MAX,
+    ROOT_FRAMES = 3, /* A thread's start leaves a frame of the C library among so many. */
+};
+
+#define UNPLACED UINT32_MAX
+#define BEYOND (UINT32_MAX - 1) /* Unplaced, but outside all frames whose addresses are known. */
+
+struct loop {
+    const struct function_code *code;
+    uint32_t binary;
+    uint32_t calls_left, groups_left; /* How many of each have not been paired or passed over. */
+};
+
+struct placer {
+    struct placement *out;
+    struct rule_cache *cache;
+    const struct sample_batch *batch;
+    const struct decoded_sample *sample;
+    const struct trace *trace;
+    /* The user frames start at `leaf`. Those before `positioned_end` have a stack pointer. */
+    size_t leaf, positioned_end, depth;
+    struct loop loops[MAX_LOOPS];
+    size_t loop_count;
+    bool is_contradicted;
+};
+
+void placement_deinit(struct placement *placement)
 {
-    const struct trace_frame *frame = &trace->frames.items[index];
-    if (boundary->kind == WIRE_ITEM_AT_STACK) {
-        uint64_t caller_sp = index + 1 < trace->frames.count ? frame[1].sp : 0;
-        return frame->sp && frame->sp <= boundary->stack_addr && boundary->stack_addr < caller_sp;
-    }
-    if (boundary->kind != WIRE_ITEM_AT_FUNCTION || frame->address == NOT_CODE)
-        return false;
-    const struct location *loop = &cache->addresses[boundary->address];
-    return cache->addresses[frame->address].binary == loop->binary &&
-           rule_cache_site(cache, frame->address, frame->is_return)->function_start == loop->offset;
+    ARRAY_FREE(placement->groups);
+    ARRAY_FREE(placement->calls);
 }
 
-void runtime_frames_place(struct rule_cache *cache, const struct decoded_sample *sample,
-                          const struct trace *trace, uint32_t *places)
+void runtime_frames_fetch(struct rule_cache *cache, const struct decoded_sample *sample)
 {
-    size_t native = 0, first = 0;
+    uint32_t last = NOT_CODE;
     for (size_t i = 0; i < sample->runtime_depth; i++) {
-        places[i] = (uint32_t)trace->locations.count;
-        if (sample->runtime_stack[i].kind == WIRE_ITEM_FRAME)
-            continue;
-        size_t found = native;
-        while (found < trace->frames.count && !runs(cache, trace, found, &sample->runtime_stack[i]))
-            found++;
-        if (found == trace->frames.count)
-            continue;
-        for (; first <= i; first++)
-            places[first] = (uint32_t)found;
-        native = found + 1;
+        const struct runtime_item *item = &sample->runtime_stack[i];
+        if (item->kind == WIRE_ITEM_AT_FUNCTION && item->address != last) {
+            last = item->address;
+            rule_cache_function(cache, cache->addresses[last]);
+        }
     }
+}
+
+static struct location location_of(const struct placer *placer, size_t frame)
+{
+    return placer->batch->locations.items[placer->trace->locations.items[frame]];
+}
+
+static const struct binary_ref *binary_of(const struct placer *placer, size_t frame)
+{
+    return &placer->batch->binaries.items[location_of(placer, frame).binary];
+}
+
+static bool is_in_library(const struct placer *placer, size_t frame, const char *prefix)
+{
+    const char *path = binary_of(placer, frame)->name, *slash = strrchr(path, '/');
+    return text_starts_with(slash ? slash + 1 : path, prefix);
+}
+
+/* Returns whether the native stack goes back to where the C library started the thread. That of a
+ * fiber does not, although it may be complete. */
+static bool starts_in_libc(const struct placer *placer)
+{
+    for (size_t i = placer->depth - 1; i > placer->leaf && i + ROOT_FRAMES >= placer->depth; i--)
+        if (is_in_library(placer, i, "libc.") || is_in_library(placer, i, "libc-") ||
+            is_in_library(placer, i, "ld-musl-"))
+            return true;
+    return false;
+}
+
+static bool reaches_root(const struct placer *placer)
+{
+    enum stack_ending ending = placer->trace->ending;
+    if (placer->trace->method != WIRE_METHOD_DWARF)
+        return starts_in_libc(placer); /* Neither the kernel nor the LBR says why it stopped. */
+    return ending == ENDING_COMPLETE || ending == ENDING_STITCHED || ending == ENDING_UNVERIFIED;
+}
+
+/* Returns the number of the loop function at a location, or NO_LOOP if its code is unknown. */
+static uint8_t intern_loop(struct placer *placer, struct location location)
+{
+    const struct function_code *code = rule_cache_function(placer->cache, location);
+    for (size_t i = 0; i < placer->loop_count; i++)
+        if (placer->loops[i].code == code && placer->loops[i].binary == location.binary)
+            return (uint8_t)i;
+    if (code->part_count == 0 || placer->loop_count == MAX_LOOPS)
+        return NO_LOOP;
+    placer->loops[placer->loop_count] = (struct loop){code, location.binary};
+    return (uint8_t)placer->loop_count++;
+}
+
+static bool is_in_loop(const struct loop *loop, struct location location)
+{
+    return location.binary == loop->binary &&
+           function_code_holds(loop->code, location.offset - location.is_return);
+}
+
+/* Returns the number of the loop function that an unwound frame is in, or NO_LOOP. */
+static uint8_t intern_loop_of_frame(struct placer *placer, size_t index)
+{
+    const struct trace_frame *frame = &placer->trace->frames.items[index];
+    if (frame->address == NOT_CODE)
+        return NO_LOOP;
+    struct location start = {
+        .offset = rule_cache_site(placer->cache, frame->address, frame->is_return)->function_start,
+        .binary = placer->cache->addresses[frame->address].binary};
+    return start.offset == SITE_NO_OFFSET ? NO_LOOP : intern_loop(placer, start);
+}
+
+/* A precise sample's leaf has no stack pointer of its own, so the sample's is used. */
+static uint64_t sp_of(const struct placer *placer, size_t frame)
+{
+    return frame == placer->leaf ? placer->sample->sp : placer->trace->frames.items[frame].sp;
+}
+
+static void find_user_frames(struct placer *placer)
+{
+    while (placer->leaf < placer->depth &&
+           code_kind_has(binary_of(placer, placer->leaf)->kind, CODE_IN_KERNEL))
+        placer->leaf++;
+    size_t end = placer->leaf;
+    if (placer->trace->method == WIRE_METHOD_DWARF && end < placer->depth && placer->sample->sp)
+        /* The stack pointer falls only where a signal frame leads to another stack. */
+        for (end++; end < placer->depth && sp_of(placer, end) >= sp_of(placer, end - 1);)
+            end++;
+    placer->positioned_end = end;
+}
+
+/* Returns the index of the native frame that holds a stack address, or UNPLACED or BEYOND. */
+static uint32_t frame_holding(const struct placer *placer, uint64_t stack_addr)
+{
+    size_t low = placer->leaf, high = placer->positioned_end;
+    if (low == high || stack_addr < sp_of(placer, low))
+        return UNPLACED;
+    while (high - low > 1) {
+        size_t middle = (low + high) / 2;
+        if (sp_of(placer, middle) <= stack_addr)
+            low = middle;
+        else
+            high = middle;
+    }
+    const struct trace *trace = placer->trace;
+    bool has_end = sp_of(placer, low) == trace->outermost.sp && stack_addr < trace->outermost.cfa;
+    return low + 1 < placer->positioned_end || has_end ? (uint32_t)low : BEYOND;
+}
+
+/* Splits the runtime's stack into groups, and places those whose boundary has a stack address. */
+static void place_by_address(struct placer *placer)
+{
+    const struct decoded_sample *sample = placer->sample;
+    struct placement *out = placer->out;
+    uint32_t last_address = NOT_CODE;
+    uint8_t last_loop = NO_LOOP;
+    for (uint32_t i = 0; i < sample->runtime_depth; i++) {
+        const struct runtime_item *item = &sample->runtime_stack[i];
+        if (item->kind == WIRE_ITEM_FRAME && i + 1 < sample->runtime_depth)
+            continue;
+        struct frame_group group = {.end = i + 1, .place = UNPLACED, .loop = NO_LOOP};
+        if (item->kind == WIRE_ITEM_AT_STACK) {
+            group.place = frame_holding(placer, item->stack_addr);
+        } else if (item->kind == WIRE_ITEM_AT_FUNCTION) {
+            if (item->address != last_address)
+                last_loop = intern_loop(placer, placer->cache->addresses[item->address]);
+            last_address = item->address;
+            group.loop = last_loop;
+        } else if (item->kind == WIRE_ITEM_FRAME && sample->is_runtime_cut) {
+            group.loop = last_loop; /* The walk stopped before this group's boundary. */
+        }
+        ARRAY_PUSH(out->groups, group);
+    }
+}
+
+/* Drops each place that is out of order with its neighbours, because its address is stale. */
+static void drop_stale_places(struct placer *placer)
+{
+    struct frame_group *previous = NULL;
+    uint32_t before_previous = 0;
+    ARRAY_EACH (group, placer->out->groups) {
+        if (group->place == UNPLACED)
+            continue;
+        if (previous && group->place < before_previous) {
+            group->place = UNPLACED;
+            continue;
+        }
+        if (previous && group->place < previous->place)
+            previous->place = UNPLACED;
+        else if (previous)
+            before_previous = previous->place;
+        previous = group;
+    }
+}
+
+/* Uses the function of the frames that stack addresses were found in. Stitched frames that hold a
+ * boundary must be in it too. Where the frames have no addresses, as in the tail of the kernel's
+ * walk, the boundaries are placed by that function. */
+static void extend_by_function(struct placer *placer)
+{
+    const struct trace *trace = placer->trace;
+    if (trace->ending != ENDING_STITCHED && placer->positioned_end == placer->depth)
+        return;
+    uint8_t loop = NO_LOOP;
+    ARRAY_EACH (group, placer->out->groups) {
+        if (group->place == UNPLACED)
+            continue;
+        if (group->place == BEYOND) {
+            group->loop = loop;
+        } else if (loop == NO_LOOP) {
+            loop = intern_loop_of_frame(placer, group->place);
+        } else if (!is_in_loop(&placer->loops[loop], location_of(placer, group->place))) {
+            placer->is_contradicted = trace->frames.items[group->place].address == NOT_CODE;
+            return;
+        }
+    }
+}
+
+/* Lists the calls of the sample's loops among these native frames, and returns whether it has met
+ * the root of a greenlet. The frames outside that belong to the code that first switched to it. */
+static bool find_calls(struct placer *placer, size_t first, size_t end)
+{
+    struct placement *out = placer->out;
+    uint32_t last_binary = UINT32_MAX;
+    out->calls.count = 0;
+    for (size_t i = first; i < end; i++) {
+        struct location location = location_of(placer, i);
+        if (location.binary != last_binary && out->calls.count > 0 &&
+            is_in_library(placer, i, "_greenlet."))
+            return true;
+        last_binary = location.binary;
+        for (size_t number = 0; number < placer->loop_count; number++) {
+            struct loop *loop = &placer->loops[number];
+            if (loop->groups_left > 0 && is_in_loop(loop, location)) {
+                ARRAY_PUSH(out->calls, (struct loop_call){(uint32_t)i, (uint8_t)number});
+                loop->calls_left++;
+                break;
+            }
+        }
+    }
+    return false;
+}
+
+/* Returns whether the leaf is a call of a loop that has not built its frame, or has taken it down.
+ * Its frame is then much smaller than that of the next call. */
+static bool is_leaf_idle(const struct placer *placer)
+{
+    const struct loop_call *calls = placer->out->calls.items;
+    if (placer->out->calls.count == 0 || calls[0].frame != placer->leaf)
+        return false;
+    if (location_of(placer, placer->leaf).offset ==
+        placer->loops[calls[0].loop].code->parts[0].offset)
+        return true;
+    if (placer->out->calls.count == 1 || calls[1].loop != calls[0].loop ||
+        calls[1].frame + 1 >= placer->positioned_end)
+        return false;
+    return sp_of(placer, placer->leaf + 1) - sp_of(placer, placer->leaf) <
+           (sp_of(placer, calls[1].frame + 1) - sp_of(placer, calls[1].frame)) / 2;
+}
+
+/* Pairs groups with calls, starting from one end. Where the next two differ in their function, it
+ * passes over the group if its function has too few calls left, and else over the call. */
+static void pair_up(struct placer *placer, struct frame_group *groups, size_t group_count,
+                    size_t first_call, bool from_root)
+{
+    const struct loop_call *calls = placer->out->calls.items;
+    size_t call_count = placer->out->calls.count - first_call;
+    for (size_t g = 0, c = 0; g < group_count && c < call_count;) {
+        struct frame_group *group = &groups[from_root ? group_count - 1 - g : g];
+        const struct loop_call *call = &calls[first_call + (from_root ? call_count - 1 - c : c)];
+        if (group->loop == NO_LOOP) {
+            g++;
+            continue;
+        }
+        struct loop *loop = &placer->loops[group->loop];
+        bool is_pair = call->loop == group->loop;
+        bool takes_group = is_pair || loop->calls_left < loop->groups_left;
+        if (is_pair)
+            group->place = call->frame;
+        if (takes_group) {
+            loop->groups_left--;
+            g++;
+        }
+        if (is_pair || !takes_group) {
+            placer->loops[call->loop].calls_left--;
+            c++;
+        }
+    }
+}
+
+/* Places a run of groups among the native frames from `first` to `end`. */
+static void place_run(struct placer *placer, struct frame_group *groups, size_t count, size_t first,
+                      size_t end)
+{
+    const struct loop *outermost = NULL;
+    for (size_t i = 0; i < placer->loop_count; i++)
+        placer->loops[i].calls_left = placer->loops[i].groups_left = 0;
+    for (const struct frame_group *group = groups; group < groups + count; group++) {
+        if (group->place == BEYOND && group->loop != NO_LOOP)
+            first = MAX(first, placer->positioned_end);
+        if (group->loop != NO_LOOP) {
+            placer->loops[group->loop].groups_left++;
+            outermost = &placer->loops[group->loop];
+        }
+    }
+    if (!outermost)
+        return;
+    bool is_greenlet = find_calls(placer, first, end);
+    bool is_anchored = end < placer->depth;
+    bool is_whole =
+        is_anchored || (!placer->sample->is_runtime_cut && (is_greenlet || reaches_root(placer)));
+    /* A larger difference means that the two stacks have different roots, as in a fiber. */
+    int64_t surplus = (int64_t)outermost->calls_left - outermost->groups_left;
+    bool is_near = surplus == 0 || surplus == 1 ||
+                   (surplus == -1 && (is_anchored || is_greenlet || starts_in_libc(placer)));
+    if (is_whole && !is_near && starts_in_libc(placer))
+        placer->is_contradicted = true;
+    /* Only the innermost group can be idle, so a run that follows a place is paired from there. */
+    bool from_root = is_whole && is_near && first == placer->leaf;
+    bool skips_leaf = !from_root && is_leaf_idle(placer);
+    if (skips_leaf)
+        placer->loops[placer->out->calls.items[0].loop].calls_left--;
+    pair_up(placer, groups, count, skips_leaf, from_root);
+}
+
+static void place_by_function(struct placer *placer)
+{
+    struct frame_group *groups = placer->out->groups.items;
+    size_t count = placer->out->groups.count, run_start = 0, first = placer->leaf;
+    for (size_t i = 0; i <= count; i++) {
+        if (i < count && groups[i].place >= BEYOND)
+            continue;
+        size_t end = i < count ? groups[i].place : placer->depth;
+        if (i > run_start)
+            place_run(placer, groups + run_start, i - run_start, first, end);
+        run_start = i + 1;
+        first = end + 1;
+    }
+}
+
+/* Returns the place for the groups outside the last one that has a place. */
+static uint32_t outer_place(const struct placer *placer, uint32_t last_place)
+{
+    if (placer->leaf == placer->depth || !reaches_root(placer))
+        return (uint32_t)placer->depth;
+    size_t inner = last_place < BEYOND ? last_place : placer->leaf;
+    return (uint32_t)MIN(inner + 1, placer->depth - 1);
+}
+
+static void place_remaining(struct placer *placer)
+{
+    struct frame_group *groups = placer->out->groups.items;
+    size_t end = placer->out->groups.count;
+    while (end > 0 && groups[end - 1].place >= BEYOND)
+        end--;
+    if (end < placer->out->groups.count) {
+        uint32_t place = outer_place(placer, end > 0 ? groups[end - 1].place : UNPLACED);
+        for (size_t i = end; i < placer->out->groups.count; i++) {
+            if (groups[i].place == BEYOND)
+                place = MAX(place, (uint32_t)MIN(placer->positioned_end, placer->depth - 1));
+            groups[i].place = place;
+        }
+    }
+    /* If the innermost group's loop is not on the stack, the group calls none of the native frames.
+     * But frame pointers skip the caller of a leaf that has no frame, and that may be the loop. */
+    if (end > 1 && groups[0].place == UNPLACED && groups[0].loop != NO_LOOP &&
+        groups[1].place < BEYOND) {
+        size_t place = placer->leaf + (placer->trace->method == WIRE_METHOD_FP);
+        groups[0].place = (uint32_t)MIN(place, groups[1].place);
+    }
+    for (size_t i = end; i-- > 1;)
+        if (groups[i - 1].place >= BEYOND)
+            groups[i - 1].place = groups[i].place;
+}
+
+bool runtime_frames_place(struct placement *placement, struct rule_cache *cache,
+                          const struct sample_batch *batch, const struct decoded_sample *sample,
+                          const struct trace *trace)
+{
+    struct placer placer = {.out = placement,
+                            .cache = cache,
+                            .batch = batch,
+                            .sample = sample,
+                            .trace = trace,
+                            .depth = trace->locations.count};
+    placement->groups.count = 0;
+    find_user_frames(&placer);
+    place_by_address(&placer);
+    drop_stale_places(&placer);
+    extend_by_function(&placer);
+    if (placer.loop_count > 0)
+        place_by_function(&placer);
+    place_remaining(&placer);
+    return trace->ending != ENDING_STITCHED || !placer.is_contradicted;
 }

@@ -426,6 +426,12 @@ static struct known_frame *follow_trace(struct thread_history *thread, struct kn
     return frame;
 }
 
+/* Returns the whole position of a frame, given that of a frame further in on the same stack. */
+static uint64_t full_position(const struct known_frame *frame, uint64_t inner_position)
+{
+    return inner_position + (uint32_t)(frame->position - (uint32_t)inner_position);
+}
+
 bool stitch_extend(struct thread_history *thread, struct trace *trace)
 {
     struct history *history = thread->history;
@@ -453,9 +459,17 @@ bool stitch_extend(struct thread_history *thread, struct trace *trace)
     if (count == 0 ||
         (trace->method == WIRE_METHOD_DWARF && !has_trusted_caller(thread, outermost)))
         return false;
+    uint64_t known_sp = trace->frames.items[span.end - 1].sp;
+    const struct known_frame *tail_frame = frame_numbered(thread, number);
+    for (size_t i = span.end; i < trace->frames.count; i++) {
+        tail_frame = frame_numbered(thread, tail_frame->caller);
+        trace->frames.items[i].sp = full_position(tail_frame, known_sp);
+    }
     for (frame->is_in_use = true; count > 0; count--) {
         frame = frame_numbered(thread, frame->caller);
         frame->is_in_use = true;
+        ARRAY_PUSH(trace->frames, (struct trace_frame){full_position(frame, known_sp), NOT_CODE,
+                                                       frame->location.is_return});
         ARRAY_PUSH(trace->locations, export_location(history, frame->location));
     }
     return true;

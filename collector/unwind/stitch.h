@@ -24,6 +24,6 @@ bool stitch_is_deep(const struct trace *trace);
  * out. */
 void stitch_record(struct thread_history *thread, const struct trace *trace);
 
-/* Appends the callers of the trace's outermost frame to trace->locations, if the history knows only
- * one way to that frame and trusts it. Returns whether it did. */
+/* Appends the callers of the trace's outermost frame, if the history knows only one way to that
+ * frame and trusts it. Returns whether it did. The new frames have locations but no addresses. */
 bool stitch_extend(struct thread_history *thread, struct trace *trace);

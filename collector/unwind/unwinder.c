@@ -325,6 +325,7 @@ void unwinder_run(struct rule_cache *cache, const struct decoded_sample *sample,
                   struct trace *trace)
 {
     trace->has_unverified_step = false;
+    trace->outermost.cfa = 0;
     if (!sample->arch || !(sample->flags & WIRE_SAMPLE_STACK)) {
         trace_push(trace, sample->user_pc, false);
         trace->ending = sample->arch ? ENDING_BAD_DATA : ENDING_NO_UNWIND_INFO;
@@ -343,6 +344,10 @@ void unwinder_run(struct rule_cache *cache, const struct decoded_sample *sample,
         walk.ending = ENDING_TRUNCATED;
     } while (++walk.depth < MAX_FRAMES && step(&walk));
 
+    /* A step that fails for want of a return address has still computed the CFA. */
+    trace->outermost.sp = trace->frames.items[trace->frames.count - 1].sp;
+    if (walk.site->rule && state->cfa.known)
+        trace->outermost.cfa = state->cfa.value;
     trace->ending = walk.ending;
     trace->has_unverified_step = walk.is_unverified || walk.steps_to_confirm > 0;
     if (walk.ending == ENDING_COMPLETE && walk.is_unverified)

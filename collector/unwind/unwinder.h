@@ -4,18 +4,22 @@
 
 struct trace_frame {
     uint64_t sp;      /* The stack pointer, or 0 if the frame did not come from the unwinder. */
-    uint32_t address; /* An index into the batch's address table. */
+    uint32_t address; /* An index into the batch's address table, or NOT_CODE if it has none. */
     bool is_return;
 };
 
 /* The stack of one sample, leaf first. */
 struct trace {
     ARRAY(struct trace_frame) frames;
-    /* The locations of the frames whose address is NOT_CODE, in order. The frame-pointer walk
-     * skipped these frames, so the batch's address table does not have them. */
+    /* The bounds of the last frame that the unwinder reached. The CFA is 0 if it is unknown. */
+    struct {
+        uint64_t sp, cfa;
+    } outermost;
+    /* The locations of the frames that the frame-pointer walk skipped, in order. The batch's
+     * address table does not have them. */
     struct location inferred[4];
     size_t inferred_count;
-    /* For each frame, its index in the batch's locations. Stitching appends further callers. */
+    /* For each frame, its index in the batch's locations. */
     ARRAY(uint32_t) locations;
     enum wire_method method;
     enum stack_ending ending;

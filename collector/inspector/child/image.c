@@ -285,7 +285,7 @@ bool image_infer_rule(struct image *image, uint64_t elf_addr, bool is_return,
     if (symbol && symbol->size > 0) {
         /* x86_flow_rule assumes that the code is entered by a call. The .cold part of a function is
          * entered by a jump, with the function's frame already in place. */
-        if (symbol->is_plt_stub || memmem(symbol->name, symbol->name_length, ".cold", 5))
+        if (symbol->is_plt_stub || symbol_is_cold_part(symbol))
             return false;
         function = (struct range){symbol->start, symbol->start + symbol->size};
     } else {

@@ -10,7 +10,7 @@ void inference_deinit(struct inference *inference)
     return_paths_deinit(&inference->paths);
 }
 
-static bool is_entry_rule(const struct arch *arch, const struct unwind_rule *rule)
+bool inference_is_entry_rule(const struct arch *arch, const struct unwind_rule *rule)
 {
     return rule->cfa.how == RULE_REGISTER && rule->cfa.base == arch->sp &&
            rule->cfa.offset == (arch->lr == ARCH_NO_REGISTER ? arch->word_bytes : 0) &&
@@ -22,7 +22,7 @@ bool inference_refutes_cfi(struct inference *inference, const struct cfi *cfi, u
                            const struct unwind_rule *rule)
 {
     const struct elf_file *file = image_main_file(inference->image);
-    if (!file->arch || !file->has_code || !is_entry_rule(file->arch, rule))
+    if (!file->arch || !file->has_code || !inference_is_entry_rule(file->arch, rule))
         return false;
     const struct range *function = ranges_find(&cfi->functions, elf_addr);
     if (!function->value)
@@ -51,7 +51,7 @@ static enum landmark landmark_at(void *context, uint64_t elf_addr)
     struct cfi *cfi = image_cfi_at(image, elf_addr, &function_addr);
     if (cfi && function_addr == elf_addr) {
         struct unwind_rule rule = {0};
-        bool is_entry = cfi_rule(cfi, elf_addr, &rule) && is_entry_rule(file->arch, &rule);
+        bool is_entry = cfi_rule(cfi, elf_addr, &rule) && inference_is_entry_rule(file->arch, &rule);
         return is_entry ? LANDMARK_ENTRY : LANDMARK_BOUNDARY;
     }
     /* A symbol without a size may be a label inside a function. */

@@ -16,6 +16,9 @@ struct inference {
 
 void inference_deinit(struct inference *inference);
 
+/* Returns whether this is the rule of a function that has just been called. */
+bool inference_is_entry_rule(const struct arch *arch, const struct unwind_rule *rule);
+
 /* Returns whether the rule comes from an FDE that describes no frame, although the function has
  * made one before the address. Assembly code gets such FDEs from macros that only emit
  * .cfi_startproc and .cfi_endproc. */

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "collector/inspector/child/fit.h"
+#include "collector/inspector/child/function_code.h"
 #include "collector/inspector/child/jit_sites.h"
 #include "collector/inspector/child/names.h"
 #include "collector/inspector/child/sites.h"
@@ -186,10 +187,14 @@ static void look_up_locations(struct server *server, struct cursor in, struct er
         uint64_t offset = cursor_varint(&in);
         ARRAY_PUSH(locations, (struct location){.offset = offset, .is_return = cursor_u8(&in)});
     }
-    if (server->header.kind == REQUEST_SITES)
+    if (server->header.kind == REQUEST_SITES) {
         sites_write(&server->result, image, locations.items, locations.count);
-    else
+    } else if (server->header.kind == REQUEST_FUNCTION && locations.count == 1) {
+        struct function_code code = function_code_find(image, locations.items[0].offset);
+        buffer_append(&server->result, &code, sizeof code);
+    } else {
         names_write(&server->result, image, locations.items, locations.count);
+    }
     error_set(status, ERROR_NONE, "%s", image_problem(image));
     ARRAY_PUSH(server->cache, (struct cached_image){key, image, image_size(image)});
     trim_cache(server);

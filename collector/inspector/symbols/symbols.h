@@ -15,6 +15,11 @@ struct symbol {
     uint64_t limit;   /* The address at which a symbol without a size ends at the latest. */
 };
 
+static inline bool symbol_is_cold_part(const struct symbol *symbol)
+{
+    return memmem(symbol->name, symbol->name_length, ".cold", 5) != NULL;
+}
+
 /* A struct of all zeroes is an empty index. */
 struct symbols {
     ARRAY(struct symbol) list;

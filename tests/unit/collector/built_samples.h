@@ -31,6 +31,7 @@ struct fixture {
     struct unwind_rule rules[ADDRESS_COUNT];
     /* Where the CFI of an address is ignored, it has the site and the rule of this address. */
     uint32_t inferred_like[ADDRESS_COUNT];
+    struct function_code functions[ADDRESS_COUNT];
     unsigned inspector_calls;
     struct rule_cache cache;
     struct sampled_event event;
@@ -46,6 +47,8 @@ bool inspector_describe_sites(struct inspector *inspector, const struct binary_r
 {
     (void)inspector, (void)binary, (void)err;
     fixture->inspector_calls++;
+    if (query->function)
+        *query->function = fixture->functions[query->sites.items[0].offset / 16];
     query->rules.count = 0;
     ARRAY_EACH (site, query->sites) {
         size_t address = (site->offset & ~SITE_WITHOUT_CFI) / 16;
