@@ -3,15 +3,16 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <libgen.h>
-#include <linux/capability.h>
 #include <signal.h>
 #include <stdarg.h>
 #include <sys/stat.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "agent/perf/streams.h"
+#include "agent/process/capabilities.h"
 #include "agent/process/kernel.h"
+#include "agent/runtimes/runtimes.h"
+#include "agent/runtimes/survey.h"
 #include "agent/uplink/uplink.h"
 #include "shared/base/log.h"
 #include "shared/base/text.h"
@@ -27,6 +28,7 @@ enum verdict {
 struct check {
     struct config *config;
     struct binaries *binaries;
+    struct runtimes *runtimes;
     unsigned failures;
 };
 
@@ -47,14 +49,6 @@ static void report(struct check *check, enum verdict verdict, const char *topic,
     check->failures += verdict == VERDICT_FAILED;
 }
 
-static bool has_capability(unsigned capability)
-{
-    struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
-    struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = {0};
-    return syscall(SYS_capget, &header, sets) == 0 &&
-           (sets[CAP_TO_INDEX(capability)].effective & CAP_TO_MASK(capability));
-}
-
 /* Checks whether kernel frames are available. If not, it restricts the events to user code, as a
  * real run would, so that the remaining checks are realistic. */
 static void check_kernel_frames(struct check *check, const struct perf_features *features)
@@ -69,6 +63,18 @@ static void check_kernel_frames(struct check *check, const struct perf_features 
     report(check, is_needed ? VERDICT_FAILED : VERDICT_WARNING, "kernel frames", "%s", reason);
 }
 
+static void check_walked_events(struct check *check, const struct streams *streams)
+{
+    ARRAY_EACH (event, check->config->plan.events) {
+        bool is_refused = false;
+        ARRAY_EACH (stream, streams->all)
+            is_refused |= stream->event == event && stream->lacks_walker;
+        if (is_refused || (event->attr.type == PERF_TYPE_TRACEPOINT && !event->is_offcpu))
+            report(check, VERDICT_WARNING, "events", "%s shows only native frames of interpreters, because %s", event->name,
+                   is_refused ? "the kernel refuses the BPF program on it" : "it is a tracepoint");
+    }
+}
+
 /* Opens the events on the target without enabling them. If the target is a command, the command is
  * not started, and the events are opened on the agent itself. */
 static void check_events(struct check *check, const struct perf_features *features)
@@ -76,10 +82,9 @@ static void check_events(struct check *check, const struct perf_features *featur
     struct config *config = check->config;
     if (config->command)
         ARRAY_PUSH(config->target.pids.list, (uint32_t)getpid());
-    streams_raise_limits();
     SCOPED(streams) streams = {0};
     struct error err;
-    if (!streams_open(&streams, &config->plan, &config->target, features, -1, &err)) {
+    if (!streams_open(&streams, &config->plan, &config->target, features, runtimes_program_fd(check->runtimes), &err)) {
         report(check, VERDICT_FAILED, "events", "%s", err.text);
         return;
     }
@@ -96,16 +101,70 @@ static void check_events(struct check *check, const struct perf_features *featur
             report(check, VERDICT_OK, "events", "%s can be sampled on %zu CPUs",
                    stream->event->name, stream->rings.count);
     }
+    if (streams.walker_fd >= 0)
+        check_walked_events(check, &streams);
+}
+
+static void report_runtime(struct check *check, const struct surveyed_runtime *found)
+{
+    SCOPED_BUFFER what = {0};
+    buffer_printf(&what, "%s%s%s in %s", found->runtime->name, *found->build.version ? " " : "",
+                  found->build.version, found->path);
+    if (found->process_count > 0)
+        buffer_printf(&what, " (%u %s)", found->process_count,
+                      found->process_count == 1 ? "process" : "processes");
+    const char *name = buffer_string(&what);
+    if (!(check->config->plan.languages & 1U << found->runtime->language))
+        report(check, VERDICT_OK, "runtimes", "%s is left out by --runtimes", name);
+    else if (*found->build.problem)
+        report(check, VERDICT_WARNING, "runtimes", "%s shows only native frames: %s", name,
+               found->build.problem);
+    else if (runtimes_problem(check->runtimes))
+        report(check, VERDICT_WARNING, "runtimes", "%s shows only native frames without BPF", name);
+    else if (found->has_closed_memory)
+        report(check, VERDICT_WARNING, "runtimes",
+               "%s shows its functions, but not those on absent pages or of threads that already "
+               "wait; grant CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH",
+               name);
+    else
+        report(check, VERDICT_OK, "runtimes", "%s shows its functions", name);
+}
+
+static void check_runtimes(struct check *check)
+{
+    const struct config *config = check->config;
+    const char *problem = runtimes_problem(check->runtimes);
+    if (!config->plan.languages)
+        report(check, VERDICT_OK, "runtimes",
+               "only native frames are shown; --runtimes auto adds those of interpreters");
+    else if (problem)
+        report(check, VERDICT_WARNING, "runtimes", "interpreters' frames cannot be read: %s",
+               problem);
+    else
+        report(check, VERDICT_OK, "runtimes", "interpreters' frames can be read");
+
+    SCOPED(survey) survey = {0};
+    if (config->command) {
+        survey_command(&survey, config->command[0]);
+    } else {
+        SCOPED(pids) pids = {0};
+        target_list_processes(&config->target, &pids);
+        survey_processes(&survey, &pids);
+    }
+    ARRAY_EACH (found, survey.runtimes)
+        report_runtime(check, found);
+    if (config->command && config->plan.languages && survey.runtimes.count == 0)
+        report(check, VERDICT_OK, "runtimes", "%s has none; any that it loads or starts is found as it runs", config->command[0]);
 }
 
 static void check_other_processes(struct check *check)
 {
-    if (!has_capability(CAP_SYS_PTRACE) ||
-        !(has_capability(CAP_DAC_READ_SEARCH) || has_capability(CAP_DAC_OVERRIDE)))
+    if (!capability_is_held(CAP_SYS_PTRACE) ||
+        !(capability_is_held(CAP_DAC_READ_SEARCH) || capability_is_held(CAP_DAC_OVERRIDE)))
         report(check, VERDICT_FAILED, "processes",
                "other users' binaries cannot be read, so their stacks would have no names; grant "
                "CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH");
-    else if (!has_capability(CAP_CHECKPOINT_RESTORE) && !has_capability(CAP_SYS_ADMIN))
+    else if (!capability_is_held(CAP_CHECKPOINT_RESTORE) && !capability_is_held(CAP_SYS_ADMIN))
         report(
             check, VERDICT_WARNING, "processes",
             "libraries that an upgrade has replaced cannot be read; grant CAP_CHECKPOINT_RESTORE");
@@ -179,7 +238,10 @@ int check_agent(struct config *config)
     if (!config->import.path && perf_probe(&features, &err)) {
         report(&check, VERDICT_OK, "kernel", "perf events are available");
         check_kernel_frames(&check, &features);
+        streams_raise_limits();
+        check.runtimes = runtimes_create(&config->plan, check.binaries);
         check_events(&check, &features);
+        check_runtimes(&check);
     } else if (!config->import.path) {
         report(&check, VERDICT_FAILED, "kernel", "%s", err.text);
     }
@@ -189,6 +251,7 @@ int check_agent(struct config *config)
         check_spool(&check, config->spool_path);
     ARRAY_EACH (address, config->collectors)
         check_collector(&check, address);
+    runtimes_destroy(check.runtimes);
     binaries_destroy(check.binaries);
     if (check.failures > 0)
         log_error("%u of the checks failed", check.failures);

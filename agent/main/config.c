@@ -24,7 +24,7 @@ static const struct option_spec agent_options[] = {
     {"spool-size", "SIZE",
      "room for those batches (default: 256M with --spool, else 16M of memory)"},
     {"flush-interval", "TIME", "the longest that a batch is filled (default: 10s)"},
-    {"check", NULL, "test privileges, the kernel and each collector, then exit"},
+    {"check", NULL, "test privileges, the kernel, runtimes and each collector, then exit"},
     {"log-level", "LEVEL", "debug, info (default), warning or error"},
     {"ignore-environment"},
     {0},

@@ -43,9 +43,11 @@ spec:
             readOnlyRootFilesystem: true
             capabilities:
               drop: [ALL]
-              add: [PERFMON, IPC_LOCK, SYSLOG, SYS_PTRACE, DAC_READ_SEARCH, CHECKPOINT_RESTORE]
-            # The runtimes' default profiles can forbid perf_event_open, and reading the /proc files
-            # of processes outside the container.
+              # Only Linux 5.10 needs SYS_RESOURCE, to raise the locked memory limit for BPF tables.
+              add: [PERFMON, BPF, IPC_LOCK, SYSLOG, SYS_PTRACE, DAC_READ_SEARCH, CHECKPOINT_RESTORE,
+                    SYS_RESOURCE]
+            # The runtimes' default profiles can forbid perf_event_open, bpf, and reading the /proc
+            # files of processes outside the container.
             seccompProfile:
               type: Unconfined
             appArmorProfile:

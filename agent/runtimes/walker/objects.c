@@ -1,8 +1,17 @@
 #include "agent/runtimes/walker/objects.h"
 
 #include <errno.h>
+#include <linux/seccomp.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
+#include "agent/process/capabilities.h"
 #include "shared/base/log.h"
+
+#define HOST_USER_NAMESPACE_INODE 0xeffffffdU /* The kernel's PROC_USER_INIT_INO. */
 
 #define EMBED(name)                                                                       \
     __asm__(".pushsection .rodata\n.balign 8\n" #name "_start: .incbin \"" BPF_OBJECT_DIR \
@@ -38,17 +47,63 @@ struct bpf_object *bpf_object_create(enum bpf_source source, struct error *err)
     return object;
 }
 
+static bool is_in_user_namespace(void)
+{
+    struct stat namespace;
+    return stat("/proc/self/ns/user", &namespace) == 0 &&
+           namespace.st_ino != HOST_USER_NAMESPACE_INODE;
+}
+
+/* The kernel answers an unknown command with EINVAL, so any other answer comes from a filter. */
+static bool is_filtered(void)
+{
+    return prctl(PR_GET_SECCOMP) == SECCOMP_MODE_FILTER && syscall(SYS_bpf, -1, NULL, 0) != 0 &&
+           errno != EINVAL;
+}
+
+static bool limits_locked_memory(void)
+{
+    struct rlimit locked;
+    return getrlimit(RLIMIT_MEMLOCK, &locked) == 0 && locked.rlim_cur != RLIM_INFINITY;
+}
+
+/* The kernel gives EPERM for several causes, which have different remedies. */
+static bool explain_refusal(int cause, struct error *err)
+{
+    bool is_admin = capability_is_held(CAP_SYS_ADMIN);
+    bool lacks_bpf = !is_admin && !capability_is_held(CAP_BPF);
+    bool lacks_perfmon = !is_admin && !capability_is_held(CAP_PERFMON);
+    const char *refusal = "the agent may not load a BPF program";
+    if (!capability_exists(CAP_BPF))
+        return error_set(err, ERROR_SYSTEM, NEEDS_NEWER_KERNEL);
+    if (is_in_user_namespace())
+        return error_set(err, ERROR_SYSTEM,
+                         "%s inside a user namespace; run it outside, as root or with CAP_BPF and "
+                         "CAP_PERFMON",
+                         refusal);
+    if (lacks_bpf || lacks_perfmon)
+        return error_set(err, ERROR_SYSTEM, "%s; run it as root, or grant %s%s%s", refusal,
+                         lacks_bpf ? "CAP_BPF" : "", lacks_bpf && lacks_perfmon ? " and " : "",
+                         lacks_perfmon ? "CAP_PERFMON" : "");
+    if (is_filtered())
+        return error_set(err, ERROR_SYSTEM,
+                         "%s; allow the system call bpf in its seccomp profile or its unit's "
+                         "SystemCallFilter",
+                         refusal);
+    if (cause == EPERM && limits_locked_memory())
+        return error_set(err, ERROR_SYSTEM,
+                         "%s; on Linux 5.10, raise 'ulimit -l' or grant CAP_SYS_RESOURCE, and "
+                         "otherwise allow BPF in the host's security policy",
+                         refusal);
+    return error_set(err, ERROR_SYSTEM,
+                     "the kernel refused the agent's BPF program (%s); it needs Linux 5.10 or later "
+                     "with CONFIG_BPF_EVENTS, and neither lockdown=confidentiality nor a security "
+                     "policy against BPF",
+                     strerror(cause));
+}
+
 bool bpf_object_load_all(struct bpf_object *object, struct error *err)
 {
-    if (bpf_object__load(object) == 0)
-        return true;
-    if (errno == EPERM)
-        return error_set(err, ERROR_SYSTEM,
-                         "the agent may not load a BPF program; run it as root, or grant CAP_BPF "
-                         "and CAP_PERFMON");
-    return error_set(
-        err, ERROR_SYSTEM,
-        "the kernel refused the agent's BPF program (%s); it needs Linux 5.10 or later "
-        "with CONFIG_BPF_EVENTS, and without lockdown=confidentiality",
-        strerror(errno));
+    int result = bpf_object__load(object);
+    return result == 0 || explain_refusal(-result, err);
 }

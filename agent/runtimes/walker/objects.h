@@ -5,6 +5,9 @@
 #include "shared/base/error.h"
 #include "shared/base/memory.h"
 
+#define NEEDS_NEWER_KERNEL \
+    "this kernel cannot run the agent's BPF program, which needs Linux 5.10 or later"
+
 enum bpf_source {
     BPF_SOURCE_PEEK,
     BPF_SOURCE_WALKER,

@@ -149,9 +149,7 @@ bool task_layout_find(struct task_layout *layout, struct error *err)
     munmap(result, sizeof(struct peek_result));
     *layout = search->layout;
     if (!can_run)
-        return error_set(
-            err, ERROR_SYSTEM,
-            "the kernel cannot run the agent's BPF program; it needs Linux 5.10 or later");
+        return error_set(err, ERROR_SYSTEM, NEEDS_NEWER_KERNEL);
     if (!layout->thread_pointer || !layout->group_leader || !layout->thread_pid)
         return error_set(err, ERROR_SYSTEM,
                          "the agent cannot find where this kernel keeps a thread's %s; "
