@@ -1,8 +1,11 @@
 #include "agent/runtimes/thread_local.h"
 
 #include "agent/runtimes/image.h"
+#include "shared/base/cursor.h"
 
-enum { MAX_CODE_BYTES = 64 };
+enum {
+    MAX_CODE_BYTES = 64
+};
 
 /* Code with a 32-bit operand in its middle. */
 struct access_form {
@@ -10,7 +13,10 @@ struct access_form {
     enum thread_local_model model;
 };
 
-#define CODE(bytes) {(const uint8_t *)(bytes), sizeof(bytes) - 1}
+#define CODE(bytes)                                        \
+    {                                                      \
+        (const uint8_t *)(bytes), sizeof(bytes) - 1, false \
+    }
 
 static const struct access_form access_forms[] = {
     /* data16 lea x(%rip),%rdi; and a call of __tls_get_addr */
@@ -57,7 +63,8 @@ static bool needs_musl(const struct image *image)
         char name[8];
         if (entry->d_tag == DT_NEEDED &&
             image_read(image, names_addr + entry->d_un.d_val, name, sizeof name) &&
-            (memcmp(name, "libc.mus", sizeof name) == 0 || memcmp(name, "libc.so", sizeof name) == 0))
+            (memcmp(name, "libc.mus", sizeof name) == 0 ||
+             memcmp(name, "libc.so", sizeof name) == 0))
             return true;
     }
     return false;
