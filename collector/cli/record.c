@@ -6,11 +6,14 @@
 #include "collector/cli/commands.h"
 #include "collector/cli/nearby_files.h"
 #include "collector/cli/session.h"
+#include "shared/base/clock.h"
 #include "shared/base/log.h"
 #include "shared/base/text.h"
 #include "shared/options/sampling_options.h"
 
 #define DEFAULT_HZ "499"
+/* How much of the end of a recording is searched for a runtime's frames. */
+#define RUNTIME_SEARCH_S 60
 
 /* `record` and `import` pass these options on to the collector, if they start one. */
 static const struct option_spec collector_options[] = {
@@ -22,6 +25,7 @@ static const struct option_spec collector_options[] = {
 struct recording {
     struct session_setup session;
     struct nearby_files nearby;
+    bool is_live;
 };
 
 static void recording_deinit(struct recording *recording)
@@ -70,6 +74,18 @@ static void forward(struct strings *arguments, const struct options *options,
                             spec->argument ? value->text : "");
 }
 
+/* Returns whether the latest samples have a runtime's frames. This only chooses the advice that
+ * follows a recording, so a failure counts as no. */
+static bool has_runtime_frames(const char *data_dir, int64_t since)
+{
+    struct error ignored;
+    OWNED(source) source = source_create(&(struct source_address){data_dir}, &ignored);
+    struct filter filter = {.has_since = true, .since = since};
+    struct profile_request request = {&filter, PROFILE_LEAVES};
+    SCOPED(profile) profile = {0};
+    return source && source_profile(source, &request, &profile, &ignored) && profile.languages;
+}
+
 /* Runs the agent, and then uploads the debuglink, dwz and dwo files that the binaries lack. Such a
  * file can refer to further files, so the search repeats until it finds nothing new. */
 static bool record(struct recording *recording, const struct options *options, struct error *err)
@@ -78,6 +94,7 @@ static bool record(struct recording *recording, const struct options *options, s
     forward(&session->collector_arguments, options, collector_options);
     if (!cli_data_dir(options, &session->data_dir, err))
         return false;
+    int64_t start = clock_wall_s();
     do {
         if (!session_run(session, err) ||
             !nearby_files_search(&recording->nearby, session->data_dir, err))
@@ -91,13 +108,18 @@ static bool record(struct recording *recording, const struct options *options, s
         buffer_append_string(&data_option, " --data ");
         append_shell_word(&data_option, session->data_dir);
     }
-    log_info("to see the hot functions, run: farstack top%s", buffer_string(&data_option));
+    bool has_runtime =
+        recording->is_live &&
+        has_runtime_frames(session->data_dir, MAX(start, clock_wall_s() - RUNTIME_SEARCH_S));
+    log_info("to see the hot functions, run: farstack top%s%s", buffer_string(&data_option),
+             has_runtime ? " --frames runtime" : "");
     return true;
 }
 
 static bool run_record(const struct options *options, struct error *err)
 {
-    SCOPED(recording) recording = {.session.is_terminal_free = options->operand_count == 0};
+    SCOPED(recording)
+    recording = {.session.is_terminal_free = options->operand_count == 0, .is_live = true};
     struct strings *arguments = &recording.session.agent_arguments;
     if (!options_text(options, "frequency", NULL))
         STRINGS_ADD(arguments, "--frequency=" DEFAULT_HZ);

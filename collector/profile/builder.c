@@ -2,6 +2,8 @@
 
 #include <inttypes.h>
 
+#include "shared/base/text.h"
+
 /* These bits of `matches` mark the function named by request->function, and the functions that have
  * a language. filter.c has the low bits. */
 #define MATCHES_REQUEST (1 << 15)
@@ -22,6 +24,19 @@ void builder_deinit(struct builder *builder)
     ARRAY_FREE(builder->branch);
 }
 
+static bool is_in_place(const struct profile *profile, uint32_t function, const char *place)
+{
+    const char *file = profile_function_file(profile, function);
+    if (*place && text_ends_with(file, place)) {
+        const char *end = file + strlen(file) - strlen(place);
+        if (end == file || end[-1] == '/')
+            return true;
+    }
+    const char *language = language_name(profile->functions.items[function].language);
+    return strcmp(place, language ?: NATIVE_LANGUAGE) == 0 ||
+           strcmp(place, profile_function_module(profile, function)) == 0;
+}
+
 /* `function` has every member but its name and its module. */
 static uint32_t add_function(struct builder *builder, const char *name, const char *module,
                              struct profile_function function)
@@ -33,15 +48,24 @@ static uint32_t add_function(struct builder *builder, const char *name, const ch
     uint64_t *slot = map_slot(&builder->function_numbers,
                               MAP_KEY((uint64_t)function.file << 32 | function.name,
                                       (uint64_t)function.language << 32 | function.module));
-    if (*slot != 0)
+    if (*slot != 0) {
+        /* Overloads share a function but not a symbol, and no symbol is better than a wrong one. */
+        if (profile->functions.items[*slot - 1].symbol != function.symbol)
+            profile->functions.items[*slot - 1].symbol = 0;
         return (uint32_t)(*slot - 1);
+    }
     ARRAY_PUSH(profile->functions, function);
     *slot = profile->functions.count;
     unsigned matches = filter_match_function(request->filter, name);
-    if (request->function && strcmp(request->function, name) == 0)
+    if (request->function && strcmp(request->function, name) == 0 &&
+        (!request->place || is_in_place(profile, (uint32_t)(*slot - 1), request->place))) {
         matches |= MATCHES_REQUEST;
-    if (function.language != LANGUAGE_NONE)
+        profile->functions.items[*slot - 1].is_requested = true;
+    }
+    if (function.language != LANGUAGE_NONE) {
         matches |= HAS_LANGUAGE;
+        profile->languages |= 1u << function.language;
+    }
     ARRAY_PUSH(builder->functions, (struct built_function){.matches = (uint16_t)matches});
     return (uint32_t)(*slot - 1);
 }
@@ -69,6 +93,8 @@ uint32_t builder_function(struct builder *builder, const struct module *module,
         function.language = code_kind_language(module->kind);
         function.file = names_intern(&builder->profile->files, frame->file ?: "");
     }
+    if (function.language != LANGUAGE_NONE && frame->symbol && builder_needs_lines(builder))
+        function.symbol = names_intern(&builder->profile->symbols, frame->symbol);
     if (frame->function)
         return add_function(builder, frame->function, label, function);
     if (function.kind == FRAME_JIT || function.kind == FRAME_RUNTIME)

@@ -1,6 +1,7 @@
 #include "collector/profile/profile.h"
 
 #include "shared/base/clock.h"
+#include "shared/base/text.h"
 
 const char *const profile_method_names[] = {
     [WIRE_METHOD_NONE] = "none",
@@ -33,6 +34,7 @@ void profile_deinit(struct profile *profile)
     names_deinit(&profile->names);
     names_deinit(&profile->modules);
     names_deinit(&profile->files);
+    names_deinit(&profile->symbols);
     names_deinit(&profile->build_ids);
     names_deinit(&profile->group_names);
     ARRAY_FREE(profile->groups);
@@ -49,6 +51,7 @@ void profile_reset(struct profile *profile, const char *event)
     struct profile fresh = {.event = string_copy(event)};
     ARRAY_PUSH(fresh.nodes, (struct profile_node){0});
     names_intern(&fresh.files, "");
+    names_intern(&fresh.symbols, "");
     profile_deinit(profile);
     *profile = fresh;
 }
@@ -66,6 +69,18 @@ double profile_cores(const struct profile *profile, struct cost cost)
 double profile_percent(const struct profile *profile, struct cost cost)
 {
     return profile->total.weight ? 100.0 * (double)cost.weight / (double)profile->total.weight : 0;
+}
+
+struct map_key profile_function_lasting_key(const struct profile *profile, uint32_t function)
+{
+    struct map_key name = map_key_of_string(profile_function_name(profile, function));
+    enum language language = profile->functions.items[function].language;
+    if (language == LANGUAGE_NONE)
+        return name;
+    struct map_key parts[] = {
+        name, map_key_of_string(text_basename(profile_function_file(profile, function))),
+        MAP_KEY(0, language)};
+    return map_key_of_bytes(parts, sizeof parts);
 }
 
 uint32_t *profile_match_nodes(const struct profile *profile, const uint32_t *keys)

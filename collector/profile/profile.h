@@ -52,6 +52,9 @@ struct profile_request {
     const struct filter *filter;
     enum profile_detail detail;
     const char *function; /* If not NULL, only stacks that have a function of this name are kept. */
+    /* If not NULL, that function must also be in this language ("native" for none), module or
+     * source file. The end of a file's path is enough. */
+    const char *place;
     /* What to group the samples by: one of field_names, such as "host" or "comm", or else a label's
      * key, such as "region". If it is NULL, all samples are in one group, whose name is "". */
     const char *group_by;
@@ -96,15 +99,19 @@ struct profile {
     bool has_exact_rows; /* The request reads only such totals, so nothing in it is estimated. */
     struct variance_sums variance; /* The sum over all groups. */
 
-    struct names names, modules, files, build_ids, group_names;
+    struct names names, modules, files, symbols, build_ids, group_names;
+    /* Has the bit 1 << language for each language in the selected stacks, shown or not. */
+    unsigned languages;
     ARRAY(struct profile_function {
         uint32_t name, module;
         /* A runtime's function is also identified by its source file, because all functions of a
          * language share one module. The file of any other function is "". */
         uint32_t file;
+        uint32_t symbol; /* With PROFILE_LINES, a runtime's one raw name for it, or else "". */
         enum frame_category kind;
         enum language language;
-        bool is_unnamed; /* Its real name is unknown, so it is called module+0xOFFSET. */
+        bool is_requested; /* It is the function that the request names. */
+        bool is_unnamed;   /* Its real name is unknown, so it is called module+0xOFFSET. */
     })
     functions;
     /* The distinct frames. A function has one entry where it is inlined and one where it is not.
@@ -161,9 +168,12 @@ extern const char *const profile_cut_marks[ENDING_COUNT];
 /* The name of the frame that stands for the missing outer frames of a runtime's stack. */
 #define RUNTIME_CUT_MARK "[truncated]"
 
+/* What reports call the code that has no language. */
+#define NATIVE_LANGUAGE "native"
+
 void profile_deinit(struct profile *profile);
 /* Empties the profile. Afterwards it has only the root node, a copy of the event's name, and the
- * unknown file "", whose number is 0. */
+ * unknown file and symbol "", whose number is 0. */
 void profile_reset(struct profile *profile, const char *event);
 
 /* Returns whether the weights are nanoseconds, and so can be shown as a number of cores. */
@@ -195,6 +205,27 @@ static inline const char *profile_function_name(const struct profile *profile, u
 {
     return names_text(&profile->names, profile->functions.items[function].name);
 }
+
+static inline const char *profile_function_module(const struct profile *profile, uint32_t function)
+{
+    return names_text(&profile->modules, profile->functions.items[function].module);
+}
+
+static inline const char *profile_function_file(const struct profile *profile, uint32_t function)
+{
+    return names_text(&profile->files, profile->functions.items[function].file);
+}
+
+/* Returns the narrowest place that profile_request can choose a function by. */
+static inline const char *profile_function_place(const struct profile *profile, uint32_t function)
+{
+    const char *file = profile_function_file(profile, function);
+    return *file ? file : profile_function_module(profile, function);
+}
+
+/* Returns a key that is equal for the same function in two versions of a program. It leaves out the
+ * module and the file's directories, because their names often include the version. */
+struct map_key profile_function_lasting_key(const struct profile *profile, uint32_t function);
 
 static inline bool profile_is_cut_mark(const struct profile *profile, uint32_t function)
 {

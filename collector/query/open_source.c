@@ -130,10 +130,47 @@ static char *explain_function(const struct profile *profile, const char *wanted)
                          buffer_string(&list));
 }
 
+static int compare_texts(const void *left, const void *right)
+{
+    return strcmp(*(const char *const *)left, *(const char *const *)right);
+}
+
+/* Returns NULL unless --in or --frames may be why no stack shows a function that was sampled. */
+static char *explain_unseen(const struct profile_request *request, const struct profile *profile)
+{
+    SCOPED(names) places = {0};
+    bool is_native = false, is_runtime = false;
+    for (uint32_t i = 0; i < profile->functions.count; i++) {
+        const struct profile_function *function = &profile->functions.items[i];
+        if (strcmp(profile_function_name(profile, i), request->function) == 0)
+            names_intern(&places, profile_function_place(profile, i));
+        is_native |= function->is_requested && function->language == LANGUAGE_NONE;
+        is_runtime |= function->is_requested && function->language != LANGUAGE_NONE;
+    }
+    if (!is_native && !is_runtime) {
+        SCOPED_BUFFER list = {0};
+        ARRAY_SORT(places.list, compare_texts);
+        for (size_t i = 0; i < MIN(places.list.count, MAX_LISTED_FUNCTIONS); i++)
+            buffer_printf(&list, "%s'%.300s'", i ? " or " : "", places.list.items[i]);
+        return string_format("no such function in '%s'; did you mean --in %s?",
+                             request->place, buffer_string(&list));
+    }
+    const struct filter *filter = request->filter;
+    if (filter->frames == SHOW_NATIVE_FRAMES && !is_native)
+        return string_copy("--frames native hides that function, because it belongs to a runtime");
+    if (filter->focus.count == 0 && filter->ignore.count == 0)
+        return string_copy("--frames runtime hides that native function; to see the runtime's "
+                           "functions that lead to it, give it to 'farstack top' as --focus");
+    return NULL;
+}
+
 static char *explain_stacks(const struct profile_request *request, const struct profile *profile)
 {
     if (request->function && !names_has(&profile->names, request->function))
         return explain_function(profile, request->function);
+    char *why = request->function ? explain_unseen(request, profile) : NULL;
+    if (why)
+        return why;
     const struct filter *filter = request->filter;
     const char *patterns = "--focus";
     if (filter->ignore.count > 0)

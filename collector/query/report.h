@@ -80,9 +80,10 @@ struct report_request {
     struct filter filter, base;
     bool compares;
     const char *function; /* Only stacks with a function of this name are kept. */
+    const char *place;    /* Chooses among functions of that name, as in profile_request. */
 
     /* How to make the rows of a table. */
-    /* A sample property such as "host", a label's key, or "module" (`top`). */
+    /* A sample property such as "host", a label's key, or for `top` "module" or "language". */
     const char *group_by;
     enum report_order order;
     bool has_order;      /* The user gave --sort. Otherwise `top` chooses the order. */

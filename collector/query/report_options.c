@@ -254,6 +254,9 @@ bool report_request_parse(struct report_request *request, const struct options *
         request->function = options_text(options, "function", NULL);
     if (!request->function && report->operand == OPERAND_FUNCTION)
         return error_set(err, ERROR_USAGE, "name a function, as 'farstack top' shows it");
+    request->place = options_text(options, "in", NULL);
+    if (request->place && !request->function)
+        return error_set(err, ERROR_USAGE, "--in chooses among functions of one name; name one");
     if (report_writes_tables(report) && !parse_table_format(request, options, err))
         return false;
     if (report->result == RESULT_EXPORT && !parse_export_format(request, options, err))

@@ -14,14 +14,17 @@
 
 #include "collector/profile/uncertainty.h"
 #include "shared/base/buffer.h"
+#include "shared/base/text.h"
 
 #define PREFETCH_DISTANCE 8
 
-/* All frames with the same name and kind share one key, also across the two profiles of a
- * comparison. */
+/* All frames with the same name, kind, language and file share one key, also across the two
+ * profiles of a comparison. */
 struct key {
     const char *name, *module;
     enum flame_kind kind;
+    enum language language;
+    const char *file;
     /* While a node's children are being created, the index of its child with this name, plus
      * one. */
     uint32_t child;
@@ -57,7 +60,7 @@ struct node {
     struct flame_node shown;
     uint64_t inlined_weight;
     size_t begin, end; /* Its range in builder.walkers, which are its positions in the profiles. */
-    uint32_t key, first_child, child_count;
+    uint32_t first_child, child_count;
     bool is_kept;
 };
 
@@ -68,6 +71,7 @@ struct candidate {
 
 struct builder {
     struct flame_settings settings;
+    bool compares;
     struct input inputs[2];
     ARRAY(struct key) keys;
     struct map key_numbers;
@@ -96,7 +100,9 @@ static void builder_deinit(struct builder *builder)
 static uint32_t intern_key(struct builder *builder, struct key key)
 {
     struct map_key hash = map_key_of_string(key.name);
-    hash.high += key.kind;
+    hash.high += key.kind * LANGUAGE_COUNT + key.language;
+    if (*key.file)
+        hash.low += map_key_of_string(key.file).high;
     uint64_t *number = map_slot(&builder->key_numbers, hash);
     if (*number == 0) {
         ARRAY_PUSH(builder->keys, key);
@@ -107,6 +113,24 @@ static uint32_t intern_key(struct builder *builder, struct key key)
     if (strcmp(key.module, known->module) < 0)
         known->module = key.module;
     return (uint32_t)(*number - 1);
+}
+
+static uint32_t intern_marker(struct builder *builder, const char *name, enum flame_kind kind)
+{
+    return intern_key(builder, (struct key){name, "", kind, .file = ""});
+}
+
+static uint32_t intern_function(struct builder *builder, const struct profile *profile,
+                                uint32_t index)
+{
+    if (profile_is_cut_mark(profile, index))
+        return intern_marker(builder, RUNTIME_CUT_MARK, FLAME_INCOMPLETE);
+    const struct profile_function *function = &profile->functions.items[index];
+    const char *file = profile_function_file(profile, index);
+    return intern_key(builder, (struct key){profile_function_name(profile, index),
+                                            profile_function_module(profile, index),
+                                            (enum flame_kind)function->kind, function->language,
+                                            builder->compares ? text_basename(file) : file});
 }
 
 /* Returns a new array that gives each stack's variance to its first sample, or NULL. */
@@ -129,11 +153,8 @@ static void add_input(struct builder *builder, const struct profile *profile, bo
     *input = (struct input){profile, NEW_ARRAY(uint32_t, profile->frames.count)};
     for (size_t i = 0; i < profile->frames.count; i++) {
         const struct profile_frame *frame = &profile->frames.items[i];
-        const struct profile_function *function = &profile->functions.items[frame->function];
-        struct key key = {names_text(&profile->names, function->name),
-                          names_text(&profile->modules, function->module),
-                          (enum flame_kind)function->kind};
-        input->frame_keys[i] = intern_key(builder, key) * 2 + frame->is_inlined;
+        input->frame_keys[i] =
+            intern_function(builder, profile, frame->function) * 2 + frame->is_inlined;
     }
     if (builder->settings.is_inverted) {
         input->sample_variances = variances_by_sample(profile);
@@ -151,8 +172,8 @@ static void add_input(struct builder *builder, const struct profile *profile, bo
 static uint32_t add_node(struct builder *builder, uint32_t key_number, uint32_t depth)
 {
     const struct key *key = &builder->keys.items[key_number];
-    ARRAY_PUSH(builder->nodes, (struct node){{key->name, key->module, key->kind, .depth = depth},
-                                             .key = key_number});
+    ARRAY_PUSH(builder->nodes, (struct node){{key->name, key->module, key->kind, key->language,
+                                              key->file, key_number, .depth = depth}});
     return (uint32_t)builder->nodes.count;
 }
 
@@ -185,13 +206,21 @@ static inline void assign_to_child(struct builder *builder, struct walker walker
     child->end++;
 }
 
+/* Returns whether a marker belongs above a stack's outermost node. A runtime's stack that is cut
+ * has a frame that is this marker already. */
+static bool needs_marker(const struct builder *builder, const struct input *input, uint32_t node)
+{
+    const struct profile_node *at = &input->profile->nodes.items[node];
+    uint32_t marker = builder->ending_keys[at->ending];
+    return marker && marker != input->frame_keys[at->frame] / 2;
+}
+
 static void advance_to_callees(struct builder *builder, struct walker walker, uint32_t depth)
 {
     const struct input *input = &builder->inputs[walker.is_base];
     for (uint32_t next = walker.node + 1; next < input->subtrees.nodes[walker.node].end;
          next = input->subtrees.nodes[next].end) {
-        bool is_marked =
-            walker.node == 0 && builder->ending_keys[input->profile->nodes.items[next].ending];
+        bool is_marked = walker.node == 0 && needs_marker(builder, input, next);
         enum phase phase = is_marked ? PHASE_BEFORE_NODE : PHASE_AT_NODE;
         struct walker callee = {.node = next, .phase = phase, .is_base = walker.is_base};
         assign_to_child(builder, callee, depth);
@@ -200,11 +229,11 @@ static void advance_to_callees(struct builder *builder, struct walker walker, ui
 
 static void advance_to_caller(struct builder *builder, struct walker walker, uint32_t depth)
 {
-    const struct profile_node *at =
-        &builder->inputs[walker.is_base].profile->nodes.items[walker.node];
+    const struct input *input = &builder->inputs[walker.is_base];
+    const struct profile_node *at = &input->profile->nodes.items[walker.node];
     walker.node = at->parent ?: walker.node;
     walker.phase = at->parent ? PHASE_AT_NODE : PHASE_FINISHED;
-    if (at->parent || builder->ending_keys[at->ending])
+    if (at->parent || needs_marker(builder, input, walker.node))
         assign_to_child(builder, walker, depth);
 }
 
@@ -225,7 +254,7 @@ static void distribute(struct builder *builder, struct node *parent)
         size_t size = child->end;
         child->begin = child->end = next;
         next += size;
-        builder->keys.items[child->key].child = 0;
+        builder->keys.items[child->shown.key].child = 0;
         parent->shown.self_weight -= MIN(parent->shown.self_weight, child->shown.total.weight);
     }
     ARRAY_EACH (walker, builder->next_walkers)
@@ -265,6 +294,12 @@ static void expand(struct builder *builder, uint32_t number)
     builder->nodes.items[number] = parent;
 }
 
+static int compare_nodes(const struct flame_node *a, const struct flame_node *b)
+{
+    int order = strcmp(a->name, b->name) ?: COMPARE(a->kind, b->kind);
+    return order ?: COMPARE(a->language, b->language) ?: strcmp(a->file, b->file);
+}
+
 static bool goes_first(const struct builder *builder, size_t left, size_t right)
 {
     const struct candidate *a = &builder->heap.items[left], *b = &builder->heap.items[right];
@@ -273,7 +308,7 @@ static bool goes_first(const struct builder *builder, size_t left, size_t right)
         return a->priority > b->priority;
     if (a->depth != b->depth)
         return a->depth < b->depth;
-    return strcmp(nodes[a->node].shown.name, nodes[b->node].shown.name) < 0;
+    return compare_nodes(&nodes[a->node].shown, &nodes[b->node].shown) < 0;
 }
 
 static void heap_swap(struct builder *builder, size_t a, size_t b)
@@ -327,7 +362,7 @@ static int compare_backwards(const void *left, const void *right, void *context)
     const struct node *nodes = context;
     const struct flame_node *a = &nodes[*(const uint32_t *)left].shown;
     const struct flame_node *b = &nodes[*(const uint32_t *)right].shown;
-    return strcmp(b->name, a->name) ?: COMPARE(b->kind, a->kind);
+    return compare_nodes(b, a);
 }
 
 /* Returns the nodes that were chosen for the graph, in preorder. Siblings are pushed on the stack
@@ -354,12 +389,12 @@ static struct flame list_kept(const struct builder *builder)
 struct flame flame_build(const struct profile *profile, const struct profile *base,
                          struct flame_settings settings)
 {
-    SCOPED(builder) builder = {settings};
-    add_node(&builder, intern_key(&builder, (struct key){"all", "", FLAME_ALL}), 0);
+    SCOPED(builder) builder = {settings, base != NULL};
+    add_node(&builder, intern_marker(&builder, "all", FLAME_ALL), 0);
     for (size_t i = 0; i < ENDING_COUNT; i++)
         if (profile_cut_marks[i])
             builder.ending_keys[i] =
-                intern_key(&builder, (struct key){profile_cut_marks[i], "", FLAME_INCOMPLETE});
+                intern_marker(&builder, profile_cut_marks[i], FLAME_INCOMPLETE);
     add_input(&builder, profile, false);
     if (base)
         add_input(&builder, base, true);
@@ -385,17 +420,20 @@ struct flame flame_build(const struct profile *profile, const struct profile *ba
 /* Writes each distinct frame once, and stores in `numbers` the index of each node's frame. */
 static void write_frames(const struct flame *flame, uint64_t *numbers, FILE *out)
 {
-    static const char *const kinds[] = {"user", "kernel", "jit", "all", "incomplete"};
+    static const char *const kinds[] = {
+        [FLAME_USER] = "user",       [FLAME_KERNEL] = "kernel", [FLAME_JIT] = "jit",
+        [FLAME_RUNTIME] = "runtime", [FLAME_ALL] = "all",       [FLAME_INCOMPLETE] = "incomplete"};
     SCOPED(map) known = {0};
     json_auto_t *frames = json_array();
     ARRAY_EACH (node, flame->nodes) {
-        uint64_t *number =
-            map_slot(&known, MAP_KEY((uintptr_t)node->name, node->kind * 2 + node->is_inlined));
+        uint64_t *number = map_slot(&known, MAP_KEY(node->key, node->is_inlined));
         if (*number == 0) {
             *number = known.count;
-            json_array_append_new(frames, json_pack("{ss ss ss sb}", "name", node->name, "module",
-                                                    node->module, "kind", kinds[node->kind],
-                                                    "inlined", node->is_inlined));
+            json_array_append_new(frames, json_pack("{ss ss ss sb ss* ss*}", "name", node->name,
+                                                    "module", node->module, "kind",
+                                                    kinds[node->kind], "inlined", node->is_inlined,
+                                                    "language", language_name(node->language),
+                                                    "file", *node->file ? node->file : NULL));
         }
         *numbers++ = *number - 1;
     }

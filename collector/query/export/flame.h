@@ -26,8 +26,12 @@ struct flame_settings {
  * self weight plus its children's totals, the difference belongs to children that were not kept. */
 struct flame {
     ARRAY(struct flame_node {
-        const char *name, *module; /* Borrowed from the profiles. */
+        const char *name, *module; /* Borrowed from the profiles, as `file` is. */
         enum flame_kind kind;
+        enum language language;
+        /* The source file of a runtime's function, or "". A comparison leaves out directories. */
+        const char *file;
+        uint32_t key;    /* Nodes that show the same function have the same number. */
         bool is_inlined; /* The function was inlined in most of the node's weight. */
         uint32_t depth;  /* 0 for the root. */
         struct cost total;

@@ -63,10 +63,13 @@ static int64_t intern_string(struct pprof_writer *writer, const char *text)
     return number;
 }
 
-/* Addresses are offsets in their module, so each mapping starts at 0 and covers all addresses. */
+/* Addresses are offsets in their module, so each mapping starts at 0 and covers all addresses. A
+ * runtime's function is not in any mapping, and gets the id 0. */
 static uint64_t intern_mapping(struct pprof_writer *writer, const struct profile_frame *frame)
 {
     const struct profile *profile = writer->profile;
+    if (profile->functions.items[frame->function].kind == FRAME_RUNTIME)
+        return 0;
     uint32_t module = profile->functions.items[frame->function].module;
     uint64_t *id = map_slot(&writer->mapping_ids, MAP_KEY(module, frame->build_id));
     if (*id)
@@ -91,6 +94,9 @@ static uint64_t intern_function(struct pprof_writer *writer, const struct profil
     Pprof__Function function = PPROF__FUNCTION__INIT;
     function.id = *id = writer->function_ids.count;
     function.name = intern_string(writer, profile_function_name(profile, frame->function));
+    uint32_t symbol = profile->functions.items[frame->function].symbol;
+    int64_t system_name = symbol ? intern_string(writer, names_text(&profile->symbols, symbol)) : 0;
+    function.system_name = system_name == function.name ? 0 : system_name;
     function.file = intern_string(writer, names_text(&profile->files, frame->file));
     WRITE_ITEM(writer, functions, &function);
     return function.id;
@@ -146,6 +152,18 @@ static Pprof__Label make_label(struct pprof_writer *writer, const char *key, con
     return label;
 }
 
+/* Returns the language of the innermost frame in writer->frames that has one, or NULL. */
+static const char *innermost_language(const struct pprof_writer *writer)
+{
+    const struct profile *profile = writer->profile;
+    for (size_t i = 0; profile->languages && i < writer->frames.frames.count; i++) {
+        uint32_t function = profile_frame_function(profile, writer->frames.frames.items[i]);
+        if (profile->functions.items[function].language != LANGUAGE_NONE)
+            return language_name(profile->functions.items[function].language);
+    }
+    return NULL;
+}
+
 static void write_sample(struct pprof_writer *writer, const struct profile_sample *source)
 {
     const struct profile *profile = writer->profile;
@@ -160,9 +178,17 @@ static void write_sample(struct pprof_writer *writer, const struct profile_sampl
     sample.location_ids = writer->stack.items;
     sample.n_values = 2;
     sample.values = (int64_t[]){(int64_t)source->cost.count, (int64_t)source->cost.weight};
+    sample.labels = (Pprof__Label *[3]){&ending};
+    sample.n_labels = 1;
     /* pprof would read a label with empty text as the number 0. */
-    sample.n_labels = thread.text ? 2 : 1;
-    sample.labels = (Pprof__Label *[]){&ending, &thread};
+    if (thread.text)
+        sample.labels[sample.n_labels++] = &thread;
+    const char *name = innermost_language(writer);
+    Pprof__Label language;
+    if (name) {
+        language = make_label(writer, "language", name);
+        sample.labels[sample.n_labels++] = &language;
+    }
     WRITE_ITEM(writer, samples, &sample);
 }
 

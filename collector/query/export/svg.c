@@ -29,20 +29,29 @@ enum {
 #define MIN_FRAME_WIDTH 0.05
 #define INK "#1c2026"
 
-/* The index in `paints` for inlined frames. The other indexes are enum flame_kind values. */
+/* The indexes in `paints` for inlined frames and for those that have a language. The other indexes
+ * are enum flame_kind values. */
 #define PAINT_INLINED (FLAME_INCOMPLETE + 1)
+#define PAINT_OF_LANGUAGE(language) (PAINT_INLINED + (language))
 
 static const struct {
     const char *name;
     uint32_t from, to; /* A hash of the frame's name picks a colour between these two. */
-} paints[] = {
+} paints[PAINT_OF_LANGUAGE(LANGUAGE_COUNT)] = {
     [FLAME_USER] = {"user", 0xf5976b, 0xf9c06e},
     [FLAME_KERNEL] = {"kernel", 0x86b4ec, 0xa5d0f3},
     [FLAME_JIT] = {"jit", 0x82cd94, 0xb3df94},
     [FLAME_ALL] = {"all", 0xc9ced6, 0xc9ced6},
     [FLAME_INCOMPLETE] = {"incomplete", 0xf3d0d4, 0xf3d0d4},
     [PAINT_INLINED] = {"inlined", 0xf7e3a1, 0xfbefc0},
+    [PAINT_OF_LANGUAGE(LANGUAGE_PYTHON)] = {"python", 0x5cc9c4, 0x8fe0d6},
+    [PAINT_OF_LANGUAGE(LANGUAGE_RUBY)] = {"ruby", 0xf2879c, 0xf7a9bb},
+    [PAINT_OF_LANGUAGE(LANGUAGE_PHP)] = {"php", 0xaba0f2, 0xc5bcf7},
+    [PAINT_OF_LANGUAGE(LANGUAGE_JAVA)] = {"java", 0xbfa48a, 0xd4bfa8},
+    [PAINT_OF_LANGUAGE(LANGUAGE_JAVASCRIPT)] = {"javascript", 0xbccb48, 0xd3de6e},
 };
+
+_Static_assert(LANGUAGE_COUNT == LANGUAGE_JAVASCRIPT + 1, "Each language needs a paint.");
 
 static const char definitions[] =
     "<style>\n"
@@ -143,7 +152,7 @@ static void write_tooltip(FILE *out, const struct profile *profile, const struct
         fputs("\nThe outer callers of these stacks are unknown.", out);
     } else if (node->kind != FLAME_ALL) {
         fputs(node->is_inlined ? "\ninlined in " : "\nin ", out);
-        write_text(out, node->module, SIZE_MAX);
+        write_text(out, *node->file ? node->file : node->module, SIZE_MAX);
     }
     if (node->stitched_weight)
         fprintf(out, "\n%.3g%% of it in stitched stacks",
@@ -155,6 +164,8 @@ static void write_frame(FILE *out, const struct profile *profile, const struct b
 {
     const struct flame_node *node = box->node;
     int paint = node->is_inlined ? PAINT_INLINED : (int)node->kind;
+    if (node->language != LANGUAGE_NONE)
+        paint = PAINT_OF_LANGUAGE((int)node->language);
     int y = GRAPH_TOP + (int)node->depth * ROW_HEIGHT;
 
     fprintf(out, "<g class=\"frame %s\" data-depth=\"%u\">", paints[paint].name, node->depth);
@@ -174,11 +185,18 @@ static void write_frame(FILE *out, const struct profile *profile, const struct b
     fputs("</text></g>\n", out);
 }
 
-static void write_legend(FILE *out)
+/* `languages` has the bit 1 << language for each language that is drawn. */
+static void write_legend(FILE *out, unsigned languages)
 {
-    static const int listed[] = {FLAME_USER, PAINT_INLINED,    FLAME_KERNEL,
+    static const int always[] = {FLAME_USER, PAINT_INLINED,    FLAME_KERNEL,
                                  FLAME_JIT,  FLAME_INCOMPLETE, FLAME_ALL};
-    for (int i = 0, x = MARGIN; i < (int)COUNT_OF(listed); i++, x += LEGEND_STEP) {
+    int listed[COUNT_OF(paints)], count = 0;
+    for (int language = LANGUAGE_NONE + 1; language < LANGUAGE_COUNT; language++)
+        if (languages & 1u << language)
+            listed[count++] = PAINT_OF_LANGUAGE(language);
+    for (size_t i = 0; i < COUNT_OF(always); i++)
+        listed[count++] = always[i];
+    for (int i = 0, x = MARGIN; i < count; i++, x += LEGEND_STEP) {
         bool shows_stitched = listed[i] == FLAME_ALL;
         write_rectangle(out, x, LEGEND_TOP, SWATCH, SWATCH);
         write_painted(out, listed[i], 128);
@@ -219,7 +237,8 @@ static void write_why_empty(FILE *out, const char *reason)
     }
 }
 
-static void write_heading(FILE *out, const struct profile *profile, bool is_inverted)
+static void write_heading(FILE *out, const struct profile *profile, bool is_inverted,
+                          unsigned languages)
 {
     fprintf(out, "<text id=\"heading\" x=\"%d\" y=\"28\" font-size=\"17\" font-weight=\"600\">%s",
             MARGIN, is_inverted ? "Inverted flame graph" : "Flame graph");
@@ -232,7 +251,7 @@ static void write_heading(FILE *out, const struct profile *profile, bool is_inve
         write_why_empty(out, profile->why_empty);
     } else {
         write_summary(out, profile);
-        write_legend(out);
+        write_legend(out, languages);
     }
     fputs("</g>\n", out);
 }
@@ -250,6 +269,7 @@ void svg_write(const struct profile *profile, bool is_inverted, FILE *out)
     AUTO_FREE struct flame flame = flame_build(profile, NULL, settings);
     AUTO_FREE ARRAY(struct box) boxes = {0};
     uint32_t rows = 0;
+    unsigned languages = 0;
     /* For each depth, where the next frame starts. */
     AUTO_FREE double *next_x = NEW_ARRAY(double, flame.nodes.count + 1);
     next_x[0] = MARGIN;
@@ -258,6 +278,7 @@ void svg_write(const struct profile *profile, bool is_inverted, FILE *out)
         if (width >= MIN_FRAME_WIDTH) {
             ARRAY_PUSH(boxes, (struct box){node, next_x[node->depth], width});
             rows = MAX(rows, node->depth + 1);
+            languages |= 1u << node->language;
         }
         next_x[node->depth + 1] = next_x[node->depth];
         next_x[node->depth] += width;
@@ -270,7 +291,7 @@ void svg_write(const struct profile *profile, bool is_inverted, FILE *out)
             "viewBox=\"0 0 %d %u\" font-family=\"system-ui, sans-serif\" font-size=\"12\" "
             "fill=\"" INK "\">\n%s",
             PAGE_WIDTH, height, PAGE_WIDTH, height, definitions);
-    write_heading(out, profile, is_inverted);
+    write_heading(out, profile, is_inverted, languages);
     if (boxes.count > 0) {
         fputs("<g id=\"frames\" font-family=\"'DejaVu Sans Mono', Menlo, Consolas, monospace\" "
               "font-size=\"11\" stroke=\"#fff\" stroke-width=\".3\">\n",

@@ -17,8 +17,8 @@ static const struct {
     {{"dotnet", "libcoreclr", "libclrjit"}, "start .NET with DOTNET_PerfMapEnabled=1"},
     {{"mono", "libmonosgen"}, "start mono with --jitmap"},
     {{"python", "libpython"},
-     "start Python 3.12 or later with -X perf; a library with a JIT compiler of its own must "
-     "write a perf map or a jitdump itself"},
+     "have the library that generates it write a perf map or a jitdump; Python's own functions "
+     "need neither, nor -X perf"},
     {{"ruby", "libruby"}, "start Ruby 3.3 or later with --yjit-perf"},
     {{"luajit", "libluajit"}, "build LuaJIT with -DLUAJIT_USE_PERFTOOLS"},
     {{"php", "libphp", "opcache"}, "set opcache.jit_debug=16 in php.ini"},

@@ -7,6 +7,12 @@
  * report_options.c stores the value of each option in the request. */
 #define OPTIONS(...) ((const struct option_spec[]){__VA_ARGS__, {0}})
 
+#define FUNCTION_OPTIONS                                                           \
+    {"function", "NAME"},                                                          \
+    {                                                                              \
+        "in", "PLACE", "only the function in this source file, module or language" \
+    }
+
 static const struct option_spec binaries_options[] = {
     {"sort", "COST", "self (default), or total: stacks with an unnamed frame anywhere"},
     {0},
@@ -15,40 +21,39 @@ static const struct option_spec binaries_options[] = {
 /* `farstack --help` lists the commands in this order. */
 const struct report all_reports[] = {
     {"top", handle_top,
-     .options =
-         OPTIONS({"by", "KEY",
-                  "rank by module, host, service, container, comm, thread, pid, state or a label"},
-                 {"sort", "COST", "self (default) or total, which includes callees"}),
-     .command = "farstack top", .brief = "rank functions, modules, hosts, services or labels",
+     .options = OPTIONS(
+         {"by", "KEY",
+          "module, language, host, service, container, comm, thread, pid, state or a label"},
+         {"sort", "COST", "self (default) or total, which includes callees"}),
+     .command = "farstack top", .brief = "rank functions, modules, languages, hosts or labels",
      .description = "Ranks functions by weight. 'self' is what a function spends itself, and\n"
-                    "'total' includes what it calls."},
+                    "'total' includes what it calls. With --frames runtime, the native code that\n"
+                    "a Python, Ruby or PHP function calls counts as its own."},
 
     {"stacks", handle_stacks, .command = "farstack stacks", .brief = "rank whole call stacks",
      .description =
          "Ranks call stacks by weight. Each reads from the outermost frame to the leaf."},
 
-    {"callers", handle_callers, .operand = OPERAND_FUNCTION,
-     .options = OPTIONS({"function", "NAME"}), .command = "farstack callers",
-     .brief = "show who calls a function",
+    {"callers", handle_callers, .operand = OPERAND_FUNCTION, .options = OPTIONS(FUNCTION_OPTIONS),
+     .command = "farstack callers", .brief = "show who calls a function",
      .description =
          "Splits a function's cost among its callers. 'share' is of the function's total."},
 
-    {"callees", handle_callees, .operand = OPERAND_FUNCTION,
-     .options = OPTIONS({"function", "NAME"}), .command = "farstack callees",
-     .brief = "show what a function calls",
+    {"callees", handle_callees, .operand = OPERAND_FUNCTION, .options = OPTIONS(FUNCTION_OPTIONS),
+     .command = "farstack callees", .brief = "show what a function calls",
      .description =
          "Splits a function's cost among its callees. 'share' is of the function's total."},
 
     {"lines", handle_lines, .operand = OPERAND_OPTIONAL_FUNCTION,
      .options =
-         OPTIONS({"function", "NAME"},
+         OPTIONS(FUNCTION_OPTIONS,
                  {"sort", "COST", "self (default) or total, which includes what a line calls"}),
      .command = "farstack lines", .brief = "rank source lines",
      .description =
          "Ranks the source lines of a function, or of all. 'total' includes what a line calls."},
 
     {"timeline", handle_timeline, .operand = OPERAND_OPTIONAL_FUNCTION,
-     .options = OPTIONS({"function", "NAME"},
+     .options = OPTIONS(FUNCTION_OPTIONS,
                         {"step", "TIME", "the length of a step, rounded up to whole buckets"},
                         {"steps", "N", "instead, make at most about this many (default: 40)"}),
      .shows_all_rows = true, .command = "farstack timeline", .brief = "show cost over time",

@@ -88,12 +88,12 @@ static void rank(struct listing *listing, const struct profile *profile)
         const struct ranked_row *pair = &sums[module_number(listing, binary) * 2];
         if (!listing->only_missing || is_missing_files(binary, pair))
             ARRAY_PUSH(listing->rows,
-                       (struct ranked_row){"", "", line, pair[1].self, pair[1].total});
+                       (struct ranked_row){"", "", line, .self = pair[1].self, .total = pair[1].total});
         line++;
     }
     ARRAY_EACH (generator, listing->programs.generators)
         ARRAY_PUSH(listing->rows,
-                   (struct ranked_row){"", "", line++, generator->self, generator->total});
+                   (struct ranked_row){"", "", line++, .self = generator->self, .total = generator->total});
     enum report_order order = listing->context->request->order;
     if (listing->rows.count > 0)
         qsort_r(listing->rows.items, listing->rows.count, sizeof(struct ranked_row), ranked_compare,
@@ -328,7 +328,8 @@ static bool list_binaries(struct report_context *context, bool only_missing, str
     struct profile_request shape = {PROGRAMS_SHAPE, .modules_by_build_id = true};
     if (!only_missing)
         shape.group_by = NULL;
-    const struct profile *profile = report_load(context, shape, err);
+    /* A binary lacks its files no less if its frames are hidden. */
+    const struct profile *profile = report_load_frames(context, shape, SHOW_ALL_FRAMES, err);
     SCOPED(listing) listing = {context, only_missing};
     if (!profile || !source_binaries(context->source, &listing.list, err))
         return false;

@@ -6,11 +6,13 @@
 
 #include "collector/profile/uncertainty.h"
 #include "collector/query/exports.h"
+#include "collector/query/reports/lists.h"
 #include "shared/base/log.h"
 #include "shared/base/text.h"
 
 /* The summary travels in an HTTP header, so each text in it is cut to this length. */
 #define MAX_SUMMARY_TEXT_BYTES 1024
+#define MAX_NOTED_PLACES 3
 
 void report_note(struct report_context *context, const char *format, ...)
 {
@@ -44,6 +46,17 @@ static json_t *summary_text(const char *text)
     return json_string(valid);
 }
 
+/* Adds the member `languages` to a summary, unless the stacks have none. */
+static void summarize_languages(json_t *summary, unsigned languages)
+{
+    json_auto_t *names = json_array();
+    for (enum language language = 0; language < LANGUAGE_COUNT; language++)
+        if (languages & 1u << language)
+            json_array_append_new(names, json_string(language_name(language)));
+    if (languages)
+        json_object_set(summary, "languages", names);
+}
+
 json_t *report_summarize_profile(const struct profile *profile)
 {
     json_t *summary =
@@ -55,6 +68,7 @@ json_t *report_summarize_profile(const struct profile *profile)
     if (profile->is_thinned)
         json_object_update_new(summary, json_pack("{sb sf}", "is_thinned", true, "percent_error",
                                                   uncertainty_largest_percent(profile)));
+    summarize_languages(summary, profile->languages);
     return summary;
 }
 
@@ -128,11 +142,47 @@ static bool load(struct report_context *context, const struct profile_request *s
     return true;
 }
 
+/* Tells a person if the function's name stands for several functions, and some belong to a runtime.
+ * Native functions of one name are usually the same code in several binaries. */
+static void note_namesakes(struct report_context *context, enum shown_frames frames)
+{
+    const struct profile *profile = &context->profile;
+    SCOPED(names) places = {0};
+    bool has_language = false;
+    for (uint32_t i = 0; i < profile->functions.count; i++) {
+        const struct profile_function *function = &profile->functions.items[i];
+        if (!function->is_requested || (function->language && frames == SHOW_NATIVE_FRAMES))
+            continue;
+        names_intern(&places, profile_function_place(profile, i));
+        has_language |= function->language != LANGUAGE_NONE;
+    }
+    if (!has_language || places.list.count < 2)
+        return;
+    SCOPED_BUFFER list = {0};
+    lists_append_text(&list, &places, MAX_NOTED_PLACES);
+    report_note(context, "this adds up the functions of that name in %.900s; --in chooses one",
+                buffer_string(&list));
+}
+
+struct profile *report_load_frames(struct report_context *context, struct profile_request shape,
+                                   enum shown_frames frames, struct error *err)
+{
+    struct filter filter = context->request->filter; /* The copy shares the request's memory. */
+    filter.frames = frames;
+    shape.filter = &filter;
+    shape.function = context->function;
+    shape.place = context->place;
+    if (!load(context, &shape, "", &context->profile, err))
+        return NULL;
+    if (shape.function && !context->profile.why_empty && context->request->format == RENDER_TABLE)
+        note_namesakes(context, frames);
+    return &context->profile;
+}
+
 struct profile *report_load(struct report_context *context, struct profile_request shape,
                             struct error *err)
 {
-    shape.filter = &context->request->filter;
-    return load(context, &shape, "", &context->profile, err) ? &context->profile : NULL;
+    return report_load_frames(context, shape, context->request->filter.frames, err);
 }
 
 bool report_load_comparison(struct report_context *context, struct error *err)
@@ -153,6 +203,7 @@ bool report_load_comparison(struct report_context *context, struct error *err)
     if (!load(context, &shape, "to: ", to, err))
         return false;
 
+    summarize_languages(summary, base->languages | to->languages);
     if (base->is_thinned && to->is_thinned)
         json_object_set_new(
             summary, "percent_error",
@@ -182,6 +233,7 @@ static void report_context_deinit(struct report_context *context)
 {
     source_destroy(context->source);
     free(context->function);
+    free(context->place);
     profile_deinit(&context->profile);
     profile_deinit(&context->base);
     table_deinit(&context->table);
@@ -212,6 +264,8 @@ bool report_run(const struct report_request *request, const struct source_addres
     context.renderer = (struct renderer){output->out, request->format, output->terminal_width};
     if (request->function)
         context.function = text_copy_utf8(request->function, strlen(request->function));
+    if (request->place)
+        context.place = text_copy_utf8(request->place, strlen(request->place));
     if (!request->report->needs_no_source) {
         context.source = source_create(address, err);
         if (!context.source)

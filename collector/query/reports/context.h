@@ -11,6 +11,7 @@ struct report_context {
     /* The name of the profiled function that the user asked about, or NULL. Bytes that are not
      * UTF-8 are escaped, as they are in stored names, so that the two can be compared. */
     char *function;
+    char *place;                  /* The value of --in, escaped likewise, or NULL. */
     struct profile profile, base; /* report_load and report_load_comparison fill these. */
 
     /* Most handlers fill this table, and report_run then writes it. The others leave it without
@@ -31,9 +32,13 @@ void report_note(struct report_context *context, const char *format, ...) PRINTF
 void report_note_absent_key(struct report_context *context, const char *key);
 
 /* Loads the samples that the request's filter selects, describes them in the summary, and returns
- * the context's profile. `shape` says what the profile must hold; its filter is ignored. */
+ * the context's profile. `shape` says what the profile must hold; its filter is ignored. If the
+ * user named a function, only the stacks that show it are kept. */
 struct profile *report_load(struct report_context *context, struct profile_request shape,
                             struct error *err);
+/* Does the same for a report that needs certain frames, whatever --frames says. */
+struct profile *report_load_frames(struct report_context *context, struct profile_request shape,
+                                   enum shown_frames frames, struct error *err);
 /* Loads the two profiles of a diff, which have the same event, and describes them in the
  * summary. */
 bool report_load_comparison(struct report_context *context, struct error *err);

@@ -1,9 +1,10 @@
 /* Shows which functions grew and which shrank between two profiles of the same event. Functions are
- * matched by name alone, because a module's name may include its version. */
+ * matched by profile_function_lasting_key. */
 #include <math.h>
 
 #include "collector/query/reports/costs.h"
 #include "collector/query/reports/ranking.h"
+#include "shared/base/text.h"
 
 /* A change counts as real from this many standard errors on. A profile has hundreds of functions,
  * so the usual threshold of two would find false changes between any two profiles. */
@@ -18,25 +19,34 @@ enum {
 /* One function's cost in the two profiles. Its arrays are indexed by BASE and TO. */
 struct change {
     const char *name, *module;
+    const char *file; /* The last part of the path, for a runtime's function. */
+    enum language language;
     struct ratio rates[PROFILE_COUNT], shares[PROFILE_COUNT];
     double row_variances[PROFILE_COUNT];
     double magnitude; /* The absolute change, by which the rows are ranked. */
 };
 
-/* Fills in the BASE or TO cost of each function. `names` gives a function's index in `changes`. */
-static void add_profile(struct change *changes, struct names *names, const struct profile *profile,
+/* Fills in the BASE or TO cost of each function. `numbers` maps a function's key to its index in
+ * `changes` plus one. */
+static void add_profile(struct change *changes, struct map *numbers, const struct profile *profile,
                         size_t side, enum report_order cost)
 {
     AUTO_FREE uint32_t *frame_rows = NEW_ARRAY(uint32_t, profile->frames.count);
     for (uint32_t i = 0; i < profile->frames.count; i++) {
-        uint32_t module = profile->functions.items[profile_frame_function(profile, i)].module;
-        frame_rows[i] = names_intern(names, profile_frame_name(profile, i));
-        changes[frame_rows[i]].name = profile_frame_name(profile, i);
-        changes[frame_rows[i]].module = names_text(&profile->modules, module);
+        uint32_t function = profile_frame_function(profile, i);
+        uint64_t *number = map_slot(numbers, profile_function_lasting_key(profile, function));
+        if (*number == 0)
+            *number = numbers->count;
+        frame_rows[i] = (uint32_t)(*number - 1);
+        struct change *change = &changes[frame_rows[i]];
+        change->name = profile_function_name(profile, function);
+        change->module = profile_function_module(profile, function);
+        change->file = text_basename(profile_function_file(profile, function));
+        change->language = profile->functions.items[function].language;
     }
-    AUTO_FREE struct ranked_row *rows = NEW_ARRAY(struct ranked_row, names->list.count);
+    AUTO_FREE struct ranked_row *rows = NEW_ARRAY(struct ranked_row, numbers->count);
     ranked_sum(profile, frame_rows, rows);
-    for (size_t i = 0; i < names->list.count; i++) {
+    for (size_t i = 0; i < numbers->count; i++) {
         changes[i].rates[side].cost = cost == REPORT_BY_SELF ? rows[i].self : rows[i].total;
         changes[i].row_variances[side] =
             cost == REPORT_BY_SELF ? rows[i].self_variance : rows[i].total_variance;
@@ -60,10 +70,10 @@ static double growth(const struct ratio *pair)
 static int compare_changes(const void *left, const void *right)
 {
     const struct change *a = left, *b = right;
-    return COMPARE(b->magnitude, a->magnitude) ?: strcmp(a->name, b->name);
+    return COMPARE(b->magnitude, a->magnitude) ?: strcmp(a->name, b->name) ?: COMPARE(a->language, b->language) ?: strcmp(a->file, b->file);
 }
 
-static void add_columns(struct table *table, bool is_clock)
+static void add_columns(struct table *table, bool is_clock, bool has_languages)
 {
     table_add_column(table, "base_cores", is_clock ? "base" : NULL, COLUMN_DECIMAL);
     table_add_column(table, "to_cores", is_clock ? "to" : NULL, COLUMN_DECIMAL);
@@ -79,6 +89,8 @@ static void add_columns(struct table *table, bool is_clock)
         table_add_column(table, sums[i], NULL, COLUMN_PLAIN);
     table_add_column(table, "function", "function", COLUMN_PLAIN);
     table_add_column(table, "module", NULL, COLUMN_PLAIN);
+    table_add_column(table, "language", NULL, COLUMN_PLAIN);
+    table_add_column(table, "file", has_languages ? "file" : NULL, COLUMN_PATH);
 }
 
 static void add_verdict(struct table *table, const struct ratio *pair, bool are_shares)
@@ -105,6 +117,8 @@ static void add_row(struct table *table, const struct profile *profile, const st
     cells_add_sums(table, change->rates[TO].cost);
     table_add_text(table, change->name);
     table_add_text(table, change->module);
+    table_add_text_or_null(table, language_name(change->language) ?: "");
+    table_add_text_or_null(table, change->file);
 }
 
 bool handle_diff(struct report_context *context, struct error *err)
@@ -113,18 +127,18 @@ bool handle_diff(struct report_context *context, struct error *err)
     const struct profile *base = &context->base, *to = &context->profile;
     if (!report_load_comparison(context, err))
         return false;
-    add_columns(&context->table, profile_is_clock(to));
+    add_columns(&context->table, profile_is_clock(to), base->languages || to->languages);
     columns_add_error(&context->table, base, "base");
     columns_add_error(&context->table, to, "to");
     if (base->total.count == 0 || to->total.count == 0)
         return true;
-    SCOPED(names) names = {0};
+    SCOPED(map) numbers = {0};
     AUTO_FREE struct change *changes =
         NEW_ARRAY(struct change, base->functions.count + to->functions.count);
-    add_profile(changes, &names, base, BASE, request->order);
-    add_profile(changes, &names, to, TO, request->order);
+    add_profile(changes, &numbers, base, BASE, request->order);
+    add_profile(changes, &numbers, to, TO, request->order);
     size_t count = 0;
-    for (struct change *change = changes; change < changes + names.list.count; change++) {
+    for (struct change *change = changes; change < changes + numbers.count; change++) {
         set_ratios(change, base, BASE);
         set_ratios(change, to, TO);
         change->magnitude = fabs(growth(request->ranks_by_share ? change->shares : change->rates));

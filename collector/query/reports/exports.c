@@ -39,12 +39,11 @@ static bool write_svg(struct report_context *context, struct error *err)
 /* Returns what the HTTP API would send, as {"summary": ..., "body": ...}, or NULL if the body is
  * not valid JSON. The body is the table, or the profile's flame graph if `table` is NULL. */
 static json_t *make_response(const struct profile *profile, const struct table *table,
-                             bool is_inverted)
+                             struct flame_settings settings)
 {
     AUTO_FREE char *body = NULL;
     size_t size;
     SCOPED(renderer) renderer = {open_memstream(&body, &size), RENDER_JSON};
-    struct flame_settings settings = {.is_inverted = is_inverted, .max_nodes = HTML_MAX_NODES};
     assert(renderer.out);
     if (table)
         render_table(&renderer, table);
@@ -58,29 +57,52 @@ static json_t *make_response(const struct profile *profile, const struct table *
     return json_pack("{so so}", "summary", summary, "body", json_loads(body, 0, NULL));
 }
 
-/* Writes the web page as one file that works offline. The file holds the responses that the live
- * page would request from a server. */
-static bool write_html(struct report_context *context, struct error *err)
+/* Returns the responses that depend on which frames are shown, or NULL as make_response does. */
+static json_t *make_stack_responses(const struct profile *profile, size_t max_nodes)
 {
-    const struct profile *profile = &context->profile;
-    struct profile_request shape = {&context->request->filter, PROFILE_SUMS,
-                                    .time_steps = HTML_TIMELINE_STEPS};
-    SCOPED(profile) by_time = {0};
-    if (!source_profile(context->source, &shape, &by_time, err))
-        return false;
     SCOPED(table) top = {0};
     SCOPED(table) lines = {0};
+    report_functions(profile, REPORT_BY_TOTAL, HTML_MAX_ROWS, RENDER_JSON, &top);
+    report_lines(profile, false, REPORT_BY_TOTAL, HTML_MAX_ROWS, &lines);
+    struct flame_settings upright = {false, max_nodes}, inverted = {true, max_nodes};
+    return json_pack("{so so so so}", "flame", make_response(profile, NULL, upright),
+                     "flame_inverted", make_response(profile, NULL, inverted), "top",
+                     make_response(profile, &top, upright), "lines",
+                     make_response(profile, &lines, upright));
+}
+
+static bool add_response(json_t *responses, const char *name, json_t *response, struct error *err)
+{
+    return json_object_set_new(responses, name, response) == 0 ||
+           error_set(err, ERROR_INPUT, "a stored name is not valid text");
+}
+
+/* Writes the web page as one file that works offline. The file holds the responses that the live
+ * page would request from a server. If it shows all frames and some are a runtime's, it also holds
+ * those for the other choices of the Frames control, under the name of each choice. */
+static bool write_html(struct report_context *context, struct error *err)
+{
+    struct filter filter = context->request->filter; /* The copy shares the request's memory. */
+    bool has_choice = context->profile.languages && filter.frames == SHOW_ALL_FRAMES;
+    size_t max_nodes = HTML_MAX_NODES / (has_choice ? SHOWN_FRAMES_COUNT : 1);
+    json_auto_t *responses = make_stack_responses(&context->profile, max_nodes);
+
+    struct profile_request shape = {&filter, PROFILE_SUMS, .time_steps = HTML_TIMELINE_STEPS};
+    SCOPED(profile) other = {0};
     SCOPED(table) timeline = {0};
-    report_functions(profile, REPORT_BY_TOTAL, HTML_MAX_ROWS, &top);
-    report_lines(profile, NULL, REPORT_BY_TOTAL, HTML_MAX_ROWS, &lines);
-    report_timeline(&by_time, &(struct report_request){.format = RENDER_JSON}, &timeline);
-    json_auto_t *responses = json_pack(
-        "{so so so so so}", "flame", make_response(profile, NULL, false), "flame_inverted",
-        make_response(profile, NULL, true), "top", make_response(profile, &top, false), "lines",
-        make_response(profile, &lines, false), "timeline",
-        make_response(&by_time, &timeline, false));
-    if (!responses)
-        return error_set(err, ERROR_INPUT, "a stored name is not valid text");
+    if (!source_profile(context->source, &shape, &other, err))
+        return false;
+    report_timeline(&other, &(struct report_request){.format = RENDER_JSON}, &timeline);
+    if (!add_response(responses, "timeline",
+                      make_response(&other, &timeline, (struct flame_settings){0}), err))
+        return false;
+
+    shape = (struct profile_request){&filter, PROFILE_LINES};
+    while (has_choice && ++filter.frames < SHOWN_FRAMES_COUNT)
+        if (!source_profile(context->source, &shape, &other, err) ||
+            !add_response(responses, shown_frames_names[filter.frames],
+                          make_stack_responses(&other, max_nodes), err))
+            return false;
     page_write(responses, context->output->out);
     return true;
 }

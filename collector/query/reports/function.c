@@ -3,12 +3,14 @@
 #include "collector/query/reports/ranking.h"
 
 /* Returns a new array that says, for each frame in profile->frames, whether it is in the
- * function. */
-static bool *find_frames(const struct profile *profile, const char *function)
+ * requested function. If `of_one_function` is false, every frame is. */
+static bool *find_frames(const struct profile *profile, bool of_one_function)
 {
     bool *is_in_function = NEW_ARRAY(bool, profile->frames.count);
     for (uint32_t i = 0; i < profile->frames.count; i++)
-        is_in_function[i] = !function || strcmp(profile_frame_name(profile, i), function) == 0;
+        is_in_function[i] =
+            !of_one_function ||
+            profile->functions.items[profile_frame_function(profile, i)].is_requested;
     return is_in_function;
 }
 
@@ -38,22 +40,18 @@ static size_t find_neighbour(const struct profile *profile, uint32_t stack,
  * recursion, that row is the caller of the outermost call, or the callee of the innermost call. */
 static bool list_neighbours(struct report_context *context, bool of_callers, struct error *err)
 {
-    const char *function = context->function;
-    const struct profile *profile =
-        report_load(context, (struct profile_request){.function = function}, err);
+    const struct profile *profile = report_load(context, (struct profile_request){0}, err);
     if (!profile)
         return false;
     struct table *table = &context->table;
     size_t count = profile->functions.count;
     AUTO_FREE struct ranked_row *rows = NEW_ARRAY(struct ranked_row, count + ENDING_COUNT);
     for (uint32_t i = 0; i < count; i++)
-        rows[i] =
-            (struct ranked_row){profile_function_name(profile, i),
-                                names_text(&profile->modules, profile->functions.items[i].module)};
+        rows[i] = ranked_function(profile, i);
     for (size_t ending = 0; ending < ENDING_COUNT; ending++)
         rows[count + ending] = (struct ranked_row){profile_cut_marks[ending], ""};
     rows[count] = (struct ranked_row){of_callers ? "[root]" : "[self]", ""};
-    AUTO_FREE bool *is_in_function = find_frames(profile, function);
+    AUTO_FREE bool *is_in_function = find_frames(profile, true);
     ARRAY_EACH (sample, profile->samples)
         cost_add(&rows[find_neighbour(profile, sample->stack, is_in_function, of_callers)].total,
                  sample->cost);
@@ -66,13 +64,13 @@ static bool list_neighbours(struct report_context *context, bool of_callers, str
     columns_add_cost(table, profile, "");
     table_add_column(table, "share", "share", COLUMN_PERCENT);
     table_add_column(table, "function", of_callers ? "caller" : "callee", COLUMN_PLAIN);
-    table_add_column(table, "module", "module", COLUMN_PLAIN);
+    columns_add_place(table, profile);
     columns_add_error(table, profile, "");
     for (size_t i = 0; i < count; i++) {
         cells_add_cost(table, profile, rows[i].total);
         cells_add_percent(table, rows[i].total.weight, profile->kept.weight);
         table_add_text(table, rows[i].name);
-        table_add_text_or_null(table, rows[i].place);
+        cells_add_place(table, &rows[i], context->request->format);
         cells_add_error(table, profile, rows[i].total_variance);
     }
     return true;
@@ -98,21 +96,24 @@ static size_t make_line_rows(const struct profile *profile, const bool *is_in_fu
         if (!is_in_function[i])
             continue;
         const struct profile_frame *frame = &profile->frames.items[i];
-        uint64_t name = profile->functions.items[frame->function].name;
-        uint64_t *number = map_slot(&numbers, MAP_KEY(name << 32 | frame->file, frame->line));
+        const struct profile_function *function = &profile->functions.items[frame->function];
+        uint64_t *number =
+            map_slot(&numbers, MAP_KEY((uint64_t)function->name << 32 | frame->file,
+                                       (uint64_t)function->language << 32 | frame->line));
         if (*number == 0)
             *number = numbers.count;
         frame_rows[i] = (uint32_t)*number;
         rows[*number] = (struct ranked_row){profile_frame_name(profile, i),
-                                            names_text(&profile->files, frame->file), frame->line};
+                                            names_text(&profile->files, frame->file), frame->line,
+                                            .language = function->language};
     }
     return numbers.count;
 }
 
-void report_lines(const struct profile *profile, const char *function, enum report_order order,
+void report_lines(const struct profile *profile, bool of_one_function, enum report_order order,
                   size_t limit, struct table *table)
 {
-    AUTO_FREE bool *is_in_function = find_frames(profile, function);
+    AUTO_FREE bool *is_in_function = find_frames(profile, of_one_function);
     AUTO_FREE uint32_t *frame_rows = NEW_ARRAY(uint32_t, profile->frames.count);
     AUTO_FREE struct ranked_row *rows = NEW_ARRAY(struct ranked_row, profile->frames.count + 1);
     size_t count = make_line_rows(profile, is_in_function, frame_rows, rows);
@@ -121,9 +122,10 @@ void report_lines(const struct profile *profile, const char *function, enum repo
 
     columns_add_cost(table, profile, "self");
     columns_add_cost(table, profile, "total");
-    table_add_column(table, "function", function ? NULL : "function", COLUMN_PLAIN);
+    table_add_column(table, "function", of_one_function ? NULL : "function", COLUMN_PLAIN);
     table_add_column(table, "line", "line", COLUMN_PLAIN);
     table_add_column(table, "file", "file", COLUMN_PATH);
+    table_add_column(table, "language", NULL, COLUMN_PLAIN);
     columns_add_error(table, profile, "self");
     columns_add_error(table, profile, "total");
     for (const struct ranked_row *row = rows + 1; row <= rows + count; row++) {
@@ -135,30 +137,43 @@ void report_lines(const struct profile *profile, const char *function, enum repo
         else
             table_add_null(table);
         table_add_text_or_null(table, row->place);
+        table_add_text_or_null(table, language_name(row->language) ?: "");
         cells_add_error(table, profile, row->self_variance);
         cells_add_error(table, profile, row->total_variance);
     }
 }
 
-static bool has_lines(const struct profile *profile, const char *function)
+/* Says why, if none of the frames that the report is about has a line. */
+static void note_absent_lines(struct report_context *context)
 {
-    for (uint32_t i = 0; i < profile->frames.count; i++)
-        if (profile->frames.items[i].line &&
-            (!function || strcmp(profile_frame_name(profile, i), function) == 0))
-            return true;
-    return false;
+    const struct profile *profile = &context->profile;
+    bool has_native = false;
+    ARRAY_EACH (frame, profile->frames) {
+        const struct profile_function *function = &profile->functions.items[frame->function];
+        if ((context->function && !function->is_requested) ||
+            (function->language && context->request->filter.frames == SHOW_NATIVE_FRAMES))
+            continue;
+        if (frame->line)
+            return;
+        has_native |= function->language == LANGUAGE_NONE;
+    }
+    if (has_native)
+        report_note(context, "no line is known, for lack of DWARF; build with -g, or give the "
+                             "debug file to 'farstack debuginfo add'");
+    else
+        report_note(context, "the runtime gave no line, as for a function that is written in C");
 }
 
 bool handle_lines(struct report_context *context, struct error *err)
 {
     const struct report_request *request = context->request;
-    struct profile_request shape = {.detail = PROFILE_LINES, .function = context->function};
+    struct profile_request shape = {.detail = PROFILE_LINES};
     const struct profile *profile = report_load(context, shape, err);
     if (!profile)
         return false;
-    if (!profile->why_empty && !has_lines(profile, context->function))
-        report_note(context, "no line is known, for lack of DWARF; build with -g, or give the "
-                             "debug file to 'farstack debuginfo add'");
-    report_lines(profile, context->function, request->order, request->limit, &context->table);
+    if (!profile->why_empty)
+        note_absent_lines(context);
+    report_lines(profile, context->function != NULL, request->order, request->limit,
+                 &context->table);
     return true;
 }

@@ -21,6 +21,7 @@ struct peer {
     double load_factor; /* Its weight per second, divided by the median of all groups. */
     /* The function whose share in this group is furthest above its median share in all groups. */
     const char *function;
+    enum language language;
     double share, usual_share;
     /* The group's largest difference from the median, scaled so that 1 is the outlier threshold. */
     double deviation;
@@ -31,8 +32,11 @@ struct usual {
     double median, spread;
 };
 
+/* The samples of one group that end in the functions with one name and language. */
 struct leaf {
-    uint32_t name, group;
+    uint32_t name;
+    enum language language;
+    uint32_t group;
     struct cost cost;
     double row_variance;
 };
@@ -114,22 +118,30 @@ static void compare_function(const struct profile *profile, const struct leaf *l
         double so_far = peer->share - peer->usual_share;
         if (excess > so_far || (excess == so_far && strcmp(name, peer->function) < 0)) {
             peer->function = name;
+            peer->language = leaf->language;
             peer->share = ratio_value(share);
             peer->usual_share = usual.median;
         }
     }
 }
 
+static int compare_leaf_functions(const struct leaf *a, const struct leaf *b)
+{
+    return COMPARE(a->name, b->name) ?: COMPARE(a->language, b->language);
+}
+
 static int compare_leaves(const void *left, const void *right)
 {
     const struct leaf *a = left, *b = right;
-    return COMPARE(a->name, b->name) ?: COMPARE(a->group, b->group);
+    return compare_leaf_functions(a, b) ?: COMPARE(a->group, b->group);
 }
 
-static uint32_t leaf_name(const struct profile *profile, uint32_t stack)
+static struct leaf make_leaf(const struct profile *profile, uint32_t stack, uint32_t group,
+                             struct cost cost, double row_variance)
 {
-    uint32_t function = profile_frame_function(profile, profile->nodes.items[stack].frame);
-    return profile->functions.items[function].name;
+    uint32_t index = profile_frame_function(profile, profile->nodes.items[stack].frame);
+    const struct profile_function *function = &profile->functions.items[index];
+    return (struct leaf){function->name, function->language, group, cost, row_variance};
 }
 
 static void compare_functions(const struct profile *profile, struct peer *peers, double *values)
@@ -138,11 +150,10 @@ static void compare_functions(const struct profile *profile, struct peer *peers,
         NEW_ARRAY(struct leaf, profile->samples.count + profile->variances.count);
     size_t count = 0, merged = 0, sampled = 0;
     ARRAY_EACH (sample, profile->samples)
-        leaves[count++] =
-            (struct leaf){leaf_name(profile, sample->stack), sample->group, sample->cost};
+        leaves[count++] = make_leaf(profile, sample->stack, sample->group, sample->cost, 0);
     ARRAY_EACH (entry, profile->variances)
-        leaves[count++] = (struct leaf){leaf_name(profile, entry->stack), entry->group,
-                                        .row_variance = entry->variance};
+        leaves[count++] =
+            make_leaf(profile, entry->stack, entry->group, (struct cost){0}, entry->variance);
     qsort(leaves, count, sizeof *leaves, compare_leaves);
     for (size_t i = 0; i < count; i++) {
         if (merged > 0 && compare_leaves(&leaves[merged - 1], &leaves[i]) == 0) {
@@ -155,7 +166,7 @@ static void compare_functions(const struct profile *profile, struct peer *peers,
     ARRAY_EACH (group, profile->groups)
         sampled += group->whole.count > 0;
     for (size_t begin = 0, end = 0; begin < merged; begin = end) {
-        while (end < merged && leaves[end].name == leaves[begin].name)
+        while (end < merged && compare_leaf_functions(&leaves[end], &leaves[begin]) == 0)
             end++;
         compare_function(profile, leaves + begin, end - begin, peers, sampled, values);
     }
@@ -180,6 +191,7 @@ static void add_row(struct table *table, const struct profile *profile, const st
     table_add_real_or_null(table, *peer->function, 100 * peer->share);
     table_add_real_or_null(table, *peer->function, 100 * peer->usual_share);
     table_add_text_or_null(table, peer->function);
+    table_add_text_or_null(table, language_name(peer->language) ?: "");
 }
 
 bool handle_outliers(struct report_context *context, struct error *err)
@@ -219,6 +231,9 @@ bool handle_outliers(struct report_context *context, struct error *err)
     table_add_column(table, "function_percent", "share", COLUMN_PERCENT);
     table_add_column(table, "usual_percent", "usual", COLUMN_PERCENT);
     table_add_column(table, "function", "oddest function", COLUMN_PLAIN);
+    /* The prefix keeps this apart from the first column of --by language, which is a label. */
+    table_add_column(table, "function_language", profile->languages ? "language" : NULL,
+                     COLUMN_PLAIN);
     sampled = table_apply_limit(table, sampled, context->request->limit);
     for (size_t i = 0; i < sampled; i++)
         add_row(table, profile, &peers[i]);

@@ -3,6 +3,8 @@
 #include "collector/query/export/folded.h"
 #include "collector/query/reports/costs.h"
 
+#define LANGUAGE_KEY "language"
+
 int ranked_compare(const void *left, const void *right, void *context)
 {
     const struct ranked_row *a = left, *b = right;
@@ -12,7 +14,7 @@ int ranked_compare(const void *left, const void *right, void *context)
     if (by_self)
         return by_self;
     int by_name = strcmp(a->name, b->name) ?: strcmp(a->place, b->place);
-    return by_name ?: COMPARE(a->line, b->line);
+    return by_name ?: COMPARE(a->line, b->line) ?: COMPARE(a->language, b->language) ?: strcmp(a->file ?: "", b->file ?: "");
 }
 
 size_t ranked_sort(struct ranked_row *rows, size_t count, enum report_order order)
@@ -48,16 +50,38 @@ void ranked_sum(const struct profile *profile, const uint32_t *frame_rows, struc
     }
 }
 
+struct ranked_row ranked_function(const struct profile *profile, uint32_t function)
+{
+    return (struct ranked_row){profile_function_name(profile, function),
+                               profile_function_module(profile, function),
+                               .language = profile->functions.items[function].language,
+                               .file = profile_function_file(profile, function)};
+}
+
+void columns_add_place(struct table *table, const struct profile *profile)
+{
+    table_add_column(table, "module", profile->languages ? "module or file" : "module",
+                     profile->languages ? COLUMN_PATH : COLUMN_PLAIN);
+    table_add_column(table, "language", NULL, COLUMN_PLAIN);
+    table_add_column(table, "file", NULL, COLUMN_PLAIN);
+}
+
+void cells_add_place(struct table *table, const struct ranked_row *row, enum render_format format)
+{
+    const char *file = row->file ?: "";
+    table_add_text_or_null(table, format == RENDER_TABLE && *file ? file : row->place);
+    table_add_text_or_null(table, language_name(row->language) ?: "");
+    table_add_text_or_null(table, file);
+}
+
 static void report_frames(const struct profile *profile, bool by_module, enum report_order order,
-                          size_t limit, struct table *table)
+                          size_t limit, enum render_format format, struct table *table)
 {
     size_t count = by_module ? profile->modules.list.count : profile->functions.count;
     AUTO_FREE struct ranked_row *rows = NEW_ARRAY(struct ranked_row, count);
-    for (uint32_t i = 0; i < count; i++) {
-        uint32_t module = by_module ? i : profile->functions.items[i].module;
-        rows[i].name = by_module ? "" : profile_function_name(profile, i);
-        rows[i].place = names_text(&profile->modules, module);
-    }
+    for (uint32_t i = 0; i < count; i++)
+        rows[i] = by_module ? (struct ranked_row){names_text(&profile->modules, i), ""}
+                            : ranked_function(profile, i);
     AUTO_FREE uint32_t *frame_rows = NEW_ARRAY(uint32_t, profile->frames.count);
     for (uint32_t i = 0; i < profile->frames.count; i++) {
         uint32_t function = profile_frame_function(profile, i);
@@ -68,32 +92,33 @@ static void report_frames(const struct profile *profile, bool by_module, enum re
 
     columns_add_cost(table, profile, "self");
     columns_add_cost(table, profile, "total");
+    const char *key = by_module ? "module" : "function";
+    table_add_column(table, key, key, COLUMN_PLAIN);
     if (!by_module)
-        table_add_column(table, "function", "function", COLUMN_PLAIN);
-    table_add_column(table, "module", "module", COLUMN_PLAIN);
+        columns_add_place(table, profile);
     columns_add_error(table, profile, "self");
     columns_add_error(table, profile, "total");
     for (size_t i = 0; i < count; i++) {
         cells_add_cost(table, profile, rows[i].self);
         cells_add_cost(table, profile, rows[i].total);
+        table_add_text(table, rows[i].name);
         if (!by_module)
-            table_add_text(table, rows[i].name);
-        table_add_text(table, rows[i].place);
+            cells_add_place(table, &rows[i], format);
         cells_add_error(table, profile, rows[i].self_variance);
         cells_add_error(table, profile, rows[i].total_variance);
     }
 }
 
 void report_functions(const struct profile *profile, enum report_order order, size_t limit,
-                      struct table *table)
+                      enum render_format format, struct table *table)
 {
-    report_frames(profile, false, order, limit, table);
+    report_frames(profile, false, order, limit, format, table);
 }
 
 void report_modules(const struct profile *profile, enum report_order order, size_t limit,
                     struct table *table)
 {
-    report_frames(profile, true, order, limit, table);
+    report_frames(profile, true, order, limit, RENDER_JSON, table);
 }
 
 static bool rank_groups(struct report_context *context, const char *key, struct error *err)
@@ -126,20 +151,85 @@ static bool rank_groups(struct report_context *context, const char *key, struct 
     return true;
 }
 
+/* With only a runtime's frames shown, a stack's leaf is its innermost frame with a language. */
+static bool rank_languages(struct report_context *context, struct error *err)
+{
+    struct profile_request shape = {.detail = PROFILE_LEAVES};
+    const struct profile *profile = report_load_frames(context, shape, SHOW_RUNTIME_FRAMES, err);
+    if (!profile)
+        return false;
+    struct ranked_row rows[LANGUAGE_COUNT];
+    for (enum language language = 0; language < LANGUAGE_COUNT; language++)
+        rows[language] = (struct ranked_row){language_name(language) ?: NATIVE_LANGUAGE, ""};
+    AUTO_FREE uint32_t *frame_rows = NEW_ARRAY(uint32_t, profile->frames.count);
+    for (uint32_t i = 0; i < profile->frames.count; i++)
+        frame_rows[i] = profile->functions.items[profile_frame_function(profile, i)].language;
+    ranked_sum(profile, frame_rows, rows);
+    struct table *table = &context->table;
+    size_t count = table_apply_limit(table, ranked_sort(rows, LANGUAGE_COUNT, REPORT_BY_SELF),
+                                     context->request->limit);
+
+    columns_add_cost(table, profile, "");
+    table_add_column(table, LANGUAGE_KEY, LANGUAGE_KEY, COLUMN_PLAIN);
+    columns_add_error(table, profile, "");
+    for (size_t i = 0; i < count; i++) {
+        cells_add_cost(table, profile, rows[i].self);
+        table_add_text(table, rows[i].name);
+        cells_add_error(table, profile, rows[i].self_variance);
+    }
+    return true;
+}
+
+/* In release 1 this key could only be a label, so that is what it means if a selected sample has
+ * such a label. */
+static bool rank_languages_or_label(struct report_context *context, struct error *err)
+{
+    struct filter any_stack = context->request->filter;
+    any_stack.focus.count = any_stack.ignore.count = 0;
+    struct profile_request request = {&any_stack, PROFILE_SUMS, .group_by = LANGUAGE_KEY};
+    SCOPED(profile) labelled = {0};
+    if (!source_profile(context->source, &request, &labelled, err))
+        return false;
+    uint32_t group = 0;
+    while (group < labelled.groups.count && (labelled.groups.items[group].whole.count == 0 ||
+                                             !*names_text(&labelled.group_names, group)))
+        group++;
+    if (group == labelled.groups.count)
+        return rank_languages(context, err);
+    if (!rank_groups(context, LANGUAGE_KEY, err))
+        return false;
+    report_note(context, "these are the values of the label 'language'; --by module has a row such "
+                         "as [python] for the frames of each language");
+    return true;
+}
+
+/* Tells a person how to see only a runtime's functions, which native ones can crowd out. */
+static void note_runtime_frames(struct report_context *context)
+{
+    const struct report_request *request = context->request;
+    if (context->profile.languages && !context->profile.why_empty &&
+        request->filter.frames == SHOW_ALL_FRAMES && request->format == RENDER_TABLE)
+        report_note(context, "these stacks have a runtime's own functions; --frames runtime shows "
+                             "them without the native ones");
+}
+
 bool handle_top(struct report_context *context, struct error *err)
 {
     const struct report_request *request = context->request;
     const char *key = request->group_by ?: "function";
     bool by_module = strcmp(key, "module") == 0;
+    if (strcmp(key, LANGUAGE_KEY) == 0)
+        return rank_languages_or_label(context, err);
     if (!by_module && strcmp(key, "function") != 0)
         return rank_groups(context, key, err);
     const struct profile *profile = report_load(context, (struct profile_request){0}, err);
     if (!profile)
         return false;
+    note_runtime_frames(context);
     /* Off-CPU stacks all end in the scheduler, so they are ranked by total and not by self cost. */
     bool by_total = !request->has_order && event_type_of(profile->event).is_wait;
     report_frames(profile, by_module, by_total ? REPORT_BY_TOTAL : request->order, request->limit,
-                  &context->table);
+                  request->format, &context->table);
     return true;
 }
 
@@ -207,6 +297,7 @@ bool handle_stacks(struct report_context *context, struct error *err)
     struct profile *profile = report_load(context, (struct profile_request){0}, err);
     if (!profile)
         return false;
+    note_runtime_frames(context);
     struct table *table = &context->table;
     AUTO_FREE uint32_t *keys = NEW_ARRAY(uint32_t, profile->frames.count);
     SCOPED(names) names = {0};

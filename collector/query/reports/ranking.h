@@ -7,9 +7,11 @@
 struct ranked_row {
     const char *name, *place; /* The place is a module or a source file. */
     uint32_t line;
+    enum language language;
     struct cost self, total;
-    uint32_t counted_until;               /* Only ranked_sum uses this. */
-    uint32_t group;                       /* If the row is a group, its index in profile->groups. */
+    const char *file;       /* The source file of a runtime's function. It may be NULL or "". */
+    uint32_t counted_until; /* Only ranked_sum uses this. */
+    uint32_t group;         /* If the row is a group, its index in profile->groups. */
     double self_variance, total_variance; /* Summed over the thinned rows in the two costs. */
 };
 
@@ -22,13 +24,20 @@ int ranked_compare(const void *left, const void *right, void *context);
 /* Removes the rows that have no samples, sorts the others, and returns how many are left. */
 size_t ranked_sort(struct ranked_row *rows, size_t count, enum report_order order);
 
+/* Returns the row of one of the profile's functions, without any cost. */
+struct ranked_row ranked_function(const struct profile *profile, uint32_t function);
+/* Where a function is takes three columns: module, language and file. A text table has room for
+ * only one, which shows the file of a function that has one, and otherwise the module. */
+void columns_add_place(struct table *table, const struct profile *profile);
+void cells_add_place(struct table *table, const struct ranked_row *row, enum render_format format);
+
 void report_functions(const struct profile *profile, enum report_order order, size_t limit,
-                      struct table *table);
+                      enum render_format format, struct table *table);
 void report_modules(const struct profile *profile, enum report_order order, size_t limit,
                     struct table *table);
-/* The profile must have the detail PROFILE_LINES. If `function` is NULL, this ranks the lines of
- * all functions. */
-void report_lines(const struct profile *profile, const char *function, enum report_order order,
+/* The profile must have the detail PROFILE_LINES. This ranks the lines of the function that
+ * the profile was requested for, or those of all functions. */
+void report_lines(const struct profile *profile, bool of_one_function, enum report_order order,
                   size_t limit, struct table *table);
 /* The profile must be grouped by time. If request->limit cuts the rows, the latest are kept. */
 void report_timeline(const struct profile *profile, const struct report_request *request,

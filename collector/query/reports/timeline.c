@@ -182,7 +182,7 @@ void report_timeline(const struct profile *profile, const struct report_request 
 bool handle_timeline(struct report_context *context, struct error *err)
 {
     const struct report_request *request = context->request;
-    struct profile_request shape = {.detail = PROFILE_SUMS, .function = context->function};
+    struct profile_request shape = {.detail = PROFILE_SUMS};
     shape.time_steps = request->steps ?: DEFAULT_STEPS;
     shape.step_s = request->step_s;
     const struct profile *profile = report_load(context, shape, err);

@@ -4,7 +4,7 @@
  * @typedef {Record<string, any>} Row
  * @typedef {{event: string, is_clock: boolean, count: number, weight: number, seconds: number,
  *   start: number, end: number, omitted_rows?: number, why_empty?: string | null,
- *   notes?: string[]}} Summary
+ *   notes?: string[], languages?: string[]}} Summary
  * @typedef {{summary: Summary, body: any}} ReportResult
  */
 

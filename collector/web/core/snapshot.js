@@ -2,11 +2,15 @@
 
 /** @implements {Source} */
 class Snapshot {
-  /** @param {Record<string, ReportResult>} reports */
+  /**
+   * @param {Record<string, any>} reports The results by name. `runtime` and `native`, if present,
+   *   each hold those for that choice of frames.
+   */
   constructor(reports) {
     this.isLive = false;
     this.generation = 0;
     this.reports = reports;
+    this.offersFrames = 'runtime' in reports;
   }
 
   /**
@@ -16,29 +20,33 @@ class Snapshot {
    */
   async query(report, parameters) {
     const name = parameters.get('function') ?? '';
-    const { flame, flame_inverted: inverted, lines } = this.reports;
+    const place = parameters.get('in');
+    /** @type {(name: string, located: Located) => boolean} */
+    const isWanted = (other, located) => other === name && isInPlace(located, place);
+    const reports = { ...this.reports, ...this.reports[parameters.get('frames') ?? ''] };
+    const { flame, flame_inverted: inverted, lines } = reports;
     switch (report) {
       case 'flame':
         return parameters.has('invert') ? inverted : flame;
       case 'lines':
-        return linesOf(lines, name);
+        return linesOf(lines, isWanted);
       case 'callers':
-        return neighboursOf(flame, name, '[root]');
+        return neighboursOf(flame, isWanted, '[root]');
       case 'callees':
-        return neighboursOf(inverted, name, '[self]');
+        return neighboursOf(inverted, isWanted, '[self]');
       default:
-        return this.reports[report];
+        return reports[report];
     }
   }
 }
 
 /**
  * @param {ReportResult} lines
- * @param {string} name
+ * @param {(name: string, located: Located) => boolean} isWanted
  * @returns {ReportResult}
  */
-function linesOf({ summary, body }, name) {
-  const rows = body.filter((/** @type {Row} */ row) => row.function === name);
+function linesOf({ summary, body }, isWanted) {
+  const rows = body.filter((/** @type {Row} */ row) => isWanted(row.function, row));
   const reason =
     !rows.length && summary.omitted_rows ? 'This file has only the hottest lines.' : null;
   return { summary: { ...summary, why_empty: reason }, body: rows };
@@ -49,26 +57,36 @@ function linesOf({ summary, body }, name) {
  * are the parents of the function's topmost nodes. As on the server, a recursive function therefore
  * gets the callers of its outermost call, and the callees of its innermost.
  * @param {ReportResult} flame
- * @param {string} name
+ * @param {(name: string, located: Located) => boolean} isWanted
  * @param {string} rootName
  * @returns {ReportResult}
  */
-function neighboursOf({ summary, body }, name, rootName) {
+function neighboursOf({ summary, body }, isWanted, rootName) {
   const tree = new FlameTree(body);
-  const nodes = tree.topmost((node) => node > 0 && tree.frame(node).name === name);
-  /** @type {Map<string, number>} */
-  const weights = new Map();
+  const nodes = tree.topmost(
+    (node) => node > 0 && isWanted(tree.frame(node).name, tree.frame(node)),
+  );
+  /** @type {Map<string, Row>} */
+  const neighbours = new Map();
   for (const node of nodes) {
     const parent = tree.parent[node];
-    const neighbour = parent ? tree.frame(parent).name : rootName;
-    weights.set(neighbour, (weights.get(neighbour) ?? 0) + tree.data.weight[node]);
+    const { name, language, file } = tree.frame(parent);
+    const key = parent ? JSON.stringify([name, language, file]) : '';
+    const row = neighbours.get(key) ?? {
+      function: parent ? name : rootName,
+      language,
+      file,
+      weight: 0,
+    };
+    row.weight += tree.data.weight[node];
+    neighbours.set(key, row);
   }
   const total = tree.weightOf(nodes);
-  const rows = [...weights].map(([neighbour, weight]) => ({
-    function: neighbour,
-    weight,
-    share: (100 * weight) / total,
-    cores: weight / 1e9 / summary.seconds,
+  /** @type {Row[]} */
+  const rows = [...neighbours.values()].map((row) => ({
+    ...row,
+    share: (100 * row.weight) / total,
+    cores: row.weight / 1e9 / summary.seconds,
   }));
   return { summary, body: rows.sort((a, b) => b.weight - a.weight) };
 }

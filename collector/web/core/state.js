@@ -15,6 +15,7 @@ const FILTER_NAMES = [
   'label',
   'focus',
   'ignore',
+  'frames',
   'since',
   'until',
 ];

@@ -139,12 +139,13 @@ class FlameGraph {
       width: `${box.width}px`,
       height: `${FLAME_ROW_PX}px`,
     });
-    const { name, kind } = tree.frame(box.node);
+    const frame = tree.frame(box.node);
+    const { name, kind } = frame;
     const isFunction = kind !== 'all' && kind !== 'incomplete';
     fill(
       this.readout,
       isFunction
-        ? button(name, () => showFunction(name), {
+        ? button(name, () => showFunction(name, frame), {
             class: 'link',
             title: 'Callers, callees and lines',
           })

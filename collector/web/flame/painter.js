@@ -19,6 +19,7 @@ class FlamePainter {
         'inlined',
         'kernel',
         'jit',
+        ...Object.keys(LANGUAGE_TITLES),
         'grew',
         'shrank',
         'match',

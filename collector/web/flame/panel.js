@@ -106,14 +106,7 @@ class FlamePanel {
     this.revealedPattern = pattern;
     fill(this.found, matches && describeMatches(tree, matches, summary));
     fill(this.panel.caption, zoomed === undefined && 'The zoomed frame is not among these stacks');
-    fill(
-      this.legend,
-      ...scheme.legend.map(([color, text]) => {
-        const swatch = h('i', { class: color });
-        swatch.style.setProperty('--swatch', `var(--${color})`);
-        return h('li', {}, swatch, text);
-      }),
-    );
+    fill(this.legend, ...scheme.legend.map(([color, text]) => h('li', {}, swatch(color), text)));
   }
 
   /**

@@ -28,7 +28,7 @@ const UNWIND_LEGEND = [
 const Z_FOR_95_PERCENT = 1.96;
 
 /**
- * Returns the scheme for a single profile, which colours each frame by its kind.
+ * Returns the scheme for a single profile, which colours each frame by its language or its kind.
  * @param {FlameTree} tree
  * @param {Summary} summary
  * @returns {Scheme}
@@ -36,8 +36,8 @@ const Z_FOR_95_PERCENT = 1.96;
 function profileScheme(tree, summary) {
   const { frames, frame, weight, self, count, weight_error: errors } = tree.data;
   /** @type {[string, number][]} */
-  const colors = frames.map(({ name, kind, inlined }) => [
-    inlined && kind === 'user' ? 'inlined' : kind,
+  const colors = frames.map(({ name, kind, inlined, language }) => [
+    language ?? (inlined && kind === 'user' ? 'inlined' : kind),
     inlined && kind !== 'user' ? 0.45 : shadeOf(name),
   ]);
   /** @param {number} amount */
@@ -53,6 +53,9 @@ function profileScheme(tree, summary) {
       ['Samples', formatCount(count[node])],
     ],
     legend: [
+      ...Object.entries(LANGUAGE_TITLES).filter(([name]) =>
+        frames.some(({ language }) => language === name),
+      ),
       ['user', 'user'],
       ['inlined', 'inlined'],
       ['kernel', 'kernel'],
@@ -152,7 +155,7 @@ function changeScheme(tree, summary, byShare) {
  * @param {number} node
  */
 function nodeFacts(tree, scheme, node) {
-  const { name, module, kind, inlined } = tree.frame(node);
+  const { name, module, kind, inlined, language, file } = tree.frame(node);
   const facts = scheme.facts(node);
   if (kind === 'incomplete') {
     facts.push([
@@ -160,10 +163,13 @@ function nodeFacts(tree, scheme, node) {
       ENDING_MEANINGS[name.slice(1, -1)] ?? 'unwinding stopped early',
     ]);
   } else if (node) {
-    facts.push([
-      'Frame',
-      [module, kind === 'jit' ? 'JIT' : kind, inlined && 'inlined'].filter(Boolean).join(' · '),
-    ]);
+    const parts = [
+      kind === 'runtime' ? file : module,
+      language && (LANGUAGE_TITLES[language] ?? language),
+      kind === 'jit' ? 'JIT' : kind !== 'runtime' && kind,
+      inlined && 'inlined',
+    ];
+    facts.push(['Frame', parts.filter(Boolean).join(' · ')]);
   }
   const stitched = tree.data.stitched[node] / tree.data.weight[node];
   if (stitched) {

@@ -2,7 +2,8 @@
 // is therefore the range from the node up to end[node], and can be skipped in one step.
 
 /**
- * @typedef {{name: string, module: string | null, kind: string, inlined: boolean}} Frame
+ * @typedef {{name: string, module: string | null, kind: string, inlined: boolean,
+ *   language?: string, file?: string}} Frame
  * @typedef {{frames: Frame[], frame: number[], depth: number[], count: number[], weight: number[],
  *   self: number[], stitched: number[], base_count?: number[], base_weight?: number[],
  *   base_seconds?: number, weight_error?: number[], base_weight_error?: number[],
@@ -53,7 +54,7 @@ class FlameTree {
 
   /**
    * Returns the nodes whose path has these names. There can be several, because functions in
-   * different modules can share a name.
+   * different modules or files can share a name.
    * @param {string[]} names
    */
   find(names) {

@@ -37,7 +37,7 @@ class App {
       view: tab.create(source),
       link: h('a', {}, tab.title),
     }));
-    this.filters = new FilterBar();
+    this.filters = new FilterBar(source);
     this.choicesKey = '';
     this.range = new TimeRange(source);
     this.main = h(
@@ -65,6 +65,7 @@ class App {
   start() {
     document.body.append(this.header, this.main);
     addEventListener('hashchange', () => this.update());
+    addEventListener('newlanguage', () => this.filters.update(currentState()));
     addEventListener('keydown', (event) => this.focusSearch(event));
     this.refresh();
   }
@@ -108,12 +109,12 @@ class App {
     if (losesFocus) this.main.focus({ preventScroll: true });
     document.title = `${current.title} · farstack`;
 
-    this.filters.element.hidden = !current.hasFilters || !this.source.isLive;
+    this.filters.element.hidden = !current.hasFilters || !this.filters.offersFrames;
     this.filters.update(state);
     current.view.update(state, this.filters.choices);
     this.range.element.hidden = !current.hasTimeline;
     if (current.hasTimeline) this.range.update(state);
-    if (!this.filters.element.hidden) this.loadChoices(state);
+    if (current.hasFilters && this.source.isLive) this.loadChoices(state);
   }
 
   /** @param {KeyboardEvent} event */

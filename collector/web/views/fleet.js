@@ -136,7 +136,10 @@ const outlierColumns = (summary) => [
   ...(summary.is_clock ? [costColumn('', '', summary)] : []),
   numberColumn('cores_ratio', 'To median', (ratio) => `${ratio.toFixed(2)}×`),
   numberColumn('count', 'Samples'),
-  functionColumn('Most unusual function'),
+  {
+    ...functionColumn('Most unusual function'),
+    format: (name, row) => functionLink(name, { language: row.function_language }),
+  },
   percentColumn('function_percent', 'Its share'),
   percentColumn('usual_percent', 'Usual share'),
 ];

@@ -1,8 +1,11 @@
+const MAX_PLACES = 6;
+
 /** Shows one function's cost over time, its callers and callees, and its hot lines. */
 class FunctionDetails {
   /** @param {Source} source */
   constructor(source) {
     this.name = h('h2', { tabindex: -1 });
+    this.place = h('p', { class: 'place' });
     this.timeline = new Timeline('Timeline of the function', navigate);
     this.history = new Panel(source, 'history', 'Over time');
     this.history.content.append(this.timeline.element);
@@ -10,6 +13,7 @@ class FunctionDetails {
     this.callees = new Panel(source, 'callees', 'Callees');
     this.lines = new Panel(source, 'lines', 'Hot lines');
     this.isLive = source.isLive;
+    this.placeKey = '';
 
     const inFlame = button('In flame graph', () =>
       navigate({
@@ -18,7 +22,7 @@ class FunctionDetails {
         search: exactPattern(currentState().get('function') ?? ''),
       }),
     );
-    const close = button('✕', () => navigate({ function: null }), {
+    const close = button('✕', () => navigate({ function: null, in: null }), {
       class: 'quiet',
       'aria-label': 'Close the details',
     });
@@ -26,6 +30,7 @@ class FunctionDetails {
       'aside',
       { class: 'details', 'aria-label': 'Details of the function' },
       h('header', {}, this.name, inFlame, close),
+      this.place,
       this.isLive && this.history.element,
       this.callers.element,
       this.callees.element,
@@ -42,25 +47,53 @@ class FunctionDetails {
     // The focused row is about to be replaced, so move the focus to the heading.
     if (this.element.querySelector('td :focus')) this.name.focus();
 
-    const parameters = reportParameters(state, { function: name, limit: DETAIL_ROWS });
+    const parameters = reportParameters(state, {
+      function: name,
+      in: state.get('in'),
+      limit: DETAIL_ROWS,
+    });
+    if (this.placeKey !== String(parameters)) fill(this.place);
+    this.placeKey = String(parameters);
     this.loadNeighbours(this.callers, 'callers', parameters);
     this.loadNeighbours(this.callees, 'callees', parameters);
     this.lines.load('lines', parameters, ({ body }) => {
       const rows = body.some((/** @type {Row} */ row) => row.file) ? body : [];
+      const isNative = body.some((/** @type {Row} */ row) => !row.language);
+      this.showPlace(name, body);
       this.lines.tabulate(
         [
           percentColumn('self_percent', 'Self'),
           percentColumn('total_percent', 'Total'),
           numberColumn('line', 'Line', String),
-          { key: 'file', title: 'File', kind: 'name', format: (path) => path.split('/').pop() },
+          { key: 'file', title: 'File', kind: 'name', format: shortPath },
         ],
         rows,
-        'No source lines are known. They come from the binary’s debuginfo.',
+        isNative
+          ? 'No source lines are known. They come from the binary’s debuginfo.'
+          : 'The runtime gave no lines, as for a function that is written in C.',
       );
     });
     if (!this.isLive) return;
     const steps = withChanges(parameters, { steps: TIMELINE_STEPS, limit: null });
     this.history.load('timeline', steps, (result) => this.timeline.show(result));
+  }
+
+  /**
+   * Shows the language and file of a runtime's function. If the details add up several functions of
+   * this name, each place is a link to one of them.
+   * @param {string} name
+   * @param {Row[]} lines
+   */
+  showPlace(name, lines) {
+    const places = [...new Map(lines.map((row) => [placeOf(row), row])).values()];
+    const items = places.slice(0, MAX_PLACES).map((row) => {
+      const language = LANGUAGE_TITLES[row.language] ?? 'native code';
+      const text = row.language && row.file ? `${language} · ${row.file}` : language;
+      const link = button(text, () => showFunction(name, row), { class: 'link' });
+      return h('span', {}, swatch(row.language ?? 'user'), places.length > 1 ? link : text);
+    });
+    const heading = places.length > 1 && `${places.length} functions of this name are added up:`;
+    fill(this.place, ...(lines.some((row) => row.language) ? [heading, ...items] : []));
   }
 
   /**

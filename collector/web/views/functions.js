@@ -1,10 +1,13 @@
 const TOP_ROWS = '5000';
 const DETAIL_ROWS = '500';
-const GROUPINGS = ['function', 'module', 'host', 'service', 'comm', 'state'];
+const GROUPINGS = ['function', 'module', 'language', 'host', 'service', 'comm', 'state'];
 
-/** @param {string} name */
-function showFunction(name) {
-  navigate({ view: 'functions', function: name, by: null });
+/**
+ * @param {string} name
+ * @param {Located} located
+ */
+function showFunction(name, located) {
+  navigate({ view: 'functions', function: name, in: placeOf(located), by: null });
 }
 
 /** Shows the hottest functions, or hosts, services and so on, next to one function's details. */
@@ -20,7 +23,7 @@ class FunctionsView {
     this.grouping = h('select', {
       name: 'by',
       'aria-label': 'Group by',
-      onchange: () => navigate({ by: this.grouping.value, order: null, function: null }),
+      onchange: () => navigate({ by: this.grouping.value, order: null, function: null, in: null }),
     });
     this.panel = new Panel(source, 'top', 'Hottest', this.find, source.isLive && this.grouping);
     this.panel.content.append(this.table.element);
@@ -58,18 +61,22 @@ class FunctionsView {
     if (!this.result?.body.length || this.panel.content.hidden) return;
     const state = currentState();
     const { body, summary } = this.result;
-    const isByFunction = 'self_percent' in body[0];
-    const key = isByFunction ? 'function' : groupKey(body[0]);
-    const order = state.get('order') ?? (isByFunction ? defaultOrder(summary.event) : '-percent');
+    const hasSelf = 'self_percent' in body[0];
+    const key = hasSelf && 'function' in body[0] ? 'function' : groupKey(body[0]);
+    const isByFunction = hasSelf && key === 'function';
+    const order = state.get('order') ?? (hasSelf ? defaultOrder(summary.event) : '-percent');
     const pattern = state.get('find') ?? '';
 
     // Selecting a row must not rebuild the table, because that would lose the keyboard focus.
     if (this.drawn !== `${order} ${pattern}`) {
       this.drawn = `${order} ${pattern}`;
       const isMatch = nameMatcher(pattern);
-      const rows = body.filter((/** @type {Row} */ row) => isMatch(`${row[key]}`));
+      const rows = body.filter(
+        (/** @type {Row} */ row) =>
+          isMatch(`${row[key]}`) || (isByFunction && row.file && isMatch(row.file)),
+      );
       this.table.show(
-        isByFunction ? functionColumns(summary) : groupColumns(key, summary),
+        hasSelf ? frameColumns(key, summary) : groupColumns(key, summary),
         rows,
         order,
       );
@@ -80,7 +87,9 @@ class FunctionsView {
           plural(all, isByFunction ? 'function' : 'row'),
       );
     }
-    this.table.select((row) => row.function === state.get('function'));
+    this.table.select(
+      (row) => row.function === state.get('function') && isInPlace(row, state.get('in')),
+    );
   }
 }
 
@@ -91,7 +100,7 @@ class FunctionsView {
 function groupKey(row) {
   return (
     Object.keys(row)
-      .filter((key) => key !== 'percent_error' && key !== 'weight_error')
+      .filter((key) => !/^(self_|total_)?(percent|weight)_error$/.test(key))
       .pop() ?? ''
   );
 }
@@ -105,14 +114,14 @@ function defaultOrder(event) {
   return event === 'offcpu' ? '-total_percent' : '-self_percent';
 }
 
-/** @type {(summary: Summary) => Column[]} */
-const functionColumns = (summary) => [
+/** @type {(key: string, summary: Summary) => Column[]} The key is `function` or `module`. */
+const frameColumns = (key, summary) => [
   percentColumn('self_percent', 'Self'),
   costColumn('self_', 'Self', summary),
   percentColumn('total_percent', 'Total'),
   costColumn('total_', 'Total', summary),
-  functionColumn('Function'),
-  { key: 'module', title: 'Module', kind: 'minor' },
+  ...(key === 'function' ? [functionColumn('Function')] : []),
+  { key: 'module', title: 'Module', kind: key === 'function' ? 'minor' : 'name' },
 ];
 
 /** @type {(key: string, summary: Summary) => Column[]} */

@@ -3,7 +3,9 @@
  * value of one, is shown as a removable chip.
  */
 class FilterBar {
-  constructor() {
+  /** @param {Source} source An exported file can only choose the frames, if even that. */
+  constructor(source) {
+    this.offersFrames = !(source instanceof Snapshot) || source.offersFrames;
     /** @type {Row[]} */
     this.choices = [];
     /** @type {string | null} */
@@ -18,9 +20,25 @@ class FilterBar {
       name: 'label',
       onchange: () => navigate({ label: [...currentState().getAll('label'), this.labels.value] }),
     });
-    this.element = h(
+    this.frames = new Segments(
+      'Frames',
+      [
+        ['', 'All'],
+        ['runtime', 'Runtime'],
+        ['native', 'Native'],
+      ],
+      (frames) => navigate({ frames, zoom: null, namesake: null }),
+    );
+    this.framesField = h(
       'div',
-      { class: 'filters', role: 'search', 'aria-label': 'Filters' },
+      {
+        class: 'field frames',
+        title: 'Show the functions of languages such as Python, the native ones, or both',
+      },
+      h('span', {}, 'Frames'),
+      this.frames.element,
+    );
+    const filters = [
       this.list('event', 'Event'),
       this.stateField,
       this.list('host', 'Host'),
@@ -29,7 +47,11 @@ class FilterBar {
       labelled('Label', this.labels),
       this.pattern('focus', 'Focus', 'regex to keep'),
       this.pattern('ignore', 'Ignore', 'regex to drop'),
-      this.chips,
+    ];
+    this.element = h(
+      'div',
+      { class: 'filters', role: 'search', 'aria-label': 'Filters' },
+      ...(source.isLive ? [...filters, this.framesField, this.chips] : [this.framesField]),
     );
   }
 
@@ -66,6 +88,9 @@ class FilterBar {
 
   /** @param {URLSearchParams} state */
   update(state) {
+    this.frames.show(state.get('frames')?.replace(/^all$/, '') ?? '');
+    this.framesField.hidden = !seenLanguages.size && !state.has('frames');
+
     // Rebuild the lists only when a filter has changed, because they can be long.
     const filters = String(reportParameters(state));
     if (filters === this.shown) return;
@@ -87,7 +112,7 @@ class FilterBar {
       .filter(([label]) => !state.getAll('label').includes(label));
     setOptions(this.labels, [['', unused.length ? 'add…' : 'none'], ...unused], '');
 
-    const names = FILTER_NAMES.filter((name) => name !== 'since' && name !== 'until');
+    const names = FILTER_NAMES.filter((name) => !['since', 'until', 'frames'].includes(name));
     fill(
       this.chips,
       ...names.flatMap((name) => {

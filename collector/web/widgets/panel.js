@@ -45,6 +45,7 @@ class Panel {
       const result = await this.source.query(report, parameters, signal);
       if (signal.aborted) return;
       const { why_empty: whyEmpty, notes = [] } = result.summary;
+      noteLanguages(result.summary);
       this.showMessage(whyEmpty ?? '');
 
       if (!whyEmpty) {

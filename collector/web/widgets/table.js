@@ -175,13 +175,29 @@ const functionColumn = (title) => ({
   key: 'function',
   title,
   kind: 'name',
-  format: (name) =>
-    /^\[\w+\]$/.test(name)
-      ? h('span', { class: 'muted' }, name)
-      : button(name.length > LONG_NAME ? withoutTemplates(name) : name, () => showFunction(name), {
-          class: 'link',
-        }),
+  format: (name, row) => functionLink(name, row),
 });
+
+/**
+ * Returns a link to a function's details. A runtime's function has the colour of its language and
+ * the name of its file beside it.
+ * @param {string} name
+ * @param {Located} located
+ */
+function functionLink(name, located) {
+  if (/^\[\w+\]$/.test(name)) return h('span', { class: 'muted' }, name);
+  const text = name.length > LONG_NAME ? withoutTemplates(name) : name;
+  const link = button(text, () => showFunction(name, located), { class: 'link' });
+  const { language, file } = located;
+  if (!language) return link;
+  return h(
+    'span',
+    { class: 'located' },
+    swatch(language),
+    link,
+    file && h('span', { class: 'muted', title: printable(file) }, ` ${shortPath(file)}`),
+  );
+}
 
 /**
  * @param {string} text
