@@ -2,12 +2,15 @@
 
 /* The longest time between a walk and its sample. It is usually a few microseconds. */
 #define MAX_DISTANCE_NS 250000
+/* No later sample of the thread can follow a walk this closely. */
+#define SAME_INSTANT_NS 1000
 #define MAX_BYTES (32 * MIB)
 
 /* A walk's number is its index plus one. */
 struct pending_walk {
-    uint32_t offset, size; /* In `records`. The size is 0 once the walk is taken. */
+    uint32_t offset, size; /* In `records`. */
     uint32_t next;         /* The number of the same thread's next walk, or 0. */
+    bool is_taken;
 };
 
 void pending_walks_deinit(struct pending_walks *pending)
@@ -24,9 +27,11 @@ static struct walk_record *record_of(const struct pending_walks *pending,
 }
 
 /* Adds the record at the end of `records` to the lists. */
-static void link_walk(struct pending_walks *pending, size_t size)
+static void link_walk(struct pending_walks *pending, size_t size, bool is_taken)
 {
-    struct pending_walk walk = {(uint32_t)(pending->records.size - size), (uint32_t)size};
+    struct pending_walk walk = {.offset = (uint32_t)(pending->records.size - size),
+                                .size = (uint32_t)size,
+                                .is_taken = is_taken};
     ARRAY_PUSH(pending->walks, walk);
     uint64_t *ends = map_slot(&pending->threads, MAP_KEY(0, record_of(pending, &walk)->tid));
     uint64_t number = pending->walks.count, first = *ends >> 32;
@@ -40,7 +45,7 @@ void pending_walks_add(struct pending_walks *pending, struct cursor record)
     if (pending->records.size > MAX_BYTES)
         return;
     buffer_append(&pending->records, record.at, record.left);
-    link_walk(pending, record.left);
+    link_walk(pending, record.left, false);
 }
 
 static uint64_t distance_ns(const struct walk_record *record, uint64_t time_ns)
@@ -48,6 +53,17 @@ static uint64_t distance_ns(const struct walk_record *record, uint64_t time_ns)
     if (time_ns < record->start_ns)
         return record->start_ns - time_ns;
     return time_ns - MIN(time_ns, record->end_ns);
+}
+
+/* Returns whether no sample from this time on can take the walk.
+ *
+ * A sample whose own walk is missing may take the next sample's. That one must still be able to
+ * take it too, or else every later sample of a fast series would take its successor's. */
+static bool is_past(const struct pending_walks *pending, const struct pending_walk *walk,
+                    uint64_t time_ns)
+{
+    uint64_t reach_ns = walk->is_taken ? SAME_INSTANT_NS : MAX_DISTANCE_NS;
+    return record_of(pending, walk)->end_ns + reach_ns < time_ns;
 }
 
 struct walk_record *pending_walks_take(struct pending_walks *pending, uint32_t tid,
@@ -59,17 +75,17 @@ struct walk_record *pending_walks_take(struct pending_walks *pending, uint32_t t
     struct pending_walk *walk = &pending->walks.items[(ends >> 32) - 1];
     while (walk->next) {
         struct pending_walk *next = &pending->walks.items[walk->next - 1];
-        if (distance_ns(record_of(pending, next), time_ns) >
-            distance_ns(record_of(pending, walk), time_ns))
+        if (!is_past(pending, walk, time_ns) && distance_ns(record_of(pending, next), time_ns) >
+                                                    distance_ns(record_of(pending, walk), time_ns))
             break;
         walk = next;
     }
-    bool is_near = distance_ns(record_of(pending, walk), time_ns) <= MAX_DISTANCE_NS;
-    uint64_t first = is_near ? walk->next : (uint64_t)(walk - pending->walks.items) + 1;
+    uint64_t first = (uint64_t)(walk - pending->walks.items) + 1;
     map_put(&pending->threads, MAP_KEY(0, tid), first << 32 | (uint32_t)ends);
-    if (!is_near)
+    if (is_past(pending, walk, time_ns) ||
+        distance_ns(record_of(pending, walk), time_ns) > MAX_DISTANCE_NS)
         return NULL;
-    walk->size = 0;
+    walk->is_taken = true;
     return record_of(pending, walk);
 }
 
@@ -83,10 +99,10 @@ void pending_walks_expire(struct pending_walks *pending, uint64_t time_ns)
     for (size_t i = 0; i < count; i++) {
         struct pending_walk walk = pending->walks.items[i];
         const struct walk_record *record = record_of(pending, &walk);
-        if (walk.size == 0 || record->end_ns + MAX_DISTANCE_NS < time_ns)
+        if (is_past(pending, &walk, time_ns))
             continue;
         memmove(pending->records.data + pending->records.size, record, walk.size);
         pending->records.size += walk.size;
-        link_walk(pending, walk.size);
+        link_walk(pending, walk.size, walk.is_taken);
     }
 }

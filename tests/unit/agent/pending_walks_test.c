@@ -39,7 +39,7 @@ TEST(a_sample_takes_the_nearest_walk_of_its_thread_once)
     assert_int_equal(take(&pending, 3, MS), 0);
     assert_int_equal(take(&pending, 1, MS + 6 * US), MS);
     assert_int_equal(take(&pending, 1, MS + 19 * US), MS + 20 * US);
-    assert_int_equal(take(&pending, 1, MS + 19 * US), 0);
+    assert_int_equal(take(&pending, 1, MS + 30 * US), 0);
     assert_int_equal(take(&pending, 2, MS + 8 * US), MS + 6 * US);
 }
 
@@ -51,6 +51,22 @@ TEST(a_sample_without_a_walk_leaves_the_others_alone)
     assert_int_equal(take(&pending, 1, 3 * MS - 10 * US), 0);
     assert_int_equal(take(&pending, 1, 4 * MS), 0);
     assert_int_equal(take(&pending, 1, 5 * MS), 5 * MS);
+}
+
+TEST(a_missing_walk_does_not_shift_a_fast_series)
+{
+    /* The clock is read long before the walk at a tracepoint, else just before or just after it. */
+    const int64_t offsets_ns[] = {-6000, -300, 2300};
+    for (size_t i = 0; i < COUNT_OF(offsets_ns); i++) {
+        SCOPED(pending_walks) pending = {0};
+        for (uint64_t start_ns = MS; start_ns < 2 * MS; start_ns += 10 * US)
+            if (start_ns != MS + 100 * US)
+                add(&pending, 1, start_ns, start_ns + 2 * US, 1);
+        for (uint64_t start_ns = MS; start_ns < 2 * MS; start_ns += 10 * US) {
+            uint64_t taken = take(&pending, 1, start_ns + (uint64_t)offsets_ns[i]);
+            assert_true(taken == start_ns || start_ns == MS + 100 * US);
+        }
+    }
 }
 
 TEST(a_long_walk_belongs_to_a_sample_at_either_end)
@@ -116,6 +132,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_sample_takes_the_nearest_walk_of_its_thread_once),
         cmocka_unit_test(a_sample_without_a_walk_leaves_the_others_alone),
+        cmocka_unit_test(a_missing_walk_does_not_shift_a_fast_series),
         cmocka_unit_test(a_long_walk_belongs_to_a_sample_at_either_end),
         cmocka_unit_test(walks_are_dropped_beyond_the_budget_and_taken_again_later),
         cmocka_unit_test(every_sample_gets_its_own_walk_or_none),
