@@ -18,6 +18,7 @@
 #include <sys/eventfd.h>
 
 #include "agent/perf/budgets.h"
+#include "agent/perf/churn.h"
 #include "shared/base/clock.h"
 #include "shared/base/files.h"
 #include "shared/base/log.h"
@@ -63,6 +64,7 @@ struct sampler {
     ARRAY(struct pollfd) polls;
     ARRAY(struct source) sources;
     ARRAY(struct rate_budget) rate_budgets;
+    ARRAY(struct churn) churns; /* One for each event that has fine streams. */
     const struct plan_event *offcpu; /* NULL if the plan has no offcpu event. */
     struct switch_budget switch_budget;
     struct buffer scratch;
@@ -92,6 +94,8 @@ static void read_metadata(struct sampler *sampler)
             struct record record;
             if (record_parse(&stream->attr, bytes, &record)) {
                 pipeline_add_metadata(sampler->pipeline, &record);
+                ARRAY_EACH (churn, sampler->churns)
+                    churn_note_metadata(churn, &record);
                 if (record.type != PERF_RECORD_KSYMBOL) /* These have no time. */
                     last_time_ns = record.time_ns;
             }
@@ -143,6 +147,23 @@ static bool counts_losses(const struct stream *stream)
            stream->kind != STREAM_SWITCH_STACKS;
 }
 
+/* Returns NULL unless the stream's event has fine streams. */
+static struct churn *find_churn(const struct sampler *sampler, const struct stream *stream)
+{
+    ARRAY_EACH (churn, sampler->churns)
+        if (churn->event == stream->event)
+            return churn;
+    return NULL;
+}
+
+static void add_ring_losses(struct sampler *sampler, const struct stream *stream, uint64_t records)
+{
+    struct churn *churn = find_churn(sampler, stream);
+    uint64_t samples = churn ? churn_lost_samples(churn, stream, records) : records;
+    if (samples > 0)
+        pipeline_add_lost(sampler->pipeline, stream->event_index, LOSS_RING_FULL, samples);
+}
+
 static void take_record(struct sampler *sampler, const struct source *source)
 {
     struct stream *stream = source->stream;
@@ -161,15 +182,15 @@ static void take_record(struct sampler *sampler, const struct source *source)
         pipeline_add_scheduling(sampler->pipeline, &record);
     } else if (record.type == PERF_RECORD_SAMPLE) {
         stream->total_weight += record.sample.period;
-        if (!stream->is_muted)
+        struct churn *churn = find_churn(sampler, stream);
+        if (churn ? churn_keeps_sample(churn, source->ring->cpu, &record) : !stream->is_muted)
             pipeline_add_sample(sampler->pipeline, stream->event_index, &record);
     } else if (record_type_is_throttling(record.type)) {
         if (counts_losses(stream))
             pipeline_add_throttling(sampler->pipeline, stream->event_index, &record);
     } else if (record.type == PERF_RECORD_LOST) {
         if (counts_losses(stream))
-            pipeline_add_lost(sampler->pipeline, stream->event_index, LOSS_RING_FULL,
-                              record.lost_count);
+            add_ring_losses(sampler, stream, record.lost_count);
         stream->reported_lost += record.lost_count;
         if (stream->kind == STREAM_SWITCHES)
             pipeline_add_scheduling(sampler->pipeline, &record);
@@ -274,30 +295,54 @@ static bool wait_for_records(struct sampler *sampler, int timeout_ms)
     return poll(sampler->polls.items, count, timeout_ms) <= 0 || !sampler->polls.items[0].revents;
 }
 
+/* The kernel reports lost records only along with a later record, so the very last losses have to
+ * be read from the events' counters. */
+static void add_last_losses(struct sampler *sampler)
+{
+    ARRAY_EACH (stream, sampler->streams->all) {
+        if (!counts_losses(stream) || stream->shares_rings)
+            continue;
+        uint64_t lost = stream_read_lost(stream);
+        ARRAY_EACH (fine, sampler->streams->all)
+            if (fine->is_fine && fine->shares_rings &&
+                &sampler->streams->all.items[fine->owner_index] == stream)
+                lost += stream_read_lost(fine);
+        if (lost > stream->reported_lost)
+            add_ring_losses(sampler, stream, lost - stream->reported_lost);
+    }
+}
+
+static void enable_again(struct sampler *sampler)
+{
+    ARRAY_EACH (stream, sampler->streams->all)
+        if (stream->is_enabled && stream->attr.inherit)
+            stream_set_enabled(stream, true);
+}
+
 static void *run_sampler(void *context)
 {
     struct sampler *sampler = context;
+    unsigned repeats_left = STREAM_ENABLE_REPEATS;
     /* The rings are first read early, to get the stacks of threads that were already blocked. */
     for (int interval_ms = INSPECTION_INTERVAL_MS; wait_for_records(sampler, interval_ms);
          interval_ms = drain_interval_ms(sampler)) {
         drain(sampler);
-        switch_budget_choose(&sampler->switch_budget, (uint64_t)clock_read_ns(CLOCK_MONOTONIC));
+        if (repeats_left > 0) {
+            repeats_left--;
+            enable_again(sampler);
+        }
+        uint64_t now_ns = (uint64_t)clock_read_ns(CLOCK_MONOTONIC);
+        switch_budget_choose(&sampler->switch_budget, now_ns);
+        ARRAY_EACH (churn, sampler->churns)
+            if (churn_adapt(churn, now_ns))
+                list_polls(sampler);
         follow_cpus(sampler);
     }
     ARRAY_EACH (stream, sampler->streams->all)
         stream_set_enabled(stream, false);
     drain(sampler);
     pipeline_release_held(sampler->pipeline);
-
-    /* The kernel reports lost records only along with a later record, so the very last losses have
-     * to be read from the events' counters. */
-    ARRAY_EACH (stream, sampler->streams->all) {
-        uint64_t lost =
-            counts_losses(stream) && !stream->shares_rings ? stream_read_lost(stream) : 0;
-        if (lost > stream->reported_lost)
-            pipeline_add_lost(sampler->pipeline, stream->event_index, LOSS_RING_FULL,
-                              lost - stream->reported_lost);
-    }
+    add_last_losses(sampler);
     return NULL;
 }
 
@@ -352,6 +397,9 @@ struct sampler *sampler_start(struct streams *streams, struct pipeline *pipeline
             ARRAY_PUSH(sampler->rate_budgets, budget);
         if (stream->kind == STREAM_SWITCHES)
             sampler->offcpu = stream->event;
+        struct churn churn;
+        if (stream->event && !stream->is_standby && churn_init(&churn, streams, stream))
+            ARRAY_PUSH(sampler->churns, churn);
     }
     switch_budget_init(&sampler->switch_budget, streams);
     enable_streams(sampler);
@@ -369,6 +417,9 @@ void sampler_stop(struct sampler *sampler)
     ARRAY_FREE(sampler->polls);
     ARRAY_FREE(sampler->sources);
     ARRAY_FREE(sampler->rate_budgets);
+    ARRAY_EACH (churn, sampler->churns)
+        churn_deinit(churn);
+    ARRAY_FREE(sampler->churns);
     ARRAY_FREE(sampler->switch_budget.counts);
     buffer_deinit(&sampler->scratch);
     free(sampler);

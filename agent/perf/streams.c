@@ -4,6 +4,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <sys/ioctl.h>
 #include <sys/resource.h>
 #include <unistd.h>
@@ -27,6 +28,10 @@
 #define LOW_HZ 128
 #define GUESSED_HZ 2000 /* The rate assumed for an event with a fixed period. */
 #define ATTACH_ATTEMPTS 5
+#define FINE_RING_SPAN_NS (50 * NS_PER_MS)
+
+/* They are not round, so that they do not keep step with a program's timers. */
+static const uint64_t fine_periods_ns[FINE_STREAMS] = {3989000, 997000, 241000};
 
 /* A sample occupies the full size of its stack copy in the ring, even if the stack is shorter. */
 static size_t typical_record_bytes(const struct perf_event_attr *attr)
@@ -77,13 +82,17 @@ static void close_events(struct streams *streams)
     }
 }
 
+static void unmap_stream(struct stream *stream)
+{
+    ARRAY_EACH (ring, stream->rings)
+        ring_deinit(ring);
+    ARRAY_FREE(stream->rings);
+}
+
 static void unmap_rings(struct streams *streams)
 {
-    ARRAY_EACH (stream, streams->all) {
-        ARRAY_EACH (ring, stream->rings)
-            ring_deinit(ring);
-        ARRAY_FREE(stream->rings);
-    }
+    ARRAY_EACH (stream, streams->all)
+        unmap_stream(stream);
 }
 
 void streams_deinit(struct streams *streams)
@@ -244,7 +253,7 @@ static bool add_writer(const struct streams *streams, struct stream *stream,
         stream->lacks_walker = true;
     }
     ARRAY_PUSH(stream->writers, writer);
-    if (ioctl(fd, PERF_EVENT_IOC_SET_OUTPUT, ring->fd) != 0)
+    if (!stream->lacks_output && ioctl(fd, PERF_EVENT_IOC_SET_OUTPUT, ring->fd) != 0)
         return error_errno(err, "connecting an event to its buffer on CPU %d", ring->cpu);
     if (stream->is_enabled)
         ioctl(fd, PERF_EVENT_IOC_ENABLE, 0);
@@ -331,6 +340,76 @@ static void add_offcpu_streams(struct streams *streams, uint32_t index,
         ARRAY_PUSH(streams->all, stream);
 }
 
+/* Returns whether the limit on open files easily allows every event of the plan all its streams. */
+static bool has_files_to_spare(const struct target *target, const struct plan *plan)
+{
+    SCOPED(pids) tids = {0};
+    ARRAY_EACH (pid, target->pids.list)
+        procfs_list_threads(*pid, &tids);
+    SCOPED(cpus) cpus = {0};
+    cpus_list("present", &cpus);
+    size_t streams = (plan->events.count + 1) * (1 + FINE_STREAMS);
+    struct rlimit files;
+    return getrlimit(RLIMIT_NOFILE, &files) == 0 &&
+           2 * streams * tids.list.count * cpus.list.count <= files.rlim_cur;
+}
+
+/* Adds the fine streams of the event at index, if it is a clock with a rate. */
+static void add_fine_streams(struct streams *streams, uint32_t index)
+{
+    struct stream fine = streams->all.items[index];
+    if (!event_is_clock(&fine.attr) || !fine.attr.freq)
+        return;
+    uint64_t least_hz = 2 * fine.attr.sample_freq;
+    /* The margin keeps the kernel from throttling. */
+    uint64_t most_hz = (uint64_t)procfs_kernel_setting("perf_event_max_sample_rate", LONG_MAX) / 2;
+    fine.is_fine = fine.is_standby = fine.shares_rings = fine.lacks_output = true;
+    fine.owner_index = index;
+    fine.attr.freq = false;
+    for (size_t i = 0; i < FINE_STREAMS; i++) {
+        uint64_t hz = NS_PER_S / fine_periods_ns[i];
+        fine.attr.sample_period = fine_periods_ns[i];
+        if (hz >= least_hz && hz <= most_hz)
+            ARRAY_PUSH(streams->all, fine);
+    }
+}
+
+static uint64_t ring_span_ns(const struct stream *fine, size_t ring_bytes)
+{
+    return ring_bytes / typical_record_bytes(&fine->attr) * fine->attr.sample_period;
+}
+
+/* Maps rings of fine->ring_bytes on the CPUs of the owner's rings. A failure leaves none mapped. */
+static bool map_fine_rings(struct stream *fine, const struct stream *owner)
+{
+    ARRAY_EACH (ring, owner->rings) {
+        if (!get_or_map_ring(fine, ring->cpu)) {
+            unmap_stream(fine);
+            return false;
+        }
+    }
+    return true;
+}
+
+uint64_t streams_connect_fine(struct streams *streams, struct stream *fine)
+{
+    if (fine->lacks_output) {
+        const struct stream *owner = ring_owner(streams, fine);
+        fine->ring_bytes = owner->ring_bytes;
+        while (ring_span_ns(fine, fine->ring_bytes) < FINE_RING_SPAN_NS &&
+               2 * fine->ring_bytes * owner->rings.count <= ALL_RINGS_BYTES / 2)
+            fine->ring_bytes *= 2;
+        while (fine->ring_bytes > owner->ring_bytes && !map_fine_rings(fine, owner))
+            fine->ring_bytes /= 2;
+        fine->shares_rings = fine->rings.count == 0;
+        fine->lacks_output = false;
+        ARRAY_EACH (writer, fine->writers)
+            ioctl(writer->fd, PERF_EVENT_IOC_SET_OUTPUT,
+                  get_or_map_ring(ring_owner(streams, fine), writer->cpu)->fd);
+    }
+    return ring_span_ns(fine, fine->ring_bytes);
+}
+
 void streams_raise_limits(void)
 {
     file_raise_limit();
@@ -368,9 +447,13 @@ static void list_streams(struct streams *streams, struct plan *plan,
         ARRAY_PUSH(streams->all,
                    (struct stream){.event = event, .event_index = i, .attr = event->attr});
     }
+    bool wants_fine_streams =
+        target_follows_tasks(streams->target) && has_files_to_spare(streams->target, plan);
     for (uint32_t i = 0; i < plan->events.count; i++) {
         if (plan->events.items[i].is_offcpu)
             add_offcpu_streams(streams, i, features, &plan->events.items[i]);
+        if (wants_fine_streams)
+            add_fine_streams(streams, i);
         if (plan->events.items[i].has_rate_budget) {
             struct stream exact = streams->all.items[i];
             exact.is_exact = true;
@@ -402,8 +485,8 @@ bool streams_open(struct streams *streams, struct plan *plan, const struct targe
                   const struct perf_features *features, int walker_fd, struct error *err)
 {
     streams->walker_fd = walker_fd;
-    list_streams(streams, plan, features);
     streams->target = target;
+    list_streams(streams, plan, features);
     ARRAY_EACH (stream, streams->all) {
         stream->attr.disabled = stream->attr.use_clockid = true;
         stream->attr.clockid = CLOCK_MONOTONIC;

@@ -4,6 +4,7 @@
  * of processes), with one ring on each CPU. Every event in the plan has a stream. In addition:
  *
  *   - An event with a rate budget has a second, exact stream. See budgets.h.
+ *   - An inherited clock event has fine streams, with shorter periods. See churn.c. See churn.c.
  *   - offcpu has streams for its stacks, context switches and wake-ups. Some of them share rings.
  *   - Deferred callchains have their own stream, so that a record lost from an event's ring is
  *     always a sample.
@@ -13,6 +14,8 @@
 #pragma once
 #include "agent/perf/perf_open.h"
 #include "agent/perf/ring.h"
+
+#define FINE_STREAMS 3 /* The most that one event has. */
 
 /* An open perf event, which writes to the stream's ring on one CPU. */
 struct stream_writer {
@@ -33,13 +36,15 @@ struct stream {
     enum stream_kind kind;
     /* The stream has no rings of its own, and writes to those of the stream at owner_index. */
     bool shares_rings;
-    bool is_standby; /* It stays disabled until switch_budget_choose picks its period. */
+    bool is_standby; /* It stays disabled until the sampler needs its period. */
     size_t owner_index;
     ARRAY(struct ring) rings;
     size_t ring_bytes;
     ARRAY(struct stream_writer) writers;
     uint32_t event_index;
     bool is_exact; /* It is the period-1 stream of an event that also has a rate-limited one. */
+    bool is_fine;
+    bool lacks_output; /* It is a fine stream that has not been connected to rings yet. */
     bool is_muted; /* The sampler discards the stream's samples. */
     bool is_enabled;
     bool lacks_walker;      /* It could not be attached to some writer, and that has been logged. */
@@ -71,6 +76,11 @@ void streams_deinit(struct streams *streams);
  * may have been added, and pointers to rings are no longer valid. */
 bool streams_follow_cpus(struct streams *streams);
 
+/* Gives a fine stream rings to write to, unless it has them. It gets its own if those of its event's
+ * ordinary stream are too small and larger ones can be mapped. Returns how many nanoseconds of its
+ * samples each ring holds. */
+uint64_t streams_connect_fine(struct streams *streams, struct stream *fine);
+
 static inline struct stream *streams_metadata(const struct streams *streams)
 {
     return &streams->all.items[streams->all.count - 1];
@@ -84,6 +94,9 @@ static inline bool stream_ignores_target(const struct stream *stream)
     return stream->kind == STREAM_WAKEUPS;
 }
 
+/* A thread that is being created during this call can inherit the former state, and pass it on to
+ * the threads that it creates. So callers repeat the call after each of the next few drains. */
+#define STREAM_ENABLE_REPEATS 3
 void stream_set_enabled(struct stream *stream, bool is_enabled);
 /* Returns how many records the stream has lost in total, or 0 if the kernel cannot report that. */
 uint64_t stream_read_lost(const struct stream *stream);

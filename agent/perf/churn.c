@@ -1,0 +1,239 @@
+/* Each new thread gets its own copy of an inherited event, which starts a whole period from zero.
+ * The time after a thread's last sample is never sampled, so a thread misses half a period on
+ * average, and one that is shorter than a period is not seen at all.
+ *
+ * A clock event therefore also has fine streams with shorter periods, which are normally disabled.
+ * The fork and exit records give an estimate of the missed time. While that is more than a small
+ * share of the sampled time, one fine stream is enabled and its samples replace the ordinary ones.
+ * They are thinned across all threads: one is kept for each requested period of their summed
+ * weights, and gets that period as its weight. The rest of the agent sees no difference.
+ *
+ * PERF_EVENT_IOC_PERIOD cannot replace the fine streams. It does not reach existing copies, and it
+ * does nothing once the task that holds the original event has exited. That happens soon even if
+ * the first thread lives on, because related tasks swap their events at a context switch. */
+#include "agent/perf/churn.h"
+
+#include <stdlib.h>
+
+#include "shared/base/clock.h"
+#include "shared/base/log.h"
+
+enum {
+    TOLERATED_DIVISOR = 25, /* One part in this many of the sampled time may be missed. */
+    /* This many forks enable a fine stream before any exit, because threads that start together
+     * also tend to end together, when it is too late. */
+    FORKS_TO_ENABLE = 16,
+    /* The estimate stays within this many periods of zero. That limits how long a fine stream
+     * outlasts the short threads, and how long a quiet past delays it. */
+    MAX_MISSED_PERIODS = 4,
+    SAMPLES_PER_EXIT = 8,
+    SAMPLES_PER_LIFETIME = 4, /* This one matters if long threads use most of the CPU time. */
+    EXITS_PER_WINDOW = 8,
+    MAX_TOTAL_HZ = 16000, /* On all CPUs together. */
+    MAX_THREADS = 16384,
+};
+
+#define MIN_WINDOW_NS ((uint64_t)(10 * NS_PER_MS))
+#define WINDOW_NS_PER_WRITER 200000 /* Switching takes system calls on each writer. */
+#define MIN_RING_SPAN_NS ((uint64_t)(25 * NS_PER_MS))
+#define MAX_RING_SPAN_NS ((uint64_t)(100 * NS_PER_MS))
+#define IS_EXIT (1ULL << 63) /* A flag in the values of `unpaired`. */
+
+static uint64_t random_offset_ns(struct churn *churn)
+{
+    return (uint64_t)(erand48(churn->random_state) * (double)churn->period_ns);
+}
+
+static uint64_t step_period_ns(const struct churn *churn, size_t step)
+{
+    return step == 0 ? churn->period_ns : churn->steps[step]->attr.sample_period;
+}
+
+bool churn_init(struct churn *churn, struct streams *streams, struct stream *ordinary)
+{
+    *churn = (struct churn){ordinary->event, streams, .steps = {ordinary}, .step_count = 1};
+    ARRAY_EACH (stream, streams->all)
+        if (stream->is_fine && stream->event == churn->event)
+            churn->steps[churn->step_count++] = stream;
+    if (churn->step_count == 1)
+        return false;
+    churn->period_ns = NS_PER_S / ordinary->attr.sample_freq;
+    churn->ring_span_ns = MIN_RING_SPAN_NS;
+    churn->window.start_ns = (uint64_t)clock_read_ns(CLOCK_MONOTONIC);
+    memcpy(churn->random_state, &churn->window.start_ns, sizeof churn->random_state);
+    churn->pick_offset_ns = random_offset_ns(churn);
+    churn->until_pick_ns = (int64_t)churn->pick_offset_ns;
+    return true;
+}
+
+void churn_deinit(struct churn *churn)
+{
+    map_deinit(&churn->unpaired);
+    map_deinit(&churn->sampled);
+}
+
+static void add_missed(struct churn *churn, int64_t missed_ns)
+{
+    int64_t most_ns = MAX_MISSED_PERIODS * (int64_t)churn->period_ns;
+    churn->missed_ns = MIN(MAX(churn->missed_ns + missed_ns, -most_ns), most_ns);
+}
+
+void churn_note_metadata(struct churn *churn, const struct record *record)
+{
+    bool is_exit = record->type == PERF_RECORD_EXIT;
+    if (!is_exit && record->type != PERF_RECORD_FORK)
+        return;
+    /* A fork is charged a guess, which its exit replaces. */
+    int64_t guess_ns = (int64_t)churn->period_ns / FORKS_TO_ENABLE + 1;
+    if (!is_exit)
+        add_missed(churn, guess_ns);
+
+    /* The two records of a thread can be in the rings of different CPUs, and come in any order. */
+    struct map_key key = MAP_KEY(0, record->tid);
+    uint64_t other = map_get(&churn->unpaired, key), other_ns = other & ~IS_EXIT;
+    uint64_t fork_ns = is_exit ? other_ns : record->time_ns;
+    uint64_t exit_ns = is_exit ? record->time_ns : other_ns;
+    if (!other || (other >= IS_EXIT) == is_exit || exit_ns < fork_ns) {
+        if (churn->unpaired.count == MAX_THREADS)
+            map_clear(&churn->unpaired);
+        map_put(&churn->unpaired, key, record->time_ns | (is_exit ? IS_EXIT : 0));
+        return;
+    }
+    map_remove(&churn->unpaired, key);
+    add_missed(churn, (int64_t)MIN(exit_ns - fork_ns, churn->period_ns / 2) - guess_ns);
+    churn->window.exits++;
+    churn->window.lifetimes_ns += MIN(exit_ns - fork_ns, 2 * churn->period_ns);
+}
+
+/* Returns the CPU time that a fine sample stands for. A thread's first sample on each CPU also
+ * carries the half period that the thread will miss there. */
+static uint64_t fine_weight_ns(struct churn *churn, int cpu, const struct record *record)
+{
+    uint64_t period_ns = record->sample.period;
+    struct map_key key = MAP_KEY(period_ns, (uint64_t)cpu << 32 | record->tid);
+    if (map_get(&churn->sampled, key))
+        return period_ns;
+    if (churn->sampled.count == MAX_THREADS)
+        map_clear(&churn->sampled);
+    map_put(&churn->sampled, key, true);
+    return period_ns + period_ns / 2;
+}
+
+/* Lays the weights end to end, and picks the sample at a random point of each requested period. */
+static bool is_picked(struct churn *churn, uint64_t weight_ns)
+{
+    churn->until_pick_ns -= (int64_t)weight_ns;
+    if (churn->until_pick_ns >= 0)
+        return false;
+    uint64_t offset_ns = random_offset_ns(churn);
+    churn->until_pick_ns += (int64_t)(churn->period_ns - churn->pick_offset_ns + offset_ns);
+    churn->pick_offset_ns = offset_ns;
+    return true;
+}
+
+bool churn_keeps_sample(struct churn *churn, int cpu, struct record *record)
+{
+    /* The streams may share their rings, so they are told apart by their periods. */
+    size_t step = record->time_ns >= churn->switched_ns ? churn->step : churn->former_step;
+    if (record->sample.period != step_period_ns(churn, step))
+        return false;
+    uint64_t weight_ns = step > 0 ? fine_weight_ns(churn, cpu, record) : churn->period_ns;
+    churn->window.sampled_ns += weight_ns;
+    add_missed(churn, -(int64_t)weight_ns / TOLERATED_DIVISOR);
+    record->sample.period = churn->period_ns;
+    return step == 0 || is_picked(churn, weight_ns);
+}
+
+uint64_t churn_lost_samples(struct churn *churn, const struct stream *stream, uint64_t records)
+{
+    if (!stream->is_fine && churn->step == 0)
+        return records;
+    const struct stream *writer = stream->is_fine ? stream : churn->steps[churn->step];
+    if (writer != stream && !writer->shares_rings)
+        return 0; /* The ring held only ordinary samples, which are not in use. */
+    churn->ring_span_ns = MIN(2 * churn->ring_span_ns, MAX_RING_SPAN_NS);
+    churn->lost_ns += records * writer->attr.sample_period;
+    uint64_t samples = churn->lost_ns / churn->period_ns;
+    churn->lost_ns %= churn->period_ns;
+    return samples;
+}
+
+/* The ordinary stream is never disabled, so that it keeps its place in each thread's period. */
+static void enable_only_the_step(struct churn *churn)
+{
+    for (size_t step = 1; step < churn->step_count; step++)
+        if (step != churn->step)
+            stream_set_enabled(churn->steps[step], false);
+    if (churn->step > 0)
+        stream_set_enabled(churn->steps[churn->step], true);
+}
+
+static void set_step(struct churn *churn, size_t step)
+{
+    if (step == churn->step)
+        return;
+    log_debug("%s: sampling every %llu us%s", churn->event->name,
+              (unsigned long long)step_period_ns(churn, step) / 1000,
+              step > 0 ? " because of short threads" : " again");
+    if (step > 0)
+        stream_set_enabled(churn->steps[step], true);
+    churn->switched_ns = (uint64_t)clock_read_ns(CLOCK_MONOTONIC);
+    churn->former_step = churn->step;
+    churn->step = step;
+    enable_only_the_step(churn);
+    churn->repeats_left = STREAM_ENABLE_REPEATS;
+}
+
+/* Returns the period that suits the window's threads. */
+static uint64_t wanted_period_ns(const struct churn *churn)
+{
+    const struct churn_window *window = &churn->window;
+    if (window->exits == 0)
+        return churn->period_ns / SAMPLES_PER_EXIT;
+    /* The ordinary samples say little about short threads, so their lifetimes stand in. */
+    uint64_t used_ns = churn->step > 0 ? window->sampled_ns : window->lifetimes_ns;
+    return MIN(used_ns / SAMPLES_PER_EXIT, window->lifetimes_ns / SAMPLES_PER_LIFETIME) /
+           window->exits;
+}
+
+/* Returns the first fine step that is short enough, or else the last that can be afforded. */
+static size_t choose_step(struct churn *churn, uint64_t now_ns)
+{
+    uint64_t elapsed_ns = MAX(now_ns - churn->window.start_ns, MIN_WINDOW_NS);
+    double busy_cpus = (double)churn->window.sampled_ns / (double)elapsed_ns;
+    uint64_t wanted_ns = wanted_period_ns(churn);
+    size_t chosen = 0;
+    for (size_t step = 1; step < churn->step_count; step++) {
+        uint64_t period_ns = step_period_ns(churn, step);
+        if (busy_cpus * NS_PER_S / (double)period_ns > MAX_TOTAL_HZ ||
+            streams_connect_fine(churn->streams, churn->steps[step]) < churn->ring_span_ns)
+            break;
+        chosen = step;
+        /* Returning to a longer period needs a 50% margin, so that the step does not oscillate. */
+        if (period_ns + (step < churn->step ? period_ns / 2 : 0) <= wanted_ns)
+            break;
+    }
+    return chosen;
+}
+
+static bool is_window_over(const struct churn *churn, uint64_t now_ns)
+{
+    uint64_t length_ns = MAX(MIN_WINDOW_NS, churn->steps[0]->writers.count * WINDOW_NS_PER_WRITER);
+    return churn->window.exits >= EXITS_PER_WINDOW && now_ns >= churn->window.start_ns + length_ns;
+}
+
+bool churn_adapt(struct churn *churn, uint64_t now_ns)
+{
+    if (churn->repeats_left > 0) {
+        churn->repeats_left--;
+        enable_only_the_step(churn);
+    }
+    bool is_due = churn->step > 0 ? is_window_over(churn, now_ns)
+                                  : churn->missed_ns >= (int64_t)churn->period_ns;
+    bool has_ended = churn->missed_ns <= 0;
+    if (!is_due && !has_ended)
+        return false;
+    set_step(churn, has_ended ? 0 : choose_step(churn, now_ns));
+    churn->window = (struct churn_window){.start_ns = now_ns};
+    return !has_ended;
+}
