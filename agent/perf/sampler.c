@@ -64,7 +64,7 @@ struct sampler {
     ARRAY(struct pollfd) polls;
     ARRAY(struct source) sources;
     ARRAY(struct rate_budget) rate_budgets;
-    ARRAY(struct churn) churns; /* One for each event that has fine streams. */
+    ARRAY(struct churn) churns;      /* One for each event that has fine streams. */
     const struct plan_event *offcpu; /* NULL if the plan has no offcpu event. */
     struct switch_budget switch_budget;
     struct buffer scratch;

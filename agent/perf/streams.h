@@ -45,7 +45,7 @@ struct stream {
     bool is_exact; /* It is the period-1 stream of an event that also has a rate-limited one. */
     bool is_fine;
     bool lacks_output; /* It is a fine stream that has not been connected to rings yet. */
-    bool is_muted; /* The sampler discards the stream's samples. */
+    bool is_muted;     /* The sampler discards the stream's samples. */
     bool is_enabled;
     bool lacks_walker;      /* It could not be attached to some writer, and that has been logged. */
     uint64_t reported_lost; /* The number of lost records that LOST records have reported. */
@@ -76,9 +76,9 @@ void streams_deinit(struct streams *streams);
  * may have been added, and pointers to rings are no longer valid. */
 bool streams_follow_cpus(struct streams *streams);
 
-/* Gives a fine stream rings to write to, unless it has them. It gets its own if those of its event's
- * ordinary stream are too small and larger ones can be mapped. Returns how many nanoseconds of its
- * samples each ring holds. */
+/* Gives a fine stream rings to write to, unless it has them. It gets its own if those of its
+ * event's ordinary stream are too small and larger ones can be mapped. Returns how many nanoseconds
+ * of its samples each ring holds. */
 uint64_t streams_connect_fine(struct streams *streams, struct stream *fine);
 
 static inline struct stream *streams_metadata(const struct streams *streams)

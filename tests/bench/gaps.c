@@ -25,8 +25,9 @@ static long preemptions(void)
     return getrusage(RUSAGE_SELF, &usage) == 0 ? usage.ru_nivcsw : 0;
 }
 
-/* Time in which another task ran counts as neither spun nor stolen. */
-static double stolen_share(int64_t duration_ns)
+/* Time in which another task ran counts as neither spun nor stolen. django_site.py calls this. */
+double stolen_share(int64_t duration_ns);
+double stolen_share(int64_t duration_ns)
 {
     long preempted = preemptions();
     int64_t spun_ns = 0, stolen_ns = 0, last_ns = now_ns();

@@ -15,7 +15,7 @@
 
 static struct {
     _Atomic long parse_ns, render_ns, steady_ns;
-} *used;
+} * used;
 static long request_ns, steady_ns;
 
 static long thread_cpu_ns(void)
