@@ -1,6 +1,7 @@
 /* What the fuzz targets for the inspector's readers share. They run in process what the confined
  * child runs, so that a crash is reported and not contained. */
 #pragma once
+#include "collector/inspector/child/function_code.h"
 #include "collector/inspector/child/names.h"
 #include "collector/inspector/child/sites.h"
 #include "collector/inspector/protocol.h"
@@ -62,6 +63,7 @@ static inline void fuzz_sites(struct image *image)
     SCOPED_BUFFER response = {0};
     fuzz_locations(image, locations);
     sites_write(&response, image, locations, FUZZ_LOCATIONS);
+    function_code_find(image, locations[FUZZ_LOCATIONS / 2].offset);
 
     struct cursor in = cursor_over(response.data, response.size);
     int32_t rule_count = 0;

@@ -8,7 +8,29 @@ TESTS = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(TESTS / "e2e"))
 import binary_seeds  # noqa: E402
 import perf_data_seeds  # noqa: E402
-from wire import Batch, Message, frame, simple_batch  # noqa: E402
+from wire import (FLAG_REGISTERS, FLAG_RUNTIME, FLAG_STACK, FLAG_USER_PC, Batch,  # noqa: E402
+                  Message, frame, simple_batch, varints, zigzag)
+
+
+def runtime_seed(method, flags):
+    """Whole stacks, and one that can be stitched, with every kind of boundary."""
+    batch = Batch()
+    batch.fields["events"] = [["cycles", method, 99, flags, 2]]
+    batch.fields["runtimes"] = [["python", "3.9", "/bin/a", "", 9, 0]]
+    program = batch.binary(0, b"id", "/lib/libc.so.6")
+    loop, other, root = (batch.address(program, offset) for offset in (17, 65, 128))
+    function = batch.runtime_frame("python", "f", "a.py", 7) * 4
+    items = [function, loop * 4 + 2, function, zigzag(-3) * 4 + 1, function, 3, function]
+    for index in range(9):
+        batch.columns["runtime"] += varints(2 * len(items) + (index == 0), *items)
+        if index < 8:
+            batch.add_copy(loop, {1: other, 3: loop, 5: root}, 48)
+        else:
+            batch._last_stack_end += 32
+            batch.add_copy(loop, {1: other}, 16)
+    flags = FLAG_USER_PC | FLAG_REGISTERS | FLAG_STACK | FLAG_RUNTIME
+    batch.columns["heads"] = varints(0, 0, 0, flags, 2) * 9
+    return batch.body()
 
 
 def wire_seeds():
@@ -24,6 +46,7 @@ def wire_seeds():
         batch.add_copy(addresses[0], {1: addresses[1], 3: addresses[2], 5: addresses[3]}, 64)
         batch.add_copy(addresses[0], {1: addresses[1]}, 16)
         yield batch.add_chain(addresses).body()
+        yield runtime_seed(method, flags)
 
 
 def jit_seeds():

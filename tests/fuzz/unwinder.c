@@ -1,6 +1,7 @@
 /* Fuzzes the unwinder. The input supplies both a sample and the CFI rules that it is unwound
- * with. */
+ * with, and then a runtime's stack to place in the result. */
 #include "collector/unwind/callchain.h"
+#include "collector/unwind/runtime_frames.h"
 #include "tests/fuzz/fuzz.h"
 
 enum {
@@ -17,6 +18,8 @@ bool inspector_describe_sites(struct inspector *inspector, const struct binary_r
                               struct site_query *query, struct error *err)
 {
     (void)inspector, (void)binary, (void)err;
+    if (query->function)
+        *query->function = (struct function_code){{{query->sites.items[0].offset, 2}}, 1};
     query->rules.count = 0;
     for (size_t i = 0; i < ADDRESS_COUNT; i++)
         ARRAY_PUSH(query->rules, rules[i]);
@@ -115,6 +118,42 @@ static void read_sample(struct cursor *c)
         sample.registers[i] = read_word(c);
 }
 
+static void read_runtime_stack(struct cursor *c)
+{
+    uint8_t head = next_byte(c);
+    sample.is_runtime_cut = head & 1;
+    sample.runtime_depth = 1 + head / 2 % 32;
+    for (unsigned i = 0; i < sample.runtime_depth; i++) {
+        uint8_t byte = next_byte(c);
+        sample.runtime_stack[i] = (struct runtime_item){STACK_BASE - 8 + byte / 4 * 4,
+                                                        byte / 4 % ADDRESS_COUNT, byte % 4};
+    }
+}
+
+/* Checks that each group has a place, that they are in order, and that none is outside the root. */
+static void place_runtime_stack(struct rule_cache *cache, struct trace *trace, bool is_in_libc)
+{
+    struct binary_ref binary = {.name = is_in_libc ? "libc.so.6" : "program"};
+    struct sample_batch batch = {.binaries = {.items = &binary, .count = 1}};
+    ARRAY_EACH (frame, trace->frames) {
+        ARRAY_PUSH(trace->locations, (uint32_t)batch.locations.count);
+        ARRAY_PUSH(batch.locations, (struct location){frame->address, 0, frame->is_return});
+    }
+    SCOPED(placement) placement = {0};
+    runtime_frames_place(&placement, cache, &batch, &sample, trace);
+    struct frame_group last = {0};
+    ARRAY_EACH (group, placement.groups) {
+        if (group->place < last.place || group->end <= last.end)
+            abort();
+        last = *group;
+    }
+    if (last.end != sample.runtime_depth ||
+        last.place > trace->frames.count - (trace->ending == ENDING_COMPLETE))
+        abort();
+    ARRAY_FREE(batch.locations);
+    ARRAY_FREE(trace->locations);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     static const struct binary_snapshot binary = {.version = 1};
@@ -122,6 +161,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     struct location addresses[ADDRESS_COUNT];
     struct sampled_event event = {.method = WIRE_METHOD_DWARF,
                                   .flags = next_byte(&c) & WIRE_EVENT_PRECISE};
+    bool is_in_libc = next_byte(&c) & 1;
+    read_runtime_stack(&c);
     read_sample(&c);
     for (unsigned i = 0; i < ADDRESS_COUNT; i++) {
         uint8_t bits = next_byte(&c);
@@ -138,6 +179,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     callchain_merge(&cache, &event, &sample, &trace);
     if (trace.frames.count == 0 || trace.ending >= ENDING_COUNT)
         abort();
+    place_runtime_stack(&cache, &trace, is_in_libc);
     ARRAY_FREE(trace.frames);
     rule_cache_deinit(&cache);
     return 0;

@@ -4,12 +4,14 @@
 #include "tests/fuzz/fuzz.h"
 
 /* Replaces the inspector. Every frame takes 16 bytes. By its remainder modulo 16, an offset is an
- * outermost frame (0), has an ordinary rule (1 to 8), or has no rule. */
+ * outermost frame (0), has an ordinary rule (1 to 8), or has no rule. A function is 32 bytes long. */
 bool inspector_describe_sites(struct inspector *inspector, const struct binary_record *binary,
                               struct site_query *query, struct error *err)
 {
     (void)inspector, (void)binary, (void)err;
     struct unwind_rule rule = {.cfa = {16, RULE_REGISTER, arch_x86_64.sp}};
+    if (query->function)
+        *query->function = (struct function_code){{{query->sites.items[0].offset, 32}}, 1};
     query->rules.count = 0;
     ARRAY_PUSH(query->rules, rule);
     rule.return_address = (struct rule_value){-8, RULE_AT_CFA};
