@@ -324,10 +324,12 @@ static void place_run(struct placer *placer, struct frame_group *groups, size_t 
     bool is_anchored = end < placer->depth;
     bool is_whole =
         is_anchored || (!placer->sample->is_runtime_cut && (is_greenlet || reaches_root(placer)));
-    /* A larger difference means that the two stacks have different roots, as in a fiber. */
+    /* In a fiber, a group without a call may be that of the code that resumed it, unless the agent
+     * has left that group's boundary unknown. A difference of more than one has such a cause too. */
+    bool has_same_root = is_anchored || is_greenlet || groups[count - 1].loop == NO_LOOP ||
+                         starts_in_libc(placer);
     int64_t surplus = (int64_t)outermost->calls_left - outermost->groups_left;
-    bool is_near = surplus == 0 || surplus == 1 ||
-                   (surplus == -1 && (is_anchored || is_greenlet || starts_in_libc(placer)));
+    bool is_near = surplus == 0 || surplus == 1 || (surplus == -1 && has_same_root);
     if (is_whole && !is_near && starts_in_libc(placer))
         placer->is_contradicted = true;
     /* Only the innermost group can be idle, so a run that follows a place is paired from there. */
