@@ -256,12 +256,39 @@ static bool find_calls(struct placer *placer, size_t first, size_t end)
     return false;
 }
 
-/* Returns whether the leaf is a call of a loop that has not built its frame, or has taken it down.
- * Its frame is then much smaller than that of the next call. */
-static bool is_leaf_idle(const struct placer *placer)
+/* Returns the entry of idle_sites for the address of the innermost call, and that address's hash.
+ */
+static struct idle_site *find_idle_site(const struct placer *placer, uint64_t *hash)
+{
+    const struct loop_call *call = &placer->out->calls.items[0];
+    struct location location = location_of(placer, call->frame);
+    uint64_t identity[] = {placer->cache->binaries[location.binary].version,
+                           location.offset * 2 + location.is_return};
+    *hash = map_key_of_bytes(identity, sizeof identity).low;
+    return &placer->out->idle_sites[*hash % PLACEMENT_IDLE_SITES];
+}
+
+/* Notes what a whole stack shows about its innermost call, for the sake of cut stacks. */
+static void note_innermost_call(struct placer *placer, bool is_idle)
+{
+    uint64_t hash;
+    struct idle_site *site = find_idle_site(placer, &hash);
+    if (site->hash == hash)
+        site->is_also_busy |= !is_idle;
+    else if (is_idle)
+        *site = (struct idle_site){hash};
+}
+
+/* Returns whether the innermost call is known to be entering or leaving the loop. Either whole
+ * stacks have shown that for its address, or its frame is much smaller than the next call's. */
+static bool is_innermost_call_idle(const struct placer *placer)
 {
     const struct loop_call *calls = placer->out->calls.items;
-    if (placer->out->calls.count == 0 || calls[0].frame != placer->leaf)
+    uint64_t hash;
+    const struct idle_site *site = find_idle_site(placer, &hash);
+    if (site->hash == hash)
+        return !site->is_also_busy;
+    if (calls[0].frame != placer->leaf)
         return false;
     if (location_of(placer, placer->leaf).offset ==
         placer->loops[calls[0].loop].code->parts[0].offset)
@@ -325,19 +352,24 @@ static void place_run(struct placer *placer, struct frame_group *groups, size_t 
     bool is_whole =
         is_anchored || (!placer->sample->is_runtime_cut && (is_greenlet || reaches_root(placer)));
     /* In a fiber, a group without a call may be that of the code that resumed it, unless the agent
-     * has left that group's boundary unknown. A difference of more than one has such a cause too. */
-    bool has_same_root = is_anchored || is_greenlet || groups[count - 1].loop == NO_LOOP ||
-                         starts_in_libc(placer);
+     * has left that group's boundary unknown. A difference of more than one has such a cause too.
+     */
+    bool has_same_root =
+        is_anchored || is_greenlet || groups[count - 1].loop == NO_LOOP || starts_in_libc(placer);
     int64_t surplus = (int64_t)outermost->calls_left - outermost->groups_left;
     bool is_near = surplus == 0 || surplus == 1 || (surplus == -1 && has_same_root);
     if (is_whole && !is_near && starts_in_libc(placer))
         placer->is_contradicted = true;
     /* Only the innermost group can be idle, so a run that follows a place is paired from there. */
     bool from_root = is_whole && is_near && first == placer->leaf;
-    bool skips_leaf = !from_root && is_leaf_idle(placer);
-    if (skips_leaf)
-        placer->loops[placer->out->calls.items[0].loop].calls_left--;
-    pair_up(placer, groups, count, skips_leaf, from_root);
+    if (placer->out->calls.count == 0)
+        return;
+    struct loop *innermost = &placer->loops[placer->out->calls.items[0].loop];
+    if (from_root && innermost == outermost && placer->trace->ending == ENDING_COMPLETE)
+        note_innermost_call(placer, surplus == 1);
+    bool skips_first = !from_root && first == placer->leaf && is_innermost_call_idle(placer);
+    innermost->calls_left -= skips_first;
+    pair_up(placer, groups, count, skips_first, from_root);
 }
 
 static void place_by_function(struct placer *placer)

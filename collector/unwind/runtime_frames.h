@@ -2,7 +2,11 @@
 #pragma once
 #include "collector/unwind/unwinder.h"
 
-/* Reusable memory, and the result for the latest sample. A struct of all zeroes is ready. */
+enum {
+    PLACEMENT_IDLE_SITES = 1024
+};
+
+/* The result for the latest sample, and what earlier ones have shown. It starts as zeroes. */
 struct placement {
     /* The runtime's stack, split after each boundary, leaf first. */
     ARRAY(struct frame_group {
@@ -18,6 +22,12 @@ struct placement {
         uint8_t loop;
     })
     calls;
+    /* The addresses at which a whole stack has shown a call of a loop without a group, by a hash.
+     */
+    struct idle_site {
+        uint64_t hash;
+        bool is_also_busy; /* Another whole stack has shown a call there with a group. */
+    } idle_sites[PLACEMENT_IDLE_SITES];
 };
 
 void placement_deinit(struct placement *placement);

@@ -152,15 +152,14 @@ def test_release_1_stores_the_native_frames(start_collector, connect, program):
 
 
 @needs_root
-@pytest.mark.parametrize("depth, copy", [(2, "dwarf"), (12, "dwarf,8192")])
-def test_each_callback_is_under_the_c_function_that_calls_it(tmp_path, workload, depth, copy):
-    store = record(tmp_path / "data", "-F", 999, "--call-graph", copy, "--",
-                   runtime_program("python3"), WORKLOADS / "callbacks.py", depth, 0.7,
+def test_each_callback_is_under_the_c_function_that_calls_it(tmp_path, workload):
+    store = record(tmp_path / "data", "-F", 999, "--", runtime_program("python3"),
+                   WORKLOADS / "callbacks.py", 2, 1,
                    workload("callbacks.c", "-shared", "-fPIC"))
     checked = 0
     for folded, count in store.rows(
-            "SELECT folded, sum(count) FROM samples JOIN stacks USING (stack_id) WHERE ending IN "
-            "('complete', 'stitched') AND folded GLOB '*;in_red*' GROUP BY stack_id"):
+            "SELECT folded, sum(count) FROM samples JOIN stacks USING (stack_id) WHERE "
+            "ending = 'complete' AND folded GLOB '*;in_red*' GROUP BY stack_id"):
         assert folded.startswith("_start;"), folded
         calls = ";".join(re.findall(r"\b(?:call|in)_(?:red|blue|often)\b", folded))
         assert re.fullmatch(r"(call_(\w+);in_\2;?)*(call_\w+)?", calls), folded

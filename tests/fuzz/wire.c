@@ -4,7 +4,8 @@
 #include "tests/fuzz/fuzz.h"
 
 /* Replaces the inspector. Every frame takes 16 bytes. By its remainder modulo 16, an offset is an
- * outermost frame (0), has an ordinary rule (1 to 8), or has no rule. A function is 32 bytes long. */
+ * outermost frame (0), has an ordinary rule (1 to 8), or has no rule. A function is 32 bytes long.
+ */
 bool inspector_describe_sites(struct inspector *inspector, const struct binary_record *binary,
                               struct site_query *query, struct error *err)
 {

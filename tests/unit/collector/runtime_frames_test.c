@@ -12,7 +12,8 @@
 
 enum {
     FRAME_BYTES = 64,
-    /* These stand for boundaries. Any other number is a stack address in that frame from the leaf. */
+    /* These stand for boundaries. Any other number is a stack address in that frame from the leaf.
+     */
     BY_LOOP = -1,
     BY_OTHER_LOOP = -2,
     UNKNOWN = -3,
@@ -47,6 +48,7 @@ static int teardown(void **state)
     ARRAY_FREE(batch.locations);
     ARRAY_FREE(fixture->trace.locations);
     placement_deinit(&placement);
+    memset(&placement, 0, sizeof placement);
     buffer_deinit(&text);
     return fixture_teardown(state);
 }
@@ -110,7 +112,7 @@ static const char *place(const int *boundaries, size_t count)
     return buffer_string(&text);
 }
 
-#define assert_placed(expected, ...)                                                            \
+#define assert_placed(expected, ...)                                                               \
     assert_string_equal(place((const int[]){__VA_ARGS__}, COUNT_OF(((const int[]){__VA_ARGS__}))), \
                         expected)
 
@@ -143,6 +145,19 @@ static void a_cut_stack_is_aligned_from_the_leaf(void **state)
     unwound("nCLnLnLn", ENDING_COMPLETE);
     fixture->sample.is_runtime_cut = true;
     assert_placed("nCLnL1nL0n", NO_BOUNDARY, BY_LOOP);
+}
+
+static void cut_stacks_learn_from_whole_ones_where_the_loop_is_idle(void **state)
+{
+    (void)state;
+    unwound("nCLncn", ENDING_COMPLETE);
+    assert_placed("nCL0ncn", BY_LOOP);
+    unwound("nLncn", ENDING_TRUNCATED);
+    assert_placed("1nL0ncn", BY_LOOP, BY_LOOP);
+    unwound("nCcn", ENDING_COMPLETE);
+    assert_placed("nCc0n", BY_LOOP);
+    unwound("nLncn", ENDING_TRUNCATED);
+    assert_placed("nL1nc0n", BY_LOOP, BY_LOOP);
 }
 
 static void a_leaf_without_its_frame_runs_no_group(void **state)
@@ -203,6 +218,8 @@ static void no_frame_goes_outside_the_root(void **state)
 static void other_stacks_are_aligned_from_their_own_root(void **state)
 {
     (void)state;
+    unwound("nCLnLnLn", ENDING_COMPLETE);
+    assert_placed("nCLnLnL0n", BY_LOOP);
     unwound("nnLnLn", ENDING_COMPLETE); /* The runtime's stack goes on past a fiber's. */
     assert_placed("nn2L1nL0n", BY_LOOP, BY_LOOP, BY_LOOP);
     unwound("nnLnn", ENDING_COMPLETE);
@@ -211,8 +228,6 @@ static void other_stacks_are_aligned_from_their_own_root(void **state)
     assert_placed("nCLggnL1nL0n", BY_LOOP, BY_LOOP);
     unwound("nCLggnLnL", ENDING_COMPLETE);
     assert_placed("nCLggnL0nL", BY_LOOP);
-    unwound("nCLnLnLn", ENDING_COMPLETE);
-    assert_placed("nCLnLnL0n", BY_LOOP);
 }
 
 static void chains_of_the_kernel_and_the_lbr_are_aligned_too(void **state)
@@ -288,6 +303,7 @@ int main(void)
         PLACEMENT_TEST(frames_go_inside_their_loop_and_outside_the_kernel),
         PLACEMENT_TEST(a_whole_stack_is_aligned_from_the_root),
         PLACEMENT_TEST(a_cut_stack_is_aligned_from_the_leaf),
+        PLACEMENT_TEST(cut_stacks_learn_from_whole_ones_where_the_loop_is_idle),
         PLACEMENT_TEST(a_leaf_without_its_frame_runs_no_group),
         PLACEMENT_TEST(the_outermost_unwound_frame_counts_up_to_its_cfa),
         PLACEMENT_TEST(a_stale_boundary_displaces_no_other),
