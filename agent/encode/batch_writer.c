@@ -183,22 +183,16 @@ static void put_registers(struct batch_writer *writer, const struct process *pro
     }
 }
 
-static void put_stack(struct batch_writer *writer, const struct process *process,
-                      const struct scrubbed_sample *sample, uint64_t *last_end)
+/* Writes the words of a stack copy that starts at sp. */
+static void put_words(struct batch_writer *writer, struct buffer *column,
+                      const struct process *process, const struct scrubbed_words *stack,
+                      uint64_t sp, uint64_t word_bytes)
 {
-    const struct scrubbed_header *header = &sample->header;
-    const struct scrubbed_word *words = sample->stack.list.items;
-    size_t count = sample->stack.list.count;
-    uint64_t end = header->sp + header->stack_bytes;
-    put(writer, WIRE_COLUMN_STACKS, zigzag_encode(end - *last_end));
-    *last_end = end;
-    put(writer, WIRE_COLUMN_STACKS, header->stack_bytes);
-    put(writer, WIRE_COLUMN_STACKS, count);
-
-    struct buffer *column = &writer->open.columns[WIRE_COLUMN_STACKS];
+    const struct scrubbed_word *words = stack->list.items;
+    size_t count = stack->list.count;
+    buffer_append_varint(column, count);
     uint8_t *out = buffer_reserve(column, count * 2 * VARINT_MAX_BYTES);
-    uint64_t word_bytes = header->word_bytes;
-    uint64_t first_addr = (header->sp + word_bytes - 1) & -word_bytes;
+    uint64_t first_addr = (sp + word_bytes - 1) & -word_bytes;
     uint32_t next_position = 0;
     for (size_t i = 0; i < count; i++) {
         uint32_t position = words[i].position;
@@ -208,6 +202,18 @@ static void put_stack(struct batch_writer *writer, const struct process *process
         next_position = position + 1;
     }
     column->size = (size_t)(out - column->data);
+}
+
+static void put_stack(struct batch_writer *writer, const struct process *process,
+                      const struct scrubbed_sample *sample, uint64_t *last_end)
+{
+    const struct scrubbed_header *header = &sample->header;
+    uint64_t end = header->sp + header->stack_bytes;
+    put(writer, WIRE_COLUMN_STACKS, zigzag_encode(end - *last_end));
+    *last_end = end;
+    put(writer, WIRE_COLUMN_STACKS, header->stack_bytes);
+    put_words(writer, &writer->open.columns[WIRE_COLUMN_STACKS], process, &sample->stack,
+              header->sp, header->word_bytes);
 }
 
 static void put_branches(struct batch_writer *writer, const struct process *process,
@@ -225,27 +231,53 @@ static void put_branches(struct batch_writer *writer, const struct process *proc
     }
 }
 
+/* Returns the distance from *last_addr to a stack address, as the wire has it, and moves there. */
+static uint64_t step_to(uint64_t *last_addr, uint64_t stack_addr, uint32_t word_bytes)
+{
+    int64_t words = (int64_t)(stack_addr - *last_addr) / word_bytes;
+    *last_addr += (uint64_t)words * word_bytes;
+    return zigzag_encode((uint64_t)words);
+}
+
 static void put_runtime_stack(struct batch_writer *writer, const struct process *process,
                               const struct scrubbed_sample *sample)
 {
     const struct scrubbed_header *header = &sample->header;
+    const struct scrubbed_stretch *stretch = sample->stretches.items;
+    struct buffer *column = &writer->open.columns[WIRE_COLUMN_RUNTIME];
     size_t count = sample->runtime_stack.count;
     bool is_cut = sample->runtime_stack.items[count - 1].value == FUNCTION_TRUNCATED;
-    put(writer, WIRE_COLUMN_RUNTIME, 2 * count + is_cut);
-    uint64_t last_addr = header->sp + header->stack_bytes;
+    buffer_append_varint(column, 2 * count + is_cut);
+    uint32_t word_bytes = header->parts & WIRE_SAMPLE_32_BIT ? 4 : 8;
+    uint64_t last_addr = (header->sp + header->stack_bytes) & -(uint64_t)word_bytes;
     ARRAY_EACH (item, sample->runtime_stack) {
         uint64_t payload = 0;
-        if (item->kind == WIRE_ITEM_FRAME) {
+        if (item->kind > WIRE_ITEM_AT_UNKNOWN)
+            payload = item->kind - WIRE_ITEM_AT_UNKNOWN;
+        else if (item->kind == WIRE_ITEM_AT_STACK)
+            payload = step_to(&last_addr, item->value, word_bytes);
+        else if (item->language != LANGUAGE_NONE)
             payload =
                 code_table_runtime_address(&writer->code, item->language, item->value, item->line);
-        } else if (item->kind == WIRE_ITEM_AT_STACK) {
-            int64_t words = (int64_t)(item->value - last_addr) / header->word_bytes;
-            last_addr += (uint64_t)words * header->word_bytes;
-            payload = zigzag_encode((uint64_t)words);
-        } else if (item->kind == WIRE_ITEM_AT_FUNCTION) {
-            payload = user_address(writer, process, item->value, false);
+        else if (item->kind != WIRE_ITEM_AT_UNKNOWN)
+            payload = user_address(writer, process, item->code_addr, item->kind == WIRE_ITEM_FRAME);
+        buffer_append_varint(column, payload * 4 + MIN(item->kind, WIRE_ITEM_AT_UNKNOWN));
+        if (item->kind <= WIRE_ITEM_AT_UNKNOWN)
+            continue;
+
+        /* A leaf's address is not a return address, which matters to a JIT function's line. */
+        bool is_return = item->code_addr != header->pc && item->code_addr != header->ip;
+        buffer_append_varint(
+            column,
+            item->code_addr ? user_address(writer, process, item->code_addr, is_return) + 1 : 0);
+        buffer_append_varint(column,
+                             item->value ? step_to(&last_addr, item->value, word_bytes) + 1 : 0);
+        if (item->kind == WIRE_ITEM_LEAVE) {
+            buffer_append_varint(column,
+                                 stretch->header.fp ? stretch->header.fp - last_addr + 1 : 0);
+            buffer_append_varint(column, stretch->header.stack_bytes);
+            put_words(writer, column, process, &stretch++->stack, last_addr, word_bytes);
         }
-        put(writer, WIRE_COLUMN_RUNTIME, payload * 4 + item->kind);
     }
 }
 

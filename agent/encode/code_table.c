@@ -226,8 +226,10 @@ static uint32_t runtime_function_row(struct code_table *table, enum code_kind ki
         functions_find(runtimes_functions(table->runtimes), key);
     const char *name = key == FUNCTION_TRUNCATED ? "[truncated]" : "[unknown]";
     uint32_t number;
+    if (function && function->is_stub)
+        kind = CODE_JIT_FUNCTION;
     if (!add_row(table, MAP_KEY(kind, key), kind, function ? function->name : name, &number) ||
-        !function)
+        !function || function->is_stub)
         return number;
     pack_array(&table->functions, function->symbol ? 6 : 2);
     pack_uint(&table->functions, number);

@@ -44,6 +44,11 @@ void held_sample_pack(const struct scrubbed_sample *sample, struct buffer *held)
     PACK_ARRAY(held, sample->runtime_stack);
     pack_words(&sample->registers, held);
     pack_words(&sample->stack, held);
+    for (size_t i = 0; i < sample->header.stretch_count; i++) {
+        const struct scrubbed_stretch *stretch = &sample->stretches.items[i];
+        buffer_append(held, &stretch->header, sizeof stretch->header);
+        pack_words(&stretch->stack, held);
+    }
     if (sample->raw_stack.left > 0)
         buffer_append(held, sample->raw_stack.at, sample->raw_stack.left);
 }
@@ -76,5 +81,10 @@ void held_sample_unpack(const struct buffer *held, const struct mappings *mappin
     UNPACK_ARRAY(&c, out->runtime_stack);
     unpack_words(&c, mappings, &out->registers);
     unpack_words(&c, mappings, &out->stack);
+    for (size_t i = 0; i < out->header.stretch_count; i++) {
+        struct scrubbed_stretch *stretch = scrubbed_sample_stretch(out, i);
+        cursor_read(&c, &stretch->header, sizeof stretch->header);
+        unpack_words(&c, mappings, &stretch->stack);
+    }
     out->raw_stack = c;
 }

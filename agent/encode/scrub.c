@@ -56,6 +56,16 @@ void scrubbed_sample_deinit(struct scrubbed_sample *sample)
     ARRAY_FREE(sample->stack.list);
     ARRAY_FREE(sample->branches);
     ARRAY_FREE(sample->runtime_stack);
+    ARRAY_EACH (stretch, sample->stretches)
+        ARRAY_FREE(stretch->stack.list);
+    ARRAY_FREE(sample->stretches);
+}
+
+struct scrubbed_stretch *scrubbed_sample_stretch(struct scrubbed_sample *sample, size_t index)
+{
+    while (sample->stretches.count <= index)
+        ARRAY_PUSH(sample->stretches, (struct scrubbed_stretch){0});
+    return &sample->stretches.items[index];
 }
 
 static bool range_holds(struct scrub_range range, uint64_t value)
@@ -480,21 +490,48 @@ static bool split_chain(struct cursor chain, struct scrubbed_sample *out)
     return has_user_part;
 }
 
-/* sp is 0 if the sample has no stack copy, without which a stack address is of no use. */
-static void scrub_runtime_stack(struct cursor frames, const struct mappings *mappings, uint64_t sp,
+static void scrub_stretch(const struct runtime_frame *leave, struct cursor stack,
+                          const struct arch *arch, const struct mappings *mappings,
+                          struct scrubbed_sample *out)
+{
+    struct memory_layout layout;
+    layout_init(&layout, arch, mappings, leave->stack_addr, stack);
+    struct scrubbed_stretch *stretch = scrubbed_sample_stretch(out, out->header.stretch_count++);
+    stretch->header = (struct stretch_header){
+        leave->fp - leave->stack_addr < ABOVE_SP_BYTES ? leave->fp : 0, stack.left};
+    scrub_stack(&layout, stack, &stretch->stack);
+}
+
+/* sp is 0 if the sample has no stack copy, without which a boundary's stack address is of no use.
+ */
+static void scrub_runtime_stack(struct cursor frames, const struct arch *arch,
+                                const struct mappings *mappings, uint64_t sp,
                                 struct scrubbed_sample *out)
 {
     while (frames.left >= sizeof(struct runtime_frame)) {
         struct runtime_frame frame;
         cursor_read(&frames, &frame, sizeof frame);
-        struct scrubbed_item item = {.kind = WIRE_ITEM_AT_UNKNOWN};
-        if (frame.language != LANGUAGE_NONE)
-            item =
-                (struct scrubbed_item){frame.function, frame.line, WIRE_ITEM_FRAME, frame.language};
-        else if (sp && frame.stack_addr - sp < ABOVE_SP_BYTES)
-            item = (struct scrubbed_item){frame.stack_addr, .kind = WIRE_ITEM_AT_STACK};
-        else if (mappings_find(mappings, frame.loop_addr))
-            item = (struct scrubbed_item){frame.loop_addr, .kind = WIRE_ITEM_AT_FUNCTION};
+        struct cursor stack = cursor_split(&frames, frame.stack_bytes);
+        uint64_t code_addr =
+            frame.code_addr && mappings_find(mappings, frame.code_addr) ? frame.code_addr : 0;
+        uint64_t stack_addr = sp && frame.stack_addr - sp < ABOVE_SP_BYTES ? frame.stack_addr : 0;
+        struct scrubbed_item item = {stack_addr, code_addr, .kind = frame.kind};
+        if (frame.kind == WIRE_ITEM_FRAME) {
+            item = (struct scrubbed_item){frame.function, code_addr, frame.line, frame.kind,
+                                          frame.language};
+        } else if (frame.kind == WIRE_ITEM_AT_UNKNOWN && (stack_addr || code_addr)) {
+            item.kind = stack_addr ? WIRE_ITEM_AT_STACK : WIRE_ITEM_AT_FUNCTION;
+        } else if (frame.kind == WIRE_ITEM_LEAVE) {
+            /* The stack was copied from this address, so it is one, even without sp to compare
+             * with. */
+            if (!arch || !code_addr || (!stack_addr && stack.left == 0))
+                return;
+            item.value = frame.stack_addr;
+            scrub_stretch(&frame, stack, arch, mappings, out);
+        } else if (frame.kind == WIRE_ITEM_ENTER && !stack_addr && out->header.stretch_count > 0) {
+            uint64_t last_sp = out->runtime_stack.items[out->runtime_stack.count - 1].value;
+            item.value = frame.stack_addr - last_sp < ABOVE_SP_BYTES ? frame.stack_addr : 0;
+        }
         ARRAY_PUSH(out->runtime_stack, item);
         out->header.parts |= WIRE_SAMPLE_RUNTIME;
     }
@@ -550,7 +587,7 @@ void scrub_sample(const struct scrubber *scrubber, const struct plan_event *even
         return;
     }
     bool has_copy = event->method == WIRE_METHOD_DWARF && arch && user.has_sp && user.has_pc;
-    scrub_runtime_stack(raw->runtime_frames, process->mappings, has_copy ? user.sp : 0, out);
+    scrub_runtime_stack(raw->runtime_frames, arch, process->mappings, has_copy ? user.sp : 0, out);
     if (has_user_chain && !has_copy) {
         scrub_user_chain(process->mappings, arch, out);
         header->parts |= WIRE_SAMPLE_USER_CHAIN;
@@ -567,19 +604,24 @@ void scrub_sample(const struct scrubber *scrubber, const struct plan_event *even
     if (!arch || (!user.known && !user.has_sp))
         return;
 
+    /* A runtime has walked its generated code, so the copy is needed only up to there. */
+    struct cursor stack = user.has_sp ? raw->stack : (struct cursor){0};
+    bool is_walked =
+        out->runtime_stack.count > 0 && out->runtime_stack.items[0].kind == WIRE_ITEM_ENTER;
+    if (is_walked && out->runtime_stack.items[0].value && !scrubber->plan->keeps_raw_stacks)
+        stack.left = MIN(stack.left, out->runtime_stack.items[0].value - user.sp);
     struct memory_layout layout;
-    layout_init(&layout, arch, process->mappings, user.sp,
-                user.has_sp ? raw->stack : (struct cursor){0});
-    if (has_copy && keep_chain_tail(&layout, arch, &user, raw->stack, out))
+    layout_init(&layout, arch, process->mappings, user.sp, stack);
+    if (has_copy && !is_walked && keep_chain_tail(&layout, arch, &user, stack, out))
         header->parts |= WIRE_SAMPLE_USER_CHAIN | WIRE_SAMPLE_CHAIN_TAIL;
     scrub_registers(&layout, &user, scrubber->plan->keeps_raw_stacks, &out->registers);
     header->parts |= WIRE_SAMPLE_REGISTERS;
     if (!user.has_sp)
         return;
-    scrub_stack(&layout, raw->stack, &out->stack);
+    scrub_stack(&layout, stack, &out->stack);
     header->parts |= WIRE_SAMPLE_STACK;
     header->sp = user.sp;
-    header->stack_bytes = (uint32_t)raw->stack.left;
+    header->stack_bytes = (uint32_t)stack.left;
     header->word_bytes = arch->word_bytes;
     if (scrubber->plan->keeps_raw_stacks) {
         header->parts |= WIRE_SAMPLE_RAW;

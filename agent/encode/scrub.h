@@ -27,12 +27,22 @@ struct scrubbed_branch {
     bool is_in_kernel;
 };
 
-/* A frame of a runtime's stack, or a boundary. */
+/* An item of a runtime's stack. The other members are 0 if its kind has no use for them. */
 struct scrubbed_item {
-    uint64_t value; /* By its kind: the key of a function, a stack address, a code address, or 0. */
+    uint64_t value; /* The key of a function, or a stack address. */
+    uint64_t code_addr;
     uint32_t line;
     uint16_t kind;     /* An enum wire_item_kind. */
     uint16_t language; /* An enum language. */
+};
+
+/* The native frames after an item of WIRE_ITEM_LEAVE, which has their pc and sp. */
+struct scrubbed_stretch {
+    struct stretch_header {
+        uint64_t fp; /* 0 unless it is a stack address. */
+        uint64_t stack_bytes;
+    } header;
+    struct scrubbed_words stack;
 };
 
 enum address_space {
@@ -53,15 +63,19 @@ struct scrubbed_sample {
         uint64_t branch_hw_index; /* UINT64_MAX if unknown. */
         uint32_t stack_bytes;     /* The length of the stack copy, which starts at sp. */
         uint32_t word_bytes;
+        uint32_t stretch_count;
     } header;
     ARRAY(uint64_t) kernel_chain, user_chain; /* Runtime addresses, leaf first. */
     struct scrubbed_words registers, stack;
     ARRAY(struct scrubbed_branch) branches;
     ARRAY(struct scrubbed_item) runtime_stack; /* Leaf first. */
+    ARRAY(struct scrubbed_stretch) stretches;  /* Only the first stretch_count are in use. */
     struct cursor raw_stack; /* The unscrubbed stack copy, only with --stack-data raw. */
 };
 
 void scrubbed_sample_deinit(struct scrubbed_sample *sample);
+/* Returns the stretch with this index, and makes room for it if necessary. */
+struct scrubbed_stretch *scrubbed_sample_stretch(struct scrubbed_sample *sample, size_t index);
 
 struct scrubber {
     const struct plan *plan;

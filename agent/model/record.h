@@ -5,7 +5,7 @@
 
 #include "shared/base/cursor.h"
 #include "shared/wire/binary_id.h"
-#include "shared/wire/language.h"
+#include "shared/wire/wire.h"
 
 #define RECORD_UNKNOWN_REGISTER UINT64_MAX /* The kernel did not capture the register. */
 #define RECORD_CALLCHAIN_DEFERRED 22 /* The build's kernel headers do not have this type yet. */
@@ -15,14 +15,15 @@ struct origin {
     uint64_t part : 48, place : 8, check : 8;
 };
 
-/* A frame of a runtime's own stack. If its language is LANGUAGE_NONE it is a boundary instead,
- * which says which native frame runs the frames since the last boundary. */
+/* An item of a runtime's own stack, as schema/wire.md describes them. */
 struct runtime_frame {
-    uint64_t function; /* A key in the cache of functions. */
+    /* Any boundary has WIRE_ITEM_AT_UNKNOWN here, and the scrubber chooses by its addresses. */
+    enum wire_item_kind kind;
+    enum language language; /* LANGUAGE_NONE for a frame of native code, at code_addr. */
     uint32_t line;
-    enum language language;
-    /* An address in the native frame, and the start of its function. Either may be 0. */
-    uint64_t stack_addr, loop_addr;
+    uint32_t stack_bytes; /* After WIRE_ITEM_LEAVE come this many bytes of the stack. */
+    uint64_t function;    /* A key in the cache of functions. */
+    uint64_t stack_addr, code_addr, fp; /* Each may be 0. */
 };
 
 struct record_sample {

@@ -407,7 +407,8 @@ static void inspect(struct offcpu *offcpu, struct waiter *waiter)
     refresh(offcpu, waiter, pid, tid);
     struct cursor runtime_frames = {0};
     if (found.pc && offcpu->runtimes)
-        runtime_frames = runtimes_blocked_frames(offcpu->runtimes, &waiter->copy.thread);
+        runtime_frames =
+            runtimes_blocked_frames(offcpu->runtimes, &waiter->copy.thread, found.pc, found.sp);
     /* The thread must also not have woken up while those frames were read. */
     if (runtime_frames.left > 0)
         found.time_ns = (uint64_t)clock_read_ns(CLOCK_MONOTONIC);

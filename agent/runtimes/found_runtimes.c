@@ -72,6 +72,14 @@ void process_runtimes_deinit(struct process_runtimes *runtimes)
         binary_release(runtimes->list[--runtimes->count].binary);
 }
 
+bool loaded_runtime_complete(const struct loaded_runtime *loaded, uint32_t pid)
+{
+    struct found_runtime *found = loaded->binary->runtime;
+    SCOPED(process_memory) memory = process_memory_open(pid);
+    found->runtime->complete(&memory, loaded->load_bias, &found->build);
+    return !found->build.is_incomplete;
+}
+
 uint64_t loaded_runtime_id(const struct loaded_runtime *loaded)
 {
     return hash_word(loaded->binary->runtime->serial) ^ loaded->load_bias;

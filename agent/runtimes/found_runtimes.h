@@ -26,6 +26,7 @@ struct process_runtimes {
     size_t count;
     struct loaded_runtime list[WALK_TARGETS_IN_PROCESS];
     bool is_left_out; /* The walker had no room for it. */
+    bool is_waiting;  /* One of the builds could not be completed yet. */
 };
 
 /* Returns the runtime that a binary holds, or NULL. It searches each binary once. */
@@ -37,5 +38,7 @@ bool process_runtimes_add(struct process_runtimes *runtimes, const struct proces
                           const struct mapping *mapping);
 void process_runtimes_deinit(struct process_runtimes *runtimes);
 
+/* Tries to complete the build from this process, and returns whether it did. */
+bool loaded_runtime_complete(const struct loaded_runtime *loaded, uint32_t pid);
 struct walk_target loaded_runtime_target(const struct loaded_runtime *loaded);
 uint64_t loaded_runtime_id(const struct loaded_runtime *loaded);

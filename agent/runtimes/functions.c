@@ -7,12 +7,19 @@
 #define MIN_GENERATION_NS ((uint64_t)(3 * NS_PER_S))
 #define ALLOCATION_OVERHEAD_BYTES 16
 
+#define SHRINK(array)                                                                            \
+    ((array).count > 0                                                                           \
+         ? (void)((array).items = memory_resize((array).items, (array).capacity = (array).count, \
+                                                sizeof *(array).items))                          \
+         : (void)0)
+
 void runtime_function_deinit(struct runtime_function *function)
 {
     free(function->name);
     free(function->symbol);
     free(function->file);
     ARRAY_FREE(function->lines);
+    ARRAY_FREE(function->calls);
     *function = (struct runtime_function){0};
 }
 
@@ -49,7 +56,8 @@ static void add_to_young(struct functions *functions, uint64_t key,
     functions->young_bytes += sizeof *function + 2 * sizeof(struct map_entry) +
                               text_bytes(function->name) + text_bytes(function->symbol) +
                               text_bytes(function->file) + ALLOCATION_OVERHEAD_BYTES +
-                              function->lines.capacity * sizeof(struct line_run);
+                              function->lines.capacity * sizeof(struct line_run) +
+                              function->calls.capacity * sizeof(struct runtime_call);
 }
 
 static void drop_generation(struct map *generation)
@@ -86,12 +94,8 @@ void functions_add(struct functions *functions, uint64_t key, struct runtime_fun
         runtime_function_deinit(function);
         return;
     }
-    size_t line_count = function->lines.count;
-    if (line_count > 0) {
-        function->lines.items =
-            memory_resize(function->lines.items, line_count, sizeof(struct line_run));
-        function->lines.capacity = line_count;
-    }
+    SHRINK(function->lines);
+    SHRINK(function->calls);
     add_to_young(functions, key, memory_copy(function, sizeof *function));
     *function = (struct runtime_function){0};
 }

@@ -11,7 +11,14 @@
 /* These keys stand for no function. All others have their top bit set. */
 enum {
     FUNCTION_UNKNOWN = 0,
-    FUNCTION_TRUNCATED = 1, /* The outer frames that a walk did not reach. */
+    FUNCTION_TRUNCATED = 1,     /* The outer frames that a walk did not reach. */
+    FUNCTION_OF_NEXT_FRAME = 2, /* A site's last call may only give the line of the next frame. */
+};
+#define FUNCTION_KEY_BIT (UINT64_C(1) << 63)
+
+struct runtime_call {
+    uint64_t function;
+    uint32_t line;
 };
 
 /* A function owns its strings, which need not be valid UTF-8. */
@@ -25,6 +32,10 @@ struct runtime_function {
     lines;
     bool positions_are_lines; /* It needs no table. */
     bool is_hidden;           /* The runtime's own backtraces leave it out. */
+    bool is_stub; /* It is code that the runtime generated for itself, and has no language. */
+    /* A site, which is a place in generated code, is cached like a function, but has only these:
+     * the calls that the place stands for, leaf first. */
+    ARRAY(struct runtime_call) calls;
 };
 
 void runtime_function_deinit(struct runtime_function *function);

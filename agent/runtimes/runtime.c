@@ -5,10 +5,7 @@
 #include "shared/base/text.h"
 
 const struct runtime *const all_runtimes[] = {
-    &python_runtime,
-    &ruby_runtime,
-    &php_runtime,
-    NULL,
+    &python_runtime, &ruby_runtime, &php_runtime, &java_runtime, &node_runtime, NULL,
 };
 
 const struct runtime *runtime_of_language(enum language language)

@@ -4,6 +4,7 @@
 
 #include "agent/runtimes/found_runtimes.h"
 #include "agent/runtimes/pending_walks.h"
+#include "agent/runtimes/walk_names.h"
 #include "agent/runtimes/walker.h"
 #include "shared/base/clock.h"
 #include "shared/base/log.h"
@@ -13,9 +14,6 @@
 #define MAX_RING_BYTES (16 * MIB)
 #define TYPICAL_WALK_BYTES (4 * KIB)
 #define GUESSED_HZ 1000 /* The rate assumed for an event with a fixed period. */
-/* A function on an absent page is read only this soon after its sample. */
-#define MAX_LATE_NS ((uint64_t)(100 * NS_PER_MS))
-#define MAX_LATE_FUNCTIONS 64 /* In one walk. */
 #define MAX_WARNINGS 256
 
 struct runtimes {
@@ -24,36 +22,20 @@ struct runtimes {
     struct binaries *binaries;
     struct walker *walker; /* NULL if it is not wanted or could not be loaded. */
     struct error failure;
-    uint64_t seed;
     struct map processes; /* By pid, a struct process_runtimes. */
     struct pending_walks pending;
-    struct functions functions;
+    struct walk_names names;
     ARRAY(struct binary *) sampled; /* References to the binaries that the next batch reports. */
     struct map warnings;            /* The set of those that have been logged. */
-    ARRAY(struct runtime_frame) frames;
-    struct buffer blocked_walk;
+    struct buffer frames;
 };
-
-static void add_function(struct runtimes *runtimes, struct cursor record)
-{
-    struct function_record head;
-    cursor_read(&record, &head, sizeof head);
-    struct cursor texts[WALK_TEXTS];
-    for (size_t i = 0; i < WALK_TEXTS; i++)
-        texts[i] = cursor_split(&record, head.copied_bytes[i]);
-    const struct runtime *runtime = runtime_of_language(head.parts.language);
-    SCOPED(runtime_function) function = {0};
-    if (!record.failed && runtime && !functions_find(&runtimes->functions, head.key) &&
-        runtime->decode(&head.parts, texts, &function))
-        functions_add(&runtimes->functions, head.key, &function);
-}
 
 static void add_record(void *context, struct cursor record)
 {
     struct runtimes *runtimes = context;
     struct cursor head = record;
     if (cursor_u32(&head) == WALK_RECORD_FUNCTION)
-        add_function(runtimes, record);
+        walk_names_add_function(&runtimes->names, record);
     else
         pending_walks_add(&runtimes->pending, record);
 }
@@ -75,9 +57,12 @@ static void update_walker(struct runtimes *runtimes, uint32_t pid, struct proces
     if (!runtimes->walker)
         return;
     unsigned slot = 0;
-    held->is_left_out = false;
+    held->is_left_out = held->is_waiting = false;
     for (size_t i = 0; i < held->count; i++) {
-        if (find_problem(runtimes, held->list[i].binary->runtime))
+        const struct found_runtime *found = held->list[i].binary->runtime;
+        if (found->build.is_incomplete && !find_problem(runtimes, found))
+            held->is_waiting |= !loaded_runtime_complete(&held->list[i], pid);
+        if (found->build.is_incomplete || find_problem(runtimes, found))
             continue;
         struct walk_target target = loaded_runtime_target(&held->list[i]);
         held->is_left_out |= !walker_set_target(runtimes->walker, pid, slot++, &target);
@@ -118,13 +103,14 @@ static void on_mapping(struct process_observer *observer, const struct process *
                        const struct mapping *mapping)
 {
     struct runtimes *runtimes = (struct runtimes *)observer;
-    if (!mapping->binary || !found_runtime_in(runtimes->binaries, mapping->binary))
-        return;
     struct process_runtimes *held = held_by(runtimes, process);
-    if (!held)
+    bool has_runtime = mapping->binary && found_runtime_in(runtimes->binaries, mapping->binary);
+    if (has_runtime && !held)
         held = add_process(runtimes, process);
+    if (!held)
+        return;
     size_t former_count = held->count;
-    if (process_runtimes_add(held, process, mapping))
+    if ((has_runtime && process_runtimes_add(held, process, mapping)) || held->is_waiting)
         update_walker(runtimes, process->pid, held, former_count);
 }
 
@@ -165,10 +151,10 @@ struct runtimes *runtimes_create(const struct plan *plan, struct binaries *binar
 {
     struct runtimes *runtimes = NEW(struct runtimes);
     *runtimes = (struct runtimes){{on_mapping, on_fork, on_end}, plan, binaries};
-    if (getrandom(&runtimes->seed, sizeof runtimes->seed, 0) < 0)
+    if (getrandom(&runtimes->names.seed, sizeof runtimes->names.seed, 0) < 0)
         error_errno(&runtimes->failure, "reading random bytes");
     else if (plan->languages)
-        runtimes->walker = walker_create(choose_ring_bytes(plan), runtimes->seed, add_record,
+        runtimes->walker = walker_create(choose_ring_bytes(plan), runtimes->names.seed, add_record,
                                          runtimes, &runtimes->failure);
     return runtimes;
 }
@@ -184,13 +170,12 @@ void runtimes_destroy(struct runtimes *runtimes)
     }
     map_deinit(&runtimes->processes);
     pending_walks_deinit(&runtimes->pending);
-    functions_deinit(&runtimes->functions);
+    walk_names_deinit(&runtimes->names);
     ARRAY_EACH (binary, runtimes->sampled)
         binary_release(*binary);
     ARRAY_FREE(runtimes->sampled);
     map_deinit(&runtimes->warnings);
-    ARRAY_FREE(runtimes->frames);
-    buffer_deinit(&runtimes->blocked_walk);
+    buffer_deinit(&runtimes->frames);
     free(runtimes);
 }
 
@@ -216,7 +201,7 @@ struct process_observer *runtimes_observer(struct runtimes *runtimes)
 
 struct functions *runtimes_functions(struct runtimes *runtimes)
 {
-    return &runtimes->functions;
+    return &runtimes->names.functions;
 }
 
 void runtimes_read(struct runtimes *runtimes)
@@ -228,7 +213,7 @@ void runtimes_read(struct runtimes *runtimes)
 void runtimes_advance(struct runtimes *runtimes, uint64_t time_ns)
 {
     pending_walks_expire(&runtimes->pending, time_ns);
-    if (functions_age(&runtimes->functions, time_ns) && runtimes->walker)
+    if (functions_age(&runtimes->names.functions, time_ns) && runtimes->walker)
         walker_forget_functions(runtimes->walker);
 }
 
@@ -266,117 +251,48 @@ static void count_sample(struct runtimes *runtimes, const struct process_runtime
     found->unread_samples += !is_read || problem;
 }
 
-static struct local_walk local_walk_over(struct runtimes *runtimes,
-                                         const struct walk_target *target,
-                                         struct process_memory *memory)
-{
-    return (struct local_walk){target,     memory,  runtimes->seed, &runtimes->functions,
-                               add_record, runtimes};
-}
-
-/* Describes the functions whose pages were absent at the sample. That also brings the pages in. */
-static void describe_late(struct runtimes *runtimes, const struct loaded_runtime *loaded,
-                          struct walk_record *walk)
-{
-    SCOPED(process_memory) memory = process_memory_open(walk->tid);
-    struct walk_target target = loaded_runtime_target(loaded);
-    struct local_walk local = local_walk_over(runtimes, &target, &memory);
-    bool is_recent = (uint64_t)clock_read_ns(CLOCK_MONOTONIC) - walk->end_ns <= MAX_LATE_NS;
-    struct walk_frame *frames = (struct walk_frame *)(walk + 1);
-    for (size_t i = 0, described = 0; i < walk->frame_count; i++) {
-        struct walk_frame unread = frames[i];
-        if (!(unread.flags & WALK_IS_UNREAD))
-            continue;
-        uint64_t key = described++ < MAX_LATE_FUNCTIONS ? local_walk_describe(&local, &unread) : 0;
-        for (struct walk_frame *same = frames + i; same < frames + walk->frame_count; same++) {
-            if (walk_same_function(same, &unread)) {
-                same->key = is_recent ? key : FUNCTION_UNKNOWN;
-                same->flags = 0;
-            }
-        }
-    }
-}
-
-/* Fills runtimes->frames, and returns whether they are all there and named. */
-static bool name_frames(struct runtimes *runtimes, const struct loaded_runtime *loaded,
-                        struct walk_record *walk)
-{
-    enum language language = loaded->binary->runtime->runtime->language;
-    const struct walk_frame *frames = (const struct walk_frame *)(walk + 1);
-    bool is_whole = walk->reached_root;
-    for (const struct walk_frame *frame = frames; frame < frames + walk->frame_count; frame++) {
-        if (frame->flags & WALK_IS_BOUNDARY) {
-            ARRAY_PUSH(runtimes->frames, (struct runtime_frame){.stack_addr = frame->stack_addr,
-                                                                .loop_addr = frame->loop_addr});
-            continue;
-        }
-        if (frame->flags & WALK_IS_UNREAD)
-            describe_late(runtimes, loaded, walk);
-        const struct runtime_function *function = functions_find(&runtimes->functions, frame->key);
-        struct runtime_frame named = {.language = language, .function = FUNCTION_UNKNOWN};
-        if (function) {
-            named.function = frame->key;
-            named.line = runtime_function_line(function, frame->position);
-        }
-        is_whole &= function != NULL;
-        if (!function || !function->is_hidden)
-            ARRAY_PUSH(runtimes->frames, named);
-    }
-    if (!walk->reached_root && walk->frame_count > 0)
-        ARRAY_PUSH(runtimes->frames,
-                   (struct runtime_frame){.language = language, .function = FUNCTION_TRUNCATED});
-    return is_whole;
-}
-
-static struct cursor current_frames(const struct runtimes *runtimes)
-{
-    return cursor_over(runtimes->frames.items,
-                       runtimes->frames.count * sizeof(struct runtime_frame));
-}
-
 struct cursor runtimes_sampled_frames(struct runtimes *runtimes, const struct thread *thread,
                                       uint64_t time_ns)
 {
-    const struct process_runtimes *held = held_by(runtimes, thread->process);
+    struct process_runtimes *held = held_by(runtimes, thread->process);
     if (!held)
         return (struct cursor){0};
+    if (held->is_waiting)
+        update_walker(runtimes, thread->process->pid, held, 0);
     struct walk_record *walk = pending_walks_take(&runtimes->pending, thread->tid, time_ns);
     if (!walk) { /* The ring cannot be read past a record that another CPU is still writing. */
         runtimes_read(runtimes);
         walk = pending_walks_take(&runtimes->pending, thread->tid, time_ns);
     }
-    runtimes->frames.count = 0;
+    runtimes->frames.size = 0;
     for (const struct loaded_runtime *loaded = held->list; loaded < held->list + held->count;
          loaded++) {
         bool is_read = walk != NULL;
         if (walk && walk->target_id == loaded_runtime_id(loaded))
-            is_read = name_frames(runtimes, loaded, walk);
+            is_read = walk_names_list(&runtimes->names, loaded, thread->process->pid, walk,
+                                      &runtimes->frames);
         count_sample(runtimes, held, loaded->binary, is_read);
     }
-    return current_frames(runtimes);
+    return cursor_over(runtimes->frames.data, runtimes->frames.size);
 }
 
-struct cursor runtimes_blocked_frames(struct runtimes *runtimes, const struct thread *thread)
+struct cursor runtimes_blocked_frames(struct runtimes *runtimes, const struct thread *thread,
+                                      uint64_t pc, uint64_t sp)
 {
     const struct process_runtimes *held = held_by(runtimes, thread->process);
     if (!held)
         return (struct cursor){0};
-    SCOPED(process_memory) memory = process_memory_open(thread->tid);
-    uint64_t thread_pointer = process_memory_thread_pointer(&memory, thread->tid);
-    runtimes->frames.count = 0;
+    runtimes->frames.size = 0;
     for (const struct loaded_runtime *loaded = held->list; loaded < held->list + held->count;
          loaded++) {
-        bool is_read = true;
-        if (runtimes->frames.count == 0 && !find_problem(runtimes, loaded->binary->runtime)) {
-            struct walk_target target = loaded_runtime_target(loaded);
-            struct local_walk local = local_walk_over(runtimes, &target, &memory);
-            local_walk_thread(&local, thread_pointer, &runtimes->blocked_walk);
-            is_read =
-                name_frames(runtimes, loaded, (struct walk_record *)runtimes->blocked_walk.data);
-        }
+        const struct found_runtime *found = loaded->binary->runtime;
+        bool is_read = !found->build.is_incomplete;
+        if (is_read && runtimes->frames.size == 0 && !find_problem(runtimes, found))
+            is_read = walk_names_list_blocked(&runtimes->names, loaded, thread, pc, sp,
+                                              &runtimes->frames);
         count_sample(runtimes, held, loaded->binary, is_read);
     }
-    return current_frames(runtimes);
+    return cursor_over(runtimes->frames.data, runtimes->frames.size);
 }
 
 void runtimes_pack_report(struct runtimes *runtimes, struct buffer *out)

@@ -43,3 +43,18 @@ WALK_INLINE void walk_set_text(struct walk *walk, unsigned index, uint64_t runti
     walk->text_addrs[index] = runtime_addr;
     walk->parts.sizes[index] = (uint32_t)(size < WALK_MAX_TEXT_BYTES ? size : WALK_MAX_TEXT_BYTES);
 }
+
+WALK_INLINE uint64_t walk_mix(uint64_t hash, uint64_t word)
+{
+    hash = (hash ^ word) * UINT64_C(0x9e3779b97f4a7c15);
+    return hash ^ hash >> 29;
+}
+
+/* Returns the key of a site. Within one process, equal words must always mean the same frames. */
+WALK_INLINE uint64_t walk_site_key(const struct walk *walk, uint64_t first, uint64_t second,
+                                   uint64_t third)
+{
+    return walk_mix(walk_mix(walk_mix(walk_mix(walk->target.id, walk->pid), first), second),
+                    third) |
+           UINT64_C(1) << 63;
+}

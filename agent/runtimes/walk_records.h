@@ -7,7 +7,7 @@ enum walk_record_type {
     WALK_RECORD_FUNCTION,
 };
 
-/* `frame_count` walk_frames follow, leaf first. */
+/* `frame_count` units of the size of a walk_frame follow, leaf first. */
 struct walk_record {
     uint32_t type;
     uint32_t tid; /* In the agent's PID namespace. */

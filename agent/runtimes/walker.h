@@ -39,10 +39,12 @@ struct local_walk {
     struct functions *functions;
     walk_visitor *visit; /* Receives the functions that `functions` does not have. */
     void *context;
+    uint32_t pid;
+    struct walk_registers registers;
 };
 
 /* Walks a thread that is not running. Replaces the contents of `out` with its walk_record. */
 void local_walk_thread(const struct local_walk *local, uint64_t thread_pointer, struct buffer *out);
-/* Reports the function of a frame that has WALK_IS_UNREAD, and returns its key. Returns 0 unless
- * the function's pointers still lead to the address that could not be read at the sample. */
+/* Reports the function of a frame, and returns its key or 0. If the frame has WALK_IS_UNREAD, the
+ * function's pointers must still lead to the address that could not be read at the sample. */
 uint64_t local_walk_describe(const struct local_walk *local, const struct walk_frame *frame);

@@ -423,17 +423,12 @@ static inline struct word read_word(const struct decoded_batch *batch, struct cu
     return (struct word){value, (uint32_t)(index | ~is_code), true};
 }
 
-static void read_stack(struct sample_reader *reader, struct decoded_sample *sample)
+/* Reads the words of a stack copy whose sp and size are set. */
+static inline void read_words(const struct decoded_batch *batch, struct cursor *column,
+                              struct decoded_sample *sample)
 {
-    sample->sp = sample->copy_bytes = sample->word_count = 0;
-    if (!(sample->flags & WIRE_SAMPLE_STACK) || reader->skips_stacks)
-        return;
     /* The compiler can keep a local copy of the cursor in registers. */
-    struct cursor c = reader->columns[WIRE_COLUMN_STACKS];
-    uint64_t *last_end = &reader->last_stack_ends[sample->model.thread];
-    *last_end += zigzag_decode(cursor_varint(&c));
-    sample->copy_bytes = cursor_index(&c, WIRE_MAX_COPY_BYTES + 1);
-    sample->sp = *last_end - sample->copy_bytes;
+    struct cursor c = *column;
     uint32_t unaligned_bytes = -sample->sp & (sample->word_bytes - 1);
     uint32_t slots =
         (MAX(sample->copy_bytes, unaligned_bytes) - unaligned_bytes) / sample->word_bytes;
@@ -444,9 +439,22 @@ static void read_stack(struct sample_reader *reader, struct decoded_sample *samp
         slot += cursor_index(&c, slots - slot);
         sample->index_of_slot[slot] = (uint16_t)i;
         sample->slot_of_index[i] = (uint16_t)slot;
-        sample->words[i] = read_word(reader->batch, &c, base + slot * word_bytes);
+        sample->words[i] = read_word(batch, &c, base + slot * word_bytes);
     }
-    reader->columns[WIRE_COLUMN_STACKS] = c;
+    *column = c;
+}
+
+static void read_stack(struct sample_reader *reader, struct decoded_sample *sample)
+{
+    sample->sp = sample->copy_bytes = sample->word_count = 0;
+    if (!(sample->flags & WIRE_SAMPLE_STACK) || reader->skips_stacks)
+        return;
+    struct cursor *c = &reader->columns[WIRE_COLUMN_STACKS];
+    uint64_t *last_end = &reader->last_stack_ends[sample->model.thread];
+    *last_end += zigzag_decode(cursor_varint(c));
+    sample->copy_bytes = cursor_index(c, WIRE_MAX_COPY_BYTES + 1);
+    sample->sp = *last_end - sample->copy_bytes;
+    read_words(reader->batch, c, sample);
 }
 
 static void read_registers(struct sample_reader *reader, struct decoded_sample *sample)
@@ -485,6 +493,54 @@ static void read_branches(struct sample_reader *reader, struct decoded_sample *s
     }
 }
 
+/* Checks the native frames after an item of WIRE_ITEM_LEAVE, and passes over them. */
+static void skip_stretch(const struct decoded_batch *batch, struct cursor *c, uint32_t word_bytes)
+{
+    cursor_varint(c);
+    uint32_t slots = cursor_index(c, WIRE_MAX_COPY_BYTES + 1) / word_bytes;
+    for (uint32_t count = cursor_index(c, slots + 1); count > 0 && !c->failed; count--) {
+        slots -= cursor_index(c, slots) + 1;
+        read_word(batch, c, 0);
+    }
+}
+
+void decoded_batch_read_stretch(const struct decoded_batch *batch,
+                                const struct decoded_sample *sample,
+                                const struct runtime_item *leave, struct decoded_sample *out)
+{
+    struct cursor c = batch->columns[WIRE_COLUMN_RUNTIME];
+    c = cursor_from(c, (size_t)(leave->stretch - c.at));
+    out->flags = WIRE_SAMPLE_STACK;
+    out->arch = sample->arch;
+    out->word_bytes = sample->word_bytes;
+    out->user_pc = leave->address;
+    out->sp = leave->stack_addr & -(uint64_t)sample->word_bytes;
+    out->raw = NULL;
+    for (unsigned i = 0; i < ARCH_REGISTER_COUNT; i++)
+        out->registers[i] = WORD_UNKNOWN;
+    uint64_t fp_distance = cursor_varint(&c);
+    if (fp_distance && out->arch)
+        out->registers[out->arch->fp] = WORD_NUMBER(out->sp + fp_distance - 1);
+    out->copy_bytes = cursor_index(&c, WIRE_MAX_COPY_BYTES + 1);
+    read_words(batch, &c, out);
+}
+
+/* Reads what follows an item of WIRE_ITEM_ENTER or WIRE_ITEM_LEAVE. */
+static void read_crossing(const struct decoded_batch *batch, struct cursor *c, uint32_t word_bytes,
+                          uint64_t *stack_addr, struct runtime_item *item)
+{
+    item->address = cursor_index(c, batch->addresses.count + 1) - 1;
+    uint64_t distance = cursor_varint(c);
+    item->stack_addr =
+        distance ? *stack_addr += zigzag_decode(distance - 1) * word_bytes : UINT64_MAX;
+    if (item->kind == WIRE_ITEM_ENTER)
+        return;
+    if (item->address == NOT_CODE)
+        cursor_fail(c);
+    item->stretch = c->at;
+    skip_stretch(batch, c, word_bytes);
+}
+
 static void read_runtime_stack(struct sample_reader *reader, struct decoded_sample *sample)
 {
     const struct decoded_batch *batch = reader->batch;
@@ -493,12 +549,16 @@ static void read_runtime_stack(struct sample_reader *reader, struct decoded_samp
         sample->flags & WIRE_SAMPLE_RUNTIME ? cursor_index(c, 2 * WIRE_MAX_CHAIN + 2) : 0;
     sample->runtime_depth = head / 2;
     sample->is_runtime_cut = head % 2;
-    uint64_t stack_addr = sample->sp + sample->copy_bytes;
+    uint64_t stack_addr = (sample->sp + sample->copy_bytes) & -(uint64_t)sample->word_bytes;
     for (uint32_t i = 0; i < sample->runtime_depth && !c->failed; i++) {
         uint64_t encoded = cursor_varint(c), payload = encoded >> 2;
         struct runtime_item *item = &sample->runtime_stack[i];
         *item = (struct runtime_item){.kind = encoded & 3, .address = NOT_CODE};
-        if (item->kind == WIRE_ITEM_AT_STACK)
+        if (item->kind == WIRE_ITEM_AT_UNKNOWN &&
+            payload - 1 <= WIRE_ITEM_LEAVE - WIRE_ITEM_ENTER) {
+            item->kind += payload;
+            read_crossing(batch, c, sample->word_bytes, &stack_addr, item);
+        } else if (item->kind == WIRE_ITEM_AT_STACK)
             item->stack_addr = stack_addr += zigzag_decode(payload) * sample->word_bytes;
         else if (payload < batch->addresses.count)
             item->address = (uint32_t)payload;

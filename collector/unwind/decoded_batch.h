@@ -57,3 +57,9 @@ bool sample_reader_next(struct sample_reader *reader, struct decoded_sample *sam
 /* Call this after sample_reader_next has returned false. Returns whether every sample was well
  * formed and the columns have no bytes left over. */
 bool sample_reader_finish(const struct sample_reader *reader, struct error *err);
+
+/* Decodes the native frames after one of a sample's items of WIRE_ITEM_LEAVE, as far as the
+ * unwinder needs a sample. */
+void decoded_batch_read_stretch(const struct decoded_batch *batch,
+                                const struct decoded_sample *sample,
+                                const struct runtime_item *leave, struct decoded_sample *out);

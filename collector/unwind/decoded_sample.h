@@ -29,11 +29,12 @@ struct sample_branch {
     uint32_t check; /* A hash of the call's target and flags. 0 unless LBR stitching is on. */
 };
 
-/* A frame of a runtime's own stack, or a boundary that says where the frames before it belong. */
+/* An item of a runtime's own stack. */
 struct runtime_item {
-    uint64_t stack_addr; /* For WIRE_ITEM_AT_STACK. */
-    uint32_t address;    /* For WIRE_ITEM_FRAME and WIRE_ITEM_AT_FUNCTION. */
+    uint64_t stack_addr; /* UINT64_MAX if an item of WIRE_ITEM_ENTER has none. */
+    uint32_t address;    /* NOT_CODE if the item has none. */
     enum wire_item_kind kind;
+    const uint8_t *stretch; /* For WIRE_ITEM_LEAVE, where the rest of it starts in the column. */
 };
 
 struct decoded_sample {

@@ -13,6 +13,7 @@
 #include "collector/unwind/resolver.h"
 
 #include "collector/unwind/callchain.h"
+#include "collector/unwind/generated_stack.h"
 #include "collector/unwind/runtime_frames.h"
 #include "collector/unwind/stitch.h"
 
@@ -41,9 +42,10 @@ struct resolver {
     ARRAY(enum thread_state) thread_states; /* One for each thread of the batch. */
     bool any_newly_deep;
     size_t unresolved_count;
-    struct decoded_sample sample;    /* The current sample. */
-    struct trace trace;              /* The current sample's stack. */
-    struct placement placement; /* Where its runtime's frames go. */
+    struct decoded_sample sample;  /* The current sample. */
+    struct trace trace;            /* The current sample's stack. */
+    struct decoded_sample stretch; /* Native frames between those of its generated code. */
+    struct placement placement;    /* Where its runtime's frames go. */
 };
 
 struct resolver *resolver_create(struct inspector *inspector, size_t cache_bytes)
@@ -140,7 +142,8 @@ static bool add_runtime_frames(struct resolver *resolver)
  * new. Returns UNRESOLVED if the sample's runtime refutes a stitch. */
 static uint32_t intern_stack(struct resolver *resolver)
 {
-    if (resolver->sample.runtime_depth > 0 && !add_runtime_frames(resolver))
+    if (resolver->sample.runtime_depth > 0 && !generated_stack_is_in(&resolver->sample) &&
+        !add_runtime_frames(resolver))
         return UNRESOLVED;
     struct sample_batch *model = &resolver->batch->model;
     enum wire_method method = resolver->trace.method;
@@ -201,6 +204,9 @@ static void merge_sample(struct resolver *resolver)
     struct trace *trace = &resolver->trace;
     callchain_merge(&resolver->cache, &model->events.items[resolver->sample.model.event],
                     &resolver->sample, trace);
+    if (generated_stack_is_in(&resolver->sample))
+        generated_stack_extend(&resolver->cache, resolver->batch, &resolver->sample,
+                               &resolver->stretch, trace);
     ARRAY_RESERVE(trace->locations, trace->frames.count);
     trace->locations.count = trace->frames.count;
     const struct location *inferred = trace->inferred;
@@ -220,7 +226,7 @@ static bool takes_part_in_stitching(const struct resolver *resolver)
     const struct sampled_event *event =
         &resolver->batch->model.events.items[resolver->sample.model.event];
     const struct trace *trace = &resolver->trace;
-    if (trace->ending == ENDING_BAD_DATA)
+    if (trace->ending == ENDING_BAD_DATA || generated_stack_is_in(&resolver->sample))
         return false;
     if (trace->method == WIRE_METHOD_DWARF)
         return !trace->has_unverified_step;

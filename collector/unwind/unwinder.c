@@ -321,22 +321,22 @@ static bool step(struct walk *walk)
     return step_by_frame_pointer(walk);
 }
 
-void unwinder_run(struct rule_cache *cache, const struct decoded_sample *sample,
-                  struct trace *trace)
+static void unwind(struct rule_cache *cache, const struct decoded_sample *sample, bool is_return,
+                   struct trace *trace)
 {
     trace->has_unverified_step = false;
     trace->outermost.cfa = 0;
     if (!sample->arch || !(sample->flags & WIRE_SAMPLE_STACK)) {
-        trace_push(trace, sample->user_pc, false);
+        trace_push(trace, sample->user_pc, is_return);
         trace->ending = sample->arch ? ENDING_BAD_DATA : ENDING_NO_UNWIND_INFO;
         return;
     }
-    struct walk walk = {.cache = cache, .state.sample = sample};
+    struct walk walk = {.cache = cache, .state.sample = sample, .is_return = is_return};
     struct frame_state *state = &walk.state;
     memcpy(state->registers, sample->registers, sizeof state->registers);
     state->registers[sample->arch->sp] = WORD_NUMBER(sample->sp);
     state->pc = (struct word){cache->addresses[sample->user_pc].offset, sample->user_pc, true};
-    walk.site = rule_cache_site(cache, sample->user_pc, false);
+    walk.site = rule_cache_site(cache, sample->user_pc, is_return);
     size_t first = trace->frames.count;
     do {
         uint64_t sp = state->registers[sample->arch->sp].value;
@@ -357,4 +357,16 @@ void unwinder_run(struct rule_cache *cache, const struct decoded_sample *sample,
         trace->frames.count = first + walk.certain_depth;
         trace->ending = ENDING_NO_UNWIND_INFO;
     }
+}
+
+void unwinder_run(struct rule_cache *cache, const struct decoded_sample *sample,
+                  struct trace *trace)
+{
+    unwind(cache, sample, false, trace);
+}
+
+void unwinder_resume(struct rule_cache *cache, const struct decoded_sample *sample,
+                     struct trace *trace)
+{
+    unwind(cache, sample, true, trace);
 }

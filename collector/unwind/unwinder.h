@@ -36,3 +36,6 @@ static inline void trace_push(struct trace *trace, uint32_t address, bool is_ret
 /* Appends one or more frames, from sample->user_pc outwards, and sets the trace's ending. */
 void unwinder_run(struct rule_cache *cache, const struct decoded_sample *sample,
                   struct trace *trace);
+/* Does the same where sample->user_pc is a return address. */
+void unwinder_resume(struct rule_cache *cache, const struct decoded_sample *sample,
+                     struct trace *trace);

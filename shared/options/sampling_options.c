@@ -15,7 +15,7 @@ const struct option_spec live_options[] = {
     {"frequency", "HZ", "samples a second on each CPU (default: 19; 499 for record)", 'F'},
     {"call-graph", "MODE", "dwarf[,BYTES] (default), fp[,defer], lbr or none"},
     {"runtimes", "LIST",
-     "whose functions to show: auto (default), none, or some of python,ruby,php"},
+     "whose functions to show: auto (default), none, or of python,ruby,php,java,node"},
     {"pid", "PID[,PID...]", "profile these processes, with their threads and new children", 'p',
      true},
     {"cgroup", "PATH", "profile this cgroup"},

@@ -83,13 +83,15 @@ enum wire_sample_flag {
     WIRE_SAMPLE_RUNTIME = 256,
 };
 
-/* The low two bits of an item of a runtime's stack. All kinds but the first are boundaries, which
- * say which native frame runs the frames since the last boundary. */
+/* The items of a runtime's stack. A boundary says which native frame runs the frames since the last
+ * one. Kinds above 3 are encoded as the payload of kind 3. */
 enum wire_item_kind {
     WIRE_ITEM_FRAME = 0,
     WIRE_ITEM_AT_STACK = 1,    /* The native frame that holds an address of the stack. */
     WIRE_ITEM_AT_FUNCTION = 2, /* The next native frame of a function. */
     WIRE_ITEM_AT_UNKNOWN = 3,
+    WIRE_ITEM_ENTER = 4, /* Frames of generated code start. */
+    WIRE_ITEM_LEAVE = 5, /* They end, and a stretch of native frames follows. */
 };
 
 /* The low two bits of an encoded register or stack word, which say what kind of value it is. */

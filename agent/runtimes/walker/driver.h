@@ -11,6 +11,8 @@
  * called. Such a function cannot take a pointer before Linux 5.12, so each fetches the scratch
  * space itself. */
 #pragma once
+#include "agent/runtimes/java/steps.h"
+#include "agent/runtimes/node/steps.h"
 #include "agent/runtimes/php/steps.h"
 #include "agent/runtimes/python/steps.h"
 #include "agent/runtimes/ruby/steps.h"
@@ -21,6 +23,8 @@ enum {
     /* A longer text is hashed up to here, along with its address. */
     HASHED_WORDS = 256,
     RECENT_FRAMES = 64,
+    PAGE_BYTES = 4096,
+    PAGE_UNITS = PAGE_BYTES / sizeof(struct walk_frame),
     /* Loops within loops take the verifier less time than one long loop. */
     STEPS_IN_ROUND = 64,
 };
@@ -28,14 +32,17 @@ enum {
 struct walk_scratch {
     struct walk walk;
     uint64_t seed, hash;
-    bool has_unread_frames;
-    /* By a hash of its address, the index of a frame of this walk that may have the same function.
+    bool needs_agent;        /* It must soon read something from the process. */
+    uint32_t counted_frames; /* Those that count toward WALK_MAX_FRAMES. */
+    uint32_t stretch_bytes, stretch_copied;
+    bool has_left; /* The last frame has WALK_IS_LEAVE, and its stack is not copied yet. */
+    /* By a hash of its address, one more than the index of a frame that may have the same function.
      */
     uint16_t recent_frames[RECENT_FRAMES];
     uint64_t words[HASHED_WORDS + 1];
 
     struct walk_record stack;
-    struct walk_frame frames[WALK_MAX_FRAMES];
+    struct walk_frame frames[WALK_MAX_UNITS + PAGE_UNITS]; /* The last part is for the verifier. */
 
     uint32_t text_bytes;
     struct function_record function;
@@ -46,6 +53,7 @@ struct walk_scratch {
 
 WALK_INLINE struct walk_scratch *walk_scratch(void);
 WALK_INLINE bool walk_is_described(uint64_t key);
+WALK_INLINE void walk_set_described(uint64_t key);
 WALK_INLINE void walk_send_function(struct walk_scratch *scratch, uint32_t text_bytes);
 
 /* Limits a value to a mask in a way that the compiler cannot drop, and so the verifier sees. */
@@ -55,26 +63,20 @@ WALK_INLINE uint64_t masked(uint64_t value, uint64_t mask)
     return value & mask;
 }
 
-WALK_INLINE uint64_t mix(uint64_t hash, uint64_t word)
-{
-    hash = (hash ^ word) * UINT64_C(0x9e3779b97f4a7c15);
-    return hash ^ hash >> 29;
-}
-
 WALK_PART int walk_hash_text(uint64_t runtime_addr, uint32_t size)
 {
     struct walk_scratch *scratch = walk_scratch();
     if (!scratch || size == 0)
         return 0;
-    uint64_t hash = mix(scratch->hash, size), max_bytes = HASHED_WORDS * sizeof(uint64_t) - 1;
+    uint64_t hash = walk_mix(scratch->hash, size), max_bytes = HASHED_WORDS * sizeof(uint64_t) - 1;
     if (size > max_bytes)
-        hash = mix(hash, runtime_addr);
+        hash = walk_mix(hash, runtime_addr);
     uint64_t hashed_bytes = masked(size > max_bytes ? max_bytes : size, max_bytes);
     uint64_t last_word = hashed_bytes / sizeof(uint64_t);
     scratch->words[last_word] = 0;
     walk_read(&scratch->walk, runtime_addr, scratch->words, (uint32_t)hashed_bytes);
     for (uint64_t i = 0; i < HASHED_WORDS && i <= last_word; i++)
-        hash = mix(hash, scratch->words[i]);
+        hash = walk_mix(hash, scratch->words[i]);
     scratch->hash = hash;
     return 0;
 }
@@ -109,6 +111,10 @@ WALK_PART int walk_locate(void)
         return ruby_locate(walk, &walk->frame);
     case LANGUAGE_PHP:
         return php_locate(walk, &walk->frame);
+    case LANGUAGE_JAVA:
+        return java_locate(walk, &walk->frame);
+    case LANGUAGE_JAVASCRIPT:
+        return node_locate(walk, &walk->frame);
     default:
         return false;
     }
@@ -123,9 +129,9 @@ WALK_PART int walk_describe(void)
     struct walk *walk = &scratch->walk;
     bool is_function = walk_locate() && !walk->has_failed;
     if (is_function) {
-        scratch->hash = mix(scratch->seed, walk->target.language);
+        scratch->hash = walk_mix(scratch->seed, walk->target.language);
         for (unsigned i = 0; i < WALK_NUMBERS; i++)
-            scratch->hash = mix(scratch->hash, walk->parts.numbers[i]);
+            scratch->hash = walk_mix(scratch->hash, walk->parts.numbers[i]);
         for (unsigned i = 0; i < WALK_TEXTS; i++) {
             scratch->hash++; /* This tells an empty text from the next one. */
             walk_hash_text(walk->text_addrs[i], walk->parts.sizes[i]);
@@ -149,7 +155,7 @@ WALK_PART int walk_describe(void)
         walk->frame.key = walk->failed_addr;
         walk->frame.flags |= WALK_IS_UNREAD;
         walk->has_failed = false;
-        scratch->has_unread_frames = true;
+        scratch->needs_agent = true;
     }
     return 0;
 }
@@ -169,8 +175,72 @@ WALK_PART int walk_run_step(void)
         return ruby_step(walk);
     case LANGUAGE_PHP:
         return php_step(walk);
+    case LANGUAGE_JAVA:
+        return java_step(walk);
+    case LANGUAGE_JAVASCRIPT:
+        return node_step(walk);
     default:
         return WALK_FAILED;
+    }
+}
+
+/* Copies a part of a stretch of native frames, within one page. Returns whether the page is there.
+ */
+WALK_PART int walk_copy_page(uint64_t runtime_addr, uint32_t size, uint32_t offset)
+{
+    struct walk_scratch *scratch = walk_scratch();
+    if (!scratch)
+        return false;
+    uint8_t *out =
+        (uint8_t *)scratch->frames + masked(offset, WALK_MAX_UNITS * sizeof(struct walk_frame) - 1);
+    return walk_copy(runtime_addr, out, (uint32_t)masked(size - 1, PAGE_BYTES - 1) + 1);
+}
+
+/* Copies the native frames that follow the last frame, which has WALK_IS_LEAVE, up to `end` if that
+ * is known. Other stretches leave room for the last one, without which the stack has no root. */
+WALK_PART int walk_copy_stretch(uint64_t end, int is_last)
+{
+    struct walk_scratch *scratch = walk_scratch();
+    if (!scratch)
+        return 0;
+    uint32_t count = scratch->stack.frame_count;
+    struct walk_frame *leave = &scratch->frames[masked(count - 1, WALK_MAX_UNITS - 1)];
+    uint32_t limit = is_last ? WALK_MAX_UNITS : WALK_MAX_UNITS / 2;
+    uint64_t size = end > leave->sp && end - leave->sp < WALK_MAX_STRETCH_BYTES
+                        ? end - leave->sp
+                        : WALK_MAX_STRETCH_BYTES;
+    uint64_t room = count < limit ? (limit - count) * sizeof *leave : 0;
+    /* The sizes go through memory, so that the verifier does not follow each of their values. */
+    scratch->stretch_bytes = (uint32_t)(size < room ? size : room);
+    scratch->stretch_copied = leave->position = 0;
+    for (unsigned i = 0; i <= WALK_MAX_STRETCH_BYTES / PAGE_BYTES; i++) {
+        uint32_t done = scratch->stretch_copied, left = scratch->stretch_bytes - done;
+        uint32_t part = PAGE_BYTES - (uint32_t)((leave->sp + done) % PAGE_BYTES);
+        if (left == 0)
+            break;
+        scratch->stretch_copied += part < left ? part : left;
+        /* A page that a large frame never touched is absent, and is left as zeroes. */
+        if (walk_copy_page(leave->sp + done, scratch->stretch_copied - done,
+                           count * sizeof *leave + done))
+            leave->position = scratch->stretch_copied;
+    }
+    scratch->stack.frame_count = count - 1 + walk_frame_units(leave);
+    return 0;
+}
+
+/* Sets the key of walk.frame, which is to be the frame with this index. */
+WALK_INLINE void walk_find_function(struct walk_scratch *scratch, uint32_t index)
+{
+    struct walk_frame *frame = &scratch->walk.frame;
+    uint16_t *recent =
+        &scratch->recent_frames[masked(walk_mix(0, frame->function_addr) >> 32, RECENT_FRAMES - 1)];
+    const struct walk_frame *same = &scratch->frames[masked(*recent - 1, WALK_MAX_UNITS - 1)];
+    if (*recent && walk_same_function(same, frame)) {
+        frame->key = same->key;
+        frame->flags = same->flags;
+    } else {
+        *recent = (uint16_t)(index + 1);
+        walk_describe();
     }
 }
 
@@ -183,29 +253,39 @@ WALK_PART int walk_advance(void)
     int step = walk_run_step();
     if (step == WALK_FAILED || scratch->walk.has_failed)
         return false;
+    if (step == WALK_AGAIN)
+        return true;
+    struct walk_frame *frame = &scratch->walk.frame;
+    if (scratch->has_left)
+        walk_copy_stretch(frame->sp, step == WALK_ROOT);
+    scratch->has_left = step == WALK_LEAVE;
     scratch->stack.reached_root = step == WALK_ROOT;
-    if (step != WALK_FRAME && step != WALK_BOUNDARY)
-        return step == WALK_AGAIN;
+    scratch->counted_frames += step == WALK_FRAME || step == WALK_BOUNDARY;
     uint32_t count = scratch->stack.frame_count;
-    if (count >= WALK_MAX_FRAMES)
+    if (step == WALK_ROOT || count >= WALK_MAX_UNITS || scratch->counted_frames > WALK_MAX_FRAMES)
         return false;
 
-    struct walk_frame *frame = &scratch->walk.frame;
-    if (step == WALK_BOUNDARY) {
-        frame->flags = WALK_IS_BOUNDARY;
-    } else {
-        uint16_t *recent =
-            &scratch->recent_frames[masked(mix(0, frame->function_addr) >> 32, RECENT_FRAMES - 1)];
-        const struct walk_frame *same = &scratch->frames[masked(*recent, WALK_MAX_FRAMES - 1)];
-        if (*recent < count && walk_same_function(same, frame)) {
-            frame->key = same->key;
-            frame->flags = same->flags;
-        } else {
-            *recent = (uint16_t)count;
-            walk_describe();
+    switch (step) {
+    case WALK_FRAME:
+        walk_find_function(scratch, count);
+        break;
+    case WALK_SITE:
+        frame->flags = WALK_IS_SITE;
+        if (!walk_is_described(frame->key)) {
+            walk_set_described(frame->key);
+            scratch->needs_agent = true;
         }
+        break;
+    case WALK_LEAVE:
+        frame->flags = WALK_IS_LEAVE;
+        frame->position = 0;
+        break;
+    default:
+        frame->flags = step == WALK_ENTER    ? WALK_IS_ENTER
+                       : step == WALK_NATIVE ? WALK_IS_NATIVE
+                                             : WALK_IS_BOUNDARY;
     }
-    scratch->frames[masked(count, WALK_MAX_FRAMES - 1)] = *frame;
+    scratch->frames[masked(count, WALK_MAX_UNITS - 1)] = *frame;
     scratch->stack.frame_count = count + 1;
     return true;
 }
@@ -225,7 +305,9 @@ WALK_PART int walk_thread(void)
     if (!scratch)
         return 0;
     __builtin_memset(scratch->walk.state, 0, sizeof scratch->walk.state);
-    scratch->walk.has_failed = scratch->has_unread_frames = false;
+    __builtin_memset(scratch->recent_frames, 0, sizeof scratch->recent_frames);
+    scratch->walk.has_failed = scratch->needs_agent = scratch->has_left = false;
+    scratch->counted_frames = 0;
     scratch->stack.type = WALK_RECORD_STACK;
     scratch->stack.target_id = scratch->walk.target.id;
     scratch->stack.frame_count = scratch->stack.reached_root = 0;

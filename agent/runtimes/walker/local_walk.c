@@ -35,6 +35,11 @@ WALK_INLINE bool walk_is_described(uint64_t key)
     return functions_find(running.local->functions, key) != NULL;
 }
 
+WALK_INLINE void walk_set_described(uint64_t key)
+{
+    (void)key;
+}
+
 WALK_INLINE void walk_send_function(struct walk_scratch *scratch, uint32_t text_bytes)
 {
     running.local->visit(running.local->context,
@@ -47,6 +52,8 @@ static struct walk_scratch *start_walk(const struct local_walk *local)
     struct walk_scratch *scratch = memory_resize(NULL, 1, sizeof *scratch);
     memset(scratch, 0, offsetof(struct walk_scratch, frames));
     scratch->walk.target = *local->target;
+    scratch->walk.registers = local->registers;
+    scratch->walk.pid = local->pid;
     scratch->seed = local->seed;
     running = (struct running_walk){local, scratch};
     return scratch;
@@ -70,5 +77,6 @@ uint64_t local_walk_describe(const struct local_walk *local, const struct walk_f
     again->flags = 0;
     running.wanted_addr = frame->key;
     walk_describe();
-    return running.has_read_wanted && !(again->flags & WALK_IS_UNREAD) ? again->key : 0;
+    bool is_same = running.has_read_wanted || !(frame->flags & WALK_IS_UNREAD);
+    return is_same && !(again->flags & WALK_IS_UNREAD) ? again->key : 0;
 }

@@ -8,7 +8,10 @@ struct task_layout {
     uint32_t real_parent;                              /* The same, or 0 if it was not found. */
     uint32_t upid;  /* The offset in struct pid of the entry for the agent's PID namespace. */
     uint32_t level; /* How deeply that namespace is nested. */
-    uint64_t pid_namespace; /* Its address in the kernel. */
+    /* The offset of the pointer to the task's kernel stack, or 0 if it was not found, and where in
+     * that stack the user's registers are. */
+    uint32_t stack, registers;
+    uint64_t pid_namespace; /* The kernel's address of the agent's PID namespace. */
 };
 
 /* The kernel's struct upid, which is a task's id in one namespace. */

@@ -6,8 +6,10 @@
 
 #include <bpf/bpf.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
+#include "agent/runtimes/walk.h"
 #include "agent/runtimes/walker/objects.h"
 #include "shared/base/thread.h"
 
@@ -15,6 +17,7 @@ enum {
     TASK_WORDS = PEEK_MAX_BYTES / sizeof(uint64_t),
     PID_BYTES = 1024, /* Enough for a struct pid of the most deeply nested namespace. */
     MAX_PID_LEVEL = 32,
+    MIN_KERNEL_STACK_BYTES = 16384,
     /* real_parent and parent are followed by two list heads, and then by group_leader. */
     PARENT_BEFORE_LEADER_WORDS = 6,
 };
@@ -106,6 +109,30 @@ static void find_real_parent(struct search *search)
         layout->real_parent = (uint32_t)(index * sizeof(uint64_t));
 }
 
+/* Looks for the registers of this very system call at the top of the kernel stack, on x86-64. */
+static void find_registers(struct search *search)
+{
+    for (uint32_t i = 1; i < TASK_WORDS; i++) {
+        uint64_t stack = search->own_words[i];
+        if (!is_kernel_address(stack) || stack % 4096 != 0 || stack == search->main_words[i])
+            continue;
+        for (uint32_t end = MIN_KERNEL_STACK_BYTES; end <= 4 * MIN_KERNEL_STACK_BYTES; end *= 2) {
+            peek(search, stack + end - PEEK_PIECE_BYTES, PEEK_PIECE_BYTES);
+            for (uint32_t at = 0; at + sizeof(struct walk_registers) <= PEEK_PIECE_BYTES;
+                 at += sizeof(uint64_t)) {
+                const struct walk_registers *found =
+                    (const void *)&search->result->words[at / sizeof(uint64_t)];
+                if (found->system_call != SYS_bpf || found->rdi != BPF_PROG_TEST_RUN ||
+                    (uintptr_t)__builtin_frame_address(0) - found->sp >= MIN_KERNEL_STACK_BYTES)
+                    continue;
+                search->layout.stack = i * sizeof(uint64_t);
+                search->layout.registers = end - PEEK_PIECE_BYTES + at;
+                return;
+            }
+        }
+    }
+}
+
 static void *search_from_thread(void *context)
 {
     struct search *search = context;
@@ -123,6 +150,7 @@ static void *search_from_thread(void *context)
             try_thread_pid(search, i);
     if (layout->group_leader && layout->thread_pid)
         find_real_parent(search);
+    find_registers(search);
     return NULL;
 }
 

@@ -26,7 +26,7 @@ TABLE(scratches, BPF_MAP_TYPE_ARRAY, 1, uint32_t, struct walk_scratch);
 /* By target_key. */
 TABLE(targets, BPF_MAP_TYPE_HASH, MAX_TARGETS, uint64_t, struct walk_target);
 /* By a function's key, the generation in which it was sent. */
-TABLE(described, BPF_MAP_TYPE_LRU_HASH, 8192, uint64_t, uint64_t);
+TABLE(described, BPF_MAP_TYPE_LRU_HASH, 16384, uint64_t, uint64_t);
 /* By the target_key of a thread, what its last walk remembered. */
 TABLE(remembered, BPF_MAP_TYPE_LRU_HASH, 4096, uint64_t, uint64_t);
 
@@ -59,15 +59,18 @@ WALK_INLINE bool walk_is_described(uint64_t key)
     return given && generation && *generation == given->generation;
 }
 
-WALK_INLINE void walk_send_function(struct walk_scratch *scratch, uint32_t text_bytes)
+WALK_INLINE void walk_set_described(uint64_t key)
 {
     const struct walker_settings *given = get_settings();
-    if (!given)
-        return;
-    uint64_t generation = given->generation;
+    if (given)
+        bpf_map_update_elem(&described, &key, &given->generation, BPF_ANY);
+}
+
+WALK_INLINE void walk_send_function(struct walk_scratch *scratch, uint32_t text_bytes)
+{
     if (bpf_ringbuf_output(&records, &scratch->function, sizeof scratch->function + text_bytes,
                            BPF_RB_NO_WAKEUP) == 0)
-        bpf_map_update_elem(&described, &scratch->function.key, &generation, BPF_ANY);
+        walk_set_described(scratch->function.key);
 }
 
 WALK_INLINE uint64_t kernel_word(uint64_t address)
@@ -123,6 +126,7 @@ int farstack_walk(__attribute__((unused)) void *context)
     uint32_t pid = task_id(layout, leader);
     if (pid == 0)
         return 1;
+    scratch->walk.pid = pid;
     /* The agent may not have heard of a fork yet, so the parent's interpreter is tried. The agent
      * discards the walk if the process turns out to run something else. */
     bool is_inherited = !find_target(pid, 0);
@@ -138,13 +142,17 @@ int farstack_walk(__attribute__((unused)) void *context)
     scratch->stack.frame_count = 0;
     scratch->seed = given->seed;
     scratch->walk.thread_pointer = kernel_word(task + layout->thread_pointer);
+    if (layout->stack)
+        bpf_probe_read_kernel(
+            &scratch->walk.registers, sizeof scratch->walk.registers,
+            (const void *)(kernel_word(task + layout->stack) + layout->registers));
     for (unsigned slot = 0; slot < WALK_TARGETS_IN_PROCESS && walk_with_target(pid, slot); slot++)
         ;
-    uint64_t count = masked(scratch->stack.frame_count, 2 * WALK_MAX_FRAMES - 1);
-    if (count > WALK_MAX_FRAMES || (is_inherited && count == 0))
+    uint64_t count = masked(scratch->stack.frame_count, 2 * WALK_MAX_UNITS - 1);
+    if (count > WALK_MAX_UNITS || (is_inherited && count == 0))
         return 1;
-    bool wakes = scratch->has_unread_frames ||
-                 bpf_ringbuf_query(&records, BPF_RB_AVAIL_DATA) >= given->wake_bytes;
+    bool wakes =
+        scratch->needs_agent || bpf_ringbuf_query(&records, BPF_RB_AVAIL_DATA) >= given->wake_bytes;
     scratch->stack.end_ns = bpf_ktime_get_ns();
     bpf_ringbuf_output(&records, &scratch->stack,
                        sizeof scratch->stack + count * sizeof(struct walk_frame),
