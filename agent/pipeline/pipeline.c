@@ -293,7 +293,11 @@ void pipeline_add_sample(struct pipeline *pipeline, uint32_t event, const struct
         completed.sample.period += throttles_add_sample(&pipeline->throttles, event, record);
     uint32_t tid = record->tid == UINT32_MAX ? record->pid : record->tid;
     const struct thread *thread = find_thread(pipeline, record->pid, tid);
-    if (pipeline->setup.runtimes)
+    bool is_tracepoint =
+        pipeline->setup.plan->events.items[event].attr.type == PERF_TYPE_TRACEPOINT;
+    if (pipeline->setup.runtimes && is_tracepoint)
+        runtimes_skip_tracepoint(pipeline->setup.runtimes, thread);
+    else if (pipeline->setup.runtimes)
         completed.sample.runtime_frames =
             runtimes_sampled_frames(pipeline->setup.runtimes, thread, record->time_ns);
     if (!deferred_add_sample(&pipeline->deferred, event, record, thread))

@@ -276,6 +276,15 @@ struct cursor runtimes_sampled_frames(struct runtimes *runtimes, const struct th
     return cursor_over(runtimes->frames.data, runtimes->frames.size);
 }
 
+void runtimes_skip_tracepoint(struct runtimes *runtimes, const struct thread *thread)
+{
+    const struct process_runtimes *held = held_by(runtimes, thread->process);
+    for (size_t i = 0; held && i < held->count; i++)
+        if (!find_problem(runtimes, held->list[i].binary->runtime))
+            warn_once(runtimes, held->list[i].binary,
+                      "this holds for tracepoints; the other events and offcpu show them");
+}
+
 struct cursor runtimes_blocked_frames(struct runtimes *runtimes, const struct thread *thread,
                                       uint64_t pc, uint64_t sp)
 {

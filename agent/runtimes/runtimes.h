@@ -37,6 +37,9 @@ struct cursor runtimes_sampled_frames(struct runtimes *runtimes, const struct th
 struct cursor runtimes_blocked_frames(struct runtimes *runtimes, const struct thread *thread,
                                       uint64_t pc, uint64_t sp);
 
+/* Call this instead for a tracepoint's sample, which has no walk and must not take another's. */
+void runtimes_skip_tracepoint(struct runtimes *runtimes, const struct thread *thread);
+
 /* Appends the key `runtimes` of a batch, with what was sampled since the last call. Accepts NULL.
  */
 void runtimes_pack_report(struct runtimes *runtimes, struct buffer *out);
