@@ -269,6 +269,31 @@ static const char *abbreviate(char *text, size_t width, bool is_stack)
     return memcpy(text + (inner - text) - ELLIPSIS_WIDTH, ELLIPSIS, ELLIPSIS_WIDTH);
 }
 
+/* Does the same for the name of a runtime's function, whose scopes end in ".", "#" or "\\" as well
+ * as in "::". In a native name, a dot may instead begin a suffix such as ".cold". */
+static const char *abbreviate_runtime_name(char *text, size_t width)
+{
+    char *inner = text;
+    while (width_of(inner) + ELLIPSIS_WIDTH > width) {
+        char *separator = inner + strcspn(inner, ".#\\:");
+        char *next = separator + strspn(separator, ".#\\:");
+        if (!*next)
+            break;
+        inner = next;
+    }
+    if (inner - text < ELLIPSIS_WIDTH || width_of(inner) + ELLIPSIS_WIDTH > width)
+        return inner;
+    return memcpy(inner - ELLIPSIS_WIDTH, ELLIPSIS, ELLIPSIS_WIDTH);
+}
+
+static bool has_language(const struct table *table, size_t row)
+{
+    for (size_t i = 0; row != HEADING_ROW && i < table->columns.count; i++)
+        if (text_ends_with(table->columns.items[i].name, "language"))
+            return table_cell(table, row, i)->type == CELL_TEXT;
+    return false;
+}
+
 static void end_line(struct renderer *renderer)
 {
     buffer_append_byte(&renderer->line, '\n');
@@ -297,7 +322,9 @@ static void write_row(struct renderer *renderer, const struct table *table,
         const char *text = whole;
         if (renderer->terminal_width && (is_stack || is_function) &&
             width_of(whole) > column->width)
-            text = abbreviate(whole, column->width, is_stack);
+            text = is_function && has_language(table, row)
+                       ? abbreviate_runtime_name(whole, column->width)
+                       : abbreviate(whole, column->width, is_stack);
         size_t width = width_of(text);
         size_t padding = column->width - MIN(width, column->width);
         if (!*text) {

@@ -6,6 +6,7 @@ import re
 import pytest
 from selenium.webdriver.common.keys import Keys
 
+import mixed_stacks
 import planted
 import wire
 from browser import Browser
@@ -337,3 +338,87 @@ def test_any_one_of_100000_stacks_can_be_reached(page, collector):
         page.point_at_frame(depth, 0.75, click=True)
     assert page.state["zoom"] == ["a7", "b7", "c7", "d7", "e7"]
     assert "Samples 1 " in page.text(CURSOR)
+
+
+@pytest.fixture(scope="module")
+def mixed(tmp_path_factory):
+    with Collector(tmp_path_factory.mktemp("mixed")) as collector:
+        mixed_stacks.send_fleet(collector)
+        yield collector
+
+
+def legend(page):
+    return [item.text for item in page.all("#flame .legend li")]
+
+
+def test_the_frames_control_is_hidden_without_a_runtime(page, fleet):
+    page.open(fleet.url)
+    assert not page.all(".filters .frames")[0].is_displayed() and "Python" not in legend(page)
+
+
+def test_languages_differ_in_colour_in_both_themes(page, mixed):
+    colors = set()
+    for _ in range(2):
+        for path, place in [(["<module>"], "/srv/1/app.py · Python"), (["start"], "JIT"),
+                            (["run"], "/srv/1/hook.rb · Ruby"), (["Mill::turn"], "PHP")]:
+            page.open(mixed.url, frames="runtime", label="version=1", zoom=path)
+            assert page.text(CURSOR).endswith(place)
+            colors.add(tuple(page.frame_color(1, 0.5)))
+        page.click("◐")
+    assert len(colors) == 8 and legend(page)[:4] == ["Python", "Ruby", "PHP", "user"]
+
+
+def test_the_frames_control_applies_to_every_view_and_to_exports(page, mixed):
+    page.open(mixed.url, host="web1", zoom="start")
+    page.click("Native")
+    assert page.state == {"host": "web1", "frames": "native"} and "Python" not in legend(page)
+    page.click("Runtime")
+    page.click("Compare", within="nav")
+    page.click("version: 1 → 2")
+    assert page.table("#changes")[0]["Function"] == "run __init__.py"
+    page.click("Fleet")
+    page.choose("host", "")
+    assert page.table("#outliers")[0]["Most unusual function"] == "run"
+
+    saved = page.downloads / "profile.folded"
+    saved.unlink(missing_ok=True)
+    page.click("Export")
+    page.click("Folded stacks")
+    assert wait_for(lambda: saved.exists() and saved.read_text()) == farstack(
+        "export", "--data", mixed.store.path, "--frames=runtime").stdout
+
+    page.click("Functions")
+    page.choose("by", "language")
+    assert list(column(page.table("#top"), "language", "Share")) == [
+        "python", "native", "ruby", "php"]
+    page.choose("by", "module")
+    assert page.table("#top")[0]["Module"] == "[python]"
+
+
+def test_details_tell_functions_of_one_name_apart_live_and_exported(page, mixed, tmp_path):
+    exported = tmp_path / "profile.html"
+    farstack("export", "--data", mixed.store.path, "--label=version=1", "--host=web1", "-o",
+             exported)
+    for url in mixed.url, exported.as_uri():
+        page.open(url, view="functions", function="run", label="version=1", host="web1")
+        assert page.text(".details .place").startswith("4 functions of this name")
+        page.click("Python · /srv/1/app.py")
+        assert page.text(".details .place") == "Python · /srv/1/app.py"
+        page.click("Runtime")
+        assert column(page.table("#callees"), "Function", "Share") == {
+            "[self]": "50.0%", "Mill.turn mill.py": "41.7%", "run jobs/__init__.py": "8.3%"}
+        assert [(row["File"], row["Line"], row["Self"]) for row in page.table("#lines")
+                if row["Line"] == "5"] == [("app.py", "5", "20.0%")]
+        assert [row.text.split()[-1] for row in page.all("#top tr[aria-current=true] td.name")] == [
+            "app.py"]
+        page.click("run", within="#callees")
+        assert page.state["in"] == "/srv/1/jobs/__init__.py"
+
+
+def test_the_fleet_view_says_why_a_runtime_is_not_read(page, collector):
+    runtimes = [["python", "3.99.0", "/opt/python", "this version is not known", 4, 4]]
+    mixed_stacks.send(collector, mixed_stacks.batch_of({"main": 4}, runtimes=runtimes))
+    page.open(collector.url, view="fleet")
+    assert page.table("#runtimes") == [{
+        "Runtime": "python", "Version": "3.99.0", "Hosts": "web1", "Samples": "4",
+        "Frames read": "0.0%", "Problem": "this version is not known"}]

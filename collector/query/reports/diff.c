@@ -89,8 +89,10 @@ static void add_columns(struct table *table, bool is_clock, bool has_languages)
         table_add_column(table, sums[i], NULL, COLUMN_PLAIN);
     table_add_column(table, "function", "function", COLUMN_PLAIN);
     table_add_column(table, "module", NULL, COLUMN_PLAIN);
+    if (!has_languages)
+        return;
     table_add_column(table, "language", NULL, COLUMN_PLAIN);
-    table_add_column(table, "file", has_languages ? "file" : NULL, COLUMN_PATH);
+    table_add_column(table, "file", "file", COLUMN_PATH);
 }
 
 static void add_verdict(struct table *table, const struct ratio *pair, bool are_shares)
@@ -102,7 +104,8 @@ static void add_verdict(struct table *table, const struct ratio *pair, bool are_
         table_add_text(table, score > 0 ? "grew" : "shrank");
 }
 
-static void add_row(struct table *table, const struct profile *profile, const struct change *change)
+static void add_row(struct table *table, const struct profile *profile, const struct change *change,
+                    bool has_languages)
 {
     cells_add_cores(table, profile, ratio_value(change->rates[BASE]), 1);
     cells_add_cores(table, profile, ratio_value(change->rates[TO]), 1);
@@ -117,6 +120,8 @@ static void add_row(struct table *table, const struct profile *profile, const st
     cells_add_sums(table, change->rates[TO].cost);
     table_add_text(table, change->name);
     table_add_text(table, change->module);
+    if (!has_languages)
+        return;
     table_add_text_or_null(table, language_name(change->language) ?: "");
     table_add_text_or_null(table, change->file);
 }
@@ -127,7 +132,8 @@ bool handle_diff(struct report_context *context, struct error *err)
     const struct profile *base = &context->base, *to = &context->profile;
     if (!report_load_comparison(context, err))
         return false;
-    add_columns(&context->table, profile_is_clock(to), base->languages || to->languages);
+    bool has_languages = base->languages || to->languages;
+    add_columns(&context->table, profile_is_clock(to), has_languages);
     columns_add_error(&context->table, base, "base");
     columns_add_error(&context->table, to, "to");
     if (base->total.count == 0 || to->total.count == 0)
@@ -148,7 +154,7 @@ bool handle_diff(struct report_context *context, struct error *err)
     qsort(changes, count, sizeof *changes, compare_changes);
     count = table_apply_limit(&context->table, count, request->limit);
     for (size_t i = 0; i < count; i++) {
-        add_row(&context->table, to, &changes[i]);
+        add_row(&context->table, to, &changes[i], has_languages);
         cells_add_error(&context->table, base, changes[i].row_variances[BASE]);
         cells_add_error(&context->table, to, changes[i].row_variances[TO]);
     }

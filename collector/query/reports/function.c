@@ -70,7 +70,7 @@ static bool list_neighbours(struct report_context *context, bool of_callers, str
         cells_add_cost(table, profile, rows[i].total);
         cells_add_percent(table, rows[i].total.weight, profile->kept.weight);
         table_add_text(table, rows[i].name);
-        cells_add_place(table, &rows[i], context->request->format);
+        cells_add_place(table, profile, &rows[i], context->request->format);
         cells_add_error(table, profile, rows[i].total_variance);
     }
     return true;
@@ -125,7 +125,8 @@ void report_lines(const struct profile *profile, bool of_one_function, enum repo
     table_add_column(table, "function", of_one_function ? NULL : "function", COLUMN_PLAIN);
     table_add_column(table, "line", "line", COLUMN_PLAIN);
     table_add_column(table, "file", "file", COLUMN_PATH);
-    table_add_column(table, "language", NULL, COLUMN_PLAIN);
+    if (profile->languages)
+        table_add_column(table, "language", NULL, COLUMN_PLAIN);
     columns_add_error(table, profile, "self");
     columns_add_error(table, profile, "total");
     for (const struct ranked_row *row = rows + 1; row <= rows + count; row++) {
@@ -137,7 +138,8 @@ void report_lines(const struct profile *profile, bool of_one_function, enum repo
         else
             table_add_null(table);
         table_add_text_or_null(table, row->place);
-        table_add_text_or_null(table, language_name(row->language) ?: "");
+        if (profile->languages)
+            table_add_text_or_null(table, language_name(row->language) ?: "");
         cells_add_error(table, profile, row->self_variance);
         cells_add_error(table, profile, row->total_variance);
     }

@@ -191,7 +191,8 @@ static void add_row(struct table *table, const struct profile *profile, const st
     table_add_real_or_null(table, *peer->function, 100 * peer->share);
     table_add_real_or_null(table, *peer->function, 100 * peer->usual_share);
     table_add_text_or_null(table, peer->function);
-    table_add_text_or_null(table, language_name(peer->language) ?: "");
+    if (profile->languages)
+        table_add_text_or_null(table, language_name(peer->language) ?: "");
 }
 
 bool handle_outliers(struct report_context *context, struct error *err)
@@ -232,8 +233,8 @@ bool handle_outliers(struct report_context *context, struct error *err)
     table_add_column(table, "usual_percent", "usual", COLUMN_PERCENT);
     table_add_column(table, "function", "oddest function", COLUMN_PLAIN);
     /* The prefix keeps this apart from the first column of --by language, which is a label. */
-    table_add_column(table, "function_language", profile->languages ? "language" : NULL,
-                     COLUMN_PLAIN);
+    if (profile->languages)
+        table_add_column(table, "function_language", "language", COLUMN_PLAIN);
     sampled = table_apply_limit(table, sampled, context->request->limit);
     for (size_t i = 0; i < sampled; i++)
         add_row(table, profile, &peers[i]);

@@ -60,16 +60,22 @@ struct ranked_row ranked_function(const struct profile *profile, uint32_t functi
 
 void columns_add_place(struct table *table, const struct profile *profile)
 {
-    table_add_column(table, "module", profile->languages ? "module or file" : "module",
-                     profile->languages ? COLUMN_PATH : COLUMN_PLAIN);
+    if (!profile->languages) {
+        table_add_column(table, "module", "module", COLUMN_PLAIN);
+        return;
+    }
+    table_add_column(table, "module", "module or file", COLUMN_PATH);
     table_add_column(table, "language", NULL, COLUMN_PLAIN);
     table_add_column(table, "file", NULL, COLUMN_PLAIN);
 }
 
-void cells_add_place(struct table *table, const struct ranked_row *row, enum render_format format)
+void cells_add_place(struct table *table, const struct profile *profile,
+                     const struct ranked_row *row, enum render_format format)
 {
     const char *file = row->file ?: "";
     table_add_text_or_null(table, format == RENDER_TABLE && *file ? file : row->place);
+    if (!profile->languages)
+        return;
     table_add_text_or_null(table, language_name(row->language) ?: "");
     table_add_text_or_null(table, file);
 }
@@ -103,7 +109,7 @@ static void report_frames(const struct profile *profile, bool by_module, enum re
         cells_add_cost(table, profile, rows[i].total);
         table_add_text(table, rows[i].name);
         if (!by_module)
-            cells_add_place(table, &rows[i], format);
+            cells_add_place(table, profile, &rows[i], format);
         cells_add_error(table, profile, rows[i].self_variance);
         cells_add_error(table, profile, rows[i].total_variance);
     }

@@ -26,10 +26,11 @@ size_t ranked_sort(struct ranked_row *rows, size_t count, enum report_order orde
 
 /* Returns the row of one of the profile's functions, without any cost. */
 struct ranked_row ranked_function(const struct profile *profile, uint32_t function);
-/* Where a function is takes three columns: module, language and file. A text table has room for
- * only one, which shows the file of a function that has one, and otherwise the module. */
+/* Adds the column `module`, and `language` and `file` if the profile has a runtime's frames. A text
+ * table has room for only one of them, which shows a function's file if it has one. */
 void columns_add_place(struct table *table, const struct profile *profile);
-void cells_add_place(struct table *table, const struct ranked_row *row, enum render_format format);
+void cells_add_place(struct table *table, const struct profile *profile,
+                     const struct ranked_row *row, enum render_format format);
 
 void report_functions(const struct profile *profile, enum report_order order, size_t limit,
                       enum render_format format, struct table *table);

@@ -36,17 +36,18 @@ function withoutTemplates(name) {
  * outer scopes, and only then cuts the end, because the end is what distinguishes C++ functions.
  * @param {string} name
  * @param {number} room
+ * @param {boolean} hasLanguage A runtime's scopes also end in `.`, `#` or `\`.
  */
-function abbreviated(name, room) {
+function abbreviated(name, room, hasLanguage) {
   let text = printable(name.length > room ? withoutTemplates(name) : name);
   if (text.length <= room) return text;
-  const scopes = text.split(/::(?!$)/);
+  const scopes = text.split(hasLanguage ? /(?<=::|[.#\\])/ : /(?<=::)/);
   text = scopes.pop() ?? '';
   if (text.length > room) return `${text.slice(0, room - 1)}…`;
   if (text.length === room) return text;
   for (const scope of scopes.reverse()) {
-    if (scope.length + 2 + text.length >= room) break;
-    text = `${scope}::${text}`;
+    if (scope.length + text.length >= room) break;
+    text = scope + text;
   }
   return `…${text}`;
 }

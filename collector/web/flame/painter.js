@@ -55,7 +55,7 @@ class FlamePainter {
    */
   box({ node, depth, left, width }, isAncestor) {
     const { context, colors, tree } = this;
-    const { name, kind } = tree.frame(node);
+    const { name, kind, language } = tree.frame(node);
     const [top, height] = [depth * FLAME_ROW_PX, FLAME_ROW_PX - 1];
     const x = Math.round(left);
     const inner = Math.max(1, Math.round(left + width) - x - 1);
@@ -85,7 +85,12 @@ class FlamePainter {
     if (room < 3) return;
     context.fillStyle = colors.text;
     context.globalAlpha = isFaded ? 0.7 : 1;
-    context.fillText(abbreviated(name, room), x + 4, top + height / 2 + 0.5, inner - 6);
+    context.fillText(
+      abbreviated(name, room, Boolean(language)),
+      x + 4,
+      top + height / 2 + 0.5,
+      inner - 6,
+    );
   }
 
   /**

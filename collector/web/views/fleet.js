@@ -1,6 +1,6 @@
 const FLEET_ROWS = '1000';
 
-/** Shows the hosts' health, the outliers, the quality of stacks and the missing debuginfo. */
+/** Shows the hosts' health, the outliers, the stacks' quality, the runtimes and missing debuginfo. */
 class FleetView {
   /** @param {Source} source */
   constructor(source) {
@@ -8,6 +8,8 @@ class FleetView {
     this.hosts = new Panel(source, 'hosts', 'Hosts');
     this.quality = new Panel(source, 'quality', 'Stack quality');
     this.losses = new Panel(source, 'losses', 'Losses');
+    this.runtimes = new Panel(source, 'runtimes', 'Runtimes');
+    this.runtimes.element.hidden = true;
     this.quick = new QuickRanges();
     this.outliers = new Panel(source, 'outliers', 'Outliers', this.quick.element);
     this.missing = new Panel(source, 'missing', 'Missing debuginfo');
@@ -18,6 +20,7 @@ class FleetView {
       this.outliers.element,
       this.hosts.element,
       h('div', { class: 'sides' }, this.quality.element, this.losses.element),
+      this.runtimes.element,
       this.missing.element,
     );
   }
@@ -65,6 +68,9 @@ class FleetView {
       status.losses,
       'No sample was lost.',
     );
+    this.runtimes.element.hidden = !status.runtimes.length;
+    this.runtimes.showMessage('');
+    this.runtimes.tabulate(runtimeColumns(), status.runtimes, '');
   }
 }
 
@@ -147,6 +153,16 @@ const outlierColumns = (summary) => [
 /** @type {(items: string[]) => string} */
 const firstOf = (items) =>
   items.length > 1 ? `${items[0]} and ${items.length - 1} more` : items.join('');
+
+/** @type {() => Column[]} */
+const runtimeColumns = () => [
+  { key: 'runtime', title: 'Runtime' },
+  { key: 'versions', title: 'Version', kind: 'text', format: firstOf },
+  { key: 'hosts', title: 'Hosts', kind: 'text', format: firstOf },
+  numberColumn('sampled', 'Samples'),
+  percentColumn('read_percent', 'Frames read'),
+  { key: 'problem', title: 'Problem', kind: 'name' },
+];
 
 /** @type {() => Column[]} */
 const missingColumns = () => [

@@ -85,7 +85,8 @@ class FunctionDetails {
    * @param {Row[]} lines
    */
   showPlace(name, lines) {
-    const places = [...new Map(lines.map((row) => [placeOf(row), row])).values()];
+    const heaviestFirst = sortedRows(lines, '-total_weight');
+    const places = [...new Map(heaviestFirst.map((row) => [placeOf(row), row])).values()];
     const items = places.slice(0, MAX_PLACES).map((row) => {
       const language = LANGUAGE_TITLES[row.language] ?? 'native code';
       const text = row.language && row.file ? `${language} · ${row.file}` : language;
