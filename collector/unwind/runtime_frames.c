@@ -16,6 +16,7 @@
 enum {
     MAX_LOOPS = 16, /* The most distinct functions that one sample's boundaries can name. */
     NO_LOOP = UINT8_MAX,
+    MAX_PATH_BYTES = 512, /* Reading more of a library's path could make each frame slow. */
     ROOT_FRAMES = 3, /* A thread's start leaves a frame of the C library among so many. */
 };
 
@@ -71,7 +72,8 @@ static const struct binary_ref *binary_of(const struct placer *placer, size_t fr
 
 static bool is_in_library(const struct placer *placer, size_t frame, const char *prefix)
 {
-    const char *path = binary_of(placer, frame)->name, *slash = strrchr(path, '/');
+    const char *path = binary_of(placer, frame)->name;
+    const char *slash = memrchr(path, '/', strnlen(path, MAX_PATH_BYTES));
     return text_starts_with(slash ? slash + 1 : path, prefix);
 }
 

@@ -10,6 +10,7 @@ from harness import WORKLOADS, build_id, needs_root, record, run, runtime_progra
 from wire import (FLAG_RUNTIME, KIND_ELF, KIND_KERNEL, METHOD_DWARF, METHOD_FP, REFUSED, STORED,
                   WORD_BYTES, Batch, varints, zigzag)
 
+FLAG_32_BIT = 32
 # Each frame takes two words, of which the second is the return address.
 INTERPRETER = """
 .macro function name, cfa
@@ -62,14 +63,19 @@ class RuntimeBatch(Batch):
         return self.add_copy(self.code[leaf], words, 2 * len(callers) * WORD_BYTES, **options)
 
 
+def assemble(folder, *flags):
+    """Returns the program with a symbol for each label. The collector gets it without them."""
+    run("gcc", "-nostdlib", "-static-pie", "-Wa,-L", "-Wl,--build-id,--discard-none", *flags,
+        "-o", folder / "labelled", folder / "a.s")
+    run("strip", "--discard-locals", "-o", folder / "interpreter", folder / "labelled")
+    return folder / "labelled"
+
+
 @pytest.fixture(scope="module")
 def program(tmp_path_factory):
     folder = tmp_path_factory.mktemp("interpreter")
     (folder / "a.s").write_text(INTERPRETER)
-    run("gcc", "-nostdlib", "-static-pie", "-Wa,-L", "-Wl,--build-id,--discard-none",
-        "-o", folder / "labelled", folder / "a.s")
-    run("strip", "--discard-locals", "-o", folder / "interpreter", folder / "labelled")
-    return folder / "labelled"
+    return assemble(folder)
 
 
 def stored_stacks(collector, connection, program, batch):
@@ -114,7 +120,6 @@ def test_a_kernel_chain_stays_innermost(collector, connect, program):
 def test_stitched_frames_get_their_boundaries_or_are_refuted(collector, connect, program):
     batch = RuntimeBatch(program)
     callers = ["in_builtin", "in_loop", "in_builtin", "in_cold", "in_start"]
-    words = {2 * index + 1: batch.code[name] for index, name in enumerate(callers)}
     for _ in range(8):
         batch.add_calls("in_loop", *callers)
     outer = batch.python("middle"), at_stack(4), batch.python("main")
@@ -122,12 +127,25 @@ def test_stitched_frames_get_their_boundaries_or_are_refuted(collector, connect,
     batch._last_stack_end += 8 * WORD_BYTES
     for name, distance in (("confirmed", 4), ("refuted", 2)):
         batch.with_items(batch.python(name), at_stack(-2), *outer, at_stack(distance))
-        batch.add_copy(batch.code["in_loop"], {1: words[1]}, 2 * WORD_BYTES)
+        batch.add_copy(batch.code["in_loop"], {1: batch.code["in_builtin"]}, 2 * WORD_BYTES)
     assert stored_stacks(collector, connect(collector), program, batch) == {
         "_start;loop;builtin;loop;builtin;loop": "complete",
         "_start;loop;main;builtin;loop;middle;builtin;loop;confirmed": "stitched",
         "main;middle;builtin;loop;refuted": "truncated",
     }
+
+
+def test_stack_addresses_of_a_32_bit_process_count_its_words(collector, connect, tmp_path):
+    (tmp_path / "a.s").write_text(
+        INTERPRETER.replace("%r", "%e").replace(", 8;", ", 4;").replace(" 16;", " 8;"))
+    batch = RuntimeBatch(program := assemble(tmp_path, "-m32"))
+    batch.with_items(batch.python("inner"), at_stack(-5), batch.python("main"), at_stack(3))
+    batch._flags |= FLAG_32_BIT
+    callers = {1: "in_builtin", 3: "in_cold", 5: "in_start"}
+    words = {position: batch.code[name] for position, name in callers.items()}
+    batch.add_copy(batch.code["in_loop"], words, 24)
+    assert stored_stacks(collector, connect(collector), program, batch) == {
+        "_start;loop;main;builtin;loop;inner": "complete"}
 
 
 @pytest.mark.parametrize("column", [varints(2, 4000), varints(2, 4002), varints(4, 0),
