@@ -17,7 +17,7 @@ enum {
     MAX_LOOPS = 16, /* The most distinct functions that one sample's boundaries can name. */
     NO_LOOP = UINT8_MAX,
     MAX_PATH_BYTES = 512, /* Reading more of a library's path could make each frame slow. */
-    ROOT_FRAMES = 3, /* A thread's start leaves a frame of the C library among so many. */
+    ROOT_FRAMES = 3,      /* A thread's start leaves a frame of the C library among so many. */
 };
 
 #define UNPLACED UINT32_MAX

@@ -92,12 +92,12 @@ def test_frames_go_inside_the_call_that_runs_them(collector, connect, program):
     batch.with_items(batch.python("by_function"), loop, main, loop).add_calls("in_loop", *callers)
     batch.with_items(batch.python("by_address"), at_stack(-6), main, at_stack(4))
     batch.add_calls("in_loop", *callers)
-    batch.with_items(batch.python("caller"), loop).add_calls("in_loop", *callers)
     batch.with_items(batch.python("lost"), 3).add_calls("in_builtin", "in_loop", "in_start")
     batch.with_items(batch.python("last"), at_stack(0), main, at_stack(40))
     batch.add_calls("in_builtin", "in_loop")
     batch.with_items(batch.python("deep"), loop, batch.python("[truncated]"), is_cut=True)
     batch.add_calls("in_loop", *callers)
+    batch.with_items(batch.python("caller"), loop).add_calls("in_loop", *callers)
     assert stored_stacks(collector, connect(collector), program, batch) == {
         "_start;loop;main;builtin;loop;by_function": "complete",
         "_start;loop;main;builtin;loop;by_address": "complete",
