@@ -1,0 +1,5 @@
+module Loaded
+  class Body
+    go($depth)
+  end
+end
