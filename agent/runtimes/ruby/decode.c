@@ -1,18 +1,10 @@
 #include "agent/runtimes/ruby/decode.h"
 
 #include "agent/runtimes/ruby/layout.h"
-#include "shared/base/text.h"
 
 static char *copy_text(struct cursor text)
 {
     return string_copy_n(text.left ? (const char *)text.at : "", text.left);
-}
-
-static const char *skip_rescue_clauses(const char *label)
-{
-    while (text_starts_with(label, "rescue in ") || text_starts_with(label, "ensure in "))
-        label += strlen("rescue in ");
-    return label;
 }
 
 /* Returns the method at the end of a label such as "rescue in block (2 levels) in turn". */
@@ -28,11 +20,9 @@ static void decode_name(const struct function_parts *parts, const struct cursor 
 {
     AUTO_FREE char *label = copy_text(texts[RUBY_TEXT_LABEL]);
     AUTO_FREE char *owner = copy_text(texts[RUBY_TEXT_CLASS]);
-    const char *shown =
-        parts->numbers[RUBY_NUMBER_MERGES_RESCUE] ? skip_rescue_clauses(label) : label;
-    const char *method = find_method(shown);
+    const char *method = find_method(label);
     const char *separator = parts->numbers[RUBY_NUMBER_IS_SINGLETON] ? "." : "#";
-    out->name = string_format("%.*s%s%s%s", (int)(method - shown), shown, owner,
+    out->name = string_format("%.*s%s%s%s", (int)(method - label), label, owner,
                               *owner ? separator : "", method);
     if (strcmp(out->name, label) != 0)
         out->symbol = TAKE(label);

@@ -13,7 +13,6 @@ enum {
 enum {
     RUBY_NUMBER_CODE_WORDS,
     RUBY_NUMBER_IS_SINGLETON,
-    RUBY_NUMBER_MERGES_RESCUE,
 };
 
 /* The succinct index starts with words that each hold the ranks of nine positions. Blocks with a

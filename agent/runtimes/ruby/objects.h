@@ -18,11 +18,16 @@ enum {
     RUBY_METHOD = 0x601a,
     RUBY_ISEQ = 0x701a,
 
+    /* The types of an iseq's body. That of `ensure` lies between these two. */
+    RUBY_BODY_RESCUE = 4,
+    RUBY_BODY_EVAL = 6,
+
     RUBY_STRING_IS_OUTSIDE = 1 << 13,
     RUBY_ARRAY_IS_INSIDE = 1 << 13,
     RUBY_SYMBOLS_IN_CHUNK = 512,
     RUBY_MAX_TABLE_ENTRIES = 8,
     RUBY_MAX_SHAPES = 64,
+    RUBY_MAX_NESTED_CLAUSES = 8,
 };
 
 /* The variant of a frame. */
@@ -234,6 +239,23 @@ WALK_INLINE void ruby_locate_lines(struct walk *walk, const struct ruby_offsets 
                   (uint64_t)lines.count * RUBY_LINE_ENTRY_BYTES);
 }
 
+/* From 3.4 on, `rescue`, `ensure` and `eval` go by the name of the code around them. */
+WALK_INLINE uint64_t ruby_naming_body(struct walk *walk, const struct ruby_offsets *at,
+                                      uint64_t body)
+{
+    for (unsigned i = 0; at->merges_rescue_frames && i < RUBY_MAX_NESTED_CLAUSES; i++) {
+        uint32_t type = walk_u32(walk, body);
+        if (type < RUBY_BODY_RESCUE || type > RUBY_BODY_EVAL)
+            break;
+        struct ruby_object parent;
+        ruby_read_object(walk, walk_u64(walk, body + at->body_local_iseq - 8), &parent);
+        if ((parent.flags & RUBY_INTERNAL_MASK) != RUBY_ISEQ)
+            break;
+        body = parent.iseq_body;
+    }
+    return body;
+}
+
 /* A frame's function is an iseq, unless it is a C method. Its owner is what the environment of the
  * surrounding method holds: the method entry, or `$~` and its like along with the method entry. */
 WALK_INLINE bool ruby_locate(struct walk *walk, const struct walk_frame *frame)
@@ -256,15 +278,13 @@ WALK_INLINE bool ruby_locate(struct walk *walk, const struct walk_frame *frame)
         if ((object.flags & RUBY_INTERNAL_MASK) != RUBY_ISEQ)
             return false;
         uint64_t body = object.iseq_body;
-        walk_read(walk, body + at->body_location, object.words, sizeof object.words);
-        uint64_t path = object.words[0];
-        label = object.words[2];
+        uint64_t path = walk_u64(walk, body + at->body_location);
+        label = walk_u64(walk, ruby_naming_body(walk, at, body) + at->body_location + 16);
         /* The path is a string, or an array of that and the real path. */
         uint64_t first = ruby_element(walk, at, path, 0);
         if (!ruby_locate_string(walk, at, RUBY_TEXT_FILE, first ? first : path))
             return false;
         ruby_locate_lines(walk, at, body);
-        walk->parts.numbers[RUBY_NUMBER_MERGES_RESCUE] = at->merges_rescue_frames;
         /* The class belongs in the name only if the label names this very method. */
         has_method = has_method &&
                      walk_u64(walk, definition + 8) == walk_u64(walk, body + at->body_local_iseq);

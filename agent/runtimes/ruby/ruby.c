@@ -49,13 +49,13 @@ static bool read_version(const struct image *image, char *out, size_t size)
     return true;
 }
 
-/* ruby_global_symbols starts with the number of built-in ids, and then has three null pointers. */
+/* ruby_global_symbols starts with the number of built-in ids, and then has two null pointers. */
 static bool holds_empty_symbol_table(const struct image *image, const struct ruby_offsets *at,
                                      uint64_t elf_addr)
 {
-    uint64_t words[4];
+    uint64_t words[3];
     return elf_addr % 8 == 0 && image_read(image, elf_addr, words, sizeof words) &&
-           words[0] > at->last_operator_id && words[0] < 1024 && !(words[1] | words[2] | words[3]);
+           words[0] > at->last_operator_id && words[0] < 1024 && !(words[1] | words[2]);
 }
 
 /* Returns the address that the last four bytes of an instruction at `code + at` refer to. */
