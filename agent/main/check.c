@@ -70,7 +70,8 @@ static void check_walked_events(struct check *check, const struct streams *strea
         ARRAY_EACH (stream, streams->all)
             is_refused |= stream->event == event && stream->lacks_walker;
         if (is_refused || (event->attr.type == PERF_TYPE_TRACEPOINT && !event->is_offcpu))
-            report(check, VERDICT_WARNING, "events", "%s shows only native frames of interpreters, because %s", event->name,
+            report(check, VERDICT_WARNING, "events",
+                   "%s shows only native frames of interpreters, because %s", event->name,
                    is_refused ? "the kernel refuses the BPF program on it" : "it is a tracepoint");
     }
 }
@@ -84,7 +85,8 @@ static void check_events(struct check *check, const struct perf_features *featur
         ARRAY_PUSH(config->target.pids.list, (uint32_t)getpid());
     SCOPED(streams) streams = {0};
     struct error err;
-    if (!streams_open(&streams, &config->plan, &config->target, features, runtimes_program_fd(check->runtimes), &err)) {
+    if (!streams_open(&streams, &config->plan, &config->target, features,
+                      runtimes_program_fd(check->runtimes), &err)) {
         report(check, VERDICT_FAILED, "events", "%s", err.text);
         return;
     }
@@ -154,7 +156,8 @@ static void check_runtimes(struct check *check)
     ARRAY_EACH (found, survey.runtimes)
         report_runtime(check, found);
     if (config->command && config->plan.languages && survey.runtimes.count == 0)
-        report(check, VERDICT_OK, "runtimes", "%s has none; any that it loads or starts is found as it runs", config->command[0]);
+        report(check, VERDICT_OK, "runtimes",
+               "%s has none; any that it loads or starts is found as it runs", config->command[0]);
 }
 
 static void check_other_processes(struct check *check)

@@ -59,7 +59,8 @@ static void add_process(struct survey *survey, struct file_finder *finder, struc
         if (mapping->inode && !map_get(files, key)) {
             AUTO_CLOSE fd = file_finder_open(finder, pid, mapping, accept_file, NULL);
             if (fd >= 0)
-                map_put(files, key, add_file(survey, fd, mapping->path) ? survey->runtimes.count : NO_RUNTIME);
+                map_put(files, key,
+                        add_file(survey, fd, mapping->path) ? survey->runtimes.count : NO_RUNTIME);
         }
         uint64_t number = map_get(files, key);
         if (number == 0 || number == NO_RUNTIME || number == last_number)

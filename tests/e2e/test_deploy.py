@@ -1,9 +1,11 @@
 """What an operator meets: services and pods, --check, the packages and their units."""
 
+import errno
 import gzip
 import json
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import tempfile
@@ -11,7 +13,8 @@ from pathlib import Path
 
 import pytest
 
-from harness import AGENT, BUILD, Store, needs_root, run, wait_for
+import walked
+from harness import AGENT, BUILD, ROOT, Store, needs_root, run, wait_for
 
 CONTAINER = "3f4e8a1b9c2d7e6f" * 4
 POD_UID = "0c1d2e3f-4a5b-6c7d-8e9f-a0b1c2d3e4f5"
@@ -144,7 +147,8 @@ def test_the_packages_record_and_report(root, workload, tmp_path):
 def test_the_agents_package_needs_none_of_the_collectors_libraries(root):
     (package,) = root.glob("farstack-agent_*.deb")
     depends = run("dpkg-deb", "--field", package, "Depends").stdout
-    assert "libzstd" in depends and not re.search("sqlite|libdw|curl", depends)
+    assert "libzstd" in depends and "libbpf" in depends
+    assert not re.search("sqlite|libdw|curl", depends)
 
 
 def test_the_collectors_package_needs_libcurl_although_no_program_links_it(root):
@@ -204,6 +208,30 @@ def as_service(root, without=None):
             f"--bounding-set={kept}"]
 
 
+def system_calls(*words):
+    """Expands the groups among these words as systemd does."""
+    names = set()
+    for word in words:
+        if word.startswith("@"):
+            lines = run("systemd-analyze", "syscall-filter", word).stdout.splitlines()[1:]
+            names |= system_calls(*(line.strip() for line in lines if "#" not in line and line))
+        else:
+            names.add(word)
+    return names
+
+
+def under_the_units_filter(root, workload):
+    """Runs a command under the system call filter of the agent's unit."""
+    allowed = set()
+    unit = (root / "usr/lib/systemd/system/farstack-agent.service").read_text()
+    for denies, words in re.findall(r"^SystemCallFilter=(~?)(.*)", unit, re.M):
+        names = system_calls(*words.split())
+        allowed = allowed - names if denies else allowed | names
+    program = shutil.copy(workload("denying.c", "-lseccomp"), root)
+    os.chmod(program, 0o755)
+    return [program, errno.EPERM, ",".join(system_calls("@known") - allowed)]
+
+
 OWN_HOST = ["unshare", "--pid", "--fork", "--mount-proc"]
 needs_capabilities = pytest.mark.skipif(
     os.geteuid() != 0 or int(Path("/proc/sys/kernel/perf_event_paranoid").read_text()) != 2,
@@ -211,8 +239,7 @@ needs_capabilities = pytest.mark.skipif(
 
 
 @needs_capabilities
-def test_the_units_capabilities_profile_another_users_private_program(root, start, workload,
-                                                                      tmp_path):
+def test_the_units_privileges_profile_another_users_programs(root, start, workload, tmp_path):
     collector = start(root / "usr/bin/farstack-collector", "--data", tmp_path / "data",
                       "--config", root / "usr/share/farstack/collector.conf",
                       "--listen", "127.0.0.1:0", "--http", "127.0.0.1:0")
@@ -220,26 +247,41 @@ def test_the_units_capabilities_profile_another_users_private_program(root, star
     os.chmod(shutil.copy(workload("spin.c"), tmp_path / "private"), 0o700)
     spool = tempfile.mkdtemp(dir=root)
     os.chown(spool, 65534, 65534)
-    script = """ "$@" & read -r _; ./private 200
-                 dd if=/dev/zero of=/dev/null bs=1M count=2000; kill $!; wait $!"""
+    script = f"""mkfifo go; {shlex.join(map(str, walked.ARGV))} told 60 < go & python=$!
+                 exec 3> go; read -r _; "$@" & read -r _; ./private 200
+                 dd if=/dev/zero of=/dev/null bs=1M count=2000
+                 echo >&3; wait $python; kill $!; wait $!"""
     host = start(*OWN_HOST, "sh", "-ec", script, "sh", *as_service(root),
+                 *under_the_units_filter(root, workload),
                  root / "usr/bin/farstack-agent", "--spool", spool, "--collector", address,
                  "--config", root / "usr/share/farstack/agent.conf", "-F", 499,
-                 stdin=subprocess.PIPE, cwd=tmp_path)
-    host.wait_for_log("sampling;")
-    host.stdin.write(b"\n")
-    host.stdin.flush()
-    assert "warning" not in host.wait().stderr
+                 "-e", "cpu-clock", "-e", "offcpu", stdin=subprocess.PIPE, cwd=tmp_path)
+    for line in "ready", "sampling;":
+        host.wait_for_log(line)
+        host.stdin.write(b"\n")
+        host.stdin.flush()
+    assert not re.search("warning: (?!offcpu)", host.wait().stderr)  # tracefs may not be mounted.
     run(root / "usr/bin/farstack", "status", "--data", tmp_path / "data", "--wait")
     collector.stop()
 
     store = Store(tmp_path / "data")
     assert store.count("folded LIKE '_start;%;main;outer;burn;spin'") >= 50
     assert store.count("comm = 'dd' AND folded LIKE '%;vfs_read;%'") > 0
+    walked.check_work(store, "--event", "cpu-clock")
+    walked.check_naps(store)
+    walked.check_waited_before_the_agent(store)
+
+
+def test_the_manifest_and_the_manual_grant_the_units_capabilities():
+    unit = (ROOT / "deploy/systemd/farstack-agent.service").read_text()
+    needed = set(re.findall(r"CAP_(\w+)", unit))
+    manifest = (ROOT / "deploy/kubernetes/agent.yaml").read_text()
+    assert needed <= set(re.findall(r"\w+", re.search(r"add: \[(.*?)\]", manifest, re.S)[1]))
+    assert needed == set(re.findall(r"--cap-add (\w+)", (ROOT / "docs/deployment.md").read_text()))
 
 
 @needs_capabilities
-@pytest.mark.parametrize("capability", ["CAP_PERFMON", "CAP_IPC_LOCK", "CAP_SYSLOG",
+@pytest.mark.parametrize("capability", ["CAP_PERFMON", "CAP_BPF", "CAP_IPC_LOCK", "CAP_SYSLOG",
                                         "CAP_SYS_PTRACE", "CAP_DAC_READ_SEARCH",
                                         "CAP_CHECKPOINT_RESTORE"])
 def test_a_check_names_each_capability_that_is_missing(root, collector, capability):

@@ -12,7 +12,8 @@ import pytest
 import zstandard
 
 import wire
-from harness import AGENT, TIMEOUT_S, agent_summary, run
+from harness import AGENT, TIMEOUT_S, WORKLOADS, agent_summary, run, runtime_program
+from walked import needs_bpf
 
 
 class RecordingProxy:
@@ -86,6 +87,23 @@ def test_a_secret_on_the_stack_stays_on_the_host(traffic_with, secret):
 def test_a_secret_that_the_kernel_takes_for_a_caller_stays_on_the_host(traffic_with, secret):
     traffic = traffic_with(source="secret_list.c", below="")
     assert [piece for piece in pieces(secret) if piece in traffic] == []
+
+
+@needs_bpf
+@pytest.mark.parametrize("program, script", [("python3", "secret.py"), ("ruby", "secret.rb")])
+def test_an_interpreters_values_and_source_stay_on_the_host(collector, tmp_path, secret, program,
+                                                            script):
+    (tmp_path / script).write_bytes((WORKLOADS / script).read_bytes().replace(b"SECRET", secret))
+    proxy = RecordingProxy(collector)
+    agent = run(AGENT, "--collector", proxy.address, "-F", 499, "-e", "cpu-clock", "-e", "offcpu",
+                "--no-upload", "--", runtime_program(program), tmp_path / script, secret.decode(),
+                env={"PASSWORD": secret.decode()})
+    assert secret.decode() in agent.stdout
+    traffic = proxy.traffic()
+    assert b"keep_secret" in traffic and b"evaluated" in traffic
+    wide = [secret.decode().encode(encoding) for encoding in ("utf-16-le", "utf-32-le")]
+    assert [piece for piece in pieces(secret) if piece in traffic] == []
+    assert not any(text[:16] in traffic for text in wide)
 
 
 def test_raw_stack_data_sends_it_and_the_collector_keeps_none(traffic_with, secret, collector):

@@ -33,11 +33,10 @@ def check_leaf(stacks, leaf):
 
 
 def check_work(store, *filters):
-    """Returns the samples in `grind`, which must be most of those in the interpreter's loop."""
-    stacks = python_stacks(store, *filters)
+    """Returns the samples in `grind`, which must be most of the interpreter's."""
+    stacks = python_stacks(store, "--comm", "python3", *filters)
     found = check_leaf(stacks, "grind")
-    unread = sum(count for stack, count in stacks.items() if "_PyEval_EvalFrameDefault" in stack)
-    assert unread < sum(found.values()) / 4, stacks
+    assert sum(found.values()) > stacks.total() / 2, stacks
     return found
 
 

@@ -95,11 +95,12 @@ static bool explain_refusal(int cause, struct error *err)
                          "%s; on Linux 5.10, raise 'ulimit -l' or grant CAP_SYS_RESOURCE, and "
                          "otherwise allow BPF in the host's security policy",
                          refusal);
-    return error_set(err, ERROR_SYSTEM,
-                     "the kernel refused the agent's BPF program (%s); it needs Linux 5.10 or later "
-                     "with CONFIG_BPF_EVENTS, and neither lockdown=confidentiality nor a security "
-                     "policy against BPF",
-                     strerror(cause));
+    return error_set(
+        err, ERROR_SYSTEM,
+        "the kernel refused the agent's BPF program (%s); it needs Linux 5.10 or later "
+        "with CONFIG_BPF_EVENTS, and neither lockdown=confidentiality nor a security "
+        "policy against BPF",
+        strerror(cause));
 }
 
 bool bpf_object_load_all(struct bpf_object *object, struct error *err)

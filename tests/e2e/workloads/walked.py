@@ -108,7 +108,8 @@ def multitude(ms):
     for chain in range(ms // 10):
         scope = {"grind": grind}
         names = [f"f_{chain}_{link}" for link in range(100)] + ["grind"]
-        source = "".join(f"def {name}(ms): {callee}(ms)\n" for name, callee in zip(names, names[1:]))
+        source = "".join(f"def {name}(ms): {callee}(ms)\n"
+                         for name, callee in zip(names, names[1:]))
         exec(compile(source, f"/{'d' * 900}/chain_{chain}.py", "exec"), scope)
         scope[names[0]](10)
 
