@@ -351,13 +351,14 @@ static void place_run(struct placer *placer, struct frame_group *groups, size_t 
         return;
     bool is_greenlet = find_calls(placer, first, end);
     bool is_anchored = end < placer->depth;
-    bool is_whole =
-        is_anchored || (!placer->sample->is_runtime_cut && (is_greenlet || reaches_root(placer)));
-    /* In a fiber, a group without a call may be that of the code that resumed it, unless the agent
-     * has left that group's boundary unknown. A difference of more than one has such a cause too.
-     */
-    bool has_same_root =
-        is_anchored || is_greenlet || groups[count - 1].loop == NO_LOOP || starts_in_libc(placer);
+    /* The agent may leave the boundaries unknown that lie outside a fiber. The root of a fiber's
+     * native stack often has no CFI that marks it, and then looks like bad data. */
+    bool leaves_fiber = groups[count - 1].loop == NO_LOOP;
+    bool has_root = is_greenlet || reaches_root(placer) ||
+                    (leaves_fiber && placer->trace->ending == ENDING_BAD_DATA);
+    bool is_whole = is_anchored || (has_root && !placer->sample->is_runtime_cut);
+    /* In any other fiber, a group without a call may be that of the code that resumed it. */
+    bool has_same_root = is_anchored || is_greenlet || leaves_fiber || starts_in_libc(placer);
     int64_t surplus = (int64_t)outermost->calls_left - outermost->groups_left;
     bool is_near = surplus == 0 || surplus == 1 || (surplus == -1 && has_same_root);
     if (is_whole && !is_near && starts_in_libc(placer))

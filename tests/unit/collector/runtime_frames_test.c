@@ -222,6 +222,8 @@ static void other_stacks_are_aligned_from_their_own_root(void **state)
     assert_placed("nCLnLnL0n", BY_LOOP);
     unwound("nnLnLn", ENDING_COMPLETE); /* The runtime's stack goes on past a fiber's. */
     assert_placed("nn2L1nL0n", BY_LOOP, BY_LOOP, BY_LOOP);
+    unwound("nnLnn", ENDING_BAD_DATA);
+    assert_placed("2nnL1nn0", UNKNOWN, BY_LOOP, BY_LOOP);
     unwound("nnLnn", ENDING_COMPLETE);
     assert_placed("nn2L1nn0", UNKNOWN, BY_LOOP, BY_LOOP);
     unwound("nCLggnLnLn", ENDING_COMPLETE);
