@@ -1,0 +1,2 @@
+<?php
+Farm\step($plan);
