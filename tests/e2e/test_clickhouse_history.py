@@ -10,6 +10,7 @@ import wire
 from clickhouse import needs_clickhouse
 from harness import FARSTACK, farstack, wait_for
 from planted import KEEP_ALL, Planter, inlined, kernel
+from stored_runtimes import NO_PRIVILEGE, health, runtime
 from test_clickhouse import cluster, database, folded, forwarded, forwarder, send  # noqa: F401
 from test_collector_clock import clock_fixture, start_timed_fixture  # noqa: F401
 from test_host_states import wait_until_unseen_for
@@ -54,6 +55,27 @@ def test_the_views_name_the_user_leaf_and_the_events(database, forwarder):  # no
     for shard in database.cluster.shards:  # The first release does not describe its events.
         shard.query(f"TRUNCATE TABLE {name}._events_local")
     assert query(f"SELECT * FROM {name}.events") == events
+
+
+def test_the_runtimes_of_all_collectors_are_merged(database, forwarder):  # noqa: F811
+    first, second = (forwarder(*KEEP_ALL, data=name) for name in ("first", "second"))
+    query = "SELECT concat(host, ' ', toString(sampled), ' ', ifNull(problem, '')) AS text " \
+            "FROM runtimes ORDER BY text"
+    for collector in first, second:
+        send(collector, health(runtime(5, problem=NO_PRIVILEGE), host="moved"),
+             health(runtime(10), host="shared"), health(runtime(10), host="shared"))
+    forwarded(first, second)
+    assert database.column(query) == [f"moved 10 {NO_PRIVILEGE}", "shared 40 "]
+    last_seen = max(database.column("SELECT last_seen FROM runtimes"))
+    wait_for(lambda: time.time() > last_seen + 1.05)
+    send(first, health(runtime(3), host="moved"))
+    forwarded(first)
+    assert database.column(query) == ["moved 3 ", "shared 40 "]
+
+    database.copy_rows("_runtimes", where="host = 'moved'", host="'gone'", since=1, last_seen=1)
+    assert "gone" in database.column("SELECT host FROM runtimes")
+    forwarder("--retention", "30d", data="third")
+    wait_for(lambda: database.column(query) == ["moved 3 ", "shared 40 "], "the expiry")
 
 
 def test_the_hot_views_list_the_default_event_first(database, forwarder):  # noqa: F811

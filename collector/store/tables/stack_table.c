@@ -134,20 +134,51 @@ static void set_prefix(struct stack_table *table, size_t length, struct prefix p
                  (prefix.characters * LINK_COUNTS + prefix.links) * STACK_GENERATION + prefix.slot);
 }
 
-/* Finds the longest known prefix that a new row can build on, and returns its length. If the
- * longest one's chain is full, this takes a prefix with a much shorter chain, so that many stacks
- * can build on the new row before that happens again. */
+static struct prefix get_prefix(struct stack_table *table, size_t length)
+{
+    return unpack_prefix(id_cache_get(&table->prefixes, table->prefix_keys.items[length]));
+}
+
+/* Chooses a shorter prefix to build on than full_length, whose chain is full, and returns its
+ * length. The new row repeats the callers in between, and later stacks can build on it for as many
+ * links as its chain has left. So this takes the prefix that repeats the fewest callers for the
+ * square of those links, which keeps deep stacks within a few percent of their size without a
+ * limit.
+ */
+static size_t shorten_chain(struct stack_table *table, size_t full_length, struct prefix *base)
+{
+    /* A row without a base repeats all callers. */
+    const size_t most_gain = (size_t)(STACK_MAX_LINKS + 1) * (STACK_MAX_LINKS + 1);
+    size_t best_repeated = full_length, best_gain = most_gain;
+    for (size_t repeated = 1; repeated * best_gain < best_repeated * most_gain; repeated++) {
+        if (repeated == full_length)
+            break;
+        struct prefix prefix = get_prefix(table, full_length - repeated);
+        size_t links_left = (size_t)MAX(STACK_MAX_LINKS - prefix.links, 0);
+        size_t gain = links_left * links_left;
+        if (prefix.characters && repeated * best_gain < best_repeated * gain) {
+            best_repeated = repeated;
+            best_gain = gain;
+            *base = prefix;
+        }
+    }
+    /* The repeated prefixes will end in the new row. */
+    for (size_t length = full_length; length > full_length - best_repeated; length--) {
+        struct map_key key = table->prefix_keys.items[length];
+        int64_t value = id_cache_get(&table->prefixes, key);
+        if (value)
+            id_cache_remove(&table->prefixes, key, value);
+    }
+    return full_length - best_repeated;
+}
+
+/* Finds the known prefix that a new row should build on, and returns its length. */
 static size_t find_base(struct stack_table *table, size_t length, struct prefix *base)
 {
-    for (int64_t most_links = STACK_MAX_LINKS - 1; length > 0; length--) {
-        int64_t value = id_cache_get(&table->prefixes, table->prefix_keys.items[length]);
-        *base = unpack_prefix(value);
-        if (base->characters && base->links <= most_links)
-            return length;
-        if (base->characters) {
-            most_links = STACK_MAX_LINKS * 2 / 3;
-            id_cache_remove(&table->prefixes, table->prefix_keys.items[length], value);
-        }
+    for (; length > 0; length--) {
+        *base = get_prefix(table, length);
+        if (base->characters)
+            return base->links < STACK_MAX_LINKS ? length : shorten_chain(table, length, base);
     }
     return 0;
 }

@@ -404,6 +404,22 @@ static void new_stacks_share_the_callers_that_cleaning_has_left(void **state)
     assert_rows(b->f, "SELECT callers FROM _stacks ORDER BY id", ",2,1\n\n,3\n");
 }
 
+static void a_full_chain_does_not_repeat_a_long_row(void **state)
+{
+    struct harness *b = *state;
+    uint64_t locations[128];
+    for (size_t i = 0; i < COUNT_OF(locations); i++)
+        locations[i] = i + 1;
+    /* Each stack extends the one before by one caller, but the tenth by a hundred. */
+    DB_RUN(&b->db, "BEGIN");
+    for (size_t id = 1, depth = 1; id <= STACK_MAX_LINKS + 2; id++) {
+        depth += id == 10 ? 100 : 1;
+        stack_table_restore(b->writer.stacks, (int64_t)id, 0, locations, depth);
+    }
+    commit(b);
+    assert_rows(b->f, "SELECT callers FROM _stacks WHERE id >= 13", ",112\n,113,112,111,110\n");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -413,6 +429,7 @@ int main(void)
         HARNESS_TEST(random_blocks_survive),
         HARNESS_TEST(random_stacks_survive_deleting_and_cleaning),
         HARNESS_TEST(new_stacks_share_the_callers_that_cleaning_has_left),
+        HARNESS_TEST(a_full_chain_does_not_repeat_a_long_row),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
