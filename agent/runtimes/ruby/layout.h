@@ -45,6 +45,7 @@ struct ruby_offsets {
 
 struct ruby_layout {
     struct thread_local_variable context;
+    uint64_t code_start, code_bytes; /* The ELF addresses of the interpreter's code. */
     /* ELF addresses, each of which may be 0. */
     uint64_t symbol_table;
     uint64_t vm;

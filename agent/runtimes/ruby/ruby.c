@@ -108,6 +108,17 @@ static void find_other_jit(const struct image *image, struct ruby_layout *layout
     }
 }
 
+static void find_code(const struct image *image, struct ruby_layout *layout)
+{
+    uint64_t function_addr = image_address(image, "rb_thread_current");
+    ARRAY_EACH (segment, image->headers.segments) {
+        if (segment->p_type == PT_LOAD && function_addr - segment->p_vaddr < segment->p_memsz) {
+            layout->code_start = segment->p_vaddr;
+            layout->code_bytes = segment->p_memsz;
+        }
+    }
+}
+
 /* Returns why the frames cannot be read, or NULL. */
 static const char *find_layout(const struct image *image, const char *version,
                                struct ruby_layout *layout)
@@ -126,6 +137,7 @@ static const char *find_layout(const struct image *image, const char *version,
     layout->vm = image_address(image, "ruby_current_vm_ptr");
     layout->plain_class = image_address(image, "rb_eNoMatchingPatternError");
     find_other_jit(image, layout);
+    find_code(image, layout);
     return NULL;
 }
 

@@ -29,6 +29,10 @@ enum {
     RUBY_FRAME_FINISH = 0x20,
     RUBY_ENVIRONMENT_IS_LOCAL = 2,
 
+    /* Offsets in a tag that holds a jmp_buf of glibc or musl. */
+    RUBY_LIBC_TAG_RESUME = 16 + 56,
+    RUBY_LIBC_TAG_OUTER = 16 + 200,
+
     /* These leave most of a walk's steps for the frames. */
     RUBY_MAX_COUNTED_FRAMES = WALK_MAX_STEPS / 4,
     RUBY_MAX_COUNTED_TAGS = WALK_MAX_STEPS / 8,
@@ -129,10 +133,17 @@ WALK_INLINE enum walk_step ruby_count_frame(struct walk *walk, const struct ruby
     return WALK_AGAIN;
 }
 
-/* Reads the next tag. The list ends early if this build has another kind of jump buffer. */
-WALK_INLINE void ruby_next_tag(struct walk *walk, struct ruby_state *state, struct ruby_tag *out)
+/* Reads the next tag. Some builds, such as Debian 13's, use the C library's larger jump buffer.
+ * That has no address of code where the compiler's has one. glibc scrambles the address to resume
+ * at, but equal addresses stay equal. */
+WALK_INLINE void ruby_next_tag(struct walk *walk, const struct ruby_layout *layout,
+                               struct ruby_state *state, struct ruby_tag *out)
 {
     walk_read(walk, state->tag, out, sizeof *out);
+    if (out->resume_addr - walk->target.load_bias - layout->code_start >= layout->code_bytes) {
+        out->resume_addr = walk_u64(walk, state->tag + RUBY_LIBC_TAG_RESUME);
+        out->outer = walk_u64(walk, state->tag + RUBY_LIBC_TAG_OUTER);
+    }
     walk->has_failed = false;
     state->tag = out->outer > state->tag ? out->outer : 0;
 }
@@ -149,7 +160,7 @@ WALK_INLINE enum walk_step ruby_count_tag(struct walk *walk, const struct ruby_l
 {
     if (state->tag && state->seen_tags++ < RUBY_MAX_COUNTED_TAGS) {
         struct ruby_tag tag;
-        ruby_next_tag(walk, state, &tag);
+        ruby_next_tag(walk, layout, state, &tag);
         state->loop_tags += ruby_is_loop_tag(walk, layout, &tag);
         /* Only vm_exec sets the result beforehand. The last tag is that of the thread's start. */
         if (tag.result == layout->at.nil && state->tag)
@@ -187,7 +198,7 @@ WALK_INLINE enum walk_step ruby_boundary(struct walk *walk, const struct ruby_la
     uint64_t tag_addr = state->tag;
     if (tag_addr) {
         struct ruby_tag tag;
-        ruby_next_tag(walk, state, &tag);
+        ruby_next_tag(walk, layout, state, &tag);
         if (!ruby_is_loop_tag(walk, layout, &tag))
             return WALK_AGAIN;
         if (state->skips_tag) {
