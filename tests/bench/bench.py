@@ -33,7 +33,7 @@ class Figure:
     """A line of the main table. Less is better, and each list holds repeated measurements.
 
     `must` and `aim` are the least ratios of peer to farstack, or with `is_limit` the most that
-    farstack may measure.
+    farstack may measure. With `is_growth` the ratio is farstack to peer, and they are its most.
     """
     what: str
     case: str
@@ -43,13 +43,17 @@ class Figure:
     must: float
     aim: float
     is_limit: bool = False
+    is_growth: bool = False
     peer_was_stopped: bool = False  # It would have measured more.
 
     @property
     def ratio(self) -> float:
-        return statistics.median(self.peer) / statistics.median(self.measured)
+        saving = statistics.median(self.peer) / statistics.median(self.measured)
+        return 1 / saving if self.is_growth else saving
 
     def reaches(self, target: float) -> bool:
+        if self.is_growth:
+            return self.ratio <= target
         return statistics.median(self.measured) <= target if self.is_limit else self.ratio >= target
 
 

@@ -10,6 +10,7 @@ import functools
 import time
 from dataclasses import dataclass
 
+import perf
 import workloads
 from bench import Bench, require
 from harness import AGENT, Collector, Process, agent_summary
@@ -64,7 +65,7 @@ def gather(bench: Bench) -> Corpus:
             require(share > 0.05, f"{name} hardly runs; is the machine overloaded?")
             taps[name] = stack.enter_context(tapping(collector.address))
             agents[name] = stack.enter_context(Process(
-                AGENT, "--collector", taps[name].address, "--host", name,
+                AGENT, "--collector", taps[name].address, "--host", name, *perf.NATIVE_ONLY,
                 "-F", round(BATCH_SAMPLES / bucket_s / share), "--flush-interval", f"{bucket_s}s",
                 "-p", ",".join(map(str, family(running[name].pid)))))
         batches = {name: _first_batches(taps[name], agents[name], samples) for name in running}

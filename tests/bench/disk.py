@@ -21,7 +21,7 @@ def closed_bytes(data: Path) -> int:
                if not path.name.endswith("-shm"))
 
 
-def _used_bytes(store: Store) -> int:
+def used_bytes(store: Store) -> int:
     """Free pages aside, which the collector gives back in its own time."""
     return store.value("SELECT (page_count - freelist_count) * page_size "
                        "FROM pragma_page_count, pragma_freelist_count, pragma_page_size")
@@ -66,7 +66,7 @@ def _thinned_bytes(bench: Bench, store: Store, bucket_s: int, hours_ago: int,
             require(rows < rows_before and samples == samples_before,
                     f"thinning by {factor} left {rows} of {rows_before} rows, and {samples} of "
                     f"{samples_before} samples")
-            sizes[factor] = _used_bytes(copy)
+            sizes[factor] = used_bytes(copy)
     return sizes
 
 
@@ -81,13 +81,13 @@ def disk_bytes(bench: Bench) -> Results:
             # The second round is the best case: the same samples again, with every stack known.
             # It is the older one, so that it can be thinned while the first keeps the stacks.
             for rounds, stacks in enumerate(("new", "known"), start=1):
-                before = _used_bytes(store)
+                before = used_bytes(store)
                 _store(store, gathered, name, 2 * rounds, clock)
                 if rounds == 1:
                     after_ten_minutes = closed_bytes(store.path)
-                growth = {"fresh": _used_bytes(store) - before}
+                growth = {"fresh": used_bytes(store) - before}
                 _age(store, gathered.bucket_s, clock)
-                growth["rolled up"] = _used_bytes(store) - before
+                growth["rolled up"] = used_bytes(store) - before
                 workloads.check_stacks(store, [name], rounds * samples)
                 thinned = _thinned_bytes(bench, store, gathered.bucket_s, 2 * rounds, clock)
                 for factor, size in thinned.items():

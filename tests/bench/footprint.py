@@ -9,14 +9,17 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
+import perf
+import workloads
 from bench import Bench, Detail, Figure, Results, require
-from harness import Collector, Process, agent_summary
+from harness import Collector, Process, agent_summary, wait_for
 from usage import own_cpu_s, status_mib
 
 PROCESSES = 500
 OPENTELEMETRY_MIB = 250e6 / 2**20  # The limit that its eBPF agent states for itself.
 # So that every process is sampled soon. Fuller batches can only add to the figure.
 HZ, TURN_S = 199, 0.02
+DJANGO_S = 5
 SPINNERS = [
     ["/usr/bin/python3", "-c", "import decimal, sqlite3, ssl\nwhile True: pass"],
     ["bash", "-c", "while :; do :; done"],
@@ -31,6 +34,8 @@ class Footprint(NamedTuple):
     last_mib: float
     anonymous_mib: float
     sampled_processes: int
+    bpf_mib: float  # The kernel's memory for the agent's BPF program and its tables.
+    python_processes: int  # Those that run Python, and have samples with its frames.
 
 
 def _give_turn(process: Process) -> None:
@@ -45,12 +50,23 @@ def _give_turn(process: Process) -> None:
 def _rings_mib(pid: int) -> float:
     """As much of them as this kernel counts as resident."""
     maps = Path(f"/proc/{pid}/smaps").read_text()
-    return sum(map(int, re.findall(r"\[perf_event\]$.*?^Rss:\s*(\d+)", maps, re.M | re.S))) / 1024
+    return sum(map(int, re.findall(r"(?:\[perf_event\]|bpf-map)$.*?^Rss:\s*(\d+)", maps,
+                                   re.M | re.S))) / 1024
+
+
+def _bpf_mib(pid: int) -> float:
+    listings = []
+    for path in Path(f"/proc/{pid}/fdinfo").iterdir():
+        with contextlib.suppress(FileNotFoundError):
+            listings.append(path.read_text())
+    return sum(map(int, re.findall(r"^memlock:\s*(\d+)", "".join(listings), re.M))) / 2**20
 
 
 @functools.cache
-def measure(bench: Bench, count: int) -> Footprint:
-    """A fifth of the processes are older than the agent, which finds them in /proc."""
+def measure(bench: Bench, count: int, reads_runtimes: bool = False) -> Footprint:
+    """A fifth of the processes are older than the agent, which finds them in /proc.
+
+    With `reads_runtimes` there is also a Django site, which has many functions."""
     with (bench.directory() as directory, Collector(directory / "data") as collector,
           contextlib.ExitStack() as stack):
         programs = itertools.cycle(SPINNERS)
@@ -61,19 +77,24 @@ def measure(bench: Bench, count: int) -> Footprint:
             return process
 
         older = [launch() for _ in range(count // 5)]
-        agent = stack.enter_context(Process(*collector.agent_argv("-F", HZ)))
+        agent = stack.enter_context(Process(*collector.agent_argv(
+            "-F", HZ, *() if reads_runtimes else perf.NATIVE_ONLY)))
         while not collector.store.rows("SELECT 1 FROM hosts"):
             require(agent.returncode is None, f"the agent failed: {agent}")
             time.sleep(0.05)
         newer = [launch() for _ in range(count - len(older))]
         for process in older:
             _give_turn(process)
+        if reads_runtimes:
+            with Process(*workloads.DJANGO) as site:
+                wait_for(lambda: site.returncode is not None or own_cpu_s(site.pid) > DJANGO_S)
+                require(site.returncode is None, f"ended early: {site}")
 
         pids = {process.pid for process in older + newer}
         before_last_batch = collector.store.value("SELECT sampled FROM hosts")
         while collector.store.value("SELECT sampled FROM hosts") == before_last_batch:
             _give_turn(older[0])
-        rings_mib = _rings_mib(agent.pid)
+        rings_mib, bpf_mib = _rings_mib(agent.pid), _bpf_mib(agent.pid)
         sizes = [status_mib(agent.pid, "VmHWM") - rings_mib,
                  status_mib(agent.pid, "VmRSS") - rings_mib, status_mib(agent.pid, "RssAnon")]
 
@@ -83,7 +104,10 @@ def measure(bench: Bench, count: int) -> Footprint:
         unwound = pids.intersection(collector.store.column(
             "SELECT pid FROM samples JOIN stacks USING (stack_id) WHERE ending = 'complete'"))
         require(len(unwound) >= 0.95 * count, f"only {len(unwound)} processes have whole stacks")
-        return Footprint(*sizes, len(unwound))
+        pythons = {process.pid for process in older + newer if process.argv == SPINNERS[0]}
+        with_python = pythons.intersection(collector.store.column(
+            "SELECT pid FROM samples JOIN stack_frames USING (stack_id) WHERE language = 'python'"))
+        return Footprint(*sizes, len(unwound), bpf_mib, len(with_python))
 
 
 def agent_memory(bench: Bench) -> Results:

@@ -12,7 +12,7 @@ import perf
 import workloads
 from bench import Bench, Detail, Figure, Results, require
 from harness import FARSTACK, Store, wait_for
-from setup import find_samply
+from setup import find_peer
 from usage import MICRO, Cost, family_cpu_s, run_for_cost
 
 HZ, SAMPLES, QUICK_SAMPLES = 999, 5000, 2000
@@ -95,7 +95,7 @@ def _farstack(name: str, recording: Recording, directory: Path) -> Cost:
 
 def _samply(recording: Recording, options: list[str], directory: Path) -> Cost:
     output = directory / "profile.json"
-    cost = run_for_cost("env", f"HOME={directory}", find_samply(), "import", "--save-only",
+    cost = run_for_cost("env", f"HOME={directory}", find_peer("samply"), "import", "--save-only",
                         *options, "--output", output, recording.path)
     kept = sum(sum(thread["samples"]["weight"])
                for thread in json.loads(output.read_text())["threads"])
@@ -124,5 +124,5 @@ def cold_import(bench: Bench) -> Results:
         for title, options in (("`samply import`, no names", []),
                                ("with `--unstable-presymbolicate`", ["--unstable-presymbolicate"])):
             cells[title] = (_cell(_repeat(bench, functools.partial(_samply, recording, options)))
-                            if find_samply() else "absent")
+                            if find_peer("samply") else "absent")
         yield Detail("Importing, in CPU seconds (and elapsed)", cells)

@@ -9,6 +9,8 @@ from pathlib import Path
 from bench import require
 from harness import Process, run
 
+NATIVE_ONLY = ("--runtimes", "none")  # Has the agent record no more than perf can.
+
 
 @contextlib.contextmanager
 def recording(pid: int, hz: int, output: Path, *options: str) -> Iterator[Process]:

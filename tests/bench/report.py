@@ -25,18 +25,21 @@ def table(lines: list[dict[str, float | str]]) -> str:
 
 
 def _figure_cells(figure: Figure, is_first: bool) -> dict[str, float | str]:
+    more = " as much" if figure.is_growth else ""
+
     def amount(value: float) -> str:
         return number(value) + ("" if figure.unit == "%" else " ") + figure.unit
 
     def target(value: float) -> str:
-        return amount(value) if figure.is_limit else f"{value:g}×"
+        return amount(value) if figure.is_limit else f"{value:g}×{more}"
 
     bound = "over " if figure.peer_was_stopped else ""
     verdict = ("**missed**" if not figure.reaches(figure.must)
                else "aim met" if figure.reaches(figure.aim) else "must met")
     return {"what": figure.what if is_first else "", "on": figure.case,
             "farstack": amount(median(figure.measured)),
-            "peer": bound + amount(median(figure.peer)), "ratio": f"{bound}{number(figure.ratio)}×",
+            "peer": bound + amount(median(figure.peer)),
+            "ratio": f"{bound}{number(figure.ratio)}×{more}",
             "must": target(figure.must), "aim": target(figure.aim), "verdict": verdict}
 
 

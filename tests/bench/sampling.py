@@ -33,7 +33,7 @@ class Comparison:
     details: dict[str, float | str]
 
 
-def _is_steady(batch: Arrival) -> bool:
+def is_steady(batch: Arrival) -> bool:
     """The agent's first batches are short, and each binary is uploaded only once."""
     require(batch.samples or batch.body["seconds"] < FLUSH_INTERVAL_S, "the workload has stopped")
     return batch.body["seconds"] >= FLUSH_INTERVAL_S and not batch.follows_upload
@@ -44,13 +44,14 @@ def compare(bench: Bench, name: str) -> Comparison:
     with (bench.directory() as directory, Collector(directory / "data") as collector,
           tapping(collector.address) as tap, workloads.started(bench, name) as workload,
           perf.recording(workload.pid, HZ, directory / "perf.data", "-z3") as peer,
-          Process(AGENT, "--collector", tap.address, "-F", HZ, "-p", workload.pid) as agent):
+          Process(AGENT, "--collector", tap.address, "-F", HZ, *perf.NATIVE_ONLY,
+                  "-p", workload.pid) as agent):
         agent.wait_for_log("sampling")
         workload.begin()
         spans, last = [], None
         while len(spans) < bench.repeats:
             reading = Reading(tap.next_batch(agent), own_cpu_s(agent.pid), own_cpu_s(peer.pid))
-            if last and _is_steady(reading.batch):
+            if last and is_steady(reading.batch):
                 spans.append((last, reading))
             last = reading
         perf.finish(peer)

@@ -23,11 +23,11 @@ TURNS_A_REPEAT = 40
 
 
 class Spinner:
-    def __init__(self, stack: contextlib.ExitStack, program: Path):
+    def __init__(self, stack: contextlib.ExitStack, *argv: object):
         answers, output = os.pipe()
         self._answers = stack.enter_context(open(answers))
         self._process = stack.enter_context(
-            Process(program, stdin=subprocess.PIPE, stdout=output, bufsize=0))
+            Process(*argv, stdin=subprocess.PIPE, stdout=output, bufsize=0))
         os.close(output)
         self.pid = self._process.pid
         os.sched_setaffinity(self.pid, {max(os.sched_getaffinity(0))})
@@ -38,13 +38,13 @@ class Spinner:
         return 100 * float(self._answers.readline())
 
 
-def _keep_off_the_spinners_core(profiler: Process) -> None:
+def keep_off_the_spinners_core(profiler: Process) -> None:
     """Or the gap of a sample that wakes the profiler would be left out, as a preemption."""
     for task in Path(f"/proc/{profiler.pid}/task").iterdir():
         os.sched_setaffinity(int(task.name), {min(os.sched_getaffinity(0))})
 
 
-def _median_error(values: list[float]) -> float:
+def median_error(values: list[float]) -> float:
     """Half of the median's 95% confidence interval (McGill, Tukey and Larsen's notch)."""
     lower, _, upper = quantiles(values)
     return 1.58 * (upper - lower) / len(values) ** 0.5
@@ -64,7 +64,8 @@ def slowdown(bench: Bench) -> Results:
           tapping(collector.address) as tap, contextlib.ExitStack() as stack):
         program = compile_program(Path(__file__).with_name("gaps.c"), directory / "gaps")
         alone, ours, theirs = spinners = [Spinner(stack, program) for _ in range(3)]
-        agent = stack.enter_context(Process(AGENT, "--collector", tap.address, "-p", ours.pid))
+        agent = stack.enter_context(
+            Process(AGENT, "--collector", tap.address, *perf.NATIVE_ONLY, "-p", ours.pid))
         peer = stack.enter_context(
             perf.recording(theirs.pid, DEFAULT_HZ, directory / "perf.data", "-z3"))
         # Turns without length are spent in the kernel, so its symbols too are uploaded by then.
@@ -75,7 +76,7 @@ def slowdown(bench: Bench) -> Results:
                 ours.take_turn(1e-9)
         collector.settle()
         for profiler in agent, peer:
-            _keep_off_the_spinners_core(profiler)
+            keep_off_the_spinners_core(profiler)
 
         turns = [{spinner: spinner.take_turn() for spinner in spinners}
                  for _ in range(TURNS_A_REPEAT * bench.repeats)]
@@ -85,7 +86,7 @@ def slowdown(bench: Bench) -> Results:
             own = _own_percent(spinner, profiler)
             totals.append([interrupts + own for interrupts in extra])
             details.append({
-                "under": name, "interrupts, %": f"{median(extra):.3f} ± {_median_error(extra):.3f}",
+                "under": name, "interrupts, %": f"{median(extra):.3f} ± {median_error(extra):.3f}",
                 "that is, µs a sample": median(extra) / 100 * MICRO / DEFAULT_HZ,
                 "profiler's CPU, %": own})
 

@@ -14,6 +14,8 @@ from bench import Bench, require
 from harness import COMPILE, PYTHON, Process, Store, run, wait_for
 from setup import find_postgres
 
+DJANGO = ["/usr/bin/python3", "-B", Path(__file__).with_name("django_site.py")]
+
 
 class Workload(NamedTuple):
     pid: int  # Its later children belong to it. The clients of a server do not.
