@@ -53,7 +53,8 @@ def cut_batch(stack):
     pc = batch.address(batch.binary(wire.KIND_ELF, b"\x77" * 20, "/opt/vm"), 0x1000)
     items = [address_of(batch, word) * 4 + FRAME_ITEM for word in reversed(stack.split())]
     items.append(UNKNOWN_BOUNDARY)
-    batch.columns["runtime"] += wire.varints(len(items) * 2 + stack.startswith("[truncated]"), *items)
+    lacks_outer_frames = stack.startswith("[truncated]")
+    batch.columns["runtime"] += wire.varints(len(items) * 2 + lacks_outer_frames, *items)
     batch.add_copy(pc, {}, 64)
     flags = wire.FLAG_USER_PC | wire.FLAG_REGISTERS | wire.FLAG_STACK | wire.FLAG_RUNTIME
     batch.columns["heads"] = wire.varints(0, 0, 0, flags, PERIOD + 1)
