@@ -22,7 +22,7 @@ struct python_offsets {
     uint16_t runtime_interpreters;
     uint16_t interpreter_next, interpreter_threads;
     uint16_t thread_next, thread_id, thread_frame, thread_cframe;
-    uint16_t thread_stack_top, thread_stack_limit;
+    uint16_t thread_root_cframe, thread_stack_top, thread_stack_limit;
     uint16_t cframe_frame, cframe_previous;
     uint16_t frame_previous, frame_code, frame_instruction, frame_owner, frame_copy_index;
     uint16_t copies_entries; /* A free-threaded build copies the bytecode for each thread. */

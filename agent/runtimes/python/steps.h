@@ -8,9 +8,9 @@
  * The frames are a linked list in every version. What differs is how to tell which of them run in
  * one native call of the interpreter's loop:
  *
- *   3.8, 3.9      Each frame has a call of its own, and nothing points into the native stack.
- *   3.10          Each frame has a call of its own, which keeps a `cframe` on the native stack.
- *   3.11, 3.12    A call runs many frames, and its cframe points to the innermost of them.
+ *   3.8 to 3.10   Each frame has a call of its own, which the collector finds by its function.
+ *                 3.10 has cframes, but they are often out of step with the frames.
+ *   3.11, 3.12    A call runs many frames. Its `cframe` on the native stack points to the first.
  *   3.13 onwards  A call runs many frames, and links a shim frame on the native stack after them.
  *
  * 3.12 has shim frames too, and from 3.15 on every list ends with one that is not on the stack. */
@@ -24,6 +24,7 @@ enum python_phase {
     PYTHON_CHECK,
     PYTHON_FRAMES,
     PYTHON_BOUNDARY,
+    PYTHON_LOST,
 };
 
 enum {
@@ -32,6 +33,7 @@ enum {
     PYTHON_TAG_BITS = 7, /* From 3.14 on, a frame's reference to its code has flags here. */
     PYTHON_INSTRUCTION_BYTES = 2,
     PYTHON_MAX_CHECKED_FRAMES = 16,
+    PYTHON_MAX_CFRAME_DISTANCE = 1 << 16,
     /* A state's id is a pthread_t. That is the thread pointer on x86-64, and lies a little below it
      * on arm64. */
     PYTHON_MAX_PTHREAD_BYTES = 4096,
@@ -42,11 +44,11 @@ struct python_state {
     uint32_t has_open_call; /* Whether a frame has been found since the last boundary. */
     uint64_t interpreter;   /* The next one to search. */
     uint64_t frame, cframe;
-    uint64_t outer_frame; /* In 3.11 and 3.12, the innermost frame of the previous cframe. */
+    uint64_t outer_frame; /* The innermost frame of the previous cframe. */
     union {
         uint64_t thread; /* While searching, the next state to try. */
         struct {
-            uint64_t frame, count;
+            uint64_t frame, count, has_near_previous;
         } check;
         uint64_t span[PYTHON_SPAN_WORDS]; /* What python_read_span has read. */
     };
@@ -110,15 +112,37 @@ WALK_INLINE bool python_is_type(struct walk *walk, uint64_t type, uint64_t elf_a
 #define PYTHON_STRING_NAME UINT64_C(0x727473)
 #define PYTHON_BYTES_NAME UINT64_C(0x7365747962)
 
-/* Moves to a cframe of 3.11 or 3.12. The last one, which is in the thread's state, has no frames.
- */
-WALK_INLINE void python_enter_cframe(struct walk *walk, uint64_t cframe)
+/* Moves to a cframe of 3.11 or 3.12, and returns the previous one. */
+WALK_INLINE uint64_t python_enter_cframe(struct walk *walk, uint64_t cframe)
 {
     const struct python_offsets *at = python_offsets(walk);
     struct python_state *state = python_state(walk);
     uint64_t previous = walk_u64(walk, cframe + at->cframe_previous);
     state->cframe = cframe;
     state->outer_frame = previous ? walk_u64(walk, previous + at->cframe_frame) : 0;
+    return previous;
+}
+
+/* 3.11 and 3.12 link a cframe a few instructions before they fill it. Meanwhile it holds whatever
+ * was on the stack, often a frame that has returned or yielded. Such a frame does not lead to those
+ * of the previous cframe, and then the walk starts there instead. If the link to that cframe is not
+ * filled either, the walk is lost. */
+WALK_INLINE void python_start_check(struct walk *walk, uint64_t thread, uint64_t cframe)
+{
+    const struct python_offsets *at = python_offsets(walk);
+    struct python_state *state = python_state(walk);
+    uint64_t previous = python_enter_cframe(walk, cframe), root = thread + at->thread_root_cframe;
+    uint64_t frame = state->frame = walk_u64(walk, cframe + at->cframe_frame);
+    bool is_popped = frame >= walk_u64(walk, thread + at->thread_stack_top) &&
+                     frame < walk_u64(walk, thread + at->thread_stack_limit);
+    state->check.frame = is_popped ? 0 : frame;
+    state->check.count = 0;
+    state->check.has_near_previous = previous - cframe < PYTHON_MAX_CFRAME_DISTANCE;
+    state->phase = PYTHON_CHECK;
+    /* Only the root has no frames, and the cframe that a greenlet puts next to it. */
+    if (!state->outer_frame && previous != root &&
+        walk_u64(walk, previous + at->cframe_previous) != root)
+        state->phase = PYTHON_LOST;
 }
 
 /* Starts on the frames of a thread state, if it is the sampled thread's and has some. */
@@ -128,22 +152,16 @@ WALK_INLINE bool python_try_thread(struct walk *walk, uint64_t thread)
     struct python_state *state = python_state(walk);
     if (walk->thread_pointer - walk_u64(walk, thread + at->thread_id) >= PYTHON_MAX_PTHREAD_BYTES)
         return false;
-    state->cframe = at->thread_cframe ? walk_u64(walk, thread + at->thread_cframe) : 0;
     if (at->thread_frame) {
         state->frame = walk_u64(walk, thread + at->thread_frame);
         if (!state->frame)
             return false;
         state->phase = PYTHON_FRAMES;
     } else {
-        python_enter_cframe(walk, state->cframe);
-        uint64_t frame = state->frame = walk_u64(walk, state->cframe + at->cframe_frame);
-        if (walk->has_failed || !(frame | state->outer_frame))
+        uint64_t cframe = walk_u64(walk, thread + at->thread_cframe);
+        if (cframe == thread + at->thread_root_cframe)
             return false;
-        bool is_popped = frame >= walk_u64(walk, thread + at->thread_stack_top) &&
-                         frame < walk_u64(walk, thread + at->thread_stack_limit);
-        state->check.frame = is_popped ? 0 : frame;
-        state->check.count = 0;
-        state->phase = PYTHON_CHECK;
+        python_start_check(walk, thread, cframe);
     }
     walk->remembered = thread;
     return true;
@@ -185,9 +203,7 @@ WALK_INLINE enum walk_step python_search(struct walk *walk)
     return WALK_AGAIN;
 }
 
-/* 3.11 and 3.12 link a cframe a few instructions before they fill it. Meanwhile it holds whatever
- * was on the stack, often a frame that has returned or yielded. Such a frame does not lead to those
- * of the previous cframe, and then the walk starts there instead. */
+/* Follows the innermost frames, to see whether they lead to those of the previous cframe. */
 WALK_INLINE enum walk_step python_check(struct walk *walk)
 {
     struct python_state *state = python_state(walk);
@@ -197,8 +213,11 @@ WALK_INLINE enum walk_step python_check(struct walk *walk)
         walk->has_failed = false;
         return WALK_AGAIN;
     }
-    if (!frame && state->outer_frame)
+    if (!frame && state->outer_frame) {
+        if (!state->check.has_near_previous)
+            return WALK_FAILED;
         state->frame = state->outer_frame;
+    }
     state->phase = state->frame == state->outer_frame ? PYTHON_BOUNDARY : PYTHON_FRAMES;
     return WALK_AGAIN;
 }
@@ -215,14 +234,12 @@ WALK_INLINE enum walk_step python_boundary(struct walk *walk, uint64_t stack_add
 /* Ends a call of the loop, up to 3.12. */
 WALK_INLINE enum walk_step python_leave_call(struct walk *walk)
 {
-    const struct python_offsets *at = python_offsets(walk);
     struct python_state *state = python_state(walk);
     uint64_t cframe = state->cframe;
-    state->cframe = cframe ? walk_u64(walk, cframe + at->cframe_previous) : 0;
-    if (!at->thread_frame && state->frame)
-        python_enter_cframe(walk, state->cframe);
+    if (cframe && state->frame)
+        python_enter_cframe(walk, walk_u64(walk, cframe + python_offsets(walk)->cframe_previous));
     state->phase = PYTHON_FRAMES;
-    return python_boundary(walk, state->cframe ? cframe : 0);
+    return python_boundary(walk, cframe);
 }
 
 /* Reads a frame of 3.11 or later from the span. */
@@ -296,6 +313,8 @@ WALK_INLINE enum walk_step python_step(struct walk *walk)
         return python_check(walk);
     case PYTHON_BOUNDARY:
         return python_leave_call(walk);
+    case PYTHON_LOST:
+        return WALK_FAILED;
     default:
         return python_next_frame(walk);
     }

@@ -20,11 +20,12 @@ static const struct {
 };
 
 /* Unpacks a PY_VERSION_HEX. */
-static struct python_version unpack(uint64_t number)
+static struct python_version unpack(uint64_t packed)
 {
     enum {
         RELEASE_CANDIDATE = 0xc
     };
+    int number = (int)(packed & INT32_MAX);
     return (struct python_version){.major = number >> 24 & 255,
                                    .minor = number >> 16 & 255,
                                    .patch = number >> 8 & 255,
