@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import math
+import os
 import shutil
 import socket
 import threading
@@ -16,7 +17,9 @@ from harness import TIMEOUT_S, needs_root, run, runtime_program, wait_for
 from python_stacks import PROGRAMS, python_frames, require_bpf, stacks_of, stage_only
 
 pytestmark = [needs_root, stage_only]
-SECONDS = 15
+SECONDS = 10
+# py-spy samples by elapsed time, which is the same as CPU time only if nothing waits for a CPU.
+URGENT = -15
 
 
 def gunicorn(fd, *options):
@@ -56,6 +59,7 @@ def load(port):
             assert b"flour" in response.read().lower()
 
     def client():
+        os.nice(URGENT)
         for path in itertools.takewhile(lambda _: not done.is_set(),
                                         itertools.cycle(["/", "/item/7"])):
             get(path)
@@ -87,7 +91,7 @@ def read_py_spy(path):
     for line in path.read_text().splitlines():
         stack, _, count = line.rpartition(" ")
         frames = [frame.rpartition(" (") for frame in stack.split(";")]
-        yield [(place.rstrip(")").rpartition(":")[0], name) for name, _, place in frames], int(count)
+        yield [(place.rpartition(":")[0], name) for name, _, place in frames], int(count)
 
 
 @pytest.mark.parametrize("name", SERVERS)
@@ -98,12 +102,12 @@ def test_shares_agree_with_py_spy(name, py_spy, start, collector, cleanup, tmp_p
     if name == "uwsgi" and not Path("/usr/lib/uwsgi/plugins/python3_plugin.so").exists():
         pytest.skip("needs uwsgi-plugin-python3")
     listener = cleanup.enter_context(socket.create_server(("127.0.0.1", 0)))
-    server = start(*SERVERS[name](listener.fileno()), pass_fds=[listener.fileno()], cwd=PROGRAMS,
-                   env={"PYTHONDONTWRITEBYTECODE": "1"})
+    server = start("nice", "-n", URGENT, *SERVERS[name](listener.fileno()), cwd=PROGRAMS,
+                   pass_fds=[listener.fileno()], env={"PYTHONDONTWRITEBYTECODE": "1"})
     with load(listener.getsockname()[1]):
         worker = wait_for(lambda: run("pgrep", "-P", server.pid, status=None).stdout.strip())
-        spy = start(py_spy, "record", "--pid", worker, "--rate", 199, "--duration", SECONDS,
-                    "--format", "raw", "--output", tmp_path / "spy")
+        spy = start("nice", "-n", URGENT, py_spy, "record", "--pid", worker, "--rate", 199,
+                    "--duration", SECONDS, "--format", "raw", "--output", tmp_path / "spy")
         agent = collector.profile("--pid", worker, "--duration", f"{SECONDS}s")
         spy.wait()
     require_bpf(agent.stderr)

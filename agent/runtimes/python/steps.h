@@ -250,9 +250,13 @@ WALK_INLINE enum walk_step python_inline_frame(struct walk *walk, uint64_t frame
     struct python_span span = python_layout(walk)->frame_span;
     struct python_state *state = python_state(walk);
     uint8_t owner = (uint8_t)python_member(walk, span, at->frame_owner);
-    if (at->thread_cframe && state->frame == state->outer_frame)
+    bool is_shim = owner >= PYTHON_FIRST_SHIM_OWNER;
+    /* A generator may lose its link an instruction before it stops being the innermost frame. The
+     * list then ends without a shim, and the walk fails there. */
+    bool can_end_call = is_shim || python_layout(walk)->minor == 11;
+    if (at->thread_cframe && can_end_call && state->frame == state->outer_frame)
         state->phase = PYTHON_BOUNDARY;
-    if (owner >= PYTHON_FIRST_SHIM_OWNER) {
+    if (is_shim) {
         bool is_base = !state->frame && !state->has_open_call;
         return at->thread_cframe || is_base ? WALK_AGAIN : python_boundary(walk, frame);
     }
