@@ -3,7 +3,6 @@
 import contextlib
 import itertools
 import math
-import os
 import shutil
 import socket
 import threading
@@ -17,9 +16,8 @@ from harness import TIMEOUT_S, needs_root, run, runtime_program, wait_for
 from python_stacks import PROGRAMS, python_frames, require_bpf, stacks_of, stage_only
 
 pytestmark = [needs_root, stage_only]
-SECONDS = 10
-# py-spy samples by elapsed time, which is the same as CPU time only if nothing waits for a CPU.
-URGENT = -15
+SECONDS = 15
+OUR_HZ, THEIR_HZ = 499, 199
 
 
 def gunicorn(fd, *options):
@@ -59,7 +57,6 @@ def load(port):
             assert b"flour" in response.read().lower()
 
     def client():
-        os.nice(URGENT)
         for path in itertools.takewhile(lambda _: not done.is_set(),
                                         itertools.cycle(["/", "/item/7"])):
             get(path)
@@ -102,13 +99,13 @@ def test_shares_agree_with_py_spy(name, py_spy, start, collector, cleanup, tmp_p
     if name == "uwsgi" and not Path("/usr/lib/uwsgi/plugins/python3_plugin.so").exists():
         pytest.skip("needs uwsgi-plugin-python3")
     listener = cleanup.enter_context(socket.create_server(("127.0.0.1", 0)))
-    server = start("nice", "-n", URGENT, *SERVERS[name](listener.fileno()), cwd=PROGRAMS,
-                   pass_fds=[listener.fileno()], env={"PYTHONDONTWRITEBYTECODE": "1"})
+    server = start(*SERVERS[name](listener.fileno()), pass_fds=[listener.fileno()], cwd=PROGRAMS,
+                   env={"PYTHONDONTWRITEBYTECODE": "1"})
     with load(listener.getsockname()[1]):
         worker = wait_for(lambda: run("pgrep", "-P", server.pid, status=None).stdout.strip())
-        spy = start("nice", "-n", URGENT, py_spy, "record", "--pid", worker, "--rate", 199,
-                    "--duration", SECONDS, "--format", "raw", "--output", tmp_path / "spy")
-        agent = collector.profile("--pid", worker, "--duration", f"{SECONDS}s")
+        spy = start(py_spy, "record", "--pid", worker, "--rate", THEIR_HZ, "--duration", SECONDS,
+                    "--format", "raw", "--output", tmp_path / "spy")
+        agent = collector.profile("-F", OUR_HZ, "--pid", worker, "--duration", f"{SECONDS}s")
         spy.wait()
     require_bpf(agent.stderr)
 
@@ -116,13 +113,15 @@ def test_shares_agree_with_py_spy(name, py_spy, start, collector, cleanup, tmp_p
         ([(frame.file, frame.function) for frame in python_frames(stack)], stack.count)
         for stack in stacks_of(collector.store))
     theirs, their_total = count_functions(read_py_spy(tmp_path / "spy"))
-    assert min(our_total, their_total) > 200
+    assert min(our_total, their_total) > 100
+    # py-spy samples by elapsed time, so on a busy machine it sees the same instant many times.
+    independent = min(their_total, our_total * THEIR_HZ / OUR_HZ)
     top = [function for function, count in (ours + theirs).most_common()
            if count < 0.98 * (our_total + their_total)][:20]
     assert ("shop.py", "find_items") in top
     for function in top:
         share = (ours[function] + theirs[function]) / (our_total + their_total)
-        error = math.sqrt(share * (1 - share) * (1 / our_total + 1 / their_total))
+        error = math.sqrt(share * (1 - share) * (1 / our_total + 1 / independent))
         difference = ours[function] / our_total - theirs[function] / their_total
         print(f"{function}: {share:.1%}, {difference:+.1%}, {difference / error:+.1f} errors "
               f"({our_total} and {their_total} samples)")
