@@ -23,7 +23,7 @@ SCRIPTS = WORKLOADS / "ruby"
 CHURN_CALLS = {
     "Object#repeat": {"Left.run", "Right.run", "Process.clock_gettime", "Float#<"},
     "Left.run": {"Integer#times"},
-    "Integer#times": {"block in Left.run", "Integer#succ", "Integer#<"},
+    "Integer#times": {"block in Left.run", "Integer#succ", "Integer#<", "Kernel#block_given?"},
     "block in Left.run": {"Left.first"},
     "Left.first": {"Left.odd", "Left.even", "Integer#odd?"},
     "Left.odd": {"Array#each_index"},

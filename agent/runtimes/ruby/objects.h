@@ -239,6 +239,15 @@ WALK_INLINE void ruby_locate_lines(struct walk *walk, const struct ruby_offsets 
                   (uint64_t)lines.count * RUBY_LINE_ENTRY_BYTES);
 }
 
+/* A method's environment holds its method entry, or else `$~` and its like along with that. */
+WALK_INLINE bool ruby_read_method(struct walk *walk, uint64_t value, struct ruby_object *out)
+{
+    ruby_read_object(walk, value, out);
+    if ((out->flags & RUBY_INTERNAL_MASK) == RUBY_SPECIAL_VARIABLES)
+        ruby_read_object(walk, out->klass, out);
+    return (out->flags & RUBY_INTERNAL_MASK) == RUBY_METHOD;
+}
+
 /* From 3.4 on, `rescue`, `ensure` and `eval` go by the name of the code around them. */
 WALK_INLINE uint64_t ruby_naming_body(struct walk *walk, const struct ruby_offsets *at,
                                       uint64_t body)
@@ -256,17 +265,14 @@ WALK_INLINE uint64_t ruby_naming_body(struct walk *walk, const struct ruby_offse
     return body;
 }
 
-/* A frame's function is an iseq, unless it is a C method. Its owner is what the environment of the
- * surrounding method holds: the method entry, or `$~` and its like along with the method entry. */
+/* A frame's function is an iseq, unless it is a C method. Its owner comes from the environment of
+ * the surrounding method. */
 WALK_INLINE bool ruby_locate(struct walk *walk, const struct walk_frame *frame)
 {
     const struct ruby_layout *layout = (const void *)walk->target.layout;
     const struct ruby_offsets *at = &layout->at;
     struct ruby_object object;
-    ruby_read_object(walk, frame->owner_addr, &object);
-    if ((object.flags & RUBY_INTERNAL_MASK) == RUBY_SPECIAL_VARIABLES)
-        ruby_read_object(walk, object.klass, &object);
-    bool has_method = (object.flags & RUBY_INTERNAL_MASK) == RUBY_METHOD;
+    bool has_method = ruby_read_method(walk, frame->owner_addr, &object);
     uint64_t definition = object.method.definition, owner = object.method.owner, label;
 
     if (frame->variant == RUBY_RUNS_C) {

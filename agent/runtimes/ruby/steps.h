@@ -76,6 +76,36 @@ struct ruby_state {
 
 _Static_assert(sizeof(struct ruby_state) <= WALK_STATE_WORDS * sizeof(uint64_t), "");
 
+WALK_INLINE bool ruby_is_frame_type(uint64_t type)
+{
+    return type == RUBY_FRAME_METHOD || type == RUBY_FRAME_BLOCK || type == RUBY_FRAME_CLASS ||
+           type == RUBY_FRAME_TOP || type == RUBY_FRAME_C_METHOD || type == RUBY_FRAME_C_BLOCK ||
+           type == RUBY_FRAME_EVAL || type == RUBY_FRAME_RESCUE || type == RUBY_FRAME_DUMMY;
+}
+
+/* Older versions of YJIT push a frame before they fill it in, so it may hold parts of a former one.
+ */
+WALK_INLINE bool ruby_is_half_pushed(struct walk *walk, const struct ruby_offsets *at,
+                                     uint64_t frame_addr)
+{
+    if (!walk_u64(walk, frame_addr + at->frame_bytes + at->frame_jit_return))
+        return false;
+    struct ruby_control_frame frame;
+    struct ruby_environment environment;
+    struct ruby_object method;
+    walk_read(walk, frame_addr, &frame, sizeof frame);
+    walk_read(walk, frame.environment - 16, &environment, sizeof environment);
+    bool has_method = ruby_read_method(walk, environment.method, &method);
+    uint64_t type = environment.flags & RUBY_FRAME_TYPE_MASK;
+    bool is_whole = ruby_is_frame_type(type);
+    if (type == RUBY_FRAME_C_METHOD)
+        is_whole = has_method && !frame.iseq;
+    else if (type == RUBY_FRAME_METHOD)
+        is_whole = has_method && walk_u64(walk, method.method.definition + 8) == frame.iseq;
+    walk->has_failed = false;
+    return !is_whole;
+}
+
 WALK_INLINE enum walk_step ruby_start(struct walk *walk, const struct ruby_layout *layout,
                                       struct ruby_state *state)
 {
@@ -100,9 +130,11 @@ WALK_INLINE enum walk_step ruby_start(struct walk *walk, const struct ruby_layou
         return WALK_ROOT;
     if (head.frame - head.stack > head.stack_words * 8)
         return WALK_FAILED;
-    state->first_frame = state->frame = head.frame;
     /* The outermost frame is a placeholder. */
     state->end_frame = head.stack + head.stack_words * 8 - at->frame_bytes;
+    if (head.frame < state->end_frame && ruby_is_half_pushed(walk, at, head.frame))
+        head.frame += at->frame_bytes;
+    state->first_frame = state->frame = head.frame;
     state->first_tag = state->tag = head.tag;
     state->is_too_deep_to_count =
         state->end_frame > head.frame + (uint64_t)RUBY_MAX_COUNTED_FRAMES * at->frame_bytes;
@@ -258,30 +290,17 @@ WALK_INLINE enum walk_step ruby_frame(struct walk *walk, const struct ruby_layou
     struct ruby_environment environment;
     walk_read(walk, frame_addr, &frame, sizeof frame);
     walk_read(walk, frame.environment - 16, &environment, sizeof environment);
-    if (walk->has_failed)
-        return WALK_FAILED;
     uint64_t type = environment.flags & RUBY_FRAME_TYPE_MASK;
-    switch (type) {
-    case RUBY_FRAME_C_METHOD:
+    if (walk->has_failed || !ruby_is_frame_type(type))
+        return WALK_FAILED;
+    if (type == RUBY_FRAME_C_METHOD) {
         walk->frame.function_addr = walk->frame.owner_addr = environment.method;
         walk->frame.variant = RUBY_RUNS_C;
         return WALK_FRAME;
-    case RUBY_FRAME_C_BLOCK:
-        return WALK_AGAIN;
-    case RUBY_FRAME_TOP:
-    case RUBY_FRAME_DUMMY:
-        if (!frame.pc)
-            return WALK_AGAIN;
-        break;
-    case RUBY_FRAME_METHOD:
-    case RUBY_FRAME_BLOCK:
-    case RUBY_FRAME_CLASS:
-    case RUBY_FRAME_EVAL:
-    case RUBY_FRAME_RESCUE:
-        break;
-    default:
-        return WALK_FAILED;
     }
+    if (type == RUBY_FRAME_C_BLOCK ||
+        (!frame.pc && (type == RUBY_FRAME_TOP || type == RUBY_FRAME_DUMMY)))
+        return WALK_AGAIN;
     state->ends_loop = ruby_ends_loop(&frame, environment.flags);
     bool is_skipped = state->skips_frame;
     state->skips_frame = type == RUBY_FRAME_RESCUE && layout->at.merges_rescue_frames;
