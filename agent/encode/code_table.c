@@ -12,6 +12,7 @@ struct binary_row {
     struct binary *binary; /* NULL for code that has nothing to upload. */
     enum code_kind kind;
     char *name;
+    char *file, *symbol;      /* Only a runtime's function has these, and either may be NULL. */
     struct map_key id_source; /* If binary is NULL, any id that is needed is made from this. */
     bool is_available;        /* The agent can upload the file if the collector requests it. */
     bool needs_hash;          /* Its id was not final when the row was added. */
@@ -51,6 +52,8 @@ void binary_rows_deinit(struct binary_rows *rows)
     ARRAY_EACH (row, rows->list) {
         binary_release(row->binary);
         free(row->name);
+        free(row->file);
+        free(row->symbol);
     }
     ARRAY_FREE(rows->list);
 }
@@ -228,18 +231,13 @@ static uint32_t runtime_function_row(struct code_table *table, enum code_kind ki
     uint32_t number;
     if (function && function->is_stub)
         kind = CODE_JIT_FUNCTION;
-    if (!add_row(table, MAP_KEY(kind, key), kind, function ? function->name : name, &number) ||
-        !function || function->is_stub)
+    struct binary_row *row =
+        add_row(table, MAP_KEY(kind, key), kind, function ? function->name : name, &number);
+    if (!row || !function || function->is_stub)
         return number;
-    pack_array(&table->functions, function->symbol ? 6 : 2);
-    pack_uint(&table->functions, number);
-    pack_string(&table->functions, function->file);
-    if (function->symbol) {
-        for (size_t i = 0; i < 3; i++) /* The line and the unwind table are for JIT code. */
-            pack_string(&table->functions, NULL);
-        pack_string(&table->functions, function->symbol);
-    }
-    table->function_count++;
+    row->file = function->file ? string_copy(function->file) : NULL;
+    row->symbol = function->symbol ? string_copy(function->symbol) : NULL;
+    table->rows.bytes += strlen(row->file ?: "") + strlen(row->symbol ?: "");
     return number;
 }
 
@@ -289,6 +287,66 @@ static void offer_symbols(void *context, struct binary *memory)
     binary_row(context, GROUP_LATE_SYMBOLS, memory);
 }
 
+struct numbered_row {
+    struct binary_row row;
+    uint32_t number;
+};
+
+static int compare_by_file(const void *left, const void *right)
+{
+    const struct binary_row *a = left, *b = right;
+    int order = strcmp(a->file ?: "", b->file ?: "");
+    return order ? order : strcmp(a->name, b->name);
+}
+
+static void add_runtime_function(struct code_table *table, uint32_t number,
+                                 const struct binary_row *row)
+{
+    pack_array(&table->functions, row->symbol ? 6 : 2);
+    pack_uint(&table->functions, number);
+    pack_string(&table->functions, row->file);
+    if (row->symbol) {
+        for (size_t i = 0; i < 3; i++) /* The line and the unwind table are for JIT code. */
+            pack_string(&table->functions, NULL);
+        pack_string(&table->functions, row->symbol);
+    }
+    table->function_count++;
+}
+
+/* Sorts the rows of runtimes' functions among themselves, and gives them their rows of `functions`.
+ * Each file is then sent once, and similar names compress well. */
+static void sort_runtime_functions(struct code_table *table)
+{
+    struct binary_row *rows = table->rows.list.items;
+    uint32_t row_count = (uint32_t)table->rows.list.count;
+    ARRAY(struct numbered_row) sorted = {0};
+    for (uint32_t i = 0; i < row_count; i++)
+        if (code_kind_has(rows[i].kind, CODE_IS_RUNTIME))
+            ARRAY_PUSH(sorted, (struct numbered_row){rows[i], i});
+    if (sorted.count == 0)
+        return;
+    qsort(sorted.items, sorted.count, sizeof *sorted.items, compare_by_file);
+
+    AUTO_FREE uint32_t *new_numbers = memory_resize(NULL, row_count, sizeof *new_numbers);
+    const struct numbered_row *next = sorted.items;
+    const char *last_file = "";
+    for (uint32_t i = 0; i < row_count; i++) {
+        if (!code_kind_has(rows[i].kind, CODE_IS_RUNTIME)) {
+            new_numbers[i] = i;
+            continue;
+        }
+        rows[i] = next->row;
+        new_numbers[next++->number] = i;
+        const char *file = rows[i].file ?: "";
+        if (rows[i].symbol || strcmp(file, last_file) != 0)
+            add_runtime_function(table, i, &rows[i]);
+        last_file = file;
+    }
+    ARRAY_FREE(sorted);
+    ARRAY_EACH (address, table->addresses)
+        address->row = new_numbers[address->row];
+}
+
 struct binary_rows code_table_close(struct code_table *table, struct batch *batch,
                                     struct buffer *addresses, struct buffer *head)
 {
@@ -296,6 +354,7 @@ struct binary_rows code_table_close(struct code_table *table, struct batch *batc
     ARRAY_EACH (unnamed, table->unnamed)
         place_unnamed(table, unnamed);
     jit_forget_ended(&table->jit);
+    sort_runtime_functions(table);
 
     ARRAY_EACH (address, table->addresses) {
         buffer_append_varint(addresses, address->row);

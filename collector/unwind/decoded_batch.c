@@ -175,6 +175,15 @@ static bool read_binaries(struct decoded_batch *batch, struct document *doc, str
     return true;
 }
 
+/* A runtime's function that has no row of `functions` is in the file of the one before it. */
+static void repeat_runtime_files(struct decoded_batch *batch)
+{
+    const char *file = NULL;
+    ARRAY_EACH (binary, batch->model.binaries)
+        if (code_kind_has(binary->kind, CODE_IS_RUNTIME))
+            file = binary->file = binary->file ?: file;
+}
+
 static bool read_functions(struct decoded_batch *batch, struct document *doc, struct error *err)
 {
     const msgpack_object *table = document_field(doc, "functions");
@@ -205,6 +214,7 @@ static bool read_functions(struct decoded_batch *batch, struct document *doc, st
             ARRAY_PUSH(batch->unwind_tables, (struct jit_unwind_table){0});
         batch->unwind_tables.items[number] = unwind;
     }
+    repeat_runtime_files(batch);
     return true;
 }
 
