@@ -152,7 +152,10 @@ uint64_t churn_lost_samples(struct churn *churn, const struct stream *stream, ui
     if (writer != stream && !writer->shares_rings)
         return 0; /* The ring held only ordinary samples, which are not in use. */
     churn->ring_span_ns = MIN(2 * churn->ring_span_ns, MAX_RING_SPAN_NS);
-    churn->lost_ns += records * writer->attr.sample_period;
+    uint64_t record_ns = writer->attr.sample_period;
+    if (writer->shares_rings) /* Some of the records were ordinary samples of the same time. */
+        record_ns = record_ns * churn->period_ns / (record_ns + churn->period_ns);
+    churn->lost_ns += records * record_ns;
     uint64_t samples = churn->lost_ns / churn->period_ns;
     churn->lost_ns %= churn->period_ns;
     return samples;

@@ -75,7 +75,7 @@ def test_a_user_without_privileges(collector, start, workload):
 
 def test_the_requested_period_returns_after_the_short_threads(collector, workload):
     agent = collector.profile("--log-level", "debug", "--", workload("requests.c"),
-                              "thread", 40, 500, 1, 500)
+                              "thread", 20, 500, 1, 500)
     assert periods_us(agent)[0] < 1000 and periods_us(agent)[-1] == 10**6 // 499
     assert_matches_clocks(collector.store, agent, agent.stdout, 499)
 
@@ -85,19 +85,23 @@ def test_a_few_long_threads_are_never_sampled_more_often(collector, workload):
     assert periods_us(agent) == []
 
 
-def test_losses_count_at_the_requested_rate(collector, start, workload):
-    target = start(workload("requests.c"), "thread", 10**6, 2000, 1, 0, stdin=subprocess.PIPE)
+# The period for the longer threads shares the ordinary buffers, and the other has its own.
+@pytest.mark.parametrize("thread_us", [2000, 15000])
+def test_losses_count_at_the_requested_rate(collector, start, workload, thread_us):
+    target = start(workload("requests.c"), "thread", 10**6, thread_us, 1, 0,
+                   stdin=subprocess.PIPE)
     target.wait_for_log("ready")
     agent = start(*collector.agent_argv("--log-level", "debug", "-p", target.pid))
     agent.wait_for_log("sampling;")
     target.stdin.close()
     agent.wait_for_log("because of short threads")
+    wait_for(lambda: cpu_s(target.pid) > 0.2, "the period to settle")
     agent.send_signal(signal.SIGSTOP)
-    until_s = cpu_s(target.pid) + 0.7
+    until_s = cpu_s(target.pid) + 0.6
     wait_for(lambda: cpu_s(target.pid) > until_s)
     target.send_signal(signal.SIGSTOP)
     agent.send_signal(signal.SIGCONT)
     summary = agent_summary(agent.stop())
     collector.settle()
     assert summary.lost > 0 and collector.store.count() + summary.lost == summary.samples
-    assert summary.samples == pytest.approx(499 * cpu_s(target.pid), rel=0.3)
+    assert summary.samples == pytest.approx(499 * cpu_s(target.pid), rel=0.25)
