@@ -1,5 +1,5 @@
 /* tests/layouts/python writes this file. Each row is a struct python_release. */
-{.minor = 8, .first_patch = 18, .last_patch = 18, .is_free_threaded = 0,
+{.minor = 8, .first_patch = 0, .last_patch = 20, .is_free_threaded = 0,
  .offsets = {
   .runtime_interpreters = 32,
   .interpreter_next = 0, .interpreter_threads = 8,
@@ -14,7 +14,7 @@
   .bytes_size = 16, .bytes_data = 32,
  },
 },
-{.minor = 9, .first_patch = 18, .last_patch = 18, .is_free_threaded = 0,
+{.minor = 9, .first_patch = 0, .last_patch = 23, .is_free_threaded = 0,
  .offsets = {
   .runtime_interpreters = 32,
   .interpreter_next = 0, .interpreter_threads = 8,
@@ -29,7 +29,7 @@
   .bytes_size = 16, .bytes_data = 32,
  },
 },
-{.minor = 10, .first_patch = 22, .last_patch = 22, .is_free_threaded = 0,
+{.minor = 10, .first_patch = 0, .last_patch = 22, .is_free_threaded = 0,
  .offsets = {
   .runtime_interpreters = 32,
   .interpreter_next = 0, .interpreter_threads = 8,
@@ -44,7 +44,7 @@
   .bytes_size = 16, .bytes_data = 32,
  },
 },
-{.minor = 11, .first_patch = 2, .last_patch = 17, .is_free_threaded = 0,
+{.minor = 11, .first_patch = 0, .last_patch = 17, .is_free_threaded = 0,
  .offsets = {
   .runtime_interpreters = 40,
   .interpreter_next = 0, .interpreter_threads = 16,
