@@ -33,7 +33,7 @@ struct ruby_offsets {
     uint16_t thread_native, thread_id; /* The id is in the native thread, if there is one. */
     uint16_t string_length_in_flags, array_length_mask;
     uint16_t frame_bytes, frame_jit_return;
-    uint16_t body_location, body_lines, body_local_iseq;
+    uint16_t body_lines, body_local_iseq;
     uint16_t definition_id;
     uint16_t
         merges_rescue_frames; /* Backtraces show a rescue clause and its method as one frame. */

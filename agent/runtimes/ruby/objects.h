@@ -49,6 +49,12 @@ struct ruby_object {
     };
 };
 
+/* The head of struct rb_iseq_constant_body. */
+struct ruby_body {
+    uint32_t type, code_words;
+    uint64_t code, parameters[6], path, base_label, label;
+};
+
 /* Returns where the object is now, because compaction may have just moved it. A value that is no
  * pointer, such as nil, reads as zeroes. */
 WALK_INLINE uint64_t ruby_read_object(struct walk *walk, uint64_t value, struct ruby_object *out)
@@ -219,24 +225,37 @@ WALK_INLINE void ruby_locate_owner(struct walk *walk, const struct ruby_layout *
                            ruby_class_path(walk, layout, owner));
 }
 
-WALK_INLINE void ruby_locate_lines(struct walk *walk, const struct ruby_offsets *at, uint64_t body)
+/* Sets the line table of an iseq's body, and returns the iseq of the method or file around it. */
+WALK_INLINE uint64_t ruby_locate_lines(struct walk *walk, const struct ruby_offsets *at,
+                                       uint64_t body)
 {
     struct {
         uint64_t entries, positions;
         uint32_t count;
-        uint64_t index;
+        uint64_t index, later[5];
     } lines;
     walk_read(walk, body + at->body_lines, &lines, sizeof lines);
-    uint64_t words = walk_u32(walk, body + 4);
+    uint64_t words = walk->parts.numbers[RUBY_NUMBER_CODE_WORDS];
     uint64_t ranked = words < RUBY_RANKED_POSITIONS ? words : RUBY_RANKED_POSITIONS;
     uint64_t blocks = (words - ranked + RUBY_BLOCK_POSITIONS - 1) / RUBY_BLOCK_POSITIONS;
     uint64_t rank_words = (ranked + RUBY_RANKS_IN_WORD - 1) / RUBY_RANKS_IN_WORD;
-    walk->parts.numbers[RUBY_NUMBER_CODE_WORDS] = words;
     if (lines.index)
         walk_set_text(walk, RUBY_TEXT_INDEX, lines.index,
                       rank_words * 8 + blocks * RUBY_BLOCK_BYTES);
     walk_set_text(walk, RUBY_TEXT_LINES, lines.entries,
                   (uint64_t)lines.count * RUBY_LINE_ENTRY_BYTES);
+    return at->body_local_iseq == at->body_lines + sizeof lines - 8 ? lines.later[4]
+                                                                    : lines.later[3];
+}
+
+/* The path is a string, or an array of that and the real path. */
+WALK_INLINE bool ruby_locate_file(struct walk *walk, const struct ruby_offsets *at, uint64_t path)
+{
+    struct ruby_object array;
+    ruby_read_object(walk, path, &array);
+    if ((array.flags & RUBY_TYPE_MASK) == RUBY_ARRAY)
+        path = array.flags & RUBY_ARRAY_IS_INSIDE ? array.words[0] : walk_u64(walk, array.words[2]);
+    return ruby_locate_string(walk, at, RUBY_TEXT_FILE, path);
 }
 
 /* A method's environment holds its method entry, or else `$~` and its like along with that. */
@@ -248,21 +267,38 @@ WALK_INLINE bool ruby_read_method(struct walk *walk, uint64_t value, struct ruby
     return (out->flags & RUBY_INTERNAL_MASK) == RUBY_METHOD;
 }
 
-/* From 3.4 on, `rescue`, `ensure` and `eval` go by the name of the code around them. */
-WALK_INLINE uint64_t ruby_naming_body(struct walk *walk, const struct ruby_offsets *at,
-                                      uint64_t body)
+/* Reads the head of an iseq's body, and returns the body's address, or 0 if it is no iseq. */
+WALK_INLINE uint64_t ruby_read_body(struct walk *walk, uint64_t value, struct ruby_body *out)
 {
+    struct ruby_object iseq;
+    ruby_read_object(walk, value, &iseq);
+    if ((iseq.flags & RUBY_INTERNAL_MASK) != RUBY_ISEQ)
+        return 0;
+    walk_read(walk, iseq.iseq_body, out, sizeof *out);
+    return iseq.iseq_body;
+}
+
+/* Sets an iseq's file and lines, and returns its label, or 0. */
+WALK_INLINE uint64_t ruby_locate_iseq(struct walk *walk, const struct ruby_offsets *at,
+                                      uint64_t iseq, uint64_t *local_iseq)
+{
+    struct ruby_body head;
+    uint64_t body = ruby_read_body(walk, iseq, &head);
+    if (!body)
+        return 0;
+    uint64_t path = head.path, label = head.label, named = body;
+    walk->parts.numbers[RUBY_NUMBER_CODE_WORDS] = head.code_words;
+    /* From 3.4 on, `rescue`, `ensure` and `eval` go by the name of the code around them. */
     for (unsigned i = 0; at->merges_rescue_frames && i < RUBY_MAX_NESTED_CLAUSES; i++) {
-        uint32_t type = walk_u32(walk, body);
-        if (type < RUBY_BODY_RESCUE || type > RUBY_BODY_EVAL)
+        if (head.type < RUBY_BODY_RESCUE || head.type > RUBY_BODY_EVAL)
             break;
-        struct ruby_object parent;
-        ruby_read_object(walk, walk_u64(walk, body + at->body_local_iseq - 8), &parent);
-        if ((parent.flags & RUBY_INTERNAL_MASK) != RUBY_ISEQ)
+        named = ruby_read_body(walk, walk_u64(walk, named + at->body_local_iseq - 8), &head);
+        if (!named)
             break;
-        body = parent.iseq_body;
+        label = head.label;
     }
-    return body;
+    *local_iseq = ruby_locate_lines(walk, at, body);
+    return ruby_locate_file(walk, at, path) ? label : 0;
 }
 
 /* A frame's function is an iseq, unless it is a C method. Its owner comes from the environment of
@@ -280,20 +316,10 @@ WALK_INLINE bool ruby_locate(struct walk *walk, const struct walk_frame *frame)
             return false;
         label = ruby_name_of_id(walk, layout, walk_u64(walk, definition + at->definition_id));
     } else {
-        ruby_read_object(walk, frame->function_addr, &object);
-        if ((object.flags & RUBY_INTERNAL_MASK) != RUBY_ISEQ)
-            return false;
-        uint64_t body = object.iseq_body;
-        uint64_t path = walk_u64(walk, body + at->body_location);
-        label = walk_u64(walk, ruby_naming_body(walk, at, body) + at->body_location + 16);
-        /* The path is a string, or an array of that and the real path. */
-        uint64_t first = ruby_element(walk, at, path, 0);
-        if (!ruby_locate_string(walk, at, RUBY_TEXT_FILE, first ? first : path))
-            return false;
-        ruby_locate_lines(walk, at, body);
+        uint64_t local_iseq = 0;
+        label = ruby_locate_iseq(walk, at, frame->function_addr, &local_iseq);
         /* The class belongs in the name only if the label names this very method. */
-        has_method = has_method &&
-                     walk_u64(walk, definition + 8) == walk_u64(walk, body + at->body_local_iseq);
+        has_method = has_method && walk_u64(walk, definition + 8) == local_iseq;
     }
     if (!ruby_locate_string(walk, at, RUBY_TEXT_LABEL, label))
         return false;

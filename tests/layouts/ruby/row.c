@@ -34,7 +34,10 @@ FIXED(ISEQ_TYPE_EVAL, 6);
 FIXED(BODY(parent_iseq) + 8, BODY(local_iseq));
 FIXED(BODY(iseq_size), 4);
 FIXED(BODY(iseq_encoded), 8);
-FIXED(BODY(location.pathobj) + 16, BODY(location.label));
+FIXED(BODY(location.pathobj), 64);
+FIXED(BODY(location.label), 80);
+FIXED(BODY(local_iseq) - BODY(insns_info.body) == 56 ||
+      BODY(local_iseq) - BODY(insns_info.body) == 64, true);
 FIXED(BODY(insns_info.body) + 16, BODY(insns_info.size));
 FIXED(BODY(insns_info.body) + 24, BODY(insns_info.succ_index_table));
 FIXED(sizeof(struct iseq_insn_info_entry), 12);
@@ -122,7 +125,6 @@ int main(void)
     SHOW(array_length_mask, RARRAY_EMBED_LEN_MASK >> RARRAY_EMBED_LEN_SHIFT);
     SHOW(frame_bytes, sizeof(rb_control_frame_t));
     SHOW(frame_jit_return, offsetof(rb_control_frame_t, jit_return));
-    SHOW(body_location, BODY(location.pathobj));
     SHOW(body_lines, BODY(insns_info.body));
     SHOW(body_local_iseq, BODY(local_iseq));
     SHOW(definition_id, offsetof(rb_method_definition_t, original_id));
