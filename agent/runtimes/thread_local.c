@@ -31,6 +31,9 @@ static const struct access_form access_forms[] = {
     {CODE("\x64\x48\x8b\x04\x25\0\0\0\0\x48\x8d\x80"), CODE(""), THREAD_LOCAL_FIXED},
     {CODE("\x48\xc7\xc0"), CODE("\x66\x90"), THREAD_LOCAL_FIXED},
     {CODE("\x48\xc7\xc0"), CODE("\x64\x48\x8b\x00"), THREAD_LOCAL_FIXED},
+    /* If the program exports the variable, it may turn the first two into these. */
+    {CODE("\x64\x48\x8b\x04\x25\0\0\0\0\x48\x03\x05"), CODE(""), THREAD_LOCAL_OFFSET},
+    {CODE("\x48\x8b\x05"), CODE("\x66\x90"), THREAD_LOCAL_OFFSET},
 };
 
 static bool skip_code(struct cursor *code, struct cursor wanted)

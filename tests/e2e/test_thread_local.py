@@ -22,14 +22,18 @@ def test_each_access_model(tmp_path, compiler):
     run(compiler, "-c", "-w", "-D_GNU_SOURCE", "-ffunction-sections", "-fvisibility=hidden",
         f"-I{ROOT}", WORKLOADS / "thread_local_reader.c", *(ROOT / name for name in SOURCES),
         cwd=tmp_path)
-    link = compiler, "-O2", "-rdynamic", "-Wl,--gc-sections", *tmp_path.glob("*.o")
+    link = compiler, "-O2", "-Wl,--gc-sections", *tmp_path.glob("*.o")
     owner, library = WORKLOADS / "thread_local_owner.c", tmp_path / "owner.so"
+
+    def check_program(*flags):
+        run(*link, *flags, owner, "-o", tmp_path / "program")
+        assert run(tmp_path / "program").stdout in (f"{FIXED} 7 8 0", f"{OFFSET} 7 8 0")
+
+    check_program("-rdynamic")
     run(*link, "-o", tmp_path / "loader")
     for flag, model in MODELS.items():
-        run(*link, "-fPIC", flag, owner, "-o", tmp_path / "program")
-        assert run(tmp_path / "program").stdout == f"{FIXED} 7 8 0"
+        check_program("-fPIC", flag, "-rdynamic")
+        check_program("-fPIC", flag, "-Wl,--export-dynamic-symbol=?et_variable")
         if (compiler, model) != ("musl-gcc", OFFSET):  # musl cannot load such a library late.
             run(compiler, "-O2", "-shared", "-fPIC", flag, owner, "-o", library)
             assert run(tmp_path / "loader", library).stdout == f"{model} 7 8 0"
-    run(*link, owner, "-o", tmp_path / "program")
-    assert run(tmp_path / "program").stdout == f"{FIXED} 7 8 0"
