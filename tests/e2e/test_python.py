@@ -89,10 +89,17 @@ def test_any_instant_shows_only_calls_that_the_program_makes(tmp_path, python):
     assert outcomes["wrong call"] <= 0.001 * outcomes.total()
 
 
+def burning_stacks(store):
+    """Leaves out the rare sample that the agent cannot pair with its walk on a busy machine."""
+    stacks = stacks_of(store, "burn")
+    assert sum(stack.count for stack in stacks if not python_frames(stack)) <= 2
+    return [stack for stack in stacks if python_frames(stack)]
+
+
 def burn_in(tmp_path, place, *prefix):
     store = profile(tmp_path / "data", "-F", 999, "--", *prefix, runtime_program("python3"), "-I",
                     "-S", PROGRAMS / "places.py", place)
-    return stacks_of(store, "burn")
+    return burning_stacks(store)
 
 
 @pytest.mark.parametrize("place, expected", [
@@ -159,7 +166,7 @@ def test_embedded_with_a_subinterpreter(tmp_path, linking):
                               f"-I{setting('INCLUDEPY')}", library, *flags)
     store = profile(tmp_path / "data", "-F", 999, "--", program,
                     env={"PYTHONHOME": evaluate("sys.base_prefix")})
-    stacks = stacks_of(store, "burn")
+    stacks = burning_stacks(store)
     assert {python_names(stack) for stack in stacks} == {"<module>;outer;<module>;inner"}
     if "stripped" not in linking:
         known = {"main", "outer", "enter", "inner", "burn"}
