@@ -7,7 +7,7 @@ import pytest
 from harness import WORKLOADS, run, runtime_program
 
 SCRIPTS = WORKLOADS / "php"
-Frame = namedtuple("Frame", "function file line language symbol")
+Frame = namedtuple("Frame", "function file line language symbol inlined")
 Stack = namedtuple("Stack", "thread count frames")
 
 OPCACHE = "-dopcache.enable_cli=1", "-dopcache.file_update_protection=0"
@@ -42,7 +42,7 @@ def stacks(store, condition="1"):
         f"SELECT thread, sum(count), stack_id FROM samples WHERE {condition} GROUP BY 1, 3")
     frames = defaultdict(list)
     for stack_id, *frame in store.rows(
-            "SELECT stack_id, function, file, line, language, symbol FROM stack_frames "
+            "SELECT stack_id, function, file, line, language, symbol, inlined FROM stack_frames "
             "ORDER BY stack_id, depth"):
         frames[stack_id].append(Frame(*frame))
     return [Stack(thread, count, frames[stack_id]) for thread, count, stack_id in counts]

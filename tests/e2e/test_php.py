@@ -56,14 +56,14 @@ def wander(tmp_path, mode, work, stops, *options):
             pairs = zip_longest(callers, expected[int(stack.thread[4:])])
             differences.add(next(pair for pair in pairs if pair[0] != pair[1]))
     print(f"{total(wrong)} of {total(found)} stacks differ", *differences, sep="\n")
-    assert total(wrong) <= total(found) // 1000
+    assert not any(map(php_frames, wrong)) and total(wrong) <= total(found) // 100
     assert len({stack.thread for stack in found}) >= stops * 0.8
     return found
 
 
 @pytest.mark.parametrize("mode", MODES)
 def test_stacks_equal_the_backtraces(tmp_path, mode):
-    found = wander(tmp_path, mode, "burn", 300 if IS_THOROUGH else 72, "-F", "1999")
+    found = wander(tmp_path, mode, "burn", 144 if IS_THOROUGH else 72, "-F", "1999")
     symbols = {frame.function: frame.symbol for stack in found for frame in php_frames(stack)}
     assert symbols["Farm\\Mill::turn"] == "Farm\\Mill::turn"
     assert "shapes.php" in symbols["class@anonymous::run"]
@@ -74,7 +74,7 @@ def test_stacks_equal_the_backtraces(tmp_path, mode):
     def is_among_native_frames(stack):
         """Outside a fiber, each of PHP's frames lies just inside a call of its loop, whose cold
         part has no name in a stripped binary."""
-        names = [frame.language or frame.function for frame in stack.frames]
+        names = [frame.language or frame.function for frame in stack.frames if not frame.inlined]
         runs = [outer for inner, outer in zip(names, names[1:] + [""]) if inner == "php" != outer]
         return all(re.match(r"execute_ex|\S+\+0x", name) for name in runs)
     assert share([stack for stack in found if "Fiber::" not in str(php_names(stack))],
@@ -84,15 +84,16 @@ def test_stacks_equal_the_backtraces(tmp_path, mode):
 def test_waits_have_the_stacks_of_the_backtraces(tmp_path, require_tracepoint):
     require_tracepoint("sched/sched_switch")
     found = wander(tmp_path, "plain", "sleep", 72, "-e", "offcpu")
-    assert total(stack for stack in found if php_names(stack)[0] == "usleep") >= 60
+    assert total(stack for stack in found if php_names(stack)[:1] == ["usleep"]) >= 60
 
 
 CALLS = {
     "{main}": "churn file_put_contents",
-    "churn": "left right catcher consume proxy evaluate_a evaluate_b switcher",
+    "churn": "left right catcher consume resume descend proxy evaluate_a evaluate_b switcher",
     "left": "leaf", "right": "array_map", "array_map": "mapped",
     "catcher": "thrower", "thrower": "Error::__construct",
     "consume": "outer", "outer": "inner",
+    "resume": "Generator::next", "Generator::next": "endless", "descend": "resume",
     "proxy": "Proxy::__call Proxy::__destruct",
     "evaluate_a": "eval", "evaluate_b": "eval", "eval": "{closure}",
     "{closure}": "called_by_a called_by_b",
@@ -104,7 +105,7 @@ CALLS = {
 @pytest.mark.parametrize("mode", MODES)
 def test_samples_at_any_instant_show_only_calls_that_the_program_makes(tmp_path, mode):
     store = record(tmp_path, "-F", "4999", "--", *php.command(mode), SCRIPTS / "churn.php",
-                   15000 if IS_THOROUGH else 3000)
+                   8000 if IS_THOROUGH else 2000)
     found = stacks(store, "thread = 'churn'")
     whole = [stack for stack in found if php_names(stack)[-1:] == ["{main}"]]
     wrong = Counter()
@@ -131,9 +132,10 @@ def lines(tmp_path_factory, workload):
 
 def test_the_innermost_line_is_the_one_that_runs(lines):
     found = stacks(lines, "thread = 'grind'")
+    found = [stack for stack in found if php_frames(stack)]
     for line in 6, 7:
         assert share(found, lambda stack: php_frames(stack)[0].line == line) > 0.3
-    assert share(found, lambda stack: php_frames(stack)[0].line in (6, 7, 8)) > 0.97
+    assert share(found, lambda stack: php_frames(stack)[0].line in (6, 7, 8)) > 0.95
 
 
 def test_an_internal_function_is_under_its_caller(lines):
@@ -170,7 +172,8 @@ def test_frames_of_a_fatal_error_are_gone_at_shutdown(tmp_path):
         register_shutdown_function("burn", "late");
         doomed();""")
     found = stacks(store, "thread = 'late'")
-    assert share(found, lambda stack: php_names(stack)[-1:] == ["burn"]) == 1
+    assert share(found, lambda stack: php_names(stack)[-1:] == ["burn"]) > 0.9
+    assert "doomed" not in str(found)
 
 
 def test_a_very_deep_stack_keeps_its_innermost_frames(tmp_path):

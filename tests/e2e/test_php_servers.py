@@ -69,10 +69,10 @@ def start_fpm(start, site, requests_a_worker):
                  "-y", site / "fpm.conf", env={"PHP_INI_SCAN_DIR": ""})
 
 
-def profile(collector, start, server, get, requests):
+def profile(collector, start, server, get, requests, workers_last=True):
     """Starts the agent once the server runs, and returns the stacks of the requests."""
     assert b"printed" in wait_for(get, "the server")
-    workers = run("pgrep", "-P", server.pid).stdout.split()
+    workers = run("pgrep", "-P", server.pid).stdout.split() if workers_last else []
     agent = start(AGENT, "--collector", collector.address, "-F", "999",
                   "--pid", ",".join([str(server.pid), *workers]))
     agent.wait_for_log("sampling")
@@ -99,7 +99,7 @@ def test_fpm_agrees_with_excimer(collector, start, site):
     excimer = debian_file("usr/lib/php/*/excimer.so")
     with (site / "php.ini").open("a") as settings:
         settings.write(f"extension={excimer}\nstacks={site}/stacks\n")
-    found = profile(collector, start, start_fpm(start, site, 0), fastcgi_client(site), 600)
+    found = profile(collector, start, start_fpm(start, site, 0), fastcgi_client(site), 12)
     found = [stack for stack in found if "serve" in php_names(stack)]
     theirs = Counter()
     for line in (site / "stacks").read_text().splitlines():
@@ -116,7 +116,8 @@ def test_fpm_agrees_with_excimer(collector, start, site):
 
 
 def test_new_fpm_workers_have_frames_before_they_map_opcache(collector, start, site):
-    assert_whole(profile(collector, start, start_fpm(start, site, 1), fastcgi_client(site), 100))
+    server = start_fpm(start, site, 1)
+    assert_whole(profile(collector, start, server, fastcgi_client(site), 100, workers_last=False))
 
 
 def test_cgi_workers(collector, start, site):

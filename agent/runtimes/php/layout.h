@@ -45,6 +45,9 @@ enum {
     /* In a frame's call_info. */
     PHP_CALL_CODE = 1 << 16, /* It runs top-level code, not a function. */
     PHP_CALL_TOP = 1 << 17,  /* C code has called it. */
+    PHP_CALL_GENERATOR = 1 << 24,
+
+    PHP_GENERATOR_IS_RUNNING = 1, /* In a generator's flags. */
 
     PHP_OP_INCLUDE_OR_EVAL = 73,
     PHP_OP_HANDLE_EXCEPTION = 149,
@@ -71,7 +74,8 @@ enum {
 struct php_offsets {
     uint16_t globals_frame, globals_bailout, globals_throwing_op;
     uint16_t function_ops, function_op_count, function_file;
-    uint16_t generator_frame, generator_delegate, generator_delegator_count, generator_delegator;
+    uint16_t generator_frame, generator_flags;
+    uint16_t generator_delegate, generator_delegator_count, generator_delegator;
 };
 
 struct php_layout {

@@ -15,6 +15,7 @@ enum php_phase {
     PHP_FRAMES,
     PHP_BOUNDARY,
     PHP_DELEGATORS,
+    PHP_CALLER_UNKNOWN,
 };
 
 struct php_state {
@@ -123,6 +124,23 @@ WALK_INLINE uint64_t php_includer_op(struct walk *walk, const struct php_frame *
     return walk_u64(walk, frame->previous + offsetof(struct php_frame, op));
 }
 
+/* A generator's frame becomes current a moment before it is linked to the frame that resumes it,
+ * and until then it points to the last such frame, which may be gone. The link is good if the
+ * generator runs, or if it agrees with a register in which PHP keeps the resumer for later. */
+WALK_INLINE bool php_is_linked(struct walk *walk, const struct php_layout *layout,
+                               const struct php_frame *frame)
+{
+    if (walk_u8(walk, frame->return_value + layout->offsets.generator_flags) &
+        PHP_GENERATOR_IS_RUNNING)
+        return true;
+    struct php_frame previous;
+    walk_copy(frame->previous, &previous, sizeof previous);
+    uint64_t resumer = previous.function ? frame->previous : previous.previous;
+    const struct walk_registers *kept = &walk->registers;
+    return resumer && (resumer == kept->rbx || resumer == kept->fp || resumer == kept->r12 ||
+                       resumer == kept->r13 || resumer == kept->r14 || resumer == kept->r15);
+}
+
 WALK_INLINE enum walk_step php_user_frame(struct walk *walk, const struct php_layout *layout,
                                           struct php_state *state, const struct php_frame *frame)
 {
@@ -142,6 +160,9 @@ WALK_INLINE enum walk_step php_user_frame(struct walk *walk, const struct php_la
         state->phase = PHP_BOUNDARY;
     state->generator = frame->return_value;
     state->frame = frame->previous;
+    if (!state->is_past_leaf && frame->call_info & PHP_CALL_GENERATOR &&
+        !php_is_linked(walk, layout, frame))
+        state->phase = PHP_CALLER_UNKNOWN;
     state->is_past_leaf = true;
     return WALK_FRAME;
 }
@@ -223,10 +244,12 @@ WALK_INLINE enum walk_step php_step(struct walk *walk)
         return php_next_frame(walk, layout, state);
     case PHP_DELEGATORS:
         return php_next_delegator(walk, layout, state);
-    default:
+    case PHP_BOUNDARY:
         walk->frame.loop_addr = state->is_past_fiber ? 0 : walk->target.load_bias + layout->loop;
         state->phase = PHP_FRAMES;
         return WALK_BOUNDARY;
+    default:
+        return WALK_FAILED;
     }
 }
 

@@ -10,6 +10,10 @@ function catcher() { try { thrower(); } catch (Error) {} }
 function inner() { yield 1; yield 2; }
 function outer() { yield from inner(); yield 3; }
 function consume() { foreach (outer() as $_); }
+// The generator is resumed from two depths in turn, so the link to its last resumer goes stale.
+function endless() { while (true) yield; }
+function resume($generator) { $generator->next(); }
+function descend($generator) { resume($generator); }
 function in_fiber() { Fiber::suspend(); }
 function switcher() { $fiber = new Fiber("in_fiber"); $fiber->start(); $fiber->resume(); }
 
@@ -25,13 +29,15 @@ function evaluate_b() { eval('(function () { return called_by_b(); })();'); }
 function called_by_a() { for ($n = 0; $n < 50; $n++); }
 function called_by_b() { for ($n = 0; $n < 50; $n++); }
 
-function churn($rounds) {
+function churn($rounds, $generator) {
     for ($round = 0; $round < $rounds; $round++) {
         for ($i = 0; $i < 200; $i++) {
             left($i);
             right($i);
             catcher();
             consume();
+            resume($generator);
+            descend($generator);
             proxy();
         }
         evaluate_a();
@@ -42,6 +48,7 @@ function churn($rounds) {
 }
 
 usleep(100000);
+$generator = endless();
 file_put_contents("/proc/thread-self/comm", "churn");
-churn($argv[1]);
+churn($argv[1], $generator);
 file_put_contents("/proc/thread-self/comm", "rest");

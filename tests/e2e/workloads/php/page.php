@@ -26,7 +26,9 @@ if (extension_loaded("excimer")) {
     $profiler->start();
 }
 file_put_contents("/proc/thread-self/comm", "request");
-$length = serve();
+// Excimer's timer is late by up to a tick, so it would miss the start of a short request.
+for ($round = 0; $round < (isset($profiler) ? 50 : 1); $round++)
+    $length = serve();
 file_put_contents("/proc/thread-self/comm", "idle");
 if (isset($profiler)) {
     $profiler->stop();
