@@ -123,6 +123,12 @@ static void report_runtime(struct check *check, const struct surveyed_runtime *f
                found->build.problem);
     else if (runtimes_problem(check->runtimes))
         report(check, VERDICT_WARNING, "runtimes", "%s shows only native frames without BPF", name);
+    else if (found->build.is_incomplete && found->has_closed_memory)
+        report(check, VERDICT_WARNING, "runtimes",
+               "%s shows only native frames; grant CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH", name);
+    else if (found->build.is_incomplete)
+        report(check, VERDICT_OK, "runtimes",
+               "%s describes itself only as it runs; check it then with -p", name);
     else if (found->has_closed_memory)
         report(check, VERDICT_WARNING, "runtimes",
                "%s shows its functions, but not those on absent pages or of threads that already "
@@ -235,7 +241,8 @@ int check_agent(struct config *config)
 {
     struct check check = {.config = config, .binaries = binaries_create(false)};
     signal(SIGPIPE, SIG_IGN);
-    log_set_level(LOG_LEVEL_ERROR); /* The warnings of a normal run would repeat the findings. */
+    if (!config->logs_details) /* The warnings of a normal run would repeat the findings. */
+        log_set_level(LOG_LEVEL_ERROR);
     struct perf_features features;
     struct error err;
     if (!config->import.path && perf_probe(&features, &err)) {

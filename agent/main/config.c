@@ -237,6 +237,7 @@ bool config_read(struct config *config, const struct options *options, struct er
     config->import.path = options_text(options, "import", NULL);
     config->may_upload = !options_flag(options, "no-upload");
     config->only_checks = options_flag(options, "check");
+    config->logs_details = strcmp(options_text(options, "log-level", ""), "debug") == 0;
     if (!options_apply_log_level(options, err) || !read_collectors(config, options, err) ||
         !read_limits(config, options, err) || !read_plan_options(&config->plan, options, err) ||
         !credentials_init(&config->credentials, options, err) ||

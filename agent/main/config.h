@@ -20,6 +20,7 @@ struct config {
     const char *spool_path; /* Borrowed from the options, or NULL for a spool in memory. */
     uint64_t spool_bytes;
     bool may_upload, only_checks;
+    bool logs_details;
 };
 
 /* Fills config, which must start zeroed. Call config_deinit even after a failure. */

@@ -25,6 +25,14 @@ void survey_deinit(struct survey *survey)
     ARRAY_FREE(survey->runtimes);
 }
 
+static uint64_t find_code_shift(const struct image *image)
+{
+    ARRAY_EACH (segment, image->headers.segments)
+        if (segment->p_type == PT_LOAD && segment->p_flags & PF_X)
+            return segment->p_vaddr - segment->p_offset;
+    return 0;
+}
+
 /* Returns whether the file holds a runtime. */
 static bool add_file(struct survey *survey, int fd, const char *path)
 {
@@ -34,6 +42,7 @@ static bool add_file(struct survey *survey, int fd, const char *path)
     for (const struct runtime *const *runtime = all_runtimes; *runtime; runtime++) {
         struct surveyed_runtime found = {.runtime = *runtime};
         if (found.runtime->identify(&image, &found.build)) {
+            found.code_shift = find_code_shift(&image);
             found.path = string_copy(path);
             ARRAY_PUSH(survey->runtimes, found);
             return true;
@@ -70,6 +79,9 @@ static void add_process(struct survey *survey, struct file_finder *finder, struc
         SCOPED(process_memory) memory = process_memory_open(pid);
         found->has_closed_memory |= memory.fd < 0 && (errno == EACCES || errno == EPERM);
         found->process_count++;
+        if (found->build.is_incomplete && !*found->build.problem)
+            found->runtime->complete(
+                &memory, mapping->start - mapping->file_offset - found->code_shift, &found->build);
     }
 }
 

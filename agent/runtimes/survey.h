@@ -8,6 +8,7 @@ struct surveyed_runtime {
     const struct runtime *runtime;
     struct runtime_build build;
     char *path;
+    uint64_t code_shift; /* The ELF address of its code, less the offset in the file. */
     unsigned process_count;
     bool has_closed_memory; /* The agent may not read the memory of one of those processes. */
 };

@@ -90,7 +90,8 @@ def test_a_secret_that_the_kernel_takes_for_a_caller_stays_on_the_host(traffic_w
 
 
 @needs_bpf
-@pytest.mark.parametrize("program, script", [("python3", "secret.py"), ("ruby", "secret.rb")])
+@pytest.mark.parametrize("program, script", [("python3", "secret.py"), ("ruby", "secret.rb"),
+                                             ("php", "secret.php")])
 def test_an_interpreters_values_and_source_stay_on_the_host(collector, tmp_path, secret, program,
                                                             script):
     (tmp_path / script).write_bytes((WORKLOADS / script).read_bytes().replace(b"SECRET", secret))

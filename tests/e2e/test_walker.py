@@ -123,3 +123,12 @@ def test_frequent_switches_get_their_own_frames(collector, require_tracepoint, t
     assert waits, stacks
     for stack in waits:
         assert (";by_readv;" if re.search("(sys|do|vfs)_readv", stack) else ";by_read;") in stack
+
+
+def test_a_tracepoint_takes_no_frames_from_other_events(profile, require_tracepoint):
+    require_tracepoint("syscalls/sys_enter_clock_gettime")
+    event = "syscalls:sys_enter_clock_gettime"
+    store = profile("-e", "cpu-clock", "-e", f"{event}/period=3/", "--", *ARGV, "family", MS)
+    assert store.count("event GLOB 'syscalls*'") > 0
+    assert store.count("event GLOB 'syscalls*' AND folded LIKE '%grind%'") == 0
+    walked.check_work(store, "--event", "cpu-clock")

@@ -8,6 +8,7 @@ TESTS = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(TESTS / "e2e"))
 import binary_seeds  # noqa: E402
 import perf_data_seeds  # noqa: E402
+import runtime_seeds  # noqa: E402
 from wire import (FLAG_REGISTERS, FLAG_RUNTIME, FLAG_STACK, FLAG_USER_PC, Batch,  # noqa: E402
                   Message, frame, simple_batch, varints, zigzag)
 
@@ -63,7 +64,7 @@ def jit_seeds():
 SEEDS = {
     "wire": wire_seeds, "unwinder": lambda: [bytes(range(256)) * 4], "jit": jit_seeds,
     "perf_data": perf_data_seeds.seeds, "elf": binary_seeds.elf, "cfi": binary_seeds.cfi,
-    "dwarf": binary_seeds.dwarf, "go": binary_seeds.go,
+    "dwarf": binary_seeds.dwarf, "go": binary_seeds.go, "runtimes": runtime_seeds.seeds,
 }
 
 for target in sys.argv[2:]:

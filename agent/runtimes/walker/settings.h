@@ -31,6 +31,7 @@ struct walker_settings {
     struct task_layout task;
     uint64_t seed;
     uint64_t wake_bytes; /* The agent is woken when the ring holds this much. */
+    uint64_t full_bytes; /* Beyond this much, the ring takes only empty walks. */
     uint64_t generation; /* A function that was sent in an earlier one is sent again. */
 };
 

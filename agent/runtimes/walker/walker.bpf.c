@@ -66,10 +66,17 @@ WALK_INLINE void walk_set_described(uint64_t key)
         bpf_map_update_elem(&described, &key, &given->generation, BPF_ANY);
 }
 
+WALK_INLINE bool has_room_for(uint64_t size)
+{
+    const struct walker_settings *given = get_settings();
+    return given && bpf_ringbuf_query(&records, BPF_RB_AVAIL_DATA) + size <= given->full_bytes;
+}
+
 WALK_INLINE void walk_send_function(struct walk_scratch *scratch, uint32_t text_bytes)
 {
-    if (bpf_ringbuf_output(&records, &scratch->function, sizeof scratch->function + text_bytes,
-                           BPF_RB_NO_WAKEUP) == 0)
+    uint64_t size = sizeof scratch->function + text_bytes;
+    if (has_room_for(size) &&
+        bpf_ringbuf_output(&records, &scratch->function, size, BPF_RB_NO_WAKEUP) == 0)
         walk_set_described(scratch->function.key);
 }
 
@@ -151,6 +158,10 @@ int farstack_walk(__attribute__((unused)) void *context)
     uint64_t count = masked(scratch->stack.frame_count, 2 * WALK_MAX_UNITS - 1);
     if (count > WALK_MAX_UNITS || (is_inherited && count == 0))
         return 1;
+    /* An empty walk takes the place of one that does not fit, or the sample could take another's.
+     */
+    if (!has_room_for(count * sizeof(struct walk_frame)))
+        count = scratch->stack.frame_count = scratch->stack.reached_root = 0;
     bool wakes =
         scratch->needs_agent || bpf_ringbuf_query(&records, BPF_RB_AVAIL_DATA) >= given->wake_bytes;
     scratch->stack.end_ns = bpf_ktime_get_ns();

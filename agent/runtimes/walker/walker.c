@@ -2,9 +2,13 @@
 #include "agent/runtimes/walker.h"
 
 #include <bpf/bpf.h>
+#include <ctype.h>
 
 #include "agent/runtimes/walker/objects.h"
 #include "agent/runtimes/walker/task_layout.h"
+#include "shared/base/files.h"
+
+#define SPARE_CPUS 16
 
 struct walker {
     struct bpf_object *object;
@@ -34,24 +38,39 @@ static int take_record(void *context, void *bytes, size_t size)
     return 0;
 }
 
+/* Returns how many CPUs get scratch space, or 0. A small virtual machine can have hundreds of
+ * possible CPUs, so there is room only for some more than are present. */
+static uint32_t count_cpus(void)
+{
+    int possible = libbpf_num_possible_cpus();
+    AUTO_FREE char *present = file_read_line("/sys/devices/system/cpu/present");
+    if (possible <= 0 || !present)
+        return (uint32_t)MAX(possible, 0);
+    const char *last = present + strlen(present);
+    while (last > present && isdigit((unsigned char)last[-1]))
+        last--;
+    return (uint32_t)MIN(strtol(last, NULL, 10) + 1 + SPARE_CPUS, possible);
+}
+
 struct walker *walker_create(size_t ring_bytes, uint64_t seed, walk_visitor *visit, void *context,
                              struct error *err)
 {
     OWNED(walker) walker = NEW(struct walker);
-    *walker = (struct walker){.settings = {.seed = seed, .wake_bytes = ring_bytes / 4},
-                              .visit = visit,
-                              .context = context};
+    *walker = (struct walker){
+        .settings = {.seed = seed, .wake_bytes = ring_bytes / 4, .full_bytes = ring_bytes / 8 * 7},
+        .visit = visit,
+        .context = context};
     if (!task_layout_find(&walker->settings.task, err))
         return NULL;
     walker->object = bpf_object_create(BPF_SOURCE_WALKER, err);
     if (!walker->object)
         return NULL;
-    int cpu_count = libbpf_num_possible_cpus();
-    if (cpu_count <= 0) {
+    uint32_t cpu_count = count_cpus();
+    if (cpu_count == 0) {
         error_errno(err, "reading /sys/devices/system/cpu/possible");
         return NULL;
     }
-    bpf_map__set_max_entries(table(walker, "scratches"), (uint32_t)cpu_count);
+    bpf_map__set_max_entries(table(walker, "scratches"), cpu_count);
     bpf_map__set_max_entries(table(walker, "records"), (uint32_t)ring_bytes);
     if (!bpf_object_load_all(walker->object, err))
         return NULL;
