@@ -10,13 +10,16 @@ foreach(dir IN LISTS BPF_INCLUDE_DIRS CMAKE_C_IMPLICIT_INCLUDE_DIRECTORIES)
   list(APPEND bpf_flags -idirafter ${dir})
 endforeach()
 
+set(close_loops ${CMAKE_CURRENT_LIST_DIR}/close_loops.sed)
 set(bpf_dir ${CMAKE_BINARY_DIR}/bpf)
 file(MAKE_DIRECTORY ${bpf_dir})
 foreach(name peek walker)
   set(source ${CMAKE_CURRENT_LIST_DIR}/${name}.bpf.c)
   add_custom_command(OUTPUT ${bpf_dir}/${name}.bpf.o
-    COMMAND ${BPF_CLANG} ${bpf_flags} -c ${source} -o ${bpf_dir}/${name}.bpf.o
-    DEPENDS ${source} ${runtime_headers} VERBATIM)
+    COMMAND ${BPF_CLANG} ${bpf_flags} -S ${source} -o ${bpf_dir}/${name}.s
+    COMMAND sed -E -i -f ${close_loops} ${bpf_dir}/${name}.s
+    COMMAND ${BPF_CLANG} -target bpf -mcpu=v2 -c ${bpf_dir}/${name}.s -o ${bpf_dir}/${name}.bpf.o
+    DEPENDS ${source} ${close_loops} ${runtime_headers} VERBATIM)
   list(APPEND bpf_objects ${bpf_dir}/${name}.bpf.o)
 endforeach()
 set_source_files_properties(${CMAKE_CURRENT_LIST_DIR}/objects.c PROPERTIES

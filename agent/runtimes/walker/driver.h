@@ -75,7 +75,8 @@ WALK_PART int walk_hash_text(uint64_t runtime_addr, uint32_t size)
     uint64_t last_word = hashed_bytes / sizeof(uint64_t);
     scratch->words[last_word] = 0;
     walk_read(&scratch->walk, runtime_addr, scratch->words, (uint32_t)hashed_bytes);
-    for (uint64_t i = 0; i < HASHED_WORDS && i <= last_word; i++)
+    /* The mask keeps clang from counting down to 0, of which older verifiers see no end. */
+    for (uint64_t i = 0; i <= last_word; i = masked(i + 1, 2 * HASHED_WORDS - 1))
         hash = walk_mix(hash, scratch->words[i]);
     scratch->hash = hash;
     return 0;
