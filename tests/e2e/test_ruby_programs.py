@@ -44,7 +44,8 @@ def document(tmp_path, *arguments):
     stacks, output = profile(tmp_path / "data", runtime_program("ruby"), SCRIPTS / "document.rb",
                              tmp_path / "doc", *arguments, event="cpu-clock/freq=499/",
                              env={"LC_ALL": "C.UTF-8"})
-    return *shares_within(stacks, {"Object#document"}), json.loads(output)
+    own = json.loads(output.splitlines()[-1])  # RDoc may print warnings first.
+    return *shares_within(stacks, {"Object#document"}), own
 
 
 def test_rdoc_agrees_with_its_clock(tmp_path):
