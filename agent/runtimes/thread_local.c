@@ -4,7 +4,9 @@
 #include "shared/base/cursor.h"
 
 enum {
-    MAX_CODE_BYTES = 64
+    MAX_CODE_BYTES = 64,
+    JUMP_OPCODE = 0xe9,
+    JUMP_BYTES = 5,
 };
 
 /* Code with a 32-bit operand in its middle. */
@@ -83,6 +85,13 @@ bool thread_local_find(const struct image *image, const char *function,
     size_t size = MIN(symbol.st_size, sizeof code);
     if (!image_read(image, symbol.st_value, code, size))
         return false;
+    if (size == JUMP_BYTES && code[0] == JUMP_OPCODE) { /* It only passes on to a hidden function. */
+        struct cursor distance = cursor_over(code + 1, size - 1);
+        symbol.st_value += JUMP_BYTES + (uint64_t)(int32_t)cursor_u32(&distance);
+        size = sizeof code;
+        if (!image_read(image, symbol.st_value, code, size))
+            return false;
+    }
     out->is_musl = needs_musl(image);
     for (size_t at = 0; at < size; at++)
         for (size_t i = 0; i < sizeof access_forms / sizeof *access_forms; i++)
