@@ -126,7 +126,8 @@ WALK_INLINE uint64_t php_includer_op(struct walk *walk, const struct php_frame *
 
 /* A generator's frame becomes current a moment before it is linked to the frame that resumes it,
  * and until then it points to the last such frame, which may be gone. The link is good if the
- * generator runs, or if it agrees with a register in which PHP keeps the resumer for later. */
+ * generator runs, or if it agrees with a register in which PHP keeps the resumer for later. That
+ * leaves out r14, where JIT code keeps its own frame while it calls Generator::next. */
 WALK_INLINE bool php_is_linked(struct walk *walk, const struct php_layout *layout,
                                const struct php_frame *frame)
 {
@@ -138,7 +139,7 @@ WALK_INLINE bool php_is_linked(struct walk *walk, const struct php_layout *layou
     uint64_t resumer = previous.function ? frame->previous : previous.previous;
     const struct walk_registers *kept = &walk->registers;
     return resumer && (resumer == kept->rbx || resumer == kept->fp || resumer == kept->r12 ||
-                       resumer == kept->r13 || resumer == kept->r14 || resumer == kept->r15);
+                       resumer == kept->r13 || resumer == kept->r15);
 }
 
 WALK_INLINE enum walk_step php_user_frame(struct walk *walk, const struct php_layout *layout,
