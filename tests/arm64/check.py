@@ -1,9 +1,13 @@
-"""check.py DATABASE AGENT_LOG: compares the guest's stacks with those its programs must have."""
+"""check.py DATA_DIR AGENT_LOG: compares the guest's stacks with those its programs must have."""
 
 import re
 import sqlite3
 import sys
 from pathlib import Path
+
+sys.path.append(str(Path(__file__).resolve().parents[1] / "e2e"))
+import walked  # noqa: E402
+from harness import Store  # noqa: E402
 
 CHAIN = ";".join(f"c{i}" for i in range(1, 11))
 # The event, the program, a function, and the only way in which that can be reached.
@@ -22,8 +26,14 @@ TRUE_STACKS = [
 ]
 
 
-def main(database, agent_log):
-    rows = sqlite3.connect(database).execute
+def main(data, agent_log):
+    store = Store(data)
+    for event in "cpu-clock", "task-clock":
+        print(f"{event}, python3:", walked.check_work(store, "--event", event))
+    print("offcpu, python3:", walked.check_naps(store))
+    walked.check_waited_before_the_agent(store)
+
+    rows = sqlite3.connect(store.database).execute
     for event, program, function, pattern in TRUE_STACKS:
         stacks = rows("SELECT folded, sum(count) FROM samples JOIN stacks USING (stack_id) "
                       "WHERE event = ? AND comm = ? AND instr(folded || ';', ?) GROUP BY 1",

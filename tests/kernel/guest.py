@@ -14,6 +14,7 @@ import tempfile
 from pathlib import Path
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "farstack-kernels"
+KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
 MODULES = "virtio_pci", "virtio_blk", "crc32c_generic", "btrfs", "overlay"
 TIMEOUT_S = 1200
 INIT = """#!/bin/busybox sh
@@ -24,7 +25,7 @@ mount -t sysfs sysfs /sys
 mount -t devtmpfs devtmpfs /dev
 for module in /modules/*; do insmod "$module"; done
 ifconfig lo up
-cd /out && sh -eux /job.sh </dev/null >job.log 2>&1
+cd /out && sh -eux /job.sh </dev/null
 echo $? >status
 tar -cf /dev/vda . && sync
 poweroff -f
@@ -35,12 +36,26 @@ def output_of(*argv, **options):
     return subprocess.run(argv, check=True, stdout=subprocess.PIPE, **options).stdout
 
 
-def unpacked_kernel(package):
-    """Downloads the package on first use, without installing it."""
+def apt_options_for(suite, state):
+    """Has apt read another Debian release from this host's mirror, and keep its lists in state."""
+    mirror = output_of("apt-get", "indextargets", "--format", "$(REPO_URI)", "Origin: Debian",
+                       "Label: Debian", text=True).split()[0]
+    (state / "lists/partial").mkdir(parents=True)
+    (state / "sources.list").write_text(f"deb [signed-by={KEYRING}] {mirror} {suite} main\n")
+    options = [f"-oDir::State={state}", f"-oDir::Cache={state}", "-oDir::Etc::SourceParts=-",
+               f"-oDir::Etc::SourceList={state}/sources.list"]
+    output_of("apt-get", "-qq", *options, "update")
+    return options
+
+
+def unpacked_kernel(name):
+    """Downloads PACKAGE or PACKAGE/RELEASE on first use, without installing it."""
+    package, _, suite = name.partition("/")
     if not (CACHE / package).exists():
         CACHE.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
-            output_of("apt-get", "-qq", "download", package, cwd=scratch)
+            options = apt_options_for(suite, Path(scratch, "apt")) if suite else []
+            output_of("apt-get", "-qq", *options, "download", package, cwd=scratch)
             output_of("dpkg-deb", "-x", *Path(scratch).glob("*.deb"), f"{scratch}/files")
             os.rename(f"{scratch}/files", CACHE / package)
     return CACHE / package
@@ -88,15 +103,17 @@ def run_in_guest(package, script, files, scratch):
         with open(scratch / name, "wb") as disk:
             disk.truncate(256 << 20)
         drives += ["-drive", f"if=virtio,format=raw,file={name}"]
-    console = output_of(
+    output_of(
         "qemu-system-x86_64", "-accel", "tcg", "-cpu", "qemu64", "-smp", "1", "-m", "1536",
         "-icount", "shift=2",
-        "-nic", "none", "-display", "none", "-monitor", "none", "-serial", "stdio", "-no-reboot",
+        "-nic", "none", "-display", "none", "-monitor", "none", "-no-reboot",
+        "-serial", "file:console.log",
         "-kernel", *kernel.glob("boot/vmlinuz-*"), "-initrd", "initrd", *drives,
-        "-append", "console=ttyS0 quiet panic=-1 mitigations=off",
+        "-append", "console=ttyS0 quiet panic=-1 mitigations=off no_timer_check",
         cwd=scratch, stdin=subprocess.DEVNULL, timeout=TIMEOUT_S)
     with tarfile.open(scratch / "results") as results:
         results.extractall(out)
-    assert (out / "status").exists(), f"the guest returned nothing:\n{console.decode()}"
-    assert (out / "status").read_text() == "0\n", (out / "job.log").read_text()[-4000:]
+    console = (scratch / "console.log").read_text(errors="replace")[-4000:]
+    assert (out / "status").exists(), f"the guest returned nothing:\n{console}"
+    assert (out / "status").read_text() == "0\n", console
     return out

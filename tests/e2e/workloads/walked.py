@@ -16,7 +16,8 @@ def grind(ms):
 
 
 def nap(ms):
-    time.sleep(ms / 1000)
+    for _ in range(20):
+        time.sleep(ms / 20000)
 
 
 class Mill:
