@@ -43,7 +43,7 @@ static void decode(void *functions, struct cursor record)
     void *copies[WALK_TEXTS];
     for (size_t i = 0; i < WALK_TEXTS; i++) {
         size_t size = MIN(head.copied_bytes[i], record.left);
-        copies[i] = malloc(size);
+        copies[i] = malloc(MAX(size, 1));
         cursor_read(&record, copies[i], size);
         texts[i] = cursor_over(copies[i], size);
     }

@@ -100,8 +100,8 @@ TEST(every_sample_gets_its_own_walk_or_none)
         COUNT = 20000
     };
     static struct {
-        uint32_t tid;
         uint64_t start_ns;
+        uint32_t tid;
         bool has_walk;
     } samples[COUNT];
     SCOPED(pending_walks) pending = {0};
