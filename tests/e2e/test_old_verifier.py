@@ -1,5 +1,7 @@
 """What a recent kernel's verifier accepts, but those of Linux 5.10 and 6.1 refuse."""
 
+import math
+import re
 import struct
 
 from harness import BUILD, run
@@ -51,3 +53,18 @@ def test_each_loop_of_the_bpf_programs_ends_in_a_jump(tmp_path):
             BUILD / f"bpf/{name}.bpf.o", tmp_path / "copy")
         code = list(INSTRUCTION.iter_unpack((tmp_path / "code").read_bytes()))
         assert code and list(loops_closed_without_a_jump(code)) == [], (name, section)
+
+
+def test_no_chain_of_calls_needs_too_much_stack():
+    """Older kernels round each function's stack up to 32 bytes, and allow 512 in all."""
+    assembly = (BUILD / "bpf/walker.s").read_text()
+    bodies = dict(re.findall(r"^(\w+): +# @\1$(.*?)^\.Lfunc_end", assembly, re.M | re.S))
+
+    def stack_bytes(name):
+        offsets = re.findall(r"\(r10 - (\d+)\)", bodies[name])
+        offsets += [offset for _, offset in
+                    re.findall(r"\t(r\d) = r10\n(?:.*\n){0,12}?\t\1 \+= -(\d+)", bodies[name])]
+        own = math.ceil(max([1, *map(int, offsets)]) / 32) * 32
+        callees = set(re.findall(r"\tcall ([a-z]\w+)", bodies[name]))
+        return own + max(map(stack_bytes, callees), default=0)
+    assert 256 < stack_bytes("farstack_walk") <= 512

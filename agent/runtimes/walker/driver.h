@@ -97,25 +97,35 @@ WALK_PART int walk_copy_text(uint64_t runtime_addr, uint32_t size)
     return (int)copied;
 }
 
+/* A chain of BPF calls has 512 bytes of stack in all. With a function for each runtime, their needs
+ * do not add up. */
+#define DEFINE_LOCATE(name)                                                    \
+    WALK_PART int walk_locate_##name(void)                                     \
+    {                                                                          \
+        struct walk_scratch *scratch = walk_scratch();                         \
+        return scratch && name##_locate(&scratch->walk, &scratch->walk.frame); \
+    }
+DEFINE_LOCATE(python)
+DEFINE_LOCATE(ruby)
+DEFINE_LOCATE(php)
+DEFINE_LOCATE(java)
+DEFINE_LOCATE(node)
+
 /* Finds the parts of the function of walk.frame, and returns whether it is one. */
-WALK_PART int walk_locate(void)
+WALK_INLINE bool walk_locate(struct walk *walk)
 {
-    struct walk_scratch *scratch = walk_scratch();
-    if (!scratch)
-        return false;
-    struct walk *walk = &scratch->walk;
     walk->parts = (struct function_parts){.language = (uint32_t)walk->target.language};
     switch (walk->target.language) {
     case LANGUAGE_PYTHON:
-        return python_locate(walk, &walk->frame);
+        return walk_locate_python();
     case LANGUAGE_RUBY:
-        return ruby_locate(walk, &walk->frame);
+        return walk_locate_ruby();
     case LANGUAGE_PHP:
-        return php_locate(walk, &walk->frame);
+        return walk_locate_php();
     case LANGUAGE_JAVA:
-        return java_locate(walk, &walk->frame);
+        return walk_locate_java();
     case LANGUAGE_JAVASCRIPT:
-        return node_locate(walk, &walk->frame);
+        return walk_locate_node();
     default:
         return false;
     }
@@ -128,7 +138,7 @@ WALK_PART int walk_describe(void)
     if (!scratch)
         return 0;
     struct walk *walk = &scratch->walk;
-    bool is_function = walk_locate() && !walk->has_failed;
+    bool is_function = walk_locate(walk) && !walk->has_failed;
     if (is_function) {
         scratch->hash = walk_mix(scratch->seed, walk->target.language);
         for (unsigned i = 0; i < WALK_NUMBERS; i++)
@@ -300,7 +310,7 @@ WALK_PART int walk_round(void)
 }
 
 /* Fills `stack` and `frames`, once the walk's target, thread pointer and `remembered` are set. */
-WALK_PART int walk_thread(void)
+WALK_INLINE int walk_thread(void)
 {
     struct walk_scratch *scratch = walk_scratch();
     if (!scratch)
