@@ -1,5 +1,6 @@
 """The hard cases of copying an interpreter's frames, which are the same for every language."""
 
+import os
 import re
 import signal
 import subprocess
@@ -85,7 +86,8 @@ def test_more_functions_than_the_cache_holds_get_no_wrong_name(profile):
 
 
 def test_a_full_ring_costs_only_the_frames_of_that_time(collector, start, start_agent):
-    python = start_python(start, scene="deep", ms=150)
+    # The ring grows with the number of CPUs, up to its size for 32.
+    python = start_python(start, scene="deep", ms=80 * min(os.cpu_count(), 32))
     agent = start_agent("-p", python.pid, "--call-graph", "fp", "--no-upload")
 
     def work_in(name):
