@@ -256,9 +256,17 @@ static void merge_places(struct frame *tidy, const struct frame *given)
 struct frame jit_name_tidy(struct frame frame, struct buffer *storage)
 {
     static bool (*const parsers[])(char *text, struct frame *frame) = {
-        parse_javascript, parse_v8_wasm,          parse_python,          parse_ruby,
-        parse_php,        parse_java_declaration, parse_java_descriptor, parse_dotnet,
-        parse_erlang,     parse_luajit,           parse_mono,
+        parse_javascript,
+        parse_v8_wasm,
+        parse_python,
+        parse_ruby,
+        parse_php,
+        parse_java_declaration,
+        parse_java_descriptor,
+        parse_dotnet,
+        parse_erlang,
+        parse_luajit,
+        parse_mono,
     };
     for (size_t i = 0; frame.function && i < COUNT_OF(parsers); i++) {
         storage->size = 0;

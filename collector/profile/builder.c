@@ -4,10 +4,11 @@
 
 #include "shared/base/text.h"
 
-/* These bits of `matches` mark the function named by request->function, and the functions that have
- * a language. filter.c has the low bits. */
+/* These bits of `matches` mark the function named by request->function, the functions that have a
+ * language, and those of them that were read from a runtime. filter.c has the low bits. */
 #define MATCHES_REQUEST (1 << 15)
 #define HAS_LANGUAGE (1 << 14)
+#define IS_FROM_RUNTIME (1 << 13)
 
 void builder_deinit(struct builder *builder)
 {
@@ -63,7 +64,7 @@ static uint32_t add_function(struct builder *builder, const char *name, const ch
         profile->functions.items[*slot - 1].is_requested = true;
     }
     if (function.language != LANGUAGE_NONE) {
-        matches |= HAS_LANGUAGE;
+        matches |= HAS_LANGUAGE | (function.kind == FRAME_RUNTIME ? IS_FROM_RUNTIME : 0);
         profile->languages |= 1u << function.language;
     }
     ARRAY_PUSH(builder->functions, (struct built_function){.matches = (uint16_t)matches});
@@ -89,10 +90,10 @@ uint32_t builder_function(struct builder *builder, const struct module *module,
     struct profile_function function = {.kind = code_kind_category(module->kind),
                                         .language = frame->language,
                                         .is_unnamed = !frame->function};
-    if (function.kind == FRAME_RUNTIME) {
+    if (function.kind == FRAME_RUNTIME)
         function.language = code_kind_language(module->kind);
+    if (function.language != LANGUAGE_NONE)
         function.file = names_intern(&builder->profile->files, frame->file ?: "");
-    }
     if (function.language != LANGUAGE_NONE && frame->symbol && builder_needs_lines(builder))
         function.symbol = names_intern(&builder->profile->symbols, frame->symbol);
     if (frame->function)
@@ -224,13 +225,16 @@ static uint32_t add_modules(struct builder *builder, const built_path *path)
     return (uint32_t)*node;
 }
 
-/* Fills shown_path with the locations of the current stack that --frames asks for. */
-static void hide_frames(struct builder *builder)
+/* Fills shown_path with the locations of the current stack that --frames asks for. `matches` is
+ * that of the whole stack. If a runtime's frames were read, its perf map only repeats them. */
+static void hide_frames(struct builder *builder, unsigned matches)
 {
-    unsigned wanted = builder->request->filter->frames == SHOW_RUNTIME_FRAMES ? HAS_LANGUAGE : 0;
+    bool shows_runtime = builder->request->filter->frames == SHOW_RUNTIME_FRAMES;
+    unsigned mark = shows_runtime && (matches & IS_FROM_RUNTIME) ? IS_FROM_RUNTIME : HAS_LANGUAGE;
+    unsigned wanted = shows_runtime ? mark : 0;
     builder->shown_path.count = 0;
     ARRAY_EACH (level, builder->path)
-        if ((level->location.matches & HAS_LANGUAGE) == wanted)
+        if ((level->location.matches & mark) == wanted)
             built_path_push(&builder->shown_path, &level->location);
     if (builder->shown_path.count > 0)
         return;
@@ -239,16 +243,15 @@ static void hide_frames(struct builder *builder)
     built_path_push(&builder->shown_path, &builder->no_native_frames);
 }
 
-/* Returns why the shown part of a stack ends. An interpreter's frames are read apart from the
- * native stack, so they can be whole where that is cut. The frames of compiled code, such as
- * Java's, are on the native stack and are cut with it. */
+/* Returns why the shown part of a stack ends. A runtime's frames are read apart from the
+ * native stack, so they can be whole where that is cut. Those that a perf map names are cut with
+ * it. */
 static enum stack_ending shown_ending(const struct builder *builder, enum stack_ending ending)
 {
     const struct profile *profile = builder->profile;
     uint32_t root = profile_frame_function(profile, builder->shown_path.items[0].location.frame);
     const struct profile_function *function = &profile->functions.items[root];
-    if (function->kind != FRAME_RUNTIME || function->language == LANGUAGE_JAVA ||
-        function->language == LANGUAGE_JAVASCRIPT)
+    if (function->kind != FRAME_RUNTIME)
         return ending;
     return profile_is_cut_mark(profile, root) ? ENDING_TRUNCATED : ENDING_COMPLETE;
 }
@@ -264,7 +267,7 @@ static uint32_t add_stack(struct builder *builder, enum stack_ending ending)
     if (!filter_accepts_matches(request->filter, last->matches))
         return 0;
     if ((last->matches & HAS_LANGUAGE) && request->filter->frames != SHOW_ALL_FRAMES) {
-        hide_frames(builder);
+        hide_frames(builder, last->matches);
         path = &builder->shown_path;
         last = &path->items[path->count - 1];
         ending = shown_ending(builder, ending);

@@ -54,8 +54,8 @@ struct builder {
          * inlined. */
         uint32_t frames[2];
         uint32_t leaf_stack; /* With PROFILE_LEAVES, the node of all stacks with this leaf. */
-        /* A bit each for matching --focus, --ignore and request->function, and for having a
-         * language. */
+        /* A bit each for matching --focus, --ignore and request->function, for having a
+         * language, and for having been read from a runtime. */
         uint16_t matches;
     })
     functions;

@@ -104,8 +104,8 @@ struct profile {
     unsigned languages;
     ARRAY(struct profile_function {
         uint32_t name, module;
-        /* A runtime's function is also identified by its source file, because all functions of a
-         * language share one module. The file of any other function is "". */
+        /* A function that has a language is also identified by its source file, because many
+         * such functions share one module. The file of any other function is "". */
         uint32_t file;
         uint32_t symbol; /* With PROFILE_LINES, a runtime's one raw name for it, or else "". */
         enum frame_category kind;

@@ -16,6 +16,7 @@
 #include "collector/unwind/generated_stack.h"
 #include "collector/unwind/runtime_frames.h"
 #include "collector/unwind/stitch.h"
+#include "shared/base/text.h"
 
 /* A few bytes of input can describe a deep stack, so the total number of frames in a batch is
  * limited. Beyond the limit, stacks are cut to their leaf. */
@@ -41,6 +42,7 @@ struct resolver {
     struct map stacks;             /* hash of a stack -> its index plus one */
     ARRAY(enum thread_state) thread_states; /* One for each thread of the batch. */
     bool any_newly_deep;
+    bool has_jit_code;
     size_t unresolved_count;
     struct decoded_sample sample;  /* The current sample. */
     struct trace trace;            /* The current sample's stack. */
@@ -110,6 +112,36 @@ static inline uint32_t intern_address(struct resolver *resolver, uint32_t addres
     return *slot - 1;
 }
 
+/* With -X perf, Python calls its loop through trampolines, which a perf map names after the same
+ * functions that the trace has from the runtime. This removes them. One whose name has not come yet
+ * is known by its place: it calls the native frame that runs Python's frames. */
+static void remove_python_trampolines(const struct sample_batch *batch, struct trace *trace)
+{
+    enum code_kind callee = CODE_UNKNOWN, callees_callee = CODE_UNKNOWN;
+    size_t kept = 0;
+    ARRAY_EACH (location, trace->locations) {
+        const struct binary_ref *binary =
+            &batch->binaries.items[batch->locations.items[*location].binary];
+        bool is_trampoline = binary->kind == CODE_JIT_FUNCTION
+                                 ? text_starts_with(binary->name, "py::")
+                                 : binary->kind == CODE_ANONYMOUS && callee == CODE_ELF &&
+                                       callees_callee == CODE_PYTHON;
+        if (!is_trampoline)
+            trace->locations.items[kept++] = *location;
+        callees_callee = callee;
+        callee = binary->kind;
+    }
+    trace->locations.count = kept ?: trace->locations.count;
+}
+
+static bool has_jit_code(const struct sample_batch *batch)
+{
+    ARRAY_EACH (binary, batch->binaries)
+        if (code_kind_has(binary->kind, CODE_IS_JIT))
+            return true;
+    return false;
+}
+
 /* Inserts the frames of the current sample's runtime into the trace's locations. Returns false, and
  * changes nothing, if they show that the trace was stitched wrongly. */
 static bool add_runtime_frames(struct resolver *resolver)
@@ -132,6 +164,8 @@ static bool add_runtime_frames(struct resolver *resolver)
             if (sample->runtime_stack[i].kind == WIRE_ITEM_FRAME)
                 *--out = intern_address(resolver, sample->runtime_stack[i].address, false);
     }
+    if (resolver->has_jit_code && !sample->is_runtime_cut)
+        remove_python_trampolines(&resolver->batch->model, trace);
     if (sample->is_runtime_cut &&
         (trace->ending == ENDING_COMPLETE || trace->ending == ENDING_STITCHED))
         trace->ending = ENDING_TRUNCATED;
@@ -324,6 +358,7 @@ static void begin_batch(struct resolver *resolver, struct decoded_batch *batch)
     resolver->thread_states.count = 0;
     resolver->unresolved_count = 0;
     resolver->any_newly_deep = false;
+    resolver->has_jit_code = has_jit_code(&batch->model);
     for (size_t i = 0; i < batch->threads.count; i++) {
         bool is_known = history_has_thread(resolver->history, thread_key(batch, i));
         ARRAY_PUSH(resolver->thread_states, is_known ? THREAD_IN_HISTORY : THREAD_SHALLOW);

@@ -7,8 +7,10 @@ from pathlib import Path
 
 import pytest
 
+import wire
 from harness import (WORKLOADS, Collector, Process, compile_program, farstack, needs_root, record,
                      require_python_3_13, run, wait_for)
+from mixed_stacks import send
 
 pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="generates x86-64 code")
 
@@ -89,13 +91,51 @@ def test_node_frames_get_their_lines_from_its_jitdump(tmp_path):
     }
     for (let i = 0; i < 1000; i++) turn(100000);""")
     # Node writes its jitdump at exit, which may be just too late for one run's last batch.
-    store = record(tmp_path / "data", "--", "sh", "-c",
+    store = record(tmp_path / "data", "--runtimes", "none", "--", "sh", "-c",
                    2 * "node --perf-prof --no-turbo-inlining mill.js;", cwd=tmp_path)
     file, commonest = store.rows(
         "SELECT file, line FROM samples JOIN stack_frames USING (stack_id)"
-        " WHERE function LIKE '%*turn %' AND line GROUP BY 1, 2 ORDER BY sum(count) DESC")[0]
-    assert commonest == 3
-    assert file in (None, str(tmp_path / "mill.js"))  # Some write no usable file names.
+        " WHERE function = 'turn' AND symbol LIKE '%*turn %' AND line"
+        " GROUP BY 1, 2 ORDER BY sum(count) DESC")[0]
+    assert (file, commonest) == (str(tmp_path / "mill.js"), 3)
+
+
+def send_stacks(collector, stacks):
+    """A frame is a JIT function's raw name, or the arguments of wire.Batch.runtime_frame."""
+    batch = wire.Batch()
+    for stack, count in stacks.items():
+        chain = [batch.function(frame) if isinstance(frame, str) else batch.runtime_frame(*frame)
+                 for frame in reversed(stack)]
+        for _ in range(count):
+            batch.add_chain(chain)
+    return send(collector, batch)
+
+
+def test_the_tiers_of_a_function_are_one_function(collector):
+    store = send_stacks(collector, {("main", "JS:^turn /a.js:5:1"): 2,
+                                    ("main", "JS:*turn /a.js:5:1", "Builtin:Add"): 3,
+                                    ("main", "JS:*turn /b.js:7:1"): 1})
+    top = farstack("top", "--data", store.path, "--frames", "runtime", "--format", "json")
+    assert [(row["function"], row["file"], row["self_count"]) for row in json.loads(top.stdout)] == [
+        ("turn", "/a.js", 5), ("turn", "/b.js", 1)]
+    assert store.rows("SELECT symbol, line, kind, language FROM stack_frames"
+                      " WHERE function = 'turn' AND file = '/a.js' ORDER BY 1") == [
+        (f"JS:{tier}turn /a.js:5:1", 5, "jit", "javascript") for tier in "*^"]
+    assert store.count("user_leaf = 'turn'") == 6
+
+
+def test_a_perf_map_does_not_repeat_the_frames_of_a_runtime(collector):
+    store = send_stacks(collector, {("main", ("ruby", "turn", "m.rb", 2), "[JIT] turn@m.rb:1"): 3})
+    assert store.folded("--frames=runtime") == {"worker;turn": 3}
+    assert store.folded("--frames=native") == {"worker;main": 3}
+
+
+@needs_root
+def test_a_name_that_comes_late_is_tidied_too(tmp_path, jit):
+    store = record_in_container(tmp_path, jit, "true", "./jit late 'int a.Mill.turn(int)'")
+    assert store.count("user_leaf = 'a.Mill.turn'") > 100
+    assert store.rows("SELECT DISTINCT symbol, kind, language FROM stack_frames"
+                      " WHERE function = 'a.Mill.turn'") == [("int a.Mill.turn(int)", "jit", "java")]
 
 
 AS_NOBODY = "setpriv --reuid 65534 --regid 65534 --clear-groups ./jit map secret"
@@ -139,8 +179,10 @@ def test_a_bpf_program_is_named(tmp_path, loaded):
                         "WHERE function GLOB '*_count_down'") == ["kernel"]
 
 
-@pytest.mark.parametrize("option", ["perf", "perf_jit"])
-def test_stacks_cross_the_trampolines_of_a_running_python(collector, start, cleanup, option):
+@pytest.mark.parametrize("option, runtimes", [("perf", "none"), ("perf_jit", "none"),
+                                              ("perf_jit", "auto")])
+def test_stacks_cross_the_trampolines_of_a_running_python(collector, start, cleanup, option,
+                                                          runtimes):
     require_python_3_13()
     running = start("python3.13", "-X", option, "-c", """
 import select, sys
@@ -154,12 +196,14 @@ outer()""", stdin=subprocess.PIPE)
     for name in f"perf-{running.pid}.map", f"jit-{running.pid}.dump":
         cleanup.callback(Path("/tmp", name).unlink, missing_ok=True)
     running.wait_for_log("spinning")
-    agent = start(*collector.agent_argv("--flush-interval", "1s", "-p", running.pid))
+    agent = start(*collector.agent_argv("--flush-interval", "1s", "--runtimes", runtimes,
+                                        "-p", running.pid))
     wait_for(lambda: collector.store.count() >= 20)
     collector.settle()
     assert collector.store.count("ending = 'complete'") > 0.9 * collector.store.count()
     running.stdin.close()
     agent.wait()
     collector.settle()
-    named = collector.store.count("folded GLOB '_start;*;py::outer:*;py::spin:*'")
+    named = collector.store.count("folded GLOB '_start;*;outer;*spin*'")
     assert named > 0.8 * collector.store.count()
+    assert collector.store.count("folded GLOB '*;outer;*outer;*'") == 0

@@ -440,7 +440,7 @@ static void read_location(void *context, struct cursor *row)
             strcmp(row_text(symbol, &fetch->symbol), name) != 0)
             frame.symbol = buffer_string(&fetch->symbol);
         /* The builder tells a runtime's functions apart by their files too. */
-        if (builder_needs_lines(builder) || code_kind_has(kind, CODE_IS_RUNTIME))
+        if (builder_needs_lines(builder) || frame.language || code_kind_has(kind, CODE_IS_RUNTIME))
             frame.file = row_text(row_take_text(&files), &fetch->file);
         builder_add_frame(builder, &fetch->locations.items[number - 1],
                           builder_function(builder, &module, &frame), level + 1 < count);

@@ -9,19 +9,24 @@ static const struct {
     const char *files[4]; /* The runtime's programs and libraries, without versions. */
     const char *advice;
 } runtimes[] = {
-    {{"node", "nodejs", "libnode"}, "start node with --perf-basic-prof"},
+    {{"node", "nodejs", "libnode"},
+     "let the agent read Node's frames ('farstack status' lists what prevents that), or else start "
+     "node with --perf-basic-prof"},
     {{"deno"}, "start deno with --v8-flags=--perf-basic-prof"},
     {{"java", "libjvm"},
-     "run 'jcmd PID Compiler.perfmap' now and then, or start java with "
-     "-XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit"},
+     "let the agent read Java's frames ('farstack status' lists what prevents that), or else start "
+     "java with -XX:+PreserveFramePointer and run 'jcmd PID Compiler.perfmap' now and then"},
     {{"dotnet", "libcoreclr", "libclrjit"}, "start .NET with DOTNET_PerfMapEnabled=1"},
     {{"mono", "libmonosgen"}, "start mono with --jitmap"},
     {{"python", "libpython"},
      "have the library that generates it write a perf map or a jitdump; Python's own functions "
      "need neither, nor -X perf"},
-    {{"ruby", "libruby"}, "start Ruby 3.3 or later with --yjit-perf"},
+    {{"ruby", "libruby"},
+     "start Ruby 3.3 or later with --yjit-perf; --frames runtime shows Ruby's own methods without "
+     "it"},
     {{"luajit", "libluajit"}, "build LuaJIT with -DLUAJIT_USE_PERFTOOLS"},
-    {{"php", "libphp", "opcache"}, "set opcache.jit_debug=16 in php.ini"},
+    {{"php", "libphp", "opcache"},
+     "set opcache.jit_debug=16 in php.ini; --frames runtime shows PHP's own functions without it"},
     {{"postgres", "llvmjit"}, "start PostgreSQL with jit_profiling_support=on"},
     {{"beam"}, "start Erlang with +JPperf true"},
     {{"wasmtime"}, "start wasmtime with --profile=perfmap"},

@@ -153,7 +153,7 @@ static const struct function_row *function_of(struct stack_reader *stacks, uint6
         return NULL;
     struct frame frame = {.start = function->start, .language = function->language};
     /* The builder tells a runtime's functions apart by their files too. */
-    if (builder_needs_lines(stacks->builder) ||
+    if (builder_needs_lines(stacks->builder) || function->language != LANGUAGE_NONE ||
         code_kind_has(function->module->kind, CODE_IS_RUNTIME)) {
         sqlite3_stmt *row = DB_QUERY(db,
                                      "SELECT (SELECT path FROM _source_files WHERE id = file_id),"

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "collector/model/jit_name.h"
 #include "collector/store/tables/binary_table.h"
 #include "shared/base/sort.h"
 
@@ -259,14 +260,20 @@ void frame_table_rename(struct function_table *functions, struct change_log *log
     take_later_frames(db, (uint64_t)items->location->id, renamings.count, &others);
     struct frame_writer writer;
     frame_writer_start(&writer, functions);
+    SCOPED_BUFFER jit_name = {0};
     ARRAY_EACH (item, renamings) {
         const struct named_location *location = item->location;
         put_back_frames(&writer, &others, location->id);
         struct location_row row = {item->naming->binary_row, location->offset, location->is_return};
-        if (item->id)
-            frame_writer_add(&writer, location->id, row,
-                             &item->naming->frames.items[location->first_frame],
-                             location->frame_count);
+        const struct frame *frames = &item->naming->frames.items[location->first_frame];
+        if (!item->id)
+            continue;
+        if (code_kind_has(item->naming->binary.kind, CODE_IS_JIT)) {
+            struct frame tidy = jit_name_tidy(*frames, &jit_name);
+            frame_writer_add(&writer, location->id, row, &tidy, 1);
+        } else {
+            frame_writer_add(&writer, location->id, row, frames, location->frame_count);
+        }
     }
     put_back_frames(&writer, &others, INT64_MAX);
     frame_writer_finish(&writer);

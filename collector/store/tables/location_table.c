@@ -1,5 +1,6 @@
 #include "collector/store/tables/location_table.h"
 
+#include "collector/model/jit_name.h"
 #include "collector/store/tables/binary_table.h"
 
 #define LOCATION_CACHE_BYTES (24 * MIB) /* Holds one million entries. */
@@ -100,9 +101,9 @@ static struct location_row row_of(const struct location_table *table,
         return (struct location_row){binary_row, (binary_ref_key(binary).low >> 2) +
                                                      (uint32_t)location->offset};
     /* For other code that arrived already named, `address` holds a hash of the name, file and line.
-     */
-    struct map_key key =
-        binary->file || binary->line ? binary_ref_key(binary) : map_key_of_string(binary->name);
+     * Release 1 stored JIT names raw, and under other hashes, so new samples do not join those. */
+    struct map_key key = code_kind_has(binary->kind, CODE_IS_JIT) ? binary_ref_key(binary)
+                                                                  : map_key_of_string(binary->name);
     return (struct location_row){binary_row, key.low >> 1, false};
 }
 
@@ -142,6 +143,7 @@ static void store_missed(struct location_table *table, const struct sample_batch
     frame_writer_start(&frames, table->functions);
     int64_t last_id = DB_RUN(table->db, "SELECT last_location FROM _store");
     int64_t run_binary = 0, run_start = last_id + 1;
+    SCOPED_BUFFER jit_name = {0};
     ARRAY_EACH (missed, table->missed) {
         struct location_row row = missed->row;
         int64_t *id = &table->ids.items[missed->index];
@@ -161,8 +163,10 @@ static void store_missed(struct location_table *table, const struct sample_batch
             const struct location *location = &batch->locations.items[missed->index];
             const struct binary_ref *binary = &batch->binaries.items[location->binary];
             struct frame frame = location_initial_frame(binary, *location);
-            frame_writer_add(&frames, *id, row, &frame,
-                             frame.function || code_kind_has(binary->kind, CODE_IS_JIT));
+            bool is_jit = code_kind_has(binary->kind, CODE_IS_JIT);
+            if (is_jit)
+                frame = jit_name_tidy(frame, &jit_name);
+            frame_writer_add(&frames, *id, row, &frame, frame.function || is_jit);
         }
         id_cache_put(&table->locations, table->keys.items[missed->index], *id);
     }

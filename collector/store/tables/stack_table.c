@@ -225,7 +225,7 @@ static const uint64_t *locations_of(struct stack_table *table, const struct samp
     return table->locations.items;
 }
 
-/* Fills table->expects_language. Anonymous code may get a language later, with its name. */
+/* Fills table->expects_language. JIT code may get a language from its name, now or later. */
 static void find_languages(struct stack_table *table, const struct sample_batch *batch)
 {
     bool has_any = false;
@@ -233,8 +233,7 @@ static void find_languages(struct stack_table *table, const struct sample_batch 
     for (size_t i = 0; i < batch->binaries.count; i++) {
         const struct binary_ref *binary = &batch->binaries.items[i];
         table->expects_language.items[i] =
-            binary->kind == CODE_ANONYMOUS ||
-            location_initial_frame(binary, (struct location){0}).language != LANGUAGE_NONE;
+            code_kind_has(binary->kind, CODE_IS_JIT | CODE_IS_RUNTIME);
         has_any |= table->expects_language.items[i];
     }
     table->expects_language.count = has_any ? batch->binaries.count : 0;

@@ -164,7 +164,7 @@ function nodeFacts(tree, scheme, node) {
     ]);
   } else if (node) {
     const parts = [
-      kind === 'runtime' ? file : module,
+      kind === 'runtime' ? file : file || module,
       language && (LANGUAGE_TITLES[language] ?? language),
       kind === 'jit' ? 'JIT' : kind !== 'runtime' && kind,
       inlined && 'inlined',
