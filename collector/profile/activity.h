@@ -1,5 +1,5 @@
-/* Tells a runtime's housekeeping from the program's own work, by the names of functions and threads.
- * schema/examples/activities.sql has the same rules. */
+/* Tells a runtime's housekeeping from the program's own work, by the names of functions and
+ * threads. schema/examples/activities.sql has the same rules. */
 #pragma once
 #include "collector/profile/profile.h"
 
@@ -7,7 +7,7 @@ enum activity {
     ACTIVITY_PROGRAM,
     ACTIVITY_GC,
     ACTIVITY_COMPILER, /* Parsing and compiling, to bytecode or to machine code. */
-    ACTIVITY_VM,       /* What else HotSpot's VM thread does, such as safepoints and thread dumps. */
+    ACTIVITY_VM, /* What else HotSpot's VM thread does, such as safepoints and thread dumps. */
     ACTIVITY_COUNT,
 };
 

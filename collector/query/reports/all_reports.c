@@ -21,14 +21,16 @@ static const struct option_spec binaries_options[] = {
 /* `farstack --help` lists the commands in this order. */
 const struct report all_reports[] = {
     {"top", handle_top,
-     .options = OPTIONS(
-         {"by", "KEY",
-          "module, language, host, service, container, comm, thread, pid, state or a label"},
-         {"sort", "COST", "self (default) or total, which includes callees"}),
+     .options = OPTIONS({"by", "KEY",
+                         "module, language, activity, host, service, container, comm, thread, pid, "
+                         "state or a label"},
+                        {"sort", "COST", "self (default) or total, which includes callees"}),
      .command = "farstack top", .brief = "rank functions, modules, languages, hosts or labels",
-     .description = "Ranks functions by weight. 'self' is what a function spends itself, and\n"
-                    "'total' includes what it calls. With --frames runtime, the native code that\n"
-                    "a Python, Ruby or PHP function calls counts as its own."},
+     .description =
+         "Ranks functions by weight. 'self' is what a function spends itself, and\n"
+         "'total' includes what it calls. With --frames runtime, the native code that\n"
+         "a runtime's function calls counts as its own. --by activity shows the time in\n"
+         "garbage collection and in compilers."},
 
     {"stacks", handle_stacks, .command = "farstack stacks", .brief = "rank whole call stacks",
      .description =

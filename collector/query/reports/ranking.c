@@ -1,9 +1,11 @@
 #include "collector/query/reports/ranking.h"
 
+#include "collector/profile/activity.h"
 #include "collector/query/export/folded.h"
 #include "collector/query/reports/costs.h"
 
 #define LANGUAGE_KEY "language"
+#define ACTIVITY_KEY "activity"
 
 int ranked_compare(const void *left, const void *right, void *context)
 {
@@ -157,6 +159,25 @@ static bool rank_groups(struct report_context *context, const char *key, struct 
     return true;
 }
 
+/* Lists rows that divide the context's profile among them, by their self cost. */
+static void report_shares(struct report_context *context, const char *key, struct ranked_row *rows,
+                          size_t count)
+{
+    const struct profile *profile = &context->profile;
+    struct table *table = &context->table;
+    count =
+        table_apply_limit(table, ranked_sort(rows, count, REPORT_BY_SELF), context->request->limit);
+
+    columns_add_cost(table, profile, "");
+    table_add_column(table, key, key, COLUMN_PLAIN);
+    columns_add_error(table, profile, "");
+    for (size_t i = 0; i < count; i++) {
+        cells_add_cost(table, profile, rows[i].self);
+        table_add_text(table, rows[i].name);
+        cells_add_error(table, profile, rows[i].self_variance);
+    }
+}
+
 /* With only a runtime's frames shown, a stack's leaf is its innermost frame with a language. */
 static bool rank_languages(struct report_context *context, struct error *err)
 {
@@ -171,28 +192,47 @@ static bool rank_languages(struct report_context *context, struct error *err)
     for (uint32_t i = 0; i < profile->frames.count; i++)
         frame_rows[i] = profile->functions.items[profile_frame_function(profile, i)].language;
     ranked_sum(profile, frame_rows, rows);
-    struct table *table = &context->table;
-    size_t count = table_apply_limit(table, ranked_sort(rows, LANGUAGE_COUNT, REPORT_BY_SELF),
-                                     context->request->limit);
-
-    columns_add_cost(table, profile, "");
-    table_add_column(table, LANGUAGE_KEY, LANGUAGE_KEY, COLUMN_PLAIN);
-    columns_add_error(table, profile, "");
-    for (size_t i = 0; i < count; i++) {
-        cells_add_cost(table, profile, rows[i].self);
-        table_add_text(table, rows[i].name);
-        cells_add_error(table, profile, rows[i].self_variance);
-    }
+    report_shares(context, LANGUAGE_KEY, rows, LANGUAGE_COUNT);
     return true;
 }
 
-/* In release 1 this key could only be a label, so that is what it means if a selected sample has
- * such a label. */
-static bool rank_languages_or_label(struct report_context *context, struct error *err)
+static enum activity activity_of(const struct profile *profile, const enum activity *of_nodes,
+                                 uint32_t stack, uint32_t thread)
+{
+    return of_nodes[stack] ?: activity_of_thread(names_text(&profile->group_names, thread));
+}
+
+static bool rank_activities(struct report_context *context, struct error *err)
+{
+    struct profile_request shape = {.group_by = field_names[FIELD_THREAD]};
+    const struct profile *profile = report_load_frames(context, shape, SHOW_ALL_FRAMES, err);
+    if (!profile)
+        return false;
+    struct ranked_row rows[ACTIVITY_COUNT];
+    for (enum activity activity = 0; activity < ACTIVITY_COUNT; activity++)
+        rows[activity] = (struct ranked_row){activity_names[activity], ""};
+    AUTO_FREE enum activity *of_nodes = activity_of_nodes(profile);
+    ARRAY_EACH (sample, profile->samples) {
+        struct ranked_row *row =
+            &rows[activity_of(profile, of_nodes, sample->stack, sample->group)];
+        cost_add(&row->self, sample->cost);
+        row->total = row->self;
+    }
+    ARRAY_EACH (entry, profile->variances)
+        rows[activity_of(profile, of_nodes, entry->stack, entry->group)].self_variance +=
+            entry->variance;
+    report_shares(context, ACTIVITY_KEY, rows, ACTIVITY_COUNT);
+    return true;
+}
+
+/* In release 1 the key could only be a label, so that is what it means if a selected sample has
+ * such a label. `hint` then tells the user where else to look. */
+static bool rank_unless_label(struct report_context *context, const char *key, report_handler *rank,
+                              const char *hint, struct error *err)
 {
     struct filter any_stack = context->request->filter;
     any_stack.focus.count = any_stack.ignore.count = 0;
-    struct profile_request request = {&any_stack, PROFILE_SUMS, .group_by = LANGUAGE_KEY};
+    struct profile_request request = {&any_stack, PROFILE_SUMS, .group_by = key};
     SCOPED(profile) labelled = {0};
     if (!source_profile(context->source, &request, &labelled, err))
         return false;
@@ -201,22 +241,35 @@ static bool rank_languages_or_label(struct report_context *context, struct error
                                              !*names_text(&labelled.group_names, group)))
         group++;
     if (group == labelled.groups.count)
-        return rank_languages(context, err);
-    if (!rank_groups(context, LANGUAGE_KEY, err))
+        return rank(context, err);
+    if (!rank_groups(context, key, err))
         return false;
-    report_note(context, "these are the values of the label 'language'; --by module has a row such "
-                         "as [python] for the frames of each language");
+    report_note(context, "these are the values of the label '%s'; %s", key, hint);
     return true;
 }
 
-/* Tells a person how to see only a runtime's functions, which native ones can crowd out. */
+static bool has_housekeeping(const struct profile *profile)
+{
+    for (uint32_t i = 0; i < profile->functions.count; i++)
+        if (activity_of_function(profile, i) != ACTIVITY_PROGRAM)
+            return true;
+    return false;
+}
+
+/* Tells a person how to see only a runtime's functions, which native ones can crowd out, and how to
+ * add up the runtime's own work. */
 static void note_runtime_frames(struct report_context *context)
 {
     const struct report_request *request = context->request;
-    if (context->profile.languages && !context->profile.why_empty &&
-        request->filter.frames == SHOW_ALL_FRAMES && request->format == RENDER_TABLE)
+    if (!context->profile.languages || context->profile.why_empty ||
+        request->format != RENDER_TABLE)
+        return;
+    if (request->filter.frames == SHOW_ALL_FRAMES)
         report_note(context, "these stacks have a runtime's own functions; --frames runtime shows "
                              "them without the native ones");
+    if (has_housekeeping(&context->profile))
+        report_note(context,
+                    "'top --by activity' shows the time in garbage collection and compilers");
 }
 
 bool handle_top(struct report_context *context, struct error *err)
@@ -225,7 +278,13 @@ bool handle_top(struct report_context *context, struct error *err)
     const char *key = request->group_by ?: "function";
     bool by_module = strcmp(key, "module") == 0;
     if (strcmp(key, LANGUAGE_KEY) == 0)
-        return rank_languages_or_label(context, err);
+        return rank_unless_label(
+            context, key, rank_languages,
+            "--by module has a row such as [python] for the frames of each language", err);
+    if (strcmp(key, ACTIVITY_KEY) == 0)
+        return rank_unless_label(
+            context, key, rank_activities,
+            "the example query activities.sql finds garbage collection and compilers", err);
     if (!by_module && strcmp(key, "function") != 0)
         return rank_groups(context, key, err);
     const struct profile *profile = report_load(context, (struct profile_request){0}, err);

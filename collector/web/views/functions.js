@@ -1,6 +1,15 @@
 const TOP_ROWS = '5000';
 const DETAIL_ROWS = '500';
-const GROUPINGS = ['function', 'module', 'language', 'host', 'service', 'comm', 'state'];
+const GROUPINGS = [
+  'function',
+  'module',
+  'language',
+  'activity',
+  'host',
+  'service',
+  'comm',
+  'state',
+];
 
 /**
  * @param {string} name
