@@ -1,4 +1,4 @@
-"""`top --by activity` and its example query tell garbage collection and compilers from the program."""
+"""`top --by activity` and its example query find the time in garbage collection and compilers."""
 
 import json
 import re

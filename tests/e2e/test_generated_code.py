@@ -116,8 +116,8 @@ def test_the_tiers_of_a_function_are_one_function(collector):
                                     ("main", "JS:*turn /a.js:5:1", "Builtin:Add"): 3,
                                     ("main", "JS:*turn /b.js:7:1"): 1})
     top = farstack("top", "--data", store.path, "--frames", "runtime", "--format", "json")
-    assert [(row["function"], row["file"], row["self_count"]) for row in json.loads(top.stdout)] == [
-        ("turn", "/a.js", 5), ("turn", "/b.js", 1)]
+    assert [(row["function"], row["file"], row["self_count"])
+            for row in json.loads(top.stdout)] == [("turn", "/a.js", 5), ("turn", "/b.js", 1)]
     assert store.rows("SELECT symbol, line, kind, language FROM stack_frames"
                       " WHERE function = 'turn' AND file = '/a.js' ORDER BY 1") == [
         (f"JS:{tier}turn /a.js:5:1", 5, "jit", "javascript") for tier in "*^"]
@@ -135,7 +135,8 @@ def test_a_name_that_comes_late_is_tidied_too(tmp_path, jit):
     store = record_in_container(tmp_path, jit, "true", "./jit late 'int a.Mill.turn(int)'")
     assert store.count("user_leaf = 'a.Mill.turn'") > 100
     assert store.rows("SELECT DISTINCT symbol, kind, language FROM stack_frames"
-                      " WHERE function = 'a.Mill.turn'") == [("int a.Mill.turn(int)", "jit", "java")]
+                      " WHERE function = 'a.Mill.turn'") == [
+        ("int a.Mill.turn(int)", "jit", "java")]
 
 
 AS_NOBODY = "setpriv --reuid 65534 --regid 65534 --clear-groups ./jit map secret"
