@@ -1,0 +1,140 @@
+/* Reads the objects on V8's heap, for the walk and for the agent's naming of sites. */
+#pragma once
+#include "agent/runtimes/node/layout.h"
+#include "agent/runtimes/walk_read.h"
+
+enum {
+    NODE_NO_TYPE = 0x10000,
+    NODE_CHECKED_CODE_WORDS = 4,
+};
+
+WALK_INLINE const struct node_layout *node_layout(const struct walk *walk)
+{
+    return (const void *)walk->target.layout;
+}
+
+WALK_INLINE bool node_is_object(uint64_t word)
+{
+    return (word & UINT64_C(0xffff800000000007)) == 1;
+}
+
+/* Returns 0 if the word cannot be read, and does not fail the walk. */
+WALK_INLINE uint64_t node_peek(uint64_t runtime_addr)
+{
+    uint64_t word = 0;
+    walk_copy(runtime_addr, &word, sizeof word);
+    return word;
+}
+
+WALK_INLINE uint64_t node_field(uint64_t object, uint64_t offset)
+{
+    return node_peek(object - 1 + offset);
+}
+
+WALK_INLINE uint32_t node_map_type(uint64_t map)
+{
+    uint16_t type = 0;
+    return walk_copy(map - 1 + V8_MAP_TYPE, &type, sizeof type) ? type : NODE_NO_TYPE;
+}
+
+/* Returns the type of what a word points to, or NODE_NO_TYPE. When the garbage collector moves an
+ * object, it replaces the map with the new address. The old copy's other fields stay as they are
+ * until all pointers have been updated. */
+WALK_INLINE uint32_t node_type(uint64_t object)
+{
+    if (!node_is_object(object))
+        return NODE_NO_TYPE;
+    uint64_t map = node_field(object, 0);
+    return node_map_type(map & 1 ? map : node_peek(map));
+}
+
+struct node_string {
+    uint64_t map;
+    uint32_t hash, length;
+    uint64_t first, second; /* What these hold depends on the form. */
+};
+
+/* Returns the type, or NODE_NO_TYPE unless it is a string's. A string that is being moved has none,
+ * because its new copy may have another form. */
+WALK_INLINE uint32_t node_read_string(uint64_t object, struct node_string *out)
+{
+    walk_copy(object - 1, out, sizeof *out);
+    uint32_t type = node_is_object(object) && out->map & 1 ? node_map_type(out->map) : NODE_NO_TYPE;
+    return type < V8_FIRST_NONSTRING_TYPE ? type : NODE_NO_TYPE;
+}
+
+/* The characters of a string. */
+struct node_text {
+    uint64_t runtime_addr;
+    uint32_t length, is_wide;
+};
+
+/* Finds the characters of a string that has been read, if they lie in one piece. */
+WALK_INLINE bool node_find_text(uint64_t object, uint32_t type, struct node_string *string,
+                                struct node_text *out)
+{
+    uint64_t skipped = 0, length = string->length;
+    if (type != NODE_NO_TYPE && type & 1) { /* A cons, sliced or thin string refers to another. */
+        if ((type & V8_STRING_FORM_MASK) == V8_SLICED_STRING)
+            skipped = string->second >> V8_SMI_SHIFT;
+        object = string->first;
+        type = node_read_string(object, string);
+    }
+    if (type == NODE_NO_TYPE || type & (1 | V8_UNCACHED_STRING) ||
+        skipped + length > string->length)
+        return false;
+    out->is_wide = !(type & V8_ONE_BYTE_STRING);
+    out->length = (uint32_t)length;
+    out->runtime_addr =
+        (type & V8_EXTERNAL_STRING ? string->second : object - 1 + V8_STRING_CONTENT) +
+        (skipped << out->is_wide);
+    return true;
+}
+
+WALK_INLINE bool node_read_text(uint64_t object, struct node_text *out)
+{
+    struct node_string string;
+    return node_find_text(object, node_read_string(object, &string), &string, out);
+}
+
+/* Returns the Script of a SharedFunctionInfo, or 0. */
+WALK_INLINE uint64_t node_script(const struct node_layout *at, uint64_t shared)
+{
+    uint64_t script = node_field(shared, at->shared_script);
+    uint32_t type = node_type(script);
+    if (type == at->debug_info_type) {
+        script = node_field(script, V8_DEBUG_INFO_SCRIPT);
+        type = node_type(script);
+    }
+    return type == at->script_type ? script : 0;
+}
+
+/* Returns the address of the slot of a ScopeInfo that follows its variables, and sets its flags. */
+WALK_INLINE uint64_t node_scope_tail(const struct node_layout *at, uint64_t scope, uint64_t *flags)
+{
+    struct {
+        uint64_t flags, parameter_count, variable_count;
+    } head;
+    walk_copy(scope - 1 + sizeof(uint64_t), &head, sizeof head);
+    *flags = head.flags >> (at->release.scope_flags_shift & V8_SMI_SHIFT);
+    uint64_t count = head.variable_count >> V8_SMI_SHIFT;
+    uint64_t name_count = count <= V8_SCOPE_MAX_LISTED_NAMES ? count : 1;
+    return scope - 1 + (1 + at->scope_first_variable + name_count + count) * sizeof(uint64_t);
+}
+
+/* Returns a hash that changes if the site's function is moved or freed, or its code is replaced.
+ * The code before a return address holds the call's relative target and the frame's slots. */
+WALK_INLINE uint64_t node_site_check(const struct node_layout *at, const struct walk_frame *site)
+{
+    uint64_t words[NODE_CHECKED_CODE_WORDS];
+    /* A function's number within its script follows its flags. */
+    uint64_t hash = walk_mix(node_field(site->function_addr, at->shared_scope),
+                             node_field(site->function_addr, at->shared_flags) >> 32);
+    hash = walk_mix(hash, node_field(site->function_addr, at->shared_script));
+    if (site->variant < NODE_SITE_CODE)
+        return hash;
+    walk_copy(site->owner_addr - sizeof words, words, sizeof words);
+    for (unsigned i = 0; i < NODE_CHECKED_CODE_WORDS; i++)
+        hash = walk_mix(hash, words[i]);
+    return hash;
+}

@@ -1,0 +1,295 @@
+/* Compiled code has a table from its offsets to source positions. A position names the inlined call
+ * that it is in, and the code's DeoptimizationData gives each such call a function and the position
+ * of the call. Node has V8 keep these tables whole, for profilers.
+ *
+ * The process runs on meanwhile. So the check that the walk computed must still hold before and
+ * after the reading, and the code must belong to the function that the frame had. */
+#include "agent/runtimes/node/sites.h"
+
+#include "agent/runtimes/node/lines.h"
+#include "agent/runtimes/node/objects.h"
+#include "shared/base/buffer.h"
+
+#define MAX_CODE_BYTES (4 * MIB)
+#define MAX_TABLE_BYTES (1 * MIB)
+
+enum {
+    PAGE_BYTES = 4096,
+    STREAM_ALIGNMENT = 16,
+    MAX_TRIED_HEADERS = 1024,
+    WEAK_BIT = 2,
+    WRAPPER_SHARED = 8,
+};
+
+/* objects.h reads through this, as it does in BPF. */
+static _Thread_local struct process_memory *current_memory;
+
+WALK_INLINE bool walk_copy(uint64_t runtime_addr, void *out, uint32_t size)
+{
+    if (current_memory->read(current_memory, runtime_addr, out, size))
+        return true;
+    memset(out, 0, size);
+    return false;
+}
+
+struct naming {
+    struct site_reader *reader;
+    const struct node_layout *at;
+    const struct walk_frame *site;
+    struct runtime_function *out;
+};
+
+/* V8's SourcePosition. Both members are -1 if there is none. */
+struct source_position {
+    int32_t in_script, inlining;
+};
+
+static const struct source_position no_position = {-1, -1};
+
+static struct source_position unpack_position(uint64_t packed)
+{
+    bool is_external = packed & 1;
+    return (struct source_position){is_external ? -1 : (int32_t)(packed >> 1 & 0x3fffffff) - 1,
+                                    (int32_t)(packed >> 31 & 0xffff) - 1};
+}
+
+static uint32_t array_length(uint64_t array)
+{
+    return (uint32_t)(node_field(array, V8_ARRAY_LENGTH) >> V8_SMI_SHIFT);
+}
+
+static uint64_t array_item(uint64_t array, uint32_t index)
+{
+    if (index >= array_length(array))
+        return 0;
+    return node_field(array, V8_ARRAY_ITEMS + index * sizeof(uint64_t)) & ~(uint64_t)WEAK_BIT;
+}
+
+static bool is_byte_array(const struct node_layout *at, uint64_t object)
+{
+    uint32_t type = node_type(object);
+    return type == at->byte_array_type || type == at->trusted_byte_array_type;
+}
+
+/* Finds the last entry of a source position table that lies before an offset. Each entry has two
+ * varints, the differences in the offset and in the position. */
+static bool find_position(const struct node_layout *at, uint64_t table, int64_t end,
+                          struct source_position *out)
+{
+    uint32_t size = array_length(table), flag_bits = at->release.position_flag_bits;
+    if (!is_byte_array(at, table) || size > MAX_TABLE_BYTES)
+        return false;
+    AUTO_FREE uint8_t *bytes = memory_resize(NULL, size + 1, 1);
+    if (!walk_copy(table - 1 + V8_ARRAY_ITEMS, bytes, size))
+        return false;
+    *out = no_position;
+    uint64_t packed = 0;
+    int64_t offset = -1; /* That of the function's entry. */
+    for (struct cursor entries = cursor_over(bytes, size); entries.left > 0;) {
+        /* A negative difference in zigzag encoding is a flag in the lowest bit. */
+        offset += (uint32_t)cursor_varint(&entries) >> (flag_bits ? flag_bits : 1);
+        packed += (uint64_t)zigzag_decode(cursor_varint(&entries));
+        if (entries.failed || offset >= end)
+            return !entries.failed;
+        *out = unpack_position(packed);
+    }
+    return true;
+}
+
+static int32_t function_start(const struct node_layout *at, uint64_t shared)
+{
+    uint64_t flags, scope = node_field(shared, at->shared_scope);
+    /* From V8 13 on, the start and the end are the two slots before the variables. */
+    uint64_t slot = scope - 1 + 4 * sizeof(uint64_t);
+    if (at->scope_first_variable == 3) {
+        slot = node_scope_tail(at, scope, &flags);
+        slot += ((flags & V8_SCOPE_HAS_NAME ? 2 : 0) + !!(flags & V8_SCOPE_HAS_INFERRED_NAME)) *
+                sizeof(uint64_t);
+    }
+    uint64_t start = node_peek(slot);
+    return (uint32_t)start == 0 ? (int32_t)(start >> V8_SMI_SHIFT) : -1;
+}
+
+/* Returns the line of a position in a function's script, or else the function's first line, or 0.
+ */
+static uint32_t find_line(const struct naming *naming, uint64_t shared, int32_t position)
+{
+    if (position < 0)
+        position = function_start(naming->at, shared);
+    uint64_t script = node_script(naming->at, shared);
+    uint64_t string = node_field(script, V8_SCRIPT_SOURCE), id = node_field(script, V8_SCRIPT_ID);
+    struct node_text text, text_after;
+    if (!script || position < 0 || !node_read_text(string, &text))
+        return 0;
+    struct node_source source = {
+        map_key_extend(MAP_KEY(naming->reader->target->id ^ id ^ text.length, script), string),
+        text.runtime_addr, text.length, text.is_wide};
+    void **lines = naming->reader->state;
+    if (!*lines)
+        *lines = node_lines_create();
+    uint32_t line = node_lines_find(*lines, current_memory, &source, (uint32_t)position);
+    if (node_field(script, V8_SCRIPT_SOURCE) != string || !node_read_text(string, &text_after) ||
+        text_after.runtime_addr != text.runtime_addr) {
+        node_lines_forget(*lines, &source);
+        return 0;
+    }
+    int64_t skipped = (int64_t)node_field(script, V8_SCRIPT_LINE_OFFSET) >> V8_SMI_SHIFT;
+    return line && line + skipped > 0 ? (uint32_t)(line + skipped) : 0;
+}
+
+static bool add_own_line(const struct naming *naming, int32_t position)
+{
+    uint32_t line = find_line(naming, naming->site->function_addr, position);
+    ARRAY_PUSH(naming->out->calls, (struct runtime_call){FUNCTION_OF_NEXT_FRAME, line});
+    return true;
+}
+
+/* Returns a function's bytecode, or 0. */
+static uint64_t find_bytecode(const struct node_layout *at, uint64_t shared)
+{
+    uint64_t code = node_field(shared, V8_SHARED_CODE);
+    if (node_type(code) == at->code_type)
+        code = node_field(code, at->release.code_data);
+    return node_type(code) == at->bytecode_type ? code : 0;
+}
+
+static bool name_bytecode(const struct naming *naming)
+{
+    const struct node_layout *at = naming->at;
+    uint64_t bytecode = find_bytecode(at, naming->site->function_addr);
+    uint64_t offset = naming->site->owner_addr;
+    struct source_position position;
+    if (!bytecode || offset >= array_length(bytecode) ||
+        !find_position(at, node_field(bytecode, at->release.bytecode_positions),
+                       (int64_t)offset + 1, &position))
+        position = no_position;
+    return add_own_line(naming, position.in_script);
+}
+
+/* Returns the object on the heap whose instructions lie at or before an address, or 0. */
+static uint64_t find_stream(const struct node_layout *at, uint64_t pc)
+{
+    uint64_t words[PAGE_BYTES / sizeof(uint64_t)];
+    unsigned tried = 0;
+    for (uint64_t page = pc & -(uint64_t)PAGE_BYTES;
+         pc - page < MAX_CODE_BYTES && walk_copy(page, words, sizeof words); page -= PAGE_BYTES) {
+        for (int offset = PAGE_BYTES - STREAM_ALIGNMENT; offset >= 0; offset -= STREAM_ALIGNMENT) {
+            uint64_t map = words[(size_t)offset / sizeof *words];
+            /* Instructions hardly ever look like an address on the heap. */
+            if (page + offset > pc || !node_is_object(map) || map >> 32 == 0)
+                continue;
+            if (node_map_type(map) == at->stream_type)
+                return page + offset + 1;
+            if (++tried == MAX_TRIED_HEADERS)
+                return 0;
+        }
+    }
+    return 0;
+}
+
+/* Returns the Code that holds a pc and sets the pc's offset in it, or returns 0. */
+static uint64_t find_code(const struct node_layout *at, uint64_t pc, uint64_t *offset)
+{
+    uint64_t stream = find_stream(at, pc);
+    uint64_t code = at->release.stream_code ? node_field(stream, at->release.stream_code) : stream;
+    *offset = pc - (stream - 1 + at->stream_start);
+    bool is_inside = stream && node_type(code) == at->code_type &&
+                     *offset <= (uint32_t)node_field(code, at->release.code_bytes);
+    return is_inside ? code : 0;
+}
+
+/* Returns a SharedFunctionInfo that DeoptimizationData refers to, or 0. */
+static uint64_t unwrap_function(const struct node_layout *at, uint64_t object)
+{
+    if (node_type(object) == at->wrapper_type)
+        object = node_field(object, WRAPPER_SHARED);
+    return node_type(object) == at->shared_type ? object : 0;
+}
+
+static bool add_inlined_calls(const struct naming *naming, uint64_t data,
+                              struct source_position position)
+{
+    const struct node_layout *at = naming->at;
+    uint64_t inlinings = array_item(data, at->release.data_inlinings);
+    uint64_t literals = array_item(data, at->release.data_literals);
+    while (position.inlining >= 0) {
+        struct {
+            uint64_t caller_position;
+            int32_t literal, padding;
+        } inlining;
+        uint64_t offset = (uint64_t)position.inlining * sizeof inlining;
+        if (naming->out->calls.count + 1 >= SITE_MAX_CALLS || !is_byte_array(at, inlinings) ||
+            offset + sizeof inlining > array_length(inlinings) ||
+            !walk_copy(inlinings - 1 + V8_ARRAY_ITEMS + offset, &inlining, sizeof inlining))
+            return false;
+        /* A function that is inlined into itself has no literal. */
+        struct walk_frame frame = {.function_addr = naming->site->function_addr};
+        if (inlining.literal >= 0)
+            frame.function_addr =
+                unwrap_function(at, array_item(literals, (uint32_t)inlining.literal));
+        struct runtime_call call = naming->reader->read_call(naming->reader, &frame);
+        if (call.function == FUNCTION_UNKNOWN)
+            return false;
+        call.line = find_line(naming, frame.function_addr, position.in_script);
+        ARRAY_PUSH(naming->out->calls, call);
+        position = unpack_position(inlining.caller_position);
+    }
+    return add_own_line(naming, position.in_script);
+}
+
+static bool name_code(const struct naming *naming)
+{
+    const struct node_layout *at = naming->at;
+    const struct walk_frame *site = naming->site;
+    uint64_t offset, code = find_code(at, site->owner_addr, &offset);
+    uint64_t data = code ? node_field(code, at->release.code_data) : 0;
+    /* Baseline code has only a table from its offsets to the bytecodes' numbers. A copy of the
+     * interpreter, which --interpreted-frames-native-stack makes, has no data. */
+    if (code && (node_type(data) == at->bytecode_type || array_length(data) == 0))
+        return add_own_line(naming, -1);
+    if (!code ||
+        unwrap_function(at, array_item(data, at->release.data_function)) != site->function_addr)
+        return site->variant == NODE_SITE_LIKELY && add_own_line(naming, -1);
+    struct source_position position;
+    return find_position(at, node_field(code, at->release.code_positions), (int64_t)offset,
+                         &position) &&
+           add_inlined_calls(naming, data, position) &&
+           node_field(code, at->release.code_data) == data;
+}
+
+static bool is_unchanged(const struct naming *naming)
+{
+    return node_type(naming->site->function_addr) == naming->at->shared_type &&
+           (uint32_t)node_site_check(naming->at, naming->site) == naming->site->position;
+}
+
+static bool name_place(const struct naming *naming)
+{
+    switch (naming->site->variant) {
+    case NODE_SITE_FUNCTION:
+        return add_own_line(naming, -1);
+    case NODE_SITE_BYTECODE:
+        return name_bytecode(naming);
+    default:
+        return name_code(naming);
+    }
+}
+
+bool node_name_site(struct site_reader *reader, const struct walk_frame *site,
+                    struct runtime_function *out)
+{
+    struct naming naming = {reader, (const void *)reader->target->layout, site, out};
+    current_memory = reader->memory;
+    if (is_unchanged(&naming) && name_place(&naming) && is_unchanged(&naming))
+        return true;
+    /* The function itself is known from the sample, but others may have been inlined into it. */
+    out->calls.count = 0;
+    if (site->variant >= NODE_SITE_CODE)
+        ARRAY_PUSH(out->calls, (struct runtime_call){FUNCTION_UNKNOWN});
+    return false;
+}
+
+void node_free_state(void *state)
+{
+    node_lines_destroy(state);
+}
