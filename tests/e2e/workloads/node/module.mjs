@@ -1,0 +1,3 @@
+export function inModule(next) {
+  return next() + 1;
+}
