@@ -137,13 +137,13 @@ def is_same_frame(frame, name, file, line, first_line):
 
 
 def stopped_stacks(recording):
-    """Yields each stack at a stop, with pairs of its frames and those of the backtrace."""
+    """Yields each stack at a stop, with pairs of the callers' frames and those of the backtrace."""
     backtraces = dict(map(json.loads, recording.output.splitlines()))
     stopped = [stack for stack in recording.stacks if stack.thread in backtraces]
     assert len({stack.thread for stack in stopped}) >= len(backtraces) / 2 > 0
     for stack in stopped:
         frames = list(itertools.dropwhile(lambda frame: frame.function != "stop", stack.javascript))
-        yield stack, list(itertools.zip_longest(frames, backtraces[stack.thread]))
+        yield stack, list(itertools.zip_longest(frames[1:], backtraces[stack.thread][1:]))
 
 
 def check_backtraces(recording):
@@ -163,7 +163,7 @@ def current_lines(recording):
     """Returns the functions that had their current line at a stop, and those that did not."""
     found = {True: set(), False: set()}
     for _, pairs in stopped_stacks(recording):
-        for frame, (_, _, line, first_line) in filter(all, pairs[1:]):
+        for frame, (_, _, line, first_line) in filter(all, pairs):
             if line != first_line:
                 found[frame.line == line].add(frame.function)
     return found[True], found[False]
@@ -235,7 +235,8 @@ def check_reused_addresses(stacks):
         for frame in made:
             number = int(made[-1].function.split("_")[1])
             line = number % 50 + (2 if frame.function.startswith("inner") else 3)
-            assert frame.function.endswith(f"_{number}") and frame.file == f"made_{number}.js", made
+            assert frame.function.endswith(f"_{number}"), made
+            assert frame.file in (f"made_{number}.js", None), made
             assert frame.line in (line, None), made
             numbers.add(number)
     assert len(numbers) > 1

@@ -54,13 +54,16 @@ struct node_string {
     uint64_t first, second; /* What these hold depends on the form. */
 };
 
-/* Returns the type, or NODE_NO_TYPE unless it is a string's. A string that is being moved has none,
- * because its new copy may have another form. */
+/* Returns the type, or NODE_NO_TYPE unless it is a string's. A string that is being moved may get
+ * another form, and then its old copy does not fit the new type. */
 WALK_INLINE uint32_t node_read_string(uint64_t object, struct node_string *out)
 {
     walk_copy(object - 1, out, sizeof *out);
-    uint32_t type = node_is_object(object) && out->map & 1 ? node_map_type(out->map) : NODE_NO_TYPE;
-    return type < V8_FIRST_NONSTRING_TYPE ? type : NODE_NO_TYPE;
+    uint64_t map = out->map;
+    if (!(map & 1))
+        map = node_peek(map + V8_STRING_CONTENT) == out->first ? node_peek(map) : 0;
+    uint32_t type = node_map_type(map);
+    return node_is_object(object) && type < V8_FIRST_NONSTRING_TYPE ? type : NODE_NO_TYPE;
 }
 
 /* The characters of a string. */

@@ -114,7 +114,7 @@ const shapes = [
   (next) => [2, 1].sort(() => next())[0],
   (next) => secret.replace(/t/, () => next()).length,
   (next) => JSON.parse("1", () => next()),
-  (next) => JSON.stringify({ toJSON: () => next() }).length,
+  (next) => JSON.stringify({ toJSON: () => next() }),
   (next) => new Proxy({}, { get: () => next() })[secret],
   (next) => ({ [secret]: () => next() })[secret](),
   (next) => Reflect.apply(innermost, null, [next]),
