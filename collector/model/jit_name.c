@@ -2,6 +2,8 @@
  * gets a copy of the raw name, which it may cut up and overwrite even if it then declines. */
 #include "collector/model/jit_name.h"
 
+#include <ctype.h>
+
 #include "shared/base/text.h"
 
 #define DIGITS "0123456789"
@@ -95,14 +97,22 @@ static bool parse_v8_wasm(char *text, struct frame *frame)
     return cut_number(text, '-', &index);
 }
 
-/* The name of a hidden class, such as a lambda's, ends with an address, which differs in each run.
- */
-static void remove_class_address(char *name)
+/* Removes a marker and the digits that end a class's name, but for the marker's first bytes. */
+static void remove_number(char *name, const char *marker, const char *digits, size_t kept_bytes)
 {
-    char *address = strstr(name, "/0x") ?: strstr(name, ".0x");
-    char *method = address ? strchr(address + 1, '.') : NULL;
-    if (method)
-        memmove(address, method, strlen(method) + 1);
+    char *at = strstr(name, marker);
+    char *method = at ? at + strlen(marker) + strspn(at + strlen(marker), digits) : NULL;
+    if (method && *method == '.')
+        memmove(at + kept_bytes, method, strlen(method) + 1);
+}
+
+/* A hidden class has its address in its name, and a lambda's class may have a serial number. Both
+ * differ from run to run. */
+static void remove_class_numbers(char *name)
+{
+    remove_number(name, "/0x", DIGITS "abcdef", 0);
+    remove_number(name, ".0x", DIGITS "abcdef", 0);
+    remove_number(name, "$$Lambda$", DIGITS, strlen("$$Lambda"));
 }
 
 /* long shop.Mill.turn(long, int[]), as HotSpot writes it. */
@@ -117,7 +127,7 @@ static bool parse_java_declaration(char *text, struct frame *frame)
     name++;
     if (name[strcspn(name, " .")] != '.')
         return false;
-    remove_class_address(name);
+    remove_class_numbers(name);
     frame->function = name;
     frame->language = LANGUAGE_JAVA;
     return true;
@@ -144,7 +154,7 @@ static bool parse_java_descriptor(char *text, struct frame *frame)
     class_end[1 + length] = '\0';
     for (char *slash = text; (slash = strchr(slash, '/'));)
         *slash = '.';
-    remove_class_address(text);
+    remove_class_numbers(text);
     frame->function = text;
     frame->language = LANGUAGE_JAVA;
     return true;
@@ -253,6 +263,25 @@ static void merge_places(struct frame *tidy, const struct frame *given)
     tidy->line = given->line ?: tidy->line;
 }
 
+/* Replaces the file: URL of an ES module by its path, if that is valid UTF-8. */
+static void decode_file_url(char *url)
+{
+    if (!text_starts_with(url, "file:///"))
+        return;
+    SCOPED_BUFFER path = {0};
+    for (const char *at = url + strlen("file://"); *at && *at != '?' && *at != '#'; at++) {
+        uint8_t byte = (uint8_t)*at;
+        if (*at == '%' && isxdigit((uint8_t)at[1]) && isxdigit((uint8_t)at[2])) {
+            text_from_hex((char[]){at[1], at[2], '\0'}, &byte, 1);
+            at += 2;
+        }
+        buffer_append_byte(&path, byte);
+    }
+    AUTO_FREE char *valid = text_copy_utf8(path.data, path.size);
+    if (strlen(valid) == path.size)
+        memcpy(url, valid, path.size + 1);
+}
+
 struct frame jit_name_tidy(struct frame frame, struct buffer *storage)
 {
     static bool (*const parsers[])(char *text, struct frame *frame) = {
@@ -273,7 +302,10 @@ struct frame jit_name_tidy(struct frame frame, struct buffer *storage)
         buffer_append(storage, frame.function, strlen(frame.function) + 1);
         struct frame tidy = {.symbol = frame.function};
         if (parsers[i]((char *)storage->data, &tidy) && tidy.function && *tidy.function) {
+            char *named_file = (char *)tidy.file; /* It lies in `storage`. */
             merge_places(&tidy, &frame);
+            if (named_file)
+                decode_file_url(named_file);
             return tidy;
         }
     }

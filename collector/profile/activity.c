@@ -16,7 +16,7 @@ struct rule {
 
 /* These are all in symbol tables, so they need no debuginfo. */
 static const struct rule function_rules[] = {
-    /* HotSpot's collections, and its workers in version 8, whose threads have no names. */
+    /* HotSpot's collections, and its workers in builds of version 8 that name no threads. */
     {ACTIVITY_GC,
      PATTERNS("VM_G1*", "VM_GenCollect*", "VM_Serial*", "VM_Parallel*", "VM_CollectFor*",
               "VM_CGC_*", "VM_CMS_*", "VM_Shenandoah*", "VM_ZOperation::*", "VM_XOperation::*",
@@ -66,11 +66,11 @@ static const struct rule function_rules[] = {
 /* HotSpot's threads, which tell even if libjvm is stripped. The kernel keeps 15 bytes of a name. */
 static const struct rule thread_rules[] = {
     {ACTIVITY_GC,
-     PATTERNS("GC Thread#*", "ParGC Thread#*", "G1 Main Marker", "G1 Conc#*", "G1 Refine*",
-              "G1 Service", "G1 Young RemSet", "CMS Main Thread", "CMS Thread#*", "Shenandoah *",
-              "ZWorker*", "ZDriver*", "ZDirector", "ZStat", "ZUnmapper", "ZUncommitter*",
-              "XWorker#*", "XDriver", "XDirector", "XStat", "XUnmapper", "XUncommitter", "StrDedup",
-              "StringDedup*")},
+     PATTERNS("GC Thread#*", "ParGC Thread#*", "G1 Main Marker", "G1 Marker#*", "G1 Conc#*",
+              "G1 Refine*", "G1 Service", "G1 Young RemSet", "CMS Main Thread", "CMS Thread#*",
+              "Shenandoah *", "ZWorker*", "ZDriver*", "ZDirector", "ZStat", "ZUnmapper",
+              "ZUncommitter*", "XWorker#*", "XDriver", "XDirector", "XStat", "XUnmapper",
+              "XUncommitter", "StrDedup", "StringDedup*")},
     {ACTIVITY_COMPILER, PATTERNS("C1 CompilerThre", "C2 CompilerThre", "JVMCI CompilerT",
                                  "JVMCI-native Co", "Sweeper thread")},
     {ACTIVITY_VM, PATTERNS("VM Thread")},

@@ -1,4 +1,4 @@
--- Which lines of Python, Ruby or PHP are hot?
+-- Which lines of a runtime's language, such as Python or Java, are hot?
 --
 -- `self` is the cost of a line while it is the innermost one of its language. That includes the
 -- interpreter, C extensions and the kernel, and `spent_in` is the function that takes the most of

@@ -391,6 +391,8 @@ def test_the_frames_control_applies_to_every_view_and_to_exports(page, mixed):
     page.choose("by", "language")
     assert list(column(page.table("#top"), "language", "Share")) == [
         "python", "native", "ruby", "php"]
+    page.choose("by", "activity")
+    assert list(column(page.table("#top"), "activity", "Share")) == ["program"]
     page.choose("by", "module")
     assert page.table("#top")[0]["Module"] == "[python]"
 
