@@ -6,6 +6,8 @@
 
 enum {
     JAVA_FREE_SEGMENT = 0xff,
+    JAVA_PUSH_FP = 0x55,
+    JAVA_STUB_SEARCH_BYTES = 4096, /* Some stubs save all vector registers. */
     /* mov OFFSET(%r15),%rsp, which loads the thread's innermost ContinuationEntry. */
     JAVA_RETURN_BARRIER_CODE = 0xa78b49,
 };
@@ -92,10 +94,22 @@ WALK_INLINE bool java_has_only_saved_fp(uint64_t before, uint64_t code)
 {
     bool is_sub_from_sp = (code & 0xfffdff) == 0xec8148;
     bool is_move_to_fp = (code & 0xffffff) == 0xec8b48 || (code & 0xffffff) == 0xe58948;
-    bool follows_push = before >> 56 == 0x55;
+    bool follows_push = before >> 56 == JAVA_PUSH_FP;
     bool follows_enter = before >> 32 == 0xec8b4855 || before >> 32 == 0xe5894855;
     return (uint8_t)code == 0x5d /* pop %rbp */ || (follows_push && is_move_to_fp) ||
            (is_sub_from_sp && (follows_push || follows_enter));
+}
+
+/* C1 pushes two arguments for a stub that checks a subtype. Returns whether the code is the call or
+ * the two pops after it. */
+WALK_INLINE bool java_has_pushed_two(uint64_t pc, uint64_t code)
+{
+    if ((uint8_t)code == 0xe8)
+        code = java_word(pc + 5);
+    bool first_is_long = (uint8_t)code == 0x41;
+    code >>= first_is_long * 8;
+    bool second_is_long = (uint8_t)(code >> 8) == 0x41;
+    return (code & 0xf8) == 0x58 && (code >> (8 + second_is_long * 8) & 0xf8) == 0x58;
 }
 
 /* Compiled code keeps sp a multiple of 16. So if sp is not, and points to a return address, the
@@ -108,6 +122,7 @@ WALK_INLINE enum walk_step java_size_compiled(struct walk *walk, struct java_sta
     walk_copy(pc - 8, code, sizeof code);
     if (state->origin == JAVA_FROM_LEAF_CALL) {
         variant = JAVA_SITE_CALL;
+        pc = java_original_pc(java_layout_of(walk), state);
     } else if (sp % 16 != 0 && java_is_code(state, top)) {
         java_go_to_caller(state, top, sp + 8, state->fp);
     } else if (java_has_only_saved_fp(code[0], code[1])) {
@@ -121,7 +136,8 @@ WALK_INLINE enum walk_step java_size_compiled(struct walk *walk, struct java_sta
     }
     java_set_nmethod_site(walk, state, variant, pc);
     if (variant != JAVA_SITE_NO_FRAME) {
-        state->cursor = state->limit = (caller_sp + 8) & ~UINT64_C(15);
+        caller_sp += sp % 16 != 0 ? 8 : java_has_pushed_two(pc, code[1]) * 16;
+        state->cursor = state->limit = caller_sp;
         state->phase = JAVA_SEARCH_COMPILED;
     }
     return WALK_SITE;
@@ -187,51 +203,76 @@ WALK_INLINE enum walk_step java_stub(struct walk *walk, struct java_state *state
     return WALK_SITE;
 }
 
-/* Most stubs do not state a size. The routines behind intrinsics set up a frame pointer. The stubs
- * for virtual calls have no frame. An adapter moves the return address through rax, and keeps the
- * caller's sp in r13. */
+/* A stub need not follow the calling convention, so its caller may have pushed registers. */
+WALK_INLINE enum walk_step java_leave_stub(struct walk *walk, struct java_state *state,
+                                           uint64_t return_addr, uint64_t caller_sp, uint64_t fp)
+{
+    uint64_t routine = java_call_target(return_addr);
+    java_set_stub_site(walk, state, java_is_in_blob(state, routine) ? routine : 0);
+    java_go_to_caller(state, return_addr, caller_sp, fp);
+    state->origin = JAVA_FROM_LEAF_CALL;
+    return WALK_SITE;
+}
+
+/* The adapter from compiled to interpreted code has the method in rbx and the caller's sp in r13.
+ * It makes room for the arguments, and meanwhile has the return address in rax. */
+WALK_INLINE bool java_is_adapter_frame(const struct walk *walk, const struct java_state *state)
+{
+    const struct java_layout *layout = java_layout_of(walk);
+    uint64_t body = java_word(walk->registers.rbx + layout->method_body);
+    uint64_t argument_bytes = java_read(body + layout->body_argument_words, 2) * 8;
+    uint64_t room = walk->registers.r13 - state->sp;
+    return state->origin == JAVA_FROM_REGISTERS && body &&
+           (room == 0 || room - argument_bytes <= 16);
+}
+
+/* Most stubs do not state a size. The routines behind intrinsics set up a frame pointer, and the
+ * stubs for virtual calls have no frame. */
 WALK_INLINE enum walk_step java_size_stub(struct walk *walk, struct java_state *state)
 {
-    const struct walk_registers *registers = &walk->registers;
-    uint64_t sp = state->sp, fp = state->fp, top = java_word(sp);
-    uint64_t routine = fp - sp < 16 * JAVA_SEARCH_BYTES ? java_call_target(java_word(fp + 8)) : 0;
-    bool is_at_top = state->origin >= JAVA_FROM_SIGNAL;
-    if (java_is_in_blob(state, routine)) {
-        java_pop_frame(state, fp + 16);
-    } else if (state->origin == JAVA_FROM_REGISTERS && java_is_code(state, registers->rax) &&
-               registers->r13 - sp < JAVA_SEARCH_BYTES &&
-               (top == registers->rax || !java_is_code(state, top))) {
-        routine = 0;
-        java_go_to_caller(state, registers->rax, registers->r13, fp);
-    } else if (is_at_top && java_is_code(state, top)) {
-        routine = java_call_target(top);
-        java_go_to_caller(state, top, sp + 8, fp);
+    uint64_t sp = state->sp, fp = state->fp, return_addr = java_word(fp + 8);
+    uint64_t routine = java_call_target(return_addr), caller_sp = sp + 8;
+    if (java_is_on_stack(state, fp) && java_is_in_blob(state, routine) &&
+        java_read(routine, 1) == JAVA_PUSH_FP) {
+        caller_sp = fp + 16;
+        fp = java_word(fp);
+    } else if (java_is_adapter_frame(walk, state)) {
+        return_addr = java_is_code(state, java_word(sp)) ? java_word(sp) : walk->registers.rax;
+        caller_sp = walk->registers.r13;
     } else {
-        state->cursor = sp;
-        return java_continue(state, JAVA_SEARCH_STUB);
+        bool is_at_entry = state->origin >= JAVA_FROM_SIGNAL && sp % 16 != 0;
+        return_addr = is_at_entry ? java_word(sp) : 0;
     }
-    java_set_stub_site(walk, state, java_is_in_blob(state, routine) ? routine : 0);
-    return WALK_SITE;
+    if (java_is_code(state, return_addr))
+        return java_leave_stub(walk, state, return_addr, caller_sp, fp);
+    state->cursor = sp;
+    return java_continue(state, JAVA_SEARCH_STUB);
 }
 
 /* Looks for a call of this stub. */
 WALK_INLINE enum walk_step java_search_stub(struct walk *walk, struct java_state *state)
 {
-    uint64_t slot = state->cursor, return_addr = java_word(slot);
-    uint64_t routine = java_is_code(state, return_addr) ? java_call_target(return_addr) : 0;
+    uint64_t sp = state->sp, slot = state->cursor, return_addr = java_word(slot);
     state->cursor += 8;
-    if (java_is_in_blob(state, routine)) {
-        java_set_stub_site(walk, state, routine);
-        java_go_to_caller(state, return_addr, slot + 8, state->fp);
-        return WALK_SITE;
-    }
-    if (slot - state->sp < JAVA_SEARCH_BYTES)
+    if (java_is_code(state, return_addr) && java_is_in_blob(state, java_call_target(return_addr)))
+        return java_leave_stub(walk, state, return_addr, slot + 8, state->fp);
+    if (slot - sp < JAVA_STUB_SEARCH_BYTES)
         return WALK_AGAIN;
-    /* A stub that was jumped to may still have the frame that it states. */
-    uint64_t frame_bytes = java_frame_bytes(walk, state);
+    return java_continue(state, JAVA_STUB_WITHOUT_CALL);
+}
+
+/* Code has jumped to the stub, or has called it through a register. */
+WALK_INLINE enum walk_step java_stub_without_call(struct walk *walk, struct java_state *state)
+{
+    uint64_t sp = state->sp, frame_bytes = java_frame_bytes(walk, state);
     java_set_stub_site(walk, state, 0);
-    state->phase = JAVA_GIVE_UP;
     if (frame_bytes > 0 && state->origin == JAVA_FROM_LEAF_CALL)
-        java_pop_frame(state, state->sp + frame_bytes);
+        java_pop_frame(state, sp + frame_bytes);
+    else if (java_is_code(state, java_word(sp)))
+        java_go_to_caller(state, java_word(sp), sp + 8, state->fp);
+    else if (java_is_code(state, java_word(sp + 8)))
+        java_go_to_caller(state, java_word(sp + 8), sp + 16, state->fp);
+    else
+        state->phase = JAVA_GIVE_UP;
     return WALK_SITE;
 }

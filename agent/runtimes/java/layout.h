@@ -26,7 +26,7 @@ struct java_layout {
     uint32_t deopt_handler_offset, deopt_handle_handler_offset;
 
     uint32_t method_body, body_bytes, body_pool, body_words, body_flags, body_code_size;
-    uint32_t body_name_index, body_descriptor_index;
+    uint32_t body_name_index, body_descriptor_index, body_argument_words;
     uint32_t pool_bytes, pool_class, pool_length, pool_file_index;
     uint32_t class_name, class_pool, class_file_index, symbol_length, symbol_text;
 

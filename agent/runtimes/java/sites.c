@@ -1,9 +1,9 @@
-/* An nmethod has a sorted table of places (PcDesc). Each points to a scope, which names a method and
- * a bytecode, and points to the scope into which that method was inlined.
+/* An nmethod has a sorted table of places (PcDesc). Each points to a scope, which names a method
+ * and a bytecode, and points to the scope into which that method was inlined.
  *
  * By default only calls and safepoints have a place. For another instruction, the next place often
- * belongs to an inlined method that has not even begun. So such an instruction gets only the methods
- * that the places on both sides of it share, unless it is in a loop with one of them. With
+ * belongs to an inlined method that has not even begun. So such an instruction gets only the
+ * methods that the places on both sides of it share, unless it is in a loop with one of them. With
  * -XX:+DebugNonSafepoints, each place describes all the instructions since the one before. */
 #include "agent/runtimes/java/sites.h"
 
@@ -225,7 +225,8 @@ static struct runtime_call read_call(struct site_reader *reader, uint64_t method
     return call;
 }
 
-/* Returns whether the nmethod is still the one that was sampled. While it is, so are its methods. */
+/* Returns whether the nmethod is still the one that was sampled. While it is, so are its methods.
+ */
 static bool is_same_nmethod(const struct nmethod *nmethod, const struct walk_frame *site)
 {
     struct process_memory *memory = nmethod->reader->memory;
@@ -265,8 +266,8 @@ static bool name_stub(struct site_reader *reader, const struct walk_frame *site,
     uint64_t blob = site->function_addr;
     char name[MAX_STUB_NAME_BYTES] = "frozen frames";
     if (site->variant == JAVA_SITE_STUB) {
-        bool is_named = (site->position &&
-                         vm_structs_name_routine(reader, blob + site->position, name, sizeof name)) ||
+        bool is_named = (site->position && vm_structs_name_routine(reader, blob + site->position,
+                                                                   name, sizeof name)) ||
                         vm_read_name(reader->memory, site->owner_addr, name, sizeof name);
         if (!is_named || vm_read(reader->memory, blob + layout->blob_name, 8) != site->owner_addr)
             return false;

@@ -28,6 +28,7 @@ enum java_phase {
     JAVA_STUB,
     JAVA_SIZE_STUB,
     JAVA_SEARCH_STUB,
+    JAVA_STUB_WITHOUT_CALL,
     JAVA_LEAVE,
     JAVA_GIVE_UP,
 };

@@ -24,7 +24,8 @@ WALK_INLINE enum walk_step java_classify(struct walk *walk, struct java_state *s
     if (java_is_interpreter(state, pc))
         return java_continue(state, is_at_top ? JAVA_INTERPRETER_AT_TOP : JAVA_INTERPRETED);
     if (pc == state->call_stub_return ||
-        (is_at_top && pc - state->call_stub_return + JAVA_CALL_STUB_BYTES < 2 * JAVA_CALL_STUB_BYTES)) {
+        (is_at_top &&
+         pc - state->call_stub_return + JAVA_CALL_STUB_BYTES < 2 * JAVA_CALL_STUB_BYTES)) {
         state->anchor = java_word(state->fp - JAVA_CALL_WRAPPER_BELOW_FP) +
                         java_layout_of(walk)->wrapper_anchor;
         if (java_is_call_stub_frame(state, state->fp))
@@ -91,6 +92,8 @@ WALK_INLINE enum walk_step java_step(struct walk *walk)
         return java_size_stub(walk, state);
     case JAVA_SEARCH_STUB:
         return java_search_stub(walk, state);
+    case JAVA_STUB_WITHOUT_CALL:
+        return java_stub_without_call(walk, state);
     case JAVA_LEAVE:
         return java_leave(walk, state);
     default:

@@ -148,6 +148,7 @@ static const struct wanted {
     {"ConstMethod::_code_size", LAYOUT(body_code_size)},
     {"ConstMethod::_name_index", LAYOUT(body_name_index)},
     {"ConstMethod::_signature_index", LAYOUT(body_descriptor_index)},
+    {"ConstMethod::_size_of_parameters", LAYOUT(body_argument_words)},
     {"ConstantPool", LAYOUT(pool_bytes)},
     {"ConstantPool::_pool_holder", LAYOUT(pool_class)},
     {"ConstantPool::_length", LAYOUT(pool_length)},
@@ -325,7 +326,8 @@ void vm_structs_complete(struct process_memory *memory, uint64_t load_bias,
         return;
     }
     for (const struct wanted *row = wanted; row < wanted + COUNT_OF(wanted); row++) {
-        bool is_needed = major >= row->first_major && (major <= row->last_major || !row->last_major);
+        bool is_needed =
+            major >= row->first_major && (major <= row->last_major || !row->last_major);
         if (is_needed && *member_of(found, row) == JAVA_ABSENT) {
             snprintf(build->problem, sizeof build->problem,
                      "this JVM does not describe %s; use a regular build of OpenJDK", row->name);
