@@ -75,7 +75,7 @@ def wander(tmp_path, classes, mode, work, *options):
             return False
         callers = [frame[:3] for frame in methods(stack)[names.index("Wander.arrive") + 1:]]
         for mine, theirs in zip_longest(callers, expected[int(stack.thread[4:])][1:]):
-            assert mine == theirs or (mine is None and not is_complete(stack)), folded(stack)
+            assert mine == theirs or (mine is None and not is_complete(stack)), (mine, theirs)
         return is_complete(stack)
 
     assert share(found, is_right) >= 0.99
@@ -126,10 +126,9 @@ def test_any_instant_shows_only_real_calls(tmp_path, classes, mode):
 
     assert share(found, has_real_calls) == 1
     assert share(found, is_complete) >= 0.98
-    clock_reads = [stack for stack in found if "os::javaTimeNanos" in folded(stack)]
-    assert all("Levels$Clock.step2" in method_names(stack) or "Levels.choose1" in
-               method_names(stack) for stack in clock_reads if is_complete(stack)
-               and folded(stack).split(";os::javaTimeNanos")[0].endswith(("step2", "choose1")))
+    clock_reads = [stack for stack in found if "clock_gettime" in folded(stack)]
+    if total(clock_reads) >= 20:
+        assert share(clock_reads, lambda stack: "Levels$Clock.step2" in method_names(stack)) >= 0.95
 
 
 @thorough

@@ -125,6 +125,9 @@ WALK_INLINE enum walk_step java_size_compiled(struct walk *walk, struct java_sta
         pc = java_original_pc(java_layout_of(walk), state);
     } else if (sp % 16 != 0 && java_is_code(state, top)) {
         java_go_to_caller(state, top, sp + 8, state->fp);
+        /* A call of an interpreted method goes through a stub at the end of the caller's code. */
+        if (pc - state->blob >= java_read(state->blob + java_layout_of(walk)->nmethod_stubs, 4))
+            return WALK_AGAIN;
     } else if (java_has_only_saved_fp(code[0], code[1])) {
         java_pop_frame(state, sp + 16);
     } else if ((code[1] & 0xff3fffff) == 0x242c8948 &&

@@ -20,7 +20,7 @@ struct java_layout {
     uint32_t state_in_java, continuation_entry_bytes;
 
     uint32_t blob_name, blob_size, blob_header_size, blob_frame_words;
-    uint32_t nmethod_bytes, nmethod_method, nmethod_compile_id, nmethod_original_pc;
+    uint32_t nmethod_bytes, nmethod_method, nmethod_compile_id, nmethod_original_pc, nmethod_stubs;
     /* A version has either the handlers' addresses, or their offsets from the nmethod. */
     uint32_t deopt_handler_pointer, deopt_handle_handler_pointer;
     uint32_t deopt_handler_offset, deopt_handle_handler_offset;

@@ -21,10 +21,13 @@ enum {
     /* From the frame pointer of the stub through which native code calls Java. */
     JAVA_CALL_WRAPPER_BELOW_FP = 48,
     JAVA_CALL_THREAD_ABOVE_FP = 24,
-    /* From the frame pointer of a signal handler to the registers in its ucontext_t. */
-    JAVA_SIGNAL_FP = 136,
-    JAVA_SIGNAL_SP = 176,
-    JAVA_SIGNAL_PC = 184,
+    /* The registers in a ucontext_t, and the code segment of 64-bit programs. */
+    JAVA_SIGNAL_FP = 120,
+    JAVA_SIGNAL_SP = 160,
+    JAVA_SIGNAL_PC = 168,
+    JAVA_SIGNAL_CS = 184,
+    JAVA_USER_CS = 0x33,
+    JAVA_SIGNAL_SEARCH_BYTES = 4096,
 };
 
 /* Takes an address for the sampled thread's Thread if the stack that it describes holds sp. */
@@ -171,6 +174,19 @@ WALK_INLINE bool java_is_call_stub_frame(const struct java_state *state, uint64_
            java_word(fp - JAVA_CALL_WRAPPER_BELOW_FP) - fp < JAVA_SEARCH_BYTES;
 }
 
+/* Null checks and some safepoint polls raise a signal. If a ucontext_t of generated code lies at
+ * this address, this goes to its frame. */
+WALK_INLINE bool java_pass_signal_frame(struct java_state *state, uint64_t context)
+{
+    if (java_read(context + JAVA_SIGNAL_CS, 2) != JAVA_USER_CS)
+        return false;
+    uint64_t pc = java_word(context + JAVA_SIGNAL_PC), sp = java_word(context + JAVA_SIGNAL_SP);
+    if (!java_is_code(state, pc) || sp < context || !java_is_on_stack(state, sp))
+        return false;
+    java_go_to_caller(state, pc, sp, java_word(context + JAVA_SIGNAL_FP));
+    return true;
+}
+
 /* Looks at the frame at the cursor. If the native code has set up no frame, rbp still has whatever
  * the generated code left in it. */
 WALK_INLINE enum walk_step java_follow_native_frames(struct walk *walk, struct java_state *state)
@@ -181,14 +197,8 @@ WALK_INLINE enum walk_step java_follow_native_frames(struct walk *walk, struct j
             java_go_to_caller(state, return_addr, fp + 16, caller_fp);
             return java_enter(walk, state, JAVA_FROM_LEAF_CALL);
         }
-        uint64_t pc = java_word(fp + JAVA_SIGNAL_PC), sp = java_word(fp + JAVA_SIGNAL_SP);
-        if (!java_is_code(state, return_addr) && java_is_code(state, pc) &&
-            java_is_on_stack(state, sp) && java_word(fp + JAVA_SIGNAL_FP) == caller_fp) {
-            java_go_to_caller(state, pc, sp, caller_fp);
-            java_enter(walk, state, JAVA_FROM_SIGNAL);
-            walk->frame.pc = 0; /* The handler may be changing it. */
-            return WALK_ENTER;
-        }
+        if (java_pass_signal_frame(state, fp + 16))
+            return java_enter(walk, state, JAVA_FROM_SIGNAL);
         state->cursor = caller_fp;
         if (!java_is_code(state, return_addr))
             return WALK_AGAIN;
@@ -201,8 +211,10 @@ WALK_INLINE enum walk_step java_search_native_frames(struct walk *walk, struct j
 {
     uint64_t slot = state->cursor, return_addr = java_word(slot);
     state->cursor += 8;
-    if (!java_calls_native_code(state, return_addr))
-        return slot - state->sp < JAVA_SEARCH_BYTES ? WALK_AGAIN : WALK_ROOT;
+    if (java_pass_signal_frame(state, slot))
+        return java_enter(walk, state, JAVA_FROM_SIGNAL);
+    if (slot - state->sp >= JAVA_SEARCH_BYTES || !java_calls_native_code(state, return_addr))
+        return slot - state->sp < JAVA_SIGNAL_SEARCH_BYTES ? WALK_AGAIN : WALK_ROOT;
     java_go_to_caller(state, return_addr, slot + 8,
                       slot == state->sp ? state->fp : java_word(slot - 8));
     return java_enter(walk, state, JAVA_FROM_LEAF_CALL);

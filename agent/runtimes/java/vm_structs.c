@@ -122,6 +122,7 @@ static const struct wanted {
     {"nmethod::_method", LAYOUT(nmethod_method)},
     {"CompiledMethod::_method", LAYOUT(nmethod_method)},
     {"nmethod::_compile_id", LAYOUT(nmethod_compile_id)},
+    {"nmethod::_stub_offset", LAYOUT(nmethod_stubs)},
     {"nmethod::_orig_pc_offset", LAYOUT(nmethod_original_pc)},
     {"CompiledMethod::_deopt_handler_begin", LAYOUT(deopt_handler_pointer), 9, 22},
     {"CompiledMethod::_deopt_mh_handler_begin", LAYOUT(deopt_handle_handler_pointer), 9, 22},
