@@ -7,6 +7,7 @@
 enum {
     JAVA_FREE_SEGMENT = 0xff,
     JAVA_PUSH_FP = 0x55,
+    JAVA_POP_RCX = 0x59,
     JAVA_STUB_SEARCH_BYTES = 4096, /* Some stubs save all vector registers. */
     /* mov OFFSET(%r15),%rsp, which loads the thread's innermost ContinuationEntry. */
     JAVA_RETURN_BARRIER_CODE = 0xa78b49,
@@ -212,6 +213,10 @@ WALK_INLINE enum walk_step java_leave_stub(struct walk *walk, struct java_state 
 {
     uint64_t routine = java_call_target(return_addr);
     java_set_stub_site(walk, state, java_is_in_blob(state, routine) ? routine : 0);
+    /* The stub that resumes a virtual thread drops its return address, and writes frames below
+     * its caller's, which holds only a ContinuationEntry. */
+    if (java_read(routine, 1) == JAVA_POP_RCX)
+        caller_sp = fp - java_layout_of(walk)->continuation_entry_bytes;
     java_go_to_caller(state, return_addr, caller_sp, fp);
     state->origin = JAVA_FROM_LEAF_CALL;
     return WALK_SITE;

@@ -119,7 +119,8 @@ static void read_scopes(const struct nmethod *nmethod, struct place place, struc
         offset = java_read_unsigned(&record, excluded_bytes);
         scope->method_index = java_read_unsigned(&record, excluded_bytes);
         /* The index is stored plus one, and -1 stands for the method's entry. */
-        scope->bytecode_index = MAX(java_read_unsigned(&record, excluded_bytes), 1) - 1;
+        uint32_t stored_index = java_read_unsigned(&record, excluded_bytes);
+        scope->bytecode_index = MAX(stored_index, 1) - 1;
         for (int list = 0; list < 3; list++) /* Locals, operands and monitors. */
             out->has_values |= java_read_unsigned(&record, excluded_bytes) != 0;
     }
