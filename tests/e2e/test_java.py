@@ -89,8 +89,7 @@ def test_stacks_equal_the_backtraces(tmp_path, classes, mode):
     through_c = [folded(stack) for stack in found if "Wander.throughC" in method_names(stack)]
     assert through_c
     for text in through_c:
-        calls = re.findall(r"Wander\.throughC;Java_Wander_throughC;call_back;([^.]+;)+?Wander\.walk",
-                           text.replace(".part.", ""))
+        calls = re.findall(r"throughC;Java_Wander_throughC;call_back;([^.]+;)+?Wander\.walk", text)
         assert len(calls) == text.count("Wander.throughC"), text
     symbols = {frame.function: frame.symbol for stack in found for frame in methods(stack)}
     assert symbols["Wander$Mühle.𝑥"] == "Wander$Mühle.𝑥(IJJJJJJD)V"
