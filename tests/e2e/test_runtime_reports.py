@@ -268,10 +268,14 @@ def test_clickhouse_gives_the_same_reports(tmp_path, cleanup):
     cluster = cleanup.enter_context(Cluster(tmp_path, size=1))
     collector = cleanup.enter_context(Collector(
         tmp_path / "data", "--clickhouse", cluster.url, "--clickhouse-interval", "200ms"))
-    send(collector, cut_batch("top@a.py:1"), cut_batch(DEEP))
+    from_perf_map = wire.Batch()
+    for name in "JS:*turn /a.js:5:1", "JS:^turn /a.js:5:1", "JS:*turn /b.js:1:1":
+        from_perf_map.add_chain([from_perf_map.function(name)], weight=mixed_stacks.PERIOD)
+    send(collector, cut_batch("top@a.py:1"), cut_batch(DEEP), from_perf_map)
     store = mixed_stacks.send_fleet(collector)
     # The exported page holds the flame graph, the functions and the lines for each kind of frames.
     for words in (["export", "--format=html"], ["top", "--by=language"], ["callers", "run"],
+                  ["top", "--by=activity"], ["top", "--frames=runtime"],
                   ["diff", *VERSIONS, "--frames=runtime"], ["outliers", "--frames=runtime"]):
         local, shared = ask(store, *words), farstack(*words, "--clickhouse", cluster.url)
         assert (shared.stdout, shared.stderr) == (local.stdout, local.stderr), words
