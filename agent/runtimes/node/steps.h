@@ -49,13 +49,19 @@ struct node_frame {
     uint64_t regexp_origin, regexp_isolate;
 };
 
+/* A generated frame that has called native code. There is none if fp is 0. */
+struct node_call {
+    uint64_t pc, sp, fp;
+};
+
 struct node_state {
     uint32_t phase;
-    uint32_t is_pc_likely;
+    bool is_pc_likely;
+    bool is_assumed; /* The leaf has no whole frame, and `frame` has been made up for it. */
     uint64_t isolate, builtins, outermost_fp, exit_fp;
     uint64_t pc, sp, fp; /* Of the next frame. The pc is 0 if it is unknown. */
     uint64_t cursor, shared;
-    uint64_t function; /* The leaf's JSFunction, if its frame does not hold it. */
+    struct node_call call;
     struct node_frame frame;
 };
 _Static_assert(sizeof(struct node_state) <= WALK_STATE_WORDS * sizeof(uint64_t), "");
@@ -150,16 +156,18 @@ WALK_INLINE bool node_is_regexp_frame(struct walk *walk)
                 : node_type(state->frame.marker) < V8_FIRST_NONSTRING_TYPE;
 }
 
-/* Returns the stack pointer that an exit frame has saved, or 0 if there is no such frame. */
-WALK_INLINE uint64_t node_exit_sp(const struct node_state *state)
+/* Sets state->call from the next exit frame, which has saved its stack pointer. */
+WALK_INLINE void node_find_exit(struct walk *walk)
 {
+    struct node_state *state = node_state(walk);
     struct {
         uint64_t sp, marker;
     } exit;
     walk_copy(state->exit_fp - sizeof exit, &exit, sizeof exit);
-    bool is_valid = node_is_ahead(state, state->exit_fp) && node_is_marker(exit.marker) &&
-                    exit.sp >= state->sp && exit.sp < state->exit_fp;
-    return is_valid ? exit.sp : 0;
+    state->call = (struct node_call){0};
+    if (node_is_ahead(state, state->exit_fp) && node_is_marker(exit.marker) &&
+        exit.sp >= state->sp && exit.sp < state->exit_fp)
+        state->call = (struct node_call){node_peek(exit.sp - 8), exit.sp, state->exit_fp};
 }
 
 WALK_INLINE uint64_t node_c_return_addr(struct walk *walk)
@@ -192,44 +200,49 @@ WALK_INLINE enum walk_step node_start(struct walk *walk)
     if (node_is_builtin(walk, pc))
         return node_enter(walk, NODE_LEAF_BUILTIN, pc, state->sp, state->fp);
 
+    node_find_exit(walk);
     uint64_t c_caller_fp = walk_u64(walk, isolate + at->c_caller_fp);
-    bool has_exit = node_exit_sp(state) != 0;
-    bool has_c_call =
-        node_is_ahead(state, c_caller_fp) && (!has_exit || c_caller_fp < state->exit_fp);
+    if (node_is_ahead(state, c_caller_fp) && (!state->call.fp || c_caller_fp <= state->call.fp))
+        state->call = (struct node_call){node_c_return_addr(walk), c_caller_fp - 8, c_caller_fp};
     node_read_frame(state);
-    if (!node_is_cpp(walk, pc) && (!(has_exit || has_c_call) || node_is_regexp_frame(walk)))
+    if (!node_is_cpp(walk, pc) && (!state->call.fp || node_is_regexp_frame(walk)))
         return node_enter(walk, NODE_LEAF_CODE, pc, state->sp, state->fp);
-    if (has_c_call)
-        return node_enter(walk, NODE_FRAME, node_c_return_addr(walk),
-                          c_caller_fp - sizeof(uint64_t), c_caller_fp);
     /* The write barrier calls C++ without a record, and that may have no frame yet. */
     uint64_t top = node_peek(state->sp);
-    if (!has_exit && node_is_marker(state->frame.marker) && node_is_builtin(walk, top))
+    if (!state->call.fp && node_is_marker(state->frame.marker) && node_is_builtin(walk, top))
         return node_enter(walk, NODE_FRAME, top, state->sp + sizeof top, state->fp);
-    return node_go(walk, NODE_NEXT_RUN);
+    return node_go(walk, NODE_SEARCH);
+}
+
+WALK_INLINE enum walk_step node_enter_call(struct walk *walk)
+{
+    const struct node_call *call = &node_state(walk)->call;
+    return call->fp ? node_enter(walk, NODE_FRAME, call->pc, call->sp, call->fp) : WALK_FAILED;
+}
+
+/* V8 does not record all calls: not those of a regular expression, nor a second one from an exit
+ * frame. So this follows the frame pointers of the native frames while they make sense, and falls
+ * back on the recorded call. The collector checks the result against the unwinding tables. */
+WALK_INLINE enum walk_step node_search(struct walk *walk)
+{
+    struct node_state *state = node_state(walk);
+    if (!node_is_ahead(state, state->fp) || (state->call.fp && state->fp >= state->call.fp))
+        return node_enter_call(walk);
+    node_read_frame(state);
+    if (state->pc && !node_is_cpp(walk, state->pc) && node_is_regexp_frame(walk))
+        return node_enter(walk, NODE_FRAME, state->pc, state->sp, state->fp);
+    state->pc = state->frame.return_addr;
+    state->sp = state->fp + 2 * sizeof(uint64_t);
+    state->fp = state->frame.caller_fp;
+    if (node_is_cpp(walk, state->pc) || (state->call.fp && state->fp != state->call.fp))
+        return WALK_AGAIN;
+    return node_enter(walk, NODE_FRAME, state->pc, state->sp, state->fp);
 }
 
 WALK_INLINE enum walk_step node_next_run(struct walk *walk)
 {
-    struct node_state *state = node_state(walk);
-    uint64_t sp = node_exit_sp(state);
-    if (!sp)
-        return node_go(walk, NODE_SEARCH);
-    return node_enter(walk, NODE_FRAME, walk_u64(walk, sp - sizeof sp), sp, state->exit_fp);
-}
-
-/* The collector checks the result against the unwinding tables. */
-WALK_INLINE enum walk_step node_search(struct walk *walk)
-{
-    struct node_state *state = node_state(walk);
-    if (!node_is_ahead(state, state->fp))
-        return WALK_FAILED;
-    node_read_frame(state);
-    state->sp = state->fp + 2 * sizeof(uint64_t);
-    state->fp = state->frame.caller_fp;
-    if (node_is_cpp(walk, state->frame.return_addr))
-        return WALK_AGAIN;
-    return node_enter(walk, NODE_FRAME, state->frame.return_addr, state->sp, state->fp);
+    node_find_exit(walk);
+    return node_state(walk)->call.fp ? node_enter_call(walk) : node_go(walk, NODE_SEARCH);
 }
 
 /* Gives the sample's own pc, which unlike a return address is not looked up one byte back. */
@@ -285,7 +298,7 @@ WALK_INLINE enum walk_step node_assume_frame(struct walk *walk, uint64_t functio
     state->frame = (struct node_frame){
         .function = function, .caller_fp = caller_fp, .return_addr = walk_u64(walk, slot)};
     state->fp = slot - sizeof slot;
-    state->function = function | 1;
+    state->is_assumed = true;
     return node_go(walk, NODE_FRAME);
 }
 
@@ -377,7 +390,7 @@ WALK_INLINE enum walk_step node_site(struct walk *walk)
 WALK_INLINE enum walk_step node_frame(struct walk *walk)
 {
     struct node_state *state = node_state(walk);
-    bool has_function = state->function != 0;
+    bool has_function = state->is_assumed;
     state->phase = NODE_CALLER;
     if (!has_function) {
         if (!node_is_ahead(state, state->fp))
@@ -408,8 +421,7 @@ WALK_INLINE enum walk_step node_caller(struct walk *walk)
     state->pc = state->frame.return_addr;
     state->sp = fp + 2 * sizeof fp;
     state->fp = state->frame.caller_fp;
-    state->is_pc_likely = false;
-    state->function = 0;
+    state->is_pc_likely = state->is_assumed = false;
     if (!node_is_cpp(walk, state->pc))
         return node_go(walk, NODE_FRAME);
     if (type == at->entry_frame || type == at->construct_entry_frame)
