@@ -251,6 +251,11 @@ def test_dropped_functions_do_not_lend_their_names(both):
 
 
 @slow
+def test_table_of_versions_is_what_this_node_measures(addon):
+    run(Path(__file__).parents[1] / "layouts/node/generate", "--check", *node())
+
+
+@slow
 @pytest.mark.parametrize("tier", TIERS)
 def test_each_tier_has_nodes_own_backtraces(tmp_path, addon, tier):
     recording = profile(tmp_path / "data", *wander(addon, *tier_options(tier)))
