@@ -85,7 +85,8 @@ bool thread_local_find(const struct image *image, const char *function,
     size_t size = MIN(symbol.st_size, sizeof code);
     if (!image_read(image, symbol.st_value, code, size))
         return false;
-    if (size == JUMP_BYTES && code[0] == JUMP_OPCODE) { /* It only passes on to a hidden function. */
+    /* The function may only pass on to a hidden one. */
+    if (size >= JUMP_BYTES && code[0] == JUMP_OPCODE) {
         struct cursor distance = cursor_over(code + 1, size - 1);
         symbol.st_value += JUMP_BYTES + (uint64_t)(int32_t)cursor_u32(&distance);
         size = sizeof code;

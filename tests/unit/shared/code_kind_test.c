@@ -3,12 +3,12 @@
 #include "shared/base/memory.h"
 #include "tests/unit/shared/check.h"
 
-/* Release 1 wrote these lists into its views by hand. */
+/* Release 1 wrote these lists into its views by hand, without the kinds of runtimes. */
 TEST(sql_gets_the_kinds_that_have_a_trait)
 {
     AUTO_FREE char *sql = code_kind_expand_sql("{CODE_IN_KERNEL} {CODE_IS_JIT} {CODE_HAS_BUILD_ID} "
                                                "{CODE_IS_NAMED} {CODE_HAS_ID}");
-    assert_string_equal(sql, "(1, 2, 5, 7) (3, 4) (0, 1, 2) (4, 5) (0, 1, 2, 3)");
+    assert_string_equal(sql, "(1, 2, 5, 7) (3, 4) (0, 1, 2) (4, 5, 8, 9, 10, 11, 12) (0, 1, 2, 3)");
 }
 
 TEST(other_braces_in_sql_stay)
