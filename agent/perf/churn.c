@@ -31,12 +31,19 @@ enum {
     EXITS_PER_WINDOW = 8,
     MAX_TOTAL_HZ = 16000, /* On all CPUs together. */
     MAX_THREADS = 16384,
+    /* The user is told once these are reached, and so not about a program's brief start. */
+    NOTABLE_FINE_SAMPLES = 2000,
+    NOTABLE_UNSEEN_THREADS = 500,
 };
 
 #define MIN_WINDOW_NS ((uint64_t)(10 * NS_PER_MS))
 #define WINDOW_NS_PER_WRITER 200000 /* Switching takes system calls on each writer. */
 #define MIN_RING_SPAN_NS ((uint64_t)(25 * NS_PER_MS))
 #define MAX_RING_SPAN_NS ((uint64_t)(100 * NS_PER_MS))
+/* The walks that read a runtime's frames may take this share of the target's time. At a high rate
+ * they may take more, up to this long for each sample that is kept. */
+#define MAX_WALK_SHARE 0.04
+#define MAX_WALK_NS_PER_SAMPLE 500000.0
 #define IS_EXIT (1ULL << 63) /* A flag in the values of `unpaired`. */
 
 static uint64_t random_offset_ns(struct churn *churn)
@@ -138,6 +145,11 @@ bool churn_keeps_sample(struct churn *churn, int cpu, struct record *record)
     if (record->sample.period != step_period_ns(churn, step))
         return false;
     uint64_t weight_ns = step > 0 ? fine_weight_ns(churn, cpu, record) : churn->period_ns;
+    if (step > 0 && ++churn->fine_samples == NOTABLE_FINE_SAMPLES)
+        log_info(
+            "%s: the target starts many short threads or processes, so it is sampled every %llu "
+            "us, which can slow it by several percent; sampling its cgroup or the host avoids that",
+            churn->event->name, (unsigned long long)record->sample.period / 1000);
     churn->window.sampled_ns += weight_ns;
     add_missed(churn, -(int64_t)weight_ns / TOLERATED_DIVISOR);
     record->sample.period = churn->period_ns;
@@ -199,8 +211,18 @@ static uint64_t wanted_period_ns(const struct churn *churn)
            window->exits;
 }
 
+/* The kernel runs the walk at every fine sample, although few of them are kept. Moving to a shorter
+ * period needs a 25% margin, so that the step does not oscillate. */
+static bool are_walks_too_slow(const struct churn *churn, size_t step, uint64_t walk_ns)
+{
+    if (step > churn->step)
+        walk_ns += walk_ns / 4;
+    double max_share = MAX(MAX_WALK_SHARE, MAX_WALK_NS_PER_SAMPLE / (double)churn->period_ns);
+    return (double)walk_ns > max_share * (double)step_period_ns(churn, step);
+}
+
 /* Returns the first fine step that is short enough, or else the last that can be afforded. */
-static size_t choose_step(struct churn *churn, uint64_t now_ns)
+static size_t choose_step(struct churn *churn, uint64_t now_ns, uint64_t walk_ns)
 {
     uint64_t elapsed_ns = MAX(now_ns - churn->window.start_ns, MIN_WINDOW_NS);
     double busy_cpus = (double)churn->window.sampled_ns / (double)elapsed_ns;
@@ -209,6 +231,7 @@ static size_t choose_step(struct churn *churn, uint64_t now_ns)
     for (size_t step = 1; step < churn->step_count; step++) {
         uint64_t period_ns = step_period_ns(churn, step);
         if (busy_cpus * NS_PER_S / (double)period_ns > MAX_TOTAL_HZ ||
+            are_walks_too_slow(churn, step, walk_ns) ||
             streams_connect_fine(churn->streams, churn->steps[step]) < churn->ring_span_ns)
             break;
         chosen = step;
@@ -225,18 +248,35 @@ static bool is_window_over(const struct churn *churn, uint64_t now_ns)
     return churn->window.exits >= EXITS_PER_WINDOW && now_ns >= churn->window.start_ns + length_ns;
 }
 
-bool churn_adapt(struct churn *churn, uint64_t now_ns)
+static void count_unseen_threads(struct churn *churn)
+{
+    const struct churn_window *window = &churn->window;
+    uint64_t period_ns = step_period_ns(churn, churn->step);
+    if (window->lifetimes_ns >= window->exits * period_ns ||
+        churn->unseen_threads >= NOTABLE_UNSEEN_THREADS)
+        return;
+    churn->unseen_threads += window->exits;
+    if (churn->unseen_threads >= NOTABLE_UNSEEN_THREADS)
+        log_warning("%s: many of the target's threads or processes end within %llu us, and are "
+                    "mostly missed; sample its cgroup or the host to see them",
+                    churn->event->name, (unsigned long long)period_ns / 1000);
+}
+
+bool churn_adapt(struct churn *churn, uint64_t now_ns, uint64_t walk_ns)
 {
     if (churn->repeats_left > 0) {
         churn->repeats_left--;
         enable_only_the_step(churn);
     }
-    bool is_due = churn->step > 0 ? is_window_over(churn, now_ns)
+    bool is_due = churn->step > 0 ? is_window_over(churn, now_ns) ||
+                                        are_walks_too_slow(churn, churn->step, walk_ns)
                                   : churn->missed_ns >= (int64_t)churn->period_ns;
     bool has_ended = churn->missed_ns <= 0;
     if (!is_due && !has_ended)
         return false;
-    set_step(churn, has_ended ? 0 : choose_step(churn, now_ns));
+    set_step(churn, has_ended ? 0 : choose_step(churn, now_ns, walk_ns));
+    if (!has_ended)
+        count_unseen_threads(churn);
     churn->window = (struct churn_window){.start_ns = now_ns};
     return !has_ended;
 }

@@ -31,6 +31,8 @@ struct churn {
     int64_t until_pick_ns;   /* The fine samples' weight that must pass before the next is kept. */
     uint64_t pick_offset_ns; /* Where that point lies in its period. */
     uint64_t lost_ns;        /* The weight of lost samples that is not yet reported. */
+    uint64_t fine_samples;
+    uint64_t unseen_threads; /* About how many were shorter than the period in use. */
     unsigned short random_state[3];
 };
 
@@ -46,5 +48,5 @@ bool churn_keeps_sample(struct churn *churn, int cpu, struct record *record);
 uint64_t churn_lost_samples(struct churn *churn, const struct stream *stream, uint64_t records);
 
 /* Chooses the stream to use from now on. Call it after each drain of the rings. Returns whether
- * rings may have been added. */
-bool churn_adapt(struct churn *churn, uint64_t now_ns);
+ * rings may have been added. `walk_ns` is what reading a runtime's frames adds to a sample. */
+bool churn_adapt(struct churn *churn, uint64_t now_ns, uint64_t walk_ns);

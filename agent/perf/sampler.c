@@ -334,7 +334,7 @@ static void *run_sampler(void *context)
         uint64_t now_ns = (uint64_t)clock_read_ns(CLOCK_MONOTONIC);
         switch_budget_choose(&sampler->switch_budget, now_ns);
         ARRAY_EACH (churn, sampler->churns)
-            if (churn_adapt(churn, now_ns))
+            if (churn_adapt(churn, now_ns, runtimes_walk_ns(sampler->runtimes)))
                 list_polls(sampler);
         follow_cpus(sampler);
     }

@@ -28,6 +28,8 @@
 #define LOW_HZ 128
 #define GUESSED_HZ 2000 /* The rate assumed for an event with a fixed period. */
 #define ATTACH_ATTEMPTS 5
+/* Whoever asks for a low rate wants a low cost, so a fine stream is at most this much faster. */
+#define MAX_FINE_FACTOR 64
 #define FINE_RING_SPAN_NS (50 * NS_PER_MS)
 
 /* They are not round, so that they do not keep step with a program's timers. */
@@ -363,6 +365,7 @@ static void add_fine_streams(struct streams *streams, uint32_t index)
     uint64_t least_hz = 2 * fine.attr.sample_freq;
     /* The margin keeps the kernel from throttling. */
     uint64_t most_hz = (uint64_t)procfs_kernel_setting("perf_event_max_sample_rate", LONG_MAX) / 2;
+    most_hz = MIN(most_hz, MAX_FINE_FACTOR * fine.attr.sample_freq);
     fine.is_fine = fine.is_standby = fine.shares_rings = fine.lacks_output = true;
     fine.owner_index = index;
     fine.attr.freq = false;

@@ -4,7 +4,7 @@
  * of processes), with one ring on each CPU. Every event in the plan has a stream. In addition:
  *
  *   - An event with a rate budget has a second, exact stream. See budgets.h.
- *   - An inherited clock event has fine streams, with shorter periods. See churn.c. See churn.c.
+ *   - An inherited clock event has fine streams, with shorter periods. See churn.c.
  *   - offcpu has streams for its stacks, context switches and wake-ups. Some of them share rings.
  *   - Deferred callchains have their own stream, so that a record lost from an event's ring is
  *     always a sample.

@@ -5,6 +5,8 @@
 /* No later sample of the thread can follow a walk this closely. */
 #define SAME_INSTANT_NS 1000
 #define MAX_BYTES (32 * MIB)
+#define AVERAGED_WALKS 16
+#define SHORT_WALK_NS 20000
 
 /* A walk's number is its index plus one. */
 struct pending_walk {
@@ -40,12 +42,22 @@ static void link_walk(struct pending_walks *pending, size_t size, bool is_taken)
     *ends = (first ? first : number) << 32 | number;
 }
 
+/* A hypervisor can stop the CPU during a walk, so no single walk counts for much. */
+static void note_duration(struct pending_walks *pending, const struct walk_record *record)
+{
+    uint64_t duration_ns =
+        MIN(record->end_ns - record->start_ns, 3 * pending->typical_ns + SHORT_WALK_NS);
+    pending->typical_ns =
+        ((AVERAGED_WALKS - 1) * pending->typical_ns + duration_ns) / AVERAGED_WALKS;
+}
+
 void pending_walks_add(struct pending_walks *pending, struct cursor record)
 {
     if (pending->records.size > MAX_BYTES)
         return;
     buffer_append(&pending->records, record.at, record.left);
     link_walk(pending, record.left, false);
+    note_duration(pending, record_of(pending, &pending->walks.items[pending->walks.count - 1]));
 }
 
 static uint64_t distance_ns(const struct walk_record *record, uint64_t time_ns)

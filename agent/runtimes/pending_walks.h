@@ -12,7 +12,8 @@
 struct pending_walks {
     struct buffer records;
     ARRAY(struct pending_walk) walks;
-    struct map threads; /* By tid, the numbers of the thread's first and last walk. */
+    struct map threads;  /* By tid, the numbers of the thread's first and last walk. */
+    uint64_t typical_ns; /* A moving average of the time that a walk takes. */
 };
 
 void pending_walks_deinit(struct pending_walks *pending);

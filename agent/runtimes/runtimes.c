@@ -194,6 +194,11 @@ int runtimes_poll_fd(const struct runtimes *runtimes)
     return runtimes->walker ? walker_poll_fd(runtimes->walker) : -1;
 }
 
+uint64_t runtimes_walk_ns(const struct runtimes *runtimes)
+{
+    return runtimes->pending.typical_ns;
+}
+
 struct process_observer *runtimes_observer(struct runtimes *runtimes)
 {
     return &runtimes->observer;

@@ -20,6 +20,8 @@ const char *runtimes_problem(const struct runtimes *runtimes);
 /* The BPF program for the sampling events, and what to poll for its records. Both may be -1. */
 int runtimes_program_fd(const struct runtimes *runtimes);
 int runtimes_poll_fd(const struct runtimes *runtimes);
+/* Returns about how long the walk at a sample has lately taken, or 0 if there has been none. */
+uint64_t runtimes_walk_ns(const struct runtimes *runtimes);
 
 struct process_observer *runtimes_observer(struct runtimes *runtimes);
 struct functions *runtimes_functions(struct runtimes *runtimes);

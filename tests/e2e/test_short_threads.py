@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 from harness import AGENT, agent_summary, needs_root, wait_for
+from walked import needs_bpf
 
 PARANOIA = int(Path("/proc/sys/kernel/perf_event_paranoid").read_text())
 FUNCTIONS = ["parse", "render", "steady"]
@@ -83,6 +84,38 @@ def test_the_requested_period_returns_after_the_short_threads(collector, workloa
 def test_a_few_long_threads_are_never_sampled_more_often(collector, workload):
     agent = collector.profile("--log-level", "debug", "--", workload("threads.c"), 100)
     assert periods_us(agent) == []
+
+
+def test_a_low_rate_bounds_the_period_and_the_user_is_told_once(collector, workload):
+    agent = collector.profile("--log-level", "debug", "-F", 19, "--", workload("requests.c"),
+                              "thread", 1500, 100, 1, 0)
+    assert min(periods_us(agent)) == 997
+    assert agent.stderr.count("are mostly missed; sample its cgroup or the host") == 1
+
+
+def test_the_user_is_told_once_of_the_cost(collector, workload):
+    agent = collector.profile("--", workload("requests.c"), "thread", 700, 1000, 1, 0)
+    assert agent.stderr.count("can slow it by several percent") == 1
+
+
+# Each thread spends its time under 900 different functions, which take a walk hundreds of us.
+DEEP_THREADS = """
+import threading, time
+exec("def f0(): sum(range(50000))\\n" +
+     "".join(f"def f{i + 1}(): f{i}()\\n" for i in range(900)))
+while time.process_time() < 1:
+    thread = threading.Thread(target=f900)
+    thread.start()
+    thread.join()
+"""
+
+
+@needs_bpf
+@pytest.mark.parametrize("runtimes, is_fine", [("auto", False), ("none", True)])
+def test_slow_walks_bound_the_period(collector, runtimes, is_fine):
+    agent = collector.profile("--log-level", "debug", "-F", 19, "--runtimes", runtimes, "--",
+                              "/usr/bin/python3", "-IS", "-c", DEEP_THREADS)
+    assert (periods_us(agent)[-1] == 997) == is_fine, periods_us(agent)
 
 
 # The period for the longer threads shares the ordinary buffers, and the other has its own.

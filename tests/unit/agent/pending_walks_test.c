@@ -43,6 +43,16 @@ TEST(a_sample_takes_the_nearest_walk_of_its_thread_once)
     assert_int_equal(take(&pending, 2, MS + 8 * US), MS + 6 * US);
 }
 
+TEST(the_typical_duration_follows_the_walks_but_not_a_single_stall)
+{
+    SCOPED(pending_walks) pending = {0};
+    for (uint64_t i = 1; i <= 100; i++)
+        add(&pending, 1, i * MS, i * MS + 100 * US, 1);
+    assert_in_range(pending.typical_ns, 95 * US, 100 * US);
+    add(&pending, 1, 200 * MS, 250 * MS, 1);
+    assert_in_range(pending.typical_ns, 100 * US, 120 * US);
+}
+
 TEST(a_sample_without_a_walk_leaves_the_others_alone)
 {
     SCOPED(pending_walks) pending = {0};
@@ -131,6 +141,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_sample_takes_the_nearest_walk_of_its_thread_once),
+        cmocka_unit_test(the_typical_duration_follows_the_walks_but_not_a_single_stall),
         cmocka_unit_test(a_sample_without_a_walk_leaves_the_others_alone),
         cmocka_unit_test(a_missing_walk_does_not_shift_a_fast_series),
         cmocka_unit_test(a_long_walk_belongs_to_a_sample_at_either_end),
