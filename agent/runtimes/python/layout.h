@@ -38,7 +38,7 @@ struct python_offsets {
 };
 
 enum {
-    PYTHON_SPAN_WORDS = 11
+    PYTHON_SPAN_WORDS = 20
 };
 
 /* The part of a struct that holds the members that a walk needs, so that one read fetches them.

@@ -94,7 +94,8 @@ static bool set_spans(struct python_layout *layout)
     const uint16_t frame[] = {at->frame_previous, at->frame_code, at->frame_instruction,
                               at->frame_owner ? at->frame_owner : at->frame_code,
                               at->frame_copy_index ? at->frame_copy_index : at->frame_code};
-    const uint16_t code[] = {at->code_name, at->code_file, at->code_lines, at->code_first_line};
+    const uint16_t code[] = {at->object_type, at->code_name, at->code_file, at->code_lines,
+                             at->code_first_line};
     const uint16_t string[] = {at->object_type, at->string_length, at->string_state};
     const uint16_t bytes[] = {at->object_type, at->bytes_size};
     return cover(&layout->frame_span, frame, COUNT_OF(frame)) &&

@@ -347,10 +347,10 @@ WALK_INLINE bool python_locate(struct walk *walk, const struct walk_frame *frame
     const struct python_layout *layout = python_layout(walk);
     const struct python_offsets *at = &layout->offsets;
     uint64_t code = frame->function_addr, *numbers = walk->parts.numbers;
-    if (!python_is_type(walk, walk_u64(walk, code + at->object_type), layout->code_type,
-                        PYTHON_CODE_NAME, sizeof "code"))
-        return false;
     python_read_span(walk, code, layout->code_span);
+    if (!python_is_type(walk, python_member(walk, layout->code_span, at->object_type),
+                        layout->code_type, PYTHON_CODE_NAME, sizeof "code"))
+        return false;
     uint64_t name = python_member(walk, layout->code_span, at->code_name);
     uint64_t file = python_member(walk, layout->code_span, at->code_file);
     uint64_t lines = python_member(walk, layout->code_span, at->code_lines);

@@ -55,6 +55,18 @@ struct ruby_body {
     uint64_t code, parameters[6], path, base_label, label;
 };
 
+struct ruby_shape {
+    uint64_t edges, id;
+    uint32_t variable_count, capacity, type, parent;
+};
+
+/* How to find a class's name before 3.3. A walk reads this once, and keeps it at the start of its
+ * state. */
+struct ruby_naming {
+    uint64_t path_id; /* Of the instance variable that holds the name, or 0 until it is read. */
+    uint64_t shapes;
+};
+
 /* Returns where the object is now, because compaction may have just moved it. A value that is no
  * pointer, such as nil, reads as zeroes. */
 WALK_INLINE uint64_t ruby_read_object(struct walk *walk, uint64_t value, struct ruby_object *out)
@@ -130,10 +142,9 @@ WALK_INLINE uint64_t ruby_table_entries(struct walk *walk, const struct ruby_off
 }
 
 WALK_INLINE uint64_t ruby_path_in_table(struct walk *walk, const struct ruby_offsets *at,
-                                        uint64_t klass, uint64_t plain_class)
+                                        uint64_t klass, uint64_t path_id)
 {
     uint64_t count;
-    uint64_t path_id = walk_u64(walk, ruby_table_entries(walk, at, plain_class, &count) + 8);
     uint64_t entries = ruby_table_entries(walk, at, klass, &count);
     for (unsigned i = 0; i < RUBY_MAX_TABLE_ENTRIES && i < count; i++) {
         struct {
@@ -149,18 +160,9 @@ WALK_INLINE uint64_t ruby_path_in_table(struct walk *walk, const struct ruby_off
 /* In 3.2, a class has an array of instance variables. Its shape names the last of them, and the
  * shape's parent the one before. */
 WALK_INLINE uint64_t ruby_path_by_shape(struct walk *walk, const struct ruby_layout *layout,
-                                        uint64_t klass, uint64_t plain_class)
+                                        uint64_t klass, uint64_t shapes, uint64_t path_id)
 {
-    struct {
-        uint64_t edges, id;
-        uint32_t variable_count, capacity, type, parent;
-    } shape;
-    uint64_t vm = walk_u64(walk, walk->target.load_bias + layout->vm);
-    uint64_t shapes = walk_u64(walk, vm + layout->at.vm_shapes);
-    walk_read(walk, shapes + walk_u32(walk, plain_class + 4) * sizeof shape, &shape, sizeof shape);
-    uint64_t path_id = shape.id;
-    if (shape.variable_count != 1)
-        return 0;
+    struct ruby_shape shape;
     shape.parent = walk_u32(walk, klass + 4);
     for (unsigned i = 0; i < RUBY_MAX_SHAPES; i++) {
         walk_read(walk, shapes + shape.parent * sizeof shape, &shape, sizeof shape);
@@ -173,6 +175,26 @@ WALK_INLINE uint64_t ruby_path_by_shape(struct walk *walk, const struct ruby_lay
     return 0;
 }
 
+/* Takes the id from a class whose only instance variable is its name. */
+WALK_INLINE void ruby_find_naming(struct walk *walk, const struct ruby_layout *layout,
+                                  struct ruby_naming *out)
+{
+    const struct ruby_offsets *at = &layout->at;
+    uint64_t plain_class = walk_u64(walk, walk->target.load_bias + layout->plain_class), count;
+    if (!plain_class) /* Ruby is still starting. */
+        return;
+    if (!at->vm_shapes) {
+        out->path_id = walk_u64(walk, ruby_table_entries(walk, at, plain_class, &count) + 8);
+        return;
+    }
+    struct ruby_shape shape;
+    uint64_t vm = walk_u64(walk, walk->target.load_bias + layout->vm);
+    out->shapes = walk_u64(walk, vm + at->vm_shapes);
+    walk_read(walk, out->shapes + walk_u32(walk, plain_class + 4) * sizeof shape, &shape,
+              sizeof shape);
+    out->path_id = shape.variable_count == 1 ? shape.id : 0;
+}
+
 /* Returns the name of a class that a constant holds, or 0. Other names are the program's data. */
 WALK_INLINE uint64_t ruby_class_path(struct walk *walk, const struct ruby_layout *layout,
                                      uint64_t klass)
@@ -182,11 +204,15 @@ WALK_INLINE uint64_t ruby_class_path(struct walk *walk, const struct ruby_layout
         return walk_u8(walk, klass + at->class_flags) & at->permanent_flag
                    ? walk_u64(walk, klass + at->class_path)
                    : 0;
-    uint64_t plain_class = walk_u64(walk, walk->target.load_bias + layout->plain_class);
-    if (!plain_class) /* Ruby is still starting. */
+    struct ruby_naming *naming = (void *)walk->state;
+    if (!naming->path_id)
+        ruby_find_naming(walk, layout, naming);
+    if (!naming->path_id || walk->has_failed) {
+        naming->path_id = 0;
         return 0;
-    return at->vm_shapes ? ruby_path_by_shape(walk, layout, klass, plain_class)
-                         : ruby_path_in_table(walk, at, klass, plain_class);
+    }
+    return at->vm_shapes ? ruby_path_by_shape(walk, layout, klass, naming->shapes, naming->path_id)
+                         : ruby_path_in_table(walk, at, klass, naming->path_id);
 }
 
 /* Returns the object of a singleton class. Before 3.3 that is its first instance variable. */

@@ -63,6 +63,7 @@ enum ruby_phase {
 };
 
 struct ruby_state {
+    struct ruby_naming naming; /* It must come first. */
     uint64_t first_frame, frame, end_frame;
     uint64_t first_tag, tag;
     uint64_t likely_resume_addr;
