@@ -176,6 +176,20 @@ def test_frames_of_a_fatal_error_are_gone_at_shutdown(tmp_path):
     assert "doomed" not in str(found)
 
 
+def test_a_container_with_its_own_files_and_user(tmp_path):
+    """The program's path exists only in the container's mount namespace."""
+    (root := tmp_path / "root").mkdir()
+    script = """mount -t tmpfs none "$0"; cp "$1" "$0/php"; cd "$0"; shift
+                exec setpriv --reuid=65534 --regid=65534 --clear-groups ./php "$@" """
+    libraries = runtime_program("php").parent.parent / "lib"
+    store = record_code(tmp_path, 'function serve() { burn("inside"); } serve();', program=[
+        "env", f"LD_LIBRARY_PATH={libraries}", "unshare", "--pid", "--fork", "--mount-proc", "--net",
+        "sh", "-ec", script, root, *php.command()])
+    assert share(stacks(store, "thread = 'inside'"),
+                 lambda stack: php_names(stack)[-3:] == ["burn", "serve", "{main}"]) > 0.9
+    assert store.rows("SELECT path, problem FROM runtimes") == [(f"{root}/php", None)]
+
+
 def test_a_very_deep_stack_keeps_its_innermost_frames(tmp_path):
     store = record_code(tmp_path, """
         function dive($depth) { return $depth ? [dive($depth - 1)] : burn("deep"); }

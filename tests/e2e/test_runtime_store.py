@@ -117,6 +117,29 @@ def test_a_restarted_collector_finds_the_same_lines_again(mixed, tmp_path):
     assert store.count() == 2 * mixed.count() - 1
 
 
+def test_thinning_and_expiry_keep_the_frames_of_the_rows_that_stay(start_collector):
+    def batch(file, start):
+        outer = "main", "eval", python("run", 1, file)
+        return batch_of({(*outer, python(f"f{number % 50}", number + 2, file)): 1
+                         for number in range(400)} | {(*outer, python("heavy", 1, file)): 400},
+                        start=start)
+
+    hour = int(time.time()) // 3600 * 3600
+    collector = start_collector("--rollup", "none", "--thin", "10:1h", "--retention", "1d")
+    store = send(collector, batch("thinned.py", hour - 3 * 3600), batch("old.py", hour - 99 * 3600))
+    wait_for(lambda: store.value("SELECT count(*) FROM samples") < 60, "thinning and expiry")
+    collector.stop()
+    leaves = store.rows("SELECT function, file, line, language, count FROM samples "
+                        "JOIN stack_frames USING (stack_id) WHERE depth = 0")
+    assert ("heavy", "thinned.py", 1, "python", 400) in leaves and len(leaves) > 30
+    assert sum(count for *_, count in leaves) == 800
+    for function, file, line, language, _ in leaves:
+        assert (file, language) == ("thinned.py", "python")
+        assert function == ("heavy" if line == 1 else f"f{(line - 2) % 50}")
+    assert sum(store.folded("--frames", "runtime").values()) == 800
+    farstack("check", "--data", store.path)
+
+
 def test_a_line_beyond_32_bits_does_no_harm(start_collector):
     store = send(start_collector(*KEEP_ALL), batch_of(
         {(python("far", line),): 1 for line in (5, 2**32 - 1, 2**63 + 2**32 - 1)}))
