@@ -243,6 +243,43 @@ static void hide_frames(struct builder *builder, unsigned matches)
     built_path_push(&builder->shown_path, &builder->no_native_frames);
 }
 
+static bool is_interpreted(const struct builder *builder, const struct built_level *level)
+{
+    if (!(level->location.matches & IS_FROM_RUNTIME))
+        return false;
+    const struct profile *profile = builder->profile;
+    enum language language =
+        profile->functions.items[profile_frame_function(profile, level->location.frame)].language;
+    return language != LANGUAGE_JAVA && language != LANGUAGE_JAVASCRIPT;
+}
+
+/* An interpreter's frames follow the location of the loop that runs them. But what is inlined into
+ * the loop is work that it does for the innermost of those frames, and so belongs after them. Fills
+ * shown_path in that order, and returns false instead if the current stack has no such location. */
+static bool move_inlined_calls(struct builder *builder)
+{
+    const struct built_level *level = builder->path.items, *end = level + builder->path.count;
+    while (level + 1 < end && !(level->location.depth > 1 && is_interpreted(builder, level + 1)))
+        level++;
+    if (level + 1 == end)
+        return false;
+    builder->shown_path.count = 0;
+    for (level = builder->path.items; level < end;) {
+        struct built_location location = level++->location;
+        if (location.depth > 1 && level < end && is_interpreted(builder, level)) {
+            location.depth--;
+            struct built_location loop = {
+                .frame = builder->outer_frames.items[location.first_outer + location.depth - 1],
+                .depth = 1};
+            built_path_push(&builder->shown_path, &loop);
+            for (; level < end && is_interpreted(builder, level); level++)
+                built_path_push(&builder->shown_path, &level->location);
+        }
+        built_path_push(&builder->shown_path, &location);
+    }
+    return true;
+}
+
 /* Returns why the shown part of a stack ends. A runtime's frames are read apart from the
  * native stack, so they can be whole where that is cut. Those that a perf map names are cut with
  * it. */
@@ -271,6 +308,9 @@ static uint32_t add_stack(struct builder *builder, enum stack_ending ending)
         path = &builder->shown_path;
         last = &path->items[path->count - 1];
         ending = shown_ending(builder, ending);
+    } else if ((last->matches & IS_FROM_RUNTIME) && move_inlined_calls(builder)) {
+        path = &builder->shown_path;
+        last = &path->items[path->count - 1];
     }
     if (request->function && !(last->matches & MATCHES_REQUEST))
         return 0;

@@ -70,7 +70,7 @@ struct builder {
     uint64_t last_weight;          /* The weight that builder_add_cost got last. */
 
     built_path path;       /* The current stack. */
-    built_path shown_path; /* What is left of it, if --frames hides some of its frames. */
+    built_path shown_path; /* The same as it is shown, if frames are hidden or moved. */
     struct built_location no_native_frames; /* Stands for a stack of which nothing is left. */
     /* The nodes that lead from the root, which is not included, to the newest node of the tree. */
     ARRAY(uint32_t) branch;

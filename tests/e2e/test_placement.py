@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from harness import WORKLOADS, build_id, needs_root, record, run, runtime_program
+from harness import WORKLOADS, build_id, farstack, needs_root, record, run, runtime_program
+from test_exports import needs_go, pprof_stacks
 from wire import (FLAG_RUNTIME, KIND_ELF, KIND_KERNEL, METHOD_DWARF, METHOD_FP, REFUSED, STORED,
                   WORD_BYTES, Batch, varints, zigzag)
 
@@ -83,6 +84,39 @@ def stored_stacks(collector, connection, program, batch):
     assert connection.upload(batch.identity, program.with_name("interpreter").read_bytes()) is None
     collector.settle()
     return dict(collector.store.rows("SELECT folded, ending FROM stacks"))
+
+
+INLINING_INTERPRETER = """
+#define INLINE static inline __attribute__((always_inline))
+__attribute__((noipa)) void builtin(void) { __asm__ volatile("nop; .Lin_builtin: nop"); }
+INLINE void add(void) { __asm__ volatile("nop; .Lin_add: nop; call builtin; .Lin_call: nop"); }
+INLINE void handler(void) { add(); }
+__attribute__((noipa)) void loop(void) { handler(); }
+void _start(void) { __asm__ volatile("call loop; .Lin_start: ud2"); }
+"""
+
+
+@pytest.mark.parametrize("format", ["folded", pytest.param("pprof", marks=needs_go)])
+def test_calls_inlined_into_the_loop_are_shown_inside_its_frames(collector, connect, tmp_path,
+                                                                 format):
+    (tmp_path / "a.c").write_text(INLINING_INTERPRETER)
+    run("gcc", "-O1", "-g", "-S", "-o", tmp_path / "a.s", tmp_path / "a.c")
+    program = assemble(tmp_path)
+    batch = RuntimeBatch(program, METHOD_FP)
+    main, spin, loop = batch.python("main"), batch.python("spin"), batch.at_loop
+    for items, chain in [([spin, main, loop], ["in_add"]), ([], ["in_add"]),
+                         ([spin, loop, main, loop], ["in_add", "in_builtin", "in_call"])]:
+        if items:
+            batch.with_items(*items)
+        batch.add_chain([batch.code[name] for name in [*chain, "in_start"]])
+    stored_stacks(collector, connect(collector), program, batch)
+    stacks = collector.store.folded()
+    if format == "pprof":
+        farstack("export", "--data", collector.store.path, "-o", tmp_path / "p.pprof")
+        stacks = pprof_stacks(tmp_path / "p.pprof", "-sample_index=samples")
+    assert {stack[stack.index("_start"):] for stack in stacks} == {
+        "_start;loop;main;spin;handler;add", "_start;loop;handler;add",
+        "_start;loop;main;handler;add;builtin;loop;spin;handler;add"}
 
 
 def test_frames_go_inside_the_call_that_runs_them(collector, connect, program):

@@ -19,7 +19,7 @@ struct pprof_writer {
     struct names strings;
     struct map mapping_ids;  /* Keyed by module and build-id. */
     struct map function_ids; /* Keyed by function and source file. */
-    /* The pprof location id of each address, indexed by its innermost frame; 0 until written. */
+    /* Two pprof location ids for each address, by its innermost frame; 0 until written. */
     uint64_t *location_ids;
     uint64_t location_count;
 
@@ -103,12 +103,15 @@ static uint64_t intern_function(struct pprof_writer *writer, const struct profil
 }
 
 /* Returns the pprof location id of one address, and writes the location if it is new. `indexes`
- * refers to profile->frames, from the innermost inlined call to the real function. */
+ * refers to profile->frames, from the innermost inlined call to the real function. That is missing
+ * if an interpreter's frames come between the two, and then the location has an id of its own. */
 static uint64_t intern_location(struct pprof_writer *writer, const uint32_t *indexes, size_t count)
 {
-    if (writer->location_ids[indexes[0]])
-        return writer->location_ids[indexes[0]];
     const struct profile_frame *frames = writer->profile->frames.items;
+    uint64_t *id =
+        &writer->location_ids[2 * (size_t)indexes[0] + frames[indexes[count - 1]].is_inlined];
+    if (*id)
+        return *id;
     AUTO_FREE Pprof__Line *lines = NEW_ARRAY(Pprof__Line, count);
     AUTO_FREE Pprof__Line **pointers = NEW_ARRAY(Pprof__Line *, count);
     for (size_t i = 0; i < count; i++) {
@@ -118,7 +121,7 @@ static uint64_t intern_location(struct pprof_writer *writer, const uint32_t *ind
         pointers[i] = &lines[i];
     }
     Pprof__Location location = PPROF__LOCATION__INIT;
-    location.id = writer->location_ids[indexes[0]] = ++writer->location_count;
+    location.id = *id = ++writer->location_count;
     location.mapping_id = intern_mapping(writer, &frames[indexes[0]]);
     location.address = frames[indexes[0]].address;
     location.n_lines = count;
@@ -136,7 +139,9 @@ static void locate_stack(struct pprof_writer *writer, uint32_t stack)
     size_t depth = writer->frames.frames.count;
     writer->stack.count = 0;
     for (uint32_t first = 0, last = 0; last < depth; last++) {
-        if (profile->frames.items[frames[last]].is_inlined && last + 1 < depth)
+        if (profile->frames.items[frames[last]].is_inlined && last + 1 < depth &&
+            profile->functions.items[profile_frame_function(profile, frames[last + 1])].kind !=
+                FRAME_RUNTIME)
             continue;
         uint64_t id = intern_location(writer, frames + first, last + 1 - first);
         ARRAY_PUSH(writer->stack, id);
@@ -232,7 +237,7 @@ static bool write_gzipped(const struct buffer *message, FILE *out, struct error 
 bool pprof_write(const struct profile *profile, FILE *out, struct error *err)
 {
     SCOPED(pprof_writer) writer = {.profile = profile};
-    writer.location_ids = NEW_ARRAY(uint64_t, profile->frames.count);
+    writer.location_ids = NEW_ARRAY(uint64_t, 2 * profile->frames.count);
     write_summary(&writer);
     ARRAY_EACH (sample, profile->samples)
         write_sample(&writer, sample);
