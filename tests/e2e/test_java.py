@@ -52,8 +52,8 @@ def parse_backtrace(text):
     for call in text.split(";")[:-1]:
         name, file, line = call.rsplit(" ", 2)
         name = re.sub(r"(?<=\$\$Lambda)\$\d+|/\w+", "", name)
-        frames.append((name, None if file == "null" else file,
-                       int(line) if int(line) > 0 and int(line) < 1_000_000 else None))
+        frames.append((name, None if file in ("null", "<Unknown>") else file,
+                       int(line) if 0 < int(line) < 1_000_000 else None))
     return frames
 
 

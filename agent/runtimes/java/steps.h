@@ -5,9 +5,9 @@
  * interpreted frame holds its Method, which is described at once. A compiled frame becomes a site,
  * which sites.c turns into inlined methods later. */
 #pragma once
-#include "agent/runtimes/java/blob_steps.h"
 #include "agent/runtimes/java/interpreter_steps.h"
 #include "agent/runtimes/java/start_steps.h"
+#include "agent/runtimes/java/stub_steps.h"
 
 enum {
     /* The flags of a ConstMethod. Each kind of annotation adds a pointer at its end. */
@@ -90,6 +90,8 @@ WALK_INLINE enum walk_step java_step(struct walk *walk)
         return java_stub(walk, state);
     case JAVA_SIZE_STUB:
         return java_size_stub(walk, state);
+    case JAVA_SEARCH_BARRIER:
+        return java_search_barrier(walk, state);
     case JAVA_SEARCH_STUB:
         return java_search_stub(walk, state);
     case JAVA_STUB_WITHOUT_CALL:

@@ -265,8 +265,7 @@ static void read_fields(struct tables *tables)
         (uint32_t)(tables->symbols[FIELDS] + first_stub * details->entry_bytes - tables->load_bias);
 }
 
-/* Returns whether the VM has got as far as generating its interpreter. */
-static bool read_tables(struct tables *tables)
+static void read_tables(struct tables *tables)
 {
     for (size_t i = 0; i < TABLE_SYMBOL_COUNT; i++)
         tables->symbols[i] = vm_read(
@@ -274,16 +273,11 @@ static bool read_tables(struct tables *tables)
     for (const struct wanted *row = wanted; row < wanted + COUNT_OF(wanted); row++)
         *member_of(&tables->found, row) = JAVA_ABSENT;
     read_fields(tables);
-    uint32_t interpreter_addr = tables->found.layout.interpreter_addr;
-    if (interpreter_addr == JAVA_ABSENT ||
-        !vm_read(tables->memory, tables->load_bias + interpreter_addr, 8))
-        return false;
     char name[MAX_NAME_BYTES];
     for (size_t i = 0; read_entry(tables, TYPES, i, TYPE_NAME, name); i++)
         take_value(tables, name, entry_value(tables, TYPE_SIZE, 8));
     for (size_t i = 0; read_entry(tables, CONSTANTS, i, CONSTANT_NAME, name); i++)
         take_value(tables, name, entry_value(tables, CONSTANT_VALUE, 4));
-    return true;
 }
 
 /* Sets the version's text, and returns its major number. */
@@ -314,10 +308,18 @@ void vm_structs_complete(struct process_memory *memory, uint64_t load_bias,
     struct tables tables = {memory, load_bias};
     struct description *found = &tables.found;
     memcpy(&found->details, build->details, sizeof found->details);
-    /* Constructors fill in parts of the tables, and may have been running at the first reading. */
-    for (int reading = 0; reading < 2; reading++)
-        if (!read_tables(&tables))
+    /* A program may load libjvm and never start it, so the tables are not read at every sample.
+     * Constructors fill in parts of them, and only a reading after the start counts. */
+    if (!found->details.awaited_addr) {
+        read_tables(&tables);
+        if (found->layout.interpreter_addr == JAVA_ABSENT)
             return;
+        found->details.awaited_addr = found->layout.interpreter_addr;
+        memcpy(build->details, &found->details, sizeof found->details);
+    }
+    if (!vm_read(memory, load_bias + found->details.awaited_addr, 8))
+        return;
+    read_tables(&tables);
     unsigned major = read_version(&tables, build);
     build->is_incomplete = false;
     if (major < releases[0].major || major > NEWEST_MAJOR) {
