@@ -125,7 +125,7 @@ def test_any_instant_shows_only_real_calls(tmp_path, classes, mode):
 
     assert share(found, has_real_calls) == 1
     assert share(found, is_complete) >= 0.98
-    clock_reads = [stack for stack in found if "clock_gettime" in folded(stack)]
+    clock_reads = [stack for stack in found if re.search(r"\.\w+;os::javaTimeNanos", folded(stack))]
     if total(clock_reads) >= 20:
         assert share(clock_reads, lambda stack: "Levels$Clock.step2" in method_names(stack)) >= 0.95
 

@@ -7,6 +7,7 @@
 enum {
     JAVA_FREE_SEGMENT = 0xff,
     JAVA_PUSH_FP = 0x55,
+    JAVA_MAX_SPILL_CODE_BYTES = 448,
 };
 
 WALK_INLINE void java_set_site(struct walk *walk, const struct java_state *state,
@@ -36,7 +37,51 @@ WALK_INLINE enum walk_step java_find_blob(struct walk *walk, struct java_state *
     if (!java_is_in_blob(state, state->pc))
         return WALK_FAILED;
     bool is_nmethod = java_read(state->blob + layout->blob_header_size, 2) == layout->nmethod_bytes;
-    return java_continue(state, is_nmethod ? JAVA_COMPILED : JAVA_STUB);
+    if (is_nmethod)
+        state->unfilled_frames = 0;
+    if (state->origin < JAVA_FROM_LEAF_CALL)
+        return java_continue(state, is_nmethod ? JAVA_COMPILED : JAVA_STUB);
+    state->blob_phase = is_nmethod ? JAVA_SIZE_COMPILED : JAVA_SIZE_STUB;
+    state->cursor = state->pc - 4;
+    state->spill_bytes = state->spill_balance = 0;
+    return java_continue(state, JAVA_MEASURE_SPILLS);
+}
+
+/* Returns whether the frame has nothing but the return address and the saved rbp. */
+WALK_INLINE bool java_has_only_saved_fp(uint64_t before, uint64_t code)
+{
+    bool is_sub_from_sp = (code & 0xfffdff) == 0xec8148;
+    bool is_move_to_fp = (code & 0xffffff) == 0xec8b48 || (code & 0xffffff) == 0xe58948;
+    bool follows_push = before >> 56 == JAVA_PUSH_FP;
+    bool follows_enter = before >> 32 == 0xec8b4855 || before >> 32 == 0xe5894855;
+    return (uint8_t)code == 0x5d /* pop %rbp */ || (follows_push && is_move_to_fp) ||
+           (is_sub_from_sp && (follows_push || follows_enter));
+}
+
+/* The slow path of a barrier lowers sp to save registers, and raises it again in the same stretch
+ * of code. This reads the code backwards, and finds by how much sp is lowered now. */
+WALK_INLINE enum walk_step java_measure_spills(struct java_state *state)
+{
+    if (state->pc - state->cursor > JAVA_MAX_SPILL_CODE_BYTES || state->cursor < state->blob)
+        return java_continue(state, state->blob_phase);
+    /* Both instructions begin with REX.W, and the opcode 0x81 or 0x83. */
+    uint64_t window = java_word(state->cursor - 6), skipped = 0;
+    for (; skipped < 7 && (window >> 48 & 0xfdff) != 0x8148; skipped++)
+        window <<= 8;
+    state->cursor -= skipped;
+    if (skipped == 7)
+        return WALK_AGAIN;
+    uint64_t code[2];
+    walk_copy(state->cursor-- - 8, code, sizeof code);
+    int32_t amount = code[1] & 0x200 ? (int8_t)(code[1] >> 24) : (int32_t)(code[1] >> 24);
+    uint8_t operation = (uint8_t)(code[1] >> 16);
+    /* Other amounts only align the stack, or belong to a prologue or an epilogue. */
+    if (amount % 16U != 0 || java_has_only_saved_fp(code[0], code[1]))
+        return WALK_AGAIN;
+    state->spill_balance += operation == 0xec ? amount : operation == 0xc4 ? -amount : 0;
+    if (state->spill_balance > state->spill_bytes)
+        state->spill_bytes = state->spill_balance;
+    return WALK_AGAIN;
 }
 
 WALK_INLINE uint64_t java_frame_bytes(const struct walk *walk, const struct java_state *state)
@@ -74,9 +119,6 @@ WALK_INLINE void java_set_nmethod_site(struct walk *walk, const struct java_stat
 
 WALK_INLINE enum walk_step java_compiled(struct walk *walk, struct java_state *state)
 {
-    state->unfilled_frames = 0;
-    if (state->origin >= JAVA_FROM_LEAF_CALL)
-        return java_continue(state, JAVA_SIZE_COMPILED);
     uint64_t frame_bytes = java_frame_bytes(walk, state);
     uint64_t pc = java_original_pc(java_layout_of(walk), state);
     if (frame_bytes == 0 || !java_is_in_blob(state, pc))
@@ -84,17 +126,6 @@ WALK_INLINE enum walk_step java_compiled(struct walk *walk, struct java_state *s
     java_set_nmethod_site(walk, state, JAVA_SITE_CALL, pc);
     java_pop_frame(state, state->sp + frame_bytes);
     return WALK_SITE;
-}
-
-/* Returns whether the frame has nothing but the return address and the saved rbp. */
-WALK_INLINE bool java_has_only_saved_fp(uint64_t before, uint64_t code)
-{
-    bool is_sub_from_sp = (code & 0xfffdff) == 0xec8148;
-    bool is_move_to_fp = (code & 0xffffff) == 0xec8b48 || (code & 0xffffff) == 0xe58948;
-    bool follows_push = before >> 56 == JAVA_PUSH_FP;
-    bool follows_enter = before >> 32 == 0xec8b4855 || before >> 32 == 0xe5894855;
-    return (uint8_t)code == 0x5d /* pop %rbp */ || (follows_push && is_move_to_fp) ||
-           (is_sub_from_sp && (follows_push || follows_enter));
 }
 
 /* C1 pushes two arguments for a stub that checks a subtype. Returns whether the code is the call or
@@ -137,26 +168,7 @@ WALK_INLINE enum walk_step java_size_compiled(struct walk *walk, struct java_sta
     java_set_nmethod_site(walk, state, variant, pc);
     if (variant != JAVA_SITE_NO_FRAME) {
         caller_sp += sp % 16 != 0 ? 8 : java_has_pushed_two(pc, code[1]) * 16;
-        state->cursor = state->limit = caller_sp;
-        state->phase = JAVA_SEARCH_COMPILED;
+        java_pop_frame(state, caller_sp + (uint32_t)state->spill_bytes);
     }
     return WALK_SITE;
-}
-
-/* The cursor is a candidate for the caller's sp. The first one is right unless the code has pushed
- * registers, as the slow path of a barrier does. The frame may hold stale return addresses, so the
- * later candidates have to prove more. */
-WALK_INLINE enum walk_step java_search_compiled(struct java_state *state)
-{
-    uint64_t caller_sp = state->cursor, return_addr = java_word(caller_sp - 8);
-    state->cursor += 16;
-    bool is_found = false;
-    if (java_is_interpreter(state, return_addr) || return_addr == state->call_stub_return)
-        is_found = java_word(caller_sp - 16) - caller_sp < state->stack_end - caller_sp;
-    else if (java_is_code(state, return_addr))
-        is_found =
-            caller_sp == state->limit || java_is_in_blob(state, java_call_target(return_addr));
-    if (is_found)
-        java_pop_frame(state, caller_sp);
-    return caller_sp - state->limit < JAVA_SEARCH_BYTES ? WALK_AGAIN : WALK_FAILED;
 }

@@ -22,9 +22,9 @@ enum java_phase {
     JAVA_INTERPRETER_AT_TOP,
     JAVA_INTERPRETED,
     JAVA_FIND_BLOB,
+    JAVA_MEASURE_SPILLS,
     JAVA_COMPILED,
     JAVA_SIZE_COMPILED,
-    JAVA_SEARCH_COMPILED,
     JAVA_STUB,
     JAVA_SIZE_STUB,
     JAVA_SEARCH_BARRIER,
@@ -53,6 +53,8 @@ struct java_state {
     } heaps[JAVA_MAX_HEAPS], heap;
     uint64_t blob, blob_bytes;
     uint64_t cursor, limit;   /* Of the search in progress. */
+    int32_t spill_bytes, spill_balance; /* See java_measure_spills. */
+    uint32_t blob_phase; /* The phase for this kind of blob. */
     uint32_t segment_shift;   /* It is the same for all heaps. */
     uint32_t unfilled_frames; /* The interpreted frames that a deoptimisation is still writing. */
 };

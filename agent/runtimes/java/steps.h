@@ -80,12 +80,12 @@ WALK_INLINE enum walk_step java_step(struct walk *walk)
         return java_interpreted(walk, state);
     case JAVA_FIND_BLOB:
         return java_find_blob(walk, state);
+    case JAVA_MEASURE_SPILLS:
+        return java_measure_spills(state);
     case JAVA_COMPILED:
         return java_compiled(walk, state);
     case JAVA_SIZE_COMPILED:
         return java_size_compiled(walk, state);
-    case JAVA_SEARCH_COMPILED:
-        return java_search_compiled(state);
     case JAVA_STUB:
         return java_stub(walk, state);
     case JAVA_SIZE_STUB:

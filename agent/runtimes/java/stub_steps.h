@@ -3,6 +3,8 @@
 #include "agent/runtimes/java/blob_steps.h"
 
 enum {
+    /* A stub that has lowered sp this far is saving registers, and sp may point to stale words. */
+    JAVA_SAVED_REGISTER_BYTES = 64,
     JAVA_STUB_SEARCH_BYTES = 4096, /* Some stubs save all vector registers. */
     /* mov OFFSET(%r15),%rsp, which loads the thread's innermost ContinuationEntry. */
     JAVA_RETURN_BARRIER_CODE = 0xa78b49,
@@ -31,8 +33,6 @@ WALK_INLINE enum walk_step java_pass_return_barrier(struct walk *walk, struct ja
 
 WALK_INLINE enum walk_step java_stub(struct walk *walk, struct java_state *state)
 {
-    if (state->origin >= JAVA_FROM_LEAF_CALL)
-        return java_continue(state, JAVA_SIZE_STUB);
     uint64_t code = java_word(state->pc), frame_bytes = java_frame_bytes(walk, state);
     if ((code & 0xffffff) == JAVA_RETURN_BARRIER_CODE)
         return java_pass_return_barrier(walk, state, (uint32_t)(code >> 24));
@@ -44,6 +44,7 @@ WALK_INLINE enum walk_step java_stub(struct walk *walk, struct java_state *state
         if (state->anchor < state->fp && frame_bytes == 0)
             return java_continue(state, JAVA_LEAVE);
     }
+    state->spill_bytes = 0;
     if (frame_bytes == 0)
         return java_continue(state, JAVA_SIZE_STUB);
     java_set_stub_site(walk, state, 0);
@@ -90,7 +91,7 @@ WALK_INLINE enum walk_step java_size_stub(struct walk *walk, struct java_state *
     } else {
         return_addr = java_word(sp);
         /* Only the interpreter makes calls without aligning the stack. */
-        if (state->origin < JAVA_FROM_SIGNAL ||
+        if (state->origin < JAVA_FROM_SIGNAL || state->spill_bytes >= JAVA_SAVED_REGISTER_BYTES ||
             (sp % 16 == 0 && !java_is_interpreter(state, return_addr)))
             return_addr = 0;
     }
@@ -106,7 +107,7 @@ WALK_INLINE enum walk_step java_search_barrier(struct walk *walk, struct java_st
 {
     if (java_layout_of(walk)->continuation_entry_bytes == 0 ||
         state->cursor == state->pc + JAVA_THAW_STUB_BYTES) {
-        state->cursor = state->sp;
+        state->cursor = state->sp + ((uint32_t)state->spill_bytes & ~7U);
         return java_continue(state, JAVA_SEARCH_STUB);
     }
     uint64_t code = java_word(state->cursor++);
@@ -120,7 +121,11 @@ WALK_INLINE enum walk_step java_search_stub(struct walk *walk, struct java_state
 {
     uint64_t sp = state->sp, slot = state->cursor, return_addr = java_word(slot);
     state->cursor += 8;
-    if (java_is_code(state, return_addr) && java_is_in_blob(state, java_call_target(return_addr)))
+    uint64_t target = java_is_code(state, return_addr) ? java_call_target(return_addr) : 0;
+    /* A call of an interpreted method goes through: mov $METHOD,%rbx; jmp ADAPTER */
+    if (target && java_read(target, 2) == 0xbb48 && java_read(target + 10, 1) == 0xe9)
+        target += 15 + (uint64_t)(int32_t)java_read(target + 11, 4);
+    if (java_is_in_blob(state, target))
         return java_leave_stub(walk, state, return_addr, slot + 8, state->fp);
     if (slot - sp < JAVA_STUB_SEARCH_BYTES)
         return WALK_AGAIN;
@@ -134,6 +139,8 @@ WALK_INLINE enum walk_step java_stub_without_call(struct walk *walk, struct java
     java_set_stub_site(walk, state, 0);
     if (frame_bytes > 0 && state->origin == JAVA_FROM_LEAF_CALL)
         java_pop_frame(state, sp + frame_bytes);
+    else if (state->spill_bytes >= JAVA_SAVED_REGISTER_BYTES)
+        state->phase = JAVA_GIVE_UP;
     else if (java_is_code(state, java_word(sp)))
         java_go_to_caller(state, java_word(sp), sp + 8, state->fp);
     else if (java_is_code(state, java_word(sp + 8)))
