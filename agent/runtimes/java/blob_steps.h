@@ -75,8 +75,10 @@ WALK_INLINE enum walk_step java_measure_spills(struct java_state *state)
     walk_copy(state->cursor-- - 8, code, sizeof code);
     int32_t amount = code[1] & 0x200 ? (int8_t)(code[1] >> 24) : (int32_t)(code[1] >> 24);
     uint8_t operation = (uint8_t)(code[1] >> 16);
-    /* Other amounts only align the stack, or belong to a prologue or an epilogue. */
-    if (amount % 16U != 0 || java_has_only_saved_fp(code[0], code[1]))
+    bool is_odd = amount % 16U != 0;
+    if (operation == 0xec && ((is_odd && amount != 8) || java_has_only_saved_fp(code[0], code[1])))
+        return java_continue(state, state->blob_phase); /* This is the prologue. */
+    if (is_odd) /* It only aligns the stack. */
         return WALK_AGAIN;
     state->spill_balance += operation == 0xec ? amount : operation == 0xc4 ? -amount : 0;
     if (state->spill_balance > state->spill_bytes)

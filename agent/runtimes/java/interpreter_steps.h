@@ -24,22 +24,24 @@ WALK_INLINE enum walk_step java_interpreter_at_top(struct walk *walk, struct jav
     const struct walk_registers *registers = &walk->registers;
     uint64_t fp = state->fp, top = java_word(state->sp);
     bool top_is_code = java_is_code(state, top);
-    if (fp - state->sp <= layout->bcp_below_fp) {
+    if (java_is_on_stack(state, registers->rbx) &&
+        (top_is_code || java_is_code(state, registers->r13))) {
+        java_go_to_caller(state, top_is_code ? top : registers->r13, registers->rbx, fp);
+        return WALK_AGAIN;
+    }
+    bool has_method = java_is_method(layout, registers->rbx);
+    if (java_is_on_stack(state, registers->r13) && fp - state->sp >= registers->r13 - state->sp &&
+        (top_is_code || java_is_code(state, registers->rax))) {
+        java_go_to_caller(state, top_is_code ? top : registers->rax, registers->r13, fp);
+    } else if (has_method && fp - state->sp <= layout->bcp_below_fp) {
         uint64_t caller_sp =
             fp == state->sp ? registers->r13 : java_word(fp - JAVA_CALLER_SP_BELOW_FP);
         java_go_to_caller(state, java_word(fp + 8), caller_sp, java_word(fp));
-    } else if (java_is_on_stack(state, registers->r13) &&
-               (top_is_code || java_is_code(state, registers->rax))) {
-        java_go_to_caller(state, top_is_code ? top : registers->rax, registers->r13, fp);
-    } else if (java_is_on_stack(state, registers->rbx) &&
-               (top_is_code || java_is_code(state, registers->r13))) {
-        java_go_to_caller(state, top_is_code ? top : registers->r13, registers->rbx, fp);
-        return WALK_AGAIN;
     } else {
         return java_continue(state, JAVA_INTERPRETED);
     }
     walk->frame.function_addr = registers->rbx;
-    return java_is_method(layout, registers->rbx) ? WALK_FRAME : WALK_AGAIN;
+    return has_method ? WALK_FRAME : WALK_AGAIN;
 }
 
 WALK_INLINE enum walk_step java_interpreted(struct walk *walk, struct java_state *state)

@@ -137,7 +137,7 @@ WALK_INLINE enum walk_step java_stub_without_call(struct walk *walk, struct java
 {
     uint64_t sp = state->sp, frame_bytes = java_frame_bytes(walk, state);
     java_set_stub_site(walk, state, 0);
-    if (frame_bytes > 0 && state->origin == JAVA_FROM_LEAF_CALL)
+    if (frame_bytes > 0 && sp % 16 == 0 && java_is_code(state, java_word(sp + frame_bytes - 8)))
         java_pop_frame(state, sp + frame_bytes);
     else if (state->spill_bytes >= JAVA_SAVED_REGISTER_BYTES)
         state->phase = JAVA_GIVE_UP;
