@@ -53,13 +53,15 @@ def shares(counts, functions_of):
     return result
 
 
-def compare(found, theirs):
-    """Flight Recorder drops the samples in the kernel, in native code and in stubs, so these are
-    left out. A function may differ by four standard errors and one point."""
+def compare(found, flight, root):
+    """Compares the stacks under a method. Flight Recorder drops the samples in the kernel, in
+    native code and in stubs, so these are left out. A function may differ by four standard errors
+    and one point."""
     assert share(found, is_complete) >= 0.98
+    theirs = Counter({names: count for names, count in flight.items() if root in names})
     mine = Counter()
     for stack in found:
-        if stack.frames[0].language == "java" and is_complete(stack):
+        if stack.frames[0].language == "java" and root in method_names(stack):
             mine[without_hidden(method_names(stack))] += stack.count
     print(f"{mine.total()} of {total(found)} samples, against {theirs.total()}")
     assert theirs.total() >= 200
@@ -88,11 +90,8 @@ def test_javac(tmp_path, flight_options):
         *(f"-J{option}" for option in flight_options), "-nowarn", "-d", tmp_path / "classes",
         "--patch-module", f"jdk.compiler={tmp_path}/jdk.compiler",
         *(tmp_path / name for name in names if name.endswith(".java")))
-    found = stacks(store, "thread = 'javac'")
-    assert share(found, is_complete) >= 0.98
-    compare([stack for stack in found if "com.sun.tools.javac.Main.main" in method_names(stack)],
-            Counter({names: count for names, count in flight_stacks(tmp_path, "main").items()
-                     if "com.sun.tools.javac.Main.main" in names}))
+    compare(stacks(store, "thread = 'javac'"), flight_stacks(tmp_path, "main"),
+            "com.sun.tools.javac.Main.main")
 
 
 def test_tomcat(tmp_path, flight_options):
@@ -109,4 +108,7 @@ def test_tomcat(tmp_path, flight_options):
         assert "Non-2xx" not in load and int(re.search(r"(\d+) requests in", load)[1]) > 100
         server.stdin.close()
         server.wait()
-    compare(stacks(store, "thread LIKE 'http-nio-%'"), flight_stacks(tmp_path, "http-nio-"))
+    # Flight Recorder samples by elapsed time. Outside the request's handling, it also counts the
+    # time that a worker waits for a CPU after it has woken the poller.
+    compare(stacks(store, "thread LIKE 'http-nio-%'"), flight_stacks(tmp_path, "http-nio-"),
+            "org.apache.catalina.connector.CoyoteAdapter.service")

@@ -78,7 +78,7 @@ WALK_INLINE enum walk_step java_measure_spills(struct java_state *state)
     bool is_odd = amount % 16U != 0;
     if (operation == 0xec && ((is_odd && amount != 8) || java_has_only_saved_fp(code[0], code[1])))
         return java_continue(state, state->blob_phase); /* This is the prologue. */
-    if (is_odd) /* It only aligns the stack. */
+    if (is_odd)                                         /* It only aligns the stack. */
         return WALK_AGAIN;
     state->spill_balance += operation == 0xec ? amount : operation == 0xc4 ? -amount : 0;
     if (state->spill_balance > state->spill_bytes)
@@ -150,10 +150,12 @@ WALK_INLINE enum walk_step java_size_compiled(struct walk *walk, struct java_sta
     uint64_t caller_sp = sp + java_frame_bytes(walk, state);
     enum java_site variant = JAVA_SITE_NO_FRAME;
     walk_copy(pc - 8, code, sizeof code);
+    /* Right after `sub $8,%rsp` and before `add $8,%rsp`, sp points to a stale word. */
+    bool has_fresh_slot = code[0] >> 32 == 0x08ec8348 || (uint32_t)code[1] == 0x08c48348;
     if (state->origin == JAVA_FROM_LEAF_CALL) {
         variant = JAVA_SITE_CALL;
         pc = java_original_pc(java_layout_of(walk), state);
-    } else if (sp % 16 != 0 && java_is_code(state, top)) {
+    } else if (sp % 16 != 0 && java_is_code(state, top) && !has_fresh_slot) {
         java_go_to_caller(state, top, sp + 8, state->fp);
         /* A call of an interpreted method goes through a stub at the end of the caller's code. */
         if (pc - state->blob >= java_read(state->blob + java_layout_of(walk)->nmethod_stubs, 4))

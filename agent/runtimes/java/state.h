@@ -52,10 +52,10 @@ struct java_state {
         uint64_t start, segment_map;
     } heaps[JAVA_MAX_HEAPS], heap;
     uint64_t blob, blob_bytes;
-    uint64_t cursor, limit;   /* Of the search in progress. */
+    uint64_t cursor, limit;             /* Of the search in progress. */
     int32_t spill_bytes, spill_balance; /* See java_measure_spills. */
-    uint32_t blob_phase; /* The phase for this kind of blob. */
-    uint32_t segment_shift;   /* It is the same for all heaps. */
+    uint32_t blob_phase;                /* The phase for this kind of blob. */
+    uint32_t segment_shift;             /* It is the same for all heaps. */
     uint32_t unfilled_frames; /* The interpreted frames that a deoptimisation is still writing. */
 };
 _Static_assert(sizeof(struct java_state) <= sizeof((struct walk *)0)->state, "");

@@ -1,4 +1,5 @@
-/* The steps over stubs: the code that HotSpot generates for calls, intrinsics and its own runtime. */
+/* The steps over stubs: the code that HotSpot generates for calls, intrinsics and its own runtime.
+ */
 #pragma once
 #include "agent/runtimes/java/blob_steps.h"
 
@@ -79,15 +80,20 @@ WALK_INLINE bool java_is_adapter_frame(const struct walk *walk, const struct jav
  * stubs for virtual calls have no frame. */
 WALK_INLINE enum walk_step java_size_stub(struct walk *walk, struct java_state *state)
 {
+    const struct walk_registers *registers = &walk->registers;
     uint64_t sp = state->sp, fp = state->fp, return_addr = java_word(fp + 8);
     uint64_t routine = java_call_target(return_addr), caller_sp = sp + 8;
     if (java_is_on_stack(state, fp) && java_is_in_blob(state, routine) &&
         java_read(routine, 1) == JAVA_PUSH_FP) {
         caller_sp = fp + 16;
         fp = java_word(fp);
+    } else if (state->origin == JAVA_FROM_REGISTERS && registers->r11 - sp < JAVA_SEARCH_BYTES &&
+               registers->rax == java_word(registers->r11)) {
+        /* The adapter from interpreted to compiled code is moving the return address. */
+        return_addr = registers->rax;
     } else if (java_is_adapter_frame(walk, state)) {
-        return_addr = java_is_code(state, java_word(sp)) ? java_word(sp) : walk->registers.rax;
-        caller_sp = walk->registers.r13;
+        return_addr = java_is_code(state, java_word(sp)) ? java_word(sp) : registers->rax;
+        caller_sp = registers->r13;
     } else {
         return_addr = java_word(sp);
         /* Only the interpreter makes calls without aligning the stack. */
@@ -145,8 +151,6 @@ WALK_INLINE enum walk_step java_stub_without_call(struct walk *walk, struct java
         java_go_to_caller(state, java_word(sp), sp + 8, state->fp);
     else if (java_is_code(state, java_word(sp + 8)))
         java_go_to_caller(state, java_word(sp + 8), sp + 16, state->fp);
-    else if (state->origin == JAVA_FROM_REGISTERS && java_is_interpreter(state, walk->registers.rax))
-        java_go_to_caller(state, walk->registers.rax, sp, state->fp); /* An adapter has moved it. */
     else
         state->phase = JAVA_GIVE_UP;
     return WALK_SITE;
