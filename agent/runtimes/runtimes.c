@@ -57,16 +57,18 @@ static void update_walker(struct runtimes *runtimes, uint32_t pid, struct proces
     if (!runtimes->walker)
         return;
     unsigned slot = 0;
-    held->is_left_out = held->is_waiting = false;
+    bool is_left_out = false, is_waiting = false;
     for (size_t i = 0; i < held->count; i++) {
         const struct found_runtime *found = held->list[i].binary->runtime;
         if (found->build.is_incomplete && !find_problem(runtimes, found))
-            held->is_waiting |= !loaded_runtime_complete(&held->list[i], pid);
+            is_waiting |= !loaded_runtime_complete(&held->list[i], pid);
         if (found->build.is_incomplete || find_problem(runtimes, found))
             continue;
         struct walk_target target = loaded_runtime_target(&held->list[i]);
-        held->is_left_out |= !walker_set_target(runtimes->walker, pid, slot++, &target);
+        is_left_out |= !walker_set_target(runtimes->walker, pid, slot++, &target);
     }
+    held->is_left_out = is_left_out;
+    held->is_waiting = is_waiting;
     for (; slot < former_count; slot++)
         walker_set_target(runtimes->walker, pid, slot, NULL);
 }
