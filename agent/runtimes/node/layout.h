@@ -64,6 +64,7 @@ struct node_layout {
     uint32_t entry_frame, construct_entry_frame, regexp_frame;
     uint32_t function_type, shared_type, scope_type, script_type, debug_info_type, bytecode_type;
     uint32_t code_type, stream_type, wrapper_type, byte_array_type, trusted_byte_array_type;
+    uint32_t interpreter_data_type;
     uint32_t function_shared, shared_scope, shared_script, shared_flags;
     uint32_t scope_first_variable;
     uint32_t bytecode_start, stream_start;

@@ -65,6 +65,7 @@ static const struct member {
     {AT(script_type), REQUIRED, {"type_Script__SCRIPT_TYPE"}},
     {AT(debug_info_type), REQUIRED, {"type_DebugInfo__DEBUG_INFO_TYPE"}},
     {AT(bytecode_type), REQUIRED, {"type_BytecodeArray__BYTECODE_ARRAY_TYPE"}},
+    {AT(interpreter_data_type), REQUIRED, {"type_InterpreterData__INTERPRETER_DATA_TYPE"}},
     {AT(code_type), REQUIRED, {"type_Code__CODE_TYPE"}},
     {AT(stream_type),
      REQUIRED,

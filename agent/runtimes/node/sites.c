@@ -245,7 +245,8 @@ static bool name_code(const struct naming *naming)
     uint64_t data = code ? node_field(code, at->release.code_data) : 0;
     /* Baseline code has only a table from its offsets to the bytecodes' numbers. A copy of the
      * interpreter, which --interpreted-frames-native-stack makes, has no data. */
-    if (code && (node_type(data) == at->bytecode_type || array_length(data) == 0))
+    uint32_t type = node_type(data);
+    if (code && (type == at->bytecode_type || type == at->interpreter_data_type || array_length(data) == 0))
         return add_own_line(naming, -1);
     if (!code ||
         unwrap_function(at, array_item(data, at->release.data_function)) != site->function_addr)
