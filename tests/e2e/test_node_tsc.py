@@ -18,7 +18,8 @@ pytestmark = [needs_root, slow]
 
 TOP_FUNCTIONS = 30
 # Node's profiler gives the garbage collector no callers, and does not sample its own work.
-NOT_COMPARED = "v8::internal::Heap::CollectGarbage", "v8::sampler::", "__restore_rt", "node::ReallyExit"
+NOT_COMPARED = ("v8::internal::Heap::CollectGarbage", "v8::sampler::", "__restore_rt",
+                "node::ReallyExit")
 MAX_DEVIATIONS = 4.5  # Among 60 comparisons, chance exceeds this once in 2,500 runs.
 
 
@@ -91,8 +92,8 @@ def test_nodes_profiler_skips_the_caller_of_a_builtin_without_a_frame(tmp_path):
 
 
 def test_shares_agree_with_nodes_own_profiler(tmp_path, command):
-    """For a sample in a builtin, Node may leave out the innermost frame, as the test above shows. So
-    its share of a function must lie between ours with all such frames and with none."""
+    """For a sample in a builtin, Node may leave out the innermost frame, as the test above shows.
+    So its share of a function must lie between ours with all such frames and with none."""
     stacks, theirs = profile_with_both(tmp_path, *command)
     ours, certain, possible = Counter(), Counter(), Counter()
     for stack in stacks:
@@ -111,7 +112,7 @@ def test_shares_agree_with_nodes_own_profiler(tmp_path, command):
             noise = math.sqrt(variance * (1 / ours.total() + 1 / theirs.total()))
             print(f"{kind} {name}: {our_shares[name]:.2%} ({low:.2%} to {high:.2%}) against "
                   f"{their_shares[name]:.2%}, with a deviation of {noise:.2%}")
-            if not low - MAX_DEVIATIONS * noise <= their_shares[name] <= high + MAX_DEVIATIONS * noise:
+            if max(low - their_shares[name], their_shares[name] - high) > MAX_DEVIATIONS * noise:
                 yield kind, name
 
     print(f"{ours.total()} samples against {theirs.total()}")

@@ -70,6 +70,12 @@ struct node_layout {
     uint32_t bytecode_start, stream_start;
 };
 
+/* The members of a SharedFunctionInfo from shared_scope on. */
+struct node_shared {
+    uint64_t scope, feedback, script, counts;
+    uint32_t flags, number_in_script;
+};
+
 /* The variant of a frame. */
 enum node_function_kind {
     NODE_FUNCTION, /* function_addr is its SharedFunctionInfo. */

@@ -2,6 +2,41 @@
 #pragma once
 #include "agent/runtimes/node/objects.h"
 
+/* The start of a walk's state. Reads of the process take most of a walk's time, so this keeps what
+ * has been read of the latest function, and what the next one is likely to share with it. */
+struct node_function {
+    uint64_t shared; /* Its SharedFunctionInfo. */
+    uint64_t script, scope_flags, scope_tail_addr, check;
+    uint64_t function_map, scope_map; /* Maps whose types have been checked. */
+    uint64_t file_script;             /* The script that `file` names. */
+    struct node_text file;
+};
+
+WALK_INLINE struct node_function *node_function(struct walk *walk)
+{
+    return (void *)walk->state;
+}
+
+/* Returns whether a SharedFunctionInfo is that of compiled JavaScript, which has a ScopeInfo. */
+WALK_INLINE bool node_read_function(struct walk *walk, uint64_t shared_addr)
+{
+    const struct node_layout *at = node_layout(walk);
+    struct node_function *function = node_function(walk);
+    struct node_shared shared;
+    node_read_shared(at, shared_addr, &shared);
+    struct node_scope scope = node_read_scope(at, shared.scope);
+    if (!scope.map ||
+        (scope.map != function->scope_map && node_type(shared.scope) != at->scope_type))
+        return false;
+    function->scope_map = scope.map;
+    function->shared = shared_addr;
+    function->script = shared.script;
+    function->scope_flags = scope.flags;
+    function->scope_tail_addr = scope.tail_addr;
+    function->check = node_function_check(&shared);
+    return true;
+}
+
 WALK_INLINE void node_set_text(struct walk *walk, unsigned index, const struct node_text *text)
 {
     walk_set_text(walk, index, text->runtime_addr, (uint64_t)text->length << text->is_wide);
@@ -44,9 +79,9 @@ WALK_INLINE bool node_take_piece(struct walk *walk, unsigned index, uint64_t *re
 }
 
 /* Returns the string that names a function, or 0 if it has none. */
-WALK_INLINE uint64_t node_name(const struct node_layout *at, uint64_t scope)
+WALK_INLINE uint64_t node_name(const struct node_function *function)
 {
-    uint64_t flags, slot = node_scope_tail(at, scope, &flags);
+    uint64_t flags = function->scope_flags, slot = function->scope_tail_addr;
     if (flags & V8_SCOPE_HAS_NAME) {
         uint64_t name = node_peek(slot);
         if (node_is_object(name) && (uint32_t)node_field(name, V8_STRING_LENGTH) > 0)
@@ -63,17 +98,21 @@ WALK_INLINE bool node_locate(struct walk *walk, const struct walk_frame *frame)
     walk->parts.numbers[NODE_NUMBER_KIND] = frame->variant;
     if (frame->variant == NODE_REGEXP)
         return true;
-    uint64_t scope = node_field(frame->function_addr, at->shared_scope);
-    uint64_t script = node_script(at, frame->function_addr);
-    if (!script || node_type(scope) != at->scope_type)
+    struct node_function *function = node_function(walk);
+    if (!frame->function_addr || (function->shared != frame->function_addr &&
+                                  !node_read_function(walk, frame->function_addr)))
         return false;
+    if (!function->script || function->script != function->file_script) {
+        uint64_t script = node_script(at, function->script);
+        if (!script)
+            return false;
+        function->file_script = function->script;
+        function->file = (struct node_text){0}; /* Code from `eval` has none. */
+        node_read_text(node_field(script, V8_SCRIPT_NAME), &function->file);
+    }
+    node_set_text(walk, NODE_FILE_TEXT, &function->file);
 
-    /* Code from `eval` has no file. */
-    struct node_text file;
-    if (node_read_text(node_field(script, V8_SCRIPT_NAME), &file))
-        node_set_text(walk, NODE_FILE_TEXT, &file);
-
-    uint64_t rest = node_name(at, scope);
+    uint64_t rest = node_name(function);
 #ifdef __clang__
 #pragma unroll
 #endif

@@ -122,7 +122,10 @@ static bool read_symbols(const struct image *image, struct node_layout *layout)
             return false;
         memcpy((char *)layout + row->offset, &value, sizeof value);
     }
-    return true;
+    /* The walk reads these members together with their neighbours. */
+    return (layout->function_shared == 24 || layout->function_shared == 32) &&
+           layout->shared_script == layout->shared_scope + offsetof(struct node_shared, script) &&
+           layout->shared_flags == layout->shared_scope + offsetof(struct node_shared, flags);
 }
 
 /* Also writes the version. The binary has Node's own only among its strings. */

@@ -100,10 +100,15 @@ WALK_INLINE bool node_read_text(uint64_t object, struct node_text *out)
     return node_find_text(object, node_read_string(object, &string), &string, out);
 }
 
-/* Returns the Script of a SharedFunctionInfo, or 0. */
-WALK_INLINE uint64_t node_script(const struct node_layout *at, uint64_t shared)
+WALK_INLINE void node_read_shared(const struct node_layout *at, uint64_t shared,
+                                  struct node_shared *out)
 {
-    uint64_t script = node_field(shared, at->shared_script);
+    walk_copy(shared - 1 + at->shared_scope, out, sizeof *out);
+}
+
+/* Returns the Script that a SharedFunctionInfo's member leads to, or 0. */
+WALK_INLINE uint64_t node_script(const struct node_layout *at, uint64_t script)
+{
     uint32_t type = node_type(script);
     if (type == at->debug_info_type) {
         script = node_field(script, V8_DEBUG_INFO_SCRIPT);
@@ -112,28 +117,35 @@ WALK_INLINE uint64_t node_script(const struct node_layout *at, uint64_t shared)
     return type == at->script_type ? script : 0;
 }
 
-/* Returns the address of the slot of a ScopeInfo that follows its variables, and sets its flags. */
-WALK_INLINE uint64_t node_scope_tail(const struct node_layout *at, uint64_t scope, uint64_t *flags)
+struct node_scope {
+    uint64_t map, flags;
+    uint64_t tail_addr; /* Of the slot that follows the variables. */
+};
+
+WALK_INLINE struct node_scope node_read_scope(const struct node_layout *at, uint64_t scope)
 {
     struct {
-        uint64_t flags, parameter_count, variable_count;
+        uint64_t map, flags, parameter_count, variable_count;
     } head;
-    walk_copy(scope - 1 + sizeof(uint64_t), &head, sizeof head);
-    *flags = head.flags >> (at->release.scope_flags_shift & V8_SMI_SHIFT);
+    walk_copy(scope - 1, &head, sizeof head);
     uint64_t count = head.variable_count >> V8_SMI_SHIFT;
     uint64_t name_count = count <= V8_SCOPE_MAX_LISTED_NAMES ? count : 1;
-    return scope - 1 + (1 + at->scope_first_variable + name_count + count) * sizeof(uint64_t);
+    return (struct node_scope){
+        head.map, head.flags >> (at->release.scope_flags_shift & V8_SMI_SHIFT),
+        scope - 1 + (1 + at->scope_first_variable + name_count + count) * sizeof(uint64_t)};
 }
 
-/* Returns a hash that changes if the site's function is moved or freed, or its code is replaced.
- * The code before a return address holds the call's relative target and the frame's slots. */
-WALK_INLINE uint64_t node_site_check(const struct node_layout *at, const struct walk_frame *site)
+/* Returns a hash that changes if a function is moved or freed. */
+WALK_INLINE uint64_t node_function_check(const struct node_shared *shared)
+{
+    return walk_mix(walk_mix(shared->scope, shared->number_in_script), shared->script);
+}
+
+/* Extends that to a hash that also changes if the site's code is replaced. The code before a return
+ * address holds the call's relative target and the frame's slots. */
+WALK_INLINE uint64_t node_site_check(uint64_t hash, const struct walk_frame *site)
 {
     uint64_t words[NODE_CHECKED_CODE_WORDS];
-    /* A function's number within its script follows its flags. */
-    uint64_t hash = walk_mix(node_field(site->function_addr, at->shared_scope),
-                             node_field(site->function_addr, at->shared_flags) >> 32);
-    hash = walk_mix(hash, node_field(site->function_addr, at->shared_script));
     if (site->variant < NODE_SITE_CODE)
         return hash;
     walk_copy(site->owner_addr - sizeof words, words, sizeof words);

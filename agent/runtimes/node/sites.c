@@ -96,15 +96,15 @@ static bool find_position(const struct node_layout *at, uint64_t table, int64_t 
     return true;
 }
 
-static int32_t function_start(const struct node_layout *at, uint64_t shared)
+static int32_t function_start(const struct node_layout *at, uint64_t scope_addr)
 {
-    uint64_t flags, scope = node_field(shared, at->shared_scope);
     /* From V8 13 on, the start and the end are the two slots before the variables. */
-    uint64_t slot = scope - 1 + 4 * sizeof(uint64_t);
+    uint64_t slot = scope_addr - 1 + 4 * sizeof(uint64_t);
     if (at->scope_first_variable == 3) {
-        slot = node_scope_tail(at, scope, &flags);
-        slot += ((flags & V8_SCOPE_HAS_NAME ? 2 : 0) + !!(flags & V8_SCOPE_HAS_INFERRED_NAME)) *
-                sizeof(uint64_t);
+        struct node_scope scope = node_read_scope(at, scope_addr);
+        size_t name_slots = (scope.flags & V8_SCOPE_HAS_NAME ? 2 : 0) +
+                            (scope.flags & V8_SCOPE_HAS_INFERRED_NAME ? 1 : 0);
+        slot = scope.tail_addr + name_slots * sizeof(uint64_t);
     }
     uint64_t start = node_peek(slot);
     return (uint32_t)start == 0 ? (int32_t)(start >> V8_SMI_SHIFT) : -1;
@@ -112,11 +112,13 @@ static int32_t function_start(const struct node_layout *at, uint64_t shared)
 
 /* Returns the line of a position in a function's script, or else the function's first line, or 0.
  */
-static uint32_t find_line(const struct naming *naming, uint64_t shared, int32_t position)
+static uint32_t find_line(const struct naming *naming, uint64_t shared_addr, int32_t position)
 {
+    struct node_shared shared;
+    node_read_shared(naming->at, shared_addr, &shared);
     if (position < 0)
-        position = function_start(naming->at, shared);
-    uint64_t script = node_script(naming->at, shared);
+        position = function_start(naming->at, shared.scope);
+    uint64_t script = node_script(naming->at, shared.script);
     uint64_t string = node_field(script, V8_SCRIPT_SOURCE), id = node_field(script, V8_SCRIPT_ID);
     struct node_text text, text_after;
     if (!script || position < 0 || !node_read_text(string, &text))
@@ -246,7 +248,8 @@ static bool name_code(const struct naming *naming)
     /* Baseline code has only a table from its offsets to the bytecodes' numbers. A copy of the
      * interpreter, which --interpreted-frames-native-stack makes, has no data. */
     uint32_t type = node_type(data);
-    if (code && (type == at->bytecode_type || type == at->interpreter_data_type || array_length(data) == 0))
+    if (code &&
+        (type == at->bytecode_type || type == at->interpreter_data_type || array_length(data) == 0))
         return add_own_line(naming, -1);
     if (!code ||
         unwrap_function(at, array_item(data, at->release.data_function)) != site->function_addr)
@@ -260,8 +263,11 @@ static bool name_code(const struct naming *naming)
 
 static bool is_unchanged(const struct naming *naming)
 {
-    return node_type(naming->site->function_addr) == naming->at->shared_type &&
-           (uint32_t)node_site_check(naming->at, naming->site) == naming->site->position;
+    const struct walk_frame *site = naming->site;
+    struct node_shared shared;
+    node_read_shared(naming->at, site->function_addr, &shared);
+    return node_type(site->function_addr) == naming->at->shared_type &&
+           (uint32_t)node_site_check(node_function_check(&shared), site) == site->position;
 }
 
 static bool name_place(const struct naming *naming)

@@ -55,12 +55,13 @@ struct node_call {
 };
 
 struct node_state {
+    struct node_function function;
     uint32_t phase;
     bool is_pc_likely;
     bool is_assumed; /* The leaf has no whole frame, and `frame` has been made up for it. */
     uint64_t isolate, builtins, outermost_fp, exit_fp;
     uint64_t pc, sp, fp; /* Of the next frame. The pc is 0 if it is unknown. */
-    uint64_t cursor, shared;
+    uint64_t cursor;
     struct node_call call;
     struct node_frame frame;
 };
@@ -277,17 +278,20 @@ WALK_INLINE enum walk_step node_find_caller(struct walk *walk)
     return node_go(walk, NODE_FRAME);
 }
 
-/* Sets state->shared, and returns whether the object is a function that is written in JavaScript.
- */
-WALK_INLINE bool node_read_function(struct walk *walk, uint64_t function)
+/* Returns whether an object is a function that is written in JavaScript, and if so reads it. */
+WALK_INLINE bool node_read_closure(struct walk *walk, uint64_t closure)
 {
     const struct node_layout *at = node_layout(walk);
-    uint32_t type = node_type(function);
-    if (type < at->function_type || type == NODE_NO_TYPE)
-        return false;
-    uint64_t shared = node_state(walk)->shared = node_field(function, at->function_shared);
-    return node_type(shared) == at->shared_type &&
-           node_type(node_field(shared, at->shared_scope)) == at->scope_type;
+    struct node_function *function = node_function(walk);
+    uint64_t words[5];
+    walk_copy(closure - 1, words, sizeof words);
+    if (!words[0] || words[0] != function->function_map) {
+        uint32_t type = node_type(closure);
+        if (type < at->function_type || type == NODE_NO_TYPE)
+            return false;
+        function->function_map = words[0];
+    }
+    return node_read_function(walk, at->function_shared == 3 * sizeof *words ? words[3] : words[4]);
 }
 
 /* Has the walk go on as if the leaf had a whole frame, with the return address at this place. */
@@ -355,20 +359,22 @@ WALK_INLINE bool node_has_bytecode_positions(struct walk *walk)
 {
     const struct node_layout *at = node_layout(walk);
     const struct node_state *state = node_state(walk);
-    uint64_t bytecode = state->frame.bytecode, code = node_field(state->shared, V8_SHARED_CODE);
+    uint64_t bytecode = state->frame.bytecode;
     if (state->fp - state->sp < __builtin_offsetof(struct node_frame, caller_fp) ||
-        (uint32_t)state->frame.bytecode_offset != 0 ||
-        (code != bytecode && node_field(code, at->release.code_data) != bytecode))
+        (uint32_t)state->frame.bytecode_offset != 0)
         return false;
     uint32_t type = node_type(node_field(bytecode, at->release.bytecode_positions));
-    return type == at->byte_array_type || type == at->trusted_byte_array_type;
+    if (type != at->byte_array_type && type != at->trusted_byte_array_type)
+        return false;
+    uint64_t code = node_field(state->function.shared, V8_SHARED_CODE);
+    return code == bytecode || node_field(code, at->release.code_data) == bytecode;
 }
 
 WALK_INLINE enum walk_step node_site(struct walk *walk)
 {
     struct node_state *state = node_state(walk);
     struct walk_frame *site = &walk->frame;
-    site->function_addr = state->shared;
+    site->function_addr = state->function.shared;
     if (state->pc && !node_is_builtin(walk, state->pc)) {
         site->variant = state->is_pc_likely ? NODE_SITE_LIKELY : NODE_SITE_CODE;
         site->owner_addr = state->pc;
@@ -380,7 +386,7 @@ WALK_INLINE enum walk_step node_site(struct walk *walk)
         site->variant = NODE_SITE_BYTECODE;
         site->owner_addr = offset + 1 - node_layout(walk)->bytecode_start;
     }
-    uint64_t check = node_site_check(node_layout(walk), site);
+    uint64_t check = node_site_check(state->function.check, site);
     site->position = (uint32_t)check;
     site->key = walk_site_key(walk, site->function_addr, site->owner_addr, check + site->variant);
     state->phase = NODE_FUNCTION_OF_SITE;
@@ -398,7 +404,7 @@ WALK_INLINE enum walk_step node_frame(struct walk *walk)
         node_read_frame(state);
         has_function = state->fp - state->sp >= 16 && node_is_object(state->frame.marker);
     }
-    if (has_function && node_read_function(walk, state->frame.function))
+    if (has_function && node_read_closure(walk, state->frame.function))
         return node_site(walk);
     if (state->pc == walk->registers.pc || !state->is_pc_likely) {
         if (!node_is_builtin(walk, state->pc) && node_is_regexp_frame(walk)) {
@@ -453,7 +459,7 @@ WALK_INLINE enum walk_step node_step(struct walk *walk)
         return node_frame(walk);
     case NODE_FUNCTION_OF_SITE:
         state->phase = NODE_CALLER;
-        walk->frame.function_addr = state->shared;
+        walk->frame.function_addr = state->function.shared;
         return WALK_FRAME;
     case NODE_CALLER:
         return node_caller(walk);
