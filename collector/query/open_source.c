@@ -152,8 +152,8 @@ static char *explain_unseen(const struct profile_request *request, const struct 
         ARRAY_SORT(places.list, compare_texts);
         for (size_t i = 0; i < MIN(places.list.count, MAX_LISTED_FUNCTIONS); i++)
             buffer_printf(&list, "%s'%.300s'", i ? " or " : "", places.list.items[i]);
-        return string_format("no such function in '%s'; did you mean --in %s?",
-                             request->place, buffer_string(&list));
+        return string_format("no such function in '%s'; did you mean --in %s?", request->place,
+                             buffer_string(&list));
     }
     const struct filter *filter = request->filter;
     if (filter->frames == SHOW_NATIVE_FRAMES && !is_native)

@@ -51,7 +51,8 @@ static enum landmark landmark_at(void *context, uint64_t elf_addr)
     struct cfi *cfi = image_cfi_at(image, elf_addr, &function_addr);
     if (cfi && function_addr == elf_addr) {
         struct unwind_rule rule = {0};
-        bool is_entry = cfi_rule(cfi, elf_addr, &rule) && inference_is_entry_rule(file->arch, &rule);
+        bool is_entry =
+            cfi_rule(cfi, elf_addr, &rule) && inference_is_entry_rule(file->arch, &rule);
         return is_entry ? LANDMARK_ENTRY : LANDMARK_BOUNDARY;
     }
     /* A symbol without a size may be a label inside a function. */

@@ -87,13 +87,13 @@ static void rank(struct listing *listing, const struct profile *profile)
     ARRAY_EACH (binary, listing->list.binaries) {
         const struct ranked_row *pair = &sums[module_number(listing, binary) * 2];
         if (!listing->only_missing || is_missing_files(binary, pair))
-            ARRAY_PUSH(listing->rows,
-                       (struct ranked_row){"", "", line, .self = pair[1].self, .total = pair[1].total});
+            ARRAY_PUSH(listing->rows, (struct ranked_row){"", "", line, .self = pair[1].self,
+                                                          .total = pair[1].total});
         line++;
     }
     ARRAY_EACH (generator, listing->programs.generators)
-        ARRAY_PUSH(listing->rows,
-                   (struct ranked_row){"", "", line++, .self = generator->self, .total = generator->total});
+        ARRAY_PUSH(listing->rows, (struct ranked_row){"", "", line++, .self = generator->self,
+                                                      .total = generator->total});
     enum report_order order = listing->context->request->order;
     if (listing->rows.count > 0)
         qsort_r(listing->rows.items, listing->rows.count, sizeof(struct ranked_row), ranked_compare,

@@ -72,8 +72,9 @@ static void without_cfi_the_symbols_or_the_instructions_give_the_bounds(void **s
                                  "other: ret; .size other, . - other\n";
     assemble(f, "with-symbols", "x86_64", "", source);
     assert_string_equal(labels_in(f, "loop", labels), "loop back loop.cold ");
-    assemble(f, "stripped", "x86_64", "-s", "loop: call other; jne back; ret\nback: ret\n"
-                                            "loop.cold: nop\nother: ret\n");
+    assemble(f, "stripped", "x86_64", "-s",
+             "loop: call other; jne back; ret\nback: ret\n"
+             "loop.cold: nop\nother: ret\n");
     assert_string_equal(labels_in(f, "loop", labels), "loop back ");
 }
 
