@@ -28,6 +28,8 @@ struct site_reader {
     struct runtime_call (*read_call)(struct site_reader *reader, const struct walk_frame *frame);
     /* Takes what a function owns, and returns its key. The function needs no lines. */
     uint64_t (*keep_function)(struct site_reader *reader, struct runtime_function *function);
+    struct functions *functions; /* The cache that the keys refer to. */
+    uint32_t pid;
 };
 
 struct runtime {

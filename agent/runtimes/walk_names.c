@@ -232,9 +232,11 @@ static void listing_init(struct listing *listing, struct walk_names *names,
                          struct buffer *out)
 {
     const struct found_runtime *found = loaded->binary->runtime;
-    listing->reader = (struct site_reader){
-        &found->build, &listing->target, &listing->memory, &names->states[found->runtime->language],
-        read_call,     keep_function};
+    listing->reader =
+        (struct site_reader){&found->build,     &listing->target,
+                             &listing->memory,  &names->states[found->runtime->language],
+                             read_call,         keep_function,
+                             &names->functions, pid};
     listing->names = names;
     listing->runtime = found->runtime;
     listing->loaded = loaded;

@@ -84,7 +84,8 @@ static void follow_up(const struct runtime *runtime, const struct runtime_build 
 {
     void *state = NULL;
     struct input_reader reader = {
-        {build, local->target, local->memory, &state, read_call, keep_function}, local};
+        {build, local->target, local->memory, &state, read_call, keep_function, local->functions},
+        local};
     const struct walk_frame *frame = (const void *)(record + 1), *end = frame + record->frame_count;
     for (; frame < end; frame += walk_frame_units(frame)) {
         SCOPED(runtime_function) site = {0};
