@@ -103,4 +103,5 @@ const struct runtime java_runtime = {
     .decode = decode,
     .complete = vm_structs_complete,
     .name_site = java_name_site,
+    .free_state = free,
 };

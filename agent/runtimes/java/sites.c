@@ -7,6 +7,7 @@
  * -XX:+DebugNonSafepoints, each place describes all the instructions since the one before. */
 #include "agent/runtimes/java/sites.h"
 
+#include "agent/runtimes/java/block_cache.h"
 #include "agent/runtimes/java/compressed.h"
 #include "agent/runtimes/java/vm_structs.h"
 
@@ -19,11 +20,19 @@ enum {
     MAX_POLL_DISTANCE = 64,
     /* How many places are looked at to see whether any of them is not a safepoint. */
     PROBED_PLACES = 8,
-    NO_BYTECODE = UINT16_MAX + 1,
+    KNOWN_METHODS = 8192,
+};
+
+/* A method that has been read. Its class stays loaded while the nmethod in which it was seen
+ * exists, so until then its address means the same function. */
+struct known_method {
+    uint64_t tag; /* A hash of the process and the address. */
+    uint64_t function, nmethod_addr, nmethod_identity;
 };
 
 struct nmethod {
     struct site_reader *reader;
+    struct process_memory *memory; /* It goes through a block_cache. */
     const struct java_layout *layout;
     const struct java_details *details;
     uint64_t method_addr, code_addr, places_addr, scopes_addr, metadata_addr;
@@ -46,7 +55,7 @@ struct scopes {
 
 static void read_nmethod(struct nmethod *nmethod, uint64_t blob)
 {
-    struct process_memory *memory = nmethod->reader->memory;
+    struct process_memory *memory = nmethod->memory;
     const struct java_details *details = nmethod->details;
     nmethod->method_addr = vm_read(memory, blob + nmethod->layout->nmethod_method, 8);
     nmethod->code_addr = details->blob_code_pointer != JAVA_ABSENT
@@ -76,7 +85,7 @@ static void read_nmethod(struct nmethod *nmethod, uint64_t blob)
 static struct place read_place(const struct nmethod *nmethod, size_t index)
 {
     const struct java_details *details = nmethod->details;
-    struct process_memory *memory = nmethod->reader->memory;
+    struct process_memory *memory = nmethod->memory;
     uint8_t bytes[16];
     if (index >= nmethod->place_count ||
         !memory->read(memory, nmethod->places_addr + index * details->place_bytes, bytes,
@@ -104,7 +113,7 @@ static size_t find_place(const struct nmethod *nmethod, int64_t pc_offset)
 /* Leaves the list empty if the place has no scope, or if its scopes make no sense. */
 static void read_scopes(const struct nmethod *nmethod, struct place place, struct scopes *out)
 {
-    struct process_memory *memory = nmethod->reader->memory;
+    struct process_memory *memory = nmethod->memory;
     uint32_t excluded_bytes = nmethod->layout->excluded_bytes;
     out->count = out->has_values = 0;
     for (uint32_t offset = place.scope; offset != 0;) {
@@ -155,7 +164,7 @@ static int64_t jump_distance(struct cursor code)
  * near one of the loop's two ends. */
 static bool shares_loop(const struct nmethod *nmethod, struct place poll, int64_t pc_offset)
 {
-    struct process_memory *memory = nmethod->reader->memory;
+    struct process_memory *memory = nmethod->memory;
     uint8_t code[MAX_LOOP_BYTES];
     if (poll.scope == 0)
         return false;
@@ -216,35 +225,44 @@ static void find_scopes(const struct nmethod *nmethod, const struct walk_frame *
     keep_shared_scopes(out, &before);
 }
 
-static struct runtime_call read_call(struct site_reader *reader, uint64_t method_addr,
-                                     uint32_t bytecode_index)
+static bool has_nmethod(const struct site_reader *reader, struct process_memory *memory,
+                        uint64_t blob, uint64_t identity)
 {
-    struct walk_frame frame = {.function_addr = method_addr, .position = bytecode_index};
-    struct runtime_call call = reader->read_call(reader, &frame);
-    if (bytecode_index >= NO_BYTECODE)
-        call.line = 0;
-    return call;
-}
-
-/* Returns whether the nmethod is still the one that was sampled. While it is, so are its methods.
- */
-static bool is_same_nmethod(const struct nmethod *nmethod, const struct walk_frame *site)
-{
-    struct process_memory *memory = nmethod->reader->memory;
-    const struct java_layout *layout = nmethod->layout;
-    uint64_t blob = site->function_addr, block = blob - layout->block_bytes;
+    const struct java_layout *layout = (const struct java_layout *)reader->target->layout;
+    const struct java_details *details = (const struct java_details *)reader->build->details;
     uint32_t compile_id = (uint32_t)vm_read(memory, blob + layout->nmethod_compile_id, 4);
     uint64_t method_addr = vm_read(memory, blob + layout->nmethod_method, 8);
-    return vm_read(memory, block + nmethod->details->block_is_used, 1) && method_addr &&
-           java_nmethod_identity(compile_id, method_addr) == site->owner_addr;
+    return vm_read(memory, blob - layout->block_bytes + details->block_is_used, 1) && method_addr &&
+           java_nmethod_identity(compile_id, method_addr) == identity;
+}
+
+/* Returns the function of a Method that the site's nmethod refers to. */
+static uint64_t find_function(const struct nmethod *nmethod, const struct walk_frame *site,
+                              uint64_t method_addr)
+{
+    struct site_reader *reader = nmethod->reader;
+    if (!*reader->state)
+        *reader->state = NEW_ARRAY(struct known_method, KNOWN_METHODS);
+    uint64_t tag = hash_word(hash_word(reader->target->id + reader->pid) ^ method_addr);
+    struct known_method *known = (struct known_method *)*reader->state + tag % KNOWN_METHODS;
+    if (known->tag != tag || !functions_find(reader->functions, known->function) ||
+        !has_nmethod(reader, nmethod->memory, known->nmethod_addr, known->nmethod_identity)) {
+        struct walk_frame frame = {.function_addr = method_addr};
+        *known = (struct known_method){tag, reader->read_call(reader, &frame).function,
+                                       site->function_addr, site->owner_addr};
+    }
+    return known->function;
 }
 
 static bool name_compiled(struct site_reader *reader, const struct walk_frame *site,
                           struct runtime_function *out)
 {
-    struct nmethod nmethod = {reader, (const struct java_layout *)reader->target->layout,
+    struct block_cache cache;
+    block_cache_init(&cache, reader->memory);
+    struct nmethod nmethod = {reader, &cache.memory,
+                              (const struct java_layout *)reader->target->layout,
                               (const struct java_details *)reader->build->details};
-    if (!is_same_nmethod(&nmethod, site))
+    if (!has_nmethod(reader, &cache.memory, site->function_addr, site->owner_addr))
         return false;
     read_nmethod(&nmethod, site->function_addr);
     struct scopes scopes;
@@ -252,12 +270,18 @@ static bool name_compiled(struct site_reader *reader, const struct walk_frame *s
     uint64_t method_addr = nmethod.method_addr;
     for (const struct scope *scope = scopes.items; scope < scopes.items + scopes.count; scope++) {
         uint64_t slot = nmethod.metadata_addr + ((uint64_t)scope->method_index - 1) * 8;
-        method_addr = vm_read(reader->memory, slot, 8);
-        ARRAY_PUSH(out->calls, read_call(reader, method_addr, scope->bytecode_index));
+        method_addr = vm_read(&cache.memory, slot, 8);
+        struct runtime_call call = {find_function(&nmethod, site, method_addr)};
+        const struct runtime_function *function = functions_find(reader->functions, call.function);
+        call.line = function ? runtime_function_line(function, scope->bytecode_index) : 0;
+        ARRAY_PUSH(out->calls, call);
     }
     if (scopes.count == 0)
-        ARRAY_PUSH(out->calls, read_call(reader, method_addr, NO_BYTECODE));
-    return method_addr == nmethod.method_addr && is_same_nmethod(&nmethod, site);
+        ARRAY_PUSH(out->calls, (struct runtime_call){find_function(&nmethod, site, method_addr)});
+    /* If the nmethod is still there, all that was read belongs to it. */
+    block_cache_init(&cache, reader->memory);
+    return method_addr == nmethod.method_addr &&
+           has_nmethod(reader, &cache.memory, site->function_addr, site->owner_addr);
 }
 
 static bool name_stub(struct site_reader *reader, const struct walk_frame *site,
