@@ -54,14 +54,15 @@ def shares(counts, functions_of):
 
 
 def compare(found, flight, root):
-    """Compares the stacks under a method. Flight Recorder drops the samples in the kernel, in
-    native code and in stubs, so these are left out. A function may differ by four standard errors
-    and one point."""
+    """Compares the stacks under a method. Flight Recorder drops the samples in native code and
+    in stubs, so these are left out, but it counts a page fault toward the method. A function may
+    differ by four standard errors and one point."""
     assert share(found, is_complete) >= 0.98
     theirs = Counter({names: count for names, count in flight.items() if root in names})
     mine = Counter()
     for stack in found:
-        if stack.frames[0].language == "java" and root in method_names(stack):
+        leaf = next((frame for frame in stack.frames if frame.kind != "kernel"), stack.frames[0])
+        if leaf.language == "java" and root in method_names(stack):
             mine[without_hidden(method_names(stack))] += stack.count
     print(f"{mine.total()} of {total(found)} samples, against {theirs.total()}")
     assert theirs.total() >= 200
@@ -100,15 +101,17 @@ def test_tomcat(tmp_path, flight_options):
     class_path = ":".join(map(str, [tmp_path, *TOMCAT]))
     java.build(tmp_path, "Shop", options=("-cp", class_path))
     store = Store(tmp_path / "data")
-    with Process(FARSTACK, "record", "--data", store.path, "-F", "199", "--",
+    # Flight Recorder samples by elapsed time, so on a busy machine it favours the places where a
+    # thread loses its CPU. A high priority makes that rare.
+    with Process("nice", "-n", "-15", FARSTACK, "record", "--data", store.path, "-F", "199", "--",
                  *java.command(class_path, *flight_options, "Shop", tmp_path),
                  stdin=subprocess.PIPE) as server:
         port = server.wait_for_log(r"port (\d+)\n")[1]
-        load = run("wrk", "-t1", "-c2", "-d25s", f"http://127.0.0.1:{port}/").stdout
+        load = run("nice", "-n", "-15", "wrk", "-t1", "-c1", "-d25s",
+                   f"http://127.0.0.1:{port}/").stdout
         assert "Non-2xx" not in load and int(re.search(r"(\d+) requests in", load)[1]) > 100
         server.stdin.close()
         server.wait()
-    # Flight Recorder samples by elapsed time. Outside the request's handling, it also counts the
-    # time that a worker waits for a CPU after it has woken the poller.
+    # After the request's handling, a worker often loses its CPU to the poller that it has woken.
     compare(stacks(store, "thread LIKE 'http-nio-%'"), flight_stacks(tmp_path, "http-nio-"),
             "org.apache.catalina.connector.CoyoteAdapter.service")

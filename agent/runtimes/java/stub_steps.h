@@ -21,22 +21,29 @@ WALK_INLINE void java_set_stub_site(struct walk *walk, const struct java_state *
 
 /* A virtual thread that resumes gets only its innermost frames back from the heap. The outermost of
  * those returns to a barrier, and the carrier's frames begin after the ContinuationEntry. */
-WALK_INLINE enum walk_step java_pass_return_barrier(struct walk *walk, struct java_state *state,
-                                                    uint64_t entry_offset)
+WALK_INLINE bool java_pass_return_barrier(struct walk *walk, struct java_state *state,
+                                          uint64_t code_addr)
 {
-    state->continuation =
-        java_word(state->continuation ? state->continuation : state->thread + entry_offset);
+    uint64_t code = java_word(code_addr);
+    if ((code & 0xffffff) != JAVA_RETURN_BARRIER_CODE)
+        return false;
+    /* An entry begins with a pointer to the next outer one. */
+    uint64_t entry = java_word(state->continuation ? state->continuation
+                                                   : state->thread + (uint32_t)(code >> 24));
+    uint64_t caller_sp = entry + java_layout_of(walk)->continuation_entry_bytes + 16;
+    if (!java_is_on_stack(state, entry) || !java_is_code(state, java_word(caller_sp - 8)))
+        return false;
+    state->continuation = entry;
     java_set_site(walk, state, JAVA_SITE_FROZEN, 0, 0);
-    java_pop_frame(state,
-                   state->continuation + java_layout_of(walk)->continuation_entry_bytes + 16);
-    return WALK_SITE;
+    java_pop_frame(state, caller_sp);
+    return true;
 }
 
 WALK_INLINE enum walk_step java_stub(struct walk *walk, struct java_state *state)
 {
-    uint64_t code = java_word(state->pc), frame_bytes = java_frame_bytes(walk, state);
-    if ((code & 0xffffff) == JAVA_RETURN_BARRIER_CODE)
-        return java_pass_return_barrier(walk, state, (uint32_t)(code >> 24));
+    if (java_pass_return_barrier(walk, state, state->pc))
+        return WALK_SITE;
+    uint64_t frame_bytes = java_frame_bytes(walk, state);
     if (state->origin == JAVA_FROM_CALLEE && java_is_on_stack(state, state->fp) &&
         !java_is_code(state, java_word(state->fp + 8))) {
         /* An upcall from a foreign function. Its blob's last field says where the anchor is. */
@@ -111,15 +118,12 @@ WALK_INLINE enum walk_step java_size_stub(struct walk *walk, struct java_state *
  * lie side by side, and the return barrier is one of them. */
 WALK_INLINE enum walk_step java_search_barrier(struct walk *walk, struct java_state *state)
 {
-    if (java_layout_of(walk)->continuation_entry_bytes == 0 ||
+    if (java_layout_of(walk)->continuation_entry_bytes == 0 || java_frame_bytes(walk, state) > 0 ||
         state->cursor == state->pc + JAVA_THAW_STUB_BYTES) {
         state->cursor = state->sp + ((uint32_t)state->spill_bytes & ~7U);
         return java_continue(state, JAVA_SEARCH_STUB);
     }
-    uint64_t code = java_word(state->cursor++);
-    if ((code & 0xffffff) != JAVA_RETURN_BARRIER_CODE)
-        return WALK_AGAIN;
-    return java_pass_return_barrier(walk, state, (uint32_t)(code >> 24));
+    return java_pass_return_barrier(walk, state, state->cursor++) ? WALK_SITE : WALK_AGAIN;
 }
 
 /* Looks for a call of this stub. */
