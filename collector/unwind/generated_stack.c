@@ -23,10 +23,26 @@ static bool enter_runtime(const struct rule_cache *cache, const struct runtime_i
     return false;
 }
 
+/* A runtime may have searched the stack for its innermost return address, and taken a stale one.
+ * Returns whether the unwind tables show that this address lies inside a native frame. */
+static bool is_stale_entry(const struct decoded_sample *sample, const struct trace *trace)
+{
+    const struct runtime_item *item = sample->runtime_stack;
+    if (item->address == NOT_CODE || trace->ending != ENDING_TRUNCATED || sample->copy_bytes == 0 ||
+        sample->sp + sample->copy_bytes < item->stack_addr)
+        return false;
+    ARRAY_EACH (frame, trace->frames)
+        if (frame->address == item->address)
+            return false;
+    return true;
+}
+
 void generated_stack_extend(struct rule_cache *cache, const struct decoded_batch *batch,
                             const struct decoded_sample *sample, struct decoded_sample *scratch,
                             struct trace *trace)
 {
+    if (is_stale_entry(sample, trace))
+        return;
     bool is_verified = true;
     size_t first_native = 0;
     const struct runtime_item *item = sample->runtime_stack, *end = item + sample->runtime_depth;
