@@ -3,7 +3,7 @@
 #define MAX_FRAMES (2 * WIRE_MAX_CHAIN)
 
 /* Drops the frames from `first` on that the runtime's own replace. Returns whether the native
- * frames that stay lead right up to the runtime's innermost frame. */
+ * frames that stay lead to the runtime's innermost frame by verified steps. */
 static bool enter_runtime(const struct rule_cache *cache, const struct runtime_item *item,
                           size_t first, struct trace *trace)
 {
@@ -13,11 +13,11 @@ static bool enter_runtime(const struct rule_cache *cache, const struct runtime_i
             trace->frames.count = i;
             return false;
         }
-        bool is_named_frame = frame->address == item->address;
-        if (is_named_frame || code_kind_has(rule_cache_kind(cache, frame->address), CODE_IS_JIT) ||
+        bool has_same_pc = frame->address == item->address;
+        if (has_same_pc || code_kind_has(rule_cache_kind(cache, frame->address), CODE_IS_JIT) ||
             (frame->sp && frame->sp >= item->stack_addr)) {
             trace->frames.count = i;
-            return is_named_frame || item->address == NOT_CODE;
+            return !frame->is_unverified && (has_same_pc || item->address == NOT_CODE);
         }
     }
     return false;
@@ -49,7 +49,6 @@ void generated_stack_extend(struct rule_cache *cache, const struct decoded_batch
     for (; item < end && trace->frames.count < MAX_FRAMES; item++) {
         if (item->kind == WIRE_ITEM_ENTER) {
             is_verified &= enter_runtime(cache, item, first_native, trace);
-            trace->ending = ENDING_UNVERIFIED;
         } else if (item->kind == WIRE_ITEM_LEAVE) {
             first_native = trace->frames.count;
             decoded_batch_read_stretch(batch, sample, item, scratch);
@@ -59,7 +58,8 @@ void generated_stack_extend(struct rule_cache *cache, const struct decoded_batch
             trace_push(trace, item->address, !code_kind_has(kind, CODE_IS_NAMED));
         }
     }
-    if (item < end || sample->is_runtime_cut)
+    /* A thread's root is always a native frame. */
+    if (item < end || sample->is_runtime_cut || end[-1].kind != WIRE_ITEM_LEAVE)
         trace->ending = ENDING_TRUNCATED;
     else if (trace->ending == ENDING_COMPLETE &&
              (!is_verified || trace->method != WIRE_METHOD_DWARF))

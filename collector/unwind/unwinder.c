@@ -340,7 +340,8 @@ static void unwind(struct rule_cache *cache, const struct decoded_sample *sample
     size_t first = trace->frames.count;
     do {
         uint64_t sp = state->registers[sample->arch->sp].value;
-        ARRAY_PUSH(trace->frames, (struct trace_frame){sp, state->pc.address, walk.is_return});
+        ARRAY_PUSH(trace->frames,
+                   (struct trace_frame){sp, state->pc.address, walk.is_return, walk.is_unverified});
         walk.ending = ENDING_TRUNCATED;
     } while (++walk.depth < MAX_FRAMES && step(&walk));
 

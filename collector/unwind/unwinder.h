@@ -6,6 +6,7 @@ struct trace_frame {
     uint64_t sp;      /* The stack pointer, or 0 if the frame did not come from the unwinder. */
     uint32_t address; /* An index into the batch's address table, or NOT_CODE if it has none. */
     bool is_return;
+    bool is_unverified; /* A step on the way from the leaf to here may have skipped a caller. */
 };
 
 /* The stack of one sample, leaf first. */
