@@ -34,6 +34,25 @@ def runtime_seed(method, flags):
     return batch.body()
 
 
+def generated_code_seed(method, flags):
+    """Two runs of generated frames, each with the native frames that called it."""
+    batch = Batch()
+    batch.fields["events"] = [["cycles", method, 99, flags, 2]]
+    program = batch.binary(0, b"id", "/lib/libc.so.6")
+    leaf, caller, root = (batch.address(program, offset) for offset in (17, 65, 128))
+    generated = batch.address(batch.binary(3, b"memory", "[anon]"), 0x7000_0000)
+    function = batch.runtime_frame("java", "A.f", "A.java", 7, "A.f()V") * 4
+    enter = [7, generated + 1, zigzag(4) + 1]
+    leave = [11, caller + 1, zigzag(8) + 1, 17, 48, 3, 1, generated * 4, 0, zigzag(16) * 4 + 1,
+             0, root * 4]
+    batch.columns["runtime"] = varints(2 * 7, *enter, function, caller * 4, *leave,
+                                       7, 0, 0, function, *leave)
+    batch.add_copy(leaf, {1: generated}, 16)
+    flags = FLAG_USER_PC | FLAG_REGISTERS | FLAG_STACK | FLAG_RUNTIME
+    batch.columns["heads"] = varints(0, 0, 0, flags, 2)
+    return batch.body()
+
+
 def wire_seeds():
     yield simple_batch(3).body()
     yield frame(Message.BATCH, simple_batch().message())
@@ -48,6 +67,7 @@ def wire_seeds():
         batch.add_copy(addresses[0], {1: addresses[1]}, 16)
         yield batch.add_chain(addresses).body()
         yield runtime_seed(method, flags)
+        yield generated_code_seed(method, flags)
 
 
 def jit_seeds():
