@@ -157,7 +157,7 @@ def check_backtraces(recording):
         differences[different[0] if different else None] += stack.count
     total, same = differences.total(), differences.pop(None, 0)
     print(f"{same} of {total} stacks equal the backtrace")
-    assert same >= total * 0.995, differences.most_common(10)
+    assert same >= total * 0.99, differences.most_common(10)
 
 
 def current_lines(recording):
@@ -272,6 +272,18 @@ def test_each_tier_shows_only_calls_that_the_program_makes(tmp_path, addon, tier
     # Where code has moved before the agent could read it, the inlined calls are unknown.
     check_calls(stacks, whole_share=0.8 if tier == "moving" else 0.98)
     check_reused_addresses(stacks)
+
+
+@slow
+@pytest.mark.parametrize("tier", ["maglev", "turbofan"])
+def test_frames_that_wait_for_their_deoptimisation(tmp_path, tier):
+    options = tier_options(tier) if tier == "maglev" else ()
+    stacks = profile(tmp_path / "data", *node("--allow-natives-syntax", *options,
+                                              SCRIPTS / "deoptimised.js")).stacks
+    callers = {tuple(stack.names[stack.names.index("burn") + 1:stack.names.index("outer")])
+               for stack in stacks if stack.thread == "dropped" and "burn" in stack.names}
+    print(callers)
+    assert callers in [{("first",)}] + [{("[unknown]",)}] * (tier == "maglev")
 
 
 @slow

@@ -19,6 +19,14 @@ enum {
     MAX_TRIED_HEADERS = 1024,
     WEAK_BIT = 2,
     WRAPPER_SHARED = 8,
+
+    /* The items of a DeoptimizationData that follow the inlinings, counted from those. */
+    DATA_EXITS_START = 1,
+    DATA_EAGER_EXIT_COUNT = 2,
+    DATA_LAZY_EXIT_COUNT = 3,
+    DATA_FIRST_EXIT = 4,
+    EXIT_ITEMS = 3, /* The last is the offset that the exit's call would have returned to. */
+    EXIT_CODE_BYTES = 4,
 };
 
 /* objects.h reads through this, as it does in BPF. */
@@ -76,7 +84,7 @@ static bool is_byte_array(const struct node_layout *at, uint64_t object)
 static bool find_position(const struct node_layout *at, uint64_t table, int64_t end,
                           struct source_position *out)
 {
-    uint32_t size = array_length(table), flag_bits = at->release.position_flag_bits;
+    uint32_t size = array_length(table), flag_bits = at->release.position_flag_bits & 3;
     if (!is_byte_array(at, table) || size > MAX_TABLE_BYTES)
         return false;
     AUTO_FREE uint8_t *bytes = memory_resize(NULL, size + 1, 1);
@@ -239,6 +247,26 @@ static bool add_inlined_calls(const struct naming *naming, uint64_t data,
     return add_own_line(naming, position.in_script);
 }
 
+/* Optimised code ends with its exits to the deoptimiser, which have no source positions. When V8
+ * drops code that is on the stack, it makes each of its calls return to one of them. For such an
+ * offset this returns the original one, or 0, and any other offset as it is. */
+static uint64_t offset_before_exit(const struct node_layout *at, uint64_t data, uint64_t offset)
+{
+    uint32_t base = at->release.data_inlinings;
+    uint64_t start = array_item(data, base + DATA_EXITS_START) >> V8_SMI_SHIFT;
+    uint64_t eager_count = array_item(data, base + DATA_EAGER_EXIT_COUNT) >> V8_SMI_SHIFT;
+    uint64_t count = eager_count + (array_item(data, base + DATA_LAZY_EXIT_COUNT) >> V8_SMI_SHIFT);
+    if (count == 0 || offset < start)
+        return offset;
+    uint64_t index = (offset - start) / EXIT_CODE_BYTES;
+    if (index < eager_count || index >= count ||
+        array_length(data) != base + DATA_FIRST_EXIT + count * EXIT_ITEMS)
+        return 0;
+    uint32_t item = (uint32_t)(base + DATA_FIRST_EXIT + (index + 1) * EXIT_ITEMS - 1);
+    uint64_t original = array_item(data, item) >> V8_SMI_SHIFT;
+    return original < start ? original : 0;
+}
+
 static bool name_code(const struct naming *naming)
 {
     const struct node_layout *at = naming->at;
@@ -254,6 +282,11 @@ static bool name_code(const struct naming *naming)
     if (!code ||
         unwrap_function(at, array_item(data, at->release.data_function)) != site->function_addr)
         return site->variant == NODE_SITE_LIKELY && add_own_line(naming, -1);
+    offset = offset_before_exit(at, data, offset);
+    if (offset == 0) {
+        bool has_inlinings = array_length(array_item(data, at->release.data_inlinings)) > 0;
+        return (site->variant == NODE_SITE_LIKELY || !has_inlinings) && add_own_line(naming, -1);
+    }
     struct source_position position;
     return find_position(at, node_field(code, at->release.code_positions), (int64_t)offset,
                          &position) &&
