@@ -211,7 +211,7 @@ def test_native_frames_lie_between_the_functions_that_call_and_are_called(both):
     assert all(seen.values()), seen
 
 
-def check_calls(stacks, whole_share=0.98):
+def check_calls(stacks, unknown_share=0.04):
     """Samples of churn.js at any instant show only calls that it makes, and reach the root."""
     stacks = [stack for stack in stacks if stack.thread == "churn"]
     wrong = Counter()
@@ -220,12 +220,14 @@ def check_calls(stacks, whole_share=0.98):
             for callee, caller in itertools.pairwise(stack.names[:stack.names.index("round") + 1]):
                 if callee not in CHURN_CALLS.get(caller, ()) and "[unknown]" not in callee + caller:
                     wrong[f"{caller} > {callee}"] += stack.count
-    whole = [stack for stack in stacks if stack.ending == "complete" and "main" in stack.names
-             and "[unknown]" not in stack.names]
-    print(f"of {count(stacks)} stacks, {count(whole)} are whole, {wrong.total()} have a wrong call")
-    assert {name for stack in stacks for name in stack.names} >= {"leftItem", "rightLeaf", "tree"}
-    assert wrong.total() <= count(stacks) / 1000, wrong
-    assert count(whole) >= count(stacks) * whole_share
+    total = count(stacks)
+    whole = count(stack for stack in stacks if stack.ending == "complete" and "main" in stack.names)
+    unknown = count(stack for stack in stacks if "[unknown]" in stack.names)
+    print(f"of {total} stacks, {whole} are whole, {unknown} have an unknown frame, "
+          f"and {wrong.total()} a wrong call")
+    assert len({name for stack in stacks for name in stack.names} & CHURN_CALLS.keys()) >= 8
+    assert wrong.total() <= total / 1000, wrong
+    assert whole >= total * 0.98 and unknown <= total * unknown_share
 
 
 def check_reused_addresses(stacks):
@@ -269,8 +271,9 @@ def test_each_tier_has_nodes_own_backtraces(tmp_path, addon, tier):
 @pytest.mark.parametrize("tier", TIERS)
 def test_each_tier_shows_only_calls_that_the_program_makes(tmp_path, addon, tier):
     stacks = profile(tmp_path / "data", *churn(addon, *tier_options(tier))).stacks
-    # Where code has moved before the agent could read it, the inlined calls are unknown.
-    check_calls(stacks, whole_share=0.8 if tier == "moving" else 0.98)
+    # Inlined calls are unknown in code that has moved, and at some places in Node 24's Maglev code.
+    has_gaps = tier == "moving" or (tier, major_version()) == ("maglev", 24)
+    check_calls(stacks, unknown_share=0.2 if has_gaps else 0.04)
     check_reused_addresses(stacks)
 
 
@@ -282,8 +285,7 @@ def test_frames_that_wait_for_their_deoptimisation(tmp_path, tier):
                                               SCRIPTS / "deoptimised.js")).stacks
     callers = {tuple(stack.names[stack.names.index("burn") + 1:stack.names.index("outer")])
                for stack in stacks if stack.thread == "dropped" and "burn" in stack.names}
-    print(callers)
-    assert callers in [{("first",)}] + [{("[unknown]",)}] * (tier == "maglev")
+    assert callers == {("first",)}
 
 
 @slow

@@ -8,6 +8,7 @@
 
 #include "agent/runtimes/node/lines.h"
 #include "agent/runtimes/node/objects.h"
+#include "agent/runtimes/node/translations.h"
 #include "shared/base/buffer.h"
 
 #define MAX_CODE_BYTES (4 * MIB)
@@ -19,13 +20,17 @@ enum {
     MAX_TRIED_HEADERS = 1024,
     WEAK_BIT = 2,
     WRAPPER_SHARED = 8,
+    CODE_KIND_MASK = 15,
+    DATA_TRANSLATIONS = 0,
 
     /* The items of a DeoptimizationData that follow the inlinings, counted from those. */
     DATA_EXITS_START = 1,
     DATA_EAGER_EXIT_COUNT = 2,
     DATA_LAZY_EXIT_COUNT = 3,
     DATA_FIRST_EXIT = 4,
-    EXIT_ITEMS = 3, /* The last is the offset that the exit's call would have returned to. */
+    EXIT_ITEMS = 3,
+    EXIT_TRANSLATION = 1,
+    EXIT_RETURN_OFFSET = 2, /* Where the exit's call would have returned to. */
     EXIT_CODE_BYTES = 4,
 };
 
@@ -79,21 +84,33 @@ static bool is_byte_array(const struct node_layout *at, uint64_t object)
     return type == at->byte_array_type || type == at->trusted_byte_array_type;
 }
 
+static bool read_bytes(uint64_t runtime_addr, uint32_t size, struct buffer *out)
+{
+    if (size > MAX_TABLE_BYTES)
+        return false;
+    uint8_t *bytes = buffer_reserve(out, size + 1);
+    out->size += size;
+    return walk_copy(runtime_addr, bytes, size);
+}
+
+static bool read_byte_array(const struct node_layout *at, uint64_t array, struct buffer *out)
+{
+    return is_byte_array(at, array) && read_bytes(array - 1 + V8_ARRAY_ITEMS, array_length(array), out);
+}
+
 /* Finds the last entry of a source position table that lies before an offset. Each entry has two
  * varints, the differences in the offset and in the position. */
 static bool find_position(const struct node_layout *at, uint64_t table, int64_t end,
                           struct source_position *out)
 {
-    uint32_t size = array_length(table), flag_bits = at->release.position_flag_bits & 3;
-    if (!is_byte_array(at, table) || size > MAX_TABLE_BYTES)
-        return false;
-    AUTO_FREE uint8_t *bytes = memory_resize(NULL, size + 1, 1);
-    if (!walk_copy(table - 1 + V8_ARRAY_ITEMS, bytes, size))
+    uint32_t flag_bits = at->release.position_flag_bits & 3;
+    SCOPED_BUFFER bytes = {0};
+    if (!read_byte_array(at, table, &bytes))
         return false;
     *out = no_position;
     uint64_t packed = 0;
     int64_t offset = -1; /* That of the function's entry. */
-    for (struct cursor entries = cursor_over(bytes, size); entries.left > 0;) {
+    for (struct cursor entries = cursor_over(bytes.data, bytes.size); entries.left > 0;) {
         /* A negative difference in zigzag encoding is a flag in the lowest bit. */
         offset += (uint32_t)cursor_varint(&entries) >> (flag_bits ? flag_bits : 1);
         packed += (uint64_t)zigzag_decode(cursor_varint(&entries));
@@ -163,17 +180,16 @@ static uint64_t find_bytecode(const struct node_layout *at, uint64_t shared)
     return node_type(code) == at->bytecode_type ? code : 0;
 }
 
-static bool name_bytecode(const struct naming *naming)
+/* Returns the position in the script of an offset in a function's bytecode, or -1. */
+static int32_t find_bytecode_position(const struct node_layout *at, uint64_t shared, uint64_t offset)
 {
-    const struct node_layout *at = naming->at;
-    uint64_t bytecode = find_bytecode(at, naming->site->function_addr);
-    uint64_t offset = naming->site->owner_addr;
+    uint64_t bytecode = find_bytecode(at, shared);
     struct source_position position;
     if (!bytecode || offset >= array_length(bytecode) ||
-        !find_position(at, node_field(bytecode, at->release.bytecode_positions),
-                       (int64_t)offset + 1, &position))
-        position = no_position;
-    return add_own_line(naming, position.in_script);
+        !find_position(at, node_field(bytecode, at->release.bytecode_positions), (int64_t)offset + 1,
+                       &position))
+        return -1;
+    return position.in_script;
 }
 
 /* Returns the object on the heap whose instructions lie at or before an address, or 0. */
@@ -216,6 +232,15 @@ static uint64_t unwrap_function(const struct node_layout *at, uint64_t object)
     return node_type(object) == at->shared_type ? object : 0;
 }
 
+static bool add_call(const struct naming *naming, uint64_t shared, int32_t position)
+{
+    struct walk_frame frame = {.function_addr = shared};
+    struct runtime_call call = naming->reader->read_call(naming->reader, &frame);
+    call.line = find_line(naming, shared, position);
+    ARRAY_PUSH(naming->out->calls, call);
+    return call.function != FUNCTION_UNKNOWN;
+}
+
 static bool add_inlined_calls(const struct naming *naming, uint64_t data,
                               struct source_position position)
 {
@@ -233,15 +258,11 @@ static bool add_inlined_calls(const struct naming *naming, uint64_t data,
             !walk_copy(inlinings - 1 + V8_ARRAY_ITEMS + offset, &inlining, sizeof inlining))
             return false;
         /* A function that is inlined into itself has no literal. */
-        struct walk_frame frame = {.function_addr = naming->site->function_addr};
-        if (inlining.literal >= 0)
-            frame.function_addr =
-                unwrap_function(at, array_item(literals, (uint32_t)inlining.literal));
-        struct runtime_call call = naming->reader->read_call(naming->reader, &frame);
-        if (call.function == FUNCTION_UNKNOWN)
+        uint64_t shared = inlining.literal < 0
+                              ? naming->site->function_addr
+                              : unwrap_function(at, array_item(literals, (uint32_t)inlining.literal));
+        if (!add_call(naming, shared, position.in_script))
             return false;
-        call.line = find_line(naming, frame.function_addr, position.in_script);
-        ARRAY_PUSH(naming->out->calls, call);
         position = unpack_position(inlining.caller_position);
     }
     return add_own_line(naming, position.in_script);
@@ -262,9 +283,77 @@ static uint64_t offset_before_exit(const struct node_layout *at, uint64_t data, 
     if (index < eager_count || index >= count ||
         array_length(data) != base + DATA_FIRST_EXIT + count * EXIT_ITEMS)
         return 0;
-    uint32_t item = (uint32_t)(base + DATA_FIRST_EXIT + (index + 1) * EXIT_ITEMS - 1);
+    uint32_t item = (uint32_t)(base + DATA_FIRST_EXIT + index * EXIT_ITEMS + EXIT_RETURN_OFFSET);
     uint64_t original = array_item(data, item) >> V8_SMI_SHIFT;
     return original < start ? original : 0;
+}
+
+/* Finds the frames at a call in Maglev code that has no source positions. */
+static bool translate(const struct naming *naming, uint64_t code, uint64_t data, uint64_t offset,
+                      struct translated_frames *out)
+{
+    const struct node_release *release = &naming->at->release;
+    /* A Code has its flags, the size of its instructions and that of their tables in a row. */
+    uint32_t head[3];
+    walk_copy(code - 1 + release->code_bytes - sizeof *head, head, sizeof head);
+    SCOPED_BUFFER safepoints = {0};
+    SCOPED_BUFFER translations = {0};
+    if (release->v8_major != TRANSLATIONS_V8_MAJOR || release->v8_minor != TRANSLATIONS_V8_MINOR ||
+        (head[0] & CODE_KIND_MASK) != TRANSLATIONS_CODE_KIND ||
+        !read_bytes(naming->site->owner_addr - offset + head[1], head[2], &safepoints))
+        return false;
+    int64_t number = translations_find_exit(cursor_over(safepoints.data, safepoints.size), offset);
+    uint64_t start = array_item(data, (uint32_t)(release->data_inlinings + DATA_FIRST_EXIT +
+                                                 number * EXIT_ITEMS + EXIT_TRANSLATION));
+    return number >= 0 &&
+           read_byte_array(naming->at, array_item(data, DATA_TRANSLATIONS), &translations) &&
+           translations_read(cursor_over(translations.data, translations.size),
+                             start >> V8_SMI_SHIFT, out);
+}
+
+static bool add_translated_calls(const struct naming *naming, uint64_t data,
+                                 const struct translated_frames *translated)
+{
+    const struct node_layout *at = naming->at;
+    uint64_t literals = array_item(data, at->release.data_literals);
+    for (size_t i = translated->count; i-- > 0;) {
+        uint64_t shared = unwrap_function(at, array_item(literals, translated->frames[i].literal));
+        int32_t position = find_bytecode_position(at, shared, translated->frames[i].bytecode_offset);
+        if (i == 0)
+            return shared == naming->site->function_addr && add_own_line(naming, position);
+        if (!add_call(naming, shared, position))
+            break;
+    }
+    return false;
+}
+
+/* Names a place in optimised code of which nothing is known. A leaf's stack may end early, but
+ * further out a call must not go missing unnoticed. */
+static bool name_unknown_place(const struct naming *naming, uint64_t data)
+{
+    if (naming->site->variant != NODE_SITE_LIKELY &&
+        array_length(array_item(data, naming->at->release.data_inlinings)) > 0)
+        ARRAY_PUSH(naming->out->calls, (struct runtime_call){FUNCTION_UNKNOWN});
+    return add_own_line(naming, -1);
+}
+
+static bool name_optimised_code(const struct naming *naming, uint64_t code, uint64_t data,
+                                uint64_t offset)
+{
+    const struct node_layout *at = naming->at;
+    uint64_t positions = node_field(code, at->release.code_positions);
+    if (!is_byte_array(at, positions) || array_length(positions) == 0) {
+        struct translated_frames translated;
+        return translate(naming, code, data, offset, &translated)
+                   ? add_translated_calls(naming, data, &translated)
+                   : name_unknown_place(naming, data);
+    }
+    offset = offset_before_exit(at, data, offset);
+    if (offset == 0)
+        return name_unknown_place(naming, data);
+    struct source_position position;
+    return find_position(at, positions, (int64_t)offset, &position) &&
+           add_inlined_calls(naming, data, position);
 }
 
 static bool name_code(const struct naming *naming)
@@ -282,15 +371,7 @@ static bool name_code(const struct naming *naming)
     if (!code ||
         unwrap_function(at, array_item(data, at->release.data_function)) != site->function_addr)
         return site->variant == NODE_SITE_LIKELY && add_own_line(naming, -1);
-    offset = offset_before_exit(at, data, offset);
-    if (offset == 0) {
-        bool has_inlinings = array_length(array_item(data, at->release.data_inlinings)) > 0;
-        return (site->variant == NODE_SITE_LIKELY || !has_inlinings) && add_own_line(naming, -1);
-    }
-    struct source_position position;
-    return find_position(at, node_field(code, at->release.code_positions), (int64_t)offset,
-                         &position) &&
-           add_inlined_calls(naming, data, position) &&
+    return name_optimised_code(naming, code, data, offset) &&
            node_field(code, at->release.code_data) == data;
 }
 
@@ -309,7 +390,8 @@ static bool name_place(const struct naming *naming)
     case NODE_SITE_FUNCTION:
         return add_own_line(naming, -1);
     case NODE_SITE_BYTECODE:
-        return name_bytecode(naming);
+        return add_own_line(naming, find_bytecode_position(naming->at, naming->site->function_addr,
+                                                           naming->site->owner_addr));
     default:
         return name_code(naming);
     }
