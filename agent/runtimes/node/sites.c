@@ -95,7 +95,8 @@ static bool read_bytes(uint64_t runtime_addr, uint32_t size, struct buffer *out)
 
 static bool read_byte_array(const struct node_layout *at, uint64_t array, struct buffer *out)
 {
-    return is_byte_array(at, array) && read_bytes(array - 1 + V8_ARRAY_ITEMS, array_length(array), out);
+    return is_byte_array(at, array) &&
+           read_bytes(array - 1 + V8_ARRAY_ITEMS, array_length(array), out);
 }
 
 /* Finds the last entry of a source position table that lies before an offset. Each entry has two
@@ -181,15 +182,23 @@ static uint64_t find_bytecode(const struct node_layout *at, uint64_t shared)
 }
 
 /* Returns the position in the script of an offset in a function's bytecode, or -1. */
-static int32_t find_bytecode_position(const struct node_layout *at, uint64_t shared, uint64_t offset)
+static int32_t find_bytecode_position(const struct node_layout *at, uint64_t shared,
+                                      uint64_t offset)
 {
     uint64_t bytecode = find_bytecode(at, shared);
     struct source_position position;
     if (!bytecode || offset >= array_length(bytecode) ||
-        !find_position(at, node_field(bytecode, at->release.bytecode_positions), (int64_t)offset + 1,
-                       &position))
+        !find_position(at, node_field(bytecode, at->release.bytecode_positions),
+                       (int64_t)offset + 1, &position))
         return -1;
     return position.in_script;
+}
+
+/* Instructions may hold the address of any object. Only a map has a map that is its own map. */
+static bool is_map(uint64_t object)
+{
+    uint64_t map = node_field(object, 0);
+    return node_is_object(map) && node_field(map, 0) == map;
 }
 
 /* Returns the object on the heap whose instructions lie at or before an address, or 0. */
@@ -201,10 +210,9 @@ static uint64_t find_stream(const struct node_layout *at, uint64_t pc)
          pc - page < MAX_CODE_BYTES && walk_copy(page, words, sizeof words); page -= PAGE_BYTES) {
         for (int offset = PAGE_BYTES - STREAM_ALIGNMENT; offset >= 0; offset -= STREAM_ALIGNMENT) {
             uint64_t map = words[(size_t)offset / sizeof *words];
-            /* Instructions hardly ever look like an address on the heap. */
             if (page + offset > pc || !node_is_object(map) || map >> 32 == 0)
                 continue;
-            if (node_map_type(map) == at->stream_type)
+            if (node_map_type(map) == at->stream_type && is_map(map))
                 return page + offset + 1;
             if (++tried == MAX_TRIED_HEADERS)
                 return 0;
@@ -258,9 +266,10 @@ static bool add_inlined_calls(const struct naming *naming, uint64_t data,
             !walk_copy(inlinings - 1 + V8_ARRAY_ITEMS + offset, &inlining, sizeof inlining))
             return false;
         /* A function that is inlined into itself has no literal. */
-        uint64_t shared = inlining.literal < 0
-                              ? naming->site->function_addr
-                              : unwrap_function(at, array_item(literals, (uint32_t)inlining.literal));
+        uint64_t shared =
+            inlining.literal < 0
+                ? naming->site->function_addr
+                : unwrap_function(at, array_item(literals, (uint32_t)inlining.literal));
         if (!add_call(naming, shared, position.in_script))
             return false;
         position = unpack_position(inlining.caller_position);
@@ -318,7 +327,8 @@ static bool add_translated_calls(const struct naming *naming, uint64_t data,
     uint64_t literals = array_item(data, at->release.data_literals);
     for (size_t i = translated->count; i-- > 0;) {
         uint64_t shared = unwrap_function(at, array_item(literals, translated->frames[i].literal));
-        int32_t position = find_bytecode_position(at, shared, translated->frames[i].bytecode_offset);
+        int32_t position =
+            find_bytecode_position(at, shared, translated->frames[i].bytecode_offset);
         if (i == 0)
             return shared == naming->site->function_addr && add_own_line(naming, position);
         if (!add_call(naming, shared, position))

@@ -5,7 +5,8 @@ enum opcode {
     INTERPRETED_FRAME = 1,
     BEGIN = 14,
     BEGIN_WITH_FEEDBACK = 15,
-    /* Repeats instructions of an earlier translation. A greater opcode holds their number itself. */
+    /* Repeats instructions of an earlier translation. A greater opcode holds their number itself.
+     */
     MATCH_PREVIOUS = 44,
     OPCODE_COUNT = 45,
 };
