@@ -407,13 +407,22 @@ static bool name_place(const struct naming *naming)
     }
 }
 
+/* A line is missing if the source moved while it was read. Such a result must not be cached. */
+static bool has_all_lines(const struct runtime_function *site)
+{
+    ARRAY_EACH (call, site->calls)
+        if (call->line == 0 && call->function != FUNCTION_UNKNOWN)
+            return false;
+    return true;
+}
+
 bool node_name_site(struct site_reader *reader, const struct walk_frame *site,
                     struct runtime_function *out)
 {
     struct naming naming = {reader, (const void *)reader->target->layout, site, out};
     current_memory = reader->memory;
     if (is_unchanged(&naming) && name_place(&naming) && is_unchanged(&naming))
-        return true;
+        return has_all_lines(out);
     /* The function itself is known from the sample, but others may have been inlined into it. */
     out->calls.count = 0;
     if (site->variant >= NODE_SITE_CODE)

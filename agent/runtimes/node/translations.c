@@ -70,6 +70,8 @@ static bool note_frame(const struct instruction *instruction, struct translated_
 bool translations_read(struct cursor translations, uint64_t start, struct translated_frames *out)
 {
     out->count = 0;
+    if (!translations.at || start >= translations.left)
+        return false;
     struct cursor code = cursor_from(translations, start);
     struct instruction begin = read_instruction(&code);
     if (!is_begin(&begin) || begin.operands[0] > start)
