@@ -2,7 +2,7 @@
 
 #include "shared/base/text.h"
 
-static const struct {
+static const struct { /* NOLINT(clang-analyzer-optin.performance.Padding): it has few rows. */
     unsigned traits;
     const char *module;
     enum language language;
