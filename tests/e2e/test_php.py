@@ -183,8 +183,8 @@ def test_a_container_with_its_own_files_and_user(tmp_path):
                 exec setpriv --reuid=65534 --regid=65534 --clear-groups ./php "$@" """
     libraries = runtime_program("php").parent.parent / "lib"
     store = record_code(tmp_path, 'function serve() { burn("inside"); } serve();', program=[
-        "env", f"LD_LIBRARY_PATH={libraries}", "unshare", "--pid", "--fork", "--mount-proc", "--net",
-        "sh", "-ec", script, root, *php.command()])
+        "env", f"LD_LIBRARY_PATH={libraries}", "unshare", "--pid", "--fork", "--mount-proc",
+        "--net", "sh", "-ec", script, root, *php.command()])
     assert share(stacks(store, "thread = 'inside'"),
                  lambda stack: php_names(stack)[-3:] == ["burn", "serve", "{main}"]) > 0.9
     assert store.rows("SELECT path, problem FROM runtimes") == [(f"{root}/php", None)]

@@ -19,7 +19,7 @@ def guest_files(scratch):
     (scratch / "capabilities").write_text("-all" + "".join(f",+{n[4:].lower()}" for n in names))
     python = walked.ARGV[0]
     modules = run(python, "-S", "-c", LIST_MODULES).stdout.split()
-    others = "/usr/bin/ruby", "/usr/bin/php"
+    others = "/usr/bin/ruby", "/usr/bin/php", "/usr/bin/node"
     work = [walked.SCRIPT, WORKLOADS / "secret.rb", WORKLOADS / "secret.php",
             scratch / "capabilities", *map(shutil.which, ("prlimit", "setpriv")),
             compile_program(WORKLOADS / "bpf_table.c", scratch / "bpf_table")]
@@ -55,6 +55,10 @@ def check_stacks(out, store):
         count = store.count("comm = ? AND folded GLOB '*keep_secret;*evaluated;*work*'", program)
         print(f"{program}: {count} samples are in the evaluated function")
         assert count >= 5
+    # Only this walk needs the thread's registers.
+    count = store.count("comm = 'node' AND folded GLOB '*;outer;spin*'")
+    print(f"node: {count} samples are in its function")
+    assert count >= 50
 
 
 def check_skipped_samples(store):

@@ -57,6 +57,11 @@ swapon /dev/vdb
 profile several -e cpu-clock:u -- sh -ec 'python3 -S /work/walked.py swapped 500
     ruby --disable-gems /work/secret.rb word
     php -n /work/secret.php word'
+profile node -e cpu-clock:u -- node -e '
+    function spin() { while (process.cpuUsage(start).user < 1e6) for (let i = 0; i < 1e5; i++); }
+    function outer() { spin(); }
+    const start = process.cpuUsage();
+    outer();'
 grep pswpout /proc/vmstat >swapped.pages
 
 # shellcheck disable=SC3045 # busybox has it. Linux 5.10 counts the table as locked memory.
