@@ -18,10 +18,10 @@ struct frame {
     const char *symbol;   /* The raw name. */
     const char *file;
     uint32_t line; /* 0 if unknown. */
+    enum language language;
     /* If there is no function name, the offset to show in module+0xOFFSET. Generated code has no
      * known functions and no lasting addresses, so it shows only its module, as one function. */
     uint64_t start;
-    enum language language;
 };
 
 /* The code that a location lies in. If its kind has CODE_IS_NAMED, this is a function that arrived

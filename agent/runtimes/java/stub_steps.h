@@ -147,13 +147,12 @@ WALK_INLINE enum walk_step java_stub_without_call(struct walk *walk, struct java
 {
     uint64_t sp = state->sp, frame_bytes = java_frame_bytes(walk, state);
     java_set_stub_site(walk, state, 0);
+    bool may_be_frameless = state->spill_bytes < JAVA_SAVED_REGISTER_BYTES;
     if (frame_bytes > 0 && sp % 16 == 0 && java_is_code(state, java_word(sp + frame_bytes - 8)))
         java_pop_frame(state, sp + frame_bytes);
-    else if (state->spill_bytes >= JAVA_SAVED_REGISTER_BYTES)
-        state->phase = JAVA_GIVE_UP;
-    else if (java_is_code(state, java_word(sp)))
+    else if (may_be_frameless && java_is_code(state, java_word(sp)))
         java_go_to_caller(state, java_word(sp), sp + 8, state->fp);
-    else if (java_is_code(state, java_word(sp + 8)))
+    else if (may_be_frameless && java_is_code(state, java_word(sp + 8)))
         java_go_to_caller(state, java_word(sp + 8), sp + 16, state->fp);
     else
         state->phase = JAVA_GIVE_UP;

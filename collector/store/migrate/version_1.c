@@ -170,10 +170,11 @@ static void read_frames(struct db *old, sqlite3_stmt *location, struct names *st
         " WHERE f.id BETWEEN ?1 * 256 AND ?1 * 256 + 255",
         DB_INT(db_int(location, 0)));
     while (db_step(old, row))
-        ARRAY_PUSH(*frames, (struct frame){names_copy(strings, db_text(row, 0)),
-                                           names_copy(strings, db_text(row, 1)),
-                                           names_copy(strings, db_text(row, 2)),
-                                           (uint32_t)db_int(row, 3), db_uint(row, 4)});
+        ARRAY_PUSH(*frames, (struct frame){.function = names_copy(strings, db_text(row, 0)),
+                                           .symbol = names_copy(strings, db_text(row, 1)),
+                                           .file = names_copy(strings, db_text(row, 2)),
+                                           .line = (uint32_t)db_int(row, 3),
+                                           .start = db_uint(row, 4)});
     const struct frame *first = frames->items;
     if (frames->count == 1 && !db_int(location, 4) && !*first->function && !*first->file &&
         !first->line && first->start == db_uint(location, 2))
