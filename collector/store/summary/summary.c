@@ -343,6 +343,7 @@ static bool run_step(struct summary *summary, bool waits_for_names, struct error
         sample_writer_forget(summary->writer);
     summary->is_broken |= !ok && err->errno_value == EUCLEAN;
     /* The first failure is followed by an attempt with the reserve of disk space. */
+    bool may_fit_if_smaller = !ok && err->errno_value == ENOSPC && summary->step_entries > 1;
     if (ok)
         summary->step_entries = MIN(summary->step_entries * 2, STEP_ENTRIES);
     else if (summary->has_failed)
@@ -361,7 +362,7 @@ static bool run_step(struct summary *summary, bool waits_for_names, struct error
     }
     /* A recount leaves the writer half of its time. */
     int64_t pause_ms = summary->is_recounting ? took_ms : QUIET_MS / 4;
-    summary->not_before_ms = now_ms + (ok ? pause_ms : RETRY_MS);
+    summary->not_before_ms = now_ms + (ok || may_fit_if_smaller ? pause_ms : RETRY_MS);
     return ok;
 }
 
