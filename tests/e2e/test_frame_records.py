@@ -121,6 +121,14 @@ def test_go_crosses_stacks_to_the_goroutine_that_it_serves(tmp_path, build_go, f
 
 
 @needs_go
+def test_a_signal_in_a_prologue_gives_gos_scheduler_no_false_caller(tmp_path, build_go):
+    program = build_go("interrupted.go")
+    store = record(tmp_path / "data", "-F", 4999, "--", program)
+    assert_go_roots(store, 0.5)
+    assert impossible_calls(store, program) == set()
+
+
+@needs_go
 def test_a_go_panic_leads_to_the_instruction_that_faulted(tmp_path, build_go):
     store = record(tmp_path / "data", "-F", 2999, "--", build_go("faults.go"))
     stacks = [row for row in user_stacks(store) if row[0].endswith("main.spin")]

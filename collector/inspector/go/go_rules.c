@@ -141,7 +141,8 @@ static bool precedes_switch(const struct go_table *table, const struct go_functi
     return false;
 }
 
-/* Returns the size that an arm64 function's prologue gives its frame. */
+/* Returns the size that a function's prologue has given its frame before an address, or INT32_MAX.
+ */
 static int32_t first_frame_bytes(const struct go_table *table, const struct go_function *function,
                                  uint64_t elf_addr)
 {
@@ -152,6 +153,14 @@ static int32_t first_frame_bytes(const struct go_table *table, const struct go_f
             return frame_bytes;
     }
     return INT32_MAX;
+}
+
+/* Returns whether a function that has no frame at the moment may have been called by morestack,
+ * mcall or systemstack. They have no record either, so the next record is not the caller's. */
+static bool may_follow_switch(const struct go_table *table, const struct go_function *function)
+{
+    return text_after(function->name, "runtime.") &&
+           first_frame_bytes(table, function, UINT64_MAX) != INT32_MAX;
 }
 
 static struct record_hint hint_for(const struct go_table *table, const struct go_function *function,
@@ -170,6 +179,8 @@ static struct record_hint hint_for(const struct go_table *table, const struct go
     if (frame_bytes == 0 && table->file->arch == &arch_arm64)
         return (struct record_hint){.record = FRAME_RECORD_UNKNOWN};
     struct record_hint hint = {.record = frame_bytes ? FRAME_RECORD_OWN : FRAME_RECORD_OF_CALLER};
+    if (frame_bytes == 0 && !has_switched && may_follow_switch(table, function))
+        hint.record = FRAME_RECORD_UNKNOWN;
     for (size_t i = 0; i < table->switch_count; i++) {
         const struct stack_switch *known = &table->switches[i];
         if (known->callee_addr == function->start_addr && known->return_addr) {
