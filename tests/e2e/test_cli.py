@@ -400,7 +400,8 @@ def test_record_hands_on_options_and_leaves_the_command_alone(tmp_path):
                                           (signal.SIGHUP, os.kill), (signal.SIGKILL, os.kill)])
 def test_a_signal_stops_record_and_loses_nothing(number, send, start, workload, tmp_path):
     recorder = start(FARSTACK, "record", "--data", tmp_path / "data", "--", "sh", "-c",
-                     '"$0" 200; echo spun >&2; while :; do :; done', workload("spin.c"), tmp_path)
+                     '"$0" 200; echo spun >&2; while :; do :; done', workload("spin.c"), tmp_path,
+                     preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL))  # If nohup.
     recorder.wait_for_log("spun")
     send(recorder.pid, number)
     if number == signal.SIGKILL:
