@@ -15,7 +15,7 @@ import slowdown
 from bench import Bench, Detail, Figure, Results, require
 from disk import used_bytes
 from harness import AGENT, Collector, Process, Store, agent_summary, compile_program, wait_for
-from sampling import is_steady
+from sampling import FLUSH_INTERVAL_S
 from setup import find_peer
 from tap import tapping
 from usage import MICRO, own_cpu_s
@@ -62,7 +62,8 @@ def _agent_costs(bench: Bench, pid: int, hz: int, mode: str) -> Costs:
         batches, cpu_us, last_s = [], [], None
         while len(batches) < bench.repeats:
             batch, now_s = tap.next_batch(agent), own_cpu_s(agent.pid)
-            if last_s and is_steady(batch):
+            # The first batches are short. At the high rate a batch is full before its time is up.
+            if batch.time_s - tap.batches[0].time_s > FLUSH_INTERVAL_S and not batch.follows_upload:
                 batches.append(batch)
                 cpu_us.append(MICRO * (now_s - last_s) / batch.samples)
             last_s = now_s
