@@ -254,6 +254,17 @@ def test_dropped_functions_do_not_lend_their_names(both):
 
 
 @slow
+def test_optimised_code_that_calls_c_directly_keeps_its_function(tmp_path):
+    stacks = profile(tmp_path / "data", *node(SCRIPTS / "arithmetic.js")).stacks
+    counts = Counter()
+    for stack in stacks:
+        if stack.javascript and stack.javascript[0].file.endswith("arithmetic.js"):
+            counts[stack.names[0]] += stack.count
+    assert min(counts["power"], counts["tangent"]) >= 20
+    assert counts["(anonymous)"] < 0.1 * counts.total(), counts
+
+
+@slow
 def test_table_of_versions_is_what_this_node_measures(addon):
     run(Path(__file__).parents[1] / "layouts/node/generate", "--check", *node())
 

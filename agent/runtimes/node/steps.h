@@ -32,6 +32,7 @@ enum node_phase {
 enum {
     NODE_MAX_MARKER = 128,   /* A frame that is not a function's is marked with twice its type. */
     NODE_SAVED_EXIT_FP = 64, /* How far below an entry frame's pointer that is saved. */
+    NODE_FUNCTION_BELOW_FP = 16,
     NODE_CODE_ALIGNMENT = 32,
     NODE_MAX_PROLOGUE_BYTES = 128,
     NODE_MAX_FRAMELESS_BYTES = 128,
@@ -203,8 +204,10 @@ WALK_INLINE enum walk_step node_start(struct walk *walk)
 
     node_find_exit(walk);
     uint64_t c_caller_fp = walk_u64(walk, isolate + at->c_caller_fp);
+    /* A direct call records no stack pointer, but its frame is whole. */
     if (node_is_ahead(state, c_caller_fp) && (!state->call.fp || c_caller_fp <= state->call.fp))
-        state->call = (struct node_call){node_c_return_addr(walk), c_caller_fp - 8, c_caller_fp};
+        state->call = (struct node_call){node_c_return_addr(walk),
+                                         c_caller_fp - NODE_FUNCTION_BELOW_FP, c_caller_fp};
     node_read_frame(state);
     if (!node_is_cpp(walk, pc) && (!state->call.fp || node_is_regexp_frame(walk)))
         return node_enter(walk, NODE_LEAF_CODE, pc, state->sp, state->fp);
@@ -348,7 +351,7 @@ WALK_INLINE enum walk_step node_find_prologue(struct walk *walk)
         return WALK_AGAIN;
     if (state->cursor == state->pc)
         return node_assume_frame(walk, function, sp + 8, state->fp);
-    if (state->fp - sp < 16 && (uint8_t)node_peek(state->pc) != 0x5d)
+    if (state->fp - sp < NODE_FUNCTION_BELOW_FP && (uint8_t)node_peek(state->pc) != 0x5d)
         return node_assume_frame(walk, function, state->fp + 8, state->frame.caller_fp);
     return node_go(walk, NODE_LEAF_CODE);
 }
@@ -402,7 +405,7 @@ WALK_INLINE enum walk_step node_frame(struct walk *walk)
         if (!node_is_ahead(state, state->fp))
             return WALK_FAILED;
         node_read_frame(state);
-        has_function = state->fp - state->sp >= 16 && node_is_object(state->frame.marker);
+        has_function = state->fp - state->sp >= NODE_FUNCTION_BELOW_FP && node_is_object(state->frame.marker);
     }
     if (has_function && node_read_closure(walk, state->frame.function))
         return node_site(walk);
