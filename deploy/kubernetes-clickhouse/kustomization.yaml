@@ -1,4 +1,4 @@
-# Several collectors that forward to your ClickHouse. docs/deployment.md says how to make the secrets.
+# Several collectors that forward to your ClickHouse. docs/kubernetes.md says how to make the secrets.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 namespace: farstack

@@ -1,4 +1,4 @@
-# docs/deployment.md says how to make the two secrets that this needs.
+# docs/kubernetes.md says how to make the two secrets that this needs.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 namespace: farstack

@@ -3,8 +3,8 @@
     with Machine(disk_with("podman"), scratch) as machine:
         machine.run("systemctl is-system-running --wait")
 
-The guest has no network but its own loopback, and its disk is thrown away at the end. The folder
-`machine.share` is /share in the guest. Commands go through QEMU's guest agent, and run as root.
+By default the guest has no network but its own loopback. Its disk is thrown away at the end. The
+folder `machine.share` is /share in the guest. Commands go through QEMU's guest agent, as root.
 """
 
 import base64
@@ -129,13 +129,13 @@ class Result:
 
 
 class Machine:
-    def __init__(self, disk, scratch, memory_mib=2048, cpus=1):
+    def __init__(self, disk, scratch, memory_mib=2048, cpus=1, nic="none"):
         self.scratch = Path(scratch).resolve()
         self.share = self.scratch / "share"
         self.share.mkdir(parents=True, exist_ok=True)
         self.qemu = subprocess.Popen([
             "qemu-system-x86_64", "-accel", "tcg", "-cpu", "Nehalem", "-smp", str(cpus),
-            "-m", str(memory_mib), "-nic", "none", "-display", "none", "-vga", "none",
+            "-m", str(memory_mib), "-nic", nic, "-display", "none", "-vga", "none",
             "-monitor", "none", "-serial", "file:console.log", "-device", "virtio-rng-pci",
             "-drive", f"if=virtio,format=raw,snapshot=on,file={disk}/disk",
             "-virtfs", "local,path=share,mount_tag=share,security_model=none",
