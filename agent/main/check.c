@@ -163,7 +163,8 @@ static void check_runtimes(struct check *check)
         report_runtime(check, found);
     if (config->command && config->plan.languages && survey.runtimes.count == 0)
         report(check, VERDICT_OK, "runtimes",
-               "%s has none; any that it loads or starts is found as it runs", config->command[0]);
+               "%s has none built in; any that it starts, or loads as java does, is found later",
+               config->command[0]);
 }
 
 static void check_other_processes(struct check *check)
