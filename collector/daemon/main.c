@@ -14,6 +14,7 @@
 #include "shared/base/clock.h"
 #include "shared/base/files.h"
 #include "shared/base/log.h"
+#include "shared/net/service_manager.h"
 
 enum {
     EXIT_DIRECTORY_TAKEN = 3, /* Tells `farstack record` to use the collector that is running. */
@@ -278,6 +279,7 @@ static bool serve_network(struct collector *collector, struct error *err)
         return false;
     http_server_listen(collector->http, fd, &collector->guard);
     log_info("listening for agents on %s, HTTP on %s", agents.text, http.text);
+    service_manager_notify_ready();
     return true;
 }
 
