@@ -62,7 +62,8 @@ farstack_program(farstack-agent agent/main/main.c farstack_agent)
 
 if(NOT FARSTACK_AGENT_ONLY)
   pkg_check_modules(COLLECTOR_LIBS REQUIRED IMPORTED_TARGET
-    libevent_extra libdw libelf liblzma sqlite3 libcrypto jansson libdeflate libseccomp)
+    libevent_extra libdw libelf liblzma sqlite3 libcrypto jansson libdeflate libseccomp
+    libpcre2-8>=10.32)
   pkg_check_modules(CURL REQUIRED libcurl>=7.87) # Not linked; see collector/net/curl.h.
   find_library(IBERTY iberty REQUIRED)
   find_library(ZYDIS Zydis REQUIRED)
