@@ -84,6 +84,8 @@ static void pack_process_labels(const struct process *process, struct buffer *ou
     if (process->workload.pod && process->labels.list.count + 2 <= WIRE_MAX_LABELS) {
         labels_set(&all, "namespace", process->workload.namespace);
         labels_set(&all, "pod", process->workload.pod);
+        if (process->workload.container_name && process->labels.list.count + 3 <= WIRE_MAX_LABELS)
+            labels_set(&all, "container_name", process->workload.container_name);
     }
     ARRAY_EACH (label, process->labels.list)
         labels_set(&all, label->key, label->value);

@@ -65,6 +65,7 @@ typedef bool file_check(void *context, int fd);
 typedef void symbol_visitor(void *context, const struct record_symbol *symbol);
 
 struct system {
+    const char *host; /* The name that samples are stored under. May be NULL. */
     bool (*read_process)(struct system *system, uint32_t pid, struct process_snapshot *out);
     bool (*is_running)(struct system *system, uint32_t tid);
     void (*read_wait)(struct system *system, uint32_t pid, uint32_t tid, size_t stack_bytes,

@@ -13,7 +13,10 @@ void workload_copy(struct workload *to, const struct workload *from)
     string_replace(&to->service, from->service);
     string_replace(&to->container, from->container);
     string_replace(&to->pod, from->pod);
+    string_replace(&to->pod_uid, from->pod_uid);
     string_replace(&to->namespace, from->namespace);
+    string_replace(&to->container_name, from->container_name);
+    to->is_incomplete = from->is_incomplete;
 }
 
 void labels_deinit(struct labels *labels)

@@ -6,7 +6,9 @@
 struct workload {
     char *service;   /* A systemd unit, or the Kubernetes workload that created the pod. */
     char *container; /* The id that the container runtime gave it. */
-    char *pod, *namespace;
+    char *pod, *pod_uid, *namespace;
+    char *container_name; /* The container's name in its pod. */
+    bool is_incomplete;   /* The pod's container may still be starting; see pods_complete. */
 };
 
 void workload_deinit(struct workload *workload);

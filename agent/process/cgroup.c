@@ -3,81 +3,18 @@
  * ".." instead of the parents' names. If containers are nested, the innermost one is reported. */
 #include "agent/process/cgroup.h"
 
+#include <unistd.h>
+
 #include "agent/process/procfs.h"
-#include "shared/base/files.h"
 #include "shared/base/text.h"
 
 #define HEX_DIGITS "0123456789abcdef"
-/* Kubernetes generates suffixes without vowels, so real words are seldom mistaken for them. */
-#define GENERATED "bcdfghjklmnpqrstvwxz2456789"
-#define TEMPLATE_HASH "456789bcdf" /* How Kubernetes spells the digits of a 32-bit hash. */
-#define DIGITS "0123456789"
 
 enum {
     CONTAINER_ID_LENGTH = 64,
     POD_UID_LENGTH = 36,
     STATIC_POD_UID_LENGTH = 32, /* A static pod's uid is a hash, without dashes. */
-    RANDOM_LENGTH = 5,
-    LONGEST_GENERATED_NAME = 63,
-    LONGEST_HASH = 10,
-    SHORTEST_WHOLE_HASH = 6,
-    SCHEDULE_LENGTH = 8, /* A CronJob's suffix is the number of minutes since 1970. */
 };
-
-/* Removes a final "-WORD" from name if WORD has this alphabet and length. Returns whether it
- * did. */
-static bool cut_last_word(char *name, const char *alphabet, size_t shortest, size_t longest)
-{
-    char *dash = strrchr(name, '-');
-    if (!dash || dash == name)
-        return false;
-    size_t length = strspn(dash + 1, alphabet);
-    if (dash[1 + length] || length < shortest || length > longest)
-        return false;
-    *dash = '\0';
-    return true;
-}
-
-/* The pods of a Deployment are named NAME-HASH-RANDOM, those of a CronJob NAME-SCHEDULE-RANDOM,
- * those of a DaemonSet or Job NAME-RANDOM, and those of a StatefulSet NAME-ORDINAL. */
-char *pods_workload_name(const char *pod)
-{
-    char *name = string_copy(pod);
-    size_t length = strlen(name);
-    if (cut_last_word(name, GENERATED, RANDOM_LENGTH, RANDOM_LENGTH)) {
-        if (!cut_last_word(name, TEMPLATE_HASH, SHORTEST_WHOLE_HASH, LONGEST_HASH))
-            cut_last_word(name, DIGITS, SCHEDULE_LENGTH, SCHEDULE_LENGTH);
-    } else if (length == LONGEST_GENERATED_NAME &&
-               strspn(name + length - RANDOM_LENGTH, GENERATED) == RANDOM_LENGTH) {
-        /* Kubernetes truncated the name, including its last dash, to fit the random suffix. */
-        name[length - RANDOM_LENGTH] = '\0';
-        cut_last_word(name, TEMPLATE_HASH, 1, LONGEST_HASH);
-    } else {
-        cut_last_word(name, DIGITS, 1, RANDOM_LENGTH);
-    }
-    return name;
-}
-
-/* Sets the pod, its namespace and the service, if the pod has a directory in logs_dir. The listing
- * is not cached, because this runs only when a process gets a new cgroup. */
-static void identify_pod(const char *logs_dir, const char *uid, struct workload *out)
-{
-    AUTO_CLOSEDIR dir = opendir(logs_dir);
-    for (const struct dirent *entry; dir && (entry = readdir(dir));) {
-        if (!text_ends_with(entry->d_name, uid))
-            continue;
-        AUTO_FREE char *fields = string_copy(entry->d_name);
-        char *rest = fields;
-        const char *namespace = strsep(&rest, "_"), *pod = strsep(&rest, "_");
-        if (!rest || strcmp(rest, uid) != 0)
-            continue;
-        AUTO_FREE char *service = pods_workload_name(pod);
-        string_replace(&out->service, service);
-        string_replace(&out->pod, pod);
-        string_replace(&out->namespace, namespace);
-        return;
-    }
-}
 
 /* Returns the container id in a path component, or NULL. The forms are "ID", "RUNTIME-ID",
  * "RUNTIME-ID.scope" and "SLICE:RUNTIME:ID". The conmon process of CRI-O and podman is excluded: it
@@ -123,9 +60,14 @@ static const char *unit_of(const char *part)
     return NULL;
 }
 
-void cgroup_identify(const char *path, const char *pod_logs_dir, struct workload *out)
+void cgroup_identify(const struct node *node, uint32_t tid, const char *path, struct workload *out)
 {
     workload_deinit(out);
+    /* An agent in a pod has a cgroup namespace, in which its own path names nothing. */
+    bool is_own_root = strcmp(path, "/") == 0 && tid == (uint32_t)getpid();
+    AUTO_FREE char *own_pod_uid = is_own_root ? pods_find_uid(node, tid) : NULL;
+    if (own_pod_uid)
+        pods_identify(node, own_pod_uid, out);
     AUTO_FREE char *parts = string_copy(path);
     for (char *rest = parts, *part; (part = strsep(&rest, "/"));) {
         AUTO_FREE char *pod_uid = pod_uid_of(part);
@@ -134,13 +76,14 @@ void cgroup_identify(const char *path, const char *pod_logs_dir, struct workload
             /* The path components before a pod's describe only the node or its container
              * runtime. */
             workload_deinit(out);
-            identify_pod(pod_logs_dir, pod_uid, out);
+            pods_identify(node, pod_uid, out);
         }
         if (container)
             string_replace(&out->container, container);
         else if (!out->pod && unit_of(part))
             string_replace(&out->service, unit_of(part));
     }
+    pods_complete(node, tid, out);
 }
 
 static bool is_in_container(const char *path)

@@ -198,15 +198,20 @@ static struct process *add_process(struct tracker *tracker, uint32_t pid,
     return process;
 }
 
-static void set_cgroup(struct tracker *tracker, struct process *process, const char *cgroup)
+/* Takes the cgroup that one of the process's threads was found in, which may be NULL. */
+static void set_cgroup(struct tracker *tracker, struct process *process, uint32_t tid,
+                       const char *cgroup)
 {
+    struct node node = {.name = tracker->system->host, .log_dir = "/var/log", .proc_dir = "/proc"};
     /* A move to the root cgroup is ignored, because cgroup v1 shows an exiting process there. */
-    if (!cgroup ||
-        (process->cgroup && (strcmp(cgroup, "/") == 0 || strcmp(cgroup, process->cgroup) == 0)))
-        return;
-    string_replace(&process->cgroup, cgroup);
-    cgroup_identify(cgroup, PODS_LOG_DIR, &process->workload);
-    process->version = ++tracker->last_version;
+    bool has_moved = cgroup && (!process->cgroup ||
+                                (strcmp(cgroup, "/") != 0 && strcmp(cgroup, process->cgroup) != 0));
+    if (has_moved) {
+        string_replace(&process->cgroup, cgroup);
+        cgroup_identify(&node, tid, cgroup, &process->workload);
+    }
+    if (has_moved || pods_complete(&node, tid, &process->workload))
+        process->version = ++tracker->last_version;
 }
 
 static void learn_exe(struct tracker *tracker, struct process *process, const char *exe)
@@ -238,7 +243,7 @@ static void describe(struct tracker *tracker, struct process *process, uint32_t 
     struct system *system = tracker->system;
     process->described_ns = tracker->now_ns;
     AUTO_FREE char *cgroup = system->read_cgroup ? system->read_cgroup(tid) : NULL;
-    set_cgroup(tracker, process, cgroup);
+    set_cgroup(tracker, process, tid, cgroup);
     SCOPED(labels) labels = {0};
     if (!process->has_labels && system->read_labels && system->read_labels(system, tid, &labels))
         set_labels(tracker, process, &labels);
@@ -326,7 +331,7 @@ static void apply_exec(struct tracker *tracker, const struct change *change)
         if (later->pid == change->pid && later->mapping.binary)
             process->exe = string_copy(later->text);
     }
-    set_cgroup(tracker, process, change->cgroup);
+    set_cgroup(tracker, process, change->tid, change->cgroup);
     add_thread(tracker, process, change->tid, change->text);
 }
 

@@ -1,11 +1,8 @@
-#include "tests/unit/agent/testing.h"
+#include "tests/unit/agent/fake_node.h"
 
-#include <fcntl.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "agent/process/cgroup.h"
-#include "shared/base/files.h"
 
 #define ID "3f4e8a1b9c2d7e6f5a4b3c2d1e0f9a8b7c6d5e4f3a2b1c0d9e8f7a6b5c4d3e2f"
 #define OUTER_ID "00112233445566778899aabbccddeeff00112233445566778899aabbccddeeff"
@@ -48,7 +45,7 @@ static const struct layout {
 
     {"/kubepods/pod" UID "/" ID, "web", ID, POD, "shop"},
     {"/kubepods/besteffort/pod" UID "/crio-" ID, "web", ID, POD, "shop"},
-    {"/kubepods/burstable/pod" STATIC_UID "/" ID, "etcd-main", ID, "etcd-main", "kube-system"},
+    {"/kubepods/burstable/pod" STATIC_UID "/" ID, "etcd", ID, "etcd-main", "kube-system"},
     {"/kubepods/burstable/pod00000000-4a5b-6c7d-8e9f-a0b1c2d3e4f5/" ID, NULL, ID},
     {"/kubepods.slice/kubepods-pod" SLICE_UID ".slice/docker-" ID ".scope", "web", ID, POD, "shop"},
     {POD_SLICE "/cri-containerd-" ID ".scope", "web", ID, POD, "shop"},
@@ -70,45 +67,30 @@ static void assert_field(const char *path, const char *found, const char *expect
 
 TEST(each_layout_gives_its_service_container_and_pod)
 {
-    static const char *const logs[] = {"shop_" POD "_" UID, "kube-system_etcd-main_" STATIC_UID,
-                                       UID, "odd_" UID};
-    char dir[] = "/tmp/farstack-pods-XXXXXX";
-    assert_non_null(mkdtemp(dir));
-    AUTO_CLOSEDIR listing = opendir(dir);
-    for (size_t i = 0; i < COUNT_OF(logs); i++)
-        assert_int_equal(mkdirat(dirfd(listing), logs[i], 0700), 0);
+    add_file("", "pods/shop_" POD "_" UID "/0.log");
+    add_file("", "pods/kube-system_etcd-main_" STATIC_UID "/0.log");
+    add_file("", "pods/" UID "/0.log");
+    add_file("", "pods/odd_" UID "/0.log");
 
     SCOPED(workload) found = {0};
     for (const struct layout *layout = layouts; layout < layouts + COUNT_OF(layouts); layout++) {
-        cgroup_identify(layout->path, dir, &found);
+        cgroup_identify(&node, 1, layout->path, &found);
         assert_field(layout->path, found.service, layout->service);
         assert_field(layout->path, found.container, layout->container);
         assert_field(layout->path, found.pod, layout->pod);
         assert_field(layout->path, found.namespace, layout->namespace);
     }
-    for (size_t i = 0; i < COUNT_OF(logs); i++)
-        unlinkat(dirfd(listing), logs[i], AT_REMOVEDIR);
-    rmdir(dir);
 }
 
-TEST(a_workload_name_is_the_pod_name_without_generated_suffixes)
+TEST(an_agent_in_a_cgroup_namespace_finds_its_own_pod)
 {
-    static const char *const names[][2] = {
-        {"api-gateway-5c689d88bb-q7zvx", "api-gateway"},
-        {"kube-proxy-8xk2m", "kube-proxy"},
-        {"backup-28391040-tw5zn", "backup"},
-        {"shard-2-x2k9p", "shard-2"},
-        {"db-12", "db"},
-        {"redis-cache", "redis-cache"},
-        {"debug", "debug"},
-        {"-0", "-0"},
-        {"a-deployment-whose-name-is-so-long-that-it-gets-cut-7d4b9cx2k9p",
-         "a-deployment-whose-name-is-so-long-that-it-gets-cut"},
-    };
-    for (size_t i = 0; i < COUNT_OF(names); i++) {
-        AUTO_FREE char *workload = pods_workload_name(names[i][0]);
-        assert_string_equal(workload, names[i][1]);
-    }
+    add_file("", "pods/shop_" POD "_" UID "/0.log");
+    const char *mount = "9 8 8:1 /pods/" UID "/containers/agent/5c1e77a0 /dev/termination-log rw";
+    add_file(mount, "%d/mountinfo", getpid());
+    SCOPED(workload) found = {0};
+    cgroup_identify(&node, (uint32_t)getpid(), "/", &found);
+    assert_field("/", found.pod, POD);
+    assert_field("/", found.container_name, "agent");
 }
 
 TEST(the_cgroup_is_chosen_from_a_hierarchy_that_is_in_use)
@@ -130,8 +112,8 @@ TEST(the_cgroup_is_chosen_from_a_hierarchy_that_is_in_use)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(each_layout_gives_its_service_container_and_pod),
-        cmocka_unit_test(a_workload_name_is_the_pod_name_without_generated_suffixes),
+        FIXTURE_TEST(each_layout_gives_its_service_container_and_pod),
+        FIXTURE_TEST(an_agent_in_a_cgroup_namespace_finds_its_own_pod),
         cmocka_unit_test(the_cgroup_is_chosen_from_a_hierarchy_that_is_in_use),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
