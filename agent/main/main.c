@@ -332,6 +332,7 @@ static bool start_sampling(struct run *run, struct error *err)
     }
     streams_raise_limits();
     run->system = live_system_create(run->binaries, &config->environment_labels);
+    live_system_interface(run->system)->host = config->plan.host;
     struct perf_features features;
     if (!start_delivery(run, err) || !perf_probe(&features, err) ||
         !choose_kernel_sampling(run, &features, err))

@@ -43,7 +43,9 @@ def test_samples_carry_their_service_container_and_pod(cgroup, collector, worklo
     for path in unit, pod:
         path.mkdir(parents=True)
     node = f"""mount -t tmpfs none /var/log
-               mkdir -p /var/log/pods/shop_web-7d4b9c8f6d-x2k9p_{POD_UID}; exec "$@" """
+               mkdir -p /var/log/pods/shop_web-7d4b9c8f6d-x2k9p_{POD_UID} /var/log/containers
+               touch /var/log/containers/web-7d4b9c8f6d-x2k9p_shop_app-{CONTAINER}.log
+               exec "$@" """
     visit = 'for path; do echo $$ > "$path/cgroup.procs"; RELEASE=7 "$0" 100; done'
     run("unshare", "--mount", "sh", "-ec", node, "sh",
         *collector.agent_argv("--label-from-env", "RELEASE=release", "--",
@@ -54,7 +56,8 @@ def test_samples_carry_their_service_container_and_pod(cgroup, collector, worklo
                                 "JOIN stacks USING (stack_id) WHERE leaf = 'spin' ORDER BY 1")
     assert [(service, container or None, json.loads(labels))
             for service, container, labels in rows] == [
-        ("web", CONTAINER, {"namespace": "shop", "pod": "web-7d4b9c8f6d-x2k9p", "release": "7"}),
+        ("web", CONTAINER, {"namespace": "shop", "pod": "web-7d4b9c8f6d-x2k9p", "release": "7",
+                            "container_name": "app"}),
         ("worker@1.service", None, {"release": "7"})]
 
 
