@@ -20,6 +20,7 @@ struct forwarding_update {
         FORWARDING_FAILED,  /* Sending failed, and `error` says why. */
     } kind;
     uint64_t attempt;
+    /* With FORWARDING_DONE, it is NULL unless old days cannot be dropped from ClickHouse. */
     const char *error;
     /* For FORWARDING_DONE: the id of the last block that was sent, and
      * for each binary the last location whose new names were sent. */

@@ -37,8 +37,8 @@ void forwarding_apply(struct db *db, const struct forwarding_update *update)
         DB_RUN(db, "UPDATE _forwarding SET attempt = ?", DB_INT(update->attempt));
         break;
     case FORWARDING_DONE:
-        DB_RUN(db, "UPDATE _forwarding SET sent_block = ?, attempt = 0, last_error = NULL",
-               DB_INT(update->last_block));
+        DB_RUN(db, "UPDATE _forwarding SET sent_block = ?, attempt = 0, last_error = ?",
+               DB_INT(update->last_block), DB_TEXT(update->error));
         empty_outbox(db, update->last_block);
         ARRAY_EACH (names, update->names)
             DB_RUN(db, "UPDATE _binaries SET sent_location = ? WHERE id = ? AND generation = ?",
