@@ -144,7 +144,7 @@ static bool explain_denied_access(enum target_kind target, int pid, struct error
     return error_set(err, ERROR_SYSTEM,
                      "permission denied although kernel.perf_event_paranoid is %ld: a seccomp "
                      "filter or security module forbids perf_event_open; in a container, add "
-                     "CAP_PERFMON",
+                     "CAP_PERFMON, and if that is not enough, CAP_SYS_ADMIN or seccomp=unconfined",
                      level);
 }
 
@@ -303,7 +303,7 @@ const char *offcpu_limitation(const struct plan_event *event)
                "a CPU after a wake-up counts as 'sleep'; run as root, or grant CAP_PERFMON";
     if (!event->offcpu.wakeup_id)
         return "without the scheduler's tracepoints, 'io' and the wait for a CPU after a wake-up "
-               "count as 'sleep'; run as root, or mount tracefs and grant CAP_PERFMON and "
-               "CAP_DAC_READ_SEARCH";
+               "count as 'sleep'; mount tracefs, or give a container the host's "
+               "/sys/kernel/tracing, and run as root or grant CAP_PERFMON and CAP_DAC_READ_SEARCH";
     return NULL;
 }

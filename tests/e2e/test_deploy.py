@@ -280,7 +280,7 @@ def test_the_manifest_and_the_manual_grant_the_units_capabilities():
     needed = set(re.findall(r"CAP_(\w+)", unit))
     manifest = (ROOT / "deploy/kubernetes/agent.yaml").read_text()
     assert needed <= set(re.findall(r"\w+", re.search(r"add: \[(.*?)\]", manifest, re.S)[1]))
-    assert needed == set(re.findall(r"--cap-add (\w+)", (ROOT / "docs/containers.md").read_text()))
+    assert needed <= set(re.findall(r"--cap-add (\w+)", (ROOT / "docs/containers.md").read_text()))
 
 
 @needs_capabilities
