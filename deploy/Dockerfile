@@ -1,7 +1,10 @@
 # From the top of the checkout:
 #   docker build -f deploy/Dockerfile --target agent -t farstack-agent .
 #   docker build -f deploy/Dockerfile --target collector -t farstack-collector .
-FROM debian:12-slim AS build
+# docs/containers.md tells how to run the images.
+ARG BASE=debian:12-slim
+
+FROM $BASE AS build
 WORKDIR /src
 COPY deploy/install-deps deploy/
 RUN deploy/install-deps
@@ -14,14 +17,14 @@ COPY schema schema
 COPY shared shared
 RUN cmake -S . -B build -G Ninja && cmake --build build --target package
 
-FROM debian:12-slim AS agent
+FROM $BASE AS agent
 COPY --from=build /src/build/farstack-agent_*.deb /tmp/
 RUN apt-get update && apt-get install -y --no-install-recommends /tmp/*.deb ca-certificates \
     && rm -rf /tmp/*.deb /var/lib/apt/lists/*
 # The agent runs as root, because container runtimes give added capabilities only to root.
 ENTRYPOINT ["farstack-agent"]
 
-FROM debian:12-slim AS collector
+FROM $BASE AS collector
 COPY --from=build /src/build/farstack-collector_*.deb /tmp/
 RUN apt-get update \
     && apt-get install -y --no-install-recommends /tmp/*.deb ca-certificates \
