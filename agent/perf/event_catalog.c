@@ -267,7 +267,8 @@ static int open_events(struct error *err)
     else if (fd < 0)
         error_set(err, ERROR_SYSTEM,
                   "tracepoints need tracefs, which is not mounted; as root, run: mount -t tracefs "
-                  "tracefs /sys/kernel/tracing");
+                  "tracefs /sys/kernel/tracing; give a container the host's, with -v "
+                  "/sys/kernel/tracing:/sys/kernel/tracing:ro or a hostPath volume");
     return fd;
 }
 
