@@ -8,7 +8,7 @@
 #include "shared/base/files.h"
 #include "shared/base/text.h"
 
-#define MODULES_FRESH_MS 10000
+#define MODULES_FRESH_MS 250
 #define LINE_BYTES 1024
 
 struct kernel_symbol {
@@ -115,15 +115,26 @@ static void clear_modules(struct kernel_map *map)
     ARRAY_FREE(map->modules);
 }
 
-static void read_modules(struct kernel_map *map)
+static struct binary_id read_module_id(const char *name)
 {
+    AUTO_FREE char *notes = string_format("/sys/module/%s/notes/.note.gnu.build-id", name);
+    return read_id(notes, name);
+}
+
+/* perf events do not report modules, and a new module often gets the addresses of an unloaded one.
+ * But loading or unloading one makes a uevent, and the count of those is cheap to read. */
+static void update_modules(struct kernel_map *map)
+{
+    map->modules_checked_ms = clock_monotonic_ms();
+    AUTO_FREE char *count_text = file_read_line("/sys/kernel/uevent_seqnum");
+    uint64_t uevent_count = count_text ? strtoull(count_text, NULL, 10) : 0;
+    if (uevent_count != 0 && uevent_count == map->uevent_count)
+        return;
+    map->uevent_count = uevent_count;
     clear_modules(map);
-    map->modules_read_ms = clock_monotonic_ms();
     AUTO_FCLOSE modules = fopen("/proc/modules", "re");
     for (struct kernel_module module; next_module(modules, &module);) {
-        AUTO_FREE char *notes =
-            string_format("/sys/module/%s/notes/.note.gnu.build-id", module.name);
-        struct binary_id id = read_id(notes, module.name);
+        struct binary_id id = read_module_id(module.name);
         struct binary *binary = binaries_for_kernel(map->binaries, CODE_MODULE, &id, module.name);
         ARRAY_PUSH(map->modules,
                    (struct kernel_range){module.text_addr, module.text_addr + module.size, binary});
@@ -140,7 +151,7 @@ bool kernel_map_init(struct kernel_map *map, struct binaries *binaries)
     struct binary_id id = read_id("/sys/kernel/notes", "kernel");
     core.binary = binaries_for_kernel(binaries, CODE_KERNEL, &id, "[kernel]");
     *map = (struct kernel_map){.binaries = binaries, .core = core};
-    read_modules(map);
+    update_modules(map);
     return true;
 }
 
@@ -150,10 +161,12 @@ void kernel_map_deinit(struct kernel_map *map)
     clear_modules(map);
 }
 
-static const struct kernel_range *find_range(const struct kernel_map *map, uint64_t runtime_addr)
+static const struct kernel_range *find_range(struct kernel_map *map, uint64_t runtime_addr)
 {
     if (map->core.start <= runtime_addr && runtime_addr < map->core.end)
         return &map->core;
+    if (map->binaries && clock_monotonic_ms() - map->modules_checked_ms > MODULES_FRESH_MS)
+        update_modules(map);
     size_t count = ARRAY_COUNT_THROUGH(map->modules, runtime_addr);
     const struct kernel_range *module = count ? &map->modules.items[count - 1] : NULL;
     return module && runtime_addr < module->end ? module : NULL;
@@ -162,10 +175,6 @@ static const struct kernel_range *find_range(const struct kernel_map *map, uint6
 struct binary *kernel_map_find(struct kernel_map *map, uint64_t runtime_addr, uint64_t *offset)
 {
     const struct kernel_range *range = find_range(map, runtime_addr);
-    if (!range && map->binaries && clock_monotonic_ms() - map->modules_read_ms > MODULES_FRESH_MS) {
-        read_modules(map);
-        range = find_range(map, runtime_addr);
-    }
     if (!range)
         return NULL;
     *offset = runtime_addr - range->start;
@@ -181,11 +190,15 @@ void kernel_list_functions(symbol_visitor *visit, void *context)
             visit(context, &(struct record_symbol){symbol.runtime_addr, .name = symbol.name});
 }
 
-static bool read_module_range(const char *name, struct kernel_range *text)
+/* Returns false if the module was unloaded, also if another build of it has been loaded since. */
+static bool read_module_range(const struct binary *binary, struct kernel_range *text)
 {
+    struct binary_id loaded_id = read_module_id(binary->name);
+    if (!binary_id_equal(&loaded_id, &binary->id))
+        return false;
     AUTO_FCLOSE modules = fopen("/proc/modules", "re");
     for (struct kernel_module module; !text->start && next_module(modules, &module);)
-        if (strcmp(module.name, name) == 0)
+        if (strcmp(module.name, binary->name) == 0)
             text->start = module.text_addr;
     return text->start != 0;
 }
@@ -194,7 +207,7 @@ static bool list_symbols(const struct binary *binary, int fd, struct error *err)
 {
     bool is_core = binary->kind == CODE_KERNEL;
     struct kernel_range text = {.end = UINT64_MAX};
-    if (is_core ? !read_core_range(&text) : !read_module_range(binary->name, &text))
+    if (is_core ? !read_core_range(&text) : !read_module_range(binary, &text))
         return error_set(err, ERROR_SYSTEM, "%s is no longer in /proc/kallsyms", binary->name);
 
     SCOPED_BUFFER lines = {0};

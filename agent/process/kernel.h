@@ -12,7 +12,8 @@ struct kernel_map {
     struct binaries *binaries;
     struct kernel_range core;
     ARRAY(struct kernel_range) modules;
-    int64_t modules_read_ms;
+    int64_t modules_checked_ms;
+    uint64_t uevent_count; /* The kernel's count when the modules were read, or 0 if unknown. */
 };
 
 /* Returns false if the kernel hides its addresses from the agent. */
