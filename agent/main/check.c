@@ -11,6 +11,7 @@
 #include "agent/perf/streams.h"
 #include "agent/process/capabilities.h"
 #include "agent/process/kernel.h"
+#include "agent/process/memory.h"
 #include "agent/runtimes/runtimes.h"
 #include "agent/runtimes/survey.h"
 #include "agent/uplink/uplink.h"
@@ -47,6 +48,19 @@ static void report(struct check *check, enum verdict verdict, const char *topic,
     printf("%-8s %s: %s\n", words[verdict], topic, buffer_string(&printable));
     fflush(stdout);
     check->failures += verdict == VERDICT_FAILED;
+}
+
+/* The check usually runs as root, but an agent for a host or a cgroup usually does not. */
+static void check_perf_access(struct check *check)
+{
+    if (perf_needs_sys_admin() && !check->config->command &&
+        !target_follows_tasks(&check->config->target))
+        report(check, VERDICT_WARNING, "kernel",
+               "kernel.perf_event_paranoid is above 2, so this check can sample, but the "
+               "farstack-agent service cannot; set it to 2 in /etc/sysctl.d/, or grant the service "
+               "CAP_SYS_ADMIN");
+    else
+        report(check, VERDICT_OK, "kernel", "perf events are available");
 }
 
 /* Checks whether kernel frames are available. If not, it restricts the events to user code, as a
@@ -105,6 +119,9 @@ static void check_events(struct check *check, const struct perf_features *featur
     }
     if (streams.walker_fd >= 0)
         check_walked_events(check, &streams);
+    const char *stack_problem = process_memory_stack_problem(&config->plan);
+    if (stack_problem)
+        report(check, VERDICT_WARNING, "stacks", "%s", stack_problem);
 }
 
 static void report_runtime(struct check *check, const struct surveyed_runtime *found)
@@ -247,7 +264,7 @@ int check_agent(struct config *config)
     struct perf_features features;
     struct error err;
     if (!config->import.path && perf_probe(&features, &err)) {
-        report(&check, VERDICT_OK, "kernel", "perf events are available");
+        check_perf_access(&check);
         check_kernel_frames(&check, &features);
         streams_raise_limits();
         check.runtimes = runtimes_create(&config->plan, check.binaries);

@@ -13,10 +13,12 @@
 #include "agent/perf/command.h"
 #include "agent/perf/sampler.h"
 #include "agent/process/live_system.h"
+#include "agent/process/memory.h"
 #include "agent/uplink/uplink.h"
 #include "shared/base/clock.h"
 #include "shared/base/files.h"
 #include "shared/base/log.h"
+#include "shared/net/service_manager.h"
 
 enum {
     TICK_MS = 100,
@@ -341,6 +343,9 @@ static bool start_sampling(struct run *run, struct error *err)
     if (!streams_open(&run->streams, &config->plan, &config->target, &features,
                       runtimes_program_fd(run->runtimes), err))
         return false;
+    const char *stack_problem = process_memory_stack_problem(&config->plan);
+    if (stack_problem)
+        log_warning("%s", stack_problem);
     struct pipeline_setup setup = {.plan = &config->plan,
                                    .system = live_system_interface(run->system),
                                    .binaries = run->binaries,
@@ -366,10 +371,12 @@ static bool start_sampling(struct run *run, struct error *err)
     if (config->duration_ms)
         call_later(run, config->duration_ms, on_duration);
     /* The command may have exited before the SIGCHLD handler was installed. */
-    if (config->command)
+    if (config->command) {
         call_later(run, 0, on_child);
-    else
+    } else {
         log_info("sampling; stop with Ctrl-C or SIGTERM");
+        service_manager_notify_ready();
+    }
     return true;
 }
 

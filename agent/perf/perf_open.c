@@ -119,12 +119,16 @@ static long paranoid_level(void)
     return procfs_kernel_setting("perf_event_paranoid", 2);
 }
 
+bool perf_needs_sys_admin(void)
+{
+    return paranoid_level() > 2;
+}
+
 static bool explain_denied_access(enum target_kind target, int pid, struct error *err)
 {
     bool is_shared = target == TARGET_HOST || target == TARGET_CGROUP;
     long level = paranoid_level(), needed = is_shared ? 0 : 2;
-    /* Debian and Ubuntu add levels above 2, at which CAP_PERFMON is not enough. */
-    if (level > 2)
+    if (perf_needs_sys_admin())
         return error_set(err, ERROR_SYSTEM,
                          "permission denied: kernel.perf_event_paranoid is %ld, so sampling needs "
                          "root or CAP_SYS_ADMIN; 'sysctl kernel.perf_event_paranoid=2' admits "

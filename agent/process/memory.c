@@ -2,8 +2,10 @@
 
 #include <fcntl.h>
 #include <sys/syscall.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
+#include "agent/model/plan.h"
 #include "shared/base/files.h"
 
 static bool read_file(struct process_memory *memory, uint64_t runtime_addr, void *out, size_t size)
@@ -42,4 +44,19 @@ uint64_t process_memory_thread_pointer(struct process_memory *memory, uint32_t t
             return runtime_addr;
     }
     return head;
+}
+
+const char *process_memory_stack_problem(const struct plan *plan)
+{
+    bool copies_stacks = false;
+    ARRAY_EACH (event, plan->events)
+        copies_stacks |= event->attr.sample_stack_user > 0;
+    /* A process needs no privilege to read itself, so only a lack of the call makes this fail. */
+    char from = 0, to;
+    if (!copies_stacks ||
+        process_vm_readv(getpid(), &(struct iovec){&to, 1}, 1, &(struct iovec){&from, 1}, 1, 0) > 0)
+        return NULL;
+    return "the system call process_vm_readv is denied, so the stacks of threads that already "
+           "wait, and stacks with untouched pages, are cut short; allow it in the unit's "
+           "SystemCallFilter or the container's seccomp profile";
 }

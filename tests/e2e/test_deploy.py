@@ -7,6 +7,7 @@ import os
 import re
 import shlex
 import shutil
+import socket
 import subprocess
 import tempfile
 from pathlib import Path
@@ -14,10 +15,11 @@ from pathlib import Path
 import pytest
 
 import walked
-from harness import AGENT, BUILD, ROOT, Store, needs_root, run, wait_for
+from harness import AGENT, BUILD, ROOT, TIMEOUT_S, Store, needs_root, run, wait_for
 
 CONTAINER = "3f4e8a1b9c2d7e6f" * 4
 POD_UID = "0c1d2e3f-4a5b-6c7d-8e9f-a0b1c2d3e4f5"
+OWN_HOST = ["unshare", "--pid", "--fork", "--mount-proc"]
 
 
 @pytest.fixture
@@ -128,6 +130,43 @@ def test_a_check_finds_a_wrong_token(start_collector, tmp_path):
     assert "token" in findings(check, "FAILED")[0]
 
 
+def test_an_agent_that_may_not_read_stacks_says_so_once(collector, workload):
+    denying = workload("denying.c", "-lseccomp"), errno.EPERM, "process_vm_readv"
+    command = "--", workload("spin.c"), 50
+    assert run(*denying, *collector.agent_argv(*command)).stderr.count("process_vm_readv") == 1
+    check = run(*denying, *collector.agent_argv("--check", *command))
+    assert any("process_vm_readv" in line and "SystemCallFilter" in line
+               for line in findings(check, "warning"))
+    assert "process_vm_readv" not in run(
+        *denying, *collector.agent_argv("--call-graph", "fp", *command)).stderr
+
+
+@needs_root
+def test_a_check_as_root_warns_if_only_root_can_sample(collector, tmp_path):
+    """The agent sees a made-up setting, while the real one stays as it is."""
+    (tmp_path / "setting").write_text("3\n")
+    check = run(*OWN_HOST, "sh", "-ec",
+                'mount --bind "$0" /proc/sys/kernel/perf_event_paranoid; exec "$@"',
+                tmp_path / "setting", *collector.agent_argv("--check"))
+    assert any("perf_event_paranoid" in line and "service" in line
+               for line in findings(check, "warning"))
+
+
+@pytest.mark.parametrize("is_abstract", [False, True])
+def test_the_daemons_tell_systemd_when_they_have_started(start, start_collector, tmp_path,
+                                                         monkeypatch, is_abstract):
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd, \
+            tempfile.TemporaryDirectory() as short_path:
+        systemd.bind("\0" * is_abstract + f"{short_path}/notify")
+        systemd.settimeout(TIMEOUT_S)
+        monkeypatch.setenv("NOTIFY_SOCKET", "@" * is_abstract + f"{short_path}/notify")
+        collector = start_collector()
+        assert systemd.recv(100) == b"READY=1"
+        agent = start(*collector.agent_argv("-p", start("sleep", "infinity").pid))
+        assert systemd.recv(100) == b"READY=1"
+        agent.stop()
+
+
 @pytest.fixture(scope="module")
 def root():
     """Both packages, unpacked where any user can reach them."""
@@ -235,7 +274,6 @@ def under_the_units_filter(root, workload):
     return [program, errno.EPERM, ",".join(system_calls("@known") - allowed)]
 
 
-OWN_HOST = ["unshare", "--pid", "--fork", "--mount-proc"]
 needs_capabilities = pytest.mark.skipif(
     os.geteuid() != 0 or int(Path("/proc/sys/kernel/perf_event_paranoid").read_text()) != 2,
     reason="needs root and kernel.perf_event_paranoid=2")
