@@ -64,8 +64,15 @@ static inline bool plan_event_stitches(const struct plan *plan, const struct pla
     return plan->stitches_lbr && plan_event_has_lbr(event);
 }
 
-/* Bit numbers of perf_event_attr flags that the build's kernel headers do not have yet. */
+/* The build's kernel headers may be as old as Linux 5.10, which lacks these. */
+#define PERF_FORMAT_LOST (1U << 4)
+#ifndef PERF_RECORD_MISC_MMAP_BUILD_ID
+#define PERF_RECORD_MISC_MMAP_BUILD_ID (1 << 14)
+#endif
+
+/* Bit numbers of perf_event_attr flags that the build's kernel headers may not have. */
 enum attr_flag {
+    ATTR_BUILD_ID = 34,
     ATTR_DEFER_CALLCHAIN = 38,
     ATTR_DEFER_OUTPUT = 39,
 };

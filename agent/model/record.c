@@ -1,13 +1,13 @@
 /* The comments in <linux/perf_event.h> specify the layout of each record. */
 #include "agent/model/record.h"
 
+#include "agent/model/plan.h"
 #include "shared/base/memory.h"
 
 enum {
     BUILD_ID_FIELD_BYTES = 20,
     DEVICE_MINOR_BITS = 20,
-    /* Older versions of <linux/perf_event.h> do not define these flags. */
-    FORMAT_LOST = 1 << 4,
+    /* Older versions of <linux/perf_event.h> do not define this flag. */
     BRANCH_COUNTERS = 1 << 19,
 };
 
@@ -29,7 +29,7 @@ static struct cursor take_counter_values(struct cursor *c, uint64_t format)
     uint64_t members = format & PERF_FORMAT_GROUP ? cursor_u64(c) : 1;
     optional_u64(c, format & PERF_FORMAT_TOTAL_TIME_ENABLED);
     optional_u64(c, format & PERF_FORMAT_TOTAL_TIME_RUNNING);
-    take_words(c, members, 1 + !!(format & PERF_FORMAT_ID) + !!(format & FORMAT_LOST));
+    take_words(c, members, 1 + !!(format & PERF_FORMAT_ID) + !!(format & PERF_FORMAT_LOST));
     values.left -= c->left;
     return values;
 }
@@ -120,7 +120,7 @@ static bool holds_build_id(const struct perf_event_attr *attr, uint16_t misc, st
     cursor_u64(&file);
     bool could_be_inode = minor >> DEVICE_MINOR_BITS == 0 && cursor_u64(&file) <= UINT32_MAX;
     return (misc & PERF_RECORD_MISC_MMAP_BUILD_ID) && size > 0 && size <= BUILD_ID_FIELD_BYTES &&
-           (attr->build_id || !could_be_inode);
+           (attr_has_flag(attr, ATTR_BUILD_ID) || !could_be_inode);
 }
 
 static void parse_mapping(const struct perf_event_attr *attr, struct cursor *c, struct record *out)

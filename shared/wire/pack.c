@@ -38,10 +38,13 @@ void pack_bool(struct buffer *out, bool value)
 
 void pack_string(struct buffer *out, const char *text)
 {
-    if (text)
-        msgpack_pack_str_with_body(PACKER(out), text, strnlen(text, WIRE_MAX_STRING_BYTES));
-    else
+    if (!text) {
         msgpack_pack_nil(PACKER(out));
+        return;
+    }
+    size_t length = strnlen(text, WIRE_MAX_STRING_BYTES);
+    msgpack_pack_str(PACKER(out), length);
+    msgpack_pack_str_body(PACKER(out), text, length);
 }
 
 void pack_bytes_header(struct buffer *out, size_t size)
@@ -51,7 +54,8 @@ void pack_bytes_header(struct buffer *out, size_t size)
 
 void pack_bytes(struct buffer *out, const void *bytes, size_t size)
 {
-    msgpack_pack_bin_with_body(PACKER(out), bytes, size);
+    msgpack_pack_bin(PACKER(out), size);
+    msgpack_pack_bin_body(PACKER(out), bytes, size);
 }
 
 void pack_uint_field(struct buffer *out, const char *key, uint64_t value)

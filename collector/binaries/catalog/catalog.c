@@ -4,6 +4,7 @@
 
 #include <inttypes.h>
 #include <stdio.h>
+#include <sys/random.h>
 
 #include "collector/binaries/catalog/entry.h"
 #include "collector/binaries/relatives.h"
@@ -24,13 +25,18 @@ struct catalog *catalog_create(struct store *store, const char *files_dir, uint6
         log_warning("%s holds %.1f MiB, but only %.1f MiB of --max-size are for binaries; new ones "
                     "are refused until enough are unused, or you raise the limit",
                     files_dir, (double)used_bytes / MIB, (double)max_bytes / MIB);
+    uint64_t run;
+    if (getentropy(&run, sizeof run) != 0) {
+        error_errno(err, "reading random bytes");
+        return NULL;
+    }
     struct catalog *catalog = NEW(struct catalog);
     *catalog = (struct catalog){
         .store = store,
         .files_dir = files_dir,
         .listener = listener,
         .max_bytes = max_bytes,
-        .run = (uint64_t)arc4random() << 31 ^ arc4random(),
+        .run = run >> 1, /* It must fit a signed 64-bit integer. */
         .started_ms = clock_monotonic_ms(),
         .sharing_lock = PTHREAD_MUTEX_INITIALIZER,
         .lock = PTHREAD_MUTEX_INITIALIZER,
