@@ -4,6 +4,13 @@
 #include <openssl/err.h>
 #include <openssl/x509v3.h>
 
+#include "shared/net/static_build.h"
+
+/* The agent alone also builds with OpenSSL 1.1.1, which lacks this option. */
+#ifndef SSL_OP_IGNORE_UNEXPECTED_EOF
+#define SSL_OP_IGNORE_UNEXPECTED_EOF 0
+#endif
+
 bool tls_files_from_options(struct tls_files *files, const struct options *options,
                             const char *ca_option, struct error *err)
 {
@@ -14,9 +21,14 @@ bool tls_files_from_options(struct tls_files *files, const struct options *optio
            error_set(err, ERROR_USAGE, "--tls-cert and --tls-key go together; give both");
 }
 
+static bool is_system_error(unsigned long code)
+{
+    return ERR_GET_LIB(code) == ERR_LIB_SYS;
+}
+
 static const char *reason_of(unsigned long code)
 {
-    return ERR_SYSTEM_ERROR(code) ? strerror(ERR_GET_REASON(code))
+    return is_system_error(code) ? strerror(ERR_GET_REASON(code))
                                   : ERR_reason_error_string(code) ?: "unknown error";
 }
 
@@ -24,14 +36,14 @@ static bool reject_file(const char *path, const char *expected, struct error *er
 {
     unsigned long code = ERR_peek_error();
     ERR_clear_error();
-    if (ERR_SYSTEM_ERROR(code))
+    if (is_system_error(code))
         return error_set(err, ERROR_USAGE, "reading %s: %s", path, reason_of(code));
     return error_set(err, ERROR_USAGE, "%s is not %s (%s)", path, expected, reason_of(code));
 }
 
 static bool load_files(SSL_CTX *context, const struct tls_files *files, struct error *err)
 {
-    if (files->ca && SSL_CTX_load_verify_file(context, files->ca) != 1)
+    if (files->ca && SSL_CTX_load_verify_locations(context, files->ca, NULL) != 1)
         return reject_file(files->ca, "a PEM file of CA certificates", err);
     if (!files->cert)
         return true;
@@ -73,8 +85,10 @@ static SSL_CTX *create_context(const SSL_METHOD *method, const struct tls_files 
 SSL_CTX *tls_client_context(const struct tls_files *files, struct error *err)
 {
     SSL_CTX *context = create_context(TLS_client_method(), files, err);
-    if (context && !files->ca)
+    if (context && !files->ca) {
         SSL_CTX_set_default_verify_paths(context);
+        static_build_trust_system_cas(context);
+    }
     return context;
 }
 
@@ -156,7 +170,8 @@ bool tls_check_client(struct bufferevent *socket, SSL_CTX *context, const char *
                       struct error *err)
 {
     SSL *session = bufferevent_openssl_get_ssl(socket);
-    X509 *certificate = session ? SSL_get0_peer_certificate(session) : NULL;
+    X509 *certificate = session ? SSL_get_peer_certificate(session) : NULL;
+    X509_free(certificate); /* The session keeps its own reference. */
     if (!certificate)
         return error_set(err, ERROR_INPUT,
                          "a client certificate is required; give the agent --tls-cert and "

@@ -4,6 +4,6 @@ if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
     stopping_sampler.c true_stack.c cfi_walk.c go_stacks.c tracee.c)
   target_compile_definitions(stack_oracle PRIVATE
     sampler_start=stopping_sampler_start sampler_stop=stopping_sampler_stop)
-  target_link_libraries(stack_oracle PRIVATE farstack_agent PkgConfig::COLLECTOR_LIBS ${ZYDIS} m)
+  target_link_libraries(stack_oracle PRIVATE farstack_agent ${collector_libraries} m)
   set_target_properties(stack_oracle PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/tools)
 endif()

@@ -1,6 +1,4 @@
 # Generates the sources that the exports need: pprof's encoder, and svg.js as the array svg_scripts.
-pkg_check_modules(PROTOBUF_C REQUIRED IMPORTED_TARGET libprotobuf-c)
-find_program(PROTOC_C protoc-c REQUIRED)
 # protoc-c runs while configuring, so that linters and editors find its header before any build.
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/pprof.proto)
 file(MAKE_DIRECTORY ${CMAKE_BINARY_DIR}/generated)
@@ -11,6 +9,5 @@ if(NOT status EQUAL 0)
 endif()
 target_sources(farstack_collector PRIVATE ${CMAKE_BINARY_DIR}/generated/pprof.pb-c.c)
 target_include_directories(farstack_collector SYSTEM PRIVATE ${CMAKE_BINARY_DIR}/generated)
-target_link_libraries(farstack_collector PUBLIC PkgConfig::PROTOBUF_C)
 
 farstack_embed_text(svg_scripts ${CMAKE_CURRENT_LIST_DIR}/svg.js)
