@@ -76,7 +76,7 @@ static int open_tmp(uint32_t tid)
         return -1;
     struct open_how how = {.flags = O_PATH | O_DIRECTORY | O_CLOEXEC,
                            .resolve = RESOLVE_IN_ROOT | RESOLVE_NO_MAGICLINKS};
-    int fd = (int)syscall(SYS_openat2, root, "tmp", &how, sizeof how);
+    int fd = (int)syscall(__NR_openat2, root, "tmp", &how, sizeof how);
     return fd >= 0 ? fd : openat(root, "tmp", (int)how.flags | O_NOFOLLOW);
 }
 

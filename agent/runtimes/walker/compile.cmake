@@ -1,5 +1,4 @@
 # Compiles the BPF programs, which objects.c embeds. They are the same for every architecture.
-find_program(BPF_CLANG NAMES clang clang-19 clang-18 clang-17 clang-16 clang-15 clang-14 REQUIRED)
 file(GLOB_RECURSE runtime_headers CONFIGURE_DEPENDS agent/runtimes/*.h)
 set(bpf_flags -target bpf -mcpu=v2 -ffreestanding -O2 -g -Wall -Wextra -I${CMAKE_SOURCE_DIR})
 if(FARSTACK_WERROR)
