@@ -87,7 +87,7 @@ elseif(CMAKE_C_COMPILER_ID STREQUAL "Clang")
 endif()
 farstack_read_macros(features.h "__GLIBC__ __GLIBC_MINOR__")
 list(JOIN numbers . glibc_version)
-farstack_check_version(shared "glibc (libc6-dev)" "${glibc_version}" 2.30) # gettid
+farstack_check_version(shared "glibc (libc6-dev)" "${glibc_version}" 2.31) # SYS_pidfd_open
 farstack_read_macros(linux/version.h LINUX_VERSION_CODE)
 farstack_unpack_version("${numbers}" 8 0)
 set(headers_version "${version}")

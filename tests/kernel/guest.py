@@ -16,6 +16,8 @@ from pathlib import Path
 CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "farstack-kernels"
 KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
 MODULES = "virtio_pci", "virtio_blk", "crc32c_generic", "btrfs", "overlay"
+OLDEST_KERNEL = "linux-image-5.10.0-32-cloud-amd64-unsigned/bullseye"
+NEWEST_KERNEL = "linux-image-cloud-amd64/sid"  # Delete it from the cache to get a newer one.
 TIMEOUT_S = 1200
 INIT = """#!/bin/busybox sh
 /bin/busybox --install -s /bin
@@ -48,17 +50,27 @@ def apt_options_for(suite, state):
     return options
 
 
+def unpack(package, apt_options, scratch):
+    """Unpacks a kernel package, and those that it depends on for its image and its modules."""
+    output_of("apt-get", "-qq", *apt_options, "download", package, cwd=scratch)
+    (archive,) = scratch.glob(f"{package}_*.deb")
+    output_of("dpkg-deb", "-x", archive, scratch / "files")
+    needed = output_of("dpkg-deb", "-f", archive, "Depends", text=True)
+    for part in re.findall(r"linux-(?:image|binary|modules)-[^\s,]+", needed):
+        unpack(part, apt_options, scratch)
+
+
 def unpacked_kernel(name):
     """Downloads PACKAGE or PACKAGE/RELEASE on first use, without installing it."""
     package, _, suite = name.partition("/")
-    if not (CACHE / package).exists():
+    kernel = CACHE / name.replace("/", "_")
+    if not kernel.exists():
         CACHE.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
             options = apt_options_for(suite, Path(scratch, "apt")) if suite else []
-            output_of("apt-get", "-qq", *options, "download", package, cwd=scratch)
-            output_of("dpkg-deb", "-x", *Path(scratch).glob("*.deb"), f"{scratch}/files")
-            os.rename(f"{scratch}/files", CACHE / package)
-    return CACHE / package
+            unpack(package, options, Path(scratch))
+            os.rename(f"{scratch}/files", kernel)
+    return kernel
 
 
 def load_order(kernel, names, found):
@@ -108,7 +120,7 @@ def run_in_guest(package, script, files, scratch):
         "-icount", "shift=2",
         "-nic", "none", "-display", "none", "-monitor", "none", "-no-reboot",
         "-serial", "file:console.log",
-        "-kernel", *kernel.glob("boot/vmlinuz-*"), "-initrd", "initrd", *drives,
+        "-kernel", next(kernel.rglob("vmlinuz*")), "-initrd", "initrd", *drives,
         "-append", "console=ttyS0 quiet panic=-1 mitigations=off no_timer_check",
         cwd=scratch, stdin=subprocess.DEVNULL, timeout=TIMEOUT_S)
     with tarfile.open(scratch / "results") as results:

@@ -13,17 +13,23 @@ for module in list(sys.modules.values()):
     print(getattr(module, "__file__", ""), getattr(module, "__cached__", None) or "")"""
 
 
+def python_files():
+    """What a guest needs to run /work/walked.py."""
+    python = walked.ARGV[0]
+    modules = run(python, "-S", "-c", LIST_MODULES).stdout.split()
+    return {**{path: path for path in (python, *modules) if Path(path).exists()},
+            f"/work/{walked.SCRIPT.name}": walked.SCRIPT}
+
+
 def guest_files(scratch):
     unit = (ROOT / "deploy/systemd/farstack-agent.service").read_text()
     names = " ".join(re.findall(r"^AmbientCapabilities=(.*)", unit, re.M)).split()
     (scratch / "capabilities").write_text("-all" + "".join(f",+{n[4:].lower()}" for n in names))
-    python = walked.ARGV[0]
-    modules = run(python, "-S", "-c", LIST_MODULES).stdout.split()
     others = "/usr/bin/ruby", "/usr/bin/php", "/usr/bin/node"
-    work = [walked.SCRIPT, WORKLOADS / "secret.rb", WORKLOADS / "secret.php",
+    work = [WORKLOADS / "secret.rb", WORKLOADS / "secret.php",
             scratch / "capabilities", *map(shutil.which, ("prlimit", "setpriv")),
             compile_program(WORKLOADS / "bpf_table.c", scratch / "bpf_table")]
-    return {**{path: path for path in (python, *modules, *others) if Path(path).exists()},
+    return {**python_files(), **{path: path for path in others if Path(path).exists()},
             **{f"/work/{Path(path).name}": path for path in work}}
 
 
