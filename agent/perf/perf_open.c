@@ -8,6 +8,7 @@
 
 #include "agent/perf/event_catalog.h"
 #include "agent/perf/event_spec.h"
+#include "agent/process/capabilities.h"
 #include "shared/base/files.h"
 #include "shared/base/log.h"
 
@@ -128,6 +129,12 @@ static bool explain_denied_access(enum target_kind target, int pid, struct error
 {
     bool is_shared = target == TARGET_HOST || target == TARGET_CGROUP;
     long level = paranoid_level(), needed = is_shared ? 0 : 2;
+    if (level > needed && !capability_exists(CAP_PERFMON))
+        return error_set(err, ERROR_SYSTEM,
+                         "permission denied: kernel.perf_event_paranoid is %ld, and this kernel is "
+                         "too old for CAP_PERFMON, so sampling needs root, CAP_SYS_ADMIN or "
+                         "'sysctl kernel.perf_event_paranoid=%ld'",
+                         level, needed);
     if (perf_needs_sys_admin())
         return error_set(err, ERROR_SYSTEM,
                          "permission denied: kernel.perf_event_paranoid is %ld, so sampling needs "
