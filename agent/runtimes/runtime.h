@@ -47,7 +47,7 @@ struct runtime {
     /* The rest may be NULL. */
 
     /* Completes a build from a process, and clears is_incomplete, perhaps with a problem. If the
-     * runtime has not started yet, it changes nothing, and is called again at the next mapping or
+     * runtime has not started yet, it leaves that set, and is called again at the next mapping or
      * sample. */
     void (*complete)(struct process_memory *memory, uint64_t load_bias,
                      struct runtime_build *build);

@@ -56,7 +56,9 @@ struct java_details {
     /* The ELF address of gHotSpotVMStructs' first entry for StubRoutines, the number of entries
      * from there to the last one, and the layout of an entry. */
     uint32_t stub_entries_addr, stub_entry_count, entry_bytes, entry_name, entry_address;
-    uint32_t awaited_addr;           /* That of a word that is 0 until the VM starts, or 0. */
+    uint32_t awaited_addr; /* The ELF address of a word that is 0 until the VM starts, or 0. */
+    /* In how many seconds the tables had fields but not that word, and the last such second. */
+    uint32_t failed_seconds, last_failed_s;
     uint32_t table_symbol_addrs[16]; /* In the order of table_symbols in vm_structs.c. */
 };
 

@@ -117,8 +117,7 @@ WALK_INLINE void java_set_symbol(struct walk *walk, enum java_text text, uint64_
                   java_u16(walk, symbol + layout->symbol_length));
 }
 
-/* Returns the Symbol whose index in a constant pool lies at an address. Older versions mark some
- * entries in the lowest bit. */
+/* Returns a Symbol of a constant pool. Older versions mark some entries in the lowest bit. */
 WALK_INLINE uint64_t java_pool_symbol(struct walk *walk, uint64_t pool, uint64_t index)
 {
     return walk_u64(walk, pool + java_layout_of(walk)->pool_bytes + index * 8) & ~UINT64_C(1);

@@ -2,10 +2,14 @@
 
 #include <stdio.h>
 
+#include "shared/base/clock.h"
+
 enum {
     MAX_ENTRIES = 8192,
     MAX_ENTRY_BYTES = 128,
     MAX_NAME_BYTES = 96,
+    MAX_STUB_ENTRIES = 512,
+    MAX_FAILED_SECONDS = 10,
     PAGE_BYTES = 4096,
 };
 
@@ -240,12 +244,21 @@ static bool read_entry(struct tables *tables, enum table_symbol table, size_t in
     return name_addr != 0;
 }
 
-static void read_fields(struct tables *tables)
+/* Forgets what has been found, and reads the table of fields. Returns whether it has any. */
+static bool read_fields(struct tables *tables)
 {
     struct java_details *details = &tables->found.details;
+    for (size_t i = 0; i < TABLE_SYMBOL_COUNT; i++)
+        tables->symbols[i] =
+            vm_read(tables->memory, tables->load_bias + details->table_symbol_addrs[i], 8);
+    for (const struct wanted *row = wanted; row < wanted + COUNT_OF(wanted); row++)
+        *member_of(&tables->found, row) = JAVA_ABSENT;
+
     char type[MAX_NAME_BYTES], field[MAX_NAME_BYTES], name[2 * MAX_NAME_BYTES + 2];
     size_t first_stub = 0;
+    bool has_fields = false;
     for (size_t i = 0; read_entry(tables, FIELDS, i, FIELD_TYPE, type); i++) {
+        has_fields = true;
         if (!vm_read_name(tables->memory, entry_value(tables, FIELD_NAME, 8), field, sizeof field))
             continue;
         snprintf(name, sizeof name, "%s::%s", type, field);
@@ -255,7 +268,7 @@ static void read_fields(struct tables *tables)
                        : entry_value(tables, FIELD_OFFSET, 8));
         if (strcmp(type, "StubRoutines") == 0) {
             first_stub = first_stub ? first_stub : i;
-            details->stub_entry_count = (uint32_t)(i + 1 - first_stub);
+            details->stub_entry_count = (uint32_t)MIN(i + 1 - first_stub, MAX_STUB_ENTRIES);
         }
     }
     details->entry_bytes = (uint32_t)tables->symbols[FIELD_BYTES];
@@ -263,15 +276,11 @@ static void read_fields(struct tables *tables)
     details->entry_address = (uint32_t)tables->symbols[FIELD_ADDRESS];
     details->stub_entries_addr =
         (uint32_t)(tables->symbols[FIELDS] + first_stub * details->entry_bytes - tables->load_bias);
+    return has_fields;
 }
 
 static void read_tables(struct tables *tables)
 {
-    for (size_t i = 0; i < TABLE_SYMBOL_COUNT; i++)
-        tables->symbols[i] = vm_read(
-            tables->memory, tables->load_bias + tables->found.details.table_symbol_addrs[i], 8);
-    for (const struct wanted *row = wanted; row < wanted + COUNT_OF(wanted); row++)
-        *member_of(&tables->found, row) = JAVA_ABSENT;
     read_fields(tables);
     char name[MAX_NAME_BYTES];
     for (size_t i = 0; read_entry(tables, TYPES, i, TYPE_NAME, name); i++)
@@ -302,22 +311,36 @@ static unsigned read_version(const struct tables *tables, struct runtime_build *
     return major;
 }
 
+/* The loader and libjvm's constructors fill in the tables, so only a reading after the VM's start
+ * counts. A program may load libjvm and never start it, so the tables are read until they tell of a
+ * word that shows the start, and then only that word is. Tables that still lack it after many
+ * seconds are taken as they are, so that their problem is reported and the readings end. */
+static bool is_ready_to_read(struct tables *tables)
+{
+    struct java_details *details = &tables->found.details;
+    if (!details->awaited_addr && read_fields(tables)) {
+        uint32_t now_s = (uint32_t)(clock_read_ns(CLOCK_MONOTONIC) / NS_PER_S);
+        if (tables->found.layout.interpreter_addr != JAVA_ABSENT) {
+            details->awaited_addr = tables->found.layout.interpreter_addr;
+        } else if (now_s != details->last_failed_s) {
+            details->last_failed_s = now_s;
+            details->failed_seconds++;
+        }
+    }
+    if (!details->awaited_addr)
+        return details->failed_seconds >= MAX_FAILED_SECONDS;
+    return vm_read(tables->memory, tables->load_bias + details->awaited_addr, 8) != 0;
+}
+
 void vm_structs_complete(struct process_memory *memory, uint64_t load_bias,
                          struct runtime_build *build)
 {
     struct tables tables = {memory, load_bias};
     struct description *found = &tables.found;
     memcpy(&found->details, build->details, sizeof found->details);
-    /* A program may load libjvm and never start it, so the tables are not read at every sample.
-     * Constructors fill in parts of them, and only a reading after the start counts. */
-    if (!found->details.awaited_addr) {
-        read_tables(&tables);
-        if (found->layout.interpreter_addr == JAVA_ABSENT)
-            return;
-        found->details.awaited_addr = found->layout.interpreter_addr;
-        memcpy(build->details, &found->details, sizeof found->details);
-    }
-    if (!vm_read(memory, load_bias + found->details.awaited_addr, 8))
+    bool is_ready = is_ready_to_read(&tables);
+    memcpy(build->details, &found->details, sizeof found->details);
+    if (!is_ready)
         return;
     read_tables(&tables);
     unsigned major = read_version(&tables, build);
