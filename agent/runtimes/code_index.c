@@ -1,15 +1,39 @@
 #include "agent/runtimes/code_index.h"
 
+#include <ctype.h>
+
 #include "shared/base/map.h"
 
 #define MAX_RECENT 1024
 #define DELETED UINT64_MAX /* The name_offset of a function that was replaced. */
 
+/* V8 ends a function's name with " URL:LINE:COLUMN". A data URL is the module's whole source, which
+ * must not leave the host, so only its scheme stays. */
+static void remove_data_url(char *text)
+{
+    for (char *body = text; (body = strcasestr(body, " data:"));) {
+        body += strlen(" data:");
+        if (!isalpha((uint8_t)*body)) /* A media type follows. */
+            continue;
+        char *place = body + strlen(body);
+        for (int numbers = 0; numbers < 2; numbers++) {
+            char *digits = place;
+            while (isdigit((uint8_t)digits[-1]))
+                digits--;
+            if (digits < place && digits[-1] == ':')
+                place = digits - 1;
+        }
+        memmove(body, place, strlen(place) + 1);
+        return;
+    }
+}
+
 struct code_name *code_name_create(const char *text, size_t length)
 {
     struct code_name *name = memory_zeroed(1, sizeof *name + length + 1);
-    name->hash = map_key_of_bytes(text, length).low;
     memcpy(name->text, text, length);
+    remove_data_url(name->text);
+    name->hash = map_key_of_bytes(name->text, strlen(name->text)).low;
     return name;
 }
 

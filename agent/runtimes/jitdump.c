@@ -74,7 +74,9 @@ static bool parse_entries(struct code_details *details, struct cursor entries, u
             if (!is_file_name(file))
                 return false;
             file_offset = (uint32_t)details->files.size;
-            buffer_append(&details->files, file, strlen(file) + 1);
+            /* A data URL is a module's whole source, which must not leave the host. */
+            const char *sent = strncasecmp(file, "data:", strlen("data:")) == 0 ? "data:" : file;
+            buffer_append(&details->files, sent, strlen(sent) + 1);
             last_file = file;
         }
         ARRAY_PUSH(details->lines, (struct code_line){start, i, line, file_offset});

@@ -84,6 +84,18 @@ TEST(map_is_followed_as_it_grows_and_is_rewritten)
     assert_string_equal(name_at(&file, 0x2000), "anew");
 }
 
+TEST(a_name_loses_the_source_in_its_data_url)
+{
+    SCOPED(jit_file) file = {0};
+    jit_file_init(&file, JIT_PERF_MAP, memfd_create("map", 0));
+    append_text(&file, "1000 10 JS:*f data:text/javascript,let key = a?1:2:3:45\n"
+                       "2000 10 JS:~ DATA:text/javascript,cut short 7\n"
+                       "3000 10 int data::size()\n");
+    assert_string_equal(name_at(&file, 0x1000), "JS:*f data::3:45");
+    assert_string_equal(name_at(&file, 0x2000), "JS:~ DATA:");
+    assert_string_equal(name_at(&file, 0x3000), "int data::size()");
+}
+
 /* Each record starts with its size and id in one word, followed by its time. */
 /* clang-format off */
 static const uint64_t dump[] = {
@@ -200,6 +212,7 @@ int main(void)
         cmocka_unit_test(the_index_agrees_with_a_table_of_every_address),
         cmocka_unit_test(map_is_followed_as_it_grows_and_is_rewritten),
         cmocka_unit_test(a_block_whose_last_jump_is_overwritten_keeps_its_name),
+        cmocka_unit_test(a_name_loses_the_source_in_its_data_url),
         cmocka_unit_test(dump_is_read_up_to_the_time_of_the_sample),
         cmocka_unit_test(a_dump_that_is_cut_anywhere_is_resumed_when_it_grows),
         cmocka_unit_test(a_function_does_not_name_samples_from_before_it_was_loaded),
