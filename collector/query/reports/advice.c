@@ -10,12 +10,12 @@ static const struct {
     const char *advice;
 } runtimes[] = {
     {{"node", "nodejs", "libnode"},
-     "let the agent read Node's frames ('farstack status' lists what prevents that), or else start "
-     "node with --perf-basic-prof"},
+     "start node with --perf-basic-prof; only WebAssembly needs that, unless 'farstack status' "
+     "lists a problem with this Node"},
     {{"deno"}, "start deno with --v8-flags=--perf-basic-prof"},
     {{"java", "libjvm"},
-     "let the agent read Java's frames ('farstack status' lists what prevents that), or else start "
-     "java with -XX:+PreserveFramePointer and run 'jcmd PID Compiler.perfmap' now and then"},
+     "start java with -XX:+PreserveFramePointer and run 'jcmd PID Compiler.perfmap' now and then; "
+     "Java's own methods need neither, unless 'farstack status' lists a problem with this JVM"},
     {{"dotnet", "libcoreclr", "libclrjit"}, "start .NET with DOTNET_PerfMapEnabled=1"},
     {{"mono", "libmonosgen"}, "start mono with --jitmap"},
     {{"python", "libpython"},
