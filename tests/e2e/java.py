@@ -60,15 +60,20 @@ def total(some_stacks):
     return sum(stack.count for stack in some_stacks)
 
 
-def share(some_stacks, condition):
-    """Also prints the heaviest of the other stacks, which pytest shows if the test fails."""
+def count_others(some_stacks, condition):
+    """Counts the samples that do not meet a condition. Also prints the heaviest of their stacks,
+    which pytest shows if the test fails."""
     others = sorted((stack for stack in some_stacks if not condition(stack)),
                     key=lambda stack: -stack.count)
     print(f"{total(others)} of {total(some_stacks)} are left:")
     for stack in others[:12]:
         print(" ", stack.count, stack.ending, folded(stack)[-400:])
     assert total(some_stacks) >= 20
-    return 1 - total(others) / total(some_stacks)
+    return total(others)
+
+
+def share(some_stacks, condition):
+    return 1 - count_others(some_stacks, condition) / total(some_stacks)
 
 
 def is_complete(stack):

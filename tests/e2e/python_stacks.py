@@ -1,16 +1,11 @@
 """What the tests of Python share."""
 
 import functools
-import os
 from collections import defaultdict, namedtuple
 
-import pytest
-
-from harness import WORKLOADS, record, run, runtime_program
+from harness import WORKLOADS, run, runtime_program
 
 PROGRAMS = WORKLOADS / "python"
-IS_STAGE = "FARSTACK_RUNTIME_BIN" in os.environ
-stage_only = pytest.mark.skipif(not IS_STAGE, reason="runs in the stage `runtimes`")
 
 Frame = namedtuple("Frame", "function file line language")
 Stack = namedtuple("Stack", "thread event count frames")
@@ -25,17 +20,6 @@ def evaluate(expression):
 
 def minor_version():
     return int(evaluate("sys.version_info[1]"))
-
-
-def require_bpf(log):
-    if "BPF" in log:
-        pytest.skip(f"needs BPF: {log}")
-
-
-def profile(data, *arguments, **options):
-    store = record(data, *arguments, **options)
-    require_bpf(store.log)
-    return store
 
 
 def stacks_of(store, threads="*"):

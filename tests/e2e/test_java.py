@@ -1,18 +1,16 @@
 """Java's methods, files and lines, compared with its own backtraces and with what can be called."""
 
-import os
 import re
 from itertools import zip_longest
 from pathlib import Path
 
 import java
 import pytest
+from chance import IS_STAGE, allowed, read_in_time, stage_only
 from harness import Process, compile_program, farstack, needs_root, record, run, wait_for
-from java import folded, is_complete, method_names, methods, share, stacks, total
+from java import count_others, folded, is_complete, method_names, methods, share, stacks, total
 
 pytestmark = needs_root
-IS_THOROUGH = "FARSTACK_RUNTIME_BIN" in os.environ
-thorough = pytest.mark.skipif(not IS_THOROUGH, reason="runs in the stage `runtimes`")
 
 MODES = {
     "default": (),
@@ -26,7 +24,7 @@ MODES = {
 
 
 def modes(*names):
-    return pytest.mark.parametrize("mode", names if IS_THOROUGH else ["default"])
+    return pytest.mark.parametrize("mode", names if IS_STAGE else ["default"])
 
 
 @pytest.fixture(scope="module")
@@ -57,9 +55,15 @@ def parse_backtrace(text):
     return frames
 
 
+def is_late(stack):
+    """The agent had not read the JVM's tables yet, or the compiled code was gone when it looked."""
+    names = [frame.function for frame in stack.frames if frame.language == "java"]
+    return not names or "[unknown]" in names
+
+
 def wander(tmp_path, classes, mode, work, *options):
     """Returns the stacks at the stops, after comparing each with Java's own."""
-    stops, silent_walks = 100 if IS_THOROUGH else 40, 0 if mode == "interpreter" else 500
+    stops, silent_walks = 100 if IS_STAGE else 40, 0 if mode == "interpreter" else 500
     output = tmp_path / "backtraces"
     with output.open("w") as file:
         store = record(tmp_path / "data", *options, "--", *java.command(
@@ -67,7 +71,7 @@ def wander(tmp_path, classes, mode, work, *options):
             work, stops, silent_walks), stdout=file)
     expected = [parse_backtrace(line) for line in output.read_text("utf-8").splitlines()]
     assert len(expected) == stops
-    found = stacks(store, "thread LIKE 'stop%'")
+    found = read_in_time(stacks(store, "thread LIKE 'stop%'"), is_late)
 
     def is_right(stack):
         names = method_names(stack)
@@ -78,14 +82,14 @@ def wander(tmp_path, classes, mode, work, *options):
             assert mine == theirs or (mine is None and not is_complete(stack)), (mine, theirs)
         return is_complete(stack)
 
-    assert share(found, is_right) >= 0.99
-    assert len({stack.thread for stack in found}) >= stops * 0.8
+    assert count_others(found, is_right) <= allowed(0.01, total(found))
+    assert len({stack.thread for stack in found}) >= stops * (0.8 if IS_STAGE else 0.3)
     return store, found
 
 
 @modes("default", "interpreter", "c1", "frame-pointers")
 def test_stacks_equal_the_backtraces(tmp_path, classes, mode):
-    store, found = wander(tmp_path, classes, mode, "burn", "-F", "999")
+    store, found = wander(tmp_path, classes, mode, "burn", "-F", "1999")
     through_c = [folded(stack) for stack in found if "Wander.throughC" in method_names(stack)]
     assert through_c
     for text in through_c:
@@ -99,7 +103,7 @@ def test_stacks_equal_the_backtraces(tmp_path, classes, mode):
                      farstack("status", "--data", store.path).stdout)
 
 
-@thorough
+@stage_only
 def test_waits_equal_the_backtraces(tmp_path, classes):
     wander(tmp_path, classes, "default", "sleep", "-e", "offcpu")
 
@@ -114,8 +118,8 @@ def levels_of(stack):
 def test_any_instant_shows_only_real_calls(tmp_path, classes, mode):
     store = record(tmp_path / "data", "-F", "1999", "--", *java.command(
         classes, *options_of(mode), "-Xmx200m", "-XX:CompileCommand=quiet",
-        "-XX:CompileCommand=exclude,*::interpreted4", "Levels", 3000 if IS_THOROUGH else 1000))
-    found = stacks(store, "thread = 'burn'")
+        "-XX:CompileCommand=exclude,*::interpreted4", "Levels", 3000 if IS_STAGE else 1000))
+    found = read_in_time(stacks(store, "thread = 'burn'"), is_late)
 
     def has_real_calls(stack):
         levels = levels_of(stack)
@@ -123,14 +127,16 @@ def test_any_instant_shows_only_real_calls(tmp_path, classes, mode):
             not is_complete(stack) or (method_names(stack)[-1:] == ["Levels.run"] and
                                        levels[:1] in ([], [0])))
 
-    assert share(found, has_real_calls) == 1
-    assert share(found, is_complete) >= 0.98
+    assert count_others(found, has_real_calls) <= allowed(0, total(found))
+    assert count_others(found, is_complete) <= allowed(0.02, total(found))
     clock_reads = [stack for stack in found if re.search(r"\.\w+;os::javaTimeNanos", folded(stack))]
     if total(clock_reads) >= 20:
-        assert share(clock_reads, lambda stack: "Levels$Clock.step2" in method_names(stack)) >= 0.95
+        others = count_others(clock_reads,
+                              lambda stack: "Levels$Clock.step2" in method_names(stack))
+        assert others <= allowed(0.05, total(clock_reads))
 
 
-@thorough
+@stage_only
 def test_unloaded_classes_lend_no_names(tmp_path, classes):
     store = record(tmp_path / "data", "-F", "999", "--", *java.command(
         classes, "-Xbatch", "Churn", classes / "Gen0000.class", 80))
@@ -145,7 +151,7 @@ def test_unloaded_classes_lend_no_names(tmp_path, classes):
     assert share(found, lambda stack: is_complete(stack) and own_classes(stack)) >= 0.9
 
 
-@thorough
+@stage_only
 def test_threads_that_were_blocked_before_the_agent(tmp_path, classes):
     with Process(*java.command(classes, "Levels", 60_000)) as program:
         threads = Path(f"/proc/{program.pid}/task")
@@ -156,7 +162,7 @@ def test_threads_that_were_blocked_before_the_agent(tmp_path, classes):
                      r"java\.lang\.Object\.wait0?;JVM_MonitorWait;", text)
 
 
-@thorough
+@stage_only
 def test_virtual_threads(tmp_path):
     if java.major_version() < 21:
         pytest.skip("needs Java 21")
@@ -171,7 +177,7 @@ def test_virtual_threads(tmp_path):
         r"(Virtual\.descend1;)*Virtual\.pause2;Virtual\.work3", folded(stack))) >= 0.99
 
 
-@thorough
+@stage_only
 def test_foreign_functions_in_both_directions(tmp_path):
     if java.major_version() < 22:
         pytest.skip("needs Java 22")

@@ -3,7 +3,6 @@
 import functools
 import itertools
 import json
-import os
 import re
 import subprocess
 from collections import Counter, defaultdict
@@ -12,12 +11,11 @@ from typing import NamedTuple
 
 import pytest
 
+from chance import allowed, read_in_time, stage_only
 from harness import (WORKLOADS, Store, compile_program, farstack, needs_root, run, runtime_program,
                      wait_for)
 
 pytestmark = needs_root
-slow = pytest.mark.skipif("FARSTACK_RUNTIME_BIN" not in os.environ,
-                          reason="runs in the stage `runtimes`")
 SCRIPTS = WORKLOADS / "node"
 
 # What each function of churn.js calls.
@@ -137,12 +135,17 @@ def is_same_frame(frame, name, file, line, first_line):
             and frame.line in (line, first_line))
 
 
+def is_late(stack):
+    """The agent had not seen Node start yet, or the code was gone when it looked."""
+    return not stack.javascript or any(frame.line is None for frame in stack.javascript)
+
+
 def stopped_stacks(recording):
     """Yields each stack at a stop, with pairs of the callers' frames and those of the backtrace."""
     backtraces = dict(map(json.loads, recording.output.splitlines()))
     stopped = [stack for stack in recording.stacks if stack.thread in backtraces]
     assert len({stack.thread for stack in stopped}) >= len(backtraces) / 2 > 0
-    for stack in stopped:
+    for stack in read_in_time(stopped, is_late):
         frames = list(itertools.dropwhile(lambda frame: frame.function != "stop", stack.javascript))
         yield stack, list(itertools.zip_longest(frames[1:], backtraces[stack.thread][1:]))
 
@@ -157,7 +160,7 @@ def check_backtraces(recording):
         differences[different[0] if different else None] += stack.count
     total, same = differences.total(), differences.pop(None, 0)
     print(f"{same} of {total} stacks equal the backtrace")
-    assert same >= total * 0.99, differences.most_common(10)
+    assert total - same <= allowed(0.01, total), differences.most_common(10)
 
 
 def current_lines(recording):
@@ -208,12 +211,14 @@ def test_native_frames_lie_between_the_functions_that_call_and_are_called(both):
             "wasm": r";round;useWasm;.",
         }.items():
             seen[what] += stack.count * bool(re.search(pattern, names))
+    print(seen)
     assert all(seen.values()), seen
 
 
 def check_calls(stacks, unknown_share=0.04):
     """Samples of churn.js at any instant show only calls that it makes, and reach the root."""
-    stacks = [stack for stack in stacks if stack.thread == "churn"]
+    stacks = read_in_time([stack for stack in stacks if stack.thread == "churn"],
+                          lambda stack: not stack.names or "[unknown]" in stack.names)
     wrong = Counter()
     for stack in stacks:
         if "round" in stack.names:
@@ -226,8 +231,8 @@ def check_calls(stacks, unknown_share=0.04):
     print(f"of {total} stacks, {whole} are whole, {unknown} have an unknown frame, "
           f"and {wrong.total()} a wrong call")
     assert len({name for stack in stacks for name in stack.names} & CHURN_CALLS.keys()) >= 8
-    assert wrong.total() <= total / 1000, wrong
-    assert whole >= total * 0.98 and unknown <= total * unknown_share
+    assert wrong.total() <= allowed(0.001, total), wrong
+    assert total - whole <= allowed(0.02, total) and unknown <= total * unknown_share
 
 
 def check_reused_addresses(stacks):
@@ -253,7 +258,7 @@ def test_dropped_functions_do_not_lend_their_names(both):
     check_reused_addresses(both.stacks)
 
 
-@slow
+@stage_only
 def test_optimised_code_that_calls_c_directly_keeps_its_function(tmp_path):
     stacks = profile(tmp_path / "data", *node(SCRIPTS / "arithmetic.js")).stacks
     counts = Counter()
@@ -264,12 +269,12 @@ def test_optimised_code_that_calls_c_directly_keeps_its_function(tmp_path):
     assert counts["(anonymous)"] < 0.1 * counts.total(), counts
 
 
-@slow
+@stage_only
 def test_table_of_versions_is_what_this_node_measures(addon):
     run(Path(__file__).parents[1] / "layouts/node/generate", "--check", *node())
 
 
-@slow
+@stage_only
 @pytest.mark.parametrize("tier", TIERS)
 def test_each_tier_has_nodes_own_backtraces(tmp_path, addon, tier):
     recording = profile(tmp_path / "data", *wander(addon, *tier_options(tier)))
@@ -278,7 +283,7 @@ def test_each_tier_has_nodes_own_backtraces(tmp_path, addon, tier):
         assert not current_lines(recording)[1]
 
 
-@slow
+@stage_only
 @pytest.mark.parametrize("tier", TIERS)
 def test_each_tier_shows_only_calls_that_the_program_makes(tmp_path, addon, tier):
     stacks = profile(tmp_path / "data", *churn(addon, *tier_options(tier))).stacks
@@ -288,7 +293,7 @@ def test_each_tier_shows_only_calls_that_the_program_makes(tmp_path, addon, tier
     check_reused_addresses(stacks)
 
 
-@slow
+@stage_only
 @pytest.mark.parametrize("tier", ["maglev", "turbofan"])
 def test_frames_that_wait_for_their_deoptimisation(tmp_path, tier):
     options = tier_options(tier) if tier == "maglev" else ()
@@ -299,13 +304,13 @@ def test_frames_that_wait_for_their_deoptimisation(tmp_path, tier):
     assert callers == {("first",)}
 
 
-@slow
+@stage_only
 def test_waits_in_a_container_have_nodes_own_backtraces(tmp_path, addon):
     check_backtraces(profile(tmp_path / "data", "unshare", "--pid", "--fork", "--mount-proc",
                              *wander(addon, mode="sleep"), event="offcpu"))
 
 
-@slow
+@stage_only
 def test_threads_that_were_blocked_before_the_agent_started(collector, start):
     program = start(*node(SCRIPTS / "waiting.js"), stdin=subprocess.PIPE)
     program.wait_for_log("ready")
@@ -325,7 +330,7 @@ def test_threads_that_were_blocked_before_the_agent_started(collector, start):
     assert stacks["deep"].names[-1] == "[truncated]"
 
 
-@slow
+@stage_only
 def test_build_that_hides_its_symbols_says_so_and_uses_the_perf_map(tmp_path):
     script = r'fs.readFileSync("/proc/self/maps", "utf8").match(/\/\S*libnode\S*/)?.[0] ?? ""'
     library = run(*node("-p", script)).stdout.strip()

@@ -12,10 +12,11 @@ from pathlib import Path
 
 import pytest
 
+from chance import stage_only
 from harness import BUILD, FARSTACK, Store, needs_root
-from test_node import SCRIPTS, count, node, read_stacks, slow
+from test_node import SCRIPTS, count, node, read_stacks
 
-pytestmark = [needs_root, slow]
+pytestmark = [needs_root, stage_only]
 
 TOP_FUNCTIONS = 30
 # Node's profiler gives the garbage collector no callers, and does not sample its own work.

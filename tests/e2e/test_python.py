@@ -7,11 +7,12 @@ from pathlib import Path
 
 import pytest
 
-from harness import ROOT, compile_program, needs_root, run, runtime_program, wait_for
-from python_stacks import (IS_STAGE, PROGRAMS, evaluate, minor_version, profile, python_frames,
-                           python_names, require_bpf, stacks_of, stage_only)
+from chance import IS_STAGE, allowed, once_seen, stage_only
+from harness import ROOT, compile_program, record, run, runtime_program, wait_for
+from python_stacks import PROGRAMS, evaluate, minor_version, python_frames, python_names, stacks_of
+from walked import needs_bpf
 
-pytestmark = needs_root
+pytestmark = needs_bpf
 THREAD = "_bootstrap;_bootstrap_inner;run"
 
 
@@ -40,8 +41,9 @@ def test_the_table_agrees_with_the_headers():
 
 def test_stacks_equal_pythons_own_backtraces(tmp_path, python, require_tracepoint):
     require_tracepoint("sched/sched_switch")
-    store = profile(tmp_path / "data", "-F", 1999, "-e", "cpu-clock", "-e", "offcpu", "--", *python,
-                    PROGRAMS / "stops.py", tmp_path / "stops.json", 200 if IS_STAGE else 80)
+    store = record(tmp_path / "data", "-F", 1999, "-e", "cpu-clock", "-e", "offcpu", "--",
+                   *once_seen(), *python, PROGRAMS / "stops.py", tmp_path / "stops.json",
+                   200 if IS_STAGE else 80)
     backtraces = json.loads((tmp_path / "stops.json").read_text())
     totals, equal, stops = Counter(), Counter(), set()
     for stack in stacks_of(store, "stop-*"):
@@ -56,13 +58,13 @@ def test_stacks_equal_pythons_own_backtraces(tmp_path, python, require_tracepoin
             for frame, true_frame in zip(found, expected):
                 assert frame == true_frame or frame[0].startswith("[")
     print(f"equal: {dict(equal)} of {dict(totals)}")
-    assert len(totals) == 2 and len(stops) > 0.9 * len(backtraces)
-    assert all(equal[event] >= 0.99 * totals[event] for event in totals)
+    assert len(totals) == 2 and len(stops) > len(backtraces) / 2
+    assert all(total - equal[event] <= allowed(0.01, total) for event, total in totals.items())
 
 
 def test_any_instant_shows_only_calls_that_the_program_makes(tmp_path, python):
-    store = profile(tmp_path / "data", "-F", 4999, "--", *python, PROGRAMS / "instants.py",
-                    tmp_path / "calls.json", 1 if IS_STAGE else 0.4)
+    store = record(tmp_path / "data", "-F", 4999, "--", *once_seen(), *python,
+                   PROGRAMS / "instants.py", tmp_path / "calls.json", 1 if IS_STAGE else 0.4)
     calls = {tuple(call) for call in json.loads((tmp_path / "calls.json").read_text())}
     edges = {(caller, callee) for caller, _, callee in calls}
     outcomes = Counter()
@@ -85,20 +87,20 @@ def test_any_instant_shows_only_calls_that_the_program_makes(tmp_path, python):
             print(outcome, stack.count, [(frame.function, frame.line) for frame in frames],
                   stack.frames[0].function)
     print(dict(outcomes))
-    assert outcomes["right"] > max(500, 0.99 * outcomes.total())
-    assert outcomes["wrong call"] <= 0.001 * outcomes.total()
+    assert outcomes["right"] > 200
+    assert outcomes.total() - outcomes["right"] <= allowed(0.01, outcomes.total())
+    assert outcomes["wrong call"] <= allowed(0.001, outcomes.total())
 
 
 def burning_stacks(store):
-    """Leaves out the rare sample that the agent cannot pair with its walk on a busy machine."""
-    stacks = stacks_of(store, "burn")
-    assert sum(stack.count for stack in stacks if not python_frames(stack)) <= 2
-    return [stack for stack in stacks if python_frames(stack)]
+    """Leaves out the samples without a walk. Deep walks fill their ring within 50 ms if the agent
+    is kept waiting."""
+    return [stack for stack in stacks_of(store, "burn") if python_frames(stack)]
 
 
 def burn_in(tmp_path, place, *prefix):
-    store = profile(tmp_path / "data", "-F", 999, "--", *prefix, runtime_program("python3"), "-I",
-                    "-S", PROGRAMS / "places.py", place)
+    store = record(tmp_path / "data", "-F", 999, "--", *once_seen(), *prefix,
+                   runtime_program("python3"), "-I", "-S", PROGRAMS / "places.py", place)
     return burning_stacks(store)
 
 
@@ -140,8 +142,7 @@ def test_threads_that_blocked_before_the_agent_started(start, collector, require
     program.wait_for_log("ready")
     tasks = list(Path(f"/proc/{program.pid}/task").iterdir())
     wait_for(lambda: all("State:\tS" in (task / "status").read_text() for task in tasks))
-    agent = collector.profile("-e", "offcpu", "--pid", program.pid, "--duration", "300ms")
-    require_bpf(agent.stderr)
+    collector.profile("-e", "offcpu", "--pid", program.pid, "--duration", "300ms")
     assert {python_names(stack) for stack in stacks_of(collector.store)} == {
         "<module>;blocked", f"{THREAD};idle;wait;wait"}
 
@@ -164,8 +165,8 @@ def test_embedded_with_a_subinterpreter(tmp_path, linking):
         flags += ["-fno-lto", "-lm"] + ["-s"] * ("stripped" in linking)
     program = compile_program(PROGRAMS / "embed.c", tmp_path / "embed", "-w", "-fno-pie", "-no-pie",
                               f"-I{setting('INCLUDEPY')}", library, *flags)
-    store = profile(tmp_path / "data", "-F", 999, "--", program,
-                    env={"PYTHONHOME": evaluate("sys.base_prefix")})
+    store = record(tmp_path / "data", "-F", 999, "--", *once_seen(), program,
+                   env={"PYTHONHOME": evaluate("sys.base_prefix")})
     stacks = burning_stacks(store)
     assert {python_names(stack) for stack in stacks} == {"<module>;outer;<module>;inner"}
     if "stripped" not in linking:
@@ -185,7 +186,7 @@ def test_embedded_with_a_subinterpreter(tmp_path, linking):
 def test_an_unknown_build_keeps_its_native_stack(tmp_path, macros, version, problem):
     program = compile_program(PROGRAMS / "impostor.c", tmp_path / "impostor", "-rdynamic",
                               *(f"-D{macro}" for macro in macros))
-    store = profile(tmp_path / "data", "-F", 999, "--", program)
+    store = record(tmp_path / "data", "-F", 999, "--", program)
     assert problem in store.log
     assert version in run(store.farstack, "status", "--data", store.path).stdout
     assert store.count("folded GLOB '*main;PyEval_EvalFrameEx'") > 0

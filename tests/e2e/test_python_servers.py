@@ -12,10 +12,12 @@ from pathlib import Path
 
 import pytest
 
-from harness import TIMEOUT_S, needs_root, run, runtime_program, wait_for
-from python_stacks import PROGRAMS, python_frames, require_bpf, stacks_of, stage_only
+from chance import stage_only
+from harness import TIMEOUT_S, run, runtime_program, wait_for
+from python_stacks import PROGRAMS, python_frames, stacks_of
+from walked import needs_bpf
 
-pytestmark = [needs_root, stage_only]
+pytestmark = [needs_bpf, stage_only]
 SECONDS = 15
 OUR_HZ, THEIR_HZ = 499, 199
 
@@ -105,9 +107,8 @@ def test_shares_agree_with_py_spy(name, py_spy, start, collector, cleanup, tmp_p
         worker = wait_for(lambda: run("pgrep", "-P", server.pid, status=None).stdout.strip())
         spy = start(py_spy, "record", "--pid", worker, "--rate", THEIR_HZ, "--duration", SECONDS,
                     "--format", "raw", "--output", tmp_path / "spy")
-        agent = collector.profile("-F", OUR_HZ, "--pid", worker, "--duration", f"{SECONDS}s")
+        collector.profile("-F", OUR_HZ, "--pid", worker, "--duration", f"{SECONDS}s")
         spy.wait()
-    require_bpf(agent.stderr)
 
     ours, our_total = count_functions(
         ([(frame.file, frame.function) for frame in python_frames(stack)], stack.count)

@@ -3,7 +3,6 @@
 import functools
 import itertools
 import json
-import os
 import re
 import subprocess
 from collections import Counter, defaultdict
@@ -12,11 +11,10 @@ from typing import NamedTuple
 
 import pytest
 
+from chance import allowed, once_seen, stage_only
 from harness import WORKLOADS, Store, farstack, needs_root, run, runtime_program, wait_for
 
 pytestmark = needs_root
-slow = pytest.mark.skipif("FARSTACK_RUNTIME_BIN" not in os.environ,
-                          reason="runs in the stage `runtimes`")
 SCRIPTS = WORKLOADS / "ruby"
 
 # What each method of churn.rb calls. Ruby's own methods may call each other too.
@@ -103,7 +101,8 @@ def read_stacks(store):
 
 def profile(data, *command, event="cpu-clock/freq=1999/", **options):
     """Returns the stacks and what the command printed."""
-    result = farstack("record", "--data", data, "-e", event, "--", *command, **options)
+    result = farstack("record", "--data", data, "-e", event, "--", *once_seen(), *command,
+                      **options)
     return read_stacks(Store(data)), result.stdout
 
 
@@ -135,7 +134,7 @@ def check_backtraces(stacks, output):
         differences[first_difference(stack, backtraces[stack.thread])] += stack.count
     total, same = differences.total(), differences.pop(None, 0)
     print(f"{same} of {total} stacks equal the backtrace")
-    assert same >= total * 0.999, "\n".join(differences)
+    assert total - same <= allowed(0.001, total), "\n".join(differences)
 
 
 @pytest.fixture(scope="module")
@@ -148,7 +147,7 @@ def test_stacks_equal_rubys_own_backtraces(wandered):
     check_backtraces(*wandered[1:])
 
 
-@slow
+@stage_only
 def test_waits_have_rubys_own_backtraces(tmp_path):
     check_backtraces(*profile(tmp_path / "data", *ruby(SCRIPTS / "wander.rb", "100", "sleep"),
                               event="offcpu"))
@@ -182,7 +181,7 @@ def check_calls(stacks):
     total = sum(stack.count for stack in stacks)
     print(f"{wrong.total()} of {total} stacks have a call that the program does not make")
     assert {name for stack in stacks for name in stack.names} >= {"Left.odd", "Right.consume"}
-    assert wrong.total() <= total / 1000, wrong
+    assert wrong.total() <= allowed(0.001, total), wrong
 
 
 @pytest.fixture(scope="module")
@@ -223,7 +222,7 @@ def test_forked_processes_with_a_thread_for_each_request(tmp_path):
         assert methods <= {stack.thread}
         if stack.thread in requests:
             served[stack.thread if "Object#serve" in stack.names else None] += stack.count
-    assert served.pop(None, 0) <= served.total() / 100 and set(served) == requests
+    assert served.pop(None, 0) <= allowed(0.01, served.total()) and set(served) == requests
 
 
 def test_threads_that_were_blocked_before_the_agent_started(collector, start):
@@ -250,7 +249,7 @@ def test_unknown_version_keeps_its_native_stack(tmp_path):
     soname = re.search(r"soname: \[(.*)\]", run("readelf", "-d", original).stdout)[1]
     known = "ruby {}.{}.".format(*version()).encode()
     (tmp_path / soname).write_bytes(original.read_bytes().replace(known, b"ruby 9.9."))
-    stacks, _ = profile(tmp_path / "data", "env", f"LD_PRELOAD={tmp_path / soname}",
+    stacks, _ = profile(tmp_path / "data", *once_seen(tmp_path / soname),
                         *ruby("-e", "3_000_000.times {}"))
     assert any(frame.function == "ruby_run_node" for stack in stacks for frame in stack.frames)
     assert not any(stack.ruby for stack in stacks)
@@ -258,21 +257,21 @@ def test_unknown_version_keeps_its_native_stack(tmp_path):
     assert found.startswith("9.9.") and "does not know this version" in problem
 
 
-@slow
+@stage_only
 def test_embedded_in_a_container(tmp_path, workload):
     check_backtraces(*profile(
         tmp_path / "data", "unshare", "--pid", "--fork", "--mount-proc", "env", "LC_ALL=C.UTF-8",
         workload("ruby/embedder.c"), library(), SCRIPTS / "wander.rb", "100", "burn"))
 
 
-@slow
+@stage_only
 def test_yjit_stacks_equal_rubys_own_backtraces(tmp_path):
     require_option("--yjit")
     check_backtraces(*profile(tmp_path / "data", *ruby(
         "--yjit", "--yjit-call-threshold=2", SCRIPTS / "wander.rb", "200", "burn")))
 
 
-@slow
+@stage_only
 @pytest.mark.parametrize("option", ["--yjit", "--zjit"])
 def test_compiled_code_has_its_calls_and_no_wrong_line(tmp_path, option):
     require_option(option)
@@ -284,7 +283,7 @@ def test_compiled_code_has_its_calls_and_no_wrong_line(tmp_path, option):
             assert f"def self{method[1]}" in source[frame.line - 1]
 
 
-@slow
+@stage_only
 @pytest.mark.parametrize("kind", ["threads", "ractors"])
 def test_threads_that_share_native_threads(tmp_path, kind):
     """Before 3.3, each has a native thread of its own."""

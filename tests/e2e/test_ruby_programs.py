@@ -9,10 +9,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from chance import stage_only
 from harness import needs_root, run, runtime_program, wait_for
-from test_ruby import SCRIPTS, profile, read_stacks, slow
+from test_ruby import SCRIPTS, profile, read_stacks
 
-pytestmark = [needs_root, slow]
+pytestmark = [needs_root, stage_only]
 
 
 def require_debians_ruby():

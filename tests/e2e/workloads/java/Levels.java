@@ -1,4 +1,6 @@
 import java.io.Serializable;
+import java.lang.management.ManagementFactory;
+import java.lang.management.ThreadMXBean;
 import java.util.ArrayDeque;
 import java.util.HashSet;
 import java.util.RandomAccess;
@@ -7,7 +9,7 @@ import java.util.zip.CRC32;
 
 /**
  * Spends its time in short calls, stubs, intrinsics and barriers. A method whose name ends in N is
- * only called by one whose name ends in N - 1. The argument is the number of milliseconds to run.
+ * only called by one whose name ends in N - 1. The argument is the CPU time in milliseconds.
  */
 public class Levels extends Thread {
     static final Step[] STEPS = {new Copy(), new Clock(), new Store(), new Check(), new Cast(),
@@ -124,10 +126,11 @@ public class Levels extends Thread {
 
     @Override
     public void run() {
-        long end = System.currentTimeMillis() + millis;
+        ThreadMXBean clock = ManagementFactory.getThreadMXBean();
+        long end = clock.getCurrentThreadCpuTime() + millis * 1_000_000;
         repeat0(0);
         setName("burn");
-        for (int turn = 0; System.currentTimeMillis() < end; turn += 4096)
+        for (int turn = 0; clock.getCurrentThreadCpuTime() < end; turn += 4096)
             repeat0(turn);
         setName("rest");
     }

@@ -47,7 +47,6 @@ function churn($rounds, $generator) {
     }
 }
 
-usleep(100000);
 $generator = endless();
 file_put_contents("/proc/thread-self/comm", "churn");
 churn($argv[1], $generator);

@@ -16,7 +16,6 @@ function search($n) {
     return $found;
 }
 
-usleep(100000);
 file_put_contents("/proc/thread-self/comm", "grind");
 grind(4000000);
 file_put_contents("/proc/thread-self/comm", "search");

@@ -16,7 +16,6 @@ function stop($_) {
     file_put_contents("/proc/thread-self/comm", "between");
 }
 
-usleep(100000); // The agent hears of a new program only after a moment.
 mt_srand(1);
 $shapes = Farm\shapes();
 for ($number = 0; $number < $argv[2]; $number++)
