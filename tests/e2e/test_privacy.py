@@ -12,6 +12,7 @@ import pytest
 import zstandard
 
 import wire
+from chance import once_seen
 from harness import AGENT, TIMEOUT_S, WORKLOADS, agent_summary, run, runtime_program
 from walked import needs_bpf
 
@@ -91,14 +92,19 @@ def test_a_secret_that_the_kernel_takes_for_a_caller_stays_on_the_host(traffic_w
 
 @needs_bpf
 @pytest.mark.parametrize("program, script", [("python3", "secret.py"), ("ruby", "secret.rb"),
-                                             ("php", "secret.php")])
-def test_an_interpreters_values_and_source_stay_on_the_host(collector, tmp_path, secret, program,
-                                                            script):
+                                             ("php", "secret.php"), ("node", "secret.js"),
+                                             ("java", "Secret.java")])
+def test_a_runtimes_values_and_source_stay_on_the_host(collector, tmp_path, secret, program,
+                                                       script):
     (tmp_path / script).write_bytes((WORKLOADS / script).read_bytes().replace(b"SECRET", secret))
+    arguments = [tmp_path / script]
+    if program == "java":
+        run(runtime_program("javac"), "-J-XX:TieredStopAtLevel=1", "-g", tmp_path / script)
+        arguments = ["-XX:-UsePerfData", "-cp", tmp_path, "Secret"]
     proxy = RecordingProxy(collector)
     agent = run(AGENT, "--collector", proxy.address, "-F", 499, "-e", "cpu-clock", "-e", "offcpu",
-                "--no-upload", "--", runtime_program(program), tmp_path / script, secret.decode(),
-                env={"PASSWORD": secret.decode()})
+                "--no-upload", "--", *once_seen(), runtime_program(program), *arguments,
+                secret.decode(), env={"PASSWORD": secret.decode()})
     assert secret.decode() in agent.stdout
     traffic = proxy.traffic()
     assert b"keep_secret" in traffic and b"evaluated" in traffic

@@ -31,14 +31,26 @@ static void append_text(struct buffer *out, const struct function_parts *parts,
     }
 }
 
+/* Returns a URL without its user, password, query and fragment, which may hold secrets. */
+static char *copy_public_parts(const char *url)
+{
+    const char *host = strstr(url, "://") + strlen("://");
+    struct buffer out = {0};
+    buffer_append(&out, url, (size_t)(host - url));
+    const char *user_end = memrchr(host, '@', strcspn(host, "/?#"));
+    host = user_end ? user_end + 1 : host;
+    buffer_append(&out, host, strcspn(host, "?#"));
+    return buffer_take_string(&out);
+}
+
 /* An ES module is named by a URL. That of a file becomes its path. A data URL is the module's whole
- * source, and a query may hold values, so neither may leave the host. */
+ * source, which must not leave the host. */
 static char *file_of_script(const char *name)
 {
     if (strncasecmp(name, "data:", strlen("data:")) == 0)
         return string_copy("data:");
     if (strncmp(name, "file:///", strlen("file:///")) != 0)
-        return string_copy_n(name, strstr(name, "://") ? strcspn(name, "?#") : strlen(name));
+        return strstr(name, "://") ? copy_public_parts(name) : string_copy(name);
     struct buffer path = {0};
     for (const char *at = name + strlen("file://"); *at && *at != '?' && *at != '#'; at++) {
         if (*at == '%' && isxdigit((uint8_t)at[1]) && isxdigit((uint8_t)at[2])) {
