@@ -62,13 +62,15 @@ static bool has_id(const struct search *search, const struct task_layout *layout
 }
 
 /* Checks whether a word of the task points to its struct pid, which ends with a struct upid for
- * each level of namespace from the outermost on. */
+ * each level of namespace from the outermost on. An earlier field can look like one: the inode
+ * number in pidfs equals the pid until pids wrap, and a pointer of a hash chain follows it. */
 static void try_thread_pid(struct search *search, uint32_t index)
 {
     if (!is_kernel_address(search->own_words[index]) ||
         !peek(search, search->own_words[index], PID_BYTES))
         return;
-    const uint64_t *words = search->result->words;
+    uint64_t words[PID_BYTES / sizeof(uint64_t)];
+    memcpy(words, search->result->words, sizeof words);
     uint32_t level = (uint32_t)(words[0] >> 8 * PID_LEVEL_OFFSET);
     for (size_t first = 1;
          level <= MAX_PID_LEVEL && first + 2 * (size_t)level + 1 < PID_BYTES / sizeof *words;
@@ -82,9 +84,10 @@ static void try_thread_pid(struct search *search, uint32_t index)
         layout.upid = (uint32_t)(last * sizeof *words);
         layout.level = level;
         layout.pid_namespace = words[last + 1];
-        if (has_id(search, &layout, search->main_words[index], getpid()))
+        if (has_id(search, &layout, search->main_words[index], getpid())) {
             search->layout = layout;
-        return;
+            return;
+        }
     }
 }
 
