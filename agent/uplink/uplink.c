@@ -14,6 +14,8 @@
 
 #include <errno.h>
 #include <event2/bufferevent.h>
+#include <linux/sockios.h>
+#include <sys/ioctl.h>
 #include <sys/random.h>
 
 #include "agent/uplink/uploads.h"
@@ -70,6 +72,7 @@ struct uplink {
     /* The host's uptime at our last HELLO or PING. The reply carries the collector's time. */
     int64_t request_uptime_ms;
     int64_t last_input_ms;
+    size_t undelivered_at_ping;
     uint64_t awaited_batch; /* The oldest batch in flight, as spool_oldest_in_flight returned it. */
     int64_t awaited_since_ms, ack_timeout_ms;
     unsigned resend_count;
@@ -84,6 +87,14 @@ static void start_timer(struct event *timer, int64_t delay_ms)
 static struct evbuffer *output_of(const struct uplink *uplink)
 {
     return bufferevent_get_output(uplink->connection);
+}
+
+/* Returns how many bytes have yet to reach the collector's host, with those in the kernel. */
+static size_t count_undelivered(const struct uplink *uplink)
+{
+    int in_kernel = 0;
+    ioctl(bufferevent_getfd(uplink->connection), SIOCOUTQ, &in_kernel);
+    return evbuffer_get_length(output_of(uplink)) + (size_t)in_kernel;
 }
 
 static void close_connection(struct uplink *uplink)
@@ -377,6 +388,11 @@ static void on_ping(evutil_socket_t fd, short what, void *context)
 {
     (void)fd, (void)what;
     struct uplink *uplink = context;
+    /* On a slow link, no answer can come until a large batch has gone through. */
+    size_t undelivered = count_undelivered(uplink);
+    if (undelivered > 0 && undelivered < uplink->undelivered_at_ping)
+        expect_input_within(uplink, SILENCE_TIMEOUT_MS);
+    uplink->undelivered_at_ping = undelivered;
     SCOPED_BUFFER payload = {0};
     pack_map(&payload, 0);
     wire_frame_write(output_of(uplink), WIRE_PING, &payload);
@@ -393,7 +409,7 @@ static void resend_if_overdue(struct uplink *uplink, int64_t now_ms)
     if (!oldest || oldest != uplink->awaited_batch || evbuffer_get_length(output_of(uplink)) > 0) {
         uplink->awaited_batch = oldest;
         uplink->awaited_since_ms = now_ms;
-    } else if (now_ms - uplink->awaited_since_ms >= timeout_ms) {
+    } else if (now_ms - uplink->awaited_since_ms >= timeout_ms && count_undelivered(uplink) == 0) {
         log_debug("sending unanswered batches again");
         uplink->resend_count++;
         uplink->awaited_since_ms = now_ms;

@@ -1,52 +1,66 @@
-/* All connections share one receive budget, which limits the memory for batches that are being read
- * or are not yet stored.
+/* Once a connection has read READ_AHEAD_BYTES more than the receive budget has granted it, it asks
+ * for room for all that has arrived of its wire frame. It stops reading, so that TCP slows its
+ * agent down, while the budget has no room, while it has too much in flight, and while its agent
+ * does not read the answers. libevent reads only 4 KiB or a TLS record between callbacks, so no
+ * watermark is needed. One would strand the rest of a record inside OpenSSL, where no event sees
+ * it.
  *
- * A connection reads the first READ_AHEAD_BYTES of a wire frame, reserves the frame's whole size
- * from the budget, and only then reads the rest. If the budget is used up, the connection joins a
- * queue and stops reading, so that TCP slows its agent down. A connection with no batch in flight
- * may read a small wire frame without a reservation. Agents that stall while they hold the budget
- * therefore cannot lock out the small messages of the others.
+ * At most MAX_GREETING connections are between their first byte and their hello. Further ones are
+ * deferred, and the newest of them goes first: its agent is the least likely to have given up, and
+ * it need not wait for a crowd of stalled ones.
+ *
+ * A timer watches the connections that owe a hello or the rest of a wire frame. It counts its own
+ * ticks and not the clock's time, and skips those that the collector is not reading. So an agent is
+ * never blamed when the collector is busy, stopped or holding it back.
  *
  * A connection closes in two steps. begin_close hides it from the rest of the collector and returns
  * its reservation. destroy frees it, which may happen later, after its goodbye has been sent. */
 #include "collector/ingest/connection.h"
 
-#include <errno.h>
 #include <event2/bufferevent.h>
-#include <event2/listener.h>
 #include <sys/ioctl.h>
 
+#include "collector/ingest/ports.h"
 #include "shared/base/clock.h"
 #include "shared/base/log.h"
+#include "shared/base/thread.h"
 
-#define RECEIVE_BUDGET_BYTES (96 * MIB)
-#define READ_AHEAD_BYTES (64 * KIB)
-#define MAX_UNSENT_BYTES (8 * MIB)
+#define READ_AHEAD_BYTES (4 * KIB)
+#define MAX_UNSENT_BYTES (16 * KIB)
+/* One agent's batches may not fill the workers' queues, where all others would wait behind them. */
+#define MAX_BYTES_IN_FLIGHT (8 * MIB)
 
 enum {
     MAX_BATCHES_IN_FLIGHT = 16,
-    HELLO_TIMEOUT_S = 10,
-    STALL_TIMEOUT_S = 20, /* The idle timeout of a connection that holds receive budget. */
+    MAX_PING_BYTES = 16, /* A wire frame this small needs no budget. No batch fits in one. */
+    /* This bounds the memory of TLS handshakes when a whole fleet connects at once. */
+    MAX_GREETING = 1024,
+    TICK_MS = 250,
+    HELLO_TIMEOUT_MS = 10000,
+    CROWDED_HELLO_TIMEOUT_MS = 3000, /* While other connections wait for its place. */
+    WRITE_TIMEOUT_S = 20,
     GOODBYE_TIMEOUT_S = 2,
 };
 
-struct port {
-    struct evconnlistener *listener;
-    const struct guard *guard;
+struct connection_list {
+    TAILQ_HEAD(connection_queue, connection) members;
+    size_t count;
 };
 
 struct connections {
     struct event_base *base;
     struct wire_uuid store;
     struct connection_handlers handlers;
-    ARRAY(struct port) ports;
-    struct event *resume_accepting;
+    struct ports *ports; /* NULL after connections_close_all. */
     struct map by_serial;
     struct map by_host; /* host name -> the serial of the host's latest connection */
     uint64_t last_serial, refusals;
-    size_t reserved_bytes;
-    TAILQ_HEAD(, connection) waiting; /* Connections that wait for receive budget, oldest first. */
-    struct wire_frame frame;          /* All connections parse into this, to reuse its memory. */
+    size_t agent_count;
+    struct receive_budget budget;
+    /* A new connection is silent, perhaps deferred, and then greeting. */
+    struct connection_list silent, deferred, greeting, inside_frame;
+    struct event *tick;      /* Pending while the lists have members. */
+    struct wire_frame frame; /* All connections parse into this, to reuse its memory. */
 };
 
 /* Returns whether a line about this connection may be logged. Anybody who can reach the port can
@@ -57,36 +71,78 @@ static bool may_log_about(const struct connection *connection)
     return connection->host || log_budget_take(&refusal_log);
 }
 
-/* The read callback is deferred, so that one handler never runs inside another. */
+static void schedule_tick(struct connections *all)
+{
+    struct timeval delay = clock_timeval(TICK_MS);
+    if (all->silent.count + all->greeting.count + all->inside_frame.count > 0 &&
+        !evtimer_pending(all->tick, NULL))
+        evtimer_add(all->tick, &delay);
+}
+
+/* Moves the connection to one of the lists, or with NULL to none. */
+static void watch(struct connection *connection, struct connection_list *list)
+{
+    if (connection->watch_list == list)
+        return;
+    if (connection->watch_list) {
+        TAILQ_REMOVE(&connection->watch_list->members, connection, watch_link);
+        connection->watch_list->count--;
+    }
+    connection->watch_list = list;
+    if (list) {
+        TAILQ_INSERT_TAIL(&list->members, connection, watch_link);
+        list->count++;
+        schedule_tick(connection->all);
+    }
+}
+
+static bool is_out_of_files(const struct connections *all)
+{
+    return all->by_serial.count >= ports_max_connections();
+}
+
+/* Lets in as many new connections as there is room for. */
+static void update_accepting(struct connections *all)
+{
+    if (!all->ports)
+        return;
+    ports_set_paused(all->ports, is_out_of_files(all));
+    while (all->deferred.count > 0 && all->greeting.count < MAX_GREETING) {
+        struct connection *newest = TAILQ_LAST(&all->deferred.members, connection_queue);
+        watch(newest, &all->greeting);
+        event_active(newest->first_byte, EV_READ, 0);
+    }
+}
+
+/* Returns how many bytes wait in the kernel for the collector to read them. */
+static size_t count_unread(const struct connection *connection)
+{
+    int bytes = 0;
+    return ioctl(event_get_fd(connection->first_byte), FIONREAD, &bytes) == 0 ? (size_t)bytes : 0;
+}
+
+static void pause_reading(struct connection *connection)
+{
+    connection->is_paused = true;
+    bufferevent_disable(connection->socket, EV_READ);
+    watch(connection, &connection->all->inside_frame);
+}
+
+/* The read callback is deferred, so that one handler never runs inside another. It pauses the
+ * connection again if that must still wait for something else. */
 static void resume_reading(struct connection *connection)
 {
+    if (!connection->is_paused || connection->share.is_waiting)
+        return;
+    connection->is_paused = false;
     bufferevent_enable(connection->socket, EV_READ);
     bufferevent_trigger(connection->socket, EV_READ,
                         BEV_TRIG_IGNORE_WATERMARKS | BEV_TRIG_DEFER_CALLBACKS);
 }
 
-/* Returns bytes to the receive budget, and lets paused connections reserve their next message while
- * the budget has room. The last of those reservations may overdraw the budget. */
-static void release_bytes(struct connections *all, size_t bytes)
+static void on_granted(struct receive_share *share)
 {
-    all->reserved_bytes -= bytes;
-    while (!TAILQ_EMPTY(&all->waiting) && all->reserved_bytes < RECEIVE_BUDGET_BYTES) {
-        struct connection *next = TAILQ_FIRST(&all->waiting);
-        TAILQ_REMOVE(&all->waiting, next, waiting_link);
-        next->is_waiting = false;
-        all->reserved_bytes += next->reserved_bytes;
-        resume_reading(next);
-    }
-}
-
-static void release_reservation(struct connection *connection)
-{
-    size_t bytes = connection->is_waiting ? 0 : connection->reserved_bytes;
-    if (connection->is_waiting)
-        TAILQ_REMOVE(&connection->all->waiting, connection, waiting_link);
-    connection->is_waiting = false;
-    connection->reserved_bytes = 0;
-    release_bytes(connection->all, bytes);
+    resume_reading(CONTAINER_OF(share, struct connection, share));
 }
 
 static void begin_close(struct connection *connection)
@@ -95,9 +151,11 @@ static void begin_close(struct connection *connection)
     if (connection->is_closing)
         return;
     connection->is_closing = true;
-    release_reservation(connection);
+    watch(connection, NULL);
+    receive_budget_release(&all->budget, &connection->share);
     if (!connection->host)
         return;
+    all->agent_count--;
     if (!connections_find_host(all, connection->host))
         map_remove(&all->by_host, map_key_of_string(connection->host));
     all->handlers.on_close(all->handlers.context, connection);
@@ -107,9 +165,9 @@ static void destroy(struct connection *connection)
 {
     begin_close(connection);
     map_remove(&connection->all->by_serial, MAP_KEY(connection->serial, 0));
+    update_accepting(connection->all);
     int fd = event_get_fd(connection->first_byte);
     event_free(connection->first_byte);
-    event_free(connection->hello_deadline);
     if (connection->socket)
         bufferevent_free(connection->socket);
     else
@@ -144,6 +202,9 @@ static void on_socket_event(struct bufferevent *socket, short what, void *contex
         const char *peer = connection->peer.text;
         if (has_tls_failed)
             log_warning("closing the connection from %s: %s", peer, err.text);
+        else if (is_idle && what & BEV_EVENT_WRITING)
+            log_warning("closing the connection from %s at %s: it does not read its answers",
+                        connection->host ?: "an agent", peer);
         else if (is_idle)
             log_info("closing the connection from %s: it is idle", peer);
         else
@@ -166,6 +227,8 @@ void connection_reject(struct connection *connection, const char *reason)
     pack_string_field(&payload, "reason", reason);
     connection_send(connection, WIRE_GOODBYE, &payload);
     bufferevent_disable(connection->socket, EV_READ);
+    struct evbuffer *input = bufferevent_get_input(connection->socket);
+    evbuffer_drain(input, evbuffer_get_length(input)); /* The budget no longer counts it. */
     bufferevent_setcb(connection->socket, NULL, on_goodbye_sent, on_socket_event, connection);
     bufferevent_set_timeouts(connection->socket, NULL, &(struct timeval){GOODBYE_TIMEOUT_S, 0});
     begin_close(connection);
@@ -195,7 +258,13 @@ static bool handle_hello(struct connection *connection, struct wire_frame *frame
         connection->token = token_digest(token);
     if (!authorize(connection, host, err))
         return error_wrap(err, "%s is refused", host);
-    event_del(connection->hello_deadline);
+    if (connection->guard && !ports_check_room(all->agent_count, err))
+        return error_wrap(err, "%s is refused", host);
+    watch(connection, NULL);
+    update_accepting(all);
+    bufferevent_set_timeouts(connection->socket, &(struct timeval){WIRE_IDLE_TIMEOUT_S, 0},
+                             &(struct timeval){WRITE_TIMEOUT_S, 0});
+    all->agent_count++;
     connection->host = string_copy(host);
     map_put(&all->by_host, map_key_of_string(host), connection->serial);
     log_debug("%s connected from %s", host, connection->peer.text);
@@ -213,8 +282,6 @@ static bool handle_message(struct connection *connection, struct wire_frame *fra
                            struct error *err)
 {
     const struct connection_handlers *handlers = &connection->all->handlers;
-    if (evbuffer_get_length(bufferevent_get_output(connection->socket)) > MAX_UNSENT_BYTES)
-        return error_set(err, ERROR_INPUT, "it does not read its answers");
     if (!connection->host)
         return handle_hello(connection, frame, err);
     if (frame->type != WIRE_PING)
@@ -226,40 +293,20 @@ static bool handle_message(struct connection *connection, struct wire_frame *fra
     return true;
 }
 
-/* Reserves receive budget for a message, and returns whether the rest of it may be read now. If
- * not, resume_reading is called when the budget has room or a batch of this connection is done. */
-static bool reserve_for_frame(struct connection *connection, size_t frame_bytes)
-{
-    struct connections *all = connection->all;
-    if (connection->reserved_bytes > 0 || !connection->host)
-        return !connection->is_waiting;
-    if (connection->batches_in_flight >= MAX_BATCHES_IN_FLIGHT)
-        return false;
-    if (frame_bytes <= READ_AHEAD_BYTES && connection->batches_in_flight == 0)
-        return true;
-    connection->reserved_bytes = frame_bytes;
-    connection->is_waiting = all->reserved_bytes >= RECEIVE_BUDGET_BYTES;
-    if (connection->is_waiting)
-        TAILQ_INSERT_TAIL(&all->waiting, connection, waiting_link);
-    else
-        all->reserved_bytes += frame_bytes;
-    return !connection->is_waiting;
-}
-
 /* Reads from the socket without blocking, until its input buffer holds `bytes`. libevent 2.1 reads
  * only 4 KiB in each turn of its loop, and for a large wire frame those turns cost more than all
  * the other work on it. Errors and the end of the stream are left for libevent to find. */
-static void read_up_to(struct bufferevent *socket, size_t bytes)
+static void read_up_to(struct connection *connection, size_t bytes)
 {
+    struct bufferevent *socket = connection->socket;
     struct evbuffer *input = bufferevent_get_input(socket);
     size_t missing = bytes - MIN(evbuffer_get_length(input), bytes);
-    int ready = 0;
-    if (missing == 0 || tls_is_on(socket) ||
-        ioctl(bufferevent_getfd(socket), FIONREAD, &ready) != 0 || ready <= 0)
+    size_t unread = missing > 0 && !tls_is_on(socket) ? count_unread(connection) : 0;
+    if (unread == 0)
         return;
     evbuffer_unfreeze(input, false);
     struct evbuffer_iovec space;
-    size_t wanted = MIN(missing, (size_t)ready);
+    size_t wanted = MIN(missing, unread);
     if (evbuffer_reserve_space(input, (ev_ssize_t)wanted, &space, 1) == 1) {
         ssize_t count = recv(bufferevent_getfd(socket), space.iov_base, wanted, MSG_DONTWAIT);
         space.iov_len = (size_t)MAX(count, 0);
@@ -268,15 +315,42 @@ static void read_up_to(struct bufferevent *socket, size_t bytes)
     evbuffer_freeze(input, false);
 }
 
-/* Sets the limit on buffered input and the timeouts, for the wait until more bytes arrive. */
+static bool has_unread_answers(const struct connection *connection)
+{
+    return evbuffer_get_length(bufferevent_get_output(connection->socket)) >= MAX_UNSENT_BYTES;
+}
+
+static bool may_start_frame(const struct connection *connection)
+{
+    return connection->batches_in_flight < MAX_BATCHES_IN_FLIGHT &&
+           connection->bytes_in_flight < MAX_BYTES_IN_FLIGHT && !has_unread_answers(connection);
+}
+
+/* Reads what has arrived of the wire frame, as far as the budget allows. Returns false if the
+ * connection must pause. */
+static bool take_in_frame(struct connection *connection, size_t frame_bytes)
+{
+    struct receive_share *share = &connection->share;
+    if (share->is_waiting || (share->granted_bytes == 0 && !may_start_frame(connection)))
+        return false;
+    size_t buffered = evbuffer_get_length(bufferevent_get_input(connection->socket));
+    bool needs_room = frame_bytes > MAX(share->granted_bytes, MAX_PING_BYTES) &&
+                      buffered >= MIN(frame_bytes, share->granted_bytes + READ_AHEAD_BYTES);
+    if (needs_room) {
+        size_t arrived = buffered + (buffered < frame_bytes ? count_unread(connection) : 0);
+        if (!receive_budget_request(&connection->all->budget, share, frame_bytes, arrived))
+            return false;
+    }
+    read_up_to(connection, MIN(share->granted_bytes, frame_bytes));
+    return true;
+}
+
 static void wait_for_more(struct connection *connection)
 {
-    size_t reserved_bytes = connection->reserved_bytes;
-    bufferevent_setwatermark(connection->socket, EV_READ, 0, reserved_bytes + READ_AHEAD_BYTES);
-    struct timeval read_timeout = {reserved_bytes ? STALL_TIMEOUT_S : WIRE_IDLE_TIMEOUT_S, 0};
-    if (connection->host)
-        bufferevent_set_timeouts(connection->socket, &read_timeout,
-                                 &(struct timeval){WIRE_IDLE_TIMEOUT_S, 0});
+    if (!connection->host)
+        return;
+    bool is_inside_frame = evbuffer_get_length(bufferevent_get_input(connection->socket)) > 0;
+    watch(connection, is_inside_frame ? &connection->all->inside_frame : NULL);
 }
 
 static void on_readable(struct bufferevent *socket, void *context)
@@ -290,19 +364,11 @@ static void on_readable(struct bufferevent *socket, void *context)
         size_t frame_bytes = 0;
         enum wire_frame_status status = wire_frame_peek(input, limit, &frame_bytes, &err);
         if (status == WIRE_FRAME_READY) {
-            /* A header alone must not tie up memory, so the agent has to send the start of the
-             * message before its size is reserved. */
-            size_t first_part_bytes = MIN(frame_bytes, READ_AHEAD_BYTES);
-            bool is_reserved = connection->reserved_bytes > 0 && !connection->is_waiting;
-            read_up_to(socket, is_reserved ? frame_bytes : first_part_bytes);
-            if (evbuffer_get_length(input) < first_part_bytes) {
-                status = WIRE_FRAME_INCOMPLETE;
-            } else if (reserve_for_frame(connection, frame_bytes)) {
-                status = wire_frame_read(input, limit, frame, &err);
-            } else {
-                bufferevent_disable(socket, EV_READ);
+            if (connection->host && !take_in_frame(connection, frame_bytes)) {
+                pause_reading(connection);
                 return;
             }
+            status = wire_frame_read(input, limit, frame, &err);
         }
         if (status == WIRE_FRAME_INCOMPLETE) {
             wait_for_more(connection);
@@ -312,8 +378,14 @@ static void on_readable(struct bufferevent *socket, void *context)
             connection_reject(connection, err.text);
             return;
         }
-        release_reservation(connection);
+        receive_budget_release(&connection->all->budget, &connection->share);
     }
+}
+
+static void on_answers_sent(struct bufferevent *socket, void *connection)
+{
+    (void)socket;
+    resume_reading(connection);
 }
 
 /* Chooses between TLS and plain TCP by the first byte that the agent sends. An agent that uses
@@ -322,8 +394,14 @@ static void on_first_byte(int fd, short what, void *context)
 {
     (void)what;
     struct connection *connection = context;
-    struct event_base *base = connection->all->base;
+    struct connections *all = connection->all;
+    struct event_base *base = all->base;
     const struct guard *guard = connection->guard;
+    if (guard && connection->watch_list == &all->silent && all->greeting.count >= MAX_GREETING) {
+        watch(connection, &all->deferred);
+        return;
+    }
+    watch(connection, &all->greeting);
     uint8_t first = 0;
     bool speaks_tls = recv(fd, &first, 1, MSG_PEEK) == 1 && first == TLS_FIRST_BYTE;
     if (speaks_tls && guard && guard->tls)
@@ -334,8 +412,8 @@ static void on_first_byte(int fd, short what, void *context)
         destroy(connection);
         return;
     }
-    bufferevent_setwatermark(connection->socket, EV_READ, 0, READ_AHEAD_BYTES);
-    bufferevent_setcb(connection->socket, on_readable, NULL, on_socket_event, connection);
+    bufferevent_setcb(connection->socket, on_readable, on_answers_sent, on_socket_event,
+                      connection);
     bufferevent_enable(connection->socket, EV_READ);
     if (speaks_tls && !tls_is_on(connection->socket))
         connection_reject(connection, "it speaks TLS, but this collector has no --tls-cert");
@@ -343,53 +421,83 @@ static void on_first_byte(int fd, short what, void *context)
 
 /* The hello has a fixed deadline. With only an idle timeout, an unauthenticated client could keep
  * its connection by sending a byte now and then. */
-static void on_hello_deadline(int fd, short what, void *context)
+static void check_greeting(struct connection *connection, bool must_make_room)
 {
-    (void)fd, (void)what;
-    struct connection *connection = context;
+    connection->greeting_ms += TICK_MS;
+    /* A relay, as from a virtual machine, may connect to the Unix socket long before the agent
+     * behind it sends hello. */
+    bool is_late = connection->greeting_ms >
+                   (connection->guard ? HELLO_TIMEOUT_MS : WIRE_IDLE_TIMEOUT_S * 1000);
+    bool is_in_the_way = must_make_room && connection->guard &&
+                         connection->greeting_ms > CROWDED_HELLO_TIMEOUT_MS &&
+                         count_unread(connection) == 0;
+    if (!is_late && !is_in_the_way)
+        return;
     if (may_log_about(connection))
-        log_info("closing the connection from %s: it is idle, and has sent no hello",
-                 connection->peer.text);
+        log_info("closing the connection from %s: %s", connection->peer.text,
+                 is_late ? "it is idle, and has sent no hello"
+                         : "it has sent no hello, and other connections are waiting");
     destroy(connection);
 }
 
-static void on_accept(struct evconnlistener *listener, int fd, struct sockaddr *address, int length,
-                      void *context)
+static void check_pace(struct connection *connection)
 {
-    (void)length;
-    struct connections *all = context;
-    struct connection *connection = NEW(struct connection);
-    *connection =
-        (struct connection){.serial = ++all->last_serial, .peer = net_format(address), .all = all};
-    ARRAY_EACH (port, all->ports)
-        if (port->listener == listener)
-            connection->guard = port->guard;
-    map_put_pointer(&all->by_serial, MAP_KEY(connection->serial, 0), connection);
-    net_set_no_delay(fd);
-    connection->first_byte = event_new(all->base, fd, EV_READ, on_first_byte, connection);
-    connection->hello_deadline = evtimer_new(all->base, on_hello_deadline, connection);
-    event_add(connection->first_byte, NULL);
-    /* A relay, as from a virtual machine, may connect to the Unix socket long before the agent
-     * behind it sends hello. */
-    int timeout_s = address->sa_family == AF_UNIX ? WIRE_IDLE_TIMEOUT_S : HELLO_TIMEOUT_S;
-    event_add(connection->hello_deadline, &(struct timeval){timeout_s, 0});
+    struct evbuffer *input = bufferevent_get_input(connection->socket);
+    bool is_held_back = connection->is_paused || count_unread(connection) >= READ_AHEAD_BYTES;
+    size_t received = evbuffer_get_length(input);
+    size_t new_bytes = received - connection->share.received_bytes;
+    bool is_chunk_arriving = wire_frame_peek_type(input) == WIRE_CHUNK &&
+                             new_bytes >= TRICKLE_BYTES_PER_S * TICK_MS / 1000;
+    if ((is_held_back && !has_unread_answers(connection)) || is_chunk_arriving)
+        connection->upload_progress_ms = clock_monotonic_ms();
+    if (is_held_back || receive_share_keeps_pace(&connection->share, received, TICK_MS))
+        return;
+    AUTO_FREE char *reason = string_format("it is too slow: it stalled inside a frame after %zu "
+                                           "bytes, or sent under %d bytes a second",
+                                           received, TRICKLE_BYTES_PER_S);
+    connection_reject(connection, reason);
 }
 
-/* Pauses accepting for a second, or a shortage of file descriptors would cause a busy loop. */
-static void on_accept_error(struct evconnlistener *listener, void *context)
-{
-    struct connections *all = context;
-    log_warning("accepting a connection: %s", strerror(errno));
-    evconnlistener_disable(listener);
-    event_add(all->resume_accepting, &(struct timeval){1, 0});
-}
-
-static void on_resume_accepting(int fd, short what, void *context)
+static void on_tick(int fd, short what, void *context)
 {
     (void)fd, (void)what;
     struct connections *all = context;
-    ARRAY_EACH (port, all->ports)
-        evconnlistener_enable(port->listener);
+    bool needs_files = is_out_of_files(all);
+    struct connection *connection, *next;
+    for (connection = TAILQ_FIRST(&all->silent.members); connection; connection = next) {
+        next = TAILQ_NEXT(connection, watch_link);
+        check_greeting(connection, needs_files);
+    }
+    for (connection = TAILQ_FIRST(&all->greeting.members); connection; connection = next) {
+        next = TAILQ_NEXT(connection, watch_link);
+        check_greeting(connection, needs_files || all->deferred.count > 0);
+    }
+    for (connection = TAILQ_FIRST(&all->inside_frame.members); connection; connection = next) {
+        next = TAILQ_NEXT(connection, watch_link);
+        check_pace(connection);
+    }
+    for (struct receive_share *share; (share = receive_budget_find_obstacle(&all->budget));) {
+        AUTO_FREE char *reason = string_format(
+            "it is too slow: it holds %zu bytes of the receive budget, which other agents are "
+            "waiting for, and sends under %d bytes a second",
+            share->granted_bytes, SLOW_BYTES_PER_S);
+        connection_reject(CONTAINER_OF(share, struct connection, share), reason);
+    }
+    schedule_tick(all);
+}
+
+static void on_accept(void *context, int fd, const struct sockaddr *peer, const struct guard *guard)
+{
+    struct connections *all = context;
+    struct connection *connection = NEW(struct connection);
+    *connection = (struct connection){
+        .serial = ++all->last_serial, .peer = net_format(peer), .guard = guard, .all = all};
+    map_put_pointer(&all->by_serial, MAP_KEY(connection->serial, 0), connection);
+    net_set_no_delay(fd);
+    connection->first_byte = event_new(all->base, fd, EV_READ, on_first_byte, connection);
+    event_add(connection->first_byte, NULL);
+    watch(connection, &all->silent);
+    update_accepting(all);
 }
 
 struct connections *connections_create(struct event_base *base, struct wire_uuid store,
@@ -397,17 +505,19 @@ struct connections *connections_create(struct event_base *base, struct wire_uuid
 {
     struct connections *all = NEW(struct connections);
     *all = (struct connections){.base = base, .store = store, .handlers = *handlers};
-    TAILQ_INIT(&all->waiting);
-    all->resume_accepting = evtimer_new(base, on_resume_accepting, all);
+    all->ports = ports_create(base, on_accept, all);
+    receive_budget_init(&all->budget, on_granted);
+    TAILQ_INIT(&all->silent.members);
+    TAILQ_INIT(&all->deferred.members);
+    TAILQ_INIT(&all->greeting.members);
+    TAILQ_INIT(&all->inside_frame.members);
+    all->tick = evtimer_new(base, on_tick, all);
     return all;
 }
 
 void connections_listen(struct connections *all, int fd, const struct guard *guard)
 {
-    struct evconnlistener *listener = evconnlistener_new(
-        all->base, on_accept, all, LEV_OPT_CLOSE_ON_FREE | LEV_OPT_CLOSE_ON_EXEC, 0, fd);
-    evconnlistener_set_error_cb(listener, on_accept_error);
-    ARRAY_PUSH(all->ports, (struct port){listener, guard});
+    ports_add(all->ports, fd, guard);
 }
 
 void connections_reauthorize(struct connections *all)
@@ -423,16 +533,18 @@ void connections_reauthorize(struct connections *all)
 
 void connections_close_all(struct connections *all)
 {
-    ARRAY_EACH (port, all->ports)
-        evconnlistener_free(port->listener);
-    ARRAY_FREE(all->ports);
-    while (all->by_serial.count > 0)
-        destroy(map_pointer(map_next(&all->by_serial, NULL)->value));
+    ports_destroy(TAKE(all->ports));
+    ARRAY(struct connection *) open = {0};
+    MAP_EACH (entry, &all->by_serial)
+        ARRAY_PUSH(open, map_pointer(entry->value));
+    ARRAY_EACH (connection, open)
+        destroy(*connection);
+    ARRAY_FREE(open);
 }
 
 void connections_destroy(struct connections *all)
 {
-    event_free(all->resume_accepting);
+    event_free(all->tick);
     map_deinit(&all->by_serial);
     map_deinit(&all->by_host);
     wire_frame_deinit(&all->frame);
@@ -441,15 +553,13 @@ void connections_destroy(struct connections *all)
 
 struct connections_status connections_status(const struct connections *all)
 {
-    struct connections_status status = {.open = all->by_serial.count,
-                                        .reserved_bytes = all->reserved_bytes,
-                                        .refusals = all->refusals};
-    MAP_EACH (entry, &all->by_serial) {
-        const struct connection *connection = map_pointer(entry->value);
-        status.agents += connection->host && !connection->is_closing;
-        status.waiting += connection->is_waiting;
-    }
-    return status;
+    return (struct connections_status){
+        .open = all->by_serial.count,
+        .agents = all->agent_count,
+        .waiting = all->budget.waiting_count,
+        .reserved_bytes = all->budget.receiving_bytes + all->budget.queued_bytes,
+        .refusals = all->refusals,
+    };
 }
 
 struct connection *connections_find(const struct connections *all, uint64_t serial)
@@ -466,15 +576,17 @@ struct connection *connections_find_host(const struct connections *all, const ch
 void connection_hold_batch(struct connection *connection, size_t bytes)
 {
     connection->batches_in_flight++;
-    connection->all->reserved_bytes += bytes;
+    connection->bytes_in_flight += bytes;
+    receive_budget_hold_batch(&connection->all->budget, bytes);
 }
 
 void connections_release_batch(struct connections *all, uint64_t serial, size_t bytes)
 {
+    receive_budget_release_batch(&all->budget, bytes);
     struct connection *connection = connections_find(all, serial);
-    if (connection && connection->batches_in_flight == MAX_BATCHES_IN_FLIGHT)
-        resume_reading(connection);
-    if (connection)
-        connection->batches_in_flight--;
-    release_bytes(all, bytes);
+    if (!connection)
+        return;
+    connection->batches_in_flight--;
+    connection->bytes_in_flight -= bytes;
+    resume_reading(connection);
 }

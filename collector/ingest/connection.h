@@ -1,10 +1,10 @@
-/* The connections from agents: accepting them, the hello exchange, reading and writing wire frames,
- * and the budget for bytes that have been received but not yet stored. Only the event loop's thread
- * may call these functions. */
+/* The connections from agents: the hello exchange, reading and writing wire frames, and closing the
+ * connections that are too slow. Only the event loop's thread may call these functions. */
 #pragma once
 #include <event2/event.h>
 #include <sys/queue.h>
 
+#include "collector/ingest/receive_budget.h"
 #include "collector/net/guard.h"
 #include "shared/base/map.h"
 #include "shared/wire/framing.h"
@@ -19,7 +19,9 @@ struct connection {
 
     /* These fields belong to uploads.c. */
     struct upload *receiving;
-    int64_t last_chunk_ms;
+    /* The time up to which the agent has kept pace with its uploads. connection.c advances it too,
+     * while a chunk is arriving and while the collector holds the agent back. */
+    int64_t upload_progress_ms;
     /* Maps the id of each binary that this agent failed to upload to when it may be asked again. */
     struct map failed_binaries;
 
@@ -27,15 +29,16 @@ struct connection {
     struct connections *all;
     struct event *first_byte;   /* Fires at the first byte, which shows whether TLS is in use. */
     struct bufferevent *socket; /* NULL until the first byte has arrived. */
-    struct event *hello_deadline;
+    int64_t greeting_ms;        /* How long the hello has been awaited. */
     bool has_token;
     struct token_digest token;
-    /* The bytes of receive budget reserved for the message being read, or 0. While is_waiting is
-     * set, the reservation has not been granted yet. */
-    size_t reserved_bytes;
+    struct receive_share share;
     unsigned batches_in_flight;
-    bool is_waiting, is_closing;
-    TAILQ_ENTRY(connection) waiting_link;
+    size_t bytes_in_flight;
+    bool is_paused, is_closing;
+    /* The list that says what the connection owes, such as a hello, or NULL if nothing. */
+    struct connection_list *watch_list;
+    TAILQ_ENTRY(connection) watch_link;
 };
 
 struct connection_handlers {

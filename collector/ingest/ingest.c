@@ -23,6 +23,9 @@
  * enough for several agents to fail and for one slow upload. */
 #define PARKED_WAIT_FACTOR 10
 
+/* A list of parked batches that is longer is not searched for each new one, only each second. */
+#define SHORT_PARKED_LIST 256
+
 /* An agent's clock offset is clamped to this, so that arithmetic on times cannot overflow. */
 #define MAX_SKEW_MS (INT64_C(1) << 48)
 
@@ -32,7 +35,7 @@ struct ingest {
     struct parking parking;
     struct connections *connections;
     struct uploads uploads;
-    struct event *tick, *release_parked;
+    struct event *tick, *release_parked, *advance_uploads;
     struct ingest_status totals;
     struct log_budget failure_log;
 };
@@ -126,7 +129,9 @@ static void on_task_done(void *context, const struct task *task)
     } else if (task->outcome != BATCH_PARKED) {
         parking_delete(&ingest->parking, &task->id);
     }
-    if (task->is_parked || task->outcome == BATCH_PARKED)
+    /* A new batch's binary may have arrived while it was being parked. */
+    bool is_list_short = ingest->parking.by_id.count <= SHORT_PARKED_LIST;
+    if (task->is_parked || (task->outcome == BATCH_PARKED && is_list_short))
         ingest_release_parked_soon(ingest);
 }
 
@@ -169,8 +174,16 @@ static bool on_message(void *context, struct connection *connection, struct wire
     return true; /* A newer agent may send types that this release does not know. */
 }
 
+/* The hellos of one turn of the event loop share one pass over the uploads. */
 static void on_hello(void *context)
 {
+    struct ingest *ingest = context;
+    event_active(ingest->advance_uploads, EV_TIMEOUT, 0);
+}
+
+static void on_advance_uploads(int fd, short what, void *context)
+{
+    (void)fd, (void)what;
     struct ingest *ingest = context;
     uploads_advance(&ingest->uploads, true);
 }
@@ -216,6 +229,7 @@ struct ingest *ingest_create(const struct ingest_settings *settings, struct erro
         connections_create(settings->base, store_uuid(settings->store), &handlers);
     uploads_init(&ingest->uploads, &ingest->settings, ingest->connections);
     ingest->release_parked = event_new(settings->base, -1, 0, on_release_parked, ingest);
+    ingest->advance_uploads = event_new(settings->base, -1, 0, on_advance_uploads, ingest);
     ingest->tick = event_new(settings->base, -1, EV_PERSIST, on_tick, ingest);
     event_add(ingest->tick, &(struct timeval){1, 0});
     ingest_release_parked_soon(ingest);
@@ -233,6 +247,7 @@ void ingest_destroy(struct ingest *ingest)
         event_base_loop(ingest->settings.base, EVLOOP_ONCE);
     event_free(ingest->tick);
     event_free(ingest->release_parked);
+    event_free(ingest->advance_uploads);
     uploads_deinit(&ingest->uploads);
     connections_destroy(ingest->connections);
     workers_deinit(&ingest->workers);

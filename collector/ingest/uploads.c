@@ -175,6 +175,10 @@ void uploads_offer(struct uploads *uploads, const struct binary_ref *binary,
     bool is_known = false;
     ARRAY_EACH (offer, upload->offers)
         is_known |= offer->connection_serial == connection_serial && strcmp(offer->host, host) == 0;
+    /* An agent that has left gives its place to one that is here. */
+    for (size_t i = 1; !is_known && upload->offers.count == MAX_OFFERS && i < MAX_OFFERS; i++)
+        if (!connections_find(uploads->connections, upload->offers.items[i].connection_serial))
+            drop_offer(upload, i);
     if (!is_known && upload->offers.count < MAX_OFFERS)
         ARRAY_PUSH(upload->offers, (struct offer){connection_serial, string_copy(host)});
     if (!upload->requested_serial)
@@ -264,8 +268,11 @@ static bool receive_chunk(struct uploads *uploads, struct upload *upload, struct
     if (!wire_decompress(uploads->zstd, DOCUMENT_GET(bytes, message, "data"), WIRE_MAX_CHUNK_BYTES,
                          &uploads->chunk, err))
         return error_wrap(err, "malformed chunk of %s", upload->name);
-    if (uploads->chunk.size > 0)
-        sender->last_chunk_ms = clock_monotonic_ms();
+    /* A chunk earns time by its size, so that a trickle of tiny ones cannot keep the file from
+     * being asked of another agent. */
+    int64_t earned_ms = (int64_t)(uploads->chunk.size * 1000 / TRICKLE_BYTES_PER_S);
+    int64_t progress_ms = MAX(upload->since_ms, sender->upload_progress_ms) + earned_ms;
+    sender->upload_progress_ms = MIN(progress_ms, clock_monotonic_ms());
     bool is_last = DOCUMENT_GET(bool, message, "last");
     sender->receiving = is_last ? NULL : upload;
 
@@ -327,12 +334,12 @@ void uploads_advance(struct uploads *uploads, bool wait_for_reconnect)
         next = TAILQ_NEXT(upload, link);
         /* An agent sends one file at a time, so a chunk of any file counts as progress. */
         const struct connection *sender = find_sender(upload);
-        int64_t progress_ms = MAX(upload->since_ms, sender ? sender->last_chunk_ms : 0);
+        int64_t progress_ms = MAX(upload->since_ms, sender ? sender->upload_progress_ms : 0);
         if (!upload->requested_serial) {
             request_from_any_agent(uploads, upload, wait_for_reconnect);
         } else if (!upload->is_at_intake && clock_monotonic_ms() - progress_ms >= wait_ms) {
-            error_set(&upload->failure, ERROR_TIMEOUT, "nothing came for %g s",
-                      (double)wait_ms / 1000);
+            error_set(&upload->failure, ERROR_TIMEOUT, "nothing came for %g s%s",
+                      (double)wait_ms / 1000, upload->received_bytes ? ", or only a trickle" : "");
             try_next_agent(uploads, upload);
         }
     }

@@ -13,6 +13,10 @@
 #include "shared/base/text.h"
 #include "shared/options/units.h"
 
+enum {
+    MAX_BACKLOG = 65535 /* The kernel lowers it to net.core.somaxconn. */
+};
+
 bool net_endpoint_parse(struct net_endpoint *endpoint, const char *text, unsigned default_port,
                         struct error *err)
 {
@@ -82,6 +86,20 @@ void net_addresses_deinit(struct net_addresses *addresses)
     addresses->directory_fd = 0;
 }
 
+/* Returns the first address of the family, or else the first of all. */
+static const struct net_address *prefer_family(const struct net_addresses *addresses, int family)
+{
+    ARRAY_EACH (address, addresses->list)
+        if (address->storage.ss_family == family)
+            return address;
+    return &addresses->list.items[0];
+}
+
+static int open_socket(const struct net_address *address)
+{
+    return socket(address->storage.ss_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+}
+
 int net_listen(const struct net_endpoint *endpoint, struct error *err)
 {
     SCOPED(net_addresses) addresses = {0};
@@ -90,15 +108,19 @@ int net_listen(const struct net_endpoint *endpoint, struct error *err)
     struct stat status;
     if (endpoint->path && lstat(endpoint->path, &status) == 0 && S_ISSOCK(status.st_mode))
         unlink(endpoint->path);
-    const struct net_address *address = &addresses.list.items[0];
-    ARRAY_EACH (other, addresses.list)
-        if (other->storage.ss_family == AF_INET && address->storage.ss_family != AF_INET)
-            address = other;
-    AUTO_CLOSE fd =
-        socket(address->storage.ss_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    bool is_dual_stack = !endpoint->path && !*endpoint->host;
+    const struct net_address *address =
+        prefer_family(&addresses, is_dual_stack ? AF_INET6 : AF_INET);
+    AUTO_CLOSE fd = open_socket(address);
+    if (is_dual_stack && fd >= 0) {
+        setsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &(int){0}, sizeof(int));
+    } else if (is_dual_stack) { /* The kernel has no IPv6, or this process may not use it. */
+        address = prefer_family(&addresses, AF_INET);
+        fd = open_socket(address);
+    }
     if (fd >= 0 && setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)) == 0 &&
         bind(fd, (const struct sockaddr *)&address->storage, address->length) == 0 &&
-        listen(fd, SOMAXCONN) == 0)
+        listen(fd, MAX_BACKLOG) == 0)
         return file_take(&fd);
     if (endpoint->path)
         error_errno(err, "listening on %s", endpoint->path);
@@ -127,8 +149,16 @@ struct net_address_text net_format(const struct sockaddr *address)
 {
     struct net_address_text result = {"local socket"};
     char host[64], port[8];
+    const struct sockaddr_in6 *ipv6 = (const struct sockaddr_in6 *)address;
+    struct sockaddr_in ipv4 = {.sin_family = AF_INET};
+    if (address->sa_family == AF_INET6 && IN6_IS_ADDR_V4MAPPED(&ipv6->sin6_addr)) {
+        ipv4.sin_port = ipv6->sin6_port;
+        memcpy(&ipv4.sin_addr, &ipv6->sin6_addr.s6_addr[12], sizeof ipv4.sin_addr);
+        address = (const struct sockaddr *)&ipv4;
+    }
+    socklen_t length = address->sa_family == AF_INET6 ? sizeof *ipv6 : sizeof ipv4;
     if (address->sa_family != AF_UNIX &&
-        getnameinfo(address, sizeof(struct sockaddr_in6), host, sizeof host, port, sizeof port,
+        getnameinfo(address, length, host, sizeof host, port, sizeof port,
                     NI_NUMERICHOST | NI_NUMERICSERV) == 0)
         snprintf(result.text, sizeof result.text,
                  address->sa_family == AF_INET6 ? "[%s]:%s" : "%s:%s", host, port);

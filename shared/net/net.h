@@ -32,11 +32,13 @@ bool net_resolve(const struct net_endpoint *endpoint, struct net_addresses *addr
                  struct error *err);
 void net_addresses_deinit(struct net_addresses *addresses);
 
-/* Returns a non-blocking listening socket, or -1. A stale Unix socket is replaced. */
+/* Returns a non-blocking listening socket, or -1. An empty host gives a socket for both IPv6 and
+ * IPv4, or for IPv4 where there is no IPv6. A stale Unix socket is replaced. */
 int net_listen(const struct net_endpoint *endpoint, struct error *err);
 
 bool net_address_equal(const struct net_address *a, const struct net_address *b);
 bool net_is_local(const struct sockaddr *address); /* True for loopback and Unix sockets. */
+/* An IPv4 peer of a socket for both families is written as plain IPv4. */
 struct net_address_text net_format(const struct sockaddr *address);
 struct net_address net_bound_address(int fd);
 void net_set_no_delay(int fd);

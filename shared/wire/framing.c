@@ -52,6 +52,12 @@ enum wire_frame_status wire_frame_peek(struct evbuffer *input, size_t max_bytes,
     return check_header(&header, max_bytes, err) ? WIRE_FRAME_READY : WIRE_FRAME_BAD;
 }
 
+unsigned wire_frame_peek_type(struct evbuffer *input)
+{
+    struct frame_header header;
+    return evbuffer_copyout(input, &header, sizeof header) == sizeof header ? header.type : 0;
+}
+
 enum wire_frame_status wire_frame_read(struct evbuffer *input, size_t max_bytes,
                                        struct wire_frame *frame, struct error *err)
 {

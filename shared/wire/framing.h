@@ -24,6 +24,8 @@ enum wire_frame_status {
 /* If the next wire frame's header has arrived, checks it and sets frame_bytes to the whole size. */
 enum wire_frame_status wire_frame_peek(struct evbuffer *input, size_t max_bytes,
                                        size_t *frame_bytes, struct error *err);
+/* Returns the next wire frame's type, or 0 if its header has not arrived. */
+unsigned wire_frame_peek_type(struct evbuffer *input);
 /* If all of the next wire frame has arrived, removes it from the input and parses it. */
 enum wire_frame_status wire_frame_read(struct evbuffer *input, size_t max_bytes,
                                        struct wire_frame *frame, struct error *err);

@@ -51,8 +51,12 @@ def _first_batches(tap: Tap, agent: Process, samples: int) -> list[dict]:
 
 @functools.cache
 def gather(bench: Bench) -> Corpus:
+    return record(bench, BATCH_SAMPLES, QUICK_SAMPLES if bench.quick else SAMPLES)
+
+
+def record(bench: Bench, batch_samples: int, samples: int) -> Corpus:
+    """Takes that many samples of each workload, in batches of about batch_samples."""
     bucket_s = 10 if bench.real_time else 1
-    samples = QUICK_SAMPLES if bench.quick else SAMPLES
     with (bench.directory() as directory, Collector(directory / "data") as collector,
           contextlib.ExitStack() as stack):
         running = {name: stack.enter_context(workloads.started(bench, name))
@@ -66,7 +70,7 @@ def gather(bench: Bench) -> Corpus:
             taps[name] = stack.enter_context(tapping(collector.address))
             agents[name] = stack.enter_context(Process(
                 AGENT, "--collector", taps[name].address, "--host", name, *perf.NATIVE_ONLY,
-                "-F", round(BATCH_SAMPLES / bucket_s / share), "--flush-interval", f"{bucket_s}s",
+                "-F", round(batch_samples / bucket_s / share), "--flush-interval", f"{bucket_s}s",
                 "-p", ",".join(map(str, family(running[name].pid)))))
         batches = {name: _first_batches(taps[name], agents[name], samples) for name in running}
         for agent in agents.values():

@@ -142,7 +142,7 @@ class Connection:
         if tls_context:
             self.socket = tls_context.wrap_socket(self.socket,
                                                   server_hostname=address.rpartition(":")[0])
-        self.name = "%s:%d" % self.socket.getsockname()
+        self.name = "%s:%d" % self.socket.getsockname()[:2]
         self.wanted = []  # Ids that the collector has asked for.
         self._input = self.socket.makefile("rb")
 

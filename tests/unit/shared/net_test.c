@@ -63,8 +63,13 @@ TEST(only_loopback_is_local)
     const struct {
         const char *text;
         bool is_local;
-    } examples[] = {{"127.9.0.1:1", true}, {"[::1]:1", true},      {"[::ffff:127.0.0.1]:1", true},
-                    {"0.0.0.0:1", false},  {"192.0.2.1:1", false}, {"[::ffff:192.0.2.1]:1", false},
+        const char *formatted;
+    } examples[] = {{"127.9.0.1:1", true},
+                    {"[::1]:1", true},
+                    {"[::ffff:127.0.0.1]:1", true, "127.0.0.1:1"},
+                    {"0.0.0.0:1", false},
+                    {"192.0.2.1:1", false},
+                    {"[::ffff:192.0.2.1]:1", false, "192.0.2.1:1"},
                     {"[::]:1", false}};
     for (size_t i = 0; i < COUNT_OF(examples); i++) {
         struct net_endpoint endpoint = endpoint_of(examples[i].text);
@@ -72,7 +77,7 @@ TEST(only_loopback_is_local)
         assert_true(net_resolve(&endpoint, &addresses, &err));
         const struct sockaddr *address = (const struct sockaddr *)&addresses.list.items->storage;
         assert_int_equal(net_is_local(address), examples[i].is_local);
-        assert_string_equal(net_format(address).text, examples[i].text);
+        assert_string_equal(net_format(address).text, examples[i].formatted ?: examples[i].text);
     }
 }
 
