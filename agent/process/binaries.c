@@ -432,9 +432,11 @@ static void use_file(struct binary *binary, struct search *search, uint32_t tid)
     binary->has_build_id = search->found.is_build_id;
     binary->is_imported = !search->is_live;
     binary->mapped_bytes = search->part.size;
+    bool is_retry = binary->id_state == BINARY_ID_HASH_FAILED;
     binary->id_state = BINARY_ID_HASHING;
-    /* An agent that uploads nothing keeps no file open, so it cannot put this off. */
-    binary->hashes_on_first_use = binary->has_build_id && binaries->may_upload &&
+    /* An agent that uploads nothing keeps no file open, so it cannot put this off. Nor can a retry
+     * be put off, because a batch may already refer to the binary, and would wait for the hash. */
+    binary->hashes_on_first_use = binary->has_build_id && binaries->may_upload && !is_retry &&
                                   (binary->is_imported || binary->mapped_bytes > SMALL_FILE_BYTES);
     if (!binary->hashes_on_first_use)
         start_hashing(binaries, binary);

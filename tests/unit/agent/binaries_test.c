@@ -37,6 +37,13 @@ static bool is_always_running(struct system *system, uint32_t tid)
     return true;
 }
 
+static struct binary *map_live_file(void)
+{
+    struct system live = {.is_running = is_always_running, .open_mapped = open_test_file};
+    return binaries_for_mapping(binaries, &live, 1, &(struct record_mapping){.path = "/a"},
+                                &(uint64_t){0});
+}
+
 static int create_test_file(void)
 {
     file_fd = memfd_create("test", 0);
@@ -133,9 +140,7 @@ TEST(of_two_hashed_copies_the_intact_one_is_uploaded)
     for (size_t i = 0; i < COUNT_OF(copies); i++) {
         if (i > 0)
             assert_int_equal(create_test_file(), 0);
-        struct system live = {.is_running = is_always_running, .open_mapped = open_test_file};
-        copies[i] = binaries_for_mapping(binaries, &live, 1, &(struct record_mapping){.path = "/a"},
-                                         &(uint64_t){0});
+        copies[i] = map_live_file();
         binaries_wait_for_hash(binaries, copies[i], clock_monotonic_ms() + 600000);
         assert_true(binaries_announce(binaries, copies[i]));
     }
@@ -145,16 +150,20 @@ TEST(of_two_hashed_copies_the_intact_one_is_uploaded)
     close(first_fd);
 }
 
-TEST(a_build_id_does_not_go_out_alone_while_its_file_awaits_hashing)
+/* Makes the file a program with a build-id that is too large to be hashed when it is mapped. */
+static void write_large_program(void)
 {
     AUTO_CLOSE self = open("/proc/self/exe", O_RDONLY | O_CLOEXEC);
     assert_int_equal(lseek(file_fd, 0, SEEK_SET), 0);
     while (sendfile(file_fd, self, NULL, MIB) > 0)
         continue;
-    struct system live = {.is_running = is_always_running, .open_mapped = open_test_file};
     assert_int_equal(ftruncate(file_fd, lseek(file_fd, 0, SEEK_CUR) + MIB), 0);
-    struct binary *binary = binaries_for_mapping(
-        binaries, &live, 1, &(struct record_mapping){.path = "/a"}, &(uint64_t){0});
+}
+
+TEST(a_build_id_does_not_go_out_alone_while_its_file_awaits_hashing)
+{
+    write_large_program();
+    struct binary *binary = map_live_file();
     assert_int_equal(binary->id_state, BINARY_ID_HASHING);
     uint64_t early = binary_current_id(binary).fingerprint;
     assert_int_not_equal(early, 0);
@@ -164,6 +173,19 @@ TEST(a_build_id_does_not_go_out_alone_while_its_file_awaits_hashing)
     struct binary_id id = binary_current_id(binary);
     assert_int_not_equal(id.fingerprint, early);
     assert_ptr_equal(binaries_find_announced(binaries, &id), binary);
+}
+
+TEST(a_failed_hash_is_retried_as_soon_as_the_file_is_mapped_again)
+{
+    write_large_program();
+    struct binary *binary = map_live_file();
+    binaries_announce(binaries, binary);
+    binaries_wait_for_hash(binaries, binary, clock_monotonic_ms() + 600000);
+    binary->id_state = BINARY_ID_HASH_FAILED;
+
+    assert_ptr_equal(map_live_file(), binary);
+    binaries_wait_for_hash(binaries, binary, clock_monotonic_ms() + 120000);
+    assert_int_equal(binary->id_state, BINARY_ID_FINAL);
 }
 
 TEST(an_overwritten_file_is_not_uploaded)
@@ -185,6 +207,7 @@ int main(void)
         FIXTURE_TEST(a_binary_is_uploaded_only_after_it_was_announced_and_once),
         FIXTURE_TEST(of_two_hashed_copies_the_intact_one_is_uploaded),
         FIXTURE_TEST(a_build_id_does_not_go_out_alone_while_its_file_awaits_hashing),
+        FIXTURE_TEST(a_failed_hash_is_retried_as_soon_as_the_file_is_mapped_again),
         FIXTURE_TEST(an_overwritten_file_is_not_uploaded),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
