@@ -18,6 +18,7 @@
 #include "collector/ingest/connection.h"
 
 #include <event2/bufferevent.h>
+#include <poll.h>
 #include <sys/ioctl.h>
 
 #include "collector/ingest/ports.h"
@@ -33,8 +34,9 @@
 enum {
     MAX_BATCHES_IN_FLIGHT = 16,
     MAX_PING_BYTES = 16, /* A wire frame this small needs no budget. No batch fits in one. */
-    /* This bounds the memory of TLS handshakes when a whole fleet connects at once. */
-    MAX_GREETING = 1024,
+    /* When a whole fleet connects at once, this bounds the memory of the TLS handshakes, and the
+     * time that they take from each turn of the event loop. */
+    MAX_GREETING = 256,
     TICK_MS = 250,
     HELLO_TIMEOUT_MS = 10000,
     CROWDED_HELLO_TIMEOUT_MS = 3000, /* While other connections wait for its place. */
@@ -404,6 +406,11 @@ static void on_first_byte(int fd, short what, void *context)
     watch(connection, &all->greeting);
     uint8_t first = 0;
     bool speaks_tls = recv(fd, &first, 1, MSG_PEEK) == 1 && first == TLS_FIRST_BYTE;
+    /* An agent that has given up waiting is not worth the cost of a handshake. */
+    if (speaks_tls && guard && guard->tls && poll(&(struct pollfd){fd, POLLRDHUP}, 1, 0) == 1) {
+        destroy(connection);
+        return;
+    }
     if (speaks_tls && guard && guard->tls)
         connection->socket = tls_accept(base, guard->tls, fd, guard->settings.tls.ca != NULL);
     else

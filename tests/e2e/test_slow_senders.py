@@ -145,15 +145,10 @@ def test_a_trickling_upload_is_asked_of_another_agent(start_collector, connect):
     assert other.wanted or other.expect(Message.WANT)["id"] == identity
 
 
-@pytest.mark.parametrize("count, files, start_of_hello", [(200, 200, b""), (1300, 4000, b"FS")])
+@pytest.mark.parametrize("count, files, start_of_hello", [(200, 200, b""), (300, 1000, b"FS")])
 def test_stalled_greetings_make_room_for_an_agent(start_collector, cleanup, count, files,
                                                   start_of_hello):
     """The first case uses up the files, and the second the places for greetings."""
-    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
-    if limits[1] < files:
-        pytest.skip(f"needs a limit of {files} open files")
-    resource.setrlimit(resource.RLIMIT_NOFILE, (limits[1], limits[1]))
-    cleanup.callback(resource.setrlimit, resource.RLIMIT_NOFILE, limits)
     collector = start_collector(preexec_fn=limit_files(files))
     for _ in range(count):
         cleanup.enter_context(wire.connect(collector.address)).sendall(start_of_hello)
