@@ -77,16 +77,9 @@ static bool add_label(struct filter *filter, const char *text, struct error *err
 
 static bool add_pattern(struct filter *filter, bool is_focus, const char *text, struct error *err)
 {
-    regex_t pattern;
-    int status = regcomp(&pattern, text, REG_EXTENDED | REG_NOSUB);
-    if (status != 0) {
-        char cause[128];
-        regerror(status, &pattern, cause, sizeof cause);
-        return error_set(err, ERROR_USAGE,
-                         "'%s' is not an extended regular expression: %s; put a backslash before "
-                         "any of ()[]{}*+?| that is part of a name",
-                         text, cause);
-    }
+    struct pattern *pattern = pattern_create(text, err);
+    if (!pattern)
+        return false;
     if (is_focus)
         ARRAY_PUSH(filter->focus, pattern);
     else
@@ -166,9 +159,9 @@ void filter_deinit(struct filter *filter)
         free(label->value);
     }
     ARRAY_EACH (pattern, filter->focus)
-        regfree(pattern);
+        pattern_destroy(*pattern);
     ARRAY_EACH (pattern, filter->ignore)
-        regfree(pattern);
+        pattern_destroy(*pattern);
     ARRAY_FREE(filter->labels);
     ARRAY_FREE(filter->focus);
     ARRAY_FREE(filter->ignore);
@@ -242,12 +235,23 @@ unsigned filter_match_function(const struct filter *filter, const char *name)
 {
     unsigned matches = 0;
     ARRAY_EACH (pattern, filter->focus)
-        if (!(matches & MATCHES_FOCUS) && regexec(pattern, name, 0, NULL, 0) == 0)
+        if (!(matches & MATCHES_FOCUS) && pattern_matches(*pattern, name))
             matches |= MATCHES_FOCUS;
     ARRAY_EACH (pattern, filter->ignore)
-        if (regexec(pattern, name, 0, NULL, 0) == 0)
+        if (pattern_matches(*pattern, name))
             return matches | MATCHES_IGNORE;
     return matches;
+}
+
+bool filter_check_matches(const struct filter *filter, struct error *err)
+{
+    ARRAY_EACH (pattern, filter->focus)
+        if (!pattern_check(*pattern, err))
+            return error_wrap(err, "--focus");
+    ARRAY_EACH (pattern, filter->ignore)
+        if (!pattern_check(*pattern, err))
+            return error_wrap(err, "--ignore");
+    return true;
 }
 
 bool filter_accepts_matches(const struct filter *filter, unsigned matches)

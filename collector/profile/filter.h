@@ -4,8 +4,7 @@
  * If an option such as --host, or one label, is given several values, a sample may match any one of
  * them. Conditions from different options and on different labels must all hold. */
 #pragma once
-#include <regex.h>
-
+#include "collector/profile/pattern.h"
 #include "shared/options/options.h"
 
 /* The properties of a sample that a report can filter and group by, besides its labels. The samples
@@ -44,7 +43,7 @@ struct filter {
     char *event; /* If NULL, the event is chosen when the profile is loaded. */
     ARRAY(char *) values[FIELD_COUNT];
     ARRAY(struct filter_label { char *key, *value; }) labels;
-    ARRAY(regex_t) focus, ignore; /* These see the frames that `frames` hides, too. */
+    ARRAY(struct pattern *) focus, ignore; /* These see the frames that `frames` hides, too. */
     enum shown_frames frames;
     bool has_since, has_until;
     int64_t since, until; /* Unix seconds; until is exclusive. */
@@ -74,5 +73,7 @@ bool filter_accepts_interval(const struct filter *filter, int64_t start, int64_t
 
 /* Returns bits that say whether a function matches --focus and whether it matches --ignore. */
 unsigned filter_match_function(const struct filter *filter, const char *name);
+/* Fails if any such match has hit a limit, so that its result and all later ones are wrong. */
+bool filter_check_matches(const struct filter *filter, struct error *err);
 /* Returns whether a stack is kept, given the OR of filter_match_function over its functions. */
 bool filter_accepts_matches(const struct filter *filter, unsigned matches);

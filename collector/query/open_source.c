@@ -219,7 +219,8 @@ static bool load_event(struct source *source, const struct profile_request *requ
                        const char *event, struct profile *profile, struct error *err)
 {
     profile_reset(profile, event);
-    if (!source->methods->load(source, request, profile, err))
+    if (!source->methods->load(source, request, profile, err) ||
+        !filter_check_matches(request->filter, err))
         return false;
     ARRAY_EACH (group, profile->groups) {
         cost_add(&profile->total, group->whole);
