@@ -2,12 +2,12 @@
 
 #include <errno.h>
 #include <inttypes.h>
-#include <sched.h>
 #include <strings.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "shared/base/log.h"
+#include "shared/base/resources.h"
 #include "shared/base/text.h"
 #include "shared/options/units.h"
 
@@ -284,10 +284,8 @@ bool collector_settings_parse(struct collector_settings *settings, int argc, cha
     settings->binary_wait_ms = 60000;
     settings->sql_timeout_ms = 30000;
     settings->clock_wait_ms = (int64_t)24 * 60 * MINUTE_MS;
-    settings->worker_count = MAX_DEFAULT_WORKERS;
-    cpu_set_t cpus;
-    if (sched_getaffinity(0, sizeof cpus, &cpus) == 0)
-        settings->worker_count = MIN(CPU_COUNT(&cpus), MAX_DEFAULT_WORKERS);
+    unsigned cpu_count = resources_cpu_count("");
+    settings->worker_count = MIN(cpu_count, MAX_DEFAULT_WORKERS);
     int64_t resolution_ms = 10000;
     bool ok =
         options_apply_log_level(options, err) &&

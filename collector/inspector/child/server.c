@@ -16,6 +16,7 @@
 #include "collector/inspector/protocol.h"
 #include "collector/inspector/sandbox.h"
 #include "shared/base/files.h"
+#include "shared/base/resources.h"
 
 #define MEMORY_LIMIT_BYTES (4 * GIB)
 #define CACHE_HEAP_BYTES GIB
@@ -240,9 +241,10 @@ void inspector_main(int argc, char **argv)
         return;
     prctl(PR_SET_NAME, "farstack-elf");
     lower_limit(RLIMIT_CORE, 0);
+    uint64_t half_of_memory = resources_memory_bytes("") / 2;
     if (!IS_SANITIZED)
         /* Read-only mappings of files do not count toward this limit. */
-        lower_limit(RLIMIT_DATA, MEMORY_LIMIT_BYTES);
+        lower_limit(RLIMIT_DATA, MIN(MEMORY_LIMIT_BYTES, half_of_memory));
     file_raise_limit(); /* Each cached image keeps a descriptor for each of its files. */
     long room = (sysconf(_SC_OPEN_MAX) - SPARE_DESCRIPTORS) / FILE_ROLE_COUNT;
     struct server server = {.max_images = (size_t)MAX(1, MIN(room, MAX_CACHED_IMAGES)),
