@@ -17,6 +17,7 @@
 #include "collector/http/queries.h"
 #include "collector/query/exports.h"
 #include "collector/query/report_options.h"
+#include "collector/store/directory.h"
 #include "shared/base/files.h"
 #include "shared/base/log.h"
 #include "shared/options/units.h"
@@ -206,7 +207,8 @@ static bool check_health(const json_t *summary, struct error *err)
     json_int_t lost = json_integer_value(json_object_get(summary, "lost_samples"));
     if (silent == 0 && lost == 0)
         return !json_is_true(json_object_get(summary, "is_forwarding_failing")) ||
-               error_set(err, ERROR_INPUT, "samples are not reaching ClickHouse");
+               error_set(err, ERROR_INPUT,
+                         "samples are not reaching ClickHouse, or are not expiring there");
     SCOPED_BUFFER text = {0};
     if (silent > 0)
         buffer_printf(&text, "%lld %s silent (is farstack-agent running there?)%s", silent,
@@ -215,6 +217,19 @@ static bool check_health(const json_t *summary, struct error *err)
         buffer_printf(&text, "%lld %s lost (the table of losses says why)", lost,
                       lost == 1 ? "sample was" : "samples were");
     return error_set(err, ERROR_INPUT, "%s", buffer_string(&text));
+}
+
+/* A running collector looks for damage itself, and warns of it. */
+static bool check_unattended_directory(const struct options *options, struct error *err)
+{
+    if (options_text(options, "server", NULL))
+        return true;
+    struct source_address address = {0};
+    if (!cli_source_address(options, &address, err))
+        return false;
+    return address.clickhouse.url || store_has_collector(address.data_dir) ||
+           !store_finds_damage(address.data_dir) ||
+           error_set(err, ERROR_INPUT, "the database is damaged; run `farstack check --repair`");
 }
 
 static bool wait_until_idle(const struct options *options, int64_t timeout_ms, struct error *err)
@@ -241,7 +256,8 @@ static bool run_status(const struct options *options, struct error *err)
     if (!print_report(&request, options, &output, err) ||
         !cli_flush(stdout, "standard output", err))
         return false;
-    return !options_flag(options, "check") || check_health(output.summary, err);
+    return !options_flag(options, "check") ||
+           (check_unattended_directory(options, err) && check_health(output.summary, err));
 }
 
 const struct subcommand status_command = {

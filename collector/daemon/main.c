@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "collector/daemon/settings.h"
+#include "collector/daemon/watchdog.h"
 #include "collector/http/query_child.h"
 #include "collector/http/server.h"
 #include "collector/ingest/ingest.h"
@@ -41,6 +42,7 @@ struct collector {
     struct forwarder *forwarder;
     struct ingest *ingest;
     struct http_server *http;
+    struct watchdog *watchdog;
     ARRAY(struct event *) events;
     int64_t finish_deadline_ms;
     int exit_status;
@@ -72,6 +74,7 @@ static void collector_deinit(struct collector *collector)
     ARRAY_EACH (event, collector->events)
         event_free(*event);
     ARRAY_FREE(collector->events);
+    watchdog_destroy(collector->watchdog);
     http_server_destroy(collector->http);
     ingest_destroy(collector->ingest);
     namer_destroy(swap_namer(collector, NULL));
@@ -235,12 +238,17 @@ static bool start_stages(struct collector *collector, struct error *err)
                                  .address = {settings->data_dir},
                                  .catalog = collector->catalog,
                                  .ingest = collector->ingest,
+                                 .warnings = store_warnings(collector->store),
                                  .forwarded_store = collector->forwarder ? collector->store : NULL,
                                  .data_dir = settings->data_dir,
                                  .files_dir = collector->files_dir,
                                  .sql_timeout_ms = settings->sql_timeout_ms};
     collector->http = http_server_create(&http);
-    return true;
+    if (settings->is_private)
+        return true;
+    collector->watchdog =
+        watchdog_create(collector->base, collector->store, settings->data_dir, err);
+    return collector->watchdog != NULL;
 }
 
 /* Listens on a Unix socket in the data directory that only the collector's user can connect to. */

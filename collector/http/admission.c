@@ -262,6 +262,13 @@ static int authorize(struct evhttp_request *request, const struct guard *guard, 
     return statuses[guard_check_token(guard, has_token ? &digest : NULL, role, err)];
 }
 
+bool admission_allows(const struct admission *admission, struct evhttp_request *request,
+                      enum role role)
+{
+    struct error ignored;
+    return authorize(request, admission->guard, role, &ignored) == HTTP_OK;
+}
+
 bool admission_check(struct admission *admission, struct evhttp_request *request, enum role role)
 {
     if (role == ROLE_NONE)

@@ -18,5 +18,8 @@ void admission_destroy(struct admission *admission); /* Close the connections fi
 struct bufferevent *admission_on_connection(struct event_base *base, void *context);
 /* Returns whether the request may be served. If it may not, an error response has been sent. */
 bool admission_check(struct admission *admission, struct evhttp_request *request, enum role role);
+/* Returns the same, but sends, logs and counts nothing. */
+bool admission_allows(const struct admission *admission, struct evhttp_request *request,
+                      enum role role);
 
 uint64_t refusals_total(void); /* Counts the refused requests and the closed connections. */

@@ -22,6 +22,8 @@ struct exchange {
     const struct http_settings *settings;
     struct file_uploads *uploads;
     struct queries *queries;
+    struct readiness *readiness;
+    struct admission *admission;
 };
 
 void metrics_serve(struct exchange *exchange);

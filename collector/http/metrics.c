@@ -72,6 +72,21 @@ static void add_forwarding(struct evbuffer *out, struct store_progress progress)
                "Samples that were deleted before they reached ClickHouse.");
 }
 
+static void add_health(struct evbuffer *out, struct warnings *warnings)
+{
+    struct warning_list list;
+    warnings_list(warnings, &list);
+    add_metric(out, "farstack_ready", warning_list_is_ready(&list),
+               "1 if samples are being stored, expired and forwarded, as /readyz tells.");
+    add_heading(out, "farstack_warning", "1 while that condition holds, with the work it stops.");
+    for (enum warning_kind kind = 0; kind < WARNING_KIND_COUNT; kind++) {
+        const struct warning_type *type = &warning_types[kind];
+        if (type->stops != DUTY_READING)
+            evbuffer_add_printf(out, "farstack_warning{cause=\"%s\",stops=\"%s\"} %d\n", type->name,
+                                duty_names[type->stops], *list.texts[kind] != '\0');
+    }
+}
+
 static void add_process(struct evbuffer *out)
 {
     add_heading(out, "farstack_build_info", "The collector's version.");
@@ -91,6 +106,7 @@ void metrics_serve(struct exchange *exchange)
 {
     struct evbuffer *out = evhttp_request_get_output_buffer(exchange->request);
     struct ingest_status status = ingest_status(exchange->settings->ingest);
+    add_health(out, exchange->settings->warnings);
     add_ingest(out, &status);
     add_metric(
         out, "farstack_http_refusals_total", refusals_total(),

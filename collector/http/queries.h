@@ -8,7 +8,7 @@
 #define QUERY_SUMMARY_HEADER "Farstack-Summary"
 #define QUERY_MAX_RESULT_MIB 256
 
-struct queries *queries_create(void);
+struct queries *queries_create(const struct http_settings *settings); /* Borrows them. */
 /* Close the HTTP connections first, because a response in transit uses its query's buffer. */
 void queries_destroy(struct queries *queries);
 

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <event2/http.h>
+#include <inttypes.h>
 #include <locale.h>
 #include <signal.h>
 #include <spawn.h>
@@ -11,6 +12,7 @@
 #include <unistd.h>
 
 #include "collector/query/report_options.h"
+#include "collector/store/directory.h"
 #include "shared/base/files.h"
 #include "shared/base/text.h"
 #include "shared/options/units.h"
@@ -28,6 +30,7 @@ enum {
     ARG_FLAG,
     ARG_REPORT,
     ARG_PARAMETERS,
+    ARG_MAX_BYTES,
     ARG_DATA_DIR,
     ARG_CLICKHOUSE_URL,
     ARG_CLICKHOUSE_CREDENTIALS,
@@ -102,18 +105,45 @@ static bool run_query(const struct report *report, char *encoded_parameters,
     return true;
 }
 
+/* Opening ClickHouse already queries it. */
+static bool run_probe(const struct source_address *address)
+{
+    struct warning_list warnings = {0};
+    if (!address->clickhouse.url) {
+        store_read_warnings(address->data_dir, &warnings);
+        if (!store_has_collector(address->data_dir) && store_finds_damage(address->data_dir))
+            warning_list_set(&warnings, WARNING_DAMAGE, NULL);
+    }
+    struct error err;
+    OWNED(source) source = source_create(address, &err);
+    if (!source)
+        warning_list_set(&warnings, WARNING_UNREADABLE, err.text);
+    return file_write_all(STDOUT_FILENO, &warnings, sizeof warnings);
+}
+
+static void exit_for_lack_of_memory(void)
+{
+    _exit(QUERY_EXIT_OUT_OF_MEMORY);
+}
+
+/* jansson would otherwise leave out of the result whatever it cannot allocate. */
+static void *allocate_json(size_t size)
+{
+    return memory_resize(NULL, size, 1);
+}
+
 /* Makes sure that a costly query harms only itself. The child ends with the server, runs at low
  * priority, has limited memory and temporary files, and is the OOM killer's first choice. */
-static void limit_resources(void)
+static void limit_resources(rlim_t max_bytes)
 {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     setpriority(PRIO_PROCESS, 0, NICENESS);
     setrlimit(RLIMIT_CORE, &(struct rlimit){0});
     setrlimit(RLIMIT_FSIZE, &(struct rlimit){MAX_SORT_FILE_MIB * MIB, MAX_SORT_FILE_MIB * MIB});
-    if (!IS_SANITIZED) {
-        rlim_t half = (rlim_t)sysconf(_SC_PHYS_PAGES) * (rlim_t)sysconf(_SC_PAGESIZE) / 2;
-        setrlimit(RLIMIT_DATA, &(struct rlimit){half, half});
-    }
+    if (max_bytes && !IS_SANITIZED)
+        setrlimit(RLIMIT_DATA, &(struct rlimit){max_bytes, max_bytes});
+    memory_on_exhaustion(exit_for_lack_of_memory);
+    json_set_alloc_funcs(allocate_json, free);
     AUTO_FCLOSE score = fopen("/proc/self/oom_score_adj", "we");
     if (score)
         fputs("1000", score);
@@ -128,7 +158,7 @@ void query_child_main(int argc, char **argv)
 {
     if (argc != ARG_COUNT || strcmp(argv[ARG_FLAG], CHILD_FLAG) != 0)
         return;
-    limit_resources();
+    limit_resources(strtoull(argv[ARG_MAX_BYTES], NULL, 10));
     setlocale(LC_CTYPE, "C.UTF-8");
     const struct report *report = report_find(argv[ARG_REPORT]);
     struct source_address address = {
@@ -137,16 +167,21 @@ void query_child_main(int argc, char **argv)
         .clickhouse.credentials_path = null_if_empty(argv[ARG_CLICKHOUSE_CREDENTIALS]),
         .clickhouse.ca_path = null_if_empty(argv[ARG_CLICKHOUSE_CA]),
     };
+    if (strcmp(argv[ARG_REPORT], QUERY_CHILD_PROBE) == 0)
+        _exit(!run_probe(&address));
     struct error err = {ERROR_USAGE};
     if (report && run_query(report, argv[ARG_PARAMETERS], &address, &err))
         _exit(0);
     fputs(err.text, stderr);
-    _exit(err.kind);
+    if (err.errno_value == ENOMEM)
+        exit_for_lack_of_memory();
+    _exit(err.errno_value == EUCLEAN ? QUERY_EXIT_DAMAGE : (int)err.kind);
 }
 
-bool query_child_start(const struct source_address *address, const char *report_name,
-                       const char *parameters, const int fds[3], pid_t *pid, struct error *err)
+bool query_child_start(const struct query_job *job, const int fds[3], pid_t *pid, struct error *err)
 {
+    const struct source_address *address = job->address;
+    AUTO_FREE char *max_bytes = string_format("%" PRIu64, job->max_bytes);
     posix_spawn_file_actions_t actions;
     posix_spawn_file_actions_init(&actions);
     for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
@@ -155,8 +190,9 @@ bool query_child_start(const struct source_address *address, const char *report_
     const char *argv[ARG_COUNT + 1] = {
         [ARG_PROGRAM] = program_invocation_name,
         [ARG_FLAG] = CHILD_FLAG,
-        [ARG_REPORT] = report_name,
-        [ARG_PARAMETERS] = parameters,
+        [ARG_REPORT] = job->report_name,
+        [ARG_PARAMETERS] = job->parameters,
+        [ARG_MAX_BYTES] = max_bytes,
         [ARG_DATA_DIR] = address->data_dir,
         [ARG_CLICKHOUSE_URL] = address->clickhouse.url ?: "",
         [ARG_CLICKHOUSE_CREDENTIALS] = address->clickhouse.credentials_path ?: "",

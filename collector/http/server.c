@@ -6,6 +6,7 @@
 #include "collector/http/admission.h"
 #include "collector/http/file_uploads.h"
 #include "collector/http/queries.h"
+#include "collector/http/readiness.h"
 #include "collector/web/page.h"
 #include "shared/base/text.h"
 #include "shared/net/net.h"
@@ -35,6 +36,7 @@ struct http_server {
     ARRAY(struct port *) ports;
     struct file_uploads *uploads;
     struct queries *queries;
+    struct readiness *readiness;
 };
 
 static void serve_health(struct exchange *exchange)
@@ -63,6 +65,7 @@ static void serve_page(struct exchange *exchange)
 static const struct route routes[] = {
     {"/", READ_METHODS, ROLE_NONE, serve_page},
     {"/healthz", READ_METHODS, ROLE_NONE, serve_health},
+    {"/readyz", READ_METHODS, ROLE_NONE, readiness_serve},
     {"/metrics", READ_METHODS, ROLE_READ, metrics_serve, .needs_collector = true},
     {"/buildid/", READ_METHODS, ROLE_READ, buildid_serve, .needs_collector = true},
     {OFFERS_PATH, READ_METHODS, ROLE_READ, buildid_serve_offers, .needs_collector = true},
@@ -99,7 +102,7 @@ static void on_request(struct evhttp_request *request, void *context)
                                  "only farstack-collector serves this path");
         else
             route->serve(&(struct exchange){request, rest, &server->settings, server->uploads,
-                                            server->queries});
+                                            server->queries, server->readiness, port->admission});
         return;
     }
     if (path_exists)
@@ -113,7 +116,8 @@ struct http_server *http_server_create(const struct http_settings *settings)
     struct http_server *server = NEW(struct http_server);
     server->settings = *settings;
     server->uploads = settings->catalog ? file_uploads_create(&server->settings) : NULL;
-    server->queries = queries_create();
+    server->queries = queries_create(&server->settings);
+    server->readiness = readiness_create(&server->settings);
     return server;
 }
 
@@ -130,6 +134,7 @@ void http_server_destroy(struct http_server *server)
     }
     ARRAY_FREE(server->ports);
     queries_destroy(server->queries);
+    readiness_destroy(server->readiness);
     free(server);
 }
 

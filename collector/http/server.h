@@ -15,6 +15,7 @@ struct http_settings {
     /* farstack-collector sets the fields below. `farstack serve` leaves them zero. */
     struct catalog *catalog;
     const struct ingest *ingest;
+    struct warnings *warnings;
     const char *data_dir, *files_dir;
     struct store *forwarded_store; /* NULL unless the store is forwarded to ClickHouse. */
 };

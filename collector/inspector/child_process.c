@@ -11,12 +11,15 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "collector/inspector/inspector.h"
 #include "shared/base/clock.h"
 #include "shared/base/files.h"
 #include "shared/base/log.h"
 #include "shared/base/text.h"
 
 #define START_TIMEOUT_MS 30000
+
+static _Atomic bool has_start_failed; /* Whether the latest start of any child has failed. */
 
 void child_cancel(struct child *child)
 {
@@ -187,11 +190,30 @@ bool child_start(struct child *child, int64_t timeout_ms, struct error *err)
 {
     if (child->cancelled)
         return error_set(err, ERROR_BUSY, "the collector is stopping");
-    if (child->pid == 0 && !(spawn(child, err) && await_start(child, err)))
-        return false;
+    if (child->pid == 0) {
+        bool has_started = spawn(child, err) && await_start(child, err);
+        has_start_failed = !has_started && !child->cancelled;
+        if (!has_started)
+            return false;
+    }
     child->timeout_ms = timeout_ms;
     child->deadline_ms = clock_monotonic_ms() + timeout_ms;
     return true;
+}
+
+void child_note_shortage(void)
+{
+    has_start_failed = true;
+}
+
+bool inspector_can_start(struct error *err)
+{
+    if (!has_start_failed)
+        return true;
+    struct child child = CHILD_INITIALIZER;
+    bool has_started = child_start(&child, START_TIMEOUT_MS, err);
+    child_stop(&child);
+    return has_started;
 }
 
 enum child_outcome child_exchange(struct child *child, const struct buffer *message,

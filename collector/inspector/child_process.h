@@ -24,6 +24,8 @@ enum child_outcome {
 /* Starts the process unless it is running, and sets how long all following exchanges may take
  * together. A failure is ERROR_BUSY or ERROR_SYSTEM. */
 bool child_start(struct child *child, int64_t timeout_ms, struct error *err);
+/* Records that the parent has run out of descriptors or memory, so inspector_can_start must try. */
+void child_note_shortage(void);
 /* Kills the process if it runs, and returns its wait status. */
 int child_stop(struct child *child);
 void child_cancel(struct child *child);

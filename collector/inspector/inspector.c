@@ -336,6 +336,7 @@ static enum result run_binary_request(struct inspector *inspector, struct reques
             continue;
         if (errno == EMFILE || errno == ENFILE || errno == ENOMEM) {
             error_errno(err, "opening %s", request->paths[role]);
+            child_note_shortage();
             return RESULT_UNAVAILABLE;
         }
         /* The child can still use the binary's other file. */

@@ -18,6 +18,10 @@ struct inspector;
 /* A program that creates inspectors calls this first in main. In a child it never returns. */
 void inspector_main(int argc, char **argv);
 
+/* Returns true unless the latest attempt of any inspector to start its child has failed, and
+ * another attempt fails now. Any thread may call it. */
+bool inspector_can_start(struct error *err);
+
 /* files_dir holds the stored files, named by SHA-256. The timeout limits each attempt at a call. */
 struct inspector *inspector_create(const char *files_dir, int64_t timeout_ms);
 void inspector_destroy(struct inspector *inspector); /* Accepts NULL. */

@@ -54,8 +54,8 @@ struct report {
     enum report_selection selection;
     enum report_result result;
     enum report_operand operand;
-    bool shows_all_rows; /* Its text table is not cut to 30 rows by default. */
-    bool needs_no_source;
+    bool shows_all_rows;  /* Its text table is not cut to 30 rows by default. */
+    bool needs_no_source; /* The handler reads no database, or opens it itself. */
 
     /* The command that runs it, such as "farstack top", and the command's help. These are NULL if
      * only HTTP offers the report, or if cli/reports.c writes its command by hand. */

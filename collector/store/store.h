@@ -6,6 +6,7 @@
  *   forwarding.h  reads what has not been forwarded to ClickHouse
  *   block.h       has the blocks of samples that forwarding.h returns
  *   source.h      reads profiles and tables for reports
+ *   warnings.h    keeps the collector's health
  *   directory.h   inspects and copies a data directory from any process
  *
  * All writes are jobs. One writer thread applies them in order, many to a transaction. Every
@@ -13,6 +14,7 @@
 #pragma once
 #include "collector/model/binary.h"
 #include "collector/model/sample.h"
+#include "collector/store/warnings.h"
 
 enum {
     FRAMES_PER_LOCATION = 256, /* The most frames that are stored for one location. */
@@ -161,6 +163,10 @@ struct store_progress {
 /* Returns a copy of counters that the writer keeps in memory, so the event loop may call it. They
  * are updated before the `done` callbacks of a transaction run. */
 struct store_progress store_progress(struct store *store);
+
+struct warnings *store_warnings(struct store *store); /* They live as long as the store. */
+/* Returns a count that the writer raises every few seconds, busy or idle, unless it is stuck. */
+uint64_t store_heartbeats(const struct store *store);
 
 struct stored_binary {
     ARRAY(struct companion) missing; /* Its missing debuglink, dwz and dwo files. */

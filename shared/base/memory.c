@@ -10,14 +10,22 @@
 #define LEAST_HUGE_BYTES (4 * MIB)
 
 static bool prefers_huge_pages;
+static void (*on_exhaustion)(void);
 
 static void *checked(void *block)
 {
     if (!block) {
+        if (on_exhaustion)
+            on_exhaustion();
         fputs("farstack: out of memory\n", stderr);
         abort();
     }
     return block;
+}
+
+void memory_on_exhaustion(void (*handler)(void))
+{
+    on_exhaustion = handler;
 }
 
 void memory_prefer_huge_pages(void)

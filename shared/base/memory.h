@@ -44,6 +44,8 @@ void string_replace(char **slot, const char *text);
 /* Makes later large allocations use huge pages, which saves page faults in a short-lived process
  * that fills large arrays. Call it before starting any thread. */
 void memory_prefer_huge_pages(void);
+/* Has a failed allocation call the handler, which must end the process, instead of aborting. */
+void memory_on_exhaustion(void (*handler)(void));
 
 #define NEW(type) ((type *)memory_zeroed(1, sizeof(type)))
 #define NEW_ARRAY(type, count) ((type *)memory_zeroed(count, sizeof(type)))

@@ -105,6 +105,7 @@ const struct report all_reports[] = {
                         {"base", "FILTER"}, {"to", "FILTER"})},
 
     {"status", handle_status, .selection = SELECTS_NOTHING, .result = RESULT_SEVERAL_TABLES,
+     .needs_no_source = true,
      .options =
          OPTIONS({"silent-after", "TIME", "a host is silent after this long (default: 2m)"},
                  {"retired-after", "TIME", "a host is retired once silent this long (default: 1d)"},

@@ -35,14 +35,32 @@ static void write_status_sections(struct renderer *renderer, const struct status
         fputs("}\n", renderer->out);
 }
 
-static void note_warnings(struct report_context *context)
+/* A failure of forwarding is left out, because the status has it even when no collector runs. */
+static void note_warnings(struct report_context *context, const struct warning_list *warnings)
 {
-    const struct source_address *address = context->address;
-    AUTO_FREE char *text = address->clickhouse.url ? NULL : store_read_warnings(address->data_dir);
     json_int_t count = 0;
-    for (char *rest = text; rest && *rest; count++)
-        report_note(context, "warning: %s", strsep(&rest, "\n"));
+    for (enum warning_kind kind = 0; kind < WARNING_KIND_COUNT; kind++) {
+        if (!*warnings->texts[kind] || kind == WARNING_FORWARDING)
+            continue;
+        report_note(context, "warning: %s", warnings->texts[kind]);
+        count++;
+    }
     json_object_set_new(context->output->summary, "warnings", json_integer(count));
+}
+
+/* If the database cannot be read, a warning may be the only thing that says why. */
+static bool read_status(struct report_context *context, struct status *status,
+                        struct warning_list *warnings, struct error *err)
+{
+    if (!context->address->clickhouse.url)
+        store_read_warnings(context->address->data_dir, warnings);
+    context->source = source_create(context->address, err);
+    if (context->source && source_status(context->source, &context->request->status, status, err))
+        return true;
+    for (enum warning_kind kind = 0; kind < WARNING_KIND_COUNT; kind++)
+        if (*warnings->texts[kind])
+            return error_wrap(err, "%s. The status cannot be read", warnings->texts[kind]);
+    return false;
 }
 
 static void add_generator(struct table *table, const struct generator *generator,
@@ -121,14 +139,15 @@ static void note_runtime_problems(struct report_context *context,
 bool handle_status(struct report_context *context, struct error *err)
 {
     SCOPED(status) status = {0};
-    if (!source_status(context->source, &context->request->status, &status, err))
+    struct warning_list warnings = {0};
+    if (!read_status(context, &status, &warnings, err))
         return false;
     json_object_update_new(context->output->summary,
                            json_pack("{sI sI sb}", "silent_hosts",
                                      (json_int_t)status_silent_hosts(&status), "lost_samples",
                                      (json_int_t)status_lost_samples(&status),
                                      "is_forwarding_failing", status.forwarding_error != NULL));
-    note_warnings(context);
+    note_warnings(context, &warnings);
     if (status_surplus_samples(&status) > 0)
         report_note(context,
                     "%jd samples are '" LOSS_SAMPLED_TWICE

@@ -19,16 +19,6 @@ bool store_is_migrating(const char *data_dir)
     return access(path, F_OK) == 0 && store_has_collector(data_dir);
 }
 
-char *store_read_warnings(const char *data_dir)
-{
-    AUTO_FREE char *path = string_format("%s/" DATABASE_LOCK_FILE, data_dir);
-    SCOPED_BUFFER text = {0};
-    struct error ignored;
-    if (!store_has_collector(data_dir) || !file_read(path, LOCK_FILE_BYTES, &text, &ignored))
-        return string_copy("");
-    return buffer_take_string(&text);
-}
-
 uint64_t store_size_bytes(const char *data_dir)
 {
     AUTO_FREE char *path = string_format("%s/" DATABASE_FILE, data_dir);

@@ -6,7 +6,10 @@
  * cached, and their errors need different messages. */
 #include "collector/store/read/user_sql.h"
 
+#include <sys/resource.h>
+
 #include "collector/store/read/query_watch.h"
+#include "collector/store/sqlite/database.h"
 #include "shared/base/text.h"
 
 enum {
@@ -70,6 +73,13 @@ static bool refuse_writing(struct error *err)
         "SQL is read-only here; use SELECT, or open a copy of the database with sqlite3");
 }
 
+/* Returns whether the process may run out of memory before SQLite reaches its own limit. */
+static bool has_little_memory(void)
+{
+    struct rlimit limit;
+    return getrlimit(RLIMIT_DATA, &limit) == 0 && limit.rlim_cur < 2 * RESTRICTED_HEAP_MIB * MIB;
+}
+
 static bool describe_failure(sqlite3 *db, bool was_denied, struct error *err)
 {
     if (was_denied || strstr(sqlite3_errmsg(db), "because it is a view"))
@@ -77,6 +87,11 @@ static bool describe_failure(sqlite3 *db, bool was_denied, struct error *err)
     if (sqlite3_errcode(db) == SQLITE_INTERRUPT)
         return error_set(err, ERROR_INPUT, "the result has more than %d rows; add a LIMIT",
                          RESTRICTED_SQL_ROWS);
+    if (sqlite3_errcode(db) == SQLITE_CORRUPT ||
+        (sqlite3_errcode(db) == SQLITE_NOMEM && has_little_memory())) {
+        database_error(db, err);
+        return error_wrap(err, "running the query");
+    }
     if (sqlite3_hard_heap_limit64(-1) > 0 &&
         (sqlite3_errcode(db) == SQLITE_NOMEM || sqlite3_errcode(db) == SQLITE_TOOBIG))
         return error_set(

@@ -12,10 +12,6 @@
 /* schema/embed.cmake generates these NULL-terminated arrays from the files in schema/. */
 extern const char *const schema_tables[], *const schema_views[];
 
-enum {
-    BUSY_TIMEOUT_MS = 5000,
-};
-
 /* page_size and auto_vacuum take effect only in an empty file, so they must come before
  * journal_mode, which writes the file's header. */
 #define FILE_PRAGMAS "PRAGMA page_size = 4096; PRAGMA auto_vacuum = INCREMENTAL;"
@@ -58,14 +54,23 @@ bool database_error(sqlite3 *handle, struct error *err)
         err->errno_value = EUCLEAN;
         return false;
     case SQLITE_NOTADB:
-        return error_set(err, ERROR_INPUT,
-                         "not a farstack database; use another --data directory, or if it was "
-                         "one, " DATABASE_REPAIR_ADVICE);
+        error_set(err, ERROR_INPUT,
+                  "not a farstack database; use another --data directory, or if it was "
+                  "one, " DATABASE_REPAIR_ADVICE);
+        err->errno_value = EILSEQ;
+        return false;
     case SQLITE_NOMEM:
-        return error_set(err, ERROR_SYSTEM, "%s", cause);
+        error_set(err, ERROR_SYSTEM, "%s", cause);
+        err->errno_value = ENOMEM;
+        return false;
     default:
         return error_set(err, ERROR_INPUT, "%s", cause);
     }
+}
+
+bool database_is_damage(const struct error *err)
+{
+    return err->errno_value == EUCLEAN || err->errno_value == EILSEQ;
 }
 
 /* Runs a script of several statements, which `struct db` cannot do. */
@@ -114,7 +119,7 @@ static sqlite3 *open_file(const char *path, const char *parameters, int *version
         database_error(db.handle, err);
         return NULL;
     }
-    sqlite3_busy_timeout(db.handle, BUSY_TIMEOUT_MS);
+    sqlite3_busy_timeout(db.handle, DATABASE_BUSY_TIMEOUT_MS);
     db_define_functions(db.handle);
     return read_version(&db, version, err) ? TAKE(db.handle) : NULL;
 }
@@ -287,7 +292,7 @@ bool database_truncate_log(sqlite3 *handle, int *copied_frames)
     sqlite3_busy_timeout(handle, 0);
     int status =
         sqlite3_wal_checkpoint_v2(handle, "main", SQLITE_CHECKPOINT_TRUNCATE, NULL, copied_frames);
-    sqlite3_busy_timeout(handle, BUSY_TIMEOUT_MS);
+    sqlite3_busy_timeout(handle, DATABASE_BUSY_TIMEOUT_MS);
     return status == SQLITE_OK;
 }
 

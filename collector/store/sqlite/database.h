@@ -10,6 +10,7 @@
 #define DATABASE_LOCK_FILE "lock"
 #define DATABASE_VERSION 2 /* Of the schema in schema/tables.sql and schema/views.sql. */
 #define DATABASE_PAGE_BYTES 4096
+#define DATABASE_BUSY_TIMEOUT_MS 5000      /* How long a connection waits for another's lock. */
 #define DATABASE_APPLICATION_ID 0x46535441 /* "FSTA" in ASCII. */
 #define DATABASE_REPAIR_ADVICE "run `farstack check --repair` or restore a backup"
 
@@ -40,5 +41,7 @@ void database_count_pending(struct db *db, struct pending_work *pending);
 void database_count_unsent(struct db *db, struct pending_work *pending);
 
 /* Describes the connection's last failure, with a remedy if there is one. Returns false.
- * The error's errno_value is ENOSPC for a full disk, and EUCLEAN for a damaged database. */
+ * The error's errno_value is ENOSPC for a full disk, EUCLEAN for a damaged database, and EILSEQ
+ * for a file without SQLite's header. */
 bool database_error(sqlite3 *handle, struct error *err);
+bool database_is_damage(const struct error *err); /* Tests for those last two. */

@@ -10,12 +10,14 @@ static void fail(struct db *db)
     if (db->failed)
         return;
     db->failed = true;
-    if (db->is_for_reports)
-        error_set(&db->error, ERROR_SYSTEM, "reading %s: %s%s",
-                  sqlite3_db_filename(db->handle, "main"), sqlite3_errmsg(db->handle),
-                  sqlite3_errcode(db->handle) == SQLITE_CORRUPT ? "; " DATABASE_REPAIR_ADVICE : "");
-    else
-        database_error(db->handle, &db->error);
+    database_error(db->handle, &db->error);
+    if (!db->is_for_reports)
+        return;
+    int errno_value = db->error.errno_value;
+    error_set(&db->error, ERROR_SYSTEM, "reading %s: %s%s", sqlite3_db_filename(db->handle, "main"),
+              sqlite3_errmsg(db->handle),
+              errno_value == EUCLEAN ? "; " DATABASE_REPAIR_ADVICE : "");
+    db->error.errno_value = errno_value;
 }
 
 void db_fail_damaged(struct db *db, const char *what)

@@ -9,6 +9,7 @@
 #include "collector/store/sqlite/database.h"
 #include "shared/base/clock.h"
 #include "shared/base/files.h"
+#include "shared/base/log.h"
 
 enum {
     LOCK_ATTEMPTS = 20,
@@ -62,6 +63,25 @@ bool lock_file_has_signal(int fd, enum lock_signal signal)
     /* The length is compared because NFS turns a flock into a lock on all bytes. */
     struct flock lock = {.l_type = F_WRLCK, .l_start = signal, .l_len = 1};
     return fcntl(fd, F_OFD_GETLK, &lock) == 0 && lock.l_type != F_UNLCK && lock.l_len != 0;
+}
+
+void lock_file_write_warning(int fd, enum warning_kind kind, const char *text)
+{
+    char padded[WARNING_TEXT_BYTES] = {0};
+    snprintf(padded, sizeof padded, "%s", text);
+    if (pwrite(fd, padded, sizeof padded, (off_t)kind * WARNING_TEXT_BYTES) < 0)
+        log_debug("a warning's text cannot be written for `farstack status`: %m");
+}
+
+void lock_file_read_warnings(int fd, struct warning_list *list)
+{
+    for (enum warning_kind kind = 0; kind < WARNING_KIND_COUNT; kind++) {
+        if (!lock_file_has_signal(fd, SIGNAL_FIRST_WARNING + kind))
+            continue;
+        char text[WARNING_TEXT_BYTES] = {0};
+        bool is_read = file_read_at(fd, text, sizeof text - 1, (uint64_t)kind * sizeof text);
+        warning_list_set(list, kind, is_read && *text ? text : NULL);
+    }
 }
 
 int lock_file_begin_read(sqlite3 *reader)

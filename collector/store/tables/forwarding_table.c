@@ -55,3 +55,9 @@ bool forwarding_has_begun(struct db *db)
 {
     return DB_RUN(db, "SELECT has_begun FROM _forwarding");
 }
+
+char *forwarding_copy_error(struct db *db)
+{
+    sqlite3_stmt *row = DB_QUERY(db, "SELECT last_error FROM _forwarding");
+    return string_copy(db_step(db, row) ? db_text(row, 0) : "");
+}

@@ -10,3 +10,4 @@
 void forwarding_apply(struct db *db, const struct forwarding_update *update);
 /* Returns whether a collector has ever run on this store with --clickhouse. */
 bool forwarding_has_begun(struct db *db);
+char *forwarding_copy_error(struct db *db); /* Returns why the last attempt failed. */

@@ -3,7 +3,7 @@
 #include <pthread.h>
 
 #include "collector/store/sqlite/db.h"
-#include "collector/store/upkeep/warnings.h"
+#include "collector/store/warnings.h"
 
 struct clock_guard {
     pthread_mutex_t lock; /* Guards this group of fields. */

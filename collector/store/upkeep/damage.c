@@ -67,17 +67,10 @@ int64_t damage_limit_cutoff(struct damage *damage, int64_t cutoff, int64_t width
     return cutoff;
 }
 
-static void warn(struct warnings *warnings)
-{
-    warnings_set(warnings, WARNING_DAMAGE,
-                 "the database is damaged, so some samples cannot be stored, read or deleted; stop "
-                 "the collector and run `farstack check --repair`");
-}
-
 bool damage_note(struct warnings *warnings, const struct error *err)
 {
     if (err->errno_value == EUCLEAN)
-        warn(warnings);
+        warnings_raise(warnings, WARNING_DAMAGE);
     return err->errno_value == EUCLEAN;
 }
 
@@ -96,7 +89,7 @@ void damage_recall(struct damage *damage)
     struct error ignored;
     DB_RUN(damage->db, "BEGIN");
     if (DB_RUN(damage->db, "SELECT has_met_damage OR is_summary_broken FROM _store"))
-        warn(damage->warnings);
+        warnings_raise(damage->warnings, WARNING_DAMAGE);
     db_end(damage->db, &ignored);
 }
 

@@ -7,7 +7,7 @@
  * thread uses this. */
 #pragma once
 #include "collector/store/sqlite/db.h"
-#include "collector/store/upkeep/warnings.h"
+#include "collector/store/warnings.h"
 
 enum upkeep_task {
     TASK_EXPIRE,

@@ -26,6 +26,7 @@ enum {
     GROWTH_SHARE = 4, /* 1/4 of the reserve is held back for the database to grow into. */
     UNIT_BYTES = 64 * KIB,
     FULL_MS = 5000,
+    RECOVERED_BYTES = MIB, /* A full disk needs this much room before it counts as usable. */
 };
 
 /* A collector that stops gives up its reserve if the disk has this much room. */
@@ -170,7 +171,9 @@ void reserve_tend(struct reserve *reserve)
         has_room = take_room(reserve, bytes);
     if (!has_room)
         reserve_note_full(reserve);
-    else if (!reserve_is_disk_full(reserve) && warnings_clear(reserve->warnings, WARNING_DISK_FULL))
+    else if (!reserve_is_disk_full(reserve) && warnings_has(reserve->warnings, WARNING_DISK_FULL) &&
+             free_bytes(reserve->data_dir) >= RECOVERED_BYTES &&
+             warnings_clear(reserve->warnings, WARNING_DISK_FULL))
         log_info("the disk of %s has room again", reserve->data_dir);
 }
 

@@ -3,7 +3,7 @@
  * writer thread uses it, between transactions. */
 #pragma once
 #include "collector/store/sqlite/db.h"
-#include "collector/store/upkeep/warnings.h"
+#include "collector/store/warnings.h"
 
 /* Set the first four fields, which are borrowed, and zero the rest. */
 struct reserve {

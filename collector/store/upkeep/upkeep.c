@@ -21,6 +21,8 @@ enum {
     LONG_PAUSE_MS = 10000,
     SHORT_AGE_S = 3600,
     LOG_GAP_MS = 10000,
+    /* The database may be over its size for this long, since a new bucket soon frees the last. */
+    OVERSIZE_GRACE_MS = 5000,
     /* After a sweep for unused rows, the next one waits this many times as long as the sweep
      * took. */
     SWEEP_SHARE = 50,
@@ -75,7 +77,9 @@ struct upkeep {
     int64_t sweep_at_ms, sweeping_ms, last_sweep_ms;
 
     struct tally expired, evicted; /* What was deleted since the last log message. */
-    int64_t log_at_ms, receipts_at_ms, warn_at_ms;
+    int64_t log_at_ms, receipts_at_ms;
+    int64_t oversized_ms; /* Since when the database has been over its size, or 0. */
+    int64_t failed_ms;    /* When a step last failed. */
 };
 
 struct upkeep *upkeep_create(struct sample_writer *writer, const char *data_dir,
@@ -309,11 +313,27 @@ static bool evict(struct upkeep *upkeep, uint64_t bytes)
                        &upkeep->evicted.samples);
 }
 
+static void warn_of_excess(struct upkeep *upkeep, uint64_t excess)
+{
+    if (!upkeep->oversized_ms)
+        upkeep->oversized_ms = clock_monotonic_ms();
+    if (clock_monotonic_ms() - upkeep->oversized_ms >= OVERSIZE_GRACE_MS)
+        warnings_set(&upkeep->guards->warnings, WARNING_OVER_MAX_SIZE,
+                     "the database in %s is %.1f MiB over its share of --max-size, with only the "
+                     "newest samples left; raise the limit",
+                     upkeep->data_dir, (double)excess / MIB);
+}
+
 /* Deletes a little to get under --max-size, least valuable data first. Returns whether it did. */
 static bool make_room(struct upkeep *upkeep)
 {
     uint64_t excess = excess_bytes(upkeep, DB_RUN(upkeep->db, "PRAGMA page_count") -
                                                DB_RUN(upkeep->db, "PRAGMA freelist_count"));
+    if (!excess) {
+        upkeep->oversized_ms = 0;
+        if (warnings_clear(&upkeep->guards->warnings, WARNING_OVER_MAX_SIZE))
+            log_info("the database fits --max-size again");
+    }
     if (!excess && !upkeep->aging.is_evicting)
         return false;
     if (upkeep->writer->awaits_summary) /* What it frees may be enough. */
@@ -331,13 +351,8 @@ static bool make_room(struct upkeep *upkeep)
     }
     if (sweep_now(upkeep))
         return true;
-    if (excess && !upkeep->db->failed && !upkeep->damage.was_found && !upkeep->least_buckets &&
-        clock_monotonic_ms() >= upkeep->warn_at_ms) {
-        log_warning("the database in %s is %.1f MiB over its share of --max-size, with only the "
-                    "newest samples left; raise the limit",
-                    upkeep->data_dir, (double)excess / MIB);
-        upkeep->warn_at_ms = clock_monotonic_ms() + (int64_t)10 * MINUTE_MS;
-    }
+    if (excess && !upkeep->db->failed && !upkeep->damage.was_found && !upkeep->least_buckets)
+        warn_of_excess(upkeep, excess);
     return false;
 }
 
@@ -418,6 +433,24 @@ bool upkeep_summarize_with_reserve(struct upkeep *upkeep, struct summary *summar
     return ok;
 }
 
+/* A full disk, damage and another program's lock have warnings of their own. A step that succeeds
+ * may have done another task than the one that failed, so it does not end the warning at once. */
+static void report_step(struct upkeep *upkeep, bool has_worked, const struct error *failure)
+{
+    struct warnings *warnings = &upkeep->guards->warnings;
+    if (!failure) {
+        if ((!has_worked || clock_monotonic_ms() - upkeep->failed_ms >= MINUTE_MS) &&
+            warnings_clear(warnings, WARNING_UPKEEP_FAILING))
+            log_info("old samples are being deleted again");
+    } else if (failure->kind != ERROR_BUSY && failure->errno_value != ENOSPC &&
+               failure->errno_value != EUCLEAN) {
+        upkeep->failed_ms = clock_monotonic_ms();
+        warnings_set(warnings, WARNING_UPKEEP_FAILING,
+                     "retention is failing, so old samples are not being deleted or merged: %s",
+                     failure->text);
+    }
+}
+
 bool upkeep_step(struct upkeep *upkeep, struct error *err)
 {
     upkeep_tend(upkeep);
@@ -428,6 +461,7 @@ bool upkeep_step(struct upkeep *upkeep, struct error *err)
     bool ok = run_transaction(upkeep, uses_reserve, &has_worked, err);
     if (uses_reserve)
         reserve_retake(&upkeep->reserve);
+    report_step(upkeep, has_worked, ok ? NULL : err);
     upkeep->needs_reserve = ok ? uses_reserve && has_worked : err->errno_value == ENOSPC;
     bool can_shrink = !ok && uses_reserve && upkeep->halvings < MAX_HALVINGS;
     if (ok && !has_worked)

@@ -6,7 +6,7 @@
 #include "collector/store/summary/summary.h"
 #include "collector/store/tables/sample_writer.h"
 #include "collector/store/upkeep/clock_guard.h"
-#include "collector/store/upkeep/wal_guard.h"
+#include "collector/store/upkeep/write_guard.h"
 
 struct upkeep;
 
@@ -15,6 +15,7 @@ struct guards {
     struct warnings warnings;
     struct clock_guard clock;
     struct wal_guard wal;
+    struct write_guard write;
 };
 
 /* Copies the settings and borrows the other arguments. Call it outside a transaction. */

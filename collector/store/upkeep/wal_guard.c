@@ -31,7 +31,9 @@ enum {
     /* If the log stays in use for this long without one of our readers, the reader is not ours. */
     OUTSIDER_MS = 500,
     WARN_AFTER_MS = 5000,
-    /* A reader locks one of these bytes of the -shm file: https://sqlite.org/walformat.html */
+    /* The writer locks the first of these bytes of the -shm file, and a reader one of the others:
+     * https://sqlite.org/walformat.html */
+    WRITE_LOCK_OFFSET = 120,
     READ_LOCKS_OFFSET = 123,
     READ_LOCK_COUNT = 5,
 };
@@ -71,14 +73,14 @@ static void make_readers_wait(struct wal_guard *guard, bool must_wait)
     lock_file_signal(guard->lock_fd, SIGNAL_WAIT, must_wait);
 }
 
-/* Lists other processes that hold a snapshot. The kernel tells of one process for each lock. */
-static void name_readers(struct wal_guard *guard, struct buffer *names)
+/* Lists other processes that have locked those bytes. The kernel tells of one for each byte. */
+static void name_holders(struct wal_guard *guard, int offset, int count, struct buffer *names)
 {
     AUTO_FREE char *path = string_format("%s-shm", sqlite3_db_filename(guard->handle, "main"));
     if (guard->index_fd < 0)
         guard->index_fd = open(path, O_RDONLY | O_CLOEXEC);
-    for (int i = 0; i < READ_LOCK_COUNT; i++) {
-        struct flock lock = {.l_type = F_WRLCK, .l_start = READ_LOCKS_OFFSET + i, .l_len = 1};
+    for (int i = 0; i < count; i++) {
+        struct flock lock = {.l_type = F_WRLCK, .l_start = offset + i, .l_len = 1};
         if (fcntl(guard->index_fd, F_GETLK, &lock) != 0 || lock.l_type == F_UNLCK)
             continue;
         AUTO_FREE char *comm = file_read_line("/proc/%d/comm", lock.l_pid);
@@ -90,10 +92,15 @@ static void name_readers(struct wal_guard *guard, struct buffer *names)
     }
 }
 
+void wal_guard_name_writer(struct wal_guard *guard, struct buffer *name)
+{
+    name_holders(guard, WRITE_LOCK_OFFSET, 1, name);
+}
+
 static void warn(struct wal_guard *guard, int64_t bytes)
 {
     SCOPED_BUFFER names = {0};
-    name_readers(guard, &names);
+    name_holders(guard, READ_LOCKS_OFFSET, READ_LOCK_COUNT, &names);
     if (names.size > 0)
         warnings_set(guard->warnings, WARNING_LOG_PINNED,
                      "a reader pins the write-ahead log (" DATABASE_FILE "-wal), which has grown "

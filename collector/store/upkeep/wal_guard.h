@@ -2,13 +2,13 @@
  * uses it, between transactions. */
 #pragma once
 #include "collector/store/sqlite/db.h"
-#include "collector/store/upkeep/warnings.h"
+#include "collector/store/warnings.h"
 
 struct wal_guard {
     sqlite3 *handle;
     struct warnings *warnings;
     int lock_fd;
-    int index_fd;         /* The -shm file, which is opened only to name a reader. */
+    int index_fd;         /* The -shm file, which is opened only to see who locks it. */
     int64_t budget_bytes; /* The part of --max-size that is set aside for the log. */
     int64_t stop_bytes;   /* At this size, the product's own SQL queries are stopped. */
     int64_t due_ms;       /* When to try again, or 0 if the log is small enough. */
@@ -31,3 +31,5 @@ void wal_guard_deinit(struct wal_guard *guard);
 void wal_guard_limit(struct wal_guard *guard, uint64_t max_bytes);
 /* Call it after writing, and when guard->due_ms has come. It never waits for a reader. */
 void wal_guard_tend(struct wal_guard *guard);
+/* Appends the name of another process that holds the write lock, if one does. */
+void wal_guard_name_writer(struct wal_guard *guard, struct buffer *name);

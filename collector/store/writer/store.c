@@ -61,7 +61,8 @@ struct store {
     struct store_upkeep *upkeep_request; /* Set by store_start_upkeep, and taken by the writer. */
     struct store_progress progress;
 
-    struct guards guards; /* Other threads use only the clock. */
+    struct guards guards; /* Other threads use only the clock and the warnings. */
+    _Atomic uint64_t heartbeats;
 
     /* Only the writer thread uses these. */
     struct db db;
@@ -150,8 +151,15 @@ static bool end_transaction(struct store *store, struct error *err)
         database_count_pending(db, &pending);
     else
         database_count_unsent(db, &pending);
+    AUTO_FREE char *send_error = pending.failing_sends ? forwarding_copy_error(db) : NULL;
+    store->heartbeats++;
     if (!db_end(db, err))
         return false;
+    if (send_error)
+        warnings_set(&store->guards.warnings, WARNING_FORWARDING,
+                     "forwarding to ClickHouse is failing: %s", send_error);
+    else
+        warnings_clear(&store->guards.warnings, WARNING_FORWARDING);
     HOLD_LOCK(&store->queue_lock);
     store->progress = (struct store_progress){
         .is_naming = pending.unnamed_binaries + pending.binaries_to_look_up > 0,
@@ -173,6 +181,7 @@ static bool commit(struct store *store, bool *has_unnamed, struct error *err)
         sample_writer_forget(&store->samples);
         return false;
     }
+    write_guard_note_commit(&store->guards.write);
     *has_unnamed |= new_work;
     return true;
 }
@@ -180,6 +189,7 @@ static bool commit(struct store *store, bool *has_unnamed, struct error *err)
 /* Logs the error unless it was logged recently, because a full disk fails every transaction. */
 static void log_write_failure(struct store *store, const struct error *err)
 {
+    write_guard_note_failure(&store->guards.write, err);
     if (store->upkeep)
         upkeep_note_failure(store->upkeep, err);
     int64_t now_ms = clock_monotonic_ms();
@@ -355,6 +365,8 @@ static void *run_writer(void *argument)
 {
     struct store *store = argument;
     while (take_requests(store)) {
+        store->heartbeats++;
+        write_guard_tend(&store->guards.write);
         wal_guard_tend(&store->guards.wal);
         if (store->upkeep)
             upkeep_tend(store->upkeep);
@@ -462,12 +474,14 @@ struct store *store_create(const struct store_settings *settings, struct error *
         .last_link = &store->first_job,
         .reader_lock = PTHREAD_MUTEX_INITIALIZER,
     };
+    struct guards *guards = &store->guards;
+    if (store->lock_fd >= 0)
+        warnings_init(&guards->warnings, store->lock_fd);
     if (store->lock_fd < 0 || !open_database(store, settings->data_dir, err)) {
         free_store(store);
         return NULL;
     }
-    struct guards *guards = &store->guards;
-    warnings_init(&guards->warnings, store->lock_fd);
+    guards->write = (struct write_guard){&store->db, &guards->warnings, &guards->wal};
     wal_guard_init(&guards->wal, store->db.handle, store->lock_fd, &guards->warnings);
     clock_guard_init(&guards->clock, &store->db, settings->clock_wait_ms);
     store->thread = thread_start("store", run_writer, store);
@@ -513,6 +527,16 @@ struct store_progress store_progress(struct store *store)
 {
     HOLD_LOCK(&store->queue_lock);
     return store->progress;
+}
+
+struct warnings *store_warnings(struct store *store)
+{
+    return &store->guards.warnings;
+}
+
+uint64_t store_heartbeats(const struct store *store)
+{
+    return store->heartbeats;
 }
 
 bool store_load_binary(struct store *store, const struct binary_id *id,
