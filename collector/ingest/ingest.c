@@ -13,6 +13,7 @@
  * sends the batch again. */
 #include "collector/ingest/ingest.h"
 
+#include "collector/ingest/failures.h"
 #include "collector/ingest/parking.h"
 #include "collector/ingest/uploads.h"
 #include "collector/ingest/workers.h"
@@ -38,6 +39,7 @@ struct ingest {
     struct event *tick, *release_parked, *advance_uploads;
     struct ingest_status totals;
     struct log_budget failure_log;
+    struct batch_failures failures;
 };
 
 void ingest_release_parked_soon(struct ingest *ingest)
@@ -106,6 +108,10 @@ static void on_task_done(void *context, const struct task *task)
 {
     struct ingest *ingest = context;
     const struct sample_batch *batch = &task->output.batch.model;
+    if (task->outcome == BATCH_FAILED && !ingest->workers.is_stopping)
+        batch_failures_add(&ingest->failures, &task->id, &task->err);
+    else if (task->outcome == BATCH_STORED || task->outcome == BATCH_PARKED)
+        batch_failures_reset(&ingest->failures);
     if (task->outcome == BATCH_STORED && task->store_job.batch) {
         ingest->totals.stored_samples += batch->samples.count - task->store_job.surplus_samples;
         ingest->totals.surplus_samples += task->store_job.surplus_samples;
@@ -208,6 +214,7 @@ static void on_tick(int fd, short what, void *context)
     struct ingest *ingest = context;
     uploads_advance(&ingest->uploads, true);
     catalog_maintain(ingest->settings.catalog);
+    batch_failures_tend(&ingest->failures);
     ingest_release_parked_soon(ingest);
 }
 
@@ -223,6 +230,7 @@ struct ingest *ingest_create(const struct ingest_settings *settings, struct erro
     }
     ingest->settings = *settings;
     ingest->failure_log.subject = "failures to store a batch";
+    ingest->failures.warnings = store_warnings(settings->store);
     workers_init(&ingest->workers, &ingest->settings, &ingest->parking, on_task_done, ingest);
     struct connection_handlers handlers = {on_hello, on_message, on_close, ingest};
     ingest->connections =
