@@ -47,6 +47,8 @@ if(NOT FARSTACK_AGENT_ONLY)
   farstack_install_program(farstack 1 collector)
   install(PROGRAMS ${deploy}/make-credentials
     DESTINATION ${CMAKE_INSTALL_DATADIR}/farstack COMPONENT collector)
+  install(FILES ${deploy}/prometheus/alerts.yml
+    DESTINATION ${CMAKE_INSTALL_DATADIR}/farstack/prometheus COMPONENT collector)
   install(DIRECTORY schema/examples
     DESTINATION ${CMAKE_INSTALL_DATADIR}/farstack COMPONENT collector)
   install(DIRECTORY schema/clickhouse/examples/
