@@ -11,7 +11,15 @@ configMapGenerator:
   - name: farstack-clickhouse
     literals:
       - url=https://clickhouse.example.org:8443
-images:
-  - name: farstack-collector
-    newName: registry.example.org/farstack-collector
-    newTag: 0.1.0
+# The images are named only in ../kubernetes/kustomization.yaml.
+replacements:
+  - source:
+      kind: StatefulSet
+      name: farstack-collector
+      fieldPath: spec.template.spec.containers.[name=collector].image
+    targets:
+      - select:
+          kind: Deployment
+          name: farstack-web
+        fieldPaths:
+          - spec.template.spec.containers.[name=web].image

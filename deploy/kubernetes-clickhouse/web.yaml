@@ -34,7 +34,7 @@ spec:
           type: RuntimeDefault
       containers:
         - name: web
-          image: farstack-collector
+          image: farstack-collector # kustomization.yaml replaces this with the collectors' image.
           command: [farstack, serve]
           args:
             - --http=:7421
@@ -52,11 +52,22 @@ spec:
           ports:
             - name: https
               containerPort: 7421
+          livenessProbe:
+            httpGet:
+              path: /healthz
+              port: https
+              scheme: HTTPS
+            timeoutSeconds: 10
+            periodSeconds: 30
+            failureThreshold: 10
+          # With /readyz, every replica would leave the Service when ClickHouse is down, and people
+          # would get no answer instead of the cause.
           readinessProbe:
             httpGet:
               path: /healthz
               port: https
               scheme: HTTPS
+            timeoutSeconds: 10
           resources:
             requests:
               cpu: 100m

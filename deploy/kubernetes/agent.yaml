@@ -6,6 +6,9 @@ spec:
   selector:
     matchLabels:
       app.kubernetes.io/name: farstack-agent
+  updateStrategy:
+    rollingUpdate:
+      maxUnavailable: 10%
   template:
     metadata:
       labels:
@@ -44,8 +47,10 @@ spec:
             capabilities:
               drop: [ALL]
               # Only Linux 5.10 needs SYS_RESOURCE, to raise the locked memory limit for BPF tables.
+              # SYS_ADMIN is needed where kernel.perf_event_paranoid is above 2, as on Debian and
+              # Ubuntu, and before Linux 5.9.
               add: [PERFMON, BPF, IPC_LOCK, SYSLOG, SYS_PTRACE, DAC_READ_SEARCH, CHECKPOINT_RESTORE,
-                    SYS_RESOURCE]
+                    SYS_RESOURCE, SYS_ADMIN]
             # The runtimes' default profiles can forbid perf_event_open, bpf, and reading the /proc
             # files of processes outside the container.
             seccompProfile:
@@ -61,6 +66,12 @@ spec:
             - name: pod-names
               mountPath: /var/log/pods
               readOnly: true
+            - name: container-names
+              mountPath: /var/log/containers
+              readOnly: true
+            - name: tracepoints
+              mountPath: /sys/kernel/tracing
+              readOnly: true
             - name: spool
               mountPath: /var/lib/farstack-agent
       volumes:
@@ -71,6 +82,12 @@ spec:
         - name: pod-names
           hostPath:
             path: /var/log/pods
+        - name: container-names
+          hostPath:
+            path: /var/log/containers
+        - name: tracepoints
+          hostPath:
+            path: /sys/kernel/tracing
         - name: spool
           hostPath:
             path: /var/lib/farstack-agent

@@ -4,6 +4,9 @@ metadata:
   name: farstack-collector
 spec:
   clusterIP: None
+  # A collector that is not ready keeps its address. It still holds samples while ClickHouse is
+  # down, and people need its status and metrics to learn the cause.
+  publishNotReadyAddresses: true
   selector:
     app.kubernetes.io/name: farstack-collector
   ports:
@@ -57,11 +60,30 @@ spec:
               containerPort: 7420
             - name: https
               containerPort: 7421
-          readinessProbe:
+          # A collector listens only after it has migrated its database, and a migration that is
+          # interrupted starts again. This allows it a day.
+          startupProbe:
             httpGet:
               path: /healthz
               port: https
               scheme: HTTPS
+            timeoutSeconds: 10
+            periodSeconds: 10
+            failureThreshold: 8640
+          livenessProbe:
+            httpGet:
+              path: /healthz
+              port: https
+              scheme: HTTPS
+            timeoutSeconds: 10
+            periodSeconds: 30
+            failureThreshold: 10
+          readinessProbe:
+            httpGet:
+              path: /readyz
+              port: https
+              scheme: HTTPS
+            timeoutSeconds: 10
           resources:
             requests:
               cpu: 500m
