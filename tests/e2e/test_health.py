@@ -14,6 +14,7 @@ from pathlib import Path
 import pytest
 
 import wire
+from clickhouse import Cluster, Proxy, needs_clickhouse
 from harness import FARSTACK, farstack, needs_root, wait_for
 from test_check import break_page
 from test_collector_clock import clock_fixture, start_timed_fixture  # noqa: F401
@@ -125,7 +126,9 @@ def test_damage_that_no_write_meets(collector, start_collector, start, connect):
     collector.stop()
     break_page(store, page)
     assert "damaged" in farstack("status", "--check", "--data", store.path, status=1).stderr
-    assert causes(start_serve(start, "--data", store.path)) == ["database_damaged"]
+    server = start_serve(start, "--data", store.path)
+    wait_for(lambda: causes(server) == ["database_damaged"])
+    server.stop()
 
     collector = start_collector()
     assert_fails(collector, "database_damaged", "damaged")
@@ -147,7 +150,7 @@ def test_another_program_holds_the_write_lock(collector, start):
     with contextlib.closing(sqlite3.connect(collector.store.database)) as other:
         other.execute("BEGIN IMMEDIATE")
         assert_fails(collector, "database_locked", f"locked by pid {os.getpid()} ")
-        assert causes(server) == ["database_locked"]
+        wait_for(lambda: causes(server) == ["database_locked"])
     assert_recovers(collector)
     wait_for(lambda: not causes(server))
 
@@ -192,6 +195,24 @@ def test_inspectors_that_cannot_start(start_collector, connect, workload):
         collector.wait_for_log("the inspectors cannot start")
         assert "Too many open files" in ask_directory(collector.store, "status", "--check",
                                                       status=1).stderr
+    assert_recovers(collector)
+
+
+def test_batches_that_cannot_be_parked(collector, connect):
+    def waiting_batch():
+        batch = wire.Batch(method=wire.METHOD_DWARF)
+        binary = batch.binary(wire.KIND_ELF, b"a binary to wait for", "/opt/program", True)
+        return batch.add_copy(batch.address(binary, 0x1000), {}, length=64)
+
+    parked = collector.store.path / "parked"
+    parked.rmdir()
+    for _ in range(3):
+        agent = connect(collector).greet()
+        agent.send(wire.Message.BATCH, waiting_batch().message())
+        agent.read_to_end()
+    assert_fails(collector, "batches_failing", "parked/")
+    parked.mkdir()
+    assert connect(collector).greet().submit(simple_batch()) == STORED
     assert_recovers(collector)
 
 
@@ -254,10 +275,30 @@ def test_only_a_reader_learns_the_details(start_collector, refusing_url, tmp_pat
 def test_serve_needs_its_database(collector, start):
     collector.stop()
     server = start_serve(start, "--data", collector.store.path)
-    assert not causes(server)
+    wait_for(lambda: not causes(server))
     moved = collector.store.database.rename(collector.store.path / "moved")
     wait_for(lambda: causes(server) == ["unreadable"])
     assert fetch(server, None, "/healthz")[0] == 200
     moved.rename(collector.store.database)
     wait_for(lambda: not causes(server))
     server.stop()
+
+
+@needs_clickhouse
+def test_an_outage_of_clickhouse(start_collector, start, connect, cleanup, tmp_path_factory):
+    cluster = cleanup.enter_context(Cluster(tmp_path_factory.mktemp("cluster"), size=1))
+    proxy = cleanup.enter_context(Proxy(cluster.shards[0]))
+    collector = start_collector("--clickhouse", proxy.url, "--clickhouse-interval", "100ms")
+    agent = connect(collector).greet()
+    assert agent.submit(simple_batch()) == STORED
+    collector.settle()
+    server = start_serve(start, "--clickhouse", proxy.url)
+    wait_for(lambda: not causes(server))
+
+    proxy.is_down = True
+    assert agent.submit(simple_batch()) == STORED
+    wait_for(lambda: causes(collector) == ["forwarding_failing"])
+    wait_for(lambda: causes(server) == ["unreadable"])
+    proxy.is_down = False
+    assert_recovers(collector)
+    wait_for(lambda: not causes(server))
