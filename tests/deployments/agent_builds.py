@@ -1,15 +1,44 @@
 """Builds the agent alone: statically here, and with the old libraries of Debian 11."""
 
 import hashlib
+import json
 import os
+import shlex
 import shutil
 import subprocess
+from pathlib import Path
 
 from harness import BUILD, ROOT
 from machine import cached, copy_root, install, minimal_root, run_in_root
 
 OLD_RELEASE = "bullseye"
+RHEL_9_GLIBC = "2.34"
 SOURCES = "agent", "deploy", "docs", "shared", "CMakeLists.txt", "LICENSE"
+
+
+def conda_sysroot(glibc_version):
+    """Returns conda-forge's copy of the C library and kernel headers of a RHEL-like system."""
+    assert shutil.which("micromamba"), "install micromamba, which fetches old C libraries"
+    return cached(f"sysroot-{glibc_version}", lambda prefix: subprocess.run(
+        ["micromamba", "create", "-qy", "-p", prefix, "--override-channels", "-c", "conda-forge",
+         f"sysroot_linux-64={glibc_version}"], check=True)) / "x86_64-conda-linux-gnu/sysroot"
+
+
+def check_rhel_9_headers():
+    """Parses every program's sources with them. The other libraries' headers are this machine's."""
+    sysroot = conda_sysroot(RHEL_9_GLIBC)
+    assert "RHEL_MAJOR 9" in (sysroot / "usr/include/linux/version.h").read_text()
+    folders = [ROOT / name for name in ("agent", "collector", "shared")]
+    commands = [entry for entry in json.loads((BUILD / "compile_commands.json").read_text())
+                if any(map(Path(entry["file"]).is_relative_to, folders))]
+    assert commands
+    for entry in commands:
+        words = shlex.split(entry["command"])
+        subprocess.run([*words[:words.index("-o")], "-fsyntax-only", "-Werror",
+                        f"--sysroot={sysroot}", "-idirafter/usr/include",
+                        "-idirafter/usr/include/x86_64-linux-gnu", entry["file"]],
+                       cwd=entry["directory"], check=True)
+    print(f"{len(commands)} files compile with the headers of RHEL 9's C library and kernel")
 
 
 def build_static_agent():

@@ -12,11 +12,13 @@ import socket
 import subprocess
 import threading
 
+from agent_builds import conda_sysroot
 from harness import ROOT, WORKLOADS, Collector, agent_summary, compile_program, run
-from machine import cached, copy_root, minimal_root, write_files
+from machine import copy_root, minimal_root, write_files
 
 CLONE_NEWNET = 0x40000000
 NAME_IN_DNS, NAME_IN_HOSTS = "collector.dns.test", "collector.hosts.test"
+CENTOS_7_GLIBC = "2.17"
 SPIN_MS, HZ = 1000, 499
 # Linux 4.18 lacks all but bpf, and its BPF cannot run the agent's program.
 NEWER_SYSTEM_CALLS = ("bpf,clone3,close_range,faccessat2,fsconfig,fsmount,fsopen,openat2,"
@@ -34,14 +36,6 @@ SETTINGS = {
                                "[other]\nmodule = /usr/lib/provider.so\nactivate = 1\n",
 }
 MODULES = "libnss_myhostname.so.2", "libnss_resolve.so.2", "libnss_sss.so.2", "provider.so"
-
-
-def centos_7_sysroot():
-    """Returns conda-forge's copy of CentOS 7's glibc 2.17."""
-    assert shutil.which("micromamba"), "install micromamba, which fetches CentOS 7's C library"
-    return cached("sysroot-2.17", lambda prefix: subprocess.run(
-        ["micromamba", "create", "-qy", "-p", prefix, "--override-channels", "-c", "conda-forge",
-         "sysroot_linux-64=2.17"], check=True)) / "x86_64-conda-linux-gnu/sysroot"
 
 
 @contextlib.contextmanager
@@ -174,7 +168,7 @@ def check_old_agent(fleet, root):
 
 @contextlib.contextmanager
 def start_fleet(scratch):
-    sysroot, keys = centos_7_sysroot(), scratch / "keys"
+    sysroot, keys = conda_sysroot(CENTOS_7_GLIBC), scratch / "keys"
     run(ROOT / "deploy/make-credentials", keys, "--collector", NAME_IN_DNS,
         "--collector", NAME_IN_HOSTS)
     with own_network(), Collector(
@@ -185,7 +179,7 @@ def start_fleet(scratch):
 
 
 def check_static_agent(agent, scratch):
-    debian_11, sysroot = minimal_root("bullseye"), centos_7_sysroot()
+    debian_11, sysroot = minimal_root("bullseye"), conda_sysroot(CENTOS_7_GLIBC)
     with start_fleet(scratch) as fleet:
         check_debian_11(fleet, agent, debian_11)
         check_centos_7(fleet, agent, sysroot)

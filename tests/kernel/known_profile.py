@@ -1,5 +1,6 @@
 """Checks the profiles of known workloads on one of Debian's kernels, with known_profile.sh."""
 
+import shutil
 from pathlib import Path
 
 import runtimes
@@ -20,7 +21,8 @@ def check_native_stacks(store):
     whole = weight(store, "whole", "cpu-clock", "comm = 'spin' AND ending = 'complete' AND "
                                                 "folded GLOB '*_start;*;main;outer;burn*'")
     print(f"native: whole stacks hold {whole / SPIN_NS:.1%} of the CPU time that was used")
-    assert abs(whole / SPIN_NS - 1) < 0.05, store.folded("--host", "whole")
+    # The program reads its clock only after each round of spin(), so it runs a little longer.
+    assert 0.95 < whole / SPIN_NS < 1.1, store.folded("--host", "whole")
 
 
 def check_kernel_frames(store):
@@ -40,16 +42,25 @@ def check_off_cpu(store, out):
         assert abs(found / times[function] - 1) < 0.05, store.folded("--event", "offcpu")
 
 
+def check_explanations(out, paranoid):
+    findings = (out / "check.log").read_text()
+    assert all(line.startswith("ok") for line in findings.splitlines()), findings
+    usual, old = ((out / name).read_text() for name in ("user.log", "old-user.log"))
+    assert f"perf_event_paranoid is {paranoid}" in usual and "too old" not in usual, usual
+    assert "too old for CAP_PERFMON" in old, old
+
+
 def check_kernel(package, agent, scratch):
-    files = {LIBCURL: LIBCURL, **runtimes.python_files(),
+    files = {LIBCURL: LIBCURL, **runtimes.python_files(), "/work/setpriv": shutil.which("setpriv"),
+             "/work/denying": compile_program(WORKLOADS / "denying.c", scratch / "denying",
+                                              "-lseccomp"),
              **{f"/bin/{path.name}": path for path in (agent, COLLECTOR, FARSTACK)},
              **{f"/work/{name}": compile_program(WORKLOADS / f"{name}.c", scratch / name)
                 for name in ("spin", "waits")}}
     out = run_in_guest(package, Path(__file__).with_suffix(".sh"), files, scratch)
     release, paranoid = ((out / name).read_text().strip() for name in ("release", "paranoid"))
     print(f"Linux {release}, with perf_event_paranoid {paranoid}:")
-    findings = (out / "check.log").read_text()
-    assert all(line.startswith("ok") for line in findings.splitlines()), findings
+    check_explanations(out, paranoid)
     store = Store(out / "data")
     check_native_stacks(store)
     check_kernel_frames(store)
