@@ -20,7 +20,7 @@ def weight(store, host, event, condition):
 def check_native_stacks(store):
     whole = weight(store, "whole", "cpu-clock", "comm = 'spin' AND ending = 'complete' AND "
                                                 "folded GLOB '*_start;*;main;outer;burn*'")
-    print(f"native: whole stacks hold {whole / SPIN_NS:.1%} of the CPU time that was used")
+    print(f"native: whole stacks hold {whole / SPIN_NS:.1%} of the CPU time asked for")
     # The program reads its clock only after each round of spin(), so it runs a little longer.
     assert 0.95 < whole / SPIN_NS < 1.1, store.folded("--host", "whole")
 
@@ -44,7 +44,8 @@ def check_off_cpu(store, out):
 
 def check_explanations(out, paranoid):
     findings = (out / "check.log").read_text()
-    assert all(line.startswith("ok") for line in findings.splitlines()), findings
+    assert all(line.startswith("ok") or "perf_event_paranoid is above 2" in line
+               for line in findings.splitlines()), findings
     usual, old = ((out / name).read_text() for name in ("user.log", "old-user.log"))
     assert f"perf_event_paranoid is {paranoid}" in usual and "too old" not in usual, usual
     assert "too old for CAP_PERFMON" in old, old

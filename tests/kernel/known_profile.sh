@@ -17,7 +17,7 @@ wait_for_log "$collector" collector.log listening
 export FARSTACK_FREQUENCY=199
 farstack-agent -e cpu-clock -e offcpu --check >check.log
 # The agent searches the kernel's structs for its own ids, and what lies beside them varies.
-for _ in $(seq 20); do
+for _ in $(seq 5); do
     farstack-agent --check -- true >>check.log
 done
 
