@@ -11,6 +11,9 @@
 --   An ALTER adds one column, and collector/clickhouse/client/tables.c ignores the error that the
 --   column exists already.
 --   A view is dropped and created again. The step is repeated for as long as such a view is missing.
+--
+-- Any client may query the views, so they must also work with join_use_nulls=1. A column from the
+-- right side of a join can then be NULL, and ifNull gives it the value that it has otherwise.
 
 -- 1 if the row stands for others that thinning had deleted before it was forwarded.
 ALTER TABLE {db}._samples{local} {on} ADD COLUMN thinned UInt8;
@@ -32,6 +35,11 @@ ALTER TABLE {db}._binaries{local} {on} ADD COLUMN other_paths String;
 -- The enum language of each frame. The array is empty in a row from the first release.
 ALTER TABLE {db}._locations{local} {on} ADD COLUMN languages Array(UInt8);
 {in_cluster} ALTER TABLE {db}._locations {on} ADD COLUMN languages Array(UInt8);
+
+-- The settings with which each shard runs its part of a query. Reading them with cluster() would need
+-- a grant that also lets a user reach other servers.
+CREATE TABLE IF NOT EXISTS {db}._node_settings {on} (name String, value String, changed UInt8)
+ENGINE = Distributed({cluster}, 'system', 'settings');
 
 DROP TABLE IF EXISTS {db}._merged_hosts {on};
 CREATE VIEW IF NOT EXISTS {db}._merged_hosts {on} AS
@@ -102,8 +110,8 @@ ENGINE = Distributed({cluster}, {db_text}, '_spans_local', cityHash64(host));
 -- The coverage from before a host's first span stands in for spans, without labels.
 DROP TABLE IF EXISTS {db}.spans {on};
 CREATE VIEW IF NOT EXISTS {db}.spans {on} AS
-SELECT host, event, nullIf(raw_labels, '') AS labels, greatest(from_ms, oldest_ms) / 1000 AS start_time,
-       until_ms / 1000 AS end_time
+SELECT host, event, nullIf(raw_labels, '') AS labels,
+       greatest(from_ms, ifNull(oldest_ms, 0)) / 1000 AS start_time, until_ms / 1000 AS end_time
 FROM (SELECT host, event, labels AS raw_labels, start_ms AS from_ms, max(end_ms) AS until_ms
       FROM {db}._spans GROUP BY host, event, labels, start_ms
       UNION ALL
@@ -112,7 +120,7 @@ FROM (SELECT host, event, labels AS raw_labels, start_ms AS from_ms, max(end_ms)
             FROM {db}._coverage WHERE watched_ms > 0) AS covered
       ANY LEFT JOIN (SELECT host, event, min(start_ms) AS spans_ms FROM {db}._spans
                      GROUP BY host, event) AS described USING (host, event)
-      WHERE spans_ms = 0 OR from_ms < spans_ms) AS known
+      WHERE ifNull(spans_ms, 0) = 0 OR from_ms < spans_ms) AS known
 ANY LEFT JOIN (SELECT host, event, min(time) * 1000 AS oldest_ms, 1 AS is_stored
                FROM {db}._coverage GROUP BY host, event) AS stored USING (host, event)
 WHERE is_stored AND until_ms > oldest_ms;
@@ -229,12 +237,12 @@ LIMIT 1;
 DROP TABLE IF EXISTS {db}.hot_stacks {on};
 CREATE VIEW IF NOT EXISTS {db}.hot_stacks {on} AS
 SELECT event, folded, all_n AS count, all_weight AS weight,
-       if(whole > 0, 100. * all_weight / whole, 0) AS percent
-FROM (SELECT event, folded, sum(n) AS all_n,
+       ifNull(if(whole > 0, 100. * all_weight / whole, 0), 0) AS percent
+FROM (SELECT event, ifNull(names, '') AS folded, sum(n) AS all_n,
              if(sum(high) + bitShiftRight(sum(low), 32) < 2147483648,
                 sum(high) * 4294967296 + sum(low), 9223372036854775807) AS all_weight
       FROM (SELECT * FROM {db}._totals) AS totals
-      ANY LEFT JOIN (SELECT stack_id, folded FROM {db}.stacks) AS named USING (stack_id)
+      ANY LEFT JOIN (SELECT stack_id, folded AS names FROM {db}.stacks) AS named USING (stack_id)
       GROUP BY event, folded) AS merged
 ANY LEFT JOIN (SELECT event, sum(high) * 4294967296. + sum(low) AS whole
                FROM {db}._totals GROUP BY event) AS wholes USING (event)

@@ -45,7 +45,7 @@ def _forward(store: Store, cluster: Cluster) -> Detail:
     rows = _number(cluster, "SELECT count() FROM farstack._samples_local")
     require(_number(cluster, "SELECT sum(count) FROM farstack._samples_local")
             == store.value("SELECT sum(count) FROM samples"), "not every sample was forwarded")
-    return Detail("Forwarding", {
+    return Detail(f"Forwarding to ClickHouse {cluster.query('SELECT version()')[0][0]}", {
         "rows": rows, "rows a second": rows / elapsed_s,
         "collector, µs a row": MICRO * collector_s / rows, "its peak, MiB": memory_mib,
         "ClickHouse, µs a row": MICRO * (_servers_cpu_s(cluster) - servers_s) / rows,
@@ -78,7 +78,7 @@ def _reports(rows: int, function: str) -> dict[str, list[str]]:
 
 
 def forwarding(bench: Bench) -> Results:
-    require(SERVER, "clickhouse-server is not installed; run deploy/install-deps test")
+    require(SERVER, "ClickHouse is not installed; run tests/run deps")
     rows = queries.QUICK_ROWS if bench.quick else queries.ROWS
     with bench.directory() as directory, Cluster(directory) as cluster:
         store = Store(directory / "data")

@@ -2,7 +2,6 @@
 
 import json
 import re
-import shutil
 import signal
 import time
 from pathlib import Path
@@ -10,7 +9,8 @@ from pathlib import Path
 import pytest
 
 import wire
-from clickhouse import CLUSTER, PASSWORD, USER, Cluster, Proxy, needs_clickhouse, reserve_port
+from clickhouse import (CLUSTER, PASSWORD, USER, Cluster, Proxy, needs_clickhouse, needs_debian,
+                        reserve_port)
 from debug_files import Stripped
 from harness import AGENT, COLLECTOR, FARSTACK, ROOT, Collector, farstack, run, wait_for
 from planted import KEEP_ALL
@@ -29,8 +29,10 @@ HTTPS = """<https_port>{port}</https_port>
 
 
 @pytest.fixture(scope="module")
-def cluster(tmp_path_factory):
-    with Cluster(tmp_path_factory.mktemp("cluster")) as cluster:
+def cluster(tmp_path_factory, request):
+    """It has two shards. A module that does not need them is faster if it sets SHARDS to 1."""
+    size = getattr(request.module, "SHARDS", 2)
+    with Cluster(tmp_path_factory.mktemp("cluster"), size) as cluster:
         yield cluster
 
 
@@ -321,11 +323,38 @@ def test_retention_drops_whole_old_days(database, forwarder):
     assert folded(*database.source) == "worker;caller;callee 3\n"
 
 
+def test_a_failure_to_drop_old_days_shows_until_it_ends(database, start_collector):
+    def is_failing():
+        return metrics(collector)["failing"]
+
+    options = [*KEEP_ALL, "--clickhouse", f"{database.proxy.url}?database={database.name}",
+               "--clickhouse-interval", "100ms"]
+    collector = start_collector(*options)
+    send(collector, aged(simple_batch(4), 5 * DAY))
+    forwarded(collector)
+    collector.stop()
+
+    database.proxy.refuses = lambda body: b"DROP PARTITION" in body
+    collector = start_collector(*options, "--clickhouse-retention", "3d")
+    wait_for(is_failing, "the failure")
+    send(collector, simple_batch(1))
+    wait_for(lambda: not pending(collector)["unsent_parts"], "forwarding")
+    assert database.count() == 5 and is_failing()
+    check = farstack("status", "--check", "--server", collector.url, status=1)
+    assert "dropping old days" in check.stderr
+
+    database.proxy.refuses = lambda body: False
+    wait_for(lambda: not is_failing(), "the expiry")
+    assert database.count() == 1
+
+
+@needs_debian
 def test_a_lone_server_that_starts_late_is_reached_over_https(start_collector, cleanup, tmp_path):
+    """The current ClickHouse of the other tests is built without HTTPS."""
     keys, secret = tmp_path / "keys", tmp_path / "secret"
     run(ROOT / "deploy/make-credentials", keys, "--collector", "127.0.0.1")
     port = cleanup.enter_context(reserve_port()).getsockname()[1]
-    server = Cluster(tmp_path / "lone", 1, HTTPS.format(port=port, keys=keys))
+    server = Cluster(tmp_path / "lone", 1, HTTPS.format(port=port, keys=keys), is_debian=True)
     secret.write_text(f"{USER}:{PASSWORD}\n")
     untrusting = ["--clickhouse", f"https://127.0.0.1:{port}", "--clickhouse-credentials", secret]
     source = [*untrusting, "--clickhouse-ca", keys / "ca.pem"]
@@ -437,17 +466,3 @@ def test_served_sql_limits_its_result_but_not_what_it_reads(database, served):
     assert sql("SELECT sum(count) AS n FROM samples").stdout.split() == ["n", "200003"]
     assert "max rows" in sql("SELECT count FROM samples", status=1).stderr
     assert "32 MiB" in sql(f"SELECT '{'x' * 1000}' FROM samples LIMIT 40000", status=1).stderr
-
-
-@pytest.mark.skipif(not shutil.which("chromedriver"), reason="needs chromium-driver")
-def test_the_page_shows_the_fleet_and_offers_examples_that_run(served, tmp_path):
-    from browser import Browser
-    with Browser(tmp_path) as page:
-        page.open(served.url, view="sql")
-        buttons = page.all("#examples button")
-        assert len(buttons) == len(list(ROOT.glob("schema/clickhouse/examples/*.sql")))
-        buttons[-1].click()
-        page.settle()
-        assert [row["sampled"] for row in page.table("#result")] == ["3"]
-        page.open(served.url, view="functions")
-        assert {row["Function"] for row in page.table("#top")} == {"caller", "callee"}

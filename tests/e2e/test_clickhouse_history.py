@@ -18,6 +18,7 @@ from test_security import fetch
 from wire import simple_batch
 
 pytestmark = needs_clickhouse
+SHARDS = 1
 DAY = 86400
 
 

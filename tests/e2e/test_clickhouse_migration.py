@@ -7,7 +7,7 @@ import time
 import pytest
 
 from clickhouse import CLUSTER, Proxy, needs_clickhouse
-from harness import farstack
+from harness import farstack, wait_for
 from planted import KEEP_ALL
 from test_clickhouse import cluster, folded, forwarded, send  # noqa: F401
 from test_fixtures import release  # noqa: F401
@@ -106,7 +106,9 @@ def test_a_migration_can_be_cut_before_each_statement(
     with Proxy(cluster.shards[0]) as proxy:
         proxy.refuses = refuses
         collector = start_collector("--clickhouse", f"{proxy.url}?database=lone", *restored.options)
-        collector.wait_for_log("works again")
+        while "works again" not in collector.stderr:
+            cuts = len(tried)
+            wait_for(lambda: len(tried) > cuts or "works again" in collector.stderr, "a cut")
         collector.stop()
     assert len(reports) > 10 and set(reports) == {restored.folded}
     restored.assert_whole()

@@ -1,4 +1,7 @@
-"""Every report reads the same from ClickHouse as from the collector that forwarded to it."""
+"""Every report reads the same from ClickHouse as from the collector that forwarded to it.
+
+The collector and the reports have only the documented grants, and awkward settings profiles.
+"""
 
 import json
 from collections import Counter
@@ -7,7 +10,8 @@ import pytest
 
 import planted
 import stored_runtimes
-from clickhouse import CLUSTER, Cluster, needs_clickhouse
+from clickhouse import CLUSTER, Cluster, needs_clickhouse, needs_current
+from clickhouse_users import DEDUPLICATION, least_privileged
 from harness import ROOT, Collector, farstack
 from planted import KEEP_ALL, RELEASE, START
 from stored_runtimes import NO_PRIVILEGE, health, runtime
@@ -33,9 +37,10 @@ def add_repeats(cluster):
 @pytest.fixture(scope="module")
 def fleet(tmp_path_factory):
     home = tmp_path_factory.mktemp("fleet")
-    with Cluster(home) as cluster, Collector(
+    users = writer, reader, _ = least_privileged()
+    with Cluster(home, extra=DEDUPLICATION, users=users) as cluster, Collector(
             home / "data", *KEEP_ALL, "--clickhouse", cluster.url, "--clickhouse-cluster", CLUSTER,
-            "--clickhouse-interval", "200ms") as collector:
+            "--clickhouse-interval", "200ms", *writer.login(home)) as collector:
         planter = planted.fleet()
         planter.add({"main odd": 7}, host=ODD, labels={ODD: ODD}, thread=ODD, pid=7,
                     container="0123456789abcdef", time=START + 200, seconds=3)
@@ -50,7 +55,7 @@ def fleet(tmp_path_factory):
         assert "warning" not in collector.stderr
         collector.stop()
         add_repeats(cluster)
-        yield store, cluster
+        yield store, cluster, ["--clickhouse", cluster.shards[1].url, *reader.login(home)]
 
 
 @pytest.mark.parametrize("words", [
@@ -70,10 +75,10 @@ def fleet(tmp_path_factory):
     ["export", "--format=folded"], ["export", "--format=svg"], ["export", "--format=html"],
 ], ids=lambda words: " ".join(map(str, words)))
 def test_a_report_is_the_same(fleet, words):
-    store, cluster = fleet
+    store, _, as_reader = fleet
     form = ["--format=json"] * (words[0] != "export")
     local, shared = [farstack(*words, *form, *source) for source in (
-        ["--data", store.path], ["--clickhouse", cluster.shards[1].url])]
+        ["--data", store.path], as_reader)]
     assert (shared.stdout, shared.stderr) == (local.stdout, local.stderr)
 
 
@@ -104,14 +109,33 @@ def read_view(source, view, columns):
     return list(rows[0]), sums
 
 
-@pytest.mark.parametrize("view", ["samples", "stacks", "stack_frames", "stack_functions",
-                                  "hot_stacks", "hot_functions", "hosts", "coverage", "losses",
-                                  "binaries", "events", "runtimes"])
+VIEWS = ["samples", "stacks", "stack_frames", "stack_functions", "hot_stacks", "hot_functions",
+         "hosts", "coverage", "losses", "binaries", "events", "runtimes"]
+
+
+@pytest.mark.parametrize("view", VIEWS)
 def test_a_view_is_the_same(fleet, view):
-    store, cluster = fleet
+    store, _, as_reader = fleet
     columns = store.value("SELECT count(*) FROM pragma_table_info(?)", view)
-    assert (read_view(["--clickhouse", cluster.url], view, columns)
-            == read_view(["--data", store.path], view, columns))
+    assert read_view(as_reader, view, columns) == read_view(["--data", store.path], view, columns)
+
+
+@needs_current
+def test_the_views_are_the_same_for_a_client_whose_joins_give_nulls(fleet):
+    cluster = fleet[1]
+    # As from the first release, this host has coverage but no spans. Its stack is missing.
+    cluster.query("INSERT INTO farstack._coverage (event, host, time, watched_ms) "
+                  "VALUES ('old', 'old', 1, 1000)")
+    cluster.query("INSERT INTO farstack._samples (event, stack_id, count) VALUES ('old', 1, 1)")
+    try:
+        for view in *VIEWS, "spans":
+            usual, with_nulls = (sorted(cluster.query(f"SELECT * FROM farstack.{view}",
+                                                      join_use_nulls=value)) for value in (0, 1))
+            assert with_nulls == usual != [], view
+    finally:
+        for shard in cluster.shards:
+            for table in "_coverage_local", "_samples_local":
+                shard.query(f"ALTER TABLE farstack.{table} DROP PARTITION 0")
 
 
 FIRST_ROWS = {
@@ -127,5 +151,5 @@ FIRST_ROWS = {
 @pytest.mark.parametrize("path", sorted(ROOT.glob("schema/clickhouse/examples/*.sql")),
                          ids=lambda path: path.stem)
 def test_an_example_finds_what_was_planted(fleet, path):
-    first = select(["--clickhouse", fleet[1].url], path.read_text())[0]
+    first = select(fleet[2], path.read_text())[0]
     assert {name: first[name] for name in FIRST_ROWS[path.stem]} == FIRST_ROWS[path.stem]

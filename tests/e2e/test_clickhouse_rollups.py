@@ -12,6 +12,7 @@ from test_clickhouse import cluster, database, forwarded, forwarder, send  # noq
 from wire import Batch, simple_batch
 
 pytestmark = needs_clickhouse
+SHARDS = 1
 HOUR = int(time.time()) // 3600 * 3600 - 3 * 3600
 TOTALS = [
     "SELECT host, sum(count) AS a, sum(weight) AS b FROM samples GROUP BY host ORDER BY host",

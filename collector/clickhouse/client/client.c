@@ -13,6 +13,8 @@ enum {
     MAX_CAUSE_BYTES = 300,
     MAX_ATTEMPTS = 3,
     CODE_UNEXPECTED_PACKET = 101,
+    CODE_SETTING_CONSTRAINT = 452,
+    CODE_ACCESS_DENIED = 497,
     STATUS_OK = 200,
     /* ClickHouse's error code for a result that is too large. The client uses it for its own limit
      * too. */
@@ -44,6 +46,7 @@ void clickhouse_deinit(struct clickhouse *client)
     curl_easy_cleanup(client->curl);
     clickhouse_credentials_deinit(&client->credentials);
     free(client->base_url);
+    ARRAY_FREE(client->pinned);
 }
 
 bool clickhouse_check(struct clickhouse *client, struct error *err)
@@ -53,6 +56,21 @@ bool clickhouse_check(struct clickhouse *client, struct error *err)
     *err = client->error;
     client->failed = false;
     return false;
+}
+
+/* Returns what to add to the message of an error, to tell the user what to do about it. */
+static const char *advice_for(int code, const char *cause)
+{
+    /* The codes 192 to 194 mean a bad user or password. Newer servers return 516 instead. */
+    if ((code >= 192 && code <= 194) || code == 516)
+        return "; check --clickhouse-credentials";
+    if (code == CODE_ACCESS_DENIED)
+        return "; docs/clickhouse.md lists the grants";
+    if (code == CODE_SETTING_CONSTRAINT ||
+        (code == CLICKHOUSE_READONLY && strstr(cause, "setting")))
+        return "; farstack has to set it, so allow that in the user's settings profile (readonly=2 "
+               "does, and readonly=1 does not)";
+    return "";
 }
 
 void clickhouse_fail(struct clickhouse *client, int code, const char *format, ...)
@@ -67,16 +85,14 @@ void clickhouse_fail(struct clickhouse *client, int code, const char *format, ..
     va_end(args);
     const char *prefix = strstr(message, EXCEPTION_PREFIX);
     const char *start = prefix ? prefix + strlen(EXCEPTION_PREFIX) : message;
-    const char *end = strstr(start, ", e.what()");
+    const char *end = strstr(start, ", e.what()") ?: strstr(start, " (version ");
     size_t length = end ? (size_t)(end - start) : strlen(start);
     AUTO_FREE char *cause = string_copy_n(start, MIN(length, MAX_CAUSE_BYTES));
     for (char *at = cause; *at; at++)
         if (*at == '\n')
             *at = ' ';
-    /* The codes 192 to 194 mean a bad user or password. Newer servers return 516 instead. */
-    bool is_login_error = (code >= 192 && code <= 194) || code == 516;
     error_set(&client->error, ERROR_SYSTEM, "ClickHouse at %s: %s%s", client->base_url,
-              text_trim(cause), is_login_error ? "; check --clickhouse-credentials" : "");
+              text_trim(cause), advice_for(code, cause));
 }
 
 void clickhouse_prepare_handle(const struct clickhouse *client, CURL *curl)
@@ -143,6 +159,15 @@ static void check_response(struct clickhouse *client, struct response *response,
         clickhouse_fail(client, 0, "the answer is not what was asked for; is this its HTTP port?");
 }
 
+/* Returns the URL parameter "&name=value", which the caller frees. */
+static char *format_parameter(struct clickhouse *client, const char *name, const char *value)
+{
+    char *encoded = curl_easy_escape(client->curl, value, 0);
+    char *parameter = string_format("&%s=%s", name, encoded);
+    curl_free(encoded);
+    return parameter;
+}
+
 /* Sends a request whose body is already set on the curl handle. wait_end_of_query makes the server
  * buffer the result. Otherwise a query that fails midway would still have the HTTP status 200. */
 static void perform(struct clickhouse *client, const struct clickhouse_request *request,
@@ -150,16 +175,20 @@ static void perform(struct clickhouse *client, const struct clickhouse_request *
 {
     CURL *curl = client->curl;
     struct response response = {client, request};
-    AUTO_FREE char *url =
-        string_format("%s/?wait_end_of_query=1&database=%s%s%s%s", client->base_url,
-                      request->needs_no_database ? "system" : client->database,
-                      request->output ? "" : "&default_format=RowBinary", parameters,
-                      request->settings ? request->settings : "");
+    SCOPED_BUFFER url = {0};
+    buffer_printf(&url, "%s/?wait_end_of_query=1&database=%s%s%s%s", client->base_url,
+                  request->needs_no_database ? "system" : client->database,
+                  request->output ? "" : "&default_format=RowBinary", parameters,
+                  request->settings ? request->settings : "");
+    ARRAY_EACH (setting, client->pinned) {
+        AUTO_FREE char *parameter = format_parameter(client, setting->name, setting->value);
+        buffer_append_string(&url, parameter);
+    }
     struct curl_slist *headers = curl_slist_append(NULL, "Expect:");
     if (header)
         headers = curl_slist_append(headers, header);
     clickhouse_prepare_handle(client, curl);
-    curl_easy_setopt(curl, CURLOPT_URL, url);
+    curl_easy_setopt(curl, CURLOPT_URL, buffer_string(&url));
     curl_easy_setopt(curl, CURLOPT_HTTPHEADER, headers);
     curl_easy_setopt(curl, CURLOPT_USERNAME, client->credentials.user);
     curl_easy_setopt(curl, CURLOPT_PASSWORD, client->credentials.password);
@@ -180,15 +209,6 @@ static void set_body(CURL *curl, const void *bytes, size_t size)
 {
     curl_easy_setopt(curl, CURLOPT_POSTFIELDSIZE_LARGE, (curl_off_t)size);
     curl_easy_setopt(curl, CURLOPT_POSTFIELDS, bytes);
-}
-
-/* Returns the URL parameter "&name=value", which the caller frees. */
-static char *format_parameter(struct clickhouse *client, const char *name, const char *value)
-{
-    char *encoded = curl_easy_escape(client->curl, value, 0);
-    char *parameter = string_format("&%s=%s", name, encoded);
-    curl_free(encoded);
-    return parameter;
 }
 
 static curl_mimepart *add_part(curl_mime *form, const char *name, const void *bytes, size_t size)
@@ -246,8 +266,8 @@ void clickhouse_insert(struct clickhouse *client, const char *table_and_columns,
     AUTO_FREE char *sql = string_format("INSERT INTO %s FORMAT RowBinary", table_and_columns);
     AUTO_FREE char *parameters = format_parameter(client, "query", sql);
     set_body(client->curl, packed, size);
-    perform(client, &(struct clickhouse_request){.settings = "&insert_distributed_sync=1"},
-            parameters, "Content-Encoding: gzip", INSERT_TIMEOUT_S);
+    perform(client, &(struct clickhouse_request){0}, parameters, "Content-Encoding: gzip",
+            INSERT_TIMEOUT_S);
 }
 
 const char *clickhouse_take_name(struct cursor *row, struct names *names)
@@ -271,6 +291,13 @@ void clickhouse_select(struct clickhouse *client, clickhouse_row_reader *read_ro
     va_end(args);
     clickhouse_run(client,
                    &(struct clickhouse_request){sql, .read_row = read_row, .context = context});
+}
+
+void clickhouse_select_names(struct clickhouse *client, const char *sql, struct names *names)
+{
+    struct clickhouse_request request = {sql, .needs_no_database = true,
+                                         .read_row = clickhouse_read_name, .context = names};
+    clickhouse_run(client, &request);
 }
 
 static void read_number(void *number, struct cursor *row)

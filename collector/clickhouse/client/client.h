@@ -12,6 +12,19 @@
 
 #define EXCEPTION_PREFIX "DB::Exception: "
 
+/* Some of ClickHouse's error codes. */
+enum {
+    CLICKHOUSE_UNKNOWN_SETTING = 115,
+    CLICKHOUSE_READONLY = 164,
+};
+
+struct clickhouse_setting {
+    const char *name, *value;
+    /* It changes what CREATE or ALTER does, so clickhouse_run_on_node sends it too. The setting
+     * must be a Boolean or an unsigned integer. */
+    bool affects_ddl;
+};
+
 struct clickhouse {
     struct clickhouse_address address;
     char *base_url; /* The URL without its query and without trailing slashes. */
@@ -20,6 +33,8 @@ struct clickhouse {
     const atomic_bool *is_cancelled; /* May be NULL. Another thread sets it to abort a request. */
     size_t max_output_bytes; /* The limit on a result that is buffered. Callers may lower it. */
     CURL *curl;
+    ARRAY(struct clickhouse_setting) pinned; /* Every statement is sent with these settings. */
+    int readonly;                            /* The user's setting of that name: 0, 1 or 2. */
 
     bool failed;
     int code; /* ClickHouse's error code for the last failure, or 0 if it gave none. */
@@ -59,6 +74,8 @@ void clickhouse_run(struct clickhouse *client, const struct clickhouse_request *
 /* Runs a query in our database, and passes each row of its result to read_row. */
 void clickhouse_select(struct clickhouse *client, clickhouse_row_reader *read_row, void *context,
                        const char *format, ...) PRINTF_LIKE(4);
+/* Runs a query with needs_no_database set, and adds the string of each row to `names`. */
+void clickhouse_select_names(struct clickhouse *client, const char *sql, struct names *names);
 /* Runs a query that returns one 64-bit integer, with needs_no_database set. Returns 0 if the query
  * fails or has no rows. */
 uint64_t clickhouse_number(struct clickhouse *client, const char *format, ...) PRINTF_LIKE(2);

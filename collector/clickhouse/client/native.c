@@ -95,6 +95,19 @@ static const char *read_text(struct node *node)
     return buffer_string(&node->bytes);
 }
 
+/* Reads all of an exception, because closing a socket with unread bytes resets the connection. */
+static void read_exception(struct node *node)
+{
+    uint32_t code = 0;
+    transfer(node, (uint8_t *)&code, sizeof code, false);
+    read_text(node); /* Skip the name of the exception. */
+    AUTO_FREE char *message = string_copy(read_text(node));
+    read_text(node); /* Skip the stack trace. */
+    uint8_t has_nested_exception;
+    transfer(node, &has_nested_exception, 1, false);
+    fail(node, (int)le32toh(code), message);
+}
+
 /* Sends the node's buffer, and then reads packets until one of the expected type begins. The caller
  * reads the body of that packet. */
 static void exchange(struct node *node, uint64_t expected)
@@ -109,10 +122,7 @@ static void exchange(struct node *node, uint64_t expected)
             for (int i = 0; i < 3; i++) /* Skip the counts of rows, bytes and total rows. */
                 read_varint(node);
         } else if (type == SERVER_EXCEPTION) {
-            uint32_t code = 0;
-            transfer(node, (uint8_t *)&code, sizeof code, false);
-            read_text(node); /* Skip the name of the exception. */
-            fail(node, (int)le32toh(code), read_text(node));
+            read_exception(node);
         } else {
             fail(node, 0, "the answer is not ClickHouse's");
         }
@@ -138,6 +148,18 @@ static void log_in(struct node *node)
         read_varint(node);
 }
 
+/* In this revision each type of setting has its own encoding. These are all sent as varints. */
+static void put_settings(struct buffer *out, const struct clickhouse *client)
+{
+    ARRAY_EACH (setting, client->pinned) {
+        if (!setting->affects_ddl)
+            continue;
+        row_put_text(out, setting->name);
+        buffer_append_varint(out, strtoull(setting->value, NULL, 10));
+    }
+    row_put_text(out, ""); /* An empty name ends the list. */
+}
+
 static void run_statement(struct node *node, const char *sql)
 {
     /* The protocol requires an empty block of data after each query. The block's bytes are an empty
@@ -148,7 +170,7 @@ static void run_statement(struct node *node, const char *sql)
     out->size = 0;
     buffer_append_varint(out, CLIENT_QUERY);
     row_put_text(out, ""); /* The server chooses the id of the query. */
-    row_put_text(out, ""); /* An empty name ends the list of settings. */
+    put_settings(out, node->client);
     buffer_append_varint(out, STAGE_COMPLETE);
     buffer_append_varint(out, 0); /* No compression. */
     row_put_text(out, sql);

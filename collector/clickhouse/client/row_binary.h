@@ -72,3 +72,11 @@ static inline void sql_append_literal(struct buffer *sql, const char *text)
     }
     buffer_append_byte(sql, '\'');
 }
+
+/* Returns the text as an SQL string, which the caller frees. */
+static inline char *sql_copy_literal(const char *text)
+{
+    struct buffer literal = {0};
+    sql_append_literal(&literal, text);
+    return buffer_take_string(&literal);
+}

@@ -14,19 +14,13 @@ extern const char *const clickhouse_migrations[];
 enum {
     CODE_NOT_CONFIGURED = 139,
     CODE_NO_ZOOKEEPER = 225,
+    CODE_PROHIBITED = 392,
 };
-
-static char *copy_literal(const char *text)
-{
-    struct buffer literal = {0};
-    sql_append_literal(&literal, text);
-    return buffer_take_string(&literal);
-}
 
 /* Returns an SQL expression that reads a system table from every shard. The caller frees it. */
 static char *system_table(const char *cluster, const char *name)
 {
-    AUTO_FREE char *literal = cluster ? copy_literal(cluster) : NULL;
+    AUTO_FREE char *literal = cluster ? sql_copy_literal(cluster) : NULL;
     return cluster ? string_format("cluster(%s, system.%s)", literal, name)
                    : string_format("system.%s", name);
 }
@@ -100,13 +94,6 @@ static void expand(const char *script, const char *database, const char *cluster
     }
 }
 
-static void select_names(struct clickhouse *client, const char *sql, struct names *names)
-{
-    struct clickhouse_request request = {sql, .needs_no_database = true,
-                                         .read_row = clickhouse_read_name, .context = names};
-    clickhouse_run(client, &request);
-}
-
 /* Forgets the failure of a statement that adds a column, if the column is there already. The text
  * is compared, because the error's code depends on the version and on ON CLUSTER. */
 static void allow_existing_column(struct clickhouse *client, const char *sql)
@@ -120,13 +107,13 @@ static void allow_existing_column(struct clickhouse *client, const char *sql)
  * that one of its shards lacks. */
 static void run_on_each_node(struct clickhouse *client, const char *cluster, const char *script)
 {
-    AUTO_FREE char *literal = copy_literal(cluster);
+    AUTO_FREE char *literal = sql_copy_literal(cluster);
     AUTO_FREE char *sql = string_format("SELECT DISTINCT concat(toString(port), ' ', host_name) "
                                         "FROM system.clusters WHERE cluster = %s",
                                         literal);
     SCOPED(names) nodes = {0};
     SCOPED_BUFFER statements = {0};
-    select_names(client, sql, &nodes);
+    clickhouse_select_names(client, sql, &nodes);
     expand(script, client->database, cluster, false, &statements);
     for (char *next = buffer_string(&statements); *next; next += strlen(next) + 1) {
         ARRAY_EACH (node, nodes.list) {
@@ -152,24 +139,93 @@ static void run_everywhere(struct clickhouse *client, const char *cluster, const
                                                             .output = &ignored});
         allow_existing_column(client, sql);
     }
-    /* ON CLUSTER does not work in a cluster that has neither ZooKeeper nor Keeper. */
-    bool has_no_keeper = client->code == CODE_NOT_CONFIGURED || client->code == CODE_NO_ZOOKEEPER ||
-                         strstr(client->error.text, "DDL background thread is not initialized");
-    if (cluster && client->failed && has_no_keeper) {
+    /* ON CLUSTER does not work in a cluster that has neither ZooKeeper nor Keeper, and it can be
+     * turned off in any. */
+    bool lacks_on_cluster = client->code == CODE_NOT_CONFIGURED ||
+                            client->code == CODE_NO_ZOOKEEPER || client->code == CODE_PROHIBITED ||
+                            strstr(client->error.text, "DDL background thread is not initialized");
+    if (cluster && client->failed && lacks_on_cluster) {
         client->failed = false;
         run_on_each_node(client, cluster, script);
     }
 }
 
+static void read_layout(void *context, struct cursor *row)
+{
+    struct tables_layout *layout = context;
+    layout->schema = cursor_u64(row);
+    layout->needed_schema = cursor_u64(row);
+    layout->has_samples = cursor_u64(row) > 0;
+    SCOPED(names) scratch = {0};
+    string_replace(&layout->cluster, clickhouse_take_name(row, &scratch));
+}
+
+void tables_layout_deinit(struct tables_layout *layout)
+{
+    free(layout->cluster);
+}
+
+void tables_read_layout(struct clickhouse *client, struct tables_layout *layout)
+{
+    AUTO_FREE char *sql = string_format(
+        "SELECT max(toUInt64OrZero(extract(name, '^_schema_([0-9]+)$'))), "
+        "max(toUInt64OrZero(extract(name, '^_needs_schema_([0-9]+)$'))), "
+        "countIf(name = '_samples'), "
+        "anyIf(extract(engine_full, '^Distributed[(]\\'?([^\\',]+)'), name = '_samples') "
+        "FROM system.tables WHERE database = '%s' AND match(name, '^_(samples$|(needs_)?schema_)')",
+        client->database);
+    clickhouse_run(client,
+                   &(struct clickhouse_request){sql, .needs_no_database = true,
+                                                .read_row = read_layout, .context = layout});
+    uint64_t known = 0;
+    while (clickhouse_migrations[known])
+        known++;
+    if (layout->needed_schema > known)
+        clickhouse_fail(client, 0,
+                        "the database %s needs a newer release of farstack (schema %" PRIu64
+                        ", and this one knows %" PRIu64 "); upgrade farstack",
+                        client->database, layout->needed_schema, known);
+    if (!client->failed && layout->cluster && *layout->cluster)
+        tables_check_cluster(client, layout->cluster);
+}
+
+struct cluster_size {
+    uint64_t shards, nodes;
+};
+
+static void read_cluster_size(void *context, struct cursor *row)
+{
+    struct cluster_size *size = context;
+    size->shards = cursor_u64(row);
+    size->nodes = cursor_u64(row);
+}
+
+uint64_t tables_check_cluster(struct clickhouse *client, const char *cluster)
+{
+    AUTO_FREE char *literal = sql_copy_literal(cluster);
+    AUTO_FREE char *sql = string_format(
+        "SELECT uniqExact(shard_num), count() FROM system.clusters WHERE cluster = %s", literal);
+    struct cluster_size size = {0};
+    clickhouse_run(client,
+                   &(struct clickhouse_request){sql, .needs_no_database = true,
+                                                .read_row = read_cluster_size, .context = &size});
+    /* A query reads one replica of each shard, and nothing keeps the replicas' tables equal. */
+    if (size.nodes > size.shards)
+        clickhouse_fail(
+            client, 0,
+            "the cluster %s has a shard with several replicas, but farstack's tables are "
+            "not replicated, so reports would miss samples; use a cluster with one "
+            "replica in each shard, as docs/clickhouse.md describes",
+            literal);
+    return size.shards;
+}
+
 /* Fails if the tables were created for a cluster and none is given now, or the other way round. */
 static void check_layout(struct clickhouse *client, const char *cluster)
 {
-    AUTO_FREE char *sql = string_format(
-        "SELECT engine FROM system.tables WHERE database = '%s' AND name = '_samples'",
-        client->database);
-    SCOPED(names) engines = {0};
-    select_names(client, sql, &engines);
-    if (engines.list.count > 0 && names_has(&engines, "Distributed") != (cluster != NULL))
+    SCOPED(tables_layout) layout = {0};
+    tables_read_layout(client, &layout);
+    if (!client->failed && layout.has_samples && (*layout.cluster != '\0') != (cluster != NULL))
         clickhouse_fail(
             client, 0,
             cluster ? "its tables were made for one server; drop --clickhouse-cluster, or "
@@ -179,32 +235,11 @@ static void check_layout(struct clickhouse *client, const char *cluster)
 
 static uint64_t count_shards(struct clickhouse *client, const char *cluster)
 {
-    if (!cluster)
-        return 1;
-    AUTO_FREE char *literal = copy_literal(cluster);
-    uint64_t count = clickhouse_number(
-        client, "SELECT uniqExact(shard_num) FROM system.clusters WHERE cluster = %s", literal);
+    uint64_t count = cluster ? tables_check_cluster(client, cluster) : 1;
     if (count == 0)
         clickhouse_fail(client, 0,
                         "--clickhouse-cluster names none of the clusters in its system.clusters");
     return count;
-}
-
-void tables_check_schema(struct clickhouse *client)
-{
-    uint64_t known = 0;
-    while (clickhouse_migrations[known])
-        known++;
-    uint64_t needed =
-        clickhouse_number(client,
-                          "SELECT max(toUInt64OrZero(extract(name, '^_needs_schema_([0-9]+)$'))) "
-                          "FROM system.tables WHERE database = '%s'",
-                          client->database);
-    if (needed > known)
-        clickhouse_fail(client, 0,
-                        "the database %s needs a newer release of farstack (schema %" PRIu64
-                        ", and this one knows %" PRIu64 "); upgrade farstack",
-                        client->database, needed, known);
 }
 
 /* Returns whether every shard has the marker of a migration, and all the views that the migration
@@ -229,7 +264,6 @@ static bool is_migrated(struct clickhouse *client, const char *cluster, uint64_t
 
 void tables_migrate(struct clickhouse *client, const char *cluster)
 {
-    tables_check_schema(client);
     uint64_t shards = count_shards(client, cluster);
     check_layout(client, cluster);
     for (int version = 1; clickhouse_migrations[version - 1] && !client->failed; version++) {
@@ -265,7 +299,7 @@ bool tables_expire(struct clickhouse *client, const char *cluster, int64_t cutof
         parts, client->database, cutoff / CLICKHOUSE_DAY_S);
     SCOPED(names) drops = {0};
     SCOPED_BUFFER script = {0};
-    select_names(client, sql, &drops);
+    clickhouse_select_names(client, sql, &drops);
     ARRAY_EACH (drop, drops.list)
         buffer_append_string(&script, *drop);
     /* These have no days. Deleting from one rewrites it, so that is asked for only when needed. */

@@ -14,8 +14,19 @@ enum {
  * have failed midway, because the forwarder has sent those rows again. */
 #define IS_NOT_VOIDED "attempt GLOBAL NOT IN (SELECT attempt FROM _voided)"
 
-/* Fails if a later release has changed the tables in a way that this release cannot work with. */
-void tables_check_schema(struct clickhouse *client);
+struct tables_layout {
+    uint64_t schema;        /* The last migration that has run, or 0. */
+    uint64_t needed_schema; /* The last migration that a release must know to use the tables. */
+    bool has_samples;       /* The table _samples exists. */
+    char *cluster;          /* The cluster that it is distributed over, or "". */
+};
+
+/* Fills a zeroed layout. Fails if a later release has changed the tables in a way that this release
+ * cannot work with, or if tables_check_cluster refuses their cluster. */
+void tables_read_layout(struct clickhouse *client, struct tables_layout *layout);
+void tables_layout_deinit(struct tables_layout *layout);
+/* Fails if a shard has several replicas. Returns the number of shards, or 0 for no such cluster. */
+uint64_t tables_check_cluster(struct clickhouse *client, const char *cluster);
 /* Runs the migrations that are missing on any shard. Fails unless every shard responds. */
 void tables_migrate(struct clickhouse *client, const char *cluster);
 /* Returns the time before which a host must have been last seen to expire with this cutoff. */

@@ -12,6 +12,7 @@
 #include <inttypes.h>
 #include <sys/random.h>
 
+#include "collector/clickhouse/client/settings.h"
 #include "collector/clickhouse/client/tables.h"
 #include "collector/clickhouse/forward/insert_batch.h"
 #include "shared/base/clock.h"
@@ -25,6 +26,7 @@ enum {
     MAX_RETRY_MS = 10000,
     SHUTDOWN_TIMEOUT_MS = 5000,
     EXPIRY_INTERVAL_MS = 3600 * 1000,
+    MAX_EXPIRY_RETRY_MS = 60 * 1000,
     REPEAT_WARNING_MS = 10 * 60 * 1000,
 };
 
@@ -49,10 +51,15 @@ struct forwarder {
     struct unsent_reader *reader;
     struct clickhouse client;
     struct insert_batch batch;
-    bool is_ready;    /* Since the last failure, every shard has responded and has the tables. */
+    bool has_tables;  /* The last migration found every shard responding, and with the tables. */
+    bool is_ready;    /* Since the last failure, prepare_server has succeeded. */
     bool has_hosts;   /* Since the last failure, rows for _hosts have been sent. */
     int64_t retry_ms; /* The delay before the next retry, or 0 while forwarding works. */
-    int64_t expire_at_ms, warn_at_ms;
+    int64_t warn_at_ms;
+    int64_t expire_at_ms;
+    int64_t expiry_retry_ms;   /* The delay before the next retry, or 0 while expiry works. */
+    struct error expiry_error; /* It is valid while expiry fails. */
+    bool is_status_stale;      /* The store has not been told the last outcome of expiry. */
 };
 
 bool forwarder_settings_read(struct forwarder_settings *settings, const struct options *options,
@@ -83,6 +90,7 @@ bool forwarder_settings_read(struct forwarder_settings *settings, const struct o
 static bool prepare_server(struct forwarder *forwarder, struct error *err)
 {
     struct clickhouse *client = &forwarder->client;
+    forwarder->has_tables = false;
     struct forwarding_position position = unsent_begin(forwarder->reader);
     if (!unsent_end(forwarder->reader, err))
         return false;
@@ -90,7 +98,11 @@ static bool prepare_server(struct forwarder *forwarder, struct error *err)
     clickhouse_credentials_deinit(&client->credentials);
     if (!clickhouse_credentials_read(&client->credentials, client->address.credentials_path, err))
         return false;
+    clickhouse_pin_settings(client, CLICKHOUSE_WRITING);
     tables_migrate(client, forwarder->settings.cluster);
+    if (forwarder->settings.cluster)
+        clickhouse_check_node_settings(client, CLICKHOUSE_WRITING);
+    forwarder->has_tables = !client->failed;
     if (position.attempt) {
         SCOPED_BUFFER row = {0};
         /* The _voided row is dated tomorrow, so that it expires after the rows that it cancels. */
@@ -111,13 +123,8 @@ static bool prepare_server(struct forwarder *forwarder, struct error *err)
     return has_our_rows || store_update_forwarding(forwarder->store, &reset, err);
 }
 
-static bool expire(struct forwarder *forwarder, struct error *err)
+static bool drop_old_days(struct forwarder *forwarder, struct error *err)
 {
-    int64_t retention_s = forwarder->settings.retention_s;
-    if (!retention_s || clock_monotonic_ms() < forwarder->expire_at_ms)
-        return true;
-    /* A failure is only logged, so that a user who may not drop partitions can still forward. */
-    forwarder->expire_at_ms = clock_monotonic_ms() + MIN(retention_s * 1000, EXPIRY_INTERVAL_MS);
     /* The store notices a jump of the clock, but a new collector may have a wrong clock from its
      * start. It must not destroy the history of the others, so the earlier clock counts. */
     int64_t server_now = (int64_t)clickhouse_number(&forwarder->client, "SELECT toUInt64(now())");
@@ -126,11 +133,47 @@ static bool expire(struct forwarder *forwarder, struct error *err)
         log_warning("this machine's clock is %" PRId64 " hours ahead of ClickHouse's, so "
                     "--clickhouse-retention follows ClickHouse's; check both clocks",
                     (now - server_now) / CLICKHOUSE_HOUR_S);
-    int64_t cutoff = MIN(now, server_now) - retention_s;
-    forwarder->batch.host_cutoff = tables_host_cutoff(cutoff);
+    int64_t cutoff = MIN(now, server_now) - forwarder->settings.retention_s;
+    if (!forwarder->client.failed)
+        forwarder->batch.host_cutoff = tables_host_cutoff(cutoff);
     if (tables_expire(&forwarder->client, forwarder->settings.cluster, cutoff))
         insert_batch_forget(&forwarder->batch);
     return clickhouse_check(&forwarder->client, err) || error_wrap(err, "dropping old days");
+}
+
+/* Drops old days if that is due. A failure does not stop forwarding, but the status shows it until
+ * an attempt succeeds. */
+static void expire(struct forwarder *forwarder)
+{
+    int64_t retention_s = forwarder->settings.retention_s;
+    if (!retention_s || clock_monotonic_ms() < forwarder->expire_at_ms)
+        return;
+    int64_t last_retry_ms = forwarder->expiry_retry_ms;
+    struct error err;
+    if (drop_old_days(forwarder, &err)) {
+        if (last_retry_ms)
+            log_info("dropping old days from ClickHouse works again");
+        forwarder->expiry_retry_ms = 0;
+    } else if (!forwarder->is_cancelled) {
+        if (!last_retry_ms)
+            log_warning("%s", err.text);
+        forwarder->expiry_error = err;
+        forwarder->expiry_retry_ms =
+            MAX(MIN(last_retry_ms * 2, MAX_EXPIRY_RETRY_MS), FIRST_RETRY_MS);
+    }
+    forwarder->is_status_stale |= last_retry_ms || forwarder->expiry_retry_ms;
+    int64_t delay_ms = forwarder->expiry_retry_ms ?: MIN(retention_s * 1000, EXPIRY_INTERVAL_MS);
+    forwarder->expire_at_ms = clock_monotonic_ms() + delay_ms;
+}
+
+/* A cluster can get a replica or another settings profile at any time, and no insert would fail. */
+static bool check_cluster(struct forwarder *forwarder, struct error *err)
+{
+    if (forwarder->settings.cluster) {
+        tables_check_cluster(&forwarder->client, forwarder->settings.cluster);
+        clickhouse_check_node_settings(&forwarder->client, CLICKHOUSE_WRITING);
+    }
+    return clickhouse_check(&forwarder->client, err);
 }
 
 static bool send_batch(struct forwarder *forwarder, struct error *err)
@@ -144,16 +187,17 @@ static bool send_batch(struct forwarder *forwarder, struct error *err)
     insert_batch_fill(batch, forwarder->reader, position.last_block, start.attempt);
     if (!unsent_end(forwarder->reader, err))
         return false;
+    batch->done.error = forwarder->expiry_retry_ms ? forwarder->expiry_error.text : NULL;
 
     if (insert_batch_bytes(batch) == 0) {
         /* Even with nothing to send, the store may have to skip empty blocks or clear an error. */
         bool advances = batch->done.last_block > position.last_block || batch->done.names.count > 0;
         bool has_failed = position.attempt || forwarder->retry_ms;
-        if (!advances && !has_failed)
+        if (!advances && !has_failed && !forwarder->is_status_stale)
             return true;
         return store_update_forwarding(forwarder->store, &batch->done, err);
     }
-    if (!store_update_forwarding(forwarder->store, &start, err))
+    if (!check_cluster(forwarder, err) || !store_update_forwarding(forwarder->store, &start, err))
         return false;
     for (size_t i = 0; i < INSERT_TABLE_COUNT; i++)
         clickhouse_insert(&forwarder->client, insert_tables[i], &batch->rows[i]);
@@ -204,15 +248,22 @@ static int64_t forward(struct forwarder *forwarder)
     struct error err;
     check_for_data_loss(forwarder);
     forwarder->is_ready = forwarder->is_ready || prepare_server(forwarder, &err);
-    if (!forwarder->is_ready || !send_batch(forwarder, &err)) {
+    bool is_sent = forwarder->is_ready && send_batch(forwarder, &err);
+    if (is_sent) {
+        if (forwarder->retry_ms)
+            log_info("forwarding to ClickHouse works again");
+        forwarder->retry_ms = 0;
+        forwarder->is_status_stale = false;
+    } else {
         record_failure(forwarder, &err);
-        return forwarder->retry_ms;
     }
-    if (forwarder->retry_ms)
-        log_info("forwarding to ClickHouse works again");
-    forwarder->retry_ms = 0;
-    if (!expire(forwarder, &err) && !forwarder->is_cancelled)
-        log_warning("%s", err.text);
+    /* Inserts fail if ClickHouse's disk is full, and only dropping old days can end that. */
+    if (forwarder->has_tables)
+        expire(forwarder);
+    if (!is_sent)
+        return forwarder->retry_ms;
+    if (forwarder->is_status_stale)
+        return 0;
     return forwarder->batch.is_full ? 0 : forwarder->settings.interval_ms;
 }
 

@@ -1,17 +1,15 @@
 #include "collector/clickhouse/source.h"
 
-#include <errno.h>
 #include <inttypes.h>
 
+#include "collector/clickhouse/client/settings.h"
 #include "collector/clickhouse/client/tables.h"
 #include "collector/clickhouse/read/load.h"
 #include "collector/clickhouse/read/range.h"
+#include "collector/clickhouse/read/sql.h"
 
 enum {
     MAX_LOAD_ATTEMPTS = 5,
-    RESTRICTED_SQL_BYTES = 32 * MIB,
-    RESTRICTED_SQL_S = 300,
-    CODE_READONLY = 164,
 };
 
 struct clickhouse_source {
@@ -269,96 +267,10 @@ static bool get_binary_list(struct source *source, struct binary_list *list, str
     return clickhouse_check(client_of(source), err);
 }
 
-/* Adds a cell for a 64-bit integer, which the JSON holds as a string. Above INT64_MAX it is
- * text. */
-static void add_integer(struct table *table, const char *digits)
-{
-    errno = 0;
-    long long value = strtoll(digits, NULL, 10);
-    if (errno)
-        table_add_text(table, digits);
-    else
-        table_add_integer(table, value);
-}
-
-static void add_cell(struct table *table, const json_t *value, const char *type)
-{
-    type = text_after(type, "Nullable(") ?: type;
-    if (!value || json_is_null(value)) {
-        table_add_null(table);
-    } else if (json_is_number(value) && (json_is_real(value) || text_starts_with(type, "Float"))) {
-        table_add_real(table, json_number_value(value));
-    } else if (json_is_integer(value)) {
-        table_add_integer(table, json_integer_value(value));
-    } else if (json_is_string(value) &&
-               (text_starts_with(type, "Int") || text_starts_with(type, "UInt"))) {
-        add_integer(table, json_string_value(value));
-    } else if (json_is_string(value)) {
-        table_add_text_n(table, json_string_value(value), json_string_length(value));
-    } else {
-        AUTO_FREE char *text = json_dumps(value, JSON_ENCODE_ANY | JSON_COMPACT);
-        table_add_text(table, text ? text : "");
-    }
-}
-
-static const char *column_property(const json_t *columns, size_t index, const char *key)
-{
-    return json_string_value(json_object_get(json_array_get(columns, index), key)) ?: "";
-}
-
-static void parse_result(struct clickhouse *client, struct buffer *text, size_t limit,
-                         struct table *table)
-{
-    json_auto_t *result = json_loadb(buffer_string(text), text->size, JSON_ALLOW_NUL, NULL);
-    const json_t *columns = json_object_get(result, "meta");
-    const json_t *rows = json_object_get(result, "data");
-    if (!columns || (json_array_size(rows) > 0 && !json_is_array(json_array_get(rows, 0)))) {
-        clickhouse_fail(client, 0, "the result is no table; give one SELECT, without a FORMAT");
-        return;
-    }
-    for (size_t i = 0; i < json_array_size(columns); i++)
-        sql_result_add_column(table, column_property(columns, i, "name"));
-    for (size_t row = 0; row < json_array_size(rows) && (!limit || row < limit); row++)
-        for (size_t i = 0; i < table->columns.count; i++)
-            add_cell(table, json_array_get(json_array_get(rows, row), i),
-                     column_property(columns, i, "type"));
-}
-
-/* The columns of a user's query can have any type, so its result is fetched as JSON. */
 static bool run_sql(struct source *source, const struct sql_request *request,
                     struct renderer *renderer, struct error *err)
 {
-    struct clickhouse *client = client_of(source);
-    if (!request->text[strspn(request->text, " \t\r\n;")])
-        return error_set(err, ERROR_USAGE, "the query is empty; try 'SELECT * FROM hosts'");
-    SCOPED_BUFFER settings = {0};
-    buffer_append_string(&settings,
-                         "&default_format=JSONCompact&output_format_json_quote_64bit_integers=1");
-    if (request->is_restricted) {
-        buffer_printf(&settings, "&max_result_rows=%d&max_result_bytes=%d&max_execution_time=%d",
-                      RESTRICTED_SQL_ROWS, RESTRICTED_SQL_BYTES, RESTRICTED_SQL_S);
-        /* max_result_bytes limits the size in the server's memory, and the JSON can be far
-         * larger. */
-        client->max_output_bytes = RESTRICTED_SQL_BYTES;
-    }
-    /* Besides refusing writes, readonly=1 keeps the query from changing the limits above, and from
-     * reaching files and other servers through table functions. */
-    buffer_append_string(&settings, "&readonly=1");
-    SCOPED_BUFFER text = {0};
-    clickhouse_run(client, &(struct clickhouse_request){request->text, buffer_string(&settings),
-                                                        .output = &text});
-    SCOPED(table) table = {0};
-    parse_result(client, &text, request->limit, &table);
-    buffer_deinit(&text);
-    if (clickhouse_check(client, err)) {
-        render_table(renderer, &table);
-        return true;
-    }
-    if (client->code == CODE_READONLY)
-        return error_set(err, ERROR_INPUT, "SQL is read-only here; use SELECT on the views");
-    if (client->code != 0) /* The server was reached, and it rejected the query. */
-        err->kind = ERROR_INPUT;
-    return false;
+    return clickhouse_run_sql(client_of(source), request, renderer, err);
 }
 
 struct source *clickhouse_source_create(const struct clickhouse_address *address, struct error *err)
@@ -371,18 +283,16 @@ struct source *clickhouse_source_create(const struct clickhouse_address *address
     struct clickhouse *client = client_of(source);
     if (!clickhouse_init(client, address, err))
         return NULL;
-    tables_check_schema(client);
-    const char *database = client->database;
-    uint64_t schema =
-        clickhouse_number(client,
-                          "SELECT max(toUInt64OrZero(extract(name, '^_schema_([0-9]+)$'))) "
-                          "FROM system.tables WHERE database = '%s'",
-                          database);
-    ((struct clickhouse_source *)source)->schema = schema;
-    if (schema == 0)
-        clickhouse_fail(
-            client, 0,
-            "it has no farstack tables in the database %s; start a collector with --clickhouse",
-            database);
+    clickhouse_pin_settings(client, CLICKHOUSE_READING);
+    SCOPED(tables_layout) layout = {0};
+    tables_read_layout(client, &layout);
+    ((struct clickhouse_source *)source)->schema = layout.schema;
+    if (layout.schema == 0)
+        clickhouse_fail(client, 0,
+                        "it has no farstack tables in the database %s that the user %s can see; "
+                        "start a collector with --clickhouse, or check the user's grants",
+                        client->database, client->credentials.user);
+    if (!client->failed && layout.schema >= 2 && *layout.cluster)
+        clickhouse_check_node_settings(client, CLICKHOUSE_READING);
     return clickhouse_check(client, err) ? TAKE(source) : NULL;
 }
