@@ -291,7 +291,10 @@ static bool parse_repetitions(struct parser *parser, size_t start)
     for (unsigned count = 0; is_at_repetition(parser); count++) {
         if (count == PATTERN_MAX_NESTING)
             return refuse(parser, "it has over 250 repetitions in a row");
-        if (count > 0)
+        /* The one-pass matcher has a state for each length of x+, but only one for (?:x)+. */
+        bool needs_group = !parser->result->is_for_ascii && *parser->at == '+' &&
+                           parser->out->data[parser->out->size - 1] != ')';
+        if (count > 0 || needs_group)
             enclose(parser->out, start);
         if (!skip(parser, '{'))
             buffer_append_byte(parser->out, (uint8_t)*parser->at++);

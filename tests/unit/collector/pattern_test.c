@@ -172,6 +172,7 @@ TEST(patterns_that_backtrack_without_end_are_still_matched)
 {
     AUTO_FREE char *name = repeat("a", 3000, "cb");
     assert_false(matches("^(a*)*b", name));
+    assert_false(matches("([a-z]+)+[xyz]", name));
     assert_false(matches("(a|aa)+\\>", name));
     assert_true(matches("(.*a){8}b|c", name));
     assert_true(matches("^a{1,32767}c", name));
