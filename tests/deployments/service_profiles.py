@@ -12,10 +12,8 @@ SOURCES = Path(__file__).parent / "workloads"
 GRIND_MS, DEFAULT_HZ = 6000, 19
 # The library is replaced by a build whose functions have other names.
 LIBRARY_BUILDS = {"libmillstone.so": [], "replacement.so": ["-Dburn=new_burn", "-Dspin=new_spin"]}
-# Each of these modules computes the hash of its name.
-EARLY_MODULE, LATE_MODULE, REPLACING_MODULE = "wp512", "rmd160", "md4"
-MODULE_FUNCTIONS = {"wp512": "wp512_process_buffer", "rmd160": "rmd160_transform",
-                    "md4": "md4_transform"}
+# Each of these modules computes the hash of its name, in functions that start with that name.
+MODULES = EARLY_MODULE, LATE_MODULE, REPLACING_MODULE = "wp512", "rmd160", "md4"
 AS_MILLER = "systemd-run --quiet --uid=miller -p PrivateTmp=yes"
 
 
@@ -81,11 +79,13 @@ def check_module(site, name):
     leaves = site.rows(f"""
         SELECT module, function, sum(count) FROM samples JOIN stack_frames USING (stack_id)
         WHERE event = 'cpu-clock' AND thread = '{name}' AND depth = 0
-        GROUP BY 1, 2 ORDER BY 3 DESC""")
-    assert (name, MODULE_FUNCTIONS[name]) in [row[:2] for row in leaves[:2]], leaves
-    assert not {module for module, _, _ in leaves} & {"[unknown]", *MODULE_FUNCTIONS} - {name}
-    print(f"module {name}: {sum(row[2] for row in leaves if row[0] == name)} of "
-          f"{sum(row[2] for row in leaves)} samples end in it")
+        GROUP BY 1, 2""")
+    named = sum(count for module, function, count in leaves
+                if module == name and function.startswith(f"{name}_"))
+    sampled = sum(count for _, _, count in leaves)
+    assert named > sampled / 2, leaves
+    assert {module for module, _, _ in leaves} & {"[unknown]", *MODULES} == {name}, leaves
+    print(f"module {name}: {named} of {sampled} samples end in its functions")
 
 
 def module_range(site, name):
