@@ -22,5 +22,7 @@ struct forwarder;
  * store_start_upkeep, or the store may delete old samples that have not been sent. */
 struct forwarder *forwarder_create(const struct forwarder_settings *settings, struct store *store,
                                    const char *data_dir, struct error *err);
+/* Returns when the request that is under way started, or 0 if none is. Any thread may call it. */
+int64_t forwarder_request_started_ms(const struct forwarder *forwarder);
 /* Spends up to five seconds on sending unsent rows, and stops the thread. Accepts NULL. */
 void forwarder_destroy(struct forwarder *forwarder);

@@ -3,6 +3,8 @@
 #include <libdeflate.h>
 #include <stdarg.h>
 
+#include "shared/base/clock.h"
+
 #define MAX_ERROR_BYTES (16 * KIB)
 
 enum {
@@ -199,7 +201,9 @@ static void perform(struct clickhouse *client, const struct clickhouse_request *
     /* If a reused connection closes without a response, curl silently sends the request again. That
      * could insert the same rows twice, so every request gets a new connection. */
     curl_easy_setopt(curl, CURLOPT_FORBID_REUSE, 1L);
+    client->request_started_ms = clock_monotonic_ms();
     check_response(client, &response, curl_easy_perform(curl));
+    client->request_started_ms = 0;
     curl_easy_reset(curl);
     curl_slist_free_all(headers);
     buffer_deinit(&response.unread);

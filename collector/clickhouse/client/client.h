@@ -32,6 +32,8 @@ struct clickhouse {
     struct clickhouse_credentials credentials;
     const atomic_bool *is_cancelled; /* May be NULL. Another thread sets it to abort a request. */
     size_t max_output_bytes; /* The limit on a result that is buffered. Callers may lower it. */
+    /* When the HTTP request that is under way started, or 0. Any thread may read this. */
+    _Atomic int64_t request_started_ms;
     CURL *curl;
     ARRAY(struct clickhouse_setting) pinned; /* Every statement is sent with these settings. */
     int readonly;                            /* The user's setting of that name: 0, 1 or 2. */

@@ -325,6 +325,11 @@ struct forwarder *forwarder_create(const struct forwarder_settings *settings, st
     return forwarder;
 }
 
+int64_t forwarder_request_started_ms(const struct forwarder *forwarder)
+{
+    return forwarder->client.request_started_ms;
+}
+
 void forwarder_destroy(struct forwarder *forwarder)
 {
     if (!forwarder)
