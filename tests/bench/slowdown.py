@@ -50,7 +50,7 @@ def median_error(values: list[float]) -> float:
     return 1.58 * (upper - lower) / len(values) ** 0.5
 
 
-def _own_percent(spinner: Spinner, profiler: Process) -> float:
+def own_percent(spinner: Spinner, profiler: Process) -> float:
     """The profiler's CPU time over one flush interval, as a share of the spinner's."""
     profiler_s, spinner_s = own_cpu_s(profiler.pid), own_cpu_s(spinner.pid)
     ends = time.monotonic() + FLUSH_INTERVAL_S
@@ -83,7 +83,7 @@ def slowdown(bench: Bench) -> Results:
         totals, details = [], []
         for name, spinner, profiler in ("farstack", ours, agent), ("perf", theirs, peer):
             extra = [turn[spinner] - turn[alone] for turn in turns]
-            own = _own_percent(spinner, profiler)
+            own = own_percent(spinner, profiler)
             totals.append([interrupts + own for interrupts in extra])
             details.append({
                 "under": name, "interrupts, %": f"{median(extra):.3f} ± {median_error(extra):.3f}",
