@@ -32,7 +32,10 @@ const struct warning_type warning_types[WARNING_KIND_COUNT] = {
     [WARNING_OVER_MAX_SIZE] = {"over_max_size", DUTY_EXPIRING,
                                "the database is over --max-size, with only the newest samples "
                                "left; raise the limit"},
-    [WARNING_CLOCK] = {"clock_jumped", DUTY_EXPIRING,
+    [WARNING_RETENTION_HELD] = {"retention_held", DUTY_EXPIRING,
+                                "samples that may be past --retention are being kept, because the "
+                                "clock has jumped; check the clock"},
+    [WARNING_CLOCK] = {"clock_jumped", DUTY_NONE,
                        "the clock has jumped, so retention does not follow it; check the clock"},
     [WARNING_FORWARDING] = {"forwarding_failing", DUTY_FORWARDING,
                             "forwarding to ClickHouse, or its retention there, is failing"},

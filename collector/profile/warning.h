@@ -18,6 +18,7 @@ enum warning_kind {
     WARNING_FORWARDING,
     WARNING_LOG_PINNED,
     WARNING_UNREADABLE, /* Only `farstack serve` has this. */
+    WARNING_RETENTION_HELD,
     WARNING_KIND_COUNT,
 };
 

@@ -237,12 +237,26 @@ def test_a_size_that_cannot_be_kept(start_collector, connect):
     assert_recovers(collector)
 
 
-def test_retention_that_the_clock_guard_holds(start_timed, clock):
+def test_retention_that_the_clock_guard_holds(start_timed, connect, clock):
     collector = start_timed()
+    assert connect(collector).greet().submit(simple_batch()) == STORED
     clock.set(90 * DAY)
-    assert_fails(collector, "clock_jumped", "the clock has jumped")
+    assert_fails(collector, "retention_held", "the clock has jumped")
     clock.set(0)
-    assert_recovers(collector)
+    wait_for(lambda: "1" not in [value for name, value in metrics(collector).items()
+                                 if name.startswith("farstack_warning")], "no warning")
+    assert not causes(collector)
+
+
+def test_a_long_stop_that_holds_back_no_samples_is_ready(start_timed, connect, clock):
+    collector = start_timed()
+    assert connect(collector).greet().submit(simple_batch()) == STORED
+    collector.stop()
+    clock.set(2 * DAY)
+    collector = start_timed()
+    collector.wait_for_log("the clock has jumped")
+    assert connect(collector).greet().submit(simple_batch()) == STORED
+    assert not causes(collector)
 
 
 @pytest.fixture(name="refusing_url")

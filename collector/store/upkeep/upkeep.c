@@ -386,11 +386,30 @@ int64_t upkeep_due_ms(const struct upkeep *upkeep)
     return upkeep->due_ms;
 }
 
+/* Returns whether the later of the two times of a clock that has jumped would expire samples. */
+static bool is_retention_held(struct upkeep *upkeep)
+{
+    int64_t retention_s = upkeep->settings.policy.retention_s;
+    int64_t jump_s = llabs(upkeep->guards->clock.warned_jump_ms) / 1000;
+    if (!retention_s || !jump_s)
+        return false;
+    struct error ignored;
+    DB_RUN(upkeep->db, "BEGIN");
+    bool is_held = DB_RUN(upkeep->db, "SELECT 1 FROM _buckets WHERE ages_from <= ? LIMIT 1",
+                          DB_INT(upkeep->now + jump_s - retention_s));
+    db_end(upkeep->db, &ignored);
+    return is_held;
+}
+
 void upkeep_tend(struct upkeep *upkeep)
 {
     reserve_tend(&upkeep->reserve);
     upkeep->now = upkeep->files.now =
         clock_guard_tend(&upkeep->guards->clock, upkeep->db, &upkeep->guards->warnings);
+    if (is_retention_held(upkeep))
+        warnings_raise(&upkeep->guards->warnings, WARNING_RETENTION_HELD);
+    else
+        warnings_clear(&upkeep->guards->warnings, WARNING_RETENTION_HELD);
 }
 
 void upkeep_note_failure(struct upkeep *upkeep, const struct error *err)
