@@ -4,6 +4,7 @@
 #include <event2/http.h>
 #include <inttypes.h>
 #include <locale.h>
+#include <pthread.h>
 #include <signal.h>
 #include <spawn.h>
 #include <sys/prctl.h>
@@ -132,6 +133,17 @@ static void *allocate_json(size_t size)
     return memory_resize(NULL, size, 1);
 }
 
+/* A thread's whole stack counts toward RLIMIT_DATA, and by default it is as large as `ulimit -s`.
+ * A query's threads only watch for its end and look up host names. */
+static void shrink_thread_stacks(void)
+{
+    pthread_attr_t attributes;
+    pthread_attr_init(&attributes);
+    pthread_attr_setstacksize(&attributes, MIB);
+    pthread_setattr_default_np(&attributes);
+    pthread_attr_destroy(&attributes);
+}
+
 /* Makes sure that a costly query harms only itself. The child ends with the server, runs at low
  * priority, has limited memory and temporary files, and is the OOM killer's first choice. */
 static void limit_resources(rlim_t max_bytes)
@@ -140,8 +152,10 @@ static void limit_resources(rlim_t max_bytes)
     setpriority(PRIO_PROCESS, 0, NICENESS);
     setrlimit(RLIMIT_CORE, &(struct rlimit){0});
     setrlimit(RLIMIT_FSIZE, &(struct rlimit){MAX_SORT_FILE_MIB * MIB, MAX_SORT_FILE_MIB * MIB});
-    if (max_bytes && !IS_SANITIZED)
+    if (max_bytes && !IS_SANITIZED) {
         setrlimit(RLIMIT_DATA, &(struct rlimit){max_bytes, max_bytes});
+        shrink_thread_stacks();
+    }
     memory_on_exhaustion(exit_for_lack_of_memory);
     json_set_alloc_funcs(allocate_json, free);
     AUTO_FCLOSE score = fopen("/proc/self/oom_score_adj", "we");

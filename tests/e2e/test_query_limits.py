@@ -57,6 +57,16 @@ def test_a_query_fails_with_the_limit_and_a_smaller_one_gets_all_it_needs(start_
 
 
 @needs_root
+def test_a_large_limit_on_the_stack_takes_no_memory_from_a_query(start_limited):
+    collector = start_limited()
+    hard_limit = resource.prlimit(collector.pid, resource.RLIMIT_STACK)[1]
+    if hard_limit != resource.RLIM_INFINITY and hard_limit < 128 * MIB:
+        pytest.skip("needs a higher limit on the stack")
+    resource.prlimit(collector.pid, resource.RLIMIT_STACK, (128 * MIB, hard_limit))
+    assert post(collector, "SELECT count(*) AS n FROM samples") == (200, [{"n": 0}])
+
+
+@needs_root
 def test_four_queries_share_the_memory(start_limited, cleanup):
     collector = start_limited("--sql-timeout", "5m")
     pool = cleanup.enter_context(concurrent.futures.ThreadPoolExecutor(4))
