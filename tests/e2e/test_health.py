@@ -118,6 +118,26 @@ def test_a_database_that_was_moved_away(collector):
     assert_recovers(collector)
 
 
+@pytest.mark.parametrize("suffix", ["-wal", "-shm"])
+def test_a_deleted_log_or_index(collector, start_collector, connect, suffix):
+    assert connect(collector).greet().submit(simple_batch()) == STORED
+    Path(f"{collector.store.database}{suffix}").unlink()
+    wait_for(lambda: "writes_failing" in causes(collector))
+    assert b"-wal or -shm file" in fetch(collector, None, "/readyz")[1]
+    collector.stop()
+    collector = start_collector()
+    assert_recovers(collector)
+    assert collector.store.count() == 1
+
+
+def test_a_deleted_directory_is_not_a_full_disk(collector):
+    wait_for((collector.store.path / "reserve").exists)
+    collector.store.path.rename(collector.store.path.with_name("moved"))
+    wait_for(lambda: causes(collector))
+    collector.stop()
+    assert "deleted or replaced" in collector.stderr and "is full" not in collector.stderr
+
+
 def test_damage_that_no_write_meets(collector, start_collector, start, connect):
     store = collector.store
     assert connect(collector).greet().submit(simple_batch()) == STORED

@@ -7,6 +7,7 @@
  * that, and a step that would grow the database by more fails. */
 #include "collector/store/upkeep/reserve.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
@@ -73,6 +74,8 @@ static bool resize(const char *data_dir, int64_t wanted)
     if (held == wanted)
         return true;
     AUTO_CLOSE fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0644);
+    if (fd < 0) /* A directory that is read-only or deleted is not a full disk. */
+        return errno != ENOSPC && errno != EDQUOT;
     if (held > wanted)
         return ftruncate(fd, wanted) == 0;
     for (int64_t more = wanted - held; held < wanted && more >= DATABASE_PAGE_BYTES;) {

@@ -1,6 +1,7 @@
 #include "collector/store/upkeep/write_guard.h"
 
 #include <errno.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "collector/store/sqlite/database.h"
@@ -74,6 +75,18 @@ static bool can_write(struct db *db)
     return db_end(db, &ignored) && is_written;
 }
 
+/* Returns whether the file beside the database is no longer the one that the first call found. */
+static bool is_replaced(const struct write_guard *guard, const char *suffix, uint64_t *inode)
+{
+    AUTO_FREE char *path = string_format("%s%s", path_of(guard), suffix);
+    struct stat status;
+    if (stat(path, &status) != 0)
+        return errno == ENOENT && *inode;
+    if (!*inode)
+        *inode = status.st_ino;
+    return status.st_ino != *inode;
+}
+
 static void tend_disk(struct write_guard *guard)
 {
     /* SQLite goes on writing to a deleted file, and all that would be lost at the next start. */
@@ -84,6 +97,13 @@ static void tend_disk(struct write_guard *guard)
         warnings_set(guard->warnings, WARNING_WRITES_FAILING,
                      "%s has been deleted or replaced, so new samples will be lost; put it back, "
                      "or restart the collector",
+                     path_of(guard));
+    } else if (is_replaced(guard, "-wal", &guard->log_inode) ||
+               is_replaced(guard, "-shm", &guard->index_inode)) {
+        guard->failed_ms = clock_monotonic_ms();
+        warnings_set(guard->warnings, WARNING_WRITES_FAILING,
+                     "the -wal or -shm file of %s has been deleted or replaced, so a crash would "
+                     "lose samples; stop the collector with SIGTERM, and start it again",
                      path_of(guard));
     } else if (access(path_of(guard), W_OK) != 0 && errno == EROFS) {
         warn_of_failure(guard, "its file system has become read-only; check the disk");

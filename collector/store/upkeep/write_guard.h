@@ -12,6 +12,7 @@ struct write_guard {
     int64_t due_ms;
     int64_t locked_ms; /* Since when another program has held the write lock, or 0. */
     int64_t failed_ms; /* When a write last failed. */
+    uint64_t log_inode, index_inode; /* Of the -wal and -shm files that SQLite has open, or 0. */
 };
 
 void write_guard_note_failure(struct write_guard *guard, const struct error *err);
