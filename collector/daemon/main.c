@@ -246,8 +246,8 @@ static bool start_stages(struct collector *collector, struct error *err)
     collector->http = http_server_create(&http);
     if (settings->is_private)
         return true;
-    collector->watchdog =
-        watchdog_create(collector->base, collector->store, settings->data_dir, err);
+    collector->watchdog = watchdog_create(collector->base, collector->store, collector->forwarder,
+                                          settings->data_dir, err);
     return collector->watchdog != NULL;
 }
 

@@ -1,5 +1,5 @@
-/* The writer is watched from the event loop, which does not depend on the disk. The other checks
- * can block, so they have a thread. */
+/* The writer and the forwarder are watched from the event loop, which does not depend on the disk.
+ * The other checks can block, so they have a thread. */
 #include "collector/daemon/watchdog.h"
 
 #include "collector/inspector/inspector.h"
@@ -18,6 +18,7 @@ enum {
 
 struct watchdog {
     struct store *store;
+    const struct forwarder *forwarder; /* May be NULL. */
     struct warnings *warnings;
     struct damage_check *damage;
 
@@ -25,6 +26,8 @@ struct watchdog {
     struct event *tick;
     uint64_t heartbeats;
     unsigned silent_ticks;
+    int64_t request_started_ms;
+    unsigned unanswered_ticks;
 
     pthread_t thread;
     pthread_mutex_t lock;
@@ -32,10 +35,8 @@ struct watchdog {
     bool is_stopping;
 };
 
-static void on_tick(int fd, short what, void *context)
+static void check_writer(struct watchdog *watchdog)
 {
-    (void)fd, (void)what;
-    struct watchdog *watchdog = context;
     uint64_t heartbeats = store_heartbeats(watchdog->store);
     watchdog->silent_ticks = heartbeats == watchdog->heartbeats ? watchdog->silent_ticks + 1 : 0;
     watchdog->heartbeats = heartbeats;
@@ -43,6 +44,28 @@ static void on_tick(int fd, short what, void *context)
         warnings_raise(watchdog->warnings, WARNING_WRITER_STUCK);
     else if (warnings_clear(watchdog->warnings, WARNING_WRITER_STUCK))
         log_info("the database's writer is working again");
+}
+
+/* The forwarder reports a request that fails, but waits for minutes before it gives one up. */
+static void check_forwarder(struct watchdog *watchdog)
+{
+    int64_t started_ms = forwarder_request_started_ms(watchdog->forwarder);
+    bool is_unanswered = started_ms && started_ms == watchdog->request_started_ms;
+    watchdog->unanswered_ticks = is_unanswered ? watchdog->unanswered_ticks + 1 : 0;
+    watchdog->request_started_ms = started_ms;
+    if (watchdog->unanswered_ticks >= STUCK_TICKS)
+        warnings_raise(watchdog->warnings, WARNING_FORWARDING_STUCK);
+    else
+        warnings_clear(watchdog->warnings, WARNING_FORWARDING_STUCK);
+}
+
+static void on_tick(int fd, short what, void *context)
+{
+    (void)fd, (void)what;
+    struct watchdog *watchdog = context;
+    check_writer(watchdog);
+    if (watchdog->forwarder)
+        check_forwarder(watchdog);
 }
 
 static void check_inspectors(struct watchdog *watchdog)
@@ -91,7 +114,8 @@ static void *run_checks(void *argument)
     return NULL;
 }
 
-struct watchdog *watchdog_create(struct event_base *base, struct store *store, const char *data_dir,
+struct watchdog *watchdog_create(struct event_base *base, struct store *store,
+                                 const struct forwarder *forwarder, const char *data_dir,
                                  struct error *err)
 {
     struct damage_check *damage = damage_check_create(data_dir, err);
@@ -99,6 +123,7 @@ struct watchdog *watchdog_create(struct event_base *base, struct store *store, c
         return NULL;
     struct watchdog *watchdog = NEW(struct watchdog);
     *watchdog = (struct watchdog){.store = store,
+                                  .forwarder = forwarder,
                                   .warnings = store_warnings(store),
                                   .damage = damage,
                                   .tick = event_new(base, -1, EV_PERSIST, on_tick, watchdog),

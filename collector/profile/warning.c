@@ -39,6 +39,9 @@ const struct warning_type warning_types[WARNING_KIND_COUNT] = {
                        "the clock has jumped, so retention does not follow it; check the clock"},
     [WARNING_FORWARDING] = {"forwarding_failing", DUTY_FORWARDING,
                             "forwarding to ClickHouse, or its retention there, is failing"},
+    [WARNING_FORWARDING_STUCK] = {"forwarding_stuck", DUTY_FORWARDING,
+                                  "ClickHouse does not answer, so samples are not being "
+                                  "forwarded; check its load and the network"},
     [WARNING_LOG_PINNED] = {"log_pinned", DUTY_NONE,
                             "a reader pins the write-ahead log; end its query or transaction"},
     [WARNING_UNREADABLE] = {"unreadable", DUTY_READING,

@@ -19,6 +19,7 @@ enum warning_kind {
     WARNING_LOG_PINNED,
     WARNING_UNREADABLE, /* Only `farstack serve` has this. */
     WARNING_RETENTION_HELD,
+    WARNING_FORWARDING_STUCK,
     WARNING_KIND_COUNT,
 };
 

@@ -15,7 +15,7 @@ import pytest
 
 import wire
 from clickhouse import Cluster, Proxy, needs_clickhouse
-from harness import FARSTACK, farstack, needs_root, wait_for
+from harness import FARSTACK, Collector, farstack, needs_root, wait_for
 from test_check import break_page
 from test_collector_clock import clock_fixture, start_timed_fixture  # noqa: F401
 from test_full_disk import disk_fixture, is_stored  # noqa: F401
@@ -197,11 +197,20 @@ def frozen_thread(process, name):
         ptrace(PTRACE_DETACH, tid, None, None)
 
 
-def test_a_stuck_writer(collector):
+def test_a_stuck_writer_and_a_clickhouse_that_never_answers(collector, cleanup, tmp_path):
+    """Each takes 20 seconds to show, so two collectors wait side by side."""
+    silent = cleanup.enter_context(socket.create_server(("127.0.0.1", 0)))
+    forwarding = cleanup.enter_context(Collector(
+        tmp_path / "forwarding", "--clickhouse", f"http://127.0.0.1:{silent.getsockname()[1]}"))
     with frozen_thread(collector, "store"):
         collector.wait_for_log("is stuck")
         assert_fails(collector, "writer_stuck", "is stuck")
     assert_recovers(collector)
+
+    assert_fails(forwarding, "forwarding_stuck", "ClickHouse does not answer")
+    assert not causes(forwarding, "?only=storing")
+    silent.close()
+    wait_for(lambda: causes(forwarding) == ["forwarding_failing"])
 
 
 def test_inspectors_that_cannot_start(start_collector, connect, workload):
