@@ -272,8 +272,7 @@ def test_retention_that_the_clock_guard_holds(start_timed, connect, clock):
     clock.set(90 * DAY)
     assert_fails(collector, "retention_held", "the clock has jumped")
     clock.set(0)
-    wait_for(lambda: "1" not in [value for name, value in metrics(collector).items()
-                                 if name.startswith("farstack_warning")], "no warning")
+    collector.wait_for_log("the clock is back")
     assert not causes(collector)
 
 

@@ -199,6 +199,8 @@ static char *format_duration(int64_t ms)
 static void report(struct clock_guard *guard, const struct clock_guard *state,
                    struct warnings *warnings)
 {
+    if (!state->jump_ms) /* upkeep.c sets this warning, which must not outlast the jump. */
+        warnings_clear(warnings, WARNING_RETENTION_HELD);
     if (!is_about(state->jump_ms, guard->warned_jump_ms) &&
         warnings_clear(warnings, WARNING_CLOCK) && !state->jump_ms)
         log_info("%s", state->has_accepted ? "the clock has kept its new time, and is trusted again"
