@@ -4,7 +4,8 @@
  * PCRE2's usual matcher backtracks. That is fastest for most patterns, but takes exponential time
  * for some that POSIX matchers find easy, such as (a*)*b. So it gets few steps, and if those are
  * not enough, PCRE2's other matcher follows all paths at once, in one pass over the name. That one
- * cannot handle back references, so a pattern with those backtracks again with more steps. */
+ * cannot handle back references, and a large count can give it too many states. The pattern then
+ * backtracks again with more steps. */
 #include "collector/profile/pattern.h"
 
 #define PCRE2_CODE_UNIT_WIDTH 8
@@ -157,9 +158,9 @@ static int match_thoroughly(struct pattern *pattern, const char *name, size_t le
     if (pattern->thorough_ns_left < 0)
         return PCRE2_ERROR_MATCHLIMIT;
     int64_t start_ns = clock_read_ns(CLOCK_THREAD_CPUTIME_ID);
-    int status = pattern->has_back_references
-                     ? backtrack(pattern, pattern->for_one_pass, name, length, THOROUGH_STEPS)
-                     : follow_all_paths(pattern, name, length);
+    int status = pattern->has_back_references ? 0 : follow_all_paths(pattern, name, length);
+    if (pattern->has_back_references || status == PCRE2_ERROR_DFA_WSSIZE)
+        status = backtrack(pattern, pattern->for_one_pass, name, length, THOROUGH_STEPS);
     pattern->thorough_ns_left -= clock_read_ns(CLOCK_THREAD_CPUTIME_ID) - start_ns;
     return status;
 }

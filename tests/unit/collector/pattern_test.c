@@ -176,6 +176,7 @@ TEST(patterns_that_backtrack_without_end_are_still_matched)
     assert_false(matches("(a|aa)+\\>", name));
     assert_true(matches("(.*a){8}b|c", name));
     assert_true(matches("^a{1,32767}c", name));
+    assert_false(matches("^(a|b){1,1000}$", name));
 }
 
 TEST(a_long_list_of_names_is_matched)
