@@ -10,8 +10,8 @@ struct write_guard {
     struct warnings *warnings;
     struct wal_guard *wal;
     int64_t due_ms;
-    int64_t locked_ms; /* Since when another program has held the write lock, or 0. */
-    int64_t failed_ms; /* When a write last failed. */
+    int64_t locked_ms;               /* Since when another program has held the write lock, or 0. */
+    int64_t failed_ms;               /* When a write last failed. */
     uint64_t log_inode, index_inode; /* Of the -wal and -shm files that SQLite has open, or 0. */
 };
 
