@@ -1,4 +1,4 @@
-# The headless Service gives its one name the address of each ready collector.
+# The headless Service gives its one name the address of each collector.
 apiVersion: apps/v1
 kind: StatefulSet
 metadata:

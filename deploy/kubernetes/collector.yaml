@@ -4,8 +4,8 @@ metadata:
   name: farstack-collector
 spec:
   clusterIP: None
-  # A collector that is not ready keeps its address. It still holds samples while ClickHouse is
-  # down, and people need its status and metrics to learn the cause.
+  # A collector that is not ready keeps its address. Its peers need its files, and people need its
+  # status and metrics to learn the cause.
   publishNotReadyAddresses: true
   selector:
     app.kubernetes.io/name: farstack-collector
@@ -78,9 +78,10 @@ spec:
             timeoutSeconds: 10
             periodSeconds: 30
             failureThreshold: 10
+          # A collector still takes samples while ClickHouse is down, so that must not stop a rollout.
           readinessProbe:
             httpGet:
-              path: /readyz
+              path: /readyz?only=storing
               port: https
               scheme: HTTPS
             timeoutSeconds: 10
