@@ -28,6 +28,11 @@ DEDUPLICATION = "" if IS_DEBIAN else (
     "</merge_tree>")
 
 
+def locked(**settings):
+    """A profile whose user cannot change these settings."""
+    return settings | {"constraints": "".join(f"<{name}><readonly/></{name}>" for name in settings)}
+
+
 def documented_grants(name, in_cluster):
     page = (ROOT / "docs/clickhouse.md").read_text()
     lone, sharded = re.findall(r"(?s)```sql\n(GRANT.*?)```", page)

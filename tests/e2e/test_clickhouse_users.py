@@ -6,7 +6,7 @@ import time
 import pytest
 
 from clickhouse import CLUSTER, IS_DEBIAN, Cluster, User, needs_clickhouse, needs_current
-from clickhouse_users import AWKWARD, DEDUPLICATION, least_privileged
+from clickhouse_users import AWKWARD, DEDUPLICATION, least_privileged, locked
 from harness import FARSTACK, Collector, farstack, wait_for
 from planted import KEEP_ALL
 from test_clickhouse import folded, forwarded, send
@@ -21,10 +21,14 @@ USERS = {user.name: user for user in [
     User("awkward", AWKWARD), User("readonly_1", {"readonly": 1}),
     User("readonly_2", {"readonly": 2}),
     User("readonly_1_with_nulls", {"readonly": 1, "join_use_nulls": 1}),
-    User("constrained", {"wait_for_async_insert": 0, "constraints":
-                         "<wait_for_async_insert><readonly/></wait_for_async_insert>"}),
+    User("readonly_1_with_final", {"readonly": 1, "final": 1}),
+    User("locked_lossy", locked(async_insert=1, wait_for_async_insert=0)),
+    User("locked_harmless", locked(async_insert=1, insert_deduplicate=1, mutations_sync=0, final=1,
+                                   max_partition_size_to_drop=10**9)),
+    User("locked_skipping", locked(wait_for_async_insert=0, skip_unavailable_shards=1)),
     *(User(limit, {limit: 100, f"{mode}_overflow_mode": "break"})
-      for limit, mode in LIMITS.items())] if not (IS_DEBIAN and user.name == "constrained")}
+      for limit, mode in LIMITS.items())]
+    if not (IS_DEBIAN and user.settings.keys() & {"constraints", "final"})}
 
 
 class Fleet:
@@ -104,11 +108,26 @@ def test_a_setting_that_cannot_be_changed_is_named(fleet):
 
 @pytest.mark.parametrize("name, complaint", [
     ("readonly_2", "has readonly=2, but a collector has to write"),
-    pytest.param("constrained", "wait_for_async_insert .* settings profile", marks=needs_current),
+    pytest.param("locked_lossy", "wait_for_async_insert=0 .* profile", marks=needs_current),
+    pytest.param("locked_skipping", "skip_unavailable_shards.* profile", marks=needs_current),
 ])
 def test_a_collector_refuses_a_user_whose_inserts_could_not_work(
         fleet, start_collector, name, complaint):
     start_collector(*fleet.writing_as(name)).wait_for_log(complaint)
+
+
+@needs_current
+@pytest.mark.parametrize("name, in_cluster",
+                         [("locked_harmless", True), ("locked_skipping", False)])
+def test_locked_settings_that_do_no_harm_are_accepted(fleet, start_collector, name, in_cluster):
+    url = ["--clickhouse", f"{fleet.cluster.url}?database={name}"]
+    source = [*url, *USERS[name].login(fleet.home)]
+    collector = start_collector(*KEEP_ALL, *source, "--clickhouse-interval", "100ms",
+                                *["--clickhouse-cluster", CLUSTER] * in_cluster)
+    send(collector, simple_batch(1))
+    forwarded(collector)
+    assert folded(*source) == "worker;caller;callee 1\n"
+    assert folded(*url, *USERS["readonly_1_with_final"].login(fleet.home)) == folded(*source)
 
 
 @pytest.mark.parametrize("limit", LIMITS)

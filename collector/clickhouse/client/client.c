@@ -15,7 +15,6 @@ enum {
     MAX_CAUSE_BYTES = 300,
     MAX_ATTEMPTS = 3,
     CODE_UNEXPECTED_PACKET = 101,
-    CODE_SETTING_CONSTRAINT = 452,
     CODE_ACCESS_DENIED = 497,
     STATUS_OK = 200,
     /* ClickHouse's error code for a result that is too large. The client uses it for its own limit
@@ -68,7 +67,7 @@ static const char *advice_for(int code, const char *cause)
         return "; check --clickhouse-credentials";
     if (code == CODE_ACCESS_DENIED)
         return "; docs/clickhouse.md lists the grants";
-    if (code == CODE_SETTING_CONSTRAINT ||
+    if (code == CLICKHOUSE_SETTING_CONSTRAINT ||
         (code == CLICKHOUSE_READONLY && strstr(cause, "setting")))
         return "; farstack has to set it, so allow that in the user's settings profile (readonly=2 "
                "does, and readonly=1 does not)";

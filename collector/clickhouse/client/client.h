@@ -14,12 +14,22 @@
 
 /* Some of ClickHouse's error codes. */
 enum {
+    CLICKHOUSE_UNKNOWN_IDENTIFIER = 47,
     CLICKHOUSE_UNKNOWN_SETTING = 115,
     CLICKHOUSE_READONLY = 164,
+    CLICKHOUSE_SETTING_CONSTRAINT = 452,
+};
+
+/* When a settings profile that forbids our value of a setting must be refused. */
+enum clickhouse_setting_need {
+    SETTING_REQUIRED,
+    SETTING_REQUIRED_IN_CLUSTER,
+    SETTING_OPTIONAL, /* With another value, a statement gives the right result or an error. */
 };
 
 struct clickhouse_setting {
     const char *name, *value;
+    enum clickhouse_setting_need need;
     /* It changes what CREATE or ALTER does, so clickhouse_run_on_node sends it too. The setting
      * must be a Boolean or an unsigned integer. */
     bool affects_ddl;
@@ -37,6 +47,8 @@ struct clickhouse {
     CURL *curl;
     ARRAY(struct clickhouse_setting) pinned; /* Every statement is sent with these settings. */
     int readonly;                            /* The user's setting of that name: 0, 1 or 2. */
+    /* A setting that only a cluster requires, and that the user may not change, or NULL. */
+    const char *locked_cluster_setting;
 
     bool failed;
     int code; /* ClickHouse's error code for the last failure, or 0 if it gave none. */

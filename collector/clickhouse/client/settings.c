@@ -15,7 +15,7 @@ static const struct clickhouse_setting for_reading[] = {
     {"cast_keep_nullable", "0"},
     {"count_distinct_implementation", "uniqExact"},
     {"asterisk_include_virtual_columns", "0", .affects_ddl = true},
-    {"final", "0"},
+    {"final", "0", SETTING_OPTIONAL},
 
     /* These leave rows out, or add some. */
     {"limit", "0"},
@@ -40,45 +40,45 @@ static const struct clickhouse_setting for_reading[] = {
 
     /* A result must have the merged rows of all shards. A row is not always on the shard that its
      * key names, because shards can be added. */
-    {"skip_unavailable_shards", "0"},
-    {"optimize_skip_unused_shards", "0"},
-    {"force_optimize_skip_unused_shards", "0"},
-    {"distributed_group_by_no_merge", "0"},
+    {"skip_unavailable_shards", "0", SETTING_REQUIRED_IN_CLUSTER},
+    {"optimize_skip_unused_shards", "0", SETTING_REQUIRED_IN_CLUSTER},
+    {"force_optimize_skip_unused_shards", "0", SETTING_OPTIONAL},
+    {"distributed_group_by_no_merge", "0", SETTING_REQUIRED_IN_CLUSTER},
     {"allow_experimental_parallel_reading_from_replicas", "0"},
 
     /* These change how the result of a user's query is written. */
-    {"output_format_json_quote_64bit_floats", "0"},
-    {"output_format_json_quote_decimals", "0"},
-    {"output_format_json_quote_denormals", "0"},
+    {"output_format_json_quote_64bit_floats", "0", SETTING_OPTIONAL},
+    {"output_format_json_quote_decimals", "0", SETTING_OPTIONAL},
+    {"output_format_json_quote_denormals", "0", SETTING_OPTIONAL},
     {0},
 };
 
 static const struct clickhouse_setting for_writing[] = {
-    /* An insert may succeed only once every row is in a table, on the shard that its key names. */
-    {"async_insert", "0"},
-    {"wait_for_async_insert", "1"},
+    /* An insert may succeed only once every row is in a table, on the shard that its key names.
+     * Either of the first two settings is enough, and loses_inserts checks that one is left. */
+    {"async_insert", "0", SETTING_OPTIONAL},
+    {"wait_for_async_insert", "1", SETTING_OPTIONAL},
     {"insert_distributed_sync", "1"},
-    {"insert_shard_id", "0"},
+    {"insert_shard_id", "0", SETTING_REQUIRED_IN_CLUSTER},
     {"input_format_allow_errors_num", "0"},
     {"input_format_allow_errors_ratio", "0"},
 
     /* A block that equals an earlier one is not a repeat: the earlier may have been dropped. */
-    {"insert_deduplicate", "0"},
-    {"deduplicate_insert", "disable"},
+    {"insert_deduplicate", "0", SETTING_OPTIONAL},
+    {"deduplicate_insert", "disable", SETTING_OPTIONAL},
     {"insert_deduplication_token", ""},
 
     /* A table must have the types that the schema gives it. */
     {"data_type_default_nullable", "0", .affects_ddl = true},
 
     /* A change of a table may succeed only once every node has made it. */
-    {"mutations_sync", "1", .affects_ddl = true},
-    {"distributed_ddl_output_mode", "throw"},
-    {"distributed_ddl_task_timeout", "180"},
+    {"mutations_sync", "1", SETTING_OPTIONAL, .affects_ddl = true},
+    {"distributed_ddl_output_mode", "throw", SETTING_REQUIRED_IN_CLUSTER},
+    {"distributed_ddl_task_timeout", "180", SETTING_OPTIONAL},
 
-    /* A migration replaces views that other views use, and a day can exceed the default of 50 GB.
-     */
-    {"check_referential_table_dependencies", "0", .affects_ddl = true},
-    {"max_partition_size_to_drop", "0", .affects_ddl = true},
+    /* A migration replaces views that other views use, and a day can exceed 50 GB. */
+    {"check_referential_table_dependencies", "0", SETTING_OPTIONAL, .affects_ddl = true},
+    {"max_partition_size_to_drop", "0", SETTING_OPTIONAL, .affects_ddl = true},
     {0},
 };
 
@@ -117,8 +117,47 @@ static const char *value_of(const json_t *settings, const char *name)
     return json_string_value(json_object_get(settings, name));
 }
 
+/* If the last statement failed because the user may not change a setting that we can do without,
+ * stops sending that setting, forgets the failure and returns true. */
+static bool give_up_locked_setting(struct clickhouse *client)
+{
+    if (!client->failed ||
+        (client->code != CLICKHOUSE_SETTING_CONSTRAINT && client->code != CLICKHOUSE_READONLY))
+        return false;
+    ARRAY_EACH (setting, client->pinned) {
+        AUTO_FREE char *in_constraint_error = string_format("Setting %s ", setting->name);
+        AUTO_FREE char *in_readonly_error = string_format("'%s'", setting->name);
+        if (setting->need == SETTING_REQUIRED ||
+            (!strstr(client->error.text, in_constraint_error) &&
+             !strstr(client->error.text, in_readonly_error)))
+            continue;
+        if (setting->need == SETTING_REQUIRED_IN_CLUSTER)
+            client->locked_cluster_setting = setting->name;
+        *setting = client->pinned.items[--client->pinned.count];
+        client->failed = false;
+        return true;
+    }
+    return false;
+}
+
+static void fetch_without_locked_settings(struct clickhouse *client, const char *names,
+                                          json_t *settings)
+{
+    do
+        fetch_server_settings(client, names, settings);
+    while (give_up_locked_setting(client));
+}
+
+/* Returns whether the server would acknowledge rows that it has only in memory. */
+static bool loses_inserts(const json_t *settings)
+{
+    return strcmp(value_of(settings, "async_insert") ?: "0", "0") != 0 &&
+           strcmp(value_of(settings, "wait_for_async_insert") ?: "1", "0") == 0;
+}
+
 void clickhouse_pin_settings(struct clickhouse *client, enum clickhouse_use use)
 {
+    client->locked_cluster_setting = NULL;
     client->pinned.count = 0;
     for (const struct clickhouse_setting *each = for_reading; each->name; each++)
         ARRAY_PUSH(client->pinned, *each);
@@ -132,10 +171,11 @@ void clickhouse_pin_settings(struct clickhouse *client, enum clickhouse_use use)
     /* The question itself is asked with all the settings, since a profile can spoil its answer too.
      * If the server lacks one, or the user may not change one, it is asked again without them. */
     json_auto_t *server = json_object();
-    fetch_server_settings(client, buffer_string(&names), server);
+    fetch_without_locked_settings(client, buffer_string(&names), server);
     size_t wanted_count = client->pinned.count;
-    if (client->failed &&
-        (client->code == CLICKHOUSE_UNKNOWN_SETTING || client->code == CLICKHOUSE_READONLY)) {
+    bool was_rejected = client->failed && (client->code == CLICKHOUSE_UNKNOWN_SETTING ||
+                                           client->code == CLICKHOUSE_READONLY);
+    if (was_rejected) {
         client->failed = false;
         client->pinned.count = 0;
         fetch_server_settings(client, buffer_string(&names), server);
@@ -155,12 +195,21 @@ void clickhouse_pin_settings(struct clickhouse *client, enum clickhouse_use use)
     if (use == CLICKHOUSE_WRITING && client->readonly)
         clickhouse_fail(client, 0, "the user %s has readonly=%d, but a collector has to write",
                         client->credentials.user, client->readonly);
+    /* Only now can an older server tell which of its settings are locked. */
+    if (was_rejected && !client->failed)
+        fetch_without_locked_settings(client, buffer_string(&names), server);
+    if (loses_inserts(server))
+        clickhouse_fail(client, 0,
+                        "async_insert=1 with wait_for_async_insert=0 can lose rows; let farstack "
+                        "change one of them in the user's settings profile");
 }
 
 static void append_pairs(struct buffer *sql, const struct clickhouse_setting *settings)
 {
     for (; settings->name; settings++)
-        buffer_printf(sql, " OR name = '%s' AND value != '%s'", settings->name, settings->value);
+        if (settings->need != SETTING_OPTIONAL)
+            buffer_printf(sql, " OR name = '%s' AND value != '%s'", settings->name,
+                          settings->value);
 }
 
 /* A server passes a setting on to the other nodes only if the statement or its user's profile has
@@ -180,6 +229,12 @@ void clickhouse_check_node_settings(struct clickhouse *client, enum clickhouse_u
                       "SELECT arrayStringConcat(arraySort(groupUniqArray(name)), ', ') "
                       "FROM _node_settings WHERE %s HAVING count() > 0",
                       buffer_string(&is_wrong));
+    if (use == CLICKHOUSE_WRITING && wrong.list.count == 0)
+        clickhouse_select(client, clickhouse_read_name, &wrong,
+                          "SELECT max(name) FROM _node_settings "
+                          "WHERE name = 'async_insert' AND value != '0' "
+                          "OR name = 'wait_for_async_insert' AND value = '0' "
+                          "HAVING uniqExact(name) = 2");
     if (wrong.list.count > 0)
         clickhouse_fail(client, 0,
                         "a node's settings profile for the user in remote_servers could change "

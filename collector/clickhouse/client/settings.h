@@ -1,7 +1,7 @@
 /* The settings that farstack's statements rely on. ClickHouse takes the default of each setting
  * from the user's settings profile, where some would change results or lose acknowledged rows
- * without an error. So every statement states these settings itself. If the profile forbids that,
- * the statement fails with an error that names the setting. */
+ * without an error. So every statement states these settings itself. If the profile forbids a value
+ * that right results need, the statement fails with an error that names the setting. */
 #pragma once
 #include "collector/clickhouse/client/client.h"
 

@@ -17,12 +17,15 @@ enum {
     CODE_PROHIBITED = 392,
 };
 
-/* Returns an SQL expression that reads a system table from every shard. The caller frees it. */
-static char *system_table(const char *cluster, const char *name)
+/* Returns an SQL expression that reads a system table from one replica of every shard, or from all
+ * replicas. The caller frees it. */
+static char *system_table(const char *cluster, bool from_all_replicas, const char *name)
 {
-    AUTO_FREE char *literal = cluster ? sql_copy_literal(cluster) : NULL;
-    return cluster ? string_format("cluster(%s, system.%s)", literal, name)
-                   : string_format("system.%s", name);
+    if (!cluster)
+        return string_format("system.%s", name);
+    AUTO_FREE char *literal = sql_copy_literal(cluster);
+    return string_format("%s(%s, system.%s)", from_all_replicas ? "clusterAllReplicas" : "cluster",
+                         literal, name);
 }
 
 static void append_array(struct buffer *out, const char *const *texts, size_t count)
@@ -186,38 +189,7 @@ void tables_read_layout(struct clickhouse *client, struct tables_layout *layout)
                         ", and this one knows %" PRIu64 "); upgrade farstack",
                         client->database, layout->needed_schema, known);
     if (!client->failed && layout->cluster && *layout->cluster)
-        tables_check_cluster(client, layout->cluster);
-}
-
-struct cluster_size {
-    uint64_t shards, nodes;
-};
-
-static void read_cluster_size(void *context, struct cursor *row)
-{
-    struct cluster_size *size = context;
-    size->shards = cursor_u64(row);
-    size->nodes = cursor_u64(row);
-}
-
-uint64_t tables_check_cluster(struct clickhouse *client, const char *cluster)
-{
-    AUTO_FREE char *literal = sql_copy_literal(cluster);
-    AUTO_FREE char *sql = string_format(
-        "SELECT uniqExact(shard_num), count() FROM system.clusters WHERE cluster = %s", literal);
-    struct cluster_size size = {0};
-    clickhouse_run(client,
-                   &(struct clickhouse_request){sql, .needs_no_database = true,
-                                                .read_row = read_cluster_size, .context = &size});
-    /* A query reads one replica of each shard, and nothing keeps the replicas' tables equal. */
-    if (size.nodes > size.shards)
-        clickhouse_fail(
-            client, 0,
-            "the cluster %s has a shard with several replicas, but farstack's tables are "
-            "not replicated, so reports would miss samples; use a cluster with one "
-            "replica in each shard, as docs/clickhouse.md describes",
-            literal);
-    return size.shards;
+        cluster_check(client, layout->cluster);
 }
 
 /* Fails if the tables were created for a cluster and none is given now, or the other way round. */
@@ -233,19 +205,10 @@ static void check_layout(struct clickhouse *client, const char *cluster)
                     : "its tables were made for a cluster; name it with --clickhouse-cluster");
 }
 
-static uint64_t count_shards(struct clickhouse *client, const char *cluster)
-{
-    uint64_t count = cluster ? tables_check_cluster(client, cluster) : 1;
-    if (count == 0)
-        clickhouse_fail(client, 0,
-                        "--clickhouse-cluster names none of the clusters in its system.clusters");
-    return count;
-}
-
-/* Returns whether every shard has the marker of a migration, and all the views that the migration
+/* Returns whether every node has the marker of a migration, and all the views that the migration
  * replaces. The marker alone does not tell, because a second collector that ran the same migration
  * may have been killed just after it dropped a view. */
-static bool is_migrated(struct clickhouse *client, const char *cluster, uint64_t shards,
+static bool is_migrated(struct clickhouse *client, const char *cluster, struct cluster_shape shape,
                         int version)
 {
     static const char drop[] = "DROP TABLE IF EXISTS {db}.";
@@ -256,18 +219,24 @@ static bool is_migrated(struct clickhouse *client, const char *cluster, uint64_t
         at += strlen(drop);
         buffer_printf(&names, ", '%.*s'", (int)strcspn(at, " "), at);
     }
-    AUTO_FREE char *tables = system_table(cluster, "tables");
+    AUTO_FREE char *tables = system_table(cluster, shape.has_visible_replicas, "tables");
+    uint64_t nodes = shape.has_visible_replicas ? shape.nodes : shape.shards;
     return clickhouse_number(client,
                              "SELECT count() FROM %s WHERE database = '%s' AND name IN (%s)",
-                             tables, client->database, buffer_string(&names)) == count * shards;
+                             tables, client->database, buffer_string(&names)) == count * nodes;
 }
 
-void tables_migrate(struct clickhouse *client, const char *cluster)
+struct cluster_shape tables_migrate(struct clickhouse *client, const char *cluster)
 {
-    uint64_t shards = count_shards(client, cluster);
+    struct cluster_shape shape = cluster_check(client, cluster);
+    if (shape.shards == 0)
+        clickhouse_fail(client, 0,
+                        "--clickhouse-cluster names none of the clusters in its system.clusters");
     check_layout(client, cluster);
+    if (shape.has_visible_replicas)
+        cluster_refuse_new_replica(client, cluster);
     for (int version = 1; clickhouse_migrations[version - 1] && !client->failed; version++) {
-        if (is_migrated(client, cluster, shards, version))
+        if (is_migrated(client, cluster, shape, version))
             continue;
         AUTO_FREE char *script =
             string_format("%sCREATE VIEW IF NOT EXISTS {db}._schema_%d {on} AS SELECT 1;\n",
@@ -276,6 +245,7 @@ void tables_migrate(struct clickhouse *client, const char *cluster)
         if (!client->failed)
             log_info("the ClickHouse database %s now has schema %d", client->database, version);
     }
+    return shape;
 }
 
 int64_t tables_host_cutoff(int64_t cutoff)
@@ -288,7 +258,8 @@ bool tables_expire(struct clickhouse *client, const char *cluster, int64_t cutof
 {
     /* Samples are dropped first, so that none is left without its stack. _voided lists the failed
      * inserts whose rows queries ignore. It is dropped last, or those rows would count again. */
-    AUTO_FREE char *parts = system_table(cluster, "parts");
+    struct cluster_shape shape = cluster_check(client, cluster);
+    AUTO_FREE char *parts = system_table(cluster, shape.has_visible_replicas, "parts");
     AUTO_FREE char *sql = string_format(
         "SELECT concat('ALTER TABLE {db}.', table, ' {on} DROP PARTITION ', partition_id, ';\\n') "
         "FROM %s WHERE database = '%s' AND active AND match(table, "

@@ -2,7 +2,7 @@
  * every node of a cluster. Several collectors may do so at the same time. Failures are recorded in
  * the client. In each function, `cluster` is NULL for a single server. */
 #pragma once
-#include "collector/clickhouse/client/client.h"
+#include "collector/clickhouse/client/cluster.h"
 
 /* The units of the columns `day` and `hour`, in seconds. */
 enum {
@@ -22,13 +22,11 @@ struct tables_layout {
 };
 
 /* Fills a zeroed layout. Fails if a later release has changed the tables in a way that this release
- * cannot work with, or if tables_check_cluster refuses their cluster. */
+ * cannot work with, or if cluster_check refuses their cluster. */
 void tables_read_layout(struct clickhouse *client, struct tables_layout *layout);
 void tables_layout_deinit(struct tables_layout *layout);
-/* Fails if a shard has several replicas. Returns the number of shards, or 0 for no such cluster. */
-uint64_t tables_check_cluster(struct clickhouse *client, const char *cluster);
 /* Runs the migrations that are missing on any shard. Fails unless every shard responds. */
-void tables_migrate(struct clickhouse *client, const char *cluster);
+struct cluster_shape tables_migrate(struct clickhouse *client, const char *cluster);
 /* Returns the time before which a host must have been last seen to expire with this cutoff. */
 int64_t tables_host_cutoff(int64_t cutoff);
 /* Drops the partition of each day that ended by the cutoff, and the hosts that only those days can

@@ -12,6 +12,7 @@
 #include <inttypes.h>
 #include <sys/random.h>
 
+#include "collector/clickhouse/client/cluster.h"
 #include "collector/clickhouse/client/settings.h"
 #include "collector/clickhouse/client/tables.h"
 #include "collector/clickhouse/forward/insert_batch.h"
@@ -56,6 +57,7 @@ struct forwarder {
     bool has_hosts;   /* Since the last failure, rows for _hosts have been sent. */
     int64_t retry_ms; /* The delay before the next retry, or 0 while forwarding works. */
     int64_t warn_at_ms;
+    bool has_warned_of_replicas;
     int64_t expire_at_ms;
     int64_t expiry_retry_ms;   /* The delay before the next retry, or 0 while expiry works. */
     struct error expiry_error; /* It is valid while expiry fails. */
@@ -83,6 +85,18 @@ bool forwarder_settings_read(struct forwarder_settings *settings, const struct o
     return options_blame(options, "clickhouse-interval", err);
 }
 
+static void warn_of_unchecked_replicas(struct forwarder *forwarder, struct cluster_shape shape)
+{
+    if (forwarder->client.failed || forwarder->has_warned_of_replicas ||
+        shape.nodes == shape.shards || shape.has_visible_replicas)
+        return;
+    log_warning("this ClickHouse is too old for farstack to check the replicas of the cluster %s; "
+                "reports miss samples if it has internal_replication, or if a replica was added "
+                "later",
+                forwarder->settings.cluster);
+    forwarder->has_warned_of_replicas = true;
+}
+
 /* Prepares ClickHouse at startup and after each failure. It migrates the tables, tells queries to
  * ignore the rows of an unfinished insert, and has everything resent if ClickHouse has lost this
  * store's rows. It fails unless every shard responds, because an insert that fails on one shard
@@ -99,7 +113,7 @@ static bool prepare_server(struct forwarder *forwarder, struct error *err)
     if (!clickhouse_credentials_read(&client->credentials, client->address.credentials_path, err))
         return false;
     clickhouse_pin_settings(client, CLICKHOUSE_WRITING);
-    tables_migrate(client, forwarder->settings.cluster);
+    warn_of_unchecked_replicas(forwarder, tables_migrate(client, forwarder->settings.cluster));
     if (forwarder->settings.cluster)
         clickhouse_check_node_settings(client, CLICKHOUSE_WRITING);
     forwarder->has_tables = !client->failed;
@@ -166,11 +180,11 @@ static void expire(struct forwarder *forwarder)
     forwarder->expire_at_ms = clock_monotonic_ms() + delay_ms;
 }
 
-/* A cluster can get a replica or another settings profile at any time, and no insert would fail. */
+/* A cluster's layout and settings profiles can change at any time, and no insert would fail. */
 static bool check_cluster(struct forwarder *forwarder, struct error *err)
 {
     if (forwarder->settings.cluster) {
-        tables_check_cluster(&forwarder->client, forwarder->settings.cluster);
+        cluster_check(&forwarder->client, forwarder->settings.cluster);
         clickhouse_check_node_settings(&forwarder->client, CLICKHOUSE_WRITING);
     }
     return clickhouse_check(&forwarder->client, err);

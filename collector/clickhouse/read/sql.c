@@ -12,7 +12,6 @@ enum {
     RESTRICTED_SQL_BYTES = 32 * MIB,
     RESTRICTED_SQL_S = 300,
     CODE_UNKNOWN_FUNCTION = 46,
-    CODE_UNKNOWN_IDENTIFIER = 47,
 };
 
 /* Adds a cell for a 64-bit integer, which the JSON holds as a string. Above INT64_MAX it is
@@ -91,7 +90,7 @@ static void check_statement(struct clickhouse *client, const struct sql_request 
         "FROM system.table_functions",
         statement, quoted);
     if (client->failed &&
-        (client->code == CODE_UNKNOWN_FUNCTION || client->code == CODE_UNKNOWN_IDENTIFIER)) {
+        (client->code == CODE_UNKNOWN_FUNCTION || client->code == CLICKHOUSE_UNKNOWN_IDENTIFIER)) {
         /* The server is too old for this. Whoever has the password could run the statement anyway.
          */
         client->failed = false;
