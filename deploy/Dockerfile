@@ -34,4 +34,6 @@ USER 65532:65532
 ENV FARSTACK_DATA=/var/lib/farstack
 VOLUME /var/lib/farstack
 EXPOSE 7420 7421
+# Without this, Docker takes a SIGHUP for a stop, and no longer restarts the container.
+STOPSIGNAL SIGTERM
 ENTRYPOINT ["farstack-collector"]
