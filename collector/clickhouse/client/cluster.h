@@ -1,7 +1,6 @@
 /* Checks that a cluster's layout lets reports see every sample. A query reads one replica of each
  * shard, and our tables do not replicate themselves. Replicas are therefore equal only if the
- * Distributed tables have written every row to each of them. Failures are recorded in the client.
- */
+ * Distributed tables have written every row to each of them. The client records failures. */
 #pragma once
 #include "collector/clickhouse/client/client.h"
 
