@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.18)
-project(farstack VERSION 0.1.0 LANGUAGES C)
+project(farstack VERSION 0.2.0 LANGUAGES C)
 
 option(FARSTACK_AGENT_ONLY "Build only farstack-agent" OFF)
 option(FARSTACK_STATIC "Build only farstack-agent, as one file that needs no library" OFF)

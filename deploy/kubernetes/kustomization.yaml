@@ -9,7 +9,7 @@ resources:
 images:
   - name: farstack-agent
     newName: registry.example.org/farstack-agent
-    newTag: 0.1.0
+    newTag: 0.2.0
   - name: farstack-collector
     newName: registry.example.org/farstack-collector
-    newTag: 0.1.0
+    newTag: 0.2.0
