@@ -50,10 +50,11 @@ static void report(struct check *check, enum verdict verdict, const char *topic,
     check->failures += verdict == VERDICT_FAILED;
 }
 
-/* The check usually runs as root, but an agent for a host or a cgroup usually does not. */
+/* The check usually runs as root, but an agent for a host or a cgroup usually does not. A check
+ * with only some capabilities, as in a container, already runs as that agent will. */
 static void check_perf_access(struct check *check)
 {
-    if (perf_needs_sys_admin() && !check->config->command &&
+    if (perf_needs_sys_admin() && capability_is_held(CAP_SYS_MODULE) && !check->config->command &&
         !target_follows_tasks(&check->config->target))
         report(check, VERDICT_WARNING, "kernel",
                "kernel.perf_event_paranoid is above 2, so this check can sample, but the "
