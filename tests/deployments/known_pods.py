@@ -29,6 +29,14 @@ def container(name, program=NATIVE_WORKLOAD, then=STAY):
             "command": ["sh", "-c", script]}
 
 
+def lasting_container(name):
+    """Its program stops and does not exit, so that a late agent can still read its environment."""
+    used = f"[ $(cut -d' ' -f14 /proc/$!/stat) -ge {100 * CPU_SECONDS} ]"
+    script = (f"(ulimit -t unlimited; exec {NATIVE_WORKLOAD[0]}) & until {used}; do sleep 2; done; "
+              f"kill -STOP $!; {STAY}")
+    return container(name) | {"command": ["sh", "-c", script.replace("$", "$$")]}
+
+
 def pod_spec(*containers, **more):
     return {"containers": containers or [container("orders")], "enableServiceLinks": False,
             "automountServiceAccountToken": False, **more}
@@ -64,7 +72,7 @@ def start(cluster, machine):
         controller("DaemonSet", "shard-2", pod_spec()),
         resource("batch/v1", "Job", "report-20240131", job_spec()),
         resource("batch/v1", "Job", "indexed", job_spec(
-            container("orders", then="true"), completionMode="Indexed", completions=1)),
+            lasting_container("orders"), completionMode="Indexed", completions=1)),
         resource("batch/v1", "CronJob", LONG_CRON_JOB, {
             "schedule": "* * * * *", "concurrencyPolicy": "Forbid",
             "jobTemplate": {"spec": job_spec()}}),
