@@ -196,8 +196,11 @@ static bool cut_job_index(const struct node *node, uint32_t tid, struct workload
     if (!index || is_already_cut)
         return false;
     SCOPED_BUFFER environment = {0};
-    if (!read_proc_file(node, tid, "environ", &environment))
+    if (!read_proc_file(node, tid, "environ", &environment) || environment.size == 0) {
+        /* The container runtime's own threads end at the exec, so a later thread must tell. */
+        workload->is_incomplete = true;
         return false;
+    }
     const char *value =
         envz_get(buffer_string(&environment), environment.size, "JOB_COMPLETION_INDEX");
     if (!value || strcmp(value, index) != 0)

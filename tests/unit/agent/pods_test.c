@@ -115,6 +115,17 @@ TEST(only_an_indexed_job_loses_its_number)
     }
 }
 
+TEST(a_thread_that_has_ended_does_not_decide_whether_a_job_is_indexed)
+{
+    SCOPED(workload) workload = start_pod("shop", "shard-2-x2k9p", UID);
+    add_file("", "containers/shard-2-x2k9p_shop_app-" ID ".log");
+    assert_true(pods_complete(&node, TID + 1, &workload));
+    add_file("JOB_COMPLETION_INDEX=2|", "%d/environ", TID);
+    assert_true(pods_complete(&node, TID, &workload));
+    assert_string_equal(workload.service, "shard");
+    assert_false(workload.is_incomplete);
+}
+
 TEST(a_container_is_named_before_its_link_exists)
 {
     SCOPED(workload) workload = start_pod("shop", "db-0", UID);
@@ -163,6 +174,7 @@ int main(void)
         cmocka_unit_test(a_truncated_pod_name_gives_all_that_is_left_of_the_workload_name),
         FIXTURE_TEST(a_static_pod_loses_only_the_name_of_its_node),
         FIXTURE_TEST(only_an_indexed_job_loses_its_number),
+        FIXTURE_TEST(a_thread_that_has_ended_does_not_decide_whether_a_job_is_indexed),
         FIXTURE_TEST(a_container_is_named_before_its_link_exists),
         FIXTURE_TEST(a_process_that_has_exited_is_named_by_the_link_with_its_id),
         FIXTURE_TEST(a_link_may_lack_the_end_of_the_id),
