@@ -405,7 +405,8 @@ WALK_INLINE enum walk_step node_frame(struct walk *walk)
         if (!node_is_ahead(state, state->fp))
             return WALK_FAILED;
         node_read_frame(state);
-        has_function = state->fp - state->sp >= NODE_FUNCTION_BELOW_FP && node_is_object(state->frame.marker);
+        has_function =
+            state->fp - state->sp >= NODE_FUNCTION_BELOW_FP && node_is_object(state->frame.marker);
     }
     if (has_function && node_read_closure(walk, state->frame.function))
         return node_site(walk);
