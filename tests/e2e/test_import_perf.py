@@ -131,9 +131,11 @@ def test_a_killed_perf_gives_what_it_wrote(start, spin, tmp_path):
 
 def test_a_cut_file_gives_the_samples_before_the_cut(perf_record, spin, tmp_path):
     contents = perf_record(*DWARF, spin).read_bytes()
+    start, size = (int.from_bytes(contents[at:at + 8], "little") for at in (40, 48))
     counts = []
-    for eighths in range(1, 9):
-        (tmp_path / "cut").write_bytes(contents[:len(contents) * eighths // 8 - 1])
+    for eighths in range(1, 9):  # The last cut lies in the descriptions that follow the records.
+        end = start + size * eighths // 8 if eighths < 8 else len(contents)
+        (tmp_path / "cut").write_bytes(contents[:end - 1])
         store = import_recording(tmp_path / f"data{eighths}", "--no-upload", tmp_path / "cut")
         assert "cut short" in store.log
         counts.append(store.count())

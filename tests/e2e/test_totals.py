@@ -17,11 +17,22 @@ from test_targets import cgroup  # noqa: F401
 pytestmark = needs_root
 RELEASE_1 = os.environ.get("FARSTACK_RELEASE_1")
 SEEDS = range(int(os.environ.get("FARSTACK_TEST_SEEDS", 2)))
+STOLEN_AT_START = []
+
+
+def stolen_s():
+    return int(Path("/proc/stat").read_text().split()[8]) / os.sysconf("SC_CLK_TCK")
+
+
+@pytest.fixture(autouse=True)
+def note_stolen_time():
+    STOLEN_AT_START[:] = [stolen_s()]
 
 
 def close_to(seconds):
-    """The margin is for time that a hypervisor takes away, and for a few sampling periods."""
-    return pytest.approx(seconds, rel=0.2, abs=0.02)
+    """The margin is for a few sampling periods, and for time that a hypervisor takes away, which
+    the samples include and a process's CPU clock does not."""
+    return pytest.approx(seconds, abs=max(0.2 * seconds, 0.02) + stolen_s() - STOLEN_AT_START[0])
 
 
 def child_of(process):
