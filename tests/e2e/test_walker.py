@@ -122,8 +122,10 @@ def test_frequent_switches_get_their_own_frames(collector, require_tracepoint, t
     collector.settle()
     stacks = collector.store.folded()
     waits = [stack for stack in stacks if stack.startswith("python3;") and "pipe_read" in stack]
-    assert waits, stacks
-    for stack in waits:
+    # A sample keeps only its native frames if the agent was too late or too busy for its walk.
+    walked_waits = [stack for stack in waits if ";<module>;" in stack]
+    assert 2 * sum(map(stacks.get, walked_waits)) > sum(map(stacks.get, waits)), stacks
+    for stack in walked_waits:
         assert (";by_readv;" if re.search("(sys|do|vfs)_readv", stack) else ";by_read;") in stack
 
 
