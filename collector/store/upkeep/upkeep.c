@@ -58,6 +58,7 @@ struct upkeep {
     struct upkeep_files files;
     struct guards *guards;
     struct reserve reserve;
+    bool has_stepped;
     bool needs_reserve; /* A step found the disk full, and deleting has not finished since. */
     /* The size of a step has been halved this many times, because it did not fit the reserve. */
     unsigned halvings;
@@ -445,6 +446,10 @@ bool upkeep_summarize_with_reserve(struct upkeep *upkeep, struct summary *summar
                                    struct error *err)
 {
     reserve_note_full(&upkeep->reserve);
+    /* A summary that is behind grows the database, and could use up the reserve. So deleting goes
+     * first, for as long as it gets anywhere. */
+    if (!upkeep->has_stepped || (upkeep->needs_reserve && upkeep->halvings < MAX_HALVINGS))
+        return false;
     reserve_release(&upkeep->reserve);
     bool ok = summary_step(summary, err);
     reserve_retake(&upkeep->reserve);
@@ -475,6 +480,7 @@ bool upkeep_step(struct upkeep *upkeep, struct error *err)
     upkeep_tend(upkeep);
     bool has_worked;
     bool uses_reserve = upkeep->needs_reserve;
+    upkeep->has_stepped = true;
     if (uses_reserve)
         reserve_release(&upkeep->reserve);
     bool ok = run_transaction(upkeep, uses_reserve, &has_worked, err);

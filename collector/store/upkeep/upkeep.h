@@ -33,6 +33,7 @@ int64_t upkeep_due_ms(const struct upkeep *upkeep);
 /* Runs one short transaction. If it fails, the database is unchanged and a later step retries. */
 bool upkeep_step(struct upkeep *upkeep, struct error *err);
 /* Runs a step of the summary on a full disk, with the reserve of disk space released. The stacks of
- * deleted samples are freed only by such a step. */
+ * deleted samples are freed only by such a step. Returns false and leaves err alone while deleting
+ * still needs the reserve. */
 bool upkeep_summarize_with_reserve(struct upkeep *upkeep, struct summary *summary,
                                    struct error *err);
