@@ -31,3 +31,11 @@ const char *event_unit_name(enum event_unit unit)
     };
     return names[unit];
 }
+
+const char *event_rate_unit(const char *name)
+{
+    struct event_type type = event_type_of(name ?: "");
+    if (!event_is_time(type))
+        return NULL;
+    return type.is_wait ? "threads" : "cores";
+}

@@ -31,11 +31,16 @@ struct event_type {
 struct event_type event_type_of(const char *name);
 const char *event_unit_name(enum event_unit unit);
 
-/* Returns whether the weight per second of this event can be shown as a number of cores. */
+/* Returns whether the weights are time, so that their rate has the unit of event_rate_unit. */
 static inline bool event_is_time(struct event_type type)
 {
     return type.unit == EVENT_UNIT_NANOSECONDS && type.aggregation == EVENT_SUM;
 }
+
+/* Returns what seconds of this event per second are called: "cores" on the CPU, and "threads" for
+ * time spent waiting. Returns NULL if the event is not time. Every text that people read takes the
+ * word from here, and the web page gets it as `rate_unit` in a report's summary. */
+const char *event_rate_unit(const char *name);
 
 /* An event, and the settings with which the agent sampled it in one batch. */
 struct sampled_event {

@@ -65,6 +65,9 @@ json_t *report_summarize_profile(const struct profile *profile)
                   (json_int_t)profile->total.weight, "seconds", profile->seconds, "start",
                   (json_int_t)profile->start_time, "end", (json_int_t)profile->end_time,
                   "why_empty", summary_text(profile->why_empty));
+    json_object_update_new(summary,
+                           json_pack("{ss? sb}", "rate_unit", event_rate_unit(profile->event),
+                                     "is_wait", event_type_of(profile->event ?: "").is_wait));
     if (profile->is_thinned)
         json_object_update_new(summary, json_pack("{sb sf}", "is_thinned", true, "percent_error",
                                                   uncertainty_largest_percent(profile)));
@@ -76,16 +79,16 @@ json_t *report_summarize_profile(const struct profile *profile)
 static json_t *describe_size(const struct profile *profile)
 {
     SCOPED_BUFFER text = {0};
-    bool is_clock = profile_is_clock(profile);
+    const char *unit = event_rate_unit(profile->event);
     buffer_printf(&text, "%s: %" PRIu64 " samples in %.1f s", profile->event, profile->total.count,
                   profile->seconds);
-    if (is_clock)
-        buffer_printf(&text, ", %.3f cores", profile_cores(profile, profile->total));
+    if (unit)
+        buffer_printf(&text, ", %.3f %s", profile_cores(profile, profile->total), unit);
     if (profile->kept.count < profile->total.count) {
         buffer_printf(&text, "; the chosen stacks are %.2f%% of that",
                       profile_percent(profile, profile->kept));
-        if (is_clock)
-            buffer_printf(&text, ", %.3f cores", profile_cores(profile, profile->kept));
+        if (unit)
+            buffer_printf(&text, ", %.3f %s", profile_cores(profile, profile->kept), unit);
     }
     return summary_text(buffer_string(&text));
 }
@@ -137,8 +140,8 @@ static bool load(struct report_context *context, const struct profile_request *s
     if (profile->has_unsure_seconds)
         report_note(context,
                     "%sit lies within one or two buckets that it shares with other samples; if it "
-                    "ran for only a part of them, its cores are too low, so go by share",
-                    prefix);
+                    "ran for only a part of them, its %s are too low, so go by share",
+                    prefix, event_rate_unit(profile->event) ?: "rates");
     return true;
 }
 

@@ -74,7 +74,7 @@ void columns_add_cost(struct table *table, const struct profile *profile, const 
     static const enum column_style styles[] = {COLUMN_PERCENT, COLUMN_DECIMAL, COLUMN_PLAIN,
                                                COLUMN_PLAIN};
     bool is_clock = profile_is_clock(profile), is_first = table->columns.count < COUNT_OF(names);
-    const char *headings[] = {*prefix ? prefix : "percent", is_clock ? "cores" : NULL,
+    const char *headings[] = {*prefix ? prefix : "percent", event_rate_unit(profile->event),
                               is_first ? "samples" : NULL, is_clock ? NULL : "events"};
     for (size_t i = 0; i < COUNT_OF(names); i++) {
         AUTO_FREE char *name = string_format("%s%s%s", prefix, *prefix ? "_" : "", names[i]);

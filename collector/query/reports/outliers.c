@@ -225,7 +225,7 @@ bool handle_outliers(struct report_context *context, struct error *err)
     struct table *table = &context->table;
     table_add_column(table, key, key, COLUMN_PLAIN);
     table_add_column(table, "verdict", "", COLUMN_PLAIN);
-    table_add_column(table, "cores", profile_is_clock(profile) ? "cores" : NULL, COLUMN_DECIMAL);
+    table_add_column(table, "cores", event_rate_unit(profile->event), COLUMN_DECIMAL);
     table_add_column(table, "cores_ratio", "x usual", COLUMN_DECIMAL);
     table_add_column(table, "count", NULL, COLUMN_PLAIN);
     table_add_column(table, "weight", NULL, COLUMN_PLAIN);
