@@ -115,7 +115,17 @@ static void write_csv(struct renderer *renderer, const struct table *table)
     }
 }
 
-static void write_json(struct renderer *renderer, const struct table *table)
+static void append_json_cell(struct renderer *renderer, const struct table *table, size_t row,
+                             size_t column)
+{
+    const struct cell *cell = table_cell(table, row, column);
+    if (table->columns.items[column].style == COLUMN_LIST && cell->type == CELL_TEXT)
+        append_json_list(renderer, table_text(table, cell));
+    else
+        append_value(renderer, table, cell);
+}
+
+static void write_json_objects(struct renderer *renderer, const struct table *table)
 {
     struct buffer *line = &renderer->line;
     for (size_t row = 0; row < table_row_count(table); row++) {
@@ -124,13 +134,40 @@ static void write_json(struct renderer *renderer, const struct table *table)
             buffer_append_string(line, column ? ", " : "");
             append_json_text(renderer, table->columns.items[column].name);
             buffer_append_string(line, ": ");
-            const struct cell *cell = table_cell(table, row, column);
-            if (table->columns.items[column].style == COLUMN_LIST && cell->type == CELL_TEXT)
-                append_json_list(renderer, table_text(table, cell));
-            else
-                append_value(renderer, table, cell);
+            append_json_cell(renderer, table, row, column);
         }
         buffer_append_byte(line, '}');
+        write_line(renderer);
+    }
+}
+
+static void start_json_table(struct renderer *renderer, const struct table *table)
+{
+    struct buffer *line = &renderer->line;
+    buffer_append_string(line, renderer->tables_written ? ",\n {" : "[{");
+    if (renderer->table_name)
+        buffer_printf(line, "\"name\": \"%s\", ", renderer->table_name);
+    buffer_append_string(line, "\"columns\": [");
+    for (size_t column = 0; column < table->columns.count; column++) {
+        buffer_append_string(line, column ? ", " : "");
+        append_json_text(renderer, table->columns.items[column].name);
+    }
+    buffer_append_string(line, "], \"rows\": [");
+    write_line(renderer);
+}
+
+static void write_json_table(struct renderer *renderer, const struct table *table)
+{
+    if (!renderer->has_started)
+        start_json_table(renderer, table);
+    struct buffer *line = &renderer->line;
+    for (size_t row = 0; row < table_row_count(table); row++) {
+        buffer_append_string(line, renderer->rows_written + row ? ",\n  [" : "\n  [");
+        for (size_t column = 0; column < table->columns.count; column++) {
+            buffer_append_string(line, column ? ", " : "");
+            append_json_cell(renderer, table, row, column);
+        }
+        buffer_append_byte(line, ']');
         write_line(renderer);
     }
 }
@@ -139,8 +176,10 @@ void render_part(struct renderer *renderer, const struct table *table)
 {
     if (renderer->format == RENDER_CSV)
         write_csv(renderer, table);
+    else if (render_has_table_shape(renderer))
+        write_json_table(renderer, table);
     else if (renderer->format == RENDER_JSON)
-        write_json(renderer, table);
+        write_json_objects(renderer, table);
     else
         aligned_write(renderer, table);
     renderer->has_started = true;
@@ -150,9 +189,18 @@ void render_part(struct renderer *renderer, const struct table *table)
 void render_table(struct renderer *renderer, const struct table *table)
 {
     render_part(renderer, table);
-    if (renderer->format == RENDER_JSON)
+    if (render_has_table_shape(renderer))
+        fputs("]}", renderer->out);
+    else if (renderer->format == RENDER_JSON)
         fputs(renderer->rows_written ? "]\n" : "[]\n", renderer->out);
     renderer->has_started = false;
     renderer->rows_written = 0;
+    renderer->tables_written++;
     renderer->widths.count = 0;
+}
+
+void render_finish(struct renderer *renderer)
+{
+    if (render_has_table_shape(renderer))
+        fputs(renderer->tables_written ? "]\n" : "[]\n", renderer->out);
 }
