@@ -74,7 +74,7 @@ static char *format_target(const struct report_request *request, const struct op
     buffer_printf(&target, QUERIES_PATH "%s?width=%zu", request->report->name, width);
     AUTO_FREE char *zone = copy_zone_rule();
     append_parameter(&target, "tz", zone);
-    if (report_writes_tables(request->report))
+    if (report_writes_tables(request->report) && !options_text(options, "shape", NULL))
         append_parameter(&target, "format", "table");
     if (request->export_format)
         append_parameter(&target, "format", request->export_format->name);

@@ -65,6 +65,12 @@ struct report {
 extern const struct report all_reports[];           /* A row without a name ends the table. */
 const struct report *report_find(const char *name); /* Returns NULL if there is no such report. */
 
+/* The option of every report that writes tables. */
+#define SHAPE_OPTION                                                                          \
+    {                                                                                         \
+        "shape", "SHAPE", "JSON as objects (default), or as table: lists of columns and rows" \
+    }
+
 static inline bool report_writes_tables(const struct report *report)
 {
     return report->result == RESULT_TABLE || report->result == RESULT_SEVERAL_TABLES;
@@ -92,6 +98,7 @@ struct report_request {
     int64_t step_s;      /* The length of a timeline's step, which overrides `steps`. */
     size_t limit;        /* The most rows to show, or 0 for all. */
     enum render_format format;
+    enum render_shape shape;
 
     /* Exports and flame graphs. */
     const struct export_format *export_format;

@@ -17,6 +17,7 @@ enum {
 
 static const struct option_spec table_options[] = {
     {"format", "FORMAT", "table (default), csv or json"},
+    SHAPE_OPTION,
     {"limit", "N", "the most rows; 0 for all", 'n'},
     {0},
 };
@@ -72,7 +73,12 @@ static bool parse_table_format(struct report_request *request, const struct opti
 {
     static const char *const names[] = {
         [RENDER_TABLE] = "table", [RENDER_CSV] = "csv", [RENDER_JSON] = "json", NULL};
-    if (!parse_choice(options, "format", names, &request->format, err))
+    static const char *const shapes[] = {
+        [SHAPE_OBJECTS] = "objects", [SHAPE_TABLE] = "table", NULL};
+    if (options_text(options, "shape", NULL))
+        request->format = RENDER_JSON;
+    if (!parse_choice(options, "shape", shapes, &request->shape, err) ||
+        !parse_choice(options, "format", names, &request->format, err))
         return false;
     bool is_cut = request->format == RENDER_TABLE && !request->report->shows_all_rows;
     uint64_t limit = is_cut ? DEFAULT_TABLE_ROWS : 0;

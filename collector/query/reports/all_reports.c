@@ -106,11 +106,11 @@ const struct report all_reports[] = {
 
     {"status", handle_status, .selection = SELECTS_NOTHING, .result = RESULT_SEVERAL_TABLES,
      .needs_no_source = true,
-     .options =
-         OPTIONS({"silent-after", "TIME", "a host is silent after this long (default: 2m)"},
-                 {"retired-after", "TIME", "a host is retired once silent this long (default: 1d)"},
-                 {"since", "TIME", "only count losses from this age or time on"},
-                 {"format", "FORMAT", "table (default), json, or csv for the hosts alone"})},
+     .options = OPTIONS(
+         {"silent-after", "TIME", "a host is silent after this long (default: 2m)"},
+         {"retired-after", "TIME", "a host is retired once silent this long (default: 1d)"},
+         {"since", "TIME", "only count losses from this age or time on"},
+         {"format", "FORMAT", "table (default), json, or csv for the hosts alone"}, SHAPE_OPTION)},
 
     {"pending", handle_pending, .selection = SELECTS_NOTHING, .result = RESULT_JSON},
     {"choices", handle_choices, .selection = SELECTS_RANGE,

@@ -264,7 +264,8 @@ bool report_run(const struct report_request *request, const struct source_addres
     output->summary = json_pack("{s[]}", "notes");
 
     SCOPED(report_context) context = {.request = request, .address = address, .output = output};
-    context.renderer = (struct renderer){output->out, request->format, output->terminal_width};
+    context.renderer =
+        (struct renderer){output->out, request->format, output->terminal_width, request->shape};
     if (request->function)
         context.function = text_copy_utf8(request->function, strlen(request->function));
     if (request->place)
@@ -281,5 +282,6 @@ bool report_run(const struct report_request *request, const struct source_addres
         json_object_set_new(output->summary, "omitted_rows",
                             json_integer((json_int_t)context.table.omitted_rows));
     }
+    render_finish(&context.renderer);
     return true;
 }

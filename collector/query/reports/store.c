@@ -19,11 +19,13 @@ extern const char *const schema_examples[], *const clickhouse_examples[];
 
 static void write_status_sections(struct renderer *renderer, const struct status *status)
 {
+    bool is_object = renderer->format == RENDER_JSON && renderer->shape == SHAPE_OBJECTS;
     for (size_t i = 0; i < STATUS_SECTION_COUNT; i++) {
         const struct table *table = &status->sections[i];
-        if (renderer->format == RENDER_JSON)
+        renderer->table_name = status_section_names[i];
+        if (is_object)
             fprintf(renderer->out, "%s\"%s\": ", i ? ", " : "{", status_section_names[i]);
-        else
+        else if (renderer->format == RENDER_TABLE)
             fprintf(renderer->out, "%s%s:%s\n", i ? "\n" : "", status_section_names[i],
                     table_row_count(table) ? "" : " none");
         render_table(renderer, table);
@@ -31,7 +33,7 @@ static void write_status_sections(struct renderer *renderer, const struct status
             fprintf(renderer->out, "and %zu more, which --format json lists\n",
                     table->omitted_rows);
     }
-    if (renderer->format == RENDER_JSON)
+    if (is_object)
         fputs("}\n", renderer->out);
 }
 
