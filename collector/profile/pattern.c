@@ -134,6 +134,11 @@ void pattern_destroy(struct pattern *pattern)
     free(pattern);
 }
 
+const char *pattern_text(const struct pattern *pattern)
+{
+    return pattern->text;
+}
+
 static int backtrack(struct pattern *pattern, const pcre2_code *code, const char *name,
                      size_t length, uint32_t steps)
 {

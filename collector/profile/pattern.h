@@ -6,6 +6,7 @@
 /* Fails with ERROR_USAGE if the text is malformed or too complex. */
 struct pattern *pattern_create(const char *text, struct error *err);
 void pattern_destroy(struct pattern *pattern); /* Accepts NULL. */
+const char *pattern_text(const struct pattern *pattern);
 
 /* Returns whether any part of the name matches. Once a match has hit a limit, all results are
  * false and meaningless, so call pattern_check before using them. */
