@@ -11,7 +11,7 @@
  * The steps return no errors. A source records its first failure, reads no more rows after it, and
  * reports it when the load is over. */
 #pragma once
-#include "collector/profile/sampled_time.h"
+#include "collector/profile/host_edges.h"
 
 /* Set the builder's request and profile, and leave everything else zeroed. */
 struct profile_load {
@@ -19,6 +19,7 @@ struct profile_load {
     selected_buckets buckets; /* In order of time. */
     struct sampled_time time;
     struct watch *host_watches; /* How long each host was sampled, if grouped by host. */
+    struct host_edges edges;    /* The source fills this in any step, if host_edges_are_needed. */
 };
 
 /* The steps run in this order, and each gets the context that was passed to profile_load_run. */
