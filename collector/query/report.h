@@ -108,6 +108,9 @@ struct report_request {
     /* The frame names from the root to the node that the user zoomed to. */
     ARRAY(const char *) zoom;
 
+    bool shows_instructions; /* `annotate` lists instructions instead of lines. */
+    bool has_own_source;     /* Its client will look for source files, and say which it lacks. */
+
     const char *sql;
     bool restricts_sql; /* The SQL came over the network, so its memory and rows are limited. */
     struct status_request status;

@@ -130,6 +130,8 @@ static bool parse_settings(struct report_request *request, const struct options 
     request->steps = (uint32_t)steps;
     request->step_s = step_ms / 1000 + (step_ms % 1000 > 0);
     request->max_nodes = nodes;
+    request->shows_instructions = options_flag(options, "asm");
+    request->has_own_source = options_flag(options, "own-source");
     request->is_inverted = options_flag(options, "invert");
     request->writes_weights = options_flag(options, "weight");
     for (const struct option_value *name = NULL; (name = options_next(options, "zoom", name));)
