@@ -131,6 +131,7 @@ void profile_load_run(struct profile_load *load, const struct load_steps *steps,
     sampled_time_count(&load->time, builder, &load->buckets);
     if (is_by_host)
         limit_host_seconds(load);
+    host_edges_trim(&load->edges, builder, &load->buckets);
 }
 
 void profile_load_deinit(struct profile_load *load)
@@ -139,4 +140,5 @@ void profile_load_deinit(struct profile_load *load)
     ARRAY_FREE(load->buckets);
     sampled_time_deinit(&load->time);
     free(load->host_watches);
+    host_edges_deinit(&load->edges);
 }

@@ -8,6 +8,7 @@
  * Collectors may write to the store while it is being read. Use a source from one thread only. */
 #pragma once
 #include "collector/profile/profile.h"
+#include "collector/profile/span_request.h"
 #include "collector/profile/status.h"
 #include "collector/table/render.h"
 
@@ -117,6 +118,8 @@ struct source_methods {
     /* Runs a user's SQL, which may only read, and renders the result of each statement. */
     bool (*sql)(struct source *source, const struct sql_request *request, struct renderer *renderer,
                 struct error *err);
+    /* Visits the spans that the request selects. Data of release 1 has none. */
+    bool (*spans)(struct source *source, const struct span_request *request, struct error *err);
 };
 
 /* Accepts NULL. */

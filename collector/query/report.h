@@ -94,6 +94,7 @@ struct report_request {
     enum report_order order;
     bool has_order;      /* The user gave --sort. Otherwise `top` chooses the order. */
     bool ranks_by_share; /* `diff` ranks by the change in share, and not in weight per second. */
+    bool ranks_by_fleet; /* It ranks by the change on all hosts together, and not for each host. */
     uint32_t steps;      /* About how many rows a timeline has. */
     int64_t step_s;      /* The length of a timeline's step, which overrides `steps`. */
     size_t limit;        /* The most rows to show, or 0 for all. */

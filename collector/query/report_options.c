@@ -110,7 +110,7 @@ static bool parse_settings(struct report_request *request, const struct options 
 {
     static const char *const orders[] = {
         [REPORT_BY_SELF] = "self", [REPORT_BY_TOTAL] = "total", NULL};
-    static const char *const ranks[] = {"cores", "share", NULL};
+    static const char *const ranks[] = {"host", "share", "cores", NULL};
     unsigned rank = 0;
     uint64_t steps = 0, nodes = 0;
     int64_t step_ms = 0;
@@ -126,6 +126,7 @@ static bool parse_settings(struct report_request *request, const struct options 
     }
     request->has_order = options_text(options, "sort", NULL) != NULL;
     request->ranks_by_share = rank == 1;
+    request->ranks_by_fleet = rank == 2;
     request->group_by = options_text(options, "by", NULL);
     request->steps = (uint32_t)steps;
     request->step_s = step_ms / 1000 + (step_ms % 1000 > 0);

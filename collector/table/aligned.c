@@ -106,6 +106,10 @@ static char *format_cell(struct buffer *out, const struct table *table, size_t r
         buffer_printf(out, "%.2f%%", ceil(cell->real * 100) / 100); /* Only 0 may look exact. */
     else if (cell->type == CELL_REAL)
         buffer_printf(out, column->style == COLUMN_DECIMAL ? "%.3f" : "%.15g", cell->real);
+    /* A number that is shown as zero has no sign. */
+    char *text = buffer_string(out);
+    if (cell && cell->type == CELL_REAL && *text == '-' && !text[strspn(text, "-0.%")])
+        memmove(text, text + 1, out->size--);
     return buffer_string(out);
 }
 

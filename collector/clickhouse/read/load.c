@@ -9,6 +9,7 @@
 #include <inttypes.h>
 
 #include "collector/clickhouse/client/tables.h"
+#include "collector/clickhouse/read/host_times.h"
 #include "collector/clickhouse/read/range.h"
 #include "collector/profile/load.h"
 
@@ -675,6 +676,8 @@ static void read_host_times(void *context)
                       "FROM (SELECT host, time, duration, " WATCHED " AS watched "
                       "FROM _coverage WHERE %s GROUP BY time, duration, host) GROUP BY host",
                       load->on_coverage);
+    if (host_edges_are_needed(load->common.builder.request))
+        clickhouse_read_host_edges(load->client, &load->common, load->on_samples, load->on_series);
 }
 
 void clickhouse_load_profile(struct clickhouse *client, struct database_traits traits,

@@ -4,6 +4,7 @@
 
 #include "collector/clickhouse/client/settings.h"
 #include "collector/clickhouse/client/tables.h"
+#include "collector/clickhouse/read/host_times.h"
 #include "collector/clickhouse/read/load.h"
 #include "collector/clickhouse/read/range.h"
 #include "collector/clickhouse/read/sql.h"
@@ -108,6 +109,13 @@ static bool get_span(struct source *source, int64_t *start, int64_t *end, struct
                       " HAVING sum(sampled) > 0");
     *start = span[0];
     *end = span[1];
+    return clickhouse_check(client_of(source), err);
+}
+
+static bool get_spans(struct source *source, const struct span_request *request, struct error *err)
+{
+    if (((struct clickhouse_source *)source)->schema >= 2)
+        clickhouse_visit_spans(client_of(source), request);
     return clickhouse_check(client_of(source), err);
 }
 
@@ -277,7 +285,7 @@ struct source *clickhouse_source_create(const struct clickhouse_address *address
 {
     static const struct source_methods methods = {destroy,         get_profile,      get_values,
                                                   get_span,        get_status_facts, get_pending,
-                                                  get_binary_list, run_sql};
+                                                  get_binary_list, run_sql,          get_spans};
     OWNED(source) source = &NEW(struct clickhouse_source)->base;
     source->methods = &methods;
     struct clickhouse *client = client_of(source);

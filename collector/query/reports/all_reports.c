@@ -64,15 +64,17 @@ const struct report all_reports[] = {
          "rose or fell by more than noise."},
 
     {"diff", handle_diff, .selection = SELECTS_TWO_SETS,
-     .options =
-         OPTIONS({"base", "FILTER", "the samples to compare with, such as '--label version=1'"},
-                 {"to", "FILTER", "the samples to judge, such as '--label version=2'"},
-                 {"sort", "COST", "compare self (default) or total, which includes callees"},
-                 {"rank", "CHANGE", "rank by the change in cores (default), or in share"}),
+     .options = OPTIONS(
+         {"base", "FILTER", "the samples to compare with, such as '--label version=1'"},
+         {"to", "FILTER", "the samples to judge, such as '--label version=2'"},
+         {"sort", "COST", "compare self (default), or total with callees (default for offcpu)"},
+         {"rank", "CHANGE",
+          "host: the cost for each host (default); cores: of all hosts; or share"}),
      .command = "farstack diff", .brief = "show what grew and shrank between two selections",
      .description =
-         "Compares the samples of --base and --to, in cores and in share. A change that\n"
-         "sampling alone could explain is marked 'noise'. Other filters apply to both sides."},
+         "Compares the samples of --base and --to, in their cost for each host and in share,\n"
+         "so a canary on one host compares with a whole fleet. A change that sampling alone\n"
+         "could explain is marked 'noise'. Other filters apply to both sides."},
 
     {"outliers", handle_outliers,
      .options = OPTIONS(

@@ -273,11 +273,20 @@ static void scan_block(struct load *load, struct selected_bucket *bucket,
 /* Visits all selected samples, and sets `weight` and `is_shared` in each bucket. */
 static void scan_samples(struct load *load, chunk_adder *add)
 {
+    bool needs_edges = host_edges_are_needed(load->common.builder.request);
     ARRAY_EACH (bucket, load->common.buckets) {
         bucket->weight = 0;
         struct bucket_blocks blocks = bucket_blocks_start(load, bucket->id);
-        while (bucket_blocks_next(&blocks))
-            scan_block(load, bucket, &blocks, add);
+        while (bucket_blocks_next(&blocks)) {
+            struct selected_bucket part = *bucket;
+            part.weight = 0;
+            part.is_shared = false;
+            scan_block(load, &part, &blocks, add);
+            bucket->weight += part.weight;
+            bucket->is_shared |= part.is_shared;
+            if (needs_edges)
+                host_edges_add(&load->common.edges, blocks.group - SERIES_FIRST_GROUP, &part);
+        }
     }
 }
 

@@ -67,6 +67,13 @@ static bool get_span(struct source *source, int64_t *start, int64_t *end, struct
     return db_end(db, err);
 }
 
+static bool get_spans(struct source *source, const struct span_request *request, struct error *err)
+{
+    struct db *db = begin_read(source);
+    sqlite_visit_spans(db, request);
+    return db_end(db, err);
+}
+
 static void read_hosts(struct db *db, struct status_facts *facts)
 {
     sqlite3_stmt *row = DB_QUERY(
@@ -239,6 +246,7 @@ struct source *store_source_create(const char *data_dir, struct error *err)
         .pending = get_pending,
         .binary_list = get_binary_list,
         .sql = run_sql,
+        .spans = get_spans,
     };
     sqlite3 *handle = database_open_reader(data_dir, err);
     if (!handle)

@@ -136,7 +136,7 @@ function formatRange(start, end) {
  * @param {Summary} summary
  */
 function rateUnit(summary) {
-  return summary.event === 'offcpu' ? 'threads' : 'cores';
+  return summary.rate_unit ?? '';
 }
 
 /**
