@@ -105,6 +105,8 @@ struct report_request {
     const struct export_format *export_format;
     bool writes_weights; /* Folded stacks show weights instead of sample counts. */
     bool is_inverted;    /* A flame graph starts from the leaves. */
+    bool splits_modules; /* Functions of one name in different modules get separate nodes. */
+    const char *search;  /* A pattern whose matches a flame graph marks and keeps, or NULL. */
     size_t max_nodes;
     /* The frame names from the root to the node that the user zoomed to. */
     ARRAY(const char *) zoom;

@@ -134,6 +134,8 @@ static bool parse_settings(struct report_request *request, const struct options 
     request->shows_instructions = options_flag(options, "asm");
     request->has_own_source = options_flag(options, "own-source");
     request->is_inverted = options_flag(options, "invert");
+    request->splits_modules = options_flag(options, "modules");
+    request->search = options_text(options, "search", NULL);
     request->writes_weights = options_flag(options, "weight");
     for (const struct option_value *name = NULL; (name = options_next(options, "zoom", name));)
         ARRAY_PUSH(request->zoom, name->text);

@@ -100,11 +100,11 @@ const struct report all_reports[] = {
      .options = OPTIONS({"format", "FORMAT", export_formats_help},
                         {"weight", NULL,
                          "folded: write weights (nanoseconds for clocks) instead of sample counts"},
-                        {"invert", NULL, "svg: start from the leaves"})},
+                        {"invert", NULL, "svg and html: start from the leaves"})},
 
     {"flame", handle_flame, .selection = SELECTS_ONE_OR_TWO_SETS, .result = RESULT_JSON,
-     .options = OPTIONS({"invert"}, {"nodes", "N"}, {"zoom", "NAME", .repeats = true},
-                        {"base", "FILTER"}, {"to", "FILTER"})},
+     .options = OPTIONS({"invert"}, {"nodes", "N"}, {"zoom", "NAME", .repeats = true}, {"modules"},
+                        {"search", "REGEX"}, {"base", "FILTER"}, {"to", "FILTER"})},
 
     {"status", handle_status, .selection = SELECTS_NOTHING, .result = RESULT_SEVERAL_TABLES,
      .needs_no_source = true,
