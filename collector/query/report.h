@@ -46,6 +46,14 @@ enum report_order {
     REPORT_BY_TOTAL, /* By the cost of all stacks that contain the function. */
 };
 
+/* Says what `top` does with the callers that only pass their cost on. */
+enum report_callers {
+    CALLERS_DEFAULT, /* They are folded only in a text table that is sorted by total. */
+    CALLERS_ALL,
+    CALLERS_FOLDED,
+    CALLERS_MARKED, /* All are shown, and a column marks them. */
+};
+
 struct report {
     const char *name; /* The last part of its HTTP path. */
     bool (*handler)(struct report_context *context, struct error *err);
@@ -89,8 +97,8 @@ struct report_request {
     const char *place;    /* Chooses among functions of that name, as in profile_request. */
 
     /* How to make the rows of a table. */
-    /* A sample property such as "host", a label's key, or for `top` "module" or "language". */
-    const char *group_by;
+    const char *group_by; /* The text of --by, which reports/keys.h reads. */
+    enum report_callers callers;
     enum report_order order;
     bool has_order;      /* The user gave --sort. Otherwise `top` chooses the order. */
     bool ranks_by_share; /* `diff` ranks by the change in share, and not in weight per second. */

@@ -111,11 +111,13 @@ static bool parse_settings(struct report_request *request, const struct options 
     static const char *const orders[] = {
         [REPORT_BY_SELF] = "self", [REPORT_BY_TOTAL] = "total", NULL};
     static const char *const ranks[] = {"host", "share", "cores", NULL};
-    unsigned rank = 0;
+    static const char *const callers[] = {"all", "folded", "marked", NULL};
+    unsigned rank = 0, callers_index = 0;
     uint64_t steps = 0, nodes = 0;
     int64_t step_ms = 0;
     if (!parse_choice(options, "sort", orders, &request->order, err) ||
         !parse_choice(options, "rank", ranks, &rank, err) ||
+        !parse_choice(options, "callers", callers, &callers_index, err) ||
         !options_count(options, "nodes", 1, MAX_FLAME_NODES, &nodes, err) ||
         !options_count(options, "steps", 1, PROFILE_MAX_STEPS, &steps, err) ||
         !options_duration(options, "step", &step_ms, err))
@@ -128,6 +130,8 @@ static bool parse_settings(struct report_request *request, const struct options 
     request->ranks_by_share = rank == 1;
     request->ranks_by_fleet = rank == 2;
     request->group_by = options_text(options, "by", NULL);
+    if (options_text(options, "callers", NULL))
+        request->callers = CALLERS_ALL + callers_index;
     request->steps = (uint32_t)steps;
     request->step_s = step_ms / 1000 + (step_ms % 1000 > 0);
     request->max_nodes = nodes;

@@ -21,9 +21,12 @@ static const struct option_spec binaries_options[] = {
 /* `farstack --help` lists the commands in this order. */
 const struct report all_reports[] = {
     {"top", handle_top,
-     .options = OPTIONS({"by", "KEY",
-                         "module, language, activity, host, service, container, comm, thread, pid, "
-                         "state or a label"},
+     .options = OPTIONS({"by", "KEY,...",
+                         "function (default), module, language, activity, exe, host, service, "
+                         "container, comm, thread, pid, state or a label"},
+                        {"callers", "HOW",
+                         "those that only pass their cost on: all, folded or marked (default: "
+                         "folded in a table sorted by total)"},
                         {"sort", "COST", "self (default) or total, which includes callees"}),
      .command = "farstack top", .brief = "rank functions, modules, languages, hosts or labels",
      .description =
