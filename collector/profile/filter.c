@@ -36,6 +36,7 @@ const struct option_spec filter_options[] = {
      "show all frames (default), or only runtime (such as Python) or native ones"},
     {"since", "TIME", "from an age (15m), Unix seconds or an ISO 8601 time"},
     {"until", "TIME", "up to such a time"},
+    {"snapshot", "SNAPSHOT"},
     {0},
 };
 
@@ -136,8 +137,16 @@ bool filter_add(struct filter *filter, const char *name, const char *value, int6
 
 bool filter_add_options(struct filter *filter, const struct options *options, struct error *err)
 {
-    int64_t now = clock_wall_s();
+    const char *snapshot = options_text(options, "snapshot", NULL);
+    if (snapshot) {
+        filter->snapshot = NEW(struct snapshot);
+        if (!snapshot_parse(snapshot, filter->snapshot, err))
+            return options_blame(options, "snapshot", err);
+    }
+    int64_t now = snapshot ? filter->snapshot->time : clock_wall_s();
     for (const struct option_spec *spec = filter_options; spec->name; spec++) {
+        if (strcmp(spec->name, "snapshot") == 0)
+            continue;
         const struct option_value *value = options_next(options, spec->name, NULL);
         for (; value; value = options_next(options, spec->name, value))
             if (!filter_add(filter, spec->name, value->text, now, err))
@@ -149,6 +158,7 @@ bool filter_add_options(struct filter *filter, const struct options *options, st
 void filter_deinit(struct filter *filter)
 {
     free(filter->event);
+    free(filter->snapshot);
     for (size_t field = 0; field < FIELD_COUNT; field++) {
         ARRAY_EACH (value, filter->values[field])
             free(*value);
@@ -228,7 +238,8 @@ bool filter_accepts_labels(const struct filter *filter, const char *labels_json)
 bool filter_accepts_interval(const struct filter *filter, int64_t start, int64_t duration)
 {
     return (!filter->has_since || start + duration > filter->since) &&
-           (!filter->has_until || start < filter->until);
+           (!filter->has_until || start < filter->until) &&
+           (!filter_fixes_samples(filter) || start < filter->snapshot->until);
 }
 
 unsigned filter_match_function(const struct filter *filter, const char *name)

@@ -5,6 +5,7 @@
  * them. Conditions from different options and on different labels must all hold. */
 #pragma once
 #include "collector/profile/pattern.h"
+#include "collector/profile/snapshot.h"
 #include "shared/options/options.h"
 
 /* The properties of a sample that a report can filter and group by, besides its labels. The samples
@@ -46,8 +47,15 @@ struct filter {
     ARRAY(struct pattern *) focus, ignore; /* These see the frames that `frames` hides, too. */
     enum shown_frames frames;
     bool has_since, has_until;
-    int64_t since, until; /* Unix seconds; until is exclusive. */
+    int64_t since, until;      /* Unix seconds; until is exclusive. */
+    struct snapshot *snapshot; /* If NULL, the filter selects from all that is stored. */
 };
+
+/* Returns whether the filter selects only from the samples of its snapshot. */
+static inline bool filter_fixes_samples(const struct filter *filter)
+{
+    return filter->snapshot && filter->snapshot->fixes_samples;
+}
 
 extern const struct option_spec filter_options[];
 

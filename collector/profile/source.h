@@ -120,6 +120,11 @@ struct source_methods {
                 struct error *err);
     /* Visits the spans that the request selects. Data of release 1 has none. */
     bool (*spans)(struct source *source, const struct span_request *request, struct error *err);
+    /* Completes a snapshot whose time is set. Of the functions above, only `load` keeps to one. */
+    bool (*take_snapshot)(struct source *source, struct snapshot *snapshot, struct error *err);
+    /* Fails, as snapshot_fail_changed does, if the filter's range of time may have changed since
+     * its snapshot. A snapshot never recovers, so success vouches for the loads before the call. */
+    bool (*check_snapshot)(struct source *source, const struct filter *filter, struct error *err);
 };
 
 /* Accepts NULL. */

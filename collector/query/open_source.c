@@ -267,6 +267,23 @@ static bool count_surplus_samples(struct source *source, const struct profile_re
     return ok;
 }
 
+/* Sets why_empty if the only samples that the filter selects are newer than its snapshot. */
+static bool explain_snapshot(struct source *source, const struct profile_request *request,
+                             struct profile *profile, struct error *err)
+{
+    struct filter current = *request->filter;
+    current.snapshot = NULL;
+    current.focus.count = current.ignore.count = 0;
+    SCOPED(profile) sums = {0};
+    if (!load_event(source, &(struct profile_request){&current, PROFILE_SUMS}, profile->event,
+                    &sums, err))
+        return false;
+    if (sums.total.count > 0)
+        profile->why_empty = string_copy(
+            "the only such samples are newer than this snapshot; refresh now or in a few seconds");
+    return true;
+}
+
 bool source_profile(struct source *source, const struct profile_request *request,
                     struct profile *profile, struct error *err)
 {
@@ -276,7 +293,13 @@ bool source_profile(struct source *source, const struct profile_request *request
     if (!event && profile->total.count == 0 &&
         !load_most_sampled_event(source, request, profile, err))
         return false;
-    if (profile->kept.count > 0)
+    bool has_snapshot = filter_fixes_samples(request->filter);
+    if (has_snapshot && !source->methods->check_snapshot(source, request->filter, err))
+        return false;
+    if (has_snapshot && profile->total.count == 0 &&
+        !explain_snapshot(source, request, profile, err))
+        return false;
+    if (profile->kept.count > 0 || profile->why_empty)
         return true;
     if (profile->total.count == 0 && request->filter->labels.count > 0 &&
         !count_surplus_samples(source, request, profile, err))

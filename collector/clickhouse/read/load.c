@@ -327,6 +327,7 @@ struct fetch {
     ARRAY(struct built_location) locations;
     struct map location_numbers; /* Maps a location's id to its index plus one. */
     struct buffer ids;           /* The ids that the next query fetches, as RowBinary. */
+    uint64_t digest; /* The sum of the hashes of the stacks' costs and the locations' names. */
     struct buffer module, build_id, file, symbol; /* Scratch space for the strings of one frame. */
 };
 
@@ -355,6 +356,7 @@ static void read_stack_cost(void *context, struct cursor *row)
                (struct selected_stack){.id = id, .cost = cost, .variance = variance});
     map_put(&fetch->stack_numbers, MAP_KEY(0, id), fetch->load->stacks.count);
     row_put_64(&fetch->ids, id);
+    fetch->digest += hash_word(hash_word(id + cost.count) + cost.weight);
 }
 
 static void add_location(struct fetch *fetch, uint64_t id)
@@ -427,6 +429,8 @@ static void read_location(void *context, struct cursor *row)
     if (row->failed || !number)
         return;
 
+    /* The bytes from the functions up to the languages have all that late debuginfo changes. */
+    fetch->digest += map_key_of_bytes(names.at, (size_t)(languages.at - names.at)).low;
     struct builder *builder = &fetch->load->common.builder;
     struct module module = {kind, row_text(module_name, &fetch->module),
                             row_text(build_id, &fetch->build_id)};
@@ -532,6 +536,12 @@ static void read_stacks(void *context)
     if (load->client->failed)
         return;
     replace_missing(&fetch);
+    const struct filter *filter = builder->request->filter;
+    if (filter_fixes_samples(filter)) {
+        filter->snapshot->selection =
+            map_key_of_string(load->on_samples).low + map_key_of_string(load->on_series).high;
+        filter->snapshot->digest = fetch.digest;
+    }
 
     qsort_r(load->stacks.items, load->stacks.count, sizeof *load->stacks.items, compare_stacks,
             &fetch);

@@ -39,6 +39,8 @@ static void append_overlap(struct buffer *sql, const struct filter *filter)
         buffer_printf(sql, " AND time + duration > %" PRId64, filter->since);
     if (filter->has_until)
         buffer_printf(sql, " AND time < %" PRId64, filter->until);
+    if (filter_fixes_samples(filter))
+        buffer_printf(sql, " AND time < %" PRId64, filter->snapshot->until);
 }
 
 char *range_of_coverage(const struct filter *filter)

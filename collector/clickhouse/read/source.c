@@ -7,6 +7,7 @@
 #include "collector/clickhouse/read/host_times.h"
 #include "collector/clickhouse/read/load.h"
 #include "collector/clickhouse/read/range.h"
+#include "collector/clickhouse/read/snapshot.h"
 #include "collector/clickhouse/read/sql.h"
 
 enum {
@@ -281,11 +282,34 @@ static bool run_sql(struct source *source, const struct sql_request *request,
     return clickhouse_run_sql(client_of(source), request, renderer, err);
 }
 
+static bool take_snapshot(struct source *source, struct snapshot *snapshot, struct error *err)
+{
+    bool has_schema_2 = ((struct clickhouse_source *)source)->schema >= 2;
+    clickhouse_take_snapshot(client_of(source), has_schema_2, snapshot);
+    return clickhouse_check(client_of(source), err);
+}
+
+static bool check_snapshot(struct source *source, const struct filter *filter, struct error *err)
+{
+    bool is_intact = clickhouse_has_snapshot(client_of(source), filter->snapshot);
+    return clickhouse_check(client_of(source), err) && (is_intact || snapshot_fail_changed(err));
+}
+
 struct source *clickhouse_source_create(const struct clickhouse_address *address, struct error *err)
 {
-    static const struct source_methods methods = {destroy,         get_profile,      get_values,
-                                                  get_span,        get_status_facts, get_pending,
-                                                  get_binary_list, run_sql,          get_spans};
+    static const struct source_methods methods = {
+        .destroy = destroy,
+        .load = get_profile,
+        .values = get_values,
+        .span = get_span,
+        .status_facts = get_status_facts,
+        .pending = get_pending,
+        .binary_list = get_binary_list,
+        .sql = run_sql,
+        .spans = get_spans,
+        .take_snapshot = take_snapshot,
+        .check_snapshot = check_snapshot,
+    };
     OWNED(source) source = &NEW(struct clickhouse_source)->base;
     source->methods = &methods;
     struct clickhouse *client = client_of(source);

@@ -8,6 +8,7 @@
 
 #include "collector/profile/load.h"
 #include "collector/store/read/series_filter.h"
+#include "collector/store/read/snapshot.h"
 #include "collector/store/read/stack_reader.h"
 #include "collector/store/sqlite/change_log.h"
 #include "collector/store/sqlite/stack_tree.h"
@@ -37,6 +38,7 @@ struct load {
     struct profile_load common;
     struct db *db;
     int64_t event_id;
+    int64_t last_block; /* Blocks with higher ids are newer than the filter's snapshot. */
     /* Unless it has all hosts, `hosts` maps the id of each selected one to SERIES_FIRST_GROUP, plus
      * its group if the profile is grouped by host. */
     bool has_all_hosts;
@@ -90,7 +92,7 @@ static bool bucket_blocks_next(struct bucket_blocks *blocks)
             struct map_key host = MAP_KEY(0, db_int(blocks->row, HOST_COLUMN));
             blocks->group =
                 load->has_all_hosts ? SERIES_FIRST_GROUP : (uint32_t)map_get(&load->hosts, host);
-            if (blocks->group)
+            if (blocks->group && db_int(blocks->row, ID_COLUMN) <= load->last_block)
                 return true;
         }
         blocks->host = load->has_few_hosts ? map_next(&load->hosts, blocks->host) : NULL;
@@ -305,8 +307,9 @@ static void read_overlaps(void *context)
         "SELECT host_id, losses ->> '" LOSS_SAMPLED_TWICE "' FROM _buckets b CROSS JOIN _blocks"
         " INDEXED BY _blocks_with_losses ON bucket_id = b.id AND losses NOT NULL"
         " WHERE time >= ?2 / 1000 AND time < ?3 / 1000 AND event_id = ?1"
-        " AND instr(losses, '" LOSS_SAMPLED_TWICE "') AND json_valid(losses)",
-        DB_INT(load->event_id), DB_INT(range.start_ms), DB_INT(range.end_ms));
+        " AND instr(losses, '" LOSS_SAMPLED_TWICE "') AND json_valid(losses) AND _blocks.id <= ?4",
+        DB_INT(load->event_id), DB_INT(range.start_ms), DB_INT(range.end_ms),
+        DB_INT(load->last_block));
     while (db_step(load->db, row))
         if (is_selected_host(load, db_int(row, 0)))
             profile->surplus_samples = db_saturating_add(profile->surplus_samples, db_uint(row, 1));
@@ -438,6 +441,30 @@ static void add_sums(struct load *load, const packed_entries *entries)
     }
 }
 
+static void subtract_chunk(void *context, struct chunk chunk)
+{
+    struct load *load = context;
+    while (chunk_next(load->db, &chunk)) {
+        struct stack_sum *sum = sum_of(load, chunk.stack_id);
+        if (!sum)
+            return;
+        sum->cost.count -= MIN(chunk.count, sum->cost.count);
+        sum->cost.weight -= MIN(chunk.weight, sum->cost.weight);
+    }
+}
+
+/* The summary has all blocks, so this takes out the few that a snapshot leaves out. */
+static void subtract_newer_blocks(struct load *load, const struct snapshot *snapshot)
+{
+    sqlite3_stmt *row = DB_QUERY(load->db, SNAPSHOT_LEFT_OUT("k.id, chunks, event_id"),
+                                 DB_INT(snapshot->last_block), DB_INT(snapshot->until));
+    while (db_step(load->db, row)) {
+        struct block newer = {.id = db_int(row, 0), .chunks = db_int(row, 1), .thinned_by = 1};
+        if (db_int(row, 2) == load->event_id)
+            block_each_chunk(load->db, &newer, subtract_chunk, load);
+    }
+}
+
 /* Reads the summary's sums by stack, and the changes that they do not include yet. */
 static void read_summary(struct load *load)
 {
@@ -449,6 +476,9 @@ static void read_summary(struct load *load)
     }
     change_log_read(load->db, load->event_id, INT64_MAX, &entries);
     add_sums(load, &entries);
+    const struct filter *filter = load->common.builder.request->filter;
+    if (filter_fixes_samples(filter))
+        subtract_newer_blocks(load, filter->snapshot);
 }
 
 static void read_stacks(void *context)
@@ -481,5 +511,7 @@ void sqlite_load_profile(struct db *db, const struct profile_request *request,
     static const struct load_steps steps = {select_buckets,  read_stacks,   read_group_costs,
                                             read_host_times, read_overlaps, read_spans};
     SCOPED(load) load = {.common.builder = {request, profile}, .db = db};
+    const struct filter *filter = request->filter;
+    load.last_block = filter_fixes_samples(filter) ? filter->snapshot->last_block : INT64_MAX;
     profile_load_run(&load.common, &steps, &load);
 }

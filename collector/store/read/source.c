@@ -2,6 +2,7 @@
 
 #include "collector/store/directory.h"
 #include "collector/store/read/load.h"
+#include "collector/store/read/snapshot.h"
 #include "collector/store/read/user_sql.h"
 #include "collector/store/read/values.h"
 #include "collector/store/sqlite/change_log.h"
@@ -235,6 +236,20 @@ static bool run_sql(struct source *source, const struct sql_request *request,
     return user_sql_run(self(source)->db.handle, request, renderer, err);
 }
 
+static bool take_snapshot(struct source *source, struct snapshot *snapshot, struct error *err)
+{
+    struct db *db = begin_read(source);
+    sqlite_take_snapshot(db, snapshot);
+    return db_end(db, err);
+}
+
+static bool check_snapshot(struct source *source, const struct filter *filter, struct error *err)
+{
+    struct db *db = begin_read(source);
+    bool is_intact = sqlite_has_snapshot(db, filter);
+    return db_end(db, err) && (is_intact || snapshot_fail_changed(err));
+}
+
 struct source *store_source_create(const char *data_dir, struct error *err)
 {
     static const struct source_methods methods = {
@@ -247,6 +262,8 @@ struct source *store_source_create(const char *data_dir, struct error *err)
         .binary_list = get_binary_list,
         .sql = run_sql,
         .spans = get_spans,
+        .take_snapshot = take_snapshot,
+        .check_snapshot = check_snapshot,
     };
     sqlite3 *handle = database_open_reader(data_dir, err);
     if (!handle)
