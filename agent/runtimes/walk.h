@@ -18,7 +18,8 @@ enum {
     WALK_MAX_STRETCH_BYTES = 32768,
     WALK_MAX_STEPS = 8192,
     WALK_LAYOUT_WORDS = 64,
-    WALK_STATE_WORDS = 32,
+    WALK_STATE_WORDS = 40,
+    WALK_OBJECT_BYTES = 512,
     WALK_TEXTS = 5,
     WALK_NUMBERS = 4,
     WALK_MAX_TEXT_BYTES = 32767, /* For all texts of a function together. */
@@ -128,6 +129,7 @@ struct walk {
     struct walk_frame frame;          /* Zeroed before each step. */
     struct function_parts parts;      /* Zeroed before NAME_locate, which fills both of these. */
     uint64_t text_addrs[WALK_TEXTS];
+    uint8_t object[WALK_OBJECT_BYTES + sizeof(uint64_t)]; /* See walk_read_object. */
 
     /* A failed read yields zeroes, and the walker then discards the result of the step or of
      * NAME_locate. To try a read that may well fail, clear has_failed afterwards. */

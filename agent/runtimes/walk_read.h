@@ -7,6 +7,13 @@
 /* The BPF program and the agent each define this. On failure it fills `out` with zeroes. */
 WALK_INLINE bool walk_copy(uint64_t runtime_addr, void *out, uint32_t size);
 
+/* Limits a value to a mask in a way that the compiler cannot drop, and so the verifier sees. */
+WALK_INLINE uint64_t masked(uint64_t value, uint64_t mask)
+{
+    __asm__ volatile("" : "+r"(value));
+    return value & mask;
+}
+
 WALK_INLINE void walk_read(struct walk *walk, uint64_t runtime_addr, void *out, uint32_t size)
 {
     if (!walk_copy(runtime_addr, out, size) && !walk->has_failed) {
@@ -34,6 +41,22 @@ WALK_INLINE uint8_t walk_u8(struct walk *walk, uint64_t runtime_addr)
     uint8_t value = 0;
     walk_read(walk, runtime_addr, &value, sizeof value);
     return value;
+}
+
+/* Reads a struct of 1 to WALK_OBJECT_BYTES bytes, for walk_member. Reads take most of a walk's
+ * time, and a long one costs little more than a short one. */
+WALK_INLINE void walk_read_object(struct walk *walk, uint64_t runtime_addr, uint32_t size)
+{
+    walk_read(walk, runtime_addr, walk->object,
+              (uint32_t)masked(size - 1, WALK_OBJECT_BYTES - 1) + 1);
+}
+
+/* Returns the word at an offset in that struct. The caller cuts it to the member's size. */
+WALK_INLINE uint64_t walk_member(const struct walk *walk, uint32_t offset)
+{
+    uint64_t word;
+    __builtin_memcpy(&word, walk->object + masked(offset, WALK_OBJECT_BYTES - 1), sizeof word);
+    return word;
 }
 
 /* Says where one of a function's texts lies. `index` must be a constant. */

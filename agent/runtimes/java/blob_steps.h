@@ -37,8 +37,10 @@ WALK_INLINE enum walk_step java_find_blob(struct walk *walk, struct java_state *
     if (!java_is_in_blob(state, state->pc))
         return WALK_FAILED;
     bool is_nmethod = java_read(state->blob + layout->blob_header_size, 2) == layout->nmethod_bytes;
-    if (is_nmethod)
-        state->unfilled_frames = 0;
+    if (is_nmethod) { /* The steps below take its members from this copy. */
+        state->method = state->unfilled_frames = 0;
+        walk_read_object(walk, state->blob, layout->nmethod_bytes);
+    }
     if (state->origin < JAVA_FROM_LEAF_CALL)
         return java_continue(state, is_nmethod ? JAVA_COMPILED : JAVA_STUB);
     state->blob_phase = is_nmethod ? JAVA_SIZE_COMPILED : JAVA_SIZE_STUB;
@@ -86,27 +88,32 @@ WALK_INLINE enum walk_step java_measure_spills(struct java_state *state)
     return WALK_AGAIN;
 }
 
-WALK_INLINE uint64_t java_frame_bytes(const struct walk *walk, const struct java_state *state)
+WALK_INLINE uint64_t java_frame_bytes(uint64_t blob_frame_words)
 {
-    int32_t words = (int32_t)java_read(state->blob + java_layout_of(walk)->blob_frame_words, 4);
+    int32_t words = (int32_t)blob_frame_words;
     return words > 0 ? (uint64_t)words * 8 : 0;
 }
 
-/* A deoptimised frame returns to a handler, and has its former return address in a slot. */
-WALK_INLINE uint64_t java_original_pc(const struct java_layout *layout,
-                                      const struct java_state *state)
+WALK_INLINE uint64_t java_nmethod_frame_bytes(const struct walk *walk)
 {
+    return java_frame_bytes(walk_member(walk, java_layout_of(walk)->blob_frame_words));
+}
+
+/* A deoptimised frame returns to a handler, and has its former return address in a slot. */
+WALK_INLINE uint64_t java_original_pc(const struct walk *walk, const struct java_state *state)
+{
+    const struct java_layout *layout = java_layout_of(walk);
     uint64_t blob = state->blob, handler, handle_handler;
     if (layout->deopt_handler_pointer != JAVA_ABSENT) {
-        handler = java_word(blob + layout->deopt_handler_pointer);
-        handle_handler = java_word(blob + layout->deopt_handle_handler_pointer);
+        handler = walk_member(walk, layout->deopt_handler_pointer);
+        handle_handler = walk_member(walk, layout->deopt_handle_handler_pointer);
     } else {
-        handler = blob + java_read(blob + layout->deopt_handler_offset, 4);
-        handle_handler = blob + java_read(blob + layout->deopt_handle_handler_offset, 4);
+        handler = blob + (uint32_t)walk_member(walk, layout->deopt_handler_offset);
+        handle_handler = blob + (uint32_t)walk_member(walk, layout->deopt_handle_handler_offset);
     }
     if (state->pc != handler && state->pc != handle_handler)
         return state->pc;
-    return java_word(state->sp + java_read(blob + layout->nmethod_original_pc, 4));
+    return java_word(state->sp + (uint32_t)walk_member(walk, layout->nmethod_original_pc));
 }
 
 WALK_INLINE void java_set_nmethod_site(struct walk *walk, const struct java_state *state,
@@ -114,15 +121,15 @@ WALK_INLINE void java_set_nmethod_site(struct walk *walk, const struct java_stat
 {
     const struct java_layout *layout = java_layout_of(walk);
     uint64_t identity =
-        java_nmethod_identity((uint32_t)java_read(state->blob + layout->nmethod_compile_id, 4),
-                              java_word(state->blob + layout->nmethod_method));
+        java_nmethod_identity((uint32_t)walk_member(walk, layout->nmethod_compile_id),
+                              walk_member(walk, layout->nmethod_method));
     java_set_site(walk, state, variant, identity, (uint32_t)(pc - state->blob));
 }
 
 WALK_INLINE enum walk_step java_compiled(struct walk *walk, struct java_state *state)
 {
-    uint64_t frame_bytes = java_frame_bytes(walk, state);
-    uint64_t pc = java_original_pc(java_layout_of(walk), state);
+    uint64_t frame_bytes = java_nmethod_frame_bytes(walk);
+    uint64_t pc = java_original_pc(walk, state);
     if (frame_bytes == 0 || !java_is_in_blob(state, pc))
         return WALK_FAILED;
     java_set_nmethod_site(walk, state, JAVA_SITE_CALL, pc);
@@ -147,18 +154,18 @@ WALK_INLINE bool java_has_pushed_two(uint64_t pc, uint64_t code)
 WALK_INLINE enum walk_step java_size_compiled(struct walk *walk, struct java_state *state)
 {
     uint64_t pc = state->pc, sp = state->sp, top = java_word(sp), code[2];
-    uint64_t caller_sp = sp + java_frame_bytes(walk, state);
+    uint64_t caller_sp = sp + java_nmethod_frame_bytes(walk);
     enum java_site variant = JAVA_SITE_NO_FRAME;
     walk_copy(pc - 8, code, sizeof code);
     /* Right after `sub $8,%rsp` and before `add $8,%rsp`, sp points to a stale word. */
     bool has_fresh_slot = code[0] >> 32 == 0x08ec8348 || (uint32_t)code[1] == 0x08c48348;
     if (state->origin == JAVA_FROM_LEAF_CALL) {
         variant = JAVA_SITE_CALL;
-        pc = java_original_pc(java_layout_of(walk), state);
+        pc = java_original_pc(walk, state);
     } else if (sp % 16 != 0 && java_is_code(state, top) && !has_fresh_slot) {
         java_go_to_caller(state, top, sp + 8, state->fp);
         /* A call of an interpreted method goes through a stub at the end of the caller's code. */
-        if (pc - state->blob >= java_read(state->blob + java_layout_of(walk)->nmethod_stubs, 4))
+        if (pc - state->blob >= (uint32_t)walk_member(walk, java_layout_of(walk)->nmethod_stubs))
             return WALK_AGAIN;
     } else if (java_has_only_saved_fp(code[0], code[1])) {
         java_pop_frame(state, sp + 16);

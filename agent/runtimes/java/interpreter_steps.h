@@ -61,12 +61,14 @@ WALK_INLINE enum walk_step java_interpreted(struct walk *walk, struct java_state
         return WALK_AGAIN;
     }
 
-    uint64_t body = java_word(frame.method + layout->method_body), code = body + layout->body_bytes;
-    uint64_t code_bytes = java_read(body + layout->body_code_size, 2), index = live_bcp - code;
+    java_read_body(walk, state, frame.method);
+    walk->has_failed = false; /* java_locate tries again, and tells the agent of an absent page. */
+    uint64_t code = state->body + layout->body_bytes, index = live_bcp - code;
+    uint64_t code_bytes = (uint16_t)walk_member(walk, layout->body_code_size);
     if (index >= code_bytes)
         index = java_word(fp - layout->bcp_below_fp) - code;
     /* A native method has no bytecodes. */
-    if (!body || (code_bytes > 0 && index >= code_bytes) || !java_is_code(state, state->pc))
+    if (!state->body || (code_bytes > 0 && index >= code_bytes) || !java_is_code(state, state->pc))
         return WALK_FAILED;
     walk->frame.function_addr = frame.method;
     walk->frame.position = (uint16_t)index;

@@ -57,6 +57,15 @@ struct java_state {
     uint32_t blob_phase;                /* The phase for this kind of blob. */
     uint32_t segment_shift;             /* It is the same for all heaps. */
     uint32_t unfilled_frames; /* The interpreted frames that a deoptimisation is still writing. */
+
+    uint64_t method, body; /* The Method whose ConstMethod is in walk->object, or 0. */
+    /* The latest class, which the next method often shares. */
+    struct java_class {
+        uint64_t pool, pool_length;
+        struct java_symbol {
+            uint64_t text_addr, length;
+        } name, file;
+    } class;
 };
 _Static_assert(sizeof(struct java_state) <= sizeof((struct walk *)0)->state, "");
 
@@ -76,6 +85,15 @@ WALK_INLINE uint64_t java_word(uint64_t runtime_addr)
 WALK_INLINE const struct java_layout *java_layout_of(const struct walk *walk)
 {
     return (const struct java_layout *)walk->target.layout;
+}
+
+/* Reads the fixed part of a Method's ConstMethod, for walk_member. A failed read fails the walk. */
+WALK_INLINE void java_read_body(struct walk *walk, struct java_state *state, uint64_t method)
+{
+    const struct java_layout *layout = java_layout_of(walk);
+    state->body = walk_u64(walk, method + layout->method_body);
+    walk_read_object(walk, state->body, layout->body_bytes);
+    state->method = walk->has_failed ? 0 : method;
 }
 
 WALK_INLINE bool java_is_code(const struct java_state *state, uint64_t runtime_addr)

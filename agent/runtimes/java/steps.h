@@ -110,49 +110,71 @@ WALK_INLINE uint32_t java_u16(struct walk *walk, uint64_t runtime_addr)
     return value;
 }
 
-WALK_INLINE void java_set_symbol(struct walk *walk, enum java_text text, uint64_t symbol)
+WALK_INLINE struct java_symbol java_read_symbol(struct walk *walk, uint64_t symbol)
 {
     const struct java_layout *layout = java_layout_of(walk);
-    walk_set_text(walk, text, symbol + layout->symbol_text,
-                  java_u16(walk, symbol + layout->symbol_length));
+    return (struct java_symbol){symbol + layout->symbol_text,
+                                java_u16(walk, symbol + layout->symbol_length)};
 }
 
-/* Returns a Symbol of a constant pool. Older versions mark some entries in the lowest bit. */
-WALK_INLINE uint64_t java_pool_symbol(struct walk *walk, uint64_t pool, uint64_t index)
+/* Reads a Symbol of a constant pool. Older versions mark some entries in the lowest bit. */
+WALK_INLINE struct java_symbol java_pool_symbol(struct walk *walk, uint64_t pool, uint64_t index)
 {
-    return walk_u64(walk, pool + java_layout_of(walk)->pool_bytes + index * 8) & ~UINT64_C(1);
+    uint64_t entry = walk_u64(walk, pool + java_layout_of(walk)->pool_bytes + index * 8);
+    return java_read_symbol(walk, entry & ~UINT64_C(1));
+}
+
+WALK_INLINE void java_set_symbol(struct walk *walk, enum java_text text, struct java_symbol symbol)
+{
+    walk_set_text(walk, text, symbol.text_addr, symbol.length);
+}
+
+/* Reads the class of a constant pool, and returns whether there is one. */
+WALK_INLINE bool java_read_class(struct walk *walk, uint64_t pool, struct java_class *out)
+{
+    const struct java_layout *layout = java_layout_of(walk);
+    *out = (struct java_class){.pool_length = walk_u32(walk, pool + layout->pool_length)};
+    uint64_t class = walk_u64(walk, pool + layout->pool_class);
+    /* A class that has been redefined has a newer pool than its old methods. */
+    uint64_t newest_pool = walk_u64(walk, class + layout->class_pool);
+    if (newest_pool != pool && walk_u64(walk, newest_pool + layout->pool_class) != class)
+        return false;
+    out->name = java_read_symbol(walk, walk_u64(walk, class + layout->class_name));
+    uint64_t file = java_u16(walk, layout->pool_file_index != JAVA_ABSENT
+                                       ? newest_pool + layout->pool_file_index
+                                       : class + layout->class_file_index);
+    if (file)
+        out->file = java_pool_symbol(walk, newest_pool, file);
+    out->pool = walk->has_failed ? 0 : pool;
+    return true;
 }
 
 WALK_INLINE bool java_locate(struct walk *walk, const struct walk_frame *frame)
 {
     const struct java_layout *layout = java_layout_of(walk);
-    uint64_t body = walk_u64(walk, frame->function_addr + layout->method_body);
-    uint64_t pool = walk_u64(walk, body + layout->body_pool);
-    uint64_t class = walk_u64(walk, pool + layout->pool_class);
-    /* A class that has been redefined has a newer pool than its old methods. */
-    uint64_t newest_pool = walk_u64(walk, class + layout->class_pool);
-    uint64_t pool_length = walk_u32(walk, pool + layout->pool_length);
-    uint64_t name = java_u16(walk, body + layout->body_name_index);
-    uint64_t descriptor = java_u16(walk, body + layout->body_descriptor_index);
-    if (walk_u64(walk, newest_pool + layout->pool_class) != class || name >= pool_length ||
-        descriptor >= pool_length)
+    struct java_state *state = (struct java_state *)walk->state;
+    if (!state->method || state->method != frame->function_addr)
+        java_read_body(walk, state, frame->function_addr);
+    uint64_t pool = walk_member(walk, layout->body_pool);
+    if ((!pool || pool != state->class.pool) && !java_read_class(walk, pool, &state->class))
         return false;
-    java_set_symbol(walk, JAVA_TEXT_CLASS, walk_u64(walk, class + layout->class_name));
+    uint64_t name = (uint16_t)walk_member(walk, layout->body_name_index);
+    uint64_t descriptor = (uint16_t)walk_member(walk, layout->body_descriptor_index);
+    if (name >= state->class.pool_length || descriptor >= state->class.pool_length)
+        return false;
+    java_set_symbol(walk, JAVA_TEXT_CLASS, state->class.name);
     java_set_symbol(walk, JAVA_TEXT_NAME, java_pool_symbol(walk, pool, name));
     java_set_symbol(walk, JAVA_TEXT_DESCRIPTOR, java_pool_symbol(walk, pool, descriptor));
-    uint64_t file = java_u16(walk, layout->pool_file_index != JAVA_ABSENT
-                                       ? newest_pool + layout->pool_file_index
-                                       : class + layout->class_file_index);
-    if (file)
-        java_set_symbol(walk, JAVA_TEXT_FILE, java_pool_symbol(walk, newest_pool, file));
+    java_set_symbol(walk, JAVA_TEXT_FILE, state->class.file);
 
     /* The line table follows the bytecodes, and only its contents say where it ends. */
-    uint64_t flags = java_u16(walk, body + layout->body_flags);
-    uint64_t start = layout->body_bytes + java_u16(walk, body + layout->body_code_size);
-    uint64_t end = (uint64_t)walk_u32(walk, body + layout->body_words) * 8;
+    uint64_t flags = (uint16_t)walk_member(walk, layout->body_flags);
+    uint64_t start = layout->body_bytes + (uint16_t)walk_member(walk, layout->body_code_size);
+    uint64_t end = (uint64_t)(uint32_t)walk_member(walk, layout->body_words) * 8;
     for (unsigned i = 0; i < JAVA_ANNOTATION_KINDS; i++)
         end -= (flags >> (JAVA_FIRST_ANNOTATION_BIT + i) & 1) * 8;
-    walk_set_text(walk, JAVA_TEXT_LINES, body + start, (flags & JAVA_HAS_LINES) * (end - start));
+    walk_set_text(walk, JAVA_TEXT_LINES, state->body + start,
+                  (flags & JAVA_HAS_LINES) * (end - start));
     walk->parts.numbers[JAVA_NUMBER_EXCLUDED_BYTES] = layout->excluded_bytes;
     return true;
 }

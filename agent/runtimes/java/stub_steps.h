@@ -12,6 +12,11 @@ enum {
     JAVA_THAW_STUB_BYTES = 160, /* At most. */
 };
 
+WALK_INLINE uint64_t java_stub_frame_bytes(const struct walk *walk, const struct java_state *state)
+{
+    return java_frame_bytes(java_read(state->blob + java_layout_of(walk)->blob_frame_words, 4));
+}
+
 WALK_INLINE void java_set_stub_site(struct walk *walk, const struct java_state *state,
                                     uint64_t routine)
 {
@@ -43,7 +48,7 @@ WALK_INLINE enum walk_step java_stub(struct walk *walk, struct java_state *state
 {
     if (java_pass_return_barrier(walk, state, state->pc))
         return WALK_SITE;
-    uint64_t frame_bytes = java_frame_bytes(walk, state);
+    uint64_t frame_bytes = java_stub_frame_bytes(walk, state);
     if (state->origin == JAVA_FROM_CALLEE && java_is_on_stack(state, state->fp) &&
         !java_is_code(state, java_word(state->fp + 8))) {
         /* An upcall from a foreign function. Its blob's last field says where the anchor is. */
@@ -118,7 +123,8 @@ WALK_INLINE enum walk_step java_size_stub(struct walk *walk, struct java_state *
  * lie side by side, and the return barrier is one of them. */
 WALK_INLINE enum walk_step java_search_barrier(struct walk *walk, struct java_state *state)
 {
-    if (java_layout_of(walk)->continuation_entry_bytes == 0 || java_frame_bytes(walk, state) > 0 ||
+    if (java_layout_of(walk)->continuation_entry_bytes == 0 ||
+        java_stub_frame_bytes(walk, state) > 0 ||
         state->cursor == state->pc + JAVA_THAW_STUB_BYTES) {
         state->cursor = state->sp + ((uint32_t)state->spill_bytes & ~7U);
         return java_continue(state, JAVA_SEARCH_STUB);
@@ -145,7 +151,7 @@ WALK_INLINE enum walk_step java_search_stub(struct walk *walk, struct java_state
 /* Code has jumped to the stub, or has called it through a register. */
 WALK_INLINE enum walk_step java_stub_without_call(struct walk *walk, struct java_state *state)
 {
-    uint64_t sp = state->sp, frame_bytes = java_frame_bytes(walk, state);
+    uint64_t sp = state->sp, frame_bytes = java_stub_frame_bytes(walk, state);
     java_set_stub_site(walk, state, 0);
     bool may_be_frameless = state->spill_bytes < JAVA_SAVED_REGISTER_BYTES;
     if (frame_bytes > 0 && sp % 16 == 0 && java_is_code(state, java_word(sp + frame_bytes - 8)))

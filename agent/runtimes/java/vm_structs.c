@@ -360,6 +360,11 @@ void vm_structs_complete(struct process_memory *memory, uint64_t load_bias,
             return;
         }
     }
+    if (MAX(found->layout.body_bytes, found->layout.nmethod_bytes) > WALK_OBJECT_BYTES) {
+        snprintf(build->problem, sizeof build->problem,
+                 "this JVM's methods are too large to read; use a regular build of OpenJDK");
+        return;
+    }
     const struct release *release = releases + COUNT_OF(releases) - 1;
     while (release->major > major)
         release--;

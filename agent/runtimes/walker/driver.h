@@ -39,6 +39,10 @@ struct walk_scratch {
     /* By a hash of its address, one more than the index of a frame that may have the same function.
      */
     uint16_t recent_frames[RECENT_FRAMES];
+    /* The texts of the last function. The next one often shares some, such as its file's name. */
+    struct hashed_text {
+        uint64_t runtime_addr, size, hash;
+    } last_texts[WALK_TEXTS];
     uint64_t words[HASHED_WORDS + 1];
 
     struct walk_record stack;
@@ -56,19 +60,14 @@ WALK_INLINE bool walk_is_described(uint64_t key);
 WALK_INLINE void walk_set_described(uint64_t key);
 WALK_INLINE void walk_send_function(struct walk_scratch *scratch, uint32_t text_bytes);
 
-/* Limits a value to a mask in a way that the compiler cannot drop, and so the verifier sees. */
-WALK_INLINE uint64_t masked(uint64_t value, uint64_t mask)
-{
-    __asm__ volatile("" : "+r"(value));
-    return value & mask;
-}
-
-WALK_PART int walk_hash_text(uint64_t runtime_addr, uint32_t size)
+/* Sets last_texts[index] to a text and its hash. */
+WALK_PART int walk_hash_text(uint32_t index, uint64_t runtime_addr, uint32_t size)
 {
     struct walk_scratch *scratch = walk_scratch();
-    if (!scratch || size == 0)
+    uint64_t checked_index = masked(index, UINT8_MAX);
+    if (!scratch || checked_index >= WALK_TEXTS)
         return 0;
-    uint64_t hash = walk_mix(scratch->hash, size), max_bytes = HASHED_WORDS * sizeof(uint64_t) - 1;
+    uint64_t hash = walk_mix(scratch->seed, size), max_bytes = HASHED_WORDS * sizeof(uint64_t) - 1;
     if (size > max_bytes)
         hash = walk_mix(hash, runtime_addr);
     uint64_t hashed_bytes = masked(size > max_bytes ? max_bytes : size, max_bytes);
@@ -78,7 +77,8 @@ WALK_PART int walk_hash_text(uint64_t runtime_addr, uint32_t size)
     /* The mask keeps clang from counting down to 0, of which older verifiers see no end. */
     for (uint64_t i = 0; i <= last_word; i = masked(i + 1, 2 * HASHED_WORDS - 1))
         hash = walk_mix(hash, scratch->words[i]);
-    scratch->hash = hash;
+    scratch->last_texts[checked_index] =
+        (struct hashed_text){runtime_addr, scratch->walk.has_failed ? 0 : size, hash};
     return 0;
 }
 
@@ -144,8 +144,11 @@ WALK_PART int walk_describe(void)
         for (unsigned i = 0; i < WALK_NUMBERS; i++)
             scratch->hash = walk_mix(scratch->hash, walk->parts.numbers[i]);
         for (unsigned i = 0; i < WALK_TEXTS; i++) {
-            scratch->hash++; /* This tells an empty text from the next one. */
-            walk_hash_text(walk->text_addrs[i], walk->parts.sizes[i]);
+            const struct hashed_text *last = &scratch->last_texts[i];
+            uint32_t size = walk->parts.sizes[i];
+            if (size > 0 && (last->size != size || last->runtime_addr != walk->text_addrs[i]))
+                walk_hash_text(i, walk->text_addrs[i], size);
+            scratch->hash = walk_mix(scratch->hash, size > 0 ? last->hash : 1);
         }
     }
     uint64_t key = scratch->hash | UINT64_C(1) << 63;
@@ -317,6 +320,7 @@ WALK_INLINE int walk_thread(void)
         return 0;
     __builtin_memset(scratch->walk.state, 0, sizeof scratch->walk.state);
     __builtin_memset(scratch->recent_frames, 0, sizeof scratch->recent_frames);
+    __builtin_memset(scratch->last_texts, 0, sizeof scratch->last_texts);
     scratch->walk.has_failed = scratch->needs_agent = scratch->has_left = false;
     scratch->counted_frames = 0;
     scratch->stack.type = WALK_RECORD_STACK;
