@@ -98,7 +98,7 @@ class FlamePanel {
     const pattern = state.get('search');
     const matches = pattern ? searchFlame(tree, pattern) : null;
     const scheme = this.isDiff
-      ? changeScheme(tree, summary, state.get('rank') === 'share')
+      ? changeScheme(tree, summary, state.get('rank'))
       : profileScheme(tree, summary);
 
     this.graph.show({ tree, scheme, zoomed: zoomed ?? 0, matches });

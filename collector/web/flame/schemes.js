@@ -91,16 +91,21 @@ function shadeOf(name) {
  * the sum of both sides, so that code which has disappeared is still visible.
  * @param {FlameTree} tree
  * @param {Summary} summary
- * @param {boolean} byShare
+ * @param {string | null} rank `share`, `cores` for all hosts together, or else each host's cost.
  * @returns {Scheme}
  */
-function changeScheme(tree, summary, byShare) {
+function changeScheme(tree, summary, rank) {
   const { weight, count, base_weight: baseWeight = [], base_count: baseCount = [] } = tree.data;
-  const baseSeconds = tree.data.base_seconds ?? 0;
+  const [baseHosts, hosts] = [summary.base_hosts, summary.to_hosts].map((side) =>
+    side && rank !== 'cores' ? side.mean : 1,
+  );
+  const baseSeconds = (tree.data.base_seconds ?? 0) * baseHosts;
+  const toSeconds = summary.seconds * hosts;
+  const perHost = summary.is_clock && Math.max(baseHosts, hosts) > 1 ? '/host' : '';
   const { weight_error: errors, base_weight_error: baseErrors } = tree.data;
   /** @type {(weights: number[], seconds: number) => number} */
-  const unitOf = (weights, seconds) => (byShare ? weights[0] : summary.is_clock && seconds) || 1;
-  const [baseUnit, unit] = [unitOf(baseWeight, baseSeconds), unitOf(weight, summary.seconds)];
+  const unitOf = (weights, seconds) => (rank === 'share' ? weights[0] : seconds) || 1;
+  const [baseUnit, unit] = [unitOf(baseWeight, baseSeconds), unitOf(weight, toSeconds)];
   const before = baseWeight.map((each) => each / baseUnit);
   const after = weight.map((each) => each / unit);
 
@@ -126,7 +131,7 @@ function changeScheme(tree, summary, byShare) {
         thinningVariance(node));
   /** @type {(weights: number[], node: number, seconds: number, error?: number) => string} */
   const cost = (weights, node, seconds, error = 0) =>
-    formatCost(weights[node], error, weights[0], summary, seconds);
+    formatCost(weights[node], error, weights[0], summary, seconds) + perHost;
   /** @param {number} node */
   const change = (node) =>
     before[node] ? signed(formatPercent)(100 * (after[node] / before[node] - 1)) : 'new';
@@ -141,7 +146,7 @@ function changeScheme(tree, summary, byShare) {
     },
     facts: (node) => [
       ['Base', cost(baseWeight, node, baseSeconds, baseErrors?.[node])],
-      ['To', cost(weight, node, summary.seconds, errors?.[node])],
+      ['To', cost(weight, node, toSeconds, errors?.[node])],
       ['Change', change(node) + (isNoise(node) ? ', within sampling noise' : '')],
     ],
     legend: [['grew', 'grew'], ['shrank', 'shrank'], ['all', 'within noise'], ...UNWIND_LEGEND],
