@@ -135,6 +135,8 @@ static int http_status_for(int exit_code)
 {
     if (exit_code == ERROR_USAGE)
         return HTTP_BADREQUEST;
+    if (exit_code == QUERY_EXIT_SNAPSHOT_CHANGED)
+        return HTTP_STATUS_CONFLICT;
     return exit_code == ERROR_INPUT ? HTTP_STATUS_UNPROCESSABLE : HTTP_INTERNAL;
 }
 

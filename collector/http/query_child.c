@@ -100,6 +100,8 @@ static bool run_query(const struct report *report, char *encoded_parameters,
         return false;
     if (fflush(stdout) != 0)
         return error_errno(err, "writing the result");
+    snapshot_summarize(request.filter.snapshot, output.summary);
+    snapshot_summarize(request.base.snapshot, output.summary);
     json_auto_t *outcome =
         json_pack("{ss sO}", "type", output.content_type, "summary", output.summary);
     json_dumpf(outcome, stderr, 0);
@@ -189,6 +191,8 @@ void query_child_main(int argc, char **argv)
     fputs(err.text, stderr);
     if (err.errno_value == ENOMEM)
         exit_for_lack_of_memory();
+    if (err.errno_value == ESTALE)
+        _exit(QUERY_EXIT_SNAPSHOT_CHANGED);
     _exit(err.errno_value == EUCLEAN ? QUERY_EXIT_DAMAGE : (int)err.kind);
 }
 

@@ -16,6 +16,7 @@
 enum {
     QUERY_EXIT_DAMAGE = 100, /* The database is damaged. */
     QUERY_EXIT_OUT_OF_MEMORY,
+    QUERY_EXIT_SNAPSHOT_CHANGED,
 };
 
 struct query_job {

@@ -1,6 +1,7 @@
 /* The table of all reports. */
 #include "collector/query/exports.h"
 #include "collector/query/reports/context.h"
+#include "collector/query/reports/snapshot.h"
 
 /* The options of a report are both its command's flags and its route's parameters. An option
  * without help text is hidden: "function" is, because a command takes the function as an operand.
@@ -118,6 +119,7 @@ const struct report all_reports[] = {
          {"format", "FORMAT", "table (default), json, or csv for the hosts alone"}, SHAPE_OPTION)},
 
     {"pending", handle_pending, .selection = SELECTS_NOTHING, .result = RESULT_JSON},
+    {"snapshot", handle_snapshot, .selection = SELECTS_NOTHING, .result = RESULT_JSON},
     {"choices", handle_choices, .selection = SELECTS_RANGE,
      .options = OPTIONS({"since", "TIME"}, {"until", "TIME"})},
     {"examples", handle_examples, .selection = SELECTS_NOTHING, .needs_no_source = true},
