@@ -73,8 +73,8 @@ def _java(directory: Path) -> list[object]:
 
 def _node(directory: Path) -> list[object]:
     node = runtime_program("node")
-    return [node,
-            _write(directory / "deep.js", JAVASCRIPT, "function level%d(ns) { return level%d(ns); }"),
+    level = "function level%d(ns) { return level%d(ns); }"
+    return [node, _write(directory / "deep.js", JAVASCRIPT, level),
             _library(directory / "gaps.node", NODE_BINDING,
                      node.resolve().parents[1] / "include/node")]
 
