@@ -7,6 +7,7 @@
 #include <sys/queue.h>
 
 #include "shared/base/log.h"
+#include "shared/base/map.h"
 #include "shared/base/text.h"
 #include "shared/net/net.h"
 
@@ -267,6 +268,16 @@ bool admission_allows(const struct admission *admission, struct evhttp_request *
 {
     struct error ignored;
     return authorize(request, admission->guard, role, &ignored) == HTTP_OK;
+}
+
+uint64_t admission_identify_client(struct evhttp_request *request)
+{
+    char *address = NULL;
+    uint16_t port;
+    evhttp_connection_get_peer(evhttp_request_get_connection(request), &address, &port);
+    AUTO_FREE char *identity =
+        string_format("%s %s", address ?: "", header_of(request, "Authorization") ?: "");
+    return map_key_of_string(identity).low;
 }
 
 bool admission_check(struct admission *admission, struct evhttp_request *request, enum role role)

@@ -22,4 +22,7 @@ bool admission_check(struct admission *admission, struct evhttp_request *request
 bool admission_allows(const struct admission *admission, struct evhttp_request *request,
                       enum role role);
 
+/* Returns a number that is the same for requests with the same token from the same IP address. */
+uint64_t admission_identify_client(struct evhttp_request *request);
+
 uint64_t refusals_total(void); /* Counts the refused requests and the closed connections. */

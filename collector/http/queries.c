@@ -1,20 +1,30 @@
-/* The queries share half of the memory that the process's cgroup, or else the machine, has. A part
- * of that is set aside for their results, and the rest is for the children. Each child starts with
- * an equal share of it. One that runs out is started again with all of it, once the others have
- * finished, and no new query starts until it has ended. So the children never have more than the
- * whole together, and whether a query fails does not depend on what else is running. */
+/* A query waits until query_queue.h gives it a slot, runs in a child, and keeps the slot until its
+ * whole result is sent.
+ *
+ * The queries share half of the memory that the process's cgroup, or else the machine, has. A part
+ * of that is set aside for their results, and the rest is divided equally among the slots. A child
+ * that runs out waits again, and then runs with several slots. So the children never have more than
+ * the whole together, and whether a query fails does not depend on what else is running.
+ *
+ * libevent does not read from a connection while its request is being served, so it never notices
+ * that the client has left. An epoll instance therefore watches the sockets for hangups. That reads
+ * no bytes, so it works beneath TLS too. libevent 2.1's own EV_CLOSED misses a reset. */
 #include "collector/http/queries.h"
 
 #include <errno.h>
 #include <event2/buffer.h>
+#include <event2/bufferevent.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <signal.h>
+#include <sys/epoll.h>
 #include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "collector/http/admission.h"
 #include "collector/http/query_child.h"
+#include "collector/http/query_queue.h"
 #include "collector/query/report.h"
 #include "shared/base/clock.h"
 #include "shared/base/files.h"
@@ -23,56 +33,91 @@
 #define READ_BYTES (64 * KIB)
 
 enum {
-    MAX_QUERIES = 4, /* The most at once. A query counts until its whole result is sent. */
     MAX_SQL_RESULT_MIB = 32,
     MAX_OUTCOME_BYTES = 32768,
     MEMORY_SHARE = 2,  /* The queries get 1/2 of the memory, */
     RESULT_SHARE = 32, /* and each result at most 1/32. */
+    /* A client that has left looks the same as one that, like netcat, has only finished sending.
+     * The second kind still gets a result that takes no longer than this. */
+    HANGUP_GRACE_MS = 500,
 };
 
 struct query {
-    struct queries *queries; /* NULL while the slot is free. */
-    struct evhttp_request *request;
+    struct query_ticket ticket; /* This comes first, so that query_of can find the query. */
+    struct queries *queries;
+    struct evhttp_request *request; /* NULL once it has its response. */
     const struct report *report;
     uint64_t memory_bytes; /* What the cgroup or the machine had when the request arrived. */
-    bool runs_alone;       /* It has run out of memory. It is waiting unless it has a child. */
-    pid_t pid;             /* 0 unless the child is running. */
+    uint64_t max_result_bytes;
+    pid_t pid;     /* 0 unless the child is running. */
+    int client_fd; /* A duplicate of the client's socket while it is being watched, or else -1. */
     int result_fd, outcome_fd;
-    struct event *readable, *deadline;
+    struct event *readable, *deadline, *grace;
     struct buffer result;
 };
 
 struct queries {
     const struct http_settings *settings;
-    struct event *child_ended;
-    struct query slots[MAX_QUERIES];
+    struct query_queue queue;
+    int hangups_fd; /* The epoll instance. */
+    struct event *hangup, *slot_freed;
 };
 
-static uint64_t max_result_bytes(const struct query *query)
+static struct query *query_of(struct query_ticket *ticket)
 {
-    uint64_t most_mib =
-        query->report->operand == OPERAND_SQL ? MAX_SQL_RESULT_MIB : QUERY_MAX_RESULT_MIB;
-    return MIN(most_mib, query->memory_bytes / RESULT_SHARE / MIB) * MIB;
+    return (struct query *)ticket;
 }
 
 static uint64_t max_child_bytes(const struct query *query)
 {
     uint64_t result_bytes = MIN(QUERY_MAX_RESULT_MIB * MIB, query->memory_bytes / RESULT_SHARE);
-    uint64_t all = query->memory_bytes / MEMORY_SHARE - MAX_QUERIES * result_bytes;
-    return query->runs_alone ? all : all / MAX_QUERIES;
+    uint64_t all = query->memory_bytes / MEMORY_SHARE - QUERY_SLOTS * result_bytes;
+    return all / QUERY_SLOTS * query_ticket_slots(&query->ticket);
 }
 
-/* Kills and reaps the child, and returns its wait status. */
+static bool watch_client(struct query *query)
+{
+    int fd = bufferevent_getfd(exchange_socket(query->request));
+    query->client_fd = fcntl(fd, F_DUPFD_CLOEXEC, 0);
+    struct epoll_event event = {EPOLLRDHUP, {.ptr = query}};
+    return query->client_fd >= 0 &&
+           epoll_ctl(query->queries->hangups_fd, EPOLL_CTL_ADD, query->client_fd, &event) == 0;
+}
+
+static void unwatch_client(struct query *query)
+{
+    if (query->client_fd >= 0)
+        epoll_ctl(query->queries->hangups_fd, EPOLL_CTL_DEL, query->client_fd, NULL);
+    file_close(&query->client_fd);
+}
+
+/* Returns the request for the caller to respond to, and stops whatever else would respond. */
+static struct evhttp_request *take_request(struct query *query)
+{
+    unwatch_client(query);
+    event_del(query->deadline);
+    event_del(query->grace);
+    return TAKE(query->request);
+}
+
+/* A child that reads ClickHouse needs a moment to stop its query there, and then ends by itself
+ * (collector/clickhouse/client/interrupt.h). */
+static int stop_signal(const struct queries *queries)
+{
+    return queries->settings->address.clickhouse.url ? SIGTERM : SIGKILL;
+}
+
+/* Signals and reaps the child, and returns its wait status. */
 static int stop_child(struct query *query)
 {
     int status = 0;
-    kill(query->pid, SIGKILL);
+    kill(query->pid, stop_signal(query->queries));
     while (waitpid(query->pid, &status, 0) < 0 && errno == EINTR)
         continue;
     query->pid = 0;
     event_free(query->readable);
     file_close(&query->result_fd);
-    event_active(query->queries->child_ended, EV_TIMEOUT, 0);
+    event_active(query->queries->slot_freed, EV_TIMEOUT, 0);
     return status;
 }
 
@@ -80,16 +125,24 @@ static void release(struct query *query)
 {
     if (query->pid)
         stop_child(query);
+    unwatch_client(query);
     event_free(query->deadline);
+    event_free(query->grace);
     file_close(&query->outcome_fd);
     buffer_deinit(&query->result);
-    *query = (struct query){0};
+    query_queue_remove(&query->queries->queue, &query->ticket);
+    event_active(query->queries->slot_freed, EV_TIMEOUT, 0);
+    free(query);
 }
 
+/* The event loop must not wait for a child that ends by itself, so on_readable releases it. */
 static void fail(struct query *query, int status, const char *reason)
 {
-    exchange_reply_error(query->request, status, "%s", reason);
-    release(query);
+    exchange_reply_error(take_request(query), status, "%s", reason);
+    if (query->pid && stop_signal(query->queries) == SIGTERM)
+        kill(query->pid, SIGTERM);
+    else
+        release(query);
 }
 
 static void on_result_sent(const void *bytes, size_t size, void *context)
@@ -100,9 +153,8 @@ static void on_result_sent(const void *bytes, size_t size, void *context)
 
 static void send_result(struct query *query, const json_t *outcome)
 {
-    struct evhttp_request *request = query->request;
-    query->runs_alone = false;
-    event_del(query->deadline);
+    struct evhttp_request *request = take_request(query);
+    query->ticket.stage = QUERY_SENDING;
     AUTO_FREE char *summary = json_dumps(json_object_get(outcome, "summary"), JSON_ENSURE_ASCII);
     exchange_add_header(request, QUERY_SUMMARY_HEADER, summary ?: "{}");
     exchange_add_header(request, "Cache-Control", "no-store");
@@ -116,19 +168,20 @@ static void send_result(struct query *query, const json_t *outcome)
 
 static void handle_lack_of_memory(struct query *query)
 {
-    if (!query->runs_alone) {
-        query->runs_alone = true;
+    if (!query->ticket.is_large) {
+        query->ticket.is_large = true;
+        query->ticket.stage = QUERY_WAITING;
+        event_del(query->deadline);
         file_close(&query->outcome_fd);
         buffer_deinit(&query->result);
         query->result = (struct buffer){0};
         return;
     }
-    exchange_reply_error(query->request, HTTP_STATUS_UNPROCESSABLE,
-                         "the query needs more than its limit of %" PRIu64 " MiB of memory, out of "
-                         "the %" PRIu64 " MiB that the server's cgroup or machine has; narrow it, "
-                         "or give the server more memory",
-                         max_child_bytes(query) / MIB, query->memory_bytes / MIB);
-    release(query);
+    AUTO_FREE char *reason = string_format(
+        "the query needs more than its limit of %" PRIu64 " MiB of memory, out of the %" PRIu64
+        " MiB that the server's cgroup or machine has; narrow it, or give the server more memory",
+        max_child_bytes(query) / MIB, query->memory_bytes / MIB);
+    fail(query, HTTP_STATUS_UNPROCESSABLE, reason);
 }
 
 static int http_status_for(int exit_code)
@@ -141,7 +194,7 @@ static int http_status_for(int exit_code)
 }
 
 /* Sends the response once the result pipe has reached its end. The pipe closes only when the child
- * exits, so killing the child now cannot change its exit status. */
+ * exits, so signalling the child now cannot change its exit status. */
 static void finish(struct query *query)
 {
     int status = stop_child(query);
@@ -165,12 +218,17 @@ static void on_readable(int fd, short what, void *context)
     (void)what;
     struct query *query = context;
     ssize_t size = read(fd, buffer_reserve(&query->result, READ_BYTES), READ_BYTES);
+    if (!query->request) {
+        if (size == 0)
+            release(query);
+        return;
+    }
     query->result.size += (size_t)MAX(size, 0);
-    if (query->result.size > max_result_bytes(query)) {
-        exchange_reply_error(query->request, HTTP_STATUS_UNPROCESSABLE,
-                             "the result is larger than %" PRIu64 " MiB; ask for less",
-                             max_result_bytes(query) / MIB);
-        release(query);
+    if (query->result.size > query->max_result_bytes) {
+        AUTO_FREE char *reason =
+            string_format("the result is larger than %" PRIu64 " MiB; ask for less",
+                          query->max_result_bytes / MIB);
+        fail(query, HTTP_STATUS_UNPROCESSABLE, reason);
     } else if (size == 0) {
         finish(query);
     }
@@ -181,6 +239,24 @@ static void on_deadline(int fd, short what, void *context)
     (void)fd, (void)what;
     fail(context, HTTP_STATUS_UNPROCESSABLE,
          "the query ran longer than the collector's --sql-timeout; narrow it");
+}
+
+static void on_grace_ended(int fd, short what, void *context)
+{
+    (void)fd, (void)what;
+    fail(context, HTTP_BADREQUEST,
+         "the query was cancelled, because the client closed its side of the connection");
+}
+
+static void on_hangup(int fd, short what, void *context)
+{
+    (void)what, (void)context;
+    for (struct epoll_event event; epoll_wait(fd, &event, 1, 0) == 1;) {
+        struct query *query = event.data.ptr;
+        unwatch_client(query);
+        struct timeval grace = clock_timeval(event.events & EPOLLHUP ? 0 : HANGUP_GRACE_MS);
+        event_add(query->grace, &grace);
+    }
 }
 
 static bool start_child(struct query *query, struct error *err)
@@ -203,35 +279,69 @@ static bool start_child(struct query *query, struct error *err)
     if (!query_child_start(&job, (int[]){body_fd, write_fd, outcome_fd}, &pid, err))
         return false;
 
+    query->ticket.stage = QUERY_RUNNING;
     query->pid = pid;
     query->result_fd = file_take(&read_fd);
     query->outcome_fd = file_take(&outcome_fd);
     query->readable =
         event_new(settings->base, query->result_fd, EV_READ | EV_PERSIST, on_readable, query);
     event_add(query->readable, NULL);
+    struct timeval timeout = clock_timeval(settings->sql_timeout_ms);
+    event_add(query->deadline, &timeout);
     return true;
 }
 
-/* Returns a query that runs alone or is waiting to, or NULL. */
-static struct query *find_alone(struct queries *queries)
+static void start_waiting(struct queries *queries)
 {
-    for (struct query *query = queries->slots; query < queries->slots + MAX_QUERIES; query++)
-        if (query->runs_alone)
-            return query;
-    return NULL;
+    struct error err;
+    for (struct query_ticket *next; (next = query_queue_next(&queries->queue));)
+        if (!start_child(query_of(next), &err))
+            fail(query_of(next), HTTP_INTERNAL, err.text);
 }
 
-/* Starts a query that is waiting for all the memory, if no child is left. */
-static void on_child_ended(int fd, short what, void *context)
+static void on_slot_freed(int fd, short what, void *context)
 {
     (void)fd, (void)what;
-    struct queries *queries = context;
-    for (size_t i = 0; i < MAX_QUERIES; i++)
-        if (queries->slots[i].pid)
-            return;
-    struct error err;
-    for (struct query *query; (query = find_alone(queries)) && !start_child(query, &err);)
-        fail(query, HTTP_INTERNAL, err.text);
+    start_waiting(context);
+}
+
+/* The child checks the values of the parameters, and keeps to their own limits. */
+static bool has_parameter(struct evhttp_request *request, const char *name)
+{
+    const char *all = evhttp_uri_get_query(evhttp_request_get_evhttp_uri(request));
+    AUTO_FREE char *copy = string_copy(all ?: "");
+    for (char *rest = copy; rest;) {
+        char *pair = strsep(&rest, "&");
+        if (strcmp(strsep(&pair, "="), name) == 0)
+            return true;
+    }
+    return false;
+}
+
+static struct query *add_query(struct queries *queries, struct evhttp_request *request,
+                               const struct report *report)
+{
+    struct event_base *base = queries->settings->base;
+    bool is_sql = report->operand == OPERAND_SQL;
+    bool is_small =
+        is_sql && !has_parameter(request, "all-rows") && !has_parameter(request, "preview");
+    uint64_t most_mib = is_small ? MAX_SQL_RESULT_MIB : QUERY_MAX_RESULT_MIB;
+    uint64_t memory_bytes = resources_memory_bytes("");
+    struct query *query = NEW(struct query);
+    *query = (struct query){
+        .ticket = {admission_identify_client(request), is_sql},
+        .queries = queries,
+        .request = request,
+        .report = report,
+        .memory_bytes = memory_bytes,
+        .max_result_bytes = MIN(most_mib, memory_bytes / RESULT_SHARE / MIB) * MIB,
+        .client_fd = -1,
+        .outcome_fd = -1,
+        .deadline = evtimer_new(base, on_deadline, query),
+        .grace = evtimer_new(base, on_grace_ended, query),
+    };
+    query_queue_add(&queries->queue, &query->ticket);
+    return query;
 }
 
 void queries_serve(struct exchange *exchange)
@@ -247,46 +357,38 @@ void queries_serve(struct exchange *exchange)
         exchange_reply_error(request, HTTP_BADMETHOD, "this path does not take that method");
         return;
     }
-    struct query *query = exchange->queries->slots, *end = query + MAX_QUERIES;
-    while (query < end && query->queries)
-        query++;
-    if (query == end) {
-        exchange_reply_error(request, HTTP_SERVUNAVAIL,
-                             "%d other queries are in progress; try again later", MAX_QUERIES);
-        return;
-    }
-    if (find_alone(exchange->queries)) {
-        exchange_reply_error(request, HTTP_SERVUNAVAIL,
-                             "another query needs all the memory for queries; try again later");
-        return;
-    }
-    const struct http_settings *settings = exchange->settings;
-    *query = (struct query){.queries = exchange->queries,
-                            .request = request,
-                            .report = report,
-                            .memory_bytes = resources_memory_bytes(""),
-                            .outcome_fd = -1,
-                            .deadline = evtimer_new(settings->base, on_deadline, query)};
-    struct timeval timeout = clock_timeval(settings->sql_timeout_ms);
-    event_add(query->deadline, &timeout);
-    struct error err;
-    if (!start_child(query, &err))
+    struct query *query = add_query(exchange->queries, request, report);
+    if (!watch_client(query)) {
+        struct error err;
+        error_errno(&err, "watching the connection");
         fail(query, HTTP_INTERNAL, err.text);
+        return;
+    }
+    start_waiting(exchange->queries);
+    struct query_ticket *excess = query_queue_excess(&exchange->queries->queue);
+    if (excess)
+        fail(query_of(excess), HTTP_SERVUNAVAIL, "too many queries are waiting; try again later");
 }
 
 struct queries *queries_create(const struct http_settings *settings)
 {
     struct queries *queries = NEW(struct queries);
     queries->settings = settings;
-    queries->child_ended = event_new(settings->base, -1, 0, on_child_ended, queries);
+    queries->slot_freed = event_new(settings->base, -1, 0, on_slot_freed, queries);
+    queries->hangups_fd = epoll_create1(EPOLL_CLOEXEC); /* watch_client reports a failure. */
+    queries->hangup =
+        event_new(settings->base, queries->hangups_fd, EV_READ | EV_PERSIST, on_hangup, NULL);
+    event_add(queries->hangup, NULL);
     return queries;
 }
 
 void queries_destroy(struct queries *queries)
 {
-    for (struct query *query = queries->slots; query < queries->slots + MAX_QUERIES; query++)
-        if (query->queries)
-            release(query);
-    event_free(queries->child_ended);
+    for (size_t i = queries->queue.tickets.count; i > 0; i--)
+        release(query_of(queries->queue.tickets.items[i - 1]));
+    ARRAY_FREE(queries->queue.tickets);
+    event_free(queries->slot_freed);
+    event_free(queries->hangup);
+    file_close(&queries->hangups_fd);
     free(queries);
 }

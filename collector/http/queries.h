@@ -1,6 +1,7 @@
 /* Serves the reports under /api/v1/. Each query runs in a child process (query_child.h), and only a
- * few run at a time. The event loop collects a child's whole result before it responds, so a query
- * that fails late still gets an error status. Call these functions on the event loop's thread. */
+ * few run at a time while the others wait (query_queue.h). A query is cancelled when its client
+ * leaves. The event loop collects a child's whole result before it responds, so a query that fails
+ * late still gets an error status. Call these functions on the event loop's thread. */
 #pragma once
 #include "collector/http/exchange.h"
 

@@ -150,7 +150,7 @@ static void shrink_thread_stacks(void)
  * priority, has limited memory and temporary files, and is the OOM killer's first choice. */
 static void limit_resources(rlim_t max_bytes)
 {
-    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    prctl(PR_SET_PDEATHSIG, SIGTERM);
     setpriority(PRIO_PROCESS, 0, NICENESS);
     setrlimit(RLIMIT_CORE, &(struct rlimit){0});
     setrlimit(RLIMIT_FSIZE, &(struct rlimit){MAX_SORT_FILE_MIB * MIB, MAX_SORT_FILE_MIB * MIB});

@@ -48,9 +48,9 @@ def test_a_query_fails_with_the_limit_and_a_smaller_one_gets_all_it_needs(start_
     collector = start_limited()
     status, body = post(collector, holding(400))
     assert status == 422
-    assert "limit of 96 MiB of memory, out of the 256 MiB" in body["error"]
+    assert "limit of 72 MiB of memory, out of the 256 MiB" in body["error"]
     with concurrent.futures.ThreadPoolExecutor(4) as pool:  # Each needs more than a quarter.
-        for result in pool.map(lambda _: sql(collector, holding(64)), range(4)):
+        for result in pool.map(lambda _: sql(collector, holding(48)), range(4)):
             assert str(4 * MIB) in result.stdout
     status, body = post(collector, COUNTING + "SELECT hex(zeroblob(500000)) FROM n LIMIT 10")
     assert (status, body["error"]) == (422, "the result is larger than 8 MiB; ask for less")
@@ -67,14 +67,14 @@ def test_a_large_limit_on_the_stack_takes_no_memory_from_a_query(start_limited):
 
 
 @needs_root
-def test_four_queries_share_the_memory(start_limited, cleanup):
+def test_each_query_starts_with_a_quarter_of_the_memory(start_limited, cleanup):
     collector = start_limited("--sql-timeout", "5m")
     pool = cleanup.enter_context(concurrent.futures.ThreadPoolExecutor(4))
     cleanup.callback(collector.stop)
     for _ in range(4):
         pool.submit(post, collector, ENDLESS)
     wait_for(lambda: [resource.prlimit(int(pid), resource.RLIMIT_DATA)[0]
-                      for pid in query_processes(collector)] == [24 * MIB] * 4, "four limits")
+                      for pid in query_processes(collector)] == [24 * MIB] * 2, "two limits")
 
 
 @pytest.mark.parametrize("is_remote", [False, True], ids=["directory", "server"])
