@@ -2,7 +2,9 @@
 
 #include <libdeflate.h>
 #include <stdarg.h>
+#include <sys/random.h>
 
+#include "collector/clickhouse/client/interrupt.h"
 #include "shared/base/clock.h"
 
 #define MAX_ERROR_BYTES (16 * KIB)
@@ -11,15 +13,14 @@ enum {
     CONNECT_TIMEOUT_S = 10,
     INSERT_TIMEOUT_S = 120,
     QUERY_TIMEOUT_S = 900,
+    STOP_TIMEOUT_S = 5,
+    QUERY_ID_BYTES = 16,
     GZIP_LEVEL = 1, /* The fastest level of compression. */
     MAX_CAUSE_BYTES = 300,
     MAX_ATTEMPTS = 3,
     CODE_UNEXPECTED_PACKET = 101,
     CODE_ACCESS_DENIED = 497,
     STATUS_OK = 200,
-    /* ClickHouse's error code for a result that is too large. The client uses it for its own limit
-     * too. */
-    CODE_TOO_MANY_BYTES = 307,
 };
 
 struct response {
@@ -146,7 +147,7 @@ static void check_response(struct clickhouse *client, struct response *response,
     /* Newer servers wrap an error in the output format, so "Code: " may not start the text. */
     const char *code = strstr(text, "Code: ");
     if (outcome == CURLE_WRITE_ERROR)
-        clickhouse_fail(client, CODE_TOO_MANY_BYTES,
+        clickhouse_fail(client, CLICKHOUSE_TOO_MANY_BYTES,
                         "the result is larger than %zu MiB; ask for less",
                         client->max_output_bytes / MIB);
     else if (outcome != CURLE_OK)
@@ -177,8 +178,8 @@ static void perform(struct clickhouse *client, const struct clickhouse_request *
     CURL *curl = client->curl;
     struct response response = {client, request};
     SCOPED_BUFFER url = {0};
-    buffer_printf(&url, "%s/?wait_end_of_query=1&database=%s%s%s%s", client->base_url,
-                  request->needs_no_database ? "system" : client->database,
+    buffer_printf(&url, "%s/?wait_end_of_query=%d&database=%s%s%s%s", client->base_url,
+                  !request->is_streamed, request->needs_no_database ? "system" : client->database,
                   request->output ? "" : "&default_format=RowBinary", parameters,
                   request->settings ? request->settings : "");
     ARRAY_EACH (setting, client->pinned) {
@@ -222,22 +223,58 @@ static curl_mimepart *add_part(curl_mime *form, const char *name, const void *by
     return part;
 }
 
-static void run_once(struct clickhouse *client, const struct clickhouse_request *request)
+static void send_query(struct clickhouse *client, const struct clickhouse_request *request,
+                       const char *id_parameter)
 {
     if (!request->given_rows) {
         set_body(client->curl, request->sql, strlen(request->sql));
-        perform(client, request, "", "Content-Type: text/plain", QUERY_TIMEOUT_S);
+        perform(client, request, id_parameter, "Content-Type: text/plain", QUERY_TIMEOUT_S);
         return;
     }
     const struct buffer *rows = request->given_rows;
     AUTO_FREE char *structure = format_parameter(client, "given_structure", request->given_columns);
-    AUTO_FREE char *parameters = string_format("%s&given_format=RowBinary", structure);
+    AUTO_FREE char *parameters =
+        string_format("%s%s&given_format=RowBinary", id_parameter, structure);
     curl_mime *form = curl_mime_init(client->curl);
     add_part(form, "query", request->sql, strlen(request->sql));
     curl_mime_filename(add_part(form, "given", rows->data, rows->size), "given");
     curl_easy_setopt(client->curl, CURLOPT_MIMEPOST, form);
     perform(client, request, parameters, NULL, QUERY_TIMEOUT_S);
     curl_mime_free(form);
+}
+
+/* KILL QUERY needs a grant on system.processes, and replacing a query by another of the same id
+ * needs none. But a user with readonly=1 may not ask for that. The client has already failed, so a
+ * second failure is not recorded. */
+static void stop_query(struct clickhouse *client, const char *id)
+{
+    bool replaces = client->readonly != 1;
+    AUTO_FREE char *sql = replaces ? string_copy("SELECT 1")
+                                   : string_format("KILL QUERY WHERE query_id = '%s' ASYNC", id);
+    AUTO_FREE char *parameters =
+        replaces ? string_format("&query_id=%s&replace_running_query=1", id) : string_copy("");
+    SCOPED_BUFFER ignored = {0};
+    set_body(client->curl, sql, strlen(sql));
+    perform(client, &(struct clickhouse_request){.output = &ignored}, parameters,
+            "Content-Type: text/plain", STOP_TIMEOUT_S);
+}
+
+static void run_once(struct clickhouse *client, const struct clickhouse_request *request)
+{
+    uint8_t id_bytes[QUERY_ID_BYTES];
+    if (!client->stops_interrupted_queries || getentropy(id_bytes, sizeof id_bytes) != 0) {
+        send_query(client, request, "");
+        return;
+    }
+    char id[2 * QUERY_ID_BYTES + 1];
+    text_to_hex(id_bytes, sizeof id_bytes, id);
+    AUTO_FREE char *id_parameter = format_parameter(client, "query_id", id);
+    client->is_cancelled = interrupt_hold();
+    send_query(client, request, id_parameter);
+    bool was_interrupted = *TAKE(client->is_cancelled);
+    if (client->failed && (was_interrupted || client->code == CLICKHOUSE_TOO_MANY_BYTES))
+        stop_query(client, id);
+    interrupt_release();
 }
 
 /* Before version 20.12, a server can cancel a query on a shard while it is still sending that

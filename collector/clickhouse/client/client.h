@@ -17,6 +17,7 @@ enum {
     CLICKHOUSE_UNKNOWN_IDENTIFIER = 47,
     CLICKHOUSE_UNKNOWN_SETTING = 115,
     CLICKHOUSE_READONLY = 164,
+    CLICKHOUSE_TOO_MANY_BYTES = 307, /* The client uses it for max_output_bytes too. */
     CLICKHOUSE_SETTING_CONSTRAINT = 452,
 };
 
@@ -41,6 +42,8 @@ struct clickhouse {
     const char *database;
     struct clickhouse_credentials credentials;
     const atomic_bool *is_cancelled; /* May be NULL. Another thread sets it to abort a request. */
+    /* A signal that ends the process first stops the query in the server. See interrupt.h. */
+    bool stops_interrupted_queries;
     size_t max_output_bytes; /* The limit on a result that is buffered. Callers may lower it. */
     /* When the HTTP request that is under way started, or 0. Any thread may read this. */
     _Atomic int64_t request_started_ms;
@@ -77,6 +80,8 @@ struct clickhouse_request {
     clickhouse_row_reader *read_row;
     void *context;
     struct buffer *output;
+    /* The server sends the result as it finds it, so the text of an error may follow some rows. */
+    bool is_streamed;
 };
 
 /* Reads the credentials, but does not connect yet. Call clickhouse_deinit even if it fails. */
