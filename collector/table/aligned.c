@@ -3,11 +3,11 @@
  * continues on further lines. All widths are in terminal cells, not in bytes. */
 #include "collector/table/aligned.h"
 
-#include <ctype.h>
 #include <inttypes.h>
 #include <math.h>
 #include <wchar.h>
 
+#include "collector/table/short_names.h"
 #include "collector/table/timestamp.h"
 #include "shared/base/text.h"
 
@@ -86,6 +86,19 @@ static void append_spaces(struct buffer *out, size_t count)
     out->size += count;
 }
 
+/* A number that rounds to zero is shown without a minus sign. */
+static void append_real(struct buffer *out, double value, enum column_style style)
+{
+    if (style == COLUMN_PERCENT)
+        buffer_printf(out, "%.2f%%", fabs(value) < 0.005 ? 0 : value);
+    else if (style == COLUMN_ERROR)
+        buffer_printf(out, "%.2f%%", ceil(fabs(value) * 100) / 100); /* Only 0 may look exact. */
+    else if (style == COLUMN_DECIMAL)
+        buffer_printf(out, "%.3f", fabs(value) < 0.0005 ? 0 : value);
+    else
+        buffer_printf(out, "%.15g", value);
+}
+
 /* Returns the text of one cell, which is stored in `out`. The row may be HEADING_ROW. */
 static char *format_cell(struct buffer *out, const struct table *table, size_t row, size_t index)
 {
@@ -100,16 +113,8 @@ static char *format_cell(struct buffer *out, const struct table *table, size_t r
         buffer_append_string(out, TIMESTAMP_TEXT(cell->integer));
     else if (cell->type == CELL_INTEGER)
         buffer_printf(out, "%" PRId64, cell->integer);
-    else if (cell->type == CELL_REAL && column->style == COLUMN_PERCENT)
-        buffer_printf(out, "%.2f%%", cell->real);
-    else if (cell->type == CELL_REAL && column->style == COLUMN_ERROR)
-        buffer_printf(out, "%.2f%%", ceil(cell->real * 100) / 100); /* Only 0 may look exact. */
     else if (cell->type == CELL_REAL)
-        buffer_printf(out, column->style == COLUMN_DECIMAL ? "%.3f" : "%.15g", cell->real);
-    /* A number that is shown as zero has no sign. */
-    char *text = buffer_string(out);
-    if (cell && cell->type == CELL_REAL && *text == '-' && !text[strspn(text, "-0.%")])
-        memmove(text, text + 1, out->size--);
+        append_real(out, cell->real, column->style);
     return buffer_string(out);
 }
 
@@ -210,56 +215,6 @@ static void append_wrapped(struct buffer *line, const char *stack, size_t width)
     buffer_append_string(line, at);
 }
 
-/* Returns whether a '<' that follows this text opens template arguments. It does not in
- * "operator<", nor in Rust's "<T as Trait>::f", where the brackets hold the useful part. */
-static bool takes_arguments(const char *text, size_t length)
-{
-    size_t word = strlen("operator");
-    return length > 0 && (isalnum((unsigned char)text[length - 1]) || text[length - 1] == '_') &&
-           !(length >= word && memcmp(text + length - word, "operator", word) == 0);
-}
-
-/* Returns the '>' that closes the '<' at `open`, or NULL. */
-static const char *find_closing(const char *open)
-{
-    size_t depth = 0;
-    for (const char *at = open; *at; at++) {
-        if (*at == '<')
-            depth++;
-        else if (*at == '>' && at[-1] != '-' && --depth == 0)
-            return at;
-    }
-    return NULL;
-}
-
-void abbreviate_templates(char *text)
-{
-    size_t length = 0;
-    bool is_balanced = true; /* The search stops after an unclosed '<', so the time is linear. */
-    for (const char *at = text; *at;) {
-        const char *closing = NULL;
-        if (is_balanced && *at == '<' && takes_arguments(text, length)) {
-            closing = find_closing(at);
-            is_balanced = closing != NULL;
-        }
-        text[length++] = *at;
-        at = closing ?: at + 1;
-    }
-    text[length] = '\0';
-}
-
-const char *abbreviate_scopes(const char *name, size_t max_bytes)
-{
-    const char *end = name + strlen(name);
-    while ((size_t)(end - name) > max_bytes) {
-        const char *separator = strstr(name, "::");
-        if (!separator || !separator[2])
-            break;
-        name = separator + 2;
-    }
-    return name;
-}
-
 /* Shortens text in place, and returns where the result starts. Template arguments are removed
  * first. If a function's name is still too wide, its outer scopes are replaced by an ellipsis. */
 static const char *abbreviate(char *text, size_t width, bool is_stack)
@@ -288,6 +243,16 @@ static const char *abbreviate_runtime_name(char *text, size_t width)
     if (inner - text < ELLIPSIS_WIDTH || width_of(inner) + ELLIPSIS_WIDTH > width)
         return inner;
     return memcpy(inner - ELLIPSIS_WIDTH, ELLIPSIS, ELLIPSIS_WIDTH);
+}
+
+/* Goes by the name, so that it also knows the columns of a user's SQL, such as user_leaf. */
+static bool holds_functions(const struct column *column)
+{
+    static const char *const endings[] = {"function", "leaf", "caller", "callee"};
+    for (size_t i = 0; i < COUNT_OF(endings); i++)
+        if (text_ends_with(column->name, endings[i]))
+            return true;
+    return false;
 }
 
 static bool has_language(const struct table *table, size_t row)
@@ -321,7 +286,7 @@ static void write_row(struct renderer *renderer, const struct table *table,
         }
         enum column_style style = table->columns.items[column->index].style;
         bool is_stack = style == COLUMN_STACK && row != HEADING_ROW;
-        bool is_function = strcmp(table->columns.items[column->index].name, "function") == 0;
+        bool is_function = holds_functions(&table->columns.items[column->index]);
         char *whole = format_cell(&renderer->cell, table, row, column->index);
         const char *text = whole;
         if (renderer->terminal_width && (is_stack || is_function) &&

@@ -125,8 +125,19 @@ static void append_json_cell(struct renderer *renderer, const struct table *tabl
         append_value(renderer, table, cell);
 }
 
+static bool repeats_a_name(const struct table *table)
+{
+    for (size_t i = 0; i < table->columns.count; i++)
+        for (size_t earlier = 0; earlier < i; earlier++)
+            if (strcmp(table->columns.items[i].name, table->columns.items[earlier].name) == 0)
+                return true;
+    return false;
+}
+
 static void write_json_objects(struct renderer *renderer, const struct table *table)
 {
+    if (!renderer->has_started && repeats_a_name(table))
+        renderer->has_merged_columns = true;
     struct buffer *line = &renderer->line;
     for (size_t row = 0; row < table_row_count(table); row++) {
         buffer_append_string(line, renderer->rows_written + row ? ",\n {" : "[{");
@@ -190,7 +201,7 @@ void render_table(struct renderer *renderer, const struct table *table)
 {
     render_part(renderer, table);
     if (render_has_table_shape(renderer))
-        fputs("]}", renderer->out);
+        fputs(table->is_cut ? "], \"is_cut\": true}" : "]}", renderer->out);
     else if (renderer->format == RENDER_JSON)
         fputs(renderer->rows_written ? "]\n" : "[]\n", renderer->out);
     renderer->has_started = false;

@@ -28,7 +28,8 @@ struct renderer {
     size_t terminal_width; /* 0 unless out is a terminal. */
     enum render_shape shape;
 
-    const char *table_name; /* If set, SHAPE_TABLE gives the result the member "name". */
+    const char *table_name;  /* If set, SHAPE_TABLE gives the result the member "name". */
+    bool has_merged_columns; /* Some result in SHAPE_OBJECTS had two columns of one name. */
     bool has_started;
     size_t rows_written, tables_written;
     ARRAY(size_t) widths; /* The widths of the aligned columns so far. */

@@ -46,6 +46,7 @@ struct table {
     ARRAY(struct cell) cells; /* Row by row. */
     struct buffer text;       /* The text of all cells, as valid UTF-8 with a NUL after each. */
     size_t omitted_rows;      /* How many rows a limit has left out. */
+    bool is_cut;              /* It lacks an unknown number of rows, which SHAPE_TABLE then says. */
 };
 
 void table_deinit(struct table *table);
@@ -55,7 +56,7 @@ void table_add_column(struct table *table, const char *name, const char *heading
 /* Each of these adds the next cell. A new row begins when every column has a cell. */
 void table_add_null(struct table *table);
 void table_add_integer(struct table *table, int64_t value);
-void table_add_real(struct table *table, double value);
+void table_add_real(struct table *table, double value); /* Turns -0.0 into 0.0. */
 void table_add_text(struct table *table, const char *text);
 void table_add_text_n(struct table *table, const void *bytes, size_t size);
 /* These add a null cell if the text is empty, or if the value is not known. */
@@ -63,6 +64,9 @@ void table_add_text_or_null(struct table *table, const char *text);
 void table_add_real_or_null(struct table *table, bool is_known, double value);
 
 void table_clear_rows(struct table *table);
+/* Sorts the rows by a column, and keeps equal rows in their order. Numbers come before text, and
+ * nulls come last in both directions. */
+void table_sort(struct table *table, size_t column, bool is_descending);
 
 /* Returns how many of `count` rows the limit keeps, and records the rest in omitted_rows. A limit
  * of 0 keeps all rows. */
