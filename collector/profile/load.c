@@ -129,9 +129,9 @@ void profile_load_run(struct profile_load *load, const struct load_steps *steps,
     if (steps->read_spans && sampled_time_needs_spans(request, &load->buckets))
         steps->read_spans(context);
     sampled_time_count(&load->time, builder, &load->buckets);
+    host_edges_trim(&load->edges, builder, &load->buckets);
     if (is_by_host)
         limit_host_seconds(load);
-    host_edges_trim(&load->edges, builder, &load->buckets);
 }
 
 void profile_load_deinit(struct profile_load *load)
