@@ -12,6 +12,7 @@
 
 void builder_deinit(struct builder *builder)
 {
+    grouping_deinit(&builder->grouping);
     ARRAY_FREE(builder->functions);
     map_deinit(&builder->function_numbers);
     map_deinit(&builder->module_stacks);
@@ -239,7 +240,7 @@ static void hide_frames(struct builder *builder, unsigned matches)
     if (builder->shown_path.count > 0)
         return;
     if (builder->no_native_frames.depth == 0)
-        add_placeholder(builder, &builder->no_native_frames, "[no native frames]");
+        add_placeholder(builder, &builder->no_native_frames, NO_NATIVE_FRAMES);
     built_path_push(&builder->shown_path, &builder->no_native_frames);
 }
 

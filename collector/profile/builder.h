@@ -17,6 +17,7 @@
  * the tree is much smaller if the stacks are sorted by their ending and then from their outermost
  * location inwards. Use a builder from one thread at a time. */
 #pragma once
+#include "collector/profile/grouping.h"
 #include "collector/profile/profile.h"
 
 #define BUILDER_MAX_LOCATION_FRAMES 256 /* The most frames that one location may have. */
@@ -47,6 +48,7 @@ typedef ARRAY(struct built_level {
 struct builder {
     const struct profile_request *request;
     struct profile *profile;
+    struct grouping grouping; /* The keys of request->group_by. profile_load_run sets them. */
 
     /* The builder's notes on each function, at the same index as in profile->functions. */
     ARRAY(struct built_function {
@@ -153,9 +155,7 @@ void builder_add_cost(struct builder *builder, uint32_t group, uint32_t stack, s
  * as --comm and --by pid do. */
 static inline bool builder_splits_strata(const struct builder *builder)
 {
-    const char *key = builder->request->group_by;
-    return filter_splits_strata(builder->request->filter) ||
-           (key && field_splits_strata(field_by_name(key)));
+    return filter_splits_strata(builder->request->filter) || builder->grouping.splits_strata;
 }
 
 /* Returns the variance that one thinned row adds to this profile, given its stored variance, and

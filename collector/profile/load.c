@@ -105,6 +105,7 @@ void profile_load_run(struct profile_load *load, const struct load_steps *steps,
 {
     struct builder *builder = &load->builder;
     const struct profile_request *request = builder->request;
+    grouping_init(&builder->grouping, request->group_by);
     steps->select_buckets(context);
     if (load->buckets.count == 0)
         return;

@@ -56,7 +56,8 @@ struct profile_request {
      * source file. The end of a file's path is enough. */
     const char *place;
     /* What to group the samples by: one of field_names, such as "host" or "comm", or else a label's
-     * key, such as "region". If it is NULL, all samples are in one group, whose name is "". */
+     * key, such as "region", or several keys as grouping.h describes. If it is NULL, all samples
+     * are in one group, whose name is "". */
     const char *group_by;
     /* If not 0, the samples are grouped by time instead, into about this many equal steps. */
     uint32_t time_steps;
@@ -168,6 +169,9 @@ extern const char *const profile_cut_marks[ENDING_COUNT];
 
 /* The name of the frame that stands for the missing outer frames of a runtime's stack. */
 #define RUNTIME_CUT_MARK "[truncated]"
+
+/* The name of the frame that stands for a stack of which --frames native leaves nothing. */
+#define NO_NATIVE_FRAMES "[no native frames]"
 
 /* What reports call the code that has no language. */
 #define NATIVE_LANGUAGE "native"

@@ -1,9 +1,7 @@
 #include "collector/profile/sampled_time.h"
 
-#include <jansson.h>
-
-/* The values of `verdicts`. Labels that pass the filter and name a group have FIRST_GROUP plus the
- * group's index. */
+/* The values of `verdicts`. A span that passes the filter and is in a group has FIRST_GROUP plus
+ * the group's index. */
 enum {
     REJECTED = 1,
     NO_GROUP,
@@ -21,19 +19,11 @@ void sampled_time_deinit(struct sampled_time *time)
     map_deinit(&time->verdicts);
 }
 
-static bool is_grouped_by(const struct profile_request *request, enum field field)
-{
-    return request->group_by && field_by_name(request->group_by) == field;
-}
-
-static bool is_grouped_by_label(const struct profile_request *request)
-{
-    return is_grouped_by(request, FIELD_COUNT);
-}
-
 bool sampled_time_needs_labels(const struct profile_request *request)
 {
-    return request->filter->labels.count > 0 || is_grouped_by_label(request);
+    SCOPED(grouping) grouping;
+    grouping_init(&grouping, request->group_by);
+    return request->filter->labels.count > 0 || (grouping.has_label && grouping.has_own_times);
 }
 
 bool sampled_time_needs_spans(const struct profile_request *request,
@@ -45,45 +35,40 @@ bool sampled_time_needs_spans(const struct profile_request *request,
     return sampled_time_needs_labels(request);
 }
 
-static uint64_t find_group(struct builder *builder, const char *name)
+static uint64_t judge_span(struct builder *builder, const struct span *span)
 {
+    if (!filter_accepts_labels(builder->request->filter, span->labels))
+        return REJECTED;
+    if (!builder->grouping.has_own_times)
+        return NO_GROUP;
+    struct group_values values = {.fields[FIELD_HOST] = span->host, .labels = span->labels};
+    AUTO_FREE char *name = grouping_name(&builder->grouping, &values);
     if (!names_has(&builder->profile->group_names, name))
         return NO_GROUP;
     return FIRST_GROUP + builder_group(builder, name);
-}
-
-static uint64_t judge_labels(struct builder *builder, const char *labels_json)
-{
-    const struct profile_request *request = builder->request;
-    if (!filter_accepts_labels(request->filter, labels_json))
-        return REJECTED;
-    if (!is_grouped_by_label(request))
-        return NO_GROUP;
-    json_auto_t *labels = json_loads(labels_json, 0, NULL);
-    return find_group(builder, json_string_value(json_object_get(labels, request->group_by)) ?: "");
 }
 
 void sampled_time_add(struct sampled_time *time, struct builder *builder, const struct span *span)
 {
     if (!span->is_of_process)
         intervals_add(&time->all, span->interval);
-    uint64_t *verdict = map_slot(&time->verdicts, map_key_of_string(span->labels));
-    *verdict = *verdict ?: judge_labels(builder, span->labels);
+    struct map_key parts[] = {map_key_of_string(span->labels),
+                              map_key_of_string(builder->grouping.has_host ? span->host : "")};
+    uint64_t *verdict = map_slot(&time->verdicts, map_key_of_bytes(parts, sizeof parts));
+    *verdict = *verdict ?: judge_span(builder, span);
     if (*verdict == REJECTED)
         return;
     intervals_add(&time->selected, span->interval);
     if (!span->is_of_process)
         intervals_add(&time->of_agents, span->interval);
 
-    bool is_by_host = is_grouped_by(builder->request, FIELD_HOST);
-    uint64_t group = is_by_host ? find_group(builder, span->host) : *verdict;
-    if (group < FIRST_GROUP)
+    if (*verdict < FIRST_GROUP)
         return;
     if (!time->groups) {
         time->group_count = builder->profile->groups.count;
         time->groups = NEW_ARRAY(struct intervals, time->group_count);
     }
-    intervals_add(&time->groups[group - FIRST_GROUP], span->interval);
+    intervals_add(&time->groups[*verdict - FIRST_GROUP], span->interval);
 }
 
 static struct interval range_of(const struct selected_bucket *bucket)

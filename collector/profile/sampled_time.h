@@ -42,7 +42,7 @@ struct sampled_time {
     struct intervals of_agents; /* Those of them that are not of a process. */
     struct intervals *groups;   /* Those of them for each group, if it is a host or a label. */
     size_t group_count;
-    struct map verdicts; /* Caches what the request makes of each set of labels. */
+    struct map verdicts; /* Caches what the request makes of each host and set of labels. */
 };
 
 void sampled_time_deinit(struct sampled_time *time);

@@ -1,7 +1,5 @@
 #include "collector/store/read/series_filter.h"
 
-#include <jansson.h>
-
 /* In both queries, the index of a field's column is the number of the field in enum field. */
 #define WORKLOAD_SQL                                                                         \
     "SELECT (SELECT name FROM _hosts WHERE id = host_id), service, container, comm, labels," \
@@ -16,25 +14,18 @@ enum {
     READ_AHEAD_SERIES = 16,
 };
 
-/* Returns FIELD_COUNT if the request groups by a label, or not at all. */
-static enum field group_field_of(const struct profile_request *request)
-{
-    return request->group_by ? field_by_name(request->group_by) : FIELD_COUNT;
-}
-
 void series_filter_init(struct series_filter *filter, struct db *db, struct builder *builder)
 {
     int64_t last_series_id = DB_RUN(db, "SELECT max(id) FROM _series");
     *filter = (struct series_filter){
-        db,
-        builder,
-        id_array_make(last_series_id, sizeof(uint32_t)),
+        db, builder, id_array_make(last_series_id, sizeof(uint32_t)),
         id_array_make(DB_RUN(db, "SELECT max(id) FROM _workloads"), sizeof(uint32_t)),
-        .needs_only_workloads = true,
         .workload_ids = id_array_make(last_series_id, sizeof(uint64_t))};
+    ARRAY_EACH (key, builder->grouping.keys)
+        filter->groups_threads |= key->field >= FIELD_THREAD && key->field <= FIELD_STATE;
+    filter->needs_only_workloads = !filter->groups_threads;
     for (enum field field = FIELD_THREAD; field <= FIELD_STATE; field++)
-        if (builder->request->filter->values[field].count > 0 ||
-            group_field_of(builder->request) == field)
+        if (builder->request->filter->values[field].count > 0)
             filter->needs_only_workloads = false;
 }
 
@@ -55,11 +46,20 @@ static bool accepts_fields(const struct filter *filter, sqlite3_stmt *row, enum 
     return true;
 }
 
-static uint32_t group_by_label(struct builder *builder, const char *labels_json)
+/* Either row may be NULL, if no key needs it. */
+static uint32_t group_by_keys(struct builder *builder, sqlite3_stmt *workload, sqlite3_stmt *series)
 {
-    json_auto_t *labels = json_loads(labels_json, 0, NULL);
-    const char *value = json_string_value(json_object_get(labels, builder->request->group_by));
-    return builder_group(builder, value ? value : "");
+    struct group_values values = {0};
+    for (enum field field = 0; field < FIELD_COUNT; field++) {
+        sqlite3_stmt *row = field <= FIELD_COMM ? workload : series;
+        values.fields[field] = row ? db_text(row, (int)field) : NULL;
+    }
+    if (workload) {
+        values.exe = db_text(workload, WORKLOAD_EXE_COLUMN);
+        values.labels = db_text(workload, WORKLOAD_LABELS_COLUMN);
+    }
+    AUTO_FREE char *name = grouping_name(&builder->grouping, &values);
+    return builder_group(builder, name);
 }
 
 static uint32_t group_by_program(struct builder *builder, sqlite3_stmt *workload)
@@ -83,14 +83,11 @@ static uint32_t look_up_workload(struct series_filter *filter, uint64_t id)
         !filter_accepts_labels(request->filter, db_text(row, WORKLOAD_LABELS_COLUMN)))
         return *known = SERIES_REJECTED;
 
-    enum field group_field = group_field_of(request);
     uint32_t group = 0;
-    if (group_field <= FIELD_COMM)
-        group = builder_group(filter->builder, db_text(row, (int)group_field));
-    else if (builder_is_by_program(filter->builder))
+    if (builder_is_by_program(filter->builder))
         group = group_by_program(filter->builder, row);
-    else if (group_field == FIELD_COUNT && request->group_by)
-        group = group_by_label(filter->builder, db_text(row, WORKLOAD_LABELS_COLUMN));
+    else if (request->group_by && !filter->groups_threads)
+        group = group_by_keys(filter->builder, row, NULL);
     return *known = SERIES_FIRST_GROUP + group;
 }
 
@@ -128,9 +125,13 @@ uint32_t series_filter_look_up(struct series_filter *filter, uint64_t series_id)
     if (!accepts_fields(request->filter, row, FIELD_THREAD, FIELD_STATE))
         return *known = SERIES_REJECTED;
     *known = look_up_workload(filter, db_uint(row, 0));
-    enum field group_field = group_field_of(request);
-    if (*known != SERIES_REJECTED && group_field >= FIELD_THREAD && group_field <= FIELD_STATE)
-        *known =
-            SERIES_FIRST_GROUP + builder_group(filter->builder, db_text(row, (int)group_field));
-    return *known;
+    if (*known == SERIES_REJECTED || !filter->groups_threads)
+        return *known;
+    sqlite3_stmt *workload = NULL;
+    if (filter->builder->grouping.keys.count > 1) {
+        workload = DB_QUERY(filter->db, WORKLOAD_SQL, DB_INT(db_uint(row, 0)));
+        if (!db_step(filter->db, workload))
+            return *known = SERIES_REJECTED;
+    }
+    return *known = SERIES_FIRST_GROUP + group_by_keys(filter->builder, workload, row);
 }

@@ -18,6 +18,7 @@ struct series_filter {
     struct builder *builder;
     /* Each holds a uint32_t for each id: one of the values above, or 0 if it is not known yet. */
     struct id_array series, workloads;
+    bool groups_threads; /* The thread name, the pid or the state is among the keys. */
     /* The request needs no thread name, pid or state. The workloads' ids are then read ahead into
      * workload_ids, which holds a uint64_t for each series. */
     bool needs_only_workloads;
