@@ -9,6 +9,7 @@
 #pragma once
 #include "collector/profile/profile.h"
 #include "collector/profile/span_request.h"
+#include "collector/profile/sql_choices.h"
 #include "collector/profile/status.h"
 #include "collector/table/render.h"
 
@@ -83,6 +84,7 @@ struct sql_request {
     const char *text;
     size_t limit;       /* The most rows to show for each statement, or 0 for all. */
     bool is_restricted; /* The query came over the network, so its memory and rows are limited. */
+    struct sql_choices choices;
 };
 
 #define RESTRICTED_SQL_ROWS 100000

@@ -7,7 +7,7 @@
 
 #include "collector/clickhouse/source.h"
 #include "collector/store/source.h"
-#include "collector/table/aligned.h"
+#include "collector/table/short_names.h"
 #include "collector/table/timestamp.h"
 #include "shared/base/text.h"
 

@@ -124,6 +124,7 @@ struct report_request {
 
     const char *sql;
     bool restricts_sql; /* The SQL came over the network, so its memory and rows are limited. */
+    struct sql_choices sql_choices;
     struct status_request status;
 };
 

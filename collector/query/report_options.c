@@ -278,6 +278,8 @@ bool report_request_parse(struct report_request *request, const struct options *
         return false;
     if (!parse_settings(request, options, err))
         return false;
+    if (report->operand == OPERAND_SQL)
+        return sql_choices_parse(&request->sql_choices, options, err);
     if (report->selection == SELECTS_NOTHING)
         return parse_status(&request->status, options, err);
     return parse_filters(request, options, err);

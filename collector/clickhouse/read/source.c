@@ -315,6 +315,7 @@ struct source *clickhouse_source_create(const struct clickhouse_address *address
     struct clickhouse *client = client_of(source);
     if (!clickhouse_init(client, address, err))
         return NULL;
+    client->stops_interrupted_queries = true;
     clickhouse_pin_settings(client, CLICKHOUSE_READING);
     SCOPED(tables_layout) layout = {0};
     tables_read_layout(client, &layout);

@@ -124,7 +124,7 @@ const struct report all_reports[] = {
      .options = OPTIONS({"since", "TIME"}, {"until", "TIME"})},
     {"examples", handle_examples, .selection = SELECTS_NOTHING, .needs_no_source = true},
     {"sql", handle_sql, .selection = SELECTS_NOTHING, .operand = OPERAND_SQL,
-     .shows_all_rows = true},
+     .options = sql_choices_options, .shows_all_rows = true},
     {0},
 };
 

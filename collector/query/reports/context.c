@@ -283,5 +283,8 @@ bool report_run(const struct report_request *request, const struct source_addres
                             json_integer((json_int_t)context.table.omitted_rows));
     }
     render_finish(&context.renderer);
+    if (context.renderer.has_merged_columns)
+        report_note(&context, "some columns share a name, and a JSON parser keeps only the last "
+                              "of them; --shape table keeps them apart");
     return true;
 }

@@ -241,6 +241,7 @@ bool handle_examples(struct report_context *context, struct error *err)
 bool handle_sql(struct report_context *context, struct error *err)
 {
     const struct report_request *request = context->request;
-    struct sql_request sql = {request->sql ?: "", request->limit, request->restricts_sql};
+    struct sql_request sql = {request->sql ?: "", request->limit, request->restricts_sql,
+                              request->sql_choices};
     return context->source->methods->sql(context->source, &sql, &context->renderer, err);
 }
