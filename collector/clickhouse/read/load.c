@@ -556,6 +556,34 @@ static void read_stacks(void *context)
     }
 }
 
+/* Appends the SQL for a group's name, which must equal what grouping_name returns. */
+static void append_group_name(struct buffer *sql, const struct grouping *grouping)
+{
+    bool has_several = grouping->keys.count > 1;
+    buffer_append_string(sql, has_several ? "concat(" : "");
+    ARRAY_EACH (key, grouping->keys) {
+        buffer_append_string(sql, key == grouping->keys.items ? "" : ", '\\xff', ");
+        if (key->label)
+            append_label(sql, key->label);
+        else
+            buffer_append_string(sql, key->field == FIELD_COUNT ? "exe" : field_sql(key->field));
+    }
+    buffer_append_string(sql, has_several ? ")" : grouping->keys.count ? "" : "''");
+}
+
+/* Does what row_text does, but leaves the separators between the values as they are. */
+static const char *group_name_text(struct cursor name, struct buffer *scratch)
+{
+    scratch->size = 0;
+    for (const uint8_t *end; name.left && (end = memchr(name.at, *GROUP_SEPARATOR, name.left));) {
+        struct cursor value = cursor_split(&name, (size_t)(end - name.at));
+        text_append_utf8(scratch, value.at, value.left);
+        buffer_append_byte(scratch, cursor_u8(&name));
+    }
+    text_append_utf8(scratch, name.at, name.left);
+    return buffer_string(scratch);
+}
+
 /* Reads a row of the second pass over the samples. It has the name of a group, the start of a time
  * step, the stack's call tree node plus one, and a cost. The node column is 0 for a stack that
  * arrived after the first pass, and the samples of such a stack are left out. */
@@ -572,7 +600,7 @@ static void read_group_cost(void *context, struct cursor *row)
         return;
     uint32_t group = builder->request->time_steps
                          ? profile_group_at(builder->profile, time)
-                         : builder_group(builder, row_text(name, &load->scratch));
+                         : builder_group(builder, group_name_text(name, &load->scratch));
     if (group >= builder->profile->groups.count || stack > builder->profile->nodes.count)
         return;
     builder_add_cost(builder, group, stack - 1, cost);
@@ -584,7 +612,6 @@ static void read_group_costs(void *context)
 {
     struct load *load = context;
     const struct builder *builder = &load->common.builder;
-    const char *group_by = builder->request->group_by;
     bool has_stacks = builder_needs_stacks(builder);
     if (has_stacks && load->stacks.count == 0)
         return;
@@ -593,10 +620,8 @@ static void read_group_costs(void *context)
     if (builder_is_by_program(builder))
         buffer_append_string(&sql, "arrayStringConcat([host, toString(container != ''), comm, "
                                    "exe], '" PROGRAM_SEPARATOR "')");
-    else if (group_by && field_by_name(group_by) == FIELD_COUNT)
-        append_label(&sql, group_by);
     else
-        buffer_append_string(&sql, group_by ? field_sql(field_by_name(group_by)) : "''");
+        append_group_name(&sql, &builder->grouping);
     if (builder->request->time_steps)
         buffer_printf(&sql, " AS group_name, toInt64(time - (time - (%" PRId64 ")) %% %" PRId64 ")",
                       builder->profile->groups.items[0].time, builder->profile->step_s);

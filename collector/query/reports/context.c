@@ -145,21 +145,18 @@ static bool load(struct report_context *context, const struct profile_request *s
     return true;
 }
 
-/* Tells a person if the function's name stands for several functions, and some belong to a runtime.
- * Native functions of one name are usually the same code in several binaries. */
+/* Tells a person if the function's name stands for several functions. */
 static void note_namesakes(struct report_context *context, enum shown_frames frames)
 {
     const struct profile *profile = &context->profile;
     SCOPED(names) places = {0};
-    bool has_language = false;
     for (uint32_t i = 0; i < profile->functions.count; i++) {
         const struct profile_function *function = &profile->functions.items[i];
         if (!function->is_requested || (function->language && frames == SHOW_NATIVE_FRAMES))
             continue;
         names_intern(&places, profile_function_place(profile, i));
-        has_language |= function->language != LANGUAGE_NONE;
     }
-    if (!has_language || places.list.count < 2)
+    if (places.list.count < 2)
         return;
     SCOPED_BUFFER list = {0};
     lists_append_text(&list, &places, MAX_NOTED_PLACES);

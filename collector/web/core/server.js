@@ -6,7 +6,7 @@
  * @typedef {{event: string, is_clock: boolean, count: number, weight: number, seconds: number,
  *   start: number, end: number, omitted_rows?: number, why_empty?: string | null,
  *   rate_unit?: string | null, is_wait?: boolean, base_hosts?: SideHosts, to_hosts?: SideHosts,
- *   notes?: string[], languages?: string[]}} Summary
+ *   keys?: string[], notes?: string[], languages?: string[]}} Summary
  * @typedef {{summary: Summary, body: any}} ReportResult
  */
 
