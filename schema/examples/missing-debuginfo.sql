@@ -16,6 +16,7 @@ WITH parameters AS MATERIALIZED (
     SELECT stack_id, build_id, module, min(depth) = 0 AS is_leaf
     FROM (SELECT DISTINCT stack_id FROM by_host) CROSS JOIN stack_frames USING (stack_id)
     WHERE symbol IS NULL AND (build_id NOT NULL OR kind = 'jit')
+      AND module NOT GLOB '[[]vdso*' -- The kernel provides it, so there is no file to add.
     GROUP BY stack_id, build_id
 ), by_binary AS (
     SELECT build_id, module, total(weight * is_leaf) AS self, total(weight) AS total,

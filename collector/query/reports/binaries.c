@@ -58,9 +58,11 @@ static struct ranked_row *sum_modules(const struct profile *profile)
 
 /* Returns whether the user should add files for this binary. A symbol table is enough if it names
  * every sampled frame. DWARF is enough unless the binary has an error, such as a missing .dwo or
- * dwz file. */
+ * dwz file. The vDSO is a page that the kernel provides, so the user has no file of it to add. */
 static bool is_missing_files(const struct binary_facts *binary, const struct ranked_row *pair)
 {
+    if (text_starts_with(binary->name, "[vdso"))
+        return false;
     if (strcmp(binary->state, "symbols") == 0)
         return pair[1].total.count > 0;
     bool is_sampled = pair[0].total.count > 0 || pair[1].total.count > 0;
